@@ -1,0 +1,79 @@
+package clustertest
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+const module = "github.com/braidmq/braidmq"
+
+// binaries is where Main keeps the programs that it builds.
+var binaries string
+
+// Main runs the tests of a package that starts clusters. Call it from TestMain.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "braidmq-clustertest-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	binaries = dir
+	m.Run()
+}
+
+var (
+	releaseBinary = sync.OnceValues(func() (string, error) { return build("") })
+	faultBinary   = sync.OnceValues(func() (string, error) { return build("braidmq_faults") })
+)
+
+// build compiles cmd/braidmq, with the race detector if the test has it.
+func build(tag string) (string, error) {
+	if binaries == "" {
+		return "", fmt.Errorf("call clustertest.Main from TestMain")
+	}
+	path := filepath.Join(binaries, "braidmq"+tag)
+	args := []string{"build", "-tags=" + tag, "-o", path}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	if _, err := goCommand(append(args, module+"/cmd/braidmq")...); err != nil {
+		return "", err
+	}
+	root, err := goCommand("list", "-m", "-f", "{{.Dir}}", module)
+	if err != nil {
+		return "", err
+	}
+	return path, touchSources(root)
+}
+
+func goCommand(args ...string) (string, error) {
+	output, err := exec.CommandContext(context.Background(), "go", args...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, output)
+	}
+	return strings.TrimSpace(string(output)), nil
+}
+
+// touchSources looks at the program's sources, so that go test does not answer
+// from its cache after they have changed.
+func touchSources(root string) error {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+		case entry.IsDir() && path != root && strings.HasPrefix(entry.Name(), "."):
+			return filepath.SkipDir
+		case strings.HasSuffix(path, ".go") || entry.Name() == "go.mod":
+			_, err = os.Stat(path)
+		}
+		return err
+	})
+}

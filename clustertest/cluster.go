@@ -1,0 +1,177 @@
+// Package clustertest runs real BraidMQ clusters for tests: braidmq serve
+// processes on loopback, which a test can kill, restart, wipe, move, cut off and
+// give a wrong clock. It needs the Go toolchain and no privileges.
+//
+// Every wait is for a condition, and fails the test if that does not come. When a
+// test fails, its nodes' logs are printed.
+package clustertest
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+// Options sets up a cluster.
+type Options struct {
+	// Nodes is the number of founders, which are named n1, n2…
+	Nodes int
+	// Flags are given to every node.
+	Flags []string
+	// Faults allows Partition and Skew. The nodes are then built with a hook for
+	// them; otherwise they are the program exactly as it is released.
+	Faults bool
+}
+
+// Cluster is the nodes of one test. Use it on the test's goroutine.
+type Cluster struct {
+	Nodes []*Node
+
+	t       testing.TB
+	options Options
+	binary  string
+}
+
+// Start returns a cluster whose nodes are all ready.
+func Start(t testing.TB, options Options) *Cluster {
+	t.Helper()
+	build := releaseBinary
+	if options.Faults {
+		build = faultBinary
+	}
+	binary, err := build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := &Cluster{t: t, options: options, binary: binary}
+	for i := range options.Nodes {
+		c.Add("n" + strconv.Itoa(i+1))
+	}
+	for _, n := range c.Nodes {
+		n.Start()
+	}
+	c.AwaitSettled()
+	return c
+}
+
+// Add makes a node that joins the cluster once it is started.
+func (c *Cluster) Add(name string) *Node {
+	c.t.Helper()
+	n := &Node{Name: name, cluster: c, dir: c.t.TempDir()}
+	n.Move()
+	c.t.Cleanup(n.cleanUp)
+	c.Nodes = append(c.Nodes, n)
+	return n
+}
+
+func (c *Cluster) flags() []string {
+	var seeds []string
+	for _, n := range c.Nodes[:c.options.Nodes] {
+		seeds = append(seeds, n.Cluster)
+	}
+	return append([]string{"--join", strings.Join(seeds, ","), "--expect", strconv.Itoa(c.options.Nodes)}, c.options.Flags...)
+}
+
+// Running lists the nodes that have a process, without those given.
+func (c *Cluster) Running(except ...*Node) []*Node {
+	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return !n.running() || slices.Contains(except, n) })
+}
+
+// Leader waits until the running nodes, without those given, are ready and agree
+// on one of them as leader.
+func (c *Cluster) Leader(except ...*Node) *Node {
+	c.t.Helper()
+	var leader *Node
+	eventually.Check(c.t, func() error {
+		nodes := c.Running(except...)
+		var names []string
+		for _, n := range nodes {
+			status, err := n.status()
+			if err != nil || !status.Ready {
+				return fmt.Errorf("%s is not ready: %s (%w)", n.Name, status.Problem, err)
+			}
+			names = append(names, status.Leader)
+		}
+		i := slices.IndexFunc(nodes, func(n *Node) bool { return n.Name == names[0] })
+		if i < 0 || len(slices.Compact(slices.Clone(names))) > 1 {
+			return fmt.Errorf("the nodes name these leaders: %q", names)
+		}
+		leader = nodes[i]
+		return nil
+	})
+	return leader
+}
+
+// AwaitSettled waits until each running node is ready and sees just the running
+// nodes as members, alive, with as many voters as there should be.
+func (c *Cluster) AwaitSettled() {
+	c.t.Helper()
+	eventually.Check(c.t, func() error {
+		nodes := c.Running()
+		voters := min(len(nodes), limits.Voters)
+		voters -= 1 - voters%2
+		for _, n := range nodes {
+			status, err := n.status()
+			if err != nil {
+				return err
+			}
+			voting := slices.DeleteFunc(slices.Clone(status.Members), func(m api.Member) bool { return !m.Voter })
+			dead := slices.ContainsFunc(status.Members, func(m api.Member) bool { return !m.Alive })
+			if !status.Ready || dead || len(status.Members) != len(nodes) || len(voting) != voters {
+				return fmt.Errorf("%s has not settled: %+v", n.Name, status)
+			}
+		}
+		return nil
+	})
+}
+
+// AwaitEqualDigests waits until the running nodes have applied the same commits,
+// and fails at once if two of them differ at the same commit.
+func (c *Cluster) AwaitEqualDigests() {
+	c.t.Helper()
+	eventually.Check(c.t, func() (behind error) {
+		var first api.Digest
+		for i, n := range c.Running() {
+			digest, err := api.Get[api.Digest](c.t.Context(), n.URL("/v1/digest"))
+			switch {
+			case err != nil:
+				return err
+			case i == 0:
+				first = digest
+			case digest.Index != first.Index:
+				behind = fmt.Errorf("%s is at %+v and the first node at %+v", n.Name, digest, first)
+			case digest != first:
+				c.t.Fatalf("replicas differ: %s has %+v and the first node %+v", n.Name, digest, first)
+			}
+		}
+		return behind
+	})
+}
+
+// Partition cuts the given nodes off from all others, in place of any earlier
+// partition. Traffic is held silently, as on a dead link; clients are not affected.
+// The partition outlasts restarts.
+func (c *Cluster) Partition(side ...*Node) {
+	c.t.Helper()
+	for _, n := range c.Nodes {
+		n.faults.Unreachable = nil
+		for _, peer := range c.Nodes {
+			if slices.Contains(side, n) != slices.Contains(side, peer) {
+				n.faults.Unreachable = append(n.faults.Unreachable, peer.Cluster)
+			}
+		}
+		n.injectFaults()
+	}
+}
+
+// Heal ends the partition.
+func (c *Cluster) Heal() {
+	c.t.Helper()
+	c.Partition()
+}

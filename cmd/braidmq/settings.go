@@ -1,0 +1,112 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+const (
+	configFlag     = "config"
+	maxConfigBytes = 1 * limits.MiB
+)
+
+// fillFlags gives each flag that was not set its value from the environment or,
+// failing that, from the configuration file.
+func fillFlags(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		variable := "BRAIDMQ_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := strings.TrimSpace(os.Getenv(variable)); value != "" && !f.Changed && f.Name != "help" && err == nil {
+			if err = flags.Set(f.Name, value); err != nil {
+				err = fmt.Errorf("%s: %w", variable, err)
+			}
+		}
+	})
+	path := flags.Lookup(configFlag).Value.String()
+	if err != nil || path == "" {
+		return err
+	}
+	if err := fillFromFile(flags, path); err != nil {
+		return fmt.Errorf("config file %s: %w", path, err)
+	}
+	return nil
+}
+
+func fillFromFile(flags *pflag.FlagSet, path string) error {
+	settings, err := readSettings(path)
+	if err != nil {
+		return err
+	}
+	seen := map[string]bool{}
+	for i := 0; i < len(settings); i += 2 {
+		key := settings[i]
+		f := flags.Lookup(key.Value)
+		switch {
+		case f == nil || f.Name == configFlag || f.Name == "help":
+			err = fmt.Errorf("unknown key %q (the keys are the flags of braidmq serve, without the dashes in front)", key.Value)
+		case seen[f.Name]:
+			err = fmt.Errorf("key %q is given twice", key.Value)
+		case !f.Changed:
+			err = setFromYAML(flags, f, settings[i+1])
+		}
+		if err != nil {
+			return fmt.Errorf("line %d: %w", key.Line, err)
+		}
+		seen[f.Name] = true
+	}
+	return nil
+}
+
+// readSettings returns the file's keys and values, by turns.
+func readSettings(path string) ([]*yaml.Node, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxConfigBytes+1))
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	} else if len(text) > maxConfigBytes {
+		return nil, errors.New("it is over the limit of 1MiB")
+	}
+	var settings []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return settings, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if root := document.Content[0]; root.Kind == yaml.MappingNode {
+			settings = append(settings, root.Content...)
+		} else if root.Tag != "!!null" {
+			return nil, fmt.Errorf("line %d: want lines of the form key: value", root.Line)
+		}
+	}
+}
+
+func setFromYAML(flags *pflag.FlagSet, f *pflag.Flag, value *yaml.Node) error {
+	values := make([]string, 1)
+	var err error
+	if _, isList := f.Value.(*addressList); isList && value.Kind == yaml.SequenceNode {
+		err = value.Decode(&values)
+	} else {
+		err = value.Decode(&values[0])
+	}
+	if err != nil {
+		return fmt.Errorf("key %q takes plain text", f.Name)
+	}
+	if text := strings.TrimSpace(strings.Join(values, ",")); text != "" {
+		return flags.Set(f.Name, text)
+	}
+	return nil
+}

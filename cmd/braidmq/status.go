@@ -1,0 +1,71 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/node"
+)
+
+const statusTimeout = 5 * time.Second
+
+func statusCommand() *cobra.Command {
+	var (
+		addr   string
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show a node and its cluster",
+		Long:  "Show a node and its cluster, as that node sees it. The exit status is 1 unless the node is ready.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, cancel := context.WithTimeout(cmd.Context(), statusTimeout)
+			defer cancel()
+			base := strings.TrimSuffix(addr, "/")
+			if !strings.Contains(base, "://") {
+				base = "http://" + base
+			}
+			status, err := api.Get[api.Status](ctx, base+"/v1/status")
+			if err != nil {
+				return fmt.Errorf("no status from %s (is a node running, with this --http address?): %w", addr, err)
+			}
+			if asJSON {
+				err = json.NewEncoder(cmd.OutOrStdout()).Encode(status)
+			} else {
+				err = printStatus(cmd.OutOrStdout(), status)
+			}
+			if err == nil && !status.Ready {
+				err = fmt.Errorf("not ready: %s", status.Problem)
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&addr, "http", cmp.Or(os.Getenv("BRAIDMQ_HTTP"), node.Defaults().HTTP), "`address` of the node's HTTP API (also BRAIDMQ_HTTP)")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func printStatus(w io.Writer, s api.Status) error {
+	yes := map[bool]string{true: "yes", false: "no"}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "node\t%s\nready\t%s\nleader\t%s\ncluster\t%s\nack\t%s\nposition\t%d\nconnections\t%d\nunapplied\t%d\n",
+		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections, s.Unapplied)
+	if len(s.Members) > 0 {
+		fmt.Fprintf(table, "\nMEMBER\tADDRESS\tVOTER\tALIVE\n")
+	}
+	for _, m := range s.Members {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Node, m.Address, yes[m.Voter], yes[m.Alive])
+	}
+	return table.Flush()
+}

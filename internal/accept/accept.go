@@ -1,0 +1,33 @@
+// Package accept keeps a listener alive through passing errors.
+package accept
+
+import (
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+)
+
+const pause = 100 * time.Millisecond
+
+// Patient returns a listener whose Accept fails only once it is closed. Running
+// out of file descriptors must not end a listener for good.
+func Patient(l net.Listener, logger *slog.Logger) net.Listener { return patient{l, logger} }
+
+type patient struct {
+	net.Listener
+	logger *slog.Logger
+}
+
+func (p patient) Accept() (net.Conn, error) {
+	for first := true; ; first = false {
+		conn, err := p.Listener.Accept()
+		if err == nil || errors.Is(err, net.ErrClosed) {
+			return conn, err
+		}
+		if first {
+			p.logger.Warn("cannot accept connections; retrying", "address", p.Addr().String(), "error", err)
+		}
+		time.Sleep(pause)
+	}
+}

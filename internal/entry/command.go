@@ -1,0 +1,148 @@
+package entry
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// Command is one of Batch, Seal and Barrier.
+type Command interface {
+	// Append appends the command's encoding.
+	Append(b []byte) []byte
+}
+
+// These numbers are stored.
+const (
+	kindBatch   kind = 1
+	kindSeal    kind = 2
+	kindBarrier kind = 3
+)
+
+// Batch is the entries First, First+1… of one origin.
+type Batch struct {
+	Origin ident.Origin
+	First  ident.Seq
+	Count  uint32
+	// Body is the encoded entries, each behind its length.
+	Body []byte
+}
+
+// Add appends an encoded entry.
+func (b *Batch) Add(encoded []byte) {
+	b.Body = wire.AppendBytes(b.Body, encoded)
+	b.Count++
+}
+
+// Last is the seq of the last entry.
+func (b Batch) Last() ident.Seq { return b.First + ident.Seq(b.Count) - 1 }
+
+// Entries yields each encoded entry with its seq.
+func (b Batch) Entries() iter.Seq2[ident.Seq, []byte] {
+	return func(yield func(ident.Seq, []byte) bool) {
+		r := wire.NewReader(b.Body)
+		for seq := b.First; r.More() && yield(seq, r.Bytes()); seq++ {
+		}
+	}
+}
+
+// Check decodes every entry. The leader checks a batch before it commits it,
+// because an unreadable entry in the log would stop every node.
+func (b Batch) Check() error {
+	if b.First == 0 || b.First > math.MaxInt64 {
+		return fmt.Errorf("batch of %s starts at seq %d", b.Origin, b.First)
+	}
+	var count uint32
+	for seq, encoded := range b.Entries() {
+		if _, err := Decode(encoded, b.Origin.Incarnation); err != nil {
+			return fmt.Errorf("seq %d of %s: %w", seq, b.Origin, err)
+		}
+		count++
+	}
+	if count != b.Count {
+		return fmt.Errorf("batch of %s has %d entries but claims %d", b.Origin, count, b.Count)
+	}
+	return nil
+}
+
+// Append implements Command.
+func (b Batch) Append(out []byte) []byte {
+	out = appendOrigin(wire.AppendUint(out, kindBatch), b.Origin)
+	out = wire.AppendUint(out, b.First)
+	out = wire.AppendUint(out, b.Count)
+	return wire.AppendBytes(out, b.Body)
+}
+
+// Seal ends an origin and its connections for good.
+type Seal struct {
+	Origin ident.Origin
+	// Last is the highest seq that the origin is known to have written, or zero.
+	Last ident.Seq
+}
+
+// Append implements Command.
+func (s Seal) Append(b []byte) []byte {
+	return wire.AppendUint(appendOrigin(wire.AppendUint(b, kindSeal), s.Origin), s.Last)
+}
+
+// Barrier changes nothing. A node that has applied its own barrier has applied
+// everything that was committed before it asked.
+type Barrier struct{}
+
+// Append implements Command.
+func (Barrier) Append(b []byte) []byte { return wire.AppendUint(b, kindBarrier) }
+
+// DecodeCommand reads exactly one command.
+func DecodeCommand(b []byte) (Command, error) {
+	r := wire.NewReader(b)
+	command := readCommand(r)
+	return command, r.Finish()
+}
+
+func readCommand(r *wire.Reader) Command {
+	switch k := wire.Uint[kind](r); k {
+	case kindBatch:
+		return Batch{Origin: readOrigin(r), First: wire.Uint[ident.Seq](r), Count: wire.Uint[uint32](r), Body: r.Bytes()}
+	case kindSeal:
+		return Seal{Origin: readOrigin(r), Last: wire.Uint[ident.Seq](r)}
+	case kindBarrier:
+		return Barrier{}
+	default:
+		r.Fail(fmt.Errorf("unknown command kind %d", k))
+		return nil
+	}
+}
+
+func appendOrigin(b []byte, o ident.Origin) []byte {
+	return wire.AppendWord(wire.AppendBytes(b, o.Node), o.Incarnation)
+}
+
+func readOrigin(r *wire.Reader) ident.Origin {
+	return ident.Origin{Node: r.Text(), Incarnation: wire.Word[ident.Incarnation](r)}
+}
+
+// Commit is what the leader ordered in one round.
+type Commit struct {
+	Time     ident.CommitTime
+	Commands []Command
+}
+
+// BeginCommit appends the start of a commit. Encoded commands follow it.
+func BeginCommit(b []byte, t ident.CommitTime) []byte { return wire.AppendUint(b, t) }
+
+// DecodeCommit reads a commit. Batches in it alias b.
+func DecodeCommit(b []byte) (Commit, error) {
+	r := wire.NewReader(b)
+	commit := Commit{Time: wire.Uint[ident.CommitTime](r)}
+	for r.More() {
+		commit.Commands = append(commit.Commands, readCommand(r))
+	}
+	if len(commit.Commands) == 0 {
+		r.Fail(errors.New("commit has no command"))
+	}
+	return commit, r.Finish()
+}

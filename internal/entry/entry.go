@@ -1,0 +1,136 @@
+// Package entry is the format of everything that is replicated. An Entry is one
+// act of one client. A Batch is a run of one origin's entries. A Commit is the
+// commands, batches among them, that the leader ordered in one round.
+//
+// An entry is encoded once, at its origin. The origin log, the shipper, the Raft
+// log and the store's segments all pass those bytes along.
+//
+// Decoding refuses unknown kinds and flags, so a node stops at an entry from a
+// newer release instead of applying it wrongly.
+package entry
+
+import (
+	"fmt"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// Entry is an operation, and who did it when.
+type Entry struct {
+	// Version is given by the origin log.
+	Version ident.Version
+	Client  string
+	// Epoch is the connection that acts. Its origin is not encoded: it is the batch's.
+	Epoch ident.Epoch
+	Op    Op
+}
+
+// Op is one of *Publish, *Connect, *Subscribe, *Unsubscribe, *Progress and *Disconnect.
+type Op interface {
+	kind() kind
+	append(b []byte) []byte
+	read(r *wire.Reader)
+}
+
+type kind uint8
+
+// These numbers are stored.
+const (
+	kindPublish     kind = 1
+	kindConnect     kind = 2
+	kindSubscribe   kind = 3
+	kindUnsubscribe kind = 4
+	kindProgress    kind = 5
+	kindDisconnect  kind = 6
+)
+
+func newOp(k kind) Op {
+	switch k {
+	case kindPublish:
+		return new(Publish)
+	case kindConnect:
+		return new(Connect)
+	case kindSubscribe:
+		return new(Subscribe)
+	case kindUnsubscribe:
+		return new(Unsubscribe)
+	case kindProgress:
+		return new(Progress)
+	case kindDisconnect:
+		return new(Disconnect)
+	}
+	return nil
+}
+
+// Append appends the encoding of e.
+func (e Entry) Append(b []byte) []byte {
+	b = wire.AppendUint(b, e.Op.kind())
+	b = wire.AppendWord(b, e.Version)
+	b = wire.AppendBytes(b, e.Client)
+	b = wire.AppendWord(b, e.Epoch.Version)
+	return e.Op.append(b)
+}
+
+// Decode reads an entry that origin wrote. Byte slices in it alias b.
+func Decode(b []byte, origin ident.Incarnation) (Entry, error) {
+	r := wire.NewReader(b)
+	k := wire.Uint[kind](r)
+	op := newOp(k)
+	if op == nil {
+		return Entry{}, fmt.Errorf("unknown entry kind %d", k)
+	}
+	e := Entry{
+		Version: wire.Word[ident.Version](r),
+		Client:  r.Text(),
+		Epoch:   ident.Epoch{Version: wire.Word[ident.Version](r), Origin: origin},
+		Op:      op,
+	}
+	op.read(r)
+	if err := r.Finish(); err != nil {
+		return Entry{}, fmt.Errorf("entry of kind %d: %w", k, err)
+	}
+	return e, nil
+}
+
+// Publish logs a message.
+type Publish struct {
+	Topic string
+	QoS   ident.QoS
+	// Retain makes the message a put of its topic's value, or a delete if it is empty.
+	Retain bool
+	// AwaitsQuorum says that the client is acknowledged only once this entry is
+	// applied. Only such a publish may be fenced: its client still has it.
+	AwaitsQuorum bool
+	// Properties are MQTT 5 properties to forward, opaque below the bridge.
+	Properties []byte
+	Payload    []byte
+}
+
+func (*Publish) kind() kind { return kindPublish }
+
+func (p *Publish) append(b []byte) []byte {
+	b = wire.AppendFlags(b, p.Retain, p.AwaitsQuorum)
+	b = wire.AppendUint(b, p.QoS)
+	b = wire.AppendBytes(b, p.Topic)
+	b = wire.AppendBytes(b, p.Properties)
+	return append(b, p.Payload...)
+}
+
+func (p *Publish) read(r *wire.Reader) {
+	r.Flags(&p.Retain, &p.AwaitsQuorum)
+	p.QoS = wire.Uint[ident.QoS](r)
+	p.Topic = r.Text()
+	p.Properties = r.Bytes()
+	p.Payload = r.Rest()
+}
+
+// AppendStamp appends s so that encodings sort as stamps do.
+func AppendStamp(b []byte, s ident.Stamp) []byte {
+	return wire.AppendWord(wire.AppendWord(b, s.Version), s.Origin)
+}
+
+// ReadStamp reverses AppendStamp.
+func ReadStamp(r *wire.Reader) ident.Stamp {
+	return ident.Stamp{Version: wire.Word[ident.Version](r), Origin: wire.Word[ident.Incarnation](r)}
+}

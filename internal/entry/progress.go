@@ -1,0 +1,93 @@
+package entry
+
+import (
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// Progress says how far a session has been served. Every message that it was
+// owed at or below Cursor is either acknowledged or in Inflight, so one
+// acknowledgement never covers another message.
+type Progress struct {
+	Cursor   ident.Position
+	Inflight []Inflight
+	// Scans has every unfinished retained scan, and those finished since the
+	// connection's last Progress.
+	Scans []ScanPoint
+}
+
+func (*Progress) kind() kind { return kindProgress }
+
+func (p *Progress) append(b []byte) []byte {
+	b = wire.AppendUint(b, p.Cursor)
+	b = wire.AppendList(b, p.Inflight, Inflight.Append)
+	return wire.AppendList(b, p.Scans, func(s ScanPoint, b []byte) []byte {
+		return s.Scan.Append(wire.AppendBytes(b, s.Pattern))
+	})
+}
+
+func (p *Progress) read(r *wire.Reader) {
+	p.Cursor = wire.Uint[ident.Position](r)
+	p.Inflight = wire.List(r, ReadInflight)
+	p.Scans = wire.List(r, func(r *wire.Reader) ScanPoint {
+		return ScanPoint{Pattern: r.Text(), Scan: ReadScan(r)}
+	})
+}
+
+// Inflight is a delivery that was sent and is not acknowledged.
+type Inflight struct {
+	ID       ident.PacketID
+	Position ident.Position
+	// Retain is the flag that it was sent with.
+	Retain bool
+}
+
+// Append appends the encoding of f.
+func (f Inflight) Append(b []byte) []byte {
+	return wire.AppendUint(wire.AppendUint(wire.AppendFlags(b, f.Retain), f.ID), f.Position)
+}
+
+// ReadInflight reverses Inflight.Append.
+func ReadInflight(r *wire.Reader) Inflight {
+	var f Inflight
+	r.Flags(&f.Retain)
+	f.ID = wire.Uint[ident.PacketID](r)
+	f.Position = wire.Uint[ident.Position](r)
+	return f
+}
+
+// Scan is a subscription's walk over the retained values, in topic order.
+type Scan struct {
+	// Round is the version of the subscribe that asked for the scan. It keeps
+	// progress in an earlier scan from finishing a later one.
+	Round ident.Version
+	// At is the place in the log whose values are sent, once the backlog up to it is.
+	At ident.Position
+	// After is the last topic dealt with.
+	After   string
+	Pending bool
+}
+
+// Append appends the encoding of s.
+func (s Scan) Append(b []byte) []byte {
+	b = wire.AppendFlags(b, s.Pending)
+	b = wire.AppendWord(b, s.Round)
+	b = wire.AppendUint(b, s.At)
+	return wire.AppendBytes(b, s.After)
+}
+
+// ReadScan reverses Scan.Append.
+func ReadScan(r *wire.Reader) Scan {
+	var s Scan
+	r.Flags(&s.Pending)
+	s.Round = wire.Word[ident.Version](r)
+	s.At = wire.Uint[ident.Position](r)
+	s.After = r.Text()
+	return s
+}
+
+// ScanPoint is the scan of the subscription to Pattern.
+type ScanPoint struct {
+	Pattern string
+	Scan    Scan
+}

@@ -1,0 +1,27 @@
+// Package eventually lets a test wait for a condition instead of sleeping.
+package eventually
+
+import (
+	"testing"
+	"time"
+)
+
+// Patience is how long a test waits for anything. It is only ever used up by a
+// failing test, so it is long enough for a loaded machine under the race detector.
+const Patience = 90 * time.Second
+
+// Check polls until check returns nil, and fails the test with its last error otherwise.
+func Check(t testing.TB, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("after %s: %v", Patience, err)
+		}
+		time.Sleep(pause)
+	}
+}

@@ -1,0 +1,68 @@
+// Package fsutil has file operations that survive a power loss once they return.
+package fsutil
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// SyncDir makes the creations, renames and removals in dir durable.
+func SyncDir(fsys vfs.FS, dir string) error {
+	d, err := fsys.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}
+
+// MkdirAll creates dir and its missing parents, for the owner alone.
+func MkdirAll(fsys vfs.FS, dir string) error {
+	if _, err := fsys.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := fsys.PathDir(dir)
+	if parent != dir {
+		if err := MkdirAll(fsys, parent); err != nil {
+			return err
+		}
+	}
+	if err := fsys.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return SyncDir(fsys, parent)
+}
+
+// Rename moves a file or directory within its directory.
+func Rename(fsys vfs.FS, from, to string) error {
+	if err := fsys.Rename(from, to); err != nil {
+		return err
+	}
+	return SyncDir(fsys, fsys.PathDir(to))
+}
+
+// WriteFile replaces path with data, all or nothing.
+func WriteFile(fsys vfs.FS, path string, data []byte) error {
+	temp := path + ".tmp"
+	f, err := fsys.Create(temp, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return Rename(fsys, temp, path)
+}
+
+// ReadFile returns the content of path.
+func ReadFile(fsys vfs.FS, path string) ([]byte, error) {
+	f, err := fsys.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(f)
+	return data, errors.Join(err, f.Close())
+}

@@ -1,0 +1,45 @@
+package ident
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Version is a hybrid logical clock stamp: Unix milliseconds above a 16-bit
+// counter. A full counter carries into the milliseconds.
+type Version uint64
+
+const counterBits = 16
+
+// String has a fixed width, so versions sort as text.
+func (v Version) String() string { return hex(uint64(v)) }
+
+// Clock gives rising versions. It is safe for concurrent use.
+type Clock struct {
+	now  func() time.Time
+	last atomic.Uint64
+}
+
+// NewClock returns a clock that follows now whenever now is ahead.
+func NewClock(now func() time.Time) *Clock { return &Clock{now: now} }
+
+// Next returns a version above all that the clock has given or observed.
+func (c *Clock) Next() Version {
+	wall := uint64(CommitTimeOf(c.now())) << counterBits
+	for {
+		last := c.last.Load()
+		if next := max(last+1, wall); c.last.CompareAndSwap(last, next) {
+			return Version(next)
+		}
+	}
+}
+
+// Observe moves the clock past v.
+func (c *Clock) Observe(v Version) {
+	for {
+		last := c.last.Load()
+		if uint64(v) <= last || c.last.CompareAndSwap(last, uint64(v)) {
+			return
+		}
+	}
+}

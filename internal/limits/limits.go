@@ -1,0 +1,85 @@
+// Package limits names the bound of every queue and cache. A full queue pushes
+// back on its sender; none of these limits drops an acknowledged message.
+package limits
+
+// Sizes.
+const (
+	KiB = 1 << 10
+	MiB = 1 << 20
+	GiB = 1 << 30
+)
+
+// Limits that apply uses. They belong to the rules level, which is replicated:
+// changing one takes a new level, or replicas would differ.
+const (
+	// Rules is the highest rules level that this build can apply.
+	Rules = 1
+	// HeldEntries and HeldBytes bound one origin's gap buffer.
+	HeldEntries = 65536
+	HeldBytes   = 32 * MiB
+)
+
+// Origin log and shipping.
+const (
+	// BatchBytes is where a batch, and a commit, is cut. A larger entry goes alone.
+	BatchBytes = 256 * KiB
+	// CommandBytes bounds a forwarded command: MQTT's largest packet, in a batch.
+	CommandBytes = 260 * MiB
+	// UnshippedBytes bounds what an origin log holds in memory.
+	UnshippedBytes = 4 * MiB
+	// UnappliedEntries keeps a node from running far ahead of its own apply.
+	UnappliedEntries = 1 << 18
+	// OriginLogBytes bounds an origin log on disk.
+	OriginLogBytes = 4 * GiB
+	// OriginSegmentBytes is where an origin log starts a new file.
+	OriginSegmentBytes = 8 * MiB
+	// BatchesInFlight bounds one shipper's unconfirmed batches, and
+	// PartialBatchesInFlight is how many of them may leave before they are full.
+	BatchesInFlight        = 16
+	PartialBatchesInFlight = 2
+)
+
+// Consensus.
+const (
+	// Voters is the most voters a cluster has. Further nodes do not vote.
+	Voters = 5
+	// CommitsInFlight bounds the leader's uncommitted tail. It must stay far
+	// below TrailingCommits, or a deposed leader could be sent the same snapshot
+	// for ever (hashicorp/raft#697).
+	CommitsInFlight = 32
+	// TrailingCommits is the fewest commits that compaction leaves.
+	TrailingCommits = 128
+	// SnapshotBytes is how much Raft log lies between snapshots, and
+	// TrailingSnapshots is how many such stretches are kept for slow followers.
+	SnapshotBytes     = 32 * MiB
+	TrailingSnapshots = 2
+	// RaftCacheBytes bounds the newest commits kept in memory.
+	RaftCacheBytes = 16 * MiB
+)
+
+// Store.
+const (
+	// SegmentBytes is where the cluster log starts a new file.
+	SegmentBytes = 64 * MiB
+	// UnflushedBytes is how much changed state starts a flush. Apply waits at twice this.
+	UnflushedBytes = 16 * MiB
+	// BlockCacheBytes and MemTableBytes size Pebble.
+	BlockCacheBytes = 32 * MiB
+	MemTableBytes   = 8 * MiB
+	// PageMessages and PageBytes bound one read. A larger message comes alone.
+	PageMessages = 1024
+	PageBytes    = 256 * KiB
+)
+
+// One MQTT connection.
+const (
+	// Window bounds the deliveries that await the client's acknowledgement.
+	Window = 1024
+	// Unanswered bounds the client's packets that await the broker's answer.
+	Unanswered = 8192
+	// LiveBytes bounds the deliveries queued in memory. Past it they are read
+	// back from the store.
+	LiveBytes = 1 * MiB
+	// WriteBytes is how much output gathers before it is written.
+	WriteBytes = 32 * KiB
+)

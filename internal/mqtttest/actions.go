@@ -1,0 +1,139 @@
+package mqtttest
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+)
+
+// Message is a PUBLISH at QoS 1.
+func Message(topic, payload string) packets.Packet {
+	return packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Publish, Qos: 1}, TopicName: topic, Payload: []byte(payload)}
+}
+
+// Retained is a retained PUBLISH at QoS 1.
+func Retained(topic, payload string) packets.Packet {
+	pk := Message(topic, payload)
+	pk.FixedHeader.Retain = true
+	return pk
+}
+
+// AtQoS0 lowers a PUBLISH to QoS 0.
+func AtQoS0(pk packets.Packet) packets.Packet {
+	pk.FixedHeader.Qos = 0
+	return pk
+}
+
+// Filter is a subscription at QoS 1.
+func Filter(filter string) packets.Subscription { return packets.Subscription{Filter: filter, Qos: 1} }
+
+// QueueWithID queues a packet under the next packet id, and returns that.
+func (c *Client) QueueWithID(pk packets.Packet) uint16 {
+	c.lastID = c.lastID%65535 + 1
+	pk.PacketID = c.lastID
+	c.Queue(pk)
+	return pk.PacketID
+}
+
+// Publish sends each message and, at QoS 1, waits for its acknowledgement.
+func (c *Client) Publish(messages ...packets.Packet) {
+	c.t.Helper()
+	if err := c.Stream(len(messages), 1, func(i int) packets.Packet { return messages[i] }); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+// Stream publishes count messages with up to window unacknowledged, and checks
+// that each is acknowledged, in order.
+func (c *Client) Stream(count, window int, message func(i int) packets.Packet) error {
+	var open []uint16
+	for sent := 0; sent < count || len(open) > 0; {
+		if sent < count && len(open) < window {
+			if pk := message(sent); pk.FixedHeader.Qos > 0 {
+				open = append(open, c.QueueWithID(pk))
+			} else {
+				c.Queue(pk)
+			}
+			sent++
+			continue
+		}
+		ack, err := c.Await(packets.Puback)
+		if err != nil {
+			return fmt.Errorf("after %d acknowledgements: %w", sent-len(open), err)
+		}
+		if ack.PacketID != open[0] || ack.ReasonCode != 0 {
+			return fmt.Errorf("got PUBACK %d with code %#x, want %d", ack.PacketID, ack.ReasonCode, open[0])
+		}
+		open = open[1:]
+	}
+	return c.Flush()
+}
+
+// SubscribePacket is a SUBSCRIBE, with the identifier of the first filter.
+func SubscribePacket(filters ...packets.Subscription) packets.Packet {
+	return packets.Packet{
+		FixedHeader: packets.FixedHeader{Type: packets.Subscribe, Qos: 1},
+		Filters:     filters,
+		Properties:  packets.Properties{SubscriptionIdentifier: []int{filters[0].Identifier}},
+	}
+}
+
+// Subscribe returns the SUBACK's codes.
+func (c *Client) Subscribe(filters ...packets.Subscription) []byte {
+	c.t.Helper()
+	c.QueueWithID(SubscribePacket(filters...))
+	return c.Expect(packets.Suback).ReasonCodes
+}
+
+// Unsubscribe returns the UNSUBACK's codes.
+func (c *Client) Unsubscribe(filters ...string) []byte {
+	c.t.Helper()
+	pk := packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Unsubscribe, Qos: 1}}
+	for _, filter := range filters {
+		pk.Filters = append(pk.Filters, Filter(filter))
+	}
+	c.QueueWithID(pk)
+	return c.Expect(packets.Unsuback).ReasonCodes
+}
+
+// Ack queues the acknowledgement of a delivery, if it needs one.
+func (c *Client) Ack(delivery packets.Packet) {
+	if delivery.FixedHeader.Qos > 0 {
+		c.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Puback}, PacketID: delivery.PacketID})
+	}
+}
+
+// Receive acknowledges and returns the next delivery.
+func (c *Client) Receive() packets.Packet {
+	c.t.Helper()
+	pk := c.Expect(packets.Publish)
+	c.Ack(pk)
+	return pk
+}
+
+// ExpectPayloads receives exactly these payloads next. A test that ends the list
+// with a message published last has also shown that nothing else was delivered.
+func (c *Client) ExpectPayloads(want ...string) {
+	c.t.Helper()
+	var got []string
+	for range want {
+		if got = append(got, string(c.Receive().Payload)); !slices.Equal(got, want[:len(got)]) {
+			c.t.Fatalf("received %q, want %q", got, want)
+		}
+	}
+}
+
+// Ping returns once the broker has read everything sent before.
+func (c *Client) Ping() {
+	c.t.Helper()
+	c.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingreq}})
+	c.Expect(packets.Pingresp)
+}
+
+// Disconnect leaves in order, and waits for the broker to close.
+func (c *Client) Disconnect() {
+	c.t.Helper()
+	c.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Disconnect}})
+	c.ExpectClosed()
+}

@@ -1,0 +1,129 @@
+// Package state has the values that the store hands to the layers above it:
+// what is replicated, and the events that applying a commit gives rise to.
+package state
+
+import (
+	"bytes"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+// Head is how far a store has got.
+type Head struct {
+	Index    ident.Index
+	Position ident.Position
+	Time     ident.CommitTime
+	// Version is the highest that has been applied.
+	Version ident.Version
+}
+
+// Message is a logged publish with apply's verdict on it. It is never changed
+// once it is logged, so goroutines share it.
+type Message struct {
+	entry.Publish
+	Position ident.Position
+	Stamp    ident.Stamp
+	Time     ident.CommitTime
+	Client   string
+	// Late means that its topic already had a newer message.
+	Late bool
+	// Superseded means that it is a retained write that lost to a newer one.
+	Superseded bool
+	// Replaces is the retained write that it displaced, if any.
+	Replaces ident.Position
+}
+
+// Size estimates the memory that m takes.
+func (m *Message) Size() int {
+	const fixed = 192
+	return fixed + len(m.Topic) + len(m.Client) + len(m.Properties) + len(m.Payload)
+}
+
+// Detach copies m, so that keeping it does not keep its whole batch in memory.
+func (m *Message) Detach() *Message {
+	detached := *m
+	detached.Properties, detached.Payload = bytes.Clone(m.Properties), bytes.Clone(m.Payload)
+	return &detached
+}
+
+// Ref locates one version of a topic in the log. Zero means none.
+type Ref struct {
+	Stamp    ident.Stamp
+	Position ident.Position
+}
+
+// Value is a topic's newest retained write.
+type Value struct {
+	Ref
+	// Deleted makes it a tombstone, which keeps older puts from coming back.
+	Deleted bool
+}
+
+// Exists reports whether the topic has a retained value.
+func (v Value) Exists() bool { return v.Position != 0 && !v.Deleted }
+
+// Record is what is known of one topic.
+type Record struct {
+	// Newest is the message with the highest version.
+	Newest Ref
+	Value  Value
+}
+
+// Subscription is a filter and its place in the log.
+type Subscription struct {
+	entry.Filter
+	// Start is the last position that the subscription is not owed.
+	Start ident.Position
+	Scan  entry.Scan
+}
+
+// Session is a client's state. It has no queue: what it is owed is whatever
+// matches its subscriptions above Cursor, and Inflight.
+type Session struct {
+	// Born is the first epoch of this session, and Epoch the latest.
+	Born, Epoch ident.Epoch
+	// Leaving is a connection that was taken over and may still hand in its last progress.
+	Leaving   ident.Epoch
+	Connected bool
+	Expiry    entry.Expiry
+	// Left is when the last connection ended.
+	Left     ident.CommitTime
+	Cursor   ident.Position
+	Inflight []entry.Inflight
+}
+
+// LogPage is the messages that match some filters, up to and including Through.
+type LogPage struct {
+	Messages []*Message
+	Through  ident.Position
+}
+
+// RetainedPage is the retained values that match a filter, up to and including
+// the topic Last. Done means that no topic follows.
+type RetainedPage struct {
+	Messages []*Message
+	Last     string
+	Done     bool
+}
+
+// HistoryPoint is a place in a topic's version-ordered history.
+type HistoryPoint struct {
+	// Through pins the history: later messages are not part of it.
+	Through ident.Position
+	// InOrder and Late are the last messages of each sort that have been read.
+	InOrder, Late ident.Position
+}
+
+// HistoryPage is a run of a topic's messages in version order.
+type HistoryPage struct {
+	Messages []*Message
+	Next     HistoryPoint
+	Done     bool
+}
+
+// Digest is a hash of the replicated state at Head.
+type Digest struct {
+	Head Head
+	Sum  [32]byte
+}

@@ -1,0 +1,114 @@
+package topic
+
+import "strings"
+
+// Index maps filters to values and finds those that match a name, at a cost
+// that follows the name's depth and the matches. The zero Index is empty.
+type Index[V any] struct {
+	values    map[string]V
+	wildcards branch[V]
+}
+
+type branch[V any] struct {
+	children map[string]*branch[V]
+	value    V
+	occupied bool
+}
+
+// Get returns the value stored under exactly this filter.
+func (x *Index[V]) Get(filter string) (V, bool) {
+	v, ok := x.values[filter]
+	return v, ok
+}
+
+// Filters lists the filters, in no order.
+func (x *Index[V]) Filters() []string {
+	filters := make([]string, 0, len(x.values))
+	for filter := range x.values {
+		filters = append(filters, filter)
+	}
+	return filters
+}
+
+// Set stores v under a valid filter.
+func (x *Index[V]) Set(filter string, v V) {
+	if x.values == nil {
+		x.values = map[string]V{}
+	}
+	x.values[filter] = v
+	if !HasWildcard(filter) {
+		return
+	}
+	b := &x.wildcards
+	for level := range strings.SplitSeq(filter, "/") {
+		if b.children == nil {
+			b.children = map[string]*branch[V]{}
+		}
+		if b.children[level] == nil {
+			b.children[level] = &branch[V]{}
+		}
+		b = b.children[level]
+	}
+	b.value, b.occupied = v, true
+}
+
+// Delete removes a filter and reports whether it was there.
+func (x *Index[V]) Delete(filter string) bool {
+	if _, ok := x.values[filter]; !ok {
+		return false
+	}
+	delete(x.values, filter)
+	if HasWildcard(filter) {
+		x.wildcards.remove(filter)
+	}
+	return true
+}
+
+func (b *branch[V]) remove(filter string) {
+	level, rest, more := strings.Cut(filter, "/")
+	child := b.children[level]
+	if more {
+		child.remove(rest)
+	} else {
+		*child = branch[V]{children: child.children}
+	}
+	if !child.occupied && len(child.children) == 0 {
+		delete(b.children, level)
+	}
+}
+
+// Match visits the value of every filter that matches a valid name.
+func (x *Index[V]) Match(name string, visit func(V)) {
+	if v, ok := x.values[name]; ok {
+		visit(v)
+	}
+	if len(x.wildcards.children) > 0 {
+		x.wildcards.match(name, !isSystem(name), visit)
+	}
+}
+
+func (b *branch[V]) match(name string, wild bool, visit func(V)) {
+	level, rest, more := strings.Cut(name, "/")
+	b.children[level].enter(rest, more, visit)
+	if wild {
+		b.children["+"].enter(rest, more, visit)
+		b.children["#"].report(visit)
+	}
+}
+
+func (b *branch[V]) enter(rest string, more bool, visit func(V)) {
+	switch {
+	case b == nil:
+	case more:
+		b.match(rest, true, visit)
+	default:
+		b.report(visit)
+		b.children["#"].report(visit)
+	}
+}
+
+func (b *branch[V]) report(visit func(V)) {
+	if b != nil && b.occupied {
+		visit(b.value)
+	}
+}

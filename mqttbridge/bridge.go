@@ -1,0 +1,103 @@
+// Package mqttbridge speaks MQTT for a node. It turns clients' packets into
+// entries, and what the store applies into deliveries. It serves package node,
+// and speaks in this module's internal types; programs embed package node.
+//
+// mochi-mqtt hosts the listeners and supplies the packet codec. Its broker engine
+// is not used: it acknowledges before storing and drops what does not fit.
+//
+// Its user must make the Bridge before anything is applied, pass it every commit
+// in order, and Close it while the log still takes appends.
+package mqttbridge
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/listeners"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+	"github.com/braidmq/braidmq/store"
+)
+
+// Config sets up a Bridge.
+type Config struct {
+	Listener      net.Listener
+	Log           conn.Log
+	Store         *store.Store
+	MaxPacketSize int
+	// LocalAck acknowledges publishes without waiting for the quorum.
+	LocalAck bool
+	Logger   *slog.Logger
+}
+
+// Bridge is a node's MQTT server.
+type Bridge struct {
+	server *mqtt.Server
+	broker *conn.Broker
+
+	// mu orders a new connection and Close.
+	mu      sync.Mutex
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	serving sync.WaitGroup
+}
+
+// Serve accepts clients until Close.
+func Serve(config Config) (*Bridge, error) {
+	b := &Bridge{
+		server: mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)}),
+		broker: &conn.Broker{
+			Log:           config.Log,
+			Store:         config.Store,
+			Hub:           hub.New(config.Store.Head().Position),
+			MaxPacketSize: config.MaxPacketSize,
+			LocalAck:      config.LocalAck,
+			Logger:        config.Logger,
+		},
+	}
+	if err := b.server.AddListener(listeners.NewNet("mqtt", accept.Patient(config.Listener, config.Logger))); err != nil {
+		return nil, fmt.Errorf("add the MQTT listener: %w", err)
+	}
+	b.ctx, b.stop = context.WithCancelCause(context.Background())
+	b.server.Listeners.ServeAll(b.serve)
+	return b, nil
+}
+
+func (b *Bridge) serve(_ string, socket net.Conn) error {
+	b.mu.Lock()
+	if b.ctx.Err() != nil {
+		b.mu.Unlock()
+		return socket.Close()
+	}
+	b.serving.Add(1)
+	b.mu.Unlock()
+	defer b.serving.Done()
+	b.broker.Serve(b.ctx, socket)
+	return nil
+}
+
+// Applied delivers the outcome of one commit. It never waits for a client.
+func (b *Bridge) Applied(applied state.Applied) { b.broker.Hub.Dispatch(applied) }
+
+// Interrupted closes every connection, and tells its client to try again.
+func (b *Bridge) Interrupted(cause error) { b.broker.Hub.Interrupt(conn.Unavailable(cause)) }
+
+// Connections is the number of connected clients.
+func (b *Bridge) Connections() int { return b.broker.Hub.Connections() }
+
+// Close ends every connection, and returns once each has appended its last progress.
+func (b *Bridge) Close() {
+	b.server.Listeners.CloseAll(func(string) {})
+	b.mu.Lock()
+	b.stop(packets.ErrServerShuttingDown)
+	b.mu.Unlock()
+	b.serving.Wait()
+}

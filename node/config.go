@@ -1,0 +1,116 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strconv"
+
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/member"
+)
+
+// AckMode says what a PUBACK waits for.
+type AckMode string
+
+// The acknowledgement modes.
+const (
+	// AckQuorum waits until a majority of the voters has the message on disk.
+	AckQuorum AckMode = "quorum"
+	// AckLocal waits for this node's disk alone. Until the message is shipped, that
+	// disk is the only place where it is.
+	AckLocal AckMode = "local"
+)
+
+// Config sets up a node. A zero field means its default, so the zero Config is a
+// durable cluster of one on loopback. An address with port 0 gets a free port.
+type Config struct {
+	// NodeID is the name that operators see. It defaults to the name that DataDir
+	// was first used with, and for a new DataDir to the host name.
+	NodeID string
+	// DataDir defaults to ./braidmq-data. It is locked against a second node.
+	DataDir string
+	// MQTT is the address for clients. It defaults to 127.0.0.1:1883.
+	MQTT string
+	// HTTP is the address of the API. It defaults to 127.0.0.1:8080.
+	HTTP string
+	// Cluster is the address for peers. It defaults to 127.0.0.1:7883.
+	Cluster string
+	// Advertise is how peers reach Cluster, and may be a DNS name. It defaults to
+	// Cluster, with the host name in place of a wildcard address.
+	Advertise string
+	// Join lists peers' cluster addresses, and may include this node's. Without it
+	// a new node is a cluster of one, which others can join.
+	Join []string
+	// Expect forms a new cluster once this many nodes with the same Expect have met
+	// through Join. It is ignored once a cluster exists.
+	Expect int
+	// Ack defaults to AckQuorum.
+	Ack AckMode
+	// MaxPacketSize is the largest MQTT packet accepted, in bytes. It defaults to 16 MiB.
+	MaxPacketSize int
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// Defaults returns the Config that the zero Config stands for.
+func Defaults() Config { return Config{}.withDefaults() }
+
+func (c Config) withDefaults() Config {
+	c.DataDir = cmp.Or(c.DataDir, "./braidmq-data")
+	c.MQTT = cmp.Or(c.MQTT, "127.0.0.1:1883")
+	c.HTTP = cmp.Or(c.HTTP, "127.0.0.1:8080")
+	c.Cluster = cmp.Or(c.Cluster, "127.0.0.1:7883")
+	c.Ack = cmp.Or(c.Ack, AckQuorum)
+	c.MaxPacketSize = cmp.Or(c.MaxPacketSize, 16*limits.MiB)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}
+
+// MQTT's own bounds on a packet, give or take its header.
+const (
+	minPacketSize = 128
+	maxPacketSize = 256 * limits.MiB
+)
+
+func (c Config) check() error {
+	switch {
+	case c.Ack != AckQuorum && c.Ack != AckLocal:
+		return fmt.Errorf("--ack must be quorum or local, not %q", c.Ack)
+	case c.MaxPacketSize < minPacketSize || c.MaxPacketSize > maxPacketSize:
+		return fmt.Errorf("--max-packet-size must be between 128 bytes and 256MiB, not %d bytes", c.MaxPacketSize)
+	case c.Expect < 0:
+		return fmt.Errorf("--expect must be a number of nodes, not %d", c.Expect)
+	case c.Expect > 1 && len(c.Join) == 0:
+		return errors.New("--expect needs --join, to find the other founders")
+	}
+	if c.NodeID != "" {
+		if err := member.CheckName(c.NodeID); err != nil {
+			return err
+		}
+	}
+	if c.Advertise != "" {
+		if err := checkPeerAddr(c.Advertise); err != nil {
+			return fmt.Errorf("--advertise %q: %w", c.Advertise, err)
+		}
+	}
+	for _, addr := range c.Join {
+		if err := checkPeerAddr(addr); err != nil {
+			return fmt.Errorf("--join %q: %w", addr, err)
+		}
+	}
+	return nil
+}
+
+func checkPeerAddr(addr string) error {
+	host, port, err := net.SplitHostPort(addr)
+	if number, _ := strconv.ParseUint(port, 10, 32); err != nil || number == 0 || number > 65535 {
+		return errors.New("want host:port, such as 10.0.0.2:7883")
+	}
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		return errors.New("peers cannot dial a wildcard address")
+	}
+	return nil
+}

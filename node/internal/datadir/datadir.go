@@ -1,0 +1,81 @@
+// Package datadir claims a data directory: it locks it against a second process
+// and checks that this release can read it.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/fsutil"
+)
+
+// Format is the number of everything stored in a data directory.
+const Format = 1
+
+const (
+	lockFile   = "LOCK"
+	formatFile = "FORMAT"
+)
+
+// Claim creates dir if need be, and holds it until the result is closed.
+func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
+	if err := fsutil.MkdirAll(fsys, dir); err != nil {
+		return nil, fmt.Errorf("create the data directory: %w", err)
+	}
+	// Checked before anything is written, so that a refused directory is left as it was.
+	isNew, err := check(fsys, dir)
+	if err != nil {
+		return nil, err
+	}
+	lock, err := fsys.Lock(fsys.PathJoin(dir, lockFile))
+	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
+		return nil, fmt.Errorf("write to the data directory: %w", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("the data directory %s is locked by another braidmq: stop that one, or give this one its own --data", dir)
+	}
+	if isNew {
+		if err := fsutil.WriteFile(fsys, fsys.PathJoin(dir, formatFile), fmt.Appendln(nil, Format)); err != nil {
+			return nil, errors.Join(fmt.Errorf("write to the data directory: %w", err), lock.Close())
+		}
+	}
+	return lock, nil
+}
+
+func check(fsys vfs.FS, dir string) (isNew bool, err error) {
+	path := fsys.PathJoin(dir, formatFile)
+	text, err := fsutil.ReadFile(fsys, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, checkEmpty(fsys, dir)
+	} else if err != nil {
+		return false, fmt.Errorf("read the data directory: %w", err)
+	}
+	switch format, err := strconv.Atoi(strings.TrimSpace(string(text))); {
+	case err != nil || format < 1:
+		return false, fmt.Errorf("%s does not hold a format number: is this a BraidMQ data directory?", path)
+	case format > Format:
+		return false, fmt.Errorf("the data directory %s has format %d and this release reads up to format %d: run a newer braidmq", dir, format, Format)
+	}
+	return false, nil
+}
+
+// checkEmpty keeps a mistyped --data from mixing BraidMQ's files with others.
+func checkEmpty(fsys vfs.FS, dir string) error {
+	names, err := fsys.List(dir)
+	if err != nil {
+		return fmt.Errorf("read the data directory: %w", err)
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		if !strings.HasPrefix(name, ".") && !slices.Contains([]string{lockFile, formatFile + ".tmp", "lost+found"}, name) {
+			return fmt.Errorf("%s is not a BraidMQ data directory and is not empty (it holds %q): choose another --data", dir, name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,230 @@
+// Package node runs a BraidMQ node, alone or in a cluster, inside a Go program.
+// The braidmq command is a thin layer over it.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/mqttbridge"
+	"github.com/braidmq/braidmq/node/internal/datadir"
+	"github.com/braidmq/braidmq/node/internal/httpapi"
+	"github.com/braidmq/braidmq/replication"
+	"github.com/braidmq/braidmq/store"
+)
+
+var errStopping = errors.New("the node is stopping")
+
+// Node is a running node.
+type Node struct {
+	mqtt, http, cluster net.Listener
+	replicator          *replication.Replicator
+	bridge              *mqttbridge.Bridge
+	// closers undo what open did, last first.
+	closers []func() error
+
+	running context.Context
+	stop    context.CancelFunc
+	stopped chan struct{}
+	err     error
+}
+
+// Start opens the data directory and the ports, and returns while the node finds
+// its cluster. Clients may connect at once: they are answered when it is ready.
+// The node runs until ctx ends, Close is called, or it fails.
+func Start(ctx context.Context, config Config) (*Node, error) {
+	config = config.withDefaults()
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	n := &Node{stopped: make(chan struct{})}
+	n.running, n.stop = context.WithCancel(ctx)
+	if err := n.open(config, host.From(ctx)); err != nil {
+		n.stop()
+		return nil, errors.Join(err, n.close())
+	}
+	go n.run(config.Logger)
+	return n, nil
+}
+
+func (n *Node) open(config Config, h host.Host) (err error) {
+	lock, err := datadir.Claim(h.FS, config.DataDir)
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, lock.Close)
+	if n.mqtt, err = n.listen("--mqtt", config.MQTT); err != nil {
+		return err
+	}
+	if n.http, err = n.listen("--http", config.HTTP); err != nil {
+		return err
+	}
+	if n.cluster, err = n.listen("--cluster", config.Cluster); err != nil {
+		return err
+	}
+	if config.Advertise == "" {
+		if config.Advertise, err = reachable(n.cluster.Addr().(*net.TCPAddr), config.Cluster); err != nil {
+			return err
+		}
+	}
+
+	st, err := store.Open(h, filepath.Join(config.DataDir, "store"), config.Logger)
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, st.Close)
+	if n.replicator, err = replication.Open(replication.Config{
+		Name:      config.NodeID,
+		Dir:       config.DataDir,
+		Listener:  n.cluster,
+		Advertise: config.Advertise,
+		Join:      config.Join,
+		Expect:    config.Expect,
+		LocalAck:  config.Ack == AckLocal,
+		Store:     st,
+		Host:      h,
+		Logger:    config.Logger,
+	}); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.replicator.Close)
+	if n.bridge, err = mqttbridge.Serve(mqttbridge.Config{
+		Listener:      n.mqtt,
+		Log:           n.replicator,
+		Store:         st,
+		MaxPacketSize: config.MaxPacketSize,
+		LocalAck:      config.Ack == AckLocal,
+		Logger:        config.Logger,
+	}); err != nil {
+		return err
+	}
+	api := httpapi.Node{Store: st, Replicator: n.replicator, Bridge: n.bridge, Ack: string(config.Ack), Ready: n.ready}
+	n.serveHTTP(api.Handler(), config.Logger)
+	config.Logger.Info("listening", "node", n.replicator.Status().Origin.Node, "mqtt", n.MQTTAddr(), "http", n.HTTPAddr(),
+		"cluster", config.Advertise, "data", config.DataDir, "ack", config.Ack)
+	return nil
+}
+
+func (n *Node) listen(flag, addr string) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(n.running, "tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("%w: choose another address with %s", err, flag)
+	}
+	n.closers = append(n.closers, func() error {
+		_ = listener.Close() // its server has, unless it never started
+		return nil
+	})
+	return listener, nil
+}
+
+// reachable is the address to advertise for a listener that was asked for addr.
+func reachable(bound *net.TCPAddr, addr string) (string, error) {
+	name, _, err := net.SplitHostPort(addr)
+	if bound.IP.IsUnspecified() {
+		name, err = os.Hostname()
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot tell how peers reach this node, so give --advertise: %w", err)
+	}
+	return net.JoinHostPort(name, strconv.Itoa(bound.Port)), nil
+}
+
+func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       time.Minute,
+		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if err := server.Serve(n.http); !errors.Is(err, http.ErrServerClosed) {
+			logger.Error("the HTTP server has stopped", "error", err)
+		}
+	})
+	n.closers = append(n.closers, func() error {
+		defer serving.Wait()
+		return server.Close()
+	})
+}
+
+// run stops the clients before replication, which then commits their last progress.
+func (n *Node) run(logger *slog.Logger) {
+	defer close(n.stopped)
+	replicating, stopReplicating := context.WithCancel(context.Background())
+	result := make(chan error, 1)
+	go func() {
+		result <- n.replicator.Run(replicating, n.bridge)
+		n.stop()
+	}()
+	<-n.running.Done()
+	n.bridge.Close()
+	stopReplicating()
+	if n.err = errors.Join(<-result, n.close()); n.err == nil {
+		logger.Info("stopped")
+	}
+}
+
+func (n *Node) close() (err error) {
+	for _, closer := range slices.Backward(n.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}
+
+func (n *Node) ready() error {
+	if n.running.Err() != nil {
+		return errStopping
+	}
+	return n.replicator.Ready()
+}
+
+// WaitReady returns once the node has caught up with its cluster and would accept
+// a publish, or with an error if the node stops or ctx ends first.
+func (n *Node) WaitReady(ctx context.Context) error {
+	for {
+		problem := n.ready()
+		switch {
+		case problem == nil:
+			return nil
+		case errors.Is(problem, errStopping):
+			return errors.Join(n.Wait(), problem)
+		case !wake.After(ctx, 10*time.Millisecond):
+			return fmt.Errorf("%w: %w", problem, context.Cause(ctx))
+		}
+	}
+}
+
+// Wait returns once the node has stopped. The error is nil after an orderly stop.
+func (n *Node) Wait() error {
+	<-n.stopped
+	return n.err
+}
+
+// Close stops the node in order: it ends its connections, commits their progress,
+// hands over leadership and flushes its store. It returns what Wait does.
+func (n *Node) Close() error {
+	n.stop()
+	return n.Wait()
+}
+
+// MQTTAddr is the address that clients connect to.
+func (n *Node) MQTTAddr() string { return n.mqtt.Addr().String() }
+
+// HTTPAddr is the address of the HTTP API.
+func (n *Node) HTTPAddr() string { return n.http.Addr().String() }
+
+// ClusterAddr is the address that peers connect to.
+func (n *Node) ClusterAddr() string { return n.cluster.Addr().String() }

@@ -1,0 +1,140 @@
+// Package consensus runs hashicorp/raft over the store: it orders commands,
+// applies them, takes snapshots and changes the members. Nothing outside it
+// knows Raft.
+package consensus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/store"
+)
+
+// electionTimeout gives a new leader in about a second, and outlasts the pauses
+// of a busy but healthy node.
+const electionTimeout = 500 * time.Millisecond
+
+// Config sets up a Group.
+type Config struct {
+	Self   member.ID
+	Log    *Log
+	Store  *store.Store
+	Mux    *link.Mux
+	Now    func() time.Time
+	Logger *slog.Logger
+	// Founders starts a new cluster with these members. Only one of them is given it.
+	Founders []member.Seat
+
+	// Applied is called for each commit, and Installed when a snapshot has
+	// replaced the store, both on one goroutine.
+	Applied   func(state.Applied)
+	Installed func(state.Head)
+	// Fail is called when this node can apply no further.
+	Fail func(error)
+}
+
+// Group is this node's part in the Raft group.
+type Group struct {
+	config    Config
+	raft      *raft.Raft
+	fsm       *fsm
+	transport *transport
+	compactor *compactor
+	proposals chan *proposal
+	leader    leaderWatch
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// Start joins the group. A node that is in no configuration yet waits to be added.
+func Start(config Config) (*Group, error) {
+	g := &Group{config: config, proposals: make(chan *proposal, limits.CommitsInFlight)}
+	snapshots, err := openSnapshots(config.Log, config.Store)
+	if err != nil {
+		return nil, err
+	}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	logger := raftLogger(config.Logger)
+	g.transport = newTransport(g.ctx, config.Self, config.Mux, logger)
+	snapshots.stalled = g.transport.streams.dropInbound
+	g.compactor = newCompactor(config.Log, snapshots)
+	g.fsm = &fsm{config: config, snapshots: snapshots, transport: g.transport, compactor: g.compactor, applied: config.Store.Head().Index}
+
+	c := raft.DefaultConfig()
+	c.LocalID = raft.ServerID(config.Self)
+	c.Logger = logger
+	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
+	c.CommitTimeout = 100 * time.Millisecond // a fallback: followers hear of commits at once
+	c.NoSnapshotRestoreOnStart = true        // the store is durable by itself
+	c.SnapshotThreshold = 1 << 62            // the compactor decides, by bytes
+	c.TrailingLogs = limits.TrailingCommits
+	c.ShutdownOnRemove = false
+	if config.Founders != nil {
+		err = raft.BootstrapCluster(c, config.Log, config.Log, snapshots, g.transport, configurationOf(config.Founders))
+	}
+	if err == nil {
+		g.raft, err = raft.NewRaft(c, g.fsm, config.Log, config.Log, snapshots, g.transport)
+	}
+	if err != nil {
+		g.cancel()
+		return nil, errors.Join(fmt.Errorf("start Raft: %w", err), g.transport.Close())
+	}
+	g.transport.raft.Store(g.raft)
+	g.watchLeader()
+	g.running.Go(g.propose)
+	g.running.Go(func() { g.compactor.run(g.ctx, g.raft, config.Logger) })
+	config.Mux.Handle(link.Forward, g.serveForward)
+	if voters := g.voters(); config.Founders != nil || len(voters) == 1 && voters[0] == config.Self {
+		g.campaign()
+	}
+	return g, nil
+}
+
+// campaign skips the wait for a leader that cannot exist. Lowering the heartbeat
+// timeout is the one way to make Raft look at its timer now.
+func (g *Group) campaign() {
+	normal := g.raft.ReloadableConfig()
+	raised := normal
+	raised.HeartbeatTimeout, raised.ElectionTimeout = 2*electionTimeout, 2*electionTimeout
+	if err := errors.Join(g.raft.ReloadConfig(raised), g.raft.ReloadConfig(normal)); err != nil {
+		g.config.Logger.Warn("cannot start an election early", "error", err)
+	}
+}
+
+// Close leaves the group's traffic. The node keeps its seat.
+func (g *Group) Close() error {
+	g.cancel()
+	err := g.raft.Shutdown().Error()
+	g.running.Wait()
+	return err
+}
+
+// AwaitApplied waits until this node has applied index.
+func (g *Group) AwaitApplied(ctx context.Context, index ident.Index) error {
+	return g.fsm.await(ctx, index)
+}
+
+// await waits for a Raft future, some of which never resolve after a shutdown.
+func await(ctx context.Context, future raft.Future) error {
+	done := make(chan error, 1)
+	go func() { done <- future.Error() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

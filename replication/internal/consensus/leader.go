@@ -1,0 +1,123 @@
+package consensus
+
+import (
+	"context"
+	"net"
+	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/forward"
+	"github.com/braidmq/braidmq/replication/internal/link"
+)
+
+// leaderWatch is who leads, and a context that ends when that changes.
+type leaderWatch struct {
+	mu    sync.Mutex
+	id    member.ID
+	reign context.Context
+	end   context.CancelFunc
+}
+
+func (g *Group) watchLeader() {
+	changed := wake.NewSignal()
+	g.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
+		if _, ok := o.Data.(raft.LeaderObservation); ok {
+			changed.Raise()
+		}
+		return false
+	}))
+	w := &g.leader
+	w.reign, w.end = context.WithCancel(g.ctx)
+	changed.Raise()
+	g.running.Go(func() {
+		for {
+			select {
+			case <-g.ctx.Done():
+				return
+			case <-changed:
+			}
+			_, raftID := g.raft.LeaderWithID()
+			id := member.ID(raftID)
+			w.mu.Lock()
+			if id != w.id {
+				w.end()
+				w.id = id
+				w.reign, w.end = context.WithCancel(g.ctx)
+				g.config.Logger.Info("leader changed", "leader", id.Name())
+			}
+			w.mu.Unlock()
+		}
+	})
+}
+
+func (w *leaderWatch) get() (member.ID, context.Context) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.id, w.reign
+}
+
+// Leader is the leader that this node hears from, or "".
+func (g *Group) Leader() member.ID {
+	id, _ := g.leader.get()
+	return id
+}
+
+// DialLeader waits for a leader and opens a forwarding connection to it, which
+// closes when ctx ends or the leader changes.
+func (g *Group) DialLeader(ctx context.Context) (conn net.Conn, err error) {
+	leader, reign := g.leader.get()
+	for leader == "" {
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-g.ctx.Done():
+			return nil, raft.ErrRaftShutdown
+		case <-reign.Done():
+			leader, reign = g.leader.get()
+		}
+	}
+	if leader == g.config.Self {
+		var far net.Conn
+		conn, far = net.Pipe()
+		g.running.Go(func() { g.serveForward(far, member.Peer{ID: leader}) })
+	} else {
+		dialing, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(reign, cancel)()
+		if conn, err = g.config.Mux.Dial(dialing, leader, link.Forward); err != nil {
+			return nil, err
+		}
+	}
+	return link.CloseWith(ctx, link.CloseWith(reign, conn)), nil
+}
+
+func (g *Group) serveForward(conn net.Conn, from member.Peer) {
+	leader, reign := g.leader.get()
+	// A node that was replaced must not write, least of all a seal of its successor.
+	if leader != g.config.Self || !g.Seated(from.ID) {
+		_ = conn.Close()
+		return
+	}
+	if err := forward.Serve(link.CloseWith(reign, conn), g.submit); err != nil {
+		g.config.Logger.Error("closed a peer's stream", "peer", from.ID.Name(), "error", err)
+	}
+}
+
+// HandOver passes leadership to a voter for which alive holds, if this node leads.
+func (g *Group) HandOver(ctx context.Context, alive func(member.ID) bool) (err error) {
+	for _, id := range g.voters() {
+		if g.raft.State() != raft.Leader {
+			return nil
+		}
+		if id != g.config.Self && alive(id) {
+			err = await(ctx, g.raft.LeadershipTransferToServer(server(id)))
+			if err == nil || ctx.Err() != nil {
+				break
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,100 @@
+package consensus
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+// Log is Raft's log and stable store, with the newest entries cached. Raft's own
+// cache counts entries, so a run of large ones would have no bound in bytes.
+type Log struct {
+	*raftboltdb.BoltStore
+	logger *slog.Logger
+
+	mu     sync.Mutex
+	recent []*raft.Log // consecutive
+	bytes  int
+}
+
+// OpenLog opens or creates the file at path.
+func OpenLog(path string, logger *slog.Logger) (*Log, error) {
+	bolt, err := raftboltdb.New(raftboltdb.Options{
+		Path:                    path,
+		MsgpackUseNewTimeFormat: true,
+		// The free list is rebuilt at open, instead of being written with every commit.
+		BoltOptions: &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open the Raft log %s: %w", path, err)
+	}
+	return &Log{BoltStore: bolt, logger: logger}, nil
+}
+
+// Used reports whether this node has ever voted or stored an entry.
+func (l *Log) Used() (bool, error) {
+	return raft.HasExistingState(l, l, raft.NewDiscardSnapshotStore())
+}
+
+// IsMonotonic makes Raft empty the log when it installs a snapshot. Entries from
+// before the snapshot may never have been committed, and must not be sent on.
+func (*Log) IsMonotonic() bool { return true }
+
+// GetLog implements raft.LogStore.
+func (l *Log) GetLog(index uint64, log *raft.Log) error {
+	l.mu.Lock()
+	if n := uint64(len(l.recent)); n > 0 && index-l.recent[0].Index < n {
+		defer l.mu.Unlock()
+		*log = *l.recent[index-l.recent[0].Index]
+		return nil
+	}
+	l.mu.Unlock()
+	return l.BoltStore.GetLog(index, log)
+}
+
+// StoreLog implements raft.LogStore.
+func (l *Log) StoreLog(log *raft.Log) error { return l.StoreLogs([]*raft.Log{log}) }
+
+// StoreLogs implements raft.LogStore.
+func (l *Log) StoreLogs(logs []*raft.Log) error {
+	if err := l.BoltStore.StoreLogs(logs); err != nil {
+		l.logger.Error("cannot write the Raft log", "error", err)
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, log := range logs {
+		if n := len(l.recent); n > 0 && l.recent[n-1].Index+1 != log.Index {
+			l.recent, l.bytes = nil, 0
+		}
+		l.recent, l.bytes = append(l.recent, log), l.bytes+cachedSize(log)
+	}
+	for l.bytes > limits.RaftCacheBytes {
+		l.bytes -= cachedSize(l.recent[0])
+		l.recent[0], l.recent = nil, l.recent[1:]
+	}
+	return nil
+}
+
+// DeleteRange implements raft.LogStore. Raft deletes only from either end.
+func (l *Log) DeleteRange(first, last uint64) error {
+	l.mu.Lock()
+	l.recent = slices.DeleteFunc(l.recent, func(log *raft.Log) bool {
+		gone := first <= log.Index && log.Index <= last
+		if gone {
+			l.bytes -= cachedSize(log)
+		}
+		return gone
+	})
+	l.mu.Unlock()
+	return l.BoltStore.DeleteRange(first, last)
+}
+
+func cachedSize(log *raft.Log) int { return len(log.Data) + entryOverhead }

@@ -1,0 +1,105 @@
+package consensus
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/replication/internal/link"
+)
+
+// ioTimeout is how long an exchange with a peer may make no progress.
+const ioTimeout = 10 * time.Second
+
+// streams gives Raft its connections, from the cluster port.
+type streams struct {
+	ctx      context.Context
+	self     member.ID
+	mux      *link.Mux
+	accepted chan net.Conn
+
+	mu         sync.Mutex
+	inbound    context.Context
+	endInbound context.CancelFunc
+}
+
+func newStreams(ctx context.Context, self member.ID, mux *link.Mux) *streams {
+	s := &streams{ctx: ctx, self: self, mux: mux, accepted: make(chan net.Conn)}
+	s.inbound, s.endInbound = context.WithCancel(ctx)
+	mux.Handle(link.Raft, func(conn net.Conn, _ member.Peer) {
+		s.mu.Lock()
+		conn = link.CloseWith(s.inbound, conn)
+		s.mu.Unlock()
+		select {
+		case s.accepted <- conn:
+		case <-ctx.Done():
+		}
+	})
+	return s
+}
+
+// dropInbound closes the connections that peers have opened so far.
+func (s *streams) dropInbound() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endInbound()
+	s.inbound, s.endInbound = context.WithCancel(s.ctx)
+}
+
+func (s *streams) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.accepted:
+		return conn, nil
+	case <-s.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (s *streams) Dial(to raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	conn, err := s.mux.Dial(s.ctx, member.ID(to), link.Raft)
+	if err != nil {
+		return nil, err
+	}
+	return &paced{Conn: link.CloseWith(s.ctx, conn)}, nil
+}
+
+// Close does nothing: the streams end with their context.
+func (*streams) Close() error     { return nil }
+func (s *streams) Addr() net.Addr { return idAddr(s.self) }
+
+type idAddr member.ID
+
+func (idAddr) Network() string  { return "braidmq" }
+func (a idAddr) String() string { return string(a) }
+
+// paced times a write by its progress. Raft's one deadline for a whole call is
+// too short for large entries on a slow link, and hours long for a snapshot.
+type paced struct {
+	net.Conn
+	answerTime time.Duration
+}
+
+// SetDeadline keeps the time allowed, to count it from the end of the request.
+func (p *paced) SetDeadline(t time.Time) error {
+	p.answerTime = time.Until(t)
+	return p.Conn.SetDeadline(t)
+}
+
+func (p *paced) Write(b []byte) (written int, err error) {
+	for part := range slices.Chunk(b, 256*limits.KiB) {
+		if err := p.SetWriteDeadline(time.Now().Add(ioTimeout)); err != nil {
+			return written, err
+		}
+		n, err := p.Conn.Write(part)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, p.SetReadDeadline(time.Now().Add(max(p.answerTime, ioTimeout)))
+}

@@ -1,0 +1,152 @@
+package gossip
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/replication/internal/link"
+)
+
+const (
+	// queuedPackets bounds what waits for one peer. Gossip expects packets to be lost.
+	queuedPackets  = 64
+	maxPacketBytes = 64 * limits.KiB
+	// idleTimeout ends the packet connection to a peer that is no longer spoken to.
+	idleTimeout = 30 * time.Second
+)
+
+// placeholder stands for every node's IP and port. It is never dialled: the real
+// address is in the node's name.
+var placeholder = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}
+
+var errNoName = errors.New("gossip needs a node's name to reach it")
+
+// transport carries memberlist's packets and streams over the cluster port.
+type transport struct {
+	mux     *link.Mux
+	packets chan *memberlist.Packet
+	streams chan net.Conn
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	sending sync.WaitGroup
+
+	mu     sync.Mutex
+	queues map[member.Peer]chan []byte
+}
+
+func newTransport(mux *link.Mux) *transport {
+	t := &transport{
+		mux:     mux,
+		packets: make(chan *memberlist.Packet),
+		streams: make(chan net.Conn),
+		queues:  map[member.Peer]chan []byte{},
+	}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	mux.Handle(link.GossipPacket, t.receive)
+	mux.Handle(link.GossipStream, func(conn net.Conn, _ member.Peer) {
+		select {
+		case t.streams <- conn:
+		case <-t.ctx.Done():
+			_ = conn.Close()
+		}
+	})
+	return t
+}
+
+func (t *transport) receive(conn net.Conn, _ member.Peer) {
+	defer conn.Close()
+	for conn.SetReadDeadline(time.Now().Add(2*idleTimeout)) == nil {
+		packet, err := link.ReadFrame(conn, maxPacketBytes)
+		if err != nil {
+			return
+		}
+		select {
+		case t.packets <- &memberlist.Packet{Buf: packet, From: placeholder, Timestamp: time.Now()}:
+		case <-t.ctx.Done():
+			return
+		}
+	}
+}
+
+// WriteToAddress never blocks, as memberlist expects of a datagram.
+func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.Time, error) {
+	peer, err := peerOf(to.Name)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := errors.Join(err, t.ctx.Err()); err != nil {
+		return time.Time{}, err
+	}
+	queue := t.queues[peer]
+	if queue == nil {
+		queue = make(chan []byte, queuedPackets)
+		t.queues[peer] = queue
+		t.sending.Go(func() { t.send(peer, queue) })
+	}
+	select {
+	case queue <- slices.Clone(packet):
+	default:
+	}
+	return time.Now(), nil
+}
+
+func (t *transport) send(peer member.Peer, queue <-chan []byte) {
+	defer func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.queues, peer)
+	}()
+	conn, err := t.mux.DialAddr(t.ctx, peer.Addr, peer.ID, link.GossipPacket)
+	if err != nil {
+		return
+	}
+	conn = link.CloseWith(t.ctx, conn)
+	defer conn.Close()
+	for {
+		select {
+		case <-t.ctx.Done():
+			return
+		case <-time.After(idleTimeout):
+			return
+		case packet := <-queue:
+			if conn.SetWriteDeadline(time.Now().Add(time.Second)) != nil || link.WriteFrame(conn, packet) != nil {
+				return
+			}
+		}
+	}
+}
+
+func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
+	peer, err := peerOf(to.Name)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(t.ctx, timeout)
+	defer cancel()
+	return t.mux.DialAddr(ctx, peer.Addr, peer.ID, link.GossipStream)
+}
+
+func (t *transport) Shutdown() error {
+	t.mu.Lock()
+	t.cancel()
+	t.mu.Unlock()
+	t.sending.Wait()
+	return nil
+}
+
+func (*transport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
+	return placeholder.IP, placeholder.Port, nil
+}
+
+func (t *transport) PacketCh() <-chan *memberlist.Packet               { return t.packets }
+func (t *transport) StreamCh() <-chan net.Conn                         { return t.streams }
+func (*transport) WriteTo([]byte, string) (time.Time, error)           { return time.Time{}, errNoName }
+func (*transport) DialTimeout(string, time.Duration) (net.Conn, error) { return nil, errNoName }

@@ -1,0 +1,117 @@
+package link
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/member"
+)
+
+const (
+	magic    = "BRAIDMQ\n"
+	protocol = 1
+	// maxMessageBytes bounds a handshake or a control message.
+	maxMessageBytes = 256 * limits.KiB
+)
+
+// Why a handshake fails.
+var (
+	ErrOtherCluster = errors.New("it belongs to another cluster")
+	ErrOtherNode    = errors.New("another node answers at that address")
+	errNotBraid     = errors.New("it is not a BraidMQ cluster port")
+	errNotServing   = errors.New("it is still starting")
+)
+
+type hello struct {
+	Protocol   int              `json:"protocol"`
+	Purpose    Purpose          `json:"purpose"`
+	Generation ident.Generation `json:"generation"`
+	From       member.Peer      `json:"from"`
+	To         member.ID        `json:"to"`
+}
+
+type welcome struct {
+	Protocol   int              `json:"protocol"`
+	Generation ident.Generation `json:"generation"`
+	From       member.Peer      `json:"from"`
+	Serving    bool             `json:"serving"`
+}
+
+// agree is run by both sides, so both come to the same answer.
+func agree(h hello, w welcome) error {
+	switch {
+	case h.Protocol != w.Protocol:
+		return fmt.Errorf("the nodes speak cluster protocols %d and %d", h.Protocol, w.Protocol)
+	case h.Generation != w.Generation && h.Generation != 0 && w.Generation != 0:
+		return fmt.Errorf("%w (generation %s, not %s)", ErrOtherCluster, w.Generation, h.Generation)
+	case h.To != "" && h.To != w.From.ID:
+		return ErrOtherNode
+	case !w.Serving, (h.Purpose == Raft || h.Purpose == Forward) && (h.Generation == 0 || w.Generation == 0):
+		return errNotServing
+	}
+	return nil
+}
+
+func writeGreeting[T hello | welcome](w io.Writer, greeting T) error {
+	buf := bytes.NewBufferString(magic)
+	if err := WriteJSON(buf, greeting); err != nil {
+		return err
+	}
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+func readGreeting[T hello | welcome](r io.Reader, greeting *T) error {
+	start := make([]byte, len(magic))
+	if _, err := io.ReadFull(r, start); err != nil {
+		return fmt.Errorf("no handshake (is it a cluster port?): %w", err)
+	}
+	if string(start) != magic {
+		return errNotBraid
+	}
+	return ReadJSON(r, greeting)
+}
+
+// WriteFrame writes data behind its length, in one write.
+func WriteFrame(w io.Writer, data []byte) error {
+	_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(data))), data...))
+	return err
+}
+
+// ReadFrame reads one frame and nothing after it.
+func ReadFrame(r io.Reader, maxBytes int) ([]byte, error) {
+	var length uint32
+	if err := binary.Read(r, binary.BigEndian, &length); err != nil {
+		return nil, err
+	}
+	if int64(length) > int64(maxBytes) {
+		return nil, fmt.Errorf("a frame of %d bytes is over the limit of %d", length, maxBytes)
+	}
+	data := make([]byte, length)
+	_, err := io.ReadFull(r, data)
+	return data, err
+}
+
+// WriteJSON writes v as one frame.
+func WriteJSON[T any](w io.Writer, v T) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return WriteFrame(w, data)
+}
+
+// ReadJSON reverses WriteJSON.
+func ReadJSON[T any](r io.Reader, v *T) error {
+	data, err := ReadFrame(r, maxMessageBytes)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, v)
+}

@@ -1,0 +1,158 @@
+// Package link carries all traffic between nodes over one TCP port. Every
+// connection opens with a handshake that says what it is for, who is calling,
+// who is meant, and which cluster each side belongs to.
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/member"
+)
+
+// Purpose says what a connection carries.
+type Purpose string
+
+// Raft and Forward are for members of one cluster. The others are also open to
+// nodes that have no cluster yet.
+const (
+	Raft         Purpose = "raft"
+	Forward      Purpose = "forward"
+	GossipPacket Purpose = "gossip-packet"
+	GossipStream Purpose = "gossip-stream"
+	Control      Purpose = "control"
+)
+
+const handshakeTimeout = 3 * time.Second
+
+// Handler takes over an accepted connection, and sees to it that it is closed.
+type Handler func(conn net.Conn, from member.Peer)
+
+// Directory is what a Mux knows of this node and its peers.
+type Directory interface {
+	Self() member.Peer
+	Generation() ident.Generation
+	// Addr returns the last known address of a peer, or "".
+	Addr(member.ID) string
+	// Learn is told of every peer that completes a handshake.
+	Learn(member.Peer)
+}
+
+// Mux accepts and dials peer connections, and closes them all when it closes.
+type Mux struct {
+	listener  net.Listener
+	dial      func(ctx context.Context, addr string) (net.Conn, error)
+	directory Directory
+	logger    *slog.Logger
+
+	ctx      context.Context
+	cancel   context.CancelFunc
+	handlers sync.Map // Purpose → Handler
+	serving  sync.WaitGroup
+}
+
+// Serve accepts peers on listener. A purpose is refused until it has a handler.
+func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, error), directory Directory, logger *slog.Logger) *Mux {
+	m := &Mux{listener: accept.Patient(listener, logger), dial: dial, directory: directory, logger: logger}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.serving.Go(func() {
+		for {
+			conn, err := m.listener.Accept()
+			if err != nil {
+				return
+			}
+			m.serving.Go(func() { m.serve(CloseWith(m.ctx, conn)) })
+		}
+	})
+	return m
+}
+
+// Handle routes the connections for purpose to handler.
+func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpose, handler) }
+
+// Close closes every connection and waits for the handlers.
+func (m *Mux) Close() error {
+	err := m.listener.Close()
+	m.cancel()
+	m.serving.Wait()
+	return err
+}
+
+func (m *Mux) serve(conn net.Conn) {
+	var h hello
+	err := errors.Join(conn.SetDeadline(time.Now().Add(handshakeTimeout)), readGreeting(conn, &h))
+	stored, _ := m.handlers.Load(h.Purpose)
+	handler, _ := stored.(Handler)
+	if err == nil {
+		w := welcome{Protocol: protocol, Generation: m.directory.Generation(), From: m.directory.Self(), Serving: handler != nil}
+		err = errors.Join(writeGreeting(conn, w), agree(h, w), conn.SetDeadline(time.Time{}))
+	}
+	if err != nil {
+		m.logger.Debug("refused a peer", "from", conn.RemoteAddr().String(), "error", err)
+		_ = conn.Close()
+		return
+	}
+	m.directory.Learn(h.From)
+	handler(conn, h.From)
+}
+
+// Dial connects to a member at its last known address.
+func (m *Mux) Dial(ctx context.Context, to member.ID, purpose Purpose) (net.Conn, error) {
+	addr := m.directory.Addr(to)
+	if addr == "" {
+		return nil, fmt.Errorf("no address is known for node %s", to.Name())
+	}
+	return m.DialAddr(ctx, addr, to, purpose)
+}
+
+// DialAddr connects to addr. If to is not empty, no other node will do.
+func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose Purpose) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	defer context.AfterFunc(m.ctx, cancel)()
+	raw, err := m.dial(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	conn := CloseWith(m.ctx, raw)
+	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+
+	h := hello{Protocol: protocol, Purpose: purpose, Generation: m.directory.Generation(), From: m.directory.Self(), To: to}
+	var w welcome
+	if err = writeGreeting(conn, h); err == nil {
+		err = readGreeting(conn, &w)
+	}
+	if !keep() {
+		err = ctx.Err()
+	} else if err == nil {
+		err = agree(h, w)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("peer %s: %w", addr, err)
+	}
+	m.directory.Learn(w.From)
+	return conn, nil
+}
+
+// CloseWith returns conn, set to close when ctx ends.
+func CloseWith(ctx context.Context, conn net.Conn) net.Conn {
+	return boundConn{Conn: conn, release: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+}
+
+type boundConn struct {
+	net.Conn
+	release func() bool
+}
+
+func (c boundConn) Close() error {
+	c.release()
+	return c.Conn.Close()
+}

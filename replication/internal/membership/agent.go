@@ -1,0 +1,194 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/replication/internal/gossip"
+	"github.com/braidmq/braidmq/replication/internal/link"
+)
+
+// How often an agent looks around: often while it has no seat or no leader.
+const (
+	eagerRound   = 200 * time.Millisecond
+	settledRound = time.Second
+)
+
+// Config sets up an Agent.
+type Config struct {
+	Directory *Directory
+	Mux       *link.Mux
+	// Seeds are addresses at which peers may be found.
+	Seeds []string
+	// Expect is how many nodes found a new cluster, or zero to found none with others.
+	Expect int
+	// CaughtUp reports whether this node has applied what the cluster has committed.
+	CaughtUp func() bool
+	Logger   *slog.Logger
+}
+
+// Agent speaks for one node.
+type Agent struct {
+	Config
+	gossip *gossip.Gossip
+	group  atomic.Pointer[consensus.Group]
+	// founders is who this node would found a cluster with.
+	founders atomic.Pointer[[]member.ID]
+	// seating allows one change of seats at a time.
+	seating sync.Mutex
+	// noted keeps a standing condition from being logged every round.
+	noted map[string]string
+}
+
+// Start begins to gossip and to answer peers.
+func Start(config Config) (*Agent, error) {
+	g, err := gossip.Start(config.Directory.Self(), config.Mux, config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	a := &Agent{Config: config, gossip: g, noted: map[string]string{}}
+	config.Mux.Handle(link.Control, a.answer)
+	return a, nil
+}
+
+// Close stops the gossip.
+func (a *Agent) Close() error { return errors.Join(a.gossip.Close(), a.Directory.save()) }
+
+// Alive reports whether a node is not known to be dead.
+func (a *Agent) Alive(id member.ID) bool {
+	_, alive := a.gossip.Alive()[id]
+	return alive
+}
+
+// Members lists the seats by name, with what this node knows of each.
+func (a *Agent) Members(seats []member.Seat) []member.Member {
+	alive := a.gossip.Alive()
+	byID := map[member.ID]member.Member{}
+	for _, seat := range seats {
+		_, isAlive := alive[seat.ID]
+		byID[seat.ID] = member.Member{Seat: seat, Addr: a.Directory.Addr(seat.ID), Alive: isAlive}
+	}
+	var members []member.Member
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		members = append(members, byID[id])
+	}
+	return members
+}
+
+// Run keeps this node seated and in touch until ctx ends. It fails if the
+// cluster refuses the node for good.
+func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
+	a.group.Store(group)
+	self := a.Directory.Self().ID
+	for pause := time.Duration(0); wake.After(ctx, pause); {
+		if err := a.meet(ctx); err != nil {
+			a.note(slog.LevelWarn, "a --join address is not a peer", err.Error())
+		}
+		leader := group.Leader()
+		pause = settledRound
+		switch {
+		case leader == "" || !group.Seated(self):
+			pause = eagerRound
+			if err := a.askForSeat(ctx); err != nil {
+				return err
+			}
+		case leader == self:
+			a.promote(ctx, group)
+		}
+		if leader != "" {
+			a.forgetStrangers(group)
+		}
+		if err := a.Directory.save(); err != nil {
+			a.note(slog.LevelWarn, "cannot save the peers' addresses", err.Error())
+		}
+	}
+	return nil
+}
+
+func (a *Agent) forgetStrangers(group *consensus.Group) {
+	alive := a.gossip.Alive()
+	for id := range a.Directory.peers() {
+		if _, isAlive := alive[id]; !isAlive && !group.Seated(id) {
+			a.Directory.forget(id)
+		}
+	}
+}
+
+// meet brings into the gossip every seed and known peer that is not in it. Its
+// error names a seed of another cluster, if that is all that answers.
+func (a *Agent) meet(ctx context.Context) error {
+	alive := a.gossip.Alive()
+	inGossip := map[string]bool{}
+	for _, p := range alive {
+		a.Directory.Learn(p)
+		inGossip[p.Addr] = true
+	}
+	targets := map[string]bool{} // whether each is a seed
+	for id, p := range a.Directory.peers() {
+		if alive[id] != p {
+			targets[p.Addr] = false
+		}
+	}
+	if group := a.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Seats()) {
+		for _, addr := range resolve(ctx, a.Seeds) {
+			if !inGossip[addr] {
+				targets[addr] = true
+			}
+		}
+	}
+
+	var (
+		asking  sync.WaitGroup
+		foreign atomic.Pointer[error]
+	)
+	for addr, isSeed := range targets {
+		asking.Go(func() {
+			d, err := a.describe(ctx, member.Peer{Addr: addr})
+			if err == nil && d.Peer != alive[d.Peer.ID] {
+				err = a.gossip.Join(d.Peer)
+			}
+			if isSeed && errors.Is(err, link.ErrOtherCluster) {
+				foreign.Store(&err)
+			} else if err != nil {
+				a.Logger.Debug("cannot meet a peer", "address", addr, "error", err)
+			}
+		})
+	}
+	asking.Wait()
+	if err := foreign.Load(); err != nil && len(a.gossip.Alive()) == 1 {
+		return fmt.Errorf("%w: fix --join, or empty this node's data directory to join that cluster", *err)
+	}
+	return nil
+}
+
+// resolve turns each name into all of its addresses, as a headless service has many.
+func resolve(ctx context.Context, seeds []string) []string {
+	var addrs []string
+	for _, seed := range seeds {
+		host, port, _ := net.SplitHostPort(seed)
+		// A name that does not resolve is a peer that is not up yet.
+		ips, _ := net.DefaultResolver.LookupHost(ctx, host)
+		for _, ip := range ips {
+			addrs = append(addrs, net.JoinHostPort(ip, port))
+		}
+	}
+	return addrs
+}
+
+func (a *Agent) note(level slog.Level, message, detail string) {
+	if a.noted[message] != detail {
+		a.noted[message] = detail
+		a.Logger.Log(context.Background(), level, message, "detail", detail)
+	}
+}

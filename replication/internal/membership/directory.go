@@ -1,0 +1,148 @@
+// Package membership is how a node comes to belong to a cluster: it founds or
+// finds one, asks for a seat, and, as leader, gives seats to others.
+package membership
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/member"
+)
+
+// Directory is who this node is, which cluster it belongs to, and where its
+// peers were last seen. It is kept in a file, so that a cluster finds itself
+// again after a restart with no quorum and no --join.
+type Directory struct {
+	fs   vfs.FS
+	path string
+
+	saving sync.Mutex
+	mu     sync.Mutex
+	card   card
+	dirty  bool
+}
+
+type card struct {
+	Self       member.Peer               `json:"self"`
+	Generation ident.Generation          `json:"generation"`
+	Peers      map[member.ID]member.Peer `json:"peers"`
+}
+
+// OpenDirectory loads or creates the file at path, for a node that is now reached
+// at addr. An empty name means the stored one, or else the host name. used says
+// whether the node has taken part in a cluster, which ties it to its name.
+func OpenDirectory(fsys vfs.FS, path, name, addr string, used bool) (*Directory, error) {
+	d := &Directory{fs: fsys, path: path, dirty: true}
+	stored, err := fsutil.ReadFile(fsys, path)
+	if err == nil {
+		err = json.Unmarshal(stored, &d.card)
+	}
+	if err != nil && (used || !errors.Is(err, fs.ErrNotExist)) {
+		return nil, fmt.Errorf("read this node's identity from %s: %w", path, err)
+	}
+	was := d.card.Self.ID.Name()
+	if name = cmp.Or(name, was); name == "" {
+		if name, err = os.Hostname(); err != nil {
+			return nil, fmt.Errorf("no host name to use as the node id, so give --node-id: %w", err)
+		}
+	}
+	if err := member.CheckName(name); err != nil {
+		return nil, err
+	}
+	if used && name != was {
+		return nil, fmt.Errorf("the data directory belongs to node %q, not %q: fix --node-id or --data", was, name)
+	}
+	if !used {
+		// An empty Raft log may be one that was lost, votes and all, so its ID is never used again.
+		d.card = card{Self: member.Peer{ID: member.NewID(name)}}
+	}
+	if d.card.Peers == nil {
+		d.card.Peers = map[member.ID]member.Peer{}
+	}
+	d.card.Self.Addr = addr
+	d.card.Self.Boot++
+	return d, d.save()
+}
+
+// Self is this run of this node.
+func (d *Directory) Self() member.Peer { return d.card.Self }
+
+// Generation is the cluster that this node belongs to, or zero.
+func (d *Directory) Generation() ident.Generation {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.card.Generation
+}
+
+// Addr is the last known address of a node, or "".
+func (d *Directory) Addr(id member.ID) string {
+	if id == d.card.Self.ID {
+		return d.card.Self.Addr
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.card.Peers[id].Addr
+}
+
+// Learn notes a peer's address, unless a later run of it is known.
+func (d *Directory) Learn(p member.Peer) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if p.ID != d.card.Self.ID && p.Boot > d.card.Peers[p.ID].Boot {
+		d.card.Peers[p.ID], d.dirty = p, true
+	}
+}
+
+func (d *Directory) peers() map[member.ID]member.Peer {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return maps.Clone(d.card.Peers)
+}
+
+func (d *Directory) forget(id member.ID) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.card.Peers, id)
+	d.dirty = true
+}
+
+// adopt ties the node to a cluster.
+func (d *Directory) adopt(generation ident.Generation) error {
+	d.mu.Lock()
+	d.card.Generation, d.dirty = generation, true
+	d.mu.Unlock()
+	return d.save()
+}
+
+func (d *Directory) save() error {
+	d.saving.Lock()
+	defer d.saving.Unlock()
+	d.mu.Lock()
+	if !d.dirty {
+		d.mu.Unlock()
+		return nil
+	}
+	d.dirty = false
+	encoded, err := json.MarshalIndent(d.card, "", "  ")
+	d.mu.Unlock()
+	if err == nil {
+		err = fsutil.WriteFile(d.fs, d.path, append(encoded, '\n'))
+	}
+	if err != nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.dirty = true
+		return fmt.Errorf("write %s: %w", d.path, err)
+	}
+	return nil
+}

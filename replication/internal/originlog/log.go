@@ -1,0 +1,215 @@
+// Package originlog is a node's own append-only log: where an entry gets its seq
+// and version, and waits to be shipped.
+//
+// A log is in memory or on disk. In memory, nothing is acknowledged before it is
+// applied. On disk, a publish that does not await the quorum is acknowledged
+// once it is fsynced, and the log outlives the process.
+package originlog
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// ErrClosed refuses an append to a log whose origin has ended.
+var ErrClosed = errors.New("the origin log is closed")
+
+// Log takes appends from any goroutine, and has one shipper.
+type Log struct {
+	origin ident.Origin
+	clock  *ident.Clock
+	disk   *disk // nil in memory
+	// shippable is raised when Next may have more to give.
+	shippable wake.Signal
+
+	mu      sync.Mutex
+	last    ident.Seq
+	applied ident.Seq
+	// queue is the entries that are neither shipped nor written.
+	queue      []entry.Batch
+	queueBytes int
+	encoded    []byte
+	untilApply waiters
+	untilSync  waiters
+	room       wake.Broadcast
+	closed     bool
+}
+
+// InMemory returns an empty log that is kept in memory.
+func InMemory(origin ident.Origin, clock *ident.Clock) *Log {
+	return &Log{origin: origin, clock: clock, shippable: wake.NewSignal()}
+}
+
+// Origin is the log's author.
+func (l *Log) Origin() ident.Origin { return l.origin }
+
+// Append stamps e and adds it. acknowledge, if not nil, is called once the entry
+// may be acknowledged, in append order; it is never called if the entry is
+// fenced or its fate is unknown. It must not block.
+//
+// Append waits while the log is full, except for progress and disconnects: a
+// connection has one of each at most, and must always be able to end.
+func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
+	waiting, mayWait := &l.untilApply, true
+	switch op := e.Op.(type) {
+	case *entry.Progress, *entry.Disconnect:
+		mayWait = false
+	case *entry.Publish:
+		if l.disk != nil && !op.AwaitsQuorum {
+			waiting = &l.untilSync
+		}
+	}
+
+	l.mu.Lock()
+	for mayWait && !l.closed && l.full() {
+		room := l.room.Changed()
+		l.mu.Unlock()
+		select {
+		case <-room:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		l.mu.Lock()
+	}
+	defer l.mu.Unlock()
+	if l.closed {
+		return ErrClosed
+	}
+	// Stamped under the lock, so that versions rise with seqs.
+	l.last++
+	e.Version = l.clock.Next()
+	l.enqueue(e)
+	if acknowledge != nil {
+		*waiting = append(*waiting, waiter{l.last, acknowledge})
+	}
+	if l.disk != nil {
+		l.disk.work.Raise()
+	} else {
+		l.shippable.Raise()
+	}
+	return nil
+}
+
+func (l *Log) full() bool {
+	if l.queueBytes >= limits.UnshippedBytes {
+		return true
+	}
+	if l.disk != nil {
+		return l.disk.bytes >= limits.OriginLogBytes
+	}
+	return l.last-l.applied >= limits.UnappliedEntries
+}
+
+func (l *Log) enqueue(e entry.Entry) {
+	l.encoded = e.Append(l.encoded[:0])
+	if n := len(l.queue); n == 0 || len(l.queue[n-1].Body)+len(l.encoded) > limits.BatchBytes {
+		l.queue = append(l.queue, entry.Batch{Origin: l.origin, First: l.last})
+	}
+	batch := &l.queue[len(l.queue)-1]
+	before := len(batch.Body)
+	batch.Add(l.encoded)
+	l.queueBytes += len(batch.Body) - before
+	if cap(l.encoded) > limits.BatchBytes {
+		l.encoded = nil
+	}
+}
+
+// Shippable is raised when Next may have more to give.
+func (l *Log) Shippable() <-chan struct{} { return l.shippable }
+
+// Next takes the next batch to ship: whatever has gathered, up to a batch's size.
+// The batch is empty if nothing has, or if onlyFull is set and less than that
+// has. The error is io.EOF once the log is closed and all of it is taken.
+func (l *Log) Next(onlyFull bool) (entry.Batch, error) {
+	if l.disk != nil {
+		return l.nextFromDisk(onlyFull)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case len(l.queue) == 0 && l.closed:
+		return entry.Batch{}, io.EOF
+	case len(l.queue) == 0, onlyFull && l.queueBytes < limits.BatchBytes:
+		return entry.Batch{}, nil
+	}
+	batch := l.queue[0]
+	l.queue, l.queueBytes = slices.Delete(l.queue, 0, 1), l.queueBytes-len(batch.Body)
+	l.room.Notify()
+	return batch, nil
+}
+
+// Applied tells the log that this node has applied its entries up to mark, and
+// which of them were fenced, in rising order. It acknowledges the others.
+func (l *Log) Applied(mark ident.Seq, fenced []ident.Seq) {
+	l.mu.Lock()
+	if mark <= l.applied {
+		l.mu.Unlock()
+		return
+	}
+	l.applied = mark
+	due := l.untilApply.take(mark)
+	l.room.Notify()
+	if l.disk != nil && l.disk.trimmable(mark) {
+		l.disk.work.Raise()
+	}
+	l.mu.Unlock()
+	for _, w := range due {
+		if _, dropped := slices.BinarySearch(fenced, w.seq); !dropped {
+			w.acknowledge()
+		}
+	}
+}
+
+// Abandon gives up on every acknowledgement that waits for apply, because this
+// node will not see those entries' verdicts.
+func (l *Log) Abandon() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.untilApply = nil
+}
+
+// Marks returns the seq of the last entry, and of the last that is applied.
+func (l *Log) Marks() (last, applied ident.Seq) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.last, l.applied
+}
+
+// Close refuses further appends. What was appended can still be shipped.
+func (l *Log) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	l.room.Notify()
+	l.shippable.Raise()
+	if l.disk != nil {
+		l.disk.work.Raise()
+	}
+}
+
+type waiter struct {
+	seq         ident.Seq
+	acknowledge func()
+}
+
+type waiters []waiter
+
+func (ws *waiters) take(through ident.Seq) waiters {
+	n := 0
+	for n < len(*ws) && (*ws)[n].seq <= through {
+		n++
+	}
+	due := (*ws)[:n]
+	if *ws = (*ws)[n:]; len(*ws) == 0 {
+		*ws = nil // let go of the callbacks
+	}
+	return due
+}

@@ -1,0 +1,146 @@
+package shipper
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/forward"
+)
+
+const redialPause = 25 * time.Millisecond
+
+// Cluster is what a shipper needs of consensus.
+type Cluster interface {
+	// DialLeader waits for a leader and connects to it. The connection closes
+	// when ctx ends or the leader changes.
+	DialLeader(ctx context.Context) (net.Conn, error)
+	// AwaitApplied waits until this node has applied index.
+	AwaitApplied(ctx context.Context, index ident.Index) error
+}
+
+// Origins is this node's origin lookup.
+type Origins interface {
+	Origin(ident.Incarnation) state.Origin
+	Origins() []state.Origin
+}
+
+// pipe gets commands committed, in order and at least once, whatever happens to
+// leaders and connections. Its methods fail only when ctx ends.
+type pipe struct {
+	cluster Cluster
+	origins Origins
+
+	stream      *forward.Stream
+	unconfirmed []entry.Command
+	sent        int // how many of them are on the stream
+	progress    time.Time
+	// latest is the index of the last confirmed command.
+	latest ident.Index
+}
+
+func (p *pipe) close() {
+	if p.stream != nil {
+		p.stream.Close()
+		p.stream, p.sent = nil, 0
+	}
+}
+
+// push adds a command, once the pipeline has room for it.
+func (p *pipe) push(ctx context.Context, command entry.Command) error {
+	for len(p.unconfirmed) >= limits.BatchesInFlight {
+		if err := p.step(ctx, nil); err != nil {
+			return err
+		}
+	}
+	p.unconfirmed = append(p.unconfirmed, command)
+	return p.send(ctx)
+}
+
+// commit pushes a command and waits until this node has applied it, and so
+// everything before it.
+func (p *pipe) commit(ctx context.Context, command entry.Command) error {
+	err := p.push(ctx, command)
+	for err == nil && len(p.unconfirmed) > 0 {
+		err = p.step(ctx, nil)
+	}
+	if err != nil {
+		return err
+	}
+	return p.cluster.AwaitApplied(ctx, p.latest)
+}
+
+// step waits for one confirmation, a failure of the stream, or interrupt.
+func (p *pipe) step(ctx context.Context, interrupt <-chan struct{}) error {
+	if err := p.send(ctx); err != nil {
+		return err
+	}
+	var (
+		confirmed <-chan ident.Index
+		timeout   <-chan time.Time
+	)
+	if p.stream != nil {
+		confirmed = p.stream.Confirmed()
+	}
+	if p.sent > 0 {
+		timeout = time.After(time.Until(p.progress.Add(forward.Patience)))
+	}
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-interrupt:
+	case <-timeout:
+		p.close()
+	case index, open := <-confirmed:
+		if !open || p.sent == 0 {
+			p.close()
+			wake.After(ctx, redialPause)
+			break
+		}
+		p.unconfirmed, p.sent = slices.Delete(p.unconfirmed, 0, 1), p.sent-1
+		p.latest, p.progress = index, time.Now()
+	}
+	return nil
+}
+
+// send puts every unconfirmed command on a stream.
+func (p *pipe) send(ctx context.Context) error {
+	for p.sent < len(p.unconfirmed) {
+		if p.stream == nil {
+			if conn, err := p.cluster.DialLeader(ctx); err == nil {
+				p.stream = forward.Open(conn)
+				p.unconfirmed = slices.DeleteFunc(p.unconfirmed, p.isApplied)
+				continue
+			}
+		} else if p.stream.Send(p.unconfirmed[p.sent]) == nil {
+			p.sent, p.progress = p.sent+1, time.Now()
+			continue
+		}
+		p.close()
+		if !wake.After(ctx, redialPause) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// isApplied finds batches whose confirmation was lost with a stream, so that
+// sending starts again from the origin's applied mark.
+func (p *pipe) isApplied(command entry.Command) bool {
+	batch, ok := command.(entry.Batch)
+	return ok && batch.Last() <= p.origins.Origin(batch.Origin.Incarnation).Mark
+}
+
+// Barrier returns once this node has applied all that the cluster had committed
+// when it was called.
+func Barrier(ctx context.Context, cluster Cluster) error {
+	p := &pipe{cluster: cluster}
+	defer p.close()
+	return p.commit(ctx, entry.Barrier{})
+}

@@ -1,0 +1,168 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/membership"
+	"github.com/braidmq/braidmq/replication/internal/originlog"
+	"github.com/braidmq/braidmq/replication/internal/shipper"
+	"github.com/braidmq/braidmq/store"
+)
+
+// Config sets up a Replicator.
+type Config struct {
+	// Name is the node's name. Empty means the one in Dir, or else the host name.
+	Name string
+	Dir  string
+	// Listener is the cluster port, and Advertise is how peers reach it.
+	Listener  net.Listener
+	Advertise string
+	Join      []string
+	Expect    int
+	// LocalAck keeps the origin log on disk, and acknowledges from there.
+	LocalAck bool
+	Store    *store.Store
+	Host     host.Host
+	Logger   *slog.Logger
+}
+
+// Replicator is one node's part in replication.
+type Replicator struct {
+	config    Config
+	clock     *ident.Clock
+	raftLog   *consensus.Log
+	directory *membership.Directory
+	shipper   *shipper.Shipper
+	mux       *link.Mux
+	agent     *membership.Agent
+	group     atomic.Pointer[consensus.Group]
+	health    health
+	installed atomic.Uint64
+
+	// failed ends, with the cause, when the node cannot go on.
+	failed context.Context
+	fail   context.CancelCauseFunc
+}
+
+// Open loads the node's identity and logs, and starts to answer peers.
+func Open(config Config) (_ *Replicator, err error) {
+	r := &Replicator{config: config, clock: ident.NewClock(config.Host.Now), health: health{problem: errStarting}}
+	r.failed, r.fail = context.WithCancelCause(context.Background())
+	r.clock.Observe(config.Store.Head().Version)
+	if r.raftLog, err = consensus.OpenLog(filepath.Join(config.Dir, "raft.db"), config.Logger); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, r.Close())
+		}
+	}()
+	if err := errors.Join(fsutil.SyncDir(config.Host.FS, config.Dir), r.openIdentity()); err != nil {
+		return nil, err
+	}
+	if err := r.openOrigins(); err != nil {
+		return nil, err
+	}
+	r.mux = link.Serve(config.Listener, config.Host.Dial, r.directory, config.Logger)
+	r.agent, err = membership.Start(membership.Config{
+		Directory: r.directory,
+		Mux:       r.mux,
+		Seeds:     config.Join,
+		Expect:    config.Expect,
+		CaughtUp:  func() bool { return r.Ready() == nil },
+		Logger:    config.Logger,
+	})
+	return r, err
+}
+
+func (r *Replicator) openIdentity() error {
+	c := r.config
+	used, err := r.raftLog.Used()
+	if err != nil {
+		return err
+	}
+	if !used && c.Store.Head().Index > 0 {
+		return fmt.Errorf("%s has a store but no Raft log: put raft.db back, or empty the directory so that the node is rebuilt from its peers", c.Dir)
+	}
+	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, "node.json"), c.Name, c.Advertise, used)
+	return err
+}
+
+func (r *Replicator) openOrigins() error {
+	c, name := r.config, r.directory.Self().ID.Name()
+	// Opened in either mode: an earlier run may have used the other.
+	shelf, leftovers, err := originlog.OpenShelf(c.Host.FS, filepath.Join(c.Dir, "origin"), name, r.clock)
+	if err != nil {
+		return err
+	}
+	r.shipper = shipper.New(shipper.Config{
+		Node:      name,
+		Origins:   c.Store,
+		Leftovers: leftovers,
+		Logger:    c.Logger,
+		NewLog: func(origin ident.Origin) *originlog.Log {
+			if c.LocalAck {
+				return shelf.Create(origin, r.clock, r.fail)
+			}
+			return originlog.InMemory(origin, r.clock)
+		},
+	})
+	return nil
+}
+
+// Close releases the ports and files. Run must have returned.
+func (r *Replicator) Close() (err error) {
+	if r.agent != nil {
+		err = r.agent.Close()
+	}
+	if r.mux != nil {
+		err = errors.Join(err, r.mux.Close())
+	}
+	if r.shipper != nil {
+		r.shipper.Release()
+	}
+	return errors.Join(err, r.raftLog.Close())
+}
+
+// Append adds an entry to the origin log, and waits while that is full.
+// acknowledge, if not nil, is called once the entry may be acknowledged: when it
+// is applied or, for a publish that does not await the quorum, on the local
+// disk. It is never called for a fenced entry, and must not block.
+func (r *Replicator) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
+	return r.shipper.Log().Append(ctx, e, acknowledge)
+}
+
+// NewEpoch names a connection on this node that follows previous.
+func (r *Replicator) NewEpoch(previous ident.Epoch) ident.Epoch {
+	r.clock.Observe(previous.Version)
+	return ident.Epoch{Version: r.clock.Next(), Origin: r.shipper.Log().Origin().Incarnation}
+}
+
+// Status is the cluster as this node sees it.
+func (r *Replicator) Status() member.Status {
+	log := r.shipper.Log()
+	last, applied := log.Marks()
+	status := member.Status{
+		Origin:             log.Origin(),
+		Generation:         r.directory.Generation(),
+		Unapplied:          uint64(last - applied),
+		SnapshotsInstalled: r.installed.Load(),
+	}
+	if group := r.group.Load(); group != nil {
+		status.Leader, status.Members = group.Leader(), r.agent.Members(group.Seats())
+	}
+	return status
+}

@@ -1,0 +1,149 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
+)
+
+// How long a node that is stopping waits for each of its last steps.
+const (
+	handOverTimeout = 2 * time.Second
+	drainTimeout    = 3 * time.Second
+)
+
+// Why connections are interrupted.
+var (
+	errSnapshot = errors.New("this node fell behind and was restored from a snapshot")
+	errSealed   = errors.New("the cluster has sealed this node's origin")
+)
+
+// Observer is told what happens to the store. Its methods must not block.
+type Observer interface {
+	// Applied is called for each commit, in order, on one goroutine.
+	Applied(state.Applied)
+	// Interrupted says that no present connection can go on.
+	Interrupted(cause error)
+}
+
+// Run founds or joins a cluster and replicates until ctx ends. It then ships and
+// seals what is left, if a quorum is at hand, and hands over leadership. It
+// returns early, with the cause, if the node cannot go on.
+func (r *Replicator) Run(ctx context.Context, observer Observer) error {
+	founders, err := r.agent.Discover(ctx)
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	group, err := consensus.Start(consensus.Config{
+		Self:      r.directory.Self().ID,
+		Log:       r.raftLog,
+		Store:     r.config.Store,
+		Mux:       r.mux,
+		Now:       r.config.Host.Now,
+		Logger:    r.config.Logger,
+		Founders:  founders,
+		Applied:   func(applied state.Applied) { r.applied(applied, observer) },
+		Installed: func(head state.Head) { r.restored(head, observer) },
+		Fail:      r.fail,
+	})
+	if err != nil {
+		return err
+	}
+	r.group.Store(group)
+
+	working, stop := context.WithCancel(r.failed)
+	var workers sync.WaitGroup
+	work := func(run func() error) {
+		workers.Go(func() {
+			if err := run(); err != nil && working.Err() == nil {
+				r.fail(err)
+			}
+		})
+	}
+	shipped := make(chan struct{})
+	work(func() error { defer close(shipped); return r.shipper.Run(working, group) })
+	work(func() error { return r.agent.Run(working, group) })
+	workers.Go(func() { r.watchHealth(working, group, observer) })
+
+	select {
+	case <-ctx.Done():
+		r.leave(group, shipped)
+	case <-r.failed.Done():
+	}
+	stop()
+	workers.Wait()
+	return errors.Join(context.Cause(r.failed), group.Close())
+}
+
+// leave ships before it hands over, so that the last progress needs no new leader.
+func (r *Replicator) leave(group *consensus.Group, shipped <-chan struct{}) {
+	r.shipper.Close()
+	if r.health.get() != nil {
+		return
+	}
+	select {
+	case <-shipped:
+	case <-time.After(drainTimeout):
+		r.config.Logger.Warn("stopping with entries unshipped, for want of a quorum")
+	}
+	ctx, cancel := context.WithTimeout(r.failed, handOverTimeout)
+	defer cancel()
+	if err := group.HandOver(ctx, r.agent.Alive); err != nil {
+		r.config.Logger.Warn("cannot hand over leadership", "error", err)
+		return
+	}
+	// With three voters, the successor may need this node's vote.
+	for group.Leader() == "" && wake.After(ctx, 10*time.Millisecond) {
+	}
+}
+
+func (r *Replicator) applied(applied state.Applied, observer Observer) {
+	r.clock.Observe(applied.Head.Version)
+	own := r.shipper.Log().Origin().Incarnation
+	var fenced []ident.Seq
+	for _, event := range applied.Events {
+		switch e := event.(type) {
+		case state.Fenced:
+			if e.Origin == own {
+				fenced = append(fenced, e.Seq)
+			}
+		case state.Sealed:
+			if len(e.Lost) > 0 {
+				r.config.Logger.Warn("origin was sealed with entries missing", "origin", e.Origin.String(), "missing", e.Lost.Count())
+			}
+		}
+	}
+	r.followOwnOrigin(own, fenced, observer)
+	observer.Applied(applied)
+}
+
+// restored goes on after a snapshot. The verdicts that it covers are unknown, so
+// nothing that waits for one is acknowledged.
+func (r *Replicator) restored(head state.Head, observer Observer) {
+	r.config.Logger.Info("installed a snapshot", "position", uint64(head.Position))
+	r.installed.Add(1)
+	r.clock.Observe(head.Version)
+	log := r.shipper.Log()
+	log.Abandon()
+	r.followOwnOrigin(log.Origin().Incarnation, nil, observer)
+	observer.Interrupted(errSnapshot)
+	observer.Applied(state.Applied{Head: head})
+}
+
+func (r *Replicator) followOwnOrigin(own ident.Incarnation, fenced []ident.Seq, observer Observer) {
+	// A seal moves the mark past lost entries, so a sealed mark acknowledges nothing.
+	if origin := r.config.Store.Origin(own); !origin.Sealed {
+		r.shipper.Log().Applied(origin.Mark, fenced)
+	} else if r.shipper.Sealed() {
+		r.config.Logger.Warn("this node's origin was sealed; going on as a new incarnation", "origin", origin.String())
+		observer.Interrupted(errSealed)
+	}
+}

@@ -1,0 +1,77 @@
+package store
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// flushEvery bounds how much a quiet node applies again after a crash.
+const flushEvery = 5 * time.Second
+
+func (s *Store) flushInBackground() {
+	ticker := time.NewTicker(flushEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.closing:
+			return
+		case <-ticker.C:
+		case <-s.flushSoon:
+		}
+		if s.Flush() != nil {
+			return // the next Apply reports it
+		}
+	}
+}
+
+// Flush makes everything applied so far durable. Apply goes on meanwhile.
+func (s *Store) Flush() error {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	return s.flushHoldingFiles()
+}
+
+func (s *Store) flushHoldingFiles() error {
+	s.flushing.Lock()
+	defer s.flushing.Unlock()
+	s.mu.Lock()
+	index := s.machine.Head().Index
+	if s.failure != nil || index == s.flushed {
+		defer s.mu.Unlock()
+		return s.failure
+	}
+	tables, topics := s.tables.Freeze(), s.topics.Freeze()
+	s.mu.Unlock()
+
+	// The log goes first, so that the tables never point past its durable end.
+	err := s.log.Sync()
+	if err == nil {
+		err = tables.Commit(topics)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil {
+		s.failure = fmt.Errorf("flush the store in %s: %w", s.dir, err)
+		return s.failure
+	}
+	s.tables.Thaw()
+	s.flushed = index
+	return nil
+}
+
+// Digest hashes the replicated state. Stores that have applied the same commits
+// have the same digest. It reads every table, beside Apply.
+func (s *Store) Digest() (state.Digest, error) {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	if err := s.flushHoldingFiles(); err != nil {
+		return state.Digest{}, err
+	}
+	view := s.tables.Flushed()
+	defer view.Close()
+	return schema.Digest(view)
+}

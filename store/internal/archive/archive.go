@@ -1,0 +1,153 @@
+// Package archive streams a directory of directories of files. Unlike tar it
+// knows its exact size before the first byte, which Raft's snapshots need.
+//
+// The stream is a length, a JSON list of the files, and then each file's bytes
+// followed by their CRC-32C.
+package archive
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"path/filepath"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+const maxManifestBytes = 64 * limits.MiB
+
+type file struct {
+	Dir  string `json:"dir"`
+	Name string `json:"name"`
+	Size int64  `json:"size"`
+}
+
+// Archive is the files under a root, each at the length that it had when listed.
+type Archive struct {
+	fs       vfs.FS
+	root     string
+	files    []file
+	manifest []byte
+}
+
+// List lists the files in the given directories of root.
+func List(fsys vfs.FS, root string, dirs ...string) (*Archive, error) {
+	a := &Archive{fs: fsys, root: root}
+	for _, dir := range dirs {
+		names, err := fsys.List(fsys.PathJoin(root, dir))
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			info, err := fsys.Stat(fsys.PathJoin(root, dir, name))
+			if err != nil {
+				return nil, err
+			}
+			a.files = append(a.files, file{Dir: dir, Name: name, Size: info.Size()})
+		}
+	}
+	list, err := json.Marshal(a.files)
+	a.manifest = append(binary.BigEndian.AppendUint32(nil, uint32(len(list))), list...)
+	return a, err
+}
+
+// Size is the number of bytes that Stream writes.
+func (a *Archive) Size() int64 {
+	size := int64(len(a.manifest))
+	for _, f := range a.files {
+		size += f.Size + crc32.Size
+	}
+	return size
+}
+
+// Stream writes the archive to w.
+func (a *Archive) Stream(w io.Writer) error {
+	if _, err := w.Write(a.manifest); err != nil {
+		return err
+	}
+	for _, f := range a.files {
+		source, err := a.fs.Open(a.fs.PathJoin(a.root, f.Dir, f.Name))
+		if err != nil {
+			return err
+		}
+		sum, err := copySummed(w, source, f.Size)
+		if err := errors.Join(err, source.Close()); err != nil {
+			return err
+		}
+		if err := binary.Write(w, binary.BigEndian, sum); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Extract durably writes the files of a stream under root.
+func Extract(fsys vfs.FS, root string, r io.Reader) error {
+	var length uint32
+	if err := binary.Read(r, binary.BigEndian, &length); err != nil {
+		return err
+	}
+	if length > maxManifestBytes {
+		return fmt.Errorf("the list of files claims %d bytes", length)
+	}
+	list := make([]byte, length)
+	if _, err := io.ReadFull(r, list); err != nil {
+		return err
+	}
+	var files []file
+	if err := json.Unmarshal(list, &files); err != nil {
+		return fmt.Errorf("the list of files: %w", err)
+	}
+	dirs := map[string]bool{}
+	for _, f := range files {
+		if !filepath.IsLocal(f.Dir) || !filepath.IsLocal(f.Name) {
+			return fmt.Errorf("file %q in %q lies outside the archive", f.Name, f.Dir)
+		}
+		dir := fsys.PathJoin(root, f.Dir)
+		dirs[dir] = true
+		if err := extractFile(fsys, dir, f, r); err != nil {
+			return fmt.Errorf("file %q: %w", f.Name, err)
+		}
+	}
+	for dir := range dirs {
+		if err := fsutil.SyncDir(fsys, dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func extractFile(fsys vfs.FS, dir string, f file, r io.Reader) error {
+	if err := fsutil.MkdirAll(fsys, dir); err != nil {
+		return err
+	}
+	target, err := fsys.Create(fsys.PathJoin(dir, f.Name), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	got, err := copySummed(target, r, f.Size)
+	if err := errors.Join(err, target.Sync(), target.Close()); err != nil {
+		return err
+	}
+	var want uint32
+	if err := binary.Read(r, binary.BigEndian, &want); err != nil {
+		return err
+	}
+	if got != want {
+		return errors.New("checksum mismatch")
+	}
+	return nil
+}
+
+func copySummed(w io.Writer, r io.Reader, size int64) (uint32, error) {
+	hash := crc32.New(wire.Castagnoli)
+	_, err := io.CopyN(io.MultiWriter(hash, w), r, size)
+	return hash.Sum32(), err
+}

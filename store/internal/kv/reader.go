@@ -1,0 +1,110 @@
+package kv
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// Reader reads the layers and Pebble as one.
+type Reader struct {
+	active, frozen *layer
+	base           pebble.Reader
+}
+
+// View is a Reader that later writes do not change. One goroutine may use it
+// beside the DB's own user.
+type View struct{ Reader }
+
+// View returns the present state, without copying it. The caller closes it.
+func (db *DB) View() View {
+	return View{Reader{active: db.active.Clone(), frozen: db.frozen, base: db.pebble.NewSnapshot()}}
+}
+
+// Flushed returns the state as of the last flush. It is safe to call beside any
+// other method but Close.
+func (db *DB) Flushed() View {
+	return View{Reader{active: newLayer(), frozen: newLayer(), base: db.pebble.NewSnapshot()}}
+}
+
+// Close releases the view.
+func (v View) Close() {
+	_ = v.base.Close() // closing a snapshot cannot fail
+}
+
+// Get returns the value of key, or nil. The caller must not change it.
+func (r Reader) Get(key []byte) ([]byte, error) {
+	probe := item{key: string(key)}
+	for _, l := range [...]*layer{r.active, r.frozen} {
+		if it, ok := l.Get(probe); ok {
+			return it.value, nil
+		}
+	}
+	value, closer, err := r.base.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return bytes.Clone(value), closer.Close()
+}
+
+// Scan visits, in order, the keys that start with prefix and are not below from,
+// until visit returns false. Its arguments are valid only during the call.
+func (r Reader) Scan(prefix, from []byte, visit func(key, value []byte) bool) (err error) {
+	if bytes.Compare(from, prefix) < 0 {
+		from = prefix
+	} else if !bytes.HasPrefix(from, prefix) {
+		return nil
+	}
+	end := prefixEnd(prefix)
+	disk, err := r.base.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: end})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, disk.Close()) }()
+
+	onDisk := disk.First()
+	recent, inMemory := r.nextInMemory(string(from), end)
+	for (onDisk || inMemory) && disk.Error() == nil {
+		if !inMemory || onDisk && string(disk.Key()) < recent.key {
+			value, err := disk.ValueAndErr()
+			if err != nil || !visit(disk.Key(), value) {
+				return err
+			}
+			onDisk = disk.Next()
+			continue
+		}
+		if onDisk && string(disk.Key()) == recent.key {
+			onDisk = disk.Next()
+		}
+		if recent.value != nil && !visit([]byte(recent.key), recent.value) {
+			return nil
+		}
+		recent, inMemory = r.nextInMemory(recent.key+"\x00", end)
+	}
+	return nil
+}
+
+func (r Reader) nextInMemory(from string, end []byte) (next item, found bool) {
+	for _, l := range [...]*layer{r.active, r.frozen} {
+		l.AscendGreaterOrEqual(item{key: from}, func(it item) bool {
+			if (end == nil || it.key < string(end)) && (!found || it.key < next.key) {
+				next, found = it, true
+			}
+			return false
+		})
+	}
+	return next, found
+}
+
+// prefixEnd is the lowest key above all that start with prefix, or nil if there is none.
+func prefixEnd(prefix []byte) []byte {
+	for i := len(prefix) - 1; i >= 0; i-- {
+		if prefix[i] != 0xff {
+			return append(bytes.Clone(prefix[:i]), prefix[i]+1)
+		}
+	}
+	return nil
+}

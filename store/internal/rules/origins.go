@@ -1,0 +1,116 @@
+package rules
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// Origin returns what is known of an origin, which is zero if nothing is.
+func (m *Machine) Origin(incarnation ident.Incarnation) state.Origin {
+	if o := m.origins[incarnation]; o != nil {
+		return o.Clone()
+	}
+	return state.Origin{}
+}
+
+// Origins returns every origin, by node and then by incarnation.
+func (m *Machine) Origins() []state.Origin {
+	origins := make([]state.Origin, 0, len(m.origins))
+	for _, o := range m.origins {
+		origins = append(origins, o.Clone())
+	}
+	slices.SortFunc(origins, func(a, b state.Origin) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Incarnation, b.Incarnation))
+	})
+	return origins
+}
+
+func (m *Machine) lookUp(origin ident.Origin) *state.Origin {
+	o := m.origins[origin.Incarnation]
+	if o == nil {
+		o = &state.Origin{Origin: origin}
+		m.origins[origin.Incarnation] = o
+	}
+	return o
+}
+
+func (m *Machine) batch(b entry.Batch) error {
+	o := m.lookUp(b.Origin)
+	held := o.Held.Count()
+	for seq, encoded := range b.Entries() {
+		switch {
+		case o.Applied(seq) || o.Held.Contains(seq):
+			o.Duplicates++
+			continue
+		case o.Sealed:
+			o.Refused++
+			continue
+		case seq == o.Mark+1:
+			if err := m.apply(o, seq, encoded); err != nil {
+				return err
+			}
+			released, err := m.release(o)
+			if err != nil {
+				return err
+			}
+			held -= released
+		case held < limits.HeldEntries && o.HeldBytes+uint64(len(encoded)) <= limits.HeldBytes:
+			schema.PutHeld(m.tables, o.Incarnation, seq, bytes.Clone(encoded))
+			o.Held, o.HeldBytes = o.Held.With(seq), o.HeldBytes+uint64(len(encoded))
+			held++
+		default:
+			o.Refused++ // the origin sends it again with what is missing
+		}
+		o.Highest = max(o.Highest, seq)
+	}
+	schema.PutOrigin(m.tables, o)
+	return nil
+}
+
+// release applies the held entries that follow the mark, and counts them.
+func (m *Machine) release(o *state.Origin) (uint64, error) {
+	if len(o.Held) == 0 || o.Held[0].First != o.Mark+1 {
+		return 0, nil
+	}
+	run := o.Held[:1]
+	o.Held = o.Held[1:]
+	for seq := run[0].First; seq <= run[0].Last; seq++ {
+		encoded, err := schema.GetHeld(m.tables, o.Incarnation, seq)
+		if err != nil {
+			return 0, err
+		}
+		schema.DeleteHeld(m.tables, o.Incarnation, seq)
+		o.HeldBytes -= uint64(len(encoded))
+		if err := m.apply(o, seq, encoded); err != nil {
+			return 0, err
+		}
+	}
+	return run.Count(), nil
+}
+
+// seal records what never came, releases what waited for it, and ends the
+// origin's connections.
+func (m *Machine) seal(s entry.Seal) error {
+	o := m.lookUp(s.Origin)
+	if o.Sealed {
+		return nil
+	}
+	o.Sealed, o.Highest = true, max(o.Highest, s.Last)
+	o.Lost = o.Gaps()
+	for _, gap := range o.Lost {
+		o.Mark = gap.Last
+		if _, err := m.release(o); err != nil {
+			return err
+		}
+	}
+	schema.PutOrigin(m.tables, o)
+	m.events = append(m.events, state.Sealed{Origin: o.Origin, Lost: slices.Clone(o.Lost)})
+	return m.endConnections(o.Incarnation)
+}

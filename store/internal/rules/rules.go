@@ -1,0 +1,111 @@
+// Package rules is apply: how a commit changes the replicated state. An entry
+// passes the origin lookup, the gap buffer and the fence, and then changes a
+// session or is logged.
+//
+// The outcome depends on the state and the commit alone. Nothing here reads a
+// clock, draws a random number, looks at configuration or walks a map.
+package rules
+
+import (
+	"fmt"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// Tables holds everything but the log and the topic index.
+type Tables interface {
+	schema.Reader
+	schema.Writer
+}
+
+// Topics indexes messages by topic, and knows which are late.
+type Topics interface {
+	Add(topic string, ref state.Ref) (late bool, err error)
+}
+
+// Log keeps the messages' bytes.
+type Log interface {
+	Append(head, tail []byte) (checksum uint32, err error)
+}
+
+// Machine applies commits. After an error its state is partly changed and must
+// be thrown away. It is not safe for concurrent use.
+type Machine struct {
+	tables Tables
+	topics Topics
+	log    Log
+
+	meta    schema.Meta
+	origins map[ident.Incarnation]*state.Origin
+	// fences spares a publish from reading its session. It holds connected sessions only.
+	fences map[string]fence
+
+	events  []state.Event
+	verdict []byte
+}
+
+// New loads the machine whose state is in tables.
+func New(tables Tables, topics Topics, log Log) (*Machine, error) {
+	meta, err := schema.GetMeta(tables)
+	if err != nil {
+		return nil, err
+	}
+	origins, err := schema.Origins(tables)
+	if err != nil {
+		return nil, err
+	}
+	m := &Machine{
+		tables: tables, topics: topics, log: log, meta: meta,
+		origins: map[ident.Incarnation]*state.Origin{},
+		fences:  map[string]fence{},
+	}
+	for _, o := range origins {
+		m.origins[o.Incarnation] = o
+	}
+	return m, nil
+}
+
+// Head is how far the machine has got.
+func (m *Machine) Head() state.Head { return m.meta.Head }
+
+// Apply applies the commit at index, which must be above the head's.
+func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
+	head := &m.meta.Head
+	head.Index, head.Time = index, max(head.Time, commit.Time)
+	for _, command := range commit.Commands {
+		var err error
+		switch c := command.(type) {
+		case entry.Batch:
+			err = m.batch(c)
+		case entry.Seal:
+			err = m.seal(c)
+		case entry.Barrier:
+		default:
+			err = fmt.Errorf("no rule for command %T", c)
+		}
+		if err != nil {
+			return state.Applied{}, err
+		}
+	}
+	schema.PutMeta(m.tables, m.meta)
+	applied := state.Applied{Head: *head, Events: m.events}
+	m.events = nil
+	return applied, nil
+}
+
+// apply carries out the next entry of an origin.
+func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
+	e, err := entry.Decode(encoded, o.Incarnation)
+	if err != nil {
+		return fmt.Errorf("seq %d of origin %s: %w", seq, o.Origin, err)
+	}
+	o.Mark = seq
+	m.meta.Head.Version = max(m.meta.Head.Version, e.Version)
+	if publish, ok := e.Op.(*entry.Publish); ok {
+		return m.publish(e, publish, seq, encoded)
+	}
+	return m.sessionOp(e)
+}

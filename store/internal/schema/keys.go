@@ -1,0 +1,110 @@
+// Package schema is the store's layout: the keys and values in Pebble, and the
+// body of a segment record. Changing any of it takes a new format number.
+package schema
+
+import (
+	"fmt"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// Format is the number of this layout.
+const Format = 1
+
+// The first byte of a key says what it holds.
+const (
+	tableMeta         = 'm' // → Meta
+	tableNewest       = 'n' // topic → ref of its newest message
+	tableValue        = 'v' // topic → its retained value or tombstone
+	tableIndex        = 'i' // topic, last position → a chunk of its positions
+	tableRef          = 'r' // topic, stamp, position of a late message
+	tableOrigin       = 'o' // incarnation → origin
+	tableHeld         = 'h' // incarnation, seq → entry in the gap buffer
+	tableSession      = 's' // client → session
+	tableSubscription = 'u' // client, pattern → subscription
+	tableConnection   = 'c' // incarnation, client of a connected session
+)
+
+// present is the value of a key that says everything itself.
+var present = []byte{1}
+
+// Reader is the ordered key-value store that the tables are read from.
+type Reader interface {
+	Get(key []byte) ([]byte, error)
+	Scan(prefix, from []byte, visit func(key, value []byte) bool) error
+}
+
+// Writer is the store that the tables are written to.
+type Writer interface {
+	Set(key, value []byte)
+	Delete(key []byte)
+}
+
+// textKey sorts by text, which must therefore end the key.
+func textKey(table byte, text string) []byte {
+	return append(append(make([]byte, 0, 1+len(text)), table), text...)
+}
+
+// groupKey starts the keys that belong to one topic or client.
+func groupKey(table byte, text string) []byte {
+	const roomForSuffix = 32
+	return wire.AppendBytes(append(make([]byte, 0, roomForSuffix+len(text)), table), text)
+}
+
+func originKey(table byte, origin ident.Incarnation) []byte {
+	return wire.AppendWord([]byte{table}, origin)
+}
+
+func appendRef(b []byte, ref state.Ref) []byte {
+	return wire.AppendWord(entry.AppendStamp(b, ref.Stamp), ref.Position)
+}
+
+func readRef(r *wire.Reader) state.Ref {
+	return state.Ref{Stamp: entry.ReadStamp(r), Position: wire.Word[ident.Position](r)}
+}
+
+// get decodes the value of key. An absent key gives the zero value.
+func get[T any](db Reader, key []byte, read func(*wire.Reader) T) (T, error) {
+	value, err := db.Get(key)
+	if value == nil {
+		var zero T
+		return zero, err
+	}
+	return decode(key, value, read)
+}
+
+func decode[T any](key, value []byte, read func(*wire.Reader) T) (T, error) {
+	r := wire.NewReader(value)
+	v := read(r)
+	if err := r.Finish(); err != nil {
+		return v, fmt.Errorf("stored key %q is unreadable: %w", key, err)
+	}
+	return v, nil
+}
+
+// scan is Reader.Scan with the values decoded.
+func scan[T any](db Reader, prefix, from []byte, read func(*wire.Reader) T, visit func(key []byte, v T) bool) error {
+	var damaged error
+	err := db.Scan(prefix, from, func(key, value []byte) bool {
+		var v T
+		v, damaged = decode(key, value, read)
+		return damaged == nil && visit(key, v)
+	})
+	if err != nil {
+		return err
+	}
+	return damaged
+}
+
+// all decodes every value under prefix.
+func all[T any](db Reader, prefix []byte, read func(*wire.Reader) T) ([]T, error) {
+	var values []T
+	err := scan(db, prefix, nil, read, func(_ []byte, v T) bool {
+		values = append(values, v)
+		return true
+	})
+	return values, err
+}

@@ -1,0 +1,70 @@
+package schema
+
+import (
+	"fmt"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// PutOrigin writes an origin.
+func PutOrigin(db Writer, o *state.Origin) {
+	b := wire.AppendFlags(make([]byte, 0, 64), o.Sealed)
+	b = wire.AppendBytes(b, o.Node)
+	b = wire.AppendWord(b, o.Incarnation)
+	b = wire.AppendUint(b, o.Mark)
+	b = wire.AppendUint(b, o.Highest)
+	b = wire.AppendList(b, o.Held, appendRange)
+	b = wire.AppendUint(b, o.HeldBytes)
+	b = wire.AppendList(b, o.Lost, appendRange)
+	b = wire.AppendUint(b, o.Duplicates)
+	db.Set(originKey(tableOrigin, o.Incarnation), wire.AppendUint(b, o.Refused))
+}
+
+// Origins reads every origin.
+func Origins(db Reader) ([]*state.Origin, error) {
+	return all(db, []byte{tableOrigin}, func(r *wire.Reader) *state.Origin {
+		o := new(state.Origin)
+		r.Flags(&o.Sealed)
+		o.Node = r.Text()
+		o.Incarnation = wire.Word[ident.Incarnation](r)
+		o.Mark = wire.Uint[ident.Seq](r)
+		o.Highest = wire.Uint[ident.Seq](r)
+		o.Held = wire.List(r, readRange)
+		o.HeldBytes = wire.Uint[uint64](r)
+		o.Lost = wire.List(r, readRange)
+		o.Duplicates = wire.Uint[uint64](r)
+		o.Refused = wire.Uint[uint64](r)
+		return o
+	})
+}
+
+func appendRange(r state.Range, b []byte) []byte {
+	return wire.AppendUint(wire.AppendUint(b, r.First), r.Last)
+}
+
+func readRange(r *wire.Reader) state.Range {
+	return state.Range{First: wire.Uint[ident.Seq](r), Last: wire.Uint[ident.Seq](r)}
+}
+
+func heldKey(origin ident.Incarnation, seq ident.Seq) []byte {
+	return wire.AppendWord(originKey(tableHeld, origin), seq)
+}
+
+// PutHeld puts an encoded entry into the gap buffer.
+func PutHeld(db Writer, origin ident.Incarnation, seq ident.Seq, encoded []byte) {
+	db.Set(heldKey(origin, seq), encoded)
+}
+
+// GetHeld reads an entry that is known to be in the gap buffer.
+func GetHeld(db Reader, origin ident.Incarnation, seq ident.Seq) ([]byte, error) {
+	encoded, err := db.Get(heldKey(origin, seq))
+	if encoded == nil && err == nil {
+		err = fmt.Errorf("seq %d of origin %s is missing from the gap buffer", seq, origin)
+	}
+	return encoded, err
+}
+
+// DeleteHeld takes an entry out of the gap buffer.
+func DeleteHeld(db Writer, origin ident.Incarnation, seq ident.Seq) { db.Delete(heldKey(origin, seq)) }

@@ -1,0 +1,231 @@
+// Package seglog keeps the cluster log's bytes in segment files.
+//
+// A segment is two files named after its first position. NAME.seg has the
+// records, each a length, a CRC-32C and a body. NAME.off has each record's end
+// offset in four bytes, so finding a position takes no search and no memory.
+//
+// The log does not know its own end: the store commits that elsewhere, after
+// Sync. Bytes past the end are what a crash left, and are written over.
+package seglog
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+const (
+	recordsExt = ".seg"
+	offsetsExt = ".off"
+	headerSize = 8
+	offsetSize = 4
+)
+
+// Log has one writer. Sync and Reader are safe to call beside it.
+type Log struct {
+	fs           vfs.FS
+	dir          string
+	segmentBytes int64
+
+	last             ident.Position
+	written          int64 // bytes in the open segment
+	records, offsets []byte
+
+	mu       sync.Mutex
+	firsts   []ident.Position
+	unsynced []*segment // oldest first; the last is open for writing
+	syncing  sync.Mutex
+}
+
+type segment struct {
+	first            ident.Position
+	records, offsets vfs.File
+}
+
+func (s *segment) close() error { return errors.Join(s.records.Close(), s.offsets.Close()) }
+
+// Open opens the log in dir, whose last durable record is at position last.
+func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Log, error) {
+	l := &Log{fs: fsys, dir: dir, segmentBytes: segmentBytes, last: last}
+	if err := l.list(); err != nil {
+		return nil, err
+	}
+	if last == 0 {
+		return l, l.openForWriting(1)
+	}
+	reader := l.Reader()
+	defer reader.Close()
+	if _, err := reader.Read(last, last, 0); err != nil {
+		return nil, err
+	}
+	ends, err := reader.bounds(last, last)
+	if err != nil {
+		return nil, err
+	}
+	l.written = ends[1]
+	return l, l.openForWriting(l.firsts[len(l.firsts)-1])
+}
+
+// list finds the segments and removes those past the end.
+func (l *Log) list() error {
+	if err := fsutil.MkdirAll(l.fs, l.dir); err != nil {
+		return err
+	}
+	names, err := l.fs.List(l.dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		number, _, _ := strings.Cut(name, ".")
+		first, err := strconv.ParseUint(number, 10, 64)
+		switch {
+		case err != nil: // not ours
+		case ident.Position(first) > l.last:
+			if err := l.fs.Remove(l.fs.PathJoin(l.dir, name)); err != nil {
+				return err
+			}
+		case strings.HasSuffix(name, recordsExt):
+			l.firsts = append(l.firsts, ident.Position(first))
+		}
+	}
+	slices.Sort(l.firsts)
+	return nil
+}
+
+func (l *Log) path(first ident.Position, ext string) string {
+	return l.fs.PathJoin(l.dir, fmt.Sprintf("%020d%s", first, ext))
+}
+
+func (l *Log) openSegment(first ident.Position, open func(path string) (vfs.File, error)) (*segment, error) {
+	records, err := open(l.path(first, recordsExt))
+	if err != nil {
+		return nil, err
+	}
+	offsets, err := open(l.path(first, offsetsExt))
+	if err != nil {
+		return nil, errors.Join(err, records.Close())
+	}
+	return &segment{first: first, records: records, offsets: offsets}, nil
+}
+
+func (l *Log) openForWriting(first ident.Position) error {
+	s, err := l.openSegment(first, func(path string) (vfs.File, error) {
+		return l.fs.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	})
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if first > l.last {
+		l.firsts = append(l.firsts, first)
+	}
+	l.unsynced = append(l.unsynced, s)
+	return nil
+}
+
+// Append buffers the record at the next position, whose body is head and then
+// tail, and returns its checksum.
+func (l *Log) Append(head, tail []byte) (uint32, error) {
+	if l.written+int64(len(l.records)) >= l.segmentBytes {
+		if err := l.Write(); err != nil {
+			return 0, err
+		}
+		if err := l.openForWriting(l.last + 1); err != nil {
+			return 0, err
+		}
+		l.written = 0
+	}
+	l.last++
+	start := len(l.records)
+	l.records = binary.BigEndian.AppendUint64(l.records, uint64(len(head)+len(tail))<<32)
+	l.records = append(append(l.records, head...), tail...)
+	sum := checksum(l.last, l.records[start+headerSize:])
+	binary.BigEndian.PutUint32(l.records[start+4:], sum)
+	l.offsets = binary.BigEndian.AppendUint32(l.offsets, uint32(l.written)+uint32(len(l.records)))
+	return sum, nil
+}
+
+// checksum starts from the position, so a sound record in the wrong place fails too.
+func checksum(p ident.Position, body []byte) uint32 {
+	return crc32.Update(uint32(p), wire.Castagnoli, body)
+}
+
+// Write hands the buffered records to the file system, which makes them readable.
+func (l *Log) Write() error {
+	if len(l.offsets) == 0 {
+		return nil
+	}
+	l.mu.Lock()
+	s := l.unsynced[len(l.unsynced)-1]
+	l.mu.Unlock()
+	if _, err := s.records.WriteAt(l.records, l.written); err != nil {
+		return err
+	}
+	end := int64(l.last-s.first+1) * offsetSize
+	if _, err := s.offsets.WriteAt(l.offsets, end-int64(len(l.offsets))); err != nil {
+		return err
+	}
+	l.written += int64(len(l.records))
+	l.records, l.offsets = l.records[:0], l.offsets[:0]
+	if cap(l.records) > 1<<20 { // one huge message must not keep its memory
+		l.records = nil
+	}
+	return nil
+}
+
+// Sync makes durable all that Write had written when Sync was called.
+func (l *Log) Sync() error {
+	l.syncing.Lock()
+	defer l.syncing.Unlock()
+	l.mu.Lock()
+	segments := l.unsynced
+	l.mu.Unlock()
+	for _, s := range segments {
+		if err := errors.Join(s.records.SyncData(), s.offsets.SyncData()); err != nil {
+			return err
+		}
+	}
+	full := segments[:len(segments)-1]
+	l.mu.Lock()
+	l.unsynced = l.unsynced[len(full):]
+	l.mu.Unlock()
+	return errors.Join(closeAll(full), fsutil.SyncDir(l.fs, l.dir))
+}
+
+// Link puts hard links to every segment into dir.
+func (l *Log) Link(dir string) error {
+	if err := l.fs.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	for _, first := range l.Reader().firsts {
+		for _, ext := range []string{recordsExt, offsetsExt} {
+			path := l.path(first, ext)
+			if err := vfs.LinkOrCopy(l.fs, path, l.fs.PathJoin(dir, l.fs.PathBase(path))); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Close closes the files without syncing them.
+func (l *Log) Close() error { return closeAll(l.unsynced) }
+
+func closeAll(segments []*segment) (err error) {
+	for _, s := range segments {
+		err = errors.Join(err, s.close())
+	}
+	return err
+}

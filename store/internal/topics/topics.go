@@ -1,0 +1,123 @@
+// Package topics writes each topic's newest ref and index of positions behind:
+// a message costs a map lookup and an append, and a flush writes one ref and one
+// chunk for each topic that changed.
+package topics
+
+import (
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// chunkSlots bounds what a reader decodes to find one position.
+const chunkSlots = 1024
+
+type change struct {
+	newest state.Ref
+	slots  []schema.Slot
+}
+
+// Table is not safe for concurrent use.
+type Table struct {
+	db     *kv.DB
+	active map[string]*change
+	// previous is the last flush. It stays after it is on disk, as a cache.
+	previous map[string]*change
+	bytes    int
+}
+
+// New returns a table over db.
+func New(db *kv.DB) *Table { return &Table{db: db, active: map[string]*change{}} }
+
+// Newest returns the ref of the topic's newest message, or zero.
+func (t *Table) Newest(topic string) (state.Ref, error) {
+	if c := t.active[topic]; c != nil {
+		return c.newest, nil
+	}
+	if c := t.previous[topic]; c != nil {
+		return c.newest, nil
+	}
+	return schema.GetNewest(t.db, topic)
+}
+
+// Add indexes a message and reports whether it is late.
+func (t *Table) Add(topic string, ref state.Ref) (late bool, err error) {
+	c := t.active[topic]
+	if c == nil {
+		newest, err := t.Newest(topic)
+		if err != nil {
+			return false, err
+		}
+		if newest.Position == 0 {
+			// Written through, so that a scan of the topics is always complete.
+			t.db.Set(schema.NewestItem(topic, ref))
+		}
+		c = &change{newest: newest}
+		t.active[topic] = c
+		t.bytes += 96 + len(topic)
+	}
+	late = ref.Stamp.Compare(c.newest.Stamp) < 0
+	if !late {
+		c.newest = ref
+	}
+	c.slots = append(c.slots, schema.SlotOf(ref.Position, late))
+	t.bytes += 8
+	return late, nil
+}
+
+// Unflushed estimates the memory of the changes since the last Freeze.
+func (t *Table) Unflushed() int { return t.bytes }
+
+// Freeze returns a function that writes the changes so far, and may run beside
+// the table's use. What the last Freeze returned must be on disk.
+func (t *Table) Freeze() func(set func(key, value []byte)) {
+	frozen := t.active
+	t.previous, t.active, t.bytes = frozen, map[string]*change{}, 0
+	return func(set func(key, value []byte)) {
+		for topic, c := range frozen {
+			set(schema.NewestItem(topic, c.newest))
+			for chunk := range slices.Chunk(c.slots, chunkSlots) {
+				set(schema.ChunkItem(topic, chunk))
+			}
+		}
+	}
+}
+
+// Index is one topic's positions at one moment. Reading it needs no lock.
+type Index struct {
+	topic  string
+	recent [2][]schema.Slot
+}
+
+// Index returns the topic's index, to be read with a view of the same moment.
+func (t *Table) Index(topic string) Index {
+	index := Index{topic: topic}
+	for i, changes := range [...]map[string]*change{t.previous, t.active} {
+		if c := changes[topic]; c != nil {
+			index.recent[i] = c.slots
+		}
+	}
+	return index
+}
+
+// Scan visits the slots above after in position order, until visit returns false.
+func (x Index) Scan(db schema.Reader, after ident.Position, visit func(schema.Slot) bool) error {
+	more := true
+	visitRun := func(slots []schema.Slot) bool {
+		start, _ := slices.BinarySearch(slots, schema.SlotOf(after+1, false))
+		for i := start; more && i < len(slots); i++ {
+			after, more = slots[i].Position(), visit(slots[i])
+		}
+		return more
+	}
+	if err := schema.ScanChunks(db, x.topic, after, visitRun); err != nil {
+		return err
+	}
+	for _, slots := range x.recent {
+		visitRun(slots)
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package store
+
+import (
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// maxRewind bounds the search for a topic's earlier value.
+const maxRewind = 64
+
+// Retained returns a page of the values that matched filter when the log ended
+// at position at, for the topics that sort after after. A reader that follows
+// the log from at therefore sees each value before those that replace it. A value
+// that has since been replaced more than 64 times is left out.
+func (s *Store) Retained(filter, after string, at ident.Position) (state.RetainedPage, error) {
+	return read(s, nil, func(v *view) (state.RetainedPage, error) {
+		page := state.RetainedPage{Last: after, Done: true}
+		var unreadable error
+		keys, bytes := 0, 0
+		visit := func(name string, value state.Value) bool {
+			if keys++; keys > limits.PageMessages || bytes >= limits.PageBytes {
+				page.Done = false
+				return false
+			}
+			page.Last = name
+			if !topic.Match(filter, name) || value.Position <= at && !value.Exists() {
+				return true
+			}
+			var m *state.Message
+			if m, unreadable = v.valueAt(value.Position, at); m != nil {
+				page.Messages, bytes = append(page.Messages, m), bytes+m.Size()
+			}
+			return unreadable == nil
+		}
+		if err := v.values(filter, after, visit); err != nil {
+			return state.RetainedPage{}, err
+		}
+		return page, unreadable
+	})
+}
+
+// values visits the values that filter might match, in topic order.
+func (v *view) values(filter, after string, visit func(string, state.Value) bool) error {
+	prefix, wild := topic.Prefix(filter), topic.HasWildcard(filter)
+	if !wild || filter == prefix+"/#" {
+		if prefix > after {
+			value, err := schema.GetValue(v.tables, prefix)
+			if err != nil || !visit(prefix, value) {
+				return err
+			}
+		}
+		prefix += "/"
+	}
+	if !wild {
+		return nil
+	}
+	return schema.ScanValues(v.tables, prefix, after, visit)
+}
+
+// valueAt walks back from a topic's latest retained write to the one in force at at.
+func (v *view) valueAt(latest, at ident.Position) (*state.Message, error) {
+	for p, steps := latest, 0; p != 0 && steps <= maxRewind; steps++ {
+		m, err := v.message(p)
+		switch {
+		case err != nil:
+			return nil, err
+		case p > at:
+			p = m.Replaces
+		case len(m.Payload) == 0:
+			return nil, nil
+		default:
+			return m, nil
+		}
+	}
+	return nil, nil
+}

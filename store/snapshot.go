@@ -1,0 +1,146 @@
+package store
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/store/internal/archive"
+)
+
+// The directories of a store.
+const (
+	currentDir = "current"
+	// nextDir is a whole, durable copy that replaces currentDir. Naming it is the
+	// one step that decides an install; Open finishes what a crash cut short.
+	nextDir = "next"
+	// scratchDir holds exports and the copy being received. Open empties it.
+	scratchDir  = "scratch"
+	receivedDir = scratchDir + "/received"
+)
+
+func (s *Store) tidy() error {
+	if err := s.fs.RemoveAll(s.path(scratchDir)); err != nil {
+		return err
+	}
+	return s.finishInstall()
+}
+
+func (s *Store) finishInstall() error {
+	if _, err := s.fs.Stat(s.path(nextDir)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := s.fs.RemoveAll(s.path(currentDir)); err != nil {
+		return err
+	}
+	return fsutil.Rename(s.fs, s.path(nextDir), s.path(currentDir))
+}
+
+// Export returns a stream of the store that holds at least everything applied so
+// far, and its exact size. It reads from hard links, so nothing is copied and
+// Apply goes on. The caller closes the stream.
+func (s *Store) Export() (io.ReadCloser, int64, error) {
+	root := s.path(scratchDir, rand.Text())
+	files, err := s.link(root)
+	if err != nil {
+		return nil, 0, errors.Join(fmt.Errorf("export the store: %w", err), s.fs.RemoveAll(root))
+	}
+	reader, writer := io.Pipe()
+	var streaming sync.WaitGroup
+	streaming.Go(func() { writer.CloseWithError(files.Stream(writer)) })
+	return export{Reader: reader, close: sync.OnceValue(func() error {
+		reader.CloseWithError(errClosed)
+		streaming.Wait()
+		return s.fs.RemoveAll(root)
+	})}, files.Size(), nil
+}
+
+type export struct {
+	io.Reader
+	close func() error
+}
+
+func (e export) Close() error { return e.close() }
+
+// link takes the tables before the log. The log may then be longer than the
+// tables say, which is what Open expects after a crash anyway.
+func (s *Store) link(root string) (*archive.Archive, error) {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	if err := s.flushHoldingFiles(); err != nil {
+		return nil, err
+	}
+	if err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir)); err != nil {
+		return nil, err
+	}
+	if err := s.log.Link(s.fs.PathJoin(root, logDir)); err != nil {
+		return nil, err
+	}
+	return archive.List(s.fs, root, tablesDir, logDir)
+}
+
+// Receive durably stages what another store exported, and checks that it opens.
+// It changes nothing until Install. Only one Receive or Install may run at a time.
+func (s *Store) Receive(stream io.Reader) error {
+	s.received = 0
+	err := s.fs.RemoveAll(s.path(receivedDir))
+	if err == nil {
+		err = archive.Extract(s.fs, s.path(receivedDir), stream)
+	}
+	var staged *replica
+	if err == nil {
+		staged, err = s.openReplica(receivedDir)
+	}
+	if err == nil {
+		err = staged.close()
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("receive a snapshot: %w", err), s.fs.RemoveAll(s.path(receivedDir)))
+	}
+	s.received = staged.machine.Head().Index
+	return nil
+}
+
+// Install replaces the state with what Receive staged, unless the store is
+// already as far, and reports whether it did. A crash leaves the old state or the
+// new one. It must not run beside Apply.
+func (s *Store) Install() (replaced bool, err error) {
+	if s.received <= s.Head().Index {
+		return false, s.fs.RemoveAll(s.path(receivedDir))
+	}
+	err = s.swap()
+	return err == nil, err
+}
+
+func (s *Store) swap() error {
+	s.files.Lock()
+	defer s.files.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure != nil {
+		return s.failure
+	}
+	err := s.close()
+	if err == nil {
+		err = fsutil.Rename(s.fs, s.path(receivedDir), s.path(nextDir))
+	}
+	if err == nil {
+		err = s.finishInstall()
+	}
+	var installed *replica
+	if err == nil {
+		installed, err = s.openReplica(currentDir)
+	}
+	if err != nil {
+		s.failure = fmt.Errorf("%w: install a snapshot: %w", errClosed, err)
+		return s.failure
+	}
+	s.replica, s.flushed = installed, installed.machine.Head().Index
+	return nil
+}

@@ -1,0 +1,177 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/rules"
+	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/seglog"
+	"github.com/braidmq/braidmq/store/internal/topics"
+)
+
+// The directories of one copy of the state.
+const (
+	tablesDir = "tables"
+	logDir    = "log"
+)
+
+var errClosed = errors.New("the store is closed")
+
+// Store is safe for concurrent use. Its locks are taken in the order listed.
+type Store struct {
+	fs     vfs.FS
+	dir    string
+	logger *slog.Logger
+
+	// files is held for reading by whoever uses replica's files, and for writing
+	// to swap or close them.
+	files sync.RWMutex
+	// flushing allows one flush at a time.
+	flushing sync.Mutex
+	flushed  ident.Index
+	// mu guards what is in memory. Readers hold it only to take a view.
+	mu sync.Mutex
+	*replica
+	// failure is set for good once the state in memory cannot be trusted.
+	failure error
+
+	// received is the index of the copy that Receive staged.
+	received ident.Index
+
+	flushSoon wake.Signal
+	closing   chan struct{}
+	flusher   sync.WaitGroup
+}
+
+// replica is one open copy of the state.
+type replica struct {
+	tables  *kv.DB
+	topics  *topics.Table
+	log     *seglog.Log
+	machine *rules.Machine
+}
+
+// Open opens or creates the store in dir.
+func Open(h host.Host, dir string, logger *slog.Logger) (*Store, error) {
+	s := &Store{fs: h.FS, dir: dir, logger: logger, flushSoon: wake.NewSignal(), closing: make(chan struct{})}
+	err := s.tidy()
+	if err == nil {
+		s.replica, err = s.openReplica(currentDir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the store in %s: %w", dir, err)
+	}
+	s.flushed = s.machine.Head().Index
+	s.flusher.Go(s.flushInBackground)
+	return s, nil
+}
+
+func (s *Store) path(elem ...string) string {
+	return s.fs.PathJoin(append([]string{s.dir}, elem...)...)
+}
+
+func (s *Store) openReplica(name string) (*replica, error) {
+	if err := fsutil.MkdirAll(s.fs, s.path(name, tablesDir)); err != nil {
+		return nil, err
+	}
+	tables, err := kv.Open(s.fs, s.path(name, tablesDir), s.logger)
+	if err != nil {
+		return nil, err
+	}
+	r := &replica{tables: tables, topics: topics.New(tables)}
+	meta, err := schema.GetMeta(tables)
+	if err == nil {
+		r.log, err = seglog.Open(s.fs, s.path(name, logDir), meta.Head.Position, limits.SegmentBytes)
+	}
+	if err != nil {
+		return nil, errors.Join(err, tables.Close())
+	}
+	if r.machine, err = rules.New(tables, r.topics, r.log); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r, nil
+}
+
+func (r *replica) close() error { return errors.Join(r.log.Close(), r.tables.Close()) }
+
+func (r *replica) unflushed() int { return r.tables.Unflushed() + r.topics.Unflushed() }
+
+// Close flushes the store and closes it.
+func (s *Store) Close() error {
+	close(s.closing)
+	s.flusher.Wait()
+	err := s.Flush()
+	s.files.Lock()
+	defer s.files.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if errors.Is(s.failure, errClosed) { // a failed install has closed the files
+		return err
+	}
+	s.failure = errClosed
+	return errors.Join(err, s.close())
+}
+
+// Apply applies the commit at index, or skips it if the store is already past
+// it. The messages that it logged can be read when it returns. After an error
+// the store refuses all further use.
+func (s *Store) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
+	applied, unflushed, err := s.apply(index, commit)
+	switch {
+	case unflushed > 2*limits.UnflushedBytes:
+		err = s.Flush()
+	case unflushed > limits.UnflushedBytes:
+		s.flushSoon.Raise()
+	}
+	return applied, err
+}
+
+func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.Applied, unflushed int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if head := s.machine.Head(); s.failure != nil || index <= head.Index {
+		return state.Applied{Head: head}, 0, s.failure
+	}
+	if applied, err = s.machine.Apply(index, commit); err == nil {
+		err = s.log.Write()
+	}
+	if err != nil {
+		s.failure = fmt.Errorf("apply commit %d: %w", index, err)
+		return state.Applied{}, 0, s.failure
+	}
+	return applied, s.unflushed(), nil
+}
+
+// Head says how far the store has got.
+func (s *Store) Head() state.Head {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Head()
+}
+
+// Origin returns what is known of one origin, which is zero if nothing is.
+func (s *Store) Origin(incarnation ident.Incarnation) state.Origin {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Origin(incarnation)
+}
+
+// Origins returns every origin, by node.
+func (s *Store) Origins() []state.Origin {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Origins()
+}

@@ -1,0 +1,113 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/seglog"
+)
+
+// view is the store at one moment. Reading it does not hold up Apply.
+type view struct {
+	tables kv.View
+	log    *seglog.Reader
+	head   ident.Position
+}
+
+// read runs use on a view. If capture is given it runs first, at the view's
+// moment and under the lock, to take what the view needs from memory.
+func read[T any](s *Store, capture func(), use func(*view) (T, error)) (T, error) {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	s.mu.Lock()
+	if s.failure != nil {
+		defer s.mu.Unlock()
+		var zero T
+		return zero, s.failure
+	}
+	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position}
+	if capture != nil {
+		capture()
+	}
+	s.mu.Unlock()
+	defer v.tables.Close()
+	defer v.log.Close()
+	return use(v)
+}
+
+// run reads messages from from on: at least one, and none after through.
+func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
+	if from == 0 || through > v.head {
+		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.head)
+	}
+	bodies, err := v.log.Read(from, min(through, from+limits.PageMessages-1), maxBytes)
+	if err != nil {
+		return nil, err
+	}
+	messages := make([]*state.Message, len(bodies))
+	for i, body := range bodies {
+		if messages[i], err = schema.DecodeMessage(from+ident.Position(i), body); err != nil {
+			return nil, err
+		}
+	}
+	return messages, nil
+}
+
+func (v *view) message(p ident.Position) (*state.Message, error) {
+	messages, err := v.run(p, p, 0)
+	if err != nil {
+		return nil, err
+	}
+	return messages[0], nil
+}
+
+// messages reads a page's worth from the front of positions. Neighbours in the
+// log are read together.
+func (v *view) messages(positions []ident.Position) ([]*state.Message, error) {
+	var messages []*state.Message
+	for budget := limits.PageBytes; len(positions) > 0 && budget > 0; {
+		n := 1
+		for n < len(positions) && positions[n] == positions[n-1]+1 {
+			n++
+		}
+		run, err := v.run(positions[0], positions[n-1], budget)
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range run {
+			budget -= m.Size()
+		}
+		messages, positions = append(messages, run...), positions[len(run):]
+	}
+	return messages, nil
+}
+
+// Messages reads the messages at positions, in that order. It stops after about
+// a page, and returns at least one.
+func (s *Store) Messages(positions []ident.Position) ([]*state.Message, error) {
+	return read(s, nil, func(v *view) ([]*state.Message, error) { return v.messages(positions) })
+}
+
+// Session returns a client's session. Its Epoch is zero if there is none.
+func (s *Store) Session(client string) (state.Session, error) {
+	return read(s, nil, func(v *view) (state.Session, error) { return schema.GetSession(v.tables, client) })
+}
+
+// Record returns a topic's record, which is zero if it has no message. Its cost
+// does not depend on the topic's history or refs.
+func (s *Store) Record(topic string) (state.Record, error) {
+	var (
+		record state.Record
+		err    error
+	)
+	return read(s, func() { record.Newest, err = s.topics.Newest(topic) }, func(v *view) (state.Record, error) {
+		if err == nil {
+			record.Value, err = schema.GetValue(v.tables, topic)
+		}
+		return record, err
+	})
+}
