@@ -17,6 +17,8 @@ const (
 	seekCost = 32
 	// narrowTopics is the most topics that filters may span and still be narrow.
 	narrowTopics = 256
+	// fewTopics is how many indexes cost too little to be worth trying the log first.
+	fewTopics = 8
 	// broadPages is how many pages one call scans before it gives up on finding a match.
 	broadPages = 64
 )
@@ -36,7 +38,14 @@ func (s *Store) Backlog(filters []string, after, through ident.Position) (state.
 		return state.LogPage{}, err
 	}
 	if names == nil {
-		return read(s, nil, func(v *view) (state.LogPage, error) { return v.scan(filters, after, through) })
+		return read(s, nil, func(v *view) (state.LogPage, error) { return v.scan(filters, after, through, broadPages) })
+	}
+	if len(names) > fewTopics {
+		// Some dozen topics may well be most of the log, which is then the cheaper way.
+		page, err := read(s, nil, func(v *view) (state.LogPage, error) { return v.scan(filters, after, through, 1) })
+		if err != nil || ident.Position(len(page.Messages)*fewTopics) >= page.Through-after {
+			return page, err
+		}
 	}
 	indexes := make([]topics.Index, len(names))
 	capture := func() {
@@ -81,40 +90,41 @@ func (v *view) expand(filters []string, budget int) ([]string, error) {
 
 func (v *view) seek(indexes []topics.Index, after, through ident.Position) (state.LogPage, error) {
 	var positions []ident.Position
-	// Each topic gives its share of a page. The page ends where the first share does.
-	share := max(limits.PageMessages/max(len(indexes), 1), 16)
 	for _, index := range indexes {
 		taken := 0
 		err := index.Scan(v.tables, after, func(slot schema.Slot) bool {
-			if slot.Position() > through {
-				return false
+			if slot.Position() <= through {
+				positions = append(positions, slot.Position())
 			}
-			positions = append(positions, slot.Position())
-			if taken++; taken == share {
-				through = slot.Position()
-			}
-			return taken < share
+			taken++
+			return slot.Position() < through && taken < limits.PageMessages
 		})
 		if err != nil {
 			return state.LogPage{}, err
 		}
+		// A full page lowers through, so the remaining topics give only what belongs in it.
+		if len(positions) >= limits.PageMessages {
+			slices.Sort(positions)
+			positions = positions[:limits.PageMessages]
+			through = positions[len(positions)-1]
+		}
 	}
 	slices.Sort(positions)
-	end, _ := slices.BinarySearch(positions, through+1)
-	messages, err := v.messages(positions[:end])
-	if err == nil && len(messages) < end {
+	messages, err := v.messages(positions)
+	if err == nil && len(messages) < len(positions) {
 		through = positions[len(messages)] - 1
 	}
 	return state.LogPage{Messages: messages, Through: through}, err
 }
 
-func (v *view) scan(filters []string, after, through ident.Position) (state.LogPage, error) {
+// scan reads up to this many pages of the log, until one has a match.
+func (v *view) scan(filters []string, after, through ident.Position, pages int) (state.LogPage, error) {
 	var wanted topic.Index[struct{}]
 	for _, filter := range filters {
 		wanted.Set(filter, struct{}{})
 	}
 	page := state.LogPage{Through: after}
-	for i := 0; i < broadPages && page.Through < through && len(page.Messages) == 0; i++ {
+	for i := 0; i < pages && page.Through < through && len(page.Messages) == 0; i++ {
 		run, err := v.run(page.Through+1, through, limits.PageBytes)
 		if err != nil {
 			return state.LogPage{}, err
