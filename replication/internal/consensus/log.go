@@ -16,7 +16,7 @@ import (
 // Log is Raft's log and stable store, with the newest entries cached. Raft's own
 // cache counts entries, so a run of large ones would have no bound in bytes.
 type Log struct {
-	*raftboltdb.BoltStore
+	spacedBolt
 	logger *slog.Logger
 
 	mu     sync.Mutex
@@ -35,7 +35,7 @@ func OpenLog(path string, logger *slog.Logger) (*Log, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the Raft log %s: %w", path, err)
 	}
-	return &Log{BoltStore: bolt, logger: logger}, nil
+	return &Log{spacedBolt: spacedBolt{bolt}, logger: logger}, nil
 }
 
 // Used reports whether this node has ever voted or stored an entry.
@@ -56,7 +56,7 @@ func (l *Log) GetLog(index uint64, log *raft.Log) error {
 		return nil
 	}
 	l.mu.Unlock()
-	return l.BoltStore.GetLog(index, log)
+	return l.spacedBolt.GetLog(index, log)
 }
 
 // StoreLog implements raft.LogStore.
@@ -64,7 +64,7 @@ func (l *Log) StoreLog(log *raft.Log) error { return l.StoreLogs([]*raft.Log{log
 
 // StoreLogs implements raft.LogStore.
 func (l *Log) StoreLogs(logs []*raft.Log) error {
-	if err := l.BoltStore.StoreLogs(logs); err != nil {
+	if err := l.spacedBolt.StoreLogs(logs); err != nil {
 		l.logger.Error("cannot write the Raft log", "error", err)
 		return err
 	}
@@ -94,7 +94,7 @@ func (l *Log) DeleteRange(first, last uint64) error {
 		return gone
 	})
 	l.mu.Unlock()
-	return l.BoltStore.DeleteRange(first, last)
+	return l.spacedBolt.DeleteRange(first, last)
 }
 
 func cachedSize(log *raft.Log) int { return len(log.Data) + entryOverhead }
