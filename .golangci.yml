@@ -24,7 +24,8 @@ linters:
     exhaustive:
       default-signifies-exhaustive: true
     misspell:
-      locale: ""
+      ignore-rules:
+        - mosquitto
   exclusions:
     # An unchecked Close of something only read, or an unchecked print, loses nothing.
     presets:

@@ -2,6 +2,7 @@ package clustertest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -38,7 +39,7 @@ var (
 // build compiles cmd/braidmq, with the race detector if the test has it.
 func build(tag string) (string, error) {
 	if binaries == "" {
-		return "", fmt.Errorf("call clustertest.Main from TestMain")
+		return "", errors.New("call clustertest.Main from TestMain")
 	}
 	path := filepath.Join(binaries, "braidmq"+tag)
 	args := []string{"build", "-tags=" + tag, "-o", path}

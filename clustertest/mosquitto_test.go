@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
@@ -160,7 +159,6 @@ func TestLateMessagesFromACutOffNodeAreDeliveredOnceAndNeverWin(t *testing.T) {
 	retained.publish("late put 2")
 	plain.publish("late plain 2")
 	c.Leader(site)
-	majority.Skew(time.Second) // so that what it writes next is newer even within the millisecond
 	lines(t, mosquitto(t, "mosquitto_pub", majority, "-t", topic, "-r", "-m", "newer"))
 	awaitStatus(t, majority, "the newer value", func(s api.Status) bool { return s.Position == 2 })
 

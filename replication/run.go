@@ -101,7 +101,8 @@ func (r *Replicator) leave(group *consensus.Group, shipped <-chan struct{}) {
 		return
 	}
 	// With three voters, the successor may need this node's vote.
-	for group.Leader() == "" && wake.After(ctx, 10*time.Millisecond) {
+	for group.Leader() == "" && ctx.Err() == nil {
+		wake.After(ctx, 10*time.Millisecond)
 	}
 }
 

@@ -53,13 +53,13 @@ func (c *compactor) run(ctx context.Context, r *raft.Raft, logger *slog.Logger) 
 			return
 		case <-c.due:
 		}
-		if err := c.compact(ctx, r); err != nil && ctx.Err() == nil {
+		if err := c.compact(ctx, r, logger); err != nil && ctx.Err() == nil {
 			logger.Warn("cannot compact the Raft log; will try again", "error", err)
 		}
 	}
 }
 
-func (c *compactor) compact(ctx context.Context, r *raft.Raft) error {
+func (c *compactor) compact(ctx context.Context, r *raft.Raft, logger *slog.Logger) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	keep := limits.TrailingSnapshots
@@ -71,6 +71,9 @@ func (c *compactor) compact(ctx context.Context, r *raft.Raft) error {
 		c.marks = c.marks[min(len(c.marks)-keep, 2):]
 	}
 	err := snapshotKeeping(ctx, r, max(r.LastIndex()-c.marks[0], limits.TrailingCommits))
+	if err == nil && c.marks[0] > 0 {
+		logger.Debug("compacted the Raft log", "through", c.marks[0])
+	}
 	c.marks = append(c.marks, c.snapshots.index())
 	return err
 }

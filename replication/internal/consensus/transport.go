@@ -104,12 +104,16 @@ func (t *transport) AppendEntriesPipeline(id raft.ServerID, to raft.ServerAddres
 	if err != nil {
 		return nil, err
 	}
+	return t.announcing(inner), nil
+}
+
+func (t *transport) announcing(inner raft.AppendPipeline) *pipeline {
 	p := &pipeline{AppendPipeline: inner, transport: t, news: wake.NewSignal(), closed: make(chan struct{})}
 	t.mu.Lock()
 	t.pipelines[p] = struct{}{}
 	t.mu.Unlock()
 	p.announcing.Go(p.announce)
-	return p, nil
+	return p
 }
 
 // pipeline adds to Raft's requests the empty one that Raft itself would send

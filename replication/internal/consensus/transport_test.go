@@ -1,0 +1,66 @@
+package consensus
+
+import (
+	"testing"
+	"testing/synctest"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/hashicorp/raft"
+)
+
+// follower records what a pipeline sends.
+type follower struct {
+	raft.AppendPipeline
+	heard chan told
+}
+
+type told struct{ Previous, PreviousTerm, Entries, Commit uint64 }
+
+func (f follower) AppendEntries(req *raft.AppendEntriesRequest, _ *raft.AppendEntriesResponse) (raft.AppendFuture, error) {
+	f.heard <- told{req.PrevLogEntry, req.PrevLogTerm, uint64(len(req.Entries)), req.LeaderCommitIndex}
+	return nil, nil
+}
+
+func (follower) Close() error { return nil }
+
+func TestCommitNoticeCoversOnlyWhatWasSentAndCommittedInThisTerm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const term = 5
+		trans := &transport{pipelines: map[*pipeline]struct{}{}}
+		f := follower{heard: make(chan told, 10)}
+		p := trans.announcing(f)
+		defer p.Close()
+		send := func(previous, commit uint64) {
+			entries := []*raft.Log{{Index: previous + 1, Term: term}, {Index: previous + 2, Term: term}}
+			req := &raft.AppendEntriesRequest{Term: term, PrevLogEntry: previous, PrevLogTerm: term, Entries: entries, LeaderCommitIndex: commit}
+			if _, err := p.AppendEntries(req, nil); err != nil {
+				t.Fatal(err)
+			}
+		}
+		expect := func(why string, want ...told) {
+			t.Helper()
+			synctest.Wait()
+			var got []told
+			for len(f.heard) > 0 {
+				got = append(got, <-f.heard)
+			}
+			if diff := cmp.Diff(want, got); diff != "" {
+				t.Errorf("%s (-want +got):\n%s", why, diff)
+			}
+		}
+
+		trans.announce(term, 10)
+		expect("nothing was sent yet")
+		send(10, 10)
+		expect("the entries carry the commit", told{10, term, 2, 10})
+		trans.announce(term, 11)
+		expect("a new commit", told{12, term, 0, 11})
+		trans.announce(term, 14)
+		expect("a commit beyond what was sent", told{12, term, 0, 12})
+		send(12, 12)
+		expect("entries that the others have committed", told{12, term, 2, 12}, told{14, term, 0, 14})
+		send(14, 14)
+		trans.announce(term+1, 16)
+		expect("a later leader's commit says nothing of these entries", told{14, term, 2, 14})
+	})
+}

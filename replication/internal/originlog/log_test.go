@@ -1,0 +1,119 @@
+package originlog
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+var origin = ident.Origin{Node: "n", Incarnation: 7}
+
+// stoppedClock gives versions 1, 2, 3…
+func stoppedClock() *ident.Clock { return ident.NewClock(func() time.Time { return time.Unix(0, 0) }) }
+
+func publish(payload string) entry.Entry {
+	return entry.Entry{Client: "c", Op: &entry.Publish{Topic: "t", QoS: 1, Payload: []byte(payload)}}
+}
+
+func mustAppend(t *testing.T, l *Log, e entry.Entry, acknowledge func()) {
+	t.Helper()
+	if err := l.Append(t.Context(), e, acknowledge); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func decode(t *testing.T, encoded []byte) entry.Entry {
+	t.Helper()
+	e, err := entry.Decode(encoded, origin.Incarnation)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return e
+}
+
+func TestWhatGathersIsOneBatchWithRisingSeqsAndVersions(t *testing.T) {
+	l := InMemory(origin, stoppedClock())
+	for range 3 {
+		mustAppend(t, l, publish("x"), nil)
+	}
+	if batch, _ := l.Next(true); batch.Count != 0 {
+		t.Errorf("%d small entries passed for a full batch", batch.Count)
+	}
+	batch, err := l.Next(false)
+	if err != nil || batch.First != 1 || batch.Count != 3 {
+		t.Fatalf("got seq %d to %d (%v), want 1 to 3", batch.First, batch.Last(), err)
+	}
+	for seq, encoded := range batch.Entries() {
+		if version := decode(t, encoded).Version; version != ident.Version(seq) {
+			t.Errorf("seq %d has version %d", seq, version)
+		}
+	}
+
+	mustAppend(t, l, publish("x"), nil)
+	l.Close()
+	if err := l.Append(t.Context(), publish("x"), nil); !errors.Is(err, ErrClosed) {
+		t.Errorf("append after Close gave %v", err)
+	}
+	if batch, _ := l.Next(false); batch.First != 4 || batch.Count != 1 {
+		t.Errorf("after Close, got seq %d to %d, want 4", batch.First, batch.Last())
+	}
+	if _, err := l.Next(false); !errors.Is(err, io.EOF) {
+		t.Errorf("at the end, got %v", err)
+	}
+}
+
+func TestOnlyAppliedUnfencedEntriesAreAcknowledged(t *testing.T) {
+	l := InMemory(origin, stoppedClock())
+	var acknowledged []int
+	for i := 1; i <= 6; i++ {
+		mustAppend(t, l, publish("x"), func() { acknowledged = append(acknowledged, i) })
+	}
+	l.Applied(3, []ident.Seq{2})
+	l.Applied(4, nil)
+	l.Abandon()
+	l.Applied(6, nil)
+	if want := []int{1, 3, 4}; !slices.Equal(acknowledged, want) {
+		t.Errorf("acknowledged %v, want %v", acknowledged, want)
+	}
+}
+
+func TestFullLogPushesBackButLetsAConnectionEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := InMemory(origin, stoppedClock())
+		mustAppend(t, l, publish(strings.Repeat("x", limits.UnshippedBytes)), nil)
+
+		impatient, giveUp := context.WithCancel(t.Context())
+		results := make(chan error, 2)
+		for _, ctx := range []context.Context{impatient, t.Context()} {
+			go func() { results <- l.Append(ctx, publish("x"), nil) }()
+		}
+		synctest.Wait()
+		if len(results) > 0 {
+			t.Fatalf("a full log did not wait: %v", <-results)
+		}
+		mustAppend(t, l, entry.Entry{Client: "c", Op: &entry.Disconnect{}}, nil)
+
+		giveUp()
+		if err := <-results; !errors.Is(err, context.Canceled) {
+			t.Errorf("a cancelled append gave %v", err)
+		}
+		if _, err := l.Next(true); err != nil {
+			t.Fatal(err)
+		}
+		if err := <-results; err != nil {
+			t.Errorf("once there was room, append gave %v", err)
+		}
+		if last, _ := l.Marks(); last != 3 {
+			t.Errorf("the log has %d entries, want 3", last)
+		}
+	})
+}

@@ -1,0 +1,184 @@
+package shipper_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/replication/internal/forward"
+	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/originlog"
+	"github.com/braidmq/braidmq/replication/internal/shipper"
+	"github.com/braidmq/braidmq/store"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+// leader commits to a real store over the real stream, and fails as Raft may: it
+// drops a command and commits later ones, or commits one and reports an error.
+type leader struct {
+	t     *testing.T
+	store *store.Store
+
+	mu     sync.Mutex
+	random *rand.Rand
+	index  ident.Index
+	logged []string
+	// beforeCommit runs before each command is decided.
+	beforeCommit func()
+}
+
+func newLeader(t *testing.T, seed uint64) *leader {
+	st, err := store.Open(host.Host{FS: vfs.NewMem()}, "store", quiet)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = st.Close() })
+	return &leader{t: t, store: st, random: rand.New(rand.NewPCG(seed, 1)), beforeCommit: func() {}}
+}
+
+func (l *leader) AwaitApplied(context.Context, ident.Index) error { return nil }
+
+func (l *leader) DialLeader(ctx context.Context) (net.Conn, error) {
+	near, far := net.Pipe()
+	go func() {
+		if err := forward.Serve(far, l.propose); err != nil {
+			l.t.Error(err)
+		}
+	}()
+	return link.CloseWith(ctx, near), ctx.Err()
+}
+
+func (l *leader) propose(encoded []byte) forward.Proposal {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.beforeCommit()
+	var err error
+	fate := l.random.IntN(8)
+	if fate < 2 {
+		err = errors.New("leadership lost")
+	}
+	if fate != 0 {
+		command, _ := entry.DecodeCommand(encoded) // Serve has checked it
+		l.apply(command)
+	}
+	index := l.index
+	return func() (ident.Index, error) {
+		time.Sleep(time.Millisecond) // in the bubble's time, so that later batches follow this one
+		return index, err
+	}
+}
+
+func (l *leader) apply(command entry.Command) {
+	l.index++
+	applied, err := l.store.Apply(l.index, entry.Commit{Commands: []entry.Command{command}})
+	if err != nil {
+		l.t.Error(err)
+	}
+	for _, event := range applied.Events {
+		if m, ok := event.(*state.Message); ok {
+			l.logged = append(l.logged, strings.TrimSpace(string(m.Payload)))
+		}
+	}
+}
+
+// start is one run of a node whose origin logs are on fsys.
+func start(t *testing.T, fsys vfs.FS, l *leader) *shipper.Shipper {
+	clock := ident.NewClock(time.Now)
+	shelf, leftovers, err := originlog.OpenShelf(fsys, "origin", "site", clock)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return shipper.New(shipper.Config{
+		Node: "site", Origins: l.store, Leftovers: leftovers, Logger: quiet,
+		NewLog: func(o ident.Origin) *originlog.Log { return shelf.Create(o, clock, func(err error) { t.Error(err) }) },
+	})
+}
+
+// A node takes messages and crashes, again and again, at any point of shipping,
+// sealing or rescuing, while someone else may seal its origins under it.
+func TestEveryAcknowledgedPublishIsLoggedOnceAndInOrder(t *testing.T) {
+	for seed := range uint64(60) {
+		t.Run("seed="+strconv.FormatUint(seed, 10), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { crashAndShip(t, seed) })
+		})
+	}
+}
+
+func crashAndShip(t *testing.T, seed uint64) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	l, fsys := newLeader(t, seed), vfs.NewMem()
+	var want, released []string
+	for range 5 {
+		s := start(t, fsys, l)
+		for range random.IntN(20) {
+			want = append(want, strconv.Itoa(len(want)))
+			payload := want[len(want)-1] + strings.Repeat(" ", random.IntN(150_000))
+			if err := s.Log().Append(t.Context(), entry.Entry{Op: &entry.Publish{Topic: "t", Payload: []byte(payload)}}, nil); err != nil {
+				t.Fatal(err)
+			}
+		}
+		ctx, crash := context.WithTimeout(t.Context(), time.Minute)
+		life, sealAt := random.IntN(15), random.IntN(20)
+		l.beforeCommit = func() {
+			if sealAt--; sealAt == 0 {
+				before := len(l.logged)
+				for _, o := range l.store.Origins() {
+					l.apply(entry.Seal{Origin: o.Origin})
+				}
+				released = append(released, l.logged[before:]...)
+			}
+			if life--; life < 0 {
+				crash()
+			}
+		}
+		if err := s.Run(ctx, l); ctx.Err() == nil {
+			t.Fatalf("the shipper stopped by itself: %v", err)
+		}
+		crash()
+		s.Release()
+		synctest.Wait()
+	}
+
+	l.mu.Lock()
+	l.beforeCommit = func() {}
+	l.mu.Unlock()
+	s := start(t, fsys, l)
+	s.Close()
+	if err := s.Run(t.Context(), l); err != nil {
+		t.Fatal(err)
+	}
+	time.Sleep(time.Second) // in the bubble's time: lets the leader's streams end
+
+	if !slices.Equal(slices.Sorted(slices.Values(l.logged)), slices.Sorted(slices.Values(want))) {
+		t.Errorf("logged %v, want each of 0 to %d once", l.logged, len(want)-1)
+	}
+	// A stranger's seal releases what is held behind a gap, ahead of the gap's rescue.
+	isReleased := func(payload string) bool { return slices.Contains(released, payload) }
+	if got, want := slices.DeleteFunc(l.logged, isReleased), slices.DeleteFunc(want, isReleased); !slices.Equal(got, want) {
+		t.Errorf("logged %v\nwant   %v", got, want)
+	}
+	for _, o := range l.store.Origins() {
+		if !o.Sealed {
+			t.Errorf("origin %s is not sealed", o.Origin)
+		}
+	}
+	if names, _ := fsys.List("origin"); len(names) > 0 {
+		t.Errorf("logs are left on disk: %v", names)
+	}
+}

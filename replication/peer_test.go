@@ -1,0 +1,98 @@
+package replication_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/replication/internal/forward"
+	"github.com/braidmq/braidmq/replication/internal/link"
+)
+
+func TestMain(m *testing.M) { clustertest.Main(m) }
+
+// identity lets a test speak on the cluster port as one of its own nodes, to send
+// what a shipper sends only when the network misbehaves.
+type identity struct {
+	Peer    member.Peer      `json:"self"`
+	Cluster ident.Generation `json:"generation"`
+}
+
+func (i identity) Self() member.Peer            { return i.Peer }
+func (i identity) Generation() ident.Generation { return i.Cluster }
+func (identity) Addr(member.ID) string          { return "" }
+func (identity) Learn(member.Peer)              {}
+
+func identityOf(t *testing.T, n *clustertest.Node) identity {
+	t.Helper()
+	var id identity
+	text, err := os.ReadFile(filepath.Join(n.DataDir(), "node.json"))
+	if err == nil {
+		err = json.Unmarshal(text, &id)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return id
+}
+
+// offer forwards one command to a node, and reports whether it was committed.
+func offer(t *testing.T, as identity, to *clustertest.Node, command entry.Command) bool {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	mux := link.Serve(listener, host.Real().Dial, as, slog.New(slog.DiscardHandler))
+	defer mux.Close()
+	conn, err := mux.DialAddr(t.Context(), to.Cluster, "", link.Forward)
+	if err != nil {
+		t.Fatal(err)
+	}
+	stream := forward.Open(conn)
+	defer stream.Close()
+	if stream.Send(command) != nil {
+		return false
+	}
+	_, committed := <-stream.Confirmed()
+	return committed
+}
+
+func commit(t *testing.T, leader *clustertest.Node, commands ...entry.Command) {
+	t.Helper()
+	for _, command := range commands {
+		if !offer(t, identityOf(t, leader), leader, command) {
+			t.Fatalf("%s did not commit %+v", leader.Name, command)
+		}
+	}
+}
+
+func get[T any](t *testing.T, n *clustertest.Node, route string) T {
+	t.Helper()
+	answer, err := api.Get[T](t.Context(), n.URL(route))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return answer
+}
+
+func awaitPosition(t *testing.T, n *clustertest.Node, want ident.Position) {
+	t.Helper()
+	eventually.Check(t, func() error {
+		if got := get[api.Status](t, n, "/v1/status").Position; got != want {
+			return fmt.Errorf("%s is at position %d, want %d", n.Name, got, want)
+		}
+		return nil
+	})
+}
