@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,12 +30,15 @@ func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, fmt.Errorf("create the data directory: %w", err)
 	}
+	if info, err := fsys.Stat(dir); err == nil && !info.IsDir() {
+		return nil, fmt.Errorf("%s is a file, not a directory: choose another --data", dir)
+	}
 	// Checked before anything is written, so that a refused directory is left as it was.
 	isNew, err := check(fsys, dir)
 	if err != nil {
 		return nil, err
 	}
-	lock, err := fsys.Lock(fsys.PathJoin(dir, lockFile))
+	lock, err := fsys.Lock(fsys.PathJoin(canonical(fsys, dir), lockFile))
 	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
 		return nil, fmt.Errorf("write to the data directory: %w", err)
 	} else if err != nil {
@@ -46,6 +50,22 @@ func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
 		}
 	}
 	return lock, nil
+}
+
+// canonical gives every spelling of a directory one name. The system's lock keeps
+// out other processes only: within one, nodes are told apart by the lock's path.
+func canonical(fsys vfs.FS, dir string) string {
+	if fsys != vfs.Default {
+		return dir
+	}
+	path, err := filepath.Abs(dir)
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return dir
+	}
+	return path
 }
 
 func check(fsys vfs.FS, dir string) (isNew bool, err error) {
