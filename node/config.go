@@ -86,6 +86,11 @@ func (c Config) check() error {
 	case c.Expect > 1 && len(c.Join) == 0:
 		return errors.New("--expect needs --join, to find the other founders")
 	}
+	for _, listener := range [][2]string{{"--mqtt", c.MQTT}, {"--http", c.HTTP}, {"--cluster", c.Cluster}} {
+		if _, _, ok := splitAddr(listener[1]); !ok {
+			return fmt.Errorf("%s %q: want host:port, where the host is 127.0.0.1 for this machine only or 0.0.0.0 for all interfaces", listener[0], listener[1])
+		}
+	}
 	if c.NodeID != "" {
 		if err := member.CheckName(c.NodeID); err != nil {
 			return err
@@ -104,9 +109,17 @@ func (c Config) check() error {
 	return nil
 }
 
+func splitAddr(addr string) (host string, port uint64, ok bool) {
+	host, digits, err := net.SplitHostPort(addr)
+	if err == nil {
+		port, err = strconv.ParseUint(digits, 10, 16)
+	}
+	return host, port, err == nil
+}
+
 func checkPeerAddr(addr string) error {
-	host, port, err := net.SplitHostPort(addr)
-	if number, _ := strconv.ParseUint(port, 10, 32); err != nil || number == 0 || number > 65535 {
+	host, port, ok := splitAddr(addr)
+	if !ok || port == 0 {
 		return errors.New("want host:port, such as 10.0.0.2:7883")
 	}
 	if host == "" || net.ParseIP(host).IsUnspecified() {

@@ -142,13 +142,23 @@ func reachable(bound *net.TCPAddr, addr string) (string, error) {
 }
 
 func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
+	var serving sync.WaitGroup
 	server := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		// Server.Close does not wait for its connections' goroutines.
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				serving.Add(1)
+			case http.StateClosed, http.StateHijacked:
+				serving.Done()
+			default:
+			}
+		},
 	}
-	var serving sync.WaitGroup
 	serving.Go(func() {
 		if err := server.Serve(n.http); !errors.Is(err, http.ErrServerClosed) {
 			logger.Error("the HTTP server has stopped", "error", err)

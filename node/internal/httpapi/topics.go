@@ -21,9 +21,12 @@ func topicQuery(r *http.Request, allowed ...string) (url.Values, error) {
 	if err != nil {
 		return nil, failure{http.StatusBadRequest, err}
 	}
-	for name := range query {
+	for name, values := range query {
 		if name != "topic" && !slices.Contains(allowed, name) {
 			return nil, failure{http.StatusBadRequest, fmt.Errorf("unknown parameter %q", name)}
+		}
+		if len(values) > 1 {
+			return nil, failure{http.StatusBadRequest, fmt.Errorf("parameter %q is given twice", name)}
 		}
 	}
 	if err := topic.CheckName(query.Get("topic")); err != nil {
@@ -98,10 +101,12 @@ func (n Node) historyPoint(from string, generation ident.Generation, name string
 	}
 	point, err := token.ParseHistory(from, generation, name)
 	switch {
+	case errors.Is(err, token.ErrForeign) && generation == 0:
+		return point, failure{http.StatusServiceUnavailable, errors.New("this node has not yet joined its cluster: try again")}
 	case errors.Is(err, token.ErrForeign):
 		return point, failure{http.StatusGone, err}
 	case err != nil:
-		return point, failure{http.StatusBadRequest, fmt.Errorf("parameter from: %w", err)}
+		return point, failure{http.StatusBadRequest, fmt.Errorf("parameter from takes earliest, or the next of an earlier page: %w", err)}
 	case point.Through > head:
 		return point, failure{http.StatusServiceUnavailable, errors.New("this node has not yet caught up with the token: try again")}
 	}

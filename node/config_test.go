@@ -1,0 +1,105 @@
+package node_test
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/node"
+)
+
+func TestDefaultsAreDurableAndOnLoopback(t *testing.T) {
+	got := node.Defaults()
+	got.Logger = nil
+	want := node.Config{
+		DataDir:       "./braidmq-data",
+		MQTT:          "127.0.0.1:1883",
+		HTTP:          "127.0.0.1:8080",
+		Cluster:       "127.0.0.1:7883",
+		Ack:           node.AckQuorum,
+		MaxPacketSize: 16 << 20,
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestBadConfigIsRefusedBeforeAnythingIsWritten(t *testing.T) {
+	for want, spoil := range map[string]func(*node.Config){
+		`--ack must be quorum or local, not "all"`:    func(c *node.Config) { c.Ack = "all" },
+		"and 256MiB, not 127 bytes":                   func(c *node.Config) { c.MaxPacketSize = 127 },
+		"and 256MiB, not 268435457 bytes":             func(c *node.Config) { c.MaxPacketSize = 256<<20 + 1 },
+		"--expect must be a number of nodes":          func(c *node.Config) { c.Expect = -1 },
+		"--expect needs --join":                       func(c *node.Config) { c.Expect = 3 },
+		`node id "a b" must be`:                       func(c *node.Config) { c.NodeID = "a b" },
+		`--mqtt "21883": want host:port`:              func(c *node.Config) { c.MQTT = "21883" },
+		`--http "127.0.0.1": want host:port`:          func(c *node.Config) { c.HTTP = "127.0.0.1" },
+		`--cluster "127.0.0.1:": want host:port`:      func(c *node.Config) { c.Cluster = "127.0.0.1:" },
+		`--cluster "127.0.0.1:65536": want host:port`: func(c *node.Config) { c.Cluster = "127.0.0.1:65536" },
+		`--advertise "127.0.0.1:0": want host:port`:   func(c *node.Config) { c.Advertise = anyPort },
+		`--advertise "0.0.0.0:27883": peers cannot`:   func(c *node.Config) { c.Advertise = "0.0.0.0:27883" },
+		`--advertise ":27883": peers cannot`:          func(c *node.Config) { c.Advertise = ":27883" },
+		`--join "127.0.0.1": want host:port`:          func(c *node.Config) { c.Join = []string{"127.0.0.1"} },
+	} {
+		t.Run(want, func(t *testing.T) {
+			config := newConfig(t, "a")
+			config.DataDir = filepath.Join(config.DataDir, "data")
+			spoil(&config)
+			expectRefusal(t, config, want)
+			if _, err := os.Stat(config.DataDir); !errors.Is(err, fs.ErrNotExist) {
+				t.Errorf("the data directory was created (stat: %v)", err)
+			}
+		})
+	}
+}
+
+func TestMaxPacketSizeReachesClients(t *testing.T) {
+	config := newConfig(t, "a")
+	config.MaxPacketSize = 4096
+	c := mqtttest.Connect(t, start(t, config).MQTTAddr(), mqtttest.Options{ID: "c", Version: 5})
+	if got := c.Connack.Properties.MaximumPacketSize; got != 4096 {
+		t.Errorf("the CONNACK allows %d bytes, want 4096", got)
+	}
+}
+
+func TestAdvertisedAddress(t *testing.T) {
+	advertised := func(n *node.Node) string { return get[api.Status](t, n, "/v1/status").Members[0].Address }
+
+	config := newConfig(t, "a")
+	config.Cluster = "localhost:0"
+	n := start(t, config)
+	_, port, err := net.SplitHostPort(n.ClusterAddr())
+	must(t, err)
+	if got, want := advertised(n), "localhost:"+port; got != want {
+		t.Errorf("advertised %s, want the name as given and the port as bound: %s", got, want)
+	}
+
+	config = newConfig(t, "b")
+	config.Advertise = holdPort(t).Addr().String()
+	if got := advertised(start(t, config)); got != config.Advertise {
+		t.Errorf("advertised %s, want %s", got, config.Advertise)
+	}
+}
+
+func TestFreshVolumeCountsAsEmpty(t *testing.T) {
+	config := newConfig(t, "a")
+	must(t, os.Mkdir(filepath.Join(config.DataDir, "lost+found"), 0o700))
+	// The last two are left by a crash during the very first start.
+	for _, name := range []string{".keep", "LOCK", "FORMAT.tmp"} {
+		must(t, os.WriteFile(filepath.Join(config.DataDir, name), nil, 0o600))
+	}
+	start(t, config)
+	format, err := os.ReadFile(filepath.Join(config.DataDir, "FORMAT"))
+	must(t, err)
+	if strings.TrimSpace(string(format)) != "1" {
+		t.Errorf("FORMAT holds %q, want 1", format)
+	}
+}
