@@ -84,7 +84,8 @@ func readSettings(path string) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return settings, nil
 		} else if err != nil {
-			return nil, err
+			// The parser often notices a slip a line late, and these two are invisible.
+			return nil, fmt.Errorf("%w (want key: value lines; look there and just above for a tab or a non-breaking space)", err)
 		}
 		if root := document.Content[0]; root.Kind == yaml.MappingNode {
 			settings = append(settings, root.Content...)

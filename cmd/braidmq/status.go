@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"strings"
 	"text/tabwriter"
@@ -28,15 +30,18 @@ func statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show a node and its cluster",
 		Long:  "Show a node and its cluster, as that node sees it. The exit status is 1 unless the node is ready.",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, cancel := context.WithTimeout(cmd.Context(), statusTimeout)
 			defer cancel()
-			base := strings.TrimSuffix(addr, "/")
-			if !strings.Contains(base, "://") {
-				base = "http://" + base
+			base, err := baseURL(addr)
+			if err != nil {
+				return err
 			}
 			status, err := api.Get[api.Status](ctx, base+"/v1/status")
+			if err == nil && status.Incarnation == "" {
+				err = errors.New("the answer is not BraidMQ's")
+			}
 			if err != nil {
 				return fmt.Errorf("no status from %s (is a node running, with this --http address?): %w", addr, err)
 			}
@@ -51,9 +56,25 @@ func statusCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&addr, "http", cmp.Or(os.Getenv("BRAIDMQ_HTTP"), node.Defaults().HTTP), "`address` of the node's HTTP API (also BRAIDMQ_HTTP)")
+	cmd.Flags().StringVar(&addr, "http", cmp.Or(strings.TrimSpace(os.Getenv("BRAIDMQ_HTTP")), node.Defaults().HTTP), "`address` of the node's HTTP API, also read from BRAIDMQ_HTTP")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+// baseURL takes a URL, or an address as serve does. A wildcard, as in a
+// container's BRAIDMQ_HTTP, means this machine and must not go to an HTTP proxy.
+func baseURL(addr string) (string, error) {
+	if strings.Contains(addr, "://") {
+		return strings.TrimSuffix(addr, "/"), nil
+	}
+	host, port, err := net.SplitHostPort(strings.TrimSuffix(addr, "/"))
+	if err != nil {
+		return "", fmt.Errorf("--http %q: want host:port, such as %s, or a URL", addr, node.Defaults().HTTP)
+	}
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return "http://" + net.JoinHostPort(host, port), nil
 }
 
 func printStatus(w io.Writer, s api.Status) error {

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/node"
+)
+
+func TestStatusAsJSONAndText(t *testing.T) {
+	n := start(t, "a", t.TempDir())
+	mqtttest.Connect(t, n.MQTTAddr(), mqtttest.Options{ID: "c"}).Publish(mqtttest.Message("t", "1"), mqtttest.Message("t", "2"))
+
+	o := braidmq(t, "status", "--http", n.HTTPAddr(), "--json")
+	var s api.Status
+	must(t, json.Unmarshal([]byte(o.stdout), &s))
+	if o.status != 0 || o.stderr != "" || s.Node != "a" || s.Leader != "a" || s.Position != 2 || len(s.Members) != 1 {
+		t.Errorf("got %+v", o)
+	}
+
+	want := outcome{stdout: fmt.Sprintf(`node         a
+ready        yes
+leader       a
+cluster      %s
+ack          quorum
+position     2
+connections  1
+unapplied    0
+
+MEMBER  %-*s  VOTER  ALIVE
+a       %s  yes    yes
+`, s.Generation, len(n.ClusterAddr()), "ADDRESS", n.ClusterAddr())}
+	if diff := cmp.Diff(want, braidmq(t, "status", "--http", n.HTTPAddr()), cmp.AllowUnexported(outcome{})); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestStatusTakesTheAddressAsPeopleGiveIt(t *testing.T) {
+	addr := start(t, "a", t.TempDir()).HTTPAddr()
+	_, port, err := net.SplitHostPort(addr)
+	must(t, err)
+	for _, spelling := range []string{addr, "http://" + addr + "/", ":" + port, "0.0.0.0:" + port, "[::]:" + port} {
+		if o := braidmq(t, "status", "--http", spelling); o.status != 0 {
+			t.Errorf("--http %s: %+v", spelling, o)
+		}
+	}
+	braidmq(t, "status", "--http", port).expectOneLine(t, "want host:port")
+
+	t.Setenv("BRAIDMQ_HTTP", addr)
+	if o := braidmq(t, "status"); o.status != 0 {
+		t.Errorf("BRAIDMQ_HTTP: %+v", o)
+	}
+}
+
+func TestStatusOfANodeThatIsNotReady(t *testing.T) {
+	n := launch(t, node.Config{NodeID: "a", DataDir: t.TempDir(), Join: []string{holdPort(t)}, Expect: 2})
+	for flag, want := range map[string]string{
+		"--json=false": "ready        no\nleader       none\ncluster      none yet\n",
+		"--json":       `"ready":false`,
+	} {
+		o := braidmq(t, "status", "--http", n.HTTPAddr(), flag)
+		o.expectOneLine(t, "not ready", "not yet joined")
+		if !strings.Contains(o.stdout, want) {
+			t.Errorf("%q lacks %q", o.stdout, want)
+		}
+	}
+}
+
+func TestStatusOfANodeThatIsDown(t *testing.T) {
+	n := start(t, "a", t.TempDir())
+	must(t, n.Close())
+	o := braidmq(t, "status", "--http", n.HTTPAddr(), "--json")
+	o.expectOneLine(t, n.HTTPAddr(), "is a node running")
+	if o.stdout != "" {
+		t.Errorf("printed %q", o.stdout)
+	}
+}
+
+// The default HTTP port is one that many other programs use.
+func TestStatusOfAnotherProgram(t *testing.T) {
+	for _, c := range []struct {
+		code       int
+		body, want string
+	}{
+		{http.StatusNotFound, "<html>", "status 404"},
+		{http.StatusOK, "<html>", "not BraidMQ's"},
+		{http.StatusOK, `{"status":"ok"}`, "not BraidMQ's"},
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(c.code)
+			_, _ = io.WriteString(w, c.body)
+		}))
+		t.Cleanup(server.Close)
+		braidmq(t, "status", "--http", server.URL).expectOneLine(t, "is a node running", c.want)
+	}
+}

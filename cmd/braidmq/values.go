@@ -1,0 +1,88 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+// These flag types say what they want in place of a parser's error.
+
+type addressList []string
+
+func (l *addressList) String() string { return strings.Join(*l, ",") }
+func (*addressList) Type() string     { return "addresses" }
+
+func (l *addressList) Set(text string) error {
+	*l = append(*l, strings.Fields(strings.ReplaceAll(text, ",", " "))...)
+	return nil
+}
+
+type byteSize int
+
+func (s *byteSize) String() string {
+	return strings.ReplaceAll(humanize.IBytes(uint64(*s)), " ", "")
+}
+
+func (*byteSize) Type() string { return "size" }
+
+func (s *byteSize) Set(text string) error {
+	size, err := humanize.ParseBytes(text)
+	// The parser drops commas, which would read a decimal "1,5MiB" as 15MiB.
+	if err != nil || size == 0 || strings.Contains(text, ",") {
+		return errors.New("want a size such as 16MiB or 262144")
+	}
+	if size > math.MaxInt32 {
+		return fmt.Errorf("%s is too large", text)
+	}
+	*s = byteSize(size)
+	return nil
+}
+
+type count int
+
+func (c *count) String() string { return strconv.Itoa(int(*c)) }
+func (*count) Type() string     { return "number" }
+
+func (c *count) Set(text string) error {
+	number, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return errors.New("want a whole number such as 3")
+	}
+	*c = count(number)
+	return nil
+}
+
+type directory string
+
+func (d *directory) String() string { return string(*d) }
+func (*directory) Type() string     { return "directory" }
+
+// Set refuses two slips that would start an empty node in an unexpected place.
+func (d *directory) Set(text string) error {
+	switch {
+	case text == "":
+		return errors.New("want a directory")
+	case text == "~" || strings.HasPrefix(text, "~/"):
+		return errors.New("only a shell expands ~, so give the full path")
+	}
+	*d = directory(text)
+	return nil
+}
+
+type logLevel slog.Level
+
+func (l *logLevel) String() string { return strings.ToLower(slog.Level(*l).String()) }
+func (*logLevel) Type() string     { return "level" }
+
+func (l *logLevel) Set(text string) error {
+	if (*slog.Level)(l).UnmarshalText([]byte(text)) != nil {
+		return errors.New("want debug, info, warn or error")
+	}
+	return nil
+}
