@@ -137,3 +137,12 @@ func TestNodeOfAnotherClusterExitsAndHarmsNeither(t *testing.T) {
 		expectDelivery(t, c)
 	}
 }
+
+func TestWipedNodeWithoutJoinDoesNotServeBesideItsCluster(t *testing.T) {
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	seed := c.Nodes[0]
+	seed.Kill()
+	seed.Wipe()
+	seed.StartAlone()
+	expectRefusal(t, seed, "start with --join")
+}

@@ -55,6 +55,12 @@ func (n *Node) logPath() string { return filepath.Join(n.dir, "log") }
 // Start starts a process with the cluster's flags and then these. It returns once
 // the node answers over HTTP or has exited.
 func (n *Node) Start(flags ...string) {
+	n.cluster.t.Helper()
+	n.StartAlone(append(n.cluster.flags(), flags...)...)
+}
+
+// StartAlone is Start without the cluster's flags, and so without --join.
+func (n *Node) StartAlone(flags ...string) {
 	c := n.cluster
 	c.t.Helper()
 	if n.running() {
@@ -62,7 +68,7 @@ func (n *Node) Start(flags ...string) {
 	}
 	own := []string{"serve", "--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster}
 	// Not the test's context: that ends before the clients' clean-up has run.
-	cmd := exec.CommandContext(context.Background(), c.binary, slices.Concat(own, c.flags(), flags)...)
+	cmd := exec.CommandContext(context.Background(), c.binary, slices.Concat(own, flags)...)
 	log, logErr := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	orders, inErr := cmd.StdinPipe()
 	receipts, outErr := cmd.StdoutPipe()

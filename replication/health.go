@@ -76,10 +76,15 @@ func (r *Replicator) AwaitService(ctx context.Context) error {
 }
 
 func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, observer Observer) {
-	select {
-	case <-r.shipper.Shipping():
-	case <-ctx.Done():
-		return
+	for slow, started := time.After(leaderlessLimit), false; !started; {
+		select {
+		case <-r.shipper.Shipping():
+			started = true
+		case <-slow:
+			r.config.Logger.Info("still waiting for a quorum, or catching up", "leader", group.Leader().Name())
+		case <-ctx.Done():
+			return
+		}
 	}
 	for {
 		r.health.set(nil)

@@ -97,7 +97,8 @@ func (r *Replicator) openIdentity() error {
 	if !used && c.Store.Head().Index > 0 {
 		return fmt.Errorf("%s has a store but no Raft log: put raft.db back, or empty the directory so that the node is rebuilt from its peers", c.Dir)
 	}
-	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, "node.json"), c.Name, c.Advertise, used)
+	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, "node.json"), r.raftLog,
+		membership.Arrival{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
 	return err
 }
 
@@ -142,7 +143,11 @@ func (r *Replicator) Close() (err error) {
 // is applied or, for a publish that does not await the quorum, on the local
 // disk. It is never called for a fenced entry, and must not block.
 func (r *Replicator) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
-	return r.shipper.Log().Append(ctx, e, acknowledge)
+	log := r.shipper.Log()
+	if e.Epoch.Origin != log.Origin().Incarnation {
+		return errSealed // a connection does not outlive its origin
+	}
+	return log.Append(ctx, e, acknowledge)
 }
 
 // NewEpoch names a connection on this node that follows previous.

@@ -47,6 +47,8 @@ const (
 	// below TrailingCommits, or a deposed leader could be sent the same snapshot
 	// for ever (hashicorp/raft#697).
 	CommitsInFlight = 32
+	// CommitsPerRequest bounds what one Raft request carries to a follower.
+	CommitsPerRequest = 16
 	// TrailingCommits is the fewest commits that compaction leaves.
 	TrailingCommits = 128
 	// SnapshotBytes is how much Raft log lies between snapshots, and

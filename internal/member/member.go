@@ -44,8 +44,8 @@ type Peer struct {
 
 // Seat is a place in the cluster.
 type Seat struct {
-	ID    ID
-	Voter bool
+	ID    ID   `json:"id"`
+	Voter bool `json:"voter"`
 }
 
 // Member is a seat as one node sees it.

@@ -1,8 +1,6 @@
 package consensus
 
 import (
-	"math"
-
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
@@ -53,5 +51,5 @@ func (b spacedBolt) StoreLogs(logs []*raft.Log) error {
 }
 
 func (b spacedBolt) DeleteRange(first, last uint64) error {
-	return b.BoltStore.DeleteRange(first*keysPerEntry, min(last, math.MaxUint64/keysPerEntry)*keysPerEntry+keysPerEntry-1)
+	return b.BoltStore.DeleteRange(first*keysPerEntry, last*keysPerEntry+keysPerEntry-1)
 }

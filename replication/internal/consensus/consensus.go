@@ -69,7 +69,6 @@ func Start(config Config) (*Group, error) {
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	logger := raftLogger(config.Logger)
 	g.transport = newTransport(g.ctx, config.Self, config.Mux, logger)
-	snapshots.stalled = g.transport.streams.dropInbound
 	g.compactor = newCompactor(config.Log, snapshots)
 	g.fsm = &fsm{config: config, snapshots: snapshots, transport: g.transport, compactor: g.compactor, applied: config.Store.Head().Index}
 
@@ -81,6 +80,7 @@ func Start(config Config) (*Group, error) {
 	c.NoSnapshotRestoreOnStart = true        // the store is durable by itself
 	c.SnapshotThreshold = 1 << 62            // the compactor decides, by bytes
 	c.TrailingLogs = limits.TrailingCommits
+	c.MaxAppendEntries = limits.CommitsPerRequest
 	c.ShutdownOnRemove = false
 	if config.Founders != nil {
 		err = raft.BootstrapCluster(c, config.Log, config.Log, snapshots, g.transport, configurationOf(config.Founders))
@@ -93,6 +93,7 @@ func Start(config Config) (*Group, error) {
 		return nil, errors.Join(fmt.Errorf("start Raft: %w", err), g.transport.Close())
 	}
 	g.transport.raft.Store(g.raft)
+	g.running.Go(g.transport.relayRequests)
 	g.watchLeader()
 	g.running.Go(g.propose)
 	g.running.Go(func() { g.compactor.run(g.ctx, g.raft, config.Logger) })

@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/member"
 )
 
 // Log is Raft's log and stable store, with the newest entries cached. Raft's own
@@ -22,7 +24,11 @@ type Log struct {
 	mu     sync.Mutex
 	recent []*raft.Log // consecutive
 	bytes  int
+	// base is the last entry of the snapshot that was installed, if one was.
+	base commitPoint
 }
+
+var ownerKey = []byte("braidmq-owner")
 
 // OpenLog opens or creates the file at path.
 func OpenLog(path string, logger *slog.Logger) (*Log, error) {
@@ -43,9 +49,27 @@ func (l *Log) Used() (bool, error) {
 	return raft.HasExistingState(l, l, raft.NewDiscardSnapshotStore())
 }
 
-// IsMonotonic makes Raft empty the log when it installs a snapshot. Entries from
-// before the snapshot may never have been committed, and must not be sent on.
-func (*Log) IsMonotonic() bool { return true }
+// Owner is the ID that Claim stored, or "".
+func (l *Log) Owner() (member.ID, error) {
+	id, err := l.Get(ownerKey)
+	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
+		err = nil
+	}
+	return member.ID(id), err
+}
+
+// Claim ties the log to an ID, so that a log which was lost can be told from one
+// which is still empty.
+func (l *Log) Claim(id member.ID) error { return l.Set(ownerKey, []byte(id)) }
+
+// startAfter drops the entries that an installed snapshot covers: they may never
+// have been committed, and must not be sent on. Later ones stay for Raft to check.
+func (l *Log) startAfter(snapshot commitPoint) error {
+	l.mu.Lock()
+	l.base = snapshot
+	l.mu.Unlock()
+	return l.DeleteRange(0, snapshot.index)
+}
 
 // GetLog implements raft.LogStore.
 func (l *Log) GetLog(index uint64, log *raft.Log) error {
@@ -55,7 +79,15 @@ func (l *Log) GetLog(index uint64, log *raft.Log) error {
 		*log = *l.recent[index-l.recent[0].Index]
 		return nil
 	}
+	base := l.base
 	l.mu.Unlock()
+	// Raft asks for this entry's term when the leader repeats what follows it. Told
+	// nothing, it would be sent the same snapshot for ever. Entry 1 could be sent on
+	// from here, having no predecessor to miss.
+	if index == base.index && index > 1 {
+		*log = raft.Log{Index: index, Term: base.term, Type: raft.LogNoop}
+		return nil
+	}
 	return l.spacedBolt.GetLog(index, log)
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"sync"
 	"time"
 
@@ -24,6 +23,8 @@ type snapshot struct {
 	Meta raft.SnapshotMeta `json:"meta"`
 	// Applied is the last command at or below Meta.Index, or a later one.
 	Applied ident.Index `json:"applied"`
+	// Installed says that it came from a leader, so the log starts after it.
+	Installed bool `json:"installed"`
 }
 
 // snapshots is Raft's snapshot store. Opening a snapshot streams the store as it
@@ -31,8 +32,6 @@ type snapshot struct {
 type snapshots struct {
 	log   *Log
 	store *store.Store
-	// stalled is called when a snapshot stops arriving.
-	stalled func()
 
 	mu       sync.Mutex
 	latest   snapshot
@@ -57,21 +56,20 @@ func openSnapshots(log *Log, st *store.Store) (*snapshots, error) {
 		return nil, fmt.Errorf("the store ends at commit %d but had reached %d: files were lost or replaced; "+
 			"empty the data directory so that the node is rebuilt from its peers", has, s.latest.Applied)
 	}
-	// Finish an install that a crash cut short: entries from before it may never have been committed.
-	last, err := log.LastIndex()
-	if err == nil && last != 0 && last < s.latest.Meta.Index {
-		err = log.DeleteRange(0, math.MaxUint64)
+	if s.latest.Installed { // a crash may have cut the install short
+		err = log.startAfter(s.latest.point())
 	}
 	return s, err
 }
 
-func (s *snapshots) keep(meta raft.SnapshotMeta, applied ident.Index) error {
+func (s snapshot) point() commitPoint { return commitPoint{s.Meta.Term, s.Meta.Index} }
+
+func (s *snapshots) keep(next snapshot) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if meta.Index <= s.latest.Meta.Index {
+	if next.Meta.Index <= s.latest.Meta.Index {
 		return nil
 	}
-	next := snapshot{Meta: meta, Applied: applied}
 	encoded, err := json.Marshal(next)
 	if err == nil {
 		err = s.log.Set(snapshotKey, encoded)
@@ -82,15 +80,50 @@ func (s *snapshots) keep(meta raft.SnapshotMeta, applied ident.Index) error {
 	return err
 }
 
-func (s *snapshots) keepReceived(applied ident.Index) error {
-	if err := s.store.Flush(); err != nil { // in case the store was ahead and was not replaced
-		return err
+var (
+	errStale = errors.New("this node is already past the snapshot")
+	// Raft keeps its last entry's term in memory, and only a start makes it look again.
+	errRestart = errors.New("a snapshot replaced this node's last Raft entry: start the node again; nothing is lost")
+)
+
+// checkFresh refuses a snapshot that was held up in the network while the node
+// went on. Raft would install it, and go back to its entries and its members.
+func (s *snapshots) checkFresh(meta raft.SnapshotMeta) error {
+	if meta.Index < s.index() {
+		return errStale
 	}
+	var log raft.Log
+	if s.log.GetLog(meta.Index, &log) != nil || log.Term != meta.Term {
+		return nil
+	}
+	for index := meta.Index + 1; s.log.GetLog(index, &log) == nil; index++ {
+		if log.Type == raft.LogConfiguration {
+			return errStale
+		}
+	}
+	return nil
+}
+
+func (s *snapshots) keepReceived(applied ident.Index) error {
 	s.mu.Lock()
-	meta := *s.received
-	s.received = nil
+	next := snapshot{Meta: *s.received, Applied: applied, Installed: true}
 	s.mu.Unlock()
-	return s.keep(meta, applied)
+	var last raft.Log
+	index, err := s.log.LastIndex()
+	conflicts := index == next.Meta.Index && s.log.GetLog(index, &last) == nil && last.Term != next.Meta.Term
+	if err == nil {
+		err = s.store.Flush() // in case the store was ahead and was not replaced
+	}
+	if err == nil {
+		err = s.keep(next)
+	}
+	if err == nil {
+		err = s.log.startAfter(next.point())
+	}
+	if err == nil && conflicts {
+		return errRestart
+	}
+	return err
 }
 
 func (s *snapshots) index() uint64 {
@@ -155,67 +188,4 @@ func (e export) Close() error {
 func (s *snapshots) Create(version raft.SnapshotVersion, index, term uint64, c raft.Configuration, cIndex uint64, _ raft.Transport) (raft.SnapshotSink, error) {
 	meta := raft.SnapshotMeta{Version: version, ID: localID, Index: index, Term: term, Configuration: c, ConfigurationIndex: cIndex}
 	return &sink{snapshots: s, meta: meta}, nil
-}
-
-// sink is a snapshot being made. A local one is never written to. One from the
-// leader is unpacked into the store's staging area as it arrives.
-type sink struct {
-	snapshots *snapshots
-	meta      raft.SnapshotMeta
-
-	incoming *io.PipeWriter
-	staged   chan error
-	// watchdog frees Raft's main loop, which reads the snapshot with no deadline.
-	watchdog *time.Timer
-}
-
-func (k *sink) keep(applied ident.Index) error { return k.snapshots.keep(k.meta, applied) }
-
-func (k *sink) ID() string {
-	if k.incoming != nil {
-		return receivedID
-	}
-	return localID
-}
-
-func (k *sink) Write(p []byte) (int, error) {
-	if k.incoming == nil {
-		var stream *io.PipeReader
-		stream, k.incoming = io.Pipe()
-		k.staged = make(chan error, 1)
-		k.watchdog = time.AfterFunc(ioTimeout, k.snapshots.stalled)
-		go func() {
-			err := k.snapshots.store.Receive(stream)
-			stream.CloseWithError(err)
-			k.staged <- err
-		}()
-	}
-	k.watchdog.Stop()
-	defer k.watchdog.Reset(ioTimeout)
-	return k.incoming.Write(p)
-}
-
-func (k *sink) finish() error {
-	k.watchdog.Stop()
-	return errors.Join(k.incoming.Close(), <-k.staged)
-}
-
-func (k *sink) Close() error {
-	if k.incoming == nil {
-		return nil
-	}
-	if err := k.finish(); err != nil {
-		return err
-	}
-	k.snapshots.mu.Lock()
-	defer k.snapshots.mu.Unlock()
-	k.snapshots.received = &k.meta
-	return nil
-}
-
-func (k *sink) Cancel() error {
-	if k.incoming == nil {
-		return nil
-	}
-	return k.finish()
 }

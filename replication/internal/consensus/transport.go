@@ -19,9 +19,10 @@ import (
 // followers hear of a commit at once, and a follower that returns is served at once.
 type transport struct {
 	*raft.NetworkTransport
-	ctx     context.Context
-	streams *streams
-	raft    atomic.Pointer[raft.Raft]
+	ctx      context.Context
+	streams  *streams
+	raft     atomic.Pointer[raft.Raft]
+	requests chan raft.RPC
 
 	mu        sync.Mutex
 	heard     map[raft.ServerID]time.Time
@@ -35,6 +36,7 @@ type commitPoint struct{ term, index uint64 }
 func newTransport(ctx context.Context, self member.ID, mux *link.Mux, logger hclog.Logger) *transport {
 	t := &transport{
 		ctx:       ctx,
+		requests:  make(chan raft.RPC),
 		streams:   newStreams(ctx, self, mux),
 		heard:     map[raft.ServerID]time.Time{},
 		pipelines: map[*pipeline]struct{}{},
@@ -48,6 +50,37 @@ func newTransport(ctx context.Context, self member.ID, mux *link.Mux, logger hcl
 		MsgpackUseNewTimeFormat: true,
 	})
 	return t
+}
+
+func (t *transport) Consumer() <-chan raft.RPC { return t.requests }
+
+// relayRequests puts a time limit on snapshots. Raft's main loop reads them with
+// none, so a leader that fell silent in mid-snapshot would keep this node from voting.
+func (t *transport) relayRequests() {
+	for {
+		select {
+		case <-t.ctx.Done():
+			return
+		case rpc := <-t.NetworkTransport.Consumer():
+			if rpc.Reader != nil {
+				rpc.Reader = watchedReader{rpc.Reader, t.streams.dropInbound}
+			}
+			select {
+			case t.requests <- rpc:
+			case <-t.ctx.Done():
+			}
+		}
+	}
+}
+
+type watchedReader struct {
+	io.Reader
+	stalled func()
+}
+
+func (r watchedReader) Read(p []byte) (int, error) {
+	defer time.AfterFunc(ioTimeout, r.stalled).Stop()
+	return r.Reader.Read(p)
 }
 
 func (t *transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
@@ -86,91 +119,4 @@ func (t *transport) awaitReturn(id raft.ServerID, term uint64) {
 			return
 		}
 	}
-}
-
-// announce tells the followers that an entry is committed. Raft would tell them
-// with the next entry or, when idle, after its commit timeout.
-func (t *transport) announce(term, index uint64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.committed = commitPoint{term, index}
-	for p := range t.pipelines {
-		p.news.Raise()
-	}
-}
-
-func (t *transport) AppendEntriesPipeline(id raft.ServerID, to raft.ServerAddress) (raft.AppendPipeline, error) {
-	inner, err := t.NetworkTransport.AppendEntriesPipeline(id, to)
-	if err != nil {
-		return nil, err
-	}
-	return t.announcing(inner), nil
-}
-
-func (t *transport) announcing(inner raft.AppendPipeline) *pipeline {
-	p := &pipeline{AppendPipeline: inner, transport: t, news: wake.NewSignal(), closed: make(chan struct{})}
-	t.mu.Lock()
-	t.pipelines[p] = struct{}{}
-	t.mu.Unlock()
-	p.announcing.Go(p.announce)
-	return p
-}
-
-// pipeline adds to Raft's requests the empty one that Raft itself would send
-// after its commit timeout.
-type pipeline struct {
-	raft.AppendPipeline
-	transport  *transport
-	news       wake.Signal
-	closed     chan struct{}
-	announcing sync.WaitGroup
-
-	mu sync.Mutex
-	// tail is an empty request that follows all sent so far. Its commit index is
-	// what the follower has been told.
-	tail raft.AppendEntriesRequest
-}
-
-func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) (raft.AppendFuture, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.tail = *req
-	if n := len(req.Entries); n > 0 {
-		p.tail.Entries, p.tail.PrevLogEntry, p.tail.PrevLogTerm = nil, req.Entries[n-1].Index, req.Entries[n-1].Term
-	}
-	p.tail.LeaderCommitIndex = min(req.LeaderCommitIndex, p.tail.PrevLogEntry)
-	p.news.Raise() // the others may have committed these entries already
-	return p.AppendPipeline.AppendEntries(req, resp)
-}
-
-func (p *pipeline) announce() {
-	for {
-		select {
-		case <-p.closed:
-			return
-		case <-p.news:
-		}
-		p.transport.mu.Lock()
-		committed := p.transport.committed
-		p.transport.mu.Unlock()
-
-		p.mu.Lock()
-		// Only an entry of this pipeline's term proves that this leader's log is the committed one.
-		if index := min(committed.index, p.tail.PrevLogEntry); committed.term == p.tail.Term && index > p.tail.LeaderCommitIndex {
-			p.tail.LeaderCommitIndex = index
-			notice := p.tail
-			// A broken pipeline also fails Raft's next request, which is where it is handled.
-			_, _ = p.AppendPipeline.AppendEntries(&notice, new(raft.AppendEntriesResponse))
-		}
-		p.mu.Unlock()
-	}
-}
-
-func (p *pipeline) Close() error {
-	p.transport.mu.Lock()
-	delete(p.transport.pipelines, p)
-	p.transport.mu.Unlock()
-	close(p.closed)
-	defer p.announcing.Wait()
-	return p.AppendPipeline.Close()
 }

@@ -52,15 +52,16 @@ type Mux struct {
 	directory Directory
 	logger    *slog.Logger
 
-	ctx      context.Context
-	cancel   context.CancelFunc
-	handlers sync.Map // Purpose → Handler
-	serving  sync.WaitGroup
+	ctx       context.Context
+	cancel    context.CancelFunc
+	handlers  sync.Map // Purpose → Handler
+	serving   sync.WaitGroup
+	strangers chan Stranger
 }
 
 // Serve accepts peers on listener. A purpose is refused until it has a handler.
 func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, error), directory Directory, logger *slog.Logger) *Mux {
-	m := &Mux{listener: accept.Patient(listener, logger), dial: dial, directory: directory, logger: logger}
+	m := &Mux{listener: accept.Patient(listener, logger), dial: dial, directory: directory, logger: logger, strangers: make(chan Stranger, 8)}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.serving.Go(func() {
 		for {
@@ -76,6 +77,15 @@ func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, 
 
 // Handle routes the connections for purpose to handler.
 func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpose, handler) }
+
+// Stranger is a call from another cluster, and the node that it was meant for.
+type Stranger struct {
+	From member.Peer
+	To   member.ID
+}
+
+// Strangers gives some of the calls that were refused for coming from another cluster.
+func (m *Mux) Strangers() <-chan Stranger { return m.strangers }
 
 // Close closes every connection and waits for the handlers.
 func (m *Mux) Close() error {
@@ -93,6 +103,12 @@ func (m *Mux) serve(conn net.Conn) {
 	if err == nil {
 		w := welcome{Protocol: protocol, Generation: m.directory.Generation(), From: m.directory.Self(), Serving: handler != nil}
 		err = errors.Join(writeGreeting(conn, w), agree(h, w), conn.SetDeadline(time.Time{}))
+	}
+	if errors.Is(err, ErrOtherCluster) {
+		select {
+		case m.strangers <- Stranger{From: h.From, To: h.To}:
+		default: // it will call again
+		}
 	}
 	if err != nil {
 		m.logger.Debug("refused a peer", "from", conn.RemoteAddr().String(), "error", err)

@@ -95,6 +95,9 @@ func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
 		if err := a.meet(ctx); err != nil {
 			a.note(slog.LevelWarn, "a --join address is not a peer", err.Error())
 		}
+		if err := a.heedStrangers(group); err != nil {
+			return err
+		}
 		leader := group.Leader()
 		pause = settledRound
 		switch {
@@ -107,7 +110,7 @@ func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
 			a.promote(ctx, group)
 		}
 		if leader != "" {
-			a.forgetStrangers(group)
+			a.forgetDeparted(group)
 		}
 		if err := a.Directory.save(); err != nil {
 			a.note(slog.LevelWarn, "cannot save the peers' addresses", err.Error())
@@ -116,7 +119,21 @@ func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
 	return nil
 }
 
-func (a *Agent) forgetStrangers(group *consensus.Group) {
+// heedStrangers stops a node that lost its disk and, having no --join, founded a
+// cluster of its own while its real one still calls for it.
+func (a *Agent) heedStrangers(group *consensus.Group) error {
+	for strangers := a.Mux.Strangers(); len(strangers) > 0; {
+		s := <-strangers
+		if name := s.To.Name(); name == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && len(group.Seats()) == 1 {
+			return fmt.Errorf("this node is a cluster of its own, but the cluster at %s has a member %q at this address: "+
+				"empty the data directory and start with --join %[1]s", s.From.Addr, name)
+		}
+		a.note(slog.LevelWarn, "refused a peer of another cluster", "one of them has a wrong --join, or an old address")
+	}
+	return nil
+}
+
+func (a *Agent) forgetDeparted(group *consensus.Group) {
 	alive := a.gossip.Alive()
 	for id := range a.Directory.peers() {
 		if _, isAlive := alive[id]; !isAlive && !group.Seated(id) {

@@ -17,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
 
 // Directory is who this node is, which cluster it belongs to, and where its
@@ -36,12 +37,27 @@ type card struct {
 	Self       member.Peer               `json:"self"`
 	Generation ident.Generation          `json:"generation"`
 	Peers      map[member.ID]member.Peer `json:"peers"`
+	// Founders is set on the founding node, which founds again if it crashed before Raft knew.
+	Founders []member.Seat `json:"founders,omitempty"`
 }
 
-// OpenDirectory loads or creates the file at path, for a node that is now reached
-// at addr. An empty name means the stored one, or else the host name. used says
-// whether the node has taken part in a cluster, which ties it to its name.
-func OpenDirectory(fsys vfs.FS, path, name, addr string, used bool) (*Directory, error) {
+// Arrival is how a node was started.
+type Arrival struct {
+	// Name is empty to mean the stored one, or else the host name.
+	Name string
+	Addr string
+	// Joining says that it was given peers.
+	Joining bool
+}
+
+// OpenDirectory loads or creates the file at path, for the node whose Raft log is log.
+func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, arrival Arrival) (*Directory, error) {
+	used, err := log.Used()
+	owner, ownerErr := log.Owner()
+	if err := errors.Join(err, ownerErr); err != nil {
+		return nil, fmt.Errorf("read the Raft log: %w", err)
+	}
+	name := arrival.Name
 	d := &Directory{fs: fsys, path: path, dirty: true}
 	stored, err := fsutil.ReadFile(fsys, path)
 	if err == nil {
@@ -62,14 +78,23 @@ func OpenDirectory(fsys vfs.FS, path, name, addr string, used bool) (*Directory,
 	if used && name != was {
 		return nil, fmt.Errorf("the data directory belongs to node %q, not %q: fix --node-id or --data", was, name)
 	}
-	if !used {
-		// An empty Raft log may be one that was lost, votes and all, so its ID is never used again.
+	switch sameLog := owner == d.card.Self.ID; {
+	case used && !sameLog:
+		return nil, fmt.Errorf("%s is node %s's and the Raft log is node %s's: the data directory is mixed from two", path, d.card.Self.ID, owner)
+	case used:
+		d.card.Founders = nil
+	case !sameLog || name != was || !arrival.Joining:
+		// A log that was lost took its votes with it, so its ID is never used again.
+		// One that is merely empty keeps its ID: other founders may be counting on it.
 		d.card = card{Self: member.Peer{ID: member.NewID(name)}}
+		if err := log.Claim(d.card.Self.ID); err != nil {
+			return nil, fmt.Errorf("write the Raft log: %w", err)
+		}
 	}
 	if d.card.Peers == nil {
 		d.card.Peers = map[member.ID]member.Peer{}
 	}
-	d.card.Self.Addr = addr
+	d.card.Self.Addr = arrival.Addr
 	d.card.Self.Boot++
 	return d, d.save()
 }
@@ -117,9 +142,9 @@ func (d *Directory) forget(id member.ID) {
 }
 
 // adopt ties the node to a cluster.
-func (d *Directory) adopt(generation ident.Generation) error {
+func (d *Directory) adopt(generation ident.Generation, founders []member.Seat) error {
 	d.mu.Lock()
-	d.card.Generation, d.dirty = generation, true
+	d.card.Generation, d.card.Founders, d.dirty = generation, founders, true
 	d.mu.Unlock()
 	return d.save()
 }

@@ -20,7 +20,7 @@ func (a *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 		if len(a.Seeds) == 0 {
 			return nil, nil
 		}
-		return nil, a.meet(ctx)
+		return a.Directory.card.Founders, a.meet(ctx)
 	}
 	if len(a.Seeds) == 0 {
 		return a.found([]member.ID{a.Directory.Self().ID})
@@ -36,7 +36,7 @@ func (a *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 		}
 		if generation != 0 {
 			a.Logger.Info("found a cluster", "generation", generation.String())
-			return nil, a.Directory.adopt(generation)
+			return nil, a.Directory.adopt(generation, nil)
 		}
 		founders, agreed, err := a.agreeOnFounders(peers)
 		if err != nil {
@@ -120,7 +120,7 @@ func (a *Agent) found(founders []member.ID) ([]member.Seat, error) {
 	}
 	generation := ident.NewGeneration()
 	a.Logger.Info("founding a cluster", "generation", generation.String(), "nodes", len(seats))
-	return seats, a.Directory.adopt(generation)
+	return seats, a.Directory.adopt(generation, seats)
 }
 
 // votersAmong is odd, since one voter more would raise the quorum and survive no more failures.

@@ -63,23 +63,33 @@ func (p *pipe) push(ctx context.Context, command entry.Command) error {
 	return p.send(ctx)
 }
 
-// commit pushes a command and waits until this node has applied it, and so
-// everything before it.
+// commit waits until this node has applied a command. The command leaves only
+// when all before it are confirmed: a seal that overtook a failed batch would
+// declare it lost.
 func (p *pipe) commit(ctx context.Context, command entry.Command) error {
-	err := p.push(ctx, command)
-	for err == nil && len(p.unconfirmed) > 0 {
-		err = p.step(ctx, nil)
+	if err := p.drain(ctx); err != nil {
+		return err
 	}
-	if err != nil {
+	p.unconfirmed = append(p.unconfirmed, command)
+	if err := p.drain(ctx); err != nil {
 		return err
 	}
 	return p.cluster.AwaitApplied(ctx, p.latest)
 }
 
-// step waits for one confirmation, a failure of the stream, or interrupt.
+func (p *pipe) drain(ctx context.Context) (err error) {
+	for err == nil && len(p.unconfirmed) > 0 {
+		err = p.step(ctx, nil)
+	}
+	return err
+}
+
+// step sends what is unsent, or else waits for one confirmation, a failure of the
+// stream, or interrupt.
 func (p *pipe) step(ctx context.Context, interrupt <-chan struct{}) error {
-	if err := p.send(ctx); err != nil {
-		return err
+	// Sending can find commands applied, which leaves nothing to wait for.
+	if p.sent < len(p.unconfirmed) {
+		return p.send(ctx)
 	}
 	var (
 		confirmed <-chan ident.Index

@@ -19,6 +19,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/replication/internal/forward"
 	"github.com/braidmq/braidmq/replication/internal/link"
@@ -40,7 +41,8 @@ type leader struct {
 	index  ident.Index
 	logged []string
 	// beforeCommit runs before each command is decided.
-	beforeCommit func()
+	beforeCommit        func()
+	neverConfirmBatches bool
 }
 
 func newLeader(t *testing.T, seed uint64) *leader {
@@ -69,12 +71,15 @@ func (l *leader) propose(encoded []byte) forward.Proposal {
 	defer l.mu.Unlock()
 	l.beforeCommit()
 	var err error
+	command, _ := entry.DecodeCommand(encoded) // Serve has checked it
 	fate := l.random.IntN(8)
+	if _, isBatch := command.(entry.Batch); isBatch && l.neverConfirmBatches {
+		fate = 1
+	}
 	if fate < 2 {
 		err = errors.New("leadership lost")
 	}
 	if fate != 0 {
-		command, _ := entry.DecodeCommand(encoded) // Serve has checked it
 		l.apply(command)
 	}
 	index := l.index
@@ -181,4 +186,27 @@ func crashAndShip(t *testing.T, seed uint64) {
 	if names, _ := fsys.List("origin"); len(names) > 0 {
 		t.Errorf("logs are left on disk: %v", names)
 	}
+}
+
+// The leader commits a full pipeline and dies before it confirms any of it.
+func TestShippingGoesOnWhenEverythingUnconfirmedTurnsOutApplied(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLeader(t, 0)
+		l.neverConfirmBatches = true
+		s := start(t, vfs.NewMem(), l)
+		defer s.Release()
+		const count = 3 * limits.BatchesInFlight
+		for range count {
+			if err := s.Log().Append(t.Context(), entry.Entry{Op: &entry.Publish{Topic: "t", Payload: make([]byte, limits.BatchBytes)}}, nil); err != nil {
+				t.Fatal(err)
+			}
+		}
+		s.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		if err := s.Run(ctx, l); err != nil || len(l.logged) != count {
+			t.Errorf("%d of %d messages were shipped: %v", len(l.logged), count, err)
+		}
+		time.Sleep(time.Second)
+	})
 }

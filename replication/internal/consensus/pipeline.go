@@ -1,0 +1,108 @@
+package consensus
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// A pipeline sends one request per new entry or commit timeout, which is slow for
+// a follower that is far behind. Failing it makes Raft send without a pause
+// until the follower has caught up.
+const farBehind = 4 * limits.CommitsPerRequest
+
+var errFarBehind = errors.New("the follower is too far behind for a pipeline")
+
+// announce tells the followers that an entry is committed. Raft would tell them
+// with the next entry or, when idle, after its commit timeout.
+func (t *transport) announce(term, index uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.committed = commitPoint{term, index}
+	for p := range t.pipelines {
+		p.news.Raise()
+	}
+}
+
+func (t *transport) AppendEntriesPipeline(id raft.ServerID, to raft.ServerAddress) (raft.AppendPipeline, error) {
+	inner, err := t.NetworkTransport.AppendEntriesPipeline(id, to)
+	if err != nil {
+		return nil, err
+	}
+	return t.announcing(inner), nil
+}
+
+func (t *transport) announcing(inner raft.AppendPipeline) *pipeline {
+	p := &pipeline{AppendPipeline: inner, transport: t, news: wake.NewSignal(), closed: make(chan struct{})}
+	t.mu.Lock()
+	t.pipelines[p] = struct{}{}
+	t.mu.Unlock()
+	p.announcing.Go(p.announce)
+	return p
+}
+
+// pipeline adds to Raft's requests the empty one that Raft itself would send
+// after its commit timeout.
+type pipeline struct {
+	raft.AppendPipeline
+	transport  *transport
+	news       wake.Signal
+	closed     chan struct{}
+	announcing sync.WaitGroup
+
+	mu sync.Mutex
+	// tail is an empty request that follows all sent so far. Its commit index is
+	// what the follower has been told.
+	tail raft.AppendEntriesRequest
+}
+
+func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) (raft.AppendFuture, error) {
+	if req.LeaderCommitIndex > req.PrevLogEntry+farBehind {
+		return nil, errFarBehind
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tail = *req
+	if n := len(req.Entries); n > 0 {
+		p.tail.Entries, p.tail.PrevLogEntry, p.tail.PrevLogTerm = nil, req.Entries[n-1].Index, req.Entries[n-1].Term
+	}
+	p.tail.LeaderCommitIndex = min(req.LeaderCommitIndex, p.tail.PrevLogEntry)
+	p.news.Raise() // the others may have committed these entries already
+	return p.AppendPipeline.AppendEntries(req, resp)
+}
+
+func (p *pipeline) announce() {
+	for {
+		select {
+		case <-p.closed:
+			return
+		case <-p.news:
+		}
+		p.transport.mu.Lock()
+		committed := p.transport.committed
+		p.transport.mu.Unlock()
+
+		p.mu.Lock()
+		// Only an entry of this pipeline's term proves that this leader's log is the committed one.
+		if index := min(committed.index, p.tail.PrevLogEntry); committed.term == p.tail.Term && index > p.tail.LeaderCommitIndex {
+			p.tail.LeaderCommitIndex = index
+			notice := p.tail
+			// A broken pipeline also fails Raft's next request, which is where it is handled.
+			_, _ = p.AppendPipeline.AppendEntries(&notice, new(raft.AppendEntriesResponse))
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (p *pipeline) Close() error {
+	p.transport.mu.Lock()
+	delete(p.transport.pipelines, p)
+	p.transport.mu.Unlock()
+	close(p.closed)
+	defer p.announcing.Wait()
+	return p.AppendPipeline.Close()
+}

@@ -1,0 +1,61 @@
+package membership
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
+)
+
+func openIn(t *testing.T, dir string, arrival Arrival) *Directory {
+	t.Helper()
+	log, err := consensus.OpenLog(filepath.Join(dir, "raft.db"), slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	d, err := OpenDirectory(vfs.Default, filepath.Join(dir, "node.json"), log, arrival)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return d
+}
+
+func TestFounderThatRestartsBeforeItsFirstVoteKeepsItsID(t *testing.T) {
+	dir, arrival := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
+	before := openIn(t, dir, arrival)
+	seats := []member.Seat{{ID: before.Self().ID, Voter: true}}
+	if err := before.adopt(7, seats); err != nil {
+		t.Fatal(err)
+	}
+	after := openIn(t, dir, arrival)
+	if after.Self().ID != before.Self().ID || after.Self().Boot != 2 || after.Generation() != 7 || !slices.Equal(after.card.Founders, seats) {
+		t.Errorf("after a restart: %+v", after.card)
+	}
+}
+
+func TestLostRaftLogMeansANewID(t *testing.T) {
+	dir, arrival := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
+	before := openIn(t, dir, arrival).Self().ID
+	if err := os.Remove(filepath.Join(dir, "raft.db")); err != nil {
+		t.Fatal(err)
+	}
+	if after := openIn(t, dir, arrival).Self().ID; after == before || after.Name() != "a" {
+		t.Errorf("ID %s became %s", before, after)
+	}
+}
+
+func TestOlderRunOfAPeerDoesNotTakeBackItsAddress(t *testing.T) {
+	d := openIn(t, t.TempDir(), Arrival{Name: "a", Addr: "a:1"})
+	d.Learn(member.Peer{ID: "b", Addr: "new:1", Boot: 2})
+	d.Learn(member.Peer{ID: "b", Addr: "old:1", Boot: 1})
+	if got := d.Addr("b"); got != "new:1" {
+		t.Errorf("b is at %s", got)
+	}
+}
