@@ -1,11 +1,12 @@
 // Package archive streams a directory of directories of files. Unlike tar it
 // knows its exact size before the first byte, which Raft's snapshots need.
 //
-// The stream is a length, a JSON list of the files, and then each file's bytes
-// followed by their CRC-32C.
+// The stream is a length, a JSON list of the files, and then each file's bytes.
+// The list and each file are followed by their CRC-32C.
 package archive
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -55,6 +56,7 @@ func List(fsys vfs.FS, root string, dirs ...string) (*Archive, error) {
 	}
 	list, err := json.Marshal(a.files)
 	a.manifest = append(binary.BigEndian.AppendUint32(nil, uint32(len(list))), list...)
+	a.manifest = binary.BigEndian.AppendUint32(a.manifest, crc32.Checksum(list, wire.Castagnoli))
 	return a, err
 }
 
@@ -90,19 +92,8 @@ func (a *Archive) Stream(w io.Writer) error {
 
 // Extract durably writes the files of a stream under root.
 func Extract(fsys vfs.FS, root string, r io.Reader) error {
-	var length uint32
-	if err := binary.Read(r, binary.BigEndian, &length); err != nil {
-		return err
-	}
-	if length > maxManifestBytes {
-		return fmt.Errorf("the list of files claims %d bytes", length)
-	}
-	list := make([]byte, length)
-	if _, err := io.ReadFull(r, list); err != nil {
-		return err
-	}
-	var files []file
-	if err := json.Unmarshal(list, &files); err != nil {
+	files, err := readManifest(r)
+	if err != nil {
 		return fmt.Errorf("the list of files: %w", err)
 	}
 	dirs := map[string]bool{}
@@ -124,6 +115,25 @@ func Extract(fsys vfs.FS, root string, r io.Reader) error {
 	return nil
 }
 
+func readManifest(r io.Reader) (files []file, err error) {
+	var length uint32
+	if err := binary.Read(r, binary.BigEndian, &length); err != nil {
+		return nil, err
+	}
+	if length > maxManifestBytes {
+		return nil, fmt.Errorf("it claims %d bytes", length)
+	}
+	var list bytes.Buffer
+	sum, err := copySummed(&list, r, int64(length))
+	if err == nil {
+		err = checkSum(r, sum)
+	}
+	if err == nil {
+		err = json.Unmarshal(list.Bytes(), &files)
+	}
+	return files, err
+}
+
 func extractFile(fsys vfs.FS, dir string, f file, r io.Reader) error {
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return err
@@ -136,6 +146,10 @@ func extractFile(fsys vfs.FS, dir string, f file, r io.Reader) error {
 	if err := errors.Join(err, target.Sync(), target.Close()); err != nil {
 		return err
 	}
+	return checkSum(r, got)
+}
+
+func checkSum(r io.Reader, got uint32) error {
 	var want uint32
 	if err := binary.Read(r, binary.BigEndian, &want); err != nil {
 		return err
