@@ -32,6 +32,9 @@ func (s *Store) Backlog(filters []string, after, through ident.Position) (state.
 	}
 	// Topics made after this step have nothing at or below through.
 	names, err := read(s, nil, func(v *view) ([]string, error) {
+		if err := v.reaches(through); err != nil {
+			return nil, err
+		}
 		return v.expand(filters, int(min((through-after)/seekCost, narrowTopics+ident.Position(len(filters)))))
 	})
 	if err != nil {

@@ -14,6 +14,9 @@ import (
 func (s *Store) History(topic string, from state.HistoryPoint) (state.HistoryPage, error) {
 	var index topics.Index
 	return read(s, func() { index = s.topics.Index(topic) }, func(v *view) (state.HistoryPage, error) {
+		if err := v.reaches(from.Through); err != nil {
+			return state.HistoryPage{}, err
+		}
 		inOrder, err := v.inOrder(index, from)
 		if err != nil {
 			return state.HistoryPage{}, err

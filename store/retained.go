@@ -17,6 +17,9 @@ const maxRewind = 64
 // that has since been replaced more than 64 times is left out.
 func (s *Store) Retained(filter, after string, at ident.Position) (state.RetainedPage, error) {
 	return read(s, nil, func(v *view) (state.RetainedPage, error) {
+		if err := v.reaches(at); err != nil {
+			return state.RetainedPage{}, err
+		}
 		page := state.RetainedPage{Last: after, Done: true}
 		var unreadable error
 		keys, bytes := 0, 0

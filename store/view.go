@@ -39,6 +39,14 @@ func read[T any](s *Store, capture func(), use func(*view) (T, error)) (T, error
 	return use(v)
 }
 
+// reaches keeps a read up to a position that is not yet logged from counting as complete.
+func (v *view) reaches(p ident.Position) error {
+	if p > v.head {
+		return fmt.Errorf("position %d is not in the log, which ends at %d", p, v.head)
+	}
+	return nil
+}
+
 // run reads messages from from on: at least one, and none after through.
 func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
 	if from == 0 || through > v.head {
