@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -34,10 +35,13 @@ type DB struct {
 	Reader
 	pebble *pebble.DB
 	bytes  int
+	// damage is the first damaged file that a read or a compaction has met.
+	damage atomic.Pointer[error]
 }
 
 // Open opens or creates the database in dir.
 func Open(fsys vfs.FS, dir string, log *slog.Logger) (*DB, error) {
+	db := &DB{Reader: Reader{active: newLayer(), frozen: newLayer()}}
 	options := &pebble.Options{
 		FS:           fsys,
 		CacheSize:    limits.BlockCacheBytes,
@@ -45,13 +49,21 @@ func Open(fsys vfs.FS, dir string, log *slog.Logger) (*DB, error) {
 		// Named, so that upgrading Pebble does not change the stored format unasked.
 		FormatMajorVersion: pebble.FormatColumnarBlocks,
 		Logger:             pebbleLogger{log},
+		// Left to itself, Pebble panics in whichever goroutine happened to be reading.
+		EventListener: &pebble.EventListener{DataCorruption: db.noteDamage},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	db, err := pebble.Open(dir, options)
-	if err != nil {
+	var err error
+	if db.pebble, err = pebble.Open(dir, options); err != nil {
 		return nil, err
 	}
-	return &DB{Reader: Reader{active: newLayer(), frozen: newLayer(), base: db}, pebble: db}, nil
+	db.base = db.pebble
+	return db, nil
+}
+
+func (db *DB) noteDamage(info pebble.DataCorruptionInfo) {
+	err := fmt.Errorf("%s is damaged: %w", info.Path, info.Details)
+	db.damage.CompareAndSwap(nil, &err)
 }
 
 // Close drops unflushed writes.
@@ -76,7 +88,7 @@ func (db *DB) Unflushed() int { return db.bytes }
 // Freeze starts a flush of all writes so far. The flush before must have ended with Thaw.
 func (db *DB) Freeze() *Flush {
 	db.frozen, db.active, db.bytes = db.active, newLayer(), 0
-	return &Flush{layer: db.frozen, db: db.pebble}
+	return &Flush{layer: db.frozen, db: db}
 }
 
 // Thaw drops the frozen layer, once it is committed.
@@ -91,13 +103,17 @@ func (db *DB) Checkpoint(dir string) error {
 // Flush is a frozen layer on its way to disk.
 type Flush struct {
 	layer *layer
-	db    *pebble.DB
+	db    *DB
 }
 
 // Commit durably writes the layer and then whatever more sets, all or nothing.
-// It runs beside the DB's reads and writes.
+// It runs beside the DB's reads and writes. It fails once damage has been seen,
+// because Pebble cannot compact past that and would in the end stall for good.
 func (f *Flush) Commit(more func(set func(key, value []byte))) error {
-	batch := f.db.NewBatch()
+	if damage := f.db.damage.Load(); damage != nil {
+		return *damage
+	}
+	batch := f.db.pebble.NewBatch()
 	var err error
 	set := func(key, value []byte) {
 		if value == nil {

@@ -1,0 +1,26 @@
+// Package proptest makes property tests repeat.
+package proptest
+
+import (
+	"flag"
+	"os"
+	"testing"
+
+	_ "pgregory.net/rapid" // declares the flags
+)
+
+// Main runs a package's tests with a fixed seed, so that a failure is the fault
+// of the change and not of the dice. Pass -rapid.seed=0 to explore.
+func Main(m *testing.M) {
+	if os.Getenv("RAPID_SEED") == "" {
+		set("rapid.seed", "1")
+	}
+	set("rapid.nofailfile", "true") // the seed reproduces a failure
+	m.Run()
+}
+
+func set(name, value string) {
+	if err := flag.Set(name, value); err != nil {
+		panic(err)
+	}
+}
