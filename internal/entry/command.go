@@ -45,7 +45,10 @@ func (b Batch) Last() ident.Seq { return b.First + ident.Seq(b.Count) - 1 }
 func (b Batch) Entries() iter.Seq2[ident.Seq, []byte] {
 	return func(yield func(ident.Seq, []byte) bool) {
 		r := wire.NewReader(b.Body)
-		for seq := b.First; r.More() && yield(seq, r.Bytes()); seq++ {
+		for seq := b.First; r.More(); seq++ {
+			if !yield(seq, r.Bytes()) {
+				return
+			}
 		}
 	}
 }

@@ -35,7 +35,8 @@ func MkdirAll(fsys vfs.FS, dir string) error {
 	return SyncDir(fsys, parent)
 }
 
-// Rename moves a file or directory within its directory.
+// Rename moves a file or directory. Only the new name is made durable: if the old
+// one was in another directory, a power loss may bring it back as well.
 func Rename(fsys vfs.FS, from, to string) error {
 	if err := fsys.Rename(from, to); err != nil {
 		return err

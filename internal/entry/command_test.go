@@ -1,0 +1,105 @@
+package entry_test
+
+import (
+	"bytes"
+	"math"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+var origin = ident.Origin{Node: "a", Incarnation: incarnation}
+
+func TestCommitHasItsStoredForm(t *testing.T) {
+	want := entry.Commit{Time: 300, Commands: []entry.Command{
+		entry.Batch{Origin: origin, First: 5, Count: 1, Body: []byte{1, 0xee}},
+		entry.Seal{Origin: origin, Last: 6},
+		entry.Barrier{},
+	}}
+	stored := unhex(t, "ac02  01 0161 00000000000000a1 05 01 0201ee  02 0161 00000000000000a1 06  03")
+
+	encoded := entry.BeginCommit(nil, want.Time)
+	for _, command := range want.Commands {
+		encoded = command.Append(encoded)
+		alone, err := entry.DecodeCommand(command.Append(nil))
+		if diff := cmp.Diff(command, alone); err != nil || diff != "" {
+			t.Errorf("error %v (-want +got):\n%s", err, diff)
+		}
+	}
+	if !bytes.Equal(encoded, stored) {
+		t.Errorf("the commit encodes as %x, want %x", encoded, stored)
+	}
+	got, err := entry.DecodeCommit(stored)
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Errorf("error %v (-want +got):\n%s", err, diff)
+	}
+}
+
+func TestUnreadableCommitIsRefusedWhole(t *testing.T) {
+	for name, text := range map[string]string{
+		"nothing":                   "",
+		"no command":                "01",
+		"unknown after a known one": "01 03 04",
+		"cut batch":                 "01 01 0161 00000000000000a1 05 01 0201",
+	} {
+		if _, err := entry.DecodeCommit(unhex(t, text)); err == nil {
+			t.Errorf("%s was accepted", name)
+		}
+	}
+}
+
+// The leader pastes a forwarded command into its commit, so a second one behind it
+// would be committed unchecked.
+func TestDecodeCommandTakesExactlyOne(t *testing.T) {
+	for _, text := range []string{"", "03 03", "04"} {
+		if _, err := entry.DecodeCommand(unhex(t, text)); err == nil {
+			t.Errorf("%q was accepted", text)
+		}
+	}
+}
+
+func sampleBatch() entry.Batch {
+	b := entry.Batch{Origin: origin, First: 5}
+	for _, s := range samples {
+		b.Add(with(s.op).Append(nil))
+	}
+	return b
+}
+
+func TestBatchNumbersItsEntries(t *testing.T) {
+	b := sampleBatch()
+	next := b.First
+	for seq, encoded := range b.Entries() {
+		if seq != next || !bytes.Equal(encoded, with(samples[seq-b.First].op).Append(nil)) {
+			t.Fatalf("where seq %d belongs is seq %d, %x", next, seq, encoded)
+		}
+		next++
+	}
+	if want := b.First + ident.Seq(len(samples)); next != want || b.Last() != want-1 {
+		t.Errorf("the entries end before %d and Last is %d, want an end before %d", next, b.Last(), want)
+	}
+}
+
+func TestCheckRefusesWhatWouldStopEveryNode(t *testing.T) {
+	if err := sampleBatch().Check(); err != nil {
+		t.Fatal(err)
+	}
+	for name, spoil := range map[string]func(*entry.Batch){
+		"seq 0":             func(b *entry.Batch) { b.First = 0 },
+		"seqs that wrap":    func(b *entry.Batch) { b.First = math.MaxUint64 - 1 },
+		"count too high":    func(b *entry.Batch) { b.Count++ },
+		"count too low":     func(b *entry.Batch) { b.Count-- },
+		"cut body":          func(b *entry.Batch) { b.Body = b.Body[:len(b.Body)-1] },
+		"empty entry":       func(b *entry.Batch) { b.Add(nil) },
+		"unknown entry":     func(b *entry.Batch) { b.Add([]byte{99}) },
+		"bytes after those": func(b *entry.Batch) { b.Body = append(b.Body, 0x80) },
+	} {
+		b := sampleBatch()
+		if spoil(&b); b.Check() == nil {
+			t.Errorf("%s was accepted", name)
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package entry_test
+
+import (
+	"bytes"
+	"encoding/hex"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+const incarnation = 0xa1
+
+func with(op entry.Op) entry.Entry {
+	return entry.Entry{Version: 0x0102, Client: "c", Epoch: ident.Epoch{Version: 0x0101, Origin: incarnation}, Op: op}
+}
+
+// header is what follows the kind in every entry that with makes.
+const header = "0000000000000102 0163 0000000000000101"
+
+func unhex(t *testing.T, text string) []byte {
+	t.Helper()
+	b, err := hex.DecodeString(strings.ReplaceAll(text, " ", ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return b
+}
+
+var progress = &entry.Progress{
+	Cursor:   300,
+	Inflight: []entry.Inflight{{ID: 7, Position: 9, Retain: true}, {ID: 6, Position: 10}},
+	Scans:    []entry.ScanPoint{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 4, After: "t", Pending: true}}},
+}
+
+const progressBytes = "ac02 02 010709 00060a 01 0123 01 0000000000000003 04 0174"
+
+// The bytes are spelt out because logs on disk and peers of other releases have them.
+var samples = []struct {
+	name       string
+	op         entry.Op
+	kind, body string
+}{
+	{"publish", &entry.Publish{Topic: "t", QoS: 1, AwaitsQuorum: true, Properties: []byte{5}, Payload: []byte("hi")}, "01", "02 01 0174 0105 6869"},
+	{"delete", &entry.Publish{Topic: "t", Retain: true}, "01", "01 00 0174 00"},
+	{"connect", &entry.Connect{Previous: ident.Epoch{Version: 1, Origin: 2}, Clean: true, Expiry: entry.Never},
+		"02", "01 0000000000000001 0000000000000002 ffffffff0f"},
+	{"subscribe", &entry.Subscribe{Filters: []entry.Filter{
+		{Pattern: "+", QoS: 1, NoLocal: true, RetainHandling: entry.SendNoRetained, ID: 9},
+		{Pattern: "t", RetainAsPublished: true},
+	}}, "03", "02 01 012b 01 02 09  02 0174 00 00 00"},
+	{"unsubscribe", &entry.Unsubscribe{Patterns: []string{"+", "t"}}, "04", "02 012b 0174"},
+	{"progress", progress, "05", progressBytes},
+	{"disconnect", &entry.Disconnect{Expiry: 60}, "06", "00 3c"},
+	{"disconnect with progress", &entry.Disconnect{Progress: progress}, "06", "01 00" + progressBytes},
+}
+
+func TestEntriesHaveTheirStoredForm(t *testing.T) {
+	for _, s := range samples {
+		stored := unhex(t, s.kind+header+s.body)
+		if got := with(s.op).Append(nil); !bytes.Equal(got, stored) {
+			t.Errorf("%s encodes as %x, want %x", s.name, got, stored)
+		}
+		got, err := entry.Decode(stored, incarnation)
+		if diff := cmp.Diff(with(s.op), got); err != nil || diff != "" {
+			t.Errorf("%s: error %v (-want +got):\n%s", s.name, err, diff)
+		}
+	}
+}
+
+func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
+	for _, s := range samples {
+		b := with(s.op).Append(nil)
+		if p, ok := s.op.(*entry.Publish); ok {
+			b = b[:len(b)-len(p.Payload)] // the payload is whatever remains
+		} else if _, err := entry.Decode(append(b, 0), incarnation); err == nil {
+			t.Errorf("%s: a further field was ignored", s.name)
+		}
+		for n := range b {
+			if _, err := entry.Decode(b[:n], incarnation); err == nil {
+				t.Errorf("%s: decoded %d of %d bytes", s.name, n, len(b))
+			}
+		}
+	}
+}
+
+func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
+	for _, c := range []struct{ name, kind, body, want string }{
+		{"kind 0", "00", "", "unknown entry kind 0"},
+		{"the next kind", "07", "", "unknown entry kind 7"},
+		{"publish", "01", "04 00 0174 00", "unknown flags"},
+		{"connect", "02", "02 0000000000000000 0000000000000000 00", "unknown flags"},
+		{"filter", "03", "01 04 0174 00 00 00", "unknown flags"},
+		{"in flight", "05", "00 01 020101 00", "unknown flags"},
+		{"scan", "05", "00 00 01 0123 02 0000000000000000 00 00", "unknown flags"},
+		{"disconnect", "06", "02 00", "unknown flags"},
+	} {
+		if _, err := entry.Decode(unhex(t, c.kind+header+c.body), incarnation); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: error %v, want %q", c.name, err, c.want)
+		}
+	}
+}
+
+func TestEncodedStampsSortAsStampsDo(t *testing.T) {
+	stamps := []ident.Stamp{{}, {Version: 1, Origin: 255}, {Version: 1, Origin: 256}, {Version: 2, Origin: 1}, {Version: 256}}
+	for _, a := range stamps {
+		for _, b := range stamps {
+			if got := bytes.Compare(entry.AppendStamp(nil, a), entry.AppendStamp(nil, b)); got != a.Compare(b) {
+				t.Errorf("%v and %v compare as %d once encoded", a, b, got)
+			}
+		}
+	}
+}
+
+// A peer's bytes reach Decode before anything else has looked at them.
+func FuzzDecode(f *testing.F) {
+	for _, s := range samples {
+		f.Add(with(s.op).Append(nil))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		first, err := entry.Decode(b, incarnation)
+		if err != nil {
+			return
+		}
+		second, err := entry.Decode(first.Append(nil), incarnation)
+		if diff := cmp.Diff(first, second); err != nil || diff != "" {
+			t.Errorf("encoded again: error %v (-first +second):\n%s", err, diff)
+		}
+	})
+}
