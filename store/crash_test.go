@@ -1,0 +1,182 @@
+package store_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+// crash is the disk as a power loss at one moment would leave it.
+type crash struct {
+	when string
+	disk vfs.FS
+	// promised is how far the store had by then said that it was durable.
+	promised ident.Index
+}
+
+// crasher notes a crash before every step that changes what is durable.
+type crasher struct {
+	disk *vfs.MemFS
+
+	mu       sync.Mutex
+	promised ident.Index
+	crashes  []crash
+}
+
+func newCrasher() *crasher { return &crasher{disk: vfs.NewCrashableMem()} }
+
+func (c *crasher) fs() vfs.FS {
+	steps := []errorfs.OpKind{errorfs.OpFileSync, errorfs.OpFileSyncData, errorfs.OpRename, errorfs.OpRemoveAll}
+	return errorfs.Wrap(c.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if slices.Contains(steps, op.Kind) {
+			c.note("before a step on " + op.Path)
+		}
+		return nil
+	}))
+}
+
+func (c *crasher) note(when string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, percent := range []int{0, 50} {
+		random := rand.New(rand.NewPCG(1, uint64(len(c.crashes))))
+		disk := c.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: random})
+		c.crashes = append(c.crashes, crash{fmt.Sprintf("%s, with %d%% of what was not synced", when, percent), disk, c.promised})
+	}
+}
+
+func (c *crasher) promise(index ident.Index) {
+	c.mu.Lock()
+	c.promised = index
+	c.mu.Unlock()
+	c.note(fmt.Sprint("once durable at ", index))
+}
+
+// take returns the crashes since the last call.
+func (c *crasher) take() []crash {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	crashes := c.crashes
+	c.crashes = nil
+	return crashes
+}
+
+// workload touches every table, and leaves entries held between commits.
+func workload() []entry.Command {
+	as := func(op entry.Op) entry.Entry {
+		return entry.Entry{Version: 50, Client: "device", Epoch: ident.Epoch{Version: 50}, Op: op}
+	}
+	large := strings.Repeat("spans blocks ", 700)
+	return []entry.Command{
+		batch(a1, 1, put("t", "one", 100), publish("u", large, 101)),
+		batch(b1, 1, as(&entry.Connect{Expiry: 60}), as(&entry.Subscribe{Filters: []entry.Filter{{Pattern: "#"}}})),
+		batch(a1, 4, put("t", "held", 104)),
+		batch(b1, 3, put("t", "late", 60), as(&entry.Progress{Cursor: 2})),
+		batch(a1, 2, publish("u", large, 101), put("u", "", 103)),
+		batch(b1, 6, put("v", large, 70)),
+		entry.Seal{Origin: b1},
+		batch(a2, 1, publish("t", "last", 200)),
+	}
+}
+
+// reference applies the workload, and gives the digest at each index.
+func reference(t *testing.T) (f *fixture, digests []state.Digest) {
+	f = fresh(t)
+	digests = append(digests, f.digest())
+	for _, command := range workload() {
+		f.commit(command)
+		digests = append(digests, f.digest())
+	}
+	return f, digests
+}
+
+// recovers checks that a crash left the state after some commit, and that the
+// rest of the workload leads on to the reference's.
+func recovers(t *testing.T, c crash, log []*state.Message, digests []state.Digest) (from ident.Index) {
+	defer func() {
+		if t.Failed() {
+			t.Log("the crash was", c.when)
+		}
+	}()
+	f := open(t, c.disk)
+	if from = f.Head().Index; from < c.promised {
+		t.Fatalf("the store is back at %d but was durable at %d", from, c.promised)
+	}
+	same(t, "digest after the crash", digests[from], f.digest())
+	for _, command := range workload()[from:] {
+		f.commit(command)
+	}
+	same(t, "digest after applying again", digests[len(digests)-1], f.digest())
+	sameMessages(t, "log", log, f.backlog(t, []string{"#"}, 0, f.Head().Position))
+	f.close()
+	return from
+}
+
+func TestCrashGoesBackToAFlushAndApplyingAgainGivesTheSameState(t *testing.T) {
+	want, digests := reference(t)
+	c := newCrasher()
+	f := open(t, c.fs())
+	for i, command := range workload() {
+		f.commit(command)
+		if i%3 == 2 {
+			f.flush()
+			c.promise(f.Head().Index)
+		} else {
+			c.note(fmt.Sprint("after commit ", i+1))
+		}
+	}
+	lostSome := false
+	for _, crash := range c.take() {
+		from := recovers(t, crash, want.log, digests)
+		lostSome = lostSome || strings.HasPrefix(crash.when, "after commit") && from == crash.promised
+	}
+	if !lostSome {
+		t.Error("no crash lost a commit, so nothing was applied again")
+	}
+}
+
+func TestCrashDuringAnInstallLeavesTheOldStateOrTheNew(t *testing.T) {
+	want, digests := reference(t)
+	const behind, ahead = 2, 6
+	leader, c := fresh(t), newCrasher()
+	follower := open(t, c.fs())
+	for i, command := range workload()[:ahead] {
+		if leader.commit(command); i < behind {
+			follower.commit(command)
+		}
+	}
+	follower.flush()
+	c.take()
+	c.promise(behind)
+	follower.install(leader.export())
+	c.promise(ahead)
+
+	outcomes := map[ident.Index]bool{}
+	for _, crash := range c.take() {
+		outcomes[recovers(t, crash, want.log, digests)] = true
+	}
+	same(t, "where crashes left the store", map[ident.Index]bool{behind: true, ahead: true}, outcomes)
+}
+
+func TestCommitsAtOrBelowTheHeadAreSkipped(t *testing.T) {
+	f, digests := reference(t)
+	for i, command := range workload() {
+		applied, err := f.Apply(ident.Index(i+1), entry.Commit{Time: 999, Commands: []entry.Command{command}})
+		check(t, err)
+		same(t, "outcome", state.Applied{Head: digests[len(digests)-1].Head}, applied)
+	}
+	f.commit(entry.Barrier{})
+	want, _ := reference(t)
+	want.commit(entry.Barrier{})
+	same(t, "digest", want.digest(), f.digest())
+}
