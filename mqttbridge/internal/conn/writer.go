@@ -187,5 +187,5 @@ func (w *writer) lastProgress() *entry.Progress {
 	}
 	w.answer()
 	w.takeNews()
-	return w.session.Progress()
+	return w.session.LastProgress()
 }

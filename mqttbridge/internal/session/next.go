@@ -120,8 +120,10 @@ func (s *Session) nextRetained() (codec.Delivery, Need) {
 		sub.Scan.After, s.retained = page.Last, nil
 		if page.Done {
 			sub.Scan.Pending, sub.Scan.After, s.changed = false, "", true
-			s.finished = append(s.finished, entry.ScanPoint{Pattern: sub.Pattern, Scan: sub.Scan})
-			s.scans = s.scans[1:]
+			if s.finished == nil {
+				s.finished = map[string]bool{}
+			}
+			s.finished[sub.Pattern], s.scans = true, s.scans[1:]
 		}
 		return codec.Delivery{}, Nothing
 	}

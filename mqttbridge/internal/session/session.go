@@ -11,6 +11,7 @@ package session
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
@@ -36,8 +37,9 @@ type Session struct {
 	window window
 	// scans are the subscriptions that are owed retained values, by their place in the log.
 	scans []*state.Subscription
-	// finished are the scans that ended since the last Progress.
-	finished []entry.ScanPoint
+	// finished are the patterns whose scans ended since the last Progress. It is a
+	// set of live subscriptions, so it stays bounded where Progress is never called.
+	finished map[string]bool
 	changed  bool
 
 	// What has been fed and not yet dealt with.
@@ -77,6 +79,7 @@ func (s *Session) Unsubscribe(pattern string) bool {
 			s.retained = nil
 		}
 	}
+	delete(s.finished, pattern)
 	return s.subs.Delete(pattern)
 }
 
@@ -96,9 +99,24 @@ func (s *Session) Changed() bool { return s.changed }
 
 // Progress is what to commit. Each one must be appended, in order.
 func (s *Session) Progress() *entry.Progress {
-	p := &entry.Progress{Cursor: s.cursor, Inflight: slices.Concat(s.window.sent, s.window.unsent), Scans: s.finished}
+	patterns := slices.Collect(maps.Keys(s.finished))
 	for _, sub := range s.scans {
-		p.Scans = append(p.Scans, entry.ScanPoint{Pattern: sub.Pattern, Scan: sub.Scan})
+		patterns = append(patterns, sub.Pattern)
+	}
+	return s.progress(patterns)
+}
+
+// LastProgress is the Progress that a connection ends with. It relies on no
+// earlier one, since a takeover voids those that were still on their way.
+func (s *Session) LastProgress() *entry.Progress { return s.progress(s.subs.Filters()) }
+
+func (s *Session) progress(patterns []string) *entry.Progress {
+	p := &entry.Progress{Cursor: s.cursor, Inflight: slices.Concat(s.window.sent, s.window.unsent)}
+	slices.Sort(patterns)
+	for _, pattern := range patterns {
+		if sub, _ := s.subs.Get(pattern); sub.Scan != (entry.Scan{}) {
+			p.Scans = append(p.Scans, entry.ScanPoint{Pattern: pattern, Scan: sub.Scan})
+		}
 	}
 	s.finished, s.changed = nil, false
 	return p

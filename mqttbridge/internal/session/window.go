@@ -24,7 +24,9 @@ func newWindow(inflight []entry.Inflight) window {
 }
 
 func (w *window) add(position ident.Position, retain bool) ident.PacketID {
-	for w.lastID++; w.lastID == 0 || w.inUse[w.lastID]; w.lastID++ {
+	w.lastID++
+	for w.lastID == 0 || w.inUse[w.lastID] {
+		w.lastID++
 	}
 	w.inUse[w.lastID] = true
 	w.sent = append(w.sent, entry.Inflight{ID: w.lastID, Position: position, Retain: retain})
