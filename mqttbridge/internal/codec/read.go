@@ -52,7 +52,9 @@ func (r *Reader) Read() (*packets.Packet, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := pk.FixedHeader.Decode(first); err != nil {
+	if err := pk.FixedHeader.Decode(first); errors.Is(err, packets.ErrProtocolViolationQosOutOfRange) {
+		return nil, Because(packets.ErrMalformedPacket, "there is no QoS 3") // [MQTT-3.3.1-4]
+	} else if err != nil {
 		return nil, err
 	}
 	// Checked before the body is read, so that a stranger to MQTT is turned away at once.

@@ -90,6 +90,10 @@ func (c *conn) takeSession(clean bool) ([]state.SessionEvent, error) {
 }
 
 func (c *conn) tryConnect(clean bool) ([]state.SessionEvent, error) {
+	// A connect that is sure to be refused must not take the session from anyone.
+	if c.ctx.Err() != nil {
+		return nil, context.Cause(c.ctx)
+	}
 	previous, err := c.Store.Session(c.client)
 	if err != nil {
 		return nil, Unavailable(err)
@@ -108,6 +112,11 @@ func (c *conn) tryConnect(clean bool) ([]state.SessionEvent, error) {
 		case <-c.wake:
 		case <-c.ctx.Done():
 			c.inbox.Close()
+			// One commit can both give the session and take it away. CONNACK has no
+			// code for that, so the client is accepted and then disconnected.
+			if news := c.inbox.Take(0, false); len(news.Events) > 0 {
+				return news.Events, nil
+			}
 			c.disconnect(nil) // in case the connect is applied after all
 			return nil, context.Cause(c.ctx)
 		}
