@@ -1,0 +1,153 @@
+package mqttbridge_test
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/mqttbridge"
+	"github.com/braidmq/braidmq/mqttbridge/internal/storetest"
+)
+
+// stepped is a bridge whose log commits only what the test says, in the order
+// that it says. It makes certain the races that a cluster has only now and then.
+type stepped struct {
+	*mqttbridge.Bridge
+	t        *testing.T
+	addr     string
+	store    *storetest.Store
+	clock    *ident.Clock
+	appended chan appended
+	// awaitService holds what the next client waits for before its connect is made.
+	awaitService chan func(context.Context)
+}
+
+type appended struct {
+	entry.Entry
+	acknowledge func()
+}
+
+func newStepped(t *testing.T) *stepped {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &stepped{
+		t: t, addr: listener.Addr().String(), store: storetest.Open(t), clock: ident.NewClock(time.Now),
+		appended: make(chan appended, 100), awaitService: make(chan func(context.Context), 1),
+	}
+	if s.Bridge, err = mqttbridge.Serve(mqttbridge.Config{
+		Listener: listener, Log: s, Store: s.store.Store, MaxPacketSize: maxPacketSize, Logger: slog.New(slog.DiscardHandler),
+	}); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	return s
+}
+
+func (s *stepped) AwaitService(ctx context.Context) error {
+	select {
+	case wait := <-s.awaitService:
+		wait(ctx)
+	default:
+	}
+	return nil
+}
+
+func (s *stepped) NewEpoch(ident.Epoch) ident.Epoch {
+	return ident.Epoch{Version: s.clock.Next(), Origin: storetest.Origin}
+}
+
+// Append keeps a copy, because e aliases the connection's buffer.
+func (s *stepped) Append(_ context.Context, e entry.Entry, acknowledge func()) error {
+	e.Version = s.clock.Next()
+	e, err := entry.Decode(e.Append(nil), storetest.Origin)
+	s.appended <- appended{e, acknowledge}
+	return err
+}
+
+// next returns the next entry of this kind. It drops progress that is not asked
+// for, since that comes by a timer.
+func next[Op entry.Op](s *stepped) appended {
+	s.t.Helper()
+	for {
+		select {
+		case a := <-s.appended:
+			if _, ok := a.Op.(Op); ok {
+				return a
+			}
+			if _, ok := a.Op.(*entry.Progress); !ok {
+				s.t.Fatalf("appended %T, want %T", a.Op, *new(Op))
+			}
+		case <-time.After(eventually.Patience):
+			s.t.Fatalf("no %T was appended", *new(Op))
+		}
+	}
+}
+
+func (s *stepped) commit(all ...appended) {
+	s.t.Helper()
+	entries := make([]entry.Entry, len(all))
+	for i, a := range all {
+		entries[i] = a.Entry
+	}
+	applied := s.store.Commit(entries...)
+	for _, a := range all {
+		if a.acknowledge != nil {
+			a.acknowledge()
+		}
+	}
+	s.Applied(applied)
+}
+
+func (s *stepped) send(c *mqtttest.Client) {
+	s.t.Helper()
+	if err := c.Flush(); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+// dial sends a CONNECT.
+func (s *stepped) dial(o mqtttest.Options) *mqtttest.Client {
+	s.t.Helper()
+	c := mqtttest.Open(s.t, s.addr, o.Version)
+	c.Queue(mqtttest.ConnectPacket(o))
+	s.send(c)
+	return c
+}
+
+func (s *stepped) connect(o mqtttest.Options) *mqtttest.Client {
+	s.t.Helper()
+	c := s.dial(o)
+	s.commit(next[*entry.Connect](s))
+	expectConnack(s.t, c, 0)
+	return c
+}
+
+func (s *stepped) subscribe(c *mqtttest.Client, filter packets.Subscription) {
+	s.t.Helper()
+	c.QueueWithID(mqtttest.SubscribePacket(filter))
+	s.send(c)
+	s.commit(next[*entry.Subscribe](s))
+	c.Expect(packets.Suback)
+}
+
+// put is a retained write to the topic t, from elsewhere.
+func put(payload string, version ident.Version) appended {
+	return appended{Entry: entry.Entry{Version: version, Op: &entry.Publish{Topic: "t", QoS: 1, Retain: true, Payload: []byte(payload)}}}
+}
+
+func expectConnack(t *testing.T, c *mqtttest.Client, code byte) {
+	t.Helper()
+	if got := c.Expect(packets.Connack).ReasonCode; got != code {
+		t.Fatalf("CONNACK has code %#x, want %#x", got, code)
+	}
+}
