@@ -58,6 +58,9 @@ func (r Reader) Scan(prefix, from []byte, visit func(key, value []byte) bool) (e
 	} else if !bytes.HasPrefix(from, prefix) {
 		return nil
 	}
+	if len(from) == 0 {
+		from = nil // under the race detector, Pebble panics on a bound that is empty but not nil
+	}
 	end := prefixEnd(prefix)
 	disk, err := r.base.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: end})
 	if err != nil {
