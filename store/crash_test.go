@@ -1,6 +1,8 @@
 package store_test
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -48,7 +50,9 @@ func (c *crasher) fs() vfs.FS {
 func (c *crasher) note(when string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, percent := range []int{0, 50} {
+	// Nothing between: the clone would keep a directory's new names out of order,
+	// and Pebble counts on a new manifest reaching the disk before its marker.
+	for _, percent := range []int{0, 100} {
 		random := rand.New(rand.NewPCG(1, uint64(len(c.crashes))))
 		disk := c.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: random})
 		c.crashes = append(c.crashes, crash{fmt.Sprintf("%s, with %d%% of what was not synced", when, percent), disk, c.promised})
@@ -166,6 +170,26 @@ func TestCrashDuringAnInstallLeavesTheOldStateOrTheNew(t *testing.T) {
 		outcomes[recovers(t, crash, want.log, digests)] = true
 	}
 	same(t, "where crashes left the store", map[ident.Index]bool{behind: true, ahead: true}, outcomes)
+}
+
+// The simulated power loss undoes every removal that was not synced. This stops an
+// install where a real one need not: with the old state gone and the new one not in place.
+func TestOpenFinishesAnInstallThatWasCutShort(t *testing.T) {
+	leader, _ := reference(t)
+	disk := vfs.NewMem()
+	f := open(t, errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpRename && op.Path == dir+"/next" {
+			return errors.New("cut short")
+		}
+		return nil
+	})))
+	f.commit(workload()[0])
+	check(t, f.Receive(bytes.NewReader(leader.export())))
+	_, err := f.Install()
+	failsWith(t, "Install", err, "cut short")
+	f.fs = disk
+	stopped(t, f, "cut short")
+	same(t, "digest", leader.digest(), f.digest())
 }
 
 func TestCommitsAtOrBelowTheHeadAreSkipped(t *testing.T) {

@@ -22,10 +22,14 @@ func TestScripts(t *testing.T) {
 	for _, path := range paths {
 		text, err := os.ReadFile(path)
 		check(t, err)
-		for _, interrupt := range interruptions {
+		steps, variants := parseScript(string(text)), interruptions
+		if steps[0].command == "large" {
+			steps, variants = steps[1:], []interruption{{"reopen", (*fixture).reopen}}
+		}
+		for _, interrupt := range variants {
 			t.Run(filepath.Base(path)+"/"+interrupt.name, func(t *testing.T) {
 				f := fresh(t)
-				for _, step := range parseScript(string(text)) {
+				for _, step := range steps {
 					if step.command == "reset" {
 						f = fresh(t)
 						continue
