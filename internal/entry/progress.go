@@ -12,7 +12,7 @@ type Progress struct {
 	Cursor   ident.Position
 	Inflight []Inflight
 	// Scans has every unfinished retained scan, and those finished since the
-	// connection's last Progress.
+	// connection's previous Progress. A Disconnect's has all of them.
 	Scans []ScanPoint
 }
 
