@@ -138,7 +138,7 @@ func TestNodeOfAnotherClusterExitsAndHarmsNeither(t *testing.T) {
 	}
 }
 
-func TestWipedNodeWithoutJoinDoesNotServeBesideItsCluster(t *testing.T) {
+func TestWipedNodeWithoutJoinExitsWhenItsClusterCalls(t *testing.T) {
 	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
 	seed := c.Nodes[0]
 	seed.Kill()

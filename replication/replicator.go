@@ -95,7 +95,8 @@ func (r *Replicator) openIdentity() error {
 		return err
 	}
 	if !used && c.Store.Head().Index > 0 {
-		return fmt.Errorf("%s has a store but no Raft log: put raft.db back, or empty the directory so that the node is rebuilt from its peers", c.Dir)
+		return fmt.Errorf("%s has a store but no Raft log: put raft.db back or, "+
+			"if the other voters have a quorum, move the directory aside and start with --join", c.Dir)
 	}
 	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, "node.json"), r.raftLog,
 		membership.Arrival{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})

@@ -71,6 +71,7 @@ func (r *Replicator) Run(ctx context.Context, observer Observer) error {
 	shipped := make(chan struct{})
 	work(func() error { defer close(shipped); return r.shipper.Run(working, group) })
 	work(func() error { return r.agent.Run(working, group) })
+	work(func() error { return r.agent.WatchStrangers(working, group) })
 	workers.Go(func() { r.watchHealth(working, group, observer) })
 
 	select {

@@ -2,6 +2,7 @@
 package fsutil
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -51,7 +52,7 @@ func WriteFile(fsys vfs.FS, path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
+	_, err = f.Write(bytes.Clone(data)) // a vfs.File may change what it is given
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}

@@ -33,7 +33,8 @@ type Config struct {
 	Mux    *link.Mux
 	Now    func() time.Time
 	Logger *slog.Logger
-	// Founders starts a new cluster with these members. Only one of them is given it.
+	// Founders starts a new cluster with these members. Only one of them is given
+	// it, and only while its log is empty.
 	Founders []member.Seat
 
 	// Applied is called for each commit, and Installed when a snapshot has
@@ -83,7 +84,10 @@ func Start(config Config) (*Group, error) {
 	c.MaxAppendEntries = limits.CommitsPerRequest
 	c.ShutdownOnRemove = false
 	if config.Founders != nil {
-		err = raft.BootstrapCluster(c, config.Log, config.Log, snapshots, g.transport, configurationOf(config.Founders))
+		// BootstrapCluster takes two writes, and a crash between them leaves a node
+		// that can neither found a cluster nor join one.
+		seats := raft.EncodeConfiguration(configurationOf(config.Founders))
+		err = config.Log.StoreLog(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: seats})
 	}
 	if err == nil {
 		g.raft, err = raft.NewRaft(c, g.fsm, config.Log, config.Log, snapshots, g.transport)

@@ -54,7 +54,7 @@ func openSnapshots(log *Log, st *store.Store) (*snapshots, error) {
 	}
 	if has := st.Head().Index; has < s.latest.Applied {
 		return nil, fmt.Errorf("the store ends at commit %d but had reached %d: files were lost or replaced; "+
-			"empty the data directory so that the node is rebuilt from its peers", has, s.latest.Applied)
+			"put them back or, if the other voters have a quorum, move the data directory aside and start with --join", has, s.latest.Applied)
 	}
 	if s.latest.Installed { // a crash may have cut the install short
 		err = log.startAfter(s.latest.point())

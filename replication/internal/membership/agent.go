@@ -95,9 +95,6 @@ func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
 		if err := a.meet(ctx); err != nil {
 			a.note(slog.LevelWarn, "a --join address is not a peer", err.Error())
 		}
-		if err := a.heedStrangers(group); err != nil {
-			return err
-		}
 		leader := group.Leader()
 		pause = settledRound
 		switch {
@@ -119,18 +116,26 @@ func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
 	return nil
 }
 
-// heedStrangers stops a node that lost its disk and, having no --join, founded a
-// cluster of its own while its real one still calls for it.
-func (a *Agent) heedStrangers(group *consensus.Group) error {
-	for strangers := a.Mux.Strangers(); len(strangers) > 0; {
-		s := <-strangers
-		if name := s.To.Name(); name == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && len(group.Seats()) == 1 {
-			return fmt.Errorf("this node is a cluster of its own, but the cluster at %s has a member %q at this address: "+
-				"empty the data directory and start with --join %[1]s", s.From.Addr, name)
+// WatchStrangers stops a node that lost its disk and, having no --join, founded a
+// cluster of its own while its real one still calls for it. Until the first call
+// nothing can tell, so this does not wait for a round of Run.
+func (a *Agent) WatchStrangers(ctx context.Context, group *consensus.Group) error {
+	var warned time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case s := <-a.Mux.Strangers():
+			if name := s.To.Name(); name == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && len(group.Seats()) == 1 {
+				return fmt.Errorf("this node is a cluster of its own, but the cluster at %s has a member %q at this address: "+
+					"move the data directory aside (what this node acknowledged is only there) and start with --join %[1]s", s.From.Addr, name)
+			}
+			if time.Since(warned) > time.Minute {
+				warned = time.Now()
+				a.Logger.Warn("refused a peer of another cluster", "peer", s.From.ID.Name(), "address", s.From.Addr)
+			}
 		}
-		a.note(slog.LevelWarn, "refused a peer of another cluster", "one of them has a wrong --join, or an old address")
 	}
-	return nil
 }
 
 func (a *Agent) forgetDeparted(group *consensus.Group) {
@@ -184,7 +189,7 @@ func (a *Agent) meet(ctx context.Context) error {
 	}
 	asking.Wait()
 	if err := foreign.Load(); err != nil && len(a.gossip.Alive()) == 1 {
-		return fmt.Errorf("%w: fix --join, or empty this node's data directory to join that cluster", *err)
+		return fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
 	}
 	return nil
 }
