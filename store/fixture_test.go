@@ -13,9 +13,9 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/proptest"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store"
-	"github.com/braidmq/braidmq/store/internal/proptest"
 )
 
 func TestMain(m *testing.M) { proptest.Main(m) }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"flag"
 	"maps"
-	"os"
 	"slices"
 	"testing"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/proptest"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
@@ -22,10 +22,10 @@ import (
 
 // TestMain sets defaults, which the command line overrides.
 func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "50"), flag.Set("rapid.steps", "80")); err != nil {
+	if err := errors.Join(flag.Set("rapid.checks", "50"), flag.Set("rapid.steps", "80")); err != nil {
 		panic(err)
 	}
-	os.Exit(m.Run())
+	proptest.Main(m)
 }
 
 const client = "device"

@@ -10,8 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"pgregory.net/rapid"
 
+	"github.com/braidmq/braidmq/internal/proptest"
 	"github.com/braidmq/braidmq/store/internal/kv"
-	"github.com/braidmq/braidmq/store/internal/proptest"
 )
 
 func TestMain(m *testing.M) { proptest.Main(m) }

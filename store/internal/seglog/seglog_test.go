@@ -11,7 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/store/internal/proptest"
+	"github.com/braidmq/braidmq/internal/proptest"
 	"github.com/braidmq/braidmq/store/internal/seglog"
 )
 
