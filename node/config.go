@@ -62,6 +62,11 @@ type Config struct {
 	Expect int
 	// Ack defaults to AckQuorum.
 	Ack AckMode
+	// RetentionAge and RetentionSize, in bytes, bound the log that replays and offline
+	// sessions read. They default to 72 hours and 10 GiB. The leader's values decide,
+	// so give every node the same.
+	RetentionAge  time.Duration
+	RetentionSize int64
 	// MaxPacketSize is the largest MQTT packet accepted, in bytes. It defaults to 16 MiB.
 	MaxPacketSize int
 	// MaxKeepalive is the longest keepalive that an MQTT 5 client may use, in whole
@@ -80,6 +85,8 @@ func (c Config) withDefaults() Config {
 	c.HTTP = cmp.Or(c.HTTP, "127.0.0.1:8080")
 	c.Cluster = cmp.Or(c.Cluster, "127.0.0.1:7883")
 	c.Ack = cmp.Or(c.Ack, AckQuorum)
+	c.RetentionAge = cmp.Or(c.RetentionAge, 72*time.Hour)
+	c.RetentionSize = cmp.Or(c.RetentionSize, 10*limits.GiB)
 	c.MaxPacketSize = cmp.Or(c.MaxPacketSize, 16*limits.MiB)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
@@ -102,6 +109,10 @@ func (c Config) check() error {
 		return fmt.Errorf("--max-packet-size must be between 128 bytes and 256MiB, not %d bytes", c.MaxPacketSize)
 	case c.MaxKeepalive < 0 || c.MaxKeepalive > maxKeepalive || c.MaxKeepalive%time.Second != 0:
 		return fmt.Errorf("--max-keepalive must be whole seconds up to 65535, or 0 for no limit, not %s", c.MaxKeepalive)
+	case c.RetentionAge < time.Second:
+		return fmt.Errorf("--retention-age must be at least 1s, not %s", c.RetentionAge)
+	case c.RetentionSize < limits.MiB:
+		return fmt.Errorf("--retention-size must be at least 1MiB, not %d bytes", c.RetentionSize)
 	case c.Expect < 0:
 		return fmt.Errorf("--expect must be a number of nodes, not %d", c.Expect)
 	case c.Expect > 1 && len(c.Join) == 0:

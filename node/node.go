@@ -16,7 +16,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/mqttbridge"
 	"github.com/braidmq/braidmq/node/internal/datadir"
@@ -88,6 +90,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Join:      config.Join,
 		Expect:    config.Expect,
 		LocalAck:  config.Ack == AckLocal,
+		Retention: state.Policy{Age: config.RetentionAge, Size: entry.Size(config.RetentionSize)},
 		Store:     st,
 		Host:      h,
 		Logger:    config.Logger,

@@ -14,6 +14,8 @@ import (
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/link"
 	"github.com/braidmq/braidmq/replication/internal/membership"
@@ -34,9 +36,11 @@ type Config struct {
 	Expect    int
 	// LocalAck keeps the origin log on disk, and acknowledges from there.
 	LocalAck bool
-	Store    *store.Store
-	Host     host.Host
-	Logger   *slog.Logger
+	// Retention is the cluster's while this node leads.
+	Retention state.Policy
+	Store     *store.Store
+	Host      host.Host
+	Logger    *slog.Logger
 }
 
 // Replicator is one node's part in replication.
@@ -157,6 +161,24 @@ func (r *Replicator) NewEpoch(previous ident.Epoch) ident.Epoch {
 	return ident.Epoch{Version: r.clock.Next(), Origin: r.shipper.Log().Origin().Incarnation}
 }
 
+// Barrier returns once this node has applied all that the cluster had committed, and all
+// that this node had taken, when it was called. Barriers share commits as other entries do.
+func (r *Replicator) Barrier(ctx context.Context) error {
+	applied := wake.NewSignal()
+	if err := r.Append(ctx, entry.Entry{Epoch: r.NewEpoch(ident.Epoch{}), Op: new(entry.Pulse)}, applied.Raise); err != nil {
+		return err
+	}
+	select {
+	case <-applied:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Generation names the cluster. It is zero until the node has one.
+func (r *Replicator) Generation() ident.Generation { return r.directory.Generation() }
+
 // Answers reports whether the node of an origin is there. It takes 300 ms at most.
 func (r *Replicator) Answers(origin ident.Incarnation) bool {
 	o := r.config.Store.Origin(origin)
@@ -175,6 +197,7 @@ func (r *Replicator) Status() member.Status {
 	}
 	if group := r.group.Load(); group != nil {
 		status.Leader, status.Members = group.Leader(), r.agent.Members(group.Seats())
+		status.HoldingTombstones = r.behind(group, r.config.Store.Retention().Gone.Version)
 	}
 	return status
 }

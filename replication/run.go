@@ -76,6 +76,8 @@ func (r *Replicator) Run(ctx context.Context, observer Observer) error {
 	workers.Go(func() { r.tick(working, group) })
 	workers.Go(func() { r.watchMembers(working, group) })
 	workers.Go(func() { r.watchStrays(working, group) })
+	workers.Go(func() { r.retain(working, group) })
+	workers.Go(func() { r.pulse(working) })
 
 	select {
 	case <-ctx.Done():
@@ -113,19 +115,25 @@ func (r *Replicator) leave(group *consensus.Group, shipped <-chan struct{}) {
 func (r *Replicator) applied(applied state.Applied, observer Observer) {
 	r.clock.Observe(applied.Head.Version)
 	own := r.shipper.Log().Origin().Incarnation
-	var fenced []ident.Seq
+	var (
+		fenced  []ident.Seq
+		dropped []state.Dropped
+	)
 	for _, event := range applied.Events {
 		switch e := event.(type) {
 		case state.Fenced:
 			if e.Origin == own {
 				fenced = append(fenced, e.Seq)
 			}
+		case state.Dropped:
+			dropped = append(dropped, e)
 		case state.Sealed:
 			if len(e.Lost) > 0 {
 				r.config.Logger.Warn("origin was sealed with entries missing", "origin", e.Origin.String(), "missing", e.Lost.Count())
 			}
 		}
 	}
+	r.logDropped(dropped)
 	r.followOwnOrigin(own, fenced, observer)
 	observer.Applied(applied)
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
-	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
 const (
@@ -25,75 +24,58 @@ const (
 
 // Backlog returns the first page of the messages that match any of filters, above
 // after and not above through. Narrow filters go by the topic index, so they
-// cost what they match; broad ones scan the log.
+// cost what they match; broad ones scan the log. It fails with state.ErrPruned if
+// after is below the start of the log.
 func (s *Store) Backlog(filters []string, after, through ident.Position) (state.LogPage, error) {
 	if len(filters) == 0 || after >= through {
 		return state.LogPage{Through: through}, nil
 	}
-	// Topics made after this step have nothing at or below through.
-	names, err := read(s, nil, func(v *view) ([]string, error) {
-		if err := v.reaches(through); err != nil {
-			return nil, err
-		}
-		return v.expand(filters, int(min((through-after)/seekCost, narrowTopics+ident.Position(len(filters)))))
-	})
+	narrow := narrowTopics + len(filters)
+	names, err := s.expand(filters, through, int(min((through-after)/seekCost, ident.Position(narrow))), narrow)
 	if err != nil {
 		return state.LogPage{}, err
 	}
-	if names == nil {
-		return read(s, nil, func(v *view) (state.LogPage, error) { return v.scan(filters, after, through, broadPages) })
-	}
-	if len(names) > fewTopics {
+	if names == nil || len(names) > fewTopics {
 		// Some dozen topics may well be most of the log, which is then the cheaper way.
-		page, err := read(s, nil, func(v *view) (state.LogPage, error) { return v.scan(filters, after, through, 1) })
-		if err != nil || ident.Position(len(page.Messages)*fewTopics) >= page.Through-after {
+		pages := 1
+		if names == nil {
+			pages = broadPages
+		}
+		page, err := read(s, nil, func(v *view) (state.LogPage, error) { return v.scan(filters, after, through, pages) })
+		if err != nil || page.Through == through || ident.Position(len(page.Messages)*fewTopics) >= page.Through-after {
 			return page, err
 		}
-	}
-	indexes := make([]topics.Index, len(names))
-	capture := func() {
-		for i, name := range names {
-			indexes[i] = s.topics.Index(name)
+		// So may a few among many, as under +/7. Looking for them costs what that scan did.
+		if names == nil {
+			if names, err = s.expand(filters, through, int(page.Through-after), narrow); names == nil {
+				return page, err
+			}
 		}
 	}
-	return read(s, capture, func(v *view) (state.LogPage, error) { return v.seek(indexes, after, through) })
+	var page state.LogPage
+	err = s.readTopics(names, func(v *view) (err error) {
+		page, err = v.seek(after, through)
+		return err
+	})
+	return page, err
 }
 
-// expand lists the topics that filters match. It returns nil if that means
-// looking at more than budget topics.
-func (v *view) expand(filters []string, budget int) ([]string, error) {
-	names := []string{}
-	for _, filter := range filters {
-		if budget--; budget < 0 {
-			return nil, nil
-		}
-		if !topic.HasWildcard(filter) {
-			names = append(names, filter)
-			continue
-		}
-		prefix := topic.Prefix(filter)
-		if parent := prefix + "/#"; filter == parent {
-			// "a/1/#" covers "a/1" and "a/1/…", and must not pay for "a/10…".
-			names, prefix = append(names, prefix), prefix+"/"
-		}
-		err := schema.ScanTopics(v.tables, prefix, func(name string) bool {
-			if topic.Match(filter, name) {
-				names = append(names, name)
-			}
-			budget--
-			return budget >= 0
-		})
-		if err != nil || budget < 0 {
+// expand is good up to through: topics that are made later have nothing there.
+func (s *Store) expand(filters []string, through ident.Position, keys, matches int) ([]string, error) {
+	return read(s, nil, func(v *view) ([]string, error) {
+		if err := v.reaches(through); err != nil {
 			return nil, err
 		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
+		return v.expand(filters, keys, matches)
+	})
 }
 
-func (v *view) seek(indexes []topics.Index, after, through ident.Position) (state.LogPage, error) {
+func (v *view) seek(after, through ident.Position) (state.LogPage, error) {
+	if err := v.has(after, through); err != nil {
+		return state.LogPage{}, err
+	}
 	var positions []ident.Position
-	for _, index := range indexes {
+	for _, index := range v.indexes {
 		taken := 0
 		err := index.Scan(v.tables, after, func(slot schema.Slot) bool {
 			if slot.Position() <= through {
@@ -113,15 +95,14 @@ func (v *view) seek(indexes []topics.Index, after, through ident.Position) (stat
 		}
 	}
 	slices.Sort(positions)
-	messages, err := v.messages(positions)
-	if err == nil && len(messages) < len(positions) {
-		through = positions[len(messages)] - 1
-	}
-	return state.LogPage{Messages: messages, Through: through}, err
+	return v.page(positions, through)
 }
 
 // scan reads up to this many pages of the log, until one has a match.
 func (v *view) scan(filters []string, after, through ident.Position, pages int) (state.LogPage, error) {
+	if err := v.has(after, through); err != nil {
+		return state.LogPage{}, err
+	}
 	var wanted topic.Index[struct{}]
 	for _, filter := range filters {
 		wanted.Set(filter, struct{}{})

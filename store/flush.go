@@ -24,6 +24,10 @@ func (s *Store) flushInBackground() {
 		if s.Flush() != nil {
 			return // the next Apply reports it
 		}
+		if err := s.trim(); err != nil {
+			s.logger.Warn("cannot remove the segments that retention has given up", "error", err)
+		}
+		s.collectSoon.Raise()
 	}
 }
 
@@ -38,8 +42,8 @@ func (s *Store) flushHoldingFiles() error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
 	s.mu.Lock()
-	index := s.machine.Head().Index
-	if s.failure != nil || index == s.flushed {
+	index, retention := s.machine.Head().Index, s.machine.Retention()
+	if s.failure != nil || index == s.flushed && s.unflushed() == 0 {
 		defer s.mu.Unlock()
 		return s.failure
 	}
@@ -59,7 +63,7 @@ func (s *Store) flushHoldingFiles() error {
 		return s.failure
 	}
 	s.tables.Thaw()
-	s.flushed = index
+	s.flushed, s.flushedRetention = index, retention
 	return nil
 }
 

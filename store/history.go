@@ -1,91 +1,194 @@
 package store
 
 import (
+	"cmp"
+	"slices"
+	"sort"
+
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/store/internal/schema"
 	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
-// History returns a page of a topic's messages in version order, from a point
-// that an earlier page gave or that has only Through set. Messages that were not
-// late are in version order already, so it merges the topic's index with its refs.
-func (s *Store) History(topic string, from state.HistoryPoint) (state.HistoryPage, error) {
-	var index topics.Index
-	return read(s, func() { index = s.topics.Index(topic) }, func(v *view) (state.HistoryPage, error) {
-		if err := v.reaches(from.Through); err != nil {
-			return state.HistoryPage{}, err
-		}
-		inOrder, err := v.inOrder(index, from)
-		if err != nil {
-			return state.HistoryPage{}, err
-		}
-		late, err := v.late(topic, from)
-		if err != nil {
-			return state.HistoryPage{}, err
-		}
-		return v.merge(inOrder, late, from)
-	})
+// fewLate is how many late messages are read for their versions, instead of being
+// looked for among all the refs of their topic.
+const fewLate = 32
+
+// history is one topic in version order. Messages that were not late are in that
+// order already, so it is the topic's index merged with its refs.
+type history struct {
+	*view
+	index    topics.Index
+	skipLate bool
 }
 
-// inOrder and late each list one more than a page, so that neither can run out
-// during a merge unless it is really at its end.
-func (v *view) inOrder(index topics.Index, from state.HistoryPoint) (positions []ident.Position, err error) {
-	err = index.Scan(v.tables, from.InOrder, func(slot schema.Slot) bool {
-		if slot.Position() > from.Through {
+// room is what a page can still take.
+type room struct{ messages, bytes int }
+
+func pageRoom() room { return room{limits.PageMessages, limits.PageBytes} }
+
+func (r *room) full() bool { return r.messages <= 0 || r.bytes <= 0 }
+
+func (r *room) take(m *state.Message) { r.messages, r.bytes = r.messages-1, r.bytes-m.Size() }
+
+// page reads on from t, and reports whether it came to the end. Otherwise it reads at least one.
+func (h history) page(t token.Token, r *room) (messages []*state.Message, done bool, _ error) {
+	slots, err := h.slots(t, r.messages)
+	if err != nil {
+		return nil, false, err
+	}
+	ahead, err := h.messages(slots.inOrder, r.bytes)
+	if err != nil {
+		return nil, false, err
+	}
+	// Late messages that are newer than all that was read wait for a later page.
+	var before *state.Ref
+	more := slots.cut || len(ahead) < len(slots.inOrder)
+	if more {
+		before = new(ahead[len(ahead)-1].Ref())
+	}
+	late, err := h.late(t, slots, before, r.messages+1)
+	if err != nil {
+		return nil, false, err
+	}
+	for len(ahead)+len(late) > 0 && !r.full() {
+		var m *state.Message
+		if len(late) == 0 || len(ahead) > 0 && ahead[0].Ref().Compare(late[0]) < 0 {
+			m, ahead = ahead[0], ahead[1:]
+		} else if m, err = h.message(late[0].Position); err == nil {
+			late = late[1:]
+		} else {
+			return nil, false, err
+		}
+		r.take(m)
+		messages = append(messages, m)
+	}
+	return messages, !more && len(ahead)+len(late) == 0, nil
+}
+
+// slots is the front of a topic's index.
+type slots struct {
+	inOrder []ident.Position
+	// cut means that more may follow inOrder.
+	cut bool
+	// late are all the late ones, unless the index is cut or they are more than fewLate.
+	late []ident.Position
+}
+
+func (h history) slots(t token.Token, limit int) (s slots, err error) {
+	newest, err := h.index.Newest(h.tables)
+	if err != nil {
+		return s, err
+	}
+	seen := 0
+	err = h.index.Scan(h.tables, max(t.After, t.Within), func(slot schema.Slot) bool {
+		p := slot.Position()
+		if p > t.Live || p > newest && (h.skipLate || len(s.late) > fewLate) {
 			return false
 		}
-		if !slot.Late() {
-			positions = append(positions, slot.Position())
+		// A long run of late messages is not passed over again for every page of them.
+		if s.cut = len(s.inOrder) == limit || len(s.inOrder) > 0 && seen > 4*limits.PageMessages; s.cut {
+			return false
 		}
-		return len(positions) <= limits.PageMessages
+		if seen++; !slot.Late() {
+			s.inOrder = append(s.inOrder, p)
+		} else if len(s.late) <= fewLate {
+			s.late = append(s.late, p)
+		}
+		return true
 	})
-	return positions, err
+	return s, err
 }
 
-func (v *view) late(topic string, from state.HistoryPoint) (refs []state.Ref, err error) {
-	var after state.Ref
-	if from.Late != 0 {
-		m, err := v.message(from.Late)
-		if err != nil {
-			return nil, err
+// late lists up to limit late messages that t has yet to cover, in version order.
+func (h history) late(t token.Token, s slots, before *state.Ref, limit int) (refs []state.Ref, err error) {
+	inTime := func(ref state.Ref) bool { return before == nil || ref.Compare(*before) < 0 }
+	switch {
+	case h.skipLate:
+	case s.cut || len(s.late) > fewLate:
+		err = schema.ScanRefs(h.tables, h.index.Topic(), t.Key, func(ref state.Ref) bool {
+			if inTime(ref) && ref.Position <= t.Live && !t.Covers(ref) {
+				refs = append(refs, ref)
+			}
+			return inTime(ref) && len(refs) < limit
+		})
+	default:
+		for _, p := range s.late {
+			m, err := h.message(p)
+			if err != nil {
+				return nil, err
+			}
+			if inTime(m.Ref()) && !t.Covers(m.Ref()) {
+				refs = append(refs, m.Ref())
+			}
 		}
-		after = state.Ref{Stamp: m.Stamp, Position: m.Position}
+		slices.SortFunc(refs, state.Ref.Compare)
 	}
-	err = schema.ScanRefs(v.tables, topic, after, func(ref state.Ref) bool {
-		if ref.Position <= from.Through {
-			refs = append(refs, ref)
-		}
-		return len(refs) <= limits.PageMessages
-	})
 	return refs, err
 }
 
-func (v *view) merge(inOrder []ident.Position, late []state.Ref, from state.HistoryPoint) (page state.HistoryPage, err error) {
-	page.Next = from
-	var ahead []*state.Message // the front of inOrder, already read
-	for bytes := 0; len(inOrder)+len(late) > 0; {
-		if len(page.Messages) == limits.PageMessages || bytes >= limits.PageBytes {
-			return page, nil
-		}
-		if len(ahead) == 0 {
-			if ahead, err = v.messages(inOrder); err != nil {
-				return state.HistoryPage{}, err
-			}
-		}
-		var m *state.Message
-		if len(late) == 0 || len(ahead) > 0 && ahead[0].Stamp.Compare(late[0].Stamp) <= 0 {
-			m, ahead, inOrder = ahead[0], ahead[1:], inOrder[1:]
-			page.Next.InOrder = m.Position
-		} else {
-			if m, err = v.message(late[0].Position); err != nil {
-				return state.HistoryPage{}, err
-			}
-			late, page.Next.Late = late[1:], m.Position
-		}
-		page.Messages, bytes = append(page.Messages, m), bytes+m.Size()
+// newest finds where the newest t.Last messages start: above a position, and among
+// the late ones above a key. It works back from the end, and reads few of them.
+func (h history) newest(t token.Token) (after ident.Position, key token.Key, _ error) {
+	n := int(t.Last)
+	inOrder, late, err := h.candidates(t, n+1)
+	if err != nil || len(inOrder)+len(late) <= n {
+		return t.After, key, err
 	}
-	page.Done = true
-	return page, nil
+	// The answer is the first k of late and the first n-k of inOrder, for the largest k
+	// whose last late message is newer than the first of inOrder that it leaves out.
+	least := max(n-len(inOrder), 0)
+	k := least + sort.Search(min(n, len(late))-least, func(i int) bool {
+		m, failure := h.message(inOrder[n-least-i-1])
+		err = cmp.Or(err, failure)
+		return err != nil || late[least+i].Compare(m.Ref()) < 0
+	})
+	if after = t.Live; k < n {
+		after = inOrder[n-k-1] - 1
+	}
+	for _, ref := range late[:k] {
+		after = min(after, ref.Position-1)
+	}
+	if k < len(late) {
+		key = late[k]
+	}
+	return after, key, err
+}
+
+// candidates lists up to limit messages of each sort that t selects, newest first. The
+// late ones end with the first that is older than limit others.
+func (h history) candidates(t token.Token, limit int) (inOrder []ident.Position, late []state.Ref, _ error) {
+	newest, err := h.index.Newest(h.tables)
+	if err != nil {
+		return nil, nil, err
+	}
+	err = h.index.ScanBack(h.tables, min(newest, t.Live), func(slot schema.Slot) bool {
+		if slot.Position() > t.After && !slot.Late() {
+			inOrder = append(inOrder, slot.Position())
+		}
+		return slot.Position() > t.After && len(inOrder) < limit
+	})
+	if err != nil || h.skipLate {
+		return inOrder, nil, err
+	}
+	var (
+		oldest     *state.Message
+		unreadable error
+	)
+	err = schema.ScanRefsBack(h.tables, h.index.Topic(), func(ref state.Ref) bool {
+		if oldest == nil && len(inOrder) == limit {
+			if oldest, unreadable = h.message(inOrder[limit-1]); unreadable != nil {
+				return false
+			}
+		}
+		tooOld := oldest != nil && ref.Compare(oldest.Ref()) < 0
+		if tooOld || ref.Position > t.After && ref.Position <= t.Live {
+			late = append(late, ref)
+		}
+		return !tooOld && len(late) < limit
+	})
+	return inOrder, late, cmp.Or(err, unreadable)
 }

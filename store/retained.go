@@ -1,6 +1,9 @@
 package store
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -14,7 +17,8 @@ const maxRewind = 64
 // Retained returns a page of the values that matched filter when the log ended
 // at position at, for the topics that sort after after. A reader that follows
 // the log from at therefore sees each value before those that replace it. A value
-// that has since been replaced more than 64 times is left out.
+// that has since been replaced more than 64 times, or replaced and then dropped by
+// retention, is left out.
 func (s *Store) Retained(filter, after string, at ident.Position) (state.RetainedPage, error) {
 	return read(s, nil, func(v *view) (state.RetainedPage, error) {
 		if err := v.reaches(at); err != nil {
@@ -29,11 +33,11 @@ func (s *Store) Retained(filter, after string, at ident.Position) (state.Retaine
 				return false
 			}
 			page.Last = name
-			if !topic.Match(filter, name) || value.Position <= at && !value.Exists() {
+			if !topic.Match(filter, name) {
 				return true
 			}
 			var m *state.Message
-			if m, unreadable = v.valueAt(value.Position, at); m != nil {
+			if m, unreadable = v.valueAt(value, at); m != nil {
 				page.Messages, bytes = append(page.Messages, m), bytes+m.Size()
 			}
 			return unreadable == nil
@@ -50,7 +54,7 @@ func (v *view) values(filter, after string, visit func(string, state.Value) bool
 	prefix, wild := topic.Prefix(filter), topic.HasWildcard(filter)
 	if !wild || filter == prefix+"/#" {
 		if prefix > after {
-			value, err := schema.GetValue(v.tables, prefix)
+			value, err := schema.GetValue(v.tables, &v.retention, prefix)
 			if err != nil || !visit(prefix, value) {
 				return err
 			}
@@ -63,11 +67,38 @@ func (v *view) values(filter, after string, visit func(string, state.Value) bool
 	return schema.ScanValues(v.tables, prefix, after, visit)
 }
 
+// Value returns a topic's newest retained write, and its message unless it is a tombstone.
+func (s *Store) Value(topic string) (state.Value, *state.Message, error) {
+	var value state.Value
+	m, err := read(s, nil, func(v *view) (_ *state.Message, err error) {
+		if value, err = schema.GetValue(v.tables, &v.retention, topic); err != nil {
+			return nil, err
+		}
+		return v.valueAt(value, v.head)
+	})
+	return value, m, err
+}
+
+func (v *view) valueOf(topic string, at ident.Position) (*state.Message, error) {
+	value, err := schema.GetValue(v.tables, &v.retention, topic)
+	if err != nil {
+		return nil, err
+	}
+	return v.valueAt(value, at)
+}
+
 // valueAt walks back from a topic's latest retained write to the one in force at at.
-func (v *view) valueAt(latest, at ident.Position) (*state.Message, error) {
-	for p, steps := latest, 0; p != 0 && steps <= maxRewind; steps++ {
+func (v *view) valueAt(latest state.Value, at ident.Position) (*state.Message, error) {
+	if latest.Position <= at && !latest.Exists() {
+		return nil, nil
+	}
+	for p, steps := latest.Position, 0; p != 0 && steps <= maxRewind; steps++ {
 		m, err := v.message(p)
 		switch {
+		case errors.Is(err, state.ErrPruned) && latest.Position > at:
+			return nil, nil
+		case errors.Is(err, state.ErrPruned):
+			return nil, &state.UnreadableError{Position: p, Cause: fmt.Errorf("the retained value at position %d was too damaged to carry over", p)}
 		case err != nil:
 			return nil, err
 		case p > at:

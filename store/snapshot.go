@@ -73,13 +73,16 @@ func (e export) Close() error { return e.close() }
 func (s *Store) link(root string) (*archive.Archive, error) {
 	s.files.RLock()
 	defer s.files.RUnlock()
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
 	if err := s.flushHoldingFiles(); err != nil {
 		return nil, err
 	}
+	gone := s.durable().Gone.Position // no later than the checkpoint's
 	if err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir)); err != nil {
 		return nil, err
 	}
-	if err := s.log.Link(s.fs.PathJoin(root, logDir)); err != nil {
+	if err := s.log.Link(s.fs.PathJoin(root, logDir), gone); err != nil {
 		return nil, err
 	}
 	return archive.List(s.fs, root, tablesDir, logDir)
@@ -141,7 +144,7 @@ func (s *Store) swap() error {
 		s.failure = fmt.Errorf("%w: install a snapshot: %w", errClosed, err)
 		return s.failure
 	}
-	s.replica, s.flushed = installed, installed.machine.Head().Index
+	s.replica, s.flushed, s.flushedRetention = installed, installed.machine.Head().Index, installed.machine.Retention()
 	s.clock.Observe(installed.machine.Head().Time)
 	return nil
 }

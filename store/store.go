@@ -39,6 +39,8 @@ type Store struct {
 	// files is held for reading by whoever uses replica's files, and for writing
 	// to swap or close them.
 	files sync.RWMutex
+	// trimming keeps segments from being removed while an export links them.
+	trimming sync.Mutex
 	// flushing allows one flush at a time.
 	flushing sync.Mutex
 	flushed  ident.Index
@@ -46,16 +48,21 @@ type Store struct {
 	mu sync.Mutex
 	*replica
 	// failure is set for good once the state in memory cannot be trusted.
-	failure error
+	failure          error
+	flushedRetention state.Retention
+	// readers counts the views that were taken since segments were last removed.
+	readers *sync.WaitGroup
+	// originNames spares each delivery that names its origin the lock.
+	originNames sync.Map
 
 	// received is the index of the copy that Receive staged.
 	received ident.Index
 
 	clock *ident.CommitClock
 
-	flushSoon wake.Signal
-	closing   chan struct{}
-	flusher   sync.WaitGroup
+	flushSoon, collectSoon wake.Signal
+	closing                chan struct{}
+	background             sync.WaitGroup
 }
 
 // replica is one open copy of the state.
@@ -68,7 +75,10 @@ type replica struct {
 
 // Open opens or creates the store in dir.
 func Open(h host.Host, dir string, logger *slog.Logger) (*Store, error) {
-	s := &Store{fs: h.FS, dir: dir, logger: logger, flushSoon: wake.NewSignal(), closing: make(chan struct{})}
+	s := &Store{
+		fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
+		flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), closing: make(chan struct{}),
+	}
 	err := s.tidy()
 	if err == nil {
 		s.replica, err = s.openReplica(currentDir)
@@ -77,7 +87,9 @@ func Open(h host.Host, dir string, logger *slog.Logger) (*Store, error) {
 		return nil, fmt.Errorf("open the store in %s: %w", dir, err)
 	}
 	s.flushed, s.clock = s.machine.Head().Index, ident.NewCommitClock(s.machine.Head().Time)
-	s.flusher.Go(s.flushInBackground)
+	s.flushedRetention = s.machine.Retention()
+	s.background.Go(s.flushInBackground)
+	s.background.Go(s.collectInBackground)
 	return s, nil
 }
 
@@ -114,7 +126,7 @@ func (r *replica) unflushed() int { return r.tables.Unflushed() + r.topics.Unflu
 // Close flushes the store and closes it.
 func (s *Store) Close() error {
 	close(s.closing)
-	s.flusher.Wait()
+	s.background.Wait()
 	err := s.Flush()
 	s.files.Lock()
 	defer s.files.Unlock()
@@ -147,6 +159,7 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 	if head := s.machine.Head(); s.failure != nil || index <= head.Index {
 		return state.Applied{Head: head}, 0, s.failure
 	}
+	gone := s.machine.Retention().Gone.Position
 	if applied, err = s.machine.Apply(index, commit); err == nil {
 		err = s.log.Write()
 	}
@@ -155,6 +168,9 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 		return state.Applied{}, 0, s.failure
 	}
 	s.clock.Observe(applied.Head.Time)
+	if now := s.machine.Retention().Gone.Position; now != gone && s.log.Spent(now) {
+		s.flushSoon.Raise()
+	}
 	return applied, s.unflushed(), nil
 }
 
@@ -180,6 +196,19 @@ func (s *Store) Origin(incarnation ident.Incarnation) state.Origin {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.machine.Origin(incarnation)
+}
+
+// OriginName is how users see the origin of a message.
+func (s *Store) OriginName(incarnation ident.Incarnation) string {
+	if incarnation == ident.Cluster {
+		return "will"
+	}
+	name, ok := s.originNames.Load(incarnation)
+	if !ok {
+		name = s.Origin(incarnation).String()
+		s.originNames.Store(incarnation, name)
+	}
+	return name.(string)
 }
 
 // Origins returns every origin, by node.

@@ -9,18 +9,22 @@ import (
 	"github.com/braidmq/braidmq/store/internal/kv"
 	"github.com/braidmq/braidmq/store/internal/schema"
 	"github.com/braidmq/braidmq/store/internal/seglog"
+	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
 // view is the store at one moment. Reading it does not hold up Apply.
 type view struct {
-	tables kv.View
-	log    *seglog.Reader
-	head   ident.Position
+	tables    kv.View
+	log       *seglog.Reader
+	head      ident.Position
+	retention state.Retention
+	// indexes are those of the topics that readTopics was given.
+	indexes []topics.Index
 }
 
 // read runs use on a view. If capture is given it runs first, at the view's
 // moment and under the lock, to take what the view needs from memory.
-func read[T any](s *Store, capture func(), use func(*view) (T, error)) (T, error) {
+func read[T any](s *Store, capture func(*view), use func(*view) (T, error)) (T, error) {
 	s.files.RLock()
 	defer s.files.RUnlock()
 	s.mu.Lock()
@@ -29,14 +33,34 @@ func read[T any](s *Store, capture func(), use func(*view) (T, error)) (T, error
 		var zero T
 		return zero, s.failure
 	}
-	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position}
+	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position, retention: s.machine.Retention()}
 	if capture != nil {
-		capture()
+		capture(v)
 	}
+	s.readers.Add(1)
+	defer s.readers.Done()
 	s.mu.Unlock()
 	defer v.tables.Close()
 	defer v.log.Close()
 	return use(v)
+}
+
+// readTopics runs use on a view that has the indexes of some topics.
+func (s *Store) readTopics(names []string, use func(*view) error) error {
+	_, err := read(s, func(v *view) {
+		for _, name := range names {
+			v.indexes = append(v.indexes, s.topics.Index(name))
+		}
+	}, func(v *view) (struct{}, error) { return struct{}{}, use(v) })
+	return err
+}
+
+// has fails unless the log has every message above after, up to through.
+func (v *view) has(after, through ident.Position) error {
+	if after < v.retention.Gone.Position {
+		return state.ErrPruned
+	}
+	return v.reaches(through)
 }
 
 // reaches keeps a read up to a position that is not yet logged from counting as complete.
@@ -52,17 +76,28 @@ func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message
 	if from == 0 || through > v.head {
 		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.head)
 	}
-	bodies, err := v.log.Read(from, min(through, from+limits.PageMessages-1), maxBytes)
+	bodies, err := v.bodies(from, min(through, from+limits.PageMessages-1), maxBytes)
 	if err != nil {
 		return nil, err
 	}
 	messages := make([]*state.Message, len(bodies))
 	for i, body := range bodies {
 		if messages[i], err = schema.DecodeMessage(from+ident.Position(i), body); err != nil {
-			return nil, err
+			return nil, &state.UnreadableError{Position: from + ident.Position(i), Cause: err}
 		}
 	}
 	return messages, nil
+}
+
+func (v *view) bodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
+	if from > v.retention.Gone.Position {
+		return v.log.Read(from, through, maxBytes)
+	}
+	body, err := schema.GetBody(v.tables, from)
+	if body == nil && err == nil {
+		err = state.ErrPruned
+	}
+	return [][]byte{body}, err
 }
 
 func (v *view) message(p ident.Position) (*state.Message, error) {
@@ -73,11 +108,11 @@ func (v *view) message(p ident.Position) (*state.Message, error) {
 	return messages[0], nil
 }
 
-// messages reads a page's worth from the front of positions. Neighbours in the
+// messages reads about budget bytes from the front of positions. Neighbours in the
 // log are read together.
-func (v *view) messages(positions []ident.Position) ([]*state.Message, error) {
+func (v *view) messages(positions []ident.Position, budget int) ([]*state.Message, error) {
 	var messages []*state.Message
-	for budget := limits.PageBytes; len(positions) > 0 && budget > 0; {
+	for len(positions) > 0 && budget > 0 {
 		n := 1
 		for n < len(positions) && positions[n] == positions[n-1]+1 {
 			n++
@@ -94,10 +129,19 @@ func (v *view) messages(positions []ident.Position) ([]*state.Message, error) {
 	return messages, nil
 }
 
+// page reads from the front of positions, which are all that is wanted up to through.
+func (v *view) page(positions []ident.Position, through ident.Position) (state.LogPage, error) {
+	messages, err := v.messages(positions, limits.PageBytes)
+	if err == nil && len(messages) < len(positions) {
+		through = positions[len(messages)] - 1
+	}
+	return state.LogPage{Messages: messages, Through: through}, err
+}
+
 // Messages reads the messages at positions, in that order. It stops after about
 // a page, and returns at least one.
 func (s *Store) Messages(positions []ident.Position) ([]*state.Message, error) {
-	return read(s, nil, func(v *view) ([]*state.Message, error) { return v.messages(positions) })
+	return read(s, nil, func(v *view) ([]*state.Message, error) { return v.messages(positions, limits.PageBytes) })
 }
 
 // Session returns a client's session. Its Epoch is zero if there is none.
@@ -109,12 +153,13 @@ func (s *Store) Session(client string) (state.Session, error) {
 // does not depend on the topic's history or refs.
 func (s *Store) Record(topic string) (state.Record, error) {
 	var (
-		record state.Record
+		newest schema.Newest
 		err    error
 	)
-	return read(s, func() { record.Newest, err = s.topics.Newest(topic) }, func(v *view) (state.Record, error) {
+	return read(s, func(*view) { newest, err = s.topics.Newest(topic) }, func(v *view) (state.Record, error) {
+		record := state.Record{Newest: newest.Live(&v.retention).Ref}
 		if err == nil {
-			record.Value, err = schema.GetValue(v.tables, topic)
+			record.Value, err = schema.GetValue(v.tables, &v.retention, topic)
 		}
 		return record, err
 	})

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -24,24 +23,24 @@ func (l *addressList) Set(text string) error {
 	return nil
 }
 
-type byteSize int
+type byteSize[T int | int64] struct{ bytes *T }
 
-func (s *byteSize) String() string {
-	return strings.ReplaceAll(humanize.IBytes(uint64(*s)), " ", "")
+func (s byteSize[T]) String() string {
+	return strings.ReplaceAll(humanize.IBytes(uint64(*s.bytes)), " ", "")
 }
 
-func (*byteSize) Type() string { return "size" }
+func (byteSize[T]) Type() string { return "size" }
 
-func (s *byteSize) Set(text string) error {
+func (s byteSize[T]) Set(text string) error {
 	size, err := humanize.ParseBytes(text)
 	// The parser drops commas, which would read a decimal "1,5MiB" as 15MiB.
 	if err != nil || size == 0 || strings.Contains(text, ",") {
 		return errors.New("want a size such as 16MiB or 262144")
 	}
-	if size > math.MaxInt32 {
+	if T(size) < 0 || uint64(T(size)) != size {
 		return fmt.Errorf("%s is too large", text)
 	}
-	*s = byteSize(size)
+	*s.bytes = T(size)
 	return nil
 }
 
@@ -76,6 +75,21 @@ func (s *seconds) Set(text string) error {
 		return errors.New("want a duration such as 60s or 5m, or a number of seconds")
 	}
 	*s = seconds(duration)
+	return nil
+}
+
+// age needs its unit: a bare 72 that was meant as hours must not delete all but a minute.
+type age time.Duration
+
+func (a *age) String() string { return strings.Replace(time.Duration(*a).String(), "h0m0s", "h", 1) }
+func (*age) Type() string     { return "duration" }
+
+func (a *age) Set(text string) error {
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration <= 0 {
+		return errors.New("want a duration in hours, minutes or seconds, such as 72h or 90m")
+	}
+	*a = age(duration)
 	return nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
-// Command is one of Batch, Seal, Barrier, Tick and Lose.
+// Command is one of Batch, Seal, Barrier, Tick, Lose, Floor and Sweep.
 type Command interface {
 	// Append appends the command's encoding.
 	Append(b []byte) []byte
@@ -23,6 +23,8 @@ const (
 	kindBarrier kind = 3
 	kindTick    kind = 4
 	kindLose    kind = 5
+	kindFloor   kind = 6
+	kindSweep   kind = 7
 )
 
 // Batch is the entries First, First+1… of one origin.
@@ -102,7 +104,7 @@ type Barrier struct{}
 func (Barrier) Append(b []byte) []byte { return wire.AppendUint(b, kindBarrier) }
 
 // Tick carries out what has fallen due by its commit's time: delayed wills,
-// session expiry and the deadlines of lanes.
+// the expiry of sessions and of carried values, and the deadlines of lanes.
 type Tick struct{}
 
 // Append implements Command.
@@ -134,6 +136,10 @@ func readCommand(r *wire.Reader) Command {
 		return Tick{}
 	case kindLose:
 		return Lose{Origin: readOrigin(r)}
+	case kindFloor:
+		return Floor{Mark: ReadMark(r)}
+	case kindSweep:
+		return readSweep(r)
 	default:
 		r.Fail(fmt.Errorf("unknown command kind %d", k))
 		return nil

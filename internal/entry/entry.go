@@ -27,7 +27,7 @@ type Entry struct {
 }
 
 // Op is one of *Publish, *Release, *Evict, *Connect, *Subscribe, *Unsubscribe,
-// *Progress and *Disconnect.
+// *Progress, *Told, *Disconnect and *Pulse.
 type Op interface {
 	kind() kind
 	append(b []byte) []byte
@@ -46,6 +46,8 @@ const (
 	kindDisconnect  kind = 6
 	kindRelease     kind = 7
 	kindEvict       kind = 8
+	kindTold        kind = 9
+	kindPulse       kind = 10
 )
 
 func newOp(k kind) Op {
@@ -66,6 +68,10 @@ func newOp(k kind) Op {
 		return new(Release)
 	case kindEvict:
 		return new(Evict)
+	case kindTold:
+		return new(Told)
+	case kindPulse:
+		return new(Pulse)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package entry
 
 import (
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
@@ -14,15 +15,18 @@ type Progress struct {
 	// acknowledgement from the connection before does not meet a new delivery.
 	LastID   ident.PacketID
 	Inflight []Inflight
-	// Scans has every unfinished retained scan, and those finished since the
-	// connection's previous Progress.
+	// Scans has every unfinished scan, and those finished since the connection's
+	// previous Progress.
 	Scans  []ScanPoint
 	Groups []GroupPoint
+	// CutShort says that retention has overtaken a replay, which counts as a loss.
+	CutShort bool
 }
 
 func (*Progress) kind() kind { return kindProgress }
 
 func (p *Progress) append(b []byte) []byte {
+	b = wire.AppendFlags(b, p.CutShort)
 	b = wire.AppendUint(b, p.Cursor)
 	b = wire.AppendUint(b, p.LastID)
 	b = wire.AppendList(b, p.Inflight, Inflight.Append)
@@ -33,6 +37,7 @@ func (p *Progress) append(b []byte) []byte {
 }
 
 func (p *Progress) read(r *wire.Reader) {
+	r.Flags(&p.CutShort)
 	p.Cursor = wire.Uint[ident.Position](r)
 	p.LastID = wire.Uint[ident.PacketID](r)
 	p.Inflight = wire.List(r, ReadInflight)
@@ -57,63 +62,38 @@ type Inflight struct {
 	ID       ident.PacketID
 	Position ident.Position
 	Awaits   Awaited
-	// Retain and Subscriptions are what it was sent with.
+	// Retain, Subscriptions and Meta are what it was sent with.
 	Retain        bool
 	Subscriptions []SubscriptionID
+	Meta          *Meta
 }
 
 // Append appends the encoding of f.
 func (f Inflight) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, f.Retain)
+	b = wire.AppendFlags(b, f.Retain, f.Meta != nil)
 	b = wire.AppendUint(b, f.ID)
 	b = wire.AppendUint(b, f.Position)
 	b = wire.AppendUint(b, f.Awaits)
-	return wire.AppendUints(b, f.Subscriptions)
+	if b = wire.AppendUints(b, f.Subscriptions); f.Meta != nil {
+		b = f.Meta.Token.Append(wire.AppendFlags(b, f.Meta.Replayed))
+	}
+	return b
 }
 
 // ReadInflight reverses Inflight.Append.
 func ReadInflight(r *wire.Reader) Inflight {
-	var f Inflight
-	r.Flags(&f.Retain)
+	var (
+		f       Inflight
+		hasMeta bool
+	)
+	r.Flags(&f.Retain, &hasMeta)
 	f.ID = wire.Uint[ident.PacketID](r)
 	f.Position = wire.Uint[ident.Position](r)
 	f.Awaits = wire.UpTo(r, Pubcomp)
-	f.Subscriptions = wire.List(r, wire.Uint[SubscriptionID])
+	if f.Subscriptions = wire.List(r, wire.Uint[SubscriptionID]); hasMeta {
+		f.Meta = new(Meta)
+		r.Flags(&f.Meta.Replayed)
+		f.Meta.Token = token.Read(r)
+	}
 	return f
-}
-
-// Scan is a subscription's walk over the retained values, in topic order.
-type Scan struct {
-	// Round is the version of the subscribe that asked for the scan. It keeps
-	// progress in an earlier scan from finishing a later one.
-	Round ident.Version
-	// At is the place in the log whose values are sent, once the backlog up to it is.
-	At ident.Position
-	// After is the last topic dealt with.
-	After   string
-	Pending bool
-}
-
-// Append appends the encoding of s.
-func (s Scan) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, s.Pending)
-	b = wire.AppendWord(b, s.Round)
-	b = wire.AppendUint(b, s.At)
-	return wire.AppendBytes(b, s.After)
-}
-
-// ReadScan reverses Scan.Append.
-func ReadScan(r *wire.Reader) Scan {
-	var s Scan
-	r.Flags(&s.Pending)
-	s.Round = wire.Word[ident.Version](r)
-	s.At = wire.Uint[ident.Position](r)
-	s.After = r.Text()
-	return s
-}
-
-// ScanPoint is the scan of the subscription to Pattern.
-type ScanPoint struct {
-	Pattern string
-	Scan    Scan
 }

@@ -19,6 +19,11 @@ type Publish struct {
 	// AwaitsQuorum says that the client is acknowledged only once this entry is
 	// applied. Only such a publish may be fenced: its client still has it.
 	AwaitsQuorum bool
+	// Confirm asks for the outcome as an event, for a writer that has no session.
+	Confirm bool
+	// Expects, if not nil, drops the publish unless its topic's value or tombstone
+	// has this stamp. The zero stamp expects neither.
+	Expects *ident.Stamp
 	// Expires says that the message is not delivered once Expiry has passed.
 	Expires bool
 	Expiry  Expiry
@@ -30,7 +35,7 @@ type Publish struct {
 func (*Publish) kind() kind { return kindPublish }
 
 func (p *Publish) append(b []byte) []byte {
-	b = wire.AppendFlags(b, p.Retain, p.AwaitsQuorum, p.Expires)
+	b = wire.AppendFlags(b, p.Retain, p.AwaitsQuorum, p.Expires, p.Confirm, p.Expects != nil)
 	b = wire.AppendUint(b, p.QoS)
 	if p.QoS == 2 {
 		b = wire.AppendUint(b, p.ID)
@@ -38,18 +43,25 @@ func (p *Publish) append(b []byte) []byte {
 	if p.Expires {
 		b = wire.AppendUint(b, p.Expiry)
 	}
+	if p.Expects != nil {
+		b = AppendStamp(b, *p.Expects)
+	}
 	b = wire.AppendBytes(b, p.Topic)
 	b = wire.AppendBytes(b, p.Properties)
 	return append(b, p.Payload...)
 }
 
 func (p *Publish) read(r *wire.Reader) {
-	r.Flags(&p.Retain, &p.AwaitsQuorum, &p.Expires)
+	var conditional bool
+	r.Flags(&p.Retain, &p.AwaitsQuorum, &p.Expires, &p.Confirm, &conditional)
 	if p.QoS = wire.UpTo(r, maxQoS); p.QoS == 2 {
 		p.ID = wire.Uint[ident.PacketID](r)
 	}
 	if p.Expires {
 		p.Expiry = wire.Uint[Expiry](r)
+	}
+	if conditional {
+		p.Expects = new(ReadStamp(r))
 	}
 	p.Topic = r.Text()
 	p.Properties = r.Bytes()

@@ -86,25 +86,37 @@ type Filter struct {
 	ID                SubscriptionID
 	// Ordered asks a shared group to keep each topic on one member at a time.
 	Ordered bool
+	// Meta asks for tokens and versions, and SkipLate for no late messages.
+	Meta, SkipLate bool
+	// Replay is set only in a Subscribe. A subscription keeps it as its Scan.
+	Replay *Replay
 }
 
 // Append appends the encoding of f.
 func (f Filter) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, f.NoLocal, f.RetainAsPublished, f.Ordered)
+	b = wire.AppendFlags(b, f.NoLocal, f.RetainAsPublished, f.Ordered, f.Meta, f.SkipLate, f.Replay != nil)
 	b = wire.AppendBytes(b, f.Pattern)
 	b = wire.AppendUint(b, f.QoS)
 	b = wire.AppendUint(b, f.RetainHandling)
-	return wire.AppendUint(b, f.ID)
+	if b = wire.AppendUint(b, f.ID); f.Replay != nil {
+		b = f.Replay.append(b)
+	}
+	return b
 }
 
 // ReadFilter reverses Filter.Append.
 func ReadFilter(r *wire.Reader) Filter {
-	var f Filter
-	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered)
+	var (
+		f       Filter
+		replays bool
+	)
+	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered, &f.Meta, &f.SkipLate, &replays)
 	f.Pattern = r.Text()
 	f.QoS = wire.UpTo(r, maxQoS)
 	f.RetainHandling = wire.UpTo(r, SendNoRetained)
-	f.ID = wire.Uint[SubscriptionID](r)
+	if f.ID = wire.Uint[SubscriptionID](r); replays {
+		f.Replay = readReplay(r)
+	}
 	return f
 }
 

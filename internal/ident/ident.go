@@ -96,6 +96,9 @@ type Stamp struct {
 	Origin  Incarnation
 }
 
+// String is how users see a version. Such texts sort as stamps do.
+func (s Stamp) String() string { return s.Version.String() + "-" + s.Origin.String() }
+
 // Compare orders stamps from oldest to newest.
 func (s Stamp) Compare(other Stamp) int {
 	return cmp.Or(cmp.Compare(s.Version, other.Version), cmp.Compare(s.Origin, other.Origin))

@@ -27,6 +27,11 @@ const (
 	// of a lost origin end at once.
 	TimersPerTick = 1024
 	EndsPerStep   = 1024
+	// MarkBytes and MarkMillis are how far apart the places are at which the log can be cut.
+	MarkBytes  = 64 * KiB
+	MarkMillis = 1000
+	// KeyBytes is what a key is taken to cost on disk, beside its topic or client.
+	KeyBytes = 32
 )
 
 // Origin log and shipping.
@@ -72,7 +77,7 @@ const (
 // Store.
 const (
 	// SegmentBytes is where the cluster log starts a new file.
-	SegmentBytes = 64 * MiB
+	SegmentBytes = 8 * MiB
 	// UnflushedBytes is how much changed state starts a flush. Apply waits at twice this.
 	UnflushedBytes = 16 * MiB
 	// BlockCacheBytes and MemTableBytes size Pebble.
@@ -81,6 +86,18 @@ const (
 	// PageMessages and PageBytes bound one read. A larger message comes alone.
 	PageMessages = 1024
 	PageBytes    = 256 * KiB
+)
+
+// Retention.
+const (
+	// PlanMessages bounds the part of the log that the leader sweeps at a time.
+	PlanMessages = 1 << 18
+	// SweepKeys and SweepBytes bound what one sweep has apply write.
+	SweepKeys  = 1024
+	SweepBytes = 1 * MiB
+	// CarriedMessages and CarriedBytes bound one owner's quota, and so the work of freeing it.
+	CarriedMessages = 10_000
+	CarriedBytes    = 64 * MiB
 )
 
 // One MQTT connection.

@@ -65,4 +65,7 @@ type Status struct {
 	Unapplied uint64
 	// SnapshotsInstalled counts those since the node started.
 	SnapshotsInstalled uint64
+	// HoldingTombstones names the members that may yet ship a write which is older than
+	// the start of the log. Tombstones are kept for as long.
+	HoldingTombstones []string
 }

@@ -1,6 +1,9 @@
 package state
 
-import "github.com/braidmq/braidmq/internal/ident"
+import (
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+)
 
 // Applied is the outcome of one commit.
 type Applied struct {
@@ -9,7 +12,7 @@ type Applied struct {
 	Events []Event
 }
 
-// Event is one of *Message, Fenced, Sealed and SessionEvent.
+// Event is one of *Message, Fenced, Written, Sealed, Dropped and SessionEvent.
 type Event interface{ event() }
 
 // Fenced is an entry that did nothing because its connection was superseded.
@@ -17,6 +20,19 @@ type Event interface{ event() }
 type Fenced struct {
 	Origin ident.Incarnation
 	Seq    ident.Seq
+}
+
+// Written is the outcome of a publish that asked to have it confirmed.
+type Written struct {
+	Epoch ident.Epoch
+	// Message is nil if the value was not the one that the publish expected.
+	Message *Message
+}
+
+// Dropped is owed messages that retention could not keep.
+type Dropped struct {
+	Owner entry.Owner
+	Count uint64
 }
 
 // Sealed is the end of an origin.
@@ -36,6 +52,8 @@ type SessionEvent struct {
 
 func (*Message) event()     {}
 func (Fenced) event()       {}
+func (Written) event()      {}
+func (Dropped) event()      {}
 func (Sealed) event()       {}
 func (SessionEvent) event() {}
 
@@ -49,6 +67,8 @@ type Connected struct {
 	// Unreleased are the ids of the client's QoS 2 publishes that await its PUBREL.
 	Unreleased []ident.PacketID
 	Resumed    bool
+	// Gone is where the log starts. What the session is owed below it is carried over.
+	Gone ident.Position
 }
 
 // Outdated refuses a connect that did not name the session's current epoch.
@@ -56,6 +76,9 @@ type Outdated struct{}
 
 // Evicted asks the connection to end, because another wants its session.
 type Evicted struct{}
+
+// Overtaken asks the connection to end, because retention has dropped what it was owed.
+type Overtaken struct{}
 
 // Ended says that the connection no longer has the session.
 type Ended struct{ Cause Ending }
@@ -74,7 +97,17 @@ const (
 )
 
 // Subscribed is the subscriptions that one subscribe made or changed.
-type Subscribed struct{ Subscriptions []Subscription }
+type Subscribed struct {
+	Subscriptions []Subscription
+	Refused       []Refusal
+}
+
+// Refusal is a filter of a subscribe whose replay could not be complete. It changed nothing.
+type Refusal struct {
+	// Filter is its index in the subscribe.
+	Filter int
+	Cause  string
+}
 
 // Unsubscribed is the patterns of one unsubscribe.
 type Unsubscribed struct{ Patterns []string }
@@ -94,6 +127,7 @@ type Granted struct {
 func (Connected) change()    {}
 func (Outdated) change()     {}
 func (Evicted) change()      {}
+func (Overtaken) change()    {}
 func (Ended) change()        {}
 func (Subscribed) change()   {}
 func (Unsubscribed) change() {}

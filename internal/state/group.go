@@ -2,6 +2,7 @@ package state
 
 import (
 	"hash/crc32"
+	"slices"
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -18,6 +19,7 @@ type Group struct {
 	// last dealt, so that one more or less who holds none changes nothing.
 	Crowded bool
 	Routing Routing
+	Carry   Carry
 	Lanes   [limits.Lanes]Lane
 }
 
@@ -29,6 +31,15 @@ func (g *Group) Due() (due ident.CommitTime) {
 		}
 	}
 	return due
+}
+
+// Served is the lowest cursor of a lane.
+func (g *Group) Served() ident.Position {
+	served := g.Lanes[0].Cursor
+	for i := range g.Lanes {
+		served = min(served, g.Lanes[i].Cursor)
+	}
+	return served
 }
 
 // Lane is one part of a group's backlog, served by one member at a time.
@@ -47,6 +58,9 @@ type Lane struct {
 	// connected, or may have been sent by a holder that never said so.
 	Since ident.Position
 }
+
+// Owes reports whether the lane still has to serve p, if that falls into it.
+func (l *Lane) Owes(p ident.Position) bool { return p > l.Cursor || slices.Contains(l.Pending, p) }
 
 // Member is a connection that takes part in a group.
 type Member struct {

@@ -12,6 +12,8 @@ type Origin struct {
 	ident.Origin
 	// Mark is the contiguous applied mark: nothing at or below it is applied again.
 	Mark ident.Seq
+	// Version is that of the entry at Mark. The node's later entries are above it.
+	Version ident.Version
 	// Highest is the highest seq that has been seen.
 	Highest ident.Seq
 	// Held is the entries in the gap buffer.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/token"
 )
 
 // Head is how far a store has got.
@@ -36,7 +37,7 @@ type Message struct {
 
 // Size estimates the memory that m takes.
 func (m *Message) Size() int {
-	const fixed = 208
+	const fixed = 224
 	return fixed + len(m.Topic) + len(m.Client) + len(m.Properties) + len(m.Payload)
 }
 
@@ -62,10 +63,10 @@ func (m *Message) Detach() *Message {
 }
 
 // Ref locates one version of a topic in the log. Zero means none.
-type Ref struct {
-	Stamp    ident.Stamp
-	Position ident.Position
-}
+type Ref = token.Key
+
+// Ref is where m is.
+func (m *Message) Ref() Ref { return Ref{Stamp: m.Stamp, Position: m.Position} }
 
 // Value is a topic's newest retained write.
 type Value struct {
@@ -90,6 +91,9 @@ type Subscription struct {
 	// Start is the last position that the subscription is not owed.
 	Start ident.Position
 	Scan  entry.Scan
+	// Resumed means that its replay was unfinished when the present connection began.
+	// Asking for it again then means to carry on, however far it has got meanwhile.
+	Resumed bool
 }
 
 // Session is a client's state. It has no queue: what it is owed is whatever
@@ -107,6 +111,7 @@ type Session struct {
 	Cursor   ident.Position
 	LastID   ident.PacketID
 	Inflight []entry.Inflight
+	Carry    Carry
 }
 
 // Will is the state of a session's will. The message itself is stored apart.
@@ -143,28 +148,19 @@ type LogPage struct {
 type Stretch struct {
 	After ident.Position
 	LogPage
+	// Quiet is a part below After in which nothing matched. It spares a reader that
+	// was idle from asking the store for what retention may have dropped long since.
+	Quiet Span
 }
+
+// Span is the positions above After, up to and including Through.
+type Span struct{ After, Through ident.Position }
 
 // RetainedPage is the retained values that match a filter, up to and including
 // the topic Last. Done means that no topic follows.
 type RetainedPage struct {
 	Messages []*Message
 	Last     string
-	Done     bool
-}
-
-// HistoryPoint is a place in a topic's version-ordered history.
-type HistoryPoint struct {
-	// Through pins the history: later messages are not part of it.
-	Through ident.Position
-	// InOrder and Late are the last messages of each sort that have been read.
-	InOrder, Late ident.Position
-}
-
-// HistoryPage is a run of a topic's messages in version order.
-type HistoryPage struct {
-	Messages []*Message
-	Next     HistoryPoint
 	Done     bool
 }
 

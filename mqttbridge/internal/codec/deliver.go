@@ -26,6 +26,8 @@ type Delivery struct {
 	Subscriptions []entry.SubscriptionID
 	// Expiry is the time that the message has left. It is written if the message expires.
 	Expiry entry.Expiry
+	// Meta, if not nil, asks for a Message that is Labelled. Publish does not look at it.
+	Meta *entry.Meta
 }
 
 // Publish reports false, and appends nothing, if the packet is too large for the

@@ -3,6 +3,7 @@ package codec
 import (
 	"bytes"
 	"encoding/binary"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -71,13 +72,20 @@ type Welcome struct {
 	MaxPacketSize  int
 	// Keepalive replaces the client's own, unless it is zero.
 	Keepalive uint16
+	// Lost counts the messages that the session was owed and retention dropped.
+	Lost uint64
 }
 
 // Connack accepts a connection.
 func (w *Writer) Connack(b []byte, welcome Welcome) []byte {
+	var user []packets.UserProperty
+	if welcome.Lost > 0 {
+		user = append(user, packets.UserProperty{Key: "braid-lost", Val: strconv.FormatUint(welcome.Lost, 10)})
+	}
 	return w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, packets.Packet{
 		SessionPresent: welcome.SessionPresent && w.Version != V31, // 3.1 has no such flag
 		Properties: packets.Properties{
+			User:                user,
 			AssignedClientID:    welcome.AssignedID,
 			ServerKeepAlive:     welcome.Keepalive,
 			ServerKeepAliveFlag: welcome.Keepalive != 0,

@@ -31,6 +31,8 @@ type Log interface {
 	// Append adds an entry, waiting for room unless it is a progress or a
 	// disconnect. It calls acknowledge, in order, for each that is kept.
 	Append(ctx context.Context, e entry.Entry, acknowledge func()) error
+	// Generation names the cluster, which every token does too.
+	Generation() ident.Generation
 	// Answers finds out, in a moment, whether the node of an origin is there.
 	Answers(origin ident.Incarnation) bool
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
+	"math"
 	"strings"
 	"time"
 
@@ -58,11 +59,15 @@ func (c *conn) connect() (*reader, *writer, error) {
 	c.input.allow(0, keepalive*3/2)
 	connected := events[0].Change.(state.Connected)
 	welcome.SessionPresent, about.Since = connected.Resumed, events[0].At
+	welcome.Lost, r.lost = connected.Session.Carry.Lost, connected.Session.Carry.Lost
 	r.unreleased.resume(connected.Unreleased)
 	for _, sub := range connected.Subscriptions {
 		r.admit(sub.Pattern)
 	}
-	w := &writer{conn: c, session: session.New(about, connected.Session, connected.Subscriptions)}
+	w := &writer{conn: c, session: session.New(about, connected.Session, connected.Subscriptions), carried: connected.Gone}
+	if about.Persistent {
+		w.carried = math.MaxUint64
+	}
 	w.out = c.encode.Connack(w.out, welcome)
 	w.handle(events[1:])
 	return r, w, nil

@@ -1,15 +1,38 @@
 package conn
 
 import (
+	"errors"
+
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// errUnreadable ends a connection whose backlog cannot be read. Going on would skip it.
-var errUnreadable = codec.Because(packets.ErrImplementationSpecificError, "this node cannot read the session's messages")
+// cannot is the code of what BraidMQ refuses to do in part.
+func cannot(cause string) packets.Code {
+	return codec.Because(packets.ErrImplementationSpecificError, cause)
+}
+
+var errReplayOvertaken = cannot("retention has overtaken the replay, which is incomplete")
+
+// explain is why a connection ends whose messages cannot be read. Going on would skip them.
+func (w *writer) explain(err error) packets.Code {
+	if code, ok := errors.AsType[packets.Code](err); ok {
+		return code
+	}
+	if errors.Is(err, state.ErrPruned) {
+		return hub.ErrOvertaken
+	}
+	w.Logger.Error("cannot read the store", "client", w.client, "error", err)
+	if damage, ok := errors.AsType[*state.UnreadableError](err); ok {
+		return cannot(damage.Public())
+	}
+	return cannot("this node cannot read the session's messages")
+}
 
 // deliver fills the output buffer. It stops after one read of the store, so that
 // answers do not wait behind a long backlog, and reports whether more is to do.
@@ -36,15 +59,42 @@ func (w *writer) deliver() (more bool, err error) {
 				w.session.FeedRetained(page)
 			}
 			return true, err
+		case session.ReadReplay:
+			return true, w.readReplay()
 		case session.ReadLog:
-			page, err := w.Store.Backlog(w.session.Backlog())
-			if err == nil {
-				w.session.FeedBacklog(page)
-			}
-			return true, err
+			return true, w.readLog()
 		}
 	}
 	return true, nil
+}
+
+func (w *writer) readReplay() error {
+	page, err := w.Store.Replay(w.session.Replay())
+	if errors.Is(err, state.ErrPruned) {
+		w.session.CutShort()
+		return errReplayOvertaken
+	} else if err == nil {
+		w.session.FeedReplay(page)
+	}
+	return err
+}
+
+// readLog takes what has left the log from what is carried over. If that is not all
+// that was owed, apply has counted the rest, and ends the connection.
+func (w *writer) readLog() error {
+	filters, after, through := w.session.Backlog()
+	page, err := w.Store.Backlog(filters, after, through)
+	if errors.Is(err, state.ErrPruned) {
+		if owner := w.session.Owner(); owner.IsGroup {
+			page, err = w.Store.Carried(owner, after, through)
+		} else if after < w.carried {
+			page, err = w.Store.Carried(owner, after, min(through, w.carried))
+		}
+	}
+	if err == nil {
+		w.session.FeedBacklog(page)
+	}
+	return err
 }
 
 // takeNews passes on what the hub has, and reports whether that may bring a step.
@@ -61,6 +111,9 @@ func (w *writer) takeNews() (isNews bool) {
 }
 
 func (w *writer) send(d codec.Delivery) {
+	if m := d.Message; d.Meta != nil && w.encode.Version == codec.V5 {
+		d.Message = codec.Labelled(m, d.Meta.Token.Text(w.Log.Generation()), w.Store.OriginName(m.Stamp.Origin), d.Meta.Replayed)
+	}
 	var fits bool
 	if w.out, fits = w.encode.Publish(w.out, d); !fits {
 		w.session.Discard(d)

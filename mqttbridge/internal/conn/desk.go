@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 
+	"github.com/mochi-mqtt/server/v2/packets"
+
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/wake"
@@ -36,6 +38,12 @@ type request struct {
 	id     ident.PacketID
 	codes  []byte
 	reason string
+	// asked says which of the codes belongs to each filter that was appended.
+	asked []int
+}
+
+func (r *request) refuse(filter int, code packets.Code) {
+	r.codes[filter], r.reason = code.Code, code.Reason
 }
 
 // reserve counts one more packet, and waits while too many are open. That stops

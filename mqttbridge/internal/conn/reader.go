@@ -26,6 +26,8 @@ type reader struct {
 	groups map[string]bool
 	// skipped means that a publish was left for the client to send again, which none may overtake.
 	skipped bool
+	// lost is what the CONNACK told of, until a packet shows that it has arrived.
+	lost uint64
 	// farewell is how the connection is to end, as far as the client has said.
 	farewell entry.Disconnect
 }
@@ -44,6 +46,10 @@ func (r *reader) run() error {
 			return packets.ErrKeepAliveTimeout
 		default:
 			return fmt.Errorf("%w: %w", errClientLeft, err)
+		}
+
+		if r.lost > 0 && r.append(&entry.Told{Lost: r.lost}, nil) == nil {
+			r.lost = 0
 		}
 
 		switch kind := pk.FixedHeader.Type; {

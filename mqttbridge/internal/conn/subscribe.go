@@ -9,47 +9,85 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/replay"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
+var errTooManyGroups = codec.Because(packets.ErrQuotaExceeded,
+	fmt.Sprintf("a session cannot have more than %d shared subscriptions", limits.SharedSubscriptions))
+
 // subscribe appends the filters that are granted. Even none go through the log,
 // which keeps the SUBACKs in order.
 func (r *reader) subscribe(pk *codec.Packet) error {
-	op, answer := new(entry.Subscribe), request{id: ident.PacketID(pk.PacketID)}
-	ordered, badOption := wantsOrder(pk.Properties.User)
-	for _, f := range pk.Filters {
-		if refusal := r.refusal(f.Filter, badOption); refusal != packets.CodeSuccess {
-			answer.codes, answer.reason = append(answer.codes, refusal.Code), refusal.Reason
-			continue
+	op, answer := new(entry.Subscribe), request{id: ident.PacketID(pk.PacketID), codes: make([]byte, len(pk.Filters))}
+	for i, w := range r.wishes(pk) {
+		switch {
+		case w.err != nil:
+			answer.refuse(i, cannot(w.err.Error()))
+		case !r.admit(w.pattern):
+			answer.refuse(i, errTooManyGroups)
+		default:
+			answer.codes[i], answer.asked = pk.Filters[i].Qos, append(answer.asked, i)
+			op.Filters = append(op.Filters, r.filter(pk.Filters[i], w))
 		}
-		_, shared := topic.Shared(f.Filter)
-		answer.codes = append(answer.codes, f.Qos)
-		op.Filters = append(op.Filters, entry.Filter{
-			Pattern:           f.Filter,
-			QoS:               ident.QoS(f.Qos),
-			NoLocal:           f.NoLocal || r.bridge && !shared,
-			RetainAsPublished: f.RetainAsPublished || r.bridge,
-			RetainHandling:    entry.RetainHandling(f.RetainHandling),
-			ID:                entry.SubscriptionID(f.Identifier),
-			Ordered:           ordered && shared,
-		})
 	}
 	r.desk.ask(answer)
 	return r.append(op, nil)
 }
 
-func (r *reader) refusal(pattern string, badOption error) packets.Code {
-	switch {
-	case badOption != nil:
-		return codec.Because(packets.ErrImplementationSpecificError, badOption.Error())
-	case strings.HasPrefix(pattern, "$replay/"): // as a plain filter it would hear nothing
-		return codec.Because(packets.ErrImplementationSpecificError, "$replay/ is not supported")
-	case !r.admit(pattern):
-		return codec.Because(packets.ErrQuotaExceeded,
-			fmt.Sprintf("a session cannot have more than %d shared subscriptions", limits.SharedSubscriptions))
+// wish is what one filter of a SUBSCRIBE asks for, or why it cannot be had.
+type wish struct {
+	pattern string
+	options options
+	replay  *entry.Replay
+	err     error
+}
+
+func (r *reader) wishes(pk *codec.Packet) []wish {
+	common, err := optionsOf(pk.Properties.User)
+	wishes := make([]wish, len(pk.Filters))
+	// Filters that ask for the same replay get it together, so a token must suit them all.
+	var together map[replay.Options][]int
+	for i, f := range pk.Filters {
+		w := &wishes[i]
+		if w.err = err; err == nil {
+			w.options, w.pattern, w.err = common.with(f.Filter)
+		}
+		if asked := w.options.replay(); w.err == nil && asked.Any() {
+			if together == nil {
+				together = map[replay.Options][]int{}
+			}
+			together[asked] = append(together[asked], i)
+		}
 	}
-	return packets.CodeSuccess
+	for asked, members := range together {
+		var patterns []string
+		for _, i := range members {
+			patterns = append(patterns, wishes[i].pattern)
+		}
+		parsed, err := asked.Parse(r.Log.Generation(), patterns)
+		for _, i := range members {
+			wishes[i].replay, wishes[i].err = parsed, err
+		}
+	}
+	return wishes
+}
+
+func (r *reader) filter(f packets.Subscription, w wish) entry.Filter {
+	_, shared := topic.Shared(w.pattern)
+	return entry.Filter{
+		Pattern:           w.pattern,
+		QoS:               ident.QoS(f.Qos),
+		NoLocal:           f.NoLocal || r.bridge && !shared,
+		RetainAsPublished: f.RetainAsPublished || r.bridge,
+		RetainHandling:    entry.RetainHandling(f.RetainHandling),
+		ID:                entry.SubscriptionID(f.Identifier),
+		Ordered:           w.options.order != "" && shared,
+		Meta:              w.options.meta == "true",
+		SkipLate:          w.options.late != "",
+		Replay:            w.replay,
+	}
 }
 
 // admit counts a subscription, unless it is a shared one too many.
@@ -67,24 +105,12 @@ func (r *reader) admit(pattern string) bool {
 	return true
 }
 
-func wantsOrder(properties []packets.UserProperty) (ordered bool, err error) {
-	for _, p := range properties {
-		if p.Key != "braid-order" {
-			continue
-		}
-		if p.Val != "topic" {
-			return false, fmt.Errorf("braid-order must be topic, not %.40q", p.Val)
-		}
-		ordered = true
-	}
-	return ordered, nil
-}
-
 func (r *reader) unsubscribe(pk *codec.Packet) error {
 	op := new(entry.Unsubscribe)
 	for _, f := range pk.Filters {
-		op.Patterns = append(op.Patterns, f.Filter)
-		delete(r.groups, f.Filter)
+		_, pattern := splitReplay(f.Filter)
+		op.Patterns = append(op.Patterns, pattern)
+		delete(r.groups, pattern)
 	}
 	r.desk.ask(request{id: ident.PacketID(pk.PacketID)})
 	return r.append(op, nil)

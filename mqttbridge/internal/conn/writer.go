@@ -8,6 +8,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -27,6 +28,8 @@ type writer struct {
 	session *session.Session
 	spare   work
 	lives   []hub.Live
+	// carried is how far the session's own backlog is carried over when it leaves the log.
+	carried ident.Position
 
 	out    []byte
 	pooled *[]byte
@@ -64,8 +67,7 @@ func (w *writer) fill() (more bool) {
 	if w.ctx.Err() == nil && !w.broken {
 		var err error
 		if more, err = w.deliver(); err != nil {
-			w.Logger.Error("cannot read the store", "client", w.client, "error", err)
-			w.end(errUnreadable)
+			w.end(w.explain(err))
 		}
 	}
 	w.schedule()
@@ -101,9 +103,12 @@ func (w *writer) catchUp() {
 func (w *writer) handle(events []state.SessionEvent) {
 	for _, event := range events {
 		existed := w.session.Handle(event)
-		switch event.Change.(type) {
+		switch change := event.Change.(type) {
 		case state.Subscribed:
 			r := w.desk.nextRequest()
+			for _, refusal := range change.Refused {
+				r.refuse(r.asked[refusal.Filter], cannot(refusal.Cause))
+			}
 			w.out = w.encode.Suback(w.out, r.id, r.codes, r.reason)
 			w.answered++
 		case state.Unsubscribed:

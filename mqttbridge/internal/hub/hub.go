@@ -15,6 +15,9 @@ import (
 
 var errLost = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "the cluster has declared this node lost"}
 
+// ErrOvertaken ends a connection that retention has dropped messages of.
+var ErrOvertaken = packets.Code{Code: packets.ErrQuotaExceeded.Code, Reason: "retention has dropped messages that this client had yet to get"}
+
 type inboxes map[*Inbox]struct{}
 
 // Hub is safe for concurrent use.
@@ -104,6 +107,9 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 		h.subscribe(in, change.Subscriptions)
 	case state.Evicted:
 		in.interrupt(packets.ErrSessionTakenOver)
+		return
+	case state.Overtaken:
+		in.interrupt(ErrOvertaken)
 		return
 	case state.Ended:
 		if change.Cause == state.Lost {

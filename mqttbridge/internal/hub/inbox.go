@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"math"
 	"sync"
 
@@ -42,6 +43,8 @@ type queue struct {
 	after    ident.Position
 	messages []*state.Message
 	bytes    int
+	// quiet is what came before the first match that was dropped.
+	quiet state.Span
 }
 
 // Open returns the inbox of a connection whose connect is about to be appended.
@@ -125,13 +128,15 @@ func (q *queue) add(m *state.Message) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.bytes >= limits.LiveBytes && len(q.messages) > 0 {
+		quiet := cmp.Or(q.quiet, state.Span{After: q.after, Through: q.messages[0].Position - 1})
 		q.restart(m.Position - 1)
+		q.quiet = quiet
 	}
 	q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+m.Size(), in.bytes+m.Size()
 }
 
 func (q *queue) take(head ident.Position) state.Stretch {
-	stretch := state.Stretch{After: q.after, LogPage: state.LogPage{Messages: q.messages, Through: max(head, q.after)}}
+	stretch := state.Stretch{After: q.after, Quiet: q.quiet, LogPage: state.LogPage{Messages: q.messages, Through: max(head, q.after)}}
 	if n := len(q.messages); n > 0 {
 		stretch.Through = max(stretch.Through, q.messages[n-1].Position)
 	}
@@ -141,5 +146,5 @@ func (q *queue) take(head ident.Position) state.Stretch {
 
 func (q *queue) restart(after ident.Position) {
 	q.inbox.bytes -= q.bytes
-	q.after, q.messages, q.bytes = after, nil, 0
+	q.after, q.messages, q.bytes, q.quiet = after, nil, 0, state.Span{}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // Starved reports whether a stream has dealt with all that it was fed, and with the
-// retained values that this made due. group is the pattern of a shared subscription,
+// scans that this made due. group is the pattern of a shared subscription,
 // or "" for the session's own stream.
 func (s *Session) Starved(group string) bool {
 	if group == "" {
@@ -68,6 +68,14 @@ func (s *Session) Backlog() (filters []string, after, through ident.Position) {
 		return []string{filter}, sh.log.cursor, sh.log.live.After
 	}
 	return s.subs.Filters(), s.own.cursor, s.own.live.After
+}
+
+// Owner is whose backlog ReadLog is to read.
+func (s *Session) Owner() entry.Owner {
+	if s.reader != nil {
+		return entry.Owner{IsGroup: true, Name: s.reader.pattern}
+	}
+	return entry.Owner{Name: s.conn.Client}
 }
 
 // FeedBacklog completes ReadLog.

@@ -4,6 +4,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
@@ -22,6 +23,8 @@ const (
 	ReadMessages
 	// ReadRetained from RetainedScan, for FeedRetained.
 	ReadRetained
+	// ReadReplay as Replay says, for FeedReplay or CutShort.
+	ReadReplay
 	// ReadLog as Backlog says, for FeedBacklog.
 	ReadLog
 )
@@ -73,7 +76,7 @@ func (s *Session) nextResend() (codec.Delivery, Step) {
 		return codec.Delivery{}, ReadMessages
 	}
 	f := s.window.resend()
-	d := codec.Delivery{Message: pop(&s.again), ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions}
+	d := codec.Delivery{Message: pop(&s.again), ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
 	if f.Awaits == entry.Pubrec {
 		d.QoS = 2
 	}
@@ -105,7 +108,7 @@ func (s *Session) admit(d codec.Delivery, from *lane) (p parcel, ok bool) {
 	if s.full() {
 		return parcel{}, false
 	}
-	f := flight{Inflight: entry.Inflight{Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions}, lane: from}
+	f := flight{Inflight: entry.Inflight{Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions, Meta: d.Meta}, lane: from}
 	if d.QoS == 2 {
 		f.Awaits = entry.Pubrec
 		// Otherwise no other connection could ever be sent this message in its place.
@@ -135,6 +138,9 @@ func stale(m *state.Message, since ident.Position, now ident.CommitTime) bool {
 func match(d *codec.Delivery, filter *entry.Filter, m *state.Message) {
 	d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS))
 	d.Retain = d.Retain || filter.RetainAsPublished && m.Retain && !m.Superseded
+	if filter.Meta && d.Meta == nil {
+		d.Meta = &entry.Meta{Token: token.Plain(m.Position)}
+	}
 	if filter.ID != 0 {
 		d.Subscriptions = append(d.Subscriptions, filter.ID)
 	}

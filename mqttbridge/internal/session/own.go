@@ -6,7 +6,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-// scanDue is where the own stream must pause for retained values.
+// scanDue is where the own stream must pause for retained values or a replay.
 func (s *Session) scanDue() ident.Position {
 	if len(s.scans) == 0 {
 		return noLimit
@@ -17,10 +17,13 @@ func (s *Session) scanDue() ident.Position {
 // nextOwn passes over what is not to be sent, until it has a step.
 func (s *Session) nextOwn(now ident.CommitTime) (p parcel, step Step) {
 	for step = Publish; step == Publish && p.Message == nil; {
-		if s.own.advance(s.scanDue()); s.own.cursor >= s.scanDue() {
-			p, step = s.nextRetained(now)
-		} else {
+		switch s.own.advance(s.scanDue()); {
+		case s.own.cursor < s.scanDue():
 			p, step = s.nextLogged(now)
+		case s.scans[0].Scan.Replays:
+			p, step = s.nextReplayed(now)
+		default:
+			p, step = s.nextRetained(now)
 		}
 	}
 	return p, step
@@ -33,7 +36,7 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 	}
 	if len(page.Messages) == 0 {
 		if sub.Scan.After, s.retained = page.Last, nil; page.Done {
-			s.finishScan()
+			s.markFinished(pop(&s.scans))
 		}
 		return parcel{}, Publish
 	}
@@ -51,8 +54,7 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 	return p, Publish
 }
 
-func (s *Session) finishScan() {
-	sub := pop(&s.scans)
+func (s *Session) markFinished(sub *state.Subscription) {
 	sub.Scan.Pending, sub.Scan.After = false, ""
 	if s.finished == nil {
 		s.finished = map[string]bool{}
@@ -69,7 +71,7 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 	}
 	var d codec.Delivery
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
-		if m.Position > sub.Start && s.hears(sub, m) {
+		if m.Position > sub.Start && s.hears(sub, m) && (!m.Late || !sub.SkipLate) {
 			match(&d, &sub.Filter, m)
 		}
 	})

@@ -67,7 +67,7 @@ func (s *Session) LastProgress() *entry.Progress {
 }
 
 func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Progress {
-	p := &entry.Progress{Cursor: s.own.cursor, LastID: s.window.lastID, Scans: s.scanPoints()}
+	p := &entry.Progress{Cursor: s.own.cursor, LastID: s.window.lastID, Scans: s.scanPoints(), CutShort: s.cutShort}
 	points := map[*lane]*entry.LanePoint{}
 	for _, sh := range s.shares {
 		group := entry.GroupPoint{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: sh.points(wanted)}
@@ -102,7 +102,7 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 	for _, point := range points {
 		slices.Sort(point.Pending)
 	}
-	s.urgency = Never
+	s.urgency, s.cutShort = Never, false
 	return p
 }
 

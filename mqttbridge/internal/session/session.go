@@ -9,7 +9,7 @@
 //
 // What was in flight goes first. The session's own stream then takes turns with
 // those of its shared groups. Each is in position order, and the own stream has
-// each subscription's retained values at the place where it was made.
+// each subscription's retained values or replay at the place where it was made.
 package session
 
 import (
@@ -43,9 +43,12 @@ type Session struct {
 
 	subs topic.Index[*state.Subscription]
 	own  stream
-	// scans are the subscriptions that are owed retained values, by their place in the log.
+	// scans are the subscriptions that are owed retained values or a replay, by their place in the log.
 	scans    []*state.Subscription
 	retained *state.RetainedPage
+	replayed *state.ReplayPage
+	// cutShort means that the next Progress must report a replay that was overtaken.
+	cutShort bool
 	// finished are the patterns whose scans ended since the last Progress. It is a
 	// set of live subscriptions, so it stays bounded where Progress is never called.
 	finished map[string]bool
@@ -99,7 +102,7 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 			}
 			continue
 		}
-		if old, ok := s.subs.Get(sub.Pattern); ok && old.Scan.Round == sub.Scan.Round {
+		if old, ok := s.subs.Get(sub.Pattern); ok && old.Scan.Round == sub.Scan.Round && old.Scan.Wording == sub.Scan.Wording {
 			old.Filter = sub.Filter // the scan here is ahead of the stored one
 			continue
 		}
@@ -120,6 +123,9 @@ func (s *Session) unsubscribe(pattern string) bool {
 	}
 	if sub, ok := s.subs.Get(pattern); ok && sub.Scan.Pending {
 		i := slices.Index(s.scans, sub)
+		if together(s.scans[0], sub) {
+			s.replayed = nil
+		}
 		if s.scans = slices.Delete(s.scans, i, i+1); i == 0 {
 			s.retained = nil
 		}

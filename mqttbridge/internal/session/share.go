@@ -171,7 +171,7 @@ func (sh *share) front() (*state.Message, Step) {
 func (s *Session) admitShared(l *lane, m *state.Message, now ident.CommitTime) (parcel, bool) {
 	var d codec.Delivery
 	match(&d, l.share.filter, m)
-	if m.QoS == 0 && m.Position <= l.Since || d.QoS == 0 && m.Superseded || stale(m, l.Since, now) {
+	if m.QoS == 0 && m.Position <= l.Since || d.QoS == 0 && m.Superseded || m.Late && l.share.filter.SkipLate || stale(m, l.Since, now) {
 		d = codec.Delivery{}
 	}
 	if d.QoS > 0 && l.share.open >= limits.GroupWindow {

@@ -32,7 +32,13 @@ func (st *stream) advance(limit ident.Position) {
 			unmatched = st.page.Messages[0].Position - 1
 		}
 		st.cursor = max(st.cursor, min(unmatched, limit))
-		if !st.exhausted() || !st.hasLive || st.cursor < st.live.After {
+		if !st.exhausted() || !st.hasLive {
+			return
+		}
+		if quiet := st.live.Quiet; st.cursor >= quiet.After {
+			st.cursor = max(st.cursor, min(quiet.Through, limit))
+		}
+		if st.cursor < st.live.After {
 			return
 		}
 		st.page, st.live, st.hasLive = st.live.LogPage, state.Stretch{}, false

@@ -7,10 +7,8 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/internal/topic"
 )
 
@@ -71,54 +69,4 @@ func (n Node) record(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (n Node) history(w http.ResponseWriter, r *http.Request) error {
-	query, err := topicQuery(r, "from")
-	if err != nil {
-		return err
-	}
-	name, generation := query.Get("topic"), n.Replicator.Status().Generation
-	from, err := n.historyPoint(query.Get("from"), generation, name)
-	if err != nil {
-		return err
-	}
-	page, err := n.Store.History(name, from)
-	if err != nil {
-		return err
-	}
-	answer := api.History{Messages: []api.Message{}}
-	for _, m := range page.Messages {
-		answer.Messages = append(answer.Messages, api.Message{
-			Payload:  append([]byte{}, m.Payload...), // so that an empty one is "", not null
-			Version:  version(m.Stamp),
-			Origin:   n.origin(m),
-			Late:     m.Late,
-			Retain:   m.Retain,
-			Position: m.Position,
-			Time:     m.Time.Time(),
-		})
-	}
-	if !page.Done {
-		answer.Next = token.History(generation, name, page.Next)
-	}
-	reply(w, http.StatusOK, answer)
-	return nil
-}
-
-func (n Node) historyPoint(from string, generation ident.Generation, name string) (state.HistoryPoint, error) {
-	head := n.Store.Head().Position
-	if from == "" || from == "earliest" {
-		return state.HistoryPoint{Through: head}, nil
-	}
-	point, err := token.ParseHistory(from, generation, name)
-	switch {
-	case errors.Is(err, token.ErrForeign) && generation == 0:
-		return point, failure{http.StatusServiceUnavailable, errors.New("this node has not yet joined its cluster: try again")}
-	case errors.Is(err, token.ErrForeign):
-		return point, failure{http.StatusGone, err}
-	case err != nil:
-		return point, failure{http.StatusBadRequest, fmt.Errorf("parameter from takes earliest, or the next of an earlier page: %w", err)}
-	case point.Through > head:
-		return point, failure{http.StatusServiceUnavailable, errors.New("this node has not yet caught up with the token: try again")}
-	}
-	return point, nil
-}
+func (n Node) history(http.ResponseWriter, *http.Request) error { return errors.ErrUnsupported }

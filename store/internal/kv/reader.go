@@ -52,52 +52,86 @@ func (r Reader) Get(key []byte) ([]byte, error) {
 
 // Scan visits, in order, the keys that start with prefix and are not below from,
 // until visit returns false. Its arguments are valid only during the call.
-func (r Reader) Scan(prefix, from []byte, visit func(key, value []byte) bool) (err error) {
+func (r Reader) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
 	} else if !bytes.HasPrefix(from, prefix) {
 		return nil
 	}
+	return r.scan(from, prefixEnd(prefix), false, visit)
+}
+
+// ScanBack is Scan in reverse, for the keys below below, which is nil or starts
+// with prefix. The prefix must have an end.
+func (r Reader) ScanBack(prefix, below []byte, visit func(key, value []byte) bool) error {
+	if below == nil {
+		below = prefixEnd(prefix)
+	}
+	return r.scan(prefix, below, true, visit)
+}
+
+func (r Reader) scan(from, end []byte, back bool, visit func(key, value []byte) bool) (err error) {
 	if len(from) == 0 {
 		from = nil // under the race detector, Pebble panics on a bound that is empty but not nil
 	}
-	end := prefixEnd(prefix)
 	disk, err := r.base.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: end})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, disk.Close()) }()
 
-	onDisk := disk.First()
-	recent, inMemory := r.nextInMemory(string(from), end)
+	first, step := disk.First, disk.Next
+	if back {
+		first, step = disk.Last, disk.Prev
+	}
+	onDisk, memory := first(), walk{layers: [...]*layer{r.active, r.frozen}, from: string(from), end: string(end), back: back}
+	recent, inMemory := memory.next()
 	for (onDisk || inMemory) && disk.Error() == nil {
-		if !inMemory || onDisk && string(disk.Key()) < recent.key {
+		same := onDisk && inMemory && string(disk.Key()) == recent.key
+		if !inMemory || onDisk && !same && string(disk.Key()) < recent.key != back {
 			value, err := disk.ValueAndErr()
 			if err != nil || !visit(disk.Key(), value) {
 				return err
 			}
-			onDisk = disk.Next()
+			onDisk = step()
 			continue
 		}
-		if onDisk && string(disk.Key()) == recent.key {
-			onDisk = disk.Next()
+		if same {
+			onDisk = step()
 		}
 		if recent.value != nil && !visit([]byte(recent.key), recent.value) {
 			return nil
 		}
-		recent, inMemory = r.nextInMemory(recent.key+"\x00", end)
+		recent, inMemory = memory.next()
 	}
 	return nil
 }
 
-func (r Reader) nextInMemory(from string, end []byte) (next item, found bool) {
-	for _, l := range [...]*layer{r.active, r.frozen} {
-		l.AscendGreaterOrEqual(item{key: from}, func(it item) bool {
-			if (end == nil || it.key < string(end)) && (!found || it.key < next.key) {
-				next, found = it, true
-			}
-			return false
-		})
+// walk goes through the layers' keys from from up to end, which is "" for no end.
+type walk struct {
+	layers    [2]*layer
+	from, end string
+	back      bool
+}
+
+func (w *walk) next() (next item, found bool) {
+	consider := func(it item) bool {
+		if it.key >= w.from && (w.end == "" || it.key < w.end) && (!found || it.key != next.key && it.key < next.key != w.back) {
+			next, found = it, true
+		}
+		return w.back && it.key == w.end
+	}
+	for _, l := range w.layers {
+		if w.back {
+			l.DescendLessOrEqual(item{key: w.end}, consider)
+		} else {
+			l.AscendGreaterOrEqual(item{key: w.from}, consider)
+		}
+	}
+	if w.back {
+		w.end = next.key
+	} else {
+		w.from = next.key + "\x00"
 	}
 	return next, found
 }

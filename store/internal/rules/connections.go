@@ -21,7 +21,7 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 	if err := m.makeWay(s, c.Clean); err != nil {
 		return err
 	}
-	connected := state.Connected{Resumed: !s.Epoch.IsZero()}
+	connected := state.Connected{Resumed: !s.Epoch.IsZero(), Gone: m.meta.Retention.Gone.Position}
 	if !connected.Resumed {
 		s.Born, s.Cursor = e.Epoch, m.meta.Head.Position
 	}
@@ -67,13 +67,19 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 		return err
 	}
 	for _, sub := range connected.Subscriptions {
+		if resumed := sub.Scan.Pending && sub.Scan.Wording != 0; resumed != sub.Resumed {
+			sub.Resumed = resumed
+			schema.PutSubscription(m.tables, s.client, sub)
+		}
 		if _, shared := topic.Shared(sub.Pattern); shared {
 			if err := m.join(s, sub.Filter, false); err != nil {
 				return err
 			}
+			g := &m.touched[sub.Pattern].Carry // a group's loss is told to one member
+			s.Carry.Lost, g.Lost = s.Carry.Lost+g.Lost, 0
 		}
 	}
-	return nil
+	return m.dropUncarried(s)
 }
 
 // leave ends a connection by its own word. A withdrawn one leaves no new session,
@@ -165,6 +171,9 @@ func (m *Machine) endSession(s *session) error {
 		if err := m.dropSubscription(s, sub.Pattern); err != nil {
 			return err
 		}
+	}
+	if err := m.releaseHolds(s.owner(), &s.Carry, everything, nil); err != nil {
+		return err
 	}
 	unreleased, err := schema.Unreleased(m.tables, s.client)
 	for _, id := range unreleased {

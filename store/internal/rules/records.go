@@ -3,6 +3,7 @@ package rules
 import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -10,20 +11,43 @@ import (
 // chainPrime is FNV's 64-bit prime.
 const chainPrime = 0x100000001b3
 
-// record logs a message and updates its topic's record.
-func (m *Machine) record(e entry.Entry, p *entry.Publish, encoded []byte) (err error) {
+// record logs a message and updates its topic's record, unless it expects another value.
+func (m *Machine) record(e entry.Entry, p *entry.Publish, encoded []byte) error {
+	var (
+		value state.Value
+		msg   *state.Message
+		err   error
+	)
+	if p.Retain || p.Expects != nil {
+		value, err = schema.GetValue(m.tables, &m.meta.Retention, p.Topic)
+	}
+	if err == nil && (p.Expects == nil || *p.Expects == value.Stamp) {
+		msg = &state.Message{Publish: *p, Stamp: ident.Stamp{Version: e.Version, Origin: e.Epoch.Origin}, Client: e.Client}
+		err = m.logMessage(msg, value, encoded)
+	}
+	if p.Confirm {
+		m.events = append(m.events, state.Written{Epoch: e.Epoch, Message: msg})
+	}
+	return err
+}
+
+func (m *Machine) logMessage(msg *state.Message, value state.Value, encoded []byte) error {
 	head := &m.meta.Head
 	head.Position++
-	ref := state.Ref{Stamp: ident.Stamp{Version: e.Version, Origin: e.Epoch.Origin}, Position: head.Position}
-	msg := &state.Message{Publish: *p, Position: ref.Position, Stamp: ref.Stamp, Time: head.Time, Client: e.Client}
-	if msg.Late, err = m.topics.Add(p.Topic, ref); err != nil {
+	msg.Position, msg.Time = head.Position, head.Time
+	late, first, err := m.topics.Add(msg.Topic, msg.Ref(), &m.meta.Retention)
+	if err != nil {
 		return err
 	}
-	if msg.Late {
-		schema.PutRef(m.tables, p.Topic, ref)
+	keys := 0 // that the message adds under its topic's name
+	if msg.Late = late; late {
+		schema.PutRef(m.tables, msg.Topic, msg.Ref())
+		keys = 1
+	} else if first {
+		keys = 2
 	}
-	if p.Retain {
-		if err := m.retain(msg, ref); err != nil {
+	if msg.Retain {
+		if err := m.retain(msg, value); err != nil {
 			return err
 		}
 	}
@@ -31,22 +55,32 @@ func (m *Machine) record(e entry.Entry, p *entry.Publish, encoded []byte) (err e
 	m.verdict = schema.AppendVerdict(m.verdict[:0], msg)
 	checksum, err := m.log.Append(m.verdict, encoded)
 	m.meta.Chain = (m.meta.Chain ^ uint64(checksum)) * chainPrime
+	m.extendTail(entry.Size(framing + len(m.verdict) + len(encoded) + keys*(limits.KeyBytes+len(msg.Topic))))
 	m.events = append(m.events, msg)
 	return err
 }
 
+// framing is what a message takes in its segment and its topic's index, beside its body.
+const framing = 16
+
+// extendTail counts the message at the head, and marks the place before it now and then.
+func (m *Machine) extendTail(size entry.Size) {
+	head, tail, marked := &m.meta.Head, &m.meta.Retention.Tail, &m.meta.Marked
+	if tail.Position > 0 && (tail.Size-marked.Size >= limits.MarkBytes || head.Time-marked.Time >= limits.MarkMillis) {
+		schema.PutMark(m.tables, *tail)
+		*marked, size = *tail, size+limits.KeyBytes
+	}
+	*tail = entry.Mark{Position: head.Position, Time: head.Time, Size: tail.Size + size, Version: head.Version}
+}
+
 // retain weighs a retained write against the value alone: it can be late,
 // behind a plain publish, and still be the newest value.
-func (m *Machine) retain(msg *state.Message, ref state.Ref) error {
-	value, err := schema.GetValue(m.tables, msg.Topic)
-	if err != nil {
-		return err
-	}
-	if ref.Stamp.Compare(value.Stamp) < 0 {
+func (m *Machine) retain(msg *state.Message, value state.Value) error {
+	if msg.Stamp.Compare(value.Stamp) < 0 {
 		msg.Superseded = true
 		return nil
 	}
 	msg.Replaces = value.Position
-	schema.PutValue(m.tables, msg.Topic, state.Value{Ref: ref, Deleted: len(msg.Payload) == 0})
-	return nil
+	schema.PutValue(m.tables, msg.Topic, state.Value{Ref: msg.Ref(), Deleted: len(msg.Payload) == 0})
+	return m.releaseValue(msg.Topic, value)
 }

@@ -23,12 +23,14 @@ type Tables interface {
 
 // Topics indexes messages by topic, and knows which are late.
 type Topics interface {
-	Add(topic string, ref state.Ref) (late bool, err error)
+	Add(topic string, ref state.Ref, r *state.Retention) (late, first bool, err error)
 }
 
 // Log keeps the messages' bytes.
 type Log interface {
 	Append(head, tail []byte) (checksum uint32, err error)
+	// ReadOne reads a message of an earlier commit.
+	ReadOne(p ident.Position) ([]byte, error)
 }
 
 // Machine applies commits. After an error its state is partly changed and must
@@ -78,6 +80,9 @@ func New(tables Tables, topics Topics, log Log) (*Machine, error) {
 // Head is how far the machine has got.
 func (m *Machine) Head() state.Head { return m.meta.Head }
 
+// Retention is how much of the log is left.
+func (m *Machine) Retention() state.Retention { return m.meta.Retention }
+
 // Apply applies the commit at index, which must be above the head's.
 func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
 	head := &m.meta.Head
@@ -93,6 +98,10 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 			err = m.tick()
 		case entry.Lose:
 			err = m.lose(c)
+		case entry.Floor:
+			m.raiseFloor(c.Mark)
+		case entry.Sweep:
+			err = m.sweep(c)
 		case entry.Barrier:
 		default:
 			err = fmt.Errorf("no rule for command %T", c)
@@ -116,13 +125,15 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 	if err != nil {
 		return fmt.Errorf("seq %d of origin %s: %w", seq, o.Origin, err)
 	}
-	o.Mark = seq
+	o.Mark, o.Version = seq, max(o.Version, e.Version)
 	m.meta.Head.Version = max(m.meta.Head.Version, e.Version)
 	switch op := e.Op.(type) {
 	case *entry.Publish:
 		return m.publish(e, op, seq, encoded)
 	case *entry.Release:
 		return m.releaseID(e, op, seq)
+	case *entry.Pulse:
+		return nil
 	case *entry.Evict:
 		m.tell(e.Client, op.Holder, state.Evicted{})
 		return nil

@@ -6,7 +6,6 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -65,6 +64,9 @@ func (m *Machine) sessionOp(e entry.Entry) error {
 	case *entry.Progress:
 		m.tell(e.Client, e.Epoch, state.Recorded{})
 		return m.progress(s, op)
+	case *entry.Told:
+		s.Carry.Lost -= min(op.Lost, s.Carry.Lost)
+		return nil
 	case *entry.Disconnect:
 		return m.leave(s, op)
 	}
@@ -90,50 +92,8 @@ func (m *Machine) progress(s *session, p *entry.Progress) error {
 			schema.PutSubscription(m.tables, s.client, sub)
 		}
 	}
-	return nil
-}
-
-func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version) error {
-	here := m.meta.Head.Position
-	subscriptions := make([]state.Subscription, len(op.Filters))
-	for i, filter := range op.Filters {
-		sub, err := schema.GetSubscription(m.tables, s.client, filter.Pattern)
-		if err != nil {
-			return err
-		}
-		// Most devices subscribe again at every connect. That must not skip their backlog.
-		isNew := sub.Pattern == ""
-		if isNew {
-			sub.Start = here
-		}
-		sub.Filter = filter
-		if _, shared := topic.Shared(filter.Pattern); shared {
-			if err := m.join(s, filter, isNew); err != nil {
-				return err
-			}
-		} else if filter.RetainHandling == entry.SendRetained || filter.RetainHandling == entry.SendRetainedIfNew && isNew {
-			sub.Scan = entry.Scan{Round: round, At: here, Pending: true}
-		}
-		schema.PutSubscription(m.tables, s.client, sub)
-		subscriptions[i] = sub
+	if p.CutShort {
+		m.countLost(s.owner(), &s.Carry, 1)
 	}
-	m.tell(s.client, s.Epoch, state.Subscribed{Subscriptions: subscriptions})
-	return nil
-}
-
-func (m *Machine) unsubscribe(s *session, pattern string) error {
-	sub, err := schema.GetSubscription(m.tables, s.client, pattern)
-	if err != nil || sub.Pattern == "" {
-		return err
-	}
-	return m.dropSubscription(s, pattern)
-}
-
-// dropSubscription removes one that is known to exist.
-func (m *Machine) dropSubscription(s *session, pattern string) error {
-	schema.DeleteSubscription(m.tables, s.client, pattern)
-	if _, shared := topic.Shared(pattern); shared {
-		return m.resign(s, pattern)
-	}
-	return nil
+	return m.followProgress(s)
 }

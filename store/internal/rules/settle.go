@@ -13,10 +13,15 @@ import (
 // touched, and writes those groups back.
 func (m *Machine) settleGroups() error {
 	for _, g := range m.groups {
-		if g.unbalanced {
-			if err := m.deal(g); err != nil {
-				return err
-			}
+		err := m.dropUncarriedPending(g)
+		if err == nil && g.unbalanced {
+			err = m.deal(g)
+		}
+		if err == nil {
+			err = m.followLanes(g)
+		}
+		if err != nil {
+			return err
 		}
 		m.moveTimer(schema.Timer{Due: g.timer, Kind: schema.GroupTimer, Name: g.pattern}, g.Due())
 		if g.Subscribers == 0 {
@@ -78,7 +83,7 @@ func (g *group) reshape(head ident.Position) bool {
 		lanes.Reset(g.Group, head)
 	case g.restart != nil:
 		lanes.Reset(g.Group, *g.restart)
-		g.Routing = state.Routing{Ordered: g.toOrder}
+		g.Routing, g.Carry.Lost = state.Routing{Ordered: g.toOrder}, 0
 	case g.toOrder && !g.Routing.Ordered:
 		// What is logged already keeps its lane, so no cursor loses its meaning.
 		g.Routing = state.Routing{Ordered: true, After: head}

@@ -53,6 +53,8 @@ func (m *Machine) tick() error {
 			err = m.markOverdue(t.Name)
 		case schema.OriginTimer:
 			err = m.endMoreConnections(t)
+		case schema.ValueTimer:
+			err = m.expireValue(t.Name)
 		}
 	}
 	if err != nil {

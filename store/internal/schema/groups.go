@@ -11,28 +11,37 @@ import (
 
 // GetGroup reads a group, or returns nil if there is none.
 func GetGroup(db Reader, pattern string) (*state.Group, error) {
-	return get(db, textKey(tableGroup, pattern), func(r *wire.Reader) *state.Group {
-		g := new(state.Group)
-		r.Flags(&g.Routing.Ordered, &g.Crowded)
-		g.Routing.After = wire.Uint[ident.Position](r)
-		g.Subscribers = wire.Uint[uint64](r)
-		var lane state.Lane
-		for i := range g.Lanes {
-			var differs bool
-			if r.Flags(&differs); differs {
-				lane.Heir = ident.Epoch(entry.ReadStamp(r))
-				lane.Holder = ident.Epoch(entry.ReadStamp(r))
-				lane.Grant = wire.Uint[ident.Grant](r)
-				lane.Deadline = wire.Uint[ident.CommitTime](r)
-				lane.Since = wire.Uint[ident.Position](r)
-			}
-			lane.Number = ident.Lane(i)
-			lane.Cursor = wire.Uint[ident.Position](r)
-			lane.Pending = wire.List(r, wire.Uint[ident.Position])
-			g.Lanes[i] = lane
+	return get(db, textKey(tableGroup, pattern), readGroup)
+}
+
+// ScanGroups visits the groups whose patterns sort after after.
+func ScanGroups(db Reader, after string, visit func(pattern string, g *state.Group) bool) error {
+	return scan(db.Scan, []byte{tableGroup}, textKey(tableGroup, after+"\x00"), readGroup,
+		func(key []byte, g *state.Group) bool { return visit(string(key[1:]), g) })
+}
+
+func readGroup(r *wire.Reader) *state.Group {
+	g := new(state.Group)
+	r.Flags(&g.Routing.Ordered, &g.Crowded)
+	g.Routing.After = wire.Uint[ident.Position](r)
+	g.Subscribers = wire.Uint[uint64](r)
+	g.Carry = readCarry(r)
+	var lane state.Lane
+	for i := range g.Lanes {
+		var differs bool
+		if r.Flags(&differs); differs {
+			lane.Heir = ident.Epoch(entry.ReadStamp(r))
+			lane.Holder = ident.Epoch(entry.ReadStamp(r))
+			lane.Grant = wire.Uint[ident.Grant](r)
+			lane.Deadline = wire.Uint[ident.CommitTime](r)
+			lane.Since = wire.Uint[ident.Position](r)
 		}
-		return g
-	})
+		lane.Number = ident.Lane(i)
+		lane.Cursor = wire.Uint[ident.Position](r)
+		lane.Pending = wire.List(r, wire.Uint[ident.Position])
+		g.Lanes[i] = lane
+	}
+	return g
 }
 
 // PutGroup writes a group. Neighbouring lanes are mostly granted together, so a
@@ -41,6 +50,7 @@ func PutGroup(db Writer, pattern string, g *state.Group) {
 	b := wire.AppendFlags(make([]byte, 0, 8*len(g.Lanes)), g.Routing.Ordered, g.Crowded)
 	b = wire.AppendUint(b, g.Routing.After)
 	b = wire.AppendUint(b, g.Subscribers)
+	b = appendCarry(b, g.Carry)
 	var last state.Lane
 	for _, lane := range &g.Lanes {
 		differs := lane.Heir != last.Heir || lane.Holder != last.Holder ||

@@ -17,7 +17,7 @@ const Format = 1
 // The first byte of a key says what it holds.
 const (
 	tableMeta         = 'm' // → Meta
-	tableNewest       = 'n' // topic → ref of its newest message
+	tableNewest       = 'n' // topic → Newest
 	tableValue        = 'v' // topic → its retained value or tombstone
 	tableIndex        = 'i' // topic, last position → a chunk of its positions
 	tableRef          = 'r' // topic, stamp, position of a late message
@@ -32,6 +32,10 @@ const (
 	tableGroup        = 'g' // pattern → shared group
 	tableMember       = 'e' // pattern, client → member of a group
 	tableJoined       = 'j' // client, pattern of a group that its connection is a member of
+	tableMark         = 'k' // time, position → a mark of the log
+	tableCarried      = 'x' // position → Carried
+	tableBody         = 'b' // position → the segment record of a carried message
+	tableHold         = 'd' // owner, position of a message that is carried over for it → its lane
 )
 
 // present is the value of a key that says everything itself.
@@ -41,6 +45,7 @@ var present = []byte{1}
 type Reader interface {
 	Get(key []byte) ([]byte, error)
 	Scan(prefix, from []byte, visit func(key, value []byte) bool) error
+	ScanBack(prefix, below []byte, visit func(key, value []byte) bool) error
 }
 
 // Writer is the store that the tables are written to.
@@ -91,10 +96,13 @@ func decode[T any](key, value []byte, read func(*wire.Reader) T) (T, error) {
 	return v, nil
 }
 
-// scan is Reader.Scan with the values decoded.
-func scan[T any](db Reader, prefix, from []byte, read func(*wire.Reader) T, visit func(key []byte, v T) bool) error {
+// scanner is Reader.Scan or Reader.ScanBack.
+type scanner func(prefix, bound []byte, visit func(key, value []byte) bool) error
+
+// scan decodes the values that a scanner visits.
+func scan[T any](over scanner, prefix, bound []byte, read func(*wire.Reader) T, visit func(key []byte, v T) bool) error {
 	var damaged error
-	err := db.Scan(prefix, from, func(key, value []byte) bool {
+	err := over(prefix, bound, func(key, value []byte) bool {
 		var v T
 		v, damaged = decode(key, value, read)
 		return damaged == nil && visit(key, v)
@@ -108,7 +116,7 @@ func scan[T any](db Reader, prefix, from []byte, read func(*wire.Reader) T, visi
 // all decodes every value under prefix.
 func all[T any](db Reader, prefix []byte, read func(*wire.Reader) T) ([]T, error) {
 	var values []T
-	err := scan(db, prefix, nil, read, func(_ []byte, v T) bool {
+	err := scan(db.Scan, prefix, nil, read, func(_ []byte, v T) bool {
 		values = append(values, v)
 		return true
 	})

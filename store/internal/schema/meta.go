@@ -1,10 +1,9 @@
 package schema
 
 import (
-	"crypto/sha256"
-	"errors"
 	"fmt"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -18,7 +17,10 @@ type Meta struct {
 	Head  state.Head
 	// Chain folds in the checksum of every message, so that the digest covers
 	// the log without reading it.
-	Chain uint64
+	Chain     uint64
+	Retention state.Retention
+	// Marked is the last mark in the table.
+	Marked entry.Mark
 }
 
 // GetMeta reads the Meta, and refuses data from a newer release.
@@ -35,7 +37,9 @@ func GetMeta(db Reader) (Meta, error) {
 				Time:     wire.Uint[ident.CommitTime](r),
 				Version:  wire.Word[ident.Version](r),
 			},
-			Chain: wire.Word[uint64](r),
+			Chain:     wire.Word[uint64](r),
+			Retention: readRetention(r),
+			Marked:    entry.ReadMark(r),
 		}
 	})
 	if err == nil && meta.Rules > limits.Rules {
@@ -47,47 +51,12 @@ func GetMeta(db Reader) (Meta, error) {
 
 // PutMeta writes the Meta.
 func PutMeta(db Writer, m Meta) {
-	b := wire.AppendUint(nil, uint32(Format))
+	b := wire.AppendUint(make([]byte, 0, 192), uint32(Format))
 	b = wire.AppendUint(b, m.Rules)
 	b = wire.AppendUint(b, m.Head.Index)
 	b = wire.AppendUint(b, m.Head.Position)
 	b = wire.AppendUint(b, m.Head.Time)
 	b = wire.AppendWord(b, m.Head.Version)
-	db.Set([]byte{tableMeta}, wire.AppendWord(b, m.Chain))
-}
-
-// Digest hashes every table. Index chunks are hashed as the positions in them,
-// because where a chunk ends depends on when this node flushed.
-func Digest(db Reader) (state.Digest, error) {
-	meta, err := GetMeta(db)
-	if err != nil {
-		return state.Digest{}, err
-	}
-	hash := sha256.New()
-	var (
-		buf       []byte
-		lastTopic string
-		damaged   error
-	)
-	err = db.Scan(nil, nil, func(key, value []byte) bool {
-		buf = buf[:0]
-		switch {
-		case len(key) == 0 || key[0] == tableIndex && len(key) <= 8:
-			damaged = fmt.Errorf("stored key %q is too short", key)
-		case key[0] != tableIndex:
-			buf = wire.AppendBytes(wire.AppendBytes(buf, key), value)
-		default:
-			if topic := key[:len(key)-8]; string(topic) != lastTopic {
-				lastTopic, buf = string(topic), wire.AppendBytes(buf, topic)
-			}
-			var slots []Slot
-			slots, damaged = decode(key, value, readChunk)
-			for _, slot := range slots {
-				buf = wire.AppendWord(buf, slot)
-			}
-		}
-		hash.Write(buf)
-		return damaged == nil
-	})
-	return state.Digest{Head: meta.Head, Sum: [32]byte(hash.Sum(nil))}, errors.Join(err, damaged)
+	b = appendRetention(wire.AppendWord(b, m.Chain), &m.Retention)
+	db.Set([]byte{tableMeta}, m.Marked.Append(b))
 }

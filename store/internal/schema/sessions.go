@@ -12,21 +12,30 @@ import (
 
 // GetSession reads a session. Its Epoch is zero if the client has none.
 func GetSession(db Reader, client string) (state.Session, error) {
-	return get(db, textKey(tableSession, client), func(r *wire.Reader) state.Session {
-		var s state.Session
-		r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces)
-		for _, epoch := range [...]*ident.Epoch{&s.Born, &s.Epoch} {
-			*epoch = ident.Epoch(entry.ReadStamp(r))
-		}
-		s.Expiry = wire.Uint[entry.Expiry](r)
-		s.Left = wire.Uint[ident.CommitTime](r)
-		s.Will.Delay = wire.Uint[entry.Expiry](r)
-		s.Will.Version = wire.Uint[ident.Version](r)
-		s.Cursor = wire.Uint[ident.Position](r)
-		s.LastID = wire.Uint[ident.PacketID](r)
-		s.Inflight = wire.List(r, entry.ReadInflight)
-		return s
-	})
+	return get(db, textKey(tableSession, client), readSession)
+}
+
+// ScanSessions visits the sessions of the clients that sort after after.
+func ScanSessions(db Reader, after string, visit func(client string, s state.Session) bool) error {
+	return scan(db.Scan, []byte{tableSession}, textKey(tableSession, after+"\x00"), readSession,
+		func(key []byte, s state.Session) bool { return visit(string(key[1:]), s) })
+}
+
+func readSession(r *wire.Reader) state.Session {
+	var s state.Session
+	r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces)
+	for _, epoch := range [...]*ident.Epoch{&s.Born, &s.Epoch} {
+		*epoch = ident.Epoch(entry.ReadStamp(r))
+	}
+	s.Expiry = wire.Uint[entry.Expiry](r)
+	s.Left = wire.Uint[ident.CommitTime](r)
+	s.Will.Delay = wire.Uint[entry.Expiry](r)
+	s.Will.Version = wire.Uint[ident.Version](r)
+	s.Cursor = wire.Uint[ident.Position](r)
+	s.LastID = wire.Uint[ident.PacketID](r)
+	s.Inflight = wire.List(r, entry.ReadInflight)
+	s.Carry = readCarry(r)
+	return s
 }
 
 // PutSession writes a session.
@@ -41,7 +50,7 @@ func PutSession(db Writer, client string, s state.Session) {
 	b = wire.AppendUint(b, s.Will.Version)
 	b = wire.AppendUint(b, s.Cursor)
 	b = wire.AppendUint(b, s.LastID)
-	db.Set(textKey(tableSession, client), wire.AppendList(b, s.Inflight, entry.Inflight.Append))
+	db.Set(textKey(tableSession, client), appendCarry(wire.AppendList(b, s.Inflight, entry.Inflight.Append), s.Carry))
 }
 
 // DeleteSession removes a session, but not what other tables hold of it.
@@ -52,7 +61,9 @@ func subscriptionKey(client, pattern string) []byte {
 }
 
 func readSubscription(r *wire.Reader) state.Subscription {
-	return state.Subscription{Filter: entry.ReadFilter(r), Start: wire.Uint[ident.Position](r), Scan: entry.ReadScan(r)}
+	s := state.Subscription{Filter: entry.ReadFilter(r), Start: wire.Uint[ident.Position](r), Scan: entry.ReadScan(r)}
+	r.Flags(&s.Resumed)
+	return s
 }
 
 // GetSubscription reads one subscription. Its Pattern is empty if there is none.
@@ -67,7 +78,7 @@ func Subscriptions(db Reader, client string) ([]state.Subscription, error) {
 
 // PutSubscription writes one subscription.
 func PutSubscription(db Writer, client string, s state.Subscription) {
-	db.Set(subscriptionKey(client, s.Pattern), s.Scan.Append(wire.AppendUint(s.Append(nil), s.Start)))
+	db.Set(subscriptionKey(client, s.Pattern), wire.AppendFlags(s.Scan.Append(wire.AppendUint(s.Append(nil), s.Start)), s.Resumed))
 }
 
 // DeleteSubscription removes one subscription.

@@ -15,15 +15,17 @@ const (
 	SessionTimer TimerKind = 0
 	GroupTimer   TimerKind = 1
 	OriginTimer  TimerKind = 2
+	ValueTimer   TimerKind = 3
 )
 
 // Timer says that a session or a group has something due, and each has one at most.
-// An origin's says that more of its connections are to end.
+// An origin's says that more of its connections are to end, and a value's that it
+// expires while it is carried over.
 type Timer struct {
 	Due    ident.CommitTime
 	Kind   TimerKind
 	Origin ident.Incarnation
-	// Name is the client, the pattern, or the origin's next client.
+	// Name is the client, the pattern, the origin's next client, or the topic.
 	Name string
 }
 
@@ -34,7 +36,7 @@ func (t Timer) key() []byte {
 
 func readTimer(r *wire.Reader) Timer {
 	return Timer{
-		Due: wire.Word[ident.CommitTime](r), Kind: wire.UpTo(r, OriginTimer),
+		Due: wire.Word[ident.CommitTime](r), Kind: wire.UpTo(r, ValueTimer),
 		Origin: wire.Uint[ident.Incarnation](r), Name: string(r.Rest()),
 	}
 }

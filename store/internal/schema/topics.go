@@ -11,24 +11,55 @@ import (
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
-// GetNewest reads the ref of a topic's newest message.
-func GetNewest(db Reader, topic string) (state.Ref, error) {
-	return get(db, textKey(tableNewest, topic), readRef)
+// Newest is the part of a topic's record that every message touches.
+type Newest struct {
+	// Ref is the message with the highest version.
+	state.Ref
+	// Last is the position of the topic's last message, late or not.
+	Last ident.Position
+}
+
+// Live is n, or zero if it has been collected.
+func (n Newest) Live(r *state.Retention) Newest {
+	if r.Collected(n.Last, n.Stamp.Version) {
+		return Newest{}
+	}
+	return n
+}
+
+// GetNewest reads what is stored, collected or not.
+func GetNewest(db Reader, topic string) (Newest, error) {
+	return get(db, textKey(tableNewest, topic), readNewest)
+}
+
+func readNewest(r *wire.Reader) Newest {
+	n := Newest{Ref: readRef(r)}
+	n.Last = n.Position + wire.Uint[ident.Position](r)
+	return n
 }
 
 // NewestItem is the key and value that GetNewest reads.
-func NewestItem(topic string, ref state.Ref) (key, value []byte) {
-	return textKey(tableNewest, topic), appendRef(make([]byte, 0, 24), ref)
+func NewestItem(topic string, n Newest) (key, value []byte) {
+	return textKey(tableNewest, topic), wire.AppendUint(appendRef(make([]byte, 0, 32), n.Ref), n.Last-n.Position)
 }
 
-// ScanTopics visits the topics that start with prefix, in order.
-func ScanTopics(db Reader, prefix string, visit func(topic string) bool) error {
-	return db.Scan(textKey(tableNewest, prefix), nil, func(key, _ []byte) bool { return visit(string(key[1:])) })
+// ScanTopics visits the topics that start with prefix and sort after after.
+func ScanTopics(db Reader, prefix, after string, visit func(topic string) bool) error {
+	return db.Scan(textKey(tableNewest, prefix), textKey(tableNewest, after+"\x00"),
+		func(key, _ []byte) bool { return visit(string(key[1:])) })
 }
 
-// GetValue reads a topic's newest retained write.
-func GetValue(db Reader, topic string) (state.Value, error) {
-	return get(db, textKey(tableValue, topic), readValue)
+// GetValue reads a topic's newest retained write. A collected tombstone is none.
+func GetValue(db Reader, r *state.Retention, topic string) (state.Value, error) {
+	v, err := get(db, textKey(tableValue, topic), readValue)
+	if isCollected(v, r) {
+		return state.Value{}, err
+	}
+	return v, err
+}
+
+func isCollected(v state.Value, r *state.Retention) bool {
+	return v.Deleted && r.Collected(v.Position, v.Stamp.Version)
 }
 
 // PutValue writes a topic's newest retained write.
@@ -45,7 +76,7 @@ func readValue(r *wire.Reader) state.Value {
 
 // ScanValues visits the values of the topics that start with prefix and sort after after.
 func ScanValues(db Reader, prefix, after string, visit func(topic string, v state.Value) bool) error {
-	return scan(db, textKey(tableValue, prefix), textKey(tableValue, after+"\x00"), readValue,
+	return scan(db.Scan, textKey(tableValue, prefix), textKey(tableValue, after+"\x00"), readValue,
 		func(key []byte, v state.Value) bool { return visit(string(key[1:]), v) })
 }
 
@@ -57,8 +88,17 @@ func PutRef(db Writer, topic string, ref state.Ref) {
 // ScanRefs visits the late messages of topic that follow after, in version order.
 func ScanRefs(db Reader, topic string, after state.Ref, visit func(state.Ref) bool) error {
 	prefix := ownerKey(tableRef, topic)
+	return scanRefs(db.Scan, prefix, append(appendRef(slices.Clone(prefix), after), 0), visit)
+}
+
+// ScanRefsBack visits the late messages of topic, newest first.
+func ScanRefsBack(db Reader, topic string, visit func(state.Ref) bool) error {
+	return scanRefs(db.ScanBack, ownerKey(tableRef, topic), nil, visit)
+}
+
+func scanRefs(over scanner, prefix, bound []byte, visit func(state.Ref) bool) error {
 	var damaged error
-	err := db.Scan(prefix, append(appendRef(slices.Clone(prefix), after), 0), func(key, _ []byte) bool {
+	err := over(prefix, bound, func(key, _ []byte) bool {
 		var ref state.Ref
 		ref, damaged = decode(key, key[len(prefix):], readRef)
 		return damaged == nil && visit(ref)
@@ -106,7 +146,22 @@ func readChunk(r *wire.Reader) []Slot {
 // ScanChunks visits the chunks of topic that reach above after.
 func ScanChunks(db Reader, topic string, after ident.Position, visit func([]Slot) bool) error {
 	prefix := ownerKey(tableIndex, topic)
-	return scan(db, prefix, wire.AppendWord(slices.Clone(prefix), after+1), readChunk,
+	return scan(db.Scan, prefix, wire.AppendWord(slices.Clone(prefix), after+1), readChunk,
+		func(_ []byte, slots []Slot) bool { return visit(slots) })
+}
+
+// ScanChunksBack visits the chunks of topic from the one that holds through down.
+func ScanChunksBack(db Reader, topic string, through ident.Position, visit func([]Slot) bool) error {
+	more := true
+	err := ScanChunks(db, topic, through-1, func(slots []Slot) bool {
+		more = visit(slots)
+		return false
+	})
+	if err != nil || !more {
+		return err
+	}
+	prefix := ownerKey(tableIndex, topic)
+	return scan(db.ScanBack, prefix, wire.AppendWord(slices.Clone(prefix), through), readChunk,
 		func(_ []byte, slots []Slot) bool { return visit(slots) })
 }
 

@@ -2,12 +2,15 @@ package seglog
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
 )
 
 // Reader reads records that were written before it was made. It opens files of
@@ -68,8 +71,9 @@ type damage string
 func (d damage) Error() string { return string(d) }
 
 const (
-	errChecksum damage = "checksum mismatch"
-	errOffset   damage = "impossible offset"
+	errChecksum  damage = "checksum mismatch"
+	errOffset    damage = "impossible offset"
+	errNoSegment damage = "no segment holds it"
 )
 
 // checkSize keeps a damaged offset from causing a huge allocation.
@@ -89,7 +93,7 @@ func (r *Reader) checkSize(p ident.Position, size, end int64) error {
 func (r *Reader) bounds(from, through ident.Position) ([]int64, error) {
 	next, _ := slices.BinarySearch(r.firsts, from+1)
 	if next == 0 {
-		return nil, fmt.Errorf("no segment in %s holds position %d", r.log.dir, from)
+		return nil, unreadable(from, r.log.dir, errNoSegment)
 	}
 	if next < len(r.firsts) {
 		through = min(through, r.firsts[next]-1)
@@ -98,7 +102,9 @@ func (r *Reader) bounds(from, through ident.Position) ([]int64, error) {
 	if r.open == nil || r.open.first != first {
 		r.Close()
 		s, err := r.log.openSegment(first, func(path string) (vfs.File, error) { return r.log.fs.Open(path) })
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, unreadable(from, r.log.dir, err)
+		} else if err != nil { // such as too many open files, which is no damage
 			return nil, err
 		}
 		r.open = s
@@ -123,5 +129,9 @@ func (r *Reader) bounds(from, through ident.Position) ([]int64, error) {
 }
 
 func (r *Reader) damaged(p ident.Position, ext string, cause error) error {
-	return fmt.Errorf("cannot read position %d from %s: %w", p, r.log.path(r.open.first, ext), cause)
+	return unreadable(p, r.log.path(r.open.first, ext), cause)
+}
+
+func unreadable(p ident.Position, path string, cause error) error {
+	return &state.UnreadableError{Position: p, Cause: fmt.Errorf("cannot read position %d from %s: %w", p, path, cause)}
 }

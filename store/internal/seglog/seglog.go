@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
@@ -204,18 +205,58 @@ func (l *Log) Sync() error {
 	return errors.Join(closeAll(full), fsutil.SyncDir(l.fs, l.dir))
 }
 
-// Link puts hard links to every segment into dir.
-func (l *Log) Link(dir string) error {
+// Link puts into dir hard links to the segments that Trim would leave.
+func (l *Log) Link(dir string, through ident.Position) error {
 	if err := l.fs.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	for _, first := range l.Reader().firsts {
+	r := l.Reader()
+	for _, first := range r.firsts[r.spent(through):] {
 		for _, ext := range []string{recordsExt, offsetsExt} {
 			path := l.path(first, ext)
 			if err := vfs.LinkOrCopy(l.fs, path, l.fs.PathJoin(dir, l.fs.PathBase(path))); err != nil {
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+// ReadOne returns the body at a position that has been written.
+func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
+	r := l.Reader()
+	defer r.Close()
+	bodies, err := r.Read(p, p, 0)
+	if err != nil {
+		return nil, err
+	}
+	return bodies[0], nil
+}
+
+// Spent reports whether Trim would remove anything.
+func (l *Log) Spent(through ident.Position) bool { return l.Reader().spent(through) > 0 }
+
+// spent counts the segments that end at or below through. The one that holds through is
+// not among them, since Open looks at the last record.
+func (r *Reader) spent(through ident.Position) int {
+	next, _ := slices.BinarySearch(r.firsts, through+1)
+	return max(next-1, 0)
+}
+
+// Trim removes the segments that lie wholly below through. They must be synced, and
+// no reader may want them. It is safe to call beside the writer, but not beside Link.
+func (l *Log) Trim(through ident.Position) error {
+	r := l.Reader()
+	for _, first := range r.firsts[:r.spent(through)] {
+		// The records go last, so that the next start finds a segment that is half removed.
+		for _, ext := range []string{offsetsExt, recordsExt} {
+			if err := l.fs.Remove(l.path(first, ext)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		l.mu.Lock()
+		l.firsts = l.firsts[1:]
+		l.mu.Unlock()
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 const chunkSlots = 1024
 
 type change struct {
-	newest state.Ref
+	newest schema.Newest
 	slots  []schema.Slot
 }
 
@@ -32,8 +32,8 @@ type Table struct {
 // New returns a table over db.
 func New(db *kv.DB) *Table { return &Table{db: db, active: map[string]*change{}} }
 
-// Newest returns the ref of the topic's newest message, or zero.
-func (t *Table) Newest(topic string) (state.Ref, error) {
+// Newest returns what is stored of the topic, collected or not.
+func (t *Table) Newest(topic string) (schema.Newest, error) {
 	if c := t.active[topic]; c != nil {
 		return c.newest, nil
 	}
@@ -43,29 +43,29 @@ func (t *Table) Newest(topic string) (state.Ref, error) {
 	return schema.GetNewest(t.db, topic)
 }
 
-// Add indexes a message and reports whether it is late.
-func (t *Table) Add(topic string, ref state.Ref) (late bool, err error) {
+// Add indexes a message. It reports whether that is late, and whether it starts a record.
+func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late, first bool, err error) {
 	c := t.active[topic]
 	if c == nil {
 		newest, err := t.Newest(topic)
 		if err != nil {
-			return false, err
-		}
-		if newest.Position == 0 {
-			// Written through, so that a scan of the topics is always complete.
-			t.db.Set(schema.NewestItem(topic, ref))
+			return false, false, err
 		}
 		c = &change{newest: newest}
 		t.active[topic] = c
-		t.bytes += 96 + len(topic)
+		t.bytes += 104 + len(topic)
 	}
-	late = ref.Stamp.Compare(c.newest.Stamp) < 0
-	if !late {
-		c.newest = ref
+	c.newest = c.newest.Live(r)
+	late, first = ref.Stamp.Compare(c.newest.Stamp) < 0, c.newest.Position == 0
+	if c.newest.Last = ref.Position; !late {
+		c.newest.Ref = ref
+	}
+	if first { // written through, so that a scan of the topics is always complete
+		t.db.Set(schema.NewestItem(topic, c.newest))
 	}
 	c.slots = append(c.slots, schema.SlotOf(ref.Position, late))
 	t.bytes += 8
-	return late, nil
+	return late, first, nil
 }
 
 // Unflushed estimates the memory of the changes since the last Freeze.
@@ -90,6 +90,8 @@ func (t *Table) Freeze() func(set func(key, value []byte)) {
 type Index struct {
 	topic  string
 	recent [2][]schema.Slot
+	// newest is zero unless the topic is recent.
+	newest ident.Position
 }
 
 // Index returns the topic's index, to be read with a view of the same moment.
@@ -97,10 +99,39 @@ func (t *Table) Index(topic string) Index {
 	index := Index{topic: topic}
 	for i, changes := range [...]map[string]*change{t.previous, t.active} {
 		if c := changes[topic]; c != nil {
-			index.recent[i] = c.slots
+			index.recent[i], index.newest = c.slots, c.newest.Position
 		}
 	}
 	return index
+}
+
+// Topic is whose index it is.
+func (x Index) Topic() string { return x.topic }
+
+// Newest is the position of the last message that was not late, or zero.
+func (x Index) Newest(db schema.Reader) (ident.Position, error) {
+	if x.newest != 0 {
+		return x.newest, nil
+	}
+	stored, err := schema.GetNewest(db, x.topic)
+	return stored.Position, err
+}
+
+// ScanBack visits the slots at or below through, last first, until visit returns false.
+func (x Index) ScanBack(db schema.Reader, through ident.Position, visit func(schema.Slot) bool) error {
+	more := through > 0
+	visitRun := func(slots []schema.Slot) bool {
+		end, _ := slices.BinarySearch(slots, schema.SlotOf(through+1, false))
+		for i := end - 1; more && i >= 0; i-- {
+			through = slots[i].Position() - 1
+			more = visit(slots[i]) && through > 0
+		}
+		return more
+	}
+	if !visitRun(x.recent[1]) || !visitRun(x.recent[0]) {
+		return nil
+	}
+	return schema.ScanChunksBack(db, x.topic, through, visitRun)
 }
 
 // Scan visits the slots above after in position order, until visit returns false.

@@ -1,0 +1,76 @@
+package token
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"math"
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// Errors of Parse.
+var (
+	ErrGarbled = errors.New("the token is garbled")
+	ErrForeign = errors.New("the token is from another cluster")
+	ErrScope   = errors.New("the token is from the middle of a replay of other filters")
+
+	errContradicts = errors.New("the token's fields contradict each other")
+)
+
+const (
+	// MaxLast bounds Token.Last, and so what it takes to find where such a replay starts.
+	MaxLast Count = 1_000_000
+
+	maxPosition ident.Position = math.MaxInt64
+	// form leads the text's bytes, so that other forms can stand beside it.
+	form uint8 = 1
+	// maxText is well above the longest token.
+	maxText = 256
+)
+
+var text = base64.RawURLEncoding.Strict()
+
+// Scope names a set of filters.
+type Scope uint32
+
+// ScopeOf does not depend on the order of filters, or on repeats.
+func ScopeOf(filters []string) Scope {
+	var b []byte
+	for _, filter := range slices.Compact(slices.Sorted(slices.Values(filters))) {
+		b = wire.AppendBytes(b, filter)
+	}
+	return Scope(crc32.Checksum(b, wire.Castagnoli))
+}
+
+// Text is the opaque, URL-safe form of t.
+func (t Token) Text(generation ident.Generation) string {
+	b := t.Append(wire.AppendWord(wire.AppendUint(make([]byte, 0, 64), form), generation))
+	return text.EncodeToString(binary.BigEndian.AppendUint32(b, crc32.Checksum(b, wire.Castagnoli)))
+}
+
+// Parse reverses Text, for a reader of filters in the cluster of this generation.
+func Parse(s string, generation ident.Generation, filters []string) (Token, error) {
+	if len(s) > maxText {
+		return Token{}, ErrGarbled
+	}
+	b, err := text.DecodeString(s)
+	end := len(b) - crc32.Size
+	if err != nil || end < 0 || binary.BigEndian.Uint32(b[end:]) != crc32.Checksum(b[:end], wire.Castagnoli) {
+		return Token{}, ErrGarbled
+	}
+	r := wire.NewReader(b[:end])
+	known, from, t := wire.Uint[uint8](r) == form, wire.Word[ident.Generation](r), Read(r)
+	switch {
+	case !known || r.Finish() != nil:
+		return Token{}, ErrGarbled
+	case from != generation:
+		return Token{}, ErrForeign
+	case t.IsGapAware() && t.Scope != ScopeOf(filters):
+		return Token{}, ErrScope
+	}
+	return t, nil
+}

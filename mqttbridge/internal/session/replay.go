@@ -1,0 +1,95 @@
+package session
+
+import (
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+)
+
+// together reports whether two subscriptions have one replay between them. Were they
+// replayed in turn, a token of the first would skip the history of the second.
+func together(a, b *state.Subscription) bool {
+	return a.Scan.Replays && b.Scan.Replays && a.Scan.Round == b.Scan.Round && a.Scan.Wording == b.Scan.Wording
+}
+
+// Replay is what ReadReplay is to read.
+func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
+	first := s.scans[0]
+	for _, sub := range s.scans {
+		if together(first, sub) {
+			filters = append(filters, sub.Pattern)
+		}
+	}
+	return filters, first.Scan, first.SkipLate
+}
+
+// FeedReplay completes ReadReplay.
+func (s *Session) FeedReplay(page state.ReplayPage) { s.replayed = &page }
+
+// CutShort completes a ReadReplay that retention has overtaken. The connection must end
+// with an error. A session that is resumed goes on without the rest, and is told of a loss.
+func (s *Session) CutShort() {
+	scan := s.scans[0].Scan
+	scan.Pending, s.cutShort = false, true
+	s.moveReplay(scan)
+}
+
+func (s *Session) nextReplayed(now ident.CommitTime) (parcel, Step) {
+	first, page := s.scans[0], s.replayed
+	if page == nil {
+		return parcel{}, ReadReplay
+	}
+	if len(page.Items) == 0 {
+		s.replayed = nil
+		s.moveReplay(page.Next)
+		return parcel{}, Publish
+	}
+	item := page.Items[0]
+	p, ok := s.admit(s.replayDelivery(first, item, now), nil)
+	if !ok {
+		return parcel{}, Wait
+	}
+	pop(&page.Items)
+	scan := first.Scan
+	if scan.Token, scan.Since, scan.After = item.Token, 0, ""; item.Token.ByTopic() {
+		scan.After = item.Message.Topic
+	}
+	s.moveReplay(scan)
+	return p, Publish
+}
+
+func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.CommitTime) (d codec.Delivery) {
+	m, isValue := item.Message, item.Order == state.AsValue
+	s.subs.Match(m.Topic, func(sub *state.Subscription) {
+		if together(first, sub) && s.hears(sub, m) {
+			match(&d, &sub.Filter, m)
+		}
+	})
+	// In version order, a value that has lost comes before the one that it lost to.
+	if d.Message == nil || m.Expired(now) || d.QoS == 0 && m.Superseded && item.Order == state.ByPosition {
+		return codec.Delivery{}
+	}
+	if d.Retain = d.Retain || isValue; d.Meta != nil {
+		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
+	}
+	return d
+}
+
+// moveReplay gives the present replay's subscriptions their new scan.
+func (s *Session) moveReplay(scan entry.Scan) {
+	first := *s.scans[0]
+	rest := s.scans[:0]
+	for _, sub := range s.scans {
+		if together(&first, sub) {
+			if sub.Scan = scan; !scan.Pending {
+				s.markFinished(sub)
+				continue
+			}
+		}
+		rest = append(rest, sub)
+	}
+	clear(s.scans[len(rest):])
+	s.scans = rest
+	s.changed(nil)
+}

@@ -1,0 +1,146 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/store"
+)
+
+const (
+	// retentionRetry is how long retention waits after a failure, and between tries to
+	// move only the horizon, which a delayed will can hold back unseen.
+	retentionRetry = 2 * time.Second
+	pulseEvery     = 500 * time.Millisecond
+)
+
+// retainer moves the floor and sweeps below it, while this node leads.
+type retainer struct {
+	*Replicator
+	group *consensus.Group
+	// triedHorizon is when the last sweep ended.
+	triedHorizon time.Time
+	// stuckAt is where the log started when a sweep last met damage, plus one.
+	stuckAt ident.Position
+}
+
+func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
+	t := retainer{Replicator: r, group: group}
+	for pause := tickEvery; wake.After(ctx, pause); {
+		var err error
+		for more := true; more && err == nil && group.Leads(); {
+			more, err = t.step(ctx)
+		}
+		if pause = tickEvery; err != nil && ctx.Err() == nil && group.Leads() {
+			r.config.Logger.Error("retention has failed, and will try again", "error", err)
+			pause = retentionRetry
+		}
+	}
+}
+
+// step reports whether it did something that may leave more to do.
+func (t *retainer) step(ctx context.Context) (more bool, err error) {
+	st, policy, now := t.config.Store, t.config.Retention, t.group.Time()
+	floor, err := st.NextFloor(policy, now)
+	switch r, rise := st.Retention(), floor.Position != 0; {
+	case err != nil:
+		return false, err
+	case r.Gone != r.Floor && (rise || store.SweepDue(r, policy) <= now):
+		return true, t.sweep(ctx, r)
+	case rise:
+		return true, t.group.Decide(ctx, entry.Floor{Mark: floor})
+	case r.Gone == r.Floor && r.Horizon < r.Gone.Version && time.Since(t.triedHorizon) >= retentionRetry && r.Horizon < t.shippedByAll():
+		return false, t.sweep(ctx, r)
+	}
+	return false, nil
+}
+
+// sweep gives up an unreadable message only after another voter has had the chance to
+// lead, whose copy is most likely sound.
+func (t *retainer) sweep(ctx context.Context, r state.Retention) error {
+	giveUp := t.stuckAt == r.Gone.Position+1
+	err := t.config.Store.Sweep(store.SweepTerms{
+		Policy: t.config.Retention, Shipped: t.shippedByAll(), GiveUp: giveUp,
+		Commit: func(command entry.Command) error { return t.group.Decide(ctx, command) },
+	})
+	t.triedHorizon = time.Now()
+	if _, damaged := errors.AsType[*state.UnreadableError](err); damaged {
+		t.config.Logger.Error("retention has met a damaged message; unless another node takes over, it will count as lost", "error", err)
+		t.stuckAt = r.Gone.Position + 1
+		ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+		defer cancel()
+		return errors.Join(err, t.group.HandOver(ctx, t.agent.Alive))
+	}
+	return err
+}
+
+// shipped is, for each member, a version that it will write nothing at or below: a node
+// ships its origins one after the other, and each in version order.
+func (r *Replicator) shipped(group *consensus.Group) map[string]ident.Version {
+	// Read before the seats. A node that joins later stamps above all that is applied by then.
+	origins, byNode := r.config.Store.Origins(), map[string]ident.Version{}
+	for _, seat := range group.Seats() {
+		byNode[seat.ID.Name()] = 0
+	}
+	for _, o := range origins {
+		if version, seated := byNode[o.Node]; seated {
+			byNode[o.Node] = max(version, o.Version)
+		}
+	}
+	return byNode
+}
+
+func (t *retainer) shippedByAll() ident.Version {
+	lowest := ident.Version(math.MaxUint64)
+	for _, version := range t.shipped(t.group) {
+		lowest = min(lowest, version)
+	}
+	return lowest
+}
+
+// behind names the members that have not shipped past version.
+func (r *Replicator) behind(group *consensus.Group, version ident.Version) (names []string) {
+	for name, shipped := range r.shipped(group) {
+		if shipped < version {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// pulse lets tombstones be collected while this node has nothing to ship.
+func (r *Replicator) pulse(ctx context.Context) {
+	for wake.After(ctx, pulseEvery) {
+		log := r.shipper.Log()
+		if last, applied := log.Marks(); last == applied && r.Ready() == nil &&
+			r.config.Store.Origin(log.Origin().Incarnation).Version < r.config.Store.Retention().Floor.Version {
+			// It fails only if the origin has ended, and the next one tries again.
+			_ = r.Append(ctx, entry.Entry{Epoch: r.NewEpoch(ident.Epoch{}), Op: new(entry.Pulse)}, nil)
+		}
+	}
+}
+
+// logDropped writes one line a commit, which can drop messages of a thousand sessions.
+func (r *Replicator) logDropped(dropped []state.Dropped) {
+	if len(dropped) == 0 {
+		return
+	}
+	var total uint64
+	worst := dropped[0]
+	for _, d := range dropped {
+		if total += d.Count; d.Count > worst.Count {
+			worst = d
+		}
+	}
+	r.config.Logger.Warn("retention dropped messages that were owed", "messages", total, "owners", len(dropped),
+		"worst", worst.Owner.Name, "worst_messages", worst.Count)
+}

@@ -1,0 +1,125 @@
+// Package carry plans what outlives a part of the log. Only the leader runs it, and
+// apply follows the sweeps that it gives out. It does no I/O. Its user must
+//
+//  1. pass every session and group to Hear,
+//  2. pass every position of the Span to Read or Unreadable, in order,
+//  3. pass every session and group to Settle, read anew, and
+//  4. call Finish.
+//
+// The log is read once, and matched against distinct filters. An owner that is past
+// its quota then costs a search, however many messages it loses.
+package carry
+
+import (
+	"math/rand/v2"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// message is one that somebody may be owed.
+type message struct {
+	position      ident.Position
+	size          entry.Size
+	topic, client string
+	late          bool
+	// kept means that an earlier claim of this plan has paid for its body.
+	kept bool
+}
+
+// messages are in position order.
+type messages []*message
+
+// Plan is not safe for concurrent use.
+type Plan struct {
+	from    state.Retention
+	through entry.Mark
+	horizon ident.Version
+	quota   quota
+	commit  func(entry.Command) error
+
+	byFilter topic.Index[*messages]
+	inflight map[ident.Position]bool
+	all      messages
+	damaged  []ident.Position
+
+	next  entry.Sweep
+	keys  int
+	bytes entry.Size
+}
+
+// NewPlan begins to plan the part of the log from r.Gone up to through.
+func NewPlan(r state.Retention, through entry.Mark, policy state.Policy, shipped ident.Version, commit func(entry.Command) error) *Plan {
+	return &Plan{
+		from: r, through: through, horizon: min(shipped, through.Version), quota: newQuota(policy, r.Owed), commit: commit,
+		inflight: map[ident.Position]bool{}, next: entry.Sweep{Follows: r.Sweep},
+	}
+}
+
+// Span is the part of the log.
+func (p *Plan) Span() state.Span {
+	return state.Span{After: p.from.Gone.Position, Through: p.through.Position}
+}
+
+func (p *Plan) hear(filter string) {
+	if _, ok := p.byFilter.Get(filter); !ok {
+		p.byFilter.Set(filter, new(messages))
+	}
+}
+
+// Read takes the next message. QoS 0 is never owed, nor is what has expired.
+func (p *Plan) Read(m *state.Message, isValue bool, now ident.CommitTime) error {
+	var noted *message
+	note := func() *message {
+		if noted == nil {
+			noted = &message{position: m.Position, size: schema.CarriedSize(m), topic: m.Topic, client: m.Client, late: m.Late}
+			p.all = append(p.all, noted)
+		}
+		return noted
+	}
+	if p.inflight[m.Position] {
+		note()
+	}
+	if m.QoS > 0 && !m.Expired(now) {
+		p.byFilter.Match(m.Topic, func(list *messages) { *list = append(*list, note()) })
+	}
+	if !isValue {
+		return nil
+	}
+	p.next.Values = append(p.next.Values, m.Position)
+	return p.count(schema.CarriedSize(m))
+}
+
+// Unreadable takes the next position in place of its message.
+func (p *Plan) Unreadable(position ident.Position) { p.damaged = append(p.damaged, position) }
+
+// OwesAny reports whether there can be anything to settle.
+func (p *Plan) OwesAny() bool { return len(p.all)+len(p.damaged) > 0 }
+
+// count adds one key and some bytes to the next sweep, and commits that once it is full.
+func (p *Plan) count(bytes entry.Size) error {
+	if p.keys, p.bytes = p.keys+1, p.bytes+bytes; p.keys < limits.SweepKeys && p.bytes < limits.SweepBytes {
+		return nil
+	}
+	return p.flush()
+}
+
+func (p *Plan) flush() error {
+	sweep := p.next
+	sweep.ID = entry.SweepID(rand.Uint64())
+	p.next, p.keys, p.bytes = entry.Sweep{Follows: sweep.ID}, 0, 0
+	return p.commit(sweep)
+}
+
+// Finish commits that the part is gone, and moves the horizon.
+func (p *Plan) Finish() error {
+	if p.through == p.from.Gone && p.horizon <= p.from.Horizon {
+		return nil
+	}
+	p.next.Gone, p.next.Horizon = p.through, p.horizon
+	return p.flush()
+}

@@ -1,0 +1,83 @@
+package rules
+
+import (
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/replay"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version) error {
+	var subscribed state.Subscribed
+	for i, filter := range op.Filters {
+		sub, err := schema.GetSubscription(m.tables, s.client, filter.Pattern)
+		if err != nil {
+			return err
+		}
+		// Most devices subscribe again at every connect. That must not skip their backlog.
+		isNew := sub.Pattern == ""
+		if isNew {
+			sub.Start = m.meta.Head.Position
+		}
+		if _, shared := topic.Shared(filter.Pattern); shared {
+			if err := m.join(s, filter, isNew); err != nil {
+				return err
+			}
+		} else if refusal := m.startScan(&sub, filter, round); refusal != nil {
+			subscribed.Refused = append(subscribed.Refused, state.Refusal{Filter: i, Cause: refusal.Error()})
+			continue
+		}
+		sub.Filter, sub.Resumed = filter, false
+		sub.Replay = nil
+		schema.PutSubscription(m.tables, s.client, sub)
+		subscribed.Subscriptions = append(subscribed.Subscriptions, sub)
+	}
+	m.tell(s.client, s.Epoch, subscribed)
+	return nil
+}
+
+// startScan gives sub what filter asks to be sent first, or says why it cannot.
+func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, round ident.Version) (refusal error) {
+	var (
+		head      = m.meta.Head
+		replaying = sub.Scan.Wording != 0 && (sub.Scan.Pending || sub.Resumed)
+		scan      entry.Scan
+	)
+	switch {
+	case replaying && (filter.Replay == nil || filter.Replay.Wording == sub.Scan.Wording),
+		filter.RetainHandling == entry.SendRetainedIfNew && sub.Pattern != "":
+		return nil
+	case filter.Replay != nil:
+		if scan, refusal = replay.Begin(filter.Replay, head, m.meta.Retention.Floor); refusal != nil {
+			return refusal
+		}
+	case filter.RetainHandling == entry.SendNoRetained:
+		return nil
+	case filter.Meta:
+		scan = replay.Values(head)
+	default:
+		scan = entry.Scan{At: head.Position, Pending: true}
+	}
+	scan.Round = round
+	sub.Scan = scan
+	return nil
+}
+
+func (m *Machine) unsubscribe(s *session, pattern string) error {
+	sub, err := schema.GetSubscription(m.tables, s.client, pattern)
+	if err != nil || sub.Pattern == "" {
+		return err
+	}
+	return m.dropSubscription(s, pattern)
+}
+
+// dropSubscription removes one that is known to exist.
+func (m *Machine) dropSubscription(s *session, pattern string) error {
+	schema.DeleteSubscription(m.tables, s.client, pattern)
+	if _, shared := topic.Shared(pattern); shared {
+		return m.resign(s, pattern)
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package rules
+
+import (
+	"fmt"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+func (m *Machine) raiseFloor(to entry.Mark) {
+	if r := &m.meta.Retention; to.Position > r.Floor.Position && to.Position <= r.Tail.Position {
+		r.Floor, r.Raised = to, m.meta.Head.Time
+	}
+}
+
+// sweep follows the leader's plan. That was made a moment ago, so some of what it
+// keeps is no longer needed; nothing below the floor can have become so.
+func (m *Machine) sweep(s entry.Sweep) error {
+	r := &m.meta.Retention
+	if s.Follows != r.Sweep {
+		return nil
+	}
+	r.Sweep = s.ID
+	for _, p := range s.Values {
+		if err := m.keepValue(p); err != nil {
+			return err
+		}
+	}
+	for _, claim := range s.Claims {
+		var err error
+		if claim.Owner.IsGroup {
+			err = m.claimForGroup(claim)
+		} else {
+			err = m.change(claim.Owner.Name, func(s *session) error { return m.claimForSession(s, claim) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if s.Gone.Position > r.Gone.Position && s.Gone.Position <= r.Floor.Position {
+		r.Gone = s.Gone
+	}
+	r.Horizon = max(r.Horizon, s.Horizon)
+	return nil
+}
+
+func (m *Machine) claimForSession(s *session, claim entry.Claim) error {
+	if s.Epoch.IsZero() {
+		return nil
+	}
+	inflight := s.unreceived()
+	for _, p := range claim.Keep {
+		if p > s.Cursor || inflight[p] {
+			if err := m.keepFor(claim.Owner, &s.Carry, schema.Hold{Position: p}); err != nil {
+				return err
+			}
+		}
+	}
+	if s.Carry.Through = max(s.Carry.Through, claim.Through); claim.Lost > 0 && s.Cursor < claim.Through {
+		if m.countLost(claim.Owner, &s.Carry, claim.Lost); s.Connected {
+			m.tell(s.client, s.Epoch, state.Overtaken{})
+		}
+	}
+	return nil
+}
+
+func (m *Machine) claimForGroup(claim entry.Claim) error {
+	g, err := m.group(claim.Owner.Name)
+	if err != nil || g.Subscribers == 0 {
+		return err
+	}
+	for _, p := range claim.Keep {
+		msg, _, err := m.readBelowFloor(p)
+		if err == nil && g.Lanes[g.Routing.Lane(msg)].Owes(p) {
+			err = m.keepFor(claim.Owner, &g.Carry, schema.Hold{Position: p, Lane: g.Routing.Lane(msg)})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	g.Carry.Through = max(g.Carry.Through, claim.Through)
+	if claim.Lost == 0 || g.Served() >= claim.Through {
+		return nil
+	}
+	m.countLost(claim.Owner, &g.Carry, claim.Lost)
+	members, err := schema.Members(m.tables, g.pattern)
+	for _, member := range members {
+		m.tell(member.Client, member.Epoch, state.Overtaken{})
+	}
+	return err
+}
+
+func (m *Machine) countLost(owner entry.Owner, carry *state.Carry, count uint64) {
+	carry.Lost += count
+	m.meta.Retention.Lost += count
+	m.events = append(m.events, state.Dropped{Owner: owner, Count: count})
+}
+
+// readBelowFloor fails, and so stops the node, if a message that must be kept is
+// damaged here: to go on without it would fork this replica.
+func (m *Machine) readBelowFloor(p ident.Position) (*state.Message, []byte, error) {
+	if r := &m.meta.Retention; p <= r.Gone.Position || p > r.Floor.Position {
+		return nil, nil, fmt.Errorf("a sweep names position %d, outside %d to %d", p, r.Gone.Position+1, r.Floor.Position)
+	}
+	body, err := m.log.ReadOne(p)
+	if err != nil {
+		return nil, nil, fmt.Errorf("carry over a message: %w", err)
+	}
+	msg, err := schema.DecodeMessage(p, body)
+	return msg, body, err
+}
+
+// keepFor copies a message out of the log, unless that is done, and holds it for owner.
+func (m *Machine) keepFor(owner entry.Owner, carry *state.Carry, h schema.Hold) error {
+	c, err := schema.GetCarried(m.tables, h.Position)
+	if err != nil {
+		return err
+	}
+	if c.Size == 0 {
+		msg, body, err := m.readBelowFloor(h.Position)
+		if err != nil {
+			return err
+		}
+		c.Size = schema.CarriedSize(msg)
+		schema.PutBody(m.tables, h.Position, body)
+	}
+	return m.hold(owner, carry, h, c)
+}
+
+func (m *Machine) keepValue(p ident.Position) error {
+	msg, body, err := m.readBelowFloor(p)
+	if err != nil {
+		return err
+	}
+	value, err := schema.GetValue(m.tables, &m.meta.Retention, msg.Topic)
+	if err != nil || value.Position != p || value.Deleted {
+		return err
+	}
+	c, err := schema.GetCarried(m.tables, p)
+	if err != nil || c.IsValue {
+		return err
+	}
+	if c.Size == 0 {
+		schema.PutBody(m.tables, p, body)
+	}
+	if c.Size, c.IsValue = schema.CarriedSize(msg), true; msg.Expires {
+		c.Expires = max(msg.Expiry.After(msg.Time), m.meta.Head.Time, 1)
+		m.moveTimer(schema.Timer{Kind: schema.ValueTimer, Name: msg.Topic}, c.Expires)
+	}
+	m.meta.Retention.Values += c.Size
+	schema.PutCarried(m.tables, p, c)
+	return nil
+}

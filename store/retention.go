@@ -1,0 +1,99 @@
+package store
+
+import (
+	"time"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+const (
+	// floorSteps is how many moves of the floor it takes to renew the log. Each costs
+	// the leader a look at every session, and may overtake a replay.
+	floorSteps = 16
+	// maxAgeStep keeps a long retention from being overstayed by hours.
+	maxAgeStep = 10 * time.Minute
+	// minAge is kept whatever its size, so that a subscriber that keeps up is never behind
+	// the floor for want of having committed its progress.
+	minAge = time.Second
+	// maxGrace is how long a replay from the floor has to get going.
+	maxGrace = 5 * time.Second
+)
+
+func millis(d time.Duration) ident.CommitTime { return ident.CommitTime(d.Milliseconds()) }
+
+func ageStep(policy state.Policy) time.Duration { return min(policy.Age/floorSteps, maxAgeStep) }
+
+// Retention says how much of the log is left.
+func (s *Store) Retention() state.Retention {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Retention()
+}
+
+// SweepDue is when the part below the floor is to be swept, unless the floor is to move before then.
+func SweepDue(r state.Retention, policy state.Policy) ident.CommitTime {
+	return r.Raised + millis(min(ageStep(policy), maxGrace))
+}
+
+// NextFloor is where policy wants the floor at the commit time now, or zero if it may stay.
+func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark, error) {
+	return read(s, nil, func(v *view) (entry.Mark, error) {
+		floor, tail := v.retention.Floor, v.retention.Tail
+		if floor == tail {
+			return entry.Mark{}, nil
+		}
+		olderThan := func(m entry.Mark, age time.Duration) bool { return m.Time+millis(age) <= now }
+		var next entry.Mark
+		err := v.marks(floor, func(m entry.Mark) bool {
+			size, age := policy.Size, policy.Age
+			if next.Position == 0 {
+				size, age = size+size/floorSteps, age+ageStep(policy)
+			}
+			if !olderThan(m, minAge) || tail.Size-max(floor.Size, next.Size) <= size && !olderThan(m, age) {
+				return false
+			}
+			next = m
+			return true
+		})
+		return next, err
+	})
+}
+
+// marks visits the places above after at which the log can be cut, its end included.
+func (v *view) marks(after entry.Mark, visit func(entry.Mark) bool) error {
+	more := true
+	err := schema.ScanMarks(v.tables, after, func(m entry.Mark) bool {
+		more = visit(m)
+		return more
+	})
+	if err == nil && more && after.Position < v.head {
+		visit(v.retention.Tail)
+	}
+	return err
+}
+
+// Carried returns the first page of what is carried over for owner, above after and not
+// above through. It ends where the log starts, at the latest.
+func (s *Store) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
+	return read(s, nil, func(v *view) (state.LogPage, error) {
+		through = max(after, min(through, v.retention.Gone.Position))
+		var positions []ident.Position
+		err := schema.ScanHolds(v.tables, owner, after, func(h schema.Hold) bool {
+			if h.Position <= through {
+				positions = append(positions, h.Position)
+			}
+			if len(positions) == limits.PageMessages {
+				through = positions[len(positions)-1]
+			}
+			return h.Position < through
+		})
+		if err != nil {
+			return state.LogPage{}, err
+		}
+		return v.page(positions, through)
+	})
+}

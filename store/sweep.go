@@ -1,0 +1,143 @@
+package store
+
+import (
+	"errors"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/carry"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// ownersPerView keeps a sweep's reads short, since it commits between them.
+const ownersPerView = 256
+
+// SweepTerms are the leader's part in a sweep.
+type SweepTerms struct {
+	Policy state.Policy
+	// Shipped is a version that every member has shipped past.
+	Shipped ident.Version
+	// GiveUp counts an unreadable message as lost to all who may have been owed it.
+	// Without it, the sweep fails with a *state.UnreadableError.
+	GiveUp bool
+	// Commit returns once the command is applied to this store.
+	Commit func(entry.Command) error
+}
+
+// Sweep works out what is still needed of the next part of the log below the floor, and
+// commits that, and then that the part is gone. It reads beside Apply. If it is cut
+// short, this node or another can begin again.
+func (s *Store) Sweep(terms SweepTerms) error {
+	plan, err := read(s, nil, func(v *view) (*carry.Plan, error) {
+		r, through := v.retention, v.retention.Gone
+		err := v.marks(r.Gone, func(m entry.Mark) bool {
+			if m.Position <= r.Floor.Position {
+				through = m
+			}
+			return m.Position < min(r.Floor.Position, r.Gone.Position+limits.PlanMessages)
+		})
+		return carry.NewPlan(r, through, terms.Policy, terms.Shipped, terms.Commit), err
+	})
+	if err == nil {
+		err = s.eachOwner(plan.HearSession, plan.HearGroup)
+	}
+	if err == nil {
+		err = s.readSwept(plan, terms.GiveUp)
+	}
+	if err == nil && plan.OwesAny() {
+		err = s.eachOwner(plan.SettleSession, plan.SettleGroup)
+	}
+	if err != nil {
+		return err
+	}
+	return plan.Finish()
+}
+
+func (s *Store) eachOwner(session func(carry.Session) error, group func(carry.Group) error) error {
+	err := eachPaged(s, session, func(v *view, after *carry.Session) (page []carry.Session, err error) {
+		err = schema.ScanSessions(v.tables, after.Client, func(client string, stored state.Session) bool {
+			page = append(page, carry.Session{Client: client, Session: stored})
+			return len(page) < ownersPerView
+		})
+		for i := 0; err == nil && i < len(page); i++ {
+			if page[i].MayBeOwed(&v.retention) {
+				page[i].Subscriptions, err = schema.Subscriptions(v.tables, page[i].Client)
+			}
+		}
+		return page, err
+	})
+	if err != nil {
+		return err
+	}
+	return eachPaged(s, group, func(v *view, after *carry.Group) (page []carry.Group, err error) {
+		err = schema.ScanGroups(v.tables, after.Pattern, func(pattern string, stored *state.Group) bool {
+			page = append(page, carry.Group{Pattern: pattern, Group: stored})
+			return len(page) < ownersPerView
+		})
+		return page, err
+	})
+}
+
+// eachPaged visits what list gives, outside any view, until that is nothing.
+func eachPaged[T any](s *Store, visit func(T) error, list func(v *view, after *T) ([]T, error)) error {
+	for last := new(T); ; {
+		page, err := read(s, nil, func(v *view) ([]T, error) { return list(v, last) })
+		for i := 0; err == nil && i < len(page); i++ {
+			last, err = &page[i], visit(page[i])
+		}
+		if err != nil || len(page) == 0 {
+			return err
+		}
+	}
+}
+
+func (s *Store) readSwept(plan *carry.Plan, giveUp bool) error {
+	span := plan.Span()
+	for p, through := span.After, span.Through; p < span.Through; {
+		var isValue []bool
+		run, err := read(s, nil, func(v *view) ([]*state.Message, error) {
+			if err := v.has(p, through); err != nil {
+				return nil, err
+			}
+			run, err := v.run(p+1, through, limits.PageBytes)
+			if err == nil {
+				isValue, err = v.areValues(run)
+			}
+			return run, err
+		})
+		damage, isDamage := errors.AsType[*state.UnreadableError](err)
+		switch through = span.Through; {
+		case isDamage && giveUp && damage.Position > p+1:
+			through = damage.Position - 1
+		case isDamage && giveUp:
+			p++
+			plan.Unreadable(p)
+		case err != nil:
+			return err
+		}
+		for i, m := range run {
+			if err := plan.Read(m, isValue[i], s.Now()); err != nil {
+				return err
+			}
+			p++
+		}
+	}
+	return nil
+}
+
+// areValues tells which messages are their topic's retained value.
+func (v *view) areValues(messages []*state.Message) ([]bool, error) {
+	are := make([]bool, len(messages))
+	for i, m := range messages {
+		if m.Retain && !m.Superseded && len(m.Payload) > 0 {
+			value, err := schema.GetValue(v.tables, &v.retention, m.Topic)
+			if err != nil {
+				return nil, err
+			}
+			are[i] = value.Position == m.Position
+		}
+	}
+	return are, nil
+}
