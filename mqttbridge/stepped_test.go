@@ -192,3 +192,5 @@ func expectConnack(t *testing.T, c *mqtttest.Client, code byte) {
 		t.Fatalf("CONNACK has code %#x, want %#x", got, code)
 	}
 }
+
+func (*stepped) Generation() ident.Generation { return 1 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
 )
 
 // cost is what was read from files.
@@ -95,12 +94,12 @@ func TestLateBurstStaysReachableInVersionOrder(t *testing.T) {
 func TestHistoryPagesIgnoreWhatArrivesBetweenThem(t *testing.T) {
 	f := lateBurst(t, burst)
 	want := byVersion(f.log, "t")
-	page, err := f.History("t", state.HistoryPoint{Through: f.Head().Position})
+	page, err := f.Replay([]string{"t"}, wholeHistory(f.Head().Position), false)
 	check(t, err)
-	same(t, "done after one page", false, page.Done)
+	same(t, "more after one page", true, page.Next.Pending)
 	f.ship(a1, put("t", "oldest", 1), put("t", "late but ahead of the reader", 1<<59), put("t", "newer", 1<<61))
 	f.move() // the point is good on any node
-	sameMessages(t, "history", want, append(page.Messages, f.historyFrom("t", page.Next)...))
+	sameMessages(t, "history", want, append(messagesOf(page), f.historyFrom("t", page.Next)...))
 }
 
 func TestLateBurstDoesNotSlowReadingTheHead(t *testing.T) {

@@ -16,7 +16,6 @@ import (
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store"
 	"github.com/braidmq/braidmq/store/internal/archive"
 	"github.com/braidmq/braidmq/store/internal/kv"
@@ -57,7 +56,7 @@ func TestFlippedBitFailsEveryReadThatMeetsIt(t *testing.T) {
 	head := f.Head().Position
 	_, err = f.Messages([]ident.Position{1})
 	failsWith(t, "Messages", err, want)
-	_, err = f.History("t", state.HistoryPoint{Through: head})
+	_, err = f.Replay([]string{"t"}, wholeHistory(head), false)
 	failsWith(t, "History", err, want)
 	for _, filter := range []string{"t", "#"} {
 		_, err = f.Backlog([]string{filter}, 0, head)

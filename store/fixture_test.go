@@ -16,6 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/proptest"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -193,23 +194,35 @@ func (f *fixture) message(p ident.Position) *state.Message {
 	return messages[0]
 }
 
-func (f *fixture) history(topic string) []*state.Message {
-	return f.historyFrom(topic, state.HistoryPoint{Through: f.Head().Position})
+// wholeHistory is the scan of all that a topic had when the log ended at through.
+func wholeHistory(through ident.Position) entry.Scan {
+	return entry.Scan{At: through, Pending: true, Replays: true, Token: token.Token{Live: through}}
 }
 
-func (f *fixture) historyFrom(topic string, from state.HistoryPoint) (messages []*state.Message) {
+func (f *fixture) history(topic string) []*state.Message {
+	scan := wholeHistory(f.Head().Position)
+	scan.Token = scan.Token.Advance(f.Retention().Gone.Position)
+	return f.historyFrom(topic, scan)
+}
+
+func (f *fixture) historyFrom(topic string, scan entry.Scan) (messages []*state.Message) {
 	f.t.Helper()
-	for {
-		page, err := f.History(topic, from)
+	for scan.Pending {
+		page, err := f.Replay([]string{topic}, scan, false)
 		check(f.t, err)
-		if messages = append(messages, page.Messages...); page.Done {
-			return messages
+		if page.Next == scan {
+			f.t.Fatalf("history of %q is stuck at %+v", topic, scan)
 		}
-		if page.Next == from {
-			f.t.Fatalf("history of %q is stuck at %+v", topic, from)
-		}
-		from = page.Next
+		messages, scan = append(messages, messagesOf(page)...), page.Next
 	}
+	return messages
+}
+
+func messagesOf(page state.ReplayPage) (messages []*state.Message) {
+	for _, item := range page.Items {
+		messages = append(messages, item.Message)
+	}
+	return messages
 }
 
 func batch(origin ident.Origin, first ident.Seq, entries ...entry.Entry) entry.Batch {

@@ -180,7 +180,7 @@ func TestHistoryIsPinnedAtAPosition(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		name, through := rapid.SampledFrom([]string{"hot", "a/1", "absent"}).Draw(t, "topic"), f.drawPosition(t, "through")
 		reader := &fixture{Store: f.Store, t: t}
-		got := reader.historyFrom(name, state.HistoryPoint{Through: ident.Position(through)})
+		got := reader.historyFrom(name, wholeHistory(ident.Position(through)))
 		sameMessages(t, "history", byVersion(f.log[:through], name), got)
 	})
 }
@@ -196,7 +196,7 @@ func TestReadingPastTheHeadIsAnErrorNotACompleteRead(t *testing.T) {
 			t.Errorf("the backlog of %q claims to be complete through %d", filter, page.Through)
 		}
 	}
-	if _, err := f.History("t", state.HistoryPoint{Through: beyond}); err == nil {
+	if _, err := f.Replay([]string{"t"}, wholeHistory(beyond), false); err == nil {
 		t.Error("History reads through a position that is not logged")
 	}
 	if _, err := f.Retained("t", "", beyond); err == nil {
@@ -226,9 +226,9 @@ func TestReadersSeeEverythingBesideApplyAndFlush(t *testing.T) {
 			return err
 		},
 		func(head ident.Position) error {
-			page, err := f.History("t", state.HistoryPoint{Through: head})
-			if err == nil && len(page.Messages) != int(head) {
-				err = fmt.Errorf("the history through %d has %d messages", head, len(page.Messages))
+			page, err := f.Replay([]string{"t"}, wholeHistory(head), false)
+			if err == nil && len(page.Items) != int(head) {
+				err = fmt.Errorf("the history through %d has %d messages", head, len(page.Items))
 			}
 			return err
 		},
