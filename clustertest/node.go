@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -48,6 +49,17 @@ func (n *Node) URL(route string) string { return "http://" + n.HTTP + route }
 func (n *Node) Log() string {
 	log, _ := os.ReadFile(n.logPath()) // missing if the node never ran
 	return string(log)
+}
+
+// Memory is the resident size of the node's process, in bytes. It needs Linux.
+func (n *Node) Memory() int64 {
+	n.cluster.t.Helper()
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", n.process.cmd.Process.Pid))
+	n.must(err)
+	var size, resident int64
+	_, err = fmt.Sscan(string(statm), &size, &resident)
+	n.must(err)
+	return resident * int64(os.Getpagesize())
 }
 
 func (n *Node) logPath() string { return filepath.Join(n.dir, "log") }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
@@ -138,7 +139,10 @@ func TestBadFileIsRefusedWithItsLine(t *testing.T) {
 		{"join:\n\t- a:1\n", "line 2", "a tab"},
 		{"node-id: [a, b]\n", "line 1", `key "node-id" takes plain text`},
 		{"max-packet-size: 1,5MiB\n", "line 1", "want a size"},
-		{"max-packet-size: 4GiB\n", "line 1", "too large"},
+		{"retention-size: 9EiB\n", "line 1", "too large"},
+		{"retention-size: 0\n", "line 1", "want a size"},
+		{"retention-age: 72\n", "line 1", "such as 72h"},
+		{"retention-age: 0s\n", "line 1", "such as 72h"},
 		{"expect: 2.5\n", "line 1", "want a whole number"},
 		{"data: ~/braidmq\n", "line 1", "give the full path"},
 		{strings.Repeat("#", maxConfigBytes+1), "", "over the limit"},
@@ -149,6 +153,17 @@ func TestBadFileIsRefusedWithItsLine(t *testing.T) {
 			braidmq(t, "serve", "--config", path, "--mqtt", anyPort, "--http", anyPort, "--cluster", anyPort).expectOneLine(t, path, c.line, c.reason)
 		})
 	}
+}
+
+func TestRetentionSettings(t *testing.T) {
+	if got := node.Defaults(); got.RetentionAge != 72*time.Hour || got.RetentionSize != 10<<30 {
+		t.Errorf("the defaults are %s and %d bytes", got.RetentionAge, got.RetentionSize)
+	}
+	got := parse(t, "--config", configFile(t, "retention-age: 1h30m \r\nretention-size: 2 TiB\r\n"))
+	if got.RetentionAge != 90*time.Minute || got.RetentionSize != 2<<40 {
+		t.Errorf("got %s and %d bytes", got.RetentionAge, got.RetentionSize)
+	}
+	braidmq(t, serveArgs(t.TempDir(), "--max-packet-size", "4GiB")...).expectOneLine(t, "--max-packet-size must be between")
 }
 
 func TestMissingFileIsRefused(t *testing.T) {

@@ -1,0 +1,184 @@
+package clustertest_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+// ask subscribes with braid-meta and these other properties, given as keys and values by turns.
+func ask(client *mqtttest.Client, filters []string, properties ...string) packets.Packet {
+	var subscriptions []packets.Subscription
+	for _, filter := range filters {
+		subscriptions = append(subscriptions, mqtttest.Filter(filter))
+	}
+	pk := mqtttest.SubscribePacket(subscriptions...)
+	for pair := range slices.Chunk(append(properties, "braid-meta", "true"), 2) {
+		pk.Properties.User = append(pk.Properties.User, packets.UserProperty{Key: pair[0], Val: pair[1]})
+	}
+	client.QueueWithID(pk)
+	return client.Expect(packets.Suback)
+}
+
+func replayOn(t *testing.T, n *clustertest.Node, filters []string, properties ...string) *mqtttest.Client {
+	t.Helper()
+	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: mqtttest.Unique(), Version: 5})
+	if suback := ask(client, filters, properties...); slices.Max(suback.ReasonCodes) != 1 {
+		t.Fatalf("%s refused %v %v: %s", n.Name, filters, properties, suback.Properties.ReasonString)
+	}
+	return client
+}
+
+func property(pk packets.Packet, key string) string {
+	for _, p := range pk.Properties.User {
+		if p.Key == key {
+			return p.Val
+		}
+	}
+	return ""
+}
+
+// hopper takes one message from a connection, and resumes from its token on another.
+type hopper struct {
+	filters, request []string
+	// witness subscribed at the same point, and is never interrupted.
+	witness, client *mqtttest.Client
+	got             []string
+	late            int
+}
+
+func (h *hopper) hop(t *testing.T, to *clustertest.Node) (payload string) {
+	t.Helper()
+	pk := h.client.Receive()
+	if h.got = append(h.got, string(pk.Payload)); property(pk, "braid-late") == "true" {
+		h.late++
+	}
+	h.client.Close()
+	h.client = replayOn(t, to, h.filters, "braid-from", property(pk, "braid-token"))
+	return string(pk.Payload)
+}
+
+func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
+	island := following.in(c)
+	mainland := c.Running(island)
+	there := mqtttest.Connect(t, island.MQTT, mqtttest.Options{ID: "there"})
+	here := mqtttest.Connect(t, mainland[0].MQTT, mqtttest.Options{ID: "here"})
+	// strand writes both sides by turns, so that each message of the island falls between two others.
+	strand := func(round string) {
+		c.Partition(island)
+		for i := range 8 {
+			topic := fmt.Sprint("t/", i%2)
+			there.Publish(mqtttest.Message(topic, fmt.Sprint(round, " there ", i)))
+			here.Publish(exactlyOnce(topic, fmt.Sprint(round, " here ", i)))
+		}
+	}
+	heal := func() {
+		c.Heal()
+		awaitStatus(t, island, "everything shipped", func(s api.Status) bool { return s.Ready && s.Unapplied == 0 })
+	}
+	strand("first")
+	heal()
+	strand("second")
+
+	hoppers := []*hopper{
+		{filters: []string{"t/0"}, request: []string{"braid-from", "earliest"}},
+		{filters: []string{"t/0"}, request: []string{"braid-last", "9"}},
+		{filters: []string{"t/#"}, request: []string{"braid-from", "1h"}},
+		{filters: []string{"t/+"}, request: []string{"braid-last", "9"}},
+		{filters: []string{"t/0", "t/1"}, request: []string{"braid-from", "earliest"}},
+	}
+	for _, h := range hoppers {
+		h.witness, h.client = replayOn(t, mainland[0], h.filters, h.request...), replayOn(t, mainland[1], h.filters, h.request...)
+		for i := range 3 {
+			h.hop(t, mainland[i%2])
+		}
+	}
+	// These commit in the middle of each replay, and belong before its point by version.
+	heal()
+	here.Publish(exactlyOnce("t/0", "end"))
+
+	for _, h := range hoppers {
+		var want []string
+		for history := 0; !slices.Contains(want, "end"); {
+			pk := h.witness.Receive()
+			if want = append(want, string(pk.Payload)); property(pk, "braid-replay") == "true" {
+				history++
+			} else if history <= 3 {
+				t.Fatalf("%v %v: a replay of %d messages was over before the late ones came", h.filters, h.request, history)
+			}
+		}
+		for i := 0; h.hop(t, c.Nodes[i%3]) != "end"; i++ {
+		}
+		if diff := cmp.Diff(want, h.got); diff != "" || h.late < 5 {
+			t.Errorf("%v %v, with %d late (-uninterrupted +resumed):\n%s", h.filters, h.request, h.late, diff)
+		}
+	}
+}
+
+func TestPersistentSessionCarriesOnItsReplayAfterItsNodeDies(t *testing.T) {
+	t.Parallel()
+	const total = 300
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	first := following.in(c)
+	publisher := mqtttest.Connect(t, c.Leader().MQTT, mqtttest.Options{ID: "publisher"})
+	for i := range total {
+		publisher.Publish(exactlyOnce("t", fmt.Sprint(i)))
+	}
+
+	options := mqtttest.Options{ID: "reader", Version: 5, Persistent: true, Properties: packets.Properties{ReceiveMaximum: 1}}
+	replaying := packets.Subscription{Filter: "$replay/from=earliest/t", Qos: 2}
+	reader := mqtttest.Connect(t, first.MQTT, options)
+	reader.Subscribe(replaying)
+	var got []packets.Packet
+	for range 20 {
+		got = append(got, reader.Receive())
+	}
+	reader.Expect(packets.Publish) // so the last PUBCOMP is committed, with this one's id
+	first.Kill()
+
+	publisher.Publish(exactlyOnce("t", fmt.Sprint(total)))
+	reader = resume(t, c.Leader(), options)
+	reader.Subscribe(replaying) // as most clients do at every connect
+	for len(got) <= total {
+		got = append(got, reader.Receive())
+	}
+	expectNumbered(t, "the reader", got, map[string]int{"t": total + 1})
+	publisher.Publish(mqtttest.Message("t", "end"))
+	reader.ExpectPayloads("end")
+}
+
+// These are the commands of docs/replay.md.
+func TestMosquittoSubReplays(t *testing.T) {
+	t.Parallel()
+	needMosquitto(t)
+	n := clustertest.Start(t, clustertest.Options{Nodes: 1}).Nodes[0]
+	publisher := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "publisher"})
+	for _, reading := range []string{"a 1", "b 1", "a 2", "b 2"} {
+		publisher.Publish(mqtttest.Message("sensors/"+reading[:1], reading[2:]))
+	}
+	const with = "-V 5 -t sensors/# -D subscribe user-property "
+	sub := func(args string) []string { return lines(t, mosquitto(t, "mosquitto_sub", n, strings.Fields(args)...)) }
+	labels := sub(with + "braid-from earliest -D subscribe user-property braid-meta true -F %P -C 2")
+	token := strings.TrimPrefix(strings.Fields(labels[1])[0], "braid-token:")
+	for args, want := range map[string]string{
+		with + "braid-from 10m -C 4":           "a 1,b 1,a 2,b 2",
+		with + "braid-last 1 -C 2":             "a 2,b 2",
+		with + "braid-from " + token + " -C 2": "a 2,b 2",
+		"-t $replay/from=10m/sensors/# -C 4":   "a 1,b 1,a 2,b 2",
+		"-t $replay/last=2/sensors/# -C 4":     "a 1,a 2,b 1,b 2",
+	} {
+		if got := strings.ReplaceAll(strings.Join(sub(args+" -v"), ","), "sensors/", ""); got != want {
+			t.Errorf("mosquitto_sub %s printed %q, want %q", args, got, want)
+		}
+	}
+}
