@@ -67,7 +67,8 @@ type Config struct {
 	// so give every node the same.
 	RetentionAge  time.Duration
 	RetentionSize int64
-	// MaxPacketSize is the largest MQTT packet accepted, in bytes. It defaults to 16 MiB.
+	// MaxPacketSize is the largest MQTT packet or HTTP body accepted, in bytes. It
+	// defaults to 16 MiB.
 	MaxPacketSize int
 	// MaxKeepalive is the longest keepalive that an MQTT 5 client may use, in whole
 	// seconds up to 65535. Earlier versions cannot be told. It defaults to no limit.

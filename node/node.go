@@ -29,12 +29,16 @@ import (
 
 var errStopping = errors.New("the node is stopping")
 
+// lastWords is how long a stopping node lets HTTP requests take to say why they end.
+const lastWords = time.Second
+
 // Node is a running node.
 type Node struct {
 	// listeners are by the name of their port. One that is off is nil.
 	listeners  map[string]net.Listener
 	replicator *replication.Replicator
 	bridge     *mqttbridge.Bridge
+	api        *httpapi.API
 	// closers undo what open did, last first.
 	closers []func() error
 
@@ -82,6 +86,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, st.Close)
+	retention := state.Policy{Age: config.RetentionAge, Size: entry.Size(config.RetentionSize)}
 	if n.replicator, err = replication.Open(replication.Config{
 		Name:      config.NodeID,
 		Dir:       config.DataDir,
@@ -90,7 +95,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Join:      config.Join,
 		Expect:    config.Expect,
 		LocalAck:  config.Ack == AckLocal,
-		Retention: state.Policy{Age: config.RetentionAge, Size: entry.Size(config.RetentionSize)},
+		Retention: retention,
 		Store:     st,
 		Host:      h,
 		Logger:    config.Logger,
@@ -114,8 +119,17 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 	}); err != nil {
 		return err
 	}
-	api := httpapi.Node{Store: st, Replicator: n.replicator, Bridge: n.bridge, Ack: string(config.Ack), Ready: n.ready}
-	n.serveHTTP(api.Handler(), config.Logger)
+	n.api = httpapi.New(httpapi.Config{
+		Store:      st,
+		Replicator: n.replicator,
+		Bridge:     n.bridge,
+		LocalAck:   config.Ack == AckLocal,
+		Retention:  retention,
+		MaxBody:    config.MaxPacketSize,
+		Ready:      n.ready,
+		Logger:     config.Logger,
+	})
+	n.serveHTTP(n.api.Handler(), config.Logger)
 	n.logListening(config)
 	return nil
 }
@@ -157,8 +171,26 @@ func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
 	})
 	n.closers = append(n.closers, func() error {
 		defer serving.Wait()
+		ctx, cancel := context.WithTimeout(context.Background(), lastWords)
+		defer cancel()
+		_ = server.Shutdown(ctx) // Close deals with whoever is left
 		return server.Close()
 	})
+}
+
+// observers tells each of its members in turn.
+type observers []replication.Observer
+
+func (all observers) Applied(applied state.Applied) {
+	for _, o := range all {
+		o.Applied(applied)
+	}
+}
+
+func (all observers) Interrupted(cause error) {
+	for _, o := range all {
+		o.Interrupted(cause)
+	}
 }
 
 // run stops the clients before replication, which then commits their last progress.
@@ -167,10 +199,11 @@ func (n *Node) run(logger *slog.Logger) {
 	replicating, stopReplicating := context.WithCancel(context.Background())
 	result := make(chan error, 1)
 	go func() {
-		result <- n.replicator.Run(replicating, n.bridge)
+		result <- n.replicator.Run(replicating, observers{n.bridge, n.api})
 		n.stop()
 	}()
 	<-n.running.Done()
+	n.api.Stop(errStopping)
 	n.bridge.Close()
 	stopReplicating()
 	if n.err = errors.Join(<-result, n.close()); n.err == nil {

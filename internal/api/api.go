@@ -30,6 +30,25 @@ type Status struct {
 	Unapplied          uint64         `json:"unapplied"`
 	SnapshotsInstalled uint64         `json:"snapshots_installed"`
 	Members            []Member       `json:"members"`
+	Retention          Retention      `json:"retention"`
+}
+
+// Retention is how much of the log is kept.
+type Retention struct {
+	// AgeSeconds and SizeBytes are this node's settings, which count while it leads.
+	AgeSeconds float64 `json:"age_seconds"`
+	SizeBytes  uint64  `json:"size_bytes"`
+	// FloorPosition and FloorTime are of the last message that can no longer be replayed.
+	FloorPosition ident.Position `json:"floor_position"`
+	FloorTime     time.Time      `json:"floor_time,omitzero"`
+	LogBytes      uint64         `json:"log_bytes"`
+	// CarriedOwedBytes and CarriedValueBytes outlive the log: for sessions and groups,
+	// and as retained values.
+	CarriedOwedBytes  uint64 `json:"carried_owed_bytes"`
+	CarriedValueBytes uint64 `json:"carried_value_bytes"`
+	// Lost counts the owed messages that were dropped, once for each owner.
+	Lost              uint64   `json:"lost"`
+	HoldingTombstones []string `json:"holding_tombstones"`
 }
 
 // Member is one node of the cluster.
@@ -87,6 +106,26 @@ type Message struct {
 	Retain   bool           `json:"retain"`
 	Position ident.Position `json:"position"`
 	Time     time.Time      `json:"time"`
+	// Token resumes after this message.
+	Token string `json:"token"`
+	// Superseded marks a retained write that lost to a newer one.
+	Superseded bool `json:"superseded,omitempty"`
+}
+
+// Event is the data of one event of /v1/stream.
+type Event struct {
+	Topic string `json:"topic"`
+	Message
+	Replay bool `json:"replay"`
+}
+
+// Receipt is the answer to a write.
+type Receipt struct {
+	// Ack is what the answer waited for. The rest is known only after a quorum.
+	Ack      string         `json:"ack"`
+	Version  string         `json:"version,omitempty"`
+	Position ident.Position `json:"position,omitempty"`
+	Token    string         `json:"token,omitempty"`
 }
 
 // Error is the body of every failure.

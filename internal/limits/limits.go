@@ -122,3 +122,17 @@ const (
 	// WriteBytes is how much output gathers before it is written.
 	WriteBytes = 32 * KiB
 )
+
+// The HTTP API.
+const (
+	// Requests bounds the reads and writes under way, and Streams the open streams.
+	Requests = 4096
+	Streams  = 1024
+	// StreamFilters bounds the filters of one stream.
+	StreamFilters = 64
+	// BodyBytes bounds the request bodies in memory, and apart from them the merges of
+	// patches. A larger one goes alone. Those up to SmallBodyBytes are not counted, so
+	// that a few slow uploads do not hold up every write.
+	BodyBytes      = 64 * MiB
+	SmallBodyBytes = 16 * KiB
+)

@@ -1,151 +1,189 @@
-// Package httpapi serves a node's HTTP API.
+// Package httpapi serves a node's HTTP API. docs/openapi.yaml describes it.
+//
+// Its user must
+//
+//  1. make the API an observer of replication, before anything is applied, and
+//  2. call Stop before it waits for the requests to end.
 package httpapi
 
 import (
-	"encoding/hex"
-	"encoding/json"
-	"errors"
-	"fmt"
+	"log/slog"
 	"net/http"
+	"strings"
+	"time"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/release"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge"
 	"github.com/braidmq/braidmq/replication"
 	"github.com/braidmq/braidmq/store"
 )
 
-// Node is the parts that the API reports on.
-type Node struct {
+// Config is the parts of the node that the API uses.
+type Config struct {
 	Store      *store.Store
 	Replicator *replication.Replicator
 	Bridge     *mqttbridge.Bridge
-	Ack        string
+	LocalAck   bool
+	Retention  state.Policy
+	// MaxBody is the largest payload, in bytes.
+	MaxBody int
 	// Ready returns nil, or why the node is not ready.
-	Ready func() error
+	Ready  func() error
+	Logger *slog.Logger
 }
 
-// Handler serves the API.
-func (n Node) Handler() http.Handler {
-	mux := http.NewServeMux()
-	for path, serve := range map[string]func(http.ResponseWriter, *http.Request) error{
-		"/healthz":    n.health,
-		"/readyz":     n.readiness,
-		"/v1/status":  n.status,
-		"/v1/digest":  n.digest,
-		"/v1/origins": n.origins,
-		"/v1/record":  n.record,
-		"/v1/history": n.history,
-	} {
-		mux.Handle("GET "+path, route(serve))
-		mux.Handle(path, route(func(w http.ResponseWriter, r *http.Request) error {
-			w.Header().Set("Allow", "GET, HEAD")
-			return failure{http.StatusMethodNotAllowed, fmt.Errorf("%s does not take %s", path, r.Method)}
+// API is the state that requests share.
+type API struct {
+	Config
+	service  service
+	outcomes outcomes
+	watchers watchers
+	turns    turns
+	// A request may wait for merges while it holds bodies, never the other way round.
+	bodies, merges room
+	crossOrigin    http.CrossOriginProtection
+}
+
+// New returns an API that is ready to serve.
+func New(config Config) *API {
+	a := &API{Config: config, bodies: newRoom(), merges: newRoom()}
+	a.service.begin()
+	a.watchers.head = config.Store.Head().Position
+	return a
+}
+
+// Applied implements replication.Observer.
+func (a *API) Applied(applied state.Applied) {
+	a.outcomes.applied(applied)
+	a.watchers.applied(applied)
+}
+
+// Interrupted ends the streams, and the requests that wait for the cluster.
+func (a *API) Interrupted(cause error) { a.service.interrupt(cause) }
+
+// Stop does so for good.
+func (a *API) Stop(cause error) { a.service.stop(cause) }
+
+// Route is one method on one path.
+type Route struct {
+	Method, Path string
+	// Params are the query parameters that it takes.
+	Params []string
+	kind   kind
+	serve  func(*API, http.ResponseWriter, *request) error
+}
+
+// kind says which limit a request counts against.
+type kind uint8
+
+const (
+	// A report is always answered, so that a busy node is not taken for a dead one.
+	report kind = iota
+	exchange
+	streaming
+)
+
+// Routes is all that the API serves.
+func Routes() []Route {
+	return []Route{
+		{http.MethodGet, "/healthz", nil, report, (*API).health},
+		{http.MethodGet, "/readyz", nil, report, (*API).readiness},
+		{http.MethodGet, "/v1/status", nil, report, (*API).status},
+		{http.MethodGet, "/v1/digest", nil, report, (*API).digest},
+		{http.MethodGet, "/v1/origins", nil, report, (*API).origins},
+		{http.MethodGet, "/v1/record", []string{"topic", "stale"}, exchange, (*API).getRecord},
+		{http.MethodPut, "/v1/record", []string{"topic"}, exchange, (*API).putRecord},
+		{http.MethodPatch, "/v1/record", []string{"topic"}, exchange, (*API).patchRecord},
+		{http.MethodDelete, "/v1/record", []string{"topic"}, exchange, (*API).deleteRecord},
+		{http.MethodPost, "/v1/publish", []string{"topic", "retain", "qos"}, exchange, (*API).publish},
+		{http.MethodGet, "/v1/history", []string{"topic", "from", "last", "late", "stale"}, exchange, (*API).history},
+		{http.MethodGet, "/v1/stream", []string{"filter", "from", "last", "late", "stale"}, streaming, (*API).stream},
+	}
+}
+
+// Handler serves the API. Call it once.
+func (a *API) Handler() http.Handler {
+	mux, allowed := http.NewServeMux(), map[string][]string{}
+	slots := map[kind]*semaphore.Weighted{exchange: semaphore.NewWeighted(limits.Requests), streaming: semaphore.NewWeighted(limits.Streams)}
+	for _, route := range Routes() {
+		mux.Handle(route.Method+" "+route.Path, a.handle(func(w http.ResponseWriter, r *http.Request) error {
+			return a.admit(route, slots[route.kind], w, r)
+		}))
+		if allowed[route.Path] = append(allowed[route.Path], route.Method); route.Method == http.MethodGet {
+			allowed[route.Path] = append(allowed[route.Path], http.MethodHead)
+		}
+	}
+	for path, methods := range allowed {
+		allow := strings.Join(methods, ", ")
+		mux.Handle(path, a.handle(func(w http.ResponseWriter, r *http.Request) error {
+			w.Header().Set("Allow", allow)
+			return failf(http.StatusMethodNotAllowed, "%s does not take %.40s, only %s", path, r.Method, allow)
 		}))
 	}
-	mux.Handle("/", route(func(_ http.ResponseWriter, r *http.Request) error {
-		return failure{http.StatusNotFound, fmt.Errorf("no route %q; /v1/status is a good start", r.URL.Path)}
+	mux.Handle("/", a.handle(func(_ http.ResponseWriter, r *http.Request) error {
+		return failf(http.StatusNotFound, "no route %.200q; /v1/status is a good start", r.URL.Path)
 	}))
 	return mux
 }
 
-// failure is an error with its HTTP status.
-type failure struct {
-	status int
-	error
-}
-
-type route func(http.ResponseWriter, *http.Request) error
-
-func (serve route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	if err := serve(w, r); err != nil {
-		f := failure{status: http.StatusInternalServerError}
-		errors.As(err, &f)
-		reply(w, f.status, api.Error{Cause: err.Error()})
+func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if r.ContentLength != 0 { // the server reads a body even if the route does not
+			allowRead(w, 0)
+		}
+		if err := serve(w, r); err != nil {
+			status, body := a.explain(r, err)
+			if status == http.StatusServiceUnavailable {
+				w.Header().Set("Retry-After", "1")
+			}
+			reply(w, status, body)
+		}
 	}
 }
 
-func reply[T any](w http.ResponseWriter, status int, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone
+func (a *API) admit(route Route, slots *semaphore.Weighted, w http.ResponseWriter, r *http.Request) error {
+	if route.kind == report { // its query is ignored: monitors add parameters to get past caches
+		return route.serve(a, w, &request{Request: r})
+	}
+	if err := a.crossOrigin.Check(r); err != nil {
+		return failf(http.StatusForbidden, "a web page of another origin may not write to this node: %w", err)
+	}
+	query, err := parseQuery(r.URL.RawQuery, route.Params)
+	if err != nil {
+		return err
+	}
+	if !slots.TryAcquire(1) {
+		return failf(http.StatusServiceUnavailable, "this node has too many requests to %s open: try again, or ask another node", route.Path)
+	}
+	defer slots.Release(1)
+	ctx, release := a.service.join(r.Context())
+	defer release()
+	return route.serve(a, w, &request{Request: r.WithContext(ctx), query: query})
 }
 
-func (Node) health(w http.ResponseWriter, _ *http.Request) error {
-	reply(w, http.StatusOK, map[string]bool{"alive": true})
-	return nil
+// A client has clientPatience to send or take some bytes, and longer at slowestRate a second.
+const (
+	clientPatience = 10 * time.Second
+	slowestRate    = 128 * limits.KiB
+)
+
+func deadlineFor(size int) time.Time {
+	return time.Now().Add(clientPatience + time.Duration(size/slowestRate)*time.Second)
 }
 
-func (n Node) readiness(w http.ResponseWriter, _ *http.Request) error {
-	if err := n.Ready(); err != nil {
-		return failure{http.StatusServiceUnavailable, err}
-	}
-	reply(w, http.StatusOK, map[string]bool{"ready": true})
-	return nil
+// allowRead fails only on a closed connection, which the read then reports.
+func allowRead(w http.ResponseWriter, size int) {
+	_ = http.NewResponseController(w).SetReadDeadline(deadlineFor(size))
 }
 
-func (n Node) status(w http.ResponseWriter, _ *http.Request) error {
-	cluster, head := n.Replicator.Status(), n.Store.Head()
-	status := api.Status{
-		Node:               cluster.Origin.Node,
-		Incarnation:        cluster.Origin.Incarnation.String(),
-		Release:            release.Version(),
-		Ack:                n.Ack,
-		Ready:              true,
-		Leader:             cluster.Leader.Name(),
-		Position:           head.Position,
-		Index:              head.Index,
-		Connections:        n.Bridge.Connections(),
-		Unapplied:          cluster.Unapplied,
-		SnapshotsInstalled: cluster.SnapshotsInstalled,
-		Members:            []api.Member{},
+func write(w http.ResponseWriter, b []byte) error {
+	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(len(b))); err != nil {
+		return err
 	}
-	if cluster.Generation != 0 {
-		status.Generation = cluster.Generation.String()
-	}
-	if err := n.Ready(); err != nil {
-		status.Ready, status.Problem = false, err.Error()
-	}
-	for _, m := range cluster.Members {
-		status.Members = append(status.Members, api.Member{Node: m.ID.Name(), Address: m.Addr, Voter: m.Voter, Alive: m.Alive})
-	}
-	reply(w, http.StatusOK, status)
-	return nil
-}
-
-func (n Node) digest(w http.ResponseWriter, _ *http.Request) error {
-	digest, err := n.Store.Digest()
-	if err == nil {
-		reply(w, http.StatusOK, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
-	}
+	_, err := w.Write(b)
 	return err
-}
-
-func (n Node) origins(w http.ResponseWriter, _ *http.Request) error {
-	answer := api.Origins{Origins: []api.Origin{}}
-	for _, o := range n.Store.Origins() {
-		answer.Origins = append(answer.Origins, api.Origin{
-			Node:        o.Node,
-			Incarnation: o.Incarnation.String(),
-			Applied:     o.Mark,
-			Duplicates:  o.Duplicates,
-			Held:        o.Held.Count(),
-			Refused:     o.Refused,
-			Gaps:        ranges(o.Gaps()),
-			Sealed:      o.Sealed,
-			Lost:        ranges(o.Lost),
-		})
-	}
-	reply(w, http.StatusOK, answer)
-	return nil
-}
-
-func ranges(rs state.Ranges) []api.Range {
-	list := make([]api.Range, len(rs))
-	for i, r := range rs {
-		list[i] = api.Range(r)
-	}
-	return list
 }

@@ -1,0 +1,108 @@
+package httpapi
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/replay"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
+)
+
+func (a *API) history(w http.ResponseWriter, r *request) error {
+	name, err := r.topic()
+	if err != nil {
+		return err
+	}
+	if err := a.catchUp(r); err != nil {
+		return err
+	}
+	filters, options := []string{name}, r.replayOptions()
+	if !options.Any() {
+		options.From = "earliest"
+	}
+	scan, err := a.begin(r, options, filters)
+	if err != nil {
+		return err
+	}
+	if !scan.Token.IsPlain() { // the pages end where the first request's log did
+		scan.At = scan.Token.Live
+	}
+	page := state.ReplayPage{Next: scan}
+	for page.Next.Pending && len(page.Items) == 0 {
+		if page, err = a.Store.Replay(filters, page.Next, options.SkipLate); err != nil {
+			return err
+		}
+	}
+	answer := api.History{Messages: make([]api.Message, len(page.Items))}
+	for i, item := range page.Items {
+		answer.Messages[i] = a.describe(item.Message, item.Token)
+	}
+	if page.Next.Pending {
+		answer.Next = answer.Messages[len(page.Items)-1].Token
+	}
+	reply(w, http.StatusOK, answer)
+	return nil
+}
+
+func (r *request) replayOptions() replay.Options {
+	from := r.query.Get("from")
+	// The + of a time's offset arrives as a space, unless it was escaped.
+	if mended := strings.Replace(from, " ", "+", 1); mended != from {
+		if _, err := time.Parse(time.RFC3339, mended); err == nil {
+			from = mended
+		}
+	}
+	return replay.Options{From: from, Last: r.query.Get("last"), SkipLate: r.query.Has("late")}
+}
+
+// begin is the scan up to this node's head, which is not Pending if options ask for no replay.
+func (a *API) begin(r *request, options replay.Options, filters []string) (entry.Scan, error) {
+	wanted, err := options.Parse(a.Replicator.Generation(), filters)
+	if err != nil {
+		return entry.Scan{}, refuseStart(err)
+	}
+	// In this order, or the floor could be past the head.
+	floor := a.Store.Retention().Floor
+	head := a.Store.Head()
+	if wanted == nil {
+		return entry.Scan{At: head.Position, Token: token.Plain(head.Position)}, nil
+	}
+	scan, err := replay.Begin(wanted, head, floor)
+	switch {
+	case err == nil:
+		return scan, nil
+	case errors.Is(err, replay.ErrAhead) && r.is("stale"):
+		return scan, a.unavailable(errors.New("this node has not yet caught up with the token"))
+	}
+	return scan, refuseStart(err)
+}
+
+func refuseStart(err error) error {
+	if errors.Is(err, token.ErrForeign) || errors.Is(err, state.ErrPruned) {
+		return failure{http.StatusGone, err}
+	}
+	return failure{http.StatusBadRequest, err}
+}
+
+func (a *API) describe(m *state.Message, resume token.Token) api.Message {
+	described := api.Message{
+		Payload:    m.Payload,
+		Version:    m.Stamp.String(),
+		Origin:     a.Store.OriginName(m.Stamp.Origin),
+		Late:       m.Late,
+		Retain:     m.Retain,
+		Superseded: m.Superseded,
+		Position:   m.Position,
+		Time:       m.Time.Time(),
+		Token:      resume.Text(a.Replicator.Generation()),
+	}
+	if m.Payload == nil { // would be null
+		described.Payload = []byte{}
+	}
+	return described
+}

@@ -1,0 +1,107 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+	"sync"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+func (a *API) publish(w http.ResponseWriter, r *request) error {
+	return a.withBody(w, r, func(name string, body []byte) error {
+		p := &entry.Publish{Topic: name, QoS: 1, Retain: r.is("retain"), Payload: body}
+		if r.query.Get("qos") == "0" {
+			p.QoS = 0
+		}
+		receipt, err := a.acknowledge(r.Context(), p)
+		if err == nil {
+			reply(w, http.StatusOK, receipt)
+		}
+		return err
+	})
+}
+
+// acknowledge waits for what a PUBACK would.
+func (a *API) acknowledge(ctx context.Context, p *entry.Publish) (api.Receipt, error) {
+	ctx, cancel := withPatience(ctx)
+	defer cancel()
+	if err := a.awaitStart(ctx, !a.LocalAck); err != nil {
+		return api.Receipt{}, err
+	}
+	if a.LocalAck {
+		return api.Receipt{Ack: ackLocal}, a.keep(ctx, p)
+	}
+	written, err := a.commit(ctx, p)
+	if err != nil {
+		return api.Receipt{}, err
+	}
+	return a.receipt(written), nil
+}
+
+func (a *API) receipt(m *state.Message) api.Receipt {
+	return api.Receipt{
+		Ack: ackQuorum, Version: m.Stamp.String(), Position: m.Position,
+		Token: token.Plain(m.Position).Text(a.Replicator.Generation()),
+	}
+}
+
+// keep returns once p is on this node's disk.
+func (a *API) keep(ctx context.Context, p *entry.Publish) error {
+	synced := wake.NewSignal()
+	if err := a.Replicator.Append(ctx, entry.Entry{Epoch: a.Replicator.NewEpoch(ident.Epoch{}), Op: p}, synced.Raise); err != nil {
+		return a.unavailable(err)
+	}
+	select {
+	case <-synced:
+		return nil
+	case <-ctx.Done():
+		return unknownOutcome(ctx)
+	}
+}
+
+// commit returns once p is applied here: with its message, or nil if it expected another value.
+func (a *API) commit(ctx context.Context, p *entry.Publish) (*state.Message, error) {
+	var outranked ident.Epoch
+	if p.Expects != nil {
+		outranked = ident.Epoch(*p.Expects)
+	}
+	p.AwaitsQuorum, p.Confirm = true, true
+	epoch, outcome := a.Replicator.NewEpoch(outranked), make(chan *state.Message, 1)
+	a.outcomes.waiting.Store(epoch, outcome)
+	defer a.outcomes.waiting.Delete(epoch)
+	if err := a.Replicator.Append(ctx, entry.Entry{Epoch: epoch, Op: p}, nil); err != nil {
+		return nil, a.unavailable(err)
+	}
+	select {
+	case m := <-outcome:
+		return m, nil
+	case <-ctx.Done():
+		return nil, unknownOutcome(ctx)
+	}
+}
+
+func unknownOutcome(ctx context.Context) error {
+	return failf(http.StatusServiceUnavailable, "%w: the outcome is unknown, and the write may yet take effect", context.Cause(ctx))
+}
+
+// outcomes hands apply's verdicts to the writes that wait for them.
+type outcomes struct {
+	// waiting maps each write's own ident.Epoch to a chan *state.Message with room for one.
+	waiting sync.Map
+}
+
+func (o *outcomes) applied(applied state.Applied) {
+	for _, event := range applied.Events {
+		if written, ok := event.(state.Written); ok {
+			if outcome, ok := o.waiting.LoadAndDelete(written.Epoch); ok {
+				outcome.(chan *state.Message) <- written.Message
+			}
+		}
+	}
+}

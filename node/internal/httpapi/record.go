@@ -1,0 +1,117 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+// value returns the stamp of a topic's newest retained write, and that write unless
+// it is a tombstone or has expired.
+func (a *API) value(name string) (stored ident.Stamp, visible *state.Message, err error) {
+	value, m, err := a.Store.Value(name)
+	if m != nil && m.Expired(a.Store.Now()) {
+		m = nil
+	}
+	return value.Stamp, m, err
+}
+
+func (a *API) getRecord(w http.ResponseWriter, r *request) error {
+	name, err := r.topic()
+	if err != nil {
+		return err
+	}
+	if err := a.catchUp(r); err != nil {
+		return err
+	}
+	_, value, err := a.value(name)
+	if err != nil {
+		return err
+	}
+	if value == nil {
+		return failf(http.StatusNotFound, "topic %.200q has no retained value", name)
+	}
+	if err := r.checkIfMatch(value); err != nil {
+		return err
+	}
+	w.Header().Set("ETag", etag(value))
+	w.Header().Set("Cache-Control", "no-cache")
+	if r.rulesOut(value) {
+		w.WriteHeader(http.StatusNotModified)
+		return nil
+	}
+	// Never the publisher's content type: a browser must not run what a device sent.
+	replyWith(w, http.StatusOK, "application/octet-stream", value.Payload)
+	return nil
+}
+
+func (a *API) putRecord(w http.ResponseWriter, r *request) error {
+	return a.withBody(w, r, func(name string, body []byte) error {
+		if len(body) == 0 {
+			return failf(http.StatusBadRequest, "the body is empty, and MQTT has no empty value: to remove the value, use DELETE")
+		}
+		return a.replace(w, r, name, body)
+	})
+}
+
+func (a *API) deleteRecord(w http.ResponseWriter, r *request) error {
+	name, err := r.topic()
+	if err != nil {
+		return err
+	}
+	return a.replace(w, r, name, nil)
+}
+
+func (a *API) replace(w http.ResponseWriter, r *request, name string, payload []byte) error {
+	written, err := a.change(r, name, func(ctx context.Context, stored ident.Stamp, _ *state.Message) (*state.Message, error) {
+		return a.swap(ctx, name, stored, payload)
+	})
+	if err == nil {
+		w.Header().Set("ETag", etag(written))
+		reply(w, http.StatusOK, a.receipt(written))
+	}
+	return err
+}
+
+// attempt tries a write against what value returned. It returns nil if that has changed.
+type attempt func(ctx context.Context, stored ident.Stamp, visible *state.Message) (*state.Message, error)
+
+// change makes attempts until one holds. Even a write without a condition goes this way:
+// it could otherwise lose, by its version, to a patch that never saw it.
+func (a *API) change(r *request, name string, try attempt) (*state.Message, error) {
+	ctx, cancel := withPatience(r.Context())
+	defer cancel()
+	done, err := a.turns.take(ctx, name)
+	if err != nil {
+		return nil, a.unavailable(err)
+	}
+	defer done()
+	// Within the turn, the barrier is also the gap in which another node's retry gets
+	// through. Without one the leader, which learns of each write first, would always win.
+	if err := a.barrier(ctx); err != nil {
+		return nil, err
+	}
+	for ctx.Err() == nil {
+		stored, visible, err := a.value(name)
+		_, damaged := errors.AsType[*state.UnreadableError](err)
+		if blind := r.Method != http.MethodPatch && !r.isConditional(); err != nil && (!damaged || !blind) {
+			return nil, err // only a write that needs nothing of a damaged value can replace it
+		}
+		if err := r.checkConditions(visible); err != nil {
+			return nil, err
+		}
+		if written, err := try(ctx, stored, visible); written != nil || err != nil {
+			return written, err
+		}
+	}
+	return nil, a.unavailable(context.Cause(ctx))
+}
+
+// swap logs a retained write if the topic's last one is still stored, and returns nil otherwise.
+func (a *API) swap(ctx context.Context, name string, stored ident.Stamp, payload []byte) (*state.Message, error) {
+	return a.commit(ctx, &entry.Publish{Topic: name, QoS: 1, Retain: true, Expects: &stored, Payload: payload})
+}

@@ -1,0 +1,58 @@
+package httpapi
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+// failure is an error that the client may read, with its HTTP status.
+type failure struct {
+	status int
+	error
+}
+
+func failf(status int, format string, args ...any) error {
+	return failure{status, fmt.Errorf(format, args...)}
+}
+
+// explain keeps the node's own troubles, which may name its files, for the log.
+func (a *API) explain(r *http.Request, err error) (status int, _ api.Error) {
+	if f, ok := errors.AsType[failure](err); ok {
+		return f.status, api.Error{Cause: err.Error()}
+	}
+	cause := "this node cannot read its store: its log says why"
+	if unreadable, ok := errors.AsType[*state.UnreadableError](err); ok {
+		cause = unreadable.Public() + ": ask another node"
+	} else if errors.Is(err, state.ErrPruned) {
+		return http.StatusGone, api.Error{Cause: err.Error()}
+	}
+	a.Logger.Error("an HTTP request has failed", "route", r.Pattern, "error", err)
+	return http.StatusInternalServerError, api.Error{Cause: cause}
+}
+
+// encode appends one line, whatever the strings in v hold.
+func encode[T any](b *bytes.Buffer, v T) {
+	encoder := json.NewEncoder(b)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(v) // the API's types always encode
+}
+
+func reply[T any](w http.ResponseWriter, status int, body T) {
+	var b bytes.Buffer
+	encode(&b, body)
+	replyWith(w, status, "application/json", b.Bytes())
+}
+
+func replyWith(w http.ResponseWriter, status int, contentType string, body []byte) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_ = write(w, body) // fails only if the caller has gone
+}

@@ -1,0 +1,105 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const (
+	// quorumPatience outlasts the elections that a node sits out before it counts as cut off.
+	quorumPatience = 10 * time.Second
+	// startPatience lets a request that comes with the node's start be answered.
+	startPatience = 3 * time.Second
+)
+
+var errSlow = errors.New("the cluster did not get to this request within " + quorumPatience.String())
+
+// service is the time since the node was last interrupted.
+type service struct {
+	mu      sync.Mutex
+	current context.Context
+	end     context.CancelCauseFunc
+	stopped bool
+}
+
+func (s *service) begin() { s.current, s.end = context.WithCancelCause(context.Background()) }
+
+func (s *service) interrupt(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.end(cause); !s.stopped {
+		s.begin()
+	}
+}
+
+func (s *service) stop(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	s.end(cause)
+}
+
+// join returns a context that ends with the client's, and has ended by the time
+// that the next interrupt returns.
+func (s *service) join(client context.Context) (_ context.Context, release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, cancel := context.WithCancel(s.current)
+	unhook := context.AfterFunc(client, cancel)
+	return ctx, func() { unhook(); cancel() }
+}
+
+func withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, quorumPatience, errSlow)
+}
+
+// unavailable is for a request that has changed nothing.
+func (a *API) unavailable(cause error) error {
+	if errors.Is(cause, errSlow) {
+		cause = cmp.Or(a.Ready(), cause)
+	}
+	return failf(http.StatusServiceUnavailable, "%w: try again, or ask another node", cause)
+}
+
+// awaitStart fails unless the node has caught up since it started, and, if
+// needsQuorum is set, while it knows that it is cut off.
+func (a *API) awaitStart(ctx context.Context, needsQuorum bool) error {
+	starting, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	switch err := a.Replicator.AwaitService(starting); {
+	case ctx.Err() != nil:
+		return a.unavailable(context.Cause(ctx))
+	case err != nil && (needsQuorum || starting.Err() != nil):
+		return a.unavailable(err)
+	}
+	return nil
+}
+
+// barrier returns once this node has applied all that any node had acknowledged
+// after a quorum, and all that this one had acknowledged alone.
+func (a *API) barrier(ctx context.Context) error {
+	if err := a.awaitStart(ctx, true); err != nil {
+		return err
+	}
+	if err := a.Replicator.Barrier(ctx); err != nil {
+		return a.unavailable(err)
+	}
+	return nil
+}
+
+// catchUp comes before every read.
+func (a *API) catchUp(r *request) error {
+	if r.is("stale") {
+		if a.Replicator.Generation() == 0 { // it has no state, and cannot judge a token
+			return a.awaitStart(r.Context(), false)
+		}
+		return nil
+	}
+	ctx, cancel := withPatience(r.Context())
+	defer cancel()
+	return a.barrier(ctx)
+}

@@ -1,0 +1,118 @@
+package httpapi
+
+import (
+	"encoding/hex"
+	"net/http"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/release"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+const (
+	ackQuorum = "quorum"
+	ackLocal  = "local"
+)
+
+func (*API) health(w http.ResponseWriter, _ *request) error {
+	reply(w, http.StatusOK, map[string]bool{"alive": true})
+	return nil
+}
+
+func (a *API) readiness(w http.ResponseWriter, _ *request) error {
+	if err := a.Ready(); err != nil {
+		return failure{http.StatusServiceUnavailable, err}
+	}
+	reply(w, http.StatusOK, map[string]bool{"ready": true})
+	return nil
+}
+
+func (a *API) status(w http.ResponseWriter, _ *request) error {
+	cluster, head := a.Replicator.Status(), a.Store.Head()
+	status := api.Status{
+		Node:               cluster.Origin.Node,
+		Incarnation:        cluster.Origin.Incarnation.String(),
+		Release:            release.Version(),
+		Ack:                a.ack(),
+		Ready:              true,
+		Leader:             cluster.Leader.Name(),
+		Position:           head.Position,
+		Index:              head.Index,
+		Connections:        a.Bridge.Connections(),
+		Unapplied:          cluster.Unapplied,
+		SnapshotsInstalled: cluster.SnapshotsInstalled,
+		Members:            []api.Member{},
+		Retention:          a.retention(cluster.HoldingTombstones),
+	}
+	if cluster.Generation != 0 {
+		status.Generation = cluster.Generation.String()
+	}
+	if err := a.Ready(); err != nil {
+		status.Ready, status.Problem = false, err.Error()
+	}
+	for _, m := range cluster.Members {
+		status.Members = append(status.Members, api.Member{Node: m.ID.Name(), Address: m.Addr, Voter: m.Voter, Alive: m.Alive})
+	}
+	reply(w, http.StatusOK, status)
+	return nil
+}
+
+func (a *API) retention(holdingTombstones []string) api.Retention {
+	r := a.Store.Retention()
+	answer := api.Retention{
+		AgeSeconds:        a.Retention.Age.Seconds(),
+		SizeBytes:         uint64(a.Retention.Size),
+		FloorPosition:     r.Floor.Position,
+		LogBytes:          uint64(r.Tail.Size - r.Gone.Size),
+		CarriedOwedBytes:  uint64(r.Owed),
+		CarriedValueBytes: uint64(r.Values),
+		Lost:              r.Lost,
+		HoldingTombstones: append([]string{}, holdingTombstones...),
+	}
+	if r.Floor.Position != 0 {
+		answer.FloorTime = r.Floor.Time.Time()
+	}
+	return answer
+}
+
+func (a *API) ack() string {
+	if a.LocalAck {
+		return ackLocal
+	}
+	return ackQuorum
+}
+
+func (a *API) digest(w http.ResponseWriter, _ *request) error {
+	digest, err := a.Store.Digest()
+	if err == nil {
+		reply(w, http.StatusOK, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
+	}
+	return err
+}
+
+func (a *API) origins(w http.ResponseWriter, _ *request) error {
+	answer := api.Origins{Origins: []api.Origin{}}
+	for _, o := range a.Store.Origins() {
+		answer.Origins = append(answer.Origins, api.Origin{
+			Node:        o.Node,
+			Incarnation: o.Incarnation.String(),
+			Applied:     o.Mark,
+			Duplicates:  o.Duplicates,
+			Held:        o.Held.Count(),
+			Refused:     o.Refused,
+			Gaps:        ranges(o.Gaps()),
+			Sealed:      o.Sealed,
+			Lost:        ranges(o.Lost),
+		})
+	}
+	reply(w, http.StatusOK, answer)
+	return nil
+}
+
+func ranges(rs state.Ranges) []api.Range {
+	list := make([]api.Range, len(rs))
+	for i, r := range rs {
+		list[i] = api.Range(r)
+	}
+	return list
+}

@@ -1,0 +1,195 @@
+// Package mergepatch applies JSON merge patches (RFC 7386).
+//
+// It works on the text, in time that is linear whatever the nesting. Numbers and
+// strings keep their spelling and members their order; only white space is dropped.
+package mergepatch
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+)
+
+// Errors of Apply.
+var (
+	ErrPatch = errors.New("the body is not a JSON merge patch")
+	ErrValue = errors.New("the retained value is not JSON that can be patched")
+)
+
+// Cost estimates the memory that Apply takes. The patch becomes a tree, and the value does not.
+func Cost(value, patch []byte) int { return 3*len(value) + 24*len(patch) }
+
+// Apply returns value with patch merged in. An empty value is absent.
+func Apply(value, patch []byte) ([]byte, error) {
+	changes, err := compact(patch)
+	var root *change
+	if err == nil {
+		root, err = parse(&changes)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrPatch, err)
+	}
+	var (
+		target text
+		merged []byte
+	)
+	if len(value) > 0 {
+		target, err = compact(value)
+	}
+	if err == nil {
+		merged, err = root.merge(make([]byte, 0, len(target)+len(patch)), &target)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrValue, err)
+	}
+	return merged, nil
+}
+
+// change is one value of a patch.
+type change struct {
+	// key is its name as spelled, with the colon.
+	key []byte
+	// literal is nil for an object.
+	literal []byte
+	members []*change
+	byName  map[string]*change
+	met     bool
+}
+
+func (c *change) removes() bool { return string(c.literal) == "null" }
+
+// Parsers differ on which of two members with one name counts.
+func errTwice(name string) error { return fmt.Errorf("an object has the name %.40q twice", name) }
+
+func parse(t *text) (*change, error) {
+	if !t.take('{') {
+		return &change{literal: t.value()}, nil
+	}
+	object := &change{byName: map[string]*change{}}
+	for ; !t.take('}'); t.take(',') {
+		key, name := t.key()
+		member, err := parse(t)
+		if err != nil {
+			return nil, err
+		}
+		if object.byName[name] != nil {
+			return nil, errTwice(name)
+		}
+		member.key, object.byName[name], object.members = key, member, append(object.members, member)
+	}
+	return object, nil
+}
+
+// merge takes one value from target, if that is not empty, and appends what c makes of it.
+func (c *change) merge(out []byte, target *text) (_ []byte, err error) {
+	if c.literal != nil {
+		target.value()
+		return append(out, c.literal...), nil
+	}
+	out = append(out, '{')
+	if !target.take('{') {
+		target.value()
+	} else if out, err = c.mergeMembers(out, target); err != nil {
+		return nil, err
+	}
+	for _, member := range c.members {
+		if !member.met && !member.removes() {
+			if out, err = member.merge(appendKey(out, member.key), new(text)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return append(out, '}'), nil
+}
+
+func (c *change) mergeMembers(out []byte, target *text) (_ []byte, err error) {
+	for ; !target.take('}'); target.take(',') {
+		key, name := target.key()
+		member := c.byName[name]
+		if member == nil {
+			out = append(appendKey(out, key), target.value()...)
+			continue
+		}
+		if member.met {
+			return nil, errTwice(name)
+		}
+		if member.met = true; member.removes() {
+			target.value()
+		} else if out, err = member.merge(appendKey(out, key), target); err != nil {
+			return nil, err
+		}
+	}
+	return out, nil
+}
+
+func appendKey(out, key []byte) []byte {
+	if out[len(out)-1] != '{' {
+		out = append(out, ',')
+	}
+	return append(out, key...)
+}
+
+// text is the rest of some valid JSON without white space.
+type text []byte
+
+// compact also bounds the nesting, and so the recursion above.
+func compact(b []byte) (text, error) {
+	if !utf8.Valid(b) {
+		return nil, errors.New("it is not UTF-8")
+	}
+	var out bytes.Buffer
+	err := json.Compact(&out, b)
+	return out.Bytes(), err
+}
+
+func (t *text) take(c byte) bool {
+	if len(*t) == 0 || (*t)[0] != c {
+		return false
+	}
+	*t = (*t)[1:]
+	return true
+}
+
+func (t *text) cut(n int) (front []byte) {
+	front, *t = (*t)[:n], (*t)[n:]
+	return front
+}
+
+// closingQuote finds the end of the string that opens at i.
+func (t *text) closingQuote(i int) int {
+	for i++; (*t)[i] != '"'; i++ {
+		if (*t)[i] == '\\' {
+			i++
+		}
+	}
+	return i
+}
+
+func (t *text) key() (spelled []byte, name string) {
+	spelled = t.cut(t.closingQuote(0) + len(`":`))
+	quoted := spelled[:len(spelled)-1]
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		return spelled, string(quoted[1 : len(quoted)-1])
+	}
+	var unescaped string
+	_ = json.Unmarshal(quoted, &unescaped) // it is valid
+	return spelled, unescaped
+}
+
+func (t *text) value() []byte {
+	for i, depth := 0, 0; i < len(*t); i++ {
+		switch c := (*t)[i]; {
+		case c == '"':
+			i = t.closingQuote(i)
+		case c == '{' || c == '[':
+			depth++
+		case depth == 0 && (c == ',' || c == '}'):
+			return t.cut(i)
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
+	return t.cut(len(*t))
+}
