@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
@@ -44,7 +45,7 @@ func (o Options) Parse(generation ident.Generation, filters []string) (*entry.Re
 	if o.From == "" || o.From == "earliest" {
 		return r, nil
 	}
-	if t, err := time.Parse(time.RFC3339, o.From); err == nil {
+	if t, err := time.Parse(time.RFC3339, strings.ToUpper(o.From)); err == nil { // the RFC allows t and z
 		r.Start, r.Time = entry.FromTime, ident.CommitTimeOf(t)
 		return r, nil
 	}

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/wire"
@@ -54,7 +55,7 @@ func (t Token) Text(generation ident.Generation) string {
 
 // Parse reverses Text, for a reader of filters in the cluster of this generation.
 func Parse(s string, generation ident.Generation, filters []string) (Token, error) {
-	if len(s) > maxText {
+	if len(s) > maxText || strings.ContainsAny(s, "\r\n") { // base64 would pass over those
 		return Token{}, ErrGarbled
 	}
 	b, err := text.DecodeString(s)

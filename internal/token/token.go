@@ -36,6 +36,9 @@ type Token struct {
 	// it was sent for: under others it would skip messages.
 	Key   Key
 	Scope Scope
+	// LateUntil, if not zero, says that what is left of Key's topic up to there is all
+	// late. It spares each page of a long run of late messages the search for its end.
+	LateUntil ident.Position
 
 	// Last or Values makes the replay go topic by topic, with the newest messages of
 	// each, or with its retained value. Key's topic is then the one being sent, and
@@ -86,16 +89,21 @@ func (t Token) AdvanceSorted(key Key, late bool) Token {
 	switch t.Key = key; {
 	case late:
 	case t.ByTopic():
-		t.Within = key.Position
+		t.Within, t.LateUntil = key.Position, 0
 	default:
-		t.After = key.Position
+		t.After, t.LateUntil = key.Position, 0
 	}
 	return t
 }
 
+// NextTopic forgets the topic that was being sent.
+func (t Token) NextTopic() Token {
+	return Token{After: t.After, Live: t.Live, Last: t.Last, Values: t.Values}
+}
+
 // Append appends the encoding of t, which names no cluster.
 func (t Token) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values)
+	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0)
 	if b = wire.AppendUint(b, t.After); !t.IsPlain() {
 		b = wire.AppendUint(b, t.Live-t.After)
 	}
@@ -106,16 +114,19 @@ func (t Token) Append(b []byte) []byte {
 	if t.Last != 0 {
 		b = wire.AppendUint(wire.AppendUint(b, t.Last), t.Within)
 	}
+	if t.LateUntil != 0 {
+		b = wire.AppendUint(b, t.LateUntil)
+	}
 	return b
 }
 
 // Read reverses Append.
 func Read(r *wire.Reader) Token {
 	var (
-		t                   Token
-		replay, gaps, limit bool
+		t                        Token
+		replay, gaps, limit, run bool
 	)
-	r.Flags(&replay, &gaps, &limit, &t.Values)
+	r.Flags(&replay, &gaps, &limit, &t.Values, &run)
 	if t.After = wire.UpTo(r, maxPosition); replay {
 		t.Live = t.After + wire.UpTo(r, maxPosition-t.After)
 	}
@@ -126,7 +137,11 @@ func Read(r *wire.Reader) Token {
 	if limit {
 		t.Last, t.Within = wire.UpTo(r, MaxLast), wire.UpTo(r, t.Live)
 	}
-	if replay == t.IsPlain() || gaps != t.IsGapAware() || limit != (t.Last != 0) || !replay && (gaps || t.ByTopic()) || limit && t.Values {
+	if run {
+		t.LateUntil = wire.UpTo(r, t.Live)
+	}
+	flagged := replay != t.IsPlain() && gaps == t.IsGapAware() && limit == (t.Last != 0) && run == (t.LateUntil != 0)
+	if !flagged || !replay && (gaps || t.ByTopic()) || limit && t.Values || run && !gaps {
 		r.Fail(errContradicts)
 	}
 	return t
