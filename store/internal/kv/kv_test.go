@@ -41,6 +41,26 @@ func (m model) compare(t *rapid.T, r kv.Reader) {
 	}
 	m.compareScan(t, r, "", "", len(m)+1)
 	m.compareScan(t, r, text(0).Draw(t, "prefix"), text(0).Draw(t, "from"), rapid.IntRange(1, 5).Draw(t, "limit"))
+	prefix := rapid.SampledFrom([]string{"a", "\x00", "a\xff", "\xff\x00"}).Draw(t, "prefix with an end")
+	m.compareScanBack(t, r, prefix, nil, len(m)+1)
+	m.compareScanBack(t, r, prefix, []byte(prefix+text(0).Draw(t, "below")), rapid.IntRange(1, 5).Draw(t, "limit"))
+}
+
+func (m model) compareScanBack(t *rapid.T, r kv.Reader, prefix string, below []byte, limit int) {
+	t.Helper()
+	var want, got []string
+	for _, key := range slices.Backward(slices.Sorted(maps.Keys(m))) {
+		if strings.HasPrefix(key, prefix) && (below == nil || key < string(below)) && len(want) < limit {
+			want = append(want, key+"="+m[key])
+		}
+	}
+	check(t, r.ScanBack([]byte(prefix), below, func(key, value []byte) bool {
+		got = append(got, string(key)+"="+string(value))
+		return len(got) < limit
+	}))
+	if !slices.Equal(want, got) {
+		t.Fatalf("ScanBack(%q, %q) = %q, want %q", prefix, below, got, want)
+	}
 }
 
 func (m model) compareScan(t *rapid.T, r kv.Reader, prefix, from string, limit int) {
