@@ -13,6 +13,14 @@ import (
 
 var origin = ident.Origin{Node: "a", Incarnation: incarnation}
 
+var (
+	floor = entry.Floor{Mark: entry.Mark{Position: 1, Time: 2, Size: 300, Version: 4}}
+	sweep = entry.Sweep{Follows: 1, ID: 2, Values: []ident.Position{3, 4}, Gone: floor.Mark, Horizon: 9, Claims: []entry.Claim{
+		{Owner: entry.Owner{Name: "c"}, Through: 5, Keep: []ident.Position{6}},
+		{Owner: entry.Owner{IsGroup: true, Name: "g"}, Through: 7, Lost: 8},
+	}}
+)
+
 func encodeCommit(c entry.Commit) []byte {
 	b := entry.BeginCommit(nil, c.Time)
 	for _, command := range c.Commands {
@@ -28,8 +36,11 @@ func TestCommitHasItsStoredForm(t *testing.T) {
 		entry.Barrier{},
 		entry.Tick{},
 		entry.Lose{Origin: origin},
+		floor,
+		sweep,
 	}}
-	stored := unhex(t, "ac02  01 0161 00000000000000a1 05 01 0201ee  02 0161 00000000000000a1 06  03  04  05 0161 00000000000000a1")
+	stored := unhex(t, "ac02  01 0161 00000000000000a1 05 01 0201ee  02 0161 00000000000000a1 06  03  04  05 0161 00000000000000a1"+
+		"06 0102ac0204  07 0000000000000001 0000000000000002 020304 02 00 0163 05 0106 00  01 0167 07 00 08  0102ac0204 09")
 
 	for _, command := range want.Commands {
 		alone, err := entry.DecodeCommand(command.Append(nil))
@@ -50,7 +61,9 @@ func TestUnreadableCommitIsRefusedWhole(t *testing.T) {
 	for name, text := range map[string]string{
 		"nothing":                   "",
 		"no command":                "01",
-		"unknown after a known one": "01 03 06",
+		"unknown after a known one": "01 03 08",
+		"cut floor":                 "01 06 010203",
+		"unknown kind of owner":     "01 07 0000000000000001 0000000000000002 00 01 02 0163 00 00 00 00000000 00",
 		"cut batch":                 "01 01 0161 00000000000000a1 05 01 0201",
 	} {
 		if _, err := entry.DecodeCommit(unhex(t, text)); err == nil {
@@ -62,7 +75,7 @@ func TestUnreadableCommitIsRefusedWhole(t *testing.T) {
 // The leader pastes a forwarded command into its commit, so a second one behind it
 // would be committed unchecked.
 func TestDecodeCommandTakesExactlyOne(t *testing.T) {
-	for _, text := range []string{"", "03 03", "06"} {
+	for _, text := range []string{"", "03 03", "08"} {
 		if _, err := entry.DecodeCommand(unhex(t, text)); err == nil {
 			t.Errorf("%q was accepted", text)
 		}
@@ -113,7 +126,7 @@ func TestCheckRefusesWhatWouldStopEveryNode(t *testing.T) {
 }
 
 func FuzzDecodeCommit(f *testing.F) {
-	for _, command := range []entry.Command{sampleBatch(), entry.Seal{Origin: origin, Last: 6}, entry.Lose{Origin: origin}, entry.Tick{}} {
+	for _, command := range []entry.Command{sampleBatch(), entry.Seal{Origin: origin, Last: 6}, entry.Lose{Origin: origin}, entry.Tick{}, floor, sweep} {
 		f.Add(encodeCommit(entry.Commit{Time: 300, Commands: []entry.Command{command, entry.Barrier{}}}))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {

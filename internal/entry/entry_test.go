@@ -10,6 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/token"
 )
 
 const incarnation = 0xa1
@@ -44,8 +45,22 @@ var progress = &entry.Progress{
 	Scans: []entry.ScanPoint{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 4, After: "t", Pending: true}}},
 }
 
-const progressBytes = "ac02 08  03 0107090000 00060a01020405 00080b0200" +
+const progressBytes = "00 ac02 08  03 0107090000 00060a01020405 00080b0200" +
 	"01 0123 01 0000000000000003 04 0174" + "01 01 0167 01 01 ff01 02 0c 020304 0106"
+
+var replayProgress = &entry.Progress{
+	CutShort: true,
+	Inflight: []entry.Inflight{
+		{ID: 1, Position: 2, Meta: &entry.Meta{Token: token.Plain(2)}},
+		{ID: 2, Position: 3, Meta: &entry.Meta{Token: token.Token{After: 9, Live: 10, Values: true}, Replayed: true}},
+	},
+	Scans: []entry.ScanPoint{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 9, Replays: true, Wording: 300, Since: 7, Token: token.Token{
+		After: 1, Live: 9, Key: token.Key{Stamp: ident.Stamp{Version: 2, Origin: 3}, Position: 4}, Scope: 5, Last: 6, Within: 7,
+	}}}},
+}
+
+const replayProgressBytes = "01 00 00  02 0201020000 00 0002  0202030000 01 090901" +
+	"01 0123 02 0000000000000003 09 00 ac02 07 01 08 0000000000000002 0000000000000003 04 05 06 07 07" + "00"
 
 // The bytes are spelt out because logs on disk and peers of other releases have them.
 var samples = []struct {
@@ -67,6 +82,17 @@ var samples = []struct {
 		{Pattern: "t", RetainAsPublished: true},
 		{Pattern: "g", QoS: 2, RetainHandling: entry.SendRetainedIfNew, Ordered: true},
 	}}, "03", "03 01 012b 01 02 09  02 0174 00 00 00  04 0167 02 01 00"},
+	{"subscribe with replays", &entry.Subscribe{Filters: []entry.Filter{
+		{Pattern: "+", Meta: true, Replay: &entry.Replay{Wording: 300, Start: entry.FromAgo, Time: 4, Last: 5}},
+		{Pattern: "t", SkipLate: true, Replay: &entry.Replay{Wording: 1, Start: entry.FromToken, Token: token.Plain(6)}},
+		{Pattern: "u", Replay: &entry.Replay{Wording: 2, Start: entry.FromTime, Time: 7}},
+	}}, "03", "03 28 012b 000000 ac02 03 0000 04 05  30 0174 000000 01 01 0006 00 00  20 0175 000000 02 02 0000 07 00"},
+	{"confirmed publish", &entry.Publish{Topic: "t", Confirm: true}, "01", "08 00 0174 00"},
+	{"conditional put", &entry.Publish{Topic: "t", Retain: true, Expects: &ident.Stamp{Version: 1, Origin: 2}},
+		"01", "11 00 0000000000000001 0000000000000002 0174 00"},
+	{"progress in a replay", replayProgress, "05", replayProgressBytes},
+	{"told", &entry.Told{Lost: 300}, "09", "ac02"},
+	{"pulse", &entry.Pulse{}, "0a", ""},
 	{"unsubscribe", &entry.Unsubscribe{Patterns: []string{"+", "t"}}, "04", "02 012b 0174"},
 	{"progress", progress, "05", progressBytes},
 	{"disconnect", &entry.Disconnect{Expiry: 60}, "06", "00 3c"},
@@ -110,20 +136,25 @@ func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
 	for _, c := range []struct{ name, kind, body, want string }{
 		{"kind 0", "00", "", "unknown entry kind 0"},
-		{"the next kind", "09", "", "unknown entry kind 9"},
-		{"publish", "01", "08 00 0174 00", "unknown flags"},
+		{"the next kind", "0b", "", "unknown entry kind 11"},
+		{"publish", "01", "20 00 0174 00", "unknown flags"},
 		{"QoS", "01", "00 03 0174 00", "out of range"},
 		{"connect", "02", "04 0000000000000000 0000000000000000 00", "unknown flags"},
-		{"will", "02", "02 0000000000000000 0000000000000000 00 00 08 00 0174 00", "unknown flags"},
-		{"filter", "03", "01 08 0174 00 00 00", "unknown flags"},
+		{"will", "02", "02 0000000000000000 0000000000000000 00 00 20 00 0174 00", "unknown flags"},
+		{"filter", "03", "01 40 0174 00 00 00", "unknown flags"},
 		{"QoS of a filter", "03", "01 00 0174 03 00 00", "out of range"},
 		{"retain handling", "03", "01 00 0174 00 03 00", "out of range"},
-		{"in flight", "05", "00 00 01 0201010000 00 00", "unknown flags"},
-		{"awaited packet", "05", "00 00 01 0001010300 00 00", "out of range"},
-		{"scan", "05", "00 00 00 01 0123 02 0000000000000000 00 00 00", "unknown flags"},
-		{"group", "05", "00 00 00 00 01 04 0167 00", "unknown flags"},
-		{"lane", "05", "00 00 00 00 01 00 0167 01 02 00 00 00 00 00", "unknown flags"},
-		{"lane 256", "05", "00 00 00 00 01 00 0167 01 00 8002 00 00 00 00", "out of range"},
+		{"start of a replay", "03", "01 20 0174 000000 01 04 0000 00 00", "out of range"},
+		{"token", "03", "01 20 0174 000000 01 01 4000 00 00", "unknown flags"},
+		{"last", "03", "01 20 0174 000000 01 00 0000 00 ffffffff0f", "out of range"},
+		{"progress", "05", "02 00 00 00 00 00", "unknown flags"},
+		{"in flight", "05", "00 00 00 01 0401010000 00 00", "unknown flags"},
+		{"meta", "05", "00 00 00 01 0201010000 02 0000 00 00", "unknown flags"},
+		{"awaited packet", "05", "00 00 00 01 0001010300 00 00", "out of range"},
+		{"scan", "05", "00 00 00 00 01 0123 04 0000000000000000 00 00 00", "unknown flags"},
+		{"group", "05", "00 00 00 00 00 01 04 0167 00", "unknown flags"},
+		{"lane", "05", "00 00 00 00 00 01 00 0167 01 02 00 00 00 00 00", "unknown flags"},
+		{"lane 256", "05", "00 00 00 00 00 01 00 0167 01 00 8002 00 00 00 00", "out of range"},
 		{"disconnect", "06", "08 00", "unknown flags"},
 	} {
 		if _, err := entry.Decode(unhex(t, c.kind+header+c.body), incarnation); err == nil || !strings.Contains(err.Error(), c.want) {

@@ -8,6 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -26,6 +27,10 @@ func (c *cell) Set(key, value []byte) {
 func (c *cell) Scan(prefix, _ []byte, visit func(key, value []byte) bool) error {
 	visit(slices.Concat(prefix, c.key[min(len(prefix), len(c.key)):]), c.value)
 	return nil
+}
+
+func (c *cell) ScanBack(prefix, below []byte, visit func(key, value []byte) bool) error {
+	return c.Scan(prefix, below, visit)
 }
 
 // table is one of the layout's tables, with a sample that has no zero field.
@@ -63,11 +68,14 @@ var (
 	will  = entry.Publish{
 		Topic: "t", QoS: 2, ID: 1, Retain: true, AwaitsQuorum: true, Expires: true, Expiry: 2, Properties: []byte{3}, Payload: []byte{4},
 	}
+	mark  = entry.Mark{Position: 1, Time: 2, Size: 3, Version: 4}
+	carry = state.Carry{Through: 11, Count: 12, Size: 13, Lost: 14}
+	owner = entry.Owner{IsGroup: true, Name: "n"}
 )
 
 // sampleGroup has neighbours that differ in one term each.
 func sampleGroup() *state.Group {
-	g := &state.Group{Subscribers: 1, Routing: state.Routing{Ordered: true, After: 2}}
+	g := &state.Group{Subscribers: 1, Routing: state.Routing{Ordered: true, After: 2}, Crowded: true, Carry: carry}
 	for i := range g.Lanes {
 		g.Lanes[i].Number = ident.Lane(i)
 	}
@@ -77,19 +85,45 @@ func sampleGroup() *state.Group {
 }
 
 var tables = []table{
-	tableOf(schema.Meta{Rules: 1, Head: state.Head{Index: 2, Position: 3, Time: 4, Version: 5}, Chain: 6}, schema.GetMeta, schema.PutMeta),
-	named(ref, schema.GetNewest, func(db schema.Writer, topic string, r state.Ref) { db.Set(schema.NewestItem(topic, r)) }),
-	named(state.Value{Ref: ref, Deleted: true}, schema.GetValue, schema.PutValue),
+	tableOf(schema.Meta{
+		Rules: 1, Head: state.Head{Index: 2, Position: 3, Time: 4, Version: 5}, Chain: 6, Marked: mark,
+		Retention: state.Retention{
+			Gone: entry.Mark{Position: 7}, Floor: entry.Mark{Position: 8}, Tail: entry.Mark{Position: 9},
+			Raised: 10, Sweep: 11, Horizon: 12, Owed: 13, Values: 14, Lost: 15,
+		},
+	}, schema.GetMeta, schema.PutMeta),
+	named(schema.Newest{Ref: ref, Last: 6}, schema.GetNewest,
+		func(db schema.Writer, topic string, n schema.Newest) { db.Set(schema.NewestItem(topic, n)) }),
+	named(state.Value{Ref: ref, Deleted: true}, func(db schema.Reader, topic string) (state.Value, error) {
+		return schema.GetValue(db, new(state.Retention), topic)
+	}, schema.PutValue),
+	tableOf(schema.Carried{Size: 1, Holders: 2, IsValue: true, Expires: 3}, func(db schema.Reader) (schema.Carried, error) {
+		c, err := schema.GetCarried(db, 1)
+		c.Holders = max(c.Holders, 1) // without a reason it is not written
+		return c, err
+	}, func(db schema.Writer, c schema.Carried) { schema.PutCarried(db, 1, c) }),
+	scanned(mark, func(db schema.Reader, visit func(entry.Mark) bool) error {
+		return schema.ScanMarks(db, entry.Mark{}, visit)
+	}, schema.PutMark),
+	scanned(schema.Hold{Position: 1, Lane: 2}, func(db schema.Reader, visit func(schema.Hold) bool) error {
+		return schema.ScanHolds(db, owner, 0, visit)
+	}, func(db schema.Writer, h schema.Hold) { schema.PutHold(db, owner, h) }),
 	named(&will, schema.GetWill, schema.PutWill),
 	named(sampleGroup(), schema.GetGroup, schema.PutGroup),
 	named(state.Session{
 		Born: epoch, Epoch: ident.Epoch(ref.Stamp), Connected: true, Shares: true, Expiry: 5, Left: 6, Cursor: 7, LastID: 8,
-		Will:     state.Will{Armed: true, Delay: 9, Version: 10},
-		Inflight: []entry.Inflight{{ID: 1, Position: 2, Awaits: entry.Pubrec, Retain: true, Subscriptions: []entry.SubscriptionID{3}}},
+		Will: state.Will{Armed: true, Displaces: true, Delay: 9, Version: 10}, Carry: carry,
+		Inflight: []entry.Inflight{{
+			ID: 1, Position: 2, Awaits: entry.Pubrec, Retain: true, Subscriptions: []entry.SubscriptionID{3},
+			Meta: &entry.Meta{Token: token.Plain(4), Replayed: true},
+		}},
 	}, schema.GetSession, schema.PutSession),
 	named(state.Subscription{
-		Filter: entry.Filter{Pattern: "#", QoS: 1, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, ID: 3, Ordered: true},
-		Start:  4, Scan: entry.Scan{Round: 5, At: 6, After: "t", Pending: true},
+		Filter: entry.Filter{
+			Pattern: "#", QoS: 1, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, ID: 3, Ordered: true, Meta: true, SkipLate: true,
+		},
+		Scan:  entry.Scan{Round: 5, At: 6, After: "t", Pending: true, Replays: true, Wording: 7, Token: token.Plain(8), Since: 9},
+		Start: 4, Resumed: true,
 	}, func(db schema.Reader, client string) (state.Subscription, error) {
 		return only(schema.Subscriptions(db, client))
 	}, schema.PutSubscription),
@@ -99,10 +133,10 @@ var tables = []table{
 		return only(schema.Unreleased(db, client))
 	}, schema.PutUnreleased),
 	tableOf(&state.Origin{
-		Origin: ident.Origin{Node: "a", Incarnation: 1}, Mark: 2, Highest: 3, Held: state.Ranges{{First: 4, Last: 5}}, HeldBytes: 6,
+		Origin: ident.Origin{Node: "a", Incarnation: 1}, Mark: 2, Version: 11, Highest: 3, Held: state.Ranges{{First: 4, Last: 5}}, HeldBytes: 6,
 		Sealed: true, Absent: true, Lost: state.Ranges{{First: 7, Last: 8}}, Duplicates: 9, Refused: 10,
 	}, func(db schema.Reader) (*state.Origin, error) { return only(schema.Origins(db)) }, schema.PutOrigin),
-	scanned(schema.Timer{Due: 1, Kind: schema.GroupTimer, Name: "n"},
+	scanned(schema.Timer{Due: 1, Kind: schema.ValueTimer, Origin: 2, Name: "n"},
 		func(db schema.Reader, visit func(schema.Timer) bool) error { return schema.ScanTimers(db, 0, visit) }, schema.PutTimer),
 	scanned(ref, func(db schema.Reader, visit func(state.Ref) bool) error {
 		return schema.ScanRefs(db, "n", state.Ref{}, visit)
@@ -150,7 +184,7 @@ type withoutMeta struct{ *cell }
 func (withoutMeta) Get([]byte) ([]byte, error) { return nil, nil }
 
 func TestDigestReportsAKeyThatIsTooShort(t *testing.T) {
-	for _, key := range []string{"", "i", "i1234567"} {
+	for _, key := range []string{"", "i", "i1234567", "r1234567", "k1234567"} {
 		if _, err := schema.Digest(withoutMeta{&cell{[]byte(key), []byte{1}}}); err == nil {
 			t.Errorf("%q was hashed", key)
 		}
