@@ -92,7 +92,7 @@ func recovers(t *testing.T, c crash, log []*state.Message, digests []state.Diges
 		f.commit(command)
 	}
 	same(t, "digest after applying again", digests[len(digests)-1], f.digest())
-	sameMessages(t, "log", log, f.backlog(t, []string{"#"}, 0, f.Head().Position))
+	f.hasLog(log)
 	f.close()
 	return from
 }

@@ -1,6 +1,10 @@
 package store
 
-import "github.com/braidmq/braidmq/store/internal/schema"
+import (
+	"errors"
+
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
 
 // ReadTables lets tests see the tables that no method of Store shows.
 func (s *Store) ReadTables(use func(schema.Reader)) error {
@@ -9,4 +13,9 @@ func (s *Store) ReadTables(use func(schema.Reader)) error {
 		return struct{}{}, nil
 	})
 	return err
+}
+
+// Reclaim does at once what the store does in its own time after a flush.
+func (s *Store) Reclaim() error {
+	return errors.Join(s.Flush(), s.trim(), s.collect(s.durable()))
 }

@@ -44,7 +44,7 @@ func workload() []entry.Command {
 	handOver := &entry.Progress{Groups: []entry.GroupPoint{{Pattern: jobs, Stalled: true, Lanes: []entry.LanePoint{
 		{Lane: 0, Grant: 2, Cursor: 5, Released: true},
 	}}}}
-	return []entry.Command{
+	return append([]entry.Command{
 		batch(a1, 1, put("t", "one", 100), publish("u", large, 101)),
 		batch(b1, 1, device(&entry.Connect{Expiry: 60, Will: will, WillDelay: 1}),
 			device(&entry.Subscribe{Filters: []entry.Filter{{Pattern: "#", ID: 9}, {Pattern: jobs, QoS: 2}}})),
@@ -64,6 +64,28 @@ func workload() []entry.Command {
 		entry.Barrier{},
 		entry.Tick{},
 		batch(a1, 7, back(&entry.Disconnect{Expiry: 90, DropWill: true, Progress: &entry.Progress{Cursor: 9}}), publish("t", "last", 400)),
+	}, retentionWorkload(jobs)...)
+}
+
+// retentionWorkload goes on where the device sleeps at position 9 of 11, with a group of its own.
+func retentionWorkload(jobs string) []entry.Command {
+	var (
+		device   = connection("device", 500)
+		gone     = entry.Mark{Position: 13, Time: 17_000, Size: 20_000, Version: 402}
+		replays  = entry.Filter{Pattern: "w", Meta: true, SkipLate: true, Replay: &entry.Replay{Wording: 1, Last: 2}}
+		fleeting = &entry.Publish{Topic: "w", QoS: 1, Retain: true, Confirm: true, Expects: new(ident.Stamp), Expires: true, Expiry: 5, Payload: []byte("w")}
+	)
+	return []entry.Command{
+		batch(a1, 9, entry.Entry{Version: 401, Op: fleeting}, publish("u", "job", 402), publish("t", "kept", 403), entry.Entry{Version: 404, Op: new(entry.Pulse)}),
+		entry.Floor{Mark: gone},
+		entry.Sweep{ID: 1, Values: []ident.Position{10, 12}, Claims: []entry.Claim{{Owner: entry.Owner{Name: "device"}, Through: 13, Keep: []ident.Position{12}, Lost: 2}}},
+		entry.Sweep{Follows: 1, ID: 2, Gone: gone, Horizon: 300, Claims: []entry.Claim{
+			{Owner: entry.Owner{IsGroup: true, Name: jobs}, Through: 13, Keep: []ident.Position{13}, Lost: 1},
+		}},
+		batch(a1, 13, device(&entry.Connect{Previous: ident.Epoch{Version: 300, Origin: a1.Incarnation}, Expiry: 60}),
+			device(&entry.Told{Lost: 1}), device(&entry.Subscribe{Filters: []entry.Filter{replays}})),
+		entry.Tick{},
+		batch(a1, 16, device(&entry.Progress{Cursor: 14, CutShort: true, Inflight: []entry.Inflight{{ID: 1, Position: 10, Meta: &entry.Meta{Replayed: true}}}})),
 	}
 }
 
@@ -87,7 +109,7 @@ func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
 	for _, digest := range digests {
 		all.Write(digest.Sum[:])
 	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "96857196fa6f709aaeb0b3dcf6f5d221231db4a8570dde148558a3e50b7215d7" {
+	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "033c19021943cd4a079e00ac860f6b7a9bbe79bf0237c739ae8c6c835d2bb743" {
 		t.Errorf("the digests hash to %s", got)
 	}
 }

@@ -45,21 +45,27 @@ func (s *Store) trim() error {
 }
 
 func (s *Store) collectInBackground() {
-	var collected state.Retention
+	var (
+		collected state.Retention
+		// in is the copy that was collected. An installed one brings its sender's garbage.
+		in *replica
+	)
 	for {
 		select {
 		case <-s.closing:
 			return
 		case <-s.collectSoon:
 		}
-		r, began := s.durable(), time.Now()
-		if r.Gone == collected.Gone && r.Horizon == collected.Horizon {
+		s.mu.Lock()
+		r, current, began := s.flushedRetention, s.replica, time.Now()
+		s.mu.Unlock()
+		if r.Gone.Position == 0 || current == in && r.Gone == collected.Gone && r.Horizon == collected.Horizon {
 			continue
 		}
 		if err := s.collect(r); err != nil {
 			s.logger.Warn("cannot delete the keys that retention has made void", "error", err)
 		}
-		collected = r
+		collected, in = r, current
 		select {
 		case <-s.closing:
 			return

@@ -46,14 +46,14 @@ func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark
 		if floor == tail {
 			return entry.Mark{}, nil
 		}
-		olderThan := func(m entry.Mark, age time.Duration) bool { return m.Time+millis(age) <= now }
+		olderThan := func(m entry.Mark, age ident.CommitTime) bool { return m.Time+age <= now }
 		var next entry.Mark
 		err := v.marks(floor, func(m entry.Mark) bool {
-			size, age := policy.Size, policy.Age
+			left, age, spare := tail.Size-max(floor.Size, next.Size), millis(policy.Age), entry.Size(0)
 			if next.Position == 0 {
-				size, age = size+size/floorSteps, age+ageStep(policy)
+				age, spare = age+millis(ageStep(policy)), policy.Size/floorSteps
 			}
-			if !olderThan(m, minAge) || tail.Size-max(floor.Size, next.Size) <= size && !olderThan(m, age) {
+			if !olderThan(m, millis(minAge)) || left-min(left, spare) <= policy.Size && !olderThan(m, age) {
 				return false
 			}
 			next = m

@@ -53,6 +53,12 @@ func showEvents(events []state.Event) (lines []string) {
 			lines = append(lines, fmt.Sprintf("logged %x %s", uint64(e.Stamp.Origin), showRanges(state.Ranges{run})))
 		case state.Fenced:
 			lines = append(lines, fmt.Sprintf("fenced %x %d", uint64(e.Origin), e.Seq))
+		case state.Dropped:
+			lines = append(lines, fmt.Sprintf("%s lost %d", e.Owner.Name, e.Count))
+		case state.Written:
+			if lines = append(lines, showEpoch(e.Epoch)+" conflicts"); e.Message != nil {
+				lines[len(lines)-1] = fmt.Sprintf("%s wrote %d", showEpoch(e.Epoch), e.Message.Position)
+			}
 		case state.Sealed:
 			lines = append(lines, showFields(fmt.Sprintf("sealed %x", uint64(e.Origin.Incarnation)), "lost", showRanges(e.Lost)))
 		case state.SessionEvent:
@@ -100,7 +106,9 @@ func showSession(s state.Session) string {
 	if s.Epoch.IsZero() {
 		return "none"
 	}
-	inflight := showEach(s.Inflight, func(f entry.Inflight) string { return fmt.Sprint(f.Position) })
+	inflight := showEach(s.Inflight, func(f entry.Inflight) string {
+		return fmt.Sprint(f.Position, map[entry.Awaited]string{entry.Pubrec: ":pubrec", entry.Pubcomp: ":pubcomp"}[f.Awaits])
+	})
 	return showFields(showEpoch(s.Epoch), "connected", s.Connected, "born", showEpoch(s.Born), "will", s.Will.Armed,
 		"expiry", s.Expiry, "left", s.Left, "cursor", s.Cursor, "inflight", strings.Join(inflight, ","))
 }
@@ -109,7 +117,8 @@ func showSubscriptions(subscriptions []state.Subscription) string {
 	return strings.Join(showEach(subscriptions, func(s state.Subscription) string {
 		line := showFields(s.Pattern, "qos", s.QoS, "start", s.Start)
 		if s.Scan.Pending {
-			line = showFields(line, "scanning", true, "at", s.Scan.At, "after", s.Scan.After)
+			line = showFields(line, "scanning", true, "at", s.Scan.At, "after", s.Scan.After,
+				"words", s.Scan.Wording, "values", s.Scan.Token.Values, "from", s.Scan.Token.After, "since", s.Scan.Since)
 		}
 		return " [" + line + "]"
 	}), "")
@@ -118,7 +127,8 @@ func showSubscriptions(subscriptions []state.Subscription) string {
 func showChange(change state.Change) string {
 	switch c := change.(type) {
 	case state.Connected:
-		return showFields("connected", "resumed", c.Resumed, "cursor", c.Session.Cursor, "unreleased", showList(c.Unreleased)) +
+		return showFields("connected", "resumed", c.Resumed, "cursor", c.Session.Cursor, "unreleased", showList(c.Unreleased),
+			"gone", c.Gone, "lost", c.Session.Carry.Lost) +
 			showSubscriptions(c.Subscriptions)
 	case state.Ended:
 		return map[state.Ending]string{state.Left: "left", state.TakenOver: "taken over", state.Lost: "lost"}[c.Cause]
@@ -130,7 +140,10 @@ func showChange(change state.Change) string {
 		line := showFields("holds "+c.Pattern, "gained", c.Gained, "ordered", c.Routing.Ordered, "after", c.Routing.After)
 		return strings.Join(append([]string{line}, showLanes(c.Lanes, false)...), " ")
 	case state.Subscribed:
-		return "subscribed" + showSubscriptions(c.Subscriptions)
+		refusals := showEach(c.Refused, func(r state.Refusal) string { return fmt.Sprintf(" [%d refused: %s]", r.Filter, r.Cause) })
+		return "subscribed" + showSubscriptions(c.Subscriptions) + strings.Join(refusals, "")
+	case state.Overtaken:
+		return "overtaken"
 	case state.Unsubscribed:
 		return "unsubscribed " + strings.Join(c.Patterns, " ")
 	case state.Outdated:

@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -41,6 +44,7 @@ func TestScripts(t *testing.T) {
 					if f.Head().Index != index {
 						interrupt.do(f)
 						f.checkDue()
+						f.checkAccounts()
 					}
 				}
 			})
@@ -129,6 +133,33 @@ func (f *fixture) run(command string) []string {
 		return []string{f.showRecord(f.record(w.next()))}
 	case "session":
 		return []string{showSession(f.session(cmp.Or(w.next(), "device")))}
+	default:
+		return f.runRetention(verb, w)
+	}
+}
+
+func (f *fixture) runRetention(verb string, w *words) []string {
+	r := f.Retention()
+	switch verb {
+	case "floor":
+		r.Tail.Position = cmp.Or(ident.Position(w.number(w.next())), r.Tail.Position)
+		return showEvents(f.commit(entry.Floor{Mark: r.Tail}))
+	case "sweep":
+		return showEvents(f.sweep(store.SweepTerms{Shipped: ident.Version(w.option("shipped"))}))
+	case "step":
+		return showEvents(f.commit(w.sweep(r)))
+	case "retention":
+		return []string{showFields("retention", "gone", r.Gone.Position, "floor", r.Floor.Position, "horizon", uint64(r.Horizon), "lost", r.Lost)}
+	case "carried":
+		owner := ownerNamed(cmp.Or(w.next(), "device"))
+		return []string{showFields("carried", "positions", showList(placesOf(f.carried(owner, 0))), "lost", f.carry(owner).Lost)}
+	case "read":
+		messages, err := f.Messages([]ident.Position{ident.Position(w.number(w.next()))})
+		if errors.Is(err, state.ErrPruned) {
+			return []string{"pruned"}
+		}
+		check(f.t, err)
+		return showEach(messages, showMessage)
 	default:
 		f.t.Fatalf("unknown command %q", verb)
 		return nil

@@ -8,6 +8,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
 )
 
 // words is one command or entry of a script. Reading a word uses it up, so that
@@ -66,6 +68,13 @@ func (w *words) parse(text string, base int) uint64 {
 	return n
 }
 
+func (w *words) positions(name string) (positions []ident.Position) {
+	for text := range strings.FieldsFuncSeq(w.text(name), func(r rune) bool { return r == ',' }) {
+		positions = append(positions, ident.Position(w.number(text)))
+	}
+	return positions
+}
+
 func (w *words) origin() ident.Origin {
 	name := w.next()
 	return ident.Origin{Node: name[:1], Incarnation: ident.Incarnation(w.parse(name, 16))}
@@ -81,12 +90,21 @@ func (w *words) progress() *entry.Progress {
 		return nil
 	}
 	p := &entry.Progress{Cursor: ident.Position(w.option("cursor"))}
-	if position := w.option("inflight"); position != 0 {
-		p.Inflight = []entry.Inflight{{ID: 1, Position: ident.Position(position)}}
+	p.CutShort = w.flag("cut-short")
+	awaits := entry.Puback
+	if w.flag("pubrec") {
+		awaits = entry.Pubrec
+	} else if w.flag("pubcomp") {
+		awaits = entry.Pubcomp
+	}
+	for i, position := range w.positions("inflight") {
+		p.Inflight = append(p.Inflight, entry.Inflight{ID: ident.PacketID(i + 1), Position: position, Awaits: awaits})
 	}
 	if pattern := w.text("scan"); pattern != "" {
 		scan := entry.Scan{Round: ident.Version(w.option("round")), At: ident.Position(w.option("at")), After: w.text("after")}
 		scan.Pending = scan.After != ""
+		scan.Wording = entry.Wording(w.option("words"))
+		scan.Replays = scan.Wording != 0
 		p.Scans = []entry.ScanPoint{{Pattern: pattern, Scan: scan}}
 	}
 	if pattern := w.text("group"); pattern != "" {
@@ -101,9 +119,7 @@ func (w *words) lanePoints() (points []entry.LanePoint) {
 		return nil
 	}
 	point := entry.LanePoint{Grant: ident.Grant(w.option("grant")), Cursor: ident.Position(w.option("served")), Released: w.flag("released")}
-	if position := w.option("pending"); position != 0 {
-		point.Pending = []ident.Position{ident.Position(position)}
-	}
+	point.Pending = w.positions("pending")
 	if w.flag("bound") {
 		point.Bound = []ident.PacketID{1}
 	}
@@ -130,6 +146,32 @@ func (w *words) expiry() entry.Expiry {
 	return entry.Never
 }
 
+func (w *words) sweep(r state.Retention) entry.Sweep {
+	s := entry.Sweep{Follows: r.Sweep, ID: r.Sweep + 1, Values: w.positions("values"), Horizon: ident.Version(w.option("horizon"))}
+	if s.Gone.Position = ident.Position(w.option("gone")); w.flag("stale") {
+		s.Follows--
+	}
+	if name := w.text("owner"); name != "" {
+		s.Claims = []entry.Claim{{
+			Owner: ownerNamed(name), Keep: w.positions("keep"), Through: ident.Position(w.option("through")), Lost: w.option("lost"),
+		}}
+	}
+	return s
+}
+
+func (w *words) replay() *entry.Replay {
+	r := &entry.Replay{Wording: entry.Wording(w.option("words"))}
+	switch {
+	case r.Wording == 0:
+		return nil
+	case w.options["after"] != "":
+		r.Start, r.Token = entry.FromToken, token.Plain(ident.Position(w.option("after")))
+	case w.options["since"] != "":
+		r.Start, r.Time = entry.FromTime, ident.CommitTime(w.option("since"))
+	}
+	return r
+}
+
 func parseEntry(t tester, text string) entry.Entry {
 	w := parseWords(t, text)
 	defer w.finish()
@@ -143,16 +185,29 @@ func parseEntry(t tester, text string) entry.Entry {
 		if p.ID = ident.PacketID(w.option("id")); p.ID != 0 {
 			p.QoS, p.AwaitsQuorum = 2, true
 		}
+		p.Expiry, p.Confirm = w.expiry(), w.flag("confirm")
+		if p.Expires = p.Expiry != 0; w.flag("qos0") {
+			p.QoS = 0
+		}
+		if stamp := w.text("expects"); stamp == "none" {
+			p.Expects = new(ident.Stamp)
+		} else if stamp != "" {
+			p.Expects = new(ident.Stamp(w.epoch(stamp)))
+		}
 		e.Op, e.Version = p, ident.Version(w.number(version))
 	case "connect":
 		e.Op = w.connect()
 	case "release":
 		e.Op = &entry.Release{ID: ident.PacketID(w.option("id"))}
+	case "told":
+		e.Op = &entry.Told{Lost: w.option("lost")}
+	case "pulse":
+		e.Op = new(entry.Pulse)
 	case "evict":
 		e.Op = &entry.Evict{Holder: w.epoch(w.next())}
 	case "subscribe":
 		filter := entry.Filter{Pattern: w.next(), QoS: ident.QoS(w.option("qos")), RetainHandling: entry.SendNoRetained}
-		filter.Ordered = w.flag("ordered")
+		filter.Ordered, filter.Meta, filter.Replay = w.flag("ordered"), w.flag("meta"), w.replay()
 		if w.flag("retained") {
 			filter.RetainHandling = entry.SendRetained
 		} else if w.flag("retained-if-new") {

@@ -94,7 +94,7 @@ func TestExportOutlivesLaterCommitsAndAnInstall(t *testing.T) {
 	for _, command := range workload()[3:] {
 		follower.commit(command)
 	}
-	sameMessages(t, "log", want.log, follower.backlog(t, []string{"#"}, 0, follower.Head().Position))
+	follower.hasLog(want.log)
 }
 
 func TestSnapshotsLeaveNoFilesBehind(t *testing.T) {

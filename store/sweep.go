@@ -31,12 +31,13 @@ type SweepTerms struct {
 // short, this node or another can begin again.
 func (s *Store) Sweep(terms SweepTerms) error {
 	plan, err := read(s, nil, func(v *view) (*carry.Plan, error) {
-		r, through := v.retention, v.retention.Gone
+		// The floor may have been the end of the log, and so be missing from the marks.
+		r, through := v.retention, v.retention.Floor
 		err := v.marks(r.Gone, func(m entry.Mark) bool {
-			if m.Position <= r.Floor.Position {
+			if m.Position < through.Position && m.Position >= r.Gone.Position+limits.PlanMessages {
 				through = m
 			}
-			return m.Position < min(r.Floor.Position, r.Gone.Position+limits.PlanMessages)
+			return m.Position < through.Position
 		})
 		return carry.NewPlan(r, through, terms.Policy, terms.Shipped, terms.Commit), err
 	})
@@ -62,8 +63,9 @@ func (s *Store) eachOwner(session func(carry.Session) error, group func(carry.Gr
 			return len(page) < ownersPerView
 		})
 		for i := 0; err == nil && i < len(page); i++ {
-			if page[i].MayBeOwed(&v.retention) {
-				page[i].Subscriptions, err = schema.Subscriptions(v.tables, page[i].Client)
+			o := &page[i]
+			if o.Held, err = v.held(entry.Owner{Name: o.Client}, o.Carry); err == nil && o.MayBeOwed(&v.retention) {
+				o.Subscriptions, err = schema.Subscriptions(v.tables, o.Client)
 			}
 		}
 		return page, err
@@ -76,8 +78,21 @@ func (s *Store) eachOwner(session func(carry.Session) error, group func(carry.Gr
 			page = append(page, carry.Group{Pattern: pattern, Group: stored})
 			return len(page) < ownersPerView
 		})
+		for i := 0; err == nil && i < len(page); i++ {
+			page[i].Held, err = v.held(entry.Owner{IsGroup: true, Name: page[i].Pattern}, page[i].Carry)
+		}
 		return page, err
 	})
+}
+
+func (v *view) held(owner entry.Owner, c state.Carry) (held carry.Held, err error) {
+	if c.Count > 0 {
+		err = schema.ScanHolds(v.tables, owner, v.retention.Gone.Position, func(h schema.Hold) bool {
+			held = append(held, h.Position)
+			return true
+		})
+	}
+	return held, err
 }
 
 // eachPaged visits what list gives, outside any view, until that is nothing.
@@ -108,9 +123,10 @@ func (s *Store) readSwept(plan *carry.Plan, giveUp bool) error {
 			return run, err
 		})
 		damage, isDamage := errors.AsType[*state.UnreadableError](err)
+		alone := through == p+1
 		switch through = span.Through; {
-		case isDamage && giveUp && damage.Position > p+1:
-			through = damage.Position - 1
+		case isDamage && giveUp && !alone: // a file that is cut short fails a whole run at its start
+			through = max(damage.Position-1, p+1)
 		case isDamage && giveUp:
 			p++
 			plan.Unreadable(p)

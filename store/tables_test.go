@@ -9,13 +9,15 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// sessionTables hold nothing once every session has ended. They go by the first byte of their keys.
+// sessionTables hold nothing once every session and value has ended. They go by the first byte of their keys.
 var sessionTables = map[byte]string{
 	's': "sessions", 'u': "subscriptions", 'c': "connections", 'w': "wills", 'q': "ids",
-	't': "timers", 'g': "groups", 'e': "members", 'j': "joined",
+	't': "timers", 'g': "groups", 'e': "members", 'j': "joined", 'd': "holds", 'x': "carried", 'b': "bodies",
 }
 
-var otherTables = map[byte]string{'m': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held"}
+var otherTables = map[byte]string{
+	'm': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held", 'k': "marks",
+}
 
 // stored reads a table through one of schema's functions.
 func stored[K, V any](f *fixture, read func(schema.Reader, K) (V, error), key K) (value V) {

@@ -1,7 +1,6 @@
 package carry
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
@@ -11,11 +10,16 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
+// Held is what is already carried over for an owner of the part that is not yet gone: by
+// a plan that was cut short, or because it went in flight.
+type Held []ident.Position
+
 // Session is a stored session. It needs Subscriptions only if it MayBeOwed.
 type Session struct {
 	Client string
 	state.Session
 	Subscriptions []state.Subscription
+	Held          Held
 }
 
 // MayBeOwed leaves out a session that cannot be resumed. That commits no progress, and
@@ -28,11 +32,12 @@ func (s *Session) MayBeOwed(r *state.Retention) bool {
 type Group struct {
 	Pattern string
 	*state.Group
+	Held Held
 }
 
 func (s *Session) inflight() (positions []ident.Position) {
 	for _, f := range s.Inflight {
-		if f.Awaits != entry.Pubcomp && s.Expiry != entry.WithConnection {
+		if f.Awaits != entry.Pubcomp {
 			positions = append(positions, f.Position)
 		}
 	}
@@ -55,6 +60,9 @@ func (p *Plan) HearSession(s Session) error {
 		if _, shared := topic.Shared(sub.Pattern); !shared {
 			p.hear(sub.Pattern)
 		}
+		if sub.NoLocal {
+			p.byClient[s.Client] = nil
+		}
 	}
 	p.hearInflight(s.inflight())
 	return nil
@@ -63,8 +71,8 @@ func (p *Plan) HearSession(s Session) error {
 // HearGroup notes what a group listens to.
 func (p *Plan) HearGroup(g Group) error {
 	if g.Served() < p.through.Position {
-		filter, _ := topic.Shared(g.Pattern)
-		p.hear(filter)
+		pattern, _ := topic.Shared(g.Pattern)
+		p.hear(pattern)
 	}
 	p.hearInflight(g.inflight())
 	return nil
@@ -78,99 +86,104 @@ func (p *Plan) hearInflight(positions []ident.Position) {
 	}
 }
 
-// above is the messages of filter above a position, less those that skip holds for.
-func (p *Plan) above(filter string, after ident.Position, skip func(*message) bool) messages {
-	list, ok := p.byFilter.Get(filter)
-	if !ok {
-		return nil
-	}
-	start, _ := list.find(after + 1)
-	if skip == nil {
-		return (*list)[start:]
-	}
-	return slices.DeleteFunc(slices.Clone((*list)[start:]), skip)
-}
-
-func (ms messages) find(position ident.Position) (int, bool) {
-	return slices.BinarySearchFunc(ms, position, func(m *message, p ident.Position) int { return cmp.Compare(m.position, p) })
-}
-
-// union does not change its arguments, and copies nothing if one is empty.
-func union(a, b messages) messages {
-	switch {
-	case len(a) == 0:
-		return b
-	case len(b) == 0:
-		return a
-	}
-	both := slices.Concat(a, b)
-	slices.SortFunc(both, func(x, y *message) int { return cmp.Compare(x.position, y.position) })
-	return slices.Compact(both)
-}
-
 // SettleSession claims what a session is owed.
 func (p *Plan) SettleSession(s Session) error {
-	var owed messages
 	after, listensAfter := max(s.Cursor, s.Carry.Through), p.through.Position
+	all, own := reach{}, reach{}
 	for _, sub := range s.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared || sub.QoS == 0 {
 			continue
 		}
-		var skip func(*message) bool
-		if sub.NoLocal || sub.SkipLate {
-			skip = func(m *message) bool { return sub.NoLocal && m.client == s.Client || sub.SkipLate && m.late }
+		listensAfter = min(listensAfter, sub.Start)
+		for _, c := range p.classesOf(sub.Pattern) {
+			if c.late && sub.SkipLate {
+				continue
+			}
+			if all.extend(c, max(after, sub.Start)); !sub.NoLocal {
+				own.extend(c, max(after, sub.Start))
+			}
 		}
-		owed, listensAfter = union(owed, p.above(sub.Pattern, max(after, sub.Start), skip)), min(listensAfter, sub.Start)
 	}
-	return p.settle(entry.Owner{Name: s.Client}, s.Carry, s.inflight(), owed, max(after, listensAfter))
+	owed := newBacklog(all)
+	for _, m := range p.byClient[s.Client] {
+		if !own.has(m) {
+			owed.leaveOut(m)
+		}
+	}
+	return p.settle(account{entry.Owner{Name: s.Client}, s.Carry, s.Held}, s.inflight(), owed, max(after, listensAfter))
 }
 
 // SettleGroup claims what a group is owed.
 func (p *Plan) SettleGroup(g Group) error {
-	filter, _ := topic.Shared(g.Pattern)
-	after := max(g.Served(), g.Carry.Through)
-	owed := p.above(filter, after, func(m *message) bool {
-		lane := g.Routing.Lane(&state.Message{Position: m.position, Publish: entry.Publish{Topic: m.topic}})
-		return m.position <= g.Lanes[lane].Cursor
-	})
-	return p.settle(entry.Owner{IsGroup: true, Name: g.Pattern}, g.Carry, g.inflight(), owed, after)
+	pattern, _ := topic.Shared(g.Pattern)
+	after, ahead, all := max(g.Served(), g.Carry.Through), ident.Position(0), reach{}
+	for _, c := range p.classesOf(pattern) {
+		all.extend(c, after)
+	}
+	for i := range g.Lanes {
+		ahead = max(ahead, g.Lanes[i].Cursor)
+	}
+	owed := newBacklog(all)
+	for _, run := range owed.runs {
+		for _, m := range run[:len(run)-len(run.above(ahead))] {
+			lane := g.Routing.Lane(&state.Message{Position: m.position, Publish: entry.Publish{Topic: m.topic}})
+			if m.position <= g.Lanes[lane].Cursor {
+				owed.leaveOut(m)
+			}
+		}
+	}
+	return p.settle(account{entry.Owner{IsGroup: true, Name: g.Pattern}, g.Carry, g.Held}, g.inflight(), owed, after)
+}
+
+// account is an owner, with what it will have once the claims so far are applied.
+type account struct {
+	owner entry.Owner
+	carry state.Carry
+	held  Held
 }
 
 // settle keeps what is in flight, and then the oldest of what is owed while the quota
 // lasts. Whatever was unreadable above after may have been owed too.
-func (p *Plan) settle(owner entry.Owner, carry state.Carry, inflight []ident.Position, owed messages, after ident.Position) error {
-	for _, position := range inflight {
-		if i, ok := p.all.find(position); ok {
-			if err := p.keep(owner, &carry, p.all[i], 0); err != nil {
-				return err
-			}
+func (p *Plan) settle(a account, inflight []ident.Position, owed *backlog, after ident.Position) error {
+	slices.Sort(inflight)
+	for _, position := range slices.Concat(a.held, slices.Compact(inflight)) {
+		i, noted := p.all.find(position)
+		if !noted {
+			continue
+		}
+		owed.leaveOut(p.all[i])
+		if _, held := slices.BinarySearch(a.held, position); held {
+			p.all[i].kept = true
+		} else if err := p.keep(&a, p.all[i], 0); err != nil {
+			return err
 		}
 	}
 	// A claim's Through spares a later plan from counting its losses again.
 	passed, _ := slices.BinarySearch(p.damaged, after+1)
 	damaged := p.damaged[passed:]
-	for ; len(owed) > 0 && p.quota.admits(&carry, owed[0].size); owed = owed[1:] {
-		through := owed[0].position
+	admitted := func(m *message) bool { return p.quota.admits(&a.carry, m.size) }
+	for m := owed.take(admitted); m != nil; m = owed.take(admitted) {
+		through := m.position
 		if len(damaged) > 0 {
 			through = min(through, damaged[0]-1)
 		}
-		if err := p.keep(owner, &carry, owed[0], through); err != nil {
+		if err := p.keep(&a, m, through); err != nil {
 			return err
 		}
 	}
-	if len(owed)+len(damaged) == 0 {
+	if owed.count+len(damaged) == 0 {
 		return nil
 	}
-	claim := p.claim(owner)
-	claim.Through, claim.Lost = p.through.Position, uint64(len(owed)+len(damaged))
-	return p.count(schema.HoldSize(owner))
+	claim := p.claim(a.owner)
+	claim.Through, claim.Lost = p.through.Position, uint64(owed.count+len(damaged))
+	return p.count(schema.HoldSize(a.owner))
 }
 
-func (p *Plan) keep(owner entry.Owner, carry *state.Carry, m *message, through ident.Position) error {
-	claim := p.claim(owner)
+func (p *Plan) keep(a *account, m *message, through ident.Position) error {
+	claim := p.claim(a.owner)
 	claim.Keep, claim.Through = append(claim.Keep, m.position), max(claim.Through, through)
-	carry.Count, carry.Size = carry.Count+1, carry.Size+m.size
-	cost := schema.HoldSize(owner)
+	a.carry.Count, a.carry.Size = a.carry.Count+1, a.carry.Size+m.size
+	cost := schema.HoldSize(a.owner)
 	if !m.kept {
 		m.kept, cost = true, cost+m.size
 	}

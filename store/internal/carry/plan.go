@@ -21,19 +21,6 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// message is one that somebody may be owed.
-type message struct {
-	position      ident.Position
-	size          entry.Size
-	topic, client string
-	late          bool
-	// kept means that an earlier claim of this plan has paid for its body.
-	kept bool
-}
-
-// messages are in position order.
-type messages []*message
-
 // Plan is not safe for concurrent use.
 type Plan struct {
 	from    state.Retention
@@ -42,9 +29,13 @@ type Plan struct {
 	quota   quota
 	commit  func(entry.Command) error
 
-	byFilter topic.Index[*messages]
+	filters  topic.Index[*filter]
 	inflight map[ident.Position]bool
-	all      messages
+	// onTime and late match no filter. All other classes widen one of them.
+	onTime, late class
+	all          messages
+	// byClient has an entry for each client that is not to get all of its own messages.
+	byClient map[string]messages
 	damaged  []ident.Position
 
 	next  entry.Sweep
@@ -56,7 +47,8 @@ type Plan struct {
 func NewPlan(r state.Retention, through entry.Mark, policy state.Policy, shipped ident.Version, commit func(entry.Command) error) *Plan {
 	return &Plan{
 		from: r, through: through, horizon: min(shipped, through.Version), quota: newQuota(policy, r.Owed), commit: commit,
-		inflight: map[ident.Position]bool{}, next: entry.Sweep{Follows: r.Sweep},
+		inflight: map[ident.Position]bool{}, late: class{late: true}, byClient: map[string]messages{},
+		next: entry.Sweep{Follows: r.Sweep},
 	}
 }
 
@@ -65,27 +57,36 @@ func (p *Plan) Span() state.Span {
 	return state.Span{After: p.from.Gone.Position, Through: p.through.Position}
 }
 
-func (p *Plan) hear(filter string) {
-	if _, ok := p.byFilter.Get(filter); !ok {
-		p.byFilter.Set(filter, new(messages))
+func (p *Plan) hear(pattern string) {
+	if _, ok := p.filters.Get(pattern); !ok {
+		p.filters.Set(pattern, new(filter))
 	}
+}
+
+func (p *Plan) classesOf(pattern string) []*class {
+	if f, ok := p.filters.Get(pattern); ok {
+		return f.classes
+	}
+	return nil
 }
 
 // Read takes the next message. QoS 0 is never owed, nor is what has expired.
 func (p *Plan) Read(m *state.Message, isValue bool, now ident.CommitTime) error {
-	var noted *message
-	note := func() *message {
-		if noted == nil {
-			noted = &message{position: m.Position, size: schema.CarriedSize(m), topic: m.Topic, client: m.Client, late: m.Late}
-			p.all = append(p.all, noted)
-		}
-		return noted
-	}
-	if p.inflight[m.Position] {
-		note()
+	c := &p.onTime
+	if m.Late {
+		c = &p.late
 	}
 	if m.QoS > 0 && !m.Expired(now) {
-		p.byFilter.Match(m.Topic, func(list *messages) { *list = append(*list, note()) })
+		p.filters.Match(m.Topic, func(f *filter) { c = c.with(f) })
+	}
+	if matches := len(c.filters) > 0; matches || p.inflight[m.Position] {
+		noted := &message{position: m.Position, size: schema.CarriedSize(m), topic: m.Topic}
+		if p.all = append(p.all, noted); matches {
+			c.add(noted)
+		}
+		if own, ok := p.byClient[m.Client]; ok {
+			p.byClient[m.Client] = append(own, noted)
+		}
 	}
 	if !isValue {
 		return nil

@@ -6,31 +6,39 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 )
 
-// smallShare is what an owner may keep even when the large ones have used up their total,
-// so that a few sleeping backends cannot crowd out every device's commands.
-const smallShare = 64 * limits.KiB
+// The less an owner has, the more of the total is open to it.
+const (
+	// smallShare is what it may keep even when the large ones have used up their total,
+	// so that a few sleeping backends cannot crowd out every device's commands.
+	smallShare = 64 * limits.KiB
+	// fewMessages is how many of those it may keep even when a sleeping fleet, flooded
+	// on a topic that it shares, has used up the small shares' total.
+	fewMessages = 4
+)
 
 // quota says what owed messages may take. Each bound can be passed by one message.
 type quota struct {
-	each, large, all entry.Size
-	used             entry.Size
+	each, large, small, all entry.Size
+	used                    entry.Size
 }
 
 func newQuota(policy state.Policy, used entry.Size) quota {
-	large := max(policy.Size/8, 4*limits.MiB)
+	large, reserve := max(policy.Size/8, 4*limits.MiB), max(policy.Size/8, 16*limits.MiB)
 	return quota{
 		each:  min(max(policy.Size/32, 256*limits.KiB), limits.CarriedBytes),
-		large: large,
-		all:   large + max(policy.Size/8, 16*limits.MiB),
-		used:  used,
+		large: large, small: large + reserve/2, all: large + reserve,
+		used: used,
 	}
 }
 
 // admits reports whether an owner may keep one more message.
 func (q *quota) admits(owner *state.Carry, size entry.Size) bool {
-	total := q.large
-	if owner.Size+size <= smallShare {
-		total = q.all
+	total := q.all
+	switch {
+	case owner.Size+size > smallShare:
+		total = q.large
+	case owner.Count >= fewMessages:
+		total = q.small
 	}
 	return owner.Count < limits.CarriedMessages && owner.Size < q.each && q.used < total
 }

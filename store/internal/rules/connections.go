@@ -66,6 +66,9 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 	if connected.Subscriptions, err = schema.Subscriptions(m.tables, s.client); err != nil {
 		return err
 	}
+	if err := m.dropUncarried(s); err != nil {
+		return err
+	}
 	for _, sub := range connected.Subscriptions {
 		if resumed := sub.Scan.Pending && sub.Scan.Wording != 0; resumed != sub.Resumed {
 			sub.Resumed = resumed
@@ -75,11 +78,14 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 			if err := m.join(s, sub.Filter, false); err != nil {
 				return err
 			}
-			g := &m.touched[sub.Pattern].Carry // a group's loss is told to one member
-			s.Carry.Lost, g.Lost = s.Carry.Lost+g.Lost, 0
+			g := m.touched[sub.Pattern]
+			if err := m.dropUncarriedPending(g); err != nil {
+				return err
+			}
+			s.Carry.Lost, g.Carry.Lost = s.Carry.Lost+g.Carry.Lost, 0 // a group's loss is told to one member
 		}
 	}
-	return m.dropUncarried(s)
+	return nil
 }
 
 // leave ends a connection by its own word. A withdrawn one leaves no new session,

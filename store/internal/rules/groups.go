@@ -49,7 +49,7 @@ func (m *Machine) join(s *session, filter entry.Filter, isNew bool) error {
 	here := m.meta.Head.Position
 	if isNew {
 		if g.Subscribers++; g.Subscribers == 1 {
-			g.restart, g.toOrder = &here, false
+			g.restart, g.toOrder, g.Carry.Lost = &here, false, 0
 		}
 	}
 	for i := 0; g.vacant && i < len(g.Lanes); i++ {
@@ -125,6 +125,11 @@ func (m *Machine) groupProgress(s *session, p *entry.Progress) ([]entry.Inflight
 		}
 		for _, lane := range point.Lanes {
 			holds := lanes.Holds(g.Group, s.Epoch, lane)
+			if holds {
+				if err := m.holdPending(g, lane); err != nil {
+					return nil, err
+				}
+			}
 			for _, id := range lane.Bound {
 				if holds && slices.Contains(lane.Pending, now[id]) || !holds && before[id] != now[id] {
 					delete(now, id)

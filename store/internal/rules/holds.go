@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -75,21 +74,40 @@ func (m *Machine) releaseHolds(owner entry.Owner, carry *state.Carry, through id
 	return nil
 }
 
-// followProgress holds what has gone in flight from among the carried messages, such
-// as a retained value, and lets go of what the session is done with.
-func (m *Machine) followProgress(s *session) error {
-	for _, f := range s.Inflight {
+// holdSent holds what goes in flight from below the floor, where a plan that is
+// under way may have looked already. What was in flight before, the plan finds.
+func (m *Machine) holdSent(s *session, inflight []entry.Inflight) error {
+	var before map[ident.Position]bool
+	for _, f := range inflight {
 		if f.Position > m.meta.Retention.Floor.Position || f.Awaits == entry.Pubcomp {
 			continue
 		}
-		c, err := schema.GetCarried(m.tables, f.Position)
-		if err == nil && c.Size > 0 {
-			err = m.hold(s.owner(), &s.Carry, schema.Hold{Position: f.Position}, c)
+		if before == nil {
+			before = s.unreceived()
 		}
-		if err != nil {
-			return err
+		if !before[f.Position] {
+			if err := m.keepFor(s.owner(), &s.Carry, schema.Hold{Position: f.Position}); err != nil {
+				return err
+			}
 		}
 	}
+	return nil
+}
+
+// holdPending is holdSent for a lane.
+func (m *Machine) holdPending(g *group, point entry.LanePoint) error {
+	for _, p := range point.Pending {
+		if p <= m.meta.Retention.Floor.Position && !slices.Contains(g.Lanes[point.Lane].Pending, p) {
+			if err := m.keepFor(g.owner(), &g.Carry, schema.Hold{Position: p, Lane: point.Lane}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// followProgress lets go of what the session is done with.
+func (m *Machine) followProgress(s *session) error {
 	if s.Carry.Count == 0 {
 		return nil
 	}
@@ -112,15 +130,22 @@ func (m *Machine) isMissing(owner entry.Owner, p ident.Position) (bool, error) {
 	return !held, err
 }
 
+// countMissing counts deliveries that cannot be repeated, but for those that may be
+// among the losses that a claim has counted and the owner has yet to hear of.
+func (m *Machine) countMissing(owner entry.Owner, carry *state.Carry, missing []ident.Position) {
+	missing = slices.DeleteFunc(missing, func(p ident.Position) bool { return carry.Lost > 0 && p <= carry.Through })
+	if len(missing) > 0 {
+		carry.Through = max(carry.Through, slices.Max(missing))
+		m.countLost(owner, carry, uint64(len(missing)))
+	}
+}
+
 // dropUncarried gives up the deliveries that were reported in flight only after their
 // messages were gone. At QoS 2 the client may hold the id, which is therefore released.
 func (m *Machine) dropUncarried(s *session) error {
-	if err := m.followProgress(s); err != nil {
-		return err
-	}
 	var (
 		inflight []entry.Inflight
-		lost     uint64
+		lost     []ident.Position
 	)
 	for _, f := range s.Inflight {
 		missing, err := m.isMissing(s.owner(), f.Position)
@@ -128,33 +153,38 @@ func (m *Machine) dropUncarried(s *session) error {
 			return err
 		}
 		if missing && f.Awaits != entry.Pubcomp {
-			if lost++; f.Awaits == entry.Puback {
+			if lost = append(lost, f.Position); f.Awaits == entry.Puback {
 				continue
 			}
 			f.Awaits = entry.Pubcomp
 		}
 		inflight = append(inflight, f)
 	}
-	if s.Inflight = inflight; lost > 0 {
-		m.countLost(s.owner(), &s.Carry, lost)
-	}
+	s.Inflight = inflight
+	m.countMissing(s.owner(), &s.Carry, lost)
 	return nil
 }
 
-// dropUncarriedPending forgets what a member sent from memory while it was being
-// counted as lost. The lane's next holder could not read it.
-func (m *Machine) dropUncarriedPending(g *group) (err error) {
-	isMissing := func(p ident.Position) bool {
-		missing, failure := m.isMissing(g.owner(), p)
-		err = cmp.Or(err, failure)
-		return missing
-	}
+// dropUncarriedPending is dropUncarried for a group, whose next member could not read them.
+func (m *Machine) dropUncarriedPending(g *group) error {
+	var lost []ident.Position
 	for i := range g.Lanes {
-		if lane := &g.Lanes[i]; slices.ContainsFunc(lane.Pending, isMissing) {
-			lane.Pending = slices.DeleteFunc(slices.Clone(lane.Pending), isMissing)
+		lane, before := &g.Lanes[i], len(lost)
+		for _, p := range lane.Pending {
+			if missing, err := m.isMissing(g.owner(), p); err != nil {
+				return err
+			} else if missing {
+				lost = append(lost, p)
+			}
+		}
+		if len(lost) > before {
+			lane.Pending = slices.DeleteFunc(slices.Clone(lane.Pending), func(p ident.Position) bool { return slices.Contains(lost[before:], p) })
 		}
 	}
-	return err
+	if g.Subscribers > 0 && g.restart == nil {
+		m.countMissing(g.owner(), &g.Carry, lost)
+	}
+	return nil
 }
 
 // releaseValue is told of a value that no longer is one.
@@ -180,6 +210,10 @@ func (m *Machine) expireValue(topic string) error {
 	if err != nil || !value.Exists() || value.Position > m.meta.Retention.Floor.Position {
 		return err
 	}
-	schema.PutValue(m.tables, topic, state.Value{Ref: value.Ref, Deleted: true})
+	if m.meta.Retention.Collected(value.Position, value.Stamp.Version) {
+		schema.DeleteValue(m.tables, topic) // the collection has been here
+	} else {
+		schema.PutValue(m.tables, topic, state.Value{Ref: value.Ref, Deleted: true})
+	}
 	return m.releaseValue(topic, value)
 }

@@ -29,7 +29,6 @@ type Topics interface {
 // Log keeps the messages' bytes.
 type Log interface {
 	Append(head, tail []byte) (checksum uint32, err error)
-	// ReadOne reads a message of an earlier commit.
 	ReadOne(p ident.Position) ([]byte, error)
 }
 

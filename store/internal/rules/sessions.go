@@ -78,6 +78,9 @@ func (m *Machine) progress(s *session, p *entry.Progress) error {
 		return nil
 	}
 	inflight, err := m.groupProgress(s, p)
+	if err == nil {
+		err = m.holdSent(s, inflight)
+	}
 	if err != nil {
 		return err
 	}

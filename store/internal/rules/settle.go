@@ -83,7 +83,7 @@ func (g *group) reshape(head ident.Position) bool {
 		lanes.Reset(g.Group, head)
 	case g.restart != nil:
 		lanes.Reset(g.Group, *g.restart)
-		g.Routing, g.Carry.Lost = state.Routing{Ordered: g.toOrder}, 0
+		g.Routing = state.Routing{Ordered: g.toOrder}
 	case g.toOrder && !g.Routing.Ordered:
 		// What is logged already keeps its lane, so no cursor loses its meaning.
 		g.Routing = state.Routing{Ordered: true, After: head}

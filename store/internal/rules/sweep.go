@@ -16,7 +16,7 @@ func (m *Machine) raiseFloor(to entry.Mark) {
 }
 
 // sweep follows the leader's plan. That was made a moment ago, so some of what it
-// keeps is no longer needed; nothing below the floor can have become so.
+// keeps is no longer needed. What has gone in flight since is held already.
 func (m *Machine) sweep(s entry.Sweep) error {
 	r := &m.meta.Retention
 	if s.Follows != r.Sweep {
@@ -68,11 +68,14 @@ func (m *Machine) claimForSession(s *session, claim entry.Claim) error {
 
 func (m *Machine) claimForGroup(claim entry.Claim) error {
 	g, err := m.group(claim.Owner.Name)
-	if err != nil || g.Subscribers == 0 {
+	if err != nil || g.Subscribers == 0 || g.restart != nil { // the plan was for a group that has ended
 		return err
 	}
 	for _, p := range claim.Keep {
-		msg, _, err := m.readBelowFloor(p)
+		if !m.isLeaving(p) {
+			continue
+		}
+		msg, _, err := m.read(p)
 		if err == nil && g.Lanes[g.Routing.Lane(msg)].Owes(p) {
 			err = m.keepFor(claim.Owner, &g.Carry, schema.Hold{Position: p, Lane: g.Routing.Lane(msg)})
 		}
@@ -98,12 +101,14 @@ func (m *Machine) countLost(owner entry.Owner, carry *state.Carry, count uint64)
 	m.events = append(m.events, state.Dropped{Owner: owner, Count: count})
 }
 
-// readBelowFloor fails, and so stops the node, if a message that must be kept is
-// damaged here: to go on without it would fork this replica.
-func (m *Machine) readBelowFloor(p ident.Position) (*state.Message, []byte, error) {
-	if r := &m.meta.Retention; p <= r.Gone.Position || p > r.Floor.Position {
-		return nil, nil, fmt.Errorf("a sweep names position %d, outside %d to %d", p, r.Gone.Position+1, r.Floor.Position)
-	}
+// isLeaving reports whether p is below the floor and still in the log.
+func (m *Machine) isLeaving(p ident.Position) bool {
+	return p > m.meta.Retention.Gone.Position && p <= m.meta.Retention.Floor.Position
+}
+
+// read fails, and so stops the node, if a message that must be kept is damaged
+// here: to go on without it would fork this replica.
+func (m *Machine) read(p ident.Position) (*state.Message, []byte, error) {
 	body, err := m.log.ReadOne(p)
 	if err != nil {
 		return nil, nil, fmt.Errorf("carry over a message: %w", err)
@@ -112,14 +117,14 @@ func (m *Machine) readBelowFloor(p ident.Position) (*state.Message, []byte, erro
 	return msg, body, err
 }
 
-// keepFor copies a message out of the log, unless that is done, and holds it for owner.
+// keepFor holds a message for owner, if it is carried over or can be copied out of the log.
 func (m *Machine) keepFor(owner entry.Owner, carry *state.Carry, h schema.Hold) error {
 	c, err := schema.GetCarried(m.tables, h.Position)
-	if err != nil {
+	if err != nil || c.Size == 0 && !m.isLeaving(h.Position) {
 		return err
 	}
 	if c.Size == 0 {
-		msg, body, err := m.readBelowFloor(h.Position)
+		msg, body, err := m.read(h.Position)
 		if err != nil {
 			return err
 		}
@@ -130,7 +135,10 @@ func (m *Machine) keepFor(owner entry.Owner, carry *state.Carry, h schema.Hold) 
 }
 
 func (m *Machine) keepValue(p ident.Position) error {
-	msg, body, err := m.readBelowFloor(p)
+	if !m.isLeaving(p) {
+		return nil
+	}
+	msg, body, err := m.read(p)
 	if err != nil {
 		return err
 	}

@@ -67,6 +67,9 @@ func PutValue(db Writer, topic string, v state.Value) {
 	db.Set(textKey(tableValue, topic), appendRef(wire.AppendFlags(make([]byte, 0, 25), v.Deleted), v.Ref))
 }
 
+// DeleteValue reverses PutValue.
+func DeleteValue(db Writer, topic string) { db.Delete(textKey(tableValue, topic)) }
+
 func readValue(r *wire.Reader) state.Value {
 	var v state.Value
 	r.Flags(&v.Deleted)

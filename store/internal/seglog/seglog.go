@@ -96,11 +96,12 @@ func (l *Log) list() error {
 			if err := l.fs.Remove(l.fs.PathJoin(l.dir, name)); err != nil {
 				return err
 			}
-		case strings.HasSuffix(name, recordsExt):
+		case strings.HasSuffix(name, recordsExt), strings.HasSuffix(name, offsetsExt): // a crash in Trim can leave either
 			l.firsts = append(l.firsts, ident.Position(first))
 		}
 	}
 	slices.Sort(l.firsts)
+	l.firsts = slices.Compact(l.firsts)
 	return nil
 }
 
@@ -222,8 +223,13 @@ func (l *Log) Link(dir string, through ident.Position) error {
 	return nil
 }
 
-// ReadOne returns the body at a position that has been written.
+// ReadOne returns to the writer the body at a position that it has appended.
 func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
+	if int(l.last-p) < len(l.offsets)/offsetSize {
+		if err := l.Write(); err != nil {
+			return nil, err
+		}
+	}
 	r := l.Reader()
 	defer r.Close()
 	bodies, err := r.Read(p, p, 0)
@@ -248,7 +254,6 @@ func (r *Reader) spent(through ident.Position) int {
 func (l *Log) Trim(through ident.Position) error {
 	r := l.Reader()
 	for _, first := range r.firsts[:r.spent(through)] {
-		// The records go last, so that the next start finds a segment that is half removed.
 		for _, ext := range []string{offsetsExt, recordsExt} {
 			if err := l.fs.Remove(l.path(first, ext)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err

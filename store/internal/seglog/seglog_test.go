@@ -69,6 +69,7 @@ func TestLogIsAListAcrossSegmentsAndCrashes(t *testing.T) {
 			log     = open(t, fs, dir, 0)
 			model   []string
 			durable int
+			gone    int
 		)
 		t.Repeat(map[string]func(*rapid.T){
 			"write": func(t *rapid.T) {
@@ -80,6 +81,10 @@ func TestLogIsAListAcrossSegmentsAndCrashes(t *testing.T) {
 				check(t, log.Sync())
 				durable = len(model)
 			},
+			"trim": func(t *rapid.T) {
+				gone = rapid.IntRange(gone, durable).Draw(t, "gone")
+				check(t, log.Trim(ident.Position(gone)))
+			},
 			"crash": func(t *rapid.T) {
 				check(t, log.Close())
 				if rapid.Bool().Draw(t, "power loss") {
@@ -88,8 +93,8 @@ func TestLogIsAListAcrossSegmentsAndCrashes(t *testing.T) {
 				log, model = open(t, fs, dir, durable), model[:durable]
 			},
 			"": func(t *rapid.T) {
-				through := len(model) - rapid.IntRange(0, len(model)).Draw(t, "left out")
-				from := rapid.IntRange(1, through+1).Draw(t, "from")
+				through := len(model) - rapid.IntRange(0, len(model)-gone).Draw(t, "left out")
+				from := rapid.IntRange(gone+1, through+1).Draw(t, "from")
 				got, err := read(log, from, through, rapid.IntRange(0, 200).Draw(t, "bytes"))
 				check(t, err)
 				if want := model[from-1 : through]; !slices.Equal(got, want) {
@@ -178,7 +183,7 @@ func TestMissingSegmentIsAnError(t *testing.T) {
 
 func TestLinkedCopyHasEverySegment(t *testing.T) {
 	fs, log, bodies := filled(t)
-	check(t, log.Link("/copy"))
+	check(t, log.Link("/copy", 0))
 	check(t, fs.RemoveAll(dir))
 	got, err := read(open(t, fs, "/copy", len(bodies)), 1, len(bodies), 1000)
 	if err != nil || !slices.Equal(got, bodies) {
