@@ -39,22 +39,27 @@ func refusesToOpen(t *testing.T, fs vfs.FS, text string) {
 	}
 }
 
+// flipBitOf damages the message in the first segment that has this payload.
+func (f *fixture) flipBitOf(payload string) {
+	f.close()
+	segment, err := fsutil.ReadFile(f.fs, firstSegment)
+	check(f.t, err)
+	segment[bytes.Index(segment, []byte(payload))] ^= 1
+	check(f.t, fsutil.WriteFile(f.fs, firstSegment, segment))
+	f.open()
+}
+
 func TestFlippedBitFailsEveryReadThatMeetsIt(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, put("t", "precious", 1))
 	for version := range ident.Version(100) { // enough for a narrow filter to go by the index
 		f.ship(a1, put("u", "sound", version+2))
 	}
-	f.close()
-	segment, err := fsutil.ReadFile(f.fs, firstSegment)
-	check(t, err)
-	segment[bytes.Index(segment, []byte("precious"))] ^= 1
-	check(t, fsutil.WriteFile(f.fs, firstSegment, segment))
-	f.open()
+	f.flipBitOf("precious")
 
 	const want = "position 1 from " + firstSegment
 	head := f.Head().Position
-	_, err = f.Messages([]ident.Position{1})
+	_, err := f.Messages([]ident.Position{1})
 	failsWith(t, "Messages", err, want)
 	_, err = f.Replay([]string{"t"}, wholeHistory(head), false)
 	failsWith(t, "History", err, want)

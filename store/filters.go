@@ -2,14 +2,19 @@ package store
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// listKeys bounds the topics that one filter looks at for one list.
-const listKeys = 4096
+const (
+	// listKeys bounds the topics that one filter looks at for one list.
+	listKeys = 4096
+	// seekAfter is how many topics in a row must be ruled out to make a seek worth its price.
+	seekAfter = 8
+)
 
 // topicSource visits the topics that start with prefix and sort after after.
 type topicSource func(prefix, after string, visit func(name string) bool) error
@@ -23,7 +28,8 @@ func (v *view) topicsWithValues(prefix, after string, visit func(string) bool) e
 }
 
 // near visits, in order, the topics after after that filter might match. One that the
-// filter spells out is visited whether or not it exists.
+// filter spells out is visited whether or not it exists. Under +/7 it seeks past the
+// other devices, so the cost goes by how many names the + stands for.
 func (source topicSource) near(filter, after string, visit func(name string) bool) error {
 	prefix, wild := topic.Prefix(filter), topic.HasWildcard(filter)
 	if !wild || filter == prefix+"/#" {
@@ -33,7 +39,52 @@ func (source topicSource) near(filter, after string, visit func(name string) boo
 		}
 		prefix += "/"
 	}
-	return source(prefix, after, visit)
+	for seek := true; seek; {
+		seek = false
+		misses := 0
+		err := source(prefix, after, func(name string) bool {
+			if !visit(name) {
+				return false
+			}
+			if base, level, out := ruledOut(filter, name); !out {
+				misses = 0
+			} else if misses++; misses == seekAfter {
+				after, seek = max(name, beforeNext(base, level, name)), true
+			}
+			return !seek
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ruledOut finds the first level that filter spells otherwise than name
+// does, and the start of name that leads up to it.
+func ruledOut(filter, name string) (base, level string, out bool) {
+	for rest := name; ; {
+		want, filterRest, filterMore := strings.Cut(filter, "/")
+		got, nameRest, nameMore := strings.Cut(rest, "/")
+		if want != "+" && want != got {
+			return name[:len(name)-len(rest)], want, want != "#"
+		}
+		if !filterMore || !nameMore {
+			return "", "", false
+		}
+		filter, rest = filterRest, nameRest
+	}
+}
+
+// beforeNext sorts just before the next topic after name that has level after base, or
+// that does not start with base. No topic holds the byte 0xff.
+func beforeNext(base, level, name string) string {
+	for _, next := range []string{base + level, base + level + "/"} {
+		if end := len(next) - 1; name < next {
+			return next[:end] + string([]byte{next[end] - 1, 0xff})
+		}
+	}
+	return base + "\xff"
 }
 
 // expand lists the topics that filters match. It returns nil if that means looking at

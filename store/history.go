@@ -13,9 +13,13 @@ import (
 	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
-// fewLate is how many late messages are read for their versions, instead of being
-// looked for among all the refs of their topic.
-const fewLate = 32
+const (
+	// fewLate is how many late messages are read for their versions, instead of being
+	// looked for among all the refs of their topic.
+	fewLate = 32
+	// longRun is how many late slots are too many to pass over again for every page.
+	longRun = 4 * limits.PageMessages
+)
 
 // history is one topic in version order. Messages that were not late are in that
 // order already, so it is the topic's index merged with its refs.
@@ -35,11 +39,7 @@ func (r *room) full() bool { return r.messages <= 0 || r.bytes <= 0 }
 func (r *room) take(m *state.Message) { r.messages, r.bytes = r.messages-1, r.bytes-m.Size() }
 
 // page reads on from t, and reports whether it came to the end. Otherwise it reads at least one.
-func (h history) page(t token.Token, r *room) (messages []*state.Message, done bool, _ error) {
-	slots, err := h.slots(t, r.messages)
-	if err != nil {
-		return nil, false, err
-	}
+func (h history) page(t token.Token, slots slots, r *room) (messages []*state.Message, done bool, _ error) {
 	ahead, err := h.messages(slots.inOrder, r.bytes)
 	if err != nil {
 		return nil, false, err
@@ -74,8 +74,11 @@ type slots struct {
 	inOrder []ident.Position
 	// cut means that more may follow inOrder.
 	cut bool
-	// late are all the late ones, unless the index is cut or they are more than fewLate.
+	// late are all the late ones, unless the index is cut or they are many.
 	late []ident.Position
+	many bool
+	// lateUntil is the end of a long run of late ones that comes first, or zero.
+	lateUntil ident.Position
 }
 
 func (h history) slots(t token.Token, limit int) (s slots, err error) {
@@ -83,20 +86,25 @@ func (h history) slots(t token.Token, limit int) (s slots, err error) {
 	if err != nil {
 		return s, err
 	}
+	s.lateUntil, s.many = t.LateUntil, t.LateUntil != 0
 	seen := 0
-	err = h.index.Scan(h.tables, max(t.After, t.Within), func(slot schema.Slot) bool {
+	err = h.index.Scan(h.tables, max(t.After, t.Within, t.LateUntil), func(slot schema.Slot) bool {
 		p := slot.Position()
-		if p > t.Live || p > newest && (h.skipLate || len(s.late) > fewLate) {
+		if p > t.Live || p > newest && (h.skipLate || s.many) {
 			return false
 		}
-		// A long run of late messages is not passed over again for every page of them.
-		if s.cut = len(s.inOrder) == limit || len(s.inOrder) > 0 && seen > 4*limits.PageMessages; s.cut {
+		if s.cut = len(s.inOrder) == limit || len(s.inOrder) > 0 && seen > longRun; s.cut {
 			return false
 		}
-		if seen++; !slot.Late() {
+		switch seen++; {
+		case !slot.Late():
 			s.inOrder = append(s.inOrder, p)
-		} else if len(s.late) <= fewLate {
+		case len(s.inOrder) == 0 && seen > longRun:
+			s.lateUntil = p
+		case len(s.late) < fewLate:
 			s.late = append(s.late, p)
+		default:
+			s.many = true
 		}
 		return true
 	})
@@ -108,7 +116,7 @@ func (h history) late(t token.Token, s slots, before *state.Ref, limit int) (ref
 	inTime := func(ref state.Ref) bool { return before == nil || ref.Compare(*before) < 0 }
 	switch {
 	case h.skipLate:
-	case s.cut || len(s.late) > fewLate:
+	case s.cut || s.many:
 		err = schema.ScanRefs(h.tables, h.index.Topic(), t.Key, func(ref state.Ref) bool {
 			if inTime(ref) && ref.Position <= t.Live && !t.Covers(ref) {
 				refs = append(refs, ref)
@@ -116,26 +124,35 @@ func (h history) late(t token.Token, s slots, before *state.Ref, limit int) (ref
 			return inTime(ref) && len(refs) < limit
 		})
 	default:
-		for _, p := range s.late {
-			m, err := h.message(p)
-			if err != nil {
-				return nil, err
-			}
-			if inTime(m.Ref()) && !t.Covers(m.Ref()) {
-				refs = append(refs, m.Ref())
-			}
-		}
-		slices.SortFunc(refs, state.Ref.Compare)
+		refs, err = h.sorted(s.late)
+		refs = slices.DeleteFunc(refs, func(ref state.Ref) bool { return !inTime(ref) || t.Covers(ref) })
 	}
 	return refs, err
+}
+
+// sorted reads messages to put them in version order.
+func (h history) sorted(positions []ident.Position) (refs []state.Ref, _ error) {
+	for _, p := range positions {
+		m, err := h.message(p)
+		if err != nil {
+			return nil, err
+		}
+		refs = append(refs, m.Ref())
+	}
+	slices.SortFunc(refs, state.Ref.Compare)
+	return refs, nil
 }
 
 // newest finds where the newest t.Last messages start: above a position, and among
 // the late ones above a key. It works back from the end, and reads few of them.
 func (h history) newest(t token.Token) (after ident.Position, key token.Key, _ error) {
 	n := int(t.Last)
-	inOrder, late, err := h.candidates(t, n+1)
-	if err != nil || len(inOrder)+len(late) <= n {
+	inOrder, err := h.newestInOrder(t)
+	if err != nil {
+		return 0, key, err
+	}
+	late, err := h.newestLate(t, inOrder)
+	if err != nil || len(inOrder)+len(late) < n {
 		return t.After, key, err
 	}
 	// The answer is the first k of late and the first n-k of inOrder, for the largest k
@@ -158,29 +175,47 @@ func (h history) newest(t token.Token) (after ident.Position, key token.Key, _ e
 	return after, key, err
 }
 
-// candidates lists up to limit messages of each sort that t selects, newest first. The
-// late ones end with the first that is older than limit others.
-func (h history) candidates(t token.Token, limit int) (inOrder []ident.Position, late []state.Ref, _ error) {
+// newestInOrder lists up to t.Last messages that were not late, newest first.
+func (h history) newestInOrder(t token.Token) (inOrder []ident.Position, _ error) {
 	newest, err := h.index.Newest(h.tables)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	err = h.index.ScanBack(h.tables, min(newest, t.Live), func(slot schema.Slot) bool {
 		if slot.Position() > t.After && !slot.Late() {
 			inOrder = append(inOrder, slot.Position())
 		}
-		return slot.Position() > t.After && len(inOrder) < limit
+		return slot.Position() > t.After && len(inOrder) < int(t.Last)
 	})
-	if err != nil || h.skipLate {
-		return inOrder, nil, err
+	return inOrder, err
+}
+
+// newestLate lists the late messages that may be among the newest t.Last, newest
+// first. If it leaves out any that t selects, it ends with one that is too old.
+func (h history) newestLate(t token.Token, inOrder []ident.Position) (late []state.Ref, _ error) {
+	n := int(t.Last)
+	if h.skipLate {
+		return nil, nil
+	}
+	if len(inOrder) < n {
+		// Nothing would then stop a walk through all the refs from before t.After.
+		s, err := h.slots(t, n)
+		if err != nil {
+			return nil, err
+		}
+		if !s.cut && !s.many {
+			late, err = h.sorted(s.late)
+			slices.Reverse(late)
+			return late, err
+		}
 	}
 	var (
 		oldest     *state.Message
 		unreadable error
 	)
-	err = schema.ScanRefsBack(h.tables, h.index.Topic(), func(ref state.Ref) bool {
-		if oldest == nil && len(inOrder) == limit {
-			if oldest, unreadable = h.message(inOrder[limit-1]); unreadable != nil {
+	err := schema.ScanRefsBack(h.tables, h.index.Topic(), func(ref state.Ref) bool {
+		if oldest == nil && len(inOrder) == n {
+			if oldest, unreadable = h.message(inOrder[n-1]); unreadable != nil {
 				return false
 			}
 		}
@@ -188,7 +223,7 @@ func (h history) candidates(t token.Token, limit int) (inOrder []ident.Position,
 		if tooOld || ref.Position > t.After && ref.Position <= t.Live {
 			late = append(late, ref)
 		}
-		return !tooOld && len(late) < limit
+		return !tooOld && len(late) <= n
 	})
-	return inOrder, late, cmp.Or(err, unreadable)
+	return late, cmp.Or(err, unreadable)
 }

@@ -1,6 +1,9 @@
 package store
 
 import (
+	"errors"
+	"slices"
+
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -25,7 +28,7 @@ func (s *Store) Replay(filters []string, scan entry.Scan, skipLate bool) (page s
 	}
 	r := replayer{Store: s, filters: filters, skipLate: skipLate, scope: token.ScopeOf(filters), page: &page, room: pageRoom()}
 	page.Next = scan
-	oneTopic := len(filters) == 1 && !topic.HasWildcard(filters[0])
+	oneTopic := len(slices.Compact(slices.Clone(filters))) == 1 && !topic.HasWildcard(filters[0])
 	switch t := scan.Token; {
 	case t.ByTopic() && (!oneTopic || t.Values || t.IsGapAware() || scan.After != ""):
 		err = r.byTopic()
@@ -98,8 +101,12 @@ func (r *replayer) byVersion() error {
 
 func (r *replayer) addHistory(h history) (done bool, err error) {
 	t := r.page.Next.Token
-	messages, done, err := h.page(t, &r.room)
-	t.Scope = r.scope
+	slots, err := h.slots(t, r.room.messages)
+	if err != nil {
+		return false, err
+	}
+	messages, done, err := h.page(t, slots, &r.room)
+	t.Scope, t.LateUntil = r.scope, slots.lateUntil
 	for _, m := range messages {
 		t = t.AdvanceSorted(m.Ref(), m.Late)
 		r.add(m, t, state.ByVersion)
@@ -128,7 +135,7 @@ func (r *replayer) byTopic() error {
 			if done, err := r.addTopic(history{v, index, r.skipLate}); !done {
 				return err
 			}
-			t.Key, t.Scope, t.Within = token.Key{}, 0, 0
+			*t = t.NextTopic()
 		}
 		if scan.After = listed.through; listed.done {
 			*t = t.Advance(t.Live)
@@ -161,15 +168,22 @@ func (r *replayer) addTopic(h history) (done bool, err error) {
 func (v *view) listFor(filters []string, scan *entry.Scan) (topicList, error) {
 	t := &scan.Token
 	if t.IsGapAware() && scan.After == "" {
-		m, err := v.message(t.Key.Position)
-		if err != nil {
+		switch m, err := v.message(t.Key.Position); {
+		case err == nil:
+			scan.After = m.Topic
+		case t.Values && errors.Is(err, state.ErrPruned):
+			// A carried value goes when it is replaced. Starting again repeats values, and misses none.
+		default:
 			return topicList{}, err
 		}
-		scan.After = m.Topic
 	}
 	source := v.topicsWithHistory
 	if t.Values {
-		source, t.Key, t.Scope = v.topicsWithValues, token.Key{}, 0
+		source = v.topicsWithValues
+	}
+	// The reader may have dropped the topic's filter since, or have made the token up.
+	if t.Values || !slices.ContainsFunc(filters, func(filter string) bool { return topic.Match(filter, scan.After) }) {
+		*t = t.NextTopic()
 	}
 	listed, err := listTopics(source, filters, scan.After)
 	if t.IsGapAware() {

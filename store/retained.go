@@ -37,7 +37,7 @@ func (s *Store) Retained(filter, after string, at ident.Position) (state.Retaine
 				return true
 			}
 			var m *state.Message
-			if m, unreadable = v.valueAt(value, at); m != nil {
+			if m, unreadable = v.valueAt(name, value, at); m != nil {
 				page.Messages, bytes = append(page.Messages, m), bytes+m.Size()
 			}
 			return unreadable == nil
@@ -74,7 +74,7 @@ func (s *Store) Value(topic string) (state.Value, *state.Message, error) {
 		if value, err = schema.GetValue(v.tables, &v.retention, topic); err != nil {
 			return nil, err
 		}
-		return v.valueAt(value, v.head)
+		return v.valueAt(topic, value, v.head)
 	})
 	return value, m, err
 }
@@ -84,11 +84,11 @@ func (v *view) valueOf(topic string, at ident.Position) (*state.Message, error) 
 	if err != nil {
 		return nil, err
 	}
-	return v.valueAt(value, at)
+	return v.valueAt(topic, value, at)
 }
 
 // valueAt walks back from a topic's latest retained write to the one in force at at.
-func (v *view) valueAt(latest state.Value, at ident.Position) (*state.Message, error) {
+func (v *view) valueAt(topic string, latest state.Value, at ident.Position) (*state.Message, error) {
 	if latest.Position <= at && !latest.Exists() {
 		return nil, nil
 	}
@@ -98,7 +98,8 @@ func (v *view) valueAt(latest state.Value, at ident.Position) (*state.Message, e
 		case errors.Is(err, state.ErrPruned) && latest.Position > at:
 			return nil, nil
 		case errors.Is(err, state.ErrPruned):
-			return nil, &state.UnreadableError{Position: p, Cause: fmt.Errorf("the retained value at position %d was too damaged to carry over", p)}
+			cause := fmt.Errorf("the retained value of %q, at position %d, was too damaged to carry over: replace or delete it", topic, p)
+			return nil, &state.UnreadableError{Position: p, Cause: cause}
 		case err != nil:
 			return nil, err
 		case p > at:
