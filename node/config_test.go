@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -26,6 +27,8 @@ func TestDefaultsAreDurableAndOnLoopback(t *testing.T) {
 		Cluster:       "127.0.0.1:7883",
 		Ack:           node.AckQuorum,
 		MaxPacketSize: 16 << 20,
+		RetentionAge:  72 * time.Hour,
+		RetentionSize: 10 << 30,
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -34,20 +37,24 @@ func TestDefaultsAreDurableAndOnLoopback(t *testing.T) {
 
 func TestBadConfigIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	for want, spoil := range map[string]func(*node.Config){
-		`--ack must be quorum or local, not "all"`:    func(c *node.Config) { c.Ack = "all" },
-		"and 256MiB, not 127 bytes":                   func(c *node.Config) { c.MaxPacketSize = 127 },
-		"and 256MiB, not 268435457 bytes":             func(c *node.Config) { c.MaxPacketSize = 256<<20 + 1 },
-		"--expect must be a number of nodes":          func(c *node.Config) { c.Expect = -1 },
-		"--expect needs --join":                       func(c *node.Config) { c.Expect = 3 },
-		`node id "a b" must be`:                       func(c *node.Config) { c.NodeID = "a b" },
-		`--mqtt "21883": want host:port`:              func(c *node.Config) { c.MQTT = "21883" },
-		`--http "127.0.0.1": want host:port`:          func(c *node.Config) { c.HTTP = "127.0.0.1" },
-		`--cluster "127.0.0.1:": want host:port`:      func(c *node.Config) { c.Cluster = "127.0.0.1:" },
-		`--cluster "127.0.0.1:65536": want host:port`: func(c *node.Config) { c.Cluster = "127.0.0.1:65536" },
-		`--advertise "127.0.0.1:0": want host:port`:   func(c *node.Config) { c.Advertise = anyPort },
-		`--advertise "0.0.0.0:27883": peers cannot`:   func(c *node.Config) { c.Advertise = "0.0.0.0:27883" },
-		`--advertise ":27883": peers cannot`:          func(c *node.Config) { c.Advertise = ":27883" },
-		`--join "127.0.0.1": want host:port`:          func(c *node.Config) { c.Join = []string{"127.0.0.1"} },
+		`--ack must be quorum or local, not "all"`:       func(c *node.Config) { c.Ack = "all" },
+		"and 256MiB, not 127 bytes":                      func(c *node.Config) { c.MaxPacketSize = 127 },
+		"and 256MiB, not 268435457 bytes":                func(c *node.Config) { c.MaxPacketSize = 256<<20 + 1 },
+		"--retention-age must be at least 1s, not 999ms": func(c *node.Config) { c.RetentionAge = 999 * time.Millisecond },
+		"at least 1s, not -1h0m0s":                       func(c *node.Config) { c.RetentionAge = -time.Hour },
+		"--retention-size must be at least 1MiB":         func(c *node.Config) { c.RetentionSize = 1<<20 - 1 },
+		"at least 1MiB, not -1 bytes":                    func(c *node.Config) { c.RetentionSize = -1 },
+		"--expect must be a number of nodes":             func(c *node.Config) { c.Expect = -1 },
+		"--expect needs --join":                          func(c *node.Config) { c.Expect = 3 },
+		`node id "a b" must be`:                          func(c *node.Config) { c.NodeID = "a b" },
+		`--mqtt "21883": want host:port`:                 func(c *node.Config) { c.MQTT = "21883" },
+		`--http "127.0.0.1": want host:port`:             func(c *node.Config) { c.HTTP = "127.0.0.1" },
+		`--cluster "127.0.0.1:": want host:port`:         func(c *node.Config) { c.Cluster = "127.0.0.1:" },
+		`--cluster "127.0.0.1:65536": want host:port`:    func(c *node.Config) { c.Cluster = "127.0.0.1:65536" },
+		`--advertise "127.0.0.1:0": want host:port`:      func(c *node.Config) { c.Advertise = anyPort },
+		`--advertise "0.0.0.0:27883": peers cannot`:      func(c *node.Config) { c.Advertise = "0.0.0.0:27883" },
+		`--advertise ":27883": peers cannot`:             func(c *node.Config) { c.Advertise = ":27883" },
+		`--join "127.0.0.1": want host:port`:             func(c *node.Config) { c.Join = []string{"127.0.0.1"} },
 	} {
 		t.Run(want, func(t *testing.T) {
 			config := newConfig(t, "a")
@@ -67,6 +74,14 @@ func TestMaxPacketSizeReachesClients(t *testing.T) {
 	c := mqtttest.Connect(t, start(t, config).MQTTAddr(), mqtttest.Options{ID: "c", Version: 5})
 	if got := c.Connack.Properties.MaximumPacketSize; got != 4096 {
 		t.Errorf("the CONNACK allows %d bytes, want 4096", got)
+	}
+}
+
+func TestSmallestRetentionIsAccepted(t *testing.T) {
+	config := newConfig(t, "a")
+	config.RetentionAge, config.RetentionSize = time.Second, 1<<20
+	if got := get[api.Status](t, start(t, config), "/v1/status").Retention; got.AgeSeconds != 1 || got.SizeBytes != 1<<20 {
+		t.Errorf("got %+v, want 1 s and 1 MiB", got)
 	}
 }
 

@@ -2,11 +2,10 @@ package node_test
 
 import (
 	"context"
-	"encoding/json"
-	"io"
+	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,6 +13,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/faults"
+	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
@@ -34,8 +35,13 @@ func newConfig(t *testing.T, name string) node.Config {
 // launch returns a node that may not be ready, and must stop without an error.
 func launch(t *testing.T, config node.Config) *node.Node {
 	t.Helper()
+	return launchOn(t, host.Real(), config)
+}
+
+func launchOn(t *testing.T, h host.Host, config node.Config) *node.Node {
+	t.Helper()
 	// Not the test's context, which would stop all of its nodes at once.
-	n, err := node.Start(context.Background(), config)
+	n, err := node.Start(host.With(context.Background(), h), config)
 	must(t, err)
 	t.Cleanup(func() { must(t, n.Close()) })
 	return n
@@ -46,6 +52,49 @@ func start(t *testing.T, config node.Config) *node.Node {
 	n := launch(t, config)
 	must(t, n.WaitReady(patiently(t)))
 	return n
+}
+
+// trio is a cluster of three voters, whose links can be cut.
+type trio struct {
+	nodes  []*node.Node
+	faults []*faults.Injector
+}
+
+// startTrio gives its last node this mode.
+func startTrio(t *testing.T, lastAck node.AckMode) (c trio) {
+	t.Helper()
+	for i, name := range []string{"a", "b", "c"} {
+		config, injector := newConfig(t, name), faults.NewInjector()
+		if i > 0 {
+			config.Join = []string{c.nodes[0].ClusterAddr()}
+		}
+		if i == 2 {
+			config.Ack = lastAck
+		}
+		c.nodes, c.faults = append(c.nodes, launchOn(t, injector.Host(), config)), append(c.faults, injector)
+		must(t, c.nodes[i].WaitReady(patiently(t)))
+	}
+	t.Cleanup(c.heal)
+	eventually.Check(t, func() error {
+		if members := get[api.Status](t, c.nodes[0], "/v1/status").Members; slices.ContainsFunc(members, func(m api.Member) bool { return !m.Voter }) {
+			return fmt.Errorf("not all of %+v vote", members)
+		}
+		return nil
+	})
+	return c
+}
+
+func (c trio) cutOffLast() {
+	last := faults.Faults{Unreachable: []string{c.nodes[2].ClusterAddr()}}
+	c.faults[0].Set(last)
+	c.faults[1].Set(last)
+	c.faults[2].Set(faults.Faults{Unreachable: []string{c.nodes[0].ClusterAddr(), c.nodes[1].ClusterAddr()}})
+}
+
+func (c trio) heal() {
+	for _, injector := range c.faults {
+		injector.Set(faults.Faults{})
+	}
 }
 
 // launchWaiting returns a node that knows no cluster, since its only peer never answers.
@@ -94,42 +143,4 @@ func publish(t *testing.T, n *node.Node, messages ...packets.Packet) {
 	c := mqtttest.Connect(t, n.MQTTAddr(), mqtttest.Options{ID: "publisher"})
 	must(t, c.Stream(len(messages), 64, func(i int) packets.Packet { return messages[i] }))
 	c.Disconnect()
-}
-
-type answer struct {
-	code   int
-	header http.Header
-	body   string
-}
-
-func request(t *testing.T, n *node.Node, method, route string) answer {
-	t.Helper()
-	r, err := http.NewRequestWithContext(patiently(t), method, "http://"+n.HTTPAddr()+route, nil)
-	must(t, err)
-	r.Close = true
-	response, err := http.DefaultClient.Do(r)
-	must(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	must(t, err)
-	return answer{response.StatusCode, response.Header, string(body)}
-}
-
-func get[T any](t *testing.T, n *node.Node, route string) (decoded T) {
-	t.Helper()
-	a := request(t, n, http.MethodGet, route)
-	if a.code != http.StatusOK {
-		t.Fatalf("GET %s: status %d: %s", route, a.code, a.body)
-	}
-	must(t, json.Unmarshal([]byte(a.body), &decoded))
-	return decoded
-}
-
-func expectFailure(t *testing.T, a answer, code int, cause string) {
-	t.Helper()
-	var failure api.Error
-	err := json.Unmarshal([]byte(a.body), &failure)
-	if kind := a.header.Get("Content-Type"); err != nil || kind != "application/json" || a.code != code || !strings.Contains(failure.Cause, cause) {
-		t.Errorf("got status %d, %s %q, want %d and a JSON error with %q", a.code, kind, a.body, code, cause)
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/braidmq/braidmq/internal/api"
@@ -82,6 +83,7 @@ func printStatus(w io.Writer, s api.Status) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "node\t%s\nready\t%s\nleader\t%s\ncluster\t%s\nack\t%s\nposition\t%d\nconnections\t%d\nunapplied\t%d\n",
 		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections, s.Unapplied)
+	printRetention(table, s.Retention)
 	if len(s.Members) > 0 {
 		fmt.Fprintf(table, "\nMEMBER\tADDRESS\tVOTER\tALIVE\n")
 	}
@@ -89,4 +91,22 @@ func printStatus(w io.Writer, s api.Status) error {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Node, m.Address, yes[m.Voter], yes[m.Alive])
 	}
 	return table.Flush()
+}
+
+// printRetention leaves out what has not happened.
+func printRetention(w io.Writer, r api.Retention) {
+	age := time.Duration(r.AgeSeconds * float64(time.Second))
+	fmt.Fprintf(w, "log\t%s, kept up to %s or %s\n", humanize.IBytes(r.LogBytes), humanize.IBytes(r.SizeBytes), age)
+	if r.FloorPosition != 0 {
+		fmt.Fprintf(w, "floor\tposition %d, %s\n", r.FloorPosition, r.FloorTime.Format(time.RFC3339))
+	}
+	if r.CarriedOwedBytes+r.CarriedValueBytes != 0 {
+		fmt.Fprintf(w, "carried\t%s owed, %s of retained values\n", humanize.IBytes(r.CarriedOwedBytes), humanize.IBytes(r.CarriedValueBytes))
+	}
+	if r.Lost != 0 {
+		fmt.Fprintf(w, "lost\t%d owed to sessions and groups\n", r.Lost)
+	}
+	if len(r.HoldingTombstones) > 0 {
+		fmt.Fprintf(w, "tombstones\tkept for %s\n", strings.Join(r.HoldingTombstones, ", "))
+	}
 }

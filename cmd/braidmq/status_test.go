@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -36,12 +37,31 @@ ack          quorum
 position     2
 connections  1
 unapplied    0
+log          %d B, kept up to 10 GiB or 72h0m0s
 
 MEMBER  %-*s  VOTER  ALIVE
 a       %s  yes    yes
-`, s.Generation, len(n.ClusterAddr()), "ADDRESS", n.ClusterAddr())}
+`, s.Generation, s.Retention.LogBytes, len(n.ClusterAddr()), "ADDRESS", n.ClusterAddr())}
 	if diff := cmp.Diff(want, braidmq(t, "status", "--http", n.HTTPAddr()), cmp.AllowUnexported(outcome{})); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestStatusShowsWhatRetentionHasDone(t *testing.T) {
+	var got strings.Builder
+	must(t, printStatus(&got, api.Status{Retention: api.Retention{
+		AgeSeconds: 90, SizeBytes: 64 << 20, LogBytes: 60 << 20,
+		FloorPosition: 7, FloorTime: time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC),
+		CarriedOwedBytes: 2048, CarriedValueBytes: 100, Lost: 3, HoldingTombstones: []string{"b", "c"},
+	}}))
+	const want = `log          60 MiB, kept up to 64 MiB or 1m30s
+floor        position 7, 2030-01-02T03:04:05Z
+carried      2.0 KiB owed, 100 B of retained values
+lost         3 owed to sessions and groups
+tombstones   kept for b, c
+`
+	if !strings.HasSuffix(got.String(), want) {
+		t.Errorf("got\n%swant it to end with\n%s", &got, want)
 	}
 }
 

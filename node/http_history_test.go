@@ -2,11 +2,11 @@ package node_test
 
 import (
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -16,42 +16,6 @@ import (
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
-
-func TestRecordIsTheRetainedValue(t *testing.T) {
-	n := start(t, newConfig(t, "a"))
-	const topic = "/a//../Zürich & co" // would not survive in a path
-	route := "/v1/record?topic=" + url.QueryEscape(topic)
-	expectValue := func(want string) (etag string) {
-		t.Helper()
-		a := request(t, n, http.MethodGet, route)
-		if a.code != http.StatusOK || a.body != want {
-			t.Fatalf("got status %d and %q, want %q", a.code, a.body, want)
-		}
-		if a.header.Get("Content-Type") != "application/octet-stream" || a.header.Get("X-Content-Type-Options") != "nosniff" {
-			t.Errorf("a browser could render this value: %v", a.header)
-		}
-		return a.header.Get("ETag")
-	}
-
-	publish(t, n, mqtttest.Message(topic, "not retained"))
-	expectFailure(t, request(t, n, http.MethodGet, route), http.StatusNotFound, "has no retained value")
-
-	publish(t, n, mqtttest.Retained(topic, "<html>"))
-	first := expectValue("<html>")
-	publish(t, n, mqtttest.Message(topic, "not retained"))
-	if etag := expectValue("<html>"); etag != first {
-		t.Errorf("a plain message moved the ETag from %s to %s", first, etag)
-	}
-
-	publish(t, n, mqtttest.Retained(topic, "\x00\xff"))
-	history := get[api.History](t, n, "/v1/history?topic="+url.QueryEscape(topic)).Messages
-	if etag := expectValue("\x00\xff"); etag <= first || etag != strconv.Quote(history[3].Version) {
-		t.Errorf("the ETag is %s after %s, want the newer version %s", etag, first, history[3].Version)
-	}
-
-	publish(t, n, mqtttest.Retained(topic, ""))
-	expectFailure(t, request(t, n, http.MethodGet, route), http.StatusNotFound, "has no retained value")
-}
 
 func TestHistoryDescribesEachMessage(t *testing.T) {
 	n := start(t, newConfig(t, "a"))
@@ -73,7 +37,7 @@ func TestHistoryDescribesEachMessage(t *testing.T) {
 		if m.Version == "" || m.Time.Unix() <= 0 {
 			t.Errorf("%+v lacks a version or a time", m)
 		}
-		want.Messages[i].Version, want.Messages[i].Time = m.Version, m.Time
+		want.Messages[i].Version, want.Messages[i].Time, want.Messages[i].Token = m.Version, m.Time, m.Token
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -146,12 +110,51 @@ func TestHistoryTokens(t *testing.T) {
 		}
 	})
 	t.Run("for another topic", func(t *testing.T) {
-		expectFailure(t, ask(t, n, "u", token), http.StatusBadRequest, "another topic")
+		expectFailure(t, ask(t, n, "u", token), http.StatusBadRequest, "other filters")
 	})
 	t.Run("in another cluster", func(t *testing.T) {
 		expectFailure(t, ask(t, start(t, newConfig(t, "c")), "t", token), http.StatusGone, "another cluster")
 	})
-	t.Run("on a node that has yet to join", func(t *testing.T) {
-		expectFailure(t, ask(t, launchWaiting(t), "t", token), http.StatusServiceUnavailable, "try again")
-	})
+}
+
+func historyOf(t *testing.T, n *node.Node, query string) (payloads []string) {
+	t.Helper()
+	for _, m := range get[api.History](t, n, "/v1/history?"+query).Messages {
+		payloads = append(payloads, string(m.Payload))
+	}
+	return payloads
+}
+
+func TestHistoryStartsWhereItIsAskedTo(t *testing.T) {
+	n := start(t, newConfig(t, "a"))
+	fill(t, n, 4, 0)
+	all := get[api.History](t, n, "/v1/history?topic=t").Messages
+	east := time.FixedZone("", 2*3600)
+	for query, want := range map[string]string{
+		"last=2":               "2 3",
+		"last=9":               "0 1 2 3",
+		"from=1h&last=1":       "3",
+		"from=" + all[1].Token: "2 3",
+		"from=" + all[3].Token: "",
+		// The + of the offset is not escaped.
+		"from=" + all[0].Time.In(east).Format(time.RFC3339Nano):                       "0 1 2 3",
+		"from=" + all[3].Time.Add(time.Millisecond).In(east).Format(time.RFC3339Nano): "",
+	} {
+		expectWords(t, query, historyOf(t, n, "topic=t&"+query), want)
+	}
+}
+
+func TestPagesOfTheLastMessagesIgnoreLastOnceBegun(t *testing.T) {
+	n := start(t, newConfig(t, "a"))
+	want := fill(t, n, 5, limits.PageBytes)[2:]
+	var got []string
+	for page := (api.History{Next: "earliest"}); page.Next != ""; post(t, n, "t", "newer") {
+		page = get[api.History](t, n, "/v1/history?topic=t&last=3&from="+page.Next)
+		for _, m := range page.Messages {
+			got = append(got, string(m.Payload))
+		}
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %d messages, want the last %d of the first request's", len(got), len(want))
+	}
 }

@@ -1,0 +1,416 @@
+openapi: 3.1.0
+info:
+  title: BraidMQ HTTP API
+  version: "1"
+  description: |
+    Records, publishing, history and streams, on any node of a cluster. `http.md` has examples.
+
+    Topics and filters go in the query. Wherever there are parameters, an unknown one gets 400.
+    Every GET also answers HEAD. Any other method gets 405 and any other path 404, with an `Error`.
+servers:
+  - url: http://127.0.0.1:8080
+security: []
+
+paths:
+  /healthz:
+    get:
+      operationId: getHealth
+      summary: Whether the process serves
+      responses:
+        "200":
+          description: It does.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Health" } } }
+  /readyz:
+    get:
+      operationId: getReadiness
+      summary: Whether the node has a leader and has caught up
+      responses:
+        "200":
+          description: It is ready.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Readiness" } } }
+        "503": { $ref: "#/components/responses/Unavailable" }
+  /v1/status:
+    get:
+      operationId: getStatus
+      summary: The node, its cluster and its retention, as this node sees them
+      responses:
+        "200":
+          description: The status, ready or not.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } }
+  /v1/digest:
+    get:
+      operationId: getDigest
+      summary: A hash of the replicated state
+      responses:
+        "200":
+          description: Nodes with the same `index` have the same `digest`.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Digest" } } }
+        "500": { $ref: "#/components/responses/Unreadable" }
+  /v1/origins:
+    get:
+      operationId: getOrigins
+      summary: What the cluster has applied from each run of each node
+      responses:
+        "200":
+          description: One item for each origin.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Origins" } } }
+
+  /v1/record:
+    parameters:
+      - $ref: "#/components/parameters/topic"
+      - $ref: "#/components/parameters/If-Match"
+      - $ref: "#/components/parameters/If-None-Match"
+    get:
+      operationId: getRecord
+      summary: Read a topic's retained value
+      parameters:
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: The value, whatever content type its publisher gave.
+          headers: { ETag: { $ref: "#/components/headers/ETag" } }
+          content: { application/octet-stream: {} }
+        "304":
+          description: "`If-None-Match` names the value."
+          headers: { ETag: { $ref: "#/components/headers/ETag" } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "404":
+          description: The topic has no value, or it has expired.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "412": { $ref: "#/components/responses/ConditionFailed" }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    put:
+      operationId: putRecord
+      summary: Set a topic's retained value, after a quorum
+      requestBody:
+        description: The value. It cannot be empty.
+        required: true
+        content: { "*/*": {} }
+      responses:
+        "200": { $ref: "#/components/responses/Written" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "408": { $ref: "#/components/responses/TooSlow" }
+        "412": { $ref: "#/components/responses/ConditionFailed" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    patch:
+      operationId: patchRecord
+      summary: Merge a patch into a topic's retained value, after a quorum
+      description: Concurrent patches lose no update. A topic without a value gets one.
+      requestBody:
+        description: A JSON merge patch (RFC 7386). The content type is not checked.
+        required: true
+        content: { application/merge-patch+json: { schema: {} } }
+      responses:
+        "200":
+          description: The merged value.
+          headers: { ETag: { $ref: "#/components/headers/ETag" } }
+          content: { application/json: { schema: {} } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "408": { $ref: "#/components/responses/TooSlow" }
+        "409":
+          description: The value is not JSON, or has a name twice that the patch changes.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "412": { $ref: "#/components/responses/ConditionFailed" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    delete:
+      operationId: deleteRecord
+      summary: Remove a topic's retained value, after a quorum
+      description: Logs an empty retained message, whether or not there was a value.
+      responses:
+        "200": { $ref: "#/components/responses/Written" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "412": { $ref: "#/components/responses/ConditionFailed" }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/publish:
+    post:
+      operationId: publish
+      summary: Publish a message, and wait for what the node's `--ack` says
+      parameters:
+        - $ref: "#/components/parameters/topic"
+        - name: retain
+          in: query
+          description: Make it the topic's value or, if it is empty, remove the value.
+          schema: { type: boolean, default: false }
+        - name: qos
+          in: query
+          description: The highest QoS at which it is delivered. The answer waits either way.
+          schema: { type: integer, enum: [0, 1], default: 1 }
+      requestBody:
+        description: The payload.
+        content: { "*/*": {} }
+      responses:
+        "200":
+          description: The message is acknowledged.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Receipt" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "408": { $ref: "#/components/responses/TooSlow" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/history:
+    get:
+      operationId: getHistory
+      summary: One page of one topic's messages, oldest version first
+      description: Without `from` it starts at `earliest`.
+      parameters:
+        - $ref: "#/components/parameters/topic"
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/last"
+        - $ref: "#/components/parameters/late"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: Up to 1,024 messages or about 256 KiB.
+          content: { application/json: { schema: { $ref: "#/components/schemas/History" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "410": { $ref: "#/components/responses/Gone" }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/stream:
+    get:
+      operationId: getStream
+      summary: A replay, if asked for, and then live messages, as server-sent events
+      parameters:
+        - name: filter
+          in: query
+          required: true
+          description: MQTT topic filters. In a URL, `#` is `%23` and `+` is `%2B`.
+          schema: { type: array, items: { type: string }, minItems: 1, maxItems: 64 }
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/last"
+        - $ref: "#/components/parameters/late"
+        - $ref: "#/components/parameters/stale"
+        - name: Last-Event-ID
+          in: header
+          description: A token to resume after. With it, `from` and `last` are ignored.
+          schema: { type: string }
+      responses:
+        "200":
+          description: |
+            Each message is an unnamed event whose id is its token and whose data is an `Event`.
+            A keep-alive is a comment, and may move the id. A failure is a last event,
+            named `error`, whose data is an `Error`.
+          content:
+            text/event-stream:
+              schema: { type: string }
+              x-event-data:
+                message: { $ref: "#/components/schemas/Event" }
+                error: { $ref: "#/components/schemas/Error" }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "410": { $ref: "#/components/responses/Gone" }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+components:
+  parameters:
+    topic:
+      name: topic
+      in: query
+      required: true
+      description: One topic, without wildcards.
+      schema: { type: string, minLength: 1 }
+    from:
+      name: from
+      in: query
+      description: "`earliest`, an RFC 3339 time, a duration ago such as `10m`, or a token (exclusive)."
+      schema: { type: string }
+    last:
+      name: last
+      in: query
+      description: Only the newest messages of each topic. A token from the middle of a replay overrides it.
+      schema: { type: integer, minimum: 1, maximum: 1000000 }
+    late:
+      name: late
+      in: query
+      description: Leave out late messages.
+      schema: { type: string, enum: [skip] }
+    stale:
+      name: stale
+      in: query
+      description: Answer from this node's state, without a quorum. It may lack acknowledged writes.
+      schema: { type: boolean, default: false }
+    If-Match:
+      name: If-Match
+      in: header
+      description: The value must have one of these ETags or, with `*`, exist. A weak tag never matches.
+      schema: { type: string }
+    If-None-Match:
+      name: If-None-Match
+      in: header
+      description: The value must have none of these ETags or, with `*`, not exist.
+      schema: { type: string }
+
+  headers:
+    ETag:
+      description: The version, in quotes.
+      required: true
+      schema: { type: string }
+
+  responses:
+    Written:
+      description: A quorum has the write.
+      headers: { ETag: { $ref: "#/components/headers/ETag" } }
+      content: { application/json: { schema: { $ref: "#/components/schemas/Receipt" } } }
+    BadRequest:
+      description: A parameter, a token or the body is wrong.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    CrossOrigin:
+      description: A browser sent this for a page of another origin.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    TooSlow:
+      description: The body did not arrive in time.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Gone:
+      description: Retention has dropped part of the answer, or the token is from another cluster.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    ConditionFailed:
+      description: "`If-Match` or `If-None-Match` does not hold."
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    TooLarge:
+      description: The body, or the merged value, is larger than `--max-packet-size`.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Unreadable:
+      description: This node cannot read what the answer needs. Another node may.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Unavailable:
+      description: |
+        The node is starting, stopping, busy or without a quorum. A write may yet take
+        effect if the error says that its outcome is unknown.
+      headers:
+        Retry-After: { required: true, schema: { type: integer } }
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+
+  schemas:
+    Error:
+      type: object
+      required: [error]
+      properties:
+        error: { type: string, description: "The cause, for people." }
+    Health:
+      type: object
+      required: [alive]
+      properties:
+        alive: { type: boolean }
+    Readiness:
+      type: object
+      required: [ready]
+      properties:
+        ready: { type: boolean }
+    Receipt:
+      type: object
+      required: [ack]
+      properties:
+        ack: { type: string, enum: [quorum, local], description: What the answer waited for. The other fields need a quorum. }
+        version: { type: string }
+        position: { type: integer }
+        token: { type: string, description: Resumes after this message. }
+    History:
+      type: object
+      required: [messages]
+      properties:
+        messages: { type: array, items: { $ref: "#/components/schemas/Message" } }
+        next: { type: string, description: "The `from` of the next page. The last page has none." }
+    Message:
+      type: object
+      required: [payload, version, origin, late, retain, position, time, token]
+      properties:
+        payload: { type: string, contentEncoding: base64 }
+        version: { type: string, description: Versions sort as text. }
+        origin: { type: string, description: "The node and incarnation that took it, or `will`." }
+        late: { type: boolean, description: Its topic already had a newer message. }
+        retain: { type: boolean, description: It was published as a retained write. }
+        superseded: { type: boolean, description: "A retained write that lost to a newer one. Absent when false." }
+        position: { type: integer, description: Its place in the cluster log. }
+        time: { type: string, format: date-time, description: When it was committed. }
+        token: { type: string, description: Resumes after this message. }
+    Event:
+      allOf:
+        - $ref: "#/components/schemas/Message"
+        - type: object
+          required: [topic, replay]
+          properties:
+            topic: { type: string }
+            replay: { type: boolean, description: It was committed before this request. }
+    Status:
+      type: object
+      required: [node, incarnation, generation, release, ack, ready, leader, position, index, connections, unapplied, snapshots_installed, members, retention]
+      properties:
+        node: { type: string }
+        incarnation: { type: string, description: The random name of this run of the node. }
+        generation: { type: string, description: "The random name of the cluster, or empty until the node has one." }
+        release: { type: string }
+        ack: { type: string, enum: [quorum, local] }
+        ready: { type: boolean }
+        problem: { type: string, description: Why the node is not ready. }
+        leader: { type: string, description: "A node's name, or empty." }
+        position: { type: integer, description: The last message that this node has applied. }
+        index: { type: integer, description: The last commit that this node has applied. }
+        connections: { type: integer, description: Its MQTT clients. }
+        unapplied: { type: integer, description: Entries that it has taken and not yet seen applied. }
+        snapshots_installed: { type: integer, description: Since it started. }
+        members: { type: array, items: { $ref: "#/components/schemas/Member" } }
+        retention: { $ref: "#/components/schemas/Retention" }
+    Member:
+      type: object
+      required: [node, address, voter, alive]
+      properties:
+        node: { type: string }
+        address: { type: string }
+        voter: { type: boolean }
+        alive: { type: boolean }
+    Retention:
+      type: object
+      required: [age_seconds, size_bytes, floor_position, log_bytes, carried_owed_bytes, carried_value_bytes, lost, holding_tombstones]
+      properties:
+        age_seconds: { type: number, description: "This node's `--retention-age`. The leader's decides." }
+        size_bytes: { type: integer, description: "This node's `--retention-size`. The leader's decides." }
+        floor_position: { type: integer, description: "The last message that can no longer be replayed, or 0." }
+        floor_time: { type: string, format: date-time, description: When that message was committed. }
+        log_bytes: { type: integer, description: The size of the log. }
+        carried_owed_bytes: { type: integer, description: Kept beyond the log for sessions and groups. }
+        carried_value_bytes: { type: integer, description: Kept beyond the log as retained values. }
+        lost: { type: integer, description: "Owed messages that were dropped, once for each session or group." }
+        holding_tombstones: { type: array, items: { type: string }, description: "Members that may yet ship an old write, so that tombstones are kept." }
+    Digest:
+      type: object
+      required: [position, index, digest]
+      properties:
+        position: { type: integer }
+        index: { type: integer }
+        digest: { type: string }
+    Origins:
+      type: object
+      required: [origins]
+      properties:
+        origins: { type: array, items: { $ref: "#/components/schemas/Origin" } }
+    Origin:
+      type: object
+      required: [node, incarnation, applied, duplicates, held, refused, gaps, sealed, lost]
+      properties:
+        node: { type: string }
+        incarnation: { type: string }
+        applied: { type: integer, description: No entry at or below this number is applied again. }
+        duplicates: { type: integer, description: Entries that arrived again and were skipped. }
+        held: { type: integer, description: Entries that wait for earlier ones. }
+        refused: { type: integer, description: Entries that met a full gap buffer or a seal. }
+        gaps: { type: array, items: { $ref: "#/components/schemas/Range" }, description: What the held entries wait for. }
+        sealed: { type: boolean, description: The origin has ended. }
+        lost: { type: array, items: { $ref: "#/components/schemas/Range" }, description: What was missing when it ended. }
+    Range:
+      type: object
+      required: [first, last]
+      properties:
+        first: { type: integer }
+        last: { type: integer }
