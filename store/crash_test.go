@@ -38,7 +38,7 @@ type crasher struct {
 func newCrasher() *crasher { return &crasher{disk: vfs.NewCrashableMem()} }
 
 func (c *crasher) fs() vfs.FS {
-	steps := []errorfs.OpKind{errorfs.OpFileSync, errorfs.OpFileSyncData, errorfs.OpRename, errorfs.OpRemoveAll}
+	steps := []errorfs.OpKind{errorfs.OpFileSync, errorfs.OpFileSyncData, errorfs.OpRename, errorfs.OpRemove, errorfs.OpRemoveAll}
 	return errorfs.Wrap(c.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if slices.Contains(steps, op.Kind) {
 			c.note("before a step on " + op.Path)

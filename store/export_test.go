@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -16,6 +17,14 @@ func (s *Store) ReadTables(use func(schema.Reader)) error {
 }
 
 // Reclaim does at once what the store does in its own time after a flush.
-func (s *Store) Reclaim() error {
-	return errors.Join(s.Flush(), s.trim(), s.collect(s.durable()))
+func (s *Store) Reclaim() error { return errors.Join(s.Flush(), s.ReclaimFlushed()) }
+
+// ReclaimFlushed is Reclaim without the flush.
+func (s *Store) ReclaimFlushed() error { return errors.Join(s.trim(), s.collect(s.durable())) }
+
+// Readers changes when a trim begins to wait for reads.
+func (s *Store) Readers() *sync.WaitGroup {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.readers
 }

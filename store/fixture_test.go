@@ -63,8 +63,9 @@ func same[T any](t tester, what string, want, got T) {
 // fixture is a real store that fails the test at any error.
 type fixture struct {
 	*store.Store
-	t  tester
-	fs vfs.FS
+	t   tester
+	fs  vfs.FS
+	dir string
 	// log is every message that apply has announced.
 	log []*state.Message
 	// now, if not zero, is the time of the next commits.
@@ -75,7 +76,7 @@ func fresh(t tester) *fixture { return open(t, vfs.NewMem()) }
 
 func open(t tester, fs vfs.FS) *fixture {
 	t.Helper()
-	f := &fixture{t: t, fs: fs}
+	f := &fixture{t: t, fs: fs, dir: dir}
 	f.open()
 	t.Cleanup(func() {
 		if f.Store != nil {
@@ -85,10 +86,18 @@ func open(t tester, fs vfs.FS) *fixture {
 	return f
 }
 
+// onDisk is a store on the real file system.
+func onDisk(t testing.TB) *fixture {
+	f := &fixture{t: t, fs: vfs.Default, dir: t.TempDir()}
+	f.open()
+	t.Cleanup(f.close)
+	return f
+}
+
 func (f *fixture) open() {
 	f.t.Helper()
 	var err error
-	f.Store, err = store.Open(host.Host{FS: f.fs}, dir, quiet)
+	f.Store, err = store.Open(host.Host{FS: f.fs}, f.dir, quiet)
 	check(f.t, err)
 }
 

@@ -6,11 +6,6 @@ import (
 	"io"
 	"slices"
 	"testing"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/braidmq/braidmq/internal/host"
-	"github.com/braidmq/braidmq/store"
 )
 
 func TestSnapshotThatIsCutOrDamagedChangesNothing(t *testing.T) {
@@ -70,12 +65,7 @@ func TestOlderSnapshotDoesNotTakeTheStoreBack(t *testing.T) {
 // an install then removes.
 func TestExportOutlivesLaterCommitsAndAnInstall(t *testing.T) {
 	want, digests := reference(t)
-	disk := vfs.Default
-	s, err := store.Open(host.Host{FS: disk}, t.TempDir(), quiet)
-	check(t, err)
-	leader := &fixture{Store: s, t: t}
-	defer leader.close()
-
+	leader := onDisk(t)
 	for _, command := range workload()[:3] {
 		leader.commit(command)
 	}

@@ -1,0 +1,245 @@
+package carry_test
+
+import (
+	"fmt"
+	"runtime"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/carry"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+var zeros = make([]byte, 16*limits.MiB)
+
+// scene is a part of the log and its owners.
+type scene struct {
+	size, used entry.Size
+	sessions   []carry.Session
+	// log has nil for an unreadable message.
+	log []*state.Message
+}
+
+func (s *scene) sleeper(client string, patterns ...string) *carry.Session {
+	session := carry.Session{Client: client}
+	for _, pattern := range patterns {
+		session.Subscriptions = append(session.Subscriptions, state.Subscription{Filter: entry.Filter{Pattern: pattern, QoS: 1}})
+	}
+	s.sessions = append(s.sessions, session)
+	return &s.sessions[len(s.sessions)-1]
+}
+
+// publish adds messages that each count for size.
+func (s *scene) publish(topic string, count, size int) {
+	for range count {
+		m := &state.Message{Position: ident.Position(len(s.log) + 1), Publish: entry.Publish{Topic: topic, QoS: 1}}
+		m.Payload = zeros[:size-int(schema.CarriedSize(m))]
+		s.log = append(s.log, m)
+	}
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// read makes a plan that has yet to settle.
+func (s *scene) read(t testing.TB, commit func(entry.Command) error) *carry.Plan {
+	through := entry.Mark{Position: ident.Position(len(s.log))}
+	p := carry.NewPlan(state.Retention{Owed: s.used}, through, state.Policy{Size: s.size}, 0, commit)
+	for _, session := range s.sessions {
+		check(t, p.HearSession(session))
+	}
+	for i, m := range s.log {
+		if m == nil {
+			p.Unreadable(ident.Position(i + 1))
+		} else {
+			check(t, p.Read(m, m.Retain, 0))
+		}
+	}
+	return p
+}
+
+func (s *scene) settle(t testing.TB, p *carry.Plan) {
+	for _, session := range s.sessions {
+		check(t, p.SettleSession(session))
+	}
+	check(t, p.Finish())
+}
+
+type outcome struct{ Kept, Lost int }
+
+// plan checks that the sweeps are one chain, each within its bounds but for its last message.
+func (s *scene) plan(t *testing.T) map[string]outcome {
+	t.Helper()
+	var last entry.Sweep
+	outcomes, written := map[string]outcome{}, map[ident.Position]bool{}
+	s.settle(t, s.read(t, func(command entry.Command) error {
+		sweep := command.(entry.Sweep)
+		positions, keys, bytes := sweep.Values, len(sweep.Values), 0
+		for _, claim := range sweep.Claims {
+			o := outcomes[claim.Owner.Name]
+			outcomes[claim.Owner.Name] = outcome{o.Kept + len(claim.Keep), o.Lost + int(claim.Lost)}
+			positions, keys = append(positions, claim.Keep...), keys+max(len(claim.Keep), 1)
+		}
+		for i, p := range positions {
+			if !written[p] && i < len(positions)-1 {
+				bytes += len(s.log[p-1].Payload)
+			}
+			written[p] = true
+		}
+		if keys > limits.SweepKeys || bytes > limits.SweepBytes || sweep.Follows != last.ID || last.Gone.Position != 0 {
+			t.Fatalf("a sweep of %d keys and %d bytes follows %d, after sweep %d to %d", keys, bytes, sweep.Follows, last.ID, last.Gone.Position)
+		}
+		last = sweep
+		return nil
+	}))
+	same(t, "where the last sweep ends", len(s.log), int(last.Gone.Position))
+	return outcomes
+}
+
+func same[T any](t *testing.T, what string, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func TestEachBoundOfTheQuota(t *testing.T) {
+	const kib, mib, gib = limits.KiB, limits.MiB, limits.GiB
+	for name, c := range map[string]struct {
+		policy, used      entry.Size
+		has               state.Carry
+		count, size, kept int
+	}{
+		"an owner's least":           {count: 300, size: kib, kept: 256},
+		"an owner's part":            {policy: 64 * mib, count: 40, size: 64 * kib, kept: 32},
+		"an owner's most":            {policy: 100 * gib, count: 70, size: mib, kept: 64},
+		"an owner's count":           {policy: gib, count: 10_001, size: 128, kept: 10_000},
+		"one message of any size":    {count: 2, size: 10 * mib, kept: 1},
+		"less what it has":           {has: state.Carry{Count: 1, Size: 250 * kib}, count: 9, size: kib, kept: 6},
+		"the least total":            {used: 4*mib - 1, count: 2, size: 100 * kib, kept: 1},
+		"a total by the policy":      {policy: gib, used: 128*mib - 1, count: 2, size: 100 * kib, kept: 1},
+		"a small share beyond it":    {used: 4 * mib, count: 99, size: kib, kept: 64},
+		"the total of small shares":  {used: 12*mib - 10*kib, count: 99, size: kib, kept: 10},
+		"a few messages beyond that": {used: 12 * mib, count: 99, size: kib, kept: 4},
+		"the total of all":           {used: 20*mib - 1, count: 99, size: kib, kept: 1},
+		"all, by the policy":         {policy: gib, used: 256*mib - 1, count: 99, size: kib, kept: 1},
+		"nothing left":               {used: 20 * mib, count: 99, size: kib},
+	} {
+		s := scene{size: c.policy, used: c.used}
+		s.sleeper("device", "t").Carry = c.has
+		s.publish("t", c.count, c.size)
+		same(t, name, outcome{c.kept, c.count - c.kept}, s.plan(t)["device"])
+	}
+}
+
+func TestCommandOutlivesSleepersThatHaveUsedUpTheirTotal(t *testing.T) {
+	var s scene
+	for i := range 40 {
+		s.sleeper(fmt.Sprint("backend", i), fmt.Sprint("large/", i))
+		s.publish(fmt.Sprint("large/", i), 5, 100*limits.KiB)
+	}
+	for i := range 1000 {
+		s.sleeper(fmt.Sprint("fleet", i), "broadcast")
+	}
+	s.publish("broadcast", 1000, 128)
+	s.sleeper("the last device", "command")
+	s.publish("command", 1, 200)
+	got := s.plan(t)
+	same(t, "the last backend", outcome{Lost: 5}, got["backend39"])
+	same(t, "the last of the fleet", outcome{Kept: 4, Lost: 996}, got["fleet999"])
+	same(t, "the device", outcome{Kept: 1}, got["the last device"])
+}
+
+func TestBroadcastIsPaidForOnce(t *testing.T) {
+	var s scene
+	for i := range 5000 {
+		s.sleeper(fmt.Sprint("device", i), "firmware")
+	}
+	s.publish("firmware", 1, limits.MiB)
+	same(t, "the last device", outcome{Kept: 1}, s.plan(t)["device4999"])
+}
+
+func TestValuesAndDeliveriesInFlightAreKeptPastEveryQuotaInBoundedSweeps(t *testing.T) {
+	s := scene{used: limits.GiB}
+	s.publish("t", 3000, 128)
+	s.publish("t", 30, 100*limits.KiB)
+	for _, m := range s.log {
+		m.Retain = true
+	}
+	s.publish("t", 30, 100*limits.KiB)
+	device := s.sleeper("device", "t")
+	for _, m := range s.log[3030:] {
+		device.Inflight = append(device.Inflight, entry.Inflight{Position: m.Position})
+	}
+	same(t, "outcome", outcome{Kept: 30, Lost: 3030}, s.plan(t)["device"])
+}
+
+func TestUnreadableMessageIsLostToAllWhoMayHaveBeenOwedIt(t *testing.T) {
+	var s scene
+	s.publish("t", 3, 128)
+	s.log[1] = nil
+	s.sleeper("owed", "t")
+	s.sleeper("other topic", "u")
+	s.sleeper("served", "t").Cursor = 2
+	s.sleeper("later", "t").Subscriptions[0].Start = 2
+	s.sleeper("at QoS 0", "t").Subscriptions[0].QoS = 0
+	s.sleeper("no subscription")
+	// A plan that was cut short had kept both others, and not yet counted it.
+	again := s.sleeper("again", "t")
+	again.Held, again.Carry = carry.Held{1, 3}, state.Carry{Through: 1, Count: 2, Size: limits.MiB}
+	same(t, "outcomes", map[string]outcome{
+		"owed": {2, 1}, "other topic": {0, 1}, "served": {1, 0}, "later": {1, 0}, "again": {0, 1},
+	}, s.plan(t))
+}
+
+// flooded has sleepers that are past their quota, with filters that overlap.
+func flooded(sessions, messages int) *scene {
+	s := &scene{used: limits.GiB}
+	for i := range sessions {
+		own := fmt.Sprint("command/", i)
+		s.sleeper(fmt.Sprint("device", i), "flood/#", "flood/a", own).Subscriptions[0].NoLocal = true
+		s.publish(own, 1, 128)
+	}
+	s.publish("flood/a", messages/2, 128)
+	s.publish("flood/b", messages/2, 128)
+	return s
+}
+
+func discard(entry.Command) error { return nil }
+
+func TestSleeperPastItsQuotaCostsTheSameHoweverMuchItLoses(t *testing.T) {
+	allocated := func(s *scene) uint64 {
+		var before, after runtime.MemStats
+		p := s.read(t, discard)
+		runtime.ReadMemStats(&before)
+		s.settle(t, p)
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	flood := flooded(2000, 50_000)
+	if few, many := allocated(flooded(2000, 50)), allocated(flood); many > 2*few {
+		t.Errorf("settling takes %d bytes for 50 messages and %d for 50,000", few, many)
+	}
+	same(t, "outcome", outcome{Lost: 50_001}, flood.plan(t)["device1999"])
+}
+
+func BenchmarkSettleFloodedSleepers(b *testing.B) {
+	for _, messages := range []int{200, 200_000} {
+		b.Run(fmt.Sprint(messages, " messages"), func(b *testing.B) {
+			s := flooded(5000, messages)
+			p := s.read(b, discard)
+			for b.Loop() {
+				s.settle(b, p)
+			}
+		})
+	}
+}
