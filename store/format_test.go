@@ -109,7 +109,7 @@ func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
 	for _, digest := range digests {
 		all.Write(digest.Sum[:])
 	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "033c19021943cd4a079e00ac860f6b7a9bbe79bf0237c739ae8c6c835d2bb743" {
+	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "0e4954d482fb6f393abeed0c0cd7d0944e661751fc8a5a9458c44cece097f79f" {
 		t.Errorf("the digests hash to %s", got)
 	}
 }

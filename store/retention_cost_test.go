@@ -65,7 +65,7 @@ func BenchmarkDiskUnderSteadyLoad(b *testing.B) {
 		"unique topics":  uniqueTopic,
 		"100,000 topics": func(r *rand.Rand) string { return uniqueTopic(rand.New(rand.NewPCG(1, r.Uint64N(100_000)))) },
 	} {
-		for _, mib := range []float64{16, 128} {
+		for _, mib := range []float64{16, 64} {
 			b.Run(fmt.Sprint(name, ", ", mib, " MiB"), func(b *testing.B) {
 				for b.Loop() {
 					log, tables := churnDisk(b, entry.Size(mib*limits.MiB), 4, topic)

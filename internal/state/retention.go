@@ -5,10 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/token"
-
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/token"
 )
 
 // ErrPruned refuses a read that retention has made incomplete.
@@ -17,6 +16,8 @@ var ErrPruned = errors.New("retention has dropped part of this history")
 // UnreadableError is a message that this node should have and cannot read.
 type UnreadableError struct {
 	Position ident.Position
+	// Topic is set for a retained value that retention had to give up, on every node.
+	Topic string
 	// Cause may name files.
 	Cause error
 }
@@ -26,6 +27,9 @@ func (e *UnreadableError) Unwrap() error { return e.Cause }
 
 // Public is what a client may be told.
 func (e *UnreadableError) Public() string {
+	if e.Topic != "" {
+		return fmt.Sprintf("the retained value of %.200q is damaged: replace or delete it", e.Topic)
+	}
 	return fmt.Sprintf("the message at position %d is unreadable on this node", e.Position)
 }
 
@@ -68,6 +72,9 @@ type Carry struct {
 	Size  entry.Size
 	// Lost counts what was dropped and it has not yet been told of.
 	Lost uint64
+	// Releasing, if not zero, is when more of what it no longer needs is to be freed. An
+	// owner that has ended is stored until that is done, and a new one inherits the task.
+	Releasing ident.CommitTime
 }
 
 // ReplayPage is a run of a replay. It can be empty before the end.

@@ -115,6 +115,9 @@ func (p *Plan) SettleSession(s Session) error {
 
 // SettleGroup claims what a group is owed.
 func (p *Plan) SettleGroup(g Group) error {
+	if g.Subscribers == 0 {
+		return nil
+	}
 	pattern, _ := topic.Shared(g.Pattern)
 	after, ahead, all := max(g.Served(), g.Carry.Through), ident.Position(0), reach{}
 	for _, c := range p.classesOf(pattern) {

@@ -178,15 +178,15 @@ func (m *Machine) endSession(s *session) error {
 			return err
 		}
 	}
-	if err := m.releaseHolds(s.owner(), &s.Carry, everything, nil); err != nil {
+	unreleased, err := schema.Unreleased(m.tables, s.client)
+	if err != nil {
 		return err
 	}
-	unreleased, err := schema.Unreleased(m.tables, s.client)
 	for _, id := range unreleased {
 		schema.DeleteUnreleased(m.tables, s.client, id)
 	}
-	s.Session = state.Session{}
-	return err
+	s.Session = state.Session{Carry: state.Carry{Count: s.Carry.Count, Size: s.Carry.Size, Releasing: s.Carry.Releasing}}
+	return m.followProgress(s)
 }
 
 func (m *Machine) publishWill(s *session) error {

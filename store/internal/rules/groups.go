@@ -21,9 +21,9 @@ type group struct {
 	vacant bool
 
 	// What is left to do at the end of the commit.
-	unbalanced, overdue, toOrder bool
-	restart                      *ident.Position
-	changed                      map[ident.Epoch]bool
+	unbalanced, overdue, toOrder, served bool
+	restart                              *ident.Position
+	changed                              map[ident.Epoch]bool
 }
 
 func (m *Machine) group(pattern string) (*group, error) {
@@ -123,6 +123,7 @@ func (m *Machine) groupProgress(s *session, p *entry.Progress) ([]entry.Inflight
 		if err != nil {
 			return nil, err
 		}
+		g.served = g.served || len(point.Lanes) > 0
 		for _, lane := range point.Lanes {
 			holds := lanes.Holds(g.Group, s.Epoch, lane)
 			if holds {
@@ -162,5 +163,11 @@ func positionsByID(inflight []entry.Inflight) map[ident.PacketID]ident.Position 
 func (m *Machine) markOverdue(pattern string) error {
 	g, err := m.group(pattern)
 	g.overdue, g.unbalanced = true, true
+	return err
+}
+
+func (m *Machine) markServed(pattern string) error {
+	g, err := m.group(pattern)
+	g.served = true
 	return err
 }

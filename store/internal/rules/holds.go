@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -9,6 +10,9 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
+
+// releasesPerCommit bounds the holds that one commit frees. It belongs to the rules level.
+const releasesPerCommit = 4096
 
 const everything ident.Position = math.MaxUint64
 
@@ -42,21 +46,36 @@ func (m *Machine) hold(owner entry.Owner, carry *state.Carry, h schema.Hold, c s
 	return nil
 }
 
-// releaseHolds lets go of an owner's holds up to through, but for those that it still needs.
+// releaseHolds lets go of an owner's holds up to through, but for those that it still
+// needs. It leaves to a tick what is too much for one commit: a fleet can end at once.
 func (m *Machine) releaseHolds(owner entry.Owner, carry *state.Carry, through ident.Position, needs func(schema.Hold) bool) error {
 	if carry.Count == 0 {
 		return nil
 	}
-	var done []ident.Position
-	err := schema.ScanHolds(m.tables, owner, 0, func(h schema.Hold) bool {
-		if h.Position <= through && (needs == nil || !needs(h)) {
-			done = append(done, h.Position)
+	var (
+		done []ident.Position
+		room = releasesPerCommit - m.released
+	)
+	if room > 0 {
+		err := schema.ScanHolds(m.tables, owner, 0, func(h schema.Hold) bool {
+			if h.Position <= through && !needs(h) {
+				done = append(done, h.Position)
+			}
+			return h.Position < through && len(done) < room
+		})
+		if err != nil {
+			return err
 		}
-		return h.Position < through
-	})
-	if err != nil {
-		return err
 	}
+	timer := schema.Timer{Due: carry.Releasing, Kind: schema.SessionHoldsTimer, Name: owner.Name}
+	if owner.IsGroup {
+		timer.Kind = schema.GroupHoldsTimer
+	}
+	if carry.Releasing = 0; len(done) == room && uint64(room) < carry.Count {
+		carry.Releasing = max(m.meta.Head.Time, 1)
+	}
+	m.moveTimer(timer, carry.Releasing)
+	m.released += len(done)
 	r := &m.meta.Retention
 	for _, p := range done {
 		c, err := schema.GetCarried(m.tables, p)
@@ -111,8 +130,11 @@ func (m *Machine) followProgress(s *session) error {
 	if s.Carry.Count == 0 {
 		return nil
 	}
-	inflight := s.unreceived()
-	return m.releaseHolds(s.owner(), &s.Carry, s.Cursor, func(h schema.Hold) bool { return inflight[h.Position] })
+	inflight, through := s.unreceived(), s.Cursor
+	if s.Epoch.IsZero() {
+		through = everything
+	}
+	return m.releaseHolds(s.owner(), &s.Carry, through, func(h schema.Hold) bool { return inflight[h.Position] })
 }
 
 func (m *Machine) followLanes(g *group) error {
@@ -130,22 +152,13 @@ func (m *Machine) isMissing(owner entry.Owner, p ident.Position) (bool, error) {
 	return !held, err
 }
 
-// countMissing counts deliveries that cannot be repeated, but for those that may be
-// among the losses that a claim has counted and the owner has yet to hear of.
-func (m *Machine) countMissing(owner entry.Owner, carry *state.Carry, missing []ident.Position) {
-	missing = slices.DeleteFunc(missing, func(p ident.Position) bool { return carry.Lost > 0 && p <= carry.Through })
-	if len(missing) > 0 {
-		carry.Through = max(carry.Through, slices.Max(missing))
-		m.countLost(owner, carry, uint64(len(missing)))
-	}
-}
-
 // dropUncarried gives up the deliveries that were reported in flight only after their
 // messages were gone. At QoS 2 the client may hold the id, which is therefore released.
+// A claim may have counted them too, but too many is better than none.
 func (m *Machine) dropUncarried(s *session) error {
 	var (
 		inflight []entry.Inflight
-		lost     []ident.Position
+		lost     uint64
 	)
 	for _, f := range s.Inflight {
 		missing, err := m.isMissing(s.owner(), f.Position)
@@ -153,38 +166,39 @@ func (m *Machine) dropUncarried(s *session) error {
 			return err
 		}
 		if missing && f.Awaits != entry.Pubcomp {
-			if lost = append(lost, f.Position); f.Awaits == entry.Puback {
+			if lost++; f.Awaits == entry.Puback {
 				continue
 			}
 			f.Awaits = entry.Pubcomp
 		}
 		inflight = append(inflight, f)
 	}
-	s.Inflight = inflight
-	m.countMissing(s.owner(), &s.Carry, lost)
+	if s.Inflight = inflight; lost > 0 {
+		m.countLost(s.owner(), &s.Carry, lost)
+	}
 	return nil
 }
 
-// dropUncarriedPending is dropUncarried for a group, whose next member could not read them.
-func (m *Machine) dropUncarriedPending(g *group) error {
-	var lost []ident.Position
-	for i := range g.Lanes {
-		lane, before := &g.Lanes[i], len(lost)
-		for _, p := range lane.Pending {
-			if missing, err := m.isMissing(g.owner(), p); err != nil {
-				return err
-			} else if missing {
-				lost = append(lost, p)
-			}
+// dropUncarriedPending is dropUncarried for the free lanes of a group. A holder has
+// such messages in memory, and may yet be done with them.
+func (m *Machine) dropUncarriedPending(g *group) (err error) {
+	var lost uint64
+	isMissing := func(p ident.Position) bool {
+		missing, failure := m.isMissing(g.owner(), p)
+		if err = cmp.Or(err, failure); missing {
+			lost++
 		}
-		if len(lost) > before {
-			lane.Pending = slices.DeleteFunc(slices.Clone(lane.Pending), func(p ident.Position) bool { return slices.Contains(lost[before:], p) })
+		return missing
+	}
+	for i := 0; g.restart == nil && i < len(g.Lanes); i++ {
+		if lane := &g.Lanes[i]; lane.Holder.IsZero() {
+			lane.Pending = slices.DeleteFunc(slices.Clone(lane.Pending), isMissing)
 		}
 	}
-	if g.Subscribers > 0 && g.restart == nil {
-		m.countMissing(g.owner(), &g.Carry, lost)
+	if lost > 0 {
+		m.countLost(g.owner(), &g.Carry, lost)
 	}
-	return nil
+	return err
 }
 
 // releaseValue is told of a value that no longer is one.

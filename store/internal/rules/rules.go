@@ -49,6 +49,8 @@ type Machine struct {
 	// groups are those that the commit has touched, in the order in which it did.
 	groups  []*group
 	touched map[string]*group
+	// released counts the holds that the commit has freed.
+	released int
 
 	events  []state.Event
 	verdict []byte
@@ -86,6 +88,7 @@ func (m *Machine) Retention() state.Retention { return m.meta.Retention }
 func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
 	head := &m.meta.Head
 	head.Index, head.Time = index, max(head.Time, commit.Time)
+	m.released = 0
 	for _, command := range commit.Commands {
 		var err error
 		switch c := command.(type) {

@@ -24,7 +24,7 @@ func (m *Machine) session(client string) (*session, error) {
 }
 
 func (m *Machine) save(s *session) {
-	if s.Epoch.IsZero() {
+	if s.Epoch.IsZero() && s.Carry.Count == 0 {
 		schema.DeleteSession(m.tables, s.client)
 	} else {
 		schema.PutSession(m.tables, s.client, s.Session)

@@ -13,18 +13,18 @@ import (
 // touched, and writes those groups back.
 func (m *Machine) settleGroups() error {
 	for _, g := range m.groups {
-		err := m.dropUncarriedPending(g)
-		if err == nil && g.unbalanced {
+		var err error
+		if g.unbalanced {
 			err = m.deal(g)
 		}
-		if err == nil {
+		if err == nil && (g.served || g.Subscribers == 0 || g.restart != nil) {
 			err = m.followLanes(g)
 		}
 		if err != nil {
 			return err
 		}
 		m.moveTimer(schema.Timer{Due: g.timer, Kind: schema.GroupTimer, Name: g.pattern}, g.Due())
-		if g.Subscribers == 0 {
+		if g.Subscribers == 0 && g.Carry.Count == 0 {
 			schema.DeleteGroup(m.tables, g.pattern)
 		} else {
 			schema.PutGroup(m.tables, g.pattern, g.Group)
@@ -47,6 +47,9 @@ func (m *Machine) deal(g *group) error {
 			g.changed[lane.Holder] = true
 			lanes.Revoke(lane, head.Position)
 		}
+	}
+	if err := m.dropUncarriedPending(g); err != nil {
+		return err
 	}
 	lanes.Balance(g.Group, members, head, func(holder ident.Epoch) { g.changed[holder] = true })
 

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -87,12 +88,28 @@ func (m *Machine) claimForGroup(claim entry.Claim) error {
 	if claim.Lost == 0 || g.Served() >= claim.Through {
 		return nil
 	}
-	m.countLost(claim.Owner, &g.Carry, claim.Lost)
-	members, err := schema.Members(m.tables, g.pattern)
-	for _, member := range members {
-		m.tell(member.Client, member.Epoch, state.Overtaken{})
+	witness, err := m.witness(g)
+	if m.countLost(claim.Owner, &g.Carry, claim.Lost); !witness.Epoch.IsZero() {
+		m.tell(witness.Client, witness.Epoch, state.Overtaken{})
 	}
 	return err
+}
+
+// witness is the member whose connection a group's loss ends, if any. One that can resume
+// is then told the count. Ending all that cannot would end the group and its backlog, so
+// the last of them is spared if an earlier loss has ended another.
+func (m *Machine) witness(g *group) (first state.Member, _ error) {
+	members, err := schema.Members(m.tables, g.pattern)
+	members = slices.DeleteFunc(members, func(member state.Member) bool { return member.Leaving })
+	for _, member := range members {
+		if s, err := schema.GetSession(m.tables, member.Client); err != nil || s.Expiry != entry.WithConnection {
+			return member, err
+		}
+	}
+	if len(members) > 0 && (g.Subscribers > 1 || g.Carry.Lost == 0) {
+		first = members[0]
+	}
+	return first, err
 }
 
 func (m *Machine) countLost(owner entry.Owner, carry *state.Carry, count uint64) {

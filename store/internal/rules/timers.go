@@ -55,6 +55,10 @@ func (m *Machine) tick() error {
 			err = m.endMoreConnections(t)
 		case schema.ValueTimer:
 			err = m.expireValue(t.Name)
+		case schema.SessionHoldsTimer:
+			err = m.change(t.Name, m.followProgress)
+		case schema.GroupHoldsTimer:
+			err = m.markServed(t.Name)
 		}
 	}
 	if err != nil {

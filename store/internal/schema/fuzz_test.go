@@ -69,7 +69,7 @@ var (
 		Topic: "t", QoS: 2, ID: 1, Retain: true, AwaitsQuorum: true, Expires: true, Expiry: 2, Properties: []byte{3}, Payload: []byte{4},
 	}
 	mark  = entry.Mark{Position: 1, Time: 2, Size: 3, Version: 4}
-	carry = state.Carry{Through: 11, Count: 12, Size: 13, Lost: 14}
+	carry = state.Carry{Through: 11, Count: 12, Size: 13, Lost: 14, Releasing: 15}
 	owner = entry.Owner{IsGroup: true, Name: "n"}
 )
 
@@ -136,7 +136,7 @@ var tables = []table{
 		Origin: ident.Origin{Node: "a", Incarnation: 1}, Mark: 2, Version: 11, Highest: 3, Held: state.Ranges{{First: 4, Last: 5}}, HeldBytes: 6,
 		Sealed: true, Absent: true, Lost: state.Ranges{{First: 7, Last: 8}}, Duplicates: 9, Refused: 10,
 	}, func(db schema.Reader) (*state.Origin, error) { return only(schema.Origins(db)) }, schema.PutOrigin),
-	scanned(schema.Timer{Due: 1, Kind: schema.ValueTimer, Origin: 2, Name: "n"},
+	scanned(schema.Timer{Due: 1, Kind: schema.GroupHoldsTimer, Origin: 2, Name: "n"},
 		func(db schema.Reader, visit func(schema.Timer) bool) error { return schema.ScanTimers(db, 0, visit) }, schema.PutTimer),
 	scanned(ref, func(db schema.Reader, visit func(state.Ref) bool) error {
 		return schema.ScanRefs(db, "n", state.Ref{}, visit)

@@ -9,7 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
-// GetGroup reads a group, or returns nil if there is none.
+// GetGroup reads a group, or returns nil if there is none. One without subscribers has ended.
 func GetGroup(db Reader, pattern string) (*state.Group, error) {
 	return get(db, textKey(tableGroup, pattern), readGroup)
 }

@@ -26,13 +26,13 @@ func readRetention(r *wire.Reader) state.Retention {
 
 func appendCarry(b []byte, c state.Carry) []byte {
 	b = wire.AppendUint(wire.AppendUint(b, c.Through), c.Count)
-	return wire.AppendUint(wire.AppendUint(b, c.Size), c.Lost)
+	return wire.AppendUint(wire.AppendUint(wire.AppendUint(b, c.Size), c.Lost), c.Releasing)
 }
 
 func readCarry(r *wire.Reader) state.Carry {
 	return state.Carry{
 		Through: wire.Uint[ident.Position](r), Count: wire.Uint[uint64](r),
-		Size: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r),
+		Size: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r), Releasing: wire.Uint[ident.CommitTime](r),
 	}
 }
 

@@ -12,15 +12,17 @@ type TimerKind uint8
 
 // These numbers are stored.
 const (
-	SessionTimer TimerKind = 0
-	GroupTimer   TimerKind = 1
-	OriginTimer  TimerKind = 2
-	ValueTimer   TimerKind = 3
+	SessionTimer      TimerKind = 0
+	GroupTimer        TimerKind = 1
+	OriginTimer       TimerKind = 2
+	ValueTimer        TimerKind = 3
+	SessionHoldsTimer TimerKind = 4
+	GroupHoldsTimer   TimerKind = 5
 )
 
 // Timer says that a session or a group has something due, and each has one at most.
 // An origin's says that more of its connections are to end, and a value's that it
-// expires while it is carried over.
+// expires while it is carried over. That of an owner's holds says that more are to be freed.
 type Timer struct {
 	Due    ident.CommitTime
 	Kind   TimerKind
@@ -36,7 +38,7 @@ func (t Timer) key() []byte {
 
 func readTimer(r *wire.Reader) Timer {
 	return Timer{
-		Due: wire.Word[ident.CommitTime](r), Kind: wire.UpTo(r, ValueTimer),
+		Due: wire.Word[ident.CommitTime](r), Kind: wire.UpTo(r, GroupHoldsTimer),
 		Origin: wire.Uint[ident.Incarnation](r), Name: string(r.Rest()),
 	}
 }
