@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -74,7 +75,14 @@ func startTrio(t *testing.T, lastAck node.AckMode) (c trio) {
 		c.nodes, c.faults = append(c.nodes, launchOn(t, injector.Host(), config)), append(c.faults, injector)
 		must(t, c.nodes[i].WaitReady(patiently(t)))
 	}
-	t.Cleanup(c.heal)
+	t.Cleanup(func() { // together, so that none waits out the loss of its quorum after another
+		c.heal()
+		var stopping sync.WaitGroup
+		for _, n := range c.nodes {
+			stopping.Go(func() { _ = n.Close() }) // launch checks the error
+		}
+		stopping.Wait()
+	})
 	eventually.Check(t, func() error {
 		if members := get[api.Status](t, c.nodes[0], "/v1/status").Members; slices.ContainsFunc(members, func(m api.Member) bool { return !m.Voter }) {
 			return fmt.Errorf("not all of %+v vote", members)

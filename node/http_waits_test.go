@@ -146,7 +146,7 @@ func TestUnreadableMessageIsNamedAndCanBeReplaced(t *testing.T) {
 	first := get[api.History](t, n, "/v1/history?topic=t")
 	must(t, n.Close())
 	n = start(t, config)
-	must(t, filepath.WalkDir(filepath.Join(config.DataDir, "store"), func(path string, d os.DirEntry, err error) error {
+	must(t, filepath.WalkDir(filepath.Join(config.DataDir, "store"), func(path string, _ os.DirEntry, err error) error {
 		if err != nil || filepath.Ext(path) != ".seg" {
 			return err
 		}

@@ -53,7 +53,7 @@ func (r *request) replayOptions() replay.Options {
 	from := r.query.Get("from")
 	// The + of a time's offset arrives as a space, unless it was escaped.
 	if mended := strings.Replace(from, " ", "+", 1); mended != from {
-		if _, err := time.Parse(time.RFC3339, mended); err == nil {
+		if _, err := time.Parse(time.RFC3339, strings.ToUpper(mended)); err == nil {
 			from = mended
 		}
 	}

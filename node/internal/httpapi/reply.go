@@ -29,7 +29,9 @@ func (a *API) explain(r *http.Request, err error) (status int, _ api.Error) {
 	}
 	cause := "this node cannot read its store: its log says why"
 	if unreadable, ok := errors.AsType[*state.UnreadableError](err); ok {
-		cause = unreadable.Public() + ": ask another node"
+		if cause = unreadable.Public(); unreadable.Topic == "" {
+			cause += ": ask another node"
+		}
 	} else if errors.Is(err, state.ErrPruned) {
 		return http.StatusGone, api.Error{Cause: err.Error()}
 	}
