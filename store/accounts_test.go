@@ -54,9 +54,9 @@ func (f *fixture) hasLog(log []*state.Message) {
 	sameMessages(f.t, "log", log[gone:], f.backlog(f.t, []string{"#"}, gone, f.Head().Position))
 }
 
-func (f *fixture) carried(owner entry.Owner, after ident.Position) (messages []*state.Message) {
+func (f *fixture) carried(owner entry.Owner) (messages []*state.Message) {
 	f.t.Helper()
-	for gone := f.Retention().Gone.Position; after < gone; {
+	for after, gone := ident.Position(0), f.Retention().Gone.Position; after < gone; {
 		page, err := f.Carried(owner, after, f.Head().Position)
 		if check(f.t, err); page.Through <= after || page.Through > gone {
 			f.t.Fatalf("a carried page from %d to %d ends at %d", after, gone, page.Through)

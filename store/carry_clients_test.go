@@ -7,7 +7,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -20,8 +19,7 @@ var (
 		{Pattern: "#", QoS: 1, NoLocal: true}, {Pattern: carryGroups[0], QoS: 1}, {Pattern: "t/+", QoS: 2, SkipLate: true},
 		{Pattern: "t/a", QoS: 1}, {Pattern: carryGroups[1], QoS: 1, Ordered: true}, {Pattern: "u"},
 	}
-	// Three large ones fill a quota.
-	carryPayloads = [][]byte{make([]byte, 100*limits.KiB), []byte("small"), nil}
+	fillsQuota = make([]byte, leastQuota)
 )
 
 func (w *world) dice(sides int, label string) int {
@@ -75,7 +73,12 @@ func (w *world) act() {
 func (w *world) publish(client string) {
 	var entries []entry.Entry
 	for range 1 + w.dice(5, "messages") {
-		p := &entry.Publish{Topic: carryTopics[w.dice(len(carryTopics), "topic")], QoS: 1, Payload: carryPayloads[w.dice(3, "payload")]}
+		p := &entry.Publish{Topic: carryTopics[w.dice(len(carryTopics), "topic")], QoS: 1}
+		if size := w.dice(16, "payload"); size == 5 {
+			p.Payload = fillsQuota
+		} else if size%4 != 2 {
+			p.Payload = []byte("small")
+		}
 		if p.Retain = len(p.Payload) == 0 || w.dice(2, "retain") == 1; w.dice(6, "fleeting") == 4 {
 			p.QoS, p.Expires, p.Expiry = 0, true, 7
 		}

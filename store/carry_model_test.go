@@ -63,7 +63,7 @@ func (l *ledger) standing(f *fixture) standing {
 
 // ahead is what a connection would now be sent for the first time. Other tests read the log.
 func (l *ledger) ahead(f *fixture, s standing) []*state.Message {
-	carried := f.carried(l.owner, 0)
+	carried := f.carried(l.owner)
 	for _, m := range carried {
 		sameMessages(f.t, "a carried message", f.log[m.Position-1:m.Position], []*state.Message{m})
 	}

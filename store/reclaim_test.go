@@ -110,7 +110,7 @@ func TestCrashAtEachStepOfASweepAndItsTrimReopensWhole(t *testing.T) {
 		check(t, r.Reclaim())
 		same(t, "digest after a crash "+crash.when, after, r.digest())
 		check(t, r.reclaimed(1))
-		sameMessages(t, "carried", f.log[1:3], r.carried(ownerNamed("device"), 0))
+		sameMessages(t, "carried", f.log[1:3], r.carried(ownerNamed("device")))
 		r.close()
 	}
 	same(t, "states that crashes left", map[state.Digest]bool{before: true, after: true}, outcomes)

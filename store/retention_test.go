@@ -117,7 +117,7 @@ func TestLongLogIsSweptInPartsAndCarriedIsPaged(t *testing.T) {
 		t.Errorf("one plan went to position %d of %d", gone, count)
 	}
 	f.sweepAll(terms)
-	same(t, "commands", commands+1, len(f.carried(ownerNamed("device"), 0)))
+	same(t, "commands", commands+1, len(f.carried(ownerNamed("device"))))
 	page, err := f.Carried(ownerNamed("device"), 0, count-commands)
 	check(t, err)
 	same(t, "a bounded page", []ident.Position{1, count - commands}, append(placesOf(page.Messages), page.Through))
@@ -159,7 +159,7 @@ func TestSweepStopsAtDamageUnlessItIsToGiveUp(t *testing.T) {
 		lost  uint64
 	}{
 		"a flipped bit": {func(b []byte) []byte { b[bytes.Index(b, []byte("third"))] ^= 1; return b }, []ident.Position{1, 2, 4, 6}, 1},
-		"a cut file":    {func(b []byte) []byte { return b[:bytes.Index(b, []byte("third"))] }, []ident.Position{1, 2, 6}, 3},
+		"a cut file":    {func(b []byte) []byte { return bytes.Split(b, []byte("third"))[0] }, []ident.Position{1, 2, 6}, 3},
 	} {
 		f := damaged(t, c.spoil)
 		err := f.Sweep(store.SweepTerms{Commit: func(entry.Command) error { return errDeposed }})
@@ -168,7 +168,7 @@ func TestSweepStopsAtDamageUnlessItIsToGiveUp(t *testing.T) {
 		}
 		f.sweepAll(store.SweepTerms{GiveUp: true})
 		for _, owner := range []entry.Owner{ownerNamed("device"), ownerNamed("$share/g/t")} {
-			same(t, name+": kept", c.kept, placesOf(f.carried(owner, 0)))
+			same(t, name+": kept", c.kept, placesOf(f.carried(owner)))
 			same(t, name+": lost", c.lost, f.carry(owner).Lost)
 		}
 		f.checkValues([]string{"t"})

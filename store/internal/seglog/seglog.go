@@ -42,6 +42,8 @@ type Log struct {
 	last             ident.Position
 	written          int64 // bytes in the open segment
 	records, offsets []byte
+	// own keeps a segment open from a ReadOne to the next Write.
+	own Reader
 
 	mu       sync.Mutex
 	firsts   []ident.Position
@@ -166,7 +168,7 @@ func checksum(p ident.Position, body []byte) uint32 {
 
 // Write hands the buffered records to the file system, which makes them readable.
 func (l *Log) Write() error {
-	if len(l.offsets) == 0 {
+	if l.own.Close(); len(l.offsets) == 0 {
 		return nil
 	}
 	l.mu.Lock()
@@ -230,9 +232,10 @@ func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
 			return nil, err
 		}
 	}
-	r := l.Reader()
-	defer r.Close()
-	bodies, err := r.Read(p, p, 0)
+	if l.own.open == nil {
+		l.own = *l.Reader()
+	}
+	bodies, err := l.own.Read(p, p, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -267,7 +270,10 @@ func (l *Log) Trim(through ident.Position) error {
 }
 
 // Close closes the files without syncing them.
-func (l *Log) Close() error { return closeAll(l.unsynced) }
+func (l *Log) Close() error {
+	l.own.Close()
+	return closeAll(l.unsynced)
+}
 
 func closeAll(segments []*segment) (err error) {
 	for _, s := range segments {
