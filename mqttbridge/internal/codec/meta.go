@@ -23,7 +23,8 @@ func Labelled(m *state.Message, token, origin string, replayed bool) *state.Mess
 	const roomForLabels = 256
 	b := make([]byte, 0, len(m.Properties)+roomForLabels)
 	for list := (cursor{rest: m.Properties}); list.more(); {
-		start, id := list.rest, list.uint8("a property")
+		start := list.rest
+		id := list.uint8("a property")
 		if int(id) >= len(propertyRules) {
 			break // they were checked when they came
 		}
