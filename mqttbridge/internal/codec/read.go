@@ -47,6 +47,9 @@ func (r *Reader) Probe() (pipelined bool, err error) {
 	return len(ahead) > 0, err
 }
 
+// Buffered is how many bytes have come and are unread.
+func (r *Reader) Buffered() int { return r.in.Buffered() }
+
 // Read returns the next packet, which with all its strings is valid only until the
 // reader is used again. An error is the connection's own, or a packets.Code. The
 // packet that comes with an error is good only for NewWriter, to refuse it with.

@@ -56,10 +56,14 @@ func (c *conn) connect() (*reader, *writer, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	c.input.allow(0, keepalive*3/2)
 	connected := events[0].Change.(state.Connected)
 	welcome.SessionPresent, about.Since = connected.Resumed, events[0].At
-	welcome.Lost, r.lost = connected.Session.Carry.Lost, connected.Session.Carry.Lost
+	// Before MQTT 5 a client cannot be told, so the count stays with its session.
+	if lost := connected.Session.Carry.Lost; lost > 0 && c.encode.Version == codec.V5 {
+		_, _ = c.probe() // the reader will meet any error again
+		welcome.Lost, r.lost, r.pipelined = lost, lost, c.input.received
+	}
+	c.input.allow(0, keepalive*3/2)
 	r.unreleased.resume(connected.Unreleased)
 	for _, sub := range connected.Subscriptions {
 		r.admit(sub.Pattern)
@@ -68,6 +72,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 	if about.Persistent {
 		w.carried = math.MaxUint64
 	}
+	r.beforeSubscribe = w.beforeSubscribe
 	w.out = c.encode.Connack(w.out, welcome)
 	w.handle(events[1:])
 	return r, w, nil

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -35,15 +36,19 @@ type work struct {
 }
 
 type request struct {
-	id     ident.PacketID
-	codes  []byte
-	reason string
+	id      ident.PacketID
+	codes   []byte
+	reasons []string
 	// asked says which of the codes belongs to each filter that was appended.
 	asked []int
 }
 
+// refuse gathers the distinct reasons, since a SUBACK has one string for all its filters.
 func (r *request) refuse(filter int, code packets.Code) {
-	r.codes[filter], r.reason = code.Code, code.Reason
+	const maxReasons = 8
+	if r.codes[filter] = code.Code; len(r.reasons) < maxReasons && !slices.Contains(r.reasons, code.Reason) {
+		r.reasons = append(r.reasons, code.Reason)
+	}
 }
 
 // reserve counts one more packet, and waits while too many are open. That stops

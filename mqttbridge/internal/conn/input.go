@@ -20,6 +20,8 @@ const (
 // only if the next read or write will, so those errors are dropped.
 type input struct {
 	socket net.Conn
+	// received counts bytes, for whoever reads.
+	received uint64
 
 	mu sync.Mutex
 	// deadline is for all reads together, and silence for each. Zero means none.
@@ -35,7 +37,9 @@ func (in *input) Read(p []byte) (int, error) {
 		in.arm()
 	}
 	in.mu.Unlock()
-	return in.socket.Read(p)
+	n, err := in.socket.Read(p)
+	in.received += uint64(n)
+	return n, err
 }
 
 func (in *input) arm() {

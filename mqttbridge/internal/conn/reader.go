@@ -26,8 +26,11 @@ type reader struct {
 	groups map[string]bool
 	// skipped means that a publish was left for the client to send again, which none may overtake.
 	skipped bool
-	// lost is what the CONNACK told of, until a packet shows that it has arrived.
-	lost uint64
+	// lost is what the CONNACK told of, until a packet shows that it has arrived. One that
+	// starts within the first pipelined bytes of the connection was sent too early for that.
+	lost, pipelined uint64
+	// beforeSubscribe is the writer's.
+	beforeSubscribe func() error
 	// farewell is how the connection is to end, as far as the client has said.
 	farewell entry.Disconnect
 }
@@ -36,6 +39,7 @@ type reader struct {
 // ending it takes only what needs no answer: the client sends the rest again.
 func (r *reader) run() error {
 	for {
+		start := r.input.received - uint64(r.packets.Buffered())
 		pk, err := r.packets.Read()
 		var code packets.Code
 		switch {
@@ -48,7 +52,7 @@ func (r *reader) run() error {
 			return fmt.Errorf("%w: %w", errClientLeft, err)
 		}
 
-		if r.lost > 0 && r.append(&entry.Told{Lost: r.lost}, nil) == nil {
+		if r.lost > 0 && start >= r.pipelined && r.append(&entry.Told{Lost: r.lost}, nil) == nil {
 			r.lost = 0
 		}
 

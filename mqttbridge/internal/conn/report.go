@@ -51,6 +51,16 @@ func (w *writer) report() {
 	}
 }
 
+// beforeSubscribe is called by the reader.
+func (w *writer) beforeSubscribe() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p := w.session.BeforeSubscribe(); p != nil {
+		return w.append(p, nil)
+	}
+	return nil
+}
+
 // tick stands in for the writer, which a stuck member holds in a write.
 func (w *writer) tick() {
 	w.tickTimer = nil

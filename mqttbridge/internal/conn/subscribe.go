@@ -20,6 +20,9 @@ var errTooManyGroups = codec.Because(packets.ErrQuotaExceeded,
 // subscribe appends the filters that are granted. Even none go through the log,
 // which keeps the SUBACKs in order.
 func (r *reader) subscribe(pk *codec.Packet) error {
+	if err := r.beforeSubscribe(); err != nil {
+		return err
+	}
 	op, answer := new(entry.Subscribe), request{id: ident.PacketID(pk.PacketID), codes: make([]byte, len(pk.Filters))}
 	for i, w := range r.wishes(pk) {
 		switch {

@@ -98,9 +98,14 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 // client has since begun elsewhere. A client that sent more and closed did not give
 // up: it never meant to wait, and is served where that can do no such harm.
 func (c *conn) stillWanted(harmless bool) bool {
-	c.input.allow(time.Millisecond, 0)
-	pipelined, err := c.packets.Probe()
+	pipelined, err := c.probe()
 	return err == nil || errors.Is(err, os.ErrDeadlineExceeded) || pipelined && harmless
+}
+
+// probe takes in what the client has sent so far.
+func (c *conn) probe() (pipelined bool, err error) {
+	c.input.allow(time.Millisecond, 0)
+	return c.packets.Probe()
 }
 
 // evict asks holder to end, and waits for that while there is hope.

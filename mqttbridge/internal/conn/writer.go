@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -109,7 +110,7 @@ func (w *writer) handle(events []state.SessionEvent) {
 			for _, refusal := range change.Refused {
 				r.refuse(r.asked[refusal.Filter], cannot(refusal.Cause))
 			}
-			w.out = w.encode.Suback(w.out, r.id, r.codes, r.reason)
+			w.out = w.encode.Suback(w.out, r.id, r.codes, strings.Join(r.reasons, "; "))
 			w.answered++
 		case state.Unsubscribed:
 			codes := make([]byte, len(existed))

@@ -56,6 +56,19 @@ func (s *Session) Progress() *entry.Progress {
 	}, nil)
 }
 
+// BeforeSubscribe is the Progress to append ahead of a subscribe, or nil. Apply takes a
+// subscribe in mid-replay for a wish to carry on, so it must know of those that have ended.
+func (s *Session) BeforeSubscribe() *entry.Progress {
+	for pattern := range s.finished {
+		if sub, _ := s.subs.Get(pattern); sub.Scan.Wording != 0 {
+			s.reported++
+			// Like the last one, it may follow a Progress whose bindings are refused.
+			return s.progress(func(*lane) bool { return true }, nil)
+		}
+	}
+	return nil
+}
+
 // LastProgress is the Progress that a connection ends with, or nil if nobody needs
 // one. A group gets back the QoS 2 messages that were never sent.
 func (s *Session) LastProgress() *entry.Progress {
@@ -87,7 +100,9 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 		if point != nil && groups {
 			point.Pending = append(point.Pending, f.Position)
 		}
-		if groups || !s.conn.Persistent {
+		// Even a session that cannot be resumed keeps from retention what it may yet
+		// give back to a lane, or has yet to send again.
+		if groups || !s.conn.Persistent && f.lane == nil && len(s.window.unsent) == 0 {
 			continue
 		}
 		if p.Inflight = append(p.Inflight, f.Inflight); point != nil {

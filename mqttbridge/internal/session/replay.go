@@ -15,13 +15,14 @@ func together(a, b *state.Subscription) bool {
 
 // Replay is what ReadReplay is to read.
 func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
-	first := s.scans[0]
+	first, skipLate := s.scans[0], true
 	for _, sub := range s.scans {
 		if together(first, sub) {
-			filters = append(filters, sub.Pattern)
+			// They differ if one has subscribed again meanwhile.
+			filters, skipLate = append(filters, sub.Pattern), skipLate && sub.SkipLate
 		}
 	}
-	return filters, first.Scan, first.SkipLate
+	return filters, first.Scan, skipLate
 }
 
 // FeedReplay completes ReadReplay.
@@ -40,20 +41,20 @@ func (s *Session) nextReplayed(now ident.CommitTime) (parcel, Step) {
 	if page == nil {
 		return parcel{}, ReadReplay
 	}
+	p, scan := parcel{}, first.Scan
+	if len(page.Items) > 0 {
+		item, ok := page.Items[0], false
+		if p, ok = s.admit(s.replayDelivery(first, item, now), nil); !ok {
+			return parcel{}, Wait
+		}
+		pop(&page.Items)
+		if scan.Token, scan.Since, scan.After = item.Token, 0, ""; item.Token.ByTopic() {
+			scan.After = item.Message.Topic
+		}
+	}
+	// In the same step, so that a replay has ended by the time its client has it all.
 	if len(page.Items) == 0 {
-		s.replayed = nil
-		s.moveReplay(page.Next)
-		return parcel{}, Publish
-	}
-	item := page.Items[0]
-	p, ok := s.admit(s.replayDelivery(first, item, now), nil)
-	if !ok {
-		return parcel{}, Wait
-	}
-	pop(&page.Items)
-	scan := first.Scan
-	if scan.Token, scan.Since, scan.After = item.Token, 0, ""; item.Token.ByTopic() {
-		scan.After = item.Message.Topic
+		scan, s.replayed = page.Next, nil
 	}
 	s.moveReplay(scan)
 	return p, Publish
@@ -62,7 +63,7 @@ func (s *Session) nextReplayed(now ident.CommitTime) (parcel, Step) {
 func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.CommitTime) (d codec.Delivery) {
 	m, isValue := item.Message, item.Order == state.AsValue
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
-		if together(first, sub) && s.hears(sub, m) {
+		if together(first, sub) && s.hears(sub, m) && (isValue || !m.Late || !sub.SkipLate) {
 			match(&d, &sub.Filter, m)
 		}
 	})

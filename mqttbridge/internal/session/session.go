@@ -4,7 +4,8 @@
 //  1. pass every event of the connection to Handle, before it feeds the log past it,
 //  2. give FeedLive what has been dispatched for each stream that is Starved,
 //  3. call Next until it says Wait, and carry out each step before any other call,
-//  4. append a Progress as soon as Urgency asks, and LastProgress at the end, and
+//  4. append a Progress as soon as Urgency asks, BeforeSubscribe ahead of each
+//     subscribe, and LastProgress at the end, and
 //  5. call Tick every second while the session Shares.
 //
 // What was in flight goes first. The session's own stream then takes turns with
@@ -102,7 +103,12 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 			}
 			continue
 		}
-		if old, ok := s.subs.Get(sub.Pattern); ok && old.Scan.Round == sub.Scan.Round && old.Scan.Wording == sub.Scan.Wording {
+		old, existed := s.subs.Get(sub.Pattern)
+		if existed && old.Filter != sub.Filter {
+			// What was passed under the old terms must not count as owed under the new.
+			s.changed(nil)
+		}
+		if existed && old.Scan.Round == sub.Scan.Round && old.Scan.Wording == sub.Scan.Wording {
 			old.Filter = sub.Filter // the scan here is ahead of the stored one
 			continue
 		}
