@@ -29,6 +29,8 @@ type observer interface {
 	// idle says that the session has all the news, and nothing to send.
 	idle(*link)
 	closed(*link)
+	// cutShort says that retention has overtaken the replay that was being read.
+	cutShort(*link)
 }
 
 // heedless is embedded for the news that a model has no use for.
@@ -39,6 +41,7 @@ func (heedless) recalled(*link, codec.Delivery)    {}
 func (heedless) answered(*link, codec.Ack)         {}
 func (heedless) idle(*link)                        {}
 func (heedless) closed(*link)                      {}
+func (heedless) cutShort(*link)                    {}
 
 // cluster is a real store and real hubs. The model stands in for replication: it
 // says what each commit holds, and what time it is.

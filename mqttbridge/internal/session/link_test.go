@@ -1,6 +1,7 @@
 package session_test
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -99,8 +100,23 @@ func (l *link) step() bool {
 		page, err := l.store.Retained(point.Pattern, point.Scan.After, point.Scan.At)
 		l.must(err)
 		s.FeedRetained(page)
+	case session.ReadReplay:
+		page, err := l.store.Replay(s.Replay())
+		if errors.Is(err, state.ErrPruned) {
+			l.observe.cutShort(l)
+			s.CutShort()
+			l.interrupted, l.blocked = true, true
+			return false
+		}
+		l.must(err)
+		s.FeedReplay(page)
 	case session.ReadLog:
-		page, err := l.store.Backlog(s.Backlog())
+		filters, after, through := s.Backlog()
+		page, err := l.store.Backlog(filters, after, through)
+		if errors.Is(err, state.ErrPruned) {
+			page, err = l.store.Carried(s.Owner(), after, through)
+			l.reached["carried"] += len(page.Messages)
+		}
 		l.must(err)
 		s.FeedBacklog(page)
 	}

@@ -27,6 +27,7 @@ type T interface {
 // Store is in memory. Only the test's goroutine may change it.
 type Store struct {
 	*store.Store
+	fs      vfs.FS
 	t       T
 	last    map[ident.Origin]ident.Seq
 	version ident.Version
@@ -46,7 +47,7 @@ func Open(t T) *Store {
 			t.Fatal(err)
 		}
 	})
-	return &Store{Store: s, t: t, last: map[ident.Origin]ident.Seq{}}
+	return &Store{Store: s, fs: h.FS, t: t, last: map[ident.Origin]ident.Seq{}}
 }
 
 // Commit applies entries as one commit, in which no time passes.

@@ -1,0 +1,105 @@
+package hub_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+)
+
+// The models of package session drive the rest of the hub.
+
+const group = "$share/g/t"
+
+// listener is an inbox that has heard the topic t since position 10.
+type listener struct {
+	hub   *hub.Hub
+	inbox *hub.Inbox
+	epoch ident.Epoch
+	group string
+	head  ident.Position
+	cause error
+}
+
+func newListener(h *hub.Hub, version ident.Version, group string) *listener {
+	l := &listener{hub: h, epoch: ident.Epoch{Version: version}, group: group, head: 10}
+	l.inbox = h.Open(l.epoch, wake.NewSignal(), func(cause error) { l.cause = cause })
+	if group == "" {
+		l.tell(state.Connected{Subscriptions: []state.Subscription{{Filter: entry.Filter{Pattern: "t"}}}})
+	} else {
+		l.tell(state.Connected{})
+		l.gainLanes()
+	}
+	return l
+}
+
+func (l *listener) dispatch(event state.Event) {
+	l.hub.Dispatch(state.Applied{Head: state.Head{Position: l.head}, Events: []state.Event{event}})
+}
+
+func (l *listener) tell(change state.Change) {
+	l.dispatch(state.SessionEvent{Epoch: l.epoch, At: l.head, Change: change})
+}
+
+func (l *listener) gainLanes() {
+	lanes := make([]state.Lane, limits.Lanes)
+	for i := range lanes {
+		lanes[i].Number = ident.Lane(i)
+	}
+	l.tell(state.Granted{Pattern: l.group, Lanes: lanes, Gained: true})
+}
+
+// publish logs messages of which two fill an inbox.
+func (l *listener) publish(positions ...ident.Position) {
+	for _, l.head = range positions {
+		l.dispatch(&state.Message{Position: l.head, Publish: entry.Publish{Topic: "t", Payload: make([]byte, limits.LiveBytes/2)}})
+	}
+}
+
+func (l *listener) expect(t *testing.T, after ident.Position, quiet state.Span) {
+	t.Helper()
+	_, lives := l.inbox.Take(nil, func(group string) bool { return group == l.group })
+	if got := lives[0]; got.After != after || got.Quiet != quiet || got.Through != l.head {
+		t.Fatalf("complete from %d to %d and quiet in %+v, want %d to %d and %+v", got.After, got.Through, got.Quiet, after, l.head, quiet)
+	}
+}
+
+func TestQuietIsWhatCameBeforeTheFirstDroppedMatch(t *testing.T) {
+	for _, group := range []string{"", group} {
+		l := newListener(hub.New(10), 1, group)
+		l.publish(20, 30)
+		l.expect(t, 10, state.Span{})
+		l.publish(40, 50, 60)
+		l.expect(t, 59, state.Span{After: 30, Through: 39})
+		l.expect(t, 60, state.Span{})
+		l.publish(70, 80, 90, 100, 110) // overflows twice
+		l.expect(t, 109, state.Span{After: 60, Through: 69})
+	}
+}
+
+// What was quiet for the old lanes may have messages of the new ones.
+func TestNewLanesEndTheQuiet(t *testing.T) {
+	l := newListener(hub.New(10), 1, group)
+	l.publish(20, 30, 40)
+	l.gainLanes()
+	l.expect(t, 40, state.Span{})
+}
+
+func TestOvertakenEndsOneConnectionAndLetsItFinish(t *testing.T) {
+	h := hub.New(10)
+	slow, other := newListener(h, 1, ""), newListener(h, 2, "")
+	slow.tell(state.Overtaken{})
+	if !errors.Is(slow.cause, hub.ErrOvertaken) || other.cause != nil {
+		t.Fatalf("ended with %v, and the other with %v", slow.cause, other.cause)
+	}
+	// It has the session until its disconnect is applied, and must not pass over anything.
+	slow.publish(20)
+	if _, lives := slow.inbox.Take(nil, func(string) bool { return true }); len(lives[0].Messages) != 1 || h.Connections() != 2 {
+		t.Fatalf("it has %d messages, and the hub %d connections", len(lives[0].Messages), h.Connections())
+	}
+}
