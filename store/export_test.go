@@ -28,3 +28,20 @@ func (s *Store) Readers() *sync.WaitGroup {
 	defer s.mu.Unlock()
 	return s.readers
 }
+
+// FlushSoon does not wait for the next turn of the background flush.
+func (s *Store) FlushSoon() { s.flushSoon.Raise() }
+
+// CollectAround runs between after a collection has taken its view.
+func (s *Store) CollectAround(between func()) error {
+	r := s.durable()
+	_, err := read(s, nil, func(v *view) (_ struct{}, err error) {
+		between()
+		for _, table := range schema.GarbageTables {
+			_, failure := s.collectSome(v, []byte{table}, &r)
+			err = errors.Join(err, failure)
+		}
+		return struct{}{}, err
+	})
+	return err
+}

@@ -58,6 +58,32 @@ func TestSegmentsAndVoidKeysGoUnasked(t *testing.T) {
 	f.checkValues([]string{"value/0", "value/4", "deleted"})
 }
 
+func TestCollectionSparesARecordThatHasBegunAnew(t *testing.T) {
+	f := fresh(t)
+	f.ship(a1, put("t", "", 1))
+	f.sweepAll(store.SweepTerms{Shipped: 1})
+	f.flush()
+	check(t, f.CollectAround(func() { f.ship(a1, put("t", "new", 2)) }))
+	f.checkValues([]string{"t"})
+	same(t, "records", 1, stored(f, countKeys, nil)["newest"])
+}
+
+func TestVoidKeysThatASnapshotBringsGoToo(t *testing.T) {
+	leader, follower := fresh(t), fresh(t)
+	isReclaimed := func() error {
+		follower.FlushSoon()
+		return follower.reclaimed(0)
+	}
+	for _, f := range []*fixture{leader, follower} {
+		f.ship(a1, put("t", "", 1))
+		f.sweepAll(store.SweepTerms{Shipped: 1})
+	}
+	eventually.Check(t, isReclaimed)
+	leader.commit(entry.Barrier{})
+	follower.install(leader.export())
+	eventually.Check(t, isReclaimed)
+}
+
 // A crash takes the store back to its last flush, where the log was still needed.
 func TestNothingGoesBeforeItsSweepIsDurable(t *testing.T) {
 	t.Parallel()
