@@ -1,11 +1,13 @@
 package node_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,28 +31,8 @@ func TestRecordsAcrossNodes(t *testing.T) {
 	t.Parallel()
 	c := startTrio(t, node.AckLocal)
 
-	t.Run("a read sees the write before it", func(t *testing.T) {
-		for i := range 18 {
-			value, writer, reader := strconv.Itoa(i), c.nodes[i%3], c.nodes[(i+1+i/9)%3]
-			send(t, writer, http.MethodPut, record, value).ok(t)
-			switch i / 3 % 3 {
-			case 0:
-				expectRecord(t, reader, value)
-			case 1:
-				expectWords(t, "history", historyOf(t, reader, "topic=t&last=1"), value)
-			default:
-				if got := openStream(t, reader, "filter=t&last=1").next(); string(got.Payload) != value {
-					t.Errorf("a stream starts with %q, want %s", got.Payload, value)
-				}
-			}
-		}
-	})
-	t.Run("a condition sees the write before it", func(t *testing.T) {
-		etag := "*"
-		for i := range 9 {
-			etag = send(t, c.nodes[i%3], http.MethodPut, record, "0", "If-Match", etag).ok(t).etag()
-		}
-	})
+	send(t, c.nodes[0], http.MethodPut, record, "0").ok(t)
+
 	t.Run("a counter under If-Match loses no increment", func(t *testing.T) {
 		c.race(t, 2, func(t *testing.T, n *node.Node, _ string) {
 			for won := 0; won < 3; {
@@ -83,14 +65,47 @@ func TestRecordsAcrossNodes(t *testing.T) {
 			t.Errorf("48 patches left %d members and %d messages", len(value), len(logged))
 		}
 	})
-	t.Run("a write outranks those before it, whatever the clocks", func(t *testing.T) {
-		for i := range 6 {
-			c.faults[0].Set(faults.Faults{Skew: time.Duration(i+1) * time.Second})
-			post(t, c.nodes[0], "skew", "ahead")
-			send(t, c.nodes[1+i%2], http.MethodPut, "/v1/record?topic=skew", "behind").ok(t)
-		}
-		expectWords(t, "history", historyOf(t, c.nodes[0], "topic=skew&late=skip"), strings.TrimSpace(strings.Repeat("ahead behind ", 6)))
-	})
+}
+
+// Each request comes to a node that has yet to hear of the write before it.
+func TestRequestWaitsForWhatWasAcknowledgedElsewhere(t *testing.T) {
+	t.Parallel()
+	c := startTrio(t, node.AckLocal) // so that a long cut ends no request
+	behind := c.nodes[2]
+	for name, ask := range map[string]func(t *testing.T, value, etag string){
+		"record": func(t *testing.T, value, _ string) { expectRecord(t, behind, value) },
+		"history": func(t *testing.T, value, _ string) {
+			expectWords(t, "history", historyOf(t, behind, "topic=t&last=1"), value)
+		},
+		"stream": func(t *testing.T, value, _ string) {
+			expectWords(t, "a replay", []string{string(openStream(t, behind, "filter=t&last=1").next().Payload)}, value)
+		},
+		"condition": func(t *testing.T, _, etag string) {
+			send(t, behind, http.MethodPut, record, "matched", "If-Match", etag).ok(t)
+		},
+		"version": func(t *testing.T, _, etag string) {
+			if got := send(t, behind, http.MethodPut, "/v1/record?topic=other", "1").ok(t).etag(); got <= etag {
+				t.Errorf("the version is %s after %s", got, etag)
+			}
+		},
+	} {
+		c.cutOffLast()
+		c.faults[2].Set(faults.Faults{Skew: -time.Hour, Unreachable: []string{c.nodes[0].ClusterAddr(), c.nodes[1].ClusterAddr()}})
+		etag := send(t, c.nodes[0], http.MethodPut, record, name).ok(t).etag()
+		var answered atomic.Bool
+		together(t, map[string]func(*testing.T){
+			name: func(t *testing.T) { defer answered.Store(true); ask(t, name, etag) },
+			"heal": func(t *testing.T) {
+				defer c.heal()
+				eventually.Check(t, func() error {
+					if get[api.Status](t, behind, "/v1/status").Unapplied == 0 && !answered.Load() {
+						return errors.New("the request has not arrived")
+					}
+					return nil
+				})
+			},
+		})
+	}
 }
 
 // lateMessages logs a1 b1 a4 b4 a2 a3 b2 a5 to the topics s/a and s/b. The digits give the

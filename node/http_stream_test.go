@@ -43,7 +43,8 @@ func TestStreamCanResumeBeforeItsFirstEvent(t *testing.T) {
 	s.block()
 	must(t, s.Close())
 	post(t, n, "t", "missed")
-	if got := openStream(t, n, "filter=t", "Last-Event-ID", s.id).next(); string(got.Payload) != "missed" {
+	post(t, n, "t", "newest")
+	if got := openStream(t, n, "filter=t&from=earliest&last=1", "Last-Event-ID", s.id).next(); string(got.Payload) != "missed" {
 		t.Errorf("got %q", got.Payload)
 	}
 	expectFailure(t, send(t, n, http.MethodGet, "/v1/stream?filter=t", "", "Last-Event-ID", "10m"), http.StatusBadRequest, "Last-Event-ID: the token is garbled")
