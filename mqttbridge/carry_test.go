@@ -89,9 +89,9 @@ func TestCarriedWorkOutlivesMembersThatComeAndGo(t *testing.T) {
 		f.holdProgress.Store(true)
 		c = f.connect(passer)
 		c.Subscribe(member)
-		binding := <-f.held
+		binding := f.nextHeld()
 		c.Disconnect()
-		last := <-f.held
+		last := f.nextHeld()
 		f.log(binding)
 		f.log(last)
 		f.holdProgress.Store(false)

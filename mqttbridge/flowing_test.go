@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -47,6 +48,7 @@ func newFlowing(t *testing.T) *flowing {
 		}
 	})
 	t.Cleanup(func() {
+		f.holdProgress.Store(false)
 		f.Close()
 		close(closed)
 		pump.Wait()
@@ -63,6 +65,16 @@ func (f *flowing) take(a appended) {
 		}
 	}
 	f.log(a)
+}
+
+func (f *flowing) nextHeld() (a appended) {
+	f.t.Helper()
+	select {
+	case a = <-f.held:
+	case <-time.After(eventually.Patience):
+		f.t.Fatal("no progress was appended")
+	}
+	return a
 }
 
 func (f *flowing) log(all ...appended) {

@@ -182,3 +182,12 @@ func TestValuesThatLostAndMessagesThatExpiredInAReplay(t *testing.T) {
 		expectStory(t, untilMarker(reader), c.want)
 	}
 }
+
+func TestGroupMemberGetsLabelsAndSkipsLateMessages(t *testing.T) {
+	f := newFlowing(t)
+	labelled := f.listen(visitor(v5), meta, "$share/all/a")
+	skipping := f.listen(visitor(v5), []string{"braid-late", "skip"}, "$share/fresh/a")
+	f.log(at("a", 20), at("a", 10), marker("a"))
+	expectStory(t, untilMarker(labelled), "a20 a10?")
+	expectStory(t, untilMarker(skipping), "a20")
+}

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -77,7 +78,7 @@ func TestOptions(t *testing.T) {
 // The codec checks a filter with its prefix on, and apply relies on what is left of it.
 func FuzzOptions(f *testing.F) {
 	for _, c := range wordings {
-		user := append(c.user[:len(c.user):len(c.user)], "", "")
+		user := slices.Concat(c.user, []string{"", ""})
 		f.Add(c.filter, user[0], user[1])
 	}
 	f.Fuzz(func(t *testing.T, filter, key, value string) {

@@ -41,19 +41,21 @@ func (s *Session) nextReplayed(now ident.CommitTime) (parcel, Step) {
 	if page == nil {
 		return parcel{}, ReadReplay
 	}
-	p, scan := parcel{}, first.Scan
+	var d codec.Delivery
 	if len(page.Items) > 0 {
-		item, ok := page.Items[0], false
-		if p, ok = s.admit(s.replayDelivery(first, item, now), nil); !ok {
-			return parcel{}, Wait
-		}
-		pop(&page.Items)
+		d = s.replayDelivery(first, page.Items[0], now)
+	}
+	p, ok := s.admit(d, nil)
+	if !ok {
+		return parcel{}, Wait
+	}
+	scan := first.Scan
+	if len(page.Items) > 1 {
+		item := pop(&page.Items)
 		if scan.Token, scan.Since, scan.After = item.Token, 0, ""; item.Token.ByTopic() {
 			scan.After = item.Message.Topic
 		}
-	}
-	// In the same step, so that a replay has ended by the time its client has it all.
-	if len(page.Items) == 0 {
+	} else { // with its last message, so that a replay has ended once its client has it all
 		scan, s.replayed = page.Next, nil
 	}
 	s.moveReplay(scan)

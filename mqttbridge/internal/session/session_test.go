@@ -33,6 +33,14 @@ func TestFinishedScansAreBoundedBySubscriptions(t *testing.T) {
 	}
 }
 
+// Retention lets go of a carried message once a progress leaves it out.
+func TestSessionResumedForTheLastTimeReportsWhatItHasYetToSendAgain(t *testing.T) {
+	stored := state.Session{Cursor: 5, Inflight: []entry.Inflight{{ID: 1, Position: 3}}}
+	if got := session.New(session.Connection{Window: 1}, stored, nil).Progress().Inflight; len(got) != 1 {
+		t.Fatalf("reports %+v in flight, want %+v", got, stored.Inflight)
+	}
+}
+
 func TestPacketIDsWrapAroundZeroAndThoseInFlight(t *testing.T) {
 	s := session.New(session.Connection{Window: 2}, state.Session{}, []state.Subscription{{Filter: entry.Filter{Pattern: "t", QoS: 1}}})
 	var held ident.PacketID
