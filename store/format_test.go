@@ -109,7 +109,7 @@ func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
 	for _, digest := range digests {
 		all.Write(digest.Sum[:])
 	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "0e4954d482fb6f393abeed0c0cd7d0944e661751fc8a5a9458c44cece097f79f" {
+	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "17e7345e1c7007aa69f92f38d89dc3497cb9bd4efca07d9fb6491fda6f433bea" {
 		t.Errorf("the digests hash to %s", got)
 	}
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-const releasesPerCommit = 4096
-
 // A fleet that expires or starts clean all at once must not hold up apply.
 func TestHoldsAreFreedInBoundedSteps(t *testing.T) {
 	t.Parallel()
@@ -44,7 +42,7 @@ func TestHoldsAreFreedInBoundedSteps(t *testing.T) {
 		f.sweepAll(store.SweepTerms{Policy: state.Policy{Size: limits.GiB}})
 
 		f.ship(b1, entries...)
-		for holds := (devices+1)*messages - releasesPerCommit; holds > 0; holds -= releasesPerCommit {
+		for holds := (devices+1)*messages - limits.ReleasesPerCommit; holds > 0; holds -= limits.ReleasesPerCommit {
 			same(t, name+": holds", holds, f.sessionKeys()["holds"])
 			same(t, name+": whether a tick is due", true, f.Due() != 0 && f.Due() <= f.Head().Time)
 			f.checkAccounts()

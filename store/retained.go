@@ -99,7 +99,7 @@ func (v *view) valueAt(topic string, latest state.Value, at ident.Position) (*st
 			return nil, nil
 		case errors.Is(err, state.ErrPruned):
 			cause := fmt.Errorf("the retained value of %q, at position %d, was too damaged to carry over: replace or delete it", topic, p)
-			return nil, &state.UnreadableError{Position: p, Cause: cause}
+			return nil, &state.UnreadableError{Position: p, Topic: topic, Cause: cause}
 		case err != nil:
 			return nil, err
 		case p > at:

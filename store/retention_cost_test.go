@@ -49,13 +49,14 @@ func churnDisk(t testing.TB, size entry.Size, renewals int, topic func(*rand.Ran
 func uniqueTopic(r *rand.Rand) string { return fmt.Sprintf("t/%016x%016x", r.Uint64(), r.Uint64()) }
 
 // Keys then outweigh messages, and random names neither compress nor share a prefix.
+// The size leaves room for what Pebble has yet to compact once they are deleted.
 func TestSizeCountsWhatUniqueTopicsTakeOnDisk(t *testing.T) {
 	t.Parallel()
 	f, random := onDisk(t), rand.New(rand.NewPCG(1, 1))
 	f.fill(20_000, func(_ int, version ident.Version) entry.Entry { return publish(uniqueTopic(random), "1", version) })
 	f.reopen() // moves Pebble's own log into its tables
 	f.reopen()
-	if ratio := f.bytesIn("") / float64(f.Retention().Tail.Size); ratio < 0.7 || ratio > 1.1 {
+	if ratio := f.bytesIn("") / float64(f.Retention().Tail.Size); ratio < 0.5 || ratio > 0.8 {
 		t.Errorf("the disk has %.2f times the log's size", ratio)
 	}
 }

@@ -182,6 +182,9 @@ func TestDamagedValueIsAnErrorUntilItIsReplaced(t *testing.T) {
 	f.sweepAll(store.SweepTerms{GiveUp: true})
 	_, _, err := f.Value("t")
 	failsWith(t, "Value", err, "too damaged to carry over")
+	if damage, ok := errors.AsType[*state.UnreadableError](err); !ok || damage.Topic != "t" {
+		t.Errorf("%v does not tell a client which topic to write again", err)
+	}
 	f.ship(a1, put("t", "new", 7))
 	f.checkValues([]string{"t"})
 	f.checkAccounts()

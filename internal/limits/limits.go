@@ -27,6 +27,8 @@ const (
 	// of a lost origin end at once.
 	TimersPerTick = 1024
 	EndsPerStep   = 1024
+	// ReleasesPerCommit bounds the carried messages that one commit frees.
+	ReleasesPerCommit = 4096
 	// MarkBytes and MarkMillis are how far apart the places are at which the log can be cut.
 	MarkBytes  = 64 * KiB
 	MarkMillis = 1000

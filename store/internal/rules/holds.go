@@ -7,12 +7,10 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
-
-// releasesPerCommit bounds the holds that one commit frees. It belongs to the rules level.
-const releasesPerCommit = 4096
 
 const everything ident.Position = math.MaxUint64
 
@@ -54,7 +52,7 @@ func (m *Machine) releaseHolds(owner entry.Owner, carry *state.Carry, through id
 	}
 	var (
 		done []ident.Position
-		room = releasesPerCommit - m.released
+		room = limits.ReleasesPerCommit - m.released
 	)
 	if room > 0 {
 		err := schema.ScanHolds(m.tables, owner, 0, func(h schema.Hold) bool {

@@ -35,16 +35,14 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, encoded []by
 	head := &m.meta.Head
 	head.Position++
 	msg.Position, msg.Time = head.Position, head.Time
-	late, first, err := m.topics.Add(msg.Topic, msg.Ref(), &m.meta.Retention)
+	late, previous, err := m.topics.Add(msg.Topic, msg.Ref(), &m.meta.Retention)
 	if err != nil {
 		return err
 	}
-	keys := 0 // that the message adds under its topic's name
+	keys := m.indexKeys(previous)
 	if msg.Late = late; late {
 		schema.PutRef(m.tables, msg.Topic, msg.Ref())
-		keys = 1
-	} else if first {
-		keys = 2
+		keys++
 	}
 	if msg.Retain {
 		if err := m.retain(msg, value); err != nil {
@@ -58,6 +56,18 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, encoded []by
 	m.extendTail(entry.Size(framing + len(m.verdict) + len(encoded) + keys*(limits.KeyBytes+len(msg.Topic))))
 	m.events = append(m.events, msg)
 	return err
+}
+
+// indexKeys estimates the keys that a message adds under its topic's name. The real
+// number depends on when each node flushes, so it cannot be what is replicated.
+func (m *Machine) indexKeys(previous ident.Position) int {
+	switch {
+	case previous == 0:
+		return 3 // a chunk, the record, and the record's deletion
+	case previous <= m.meta.Marked.Position:
+		return 1 // most likely a chunk of its own
+	}
+	return 0
 }
 
 // framing is what a message takes in its segment and its topic's index, beside its body.

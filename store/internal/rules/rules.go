@@ -23,7 +23,7 @@ type Tables interface {
 
 // Topics indexes messages by topic, and knows which are late.
 type Topics interface {
-	Add(topic string, ref state.Ref, r *state.Retention) (late, first bool, err error)
+	Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error)
 }
 
 // Log keeps the messages' bytes.

@@ -43,29 +43,29 @@ func (t *Table) Newest(topic string) (schema.Newest, error) {
 	return schema.GetNewest(t.db, topic)
 }
 
-// Add indexes a message. It reports whether that is late, and whether it starts a record.
-func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late, first bool, err error) {
+// Add indexes a message. It reports whether that is late, and where the topic's last one was.
+func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error) {
 	c := t.active[topic]
 	if c == nil {
 		newest, err := t.Newest(topic)
 		if err != nil {
-			return false, false, err
+			return false, 0, err
 		}
 		c = &change{newest: newest}
 		t.active[topic] = c
 		t.bytes += 104 + len(topic)
 	}
 	c.newest = c.newest.Live(r)
-	late, first = ref.Stamp.Compare(c.newest.Stamp) < 0, c.newest.Position == 0
+	late, previous = ref.Stamp.Compare(c.newest.Stamp) < 0, c.newest.Last
 	if c.newest.Last = ref.Position; !late {
 		c.newest.Ref = ref
 	}
-	if first { // written through, so that a scan of the topics is always complete
+	if previous == 0 { // written through, so that a scan of the topics is always complete
 		t.db.Set(schema.NewestItem(topic, c.newest))
 	}
 	c.slots = append(c.slots, schema.SlotOf(ref.Position, late))
 	t.bytes += 8
-	return late, first, nil
+	return late, previous, nil
 }
 
 // Unflushed estimates the memory of the changes since the last Freeze.
