@@ -57,6 +57,26 @@ func TestSlowDeviceIsClosedAndToldWhatItLost(t *testing.T) {
 	}
 }
 
+func TestDeviceThatFallsBehindAtQoS0IsClosedOnce(t *testing.T) {
+	f, o := newFlowing(t), slow(device(v5))
+	c := f.listen(o, nil, "u")
+	c.Subscribe(packets.Subscription{Filter: "t"})
+	f.log(at("u", 1), at("u", 2))
+	open := c.Expect(packets.Publish)
+	f.log(bulky(flood)...)
+	f.prune()
+	c.Ack(open)
+	if got := expectCause(t, c, 0x97, "retention has dropped"); len(got) != 1 {
+		t.Fatalf("got %d more messages, want the one that was read already", len(got))
+	}
+	f.await(o, away)
+	c = f.resume(o, "")
+	f.log(marker("u"))
+	if got := untilMarker(c); len(got) > 1 {
+		t.Fatalf("got %d messages after the resume", len(got))
+	}
+}
+
 func TestGroupsLossClosesAMemberThatCanBeTold(t *testing.T) {
 	const pattern = "$share/g/t"
 	f, o := newFlowing(t), slow(device(v5))

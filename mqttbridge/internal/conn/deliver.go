@@ -89,6 +89,9 @@ func (w *writer) readLog() error {
 			page, err = w.Store.Carried(owner, after, through)
 		} else if after < w.carried {
 			page, err = w.Store.Carried(owner, after, min(through, w.carried))
+			if err == nil && w.session.WouldMissQoS0(page.Through) {
+				err = state.ErrPruned
+			}
 		}
 	}
 	if err == nil {

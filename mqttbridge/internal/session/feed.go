@@ -1,6 +1,8 @@
 package session
 
 import (
+	"slices"
+
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
@@ -76,6 +78,15 @@ func (s *Session) Owner() entry.Owner {
 		return entry.Owner{IsGroup: true, Name: s.reader.pattern}
 	}
 	return entry.Owner{Name: s.conn.Client}
+}
+
+// WouldMissQoS0 reports whether a subscription at QoS 0, for which nothing is carried
+// over or counted, could miss messages if the own stream skipped the log up to through.
+func (s *Session) WouldMissQoS0(through ident.Position) bool {
+	return slices.ContainsFunc(s.subs.Filters(), func(pattern string) bool {
+		sub, _ := s.subs.Get(pattern)
+		return sub.QoS == 0 && through > max(s.conn.Since, sub.Start)
+	})
 }
 
 // FeedBacklog completes ReadLog.
