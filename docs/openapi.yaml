@@ -117,6 +117,9 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
         "412": { $ref: "#/components/responses/ConditionFailed" }
         "413": { $ref: "#/components/responses/TooLarge" }
+        "415":
+          description: The body is declared to be a JSON Patch, not a merge patch.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
         "500": { $ref: "#/components/responses/Unreadable" }
         "503": { $ref: "#/components/responses/Unavailable" }
     delete:
@@ -318,10 +321,11 @@ components:
         token: { type: string, description: Resumes after this message. }
     History:
       type: object
-      required: [messages]
+      required: [messages, token]
       properties:
         messages: { type: array, items: { $ref: "#/components/schemas/Message" } }
         next: { type: string, description: "The `from` of the next page. The last page has none." }
+        token: { type: string, description: "Resumes after this page, even an empty one." }
     Message:
       type: object
       required: [payload, version, origin, late, retain, position, time, token]

@@ -19,7 +19,7 @@ import (
 
 func TestHistoryDescribesEachMessage(t *testing.T) {
 	n := start(t, newConfig(t, "a"))
-	if got := request(t, n, http.MethodGet, "/v1/history?topic=t").body; got != `{"messages":[]}`+"\n" {
+	if got := request(t, n, http.MethodGet, "/v1/history?topic=t").body; !strings.HasPrefix(got, `{"messages":[],"token":"`) {
 		t.Errorf("an unknown topic has the history %s", got)
 	}
 	publish(t, n, mqtttest.Retained("t", "one"), mqtttest.Message("other", "two"), mqtttest.Message("t", ""))
@@ -39,6 +39,7 @@ func TestHistoryDescribesEachMessage(t *testing.T) {
 		}
 		want.Messages[i].Version, want.Messages[i].Time, want.Messages[i].Token = m.Version, m.Time, m.Token
 	}
+	want.Token = got.Messages[1].Token
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
@@ -115,6 +116,31 @@ func TestHistoryTokens(t *testing.T) {
 	t.Run("in another cluster", func(t *testing.T) {
 		expectFailure(t, ask(t, start(t, newConfig(t, "c")), "t", token), http.StatusGone, "another cluster")
 	})
+}
+
+func TestHistoryGoesOnPastTheReplayThatItsTokenIsFrom(t *testing.T) {
+	n := start(t, newConfig(t, "a"))
+	publish(t, n, mqtttest.Message("s/a", "a1"), mqtttest.Message("s/a", "a2"), mqtttest.Message("s/b", "b1"))
+	events := openStream(t, n, "filter=s/%23&from=earliest").until("b1")
+	publish(t, n, mqtttest.Message("s/a", "a3"), mqtttest.Message("s/a", "a4"))
+	for i, want := range []string{"a2 a3 a4", "a3 a4"} {
+		var got []string
+		for page := (api.History{Next: events[i].Token}); page.Next != ""; {
+			page = get[api.History](t, n, "/v1/history?topic=s/a&last=1&from="+page.Next)
+			for _, m := range page.Messages {
+				got = append(got, string(m.Payload))
+			}
+		}
+		expectWords(t, "the pages", got, want)
+	}
+}
+
+func TestEmptyPageMovesItsToken(t *testing.T) {
+	n := start(t, newConfig(t, "a"))
+	from, other := post(t, n, "quiet", "1").Token, post(t, n, "busy", "2").Token
+	if page := get[api.History](t, n, "/v1/history?topic=quiet&from="+from); len(page.Messages) > 0 || page.Token != other {
+		t.Errorf("got %+v, want no messages and the token %s", page, other)
+	}
 }
 
 func historyOf(t *testing.T, n *node.Node, query string) (payloads []string) {

@@ -6,7 +6,11 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/eventually"
@@ -158,6 +162,8 @@ func TestBadWritesChangeNothing(t *testing.T) {
 		{http.MethodPatch, record, "", http.StatusBadRequest, "not a JSON merge patch"},
 		{http.MethodPatch, record, "{b:1}", http.StatusBadRequest, "not a JSON merge patch"},
 		{http.MethodPatch, "/v1/record?topic=text", "{}", http.StatusConflict, "value is not JSON"},
+		{http.MethodDelete, "/v1/record?topic=a/#", "", http.StatusBadRequest, "cannot hold + or #"},
+		{http.MethodPut, "/v1/record?topic=a/+/b", "1", http.StatusBadRequest, "cannot hold + or #"},
 		{http.MethodDelete, "/v1/record", "", http.StatusBadRequest, "cannot be empty"},
 		{http.MethodPost, "/v1/publish", "1", http.StatusBadRequest, "cannot be empty"},
 		{http.MethodPost, "/v1/publish?topic=t&qos=2", "1", http.StatusBadRequest, "qos must be 0 or 1"},
@@ -165,6 +171,7 @@ func TestBadWritesChangeNothing(t *testing.T) {
 	} {
 		expectFailure(t, send(t, n, c.method, c.route, c.body), c.code, c.cause)
 	}
+	expectFailure(t, send(t, n, http.MethodPatch, record, "[]", "Content-Type", "application/json-patch+json"), http.StatusUnsupportedMediaType, "merge patch")
 	unmeasured := struct{ io.Reader }{strings.NewReader(full + " ")}
 	expectFailure(t, finish(t, open(t, n, http.MethodPut, record, unmeasured)), http.StatusRequestEntityTooLarge, "the body is larger") //nolint:bodyclose // finish does
 	expectFailure(t, beginRaw(t, n, http.MethodPut, record, 1<<30).answer(t), http.StatusRequestEntityTooLarge, "the body is larger")
@@ -214,4 +221,26 @@ func TestPublish(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The device never pauses for a commit, so a write that expects a value would never hold.
+func TestPutGetsPastADeviceThatKeepsPublishingTheValue(t *testing.T) {
+	n := start(t, newConfig(t, "a"))
+	device := mqtttest.Connect(t, n.MQTTAddr(), mqtttest.Options{ID: "device"})
+	var (
+		stop       atomic.Bool
+		publishing errgroup.Group
+	)
+	publishing.Go(func() (err error) {
+		for err == nil && !stop.Load() {
+			err = device.Stream(1000, 100, func(int) packets.Packet { return mqtttest.Retained("hot", "reading") })
+		}
+		return err
+	})
+	eventually.Check(t, func() error { return hasStatus(request(t, n, http.MethodGet, "/v1/record?topic=hot"), http.StatusOK) })
+	for range 3 {
+		send(t, n, http.MethodPut, "/v1/record?topic=hot", strings.Repeat("x", 2*limits.MiB)).ok(t)
+	}
+	stop.Store(true)
+	must(t, publishing.Wait())
 }

@@ -38,6 +38,9 @@ func testWithoutACluster(t *testing.T) {
 			expectFailure(t, send(t, n, method, route, "1"), http.StatusServiceUnavailable, "not yet joined")
 		}
 	}
+	requests["an EventSource that reconnects"] = func(t *testing.T) {
+		openStream(t, n, "filter=t", "Accept", "text/event-stream", "Last-Event-ID", "x").expectError("not yet joined")
+	}
 	together(t, requests)
 }
 

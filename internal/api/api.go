@@ -95,6 +95,8 @@ type History struct {
 	Messages []Message `json:"messages"`
 	// Next is the from of the next page, and absent on the last.
 	Next string `json:"next,omitempty"`
+	// Token resumes after the page, even an empty one.
+	Token string `json:"token"`
 }
 
 // Message is one message of a topic's history.

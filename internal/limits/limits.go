@@ -137,4 +137,8 @@ const (
 	// that a few slow uploads do not hold up every write.
 	BodyBytes      = 64 * MiB
 	SmallBodyBytes = 16 * KiB
+	// AnswerBytes likewise bounds the values and pages that wait for their readers.
+	AnswerBytes = 256 * MiB
+	// RetryBytes bounds what one write of a record may send again after conflicts.
+	RetryBytes = 32 * MiB
 )

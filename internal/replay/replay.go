@@ -72,6 +72,7 @@ func Begin(r *entry.Replay, head state.Head, floor entry.Mark) (entry.Scan, erro
 	case entry.FromEarliest:
 	case entry.FromToken:
 		scan.Token = r.Token
+		scan.Token.Pinned = false
 	case entry.FromTime:
 		scan.Since = max(r.Time, 1)
 	case entry.FromAgo:

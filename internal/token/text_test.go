@@ -53,6 +53,7 @@ func drawToken(t *rapid.T) token.Token {
 		return tok
 	}
 	tok.Live = between(max(tok.After, 1), math.MaxInt64, "live")
+	tok.Pinned = rapid.Bool().Draw(t, "pinned")
 	if rapid.Bool().Draw(t, "gap-aware") {
 		tok.Key.Stamp = ident.Stamp{Version: ident.Version(rapid.Uint64().Draw(t, "version")), Origin: ident.Incarnation(rapid.Uint64().Draw(t, "origin"))}
 		tok.Key.Position, tok.Scope, tok.LateUntil = between(1, tok.Live, "key"), scope, between(0, tok.Live, "late until")
@@ -157,6 +158,7 @@ func TestMadeUpTokensAreRefused(t *testing.T) {
 		"a run without a key":  {Live: 5, LateUntil: 3},
 		"too many":             {Live: 5, Last: token.MaxLast + 1},
 		"last and values":      {Live: 5, Last: 1, Values: true},
+		"plain, and pinned":    {After: 5, Pinned: true},
 		"plain, with last":     {After: 5, Last: 1},
 		"plain, among values":  {After: 5, Values: true},
 		"plain, and gap-aware": {After: 5, Key: token.Key{Stamp: key.Stamp}, Scope: scope},

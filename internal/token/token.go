@@ -32,6 +32,8 @@ type Token struct {
 	After ident.Position
 	// Live is the last position of the replay, and zero once that is over.
 	Live ident.Position
+	// Pinned marks the token of a next page: a reader that pages stops at Live.
+	Pinned bool
 	// Key is the last message sent out of position order, and Scope the filters that
 	// it was sent for: under others it would skip messages.
 	Key   Key
@@ -103,7 +105,7 @@ func (t Token) NextTopic() Token {
 
 // Append appends the encoding of t, which names no cluster.
 func (t Token) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0)
+	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.Pinned)
 	if b = wire.AppendUint(b, t.After); !t.IsPlain() {
 		b = wire.AppendUint(b, t.Live-t.After)
 	}
@@ -126,7 +128,7 @@ func Read(r *wire.Reader) Token {
 		t                        Token
 		replay, gaps, limit, run bool
 	)
-	r.Flags(&replay, &gaps, &limit, &t.Values, &run)
+	r.Flags(&replay, &gaps, &limit, &t.Values, &run, &t.Pinned)
 	if t.After = wire.UpTo(r, maxPosition); replay {
 		t.Live = t.After + wire.UpTo(r, maxPosition-t.After)
 	}
@@ -141,7 +143,7 @@ func Read(r *wire.Reader) Token {
 		t.LateUntil = wire.UpTo(r, t.Live)
 	}
 	flagged := replay != t.IsPlain() && gaps == t.IsGapAware() && limit == (t.Last != 0) && run == (t.LateUntil != 0)
-	if !flagged || !replay && (gaps || t.ByTopic()) || limit && t.Values || run && !gaps {
+	if !flagged || !replay && (gaps || t.ByTopic() || t.Pinned) || limit && t.Values || run && !gaps {
 		r.Fail(errContradicts)
 	}
 	return t

@@ -2,37 +2,14 @@ package httpapi
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
 	"os"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/braidmq/braidmq/internal/limits"
 )
-
-var errNoRoom = errors.New("this node has too many large writes under way")
-
-// room is a budget of memory.
-type room struct{ bytes *semaphore.Weighted }
-
-func newRoom() room { return room{semaphore.NewWeighted(limits.BodyBytes)} }
-
-func (r room) take(ctx context.Context, size int) (release func(), _ error) {
-	if size <= limits.SmallBodyBytes {
-		return func() {}, nil
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, quorumPatience, errNoRoom)
-	defer cancel()
-	weight := int64(min(size, limits.BodyBytes))
-	if r.bytes.Acquire(ctx, weight) != nil {
-		return nil, context.Cause(ctx)
-	}
-	return func() { r.bytes.Release(weight) }, nil
-}
 
 func (a *API) tooLarge(what string) error {
 	return failf(http.StatusRequestEntityTooLarge, "%s is larger than --max-packet-size, which is %d bytes", what, a.MaxBody)

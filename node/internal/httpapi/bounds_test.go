@@ -3,8 +3,10 @@ package httpapi
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -22,7 +24,7 @@ func mustTake(t *testing.T, release func(), err error) func() {
 
 func TestFullRoomHoldsUpOnlyLargeBodies(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRoom()
+		r := newRoom(limits.BodyBytes)
 		take := func(size int) func() {
 			release, err := r.take(t.Context(), size)
 			return mustTake(t, release, err)
@@ -34,6 +36,31 @@ func TestFullRoomHoldsUpOnlyLargeBodies(t *testing.T) {
 		}
 		release()
 		take(limits.BodyBytes)
+	})
+}
+
+func TestAnswerThatMustWaitIsReadAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 4 * limits.SmallBodyBytes
+		a, reads := &API{answers: newRoom(size)}, 0
+		read := func(size int) (int, func(), error) {
+			return within(t.Context(), a, func() (int, int, error) { reads++; return reads, size, nil })
+		}
+		_, first, err := read(size)
+		time.AfterFunc(time.Second, mustTake(t, first, err))
+		if got, _, err := read(1); got != 2 || err != nil {
+			t.Errorf("a small answer is that of read %d: %v", got, err)
+		}
+		got, second, err := read(size)
+		if mustTake(t, second, err); got != 4 {
+			t.Errorf("a large answer is that of read %d, want the one after its wait", got)
+		}
+		if _, _, err := read(size); err == nil || !strings.Contains(err.Error(), errNoRoom.Error()) {
+			t.Errorf("with no room to come, got %v", err)
+		}
+		if second(); !a.answers.bytes.TryAcquire(size) {
+			t.Error("some room was never given back")
+		}
 	})
 }
 

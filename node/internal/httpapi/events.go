@@ -71,3 +71,8 @@ func (e *events) flush() error {
 	e.pending, e.wrote = bytes.Buffer{}, time.Now() // an idle stream holds no page
 	return nil
 }
+
+// isReconnect reports whether r is an EventSource's, whose stream has ended.
+func isReconnect(r *http.Request) bool {
+	return r.URL.Path == "/v1/stream" && r.Header.Get("Accept") == "text/event-stream" && r.Header.Get("Last-Event-ID") != ""
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/replay"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/token"
@@ -29,25 +30,64 @@ func (a *API) history(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	if !scan.Token.IsPlain() { // the pages end where the first request's log did
+	p := pager{API: a, filters: filters, skipLate: options.SkipLate, head: scan.At, pinned: true}
+	if from, err := token.Parse(options.From, a.Replicator.Generation(), filters); err == nil {
+		p.pinned = from.IsPlain() || from.Pinned
+	}
+	answer, release, err := within(r.Context(), a, func() (api.History, int, error) { return p.page(scan) })
+	if err != nil {
+		return err
+	}
+	defer release()
+	reply(w, http.StatusOK, answer)
+	return nil
+}
+
+// pager reads one page of a history.
+type pager struct {
+	*API
+	filters  []string
+	skipLate bool
+	head     ident.Position
+	// pinned means that the pages end where the first request's log did. It is false for
+	// a token from the middle of some other replay, which is finished first.
+	pinned bool
+}
+
+func (p pager) page(scan entry.Scan) (answer api.History, size int, err error) {
+	if !scan.Token.IsPlain() {
 		scan.At = scan.Token.Live
 	}
 	page := state.ReplayPage{Next: scan}
 	for page.Next.Pending && len(page.Items) == 0 {
-		if page, err = a.Store.Replay(filters, page.Next, options.SkipLate); err != nil {
-			return err
+		if page, err = p.Store.Replay(p.filters, page.Next, p.skipLate); err != nil {
+			return answer, 0, err
 		}
 	}
-	answer := api.History{Messages: make([]api.Message, len(page.Items))}
-	for i, item := range page.Items {
-		answer.Messages[i] = a.describe(item.Message, item.Token)
-	}
+	resume := page.Next.Token
 	if page.Next.Pending {
-		answer.Next = answer.Messages[len(page.Items)-1].Token
+		resume = page.Items[len(page.Items)-1].Token
 	}
-	reply(w, http.StatusOK, answer)
-	return nil
+	next := resume
+	if !p.pinned && !page.Next.Pending && scan.At < p.head {
+		if p.pinned, next.Live = true, p.head; len(page.Items) == 0 {
+			return p.page(entry.Scan{Pending: true, Replays: true, Token: next})
+		}
+	}
+
+	generation := p.Replicator.Generation()
+	answer = api.History{Messages: make([]api.Message, len(page.Items)), Token: resume.Text(generation)}
+	for i, item := range page.Items {
+		answer.Messages[i], size = p.describe(item.Message, item.Token), size+jsonSize(item.Message)
+	}
+	if next.Pinned = p.pinned; !next.IsPlain() {
+		answer.Next = next.Text(generation)
+	}
+	return answer, size, nil
 }
+
+// jsonSize is about the memory that a message takes, with its JSON.
+func jsonSize(m *state.Message) int { return 3 * m.Size() }
 
 func (r *request) replayOptions() replay.Options {
 	from := r.query.Get("from")

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -43,13 +44,15 @@ type API struct {
 	watchers watchers
 	turns    turns
 	// A request may wait for merges while it holds bodies, never the other way round.
-	bodies, merges room
-	crossOrigin    http.CrossOriginProtection
+	bodies, merges, answers room
+	// digesting allows one digest at a time, since each reads all the tables.
+	digesting   sync.Mutex
+	crossOrigin http.CrossOriginProtection
 }
 
 // New returns an API that is ready to serve.
 func New(config Config) *API {
-	a := &API{Config: config, bodies: newRoom(), merges: newRoom()}
+	a := &API{Config: config, bodies: newRoom(limits.BodyBytes), merges: newRoom(limits.BodyBytes), answers: newRoom(limits.AnswerBytes)}
 	a.service.begin()
 	a.watchers.head = config.Store.Head().Position
 	return a
@@ -138,6 +141,10 @@ func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.
 		if err := serve(w, r); err != nil {
 			status, body := a.explain(r, err)
 			if status == http.StatusServiceUnavailable {
+				if isReconnect(r) { // a browser tries again after a stream's end, but never after a 503
+					(&events{w: w}).fail(body)
+					return
+				}
 				w.Header().Set("Retry-After", "1")
 			}
 			reply(w, status, body)

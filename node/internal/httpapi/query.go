@@ -47,6 +47,9 @@ func (r *request) is(name string) bool { return r.query.Get(name) == "true" }
 
 func (r *request) topic() (string, error) {
 	name := r.query.Get("topic")
+	if name != "" && checkEscapes(r.URL.RawQuery, "topic") != nil {
+		return "", failf(http.StatusBadRequest, "parameter topic: a topic name cannot hold + or #; write a space as %%20, and a last / as %%2F")
+	}
 	if err := topic.CheckName(name); err != nil {
 		return "", failf(http.StatusBadRequest, "parameter topic: %w", err)
 	}
@@ -55,7 +58,7 @@ func (r *request) topic() (string, error) {
 
 // filters are sorted, and have no repeats.
 func (r *request) filters() ([]string, error) {
-	if err := checkEscapes(r.URL.RawQuery); err != nil {
+	if err := checkEscapes(r.URL.RawQuery, "filter"); err != nil {
 		return nil, err
 	}
 	filters := slices.Compact(slices.Sorted(slices.Values(r.query["filter"])))
@@ -77,11 +80,11 @@ func (r *request) filters() ([]string, error) {
 }
 
 // checkEscapes catches wildcards that were typed into a URL as they are. What is left
-// of them is a valid filter, whose stream would stay silent for ever.
-func checkEscapes(rawQuery string) error {
+// of them is valid, and is not what was meant.
+func checkEscapes(rawQuery, parameter string) error {
 	pairs := strings.Split(rawQuery, "&")
 	for i, pair := range pairs {
-		switch raw, ok := strings.CutPrefix(pair, "filter="); {
+		switch raw, ok := strings.CutPrefix(pair, parameter+"="); {
 		case !ok:
 		case slices.Contains(strings.Split(raw, "/"), "+"):
 			return failf(http.StatusBadRequest, "parameter filter: in a query + means a space: write the wildcard + as %%2B, or a space as %%20")

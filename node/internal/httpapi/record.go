@@ -7,6 +7,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
@@ -20,6 +21,13 @@ func (a *API) value(name string) (stored ident.Stamp, visible *state.Message, er
 	return value.Stamp, m, err
 }
 
+func payloadSize(m *state.Message) int {
+	if m == nil {
+		return 0
+	}
+	return len(m.Payload)
+}
+
 func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 	name, err := r.topic()
 	if err != nil {
@@ -28,10 +36,14 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 	if err := a.catchUp(r); err != nil {
 		return err
 	}
-	_, value, err := a.value(name)
+	value, release, err := within(r.Context(), a, func() (*state.Message, int, error) {
+		_, value, err := a.value(name)
+		return value, payloadSize(value), err
+	})
 	if err != nil {
 		return err
 	}
+	defer release()
 	if value == nil {
 		return failf(http.StatusNotFound, "topic %.200q has no retained value", name)
 	}
@@ -67,8 +79,8 @@ func (a *API) deleteRecord(w http.ResponseWriter, r *request) error {
 }
 
 func (a *API) replace(w http.ResponseWriter, r *request, name string, payload []byte) error {
-	written, err := a.change(r, name, func(ctx context.Context, stored ident.Stamp, _ *state.Message) (*state.Message, error) {
-		return a.swap(ctx, name, stored, payload)
+	written, err := a.change(r, name, len(payload), func(ctx context.Context, expects *ident.Stamp, _ *state.Message) (*state.Message, error) {
+		return a.swap(ctx, name, expects, payload)
 	})
 	if err == nil {
 		w.Header().Set("ETag", etag(written))
@@ -78,11 +90,11 @@ func (a *API) replace(w http.ResponseWriter, r *request, name string, payload []
 }
 
 // attempt tries a write against what value returned. It returns nil if that has changed.
-type attempt func(ctx context.Context, stored ident.Stamp, visible *state.Message) (*state.Message, error)
+type attempt func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (*state.Message, error)
 
 // change makes attempts until one holds. Even a write without a condition goes this way:
 // it could otherwise lose, by its version, to a patch that never saw it.
-func (a *API) change(r *request, name string, try attempt) (*state.Message, error) {
+func (a *API) change(r *request, name string, size int, try attempt) (*state.Message, error) {
 	ctx, cancel := withPatience(r.Context())
 	defer cancel()
 	done, err := a.turns.take(ctx, name)
@@ -95,23 +107,34 @@ func (a *API) change(r *request, name string, try attempt) (*state.Message, erro
 	if err := a.barrier(ctx); err != nil {
 		return nil, err
 	}
-	for ctx.Err() == nil {
+	blind := r.Method != http.MethodPatch && !r.isConditional()
+	for conflicts, spent := 0, 0; ; conflicts++ {
+		switch {
+		case conflicts > 1 && (ctx.Err() != nil || spent > limits.RetryBytes):
+			return nil, failf(http.StatusServiceUnavailable, "the value changed %d times during this write, which was given up: try again", conflicts)
+		case ctx.Err() != nil:
+			return nil, a.unavailable(context.Cause(ctx))
+		}
 		stored, visible, err := a.value(name)
 		_, damaged := errors.AsType[*state.UnreadableError](err)
-		if blind := r.Method != http.MethodPatch && !r.isConditional(); err != nil && (!damaged || !blind) {
+		if err != nil && (!damaged || !blind) {
 			return nil, err // only a write that needs nothing of a damaged value can replace it
 		}
 		if err := r.checkConditions(visible); err != nil {
 			return nil, err
 		}
-		if written, err := try(ctx, stored, visible); written != nil || err != nil {
+		expects := &stored
+		if blind && conflicts > 0 && visible != nil && visible.Expects == nil {
+			expects = nil // the topic is being published to, and that may never pause for long enough
+		}
+		if written, err := try(ctx, expects, visible); written != nil || err != nil {
 			return written, err
 		}
+		spent += max(size, payloadSize(visible))
 	}
-	return nil, a.unavailable(context.Cause(ctx))
 }
 
-// swap logs a retained write if the topic's last one is still stored, and returns nil otherwise.
-func (a *API) swap(ctx context.Context, name string, stored ident.Stamp, payload []byte) (*state.Message, error) {
-	return a.commit(ctx, &entry.Publish{Topic: name, QoS: 1, Retain: true, Expects: &stored, Payload: payload})
+// swap logs a retained write unless the topic's last one is not what it expects, and then returns nil.
+func (a *API) swap(ctx context.Context, name string, expects *ident.Stamp, payload []byte) (*state.Message, error) {
+	return a.commit(ctx, &entry.Publish{Topic: name, QoS: 1, Retain: true, Expects: expects, Payload: payload})
 }

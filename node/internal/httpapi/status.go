@@ -83,7 +83,9 @@ func (a *API) ack() string {
 }
 
 func (a *API) digest(w http.ResponseWriter, _ *request) error {
+	a.digesting.Lock()
 	digest, err := a.Store.Digest()
+	a.digesting.Unlock()
 	if err == nil {
 		reply(w, http.StatusOK, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
 	}

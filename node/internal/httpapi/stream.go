@@ -87,7 +87,13 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 		if err := f.check(ctx); err != nil {
 			return err
 		}
-		page, err := f.Store.Replay(f.filters, scan, f.skipLate)
+		page, release, err := within(ctx, f.API, func() (page state.ReplayPage, size int, err error) {
+			page, err = f.Store.Replay(f.filters, scan, f.skipLate)
+			for _, item := range page.Items {
+				size += jsonSize(item.Message)
+			}
+			return page, size, err
+		})
 		if err != nil {
 			return err
 		}
@@ -101,15 +107,38 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 		if scan = page.Next; !scan.Token.ByTopic() {
 			f.reach(scan.Token)
 		}
-		if err := f.out.flush(); err != nil {
+		err = f.out.flush()
+		if release(); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// sendPage sends the first page of a span, which may be empty, and returns where that ends.
+func (f *follower) sendPage(ctx context.Context, after, through ident.Position) (ident.Position, error) {
+	page, release, err := within(ctx, f.API, func() (page state.LogPage, size int, err error) {
+		page, err = f.Store.Backlog(f.filters, after, max(after, through))
+		for _, m := range page.Messages {
+			size += jsonSize(m)
+		}
+		return page, size, err
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	for _, m := range page.Messages {
+		if !f.skipLate || !m.Late {
+			f.send(m, token.Plain(m.Position), false)
+		}
+	}
+	f.reach(token.Plain(page.Through))
+	return page.Through, f.out.flush()
+}
+
 // follow sends what comes after cursor, until something fails.
-func (f *follower) follow(ctx context.Context, cursor ident.Position) error {
+func (f *follower) follow(ctx context.Context, cursor ident.Position) (err error) {
 	through := cursor
 	for {
 		if cursor >= through {
@@ -120,20 +149,7 @@ func (f *follower) follow(ctx context.Context, cursor ident.Position) error {
 		if err := f.check(ctx); err != nil {
 			return err
 		}
-		if cursor < through {
-			page, err := f.Store.Backlog(f.filters, cursor, through)
-			if err != nil {
-				return err
-			}
-			for _, m := range page.Messages {
-				if !f.skipLate || !m.Late {
-					f.send(m, token.Plain(m.Position), false)
-				}
-			}
-			cursor = page.Through
-		}
-		f.reach(token.Plain(cursor))
-		if err := f.out.flush(); err != nil {
+		if cursor, err = f.sendPage(ctx, cursor, through); err != nil {
 			return err
 		}
 		if cursor >= through {
