@@ -55,7 +55,7 @@ type hopper struct {
 	late            int
 }
 
-func (h *hopper) hop(t *testing.T, to *clustertest.Node) (payload string) {
+func (h *hopper) hop(t *testing.T, to *clustertest.Node) {
 	t.Helper()
 	pk := h.client.Receive()
 	if h.got = append(h.got, string(pk.Payload)); property(pk, "braid-late") == "true" {
@@ -63,7 +63,6 @@ func (h *hopper) hop(t *testing.T, to *clustertest.Node) (payload string) {
 	}
 	h.client.Close()
 	h.client = replayOn(t, to, h.filters, "braid-from", property(pk, "braid-token"))
-	return string(pk.Payload)
 }
 
 func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testing.T) {
@@ -117,7 +116,8 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 				t.Fatalf("%v %v: a replay of %d messages was over before the late ones came", h.filters, h.request, history)
 			}
 		}
-		for i := 0; h.hop(t, c.Nodes[i%3]) != "end"; i++ {
+		for !slices.Contains(h.got, "end") {
+			h.hop(t, c.Nodes[len(h.got)%3])
 		}
 		if diff := cmp.Diff(want, h.got); diff != "" || h.late < 5 {
 			t.Errorf("%v %v, with %d late (-uninterrupted +resumed):\n%s", h.filters, h.request, h.late, diff)

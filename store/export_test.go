@@ -20,7 +20,11 @@ func (s *Store) ReadTables(use func(schema.Reader)) error {
 func (s *Store) Reclaim() error { return errors.Join(s.Flush(), s.ReclaimFlushed()) }
 
 // ReclaimFlushed is Reclaim without the flush.
-func (s *Store) ReclaimFlushed() error { return errors.Join(s.trim(), s.collect(s.durable())) }
+func (s *Store) ReclaimFlushed() error {
+	trimmed := s.trim()
+	_, err := s.collect(s.durable())
+	return errors.Join(trimmed, err)
+}
 
 // Readers changes when a trim begins to wait for reads.
 func (s *Store) Readers() *sync.WaitGroup {
@@ -38,8 +42,8 @@ func (s *Store) CollectAround(between func()) error {
 	_, err := read(s, nil, func(v *view) (_ struct{}, err error) {
 		between()
 		for _, table := range schema.GarbageTables {
-			_, failure := s.collectSome(v, []byte{table}, &r)
-			err = errors.Join(err, failure)
+			garbage, _, failure := v.garbage([]byte{table}, &r)
+			err = errors.Join(err, failure, s.deleteGarbage(garbage, &r))
 		}
 		return struct{}{}, err
 	})

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,7 +15,10 @@ import (
 const (
 	// collectKeys is how many keys one view of a collection looks at.
 	collectKeys = 4096
-	// collectRest makes collections take a tenth of one core at most.
+	// deleteKeys is how many of them are deleted in one turn at the lock.
+	deleteKeys = 256
+	// collectRest makes passing over live keys take a tenth of one core at most. Garbage earns
+	// no rest: more would gather during it, and each rest would be longer than the last.
 	collectRest = 9
 )
 
@@ -57,46 +61,56 @@ func (s *Store) collectInBackground() {
 		case <-s.collectSoon:
 		}
 		s.mu.Lock()
-		r, current, began := s.flushedRetention, s.replica, time.Now()
+		r, current := s.flushedRetention, s.replica
 		s.mu.Unlock()
 		if r.Gone.Position == 0 || current == in && r.Gone == collected.Gone && r.Horizon == collected.Horizon {
 			continue
 		}
-		if err := s.collect(r); err != nil {
+		wasted, err := s.collect(r)
+		if err != nil {
 			s.logger.Warn("cannot delete the keys that retention has made void", "error", err)
 		}
 		collected, in = r, current
 		select {
 		case <-s.closing:
 			return
-		case <-time.After(collectRest * time.Since(began)):
+		case <-time.After(collectRest * wasted):
 		}
 	}
 }
 
-// collect deletes the keys that r makes void. It changes nothing that can be read.
-func (s *Store) collect(r state.Retention) error {
+// collect deletes the keys that r makes void, and returns the time that it spent on
+// others. It changes nothing that can be read.
+func (s *Store) collect(r state.Retention) (wasted time.Duration, _ error) {
 	for _, table := range schema.GarbageTables {
 		for from := []byte{table}; from != nil; {
 			select {
 			case <-s.closing:
-				return nil
+				return wasted, nil
 			default:
 			}
 			var err error
-			if from, err = read(s, nil, func(v *view) ([]byte, error) { return s.collectSome(v, from, &r) }); err != nil {
-				return err
+			from, err = read(s, nil, func(v *view) ([]byte, error) {
+				began := time.Now()
+				garbage, next, err := v.garbage(from, &r)
+				wasted += time.Since(began) * time.Duration(collectKeys-len(garbage)) / collectKeys
+				for keys := range slices.Chunk(garbage, deleteKeys) {
+					err = cmp.Or(err, s.deleteGarbage(keys, &r))
+				}
+				return next, err
+			})
+			if err != nil {
+				return wasted, err
 			}
 		}
 	}
-	return nil
+	return wasted, nil
 }
 
-// collectSome returns the key to go on from, or nil at the end of from's table.
-func (s *Store) collectSome(v *view, from []byte, r *state.Retention) (next []byte, _ error) {
+// garbage also returns the key to go on from, or nil at the end of from's table.
+func (v *view) garbage(from []byte, r *state.Retention) (garbage [][]byte, next []byte, _ error) {
 	var (
 		seen    int
-		garbage [][]byte
 		damaged error
 	)
 	err := v.tables.Scan(from[:1], from, func(key, value []byte) bool {
@@ -110,20 +124,21 @@ func (s *Store) collectSome(v *view, from []byte, r *state.Retention) (next []by
 		}
 		return damaged == nil
 	})
-	for i := 0; err == nil && i < len(garbage); i++ {
-		err = s.deleteGarbage(garbage[i], r)
-	}
-	return next, cmp.Or(err, damaged)
+	return garbage, next, cmp.Or(err, damaged)
 }
 
-// deleteGarbage looks at a record again, which apply may have begun anew meanwhile.
-func (s *Store) deleteGarbage(key []byte, r *state.Retention) error {
+// deleteGarbage looks at each record again, which apply may have begun anew meanwhile.
+func (s *Store) deleteGarbage(keys [][]byte, r *state.Retention) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if void, err := schema.IsStillGarbage(s.tables, s.topics.Newest, key, r); !void {
-		return err
+	for _, key := range keys {
+		if void, err := schema.IsStillGarbage(s.tables, s.topics.Newest, key, r); err != nil {
+			return err
+		} else if void {
+			s.tables.Delete(key)
+		}
 	}
-	if s.tables.Delete(key); s.unflushed() > limits.UnflushedBytes {
+	if s.unflushed() > limits.UnflushedBytes {
 		s.flushSoon.Raise()
 	}
 	return nil
