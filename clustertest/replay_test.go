@@ -20,12 +20,7 @@ func ask(client *mqtttest.Client, filters []string, properties ...string) packet
 	for _, filter := range filters {
 		subscriptions = append(subscriptions, mqtttest.Filter(filter))
 	}
-	pk := mqtttest.SubscribePacket(subscriptions...)
-	for pair := range slices.Chunk(append(properties, "braid-meta", "true"), 2) {
-		pk.Properties.User = append(pk.Properties.User, packets.UserProperty{Key: pair[0], Val: pair[1]})
-	}
-	client.QueueWithID(pk)
-	return client.Expect(packets.Suback)
+	return client.SubscribeWith(mqtttest.Users(append(properties, "braid-meta", "true")...), subscriptions...)
 }
 
 func replayOn(t *testing.T, n *clustertest.Node, filters []string, properties ...string) *mqtttest.Client {
@@ -35,15 +30,6 @@ func replayOn(t *testing.T, n *clustertest.Node, filters []string, properties ..
 		t.Fatalf("%s refused %v %v: %s", n.Name, filters, properties, suback.Properties.ReasonString)
 	}
 	return client
-}
-
-func property(pk packets.Packet, key string) string {
-	for _, p := range pk.Properties.User {
-		if p.Key == key {
-			return p.Val
-		}
-	}
-	return ""
 }
 
 // hopper takes one message from a connection, and resumes from its token on another.
@@ -58,11 +44,11 @@ type hopper struct {
 func (h *hopper) hop(t *testing.T, to *clustertest.Node) {
 	t.Helper()
 	pk := h.client.Receive()
-	if h.got = append(h.got, string(pk.Payload)); property(pk, "braid-late") == "true" {
+	if h.got = append(h.got, string(pk.Payload)); mqtttest.User(pk, "braid-late") == "true" {
 		h.late++
 	}
 	h.client.Close()
-	h.client = replayOn(t, to, h.filters, "braid-from", property(pk, "braid-token"))
+	h.client = replayOn(t, to, h.filters, "braid-from", mqtttest.User(pk, "braid-token"))
 }
 
 func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testing.T) {
@@ -110,7 +96,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 		var want []string
 		for history := 0; !slices.Contains(want, "end"); {
 			pk := h.witness.Receive()
-			if want = append(want, string(pk.Payload)); property(pk, "braid-replay") == "true" {
+			if want = append(want, string(pk.Payload)); mqtttest.User(pk, "braid-replay") == "true" {
 				history++
 			} else if history <= 3 {
 				t.Fatalf("%v %v: a replay of %d messages was over before the late ones came", h.filters, h.request, history)
