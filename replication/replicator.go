@@ -165,7 +165,7 @@ func (r *Replicator) NewEpoch(previous ident.Epoch) ident.Epoch {
 // that this node had taken, when it was called. Barriers share commits as other entries do.
 func (r *Replicator) Barrier(ctx context.Context) error {
 	applied := wake.NewSignal()
-	if err := r.Append(ctx, entry.Entry{Epoch: r.NewEpoch(ident.Epoch{}), Op: new(entry.Pulse)}, applied.Raise); err != nil {
+	if err := r.appendPulse(ctx, applied.Raise); err != nil {
 		return err
 	}
 	select {
@@ -174,6 +174,10 @@ func (r *Replicator) Barrier(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+func (r *Replicator) appendPulse(ctx context.Context, applied func()) error {
+	return r.Append(ctx, entry.Entry{Epoch: r.NewEpoch(ident.Epoch{}), Op: new(entry.Pulse)}, applied)
 }
 
 // Generation names the cluster. It is zero until the node has one.

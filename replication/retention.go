@@ -124,7 +124,7 @@ func (r *Replicator) pulse(ctx context.Context) {
 		if last, applied := log.Marks(); last == applied && r.Ready() == nil &&
 			r.config.Store.Origin(log.Origin().Incarnation).Version < r.config.Store.Retention().Floor.Version {
 			// It fails only if the origin has ended, and the next one tries again.
-			_ = r.Append(ctx, entry.Entry{Epoch: r.NewEpoch(ident.Epoch{}), Op: new(entry.Pulse)}, nil)
+			_ = r.appendPulse(ctx, nil)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -48,4 +49,27 @@ func (s *Store) CollectAround(between func()) error {
 		return struct{}{}, err
 	})
 	return err
+}
+
+// Record is what is known of one topic.
+type Record struct {
+	// Newest is the message with the highest version.
+	Newest state.Ref
+	Value  state.Value
+}
+
+// Record returns a topic's record, which is zero if it has no message. Its cost
+// does not depend on the topic's history or refs.
+func (s *Store) Record(topic string) (Record, error) {
+	var (
+		newest schema.Newest
+		err    error
+	)
+	return read(s, func(*view) { newest, err = s.topics.Newest(topic) }, func(v *view) (Record, error) {
+		record := Record{Newest: newest.Live(&v.retention).Ref}
+		if err == nil {
+			record.Value, err = schema.GetValue(v.tables, &v.retention, topic)
+		}
+		return record, err
+	})
 }

@@ -189,7 +189,7 @@ func (f *fixture) digest() state.Digest {
 	return digest
 }
 
-func (f *fixture) record(topic string) state.Record {
+func (f *fixture) record(topic string) store.Record {
 	f.t.Helper()
 	record, err := f.Record(topic)
 	check(f.t, err)

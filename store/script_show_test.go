@@ -9,6 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store"
 )
 
 // numbered is the topic of the messages that send makes, whose version is their seq.
@@ -73,7 +74,7 @@ func showMessage(m *state.Message) string {
 		"late", m.Late, "superseded", m.Superseded, "replaces", m.Replaces)
 }
 
-func (f *fixture) showRecord(r state.Record) string {
+func (f *fixture) showRecord(r store.Record) string {
 	value := "none"
 	if r.Value.Exists() {
 		value = string(f.message(r.Value.Position).Payload)

@@ -133,8 +133,9 @@ func (s *Store) readSwept(plan *carry.Plan, giveUp bool) error {
 		case err != nil:
 			return err
 		}
+		now := s.Now()
 		for i, m := range run {
-			if err := plan.Read(m, isValue[i], s.Now()); err != nil {
+			if err := plan.Read(m, isValue[i], now); err != nil {
 				return err
 			}
 			p++

@@ -148,19 +148,3 @@ func (s *Store) Messages(positions []ident.Position) ([]*state.Message, error) {
 func (s *Store) Session(client string) (state.Session, error) {
 	return read(s, nil, func(v *view) (state.Session, error) { return schema.GetSession(v.tables, client) })
 }
-
-// Record returns a topic's record, which is zero if it has no message. Its cost
-// does not depend on the topic's history or refs.
-func (s *Store) Record(topic string) (state.Record, error) {
-	var (
-		newest schema.Newest
-		err    error
-	)
-	return read(s, func(*view) { newest, err = s.topics.Newest(topic) }, func(v *view) (state.Record, error) {
-		record := state.Record{Newest: newest.Live(&v.retention).Ref}
-		if err == nil {
-			record.Value, err = schema.GetValue(v.tables, &v.retention, topic)
-		}
-		return record, err
-	})
-}

@@ -78,13 +78,6 @@ type Value struct {
 // Exists reports whether the topic has a retained value.
 func (v Value) Exists() bool { return v.Position != 0 && !v.Deleted }
 
-// Record is what is known of one topic.
-type Record struct {
-	// Newest is the message with the highest version.
-	Newest Ref
-	Value  Value
-}
-
 // Subscription is a filter and its place in the log.
 type Subscription struct {
 	entry.Filter
