@@ -93,7 +93,7 @@ func (c *Cluster) Leader(except ...*Node) *Node {
 		var names []string
 		for _, n := range nodes {
 			status, err := n.status()
-			if err != nil || !status.Ready {
+			if err != nil || !status.Ready || status.Island {
 				return fmt.Errorf("%s is not ready: %s (%w)", n.Name, status.Problem, err)
 			}
 			names = append(names, status.Leader)
@@ -135,7 +135,7 @@ func (c *Cluster) AwaitSettled() {
 			}
 			voting := slices.DeleteFunc(slices.Clone(status.Members), func(m api.Member) bool { return !m.Voter })
 			dead := slices.ContainsFunc(status.Members, func(m api.Member) bool { return !m.Alive })
-			if !status.Ready || dead || len(status.Members) != len(nodes) || len(voting) != voters {
+			if !status.Ready || status.Island || dead || len(status.Members) != len(nodes) || len(voting) != voters {
 				return fmt.Errorf("%s has not settled: %+v", n.Name, status)
 			}
 		}

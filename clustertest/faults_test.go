@@ -137,7 +137,7 @@ func TestCutOffNodeAcknowledgesNothingAndItsStaleWritesAreFenced(t *testing.T) {
 	roamer.Subscribe(mqtttest.Filter("t"))
 
 	c.Heal()
-	awaitStatus(t, old, "everything shipped", func(s api.Status) bool { return s.Ready && s.Unapplied == 0 })
+	awaitStatus(t, old, "everything shipped", func(s api.Status) bool { return s.Ready && s.OriginLog.Unshipped == 0 })
 	mqtttest.Connect(t, old.MQTT, mqtttest.Options{ID: "late"}).Publish(mqtttest.Message("t", "last"))
 	subscriber.ExpectPayloads("sent twice", "last")
 	roamer.ExpectPayloads("last")

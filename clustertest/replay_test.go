@@ -69,7 +69,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 	}
 	heal := func() {
 		c.Heal()
-		awaitStatus(t, island, "everything shipped", func(s api.Status) bool { return s.Ready && s.Unapplied == 0 })
+		awaitStatus(t, island, "everything shipped", func(s api.Status) bool { return s.Ready && s.OriginLog.Unshipped == 0 })
 	}
 	strand("first")
 	heal()

@@ -161,7 +161,7 @@ func TestQoS2IsExactlyOnceWhileNodesFail(t *testing.T) {
 			c.Partition(victim)
 			f.awaitProgress(victim)
 			c.Heal()
-			awaitStatus(t, victim, "everything shipped", func(s api.Status) bool { return s.Ready && s.Unapplied == 0 })
+			awaitStatus(t, victim, "everything shipped", func(s api.Status) bool { return s.Ready && s.OriginLog.Unshipped == 0 })
 		}
 		leader := c.Leader()
 		f.rehome(c, leader)

@@ -143,7 +143,7 @@ func TestNodeDeclaredLostClosesItsConnectionsAndOverwritesNoOnline(t *testing.T)
 					t.Errorf("a client of the lost node got %+v, want only DISCONNECT 0x89", last)
 				}
 			}
-			awaitStatus(t, site, "everything shipped", func(s api.Status) bool { return s.Ready && s.Unapplied == 0 })
+			awaitStatus(t, site, "everything shipped", func(s api.Status) bool { return s.Ready && s.OriginLog.Unshipped == 0 })
 			expectValue(t, c, "stays", "offline")
 			announce(t, site, stays)
 			watcher.ExpectPayloads("online")

@@ -104,8 +104,22 @@ func (b *Bridge) serve(_ string, socket net.Conn) error {
 // Applied delivers the outcome of one commit. It never waits for a client.
 func (b *Bridge) Applied(applied state.Applied) { b.broker.Hub.Dispatch(applied) }
 
-// Interrupted closes every connection, and tells its client to try again.
+// Interrupted closes every connection but an island's, and tells its client to try again.
 func (b *Bridge) Interrupted(cause error) { b.broker.Hub.Interrupt(conn.Unavailable(cause)) }
+
+// Cut serves the clients from a fork.
+func (b *Bridge) Cut(fork *store.Fork) { b.broker.Hub.Cut(fork) }
+
+// ForkApplied delivers the outcome of one commit of the fork.
+func (b *Bridge) ForkApplied(applied state.Applied) { b.broker.Hub.DispatchFork(applied) }
+
+// Rejoined serves the clients from the store again, which has all that the fork had.
+func (b *Bridge) Rejoined(head state.Head) { b.broker.Hub.Rejoin(head.Position, nil) }
+
+// Stranded goes back to the store without any connection.
+func (b *Bridge) Stranded(head state.Head, cause error) {
+	b.broker.Hub.Rejoin(head.Position, conn.Unavailable(cause))
+}
 
 // Connections is the number of connected clients.
 func (b *Bridge) Connections() int { return b.broker.Hub.Connections() }

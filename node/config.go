@@ -24,7 +24,7 @@ const (
 	// AckQuorum waits until a majority of the voters has the message on disk.
 	AckQuorum AckMode = "quorum"
 	// AckLocal waits for this node's disk alone. Until the message is shipped, that
-	// disk is the only place where it is.
+	// disk is the only place where it is. A node that is cut off goes on as an island.
 	AckLocal AckMode = "local"
 )
 
@@ -62,6 +62,9 @@ type Config struct {
 	Expect int
 	// Ack defaults to AckQuorum.
 	Ack AckMode
+	// OriginLogSize, in bytes, bounds what AckLocal keeps on disk until it is shipped. At
+	// that size the node stops acknowledging. It defaults to 4 GiB.
+	OriginLogSize int64
 	// RetentionAge and RetentionSize, in bytes, bound the log that replays and offline
 	// sessions read. They default to 72 hours and 10 GiB. The leader's values decide,
 	// so give every node the same.
@@ -86,6 +89,7 @@ func (c Config) withDefaults() Config {
 	c.HTTP = cmp.Or(c.HTTP, "127.0.0.1:8080")
 	c.Cluster = cmp.Or(c.Cluster, "127.0.0.1:7883")
 	c.Ack = cmp.Or(c.Ack, AckQuorum)
+	c.OriginLogSize = cmp.Or(c.OriginLogSize, 4*limits.GiB)
 	c.RetentionAge = cmp.Or(c.RetentionAge, 72*time.Hour)
 	c.RetentionSize = cmp.Or(c.RetentionSize, 10*limits.GiB)
 	c.MaxPacketSize = cmp.Or(c.MaxPacketSize, 16*limits.MiB)
@@ -110,6 +114,8 @@ func (c Config) check() error {
 		return fmt.Errorf("--max-packet-size must be between 128 bytes and 256MiB, not %d bytes", c.MaxPacketSize)
 	case c.MaxKeepalive < 0 || c.MaxKeepalive > maxKeepalive || c.MaxKeepalive%time.Second != 0:
 		return fmt.Errorf("--max-keepalive must be whole seconds up to 65535, or 0 for no limit, not %s", c.MaxKeepalive)
+	case c.OriginLogSize < limits.MiB:
+		return fmt.Errorf("--origin-log-size must be at least 1MiB, not %d bytes", c.OriginLogSize)
 	case c.RetentionAge < time.Second:
 		return fmt.Errorf("--retention-age must be at least 1s, not %s", c.RetentionAge)
 	case c.RetentionSize < limits.MiB:

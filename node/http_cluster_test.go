@@ -98,7 +98,7 @@ func TestRequestWaitsForWhatWasAcknowledgedElsewhere(t *testing.T) {
 			"heal": func(t *testing.T) {
 				defer c.heal()
 				eventually.Check(t, func() error {
-					if get[api.Status](t, behind, "/v1/status").Unapplied == 0 && !answered.Load() {
+					if get[api.Status](t, behind, "/v1/status").OriginLog.Unshipped == 0 && !answered.Load() {
 						return errors.New("the request has not arrived")
 					}
 					return nil

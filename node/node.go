@@ -95,6 +95,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Join:      config.Join,
 		Expect:    config.Expect,
 		LocalAck:  config.Ack == AckLocal,
+		LogSize:   config.OriginLogSize,
 		Retention: retention,
 		Store:     st,
 		Host:      h,
@@ -124,6 +125,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Replicator: n.replicator,
 		Bridge:     n.bridge,
 		LocalAck:   config.Ack == AckLocal,
+		LogSize:    config.OriginLogSize,
 		Retention:  retention,
 		MaxBody:    config.MaxPacketSize,
 		Ready:      n.ready,
@@ -199,7 +201,7 @@ func (n *Node) run(logger *slog.Logger) {
 	replicating, stopReplicating := context.WithCancel(context.Background())
 	result := make(chan error, 1)
 	go func() {
-		result <- n.replicator.Run(replicating, observers{n.bridge, n.api})
+		result <- n.replicator.Run(replicating, observers{n.bridge, n.api}, n.bridge)
 		n.stop()
 	}()
 	<-n.running.Done()

@@ -6,7 +6,7 @@
 // Its user must
 //
 //  1. Open it, with a store that nothing else applies to,
-//  2. call Run once, with an Observer that never blocks,
+//  2. call Run once, with an Observer and a Site that never block,
 //  3. stop appending, and then end Run's context, and
 //  4. Close it before the store.
 package replication

@@ -18,7 +18,10 @@ const (
 	leaderlessLimit = 4 * time.Second
 	// stalledLimit catches a node that hears a leader but cannot write through it.
 	stalledLimit = 15 * time.Second
-	healthEvery  = 200 * time.Millisecond
+	// An island costs its clients little, and they hear nothing of each other until it begins.
+	islandLeaderless = 2 * time.Second
+	islandStalled    = 5 * time.Second
+	healthEvery      = 200 * time.Millisecond
 )
 
 // Why a node is not ready.
@@ -28,7 +31,7 @@ var (
 	errCutOff   = errors.New("the node cannot reach a quorum")
 )
 
-// health is errStarting, then nil or errCutOff.
+// health is errStarting, then nil, errCutOff or errIsland.
 type health struct {
 	mu      sync.Mutex
 	problem error
@@ -48,8 +51,22 @@ func (h *health) set(problem error) {
 	h.changed.Notify()
 }
 
-// Ready returns nil if the node has caught up and could commit now, or else why not.
+// Ready returns nil if the node has caught up and would acknowledge a publish now, or else why not.
 func (r *Replicator) Ready() error {
+	if r.config.LocalAck {
+		return r.servesAlone(r.health.get())
+	}
+	return r.inQuorum()
+}
+
+func (r *Replicator) servesAlone(problem error) error {
+	if problem == nil || errors.Is(problem, errIsland) {
+		return r.shelf.Problem()
+	}
+	return problem
+}
+
+func (r *Replicator) inQuorum() error {
 	if err := r.health.get(); err != nil {
 		return err
 	}
@@ -59,8 +76,17 @@ func (r *Replicator) Ready() error {
 	return nil
 }
 
-// AwaitService waits while the node is starting. It fails if the node is cut off.
+// AwaitService waits while the node is starting. It fails if the node cannot serve clients.
 func (r *Replicator) AwaitService(ctx context.Context) error {
+	err := r.AwaitQuorum(ctx)
+	if r.config.LocalAck {
+		return r.servesAlone(err)
+	}
+	return err
+}
+
+// AwaitQuorum waits while the node is starting. It fails if the node is cut off.
+func (r *Replicator) AwaitQuorum(ctx context.Context) error {
 	for {
 		r.health.mu.Lock()
 		problem, changed := r.health.problem, r.health.changed.Changed()
@@ -76,11 +102,17 @@ func (r *Replicator) AwaitService(ctx context.Context) error {
 	}
 }
 
+func (r *Replicator) becomeReady() {
+	if r.health.get() != nil {
+		r.health.set(nil)
+		r.config.Logger.Info("ready", "position", uint64(r.config.Store.Head().Position))
+	}
+}
+
 func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, observer Observer) {
-	for slow, started := time.After(leaderlessLimit), false; !started; {
+	for slow := time.After(leaderlessLimit); !r.hasCaughtUp(); {
 		select {
 		case <-r.shipper.Shipping():
-			started = true
 		case <-slow:
 			r.config.Logger.Info("still waiting for a quorum, or catching up", "leader", group.Leader().Name())
 		case <-ctx.Done():
@@ -88,39 +120,44 @@ func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, ob
 		}
 	}
 	for {
-		r.health.set(nil)
-		r.config.Logger.Info("ready", "position", uint64(r.config.Store.Head().Position))
-		if !r.awaitCutOff(ctx, group) {
+		r.becomeReady()
+		if watch := (linkWatch{Replicator: r, group: group}); !watch.await(ctx, leaderlessLimit, stalledLimit) {
 			return
 		}
 		r.health.set(errCutOff)
 		r.config.Logger.Warn("cut off from the quorum")
-		// Under local acknowledgement, the connected clients are what the mode is for.
-		if !r.config.LocalAck {
-			observer.Interrupted(errCutOff)
-		}
+		observer.Interrupted(errCutOff)
 		if shipper.Commit(ctx, group, entry.Barrier{}) != nil {
 			return
 		}
 	}
 }
 
-// awaitCutOff counts ticks, not time, so that a node which was itself paused
-// does not blame the cluster.
-func (r *Replicator) awaitCutOff(ctx context.Context, group *consensus.Group) bool {
-	var (
-		leaderless, stalled time.Duration
-		mark                ident.Seq
-	)
+// linkWatch counts looks, not time, so that a node which was itself paused does not
+// blame the cluster.
+type linkWatch struct {
+	*Replicator
+	group               *consensus.Group
+	leaderless, stalled time.Duration
+	mark                ident.Seq
+}
+
+// look returns for how long there has been no leader, and none of this node's entries applied.
+func (w *linkWatch) look() (leaderless, stalled time.Duration) {
+	if w.leaderless += healthEvery; w.group.Leader() != "" {
+		w.leaderless = 0
+	}
+	last, applied := w.shipper.Log().Marks()
+	if w.stalled += healthEvery; applied == last || applied != w.mark {
+		w.stalled, w.mark = 0, applied
+	}
+	return w.leaderless, w.stalled
+}
+
+// await reports false if ctx ended before either limit was reached.
+func (w *linkWatch) await(ctx context.Context, leaderlessLimit, stalledLimit time.Duration) bool {
 	for wake.After(ctx, healthEvery) {
-		if leaderless += healthEvery; group.Leader() != "" {
-			leaderless = 0
-		}
-		last, applied := r.shipper.Log().Marks()
-		if stalled += healthEvery; applied == last || applied != mark {
-			stalled, mark = 0, applied
-		}
-		if leaderless >= leaderlessLimit || stalled >= stalledLimit {
+		if leaderless, stalled := w.look(); leaderless >= leaderlessLimit || stalled >= stalledLimit {
 			return true
 		}
 	}

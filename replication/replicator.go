@@ -7,7 +7,9 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fsutil"
@@ -36,6 +38,8 @@ type Config struct {
 	Expect    int
 	// LocalAck keeps the origin log on disk, and acknowledges from there.
 	LocalAck bool
+	// LogSize bounds the origin logs on disk, in bytes.
+	LogSize int64
 	// Retention is the cluster's while this node leads.
 	Retention state.Policy
 	Store     *store.Store
@@ -48,6 +52,8 @@ type Replicator struct {
 	config    Config
 	clock     *ident.Clock
 	raftLog   *consensus.Log
+	bookmark  *consensus.Bookmark
+	shelf     *originlog.Shelf
 	directory *membership.Directory
 	shipper   *shipper.Shipper
 	mux       *link.Mux
@@ -56,6 +62,14 @@ type Replicator struct {
 	health    health
 	installed atomic.Uint64
 
+	// applying is held while a commit is applied and told of, and guards leaveIsland,
+	// which is nil unless the node is an island.
+	applying    sync.Mutex
+	leaveIsland func()
+	fork        atomic.Pointer[store.Fork]
+	// tidying is held while origin logs are trimmed, or an island needs them whole.
+	tidying sync.Mutex
+
 	// failed ends, with the cause, when the node cannot go on.
 	failed context.Context
 	fail   context.CancelCauseFunc
@@ -63,7 +77,9 @@ type Replicator struct {
 
 // Open loads the node's identity and logs, and starts to answer peers.
 func Open(config Config) (_ *Replicator, err error) {
-	r := &Replicator{config: config, clock: ident.NewClock(config.Host.Now), health: health{problem: errStarting}}
+	r := &Replicator{config: config, health: health{problem: errStarting}}
+	// A clock that is behind would have all of an island's writes lose to the majority's.
+	r.clock = ident.NewClock(func() time.Time { return max(ident.CommitTimeOf(config.Host.Now()), config.Store.Now()).Time() })
 	r.failed, r.fail = context.WithCancelCause(context.Background())
 	r.clock.Observe(config.Store.Head().Version)
 	if r.raftLog, err = consensus.OpenLog(filepath.Join(config.Dir, "raft.db"), config.Logger); err != nil {
@@ -80,13 +96,18 @@ func Open(config Config) (_ *Replicator, err error) {
 	if err := r.openOrigins(); err != nil {
 		return nil, err
 	}
+	bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, "applied"))
+	if err != nil {
+		return nil, err
+	}
+	r.bookmark = bookmark
 	r.mux = link.Serve(config.Listener, config.Host.Dial, r.directory, config.Logger)
 	r.agent, err = membership.Start(membership.Config{
 		Directory: r.directory,
 		Mux:       r.mux,
 		Seeds:     config.Join,
 		Expect:    config.Expect,
-		CaughtUp:  func() bool { return r.Ready() == nil },
+		CaughtUp:  func() bool { return r.inQuorum() == nil },
 		Logger:    config.Logger,
 	})
 	return r, err
@@ -110,18 +131,22 @@ func (r *Replicator) openIdentity() error {
 func (r *Replicator) openOrigins() error {
 	c, name := r.config, r.directory.Self().ID.Name()
 	// Opened in either mode: an earlier run may have used the other.
-	shelf, leftovers, err := originlog.OpenShelf(c.Host.FS, filepath.Join(c.Dir, "origin"), name, r.clock)
+	shelf, leftovers, err := originlog.OpenShelf(originlog.Config{
+		FS: c.Host.FS, Dir: filepath.Join(c.Dir, "origin"), Node: name, Clock: r.clock, Limit: c.LogSize, Logger: c.Logger,
+	})
 	if err != nil {
 		return err
 	}
+	r.shelf = shelf
 	r.shipper = shipper.New(shipper.Config{
 		Node:      name,
 		Origins:   c.Store,
 		Leftovers: leftovers,
+		IsIsland:  func() bool { return r.Fork() != nil },
 		Logger:    c.Logger,
 		NewLog: func(origin ident.Origin) *originlog.Log {
 			if c.LocalAck {
-				return shelf.Create(origin, r.clock, r.fail)
+				return shelf.Create(origin, r.fail)
 			}
 			return originlog.InMemory(origin, r.clock)
 		},
@@ -139,6 +164,9 @@ func (r *Replicator) Close() (err error) {
 	}
 	if r.shipper != nil {
 		r.shipper.Release()
+	}
+	if r.bookmark != nil {
+		err = errors.Join(err, r.bookmark.Close())
 	}
 	return errors.Join(err, r.raftLog.Close())
 }
@@ -191,12 +219,14 @@ func (r *Replicator) Answers(origin ident.Incarnation) bool {
 
 // Status is the cluster as this node sees it.
 func (r *Replicator) Status() member.Status {
-	log := r.shipper.Log()
-	last, applied := log.Marks()
+	own := r.shipper.Log().Origin()
 	status := member.Status{
-		Origin:             log.Origin(),
+		Origin:             own,
 		Generation:         r.directory.Generation(),
-		Unapplied:          uint64(last - applied),
+		Island:             r.Fork() != nil,
+		Unshipped:          r.unshipped(),
+		LogBytes:           uint64(r.shelf.Used()),
+		LostEntries:        r.lostEntries(own.Node),
 		SnapshotsInstalled: r.installed.Load(),
 	}
 	if group := r.group.Load(); group != nil {

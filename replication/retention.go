@@ -121,7 +121,7 @@ func (r *Replicator) behind(group *consensus.Group, version ident.Version) (name
 func (r *Replicator) pulse(ctx context.Context) {
 	for wake.After(ctx, pulseEvery) {
 		log := r.shipper.Log()
-		if last, applied := log.Marks(); last == applied && r.Ready() == nil &&
+		if last, applied := log.Marks(); last == applied && r.inQuorum() == nil &&
 			r.config.Store.Origin(log.Origin().Incarnation).Version < r.config.Store.Retention().Floor.Version {
 			// It fails only if the origin has ended, and the next one tries again.
 			_ = r.appendPulse(ctx, nil)

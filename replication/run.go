@@ -28,14 +28,14 @@ var (
 type Observer interface {
 	// Applied is called for each commit, in order, on one goroutine.
 	Applied(state.Applied)
-	// Interrupted says that no present connection can go on.
+	// Interrupted says that nothing which follows the store can go on.
 	Interrupted(cause error)
 }
 
 // Run founds or joins a cluster and replicates until ctx ends. It then ships and
 // seals what is left, if a quorum is at hand, and hands over leadership. It
 // returns early, with the cause, if the node cannot go on.
-func (r *Replicator) Run(ctx context.Context, observer Observer) error {
+func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) error {
 	founders, err := r.agent.Discover(ctx)
 	if ctx.Err() != nil {
 		return nil
@@ -45,6 +45,8 @@ func (r *Replicator) Run(ctx context.Context, observer Observer) error {
 	group, err := consensus.Start(consensus.Config{
 		Self:      r.directory.Self().ID,
 		Log:       r.raftLog,
+		Bookmark:  r.bookmark,
+		Applying:  &r.applying,
 		Store:     r.config.Store,
 		Mux:       r.mux,
 		Now:       r.config.Host.Now,
@@ -72,7 +74,12 @@ func (r *Replicator) Run(ctx context.Context, observer Observer) error {
 	work(func() error { defer close(shipped); return r.shipper.Run(working, group) })
 	work(func() error { return r.agent.Run(working, group) })
 	work(func() error { return r.agent.WatchStrangers(working, group) })
-	workers.Go(func() { r.watchHealth(working, group, observer) })
+	work(func() error { return r.tidy(working) })
+	if r.config.LocalAck {
+		work(func() error { return r.watchLink(working, group, site) })
+	} else {
+		workers.Go(func() { r.watchHealth(working, group, observer) })
+	}
 	workers.Go(func() { r.tick(working, group) })
 	workers.Go(func() { r.watchMembers(working, group) })
 	workers.Go(func() { r.watchStrays(working, group) })
@@ -86,7 +93,7 @@ func (r *Replicator) Run(ctx context.Context, observer Observer) error {
 	}
 	stop()
 	workers.Wait()
-	return errors.Join(context.Cause(r.failed), group.Close())
+	return errors.Join(context.Cause(r.failed), group.Close(), r.removeSettled())
 }
 
 // leave ships before it hands over, so that the last progress needs no new leader.
@@ -145,7 +152,7 @@ func (r *Replicator) restored(head state.Head, observer Observer) {
 	r.installed.Add(1)
 	r.clock.Observe(head.Version)
 	log := r.shipper.Log()
-	log.Abandon()
+	log.Abandon(r.config.Store.Origin(log.Origin().Incarnation).Mark)
 	r.followOwnOrigin(log.Origin().Incarnation, nil, observer)
 	observer.Interrupted(errSnapshot)
 	observer.Applied(state.Applied{Head: head})
@@ -157,6 +164,8 @@ func (r *Replicator) followOwnOrigin(own ident.Incarnation, fenced []ident.Seq, 
 		r.shipper.Log().Applied(origin.Mark, fenced)
 	} else if r.shipper.Sealed() {
 		r.config.Logger.Warn("this node's origin was sealed; going on as a new incarnation", "origin", origin.String())
-		observer.Interrupted(errSealed)
+		if observer.Interrupted(errSealed); r.leaveIsland != nil {
+			r.leaveIsland()
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -29,6 +30,13 @@ func (s *Store) flushInBackground() {
 		}
 		s.collectSoon.Raise()
 	}
+}
+
+// Flushed is the last commit that a crash would not take back.
+func (s *Store) Flushed() ident.Index {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.flushed
 }
 
 // Flush makes everything applied so far durable. Apply goes on meanwhile.

@@ -40,6 +40,11 @@ func (s *Store) Replay(filters []string, scan entry.Scan, skipLate bool) (page s
 	if err != nil {
 		return state.ReplayPage{}, err
 	}
+	if served := scan.Token.Served; served.Site != 0 {
+		if page.Items, err = s.unserved(page.Items, served, skipLate); err != nil {
+			return state.ReplayPage{}, err
+		}
+	}
 	next := page.Next.Token
 	if last := len(page.Items) - 1; last >= 0 && !next.ByTopic() {
 		page.Items[last].Token = next // it also covers what did not match, and may be plain

@@ -18,7 +18,7 @@ const (
 	// nextDir is a whole, durable copy that replaces currentDir. Naming it is the
 	// one step that decides an install; Open finishes what a crash cut short.
 	nextDir = "next"
-	// scratchDir holds exports and the copy being received. Open empties it.
+	// scratchDir holds exports, forks and the copy being received. Open empties it.
 	scratchDir  = "scratch"
 	receivedDir = scratchDir + "/received"
 )
@@ -47,7 +47,11 @@ func (s *Store) finishInstall() error {
 // Apply goes on. The caller closes the stream.
 func (s *Store) Export() (io.ReadCloser, int64, error) {
 	root := s.path(scratchDir, rand.Text())
-	files, err := s.link(root)
+	var files *archive.Archive
+	err := s.link(root)
+	if err == nil {
+		files, err = archive.List(s.fs, root, tablesDir, logDir)
+	}
 	if err != nil {
 		return nil, 0, errors.Join(fmt.Errorf("export the store: %w", err), s.fs.RemoveAll(root))
 	}
@@ -70,22 +74,19 @@ func (e export) Close() error { return e.close() }
 
 // link takes the tables before the log. The log may then be longer than the
 // tables say, which is what Open expects after a crash anyway.
-func (s *Store) link(root string) (*archive.Archive, error) {
+func (s *Store) link(root string) error {
 	s.files.RLock()
 	defer s.files.RUnlock()
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
 	if err := s.flushHoldingFiles(); err != nil {
-		return nil, err
+		return err
 	}
 	gone := s.durable().Gone.Position // no later than the checkpoint's
 	if err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir)); err != nil {
-		return nil, err
+		return err
 	}
-	if err := s.log.Link(s.fs.PathJoin(root, logDir), gone); err != nil {
-		return nil, err
-	}
-	return archive.List(s.fs, root, tablesDir, logDir)
+	return s.log.Link(s.fs.PathJoin(root, logDir), gone)
 }
 
 // Receive durably stages what another store exported, and checks that it opens.

@@ -52,8 +52,8 @@ type Store struct {
 	flushedRetention state.Retention
 	// readers counts the views that were taken since segments were last removed.
 	readers *sync.WaitGroup
-	// originNames spares each delivery that names its origin the lock.
-	originNames sync.Map
+	// originNames and sites spare the lock to each delivery that needs its origin.
+	originNames, sites sync.Map
 
 	// received is the index of the copy that Receive staged.
 	received ident.Index

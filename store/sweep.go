@@ -39,7 +39,7 @@ func (s *Store) Sweep(terms SweepTerms) error {
 			}
 			return m.Position < through.Position
 		})
-		return carry.NewPlan(r, through, terms.Policy, terms.Shipped, terms.Commit), err
+		return carry.NewPlan(r, through, terms.Policy, terms.Shipped, s.Site, terms.Commit), err
 	})
 	if err == nil {
 		err = s.eachOwner(plan.HearSession, plan.HearGroup)

@@ -81,8 +81,12 @@ func baseURL(addr string) (string, error) {
 func printStatus(w io.Writer, s api.Status) error {
 	yes := map[bool]string{true: "yes", false: "no"}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "node\t%s\nready\t%s\nleader\t%s\ncluster\t%s\nack\t%s\nposition\t%d\nconnections\t%d\nunapplied\t%d\n",
-		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections, s.Unapplied)
+	fmt.Fprintf(table, "node\t%s\nready\t%s\nleader\t%s\ncluster\t%s\nack\t%s\nposition\t%d\nconnections\t%d\n",
+		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections)
+	if s.Ack == string(node.AckLocal) {
+		fmt.Fprintf(table, "island\t%s\n", yes[s.Island])
+	}
+	printOriginLog(table, s.OriginLog)
 	printRetention(table, s.Retention)
 	if len(s.Members) > 0 {
 		fmt.Fprintf(table, "\nMEMBER\tADDRESS\tVOTER\tALIVE\n")
@@ -91,6 +95,20 @@ func printStatus(w io.Writer, s api.Status) error {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Node, m.Address, yes[m.Voter], yes[m.Alive])
 	}
 	return table.Flush()
+}
+
+func printOriginLog(w io.Writer, l api.OriginLog) {
+	fmt.Fprintf(w, "unshipped\t%d", l.Unshipped)
+	if oldest := time.Duration(l.OldestSeconds) * time.Second; oldest > 0 {
+		fmt.Fprintf(w, ", the oldest for %s", oldest)
+	}
+	fmt.Fprintln(w)
+	if l.Bytes > 0 {
+		fmt.Fprintf(w, "origin log\t%s of %s\n", humanize.IBytes(l.Bytes), humanize.IBytes(l.LimitBytes))
+	}
+	if l.Lost > 0 {
+		fmt.Fprintf(w, "gaps\t%d entries; see /v1/origins\n", l.Lost)
+	}
 }
 
 // printRetention leaves out what has not happened.

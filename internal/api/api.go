@@ -22,15 +22,29 @@ type Status struct {
 	Ack        string `json:"ack"`
 	Ready      bool   `json:"ready"`
 	// Problem says why the node is not ready.
-	Problem            string         `json:"problem,omitempty"`
-	Leader             string         `json:"leader"`
-	Position           ident.Position `json:"position"`
-	Index              ident.Index    `json:"index"`
-	Connections        int            `json:"connections"`
-	Unapplied          uint64         `json:"unapplied"`
-	SnapshotsInstalled uint64         `json:"snapshots_installed"`
-	Members            []Member       `json:"members"`
-	Retention          Retention      `json:"retention"`
+	Problem     string         `json:"problem,omitempty"`
+	Leader      string         `json:"leader"`
+	Position    ident.Position `json:"position"`
+	Index       ident.Index    `json:"index"`
+	Connections int            `json:"connections"`
+	// Island is true from a cut until the cluster has all that the node took meanwhile.
+	Island             bool      `json:"island"`
+	OriginLog          OriginLog `json:"origin_log"`
+	SnapshotsInstalled uint64    `json:"snapshots_installed"`
+	Members            []Member  `json:"members"`
+	Retention          Retention `json:"retention"`
+}
+
+// OriginLog is what a node has taken from its own clients.
+type OriginLog struct {
+	// Unshipped counts the entries that it has not yet seen committed.
+	Unshipped     uint64  `json:"unshipped"`
+	OldestSeconds float64 `json:"oldest_seconds"`
+	// Bytes are on disk, some of them shipped already.
+	Bytes      uint64 `json:"bytes"`
+	LimitBytes uint64 `json:"limit_bytes"`
+	// Lost counts the entries in the gaps of its origins.
+	Lost uint64 `json:"lost"`
 }
 
 // Retention is how much of the log is kept.

@@ -89,11 +89,14 @@ type Seal struct {
 	Origin ident.Origin
 	// Last is the highest seq that the origin is known to have written, or zero.
 	Last ident.Seq
+	// Lingers ends the connections only after a while, because the node's next origin
+	// is an island's, which publishes their wills itself.
+	Lingers bool
 }
 
 // Append implements Command.
 func (s Seal) Append(b []byte) []byte {
-	return wire.AppendUint(appendOrigin(wire.AppendUint(b, kindSeal), s.Origin), s.Last)
+	return wire.AppendFlags(wire.AppendUint(appendOrigin(wire.AppendUint(b, kindSeal), s.Origin), s.Last), s.Lingers)
 }
 
 // Barrier changes nothing. A node that has applied its own barrier has applied
@@ -111,7 +114,8 @@ type Tick struct{}
 func (Tick) Append(b []byte) []byte { return wire.AppendUint(b, kindTick) }
 
 // Lose ends the connections of an origin that has fallen silent. Unlike a seal,
-// it lets the origin ship the rest of its log if it returns.
+// it lets the origin ship the rest of its log if it returns, and spares a connection that
+// stays and has no will.
 type Lose struct{ Origin ident.Origin }
 
 // Append implements Command.
@@ -129,7 +133,9 @@ func readCommand(r *wire.Reader) Command {
 	case kindBatch:
 		return Batch{Origin: readOrigin(r), First: wire.Uint[ident.Seq](r), Count: wire.Uint[uint32](r), Body: r.Bytes()}
 	case kindSeal:
-		return Seal{Origin: readOrigin(r), Last: wire.Uint[ident.Seq](r)}
+		seal := Seal{Origin: readOrigin(r), Last: wire.Uint[ident.Seq](r)}
+		r.Flags(&seal.Lingers)
+		return seal
 	case kindBarrier:
 		return Barrier{}
 	case kindTick:

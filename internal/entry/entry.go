@@ -27,7 +27,7 @@ type Entry struct {
 }
 
 // Op is one of *Publish, *Release, *Evict, *Connect, *Subscribe, *Unsubscribe,
-// *Progress, *Told, *Disconnect and *Pulse.
+// *Progress, *Told, *Disconnect, *Pulse and *Missing.
 type Op interface {
 	kind() kind
 	append(b []byte) []byte
@@ -48,6 +48,7 @@ const (
 	kindEvict       kind = 8
 	kindTold        kind = 9
 	kindPulse       kind = 10
+	kindMissing     kind = 11
 )
 
 func newOp(k kind) Op {
@@ -72,6 +73,8 @@ func newOp(k kind) Op {
 		return new(Told)
 	case kindPulse:
 		return new(Pulse)
+	case kindMissing:
+		return new(Missing)
 	}
 	return nil
 }

@@ -1,6 +1,8 @@
 package entry
 
 import (
+	"errors"
+
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/internal/wire"
@@ -21,12 +23,22 @@ type Progress struct {
 	Groups []GroupPoint
 	// CutShort says that retention has overtaken a replay, which counts as a loss.
 	CutShort bool
+	Served   Served
+	// Island is nil unless the connection is on one. Rejoins marks its first Progress after that.
+	Island  *Island
+	Rejoins bool
 }
 
 func (*Progress) kind() kind { return kindProgress }
 
 func (p *Progress) append(b []byte) []byte {
-	b = wire.AppendFlags(b, p.CutShort)
+	b = wire.AppendFlags(b, p.CutShort, !p.Served.IsZero(), p.Island != nil, p.Rejoins)
+	if !p.Served.IsZero() {
+		b = p.Served.Append(b)
+	}
+	if p.Island != nil {
+		b = wire.AppendFlags(wire.AppendUint(b, p.Island.Base), p.Island.Anchors)
+	}
 	b = wire.AppendUint(b, p.Cursor)
 	b = wire.AppendUint(b, p.LastID)
 	b = wire.AppendList(b, p.Inflight, Inflight.Append)
@@ -37,7 +49,16 @@ func (p *Progress) append(b []byte) []byte {
 }
 
 func (p *Progress) read(r *wire.Reader) {
-	r.Flags(&p.CutShort)
+	var served, island bool
+	if r.Flags(&p.CutShort, &served, &island, &p.Rejoins); served {
+		if p.Served = ReadServed(r); p.Served.IsZero() {
+			r.Fail(errors.New("a progress says that it was served nothing"))
+		}
+	}
+	if island {
+		p.Island = &Island{Base: wire.Uint[ident.Position](r)}
+		r.Flags(&p.Island.Anchors)
+	}
 	p.Cursor = wire.Uint[ident.Position](r)
 	p.LastID = wire.Uint[ident.PacketID](r)
 	p.Inflight = wire.List(r, ReadInflight)
@@ -66,6 +87,11 @@ type Inflight struct {
 	Retain        bool
 	Subscriptions []SubscriptionID
 	Meta          *Meta
+}
+
+// NeedsQuorum reports whether an island with this base must leave f as it is.
+func (f Inflight) NeedsQuorum(base ident.Position) bool {
+	return f.Awaits != Puback || f.Position > base
 }
 
 // Append appends the encoding of f.

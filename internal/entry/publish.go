@@ -24,6 +24,8 @@ type Publish struct {
 	// Expects, if not nil, drops the publish unless its topic's value or tombstone
 	// has this stamp. The zero stamp expects neither.
 	Expects *ident.Stamp
+	// WillOf, if not nil, is the connection whose will an island has published as this.
+	WillOf *ident.Epoch
 	// Expires says that the message is not delivered once Expiry has passed.
 	Expires bool
 	Expiry  Expiry
@@ -35,7 +37,7 @@ type Publish struct {
 func (*Publish) kind() kind { return kindPublish }
 
 func (p *Publish) append(b []byte) []byte {
-	b = wire.AppendFlags(b, p.Retain, p.AwaitsQuorum, p.Expires, p.Confirm, p.Expects != nil)
+	b = wire.AppendFlags(b, p.Retain, p.AwaitsQuorum, p.Expires, p.Confirm, p.Expects != nil, p.WillOf != nil)
 	b = wire.AppendUint(b, p.QoS)
 	if p.QoS == 2 {
 		b = wire.AppendUint(b, p.ID)
@@ -46,14 +48,17 @@ func (p *Publish) append(b []byte) []byte {
 	if p.Expects != nil {
 		b = AppendStamp(b, *p.Expects)
 	}
+	if p.WillOf != nil {
+		b = AppendStamp(b, ident.Stamp(*p.WillOf))
+	}
 	b = wire.AppendBytes(b, p.Topic)
 	b = wire.AppendBytes(b, p.Properties)
 	return append(b, p.Payload...)
 }
 
 func (p *Publish) read(r *wire.Reader) {
-	var conditional bool
-	r.Flags(&p.Retain, &p.AwaitsQuorum, &p.Expires, &p.Confirm, &conditional)
+	var conditional, will bool
+	r.Flags(&p.Retain, &p.AwaitsQuorum, &p.Expires, &p.Confirm, &conditional, &will)
 	if p.QoS = wire.UpTo(r, maxQoS); p.QoS == 2 {
 		p.ID = wire.Uint[ident.PacketID](r)
 	}
@@ -62,6 +67,9 @@ func (p *Publish) read(r *wire.Reader) {
 	}
 	if conditional {
 		p.Expects = new(ReadStamp(r))
+	}
+	if will {
+		p.WillOf = new(ident.Epoch(ReadStamp(r)))
 	}
 	p.Topic = r.Text()
 	p.Properties = r.Bytes()

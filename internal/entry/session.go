@@ -34,7 +34,10 @@ type Connect struct {
 	// applies only if that still holds, so a stale one cannot wipe a newer session.
 	Previous ident.Epoch
 	Clean    bool
-	Expiry   Expiry
+	// Stays says that the connection goes on if its node is cut off, and Provisional
+	// that an island has accepted it already.
+	Stays, Provisional bool
+	Expiry             Expiry
 	// Will, if not nil, is published WillDelay after the connection ends.
 	Will      *Publish
 	WillDelay Expiry
@@ -43,7 +46,7 @@ type Connect struct {
 func (*Connect) kind() kind { return kindConnect }
 
 func (c *Connect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, c.Clean, c.Will != nil)
+	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.Stays, c.Provisional)
 	b = AppendStamp(b, ident.Stamp(c.Previous))
 	b = wire.AppendUint(b, c.Expiry)
 	if c.Will != nil {
@@ -54,7 +57,7 @@ func (c *Connect) append(b []byte) []byte {
 
 func (c *Connect) read(r *wire.Reader) {
 	var hasWill bool
-	r.Flags(&c.Clean, &hasWill)
+	r.Flags(&c.Clean, &hasWill, &c.Stays, &c.Provisional)
 	c.Previous = ident.Epoch(ReadStamp(r))
 	c.Expiry = wire.Uint[Expiry](r)
 	if hasWill {

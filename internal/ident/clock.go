@@ -17,6 +17,9 @@ func (v Version) String() string { return hex(uint64(v)) }
 // Version is the lowest version that a clock gives at t.
 func (t CommitTime) Version() Version { return Version(t) << counterBits }
 
+// Time is the reading of the clock that gave v, unless that was behind other versions.
+func (v Version) Time() time.Time { return CommitTime(v >> counterBits).Time() }
+
 // Clock gives rising versions. It is safe for concurrent use.
 type Clock struct {
 	now  func() time.Time

@@ -90,6 +90,15 @@ type Origin struct {
 
 func (o Origin) String() string { return o.Node + "/" + o.Incarnation.String() }
 
+// Site names a node across its restarts, in a fixed size. Zero means none.
+type Site uint64
+
+// SiteOf is part of the stored format.
+func SiteOf(node string) Site {
+	sum := sha256.Sum256([]byte(node))
+	return Site(max(binary.BigEndian.Uint64(sum[:]), 1))
+}
+
 // Stamp is a version with the origin that gave it, which breaks ties.
 type Stamp struct {
 	Version Version

@@ -27,6 +27,8 @@ const (
 	// of a lost origin end at once.
 	TimersPerTick = 1024
 	EndsPerStep   = 1024
+	// LingerMillis is how long an island has to ship the wills of its earlier run.
+	LingerMillis = 5000
 	// ReleasesPerCommit bounds the carried messages that one commit frees.
 	ReleasesPerCommit = 4096
 	// MarkBytes and MarkMillis are how far apart the places are at which the log can be cut.
@@ -46,9 +48,9 @@ const (
 	UnshippedBytes = 4 * MiB
 	// UnappliedEntries keeps a node from running far ahead of its own apply.
 	UnappliedEntries = 1 << 18
-	// OriginLogBytes bounds an origin log on disk.
-	OriginLogBytes = 4 * GiB
-	// OriginSegmentBytes is where an origin log starts a new file.
+	// SpareDiskBytes is what an origin log leaves free for the store, on a disk of 1 GiB or more.
+	SpareDiskBytes = 128 * MiB
+	// OriginSegmentBytes is where an origin log starts a new file, at the latest.
 	OriginSegmentBytes = 8 * MiB
 	// BatchesInFlight bounds one shipper's unconfirmed batches, and
 	// PartialBatchesInFlight is how many of them may leave before they are full.

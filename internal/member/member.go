@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
 )
@@ -55,14 +56,23 @@ type Member struct {
 	Alive bool
 }
 
+// Unshipped is a node's entries that it has not yet seen applied.
+type Unshipped struct {
+	Entries uint64
+	// Age is that of the oldest.
+	Age time.Duration
+}
+
 // Status is the cluster as one node sees it.
 type Status struct {
 	Origin     ident.Origin
 	Generation ident.Generation
 	Leader     ID
 	Members    []Member
-	// Unapplied counts this node's entries that it has not yet seen applied.
-	Unapplied uint64
+	Island     bool
+	Unshipped  Unshipped
+	// LogBytes is the size of this node's origin logs on disk, and LostEntries counts their gaps.
+	LogBytes, LostEntries uint64
 	// SnapshotsInstalled counts those since the node started.
 	SnapshotsInstalled uint64
 	// HoldingTombstones names the members that may yet ship a write which is older than

@@ -12,7 +12,7 @@ type Applied struct {
 	Events []Event
 }
 
-// Event is one of *Message, Fenced, Written, Sealed, Dropped and SessionEvent.
+// Event is one of *Message, Fenced, Written, Sealed, Dropped, WillDue and SessionEvent.
 type Event interface{ event() }
 
 // Fenced is an entry that did nothing because its connection was superseded.
@@ -57,7 +57,7 @@ func (Dropped) event()      {}
 func (Sealed) event()       {}
 func (SessionEvent) event() {}
 
-// Change is one of the types below.
+// Change is one of the types below, or of those in island.go.
 type Change interface{ change() }
 
 // Connected gives the session to the connection.
@@ -100,6 +100,8 @@ const (
 type Subscribed struct {
 	Subscriptions []Subscription
 	Refused       []Refusal
+	// Version is the subscribe's.
+	Version ident.Version
 }
 
 // Refusal is a filter of a subscribe whose replay could not be complete. It changed nothing.

@@ -22,7 +22,7 @@ type Origin struct {
 	Sealed    bool
 	// Absent means that it was declared lost, and has taken no connection since.
 	Absent bool
-	// Lost is the entries that were missing when the origin was sealed.
+	// Lost is the entries that were missing when the origin was sealed, or damaged on its disk.
 	Lost Ranges
 	// Duplicates counts entries that arrived again and were skipped.
 	Duplicates uint64
@@ -90,6 +90,13 @@ func (rs Ranges) With(seq ident.Seq) Ranges {
 	default:
 		return slices.Insert(rs, i, Range{seq, seq})
 	}
+	return rs
+}
+
+// Then adds a range that lies above all of the set.
+func (rs Ranges) Then(r Range) Ranges {
+	rs = rs.With(r.First)
+	rs[len(rs)-1].Last = r.Last
 	return rs
 }
 

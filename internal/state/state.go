@@ -87,6 +87,8 @@ type Subscription struct {
 	// Resumed means that its replay was unfinished when the present connection began.
 	// Asking for it again then means to carry on, however far it has got meanwhile.
 	Resumed bool
+	// Anchored means that Start has been taken back to an island's base.
+	Anchored bool
 }
 
 // Session is a client's state. It has no queue: what it is owed is whatever
@@ -97,13 +99,19 @@ type Session struct {
 	Connected   bool
 	// Shares means that the present connection has joined a shared group.
 	Shares bool
-	Expiry entry.Expiry
+	// Stays means that the latest connection outlives a cut, and has not itself left. What
+	// it says then counts even after its node was declared lost.
+	Stays bool
+	// Reported means that Cursor has come from a Progress outside an island.
+	Reported bool
+	Expiry   entry.Expiry
 	// Left is when the last connection ended.
 	Left     ident.CommitTime
 	Will     Will
 	Cursor   ident.Position
 	LastID   ident.PacketID
 	Inflight []entry.Inflight
+	Served   entry.Served
 	Carry    Carry
 }
 

@@ -3,6 +3,7 @@
 //
 // A plain token is a position. A replay token also remembers where live began. A
 // gap-aware token is a replay token with a key, for a replay that is not in position order.
+// Any of them may also say what an island has served.
 package token
 
 import (
@@ -48,6 +49,9 @@ type Token struct {
 	Last   Count
 	Values bool
 	Within ident.Position
+
+	// Served is left out of the next replay, and ends with it.
+	Served Served
 }
 
 // Plain is the token that covers everything up to p.
@@ -100,12 +104,12 @@ func (t Token) AdvanceSorted(key Key, late bool) Token {
 
 // NextTopic forgets the topic that was being sent.
 func (t Token) NextTopic() Token {
-	return Token{After: t.After, Live: t.Live, Last: t.Last, Values: t.Values}
+	return Token{After: t.After, Live: t.Live, Last: t.Last, Values: t.Values, Served: t.Served}
 }
 
 // Append appends the encoding of t, which names no cluster.
 func (t Token) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.Pinned)
+	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.Pinned, t.Served.Site != 0)
 	if b = wire.AppendUint(b, t.After); !t.IsPlain() {
 		b = wire.AppendUint(b, t.Live-t.After)
 	}
@@ -119,16 +123,19 @@ func (t Token) Append(b []byte) []byte {
 	if t.LateUntil != 0 {
 		b = wire.AppendUint(b, t.LateUntil)
 	}
+	if t.Served.Site != 0 {
+		b = t.Served.Append(b)
+	}
 	return b
 }
 
 // Read reverses Append.
 func Read(r *wire.Reader) Token {
 	var (
-		t                        Token
-		replay, gaps, limit, run bool
+		t                                Token
+		replay, gaps, limit, run, served bool
 	)
-	r.Flags(&replay, &gaps, &limit, &t.Values, &run, &t.Pinned)
+	r.Flags(&replay, &gaps, &limit, &t.Values, &run, &t.Pinned, &served)
 	if t.After = wire.UpTo(r, maxPosition); replay {
 		t.Live = t.After + wire.UpTo(r, maxPosition-t.After)
 	}
@@ -142,7 +149,11 @@ func Read(r *wire.Reader) Token {
 	if run {
 		t.LateUntil = wire.UpTo(r, t.Live)
 	}
-	flagged := replay != t.IsPlain() && gaps == t.IsGapAware() && limit == (t.Last != 0) && run == (t.LateUntil != 0)
+	if served {
+		t.Served = ReadServed(r)
+	}
+	flagged := replay != t.IsPlain() && gaps == t.IsGapAware() && limit == (t.Last != 0) && run == (t.LateUntil != 0) &&
+		served == (t.Served.Site != 0)
 	if !flagged || !replay && (gaps || t.ByTopic() || t.Pinned) || limit && t.Values || run && !gaps {
 		r.Fail(errContradicts)
 	}

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -69,6 +70,15 @@ type conn struct {
 	epoch  ident.Epoch
 	inbox  *hub.Inbox
 	desk   desk
+
+	// will is nil if there is none. announced means that the client has published to its
+	// topic on an island, and provisional that an island has accepted the connect.
+	will        *entry.Publish
+	willDelay   entry.Expiry
+	announced   atomic.Bool
+	provisional bool
+	// awaiting counts the QoS 2 packets whose answers wait for the cluster.
+	awaiting atomic.Int32
 }
 
 // Serve runs a connection until it ends. When ctx ends, its cause is the

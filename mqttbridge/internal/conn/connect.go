@@ -41,6 +41,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 		keepalive, welcome.Keepalive = c.MaxKeepalive, uint16(c.MaxKeepalive/time.Second)
 	}
 	op := connectOp(pk)
+	op.Stays, c.will, c.willDelay = c.LocalAck, op.Will, op.WillDelay
 	r := &reader{conn: c, bridge: pk.Bridge, farewell: entry.Disconnect{Expiry: op.Expiry}}
 	about := session.Connection{Client: c.client, Window: limits.Window, Persistent: op.Expiry != entry.WithConnection}
 	if asked := int(pk.Properties.ReceiveMaximum); asked > 0 {
@@ -68,13 +69,16 @@ func (c *conn) connect() (*reader, *writer, error) {
 	for _, sub := range connected.Subscriptions {
 		r.admit(sub.Pattern)
 	}
-	w := &writer{conn: c, session: session.New(about, connected.Session, connected.Subscriptions), carried: connected.Gone}
+	w := &writer{conn: c, carried: connected.Gone, untold: connected.Session.Carry.Lost - r.lost}
+	about.Sites = w.site
+	w.session = session.New(about, connected.Session, connected.Subscriptions)
 	if about.Persistent {
 		w.carried = math.MaxUint64
 	}
 	r.beforeSubscribe = w.beforeSubscribe
 	w.out = c.encode.Connack(w.out, welcome)
 	w.handle(events[1:])
+	c.provisional = w.fork != nil
 	return r, w, nil
 }
 

@@ -37,7 +37,7 @@ func (w *writer) explain(err error) packets.Code {
 // deliver fills the output buffer. It stops after one read of the store, so that
 // answers do not wait behind a long backlog, and reports whether more is to do.
 func (w *writer) deliver() (more bool, err error) {
-	now := w.Store.Now()
+	now := w.from().Now()
 	for len(w.out) < limits.WriteBytes {
 		switch d, step := w.session.Next(now); step {
 		case session.Publish:
@@ -45,16 +45,16 @@ func (w *writer) deliver() (more bool, err error) {
 		case session.Release:
 			w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Pubrel, ID: d.ID})
 		case session.Wait:
-			if !w.takeNews() {
+			if isNews := w.takeNews(); !isNews || w.stranded || w.session.Unanchored() {
 				return false, nil
 			}
 		case session.ReadMessages:
-			messages, err := w.Store.Messages(w.session.Positions())
+			messages, err := w.from().Messages(w.session.Positions())
 			w.session.FeedMessages(messages)
 			return true, err
 		case session.ReadRetained:
 			point := w.session.RetainedScan()
-			page, err := w.Store.Retained(point.Pattern, point.Scan.After, point.Scan.At)
+			page, err := w.from().Retained(point.Pattern, point.Scan.After, point.Scan.At)
 			if err == nil {
 				w.session.FeedRetained(page)
 			}
@@ -69,7 +69,7 @@ func (w *writer) deliver() (more bool, err error) {
 }
 
 func (w *writer) readReplay() error {
-	page, err := w.Store.Replay(w.session.Replay())
+	page, err := w.from().Replay(w.session.Replay())
 	if errors.Is(err, state.ErrPruned) {
 		w.session.CutShort()
 		return errReplayOvertaken
@@ -83,16 +83,28 @@ func (w *writer) readReplay() error {
 // that was owed, apply has counted the rest, and ends the connection.
 func (w *writer) readLog() error {
 	filters, after, through := w.session.Backlog()
-	page, err := w.Store.Backlog(filters, after, through)
+	served, done := w.session.Served()
+	if w.fork != nil && served.Site == w.fork.Island.Site && after >= w.fork.Island.Base {
+		if reach, err := w.fork.Reach(after, through, done); err != nil {
+			return err
+		} else if reach > after {
+			w.session.FeedBacklog(state.LogPage{Through: reach})
+			return nil
+		}
+	}
+	page, err := w.from().Backlog(filters, after, through)
 	if errors.Is(err, state.ErrPruned) {
 		if owner := w.session.Owner(); owner.IsGroup {
-			page, err = w.Store.Carried(owner, after, through)
+			page, err = w.from().Carried(owner, after, through)
 		} else if after < w.carried {
-			page, err = w.Store.Carried(owner, after, min(through, w.carried))
+			page, err = w.from().Carried(owner, after, min(through, w.carried))
 			if err == nil && w.session.WouldMissQoS0(page.Through) {
 				err = state.ErrPruned
 			}
 		}
+	}
+	if err == nil {
+		err = w.from().Rejudge(page.Messages, served)
 	}
 	if err == nil {
 		w.session.FeedBacklog(page)
@@ -115,7 +127,7 @@ func (w *writer) takeNews() (isNews bool) {
 
 func (w *writer) send(d codec.Delivery) {
 	if m := d.Message; d.Meta != nil && w.encode.Version == codec.V5 {
-		d.Message = codec.Labelled(m, d.Meta.Token.Text(w.Log.Generation()), w.Store.OriginName(m.Stamp.Origin), d.Meta.Replayed)
+		d.Message = codec.Labelled(m, d.Meta.Token.Text(w.Log.Generation()), w.from().OriginName(m.Stamp.Origin), d.Meta.Replayed)
 	}
 	var fits bool
 	if w.out, fits = w.encode.Publish(w.out, d); !fits {

@@ -56,6 +56,10 @@ func (r *reader) run() error {
 			r.lost = 0
 		}
 
+		if pk.FixedHeader.Type == packets.Publish && r.will != nil && pk.Message.Topic == r.will.Topic && r.Hub.Fork() != nil {
+			r.announced.Store(true)
+		}
+
 		switch kind := pk.FixedHeader.Type; {
 		case kind == packets.Disconnect:
 			return r.leave(pk)
@@ -98,7 +102,7 @@ func (r *reader) request(pk *codec.Packet) error {
 			ack.Code = packets.ErrPacketIdentifierNotFound.Code
 		}
 		// Even then it waits for a commit: the release before may still be on its way.
-		err = r.append(&entry.Release{ID: id}, r.desk.later(ack))
+		err = r.append(&entry.Release{ID: id}, r.afterQuorum(r.desk.later(ack)))
 	case packets.Pingreq:
 		r.desk.leave(func(w *work) { w.pings++ })
 	case packets.Subscribe:
@@ -116,10 +120,12 @@ func (r *reader) publish(p *entry.Publish, id ident.PacketID) error {
 	ack := codec.Ack{Kind: packets.Puback, ID: id}
 	if p.AwaitsQuorum = !r.LocalAck; p.QoS == 2 {
 		// QoS 1 past the quota is only slowed down. These would pile up in the session.
-		if r.unreleased.add(id) > limits.Unanswered && r.encode.Version == codec.V5 {
+		// On an island they would stop the reader, and all else with it, until the heal.
+		if r.unreleased.add(id) > limits.Unanswered && (r.encode.Version == codec.V5 || r.Hub.Fork() != nil) {
 			return errOverQuota
 		}
 		ack.Kind, p.ID, p.AwaitsQuorum = packets.Pubrec, id, true
+		return r.append(p, r.afterQuorum(r.desk.later(ack)))
 	}
 	return r.append(p, r.desk.later(ack))
 }

@@ -45,8 +45,10 @@ func (w *writer) after(d time.Duration, do func()) *time.Timer {
 	})
 }
 
-func (w *writer) report() {
-	if err := w.append(w.session.Progress(), nil); err != nil {
+func (w *writer) report() { w.submit(w.session.Progress()) }
+
+func (w *writer) submit(p *entry.Progress) {
+	if err := w.append(p, nil); err != nil {
 		w.end(err)
 	}
 }
@@ -76,6 +78,7 @@ func (w *writer) finish(farewell entry.Disconnect) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.catchUp()
+	w.lastWill(farewell)
 	w.finished, farewell.Progress = true, w.session.LastProgress()
 	for _, timer := range [...]*time.Timer{w.progressTimer, w.tickTimer} {
 		if timer != nil {

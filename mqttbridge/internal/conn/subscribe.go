@@ -70,6 +70,9 @@ func (r *reader) wishes(pk *codec.Packet) []wish {
 			patterns = append(patterns, wishes[i].pattern)
 		}
 		parsed, err := asked.Parse(r.Log.Generation(), patterns)
+		if err == nil && r.Hub.Fork() != nil {
+			err = errNoReplay
+		}
 		for _, i := range members {
 			wishes[i].replay, wishes[i].err = parsed, err
 		}

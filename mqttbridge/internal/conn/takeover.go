@@ -36,7 +36,7 @@ type claim struct {
 // takeSession commits the connect. Its events start with Connected.
 func (c *conn) takeSession(op *entry.Connect) ([]state.SessionEvent, error) {
 	defer time.AfterFunc(connectCommitWait, func() { c.end(errConnectTimeout) }).Stop()
-	found, err := c.Store.Session(c.client)
+	found, _, err := c.storedSession(c.client)
 	if err != nil {
 		return nil, Unavailable(err)
 	}
@@ -61,11 +61,11 @@ func (c *claim) prompt() bool { return time.Since(c.arrived) < promptly }
 // A connection that has the session is first asked to end. Its last progress, and
 // any DISCONNECT that its client sent, then count before the session is resumed.
 func (c *claim) attempt() (events []state.SessionEvent, err error) {
-	current, err := c.Store.Session(c.client)
+	current, onIsland, err := c.storedSession(c.client)
 	if err != nil {
 		return nil, Unavailable(err)
 	}
-	c.epoch, c.op.Previous = c.Log.NewEpoch(current.Epoch), current.Epoch
+	c.epoch, c.op.Previous, c.op.Provisional = c.Log.NewEpoch(current.Epoch), current.Epoch, onIsland
 	// Forced even for a client that has given up, or each of its retries would wait anew.
 	forced := current.Connected && current.Epoch == c.evicted
 	// Connects to this node take turns, so one of this origin came earlier.
@@ -112,9 +112,9 @@ func (c *conn) probe() (pipelined bool, err error) {
 func (c *conn) evict(holder ident.Epoch) error {
 	c.inbox.Follow(holder)
 	// Looked at again, in case it ended before it was followed.
-	if current, err := c.Store.Session(c.client); err != nil {
+	if current, onIsland, err := c.storedSession(c.client); err != nil {
 		return Unavailable(err)
-	} else if !current.Connected || current.Epoch != holder {
+	} else if !current.Connected || current.Epoch != holder || onIsland && holder.Origin != c.epoch.Origin {
 		return nil
 	}
 	asked := wake.NewSignal()
@@ -122,6 +122,9 @@ func (c *conn) evict(holder ident.Epoch) error {
 		return err
 	}
 	var patience <-chan time.Time
+	// An island never learns that the holder was asked.
+	look := time.NewTicker(lastWordWait)
+	defer look.Stop()
 	for len(c.inbox.Events()) == 0 {
 		select {
 		case <-asked:
@@ -129,6 +132,10 @@ func (c *conn) evict(holder ident.Epoch) error {
 				return nil
 			}
 			patience = time.After(lastWordWait)
+		case <-look.C:
+			if c.Hub.Fork() != nil {
+				return nil
+			}
 		case <-patience:
 			return nil
 		case <-c.wake:

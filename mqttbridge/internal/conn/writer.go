@@ -15,6 +15,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+	"github.com/braidmq/braidmq/store"
 )
 
 // buffers lets an idle connection hold no output buffer.
@@ -31,6 +32,12 @@ type writer struct {
 	lives   []hub.Live
 	// carried is how far the session's own backlog is carried over when it leaves the log.
 	carried ident.Position
+	// fork is nil unless the session is on an island. stranded means that it has not come
+	// back from one, and only has its last word left.
+	fork     *store.Fork
+	stranded bool
+	// untold counts the session's losses that the CONNACK could not tell of.
+	untold uint64
 
 	out    []byte
 	pooled *[]byte
@@ -65,9 +72,10 @@ func (w *writer) fill() (more bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.catchUp()
-	if w.ctx.Err() == nil && !w.broken {
+	if w.ctx.Err() == nil && !w.broken && !w.session.Unanchored() {
 		var err error
-		if more, err = w.deliver(); err != nil {
+		// A fork is closed once its end is in the inbox.
+		if more, err = w.deliver(); err != nil && (w.fork == nil || w.fork == w.Hub.Fork()) {
 			w.end(w.explain(err))
 		}
 	}
@@ -105,6 +113,10 @@ func (w *writer) handle(events []state.SessionEvent) {
 	for _, event := range events {
 		existed := w.session.Handle(event)
 		switch change := event.Change.(type) {
+		case hub.Cut:
+			w.cut(change)
+		case state.Rejoined:
+			w.rejoin(event.At, change)
 		case state.Subscribed:
 			r := w.desk.nextRequest()
 			for _, refusal := range change.Refused {
@@ -128,6 +140,9 @@ func (w *writer) handle(events []state.SessionEvent) {
 func (w *writer) flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.session.Unanchored() && !w.finished {
+		return
+	}
 	out, pooled, answered := w.out, w.pooled, w.answered
 	w.out, w.pooled, w.answered = nil, nil, 0
 	if len(out) > 0 && !w.broken {

@@ -11,9 +11,13 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/store"
 )
 
-var errLost = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "the cluster has declared this node lost"}
+var (
+	errLost   = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "the cluster has declared this node lost"}
+	errCutOff = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node was cut off from its cluster before the replay began"}
+)
 
 // ErrOvertaken ends a connection that retention has dropped messages of.
 var ErrOvertaken = packets.Code{Code: packets.ErrQuotaExceeded.Code, Reason: "retention has dropped messages that this client had yet to get"}
@@ -22,10 +26,13 @@ type inboxes map[*Inbox]struct{}
 
 // Hub is safe for concurrent use.
 type Hub struct {
-	// head moves only after everything up to it is in the inboxes.
-	head atomic.Uint64
+	fork atomic.Pointer[store.Fork]
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// head moves only after everything up to it is in the inboxes. It is replaced when an
+	// island ends, since positions then mean something else.
+	head    *atomic.Uint64
+	island  *island
 	byEpoch map[ident.Epoch]*Inbox
 	// heirs are the inboxes that wait for a connection, on any node, to end.
 	heirs     map[ident.Epoch]inboxes
@@ -38,15 +45,21 @@ type Hub struct {
 
 // New returns a hub for a log that ends at head.
 func New(head ident.Position) *Hub {
-	h := &Hub{byEpoch: map[ident.Epoch]*Inbox{}, heirs: map[ident.Epoch]inboxes{}}
-	h.head.Store(uint64(head))
-	return h
+	return &Hub{head: newHead(head), byEpoch: map[ident.Epoch]*Inbox{}, heirs: map[ident.Epoch]inboxes{}}
 }
 
-// Dispatch hands out the events of one commit.
+// Dispatch hands out the events of one commit of the cluster's.
 func (h *Hub) Dispatch(applied state.Applied) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.island != nil {
+		h.island.overhear(applied)
+	} else {
+		h.dispatch(applied)
+	}
+}
+
+func (h *Hub) dispatch(applied state.Applied) {
 	for _, event := range applied.Events {
 		switch e := event.(type) {
 		case *state.Message:
@@ -103,7 +116,7 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 	}
 	switch change := e.Change.(type) {
 	case state.Connected:
-		in.connected, h.connected = true, h.connected+1
+		in.client, in.connected, h.connected = e.Client, true, h.connected+1
 		h.subscribe(in, change.Subscriptions)
 	case state.Evicted:
 		in.interrupt(packets.ErrSessionTakenOver)
@@ -111,6 +124,16 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 	case state.Overtaken:
 		in.interrupt(ErrOvertaken)
 		return
+	case state.Sidelined:
+		in.interrupt(errLost)
+		return
+	case state.NeedsQuorum:
+		in.interrupt(errCutOff)
+		return
+	case state.Granted:
+		if h.island != nil {
+			return
+		}
 	case state.Ended:
 		if change.Cause == state.Lost {
 			h.end(in, e.At, errLost)
@@ -127,13 +150,15 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 	}
 	// One step, so that no Take sees a queue restarted without the event that says why.
 	in.mu.Lock()
+	in.events = append(in.events, e)
 	switch change := e.Change.(type) {
 	case state.Connected:
-		in.own.restart(e.At)
+		if in.own.restart(e.At); h.island != nil {
+			h.maroon(in, e.At)
+		}
 	case state.Granted:
 		h.grant(in, change, e.At)
 	}
-	in.events = append(in.events, e)
 	in.mu.Unlock()
 	h.touch(in)
 }
@@ -179,6 +204,9 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 	if in.connected {
 		h.connected--
 	}
+	if h.island != nil && h.island.byClient[in.client] == in {
+		delete(h.island.byClient, in.client)
+	}
 	for pattern := range in.patterns {
 		h.unsubscribe(in, pattern)
 	}
@@ -193,10 +221,19 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 	}
 }
 
-// Interrupt ends every connection, including those that wait for their connect.
+// Interrupt ends every connection, including those that wait for their connect. An
+// island's connections do not follow the cluster's store, and go on.
 func (h *Hub) Interrupt(cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.island != nil {
+		h.island.blind = true
+	} else {
+		h.endAll(cause)
+	}
+}
+
+func (h *Hub) endAll(cause error) {
 	for _, in := range h.byEpoch {
 		h.end(in, ident.Position(h.head.Load()), cause)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -24,8 +25,11 @@ type Inbox struct {
 	patterns           map[string]struct{}
 	matched            ident.Position
 	touched, connected bool
+	client             string
+	willPublished      bool
 
 	mu     sync.Mutex
+	head   *atomic.Uint64
 	events []state.SessionEvent
 	own    queue
 	groups map[string]*queue
@@ -55,7 +59,7 @@ func (h *Hub) Open(epoch ident.Epoch, signal wake.Signal, interrupt func(cause e
 	in.own.inbox = in
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.byEpoch[epoch] = in
+	h.byEpoch[epoch], in.head = in, h.head
 	return in
 }
 
@@ -81,6 +85,13 @@ func (in *Inbox) Close() {
 	h.end(in, ident.Position(h.head.Load()), nil)
 }
 
+// Ended reports whether the hub has stopped serving the inbox.
+func (in *Inbox) Ended() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.limit != math.MaxUint64
+}
+
 // Events takes the events alone.
 func (in *Inbox) Events() []state.SessionEvent {
 	in.mu.Lock()
@@ -99,11 +110,9 @@ type Live struct {
 // Take takes the events, and appends to lives the queues that are wanted. The
 // events come before those in the log.
 func (in *Inbox) Take(lives []Live, wanted func(group string) bool) ([]state.SessionEvent, []Live) {
-	// Read first: all that lies at or below it is then in the inbox.
-	head := ident.Position(in.hub.head.Load())
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	head = min(head, in.limit)
+	head := min(ident.Position(in.head.Load()), in.limit)
 	if wanted("") {
 		lives = append(lives, Live{Stretch: in.own.take(head)})
 	}

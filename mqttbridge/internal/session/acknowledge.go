@@ -13,7 +13,7 @@ import (
 func (s *Session) Acknowledge(ack codec.Ack) (known bool) {
 	f, sent := s.window.find(ack.ID)
 	if f == nil || s.outbox.holds(ack.ID) {
-		return f != nil
+		return s.window.inUse[ack.ID]
 	}
 	answered, refused := *f, ack.Code >= packets.ErrUnspecifiedError.Code
 	switch {

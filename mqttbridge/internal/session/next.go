@@ -39,13 +39,13 @@ func (s *Session) Next(now ident.CommitTime) (codec.Delivery, Step) {
 }
 
 func (s *Session) next(now ident.CommitTime) (codec.Delivery, Step) {
-	if id, ok := s.outbox.takeRelease(s.recorded); ok {
+	if id, ok := s.outbox.takeRelease(s.committed()); ok {
 		return codec.Delivery{ID: id}, Release
 	}
 	if len(s.window.unsent) > 0 {
 		return s.nextResend()
 	}
-	if d, ok := s.outbox.take(s.recorded); ok {
+	if d, ok := s.outbox.take(s.committed()); ok {
 		return d, Publish
 	}
 	for !s.outbox.full() {
@@ -105,10 +105,13 @@ func (s *Session) admit(d codec.Delivery, from *lane) (p parcel, ok bool) {
 	if d.QoS == 0 {
 		return parcel{Delivery: d, lane: from}, true
 	}
-	if s.full() {
+	if s.full() || s.awaitsQuorum(d) {
 		return parcel{}, false
 	}
-	f := flight{Inflight: entry.Inflight{Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions, Meta: d.Meta}, lane: from}
+	f := flight{Inflight: entry.Inflight{ID: d.ID, Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions, Meta: d.Meta}, lane: from}
+	if s.isEarly(f.Position) {
+		f.version = d.Message.Stamp.Version
+	}
 	if d.QoS == 2 {
 		f.Awaits = entry.Pubrec
 		// Otherwise no other connection could ever be sent this message in its place.

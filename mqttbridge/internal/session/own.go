@@ -1,6 +1,8 @@
 package session
 
 import (
+	"cmp"
+
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -17,7 +19,8 @@ func (s *Session) scanDue() ident.Position {
 // nextOwn passes over what is not to be sent, until it has a step.
 func (s *Session) nextOwn(now ident.CommitTime) (p parcel, step Step) {
 	for step = Publish; step == Publish && p.Message == nil; {
-		switch s.own.advance(s.scanDue()); {
+		s.own.advance(s.scanDue())
+		switch s.passSubscribes(); {
 		case s.own.cursor < s.scanDue():
 			p, step = s.nextLogged(now)
 		case s.scans[0].Scan.Replays:
@@ -43,7 +46,7 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 	var d codec.Delivery
 	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) {
 		match(&d, &sub.Filter, m)
-		d.Retain = true
+		s.asValue(&d)
 	}
 	p, ok := s.admit(d, nil)
 	if !ok {
@@ -52,6 +55,17 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 	sub.Scan.After = pop(&page.Messages).Topic
 	s.changed(nil)
 	return p, Publish
+}
+
+// asValue lowers the QoS of a retained value that would otherwise wait for the heal. It is
+// sent again at every subscribe anyway.
+func (s *Session) asValue(d *codec.Delivery) {
+	if d.Retain = true; s.awaitsQuorum(*d) {
+		d.QoS = 1
+	}
+	if d.Meta != nil {
+		d.Meta.Token = s.valueToken(d.Meta.Token)
+	}
 }
 
 func (s *Session) markFinished(sub *state.Subscription) {
@@ -63,13 +77,41 @@ func (s *Session) markFinished(sub *state.Subscription) {
 	s.changed(nil)
 }
 
-// nextLogged makes one copy for all subscriptions that match, at their highest QoS.
 func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 	m, step := s.own.front()
 	if m == nil {
 		return parcel{}, step
 	}
-	var d codec.Delivery
+	d, resent := s.resendEarly(m)
+	switch {
+	case resent:
+	case s.hasHad(m):
+		s.moor(m)
+	default:
+		d = s.logged(m, now)
+	}
+	switch i := s.island; {
+	case s.isEarly(m.Position): // only a will can have QoS 2 there
+		d.QoS = min(d.QoS, 1)
+	case i != nil && m.QoS == 2 && (i.held != 0 || s.awaitsQuorum(d)):
+		d, i.held = codec.Delivery{}, cmp.Or(i.held, m.Position)
+	}
+	p, ok := s.admit(d, nil)
+	if !ok {
+		return parcel{}, Wait
+	}
+	if resent {
+		delete(s.early, m.Stamp.Version)
+	}
+	if s.isEarly(m.Position) {
+		s.serve(m.Stamp.Version)
+	}
+	s.own.pass()
+	return p, Publish
+}
+
+// logged makes one copy for all subscriptions that match, at their highest QoS.
+func (s *Session) logged(m *state.Message, now ident.CommitTime) (d codec.Delivery) {
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if m.Position > sub.Start && s.hears(sub, m) && (!m.Late || !sub.SkipLate) {
 			match(&d, &sub.Filter, m)
@@ -77,14 +119,12 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 	})
 	// Whoever shows the last value that it heard must not hear one that has lost.
 	if d.QoS == 0 && (m.Superseded || m.Position <= s.conn.Since) || stale(m, s.conn.Since, now) {
-		d = codec.Delivery{}
+		return codec.Delivery{}
 	}
-	p, ok := s.admit(d, nil)
-	if !ok {
-		return parcel{}, Wait
+	if d.Meta != nil {
+		d.Meta.Token = s.tokenAfter(m)
 	}
-	s.own.pass()
-	return p, Publish
+	return d
 }
 
 func (s *Session) hears(sub *state.Subscription, m *state.Message) bool {

@@ -80,9 +80,16 @@ func (s *Session) LastProgress() *entry.Progress {
 }
 
 func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Progress {
-	p := &entry.Progress{Cursor: s.own.cursor, LastID: s.window.lastID, Scans: s.scanPoints(), CutShort: s.cutShort}
+	p := &entry.Progress{
+		Cursor: s.outside(s.own.cursor), LastID: s.window.lastID, Scans: s.scanPoints(), Served: s.reportServed(),
+		CutShort: s.cutShort, Rejoins: s.rejoins,
+	}
+	shares := s.shares
+	if i := s.island; i != nil {
+		p.Island, i.anchors, shares = &entry.Island{Base: i.Base, Anchors: i.anchors}, false, nil
+	}
 	points := map[*lane]*entry.LanePoint{}
-	for _, sh := range s.shares {
+	for _, sh := range shares {
 		group := entry.GroupPoint{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: sh.points(wanted)}
 		if len(group.Lanes) == 0 && !sh.news {
 			continue // apply reads and writes each group that is named
@@ -95,6 +102,9 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 		p.Groups = append(p.Groups, group)
 	}
 	for _, f := range slices.Concat(s.window.sent, s.window.unsent) {
+		if f.version != 0 || s.island != nil && f.NeedsQuorum(s.island.Base) {
+			continue
+		}
 		// A lane's QoS 1 message stays the group's. Its QoS 2 message becomes the session's.
 		point, groups := points[f.lane], f.lane != nil && f.Awaits == entry.Puback
 		if point != nil && groups {
@@ -117,7 +127,7 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 	for _, point := range points {
 		slices.Sort(point.Pending)
 	}
-	s.urgency, s.cutShort = Never, false
+	s.urgency, s.cutShort, s.rejoins = Never, false, false
 	return p
 }
 

@@ -73,8 +73,11 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	if d.Message == nil || m.Expired(now) || d.QoS == 0 && m.Superseded && item.Order == state.ByPosition {
 		return codec.Delivery{}
 	}
-	if d.Retain = d.Retain || isValue; d.Meta != nil {
+	if d.Meta != nil {
 		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
+	}
+	if isValue {
+		s.asValue(&d)
 	}
 	return d
 }

@@ -5,8 +5,9 @@
 //  2. give FeedLive what has been dispatched for each stream that is Starved,
 //  3. call Next until it says Wait, and carry out each step before any other call,
 //  4. append a Progress as soon as Urgency asks, BeforeSubscribe ahead of each
-//     subscribe, and LastProgress at the end, and
-//  5. call Tick every second while the session Shares.
+//     subscribe, and LastProgress at the end,
+//  5. call Tick every second while the session Shares, and
+//  6. call BeforeCut and Cut, or BeforeRejoin and Rejoin, for the events of those names.
 //
 // What was in flight goes first. The session's own stream then takes turns with
 // those of its shared groups. Each is in position order, and the own stream has
@@ -17,6 +18,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
@@ -32,6 +34,8 @@ type Connection struct {
 	// Persistent means that the session can be resumed. Only then must what is in
 	// flight be committed.
 	Persistent bool
+	// Sites is needed only where an island has served the session.
+	Sites state.Sites
 }
 
 // Session is not safe for concurrent use.
@@ -63,6 +67,17 @@ type Session struct {
 	// heard is the earliest delivery that the client has answered since the last Tick, or zero.
 	heard serial
 
+	// island is nil unless the session is fed from a fork.
+	island *island
+	// served has no Early. early has those of earlier connections, and adrift the versions
+	// of this one's that were in flight at the heal.
+	served entry.Served
+	early  map[ident.Version]entry.Inflight
+	adrift map[ident.Version]bool
+	// rejoins means that the next Progress must do so, and rejoined is its round.
+	rejoins  bool
+	rejoined round
+
 	urgency            Urgency
 	reported, recorded round
 }
@@ -70,6 +85,7 @@ type Session struct {
 // New resumes a stored session.
 func New(conn Connection, stored state.Session, subscriptions []state.Subscription) *Session {
 	s := &Session{conn: conn, own: stream{cursor: stored.Cursor}, window: newWindow(stored.Inflight, stored.LastID)}
+	s.resumeServed(stored.Served)
 	s.subscribe(subscriptions)
 	slices.SortStableFunc(s.scans, func(a, b *state.Subscription) int { return cmp.Compare(a.Scan.At, b.Scan.At) })
 	return s
@@ -80,7 +96,9 @@ func New(conn Connection, stored state.Session, subscriptions []state.Subscripti
 func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 	switch change := event.Change.(type) {
 	case state.Subscribed:
-		s.subscribe(change.Subscriptions)
+		if s.subscribe(change.Subscriptions); s.island != nil {
+			s.subscribedOnIsland(event.At, change.Version)
+		}
 	case state.Unsubscribed:
 		for _, pattern := range change.Patterns {
 			existed = append(existed, s.unsubscribe(pattern))
@@ -88,7 +106,10 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 	case state.Recorded:
 		s.recorded++
 	case state.Granted:
-		s.grant(change, event.At)
+		// Until it has rejoined, a grant may be one that the session has let go of.
+		if s.island == nil && s.recorded >= s.rejoined {
+			s.grant(change, event.At)
+		}
 	}
 	return existed
 }

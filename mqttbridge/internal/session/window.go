@@ -12,6 +12,8 @@ type flight struct {
 	entry.Inflight
 	lane   *lane
 	serial serial
+	// version is set while its position is one of a fork's.
+	version ident.Version
 }
 
 // serial counts a connection's deliveries, from 1. Unlike a packet id it never wraps.
@@ -35,13 +37,15 @@ func newWindow(inflight []entry.Inflight, lastID ident.PacketID) window {
 	return w
 }
 
+// add gives f a packet id, unless it has one.
 func (w *window) add(f flight) ident.PacketID {
-	w.lastID++
-	for w.lastID == 0 || w.inUse[w.lastID] {
-		w.lastID++
+	for f.ID == 0 {
+		if w.lastID++; !w.inUse[w.lastID] {
+			f.ID = w.lastID
+		}
 	}
 	w.serial++
-	f.ID, f.serial, w.inUse[w.lastID] = w.lastID, w.serial, true
+	f.serial, w.inUse[f.ID] = w.serial, true
 	w.sent = append(w.sent, f)
 	return f.ID
 }
@@ -60,7 +64,10 @@ func (w *window) find(id ident.PacketID) (f *flight, sent bool) {
 	if i := indexOf(w.sent, id); i >= 0 {
 		return &w.sent[i], true
 	}
-	return &w.unsent[indexOf(w.unsent, id)], false
+	if i := indexOf(w.unsent, id); i >= 0 {
+		return &w.unsent[i], false
+	}
+	return nil, false // an island has set it aside
 }
 
 // remove takes out a delivery that is in the window.

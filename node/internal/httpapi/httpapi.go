@@ -28,6 +28,7 @@ type Config struct {
 	Replicator *replication.Replicator
 	Bridge     *mqttbridge.Bridge
 	LocalAck   bool
+	LogSize    int64
 	Retention  state.Policy
 	// MaxBody is the largest payload, in bytes.
 	MaxBody int
@@ -48,6 +49,7 @@ type API struct {
 	// digesting allows one digest at a time, since each reads all the tables.
 	digesting   sync.Mutex
 	crossOrigin http.CrossOriginProtection
+	metrics     http.Handler
 }
 
 // New returns an API that is ready to serve.
@@ -94,6 +96,7 @@ func Routes() []Route {
 	return []Route{
 		{http.MethodGet, "/healthz", nil, report, (*API).health},
 		{http.MethodGet, "/readyz", nil, report, (*API).readiness},
+		{http.MethodGet, "/metrics", nil, report, (*API).serveMetrics},
 		{http.MethodGet, "/v1/status", nil, report, (*API).status},
 		{http.MethodGet, "/v1/digest", nil, report, (*API).digest},
 		{http.MethodGet, "/v1/origins", nil, report, (*API).origins},
@@ -109,6 +112,7 @@ func Routes() []Route {
 
 // Handler serves the API. Call it once.
 func (a *API) Handler() http.Handler {
+	a.metrics = a.newMetrics()
 	mux, allowed := http.NewServeMux(), map[string][]string{}
 	slots := map[kind]*semaphore.Weighted{exchange: semaphore.NewWeighted(limits.Requests), streaming: semaphore.NewWeighted(limits.Streams)}
 	for _, route := range Routes() {

@@ -12,10 +12,18 @@ import (
 )
 
 // value returns the stamp of a topic's newest retained write, and that write unless
-// it is a tombstone or has expired.
+// it is a tombstone or has expired. An island's own writes count.
 func (a *API) value(name string) (stored ident.Stamp, visible *state.Message, err error) {
-	value, m, err := a.Store.Value(name)
-	if m != nil && m.Expired(a.Store.Now()) {
+	fork := a.Replicator.Fork()
+	from := a.Store
+	if fork != nil {
+		from = fork.Store
+	}
+	value, m, err := from.Value(name)
+	if err != nil && a.Replicator.Fork() != fork {
+		return a.value(name)
+	}
+	if m != nil && m.Expired(from.Now()) {
 		m = nil
 	}
 	return value.Stamp, m, err

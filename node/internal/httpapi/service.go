@@ -65,15 +65,18 @@ func (a *API) unavailable(cause error) error {
 	return failf(http.StatusServiceUnavailable, "%w: try again, or ask another node", cause)
 }
 
-// awaitStart fails unless the node has caught up since it started, and, if
-// needsQuorum is set, while it knows that it is cut off.
+// awaitStart fails while the node cannot serve, and, if needsQuorum is set, while it is an island.
 func (a *API) awaitStart(ctx context.Context, needsQuorum bool) error {
 	starting, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
-	switch err := a.Replicator.AwaitService(starting); {
+	await := a.Replicator.AwaitService
+	if needsQuorum {
+		await = a.Replicator.AwaitQuorum
+	}
+	switch err := await(starting); {
 	case ctx.Err() != nil:
 		return a.unavailable(context.Cause(ctx))
-	case err != nil && (needsQuorum || starting.Err() != nil):
+	case err != nil:
 		return a.unavailable(err)
 	}
 	return nil

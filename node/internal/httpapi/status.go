@@ -3,6 +3,7 @@ package httpapi
 import (
 	"encoding/hex"
 	"net/http"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/release"
@@ -28,18 +29,27 @@ func (a *API) readiness(w http.ResponseWriter, _ *request) error {
 }
 
 func (a *API) status(w http.ResponseWriter, _ *request) error {
+	reply(w, http.StatusOK, a.currentStatus())
+	return nil
+}
+
+func (a *API) currentStatus() api.Status {
 	cluster, head := a.Replicator.Status(), a.Store.Head()
 	status := api.Status{
-		Node:               cluster.Origin.Node,
-		Incarnation:        cluster.Origin.Incarnation.String(),
-		Release:            release.Version(),
-		Ack:                a.ack(),
-		Ready:              true,
-		Leader:             cluster.Leader.Name(),
-		Position:           head.Position,
-		Index:              head.Index,
-		Connections:        a.Bridge.Connections(),
-		Unapplied:          cluster.Unapplied,
+		Node:        cluster.Origin.Node,
+		Incarnation: cluster.Origin.Incarnation.String(),
+		Release:     release.Version(),
+		Ack:         a.ack(),
+		Ready:       true,
+		Leader:      cluster.Leader.Name(),
+		Position:    head.Position,
+		Index:       head.Index,
+		Connections: a.Bridge.Connections(),
+		Island:      cluster.Island,
+		OriginLog: api.OriginLog{
+			Unshipped: cluster.Unshipped.Entries, OldestSeconds: cluster.Unshipped.Age.Round(time.Millisecond).Seconds(),
+			Bytes: cluster.LogBytes, LimitBytes: uint64(a.LogSize), Lost: cluster.LostEntries,
+		},
 		SnapshotsInstalled: cluster.SnapshotsInstalled,
 		Members:            []api.Member{},
 		Retention:          a.retention(cluster.HoldingTombstones),
@@ -53,8 +63,7 @@ func (a *API) status(w http.ResponseWriter, _ *request) error {
 	for _, m := range cluster.Members {
 		status.Members = append(status.Members, api.Member{Node: m.ID.Name(), Address: m.Addr, Voter: m.Voter, Alive: m.Alive})
 	}
-	reply(w, http.StatusOK, status)
-	return nil
+	return status
 }
 
 func (a *API) retention(holdingTombstones []string) api.Retention {

@@ -27,12 +27,13 @@ const electionTimeout = 500 * time.Millisecond
 
 // Config sets up a Group.
 type Config struct {
-	Self   member.ID
-	Log    *Log
-	Store  *store.Store
-	Mux    *link.Mux
-	Now    func() time.Time
-	Logger *slog.Logger
+	Self     member.ID
+	Log      *Log
+	Bookmark *Bookmark
+	Store    *store.Store
+	Mux      *link.Mux
+	Now      func() time.Time
+	Logger   *slog.Logger
 	// Founders starts a new cluster with these members. Only one of them is given
 	// it, and only while its log is empty.
 	Founders []member.Seat
@@ -41,6 +42,8 @@ type Config struct {
 	// replaced the store, both on one goroutine.
 	Applied   func(state.Applied)
 	Installed func(state.Head)
+	// Applying is held from each change of the store until that call has returned.
+	Applying sync.Locker
 	// Fail is called when this node can apply no further.
 	Fail func(error)
 }
@@ -73,6 +76,8 @@ func Start(config Config) (*Group, error) {
 	g.transport = newTransport(g.ctx, config.Self, config.Mux, logger)
 	g.compactor = newCompactor(config.Log, snapshots)
 	g.fsm = &fsm{config: config, snapshots: snapshots, transport: g.transport, compactor: g.compactor, applied: config.Store.Head().Index}
+
+	g.fsm.catchUp()
 
 	c := raft.DefaultConfig()
 	c.LocalID = raft.ServerID(config.Self)

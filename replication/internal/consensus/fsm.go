@@ -40,7 +40,25 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 			f.stopOn(f.apply(log))
 		}
 	}
+	f.config.Bookmark.set(last.Term, ident.Index(last.Index))
 	return make([]any, len(logs))
+}
+
+// catchUp applies again what was applied before a crash.
+func (f *fsm) catchUp() {
+	var log raft.Log
+	marked := f.config.Bookmark.get()
+	if f.config.Log.GetLog(marked.index, &log) != nil || log.Term != marked.term {
+		return
+	}
+	for index := uint64(f.applied) + 1; index <= marked.index && f.failure == nil; index++ {
+		if log = (raft.Log{}); f.config.Log.GetLog(index, &log) != nil {
+			return // a snapshot may have taken its place
+		}
+		if log.Type == raft.LogCommand {
+			f.stopOn(f.apply(&log))
+		}
+	}
 }
 
 func (f *fsm) apply(log *raft.Log) error {
@@ -48,6 +66,8 @@ func (f *fsm) apply(log *raft.Log) error {
 	if err != nil {
 		return fmt.Errorf("commit %d is damaged or from a newer release: %w", log.Index, err)
 	}
+	f.config.Applying.Lock()
+	defer f.config.Applying.Unlock()
 	applied, err := f.config.Store.Apply(ident.Index(log.Index), commit)
 	if err != nil {
 		return err
@@ -111,6 +131,8 @@ func (f *fsm) Restore(io.ReadCloser) error {
 	if f.failure != nil {
 		return f.failure
 	}
+	f.config.Applying.Lock()
+	defer f.config.Applying.Unlock()
 	replaced, err := f.config.Store.Install()
 	head := f.config.Store.Head()
 	if err == nil {

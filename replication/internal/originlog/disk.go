@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -15,31 +17,36 @@ import (
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
+// fullDiskPause is how long a write waits before it looks for space again.
+const fullDiskPause = 200 * time.Millisecond
+
 // disk is the part of a Log that is in files.
 type disk struct {
 	files
 	work    wake.Signal
 	writing sync.WaitGroup
 	file    vfs.File // the writer's
-	reader  *reader  // the shipper's
+	reader  *Cursor  // the shipper's
 
 	// Guarded by the Log's lock.
-	segments  []segment
-	bytes     int64
-	durable   ident.Seq
-	unshipped int64 // durable bytes that Next has not taken
-	finished  bool  // closed, and nothing more will be written
+	held    []segment
+	durable ident.Seq
+	grown   wake.Broadcast
+	// dispensable is how far the log may be trimmed.
+	dispensable ident.Seq
+	// written and taken count the bytes of entries, and those that Next has had.
+	written, taken int64
+	finished       bool // closed, and nothing more will be written
 }
 
 type segment struct {
-	first ident.Seq
-	bytes int64
+	first, last ident.Seq
+	bytes       int64
 }
 
-// trimmable never includes the last segment: it is being written, and after a
-// restart it gives the clock this node's highest version.
-func (d *disk) trimmable(applied ident.Seq) bool {
-	return len(d.segments) > 1 && d.segments[1].first <= applied+1
+// spent reports whether the oldest segment is complete and ends at or below mark.
+func (d *disk) spent(mark ident.Seq) bool {
+	return len(d.held) > 0 && d.held[0].bytes >= d.segmentBytes() && d.held[0].last <= mark
 }
 
 // write is the log's one writer. Whatever gathers during an fsync shares the next.
@@ -60,6 +67,11 @@ func (l *Log) write(fail func(error)) {
 			err = l.trim()
 		}
 	}
+	if err == nil && d.file != nil {
+		// An empty frame shows that the one before it was whole, so damage there is not
+		// taken for a torn tail. Without it the log is as after a crash.
+		_ = l.writeFrame(encodeFrame([]entry.Batch{{Origin: l.origin, First: d.durable + 1}}), d.durable+1)
+	}
 	if d.file != nil {
 		err = errors.Join(err, d.file.Close())
 	}
@@ -74,98 +86,139 @@ func (l *Log) write(fail func(error)) {
 }
 
 func (l *Log) sync(queue []entry.Batch) error {
-	d := l.disk
-	if d.file == nil || d.segments[len(d.segments)-1].bytes >= limits.OriginSegmentBytes {
-		if err := l.startSegment(queue[0].First); err != nil {
-			return err
-		}
-	}
-	frame := encodeFrame(queue)
+	d, frame := l.disk, encodeFrame(queue)
 	size := int64(len(frame))
-	if _, err := d.file.Write(frame); err != nil {
-		return err
+	d.used.Add(size)
+	err := l.writeFrame(frame, queue[0].First)
+	for ; errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT); err = l.writeFrame(encodeFrame(queue), queue[0].First) {
+		d.stuck.Store(true)
+		if trimErr := l.trim(); trimErr != nil || l.isClosed() {
+			return errors.Join(err, trimErr)
+		}
+		time.Sleep(fullDiskPause)
 	}
-	if err := d.file.SyncData(); err != nil {
+	if d.stuck.Store(false); err != nil {
 		return err
 	}
 
 	l.mu.Lock()
-	d.segments[len(d.segments)-1].bytes += size
-	d.bytes += size
-	d.unshipped += size - frameHeaderSize
-	d.durable = queue[len(queue)-1].Last()
+	newest := &d.held[len(d.held)-1]
+	d.durable, d.written = queue[len(queue)-1].Last(), d.written+size-frameHeaderSize
+	newest.last, newest.bytes = d.durable, newest.bytes+size
 	due := l.untilSync.take(d.durable)
+	d.grown.Notify()
 	l.mu.Unlock()
 	l.shippable.Raise()
 	for _, w := range due {
 		w.acknowledge()
 	}
-	return nil
-}
-
-func (l *Log) startSegment(first ident.Seq) (err error) {
-	d := l.disk
-	if d.file == nil {
-		err = fsutil.MkdirAll(d.fs, d.dir)
-	} else {
+	if newest.bytes >= d.segmentBytes() {
 		err, d.file = d.file.Close(), nil
 	}
-	if err != nil {
-		return err
-	}
-	file, err := d.fs.Create(d.segmentPath(first), vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	d.file = file
-	l.mu.Lock()
-	d.segments = append(d.segments, segment{first: first})
-	l.mu.Unlock()
-	return fsutil.SyncDir(d.fs, d.dir)
+	return err
 }
 
-// trim removes applied segments one by one, so that a crash leaves no hole.
-func (l *Log) trim() error {
+// writeFrame can be repeated: it writes the whole frame again, in the same place.
+func (l *Log) writeFrame(frame []byte, first ident.Seq) error {
 	d := l.disk
-	for {
-		l.mu.Lock()
-		if !d.trimmable(l.applied) {
-			l.mu.Unlock()
-			return nil
-		}
-		oldest := d.segments[0]
-		d.segments, d.bytes = d.segments[1:], d.bytes-oldest.bytes
-		l.room.Notify()
-		l.mu.Unlock()
-		if err := errors.Join(d.fs.Remove(d.segmentPath(oldest.first)), fsutil.SyncDir(d.fs, d.dir)); err != nil {
+	if d.file == nil {
+		if err := l.startSegment(first); err != nil {
 			return err
 		}
 	}
+	if _, err := d.file.WriteAt(frame, d.held[len(d.held)-1].bytes); err != nil {
+		return err
+	}
+	return d.file.SyncData()
+}
+
+func (l *Log) startSegment(first ident.Seq) error {
+	d := l.disk
+	if err := fsutil.MkdirAll(d.fs, d.dir); err != nil {
+		return err
+	}
+	file, err := d.fs.OpenReadWrite(d.segmentPath(first), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	if err := fsutil.SyncDir(d.fs, d.dir); err != nil {
+		return errors.Join(err, file.Close())
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	d.file, d.held = file, append(d.held, segment{first: first})
+	return nil
+}
+
+// Spent reports whether Trim would free anything at mark.
+func (l *Log) Spent(mark ident.Seq) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.disk != nil && l.disk.spent(mark)
+}
+
+// Trim lets a log on disk drop the entries up to mark, which the store must have flushed: it
+// is then what moves the clock past them at a start. It also has those who wait for room look again.
+func (l *Log) Trim(mark ident.Seq) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.room.Notify(); l.disk != nil && l.disk.spent(mark) {
+		l.disk.dispensable = mark
+		l.disk.work.Raise()
+	}
+}
+
+// trim removes segments one by one, so that a crash leaves no hole.
+func (l *Log) trim() error {
+	d := l.disk
+	for d.spent(l.dispensable()) {
+		oldest := d.held[0]
+		if err := errors.Join(d.fs.Remove(d.segmentPath(oldest.first)), fsutil.SyncDir(d.fs, d.dir)); err != nil {
+			return err
+		}
+		d.free(oldest.bytes)
+		l.mu.Lock()
+		d.held = d.held[1:]
+		l.room.Notify()
+		l.mu.Unlock()
+	}
+	return nil
+}
+
+func (l *Log) dispensable() ident.Seq {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.disk.dispensable
+}
+
+// Follow returns a reader of a log on disk, for the entries above mark.
+func (l *Log) Follow(mark ident.Seq) *Cursor {
+	return &Cursor{files: l.disk.files, next: mark + 1, report: l.disk.reportGap}
+}
+
+// Durable is the last entry on disk, and a channel that closes when there are more.
+func (l *Log) Durable() (ident.Seq, <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.disk.durable, l.disk.grown.Changed()
 }
 
 func (l *Log) nextFromDisk(onlyFull bool) (entry.Batch, error) {
 	d := l.disk
 	l.mu.Lock()
-	durable, unshipped, finished := d.durable, d.unshipped, d.finished
+	durable, written, finished := d.durable, d.written, d.finished
 	l.mu.Unlock()
-	if unshipped == 0 && finished {
+	if d.reader.next > durable && finished {
 		return entry.Batch{}, io.EOF
 	}
-	if onlyFull && unshipped < limits.BatchBytes {
+	if onlyFull && written-d.taken < limits.BatchBytes {
 		return entry.Batch{}, nil
 	}
-	batch := entry.Batch{Origin: l.origin, First: d.reader.next}
-	for d.reader.next <= durable && len(batch.Body) < limits.BatchBytes {
-		encoded, err := d.reader.read()
-		if err != nil {
-			return entry.Batch{}, err
-		}
-		batch.Add(encoded)
+	batch, err := d.reader.Batch(durable)
+	if d.taken += int64(len(batch.Body)); d.reader.next > durable {
+		d.taken = written // missing entries have another size
 	}
-	l.mu.Lock()
-	d.unshipped -= int64(len(batch.Body))
-	l.mu.Unlock()
-	return batch, nil
+	return batch, err
 }
 
 // Retire closes the log, waits for its last write, and returns what is left of
@@ -178,10 +231,10 @@ func (l *Log) Retire() *Leftover {
 		return &Leftover{Origin: l.origin, Last: last}
 	}
 	d.writing.Wait()
-	d.reader.close()
+	d.reader.Close()
 	left := &Leftover{Origin: l.origin, Last: d.durable, files: d.files}
-	if len(d.segments) > 0 {
-		left.first = d.segments[0].first
+	for _, s := range d.held {
+		left.first, left.bytes = d.held[0].first, left.bytes+s.bytes
 	}
 	return left
 }

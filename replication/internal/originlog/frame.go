@@ -7,8 +7,8 @@ import (
 	"hash/crc32"
 	"io"
 	"slices"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
+	"strconv"
+	"strings"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -30,8 +30,30 @@ var errBadFrame = errors.New("bad checksum or length")
 
 // files is where one origin's segments are.
 type files struct {
-	fs  vfs.FS
-	dir string
+	*Shelf
+	origin ident.Origin
+	dir    string
+}
+
+// segments lists the first seq of each, in order.
+func (f files) segments() (firsts []ident.Seq, _ error) {
+	names, err := f.fs.List(f.dir)
+	for _, name := range names {
+		if number, ok := strings.CutSuffix(name, segmentExt); ok {
+			first, err := strconv.ParseUint(number, 10, 63)
+			if err != nil || first == 0 || f.segmentPath(ident.Seq(first)) != f.fs.PathJoin(f.dir, name) {
+				return nil, fmt.Errorf("%s is not a segment of the origin log: move it away", f.fs.PathJoin(f.dir, name))
+			}
+			firsts = append(firsts, ident.Seq(first))
+		}
+	}
+	slices.Sort(firsts)
+	return firsts, err
+}
+
+func (f files) reportGap(first, last ident.Seq) {
+	f.logger.Error("the origin log is damaged; these entries are lost unless they were shipped before, and /v1/origins will list the gap",
+		"origin", f.origin.String(), "first", uint64(first), "last", uint64(last), "dir", f.dir)
 }
 
 func (f files) segmentPath(first ident.Seq) string {
@@ -101,50 +123,12 @@ func readFrame(r io.Reader, origin ident.Incarnation, first ident.Seq) ([]byte, 
 	return body, nil
 }
 
-// reader reads a log's entries in order. Its user knows which are durable, and
-// asks for no others.
-type reader struct {
-	files
-	origin ident.Incarnation
-	next   ident.Seq
-	file   vfs.File
-	frame  *wire.Reader
-}
-
-func (r *reader) read() ([]byte, error) {
-	if r.frame == nil || !r.frame.More() {
-		body, err := r.nextFrame()
-		if err != nil {
-			return nil, fmt.Errorf("read seq %d of the origin log in %s: %w", r.next, r.dir, err)
+// findFrame finds in damaged bytes the next header of a frame that starts above seq.
+func findFrame(bad []byte, origin ident.Incarnation, seq ident.Seq) (offset int, _ frameHeader, found bool) {
+	for offset := range bad {
+		if header, ok := decodeHeader(bad[offset:], origin); ok && header.first > seq {
+			return offset, header, true
 		}
-		r.frame = wire.NewReader(body)
 	}
-	r.next++
-	return r.frame.Bytes(), nil
-}
-
-func (r *reader) nextFrame() ([]byte, error) {
-	if r.file != nil {
-		if body, err := readFrame(r.file, r.origin, r.next); !errors.Is(err, io.EOF) {
-			return body, err
-		}
-		r.close()
-	}
-	file, err := r.fs.Open(r.segmentPath(r.next))
-	if err != nil {
-		return nil, err
-	}
-	r.file = file
-	body, err := readFrame(r.file, r.origin, r.next)
-	if errors.Is(err, io.EOF) { // a durable entry is missing, which must not read as a clean end
-		err = io.ErrUnexpectedEOF
-	}
-	return body, err
-}
-
-func (r *reader) close() {
-	if r.file != nil {
-		_ = r.file.Close() // nothing was written
-		r.file = nil
-	}
+	return 0, frameHeader{}, false
 }

@@ -12,6 +12,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -39,6 +40,7 @@ type Log struct {
 	encoded    []byte
 	untilApply waiters
 	untilSync  waiters
+	ages       timeline
 	room       wake.Broadcast
 	closed     bool
 }
@@ -55,15 +57,18 @@ func (l *Log) Origin() ident.Origin { return l.origin }
 // may be acknowledged, in append order; it is never called if the entry is
 // fenced or its fate is unknown. It must not block.
 //
-// Append waits while the log is full, except for progress and disconnects: a
-// connection has one of each at most, and must always be able to end.
+// Append waits while the log is full, and fails with the cause if one on disk stays so.
+// That spares progress, disconnects and wills: a connection has one of each at most, and
+// must always be able to end.
 func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
 	waiting, mayWait := &l.untilApply, true
 	switch op := e.Op.(type) {
 	case *entry.Progress, *entry.Disconnect:
 		mayWait = false
+	case *entry.Pulse:
+		mayWait = acknowledge != nil
 	case *entry.Publish:
-		if l.disk != nil && !op.AwaitsQuorum {
+		if mayWait = op.WillOf == nil; l.disk != nil && !op.AwaitsQuorum {
 			waiting = &l.untilSync
 		}
 	}
@@ -71,7 +76,11 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 	l.mu.Lock()
 	for mayWait && !l.closed && l.full() {
 		room := l.room.Changed()
-		l.mu.Unlock()
+		if l.mu.Unlock(); l.disk != nil {
+			if err := l.disk.Problem(); err != nil {
+				return err
+			}
+		}
 		select {
 		case <-room:
 		case <-ctx.Done():
@@ -98,12 +107,17 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 	return nil
 }
 
+// AppendOwn adds a will or a pulse of the node's own accord, which never waits.
+func (l *Log) AppendOwn(client string, op entry.Op) error {
+	return l.Append(context.Background(), entry.Entry{Client: client, Epoch: ident.Epoch{Version: l.clock.Next()}, Op: op}, nil)
+}
+
 func (l *Log) full() bool {
 	if l.queueBytes >= limits.UnshippedBytes {
 		return true
 	}
 	if l.disk != nil {
-		return l.disk.bytes >= limits.OriginLogBytes
+		return l.disk.full(l.queueBytes)
 	}
 	return l.last-l.applied >= limits.UnappliedEntries
 }
@@ -112,6 +126,7 @@ func (l *Log) enqueue(e entry.Entry) {
 	l.encoded = e.Append(l.encoded[:0])
 	if n := len(l.queue); n == 0 || len(l.queue[n-1].Body)+len(l.encoded) > limits.BatchBytes {
 		l.queue = append(l.queue, entry.Batch{Origin: l.origin, First: l.last})
+		l.ages.add(l.last, time.Now())
 	}
 	batch := &l.queue[len(l.queue)-1]
 	before := len(batch.Body)
@@ -154,12 +169,11 @@ func (l *Log) Applied(mark ident.Seq, fenced []ident.Seq) {
 		l.mu.Unlock()
 		return
 	}
-	l.applied = mark
+	if l.applied, l.ages = mark, l.ages.above(mark); mark == l.last {
+		l.ages = l.ages[:0]
+	}
 	due := l.untilApply.take(mark)
 	l.room.Notify()
-	if l.disk != nil && l.disk.trimmable(mark) {
-		l.disk.work.Raise()
-	}
 	l.mu.Unlock()
 	for _, w := range due {
 		if _, dropped := slices.BinarySearch(fenced, w.seq); !dropped {
@@ -168,12 +182,12 @@ func (l *Log) Applied(mark ident.Seq, fenced []ident.Seq) {
 	}
 }
 
-// Abandon gives up on every acknowledgement that waits for apply, because this
+// Abandon gives up on the acknowledgements up to mark that wait for apply, because this
 // node will not see those entries' verdicts.
-func (l *Log) Abandon() {
+func (l *Log) Abandon(mark ident.Seq) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.untilApply = nil
+	l.untilApply.take(mark)
 }
 
 // Marks returns the seq of the last entry, and of the last that is applied.
@@ -181,6 +195,19 @@ func (l *Log) Marks() (last, applied ident.Seq) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.last, l.applied
+}
+
+// Since is about when the oldest entry that is not applied was taken, or zero if there is none.
+func (l *Log) Since() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ages.start()
+}
+
+func (l *Log) isClosed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.closed
 }
 
 // Close refuses further appends. What was appended can still be shipped.

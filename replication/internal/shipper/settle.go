@@ -10,44 +10,59 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 )
 
-// source visits an origin's encoded entries in order, until visit fails.
-type source func(visit func(seq ident.Seq, encoded []byte) error) error
-
-// settle ships what is left of an ended origin, seals it and removes its log.
-//
-// If someone else sealed the origin first, the acknowledged publishes that did not
-// make it go again, versions kept, under the origin's successor. Every step can be
-// repeated, so a crash anywhere in here loses nothing and doubles nothing.
-func (s *Shipper) settle(ctx context.Context, p *pipe, left *originlog.Leftover) error {
-	origin, last, entries := left.Origin, left.Last, source(left.Each)
-	for last > 0 {
-		if known := p.origins.Origin(origin.Incarnation); !known.Sealed {
-			if err := shipAbove(ctx, p, origin, known.Mark, entries); err != nil {
-				return err
-			}
-			if err := p.commit(ctx, entry.Seal{Origin: origin, Last: last}); err != nil {
-				return err
-			}
-		}
-		entries, last = stranded(p.origins.Origin(origin.Incarnation), entries), 0
-		if err := entries(func(seq ident.Seq, _ []byte) error { last = seq; return nil }); err != nil {
-			return err
-		}
-		if last > 0 {
-			s.config.Logger.Warn("origin was sealed with publishes unshipped; shipping them under a new incarnation",
-				"origin", origin.String(), "publishes", uint64(last))
-		}
-		origin.Incarnation = origin.Incarnation.Successor()
-	}
-	return left.Remove()
+// Destination is where entries are applied: the cluster, or an island's fork.
+type Destination interface {
+	Origins
+	// Push has a batch applied, after all that came before it.
+	Push(context.Context, entry.Batch) error
+	// Seal returns once the seal is applied.
+	Seal(context.Context, entry.Seal) error
 }
 
-func shipAbove(ctx context.Context, p *pipe, origin ident.Origin, mark ident.Seq, entries source) error {
-	var batch entry.Batch
-	err := entries(func(seq ident.Seq, encoded []byte) error {
-		if seq <= mark {
-			return nil
+// source visits an origin's encoded entries above a mark, in order, until visit fails.
+type source func(mark ident.Seq, visit func(seq ident.Seq, encoded []byte) error) error
+
+// Settle sends what is left of an ended origin, and seals it.
+//
+// If someone else sealed the origin first, the acknowledged publishes that did not
+// make it go again, versions kept, under the origin's successor; it counts those. Every
+// step can be repeated, so a crash anywhere in here loses nothing and doubles nothing.
+func Settle(ctx context.Context, to Destination, left *originlog.Leftover) (rescued ident.Seq, _ error) {
+	origin, last, entries := left.Origin, left.Last, source(left.Each)
+	for last > 0 {
+		if known := to.Origin(origin.Incarnation); !known.Sealed {
+			if err := sendAbove(ctx, to, origin, known.Mark, entries); err != nil {
+				return 0, err
+			}
+			if err := to.Seal(ctx, entry.Seal{Origin: origin, Last: last}); err != nil {
+				return 0, err
+			}
 		}
+		entries, last = stranded(to.Origin(origin.Incarnation), entries), 0
+		if err := entries(0, func(seq ident.Seq, _ []byte) error { last = seq; return nil }); err != nil {
+			return 0, err
+		}
+		rescued, origin.Incarnation = max(rescued, last), origin.Incarnation.Successor()
+	}
+	return rescued, nil
+}
+
+// SealStrays seals a node's earlier origins that left no log: they were in memory, or on
+// a disk that is gone.
+func SealStrays(ctx context.Context, to Destination, current ident.Origin) error {
+	for _, o := range to.Origins() {
+		if o.Node == current.Node && !o.Sealed && o.Origin != current {
+			if err := to.Seal(ctx, entry.Seal{Origin: o.Origin}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func sendAbove(ctx context.Context, to Destination, origin ident.Origin, mark ident.Seq, entries source) error {
+	var batch entry.Batch
+	err := entries(mark, func(seq ident.Seq, encoded []byte) error {
 		if batch.Count == 0 {
 			batch = entry.Batch{Origin: origin, First: seq}
 		}
@@ -56,28 +71,36 @@ func shipAbove(ctx context.Context, p *pipe, origin ident.Origin, mark ident.Seq
 		}
 		full := batch
 		batch = entry.Batch{}
-		return p.push(ctx, full)
+		return to.Push(ctx, full)
 	})
 	if err != nil || batch.Count == 0 {
 		return err
 	}
-	return p.push(ctx, batch)
+	return to.Push(ctx, batch)
 }
 
 // stranded is the publishes that a sealed origin never got applied and that no
-// client will send again, numbered from 1.
+// client will send again, numbered from 1. What damage has taken of them stays a gap.
 func stranded(sealed state.Origin, entries source) source {
-	return func(visit func(ident.Seq, []byte) error) error {
+	applied := sealed.Mark
+	if len(sealed.Lost) > 0 {
+		applied = sealed.Lost[0].First - 1
+	}
+	return func(mark ident.Seq, visit func(ident.Seq, []byte) error) error {
 		var renumbered ident.Seq
-		return entries(func(seq ident.Seq, encoded []byte) error {
+		return entries(applied, func(seq ident.Seq, encoded []byte) error {
 			if sealed.Applied(seq) {
 				return nil
 			}
 			e, err := entry.Decode(encoded, sealed.Incarnation)
-			if publish, ok := e.Op.(*entry.Publish); !ok || publish.AwaitsQuorum {
+			publish, isPublish := e.Op.(*entry.Publish)
+			_, isMissing := e.Op.(*entry.Missing)
+			if wanted := isPublish && !publish.AwaitsQuorum || isMissing && seq > sealed.Mark; !wanted {
 				return err
 			}
-			renumbered++
+			if renumbered++; renumbered <= mark {
+				return nil
+			}
 			return visit(renumbered, encoded)
 		})
 	}

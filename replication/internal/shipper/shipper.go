@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 )
 
@@ -26,7 +28,9 @@ type Config struct {
 	Leftovers []*originlog.Leftover
 	// NewLog makes the log of a new origin.
 	NewLog func(ident.Origin) *originlog.Log
-	Logger *slog.Logger
+	// IsIsland reports whether the node is one now.
+	IsIsland func() bool
+	Logger   *slog.Logger
 }
 
 // Shipper is safe for concurrent use.
@@ -36,14 +40,16 @@ type Shipper struct {
 	shipping chan struct{}
 
 	mu sync.Mutex
-	// logs are this run's logs that are not yet sealed and removed, oldest first.
-	logs   []*originlog.Log
-	closed bool
+	// leftovers and logs are those of earlier runs and of this one that are not yet
+	// sealed, oldest first. settled are sealed, and not yet taken.
+	leftovers, settled []*originlog.Leftover
+	logs               []*originlog.Log
+	closed             bool
 }
 
 // New begins a new origin. Its log takes appends at once; Run ships them.
 func New(config Config) *Shipper {
-	s := &Shipper{config: config, shipping: make(chan struct{})}
+	s := &Shipper{config: config, shipping: make(chan struct{}), leftovers: config.Leftovers}
 	s.begin()
 	return s
 }
@@ -60,6 +66,21 @@ func (s *Shipper) Log() *originlog.Log { return s.current.Load() }
 // Shipping is closed once earlier runs are dealt with and this node has caught up.
 func (s *Shipper) Shipping() <-chan struct{} { return s.shipping }
 
+// Backlog is the logs that are not yet sealed: of earlier runs, and of this one.
+func (s *Shipper) Backlog() ([]*originlog.Leftover, []*originlog.Log) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.leftovers), slices.Clone(s.logs)
+}
+
+// TakeSettled hands over the logs that have been sealed since the last call, for removal.
+func (s *Shipper) TakeSettled() (settled []*originlog.Leftover) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	settled, s.settled = s.settled, nil
+	return settled
+}
+
 // Sealed is told that the current origin is sealed, and begins another. It
 // reports false if that was the shipper's own doing, after Close.
 func (s *Shipper) Sealed() bool {
@@ -71,7 +92,7 @@ func (s *Shipper) Sealed() bool {
 	old := s.Log()
 	s.begin()
 	old.Close()
-	old.Abandon()
+	old.Abandon(math.MaxUint64)
 	return true
 }
 
@@ -99,12 +120,13 @@ func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
 	if err := p.commit(ctx, entry.Barrier{}); err != nil {
 		return err
 	}
+	to := destination{pipe: p, shipper: s}
 	for _, left := range s.config.Leftovers {
-		if err := s.settle(ctx, p, left); err != nil {
+		if err := s.settle(ctx, to, left); err != nil {
 			return err
 		}
 	}
-	if err := s.sealStrays(ctx, p); err != nil {
+	if err := SealStrays(ctx, to, s.Log().Origin()); err != nil {
 		return err
 	}
 	close(s.shipping)
@@ -116,7 +138,7 @@ func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
 		if err := ship(ctx, p, log); err != nil {
 			return err
 		}
-		if err := s.settle(ctx, p, log.Retire()); err != nil {
+		if err := s.settle(ctx, to, log.Retire()); err != nil {
 			return err
 		}
 		s.mu.Lock()
@@ -127,17 +149,40 @@ func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
 	return nil
 }
 
-// sealStrays seals this node's earlier origins that left no log: they were in
-// memory, or on a disk that is gone.
-func (s *Shipper) sealStrays(ctx context.Context, p *pipe) error {
-	for _, o := range s.config.Origins.Origins() {
-		if o.Node == s.config.Node && !o.Sealed && o.Origin != s.Log().Origin() {
-			if err := p.commit(ctx, entry.Seal{Origin: o.Origin}); err != nil {
-				return err
-			}
-		}
+func (s *Shipper) settle(ctx context.Context, to Destination, left *originlog.Leftover) error {
+	rescued, err := Settle(ctx, to, left)
+	if err != nil {
+		return err
 	}
+	if rescued > 0 {
+		s.config.Logger.Warn("origin was sealed with publishes unshipped; shipped them under a new incarnation",
+			"origin", left.Origin.String(), "publishes", uint64(rescued))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leftovers, s.settled = s.leftovers[min(1, len(s.leftovers)):], append(s.settled, left)
 	return nil
+}
+
+// destination is the cluster.
+type destination struct {
+	*pipe
+	shipper *Shipper
+}
+
+func (d destination) Origin(i ident.Incarnation) state.Origin           { return d.origins.Origin(i) }
+func (d destination) Origins() []state.Origin                           { return d.origins.Origins() }
+func (d destination) Push(ctx context.Context, batch entry.Batch) error { return d.push(ctx, batch) }
+
+// Seal lingers if a later run is an island, or may have been one. That is asked as late as
+// can be, since the link may have been down for hours.
+func (d destination) Seal(ctx context.Context, seal entry.Seal) error {
+	if err := d.drain(ctx); err != nil {
+		return err
+	}
+	leftovers, _ := d.shipper.Backlog()
+	seal.Lingers = len(leftovers) > 1 || d.shipper.config.IsIsland()
+	return d.commit(ctx, seal)
 }
 
 // ship gets all of a log confirmed. It has no timer: what gathers while batches

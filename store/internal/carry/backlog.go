@@ -14,6 +14,9 @@ type message struct {
 	position ident.Position
 	size     entry.Size
 	topic    string
+	version  ident.Version
+	// site is zero unless an island can have served the message.
+	site ident.Site
 	// class is nil if it is only in flight.
 	class *class
 	// kept means that an earlier claim of this plan has paid for its body.

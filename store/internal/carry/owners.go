@@ -110,7 +110,26 @@ func (p *Plan) SettleSession(s Session) error {
 			owed.leaveOut(m)
 		}
 	}
+	leaveOutServed(owed, s.Served)
 	return p.settle(account{entry.Owner{Name: s.Client}, s.Carry, s.Held}, s.inflight(), owed, max(after, listensAfter))
+}
+
+// leaveOutServed keeps an island's backlog from filling the quota of those who have had it.
+func leaveOutServed(owed *backlog, served entry.Served) {
+	if served.Site == 0 {
+		return
+	}
+	unacknowledged := map[ident.Version]bool{}
+	for _, early := range served.Early {
+		unacknowledged[early.Version] = true
+	}
+	for _, run := range owed.runs {
+		for _, m := range run {
+			if m.site == served.Site && m.version <= served.Through && !unacknowledged[m.version] {
+				owed.leaveOut(m)
+			}
+		}
+	}
 }
 
 // SettleGroup claims what a group is owed.

@@ -27,6 +27,7 @@ type Plan struct {
 	through entry.Mark
 	horizon ident.Version
 	quota   quota
+	sites   state.Sites
 	commit  func(entry.Command) error
 
 	filters  topic.Index[*filter]
@@ -44,9 +45,9 @@ type Plan struct {
 }
 
 // NewPlan begins to plan the part of the log from r.Gone up to through.
-func NewPlan(r state.Retention, through entry.Mark, policy state.Policy, shipped ident.Version, commit func(entry.Command) error) *Plan {
+func NewPlan(r state.Retention, through entry.Mark, policy state.Policy, shipped ident.Version, sites state.Sites, commit func(entry.Command) error) *Plan {
 	return &Plan{
-		from: r, through: through, horizon: min(shipped, through.Version), quota: newQuota(policy, r.Owed), commit: commit,
+		from: r, through: through, horizon: min(shipped, through.Version), quota: newQuota(policy, r.Owed), sites: sites, commit: commit,
 		inflight: map[ident.Position]bool{}, late: class{late: true}, byClient: map[string]messages{},
 		next: entry.Sweep{Follows: r.Sweep},
 	}
@@ -80,7 +81,10 @@ func (p *Plan) Read(m *state.Message, isValue bool, now ident.CommitTime) error 
 		p.filters.Match(m.Topic, func(f *filter) { c = c.with(f) })
 	}
 	if matches := len(c.filters) > 0; matches || p.inflight[m.Position] {
-		noted := &message{position: m.Position, size: schema.CarriedSize(m), topic: m.Topic}
+		noted := &message{position: m.Position, size: schema.CarriedSize(m), topic: m.Topic, version: m.Stamp.Version}
+		if !m.AwaitsQuorum {
+			noted.site = p.sites(m.Stamp.Origin)
+		}
 		if p.all = append(p.all, noted); matches {
 			c.add(noted)
 		}

@@ -14,18 +14,19 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 	if err != nil {
 		return err
 	}
-	if c.Previous != s.Epoch {
+	afresh := m.startsAfresh(s, e, c)
+	if c.Previous != s.Epoch && !afresh {
 		m.tell(e.Client, e.Epoch, state.Outdated{})
 		return nil
 	}
-	if err := m.makeWay(s, c.Clean); err != nil {
+	if err := m.makeWay(s, c.Clean || afresh); err != nil {
 		return err
 	}
 	connected := state.Connected{Resumed: !s.Epoch.IsZero(), Gone: m.meta.Retention.Gone.Position}
 	if !connected.Resumed {
 		s.Born, s.Cursor = e.Epoch, m.meta.Head.Position
 	}
-	s.Epoch, s.Connected, s.Expiry, s.Left = e.Epoch, true, c.Expiry, 0
+	s.Epoch, s.Connected, s.Stays, s.Expiry, s.Left = e.Epoch, true, c.Stays, c.Expiry, 0
 	displaces := s.Will.Armed
 	m.dropWill(s) // the client is back within the delay [MQTT-3.1.3-9]
 	if c.Will != nil {
@@ -100,6 +101,9 @@ func (m *Machine) leave(s *session, op *entry.Disconnect) error {
 	if op.DropWill || op.Withdrawn && !s.Will.Displaces {
 		m.dropWill(s)
 	}
+	if s.Stays = false; !s.Connected {
+		return m.age(s)
+	}
 	return m.disconnect(s, state.Left)
 }
 
@@ -125,18 +129,24 @@ func (m *Machine) disconnect(s *session, cause state.Ending) error {
 
 // endConnections ends some connections of a lost or sealed origin, from a client on.
 // It leaves the rest to a tick, so that a large node's end does not hold up apply.
-func (m *Machine) endConnections(origin ident.Incarnation, from string) error {
-	clients, err := schema.Connections(m.tables, origin, from, limits.EndsPerStep+1)
+func (m *Machine) endConnections(o *state.Origin, from string) error {
+	clients, err := schema.Connections(m.tables, o.Incarnation, from, limits.EndsPerStep+1)
 	if err != nil {
 		return err
 	}
 	if len(clients) > limits.EndsPerStep {
-		rest := schema.Timer{Kind: schema.OriginTimer, Origin: origin, Name: clients[limits.EndsPerStep]}
+		rest := schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[limits.EndsPerStep]}
 		m.moveTimer(rest, max(m.meta.Head.Time, 1))
 		clients = clients[:limits.EndsPerStep]
 	}
+	end := func(s *session) error {
+		if s.Stays && !s.Will.Armed && !o.Sealed {
+			return m.sideline(s)
+		}
+		return m.disconnect(s, state.Lost)
+	}
 	for _, client := range clients {
-		if err := m.change(client, func(s *session) error { return m.disconnect(s, state.Lost) }); err != nil {
+		if err := m.change(client, end); err != nil {
 			return err
 		}
 	}
@@ -146,10 +156,10 @@ func (m *Machine) endConnections(origin ident.Incarnation, from string) error {
 // endMoreConnections stops if the origin is back: it ends what it has closed itself.
 func (m *Machine) endMoreConnections(t schema.Timer) error {
 	m.moveTimer(t, 0)
-	if o := m.origins[t.Origin]; o == nil || !o.Absent && !o.Sealed {
-		return nil
+	if o := m.origins[t.Origin]; o != nil && (o.Absent || o.Sealed) {
+		return m.endConnections(o, t.Name)
 	}
-	return m.endConnections(t.Origin, t.Name)
+	return nil
 }
 
 // age carries out what is due in a session that has no connection.
@@ -198,7 +208,10 @@ func (m *Machine) publishWill(s *session) error {
 		return err
 	}
 	e := entry.Entry{Version: s.Will.Version, Client: s.client, Epoch: ident.Epoch{Origin: ident.Cluster}, Op: will}
-	m.dropWill(s)
+	if m.dropWill(s); m.fork != nil {
+		m.handOverWill(s, will)
+		return nil
+	}
 	return m.record(e, will, e.Append(nil))
 }
 

@@ -52,6 +52,11 @@ func (m *Machine) join(s *session, filter entry.Filter, isNew bool) error {
 			g.restart, g.toOrder, g.Carry.Lost = &here, false, 0
 		}
 	}
+	if !s.Connected { // it was declared lost, and joins when it is resumed
+		g.unbalanced = true
+		return nil
+	}
+	m.origins[s.Epoch.Origin].Absent = false // or a second silence would not move its lanes
 	for i := 0; g.vacant && i < len(g.Lanes); i++ {
 		g.Lanes[i].Since = here
 	}

@@ -46,7 +46,7 @@ func (m *Machine) batch(b entry.Batch) error {
 	held := o.Held.Count()
 	for seq, encoded := range b.Entries() {
 		switch {
-		case o.Applied(seq) || o.Held.Contains(seq):
+		case o.Applied(seq) || o.Held.Contains(seq) || seq <= o.Mark && !o.Sealed:
 			o.Duplicates++
 			continue
 		case o.Sealed:
@@ -103,16 +103,19 @@ func (m *Machine) seal(s entry.Seal) error {
 		return nil
 	}
 	o.Sealed, o.Highest = true, max(o.Highest, s.Last)
-	o.Lost = o.Gaps()
-	for _, gap := range o.Lost {
-		o.Mark = gap.Last
+	for _, gap := range o.Gaps() {
+		o.Mark, o.Lost = gap.Last, o.Lost.Then(gap)
 		if _, err := m.release(o); err != nil {
 			return err
 		}
 	}
 	schema.PutOrigin(m.tables, o)
 	m.events = append(m.events, state.Sealed{Origin: o.Origin, Lost: slices.Clone(o.Lost)})
-	return m.endConnections(o.Incarnation, "")
+	if s.Lingers {
+		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.Time+limits.LingerMillis)
+		return nil
+	}
+	return m.endConnections(o, "")
 }
 
 // lose ends the connections of a silent origin, and leaves its log open.
@@ -120,5 +123,5 @@ func (m *Machine) lose(l entry.Lose) error {
 	o := m.lookUp(l.Origin)
 	o.Absent = true
 	schema.PutOrigin(m.tables, o)
-	return m.endConnections(o.Incarnation, "")
+	return m.endConnections(o, "")
 }

@@ -39,6 +39,9 @@ type Machine struct {
 	topics Topics
 	log    Log
 
+	// fork is nil in a replica.
+	fork *state.Island
+
 	meta    schema.Meta
 	origins map[ident.Incarnation]*state.Origin
 	// fences spares a publish from reading its session. It holds connected sessions only.
@@ -129,7 +132,13 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 	}
 	o.Mark, o.Version = seq, max(o.Version, e.Version)
 	m.meta.Head.Version = max(m.meta.Head.Version, e.Version)
+	if m.fork != nil && m.forkLeavesOut(e) {
+		return nil
+	}
 	switch op := e.Op.(type) {
+	case *entry.Missing:
+		o.Lost = o.Lost.With(seq)
+		return nil
 	case *entry.Publish:
 		return m.publish(e, op, seq, encoded)
 	case *entry.Release:

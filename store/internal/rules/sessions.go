@@ -46,7 +46,7 @@ func (m *Machine) change(client string, change func(*session) error) error {
 // sessionOp carries out what only the session's present connection may do.
 func (m *Machine) sessionOp(e entry.Entry) error {
 	s, err := m.session(e.Client)
-	if err != nil || !s.Connected || e.Epoch != s.Epoch {
+	if err != nil || !s.Connected && !s.Stays || e.Epoch != s.Epoch {
 		return err
 	}
 	defer m.save(s)
@@ -73,10 +73,27 @@ func (m *Machine) sessionOp(e entry.Entry) error {
 	return fmt.Errorf("no rule for entry %T", e.Op)
 }
 
-func (m *Machine) progress(s *session, p *entry.Progress) error {
-	if p == nil {
+func (m *Machine) progress(s *session, p *entry.Progress) (err error) {
+	switch {
+	case p == nil:
 		return nil
+	case p.Island != nil:
+		err = m.islandProgress(s, p)
+	case m.fork != nil:
+		err = m.clusterProgress(s, m.belowBase(*p))
+	default:
+		err = m.clusterProgress(s, p)
 	}
+	if err != nil {
+		return err
+	}
+	if p.CutShort {
+		m.countLost(s.owner(), &s.Carry, 1)
+	}
+	return m.followProgress(s)
+}
+
+func (m *Machine) clusterProgress(s *session, p *entry.Progress) error {
 	inflight, err := m.groupProgress(s, p)
 	if err == nil {
 		err = m.holdSent(s, inflight)
@@ -84,19 +101,28 @@ func (m *Machine) progress(s *session, p *entry.Progress) error {
 	if err != nil {
 		return err
 	}
-	s.Cursor, s.LastID, s.Inflight = p.Cursor, p.LastID, inflight
-	for _, point := range p.Scans {
+	s.Cursor, s.LastID, s.Inflight, s.Served, s.Reported = p.Cursor, p.LastID, inflight, p.Served, true
+	if err := m.moveScans(s, p.Scans, everything); err != nil || !p.Rejoins {
+		return err
+	}
+	return m.rejoin(s)
+}
+
+// moveScans takes from a scan above base, which a fork has begun, only what holds in any log.
+func (m *Machine) moveScans(s *session, points []entry.ScanPoint, base ident.Position) error {
+	for _, point := range points {
 		sub, err := schema.GetSubscription(m.tables, s.client, point.Pattern)
-		if err != nil {
+		switch scan := point.Scan; {
+		case err != nil:
 			return err
+		case sub.Pattern == "" || sub.Scan.Round != scan.Round:
+			continue
+		case scan.At <= base:
+			sub.Scan = scan
+		case !scan.Replays || !scan.Pending:
+			sub.Scan.After, sub.Scan.Pending = scan.After, scan.Pending
 		}
-		if sub.Pattern != "" && sub.Scan.Round == point.Scan.Round {
-			sub.Scan = point.Scan
-			schema.PutSubscription(m.tables, s.client, sub)
-		}
+		schema.PutSubscription(m.tables, s.client, sub)
 	}
-	if p.CutShort {
-		m.countLost(s.owner(), &s.Carry, 1)
-	}
-	return m.followProgress(s)
+	return nil
 }

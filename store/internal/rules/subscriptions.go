@@ -10,7 +10,7 @@ import (
 )
 
 func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version) error {
-	var subscribed state.Subscribed
+	subscribed := state.Subscribed{Version: round}
 	for i, filter := range op.Filters {
 		sub, err := schema.GetSubscription(m.tables, s.client, filter.Pattern)
 		if err != nil {

@@ -22,8 +22,13 @@ func ScanSessions(db Reader, after string, visit func(client string, s state.Ses
 }
 
 func readSession(r *wire.Reader) state.Session {
-	var s state.Session
-	r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces)
+	var (
+		s      state.Session
+		served bool
+	)
+	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served); served {
+		s.Served = entry.ReadServed(r)
+	}
 	for _, epoch := range [...]*ident.Epoch{&s.Born, &s.Epoch} {
 		*epoch = ident.Epoch(entry.ReadStamp(r))
 	}
@@ -40,7 +45,10 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces)
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero())
+	if !s.Served.IsZero() {
+		b = s.Served.Append(b)
+	}
 	for _, epoch := range [...]ident.Epoch{s.Born, s.Epoch} {
 		b = entry.AppendStamp(b, ident.Stamp(epoch))
 	}
@@ -62,7 +70,7 @@ func subscriptionKey(client, pattern string) []byte {
 
 func readSubscription(r *wire.Reader) state.Subscription {
 	s := state.Subscription{Filter: entry.ReadFilter(r), Start: wire.Uint[ident.Position](r), Scan: entry.ReadScan(r)}
-	r.Flags(&s.Resumed)
+	r.Flags(&s.Resumed, &s.Anchored)
 	return s
 }
 
@@ -78,7 +86,7 @@ func Subscriptions(db Reader, client string) ([]state.Subscription, error) {
 
 // PutSubscription writes one subscription.
 func PutSubscription(db Writer, client string, s state.Subscription) {
-	db.Set(subscriptionKey(client, s.Pattern), wire.AppendFlags(s.Scan.Append(wire.AppendUint(s.Append(nil), s.Start)), s.Resumed))
+	db.Set(subscriptionKey(client, s.Pattern), wire.AppendFlags(s.Scan.Append(wire.AppendUint(s.Append(nil), s.Start)), s.Resumed, s.Anchored))
 }
 
 // DeleteSubscription removes one subscription.

@@ -225,6 +225,23 @@ func (l *Log) Link(dir string, through ident.Position) error {
 	return nil
 }
 
+// Unshare replaces the last segment that Link has put into dir with a copy, so that another
+// log can go on from there. It must not run beside the writer.
+func (l *Log) Unshare(dir string) error {
+	firsts := l.Reader().firsts
+	for _, ext := range []string{recordsExt, offsetsExt} {
+		path := l.path(firsts[len(firsts)-1], ext)
+		linked := l.fs.PathJoin(dir, l.fs.PathBase(path))
+		if err := l.fs.Remove(linked); err != nil {
+			return err
+		}
+		if err := vfs.Copy(l.fs, path, linked); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // ReadOne returns to the writer the body at a position that it has appended.
 func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
 	if int(l.last-p) < len(l.offsets)/offsetSize {

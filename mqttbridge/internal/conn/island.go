@@ -1,0 +1,111 @@
+package conn
+
+import (
+	"errors"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+	"github.com/braidmq/braidmq/store"
+)
+
+var errNoReplay = errors.New("this node is cut off from its cluster, so a replay could not be complete")
+
+// Why a connection ends at the heal. Its client is to connect again.
+var (
+	errSuperseded    = Unavailable(errors.New("the cluster ended this session's connection while this node was cut off"))
+	errWillPublished = Unavailable(errors.New("the cluster may have published this client's will while this node was cut off"))
+	errSetAside      = Unavailable(errors.New("this node has rejoined its cluster: connect again to go on with QoS 2"))
+)
+
+// storedSession is the client's session in the store that the node serves from.
+func (b *Broker) storedSession(client string) (_ state.Session, onIsland bool, _ error) {
+	for {
+		fork, from := b.Hub.Fork(), b.Store
+		if fork != nil {
+			from = fork.Store
+		}
+		if s, err := from.Session(client); err == nil || b.Hub.Fork() == fork {
+			return s, fork != nil, err
+		}
+	}
+}
+
+// from is the store that the session's positions refer to.
+func (w *writer) from() *store.Store {
+	if w.fork != nil {
+		return w.fork.Store
+	}
+	return w.Store
+}
+
+func (w *writer) site(origin ident.Incarnation) ident.Site { return w.from().Site(origin) }
+
+func (w *writer) cut(cut hub.Cut) {
+	if w.stranded {
+		return
+	}
+	if p := w.session.BeforeCut(); p != nil && !w.finished {
+		w.submit(p)
+	}
+	w.session.Cut(cut.Island)
+	w.fork = cut.Fork
+}
+
+// rejoin finds out what the cluster has made of the connection meanwhile. One that cannot go
+// on keeps the island's terms for its last word.
+func (w *writer) rejoin(at ident.Position, news state.Rejoined) {
+	if w.stranded {
+		return
+	}
+	if p := w.session.BeforeRejoin(); p != nil && !w.finished {
+		w.submit(p)
+	}
+	stored, err := w.Store.Session(w.client)
+	switch {
+	case err != nil:
+		err = Unavailable(err)
+	case stored.Epoch != w.epoch || !stored.Connected:
+		// The cluster's will, if there was one, is older than what the client has said here.
+		if err = errSuperseded; w.announced.Load() || w.provisional && stored.Epoch != w.epoch {
+			w.logWill()
+		}
+	case news.WillPublished || news.Blind && w.will != nil:
+		err = errWillPublished
+	case stored.Carry.Lost > w.untold:
+		err = hub.ErrOvertaken
+	case news.Blind && w.awaiting.Load() > 0, !w.session.Rejoin(at, stored):
+		err = errSetAside
+	}
+	if w.fork, w.stranded = nil, err != nil; err != nil {
+		w.end(err)
+	}
+	w.announced.Store(false)
+}
+
+// logWill makes the will a publish of the island's own. The cluster would publish it only
+// at the heal, above all that the device has said since.
+func (w *writer) logWill() {
+	if w.will != nil && !w.finished {
+		will := *w.will
+		will.WillOf = &w.epoch
+		_ = w.append(&will, nil) // fails only if the origin has ended, whose seal publishes it
+	}
+}
+
+// lastWill comes before a disconnect. A will that has a delay is left to the fork's timers.
+func (w *writer) lastWill(farewell entry.Disconnect) {
+	if w.fork != nil && !farewell.DropWill && min(w.willDelay, farewell.Expiry) == 0 && !w.inbox.Ended() {
+		w.logWill()
+	}
+}
+
+// afterQuorum counts an answer that only the cluster can give, until it has.
+func (c *conn) afterQuorum(answer func()) func() {
+	c.awaiting.Add(1)
+	return func() {
+		c.awaiting.Add(-1)
+		answer()
+	}
+}

@@ -1,0 +1,43 @@
+package consensus
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// Bookmark is the last commit that this node has applied. Raft tells a node what is
+// committed only through a leader, and the store is flushed only now and then, so a node
+// that starts cut off would otherwise have gone back in time. It is never fsynced: one that
+// is old or unreadable costs only that.
+type Bookmark struct{ file vfs.File }
+
+// OpenBookmark opens or creates the bookmark at path.
+func OpenBookmark(fsys vfs.FS, path string) (*Bookmark, error) {
+	file, err := fsys.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	return &Bookmark{file}, err
+}
+
+// Close closes the file.
+func (b *Bookmark) Close() error { return b.file.Close() }
+
+// The term makes sure that the Raft log is still the one that was meant.
+func (b *Bookmark) set(term uint64, index ident.Index) {
+	record := wire.AppendWord(wire.AppendWord(make([]byte, 0, 20), term), index)
+	_, _ = b.file.WriteAt(binary.BigEndian.AppendUint32(record, crc32.Checksum(record, wire.Castagnoli)), 0)
+}
+
+func (b *Bookmark) get() (point commitPoint) {
+	var record [20]byte
+	if _, err := b.file.ReadAt(record[:], 0); err != nil && !errors.Is(err, io.EOF) ||
+		binary.BigEndian.Uint32(record[16:]) != crc32.Checksum(record[:16], wire.Castagnoli) {
+		return point
+	}
+	return commitPoint{binary.BigEndian.Uint64(record[:]), binary.BigEndian.Uint64(record[8:])}
+}

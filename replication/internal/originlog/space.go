@@ -1,0 +1,96 @@
+package originlog
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/dustin/go-humanize"
+
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+// fullPatience is how long a full log only holds its writers back. One that is being
+// shipped has room again well within that.
+const fullPatience = 2 * time.Second
+
+var errDiskFull = errors.New("the disk is full, so this node acknowledges nothing until there is space")
+
+// space is what a node's logs take on disk, and may.
+type space struct {
+	fs     vfs.FS
+	root   string
+	limit  int64
+	logger *slog.Logger
+
+	used atomic.Int64
+	// short means that the disk has too little left, and stuck that a write has found none.
+	short, stuck atomic.Bool
+
+	mu sync.Mutex
+	// roomAt is when there was last room, or more was made.
+	roomAt  time.Time
+	problem error
+}
+
+// segmentBytes keeps a small log in enough files to be trimmed.
+func (s *space) segmentBytes() int64 { return min(limits.OriginSegmentBytes, s.limit/8) }
+
+func (s *space) full(queued int) bool {
+	return s.used.Load()+int64(queued) >= s.limit || s.DiskIsFull()
+}
+
+func (s *space) free(bytes int64) {
+	s.used.Add(-bytes)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.roomAt = time.Now()
+}
+
+// Used is the size of the logs, in bytes.
+func (s *space) Used() int64 { return s.used.Load() }
+
+// Tight reports whether what could be trimmed should be, without delay.
+func (s *space) Tight() bool { return s.used.Load() >= s.limit/2 || s.full(0) }
+
+// DiskIsFull reports whether the disk has too little left, or a write has found none.
+func (s *space) DiskIsFull() bool { return s.short.Load() || s.stuck.Load() }
+
+// Problem says why nothing can be appended, or is nil.
+func (s *space) Problem() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.problem
+}
+
+// Measure looks at the disk, and must be called several times a second. The logs leave as
+// much free as they take, since the store will need that to apply them.
+func (s *space) Measure() {
+	if disk, err := s.fs.GetDiskUsage(s.root); err == nil { // else a failed write will tell
+		s.short.Store(disk.AvailBytes < min(limits.SpareDiskBytes, disk.TotalBytes/8)+uint64(s.used.Load()))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.full(0) || s.roomAt.IsZero() {
+		s.roomAt = time.Now()
+	}
+	was := s.problem
+	switch {
+	case time.Since(s.roomAt) < fullPatience:
+		s.problem = nil
+	case s.used.Load() >= s.limit:
+		s.problem = fmt.Errorf("the origin log has reached --origin-log-size (%s), so this node acknowledges nothing until it is shipped",
+			humanize.IBytes(uint64(s.limit)))
+	default:
+		s.problem = errDiskFull
+	}
+	if was == nil && s.problem != nil {
+		s.logger.Error("stopped acknowledging", "cause", s.problem.Error())
+	} else if was != nil && s.problem == nil {
+		s.logger.Info("acknowledging again")
+	}
+}

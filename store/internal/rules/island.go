@@ -1,0 +1,115 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// site is zero for the cluster's own wills.
+func (m *Machine) site(incarnation ident.Incarnation) ident.Site {
+	if o := m.origins[incarnation]; o != nil {
+		return ident.SiteOf(o.Node)
+	}
+	return 0
+}
+
+// startsAfresh lets an island's connect through although it names another epoch than the
+// session's. It has resumed nothing, and no other node's client has the session to lose.
+func (m *Machine) startsAfresh(s *session, e entry.Entry, c *entry.Connect) bool {
+	return c.Provisional && (c.Clean || c.Previous.IsZero()) &&
+		(s.Epoch.IsZero() || s.Epoch.Before(e.Epoch) && m.site(s.Epoch.Origin) == m.site(e.Epoch.Origin))
+}
+
+// islandProgress keeps whatever the island cannot speak for: QoS 2, and what was reported
+// above its base, before a power loss took its store back.
+func (m *Machine) islandProgress(s *session, p *entry.Progress) error {
+	base := p.Island.Base
+	inflight := slices.DeleteFunc(slices.Clone(s.Inflight), func(f entry.Inflight) bool { return !f.NeedsQuorum(base) })
+	inflight = append(inflight, p.Inflight...)
+	if err := m.holdSent(s, inflight); err != nil {
+		return err
+	}
+	// A session that was born on the island has its cursor where that was shipped.
+	if s.Cursor < p.Cursor || !s.Reported {
+		s.Cursor = p.Cursor
+	}
+	s.LastID, s.Inflight, s.Served = p.LastID, inflight, p.Served
+	if !s.Served.IsZero() {
+		s.Served.Until = m.meta.Head.Position
+	}
+	if err := m.moveScans(s, p.Scans, base); err != nil || !p.Island.Anchors {
+		return err
+	}
+	return m.anchor(s, base)
+}
+
+// anchor gives the subscriptions that were made on the island what the cluster has logged
+// since the cut. What retention has dropped of that counts as one loss.
+func (m *Machine) anchor(s *session, base ident.Position) error {
+	subscriptions, err := schema.Subscriptions(m.tables, s.client)
+	if err != nil {
+		return err
+	}
+	start, short := max(base, m.meta.Retention.Floor.Position), false
+	for _, sub := range subscriptions {
+		if _, shared := topic.Shared(sub.Pattern); !shared && sub.Start > base && !sub.Anchored {
+			sub.Start, sub.Anchored, short = min(sub.Start, start), true, start > base
+			schema.PutSubscription(m.tables, s.client, sub)
+		}
+	}
+	if short && s.Expiry != entry.WithConnection {
+		m.countLost(s.owner(), &s.Carry, 1)
+	}
+	return m.leaveGroups(s, state.Left)
+}
+
+// rejoin puts a connection that was on an island back into its groups, under new grants.
+func (m *Machine) rejoin(s *session) error {
+	subscriptions, err := schema.Subscriptions(m.tables, s.client)
+	if err != nil || !s.Connected {
+		return err
+	}
+	if err := m.leaveGroups(s, state.Left); err != nil {
+		return err
+	}
+	for _, sub := range subscriptions {
+		if _, shared := topic.Shared(sub.Pattern); shared {
+			if err := m.join(s, sub.Filter, false); err != nil {
+				return err
+			}
+			g := m.touched[sub.Pattern]
+			g.unbalanced, g.changed[s.Epoch] = true, true
+		}
+	}
+	return nil
+}
+
+// sideline is how a silent node's connection is treated if it may well be alive, and no
+// will waits for its end.
+func (m *Machine) sideline(s *session) error {
+	if s.Shares {
+		m.tell(s.client, s.Epoch, state.Sidelined{})
+	}
+	return m.leaveGroups(s, state.Lost)
+}
+
+// takeIslandWill reports whether a will that an island has published is to be logged. It is
+// not if its device has since turned up on another node, where it would read as offline.
+func (m *Machine) takeIslandWill(e entry.Entry, of ident.Epoch) (keep bool, _ error) {
+	err := m.change(e.Client, func(s *session) error {
+		keep = s.Epoch.IsZero() || m.site(s.Epoch.Origin) == m.site(e.Epoch.Origin) || !s.Connected && s.Epoch.Before(of)
+		if s.Epoch != of {
+			return nil
+		}
+		if m.dropWill(s); s.Connected && m.origins[of.Origin].Sealed {
+			return m.disconnect(s, state.Lost)
+		}
+		return nil
+	})
+	return keep, err
+}
