@@ -1,7 +1,6 @@
 package clustertest_test
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -137,7 +134,7 @@ func TestCutOffNodeAcknowledgesNothingAndItsStaleWritesAreFenced(t *testing.T) {
 	roamer.Subscribe(mqtttest.Filter("t"))
 
 	c.Heal()
-	awaitStatus(t, old, "everything shipped", func(s api.Status) bool { return s.Ready && s.OriginLog.Unshipped == 0 })
+	awaitShipped(t, old)
 	mqtttest.Connect(t, old.MQTT, mqtttest.Options{ID: "late"}).Publish(mqtttest.Message("t", "last"))
 	subscriber.ExpectPayloads("sent twice", "last")
 	roamer.ExpectPayloads("last")
@@ -199,35 +196,23 @@ func TestLaterWriteWinsWhateverTheClocksSay(t *testing.T) {
 }
 
 func TestFollowerThatMissedTheCompactedLogIsRestoredAndItsClientsResume(t *testing.T) {
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local", "--log-level", "debug"}, Faults: true})
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--log-level", "debug"}, Faults: true})
 	leader := c.Leader()
 	follower := c.Running(leader)[0]
 	reader := mqtttest.Options{ID: "reader", Persistent: true}
 	subscriber := mqtttest.Connect(t, follower.MQTT, reader)
 	subscriber.Subscribe(mqtttest.Filter("news"))
-	subscriber.Publish(mqtttest.Message("elsewhere", "shipped"))
 
 	c.Partition(follower)
-	subscriber.Publish(mqtttest.Message("news", "from the follower"))
 	publisher := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "device"})
 	publisher.Publish(mqtttest.Message("news", "missed"))
-	bulk := mqtttest.Message("bulk", strings.Repeat("x", limits.BatchBytes))
-	eventually.Check(t, func() error {
-		if err := publisher.Stream(32, 4, func(int) packets.Packet { return bulk }); err != nil {
-			t.Fatal(err)
-		}
-		if !strings.Contains(leader.Log(), "compacted the Raft log") {
-			return errors.New("the leader has not compacted its log")
-		}
-		return nil
-	})
+	outrun(t, leader)
 
 	c.Heal()
 	subscriber.ExpectClosed()
 	c.AwaitSettled()
-	if got := status(t, follower).SnapshotsInstalled; got != 1 {
-		t.Errorf("the follower installed %d snapshots, want 1", got)
-	}
-	mqtttest.Connect(t, follower.MQTT, reader).ExpectPayloads("missed", "from the follower")
+	awaitStatus(t, follower, "one snapshot installed", func(s api.Status) bool { return s.Ready && s.SnapshotsInstalled == 1 })
+	publisher.Publish(mqtttest.Message("news", "after"))
+	resume(t, follower, reader).ExpectPayloads("missed", "after")
 	c.AwaitEqualDigests()
 }

@@ -125,7 +125,7 @@ func TestLateMessagesFromACutOffNodeAreDeliveredOnceAndNeverWin(t *testing.T) {
 	c.Partition(site)
 	retained.publish("late put 1")
 	plain.publish("late plain 1")
-	awaitStatus(t, site, "no quorum", func(s api.Status) bool { return strings.Contains(s.Problem, "quorum") })
+	awaitIsland(t, site)
 	retained.publish("late put 2")
 	plain.publish("late plain 2")
 	c.Leader(site)

@@ -10,7 +10,6 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest"
-	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -69,7 +68,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 	}
 	heal := func() {
 		c.Heal()
-		awaitStatus(t, island, "everything shipped", func(s api.Status) bool { return s.Ready && s.OriginLog.Unshipped == 0 })
+		awaitShipped(t, island)
 	}
 	strand("first")
 	heal()

@@ -11,7 +11,6 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest"
-	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/mqtttest"
@@ -161,7 +160,7 @@ func TestQoS2IsExactlyOnceWhileNodesFail(t *testing.T) {
 			c.Partition(victim)
 			f.awaitProgress(victim)
 			c.Heal()
-			awaitStatus(t, victim, "everything shipped", func(s api.Status) bool { return s.Ready && s.OriginLog.Unshipped == 0 })
+			awaitShipped(t, victim)
 		}
 		leader := c.Leader()
 		f.rehome(c, leader)

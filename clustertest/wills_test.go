@@ -7,7 +7,6 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest"
-	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -107,15 +106,15 @@ func TestWillsOfADeadNodeArePublishedOnce(t *testing.T) {
 
 func TestNodeDeclaredLostClosesItsConnectionsAndOverwritesNoOnline(t *testing.T) {
 	t.Parallel()
-	cutOff := func(c *clustertest.Cluster, n *clustertest.Node) func() { c.Partition(n); return c.Heal }
+	partition := func(c *clustertest.Cluster, n *clustertest.Node) func() { c.Partition(n); return c.Heal }
 	freeze := func(_ *clustertest.Cluster, n *clustertest.Node) func() { return n.Freeze() }
 	for name, outage := range map[string]struct {
 		ack   string
 		role  role
 		begin func(*clustertest.Cluster, *clustertest.Node) (end func())
 	}{
-		"follower cut off":            {"quorum", following, cutOff},
-		"leader cut off, --ack local": {"local", leading, cutOff},
+		"follower cut off":            {"quorum", following, partition},
+		"leader cut off, --ack local": {"local", leading, partition},
 		// It has not noticed the outage, and must not blame it on the others.
 		"leader frozen": {"quorum", leading, freeze},
 	} {
@@ -143,7 +142,7 @@ func TestNodeDeclaredLostClosesItsConnectionsAndOverwritesNoOnline(t *testing.T)
 					t.Errorf("a client of the lost node got %+v, want only DISCONNECT 0x89", last)
 				}
 			}
-			awaitStatus(t, site, "everything shipped", func(s api.Status) bool { return s.Ready && s.OriginLog.Unshipped == 0 })
+			awaitShipped(t, site)
 			expectValue(t, c, "stays", "offline")
 			announce(t, site, stays)
 			watcher.ExpectPayloads("online")
