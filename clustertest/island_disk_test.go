@@ -121,3 +121,43 @@ func TestDamageInAnOriginLogIsReportedAsAGapAndTheRestIsShipped(t *testing.T) {
 		t.Errorf("/v1/origins lists %+v, want one gap of %d in %s", gaps, lost, damaged)
 	}
 }
+
+func TestAnIslandThatIsStoppedOrKilledInTheMidstOfItsWorkShipsEachMessageOnce(t *testing.T) {
+	t.Parallel()
+	const count, window = 3000, 64
+	c, site, rest := startSite(t, following)
+	backend, _ := subscribed(t, rest, "backend", "t/+", 1)
+	panel, panelOptions := subscribed(t, site, "panel", "t/+", 1)
+	panel.Disconnect()
+	cutOff(t, c, site)
+	for topic, end := range map[string]func(){"t/stopped": site.Stop, "t/killed": site.Kill} {
+		device := mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"})
+		check(t, device.Stream(count, window, numbered(topic)))
+		for i := range window { // these may or may not be kept
+			device.QueueWithID(numbered(topic)(count + i))
+		}
+		check(t, device.Flush())
+		end()
+		site.Start()
+		awaitIsland(t, site)
+	}
+
+	c.Heal()
+	got := []packets.Packet{backend.Receive()}
+	site.Kill() // with part of its backlog shipped, or all
+	site.Start()
+	publishEnd(t, c)
+	sent := map[string]int{}
+	for _, topic := range []string{"t/stopped", "t/killed"} {
+		sent[topic] = max(count, len(logged(t, rest, topic)))
+	}
+	untilEnd := func(client *mqtttest.Client, got []packets.Packet) []packets.Packet {
+		for pk := client.Receive(); !isEnd(pk); pk = client.Receive() {
+			got = append(got, pk)
+		}
+		return got
+	}
+	expectNumbered(t, "the backend", untilEnd(backend, got), sent)
+	expectNumbered(t, "the panel", untilEnd(resume(t, site, panelOptions), nil), sent)
+	c.AwaitEqualDigests()
+}

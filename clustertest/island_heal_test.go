@@ -102,3 +102,22 @@ func TestAFlappingLinkLosesRepeatsAndReordersNothing(t *testing.T) {
 	tr.awaitFlow(site, rest)
 	tr.expectEverythingOnce(c)
 }
+
+func TestTwoIslandsWithNoMajorityAnywhereConverge(t *testing.T) {
+	t.Parallel()
+	c, site, other := startSite(t, following)
+	tr := startTraffic(t, site, other)
+	c.Partition(site)
+	c.Running(site, other)[0].Kill()
+	awaitIsland(t, site)
+	awaitIsland(t, other)
+	tr.listenOn(other, "new on an island")
+	tr.awaitFlow(site)
+	tr.awaitFlow(other)
+
+	c.Heal()
+	awaitRejoined(t, site)
+	awaitRejoined(t, other)
+	tr.awaitFlow(site, other)
+	tr.expectEverythingOnce(c)
+}
