@@ -15,6 +15,7 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+	"github.com/braidmq/braidmq/mqttbridge/internal/source"
 )
 
 // connectPacketWait is how long a client has to send its CONNECT.
@@ -69,16 +70,16 @@ func (c *conn) connect() (*reader, *writer, error) {
 	for _, sub := range connected.Subscriptions {
 		r.admit(sub.Pattern)
 	}
-	w := &writer{conn: c, carried: connected.Gone, untold: connected.Session.Carry.Lost - r.lost}
-	about.Sites = w.site
+	w := &writer{conn: c, source: source.Source{Cluster: c.Store, Carried: connected.Gone}, untold: connected.Session.Carry.Lost - r.lost}
+	about.Sites = w.source.Site
 	w.session = session.New(about, connected.Session, connected.Subscriptions)
 	if about.Persistent {
-		w.carried = math.MaxUint64
+		w.source.Carried = math.MaxUint64
 	}
 	r.beforeSubscribe = w.beforeSubscribe
 	w.out = c.encode.Connack(w.out, welcome)
 	w.handle(events[1:])
-	c.provisional = w.fork != nil
+	c.provisional = w.source.Fork != nil
 	return r, w, nil
 }
 

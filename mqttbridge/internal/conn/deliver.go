@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+	"github.com/braidmq/braidmq/mqttbridge/internal/source"
 )
 
 // cannot is the code of what BraidMQ refuses to do in part.
@@ -17,12 +18,10 @@ func cannot(cause string) packets.Code {
 	return codec.Because(packets.ErrImplementationSpecificError, cause)
 }
 
-var errReplayOvertaken = cannot("retention has overtaken the replay, which is incomplete")
-
 // explain is why a connection ends whose messages cannot be read. Going on would skip them.
 func (w *writer) explain(err error) packets.Code {
-	if code, ok := errors.AsType[packets.Code](err); ok {
-		return code
+	if errors.Is(err, source.ErrCutShort) {
+		return cannot(err.Error())
 	}
 	if errors.Is(err, state.ErrPruned) {
 		return hub.ErrOvertaken
@@ -37,7 +36,7 @@ func (w *writer) explain(err error) packets.Code {
 // deliver fills the output buffer. It stops after one read of the store, so that
 // answers do not wait behind a long backlog, and reports whether more is to do.
 func (w *writer) deliver() (more bool, err error) {
-	now := w.from().Now()
+	now := w.source.Store().Now()
 	for len(w.out) < limits.WriteBytes {
 		switch d, step := w.session.Next(now); step {
 		case session.Publish:
@@ -48,68 +47,11 @@ func (w *writer) deliver() (more bool, err error) {
 			if isNews := w.takeNews(); !isNews || w.stranded || w.session.Unanchored() {
 				return false, nil
 			}
-		case session.ReadMessages:
-			messages, err := w.from().Messages(w.session.Positions())
-			w.session.FeedMessages(messages)
-			return true, err
-		case session.ReadRetained:
-			point := w.session.RetainedScan()
-			page, err := w.from().Retained(point.Pattern, point.Scan.After, point.Scan.At)
-			if err == nil {
-				w.session.FeedRetained(page)
-			}
-			return true, err
-		case session.ReadReplay:
-			return true, w.readReplay()
-		case session.ReadLog:
-			return true, w.readLog()
+		default:
+			return true, w.source.Read(w.session, step)
 		}
 	}
 	return true, nil
-}
-
-func (w *writer) readReplay() error {
-	page, err := w.from().Replay(w.session.Replay())
-	if errors.Is(err, state.ErrPruned) {
-		w.session.CutShort()
-		return errReplayOvertaken
-	} else if err == nil {
-		w.session.FeedReplay(page)
-	}
-	return err
-}
-
-// readLog takes what has left the log from what is carried over. If that is not all
-// that was owed, apply has counted the rest, and ends the connection.
-func (w *writer) readLog() error {
-	filters, after, through := w.session.Backlog()
-	served, done := w.session.Served()
-	if w.fork != nil && served.Site == w.fork.Island.Site && after >= w.fork.Island.Base {
-		if reach, err := w.fork.Reach(after, through, done); err != nil {
-			return err
-		} else if reach > after {
-			w.session.FeedBacklog(state.LogPage{Through: reach})
-			return nil
-		}
-	}
-	page, err := w.from().Backlog(filters, after, through)
-	if errors.Is(err, state.ErrPruned) {
-		if owner := w.session.Owner(); owner.IsGroup {
-			page, err = w.from().Carried(owner, after, through)
-		} else if after < w.carried {
-			page, err = w.from().Carried(owner, after, min(through, w.carried))
-			if err == nil && w.session.WouldMissQoS0(page.Through) {
-				err = state.ErrPruned
-			}
-		}
-	}
-	if err == nil {
-		err = w.from().Rejudge(page.Messages, served)
-	}
-	if err == nil {
-		w.session.FeedBacklog(page)
-	}
-	return err
 }
 
 // takeNews passes on what the hub has, and reports whether that may bring a step.
@@ -117,6 +59,9 @@ func (w *writer) takeNews() (isNews bool) {
 	events, lives := w.inbox.Take(w.lives[:0], w.session.Starved)
 	w.handle(events)
 	for _, live := range lives {
+		if w.stranded { // it still counts in the fork's positions
+			break
+		}
 		w.session.FeedLive(live.Group, live.Stretch)
 		isNews = isNews || !w.session.Starved(live.Group)
 	}
@@ -127,7 +72,7 @@ func (w *writer) takeNews() (isNews bool) {
 
 func (w *writer) send(d codec.Delivery) {
 	if m := d.Message; d.Meta != nil && w.encode.Version == codec.V5 {
-		d.Message = codec.Labelled(m, d.Meta.Token.Text(w.Log.Generation()), w.from().OriginName(m.Stamp.Origin), d.Meta.Replayed)
+		d.Message = codec.Labelled(m, d.Meta.Token.Text(w.Log.Generation()), w.source.Store().OriginName(m.Stamp.Origin), d.Meta.Replayed)
 	}
 	var fits bool
 	if w.out, fits = w.encode.Publish(w.out, d); !fits {

@@ -7,7 +7,6 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
-	"github.com/braidmq/braidmq/store"
 )
 
 var errNoReplay = errors.New("this node is cut off from its cluster, so a replay could not be complete")
@@ -32,16 +31,6 @@ func (b *Broker) storedSession(client string) (_ state.Session, onIsland bool, _
 	}
 }
 
-// from is the store that the session's positions refer to.
-func (w *writer) from() *store.Store {
-	if w.fork != nil {
-		return w.fork.Store
-	}
-	return w.Store
-}
-
-func (w *writer) site(origin ident.Incarnation) ident.Site { return w.from().Site(origin) }
-
 func (w *writer) cut(cut hub.Cut) {
 	if w.stranded {
 		return
@@ -50,7 +39,7 @@ func (w *writer) cut(cut hub.Cut) {
 		w.submit(p)
 	}
 	w.session.Cut(cut.Island)
-	w.fork = cut.Fork
+	w.source.Fork = cut.Fork
 }
 
 // rejoin finds out what the cluster has made of the connection meanwhile. One that cannot go
@@ -68,7 +57,9 @@ func (w *writer) rejoin(at ident.Position, news state.Rejoined) {
 		err = Unavailable(err)
 	case stored.Epoch != w.epoch || !stored.Connected:
 		// The cluster's will, if there was one, is older than what the client has said here.
-		if err = errSuperseded; w.announced.Load() || w.provisional && stored.Epoch != w.epoch {
+		// But a client that is back on this node must not read as gone.
+		back := stored.Epoch.Origin == w.epoch.Origin && w.epoch.Before(stored.Epoch)
+		if err = errSuperseded; !back && (w.announced.Load() || w.provisional && stored.Epoch != w.epoch) {
 			w.logWill()
 		}
 	case news.WillPublished || news.Blind && w.will != nil:
@@ -78,10 +69,11 @@ func (w *writer) rejoin(at ident.Position, news state.Rejoined) {
 	case news.Blind && w.awaiting.Load() > 0, !w.session.Rejoin(at, stored):
 		err = errSetAside
 	}
-	if w.fork, w.stranded = nil, err != nil; err != nil {
+	if w.source.Fork, w.stranded = nil, err != nil; err != nil {
 		w.end(err)
 	}
 	w.announced.Store(false)
+	w.provisional = false
 }
 
 // logWill makes the will a publish of the island's own. The cluster would publish it only
@@ -96,7 +88,7 @@ func (w *writer) logWill() {
 
 // lastWill comes before a disconnect. A will that has a delay is left to the fork's timers.
 func (w *writer) lastWill(farewell entry.Disconnect) {
-	if w.fork != nil && !farewell.DropWill && min(w.willDelay, farewell.Expiry) == 0 && !w.inbox.Ended() {
+	if w.source.Fork != nil && !farewell.DropWill && min(w.willDelay, farewell.Expiry) == 0 && !w.inbox.Ended() {
 		w.logWill()
 	}
 }

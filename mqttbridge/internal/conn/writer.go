@@ -9,13 +9,12 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
-	"github.com/braidmq/braidmq/store"
+	"github.com/braidmq/braidmq/mqttbridge/internal/source"
 )
 
 // buffers lets an idle connection hold no output buffer.
@@ -30,11 +29,8 @@ type writer struct {
 	session *session.Session
 	spare   work
 	lives   []hub.Live
-	// carried is how far the session's own backlog is carried over when it leaves the log.
-	carried ident.Position
-	// fork is nil unless the session is on an island. stranded means that it has not come
-	// back from one, and only has its last word left.
-	fork     *store.Fork
+	source  source.Source
+	// stranded means that the session has not come back from an island, and only has its last word left.
 	stranded bool
 	// untold counts the session's losses that the CONNACK could not tell of.
 	untold uint64
@@ -75,7 +71,7 @@ func (w *writer) fill() (more bool) {
 	if w.ctx.Err() == nil && !w.broken && !w.session.Unanchored() {
 		var err error
 		// A fork is closed once its end is in the inbox.
-		if more, err = w.deliver(); err != nil && (w.fork == nil || w.fork == w.Hub.Fork()) {
+		if more, err = w.deliver(); err != nil && (w.source.Fork == nil || w.source.Fork == w.Hub.Fork()) {
 			w.end(w.explain(err))
 		}
 	}

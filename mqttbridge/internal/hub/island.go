@@ -83,7 +83,7 @@ func (h *Hub) Rejoin(head ident.Position, cause error) {
 			in.own.restart(head)
 			in.events = append(in.events, state.SessionEvent{At: head, Change: state.Rejoined{WillPublished: in.willPublished, Blind: blind}})
 		}
-		in.willPublished = false
+		in.willPublished, in.matched = false, 0
 		in.mu.Unlock()
 		in.wake.Raise()
 	}

@@ -61,7 +61,11 @@ func (s *Session) received(f *flight) {
 }
 
 func (s *Session) complete(id ident.PacketID) {
-	l := s.window.remove(id).lane
+	f := s.window.remove(id)
+	if f.Awaits != entry.Puback && s.isAside(id) {
+		s.window.inUse[id] = true
+	}
+	l := f.lane
 	if s.changed(l); l != nil {
 		l.open--
 		l.share.open--

@@ -172,7 +172,7 @@ func (c *cluster) settle() {
 func describe(event state.Event) string {
 	switch e := event.(type) {
 	case *state.Message:
-		return fmt.Sprintf("position %d on %s at QoS %d", e.Position, e.Topic, e.QoS)
+		return fmt.Sprintf("position %d on %s at QoS %d, version %d", e.Position, e.Topic, e.QoS, e.Stamp.Version)
 	case state.SessionEvent:
 		if granted, ok := e.Change.(state.Granted); ok {
 			return fmt.Sprintf("%s holds %d lanes of %s", e.Client, len(granted.Lanes), granted.Pattern)

@@ -2,6 +2,7 @@ package session_test
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 	"pgregory.net/rapid"
@@ -13,7 +14,9 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+	"github.com/braidmq/braidmq/mqttbridge/internal/source"
 	"github.com/braidmq/braidmq/mqttbridge/internal/storetest"
+	"github.com/braidmq/braidmq/store"
 )
 
 // device is a client that keeps to the specification.
@@ -41,29 +44,43 @@ func (c *cluster) newDevice(expiry entry.Expiry) *device {
 // connect forces its way in, if the last connection's end is not committed.
 func (c *cluster) connect(d *device, window int) *link {
 	n := len(c.links) + 1
-	l := &link{cluster: c, device: d, unanswered: map[ident.PacketID]bool{}, fed: map[string]ident.Position{}}
-	l.origin = ident.Origin{Node: fmt.Sprint("node", n), Incarnation: storetest.Origin + ident.Incarnation(n)}
-	l.epoch = ident.Epoch{Version: ident.Version(n), Origin: l.origin.Incarnation}
-	l.inbox = d.hub.Open(l.epoch, wake.NewSignal(), func(error) { l.interrupted = true })
-	c.links, d.link, d.stuck = append(c.links, l), l, false
+	origin := ident.Origin{Node: fmt.Sprint("node", n), Incarnation: storetest.Origin + ident.Incarnation(n)}
+	l := c.newLink(d, ident.Epoch{Version: ident.Version(n), Origin: origin.Incarnation}, c.store.Store)
+	l.origin = origin
 	for {
 		stored, err := c.store.Session(d.name)
 		c.must(err)
 		l.append(&entry.Connect{Previous: stored.Epoch, Expiry: d.expiry})
 		c.commitAmid(l.ship(1))
-		events := l.inbox.Events()
-		connected, ok := events[0].Change.(state.Connected)
-		if !ok {
-			continue // the session ended earlier in that commit
+		// Unless the session ended earlier in that commit.
+		if _, ok := l.begin(window); ok {
+			return l
 		}
-		if !connected.Resumed {
-			d.received, d.released = map[ident.PacketID]bool{}, map[ident.PacketID]bool{}
-		}
-		l.conn = session.Connection{Client: d.name, Since: events[0].At, Window: window, Persistent: d.expiry != entry.WithConnection}
-		l.session = session.New(l.conn, connected.Session, connected.Subscriptions)
-		l.handle(events[1:])
-		return l
 	}
+}
+
+func (c *cluster) newLink(d *device, epoch ident.Epoch, from *store.Store) *link {
+	l := &link{cluster: c, device: d, epoch: epoch, unanswered: map[ident.PacketID]bool{}, fed: map[string]ident.Position{}}
+	l.source = source.Source{Cluster: from, Carried: math.MaxUint64}
+	l.inbox = d.hub.Open(epoch, wake.NewSignal(), func(error) { l.interrupted = true })
+	c.links, d.link, d.stuck = append(c.links, l), l, false
+	return l
+}
+
+// begin takes the answer to the connect.
+func (l *link) begin(window int) (_ state.Connected, ok bool) {
+	d, events := l.device, l.inbox.Events()
+	connected, ok := events[0].Change.(state.Connected)
+	if !ok {
+		return connected, false
+	}
+	if !connected.Resumed {
+		d.received, d.released = map[ident.PacketID]bool{}, map[ident.PacketID]bool{}
+	}
+	l.conn = session.Connection{Client: d.name, Since: events[0].At, Window: window, Persistent: d.expiry != entry.WithConnection, Sites: l.source.Site}
+	l.session = session.New(l.conn, connected.Session, connected.Subscriptions)
+	l.handle(events[1:])
+	return connected, true
 }
 
 // read has the client read and answer the first n packets.

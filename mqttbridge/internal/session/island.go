@@ -1,13 +1,13 @@
 package session
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/replay"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
@@ -17,55 +17,83 @@ type island struct {
 	state.Island
 	// committed is the last round that a quorum has recorded.
 	committed round
+	// aside are the QoS 2 deliveries that were in flight at the cut. The cluster has them as
+	// they were then, so their ids stay in use.
+	aside []entry.Inflight
 	// held is the first message that was left for after the heal, or zero.
 	held ident.Position
 	// subscribes are those that the own stream has not reached. Once it has, all that the
 	// node wrote before them counts as served, or they would get that at the heal.
-	subscribes []token.Key
+	subscribes []subscribe
 	// anchors means that the next Progress must do so, and anchored is the round of the
 	// last that a SUBACK waits for.
 	anchors  bool
 	anchored round
 }
 
+type subscribe struct {
+	at      ident.Position
+	version ident.Version
+}
+
 // BeforeCut is the Progress to append ahead of Cut, or nil. It is the last word on QoS 2
-// and on shared groups until the heal.
+// and on shared groups until the heal. A group gets back the QoS 2 messages that Cut recalls.
 func (s *Session) BeforeCut() *entry.Progress {
 	if s.urgency == Never && !slices.ContainsFunc(s.shares, func(sh *share) bool { return len(sh.lanes) > 0 }) {
 		return nil
 	}
 	s.reported++
-	return s.progress(func(*lane) bool { return true }, nil)
+	bound := func(p parcel) bool { return !s.isUnbound(p) }
+	return s.progress(func(*lane) bool { return true }, slices.DeleteFunc(slices.Clone(s.outbox.parcels), bound))
 }
 
-// Cut goes on with what needs no quorum. A QoS 2 delivery that has begun stays as the
-// cluster has it.
+func (s *Session) isUnbound(p parcel) bool { return p.needs > s.recorded }
+
+// Cut goes on with what needs no quorum. A persistent session's QoS 2 delivery that has
+// begun stays as the cluster has it.
 func (s *Session) Cut(terms state.Island) {
+	i := &island{Island: terms, committed: s.recorded, anchors: s.Shares()}
 	for _, sh := range slices.Clone(s.shares) {
 		s.grant(state.Granted{Pattern: sh.pattern}, terms.Base)
 	}
-	for _, id := range s.outbox.recall(func(p parcel) bool { return p.needs > s.recorded }) {
+	s.island = i
+	if s.conn.Persistent {
+		s.setAside()
+		for _, pattern := range s.subs.Filters() {
+			sub, _ := s.subs.Get(pattern)
+			i.anchors = i.anchors || s.needsAnchor(*sub)
+		}
+	}
+	if i.anchors {
+		s.urgency = Now
+	}
+}
+
+func (s *Session) setAside() {
+	isQoS2 := func(f flight) bool { return f.Awaits != entry.Puback }
+	for _, f := range slices.Concat(s.window.sent, s.window.unsent) {
+		if isQoS2(f) {
+			s.island.aside = append(s.island.aside, f.Inflight)
+		}
+	}
+	for _, id := range s.outbox.recall(s.isUnbound) {
 		s.complete(id)
 	}
-	// Their ids stay in use, since the client may hold them.
-	s.window.unsent = slices.DeleteFunc(s.window.unsent, func(f flight) bool { return f.Awaits != entry.Puback })
-	s.island, s.again, s.rejoins = &island{Island: terms, committed: s.recorded}, nil, false
-	if s.Shares() || s.conn.Persistent && s.hasNewSubscriptions() {
-		s.island.anchors, s.urgency = true, Now
-	}
+	s.window.unsent, s.again = slices.DeleteFunc(s.window.unsent, isQoS2), nil
 }
 
-func (s *Session) hasNewSubscriptions() bool {
-	return slices.ContainsFunc(s.subs.Filters(), func(pattern string) bool {
-		sub, _ := s.subs.Get(pattern)
-		return sub.Start > s.island.Base
-	})
+func (s *Session) isAside(id ident.PacketID) bool {
+	return s.island != nil && slices.ContainsFunc(s.island.aside, func(f entry.Inflight) bool { return f.ID == id })
 }
 
-func (s *Session) subscribedOnIsland(at ident.Position, version ident.Version) {
+// needsAnchor reports whether the fork may have made sub. It starts at the base if the
+// island had logged nothing by then, and yet the cluster starts it later.
+func (s *Session) needsAnchor(sub state.Subscription) bool { return sub.Start >= s.island.Base }
+
+func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed) {
 	i := s.island
-	i.subscribes = append(i.subscribes, token.Key{Stamp: ident.Stamp{Version: version}, Position: at})
-	if s.conn.Persistent && s.hasNewSubscriptions() {
+	i.subscribes = append(i.subscribes, subscribe{at, change.Version})
+	if s.conn.Persistent && slices.ContainsFunc(change.Subscriptions, s.needsAnchor) {
 		i.anchors, i.anchored = true, s.nextRound()
 	} else if s.Shares() {
 		i.anchors, s.urgency = true, Now
@@ -78,26 +106,34 @@ func (s *Session) subscribedOnIsland(at ident.Position, version ident.Version) {
 func (s *Session) Unanchored() bool { return s.island != nil && s.recorded < s.island.anchored }
 
 func (s *Session) passSubscribes() {
-	for i := s.island; i != nil && len(i.subscribes) > 0 && i.subscribes[0].Position <= s.own.cursor; {
-		s.serve(pop(&i.subscribes).Stamp.Version)
+	for i := s.island; i != nil && len(i.subscribes) > 0 && i.subscribes[0].at <= s.own.cursor; {
+		s.serve(pop(&i.subscribes).version)
 	}
-}
-
-// serve notes that the own stream has dealt with the island's messages up to version.
-func (s *Session) serve(version ident.Version) {
-	if s.served.Site != s.island.Site {
-		s.served.Served, s.early = token.Served{Site: s.island.Site}, nil
-	}
-	s.served.Through = max(s.served.Through, version)
-	s.changed(nil)
 }
 
 // isEarly reports whether the message at p has no position in the cluster yet.
 func (s *Session) isEarly(p ident.Position) bool { return s.island != nil && p > s.island.Base }
 
+// isIslands reports whether the session is on an island, and counts m by its version there.
+// That goes for an earlier island's wills too, or a later version would cover them unsent.
+func (s *Session) isIslands(m *state.Message) bool {
+	return s.isEarly(m.Position) || s.island != nil && m.QoS == 2 && !m.AwaitsQuorum && s.conn.Sites(m.Stamp.Origin) == s.island.Site
+}
+
 // awaitsQuorum reports whether d cannot be sent before the heal.
 func (s *Session) awaitsQuorum(d codec.Delivery) bool {
 	return s.island != nil && d.QoS == 2 && s.conn.Persistent
+}
+
+// holds reports whether the delivery d of m is left for after the heal. From the first on,
+// all QoS 2 messages are, so that Passed can tell them by the message alone.
+func (s *Session) holds(m *state.Message, d codec.Delivery) bool {
+	i := s.island
+	if i == nil || m.QoS < 2 || i.held == 0 && !s.awaitsQuorum(d) {
+		return false
+	}
+	i.held = cmp.Or(i.held, m.Position)
+	return true
 }
 
 // committed is the last round that QoS 2 may count on.
@@ -133,7 +169,8 @@ func (s *Session) BeforeRejoin() *entry.Progress {
 // the connection must then end, and a resume sends them.
 func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 	base := s.island.Base
-	if slices.ContainsFunc(stored.Inflight, func(f entry.Inflight) bool { return f.NeedsQuorum(base) }) {
+	// stored alone would not do: BeforeCut may still be on its way.
+	if len(s.island.aside) > 0 || s.conn.Persistent && slices.ContainsFunc(stored.Inflight, s.isForeign) {
 		return false
 	}
 	s.settleServed()
@@ -141,6 +178,28 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 	if stored.Reported {
 		s.own.cursor = max(s.own.cursor, stored.Cursor)
 	}
+	s.rebaseSubscriptions(base, at)
+	s.adrift = map[ident.Version]bool{}
+	for _, f := range s.window.sent {
+		if f.version != 0 {
+			s.adrift[f.version] = true
+		}
+	}
+	s.conn.Since, s.served.Until, s.island = min(s.conn.Since, base), at, nil
+	if s.conn.Persistent || s.Shares() {
+		s.rejoins, s.rejoined = true, s.nextRound()
+	}
+	return true
+}
+
+// isForeign reports whether the cluster has f from another connection, which the fork never saw.
+func (s *Session) isForeign(f entry.Inflight) bool {
+	return f.NeedsQuorum(s.island.Base) || f.Position > max(s.own.cursor, s.served.Passed)
+}
+
+// rebaseSubscriptions starts the island's subscriptions at base. Their scans go to at, since
+// the cluster's log has no place that matches the fork's.
+func (s *Session) rebaseSubscriptions(base, at ident.Position) {
 	if len(s.scans) > 0 && s.scans[0].Scan.At > base {
 		s.retained, s.replayed = nil, nil
 	}
@@ -156,15 +215,4 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 			sub.Scan.At = at
 		}
 	}
-	s.adrift = map[ident.Version]bool{}
-	for _, f := range s.window.sent {
-		if f.version != 0 {
-			s.adrift[f.version] = true
-		}
-	}
-	s.conn.Since, s.served.Until, s.island = min(s.conn.Since, base), at, nil
-	if s.conn.Persistent || s.Shares() {
-		s.rejoins, s.rejoined = true, s.nextRound()
-	}
-	return true
 }

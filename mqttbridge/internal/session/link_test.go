@@ -12,6 +12,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+	"github.com/braidmq/braidmq/mqttbridge/internal/source"
 )
 
 // plenty is more steps than a session can have to take.
@@ -30,6 +31,9 @@ type link struct {
 	conn    session.Connection
 	inbox   *hub.Inbox
 	session *session.Session
+	source  source.Source
+	// log, if not nil, takes its entries in place of queue.
+	log func(entry.Entry)
 
 	// queue is appended and not committed.
 	queue []entry.Entry
@@ -45,10 +49,16 @@ type link struct {
 	cutOff, blocked bool
 	// interrupted means that the hub has told it to end.
 	interrupted, closed bool
+	// stranded means that it could not go on at a heal.
+	stranded bool
 }
 
 func (l *link) append(op entry.Op) {
-	l.queue = append(l.queue, entry.Entry{Client: l.device.name, Epoch: l.epoch, Op: op})
+	if e := (entry.Entry{Client: l.device.name, Epoch: l.epoch, Op: op}); l.log != nil {
+		l.log(e)
+	} else {
+		l.queue = append(l.queue, e)
+	}
 }
 
 func (l *link) ship(n int) entry.Batch {
@@ -60,7 +70,7 @@ func (l *link) ship(n int) entry.Batch {
 // fill takes up to this many steps.
 func (l *link) fill(steps int) {
 	l.takeNews()
-	for ; steps > 0 && !l.blocked; steps-- {
+	for ; steps > 0 && !l.blocked && !l.session.Unanchored(); steps-- {
 		if !l.step() && !l.takeNews() {
 			if !l.midway && !l.interrupted && !l.cutOff {
 				l.observe.idle(l)
@@ -91,36 +101,30 @@ func (l *link) step() bool {
 		l.write(d)
 	case session.Release:
 		l.write(d)
-	case session.ReadMessages:
-		messages, err := l.store.Messages(s.Positions())
-		l.must(err)
-		s.FeedMessages(messages)
-	case session.ReadRetained:
-		point := s.RetainedScan()
-		page, err := l.store.Retained(point.Pattern, point.Scan.After, point.Scan.At)
-		l.must(err)
-		s.FeedRetained(page)
-	case session.ReadReplay:
-		page, err := l.store.Replay(s.Replay())
-		if errors.Is(err, state.ErrPruned) {
-			l.observe.cutShort(l)
-			s.CutShort()
-			l.interrupted, l.blocked = true, true
-			return false
-		}
-		l.must(err)
-		s.FeedReplay(page)
-	case session.ReadLog:
-		filters, after, through := s.Backlog()
-		page, err := l.store.Backlog(filters, after, through)
-		if errors.Is(err, state.ErrPruned) {
-			page, err = l.store.Carried(s.Owner(), after, through)
-			l.reached["carried"] += len(page.Messages)
-		}
-		l.must(err)
-		s.FeedBacklog(page)
+	default:
+		return l.readStore(step)
 	}
 	return true
+}
+
+func (l *link) readStore(step session.Step) bool {
+	if step == session.ReadLog {
+		if _, after, _ := l.session.Backlog(); after < l.source.Store().Retention().Gone.Position {
+			l.reached["carried"]++
+		}
+	}
+	switch err := l.source.Read(l.session, step); {
+	case errors.Is(err, source.ErrCutShort):
+		l.observe.cutShort(l)
+		l.interrupted, l.blocked = true, true
+		return false
+	case err != nil && l.source.Fork != nil && l.source.Fork != l.device.hub.Fork():
+		l.reached["fork closed under a reader"]++
+		return false
+	default:
+		l.must(err)
+		return true
+	}
 }
 
 func (l *link) write(p packet) {
@@ -136,7 +140,7 @@ func (l *link) write(p packet) {
 		l.unanswered[p.ID] = true
 	}
 	if p.Message != nil {
-		l.t.Logf("%s is sent %+v", l.device.name, seen(p))
+		l.t.Logf("%s is sent %+v, version %d", l.device.name, seen(p), p.Message.Stamp.Version)
 	}
 	l.observe.written(l, p)
 	l.wire = append(l.wire, p)
@@ -148,6 +152,9 @@ func (l *link) takeNews() (isNews bool) {
 	}
 	events, lives := l.inbox.Take(nil, l.session.Starved)
 	l.handle(events)
+	if l.stranded {
+		return false
+	}
 	for _, live := range lives {
 		if through, ok := l.fed[live.Group]; ok && live.After > through && live.Group == "" {
 			l.reached["own overflow"]++
@@ -165,8 +172,13 @@ func (l *link) handle(events []state.SessionEvent) {
 	for _, event := range events {
 		before := l.session.Waiting()
 		l.session.Handle(event)
-		if granted, ok := event.Change.(state.Granted); ok {
-			delete(l.fed, granted.Pattern)
+		switch change := event.Change.(type) {
+		case state.Granted:
+			delete(l.fed, change.Pattern)
+		case hub.Cut:
+			l.cut(change)
+		case state.Rejoined:
+			l.rejoin(event.At)
 		}
 		after := l.session.Waiting()
 		for _, d := range before {
@@ -209,10 +221,34 @@ func (l *link) schedule() {
 // reportSoon is the progress timer going off.
 func (l *link) reportSoon() {
 	if l.session.Urgency() != session.Never {
-		p := l.session.Progress()
+		l.submit(l.session.Progress())
+	}
+}
+
+func (l *link) submit(p *entry.Progress) {
+	if p != nil {
 		l.observe.reported(l, p)
 		l.append(p)
 	}
+}
+
+func (l *link) cut(cut hub.Cut) {
+	if !l.stranded {
+		l.submit(l.session.BeforeCut())
+		l.session.Cut(cut.Island)
+		l.source.Fork = cut.Fork
+	}
+}
+
+func (l *link) rejoin(at ident.Position) {
+	if l.stranded {
+		return
+	}
+	l.submit(l.session.BeforeRejoin())
+	stored, err := l.source.Cluster.Session(l.device.name)
+	l.must(err)
+	l.source.Fork, l.stranded = nil, stored.Epoch != l.epoch || !stored.Connected || !l.session.Rejoin(at, stored)
+	l.blocked = l.blocked || l.stranded
 }
 
 func (l *link) tick() {

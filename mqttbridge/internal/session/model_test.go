@@ -88,13 +88,15 @@ func (w *solo) unsubscribe(t *rapid.T) {
 	w.device.link.append(&entry.Unsubscribe{Patterns: []string{anyPattern.Draw(t, "pattern")}})
 }
 
-func (w *solo) deliver(t *rapid.T) {
-	l, steps := w.device.link, rapid.IntRange(1, 12).Draw(t, "steps")
+func (w *solo) deliver(t *rapid.T) { deliver(t, w.device.link) }
+
+func deliver(t *rapid.T, l *link) {
+	steps := rapid.IntRange(1, 12).Draw(t, "steps")
 	if rapid.Bool().Draw(t, "look first") {
 		l.fill(steps)
 		return
 	}
-	for range steps {
+	for ; steps > 0 && !l.session.Unanchored(); steps-- {
 		l.step()
 	}
 	l.schedule()

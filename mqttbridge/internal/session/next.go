@@ -32,7 +32,7 @@ const (
 // Next returns the next step. now is the commit time.
 func (s *Session) Next(now ident.CommitTime) (codec.Delivery, Step) {
 	d, step := s.next(now)
-	if step == Publish && d.Message.Expires {
+	if d.Meta = s.outsideMeta(d.Meta); step == Publish && d.Message.Expires {
 		d.Expiry = d.Message.Remaining(now)
 	}
 	return d, step
@@ -105,8 +105,12 @@ func (s *Session) admit(d codec.Delivery, from *lane) (p parcel, ok bool) {
 	if d.QoS == 0 {
 		return parcel{Delivery: d, lane: from}, true
 	}
-	if s.full() || s.awaitsQuorum(d) {
+	if s.full() {
 		return parcel{}, false
+	}
+	// A value or a replay would hold up the own stream until the heal.
+	if d.Meta = s.outsideMeta(d.Meta); s.awaitsQuorum(d) {
+		d.QoS = 1
 	}
 	f := flight{Inflight: entry.Inflight{ID: d.ID, Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions, Meta: d.Meta}, lane: from}
 	if s.isEarly(f.Position) {

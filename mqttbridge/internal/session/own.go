@@ -1,8 +1,6 @@
 package session
 
 import (
-	"cmp"
-
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -46,7 +44,7 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 	var d codec.Delivery
 	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) {
 		match(&d, &sub.Filter, m)
-		s.asValue(&d)
+		d.Retain = true
 	}
 	p, ok := s.admit(d, nil)
 	if !ok {
@@ -55,17 +53,6 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 	sub.Scan.After = pop(&page.Messages).Topic
 	s.changed(nil)
 	return p, Publish
-}
-
-// asValue lowers the QoS of a retained value that would otherwise wait for the heal. It is
-// sent again at every subscribe anyway.
-func (s *Session) asValue(d *codec.Delivery) {
-	if d.Retain = true; s.awaitsQuorum(*d) {
-		d.QoS = 1
-	}
-	if d.Meta != nil {
-		d.Meta.Token = s.valueToken(d.Meta.Token)
-	}
 }
 
 func (s *Session) markFinished(sub *state.Subscription) {
@@ -90,11 +77,11 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 	default:
 		d = s.logged(m, now)
 	}
-	switch i := s.island; {
-	case s.isEarly(m.Position): // only a will can have QoS 2 there
-		d.QoS = min(d.QoS, 1)
-	case i != nil && m.QoS == 2 && (i.held != 0 || s.awaitsQuorum(d)):
-		d, i.held = codec.Delivery{}, cmp.Or(i.held, m.Position)
+	islands := s.isIslands(m)
+	if islands {
+		d.QoS = min(d.QoS, 1) // only a will can have QoS 2 there
+	} else if s.holds(m, d) {
+		d = codec.Delivery{}
 	}
 	p, ok := s.admit(d, nil)
 	if !ok {
@@ -103,7 +90,7 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 	if resent {
 		delete(s.early, m.Stamp.Version)
 	}
-	if s.isEarly(m.Position) {
+	if islands {
 		s.serve(m.Stamp.Version)
 	}
 	s.own.pass()

@@ -76,9 +76,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	if d.Meta != nil {
 		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
 	}
-	if isValue {
-		s.asValue(&d)
-	}
+	d.Retain = d.Retain || isValue
 	return d
 }
 

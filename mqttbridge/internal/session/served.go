@@ -14,29 +14,52 @@ import (
 // resumeServed takes over what an island has served to an earlier connection.
 func (s *Session) resumeServed(served entry.Served) {
 	for _, e := range served.Early {
-		if _, twice := s.early[e.Version]; twice || s.window.inUse[e.ID] {
+		if _, twice := s.early[e.Version]; twice { // as a value too
 			continue
 		}
 		if s.early == nil {
 			s.early = map[ident.Version]entry.Inflight{}
 		}
-		s.early[e.Version], s.window.inUse[e.ID] = e.Inflight, true
+		e.ID = s.window.claim(e.ID)
+		s.early[e.Version] = e.Inflight
 	}
 	served.Early = nil
 	s.served = served
 }
 
-// Served is what the own stream need not send of the island's messages. ReadLog has to
-// rejudge its page by it, and may pass over the messages up to done.
-func (s *Session) Served() (served token.Served, done ident.Version) {
+// serve notes that the own stream has dealt with the island's messages up to version.
+func (s *Session) serve(version ident.Version) {
+	if s.served.Site != s.island.Site { // the other island's messages will be repeated
+		s.forgetEarly()
+		s.served.Served = token.Served{Site: s.island.Site}
+	}
+	s.served.Through = max(s.served.Through, version)
+	s.changed(nil)
+}
+
+func (s *Session) forgetEarly() {
+	for _, f := range s.early {
+		delete(s.window.inUse, f.ID)
+	}
+	s.early = nil
+}
+
+// Served is what an island has dealt with for the stream that is to be read. ReadLog has to
+// rejudge its page by it, and may pass over what is sent.
+func (s *Session) Served() (served entry.Served, sent token.Served) {
 	if s.reader != nil {
-		return served, 0
+		return served, sent
 	}
-	done = s.served.Through
+	return s.served, s.sent()
+}
+
+// sent stops short of what has to go again.
+func (s *Session) sent() token.Served {
+	sent := s.served.Served
 	for version := range s.early {
-		done = min(done, version-1)
+		sent.Through = min(sent.Through, version-1)
 	}
-	return s.served.Served, done
+	return sent
 }
 
 // hasHad reports whether an island has dealt with m for this session.
@@ -73,16 +96,17 @@ func (s *Session) settleServed() {
 	case i != nil && i.held != 0:
 		s.served.Passed = max(s.served.Passed, min(s.own.cursor, i.Base))
 	case i == nil && !s.served.IsZero() && s.own.cursor >= s.served.Until:
-		for _, f := range s.early {
-			delete(s.window.inUse, f.ID)
-		}
-		s.served, s.early, s.adrift = entry.Served{}, nil, nil
+		s.forgetEarly()
+		s.served, s.adrift = entry.Served{}, nil
 	}
 }
 
 func (s *Session) reportServed() entry.Served {
 	s.settleServed()
 	served := s.served
+	if s.island != nil {
+		served.Until = 0 // may be the fork's
+	}
 	if served.Site == 0 {
 		return served
 	}
@@ -95,28 +119,4 @@ func (s *Session) reportServed() entry.Served {
 		}
 	}
 	return served
-}
-
-// tokenAfter resumes after m, which the own stream is about to pass.
-func (s *Session) tokenAfter(m *state.Message) token.Token {
-	t := token.Plain(s.outside(m.Position))
-	if served, done := s.Served(); done != 0 && (s.island != nil || m.Position < s.served.Until) {
-		t.Served = token.Served{Site: served.Site, Through: done}
-	}
-	if s.isEarly(m.Position) {
-		t.Served = token.Served{Site: s.island.Site, Through: m.Stamp.Version}
-	}
-	return t
-}
-
-// valueToken is the token of a retained value. A fork's has it repeat the others.
-func (s *Session) valueToken(t token.Token) token.Token {
-	if !s.isEarly(t.UpperBound()) {
-		return t
-	}
-	base := s.island.Base
-	if t.IsPlain() { // the last of them
-		return token.Token{After: s.outside(base), Served: s.served.Served}
-	}
-	return token.Token{After: base, Live: base, Values: base > 0}
 }

@@ -97,7 +97,7 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 	switch change := event.Change.(type) {
 	case state.Subscribed:
 		if s.subscribe(change.Subscriptions); s.island != nil {
-			s.subscribedOnIsland(event.At, change.Version)
+			s.subscribedOnIsland(event.At, change)
 		}
 	case state.Unsubscribed:
 		for _, pattern := range change.Patterns {
@@ -132,6 +132,9 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 		if existed && old.Scan.Round == sub.Scan.Round && old.Scan.Wording == sub.Scan.Wording {
 			old.Filter = sub.Filter // the scan here is ahead of the stored one
 			continue
+		}
+		if existed {
+			sub.Start = old.Start // the stored one is later, if an island made it and it has no anchor
 		}
 		s.unsubscribe(sub.Pattern)
 		s.subs.Set(sub.Pattern, &sub)

@@ -32,20 +32,30 @@ func newWindow(inflight []entry.Inflight, lastID ident.PacketID) window {
 	w := window{inUse: map[ident.PacketID]bool{}, lastID: lastID}
 	for _, f := range inflight {
 		w.serial++
-		w.inUse[f.ID], w.unsent = true, append(w.unsent, flight{Inflight: f, serial: w.serial})
+		f.ID = w.claim(f.ID)
+		w.unsent = append(w.unsent, flight{Inflight: f, serial: w.serial})
 	}
 	return w
 }
 
+// claim puts id in use or, if it is zero or taken, the next free one. A stored id is taken
+// if both sides of a cut have given it.
+func (w *window) claim(id ident.PacketID) ident.PacketID {
+	for id == 0 || w.inUse[id] {
+		w.lastID++
+		id = w.lastID
+	}
+	w.inUse[id] = true
+	return id
+}
+
 // add gives f a packet id, unless it has one.
 func (w *window) add(f flight) ident.PacketID {
-	for f.ID == 0 {
-		if w.lastID++; !w.inUse[w.lastID] {
-			f.ID = w.lastID
-		}
+	if f.ID == 0 {
+		f.ID = w.claim(0)
 	}
 	w.serial++
-	f.serial, w.inUse[f.ID] = w.serial, true
+	f.serial = w.serial
 	w.sent = append(w.sent, f)
 	return f.ID
 }

@@ -72,9 +72,14 @@ func (s *Store) Batch(origin ident.Origin, entries ...entry.Entry) entry.Batch {
 // CommitAt applies commands as one commit with the given time.
 func (s *Store) CommitAt(now ident.CommitTime, commands ...entry.Command) state.Applied {
 	s.t.Helper()
+	return commit(s.t, s.Store, now, commands)
+}
+
+func commit(t T, s *store.Store, now ident.CommitTime, commands []entry.Command) state.Applied {
+	t.Helper()
 	applied, err := s.Apply(s.Head().Index+1, entry.Commit{Time: now, Commands: commands})
 	if err != nil {
-		s.t.Fatal(err)
+		t.Fatal(err)
 	}
 	return applied
 }

@@ -1,0 +1,43 @@
+package storetest
+
+import (
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store"
+)
+
+// Fork is a fork of a Store. It is closed with the test, if not before.
+type Fork struct {
+	*store.Fork
+	t      T
+	closed bool
+}
+
+// Fork forks the store for a node.
+func (s *Store) Fork(node string) *Fork {
+	s.t.Helper()
+	fork, err := s.Store.Fork(node, func() {})
+	s.must(err)
+	f := &Fork{Fork: fork, t: s.t}
+	s.t.Cleanup(f.Close)
+	return f
+}
+
+// CommitAt applies commands as one commit with the given time.
+func (f *Fork) CommitAt(now ident.CommitTime, commands ...entry.Command) state.Applied {
+	f.t.Helper()
+	return commit(f.t, f.Store, now, commands)
+}
+
+// Close removes the fork.
+func (f *Fork) Close() {
+	f.t.Helper()
+	if f.closed {
+		return
+	}
+	f.closed = true
+	if err := f.Fork.Close(); err != nil {
+		f.t.Fatal(err)
+	}
+}
