@@ -184,9 +184,8 @@ func (c *chronicle) handled(l *link, event state.SessionEvent) {
 	}
 }
 
-func (c *chronicle) cutShort(l *link) {
+func (c *chronicle) cutShort(scan entry.Scan) {
 	c.reached["cut short"]++
-	_, scan, _ := l.session.Replay()
 	c.histories[scan.Round].ended = true
 }
 

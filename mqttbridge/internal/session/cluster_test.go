@@ -30,7 +30,7 @@ type observer interface {
 	idle(*link)
 	closed(*link)
 	// cutShort says that retention has overtaken the replay that was being read.
-	cutShort(*link)
+	cutShort(entry.Scan)
 }
 
 // heedless is embedded for the news that a model has no use for.
@@ -41,7 +41,7 @@ func (heedless) recalled(*link, codec.Delivery)    {}
 func (heedless) answered(*link, codec.Ack)         {}
 func (heedless) idle(*link)                        {}
 func (heedless) closed(*link)                      {}
-func (heedless) cutShort(*link)                    {}
+func (heedless) cutShort(entry.Scan)               {}
 
 // cluster is a real store and real hubs. The model stands in for replication: it
 // says what each commit holds, and what time it is.

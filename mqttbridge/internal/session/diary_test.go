@@ -69,7 +69,7 @@ type given struct {
 
 func newDiary(t *rapid.T, reached tally) *diary {
 	return &diary{
-		t: t, paths: reached, terms: map[string]terms{}, unsubscribed: map[string]ident.Version{},
+		t: t, paths: reached, terms: map[string]terms{}, unanswered: map[string]terms{}, unsubscribed: map[string]ident.Version{},
 		fates: map[ident.Version]*fate{}, byID: map[ident.PacketID]*fate{},
 	}
 }
@@ -99,6 +99,11 @@ func (d *diary) crashed() {
 	}
 }
 
+func (d *diary) closed(*link) {
+	d.reports = nil
+	clear(d.unanswered)
+}
+
 func (d *diary) roamed() {
 	d.paths["roamed"]++
 	d.loose = true
@@ -106,7 +111,7 @@ func (d *diary) roamed() {
 
 func (d *diary) connected(l *link, c state.Connected) {
 	d.t.Logf("connected at %s: %+v", l.origin, c.Session)
-	d.reports, d.saved, d.unanswered = nil, d.tick(), map[string]terms{}
+	d.saved = d.tick()
 	d.values, d.scanned = map[string]ident.Version{}, map[string]bool{}
 	if !l.conn.Persistent {
 		d.terms, d.fates, d.tokens = map[string]terms{}, map[ident.Version]*fate{}, nil

@@ -168,15 +168,17 @@ func (s *Session) BeforeRejoin() *entry.Progress {
 // changes nothing and reports false if that has deliveries which the island has set aside:
 // the connection must then end, and a resume sends them.
 func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
-	base := s.island.Base
+	base, cursor := s.island.Base, s.outside(s.own.cursor)
+	// A connection on another node may have got further than the fork knew.
+	ahead := stored.Reported && stored.Cursor > cursor
+	unknown := func(f entry.Inflight) bool { return f.NeedsQuorum(base) || ahead && f.Position > cursor }
 	// stored alone would not do: BeforeCut may still be on its way.
-	if len(s.island.aside) > 0 || s.conn.Persistent && slices.ContainsFunc(stored.Inflight, s.isForeign) {
+	if len(s.island.aside) > 0 || s.conn.Persistent && slices.ContainsFunc(stored.Inflight, unknown) {
 		return false
 	}
 	s.settleServed()
-	s.own = stream{cursor: s.outside(s.own.cursor)}
-	if stored.Reported {
-		s.own.cursor = max(s.own.cursor, stored.Cursor)
+	if s.own = (stream{cursor: cursor}); ahead {
+		s.own.cursor = stored.Cursor
 	}
 	s.rebaseSubscriptions(base, at)
 	s.adrift = map[ident.Version]bool{}
@@ -190,11 +192,6 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 		s.rejoins, s.rejoined = true, s.nextRound()
 	}
 	return true
-}
-
-// isForeign reports whether the cluster has f from another connection, which the fork never saw.
-func (s *Session) isForeign(f entry.Inflight) bool {
-	return f.NeedsQuorum(s.island.Base) || f.Position > max(s.own.cursor, s.served.Passed)
 }
 
 // rebaseSubscriptions starts the island's subscriptions at base. Their scans go to at, since

@@ -108,14 +108,19 @@ func (l *link) step() bool {
 }
 
 func (l *link) readStore(step session.Step) bool {
-	if step == session.ReadLog {
+	var scan entry.Scan
+	if step == session.ReadReplay {
+		_, scan, _ = l.session.Replay()
+	} else if step == session.ReadLog {
 		if _, after, _ := l.session.Backlog(); after < l.source.Store().Retention().Gone.Position {
 			l.reached["carried"]++
 		}
 	}
 	switch err := l.source.Read(l.session, step); {
 	case errors.Is(err, source.ErrCutShort):
-		l.observe.cutShort(l)
+		l.observe.cutShort(scan)
+		fallthrough
+	case errors.Is(err, state.ErrPruned):
 		l.interrupted, l.blocked = true, true
 		return false
 	case err != nil && l.source.Fork != nil && l.source.Fork != l.device.hub.Fork():
