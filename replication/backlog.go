@@ -55,8 +55,10 @@ func (r *Replicator) tidy(ctx context.Context) (err error) {
 		index ident.Index
 	)
 	for err == nil && wake.After(ctx, tidyEvery) {
-		r.shelf.Measure()
-		r.shipper.Log().Trim(0)
+		if r.config.LocalAck {
+			r.shelf.Measure()
+			r.shipper.Log().Trim(0)
+		}
 		if !r.tidying.TryLock() {
 			continue
 		}

@@ -31,7 +31,7 @@ var (
 	errCutOff   = errors.New("the node cannot reach a quorum")
 )
 
-// health is errStarting, then nil, errCutOff or errIsland.
+// health is errStarting, then nil, errCutOff, errIsland or errNoFork.
 type health struct {
 	mu      sync.Mutex
 	problem error

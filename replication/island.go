@@ -6,18 +6,23 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/island"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
+	"github.com/braidmq/braidmq/replication/internal/shipper"
 	"github.com/braidmq/braidmq/store"
 )
 
-// forkRetry is how long a node waits before it tries again to become an island.
-const forkRetry = time.Second
+// spacePause is how long a fork that has met a full disk waits before it looks again.
+const spacePause = time.Second
 
-var errIsland = errors.New("the node is an island, and this needs a quorum")
+var (
+	errIsland = errors.New("the node is an island, and this needs a quorum")
+	errNoFork = fmt.Errorf("%w, nor become an island", errCutOff)
+)
 
 // Site is the clients that a node goes on serving while it is cut off. Its methods must not block.
 type Site interface {
@@ -36,13 +41,28 @@ type Site interface {
 func (r *Replicator) Fork() *store.Fork { return r.fork.Load() }
 
 // watchLink is watchHealth under local acknowledgement.
-func (r *Replicator) watchLink(ctx context.Context, group *consensus.Group, site Site) error {
+func (r *Replicator) watchLink(ctx context.Context, group *consensus.Group, observer Observer, site Site) error {
 	for r.awaitIsolation(ctx, group) {
-		if err := r.serveAsIsland(ctx, site); err != nil {
+		err := r.serveAsIsland(ctx, site)
+		if errors.Is(err, errNoFork) {
+			r.health.set(errNoFork)
+			r.config.Logger.Error("turning clients away", "error", err)
+			observer.Interrupted(errNoFork)
+		}
+		for errors.Is(err, errNoFork) && !reachesQuorum(ctx, group) && ctx.Err() == nil {
+			err = r.serveAsIsland(ctx, site)
+		}
+		if err != nil && !errors.Is(err, errNoFork) {
 			return err
 		}
 	}
 	return nil
+}
+
+func reachesQuorum(ctx context.Context, group *consensus.Group) bool {
+	ctx, cancel := context.WithTimeout(ctx, islandStalled)
+	defer cancel()
+	return shipper.Commit(ctx, group, entry.Barrier{}) == nil
 }
 
 // awaitIsolation also finds when a node that is starting has caught up. One that has a
@@ -83,7 +103,7 @@ func (r *Replicator) hasCaughtUp() bool {
 	}
 }
 
-// serveAsIsland returns once the node has rejoined its cluster, or could not become an island.
+// serveAsIsland returns once the node has rejoined its cluster, or with errNoFork.
 func (r *Replicator) serveAsIsland(ctx context.Context, site Site) error {
 	r.tidying.Lock()
 	defer r.tidying.Unlock()
@@ -91,10 +111,7 @@ func (r *Replicator) serveAsIsland(ctx context.Context, site Site) error {
 	defer stop(nil)
 	i, err := r.cut(ctx, site, stop)
 	if err != nil {
-		r.health.set(fmt.Errorf("%w, nor become an island: its log says why", errCutOff))
-		r.config.Logger.Error("cut off from the quorum, and cannot become an island", "error", err)
-		wake.After(ctx, forkRetry)
-		return nil
+		return fmt.Errorf("%w: %w", errNoFork, err)
 	}
 	if err = i.Load(ctx); err == nil {
 		r.health.set(errIsland)
@@ -111,13 +128,16 @@ func (r *Replicator) cut(ctx context.Context, site Site, stop context.CancelCaus
 	r.applying.Lock()
 	defer r.applying.Unlock()
 	leftovers, logs := r.shipper.Backlog()
-	if len(logs) != 1 {
-		return nil, errSealed
+	for ; len(logs) > 1; logs = logs[1:] { // sealed by someone else, and not yet rescued
+		leftovers = append(leftovers, logs[0].End())
+	}
+	if len(logs) == 0 {
+		return nil, originlog.ErrClosed
 	}
 	i, err := island.Open(island.Config{
 		Store: r.config.Store, Leftovers: leftovers, Log: logs[0], Applied: site.ForkApplied,
 		AwaitSpace: func() {
-			for wake.After(ctx, forkRetry) && r.shelf.DiskIsFull() {
+			for wake.After(ctx, spacePause) && r.shelf.DiskIsFull() {
 				continue
 			}
 		},

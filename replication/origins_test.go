@@ -119,9 +119,8 @@ func TestSealedNodeShipsItsAcknowledgedPublishesUnderANewIncarnation(t *testing.
 	t.Parallel()
 	for _, restart := range []bool{false, true} {
 		t.Run(fmt.Sprintf("restart=%t", restart), func(t *testing.T) {
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
-			leader := c.Leader()
-			site := c.Running(leader)[0]
+			t.Parallel()
+			c, site, leader := startSite(t)
 			subscriber := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "reader"})
 			subscriber.Subscribe(mqtttest.Filter("t"))
 			device := mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device", Version: 5})
@@ -144,6 +143,7 @@ func TestSealedNodeShipsItsAcknowledgedPublishesUnderANewIncarnation(t *testing.
 				site.Kill()
 				site.Start()
 			}
+			awaitIsland(t, site)
 			c.Heal()
 			if last := device.ExpectClosed(); !restart && (len(last) != 1 || last[0].ReasonCode != packets.ErrServerBusy.Code) {
 				t.Errorf("the sealed origin's client got %+v, want one DISCONNECT 0x89", last)

@@ -93,7 +93,7 @@ func Open(config Config) (_ *Replicator, err error) {
 	if err := errors.Join(fsutil.SyncDir(config.Host.FS, config.Dir), r.openIdentity()); err != nil {
 		return nil, err
 	}
-	if err := r.openOrigins(); err != nil {
+	if err := r.openOrigins(r.directory.Self().ID.Name()); err != nil {
 		return nil, err
 	}
 	bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, "applied"))
@@ -128,11 +128,12 @@ func (r *Replicator) openIdentity() error {
 	return err
 }
 
-func (r *Replicator) openOrigins() error {
-	c, name := r.config, r.directory.Self().ID.Name()
+func (r *Replicator) openOrigins(name string) error {
+	c := r.config
 	// Opened in either mode: an earlier run may have used the other.
 	shelf, leftovers, err := originlog.OpenShelf(originlog.Config{
 		FS: c.Host.FS, Dir: filepath.Join(c.Dir, "origin"), Node: name, Clock: r.clock, Limit: c.LogSize, Logger: c.Logger,
+		Applied: func(origin ident.Incarnation) ident.Seq { return c.Store.Origin(origin).Mark },
 	})
 	if err != nil {
 		return err

@@ -76,7 +76,7 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 	work(func() error { return r.agent.WatchStrangers(working, group) })
 	work(func() error { return r.tidy(working) })
 	if r.config.LocalAck {
-		work(func() error { return r.watchLink(working, group, site) })
+		work(func() error { return r.watchLink(working, group, observer, site) })
 	} else {
 		workers.Go(func() { r.watchHealth(working, group, observer) })
 	}

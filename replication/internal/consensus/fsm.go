@@ -33,6 +33,10 @@ func (f *fsm) Apply(log *raft.Log) any { return f.ApplyBatch([]*raft.Log{log})[0
 func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 	last := logs[len(logs)-1]
 	f.transport.announce(last.Term, last.Index)
+	// Set before any client can hear of these, and never back while Raft replays.
+	if ident.Index(last.Index) > f.applied {
+		f.config.Bookmark.set(last.Term, ident.Index(last.Index))
+	}
 	for _, log := range logs {
 		f.compactor.count(log)
 		// Raft replays from its snapshot, and the store is usually past that.
@@ -40,7 +44,6 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 			f.stopOn(f.apply(log))
 		}
 	}
-	f.config.Bookmark.set(last.Term, ident.Index(last.Index))
 	return make([]any, len(logs))
 }
 

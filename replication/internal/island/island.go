@@ -52,8 +52,9 @@ type Island struct {
 	// mark is the last entry of the present log that the fork has.
 	mark ident.Seq
 	// wills are due and not yet in the log, by client.
-	wills   map[string]*entry.Publish
-	loading bool
+	wills map[string]*entry.Publish
+	// holding keeps them out of it, while someone else may have published them.
+	holding bool
 }
 
 // Open forks the store.
@@ -76,7 +77,7 @@ func (i *Island) Close() error {
 // Load applies what earlier runs have left, and ends their connections. Their logs have
 // most of the wills that fall due meanwhile, so only the rest are published.
 func (i *Island) Load(ctx context.Context) error {
-	i.loading = true
+	i.holding = true
 	for _, left := range i.config.Leftovers {
 		if _, err := shipper.Settle(ctx, i, left); err != nil {
 			return err
@@ -85,7 +86,7 @@ func (i *Island) Load(ctx context.Context) error {
 	if err := shipper.SealStrays(ctx, i, i.config.Log.Origin()); err != nil {
 		return err
 	}
-	i.loading = false
+	i.holding = false
 	// The cluster must apply something of this island's before that can end.
 	if err := i.config.Log.AppendOwn("", new(entry.Pulse)); err != nil {
 		return err
@@ -128,16 +129,16 @@ func (i *Island) apply(command entry.Command) error {
 		case state.WillDue:
 			i.wills[e.Client] = e.Will
 		case *state.Message:
-			if e.WillOf != nil && i.loading {
+			if e.WillOf != nil && i.holding {
 				delete(i.wills, e.Client)
 			}
 		case state.SessionEvent:
-			if _, back := e.Change.(state.Connected); back && i.loading {
+			if _, back := e.Change.(state.Connected); back && i.holding {
 				delete(i.wills, e.Client)
 			}
 		}
 	}
-	if !i.loading {
+	if !i.holding {
 		err = i.logWills()
 	}
 	i.config.Applied(applied)
@@ -213,8 +214,10 @@ func (i *Island) awaitCluster(ctx context.Context) bool {
 }
 
 // Finish brings the fork exactly as far as the cluster is, so that each entry's events
-// reach the clients from one of the two.
+// reach the clients from one of the two. The cluster has published the wills that these
+// entries bring about.
 func (i *Island) Finish() (err error) {
+	i.holding = true
 	for committed := i.committed(); err == nil && i.mark < committed; {
 		err = i.feed(committed)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"slices"
 
@@ -110,7 +111,12 @@ func (c *Cursor) nextSegment(last ident.Seq) error {
 	above, _ := slices.BinarySearch(firsts, c.next+1)
 	c.segment = firsts[max(above-1, 0)]
 	c.at, c.offset = c.segment, 0
-	c.file, err = c.fs.Open(c.segmentPath(c.segment))
+	file, err := c.fs.Open(c.segmentPath(c.segment))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // trimmed since it was listed
+	} else if err == nil {
+		c.file = file
+	}
 	return err
 }
 

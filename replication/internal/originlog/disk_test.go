@@ -2,7 +2,6 @@ package originlog
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
@@ -10,212 +9,120 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
-const dir = "origin"
-
-func create(t *testing.T, fsys vfs.FS, fail func(error)) *Log {
-	t.Helper()
-	shelf, _, err := OpenShelf(fsys, dir, origin.Node, stoppedClock())
-	if err != nil {
-		t.Fatal(err)
+// The power goes before each operation on the disk in turn, among them those of trimming
+// and of the stop.
+func TestPowerLossKeepsEveryAcknowledgedEntryAndMakesNoGap(t *testing.T) {
+	type crash struct {
+		fsys                  vfs.FS
+		acknowledged, flushed ident.Seq
 	}
-	if fail == nil {
-		fail = func(err error) { t.Error(err) }
-	}
-	l := shelf.Create(origin, stoppedClock(), fail)
-	t.Cleanup(func() { l.Retire() })
-	return l
-}
-
-// write appends each payload as a frame of its own.
-func write(t *testing.T, l *Log, payloads ...string) {
-	t.Helper()
-	for _, payload := range payloads {
-		synced := make(chan struct{})
-		mustAppend(t, l, publish(payload), func() { close(synced) })
-		<-synced
-	}
-}
-
-// reopen returns the payloads that a restart finds.
-func reopen(t *testing.T, fsys vfs.FS, clock *ident.Clock) ([]string, error) {
-	t.Helper()
-	_, leftovers, err := OpenShelf(fsys, dir, origin.Node, clock)
-	var payloads []string
-	for _, left := range leftovers {
-		err = errors.Join(err, left.Each(func(_ ident.Seq, encoded []byte) error {
-			payloads = append(payloads, string(decode(t, encoded).Op.(*entry.Publish).Payload))
+	for seed := range uint64(8) {
+		var (
+			random, dice          = rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 1))
+			mem                   = vfs.NewCrashableMem()
+			crashes               []crash
+			acknowledged, flushed atomic.Uint64
+		)
+		fsys := errorfs.Wrap(mem, errorfs.InjectorFunc(func(errorfs.Op) error {
+			c := crash{acknowledged: ident.Seq(acknowledged.Load())}
+			c.fsys = mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * dice.IntN(3), RNG: dice})
+			c.flushed = ident.Seq(flushed.Load())
+			crashes = append(crashes, c)
 			return nil
 		}))
-	}
-	return payloads, err
-}
-
-func TestPowerLossKeepsEveryAcknowledgedEntry(t *testing.T) {
-	for seed := range uint64(50) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		fsys := vfs.NewCrashableMem()
-		l := create(t, fsys, nil)
-		var acknowledged atomic.Int64
-		count := 1 + random.IntN(300)
-		for i := range count {
-			mustAppend(t, l, publish(strconv.Itoa(i)+strings.Repeat(" ", random.IntN(3000))), func() { acknowledged.Add(1) })
-		}
-		write(t, l, strconv.Itoa(count))
-		for i := range 50 { // the crash comes while these are being written
-			mustAppend(t, l, publish(strconv.Itoa(count+1+i)), func() { acknowledged.Add(1) })
-		}
-		promised := int(acknowledged.Load()) + 1
-		crashed := fsys.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: random.IntN(100), RNG: random})
-
-		clock := stoppedClock()
-		payloads, err := reopen(t, crashed, clock)
-		if err != nil || len(payloads) < promised {
-			t.Fatalf("seed %d: %d entries survive of %d acknowledged: %v", seed, len(payloads), promised, err)
-		}
-		for i, payload := range payloads {
-			if strings.TrimSpace(payload) != strconv.Itoa(i) {
-				t.Fatalf("seed %d: entry %d is %q", seed, i, payload)
+		synctest.Test(t, func(t *testing.T) {
+			l := start(t, Config{FS: fsys, Limit: 128 * limits.KiB}).create(t)
+			for seq := 1; seq <= 40; seq++ {
+				mustAppend(t, l, publish(strconv.Itoa(seq)+strings.Repeat(" ", random.IntN(6000))), func() { acknowledged.Add(1) })
+				if random.IntN(3) == 0 {
+					synctest.Wait()
+				}
+				if seq%15 == 0 {
+					synctest.Wait()
+					flushed.Store(uint64(seq - random.IntN(10)))
+					l.Trim(ident.Seq(flushed.Load()))
+				}
 			}
-		}
-		if next := clock.Next(); next <= ident.Version(len(payloads)) {
-			t.Fatalf("seed %d: after the restart the clock gave version %d again", seed, next)
-		}
-	}
-}
-
-func TestTornTailIsCutAndDamageBeforeItIsAnError(t *testing.T) {
-	fsys := vfs.NewMem()
-	l := create(t, fsys, nil)
-	write(t, l, "one", "two", "six")
-	path := l.Retire().segmentPath(1)
-	sound, err := fsutil.ReadFile(fsys, path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	frameSize := len(sound) / 3
-	with := func(content []byte) ([]string, error) {
-		if err := fsutil.WriteFile(fsys, path, content); err != nil {
-			t.Fatal(err)
-		}
-		return reopen(t, fsys, stoppedClock())
-	}
-
-	for i := range sound {
-		want := []string{"one", "two"}[:i/frameSize]
-		if got, err := with(sound[:i]); err != nil || !slices.Equal(got, want) {
-			t.Fatalf("cut at byte %d: got %q (%v), want %q", i, got, err, want)
-		}
-		flipped := slices.Clone(sound)
-		flipped[i] ^= 0x10
-		got, err := with(flipped)
-		if inTail := len(want) == 2; inTail && (err != nil || !slices.Equal(got, want)) {
-			t.Fatalf("byte %d of the tail flipped: got %q (%v), want %q", i, got, err, want)
-		} else if cause := fmt.Sprintf("damaged at seq %d", len(want)+1); !inTail && (err == nil || !strings.Contains(err.Error(), cause)) {
-			t.Fatalf("byte %d flipped: got %q (%v), want an error that says %q", i, got, err, cause)
-		}
-	}
-}
-
-func TestSegmentsAreShippedInOrderAndTrimmedOnceApplied(t *testing.T) {
-	fsys := vfs.NewMem()
-	l := create(t, fsys, nil)
-	filler := strings.Repeat("x", limits.OriginSegmentBytes)
-	write(t, l, filler, "2", filler, "4")
-
-	var shipped []ident.Seq
-	for len(shipped) < 4 {
-		batch, err := l.Next(false)
-		if err != nil || batch.Count == 0 {
-			t.Fatalf("after %v: %d entries (%v)", shipped, batch.Count, err)
-		}
-		for seq := range batch.Entries() {
-			shipped = append(shipped, seq)
-		}
-	}
-	if !slices.Equal(shipped, []ident.Seq{1, 2, 3, 4}) {
-		t.Fatalf("shipped %v", shipped)
-	}
-
-	for _, step := range []struct {
-		applied  ident.Seq
-		segments int
-	}{{2, 2}, {4, 1}} {
-		l.Applied(step.applied, nil)
-		eventually.Check(t, func() error {
-			if names, _ := fsys.List(l.disk.dir); len(names) != step.segments {
-				return fmt.Errorf("applied through %d, the segments are %v", step.applied, names)
-			}
-			return nil
 		})
+		for i, c := range crashes {
+			r := start(t, Config{FS: c.fsys, Applied: func(ident.Incarnation) ident.Seq { return c.flushed }})
+			payloads := r.found(t, c.flushed)
+			last := c.flushed + ident.Seq(len(payloads))
+			if last < c.acknowledged || len(r.told.missing) > 0 {
+				t.Fatalf("seed %d, step %d: the log ends at %d of %d, and lacks %v", seed, i, last, c.acknowledged, r.told.missing)
+			}
+			for n, payload := range payloads {
+				if want := strconv.Itoa(int(c.flushed) + n + 1); strings.TrimSpace(payload) != want {
+					t.Fatalf("seed %d, step %d: entry %s is %.10q", seed, i, want, payload)
+				}
+			}
+			if next := r.clock.Next(); len(payloads) > 0 && next <= ident.Version(last) {
+				t.Fatalf("seed %d, step %d: after the restart the clock gave version %d again", seed, i, next)
+			}
+		}
 	}
-	l.Close()
-	eventually.Check(t, func() error {
+}
+
+func TestSegmentsAreShippedInOrderAndTrimmedOnlyOnRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, Config{Limit: 8000})
+		l, filler := r.create(t), strings.Repeat("x", 1000)
+		written := []string{filler, "2", filler, "4"}
+		write(t, l, written...)
+		if shipped := ship(t, l); !slices.Equal(shipped, written) {
+			t.Fatalf("shipped %.3q", shipped)
+		}
+
+		l.Applied(4, nil)
+		for mark, want := range [][]ident.Seq{{1, 2, 4}, {2, 4}, {2, 4}, {4}, {4}} {
+			l.Trim(ident.Seq(mark))
+			synctest.Wait()
+			if got, _ := l.disk.segments(); !slices.Equal(got, want) {
+				t.Fatalf("trimmed through %d, the segments are %v, want %v", mark, got, want)
+			}
+		}
+		l.Close()
+		synctest.Wait()
 		if _, err := l.Next(false); !errors.Is(err, io.EOF) {
-			return fmt.Errorf("a closed and shipped log gave %w", err)
+			t.Errorf("a closed and shipped log gave %v", err)
 		}
-		return nil
+
+		next := start(t, Config{FS: r.fs, Applied: func(ident.Incarnation) ident.Seq { return 3 }})
+		if got := next.found(t, 3); !slices.Equal(got, []string{"4"}) || len(next.told.missing) > 0 || next.Used() != r.Used() {
+			t.Errorf("a restart finds %.3q in %d bytes of %d, and reports %v", got, next.Used(), r.Used(), next.told.missing)
+		}
+		must(t, l.Retire().Remove())
+		if names, _ := r.fs.List(r.root); len(names) > 0 || r.Used() != 0 {
+			t.Errorf("a removed log left %v, and %d bytes on the books", names, r.Used())
+		}
 	})
-	if got, err := reopen(t, fsys, stoppedClock()); err != nil || !slices.Equal(got, []string{"4"}) {
-		t.Errorf("a restart finds %d entries (%v), want the last segment's one", len(got), err)
-	}
-	if err := l.Retire().Remove(); err != nil {
-		t.Fatal(err)
-	}
-	if names, _ := fsys.List(dir); len(names) > 0 {
-		t.Errorf("a removed log left %v", names)
-	}
 }
 
-func TestMissingSegmentIsAnError(t *testing.T) {
-	fsys := vfs.NewMem()
-	l := create(t, fsys, nil)
-	filler := strings.Repeat("x", limits.OriginSegmentBytes)
-	write(t, l, filler, filler, "3")
-	if err := fsys.Remove(l.Retire().segmentPath(2)); err != nil {
-		t.Fatal(err)
+func TestLogsAreFoundInTheOrderOfTheirRuns(t *testing.T) {
+	fsys, want := vfs.NewMem(), []string(nil)
+	for i := range 12 {
+		l := start(t, Config{FS: fsys}).Create(ident.Origin{Incarnation: ident.Incarnation(100 - i)}, func(err error) { t.Error(err) })
+		want = append(want, strconv.Itoa(i))
+		write(t, l, want[i])
+		l.Retire()
 	}
-	if _, err := reopen(t, fsys, stoppedClock()); err == nil || !strings.Contains(err.Error(), "lost seq 2 to 2") {
-		t.Errorf("got %v, want the lost range", err)
-	}
-}
-
-func TestFailedFsyncAcknowledgesNothingMore(t *testing.T) {
-	var failing atomic.Bool
-	fsys := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileSyncData && failing.Swap(false) {
-			return errorfs.ErrInjected
-		}
-		return nil
-	}))
-	failed := make(chan error, 1)
-	l := create(t, fsys, func(err error) { failed <- err })
-	write(t, l, "kept")
-
-	failing.Store(true)
-	never := func() { t.Error("acknowledged after a failed fsync") }
-	mustAppend(t, l, publish("failed"), never)
-	if err := <-failed; !errors.Is(err, errorfs.ErrInjected) {
-		t.Errorf("the failure was reported as %v", err)
-	}
-	mustAppend(t, l, publish("the disk works again"), never)
-	if last := l.Retire().Last; last != 1 {
-		t.Errorf("%d entries count as durable, want 1", last)
+	if got := start(t, Config{FS: fsys}).found(t, 0); !slices.Equal(got, want) {
+		t.Errorf("found %v", got)
 	}
 }
 
 func TestPublishThatAwaitsTheQuorumIsNotAcknowledgedFromDisk(t *testing.T) {
-	l := create(t, vfs.NewMem(), nil)
+	l := start(t, Config{}).create(t)
 	var acknowledged atomic.Bool
 	mustAppend(t, l, entry.Entry{Op: &entry.Publish{Topic: "t", QoS: 1, AwaitsQuorum: true}}, func() { acknowledged.Store(true) })
 	write(t, l, "later")

@@ -26,16 +26,14 @@ func batchOf(first ident.Seq, payloads ...string) entry.Batch {
 // A log that opens must be readable to its end, and pass the leader's check.
 func recoverSegment(t *testing.T, segment []byte) (shipped entry.Batch, opened bool) {
 	fsys := vfs.NewMem()
-	place := files{fsys, fsys.PathJoin(dir, fmt.Sprintf(dirFormat, 1, uint64(origin.Incarnation)))}
-	if err := errors.Join(fsutil.MkdirAll(fsys, place.dir), fsutil.WriteFile(fsys, place.segmentPath(1), segment)); err != nil {
-		t.Fatal(err)
-	}
-	_, leftovers, err := OpenShelf(fsys, dir, origin.Node, stoppedClock())
+	dir := fsys.PathJoin("origin", fmt.Sprintf(dirFormat, 1, uint64(origin.Incarnation)))
+	must(t, errors.Join(fsutil.MkdirAll(fsys, dir), fsutil.WriteFile(fsys, fsys.PathJoin(dir, "00000000000000000001.log"), segment)))
+	r, err := tryStart(Config{FS: fsys})
 	if err != nil {
 		return entry.Batch{}, false
 	}
-	shipped = batchOf(1)
-	err = leftovers[0].Each(func(_ ident.Seq, encoded []byte) error {
+	shipped, leftovers := batchOf(1), r.leftovers
+	err = leftovers[0].Each(0, func(_ ident.Seq, encoded []byte) error {
 		shipped.Add(encoded)
 		return nil
 	})
@@ -45,7 +43,7 @@ func recoverSegment(t *testing.T, segment []byte) (shipped entry.Batch, opened b
 	return shipped, true
 }
 
-// Damage may cost a log its tail, but never changes or reorders an entry.
+// Damage may cost a log entries, but never changes one or its seq.
 func FuzzSegment(f *testing.F) {
 	first, second := encodeFrame([]entry.Batch{batchOf(1, "a", "b")}), encodeFrame([]entry.Batch{batchOf(3, "c")})
 	f.Add(slices.Concat(first, second))
@@ -54,8 +52,10 @@ func FuzzSegment(f *testing.F) {
 	f.Add(second)
 	f.Fuzz(func(t *testing.T, segment []byte) {
 		shipped, _ := recoverSegment(t, segment)
-		if !bytes.HasPrefix(batchOf(1, "a", "b", "c").Body, shipped.Body) {
-			t.Errorf("recovered %x, which was never written", shipped.Body)
+		for seq, encoded := range shipped.Entries() {
+			if got := payloadOf(t, encoded); got != gap && got != string(rune('a'+seq-1)) {
+				t.Errorf("recovered %q as seq %d", got, seq)
+			}
 		}
 		if bytes.Equal(segment, slices.Concat(first, second)) && shipped.Count != 3 {
 			t.Errorf("recovered %d entries of a sound log", shipped.Count)

@@ -24,7 +24,7 @@ type Leftover struct {
 }
 
 // check finds the log's end, reports its gaps, and moves the clock past it.
-func (l *Leftover) check() error {
+func (l *Leftover) check(applied ident.Seq) error {
 	firsts, err := l.segments()
 	if err != nil || len(firsts) == 0 {
 		return err
@@ -40,7 +40,7 @@ func (l *Leftover) check() error {
 		return err
 	}
 	l.first = firsts[0]
-	return l.each(&Cursor{files: l.files, next: l.first, report: l.reportGap}, func(seq ident.Seq, encoded []byte) error {
+	return l.each(&Cursor{files: l.files, next: min(l.first, applied+1), report: l.reportGap}, func(seq ident.Seq, encoded []byte) error {
 		e, err := entry.Decode(encoded, l.Origin.Incarnation)
 		if err != nil {
 			return fmt.Errorf("seq %d of the origin log in %s is from a newer release: %w", seq, l.dir, err)

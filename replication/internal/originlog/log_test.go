@@ -8,37 +8,11 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 )
-
-var origin = ident.Origin{Node: "n", Incarnation: 7}
-
-// stoppedClock gives versions 1, 2, 3…
-func stoppedClock() *ident.Clock { return ident.NewClock(func() time.Time { return time.Unix(0, 0) }) }
-
-func publish(payload string) entry.Entry {
-	return entry.Entry{Client: "c", Op: &entry.Publish{Topic: "t", QoS: 1, Payload: []byte(payload)}}
-}
-
-func mustAppend(t *testing.T, l *Log, e entry.Entry, acknowledge func()) {
-	t.Helper()
-	if err := l.Append(t.Context(), e, acknowledge); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func decode(t *testing.T, encoded []byte) entry.Entry {
-	t.Helper()
-	e, err := entry.Decode(encoded, origin.Incarnation)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return e
-}
 
 func TestWhatGathersIsOneBatchWithRisingSeqsAndVersions(t *testing.T) {
 	l := InMemory(origin, stoppedClock())
@@ -79,9 +53,9 @@ func TestOnlyAppliedUnfencedEntriesAreAcknowledged(t *testing.T) {
 	}
 	l.Applied(3, []ident.Seq{2})
 	l.Applied(4, nil)
-	l.Abandon()
+	l.Abandon(5)
 	l.Applied(6, nil)
-	if want := []int{1, 3, 4}; !slices.Equal(acknowledged, want) {
+	if want := []int{1, 3, 4, 6}; !slices.Equal(acknowledged, want) {
 		t.Errorf("acknowledged %v, want %v", acknowledged, want)
 	}
 }

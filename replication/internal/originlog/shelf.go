@@ -26,8 +26,10 @@ type Config struct {
 	Node  string
 	Clock *ident.Clock
 	// Limit bounds the bytes of all the logs together.
-	Limit  int64
-	Logger *slog.Logger
+	Limit int64
+	// Applied is an earlier origin's mark in the store. Only what is below it was trimmed.
+	Applied func(ident.Incarnation) ident.Seq
+	Logger  *slog.Logger
 }
 
 // Shelf is the directory of a node's logs on disk.
@@ -38,7 +40,7 @@ type Shelf struct {
 }
 
 // OpenShelf checks the logs that earlier runs of the node left, moves the clock past them,
-// and returns them, oldest first. A torn tail is cut, since nothing in it was acknowledged.
+// and returns them, oldest first. A torn tail is left out, since nothing in it was acknowledged.
 // Damage before the tail is logged, and reads as entry.Missing.
 func OpenShelf(c Config) (*Shelf, []*Leftover, error) {
 	if err := fsutil.MkdirAll(c.FS, c.Dir); err != nil {
@@ -59,7 +61,7 @@ func OpenShelf(c Config) (*Shelf, []*Leftover, error) {
 		} else if n, _ := fmt.Sscanf(name, dirFormat, &ordinal, (*uint64)(&origin.Incarnation)); n == 2 {
 			left := &Leftover{Origin: origin, files: files{shelf, origin, dir}}
 			shelf.ordinal, leftovers = ordinal, append(leftovers, left)
-			err = left.check()
+			err = left.check(c.Applied(origin.Incarnation))
 			shelf.used.Add(left.bytes)
 		}
 		if err != nil {

@@ -1,6 +1,7 @@
 package shipper
 
 import (
+	"bytes"
 	"context"
 
 	"github.com/braidmq/braidmq/internal/entry"
@@ -22,6 +23,8 @@ type Destination interface {
 // source visits an origin's encoded entries above a mark, in order, until visit fails.
 type source func(mark ident.Seq, visit func(seq ident.Seq, encoded []byte) error) error
 
+var blank = entry.Entry{Op: new(entry.Pulse)}.Append(nil)
+
 // Settle sends what is left of an ended origin, and seals it.
 //
 // If someone else sealed the origin first, the acknowledged publishes that did not
@@ -38,11 +41,12 @@ func Settle(ctx context.Context, to Destination, left *originlog.Leftover) (resc
 				return 0, err
 			}
 		}
-		entries, last = stranded(to.Origin(origin.Incarnation), entries), 0
-		if err := entries(0, func(seq ident.Seq, _ []byte) error { last = seq; return nil }); err != nil {
+		entries = stranded(to.Origin(origin.Incarnation), entries)
+		count, end, err := entries.survey()
+		if err != nil {
 			return 0, err
 		}
-		rescued, origin.Incarnation = max(rescued, last), origin.Incarnation.Successor()
+		rescued, last, origin.Incarnation = max(rescued, count), end, origin.Incarnation.Successor()
 	}
 	return rescued, nil
 }
@@ -79,8 +83,9 @@ func sendAbove(ctx context.Context, to Destination, origin ident.Origin, mark id
 	return to.Push(ctx, batch)
 }
 
-// stranded is the publishes that a sealed origin never got applied and that no
-// client will send again, numbered from 1. What damage has taken of them stays a gap.
+// stranded is the entries that a sealed origin never got applied, numbered from 1. Those
+// that are not to be rescued keep their numbers, as blanks: otherwise damage that came
+// between two tries would move the others onto numbers that are applied already.
 func stranded(sealed state.Origin, entries source) source {
 	applied := sealed.Mark
 	if len(sealed.Lost) > 0 {
@@ -92,16 +97,31 @@ func stranded(sealed state.Origin, entries source) source {
 			if sealed.Applied(seq) {
 				return nil
 			}
+			if renumbered++; renumbered <= mark {
+				return nil
+			}
 			e, err := entry.Decode(encoded, sealed.Incarnation)
+			if err != nil {
+				return err
+			}
+			// A publish that no client will send again, or a gap that is not yet on record.
 			publish, isPublish := e.Op.(*entry.Publish)
 			_, isMissing := e.Op.(*entry.Missing)
 			if wanted := isPublish && !publish.AwaitsQuorum || isMissing && seq > sealed.Mark; !wanted {
-				return err
-			}
-			if renumbered++; renumbered <= mark {
-				return nil
+				encoded = blank
 			}
 			return visit(renumbered, encoded)
 		})
 	}
+}
+
+// survey counts the entries that are not blank, and finds the last of them.
+func (entries source) survey() (count, last ident.Seq, _ error) {
+	err := entries(0, func(seq ident.Seq, encoded []byte) error {
+		if !bytes.Equal(encoded, blank) {
+			count, last = count+1, seq
+		}
+		return nil
+	})
+	return count, last, err
 }

@@ -40,9 +40,13 @@ type leader struct {
 	random *rand.Rand
 	index  ident.Index
 	logged []string
+	// lingers is, for each origin, whether the seal that ended it did.
+	lingers map[ident.Origin]bool
 	// beforeCommit runs before each command is decided.
 	beforeCommit        func()
 	neverConfirmBatches bool
+	// island is what the shipper is told of its node.
+	island bool
 }
 
 func newLeader(t *testing.T, seed uint64) *leader {
@@ -51,7 +55,7 @@ func newLeader(t *testing.T, seed uint64) *leader {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = st.Close() })
-	return &leader{t: t, store: st, random: rand.New(rand.NewPCG(seed, 1)), beforeCommit: func() {}}
+	return &leader{t: t, store: st, random: rand.New(rand.NewPCG(seed, 1)), beforeCommit: func() {}, lingers: map[ident.Origin]bool{}}
 }
 
 func (l *leader) AwaitApplied(context.Context, ident.Index) error { return nil }
@@ -90,6 +94,9 @@ func (l *leader) propose(encoded []byte) forward.Proposal {
 }
 
 func (l *leader) apply(command entry.Command) {
+	if seal, ok := command.(entry.Seal); ok && !l.store.Origin(seal.Origin.Incarnation).Sealed {
+		l.lingers[seal.Origin] = seal.Lingers
+	}
 	l.index++
 	applied, err := l.store.Apply(l.index, entry.Commit{Commands: []entry.Command{command}})
 	if err != nil {
@@ -102,17 +109,36 @@ func (l *leader) apply(command entry.Command) {
 	}
 }
 
-// start is one run of a node whose origin logs are on fsys.
-func start(t *testing.T, fsys vfs.FS, l *leader) *shipper.Shipper {
-	clock := ident.NewClock(time.Now)
-	shelf, leftovers, err := originlog.OpenShelf(fsys, "origin", "site", clock)
+func shelfConfig(fsys vfs.FS, l *leader) originlog.Config {
+	return originlog.Config{
+		FS: fsys, Dir: "origin", Node: "site", Clock: ident.NewClock(time.Now), Limit: limits.GiB, Logger: quiet,
+		Applied: func(o ident.Incarnation) ident.Seq { return l.store.Origin(o).Mark },
+	}
+}
+
+func openShelf(t *testing.T, fsys vfs.FS, l *leader) (*originlog.Shelf, []*originlog.Leftover) {
+	shelf, leftovers, err := originlog.OpenShelf(shelfConfig(fsys, l))
 	if err != nil {
 		t.Fatal(err)
 	}
+	return shelf, leftovers
+}
+
+// start is one run of a node whose origin logs are on fsys.
+func start(t *testing.T, fsys vfs.FS, l *leader) *shipper.Shipper {
+	shelf, leftovers := openShelf(t, fsys, l)
 	return shipper.New(shipper.Config{
-		Node: "site", Origins: l.store, Leftovers: leftovers, Logger: quiet,
-		NewLog: func(o ident.Origin) *originlog.Log { return shelf.Create(o, clock, func(err error) { t.Error(err) }) },
+		Node: "site", Origins: l.store, Leftovers: leftovers, Logger: quiet, IsIsland: func() bool { return l.island },
+		NewLog: func(o ident.Origin) *originlog.Log { return shelf.Create(o, func(err error) { t.Error(err) }) },
 	})
+}
+
+func removeSettled(t *testing.T, s *shipper.Shipper) {
+	for _, left := range s.TakeSettled() {
+		if err := left.Remove(); err != nil {
+			t.Fatal(err)
+		}
+	}
 }
 
 // A node takes messages and crashes, again and again, at any point of shipping,
@@ -156,7 +182,9 @@ func crashAndShip(t *testing.T, seed uint64) {
 			t.Fatalf("the shipper stopped by itself: %v", err)
 		}
 		crash()
-		s.Release()
+		if s.Release(); random.IntN(2) == 0 {
+			removeSettled(t, s)
+		}
 		synctest.Wait()
 	}
 
@@ -183,6 +211,7 @@ func crashAndShip(t *testing.T, seed uint64) {
 			t.Errorf("origin %s is not sealed", o.Origin)
 		}
 	}
+	removeSettled(t, s)
 	if names, _ := fsys.List("origin"); len(names) > 0 {
 		t.Errorf("logs are left on disk: %v", names)
 	}
@@ -209,4 +238,32 @@ func TestShippingGoesOnWhenEverythingUnconfirmedTurnsOutApplied(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 	})
+}
+
+// Only the run after it can have logged the wills of a run's connections.
+func TestSealLingersIfALaterRunMayHaveBeenAnIsland(t *testing.T) {
+	for _, island := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			l, fsys := newLeader(t, 0), vfs.NewMem()
+			var origins []ident.Origin
+			for range 2 {
+				s := start(t, fsys, l)
+				if err := s.Log().AppendOwn("", new(entry.Pulse)); err != nil {
+					t.Fatal(err)
+				}
+				s.Release()
+				origins = append(origins, s.Log().Origin())
+			}
+			s := start(t, fsys, l)
+			s.Close()
+			l.island = island
+			if err := s.Run(t.Context(), l); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(time.Second)
+			if first, second := l.lingers[origins[0]], l.lingers[origins[1]]; !first || second != island {
+				t.Errorf("island is %t, and the seals linger: %t, %t", island, first, second)
+			}
+		})
+	}
 }

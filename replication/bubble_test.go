@@ -1,0 +1,105 @@
+package replication
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store"
+)
+
+// bubbled is a node's store and origin logs in a synctest bubble. The test takes the place
+// of Raft, so that it can stop between any two commits.
+type bubbled struct {
+	*Replicator
+	t     *testing.T
+	heard diary
+}
+
+// diary is a Site and an Observer that notes what an island's clients are told.
+type diary []string
+
+func (d *diary) Cut(*store.Fork)            { *d = append(*d, "cut") }
+func (d *diary) Rejoined(state.Head)        { *d = append(*d, "rejoined") }
+func (d *diary) Stranded(state.Head, error) { *d = append(*d, "stranded") }
+func (*diary) Applied(state.Applied)        {}
+func (*diary) Interrupted(error)            {}
+
+func (d *diary) ForkApplied(applied state.Applied) {
+	for _, event := range applied.Events {
+		if m, ok := event.(*state.Message); ok {
+			*d = append(*d, string(m.Payload))
+		}
+	}
+}
+
+func openBubbled(t *testing.T, fsys vfs.FS, logSize int64) *bubbled {
+	config := Config{LocalAck: true, LogSize: logSize, Host: host.Host{FS: fsys}, Logger: slog.New(slog.DiscardHandler)}
+	b := &bubbled{t: t, Replicator: &Replicator{config: config, clock: ident.NewClock(time.Now), fail: func(err error) { t.Error(err) }}}
+	var err error
+	b.config.Store, err = store.Open(config.Host, "store", config.Logger)
+	b.must(err)
+	b.must(b.openOrigins("site"))
+	t.Cleanup(func() {
+		b.shipper.Release()
+		b.must(b.config.Store.Close())
+	})
+	return b
+}
+
+func (b *bubbled) must(err error) {
+	b.t.Helper()
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// work runs until it ends by itself or is stopped, and must not fail.
+func (b *bubbled) work(run func(context.Context) error) (stop func()) {
+	var running sync.WaitGroup
+	ctx, cancel := context.WithCancel(b.t.Context())
+	running.Go(func() {
+		if err := run(ctx); err != nil {
+			b.t.Error(err)
+		}
+	})
+	stop = func() { cancel(); running.Wait() }
+	b.t.Cleanup(stop)
+	synctest.Wait()
+	return stop
+}
+
+func (b *bubbled) becomeIsland() (stop func()) {
+	return b.work(func(ctx context.Context) error { return b.serveAsIsland(ctx, &b.heard) })
+}
+
+func (b *bubbled) publish(payload string) {
+	b.t.Helper()
+	b.must(b.Append(b.t.Context(), entry.Entry{Epoch: b.NewEpoch(ident.Epoch{}), Op: &entry.Publish{Topic: "t", Payload: []byte(payload)}}, nil))
+	synctest.Wait()
+}
+
+func (b *bubbled) commit(command entry.Command) {
+	b.applying.Lock()
+	defer b.applying.Unlock()
+	st := b.config.Store
+	applied, err := st.Apply(st.Head().Index+1, entry.Commit{Commands: []entry.Command{command}})
+	b.must(err)
+	b.applied(applied, &b.heard)
+}
+
+// take is the next batch that the shipper would send.
+func (b *bubbled) take() entry.Batch {
+	batch, err := b.shipper.Log().Next(false)
+	b.must(err)
+	return batch
+}

@@ -1,0 +1,145 @@
+package island_test
+
+import (
+	"log/slog"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/replication/internal/island"
+	"github.com/braidmq/braidmq/replication/internal/originlog"
+	"github.com/braidmq/braidmq/store"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+// site is a node in a bubble, whose cluster is its own store.
+type site struct {
+	t     *testing.T
+	fsys  vfs.FS
+	store *store.Store
+
+	// Of the present run.
+	clock     *ident.Clock
+	leftovers []*originlog.Leftover
+	log       *originlog.Log
+	// applying guards island and heard, as a node's lock does.
+	applying sync.Mutex
+	island   *island.Island
+	// heard is the payloads that the node's clients were given, by the fork or the cluster.
+	heard []string
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newSite(t *testing.T) *site {
+	s := &site{t: t, fsys: vfs.NewMem()}
+	var err error
+	s.store, err = store.Open(host.Host{FS: s.fsys}, "store", quiet)
+	must(t, err)
+	t.Cleanup(func() {
+		s.stop()
+		must(t, s.store.Close())
+	})
+	s.commit(entry.Barrier{})
+	s.restart()
+	return s
+}
+
+func (s *site) stop() {
+	if s.island != nil {
+		must(s.t, s.island.Close())
+	}
+	if s.island = nil; s.log != nil {
+		s.log.Retire()
+	}
+}
+
+func (s *site) restart() {
+	s.stop()
+	s.clock = ident.NewClock(time.Now)
+	shelf, leftovers, err := originlog.OpenShelf(originlog.Config{
+		FS: s.fsys, Dir: "origin", Node: "site", Clock: s.clock, Limit: limits.GiB, Logger: quiet,
+		Applied: func(o ident.Incarnation) ident.Seq { return s.store.Origin(o).Mark },
+	})
+	must(s.t, err)
+	s.leftovers, s.heard = leftovers, nil
+	s.log = shelf.Create(ident.Origin{Node: "site", Incarnation: ident.NewIncarnation()}, func(err error) { s.t.Error(err) })
+}
+
+func (s *site) hear(applied state.Applied) {
+	for _, event := range applied.Events {
+		if m, ok := event.(*state.Message); ok {
+			s.heard = append(s.heard, string(m.Payload))
+		}
+	}
+}
+
+// commit has the cluster apply a command.
+func (s *site) commit(command entry.Command) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	applied, err := s.store.Apply(s.store.Head().Index+1, entry.Commit{Time: ident.CommitTimeOf(time.Now()), Commands: []entry.Command{command}})
+	if err != nil {
+		s.t.Error(err)
+	}
+	if s.island == nil {
+		s.hear(applied)
+	}
+}
+
+// next is what the shipper would send now.
+func (s *site) next() entry.Batch {
+	batch, err := s.log.Next(false)
+	if err != nil {
+		s.t.Error(err)
+	}
+	return batch
+}
+
+func (s *site) ship() {
+	synctest.Wait()
+	for batch := s.next(); batch.Count > 0; batch = s.next() {
+		s.commit(batch)
+	}
+}
+
+func (s *site) cut() {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	var err error
+	s.island, err = island.Open(island.Config{Store: s.store, Leftovers: s.leftovers, Log: s.log, AwaitSpace: func() {}, Applied: s.hear})
+	must(s.t, err)
+	must(s.t, s.island.Load(s.t.Context()))
+}
+
+func (s *site) rejoin() {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	must(s.t, s.island.Finish())
+	must(s.t, s.island.Close())
+	s.island = nil
+}
+
+func (s *site) append(e entry.Entry) {
+	if err := s.log.Append(s.t.Context(), e, nil); err != nil {
+		s.t.Error(err)
+	}
+}
+
+func (s *site) publish(payload string) {
+	s.append(entry.Entry{Client: "sensor", Op: &entry.Publish{Topic: "t", QoS: 1, Payload: []byte(payload)}})
+}

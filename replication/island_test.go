@@ -1,0 +1,63 @@
+package replication
+
+import (
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+func (b *bubbled) expectHeard(want ...string) {
+	b.t.Helper()
+	time.Sleep(time.Second)
+	if synctest.Wait(); !slices.Equal(b.heard, want) {
+		b.t.Fatalf("the clients heard %q, want %q", b.heard, want)
+	}
+	b.heard = nil
+}
+
+// The link is up just long enough for the node to learn of the seal.
+func TestIslandThatIsSealedEndsAndTheNextOneHasItsPublishes(t *testing.T) {
+	for _, last := range []ident.Seq{0, 2} { // the second seal moves the mark as a heal would
+		synctest.Test(t, func(t *testing.T) {
+			b := openBubbled(t, vfs.NewMem(), limits.GiB)
+			b.becomeIsland()
+			b.publish("one")
+			b.commit(entry.Seal{Origin: b.shipper.Log().Origin(), Last: last})
+			b.expectHeard("cut", "one", "stranded")
+			if b.Ready() == nil || b.Fork() != nil {
+				t.Fatal("the island has outlived its origin")
+			}
+
+			b.publish("two")
+			b.becomeIsland()
+			b.expectHeard("cut", "one", "two")
+			b.must(b.Ready())
+		})
+	}
+}
+
+func TestIslandThatIsStoppedLeavesItsLogAndNoFork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := vfs.NewCrashableMem()
+		b := openBubbled(t, fsys, limits.GiB)
+		stop := b.becomeIsland()
+		b.publish("one")
+		b.shipper.Close()
+		stop()
+		b.expectHeard("cut", "one", "stranded")
+		if names, err := fsys.List("store/scratch"); err != nil || len(names) > 0 {
+			t.Errorf("the fork has left %v (%v)", names, err)
+		}
+
+		b = openBubbled(t, fsys.CrashClone(vfs.CrashCloneCfg{}), limits.GiB)
+		b.becomeIsland()
+		b.expectHeard("cut", "one")
+	})
+}
