@@ -217,3 +217,20 @@ func TestADeviceThatRoamedBetweenTheSidesEndsWithOneSessionAndATrueStatus(t *tes
 		})
 	}
 }
+
+// Both sides count packet ids from the same one.
+func TestASubscriberThatRoamedGetsWhatItLeftUnacknowledgedOnEachSide(t *testing.T) {
+	t.Parallel()
+	c, site, rest := startSite(t, following)
+	_, options := subscribed(t, rest, "panel", "t", 1)
+	cutOff(t, c, site)
+	for _, n := range []*clustertest.Node{rest, site} {
+		panel := resume(t, n, options)
+		mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: n.Name}).Publish(mqtttest.Message("t", n.Name))
+		panel.ExpectSeen(mqtttest.Seen{Payload: n.Name, QoS: 1})
+		panel.Disconnect()
+	}
+	c.Heal()
+	publishEnd(t, c)
+	resume(t, site, options).ExpectPayloads(rest.Name, site.Name, "end")
+}

@@ -76,6 +76,28 @@ func TestWhatNeedsAQuorumHoldsUpNothingOnAnIslandAndCompletesOnceAtTheHeal(t *te
 	expectLogged(t, c, map[string][]string{"inbound": {"inbound"}, "jobs": {"job"}, "tasks": {"task"}})
 }
 
+func TestAWindowThatQoS2FillsAtTheCutDoesNotSilenceAConnection(t *testing.T) {
+	t.Parallel()
+	c, site, _ := startSite(t, following)
+	_, options := subscribed(t, site, "panel", "t", 2)
+	options.Properties.ReceiveMaximum = 1
+	panel, device := resume(t, site, options), mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"})
+	device.Publish(exactlyOnce("t", "at QoS 2"))
+	inFlight := panel.Expect(packets.Publish).PacketID
+
+	cutOff(t, c, site)
+	panel.Queue(mqtttest.Answer(packets.Pubrec, inFlight))
+	device.Publish(mqtttest.Message("t", "at QoS 1"))
+	panel.ExpectEnd(packets.ErrServerBusy.Code)
+	panel = resume(t, site, options)
+	panel.ExpectPayloads("at QoS 1")
+	panel.Disconnect()
+
+	c.Heal()
+	publishEnd(t, c)
+	resume(t, site, options).ExpectPayloads("at QoS 2", "end")
+}
+
 func TestEveryTokenFromAnIslandResumesOnAnyNodeAfterTheHeal(t *testing.T) {
 	t.Parallel()
 	c, site, rest := startSite(t, following)

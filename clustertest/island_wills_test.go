@@ -5,6 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -32,12 +33,13 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	panel, panelOptions := subscribed(t, site, "panel", "device/#", 1)
 	backend, _ := subscribed(t, rest, "backend", "device/#", 1)
 	heard := hearing{}
-	// The majority knows these two, and publishes their wills when it declares the node lost.
-	known := announce(t, site, withWill("device/known/dropped", 0))
+	// The majority knows these, and publishes their wills when it declares the node lost.
+	known, talker := announce(t, site, withWill("device/known/dropped", 0)), announce(t, site, withWill("device/known/talked", 0))
 	announce(t, site, withWill("device/known/killed", 0))
 
 	cutOff(t, c, site)
 	known.Close()
+	talker.Publish(mqtttest.Retained("device/known/talked", "still online"))
 	clean := withWill("device/clean", 0)
 	clean.Version, clean.Persistent = 4, false
 	for _, device := range []mqtttest.Options{clean, withWill("device/dropped", 0), withWill("device/delayed", 1)} {
@@ -54,14 +56,18 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 
 	restartIsland(t, site)
 	panel = resume(t, site, panelOptions)
-	for _, id := range []string{"device/known/killed", "device/killed", "device/killed, delayed", "device/killed, back"} {
+	for _, id := range []string{"device/known/killed", "device/known/talked", "device/killed", "device/killed, delayed", "device/killed, back"} {
 		heard.until(panel, id, "offline")
 	}
 	panel.Disconnect()
 	announce(t, site, withWill("device/polite", 0)).Disconnect()
 	restartIsland(t, site)
 	panel = resume(t, site, panelOptions)
-	back := []*mqtttest.Client{announce(t, site, withWill("device/killed, back", 0)), announce(t, site, withWill("device/back in time", 1800))}
+	announce(t, site, withWill("device/rebooted", 0)) // and stays half open
+	var back []*mqtttest.Client
+	for _, device := range []mqtttest.Options{withWill("device/back in time", 1800), withWill("device/rebooted", 0), withWill("device/killed, back", 0)} {
+		back = append(back, announce(t, site, device))
+	}
 	heard.until(panel, "device/killed, back", "online")
 	awaitDeclaredLost(t, c, site)
 
@@ -69,6 +75,8 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	publishEnd(t, c)
 	want := hearing{
 		"device/killed, back": {"online", "offline", "online"},
+		"device/rebooted":     {"online", "offline", "online"},
+		"device/known/talked": {"online", "still online", "offline"},
 		"device/back in time": {"online", "online"},
 		"device/polite":       {"online", "online"},
 		"end":                 {"end"},
@@ -80,7 +88,8 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	if diff := cmp.Diff(want, heard); diff != "" {
 		t.Errorf("on the island (-want +heard):\n%s", diff)
 	}
-	heard = hearing{}
+	// The late "still online" has overwritten the majority's will, so the island's must follow it.
+	heard, want["device/known/talked"] = hearing{}, []string{"online", "offline", "still online", "offline"}
 	heard.until(backend, "end", "end")
 	if diff := cmp.Diff(want, heard); diff != "" {
 		t.Errorf("on the majority (-want +heard):\n%s", diff)
@@ -93,4 +102,66 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 			expectValue(t, c, id, want.last(id))
 		}
 	}
+}
+
+func TestADeviceThatDiedWithItsIslandIsOfflineIfTheNodeReturnsWithItsLink(t *testing.T) {
+	t.Parallel()
+	c, site, rest := startSite(t, following)
+	watcher := watch(t, rest, "device")
+	device := announce(t, site, withWill("device", 0))
+	cutOff(t, c, site)
+	watcher.ExpectPayloads("online", "offline")
+	nextMillisecond(t)
+	device.Publish(mqtttest.Retained("device", "still online"))
+	site.Kill()
+	c.Heal()
+	site.Start()
+	watcher.ExpectPayloads("still online", "offline")
+	expectValue(t, c, "device", "offline")
+}
+
+func TestAWillFromOneIslandDoesNotLeaveADeviceOnAnotherOffline(t *testing.T) {
+	t.Parallel()
+	c, first, second := startSite(t, following)
+	third := c.Running(first, second)[0]
+	c.Partition(second)
+	third.Kill()
+	awaitIsland(t, first)
+	awaitIsland(t, second)
+	watcher, device := watch(t, first, "device"), traveller{options: withWill("device", 0)}
+	device.options.Persistent = false
+	device.moveTo(t, first)
+	device.moveTo(t, second)
+	nextMillisecond(t)
+	device.left[0].Close() // as late as a keepalive would tell
+	watcher.ExpectPayloads("online", "offline")
+
+	third.Start()
+	awaitRejoined(t, first)
+	c.Heal()
+	eventually.Check(t, func() error {
+		call := mqtttest.Unique()
+		awaitShipped(t, second)
+		watcher.Publish(mqtttest.Message("roll call", call))
+		return unless(device.answer(t, call), "the device is closed again and again")
+	})
+	awaitShipped(t, second)
+	expectValue(t, c, "device", "online")
+}
+
+// The island's log is then longer than the cluster's, so a position that it has used comes again.
+func TestASubscriberMissesNothingAfterTheClusterHasDroppedAnIslandsWill(t *testing.T) {
+	t.Parallel()
+	c, site, rest := startSite(t, following)
+	panel := watch(t, site, "#")
+	cutOff(t, c, site)
+	mqtttest.Connect(t, site.MQTT, withWill("device", 0)).Close()
+	panel.ExpectPayloads("offline")
+	device := mqtttest.Connect(t, rest.MQTT, withWill("device", 0))
+	c.Heal()
+	awaitShipped(t, site)
+	panel.Subscribe(mqtttest.Filter("nothing")) // a round through the cluster, after which the panel is live
+	device.Publish(mqtttest.Message("t", "1"), mqtttest.Message("t", "2"))
+	panel.ExpectPayloads("1", "2")
+	expectLogged(t, c, map[string][]string{"device": nil})
 }
