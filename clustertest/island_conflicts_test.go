@@ -170,6 +170,7 @@ func TestADeviceThatRoamedBetweenTheSidesEndsWithOneSessionAndATrueStatus(t *tes
 			panels.open(t, site, "site", "device/+")
 			panels.open(t, rest, "majority", "device/+")
 			office := mqtttest.Connect(t, rest.MQTT, mqtttest.Options{ID: "office"})
+			talker := announce(t, site, withWill("device/talker", 0))
 			for step := range 3 {
 				for _, d := range devices {
 					if step < len(d.route) && d.route[step] != '-' {
@@ -183,6 +184,8 @@ func TestADeviceThatRoamedBetweenTheSidesEndsWithOneSessionAndATrueStatus(t *tes
 			if declaredLost {
 				awaitDeclaredLost(t, c, site)
 			}
+			// This outranks a will from the majority, and the device will not connect again.
+			talker.Publish(mqtttest.Retained("device/talker", "still online"))
 
 			c.Heal()
 			// A connection that hears the first call has outlasted the heal. The others connect again, for good.
@@ -206,6 +209,8 @@ func TestADeviceThatRoamedBetweenTheSidesEndsWithOneSessionAndATrueStatus(t *tes
 
 			// Each still has its will.
 			office.Disconnect()
+			talker.Close()
+			want["device/talker"] = "offline"
 			for _, d := range devices {
 				d.client.Close()
 				want[d.options.ID] = "offline"
@@ -218,19 +223,30 @@ func TestADeviceThatRoamedBetweenTheSidesEndsWithOneSessionAndATrueStatus(t *tes
 	}
 }
 
-// Both sides count packet ids from the same one.
-func TestASubscriberThatRoamedGetsWhatItLeftUnacknowledgedOnEachSide(t *testing.T) {
+func TestWhatWasLeftUnacknowledgedOnAnIslandComesAgainAfterTheHeal(t *testing.T) {
 	t.Parallel()
 	c, site, rest := startSite(t, following)
-	_, options := subscribed(t, rest, "panel", "t", 1)
+	stayer, stayerOptions := subscribed(t, site, "stayer", "t/site", 1)
+	roamer, roamerOptions := subscribed(t, rest, "roamer", "t/+", 1)
 	cutOff(t, c, site)
-	for _, n := range []*clustertest.Node{rest, site} {
-		panel := resume(t, n, options)
-		mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: n.Name}).Publish(mqtttest.Message("t", n.Name))
-		panel.ExpectSeen(mqtttest.Seen{Payload: n.Name, QoS: 1})
-		panel.Disconnect()
+	leaveUnacknowledged := func(client *mqtttest.Client, payload string) (id uint16) {
+		t.Helper()
+		defer client.Disconnect()
+		return client.ExpectSeen(mqtttest.Seen{Payload: payload, QoS: 1})[0].PacketID
 	}
+	// Both sides count the roamer's packet ids from the same one.
+	mqtttest.Connect(t, rest.MQTT, mqtttest.Options{ID: "office"}).Publish(mqtttest.Message("t/office", "majority"))
+	leaveUnacknowledged(roamer, "majority")
+	roamer = resume(t, site, roamerOptions)
+	mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t/site", "island"))
+	leaveUnacknowledged(roamer, "island")
+	id := leaveUnacknowledged(stayer, "island")
+
 	c.Heal()
 	publishEnd(t, c)
-	resume(t, site, options).ExpectPayloads(rest.Name, site.Name, "end")
+	resume(t, site, roamerOptions).ExpectPayloads("majority", "island", "end")
+	again := resume(t, rest, stayerOptions).ExpectSeen(mqtttest.Seen{Payload: "island", QoS: 1, Dup: true}, mqtttest.Seen{Payload: "end", QoS: 1})
+	if again[0].PacketID != id {
+		t.Errorf("the message came again under id %d, want %d", again[0].PacketID, id)
+	}
 }
