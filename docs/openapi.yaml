@@ -23,12 +23,21 @@ paths:
   /readyz:
     get:
       operationId: getReadiness
-      summary: Whether the node has a leader and has caught up
+      summary: Whether the node would acknowledge a publish now
+      description: An island is ready, unless its origin log is full.
       responses:
         "200":
           description: It is ready.
           content: { application/json: { schema: { $ref: "#/components/schemas/Readiness" } } }
         "503": { $ref: "#/components/responses/Unavailable" }
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: The figures of the status, and those of the process, for Prometheus
+      responses:
+        "200":
+          description: The text format, unless `Accept` asks for Prometheus's binary one.
+          content: { text/plain: { schema: { type: string } } }
   /v1/status:
     get:
       operationId: getStatus
@@ -242,7 +251,7 @@ components:
     stale:
       name: stale
       in: query
-      description: Answer from this node's state, without a quorum. It may lack acknowledged writes.
+      description: Answer from this node's state, without a quorum. It may lack acknowledged writes. An island's own writes show in records, and in histories and streams only after the heal.
       schema: { type: boolean, default: false }
     If-Match:
       name: If-Match
@@ -289,8 +298,9 @@ components:
       content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
     Unavailable:
       description: |
-        The node is starting, stopping, busy or without a quorum. A write may yet take
-        effect if the error says that its outcome is unknown.
+        The node is starting, stopping, busy or without a quorum, or its origin log is full. An
+        island answers only publishes and stale reads. A write may yet take effect if the error
+        says that its outcome is unknown.
       headers:
         Retry-After: { required: true, schema: { type: integer } }
       content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
@@ -349,7 +359,7 @@ components:
             replay: { type: boolean, description: It was committed before this request. }
     Status:
       type: object
-      required: [node, incarnation, generation, release, ack, ready, leader, position, index, connections, unapplied, snapshots_installed, members, retention]
+      required: [node, incarnation, generation, release, ack, ready, leader, position, index, connections, island, origin_log, snapshots_installed, members, retention]
       properties:
         node: { type: string }
         incarnation: { type: string, description: The random name of this run of the node. }
@@ -362,10 +372,20 @@ components:
         position: { type: integer, description: The last message that this node has applied. }
         index: { type: integer, description: The last commit that this node has applied. }
         connections: { type: integer, description: Its MQTT clients. }
-        unapplied: { type: integer, description: Entries that it has taken and not yet seen applied. }
+        island: { type: boolean, description: "True from a cut under `--ack local` until the cluster has all that the node took meanwhile." }
+        origin_log: { $ref: "#/components/schemas/OriginLog" }
         snapshots_installed: { type: integer, description: Since it started. }
         members: { type: array, items: { $ref: "#/components/schemas/Member" } }
         retention: { $ref: "#/components/schemas/Retention" }
+    OriginLog:
+      type: object
+      required: [unshipped, oldest_seconds, bytes, limit_bytes, lost]
+      properties:
+        unshipped: { type: integer, description: Entries that the node has taken and not yet seen committed. }
+        oldest_seconds: { type: number, description: "The age of the oldest of them, or 0." }
+        bytes: { type: integer, description: "The size of the node's origin logs on disk. Some of that may be shipped already." }
+        limit_bytes: { type: integer, description: "`--origin-log-size`, at which the node stops acknowledging under `--ack local`." }
+        lost: { type: integer, description: "Entries that this node's origins have lost. `/v1/origins` has the ranges." }
     Member:
       type: object
       required: [node, address, voter, alive]
@@ -411,7 +431,7 @@ components:
         refused: { type: integer, description: Entries that met a full gap buffer or a seal. }
         gaps: { type: array, items: { $ref: "#/components/schemas/Range" }, description: What the held entries wait for. }
         sealed: { type: boolean, description: The origin has ended. }
-        lost: { type: array, items: { $ref: "#/components/schemas/Range" }, description: What was missing when it ended. }
+        lost: { type: array, items: { $ref: "#/components/schemas/Range" }, description: "What was damaged on its disk, or missing when it ended." }
     Range:
       type: object
       required: [first, last]

@@ -27,6 +27,7 @@ func TestDefaultsAreDurableAndOnLoopback(t *testing.T) {
 		Cluster:       "127.0.0.1:7883",
 		Ack:           node.AckQuorum,
 		MaxPacketSize: 16 << 20,
+		OriginLogSize: 4 << 30,
 		RetentionAge:  72 * time.Hour,
 		RetentionSize: 10 << 30,
 	}
@@ -44,6 +45,8 @@ func TestBadConfigIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 		"at least 1s, not -1h0m0s":                       func(c *node.Config) { c.RetentionAge = -time.Hour },
 		"--retention-size must be at least 1MiB":         func(c *node.Config) { c.RetentionSize = 1<<20 - 1 },
 		"at least 1MiB, not -1 bytes":                    func(c *node.Config) { c.RetentionSize = -1 },
+		"--origin-log-size must be at least 1MiB":        func(c *node.Config) { c.OriginLogSize = 1<<20 - 1 },
+		"at least 1MiB, not -2 bytes":                    func(c *node.Config) { c.OriginLogSize = -2 },
 		"--expect must be a number of nodes":             func(c *node.Config) { c.Expect = -1 },
 		"--expect needs --join":                          func(c *node.Config) { c.Expect = 3 },
 		`node id "a b" must be`:                          func(c *node.Config) { c.NodeID = "a b" },

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/faults"
 	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
@@ -61,7 +63,7 @@ type trio struct {
 	faults []*faults.Injector
 }
 
-// startTrio gives its last node this mode.
+// startTrio gives its last node this mode, and the smallest origin log.
 func startTrio(t *testing.T, lastAck node.AckMode) (c trio) {
 	t.Helper()
 	for i, name := range []string{"a", "b", "c"} {
@@ -70,7 +72,7 @@ func startTrio(t *testing.T, lastAck node.AckMode) (c trio) {
 			config.Join = []string{c.nodes[0].ClusterAddr()}
 		}
 		if i == 2 {
-			config.Ack = lastAck
+			config.Ack, config.OriginLogSize = lastAck, limits.MiB
 		}
 		c.nodes, c.faults = append(c.nodes, launchOn(t, injector.Host(), config)), append(c.faults, injector)
 		must(t, c.nodes[i].WaitReady(patiently(t)))
@@ -103,6 +105,25 @@ func (c trio) heal() {
 	for _, injector := range c.faults {
 		injector.Set(faults.Faults{})
 	}
+}
+
+// awaitQuorumOfLast waits for more than readiness, which an island has too.
+func (c trio) awaitQuorumOfLast(t *testing.T) {
+	t.Helper()
+	eventually.Check(t, func() error {
+		return hasStatus(request(t, c.nodes[2], http.MethodGet, "/v1/history?topic=none"), http.StatusOK)
+	})
+}
+
+func awaitStatus(t *testing.T, n *node.Node, what string, holds func(api.Status) bool) (s api.Status) {
+	t.Helper()
+	eventually.Check(t, func() error {
+		if s = get[api.Status](t, n, "/v1/status"); !holds(s) {
+			return fmt.Errorf("no sign of %s in %+v", what, s)
+		}
+		return nil
+	})
+	return s
 }
 
 // launchWaiting returns a node that knows no cluster, since its only peer never answers.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -70,42 +71,59 @@ func TestRecordsAcrossNodes(t *testing.T) {
 // Each request comes to a node that has yet to hear of the write before it.
 func TestRequestWaitsForWhatWasAcknowledgedElsewhere(t *testing.T) {
 	t.Parallel()
-	c := startTrio(t, node.AckLocal) // so that a long cut ends no request
-	behind := c.nodes[2]
-	for name, ask := range map[string]func(t *testing.T, value, etag string){
-		"record": func(t *testing.T, value, _ string) { expectRecord(t, behind, value) },
-		"history": func(t *testing.T, value, _ string) {
-			expectWords(t, "history", historyOf(t, behind, "topic=t&last=1"), value)
-		},
-		"stream": func(t *testing.T, value, _ string) {
-			expectWords(t, "a replay", []string{string(openStream(t, behind, "filter=t&last=1").next().Payload)}, value)
-		},
-		"condition": func(t *testing.T, _, etag string) {
-			send(t, behind, http.MethodPut, record, "matched", "If-Match", etag).ok(t)
-		},
-		"version": func(t *testing.T, _, etag string) {
-			if got := send(t, behind, http.MethodPut, "/v1/record?topic=other", "1").ok(t).etag(); got <= etag {
+	c := startTrio(t, node.AckLocal)
+	for name, ask := range map[string]struct {
+		method, route string
+		check         func(t *testing.T, response *http.Response, value, etag string)
+	}{
+		"record": {http.MethodGet, record, func(t *testing.T, r *http.Response, value, _ string) {
+			expectWords(t, "the value", []string{finish(t, r).ok(t).body}, value)
+		}},
+		"history": {http.MethodGet, "/v1/history?topic=t&last=1", func(t *testing.T, r *http.Response, value, _ string) {
+			expectWords(t, "history", payloadsIn(decode[api.History](t, finish(t, r))), value)
+		}},
+		"stream": {http.MethodGet, "/v1/stream?filter=t&last=1", func(t *testing.T, r *http.Response, value, _ string) {
+			expectWords(t, "a replay", []string{string(streamOf(t, r).next().Payload)}, value)
+		}},
+		"condition": {http.MethodPut, record, func(t *testing.T, r *http.Response, _, _ string) { finish(t, r).ok(t) }},
+		"version": {http.MethodPut, "/v1/record?topic=other", func(t *testing.T, r *http.Response, _, etag string) {
+			if got := finish(t, r).ok(t).etag(); got <= etag {
 				t.Errorf("the version is %s after %s", got, etag)
 			}
-		},
+		}},
 	} {
-		c.cutOffLast()
-		c.faults[2].Set(faults.Faults{Skew: -time.Hour, Unreachable: []string{c.nodes[0].ClusterAddr(), c.nodes[1].ClusterAddr()}})
-		etag := send(t, c.nodes[0], http.MethodPut, record, name).ok(t).etag()
-		var answered atomic.Bool
-		together(t, map[string]func(*testing.T){
-			name: func(t *testing.T) { defer answered.Store(true); ask(t, name, etag) },
-			"heal": func(t *testing.T) {
-				defer c.heal()
-				eventually.Check(t, func() error {
-					if get[api.Status](t, behind, "/v1/status").OriginLog.Unshipped == 0 && !answered.Load() {
-						return errors.New("the request has not arrived")
-					}
-					return nil
-				})
-			},
+		eventually.Check(t, func() error {
+			c.awaitQuorumOfLast(t)
+			c.cutOffLast()
+			c.faults[2].Set(faults.Faults{Skew: -time.Hour, Unreachable: []string{c.nodes[0].ClusterAddr(), c.nodes[1].ClusterAddr()}})
+			etag := send(t, c.nodes[0], http.MethodPut, record, name).ok(t).etag()
+			var headers []string
+			if name == "condition" {
+				headers = []string{"If-Match", etag}
+			}
+			response := c.askLastAndHeal(t, ask.method, ask.route, headers) //nolint:bodyclose // check does
+			if response.StatusCode == http.StatusServiceUnavailable {
+				return errors.New(finish(t, response).body) // the cut was long enough to make an island
+			}
+			ask.check(t, response, name, etag)
+			return nil
 		})
 	}
+}
+
+// askLastAndHeal heals once the request waits for the cluster.
+func (c trio) askLastAndHeal(t *testing.T, method, route string, headers []string) *http.Response {
+	var answered atomic.Bool
+	var healing sync.WaitGroup
+	defer healing.Wait()
+	defer answered.Store(true)
+	healing.Go(func() {
+		defer c.heal()
+		t.Run("heal", func(t *testing.T) {
+			awaitStatus(t, c.nodes[2], "a request that waits", func(s api.Status) bool { return s.OriginLog.Unshipped > 0 || answered.Load() })
+		})
+	})
+	return open(t, c.nodes[2], method, route, strings.NewReader("1"), headers...)
 }
 
 // lateMessages logs a1 b1 a4 b4 a2 a3 b2 a5 to the topics s/a and s/b. The digits give the
@@ -125,9 +143,7 @@ func (c trio) lateMessages(t *testing.T, queries ...string) (streams []*stream) 
 	postAll(c.nodes[2], "a2", "a3", "b2")
 	postAll(c.nodes[0], "a4", "b4")
 	c.heal()
-	eventually.Check(t, func() error {
-		return hasStatus(request(t, c.nodes[2], http.MethodGet, "/v1/history?topic=s/a"), http.StatusOK)
-	})
+	c.awaitQuorumOfLast(t)
 	postAll(c.nodes[2], "a5")
 	expectWords(t, "after the heal", historyOf(t, c.nodes[2], "topic=s/a"), "a1 a2 a3 a4 a5")
 	return streams
@@ -182,7 +198,7 @@ func testWithoutAQuorum(t *testing.T, ack node.AckMode) {
 	c.cutOffLast()
 	newer := decode[api.Receipt](t, send(t, c.nodes[0], http.MethodPut, record, "new"))
 
-	const cutOff = "cannot reach a quorum"
+	cutOff := map[node.AckMode]string{node.AckQuorum: "cannot reach a quorum", node.AckLocal: "is an island, and this needs a quorum"}[ack]
 	refused := func(method, route string) func(*testing.T) {
 		return func(t *testing.T) {
 			expectFailure(t, send(t, alone, method, route, "1"), http.StatusServiceUnavailable, cutOff+": try again")
@@ -223,7 +239,7 @@ func testWithoutAQuorum(t *testing.T, ack node.AckMode) {
 
 	c.heal()
 	expectWords(t, "a stale stream", payloadsOf(stale.until("new")), "old")
-	must(t, alone.WaitReady(patiently(t)))
+	c.awaitQuorumOfLast(t)
 	expectRecord(t, alone, "new")
 	if logged := len(historyOf(t, alone, "topic=u")); logged != appended || ack == node.AckQuorum && logged > 1 {
 		t.Errorf("%d publishes were logged, and %d were acknowledged or left open", logged, appended)

@@ -143,9 +143,13 @@ func TestEmptyPageMovesItsToken(t *testing.T) {
 	}
 }
 
-func historyOf(t *testing.T, n *node.Node, query string) (payloads []string) {
+func historyOf(t *testing.T, n *node.Node, query string) []string {
 	t.Helper()
-	for _, m := range get[api.History](t, n, "/v1/history?"+query).Messages {
+	return payloadsIn(get[api.History](t, n, "/v1/history?"+query))
+}
+
+func payloadsIn(page api.History) (payloads []string) {
+	for _, m := range page.Messages {
 		payloads = append(payloads, string(m.Payload))
 	}
 	return payloads

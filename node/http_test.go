@@ -56,7 +56,8 @@ func TestStatus(t *testing.T) {
 	want := api.Status{
 		Node: "a", Leader: "a", Ack: "quorum", Ready: true, Position: 2, Connections: 1,
 		Members:    []api.Member{{Node: "a", Address: n.ClusterAddr(), Voter: true, Alive: true}},
-		Generation: got.Generation, Incarnation: got.Incarnation, Index: got.Index, Release: got.Release, Unapplied: got.OriginLog.Unshipped,
+		Generation: got.Generation, Incarnation: got.Incarnation, Index: got.Index, Release: got.Release,
+		OriginLog: api.OriginLog{Unshipped: got.OriginLog.Unshipped, OldestSeconds: got.OriginLog.OldestSeconds, LimitBytes: 4 << 30},
 		Retention: api.Retention{AgeSeconds: 72 * 3600, SizeBytes: 10 << 30, LogBytes: max(got.Retention.LogBytes, 1), HoldingTombstones: []string{}},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

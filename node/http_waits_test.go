@@ -3,7 +3,6 @@ package node_test
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -23,6 +22,9 @@ func TestWhatTakesRealTime(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"no quorum":                 func(t *testing.T) { testWithoutAQuorum(t, node.AckQuorum) },
 		"no quorum under local ack": func(t *testing.T) { testWithoutAQuorum(t, node.AckLocal) },
+		"island":                    testIsland,
+		"barrier across an island":  testBarrierAcrossAnIsland,
+		"full origin log":           testFullOriginLog,
 		"no cluster":                testWithoutACluster,
 		"slow body":                 testSlowBody,
 		"streams are bounded":       testStreamsAreBounded,
@@ -94,14 +96,8 @@ func startBrief(t *testing.T) *node.Node {
 }
 
 // awaitEmptyLog waits until retention has dropped every message.
-func awaitEmptyLog(t *testing.T, n *node.Node) (status api.Status) {
-	eventually.Check(t, func() error {
-		if status = get[api.Status](t, n, "/v1/status"); status.Retention.LogBytes > 0 {
-			return fmt.Errorf("the log is not empty: %+v", status.Retention)
-		}
-		return nil
-	})
-	return status
+func awaitEmptyLog(t *testing.T, n *node.Node) api.Status {
+	return awaitStatus(t, n, "an empty log", func(s api.Status) bool { return s.Retention.LogBytes == 0 })
 }
 
 func testRetention(t *testing.T) {

@@ -142,7 +142,7 @@ func described(method, path string, a answer) error {
 			return fmt.Errorf("status %d lacks the header %s", a.code, name)
 		}
 	}
-	kind := a.header.Get("Content-Type")
+	kind, _, _ := strings.Cut(a.header.Get("Content-Type"), ";")
 	media := response.at("content", kind)
 	switch {
 	case media == nil && (kind != "" || response["content"] != nil):
@@ -182,7 +182,7 @@ func TestOpenAPIHasTheRoutesAndTheirParameters(t *testing.T) {
 func TestOpenAPIHasTheFieldsOfEachType(t *testing.T) {
 	for _, value := range []any{
 		api.Error{}, api.Receipt{}, api.History{}, api.Message{}, api.Event{}, api.Status{},
-		api.Member{}, api.Retention{}, api.Digest{}, api.Origins{}, api.Origin{}, api.Range{},
+		api.OriginLog{}, api.Member{}, api.Retention{}, api.Digest{}, api.Origins{}, api.Origin{}, api.Range{},
 	} {
 		kind, sent, documented := reflect.TypeOf(value), map[string]bool{}, map[string]bool{}
 		for _, field := range reflect.VisibleFields(kind) {

@@ -14,6 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -79,7 +80,7 @@ func (b *bubbled) work(run func(context.Context) error) (stop func()) {
 }
 
 func (b *bubbled) becomeIsland() (stop func()) {
-	return b.work(func(ctx context.Context) error { return b.serveAsIsland(ctx, &b.heard) })
+	return b.work(func(ctx context.Context) error { return b.serveAsIsland(ctx, &b.heard, wake.NewSignal()) })
 }
 
 func (b *bubbled) publish(payload string) {

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/replication/internal/membership"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 )
 
@@ -63,6 +65,9 @@ func (r *Replicator) servesAlone(problem error) error {
 	if problem == nil || errors.Is(problem, errIsland) {
 		return r.shelf.Problem()
 	}
+	if errors.Is(problem, errNoFork) { // a full disk is the likely cause
+		return cmp.Or(r.shelf.Problem(), problem)
+	}
 	return problem
 }
 
@@ -102,33 +107,56 @@ func (r *Replicator) AwaitQuorum(ctx context.Context) error {
 	}
 }
 
-func (r *Replicator) becomeReady() {
-	if r.health.get() != nil {
+func (r *Replicator) becomeReady() error {
+	if r.directory.Standing() == membership.Newcomer { // a power loss must not make it one again
+		if err := r.config.Store.Flush(); err != nil {
+			return err
+		}
+	}
+	if r.setStanding(membership.Mainland); r.health.get() != nil {
 		r.health.set(nil)
 		r.config.Logger.Info("ready", "position", uint64(r.config.Store.Head().Position))
 	}
+	return nil
 }
 
-func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, observer Observer) {
+func (r *Replicator) setStanding(s membership.Standing) {
+	if err := r.directory.SetStanding(s); err != nil {
+		r.config.Logger.Warn("cannot record whether this node is an island", "error", err)
+	}
+}
+
+func (r *Replicator) hasCaughtUp() bool {
+	select {
+	case <-r.shipper.Shipping():
+		return true
+	default:
+		return false
+	}
+}
+
+func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, observer Observer) error {
 	for slow := time.After(leaderlessLimit); !r.hasCaughtUp(); {
 		select {
 		case <-r.shipper.Shipping():
 		case <-slow:
 			r.config.Logger.Info("still waiting for a quorum, or catching up", "leader", group.Leader().Name())
 		case <-ctx.Done():
-			return
+			return nil
 		}
 	}
 	for {
-		r.becomeReady()
-		if watch := (linkWatch{Replicator: r, group: group}); !watch.await(ctx, leaderlessLimit, stalledLimit) {
-			return
+		if err := r.becomeReady(); err != nil {
+			return err
+		}
+		if watch := (linkWatch{Replicator: r}); !watch.await(ctx, leaderlessLimit, stalledLimit) {
+			return nil
 		}
 		r.health.set(errCutOff)
 		r.config.Logger.Warn("cut off from the quorum")
 		observer.Interrupted(errCutOff)
 		if shipper.Commit(ctx, group, entry.Barrier{}) != nil {
-			return
+			return nil
 		}
 	}
 }
@@ -137,18 +165,21 @@ func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, ob
 // blame the cluster.
 type linkWatch struct {
 	*Replicator
-	group               *consensus.Group
 	leaderless, stalled time.Duration
 	mark                ident.Seq
 }
 
 // look returns for how long there has been no leader, and none of this node's entries applied.
 func (w *linkWatch) look() (leaderless, stalled time.Duration) {
-	if w.leaderless += healthEvery; w.group.Leader() != "" {
+	w.leaderless += healthEvery
+	if group := w.group.Load(); group != nil && group.Leader() != "" {
 		w.leaderless = 0
 	}
 	last, applied := w.shipper.Log().Marks()
-	if w.stalled += healthEvery; applied == last || applied != w.mark {
+	if w.config.LocalAck { // what the disk holds up says nothing of the link
+		last, _ = w.shipper.Log().Durable()
+	}
+	if w.stalled += healthEvery; applied >= last || applied != w.mark {
 		w.stalled, w.mark = 0, applied
 	}
 	return w.leaderless, w.stalled

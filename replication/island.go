@@ -1,18 +1,17 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
-	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/island"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
-	"github.com/braidmq/braidmq/replication/internal/shipper"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -40,77 +39,15 @@ type Site interface {
 // A read of it fails if the island ends meanwhile.
 func (r *Replicator) Fork() *store.Fork { return r.fork.Load() }
 
-// watchLink is watchHealth under local acknowledgement.
-func (r *Replicator) watchLink(ctx context.Context, group *consensus.Group, observer Observer, site Site) error {
-	for r.awaitIsolation(ctx, group) {
-		err := r.serveAsIsland(ctx, site)
-		if errors.Is(err, errNoFork) {
-			r.health.set(errNoFork)
-			r.config.Logger.Error("turning clients away", "error", err)
-			observer.Interrupted(errNoFork)
-		}
-		for errors.Is(err, errNoFork) && !reachesQuorum(ctx, group) && ctx.Err() == nil {
-			err = r.serveAsIsland(ctx, site)
-		}
-		if err != nil && !errors.Is(err, errNoFork) {
-			return err
-		}
-	}
-	return nil
-}
-
-func reachesQuorum(ctx context.Context, group *consensus.Group) bool {
-	ctx, cancel := context.WithTimeout(ctx, islandStalled)
-	defer cancel()
-	return shipper.Commit(ctx, group, entry.Barrier{}) == nil
-}
-
-// awaitIsolation also finds when a node that is starting has caught up. One that has a
-// backlog to ship first serves as an island meanwhile.
-func (r *Replicator) awaitIsolation(ctx context.Context, group *consensus.Group) bool {
-	var (
-		watch    = linkWatch{Replicator: r, group: group}
-		starting time.Duration
-		index    = r.config.Store.Head().Index
-	)
-	for !r.hasCaughtUp() {
-		select {
-		case <-r.shipper.Shipping():
-			continue
-		case <-time.After(healthEvery):
-		case <-ctx.Done():
-			return false
-		}
-		leaderless, _ := watch.look()
-		if head := r.config.Store.Head().Index; head != index && r.unshipped().Entries == 0 {
-			starting, index = 0, head
-		}
-		// A node that has never been part of its cluster has no state to serve from.
-		if starting += healthEvery; index > 0 && (leaderless >= islandLeaderless || starting >= islandStalled) {
-			return true
-		}
-	}
-	r.becomeReady()
-	return watch.await(ctx, islandLeaderless, islandStalled)
-}
-
-func (r *Replicator) hasCaughtUp() bool {
-	select {
-	case <-r.shipper.Shipping():
-		return true
-	default:
-		return false
-	}
-}
-
-// serveAsIsland returns once the node has rejoined its cluster, or with errNoFork.
-func (r *Replicator) serveAsIsland(ctx context.Context, site Site) error {
+// serveAsIsland returns once the node has rejoined its cluster, or the island has ended early.
+// Of its errors, errNoFork and errDamaged are not fatal. It raises decided after the cut.
+func (r *Replicator) serveAsIsland(ctx context.Context, site Site, decided wake.Signal) error {
 	r.tidying.Lock()
 	defer r.tidying.Unlock()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	i, err := r.cut(ctx, site, stop)
-	if err != nil {
+	if decided.Raise(); err != nil {
 		return fmt.Errorf("%w: %w", errNoFork, err)
 	}
 	if err = i.Load(ctx); err == nil {
@@ -118,13 +55,19 @@ func (r *Replicator) serveAsIsland(ctx context.Context, site Site) error {
 		r.config.Logger.Warn("cut off from the quorum; serving as an island", "position", uint64(i.Island.Base))
 		err = i.Follow(ctx)
 	}
-	if err = r.rejoin(i, site, err); errors.Is(err, context.Canceled) || errors.Is(err, errSealed) || errors.Is(err, originlog.ErrClosed) {
+	if err = r.rejoin(ctx, i, site, err); errors.Is(err, context.Canceled) || errors.Is(err, errSealed) || errors.Is(err, originlog.ErrClosed) {
 		err = nil
 	}
-	return errors.Join(err, i.Close())
+	if err := i.Close(); err != nil {
+		r.config.Logger.Warn("cannot remove the island's fork; the next start will", "error", err)
+	}
+	return err
 }
 
 func (r *Replicator) cut(ctx context.Context, site Site, stop context.CancelCauseFunc) (*island.Island, error) {
+	if r.shelf.SpareIsGone() { // a fork that waited for space would hold up the cluster's commits
+		return nil, syscall.ENOSPC
+	}
 	r.applying.Lock()
 	defer r.applying.Unlock()
 	leftovers, logs := r.shipper.Backlog()
@@ -135,9 +78,14 @@ func (r *Replicator) cut(ctx context.Context, site Site, stop context.CancelCaus
 		return nil, originlog.ErrClosed
 	}
 	i, err := island.Open(island.Config{
-		Store: r.config.Store, Leftovers: leftovers, Log: logs[0], Applied: site.ForkApplied,
+		Store: r.config.Store, Leftovers: leftovers, Log: logs[0],
+		Applied: func(applied state.Applied) {
+			if site.ForkApplied(applied); logs[0].Forsake(r.Fork().Origin(logs[0].Origin().Incarnation).Lost) {
+				stop(errDamaged)
+			}
+		},
 		AwaitSpace: func() {
-			for wake.After(ctx, spacePause) && r.shelf.DiskIsFull() {
+			for wake.After(ctx, spacePause) && r.shelf.SpareIsGone() {
 				continue
 			}
 		},
@@ -145,17 +93,17 @@ func (r *Replicator) cut(ctx context.Context, site Site, stop context.CancelCaus
 	if err != nil {
 		return nil, err
 	}
-	r.leaveIsland = func() { stop(errSealed) }
+	r.leaveIsland = stop
 	r.fork.Store(i.Fork)
 	site.Cut(i.Fork)
 	return i, nil
 }
 
 // rejoin hands the clients back to the cluster, or ends their connections if cause is not nil.
-func (r *Replicator) rejoin(i *island.Island, site Site, cause error) error {
+func (r *Replicator) rejoin(ctx context.Context, i *island.Island, site Site, cause error) error {
 	r.applying.Lock()
 	defer r.applying.Unlock()
-	if cause == nil && r.config.Store.Origin(i.Own()).Sealed {
+	if cause = cmp.Or(cause, context.Cause(ctx)); cause == nil && r.config.Store.Origin(i.Own()).Sealed {
 		cause = errSealed
 	} else if cause == nil {
 		cause = i.Finish()
@@ -163,8 +111,12 @@ func (r *Replicator) rejoin(i *island.Island, site Site, cause error) error {
 	r.fork.Store(nil)
 	r.leaveIsland = nil
 	if cause != nil {
+		told := errCutOff // any other cause is for the operator
+		if errors.Is(cause, errDamaged) || errors.Is(cause, errSealed) {
+			told = cause
+		}
 		r.health.set(errCutOff)
-		site.Stranded(r.config.Store.Head(), errCutOff)
+		site.Stranded(r.config.Store.Head(), told)
 		return cause
 	}
 	site.Rejoined(r.config.Store.Head())

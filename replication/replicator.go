@@ -65,7 +65,7 @@ type Replicator struct {
 	// applying is held while a commit is applied and told of, and guards leaveIsland,
 	// which is nil unless the node is an island.
 	applying    sync.Mutex
-	leaveIsland func()
+	leaveIsland context.CancelCauseFunc
 	fork        atomic.Pointer[store.Fork]
 	// tidying is held while origin logs are trimmed, or an island needs them whole.
 	tidying sync.Mutex

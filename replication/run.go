@@ -22,6 +22,7 @@ const (
 var (
 	errSnapshot = errors.New("this node fell behind and was restored from a snapshot")
 	errSealed   = errors.New("the cluster has sealed this node's origin")
+	errDamaged  = errors.New("this node's disk has lost entries of its origin log")
 )
 
 // Observer is told what happens to the store. Its methods must not block.
@@ -36,13 +37,7 @@ type Observer interface {
 // seals what is left, if a quorum is at hand, and hands over leadership. It
 // returns early, with the cause, if the node cannot go on.
 func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) error {
-	founders, err := r.agent.Discover(ctx)
-	if ctx.Err() != nil {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	group, err := consensus.Start(consensus.Config{
+	config := consensus.Config{
 		Self:      r.directory.Self().ID,
 		Log:       r.raftLog,
 		Bookmark:  r.bookmark,
@@ -51,15 +46,16 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 		Mux:       r.mux,
 		Now:       r.config.Host.Now,
 		Logger:    r.config.Logger,
-		Founders:  founders,
 		Applied:   func(applied state.Applied) { r.applied(applied, observer) },
 		Installed: func(head state.Head) { r.restored(head, observer) },
 		Fail:      r.fail,
-	})
-	if err != nil {
+	}
+	if err := consensus.CatchUp(config); err != nil {
 		return err
 	}
-	r.group.Store(group)
+	running, halt := context.WithCancel(ctx)
+	defer halt()
+	defer context.AfterFunc(r.failed, halt)()
 
 	working, stop := context.WithCancel(r.failed)
 	var workers sync.WaitGroup
@@ -70,30 +66,51 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 			}
 		})
 	}
-	shipped := make(chan struct{})
-	work(func() error { defer close(shipped); return r.shipper.Run(working, group) })
-	work(func() error { return r.agent.Run(working, group) })
-	work(func() error { return r.agent.WatchStrangers(working, group) })
 	work(func() error { return r.tidy(working) })
 	if r.config.LocalAck {
-		work(func() error { return r.watchLink(working, group, observer, site) })
-	} else {
-		workers.Go(func() { r.watchHealth(working, group, observer) })
+		decided := wake.NewSignal()
+		work(func() error { return r.watchLink(working, observer, site, decided) })
+		select {
+		case <-decided:
+		case <-running.Done():
+		}
 	}
-	workers.Go(func() { r.tick(working, group) })
-	workers.Go(func() { r.watchMembers(working, group) })
-	workers.Go(func() { r.watchStrays(working, group) })
-	workers.Go(func() { r.retain(working, group) })
-	workers.Go(func() { r.pulse(working) })
 
-	select {
-	case <-ctx.Done():
-		r.leave(group, shipped)
-	case <-r.failed.Done():
+	group, err := r.join(running, config)
+	if group != nil {
+		shipped := make(chan struct{})
+		work(func() error { defer close(shipped); return r.shipper.Run(working, group) })
+		work(func() error { return r.agent.Run(working, group) })
+		work(func() error { return r.agent.WatchStrangers(working, group) })
+		if !r.config.LocalAck {
+			work(func() error { return r.watchHealth(working, group, observer) })
+		}
+		workers.Go(func() { r.tick(working, group) })
+		workers.Go(func() { r.watchMembers(working, group) })
+		workers.Go(func() { r.watchStrays(working, group) })
+		workers.Go(func() { r.retain(working, group) })
+		workers.Go(func() { r.pulse(working) })
+		if <-running.Done(); r.failed.Err() == nil {
+			r.leave(group, shipped)
+		}
 	}
 	stop()
-	workers.Wait()
-	return errors.Join(context.Cause(r.failed), group.Close(), r.removeSettled())
+	if workers.Wait(); group != nil {
+		err = group.Close()
+	}
+	return errors.Join(context.Cause(r.failed), err, r.removeSettled())
+}
+
+// join returns no group and no error if ctx ends first.
+func (r *Replicator) join(ctx context.Context, config consensus.Config) (_ *consensus.Group, err error) {
+	if config.Founders, err = r.agent.Discover(ctx); ctx.Err() != nil {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	group, err := consensus.Start(config)
+	r.group.Store(group)
+	return group, err
 }
 
 // leave ships before it hands over, so that the last progress needs no new leader.
@@ -161,11 +178,18 @@ func (r *Replicator) restored(head state.Head, observer Observer) {
 func (r *Replicator) followOwnOrigin(own ident.Incarnation, fenced []ident.Seq, observer Observer) {
 	// A seal moves the mark past lost entries, so a sealed mark acknowledges nothing.
 	if origin := r.config.Store.Origin(own); !origin.Sealed {
-		r.shipper.Log().Applied(origin.Mark, fenced)
+		if r.shipper.Log().Applied(origin.Mark, fenced); r.shipper.Log().Forsake(origin.Lost) {
+			r.interrupt(observer, errDamaged)
+		}
 	} else if r.shipper.Sealed() {
 		r.config.Logger.Warn("this node's origin was sealed; going on as a new incarnation", "origin", origin.String())
-		if observer.Interrupted(errSealed); r.leaveIsland != nil {
-			r.leaveIsland()
-		}
+		r.interrupt(observer, errSealed)
+	}
+}
+
+// interrupt ends every connection, an island's too.
+func (r *Replicator) interrupt(observer Observer, cause error) {
+	if observer.Interrupted(cause); r.leaveIsland != nil {
+		r.leaveIsland(cause)
 	}
 }

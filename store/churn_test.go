@@ -28,6 +28,7 @@ type churn struct {
 	version ident.Version
 	// epochs are each client's connections, newest first.
 	epochs map[string][]ident.Epoch
+	stays  map[ident.Epoch]bool
 }
 
 func (c *churn) upTo(n int, label string) int { return rapid.IntRange(0, n).Draw(c.t, label) }
@@ -43,11 +44,11 @@ func (c *churn) command() entry.Command {
 		return entry.Lose{Origin: origin}
 	case 15:
 		c.origins[i].Incarnation += 0x100
-		return entry.Seal{Origin: origin}
+		return entry.Seal{Origin: origin, Lingers: c.maybe("lingers")}
 	}
 	client := rapid.SampledFrom(churnClients).Draw(c.t, "client")
 	session := c.f.session(client)
-	if len(c.epochs[client]) == 0 || !session.Connected && !c.seldom("late") || c.seldom("takeover") {
+	if len(c.epochs[client]) == 0 || !session.Connected && !c.seldom("late") && (!session.Stays || c.maybe("gives up")) || c.seldom("takeover") {
 		return c.connect(c.origins[i], client, session.Epoch)
 	}
 	epoch := c.epochs[client][0]
@@ -59,12 +60,15 @@ func (c *churn) command() entry.Command {
 
 func (c *churn) connect(origin ident.Origin, client string, previous ident.Epoch) entry.Command {
 	op := &entry.Connect{Previous: previous, Clean: c.seldom("clean"), Expiry: churnExpiries.Draw(c.t, "expiry")}
+	if op.Stays, op.Provisional = c.maybe("stays"), c.seldom("provisional"); op.Provisional {
+		op.Previous = ident.Epoch{}
+	}
 	epoch := ident.Epoch{Version: c.version + 1, Origin: origin.Incarnation}
 	if c.maybe("will") {
 		op.Will = &entry.Publish{Topic: "will/" + showEpoch(epoch), Payload: []byte("offline")}
 		op.WillDelay = churnExpiries.Draw(c.t, "delay")
 	}
-	c.epochs[client] = slices.Insert(c.epochs[client], 0, epoch)
+	c.epochs[client], c.stays[epoch] = slices.Insert(c.epochs[client], 0, epoch), op.Stays
 	return c.ship(client, epoch, op, c.subscribe())
 }
 
@@ -87,7 +91,7 @@ func (c *churn) subscribe() entry.Op {
 
 func (c *churn) op(epoch ident.Epoch) entry.Op {
 	id := ident.PacketID(1 + c.upTo(2, "id"))
-	switch c.upTo(8, "op") {
+	switch c.upTo(11, "op") {
 	case 0, 1:
 		return c.progress(epoch)
 	case 2:
@@ -100,6 +104,12 @@ func (c *churn) op(epoch ident.Epoch) entry.Op {
 		return &entry.Release{ID: id}
 	case 6:
 		return &entry.Evict{Holder: epoch}
+	case 7:
+		return &entry.Progress{Island: &entry.Island{Anchors: c.stays[epoch]}}
+	case 8:
+		return &entry.Progress{Rejoins: true}
+	case 9:
+		return &entry.Publish{Topic: "island's will", WillOf: &epoch}
 	}
 	return &entry.Publish{Topic: "t", QoS: 2, ID: id, AwaitsQuorum: true, Retain: c.maybe("retain"), Payload: []byte("x")}
 }
@@ -124,7 +134,7 @@ func TestChurnLeavesNothingBehindAndDoesNotDependOnRestarts(t *testing.T) {
 		steady, interrupted := fresh(t), fresh(t)
 		c := &churn{
 			t: t, f: steady, origins: []ident.Origin{{Node: "n", Incarnation: 1}, {Node: "n", Incarnation: 2}},
-			next: map[ident.Origin]ident.Seq{}, epochs: map[string][]ident.Epoch{},
+			next: map[ident.Origin]ident.Seq{}, epochs: map[string][]ident.Epoch{}, stays: map[ident.Epoch]bool{},
 		}
 		commit := func(after ident.CommitTime, commands ...entry.Command) {
 			steady.now += after

@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -34,6 +35,7 @@ var (
 	a1 = ident.Origin{Node: "a", Incarnation: 0xa1}
 	a2 = ident.Origin{Node: "a", Incarnation: 0xa2}
 	b1 = ident.Origin{Node: "b", Incarnation: 0xb1}
+	b2 = ident.Origin{Node: "b", Incarnation: 0xb2}
 )
 
 // tester is what testing.TB and rapid.T have in common.
@@ -70,6 +72,8 @@ type fixture struct {
 	log []*state.Message
 	// now, if not zero, is the time of the next commits.
 	now ident.CommitTime
+	// parent is nil unless this is a fork.
+	parent *fixture
 }
 
 func fresh(t tester) *fixture { return open(t, vfs.NewMem()) }
@@ -122,6 +126,20 @@ func (f *fixture) move() {
 	f.fs = vfs.NewMem()
 	f.open()
 	f.install(snapshot)
+}
+
+// fork is closed with the test, unless that has set its Store to nil.
+func (f *fixture) fork(node string) (*fixture, *store.Fork) {
+	f.t.Helper()
+	fork, err := f.Fork(node, func() {})
+	check(f.t, err)
+	forked := &fixture{Store: fork.Store, t: f.t, fs: f.fs, log: slices.Clone(f.log), now: f.now, parent: f}
+	f.t.Cleanup(func() {
+		if forked.Store != nil {
+			check(f.t, fork.Close())
+		}
+	})
+	return forked, fork
 }
 
 // interruption is something that may happen between commits and must not show.

@@ -48,8 +48,11 @@ func (s *Store) Fork(node string, awaitSpace func()) (_ *Fork, err error) {
 	return f, nil
 }
 
-// Close removes the fork.
-func (f *Fork) Close() error { return errors.Join(f.Store.Close(), f.fs.RemoveAll(f.dir)) }
+// Close removes the fork. It does not flush, which would take time and may find no room.
+func (f *Fork) Close() error {
+	f.stopBackground()
+	return errors.Join(f.closeFiles(), f.fs.RemoveAll(f.dir))
+}
 
 // Reach is the last position, from after up to through, whose message is not newer than
 // version. It needs after to be at the base or above, where the log is in version order.

@@ -11,6 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
 )
 
 // connection makes the entries of one client's connection.
@@ -44,7 +45,7 @@ func workload() []entry.Command {
 	handOver := &entry.Progress{Groups: []entry.GroupPoint{{Pattern: jobs, Stalled: true, Lanes: []entry.LanePoint{
 		{Lane: 0, Grant: 2, Cursor: 5, Released: true},
 	}}}}
-	return append([]entry.Command{
+	return slices.Concat([]entry.Command{
 		batch(a1, 1, put("t", "one", 100), publish("u", large, 101)),
 		batch(b1, 1, device(&entry.Connect{Expiry: 60, Will: will, WillDelay: 1}),
 			device(&entry.Subscribe{Filters: []entry.Filter{{Pattern: "#", ID: 9}, {Pattern: jobs, QoS: 2}}})),
@@ -64,7 +65,7 @@ func workload() []entry.Command {
 		entry.Barrier{},
 		entry.Tick{},
 		batch(a1, 7, back(&entry.Disconnect{Expiry: 90, DropWill: true, Progress: &entry.Progress{Cursor: 9}}), publish("t", "last", 400)),
-	}, retentionWorkload(jobs)...)
+	}, retentionWorkload(jobs), islandWorkload(jobs))
 }
 
 // retentionWorkload goes on where the device sleeps at position 9 of 11, with a group of its own.
@@ -89,6 +90,31 @@ func retentionWorkload(jobs string) []entry.Command {
 	}
 }
 
+// islandWorkload is what node c ships of a cut at position 12, and of a restart during it.
+func islandWorkload(jobs string) []entry.Command {
+	var (
+		c1, c2        = ident.Origin{Node: "c", Incarnation: 0xc1}, ident.Origin{Node: "c", Incarnation: 0xc2}
+		panel, sensor = connection("panel", 600), connection("sensor", 610)
+		back          = connection("panel", 700)
+		will          = entry.Publish{Topic: "status", QoS: 1, Retain: true, Payload: []byte("gone")}
+		logged        = will
+		had           = token.Served{Site: ident.SiteOf("c"), Through: 620}
+		early         = entry.Early{Version: 620, Inflight: entry.Inflight{ID: 1, Meta: &entry.Meta{Token: token.Token{After: 12, Served: had}}}}
+		served        = entry.Served{Served: had, Passed: 12, Early: []entry.Early{early}}
+		subscribe     = &entry.Subscribe{Filters: []entry.Filter{{Pattern: "#", QoS: 1}, {Pattern: jobs, QoS: 1}}}
+	)
+	logged.WillOf = &ident.Epoch{Version: 610, Origin: c1.Incarnation}
+	return []entry.Command{
+		batch(c1, 1, panel(&entry.Connect{Stays: true, Expiry: 60}), panel(subscribe), sensor(&entry.Connect{Stays: true, Expiry: 60, Will: &will})),
+		entry.Lose{Origin: c1},
+		batch(c1, 4, publish("t", "island", 620), entry.Entry{Op: new(entry.Missing)}, sensor(subscribe),
+			panel(&entry.Progress{Cursor: 11, LastID: 1, Served: served, Island: &entry.Island{Base: 12, Anchors: true}})),
+		entry.Seal{Origin: c1, Last: 8, Lingers: true},
+		batch(c2, 1, connection("sensor", 690)(&logged), back(&entry.Connect{Provisional: true, Stays: true, Expiry: 60}), back(subscribe)),
+		batch(c2, 4, back(&entry.Progress{Cursor: 14, Served: served, Rejoins: true})),
+	}
+}
+
 // reference applies the workload, and gives the digest at each index.
 func reference(t *testing.T) (f *fixture, digests []state.Digest) {
 	f = fresh(t)
@@ -109,7 +135,7 @@ func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
 	for _, digest := range digests {
 		all.Write(digest.Sum[:])
 	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "17e7345e1c7007aa69f92f38d89dc3497cb9bd4efca07d9fb6491fda6f433bea" {
+	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "90d3ce48e3018911c241e76a96af31ed3009bb4df9bd4e9d868a2c93878d1693" {
 		t.Errorf("the digests hash to %s", got)
 	}
 }

@@ -60,6 +60,8 @@ func showEvents(events []state.Event) (lines []string) {
 			if lines = append(lines, showEpoch(e.Epoch)+" conflicts"); e.Message != nil {
 				lines[len(lines)-1] = fmt.Sprintf("%s wrote %d", showEpoch(e.Epoch), e.Message.Position)
 			}
+		case state.WillDue:
+			lines = append(lines, fmt.Sprintf("will %s of %s is due", e.Will.Payload, showEpoch(*e.Will.WillOf)))
 		case state.Sealed:
 			lines = append(lines, showFields(fmt.Sprintf("sealed %x", uint64(e.Origin.Incarnation)), "lost", showRanges(e.Lost)))
 		case state.SessionEvent:
@@ -111,7 +113,9 @@ func showSession(s state.Session) string {
 		return fmt.Sprint(f.Position, map[entry.Awaited]string{entry.Pubrec: ":pubrec", entry.Pubcomp: ":pubcomp"}[f.Awaits])
 	})
 	return showFields(showEpoch(s.Epoch), "connected", s.Connected, "born", showEpoch(s.Born), "will", s.Will.Armed,
-		"expiry", s.Expiry, "left", s.Left, "cursor", s.Cursor, "inflight", strings.Join(inflight, ","))
+		"expiry", s.Expiry, "left", s.Left, "cursor", s.Cursor, "inflight", strings.Join(inflight, ","),
+		"had", uint64(s.Served.Through), "passed", s.Served.Passed, "until", s.Served.Until,
+		"early", showList(showEach(s.Served.Early, func(e entry.Early) string { return fmt.Sprint(uint64(e.Version)) })))
 }
 
 func showSubscriptions(subscriptions []state.Subscription) string {
@@ -143,6 +147,10 @@ func showChange(change state.Change) string {
 	case state.Subscribed:
 		refusals := showEach(c.Refused, func(r state.Refusal) string { return fmt.Sprintf(" [%d refused: %s]", r.Filter, r.Cause) })
 		return "subscribed" + showSubscriptions(c.Subscriptions) + strings.Join(refusals, "")
+	case state.Sidelined:
+		return "sidelined"
+	case state.NeedsQuorum:
+		return "needs a quorum"
 	case state.Overtaken:
 		return "overtaken"
 	case state.Unsubscribed:

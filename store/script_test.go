@@ -35,14 +35,16 @@ func TestScripts(t *testing.T) {
 				t.Parallel()
 				f := startScript(t)
 				for _, step := range steps {
-					if step.command == "reset" {
-						f = startScript(t)
+					if next := f.switchTo(t, step.command); next != nil {
+						f = next
 						continue
 					}
 					index := f.Head().Index
 					same(t, fmt.Sprintf("%s:%d: %s", path, step.line, step.command), step.want, f.run(step.command))
 					if f.Head().Index != index {
-						interrupt.do(f)
+						if f.parent == nil { // a fork is never opened again
+							interrupt.do(f)
+						}
 						f.checkDue()
 						f.checkAccounts()
 					}
@@ -56,6 +58,20 @@ func startScript(t *testing.T) *fixture {
 	f := fresh(t)
 	f.now = 1000
 	return f
+}
+
+// switchTo is nil unless command goes on with another store.
+func (f *fixture) switchTo(t *testing.T, command string) *fixture {
+	switch verb, node, _ := strings.Cut(command, " "); verb {
+	case "reset":
+		return startScript(t)
+	case "fork":
+		forked, _ := f.fork(node)
+		return forked
+	case "unfork":
+		return f.parent
+	}
+	return nil
 }
 
 type step struct {
@@ -94,7 +110,11 @@ func (f *fixture) run(command string) []string {
 			e.Client, e.Epoch.Version = fmt.Sprint("device", i), i+1
 			b.Add(e.Append(nil))
 		}
-		f.commit(b, entry.Lose{Origin: b.Origin})
+		if w.flag("alive") {
+			f.commit(b)
+		} else {
+			f.commit(b, entry.Lose{Origin: b.Origin})
+		}
 		return nil
 	case "send":
 		origin := w.origin()
@@ -106,7 +126,7 @@ func (f *fixture) run(command string) []string {
 		}
 		return showEvents(f.commit(b))
 	case "seal":
-		return showEvents(f.commit(entry.Seal{Origin: w.origin(), Last: ident.Seq(w.option("last"))}))
+		return showEvents(f.commit(entry.Seal{Origin: w.origin(), Last: ident.Seq(w.option("last")), Lingers: w.flag("lingers")}))
 	case "lose":
 		return showEvents(f.commit(entry.Lose{Origin: w.origin()}))
 	case "tick":
@@ -119,12 +139,14 @@ func (f *fixture) run(command string) []string {
 		f.now = ident.CommitTime(w.number(w.next()))
 		return nil
 	case "timers":
-		return showEach(f.timers(), func(t schema.Timer) string { return fmt.Sprint(t.Due, " ", t.Name) })
+		return showEach(f.timers(), func(t schema.Timer) string { return strings.TrimSpace(fmt.Sprint(t.Due, " ", t.Name)) })
 	case "keys":
 		return showCounts(f.sessionKeys())
 	case "group":
 		pattern := w.next()
 		return showGroup(stored(f, schema.GetGroup, pattern), stored(f, schema.Members, pattern))
+	case "subscriptions":
+		return []string{"subscriptions" + showSubscriptions(stored(f, schema.Subscriptions, cmp.Or(w.next(), "device")))}
 	case "origins":
 		return showEach(f.Origins(), showOrigin)
 	case "history":

@@ -90,7 +90,10 @@ func (w *words) progress() *entry.Progress {
 		return nil
 	}
 	p := &entry.Progress{Cursor: ident.Position(w.option("cursor"))}
-	p.CutShort = w.flag("cut-short")
+	p.CutShort, p.Rejoins, p.Served = w.flag("cut-short"), w.flag("rejoins"), w.served()
+	if w.options["base"] != "" {
+		p.Island = &entry.Island{Base: ident.Position(w.option("base")), Anchors: w.flag("anchors")}
+	}
 	awaits := entry.Puback
 	if w.flag("pubrec") {
 		awaits = entry.Pubrec
@@ -113,6 +116,17 @@ func (w *words) progress() *entry.Progress {
 	return p
 }
 
+func (w *words) served() (s entry.Served) {
+	if node, through, ok := strings.Cut(w.text("had"), "@"); ok {
+		s.Served = token.Served{Site: ident.SiteOf(node), Through: ident.Version(w.number(through))}
+	}
+	for _, version := range w.positions("early") {
+		s.Early = append(s.Early, entry.Early{Version: ident.Version(version)})
+	}
+	s.Passed = ident.Position(w.option("passed"))
+	return s
+}
+
 func (w *words) lanePoints() (points []entry.LanePoint) {
 	first, last, _ := strings.Cut(w.text("lanes"), "-")
 	if first == "" {
@@ -132,6 +146,7 @@ func (w *words) lanePoints() (points []entry.LanePoint) {
 
 func (w *words) connect() *entry.Connect {
 	c := &entry.Connect{Previous: w.epoch(w.text("previous")), Clean: w.flag("clean"), Expiry: w.expiry()}
+	c.Stays, c.Provisional = w.flag("stays"), w.flag("provisional")
 	if payload := w.text("will"); payload != "" {
 		c.Will = &entry.Publish{Topic: "status", QoS: 1, Retain: true, Payload: []byte(payload)}
 		c.WillDelay = entry.Expiry(w.option("delay"))
@@ -194,6 +209,9 @@ func parseEntry(t tester, text string) entry.Entry {
 		} else if stamp != "" {
 			p.Expects = new(ident.Stamp(w.epoch(stamp)))
 		}
+		if of := w.text("will-of"); of != "" {
+			p.WillOf = new(w.epoch(of))
+		}
 		e.Op, e.Version = p, ident.Version(w.number(version))
 	case "connect":
 		e.Op = w.connect()
@@ -203,6 +221,8 @@ func parseEntry(t tester, text string) entry.Entry {
 		e.Op = &entry.Told{Lost: w.option("lost")}
 	case "pulse":
 		e.Op = new(entry.Pulse)
+	case "missing":
+		e = entry.Entry{Op: new(entry.Missing)}
 	case "evict":
 		e.Op = &entry.Evict{Holder: w.epoch(w.next())}
 	case "subscribe":

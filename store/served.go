@@ -1,6 +1,9 @@
 package store
 
 import (
+	"cmp"
+	"errors"
+	"maps"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/ident"
@@ -25,41 +28,53 @@ func (s *Store) Site(incarnation ident.Incarnation) ident.Site {
 // Rejudge corrects the verdicts on messages for a reader that an island has served. The log
 // has the majority's writes before the island's, but that reader has had them the other way
 // round: for it, one that the island has outranked is late, and as a value superseded.
+//
+// It never marks a message that the reader has had nothing newer than. Its search is bounded,
+// so it may overlook one, but then a value or message that is newer still follows in the log.
 func (s *Store) Rejudge(messages []*state.Message, served token.Served) error {
-	var suspects []*state.Message
+	sites, suspects := state.Sites(s.Site), map[string][]*state.Message{}
 	for _, m := range messages {
-		if m.Stamp.Version < served.Through && s.Site(m.Stamp.Origin) != served.Site {
-			suspects = append(suspects, m)
+		if m.Stamp.Version <= served.Through && !sites.Served(m, served) {
+			suspects[m.Topic] = append(suspects[m.Topic], m)
 		}
 	}
-	if len(suspects) == 0 {
+	if served.Site == 0 || len(suspects) == 0 {
 		return nil
 	}
-	_, err := read(s, nil, func(v *view) (none struct{}, _ error) {
-		type record struct{ newest, value ident.Stamp }
-		records := map[string]record{}
-		for _, m := range suspects {
-			r, known := records[m.Topic]
-			if !known {
-				value, err := schema.GetValue(v.tables, &v.retention, m.Topic)
-				if err != nil {
-					return none, err
-				}
-				s.mu.Lock()
-				newest, err := s.topics.Newest(m.Topic)
-				if s.mu.Unlock(); err != nil {
-					return none, err
-				}
-				r = record{newest.Stamp, value.Stamp}
-				records[m.Topic] = r
+	return s.readTopics(slices.Collect(maps.Keys(suspects)), func(v *view) error {
+		for _, index := range v.indexes {
+			h := heard{view: v, index: index, sites: sites, served: served, after: v.head}
+			for _, m := range suspects[index.Topic()] {
+				h.after, h.needsValue = min(h.after, m.Position), h.needsValue || m.Retain
 			}
-			outranked := func(by ident.Stamp) bool { return m.Stamp.Compare(by) < 0 && s.Site(by.Origin) == served.Site }
-			m.Superseded = m.Superseded || m.Retain && outranked(r.value)
-			m.Late = m.Late || outranked(r.newest) || outranked(r.value)
+			if err := errors.Join(h.findValue(), h.findLate(), h.findInOrder()); err != nil {
+				return err
+			}
+			for _, m := range suspects[index.Topic()] {
+				m.Superseded = m.Superseded || m.Retain && m.Stamp.Compare(h.value) < 0
+				m.Late = m.Late || m.Stamp.Compare(h.latest) < 0
+			}
 		}
-		return none, nil
+		return nil
 	})
-	return err
+}
+
+// Unheard removes from messages the cluster's wills that a reader has had from an island.
+func (s *Store) Unheard(messages []*state.Message, served token.Served) (_ []*state.Message, err error) {
+	messages = slices.DeleteFunc(messages, func(m *state.Message) bool {
+		heard, failure := s.heardTwin(m, served)
+		err = cmp.Or(err, failure)
+		return heard
+	})
+	return messages, err
+}
+
+func (s *Store) heardTwin(m *state.Message, served token.Served) (bool, error) {
+	if m.WillOf == nil || m.Stamp.Origin != ident.Cluster || s.Site(m.WillOf.Origin) != served.Site {
+		return false, nil
+	}
+	twin, err := read(s, nil, func(v *view) (schema.Twin, error) { return schema.GetTwin(v.tables, &v.retention, *m.WillOf) })
+	return twin.Island != 0 && twin.Island <= served.Through, err
 }
 
 // unserved is what is left of a page of a replay for a reader that an island has served.
@@ -69,7 +84,10 @@ func (s *Store) unserved(items []state.Replayed, served token.Served, skipLate b
 		messages[i] = item.Message
 	}
 	err := s.Rejudge(messages, served)
-	return slices.DeleteFunc(items, func(item state.Replayed) bool {
-		return state.Sites(s.Site).Served(item.Message, served) || skipLate && item.Message.Late
-	}), err
+	items = slices.DeleteFunc(items, func(item state.Replayed) bool {
+		heard, failure := s.heardTwin(item.Message, served)
+		err = cmp.Or(err, failure)
+		return heard || state.Sites(s.Site).Served(item.Message, served) || skipLate && item.Message.Late
+	})
+	return items, err
 }

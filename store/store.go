@@ -125,18 +125,25 @@ func (r *replica) unflushed() int { return r.tables.Unflushed() + r.topics.Unflu
 
 // Close flushes the store and closes it.
 func (s *Store) Close() error {
+	s.stopBackground()
+	return errors.Join(s.Flush(), s.closeFiles())
+}
+
+func (s *Store) stopBackground() {
 	close(s.closing)
 	s.background.Wait()
-	err := s.Flush()
+}
+
+func (s *Store) closeFiles() error {
 	s.files.Lock()
 	defer s.files.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if errors.Is(s.failure, errClosed) { // a failed install has closed the files
-		return err
+		return nil
 	}
 	s.failure = errClosed
-	return errors.Join(err, s.close())
+	return s.close()
 }
 
 // Apply applies the commit at index, or skips it if the store is already past

@@ -16,7 +16,7 @@ var sessionTables = map[byte]string{
 }
 
 var otherTables = map[byte]string{
-	'm': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held", 'k': "marks",
+	'm': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held", 'k': "marks", 'y': "twins",
 }
 
 // stored reads a table through one of schema's functions.
@@ -91,7 +91,8 @@ func (f *fixture) checkTables(clients, groups []string) {
 		}
 		for _, sub := range stored(f, schema.Subscriptions, client) {
 			count("subscriptions", true)
-			if subscribers[sub.Pattern]++; s.Connected {
+			// One that stays is out of its groups from a cut until it rejoins or subscribes again.
+			if subscribers[sub.Pattern]++; s.Connected && (!s.Stays || slices.Contains(stored(f, schema.Joined, client), sub.Pattern)) {
 				members[sub.Pattern] = append(members[sub.Pattern], s.Epoch)
 			}
 		}
@@ -111,6 +112,8 @@ func (f *fixture) checkTables(clients, groups []string) {
 			timers = append(timers, schema.Timer{Due: due, Kind: schema.GroupTimer, Name: pattern})
 		}
 	}
+	lingering := slices.DeleteFunc(f.timers(), func(t schema.Timer) bool { return t.Kind != schema.OriginTimer || !f.Origin(t.Origin).Sealed })
+	timers = append(timers, lingering...)
 	for range timers {
 		count("timers", true)
 	}
@@ -129,7 +132,7 @@ func (f *fixture) checkMembers(g *state.Group, pattern string, want []ident.Epoc
 	var staying []ident.Epoch
 	members := stored(f, schema.Members, pattern)
 	for _, m := range members {
-		if s := f.session(m.Client); !s.Connected || s.Epoch != m.Epoch || m.Leaving && !held[m.Epoch] {
+		if s := f.session(m.Client); !s.Connected || !s.Shares || s.Epoch != m.Epoch || m.Leaving && !held[m.Epoch] {
 			f.t.Fatalf("%+v is still a member of %s", m, pattern)
 		}
 		if delete(held, m.Epoch); !m.Leaving {

@@ -141,6 +141,9 @@ func TestBadFileIsRefusedWithItsLine(t *testing.T) {
 		{"max-packet-size: 1,5MiB\n", "line 1", "want a size"},
 		{"retention-size: 9EiB\n", "line 1", "too large"},
 		{"retention-size: 0\n", "line 1", "want a size"},
+		{"origin-log-size: 0\n", "line 1", "want a size"},
+		{"origin-log-size: -1GiB\n", "line 1", "want a size"},
+		{"origin-log-size: 9EiB\n", "line 1", "too large"},
 		{"retention-age: 72\n", "line 1", "such as 72h"},
 		{"retention-age: 0s\n", "line 1", "such as 72h"},
 		{"expect: 2.5\n", "line 1", "want a whole number"},
@@ -164,6 +167,24 @@ func TestRetentionSettings(t *testing.T) {
 		t.Errorf("got %s and %d bytes", got.RetentionAge, got.RetentionSize)
 	}
 	braidmq(t, serveArgs(t.TempDir(), "--max-packet-size", "4GiB")...).expectOneLine(t, "--max-packet-size must be between")
+}
+
+func TestOriginLogSize(t *testing.T) {
+	path := configFile(t, "origin-log-size: 8 GiB \r\n")
+	expect := func(want int64, args ...string) {
+		t.Helper()
+		if got := parse(t, append(args, "--config", path)...).OriginLogSize; got != want {
+			t.Errorf("got %d bytes, want %d", got, want)
+		}
+	}
+	expect(8 << 30)
+	t.Setenv("BRAIDMQ_ORIGIN_LOG_SIZE", "64MiB")
+	expect(64 << 20)
+	expect(1<<20, "--origin-log-size", "1048576")
+
+	braidmq(t, serveArgs(t.TempDir(), "--origin-log-size", "1MB")...).expectOneLine(t, "--origin-log-size must be at least 1MiB, not 1000000 bytes")
+	t.Setenv("BRAIDMQ_ORIGIN_LOG_SIZE", "unlimited")
+	braidmq(t, serveArgs(t.TempDir())...).expectOneLine(t, "BRAIDMQ_ORIGIN_LOG_SIZE", "want a size")
 }
 
 func TestMissingFileIsRefused(t *testing.T) {

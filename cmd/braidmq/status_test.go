@@ -36,7 +36,7 @@ cluster      %s
 ack          quorum
 position     2
 connections  1
-unapplied    0
+unshipped    0
 log          %d B, kept up to 10 GiB or 72h0m0s
 
 MEMBER  %-*s  VOTER  ALIVE
@@ -62,6 +62,23 @@ tombstones   kept for b, c
 `
 	if !strings.HasSuffix(got.String(), want) {
 		t.Errorf("got\n%swant it to end with\n%s", &got, want)
+	}
+}
+
+func TestStatusShowsAnIslandAndItsBacklog(t *testing.T) {
+	for want, s := range map[string]api.Status{
+		"island       no\nunshipped    2\n": {OriginLog: api.OriginLog{Unshipped: 2, OldestSeconds: 0.9, LimitBytes: 4 << 30}},
+		`island       yes
+unshipped    1000000, the oldest for 6h0m1s
+origin log   96 MiB of 4.0 GiB
+gaps         3 entries; see /v1/origins
+`: {Island: true, OriginLog: api.OriginLog{Unshipped: 1_000_000, OldestSeconds: 21601.5, Bytes: 96 << 20, LimitBytes: 4 << 30, Lost: 3}},
+	} {
+		var got strings.Builder
+		s.Ack = string(node.AckLocal)
+		if must(t, printStatus(&got, s)); !strings.Contains(got.String(), "connections  0\n"+want+"log ") {
+			t.Errorf("got\n%swant it to have\n%s", &got, want)
+		}
 	}
 }
 

@@ -33,13 +33,15 @@ func TestCommitHasItsStoredForm(t *testing.T) {
 	want := entry.Commit{Time: 300, Commands: []entry.Command{
 		entry.Batch{Origin: origin, First: 5, Count: 1, Body: []byte{1, 0xee}},
 		entry.Seal{Origin: origin, Last: 6},
+		entry.Seal{Origin: origin, Lingers: true},
 		entry.Barrier{},
 		entry.Tick{},
 		entry.Lose{Origin: origin},
 		floor,
 		sweep,
 	}}
-	stored := unhex(t, "ac02  01 0161 00000000000000a1 05 01 0201ee  02 0161 00000000000000a1 06  03  04  05 0161 00000000000000a1"+
+	stored := unhex(t, "ac02  01 0161 00000000000000a1 05 01 0201ee  02 0161 00000000000000a1 06 00  02 0161 00000000000000a1 00 01"+
+		"03  04  05 0161 00000000000000a1"+
 		"06 0102ac0204  07 0000000000000001 0000000000000002 020304 02 00 0163 05 0106 00  01 0167 07 00 08  0102ac0204 09")
 
 	for _, command := range want.Commands {
@@ -62,6 +64,7 @@ func TestUnreadableCommitIsRefusedWhole(t *testing.T) {
 		"nothing":                   "",
 		"no command":                "01",
 		"unknown after a known one": "01 03 08",
+		"unknown kind of seal":      "01 02 0161 00000000000000a1 06 02",
 		"cut floor":                 "01 06 010203",
 		"unknown kind of owner":     "01 07 0000000000000001 0000000000000002 00 01 02 0163 00 00 00 00000000 00",
 		"cut batch":                 "01 01 0161 00000000000000a1 05 01 0201",
@@ -126,7 +129,7 @@ func TestCheckRefusesWhatWouldStopEveryNode(t *testing.T) {
 }
 
 func FuzzDecodeCommit(f *testing.F) {
-	for _, command := range []entry.Command{sampleBatch(), entry.Seal{Origin: origin, Last: 6}, entry.Lose{Origin: origin}, entry.Tick{}, floor, sweep} {
+	for _, command := range []entry.Command{sampleBatch(), entry.Seal{Origin: origin, Last: 6, Lingers: true}, entry.Lose{Origin: origin}, entry.Tick{}, floor, sweep} {
 		f.Add(encodeCommit(entry.Commit{Time: 300, Commands: []entry.Command{command, entry.Barrier{}}}))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {

@@ -62,6 +62,22 @@ var replayProgress = &entry.Progress{
 const replayProgressBytes = "01 00 00  02 0201020000 00 0002  0202030000 01 090901" +
 	"01 0123 02 0000000000000003 09 00 ac02 07 01 08 0000000000000002 0000000000000003 04 05 06 07 07" + "00"
 
+var served = token.Served{Site: 0x51, Through: 9}
+
+const servedBytes = "0000000000000051 0000000000000009"
+
+var islandProgress = &entry.Progress{
+	Cursor: 4,
+	Island: &entry.Island{Base: 300, Anchors: true},
+	Served: entry.Served{Served: served, Passed: 5, Until: 6, Early: []entry.Early{
+		{Version: 7, Inflight: entry.Inflight{ID: 1, Retain: true}},
+		{Version: 8, Inflight: entry.Inflight{ID: 2, Meta: &entry.Meta{Token: token.Token{After: 4, Served: served}}}},
+	}},
+}
+
+const islandProgressBytes = "06" + servedBytes + "05 06 02 0000000000000007 0101000000  0000000000000008 0202000000 00 4004" + servedBytes +
+	"ac02 01  04 00 00 00 00"
+
 // The bytes are spelt out because logs on disk and peers of other releases have them.
 var samples = []struct {
 	name       string
@@ -92,6 +108,15 @@ var samples = []struct {
 		"01", "11 00 0000000000000001 0000000000000002 0174 00"},
 	{"progress in a replay", replayProgress, "05", replayProgressBytes},
 	{"told", &entry.Told{Lost: 300}, "09", "ac02"},
+	{"connect that stays", &entry.Connect{Stays: true}, "02", "04 0000000000000000 0000000000000000 00"},
+	{"provisional connect", &entry.Connect{Provisional: true}, "02", "08 0000000000000000 0000000000000000 00"},
+	{"an island's will", &entry.Publish{Topic: "t", WillOf: &ident.Epoch{Version: 1, Origin: 2}}, "01", "20 00 0000000000000001 0000000000000002 0174 00"},
+	{"progress on an island", islandProgress, "05", islandProgressBytes},
+	{"progress on an island of an empty log", &entry.Progress{Island: new(entry.Island)}, "05", "04 00 00  00 00 00 00 00"},
+	{"progress past QoS 2", &entry.Progress{Served: entry.Served{Passed: 5}}, "05", "02 0000000000000000 0000000000000000 05 00 00  00 00 00 00 00"},
+	{"progress that rejoins", &entry.Progress{Rejoins: true}, "05", "08 00 00 00 00 00"},
+	{"disconnect on an island", &entry.Disconnect{Progress: islandProgress}, "06", "01 00" + islandProgressBytes},
+	{"missing", &entry.Missing{}, "0b", ""},
 	{"pulse", &entry.Pulse{}, "0a", ""},
 	{"unsubscribe", &entry.Unsubscribe{Patterns: []string{"+", "t"}}, "04", "02 012b 0174"},
 	{"progress", progress, "05", progressBytes},
@@ -136,18 +161,20 @@ func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
 	for _, c := range []struct{ name, kind, body, want string }{
 		{"kind 0", "00", "", "unknown entry kind 0"},
-		{"the next kind", "0b", "", "unknown entry kind 11"},
-		{"publish", "01", "20 00 0174 00", "unknown flags"},
+		{"the next kind", "0c", "", "unknown entry kind 12"},
+		{"publish", "01", "40 00 0174 00", "unknown flags"},
 		{"QoS", "01", "00 03 0174 00", "out of range"},
-		{"connect", "02", "04 0000000000000000 0000000000000000 00", "unknown flags"},
-		{"will", "02", "02 0000000000000000 0000000000000000 00 00 20 00 0174 00", "unknown flags"},
+		{"connect", "02", "10 0000000000000000 0000000000000000 00", "unknown flags"},
+		{"will", "02", "02 0000000000000000 0000000000000000 00 00 40 00 0174 00", "unknown flags"},
 		{"filter", "03", "01 40 0174 00 00 00", "unknown flags"},
 		{"QoS of a filter", "03", "01 00 0174 03 00 00", "out of range"},
 		{"retain handling", "03", "01 00 0174 00 03 00", "out of range"},
 		{"start of a replay", "03", "01 20 0174 000000 01 04 0000 00 00", "out of range"},
-		{"token", "03", "01 20 0174 000000 01 01 4000 00 00", "unknown flags"},
+		{"token", "03", "01 20 0174 000000 01 01 800100 00 00", "unknown flags"},
 		{"last", "03", "01 20 0174 000000 01 00 0000 00 ffffffff0f", "out of range"},
-		{"progress", "05", "02 00 00 00 00 00", "unknown flags"},
+		{"progress", "05", "10 00 00 00 00 00", "unknown flags"},
+		{"island", "05", "04 00 02 00 00 00 00 00", "unknown flags"},
+		{"served nothing", "05", "02 0000000000000000 0000000000000009 00 07 00  00 00 00 00 00", "served nothing"},
 		{"in flight", "05", "00 00 00 01 0401010000 00 00", "unknown flags"},
 		{"meta", "05", "00 00 00 01 0201010000 02 0000 00 00", "unknown flags"},
 		{"awaited packet", "05", "00 00 00 01 0001010300 00 00", "out of range"},

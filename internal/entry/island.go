@@ -1,6 +1,8 @@
 package entry
 
 import (
+	"errors"
+
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/internal/wire"
@@ -42,12 +44,16 @@ func (s Served) Append(b []byte) []byte {
 	return wire.AppendList(b, s.Early, func(e Early, b []byte) []byte { return e.Append(wire.AppendWord(b, e.Version)) })
 }
 
-// ReadServed reverses Served.Append.
+// ReadServed reverses Served.Append. One that IsZero is never written.
 func ReadServed(r *wire.Reader) Served {
-	return Served{
+	s := Served{
 		Served: token.ReadServed(r), Passed: wire.Uint[ident.Position](r), Until: wire.Uint[ident.Position](r),
 		Early: wire.List(r, func(r *wire.Reader) Early { return Early{wire.Word[ident.Version](r), ReadInflight(r)} }),
 	}
+	if s.IsZero() {
+		r.Fail(errors.New("a session is said to have been served nothing"))
+	}
+	return s
 }
 
 // Missing stands in for an entry that its origin's disk has lost. Apply records the gap

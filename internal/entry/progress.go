@@ -1,8 +1,6 @@
 package entry
 
 import (
-	"errors"
-
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/internal/wire"
@@ -51,9 +49,7 @@ func (p *Progress) append(b []byte) []byte {
 func (p *Progress) read(r *wire.Reader) {
 	var served, island bool
 	if r.Flags(&p.CutShort, &served, &island, &p.Rejoins); served {
-		if p.Served = ReadServed(r); p.Served.IsZero() {
-			r.Fail(errors.New("a progress says that it was served nothing"))
-		}
+		p.Served = ReadServed(r)
 	}
 	if island {
 		p.Island = &Island{Base: wire.Uint[ident.Position](r)}

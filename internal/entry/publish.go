@@ -24,7 +24,7 @@ type Publish struct {
 	// Expects, if not nil, drops the publish unless its topic's value or tombstone
 	// has this stamp. The zero stamp expects neither.
 	Expects *ident.Stamp
-	// WillOf, if not nil, is the connection whose will an island has published as this.
+	// WillOf, if not nil, is the connection whose will this is, if an island has published it or may do so too.
 	WillOf *ident.Epoch
 	// Expires says that the message is not delivered once Expiry has passed.
 	Expires bool

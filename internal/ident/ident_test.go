@@ -51,3 +51,20 @@ func TestSuccessorIsFixed(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+// Sessions and tokens hold sites.
+func TestSiteIsFixed(t *testing.T) {
+	const want ident.Site = 0xca978112ca1bbdca // the start of the SHA-256 of "a"
+	if got := ident.SiteOf("a"); got != want {
+		t.Errorf("got %x, want %x", got, want)
+	}
+}
+
+func TestVersionTellsItsTime(t *testing.T) {
+	const at ident.CommitTime = 1_800_000_000_123
+	for _, v := range []ident.Version{at.Version(), (at + 1).Version() - 1} {
+		if got := v.Time(); !got.Equal(at.Time()) {
+			t.Errorf("%s is from %s, want %s", v, got, at.Time())
+		}
+	}
+}

@@ -94,7 +94,7 @@ func fromToken(t token.Token, last token.Count) entry.Replay {
 
 func TestBeginAtEveryEdge(t *testing.T) {
 	head, floor := state.Head{Position: 20, Time: 9000}, entry.Mark{Position: 10, Time: 4000}
-	whole := token.Token{After: 10, Live: 20}
+	whole, served := token.Token{After: 10, Live: 20}, token.Served{Site: 1, Through: 2}
 	for name, c := range map[string]struct {
 		replay  entry.Replay
 		whole   bool // nothing has left the log
@@ -102,26 +102,28 @@ func TestBeginAtEveryEdge(t *testing.T) {
 		since   ident.CommitTime
 		refusal error
 	}{
-		"earliest":                   {token: whole},
-		"last":                       {replay: entry.Replay{Last: 3}, token: token.Token{After: 10, Live: 20, Last: 3}},
-		"a token below the floor":    {replay: fromToken(token.Plain(9), 0), refusal: state.ErrPruned},
-		"a token at the floor":       {replay: fromToken(token.Plain(10), 0), token: whole},
-		"a token and last":           {replay: fromToken(token.Plain(19), 3), token: token.Token{After: 19, Live: 20, Last: 3}},
-		"a token at the head":        {replay: fromToken(token.Plain(20), 3), token: token.Plain(20)},
-		"a token past the head":      {replay: fromToken(token.Plain(21), 0), refusal: replay.ErrAhead},
-		"midway, on its own terms":   {replay: fromToken(midway, 3), token: midway},
-		"midway, with an older live": {replay: fromToken(token.Token{After: 12, Live: 15}, 0), token: token.Token{After: 12, Live: 15}},
-		"midway, below the floor":    {replay: fromToken(token.Token{After: 9, Live: 20, Last: 1, Within: 15}, 0), refusal: state.ErrPruned},
-		"midway, past the head":      {replay: fromToken(token.Token{After: 10, Live: 21}, 0), refusal: replay.ErrAhead},
-		"the floor's time":           {replay: entry.Replay{Start: entry.FromTime, Time: 4000}, refusal: state.ErrPruned},
-		"just after it":              {replay: entry.Replay{Start: entry.FromTime, Time: 4001}, token: whole, since: 4001},
-		"the future":                 {replay: entry.Replay{Start: entry.FromTime, Time: 9001}, token: whole, since: 9001},
-		"1970":                       {replay: entry.Replay{Start: entry.FromTime}, refusal: state.ErrPruned},
-		"1970, of a whole log":       {replay: entry.Replay{Start: entry.FromTime}, whole: true, token: token.Token{Live: 20}, since: 1},
-		"back to the floor's time":   {replay: entry.Replay{Start: entry.FromAgo, Time: 5000}, refusal: state.ErrPruned},
-		"not quite so far":           {replay: entry.Replay{Start: entry.FromAgo, Time: 4999}, token: whole, since: 4001},
-		"back past 1970":             {replay: entry.Replay{Start: entry.FromAgo, Time: 9001}, refusal: state.ErrPruned},
-		"so far, in a whole log":     {replay: entry.Replay{Start: entry.FromAgo, Time: 9001}, whole: true, token: token.Token{Live: 20}, since: 1},
+		"earliest":                     {token: whole},
+		"last":                         {replay: entry.Replay{Last: 3}, token: token.Token{After: 10, Live: 20, Last: 3}},
+		"a token below the floor":      {replay: fromToken(token.Plain(9), 0), refusal: state.ErrPruned},
+		"a token at the floor":         {replay: fromToken(token.Plain(10), 0), token: whole},
+		"a token and last":             {replay: fromToken(token.Plain(19), 3), token: token.Token{After: 19, Live: 20, Last: 3}},
+		"a token at the head":          {replay: fromToken(token.Plain(20), 3), token: token.Plain(20)},
+		"an island's token":            {replay: fromToken(token.Token{After: 12, Served: served}, 0), token: token.Token{After: 12, Live: 20, Served: served}},
+		"an island's, below the floor": {replay: fromToken(token.Token{After: 9, Served: served}, 0), refusal: state.ErrPruned},
+		"a token past the head":        {replay: fromToken(token.Plain(21), 0), refusal: replay.ErrAhead},
+		"midway, on its own terms":     {replay: fromToken(midway, 3), token: midway},
+		"midway, with an older live":   {replay: fromToken(token.Token{After: 12, Live: 15}, 0), token: token.Token{After: 12, Live: 15}},
+		"midway, below the floor":      {replay: fromToken(token.Token{After: 9, Live: 20, Last: 1, Within: 15}, 0), refusal: state.ErrPruned},
+		"midway, past the head":        {replay: fromToken(token.Token{After: 10, Live: 21}, 0), refusal: replay.ErrAhead},
+		"the floor's time":             {replay: entry.Replay{Start: entry.FromTime, Time: 4000}, refusal: state.ErrPruned},
+		"just after it":                {replay: entry.Replay{Start: entry.FromTime, Time: 4001}, token: whole, since: 4001},
+		"the future":                   {replay: entry.Replay{Start: entry.FromTime, Time: 9001}, token: whole, since: 9001},
+		"1970":                         {replay: entry.Replay{Start: entry.FromTime}, refusal: state.ErrPruned},
+		"1970, of a whole log":         {replay: entry.Replay{Start: entry.FromTime}, whole: true, token: token.Token{Live: 20}, since: 1},
+		"back to the floor's time":     {replay: entry.Replay{Start: entry.FromAgo, Time: 5000}, refusal: state.ErrPruned},
+		"not quite so far":             {replay: entry.Replay{Start: entry.FromAgo, Time: 4999}, token: whole, since: 4001},
+		"back past 1970":               {replay: entry.Replay{Start: entry.FromAgo, Time: 9001}, refusal: state.ErrPruned},
+		"so far, in a whole log":       {replay: entry.Replay{Start: entry.FromAgo, Time: 9001}, whole: true, token: token.Token{Live: 20}, since: 1},
 	} {
 		start, want := floor, entry.Scan{}
 		if c.whole {

@@ -15,8 +15,8 @@ type Applied struct {
 // Event is one of *Message, Fenced, Written, Sealed, Dropped, WillDue and SessionEvent.
 type Event interface{ event() }
 
-// Fenced is an entry that did nothing because its connection was superseded.
-// It must not be acknowledged.
+// Fenced is an entry that did nothing because its connection was superseded, or
+// because its origin's disk has lost it. It must not be acknowledged.
 type Fenced struct {
 	Origin ident.Incarnation
 	Seq    ident.Seq

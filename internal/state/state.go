@@ -121,7 +121,9 @@ type Will struct {
 	Armed bool
 	// Displaces means that its connect dropped a will that was waiting out its delay.
 	Displaces bool
-	Delay     entry.Expiry
+	// Stays means that its connection does, so that an island may publish it too.
+	Stays bool
+	Delay entry.Expiry
 	// Version is given when the connection ends, however long the delay.
 	Version ident.Version
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
 )
 
 const universe = 8
@@ -45,6 +46,41 @@ func TestRangesAreASet(t *testing.T) {
 		if got := s.ranges().Count(); got != count {
 			t.Fatalf("%v counts %d", s.ranges(), got)
 		}
+	}
+}
+
+func TestThenAddsARangeAbove(t *testing.T) {
+	for s := set(0); s < 1<<5; s += 2 {
+		for first := ident.Seq(5); first <= universe; first++ {
+			for last := first; last <= universe; last++ {
+				want := (s | (2<<last - 1<<first)).ranges()
+				if got := s.ranges().Then(state.Range{First: first, Last: last}); !slices.Equal(got, want) {
+					t.Fatalf("%v and then %d-%d is %v, want %v", s.ranges(), first, last, got, want)
+				}
+			}
+		}
+	}
+}
+
+func TestServedIsWhatOneSiteAcknowledgedAlone(t *testing.T) {
+	sites := state.Sites(func(i ident.Incarnation) ident.Site { return ident.Site(i >> 4) })
+	served := token.Served{Site: 0xa, Through: 9}
+	for name, c := range map[string]struct {
+		stamp        ident.Stamp
+		awaits, want bool
+	}{
+		"the last":             {stamp: ident.Stamp{Version: 9, Origin: 0xa2}, want: true},
+		"an earlier run's":     {stamp: ident.Stamp{Version: 1, Origin: 0xa1}, want: true},
+		"a newer one":          {stamp: ident.Stamp{Version: 10, Origin: 0xa2}},
+		"another node's":       {stamp: ident.Stamp{Version: 1, Origin: 0xb1}},
+		"one left to a quorum": {stamp: ident.Stamp{Version: 1, Origin: 0xa2}, awaits: true},
+	} {
+		if sites.Served(&state.Message{Stamp: c.stamp, Publish: entry.Publish{AwaitsQuorum: c.awaits}}, served) != c.want {
+			t.Errorf("%s: Served is not %t", name, c.want)
+		}
+	}
+	if sites.Served(&state.Message{Stamp: ident.Stamp{Origin: ident.Cluster}}, token.Served{}) {
+		t.Error("the cluster's will, which has no site, counts as served by none")
 	}
 }
 

@@ -23,17 +23,20 @@ var (
 	filters = []string{"a/#", "b"}
 	scope   = token.ScopeOf(filters)
 	key     = token.Key{Stamp: ident.Stamp{Version: 1 << 56, Origin: 0xa1}, Position: 1500}
+	served  = token.Served{Site: 0x51, Through: 1 << 57}
 )
 
 // Users store tokens for good: add to these, and change none.
 var pinned = map[string]token.Token{
-	"AQEjRWeJq83vAAAOhDbU":                                        {},
-	"AQEjRWeJq83vAOgHdLvZfw":                                      token.Plain(1000),
-	"AQEjRWeJq83vAegH6AcIsPB0":                                    {After: 1000, Live: 2000},
-	"AQEjRWeJq83vA-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DbJCmxk":     {After: 1000, Live: 2000, Key: key, Scope: scope},
-	"AQEjRWeJq83vE-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DaQNYIFqZw":  {After: 1000, Live: 2000, Key: key, Scope: scope, LateUntil: 1700},
-	"AQEjRWeJq83vB-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQWwCV-yjvw": {After: 1000, Live: 2000, Key: key, Scope: scope, Last: 5, Within: 1200},
-	"AQEjRWeJq83vC9APAAEAAAAAAAAAAAAAAAAAAKHcC6eQqrkNjhNtXw":      {After: 2000, Live: 2000, Key: key, Scope: scope, Values: true},
+	"AQEjRWeJq83vAAAOhDbU":                                                         {},
+	"AQEjRWeJq83vAOgHdLvZfw":                                                       token.Plain(1000),
+	"AQEjRWeJq83vAegH6AcIsPB0":                                                     {After: 1000, Live: 2000},
+	"AQEjRWeJq83vA-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DbJCmxk":                      {After: 1000, Live: 2000, Key: key, Scope: scope},
+	"AQEjRWeJq83vE-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DaQNYIFqZw":                   {After: 1000, Live: 2000, Key: key, Scope: scope, LateUntil: 1700},
+	"AQEjRWeJq83vB-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQWwCV-yjvw":                  {After: 1000, Live: 2000, Key: key, Scope: scope, Last: 5, Within: 1200},
+	"AQEjRWeJq83vC9APAAEAAAAAAAAAAAAAAAAAAKHcC6eQqrkNjhNtXw":                       {After: 2000, Live: 2000, Key: key, Scope: scope, Values: true},
+	"AQEjRWeJq83vQOgHAAAAAAAAAFECAAAAAAAAAAPcSaQ":                                  {After: 1000, Served: served},
+	"AQEjRWeJq83vY-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQAAAAAAAABRAgAAAAAAAAD3Gpaf": {After: 1000, Live: 2000, Pinned: true, Key: key, Scope: scope, Served: served},
 }
 
 func TestPinnedTexts(t *testing.T) {
@@ -49,6 +52,9 @@ func drawToken(t *rapid.T) token.Token {
 		return ident.Position(rapid.Uint64Range(uint64(low), uint64(high)).Draw(t, label))
 	}
 	tok := token.Plain(between(0, math.MaxInt64, "after"))
+	if rapid.Bool().Draw(t, "served") {
+		tok.Served = token.Served{Site: ident.Site(rapid.Uint64Min(1).Draw(t, "site")), Through: ident.Version(rapid.Uint64().Draw(t, "through"))}
+	}
 	if rapid.IntRange(0, 4).Draw(t, "plain") == 4 {
 		return tok
 	}
@@ -86,7 +92,7 @@ func TestTextKeepsEverythingAndNeedsNoEscaping(t *testing.T) {
 
 func TestLongestTokenIsRead(t *testing.T) {
 	const end = math.MaxInt64
-	want := token.Token{After: end / 2, Live: end, Key: token.Key{Position: end}, Scope: scope, LateUntil: end, Last: token.MaxLast, Within: end}
+	want := token.Token{After: end / 2, Live: end, Key: token.Key{Position: end}, Scope: scope, LateUntil: end, Last: token.MaxLast, Within: end, Served: served}
 	if got, err := token.Parse(want.Text(generation), generation, filters); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -144,8 +150,9 @@ func TestMadeUpTokensAreRefused(t *testing.T) {
 	}
 	garbled(t, "a later form", sealed(2, []byte{0, 5}))
 	for what, fields := range map[string][]byte{
-		"nothing": {}, "an unknown flag": {32, 5}, "bytes left over": {0, 5, 0},
+		"nothing": {}, "an unknown flag": {128, 1, 5}, "bytes left over": {0, 5, 0},
 		"a replay of nothing": {1, 0, 0}, "the last none": {5, 0, 9, 0, 0},
+		"served by no site": token.Served{Through: 9}.Append([]byte{64, 5}),
 	} {
 		garbled(t, what, sealed(1, fields))
 	}

@@ -11,6 +11,8 @@ import (
 
 var errNoReplay = errors.New("this node is cut off from its cluster, so a replay could not be complete")
 
+var errClogged = Unavailable(errors.New("this node is cut off from its cluster, and QoS 2 fills the Receive Maximum: connect again"))
+
 // Why a connection ends at the heal. Its client is to connect again.
 var (
 	errSuperseded    = Unavailable(errors.New("the cluster ended this session's connection while this node was cut off"))

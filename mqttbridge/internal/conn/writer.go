@@ -75,6 +75,9 @@ func (w *writer) fill() (more bool) {
 			w.end(w.explain(err))
 		}
 	}
+	if w.session.Clogged() {
+		w.end(errClogged)
+	}
 	w.schedule()
 	return more
 }

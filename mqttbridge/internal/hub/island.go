@@ -53,10 +53,16 @@ func (h *Hub) maroon(in *Inbox, at ident.Position) {
 // overhear takes from a commit of the cluster's only what its state will not show at the end.
 func (i *island) overhear(applied state.Applied) {
 	for _, event := range applied.Events {
-		if m, ok := event.(*state.Message); ok && m.Stamp.Origin == ident.Cluster && i.byClient[m.Client] != nil {
+		if m, ok := event.(*state.Message); ok && i.byClient[m.Client] != nil && i.isForeignWill(m) {
 			i.byClient[m.Client].willPublished = true
 		}
 	}
+}
+
+// isForeignWill reports whether the cluster or another island has published m as a will.
+// Only this island's own are sure to come before what the client has said since.
+func (i *island) isForeignWill(m *state.Message) bool {
+	return m.Stamp.Origin == ident.Cluster || m.WillOf != nil && i.cut.Fork.Site(m.Stamp.Origin) != i.cut.Site
 }
 
 // DispatchFork hands out the events of one commit of the fork.

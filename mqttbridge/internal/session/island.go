@@ -86,6 +86,13 @@ func (s *Session) isAside(id ident.PacketID) bool {
 	return s.island != nil && slices.ContainsFunc(s.island.aside, func(f entry.Inflight) bool { return f.ID == id })
 }
 
+// Clogged reports whether the window is full of QoS 2 deliveries whose PUBREL must wait for
+// the heal. The connection must then end: the next one has a window without them.
+func (s *Session) Clogged() bool {
+	releases := s.outbox.releases
+	return s.island != nil && len(releases) >= s.conn.Window && releases[0].needs > s.island.committed
+}
+
 // needsAnchor reports whether the fork may have made sub. It starts at the base if the
 // island had logged nothing by then, and yet the cluster starts it later.
 func (s *Session) needsAnchor(sub state.Subscription) bool { return sub.Start >= s.island.Base }

@@ -69,8 +69,10 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 			match(&d, &sub.Filter, m)
 		}
 	})
-	// In version order, a value that has lost comes before the one that it lost to.
-	if d.Message == nil || m.Expired(now) || d.QoS == 0 && m.Superseded && item.Order == state.ByPosition {
+	// In version order, a value that has lost comes before the one that it lost to, unless
+	// an island has served that.
+	misleads := m.Superseded && (item.Order == state.ByPosition || first.Scan.Token.Served.Site != 0)
+	if d.Message == nil || m.Expired(now) || d.QoS == 0 && misleads {
 		return codec.Delivery{}
 	}
 	if d.Meta != nil {

@@ -6,8 +6,9 @@
 //  3. call Next until it says Wait, and carry out each step before any other call,
 //  4. append a Progress as soon as Urgency asks, BeforeSubscribe ahead of each
 //     subscribe, and LastProgress at the end,
-//  5. call Tick every second while the session Shares, and
-//  6. call BeforeCut and Cut, or BeforeRejoin and Rejoin, for the events of those names.
+//  5. call Tick every second while the session Shares,
+//  6. call BeforeCut and Cut, or BeforeRejoin and Rejoin, for the events of those names, and
+//  7. send nothing while it is Unanchored, and end the connection once it is Clogged.
 //
 // What was in flight goes first. The session's own stream then takes turns with
 // those of its shared groups. Each is in position order, and the own stream has

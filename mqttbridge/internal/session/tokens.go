@@ -29,13 +29,15 @@ func (s *Session) outsideMeta(meta *entry.Meta) *entry.Meta {
 	}
 	switch {
 	case t.UpperBound() <= limit:
-		return meta
 	case t.Values: // a resume repeats the other values
 		t = token.Token{After: limit, Live: limit, Values: limit > 0}
 	case t.IsPlain() && t.Served.Site == 0:
 		t = token.Token{After: limit, Served: s.sent()}
 	default:
 		t = token.Token{After: min(t.After, limit), Served: t.Served}
+	}
+	if len(s.island.aside) > 0 { // one of them may be an earlier island's will, which a version covers
+		t.Served = token.Served{}
 	}
 	return &entry.Meta{Token: t, Replayed: meta.Replayed}
 }

@@ -9,24 +9,31 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store"
 )
 
-// value returns the stamp of a topic's newest retained write, and that write unless
-// it is a tombstone or has expired. An island's own writes count.
-func (a *API) value(name string) (stored ident.Stamp, visible *state.Message, err error) {
-	fork := a.Replicator.Fork()
-	from := a.Store
-	if fork != nil {
-		from = fork.Store
-	}
+// valueIn returns the stamp of a topic's newest retained write, and that write unless
+// it is a tombstone or has expired.
+func valueIn(from *store.Store, name string) (stored ident.Stamp, visible *state.Message, err error) {
 	value, m, err := from.Value(name)
-	if err != nil && a.Replicator.Fork() != fork {
-		return a.value(name)
-	}
 	if m != nil && m.Expired(from.Now()) {
 		m = nil
 	}
 	return value.Stamp, m, err
+}
+
+// readValue shows an island's own writes to a stale read alone. A barrier can pass while the
+// node is still an island, and the fork then lacks what the barrier has waited for.
+func (a *API) readValue(r *request, name string) (*state.Message, error) {
+	for {
+		fork, from := a.Replicator.Fork(), a.Store
+		if fork != nil && r.is("stale") {
+			from = fork.Store
+		}
+		if _, m, err := valueIn(from, name); err == nil || a.Replicator.Fork() == fork {
+			return m, err
+		}
+	}
 }
 
 func payloadSize(m *state.Message) int {
@@ -45,7 +52,7 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	value, release, err := within(r.Context(), a, func() (*state.Message, int, error) {
-		_, value, err := a.value(name)
+		value, err := a.readValue(r, name)
 		return value, payloadSize(value), err
 	})
 	if err != nil {
@@ -97,7 +104,7 @@ func (a *API) replace(w http.ResponseWriter, r *request, name string, payload []
 	return err
 }
 
-// attempt tries a write against what value returned. It returns nil if that has changed.
+// attempt tries a write against what valueIn returned. It returns nil if that has changed.
 type attempt func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (*state.Message, error)
 
 // change makes attempts until one holds. Even a write without a condition goes this way:
@@ -123,7 +130,7 @@ func (a *API) change(r *request, name string, size int, try attempt) (*state.Mes
 		case ctx.Err() != nil:
 			return nil, a.unavailable(context.Cause(ctx))
 		}
-		stored, visible, err := a.value(name)
+		stored, visible, err := valueIn(a.Store, name)
 		_, damaged := errors.AsType[*state.UnreadableError](err)
 		if err != nil && (!damaged || !blind) {
 			return nil, err // only a write that needs nothing of a damaged value can replace it

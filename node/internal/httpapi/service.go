@@ -60,7 +60,9 @@ func withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
 // unavailable is for a request that has changed nothing.
 func (a *API) unavailable(cause error) error {
 	if errors.Is(cause, errSlow) {
-		cause = cmp.Or(a.Ready(), cause)
+		now, cancel := context.WithCancel(context.Background())
+		cancel()
+		cause = cmp.Or(a.Ready(), a.Replicator.AwaitQuorum(now), cause) // an island is ready
 	}
 	return failf(http.StatusServiceUnavailable, "%w: try again, or ask another node", cause)
 }

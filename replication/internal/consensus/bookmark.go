@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/wire"
@@ -40,4 +41,25 @@ func (b *Bookmark) get() (point commitPoint) {
 		return point
 	}
 	return commitPoint{binary.BigEndian.Uint64(record[:]), binary.BigEndian.Uint64(record[8:])}
+}
+
+// CatchUp applies again what was applied before a crash. It comes before Start.
+func CatchUp(config Config) error {
+	var log raft.Log
+	marked, f := config.Bookmark.get(), fsm{config: config}
+	if config.Log.GetLog(marked.index, &log) != nil || log.Term != marked.term {
+		return nil
+	}
+	for index := uint64(config.Store.Head().Index) + 1; index <= marked.index; index++ {
+		if log = (raft.Log{}); config.Log.GetLog(index, &log) != nil {
+			return nil // a snapshot may have taken its place
+		}
+		if log.Type != raft.LogCommand {
+			continue
+		}
+		if err := f.apply(&log); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -51,7 +51,7 @@ func (f *voter) restart() *fsm {
 	bookmark, err := OpenBookmark(f.fsys, "applied")
 	f.must(err)
 	f.t.Cleanup(func() { f.must(errors.Join(st.Close(), bookmark.Close())) })
-	machine := &fsm{transport: new(transport), compactor: newCompactor(f.log, nil), config: Config{
+	machine := &fsm{transport: new(transport), compactor: new(compactor), config: Config{
 		Log: f.log, Bookmark: bookmark, Store: st, Applying: new(sync.Mutex), Fail: f.must,
 		Applied: func(applied state.Applied) {
 			if marked := bookmark.get().index; ident.Index(marked) < applied.Head.Index {
@@ -59,7 +59,8 @@ func (f *voter) restart() *fsm {
 			}
 		},
 	}}
-	machine.catchUp()
+	f.must(CatchUp(machine.config))
+	machine.applied = st.Head().Index
 	return machine
 }
 

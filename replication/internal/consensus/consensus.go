@@ -77,8 +77,6 @@ func Start(config Config) (*Group, error) {
 	g.compactor = newCompactor(config.Log, snapshots)
 	g.fsm = &fsm{config: config, snapshots: snapshots, transport: g.transport, compactor: g.compactor, applied: config.Store.Head().Index}
 
-	g.fsm.catchUp()
-
 	c := raft.DefaultConfig()
 	c.LocalID = raft.ServerID(config.Self)
 	c.Logger = logger

@@ -47,23 +47,6 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 	return make([]any, len(logs))
 }
 
-// catchUp applies again what was applied before a crash.
-func (f *fsm) catchUp() {
-	var log raft.Log
-	marked := f.config.Bookmark.get()
-	if f.config.Log.GetLog(marked.index, &log) != nil || log.Term != marked.term {
-		return
-	}
-	for index := uint64(f.applied) + 1; index <= marked.index && f.failure == nil; index++ {
-		if log = (raft.Log{}); f.config.Log.GetLog(index, &log) != nil {
-			return // a snapshot may have taken its place
-		}
-		if log.Type == raft.LogCommand {
-			f.stopOn(f.apply(&log))
-		}
-	}
-}
-
 func (f *fsm) apply(log *raft.Log) error {
 	commit, err := entry.DecodeCommit(log.Data)
 	if err != nil {

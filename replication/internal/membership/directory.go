@@ -39,7 +39,20 @@ type card struct {
 	Peers      map[member.ID]member.Peer `json:"peers"`
 	// Founders is set on the founding node, which founds again if it crashed before Raft knew.
 	Founders []member.Seat `json:"founders,omitempty"`
+	Standing Standing      `json:"standing,omitempty"`
 }
+
+// Standing is what a node last knew of its own state.
+type Standing string
+
+const (
+	// Newcomer has never caught up, so its store is no state to serve from.
+	Newcomer Standing = ""
+	// Mainland has caught up since it was last an island.
+	Mainland Standing = "mainland"
+	// Island has served on its own, and the cluster may lack some of that.
+	Island Standing = "island"
+)
 
 // Arrival is how a node was started.
 type Arrival struct {
@@ -107,6 +120,21 @@ func (d *Directory) Generation() ident.Generation {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.card.Generation
+}
+
+// Standing outlasts a restart.
+func (d *Directory) Standing() Standing {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.card.Standing
+}
+
+// SetStanding holds even if it cannot be saved, which the agent then tries again.
+func (d *Directory) SetStanding(s Standing) error {
+	d.mu.Lock()
+	d.card.Standing, d.dirty = s, d.dirty || s != d.card.Standing
+	d.mu.Unlock()
+	return d.save()
 }
 
 // Addr is the last known address of a node, or "".

@@ -17,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
@@ -34,6 +35,8 @@ type Log struct {
 	mu      sync.Mutex
 	last    ident.Seq
 	applied ident.Seq
+	// forsaken is the last entry of the connections that a gap has ended.
+	forsaken ident.Seq
 	// queue is the entries that are neither shipped nor written.
 	queue      []entry.Batch
 	queueBytes int
@@ -55,7 +58,7 @@ func (l *Log) Origin() ident.Origin { return l.origin }
 
 // Append stamps e and adds it. acknowledge, if not nil, is called once the entry
 // may be acknowledged, in append order; it is never called if the entry is
-// fenced or its fate is unknown. It must not block.
+// fenced or its fate is unknown, and may not be once ctx has ended. It must not block.
 //
 // Append waits while the log is full, and fails with the cause if one on disk stays so.
 // That spares progress, disconnects and wills: a connection has one of each at most, and
@@ -97,7 +100,7 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 	e.Version = l.clock.Next()
 	l.enqueue(e)
 	if acknowledge != nil {
-		*waiting = append(*waiting, waiter{l.last, acknowledge})
+		waiting.add(waiter{l.last, acknowledge, ctx.Done()})
 	}
 	if l.disk != nil {
 		l.disk.work.Raise()
@@ -190,6 +193,21 @@ func (l *Log) Abandon(mark ident.Seq) {
 	l.untilApply.take(mark)
 }
 
+// Forsake is told of the log's gaps. It reports whether a connection may be waiting for an
+// entry in them, and takes it that all connections are then ended.
+func (l *Log) Forsake(lost state.Ranges) bool {
+	if len(lost) == 0 {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if lost[len(lost)-1].Last <= l.forsaken {
+		return false
+	}
+	l.forsaken = l.last
+	return true
+}
+
 // Marks returns the seq of the last entry, and of the last that is applied.
 func (l *Log) Marks() (last, applied ident.Seq) {
 	l.mu.Lock()
@@ -220,23 +238,4 @@ func (l *Log) Close() {
 	if l.disk != nil {
 		l.disk.work.Raise()
 	}
-}
-
-type waiter struct {
-	seq         ident.Seq
-	acknowledge func()
-}
-
-type waiters []waiter
-
-func (ws *waiters) take(through ident.Seq) waiters {
-	n := 0
-	for n < len(*ws) && (*ws)[n].seq <= through {
-		n++
-	}
-	due := (*ws)[:n]
-	if *ws = (*ws)[n:]; len(*ws) == 0 {
-		*ws = nil // let go of the callbacks
-	}
-	return due
 }

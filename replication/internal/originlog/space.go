@@ -41,7 +41,7 @@ type space struct {
 func (s *space) segmentBytes() int64 { return min(limits.OriginSegmentBytes, s.limit/8) }
 
 func (s *space) full(queued int) bool {
-	return s.used.Load()+int64(queued) >= s.limit || s.DiskIsFull()
+	return s.used.Load()+int64(queued) >= s.limit || s.short.Load() || s.stuck.Load()
 }
 
 func (s *space) free(bytes int64) {
@@ -57,8 +57,14 @@ func (s *space) Used() int64 { return s.used.Load() }
 // Tight reports whether what could be trimmed should be, without delay.
 func (s *space) Tight() bool { return s.used.Load() >= s.limit/2 || s.full(0) }
 
-// DiskIsFull reports whether the disk has too little left, or a write has found none.
-func (s *space) DiskIsFull() bool { return s.short.Load() || s.stuck.Load() }
+func spare(disk vfs.DiskUsage) uint64 { return min(limits.SpareDiskBytes, disk.TotalBytes/8) }
+
+// SpareIsGone reports whether even the store has no room. It asks for less than the logs
+// leave, so that waiting for it is never waiting for them to be trimmed.
+func (s *space) SpareIsGone() bool {
+	disk, err := s.fs.GetDiskUsage(s.root)
+	return err == nil && disk.AvailBytes < spare(disk)/2
+}
 
 // Problem says why nothing can be appended, or is nil.
 func (s *space) Problem() error {
@@ -71,7 +77,7 @@ func (s *space) Problem() error {
 // much free as they take, since the store will need that to apply them.
 func (s *space) Measure() {
 	if disk, err := s.fs.GetDiskUsage(s.root); err == nil { // else a failed write will tell
-		s.short.Store(disk.AvailBytes < min(limits.SpareDiskBytes, disk.TotalBytes/8)+uint64(s.used.Load()))
+		s.short.Store(disk.AvailBytes < spare(disk)+uint64(s.used.Load()))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -89,8 +89,8 @@ func TestLogOnAFullDiskIsTrimmedAndClosesInOrder(t *testing.T) {
 				t.Errorf("the log ends at %d, and a restart finds %.9q and reports %v", left.Last, got, next.told.missing)
 			}
 			full.Store(false)
-			if must(t, left.Remove()); r.Used() != 0 || r.DiskIsFull() {
-				t.Errorf("%d bytes are on the books, and full is %t", r.Used(), r.DiskIsFull())
+			if must(t, left.Remove()); r.Used() != 0 || r.full(0) {
+				t.Errorf("%d bytes are on the books, and full is %t", r.Used(), r.full(0))
 			}
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/store/internal/carry"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -50,10 +51,12 @@ func check(t testing.TB, err error) {
 	}
 }
 
+func siteOf(origin ident.Incarnation) ident.Site { return ident.Site(origin) }
+
 // read makes a plan that has yet to settle.
 func (s *scene) read(t testing.TB, commit func(entry.Command) error) *carry.Plan {
 	through := entry.Mark{Position: ident.Position(len(s.log))}
-	p := carry.NewPlan(state.Retention{Owed: s.used}, through, state.Policy{Size: s.size}, 0, commit)
+	p := carry.NewPlan(state.Retention{Owed: s.used}, through, state.Policy{Size: s.size}, 0, siteOf, commit)
 	for _, session := range s.sessions {
 		check(t, p.HearSession(session))
 	}
@@ -139,6 +142,21 @@ func TestEachBoundOfTheQuota(t *testing.T) {
 		s.publish("t", c.count, c.size)
 		same(t, name, outcome{c.kept, c.count - c.kept}, s.plan(t)["device"])
 	}
+}
+
+func TestIslandsBacklogTakesNoQuotaOfThoseItHasServed(t *testing.T) {
+	var s scene
+	s.sleeper("elsewhere", "#")
+	s.sleeper("served", "#").Served.Served = token.Served{Site: 1, Through: 990}
+	s.sleeper("of another site", "#").Served.Served = token.Served{Site: 2, Through: 990}
+	s.sleeper("unacknowledged", "#").Served = entry.Served{Served: token.Served{Site: 1, Through: 990}, Early: []entry.Early{{Version: 7}}}
+	s.publish("t", 1000, limits.KiB)
+	for i, m := range s.log {
+		m.Stamp, m.AwaitsQuorum = ident.Stamp{Version: ident.Version(i + 1), Origin: 1}, i < 3
+	}
+	same(t, "outcomes", map[string]outcome{
+		"elsewhere": {256, 744}, "of another site": {256, 744}, "served": {3 + 10, 0}, "unacknowledged": {3 + 1 + 10, 0},
+	}, s.plan(t))
 }
 
 func TestCommandOutlivesSleepersThatHaveUsedUpTheirTotal(t *testing.T) {

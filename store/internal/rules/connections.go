@@ -19,6 +19,8 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 		m.tell(e.Client, e.Epoch, state.Outdated{})
 		return nil
 	}
+	// Published here, the will would outrank all that the device has said on the island since.
+	s.islandPublishes = c.Provisional && m.sameSite(s.Epoch.Origin, e.Epoch.Origin)
 	if err := m.makeWay(s, c.Clean || afresh); err != nil {
 		return err
 	}
@@ -30,7 +32,7 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 	displaces := s.Will.Armed
 	m.dropWill(s) // the client is back within the delay [MQTT-3.1.3-9]
 	if c.Will != nil {
-		s.Will = state.Will{Armed: true, Displaces: displaces, Delay: c.WillDelay}
+		s.Will = state.Will{Armed: true, Displaces: displaces, Stays: c.Stays, Delay: c.WillDelay}
 		schema.PutWill(m.tables, e.Client, c.Will)
 	}
 	if connected.Resumed {
@@ -208,9 +210,16 @@ func (m *Machine) publishWill(s *session) error {
 		return err
 	}
 	e := entry.Entry{Version: s.Will.Version, Client: s.client, Epoch: ident.Epoch{Origin: ident.Cluster}, Op: will}
-	if m.dropWill(s); m.fork != nil {
+	stays := s.Will.Stays
+	switch m.dropWill(s); {
+	case m.fork != nil:
 		m.handOverWill(s, will)
 		return nil
+	case s.islandPublishes:
+		return nil
+	case stays:
+		will.WillOf = new(s.Epoch)
+		schema.PutTwin(m.tables, s.Epoch, schema.Twin{Position: m.meta.Head.Position + 1})
 	}
 	return m.record(e, will, e.Append(nil))
 }

@@ -36,7 +36,7 @@ func (m *Machine) cacheFence(client string, s state.Session) {
 // publish logs a client's message, unless it is fenced or a repeat at QoS 2.
 func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encoded []byte) error {
 	if p.WillOf != nil {
-		if keep, err := m.takeIslandWill(e, *p.WillOf); !keep || err != nil {
+		if keep, err := m.takeIslandWill(e, p); !keep || err != nil {
 			return err
 		}
 	}

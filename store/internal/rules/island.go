@@ -18,24 +18,30 @@ func (m *Machine) site(incarnation ident.Incarnation) ident.Site {
 	return 0
 }
 
+func (m *Machine) sameSite(a, b ident.Incarnation) bool { return m.site(a) == m.site(b) }
+
 // startsAfresh lets an island's connect through although it names another epoch than the
 // session's. It has resumed nothing, and no other node's client has the session to lose.
 func (m *Machine) startsAfresh(s *session, e entry.Entry, c *entry.Connect) bool {
 	return c.Provisional && (c.Clean || c.Previous.IsZero()) &&
-		(s.Epoch.IsZero() || s.Epoch.Before(e.Epoch) && m.site(s.Epoch.Origin) == m.site(e.Epoch.Origin))
+		(s.Epoch.IsZero() || s.Epoch.Before(e.Epoch) && m.sameSite(s.Epoch.Origin, e.Epoch.Origin))
 }
 
 // islandProgress keeps whatever the island cannot speak for: QoS 2, and what was reported
-// above its base, before a power loss took its store back.
+// beyond its reach, on another node or before a power loss took its store back.
 func (m *Machine) islandProgress(s *session, p *entry.Progress) error {
 	base := p.Island.Base
-	inflight := slices.DeleteFunc(slices.Clone(s.Inflight), func(f entry.Inflight) bool { return !f.NeedsQuorum(base) })
+	ahead := s.Reported && s.Cursor > p.Cursor
+	inflight := slices.DeleteFunc(slices.Clone(s.Inflight), func(f entry.Inflight) bool {
+		unreached := ahead && f.Position > p.Cursor && !slices.ContainsFunc(p.Inflight, func(g entry.Inflight) bool { return g.Position == f.Position })
+		return !f.NeedsQuorum(base) && !unreached
+	})
 	inflight = append(inflight, p.Inflight...)
 	if err := m.holdSent(s, inflight); err != nil {
 		return err
 	}
 	// A session that was born on the island has its cursor where that was shipped.
-	if s.Cursor < p.Cursor || !s.Reported {
+	if !ahead {
 		s.Cursor = p.Cursor
 	}
 	s.LastID, s.Inflight, s.Served = p.LastID, inflight, p.Served
@@ -99,10 +105,16 @@ func (m *Machine) sideline(s *session) error {
 }
 
 // takeIslandWill reports whether a will that an island has published is to be logged. It is
-// not if its device has since turned up on another node, where it would read as offline.
-func (m *Machine) takeIslandWill(e entry.Entry, of ident.Epoch) (keep bool, _ error) {
-	err := m.change(e.Client, func(s *session) error {
-		keep = s.Epoch.IsZero() || m.site(s.Epoch.Origin) == m.site(e.Epoch.Origin) || !s.Connected && s.Epoch.Before(of)
+// not if its device has since turned up on another node, where it would read as offline, or
+// if the cluster's copy says it all.
+func (m *Machine) takeIslandWill(e entry.Entry, will *entry.Publish) (keep bool, _ error) {
+	of := *will.WillOf
+	repeats, err := m.meetTwin(e, will)
+	if err != nil {
+		return false, err
+	}
+	err = m.change(e.Client, func(s *session) error {
+		keep = s.Epoch.IsZero() || m.sameSite(s.Epoch.Origin, e.Epoch.Origin) || !s.Connected && s.Epoch.Before(of)
 		if s.Epoch != of {
 			return nil
 		}
@@ -111,5 +123,26 @@ func (m *Machine) takeIslandWill(e entry.Entry, of ident.Epoch) (keep bool, _ er
 		}
 		return nil
 	})
-	return keep, err
+	return keep && !repeats, err
+}
+
+// meetTwin notes that the island has published a will which the cluster has published too. It
+// is a mere repeat unless the island has outranked the cluster's on its topic.
+func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ error) {
+	twin, err := schema.GetTwin(m.tables, &m.meta.Retention, *will.WillOf)
+	if err != nil || twin.Position == 0 {
+		return false, err
+	}
+	if twin.Island == 0 {
+		schema.PutTwin(m.tables, *will.WillOf, schema.Twin{Position: twin.Position, Island: e.Version})
+	}
+	newest, err := m.topics.Newest(will.Topic)
+	if err != nil {
+		return false, err
+	}
+	value, err := schema.GetValue(m.tables, &m.meta.Retention, will.Topic)
+	outranks := func(ref state.Ref) bool {
+		return ref.Position > twin.Position && m.sameSite(ref.Stamp.Origin, e.Epoch.Origin)
+	}
+	return !outranks(newest.Ref) && !outranks(value.Ref), err
 }

@@ -24,6 +24,7 @@ type Tables interface {
 // Topics indexes messages by topic, and knows which are late.
 type Topics interface {
 	Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error)
+	Newest(topic string) (schema.Newest, error)
 }
 
 // Log keeps the messages' bytes.
@@ -138,6 +139,7 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 	switch op := e.Op.(type) {
 	case *entry.Missing:
 		o.Lost = o.Lost.With(seq)
+		m.events = append(m.events, state.Fenced{Origin: o.Incarnation, Seq: seq}) // a client may be waiting for it
 		return nil
 	case *entry.Publish:
 		return m.publish(e, op, seq, encoded)

@@ -15,6 +15,8 @@ type session struct {
 	client string
 	// timer is when its stored timer is due.
 	timer ident.CommitTime
+	// islandPublishes means that a will which falls due now follows in its origin's log.
+	islandPublishes bool
 }
 
 func (m *Machine) session(client string) (*session, error) {

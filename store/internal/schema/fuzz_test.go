@@ -66,7 +66,7 @@ var (
 	epoch = ident.Epoch{Version: 1, Origin: 2}
 	ref   = state.Ref{Stamp: ident.Stamp{Version: 3, Origin: 4}, Position: 5}
 	will  = entry.Publish{
-		Topic: "t", QoS: 2, ID: 1, Retain: true, AwaitsQuorum: true, Expires: true, Expiry: 2, Properties: []byte{3}, Payload: []byte{4},
+		Topic: "t", QoS: 2, ID: 1, Retain: true, AwaitsQuorum: true, Expires: true, Expiry: 2, WillOf: &epoch, Properties: []byte{3}, Payload: []byte{4},
 	}
 	mark  = entry.Mark{Position: 1, Time: 2, Size: 3, Version: 4}
 	carry = state.Carry{Through: 11, Count: 12, Size: 13, Lost: 14, Releasing: 15}
@@ -108,11 +108,17 @@ var tables = []table{
 	scanned(schema.Hold{Position: 1, Lane: 2}, func(db schema.Reader, visit func(schema.Hold) bool) error {
 		return schema.ScanHolds(db, owner, 0, visit)
 	}, func(db schema.Writer, h schema.Hold) { schema.PutHold(db, owner, h) }),
+	tableOf(schema.Twin{Position: 1, Island: 2}, func(db schema.Reader) (schema.Twin, error) {
+		return schema.GetTwin(db, new(state.Retention), epoch)
+	}, func(db schema.Writer, t schema.Twin) { schema.PutTwin(db, epoch, t) }),
 	named(&will, schema.GetWill, schema.PutWill),
 	named(sampleGroup(), schema.GetGroup, schema.PutGroup),
 	named(state.Session{
 		Born: epoch, Epoch: ident.Epoch(ref.Stamp), Connected: true, Shares: true, Expiry: 5, Left: 6, Cursor: 7, LastID: 8,
-		Will: state.Will{Armed: true, Displaces: true, Delay: 9, Version: 10}, Carry: carry,
+		Will: state.Will{Armed: true, Displaces: true, Stays: true, Delay: 9, Version: 10}, Carry: carry, Stays: true, Reported: true,
+		Served: entry.Served{
+			Served: token.Served{Site: 11, Through: 12}, Passed: 13, Until: 14, Early: []entry.Early{{Version: 15, Inflight: entry.Inflight{ID: 16}}},
+		},
 		Inflight: []entry.Inflight{{
 			ID: 1, Position: 2, Awaits: entry.Pubrec, Retain: true, Subscriptions: []entry.SubscriptionID{3},
 			Meta: &entry.Meta{Token: token.Plain(4), Replayed: true},
@@ -123,7 +129,7 @@ var tables = []table{
 			Pattern: "#", QoS: 1, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, ID: 3, Ordered: true, Meta: true, SkipLate: true,
 		},
 		Scan:  entry.Scan{Round: 5, At: 6, After: "t", Pending: true, Replays: true, Wording: 7, Token: token.Plain(8), Since: 9},
-		Start: 4, Resumed: true,
+		Start: 4, Resumed: true, Anchored: true,
 	}, func(db schema.Reader, client string) (state.Subscription, error) {
 		return only(schema.Subscriptions(db, client))
 	}, schema.PutSubscription),

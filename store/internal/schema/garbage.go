@@ -15,7 +15,7 @@ import (
 // until each node gets round to them, and count for nothing meanwhile.
 
 // GarbageTables are the first bytes of the keys that can become garbage.
-var GarbageTables = []byte{tableIndex, tableRef, tableMark, tableNewest, tableValue}
+var GarbageTables = []byte{tableIndex, tableRef, tableMark, tableNewest, tableValue, tableTwin}
 
 const wordSize = 8
 
@@ -36,6 +36,9 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 	case tableValue:
 		v, err := decode(key, value, readValue)
 		return err == nil && isCollected(v, r), err
+	case tableTwin:
+		t, err := decode(key, value, readTwin)
+		return err == nil && t.isVoid(r), err
 	}
 	return false, nil
 }

@@ -27,6 +27,7 @@ const (
 	tableSubscription = 'u' // client, pattern → subscription
 	tableConnection   = 'c' // incarnation, client of a connected session
 	tableWill         = 'w' // client → its will, as an entry
+	tableTwin         = 'y' // epoch → Twin
 	tableUnreleased   = 'q' // client, packet id of a QoS 2 publish that awaits its PUBREL
 	tableTimer        = 't' // a Timer
 	tableGroup        = 'g' // pattern → shared group

@@ -26,7 +26,7 @@ func readSession(r *wire.Reader) state.Session {
 		s      state.Session
 		served bool
 	)
-	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served); served {
+	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays); served {
 		s.Served = entry.ReadServed(r)
 	}
 	for _, epoch := range [...]*ident.Epoch{&s.Born, &s.Epoch} {
@@ -45,7 +45,7 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero())
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays)
 	if !s.Served.IsZero() {
 		b = s.Served.Append(b)
 	}

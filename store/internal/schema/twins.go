@@ -1,0 +1,38 @@
+package schema
+
+import (
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// Twin is a will that the cluster has published and that an island may publish too. It lasts
+// as long as the cluster's message is in the log.
+type Twin struct {
+	Position ident.Position
+	// Island is the version of the island's copy, once that has arrived.
+	Island ident.Version
+}
+
+func (t Twin) isVoid(r *state.Retention) bool { return t.Position <= r.Gone.Position }
+
+func twinKey(of ident.Epoch) []byte { return entry.AppendStamp([]byte{tableTwin}, ident.Stamp(of)) }
+
+func readTwin(r *wire.Reader) Twin {
+	return Twin{Position: wire.Uint[ident.Position](r), Island: wire.Uint[ident.Version](r)}
+}
+
+// GetTwin reads the twin of a connection's will, which is zero if there is none.
+func GetTwin(db Reader, r *state.Retention, of ident.Epoch) (Twin, error) {
+	t, err := get(db, twinKey(of), readTwin)
+	if t.isVoid(r) {
+		return Twin{}, err
+	}
+	return t, err
+}
+
+// PutTwin writes a twin.
+func PutTwin(db Writer, of ident.Epoch, t Twin) {
+	db.Set(twinKey(of), wire.AppendUint(wire.AppendUint(nil, t.Position), t.Island))
+}
