@@ -176,7 +176,9 @@ func TestLaterWriteWinsWhateverTheClocksSay(t *testing.T) {
 	t.Parallel()
 	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Faults: true})
 	ahead, behind := c.Nodes[0], c.Nodes[1]
-	ahead.Skew(time.Hour)
+	const lead = 5 * time.Second // a clock that is much further ahead is not believed
+	began := time.Now().Truncate(time.Millisecond)
+	ahead.Skew(lead)
 	behind.Skew(-time.Since(time.Unix(0, 0)))
 	write := func(n *clustertest.Node, value string) {
 		mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "writer"}).Publish(mqtttest.Retained("t", value))
@@ -190,7 +192,7 @@ func TestLaterWriteWinsWhateverTheClocksSay(t *testing.T) {
 
 	history := get[api.History](t, behind, "/v1/history?topic=t").Messages
 	millis, err := strconv.ParseInt(history[0].Version[:12], 16, 64)
-	if err != nil || time.Until(time.UnixMilli(millis)) < 30*time.Minute {
+	if err != nil || time.UnixMilli(millis).Sub(began) < lead {
 		t.Errorf("version %s does not show the skew (%v)", history[0].Version, err)
 	}
 }

@@ -25,13 +25,18 @@ func nextMillisecond(t *testing.T) {
 }
 
 // dashboards show the last value that they have heard, at QoS 0.
-type dashboards map[string]*mqtttest.Client
+type dashboards map[string]dashboard
+
+type dashboard struct {
+	*mqtttest.Client
+	heard hearing
+}
 
 func (d dashboards) open(t *testing.T, n *clustertest.Node, name, filter string) {
 	t.Helper()
 	for _, persistent := range []bool{false, true} {
 		id := fmt.Sprintf("%s (persistent: %t)", name, persistent)
-		d[id] = mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: id, Persistent: persistent})
+		d[id] = dashboard{mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: id, Persistent: persistent}), hearing{}}
 		d[id].Subscribe(packets.Subscription{Filter: filter}, mqtttest.Filter("end"))
 	}
 }
@@ -40,9 +45,10 @@ func (d dashboards) open(t *testing.T, n *clustertest.Node, name, filter string)
 func (d dashboards) expectValues(t *testing.T, c *clustertest.Cluster, want map[string]string) {
 	t.Helper()
 	publishEnd(t, c)
-	for id, client := range d {
-		heard := hearing{}
-		heard.until(client, "end", "end")
+	for id, panel := range d {
+		heard := panel.heard
+		delete(heard, "end")
+		heard.until(panel.Client, "end", "end")
 		for topic, value := range want {
 			if heard.last(topic) != value {
 				t.Errorf("%s has heard %q on %s, want %q last", id, heard[topic], topic, value)

@@ -88,7 +88,7 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	if diff := cmp.Diff(want, heard); diff != "" {
 		t.Errorf("on the island (-want +heard):\n%s", diff)
 	}
-	// The late "still online" has overwritten the majority's will, so the island's must follow it.
+	// "still online" arrives after the majority's will, so the island's must follow it.
 	heard, want["device/known/talked"] = hearing{}, []string{"online", "offline", "still online", "offline"}
 	heard.until(backend, "end", "end")
 	if diff := cmp.Diff(want, heard); diff != "" {
@@ -117,6 +117,7 @@ func TestADeviceThatDiedWithItsIslandIsOfflineIfTheNodeReturnsWithItsLink(t *tes
 	c.Heal()
 	site.Start()
 	watcher.ExpectPayloads("still online", "offline")
+	awaitShipped(t, site)
 	expectValue(t, c, "device", "offline")
 }
 

@@ -96,7 +96,7 @@ func TestNodeThatIsKilledAndStartsCutOffHasAllThatItHadApplied(t *testing.T) {
 	awaitPosition(t, leader, 2)
 	c.AwaitEqualDigests()
 	eventually.Check(t, func() error {
-		if logs, err := os.ReadDir(filepath.Join(site.DataDir(), "origin")); err != nil || len(logs) > 0 {
+		if logs, err := os.ReadDir(filepath.Join(site.DataDir(), "origin")); err != nil || len(logs) > 1 { // the present one stays
 			return errors.Join(err, fmt.Errorf("logs that are shipped are still there: %v", logs))
 		}
 		return nil

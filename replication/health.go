@@ -113,6 +113,7 @@ func (r *Replicator) becomeReady() error {
 			return err
 		}
 	}
+	r.reckoning.caughtUp.Store(true)
 	if r.setStanding(membership.Mainland); r.health.get() != nil {
 		r.health.set(nil)
 		r.config.Logger.Info("ready", "position", uint64(r.config.Store.Head().Position))

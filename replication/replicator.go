@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fsutil"
@@ -51,6 +50,7 @@ type Config struct {
 type Replicator struct {
 	config    Config
 	clock     *ident.Clock
+	reckoning reckoning
 	raftLog   *consensus.Log
 	bookmark  *consensus.Bookmark
 	shelf     *originlog.Shelf
@@ -78,8 +78,8 @@ type Replicator struct {
 // Open loads the node's identity and logs, and starts to answer peers.
 func Open(config Config) (_ *Replicator, err error) {
 	r := &Replicator{config: config, health: health{problem: errStarting}}
-	// A clock that is behind would have all of an island's writes lose to the majority's.
-	r.clock = ident.NewClock(func() time.Time { return max(ident.CommitTimeOf(config.Host.Now()), config.Store.Now()).Time() })
+	r.reckoning.wall, r.reckoning.carried = config.Host.Now, config.Store.Now
+	r.clock = ident.NewClock(r.reckoning.now)
 	r.failed, r.fail = context.WithCancelCause(context.Background())
 	r.clock.Observe(config.Store.Head().Version)
 	if r.raftLog, err = consensus.OpenLog(filepath.Join(config.Dir, "raft.db"), config.Logger); err != nil {
@@ -93,9 +93,11 @@ func Open(config Config) (_ *Replicator, err error) {
 	if err := errors.Join(fsutil.SyncDir(config.Host.FS, config.Dir), r.openIdentity()); err != nil {
 		return nil, err
 	}
+	r.reckoning.earlierLead = r.directory.ClockLead()
 	if err := r.openOrigins(r.directory.Self().ID.Name()); err != nil {
 		return nil, err
 	}
+	r.reckoning.doubtEarlierLead(r.clock.Next())
 	bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, "applied"))
 	if err != nil {
 		return nil, err

@@ -67,6 +67,7 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 		})
 	}
 	work(func() error { return r.tidy(working) })
+	workers.Go(func() { r.watchLead(working) })
 	if r.config.LocalAck {
 		decided := wake.NewSignal()
 		work(func() error { return r.watchLink(working, observer, site, decided) })

@@ -27,6 +27,8 @@ const (
 	// of a lost origin end at once.
 	TimersPerTick = 1024
 	EndsPerStep   = 1024
+	// RefsPerWill is how many late messages are searched for one that an island's will must follow.
+	RefsPerWill = 64
 	// LingerMillis is how long an island has to ship the wills of its earlier run.
 	LingerMillis = 5000
 	// ReleasesPerCommit bounds the carried messages that one commit frees.

@@ -93,6 +93,9 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 		err = from.rejudgeHeld(page.Messages, served.Passed)
 	}
 	if err == nil {
+		page.Messages, err = from.Store().Unheard(page.Messages, sent)
+	}
+	if err == nil {
 		err = from.Store().Rejudge(page.Messages, served.Served)
 	}
 	return page, err

@@ -48,6 +48,12 @@ func (g *Group) Time() ident.CommitTime {
 	return max(ident.CommitTimeOf(g.config.Now()), g.carried.read(reign, g.config.Store.Now()))
 }
 
+// stamp is the time of a commit, from which the leader carries on should its clock be put back.
+func (g *Group) stamp() ident.CommitTime {
+	_, reign := g.leader.get()
+	return g.carried.read(reign, g.Time())
+}
+
 // Decide commits a command of the leader's own, and waits until it is applied
 // here. It is never passed on to another leader, who might decide otherwise.
 func (g *Group) Decide(ctx context.Context, command entry.Command) error {
@@ -82,7 +88,7 @@ func (g *Group) propose() {
 			r.proposals, size = append(r.proposals, p), size+len(p.encoded)
 		}
 		const timeSize = 10
-		data := entry.BeginCommit(make([]byte, 0, timeSize+size), g.Time())
+		data := entry.BeginCommit(make([]byte, 0, timeSize+size), g.stamp())
 		for _, p := range r.proposals {
 			data = append(data, p.encoded...)
 		}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -63,7 +64,9 @@ func (p *puppet) start() {
 	}
 	snapshots, err := openSnapshots(p.log, p.store)
 	p.must(err)
-	config := Config{Store: p.store, Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(error) {}}
+	bookmark, err := OpenBookmark(vfs.NewMem(), "applied")
+	p.must(err)
+	config := Config{Store: p.store, Bookmark: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(error) {}}
 	p.fsm = &fsm{config: config, snapshots: snapshots, transport: new(transport), compactor: newCompactor(p.log, snapshots), applied: p.store.Head().Index}
 	_, own := raft.NewInmemTransport("follower")
 	_, p.leader = raft.NewInmemTransportWithTimeout("leader", eventually.Patience)

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -38,8 +39,9 @@ type card struct {
 	Generation ident.Generation          `json:"generation"`
 	Peers      map[member.ID]member.Peer `json:"peers"`
 	// Founders is set on the founding node, which founds again if it crashed before Raft knew.
-	Founders []member.Seat `json:"founders,omitempty"`
-	Standing Standing      `json:"standing,omitempty"`
+	Founders  []member.Seat `json:"founders,omitempty"`
+	Standing  Standing      `json:"standing,omitempty"`
+	ClockLead time.Duration `json:"clock_lead_ns,omitempty"`
 }
 
 // Standing is what a node last knew of its own state.
@@ -133,6 +135,21 @@ func (d *Directory) Standing() Standing {
 func (d *Directory) SetStanding(s Standing) error {
 	d.mu.Lock()
 	d.card.Standing, d.dirty = s, d.dirty || s != d.card.Standing
+	d.mu.Unlock()
+	return d.save()
+}
+
+// ClockLead is how far this node's clock was last found to be ahead of the cluster's.
+func (d *Directory) ClockLead() time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.card.ClockLead
+}
+
+// SetClockLead is saved as SetStanding is.
+func (d *Directory) SetClockLead(lead time.Duration) error {
+	d.mu.Lock()
+	d.card.ClockLead, d.dirty = lead, true
 	d.mu.Unlock()
 	return d.save()
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -127,7 +128,7 @@ func (m *Machine) takeIslandWill(e entry.Entry, will *entry.Publish) (keep bool,
 }
 
 // meetTwin notes that the island has published a will which the cluster has published too. It
-// is a mere repeat unless the island has outranked the cluster's on its topic.
+// is a mere repeat unless the log has a message of the island's after the cluster's, on its topic.
 func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ error) {
 	twin, err := schema.GetTwin(m.tables, &m.meta.Retention, *will.WillOf)
 	if err != nil || twin.Position == 0 {
@@ -141,8 +142,18 @@ func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ 
 		return false, err
 	}
 	value, err := schema.GetValue(m.tables, &m.meta.Retention, will.Topic)
-	outranks := func(ref state.Ref) bool {
+	if err != nil {
+		return false, err
+	}
+	follows := func(ref state.Ref) bool {
 		return ref.Position > twin.Position && m.sameSite(ref.Stamp.Origin, e.Epoch.Origin)
 	}
-	return !outranks(newest.Ref) && !outranks(value.Ref), err
+	repeats, steps := !follows(newest.Ref) && !follows(value.Ref), 0
+	err = schema.ScanRefsThrough(m.tables, will.Topic, e.Version, func(ref state.Ref) bool {
+		if ref.Position > m.meta.Retention.Gone.Position { // replicas differ in the void ones
+			repeats, steps = repeats && !follows(ref), steps+1
+		}
+		return repeats && steps < limits.RefsPerWill
+	})
+	return repeats, err
 }
