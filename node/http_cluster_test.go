@@ -101,7 +101,7 @@ func TestRequestWaitsForWhatWasAcknowledgedElsewhere(t *testing.T) {
 			if name == "condition" {
 				headers = []string{"If-Match", etag}
 			}
-			response := c.askLastAndHeal(t, ask.method, ask.route, headers) //nolint:bodyclose // check does
+			response := c.askLastAndHeal(t, ask.method, ask.route, headers)
 			if response.StatusCode == http.StatusServiceUnavailable {
 				return errors.New(finish(t, response).body) // the cut was long enough to make an island
 			}

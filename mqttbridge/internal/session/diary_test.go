@@ -162,7 +162,7 @@ func (d *diary) handled(l *link, event state.SessionEvent) {
 	clear(d.unanswered)
 }
 
-func (d *diary) reported(l *link, p *entry.Progress) {
+func (d *diary) reported(_ *link, p *entry.Progress) {
 	if p == nil {
 		return
 	}

@@ -103,7 +103,7 @@ func (w *islander) changeLink(t *rapid.T) {
 	switch {
 	case w.fork == nil:
 		if l.source.Fork != nil {
-			w.site.reached["cut before the last heal was handled"]++
+			w.reached["cut before the last heal was handled"]++
 		}
 		w.cut()
 	case oneIn(t, 4, "flap"):
@@ -124,7 +124,7 @@ func (w *islander) reconnect(t *rapid.T) {
 	}
 	if atSite && oneIn(t, 3, "restart") {
 		if w.fork != nil {
-			w.site.reached["restart in an island"]++
+			w.reached["restart in an island"]++
 		}
 		if oneIn(t, 2, "progress first") {
 			old.reportSoon()
@@ -159,7 +159,7 @@ func (w *islander) resume(t *rapid.T, atSite bool) {
 		}
 	}
 	w.serve(len(w.log))
-	connected := w.site.connect(w.device, atSite, rapid.SampledFrom([]int{4, 1, 2, 20}).Draw(t, "window"))
+	connected := w.connect(w.device, atSite, rapid.SampledFrom([]int{4, 1, 2, 20}).Draw(t, "window"))
 	w.connected(w.device.link, connected)
 	if rapid.Bool().Draw(t, "subscribes again") {
 		w.subscribe(t)
@@ -169,7 +169,7 @@ func (w *islander) resume(t *rapid.T, atSite bool) {
 // replaceStranded has the device come back from a connection that cannot go on.
 func (w *islander) replaceStranded(t *rapid.T) {
 	if l := w.device.link; l.stranded || l.interrupted || l.session.Clogged() {
-		w.site.reached["stranded"]++
+		w.reached["stranded"]++
 		l.finish()
 		w.resume(t, l.origin != majority || w.fork == nil)
 	}

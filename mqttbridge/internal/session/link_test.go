@@ -109,9 +109,10 @@ func (l *link) step() bool {
 
 func (l *link) readStore(step session.Step) bool {
 	var scan entry.Scan
-	if step == session.ReadReplay {
+	switch step {
+	case session.ReadReplay:
 		_, scan, _ = l.session.Replay()
-	} else if step == session.ReadLog {
+	case session.ReadLog:
 		if _, after, _ := l.session.Backlog(); after < l.source.Store().Retention().Gone.Position {
 			l.reached["carried"]++
 		}
