@@ -104,21 +104,39 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	}
 }
 
+// The majority has published the will, and the device has outranked that.
 func TestADeviceThatDiedWithItsIslandIsOfflineIfTheNodeReturnsWithItsLink(t *testing.T) {
 	t.Parallel()
-	c, site, rest := startSite(t, following)
-	watcher := watch(t, rest, "device")
-	device := announce(t, site, withWill("device", 0))
-	cutOff(t, c, site)
-	watcher.ExpectPayloads("online", "offline")
-	nextMillisecond(t)
-	device.Publish(mqtttest.Retained("device", "still online"))
-	site.Kill()
-	c.Heal()
-	site.Start()
-	watcher.ExpectPayloads("still online", "offline")
-	awaitShipped(t, site)
-	expectValue(t, c, "device", "offline")
+	for _, ack := range []string{"local", "quorum"} {
+		t.Run(ack, func(t *testing.T) {
+			t.Parallel()
+			c, site, rest := startSite(t, following)
+			watcher, heard := watch(t, rest, "device/+"), hearing{}
+			clean := withWill("device/clean", 0)
+			clean.Persistent = false
+			devices := map[string]*mqtttest.Client{}
+			for _, options := range []mqtttest.Options{clean, withWill("device/persistent", 0), withWill("device/delayed", 2)} {
+				devices[options.ID] = announce(t, site, options)
+			}
+			cutOff(t, c, site)
+			heard.until(watcher, "device/delayed", "offline")
+			nextMillisecond(t)
+			for id, device := range devices {
+				device.Publish(mqtttest.Retained(id, "still online"))
+			}
+			site.Kill()
+			c.Heal()
+			site.Start("--ack", ack)
+			heard.until(watcher, "device/delayed", "still online")
+			heard.until(watcher, "device/delayed", "offline")
+			awaitShipped(t, site)
+			want := map[string][]string{}
+			for id := range devices {
+				want[id] = []string{"online", "offline", "still online", "offline"}
+			}
+			expectLogged(t, c, want)
+		})
+	}
 }
 
 func TestAWillFromOneIslandDoesNotLeaveADeviceOnAnotherOffline(t *testing.T) {

@@ -58,6 +58,8 @@ func (r *Replicator) serveAsIsland(ctx context.Context, site Site, decided wake.
 	if err = r.rejoin(ctx, i, site, err); errors.Is(err, context.Canceled) || errors.Is(err, errSealed) || errors.Is(err, originlog.ErrClosed) {
 		err = nil
 	}
+	r.islandMark = i.Mark()
+	stop(nil) // or Close would wait for a flush that waits for space
 	if err := i.Close(); err != nil {
 		r.config.Logger.Warn("cannot remove the island's fork; the next start will", "error", err)
 	}
@@ -78,7 +80,7 @@ func (r *Replicator) cut(ctx context.Context, site Site, stop context.CancelCaus
 		return nil, originlog.ErrClosed
 	}
 	i, err := island.Open(island.Config{
-		Store: r.config.Store, Leftovers: leftovers, Log: logs[0],
+		Store: r.config.Store, Leftovers: leftovers, Log: logs[0], Earlier: r.islandMark,
 		Applied: func(applied state.Applied) {
 			if site.ForkApplied(applied); logs[0].Forsake(r.Fork().Origin(logs[0].Origin().Incarnation).Lost) {
 				stop(errDamaged)

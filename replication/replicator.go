@@ -18,6 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/replication/internal/island"
 	"github.com/braidmq/braidmq/replication/internal/link"
 	"github.com/braidmq/braidmq/replication/internal/membership"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
@@ -67,8 +68,9 @@ type Replicator struct {
 	applying    sync.Mutex
 	leaveIsland context.CancelCauseFunc
 	fork        atomic.Pointer[store.Fork]
-	// tidying is held while origin logs are trimmed, or an island needs them whole.
-	tidying sync.Mutex
+	// tidying is held while origin logs are trimmed, or an island needs them whole. It guards islandMark.
+	tidying    sync.Mutex
+	islandMark island.Mark
 
 	// failed ends, with the cause, when the node cannot go on.
 	failed context.Context

@@ -11,6 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/kv"
 )
 
 // Fork is a copy of a store to which a cut-off node applies its own entries, so that its
@@ -36,7 +37,7 @@ func (s *Store) Fork(node string, awaitSpace func()) (_ *Fork, err error) {
 	if err := s.log.Unshare(s.fs.PathJoin(current, logDir)); err != nil {
 		return nil, err
 	}
-	copied, err := Open(host.Host{FS: vfs.OnDiskFull(s.fs, awaitSpace)}, root, s.logger)
+	copied, err := open(host.Host{FS: vfs.OnDiskFull(s.fs, awaitSpace)}, root, s.logger, kv.OpenScratch)
 	if err != nil {
 		return nil, err
 	}

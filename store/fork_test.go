@@ -147,7 +147,7 @@ func TestForkWaitsOutAFullDisk(t *testing.T) {
 	full.Store(true)
 	forked.flush()
 	forked.hasLog(forked.log)
-	same(t, "waits", 2, waits.Load())
+	same(t, "waits", 1, waits.Load())
 	check(t, fork.Close())
 }
 

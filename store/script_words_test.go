@@ -215,6 +215,9 @@ func parseEntry(t tester, text string) entry.Entry {
 		e.Op, e.Version = p, ident.Version(w.number(version))
 	case "connect":
 		e.Op = w.connect()
+	case "alive":
+		c := w.connect()
+		e.Op = &entry.Alive{Expiry: c.Expiry, Will: *c.Will, WillDelay: c.WillDelay}
 	case "release":
 		e.Op = &entry.Release{ID: ident.PacketID(w.option("id"))}
 	case "told":

@@ -35,6 +35,7 @@ type Store struct {
 	fs     vfs.FS
 	dir    string
 	logger *slog.Logger
+	openKV opener
 
 	// files is held for reading by whoever uses replica's files, and for writing
 	// to swap or close them.
@@ -75,8 +76,14 @@ type replica struct {
 
 // Open opens or creates the store in dir.
 func Open(h host.Host, dir string, logger *slog.Logger) (*Store, error) {
+	return open(h, dir, logger, kv.Open)
+}
+
+type opener func(vfs.FS, string, *slog.Logger) (*kv.DB, error)
+
+func open(h host.Host, dir string, logger *slog.Logger, openKV opener) (*Store, error) {
 	s := &Store{
-		fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
+		openKV: openKV, fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
 		flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), closing: make(chan struct{}),
 	}
 	err := s.tidy()
@@ -101,7 +108,7 @@ func (s *Store) openReplica(name string) (*replica, error) {
 	if err := fsutil.MkdirAll(s.fs, s.path(name, tablesDir)); err != nil {
 		return nil, err
 	}
-	tables, err := kv.Open(s.fs, s.path(name, tablesDir), s.logger)
+	tables, err := s.openKV(s.fs, s.path(name, tablesDir), s.logger)
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ type Entry struct {
 }
 
 // Op is one of *Publish, *Release, *Evict, *Connect, *Subscribe, *Unsubscribe,
-// *Progress, *Told, *Disconnect, *Pulse and *Missing.
+// *Progress, *Told, *Disconnect, *Pulse, *Missing and *Alive.
 type Op interface {
 	kind() kind
 	append(b []byte) []byte
@@ -49,6 +49,7 @@ const (
 	kindTold        kind = 9
 	kindPulse       kind = 10
 	kindMissing     kind = 11
+	kindAlive       kind = 12
 )
 
 func newOp(k kind) Op {
@@ -75,6 +76,8 @@ func newOp(k kind) Op {
 		return new(Pulse)
 	case kindMissing:
 		return new(Missing)
+	case kindAlive:
+		return new(Alive)
 	}
 	return nil
 }

@@ -117,6 +117,7 @@ var samples = []struct {
 	{"progress that rejoins", &entry.Progress{Rejoins: true}, "05", "08 00 00 00 00 00"},
 	{"disconnect on an island", &entry.Disconnect{Progress: islandProgress}, "06", "01 00" + islandProgressBytes},
 	{"missing", &entry.Missing{}, "0b", ""},
+	{"alive", &entry.Alive{Expiry: 60, WillDelay: 5, Will: entry.Publish{Topic: "t", Confirm: true}}, "0c", "3c 05  08 00 0174 00"},
 	{"pulse", &entry.Pulse{}, "0a", ""},
 	{"unsubscribe", &entry.Unsubscribe{Patterns: []string{"+", "t"}}, "04", "02 012b 0174"},
 	{"progress", progress, "05", progressBytes},
@@ -144,6 +145,8 @@ func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 		p, _ := s.op.(*entry.Publish)
 		if c, ok := s.op.(*entry.Connect); ok {
 			p = c.Will
+		} else if a, ok := s.op.(*entry.Alive); ok {
+			p = &a.Will
 		}
 		if p != nil {
 			b = b[:len(b)-len(p.Payload)] // the payload is whatever remains
@@ -161,7 +164,7 @@ func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
 	for _, c := range []struct{ name, kind, body, want string }{
 		{"kind 0", "00", "", "unknown entry kind 0"},
-		{"the next kind", "0c", "", "unknown entry kind 12"},
+		{"the next kind", "0d", "", "unknown entry kind 13"},
 		{"publish", "01", "40 00 0174 00", "unknown flags"},
 		{"QoS", "01", "00 03 0174 00", "out of range"},
 		{"connect", "02", "10 0000000000000000 0000000000000000 00", "unknown flags"},

@@ -63,3 +63,23 @@ type Missing struct{}
 func (*Missing) kind() kind             { return kindMissing }
 func (*Missing) append(b []byte) []byte { return b }
 func (*Missing) read(*wire.Reader)      {}
+
+// Alive comes before a publish to the topic of the connection's will. If the cluster has
+// ended the connection as lost, it takes that back, so that the will has the last word again.
+type Alive struct {
+	// These are as in the Connect.
+	Expiry    Expiry
+	Will      Publish
+	WillDelay Expiry
+}
+
+func (*Alive) kind() kind { return kindAlive }
+
+func (a *Alive) append(b []byte) []byte {
+	return a.Will.append(wire.AppendUint(wire.AppendUint(b, a.Expiry), a.WillDelay))
+}
+
+func (a *Alive) read(r *wire.Reader) {
+	a.Expiry, a.WillDelay = wire.Uint[Expiry](r), wire.Uint[Expiry](r)
+	a.Will.read(r)
+}

@@ -43,7 +43,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 	}
 	op := connectOp(pk)
 	op.Stays, c.will, c.willDelay = c.LocalAck, op.Will, op.WillDelay
-	r := &reader{conn: c, bridge: pk.Bridge, farewell: entry.Disconnect{Expiry: op.Expiry}}
+	r := &reader{conn: c, bridge: pk.Bridge, began: time.Now(), farewell: entry.Disconnect{Expiry: op.Expiry}}
 	about := session.Connection{Client: c.client, Window: limits.Window, Persistent: op.Expiry != entry.WithConnection}
 	if asked := int(pk.Properties.ReceiveMaximum); asked > 0 {
 		about.Window = min(about.Window, asked)

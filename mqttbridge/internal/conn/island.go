@@ -2,12 +2,16 @@ package conn
 
 import (
 	"errors"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 )
+
+// tooNewToBeLost spares the status that a device publishes on connecting a second entry.
+const tooNewToBeLost = 3 * time.Second
 
 var errNoReplay = errors.New("this node is cut off from its cluster, so a replay could not be complete")
 
@@ -76,6 +80,18 @@ func (w *writer) rejoin(at ident.Position, news state.Rejoined) {
 	}
 	w.announced.Store(false)
 	w.provisional = false
+}
+
+// announce comes before a publish to the will's topic, which may outrank a will that the
+// cluster has published unknown to this node.
+func (r *reader) announce() {
+	if r.Hub.Fork() != nil {
+		r.announced.Store(true)
+	} else if time.Since(r.began) < tooNewToBeLost {
+		return
+	}
+	// If this fails, so does the publish.
+	_ = r.append(&entry.Alive{Expiry: r.farewell.Expiry, Will: *r.will, WillDelay: r.willDelay}, nil)
 }
 
 // logWill makes the will a publish of the island's own. The cluster would publish it only

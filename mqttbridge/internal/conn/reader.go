@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -31,6 +32,8 @@ type reader struct {
 	lost, pipelined uint64
 	// beforeSubscribe is the writer's.
 	beforeSubscribe func() error
+	// began is when the connect was read.
+	began time.Time
 	// farewell is how the connection is to end, as far as the client has said.
 	farewell entry.Disconnect
 }
@@ -56,8 +59,8 @@ func (r *reader) run() error {
 			r.lost = 0
 		}
 
-		if pk.FixedHeader.Type == packets.Publish && r.will != nil && pk.Message.Topic == r.will.Topic && r.Hub.Fork() != nil {
-			r.announced.Store(true)
+		if pk.FixedHeader.Type == packets.Publish && r.LocalAck && r.will != nil && pk.Message.Topic == r.will.Topic {
+			r.announce()
 		}
 
 		switch kind := pk.FixedHeader.Type; {

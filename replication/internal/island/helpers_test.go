@@ -34,6 +34,7 @@ type site struct {
 	// applying guards island and heard, as a node's lock does.
 	applying sync.Mutex
 	island   *island.Island
+	earlier  island.Mark
 	// heard is the payloads that the node's clients were given, by the fork or the cluster.
 	heard []string
 }
@@ -121,7 +122,7 @@ func (s *site) cut() {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	var err error
-	s.island, err = island.Open(island.Config{Store: s.store, Leftovers: s.leftovers, Log: s.log, AwaitSpace: func() {}, Applied: s.hear})
+	s.island, err = island.Open(island.Config{Store: s.store, Leftovers: s.leftovers, Log: s.log, Earlier: s.earlier, AwaitSpace: func() {}, Applied: s.hear})
 	must(s.t, err)
 	must(s.t, s.island.Load(s.t.Context()))
 }

@@ -38,11 +38,22 @@ type Config struct {
 	// Leftovers are the logs of earlier runs that the cluster has yet to get, and Log the present one.
 	Leftovers []*originlog.Leftover
 	Log       *originlog.Log
+	// Earlier is how far the island before this one got.
+	Earlier Mark
 	// AwaitSpace waits while the disk is full.
 	AwaitSpace func()
 	// Applied is called for each commit of the fork, and must not block.
 	Applied func(state.Applied)
 }
+
+// Mark is a place in an origin's log.
+type Mark struct {
+	origin ident.Incarnation
+	seq    ident.Seq
+}
+
+// Mark is how far the island has followed its log.
+func (i *Island) Mark() Mark { return Mark{i.Own(), i.mark} }
 
 // Island is not safe for concurrent use, but its Fork is.
 type Island struct {
@@ -74,7 +85,7 @@ func (i *Island) Close() error {
 	return i.Fork.Close()
 }
 
-// Load applies what earlier runs have left, and ends their connections. Their logs have
+// Load applies what earlier runs and islands have left, and ends the runs' connections. The logs have
 // most of the wills that fall due meanwhile, so only the rest are published.
 func (i *Island) Load(ctx context.Context) error {
 	i.holding = true
@@ -85,6 +96,11 @@ func (i *Island) Load(ctx context.Context) error {
 	}
 	if err := shipper.SealStrays(ctx, i, i.config.Log.Origin()); err != nil {
 		return err
+	}
+	for earlier := i.config.Earlier; earlier.origin == i.Own() && i.mark < earlier.seq; {
+		if err := i.feed(earlier.seq); err != nil {
+			return err
+		}
 	}
 	i.holding = false
 	// The cluster must apply something of this island's before that can end.

@@ -136,3 +136,20 @@ func TestIslandRescuesASealedLogAndKnowsItsGaps(t *testing.T) {
 		}
 	})
 }
+
+func TestASecondIslandOfOneLogDoesNotLogItsWillsAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.cut()
+		for _, will := range []string{"gone", "gone again"} {
+			s.connect("device", will, 0)
+			s.serve(time.Second)
+		}
+		expect(t, s.heard, "gone")
+		s.earlier, s.heard = s.island.Mark(), nil
+		must(t, s.island.Close())
+		s.cut()
+		s.serve(time.Second)
+		expect(t, s.heard, "gone")
+	})
+}

@@ -100,7 +100,7 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 	e.Version = l.clock.Next()
 	l.enqueue(e)
 	if acknowledge != nil {
-		waiting.add(waiter{l.last, acknowledge, ctx.Done()})
+		waiting.add(waiter{seq: l.last, acknowledge: acknowledge, gone: ctx.Done()})
 	}
 	if l.disk != nil {
 		l.disk.work.Raise()

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -88,6 +89,36 @@ func TestFullLogPushesBackButLetsAConnectionEnd(t *testing.T) {
 		}
 		if last, _ := l.Marks(); last != 3 {
 			t.Errorf("the log has %d entries, want 3", last)
+		}
+	})
+}
+
+func TestWaiterThatIsGoneIsKeptOnlyForItsGoodbye(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, acknowledged := InMemory(origin, stoppedClock()), map[string]bool{}
+		wait := func(name string, leaves bool) {
+			ctx, leave := context.WithCancel(t.Context())
+			t.Cleanup(leave)
+			if err := l.Append(ctx, publish("x"), func() { acknowledged[name] = true }); err != nil {
+				t.Fatal(err)
+			}
+			if leaves {
+				leave()
+			}
+		}
+		crowd := func(n int) {
+			for range n {
+				wait("here", false)
+			}
+		}
+		wait("long gone", true)
+		crowd(10)
+		time.Sleep(2 * goodbye)
+		wait("just gone", true)
+		crowd(200)
+		last, _ := l.Marks()
+		if l.Applied(last, nil); acknowledged["long gone"] || !acknowledged["just gone"] || !acknowledged["here"] {
+			t.Errorf("acknowledged %v", acknowledged)
 		}
 	})
 }

@@ -18,6 +18,9 @@ import (
 // shipped has room again well within that.
 const fullPatience = 2 * time.Second
 
+// raftLogBytes is about as large as the Raft log gets, through which a backlog passes too.
+const raftLogBytes = (limits.TrailingSnapshots + 2) * limits.SnapshotBytes
+
 var errDiskFull = errors.New("the disk is full, so this node acknowledges nothing until there is space")
 
 // space is what a node's logs take on disk, and may.
@@ -74,10 +77,11 @@ func (s *space) Problem() error {
 }
 
 // Measure looks at the disk, and must be called several times a second. The logs leave as
-// much free as they take, since the store will need that to apply them.
+// much free as they take, since the store will need that to apply them, and room for the Raft log.
 func (s *space) Measure() {
 	if disk, err := s.fs.GetDiskUsage(s.root); err == nil { // else a failed write will tell
-		s.short.Store(disk.AvailBytes < spare(disk)+uint64(s.used.Load()))
+		used := uint64(s.used.Load())
+		s.short.Store(disk.AvailBytes < spare(disk)+used+min(2*used, raftLogBytes))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -146,7 +146,7 @@ func TestLogLeavesTheStoreRoomToApplyIt(t *testing.T) {
 			r := start(t, Config{FS: disk})
 			l := r.create(t)
 			write(t, l, "one")
-			disk.free.Store(spare + uint64(r.Used()))
+			disk.free.Store(spare + 3*uint64(r.Used())) // once for the store, twice for the Raft log
 			tend(t, l, nil)
 			time.Sleep(time.Minute)
 			write(t, l, "two")

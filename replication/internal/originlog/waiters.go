@@ -2,15 +2,21 @@ package originlog
 
 import (
 	"slices"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
 )
+
+// goodbye outlasts the time for which a connection that is ending still sends its last answers.
+const goodbye = 10 * time.Second
 
 type waiter struct {
 	seq         ident.Seq
 	acknowledge func()
 	// gone closes when nobody waits any more.
 	gone <-chan struct{}
+	// goneAt is when that was first seen.
+	goneAt time.Time
 }
 
 func (w waiter) isGone() bool {
@@ -28,7 +34,13 @@ type waiters []waiter
 // an island may see any number of those come and go before anything is applied.
 func (ws *waiters) add(w waiter) {
 	if len(*ws) == cap(*ws) {
-		*ws = slices.DeleteFunc(*ws, waiter.isGone)
+		now := time.Now()
+		for i := range *ws {
+			if w := &(*ws)[i]; w.goneAt.IsZero() && w.isGone() {
+				w.goneAt = now
+			}
+		}
+		*ws = slices.DeleteFunc(*ws, func(w waiter) bool { return !w.goneAt.IsZero() && now.Sub(w.goneAt) > goodbye })
 		*ws = slices.Grow(*ws, len(*ws))
 	}
 	*ws = append(*ws, w)

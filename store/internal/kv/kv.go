@@ -35,14 +35,25 @@ type DB struct {
 	Reader
 	pebble *pebble.DB
 	bytes  int
+	write  *pebble.WriteOptions
 	// damage is the first damaged file that a read or a compaction has met.
 	damage atomic.Pointer[error]
 }
 
 // Open opens or creates the database in dir.
 func Open(fsys vfs.FS, dir string, log *slog.Logger) (*DB, error) {
-	db := &DB{Reader: Reader{active: newLayer(), frozen: newLayer()}}
+	return open(fsys, dir, log, pebble.Sync)
+}
+
+// OpenScratch is Open without a write-ahead log, a failed write to which is a panic.
+func OpenScratch(fsys vfs.FS, dir string, log *slog.Logger) (*DB, error) {
+	return open(fsys, dir, log, pebble.NoSync)
+}
+
+func open(fsys vfs.FS, dir string, log *slog.Logger, write *pebble.WriteOptions) (*DB, error) {
+	db := &DB{Reader: Reader{active: newLayer(), frozen: newLayer()}, write: write}
 	options := &pebble.Options{
+		DisableWAL:   !write.Sync,
 		FS:           fsys,
 		CacheSize:    limits.BlockCacheBytes,
 		MemTableSize: limits.MemTableBytes,
@@ -128,7 +139,7 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 	})
 	more(set)
 	if err == nil {
-		err = batch.Commit(pebble.Sync)
+		err = batch.Commit(f.db.write)
 	}
 	return errors.Join(err, batch.Close())
 }

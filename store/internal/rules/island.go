@@ -5,7 +5,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -103,57 +102,4 @@ func (m *Machine) sideline(s *session) error {
 		m.tell(s.client, s.Epoch, state.Sidelined{})
 	}
 	return m.leaveGroups(s, state.Lost)
-}
-
-// takeIslandWill reports whether a will that an island has published is to be logged. It is
-// not if its device has since turned up on another node, where it would read as offline, or
-// if the cluster's copy says it all.
-func (m *Machine) takeIslandWill(e entry.Entry, will *entry.Publish) (keep bool, _ error) {
-	of := *will.WillOf
-	repeats, err := m.meetTwin(e, will)
-	if err != nil {
-		return false, err
-	}
-	err = m.change(e.Client, func(s *session) error {
-		keep = s.Epoch.IsZero() || m.sameSite(s.Epoch.Origin, e.Epoch.Origin) || !s.Connected && s.Epoch.Before(of)
-		if s.Epoch != of {
-			return nil
-		}
-		if m.dropWill(s); s.Connected && m.origins[of.Origin].Sealed {
-			return m.disconnect(s, state.Lost)
-		}
-		return nil
-	})
-	return keep && !repeats, err
-}
-
-// meetTwin notes that the island has published a will which the cluster has published too. It
-// is a mere repeat unless the log has a message of the island's after the cluster's, on its topic.
-func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ error) {
-	twin, err := schema.GetTwin(m.tables, &m.meta.Retention, *will.WillOf)
-	if err != nil || twin.Position == 0 {
-		return false, err
-	}
-	if twin.Island == 0 {
-		schema.PutTwin(m.tables, *will.WillOf, schema.Twin{Position: twin.Position, Island: e.Version})
-	}
-	newest, err := m.topics.Newest(will.Topic)
-	if err != nil {
-		return false, err
-	}
-	value, err := schema.GetValue(m.tables, &m.meta.Retention, will.Topic)
-	if err != nil {
-		return false, err
-	}
-	follows := func(ref state.Ref) bool {
-		return ref.Position > twin.Position && m.sameSite(ref.Stamp.Origin, e.Epoch.Origin)
-	}
-	repeats, steps := !follows(newest.Ref) && !follows(value.Ref), 0
-	err = schema.ScanRefsThrough(m.tables, will.Topic, e.Version, func(ref state.Ref) bool {
-		if ref.Position > m.meta.Retention.Gone.Position { // replicas differ in the void ones
-			repeats, steps = repeats && !follows(ref), steps+1
-		}
-		return repeats && steps < limits.RefsPerWill
-	})
-	return repeats, err
 }

@@ -152,6 +152,8 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 		return nil
 	case *entry.Connect:
 		return m.connect(o, e, op)
+	case *entry.Alive:
+		return m.revive(o, e, op)
 	}
 	return m.sessionOp(e)
 }

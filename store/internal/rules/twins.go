@@ -1,0 +1,88 @@
+package rules
+
+import (
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// takeIslandWill reports whether a will that an island has published is to be logged. It is
+// not if its device has since turned up on another node, where it would read as offline, or
+// if the cluster's copy says it all.
+func (m *Machine) takeIslandWill(e entry.Entry, will *entry.Publish) (keep bool, _ error) {
+	of := *will.WillOf
+	repeats, err := m.meetTwin(e, will)
+	if err != nil {
+		return false, err
+	}
+	err = m.change(e.Client, func(s *session) error {
+		keep = s.Epoch.IsZero() || m.sameSite(s.Epoch.Origin, e.Epoch.Origin) || !s.Connected && s.Epoch.Before(of)
+		if s.Epoch != of {
+			return nil
+		}
+		if m.dropWill(s); s.Connected && m.origins[of.Origin].Sealed {
+			return m.disconnect(s, state.Lost)
+		}
+		return nil
+	})
+	return keep && !repeats, err
+}
+
+// meetTwin notes that the island has published a will which the cluster has published too. It
+// is a mere repeat unless the log has a message of the island's after the cluster's, on its topic,
+// or a value that it replaces.
+func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ error) {
+	twin, err := schema.GetTwin(m.tables, &m.meta.Retention, *will.WillOf)
+	if err != nil || twin.Position == 0 {
+		return false, err
+	}
+	if twin.Island == 0 {
+		schema.PutTwin(m.tables, *will.WillOf, schema.Twin{Position: twin.Position, Island: e.Version})
+	}
+	newest, err := m.topics.Newest(will.Topic)
+	if err != nil {
+		return false, err
+	}
+	value, err := schema.GetValue(m.tables, &m.meta.Retention, will.Topic)
+	if err != nil {
+		return false, err
+	}
+	follows := func(ref state.Ref) bool {
+		return ref.Position > twin.Position && m.sameSite(ref.Stamp.Origin, e.Epoch.Origin)
+	}
+	replaces := will.Retain && value.Position > twin.Position && value.Stamp.Version < e.Version
+	repeats, steps := !replaces && !follows(newest.Ref) && !follows(value.Ref), 0
+	err = schema.ScanRefsThrough(m.tables, will.Topic, e.Version, func(ref state.Ref) bool {
+		if ref.Position > m.meta.Retention.Gone.Position { // replicas differ in the void ones
+			repeats, steps = repeats && !follows(ref), steps+1
+		}
+		return repeats && steps < limits.RefsPerWill
+	})
+	return repeats, err
+}
+
+// revive takes back the end of a connection that was declared lost. A session that has expired
+// since stays gone, or it would be resumed without its subscriptions.
+func (m *Machine) revive(o *state.Origin, e entry.Entry, alive *entry.Alive) error {
+	s, err := m.session(e.Client)
+	switch {
+	case err != nil || s.Connected:
+		return err
+	case s.Epoch == e.Epoch && s.Stays:
+	case s.Epoch.IsZero() && alive.Expiry == entry.WithConnection:
+		// Only its published will tells the connection that it has no subscriptions left.
+		if twin, err := schema.GetTwin(m.tables, &m.meta.Retention, e.Epoch); err != nil || twin.Position == 0 {
+			return err
+		}
+		s.Born, s.Epoch, s.Cursor = e.Epoch, e.Epoch, m.meta.Head.Position
+	default:
+		return nil
+	}
+	s.Connected, s.Stays, s.Left, o.Absent = true, true, 0, false
+	s.Will = state.Will{Armed: true, Stays: true, Delay: alive.WillDelay}
+	schema.PutWill(m.tables, e.Client, &alive.Will)
+	schema.PutConnection(m.tables, e.Epoch.Origin, e.Client)
+	m.save(s)
+	return nil
+}
