@@ -116,6 +116,7 @@ func (l *link) readStore(step session.Step) bool {
 		if _, after, _ := l.session.Backlog(); after < l.source.Store().Retention().Gone.Position {
 			l.reached["carried"]++
 		}
+	default:
 	}
 	switch err := l.source.Read(l.session, step); {
 	case errors.Is(err, source.ErrCutShort):
