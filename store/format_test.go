@@ -109,7 +109,8 @@ func islandWorkload(jobs string) []entry.Command {
 		entry.Lose{Origin: c1},
 		batch(c1, 4, publish("t", "island", 620), entry.Entry{Op: new(entry.Missing)}, sensor(subscribe),
 			panel(&entry.Progress{Cursor: 11, LastID: 1, Served: served, Island: &entry.Island{Base: 12, Anchors: true}})),
-		entry.Seal{Origin: c1, Last: 8, Lingers: true},
+		batch(c1, 8, sensor(&entry.Alive{Expiry: 60, Will: will})),
+		entry.Seal{Origin: c1, Last: 9, Lingers: true},
 		batch(c2, 1, connection("sensor", 690)(&logged), back(&entry.Connect{Provisional: true, Stays: true, Expiry: 60}), back(subscribe)),
 		batch(c2, 4, back(&entry.Progress{Cursor: 14, Served: served, Rejoins: true})),
 	}
@@ -135,7 +136,7 @@ func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
 	for _, digest := range digests {
 		all.Write(digest.Sum[:])
 	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "90d3ce48e3018911c241e76a96af31ed3009bb4df9bd4e9d868a2c93878d1693" {
+	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "afbba15b024d2ac55b631622b0cf77725ac740633e773d8e10dcc0b0e1426af1" {
 		t.Errorf("the digests hash to %s", got)
 	}
 }
