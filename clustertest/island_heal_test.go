@@ -32,6 +32,7 @@ func outrun(t *testing.T, leader *clustertest.Node) {
 	bulk := mqtttest.Message("bulk", strings.Repeat("x", limits.BatchBytes))
 	eventually.Check(t, func() error {
 		check(t, publisher.Stream(32, 4, func(int) packets.Packet { return bulk }))
+		awaitShipped(t, leader) // a local acknowledgement does not hold the publisher back
 		return unless(strings.Contains(leader.Log(), "compacted the Raft log"), "the leader has not compacted its log")
 	})
 }

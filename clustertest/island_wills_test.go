@@ -5,6 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
@@ -61,6 +62,9 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	}
 	panel.Disconnect()
 	announce(t, site, withWill("device/polite", 0)).Disconnect()
+	// A DISCONNECT has no answer. It is on disk once a later connect is.
+	awaitStatus(t, site, "no connections", func(s api.Status) bool { return s.Connections == 0 })
+	mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "later"})
 	restartIsland(t, site)
 	panel = resume(t, site, panelOptions)
 	announce(t, site, withWill("device/rebooted", 0)) // and stays half open

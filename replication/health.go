@@ -12,6 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/membership"
+	"github.com/braidmq/braidmq/replication/internal/originlog"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 )
 
@@ -167,21 +168,27 @@ func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, ob
 type linkWatch struct {
 	*Replicator
 	leaderless, stalled time.Duration
-	mark                ident.Seq
+	// goal is the entry that stalled counts the wait for.
+	goal ident.Seq
+	log  *originlog.Log
 }
 
 // look returns for how long there has been no leader, and none of this node's entries applied.
+// Under local acknowledgement nothing holds publishers to the pace of a slow link, so there
+// it is how long one entry has waited.
 func (w *linkWatch) look() (leaderless, stalled time.Duration) {
 	w.leaderless += healthEvery
 	if group := w.group.Load(); group != nil && group.Leader() != "" {
 		w.leaderless = 0
 	}
-	last, applied := w.shipper.Log().Marks()
+	log := w.shipper.Log()
+	last, applied := log.Marks()
+	goal := min(applied+1, last)
 	if w.config.LocalAck { // what the disk holds up says nothing of the link
-		last, _ = w.shipper.Log().Durable()
+		goal, _ = log.Durable()
 	}
-	if w.stalled += healthEvery; applied >= last || applied != w.mark {
-		w.stalled, w.mark = 0, applied
+	if w.stalled += healthEvery; applied >= w.goal || log != w.log {
+		w.stalled, w.log, w.goal = 0, log, goal
 	}
 	return w.leaderless, w.stalled
 }

@@ -61,3 +61,26 @@ func TestIslandThatIsStoppedLeavesItsLogAndNoFork(t *testing.T) {
 		b.expectHeard("cut", "one")
 	})
 }
+
+func TestASlowLinkCountsAsStalledOnlyUnderLocalAcknowledgement(t *testing.T) {
+	for local, want := range map[bool]bool{true: true, false: false} {
+		synctest.Test(t, func(t *testing.T) {
+			b := openBubbled(t, vfs.NewMem(), limits.GiB)
+			b.config.LocalAck = local
+			var batches []entry.Batch
+			for range 2 * islandStalled / healthEvery {
+				b.publish("x")
+				batches = append(batches, b.take())
+			}
+			watch, longest := linkWatch{Replicator: b.Replicator}, time.Duration(0)
+			for _, batch := range batches {
+				b.commit(batch)
+				_, stalled := watch.look()
+				longest = max(longest, stalled)
+			}
+			if _, atEnd := watch.look(); longest >= islandStalled != want || atEnd != 0 {
+				t.Errorf("local is %t: stalled for %s at most, and %s once all is shipped", local, longest, atEnd)
+			}
+		})
+	}
+}
