@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -96,7 +97,10 @@ func TestNodeThatIsKilledAndStartsCutOffHasAllThatItHadApplied(t *testing.T) {
 	awaitPosition(t, leader, 2)
 	c.AwaitEqualDigests()
 	eventually.Check(t, func() error {
-		if logs, err := os.ReadDir(filepath.Join(site.DataDir(), "origin")); err != nil || len(logs) > 1 { // the present one stays
+		logs, err := os.ReadDir(filepath.Join(site.DataDir(), "origin"))
+		// The third run starts as an island, and so has a log of its own.
+		logs = slices.DeleteFunc(logs, func(log os.DirEntry) bool { return strings.HasPrefix(log.Name(), "0000000003-") })
+		if err != nil || len(logs) > 0 {
 			return errors.Join(err, fmt.Errorf("logs that are shipped are still there: %v", logs))
 		}
 		return nil

@@ -66,7 +66,7 @@ func (h *heard) findValue() error {
 // findLate looks among the island's messages that the majority had outranked in its turn.
 func (h *heard) findLate() (err error) {
 	steps := 0
-	scanned := schema.ScanRefsThrough(h.tables, h.index.Topic(), h.served.Through, func(ref state.Ref) bool {
+	scanned := schema.ScanRefsBack(h.tables, h.index.Topic(), h.served.Through, func(ref state.Ref) bool {
 		var m *state.Message
 		if steps++; h.mayHave(ref) {
 			m, err = h.kept(ref.Position)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"sort"
 
@@ -213,7 +214,7 @@ func (h history) newestLate(t token.Token, inOrder []ident.Position) (late []sta
 		oldest     *state.Message
 		unreadable error
 	)
-	err := schema.ScanRefsBack(h.tables, h.index.Topic(), func(ref state.Ref) bool {
+	err := schema.ScanRefsBack(h.tables, h.index.Topic(), math.MaxUint64, func(ref state.Ref) bool {
 		if oldest == nil && len(inOrder) == n {
 			if oldest, unreadable = h.message(inOrder[n-1]); unreadable != nil {
 				return false

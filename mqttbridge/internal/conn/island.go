@@ -10,7 +10,8 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 )
 
-// tooNewToBeLost spares the status that a device publishes on connecting a second entry.
+// tooNewToBeLost is well within the silence after which a node is declared lost. The status that
+// a device publishes on connecting thus needs no entry.Alive.
 const tooNewToBeLost = 3 * time.Second
 
 var errNoReplay = errors.New("this node is cut off from its cluster, so a replay could not be complete")

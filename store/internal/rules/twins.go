@@ -53,7 +53,7 @@ func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ 
 	}
 	replaces := will.Retain && value.Position > twin.Position && value.Stamp.Version < e.Version
 	repeats, steps := !replaces && !follows(newest.Ref) && !follows(value.Ref), 0
-	err = schema.ScanRefsThrough(m.tables, will.Topic, e.Version, func(ref state.Ref) bool {
+	err = schema.ScanRefsBack(m.tables, will.Topic, e.Version, func(ref state.Ref) bool {
 		if ref.Position > m.meta.Retention.Gone.Position { // replicas differ in the void ones
 			repeats, steps = repeats && !follows(ref), steps+1
 		}

@@ -95,13 +95,8 @@ func ScanRefs(db Reader, topic string, after state.Ref, visit func(state.Ref) bo
 	return scanRefs(db.Scan, prefix, append(appendRef(slices.Clone(prefix), after), 0), visit)
 }
 
-// ScanRefsBack visits the late messages of topic, newest first.
-func ScanRefsBack(db Reader, topic string, visit func(state.Ref) bool) error {
-	return scanRefs(db.ScanBack, ownerKey(tableRef, topic), nil, visit)
-}
-
-// ScanRefsThrough is ScanRefsBack for the messages that are not newer than version.
-func ScanRefsThrough(db Reader, topic string, version ident.Version, visit func(state.Ref) bool) error {
+// ScanRefsBack visits the late messages of topic that are not newer than version, newest first.
+func ScanRefsBack(db Reader, topic string, version ident.Version, visit func(state.Ref) bool) error {
 	prefix := ownerKey(tableRef, topic)
 	last := state.Ref{Stamp: ident.Stamp{Version: version, Origin: math.MaxUint64}, Position: math.MaxUint64}
 	return scanRefs(db.ScanBack, prefix, appendRef(slices.Clone(prefix), last), visit)
