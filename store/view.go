@@ -148,3 +148,8 @@ func (s *Store) Messages(positions []ident.Position) ([]*state.Message, error) {
 func (s *Store) Session(client string) (state.Session, error) {
 	return read(s, nil, func(v *view) (state.Session, error) { return schema.GetSession(v.tables, client) })
 }
+
+// Producer returns a numbered producer. Its Epoch is zero if there is none.
+func (s *Store) Producer(name string) (state.Producer, error) {
+	return read(s, nil, func(v *view) (state.Producer, error) { return schema.GetProducer(v.tables, name) })
+}

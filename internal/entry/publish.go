@@ -26,6 +26,8 @@ type Publish struct {
 	Expects *ident.Stamp
 	// WillOf, if not nil, is the connection whose will this is, if an island has published it or may do so too.
 	WillOf *ident.Epoch
+	// Numbering is nil unless the connection is a producer's. The publish then awaits the quorum.
+	Numbering *Numbering
 	// Expires says that the message is not delivered once Expiry has passed.
 	Expires bool
 	Expiry  Expiry
@@ -37,7 +39,7 @@ type Publish struct {
 func (*Publish) kind() kind { return kindPublish }
 
 func (p *Publish) append(b []byte) []byte {
-	b = wire.AppendFlags(b, p.Retain, p.AwaitsQuorum, p.Expires, p.Confirm, p.Expects != nil, p.WillOf != nil)
+	b = wire.AppendFlags(b, p.Retain, p.AwaitsQuorum, p.Expires, p.Confirm, p.Expects != nil, p.WillOf != nil, p.Numbering != nil)
 	b = wire.AppendUint(b, p.QoS)
 	if p.QoS == 2 {
 		b = wire.AppendUint(b, p.ID)
@@ -51,14 +53,17 @@ func (p *Publish) append(b []byte) []byte {
 	if p.WillOf != nil {
 		b = AppendStamp(b, ident.Stamp(*p.WillOf))
 	}
+	if p.Numbering != nil {
+		b = p.Numbering.append(b)
+	}
 	b = wire.AppendBytes(b, p.Topic)
 	b = wire.AppendBytes(b, p.Properties)
 	return append(b, p.Payload...)
 }
 
 func (p *Publish) read(r *wire.Reader) {
-	var conditional, will bool
-	r.Flags(&p.Retain, &p.AwaitsQuorum, &p.Expires, &p.Confirm, &conditional, &will)
+	var conditional, will, numbered bool
+	r.Flags(&p.Retain, &p.AwaitsQuorum, &p.Expires, &p.Confirm, &conditional, &will, &numbered)
 	if p.QoS = wire.UpTo(r, maxQoS); p.QoS == 2 {
 		p.ID = wire.Uint[ident.PacketID](r)
 	}
@@ -70,6 +75,9 @@ func (p *Publish) read(r *wire.Reader) {
 	}
 	if will {
 		p.WillOf = new(ident.Epoch(ReadStamp(r)))
+	}
+	if numbered {
+		p.Numbering = readNumbering(r)
 	}
 	p.Topic = r.Text()
 	p.Properties = r.Bytes()

@@ -38,6 +38,8 @@ type Connect struct {
 	// that an island has accepted it already.
 	Stays, Provisional bool
 	Expiry             Expiry
+	// Producing is nil unless the client is a numbered producer.
+	Producing *Producing
 	// Will, if not nil, is published WillDelay after the connection ends.
 	Will      *Publish
 	WillDelay Expiry
@@ -46,9 +48,12 @@ type Connect struct {
 func (*Connect) kind() kind { return kindConnect }
 
 func (c *Connect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.Stays, c.Provisional)
+	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.Stays, c.Provisional, c.Producing != nil)
 	b = AppendStamp(b, ident.Stamp(c.Previous))
 	b = wire.AppendUint(b, c.Expiry)
+	if c.Producing != nil {
+		b = c.Producing.append(b)
+	}
 	if c.Will != nil {
 		b = c.Will.append(wire.AppendUint(b, c.WillDelay))
 	}
@@ -56,10 +61,13 @@ func (c *Connect) append(b []byte) []byte {
 }
 
 func (c *Connect) read(r *wire.Reader) {
-	var hasWill bool
-	r.Flags(&c.Clean, &hasWill, &c.Stays, &c.Provisional)
+	var hasWill, produces bool
+	r.Flags(&c.Clean, &hasWill, &c.Stays, &c.Provisional, &produces)
 	c.Previous = ident.Epoch(ReadStamp(r))
 	c.Expiry = wire.Uint[Expiry](r)
+	if produces {
+		c.Producing = readProducing(r)
+	}
 	if hasWill {
 		c.WillDelay, c.Will = wire.Uint[Expiry](r), new(Publish)
 		c.Will.read(r)
@@ -91,13 +99,15 @@ type Filter struct {
 	Ordered bool
 	// Meta asks for tokens and versions, and SkipLate for no late messages.
 	Meta, SkipLate bool
+	// Witness asks to be told of the losses that a shared group has had before.
+	Witness bool
 	// Replay is set only in a Subscribe. A subscription keeps it as its Scan.
 	Replay *Replay
 }
 
 // Append appends the encoding of f.
 func (f Filter) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, f.NoLocal, f.RetainAsPublished, f.Ordered, f.Meta, f.SkipLate, f.Replay != nil)
+	b = wire.AppendFlags(b, f.NoLocal, f.RetainAsPublished, f.Ordered, f.Meta, f.SkipLate, f.Replay != nil, f.Witness)
 	b = wire.AppendBytes(b, f.Pattern)
 	b = wire.AppendUint(b, f.QoS)
 	b = wire.AppendUint(b, f.RetainHandling)
@@ -113,7 +123,7 @@ func ReadFilter(r *wire.Reader) Filter {
 		f       Filter
 		replays bool
 	)
-	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered, &f.Meta, &f.SkipLate, &replays)
+	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered, &f.Meta, &f.SkipLate, &replays, &f.Witness)
 	f.Pattern = r.Text()
 	f.QoS = wire.UpTo(r, maxQoS)
 	f.RetainHandling = wire.UpTo(r, SendNoRetained)
@@ -147,6 +157,8 @@ type Disconnect struct {
 	DropWill bool
 	// Withdrawn says that the client never heard that it was connected.
 	Withdrawn bool
+	// Retires forgets the connection's producer.
+	Retires bool
 	// Progress is nil if the connection never began to deliver.
 	Progress *Progress
 }
@@ -154,7 +166,7 @@ type Disconnect struct {
 func (*Disconnect) kind() kind { return kindDisconnect }
 
 func (d *Disconnect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn)
+	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires)
 	b = wire.AppendUint(b, d.Expiry)
 	if d.Progress != nil {
 		b = d.Progress.append(b)
@@ -164,7 +176,7 @@ func (d *Disconnect) append(b []byte) []byte {
 
 func (d *Disconnect) read(r *wire.Reader) {
 	var hasProgress bool
-	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn)
+	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires)
 	d.Expiry = wire.Uint[Expiry](r)
 	if hasProgress {
 		d.Progress = new(Progress)

@@ -19,6 +19,9 @@ type Position uint64
 // Seq numbers the entries of one origin: 1, 2, 3…
 type Seq uint64
 
+// Number is a producer's own number for a message. Zero means none.
+type Number uint64
+
 // Index numbers commits. It rises, with holes where consensus spent a number
 // on its own affairs.
 type Index uint64

@@ -31,6 +31,8 @@ const (
 	RefsPerWill = 64
 	// LingerMillis is how long an island has to ship the wills of its earlier run.
 	LingerMillis = 5000
+	// ProducerIdleMillis is how long a numbered producer is remembered without a connection.
+	ProducerIdleMillis = 7 * 24 * 60 * 60 * 1000
 	// ReleasesPerCommit bounds the carried messages that one commit frees.
 	ReleasesPerCommit = 4096
 	// MarkBytes and MarkMillis are how far apart the places are at which the log can be cut.
@@ -118,6 +120,16 @@ const (
 	SharedSubscriptions = 256
 	// UnboundBytes bounds the deliveries that wait for a QoS 2 binding to commit.
 	UnboundBytes = 1 * MiB
+	// Uncommitted bounds the deliveries that await a client's commit. UnreadBytes and
+	// CommitPatience, in seconds, are its terms unless it names others.
+	Uncommitted    = 8192
+	UnreadBytes    = 8 * MiB
+	CommitPatience = 60
+	// CommitBytes bounds one commit, and ProducerNameBytes the name of a producer or an instance.
+	CommitBytes       = 1 * MiB
+	ProducerNameBytes = 256
+	// Filters bounds those of one SUBSCRIBE or UNSUBSCRIBE.
+	Filters = 4096
 	// TopicAliases bounds the topic aliases in each direction.
 	TopicAliases = 256
 	// Unanswered bounds the client's packets that await the broker's answer.

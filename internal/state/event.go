@@ -57,7 +57,7 @@ func (Dropped) event()      {}
 func (Sealed) event()       {}
 func (SessionEvent) event() {}
 
-// Change is one of the types below, or of those in island.go.
+// Change is one of the types below, or of those in island.go and producer.go.
 type Change interface{ change() }
 
 // Connected gives the session to the connection.
@@ -69,6 +69,8 @@ type Connected struct {
 	Resumed    bool
 	// Gone is where the log starts. What the session is owed below it is carried over.
 	Gone ident.Position
+	// Written is the last write of the connection's producer, if it has one.
+	Written LastWrite
 }
 
 // Outdated refuses a connect that did not name the session's current epoch.

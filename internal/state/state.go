@@ -105,6 +105,8 @@ type Session struct {
 	// Reported means that Cursor has come from a Progress outside an island.
 	Reported bool
 	Expiry   entry.Expiry
+	// Producer is the numbered producer that the present connection is, if any.
+	Producer string
 	// Left is when the last connection ended.
 	Left     ident.CommitTime
 	Will     Will

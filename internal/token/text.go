@@ -55,23 +55,40 @@ func (t Token) Text(generation ident.Generation) string {
 
 // Parse reverses Text, for a reader of filters in the cluster of this generation.
 func Parse(s string, generation ident.Generation, filters []string) (Token, error) {
-	if len(s) > maxText || strings.ContainsAny(s, "\r\n") { // base64 would pass over those
-		return Token{}, ErrGarbled
-	}
-	b, err := text.DecodeString(s)
-	end := len(b) - crc32.Size
-	if err != nil || end < 0 || binary.BigEndian.Uint32(b[end:]) != crc32.Checksum(b[:end], wire.Castagnoli) {
-		return Token{}, ErrGarbled
-	}
-	r := wire.NewReader(b[:end])
-	known, from, t := wire.Uint[uint8](r) == form, wire.Word[ident.Generation](r), Read(r)
-	switch {
-	case !known || r.Finish() != nil:
-		return Token{}, ErrGarbled
+	switch t, from, err := decode(s); {
+	case err != nil:
+		return Token{}, err
 	case from != generation:
 		return Token{}, ErrForeign
 	case t.IsGapAware() && t.Scope != ScopeOf(filters):
 		return Token{}, ErrScope
+	default:
+		return t, nil
 	}
-	return t, nil
+}
+
+// Place reads a token that covers just what lies up to a position, as those of a shared group do.
+func Place(s string) (ident.Generation, ident.Position, error) {
+	t, from, err := decode(s)
+	if err == nil && t != Plain(t.After) {
+		err = errors.New("the token is not from a group's message")
+	}
+	return from, t.After, err
+}
+
+func decode(s string) (Token, ident.Generation, error) {
+	if len(s) > maxText || strings.ContainsAny(s, "\r\n") { // base64 would pass over those
+		return Token{}, 0, ErrGarbled
+	}
+	b, err := text.DecodeString(s)
+	end := len(b) - crc32.Size
+	if err != nil || end < 0 || binary.BigEndian.Uint32(b[end:]) != crc32.Checksum(b[:end], wire.Castagnoli) {
+		return Token{}, 0, ErrGarbled
+	}
+	r := wire.NewReader(b[:end])
+	known, from, t := wire.Uint[uint8](r) == form, wire.Word[ident.Generation](r), Read(r)
+	if !known || r.Finish() != nil {
+		return Token{}, 0, ErrGarbled
+	}
+	return t, from, nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 )
@@ -28,6 +29,9 @@ type Delivery struct {
 	Expiry entry.Expiry
 	// Meta, if not nil, asks for a Message that is Labelled. Publish does not look at it.
 	Meta *entry.Meta
+	// Serial, and Lane in a shared group, are for a client that commits. They too ask for labels.
+	Serial extension.Serial
+	Lane   *ident.Lane
 }
 
 // Publish reports false, and appends nothing, if the packet is too large for the

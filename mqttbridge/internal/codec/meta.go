@@ -2,56 +2,93 @@ package codec
 
 import (
 	"encoding/binary"
+	"iter"
+	"strconv"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
-// The user properties that the broker puts on a delivery.
-const (
-	tokenKey   = "braid-token"
-	versionKey = "braid-version"
-	originKey  = "braid-origin"
-	lateKey    = "braid-late"
-	replayKey  = "braid-replay"
-)
-
-// Labelled is m with the properties that braid-meta asks for. Any of these that its
-// publisher set are left out, or a reader could be made to resume from the wrong place.
-func Labelled(m *state.Message, token, origin string, replayed bool) *state.Message {
+// Labelled is d's message with the properties that braid-meta asks for, and those that a commit
+// goes by. Any of these that its publisher set are left out, or a reader could be made to resume
+// from the wrong place. token is empty for a delivery that began without one.
+func Labelled(d Delivery, token, origin string) *state.Message {
 	const roomForLabels = 256
+	m := d.Message
 	b := make([]byte, 0, len(m.Properties)+roomForLabels)
-	for list := (cursor{rest: m.Properties}); list.more(); {
-		start := list.rest
-		id := list.uint8("a property")
-		if int(id) >= len(propertyRules) {
-			break // they were checked when they came
-		}
-		value := list
-		if list.value(&propertyRules[id]); id != packets.PropUser || !isLabel(value.text("a key")) {
-			b = append(b, start[:len(start)-len(list.rest)]...)
+	for p := range forwarded(m.Properties) {
+		if !isLabel(p.key, d.Serial != 0) {
+			b = append(b, p.whole...)
 		}
 	}
-	b = appendUser(appendUser(appendUser(b, tokenKey, token), versionKey, m.Stamp.String()), originKey, origin)
+	if token != "" {
+		b = appendUser(b, extension.Token, token)
+	}
+	b = appendUser(appendUser(b, extension.Version, m.Stamp.String()), extension.Origin, origin)
 	if m.Late {
-		b = appendUser(b, lateKey, "true")
+		b = appendUser(b, extension.Late, "true")
 	}
-	if replayed {
-		b = appendUser(b, replayKey, "true")
+	if d.Meta != nil && d.Meta.Replayed {
+		b = appendUser(b, extension.Replay, "true")
+	}
+	if d.Serial != 0 {
+		b = appendUser(appendUser(b, extension.Delivery, decimal(d.Serial)), extension.Position, decimal(m.Position))
+	}
+	if d.Lane != nil {
+		b = appendUser(b, extension.Lane, decimal(*d.Lane))
 	}
 	labelled := *m
 	labelled.Properties = b
 	return &labelled
 }
 
-func isLabel(key []byte) bool {
+func isLabel(key []byte, commits bool) bool {
 	switch string(key) {
-	case tokenKey, versionKey, originKey, lateKey, replayKey:
+	case extension.Token, extension.Version, extension.Origin, extension.Late, extension.Replay:
 		return true
+	case extension.Delivery, extension.Position, extension.Lane:
+		return commits
 	}
 	return false
 }
+
+// UserValues lists the values that a message's properties have under a key.
+func UserValues(properties []byte, key string) (values []string) {
+	for p := range forwarded(properties) {
+		if string(p.key) == key {
+			values = append(values, string(p.value))
+		}
+	}
+	return values
+}
+
+// property has a key and a value only if it is a user property.
+type property struct{ whole, key, value []byte }
+
+// forwarded yields a message's properties, which were checked when they came.
+func forwarded(properties []byte) iter.Seq[property] {
+	return func(yield func(property) bool) {
+		for list := (cursor{rest: properties}); list.more(); {
+			var p property
+			start := list.rest
+			switch id := list.uint8("a property"); {
+			case id == packets.PropUser:
+				p.key, p.value = list.binary("a key"), list.binary("a value")
+			case int(id) < len(propertyRules):
+				list.value(&propertyRules[id])
+			default:
+				return
+			}
+			if p.whole = start[:len(start)-len(list.rest)]; !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+func decimal[T ~uint8 | ~uint64](n T) string { return strconv.FormatUint(uint64(n), 10) }
 
 func appendUser(b []byte, key, value string) []byte {
 	b = append(b, packets.PropUser)

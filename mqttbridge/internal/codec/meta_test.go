@@ -8,6 +8,7 @@ import (
 	paho "github.com/eclipse/paho.golang/packets"
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -40,7 +41,7 @@ func TestLabelled(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			m := &state.Message{Publish: last(t, v5+publish5("a", c.published)).Message, Stamp: stamp, Late: c.late}
-			got, _ := writerFor(t, v5).Publish(nil, codec.Delivery{Message: codec.Labelled(m, "T", "O", c.replayed)})
+			got, _ := writerFor(t, v5).Publish(nil, codec.Delivery{Message: codec.Labelled(codec.Delivery{Message: m, Meta: &entry.Meta{Replayed: c.replayed}}, "T", "O")})
 			if want := publish5("a", c.want); string(got) != want {
 				t.Errorf("got %.400q, want %.400q", got, want)
 			}

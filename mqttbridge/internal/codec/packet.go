@@ -4,6 +4,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/limits"
 )
 
 // Version is an MQTT protocol level.
@@ -20,7 +21,7 @@ const (
 // of the smallest on the wire. These limits bound what one packet can cost.
 const (
 	// MaxFilters bounds the filters of one SUBSCRIBE or UNSUBSCRIBE.
-	MaxFilters = 4096
+	MaxFilters = limits.Filters
 	// MaxUserProperties bounds the user properties of a will, and of any packet but
 	// a PUBLISH, whose properties stay bytes.
 	MaxUserProperties = 1024

@@ -3,14 +3,15 @@ package codec
 import (
 	"bytes"
 	"encoding/binary"
-	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
 )
 
 // maxReason is where a reason string is cut.
@@ -74,13 +75,30 @@ type Welcome struct {
 	Keepalive uint16
 	// Lost counts the messages that the session was owed and retention dropped.
 	Lost uint64
+	// Written is nil unless the client is a producer.
+	Written *state.LastWrite
+	// Generation and the session's Filters are for a client that commits.
+	Generation ident.Generation
+	Filters    []string
 }
 
 // Connack accepts a connection.
 func (w *Writer) Connack(b []byte, welcome Welcome) []byte {
 	var user []packets.UserProperty
+	tell := func(key, value string) { user = append(user, packets.UserProperty{Key: key, Val: value}) }
 	if welcome.Lost > 0 {
-		user = append(user, packets.UserProperty{Key: "braid-lost", Val: strconv.FormatUint(welcome.Lost, 10)})
+		tell(extension.Lost, decimal(welcome.Lost))
+	}
+	if last := welcome.Written; last != nil {
+		if tell(extension.LastSeq, decimal(last.Number)); last.Number != 0 {
+			tell(extension.LastInstance, last.Instance)
+		}
+	}
+	if welcome.Generation != 0 {
+		tell(extension.Generation, welcome.Generation.String())
+	}
+	for _, filter := range welcome.Filters {
+		tell(extension.Filter, filter)
 	}
 	return w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, packets.Packet{
 		SessionPresent: welcome.SessionPresent && w.Version != V31, // 3.1 has no such flag
@@ -117,11 +135,15 @@ func (w *Writer) Disconnect(b []byte, code packets.Code) []byte {
 	return w.encode(b, packets.Disconnect, (*packets.Packet).DisconnectEncode, withReason(disconnectCode(code.Code), code.Reason))
 }
 
-// Suback answers a SUBSCRIBE with MQTT 5's codes, or their like in earlier versions.
-func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason string) []byte {
+// Suback answers a SUBSCRIBE with MQTT 5's codes, or their like in earlier versions. reason
+// and from may be empty.
+func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from string) []byte {
 	pk := packets.Packet{PacketID: uint16(id), ReasonCodes: codes}
 	if !w.terse { // [MQTT-3.1.2-29]
 		pk.Properties.ReasonString = printable(reason)
+		if from != "" {
+			pk.Properties.User = []packets.UserProperty{{Key: extension.From, Val: from}}
+		}
 	}
 	b = w.encode(b, packets.Suback, (*packets.Packet).SubackEncode, pk)
 	if w.Version != V5 {

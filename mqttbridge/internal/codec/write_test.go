@@ -30,7 +30,7 @@ func TestAnswers(t *testing.T) {
 	connack := func(w *codec.Writer, b []byte) []byte {
 		return w.Connack(b, codec.Welcome{SessionPresent: true, AssignedID: "x", MaxPacketSize: 9})
 	}
-	suback := func(w *codec.Writer, b []byte) []byte { return w.Suback(b, 1, []byte{2, 0x97}, "no") }
+	suback := func(w *codec.Writer, b []byte) []byte { return w.Suback(b, 1, []byte{2, 0x97}, "no", "") }
 	unsuback := func(w *codec.Writer, b []byte) []byte { return w.Unsuback(b, 1, []byte{0x11}) }
 	because := func(reason string) string { return sized("\x1F" + str(reason)) }
 	terse := connect5("\x17\x00")

@@ -70,6 +70,7 @@ type conn struct {
 	epoch  ident.Epoch
 	inbox  *hub.Inbox
 	desk   desk
+	terms  terms
 
 	// will is nil if there is none. announced means that the client has published to its
 	// topic on an island, and provisional that an island has accepted the connect.

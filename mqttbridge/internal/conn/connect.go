@@ -41,10 +41,17 @@ func (c *conn) connect() (*reader, *writer, error) {
 	if c.MaxKeepalive > 0 && c.encode.Version == codec.V5 && (keepalive == 0 || keepalive > c.MaxKeepalive) {
 		keepalive, welcome.Keepalive = c.MaxKeepalive, uint16(c.MaxKeepalive/time.Second)
 	}
+	if c.terms, err = termsOf(pk.Properties.User, c.client); err != nil {
+		return nil, nil, cannot(err.Error())
+	}
 	op := connectOp(pk)
+	if c.terms.producer != "" {
+		op.Producing = &entry.Producing{Producer: c.terms.producer, Instance: c.terms.instance}
+	}
 	op.Stays, c.will, c.willDelay = c.LocalAck, op.Will, op.WillDelay
 	r := &reader{conn: c, bridge: pk.Bridge, began: time.Now(), farewell: entry.Disconnect{Expiry: op.Expiry}}
-	about := session.Connection{Client: c.client, Window: limits.Window, Persistent: op.Expiry != entry.WithConnection}
+	r.numbering.Producer = c.terms.producer
+	about := session.Connection{Client: c.client, Window: limits.Window, Persistent: op.Expiry != entry.WithConnection, Commits: c.terms.commits}
 	if asked := int(pk.Properties.ReceiveMaximum); asked > 0 {
 		about.Window = min(about.Window, asked)
 	}
@@ -60,6 +67,12 @@ func (c *conn) connect() (*reader, *writer, error) {
 	}
 	connected := events[0].Change.(state.Connected)
 	welcome.SessionPresent, about.Since = connected.Resumed, events[0].At
+	if op.Producing != nil {
+		welcome.Written = &connected.Written
+	}
+	if c.terms.commits != nil {
+		welcome.Generation = c.Log.Generation()
+	}
 	// Before MQTT 5 a client cannot be told, so the count stays with its session.
 	if lost := connected.Session.Carry.Lost; lost > 0 && c.encode.Version == codec.V5 {
 		_, _ = c.probe() // the reader will meet any error again
@@ -68,7 +81,9 @@ func (c *conn) connect() (*reader, *writer, error) {
 	c.input.allow(0, keepalive*3/2)
 	r.unreleased.resume(connected.Unreleased)
 	for _, sub := range connected.Subscriptions {
-		r.admit(sub.Pattern)
+		if r.admit(sub.Pattern); c.terms.commits != nil {
+			welcome.Filters = append(welcome.Filters, sub.Pattern)
+		}
 	}
 	w := &writer{conn: c, source: source.Source{Cluster: c.Store, Carried: connected.Gone}, untold: connected.Session.Carry.Lost - r.lost}
 	about.Sites = w.source.Site
@@ -76,7 +91,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 	if about.Persistent {
 		w.source.Carried = math.MaxUint64
 	}
-	r.beforeSubscribe = w.beforeSubscribe
+	r.writer = w
 	w.out = c.encode.Connack(w.out, welcome)
 	w.handle(events[1:])
 	c.provisional = w.source.Fork != nil

@@ -71,8 +71,12 @@ func (w *writer) takeNews() (isNews bool) {
 }
 
 func (w *writer) send(d codec.Delivery) {
-	if m := d.Message; d.Meta != nil && w.encode.Version == codec.V5 {
-		d.Message = codec.Labelled(m, d.Meta.Token.Text(w.Log.Generation()), w.source.Store().OriginName(m.Stamp.Origin), d.Meta.Replayed)
+	if (d.Meta != nil || d.Serial != 0) && w.encode.Version == codec.V5 {
+		var token string
+		if d.Meta != nil {
+			token = d.Meta.Token.Text(w.Log.Generation())
+		}
+		d.Message = codec.Labelled(d, token, w.source.Store().OriginName(d.Message.Stamp.Origin))
 	}
 	var fits bool
 	if w.out, fits = w.encode.Publish(w.out, d); !fits {

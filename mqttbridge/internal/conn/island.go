@@ -38,8 +38,17 @@ func (b *Broker) storedSession(client string) (_ state.Session, onIsland bool, _
 	}
 }
 
+func isCut(event state.SessionEvent) bool {
+	_, ok := event.Change.(hub.Cut)
+	return ok
+}
+
+// cut leaves a session that commits on the cluster's terms, for its last word.
 func (w *writer) cut(cut hub.Cut) {
-	if w.stranded {
+	if w.terms.needsQuorum() {
+		w.end(errNeedsQuorum)
+	}
+	if w.stranded = w.stranded || w.terms.commits != nil; w.stranded {
 		return
 	}
 	if p := w.session.BeforeCut(); p != nil && !w.finished {

@@ -7,16 +7,13 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/replay"
 	"github.com/braidmq/braidmq/internal/topic"
 )
 
-const (
-	// propertyPrefix starts the user properties that are meant for the broker.
-	propertyPrefix = "braid-"
-	// replayLevel starts a filter that spells the same options out: $replay/from=10m,last=5/filter.
-	replayLevel = "$replay"
-)
+// replayLevel starts a filter that spells the options out: $replay/from=10m,last=5/filter.
+const replayLevel = "$replay"
 
 // options are what a SUBSCRIBE asks beyond MQTT, in the client's words.
 type options struct{ from, last, meta, late, order string }
@@ -40,9 +37,9 @@ func (o *options) set(name, value string) error {
 	}
 	switch {
 	case !valid:
-		return fmt.Errorf("%s%s must be %s, not %.40q", propertyPrefix, name, wanted, value)
+		return fmt.Errorf("%s%s must be %s, not %.40q", extension.Prefix, name, wanted, value)
 	case *field != "" && *field != value:
-		return fmt.Errorf("%s%s is given twice", propertyPrefix, name)
+		return fmt.Errorf("%s%s is given twice", extension.Prefix, name)
 	}
 	*field = value
 	return nil
@@ -54,7 +51,7 @@ func (o options) replay() replay.Options {
 
 func optionsOf(properties []packets.UserProperty) (o options, err error) {
 	for _, p := range properties {
-		if name, ours := strings.CutPrefix(p.Key, propertyPrefix); ours && err == nil {
+		if name, ours := strings.CutPrefix(p.Key, extension.Prefix); ours && err == nil {
 			err = o.set(name, p.Val)
 		}
 	}

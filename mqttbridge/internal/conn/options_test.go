@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/internal/topic"
 )
@@ -108,7 +109,7 @@ func FuzzOptions(f *testing.F) {
 		if words, _ := splitReplay(filter); words != "" {
 			for word := range strings.SplitSeq(words, ",") {
 				name, value, _ := strings.Cut(word, "=")
-				user = append(user, propertyPrefix+name, value)
+				user = append(user, extension.Prefix+name, value)
 			}
 		}
 		if same, _, err := read(pattern, user...); err != nil || same != o {

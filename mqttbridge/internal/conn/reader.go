@@ -30,8 +30,10 @@ type reader struct {
 	// lost is what the CONNACK told of, until a packet shows that it has arrived. One that
 	// starts within the first pipelined bytes of the connection was sent too early for that.
 	lost, pipelined uint64
-	// beforeSubscribe is the writer's.
-	beforeSubscribe func() error
+	// writer is nil if the connect was given up on.
+	writer *writer
+	// numbering is that of a producer's latest publish.
+	numbering entry.Numbering
 	// began is when the connect was read.
 	began time.Time
 	// farewell is how the connection is to end, as far as the client has said.
@@ -59,6 +61,11 @@ func (r *reader) run() error {
 			r.lost = 0
 		}
 
+		if pk.FixedHeader.Type == packets.Publish && r.terms.producer != "" {
+			if err := r.number(&pk.Message); err != nil {
+				return err
+			}
+		}
 		if pk.FixedHeader.Type == packets.Publish && r.LocalAck && r.will != nil && pk.Message.Topic == r.will.Topic {
 			r.announce()
 		}
@@ -66,6 +73,10 @@ func (r *reader) run() error {
 		switch kind := pk.FixedHeader.Type; {
 		case kind == packets.Disconnect:
 			return r.leave(pk)
+		case kind == packets.Publish && r.terms.commits != nil:
+			if err := r.commit(pk); err != nil {
+				return err
+			}
 		case kind == packets.Publish && pk.Message.QoS == 0:
 			if !r.skipped {
 				err = r.append(&pk.Message, nil)
@@ -121,7 +132,7 @@ func (r *reader) request(pk *codec.Packet) error {
 
 func (r *reader) publish(p *entry.Publish, id ident.PacketID) error {
 	ack := codec.Ack{Kind: packets.Puback, ID: id}
-	if p.AwaitsQuorum = !r.LocalAck; p.QoS == 2 {
+	if p.AwaitsQuorum = p.AwaitsQuorum || !r.LocalAck; p.QoS == 2 {
 		// QoS 1 past the quota is only slowed down. These would pile up in the session.
 		// On an island they would stop the reader, and all else with it, until the heal.
 		if r.unreleased.add(id) > limits.Unanswered && (r.encode.Version == codec.V5 || r.Hub.Fork() != nil) {
@@ -141,6 +152,7 @@ func (r *reader) leave(pk *codec.Packet) error {
 		}
 		r.farewell.Expiry = expiry
 	}
+	r.farewell.Retires = retires(pk)
 	r.farewell.DropWill = pk.ReasonCode == packets.CodeDisconnect.Code // [MQTT-3.14.4-3]
 	return errClientLeft
 }

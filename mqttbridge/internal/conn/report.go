@@ -10,6 +10,8 @@ import (
 const (
 	// progressEvery is how long progress gathers, and so about how much a crash repeats.
 	progressEvery = 200 * time.Millisecond
+	// bindEvery takes its place for a client that commits, whose deliveries wait for it.
+	bindEvery = 20 * time.Millisecond
 	// tickEvery is what session.Tick counts.
 	tickEvery = time.Second
 )
@@ -24,7 +26,11 @@ func (w *writer) schedule() {
 	case urgency == session.Now:
 		w.report()
 	case urgency == session.Soon && w.progressTimer == nil:
-		w.progressTimer = w.after(progressEvery, func() {
+		wait := progressEvery
+		if w.terms.commits != nil {
+			wait = bindEvery
+		}
+		w.progressTimer = w.after(wait, func() {
 			if w.progressTimer = nil; w.session.Urgency() != session.Never {
 				w.report()
 			}

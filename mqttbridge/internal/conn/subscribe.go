@@ -20,11 +20,14 @@ var errTooManyGroups = codec.Because(packets.ErrQuotaExceeded,
 // subscribe appends the filters that are granted. Even none go through the log,
 // which keeps the SUBACKs in order.
 func (r *reader) subscribe(pk *codec.Packet) error {
-	if err := r.beforeSubscribe(); err != nil {
+	if err := r.writer.beforeSubscribe(); err != nil {
 		return err
 	}
 	op, answer := new(entry.Subscribe), request{id: ident.PacketID(pk.PacketID), codes: make([]byte, len(pk.Filters))}
 	for i, w := range r.wishes(pk) {
+		if r.terms.commits != nil {
+			pk.Filters[i].Qos = 1
+		}
 		switch {
 		case w.err != nil:
 			answer.refuse(i, cannot(w.err.Error()))
@@ -90,7 +93,8 @@ func (r *reader) filter(f packets.Subscription, w wish) entry.Filter {
 		RetainHandling:    entry.RetainHandling(f.RetainHandling),
 		ID:                entry.SubscriptionID(f.Identifier),
 		Ordered:           w.options.order != "" && shared,
-		Meta:              w.options.meta == "true",
+		Meta:              w.options.meta == "true" || r.terms.commits != nil,
+		Witness:           shared && r.terms.commits != nil,
 		SkipLate:          w.options.late != "",
 		Replay:            w.replay,
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
@@ -65,13 +66,20 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 	if err != nil {
 		return nil, Unavailable(err)
 	}
+	if onIsland && c.terms.needsQuorum() {
+		return nil, errNeedsQuorum
+	}
+	producing, err := c.findProducer()
+	if err != nil {
+		return nil, Unavailable(err)
+	}
 	c.epoch, c.op.Previous, c.op.Provisional = c.Log.NewEpoch(current.Epoch), current.Epoch, onIsland
 	// Forced even for a client that has given up, or each of its retries would wait anew.
 	forced := current.Connected && current.Epoch == c.evicted
 	// Connects to this node take turns, so one of this origin came earlier.
 	older := current.Epoch.IsZero() || current.Epoch == c.found || current.Epoch.Origin == c.epoch.Origin
 	// A CONNECT may also have waited unread, behind a node that was paused.
-	if !forced && (c.retrying || !c.prompt() || current.Connected) && !c.stillWanted(older || c.prompt()) {
+	if !forced && (c.retrying || !c.prompt() || current.Connected || producing) && !c.stillWanted(older || c.prompt()) {
 		return nil, errClientLeft
 	}
 
@@ -87,6 +95,10 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 	}
 	if events, err = c.tryConnect(c.op); len(events) > 0 && !c.prompt() && !c.stillWanted(true) {
 		events, err = nil, errClientLeft
+	}
+	// A fork may have answered, from a state that the cluster has left behind.
+	if c.terms.needsQuorum() && slices.ContainsFunc(events, isCut) {
+		events, err = nil, errNeedsQuorum
 	}
 	if err != nil {
 		c.disconnect(entry.Disconnect{Expiry: c.op.Expiry, Withdrawn: true}) // the connect may be applied all the same

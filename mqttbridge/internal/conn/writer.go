@@ -30,7 +30,7 @@ type writer struct {
 	spare   work
 	lives   []hub.Live
 	source  source.Source
-	// stranded means that the session has not come back from an island, and only has its last word left.
+	// stranded means that the session has not come back from an island, or cannot go to one, and only has its last word left.
 	stranded bool
 	// untold counts the session's losses that the CONNACK could not tell of.
 	untold uint64
@@ -110,7 +110,11 @@ func (w *writer) catchUp() {
 
 func (w *writer) handle(events []state.SessionEvent) {
 	for _, event := range events {
+		if w.stranded && w.terms.commits != nil { // they are the fork's
+			return
+		}
 		existed := w.session.Handle(event)
+		w.passReports()
 		switch change := event.Change.(type) {
 		case hub.Cut:
 			w.cut(change)
@@ -121,7 +125,7 @@ func (w *writer) handle(events []state.SessionEvent) {
 			for _, refusal := range change.Refused {
 				r.refuse(r.asked[refusal.Filter], cannot(refusal.Cause))
 			}
-			w.out = w.encode.Suback(w.out, r.id, r.codes, strings.Join(r.reasons, "; "))
+			w.out = w.encode.Suback(w.out, r.id, r.codes, strings.Join(r.reasons, "; "), w.startOf(event, change))
 			w.answered++
 		case state.Unsubscribed:
 			codes := make([]byte, len(existed))

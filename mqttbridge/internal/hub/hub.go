@@ -15,8 +15,10 @@ import (
 )
 
 var (
-	errLost   = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "the cluster has declared this node lost"}
-	errCutOff = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node was cut off from its cluster before the replay began"}
+	errLost      = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "the cluster has declared this node lost"}
+	errDisplaced = packets.Code{Code: packets.ErrSessionTakenOver.Code, Reason: "this producer has connected again"}
+	errBroken    = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node has lost a publish before it was logged: send again from braid-last-seq"}
+	errCutOff    = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node was cut off from its cluster before the replay began"}
 )
 
 // ErrOvertaken ends a connection that retention has dropped messages of.
@@ -126,6 +128,12 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 		return
 	case state.Sidelined:
 		in.interrupt(errLost)
+		return
+	case state.Displaced:
+		in.interrupt(errDisplaced)
+		return
+	case state.Broken:
+		in.interrupt(errBroken)
 		return
 	case state.NeedsQuorum:
 		in.interrupt(errCutOff)

@@ -11,6 +11,9 @@ import (
 // Acknowledge takes a PUBACK, PUBREC or PUBCOMP, and reports whether its id is in
 // flight. One that is not what its delivery awaits changes nothing.
 func (s *Session) Acknowledge(ack codec.Ack) (known bool) {
+	if s.commits() {
+		return s.receipt(ack)
+	}
 	f, sent := s.window.find(ack.ID)
 	if f == nil || s.outbox.holds(ack.ID) {
 		return s.window.inUse[ack.ID]
@@ -43,6 +46,7 @@ func (s *Session) Acknowledge(ack codec.Ack) (known bool) {
 
 // Discard treats a delivery that cannot be sent as done [MQTT-3.1.2-25].
 func (s *Session) Discard(d codec.Delivery) {
+	s.ledger.read(d.ID)
 	switch f, _ := s.window.find(d.ID); {
 	case f == nil:
 	case d.QoS == 2 && d.Dup:
@@ -60,10 +64,11 @@ func (s *Session) received(f *flight) {
 	s.outbox.releases = append(s.outbox.releases, r)
 }
 
-func (s *Session) complete(id ident.PacketID) {
-	f := s.window.remove(id)
-	if f.Awaits != entry.Puback && s.isAside(id) {
-		s.window.inUse[id] = true
+func (s *Session) complete(id ident.PacketID) { s.completed(s.window.remove(id)) }
+
+func (s *Session) completed(f flight) {
+	if f.Awaits != entry.Puback && s.isAside(f.ID) {
+		s.window.inUse[f.ID] = true
 	}
 	l := f.lane
 	if s.changed(l); l != nil {

@@ -80,6 +80,9 @@ func (s *Session) nextResend() (codec.Delivery, Step) {
 	if f.Awaits == entry.Pubrec {
 		d.QoS = 2
 	}
+	if s.commits() {
+		s.enter(&d)
+	}
 	return d, Publish
 }
 
@@ -97,7 +100,12 @@ func (s *Session) choose(now ident.CommitTime) (p parcel, step Step) {
 	return p, step
 }
 
-func (s *Session) full() bool { return len(s.window.sent) >= s.conn.Window }
+func (s *Session) full() bool {
+	if s.commits() {
+		return s.ledgerFull()
+	}
+	return len(s.window.sent) >= s.conn.Window
+}
 
 // admit puts a delivery above QoS 0 in flight, unless the window is full. from is
 // its lane, if it has one.
@@ -123,7 +131,10 @@ func (s *Session) admit(d codec.Delivery, from *lane) (p parcel, ok bool) {
 			p.needs = s.nextRound()
 		}
 	}
-	d.ID = s.window.add(f)
+	if d.ID = s.window.add(f); s.commits() {
+		s.enter(&d)
+		p.needs = s.bindingRound()
+	}
 	p.Delivery, p.lane = d, from
 	if s.changed(from); from != nil {
 		from.open++
@@ -141,11 +152,14 @@ func stale(m *state.Message, since ident.Position, now ident.CommitTime) bool {
 	return m.Expired(now)
 }
 
-// match adds what one subscription asks of a logged message.
-func match(d *codec.Delivery, filter *entry.Filter, m *state.Message) {
-	d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS))
+// match adds what one subscription asks of a logged message. To a client that commits,
+// everything goes at QoS 1 and with its token.
+func (s *Session) match(d *codec.Delivery, filter *entry.Filter, m *state.Message) {
+	if d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS)); s.commits() {
+		d.QoS = 1
+	}
 	d.Retain = d.Retain || filter.RetainAsPublished && m.Retain && !m.Superseded
-	if filter.Meta && d.Meta == nil {
+	if (filter.Meta || s.commits()) && d.Meta == nil {
 		d.Meta = &entry.Meta{Token: token.Plain(m.Position)}
 	}
 	if filter.ID != 0 {

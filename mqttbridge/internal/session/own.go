@@ -43,7 +43,7 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 	}
 	var d codec.Delivery
 	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) {
-		match(&d, &sub.Filter, m)
+		s.match(&d, &sub.Filter, m)
 		d.Retain = true
 	}
 	p, ok := s.admit(d, nil)
@@ -101,7 +101,7 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 func (s *Session) logged(m *state.Message, now ident.CommitTime) (d codec.Delivery) {
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if m.Position > sub.Start && s.hears(sub, m) && (!m.Late || !sub.SkipLate) {
-			match(&d, &sub.Filter, m)
+			s.match(&d, &sub.Filter, m)
 		}
 	})
 	// Whoever shows the last value that it heard must not hear one that has lost.

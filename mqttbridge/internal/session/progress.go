@@ -52,7 +52,7 @@ func (s *Session) nextRound() round {
 func (s *Session) Progress() *entry.Progress {
 	s.reported++
 	return s.progress(func(l *lane) bool {
-		return !l.released && (l.dirty || l.mayRelease() || l.share.reports%allLanesEvery == allLanesEvery-1)
+		return l.releasedIn == 0 && (l.dirty || l.mayRelease() || l.share.reports%allLanesEvery == allLanesEvery-1)
 	}, nil)
 }
 
@@ -75,6 +75,7 @@ func (s *Session) LastProgress() *entry.Progress {
 	if !s.conn.Persistent && !s.Shares() {
 		return nil
 	}
+	s.reported++
 	// Released lanes too: if their release was refused, so are their bindings.
 	return s.progress(func(*lane) bool { return true }, s.outbox.parcels)
 }
@@ -90,7 +91,7 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 	}
 	points := map[*lane]*entry.LanePoint{}
 	for _, sh := range shares {
-		group := entry.GroupPoint{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: sh.points(wanted)}
+		group := entry.GroupPoint{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: sh.points(wanted, s.reported)}
 		if len(group.Lanes) == 0 && !sh.news {
 			continue // apply reads and writes each group that is named
 		}
@@ -127,16 +128,18 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 	for _, point := range points {
 		slices.Sort(point.Pending)
 	}
-	s.urgency, s.cutShort, s.rejoins = Never, false, false
+	s.urgency, s.cutShort, s.rejoins, s.ledger.unbound = Never, false, false, 0
 	return p
 }
 
-func (sh *share) points(wanted func(*lane) bool) (points []entry.LanePoint) {
+func (sh *share) points(wanted func(*lane) bool, now round) (points []entry.LanePoint) {
 	for number, l := range sh.lanes {
 		if wanted(l) {
-			l.dirty, l.released = false, l.released || l.mayRelease()
+			if l.dirty = false; l.mayRelease() {
+				l.releasedIn = now
+			}
 			points = append(points, entry.LanePoint{
-				Lane: number, Grant: l.Grant, Cursor: l.cursor(), Pending: slices.Clone(l.Pending), Released: l.released,
+				Lane: number, Grant: l.Grant, Cursor: l.cursor(), Pending: slices.Clone(l.Pending), Released: l.releasedIn != 0,
 			})
 		}
 	}

@@ -66,7 +66,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	m, isValue := item.Message, item.Order == state.AsValue
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if together(first, sub) && s.hears(sub, m) && (isValue || !m.Late || !sub.SkipLate) {
-			match(&d, &sub.Filter, m)
+			s.match(&d, &sub.Filter, m)
 		}
 	})
 	// In version order, a value that has lost comes before the one that it lost to, unless

@@ -7,8 +7,9 @@
 //  4. append a Progress as soon as Urgency asks, BeforeSubscribe ahead of each
 //     subscribe, and LastProgress at the end,
 //  5. call Tick every second while the session Shares,
-//  6. call BeforeCut and Cut, or BeforeRejoin and Rejoin, for the events of those names, and
-//  7. send nothing while it is Unanchored, and end the connection once it is Clogged.
+//  6. call BeforeCut and Cut, or BeforeRejoin and Rejoin, for the events of those names,
+//  7. send nothing while it is Unanchored, and end the connection once it is Clogged, and
+//  8. for a client that commits, pass on the Reports after each event.
 //
 // What was in flight goes first. The session's own stream then takes turns with
 // those of its shared groups. Each is in position order, and the own stream has
@@ -35,6 +36,8 @@ type Connection struct {
 	// Persistent means that the session can be resumed. Only then must what is in
 	// flight be committed.
 	Persistent bool
+	// Commits is nil unless the client commits. Such a session must not be Cut.
+	Commits *Commits
 	// Sites is needed only where an island has served the session.
 	Sites state.Sites
 }
@@ -44,6 +47,7 @@ type Session struct {
 	conn   Connection
 	window window
 	outbox outbox
+	ledger ledger
 	// again are the messages at the front of the window's unsent deliveries.
 	again []*state.Message
 
@@ -85,6 +89,9 @@ type Session struct {
 
 // New resumes a stored session.
 func New(conn Connection, stored state.Session, subscriptions []state.Subscription) *Session {
+	if conn.Commits != nil {
+		stored.Inflight = asCommitted(stored.Inflight)
+	}
 	s := &Session{conn: conn, own: stream{cursor: stored.Cursor}, window: newWindow(stored.Inflight, stored.LastID)}
 	s.resumeServed(stored.Served)
 	s.subscribe(subscriptions)
@@ -105,7 +112,9 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 			existed = append(existed, s.unsubscribe(pattern))
 		}
 	case state.Recorded:
-		s.recorded++
+		if s.recorded++; s.commits() {
+			s.confirm()
+		}
 	case state.Granted:
 		// Until it has rejoined, a grant may be one that the session has let go of.
 		if s.island == nil && s.recorded >= s.rejoined {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -16,6 +17,7 @@ type share struct {
 	// filter is nil once the client has unsubscribed and only hands over.
 	filter  *entry.Filter
 	routing state.Routing
+	commits bool
 	lanes   map[ident.Lane]*lane
 	// log serves all lanes. Each ignores what lies at or below its own cursor.
 	log stream
@@ -34,6 +36,8 @@ type share struct {
 	news bool
 	// reports counts the Progress entries that had it.
 	reports int
+	// told is what a client that commits was last told.
+	told []extension.Grant
 }
 
 // lane is one holding of a lane. Its Pending are only those not yet sent.
@@ -43,8 +47,10 @@ type lane struct {
 	open  int
 	// dirty means that the next Progress must have it.
 	dirty bool
-	// released means that a Progress has handed it over.
-	released bool
+	// releasedIn is the round that has handed it over, or zero.
+	releasedIn round
+	// yielded means that a client that commits is done with it.
+	yielded bool
 }
 
 func (l *lane) stopping() bool { return l.Deadline != 0 }
@@ -65,7 +71,10 @@ func (s *Session) share(pattern string) *share {
 	}
 	sh := s.byPattern[pattern]
 	if sh == nil {
-		sh = &share{pattern: pattern}
+		sh = &share{pattern: pattern, commits: s.commits()}
+		if sh.least = firstPatience; sh.commits {
+			sh.least = s.conn.Commits.Patience
+		}
 		s.byPattern[pattern], s.shares = sh, append(s.shares, sh)
 	}
 	return sh
@@ -104,6 +113,9 @@ func (s *Session) grant(granted state.Granted, at ident.Position) {
 	if granted.Gained || lowest == at {
 		sh.log = stream{cursor: lowest}
 	}
+	if s.commits() {
+		s.notify(sh)
+	}
 	s.recall(before)
 	s.prune(sh)
 }
@@ -126,7 +138,7 @@ func (s *Session) recall(lost map[ident.Lane]*lane) {
 
 // mayRelease says that a lane which is to stop need not wait any longer.
 func (l *lane) mayRelease() bool {
-	return l.stopping() && !l.released && (l.open == 0 || l.share.stalled)
+	return l.stopping() && l.releasedIn == 0 && (l.yielded || l.open == 0 && !l.share.commits || l.share.stalled)
 }
 
 // nextShared sends what an earlier holder left unacknowledged, and then the log.
@@ -170,11 +182,11 @@ func (sh *share) front() (*state.Message, Step) {
 // group's, whatever QoS this member has.
 func (s *Session) admitShared(l *lane, m *state.Message, now ident.CommitTime) (parcel, bool) {
 	var d codec.Delivery
-	match(&d, l.share.filter, m)
+	s.match(&d, l.share.filter, m)
 	if m.QoS == 0 && m.Position <= l.Since || d.QoS == 0 && m.Superseded || m.Late && l.share.filter.SkipLate || stale(m, l.Since, now) {
 		d = codec.Delivery{}
 	}
-	if d.QoS > 0 && l.share.open >= limits.GroupWindow {
+	if d.QoS > 0 && !s.commits() && l.share.open >= limits.GroupWindow {
 		return parcel{}, false
 	}
 	p, ok := s.admit(d, l)

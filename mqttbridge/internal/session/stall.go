@@ -10,8 +10,9 @@ const (
 
 // watch tells whether a member is stuck in one group. It may be working in others.
 type watch struct {
-	silence, patience int
-	stalled           bool
+	// least is the patience that it starts with.
+	silence, patience, least int
+	stalled                  bool
 }
 
 // Tick counts one second. blocked says that a write to the client took all of it.
@@ -29,10 +30,12 @@ func (s *Session) Tick(blocked bool) {
 				sh.draining = true
 				s.announce(sh)
 			}
+		case sh.stalled && sh.commits: // its deliveries went with its lanes, so only a commit tells
+			sh.silence++
 		case sh.open == 0 && (s.heard != 0 || !blocked && !s.full()):
 			s.alive(sh)
 		default:
-			if sh.silence++; !sh.stalled && sh.silence > max(sh.patience, firstPatience) {
+			if sh.silence++; !sh.stalled && sh.silence > max(sh.patience, sh.least) {
 				sh.stalled = true
 				s.announce(sh)
 			}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/ident"
 )
 
@@ -17,7 +18,7 @@ type flight struct {
 }
 
 // serial counts a connection's deliveries, from 1. Unlike a packet id it never wraps.
-type serial uint64
+type serial = extension.Serial
 
 // window is the incomplete deliveries, in the order in which they were first sent.
 type window struct {

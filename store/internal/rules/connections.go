@@ -14,8 +14,12 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 	if err != nil {
 		return err
 	}
+	outdated, err := m.isProducerOutdated(c.Producing)
+	if err != nil {
+		return err
+	}
 	afresh := m.startsAfresh(s, e, c)
-	if c.Previous != s.Epoch && !afresh {
+	if outdated || c.Previous != s.Epoch && !afresh {
 		m.tell(e.Client, e.Epoch, state.Outdated{})
 		return nil
 	}
@@ -37,6 +41,11 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 	}
 	if connected.Resumed {
 		if err := m.resume(s, &connected); err != nil {
+			return err
+		}
+	}
+	if c.Producing != nil {
+		if connected.Written, err = m.claimProducer(s, c.Producing); err != nil {
 			return err
 		}
 	}
@@ -85,7 +94,7 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 			if err := m.dropUncarriedPending(g); err != nil {
 				return err
 			}
-			s.Carry.Lost, g.Carry.Lost = s.Carry.Lost+g.Carry.Lost, 0 // a group's loss is told to one member
+			s.takeLoss(g)
 		}
 	}
 	return nil
@@ -95,6 +104,9 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 // which its client would be told of at its next try, and no will but in place of another.
 func (m *Machine) leave(s *session, op *entry.Disconnect) error {
 	if err := m.progress(s, op.Progress); err != nil {
+		return err
+	}
+	if err := m.leaveProducer(s, op.Retires); err != nil {
 		return err
 	}
 	if s.Expiry = op.Expiry; op.Withdrawn && s.Born == s.Epoch {
@@ -113,6 +125,9 @@ func (m *Machine) disconnect(s *session, cause state.Ending) error {
 	schema.DeleteConnection(m.tables, s.Epoch.Origin, s.client)
 	m.tell(s.client, s.Epoch, state.Ended{Cause: cause})
 	if err := m.leaveGroups(s, cause); err != nil {
+		return err
+	}
+	if err := m.leaveProducer(s, false); err != nil {
 		return err
 	}
 	head := &m.meta.Head

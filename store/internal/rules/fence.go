@@ -33,7 +33,7 @@ func (m *Machine) cacheFence(client string, s state.Session) {
 	}
 }
 
-// publish logs a client's message, unless it is fenced or a repeat at QoS 2.
+// publish logs a client's message, unless it is fenced or a repeat by its packet id or its number.
 func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encoded []byte) error {
 	if p.WillOf != nil {
 		if keep, err := m.takeIslandWill(e, p); !keep || err != nil {
@@ -47,8 +47,12 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encode
 	if err != nil {
 		return err
 	}
+	producer, fenced, err := m.producerOf(e, p.Numbering)
+	if err != nil {
+		return err
+	}
 	// Once its session is gone, nothing can tell whether a QoS 2 publish is a repeat.
-	if f.resumedSince(e.Epoch) || p.QoS == 2 && f.latest != e.Epoch {
+	if fenced || f.resumedSince(e.Epoch) || p.QoS == 2 && f.latest != e.Epoch {
 		m.events = append(m.events, state.Fenced{Origin: e.Epoch.Origin, Seq: seq})
 		return nil
 	}
@@ -57,6 +61,9 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encode
 			return err
 		}
 		schema.PutUnreleased(m.tables, e.Client, p.ID)
+	}
+	if n := p.Numbering; n != nil && n.Number != 0 && !m.takeNumber(n.Producer, producer, n.Number) {
+		return nil
 	}
 	return m.record(e, p, encoded)
 }

@@ -176,3 +176,6 @@ func (m *Machine) markServed(pattern string) error {
 	g.served = true
 	return err
 }
+
+// takeLoss makes this the one member that is told of the group's loss.
+func (s *session) takeLoss(g *group) { s.Carry.Lost, g.Carry.Lost = s.Carry.Lost+g.Carry.Lost, 0 }

@@ -25,6 +25,11 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version
 			if err := m.join(s, filter, isNew); err != nil {
 				return err
 			}
+			// Only a CONNACK can tell it, and a member that always starts a new session never resumes.
+			if g := m.touched[filter.Pattern]; filter.Witness && g.Carry.Lost > 0 && s.Expiry != entry.WithConnection {
+				s.takeLoss(g)
+				m.tell(s.client, s.Epoch, state.Overtaken{})
+			}
 		} else if refusal := m.startScan(&sub, filter, round); refusal != nil {
 			subscribed.Refused = append(subscribed.Refused, state.Refusal{Filter: i, Cause: refusal.Error()})
 			continue

@@ -3,6 +3,7 @@ package rules
 import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -59,6 +60,8 @@ func (m *Machine) tick() error {
 			err = m.change(t.Name, m.followProgress)
 		case schema.GroupHoldsTimer:
 			err = m.markServed(t.Name)
+		case schema.ProducerTimer:
+			err = m.changeProducer(t.Name, func(*state.Producer) {})
 		}
 	}
 	if err != nil {

@@ -29,6 +29,7 @@ const (
 	tableWill         = 'w' // client → its will, as an entry
 	tableTwin         = 'y' // epoch → Twin
 	tableUnreleased   = 'q' // client, packet id of a QoS 2 publish that awaits its PUBREL
+	tableProducer     = 'p' // name → numbered producer
 	tableTimer        = 't' // a Timer
 	tableGroup        = 'g' // pattern → shared group
 	tableMember       = 'e' // pattern, client → member of a group

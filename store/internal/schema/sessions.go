@@ -23,11 +23,14 @@ func ScanSessions(db Reader, after string, visit func(client string, s state.Ses
 
 func readSession(r *wire.Reader) state.Session {
 	var (
-		s      state.Session
-		served bool
+		s                state.Session
+		served, produces bool
 	)
-	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays); served {
+	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays, &produces); served {
 		s.Served = entry.ReadServed(r)
+	}
+	if produces {
+		s.Producer = r.Text()
 	}
 	for _, epoch := range [...]*ident.Epoch{&s.Born, &s.Epoch} {
 		*epoch = ident.Epoch(entry.ReadStamp(r))
@@ -45,9 +48,12 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays)
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays, s.Producer != "")
 	if !s.Served.IsZero() {
 		b = s.Served.Append(b)
+	}
+	if s.Producer != "" {
+		b = wire.AppendBytes(b, s.Producer)
 	}
 	for _, epoch := range [...]ident.Epoch{s.Born, s.Epoch} {
 		b = entry.AppendStamp(b, ident.Stamp(epoch))

@@ -18,16 +18,17 @@ const (
 	ValueTimer        TimerKind = 3
 	SessionHoldsTimer TimerKind = 4
 	GroupHoldsTimer   TimerKind = 5
+	ProducerTimer     TimerKind = 6
 )
 
-// Timer says that a session or a group has something due, and each has one at most.
+// Timer says that a session, a group or a producer has something due, and each has one at most.
 // An origin's says that more of its connections are to end, and a value's that it
 // expires while it is carried over. That of an owner's holds says that more are to be freed.
 type Timer struct {
 	Due    ident.CommitTime
 	Kind   TimerKind
 	Origin ident.Incarnation
-	// Name is the client, the pattern, the origin's next client, or the topic.
+	// Name is the client, the pattern, the origin's next client, the topic, or the producer.
 	Name string
 }
 
@@ -38,7 +39,7 @@ func (t Timer) key() []byte {
 
 func readTimer(r *wire.Reader) Timer {
 	return Timer{
-		Due: wire.Word[ident.CommitTime](r), Kind: wire.UpTo(r, GroupHoldsTimer),
+		Due: wire.Word[ident.CommitTime](r), Kind: wire.UpTo(r, ProducerTimer),
 		Origin: wire.Uint[ident.Incarnation](r), Name: string(r.Rest()),
 	}
 }

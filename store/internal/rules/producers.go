@@ -1,0 +1,89 @@
+package rules
+
+import (
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// changeProducer forgets a producer that is due before it shows it to change. It does not
+// count on a tick: after an outage the client may well come first.
+func (m *Machine) changeProducer(name string, change func(*state.Producer)) error {
+	p, err := schema.GetProducer(m.tables, name)
+	if err != nil {
+		return err
+	}
+	timer := schema.Timer{Due: p.Due(), Kind: schema.ProducerTimer, Name: name}
+	if timer.Due != 0 && timer.Due <= m.meta.Head.Time {
+		p = state.Producer{}
+	}
+	if change(&p); p.Epoch.IsZero() {
+		schema.DeleteProducer(m.tables, name)
+	} else {
+		schema.PutProducer(m.tables, name, p)
+	}
+	m.moveTimer(timer, p.Due())
+	return nil
+}
+
+// isProducerOutdated keeps a connect that was stuck on a cut-off node from fencing a newer one.
+func (m *Machine) isProducerOutdated(claim *entry.Producing) (bool, error) {
+	if claim == nil {
+		return false, nil
+	}
+	p, err := schema.GetProducer(m.tables, claim.Producer)
+	return p.Epoch != claim.Previous, err
+}
+
+// claimProducer fences the producer's earlier connections and reads its last write, in one step.
+func (m *Machine) claimProducer(s *session, claim *entry.Producing) (last state.LastWrite, _ error) {
+	s.Producer = claim.Producer
+	err := m.changeProducer(claim.Producer, func(p *state.Producer) {
+		if last = p.Written; p.Connected {
+			m.tell(p.Client, p.Epoch, state.Displaced{})
+		}
+		*p = state.Producer{Client: s.client, Epoch: s.Epoch, Instance: claim.Instance, Connected: true, Written: last}
+	})
+	return last, err
+}
+
+// leaveProducer starts the idle time of the connection's producer, or forgets it at once.
+func (m *Machine) leaveProducer(s *session, retire bool) error {
+	name := s.Producer
+	if s.Producer = ""; name == "" {
+		return nil
+	}
+	return m.changeProducer(name, func(p *state.Producer) {
+		switch {
+		case p.Epoch != s.Epoch:
+		case retire:
+			*p = state.Producer{}
+		default:
+			p.Connected, p.Left = false, m.meta.Head.Time
+		}
+	})
+}
+
+// producerOf reads the producer of a publish, and reports whether that is fenced by it.
+func (m *Machine) producerOf(e entry.Entry, n *entry.Numbering) (p state.Producer, fenced bool, err error) {
+	if n == nil {
+		return p, false, nil
+	}
+	if p, err = schema.GetProducer(m.tables, n.Producer); err != nil || p.Epoch != e.Epoch {
+		return p, true, err
+	}
+	if fenced = n.Follows > p.Written.Number; fenced {
+		m.tell(e.Client, e.Epoch, state.Broken{})
+	}
+	return p, fenced, nil
+}
+
+// takeNumber reports whether a publish is new, and then makes it the producer's last.
+func (m *Machine) takeNumber(name string, p state.Producer, number ident.Number) (isNew bool) {
+	if isNew = number > p.Written.Number; isNew {
+		p.Written = state.LastWrite{Number: number, Instance: p.Instance}
+		schema.PutProducer(m.tables, name, p)
+	}
+	return isNew
+}
