@@ -1,0 +1,64 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"math"
+	"net"
+	"time"
+
+	"github.com/braidmq/braidmq/client/internal/link"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// Cluster says how to reach a cluster. Only Nodes is needed.
+type Cluster struct {
+	// Nodes are tried in this order, round and round. Each is host:port, or an mqtt:// or
+	// mqtts:// URL.
+	Nodes []string
+	// TLS, if not nil, is used for every node but those given as mqtt://.
+	TLS *tls.Config
+	// Username and Password go in the CONNECT.
+	Username, Password string
+	// Keepalive is how long a node may be silent before the next is tried, in whole seconds.
+	// It defaults to 10 s.
+	Keepalive time.Duration
+	// RecoveryWindow is how long to go on trying without a connection, before ending with
+	// [ErrUnreachable]. It defaults to no limit.
+	RecoveryWindow time.Duration
+	// Dial opens each connection, beneath TLS. It defaults to that of a [net.Dialer].
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Logger is told of each connection that fails. It defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+func (c Cluster) link() (*link.Link, error) {
+	l := &link.Link{
+		TLS: c.TLS, Dial: c.Dial, Username: c.Username, Password: []byte(c.Password), RecoveryWindow: c.RecoveryWindow,
+		Keepalive: cmp.Or(c.Keepalive, 10*time.Second).Truncate(time.Second), Logger: cmp.Or(c.Logger, slog.Default()), Wake: wake.NewSignal(),
+	}
+	if l.Dial == nil {
+		l.Dial = new(net.Dialer).DialContext
+	}
+	for _, text := range c.Nodes {
+		node, err := link.ParseNode(text, c.TLS != nil)
+		if err != nil {
+			return nil, err
+		}
+		l.Nodes = append(l.Nodes, node)
+	}
+	switch {
+	case len(l.Nodes) == 0:
+		return nil, errors.New("no node is given: name at least one, such as 127.0.0.1:1883")
+	case l.Keepalive < time.Second || l.Keepalive > math.MaxUint16*time.Second:
+		return nil, errors.New("the keepalive must be from 1 to 65535 seconds")
+	case c.RecoveryWindow < 0:
+		return nil, errors.New("the recovery window cannot be negative")
+	case len(c.Password) > math.MaxUint16:
+		return nil, errors.New("the password cannot be longer than 65,535 bytes")
+	}
+	return l, checkText("the user name", c.Username)
+}

@@ -1,0 +1,93 @@
+package client
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/braidmq/braidmq/client/internal/reading"
+	"github.com/braidmq/braidmq/internal/extension"
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+// Delivery is a message as a [Reader] hands it out.
+type Delivery struct {
+	Message
+	// Token resumes after this message, as [ReaderConfig.From] or from [ReaderConfig.OnStart].
+	Token string
+	// Version sorts as text, and Origin names the run of the node that took the message.
+	Version, Origin string
+	// Seq is the number that its publisher gave it, or zero.
+	Seq uint64
+	// Lane is that of its [Grant].
+	Lane int
+	// Late means that its topic already had a newer message, and Replayed that it is history.
+	Late, Replayed bool
+
+	reader *Reader
+	item   *reading.Item[*Delivery]
+}
+
+func (r *Reader) delivery(p *packets.Publish) (reading.Delivery[*Delivery], error) {
+	d := &Delivery{reader: r, Message: Message{
+		Topic: p.Topic, Payload: p.Payload, Retain: p.Retain,
+		ContentType: p.Properties.ContentType, ResponseTopic: p.Properties.ResponseTopic, CorrelationData: p.Properties.CorrelationData,
+	}}
+	if left := p.Properties.MessageExpiry; left != nil {
+		d.Expiry = time.Duration(max(*left, 1)) * time.Second
+	}
+	labelled := reading.Delivery[*Delivery]{Message: d, ID: ident.PacketID(p.PacketID), Lane: reading.Own}
+	for _, u := range p.Properties.User {
+		switch u.Key {
+		case extension.Token:
+			d.Token = u.Value
+		case extension.Version:
+			d.Version = u.Value
+		case extension.Origin:
+			d.Origin = u.Value
+		case extension.Late:
+			d.Late = true
+		case extension.Replay:
+			d.Replayed = true
+		case extension.Seq:
+			d.Seq = number(u.Value)
+		case extension.Delivery:
+			labelled.Serial = extension.Serial(number(u.Value))
+		case extension.Position:
+			labelled.Position = ident.Position(number(u.Value))
+		case extension.Lane:
+			d.Lane = int(ident.Lane(number(u.Value)))
+			labelled.Lane = reading.Lane(d.Lane)
+		default:
+			if !strings.HasPrefix(u.Key, extension.Prefix) {
+				d.Properties = append(d.Properties, Property(u))
+			}
+		}
+	}
+	if labelled.Serial == 0 || labelled.Position == 0 {
+		return labelled, fmt.Errorf("%w: a delivery has no serial or position", errNotBraid)
+	}
+	return labelled, nil
+}
+
+// number is zero for text that is none.
+func number(text string) uint64 {
+	n, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		return 0
+	}
+	return n
+}
+
+// property is empty if there is none of that key.
+func property(properties *packets.Properties, key string) string {
+	for _, u := range properties.User {
+		if u.Key == key {
+			return u.Value
+		}
+	}
+	return ""
+}

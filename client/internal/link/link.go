@@ -1,0 +1,112 @@
+// Package link keeps one MQTT 5 connection to some node of a cluster: it dials, pings, backs
+// off and fails over. What is said on the connection is its Peer's affair.
+//
+// It speaks through paho.golang's packet codec. That library's Client would hand over
+// acknowledgements and deliveries on different goroutines, and their order carries meaning here.
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+const (
+	// Each round over the nodes that fails doubles both the pause and the time for a CONNACK.
+	firstPause, maxPause   = 50 * time.Millisecond, 2 * time.Second
+	firstAnswer, maxAnswer = 3 * time.Second, 15 * time.Second
+	// giveWay is the head start of a connection that has displaced this one.
+	giveWay = time.Second
+)
+
+// ErrUnreachable ends a link that has been down for its whole recovery window.
+var ErrUnreachable = errors.New("no node could be used within the recovery window")
+
+// Peer is the owner of a link. A connection's calls all come before Disconnected, and so
+// before any of the next. An error that it returns ends the link.
+type Peer interface {
+	// Hello may wait until a connection is wanted.
+	Hello(context.Context) (*packets.Connect, error)
+	Connected(*packets.Connack) error
+	Receive(packets.Packet) error
+	// Outgoing is called after each packet and each Wake, until it is empty. A DISCONNECT ends the link.
+	Outgoing() []packets.Packet
+	Disconnected(cause error) error
+}
+
+// Link is its settings. Zero has a meaning only for RecoveryWindow: no limit.
+type Link struct {
+	Nodes          []Node
+	TLS            *tls.Config
+	Dial           func(ctx context.Context, network, address string) (net.Conn, error)
+	Username       string
+	Password       []byte
+	Keepalive      time.Duration
+	RecoveryWindow time.Duration
+	Logger         *slog.Logger
+	Wake           wake.Signal
+}
+
+// fatal is an error that another try would only repeat.
+type fatal struct{ error }
+
+// Run returns why the link has ended, or nil once the peer has disconnected.
+func (l *Link) Run(ctx context.Context, peer Peer) error {
+	var (
+		failures int
+		giveUp   time.Time
+		last     error
+	)
+	for turn := 0; ; turn++ {
+		hello, err := peer.Hello(ctx)
+		if err != nil {
+			return err
+		}
+		round := min(failures/len(l.Nodes), 8)
+		answerBy := time.Now().Add(min(firstAnswer<<round, maxAnswer))
+		if l.RecoveryWindow > 0 {
+			if failures == 0 {
+				giveUp = time.Now().Add(l.RecoveryWindow)
+			} else if !time.Now().Before(giveUp) {
+				return fmt.Errorf("%w of %s: %w", ErrUnreachable, l.RecoveryWindow, last)
+			}
+			if giveUp.Before(answerBy) {
+				answerBy = giveUp
+			}
+		}
+
+		node := l.Nodes[turn%len(l.Nodes)]
+		worked, err := l.use(ctx, node, hello, answerBy, peer)
+		if f, ok := errors.AsType[fatal](err); ok {
+			return f.error
+		} else if err == nil || ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		last = fmt.Errorf("%s: %w", node.Address, err)
+		level := slog.LevelDebug
+		if worked || failures < len(l.Nodes) { // once for each node in an outage
+			level = slog.LevelWarn
+		}
+		l.Logger.Log(ctx, level, "no connection to BraidMQ; trying again", "node", node.Address, "cause", err.Error())
+
+		pause := min(firstPause<<round, maxPause)
+		switch failures++; {
+		case IsDisplaced(err):
+			failures, pause = 0, giveWay
+		case worked:
+			failures, pause = 0, firstPause
+		}
+		if !wake.After(ctx, pause/2+rand.N(pause/2)) { // so that a node's clients do not all come back at once
+			return context.Cause(ctx)
+		}
+	}
+}

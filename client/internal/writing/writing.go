@@ -1,0 +1,227 @@
+// Package writing has the rules of a Writer: which number a message gets, when it counts as
+// written, and what is in doubt at the end. It does no I/O and reads no clock. Its user must
+//
+//  1. tell it of each CONNACK and each lost connection,
+//  2. publish whatever Next gives, in that order, and
+//  3. pass on each PUBACK.
+package writing
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+// Why a message is not taken, or the machine has ended.
+var (
+	ErrFull          = errors.New("the buffer is full")
+	ErrNumbering     = errors.New("the message's number is not valid")
+	ErrTooLarge      = errors.New("the message is over the node's packet size")
+	ErrOtherInstance = errors.New("another instance has written under this producer id")
+	ErrForgotten     = errors.New("the cluster no longer knows this producer's last number")
+)
+
+// Overhead is what a buffered message counts for beside its packet.
+const Overhead = 256
+
+// Count counts the messages that were taken.
+type Count uint64
+
+// Entry is a message that is not yet known to be written.
+type Entry[M any] struct {
+	Message M
+	// Number is zero until the first CONNACK, unless it is the caller's own.
+	Number ident.Number
+	size   int
+	// id is its packet id on the connection that sent it last.
+	id ident.PacketID
+}
+
+// LastWrite is a producer's highest logged number, and the instance that wrote it.
+type LastWrite struct {
+	Number   ident.Number
+	Instance string
+}
+
+// Terms are what a CONNACK says.
+type Terms struct {
+	Last LastWrite
+	// Window bounds the publishes that await their PUBACK, and MaxSize each one's packet.
+	Window, MaxSize int
+}
+
+// End is why a machine has ended, and what it leaves, oldest first.
+type End[M any] struct {
+	Cause error
+	// InDoubt may have been written. Unwritten, which follow them, were not.
+	InDoubt, Unwritten []Entry[M]
+}
+
+// Machine is not safe for concurrent use.
+type Machine[M any] struct {
+	instance string
+	capacity int
+
+	// The first sent of queue have gone out since the last CONNACK.
+	queue       []Entry[M]
+	sent, bytes int
+	taken, done Count
+
+	manual bool
+	// given is the last number that a message has got, and final that of the last one done.
+	given, final ident.Number
+	// greeted means that there has been a CONNACK. known is then the last write that is accounted for.
+	greeted bool
+	known   LastWrite
+
+	connected bool
+	terms     Terms
+	lastID    ident.PacketID
+	// displaced means that someone else has connected as this producer since.
+	displaced bool
+
+	end *End[M]
+}
+
+// New returns a machine that buffers capacity bytes, or one larger message.
+func New[M any](instance string, capacity int) *Machine[M] {
+	return &Machine[M]{instance: instance, capacity: capacity}
+}
+
+// Write takes a message whose packet has size bytes. A number of zero asks for the next one.
+// An error leaves the machine as it was. It must not have ended.
+func (m *Machine[M]) Write(message M, size int, number ident.Number) error {
+	switch manual := number != 0; {
+	case m.taken > 0 && manual != m.manual:
+		return fmt.Errorf("%w: a Writer numbers either all of its messages or none", ErrNumbering)
+	case manual && m.taken > 0 && number <= m.given:
+		return fmt.Errorf("%w: %d is not above %d, the one before", ErrNumbering, number, m.given)
+	case number > math.MaxInt64:
+		return fmt.Errorf("%w: %d is above %d", ErrNumbering, number, math.MaxInt64)
+	case m.greeted && size > m.terms.MaxSize:
+		return m.tooLarge(size)
+	case len(m.queue) > 0 && m.bytes+size+Overhead > m.capacity:
+		return ErrFull
+	}
+	if m.manual = number != 0; m.manual {
+		m.given = number
+	} else if m.greeted {
+		m.given++
+		number = m.given
+	}
+	m.queue, m.bytes = append(m.queue, Entry[M]{Message: message, Number: number, size: size}), m.bytes+size+Overhead
+	m.taken++
+	m.settle()
+	return nil
+}
+
+func (m *Machine[M]) tooLarge(size int) error {
+	return fmt.Errorf("%w: it takes up to %d bytes, and the limit is %d", ErrTooLarge, size, m.terms.MaxSize)
+}
+
+// Connected takes a CONNACK, which has fenced all that was sent before it.
+func (m *Machine[M]) Connected(terms Terms) {
+	switch last := terms.Last; {
+	case m.end != nil:
+		return
+	case !m.greeted:
+		m.greet(last.Number)
+	case last == m.known, last.Number == 0 && m.sent == 0:
+	case last.Number <= m.known.Number:
+		if last.Number == 0 || last.Instance == m.instance || last.Instance == m.known.Instance {
+			m.Fail(ErrForgotten)
+		} else {
+			m.Fail(ErrOtherInstance)
+		}
+		return
+	case last.Instance != m.instance:
+		// The other's last number is its own, and nothing above it is logged.
+		for m.sent > 0 && m.queue[m.sent-1].Number >= last.Number {
+			m.sent--
+		}
+		m.Fail(ErrOtherInstance)
+		return
+	}
+	m.known, m.terms, m.connected, m.displaced, m.sent = terms.Last, terms, true, false, 0
+	m.settle()
+}
+
+// greet numbers on from the producer's last number.
+func (m *Machine[M]) greet(last ident.Number) {
+	if m.greeted, m.final = true, last; m.manual {
+		return
+	}
+	m.given = last
+	for i := range m.queue {
+		m.given++
+		m.queue[i].Number = m.given
+	}
+}
+
+// settle lets go of what is written, and ends at a message that the node would refuse, once
+// nothing before it is left.
+func (m *Machine[M]) settle() {
+	for m.greeted && len(m.queue) > 0 && m.queue[0].Number <= m.known.Number {
+		m.final, m.bytes, m.sent = m.queue[0].Number, m.bytes-m.queue[0].size-Overhead, max(m.sent-1, 0)
+		m.queue[0], m.queue = Entry[M]{}, m.queue[1:]
+		m.done++
+	}
+	switch {
+	case !m.connected || len(m.queue) == 0:
+	case m.queue[0].size > m.terms.MaxSize:
+		m.Fail(m.tooLarge(m.queue[0].size))
+	case m.queue[0].Number > math.MaxInt64:
+		m.Fail(fmt.Errorf("%w: this producer has used up its numbers", ErrNumbering))
+	}
+}
+
+// Disconnected takes the end of a connection. displaced says that its producer has connected again.
+func (m *Machine[M]) Disconnected(displaced bool) { m.connected, m.displaced = false, displaced }
+
+// WantsConnection keeps two idle instances from displacing each other for ever.
+func (m *Machine[M]) WantsConnection() bool { return !m.displaced || len(m.queue) > 0 }
+
+// Next gives the next message to publish, and its packet id.
+func (m *Machine[M]) Next() (_ Entry[M], _ ident.PacketID, ok bool) {
+	if !m.connected || m.sent >= min(len(m.queue), m.terms.Window) {
+		return Entry[M]{}, 0, false
+	}
+	e := &m.queue[m.sent]
+	if e.size > m.terms.MaxSize || e.Number > math.MaxInt64 {
+		return Entry[M]{}, 0, false
+	}
+	m.lastID = m.lastID%math.MaxUint16 + 1
+	e.id = m.lastID
+	m.sent++
+	return *e, e.id, true
+}
+
+// Acknowledged takes a PUBACK. They come in order, so any but the oldest's is not this connection's.
+func (m *Machine[M]) Acknowledged(id ident.PacketID) {
+	if m.connected && m.sent > 0 && m.queue[0].id == id {
+		m.known = LastWrite{Number: m.queue[0].Number, Instance: m.instance}
+		m.settle()
+	}
+}
+
+// Fail ends the machine, unless it has ended.
+func (m *Machine[M]) Fail(cause error) {
+	if m.end == nil {
+		m.end = &End[M]{Cause: cause, InDoubt: m.queue[:m.sent:m.sent], Unwritten: m.queue[m.sent:]}
+		m.queue, m.sent, m.bytes, m.connected = nil, 0, 0, false
+	}
+}
+
+// End is nil until the machine has ended.
+func (m *Machine[M]) End() *End[M] { return m.end }
+
+// Taken is how many messages Write has taken.
+func (m *Machine[M]) Taken() Count { return m.taken }
+
+// Written reports whether the first n messages are written. last is then the number of the
+// newest that is, or before any, the producer's last.
+func (m *Machine[M]) Written(n Count) (last ident.Number, ok bool) {
+	return m.final, m.greeted && m.done >= n
+}

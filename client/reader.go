@@ -1,0 +1,204 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/braidmq/braidmq/client/internal/reading"
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+// Reader hands out every message of its filters until that is committed. It is safe for
+// concurrent use.
+//
+// A connection that breaks is replaced unseen: nothing that was read comes twice, and commits
+// that were under way are completed. A group's messages may go to another member meanwhile.
+// Every message must be committed in the end, since Read waits while 8,192 are not.
+type Reader struct {
+	runtime  runtime
+	config   ReaderConfig
+	clientID string
+	// hooked closes once the last hook has returned.
+	hooked chan struct{}
+
+	machine *reading.Machine[*Delivery]
+	start   string
+	// room is how many messages one commit can name on this connection.
+	room int
+	// generation is the cluster that the tokens of start hooks must be from.
+	generation ident.Generation
+	// closeCtx is that of the first Close.
+	closeCtx context.Context
+}
+
+// NewReader returns once the cluster has the subscription, so whatever is published from then on
+// will be read. ctx bounds only that wait. The Reader must be closed.
+func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
+	l, err := config.Cluster.link()
+	if err = cmp.Or(err, config.check()); err != nil {
+		return nil, err
+	}
+	config.Filters = slices.Compact(slices.Sorted(slices.Values(config.Filters)))
+	if config.OnStart != nil && config.Group == "" {
+		from, err := config.OnStart(ctx, Grant{})
+		if err = cmp.Or(err, checkText("the starting point", from)); err != nil {
+			return nil, fmt.Errorf("the start hook: %w", err)
+		}
+		if from != "" {
+			config.From, config.Last = from, 0
+		}
+	}
+	r := &Reader{runtime: runtime{link: l}, config: config, clientID: cmp.Or(config.Session, "braid-reader-"+rand.Text()), hooked: make(chan struct{})}
+	rules := reading.Config{Afresh: config.replays() || r.isPassing(), Hooked: config.OnStart != nil || config.OnStop != nil}
+	if config.Group != "" {
+		rules.Group = config.patterns()[0]
+	}
+	r.machine = reading.New[*Delivery](rules)
+	if err := tryReplay(ctx, config); err != nil {
+		r.machine.Fail(err)
+		r.runHooks()
+		return nil, err
+	}
+	r.runtime.start(readerPeer{r}, r.machine.Fail)
+	go r.runHooks()
+	waitErr := r.runtime.await(ctx, func() bool {
+		err = r.machine.Err()
+		return err != nil || r.machine.IsSubscribed()
+	})
+	if err = cmp.Or(waitErr, err); err != nil {
+		r.runtime.cancel(err)
+		<-r.runtime.ended
+		<-r.hooked
+		return nil, err
+	}
+	return r, nil
+}
+
+// isPassing reports whether nobody needs the session after Close.
+func (r *Reader) isPassing() bool { return r.config.Session == "" && r.config.Group == "" }
+
+// tryReplay asks under another name first, so that a refusal costs a named session nothing.
+func tryReplay(ctx context.Context, c ReaderConfig) error {
+	if c.Session == "" || !c.replays() {
+		return nil
+	}
+	trial, err := NewReader(ctx, ReaderConfig{Cluster: c.Cluster, Filters: c.Filters, From: c.From, Last: c.Last, BufferBytes: 1})
+	if err != nil {
+		return err
+	}
+	return trial.Close(ctx)
+}
+
+// Start is a [ReaderConfig.From] that starts where this Reader did, for a program that keeps
+// its own position and has no token yet. It is empty in a group, and for a session that was resumed.
+func (r *Reader) Start() string { return r.start }
+
+// Read waits for the next message. Messages come in the order of the log, except that history
+// comes in the order of its replay, and a group keeps order only within each lane.
+func (r *Reader) Read(ctx context.Context) (*Delivery, error) {
+	batch, err := r.ReadBatch(ctx, 1)
+	if err != nil {
+		return nil, err
+	}
+	return batch[0], nil
+}
+
+// ReadBatch waits for one message, and returns up to limit of those that have come.
+func (r *Reader) ReadBatch(ctx context.Context, limit int) (batch []*Delivery, err error) {
+	if limit < 1 {
+		return nil, errors.New("a batch needs room for one message")
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	waitErr := r.runtime.await(ctx, func() bool {
+		if err = r.readErr(); err != nil {
+			return true
+		}
+		for len(batch) < limit {
+			item := r.machine.Read()
+			if item == nil {
+				break
+			}
+			item.Message.item, batch = item, append(batch, item.Message)
+		}
+		return len(batch) > 0
+	})
+	return batch, cmp.Or(waitErr, err)
+}
+
+func (r *Reader) readErr() error {
+	if lost := r.machine.TakeLost(); lost > 0 {
+		return &LostError{Count: lost}
+	}
+	if r.machine.Err() == nil && r.machine.Closing() {
+		return ErrClosed
+	}
+	return r.machine.Err()
+}
+
+// Commit returns nil once a quorum has recorded that these messages are done with. They may be
+// any that this Reader has handed out, in any order, and no others are covered. If ctx ends first,
+// the commit goes on in the background, and calling again waits for it.
+func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
+	if slices.ContainsFunc(deliveries, func(d *Delivery) bool { return d == nil || d.reader != r }) {
+		return errors.New("a Reader commits only the messages that it has handed out")
+	}
+	items := make([]*reading.Item[*Delivery], len(deliveries))
+	r.runtime.change(func() {
+		for i, d := range deliveries {
+			items[i] = r.machine.Commit(d.item)
+		}
+	})
+	var (
+		settled int
+		moved   []*Delivery
+		err     error
+	)
+	waitErr := r.runtime.await(ctx, func() bool {
+		for ; settled < len(items); settled++ {
+			switch state := items[settled].State(); {
+			case state == reading.Committed:
+			case r.machine.Err() != nil:
+				err = r.machine.Err()
+				return true
+			case state == reading.Abandoned:
+				moved = append(moved, deliveries[settled])
+			default:
+				return false
+			}
+		}
+		return true
+	})
+	if err = cmp.Or(waitErr, err); err == nil && len(moved) > 0 {
+		return &MovedError{Deliveries: moved}
+	}
+	return err
+}
+
+// Close hands out no more messages, runs the stop hooks, waits for the commits under way, and
+// disconnects. What is not committed stays owed. If ctx ends first it gives up on those commits
+// and says so, though it still waits for a hook to return.
+func (r *Reader) Close(ctx context.Context) (err error) {
+	r.runtime.change(func() {
+		if r.closeCtx == nil {
+			r.closeCtx = ctx
+			r.machine.Close(stopDeadline())
+		}
+	})
+	gaveUp := r.runtime.await(ctx, r.machine.Drained)
+	r.runtime.leave(ctx)
+	<-r.hooked
+	r.runtime.change(func() { err = r.machine.Err() })
+	switch {
+	case !errors.Is(err, ErrClosed):
+		return err
+	case gaveUp != nil:
+		return fmt.Errorf("closed before all commits were confirmed: %w", gaveUp)
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/braidmq/braidmq/client/internal/link"
+	"github.com/braidmq/braidmq/internal/extension"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+// readerPeer turns packets into the events of a Reader's machine, and back.
+type readerPeer struct{ *Reader }
+
+func (r readerPeer) Hello(context.Context) (*packets.Connect, error) {
+	hello := &packets.Connect{ClientID: r.clientID, Properties: r.config.connectProperties()}
+	return hello, r.step(func() { hello.CleanStart = r.machine.Clean() })
+}
+
+// step ends the link if the machine has ended.
+func (r readerPeer) step(do func()) (err error) {
+	r.runtime.change(func() {
+		do()
+		err = r.machine.Err()
+	})
+	return err
+}
+
+func (r readerPeer) Connected(connack *packets.Connack) error {
+	var generation ident.Generation
+	if generation.UnmarshalText([]byte(property(connack.Properties, extension.Generation))) != nil {
+		return errNotBraid
+	}
+	// To commit or to unsubscribe would throw away what that filter is owed.
+	for _, u := range connack.Properties.User {
+		if _, wanted := slices.BinarySearch(r.config.patterns(), u.Value); u.Key == extension.Filter && !wanted {
+			return fmt.Errorf("session %.80q also reads %.80q: add that filter, or use another session", r.clientID, u.Value)
+		}
+	}
+	// Room for a request's other fields, its escaped group, and one range or release at its longest.
+	const fixed, perLetter, perItem = 96, 6, 48
+	room := min(packetLimit(connack), limits.CommitBytes) - fixed - perLetter*len(r.config.patterns()[0])
+	return r.step(func() {
+		r.runtime.connected, r.generation, r.room = true, generation, max(room/perItem, 1)
+		r.machine.Connected(connack.SessionPresent, number(property(connack.Properties, extension.Lost)))
+	})
+}
+
+func (r readerPeer) Receive(packet packets.Packet) error {
+	switch p := packet.(type) {
+	case *packets.Suback:
+		if i := slices.IndexFunc(p.Reasons, func(code byte) bool { return code >= packets.SubackUnspecifiederror }); i >= 0 {
+			return &RefusedError{Code: p.Reasons[i], Reason: cmp.Or(p.Properties.ReasonString, p.Reason(i))}
+		}
+		return r.step(func() {
+			r.start = property(p.Properties, extension.From)
+			r.machine.Subscribed()
+		})
+	case *packets.Puback:
+		if p.ReasonCode >= packets.PubackUnspecifiedError {
+			return &RefusedError{Code: p.ReasonCode, Reason: cmp.Or(p.Properties.ReasonString, p.Reason())}
+		}
+		return r.step(func() { r.machine.Confirmed(ident.PacketID(p.PacketID)) })
+	case *packets.Publish:
+		if p.QoS == 0 {
+			return r.notice(p)
+		}
+		d, err := r.delivery(p)
+		if err != nil {
+			return err
+		}
+		return r.step(func() { r.machine.Deliver(d) })
+	}
+	return fmt.Errorf("%w: it sent a Reader a %T", errNotBraid, packet)
+}
+
+// notice passes over kinds that a later release may add.
+func (r readerPeer) notice(p *packets.Publish) error {
+	if p.Topic != extension.GrantTopic {
+		return nil
+	}
+	var notice extension.Notice
+	if err := json.Unmarshal(p.Payload, &notice); err != nil {
+		return fmt.Errorf("%w: %w", errNotBraid, err)
+	}
+	return r.step(func() { r.machine.Noticed(notice.Grants, stopDeadline()) })
+}
+
+func (r readerPeer) Outgoing() (outgoing []packets.Packet) {
+	r.runtime.mu.Lock()
+	defer r.runtime.mu.Unlock()
+	if r.runtime.leaving {
+		farewell := &packets.Disconnect{Properties: new(packets.Properties)}
+		if r.isPassing() {
+			farewell.Properties.SessionExpiryInterval = new(uint32(0))
+		}
+		return append(outgoing, farewell)
+	}
+	if id, ok := r.machine.NextSubscribe(); ok {
+		subscribe := r.config.subscribe()
+		subscribe.PacketID, outgoing = uint16(id), append(outgoing, subscribe)
+	}
+	for _, id := range r.machine.Receipts() {
+		outgoing = append(outgoing, &packets.Puback{PacketID: uint16(id)})
+	}
+	if id, request, ok := r.machine.NextRequest(r.room); ok {
+		outgoing = append(outgoing, &packets.Publish{Topic: extension.CommitTopic, QoS: 1, PacketID: uint16(id), Payload: request.Encode()})
+	}
+	return outgoing
+}
+
+func (r readerPeer) Disconnected(cause error) (ends error) {
+	if link.IsDisplaced(cause) {
+		return ErrTakenOver
+	}
+	failure := r.step(func() {
+		r.machine.Disconnected()
+		ends = r.runtime.disconnected()
+	})
+	return cmp.Or(failure, ends)
+}

@@ -1,0 +1,153 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/braidmq/braidmq/client/internal/writing"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+// WriterConfig sets up a [Writer].
+type WriterConfig struct {
+	Cluster Cluster
+	// Producer names the sequence of numbers, in up to 256 bytes. One Writer at a time may write
+	// under it. The cluster remembers its last number for seven days after its last connection.
+	// It defaults to a random name, which is forgotten at Close.
+	Producer string
+	// BufferBytes bounds the messages that are not yet written. A larger message goes alone. It
+	// defaults to 8 MiB.
+	BufferBytes int
+}
+
+// Writer logs each of its messages once, in order, at QoS 1. It is safe for concurrent use.
+type Writer struct {
+	runtime            runtime
+	producer, instance string
+	anonymous          bool
+
+	machine *writing.Machine[*Message]
+	// attempts tells apart the client ids of its connections.
+	attempts int
+	closing  bool
+	failure  *WriteError
+}
+
+// NewWriter returns at once, and connects in the background. The Writer must be closed.
+func NewWriter(config WriterConfig) (*Writer, error) {
+	l, err := config.Cluster.link()
+	switch {
+	case err != nil:
+		return nil, err
+	case config.BufferBytes < 0:
+		return nil, errors.New("the buffer's size cannot be negative")
+	case len(config.Producer) > limits.ProducerNameBytes || checkText("", config.Producer) != nil:
+		return nil, fmt.Errorf("the producer id must be UTF-8 without NUL, and at most %d bytes", limits.ProducerNameBytes)
+	}
+	const randomLetters = 16 // 80 bits
+	instance := rand.Text()[:randomLetters]
+	w := &Writer{
+		runtime: runtime{link: l}, producer: cmp.Or(config.Producer, instance), instance: instance, anonymous: config.Producer == "",
+		machine: writing.New[*Message](instance, cmp.Or(config.BufferBytes, 8*limits.MiB)),
+	}
+	w.runtime.start(writerPeer{w}, w.machine.Fail)
+	return w, nil
+}
+
+// Write takes a copy of m, to be numbered on from the producer's last number. It waits only
+// for room in the buffer, so m is not written until [Writer.Flush] or [Writer.Close] says so.
+// After an error m was not taken.
+func (w *Writer) Write(ctx context.Context, m Message) error { return w.write(ctx, &m, 0) }
+
+// WriteNumbered is Write under the program's own number, from 1 to 2⁶³-1. Numbers must rise, and
+// may leave gaps. A message at or below the number that the producer had when this Writer first
+// connected counts as written, so a program that has crashed can simply write everything again.
+func (w *Writer) WriteNumbered(ctx context.Context, seq uint64, m Message) error {
+	if seq == 0 {
+		return fmt.Errorf("%w: numbers start at 1", ErrNumbering)
+	}
+	return w.write(ctx, &m, ident.Number(seq))
+}
+
+func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) error {
+	if err := cmp.Or(m.check(), context.Cause(ctx)); err != nil {
+		return err
+	}
+	var err error
+	own, size := m.clone(), m.size()
+	waitErr := w.runtime.await(ctx, func() bool {
+		if err = w.err(); err == nil && w.closing {
+			err = ErrClosed
+		}
+		if err != nil {
+			return true
+		}
+		wanted := w.machine.WantsConnection()
+		if err = w.machine.Write(own, size, number); !wanted || w.machine.End() != nil {
+			w.runtime.changes.Notify()
+		}
+		return !errors.Is(err, writing.ErrFull)
+	})
+	return cmp.Or(waitErr, err)
+}
+
+// Flush waits until a quorum has every message that was taken before the call. It returns the
+// number of the newest message that is written or, before any, the producer's last number.
+func (w *Writer) Flush(ctx context.Context) (last uint64, _ error) {
+	w.runtime.mu.Lock()
+	taken := w.machine.Taken()
+	w.runtime.mu.Unlock()
+	var err error
+	waitErr := w.runtime.await(ctx, func() bool {
+		final, written := w.machine.Written(taken)
+		if last = uint64(final); !written {
+			err = w.err()
+		}
+		return written || err != nil
+	})
+	return last, cmp.Or(waitErr, err)
+}
+
+// Close takes no more messages, waits until the others are written, and disconnects. If ctx ends
+// first, or the Writer had failed, it returns a [WriteError] with those that are left.
+func (w *Writer) Close(ctx context.Context) (err error) {
+	w.runtime.change(func() { w.closing = true })
+	if cause := w.runtime.await(ctx, func() bool {
+		taken := w.machine.Taken()
+		_, written := w.machine.Written(taken)
+		return written || taken == 0 || w.machine.End() != nil
+	}); cause != nil {
+		w.runtime.change(func() { w.machine.Fail(cause) })
+	}
+	w.runtime.leave(ctx)
+	w.runtime.change(func() { err = w.err() })
+	if errors.Is(err, ErrClosed) {
+		return nil
+	}
+	return err
+}
+
+// err is called under the lock.
+func (w *Writer) err() error {
+	end := w.machine.End()
+	switch {
+	case end == nil:
+		return nil
+	case errors.Is(end.Cause, ErrClosed):
+		return ErrClosed
+	case w.failure == nil:
+		w.failure = &WriteError{Cause: end.Cause, InDoubt: numbered(end.InDoubt), Unwritten: numbered(end.Unwritten)}
+	}
+	return w.failure
+}
+
+func numbered(entries []writing.Entry[*Message]) (messages []Numbered) {
+	for _, e := range entries {
+		messages = append(messages, Numbered{Message: *e.Message, Seq: uint64(e.Number)})
+	}
+	return messages
+}
