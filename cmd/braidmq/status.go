@@ -72,7 +72,7 @@ func baseURL(addr string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("--http %q: want host:port, such as %s, or a URL", addr, node.Defaults().HTTP)
 	}
-	if host == "" || net.ParseIP(host).IsUnspecified() {
+	if isWildcard(host) {
 		host = "127.0.0.1"
 	}
 	return "http://" + net.JoinHostPort(host, port), nil

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/node"
+)
+
+const (
+	// firstContact is short, since a node that never answered is most likely a wrong address.
+	firstContact = 10 * time.Second
+	// lastContact is how long a command that was interrupted has to finish what it began.
+	lastContact = 10 * time.Second
+)
+
+// clusterFlags are how pub and sub reach their cluster.
+type clusterFlags struct {
+	nodes    addressList
+	caFile   string
+	recovery seconds
+}
+
+func (f *clusterFlags) define(cmd *cobra.Command) {
+	f.recovery = seconds(time.Minute)
+	cmd.Flags().SortFlags = false
+	cmd.Flags().Var(&f.nodes, "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
+	cmd.Flags().StringVar(&f.caFile, "tls-ca-file", "", "connect with TLS, and trust the certificates in this PEM `file`")
+	cmd.Flags().Var(&f.recovery, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever")
+}
+
+func (f *clusterFlags) cluster(stderr io.Writer) (client.Cluster, error) {
+	if len(f.nodes) == 0 {
+		_ = f.nodes.Set(cmp.Or(strings.TrimSpace(os.Getenv("BRAIDMQ_MQTT")), node.Defaults().MQTT)) // any text is a list
+	}
+	c := client.Cluster{RecoveryWindow: time.Duration(f.recovery), Logger: slog.New(slog.NewTextHandler(stderr, nil))}
+	for _, address := range f.nodes {
+		if host, port, err := net.SplitHostPort(address); err == nil && isWildcard(host) {
+			address = net.JoinHostPort("127.0.0.1", port)
+		}
+		c.Nodes = append(c.Nodes, address)
+	}
+	if f.caFile != "" {
+		pem, err := os.ReadFile(f.caFile)
+		if err != nil {
+			return c, fmt.Errorf("--tls-ca-file: %w", err)
+		}
+		if c.TLS = (&tls.Config{RootCAs: x509.NewCertPool()}); !c.TLS.RootCAs.AppendCertsFromPEM(pem) {
+			return c, fmt.Errorf("--tls-ca-file: %s has no PEM certificate", f.caFile)
+		}
+	}
+	return c, nil
+}
+
+// isWildcard tells a host that means this machine, as in a container's settings for serve.
+func isWildcard(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
+
+// contact bounds the wait for the first connection, unless the user has said how long to try.
+func (f *clusterFlags) contact(ctx context.Context, cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	if cmd.Flags().Changed("recovery-window") {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, firstContact,
+		fmt.Errorf("no node could be used within %s (is one running and ready, with this --mqtt address?): %s", firstContact, f.nodes.String()))
+}
+
+// afterwards outlasts ctx by a while.
+func afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		time.AfterFunc(lastContact, func() { cancel(fmt.Errorf("interrupted, and no node answered within %s", lastContact)) })
+	})
+	return longer, func() {
+		stop()
+		cancel(nil)
+	}
+}

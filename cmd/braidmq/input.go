@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+// maxPayload is more than any MQTT packet can carry.
+const maxPayload = 256 * limits.MiB
+
+var errEndless = errors.New("it is over 256 MiB, which MQTT cannot carry")
+
+// input is where pub's messages come from.
+type input struct {
+	arguments []string
+	file      string
+	stdin     io.Reader
+	exact     bool
+	content   []byte
+}
+
+// payload is one message, or why the input ends there.
+type payload struct {
+	bytes  []byte
+	err    error
+	source string
+	// number counts lines or arguments, and is zero for a file.
+	number int
+}
+
+func (p payload) where() string {
+	if p.number == 0 {
+		return p.source
+	}
+	return fmt.Sprintf("%s %d", p.source, p.number)
+}
+
+// open reads --file, so that a wrong name is reported without a node.
+func (in *input) open() (err error) {
+	if in.file == "" {
+		return nil
+	}
+	from := in.stdin
+	if in.file != "-" {
+		f, err := os.Open(in.file)
+		if err != nil {
+			return fmt.Errorf("--file: %w", err)
+		}
+		defer f.Close()
+		from = f
+	}
+	if in.content, err = io.ReadAll(io.LimitReader(from, maxPayload+1)); len(in.content) > maxPayload {
+		err = errEndless
+	}
+	if err != nil {
+		return fmt.Errorf("--file %s: %w", in.file, err)
+	}
+	return nil
+}
+
+// payloads is closed only at the end of the input. It reads on a goroutine that nobody waits
+// for, since a read of the standard input cannot be interrupted.
+func (in *input) payloads(ctx context.Context) <-chan payload {
+	const ahead = 4
+	out := make(chan payload, ahead)
+	go func() {
+		for p := range in.all {
+			select {
+			case out <- p:
+			case <-ctx.Done():
+				return
+			}
+		}
+		close(out)
+	}()
+	return out
+}
+
+func (in *input) all(yield func(payload) bool) {
+	switch {
+	case in.file != "":
+		yield(payload{bytes: in.content, source: "--file " + in.file})
+	case len(in.arguments) == 0:
+		in.lines(yield)
+	}
+	for i, text := range in.arguments {
+		if !yield(payload{bytes: []byte(text), source: "message", number: i + 1}) {
+			return
+		}
+	}
+}
+
+func (in *input) lines(yield func(payload) bool) {
+	scanner := bufio.NewScanner(in.stdin)
+	scanner.Buffer(make([]byte, 64*limits.KiB), maxPayload)
+	scanner.Split(lineSplitter())
+	p := payload{source: "line", number: 1}
+	for ; scanner.Scan(); p.number++ {
+		line := scanner.Bytes()
+		if !in.exact {
+			if p.number == 1 && (bytes.HasPrefix(line, []byte{0xFF, 0xFE}) || bytes.HasPrefix(line, []byte{0xFE, 0xFF})) {
+				p.err = errors.New("the input is UTF-16: save it as UTF-8, or pass --exact")
+				yield(p)
+				return
+			}
+			if line = bytes.Trim(bytes.TrimPrefix(line, []byte("\uFEFF")), " \t\r"); len(line) == 0 {
+				continue
+			}
+		}
+		if p.bytes = bytes.Clone(line); !yield(p) {
+			return
+		}
+	}
+	if p.err = scanner.Err(); errors.Is(p.err, bufio.ErrTooLong) {
+		p.err = errEndless
+	}
+	if p.err != nil {
+		yield(p)
+	}
+}
+
+// lineSplitter keeps carriage returns, and unlike bufio.ScanLines looks at each byte of a long line once.
+func lineSplitter() bufio.SplitFunc {
+	searched := 0
+	return func(data []byte, atEOF bool) (advance int, line []byte, _ error) {
+		i := bytes.IndexByte(data[searched:], '\n')
+		switch end := searched + i; {
+		case i >= 0:
+			advance, line, searched = end+1, data[:end], 0
+		case atEOF && len(data) > 0:
+			advance, line, searched = len(data), data, 0
+		default:
+			searched = len(data)
+		}
+		return advance, line, nil
+	}
+}

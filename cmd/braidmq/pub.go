@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/internal/topic"
+)
+
+type publisher struct {
+	clusterFlags
+	input
+	producer   string
+	firstSeq   uint64
+	template   client.Message
+	properties []string
+}
+
+func pubCommand() *cobra.Command {
+	var p publisher
+	cmd := &cobra.Command{
+		Use:   "pub TOPIC [MESSAGE...]",
+		Short: "Publish messages, each exactly once",
+		Long: `Publish each argument as a message, or a file as one, or each line of the standard input.
+
+Each message is logged once and in order, whichever nodes fail meanwhile. The exit status
+is 0 only if a quorum has them all.`,
+		Example: `  braidmq pub fleet/truck7 'on the road'
+  braidmq pub firmware/v2 --file image.bin --retain
+  braidmq pub orders --producer import-42 --first-seq 1 < orders.jsonl   # safe to run again`,
+		RunE: p.run,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&p.file, "file", "", "publish this `file` as one message; - is the standard input")
+	flags.BoolVar(&p.exact, "exact", false, "keep blank lines, spaces and carriage returns in the standard input's lines")
+	flags.StringVar(&p.producer, "producer", "", "number the messages under this `name`, on from its last number, and print the new last")
+	flags.Uint64Var(&p.firstSeq, "first-seq", 0, "with --producer: give the first message this `number`, and pass over those that are logged already")
+	flags.BoolVar(&p.template.Retain, "retain", false, "make each message the topic's retained value; an empty one deletes it")
+	flags.Var((*age)(&p.template.Expiry), "expiry", "how long each message may wait for its subscribers, such as 10m (default: no limit)")
+	flags.StringVar(&p.template.ContentType, "content-type", "", "each message's content `type`")
+	flags.StringArrayVar(&p.properties, "property", nil, "a user property, as `key=value`; may be repeated")
+	flags.Lookup("expiry").DefValue = ""
+	p.define(cmd)
+	return cmd
+}
+
+func (p *publisher) parse(cmd *cobra.Command, args []string) error {
+	switch given := cmd.Flags().Changed; {
+	case len(args) == 0:
+		return errors.New("no topic is given (see braidmq pub --help)")
+	case given("file") && (len(args) > 1 || p.file == ""):
+		return errors.New("--file needs a file's name, and takes the place of messages as arguments")
+	case p.exact && (len(args) > 1 || given("file")):
+		return errors.New("--exact is for lines from the standard input: arguments and --file are never changed")
+	case given("producer") && p.producer == "":
+		return errors.New("--producer needs a name")
+	case given("first-seq") && (p.producer == "" || p.firstSeq == 0):
+		return errors.New("--first-seq needs --producer, and a number from 1")
+	}
+	p.template.Topic, p.arguments, p.stdin = args[0], args[1:], cmd.InOrStdin()
+	for _, text := range p.properties {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok {
+			return fmt.Errorf("--property %.80q: want key=value", text)
+		}
+		p.template.Properties = append(p.template.Properties, client.Property{Key: key, Value: value})
+	}
+	if err := topic.CheckName(args[0]); err != nil {
+		return fmt.Errorf("topic %.80q: %w", args[0], err)
+	}
+	return p.open()
+}
+
+func (p *publisher) run(cmd *cobra.Command, args []string) error {
+	cluster, err := p.cluster(cmd.ErrOrStderr())
+	if err = cmp.Or(err, p.parse(cmd, args)); err != nil {
+		return err
+	}
+	w, err := client.NewWriter(client.WriterConfig{Cluster: cluster, Producer: p.producer})
+	if err != nil {
+		return err
+	}
+	ctx := cmd.Context()
+	finishing, cancel := afterwards(ctx)
+	defer cancel()
+
+	// Connected first, so that a message which is too large is refused by its line.
+	contact, cancelContact := p.contact(ctx, cmd)
+	defer cancelContact()
+	if _, err := w.Flush(contact); err != nil {
+		_ = w.Close(finishing) // it has no messages to report
+		return err
+	}
+	taken, stopped := p.write(ctx, w)
+	last, _ := w.Flush(finishing) // Close reports the same, and what is left
+	if failure, ok := errors.AsType[*client.WriteError](w.Close(finishing)); ok {
+		written := taken - len(failure.InDoubt) - len(failure.Unwritten)
+		return fmt.Errorf("%w; the first %d messages are published, the next %d may be, and no others are", failure.Cause, written, len(failure.InDoubt))
+	}
+	if stopped != nil {
+		return fmt.Errorf("%w; the %d messages before that are published", stopped, taken)
+	}
+	if p.producer != "" {
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), last)
+	}
+	return err
+}
+
+// write counts the messages that w has taken.
+func (p *publisher) write(ctx context.Context, w *client.Writer) (taken int, _ error) {
+	// While the input is quiet, nothing else would notice that the Writer has failed.
+	const lookEvery = time.Second
+	look := time.NewTicker(lookEvery)
+	defer look.Stop()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for payloads := p.payloads(ctx); ; {
+		select {
+		case <-ctx.Done():
+			return taken, errors.New("interrupted")
+		case <-look.C:
+			if _, err := w.Flush(ctx); err != nil && ctx.Err() == nil {
+				return taken, err
+			}
+		case next, more := <-payloads:
+			if !more {
+				return taken, nil
+			}
+			if err := p.writeOne(ctx, w, next, taken); err == nil {
+				taken++
+			} else if ctx.Err() == nil {
+				return taken, fmt.Errorf("%s: %w", next.where(), err)
+			} else {
+				return taken, errors.New("interrupted")
+			}
+		}
+	}
+}
+
+func (p *publisher) writeOne(ctx context.Context, w *client.Writer, next payload, before int) error {
+	m := p.template
+	switch m.Payload = next.bytes; {
+	case next.err != nil:
+		return next.err
+	case p.firstSeq != 0:
+		return w.WriteNumbered(ctx, p.firstSeq+uint64(before), m)
+	}
+	return w.Write(ctx, m)
+}
