@@ -1,0 +1,151 @@
+package clustertest_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/clustertest"
+)
+
+func groupConfig(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) client.ReaderConfig {
+	return client.ReaderConfig{Cluster: reach(t, c, first), Filters: []string{"jobs/#"}, Group: "workers"}
+}
+
+// database stores each lane's token together with the work. It never looks at what a message
+// says, so only the tokens can keep one from being processed twice.
+type database struct {
+	mu        sync.Mutex
+	tokens    map[int]string
+	owners    map[int]*clerk
+	processed *tally[string]
+}
+
+func (db *database) claim(by *clerk, lane int) (token string) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.owners[lane] = by
+	return db.tokens[lane]
+}
+
+// process refuses a member that has not yet heard that its lane has moved.
+func (db *database) process(by *clerk, d *client.Delivery) (done bool) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if done = db.owners[d.Lane] == by; done {
+		db.tokens[d.Lane] = d.Token
+		db.processed.add(string(d.Payload))
+	}
+	return done
+}
+
+// clerk is a member of the group that works on the database.
+type clerk struct {
+	reader *client.Reader
+	// alive ends with the crash, which closes its sockets without a word.
+	alive context.Context
+	die   context.CancelFunc
+	dead  chan struct{}
+
+	// working is held from a Read until its messages are in the database, and interrupt ends that Read.
+	working   sync.Mutex
+	reading   context.Context
+	interrupt context.CancelFunc
+}
+
+func startClerk(t *testing.T, config client.ReaderConfig, db *database) *clerk {
+	t.Helper()
+	k := &clerk{dead: make(chan struct{})}
+	k.alive, k.die = context.WithCancel(t.Context())
+	k.reading, k.interrupt = context.WithCancel(k.alive)
+	config.Cluster.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			context.AfterFunc(k.alive, func() { _ = conn.Close() })
+		}
+		return conn, err
+	}
+	config.OnStart = func(_ context.Context, g client.Grant) (string, error) { return db.claim(k, g.Lane), nil }
+	config.OnStop = func(context.Context, *client.Reader, client.Grant) {
+		k.interrupt()
+		k.working.Lock()
+		defer k.working.Unlock()
+		k.reading, k.interrupt = context.WithCancel(k.alive)
+	}
+	k.reader = openReader(t, config)
+	go func() {
+		defer close(k.dead)
+		for k.alive.Err() == nil {
+			err := k.work(db)
+			if _, moved := errors.AsType[*client.MovedError](err); err != nil && !moved && !errors.Is(err, context.Canceled) {
+				t.Errorf("a member has failed: %v", err)
+				return
+			}
+		}
+	}()
+	t.Cleanup(k.crash)
+	return k
+}
+
+// work commits only even numbers, so that whenever a lane moves the cluster sends finished work again.
+func (k *clerk) work(db *database) error {
+	var even []*client.Delivery
+	k.working.Lock()
+	batch, err := k.reader.ReadBatch(k.reading, 64)
+	for _, d := range batch {
+		if db.process(k, d) && d.Seq%2 == 0 {
+			even = append(even, d)
+		}
+	}
+	k.working.Unlock()
+	if err != nil {
+		return err
+	}
+	return k.reader.Commit(k.alive, even...)
+}
+
+func (k *clerk) crash() {
+	k.die()
+	<-k.dead
+	_ = k.reader.Close(k.alive) // only frees it, and reports the commits that the crash has cut off
+}
+
+func TestGroupWithItsOwnTokensProcessesEachMessageOnce(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	const burst = 1000
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	leader := c.Leader()
+	other := c.Running(leader)[0]
+	db := &database{tokens: map[int]string{}, owners: map[int]*clerk{}, processed: newTally[string]()}
+	hire := func(n *clustertest.Node) *clerk { return startClerk(t, groupConfig(t, c, n), db) }
+	first, second := hire(leader), hire(other)
+	w := openCounter(t, reach(t, c, leader))
+
+	for _, fault := range []func(){
+		second.crash,
+		func() { hire(other) },
+		leader.Kill,
+		func() { leader.Start() },
+		first.crash,
+	} {
+		w.write(burst)
+		db.processed.await(t, strconv.Itoa(w.written-burst/2))
+		fault()
+	}
+	// In each lane, whatever is sent again comes before these.
+	w.write(burst)
+	for n := w.written; n > 0; n-- {
+		db.processed.await(t, strconv.Itoa(n))
+	}
+	for n := 1; n <= w.written; n++ {
+		if times := db.processed.await(t, strconv.Itoa(n)); times != 1 {
+			t.Fatalf("message %d was processed %d times", n, times)
+		}
+	}
+	w.finish(c)
+}

@@ -1,0 +1,173 @@
+package clustertest_test
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("TestCommandsLoseNothingThroughKills covers the client in a short run")
+	}
+}
+
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), eventually.Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func reach(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) client.Cluster {
+	return client.Cluster{Nodes: addressesFrom(c, first), Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}
+}
+
+func openReader(t *testing.T, config client.ReaderConfig) *client.Reader {
+	t.Helper()
+	r, err := client.NewReader(patient(t), config)
+	check(t, err)
+	t.Cleanup(func() { _ = r.Close(t.Context()) }) // only a test that has failed leaves it open
+	return r
+}
+
+// counter writes 1, 2, 3… to the topic jobs/count.
+type counter struct {
+	*client.Writer
+	t       *testing.T
+	written int
+}
+
+func openCounter(t *testing.T, cluster client.Cluster) *counter {
+	t.Helper()
+	w, err := client.NewWriter(client.WriterConfig{Cluster: cluster, Producer: "counter"})
+	check(t, err)
+	t.Cleanup(func() { _ = w.Close(t.Context()) }) // only a test that has failed leaves it open
+	return &counter{Writer: w, t: t}
+}
+
+func (w *counter) write(count int) {
+	w.t.Helper()
+	ctx := patient(w.t)
+	for range count {
+		w.written++
+		check(w.t, w.Write(ctx, client.Message{Topic: "jobs/count", Payload: []byte(strconv.Itoa(w.written))}))
+	}
+}
+
+// finish checks that the log has each message once.
+func (w *counter) finish(c *clustertest.Cluster) {
+	w.t.Helper()
+	last, err := w.Flush(patient(w.t))
+	check(w.t, err)
+	check(w.t, w.Close(patient(w.t)))
+	c.AwaitSettled()
+	c.AwaitEqualDigests()
+	if inLog := len(logged(w.t, c.Nodes[0], "jobs/count")); int(last) != w.written || inLog != w.written {
+		w.t.Errorf("the last number is %d and the log has %d messages, want %d", last, inLog, w.written)
+	}
+}
+
+// follower reads what a counter writes.
+type follower struct {
+	*client.Reader
+	t           *testing.T
+	read        int
+	uncommitted []*client.Delivery
+}
+
+func openFollower(t *testing.T, cluster client.Cluster) *follower {
+	t.Helper()
+	return &follower{t: t, Reader: openReader(t, client.ReaderConfig{Cluster: cluster, Filters: []string{"jobs/#"}})}
+}
+
+func (r *follower) expect(payload string) {
+	r.t.Helper()
+	d, err := r.Read(patient(r.t))
+	if err != nil || string(d.Payload) != payload {
+		r.t.Fatalf("got %+v (%v), want message %s", d, err, payload)
+	}
+	r.uncommitted = append(r.uncommitted, d)
+}
+
+func (r *follower) readUpTo(last int) {
+	r.t.Helper()
+	for r.read < last {
+		r.read++
+		r.expect(strconv.Itoa(r.read))
+	}
+}
+
+// through calls fault while messages are being written, buffered, read and committed, and then
+// expects them all.
+func (r *follower) through(w *counter, fault func()) {
+	r.t.Helper()
+	const burst = 1200
+	w.write(burst)
+	r.readUpTo(r.read + burst/4)
+	half, committed, ctx := r.uncommitted[:len(r.uncommitted)/2], make(chan error, 1), patient(r.t)
+	go func() { committed <- r.Commit(ctx, half...) }()
+	w.write(burst / 2)
+	fault()
+	w.write(burst / 2)
+	r.readUpTo(w.written)
+	check(r.t, <-committed)
+	check(r.t, r.Commit(ctx, r.uncommitted[len(half):]...))
+	r.uncommitted = nil
+}
+
+func TestWriterAndReaderPassOverAKilledNodeAndAFrozenOne(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	first := c.Leader()
+	second, third := c.Running(first)[0], c.Running(first)[1]
+	cluster := reach(t, c, first)
+	cluster.Keepalive = 2 * time.Second
+	w, r := openCounter(t, cluster), openFollower(t, cluster)
+
+	r.through(w, first.Kill)
+	first.Start()
+	c.AwaitSettled()
+	// The election may have outlasted the clients' patience with the second node.
+	frozen := second
+	if status(t, second).Connections == 0 {
+		frozen = third
+	}
+	var thaw func()
+	r.through(w, func() { thaw = frozen.Freeze() })
+	// It wakes with their old packets in its sockets, which must come to nothing.
+	r.through(w, thaw)
+	w.finish(c)
+	check(t, r.Close(patient(t)))
+}
+
+func TestWriterAndReaderLeaveAnIsland(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	c, site, _ := startSite(t, following)
+	cluster := reach(t, c, site)
+	cluster.Keepalive = time.Hour // the island answers pings, so it must send them away itself
+	w, r := openCounter(t, cluster), openFollower(t, cluster)
+
+	r.through(w, func() {
+		c.Partition(site)
+		awaitIsland(t, site)
+		mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("jobs/site", "from the island"))
+	})
+	c.Heal()
+	r.expect("from the island")
+	awaitRejoined(t, site)
+	awaitShipped(t, site)
+	w.write(1) // anything that the heal has repeated would come before it
+	r.readUpTo(w.written)
+	w.finish(c)
+	check(t, r.Close(patient(t)))
+}

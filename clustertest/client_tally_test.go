@@ -1,0 +1,46 @@
+package clustertest_test
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// tally counts how often each message has come. It wakes a test at once, where polling would let
+// a burst end before the fault that is meant to land in it.
+type tally[K comparable] struct {
+	mu      sync.Mutex
+	changes wake.Broadcast
+	times   map[K]int
+}
+
+func newTally[K comparable]() *tally[K] { return &tally[K]{times: map[K]int{}} }
+
+func (l *tally[K]) add(message K) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.times[message]++
+	l.changes.Notify()
+}
+
+// await returns how often the message has come, once it has.
+func (l *tally[K]) await(t *testing.T, message K) int {
+	t.Helper()
+	patience := time.After(eventually.Patience)
+	for {
+		l.mu.Lock()
+		times, distinct, changed := l.times[message], len(l.times), l.changes.Changed()
+		l.mu.Unlock()
+		if times > 0 {
+			return times
+		}
+		select {
+		case <-changed:
+		case <-patience:
+			t.Fatalf("message %+v has not come, though %d others have", message, distinct)
+		}
+	}
+}
