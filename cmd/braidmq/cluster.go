@@ -5,8 +5,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -38,14 +38,22 @@ func (f *clusterFlags) define(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(&f.nodes, "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
 	cmd.Flags().StringVar(&f.caFile, "tls-ca-file", "", "connect with TLS, and trust the certificates in this PEM `file`")
-	cmd.Flags().Var(&f.recovery, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever")
+	cmd.Flags().Var(&f.recovery, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever (default: 10s at first, then 1m)")
+	cmd.Flags().Lookup("recovery-window").DefValue = ""
 }
 
-func (f *clusterFlags) cluster(stderr io.Writer) (client.Cluster, error) {
+func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
+	// An unset shell variable must not quietly mean another cluster, or no TLS.
+	switch given := cmd.Flags().Changed; {
+	case given("mqtt") && len(f.nodes) == 0:
+		return client.Cluster{}, errors.New("--mqtt needs an address")
+	case given("tls-ca-file") && f.caFile == "":
+		return client.Cluster{}, errors.New("--tls-ca-file needs a file's name")
+	}
 	if len(f.nodes) == 0 {
 		_ = f.nodes.Set(cmp.Or(strings.TrimSpace(os.Getenv("BRAIDMQ_MQTT")), node.Defaults().MQTT)) // any text is a list
 	}
-	c := client.Cluster{RecoveryWindow: time.Duration(f.recovery), Logger: slog.New(slog.NewTextHandler(stderr, nil))}
+	c := client.Cluster{RecoveryWindow: time.Duration(f.recovery), Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
 	for _, address := range f.nodes {
 		if host, port, err := net.SplitHostPort(address); err == nil && isWildcard(host) {
 			address = net.JoinHostPort("127.0.0.1", port)
@@ -74,6 +82,14 @@ func (f *clusterFlags) contact(ctx context.Context, cmd *cobra.Command) (context
 	}
 	return context.WithTimeoutCause(ctx, firstContact,
 		fmt.Errorf("no node could be used within %s (is one running and ready, with this --mqtt address?): %s", firstContact, f.nodes.String()))
+}
+
+// unconnected words the failure of the first connection.
+func unconnected(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return errors.New("interrupted before any node could be used")
+	}
+	return err
 }
 
 // afterwards outlasts ctx by a while.

@@ -105,7 +105,7 @@ func (in *input) lines(yield func(payload) bool) {
 	for ; scanner.Scan(); p.number++ {
 		line := scanner.Bytes()
 		if !in.exact {
-			if p.number == 1 && (bytes.HasPrefix(line, []byte{0xFF, 0xFE}) || bytes.HasPrefix(line, []byte{0xFE, 0xFF})) {
+			if p.number == 1 && isUTF16(line) {
 				p.err = errors.New("the input is UTF-16: save it as UTF-8, or pass --exact")
 				yield(p)
 				return
@@ -124,6 +124,11 @@ func (in *input) lines(yield func(payload) bool) {
 	if p.err != nil {
 		yield(p)
 	}
+}
+
+// isUTF16 goes by the byte-order mark, which Windows PowerShell's > writes.
+func isUTF16(text []byte) bool {
+	return bytes.HasPrefix(text, []byte{0xFF, 0xFE}) || bytes.HasPrefix(text, []byte{0xFE, 0xFF})
 }
 
 // lineSplitter keeps carriage returns, and unlike bufio.ScanLines looks at each byte of a long line once.

@@ -37,12 +37,18 @@ type outcome struct {
 	stdout, stderr string
 }
 
-// braidmq runs a command that ends by itself.
-func braidmq(t *testing.T, args ...string) outcome {
+func patient(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), eventually.Patience)
-	defer cancel()
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// braidmq runs a command that ends by itself.
+func braidmq(t *testing.T, args ...string) outcome { return braidmqReading(t, "", args...) }
+
+func braidmqReading(t *testing.T, stdin string, args ...string) outcome {
 	var stdout, stderr strings.Builder
-	status := run(ctx, args, &stdout, &stderr)
+	status := run(patient(t), args, strings.NewReader(stdin), &stdout, &stderr)
 	return outcome{status, stdout.String(), stderr.String()}
 }
 
@@ -78,9 +84,7 @@ func launch(t *testing.T, config node.Config) *node.Node {
 func start(t *testing.T, name, dir string) *node.Node {
 	t.Helper()
 	n := launch(t, node.Config{NodeID: name, DataDir: dir})
-	ctx, cancel := context.WithTimeout(t.Context(), eventually.Patience)
-	defer cancel()
-	must(t, n.WaitReady(ctx))
+	must(t, n.WaitReady(patient(t)))
 	return n
 }
 
@@ -111,7 +115,7 @@ func TestVersion(t *testing.T) {
 
 func TestHelpShowsCommandsAndDefaults(t *testing.T) {
 	for command, parts := range map[string][]string{
-		"--help":       {"serve", "status", "version"},
+		"--help":       {"serve", "status", "pub", "sub", "version"},
 		"serve --help": {"BRAIDMQ_NODE_ID", "./braidmq-data", `(default "127.0.0.1:1883")`, "(default 16MiB)", "(default info)"},
 	} {
 		o := braidmq(t, strings.Fields(command)...)

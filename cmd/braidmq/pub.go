@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/braidmq/braidmq/client"
@@ -31,8 +32,12 @@ func pubCommand() *cobra.Command {
 		Long: `Publish each argument as a message, or a file as one, or each line of the standard input.
 
 Each message is logged once and in order, whichever nodes fail meanwhile. The exit status
-is 0 only if a quorum has them all.`,
+is 0 only if a quorum has them all.
+
+Lines lose the spaces around them, and blank ones are left out, unless --exact is given.
+Put -- before a message that starts with a dash.`,
 		Example: `  braidmq pub fleet/truck7 'on the road'
+  braidmq pub --retain freezer/celsius -- -18
   braidmq pub firmware/v2 --file image.bin --retain
   braidmq pub orders --producer import-42 --first-seq 1 < orders.jsonl   # safe to run again`,
 		RunE: p.run,
@@ -41,7 +46,7 @@ is 0 only if a quorum has them all.`,
 	flags.StringVar(&p.file, "file", "", "publish this `file` as one message; - is the standard input")
 	flags.BoolVar(&p.exact, "exact", false, "keep blank lines, spaces and carriage returns in the standard input's lines")
 	flags.StringVar(&p.producer, "producer", "", "number the messages under this `name`, on from its last number, and print the new last")
-	flags.Uint64Var(&p.firstSeq, "first-seq", 0, "with --producer: give the first message this `number`, and pass over those that are logged already")
+	flags.Var(positive[uint64]{&p.firstSeq}, "first-seq", "with --producer: give the first message this `number`, and pass over those that are logged already")
 	flags.BoolVar(&p.template.Retain, "retain", false, "make each message the topic's retained value; an empty one deletes it")
 	flags.Var((*age)(&p.template.Expiry), "expiry", "how long each message may wait for its subscribers, such as 10m (default: no limit)")
 	flags.StringVar(&p.template.ContentType, "content-type", "", "each message's content `type`")
@@ -61,8 +66,8 @@ func (p *publisher) parse(cmd *cobra.Command, args []string) error {
 		return errors.New("--exact is for lines from the standard input: arguments and --file are never changed")
 	case given("producer") && p.producer == "":
 		return errors.New("--producer needs a name")
-	case given("first-seq") && (p.producer == "" || p.firstSeq == 0):
-		return errors.New("--first-seq needs --producer, and a number from 1")
+	case p.firstSeq != 0 && p.producer == "":
+		return errors.New("--first-seq needs --producer")
 	}
 	p.template.Topic, p.arguments, p.stdin = args[0], args[1:], cmd.InOrStdin()
 	for _, text := range p.properties {
@@ -79,7 +84,7 @@ func (p *publisher) parse(cmd *cobra.Command, args []string) error {
 }
 
 func (p *publisher) run(cmd *cobra.Command, args []string) error {
-	cluster, err := p.cluster(cmd.ErrOrStderr())
+	cluster, err := p.cluster(cmd)
 	if err = cmp.Or(err, p.parse(cmd, args)); err != nil {
 		return err
 	}
@@ -94,23 +99,43 @@ func (p *publisher) run(cmd *cobra.Command, args []string) error {
 	// Connected first, so that a message which is too large is refused by its line.
 	contact, cancelContact := p.contact(ctx, cmd)
 	defer cancelContact()
-	if _, err := w.Flush(contact); err != nil {
+	before, err := w.Flush(contact)
+	if err != nil {
 		_ = w.Close(finishing) // it has no messages to report
-		return err
+		return unconnected(ctx, err)
 	}
 	taken, stopped := p.write(ctx, w)
 	last, _ := w.Flush(finishing) // Close reports the same, and what is left
 	if failure, ok := errors.AsType[*client.WriteError](w.Close(finishing)); ok {
-		written := taken - len(failure.InDoubt) - len(failure.Unwritten)
-		return fmt.Errorf("%w; the first %d messages are published, the next %d may be, and no others are", failure.Cause, written, len(failure.InDoubt))
+		return fmt.Errorf("%w; %s", failure.Cause, account(taken-len(failure.InDoubt)-len(failure.Unwritten), len(failure.InDoubt)))
 	}
 	if stopped != nil {
-		return fmt.Errorf("%w; the %d messages before that are published", stopped, taken)
+		return fmt.Errorf("%w; %s", stopped, account(taken, 0))
+	}
+	// Said aloud, since a producer that was used for other input before would swallow this one.
+	if p.firstSeq != 0 && p.firstSeq <= before && taken > 0 {
+		fmt.Fprintf(cmd.ErrOrStderr(), "braidmq: passed over %d of %s, since producer %q had got to number %d\n",
+			min(before-p.firstSeq+1, uint64(taken)), english.Plural(taken, "message", ""), p.producer, before)
 	}
 	if p.producer != "" {
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), last)
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), max(before, last))
 	}
 	return err
+}
+
+// account says how far a run got that has failed.
+func account(published, inDoubt int) string {
+	text := "nothing is published"
+	switch {
+	case published == 1:
+		text = "only the first message is published"
+	case published > 1:
+		text = fmt.Sprintf("only the first %d messages are published", published)
+	}
+	if inDoubt > 0 {
+		text += fmt.Sprintf(" for certain, and the next %d may be", inDoubt)
+	}
+	return text
 }
 
 // write counts the messages that w has taken.

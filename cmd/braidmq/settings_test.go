@@ -60,7 +60,7 @@ func TestFlagBeatsEnvironmentBeatsFile(t *testing.T) {
 		t.Setenv("BRAIDMQ_CONFIG", configFile(t, "node-id: file\nack: local\n"))
 		ctx, stop := context.WithCancel(t.Context())
 		log := &stopAtFirstLine{stop: stop}
-		status := run(ctx, serveArgs(t.TempDir(), c.flags...), log, log)
+		status := run(ctx, serveArgs(t.TempDir(), c.flags...), nil, log, log)
 		if got := log.String(); status != 0 || !strings.Contains(got, "node="+c.want+" ") || !strings.Contains(got, "ack=local") {
 			t.Errorf("want node %s and the file's ack, got status %d and:\n%s", c.want, status, got)
 		}

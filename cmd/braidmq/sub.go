@@ -32,8 +32,9 @@ func subCommand() *cobra.Command {
 		Short: "Print messages, skipping none",
 		Long: `Print the payload of each message that matches a filter, on a line of its own.
 
-A message counts as done only once it is printed. With --token-file, --session or --group,
-the next run carries on where this one stopped.`,
+Without --from or --last it starts with the retained values, and then prints what is
+published. A message counts as done only once it is printed. With --token-file, --session
+or --group, the next run carries on where this one stopped.`,
 		Example: `  braidmq sub 'fleet/#' --from 10m --verbose
   braidmq sub 'fleet/#' --json --token-file fleet.token >> fleet.jsonl
   braidmq sub 'jobs/#' --group workers`,
@@ -41,13 +42,13 @@ the next run carries on where this one stopped.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&s.config.From, "from", "", "start at this `point`: earliest, an RFC 3339 time, a duration ago such as 10m, or after a token")
-	flags.IntVar(&s.config.Last, "last", 0, "start with the newest so many `messages` of each topic")
+	flags.Var(positive[int]{&s.config.Last}, "last", "start with this `number` of each topic's newest messages")
 	flags.StringVar((*string)(&s.tokenFile), "token-file", "", "keep the place in this `file`; once it has one, --from and --last are ignored")
 	flags.StringVar(&s.config.Session, "session", "", "keep the place in the cluster, under this `name`; --from or --last starts it anew")
 	flags.StringVar(&s.config.Group, "group", "", "share one filter's messages with the others of this `name`")
 	flags.BoolVar(&s.config.Ordered, "ordered", false, "have the group keep each topic on one member at a time")
 	flags.BoolVar(&s.config.SkipLate, "skip-late", false, "leave out messages that are older than one which their topic already had")
-	flags.Uint64Var(&s.count, "count", 0, "exit after this `number` of messages")
+	flags.Var(positive[uint64]{&s.count}, "count", "exit after this `number` of messages")
 	flags.BoolVar(&s.output.json, "json", false, "print a JSON object for each message")
 	flags.BoolVarP(&s.output.verbose, "verbose", "v", false, "print the topic before the payload")
 	s.define(cmd)
@@ -56,16 +57,16 @@ the next run carries on where this one stopped.`,
 
 func (s *subscriber) parse(cmd *cobra.Command, args []string) (err error) {
 	// An unset shell variable must not quietly start from now.
-	for _, name := range [...]string{"from", "token-file", "session", "group", "last", "count"} {
-		if f := cmd.Flags().Lookup(name); f.Changed && f.Value.String() == f.DefValue {
-			return fmt.Errorf("--%s cannot be %q", name, f.DefValue)
+	for _, name := range [...]string{"from", "token-file", "session", "group"} {
+		if f := cmd.Flags().Lookup(name); f.Changed && f.Value.String() == "" {
+			return fmt.Errorf("--%s cannot be empty", name)
 		}
 	}
 	if s.tokenFile != "" && s.config.Group+s.config.Session != "" {
 		return errors.New("--token-file cannot go with --group or --session, whose place the cluster keeps")
 	}
 	s.config.Filters, s.count = args, cmp.Or(s.count, math.MaxUint64)
-	if s.config.Cluster, err = s.cluster(cmd.ErrOrStderr()); err != nil {
+	if s.config.Cluster, err = s.cluster(cmd); err != nil {
 		return err
 	}
 	from, err := s.tokenFile.load()
@@ -86,7 +87,7 @@ func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 	if _, refused := errors.AsType[*client.RefusedError](err); refused && s.resumed {
 		return fmt.Errorf("cannot carry on from %s (delete it to start anew): %w", s.tokenFile, err)
 	} else if err != nil {
-		return err
+		return unconnected(ctx, err)
 	}
 	finishing, cancel := afterwards(ctx)
 	defer cancel()

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -36,19 +37,26 @@ func (name tokenFile) load() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("--token-file: %w", err)
 	}
-	words := strings.Fields(strings.TrimPrefix(string(content), "\uFEFF"))
-	if len(words) > 1 || len(content) == limits.KiB {
+	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\uFEFF"))
+	switch {
+	case isUTF16(content):
+		return "", fmt.Errorf("--token-file: %s is UTF-16: save it as UTF-8", name)
+	case len(content) == limits.KiB || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return "", fmt.Errorf("--token-file: %s holds something other than a token", name)
 	}
-	return strings.Join(words, ""), nil
+	return token, nil
 }
 
 func (name tokenFile) save(token string) error {
 	if name == "" {
 		return nil
 	}
-	if err := fsutil.WriteFile(vfs.Default, string(name), []byte(token+"\n")); err != nil {
-		return fmt.Errorf("--token-file: %w", err)
+	path := string(name)
+	if target, err := filepath.EvalSymlinks(path); err == nil { // or the link itself would be replaced
+		path = target
+	}
+	if err := fsutil.WriteFile(vfs.Default, path, []byte(token+"\n")); err != nil {
+		return fmt.Errorf("--token-file: cannot save %s: %w", name, err)
 	}
 	return nil
 }

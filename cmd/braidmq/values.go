@@ -58,6 +58,24 @@ func (c *count) Set(text string) error {
 	return nil
 }
 
+// positive is always decimal, where pflag would read a padded 010 as 8. Zero is "not given".
+type positive[T int | uint64] struct{ number *T }
+
+func (p positive[T]) String() string { return fmt.Sprint(*p.number) }
+func (positive[T]) Type() string     { return "number" }
+
+func (p positive[T]) Set(text string) error {
+	switch number, err := strconv.ParseUint(text, 10, 63); {
+	case errors.Is(err, strconv.ErrRange) || T(number) < 0 || uint64(T(number)) != number:
+		return errors.New("it is too large")
+	case err != nil || number == 0:
+		return errors.New("want a whole number from 1")
+	default:
+		*p.number = T(number)
+		return nil
+	}
+}
+
 // seconds is a duration whose unit may be left out, since MQTT counts in seconds.
 type seconds time.Duration
 

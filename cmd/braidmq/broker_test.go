@@ -1,0 +1,141 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/node"
+)
+
+// broker is a node in this process, for pub and sub to use.
+type broker struct{ *node.Node }
+
+func startBroker(t *testing.T, config node.Config) broker {
+	t.Helper()
+	config.DataDir = t.TempDir()
+	n := launch(t, config)
+	must(t, n.WaitReady(patient(t)))
+	return broker{n}
+}
+
+func (b broker) line(command string, args ...string) []string {
+	return append([]string{command, "--mqtt", b.MQTTAddr()}, args...)
+}
+
+func (b broker) pub(t *testing.T, args ...string) outcome {
+	return braidmq(t, b.line("pub", args...)...)
+}
+
+func (b broker) pubLines(t *testing.T, stdin string, args ...string) outcome {
+	return braidmqReading(t, stdin, b.line("pub", args...)...)
+}
+
+func (b broker) sub(t *testing.T, args ...string) outcome {
+	return braidmq(t, b.line("sub", args...)...)
+}
+
+// logged asks over HTTP, so that pub and sub cannot hide each other's faults.
+func (b broker) logged(t *testing.T, topic string) (payloads []string) {
+	t.Helper()
+	history, err := api.Get[api.History](t.Context(), "http://"+b.HTTPAddr()+"/v1/history?from=earliest&topic="+url.QueryEscape(topic))
+	must(t, err)
+	for _, m := range history.Messages {
+		payloads = append(payloads, string(m.Payload))
+	}
+	return payloads
+}
+
+func (b broker) expectLogged(t *testing.T, topic string, want ...string) {
+	t.Helper()
+	if got := b.logged(t, topic); !slices.Equal(got, want) {
+		t.Errorf("%s has %.200q, want %.200q", topic, got, want)
+	}
+}
+
+// expect checks for a success that has printed just this.
+func (o outcome) expect(t *testing.T, stdout string) {
+	t.Helper()
+	if o != (outcome{stdout: stdout}) {
+		t.Fatalf("got %#v, want only %q", o, stdout)
+	}
+}
+
+func writeFile(t *testing.T, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+// transcript can be read while a command writes it.
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (w *transcript) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.text.Write(p)
+}
+
+func (w *transcript) String() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.text.String()
+}
+
+// running is a command in the background, whose input stays open.
+type running struct {
+	stdin          io.Writer
+	stdout, stderr transcript
+	cancel         context.CancelFunc
+	wait           func() outcome
+}
+
+func begin(t *testing.T, args ...string) *running {
+	ctx, cancel := context.WithCancel(patient(t))
+	stdin, typed, err := os.Pipe()
+	must(t, err)
+	r, status := &running{stdin: typed, cancel: cancel}, make(chan int, 1)
+	go func() { status <- run(ctx, args, stdin, &r.stdout, &r.stderr) }()
+	r.wait = sync.OnceValue(func() outcome {
+		code := <-status
+		return outcome{code, r.stdout.String(), r.stderr.String()}
+	})
+	t.Cleanup(func() {
+		r.interrupt()
+		_, _ = typed.Close(), stdin.Close()
+	})
+	return r
+}
+
+func (r *running) interrupt() outcome {
+	r.cancel()
+	return r.wait()
+}
+
+func await(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	eventually.Check(t, func() error {
+		if !holds() {
+			return errors.New("still waiting for " + what)
+		}
+		return nil
+	})
+}
+
+func (w *transcript) await(t *testing.T, part string) {
+	t.Helper()
+	await(t, part, func() bool { return strings.Contains(w.String(), part) })
+}
