@@ -75,6 +75,8 @@ type Machine[M any] struct {
 	// greeted means that there has been a CONNACK. known is then the last write that is accounted for.
 	greeted bool
 	known   LastWrite
+	// first is the number in the first CONNACK. Unlike known, it outlasts the producer's expiry.
+	first ident.Number
 
 	connected bool
 	terms     Terms
@@ -150,7 +152,7 @@ func (m *Machine[M]) Connected(terms Terms) {
 
 // greet numbers on from the producer's last number.
 func (m *Machine[M]) greet(last ident.Number) {
-	if m.greeted, m.final = true, last; m.manual {
+	if m.greeted, m.first, m.final = true, last, last; m.manual {
 		return
 	}
 	m.given = last
@@ -163,7 +165,7 @@ func (m *Machine[M]) greet(last ident.Number) {
 // settle lets go of what is written, and ends at a message that the node would refuse, once
 // nothing before it is left.
 func (m *Machine[M]) settle() {
-	for m.greeted && len(m.queue) > 0 && m.queue[0].Number <= m.known.Number {
+	for m.greeted && len(m.queue) > 0 && m.queue[0].Number <= max(m.first, m.known.Number) {
 		m.final, m.bytes, m.sent = m.queue[0].Number, m.bytes-m.queue[0].size-Overhead, max(m.sent-1, 0)
 		m.queue[0], m.queue = Entry[M]{}, m.queue[1:]
 		m.done++
