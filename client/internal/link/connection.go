@@ -51,13 +51,19 @@ func (c *connection) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// use runs one connection. It reports whether that got anywhere, and returns nil only if the peer left.
-func (l *Link) use(ctx context.Context, node Node, hello *packets.Connect, answerBy time.Time, peer Peer) (worked bool, _ error) {
+// outcome is how long a connection lasted from its CONNACK, and whether it got anywhere.
+type outcome struct {
+	lasted time.Duration
+	worked bool
+}
+
+// use runs one connection. It returns nil only if the peer left.
+func (l *Link) use(ctx context.Context, node Node, hello *packets.Connect, answerBy time.Time, peer Peer) (o outcome, _ error) {
 	dialing, cancel := context.WithDeadline(ctx, answerBy)
 	defer cancel()
 	conn, socket, err := l.dial(dialing, node)
 	if err != nil {
-		return false, err
+		return o, err
 	}
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
@@ -65,12 +71,13 @@ func (l *Link) use(ctx context.Context, node Node, hello *packets.Connect, answe
 	c.in, c.out = bufio.NewReaderSize(c, limits.WriteBytes), bufio.NewWriterSize(c, limits.WriteBytes)
 	connack, err := l.greet(c, hello, answerBy)
 	if err != nil {
-		return false, err
+		return o, err
 	}
 	if err := peer.Connected(connack); err != nil {
-		return false, fatal{err}
+		return o, fatal{err}
 	}
 
+	began := time.Now()
 	var sending sync.WaitGroup
 	sendCtx, stopSending := context.WithCancel(ctx)
 	// After a failed write, the reader may still find the node's reason.
@@ -80,12 +87,12 @@ func (l *Link) use(ctx context.Context, node Node, hello *packets.Connect, answe
 	_ = socket.Close()
 	sending.Wait()
 	if c.left.Load() {
-		return true, nil
+		return o, nil
 	}
 	if ends := peer.Disconnected(err); ends != nil {
 		err = fatal{ends}
 	}
-	return heard && !hasCode(err, packets.DisconnectImplementationSpecificError), err
+	return outcome{lasted: time.Since(began), worked: heard && !hasCode(err, packets.DisconnectImplementationSpecificError)}, err
 }
 
 func (l *Link) greet(c *connection, hello *packets.Connect, answerBy time.Time) (*packets.Connack, error) {

@@ -72,20 +72,19 @@ func (l *Link) Run(ctx context.Context, peer Peer) error {
 			return err
 		}
 		round := min(failures/len(l.Nodes), 8)
-		answerBy := time.Now().Add(min(firstAnswer<<round, maxAnswer))
+		answer := min(firstAnswer<<round, maxAnswer)
 		if l.RecoveryWindow > 0 {
 			if failures == 0 {
 				giveUp = time.Now().Add(l.RecoveryWindow)
 			} else if !time.Now().Before(giveUp) {
 				return fmt.Errorf("%w of %s: %w", ErrUnreachable, l.RecoveryWindow, last)
 			}
-			if giveUp.Before(answerBy) {
-				answerBy = giveUp
-			}
+			// A silent minority must leave time for one more node.
+			answer = min(answer, time.Until(giveUp), l.RecoveryWindow/time.Duration(len(l.Nodes)/2+1))
 		}
 
 		node := l.Nodes[turn%len(l.Nodes)]
-		worked, err := l.use(ctx, node, hello, answerBy, peer)
+		used, err := l.use(ctx, node, hello, time.Now().Add(answer), peer)
 		if f, ok := errors.AsType[fatal](err); ok {
 			return f.error
 		} else if err == nil || ctx.Err() != nil {
@@ -93,7 +92,7 @@ func (l *Link) Run(ctx context.Context, peer Peer) error {
 		}
 		last = fmt.Errorf("%s: %w", node.Address, err)
 		level := slog.LevelDebug
-		if worked || failures < len(l.Nodes) { // once for each node in an outage
+		if used.worked || failures < len(l.Nodes) { // once for each node in an outage
 			level = slog.LevelWarn
 		}
 		l.Logger.Log(ctx, level, "no connection to BraidMQ; trying again", "node", node.Address, "cause", err.Error())
@@ -102,10 +101,15 @@ func (l *Link) Run(ctx context.Context, peer Peer) error {
 		switch failures++; {
 		case IsDisplaced(err):
 			failures, pause = 0, giveWay
-		case worked:
+		case used.worked:
 			failures, pause = 0, firstPause
 		}
-		if !wake.After(ctx, pause/2+rand.N(pause/2)) { // so that a node's clients do not all come back at once
+		pause = pause/2 + rand.N(pause/2) // so that a node's clients do not all come back at once
+		if l.RecoveryWindow > 0 && failures > 0 {
+			giveUp = giveUp.Add(used.lasted) // only time without a connection counts
+			pause = min(pause, time.Until(giveUp))
+		}
+		if !wake.After(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}

@@ -26,11 +26,11 @@ func ParseNode(text string, secure bool) (Node, error) {
 			address = "mqtts" + strings.TrimPrefix(address, "mqtt")
 		}
 	}
-	u, err := url.Parse(address)
-	if err == nil && u.User != nil {
-		return Node{}, fmt.Errorf("node %.80q: give the user name and password apart from the address", u.Host)
+	if at := strings.LastIndexByte(address, '@'); at >= 0 {
+		return Node{}, fmt.Errorf("node %.80q: give the user name and password apart from the address", address[at+1:])
 	}
-	if err == nil && u.Hostname() != "" && strings.TrimSuffix(u.RequestURI(), "/")+u.Fragment == "" {
+	u, err := url.Parse(address)
+	if err == nil && hasHost(u) && strings.TrimSuffix(u.RequestURI(), "/")+u.Fragment == "" {
 		standard, known := map[string]string{"mqtt": "1883", "mqtts": "8883"}[u.Scheme]
 		port := cmp.Or(u.Port(), standard)
 		if n, err := strconv.ParseUint(port, 10, 16); known && err == nil && n > 0 {
@@ -38,6 +38,11 @@ func ParseNode(text string, secure bool) (Node, error) {
 		}
 	}
 	return Node{}, fmt.Errorf("node %.80q: want host:port, mqtt://host:port or mqtts://host:port", text)
+}
+
+// hasHost refuses what package url lets through: a bare IPv6 address, or a list of nodes.
+func hasHost(u *url.URL) bool {
+	return u.Hostname() != "" && (u.Host[0] == '[' || !strings.ContainsAny(u.Hostname(), ":,"))
 }
 
 // dial also returns the socket beneath TLS, whose Close never waits.
