@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -31,35 +32,52 @@ func (r *Reader) runHooks() {
 		if !owed {
 			return
 		}
-		var after ident.Position
 		if hook.Stop {
 			r.stopGrant(closeCtx, hook)
-		} else if r.config.OnStart != nil {
-			var err error
-			if after, err = r.startGrant(hook); err != nil {
-				r.fail(fmt.Errorf("the start hook of lane %d: %w", hook.Lane, err))
-			}
+			r.runtime.change(func() { r.machine.HookDone(0) })
+		} else {
+			r.startGrant(hook)
 		}
-		r.runtime.change(func() { r.machine.HookDone(after) })
 	}
 }
 
-func (r *Reader) fail(cause error) {
-	r.runtime.change(func() { r.machine.Fail(cause) })
-	r.runtime.cancel(cause)
+// startGrant owes a stop hook to a start hook that has succeeded, even if its token is bad.
+func (r *Reader) startGrant(hook reading.Hook) {
+	var (
+		from string
+		err  error
+	)
+	if r.config.OnStart != nil {
+		from, err = r.config.OnStart(r.runtime.ctx, Grant{Lane: int(hook.Lane)})
+	}
+	fail := func(end func(error), err error) {
+		// A hook that fails because the Reader has ended is not the cause of that.
+		cause := cmp.Or(context.Cause(r.runtime.ctx), fmt.Errorf("the start hook of lane %d: %w", hook.Lane, err))
+		end(cause)
+		r.runtime.cancel(cause)
+	}
+	r.runtime.change(func() {
+		if err != nil {
+			fail(r.machine.StartFailed, err)
+			return
+		}
+		after, err := r.place(from)
+		if err != nil {
+			fail(r.machine.Fail, err)
+		}
+		r.machine.HookDone(after)
+	})
 }
 
-func (r *Reader) startGrant(hook reading.Hook) (ident.Position, error) {
-	from, err := r.config.OnStart(r.runtime.ctx, Grant{Lane: int(hook.Lane)})
-	if err != nil || from == "" {
-		return 0, err
+// place reads a start hook's token. It is called under the lock.
+func (r *Reader) place(from string) (ident.Position, error) {
+	if from == "" {
+		return 0, nil
 	}
 	generation, position, err := token.Place(from)
-	r.runtime.change(func() {
-		if err == nil && generation != r.generation {
-			err = token.ErrForeign
-		}
-	})
+	if err == nil && generation != r.generation {
+		err = token.ErrForeign
+	}
 	return position, err
 }
 

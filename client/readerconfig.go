@@ -56,7 +56,7 @@ type ReaderConfig struct {
 	// last message that the program has dealt with in that lane, or "". Outside a group that
 	// may be any From, and replaces it. In a group, the lane's messages up to the token are
 	// committed unread; those that the group has committed do not come again. An error ends
-	// the Reader.
+	// the Reader, and that grant has no OnStop.
 	OnStart func(ctx context.Context, grant Grant) (from string, err error)
 	// OnStop is called once for each grant that has started, when Read has no more of its
 	// messages. It is the last chance to commit them, and ctx has the deadline. Without it, a lane

@@ -38,17 +38,24 @@ func (r readerPeer) Connected(connack *packets.Connack) error {
 		return errNotBraid
 	}
 	// To commit or to unsubscribe would throw away what that filter is owed.
+	patterns, present := r.config.patterns(), 0
 	for _, u := range connack.Properties.User {
-		if _, wanted := slices.BinarySearch(r.config.patterns(), u.Value); u.Key == extension.Filter && !wanted {
+		if u.Key != extension.Filter {
+			continue
+		}
+		if _, wanted := slices.BinarySearch(patterns, u.Value); !wanted {
 			return fmt.Errorf("session %.80q also reads %.80q: add that filter, or use another session", r.clientID, u.Value)
 		}
+		present++
 	}
+	// A session without the filters is a new one, such as that of a try whose CONNACK was lost.
+	resumed := connack.SessionPresent && present == len(patterns)
 	// Room for a request's other fields, its escaped group, and one range or release at its longest.
 	const fixed, perLetter, perItem = 96, 6, 48
-	room := min(packetLimit(connack), limits.CommitBytes) - fixed - perLetter*len(r.config.patterns()[0])
+	room := min(packetLimit(connack), limits.CommitBytes) - fixed - perLetter*len(patterns[0])
 	return r.step(func() {
 		r.runtime.connected, r.generation, r.room = true, generation, max(room/perItem, 1)
-		r.machine.Connected(connack.SessionPresent, number(property(connack.Properties, extension.Lost)))
+		r.machine.Connected(resumed, number(property(connack.Properties, extension.Lost)))
 	})
 }
 

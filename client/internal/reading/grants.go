@@ -156,5 +156,12 @@ func (m *Machine[M]) HookDone(after ident.Position) {
 	}
 }
 
+// StartFailed takes the place of HookDone, and ends the machine. That grant gets no stop hook.
+func (m *Machine[M]) StartFailed(cause error) {
+	g := m.hooks[0].grant
+	m.hooks, g.started = slices.DeleteFunc(m.hooks, func(h Hook) bool { return h.grant == g }), false
+	m.Fail(cause)
+}
+
 // Holds reports whether the grant of a hook has not ended.
 func (h Hook) Holds() bool { return h.grant.phase != ended }

@@ -1,0 +1,164 @@
+package reading_test
+
+import (
+	"testing"
+
+	"github.com/braidmq/braidmq/client/internal/reading"
+)
+
+const release = `{"group":"$share/g/t","release":[{"lane":7,"grant":1}]}`
+
+// The rows are those of the table of grants in docs/client.md, in its order.
+func TestGrantTransitions(t *testing.T) {
+	play(t, []row{
+		{"none: a notice lists it, and its hook returns", hooked, func(s *scene) {
+			s.notice(1, false)
+			s.notice(1, false)
+			s.deliver(10)
+			s.begins("start")
+			s.reads()
+			s.runs("start")
+			s.reads(10)
+		}},
+		{"starting, its hook not begun: stop", hooked, func(s *scene) {
+			s.notice(1, false)
+			s.notice(1, true)
+			s.runs()
+			s.asks(release)
+		}},
+		{"starting, its hook not begun: Close", hooked, func(s *scene) {
+			s.notice(1, false)
+			s.m.Close(deadline)
+			s.runs()
+			s.equal("drained", s.m.Drained(), true)
+		}},
+		{"starting: stop", hooked, func(s *scene) {
+			s.notice(1, false)
+			s.begins("start")
+			s.notice(1, true)
+			s.runs("start", "stop")
+		}},
+		{"active: Close, which leaves the release to the DISCONNECT", hooked, func(s *scene) {
+			s.hand(10)
+			s.deliver(20)
+			s.m.Close(deadline)
+			s.reads()
+			s.begins("stop")
+			s.commit(10)
+			s.runs("stop")
+			s.asks(`{"deliveries":[[1,1]]}`)
+			s.equal("drained", s.m.Drained(), false)
+			s.confirm()
+			s.equal("drained", s.m.Drained(), true)
+		}},
+		{"stopping: the stop hook returns", hooked, func(s *scene) {
+			s.hand()
+			s.notice(1, true)
+			s.begins("stop")
+			s.asks("")
+			s.runs("stop")
+			s.asks(release)
+		}},
+		{"stopped: released once all commits are on their way", hooked, func(s *scene) {
+			s.hand(10, 20)
+			s.notice(1, true)
+			s.commit(10, 20)
+			s.runs("stop")
+			for _, want := range []string{`{"deliveries":[[1,1]]}`, `{"deliveries":[[2,2]]}`, release, ""} {
+				s.asksWithin(1, want)
+				s.confirm()
+			}
+		}},
+		{"a notice leaves it out", hooked, func(s *scene) {
+			s.hand()
+			s.notice(1, true)
+			s.m.Noticed(nil, deadline)
+			s.runs("lost")
+			s.asks("")
+		}},
+		{"a notice has a new number", hooked, func(s *scene) {
+			s.hand()
+			s.notice(2, false)
+			s.runs("lost", "start")
+		}},
+		{"the next connection has a notice", hooked, func(s *scene) {
+			s.hand()
+			s.reconnect()
+			s.runs()
+			s.notice(1, false)
+			s.runs("lost", "start")
+		}},
+		{"the next connection has only a confirmation", hooked, func(s *scene) {
+			s.hand(10)
+			s.reconnect()
+			s.commit(10)
+			s.asks("{}")
+			s.confirm()
+			s.are(reading.Abandoned, 10)
+			s.runs("lost")
+		}},
+	})
+}
+
+func TestLifeOfASession(t *testing.T) {
+	play(t, []row{
+		{"a member without lanes that reads says so, once", grouped, func(s *scene) {
+			s.hand(10)
+			s.m.Noticed(nil, deadline)
+			s.asks("")
+			s.reads()
+			s.asks("{}")
+			s.confirm()
+			s.reads()
+			s.asks("")
+		}},
+		{"losses add up, and are told once", alone, func(s *scene) {
+			for range 2 {
+				s.m.Disconnected()
+				s.m.Connected(true, 3)
+			}
+			s.equal("lost", []uint64{s.m.TakeLost(), s.m.TakeLost()}, "[6 0]")
+		}},
+		{"a session that has gone ends the machine", alone, func(s *scene) {
+			s.hand(10)
+			s.commit(10)
+			s.m.Disconnected()
+			s.m.Connected(false, 0)
+			s.m.Fail(errGaveUp)
+			s.equal("the error", s.m.Err(), reading.ErrSessionLost)
+			s.deliver(20)
+			s.reads()
+			s.asks("")
+			s.runs("lost")
+			s.equal("drained", s.m.Drained(), true)
+		}},
+		{"a start hook that fails has no stop hook", hooked, func(s *scene) {
+			s.notice(1, false)
+			s.begins("start")
+			s.notice(1, true)
+			s.m.StartFailed(errGaveUp)
+			s.equal("the error", s.m.Err(), errGaveUp)
+			s.runs()
+		}},
+	})
+}
+
+func TestEachConnectionSubscribesAfreshUntilTheSuback(t *testing.T) {
+	s := &scene{T: t}
+	m := reading.New[int](reading.Config{Afresh: true})
+	subscribes := func() bool {
+		_, ok := m.NextSubscribe()
+		return ok
+	}
+	for range 2 {
+		s.equal("clean, and subscribing without a connection", []bool{m.Clean(), subscribes()}, "[true false]")
+		m.Connected(false, 0)
+		s.equal("subscribing", []bool{subscribes(), subscribes(), m.IsSubscribed()}, "[true false false]")
+		m.Disconnected()
+	}
+	m.Connected(false, 0)
+	m.Subscribed()
+	m.Disconnected()
+	m.Connected(true, 0)
+	s.equal("after the SUBACK", []bool{m.Clean(), subscribes(), m.IsSubscribed()}, "[false false true]")
+}

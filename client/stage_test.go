@@ -1,0 +1,131 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/internal/extension"
+)
+
+// script is what a node does after the CONNECT. A nil script refuses the dial.
+type script func(net.Conn)
+
+var errRefused = errors.New("connection refused")
+
+// stage is nodes that follow scripts. It runs on synctest's clock, so times are exact and cost nothing.
+type stage struct {
+	mu sync.Mutex
+	// scripts are played one for each dial, and the last for ever.
+	scripts []script
+	dialled []string
+	times   []time.Time
+	hello   *packets.Connect
+}
+
+func (st *stage) dial(_ context.Context, _, address string) (net.Conn, error) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	play := st.scripts[min(len(st.dialled), len(st.scripts)-1)]
+	if st.dialled, st.times = append(st.dialled, address), append(st.times, time.Now()); play == nil {
+		return nil, errRefused
+	}
+	near, far := net.Pipe()
+	go func() {
+		defer far.Close()
+		if p, err := packets.ReadPacket(far); err == nil {
+			st.mu.Lock()
+			st.hello = p.Content.(*packets.Connect)
+			st.mu.Unlock()
+			play(far)
+		}
+	}()
+	return near, nil
+}
+
+func (st *stage) cluster(window time.Duration) client.Cluster {
+	return client.Cluster{Nodes: []string{"a:1", "b:1"}, Dial: st.dial, Keepalive: time.Minute, RecoveryWindow: window}
+}
+
+func say(p io.WriterTo) script { return func(c net.Conn) { _, _ = p.WriteTo(c) } }
+
+func sequence(steps ...script) script {
+	return func(c net.Conn) {
+		for _, step := range steps {
+			step(c)
+		}
+	}
+}
+
+func welcome(last string) script {
+	return say(&packets.Connack{Properties: &packets.Properties{User: []packets.User{{Key: extension.LastSeq, Value: last}}}})
+}
+
+func goodbye(code byte) script {
+	return say(&packets.Disconnect{ReasonCode: code, Properties: new(packets.Properties)})
+}
+
+func ignore(c net.Conn) { _, _ = io.Copy(io.Discard, c) }
+
+func ignoreFor(d time.Duration) script {
+	return func(c net.Conn) {
+		_ = c.SetReadDeadline(time.Now().Add(d))
+		ignore(c)
+	}
+}
+
+// answer gives every publish this code.
+func answer(code byte) script {
+	return func(c net.Conn) {
+		for p, err := packets.ReadPacket(c); err == nil && p.Type != packets.DISCONNECT; p, err = packets.ReadPacket(c) {
+			switch p.Type {
+			case packets.PINGREQ:
+				say(new(packets.Pingresp))(c)
+			case packets.PUBLISH:
+				say(&packets.Puback{PacketID: p.PacketID(), ReasonCode: code, Properties: new(packets.Properties)})(c)
+			}
+		}
+	}
+}
+
+var healthy = sequence(welcome("0"), answer(0))
+
+func onStage(t *testing.T, scripts []script, test func(scene, *stage)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		s := sceneAt(t, "")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		s.ctx = ctx
+		test(s, &stage{scripts: scripts})
+	})
+}
+
+// outcome writes one message.
+func (s scene) outcome(cluster client.Cluster) error {
+	w := s.writer(client.WriterConfig{Cluster: cluster})
+	s.write(w, "a")
+	return w.Close(s.ctx)
+}
+
+// logLines takes what is logged at the default level, while it has room.
+type logLines chan string
+
+func (l logLines) Write(p []byte) (int, error) {
+	select {
+	case l <- string(p):
+	default:
+	}
+	return len(p), nil
+}
+
+func (l logLines) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }

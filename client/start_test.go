@@ -1,0 +1,118 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/braidmq/braidmq/client"
+)
+
+func TestANamedSessionGoesOnFromItsCommits(t *testing.T) {
+	s := newScene(t)
+	config := client.ReaderConfig{Session: s.topic}
+	s.send(s.message("before"), client.Message{Topic: s.topic, Payload: []byte("retained"), Retain: true})
+	r := s.reader(config)
+	s.publish("a", "b")
+	s.send(client.Message{Topic: "unmatched"})
+	s.publish("c", "d")
+	got := s.expect(r, "retained", "a", "b", "c", "d")
+	s.must(r.Commit(s.ctx, got[4], got[0]))
+	s.must(r.Commit(s.ctx, got[2], got[4]))
+	s.must(r.Close(s.ctx))
+
+	s.publish("away")
+	r = s.reader(config)
+	s.equal("the start of a resumed session", r.Start(), "")
+	s.expectOnly(r, "a", "c", "away")
+}
+
+func TestASessionMayGainFiltersButNotLoseThem(t *testing.T) {
+	s := newScene(t)
+	a, all := s.topic+"/a", s.topic+"/#"
+	s.must(s.reader(client.ReaderConfig{Session: s.topic, Filters: []string{a}}).Close(s.ctx))
+	s.send(client.Message{Topic: a, Payload: []byte("owed")})
+	_, err := s.tryReader(client.ReaderConfig{Session: s.topic, Filters: []string{all}})
+	s.says(err, "also reads")
+
+	c := new(cable)
+	r := s.reader(client.ReaderConfig{Cluster: c.cluster(), Session: s.topic, Filters: []string{all, a, all}})
+	c.replug()
+	s.send(client.Message{Topic: a, Payload: []byte("matches both")})
+	s.expectOnly(r, "owed", "matches both")
+}
+
+func TestStartingPoints(t *testing.T) {
+	s := newScene(t)
+	s.publish("a")
+	first := s.reader(client.ReaderConfig{})
+	s.publish("b", "c")
+	token := s.expect(first, "b")[0].Token
+	readers := map[*client.Reader][]string{}
+	for _, c := range []struct {
+		config client.ReaderConfig
+		want   []string
+	}{
+		{client.ReaderConfig{}, nil},
+		{client.ReaderConfig{From: "earliest"}, []string{"a", "b", "c"}},
+		{client.ReaderConfig{From: "1h", SkipLate: true}, []string{"a", "b", "c"}},
+		{client.ReaderConfig{From: time.Now().Add(-time.Hour).Format(time.RFC3339)}, []string{"a", "b", "c"}},
+		{client.ReaderConfig{From: token}, []string{"c"}},
+		{client.ReaderConfig{From: first.Start()}, []string{"b", "c"}},
+		{client.ReaderConfig{Last: 2}, []string{"b", "c"}},
+	} {
+		r := s.reader(c.config)
+		readers[r] = c.want
+		s.equal("it has a start", r.Start() != "", true)
+		readers[s.reader(client.ReaderConfig{From: r.Start()})] = c.want
+	}
+	s.publish("live")
+	for r, want := range readers {
+		s.expect(r, append(want, "live")...)
+	}
+}
+
+func TestFromReplacesWhatASessionWasOwedUnlessItIsRefused(t *testing.T) {
+	s := newScene(t)
+	config := client.ReaderConfig{Session: s.topic}
+	s.must(s.reader(config).Close(s.ctx))
+	s.publish("a", "b")
+	_, err := s.tryReader(client.ReaderConfig{Session: s.topic, From: "nonsense"})
+	s.equal("the code", as[*client.RefusedError](s, err).Code, byte(0x83))
+	s.says(err, "nonsense")
+
+	r := s.reader(config)
+	token := s.expect(r, "a", "b")[0].Token
+	s.must(r.Close(s.ctx))
+	s.expectOnly(s.reader(client.ReaderConfig{Session: s.topic, From: token}), "b")
+}
+
+func TestHooksOutsideAGroup(t *testing.T) {
+	s := newScene(t)
+	s.publish("a", "b", "c")
+	token := s.expect(s.reader(client.ReaderConfig{From: "earliest"}), "a")[0].Token
+	var (
+		held  []*client.Delivery
+		stops []any
+		start error
+	)
+	config := client.ReaderConfig{
+		Session: s.topic, Last: 1,
+		OnStart: func(context.Context, client.Grant) (string, error) { return token, start },
+		OnStop: func(ctx context.Context, r *client.Reader, g client.Grant) {
+			_, bounded := ctx.Deadline()
+			stops = append(stops, g, bounded, r.Commit(ctx, held...))
+		},
+	}
+	r := s.reader(config)
+	held = s.expect(r, "b", "c")[:1]
+	s.must(r.Close(s.ctx))
+	s.must(r.Close(s.ctx))
+
+	start = errors.New("the database is down")
+	_, err := s.tryReader(config)
+	s.is(err, start)
+	s.equal("the stop hook's grant, deadline and commit", stops, []any{client.Grant{}, true, nil})
+	s.expectOnly(s.reader(client.ReaderConfig{Session: s.topic}), "c")
+}

@@ -1,0 +1,95 @@
+package client_test
+
+import (
+	"math"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/internal/extension"
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+func subscribed(c net.Conn) {
+	say(&packets.Connack{Properties: &packets.Properties{User: []packets.User{{Key: extension.Generation, Value: ident.Generation(1).String()}}}})(c)
+	if p, err := packets.ReadPacket(c); err == nil {
+		say(&packets.Suback{PacketID: p.PacketID(), Reasons: []byte{1}, Properties: new(packets.Properties)})(c)
+	}
+}
+
+// farewell keeps the DISCONNECT.
+func farewell(kept *packets.Disconnect) script {
+	return func(c net.Conn) {
+		for p, err := packets.ReadPacket(c); err == nil; p, err = packets.ReadPacket(c) {
+			if d, ok := p.Content.(*packets.Disconnect); ok {
+				*kept = *d
+				return
+			}
+		}
+	}
+}
+
+func TestHowLongASessionIsKept(t *testing.T) {
+	for _, c := range []struct {
+		config  client.ReaderConfig
+		seconds uint32
+		atClose *uint32
+	}{
+		{client.ReaderConfig{}, 3600, new(uint32(0))},
+		{client.ReaderConfig{Group: "g"}, 7 * 24 * 3600, nil},
+		{client.ReaderConfig{Session: "s", Group: "g"}, math.MaxUint32, nil},
+		{client.ReaderConfig{Session: "s", SessionExpiry: time.Second + 1}, 2, nil},
+	} {
+		var last packets.Disconnect
+		onStage(t, []script{sequence(subscribed, farewell(&last))}, func(s scene, st *stage) {
+			c.config.Cluster = st.cluster(0)
+			s.must(s.reader(c.config).Close(s.ctx))
+			s.equal("the expiry", *st.hello.Properties.SessionExpiryInterval, c.seconds)
+			s.equal("the expiry at Close", last.Properties.SessionExpiryInterval, c.atClose)
+		})
+	}
+}
+
+func TestAWriterGivesItsCredentialsAndRetiresOnlyARandomName(t *testing.T) {
+	for producer, want := range map[string][]packets.User{"named": nil, "": {{Key: extension.Retire, Value: "true"}}} {
+		var last packets.Disconnect
+		onStage(t, []script{sequence(welcome("0"), farewell(&last))}, func(s scene, st *stage) {
+			cluster := st.cluster(0)
+			cluster.Username, cluster.Password = "me", "word"
+			w := s.writer(client.WriterConfig{Cluster: cluster, Producer: producer})
+			s.flush(w, 0)
+			s.must(w.Close(s.ctx))
+			s.equal("the CONNECT", []any{st.hello.Username, string(st.hello.Password), st.hello.KeepAlive}, []any{"me", "word", uint16(60)})
+			s.equal("the DISCONNECT", last.Properties.User, want)
+		})
+	}
+}
+
+func TestAReaderPassesOverNewNoticesAndEndsAtARefusedCommit(t *testing.T) {
+	labels := []packets.User{{Key: extension.Delivery, Value: "1"}, {Key: extension.Position, Value: "9"}, {Key: extension.Late, Value: "true"}, {Key: "braid-new"}}
+	node := sequence(subscribed,
+		say(&packets.Publish{Topic: "$braid/new", Properties: new(packets.Properties)}),
+		say(&packets.Publish{Topic: "t", QoS: 1, PacketID: 1, Properties: &packets.Properties{User: labels}}),
+		answer(0x87))
+	onStage(t, []script{node}, func(s scene, st *stage) {
+		r := s.reader(client.ReaderConfig{Cluster: st.cluster(0)})
+		d := s.take(r, 1)[0]
+		s.equal("the message", []any{d.Message, d.Late}, []any{client.Message{Topic: "t"}, true})
+		s.equal("the code", as[*client.RefusedError](s, r.Commit(s.ctx, d)).Code, byte(0x87))
+	})
+}
+
+func TestAReaderEndsAtWhatItCannotUnderstand(t *testing.T) {
+	for _, nonsense := range []packets.Packet{
+		&packets.Publish{Topic: "unlabelled", QoS: 1, PacketID: 1, Properties: new(packets.Properties)},
+		&packets.Publish{Topic: extension.GrantTopic, Payload: []byte("{"), Properties: new(packets.Properties)},
+		&packets.Pubrec{PacketID: 1, Properties: new(packets.Properties)},
+	} {
+		onStage(t, []script{sequence(subscribed, ignoreFor(time.Second), say(nonsense))}, func(s scene, st *stage) {
+			s.says(s.readErr(s.reader(client.ReaderConfig{Cluster: st.cluster(0)})), "does not speak")
+		})
+	}
+}
