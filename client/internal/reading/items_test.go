@@ -86,6 +86,17 @@ func TestMessageTransitions(t *testing.T) {
 			s.reads()
 			s.asks(`{"deliveries":[[3,3]],"positions":[[20,20]]}`)
 		}},
+		{"abandoned after a release: Commit does not use the old grant's serial", grouped, func(s *scene) {
+			s.hand(10)
+			s.notice(1, true)
+			s.runs("stop")
+			s.asks(release)
+			s.commit(10)
+			s.confirm()
+			s.notice(2, false)
+			s.commit(10)
+			s.asks(`{"positions":[[10,10]]}`)
+		}},
 		{"wanted: asked in merged ranges, one request at a time", alone, func(s *scene) {
 			s.hand(10, 20, 30, 40, 50)
 			s.commit(50, 20, 10, 20)
