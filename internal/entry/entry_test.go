@@ -124,6 +124,14 @@ var samples = []struct {
 	{"disconnect", &entry.Disconnect{Expiry: 60}, "06", "00 3c"},
 	{"disconnect without a will", &entry.Disconnect{DropWill: true}, "06", "02 00"},
 	{"disconnect with progress", &entry.Disconnect{Progress: progress}, "06", "01 00" + progressBytes},
+	{"a producer's connect", &entry.Connect{Expiry: 60, WillDelay: 5, Will: &entry.Publish{Topic: "t"},
+		Producing: &entry.Producing{Producer: "p", Instance: "i", Previous: ident.Epoch{Version: 1, Origin: 2}}},
+		"02", "12 0000000000000000 0000000000000000 3c  0170 0169 0000000000000001 0000000000000002  05 00 00 0174 00"},
+	{"numbered publish", &entry.Publish{Topic: "t", QoS: 1, AwaitsQuorum: true, Numbering: &entry.Numbering{Producer: "p", Number: 300, Follows: 7}},
+		"01", "42 01 0170 ac02 07 0174 00"},
+	{"a producer's publish without a number", &entry.Publish{Topic: "t", Numbering: &entry.Numbering{Producer: "p"}}, "01", "40 00 0170 00 00 0174 00"},
+	{"subscribe as a witness", &entry.Subscribe{Filters: []entry.Filter{{Pattern: "g", Witness: true}}}, "03", "01 40 0167 00 00 00"},
+	{"disconnect that retires", &entry.Disconnect{Retires: true}, "06", "08 00"},
 }
 
 func TestEntriesHaveTheirStoredForm(t *testing.T) {
@@ -165,11 +173,11 @@ func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
 	for _, c := range []struct{ name, kind, body, want string }{
 		{"kind 0", "00", "", "unknown entry kind 0"},
 		{"the next kind", "0d", "", "unknown entry kind 13"},
-		{"publish", "01", "40 00 0174 00", "unknown flags"},
+		{"publish", "01", "8001 00 0174 00", "unknown flags"},
 		{"QoS", "01", "00 03 0174 00", "out of range"},
-		{"connect", "02", "10 0000000000000000 0000000000000000 00", "unknown flags"},
-		{"will", "02", "02 0000000000000000 0000000000000000 00 00 40 00 0174 00", "unknown flags"},
-		{"filter", "03", "01 40 0174 00 00 00", "unknown flags"},
+		{"connect", "02", "20 0000000000000000 0000000000000000 00", "unknown flags"},
+		{"will", "02", "02 0000000000000000 0000000000000000 00 00 8001 00 0174 00", "unknown flags"},
+		{"filter", "03", "01 8001 0174 00 00 00", "unknown flags"},
 		{"QoS of a filter", "03", "01 00 0174 03 00 00", "out of range"},
 		{"retain handling", "03", "01 00 0174 00 03 00", "out of range"},
 		{"start of a replay", "03", "01 20 0174 000000 01 04 0000 00 00", "out of range"},
@@ -185,7 +193,7 @@ func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
 		{"group", "05", "00 00 00 00 00 01 04 0167 00", "unknown flags"},
 		{"lane", "05", "00 00 00 00 00 01 00 0167 01 02 00 00 00 00 00", "unknown flags"},
 		{"lane 256", "05", "00 00 00 00 00 01 00 0167 01 00 8002 00 00 00 00", "out of range"},
-		{"disconnect", "06", "08 00", "unknown flags"},
+		{"disconnect", "06", "10 00", "unknown flags"},
 	} {
 		if _, err := entry.Decode(unhex(t, c.kind+header+c.body), incarnation); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: error %v, want %q", c.name, err, c.want)

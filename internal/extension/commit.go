@@ -55,6 +55,9 @@ func ParseRequest(payload []byte) (r Request, _ error) {
 	if len(payload) > limits.CommitBytes {
 		return r, fmt.Errorf("a commit cannot be over %d bytes", limits.CommitBytes)
 	}
+	if !bytes.HasPrefix(bytes.TrimSpace(payload), []byte("{")) { // the decoder would take null
+		return r, errors.New("a commit is a JSON object")
+	}
 	decoder := json.NewDecoder(bytes.NewReader(payload))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&r); err != nil {

@@ -47,6 +47,22 @@ func TestPinnedTexts(t *testing.T) {
 	}
 }
 
+func TestPlaceReadsOnlyTokensThatAreJustAPosition(t *testing.T) {
+	for text, tok := range pinned {
+		from, position, err := token.Place(text)
+		if tok != token.Plain(tok.After) {
+			if err == nil {
+				t.Errorf("%+v was taken for position %d", tok, position)
+			}
+		} else if from != generation || position != tok.After || err != nil {
+			t.Errorf("%+v is position %d of %v, %v", tok, position, from, err)
+		}
+		if _, _, err := token.Place(text[1:]); !errors.Is(err, token.ErrGarbled) {
+			t.Errorf("%s gives %v", text[1:], err)
+		}
+	}
+}
+
 func drawToken(t *rapid.T) token.Token {
 	between := func(low, high ident.Position, label string) ident.Position {
 		return ident.Position(rapid.Uint64Range(uint64(low), uint64(high)).Draw(t, label))
