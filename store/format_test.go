@@ -65,7 +65,7 @@ func workload() []entry.Command {
 		entry.Barrier{},
 		entry.Tick{},
 		batch(a1, 7, back(&entry.Disconnect{Expiry: 90, DropWill: true, Progress: &entry.Progress{Cursor: 9}}), publish("t", "last", 400)),
-	}, retentionWorkload(jobs), islandWorkload(jobs))
+	}, retentionWorkload(jobs), islandWorkload(jobs), producerWorkload(jobs))
 }
 
 // retentionWorkload goes on where the device sleeps at position 9 of 11, with a group of its own.
@@ -116,6 +116,28 @@ func islandWorkload(jobs string) []entry.Command {
 	}
 }
 
+// producerWorkload leaves one producer connected, one idle and one retired.
+func producerWorkload(jobs string) []entry.Command {
+	var (
+		d1                   = ident.Origin{Node: "d", Incarnation: 0xd1}
+		first, second, third = connection("first", 800), connection("second", 810), connection("third", 820)
+		firstEpoch           = ident.Epoch{Version: 800, Origin: d1.Incarnation}
+	)
+	produce := func(name, instance string, previous ident.Epoch) *entry.Connect {
+		return &entry.Connect{Expiry: 60, Producing: &entry.Producing{Producer: name, Instance: instance, Previous: previous}}
+	}
+	write := func(number, follows ident.Number) *entry.Publish {
+		return &entry.Publish{Topic: "t", QoS: 1, AwaitsQuorum: true, Numbering: &entry.Numbering{Producer: "p", Number: number, Follows: follows}}
+	}
+	return []entry.Command{
+		batch(d1, 1, first(produce("p", "one", ident.Epoch{})), first(write(3, 0)), first(write(3, 3))),
+		batch(d1, 4, second(produce("p", "two", firstEpoch)), first(write(4, 3)), second(write(9, 8))),
+		batch(d1, 7, third(produce("idle", "one", ident.Epoch{})), third(&entry.Subscribe{Filters: []entry.Filter{{Pattern: jobs, Witness: true}}})),
+		batch(d1, 9, third(&entry.Disconnect{}), connection("fourth", 830)(produce("retired", "one", ident.Epoch{}))),
+		batch(d1, 11, connection("fourth", 830)(&entry.Disconnect{Retires: true})),
+	}
+}
+
 // reference applies the workload, and gives the digest at each index.
 func reference(t *testing.T) (f *fixture, digests []state.Digest) {
 	f = fresh(t)
@@ -136,7 +158,7 @@ func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
 	for _, digest := range digests {
 		all.Write(digest.Sum[:])
 	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "afbba15b024d2ac55b631622b0cf77725ac740633e773d8e10dcc0b0e1426af1" {
+	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "e5e89f933581ebe24344d3d270efbb593ed09f4c79fc8d0325ce65611fbfa015" {
 		t.Errorf("the digests hash to %s", got)
 	}
 }

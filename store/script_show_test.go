@@ -118,6 +118,14 @@ func showSession(s state.Session) string {
 		"early", showList(showEach(s.Served.Early, func(e entry.Early) string { return fmt.Sprint(uint64(e.Version)) })))
 }
 
+func showProducer(p state.Producer) string {
+	if p.Epoch.IsZero() {
+		return "none"
+	}
+	return showFields(showEpoch(p.Epoch), "client", p.Client, "instance", p.Instance, "connected", p.Connected, "left", p.Left,
+		"last", p.Written.Number, "by", p.Written.Instance)
+}
+
 func showSubscriptions(subscriptions []state.Subscription) string {
 	return strings.Join(showEach(subscriptions, func(s state.Subscription) string {
 		line := showFields(s.Pattern, "qos", s.QoS, "start", s.Start)
@@ -133,12 +141,16 @@ func showChange(change state.Change) string {
 	switch c := change.(type) {
 	case state.Connected:
 		return showFields("connected", "resumed", c.Resumed, "cursor", c.Session.Cursor, "unreleased", showList(c.Unreleased),
-			"gone", c.Gone, "lost", c.Session.Carry.Lost) +
+			"gone", c.Gone, "lost", c.Session.Carry.Lost, "last", c.Written.Number, "by", c.Written.Instance) +
 			showSubscriptions(c.Subscriptions)
 	case state.Ended:
 		return map[state.Ending]string{state.Left: "left", state.TakenOver: "taken over", state.Lost: "lost"}[c.Cause]
 	case state.Evicted:
 		return "evicted"
+	case state.Displaced:
+		return "displaced"
+	case state.Broken:
+		return "broken"
 	case state.Recorded:
 		return "recorded"
 	case state.Granted:

@@ -153,6 +153,10 @@ func (f *fixture) run(command string) []string {
 		return showEach(f.history(w.next()), showMessage)
 	case "record":
 		return []string{f.showRecord(f.record(w.next()))}
+	case "producer":
+		producer, err := f.Producer(w.next())
+		check(f.t, err)
+		return []string{showProducer(producer)}
 	case "session":
 		return []string{showSession(f.session(cmp.Or(w.next(), "device")))}
 	default:

@@ -147,6 +147,9 @@ func (w *words) lanePoints() (points []entry.LanePoint) {
 func (w *words) connect() *entry.Connect {
 	c := &entry.Connect{Previous: w.epoch(w.text("previous")), Clean: w.flag("clean"), Expiry: w.expiry()}
 	c.Stays, c.Provisional = w.flag("stays"), w.flag("provisional")
+	if name := w.text("producer"); name != "" {
+		c.Producing = &entry.Producing{Producer: name, Instance: w.text("instance"), Previous: w.epoch(w.text("after"))}
+	}
 	if payload := w.text("will"); payload != "" {
 		c.Will = &entry.Publish{Topic: "status", QoS: 1, Retain: true, Payload: []byte(payload)}
 		c.WillDelay = entry.Expiry(w.option("delay"))
@@ -212,6 +215,10 @@ func parseEntry(t tester, text string) entry.Entry {
 		if of := w.text("will-of"); of != "" {
 			p.WillOf = new(w.epoch(of))
 		}
+		if name := w.text("producer"); name != "" {
+			p.Numbering = &entry.Numbering{Producer: name, Number: ident.Number(w.option("number")), Follows: ident.Number(w.option("follows"))}
+			p.AwaitsQuorum = true
+		}
 		e.Op, e.Version = p, ident.Version(w.number(version))
 	case "connect":
 		e.Op = w.connect()
@@ -231,7 +238,7 @@ func parseEntry(t tester, text string) entry.Entry {
 	case "subscribe":
 		filter := entry.Filter{Pattern: w.next(), QoS: ident.QoS(w.option("qos")), RetainHandling: entry.SendNoRetained}
 		filter.Ordered, filter.Meta, filter.Replay = w.flag("ordered"), w.flag("meta"), w.replay()
-		if w.flag("retained") {
+		if filter.Witness = w.flag("witness"); w.flag("retained") {
 			filter.RetainHandling = entry.SendRetained
 		} else if w.flag("retained-if-new") {
 			filter.RetainHandling = entry.SendRetainedIfNew
@@ -242,7 +249,9 @@ func parseEntry(t tester, text string) entry.Entry {
 	case "progress":
 		e.Op = w.progress()
 	case "disconnect":
-		e.Op = &entry.Disconnect{Expiry: w.expiry(), DropWill: w.flag("drop-will"), Withdrawn: w.flag("withdrawn"), Progress: w.progress()}
+		e.Op = &entry.Disconnect{
+			Expiry: w.expiry(), DropWill: w.flag("drop-will"), Withdrawn: w.flag("withdrawn"), Retires: w.flag("retires"), Progress: w.progress(),
+		}
 	default:
 		t.Fatalf("unknown entry %q", verb)
 	}

@@ -12,7 +12,7 @@ import (
 // sessionTables hold nothing once every session and value has ended. They go by the first byte of their keys.
 var sessionTables = map[byte]string{
 	's': "sessions", 'u': "subscriptions", 'c': "connections", 'w': "wills", 'q': "ids",
-	't': "timers", 'g': "groups", 'e': "members", 'j': "joined", 'd': "holds", 'x': "carried", 'b': "bodies",
+	't': "timers", 'g': "groups", 'e': "members", 'j': "joined", 'd': "holds", 'x': "carried", 'b': "bodies", 'p': "producers",
 }
 
 var otherTables = map[byte]string{

@@ -115,7 +115,7 @@ var tables = []table{
 	named(sampleGroup(), schema.GetGroup, schema.PutGroup),
 	named(state.Session{
 		Born: epoch, Epoch: ident.Epoch(ref.Stamp), Connected: true, Shares: true, Expiry: 5, Left: 6, Cursor: 7, LastID: 8,
-		Will: state.Will{Armed: true, Displaces: true, Stays: true, Delay: 9, Version: 10}, Carry: carry, Stays: true, Reported: true,
+		Will: state.Will{Armed: true, Displaces: true, Stays: true, Delay: 9, Version: 10}, Carry: carry, Stays: true, Reported: true, Producer: "p",
 		Served: entry.Served{
 			Served: token.Served{Site: 11, Through: 12}, Passed: 13, Until: 14, Early: []entry.Early{{Version: 15, Inflight: entry.Inflight{ID: 16}}},
 		},
@@ -126,7 +126,7 @@ var tables = []table{
 	}, schema.GetSession, schema.PutSession),
 	named(state.Subscription{
 		Filter: entry.Filter{
-			Pattern: "#", QoS: 1, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, ID: 3, Ordered: true, Meta: true, SkipLate: true,
+			Pattern: "#", QoS: 1, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, ID: 3, Ordered: true, Meta: true, SkipLate: true, Witness: true,
 		},
 		Scan:  entry.Scan{Round: 5, At: 6, After: "t", Pending: true, Replays: true, Wording: 7, Token: token.Plain(8), Since: 9},
 		Start: 4, Resumed: true, Anchored: true,
@@ -142,7 +142,7 @@ var tables = []table{
 		Origin: ident.Origin{Node: "a", Incarnation: 1}, Mark: 2, Version: 11, Highest: 3, Held: state.Ranges{{First: 4, Last: 5}}, HeldBytes: 6,
 		Sealed: true, Absent: true, Lost: state.Ranges{{First: 7, Last: 8}}, Duplicates: 9, Refused: 10,
 	}, func(db schema.Reader) (*state.Origin, error) { return only(schema.Origins(db)) }, schema.PutOrigin),
-	scanned(schema.Timer{Due: 1, Kind: schema.GroupHoldsTimer, Origin: 2, Name: "n"},
+	scanned(schema.Timer{Due: 1, Kind: schema.ProducerTimer, Origin: 2, Name: "n"},
 		func(db schema.Reader, visit func(schema.Timer) bool) error { return schema.ScanTimers(db, 0, visit) }, schema.PutTimer),
 	scanned(ref, func(db schema.Reader, visit func(state.Ref) bool) error {
 		return schema.ScanRefs(db, "n", state.Ref{}, visit)
@@ -150,6 +150,8 @@ var tables = []table{
 	scanned([]schema.Slot{2, 300}, func(db schema.Reader, visit func([]schema.Slot) bool) error {
 		return schema.ScanChunks(db, "n", 0, visit)
 	}, func(db schema.Writer, slots []schema.Slot) { db.Set(schema.ChunkItem("n", slots)) }),
+	named(state.Producer{Client: "c", Epoch: epoch, Instance: "i", Connected: true, Left: 3, Written: state.LastWrite{Number: 4, Instance: "j"}},
+		schema.GetProducer, schema.PutProducer),
 }
 
 func (tb table) checkRoundTrip(t *testing.T, want any) {
