@@ -149,6 +149,35 @@ func (c *cluster) second() {
 	}
 }
 
+func (c *cluster) fail(l *link) {
+	switch rapid.SampledFrom([]string{"stick", "recover", "crash", "block", "cut off", "lose"}).Draw(c.t, "how") {
+	case "stick":
+		l.device.stuck = true
+	case "block":
+		l.device.stuck, l.blocked = true, true
+	case "cut off":
+		l.cutOff = true
+	case "recover":
+		l.device.stuck, l.blocked, l.cutOff = false, false, false
+	case "lose":
+		c.commitAmid(entry.Lose{Origin: l.origin})
+	case "crash":
+		if l.crash(); rapid.Bool().Draw(c.t, "queue lost") {
+			l.queue = nil
+		}
+	}
+}
+
+// wait is long enough for a stall, or for a deadline too.
+func (c *cluster) wait(t *rapid.T) {
+	commits := rapid.Bool().Draw(t, "commits")
+	for range rapid.SampledFrom([]int{6, 11, 1}).Draw(t, "seconds") {
+		if c.second(); commits {
+			c.commitAll()
+		}
+	}
+}
+
 // settle runs until nothing more happens without time passing. Clients that are
 // stuck stay so.
 func (c *cluster) settle() {

@@ -24,6 +24,8 @@ type device struct {
 	name   string
 	expiry entry.Expiry
 	hub    *hub.Hub
+	// commits is nil unless it commits.
+	commits *session.Commits
 	// link is its latest connection.
 	link *link
 	// received are the QoS 2 ids that await their PUBREL. They outlast a connection.
@@ -78,6 +80,7 @@ func (l *link) begin(window int) (_ state.Connected, ok bool) {
 		d.received, d.released = map[ident.PacketID]bool{}, map[ident.PacketID]bool{}
 	}
 	l.conn = session.Connection{Client: d.name, Since: events[0].At, Window: window, Persistent: d.expiry != entry.WithConnection, Sites: l.source.Site}
+	l.conn.Commits = d.commits
 	l.session = session.New(l.conn, connected.Session, connected.Subscriptions)
 	l.handle(events[1:])
 	return connected, true

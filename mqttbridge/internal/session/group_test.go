@@ -211,35 +211,6 @@ func (w team) comeOrGo(t *rapid.T) {
 	l.finish()
 }
 
-func (w team) fail(l *link) {
-	switch rapid.SampledFrom([]string{"stick", "recover", "crash", "block", "cut off", "lose"}).Draw(w.t, "how") {
-	case "stick":
-		l.device.stuck = true
-	case "block":
-		l.device.stuck, l.blocked = true, true
-	case "cut off":
-		l.cutOff = true
-	case "recover":
-		l.device.stuck, l.blocked, l.cutOff = false, false, false
-	case "lose":
-		w.commitAmid(entry.Lose{Origin: l.origin})
-	case "crash":
-		if l.crash(); rapid.Bool().Draw(w.t, "queue lost") {
-			l.queue = nil
-		}
-	}
-}
-
-// wait is long enough for a stall, or for a deadline too.
-func (w team) wait(t *rapid.T) {
-	commits := rapid.Bool().Draw(t, "commits")
-	for range rapid.SampledFrom([]int{6, 11, 1}).Draw(t, "seconds") {
-		if w.second(); commits {
-			w.commitAll()
-		}
-	}
-}
-
 // fallBehind has a member's node lag from just before the member is to stop until
 // past the deadline. Single moves would seldom add up to that.
 func (w team) fallBehind(l *link) {

@@ -151,7 +151,7 @@ func (s *Session) nextShared(sh *share, now ident.CommitTime) (p parcel, step St
 		l, redo := sh.lanes[sh.routing.Lane(m)], len(sh.redo) > 0
 		if redo || l != nil && !l.stopping() && m.Position > l.Cursor {
 			var ok bool
-			if p, ok = s.admitShared(l, m, now); !ok {
+			if p, ok = s.admitShared(l, m, redo, now); !ok {
 				return parcel{}, Wait
 			}
 		}
@@ -179,11 +179,13 @@ func (sh *share) front() (*state.Message, Step) {
 }
 
 // admitShared goes by the message's QoS to tell what is kept: the backlog is the
-// group's, whatever QoS this member has.
-func (s *Session) admitShared(l *lane, m *state.Message, now ident.CommitTime) (parcel, bool) {
+// group's, whatever QoS this member has. A QoS 0 message is kept too if it is pending,
+// since a client that commits has then been promised it.
+func (s *Session) admitShared(l *lane, m *state.Message, pending bool, now ident.CommitTime) (parcel, bool) {
 	var d codec.Delivery
 	s.match(&d, l.share.filter, m)
-	if m.QoS == 0 && m.Position <= l.Since || d.QoS == 0 && m.Superseded || m.Late && l.share.filter.SkipLate || stale(m, l.Since, now) {
+	unkept := m.QoS == 0 && m.Position <= l.Since && !pending
+	if unkept || d.QoS == 0 && m.Superseded || m.Late && l.share.filter.SkipLate || stale(m, l.Since, now) {
 		d = codec.Delivery{}
 	}
 	if d.QoS > 0 && !s.commits() && l.share.open >= limits.GroupWindow {
