@@ -38,7 +38,9 @@ type appended struct {
 	acknowledge func()
 }
 
-func newStepped(t *testing.T) *stepped {
+func newStepped(t *testing.T) *stepped { return startStepped(t, false) }
+
+func startStepped(t *testing.T, localAck bool) *stepped {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -48,7 +50,7 @@ func newStepped(t *testing.T) *stepped {
 		appended: make(chan appended, 100), awaitService: make(chan func(context.Context), 1),
 	}
 	if s.Bridge, err = mqttbridge.Serve(mqttbridge.Config{
-		Listener: listener, Log: s, Store: s.store.Store, MaxPacketSize: maxPacketSize, Logger: slog.New(slog.DiscardHandler),
+		Listener: listener, Log: s, Store: s.store.Store, MaxPacketSize: maxPacketSize, LocalAck: localAck, Logger: slog.New(slog.DiscardHandler),
 	}); err != nil {
 		t.Fatal(err)
 	}

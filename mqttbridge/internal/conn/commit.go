@@ -62,7 +62,7 @@ func (w *writer) startOf(event state.SessionEvent, change state.Subscribed) (fro
 		return ""
 	}
 	for _, sub := range change.Subscriptions {
-		own := ""
+		var own string
 		switch scan := sub.Scan; {
 		case scan.Round != change.Version || sub.Start != event.At || !scan.Replays:
 			return ""

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -37,7 +38,8 @@ func (w *writer) explain(err error) packets.Code {
 // answers do not wait behind a long backlog, and reports whether more is to do.
 func (w *writer) deliver() (more bool, err error) {
 	now := w.source.Store().Now()
-	for len(w.out) < limits.WriteBytes {
+	// A connection that is to end may have lost its lanes without a word.
+	for len(w.out) < limits.WriteBytes && w.ctx.Err() == nil {
 		switch d, step := w.session.Next(now); step {
 		case session.Publish:
 			w.send(d)
@@ -79,7 +81,12 @@ func (w *writer) send(d codec.Delivery) {
 		d.Message = codec.Labelled(d, token, w.source.Store().OriginName(d.Message.Stamp.Origin))
 	}
 	var fits bool
-	if w.out, fits = w.encode.Publish(w.out, d); !fits {
+	switch w.out, fits = w.encode.Publish(w.out, d); {
+	case fits:
+	case w.terms.commits != nil: // only a commit may complete it
+		w.end(codec.Because(packets.ErrPacketTooLarge,
+			fmt.Sprintf("the message at position %d is over the client's Maximum Packet Size", d.Message.Position)))
+	default:
 		w.session.Discard(d)
 		w.Logger.Warn("left out a message that is over the client's Maximum Packet Size",
 			"client", w.client, "topic", d.Message.Topic, "position", uint64(d.Message.Position))

@@ -48,7 +48,11 @@ func (w *writer) cut(cut hub.Cut) {
 	if w.terms.needsQuorum() {
 		w.end(errNeedsQuorum)
 	}
-	if w.stranded = w.stranded || w.terms.commits != nil; w.stranded {
+	if w.stranded {
+		return
+	}
+	if w.terms.commits != nil {
+		w.source.Fork, w.stranded = cut.Fork, true // its will is the island's to log all the same
 		return
 	}
 	if p := w.session.BeforeCut(); p != nil && !w.finished {

@@ -46,7 +46,6 @@ func (s *Session) Acknowledge(ack codec.Ack) (known bool) {
 
 // Discard treats a delivery that cannot be sent as done [MQTT-3.1.2-25].
 func (s *Session) Discard(d codec.Delivery) {
-	s.ledger.read(d.ID)
 	switch f, _ := s.window.find(d.ID); {
 	case f == nil:
 	case d.QoS == 2 && d.Dup:

@@ -1,0 +1,121 @@
+package conformance
+
+import (
+	"encoding/json"
+	"strconv"
+	"testing"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/extension"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+func (s *scene) crewPattern() string { return "$share/crew/" + s.topic }
+
+// expectGrants reads a notice, which must come next.
+func (c *client) expectGrants(lanes, stopping int) (stop []extension.Grant) {
+	c.s.Helper()
+	pk := c.Expect(packets.Publish)
+	c.s.equal("a notice's topic and QoS", []any{pk.TopicName, pk.FixedHeader.Qos}, []any{"$braid/grant", byte(0)})
+	var notice extension.Notice
+	c.s.must(json.Unmarshal(pk.Payload, &notice))
+	for _, g := range notice.Grants {
+		if g.Stop {
+			stop = append(stop, extension.Grant{Lane: g.Lane, Grant: g.Grant})
+		}
+	}
+	c.s.equal("the group, its lanes, and those to stop", []any{notice.Group, len(notice.Grants), len(stop)}, []any{c.s.crewPattern(), lanes, stopping})
+	return stop
+}
+
+// awaitLanes passes over the notices of a hand-over in parts.
+func (c *client) awaitLanes(count int) {
+	c.s.Helper()
+	for {
+		var notice extension.Notice
+		if c.s.must(json.Unmarshal(c.Expect(packets.Publish).Payload, &notice)); len(notice.Grants) == count {
+			return
+		}
+	}
+}
+
+func (c *client) release(r extension.Request) {
+	c.s.Helper()
+	r.Group = c.s.crewPattern()
+	c.commit("%s", r.Encode())
+}
+
+func (s *scene) soleMember(o mqtttest.Options) *client {
+	s.Helper()
+	c := s.connect(o, filter(s.crewPattern(), 1))
+	c.expectGrants(limits.Lanes, 0)
+	return c
+}
+
+func TestLanesPassOnlyByARelease(t *testing.T) {
+	const half = limits.Lanes / 2
+	each(t, only5, func(s *scene) {
+		first := s.soleMember(s.committer())
+		s.publisher().send(1, "done", "left")
+		first.ExpectPayloads("done")
+		if lane, err := strconv.Atoi(mqtttest.User(first.Receive(), "braid-lane")); err != nil || lane >= limits.Lanes {
+			s.Errorf("the lane is %d, error %v", lane, err)
+		}
+		second := s.connect(s.committer(), filter(s.crewPattern(), 1))
+		first.expectGrants(limits.Lanes, half)
+		first.Unsubscribe(s.crewPattern())
+		stop := first.expectGrants(limits.Lanes, limits.Lanes)
+
+		first.release(extension.Request{Release: []extension.Grant{{Lane: stop[0].Lane, Grant: stop[0].Grant + 1}}})
+		first.expectNothingOwed()
+		second.expectNothingOwed()
+
+		// The confirmation comes first, or it would not speak for these lanes.
+		request := extension.Request{Deliveries: extension.Ranges[extension.Serial]{{1, 1}}, Group: s.crewPattern(), Release: stop}
+		first.expectAnswer(packets.Puback, first.QueueWithID(message("$braid/commit", string(request.Encode()), 1)), 0)
+		first.expectGrants(0, 0)
+		second.expectGrants(limits.Lanes, 0)
+		second.ExpectPayloads("left")
+		second.expectNothingOwed()
+	})
+}
+
+func TestMemberThatResumesIsToldItsLanesAndGetsWhatItHadNotCommitted(t *testing.T) {
+	cases(t, only5, endings, func(s *scene, end ending) {
+		c, publisher := s.soleMember(s.committer()), s.publisher()
+		publisher.send(1, "a", "b")
+		publisher.send(0, "at QoS 0")
+		b := c.ExpectSeen(fresh("a", 1), fresh("b", 1), fresh("at QoS 0", 1))[1]
+		c.options = with(c.options, "braid-window", "1")
+		c = end(c)
+		c.expectGrants(limits.Lanes, 0)
+		c.commit(`{"positions":[[%s,%[1]s]]}`, mqtttest.User(b, "braid-position"))
+		c.ExpectPayloads("a", "at QoS 0")
+		c.expectNothingOwed()
+	})
+}
+
+func TestMemberThatOutlastsItsPatienceLosesItsLanesUntilItsNextRequest(t *testing.T) {
+	const half = limits.Lanes / 2
+	each(t, only5, func(s *scene) {
+		slow := s.soleMember(s.committer("braid-patience", "1"))
+		s.publisher().send(1, "job")
+		slow.ExpectPayloads("job")
+		plain := s.connect(s.visitor(), filter(s.crewPattern(), 1))
+		plain.ExpectPayloads("job")
+		plain.Ping() // sends its PUBACK
+		slow.awaitLanes(0)
+		slow.commit("{}")
+		slow.awaitLanes(half)
+	})
+}
+
+func TestNoticeOverTheMaximumPacketSizeEndsTheConnection(t *testing.T) {
+	each(t, only5, func(s *scene) {
+		o := s.committer()
+		o.Properties.MaximumPacketSize = 1000
+		s.connect(o, filter(s.crewPattern(), 1)).expectReason(0x95, "grant notice")
+	})
+}
