@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -45,7 +46,7 @@ type RefusedError struct {
 }
 
 func (e *RefusedError) Error() string {
-	return fmt.Sprintf("the node refused (0x%02X): %s", e.Code, e.Reason)
+	return fmt.Sprintf("the node refused (0x%02X): %s", e.Code, cmp.Or(e.Reason, "it gave no reason"))
 }
 
 // WriteError is how a Writer ends, unless all that it took was written and it was closed.

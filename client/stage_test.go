@@ -1,6 +1,7 @@
 package client_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -110,11 +111,10 @@ func onStage(t *testing.T, scripts []script, test func(scene, *stage)) {
 	})
 }
 
-// outcome writes one message.
+// outcome writes one message, unless the Writer has ended by then.
 func (s scene) outcome(cluster client.Cluster) error {
 	w := s.writer(client.WriterConfig{Cluster: cluster})
-	s.write(w, "a")
-	return w.Close(s.ctx)
+	return cmp.Or(w.Write(s.ctx, s.message("a")), w.Close(s.ctx))
 }
 
 // logLines takes what is logged at the default level, while it has room.
