@@ -22,8 +22,9 @@ type Delivery struct {
 	Version, Origin string
 	// Seq is the number that its publisher gave it, or zero.
 	Seq uint64
-	// Lane is that of its [Grant].
-	Lane int
+	// Lane and GrantNumber are those of the [Grant] under which it was read.
+	Lane        int
+	GrantNumber uint64
 	// Late means that its topic already had a newer message, and Replayed that it is history.
 	Late, Replayed bool
 

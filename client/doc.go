@@ -8,5 +8,5 @@
 //
 // Whatever another try may cure is retried, and only logged. An error from a method is about
 // its arguments or its context, or is a [MovedError] or a [LostError], or else is fatal: the
-// Writer or Reader has ended, and its methods return that error from then on.
+// Writer or Reader has ended, and returns that error for whatever it had not finished.
 package client

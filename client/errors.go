@@ -31,7 +31,8 @@ var (
 
 	// ErrTakenOver ends a Reader because another client has connected under its session's name.
 	ErrTakenOver = errors.New("another client has taken over the session")
-	// ErrSessionLost ends a Reader whose session has expired or was wiped while it was disconnected.
+	// ErrSessionLost ends a Reader whose session has expired or was wiped while it was disconnected,
+	// or whose cluster has been replaced by one with another history.
 	ErrSessionLost = reading.ErrSessionLost
 )
 

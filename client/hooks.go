@@ -48,7 +48,7 @@ func (r *Reader) startGrant(hook reading.Hook) {
 		err  error
 	)
 	if r.config.OnStart != nil {
-		from, err = r.config.OnStart(r.runtime.ctx, Grant{Lane: int(hook.Lane)})
+		from, err = r.config.OnStart(r.runtime.ctx, Grant{Lane: int(hook.Lane), Number: uint64(hook.Number())})
 	}
 	fail := func(end func(error), err error) {
 		// A hook that fails because the Reader has ended is not the cause of that.
@@ -93,7 +93,7 @@ func (r *Reader) stopGrant(closeCtx context.Context, hook reading.Hook) {
 	ctx, cancel := context.WithDeadline(parent, deadline)
 	defer cancel()
 	if r.config.OnStop != nil {
-		r.config.OnStop(ctx, r, Grant{Lane: max(int(hook.Lane), 0), Lost: hook.Lost})
+		r.config.OnStop(ctx, r, Grant{Lane: max(int(hook.Lane), 0), Number: uint64(hook.Number()), Lost: hook.Lost})
 		return
 	}
 	// At the deadline, what is left goes to the lane's next holder.

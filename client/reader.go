@@ -16,7 +16,8 @@ import (
 // concurrent use.
 //
 // A connection that breaks is replaced unseen: nothing that was read comes twice, and commits
-// that were under way are completed. A group's messages may go to another member meanwhile.
+// that were under way are completed. In a group it ends the grants, so messages may go to another
+// member and, if there are hooks, those that are not committed come again.
 // Every message must be committed in the end, since Read waits while 8,192 are not.
 type Reader struct {
 	runtime  runtime
@@ -124,7 +125,8 @@ func (r *Reader) ReadBatch(ctx context.Context, limit int) (batch []*Delivery, e
 			if item == nil {
 				break
 			}
-			item.Message.item, batch = item, append(batch, item.Message)
+			item.Message.item, item.Message.GrantNumber = item, uint64(r.machine.GrantOf(item))
+			batch = append(batch, item.Message)
 		}
 		return len(batch) > 0
 	})
@@ -182,7 +184,8 @@ func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
 
 // Close hands out no more messages, runs the stop hooks, waits for the commits under way, and
 // disconnects. What is not committed stays owed. If ctx ends first it gives up on those commits
-// and says so, though it still waits for a hook to return.
+// and says so, though it still waits for a hook to return. It returns a [LostError] that Read has
+// not, since the next Reader of the session or group would not be told.
 func (r *Reader) Close(ctx context.Context) (err error) {
 	r.runtime.change(func() {
 		if r.closeCtx == nil {
@@ -193,12 +196,17 @@ func (r *Reader) Close(ctx context.Context) (err error) {
 	gaveUp := r.runtime.await(ctx, r.machine.Drained)
 	r.runtime.leave(ctx)
 	<-r.hooked
-	r.runtime.change(func() { err = r.machine.Err() })
+	var lost uint64
+	r.runtime.change(func() { err, lost = r.machine.Err(), r.machine.TakeLost() })
 	switch {
 	case !errors.Is(err, ErrClosed):
-		return err
 	case gaveUp != nil:
-		return fmt.Errorf("closed before all commits were confirmed: %w", gaveUp)
+		err = fmt.Errorf("closed before all commits were confirmed: %w", gaveUp)
+	default:
+		err = nil
 	}
-	return nil
+	if lost > 0 && !r.isPassing() {
+		return errors.Join(err, &LostError{Count: lost})
+	}
+	return err
 }

@@ -70,6 +70,9 @@ type ReaderConfig struct {
 type Grant struct {
 	// Lane is zero outside a group. A message's lane never changes.
 	Lane int
+	// Number rises with each grant of a lane, to whichever member, so a program's own database can
+	// refuse work that was begun under an earlier one. It is zero outside a group.
+	Number uint64
 	// Lost tells OnStop that the grant has ended already, so what was not committed will be
 	// delivered again.
 	Lost bool

@@ -54,6 +54,7 @@ func (r readerPeer) Connected(connack *packets.Connack) error {
 	const fixed, perLetter, perItem = 96, 6, 48
 	room := min(packetLimit(connack), limits.CommitBytes) - fixed - perLetter*len(patterns[0])
 	return r.step(func() {
+		resumed = resumed && generation == r.generation // another history has other messages at the same positions
 		r.runtime.connected, r.generation, r.room = true, generation, max(room/perItem, 1)
 		r.machine.Connected(resumed, number(property(connack.Properties, extension.Lost)))
 	})
@@ -123,7 +124,8 @@ func (r readerPeer) Outgoing() (outgoing []packets.Packet) {
 }
 
 func (r readerPeer) Disconnected(cause error) (ends error) {
-	if link.IsDisplaced(cause) {
+	// A random name can be taken only by a CONNECT of its own that came late.
+	if link.IsDisplaced(cause) && r.config.Session != "" {
 		return ErrTakenOver
 	}
 	failure := r.step(func() {

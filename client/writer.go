@@ -124,11 +124,19 @@ func (w *Writer) Close(ctx context.Context) (err error) {
 		w.runtime.change(func() { w.machine.Fail(cause) })
 	}
 	w.runtime.leave(ctx)
-	w.runtime.change(func() { err = w.err() })
-	if errors.Is(err, ErrClosed) {
-		return nil
-	}
+	w.runtime.change(func() {
+		if !w.closedWell() {
+			err = w.err()
+		}
+	})
 	return err
+}
+
+// closedWell is called under the lock, after the end. It does not go by the cause alone, since
+// that of a context may be another's ErrClosed.
+func (w *Writer) closedWell() bool {
+	end := w.machine.End()
+	return errors.Is(end.Cause, ErrClosed) && len(end.InDoubt)+len(end.Unwritten) == 0
 }
 
 // err is called under the lock.
@@ -137,7 +145,7 @@ func (w *Writer) err() error {
 	switch {
 	case end == nil:
 		return nil
-	case errors.Is(end.Cause, ErrClosed):
+	case w.closedWell():
 		return ErrClosed
 	case w.failure == nil:
 		w.failure = &WriteError{Cause: end.Cause, InDoubt: numbered(end.InDoubt), Unwritten: numbered(end.Unwritten)}

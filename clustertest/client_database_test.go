@@ -21,22 +21,22 @@ func groupConfig(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) 
 type database struct {
 	mu        sync.Mutex
 	tokens    map[int]string
-	owners    map[int]*clerk
+	grants    map[int]uint64
 	processed *tally[string]
 }
 
-func (db *database) claim(by *clerk, lane int) (token string) {
+func (db *database) claim(g client.Grant) (token string) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	db.owners[lane] = by
-	return db.tokens[lane]
+	db.grants[g.Lane] = max(db.grants[g.Lane], g.Number)
+	return db.tokens[g.Lane]
 }
 
-// process refuses a member that has not yet heard that its lane has moved.
-func (db *database) process(by *clerk, d *client.Delivery) (done bool) {
+// process refuses work that has outlasted its grant.
+func (db *database) process(d *client.Delivery) (done bool) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if done = db.owners[d.Lane] == by; done {
+	if done = db.grants[d.Lane] == d.GrantNumber; done {
 		db.tokens[d.Lane] = d.Token
 		db.processed.add(string(d.Payload))
 	}
@@ -50,18 +50,12 @@ type clerk struct {
 	alive context.Context
 	die   context.CancelFunc
 	dead  chan struct{}
-
-	// working is held from a Read until its messages are in the database, and interrupt ends that Read.
-	working   sync.Mutex
-	reading   context.Context
-	interrupt context.CancelFunc
 }
 
 func startClerk(t *testing.T, config client.ReaderConfig, db *database) *clerk {
 	t.Helper()
 	k := &clerk{dead: make(chan struct{})}
 	k.alive, k.die = context.WithCancel(t.Context())
-	k.reading, k.interrupt = context.WithCancel(k.alive)
 	config.Cluster.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err == nil {
@@ -69,19 +63,14 @@ func startClerk(t *testing.T, config client.ReaderConfig, db *database) *clerk {
 		}
 		return conn, err
 	}
-	config.OnStart = func(_ context.Context, g client.Grant) (string, error) { return db.claim(k, g.Lane), nil }
-	config.OnStop = func(context.Context, *client.Reader, client.Grant) {
-		k.interrupt()
-		k.working.Lock()
-		defer k.working.Unlock()
-		k.reading, k.interrupt = context.WithCancel(k.alive)
-	}
+	config.OnStart = func(_ context.Context, g client.Grant) (string, error) { return db.claim(g), nil }
+	config.OnStop = func(context.Context, *client.Reader, client.Grant) {} // or it would wait for the odd numbers
 	k.reader = openReader(t, config)
 	go func() {
 		defer close(k.dead)
 		for k.alive.Err() == nil {
 			err := k.work(db)
-			if _, moved := errors.AsType[*client.MovedError](err); err != nil && !moved && !errors.Is(err, context.Canceled) {
+			if _, moved := errors.AsType[*client.MovedError](err); err != nil && !moved && k.alive.Err() == nil {
 				t.Errorf("a member has failed: %v", err)
 				return
 			}
@@ -94,14 +83,12 @@ func startClerk(t *testing.T, config client.ReaderConfig, db *database) *clerk {
 // work commits only even numbers, so that whenever a lane moves the cluster sends finished work again.
 func (k *clerk) work(db *database) error {
 	var even []*client.Delivery
-	k.working.Lock()
-	batch, err := k.reader.ReadBatch(k.reading, 64)
+	batch, err := k.reader.ReadBatch(k.alive, 64)
 	for _, d := range batch {
-		if db.process(k, d) && d.Seq%2 == 0 {
+		if db.process(d) && d.Seq%2 == 0 {
 			even = append(even, d)
 		}
 	}
-	k.working.Unlock()
 	if err != nil {
 		return err
 	}
@@ -121,7 +108,7 @@ func TestGroupWithItsOwnTokensProcessesEachMessageOnce(t *testing.T) {
 	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
 	leader := c.Leader()
 	other := c.Running(leader)[0]
-	db := &database{tokens: map[int]string{}, owners: map[int]*clerk{}, processed: newTally[string]()}
+	db := &database{tokens: map[int]string{}, grants: map[int]uint64{}, processed: newTally[string]()}
 	hire := func(n *clustertest.Node) *clerk { return startClerk(t, groupConfig(t, c, n), db) }
 	first, second := hire(leader), hire(other)
 	w := openCounter(t, reach(t, c, leader))

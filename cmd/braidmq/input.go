@@ -102,7 +102,7 @@ func (in *input) lines(yield func(payload) bool) {
 	scanner.Buffer(make([]byte, 64*limits.KiB), maxPayload)
 	scanner.Split(lineSplitter())
 	p := payload{source: "line", number: 1}
-	for ; scanner.Scan(); p.number++ {
+	for ; scanner.Scan() && scanner.Err() == nil; p.number++ { // a failed read leaves part of a line
 		line := scanner.Bytes()
 		if !in.exact {
 			if p.number == 1 && isUTF16(line) {

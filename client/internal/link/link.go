@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"os"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -89,6 +90,9 @@ func (l *Link) Run(ctx context.Context, peer Peer) error {
 			return f.error
 		} else if err == nil || ctx.Err() != nil {
 			return context.Cause(ctx)
+		}
+		if errors.Is(err, context.DeadlineExceeded) { // must not pass for the end of a caller's context
+			err = os.ErrDeadlineExceeded
 		}
 		last = fmt.Errorf("%s: %w", node.Address, err)
 		level := slog.LevelDebug

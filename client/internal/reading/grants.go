@@ -165,3 +165,9 @@ func (m *Machine[M]) StartFailed(cause error) {
 
 // Holds reports whether the grant of a hook has not ended.
 func (h Hook) Holds() bool { return h.grant.phase != ended }
+
+// Number is that of the hook's grant. It never changes.
+func (h Hook) Number() ident.Grant { return h.grant.number }
+
+// GrantOf is the number of the grant under which Read has just handed out an item.
+func (m *Machine[M]) GrantOf(item *Item[M]) ident.Grant { return m.grants[item.lane].number }

@@ -148,6 +148,7 @@ func (s *Session) commitPending(sh *share, positions extension.Ranges[ident.Posi
 
 // drop takes deliveries out of the window, sent or not, in one pass.
 func (s *Session) drop(unwanted func(flight) bool) {
+	unsent := len(s.window.unsent)
 	for _, list := range [...]*[]flight{&s.window.sent, &s.window.unsent} {
 		*list = slices.DeleteFunc(*list, func(f flight) bool {
 			if !unwanted(f) {
@@ -158,7 +159,9 @@ func (s *Session) drop(unwanted func(flight) bool) {
 			return true
 		})
 	}
-	s.again = nil
+	if len(s.window.unsent) < unsent { // or each commit after a resume would cost a page of the store
+		s.again = nil
+	}
 	for _, id := range s.outbox.recall(func(p parcel) bool { return !s.window.inUse[p.ID] }) {
 		s.ledger.read(id)
 	}
