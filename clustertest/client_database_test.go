@@ -102,7 +102,6 @@ func (k *clerk) crash() {
 }
 
 func TestGroupWithItsOwnTokensProcessesEachMessageOnce(t *testing.T) {
-	skipIfShort(t)
 	t.Parallel()
 	const burst = 1000
 	c := clustertest.Start(t, clustertest.Options{Nodes: 3})

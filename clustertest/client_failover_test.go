@@ -13,13 +13,6 @@ import (
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
-func skipIfShort(t *testing.T) {
-	t.Helper()
-	if testing.Short() {
-		t.Skip("TestCommandsLoseNothingThroughKills covers the client in a short run")
-	}
-}
-
 func patient(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), eventually.Patience)
 	t.Cleanup(cancel)
@@ -124,7 +117,6 @@ func (r *follower) through(w *counter, fault func()) {
 }
 
 func TestWriterAndReaderPassOverAKilledNodeAndAFrozenOne(t *testing.T) {
-	skipIfShort(t)
 	t.Parallel()
 	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
 	first := c.Leader()
@@ -150,7 +142,6 @@ func TestWriterAndReaderPassOverAKilledNodeAndAFrozenOne(t *testing.T) {
 }
 
 func TestWriterAndReaderLeaveAnIsland(t *testing.T) {
-	skipIfShort(t)
 	t.Parallel()
 	c, site, _ := startSite(t, following)
 	cluster := reach(t, c, site)

@@ -48,14 +48,19 @@ func each(t *testing.T, versions []byte, test func(*scene)) {
 }
 
 // eachHeavy is for a test that loads the cluster. It runs before those that keep time.
+// A short run has only the newest version, across nodes.
 func eachHeavy(t *testing.T, versions []byte, test func(*scene)) {
+	if testing.Short() {
+		versions = versions[len(versions)-1:]
+	}
 	for _, version := range versions {
 		// The name decides who meets the leader, so that a run can be repeated.
 		first := (int(crc32.ChecksumIEEE([]byte(t.Name()))>>8) + int(version)) % len(nodes)
-		for placement, addrs := range map[string][]string{
-			"one node":     {nodes[first]},
-			"across nodes": slices.Concat(nodes[first:], nodes[:first]),
-		} {
+		placements := map[string][]string{"across nodes": slices.Concat(nodes[first:], nodes[:first])}
+		if !testing.Short() {
+			placements["one node"] = []string{nodes[first]}
+		}
+		for placement, addrs := range placements {
 			t.Run(versionNames[version]+" "+placement, func(t *testing.T) {
 				t.Parallel()
 				test(newScene(t, version, addrs...))

@@ -144,7 +144,11 @@ func removeSettled(t *testing.T, s *shipper.Shipper) {
 // A node takes messages and crashes, again and again, at any point of shipping,
 // sealing or rescuing, while someone else may seal its origins under it.
 func TestEveryAcknowledgedPublishIsLoggedOnceAndInOrder(t *testing.T) {
-	for seed := range uint64(60) {
+	seeds := uint64(60)
+	if testing.Short() {
+		seeds = 6
+	}
+	for seed := range seeds {
 		t.Run("seed="+strconv.FormatUint(seed, 10), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { crashAndShip(t, seed) })
 		})
