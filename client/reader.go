@@ -64,7 +64,7 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 		r.runHooks()
 		return nil, err
 	}
-	r.runtime.start(readerPeer{r}, r.machine.Fail)
+	r.runtime.start(readerPeer{r}, r.machine.Fail, r.machine.Err)
 	go r.runHooks()
 	waitErr := r.runtime.await(ctx, func() bool {
 		err = r.machine.Err()

@@ -20,16 +20,7 @@ type readerPeer struct{ *Reader }
 
 func (r readerPeer) Hello(context.Context) (*packets.Connect, error) {
 	hello := &packets.Connect{ClientID: r.clientID, Properties: r.config.connectProperties()}
-	return hello, r.step(func() { hello.CleanStart = r.machine.Clean() })
-}
-
-// step ends the link if the machine has ended.
-func (r readerPeer) step(do func()) (err error) {
-	r.runtime.change(func() {
-		do()
-		err = r.machine.Err()
-	})
-	return err
+	return hello, r.runtime.step(func() { hello.CleanStart = r.machine.Clean() })
 }
 
 func (r readerPeer) Connected(connack *packets.Connack) error {
@@ -53,7 +44,7 @@ func (r readerPeer) Connected(connack *packets.Connack) error {
 	// Room for a request's other fields, its escaped group, and one range or release at its longest.
 	const fixed, perLetter, perItem = 96, 6, 48
 	room := min(packetLimit(connack), limits.CommitBytes) - fixed - perLetter*len(patterns[0])
-	return r.step(func() {
+	return r.runtime.step(func() {
 		resumed = resumed && generation == r.generation // another history has other messages at the same positions
 		r.runtime.connected, r.generation, r.room = true, generation, max(room/perItem, 1)
 		r.machine.Connected(resumed, number(property(connack.Properties, extension.Lost)))
@@ -66,15 +57,12 @@ func (r readerPeer) Receive(packet packets.Packet) error {
 		if i := slices.IndexFunc(p.Reasons, func(code byte) bool { return code >= packets.SubackUnspecifiederror }); i >= 0 {
 			return &RefusedError{Code: p.Reasons[i], Reason: cmp.Or(p.Properties.ReasonString, p.Reason(i))}
 		}
-		return r.step(func() {
+		return r.runtime.step(func() {
 			r.start = property(p.Properties, extension.From)
 			r.machine.Subscribed()
 		})
 	case *packets.Puback:
-		if p.ReasonCode >= packets.PubackUnspecifiedError {
-			return &RefusedError{Code: p.ReasonCode, Reason: cmp.Or(p.Properties.ReasonString, p.Reason())}
-		}
-		return r.step(func() { r.machine.Confirmed(ident.PacketID(p.PacketID)) })
+		return r.runtime.acknowledged(p, r.machine.Confirmed)
 	case *packets.Publish:
 		if p.QoS == 0 {
 			return r.notice(p)
@@ -83,7 +71,7 @@ func (r readerPeer) Receive(packet packets.Packet) error {
 		if err != nil {
 			return err
 		}
-		return r.step(func() { r.machine.Deliver(d) })
+		return r.runtime.step(func() { r.machine.Deliver(d) })
 	}
 	return fmt.Errorf("%w: it sent a Reader a %T", errNotBraid, packet)
 }
@@ -97,7 +85,7 @@ func (r readerPeer) notice(p *packets.Publish) error {
 	if err := json.Unmarshal(p.Payload, &notice); err != nil {
 		return fmt.Errorf("%w: %w", errNotBraid, err)
 	}
-	return r.step(func() { r.machine.Noticed(notice.Grants, stopDeadline()) })
+	return r.runtime.step(func() { r.machine.Noticed(notice.Grants, stopDeadline()) })
 }
 
 func (r readerPeer) Outgoing() (outgoing []packets.Packet) {
@@ -123,14 +111,10 @@ func (r readerPeer) Outgoing() (outgoing []packets.Packet) {
 	return outgoing
 }
 
-func (r readerPeer) Disconnected(cause error) (ends error) {
+func (r readerPeer) Disconnected(cause error) error {
 	// A random name can be taken only by a CONNECT of its own that came late.
 	if link.IsDisplaced(cause) && r.config.Session != "" {
 		return ErrTakenOver
 	}
-	failure := r.step(func() {
-		r.machine.Disconnected()
-		ends = r.runtime.disconnected()
-	})
-	return cmp.Or(failure, ends)
+	return r.runtime.disconnected(r.machine.Disconnected)
 }

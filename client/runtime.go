@@ -9,6 +9,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/braidmq/braidmq/client/internal/link"
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
@@ -16,6 +17,8 @@ import (
 // a change, and the goroutine of the link.
 type runtime struct {
 	link *link.Link
+	// failure is why the rules have ended, or nil. It is called under the lock.
+	failure func() error
 	// ctx ends when the link is to, and ended closes once it has.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -28,7 +31,8 @@ type runtime struct {
 }
 
 // start runs the link, and calls fail under the lock when that has ended.
-func (rt *runtime) start(peer link.Peer, fail func(cause error)) {
+func (rt *runtime) start(peer link.Peer, fail func(cause error), failure func() error) {
+	rt.failure = failure
 	rt.ctx, rt.cancel = context.WithCancelCause(context.Background())
 	rt.ended = make(chan struct{})
 	go func() {
@@ -86,12 +90,33 @@ func (rt *runtime) leave(ctx context.Context) {
 	}
 }
 
-// disconnected is called under the lock.
-func (rt *runtime) disconnected() error {
-	if rt.connected = false; rt.leaving {
-		return ErrClosed
+// step is change for a link's peer: its error ends the link if the rules have ended.
+func (rt *runtime) step(do func()) (err error) {
+	rt.change(func() {
+		do()
+		err = rt.failure()
+	})
+	return err
+}
+
+// acknowledged is the step for a PUBACK, unless that is a refusal.
+func (rt *runtime) acknowledged(ack *packets.Puback, tell func(ident.PacketID)) error {
+	if ack.ReasonCode >= packets.PubackUnspecifiedError {
+		return &RefusedError{Code: ack.ReasonCode, Reason: cmp.Or(ack.Properties.ReasonString, ack.Reason())}
 	}
-	return nil
+	return rt.step(func() { tell(ident.PacketID(ack.PacketID)) })
+}
+
+// disconnected is the step for the end of a connection. One that was leaving gets no other.
+func (rt *runtime) disconnected(tell func()) error {
+	var closed error
+	failure := rt.step(func() {
+		tell()
+		if rt.connected = false; rt.leaving {
+			closed = ErrClosed
+		}
+	})
+	return cmp.Or(failure, closed)
 }
 
 func packetLimit(connack *packets.Connack) int {

@@ -54,7 +54,7 @@ func NewWriter(config WriterConfig) (*Writer, error) {
 		runtime: runtime{link: l}, producer: cmp.Or(config.Producer, instance), instance: instance, anonymous: config.Producer == "",
 		machine: writing.New[*Message](instance, cmp.Or(config.BufferBytes, 8*limits.MiB)),
 	}
-	w.runtime.start(writerPeer{w}, w.machine.Fail)
+	w.runtime.start(writerPeer{w}, w.machine.Fail, w.err)
 	return w, nil
 }
 

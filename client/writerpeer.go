@@ -32,7 +32,7 @@ func (w writerPeer) Connected(connack *packets.Connack) error {
 	if last == "" {
 		return errNotBraid
 	}
-	return w.step(func() {
+	return w.runtime.step(func() {
 		w.runtime.connected = true
 		w.machine.Connected(writing.Terms{
 			Last:   writing.LastWrite{Number: ident.Number(number(last)), Instance: property(connack.Properties, extension.LastInstance)},
@@ -42,23 +42,10 @@ func (w writerPeer) Connected(connack *packets.Connack) error {
 }
 
 func (w writerPeer) Receive(packet packets.Packet) error {
-	ack, ok := packet.(*packets.Puback)
-	switch {
-	case !ok:
-		return fmt.Errorf("%w: it sent a Writer a %T", errNotBraid, packet)
-	case ack.ReasonCode >= packets.PubackUnspecifiedError:
-		return &RefusedError{Code: ack.ReasonCode, Reason: cmp.Or(ack.Properties.ReasonString, ack.Reason())}
+	if ack, ok := packet.(*packets.Puback); ok {
+		return w.runtime.acknowledged(ack, w.machine.Acknowledged)
 	}
-	return w.step(func() { w.machine.Acknowledged(ident.PacketID(ack.PacketID)) })
-}
-
-// step ends the link if the machine has ended.
-func (w writerPeer) step(do func()) (err error) {
-	w.runtime.change(func() {
-		do()
-		err = w.err()
-	})
-	return err
+	return fmt.Errorf("%w: it sent a Writer a %T", errNotBraid, packet)
 }
 
 func (w writerPeer) Outgoing() (outgoing []packets.Packet) {
@@ -82,10 +69,6 @@ func (w writerPeer) Outgoing() (outgoing []packets.Packet) {
 	return outgoing
 }
 
-func (w writerPeer) Disconnected(cause error) (ends error) {
-	failure := w.step(func() {
-		w.machine.Disconnected(link.IsDisplaced(cause))
-		ends = w.runtime.disconnected()
-	})
-	return cmp.Or(failure, ends)
+func (w writerPeer) Disconnected(cause error) error {
+	return w.runtime.disconnected(func() { w.machine.Disconnected(link.IsDisplaced(cause)) })
 }

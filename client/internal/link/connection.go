@@ -140,7 +140,6 @@ func (l *Link) receive(c *connection, peer Peer) (heard bool, _ error) {
 			if err := peer.Receive(p); err != nil {
 				return heard, fatal{err}
 			}
-			l.Wake.Raise()
 		}
 	}
 }

@@ -39,7 +39,7 @@ type Peer interface {
 	Hello(context.Context) (*packets.Connect, error)
 	Connected(*packets.Connack) error
 	Receive(packets.Packet) error
-	// Outgoing is called after each packet and each Wake, until it is empty. A DISCONNECT ends the link.
+	// Outgoing is called at the start and after each Wake, until it is empty. A DISCONNECT ends the link.
 	Outgoing() []packets.Packet
 	Disconnected(cause error) error
 }

@@ -42,7 +42,6 @@ func (s *Session) BeforeCut() *entry.Progress {
 	if s.urgency == Never && !slices.ContainsFunc(s.shares, func(sh *share) bool { return len(sh.lanes) > 0 }) {
 		return nil
 	}
-	s.reported++
 	bound := func(p parcel) bool { return !s.isUnbound(p) }
 	return s.progress(func(*lane) bool { return true }, slices.DeleteFunc(slices.Clone(s.outbox.parcels), bound))
 }

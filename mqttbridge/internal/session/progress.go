@@ -50,7 +50,6 @@ func (s *Session) nextRound() round {
 
 // Progress is what to commit. Each one must be appended.
 func (s *Session) Progress() *entry.Progress {
-	s.reported++
 	return s.progress(func(l *lane) bool {
 		return l.releasedIn == 0 && (l.dirty || l.mayRelease() || l.share.reports%allLanesEvery == allLanesEvery-1)
 	}, nil)
@@ -61,7 +60,6 @@ func (s *Session) Progress() *entry.Progress {
 func (s *Session) BeforeSubscribe() *entry.Progress {
 	for pattern := range s.finished {
 		if sub, _ := s.subs.Get(pattern); sub.Scan.Wording != 0 {
-			s.reported++
 			// Like the last one, it may follow a Progress whose bindings are refused.
 			return s.progress(func(*lane) bool { return true }, nil)
 		}
@@ -75,12 +73,13 @@ func (s *Session) LastProgress() *entry.Progress {
 	if !s.conn.Persistent && !s.Shares() {
 		return nil
 	}
-	s.reported++
 	// Released lanes too: if their release was refused, so are their bindings.
 	return s.progress(func(*lane) bool { return true }, s.outbox.parcels)
 }
 
+// progress begins the next round.
 func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Progress {
+	s.reported++
 	p := &entry.Progress{
 		Cursor: s.outside(s.own.cursor), LastID: s.window.lastID, Scans: s.scanPoints(), Served: s.reportServed(),
 		CutShort: s.cutShort, Rejoins: s.rejoins,

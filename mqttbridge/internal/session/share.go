@@ -115,8 +115,9 @@ func (s *Session) grant(granted state.Granted, at ident.Position) {
 	}
 	if s.commits() {
 		s.notify(sh)
+	} else {
+		s.recall(before)
 	}
-	s.recall(before)
 	s.prune(sh)
 }
 
