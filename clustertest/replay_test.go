@@ -5,11 +5,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -63,6 +65,9 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 		for i := range 8 {
 			topic := fmt.Sprint("t/", i%2)
 			there.Publish(mqtttest.Message(topic, fmt.Sprint(round, " there ", i)))
+			// Within one millisecond, versions that could not see each other go either way.
+			taken := time.Now().UnixMilli()
+			eventually.Check(t, func() error { return unless(time.Now().UnixMilli() > taken, "the clock stands still") })
 			here.Publish(exactlyOnce(topic, fmt.Sprint(round, " here ", i)))
 		}
 	}
