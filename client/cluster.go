@@ -23,6 +23,9 @@ type Cluster struct {
 	TLS *tls.Config
 	// Username and Password go in the CONNECT.
 	Username, Password string
+	// NewPassword, if not nil, gives the password for each connection instead, such as a JWT
+	// that has not expired. An error counts as a failed attempt to connect.
+	NewPassword func(context.Context) (string, error)
 	// Keepalive is how long a node may be silent before the next is tried, in whole seconds.
 	// It defaults to 10 s.
 	Keepalive time.Duration
@@ -37,8 +40,11 @@ type Cluster struct {
 
 func (c Cluster) link() (*link.Link, error) {
 	l := &link.Link{
-		TLS: c.TLS, Dial: c.Dial, Username: c.Username, Password: []byte(c.Password), RecoveryWindow: c.RecoveryWindow,
+		TLS: c.TLS, Dial: c.Dial, Username: c.Username, Password: c.NewPassword, RecoveryWindow: c.RecoveryWindow,
 		Keepalive: cmp.Or(c.Keepalive, 10*time.Second).Truncate(time.Second), Logger: cmp.Or(c.Logger, slog.Default()), Wake: wake.NewSignal(),
+	}
+	if l.Password == nil {
+		l.Password = func(context.Context) (string, error) { return c.Password, nil }
 	}
 	if l.Dial == nil {
 		l.Dial = new(net.Dialer).DialContext
@@ -58,7 +64,7 @@ func (c Cluster) link() (*link.Link, error) {
 	case c.RecoveryWindow < 0:
 		return nil, errors.New("the recovery window cannot be negative")
 	case len(c.Password) > math.MaxUint16:
-		return nil, errors.New("the password cannot be longer than 65,535 bytes")
+		return nil, link.ErrLongPassword
 	}
 	return l, checkText("the user name", c.Username)
 }

@@ -9,26 +9,32 @@ info:
     Every GET also answers HEAD. Any other method gets 405 and any other path 404, with an `Error`.
 servers:
   - url: http://127.0.0.1:8080
-security: []
+security:
+  - adminToken: []
+  - {} # a node without --admin-token-file, which serves on loopback alone
 
 paths:
   /healthz:
     get:
       operationId: getHealth
       summary: Whether the process serves
+      security: []
       responses:
         "200":
           description: It does.
           content: { application/json: { schema: { $ref: "#/components/schemas/Health" } } }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
   /readyz:
     get:
       operationId: getReadiness
       summary: Whether the node would acknowledge a publish now
       description: An island is ready, unless its origin log is full.
+      security: []
       responses:
         "200":
           description: It is ready.
           content: { application/json: { schema: { $ref: "#/components/schemas/Readiness" } } }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
         "503": { $ref: "#/components/responses/Unavailable" }
   /metrics:
     get:
@@ -38,6 +44,8 @@ paths:
         "200":
           description: The text format, unless `Accept` asks for Prometheus's binary one.
           content: { text/plain: { schema: { type: string } } }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
   /v1/status:
     get:
       operationId: getStatus
@@ -46,6 +54,8 @@ paths:
         "200":
           description: The status, ready or not.
           content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
   /v1/digest:
     get:
       operationId: getDigest
@@ -54,6 +64,8 @@ paths:
         "200":
           description: Nodes with the same `index` have the same `digest`.
           content: { application/json: { schema: { $ref: "#/components/schemas/Digest" } } }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
         "500": { $ref: "#/components/responses/Unreadable" }
   /v1/origins:
     get:
@@ -63,6 +75,8 @@ paths:
         "200":
           description: One item for each origin.
           content: { application/json: { schema: { $ref: "#/components/schemas/Origins" } } }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
 
   /v1/record:
     parameters:
@@ -83,6 +97,8 @@ paths:
           description: "`If-None-Match` names the value."
           headers: { ETag: { $ref: "#/components/headers/ETag" } }
         "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
         "404":
           description: The topic has no value, or it has expired.
           content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
@@ -99,6 +115,7 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Written" }
         "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/CrossOrigin" }
         "408": { $ref: "#/components/responses/TooSlow" }
         "412": { $ref: "#/components/responses/ConditionFailed" }
@@ -119,6 +136,7 @@ paths:
           headers: { ETag: { $ref: "#/components/headers/ETag" } }
           content: { application/json: { schema: {} } }
         "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/CrossOrigin" }
         "408": { $ref: "#/components/responses/TooSlow" }
         "409":
@@ -138,6 +156,7 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Written" }
         "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/CrossOrigin" }
         "412": { $ref: "#/components/responses/ConditionFailed" }
         "500": { $ref: "#/components/responses/Unreadable" }
@@ -165,6 +184,7 @@ paths:
           description: The message is acknowledged.
           content: { application/json: { schema: { $ref: "#/components/schemas/Receipt" } } }
         "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/CrossOrigin" }
         "408": { $ref: "#/components/responses/TooSlow" }
         "413": { $ref: "#/components/responses/TooLarge" }
@@ -186,6 +206,8 @@ paths:
           description: Up to 1,024 messages or about 256 KiB.
           content: { application/json: { schema: { $ref: "#/components/schemas/History" } } }
         "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
         "410": { $ref: "#/components/responses/Gone" }
         "500": { $ref: "#/components/responses/Unreadable" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -221,11 +243,16 @@ paths:
                 message: { $ref: "#/components/schemas/Event" }
                 error: { $ref: "#/components/schemas/Error" }
         "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
         "410": { $ref: "#/components/responses/Gone" }
         "500": { $ref: "#/components/responses/Unreadable" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
 components:
+  securitySchemes:
+    adminToken: { type: http, scheme: bearer, description: A line of the node's `--admin-token-file`. }
+
   parameters:
     topic:
       name: topic
@@ -278,8 +305,11 @@ components:
     BadRequest:
       description: A parameter, a token or the body is wrong.
       content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Unauthorized:
+      description: The node has an admin token, and the request does not.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
     CrossOrigin:
-      description: A browser sent this for a page of another origin.
+      description: The node has no admin token, and the request is from a page of another origin, or for a host name other than localhost.
       content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
     TooSlow:
       description: The body did not arrive in time.
@@ -359,7 +389,7 @@ components:
             replay: { type: boolean, description: It was committed before this request. }
     Status:
       type: object
-      required: [node, incarnation, generation, release, ack, ready, leader, position, index, connections, island, origin_log, snapshots_installed, members, retention]
+      required: [node, incarnation, generation, release, ack, ready, leader, position, index, connections, sessions, island, origin_log, snapshots_installed, members, retention]
       properties:
         node: { type: string }
         incarnation: { type: string, description: The random name of this run of the node. }
@@ -372,6 +402,8 @@ components:
         position: { type: integer, description: The last message that this node has applied. }
         index: { type: integer, description: The last commit that this node has applied. }
         connections: { type: integer, description: Its MQTT clients. }
+        sessions: { type: integer, description: "The cluster's sessions, connected or not." }
+        reload_problem: { type: string, description: Why the last reload changed nothing. Absent unless it failed. }
         island: { type: boolean, description: "True from a cut under `--ack local` until the cluster has all that the node took meanwhile." }
         origin_log: { $ref: "#/components/schemas/OriginLog" }
         snapshots_installed: { type: integer, description: Since it started. }

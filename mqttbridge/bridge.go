@@ -10,6 +10,7 @@
 package mqttbridge
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -22,8 +23,12 @@ import (
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/access"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
+	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/store"
 )
@@ -46,12 +51,20 @@ type Config struct {
 	MaxKeepalive time.Duration
 	// LocalAck acknowledges publishes without waiting for the quorum.
 	LocalAck bool
-	Logger   *slog.Logger
+	// Rules may be nil, for none. Hooks are started and stopped by the Bridge.
+	Rules  *access.Rules
+	Hooks  []mqtt.HookLoadConfig
+	Limits Limits
+	Logger *slog.Logger
 }
+
+// Limits are those that an operator sets.
+type Limits = conn.Limits
 
 // Bridge is a node's MQTT server.
 type Bridge struct {
 	server    *mqtt.Server
+	stopHooks func()
 	broker    *conn.Broker
 	listeners map[string]net.Listener
 
@@ -64,8 +77,16 @@ type Bridge struct {
 
 // Serve accepts clients until Close.
 func Serve(config Config) (*Bridge, error) {
+	capabilities := mqtt.NewDefaultServerCapabilities()
+	capabilities.MaximumClientWritesPending = 1 // or each client that a hook sees would cost 64 KiB
+	server := mqtt.New(&mqtt.Options{Capabilities: capabilities, Logger: slog.New(slog.DiscardHandler)})
+	hooks, err := gate.StartHooks(server, config.Hooks, config.Logger)
+	if err != nil {
+		return nil, err
+	}
 	b := &Bridge{
-		server: mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)}),
+		server:    server,
+		stopHooks: sync.OnceFunc(hooks.Stop),
 		broker: &conn.Broker{
 			Log:           config.Log,
 			Store:         config.Store,
@@ -73,6 +94,10 @@ func Serve(config Config) (*Bridge, error) {
 			MaxPacketSize: config.MaxPacketSize,
 			MaxKeepalive:  config.MaxKeepalive,
 			LocalAck:      config.LocalAck,
+			Gate:          gate.New(cmp.Or(config.Rules, new(access.Rules)), hooks),
+			Limits:        config.Limits,
+			Greetings:     budget.New(limits.GreetingBytes),
+			Inbound:       budget.New(limits.InboundBytes),
 			Logger:        config.Logger,
 		},
 	}
@@ -80,6 +105,7 @@ func Serve(config Config) (*Bridge, error) {
 	for name, listener := range b.listeners {
 		if err := b.server.AddListener(listeners.NewNet(name, listener)); err != nil {
 			b.closeListeners()
+			hooks.Stop()
 			return nil, fmt.Errorf("add the %s listener: %w", name, err)
 		}
 	}
@@ -88,7 +114,7 @@ func Serve(config Config) (*Bridge, error) {
 	return b, nil
 }
 
-func (b *Bridge) serve(_ string, socket net.Conn) error {
+func (b *Bridge) serve(listener string, socket net.Conn) error {
 	b.mu.Lock()
 	if b.ctx.Err() != nil {
 		b.mu.Unlock()
@@ -97,7 +123,7 @@ func (b *Bridge) serve(_ string, socket net.Conn) error {
 	b.serving.Add(1)
 	b.mu.Unlock()
 	defer b.serving.Done()
-	b.broker.Serve(b.ctx, socket)
+	b.broker.Serve(b.ctx, listener, socket)
 	return nil
 }
 
@@ -121,6 +147,10 @@ func (b *Bridge) Stranded(head state.Head, cause error) {
 	b.broker.Hub.Rejoin(head.Position, conn.Unavailable(cause))
 }
 
+// Reload puts rules in force, and returns once it has begun to cut off the clients that they no
+// longer admit. Calls must not overlap.
+func (b *Bridge) Reload(rules *access.Rules) { b.broker.Gate.Reload(b.ctx, rules) }
+
 // Connections is the number of connected clients.
 func (b *Bridge) Connections() int { return b.broker.Hub.Connections() }
 
@@ -131,6 +161,7 @@ func (b *Bridge) Close() {
 	b.stop(packets.ErrServerShuttingDown)
 	b.mu.Unlock()
 	b.serving.Wait()
+	b.stopHooks()
 }
 
 // closeListeners goes around mochi's CloseAll, which abandons a connection that is

@@ -3,17 +3,14 @@ package node
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"log/slog"
 	"math"
-	"net"
-	"strconv"
+	"net/netip"
 	"time"
 
+	mqtt "github.com/mochi-mqtt/server/v2"
+
 	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/member"
-	"github.com/braidmq/braidmq/internal/weborigin"
 )
 
 // AckMode says what a PUBACK waits for.
@@ -41,14 +38,18 @@ type Config struct {
 	// MQTTS, WS and WSS are the addresses for clients over TLS, WebSocket, and
 	// WebSocket over TLS. Each is off by default. WebSocket is served at /mqtt.
 	MQTTS, WS, WSS string
-	// TLS holds the certificate for MQTTS and WSS. Versions before TLS 1.2 are
-	// refused whatever its MinVersion, and WSS ignores its NextProtos.
+	// TLSCertFile and TLSKeyFile hold the certificate for MQTTS, WSS and HTTPS, in PEM.
+	TLSCertFile, TLSKeyFile string
+	// TLS may take their place. Versions before TLS 1.2 are refused whatever its
+	// MinVersion, and WSS and HTTPS ignore its NextProtos. It names no users.
 	TLS *tls.Config
 	// WSOrigins lists the other sites whose pages may connect to WS and WSS, such as
 	// "https://app.example.com", or "*" for all. Pages from the node's own host may.
 	WSOrigins []string
 	// HTTP is the address of the API. It defaults to 127.0.0.1:8080.
 	HTTP string
+	// HTTPS is the address of the API over TLS. It is off by default.
+	HTTPS string
 	// Cluster is the address for peers. It defaults to 127.0.0.1:7883.
 	Cluster string
 	// Advertise is how peers reach Cluster, and may be a DNS name. It defaults to
@@ -76,6 +77,51 @@ type Config struct {
 	// MaxKeepalive is the longest keepalive that an MQTT 5 client may use, in whole
 	// seconds up to 65535. Earlier versions cannot be told. It defaults to no limit.
 	MaxKeepalive time.Duration
+
+	// PasswordFile and ACLFile are in Mosquitto's formats.
+	PasswordFile, ACLFile string
+	// AllowAnonymous admits clients without credentials. A node that has no way to check
+	// credentials admits everyone, and starts off loopback only if this is set.
+	AllowAnonymous bool
+	// TLSClientCAFile holds the issuers of client certificates, whose common name is then the
+	// user, and TLSCRLFile their revocation lists. Both are PEM, and need TLSCertFile.
+	TLSClientCAFile, TLSCRLFile string
+	// RequireCertificate refuses a client on MQTTS or WSS that has none, whatever else it has.
+	RequireCertificate bool
+	// JWTKeyFile holds public keys, in PEM or as a JWK set, and JWTSecretFile shared secrets. A
+	// password may then be a JWT that one of them has signed, whose subject is the user.
+	JWTKeyFile, JWTSecretFile string
+	// JWTIssuer and JWTAudience, where set, must be a token's.
+	JWTIssuer, JWTAudience string
+	// Hooks are mochi hooks that provide any of OnConnect, OnConnectAuthenticate, OnACLCheck,
+	// OnDisconnect, OnStarted and OnStopped, and nothing else. They are called concurrently.
+	// A topic must be allowed both by ACLFile, if there is one, and by a hook, if any checks topics.
+	Hooks []mqtt.HookLoadConfig
+	// ClusterKeyFile holds the secret that all nodes share. Cluster needs it off loopback.
+	ClusterKeyFile string
+	// AdminTokenFile holds the API's bearer token. HTTP and HTTPS need it off loopback.
+	AdminTokenFile string
+	// ProxyProtocol names the listeners whose connections start with a PROXY header, out of
+	// "mqtt", "mqtts", "ws", "wss", "http" and "https". They count as off loopback.
+	ProxyProtocol []string
+	// ProxyFrom, if not empty, is where the balancers are. Anyone else is a direct client.
+	ProxyFrom []netip.Prefix
+
+	// MaxConnections bounds this node's MQTT clients. It defaults to 250,000, and the process's
+	// limit on open files may lower it.
+	MaxConnections int
+	// MaxSessions bounds the cluster's sessions, connected or not. It defaults to 10,000,000.
+	MaxSessions int
+	// MaxSubscriptions bounds those of one session. It defaults to 100,000.
+	MaxSubscriptions int
+	// MaxReplays bounds this node's MQTT connections with a replay under way. It defaults to 4,096.
+	MaxReplays int
+	// MaxTopicLength, in bytes, and MaxTopicLevels bound topics and filters. They default to
+	// 65,535, which is MQTT's own limit, and to 256.
+	MaxTopicLength, MaxTopicLevels int
+	// MaxPublishRate is how many publishes a second are read from one connection. It defaults to no limit.
+	MaxPublishRate int
+
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
@@ -93,88 +139,12 @@ func (c Config) withDefaults() Config {
 	c.RetentionAge = cmp.Or(c.RetentionAge, 72*time.Hour)
 	c.RetentionSize = cmp.Or(c.RetentionSize, 10*limits.GiB)
 	c.MaxPacketSize = cmp.Or(c.MaxPacketSize, 16*limits.MiB)
+	c.MaxConnections = cmp.Or(c.MaxConnections, 250_000)
+	c.MaxSessions = cmp.Or(c.MaxSessions, 10_000_000)
+	c.MaxSubscriptions = cmp.Or(c.MaxSubscriptions, 100_000)
+	c.MaxReplays = cmp.Or(c.MaxReplays, 4096)
+	c.MaxTopicLength = cmp.Or(c.MaxTopicLength, math.MaxUint16)
+	c.MaxTopicLevels = cmp.Or(c.MaxTopicLevels, 256)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
-}
-
-// MQTT's own bounds on a packet, give or take its header.
-const (
-	minPacketSize = 128
-	maxPacketSize = 256 * limits.MiB
-)
-
-// maxKeepalive is the most that a CONNACK can say.
-const maxKeepalive = math.MaxUint16 * time.Second
-
-func (c Config) check() error {
-	switch {
-	case c.Ack != AckQuorum && c.Ack != AckLocal:
-		return fmt.Errorf("--ack must be quorum or local, not %q", c.Ack)
-	case c.MaxPacketSize < minPacketSize || c.MaxPacketSize > maxPacketSize:
-		return fmt.Errorf("--max-packet-size must be between 128 bytes and 256MiB, not %d bytes", c.MaxPacketSize)
-	case c.MaxKeepalive < 0 || c.MaxKeepalive > maxKeepalive || c.MaxKeepalive%time.Second != 0:
-		return fmt.Errorf("--max-keepalive must be whole seconds up to 65535, or 0 for no limit, not %s", c.MaxKeepalive)
-	case c.OriginLogSize < limits.MiB:
-		return fmt.Errorf("--origin-log-size must be at least 1MiB, not %d bytes", c.OriginLogSize)
-	case c.RetentionAge < time.Second:
-		return fmt.Errorf("--retention-age must be at least 1s, not %s", c.RetentionAge)
-	case c.RetentionSize < limits.MiB:
-		return fmt.Errorf("--retention-size must be at least 1MiB, not %d bytes", c.RetentionSize)
-	case c.Expect < 0:
-		return fmt.Errorf("--expect must be a number of nodes, not %d", c.Expect)
-	case c.Expect > 1 && len(c.Join) == 0:
-		return errors.New("--expect needs --join, to find the other founders")
-	}
-	for _, p := range c.ports() {
-		if _, _, ok := splitAddr(p.addr); !ok {
-			return fmt.Errorf("--%s %q: want host:port, where the host is 127.0.0.1 for this machine only or 0.0.0.0 for all interfaces", p.name, p.addr)
-		}
-		if p.secure && !hasCertificate(c.TLS) {
-			return fmt.Errorf("--%s needs a certificate: give --tls-cert and --tls-key", p.name)
-		}
-	}
-	for _, origin := range c.WSOrigins {
-		if err := weborigin.Check(origin); err != nil {
-			return fmt.Errorf("--ws-origins %q: %w", origin, err)
-		}
-	}
-	if c.NodeID != "" {
-		if err := member.CheckName(c.NodeID); err != nil {
-			return err
-		}
-	}
-	if c.Advertise != "" {
-		if err := checkPeerAddr(c.Advertise); err != nil {
-			return fmt.Errorf("--advertise %q: %w", c.Advertise, err)
-		}
-	}
-	for _, addr := range c.Join {
-		if err := checkPeerAddr(addr); err != nil {
-			return fmt.Errorf("--join %q: %w", addr, err)
-		}
-	}
-	return nil
-}
-
-func hasCertificate(c *tls.Config) bool {
-	return c != nil && (len(c.Certificates) > 0 || c.GetCertificate != nil || c.GetConfigForClient != nil)
-}
-
-func splitAddr(addr string) (host string, port uint64, ok bool) {
-	host, digits, err := net.SplitHostPort(addr)
-	if err == nil {
-		port, err = strconv.ParseUint(digits, 10, 16)
-	}
-	return host, port, err == nil
-}
-
-func checkPeerAddr(addr string) error {
-	host, port, ok := splitAddr(addr)
-	if !ok || port == 0 {
-		return errors.New("want host:port, such as 10.0.0.2:7883")
-	}
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		return errors.New("peers cannot dial a wildcard address")
-	}
-	return nil
 }

@@ -30,6 +30,8 @@ func TestDefaultsAreDurableAndOnLoopback(t *testing.T) {
 		OriginLogSize: 4 << 30,
 		RetentionAge:  72 * time.Hour,
 		RetentionSize: 10 << 30,
+
+		MaxConnections: 250_000, MaxSessions: 10_000_000, MaxSubscriptions: 100_000, MaxReplays: 4096, MaxTopicLength: 65535, MaxTopicLevels: 256,
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

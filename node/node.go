@@ -3,22 +3,27 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/secret"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/textfile"
+	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/mqttbridge"
 	"github.com/braidmq/braidmq/node/internal/datadir"
@@ -29,11 +34,12 @@ import (
 
 var errStopping = errors.New("the node is stopping")
 
-// lastWords is how long a stopping node lets HTTP requests take to say why they end.
-const lastWords = time.Second
-
 // Node is a running node.
 type Node struct {
+	config      Config
+	credentials atomic.Pointer[credentials]
+	reloading   sync.Mutex
+
 	// listeners are by the name of their port. One that is off is nil.
 	listeners  map[string]net.Listener
 	replicator *replication.Replicator
@@ -56,7 +62,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	n := &Node{stopped: make(chan struct{})}
+	n := &Node{config: config, stopped: make(chan struct{})}
 	n.running, n.stop = context.WithCancel(ctx)
 	if err := n.open(config, host.From(ctx)); err != nil {
 		n.stop()
@@ -67,12 +73,20 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 }
 
 func (n *Node) open(config Config, h host.Host) (err error) {
+	// Read first, so that a slip in one of them leaves no data directory behind.
+	loaded, err := config.loadCredentials()
+	clusterKeys, keysErr := textfile.Load("cluster-key-file", config.ClusterKeyFile, secret.Parse)
+	if err := cmp.Or(err, keysErr); err != nil {
+		return err
+	}
+	n.credentials.Store(loaded)
 	lock, err := datadir.Claim(h.FS, config.DataDir)
 	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, lock.Close)
-	if err := n.listen(config); err != nil {
+	doors, connections := config.doors(openFiles())
+	if err := n.listen(config, doors); err != nil {
 		return err
 	}
 	if config.Advertise == "" {
@@ -88,35 +102,43 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 	n.closers = append(n.closers, st.Close)
 	retention := state.Policy{Age: config.RetentionAge, Size: entry.Size(config.RetentionSize)}
 	if n.replicator, err = replication.Open(replication.Config{
-		Name:      config.NodeID,
-		Dir:       config.DataDir,
-		Listener:  n.listeners["cluster"],
-		Advertise: config.Advertise,
-		Join:      config.Join,
-		Expect:    config.Expect,
-		LocalAck:  config.Ack == AckLocal,
-		LogSize:   config.OriginLogSize,
-		Retention: retention,
-		Store:     st,
-		Host:      h,
-		Logger:    config.Logger,
+		Name:        config.NodeID,
+		Dir:         config.DataDir,
+		Listener:    n.listeners["cluster"],
+		Advertise:   config.Advertise,
+		Join:        config.Join,
+		Expect:      config.Expect,
+		ClusterKeys: clusterKeys,
+		LocalAck:    config.Ack == AckLocal,
+		LogSize:     config.OriginLogSize,
+		Retention:   retention,
+		Store:       st,
+		Host:        h,
+		Logger:      config.Logger,
 	}); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.replicator.Close)
+	topics := topic.Limit{Bytes: config.MaxTopicLength, Levels: config.MaxTopicLevels}
 	if n.bridge, err = mqttbridge.Serve(mqttbridge.Config{
 		Listener:      n.listeners["mqtt"],
 		MQTTS:         n.listeners["mqtts"],
 		WS:            n.listeners["ws"],
 		WSS:           n.listeners["wss"],
-		TLS:           config.TLS,
+		TLS:           n.tlsFor(func(c *credentials) *tls.Config { return c.mqttTLS }),
 		WSOrigins:     slices.Clone(config.WSOrigins),
 		Log:           n.replicator,
 		Store:         st,
 		MaxPacketSize: config.MaxPacketSize,
 		MaxKeepalive:  config.MaxKeepalive,
 		LocalAck:      config.Ack == AckLocal,
-		Logger:        config.Logger,
+		Rules:         loaded.rules,
+		Hooks:         config.Hooks,
+		Limits: mqttbridge.Limits{
+			Connections: connections, Sessions: uint64(config.MaxSessions), Subscriptions: config.MaxSubscriptions,
+			Replays: config.MaxReplays, PublishRate: config.MaxPublishRate, Topic: topics,
+		},
+		Logger: config.Logger,
 	}); err != nil {
 		return err
 	}
@@ -128,11 +150,13 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		LogSize:    config.OriginLogSize,
 		Retention:  retention,
 		MaxBody:    config.MaxPacketSize,
+		Topics:     topics,
 		Ready:      n.ready,
 		Logger:     config.Logger,
 	})
+	n.api.SetTokens(loaded.adminTokens)
 	n.serveHTTP(n.api.Handler(), config.Logger)
-	n.logListening(config)
+	n.logListening(config, connections)
 	return nil
 }
 
@@ -146,38 +170,6 @@ func reachable(bound *net.TCPAddr, addr string) (string, error) {
 		return "", fmt.Errorf("cannot tell how peers reach this node, so give --advertise: %w", err)
 	}
 	return net.JoinHostPort(name, strconv.Itoa(bound.Port)), nil
-}
-
-func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
-	var serving sync.WaitGroup
-	server := &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       time.Minute,
-		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
-		// Server.Close does not wait for its connections' goroutines.
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			switch state {
-			case http.StateNew:
-				serving.Add(1)
-			case http.StateClosed, http.StateHijacked:
-				serving.Done()
-			default:
-			}
-		},
-	}
-	serving.Go(func() {
-		if err := server.Serve(n.listeners["http"]); !errors.Is(err, http.ErrServerClosed) {
-			logger.Error("the HTTP server has stopped", "error", err)
-		}
-	})
-	n.closers = append(n.closers, func() error {
-		defer serving.Wait()
-		ctx, cancel := context.WithTimeout(context.Background(), lastWords)
-		defer cancel()
-		_ = server.Shutdown(ctx) // Close deals with whoever is left
-		return server.Close()
-	})
 }
 
 // observers tells each of its members in turn.

@@ -4,11 +4,25 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+// service is who a port is for.
+type service int
+
+const (
+	clients service = iota
+	admins
+	peers
 )
 
 // port is an address to listen on, named as its flag is.
 type port struct {
 	name, addr string
+	serves     service
 	secure     bool
 }
 
@@ -19,17 +33,36 @@ func (c Config) ports() []port {
 		{name: "mqtts", addr: c.MQTTS, secure: true},
 		{name: "ws", addr: c.WS},
 		{name: "wss", addr: c.WSS, secure: true},
-		{name: "http", addr: c.HTTP},
-		{name: "cluster", addr: c.Cluster},
+		{name: "http", addr: c.HTTP, serves: admins},
+		{name: "https", addr: c.HTTPS, serves: admins, secure: true},
+		{name: "cluster", addr: c.Cluster, serves: peers},
 	}, func(p port) bool { return p.addr == "" })
 }
 
-func (n *Node) listen(config Config) error {
+// doors share out the process's open files, so that no crowd leaves the store without any.
+// connections is how many MQTT clients fit beside the sockets that have yet to connect.
+func (c Config) doors(files int) (_ map[service]*accept.Door, connections int) {
+	// An MQTT client may be on a slow radio.
+	const clientGrace, otherGrace = 2 * time.Second, 500 * time.Millisecond
+	sockets := files - min(files/4, 2*limits.HTTPSockets)
+	connections = min(c.MaxConnections, sockets-min(sockets/16, limits.Strangers))
+	web, links := min(limits.HTTPSockets, files/8), min(limits.PeerSockets, files/16)
+	return map[service]*accept.Door{
+		clients: accept.NewDoor(sockets, limits.Strangers, clientGrace),
+		admins:  accept.NewDoor(web, web, otherGrace),
+		peers:   accept.NewDoor(links, links, otherGrace),
+	}, connections
+}
+
+func (n *Node) listen(config Config, doors map[service]*accept.Door) error {
 	n.listeners = map[string]net.Listener{}
 	for _, p := range config.ports() {
 		listener, err := new(net.ListenConfig).Listen(n.running, "tcp", p.addr)
 		if err != nil {
 			return fmt.Errorf("%w: choose another address with --%s", err, p.name)
+		}
+		if listener = doors[p.serves].Guard(listener); slices.Contains(config.ProxyProtocol, p.name) {
+			listener = accept.Proxied(listener, slices.Clone(config.ProxyFrom))
 		}
 		n.listeners[p.name] = listener
 		n.closers = append(n.closers, func() error {
@@ -40,17 +73,15 @@ func (n *Node) listen(config Config) error {
 	return nil
 }
 
-func (n *Node) logListening(config Config) {
+func (n *Node) logListening(config Config, connections int) {
 	line := []any{"node", n.replicator.Status().Origin.Node}
 	for _, p := range config.ports() {
 		if p.name != "cluster" { // peers need the advertised address
 			line = append(line, p.name, n.addr(p.name))
 		}
 	}
-	config.Logger.Info("listening", append(line, "cluster", config.Advertise, "data", config.DataDir, "ack", config.Ack)...)
-	if config.TLS != nil && config.MQTTS == "" && config.WSS == "" {
-		config.Logger.Warn("the certificate is unused, and nothing is encrypted: give --mqtts or --wss")
-	}
+	config.Logger.Info("listening", append(line, "cluster", config.Advertise, "data", config.DataDir, "ack", config.Ack, "max-connections", connections)...)
+	config.warnOfExposure()
 }
 
 func (n *Node) addr(name string) string {
@@ -74,6 +105,9 @@ func (n *Node) WSSAddr() string { return n.addr("wss") }
 
 // HTTPAddr is the address of the HTTP API.
 func (n *Node) HTTPAddr() string { return n.addr("http") }
+
+// HTTPSAddr is the address of the HTTP API over TLS, or "" if that is off.
+func (n *Node) HTTPSAddr() string { return n.addr("https") }
 
 // ClusterAddr is the address that peers connect to.
 func (n *Node) ClusterAddr() string { return n.addr("cluster") }

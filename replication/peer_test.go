@@ -54,7 +54,7 @@ func offer(t *testing.T, as identity, to *clustertest.Node, command entry.Comman
 	if err != nil {
 		t.Fatal(err)
 	}
-	mux := link.Serve(listener, host.Real().Dial, as, slog.New(slog.DiscardHandler))
+	mux := link.Serve(listener, host.Real().Dial, nil, as, slog.New(slog.DiscardHandler))
 	defer mux.Close()
 	conn, err := mux.DialAddr(t.Context(), to.Cluster, "", link.Forward)
 	if err != nil {

@@ -36,6 +36,8 @@ type Config struct {
 	Advertise string
 	Join      []string
 	Expect    int
+	// ClusterKeys are those that peers may prove. This node proves the first. With none, links are plain.
+	ClusterKeys []string
 	// LocalAck keeps the origin log on disk, and acknowledges from there.
 	LocalAck bool
 	// LogSize bounds the origin logs on disk, in bytes.
@@ -105,7 +107,11 @@ func Open(config Config) (_ *Replicator, err error) {
 		return nil, err
 	}
 	r.bookmark = bookmark
-	r.mux = link.Serve(config.Listener, config.Host.Dial, r.directory, config.Logger)
+	keys, err := link.NewKeys(config.ClusterKeys)
+	if err != nil {
+		return nil, err
+	}
+	r.mux = link.Serve(config.Listener, config.Host.Dial, keys, r.directory, config.Logger)
 	r.agent, err = membership.Start(membership.Config{
 		Directory: r.directory,
 		Mux:       r.mux,

@@ -47,7 +47,7 @@ func workload() []entry.Command {
 	}}}}
 	return slices.Concat([]entry.Command{
 		batch(a1, 1, put("t", "one", 100), publish("u", large, 101)),
-		batch(b1, 1, device(&entry.Connect{Expiry: 60, Will: will, WillDelay: 1}),
+		batch(b1, 1, device(&entry.Connect{User: "owner", Expiry: 60, Will: will, WillDelay: 1}),
 			device(&entry.Subscribe{Filters: []entry.Filter{{Pattern: "#", ID: 9}, {Pattern: jobs, QoS: 2}}})),
 		batch(a1, 4, put("t", "held", 104)),
 		batch(b1, 3, put("t", "late", 60), device(progress), device(exactlyOnce(1)), device(exactlyOnce(2))),
@@ -124,7 +124,7 @@ func producerWorkload(jobs string) []entry.Command {
 		firstEpoch           = ident.Epoch{Version: 800, Origin: d1.Incarnation}
 	)
 	produce := func(name, instance string, previous ident.Epoch) *entry.Connect {
-		return &entry.Connect{Expiry: 60, Producing: &entry.Producing{Producer: name, Instance: instance, Previous: previous}}
+		return &entry.Connect{User: "owner", Expiry: 60, Producing: &entry.Producing{Producer: name, Instance: instance, Previous: previous}}
 	}
 	write := func(number, follows ident.Number) *entry.Publish {
 		return &entry.Publish{Topic: "t", QoS: 1, AwaitsQuorum: true, Numbering: &entry.Numbering{Producer: "p", Number: number, Follows: follows}}
@@ -158,7 +158,7 @@ func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
 	for _, digest := range digests {
 		all.Write(digest.Sum[:])
 	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "e5e89f933581ebe24344d3d270efbb593ed09f4c79fc8d0325ce65611fbfa015" {
+	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "fb82309a5590048f0551ebd9092ecc818c894150f4836c0f9ee12406680f5b83" {
 		t.Errorf("the digests hash to %s", got)
 	}
 }

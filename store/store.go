@@ -195,6 +195,13 @@ func (s *Store) Head() state.Head {
 	return s.machine.Head()
 }
 
+// Sessions counts the cluster's sessions, connected or not.
+func (s *Store) Sessions() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Sessions()
+}
+
 // Now is the commit time as it would be now. It does not depend on this node's wall clock.
 func (s *Store) Now() ident.CommitTime { return s.clock.Now() }
 

@@ -119,6 +119,7 @@ func (f *fixture) checkTables(clients, groups []string) {
 	}
 	slices.SortStableFunc(timers, func(a, b schema.Timer) int { return cmp.Compare(a.Due, b.Due) })
 	same(f.t, "timers", timers, f.timers())
+	same(f.t, "the count of sessions", uint64(keys["sessions"]), f.Sessions())
 	same(f.t, "keys", keys, f.sessionKeys())
 	f.checkDue()
 }

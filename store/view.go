@@ -93,10 +93,17 @@ func (v *view) bodies(from, through ident.Position, maxBytes int) ([][]byte, err
 	if from > v.retention.Gone.Position {
 		return v.log.Read(from, through, maxBytes)
 	}
-	body, err := schema.GetBody(v.tables, from)
-	if body == nil && err == nil {
-		err = state.ErrPruned
+	carried, err := schema.GetCarried(v.tables, from)
+	if err != nil {
+		return nil, err
 	}
+	body, err := v.log.Shared(from, int64(carried.Size), func() ([]byte, error) {
+		body, err := schema.GetBody(v.tables, from)
+		if body == nil && err == nil {
+			err = state.ErrPruned
+		}
+		return body, err
+	})
 	return [][]byte{body}, err
 }
 
@@ -147,6 +154,11 @@ func (s *Store) Messages(positions []ident.Position) ([]*state.Message, error) {
 // Session returns a client's session. Its Epoch is zero if there is none.
 func (s *Store) Session(client string) (state.Session, error) {
 	return read(s, nil, func(v *view) (state.Session, error) { return schema.GetSession(v.tables, client) })
+}
+
+// Groups lists the patterns of a client's shared subscriptions.
+func (s *Store) Groups(client string) ([]string, error) {
+	return read(s, nil, func(v *view) ([]string, error) { return schema.SharedPatterns(v.tables, client) })
 }
 
 // Producer returns a numbered producer. Its Epoch is zero if there is none.

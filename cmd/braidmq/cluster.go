@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -16,6 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/internal/clientcert"
+	"github.com/braidmq/braidmq/internal/textfile"
 	"github.com/braidmq/braidmq/node"
 )
 
@@ -28,9 +29,11 @@ const (
 
 // clusterFlags are how pub and sub reach their cluster.
 type clusterFlags struct {
-	nodes    addressList
-	caFile   string
-	recovery seconds
+	nodes             addressList
+	caFile            string
+	certFile, keyFile fileName
+	user, password    string
+	recovery          seconds
 }
 
 func (f *clusterFlags) define(cmd *cobra.Command) {
@@ -38,6 +41,10 @@ func (f *clusterFlags) define(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(&f.nodes, "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
 	cmd.Flags().StringVar(&f.caFile, "tls-ca-file", "", "connect with TLS, and trust the certificates in this PEM `file`")
+	cmd.Flags().Var(&f.certFile, "tls-cert", "connect with TLS, and present the client certificate in this PEM `file`")
+	cmd.Flags().Var(&f.keyFile, "tls-key", "PEM `file` with that certificate's private key")
+	cmd.Flags().StringVarP(&f.user, "user", "u", "", "the user's `name`; also read from BRAIDMQ_USER")
+	cmd.Flags().StringVarP(&f.password, "password", "P", "", "the `password` or JWT; also read from BRAIDMQ_PASSWORD, which other users of this machine cannot see")
 	cmd.Flags().Var(&f.recovery, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever (default: 10s at first, then 1m)")
 	cmd.Flags().Lookup("recovery-window").DefValue = ""
 }
@@ -54,22 +61,19 @@ func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 		_ = f.nodes.Set(cmp.Or(strings.TrimSpace(os.Getenv("BRAIDMQ_MQTT")), node.Defaults().MQTT)) // any text is a list
 	}
 	c := client.Cluster{RecoveryWindow: time.Duration(f.recovery), Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
+	c.Username, c.Password = cmp.Or(f.user, os.Getenv("BRAIDMQ_USER")), cmp.Or(f.password, os.Getenv("BRAIDMQ_PASSWORD"))
 	for _, address := range f.nodes {
 		if host, port, err := net.SplitHostPort(address); err == nil && isWildcard(host) {
 			address = net.JoinHostPort("127.0.0.1", port)
 		}
 		c.Nodes = append(c.Nodes, address)
 	}
-	if f.caFile != "" {
-		pem, err := os.ReadFile(f.caFile)
-		if err != nil {
-			return c, fmt.Errorf("--tls-ca-file: %w", err)
-		}
-		if c.TLS = (&tls.Config{RootCAs: x509.NewCertPool()}); !c.TLS.RootCAs.AppendCertsFromPEM(pem) {
-			return c, fmt.Errorf("--tls-ca-file: %s has no PEM certificate", f.caFile)
-		}
+	roots, rootsErr := textfile.Load("tls-ca-file", f.caFile, clientcert.ParseRoots)
+	pairs, pairErr := textfile.KeyPair(string(f.certFile), string(f.keyFile))
+	if roots != nil || pairs != nil {
+		c.TLS = &tls.Config{RootCAs: roots, Certificates: pairs}
 	}
-	return c, nil
+	return c, cmp.Or(rootsErr, pairErr)
 }
 
 // isWildcard tells a host that means this machine, as in a container's settings for serve.

@@ -52,7 +52,7 @@ func TestMistakesAreReportedWithoutANode(t *testing.T) {
 		{"want host:port", []string{"pub", "a", "--mqtt", "http://" + silent}},
 		{"cannot be negative", []string{"pub", "a", "--recovery-window", "-1s"}},
 		{"--tls-ca-file needs a file's name", []string{"pub", "a", "--tls-ca-file", ""}},
-		{"has no PEM certificate", []string{"pub", "a", "--tls-ca-file", writeFile(t, "text")}},
+		{"has no PEM block that starts with BEGIN CERTIFICATE", []string{"pub", "a", "--tls-ca-file", writeFile(t, "text")}},
 		{"no filter is given", []string{"sub"}},
 		{"# must be the last level", []string{"sub", "a/#/b"}},
 		{"--from cannot be empty", []string{"sub", "a", "--from", ""}},

@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/textfile"
 )
 
 // maxPayload is more than any MQTT packet can carry.
@@ -105,7 +106,7 @@ func (in *input) lines(yield func(payload) bool) {
 	for ; scanner.Scan() && scanner.Err() == nil; p.number++ { // a failed read leaves part of a line
 		line := scanner.Bytes()
 		if !in.exact {
-			if p.number == 1 && isUTF16(line) {
+			if p.number == 1 && textfile.IsUTF16(line) {
 				p.err = errors.New("the input is UTF-16: save it as UTF-8, or pass --exact")
 				yield(p)
 				return
@@ -124,11 +125,6 @@ func (in *input) lines(yield func(payload) bool) {
 	if p.err != nil {
 		yield(p)
 	}
-}
-
-// isUTF16 goes by the byte-order mark, which Windows PowerShell's > writes.
-func isUTF16(text []byte) bool {
-	return bytes.HasPrefix(text, []byte{0xFF, 0xFE}) || bytes.HasPrefix(text, []byte{0xFE, 0xFF})
 }
 
 // lineSplitter keeps carriage returns, and unlike bufio.ScanLines looks at each byte of a long line once.

@@ -2,6 +2,9 @@ package main
 
 import (
 	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -21,16 +24,20 @@ func serveCommand() *cobra.Command {
 
 Every flag is also an environment variable (--node-id is BRAIDMQ_NODE_ID) and a
 key in the YAML file given with --config. A flag beats the environment, and the
-environment beats the file.`,
+environment beats the file.
+
+A listener that other machines can reach needs authentication. SIGHUP reads passwords,
+ACLs, certificates, JWT keys and the admin token again.`,
 		Example: `  braidmq serve
-  braidmq serve --node-id a --cluster 10.0.0.1:7883 --expect 3 \
+  braidmq serve --mqtt 0.0.0.0:1883 --password-file passwords.txt --acl-file acl.txt
+  braidmq serve --node-id a --cluster 10.0.0.1:7883 --expect 3 --cluster-key-file cluster.key \
       --join 10.0.0.1:7883,10.0.0.2:7883,10.0.0.3:7883`,
 		Args: noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			hangups := make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
+			defer signal.Stop(hangups)
 			if err := fillFlags(cmd.Flags()); err != nil {
-				return err
-			}
-			if config.TLS, err = loadCertificate(cmd.Flags()); err != nil {
 				return err
 			}
 			config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
@@ -38,11 +45,25 @@ environment beats the file.`,
 			if err != nil {
 				return err
 			}
-			return n.Wait()
+			return attend(n, hangups)
 		},
 	}
 	defineFlags(cmd.Flags(), &config, &level)
 	return cmd
+}
+
+// attend reloads the node on each signal, until it has stopped.
+func attend(n *node.Node, hangups <-chan os.Signal) error {
+	stopped := make(chan error, 1)
+	go func() { stopped <- n.Wait() }()
+	for {
+		select {
+		case <-hangups:
+			_ = n.Reload() // the node logs the outcome
+		case err := <-stopped:
+			return err
+		}
+	}
 }
 
 func defineFlags(flags *pflag.FlagSet, config *node.Config, level *slog.Level) {
@@ -54,10 +75,11 @@ func defineFlags(flags *pflag.FlagSet, config *node.Config, level *slog.Level) {
 	flags.StringVar(&config.MQTTS, "mqtts", "", "`address` for MQTT over TLS, such as 0.0.0.0:8883 (default: off)")
 	flags.StringVar(&config.WS, "ws", "", "`address` for MQTT over WebSocket at /mqtt, such as 127.0.0.1:8083 (default: off)")
 	flags.StringVar(&config.WSS, "wss", "", "`address` for MQTT over WebSocket with TLS at /mqtt, such as 0.0.0.0:8084 (default: off)")
-	flags.String(certFlag, "", "PEM `file` with the certificate for --mqtts and --wss, followed by its chain")
-	flags.String(keyFlag, "", "PEM `file` with the certificate's private key")
+	flags.Var((*fileName)(&config.TLSCertFile), "tls-cert", "PEM `file` with the certificate for --mqtts, --wss and --https, followed by its chain")
+	flags.Var((*fileName)(&config.TLSKeyFile), "tls-key", "PEM `file` with the certificate's private key")
 	flags.Var((*addressList)(&config.WSOrigins), "ws-origins", "other `origins` whose web pages may connect, comma-separated, such as https://app.example.com, or * for all")
 	flags.StringVar(&config.HTTP, "http", config.HTTP, "`address` of the HTTP API")
+	flags.StringVar(&config.HTTPS, "https", "", "`address` of the HTTP API over TLS, such as 0.0.0.0:8443 (default: off)")
 	flags.StringVar(&config.Cluster, "cluster", config.Cluster, "`address` for Raft, forwarding and gossip")
 	flags.StringVar(&config.Advertise, "advertise", "", "`address` at which peers reach --cluster; a DNS name is allowed (default: from --cluster)")
 	flags.Var((*addressList)(&config.Join), "join", "peers' cluster `addresses`, comma-separated; may include this node")
@@ -66,7 +88,36 @@ func defineFlags(flags *pflag.FlagSet, config *node.Config, level *slog.Level) {
 	flags.Var(byteSize[int64]{&config.OriginLogSize}, "origin-log-size", "with --ack local: how much the node keeps unshipped before it stops acknowledging")
 	flags.Var((*age)(&config.RetentionAge), "retention-age", "how long the log keeps a message; give every node the same")
 	flags.Var(byteSize[int64]{&config.RetentionSize}, "retention-size", "how much the log keeps; give every node the same")
+	defineSecurityFlags(flags, config)
+	defineLimitFlags(flags, config)
+	flags.Var((*logLevel)(level), "log-level", "debug, info, warn or error")
+}
+
+func defineSecurityFlags(flags *pflag.FlagSet, config *node.Config) {
+	flags.Var((*fileName)(&config.PasswordFile), "password-file", "users and their hashed passwords, from braidmq passwd or mosquitto_passwd")
+	flags.Var((*fileName)(&config.ACLFile), "acl-file", "who may read and write which topics, in Mosquitto's format (default: everyone, all)")
+	flags.BoolVar(&config.AllowAnonymous, "allow-anonymous", false, "admit MQTT clients that have no credentials")
+	flags.Var((*fileName)(&config.TLSClientCAFile), "tls-client-ca-file", "PEM `file` with the issuers of client certificates; a certificate's common name is the user")
+	flags.Var((*fileName)(&config.TLSCRLFile), "tls-crl-file", "PEM `file` with their revocation lists")
+	flags.BoolVar(&config.RequireCertificate, "require-certificate", false, "on --mqtts and --wss, take nothing in place of a client certificate")
+	flags.Var((*fileName)(&config.JWTKeyFile), "jwt-key-file", "public keys, in PEM or as a JWK set; a password may then be a JWT, whose subject is the user")
+	flags.Var((*fileName)(&config.JWTSecretFile), "jwt-secret-file", "the same for a shared secret (HS256)")
+	flags.StringVar(&config.JWTIssuer, "jwt-issuer", "", "the `issuer` that a JWT must name (default: any)")
+	flags.StringVar(&config.JWTAudience, "jwt-audience", "", "the `audience` that a JWT must name (default: any)")
+	flags.Var((*fileName)(&config.ClusterKeyFile), "cluster-key-file", "the secret that all nodes share, from braidmq keygen; encrypts --cluster")
+	flags.Var((*fileName)(&config.AdminTokenFile), "admin-token-file", "the HTTP API's bearer token, from braidmq keygen")
+	flags.Var((*addressList)(&config.ProxyProtocol), "proxy-protocol", "`listeners` behind a load balancer that sends a PROXY header, such as mqtt,mqtts")
+	flags.Var((*networkList)(&config.ProxyFrom), "proxy-from", "the balancers' addresses or `networks`, such as 10.0.0.0/24; others are direct clients (default: all are balancers)")
+}
+
+func defineLimitFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.Var(byteSize[int]{&config.MaxPacketSize}, "max-packet-size", "the largest MQTT packet that is accepted")
 	flags.Var((*seconds)(&config.MaxKeepalive), "max-keepalive", "the longest keepalive, such as 60s or 5m; applies to MQTT 5 clients, since earlier versions cannot be told (default: no limit)")
-	flags.Var((*logLevel)(level), "log-level", "debug, info, warn or error")
+	flags.Var(positive[int]{&config.MaxConnections}, "max-connections", "the most MQTT clients on this node; the limit on open files may lower it")
+	flags.Var(positive[int]{&config.MaxSessions}, "max-sessions", "the most sessions in the cluster, connected or not; give every node the same")
+	flags.Var(positive[int]{&config.MaxSubscriptions}, "max-subscriptions", "the most subscriptions of one session")
+	flags.Var(positive[int]{&config.MaxReplays}, "max-replays", "the most MQTT clients of this node that are in a replay at once")
+	flags.Var(positive[int]{&config.MaxTopicLength}, "max-topic-length", "the most bytes in a topic or a filter")
+	flags.Var(positive[int]{&config.MaxTopicLevels}, "max-topic-levels", "the most levels in a topic or a filter")
+	flags.Var((*count)(&config.MaxPublishRate), "max-publish-rate", "how many publishes a second are read from one client; a faster one is slowed down (default: no limit)")
 }

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/textfile"
 )
 
 const (
@@ -67,16 +68,9 @@ func fillFromFile(flags *pflag.FlagSet, path string) error {
 
 // readSettings returns the file's keys and values, by turns.
 func readSettings(path string) ([]*yaml.Node, error) {
-	file, err := os.Open(path)
+	text, err := textfile.Read(path, maxConfigBytes)
 	if err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxConfigBytes+1))
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	} else if len(text) > maxConfigBytes {
-		return nil, errors.New("it is over the limit of 1MiB")
+		return nil, err
 	}
 	var settings []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
@@ -98,7 +92,7 @@ func readSettings(path string) ([]*yaml.Node, error) {
 func setFromYAML(flags *pflag.FlagSet, f *pflag.Flag, value *yaml.Node) error {
 	values := make([]string, 1)
 	var err error
-	if _, isList := f.Value.(*addressList); isList && value.Kind == yaml.SequenceNode {
+	if kind := f.Value.Type(); (kind == "addresses" || kind == "networks") && value.Kind == yaml.SequenceNode {
 		err = value.Decode(&values)
 	} else {
 		err = value.Decode(&values[0])

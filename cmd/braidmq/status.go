@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"os"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -24,7 +22,7 @@ const statusTimeout = 5 * time.Second
 
 func statusCommand() *cobra.Command {
 	var (
-		addr   string
+		admin  adminFlags
 		asJSON bool
 	)
 	cmd := &cobra.Command{
@@ -35,16 +33,16 @@ func statusCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, cancel := context.WithTimeout(cmd.Context(), statusTimeout)
 			defer cancel()
-			base, err := baseURL(addr)
+			base, caller, err := admin.caller()
 			if err != nil {
 				return err
 			}
-			status, err := api.Get[api.Status](ctx, base+"/v1/status")
+			status, err := api.GetAs[api.Status](ctx, caller, base+"/v1/status")
 			if err == nil && status.Incarnation == "" {
 				err = errors.New("the answer is not BraidMQ's")
 			}
 			if err != nil {
-				return fmt.Errorf("no status from %s (is a node running, with this --http address?): %w", addr, err)
+				return fmt.Errorf("no status from %s (%s): %w", admin.addr, hint(err), err)
 			}
 			if asJSON {
 				err = json.NewEncoder(cmd.OutOrStdout()).Encode(status)
@@ -57,25 +55,9 @@ func statusCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&addr, "http", cmp.Or(strings.TrimSpace(os.Getenv("BRAIDMQ_HTTP")), node.Defaults().HTTP), "`address` of the node's HTTP API, also read from BRAIDMQ_HTTP")
+	admin.define(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
-}
-
-// baseURL takes a URL, or an address as serve does. A wildcard, as in a
-// container's BRAIDMQ_HTTP, means this machine and must not go to an HTTP proxy.
-func baseURL(addr string) (string, error) {
-	if strings.Contains(addr, "://") {
-		return strings.TrimSuffix(addr, "/"), nil
-	}
-	host, port, err := net.SplitHostPort(strings.TrimSuffix(addr, "/"))
-	if err != nil {
-		return "", fmt.Errorf("--http %q: want host:port, such as %s, or a URL", addr, node.Defaults().HTTP)
-	}
-	if isWildcard(host) {
-		host = "127.0.0.1"
-	}
-	return "http://" + net.JoinHostPort(host, port), nil
 }
 
 func printStatus(w io.Writer, s api.Status) error {
@@ -83,6 +65,10 @@ func printStatus(w io.Writer, s api.Status) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "node\t%s\nready\t%s\nleader\t%s\ncluster\t%s\nack\t%s\nposition\t%d\nconnections\t%d\n",
 		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections)
+	fmt.Fprintf(table, "sessions\t%d\n", s.Sessions)
+	if s.ReloadProblem != "" {
+		fmt.Fprintf(table, "reload\tfailed: %s\n", inert(s.ReloadProblem))
+	}
 	if s.Ack == string(node.AckLocal) {
 		fmt.Fprintf(table, "island\t%s\n", yes[s.Island])
 	}

@@ -36,6 +36,7 @@ cluster      %s
 ack          quorum
 position     2
 connections  1
+sessions     1
 unshipped    0
 log          %d B, kept up to 10 GiB or 72h0m0s
 
@@ -76,7 +77,7 @@ gaps         3 entries; see /v1/origins
 	} {
 		var got strings.Builder
 		s.Ack = string(node.AckLocal)
-		if must(t, printStatus(&got, s)); !strings.Contains(got.String(), "connections  0\n"+want+"log ") {
+		if must(t, printStatus(&got, s)); !strings.Contains(got.String(), "sessions     0\n"+want+"log ") {
 			t.Errorf("got\n%swant it to have\n%s", &got, want)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/textfile"
 )
 
 // tokenFile is where sub keeps its place, as one value of --from. The empty name keeps none.
@@ -39,7 +40,7 @@ func (name tokenFile) load() (string, error) {
 	}
 	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\uFEFF"))
 	switch {
-	case isUTF16(content):
+	case textfile.IsUTF16(content):
 		return "", fmt.Errorf("--token-file: %s is UTF-16: save it as UTF-8", name)
 	case len(content) == limits.KiB || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return "", fmt.Errorf("--token-file: %s holds something other than a token", name)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +21,41 @@ func (*addressList) Type() string     { return "addresses" }
 
 func (l *addressList) Set(text string) error {
 	*l = append(*l, strings.Fields(strings.ReplaceAll(text, ",", " "))...)
+	return nil
+}
+
+type networkList []netip.Prefix
+
+func (*networkList) Type() string { return "networks" }
+
+func (l *networkList) String() string { return strings.Trim(fmt.Sprint(*l), "[]") }
+
+func (l *networkList) Set(text string) error {
+	var words addressList
+	_ = words.Set(text) // any text is a list
+	for _, word := range words {
+		network, err := netip.ParsePrefix(word)
+		if addr, addrErr := netip.ParseAddr(word); addrErr == nil {
+			network, err = addr.Prefix(addr.BitLen())
+		}
+		if err != nil {
+			return errors.New("want IP addresses or networks, such as 10.0.0.5 or 10.0.0.0/24")
+		}
+		*l = append(*l, network)
+	}
+	return nil
+}
+
+// fileName cannot be empty: an unset shell variable must not quietly take a guard away.
+type fileName string
+
+func (f *fileName) String() string { return string(*f) }
+func (*fileName) Type() string     { return "file" }
+
+func (f *fileName) Set(text string) error {
+	if *f = fileName(text); text == "" {
+		return errors.New("want a file's name")
+	}
 	return nil
 }
 
@@ -50,7 +86,7 @@ func (c *count) String() string { return strconv.Itoa(int(*c)) }
 func (*count) Type() string     { return "number" }
 
 func (c *count) Set(text string) error {
-	number, err := strconv.ParseUint(text, 10, 16)
+	number, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {
 		return errors.New("want a whole number such as 3")
 	}

@@ -1,4 +1,4 @@
-// Package accept keeps a listener alive through passing errors.
+// Package accept has the layers that go on a bound listener, whatever is spoken on it.
 package accept
 
 import (

@@ -3,8 +3,10 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -27,6 +29,10 @@ type Status struct {
 	Position    ident.Position `json:"position"`
 	Index       ident.Index    `json:"index"`
 	Connections int            `json:"connections"`
+	// Sessions is the cluster's count.
+	Sessions uint64 `json:"sessions"`
+	// ReloadProblem says why the last reload changed nothing.
+	ReloadProblem string `json:"reload_problem,omitempty"`
 	// Island is true from a cut until the cluster has all that the node took meanwhile.
 	Island             bool      `json:"island"`
 	OriginLog          OriginLog `json:"origin_log"`
@@ -151,16 +157,36 @@ type Error struct {
 
 // Get fetches and decodes the JSON at url.
 func Get[T any](ctx context.Context, url string) (T, error) {
+	return GetAs[T](ctx, Caller{}, url)
+}
+
+// ErrUnauthorized is status 401.
+var ErrUnauthorized = errors.New("the admin token is missing or wrong")
+
+// Caller is how to reach a node that has TLS or an admin token. Either field may be zero.
+type Caller struct {
+	Client *http.Client
+	Token  string
+}
+
+// GetAs is Get for such a node.
+func GetAs[T any](ctx context.Context, caller Caller, url string) (T, error) {
 	var answer T
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return answer, err
 	}
-	response, err := http.DefaultClient.Do(request)
+	if caller.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+caller.Token)
+	}
+	response, err := cmp.Or(caller.Client, http.DefaultClient).Do(request)
 	if err != nil {
 		return answer, err
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusUnauthorized {
+		return answer, fmt.Errorf("GET %s: %w", url, ErrUnauthorized)
+	}
 	if response.StatusCode != http.StatusOK {
 		var failure Error
 		_ = json.NewDecoder(response.Body).Decode(&failure) // the status says enough without it

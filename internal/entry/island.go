@@ -68,6 +68,7 @@ func (*Missing) read(*wire.Reader)      {}
 // ended the connection as lost, it takes that back, so that the will has the last word again.
 type Alive struct {
 	// These are as in the Connect.
+	User      string
 	Expiry    Expiry
 	Will      Publish
 	WillDelay Expiry
@@ -76,10 +77,10 @@ type Alive struct {
 func (*Alive) kind() kind { return kindAlive }
 
 func (a *Alive) append(b []byte) []byte {
-	return a.Will.append(wire.AppendUint(wire.AppendUint(b, a.Expiry), a.WillDelay))
+	return a.Will.append(wire.AppendUint(wire.AppendUint(wire.AppendBytes(b, a.User), a.Expiry), a.WillDelay))
 }
 
 func (a *Alive) read(r *wire.Reader) {
-	a.Expiry, a.WillDelay = wire.Uint[Expiry](r), wire.Uint[Expiry](r)
+	a.User, a.Expiry, a.WillDelay = r.Text(), wire.Uint[Expiry](r), wire.Uint[Expiry](r)
 	a.Will.read(r)
 }

@@ -38,6 +38,8 @@ type Connect struct {
 	// that an island has accepted it already.
 	Stays, Provisional bool
 	Expiry             Expiry
+	// User is who the session and the producer belong to from now on, or "" for nobody.
+	User string
 	// Producing is nil unless the client is a numbered producer.
 	Producing *Producing
 	// Will, if not nil, is published WillDelay after the connection ends.
@@ -48,9 +50,12 @@ type Connect struct {
 func (*Connect) kind() kind { return kindConnect }
 
 func (c *Connect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.Stays, c.Provisional, c.Producing != nil)
+	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.Stays, c.Provisional, c.Producing != nil, c.User != "")
 	b = AppendStamp(b, ident.Stamp(c.Previous))
 	b = wire.AppendUint(b, c.Expiry)
+	if c.User != "" {
+		b = wire.AppendBytes(b, c.User)
+	}
 	if c.Producing != nil {
 		b = c.Producing.append(b)
 	}
@@ -61,10 +66,13 @@ func (c *Connect) append(b []byte) []byte {
 }
 
 func (c *Connect) read(r *wire.Reader) {
-	var hasWill, produces bool
-	r.Flags(&c.Clean, &hasWill, &c.Stays, &c.Provisional, &produces)
+	var hasWill, produces, owned bool
+	r.Flags(&c.Clean, &hasWill, &c.Stays, &c.Provisional, &produces, &owned)
 	c.Previous = ident.Epoch(ReadStamp(r))
 	c.Expiry = wire.Uint[Expiry](r)
+	if owned {
+		c.User = r.Text()
+	}
 	if produces {
 		c.Producing = readProducing(r)
 	}

@@ -94,6 +94,10 @@ const (
 	// PageMessages and PageBytes bound one read. A larger message comes alone.
 	PageMessages = 1024
 	PageBytes    = 256 * KiB
+	// LargeBytes bounds the larger messages that are kept for their next reader, and
+	// LargeReads how many of them are read from disk at once.
+	LargeBytes = 64 * MiB
+	LargeReads = 4
 )
 
 // Retention.
@@ -108,8 +112,31 @@ const (
 	CarriedBytes    = 64 * MiB
 )
 
+// A node's clients together.
+const (
+	// Strangers bounds the MQTT sockets that have yet to authenticate. HTTPSockets and PeerSockets
+	// bound all those of the HTTP API and of the cluster port.
+	Strangers   = 16384
+	HTTPSockets = 8192
+	PeerSockets = 2048
+	// InboundBytes bounds the packets over SmallPacketBytes that are being read, and
+	// GreetingBytes likewise the CONNECTs. A larger one goes alone.
+	InboundBytes     = 256 * MiB
+	GreetingBytes    = 32 * MiB
+	SmallPacketBytes = 16 * KiB
+	// HashingBytes bounds the memory of the password checks under way.
+	HashingBytes = 256 * MiB
+	// RulesFileBytes bounds a file of passwords, ACLs, keys or certificates.
+	RulesFileBytes = 256 * MiB
+)
+
 // One MQTT connection.
 const (
+	// ConnectBytes is above a CONNECT whose five fields all have MQTT's greatest length.
+	ConnectBytes = 512 * KiB
+	// FilterBytes bounds a session's filters together. Each level counts as LevelBytes more.
+	FilterBytes = 16 * MiB
+	LevelBytes  = 16
 	// Window bounds the deliveries that await the client's acknowledgement.
 	Window = 1024
 	// GroupWindow is how many of them may be one shared group's, so that a member
@@ -146,6 +173,8 @@ const (
 	// Requests bounds the reads and writes under way, and Streams the open streams.
 	Requests = 4096
 	Streams  = 1024
+	// HeaderBytes bounds a request's line and header. It has room for the longest topic, escaped.
+	HeaderBytes = 256 * KiB
 	// StreamFilters bounds the filters of one stream.
 	StreamFilters = 64
 	// BodyBytes bounds the request bodies in memory, and apart from them the merges of

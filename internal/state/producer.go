@@ -12,6 +12,8 @@ type Producer struct {
 	Epoch     ident.Epoch
 	Instance  string
 	Connected bool
+	// User is who it belongs to, as in a Session.
+	User string
 	// Left is when that ended.
 	Left    ident.CommitTime
 	Written LastWrite

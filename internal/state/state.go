@@ -105,6 +105,8 @@ type Session struct {
 	// Reported means that Cursor has come from a Progress outside an island.
 	Reported bool
 	Expiry   entry.Expiry
+	// User is who the session belongs to. One without belongs to whoever connects next.
+	User string
 	// Producer is the numbered producer that the present connection is, if any.
 	Producer string
 	// Left is when the last connection ended.

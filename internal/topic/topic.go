@@ -16,12 +16,12 @@ func CheckName(name string) error {
 	return checkText(name)
 }
 
-// sharePrefix starts the pattern of a shared subscription: $share/name/filter.
-const sharePrefix = "$share/"
+// SharePrefix starts the pattern of a shared subscription: $share/name/filter.
+const SharePrefix = "$share/"
 
 // Shared returns the filter of a shared subscription's pattern, if it is one.
 func Shared(pattern string) (filter string, ok bool) {
-	rest, ok := strings.CutPrefix(pattern, sharePrefix)
+	rest, ok := strings.CutPrefix(pattern, SharePrefix)
 	if ok {
 		_, filter, _ = strings.Cut(rest, "/")
 	}
@@ -30,11 +30,16 @@ func Shared(pattern string) (filter string, ok bool) {
 
 // CheckFilter says why filter cannot be subscribed to, if it cannot.
 func CheckFilter(filter string) error {
-	if rest, shared := strings.CutPrefix(filter, sharePrefix); shared {
+	if rest, shared := strings.CutPrefix(filter, SharePrefix); shared {
 		if name, inner, _ := strings.Cut(rest, "/"); name == "" || HasWildcard(name) || inner == "" {
 			return errors.New("a shared subscription is $share/name/filter, with no + or # in the name")
 		}
 	}
+	return CheckWildcards(filter)
+}
+
+// CheckWildcards is CheckFilter for a filter in which $share means nothing.
+func CheckWildcards(filter string) error {
 	for rest, more := filter, true; more; {
 		var level string
 		level, rest, more = strings.Cut(rest, "/")

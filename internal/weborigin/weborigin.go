@@ -53,9 +53,15 @@ func (p Policy) Allows(origin, host string) bool {
 	case isLoopback(page) && isLoopback(asked):
 		return true
 	default:
-		_, err := netip.ParseAddr(asked)
-		return page == asked && (err == nil || !p.LocalOnly)
+		return page == asked && (IsFixed(asked) || !p.LocalOnly)
 	}
+}
+
+// IsFixed reports whether a Host header is an IP address or localhost, which no site can claim as its own.
+func IsFixed(host string) bool {
+	name := hostname(host)
+	_, err := netip.ParseAddr(name)
+	return err == nil || isLoopback(name)
 }
 
 // canonical spells an origin as a browser does.

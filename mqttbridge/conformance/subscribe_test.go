@@ -51,7 +51,7 @@ func TestSection_4_7_Wildcards(t *testing.T) {
 
 func TestMQTT_4_7_3_3_LongestTopicIsCarried(t *testing.T) {
 	each(t, all, func(s *scene) {
-		s.topic += strings.Repeat("/x", math.MaxUint16)[:math.MaxUint16-len(s.topic)-1] + "x"
+		s.topic += strings.Repeat("/"+strings.Repeat("x", 299), 250)[:math.MaxUint16-len(s.topic)-1] + "x"
 		live := s.listener(1)
 		s.publisher().Publish(retained(s.topic, "value", 1))
 		for _, c := range []*client{live, s.listener(1)} {

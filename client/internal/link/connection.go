@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"sync"
@@ -61,6 +62,13 @@ type outcome struct {
 func (l *Link) use(ctx context.Context, node Node, hello *packets.Connect, answerBy time.Time, peer Peer) (o outcome, _ error) {
 	dialing, cancel := context.WithDeadline(ctx, answerBy)
 	defer cancel()
+	password, err := l.Password(dialing)
+	if err != nil {
+		return o, fmt.Errorf("no password: %w", err)
+	} else if len(password) > math.MaxUint16 {
+		return o, fatal{ErrLongPassword}
+	}
+	hello.Password, hello.PasswordFlag = []byte(password), password != ""
 	conn, socket, err := l.dial(dialing, node)
 	if err != nil {
 		return o, err
@@ -98,7 +106,6 @@ func (l *Link) use(ctx context.Context, node Node, hello *packets.Connect, answe
 func (l *Link) greet(c *connection, hello *packets.Connect, answerBy time.Time) (*packets.Connack, error) {
 	hello.ProtocolName, hello.ProtocolVersion, hello.KeepAlive = "MQTT", 5, uint16(l.Keepalive/time.Second)
 	hello.Username, hello.UsernameFlag = l.Username, l.Username != ""
-	hello.Password, hello.PasswordFlag = l.Password, len(l.Password) > 0
 	_ = c.SetDeadline(answerBy)
 	if _, err := hello.WriteTo(c.out); err != nil {
 		return nil, err

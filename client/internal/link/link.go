@@ -32,6 +32,9 @@ const (
 // ErrUnreachable ends a link that has been down for its whole recovery window.
 var ErrUnreachable = errors.New("no node could be used within the recovery window")
 
+// ErrLongPassword is one that a CONNECT cannot carry.
+var ErrLongPassword = errors.New("the password cannot be longer than 65,535 bytes")
+
 // Peer is the owner of a link. A connection's calls all come before Disconnected, and so
 // before any of the next. An error that it returns ends the link.
 type Peer interface {
@@ -50,7 +53,7 @@ type Link struct {
 	TLS            *tls.Config
 	Dial           func(ctx context.Context, network, address string) (net.Conn, error)
 	Username       string
-	Password       []byte
+	Password       func(context.Context) (string, error)
 	Keepalive      time.Duration
 	RecoveryWindow time.Duration
 	Logger         *slog.Logger

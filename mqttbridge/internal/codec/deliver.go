@@ -32,6 +32,8 @@ type Delivery struct {
 	// Serial, and Lane in a shared group, are for a client that commits. They too ask for labels.
 	Serial extension.Serial
 	Lane   *ident.Lane
+	// Apart leaves the payload, which ends the packet, for the caller to send.
+	Apart bool
 }
 
 // Publish reports false, and appends nothing, if the packet is too large for the
@@ -81,6 +83,9 @@ func (w *Writer) publish(b []byte, d *Delivery, name string, alias topicAlias) (
 	}
 	if w.Version == V5 {
 		b = d.appendProperties(binary.AppendUvarint(b, uint64(properties)), alias)
+	}
+	if d.Apart {
+		return b, true
 	}
 	return append(b, d.Message.Payload...), true
 }

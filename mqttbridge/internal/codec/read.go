@@ -2,6 +2,7 @@ package codec
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 
@@ -14,7 +15,7 @@ const (
 	// bufferSize is held by every connection, idle or not.
 	bufferSize = 4 * limits.KiB
 	// trustedSize is the most that is allocated on the word of a length field.
-	trustedSize = 16 * limits.KiB
+	trustedSize = limits.SmallPacketBytes
 )
 
 // The flags of a PUBLISH's first byte, beside its QoS.
@@ -25,6 +26,9 @@ const (
 
 // Reader reads one client's packets.
 type Reader struct {
+	// MakeRoom, if not nil, is called once a large packet has begun to arrive, and may wait.
+	MakeRoom func(size int) error
+
 	in      *bufio.Reader
 	maxSize int
 	version Version
@@ -51,7 +55,7 @@ func (r *Reader) Probe() (pipelined bool, err error) {
 func (r *Reader) Buffered() int { return r.in.Buffered() }
 
 // Read returns the next packet, which with all its strings is valid only until the
-// reader is used again. An error is the connection's own, or a packets.Code. The
+// reader is used again, though a copy of a CONNECT stays so. An error is the connection's own, or a packets.Code. The
 // packet that comes with an error is good only for NewWriter, to refuse it with.
 func (r *Reader) Read() (*Packet, error) {
 	r.packet = Packet{}
@@ -84,12 +88,19 @@ func (r *Reader) read(pk *Packet) error {
 	if r.version == V5 && lengthSize > varintSize(length) { // earlier versions do not forbid it
 		return malformed("the remaining length is not in its shortest form") // [MQTT-1.5.5-1]
 	}
-	if size := 1 + lengthSize + length; size > r.maxSize {
-		return Because(packets.ErrPacketTooLarge, fmt.Sprintf("a packet of %d bytes is over the limit of %d", size, r.maxSize))
+	limit, connects := r.maxSize, pk.FixedHeader.Type == packets.Connect
+	if connects { // anyone can send one
+		limit = min(limit, limits.ConnectBytes)
+	}
+	if size := 1 + lengthSize + length; size > limit {
+		return Because(packets.ErrPacketTooLarge, fmt.Sprintf("a packet of %d bytes is over the limit of %d", size, limit))
 	}
 	body, err := r.readBody(length)
 	if err != nil {
 		return err
+	}
+	if connects {
+		body = bytes.Clone(body)
 	}
 	return pk.decode(body, &r.aliases)
 }
@@ -162,6 +173,11 @@ func (r *Reader) readBody(length int) ([]byte, error) {
 	// Memory follows the bytes that arrive, not the length that is claimed.
 	var body []byte
 	for len(body) < length {
+		if len(body) == trustedSize && r.MakeRoom != nil {
+			if err := r.MakeRoom(length); err != nil {
+				return nil, err
+			}
+		}
 		grown := make([]byte, min(length, max(trustedSize, 2*len(body))))
 		if _, err := io.ReadFull(r.in, grown[copy(grown, body):]); err != nil {
 			return nil, err

@@ -141,7 +141,7 @@ func TestRefusals(t *testing.T) {
 func TestRefusalIsInTheClientsOwnVersion(t *testing.T) {
 	const (
 		huge     = "\x10\xff\xff\xff\x7f"
-		tooLarge = "a packet of 268435460 bytes is over the limit of 2097152"
+		tooLarge = "a packet of 268435460 bytes is over the limit of 524288"
 	)
 	for _, c := range []struct{ name, input, want string }{
 		{"3.2.2.2 oversized CONNECT", huge + v5[2:], packet(0x20, "\x00\x95", sized("\x1F"+str(tooLarge)))},

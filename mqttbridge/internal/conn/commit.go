@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"context"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -22,9 +21,10 @@ func (r *reader) commit(pk *codec.Packet) error {
 	if err != nil {
 		return codec.Because(packets.ErrProtocolViolation, err.Error())
 	}
-	if context.Cause(r.ctx) == nil && r.desk.reserve(r.ctx) == nil { // otherwise the client sends it again
+	_ = r.request(1, func() error { // if it fails, the client sends it again
 		r.writer.commit(ident.PacketID(pk.PacketID), request)
-	}
+		return nil
+	})
 	return nil
 }
 
@@ -33,6 +33,7 @@ func (w *writer) commit(id ident.PacketID, request extension.Request) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.session.Commit(id, request)
+	w.stir()
 	w.schedule()
 	w.wake.Raise()
 }

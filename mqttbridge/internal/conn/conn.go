@@ -6,6 +6,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -15,10 +16,13 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/store"
 )
@@ -48,17 +52,23 @@ type Broker struct {
 	MaxKeepalive time.Duration
 	// LocalAck acknowledges QoS 1 without waiting for the quorum.
 	LocalAck bool
-	Logger   *slog.Logger
+	Gate     *gate.Gate
+	Limits   Limits
+	// Greetings is the memory for large CONNECTs, and Inbound that for other large packets.
+	Greetings, Inbound *budget.Budget
+	Logger             *slog.Logger
 
-	turns turns
+	turns          turns
+	seats, replays places
 }
 
 type conn struct {
 	*Broker
-	socket  net.Conn
-	input   *input
-	packets *codec.Reader
-	encode  codec.Writer
+	listener string
+	socket   net.Conn
+	input    *input
+	packets  *codec.Reader
+	encode   codec.Writer
 
 	// ctx ends, with the cause, when the connection is to end.
 	ctx context.Context
@@ -72,6 +82,14 @@ type conn struct {
 	desk   desk
 	terms  terms
 
+	// pass is nil until the client is admitted. user is for the log.
+	pass           *gate.Pass
+	user           string
+	seated, warned bool
+	// reviewed means that the rules have changed since. serving is nil until the connect is done.
+	reviewed atomic.Bool
+	serving  atomic.Pointer[writer]
+
 	// will is nil if there is none. announced means that the client has published to its
 	// topic on an island, and provisional that an island has accepted the connect.
 	will        *entry.Publish
@@ -84,9 +102,10 @@ type conn struct {
 
 // Serve runs a connection until it ends. When ctx ends, its cause is the
 // packets.Code that the client is told.
-func (b *Broker) Serve(ctx context.Context, socket net.Conn) {
-	c := &conn{Broker: b, socket: socket, input: &input{socket: socket}, wake: wake.NewSignal()}
+func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
+	c := &conn{Broker: b, listener: listener, socket: socket, input: &input{socket: socket}, wake: wake.NewSignal()}
 	c.packets = codec.NewReader(c.input, b.MaxPacketSize)
+	c.packets.MakeRoom = c.makeRoom
 	c.desk.wake, c.desk.room = c.wake, wake.NewSignal()
 	c.ctx, c.end = context.WithCancelCause(ctx)
 	defer socket.Close()
@@ -94,13 +113,18 @@ func (b *Broker) Serve(ctx context.Context, socket net.Conn) {
 	context.AfterFunc(c.ctx, func() { c.input.windDown(errors.Is(context.Cause(c.ctx), packets.ErrSessionTakenOver)) })
 
 	r, w, err := c.connect()
-	if err != nil {
+	if c.input.release(); err != nil {
+		c.dismiss(err, entry.WithConnection)
 		c.refuse(err)
 		return
+	}
+	if c.serving.Store(w); c.reviewed.Load() {
+		w.reviewRights()
 	}
 	var reading sync.WaitGroup
 	reading.Go(func() {
 		c.end(r.run())
+		r.farewell.DropWill = r.farewell.DropWill || c.willIsDenied()
 		// Not left to the writer, which a client that has stopped reading can hold up.
 		w.finish(r.farewell)
 		if !errors.Is(context.Cause(c.ctx), errClientLeft) {
@@ -111,6 +135,7 @@ func (b *Broker) Serve(ctx context.Context, socket net.Conn) {
 	w.sayGoodbye()
 	reading.Wait()
 	c.inbox.Close()
+	c.dismiss(context.Cause(c.ctx), r.farewell.Expiry)
 	c.logEnd("connection ended", context.Cause(c.ctx))
 }
 
@@ -122,9 +147,7 @@ func (c *conn) drain() {
 }
 
 func (c *conn) closeWrite() {
-	if half, ok := c.socket.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite() // the client may be gone already
-	}
+	_ = accept.CloseWrite(c.socket) // the client may be gone already
 }
 
 func (c *conn) append(op entry.Op, acknowledge func()) error {
@@ -154,5 +177,17 @@ func (c *conn) logEnd(message string, cause error) {
 			level = slog.LevelWarn
 		}
 	}
-	c.Logger.Log(context.Background(), level, message, "client", c.client, "from", c.socket.RemoteAddr().String(), "cause", cause.Error())
+	c.log(level, message, slog.String("cause", cause.Error()))
 }
+
+func (c *conn) log(level slog.Level, message string, detail slog.Attr) {
+	var user slog.Attr
+	if c.user != "" {
+		user = slog.String("user", clipped(c.user))
+	}
+	c.Logger.LogAttrs(context.Background(), level, message,
+		slog.String("client", clipped(c.client)), user, slog.String("from", c.socket.RemoteAddr().String()), detail)
+}
+
+// clipped keeps a client from filling the log with its text.
+func clipped(text string) string { return fmt.Sprintf("%.256s", text) }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
+	"golang.org/x/time/rate"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -27,7 +28,7 @@ var errClientLeft = errors.New("the client left")
 // has the CONNACK in its buffer.
 func (c *conn) connect() (*reader, *writer, error) {
 	c.input.allow(connectPacketWait, 0)
-	pk, err := c.packets.Read()
+	pk, err := c.read()
 	if c.encode = codec.NewWriter(pk); err != nil {
 		return nil, nil, err
 	}
@@ -35,6 +36,9 @@ func (c *conn) connect() (*reader, *writer, error) {
 	if c.client = strings.Clone(pk.Connect.ClientIdentifier); c.client == "" {
 		c.client = "braid-" + rand.Text()
 		welcome.AssignedID = c.client
+	}
+	if err := c.admit(pk); err != nil {
+		return nil, nil, err
 	}
 	keepalive := time.Duration(pk.Connect.Keepalive) * time.Second
 	// Before MQTT 5 a client cannot be told, and would be cut off for keeping its word.
@@ -45,17 +49,28 @@ func (c *conn) connect() (*reader, *writer, error) {
 		return nil, nil, cannot(err.Error())
 	}
 	op := connectOp(pk)
+	op.User = c.pass.User
+	if err := c.checkWill(op); err != nil {
+		return nil, nil, err
+	}
 	if c.terms.producer != "" {
 		op.Producing = &entry.Producing{Producer: c.terms.producer, Instance: c.terms.instance}
 	}
 	op.Stays, c.will, c.willDelay = c.LocalAck, op.Will, op.WillDelay
 	r := &reader{conn: c, bridge: pk.Bridge, began: time.Now(), farewell: entry.Disconnect{Expiry: op.Expiry}}
 	r.numbering.Producer = c.terms.producer
+	if n := c.Limits.PublishRate; n > 0 {
+		r.pace = rate.NewLimiter(rate.Limit(n), n)
+	}
 	about := session.Connection{Client: c.client, Window: limits.Window, Persistent: op.Expiry != entry.WithConnection, Commits: c.terms.commits}
+	if c.pass.Restricted() {
+		about.MayRead = c.pass.MayRead
+	}
 	if asked := int(pk.Properties.ReceiveMaximum); asked > 0 {
 		about.Window = min(about.Window, asked)
 	}
 
+	c.input.release()
 	events, err := c.takeSession(op)
 	if errors.Is(err, errClientLeft) {
 		// It is too late for the session, which its QoS 0 publishes do not need.
@@ -81,7 +96,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 	c.input.allow(0, keepalive*3/2)
 	r.unreleased.resume(connected.Unreleased)
 	for _, sub := range connected.Subscriptions {
-		if r.admit(sub.Pattern); c.terms.commits != nil {
+		if r.roster.add(sub.Pattern); c.terms.commits != nil {
 			welcome.Filters = append(welcome.Filters, sub.Pattern)
 		}
 	}
@@ -98,7 +113,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 	return r, w, nil
 }
 
-// connectOp copies what it keeps, since the packet is in the reader's buffer.
+// connectOp copies what it keeps, so that the rest of the packet is not kept with it.
 func connectOp(pk *codec.Packet) *entry.Connect {
 	op := &entry.Connect{Clean: pk.Connect.Clean, Expiry: entry.Expiry(pk.Properties.SessionExpiryInterval)}
 	if codec.Version(pk.ProtocolVersion) != codec.V5 && !op.Clean {

@@ -39,7 +39,7 @@ func (w *writer) explain(err error) packets.Code {
 func (w *writer) deliver() (more bool, err error) {
 	now := w.source.Store().Now()
 	// A connection that is to end may have lost its lanes without a word.
-	for len(w.out) < limits.WriteBytes && w.ctx.Err() == nil {
+	for len(w.out) < limits.WriteBytes && w.bulk == nil && w.ctx.Err() == nil {
 		switch d, step := w.session.Next(now); step {
 		case session.Publish:
 			w.send(d)
@@ -59,7 +59,9 @@ func (w *writer) deliver() (more bool, err error) {
 // takeNews passes on what the hub has, and reports whether that may bring a step.
 func (w *writer) takeNews() (isNews bool) {
 	events, lives := w.inbox.Take(w.lives[:0], w.session.Starved)
-	w.handle(events)
+	if w.handle(events); len(events) > 0 {
+		w.stir()
+	}
 	for _, live := range lives {
 		if w.stranded { // it still counts in the fork's positions
 			break
@@ -81,7 +83,10 @@ func (w *writer) send(d codec.Delivery) {
 		d.Message = codec.Labelled(d, token, w.source.Store().OriginName(d.Message.Stamp.Origin))
 	}
 	var fits bool
+	d.Apart, w.moved = len(d.Message.Payload) > bulkBytes, true
 	switch w.out, fits = w.encode.Publish(w.out, d); {
+	case fits && d.Apart:
+		w.bulk = newBulk(d.Message, len(w.out), w.source.Store())
 	case fits:
 	case w.terms.commits != nil: // only a commit may complete it
 		w.end(codec.Because(packets.ErrPacketTooLarge,

@@ -27,6 +27,21 @@ type desk struct {
 	requests []request
 	// open counts the client's packets that the writer has not finished with.
 	open int
+	// pubacks and pubrecs are apart, since only QoS 2 always waits for the quorum.
+	pubacks, pubrecs line
+}
+
+// line keeps the answers to the publishes of one QoS in order [MQTT-4.6.0-2] [MQTT-4.6.0-3].
+// The log sees to that for all but those that are denied, which never enter it.
+type line struct {
+	// appended is the reader's alone.
+	appended, answered uint64
+	denied             []denied
+}
+
+type denied struct {
+	codec.Ack
+	after uint64
 }
 
 type work struct {
@@ -41,6 +56,16 @@ type request struct {
 	reasons []string
 	// asked says which of the codes belongs to each filter that was appended.
 	asked []int
+	// weight is how many packets it counts as, and replays says that it has asked for a place.
+	weight  int
+	replays bool
+}
+
+// weightOf counts a long subscribe or unsubscribe as several packets, since its event stays in
+// memory until the client reads.
+func weightOf(pk *codec.Packet) int {
+	const packetBytes = 256
+	return min(max(len(pk.Filters), 1+pk.FixedHeader.Remaining/packetBytes), limits.Filters)
 }
 
 // refuse gathers the distinct reasons, since a SUBACK has one string for all its filters.
@@ -51,14 +76,14 @@ func (r *request) refuse(filter int, code packets.Code) {
 	}
 }
 
-// reserve counts one more packet, and waits while too many are open. That stops
+// reserve counts n more packets, and waits while too many are open. That stops
 // the reader, and so pushes back on the client.
-func (d *desk) reserve(ctx context.Context) error {
+func (d *desk) reserve(ctx context.Context, n int) error {
 	for {
 		d.mu.Lock()
-		fits := d.open < deskSize
+		fits := d.open+n <= deskSize
 		if fits {
-			d.open++
+			d.open += n
 		}
 		d.mu.Unlock()
 		if fits {
@@ -79,7 +104,7 @@ func (d *desk) release(n int) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.open == deskSize {
+	if d.open+limits.Filters > deskSize {
 		d.room.Raise()
 	}
 	d.open -= n
@@ -101,6 +126,41 @@ func (d *desk) leave(change func(*work)) {
 // later returns a function that has ack sent.
 func (d *desk) later(ack codec.Ack) func() {
 	return func() { d.leave(func(w *work) { w.answers = append(w.answers, ack) }) }
+}
+
+func (d *desk) lineOf(ack codec.Ack) *line {
+	if ack.Kind == packets.Pubrec {
+		return &d.pubrecs
+	}
+	return &d.pubacks
+}
+
+// receipt is later for the answer to a publish that is appended.
+func (d *desk) receipt(ack codec.Ack) func() {
+	l := d.lineOf(ack)
+	l.appended++
+	return func() {
+		d.leave(func(w *work) {
+			l.answered++
+			w.answers = l.appendDue(append(w.answers, ack))
+		})
+	}
+}
+
+// inTurn has the answer to a publish that is not appended sent after those to the ones before it.
+func (d *desk) inTurn(ack codec.Ack) {
+	l := d.lineOf(ack)
+	d.leave(func(w *work) {
+		l.denied = append(l.denied, denied{ack, l.appended})
+		w.answers = l.appendDue(w.answers)
+	})
+}
+
+func (l *line) appendDue(answers []codec.Ack) []codec.Ack {
+	for ; len(l.denied) > 0 && l.denied[0].after <= l.answered; l.denied = l.denied[1:] {
+		answers = append(answers, l.denied[0].Ack)
+	}
+	return answers
 }
 
 // take swaps the work for spare, whose memory it reuses.

@@ -1,9 +1,16 @@
 package conn
 
 import (
+	"context"
 	"net"
+	"os"
 	"sync"
 	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 const (
@@ -22,6 +29,8 @@ type input struct {
 	socket net.Conn
 	// received counts bytes, for whoever reads.
 	received uint64
+	// hold is the memory of the large packet that was read last, if any. It too is for whoever reads.
+	hold *budget.Hold
 
 	mu sync.Mutex
 	// deadline is for all reads together, and silence for each. Zero means none.
@@ -39,6 +48,7 @@ func (in *input) Read(p []byte) (int, error) {
 	in.mu.Unlock()
 	n, err := in.socket.Read(p)
 	in.received += uint64(n)
+	in.hold.Moved(n)
 	return n, err
 }
 
@@ -82,6 +92,19 @@ func (in *input) windDown(evicted bool) {
 	}
 }
 
+// abort ends the read that is under way.
+func (in *input) abort() {
+	in.windDown(false)
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.set(time.Nanosecond, 0)
+}
+
+func (in *input) release() {
+	in.hold.Release()
+	in.hold = nil
+}
+
 // linger lets reads go on until the connection is cut off.
 func (in *input) linger() {
 	in.windDown(false)
@@ -89,4 +112,31 @@ func (in *input) linger() {
 	defer in.mu.Unlock()
 	in.deadline, in.silence = in.closing, 0
 	in.arm()
+}
+
+var errTooSlow = codec.Because(packets.ErrServerBusy, "a large packet came too slowly while others waited for its memory")
+
+// read returns the next packet, and gives back the memory of the one before.
+func (c *conn) read() (*codec.Packet, error) {
+	c.input.release()
+	pk, err := c.packets.Read()
+	if c.input.hold.Pause(); err != nil {
+		c.input.release()
+	}
+	return pk, err
+}
+
+func (c *conn) makeRoom(size int) (err error) {
+	ctx, from := c.ctx, c.Inbound
+	if c.pass == nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, connectPacketWait, os.ErrDeadlineExceeded)
+		defer cancel()
+		from = c.Greetings
+	}
+	c.input.hold, err = from.Take(ctx, size, func() {
+		c.end(errTooSlow)
+		c.input.abort()
+	})
+	return err
 }

@@ -105,13 +105,13 @@ func (r *reader) announce() {
 		return
 	}
 	// If this fails, so does the publish.
-	_ = r.append(&entry.Alive{Expiry: r.farewell.Expiry, Will: *r.will, WillDelay: r.willDelay}, nil)
+	_ = r.append(&entry.Alive{User: r.pass.User, Expiry: r.farewell.Expiry, Will: *r.will, WillDelay: r.willDelay}, nil)
 }
 
 // logWill makes the will a publish of the island's own. The cluster would publish it only
 // at the heal, above all that the device has said since.
 func (w *writer) logWill() {
-	if w.will != nil && !w.finished {
+	if w.will != nil && !w.finished && !w.willIsDenied() {
 		will := *w.will
 		will.WillOf = &w.epoch
 		_ = w.append(&will, nil) // fails only if the origin has ended, whose seal publishes it

@@ -11,6 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
@@ -33,14 +34,14 @@ func (r *reader) number(p *entry.Publish) error {
 	return nil
 }
 
-// findProducer names the producer's latest connection in the connect, and reports whether that is open.
-func (c *claim) findProducer() (connected bool, _ error) {
+// findProducer names the producer's latest connection in the connect, and returns the producer.
+func (c *claim) findProducer() (state.Producer, error) {
 	if c.op.Producing == nil {
-		return false, nil
+		return state.Producer{}, nil
 	}
 	p, err := c.Store.Producer(c.terms.producer)
 	c.op.Producing.Previous = p.Epoch
-	return p.Connected, err
+	return p, err
 }
 
 func retires(disconnect *codec.Packet) bool {

@@ -8,23 +8,21 @@ import (
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
+	"golang.org/x/time/rate"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
-
-var errOverQuota = codec.Because(packets.ErrReceiveMaximum,
-	fmt.Sprintf("more than %d QoS 2 publishes await their PUBREL", limits.Unanswered))
 
 type reader struct {
 	*conn
 	// bridge means that the client is a broker, which must not get its own messages back.
 	bridge     bool
 	unreleased unreleased
-	// groups are the patterns of the session's shared subscriptions.
-	groups map[string]bool
+	roster     roster
+	// pace is nil if publishes have no limit.
+	pace *rate.Limiter
 	// skipped means that a publish was left for the client to send again, which none may overtake.
 	skipped bool
 	// lost is what the CONNACK told of, until a packet shows that it has arrived. One that
@@ -43,9 +41,10 @@ type reader struct {
 // run handles packets until the client leaves or errs. While the connection is
 // ending it takes only what needs no answer: the client sends the rest again.
 func (r *reader) run() error {
+	defer r.input.release()
 	for {
 		start := r.input.received - uint64(r.packets.Buffered())
-		pk, err := r.packets.Read()
+		pk, err := r.read()
 		var code packets.Code
 		switch {
 		case err == nil:
@@ -61,87 +60,72 @@ func (r *reader) run() error {
 			r.lost = 0
 		}
 
-		if pk.FixedHeader.Type == packets.Publish && r.terms.producer != "" {
-			if err := r.number(&pk.Message); err != nil {
-				return err
-			}
-		}
-		if pk.FixedHeader.Type == packets.Publish && r.LocalAck && r.will != nil && pk.Message.Topic == r.will.Topic {
-			r.announce()
-		}
-
-		switch kind := pk.FixedHeader.Type; {
-		case kind == packets.Disconnect:
-			return r.leave(pk)
-		case kind == packets.Publish && r.terms.commits != nil:
-			if err := r.commit(pk); err != nil {
-				return err
-			}
-		case kind == packets.Publish && pk.Message.QoS == 0:
-			if !r.skipped {
-				err = r.append(&pk.Message, nil)
-			}
-		case kind == packets.Puback || kind == packets.Pubrec || kind == packets.Pubcomp:
-			if err = r.desk.reserve(r.ctx); err == nil {
-				ack := codec.Ack{Kind: kind, ID: ident.PacketID(pk.PacketID), Code: pk.ReasonCode}
-				r.desk.leave(func(w *work) { w.received = append(w.received, ack) })
-			}
-		default:
-			if err = r.request(pk); errors.Is(err, errOverQuota) {
-				return err
-			}
-			r.skipped = r.skipped || err != nil && kind == packets.Publish
-		}
-		if err != nil {
-			r.end(err)
+		if err := r.handle(pk); err != nil {
+			return err
 		}
 	}
 }
 
-// request starts a packet that needs an answer on its way to the writer.
-func (r *reader) request(pk *codec.Packet) error {
+// handle returns an error only if nothing more may be read.
+func (r *reader) handle(pk *codec.Packet) error {
+	var err error
+	switch kind, id := pk.FixedHeader.Type, ident.PacketID(pk.PacketID); kind {
+	case packets.Disconnect:
+		return r.leave(pk)
+	case packets.Publish:
+		if r.terms.commits != nil {
+			return r.commit(pk)
+		}
+		return r.publish(&pk.Message, id)
+	case packets.Puback, packets.Pubrec, packets.Pubcomp:
+		if err = r.reserve(1); err == nil {
+			ack := codec.Ack{Kind: kind, ID: id, Code: pk.ReasonCode}
+			r.desk.leave(func(w *work) { w.received = append(w.received, ack) })
+		}
+	case packets.Pubrel:
+		err = r.request(1, func() error { return r.release(id) })
+	case packets.Pingreq:
+		err = r.request(1, func() error { r.desk.leave(func(w *work) { w.pings++ }); return nil })
+	case packets.Subscribe:
+		err = r.request(weightOf(pk), func() error { return r.subscribe(pk) })
+	case packets.Unsubscribe:
+		err = r.request(weightOf(pk), func() error { return r.unsubscribe(pk) })
+	}
+	if err != nil {
+		r.end(err)
+	}
+	return nil
+}
+
+// reserve waits for room on the desk, and so for the client to read.
+func (r *reader) reserve(n int) error {
+	r.input.hold.Resume()
+	defer r.input.hold.Pause()
+	return r.desk.reserve(r.ctx, n)
+}
+
+// request starts a packet that needs an answer, and counts as n, on its way to the writer.
+func (r *reader) request(n int, start func() error) error {
 	err := context.Cause(r.ctx)
 	if err == nil {
-		err = r.desk.reserve(r.ctx)
+		err = r.reserve(n)
 	}
 	if err != nil {
 		return err
 	}
-	switch id := ident.PacketID(pk.PacketID); pk.FixedHeader.Type {
-	case packets.Publish:
-		err = r.publish(&pk.Message, id)
-	case packets.Pubrel:
-		ack := codec.Ack{Kind: packets.Pubcomp, ID: id}
-		if !r.unreleased.remove(id) {
-			ack.Code = packets.ErrPacketIdentifierNotFound.Code
-		}
-		// Even then it waits for a commit: the release before may still be on its way.
-		err = r.append(&entry.Release{ID: id}, r.afterQuorum(r.desk.later(ack)))
-	case packets.Pingreq:
-		r.desk.leave(func(w *work) { w.pings++ })
-	case packets.Subscribe:
-		err = r.subscribe(pk)
-	case packets.Unsubscribe:
-		err = r.unsubscribe(pk)
-	}
-	if err != nil {
-		r.desk.release(1)
+	if err = start(); err != nil {
+		r.desk.release(n)
 	}
 	return err
 }
 
-func (r *reader) publish(p *entry.Publish, id ident.PacketID) error {
-	ack := codec.Ack{Kind: packets.Puback, ID: id}
-	if p.AwaitsQuorum = p.AwaitsQuorum || !r.LocalAck; p.QoS == 2 {
-		// QoS 1 past the quota is only slowed down. These would pile up in the session.
-		// On an island they would stop the reader, and all else with it, until the heal.
-		if r.unreleased.add(id) > limits.Unanswered && (r.encode.Version == codec.V5 || r.Hub.Fork() != nil) {
-			return errOverQuota
-		}
-		ack.Kind, p.ID, p.AwaitsQuorum = packets.Pubrec, id, true
-		return r.append(p, r.afterQuorum(r.desk.later(ack)))
+func (r *reader) release(id ident.PacketID) error {
+	ack := codec.Ack{Kind: packets.Pubcomp, ID: id}
+	if !r.unreleased.remove(id) {
+		ack.Code = packets.ErrPacketIdentifierNotFound.Code
 	}
-	return r.append(p, r.desk.later(ack))
+	// Even then it waits for a commit: the release before may still be on its way.
+	return r.append(&entry.Release{ID: id}, r.afterQuorum(r.desk.later(ack)))
 }
 
 func (r *reader) leave(pk *codec.Packet) error {
@@ -178,6 +162,11 @@ func (u *unreleased) add(id ident.PacketID) (count int) {
 		u.count++
 	}
 	return u.count
+}
+
+func (u *unreleased) has(id ident.PacketID) bool {
+	_, known := u.sentHere[id]
+	return known
 }
 
 func (u *unreleased) remove(id ident.PacketID) bool {

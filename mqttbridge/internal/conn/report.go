@@ -86,11 +86,12 @@ func (w *writer) finish(farewell entry.Disconnect) {
 	w.catchUp()
 	w.lastWill(farewell)
 	w.finished, farewell.Progress = true, w.session.LastProgress()
-	for _, timer := range [...]*time.Timer{w.progressTimer, w.tickTimer} {
+	for _, timer := range [...]*time.Timer{w.progressTimer, w.tickTimer, w.stall.timer} {
 		if timer != nil {
 			timer.Stop()
 		}
 	}
+	w.countReplay()
 	w.disconnect(farewell)
 	w.wake.Raise()
 }

@@ -1,21 +1,17 @@
 package conn
 
 import (
-	"fmt"
+	"errors"
 	"strings"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/replay"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
-
-var errTooManyGroups = codec.Because(packets.ErrQuotaExceeded,
-	fmt.Sprintf("a session cannot have more than %d shared subscriptions", limits.SharedSubscriptions))
 
 // subscribe appends the filters that are granted. Even none go through the log,
 // which keeps the SUBACKs in order.
@@ -23,17 +19,14 @@ func (r *reader) subscribe(pk *codec.Packet) error {
 	if err := r.writer.beforeSubscribe(); err != nil {
 		return err
 	}
-	op, answer := new(entry.Subscribe), request{id: ident.PacketID(pk.PacketID), codes: make([]byte, len(pk.Filters))}
+	op, answer := new(entry.Subscribe), request{id: ident.PacketID(pk.PacketID), codes: make([]byte, len(pk.Filters)), weight: weightOf(pk)}
 	for i, w := range r.wishes(pk) {
 		if r.terms.commits != nil {
 			pk.Filters[i].Qos = 1
 		}
-		switch {
-		case w.err != nil:
-			answer.refuse(i, cannot(w.err.Error()))
-		case !r.admit(w.pattern):
-			answer.refuse(i, errTooManyGroups)
-		default:
+		if refusal, refused := errors.AsType[packets.Code](r.grant(w, &answer)); refused {
+			answer.refuse(i, refusal)
+		} else {
 			answer.codes[i], answer.asked = pk.Filters[i].Qos, append(answer.asked, i)
 			op.Filters = append(op.Filters, r.filter(pk.Filters[i], w))
 		}
@@ -100,19 +93,34 @@ func (r *reader) filter(f packets.Subscription, w wish) entry.Filter {
 	}
 }
 
-// admit counts a subscription, unless it is a shared one too many.
-func (r *reader) admit(pattern string) bool {
-	if _, shared := topic.Shared(pattern); !shared || r.groups[pattern] {
-		return true
+// grant counts a subscription, or says why the client cannot have it.
+func (r *reader) grant(w wish, answer *request) error {
+	filter, shared := topic.Shared(w.pattern)
+	if !shared {
+		filter = w.pattern
 	}
-	if len(r.groups) >= limits.SharedSubscriptions {
-		return false
+	if w.err != nil {
+		return cannot(w.err.Error())
 	}
-	if r.groups == nil {
-		r.groups = map[string]bool{}
+	if err := r.Limits.Topic.Check(filter); err != nil {
+		return codec.Because(packets.ErrTopicFilterInvalid, err.Error())
 	}
-	r.groups[strings.Clone(pattern)] = true
-	return true
+	if err := r.roster.check(w.pattern, r.Limits.Subscriptions); err != nil {
+		return err
+	}
+	switch {
+	case shared && !r.pass.MayJoin(filter):
+		r.logDenied("refused a shared subscription that is not allowed", w.pattern)
+		return notInGroup(w.pattern)
+	case !shared && !r.pass.MaySubscribe(filter):
+		return forbidden("%.200q is not allowed", filter)
+	case w.replay != nil && !answer.replays:
+		if answer.replays = r.writer.askReplay(); !answer.replays {
+			return overLimit("this node has its limit of %d replays under way (--max-replays): try again", r.Limits.Replays)
+		}
+	}
+	r.roster.add(strings.Clone(w.pattern))
+	return nil
 }
 
 func (r *reader) unsubscribe(pk *codec.Packet) error {
@@ -120,8 +128,8 @@ func (r *reader) unsubscribe(pk *codec.Packet) error {
 	for _, f := range pk.Filters {
 		_, pattern := splitReplay(f.Filter)
 		op.Patterns = append(op.Patterns, pattern)
-		delete(r.groups, pattern)
+		r.roster.remove(pattern)
 	}
-	r.desk.ask(request{id: ident.PacketID(pk.PacketID)})
+	r.desk.ask(request{id: ident.PacketID(pk.PacketID), weight: weightOf(pk)})
 	return r.append(op, nil)
 }

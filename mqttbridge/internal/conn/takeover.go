@@ -30,8 +30,8 @@ type claim struct {
 	op      *entry.Connect
 	arrived time.Time
 	// found had the session when the CONNECT arrived, and evicted was last asked to end.
-	found, evicted ident.Epoch
-	retrying       bool
+	found, evicted     ident.Epoch
+	retrying, caughtUp bool
 }
 
 // takeSession commits the connect. Its events start with Connected.
@@ -69,17 +69,20 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 	if onIsland && c.terms.needsQuorum() {
 		return nil, errNeedsQuorum
 	}
-	producing, err := c.findProducer()
+	producer, err := c.findProducer()
 	if err != nil {
 		return nil, Unavailable(err)
 	}
 	c.epoch, c.op.Previous, c.op.Provisional = c.Log.NewEpoch(current.Epoch), current.Epoch, onIsland
+	if refusal := c.judge(current, producer); refusal != nil {
+		return nil, c.confirm(refusal, onIsland)
+	}
 	// Forced even for a client that has given up, or each of its retries would wait anew.
 	forced := current.Connected && current.Epoch == c.evicted
 	// Connects to this node take turns, so one of this origin came earlier.
 	older := current.Epoch.IsZero() || current.Epoch == c.found || current.Epoch.Origin == c.epoch.Origin
 	// A CONNECT may also have waited unread, behind a node that was paused.
-	if !forced && (c.retrying || !c.prompt() || current.Connected || producing) && !c.stillWanted(older || c.prompt()) {
+	if !forced && (c.retrying || !c.prompt() || current.Connected || producer.Connected) && !c.stillWanted(older || c.prompt()) {
 		return nil, errClientLeft
 	}
 

@@ -37,6 +37,12 @@ type writer struct {
 
 	out    []byte
 	pooled *[]byte
+	// bulk is nil unless a large payload belongs in out, or is being written.
+	bulk *bulk
+	// moved means that out has a delivery.
+	moved  bool
+	stall  stall
+	replay replayPlace
 	// answered counts the client's packets whose answers are in out.
 	answered int
 	// writing is when the present write began, or zero.
@@ -78,6 +84,11 @@ func (w *writer) fill() (more bool) {
 	if w.session.Clogged() {
 		w.end(errClogged)
 	}
+	if pattern := w.session.Barred(); pattern != "" {
+		w.end(notInGroup(pattern))
+	}
+	w.stall.idle = !more
+	w.countReplay()
 	w.schedule()
 	return more
 }
@@ -88,12 +99,15 @@ func (w *writer) catchUp() {
 		w.pooled = buffers.Get().(*[]byte)
 		w.out = append((*w.pooled)[:0], w.out...)
 	}
-	w.spare = w.desk.take(w.spare)
+	w.spare, w.stall.idle = w.desk.take(w.spare), false
 	for _, ack := range w.spare.answers {
 		w.out = w.encode.Ack(w.out, ack)
 	}
 	for range w.spare.pings {
 		w.out = w.encode.Pingresp(w.out)
+	}
+	if len(w.spare.received) > 0 {
+		w.stir()
 	}
 	strays := 0
 	for _, ack := range w.spare.received {
@@ -126,7 +140,9 @@ func (w *writer) handle(events []state.SessionEvent) {
 				r.refuse(r.asked[refusal.Filter], cannot(refusal.Cause))
 			}
 			w.out = w.encode.Suback(w.out, r.id, r.codes, strings.Join(r.reasons, "; "), w.startOf(event, change))
-			w.answered++
+			if w.answered += r.weight; r.replays {
+				w.replay.asked--
+			}
 		case state.Unsubscribed:
 			codes := make([]byte, len(existed))
 			for i := range codes {
@@ -134,8 +150,9 @@ func (w *writer) handle(events []state.SessionEvent) {
 					codes[i] = packets.CodeNoSubscriptionExisted.Code
 				}
 			}
-			w.out = w.encode.Unsuback(w.out, w.desk.nextRequest().id, codes)
-			w.answered++
+			r := w.desk.nextRequest()
+			w.out = w.encode.Unsuback(w.out, r.id, codes)
+			w.answered += r.weight
 		}
 	}
 }
@@ -146,19 +163,35 @@ func (w *writer) flush() {
 	if w.session.Unanchored() && !w.finished {
 		return
 	}
-	out, pooled, answered := w.out, w.pooled, w.answered
-	w.out, w.pooled, w.answered = nil, nil, 0
-	if len(out) > 0 && !w.broken {
-		w.writing = time.Now()
-		w.mu.Unlock()
-		_, err := w.socket.Write(out)
-		w.mu.Lock()
-		w.writing, w.broken = time.Time{}, err != nil
+	out, pooled, answered, moved := w.out, w.pooled, w.answered, w.moved
+	w.out, w.pooled, w.answered, w.moved = nil, nil, 0, false
+	if w.bulk != nil {
+		w.write(w.writeBulk(out), true)
+	} else {
+		w.write(out, moved)
 	}
+	w.settle()
 	w.desk.release(answered)
 	if pooled != nil && cap(out) <= 4*limits.WriteBytes {
 		*pooled = out
 		buffers.Put(pooled)
+	}
+}
+
+// write lets go of the lock meanwhile. moved says that b is part of a delivery.
+func (w *writer) write(b []byte, moved bool) {
+	if len(b) == 0 || w.broken {
+		return
+	}
+	sheds := w.stall.count
+	w.expect(moved)
+	w.writing = time.Now()
+	w.mu.Unlock()
+	_, err := w.socket.Write(b)
+	w.mu.Lock()
+	// A PINGRESP that goes through at once says nothing of a client that does not acknowledge.
+	if w.writing, w.broken = (time.Time{}), err != nil; w.stall.count != sheds {
+		w.stir()
 	}
 }
 

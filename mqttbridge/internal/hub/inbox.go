@@ -2,7 +2,9 @@ package hub
 
 import (
 	"cmp"
+	"maps"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -35,6 +37,8 @@ type Inbox struct {
 	groups map[string]*queue
 	// bytes is what all the queues hold.
 	bytes int
+	// parked means that they are to hold nothing.
+	parked bool
 	// limit is where the hub stopped serving this inbox.
 	limit ident.Position
 }
@@ -92,6 +96,20 @@ func (in *Inbox) Ended() bool {
 	return in.limit != math.MaxUint64
 }
 
+// Park empties the queues and keeps them empty, or lets them fill again.
+func (in *Inbox) Park(parked bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.parked = parked; !parked {
+		return
+	}
+	for _, q := range append(slices.Collect(maps.Values(in.groups)), &in.own) {
+		if n := len(q.messages); n > 0 {
+			q.drop(q.messages[n-1].Position)
+		}
+	}
+}
+
 // Events takes the events alone.
 func (in *Inbox) Events() []state.SessionEvent {
 	in.mu.Lock()
@@ -136,12 +154,21 @@ func (q *queue) add(m *state.Message) {
 	in := q.inbox
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.bytes >= limits.LiveBytes && len(q.messages) > 0 {
+	if in.bytes >= limits.LiveBytes {
+		q.drop(m.Position - 1)
+	}
+	if q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+m.Size(), in.bytes+m.Size(); in.parked {
+		q.drop(m.Position)
+	}
+}
+
+// drop leaves the queue's messages, which end at through or before, to the store.
+func (q *queue) drop(through ident.Position) {
+	if len(q.messages) > 0 {
 		quiet := cmp.Or(q.quiet, state.Span{After: q.after, Through: q.messages[0].Position - 1})
-		q.restart(m.Position - 1)
+		q.restart(through)
 		q.quiet = quiet
 	}
-	q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+m.Size(), in.bytes+m.Size()
 }
 
 func (q *queue) take(head ident.Position) state.Stretch {

@@ -12,6 +12,7 @@ const closeWait = 100 * time.Millisecond
 // write deadlines of their own, which would undo the connection's.
 type lent struct{ net.Conn }
 
+func (l lent) NetConn() net.Conn              { return l.Conn }
 func (lent) SetDeadline(time.Time) error      { return nil }
 func (lent) SetWriteDeadline(time.Time) error { return nil }
 

@@ -16,7 +16,7 @@ type tcpListener struct{ net.Listener }
 
 func (l tcpListener) Accept() (net.Conn, error) {
 	socket, err := l.Listener.Accept()
-	if tcp, ok := socket.(*net.TCPConn); ok {
+	if tcp, ok := accept.Beneath[*net.TCPConn](socket); ok {
 		limitUnsent(tcp)
 	}
 	return socket, err

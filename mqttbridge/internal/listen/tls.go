@@ -66,6 +66,8 @@ func (c *tlsConn) Write(p []byte) (int, error) {
 	return c.secure.Write(p)
 }
 
+func (c *tlsConn) NetConn() net.Conn { return c.secure }
+
 func (c *tlsConn) CloseWrite() error { return c.secure.CloseWrite() }
 
 func (c *tlsConn) Close() error { return closeAfter(c.Conn, c.CloseWrite) }

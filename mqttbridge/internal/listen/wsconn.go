@@ -97,6 +97,8 @@ func (c *wsConn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (c *wsConn) NetConn() net.Conn { return c.Conn }
+
 func (c *wsConn) CloseWrite() error {
 	reason := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
 	if c.sawText.Load() {

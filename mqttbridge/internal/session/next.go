@@ -39,11 +39,16 @@ func (s *Session) Next(now ident.CommitTime) (codec.Delivery, Step) {
 }
 
 func (s *Session) next(now ident.CommitTime) (codec.Delivery, Step) {
-	if id, ok := s.outbox.takeRelease(s.committed()); ok {
-		return codec.Delivery{ID: id}, Release
-	}
-	if len(s.window.unsent) > 0 {
-		return s.nextResend()
+	for {
+		if id, ok := s.outbox.takeRelease(s.committed()); ok {
+			return codec.Delivery{ID: id}, Release
+		}
+		if len(s.window.unsent) == 0 {
+			break
+		}
+		if d, step := s.nextResend(); step != Publish || d.Message != nil {
+			return d, step
+		}
 	}
 	if d, ok := s.outbox.take(s.committed()); ok {
 		return d, Publish
@@ -75,8 +80,12 @@ func (s *Session) nextResend() (codec.Delivery, Step) {
 	case len(s.again) == 0:
 		return codec.Delivery{}, ReadMessages
 	}
-	f := s.window.resend()
-	d := codec.Delivery{Message: pop(&s.again), ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
+	f, m := s.window.resend(), pop(&s.again)
+	if !s.mayRead(m) {
+		s.withhold(f)
+		return codec.Delivery{}, Publish
+	}
+	d := codec.Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
 	if f.Awaits == entry.Pubrec {
 		d.QoS = 2
 	}

@@ -16,6 +16,9 @@ func (s *Session) scanDue() ident.Position {
 
 // nextOwn passes over what is not to be sent, until it has a step.
 func (s *Session) nextOwn(now ident.CommitTime) (p parcel, step Step) {
+	if s.own.resting {
+		return p, Wait
+	}
 	for step = Publish; step == Publish && p.Message == nil; {
 		s.own.advance(s.scanDue())
 		switch s.passSubscribes(); {
@@ -42,7 +45,7 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 		return parcel{}, Publish
 	}
 	var d codec.Delivery
-	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) {
+	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) && s.mayRead(m) {
 		s.match(&d, &sub.Filter, m)
 		d.Retain = true
 	}
@@ -71,6 +74,9 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 	}
 	d, resent := s.resendEarly(m)
 	switch {
+	case resent && !s.mayRead(m):
+		delete(s.window.inUse, d.ID)
+		d = codec.Delivery{}
 	case resent:
 	case s.hasHad(m):
 		s.moor(m)
@@ -105,7 +111,7 @@ func (s *Session) logged(m *state.Message, now ident.CommitTime) (d codec.Delive
 		}
 	})
 	// Whoever shows the last value that it heard must not hear one that has lost.
-	if d.QoS == 0 && (m.Superseded || m.Position <= s.conn.Since) || stale(m, s.conn.Since, now) {
+	if d.QoS == 0 && (m.Superseded || m.Position <= s.conn.Since) || stale(m, s.conn.Since, now) || d.Message != nil && !s.mayRead(m) {
 		return codec.Delivery{}
 	}
 	if d.Meta != nil {

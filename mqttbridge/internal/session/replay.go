@@ -1,6 +1,8 @@
 package session
 
 import (
+	"slices"
+
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
@@ -11,6 +13,11 @@ import (
 // replayed in turn, a token of the first would skip the history of the second.
 func together(a, b *state.Subscription) bool {
 	return a.Scan.Replays && b.Scan.Replays && a.Scan.Round == b.Scan.Round && a.Scan.Wording == b.Scan.Wording
+}
+
+// Replaying reports whether a replay that the client asked for is unfinished.
+func (s *Session) Replaying() bool {
+	return slices.ContainsFunc(s.scans, func(sub *state.Subscription) bool { return sub.Scan.Wording != 0 })
 }
 
 // Replay is what ReadReplay is to read.
@@ -72,7 +79,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	// In version order, a value that has lost comes before the one that it lost to, unless
 	// an island has served that.
 	misleads := m.Superseded && (item.Order == state.ByPosition || first.Scan.Token.Served.Site != 0)
-	if d.Message == nil || m.Expired(now) || d.QoS == 0 && misleads {
+	if d.Message == nil || m.Expired(now) || d.QoS == 0 && misleads || !s.mayRead(m) {
 		return codec.Delivery{}
 	}
 	if d.Meta != nil {

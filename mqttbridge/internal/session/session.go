@@ -8,8 +8,9 @@
 //     subscribe, and LastProgress at the end,
 //  5. call Tick every second while the session Shares,
 //  6. call BeforeCut and Cut, or BeforeRejoin and Rejoin, for the events of those names,
-//  7. send nothing while it is Unanchored, and end the connection once it is Clogged, and
-//  8. for a client that commits, pass on the Reports after each event.
+//  7. send nothing while it is Unanchored, and end the connection once it is Clogged or Barred,
+//  8. for a client that commits, pass on the Reports after each event, and
+//  9. after Shed, call Stir for the next acknowledgement, commit or event.
 //
 // What was in flight goes first. The session's own stream then takes turns with
 // those of its shared groups. Each is in position order, and the own stream has
@@ -38,6 +39,8 @@ type Connection struct {
 	Persistent bool
 	// Commits is nil unless the client commits. Such a session must not be Cut.
 	Commits *Commits
+	// MayRead is asked before each delivery. Nil allows all.
+	MayRead func(topic string) bool
 	// Sites is needed only where an island has served the session.
 	Sites state.Sites
 }
@@ -69,6 +72,7 @@ type Session struct {
 	turn int
 	// reader is the share that the last step read for, or nil.
 	reader *share
+	barred string
 	// heard is the earliest delivery that the client has answered since the last Tick, or zero.
 	heard serial
 

@@ -168,7 +168,7 @@ func (s *Session) nextShared(sh *share, now ident.CommitTime) (p parcel, step St
 
 func (sh *share) front() (*state.Message, Step) {
 	switch {
-	case sh.filter == nil:
+	case sh.filter == nil || sh.log.resting:
 		return nil, Wait
 	case len(sh.again) > 0:
 		return sh.again[0], Publish
@@ -188,6 +188,10 @@ func (s *Session) admitShared(l *lane, m *state.Message, pending bool, now ident
 	unkept := m.QoS == 0 && m.Position <= l.Since && !pending
 	if unkept || d.QoS == 0 && m.Superseded || m.Late && l.share.filter.SkipLate || stale(m, l.Since, now) {
 		d = codec.Delivery{}
+	}
+	if d.Message != nil && !s.mayRead(m) {
+		s.barred = l.share.pattern
+		return parcel{}, false
 	}
 	if d.QoS > 0 && !s.commits() && l.share.open >= limits.GroupWindow {
 		return parcel{}, false

@@ -16,6 +16,8 @@ type stream struct {
 	// live follows page. If it starts above it, the store has what lies between.
 	live    state.Stretch
 	hasLive bool
+	// resting lasts from Shed to Stir.
+	resting bool
 }
 
 func (st *stream) exhausted() bool { return len(st.page.Messages) == 0 && st.cursor >= st.page.Through }

@@ -125,7 +125,7 @@ func TestInterruptEndsPresentRequestsAndStopAllOfThem(t *testing.T) {
 	var s service
 	s.begin()
 	join := func() context.Context {
-		ctx, release := s.join(t.Context())
+		ctx, release := s.join(t.Context(), context.Background())
 		t.Cleanup(release)
 		return ctx
 	}

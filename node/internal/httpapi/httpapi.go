@@ -11,12 +11,14 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/mqttbridge"
 	"github.com/braidmq/braidmq/replication"
 	"github.com/braidmq/braidmq/store"
@@ -32,6 +34,7 @@ type Config struct {
 	Retention  state.Policy
 	// MaxBody is the largest payload, in bytes.
 	MaxBody int
+	Topics  topic.Limit
 	// Ready returns nil, or why the node is not ready.
 	Ready  func() error
 	Logger *slog.Logger
@@ -47,9 +50,11 @@ type API struct {
 	// A request may wait for merges while it holds bodies, never the other way round.
 	bodies, merges, answers room
 	// digesting allows one digest at a time, since each reads all the tables.
-	digesting   sync.Mutex
-	crossOrigin http.CrossOriginProtection
-	metrics     http.Handler
+	digesting sync.Mutex
+	tokens    tokens
+	// reloadFailure is the error of the last reload, if that failed.
+	reloadFailure atomic.Pointer[error]
+	metrics       http.Handler
 }
 
 // New returns an API that is ready to serve.
@@ -72,6 +77,9 @@ func (a *API) Interrupted(cause error) { a.service.interrupt(cause) }
 // Stop does so for good.
 func (a *API) Stop(cause error) { a.service.stop(cause) }
 
+// Reloaded takes the outcome of a reload, for the status.
+func (a *API) Reloaded(failure error) { a.reloadFailure.Store(&failure) }
+
 // Route is one method on one path.
 type Route struct {
 	Method, Path string
@@ -87,6 +95,8 @@ type kind uint8
 const (
 	// A report is always answered, so that a busy node is not taken for a dead one.
 	report kind = iota
+	// A probe is a report that needs no token.
+	probe
 	exchange
 	streaming
 )
@@ -94,8 +104,8 @@ const (
 // Routes is all that the API serves.
 func Routes() []Route {
 	return []Route{
-		{http.MethodGet, "/healthz", nil, report, (*API).health},
-		{http.MethodGet, "/readyz", nil, report, (*API).readiness},
+		{http.MethodGet, "/healthz", nil, probe, (*API).health},
+		{http.MethodGet, "/readyz", nil, probe, (*API).readiness},
 		{http.MethodGet, "/metrics", nil, report, (*API).serveMetrics},
 		{http.MethodGet, "/v1/status", nil, report, (*API).status},
 		{http.MethodGet, "/v1/digest", nil, report, (*API).digest},
@@ -144,6 +154,9 @@ func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.
 		}
 		if err := serve(w, r); err != nil {
 			status, body := a.explain(r, err)
+			if status == http.StatusUnauthorized {
+				w.Header().Set("WWW-Authenticate", `Bearer realm="braidmq"`)
+			}
 			if status == http.StatusServiceUnavailable {
 				if isReconnect(r) { // a browser tries again after a stream's end, but never after a 503
 					(&events{w: w}).fail(body)
@@ -157,11 +170,12 @@ func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.
 }
 
 func (a *API) admit(route Route, slots *semaphore.Weighted, w http.ResponseWriter, r *http.Request) error {
-	if route.kind == report { // its query is ignored: monitors add parameters to get past caches
-		return route.serve(a, w, &request{Request: r})
+	leave, err := a.authorize(r, route.kind == probe)
+	if err != nil {
+		return err
 	}
-	if err := a.crossOrigin.Check(r); err != nil {
-		return failf(http.StatusForbidden, "a web page of another origin may not write to this node: %w", err)
+	if route.kind == report || route.kind == probe { // its query is ignored: monitors add parameters to get past caches
+		return route.serve(a, w, &request{Request: r})
 	}
 	query, err := parseQuery(r.URL.RawQuery, route.Params)
 	if err != nil {
@@ -171,9 +185,9 @@ func (a *API) admit(route Route, slots *semaphore.Weighted, w http.ResponseWrite
 		return failf(http.StatusServiceUnavailable, "this node has too many requests to %s open: try again, or ask another node", route.Path)
 	}
 	defer slots.Release(1)
-	ctx, release := a.service.join(r.Context())
+	ctx, release := a.service.join(r.Context(), leave)
 	defer release()
-	return route.serve(a, w, &request{Request: r.WithContext(ctx), query: query})
+	return route.serve(a, w, &request{Request: r.WithContext(ctx), query: query, topics: a.Topics})
 }
 
 // A client has clientPatience to send or take some bytes, and longer at slowestRate a second.

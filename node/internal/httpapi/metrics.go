@@ -21,6 +21,8 @@ var gauges = []gauge{
 	{"island", "1 while the node is cut off and serves its own clients.", func(s *api.Status) float64 { return truth(s.Island) }},
 	{"position", "The position of the last message that the node has applied.", func(s *api.Status) float64 { return float64(s.Position) }},
 	{"connections", "Connected MQTT clients.", func(s *api.Status) float64 { return float64(s.Connections) }},
+	{"sessions", "The cluster's sessions, connected or not.", func(s *api.Status) float64 { return float64(s.Sessions) }},
+	{"reload_failed", "1 if the last reload met a bad file, so that older rules are in force.", func(s *api.Status) float64 { return truth(s.ReloadProblem != "") }},
 	{"unshipped_entries", "Entries that the node has taken and not yet seen committed.", func(s *api.Status) float64 { return float64(s.OriginLog.Unshipped) }},
 	{"unshipped_oldest_seconds", "The age of the oldest of them.", func(s *api.Status) float64 { return s.OriginLog.OldestSeconds }},
 	{"origin_log_bytes", "The size of the origin log on disk.", func(s *api.Status) float64 { return float64(s.OriginLog.Bytes) }},
@@ -54,6 +56,9 @@ func (a *API) newMetrics() http.Handler {
 }
 
 func (a *API) serveMetrics(w http.ResponseWriter, r *request) error {
+	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(0)); err != nil {
+		return err
+	}
 	a.metrics.ServeHTTP(w, r.Request)
 	return nil
 }

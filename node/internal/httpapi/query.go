@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -13,7 +14,8 @@ import (
 // request has a context that also ends when the node is interrupted.
 type request struct {
 	*http.Request
-	query url.Values
+	query  url.Values
+	topics topic.Limit
 }
 
 // choices are the values of the parameters that have few.
@@ -50,7 +52,7 @@ func (r *request) topic() (string, error) {
 	if name != "" && checkEscapes(r.URL.RawQuery, "topic") != nil {
 		return "", failf(http.StatusBadRequest, "parameter topic: a topic name cannot hold + or #; write a space as %%20, and a last / as %%2F")
 	}
-	if err := topic.CheckName(name); err != nil {
+	if err := cmp.Or(topic.CheckName(name), r.topics.Check(name)); err != nil {
 		return "", failf(http.StatusBadRequest, "parameter topic: %w", err)
 	}
 	return name, nil
@@ -72,7 +74,7 @@ func (r *request) filters() ([]string, error) {
 		if strings.HasPrefix(filter, "$replay/") {
 			return nil, failf(http.StatusBadRequest, "parameter filter: $replay/ is for MQTT; give the parameters from and last")
 		}
-		if err := topic.CheckFilter(filter); err != nil {
+		if err := cmp.Or(topic.CheckFilter(filter), r.topics.Check(filter)); err != nil {
 			return nil, failf(http.StatusBadRequest, "parameter filter: %w", err)
 		}
 	}

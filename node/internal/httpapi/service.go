@@ -43,14 +43,15 @@ func (s *service) stop(cause error) {
 	s.end(cause)
 }
 
-// join returns a context that ends with the client's, and has ended by the time
-// that the next interrupt returns.
-func (s *service) join(client context.Context) (_ context.Context, release func()) {
+// join returns a context that ends with the client's and with its leave, and has ended by the
+// time that the next interrupt returns.
+func (s *service) join(client, leave context.Context) (_ context.Context, release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ctx, cancel := context.WithCancel(s.current)
-	unhook := context.AfterFunc(client, cancel)
-	return ctx, func() { unhook(); cancel() }
+	ctx, cancel := context.WithCancelCause(s.current)
+	unhook := context.AfterFunc(client, func() { cancel(nil) })
+	unhookLeave := context.AfterFunc(leave, func() { cancel(context.Cause(leave)) })
+	return ctx, func() { unhook(); unhookLeave(); cancel(nil) }
 }
 
 func withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -59,6 +60,9 @@ func withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
 
 // unavailable is for a request that has changed nothing.
 func (a *API) unavailable(cause error) error {
+	if errors.Is(cause, errRevoked) {
+		return failure{http.StatusUnauthorized, cause}
+	}
 	if errors.Is(cause, errSlow) {
 		now, cancel := context.WithCancel(context.Background())
 		cancel()

@@ -45,6 +45,7 @@ func (a *API) currentStatus() api.Status {
 		Position:    head.Position,
 		Index:       head.Index,
 		Connections: a.Bridge.Connections(),
+		Sessions:    a.Store.Sessions(),
 		Island:      cluster.Island,
 		OriginLog: api.OriginLog{
 			Unshipped: cluster.Unshipped.Entries, OldestSeconds: cluster.Unshipped.Age.Round(time.Millisecond).Seconds(),
@@ -59,6 +60,9 @@ func (a *API) currentStatus() api.Status {
 	}
 	if err := a.Ready(); err != nil {
 		status.Ready, status.Problem = false, err.Error()
+	}
+	if failure := a.reloadFailure.Load(); failure != nil && *failure != nil {
+		status.ReloadProblem = (*failure).Error()
 	}
 	for _, m := range cluster.Members {
 		status.Members = append(status.Members, api.Member{Node: m.ID.Name(), Address: m.Addr, Voter: m.Voter, Alive: m.Alive})

@@ -14,8 +14,12 @@ import (
 )
 
 const (
-	magic    = "BRAIDMQ\n"
-	protocol = 1
+	magic = "BRAIDMQ\n"
+	// otherKey answers a caller that lacks the key, or has one where this node has none.
+	otherKey = "OTHERKEY"
+	// tlsHandshake is how TLS starts.
+	tlsHandshake = "\x16\x03"
+	protocol     = 1
 	// maxMessageBytes bounds a handshake or a control message.
 	maxMessageBytes = 256 * limits.KiB
 )
@@ -72,7 +76,9 @@ func readGreeting[T hello | welcome](r io.Reader, greeting *T) error {
 	if _, err := io.ReadFull(r, start); err != nil {
 		return fmt.Errorf("no handshake (is it a cluster port?): %w", err)
 	}
-	if string(start) != magic {
+	if string(start) == otherKey || bytes.HasPrefix(start, []byte(tlsHandshake)) {
+		return ErrOtherKey
+	} else if string(start) != magic {
 		return errNotBraid
 	}
 	return ReadJSON(r, greeting)

@@ -1,16 +1,21 @@
 // Package link carries all traffic between nodes over one TCP port. Every
 // connection opens with a handshake that says what it is for, who is calling,
-// who is meant, and which cluster each side belongs to.
+// who is meant, and which cluster each side belongs to. With a cluster key, all of
+// that is inside mutual TLS.
 package link
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -49,6 +54,7 @@ type Directory interface {
 type Mux struct {
 	listener  net.Listener
 	dial      func(ctx context.Context, addr string) (net.Conn, error)
+	keys      *Keys
 	directory Directory
 	logger    *slog.Logger
 
@@ -57,11 +63,14 @@ type Mux struct {
 	handlers  sync.Map // Purpose → Handler
 	serving   sync.WaitGroup
 	strangers chan Stranger
+	// keyWarnings spares the log from a peer that keeps calling.
+	keyWarnings rate.Sometimes
 }
 
 // Serve accepts peers on listener. A purpose is refused until it has a handler.
-func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, error), directory Directory, logger *slog.Logger) *Mux {
-	m := &Mux{listener: accept.Patient(listener, logger), dial: dial, directory: directory, logger: logger, strangers: make(chan Stranger, 8)}
+func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, error), keys *Keys, directory Directory, logger *slog.Logger) *Mux {
+	m := &Mux{listener: accept.Patient(listener, logger), dial: dial, keys: keys, directory: directory, logger: logger, strangers: make(chan Stranger, 8)}
+	m.keyWarnings.Interval = time.Minute
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.serving.Go(func() {
 		for {
@@ -95,9 +104,10 @@ func (m *Mux) Close() error {
 	return err
 }
 
-func (m *Mux) serve(conn net.Conn) {
+func (m *Mux) serve(socket net.Conn) {
+	conn := m.keys.secure(socket, tls.Server)
 	var h hello
-	err := errors.Join(conn.SetDeadline(time.Now().Add(handshakeTimeout)), readGreeting(conn, &h))
+	err := errors.Join(conn.SetDeadline(time.Now().Add(handshakeTimeout)), explain(readGreeting(conn, &h)))
 	stored, _ := m.handlers.Load(h.Purpose)
 	handler, _ := stored.(Handler)
 	if err == nil {
@@ -110,11 +120,19 @@ func (m *Mux) serve(conn net.Conn) {
 		default: // it will call again
 		}
 	}
+	if errors.Is(err, ErrOtherKey) {
+		m.keyWarnings.Do(func() {
+			m.logger.Warn("refused a caller on the cluster port", "from", conn.RemoteAddr().String(), "cause", ErrOtherKey)
+		})
+		_, _ = io.WriteString(socket, otherKey) // all that the caller learns
+		_, _ = io.Copy(io.Discard, socket)      // a close with bytes unread could destroy that answer
+	}
 	if err != nil {
 		m.logger.Debug("refused a peer", "from", conn.RemoteAddr().String(), "error", err)
 		_ = conn.Close()
 		return
 	}
+	accept.Know(conn)
 	m.directory.Learn(h.From)
 	handler(conn, h.From)
 }
@@ -137,7 +155,7 @@ func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose P
 	if err != nil {
 		return nil, err
 	}
-	conn := CloseWith(m.ctx, raw)
+	conn := m.keys.secure(CloseWith(m.ctx, raw), tls.Client)
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
 
 	h := hello{Protocol: protocol, Purpose: purpose, Generation: m.directory.Generation(), From: m.directory.Self(), To: to}
@@ -145,7 +163,7 @@ func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose P
 	if err = writeGreeting(conn, h); err == nil {
 		err = readGreeting(conn, &w)
 	}
-	if !keep() {
+	if err = explain(err); !keep() {
 		err = ctx.Err()
 	} else if err == nil {
 		err = agree(h, w)
@@ -167,6 +185,8 @@ type boundConn struct {
 	net.Conn
 	release func() bool
 }
+
+func (c boundConn) NetConn() net.Conn { return c.Conn }
 
 func (c boundConn) Close() error {
 	c.release()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 
 	"github.com/braidmq/braidmq/internal/member"
 	"github.com/braidmq/braidmq/internal/wake"
@@ -53,7 +54,8 @@ type Agent struct {
 	seating sync.Mutex
 	pings   singleflight.Group
 	// noted keeps a standing condition from being logged every round.
-	noted map[string]string
+	noted       map[string]string
+	keyWarnings rate.Sometimes
 }
 
 // Start begins to gossip and to answer peers.
@@ -62,7 +64,7 @@ func Start(config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Agent{Config: config, gossip: g, noted: map[string]string{}}
+	a := &Agent{Config: config, gossip: g, noted: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
 	config.Mux.Handle(link.Control, a.answer)
 	return a, nil
 }
@@ -190,8 +192,8 @@ func (a *Agent) meet(ctx context.Context) error {
 	}
 
 	var (
-		asking  sync.WaitGroup
-		foreign atomic.Pointer[error]
+		asking          sync.WaitGroup
+		foreign, locked atomic.Pointer[error]
 	)
 	for addr, isSeed := range targets {
 		asking.Go(func() {
@@ -201,12 +203,19 @@ func (a *Agent) meet(ctx context.Context) error {
 			}
 			if isSeed && errors.Is(err, link.ErrOtherCluster) {
 				foreign.Store(&err)
+			} else if errors.Is(err, link.ErrOtherKey) {
+				locked.Store(&err)
 			} else if err != nil {
 				a.Logger.Debug("cannot meet a peer", "address", addr, "error", err)
 			}
 		})
 	}
 	asking.Wait()
+	if err := locked.Load(); err != nil { // not final: the peer may be the one that is about to be put right
+		a.keyWarnings.Do(func() {
+			a.Logger.Warn("cannot meet a peer: give every node the same --cluster-key-file", "error", *err)
+		})
+	}
 	if err := foreign.Load(); err != nil && len(a.gossip.Alive()) == 1 {
 		return fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
 	}

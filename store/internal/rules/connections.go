@@ -33,6 +33,7 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 		s.Born, s.Cursor = e.Epoch, m.meta.Head.Position
 	}
 	s.Epoch, s.Connected, s.Stays, s.Expiry, s.Left = e.Epoch, true, c.Stays, c.Expiry, 0
+	s.User = c.User
 	displaces := s.Will.Armed
 	m.dropWill(s) // the client is back within the delay [MQTT-3.1.3-9]
 	if c.Will != nil {

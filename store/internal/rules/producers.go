@@ -43,7 +43,7 @@ func (m *Machine) claimProducer(s *session, claim *entry.Producing) (last state.
 		if last = p.Written; p.Connected {
 			m.tell(p.Client, p.Epoch, state.Displaced{})
 		}
-		*p = state.Producer{Client: s.client, Epoch: s.Epoch, Instance: claim.Instance, Connected: true, Written: last}
+		*p = state.Producer{Client: s.client, Epoch: s.Epoch, Instance: claim.Instance, Connected: true, User: s.User, Written: last}
 	})
 	return last, err
 }

@@ -85,6 +85,9 @@ func New(tables Tables, topics Topics, log Log) (*Machine, error) {
 // Head is how far the machine has got.
 func (m *Machine) Head() state.Head { return m.meta.Head }
 
+// Sessions counts those that have not ended.
+func (m *Machine) Sessions() uint64 { return m.meta.Sessions }
+
 // Retention is how much of the log is left.
 func (m *Machine) Retention() state.Retention { return m.meta.Retention }
 

@@ -15,6 +15,8 @@ type session struct {
 	client string
 	// timer is when its stored timer is due.
 	timer ident.CommitTime
+	// counted means that Meta.Sessions has it.
+	counted bool
 	// islandPublishes means that a will which falls due now follows in its origin's log.
 	islandPublishes bool
 }
@@ -22,7 +24,7 @@ type session struct {
 func (m *Machine) session(client string) (*session, error) {
 	stored, err := schema.GetSession(m.tables, client)
 	due, _ := stored.Due()
-	return &session{Session: stored, client: client, timer: due}, err
+	return &session{Session: stored, client: client, timer: due, counted: !stored.Epoch.IsZero()}, err
 }
 
 func (m *Machine) save(s *session) {
@@ -30,6 +32,12 @@ func (m *Machine) save(s *session) {
 		schema.DeleteSession(m.tables, s.client)
 	} else {
 		schema.PutSession(m.tables, s.client, s.Session)
+	}
+	if s.counted {
+		m.meta.Sessions--
+	}
+	if s.counted = !s.Epoch.IsZero(); s.counted {
+		m.meta.Sessions++
 	}
 	due, _ := s.Due()
 	m.moveTimer(schema.Timer{Due: s.timer, Kind: schema.SessionTimer, Name: s.client}, due)

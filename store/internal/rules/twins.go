@@ -75,7 +75,7 @@ func (m *Machine) revive(o *state.Origin, e entry.Entry, alive *entry.Alive) err
 		if twin, err := schema.GetTwin(m.tables, &m.meta.Retention, e.Epoch); err != nil || twin.Position == 0 {
 			return err
 		}
-		s.Born, s.Epoch, s.Cursor = e.Epoch, e.Epoch, m.meta.Head.Position
+		s.Born, s.Epoch, s.Cursor, s.User = e.Epoch, e.Epoch, m.meta.Head.Position, alive.User
 	default:
 		return nil
 	}

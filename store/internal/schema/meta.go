@@ -21,6 +21,8 @@ type Meta struct {
 	Retention state.Retention
 	// Marked is the last mark in the table.
 	Marked entry.Mark
+	// Sessions counts those that have not ended.
+	Sessions uint64
 }
 
 // GetMeta reads the Meta, and refuses data from a newer release.
@@ -40,6 +42,7 @@ func GetMeta(db Reader) (Meta, error) {
 			Chain:     wire.Word[uint64](r),
 			Retention: readRetention(r),
 			Marked:    entry.ReadMark(r),
+			Sessions:  wire.Uint[uint64](r),
 		}
 	})
 	if err == nil && meta.Rules > limits.Rules {
@@ -58,5 +61,5 @@ func PutMeta(db Writer, m Meta) {
 	b = wire.AppendUint(b, m.Head.Time)
 	b = wire.AppendWord(b, m.Head.Version)
 	b = appendRetention(wire.AppendWord(b, m.Chain), &m.Retention)
-	db.Set([]byte{tableMeta}, m.Marked.Append(b))
+	db.Set([]byte{tableMeta}, wire.AppendUint(m.Marked.Append(b), m.Sessions))
 }

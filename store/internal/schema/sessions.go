@@ -7,6 +7,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
@@ -23,14 +24,17 @@ func ScanSessions(db Reader, after string, visit func(client string, s state.Ses
 
 func readSession(r *wire.Reader) state.Session {
 	var (
-		s                state.Session
-		served, produces bool
+		s                       state.Session
+		served, produces, owned bool
 	)
-	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays, &produces); served {
+	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays, &produces, &owned); served {
 		s.Served = entry.ReadServed(r)
 	}
 	if produces {
 		s.Producer = r.Text()
+	}
+	if owned {
+		s.User = r.Text()
 	}
 	for _, epoch := range [...]*ident.Epoch{&s.Born, &s.Epoch} {
 		*epoch = ident.Epoch(entry.ReadStamp(r))
@@ -48,12 +52,15 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays, s.Producer != "")
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays, s.Producer != "", s.User != "")
 	if !s.Served.IsZero() {
 		b = s.Served.Append(b)
 	}
 	if s.Producer != "" {
 		b = wire.AppendBytes(b, s.Producer)
+	}
+	if s.User != "" {
+		b = wire.AppendBytes(b, s.User)
 	}
 	for _, epoch := range [...]ident.Epoch{s.Born, s.Epoch} {
 		b = entry.AppendStamp(b, ident.Stamp(epoch))
@@ -88,6 +95,11 @@ func GetSubscription(db Reader, client, pattern string) (state.Subscription, err
 // Subscriptions reads a client's subscriptions, in pattern order.
 func Subscriptions(db Reader, client string) ([]state.Subscription, error) {
 	return all(db, ownerKey(tableSubscription, client), readSubscription)
+}
+
+// SharedPatterns lists the patterns of a client's shared subscriptions.
+func SharedPatterns(db Reader, client string) ([]string, error) {
+	return all(db, subscriptionKey(client, topic.SharePrefix), func(r *wire.Reader) string { return readSubscription(r).Pattern })
 }
 
 // PutSubscription writes one subscription.

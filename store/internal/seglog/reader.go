@@ -50,6 +50,25 @@ func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, err
 	if err := r.checkSize(from, ends[count]-ends[0], ends[count]); err != nil {
 		return nil, err
 	}
+	if count > 1 {
+		return r.records(from, ends[:count+1])
+	}
+	body, err := r.Shared(from, ends[1]-ends[0], func() ([]byte, error) {
+		bodies, err := r.records(from, ends[:2])
+		if err != nil {
+			return nil, err
+		}
+		return bodies[0], nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return [][]byte{body}, nil
+}
+
+// records reads those of the open segment that lie between ends.
+func (r *Reader) records(from ident.Position, ends []int64) ([][]byte, error) {
+	count := len(ends) - 1
 	data := make([]byte, ends[count]-ends[0])
 	if n, err := r.open.records.ReadAt(data, ends[0]); n < len(data) {
 		return nil, r.damaged(from, recordsExt, err)

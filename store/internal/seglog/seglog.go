@@ -43,7 +43,8 @@ type Log struct {
 	written          int64 // bytes in the open segment
 	records, offsets []byte
 	// own keeps a segment open from a ReadOne to the next Write.
-	own Reader
+	own   Reader
+	large large
 
 	mu       sync.Mutex
 	firsts   []ident.Position

@@ -1,0 +1,57 @@
+package textfile
+
+import (
+	"cmp"
+	"crypto/tls"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Tidy is text with plain line ends, and without blank lines or the spaces around lines.
+func Tidy(text string) []byte {
+	var tidy []byte
+	for _, line := range Lines(text) {
+		tidy = append(append(tidy, line...), '\n')
+	}
+	return tidy
+}
+
+// PEM returns all of a file's blocks. Package pem alone would pass over a damaged one.
+func PEM(text string) (blocks []*pem.Block, _ error) {
+	tidy := Tidy(text)
+	for block, rest := pem.Decode(tidy); block != nil; block, rest = pem.Decode(rest) {
+		blocks = append(blocks, block)
+	}
+	if len(blocks) != strings.Count(string(tidy), "-----BEGIN") {
+		return nil, errors.New("a PEM block is damaged or cut short")
+	}
+	return blocks, nil
+}
+
+// KeyPair loads what --tls-cert and --tls-key name: one certificate, or nil if they name none.
+func KeyPair(certPath, keyPath string) ([]tls.Certificate, error) {
+	switch {
+	case certPath == "" && keyPath == "":
+		return nil, nil
+	case keyPath == "":
+		return nil, errors.New("--tls-cert needs --tls-key, the file with the certificate's private key")
+	case certPath == "":
+		return nil, errors.New("--tls-key needs --tls-cert, the file with the key's certificate")
+	}
+	whole := func(text string) ([]byte, error) {
+		_, err := PEM(text)
+		return Tidy(text), err
+	}
+	cert, certErr := Load("tls-cert", certPath, whole)
+	key, keyErr := Load("tls-key", keyPath, whole)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert %s and --tls-key %s must be a certificate and its unencrypted key, in PEM: %w", certPath, keyPath, err)
+	}
+	return []tls.Certificate{pair}, nil
+}

@@ -1,0 +1,67 @@
+// Package webtoken checks the JSON Web Tokens that clients give as their passwords.
+package webtoken
+
+import (
+	"errors"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+)
+
+// leeway allows for an issuer whose clock is ahead.
+const leeway = time.Minute
+
+// ErrNotAToken is a password that must be of some other kind.
+var ErrNotAToken = errors.New("the password is not a signed JWT")
+
+var algorithms = []jose.SignatureAlgorithm{
+	jose.HS256, jose.HS384, jose.HS512, jose.RS256, jose.RS384, jose.RS512,
+	jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
+}
+
+// Verifier takes the tokens that one of its keys has signed. An empty Issuer or Audience allows any.
+type Verifier struct {
+	Keys             []Key
+	Issuer, Audience string
+}
+
+// Verify returns a token's subject, and when it expires. No error quotes the token.
+func (v Verifier) Verify(password string, now time.Time) (user string, expires time.Time, _ error) {
+	token, err := jwt.ParseSigned(password, algorithms)
+	if err != nil {
+		return "", expires, ErrNotAToken
+	}
+	claims, err := v.claims(token)
+	switch {
+	case err != nil:
+	case claims.Subject == "" || claims.Expiry == nil:
+		err = errors.New("the JWT needs the claims sub and exp")
+	case !now.Before(claims.Expiry.Time()):
+		err = errors.New("the JWT has expired")
+	case claims.NotBefore != nil && now.Add(leeway).Before(claims.NotBefore.Time()):
+		err = errors.New("the JWT is not valid yet")
+	case v.Issuer != "" && claims.Issuer != v.Issuer:
+		err = errors.New("the JWT is from another issuer")
+	case v.Audience != "" && !claims.Audience.Contains(v.Audience):
+		err = errors.New("the JWT is for another audience")
+	default:
+		return claims.Subject, claims.Expiry.Time(), nil
+	}
+	return "", expires, err
+}
+
+func (v Verifier) claims(token *jwt.JSONWebToken) (claims jwt.Claims, _ error) {
+	header := token.Headers[0]
+	for _, k := range v.Keys {
+		ruledOut := k.KeyID != "" && header.KeyID != "" && k.KeyID != header.KeyID || k.Algorithm != "" && k.Algorithm != header.Algorithm
+		if ruledOut || token.Claims(k.Key) != nil {
+			continue
+		}
+		if token.UnsafeClaimsWithoutVerification(&claims) != nil { // it is verified just above
+			return claims, errors.New("a claim of the JWT has the wrong type")
+		}
+		return claims, nil
+	}
+	return claims, errors.New("the JWT is not signed by a key that this node trusts")
+}

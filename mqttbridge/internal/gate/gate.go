@@ -1,0 +1,123 @@
+// Package gate decides who a client is and what it may do, and decides again when the rules change.
+package gate
+
+import (
+	"context"
+	"crypto/tls"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/access"
+	"github.com/braidmq/braidmq/internal/passwd"
+)
+
+// Gate is safe for concurrent use, but for two calls of Reload at once.
+type Gate struct {
+	hooks  *Hooks
+	hasher *passwd.Hasher
+	rules  atomic.Pointer[access.Rules]
+
+	// mu orders a new pass and a change of the rules.
+	mu     sync.Mutex
+	passes map[*Pass]struct{}
+}
+
+// New returns a gate that goes by rules and hooks.
+func New(rules *access.Rules, hooks *Hooks) *Gate {
+	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passes: map[*Pass]struct{}{}}
+	g.rules.Store(rules)
+	return g
+}
+
+// Arrival is a client that has sent its CONNECT.
+type Arrival struct {
+	Listener string
+	Socket   net.Conn
+	// Client is its own id, or the one that it is assigned.
+	Client  string
+	Connect *packets.Packet
+	// Review is told that the pass no longer holds or, with nil, that its rights may have changed.
+	Review func(verdict error)
+}
+
+// Admit returns a pass, which must be closed. An error is a packets.Code, or the cause of ctx.
+func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
+	p := &Pass{
+		gate: g, client: a.Client, review: a.Review,
+		name: string(a.Connect.Connect.Username), password: string(a.Connect.Connect.Password),
+	}
+	if secure, ok := accept.Beneath[*tls.Conn](a.Socket); ok {
+		p.chain, a.Socket = secure.ConnectionState().PeerCertificates, secure
+	}
+	var err error
+	if p.hooked, err = g.hooks.connect(a); err != nil {
+		return nil, err
+	}
+	for {
+		rules := g.rules.Load()
+		if p.identity, err = p.identify(ctx, rules); err != nil {
+			p.hooked.disconnect(err, true)
+			return nil, err
+		}
+		if g.enter(p, rules) {
+			return p, nil
+		}
+	}
+}
+
+// enter reports false if the rules have changed meanwhile.
+func (g *Gate) enter(p *Pass, rules *access.Rules) bool {
+	p.hooked.rename(p.User)
+	p.rights.Store(rules.ACL.For(p.User, p.client))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.rules.Load() != rules {
+		return false
+	}
+	g.passes[p] = struct{}{}
+	p.watchExpiry()
+	return true
+}
+
+// Reload puts rules in force, and returns once every pass has been judged by them.
+func (g *Gate) Reload(ctx context.Context, rules *access.Rules) {
+	old := g.rules.Load()
+	if rules.Passwords != nil {
+		rules.Passwords.Inherit(old.Passwords)
+	}
+	g.mu.Lock()
+	g.rules.Store(rules)
+	passes := slices.Collect(maps.Keys(g.passes))
+	g.mu.Unlock()
+
+	// Hashes and hooks may be slow, and must not hold up what can be said at once.
+	for _, p := range passes {
+		p.rights.Store(rules.ACL.For(p.User, p.client))
+	}
+	var slow []*Pass
+	for _, p := range passes {
+		if p.byHook || rules.Passwords.Rehashed(old.Passwords, p.name) {
+			slow = append(slow, p)
+		} else {
+			p.judgeAgain(ctx, rules, old)
+		}
+	}
+	for _, p := range slow {
+		p.judgeAgain(ctx, rules, old)
+	}
+}
+
+// KnownUser is the user name of a CONNECT if the password file has it, and so fit for the log.
+// Some firmware puts its secret in the user name.
+func (g *Gate) KnownUser(connect *packets.Packet) string {
+	if name := string(connect.Connect.Username); g.rules.Load().Passwords.Has(name) {
+		return name
+	}
+	return ""
+}

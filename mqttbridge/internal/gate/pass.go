@@ -1,0 +1,111 @@
+package gate
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/access"
+	"github.com/braidmq/braidmq/internal/acl"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+)
+
+var (
+	errExpired   = codec.Because(packets.ErrMaxConnectTime, "the JWT has expired")
+	errOtherUser = errors.New("they now stand for another user")
+)
+
+// Pass is one connection's leave to be there. It is safe for concurrent use.
+type Pass struct {
+	identity
+	gate   *Gate
+	client string
+	review func(verdict error)
+
+	// The credentials are kept for a reload: a new hash may be of the same password.
+	name, password string
+	chain          []*x509.Certificate
+	hooked         *hooked
+
+	rights  atomic.Pointer[acl.Rights]
+	revoked atomic.Bool
+	expiry  *time.Timer
+}
+
+// Restricted reports whether any topic could be denied.
+func (p *Pass) Restricted() bool { return p.rights.Load() != nil || p.gate.hooks.authorizes }
+
+// Revoked reports whether the credentials have stopped holding.
+func (p *Pass) Revoked() bool { return p.revoked.Load() }
+
+// MayRead judges a delivery.
+func (p *Pass) MayRead(name string) bool {
+	return p.rights.Load().MayRead(name) && p.hooked.allows(name, false)
+}
+
+// MayWrite judges a publish or a will.
+func (p *Pass) MayWrite(name string) bool {
+	return p.rights.Load().MayWrite(name) && p.hooked.allows(name, true)
+}
+
+// MaySubscribe leaves the ACL file to each delivery, as Mosquitto does, and asks hooks as mochi does.
+func (p *Pass) MaySubscribe(filter string) bool { return p.hooked.allows(filter, false) }
+
+// MayJoin judges a shared group's filter. A member that could not be sent all of it would
+// take messages from the others.
+func (p *Pass) MayJoin(filter string) bool {
+	return p.rights.Load().MayReadAll(filter) && p.MaySubscribe(filter)
+}
+
+func (p *Pass) watchExpiry() {
+	if !p.expires.IsZero() {
+		p.expiry = time.AfterFunc(time.Until(p.expires), func() { p.revoke(errExpired) })
+	}
+}
+
+func (p *Pass) revoke(verdict error) {
+	p.revoked.Store(true)
+	p.review(verdict)
+}
+
+func (p *Pass) judgeAgain(ctx context.Context, rules, old *access.Rules) {
+	now, err := p.identity, error(nil)
+	switch {
+	case !p.gate.holds(p):
+		return
+	case !p.byPassword || !rules.Passwords.Has(p.name) || rules.Passwords.Rehashed(old.Passwords, p.name):
+		now, err = p.identify(ctx, rules)
+	}
+	if err == nil && now.User != p.User {
+		err = errOtherUser
+	}
+	switch {
+	case ctx.Err() != nil: // the node is stopping
+	case err != nil:
+		p.revoke(codec.Because(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
+	default:
+		p.review(nil)
+	}
+}
+
+func (g *Gate) holds(p *Pass) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	_, ok := g.passes[p]
+	return ok
+}
+
+// Close says why the connection has ended, and whether its session has too.
+func (p *Pass) Close(cause error, sessionEnds bool) {
+	p.gate.mu.Lock()
+	delete(p.gate.passes, p)
+	p.gate.mu.Unlock()
+	if p.expiry != nil {
+		p.expiry.Stop()
+	}
+	p.hooked.disconnect(cause, sessionEnds)
+}

@@ -1,0 +1,52 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+// Laden reports whether the session has messages in hand that Shed would let go of.
+func (s *Session) Laden() bool {
+	return len(s.again) > 0 || s.ownLaden() || slices.ContainsFunc(s.shares, (*share).laden)
+}
+
+func (s *Session) ownLaden() bool { return s.own.laden() || s.retained != nil || s.replayed != nil }
+func (sh *share) laden() bool     { return sh.log.laden() || len(sh.again) > 0 }
+func (st *stream) laden() bool    { return len(st.page.Messages)+len(st.live.Messages) > 0 }
+
+// Shed lets go of the messages that can be read again, for a client that is not taking them.
+// The streams that had any then wait for Stir, or they would read them again at once.
+func (s *Session) Shed() {
+	if s.again = nil; s.ownLaden() {
+		s.own.shed()
+		s.retained, s.replayed = nil, nil
+	}
+	for _, sh := range s.shares {
+		if sh.laden() {
+			sh.log.shed()
+			sh.again = nil
+		}
+	}
+}
+
+// Stir ends the wait that Shed began. It must follow whatever may let a delivery go on.
+func (s *Session) Stir() {
+	s.own.resting = false
+	for _, sh := range s.shares {
+		sh.log.resting = false
+	}
+}
+
+// shed leaves the stream as if all that it had been fed lay in the store.
+func (st *stream) shed() {
+	if st.resting = true; !st.laden() {
+		return
+	}
+	through, quiet := max(st.page.Through, st.live.Through), st.live.Quiet
+	if len(st.page.Messages) > 0 {
+		quiet = state.Span{After: st.cursor, Through: st.page.Messages[0].Position - 1}
+	}
+	st.page = state.LogPage{}
+	st.feedLive(state.Stretch{After: through, LogPage: state.LogPage{Through: through}, Quiet: quiet})
+}

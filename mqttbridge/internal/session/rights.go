@@ -1,0 +1,34 @@
+package session
+
+import (
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+func (s *Session) mayRead(m *state.Message) bool {
+	return s.conn.MayRead == nil || s.conn.MayRead(m.Topic)
+}
+
+// Barred is the pattern of a shared group that has a message which the client may not read, or
+// "". The connection must then end: to pass the message over would take it from the group.
+func (s *Session) Barred() string { return s.barred }
+
+// Groups lists the patterns of the shared subscriptions.
+func (s *Session) Groups() (patterns []string) {
+	for _, sh := range s.shares {
+		if sh.filter != nil {
+			patterns = append(patterns, sh.pattern)
+		}
+	}
+	return patterns
+}
+
+// withhold gives up a delivery that an earlier connection began under other rights. At QoS 2
+// the client may have it, and would hold its id for good without a PUBREL.
+func (s *Session) withhold(resent flight) {
+	if f, _ := s.window.find(resent.ID); f.Awaits == entry.Pubrec {
+		s.received(f)
+	} else {
+		s.complete(f.ID)
+	}
+}

@@ -1,0 +1,70 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+)
+
+// isExposed reports whether other machines can reach the port, or a balancer passes them on to it.
+func (c Config) isExposed(p port) bool {
+	addr, err := net.ResolveTCPAddr("tcp", p.addr)
+	return err == nil && !addr.IP.IsLoopback() || slices.Contains(c.ProxyProtocol, p.name) // listening reports an error
+}
+
+func (c Config) checksPasswords() bool {
+	return c.PasswordFile != "" || c.JWTKeyFile != "" || c.JWTSecretFile != "" ||
+		slices.ContainsFunc(c.Hooks, func(h mqtt.HookLoadConfig) bool { return h.Hook.Provides(mqtt.OnConnectAuthenticate) })
+}
+
+// checkExposure names all that is missing at once, with the way to make it.
+func (c Config) checkExposure() error {
+	open := map[service][]string{}
+	for _, p := range c.ports() {
+		guarded := map[service]bool{
+			clients: c.AllowAnonymous || c.checksPasswords() || p.secure && c.TLSClientCAFile != "",
+			admins:  c.AdminTokenFile != "",
+			peers:   c.ClusterKeyFile != "",
+		}
+		if !guarded[p.serves] && c.isExposed(p) {
+			open[p.serves] = append(open[p.serves], "--"+p.name+" "+p.addr)
+		}
+	}
+	var missing []string
+	for s, remedy := range [...]string{
+		clients: `run "braidmq passwd passwords.txt USER" and give --password-file passwords.txt, or give --allow-anonymous to let anyone in`,
+		admins:  `run "braidmq keygen admin.token" and give --admin-token-file admin.token`,
+		peers:   `run "braidmq keygen cluster.key", copy that file to every node, and give --cluster-key-file cluster.key`,
+	} {
+		if ports := open[service(s)]; len(ports) > 0 {
+			missing = append(missing, fmt.Sprintf("%s would be open to other machines without authentication: %s", strings.Join(ports, " and "), remedy))
+		}
+	}
+	if len(missing) > 0 {
+		return errors.New(strings.Join(missing, ". Also, "))
+	}
+	return nil
+}
+
+// warnOfExposure is for what is allowed, and may not be meant.
+func (c Config) warnOfExposure() {
+	for _, p := range c.ports() {
+		switch {
+		case p.serves == peers || !c.isExposed(p):
+		case p.serves == clients && c.AllowAnonymous && c.ACLFile == "":
+			c.Logger.Warn("anyone who reaches this listener can read and write every topic", "listener", p.name)
+		case !p.secure && (p.serves == admins || c.checksPasswords()):
+			c.Logger.Warn("credentials reach this listener unencrypted", "listener", p.name)
+		}
+	}
+	if c.ACLFile != "" && !c.checksPasswords() && c.TLSClientCAFile == "" {
+		c.Logger.Warn("nothing checks user names, so any client can claim any user's rights: give --password-file")
+	}
+	if c.hasCertificate() && !slices.ContainsFunc(c.ports(), func(p port) bool { return p.secure }) {
+		c.Logger.Warn("the certificate is unused: give --mqtts, --wss or --https")
+	}
+}

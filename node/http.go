@@ -1,0 +1,61 @@
+package node
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/node/internal/httpapi"
+)
+
+// lastWords is how long a stopping node lets HTTP requests take to say why they end.
+const lastWords = time.Second
+
+func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
+	var serving sync.WaitGroup
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       time.Minute,
+		MaxHeaderBytes:    limits.HeaderBytes,
+		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ConnContext:       httpapi.WithSocket,
+		// Server.Close does not wait for its connections' goroutines.
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				serving.Add(1)
+			case http.StateClosed, http.StateHijacked:
+				serving.Done()
+			default:
+			}
+		},
+	}
+	listeners := []net.Listener{n.listeners["http"]}
+	if bound := n.listeners["https"]; bound != nil {
+		// Without HTTP/2, whose streams would get past the limit on sockets.
+		web := n.tlsFor(func(c *credentials) *tls.Config { return c.httpTLS }).Clone()
+		web.NextProtos, web.MinVersion = nil, max(web.MinVersion, tls.VersionTLS12)
+		listeners = append(listeners, tls.NewListener(bound, web))
+	}
+	for _, listener := range listeners {
+		serving.Go(func() {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				logger.Error("the HTTP server has stopped", "error", err)
+			}
+		})
+	}
+	n.closers = append(n.closers, func() error {
+		defer serving.Wait()
+		ctx, cancel := context.WithTimeout(context.Background(), lastWords)
+		defer cancel()
+		_ = server.Shutdown(ctx) // Close deals with whoever is left
+		return server.Close()
+	})
+}

@@ -1,0 +1,100 @@
+package httpapi
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/weborigin"
+)
+
+var errRevoked = errors.New("the admin token has been revoked")
+
+type socketKey struct{}
+
+// WithSocket is for http.Server.ConnContext.
+func WithSocket(ctx context.Context, socket net.Conn) context.Context {
+	return context.WithValue(ctx, socketKey{}, socket)
+}
+
+// tokens go by their hashes, so the time of a lookup says nothing of a token.
+type tokens struct {
+	mu    sync.Mutex
+	valid map[[sha256.Size]byte]lease
+}
+
+// lease ends when its token is revoked.
+type lease struct {
+	ctx    context.Context
+	revoke context.CancelCauseFunc
+}
+
+// SetTokens replaces the admin tokens, and ends the requests of those that are left out.
+// With none, the API is open to programs on this machine.
+func (a *API) SetTokens(secrets []string) {
+	t := &a.tokens
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	old := t.valid
+	t.valid = map[[sha256.Size]byte]lease{}
+	for _, secret := range secrets {
+		sum := sha256.Sum256([]byte(secret))
+		l, ok := old[sum]
+		if !ok {
+			l.ctx, l.revoke = context.WithCancelCause(context.Background())
+		}
+		t.valid[sum] = l
+	}
+	for sum, l := range old {
+		if _, kept := t.valid[sum]; !kept {
+			l.revoke(errRevoked)
+		}
+	}
+}
+
+// find returns nil for a token that is not valid.
+func (t *tokens) find(token string) (_ context.Context, needed bool) {
+	sum := sha256.Sum256([]byte(token))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.valid[sum].ctx, len(t.valid) > 0
+}
+
+// authorize returns a context that ends if the request's token is revoked.
+func (a *API) authorize(r *http.Request, isProbe bool) (context.Context, error) {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	leave, needed := a.tokens.find(strings.TrimSpace(token))
+	switch {
+	case !needed:
+		if err := checkLocal(r); err != nil {
+			return nil, err
+		}
+		leave = context.Background()
+	case leave == nil || !strings.EqualFold(scheme, "Bearer"):
+		if isProbe { // its socket stays a stranger
+			return context.Background(), nil
+		}
+		return nil, failf(http.StatusUnauthorized, "send this node's admin token in the header Authorization: Bearer TOKEN")
+	}
+	if socket, ok := r.Context().Value(socketKey{}).(net.Conn); ok {
+		accept.Know(socket)
+	}
+	return leave, nil
+}
+
+// checkLocal stands in for the token on loopback, which every page in a browser here can reach.
+func checkLocal(r *http.Request) error {
+	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
+	switch {
+	case !weborigin.IsFixed(r.Host):
+		return failf(http.StatusForbidden, "without --admin-token-file this node answers only to localhost and IP addresses, not to %.200q", r.Host)
+	case site != "" && site != "same-origin" && site != "none", origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host:
+		return failf(http.StatusForbidden, "a web page of another origin may not use this node")
+	}
+	return nil
+}
