@@ -103,6 +103,9 @@ func (w *words) progress() *entry.Progress {
 	for i, position := range w.positions("inflight") {
 		p.Inflight = append(p.Inflight, entry.Inflight{ID: ident.PacketID(i + 1), Position: position, Awaits: awaits})
 	}
+	for _, position := range w.positions("qos2") {
+		p.Inflight = append(p.Inflight, entry.Inflight{ID: ident.PacketID(len(p.Inflight) + 1), Position: position, Awaits: entry.Pubrec})
+	}
 	if pattern := w.text("scan"); pattern != "" {
 		scan := entry.Scan{Round: ident.Version(w.option("round")), At: ident.Position(w.option("at")), After: w.text("after")}
 		scan.Pending = scan.After != ""

@@ -51,6 +51,8 @@ type link struct {
 	interrupted, closed bool
 	// stranded means that it could not go on at a heal.
 	stranded bool
+	// stalled means that it has shed its messages, and taken no step since.
+	stalled bool
 }
 
 func (l *link) append(op entry.Op) {
@@ -69,6 +71,7 @@ func (l *link) ship(n int) entry.Batch {
 
 // fill takes up to this many steps.
 func (l *link) fill(steps int) {
+	l.stir()
 	l.takeNews()
 	for ; steps > 0 && !l.blocked && !l.session.Unanchored(); steps-- {
 		if !l.step() && !l.takeNews() {
@@ -83,6 +86,7 @@ func (l *link) fill(steps int) {
 
 // step reports false if the session must wait.
 func (l *link) step() bool {
+	l.stir()
 	s := l.session
 	held := len(s.Waiting())
 	d, step := s.Next(l.now)

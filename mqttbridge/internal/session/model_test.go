@@ -58,7 +58,7 @@ func TestSessionSendsWhatTheReferenceDoes(t *testing.T) {
 		w.checkComplete(w.device)
 	})
 	reached.require(t, "own overflow", "PUBLISH again", "PUBREL again", "repeat held back by the client",
-		"expired and sent again", "waits for a smaller window", "answered before it went again", "committed late")
+		"expired and sent again", "waits for a smaller window", "answered before it went again", "committed late", "shed")
 }
 
 func (w *solo) publish(t *rapid.T) {
@@ -91,6 +91,9 @@ func (w *solo) unsubscribe(t *rapid.T) {
 func (w *solo) deliver(t *rapid.T) { deliver(t, w.device.link) }
 
 func deliver(t *rapid.T, l *link) {
+	if oneIn(t, 4, "stalls") {
+		defer l.shed()
+	}
 	steps := rapid.IntRange(1, 12).Draw(t, "steps")
 	if rapid.Bool().Draw(t, "look first") {
 		l.fill(steps)

@@ -36,7 +36,7 @@ func (m *Machine) islandProgress(s *session, p *entry.Progress) error {
 		unreached := ahead && f.Position > p.Cursor && !slices.ContainsFunc(p.Inflight, func(g entry.Inflight) bool { return g.Position == f.Position })
 		return !f.NeedsQuorum(base) && !unreached
 	})
-	inflight = append(inflight, p.Inflight...)
+	inflight = inOrderOf(s.Inflight, append(inflight, p.Inflight...))
 	if err := m.holdSent(s, inflight); err != nil {
 		return err
 	}
@@ -52,6 +52,23 @@ func (m *Machine) islandProgress(s *session, p *entry.Progress) error {
 		return err
 	}
 	return m.anchor(s, base)
+}
+
+// inOrderOf keeps the order of first sending, or the token of a delivery that goes again would
+// cover one that has yet to.
+func inOrderOf(before, now []entry.Inflight) []entry.Inflight {
+	type delivery struct {
+		id       ident.PacketID
+		position ident.Position
+	}
+	rank := map[delivery]int{} // below zero, so that new ones come last
+	for i, f := range before {
+		rank[delivery{f.ID, f.Position}] = i - len(before)
+	}
+	slices.SortStableFunc(now, func(a, b entry.Inflight) int {
+		return rank[delivery{a.ID, a.Position}] - rank[delivery{b.ID, b.Position}]
+	})
+	return now
 }
 
 // anchor gives the subscriptions that were made on the island what the cluster has logged
