@@ -1,85 +1,68 @@
 package acl
 
 import (
-	"slices"
 	"strings"
+
+	"github.com/braidmq/braidmq/internal/topic"
 )
 
+// unnamed is a level that no rule can name, so only wildcards match it.
+const unnamed = "++"
+
 // MayReadAll reports whether every topic that a valid filter matches may be read.
+//
+// A rule that matches a topic with unnamed levels matches it with any others in their place. So
+// if some topic is not allowed, neither is the one with unnamed under all of the filter's
+// wildcards. And if a deny catches some topic, it catches the one that has only the levels
+// which the deny itself names. Those few are all that need judging.
 func (r *Rights) MayReadAll(filter string) bool {
 	if r == nil {
 		return true
 	}
-	var live []tail
+	suspects, deepest := []string{"#"}, 0
+	note := func(filter string, a access) {
+		if deepest = max(deepest, topic.Levels(filter)); a&deny != 0 {
+			suspects = append(suspects, filter)
+		}
+	}
 	if r.own != nil {
 		for _, own := range r.own.Filters() {
 			a, _ := r.own.Get(own)
-			live = append(live, tail{strings.Split(own, "/"), verdict{own: a}})
+			note(own, a)
 		}
 	}
 	for _, p := range r.patterns {
-		live = append(live, tail{strings.Split(p.filter, "/"), verdict{patterns: p.access}})
+		note(p.filter, p.access)
 	}
-	return coversNext(strings.Split(filter, "/"), live, true)
-}
-
-// tail is what is left of a rule that matches the levels chosen so far.
-type tail struct {
-	levels []string
-	says   verdict
-}
-
-func isOpen(levels []string) bool { return len(levels) > 0 && levels[0] == "#" }
-
-// covers judges the topics that go on from the levels chosen so far as filter says, or end there.
-func covers(filter []string, live []tail) bool {
-	if len(filter) > 0 && !isOpen(filter) {
-		return coversNext(filter, live, false)
+	levels := strings.Split(filter, "/")
+	shortest, longest := len(levels), len(levels)
+	if levels[len(levels)-1] == "#" { // no rule tells apart the depths past its own
+		shortest, longest = shortest-1, max(longest, deepest+1)
 	}
-	var v verdict
-	settled := true // a further level would leave the same rules
-	for _, t := range live {
-		if settled = settled && isOpen(t.levels); len(t.levels) == 0 || isOpen(t.levels) {
-			v.own, v.patterns = v.own|t.says.own, v.patterns|t.says.patterns
-		}
-	}
-	return v.allows(read) && (len(filter) == 0 || settled || coversNext(filter, live, false))
-}
-
-// coversNext chooses one more level. Under a wildcard, each level that a rule names is a case
-// of its own, and all other levels are one case.
-func coversNext(filter []string, live []tail, first bool) bool {
-	var wild []tail
-	named := map[string][]tail{}
-	for _, t := range live {
-		switch {
-		case len(t.levels) == 0:
-		case t.levels[0] == "#":
-			wild = append(wild, t)
-		case t.levels[0] == "+":
-			wild = append(wild, tail{t.levels[1:], t.says})
-		default:
-			named[t.levels[0]] = append(named[t.levels[0]], tail{t.levels[1:], t.says})
-		}
-	}
-	// A leading wildcard does not reach a level that starts with $, in a rule or in the filter.
-	isHidden := func(level string) bool { return first && strings.HasPrefix(level, "$") }
-	wanted, rest := filter[0], filter[1:]
-	switch {
-	case isHidden(wanted):
-		return covers(rest, named[wanted])
-	case wanted == "#":
-		rest = filter
-	case wanted != "+":
-		return covers(rest, slices.Concat(wild, named[wanted]))
-	}
-	if !covers(rest, wild) {
-		return false
-	}
-	for level, rules := range named {
-		if !isHidden(level) && !covers(rest, slices.Concat(wild, rules)) {
-			return false
+	for _, suspect := range suspects {
+		named := strings.Split(suspect, "/")
+		for depth := shortest; depth <= longest; depth++ {
+			if name := witness(levels, named, depth); name != "" && !r.MayRead(name) {
+				return false
+			}
 		}
 	}
 	return true
+}
+
+// witness is the topic of this depth that filter matches, with a rule's levels under its wildcards.
+func witness(filter, rule []string, depth int) string {
+	isNamed := func(levels []string, i int) bool { return i < len(levels) && !topic.HasWildcard(levels[i]) }
+	levels := make([]string, depth)
+	for i := range levels {
+		switch {
+		case isNamed(filter, i):
+			levels[i] = filter[i]
+		case isNamed(rule, i) && (i > 0 || !strings.HasPrefix(rule[0], "$")): // a leading wildcard does not reach $
+			levels[i] = rule[i]
+		default:
+			levels[i] = unnamed
+		}
+	}
+	return strings.Join(levels, "/")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/braidmq/braidmq/internal/textfile"
 	"github.com/braidmq/braidmq/internal/topic"
@@ -42,6 +43,8 @@ func Parse(text string) (*File, error) {
 		switch keyword, rest := cutWord(line); {
 		case keyword == "user" && rest == "":
 			err = errors.New("user needs a name")
+		case keyword == "user" && !utf8.ValidString(rest):
+			err = textfile.ErrNotUTF8
 		case keyword == "user":
 			user = rest
 		case keyword == "topic" || keyword == "pattern":

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"unicode/utf8"
 
 	"golang.org/x/sync/semaphore"
 
@@ -41,7 +42,9 @@ func Parse(text string) (*File, error) {
 	for number, line := range textfile.Lines(text) {
 		name, rest, err := splitLine(line)
 		u := &user{line: number}
-		if err == nil {
+		if !utf8.ValidString(name) {
+			err = textfile.ErrNotUTF8
+		} else if err == nil {
 			u.hash, err = parseHash(rest)
 		}
 		if first := f.users[name]; err == nil && first != nil {

@@ -5,6 +5,7 @@ package secret
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -32,8 +33,9 @@ func Parse(text string) (secrets []string, _ error) {
 			return nil, fmt.Errorf("line %d: a secret must be printable ASCII (%s)", number, howToMake)
 		case len(line) < MinLength:
 			return nil, fmt.Errorf("line %d: a secret needs at least %d characters (%s)", number, MinLength, howToMake)
-		case strings.HasPrefix(line, "-----"): // the same in everyone's file
-			return nil, fmt.Errorf("line %d: want a secret on one line, not PEM (%s)", number, howToMake)
+		// A PEM header is the same in everyone's file, and a JWK set is public.
+		case strings.HasPrefix(line, "-----") || line[0] == '{' && json.Valid([]byte(line)):
+			return nil, fmt.Errorf("line %d: want a secret on one line, not PEM or JSON (%s)", number, howToMake)
 		}
 		secrets = append(secrets, line)
 	}

@@ -1,12 +1,12 @@
 package textfile
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // Tidy is text with plain line ends, and without blank lines or the spaces around lines.
@@ -24,7 +24,7 @@ func PEM(text string) (blocks []*pem.Block, _ error) {
 	for block, rest := pem.Decode(tidy); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
 	}
-	if len(blocks) != strings.Count(string(tidy), "-----BEGIN") {
+	if len(blocks) != max(bytes.Count(tidy, []byte("-----BEGIN")), bytes.Count(tidy, []byte("-----END"))) {
 		return nil, errors.New("a PEM block is damaged or cut short")
 	}
 	return blocks, nil

@@ -16,6 +16,9 @@ import (
 
 const byteOrderMark = "\uFEFF"
 
+// ErrNotUTF8 is for a user's name that no client could ever give.
+var ErrNotUTF8 = errors.New("the name is in another encoding: save the file as UTF-8")
+
 // Read returns a file's bytes, unless they are more than maxBytes, a whole number of MiB.
 // Its error does not name the file.
 func Read(path string, maxBytes int) ([]byte, error) {

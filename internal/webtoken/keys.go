@@ -66,13 +66,19 @@ func ParsePublicKeys(text string) (keys []Key, err error) {
 	return keys, nil
 }
 
+// parseSet passes over the kinds of key that the library does not know, as RFC 7517 asks.
 func parseSet(text string) (keys []Key, _ error) {
-	var set jose.JSONWebKeySet
+	var set struct{ Keys []json.RawMessage }
 	if err := json.Unmarshal([]byte(text), &set); err != nil {
 		return nil, fmt.Errorf("it is not a JWK set: %w", err)
 	}
-	for _, k := range set.Keys {
-		if k.Use != "enc" {
+	for i, raw := range set.Keys {
+		var k Key
+		switch err := k.UnmarshalJSON(raw); {
+		case errors.Is(err, jose.ErrUnsupportedKeyType):
+		case err != nil:
+			return nil, fmt.Errorf("key %d: %w", i+1, err)
+		case k.Use != "enc":
 			keys = append(keys, k)
 		}
 	}
