@@ -42,10 +42,18 @@ func (w writerPeer) Connected(connack *packets.Connack) error {
 }
 
 func (w writerPeer) Receive(packet packets.Packet) error {
-	if ack, ok := packet.(*packets.Puback); ok {
-		return w.runtime.acknowledged(ack, w.machine.Acknowledged)
+	ack, ok := packet.(*packets.Puback)
+	if !ok {
+		return fmt.Errorf("%w: it sent a Writer a %T", errNotBraid, packet)
 	}
-	return fmt.Errorf("%w: it sent a Writer a %T", errNotBraid, packet)
+	if ack.ReasonCode == packets.PubackNotAuthorized {
+		w.runtime.change(func() {
+			if m, ok := w.machine.Refused(ident.PacketID(ack.PacketID)); ok {
+				ack.Properties.ReasonString = fmt.Sprintf("this client may not publish to %.200q", m.Topic)
+			}
+		})
+	}
+	return w.runtime.acknowledged(ack, w.machine.Acknowledged)
 }
 
 func (w writerPeer) Outgoing() (outgoing []packets.Packet) {

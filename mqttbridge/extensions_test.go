@@ -82,7 +82,7 @@ func (s *stepped) request(c *mqtttest.Client, body string) (id uint16) {
 
 func TestProducerAwaitsTheQuorumUnderLocalAck(t *testing.T) {
 	t.Parallel()
-	s := startStepped(t, true)
+	s := newStepped(t, localAck)
 	plain, producing := s.connect(device(v5)), s.connect(producer())
 	for _, c := range []struct {
 		name   string
@@ -165,7 +165,7 @@ func TestConnectionThatIsEndingConfirmsNothing(t *testing.T) {
 func TestIslandRefusesWhatNeedsAQuorum(t *testing.T) {
 	for name, options := range extensions {
 		t.Run(name, func(t *testing.T) {
-			s := startStepped(t, true)
+			s := newStepped(t, localAck)
 			underWay := s.dial(options())
 			connect := next[*entry.Connect](s)
 			s.cut()(connect)
@@ -186,7 +186,7 @@ func TestIslandRefusesWhatNeedsAQuorum(t *testing.T) {
 func TestIslandEndsWhatNeedsAQuorumAndLogsItsWill(t *testing.T) {
 	for name, options := range extensions {
 		t.Run(name, func(t *testing.T) {
-			s, o := startStepped(t, true), options()
+			s, o := newStepped(t, localAck), options()
 			o.Will = new(mqtttest.Retained("status", "gone"))
 			c := s.connect(o)
 			s.cut()
@@ -201,7 +201,7 @@ func TestIslandEndsWhatNeedsAQuorumAndLogsItsWill(t *testing.T) {
 
 func TestIslandConfirmsAndSkipsNothing(t *testing.T) {
 	t.Parallel()
-	s, o := startStepped(t, true), committer()
+	s, o := newStepped(t, localAck), committer()
 	c := s.holding(o, "1", "2")
 	s.request(c, `{"deliveries":[[1,1]]}`)
 	progress := s.withInflight(1)

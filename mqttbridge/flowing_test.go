@@ -18,6 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/mqttbridge"
 	"github.com/braidmq/braidmq/mqttbridge/internal/storetest"
 )
 
@@ -32,9 +33,9 @@ type flowing struct {
 	held         chan appended
 }
 
-func newFlowing(t *testing.T) *flowing {
+func newFlowing(t *testing.T, changes ...func(*mqttbridge.Config)) *flowing {
 	t.Parallel()
-	f := &flowing{stepped: newStepped(t), held: make(chan appended, 10)}
+	f := &flowing{stepped: newStepped(t, changes...), held: make(chan appended, 10)}
 	var pump sync.WaitGroup
 	closed := make(chan struct{})
 	pump.Go(func() {

@@ -38,9 +38,9 @@ type appended struct {
 	acknowledge func()
 }
 
-func newStepped(t *testing.T) *stepped { return startStepped(t, false) }
+func localAck(c *mqttbridge.Config) { c.LocalAck = true }
 
-func startStepped(t *testing.T, localAck bool) *stepped {
+func newStepped(t *testing.T, changes ...func(*mqttbridge.Config)) *stepped {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -49,9 +49,11 @@ func startStepped(t *testing.T, localAck bool) *stepped {
 		t: t, addr: listener.Addr().String(), store: storetest.Open(t), clock: ident.NewClock(time.Now),
 		appended: make(chan appended, 100), awaitService: make(chan func(context.Context), 1),
 	}
-	if s.Bridge, err = mqttbridge.Serve(mqttbridge.Config{
-		Listener: listener, Log: s, Store: s.store.Store, MaxPacketSize: maxPacketSize, LocalAck: localAck, Logger: slog.New(slog.DiscardHandler),
-	}); err != nil {
+	config := mqttbridge.Config{Listener: listener, Log: s, Store: s.store.Store, MaxPacketSize: maxPacketSize, Logger: slog.New(slog.DiscardHandler)}
+	for _, change := range changes {
+		change(&config)
+	}
+	if s.Bridge, err = mqttbridge.Serve(config); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.Close)

@@ -30,6 +30,8 @@ type Options struct {
 	Properties packets.Properties
 	// Will is a PUBLISH, with its delay among its properties.
 	Will *packets.Packet
+	// Username and Password are each left out if empty.
+	Username, Password string
 }
 
 // Client is one connection, for one goroutine at a time. Methods that return no
@@ -88,6 +90,8 @@ func ConnectPacket(o Options) packets.Packet {
 		c.WillFlag, c.WillQos, c.WillRetain = true, will.FixedHeader.Qos, will.FixedHeader.Retain
 		c.WillTopic, c.WillPayload, c.WillProperties = will.TopicName, will.Payload, will.Properties
 	}
+	pk.Connect.Username, pk.Connect.UsernameFlag = []byte(o.Username), o.Username != ""
+	pk.Connect.Password, pk.Connect.PasswordFlag = []byte(o.Password), o.Password != ""
 	if o.Version == 3 {
 		pk.Connect.ProtocolName = []byte("MQIsdp")
 	}

@@ -202,10 +202,23 @@ func (m *Machine[M]) Next() (_ Entry[M], _ ident.PacketID, ok bool) {
 
 // Acknowledged takes a PUBACK. They come in order, so any but the oldest's is not this connection's.
 func (m *Machine[M]) Acknowledged(id ident.PacketID) {
-	if m.connected && m.sent > 0 && m.queue[0].id == id {
+	if m.isOldest(id) {
 		m.known = LastWrite{Number: m.queue[0].Number, Instance: m.instance}
 		m.settle()
 	}
+}
+
+// Refused takes a PUBACK that refuses, and returns its message. The node reads nothing after
+// that one, so none is in doubt. The caller must then end the machine.
+func (m *Machine[M]) Refused(id ident.PacketID) (message M, ok bool) {
+	if ok = m.isOldest(id); ok {
+		message, m.sent, m.connected = m.queue[0].Message, 0, false
+	}
+	return message, ok
+}
+
+func (m *Machine[M]) isOldest(id ident.PacketID) bool {
+	return m.connected && m.sent > 0 && m.queue[0].id == id
 }
 
 // Fail ends the machine, unless it has ended.

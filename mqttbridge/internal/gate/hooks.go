@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -57,8 +58,13 @@ func (h *Hooks) Stop() {
 // hooked is a connection as hooks see it. It is nil if there are none.
 type hooked struct {
 	hooks   *Hooks
-	client  *mqtt.Client
 	connect packets.Packet
+	// claimed is the user name as OnConnect has left it.
+	claimed string
+
+	// mu guards the client's user name, which a reload has hooks look at again.
+	mu     sync.RWMutex
+	client *mqtt.Client
 }
 
 func (h *Hooks) connect(a Arrival) (*hooked, error) {
@@ -75,18 +81,27 @@ func (h *Hooks) connect(a Arrival) (*hooked, error) {
 	} else if err != nil { // its words may hold the password
 		return nil, codec.Because(packets.ErrNotAuthorized, "a hook has refused the connection")
 	}
+	k.claimed = string(k.client.Properties.Username)
 	return k, nil
 }
 
-// authenticate takes the user from the client, where a hook may have put another.
+// authenticate takes the user from the client, where a hook may have put another. The hook is
+// asked the same question each time, and no topic is judged by the name that it leaves.
 func (k *hooked) authenticate() (user string, ok bool) {
-	if k == nil || !k.hooks.all.OnConnectAuthenticate(k.client, k.connect) {
+	if k == nil || !k.hooks.authenticates {
 		return "", false
 	}
-	return string(k.client.Properties.Username), true
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	name := &k.client.Properties.Username
+	defer func(admitted []byte) { *name = admitted }(*name)
+	*name = []byte(k.claimed)
+	ok = k.hooks.all.OnConnectAuthenticate(k.client, k.connect)
+	return string(*name), ok
 }
 
-// rename keeps a hook from judging topics by a name that the client has only claimed.
+// rename keeps a hook from judging topics by a name that the client has only claimed. It comes
+// before the pass is shared.
 func (k *hooked) rename(user string) {
 	if k != nil {
 		k.client.Properties.Username = []byte(user)
@@ -94,12 +109,19 @@ func (k *hooked) rename(user string) {
 }
 
 func (k *hooked) allows(topic string, write bool) bool {
+	if k == nil || !k.hooks.authorizes {
+		return true
+	}
+	k.mu.RLock()
+	defer k.mu.RUnlock()
 	// The topic of a publish lies in the read buffer, and a hook may keep it.
-	return k == nil || !k.hooks.authorizes || k.hooks.all.OnACLCheck(k.client, strings.Clone(topic), write)
+	return k.hooks.all.OnACLCheck(k.client, strings.Clone(topic), write)
 }
 
 func (k *hooked) disconnect(cause error, sessionEnds bool) {
 	if k != nil {
+		k.mu.RLock()
+		defer k.mu.RUnlock()
 		k.hooks.all.OnDisconnect(k.client, cause, sessionEnds)
 	}
 }

@@ -1,0 +1,86 @@
+package mqtttest
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"math/big"
+	"net"
+	"testing"
+	"time"
+)
+
+// Authority issues and revokes certificates. All have the same name, so only their keys tell them apart.
+type Authority struct{ root tls.Certificate }
+
+// NewAuthority makes one with a new key.
+func NewAuthority(t testing.TB) Authority {
+	t.Helper()
+	root := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "authority"}, IsCA: true, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+	}
+	return Authority{Authority{}.sign(t, root)}
+}
+
+// PEM is its own certificate.
+func (a Authority) PEM() string { return encodePEM("CERTIFICATE", a.root.Leaf.Raw) }
+
+// Issue makes a certificate with this common name, for a client or for a server at 127.0.0.1.
+func (a Authority) Issue(t testing.TB, name string) *tls.Certificate {
+	t.Helper()
+	return new(a.sign(t, &x509.Certificate{Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}))
+}
+
+// sign has a certificate sign itself if there is no root yet.
+func (a Authority) sign(t testing.TB, template *x509.Certificate) tls.Certificate {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	if template.NotAfter = time.Now().Add(24 * time.Hour); a.root.Leaf == nil {
+		a.root = tls.Certificate{Leaf: template, PrivateKey: key}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, a.root.Leaf, key.Public(), a.root.PrivateKey)
+	must(t, err)
+	leaf, err := x509.ParseCertificate(der)
+	must(t, err)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
+}
+
+// Revoke returns a revocation list, in PEM, that names these certificates.
+func (a Authority) Revoke(t testing.TB, revoked ...*tls.Certificate) string {
+	t.Helper()
+	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now(), NextUpdate: a.root.Leaf.NotAfter}
+	for _, c := range revoked {
+		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
+			x509.RevocationListEntry{SerialNumber: c.Leaf.SerialNumber, RevocationTime: time.Now()})
+	}
+	der, err := x509.CreateRevocationList(rand.Reader, list, a.root.Leaf, a.root.PrivateKey.(*ecdsa.PrivateKey))
+	must(t, err)
+	return encodePEM("X509 CRL", der)
+}
+
+// Client trusts the authority's servers, and shows own unless that is nil.
+func (a Authority) Client(own *tls.Certificate) *tls.Config {
+	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "127.0.0.1"}
+	if config.RootCAs.AddCert(a.root.Leaf); own != nil {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
+	}
+	return config
+}
+
+// KeyPair is the texts of a certificate's two files.
+func KeyPair(t testing.TB, c *tls.Certificate) (certificate, key string) {
+	t.Helper()
+	der, err := x509.MarshalPKCS8PrivateKey(c.PrivateKey)
+	must(t, err)
+	return encodePEM("CERTIFICATE", c.Leaf.Raw), encodePEM("PRIVATE KEY", der)
+}
+
+func encodePEM(kind string, der []byte) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+}

@@ -1,0 +1,113 @@
+package conformance
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/node"
+)
+
+// tenantHook admits whoever has the password "open", and renames that user. It denies each
+// topic and filter that ends in /out, and refuses the client ids that are closed.
+type tenantHook struct {
+	mqtt.HookBase
+	// also is one more event that it claims to provide.
+	also []byte
+	// closed holds client ids, and left why each one's connection has ended.
+	closed, left sync.Map
+}
+
+func (*tenantHook) ID() string { return "tenants" }
+
+func (h *tenantHook) Provides(event byte) bool {
+	return slices.Contains(append([]byte{mqtt.OnConnect, mqtt.OnConnectAuthenticate, mqtt.OnACLCheck, mqtt.OnDisconnect}, h.also...), event)
+}
+
+func (*tenantHook) OnConnect(_ *mqtt.Client, pk packets.Packet) error {
+	return map[string]error{"banned": packets.ErrBanned, "broken": errors.New("no such password: broken")}[string(pk.Connect.Password)]
+}
+
+func (h *tenantHook) OnConnectAuthenticate(cl *mqtt.Client, pk packets.Packet) bool {
+	if _, closed := h.closed.Load(cl.ID); closed || string(pk.Connect.Password) != "open" {
+		return false
+	}
+	cl.Properties.Username = append([]byte("tenant-"), cl.Properties.Username...)
+	return true
+}
+
+func (*tenantHook) OnACLCheck(cl *mqtt.Client, topic string, _ bool) bool {
+	return string(cl.Properties.Username) == "ann" || !strings.HasSuffix(topic, "/out")
+}
+
+func (h *tenantHook) OnDisconnect(cl *mqtt.Client, cause error, _ bool) { h.left.Store(cl.ID, cause) }
+
+func TestAccess_Hooks(t *testing.T) {
+	t.Parallel()
+	hook := new(tenantHook)
+	n := ownNode(t, node.Config{
+		DataDir: t.TempDir(), Hooks: []mqtt.HookLoadConfig{{Hook: hook}},
+		PasswordFile: mqtttest.File(t, passwordOf(t, "ann")),
+		ACLFile:      mqtttest.File(t, rules("ann", "#")+rules("tenant-bob", "#", "deny +/filed/x")),
+	})
+	run := func(name string, test func(post)) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			inVersions(t, since311, func(s *scene) { test(newPost(s, nil, "bob", "ann")) }, n.MQTTAddr())
+		})
+	}
+	run("refusals", func(p post) {
+		p.open(claiming("bob", "wrong", p.visitor())).expectRefusal(0x86, 4)
+		p.open(claiming("ann", "open", p.visitor())).expectRefusal(0x86, 4) // the file has her
+		p.open(claiming("bob", "banned", p.visitor())).expectRefusal(0x8A, 5)
+		c := p.open(claiming("bob", "broken", p.visitor()))
+		c.expectRefusal(0x87, 5)
+		p.equal("whether the hook's words are passed on", strings.Contains(c.Connack.Properties.ReasonString, "broken"), false)
+	})
+	run("a topic needs both the hook and the file", func(p post) {
+		boss, c, no := p.boss(), p.connect(claiming("bob", "open", p.visitor())), p.code(0x87, 0x80)
+		p.expectToBeUser(c)
+		c.expectDenied(message(p.topic+"/filed/x", "denied", 1))
+		p.equal("the codes", c.Subscribe(filter(p.out, 1), filter("$replay/last=1/"+p.out, 1), filter("$share/g/"+p.out, 1)), []byte{no, no, no})
+		boss.Publish(message(p.out, "denied", 1), message(p.topic+"/filed/x", "denied", 1), message(p.in, "marker", 1))
+		c.ExpectPayloads("marker")
+	})
+	run("a group keeps the message that a member is denied", func(p post) {
+		group := filter("$share/g/"+p.topic+"/+", 1)
+		boss, c := p.boss(), p.connect(claiming("bob", "open", p.device()), group)
+		boss.Publish(message(p.out, "work", 1))
+		c.ExpectEnd(0x87)
+		p.boss(group).ExpectPayloads("work")
+	})
+	run("a reload asks again", func(p post) {
+		staying, cut := p.connect(claiming("bob", "open", p.visitor())), p.connect(claiming("bob", "open", p.visitor()))
+		hook.closed.Store(cut.options.ID, true)
+		p.must(n.Reload())
+		cut.ExpectEnd(0x87)
+		p.expectToBeUser(staying)
+		eventually.Check(p, func() error {
+			if cause, _ := hook.left.Load(cut.options.ID); cause == nil {
+				return errors.New("OnDisconnect has not been told a cause")
+			}
+			return nil
+		})
+	})
+}
+
+func TestAccess_HookThatCountsOnAnotherEventStopsTheStart(t *testing.T) {
+	t.Parallel()
+	n, err := startNode(node.Config{DataDir: t.TempDir(), Hooks: []mqtt.HookLoadConfig{{Hook: &tenantHook{also: []byte{mqtt.OnPublish}}}}})
+	if err == nil {
+		_ = n.Close()
+	}
+	if err == nil || !strings.Contains(err.Error(), `hook "tenants" provides`) {
+		t.Fatalf("got %v, want an error that names the hook", err)
+	}
+}

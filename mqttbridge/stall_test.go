@@ -1,0 +1,90 @@
+package mqttbridge_test
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/mqttbridge"
+)
+
+func oneReplay(c *mqttbridge.Config) { c.Limits.Replays = 1 }
+
+// awaitShed returns once the client that has the one place for a replay has stalled, and so lost it.
+func (f *flowing) awaitShed() {
+	f.t.Helper()
+	other := f.connect(visitor(v5))
+	eventually.Check(f.t, func() error {
+		if ack := other.SubscribeWith(mqtttest.Users(earliest...), mqtttest.Filter("other")); ack.ReasonCodes[0] != 1 {
+			return errors.New(ack.Properties.ReasonString)
+		}
+		return nil
+	})
+}
+
+func TestClientThatStopsAcknowledgingMissesNothingWhenItGoesOn(t *testing.T) {
+	f := newFlowing(t, oneReplay)
+	messages := bulky(12)
+	f.log(messages[:8]...)
+	c := f.listen(slow(device(v5)), earliest, "t")
+	first := c.Expect(packets.Publish)
+	f.log(messages[8:10]...)
+	f.awaitShed()
+	f.log(append(messages[10:], marker("t"))...)
+
+	c.Ack(first)
+	got := append([]packets.Packet{first}, untilMarker(c)...)
+	if expectNumbered(t, got, 1); len(got) != len(messages) {
+		t.Fatalf("got %d messages, want %d", len(got), len(messages))
+	}
+}
+
+func TestClientThatStopsReadingInAPayloadGetsTheRestOfIt(t *testing.T) {
+	f := newFlowing(t, oneReplay)
+	payload := make([]byte, 12*limits.MiB) // more than the sockets hold
+	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
+	image := at("t", 1)
+	image.Op.(*entry.Publish).Payload = payload
+	f.log(image, at("t", 2))
+	c := f.listen(device(v5), earliest, "t")
+	f.awaitShed()
+	f.log(marker("t"))
+
+	if got := c.Receive().Payload; !bytes.Equal(got, payload) {
+		t.Fatalf("got %d bytes that are not the payload's %d", len(got), len(payload))
+	}
+	c.ExpectPayloads("t2", end)
+}
+
+func TestUploadThatStallsMakesWayForOneThatMoves(t *testing.T) {
+	f := newFlowing(t, func(c *mqttbridge.Config) { c.MaxPacketSize = limits.InboundBytes })
+	stalled := f.connect(visitor(v5))
+	stalled.QueueBytes(packets.Publish<<4, 0xf0, 0xff, 0xff, 0x7f) // it claims all of the memory
+	stalled.QueueBytes(make([]byte, 2*limits.SmallPacketBytes)...)
+	f.send(stalled)
+
+	// Whichever asks first, some upload comes after the claim.
+	healthy, ended := f.connect(visitor(v5)), make(chan packets.Packet)
+	go func() {
+		pk, _ := stalled.Await(packets.Disconnect)
+		ended <- pk
+	}()
+	for {
+		select {
+		case pk := <-ended:
+			if pk.ReasonCode != packets.ErrServerBusy.Code {
+				t.Fatalf("the stalled upload ended with %#x %q", pk.ReasonCode, pk.Properties.ReasonString)
+			}
+			return
+		default:
+			healthy.Publish(mqtttest.Message("t", string(make([]byte, 2*limits.SmallPacketBytes))))
+		}
+	}
+}
