@@ -1,6 +1,7 @@
 // Package clustertest runs real BraidMQ clusters for tests: braidmq serve
 // processes on loopback, which a test can kill, freeze, restart, wipe, move, cut
-// off and give a wrong clock. It needs the Go toolchain and no privileges.
+// off and give a wrong clock. Their links are under a cluster key, as those of
+// nodes on several machines must be. It needs the Go toolchain and no privileges.
 //
 // Every wait is for a condition, and fails the test if that does not come. When a
 // test fails, its nodes' logs are printed.
@@ -17,6 +18,9 @@ import (
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/limits"
 )
+
+// Key is the cluster key that every node starts with.
+const Key = "the key of every test cluster"
 
 // Options sets up a cluster.
 type Options struct {
@@ -65,6 +69,7 @@ func (c *Cluster) Add(name string) *Node {
 	c.t.Helper()
 	n := &Node{Name: name, cluster: c, dir: c.t.TempDir()}
 	n.Move()
+	n.SetKeys(Key)
 	c.t.Cleanup(n.cleanUp)
 	c.Nodes = append(c.Nodes, n)
 	return n

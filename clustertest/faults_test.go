@@ -198,7 +198,9 @@ func TestLaterWriteWinsWhateverTheClocksSay(t *testing.T) {
 }
 
 func TestFollowerThatMissedTheCompactedLogIsRestoredAndItsClientsResume(t *testing.T) {
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--log-level", "debug"}, Faults: true})
+	// With ACLs and no passwords, a client is the user that it claims to be.
+	acl := rulesFile(t, "pattern #")
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--log-level", "debug", "--acl-file", acl}, Faults: true})
 	leader := c.Leader()
 	follower := c.Running(leader)[0]
 	reader := mqtttest.Options{ID: "reader", Persistent: true}
@@ -208,6 +210,7 @@ func TestFollowerThatMissedTheCompactedLogIsRestoredAndItsClientsResume(t *testi
 	c.Partition(follower)
 	publisher := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "device"})
 	publisher.Publish(mqtttest.Message("news", "missed"))
+	claimForAlice(t, leader)
 	outrun(t, leader)
 
 	c.Heal()
@@ -216,5 +219,6 @@ func TestFollowerThatMissedTheCompactedLogIsRestoredAndItsClientsResume(t *testi
 	awaitStatus(t, follower, "one snapshot installed", func(s api.Status) bool { return s.Ready && s.SnapshotsInstalled == 1 })
 	publisher.Publish(mqtttest.Message("news", "after"))
 	resume(t, follower, reader).ExpectPayloads("missed", "after")
+	expectOwnedByAlice(t, follower)
 	c.AwaitEqualDigests()
 }

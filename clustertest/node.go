@@ -63,6 +63,13 @@ func (n *Node) Memory() int64 {
 }
 
 func (n *Node) logPath() string { return filepath.Join(n.dir, "log") }
+func (n *Node) keyPath() string { return filepath.Join(n.dir, "cluster.key") }
+
+// SetKeys writes the lines of the node's --cluster-key-file, which its next process reads.
+func (n *Node) SetKeys(keys ...string) {
+	n.cluster.t.Helper()
+	n.must(os.WriteFile(n.keyPath(), []byte(strings.Join(keys, "\n")), 0o600))
+}
 
 // Start starts a process with the cluster's flags and then these. It returns once
 // the node answers over HTTP or has exited.
@@ -78,7 +85,7 @@ func (n *Node) StartAlone(flags ...string) {
 	if n.running() {
 		c.t.Fatalf("%s is running already", n.Name)
 	}
-	own := []string{"serve", "--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster}
+	own := []string{"serve", "--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster, "--cluster-key-file", n.keyPath()}
 	// Not the test's context: that ends before the clients' clean-up has run.
 	cmd := exec.CommandContext(context.Background(), c.binary, slices.Concat(own, flags)...)
 	log, logErr := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -131,6 +138,19 @@ func (n *Node) Stop() {
 	if status := n.AwaitExit(); status != 0 {
 		n.cluster.t.Fatalf("%s exited with status %d on SIGTERM", n.Name, status)
 	}
+}
+
+// Reload sends SIGHUP, and waits until the node has logged the outcome.
+func (n *Node) Reload() {
+	n.cluster.t.Helper()
+	before := len(n.Log())
+	n.must(n.process.cmd.Process.Signal(syscall.SIGHUP))
+	eventually.Check(n.cluster.t, func() error {
+		if since := n.Log()[before:]; !strings.Contains(since, "msg=reloaded") && !strings.Contains(since, "the reload has failed") {
+			return fmt.Errorf("%s has logged no reload", n.Name)
+		}
+		return nil
+	})
 }
 
 // Freeze halts the process, as a suspended machine would be, until thaw is called.

@@ -11,9 +11,10 @@ import (
 )
 
 // isExposed reports whether other machines can reach the port, or a balancer passes them on to it.
-func (c Config) isExposed(p port) bool {
+// A name that does not resolve counts, since it may resolve to anything when the node listens.
+func (c Config) isExposed(p port) (bool, error) {
 	addr, err := net.ResolveTCPAddr("tcp", p.addr)
-	return err == nil && !addr.IP.IsLoopback() || slices.Contains(c.ProxyProtocol, p.name) // listening reports an error
+	return err != nil || !addr.IP.IsLoopback() || slices.Contains(c.ProxyProtocol, p.name), err
 }
 
 func (c Config) checksPasswords() bool {
@@ -30,7 +31,9 @@ func (c Config) checkExposure() error {
 			admins:  c.AdminTokenFile != "",
 			peers:   c.ClusterKeyFile != "",
 		}
-		if !guarded[p.serves] && c.isExposed(p) {
+		if exposed, err := c.isExposed(p); err != nil {
+			return p.unusable(err)
+		} else if exposed && !guarded[p.serves] {
 			open[p.serves] = append(open[p.serves], "--"+p.name+" "+p.addr)
 		}
 	}
@@ -53,8 +56,8 @@ func (c Config) checkExposure() error {
 // warnOfExposure is for what is allowed, and may not be meant.
 func (c Config) warnOfExposure() {
 	for _, p := range c.ports() {
-		switch {
-		case p.serves == peers || !c.isExposed(p):
+		switch exposed, _ := c.isExposed(p); {
+		case p.serves == peers || !exposed:
 		case p.serves == clients && c.AllowAnonymous && c.ACLFile == "":
 			c.Logger.Warn("anyone who reaches this listener can read and write every topic", "listener", p.name)
 		case !p.secure && (p.serves == admins || c.checksPasswords()):

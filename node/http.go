@@ -39,9 +39,7 @@ func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
 	}
 	listeners := []net.Listener{n.listeners["http"]}
 	if bound := n.listeners["https"]; bound != nil {
-		// Without HTTP/2, whose streams would get past the limit on sockets.
-		web := n.tlsFor(func(c *credentials) *tls.Config { return c.httpTLS }).Clone()
-		web.NextProtos, web.MinVersion = nil, max(web.MinVersion, tls.VersionTLS12)
+		web := forHTTPS(n.tlsFor(func(c *credentials) *tls.Config { return c.httpTLS }))
 		listeners = append(listeners, tls.NewListener(bound, web))
 	}
 	for _, listener := range listeners {
@@ -58,4 +56,20 @@ func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
 		_ = server.Shutdown(ctx) // Close deals with whoever is left
 		return server.Close()
 	})
+}
+
+// forHTTPS rules out old versions of TLS, and HTTP/2, whose streams would get past the limit on
+// sockets. A configuration that is chosen for one client replaces the whole, so it needs the same.
+func forHTTPS(config *tls.Config) *tls.Config {
+	if config = config.Clone(); config == nil {
+		return nil
+	}
+	config.NextProtos, config.MinVersion = nil, max(config.MinVersion, tls.VersionTLS12)
+	if choose := config.GetConfigForClient; choose != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			return forHTTPS(chosen), err
+		}
+	}
+	return config
 }

@@ -32,6 +32,7 @@ func open(t *testing.T, n *node.Node, method, route string, body io.Reader, head
 	for r.Close = true; len(headers) > 0; headers = headers[2:] {
 		r.Header.Add(headers[0], headers[1])
 	}
+	r.Host = r.Header.Get("Host") // the client ignores the header itself
 	response, err := http.DefaultClient.Do(r)
 	must(t, err)
 	return response

@@ -50,7 +50,7 @@ func TestMetricsHaveTheStatus(t *testing.T) {
 		}
 		return nil
 	})
-	if got := gauges(t, launchWaiting(t)); got["ready"] != 0 || len(got) != 9 {
+	if got := gauges(t, launchWaiting(t)); got["ready"] != 0 || len(got) != len(gauges(t, n)) {
 		t.Errorf("a node without a cluster has %v", got)
 	}
 }

@@ -85,8 +85,8 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, lock.Close)
-	doors, connections := config.doors(openFiles())
-	if err := n.listen(config, doors); err != nil {
+	sockets := config.share(openFiles())
+	if err := n.listen(config, sockets.doors()); err != nil {
 		return err
 	}
 	if config.Advertise == "" {
@@ -135,7 +135,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Rules:         loaded.rules,
 		Hooks:         config.Hooks,
 		Limits: mqttbridge.Limits{
-			Connections: connections, Sessions: uint64(config.MaxSessions), Subscriptions: config.MaxSubscriptions,
+			Connections: sockets.connections, Sessions: uint64(config.MaxSessions), Subscriptions: config.MaxSubscriptions,
 			Replays: config.MaxReplays, PublishRate: config.MaxPublishRate, Topic: topics,
 		},
 		Logger: config.Logger,
@@ -156,7 +156,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 	})
 	n.api.SetTokens(loaded.adminTokens)
 	n.serveHTTP(n.api.Handler(), config.Logger)
-	n.logListening(config, connections)
+	n.logListening(config, sockets.connections)
 	return nil
 }
 

@@ -26,6 +26,10 @@ type port struct {
 	secure     bool
 }
 
+func (p port) unusable(cause error) error {
+	return fmt.Errorf("%w: choose another address with --%s", cause, p.name)
+}
+
 // ports leaves out those that are off.
 func (c Config) ports() []port {
 	return slices.DeleteFunc([]port{
@@ -39,19 +43,29 @@ func (c Config) ports() []port {
 	}, func(p port) bool { return p.addr == "" })
 }
 
-// doors share out the process's open files, so that no crowd leaves the store without any.
-// connections is how many MQTT clients fit beside the sockets that have yet to connect.
-func (c Config) doors(files int) (_ map[service]*accept.Door, connections int) {
+// shares are how many sockets each service may have. connections is how many MQTT clients fit
+// beside the sockets that have yet to connect.
+type shares struct{ clients, connections, admins, peers int }
+
+// share deals out the process's open files, so that no crowd leaves the store without any.
+func (c Config) share(files int) shares {
+	sockets := files - min(files/4, 2*limits.HTTPSockets)
+	return shares{
+		clients:     sockets,
+		connections: min(c.MaxConnections, sockets-min(sockets/16, limits.Strangers)),
+		admins:      min(limits.HTTPSockets, files/8),
+		peers:       min(limits.PeerSockets, files/16),
+	}
+}
+
+func (s shares) doors() map[service]*accept.Door {
 	// An MQTT client may be on a slow radio.
 	const clientGrace, otherGrace = 2 * time.Second, 500 * time.Millisecond
-	sockets := files - min(files/4, 2*limits.HTTPSockets)
-	connections = min(c.MaxConnections, sockets-min(sockets/16, limits.Strangers))
-	web, links := min(limits.HTTPSockets, files/8), min(limits.PeerSockets, files/16)
 	return map[service]*accept.Door{
-		clients: accept.NewDoor(sockets, limits.Strangers, clientGrace),
-		admins:  accept.NewDoor(web, web, otherGrace),
-		peers:   accept.NewDoor(links, links, otherGrace),
-	}, connections
+		clients: accept.NewDoor(s.clients, limits.Strangers, clientGrace),
+		admins:  accept.NewDoor(s.admins, s.admins, otherGrace),
+		peers:   accept.NewDoor(s.peers, s.peers, otherGrace),
+	}
 }
 
 func (n *Node) listen(config Config, doors map[service]*accept.Door) error {
@@ -59,7 +73,7 @@ func (n *Node) listen(config Config, doors map[service]*accept.Door) error {
 	for _, p := range config.ports() {
 		listener, err := new(net.ListenConfig).Listen(n.running, "tcp", p.addr)
 		if err != nil {
-			return fmt.Errorf("%w: choose another address with --%s", err, p.name)
+			return p.unusable(err)
 		}
 		if listener = doors[p.serves].Guard(listener); slices.Contains(config.ProxyProtocol, p.name) {
 			listener = accept.Proxied(listener, slices.Clone(config.ProxyFrom))

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/braidmq/braidmq/clustertest"
@@ -47,6 +48,8 @@ func identityOf(t *testing.T, n *clustertest.Node) identity {
 	return id
 }
 
+var clusterKeys = sync.OnceValues(func() (*link.Keys, error) { return link.NewKeys([]string{clustertest.Key}) })
+
 // offer forwards one command to a node, and reports whether it was committed.
 func offer(t *testing.T, as identity, to *clustertest.Node, command entry.Command) bool {
 	t.Helper()
@@ -54,7 +57,11 @@ func offer(t *testing.T, as identity, to *clustertest.Node, command entry.Comman
 	if err != nil {
 		t.Fatal(err)
 	}
-	mux := link.Serve(listener, host.Real().Dial, nil, as, slog.New(slog.DiscardHandler))
+	keys, err := clusterKeys()
+	if err != nil {
+		t.Fatal(err)
+	}
+	mux := link.Serve(listener, host.Real().Dial, keys, as, slog.New(slog.DiscardHandler))
 	defer mux.Close()
 	conn, err := mux.DialAddr(t.Context(), to.Cluster, "", link.Forward)
 	if err != nil {

@@ -1,0 +1,136 @@
+package node_test
+
+import (
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/node"
+)
+
+// eachOperation goes through docs/openapi.yaml, with a query that would make each request succeed.
+func eachOperation(t *testing.T, try func(t *testing.T, method, route string, isProbe bool)) {
+	for path := range openAPI().at("paths") {
+		for method := range openAPI().at("paths", path) {
+			if method == "parameters" {
+				continue
+			}
+			isProbe, query := path == "/healthz" || path == "/readyz", "?topic=t"
+			if _, exempt := openAPI().at("paths", path, method)["security"]; exempt != isProbe {
+				t.Errorf("openapi.yaml is wrong on whether %s %s needs the token", method, path)
+			}
+			if path == "/v1/stream" {
+				query = "?filter=t"
+			}
+			t.Run(method+path, func(t *testing.T) { try(t, strings.ToUpper(method), path+query, isProbe) })
+		}
+	}
+}
+
+// expectAdmitted does not read the answer, which may be a stream.
+func expectAdmitted(t *testing.T, n *node.Node, method, route string, headers ...string) {
+	t.Helper()
+	publish(t, n, mqtttest.Retained("t", "{}"))
+	response := open(t, n, method, route, strings.NewReader("{}"), headers...)
+	if must(t, response.Body.Close()); response.StatusCode >= http.StatusMultipleChoices {
+		t.Errorf("with %q: status %d", headers, response.StatusCode)
+	}
+}
+
+// expectShutOut looks at the status before it reads what might be a stream.
+func expectShutOut(t *testing.T, n *node.Node, method, route string, code int, cause string, headers ...string) {
+	t.Helper()
+	response := open(t, n, method, route, strings.NewReader("{}"), headers...)
+	defer response.Body.Close()
+	if response.StatusCode != code {
+		t.Fatalf("with %q: status %d, want %d", headers, response.StatusCode, code)
+	}
+	expectFailure(t, finish(t, response), code, cause)
+}
+
+func statusAs(t *testing.T, n *node.Node, token string) api.Status {
+	t.Helper()
+	return decode[api.Status](t, send(t, n, http.MethodGet, "/v1/status", "", bearer(token)...))
+}
+
+func TestEveryRouteButTheProbesNeedsAToken(t *testing.T) {
+	config := newConfig(t, "a")
+	config.AdminTokenFile = newFile(t, "# a comment is no token", firstToken, "", secondToken+"\r")
+	n := start(t, config)
+	eachOperation(t, func(t *testing.T, method, route string, isProbe bool) {
+		for _, headers := range [][]string{
+			nil, bearer(""), bearer(firstToken[1:]), bearer(firstToken + "x"), bearer("# a comment is no token"),
+			{"Authorization", firstToken}, {"Authorization", "Basic " + firstToken},
+		} {
+			if isProbe {
+				send(t, n, method, route, "", headers...).ok(t)
+			} else {
+				expectShutOut(t, n, method, route, http.StatusUnauthorized, "Authorization: Bearer", headers...)
+			}
+		}
+	})
+	if position := statusAs(t, n, firstToken).Position; position != 0 {
+		t.Errorf("refused requests have written %d messages", position)
+	}
+	eachOperation(t, func(t *testing.T, method, route string, _ bool) {
+		expectAdmitted(t, n, method, route, bearer(firstToken)...)
+		// No page can send a token that it has not been given, so any name will do.
+		expectAdmitted(t, n, method, route, "Authorization", "bearer  "+secondToken, "Host", "broker.example")
+	})
+}
+
+func TestWithoutATokenPagesOfOtherSitesAreShutOut(t *testing.T) {
+	n := start(t, newConfig(t, "a"))
+	_, port, err := net.SplitHostPort(n.HTTPAddr())
+	must(t, err)
+	eachOperation(t, func(t *testing.T, method, route string, _ bool) {
+		for _, headers := range [][]string{
+			{"Origin", "https://other.example"},
+			{"Origin", "null"},
+			{"Origin", "http://127.0.0.1:1"},
+			{"Sec-Fetch-Site", "cross-site"},
+			{"Sec-Fetch-Site", "same-site"},
+		} {
+			expectShutOut(t, n, method, route, http.StatusForbidden, "another origin", headers...)
+		}
+		// A site that points its own name at 127.0.0.1 is of the same origin, for all the browser knows.
+		for _, name := range []string{"other.example:" + port, "localhost.other.example", "127.0.0.1.other.example"} {
+			expectShutOut(t, n, method, route, http.StatusForbidden, "only to localhost", "Host", name, "Origin", "http://"+name, "Sec-Fetch-Site", "same-origin")
+		}
+	})
+	if position := get[api.Status](t, n, "/v1/status").Position; position != 0 {
+		t.Errorf("refused requests have written %d messages", position)
+	}
+	for _, headers := range [][]string{
+		nil,
+		{"Host", "localhost:" + port},
+		{"Host", "[::1]:" + port},
+		{"Sec-Fetch-Site", "none"},
+		{"Origin", "http://" + n.HTTPAddr(), "Sec-Fetch-Site", "same-origin"},
+	} {
+		send(t, n, http.MethodPut, "/v1/record?topic=t", "value", headers...).ok(t)
+		send(t, n, http.MethodGet, "/v1/record?topic=t", "", headers...).ok(t)
+	}
+}
+
+func TestHeaderAndBodyLimits(t *testing.T) {
+	config := newConfig(t, "a")
+	config.AdminTokenFile, config.MaxTopicLevels = newFile(t, firstToken), 3
+	n := start(t, config)
+	publishTo := func(topic string) answer {
+		return send(t, n, http.MethodPost, "/v1/publish?topic="+topic, "x", bearer(firstToken)...)
+	}
+	publishTo(strings.Repeat("%61", 65535)).ok(t) // the longest topic, all of it escaped
+	expectFailure(t, publishTo("a/b/c/d"), http.StatusBadRequest, "--max-topic-levels")
+
+	response := open(t, n, http.MethodGet, "/healthz", nil, "Cookie", strings.Repeat("x", limits.HeaderBytes+8*limits.KiB))
+	if must(t, response.Body.Close()); response.StatusCode != http.StatusRequestHeaderFieldsTooLarge {
+		t.Errorf("a header over the limit gets status %d", response.StatusCode)
+	}
+	// The answer comes although the body never does.
+	expectFailure(t, beginRaw(t, n, http.MethodPut, "/v1/record?topic=t", 8*limits.MiB).answer(t), http.StatusUnauthorized, "admin token")
+}

@@ -1,0 +1,63 @@
+package node_test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/node"
+)
+
+const firstToken, secondToken = "the-first-admin-token", "the-second-admin-token"
+
+func bearer(token string) []string { return []string{"Authorization", "Bearer " + token} }
+
+func newFile(t *testing.T, lines ...string) string {
+	path := filepath.Join(t.TempDir(), "file")
+	rewrite(t, path, lines...)
+	return path
+}
+
+func rewrite(t *testing.T, path string, lines ...string) {
+	t.Helper()
+	must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
+}
+
+// journal is all that some nodes have logged, down to the debug level.
+type journal struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (j *journal) follow(t *testing.T, config *node.Config) {
+	config.Logger = slog.New(slog.NewTextHandler(io.MultiWriter(j, t.Output()), &slog.HandlerOptions{Level: slog.LevelDebug}))
+}
+
+func (j *journal) Write(p []byte) (int, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.Write(p)
+}
+
+func (j *journal) String() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.String()
+}
+
+func (j *journal) await(t *testing.T, words string) {
+	t.Helper()
+	eventually.Check(t, func() error {
+		if !strings.Contains(j.String(), words) {
+			return fmt.Errorf("the log lacks %q", words)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,113 @@
+package link_test
+
+import (
+	"bytes"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/replication/internal/link"
+)
+
+var purposes = []link.Purpose{link.Raft, link.Forward, link.GossipPacket, link.GossipStream, link.Control}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func listen(t *testing.T) net.Listener {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	return listener
+}
+
+// end is a node that echoes one frame, for every purpose.
+type end struct {
+	*link.Mux
+	self       member.Peer
+	generation ident.Generation
+	// effects counts the peers that it has learned of, and the calls that it has served.
+	effects atomic.Int64
+}
+
+func (e *end) Self() member.Peer            { return e.self }
+func (e *end) Generation() ident.Generation { return e.generation }
+func (*end) Addr(member.ID) string          { return "" }
+func (e *end) Learn(member.Peer)            { e.effects.Add(1) }
+
+func newEnd(t *testing.T, id member.ID, generation ident.Generation, keys *link.Keys) *end {
+	listener := listen(t)
+	e := &end{self: member.Peer{ID: id, Addr: listener.Addr().String()}, generation: generation}
+	e.Mux = link.Serve(listener, host.Real().Dial, keys, e, slog.New(slog.DiscardHandler))
+	t.Cleanup(func() { _ = e.Close() })
+	for _, purpose := range purposes {
+		e.Handle(purpose, func(conn net.Conn, _ member.Peer) {
+			defer conn.Close()
+			e.effects.Add(1)
+			if frame, err := link.ReadFrame(conn, len(payload)); err == nil {
+				_ = link.WriteFrame(conn, frame)
+			}
+		})
+	}
+	return e
+}
+
+// expectUntouched closes e first, which waits for whatever a call has set going.
+func (e *end) expectUntouched(t *testing.T) {
+	t.Helper()
+	must(t, e.Close())
+	if effects, strangers := e.effects.Load(), len(e.Strangers()); effects > 0 || strangers > 0 {
+		t.Errorf("%s has learned of or served a peer %d times, and reports %d strangers", e.self.ID, effects, strangers)
+	}
+}
+
+const payload = "a message that is nobody else's business"
+
+// call goes through a relay, and returns all that the relay has seen each side send.
+func (e *end) call(t *testing.T, callee *end, purpose link.Purpose) (said, answered string, _ error) {
+	t.Helper()
+	var (
+		relaying sync.WaitGroup
+		up, down bytes.Buffer
+	)
+	relay := listen(t)
+	defer relay.Close()
+	far, err := net.Dial("tcp", callee.self.Addr)
+	must(t, err)
+	defer far.Close()
+	carry := func(to, from net.Conn, record io.Writer) {
+		_ = from.SetDeadline(time.Now().Add(eventually.Patience))
+		_, _ = io.Copy(io.MultiWriter(record, to), from)
+		_ = to.(*net.TCPConn).CloseWrite()
+	}
+	relaying.Go(func() {
+		if near, err := relay.Accept(); err == nil {
+			t.Cleanup(func() { _ = near.Close() })
+			relaying.Go(func() { carry(near, far, &down) })
+			carry(far, near, &up)
+		}
+	})
+
+	conn, err := e.DialAddr(t.Context(), relay.Addr().String(), "", purpose)
+	if err == nil {
+		must(t, link.WriteFrame(conn, []byte(payload)))
+		if echo, err := link.ReadFrame(conn, len(payload)); string(echo) != payload {
+			t.Errorf("%s: the echo is %q (%v)", purpose, echo, err)
+		}
+		must(t, conn.Close())
+	}
+	relaying.Wait()
+	return up.String(), down.String(), err
+}
