@@ -104,6 +104,7 @@ pattern readwrite home/%u/#
 pattern write cars/%c/+
 pattern deny home/+/locked
 pattern read dev-%c
+pattern write app/+
 
 user root
 topic #
@@ -121,6 +122,7 @@ topic read #
 topic readwrite $app/+
 
 user a/b
+topic read end
 `
 
 // rights lists, for each of some clients, the topics that it can write and those that it reads.

@@ -12,13 +12,6 @@ import (
 	"github.com/braidmq/braidmq/internal/passwd"
 )
 
-func readFile(t *testing.T, path string) string {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	must(t, err)
-	return string(content)
-}
-
 func expectMode(t *testing.T, path string, want fs.FileMode) {
 	t.Helper()
 	info, err := os.Stat(path)

@@ -32,7 +32,10 @@ func (l *networkList) String() string { return strings.Trim(fmt.Sprint(*l), "[]"
 
 func (l *networkList) Set(text string) error {
 	var words addressList
-	_ = words.Set(text) // any text is a list
+	_ = words.Set(text)  // any text is a list
+	if len(words) == 0 { // which would trust everyone
+		words = addressList{""}
+	}
 	for _, word := range words {
 		network, err := netip.ParsePrefix(word)
 		if addr, addrErr := netip.ParseAddr(word); addrErr == nil {
@@ -55,6 +58,37 @@ func (*fileName) Type() string     { return "file" }
 func (f *fileName) Set(text string) error {
 	if *f = fileName(text); text == "" {
 		return errors.New("want a file's name")
+	}
+	return nil
+}
+
+// claim cannot be empty, for the same reason.
+type claim string
+
+func (c *claim) String() string { return string(*c) }
+func (*claim) Type() string     { return "text" }
+
+func (c *claim) Set(text string) error {
+	if *c = claim(text); text == "" {
+		return errors.New("want what the JWT must name")
+	}
+	return nil
+}
+
+// toggle also takes the yes, no, on and off that people write in YAML.
+type toggle bool
+
+func (t *toggle) String() string { return strconv.FormatBool(bool(*t)) }
+func (*toggle) Type() string     { return "bool" }
+
+func (t *toggle) Set(text string) error {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on", "1":
+		*t = true
+	case "false", "no", "off", "0":
+		*t = false
+	default:
+		return errors.New("want true or false")
 	}
 	return nil
 }

@@ -19,18 +19,21 @@ func (f *File) For(user, client string) *Rights {
 		return nil
 	}
 	r := &Rights{own: f.users[user]}
+	if strings.ContainsAny(user+client, "+#") { // as in Mosquitto, no pattern is theirs
+		return r
+	}
 	names := strings.NewReplacer("%u", user, "%c", client)
 	for _, p := range f.patterns {
-		if fills(p.filter, "%u", user) && fills(p.filter, "%c", client) {
+		if p.takes("%u", user) && p.takes("%c", client) {
 			r.patterns = append(r.patterns, rule{names.Replace(p.filter), p.access})
 		}
 	}
 	return r
 }
 
-// fills keeps a name from widening the pattern that it is put into.
-func fills(pattern, placeholder, name string) bool {
-	return !strings.Contains(pattern, placeholder) || name != "" && !strings.ContainsAny(name, "+#/")
+// takes keeps a name of several levels from reaching into another's topics. It does not lift a deny.
+func (pattern rule) takes(placeholder, name string) bool {
+	return !strings.Contains(pattern.filter, placeholder) || name != "" && (pattern.access == deny || !strings.Contains(name, "/"))
 }
 
 // verdict is what the user's own rules, and the patterns, say of one topic.
