@@ -134,6 +134,8 @@ const (
 const (
 	// ConnectBytes is above a CONNECT whose five fields all have MQTT's greatest length.
 	ConnectBytes = 512 * KiB
+	// PropertyBytes bounds a message's properties, of which each subscriber gets a copy.
+	PropertyBytes = 256 * KiB
 	// FilterBytes bounds a session's filters together. Each level counts as LevelBytes more.
 	FilterBytes = 16 * MiB
 	LevelBytes  = 16

@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -80,6 +81,17 @@ func limitsSubscriptions(s *scene) {
 	s.equal("the code after a vain UNSUBSCRIBE", c.Subscribe(extra), []byte{no})
 	c.Unsubscribe(group.Filter)
 	s.equal("the codes after an UNSUBSCRIBE", c.Subscribe(extra, group), []byte{1, no})
+}
+
+func TestLimit_OfProperties(t *testing.T) {
+	t.Parallel()
+	c := mqtttest.Connect(t, ownNode(t, node.Config{DataDir: t.TempDir()}).MQTTAddr(), mqtttest.Options{ID: "c", Version: 5})
+	longest, m := mqtttest.Users("k", strings.Repeat("x", math.MaxUint16)), mqtttest.Message("t", "small")
+	m.Properties.User = slices.Repeat(longest, 3)
+	c.Publish(m)
+	m.Properties.User = slices.Repeat(longest, 4)
+	c.QueueWithID(m)
+	c.ExpectEnd(packets.ErrPacketTooLarge.Code)
 }
 
 func limitsPublishRate(s *scene) {

@@ -52,7 +52,11 @@ func (b *Budget) Take(ctx context.Context, size int, evict func()) (*Hold, error
 	b.mu.Lock()
 	b.waiters = append(b.waiters, h)
 	b.grant()
+	waits := h.timer == nil
 	b.mu.Unlock()
+	if !waits { // whatever ctx says: a connection that is ending still reads its last packets
+		return h, nil
+	}
 	select {
 	case <-h.granted:
 		return h, nil

@@ -126,3 +126,20 @@ func TestWaiterThatGivesUpCostsTheHolderNothing(t *testing.T) {
 		}
 	})
 }
+
+// A connection that is ending still reads its client's last packets, and its DISCONNECT behind them.
+func TestAnEndedContextStopsOnlyTheWait(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	b := budget.New(10)
+	for range 100 {
+		h, err := b.Take(ended, 10, func() {})
+		if err != nil {
+			t.Fatalf("with all of the budget free: %v", err)
+		}
+		if _, err := b.Take(ended, 1, func() {}); err == nil {
+			t.Fatal("got more than the budget")
+		}
+		h.Release()
+	}
+}

@@ -9,8 +9,12 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// bulkBytes is the largest payload that goes through the output buffer whole.
-const bulkBytes = 2 * limits.WriteBytes
+const (
+	// bulkBytes is the largest payload that goes through the output buffer whole.
+	bulkBytes = 2 * limits.WriteBytes
+	// pieceBytes is what a stalled connection holds of a larger one, and one TLS record.
+	pieceBytes = 16 * limits.KiB
+)
 
 // bulk is a payload that is sent a piece at a time. Its subscribers thus share one copy, and
 // one that has stalled holds none.
@@ -44,7 +48,7 @@ func (b *bulk) next(piece []byte) ([]byte, error) {
 		}
 		b.payload = messages[0].Payload
 	}
-	n := min(b.size-b.sent, bulkBytes)
+	n := min(b.size-b.sent, pieceBytes)
 	b.sent += n
 	return append(piece, b.payload[b.sent-n:b.sent]...), nil
 }
@@ -53,7 +57,7 @@ func (b *bulk) next(piece []byte) ([]byte, error) {
 func (w *writer) writeBulk(out []byte) (rest []byte) {
 	b := w.bulk
 	defer func() { w.bulk = nil }()
-	piece := append(make([]byte, 0, b.at+bulkBytes), out[:b.at]...)
+	piece := append(make([]byte, 0, b.at+pieceBytes), out[:b.at]...)
 	for ; b.sent < b.size && !w.broken; piece = piece[:0] {
 		var err error
 		if piece, err = b.next(piece); err != nil {

@@ -23,6 +23,9 @@ func (r *reader) publish(p *entry.Publish, id ident.PacketID) error {
 	if err := r.Limits.Topic.Check(p.Topic); err != nil {
 		return codec.Because(packets.ErrTopicNameInvalid, err.Error())
 	}
+	if len(p.Properties) > limits.PropertyBytes {
+		return codec.Because(packets.ErrPacketTooLarge, fmt.Sprintf("a message's properties cannot take more than %d KiB", limits.PropertyBytes/limits.KiB))
+	}
 	// Not reading on is what pushes back.
 	if r.pace != nil && !r.pace.Allow() && r.pace.Wait(r.ctx) != nil || r.pass.Revoked() {
 		r.skipped = true

@@ -61,7 +61,7 @@ func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
 	}
 	for {
 		rules := g.rules.Load()
-		if p.identity, err = p.identify(ctx, rules); err != nil {
+		if p.identity, err = p.identify(ctx, rules, g.hasher.Check); err != nil {
 			p.hooked.disconnect(err, true)
 			return nil, err
 		}
@@ -101,15 +101,16 @@ func (g *Gate) Reload(ctx context.Context, rules *access.Rules) {
 		p.rights.Store(rules.ACL.For(p.User, p.client))
 	}
 	var slow []*Pass
+	check := g.rechecker()
 	for _, p := range passes {
 		if p.byHook || rules.Passwords.Rehashed(old.Passwords, p.name) {
 			slow = append(slow, p)
 		} else {
-			p.judgeAgain(ctx, rules, old)
+			p.judgeAgain(ctx, rules, old, check)
 		}
 	}
 	for _, p := range slow {
-		p.judgeAgain(ctx, rules, old)
+		p.judgeAgain(ctx, rules, old, check)
 	}
 }
 

@@ -1,6 +1,7 @@
 package gate_test
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/access"
+	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/internal/passwd"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
@@ -42,5 +44,39 @@ func TestUserWhoLeavesTheFileForAHookAndComesBackIsCheckedAgain(t *testing.T) {
 	}
 	if g.Reload(t.Context(), rules(mqtttest.PasswordLine(t, "ann", "new"))); !pass.Revoked() {
 		t.Fatal("the pass holds, though the file has another password")
+	}
+}
+
+func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
+	rules := func(scheme passwd.Scheme, user, password string) *access.Rules {
+		return &access.Rules{Passwords: must(passwd.Parse(passwd.Set("", user, must(passwd.NewHash(scheme, password)))))}
+	}
+	for _, c := range []struct {
+		name, user, password string
+		revoked              bool
+	}{
+		{"user removed", "other", "old", true},
+		{"password changed", "fleet", "new", true},
+		{"password hashed anew", "fleet", "old", false},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			const fleet = 10_000 // minutes of Argon2
+			g, judged := gate.New(rules(passwd.PBKDF2, "fleet", "old"), new(gate.Hooks)), 0
+			connect := &packets.Packet{Connect: packets.ConnectParams{Username: []byte("fleet"), Password: []byte("old")}}
+			for range fleet {
+				if _, err := g.Admit(t.Context(), gate.Arrival{Connect: connect, Review: func(verdict error) {
+					if (verdict != nil) == c.revoked {
+						judged++
+					}
+				}}); err != nil {
+					t.Fatal(err)
+				}
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), eventually.Patience)
+			defer cancel()
+			if g.Reload(ctx, rules(passwd.Argon2id, c.user, c.password)); judged != fleet {
+				t.Errorf("%d of %d connections were rightly judged in time", judged, fleet)
+			}
+		})
 	}
 }

@@ -72,13 +72,14 @@ func (p *Pass) revoke(verdict error) {
 	p.review(verdict)
 }
 
-func (p *Pass) judgeAgain(ctx context.Context, rules, old *access.Rules) {
+func (p *Pass) judgeAgain(ctx context.Context, rules, old *access.Rules, check checker) {
 	now, err := p.identity, error(nil)
 	switch {
-	case !p.gate.holds(p):
+	case !p.gate.holds(p) || p.Revoked():
 		return
 	case !p.byPassword || !rules.Passwords.Has(p.name) || rules.Passwords.Rehashed(old.Passwords, p.name):
-		now, err = p.identify(ctx, rules)
+		now, err = p.identify(ctx, rules, check)
+		p.byPassword, p.byHook = now.byPassword, now.byHook
 	}
 	if err == nil && now.User != p.User {
 		err = errOtherUser
