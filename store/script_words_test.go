@@ -149,7 +149,7 @@ func (w *words) lanePoints() (points []entry.LanePoint) {
 
 func (w *words) connect() *entry.Connect {
 	c := &entry.Connect{Previous: w.epoch(w.text("previous")), Clean: w.flag("clean"), Expiry: w.expiry()}
-	c.Stays, c.Provisional = w.flag("stays"), w.flag("provisional")
+	c.Stays, c.Provisional, c.User = w.flag("stays"), w.flag("provisional"), w.text("user")
 	if name := w.text("producer"); name != "" {
 		c.Producing = &entry.Producing{Producer: name, Instance: w.text("instance"), Previous: w.epoch(w.text("after"))}
 	}

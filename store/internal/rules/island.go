@@ -21,9 +21,10 @@ func (m *Machine) site(incarnation ident.Incarnation) ident.Site {
 func (m *Machine) sameSite(a, b ident.Incarnation) bool { return m.site(a) == m.site(b) }
 
 // startsAfresh lets an island's connect through although it names another epoch than the
-// session's. It has resumed nothing, and no other node's client has the session to lose.
+// session's. It has resumed nothing, and no other node's client has the session to lose. The
+// island could not judge the owner of a session that it did not see.
 func (m *Machine) startsAfresh(s *session, e entry.Entry, c *entry.Connect) bool {
-	return c.Provisional && (c.Clean || c.Previous.IsZero()) &&
+	return c.Provisional && (c.Clean || c.Previous.IsZero()) && (s.User == "" || s.User == c.User) &&
 		(s.Epoch.IsZero() || s.Epoch.Before(e.Epoch) && m.sameSite(s.Epoch.Origin, e.Epoch.Origin))
 }
 
