@@ -2,12 +2,14 @@ package main
 
 import (
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/spf13/pflag"
 
 	"github.com/braidmq/braidmq/node"
 )
@@ -83,5 +85,27 @@ func TestHelpShowsNoSecretFromTheEnvironment(t *testing.T) {
 		if o := braidmq(t, command, "--help"); o.status != 0 || strings.Contains(o.stdout+o.stderr, "hunter2") {
 			t.Errorf("%s: got %+v", command, o)
 		}
+	}
+}
+
+// A compose file or a template turns a variable that is not set into an empty value.
+func TestEmptyGuardIsRefusedAsAVariableOrAKey(t *testing.T) {
+	for _, name := range strings.Fields("acl-file tls-crl-file jwt-issuer jwt-audience proxy-from") {
+		t.Run(name, func(t *testing.T) {
+			expectRefusal := func(want string, args ...string) {
+				t.Helper()
+				flags := pflag.NewFlagSet("serve", pflag.ContinueOnError)
+				defineFlags(flags, new(node.Config), new(slog.Level))
+				must(t, flags.Parse(args))
+				if err := fillFlags(flags); err == nil || !strings.Contains(err.Error(), want) {
+					t.Errorf("got %v, want an error that names %s", err, want)
+				}
+			}
+			expectRefusal("line 1", "--config", configFile(t, name+":\n"))
+			variable := "BRAIDMQ_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+			t.Setenv(variable, " ")
+			expectRefusal(variable)
+			parse(t, "--"+name, "10.0.0.5") // the flag still beats it
+		})
 	}
 }

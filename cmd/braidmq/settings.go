@@ -25,7 +25,8 @@ const (
 func fillFlags(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		variable := "BRAIDMQ_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		if value := strings.TrimSpace(os.Getenv(variable)); value != "" && !f.Changed && f.Name != "help" && err == nil {
+		value, set := os.LookupEnv(variable)
+		if value = strings.TrimSpace(value); set && counts(f, value) && !f.Changed && f.Name != "help" && err == nil {
 			if err = flags.Set(f.Name, value); err != nil {
 				err = fmt.Errorf("%s: %w", variable, err)
 			}
@@ -39,6 +40,12 @@ func fillFlags(flags *pflag.FlagSet) (err error) {
 		return fmt.Errorf("config file %s: %w", path, err)
 	}
 	return nil
+}
+
+// counts passes over an empty value, unless it is a guard's, which refuses it.
+func counts(f *pflag.Flag, value string) bool {
+	_, guards := f.Value.(guard)
+	return value != "" || guards
 }
 
 func fillFromFile(flags *pflag.FlagSet, path string) error {
@@ -100,7 +107,7 @@ func setFromYAML(flags *pflag.FlagSet, f *pflag.Flag, value *yaml.Node) error {
 	if err != nil {
 		return fmt.Errorf("key %q takes plain text", f.Name)
 	}
-	if text := strings.TrimSpace(strings.Join(values, ",")); text != "" {
+	if text := strings.TrimSpace(strings.Join(values, ",")); counts(f, text) {
 		return flags.Set(f.Name, text)
 	}
 	return nil

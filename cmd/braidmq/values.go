@@ -24,17 +24,24 @@ func (l *addressList) Set(text string) error {
 	return nil
 }
 
+// guard is a value that cannot be empty, as a flag, a variable or a key: an unset shell variable
+// must not quietly take a guard away.
+type guard interface{ guards() }
+
 type networkList []netip.Prefix
 
+var errNoNetwork = errors.New("want IP addresses or networks, such as 10.0.0.5 or 10.0.0.0/24")
+
 func (*networkList) Type() string { return "networks" }
+func (*networkList) guards()      {}
 
 func (l *networkList) String() string { return strings.Trim(fmt.Sprint(*l), "[]") }
 
 func (l *networkList) Set(text string) error {
 	var words addressList
-	_ = words.Set(text)  // any text is a list
-	if len(words) == 0 { // which would trust everyone
-		words = addressList{""}
+	_ = words.Set(text) // any text is a list
+	if len(words) == 0 {
+		return errNoNetwork
 	}
 	for _, word := range words {
 		network, err := netip.ParsePrefix(word)
@@ -42,18 +49,18 @@ func (l *networkList) Set(text string) error {
 			network, err = addr.Prefix(addr.BitLen())
 		}
 		if err != nil {
-			return errors.New("want IP addresses or networks, such as 10.0.0.5 or 10.0.0.0/24")
+			return errNoNetwork
 		}
 		*l = append(*l, network)
 	}
 	return nil
 }
 
-// fileName cannot be empty: an unset shell variable must not quietly take a guard away.
 type fileName string
 
 func (f *fileName) String() string { return string(*f) }
 func (*fileName) Type() string     { return "file" }
+func (*fileName) guards()          {}
 
 func (f *fileName) Set(text string) error {
 	if *f = fileName(text); text == "" {
@@ -62,15 +69,16 @@ func (f *fileName) Set(text string) error {
 	return nil
 }
 
-// claim cannot be empty, for the same reason.
+// claim is what a JWT must name.
 type claim string
 
 func (c *claim) String() string { return string(*c) }
-func (*claim) Type() string     { return "text" }
+func (*claim) Type() string     { return "string" }
+func (*claim) guards()          {}
 
 func (c *claim) Set(text string) error {
 	if *c = claim(text); text == "" {
-		return errors.New("want what the JWT must name")
+		return errors.New("want a name; leave the setting out to allow any")
 	}
 	return nil
 }
