@@ -10,6 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/mqttbridge"
@@ -44,6 +45,25 @@ func TestClientThatStopsAcknowledgingMissesNothingWhenItGoesOn(t *testing.T) {
 	if expectNumbered(t, got, 1); len(got) != len(messages) {
 		t.Fatalf("got %d messages, want %d", len(got), len(messages))
 	}
+}
+
+func TestClientThatStopsReadingAtQoS2GetsWhatWasBoundForIt(t *testing.T) {
+	f := newFlowing(t, oneReplay)
+	messages := bulky(160) // more than the sockets hold
+	for i, a := range messages {
+		p := a.Op.(*entry.Publish)
+		p.QoS, p.ID = 2, ident.PacketID(i+1)
+	}
+	f.log(messages...)
+	c := f.connect(device(v5))
+	c.SubscribeWith(mqtttest.Users(earliest...), packets.Subscription{Filter: "t", Qos: 2})
+	f.awaitShed()
+
+	var got []packets.Packet
+	for range messages {
+		got = append(got, c.Expect(packets.Publish))
+	}
+	expectNumbered(t, got, 1)
 }
 
 func TestClientThatStopsReadingInAPayloadGetsTheRestOfIt(t *testing.T) {

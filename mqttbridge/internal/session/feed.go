@@ -36,6 +36,8 @@ func (s *Session) FeedLive(group string, live state.Stretch) {
 func (s *Session) Positions() []ident.Position {
 	if s.reader != nil {
 		return s.reader.redo
+	} else if len(s.window.unsent) == 0 {
+		return s.outbox.hollows()
 	}
 	var positions []ident.Position
 	for _, f := range s.window.unsent {
@@ -48,9 +50,12 @@ func (s *Session) Positions() []ident.Position {
 
 // FeedMessages completes ReadMessages.
 func (s *Session) FeedMessages(messages []*state.Message) {
-	if s.reader != nil {
+	switch {
+	case s.reader != nil:
 		s.reader.again = messages
-	} else {
+	case len(s.window.unsent) == 0:
+		s.outbox.refill(messages)
+	default:
 		s.again = messages
 	}
 }

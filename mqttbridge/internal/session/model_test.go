@@ -58,7 +58,7 @@ func TestSessionSendsWhatTheReferenceDoes(t *testing.T) {
 		w.checkComplete(w.device)
 	})
 	reached.require(t, "own overflow", "PUBLISH again", "PUBREL again", "repeat held back by the client",
-		"expired and sent again", "waits for a smaller window", "answered before it went again", "committed late", "shed")
+		"expired and sent again", "waits for a smaller window", "answered before it went again", "committed late", "shed", "shed behind a commit")
 }
 
 func (w *solo) publish(t *rapid.T) {

@@ -50,8 +50,9 @@ func (s *Session) next(now ident.CommitTime) (codec.Delivery, Step) {
 			return d, step
 		}
 	}
-	if d, ok := s.outbox.take(s.committed()); ok {
-		return d, Publish
+	if d, step := s.outbox.take(s.committed()); step != Wait {
+		s.reader = nil
+		return d, step
 	}
 	for !s.outbox.full() {
 		p, step := s.choose(now)

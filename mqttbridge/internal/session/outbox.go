@@ -16,6 +16,9 @@ type parcel struct {
 	codec.Delivery
 	lane  *lane
 	needs round
+	// size is its message's, even while that is hollow: without its properties and its payload.
+	size   int
+	hollow bool
 }
 
 type release struct {
@@ -34,15 +37,21 @@ type outbox struct {
 
 func (o *outbox) full() bool { return o.bytes >= limits.UnboundBytes }
 
-func (o *outbox) add(p parcel) { o.parcels, o.bytes = append(o.parcels, p), o.bytes+p.Message.Size() }
+func (o *outbox) add(p parcel) {
+	p.size = p.Message.Size()
+	o.parcels, o.bytes = append(o.parcels, p), o.bytes+p.size
+}
 
-func (o *outbox) take(recorded round) (codec.Delivery, bool) {
-	if len(o.parcels) == 0 || o.parcels[0].needs > recorded {
-		return codec.Delivery{}, false
+func (o *outbox) take(recorded round) (codec.Delivery, Step) {
+	switch {
+	case len(o.parcels) == 0 || o.parcels[0].needs > recorded:
+		return codec.Delivery{}, Wait
+	case o.parcels[0].hollow:
+		return codec.Delivery{}, ReadMessages
 	}
-	d := pop(&o.parcels).Delivery
-	o.bytes -= d.Message.Size()
-	return d, true
+	p := pop(&o.parcels)
+	o.bytes -= p.size
+	return p.Delivery, Publish
 }
 
 func (o *outbox) takeRelease(recorded round) (ident.PacketID, bool) {
@@ -58,7 +67,7 @@ func (o *outbox) recall(unwanted func(parcel) bool) (ids []ident.PacketID) {
 		if !unwanted(p) {
 			return false
 		}
-		ids, o.bytes = append(ids, p.ID), o.bytes-p.Message.Size()
+		ids, o.bytes = append(ids, p.ID), o.bytes-p.size
 		return true
 	})
 	return ids

@@ -3,12 +3,13 @@ package session
 import (
 	"slices"
 
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
 // Laden reports whether the session has messages in hand that Shed would let go of.
 func (s *Session) Laden() bool {
-	return len(s.again) > 0 || s.ownLaden() || slices.ContainsFunc(s.shares, (*share).laden)
+	return len(s.again) > 0 || s.outbox.laden() || s.ownLaden() || slices.ContainsFunc(s.shares, (*share).laden)
 }
 
 func (s *Session) ownLaden() bool { return s.own.laden() || s.retained != nil || s.replayed != nil }
@@ -18,6 +19,7 @@ func (st *stream) laden() bool    { return len(st.page.Messages)+len(st.live.Mes
 // Shed lets go of the messages that can be read again, for a client that is not taking them.
 // The streams that had any then wait for Stir, or they would read them again at once.
 func (s *Session) Shed() {
+	s.outbox.shed()
 	if s.again = nil; s.ownLaden() {
 		s.own.shed()
 		s.retained, s.replayed = nil, nil
@@ -49,4 +51,39 @@ func (st *stream) shed() {
 	}
 	st.page = state.LogPage{}
 	st.feedLive(state.Stretch{After: through, LogPage: state.LogPage{Through: through}, Quiet: quiet})
+}
+
+func (o *outbox) laden() bool {
+	return slices.ContainsFunc(o.parcels, func(p parcel) bool { return !p.hollow })
+}
+
+// shed needs no rest, since a parcel is read again only once it can be sent. Nothing is put in
+// the outbox on an island, so its positions stay good.
+func (o *outbox) shed() {
+	for i := range o.parcels {
+		if p := &o.parcels[i]; !p.hollow {
+			m := *p.Message // others may share it
+			m.Properties, m.Payload = nil, nil
+			p.Message, p.hollow = &m, true
+		}
+	}
+}
+
+func (o *outbox) hollows() (positions []ident.Position) {
+	for _, p := range o.parcels {
+		if p.hollow {
+			positions = append(positions, p.Message.Position)
+		}
+	}
+	return positions
+}
+
+// refill takes the messages at the front of hollows.
+func (o *outbox) refill(messages []*state.Message) {
+	for i := range o.parcels {
+		if p := &o.parcels[i]; p.hollow && len(messages) > 0 {
+			m := pop(&messages)
+			p.Message.Properties, p.Message.Payload, p.hollow = m.Properties, m.Payload, false
+		}
+	}
 }

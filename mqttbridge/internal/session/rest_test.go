@@ -10,6 +10,11 @@ func (l *link) shed() {
 	if l.stalled = true; l.session.Laden() {
 		l.t.Fatalf("%s has messages in hand after it has shed them", l.device.name)
 	}
+	for _, d := range l.session.Waiting() {
+		if l.reached["shed behind a commit"]++; len(d.Message.Payload) > 0 {
+			l.t.Fatalf("%s keeps the payload of %+v after it has shed", l.device.name, seen(d))
+		}
+	}
 }
 
 func (l *link) stir() {
