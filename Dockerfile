@@ -21,7 +21,8 @@ COPY LICENSE /LICENSE
 COPY --from=build --chown=65532:65532 /out/data /data
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532
-# These beat a --config file, so change them with -e or with flags.
+# These beat a --config file, so change them with -e or with flags. On these addresses the
+# node needs a password file, an admin token and a cluster key: see docs/operations.md.
 ENV PATH=/usr/local/bin \
     BRAIDMQ_DATA=/data \
     BRAIDMQ_MQTT=0.0.0.0:1883 \

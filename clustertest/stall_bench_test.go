@@ -55,6 +55,7 @@ func BenchmarkStalled(b *testing.B) {
 		{name: "in-publish", connects: true, half: halfPacket(packets.Publish, 15*limits.MiB, "\x00\x01t")},
 		{name: "unread-qos0", filter: packets.Subscription{Filter: "flood"}, count: 8192, size: limits.KiB},
 		{name: "unread-qos1", filter: mqtttest.Filter("flood"), count: 8192, size: limits.KiB},
+		{name: "unread-qos2", filter: packets.Subscription{Filter: "flood", Qos: 2}, count: 4096, size: limits.KiB},
 		{name: "unread-large", filter: mqtttest.Filter("flood"), count: 16, size: 8 * limits.MiB},
 		{name: "unread-replay", filter: mqtttest.Filter("$replay/from=earliest/flood"), count: 8192, size: limits.KiB},
 	} {
@@ -66,6 +67,7 @@ func (k stallKind) run(b *testing.B) {
 	c := clustertest.Start(b, clustertest.Options{Nodes: 1, Flags: []string{"--max-replays", strconv.Itoa(stalledConnections)}})
 	addr := c.Nodes[0].MQTT
 	flooder, message := mqtttest.Connect(b, addr, mqtttest.Options{ID: "flooder"}), mqtttest.Message("flood", strings.Repeat("x", k.size))
+	message.FixedHeader.Qos = max(1, k.filter.Qos)
 	flood := func() error { return flooder.Stream(k.count, 64, func(int) packets.Packet { return message }) }
 	if strings.HasPrefix(k.filter.Filter, "$replay/") {
 		check(b, flood())
@@ -98,7 +100,7 @@ func (k stallKind) join(b *testing.B, addr string, i int) {
 	check(b, socket.(*net.TCPConn).SetReadBuffer(4*limits.KiB))
 	client := mqtttest.Over(b, socket, 0)
 	if k.connects || k.filter.Filter != "" {
-		client.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: "stalled" + strconv.Itoa(i)}))
+		client.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: "stalled" + strconv.Itoa(i), Persistent: k.filter.Qos == 2}))
 		client.Expect(packets.Connack)
 	}
 	if k.filter.Filter != "" && client.Subscribe(k.filter)[0] != k.filter.Qos {

@@ -74,26 +74,29 @@ func (c *Client) ExpectAnswer(kind byte, id uint16) {
 	}
 }
 
-// Stream publishes count messages at QoS 0 or 1 with up to window unacknowledged, and checks
-// that each is acknowledged, in order.
+// Stream publishes count messages with up to window unacknowledged, and checks that each is
+// acknowledged, in order. At QoS 2, which does not mix with QoS 1, it sends no PUBREL.
 func (c *Client) Stream(count, window int, message func(i int) packets.Packet) error {
 	var open []uint16
+	answer := packets.Puback
 	for sent := 0; sent < count || len(open) > 0; {
 		if sent < count && len(open) < window {
 			if pk := message(sent); pk.FixedHeader.Qos > 0 {
-				open = append(open, c.QueueWithID(pk))
+				if open = append(open, c.QueueWithID(pk)); pk.FixedHeader.Qos == 2 {
+					answer = packets.Pubrec
+				}
 			} else {
 				c.Queue(pk)
 			}
 			sent++
 			continue
 		}
-		ack, err := c.Await(packets.Puback)
+		ack, err := c.Await(answer)
 		if err != nil {
 			return fmt.Errorf("after %d acknowledgements: %w", sent-len(open), err)
 		}
 		if ack.PacketID != open[0] || ack.ReasonCode != 0 {
-			return fmt.Errorf("got PUBACK %d with code %#x, want %d", ack.PacketID, ack.ReasonCode, open[0])
+			return fmt.Errorf("got %s %d with code %#x, want %d", packets.PacketNames[answer], ack.PacketID, ack.ReasonCode, open[0])
 		}
 		open = open[1:]
 	}
