@@ -20,7 +20,9 @@ import (
 
 const (
 	stalledConnections = 5000
-	stallBound         = limits.GiB
+	// Each holds its buffers and a window of deliveries without their payloads, which QoS 2 has
+	// in its outbox and in the store too. The garbage collector doubles that.
+	stallBound, stallBoundQoS2 = 1536 * limits.MiB, 2560 * limits.MiB
 	// stallTime is longer than a CONNECT may take.
 	stallTime = 15 * time.Second
 )
@@ -90,8 +92,12 @@ func (k stallKind) run(b *testing.B) {
 	b.ReportMetric(float64(len(took)), "messages")
 	b.ReportMetric(took[len(took)/2].Seconds()*1000, "p50-ms")
 	b.ReportMetric(took[len(took)-1].Seconds()*1000, "max-ms")
-	if memory > stallBound {
-		b.Errorf("the node took %d MiB, over the bound of %d MiB", memory/limits.MiB, stallBound/limits.MiB)
+	bound := int64(stallBound)
+	if k.filter.Qos == 2 {
+		bound = stallBoundQoS2
+	}
+	if memory > bound {
+		b.Errorf("the node took %d MiB, over the bound of %d MiB", memory/limits.MiB, bound/limits.MiB)
 	}
 }
 
