@@ -95,7 +95,7 @@ func TestSecretsReachNeitherLogsNorMetricsNorStatus(t *testing.T) {
 	}
 	for name, text := range secrets {
 		start := text[:12] // messages clip what they quote
-		for _, form := range []string{start, fmt.Sprintf("%x", start), strings.Trim(fmt.Sprint([]byte(start)), "[]")} {
+		for _, form := range []string{start, fmt.Sprintf("%x", start), strings.Trim(fmt.Sprintf("%d", []byte(start)), "[]")} {
 			if strings.Contains(log.String()+shown.String(), form) {
 				t.Errorf("the %s is given away, as %s", name, form)
 			}

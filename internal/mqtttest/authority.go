@@ -41,10 +41,12 @@ func (a Authority) sign(t testing.TB, template *x509.Certificate) tls.Certificat
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(t, err)
-	if template.NotAfter = time.Now().Add(24 * time.Hour); a.root.Leaf == nil {
-		a.root = tls.Certificate{Leaf: template, PrivateKey: key}
+	template.NotAfter = time.Now().Add(24 * time.Hour)
+	signer := a.root
+	if signer.Leaf == nil {
+		signer = tls.Certificate{Leaf: template, PrivateKey: key}
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, a.root.Leaf, key.Public(), a.root.PrivateKey)
+	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)
 	must(t, err)
 	leaf, err := x509.ParseCertificate(der)
 	must(t, err)

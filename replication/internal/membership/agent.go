@@ -201,11 +201,12 @@ func (a *Agent) meet(ctx context.Context) error {
 			if err == nil && d.Peer != alive[d.Peer.ID] {
 				err = a.gossip.Join(d.Peer)
 			}
-			if isSeed && errors.Is(err, link.ErrOtherCluster) {
+			switch {
+			case isSeed && errors.Is(err, link.ErrOtherCluster):
 				foreign.Store(&err)
-			} else if errors.Is(err, link.ErrOtherKey) {
+			case errors.Is(err, link.ErrOtherKey):
 				locked.Store(&err)
-			} else if err != nil {
+			case err != nil:
 				a.Logger.Debug("cannot meet a peer", "address", addr, "error", err)
 			}
 		})
