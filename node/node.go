@@ -32,6 +32,8 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
+const storeDir = "store"
+
 var errStopping = errors.New("the node is stopping")
 
 // Node is a running node.
@@ -95,7 +97,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		}
 	}
 
-	st, err := store.Open(h, filepath.Join(config.DataDir, "store"), config.Logger)
+	st, err := store.Open(h, filepath.Join(config.DataDir, storeDir), config.Logger)
 	if err != nil {
 		return err
 	}
@@ -196,7 +198,11 @@ func (n *Node) run(logger *slog.Logger) {
 		result <- n.replicator.Run(replicating, observers{n.bridge, n.api}, n.bridge)
 		n.stop()
 	}()
-	<-n.running.Done()
+	select {
+	case <-n.running.Done():
+	case <-n.replicator.Dismissed():
+		n.stop()
+	}
 	n.api.Stop(errStopping)
 	n.bridge.Close()
 	stopReplicating()

@@ -118,6 +118,7 @@ func Open(config Config) (_ *Replicator, err error) {
 		Seeds:     config.Join,
 		Expect:    config.Expect,
 		CaughtUp:  func() bool { return r.inQuorum() == nil },
+		Owes:      r.owesCluster,
 		Logger:    config.Logger,
 	})
 	return r, err
@@ -242,6 +243,7 @@ func (r *Replicator) Status() member.Status {
 	}
 	if group := r.group.Load(); group != nil {
 		status.Leader, status.Members = group.Leader(), r.agent.Members(group.Seats())
+		status.Term = group.Term()
 		status.HoldingTombstones = r.behind(group, r.config.Store.Retention().Gone.Version)
 	}
 	return status

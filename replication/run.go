@@ -93,6 +93,9 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 		workers.Go(func() { r.pulse(working) })
 		if <-running.Done(); r.failed.Err() == nil {
 			r.leave(group, shipped)
+			if err := r.resign(shipped); err != nil {
+				r.fail(err)
+			}
 		}
 	}
 	stop()

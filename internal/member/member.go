@@ -3,6 +3,7 @@ package member
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -56,6 +57,27 @@ type Member struct {
 	Alive bool
 }
 
+// Why a member is not removed.
+var (
+	ErrUnknown = errors.New("the cluster has no such member")
+	ErrStays   = errors.New("the cluster cannot do without it")
+)
+
+// Term rises with every election and hand-over.
+type Term uint64
+
+// Survey is what a stopped node knows of its cluster.
+type Survey struct {
+	Self       ID
+	Generation ident.Generation
+	// Term and Index are those of its last commit, which may be unconfirmed.
+	Term  Term
+	Index ident.Index
+	Seats []Seat
+	// HasServed is false of a node that never caught up.
+	HasServed bool
+}
+
 // Unshipped is a node's entries that it has not yet seen applied.
 type Unshipped struct {
 	Entries uint64
@@ -68,6 +90,7 @@ type Status struct {
 	Origin     ident.Origin
 	Generation ident.Generation
 	Leader     ID
+	Term       Term
 	Members    []Member
 	Island     bool
 	Unshipped  Unshipped

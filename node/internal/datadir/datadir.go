@@ -27,29 +27,41 @@ const (
 
 // Claim creates dir if need be, and holds it until the result is closed.
 func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
+	lock, isNew, err := hold(fsys, dir)
+	if err != nil || !isNew {
+		return lock, err
+	}
+	if err := writeFormat(fsys, dir); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
+}
+
+func hold(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
-		return nil, fmt.Errorf("create the data directory: %w", err)
+		return nil, false, fmt.Errorf("create the data directory: %w", err)
 	}
 	if info, err := fsys.Stat(dir); err == nil && !info.IsDir() {
-		return nil, fmt.Errorf("%s is a file, not a directory: choose another --data", dir)
+		return nil, false, fmt.Errorf("%s is a file, not a directory: choose another --data", dir)
 	}
 	// Checked before anything is written, so that a refused directory is left as it was.
-	isNew, err := check(fsys, dir)
-	if err != nil {
-		return nil, err
+	if isNew, err = check(fsys, dir); err != nil {
+		return nil, false, err
 	}
 	lock, err := fsys.Lock(fsys.PathJoin(canonical(fsys, dir), lockFile))
 	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
-		return nil, fmt.Errorf("write to the data directory: %w", err)
+		return nil, false, fmt.Errorf("write to the data directory: %w", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("the data directory %s is locked by another braidmq: stop that one, or give this one its own --data", dir)
+		return nil, false, fmt.Errorf("the data directory %s is locked by another braidmq: stop that one, or give this one its own --data", dir)
 	}
-	if isNew {
-		if err := fsutil.WriteFile(fsys, fsys.PathJoin(dir, formatFile), fmt.Appendln(nil, Format)); err != nil {
-			return nil, errors.Join(fmt.Errorf("write to the data directory: %w", err), lock.Close())
-		}
+	return lock, isNew, nil
+}
+
+func writeFormat(fsys vfs.FS, dir string) error {
+	if err := fsutil.WriteFile(fsys, fsys.PathJoin(dir, formatFile), fmt.Appendln(nil, Format)); err != nil {
+		return fmt.Errorf("write to the data directory: %w", err)
 	}
-	return lock, nil
+	return nil
 }
 
 // canonical gives every spelling of a directory one name. The system's lock keeps
@@ -93,9 +105,14 @@ func checkEmpty(fsys vfs.FS, dir string) error {
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		if !strings.HasPrefix(name, ".") && !slices.Contains([]string{lockFile, formatFile + ".tmp", "lost+found"}, name) {
+		if !isBystander(name) {
 			return fmt.Errorf("%s is not a BraidMQ data directory and is not empty (it holds %q): choose another --data", dir, name)
 		}
 	}
 	return nil
+}
+
+// isBystander is true of what a directory may hold and still count as empty.
+func isBystander(name string) bool {
+	return strings.HasPrefix(name, ".") || slices.Contains([]string{lockFile, formatFile + ".tmp", "lost+found"}, name)
 }

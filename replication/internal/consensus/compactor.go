@@ -89,7 +89,7 @@ func (c *compactor) dropStart(ctx context.Context, r *raft.Raft) error {
 }
 
 func snapshotKeeping(ctx context.Context, r *raft.Raft, trailing uint64) error {
-	config := r.ReloadableConfig()
+	config := reloadable(r)
 	config.TrailingLogs = trailing
 	if err := r.ReloadConfig(config); err != nil {
 		return err

@@ -104,6 +104,7 @@ func Start(config Config) (*Group, error) {
 	g.running.Go(g.transport.relayRequests)
 	g.watchLeader()
 	g.running.Go(g.propose)
+	g.running.Go(g.watchSilence)
 	g.running.Go(func() { g.compactor.run(g.ctx, g.raft, config.Logger) })
 	config.Mux.Handle(link.Forward, g.serveForward)
 	if voters := g.voters(); config.Founders != nil || len(voters) == 1 && voters[0] == config.Self {
@@ -115,7 +116,7 @@ func Start(config Config) (*Group, error) {
 // campaign skips the wait for a leader that cannot exist. Lowering the heartbeat
 // timeout is the one way to make Raft look at its timer now.
 func (g *Group) campaign() {
-	normal := g.raft.ReloadableConfig()
+	normal := reloadable(g.raft)
 	raised := normal
 	raised.HeartbeatTimeout, raised.ElectionTimeout = 2*electionTimeout, 2*electionTimeout
 	if err := errors.Join(g.raft.ReloadConfig(raised), g.raft.ReloadConfig(normal)); err != nil {

@@ -31,9 +31,11 @@ func configurationOf(seats []member.Seat) raft.Configuration {
 	return c
 }
 
-func seatsOf(r *raft.Raft) []member.Seat {
+func seatsOf(r *raft.Raft) []member.Seat { return seatsIn(r.GetConfiguration().Configuration()) }
+
+func seatsIn(c raft.Configuration) []member.Seat {
 	var seats []member.Seat
-	for _, s := range r.GetConfiguration().Configuration().Servers {
+	for _, s := range c.Servers {
 		seats = append(seats, member.Seat{ID: member.ID(s.ID), Voter: s.Suffrage == raft.Voter})
 	}
 	return seats
@@ -78,4 +80,9 @@ func (g *Group) Promote(ctx context.Context, id member.ID) error {
 // Remove takes away a member's seat.
 func (g *Group) Remove(ctx context.Context, id member.ID) error {
 	return await(ctx, g.raft.RemoveServer(raft.ServerID(id), 0, changeTimeout))
+}
+
+// Confirm returns nil if this node still leads, and all that it knows of the seats is committed.
+func (g *Group) Confirm(ctx context.Context) error {
+	return await(ctx, g.raft.Barrier(changeTimeout))
 }

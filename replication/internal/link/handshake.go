@@ -32,6 +32,15 @@ var (
 	errNotServing   = errors.New("it is still starting")
 )
 
+// OtherClusterError is ErrOtherCluster, with the generation of the node that was called.
+type OtherClusterError struct{ Generation, wanted ident.Generation }
+
+func (e OtherClusterError) Error() string {
+	return fmt.Sprintf("%v (generation %s, not %s)", ErrOtherCluster, e.Generation, e.wanted)
+}
+
+func (OtherClusterError) Unwrap() error { return ErrOtherCluster }
+
 type hello struct {
 	Protocol   int              `json:"protocol"`
 	Purpose    Purpose          `json:"purpose"`
@@ -53,7 +62,7 @@ func agree(h hello, w welcome) error {
 	case h.Protocol != w.Protocol:
 		return fmt.Errorf("the nodes speak cluster protocols %d and %d", h.Protocol, w.Protocol)
 	case h.Generation != w.Generation && h.Generation != 0 && w.Generation != 0:
-		return fmt.Errorf("%w (generation %s, not %s)", ErrOtherCluster, w.Generation, h.Generation)
+		return OtherClusterError{Generation: w.Generation, wanted: h.Generation}
 	case h.To != "" && h.To != w.From.ID:
 		return ErrOtherNode
 	case !w.Serving, (h.Purpose == Raft || h.Purpose == Forward) && (h.Generation == 0 || w.Generation == 0):

@@ -89,8 +89,9 @@ func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpos
 
 // Stranger is a call from another cluster, and the node that it was meant for.
 type Stranger struct {
-	From member.Peer
-	To   member.ID
+	From       member.Peer
+	Generation ident.Generation
+	To         member.ID
 }
 
 // Strangers gives some of the calls that were refused for coming from another cluster.
@@ -116,7 +117,7 @@ func (m *Mux) serve(socket net.Conn) {
 	}
 	if errors.Is(err, ErrOtherCluster) {
 		select {
-		case m.strangers <- Stranger{From: h.From, To: h.To}:
+		case m.strangers <- Stranger{From: h.From, Generation: h.Generation, To: h.To}:
 		default: // it will call again
 		}
 	}

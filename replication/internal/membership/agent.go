@@ -40,7 +40,10 @@ type Config struct {
 	Expect int
 	// CaughtUp reports whether this node has applied what the cluster has committed.
 	CaughtUp func() bool
-	Logger   *slog.Logger
+	// Owes reports whether this node may have acknowledged what only it has. It is then
+	// taken back even if it was removed.
+	Owes   func() bool
+	Logger *slog.Logger
 }
 
 // Agent speaks for one node.
@@ -52,7 +55,11 @@ type Agent struct {
 	founders atomic.Pointer[[]member.ID]
 	// seating allows one change of seats at a time.
 	seating sync.Mutex
-	pings   singleflight.Group
+	// dismissed ends when the leader tells this node to go.
+	dismissed           context.Context
+	dismiss             context.CancelFunc
+	resigning, resigned atomic.Bool
+	pings               singleflight.Group
 	// noted keeps a standing condition from being logged every round.
 	noted       map[string]string
 	keyWarnings rate.Sometimes
@@ -65,6 +72,7 @@ func Start(config Config) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{Config: config, gossip: g, noted: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
+	a.dismissed, a.dismiss = context.WithCancel(context.Background())
 	config.Mux.Handle(link.Control, a.answer)
 	return a, nil
 }
@@ -147,7 +155,7 @@ func (a *Agent) WatchStrangers(ctx context.Context, group *consensus.Group) erro
 		case <-ctx.Done():
 			return nil
 		case s := <-a.Mux.Strangers():
-			if name := s.To.Name(); name == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && len(group.Seats()) == 1 {
+			if name := s.To.Name(); name == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && len(group.Seats()) == 1 && !a.Directory.hasLeft(s.Generation) {
 				return fmt.Errorf("this node is a cluster of its own, but the cluster at %s has a member %q at this address: "+
 					"move the data directory aside (what this node acknowledged is only there) and start with --join %[1]s", s.From.Addr, name)
 			}
@@ -201,8 +209,8 @@ func (a *Agent) meet(ctx context.Context) error {
 			if err == nil && d.Peer != alive[d.Peer.ID] {
 				err = a.gossip.Join(d.Peer)
 			}
-			switch {
-			case isSeed && errors.Is(err, link.ErrOtherCluster):
+			switch other, isOther := errors.AsType[link.OtherClusterError](err); {
+			case isSeed && isOther && !a.Directory.hasLeft(other.Generation):
 				foreign.Store(&err)
 			case errors.Is(err, link.ErrOtherKey):
 				locked.Store(&err)

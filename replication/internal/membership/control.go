@@ -19,6 +19,11 @@ const controlTimeout = 10 * time.Second
 type question struct {
 	// Seat asks the leader to seat the caller.
 	Seat bool `json:"seat"`
+	// OnlyIfMember is set by a caller that has had a seat, and has nothing to bring back.
+	OnlyIfMember bool `json:"only_if_member,omitempty"`
+	// Remove asks the leader to take a member's seat, and Dismiss is how the leader tells it to go.
+	Remove  member.ID `json:"remove,omitempty"`
+	Dismiss bool      `json:"dismiss,omitempty"`
 }
 
 type description struct {
@@ -29,7 +34,11 @@ type description struct {
 	CaughtUp   bool             `json:"caught_up"`
 	// Rules is the highest rules level that the node can apply.
 	Rules int `json:"rules"`
-	// Refusal says why the caller will never be seated, and Wait why not yet.
+	// Resigning says that the node has shipped all that it had, and wants its seat taken.
+	Resigning bool `json:"resigning,omitempty"`
+	// Removed says that the member asked about has no seat, and that this is committed.
+	Removed bool `json:"removed,omitempty"`
+	// Refusal says why the leader will not do what was asked, and Wait why not yet.
 	Refusal string `json:"refusal,omitempty"`
 	Wait    string `json:"wait,omitempty"`
 }
@@ -39,6 +48,9 @@ func (a *Agent) describe(ctx context.Context, p member.Peer) (description, error
 }
 
 func (a *Agent) ask(ctx context.Context, p member.Peer, q question) (description, error) {
+	if self := a.Directory.Self(); p.ID == self.ID { // it may have no route to its own advertised address
+		return a.respond(ctx, q, self), nil
+	}
 	var d description
 	conn, err := a.Mux.DialAddr(ctx, p.Addr, p.ID, link.Control)
 	if err != nil {
@@ -61,22 +73,21 @@ func (a *Agent) answer(conn net.Conn, from member.Peer) {
 	if conn.SetDeadline(time.Now().Add(controlTimeout)) != nil || link.ReadJSON(conn, &q) != nil {
 		return
 	}
+	_ = link.WriteJSON(conn, a.respond(ctx, q, from)) // the caller asks again
+}
+
+func (a *Agent) respond(ctx context.Context, q question, from member.Peer) description {
 	d := description{
 		Peer:       a.Directory.Self(),
 		Generation: a.Directory.Generation(),
 		Expect:     a.Expect,
 		CaughtUp:   a.CaughtUp(),
 		Rules:      limits.Rules,
+		Resigning:  a.resigning.Load(),
 	}
 	if founders := a.founders.Load(); founders != nil {
 		d.Founders = *founders
 	}
-	if group := a.group.Load(); q.Seat && group != nil && group.Leader() == d.Peer.ID {
-		if err := a.seat(ctx, group, from); errors.Is(err, errNameTaken) {
-			d.Refusal = err.Error()
-		} else if err != nil {
-			d.Wait = err.Error()
-		}
-	}
-	_ = link.WriteJSON(conn, d) // the caller asks again
+	a.act(ctx, q, from, &d)
+	return d
 }

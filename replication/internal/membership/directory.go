@@ -39,9 +39,11 @@ type card struct {
 	Generation ident.Generation          `json:"generation"`
 	Peers      map[member.ID]member.Peer `json:"peers"`
 	// Founders is set on the founding node, which founds again if it crashed before Raft knew.
-	Founders  []member.Seat `json:"founders,omitempty"`
-	Standing  Standing      `json:"standing,omitempty"`
-	ClockLead time.Duration `json:"clock_lead_ns,omitempty"`
+	Founders []member.Seat `json:"founders,omitempty"`
+	// Former is the generations that restore and recover have taken this node out of.
+	Former    []ident.Generation `json:"former,omitempty"`
+	Standing  Standing           `json:"standing,omitempty"`
+	ClockLead time.Duration      `json:"clock_lead_ns,omitempty"`
 }
 
 // Standing is what a node last knew of its own state.

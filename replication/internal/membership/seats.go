@@ -1,28 +1,54 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/braidmq/braidmq/internal/member"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-var errNameTaken = errors.New("give this node another --node-id, or stop that one first")
+var errRemoved = errors.New("it has been removed or replaced: to join as a new node, give it an empty data directory")
+
+// refusal is an error that asking again will not mend.
+type refusal struct{ error }
+
+// act does what a peer asks about the seats, if it is this node's to do.
+func (a *Agent) act(ctx context.Context, q question, from member.Peer, answer *description) {
+	var err error
+	switch group := a.group.Load(); {
+	case group == nil:
+	case q.Dismiss && group.Leader() == from.ID:
+		a.dismiss()
+	case q.Seat && group.Leads():
+		err = a.seat(ctx, group, from, q.OnlyIfMember)
+	case q.Remove != "" && group.Leads():
+		err = a.unseat(ctx, group, q.Remove)
+		answer.Removed = err == nil
+	}
+	if _, final := errors.AsType[refusal](err); final {
+		answer.Refusal = err.Error()
+	} else if err != nil {
+		answer.Wait = err.Error()
+	}
+}
 
 // askForSeat asks every live peer, since only the leader acts and this node may not know it.
 func (a *Agent) askForSeat(ctx context.Context) error {
+	q := question{Seat: true, OnlyIfMember: a.Directory.Standing() != Newcomer && !a.Owes()}
 	for id, p := range a.gossip.Alive() {
-		if id == a.Directory.Self().ID {
+		if id == a.Directory.Self().ID || a.dismissed.Err() != nil {
 			continue
 		}
-		switch d, err := a.ask(ctx, p, question{Seat: true}); {
+		switch d, err := a.ask(ctx, p, q); {
 		case err != nil:
 			a.Logger.Debug("cannot ask for a seat", "peer", id.Name(), "error", err)
-		case d.Refusal != "":
+		case d.Refusal != "" && a.dismissed.Err() == nil:
 			return fmt.Errorf("the cluster refused this node: %s", d.Refusal)
 		case d.Wait != "":
 			a.note(slog.LevelInfo, "waiting for a seat", d.Wait)
@@ -32,21 +58,24 @@ func (a *Agent) askForSeat(ctx context.Context) error {
 }
 
 // seat adds a node as a non-voter, in place of a dead member of the same name.
-func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer member.Peer) error {
+func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer member.Peer, onlyIfMember bool) error {
 	a.seating.Lock()
 	defer a.seating.Unlock()
 	if group.Seated(newcomer.ID) {
 		return nil
 	}
-	name := newcomer.ID.Name()
-	for _, seat := range group.Seats() {
-		if seat.ID.Name() != name {
-			continue
-		}
-		if err := a.checkDead(ctx, seat.ID); err != nil {
+	name, seats := newcomer.ID.Name(), group.Seats()
+	namesake := slices.IndexFunc(seats, func(s member.Seat) bool { return s.ID.Name() == name })
+	if namesake >= 0 {
+		if err := a.checkDead(ctx, seats[namesake].ID); err != nil {
 			return err
 		}
-		if err := group.Remove(ctx, seat.ID); err != nil {
+	}
+	if onlyIfMember { // a deposed leader may not know of its seat
+		return cmp.Or[error](group.Confirm(ctx), refusal{errRemoved})
+	}
+	if namesake >= 0 {
+		if err := group.Remove(ctx, seats[namesake].ID); err != nil {
 			return fmt.Errorf("remove the former %q: %w", name, err)
 		}
 		a.Logger.Info("removed a dead member that a new node replaces", "member", name)
@@ -62,8 +91,8 @@ func (a *Agent) checkDead(ctx context.Context, id member.ID) error {
 	addr := a.Directory.Addr(id)
 	_, err := a.describe(ctx, member.Peer{ID: id, Addr: addr})
 	switch {
-	case err == nil || id == a.Directory.Self().ID:
-		return fmt.Errorf("a member named %q is alive at %s: %w", id.Name(), addr, errNameTaken)
+	case err == nil:
+		return refusal{fmt.Errorf("a member named %q is alive at %s: give this node another --node-id, or stop that one first", id.Name(), addr)}
 	case errors.Is(err, link.ErrOtherNode): // it has given up its address
 		return nil
 	case a.Alive(id): // perhaps only the leader cannot reach it

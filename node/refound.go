@@ -1,0 +1,132 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/backup"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/node/internal/datadir"
+	"github.com/braidmq/braidmq/replication"
+	"github.com/braidmq/braidmq/store"
+)
+
+// DataReport describes the data directory of a stopped node.
+type DataReport struct {
+	NodeID     string `json:"node"`
+	Generation string `json:"generation"`
+	// Term and Index say how far its Raft log reaches. Of two nodes of one generation,
+	// the one with the higher Term, or else the higher Index, has more.
+	Term  uint64 `json:"term"`
+	Index uint64 `json:"index"`
+	// Position is the last message in its store, and Committed is when that last changed.
+	// The Raft log may hold more.
+	Position  uint64    `json:"position"`
+	Committed time.Time `json:"committed,omitzero"`
+	// Others are the other members.
+	Others []string `json:"others"`
+}
+
+// Inspect reports on the data directory of a stopped node. Like Recover and Restore, it uses
+// only the DataDir, NodeID and Logger of config.
+func Inspect(ctx context.Context, config Config) (DataReport, error) {
+	return withSurvivor(ctx, config, func(replication.Config, ident.Generation) error { return nil })
+}
+
+// Recover turns a stopped node, whose cluster has lost its quorum for good, into a cluster of
+// one that others can join. What only the other nodes had is lost, even if it was acknowledged.
+// The new cluster has a new generation, and so refuses the old one's nodes and tokens.
+func Recover(ctx context.Context, config Config) (DataReport, error) {
+	return withSurvivor(ctx, config, replication.Refound)
+}
+
+func withSurvivor(ctx context.Context, config Config, change func(replication.Config, ident.Generation) error) (report DataReport, _ error) {
+	config, h := config.withDefaults(), host.From(ctx)
+	lock, err := datadir.ClaimExisting(h.FS, config.DataDir)
+	if err != nil {
+		return report, err
+	}
+	err = withStore(config, h, func(stopped replication.Config) (err error) {
+		survey, err := replication.Survey(stopped)
+		if err == nil && !survey.HasServed {
+			err = fmt.Errorf("the node in %s never caught up with a cluster: use another node, or a backup", config.DataDir)
+		}
+		if err == nil {
+			err = change(stopped, survey.Generation)
+		}
+		if err == nil {
+			report, err = describe(stopped)
+		}
+		return err
+	})
+	return report, errors.Join(err, lock.Close())
+}
+
+// Restore makes a new data directory from a backup, as GET /v1/backup gives it. The node that
+// starts there is a cluster of one with a new generation, which others can join. NodeID
+// defaults to the node that the backup was taken from. If Restore fails, it leaves no data.
+func Restore(ctx context.Context, config Config, from io.Reader) (report DataReport, err error) {
+	config, h := config.withDefaults(), host.From(ctx)
+	if config.NodeID != "" {
+		if err := member.CheckName(config.NodeID); err != nil {
+			return report, err
+		}
+	}
+	err = datadir.Fill(h.FS, config.DataDir, func() error {
+		return withStore(config, h, func(stopped replication.Config) error {
+			manifest, err := backup.Read(from, func(m backup.Manifest, export io.Reader) error {
+				if m.Format > datadir.Format {
+					return fmt.Errorf("the backup has format %d and this release reads up to format %d: run a newer braidmq", m.Format, datadir.Format)
+				}
+				return stopped.Store.Receive(export)
+			})
+			if err = cmp.Or(context.Cause(ctx), err); err == nil {
+				_, err = stopped.Store.Install()
+			}
+			if stopped.Name = cmp.Or(stopped.Name, manifest.Node); err == nil {
+				err = replication.Refound(stopped, manifest.Generation)
+			}
+			if err == nil {
+				report, err = describe(stopped)
+			}
+			return err
+		})
+	})
+	return report, err
+}
+
+func withStore(config Config, h host.Host, use func(replication.Config) error) error {
+	st, err := store.Open(h, filepath.Join(config.DataDir, storeDir), config.Logger)
+	if err != nil {
+		return err
+	}
+	err = use(replication.Config{Name: config.NodeID, Dir: config.DataDir, Store: st, Host: h, Logger: config.Logger})
+	return errors.Join(err, st.Close())
+}
+
+func describe(stopped replication.Config) (DataReport, error) {
+	survey, err := replication.Survey(stopped)
+	head := stopped.Store.Head()
+	report := DataReport{
+		NodeID: survey.Self.Name(), Generation: survey.Generation.String(),
+		Term: uint64(survey.Term), Index: uint64(survey.Index), Position: uint64(head.Position), Others: []string{},
+	}
+	if head.Time != 0 {
+		report.Committed = head.Time.Time().UTC()
+	}
+	for _, seat := range survey.Seats {
+		if seat.ID != survey.Self {
+			report.Others = append(report.Others, seat.ID.Name())
+		}
+	}
+	slices.Sort(report.Others)
+	return report, err
+}

@@ -1,0 +1,35 @@
+package membership
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/member"
+)
+
+func TestRemovalIsRefusedIfItLeavesNoQuorum(t *testing.T) {
+	// A capital is a voter. A always leaves.
+	for _, c := range []struct{ members, down, heir, refusal string }{
+		{"A", "", "", "only member"},
+		{"Ab", "", "b", ""},
+		{"Ab", "b", "", "only voter"},
+		{"AB", "", "", ""},
+		{"ABC", "", "", ""},
+		{"ABC", "A", "", ""},
+		{"ABC", "C", "", "1 of 2 voters up, which is no quorum: first bring back or remove C"},
+		{"ABCd", "C", "", "no quorum"},
+		{"ABCd", "d", "", ""},
+		{"ABCDE", "E", "", ""},
+		{"ABCDE", "AE", "", ""},
+		{"ABCDE", "DE", "", "remove D, E"},
+	} {
+		var seats []member.Seat
+		for name := range strings.SplitSeq(c.members, "") {
+			seats = append(seats, member.Seat{ID: member.ID(name), Voter: name < "a"})
+		}
+		heir, err := planRemoval(seats, "A", func(id member.ID) bool { return !strings.Contains(c.down, string(id)) })
+		if string(heir) != c.heir || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%+v: heir %q, error %v", c, heir, err)
+		}
+	}
+}

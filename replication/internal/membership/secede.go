@@ -1,0 +1,22 @@
+package membership
+
+import (
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/member"
+)
+
+// Secede gives a stopped node a generation of its own. From then on, no node of the former
+// one gets past a handshake with it, or can make it exit.
+func (d *Directory) Secede(former ident.Generation) error {
+	d.mu.Lock()
+	d.card.Former, d.card.Peers, d.card.Standing = append(d.card.Former, former), map[member.ID]member.Peer{}, Mainland
+	d.mu.Unlock()
+	return d.adopt(ident.NewGeneration(), nil)
+}
+
+// hasLeft reports whether this node was restored or recovered from that generation.
+func (d *Directory) hasLeft(generation ident.Generation) bool {
+	return slices.Contains(d.card.Former, generation)
+}
