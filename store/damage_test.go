@@ -18,6 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/store"
 	"github.com/braidmq/braidmq/store/internal/archive"
+	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -109,7 +110,7 @@ func TestDataOfANewerReleaseIsRefusedAndLeftAlone(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f, _ := reference(t)
 			f.close()
-			db, err := kv.Open(f.fs, tablesDir, quiet)
+			db, err := kv.Open(f.fs, tablesDir, quiet, new(disk.Health))
 			check(t, err)
 			rewrite(db)
 			check(t, errors.Join(db.Freeze().Commit(func(func(_, _ []byte)) {}), db.Close()))

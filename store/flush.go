@@ -39,7 +39,8 @@ func (s *Store) Flushed() ident.Index {
 	return s.flushed
 }
 
-// Flush makes everything applied so far durable. Apply goes on meanwhile.
+// Flush makes everything applied so far durable. Apply goes on meanwhile. On a full disk it
+// waits for space.
 func (s *Store) Flush() error {
 	s.files.RLock()
 	defer s.files.RUnlock()
@@ -51,15 +52,18 @@ func (s *Store) flushHoldingFiles() error {
 	defer s.flushing.Unlock()
 	s.mu.Lock()
 	index, retention := s.machine.Head().Index, s.machine.Retention()
-	if s.failure != nil || index == s.flushed && s.unflushed() == 0 {
-		defer s.mu.Unlock()
-		return s.failure
+	if err := s.refusal(); err != nil || index == s.flushed && s.unflushed() == 0 {
+		s.mu.Unlock()
+		return err
 	}
 	tables, topics := s.tables.Freeze(), s.topics.Freeze()
 	s.mu.Unlock()
 
 	// The log goes first, so that the tables never point past its durable end.
-	err := s.log.Sync()
+	err := s.health.Retry(s.log.Drain)
+	if err == nil {
+		err = s.log.Sync()
+	}
 	if err == nil {
 		err = tables.Commit(topics)
 	}
@@ -67,8 +71,7 @@ func (s *Store) flushHoldingFiles() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
-		s.failure = fmt.Errorf("flush the store in %s: %w", s.dir, err)
-		return s.failure
+		return s.health.Fail(fmt.Errorf("flush the store in %s: %w", s.dir, err))
 	}
 	s.tables.Thaw()
 	s.flushed, s.flushedRetention = index, retention
@@ -85,5 +88,6 @@ func (s *Store) Digest() (state.Digest, error) {
 	}
 	view := s.tables.Flushed()
 	defer view.Close()
-	return schema.Digest(view)
+	digest, err := schema.Digest(view)
+	return digest, s.readFailed(err)
 }

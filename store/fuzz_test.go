@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
 	"github.com/braidmq/braidmq/store/internal/rules"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -29,7 +30,7 @@ func FuzzCheckedCommitApplies(f *testing.F) {
 		}
 	}
 	// Opening Pebble takes far longer than a run, so all runs share one and never flush.
-	db, err := kv.Open(vfs.NewMem(), dir, quiet)
+	db, err := kv.Open(vfs.NewMem(), dir, quiet, new(disk.Health))
 	check(f, err)
 	f.Cleanup(func() { check(f, db.Close()) })
 

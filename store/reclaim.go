@@ -38,7 +38,7 @@ func (s *Store) trim() error {
 	defer s.trimming.Unlock()
 	s.mu.Lock()
 	gone, earlier := s.flushedRetention.Gone.Position, s.readers
-	if s.failure != nil || !s.log.Spent(gone) {
+	if s.refusal() != nil || !s.log.Spent(gone) {
 		s.mu.Unlock()
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/store/internal/archive"
+	"github.com/braidmq/braidmq/store/internal/disk"
 )
 
 // The directories of a store.
@@ -39,12 +40,20 @@ func (s *Store) finishInstall() error {
 	if err := s.fs.RemoveAll(s.path(currentDir)); err != nil {
 		return err
 	}
-	return fsutil.Rename(s.fs, s.path(nextDir), s.path(currentDir))
+	return s.rename(nextDir, currentDir)
+}
+
+func (s *Store) rename(from, to string) error {
+	if err := s.health.Retry(func() error { return s.fs.Rename(s.path(from), s.path(to)) }); err != nil {
+		return err
+	}
+	return fsutil.SyncDir(s.fs, s.dir)
 }
 
 // Export returns a stream of the store that holds at least everything applied so
 // far, and its exact size. It reads from hard links, so nothing is copied and
-// Apply goes on. The caller closes the stream.
+// Apply goes on. The stream fails with state.ErrDamaged before a damaged file. The caller
+// closes it.
 func (s *Store) Export() (io.ReadCloser, int64, error) {
 	root := s.path(scratchDir, rand.Text())
 	var files *archive.Archive
@@ -52,8 +61,21 @@ func (s *Store) Export() (io.ReadCloser, int64, error) {
 	if err == nil {
 		files, err = archive.List(s.fs, root, tablesDir, logDir)
 	}
+	var checker *copyChecker
+	if err == nil {
+		checker, err = inspectCopy(s.fs, root)
+	}
+	failed := func(err error) error {
+		return s.health.Note(fmt.Errorf("export the store: %w", s.inCurrent(err, root)))
+	}
 	if err != nil {
-		return nil, 0, errors.Join(fmt.Errorf("export the store: %w", err), s.fs.RemoveAll(root))
+		return nil, 0, errors.Join(failed(err), s.fs.RemoveAll(root))
+	}
+	files.Check = func(dir, name string) error {
+		if err := checker.file(dir, name); err != nil {
+			return failed(err)
+		}
+		return nil
 	}
 	reader, writer := io.Pipe()
 	var streaming sync.WaitGroup
@@ -83,13 +105,17 @@ func (s *Store) link(root string) error {
 		return err
 	}
 	gone := s.durable().Gone.Position // no later than the checkpoint's
-	if err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir)); err != nil {
-		return err
+	s.flushing.Lock()
+	err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir))
+	s.flushing.Unlock()
+	if err == nil {
+		err = s.log.Link(s.fs.PathJoin(root, logDir), gone)
 	}
-	return s.log.Link(s.fs.PathJoin(root, logDir), gone)
+	return s.health.Note(err)
 }
 
-// Receive durably stages what another store exported, and checks that it opens.
+// Receive durably stages what another store exported, and checks every checksum in it. Its
+// errors, a full disk among them, leave this store as it was.
 // It changes nothing until Install. Only one Receive or Install may run at a time.
 func (s *Store) Receive(stream io.Reader) error {
 	s.received = 0
@@ -97,12 +123,18 @@ func (s *Store) Receive(stream io.Reader) error {
 	if err == nil {
 		err = archive.Extract(s.fs, s.path(receivedDir), stream)
 	}
-	var staged *replica
 	if err == nil {
-		staged, err = s.openReplica(receivedDir)
+		err = checkCopy(s.fs, s.path(receivedDir))
+	}
+	var (
+		staged *replica
+		health disk.Health
+	)
+	if err == nil {
+		staged, err = s.openReplica(receivedDir, &health)
 	}
 	if err == nil {
-		err = staged.close()
+		err = errors.Join(staged.close(), health.Failure())
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("receive a snapshot: %w", err), s.fs.RemoveAll(s.path(receivedDir)))
@@ -127,23 +159,23 @@ func (s *Store) swap() error {
 	defer s.files.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.failure != nil {
-		return s.failure
+	if err := s.refusal(); err != nil {
+		return err
 	}
-	err := s.close()
+	err := errors.Join(s.close(), s.health.Failure())
 	if err == nil {
-		err = fsutil.Rename(s.fs, s.path(receivedDir), s.path(nextDir))
+		err = s.rename(receivedDir, nextDir)
 	}
 	if err == nil {
 		err = s.finishInstall()
 	}
 	var installed *replica
 	if err == nil {
-		installed, err = s.openReplica(currentDir)
+		installed, err = s.openReplica(currentDir, s.health)
 	}
 	if err != nil {
-		s.failure = fmt.Errorf("%w: install a snapshot: %w", errClosed, err)
-		return s.failure
+		s.closed = fmt.Errorf("%w: %w", errClosed, s.health.Fail(fmt.Errorf("install a snapshot: %w", err)))
+		return s.closed
 	}
 	s.replica, s.flushed, s.flushedRetention = installed, installed.machine.Head().Index, installed.machine.Retention()
 	s.clock.Observe(installed.machine.Head().Time)

@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"sync"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
 	"github.com/braidmq/braidmq/store/internal/rules"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -36,6 +39,7 @@ type Store struct {
 	dir    string
 	logger *slog.Logger
 	openKV opener
+	health *disk.Health
 
 	// files is held for reading by whoever uses replica's files, and for writing
 	// to swap or close them.
@@ -48,8 +52,8 @@ type Store struct {
 	// mu guards what is in memory. Readers hold it only to take a view.
 	mu sync.Mutex
 	*replica
-	// failure is set for good once the state in memory cannot be trusted.
-	failure          error
+	// closed is set once replica's files are.
+	closed           error
 	flushedRetention state.Retention
 	// readers counts the views that were taken since segments were last removed.
 	readers *sync.WaitGroup
@@ -74,21 +78,25 @@ type replica struct {
 	machine *rules.Machine
 }
 
-// Open opens or creates the store in dir.
+// Open opens or creates the store in dir. It fails on a full disk; later writes wait for space.
 func Open(h host.Host, dir string, logger *slog.Logger) (*Store, error) {
-	return open(h, dir, logger, kv.Open)
+	s, err := open(h, dir, logger, kv.Open, nil)
+	if err == nil {
+		s.health.WaitForSpace(true)
+	}
+	return s, err
 }
 
-type opener func(vfs.FS, string, *slog.Logger) (*kv.DB, error)
+type opener func(vfs.FS, string, *slog.Logger, *disk.Health) (*kv.DB, error)
 
-func open(h host.Host, dir string, logger *slog.Logger, openKV opener) (*Store, error) {
+func open(h host.Host, dir string, logger *slog.Logger, openKV opener, parent *disk.Health) (*Store, error) {
 	s := &Store{
-		openKV: openKV, fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
+		openKV: openKV, health: &disk.Health{Parent: parent}, fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
 		flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), closing: make(chan struct{}),
 	}
 	err := s.tidy()
 	if err == nil {
-		s.replica, err = s.openReplica(currentDir)
+		s.replica, err = s.openReplica(currentDir, s.health)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the store in %s: %w", dir, err)
@@ -104,11 +112,21 @@ func (s *Store) path(elem ...string) string {
 	return s.fs.PathJoin(append([]string{s.dir}, elem...)...)
 }
 
-func (s *Store) openReplica(name string) (*replica, error) {
+func (s *Store) openReplica(name string, health *disk.Health) (*replica, error) {
+	// The log's directory is made last, so with it there, the tables must be.
+	_, err := s.fs.Stat(s.path(name, logDir))
+	if err == nil {
+		err = kv.Inspect(s.fs, s.path(name, tablesDir), func(kv.Reader) error { return nil })
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	if err != nil {
+		return nil, err
+	}
 	if err := fsutil.MkdirAll(s.fs, s.path(name, tablesDir)); err != nil {
 		return nil, err
 	}
-	tables, err := s.openKV(s.fs, s.path(name, tablesDir), s.logger)
+	tables, err := s.openKV(s.fs, s.path(name, tablesDir), s.logger, health)
 	if err != nil {
 		return nil, err
 	}
@@ -137,6 +155,7 @@ func (s *Store) Close() error {
 }
 
 func (s *Store) stopBackground() {
+	s.StopWaiting()
 	close(s.closing)
 	s.background.Wait()
 }
@@ -146,19 +165,28 @@ func (s *Store) closeFiles() error {
 	defer s.files.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if errors.Is(s.failure, errClosed) { // a failed install has closed the files
+	if s.closed != nil { // by a failed install
 		return nil
 	}
-	s.failure = errClosed
+	s.closed = errClosed
 	return s.close()
 }
 
+// refusal is why the store cannot be used, or nil. It needs mu.
+func (s *Store) refusal() error { return cmp.Or(s.closed, s.health.Failure()) }
+
 // Apply applies the commit at index, or skips it if the store is already past
-// it. The messages that it logged can be read when it returns. After an error
-// the store refuses all further use.
+// it. The messages that it logged can be read when it returns. On a full disk
+// it waits for space, while reads go on. After an error the store refuses all further use.
 func (s *Store) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
 	applied, unflushed, err := s.apply(index, commit)
+	if err == nil {
+		if err = s.health.Retry(s.log.Drain); err != nil { // only Install, never beside Apply, changes s.log
+			return state.Applied{}, s.health.Fail(fmt.Errorf("apply commit %d: %w", index, err))
+		}
+	}
 	switch {
+	case err != nil:
 	case unflushed > 2*limits.UnflushedBytes:
 		err = s.Flush()
 	case unflushed > limits.UnflushedBytes:
@@ -170,16 +198,15 @@ func (s *Store) Apply(index ident.Index, commit entry.Commit) (state.Applied, er
 func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.Applied, unflushed int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if head := s.machine.Head(); s.failure != nil || index <= head.Index {
-		return state.Applied{Head: head}, 0, s.failure
+	if head, err := s.machine.Head(), s.refusal(); err != nil || index <= head.Index {
+		return state.Applied{Head: head}, 0, err
 	}
 	gone := s.machine.Retention().Gone.Position
 	if applied, err = s.machine.Apply(index, commit); err == nil {
 		err = s.log.Write()
 	}
 	if err != nil {
-		s.failure = fmt.Errorf("apply commit %d: %w", index, err)
-		return state.Applied{}, 0, s.failure
+		return state.Applied{}, 0, s.health.Fail(fmt.Errorf("apply commit %d: %w", index, err))
 	}
 	s.clock.Observe(applied.Head.Time)
 	if now := s.machine.Retention().Gone.Position; now != gone && s.log.Spent(now) {

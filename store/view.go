@@ -28,10 +28,10 @@ func read[T any](s *Store, capture func(*view), use func(*view) (T, error)) (T, 
 	s.files.RLock()
 	defer s.files.RUnlock()
 	s.mu.Lock()
-	if s.failure != nil {
-		defer s.mu.Unlock()
+	if err := s.refusal(); err != nil {
+		s.mu.Unlock()
 		var zero T
-		return zero, s.failure
+		return zero, err
 	}
 	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position, retention: s.machine.Retention()}
 	if capture != nil {
@@ -42,7 +42,16 @@ func read[T any](s *Store, capture func(*view), use func(*view) (T, error)) (T, 
 	s.mu.Unlock()
 	defer v.tables.Close()
 	defer v.log.Close()
-	return use(v)
+	result, err := use(v)
+	return result, s.readFailed(err)
+}
+
+// readFailed notes damage, unless the store has failed meanwhile: it then lacks what it could not write.
+func (s *Store) readFailed(err error) error {
+	if failure := s.health.Failure(); err != nil && failure != nil {
+		return failure
+	}
+	return s.health.Note(err)
 }
 
 // readTopics runs use on a view that has the indexes of some topics.

@@ -40,7 +40,7 @@ func (l *Log) trim() error {
 		if err == nil || errors.Is(err, fs.ErrNotExist) {
 			err = fsutil.SyncDir(d.fs, d.dir)
 		}
-		if isNoSpace(err) {
+		if fsutil.IsFull(err) {
 			return nil // the next Trim tries again
 		} else if err != nil {
 			return err

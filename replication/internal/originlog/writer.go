@@ -3,7 +3,6 @@ package originlog
 import (
 	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -15,10 +14,6 @@ import (
 
 // fullDiskPause is how long a write waits before it looks for space again.
 const fullDiskPause = 200 * time.Millisecond
-
-func isNoSpace(err error) bool {
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-}
 
 // write is the log's one writer. Whatever gathers during an fsync shares the next.
 func (l *Log) write(fail func(error)) {
@@ -41,7 +36,7 @@ func (l *Log) write(fail func(error)) {
 			err = l.trim()
 		}
 	}
-	if isNoSpace(err) {
+	if fsutil.IsFull(err) {
 		d.logger.Warn("the disk is full, so the origin log ends without its last entries, which were not acknowledged", "dir", d.dir)
 		err = nil
 	}
@@ -93,7 +88,7 @@ func (l *Log) awaitWrite(queue []entry.Batch) error {
 	defer l.disk.stuck.Store(false)
 	for {
 		err := l.writeFrame(queue)
-		if !isNoSpace(err) || l.isClosed() {
+		if !fsutil.IsFull(err) || l.isClosed() {
 			return err
 		}
 		l.disk.stuck.Store(true)
@@ -149,7 +144,7 @@ func (d *disk) closeSegment() error {
 		return nil
 	}
 	err := d.file.Close()
-	if d.file = nil; isNoSpace(err) {
+	if d.file = nil; fsutil.IsFull(err) {
 		return nil
 	}
 	return err

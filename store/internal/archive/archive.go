@@ -14,11 +14,13 @@ import (
 	"hash/crc32"
 	"io"
 	"path/filepath"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
@@ -32,6 +34,9 @@ type file struct {
 
 // Archive is the files under a root, each at the length that it had when listed.
 type Archive struct {
+	// Check, if set, is asked before each file is streamed.
+	Check func(dir, name string) error
+
 	fs       vfs.FS
 	root     string
 	files    []file
@@ -46,6 +51,7 @@ func List(fsys vfs.FS, root string, dirs ...string) (*Archive, error) {
 		if err != nil {
 			return nil, err
 		}
+		slices.Sort(names)
 		for _, name := range names {
 			info, err := fsys.Stat(fsys.PathJoin(root, dir, name))
 			if err != nil {
@@ -75,6 +81,11 @@ func (a *Archive) Stream(w io.Writer) error {
 		return err
 	}
 	for _, f := range a.files {
+		if a.Check != nil {
+			if err := a.Check(f.Dir, f.Name); err != nil {
+				return err
+			}
+		}
 		source, err := a.fs.Open(a.fs.PathJoin(a.root, f.Dir, f.Name))
 		if err != nil {
 			return err
@@ -175,7 +186,7 @@ func checkSum(r io.Reader, got uint32) error {
 		return err
 	}
 	if got != want {
-		return errors.New("checksum mismatch")
+		return fmt.Errorf("%w: checksum mismatch", state.ErrDamaged)
 	}
 	return nil
 }

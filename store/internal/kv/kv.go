@@ -2,13 +2,15 @@
 // layer. A flush freezes that layer and commits it as one Pebble batch while
 // writes go on, so what is on disk is always the state between two commits.
 //
-// A DB is not safe for concurrent use, except where a method says so.
+// Keys must not start with four 0xff bytes. A DB is not safe for concurrent use, except where a method says so.
 package kv
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -17,6 +19,8 @@ import (
 	"github.com/google/btree"
 
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/disk"
 )
 
 type item struct {
@@ -36,45 +40,84 @@ type DB struct {
 	pebble *pebble.DB
 	bytes  int
 	write  *pebble.WriteOptions
+	fs     vfs.FS
+	health *disk.Health
+	// flushes counts those that were committed.
+	flushes flushNumber
 	// damage is the first damaged file that a read or a compaction has met.
 	damage atomic.Pointer[error]
 }
 
-// Open opens or creates the database in dir.
-func Open(fsys vfs.FS, dir string, log *slog.Logger) (*DB, error) {
-	return open(fsys, dir, log, pebble.Sync)
+// Open opens or creates the database in dir. Its writes wait for space as health says, and
+// any other error in one fails health. One that exists should pass Inspect first, since
+// Pebble deletes the tables that a damaged manifest no longer lists.
+func Open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health) (*DB, error) {
+	return open(fsys, dir, log, health, pebble.Sync)
 }
 
-// OpenScratch is Open without a write-ahead log, a failed write to which is a panic.
-func OpenScratch(fsys vfs.FS, dir string, log *slog.Logger) (*DB, error) {
-	return open(fsys, dir, log, pebble.NoSync)
+// OpenScratch is Open without a write-ahead log.
+func OpenScratch(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health) (*DB, error) {
+	return open(fsys, dir, log, health, pebble.NoSync)
 }
 
-func open(fsys vfs.FS, dir string, log *slog.Logger, write *pebble.WriteOptions) (*DB, error) {
-	db := &DB{Reader: Reader{active: newLayer(), frozen: newLayer()}, write: write}
+func newOptions(fsys vfs.FS, log *slog.Logger, met func(error)) *pebble.Options {
 	options := &pebble.Options{
-		DisableWAL:   !write.Sync,
 		FS:           fsys,
 		CacheSize:    limits.BlockCacheBytes,
 		MemTableSize: limits.MemTableBytes,
-		// Named, so that upgrading Pebble does not change the stored format unasked.
-		FormatMajorVersion: pebble.FormatColumnarBlocks,
+		// Named, so that upgrading Pebble does not change the stored format unasked. This is
+		// the first with a checksum in a table's footer.
+		FormatMajorVersion: pebble.FormatTableFormatV6,
 		Logger:             pebbleLogger{log},
-		// Left to itself, Pebble panics in whichever goroutine happened to be reading.
-		EventListener: &pebble.EventListener{DataCorruption: db.noteDamage},
+		EventListener: &pebble.EventListener{
+			// Left to itself, Pebble panics in whichever goroutine happened to be reading.
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { met(state.Damaged(info.Path, info.Details)) },
+			BackgroundError: met,
+		},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	return options
+}
+
+func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write *pebble.WriteOptions) (*DB, error) {
+	db := &DB{
+		Reader: Reader{active: newLayer(), frozen: newLayer(), dir: dir},
+		write:  write, fs: disk.Fuse(fsys, dir, health), health: health,
+	}
+	options := newOptions(db.fs, log, func(err error) { db.met(err, log) })
+	options.DisableWAL = !write.Sync
 	var err error
 	if db.pebble, err = pebble.Open(dir, options); err != nil {
-		return nil, err
+		return nil, cmp.Or(health.Failure(), err)
 	}
 	db.base = db.pebble
+	names, err := fsys.List(dir)
+	if err == nil {
+		db.flushes, err = lastFlush(db.pebble, slices.Max(append(witnesses(names), 0)))
+		err = blame(suspects(dir, names), err)
+	}
+	if err == nil {
+		err = db.resetWitness(witnesses(names))
+	}
+	if err = cmp.Or(health.Failure(), err); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
 	return db, nil
 }
 
-func (db *DB) noteDamage(info pebble.DataCorruptionInfo) {
-	err := fmt.Errorf("%s is damaged: %w", info.Path, info.Details)
-	db.damage.CompareAndSwap(nil, &err)
+// met is told what Pebble runs into by itself.
+func (db *DB) met(err error, log *slog.Logger) {
+	if db.health.Failure() != nil {
+		return // it has read what the fuse dropped
+	}
+	if !errors.Is(err, state.ErrDamaged) {
+		err = readError(db.dir, err)
+	}
+	if !errors.Is(err, state.ErrDamaged) {
+		log.Error("pebble", "detail", err)
+	} else if db.damage.CompareAndSwap(nil, &err) {
+		_ = db.health.Note(err)
+	}
 }
 
 // Close drops unflushed writes.
@@ -105,10 +148,21 @@ func (db *DB) Freeze() *Flush {
 // Thaw drops the frozen layer, once it is committed.
 func (db *DB) Thaw() { db.frozen = newLayer() }
 
-// Checkpoint makes dir a copy of the flushed state, from hard links. It is safe
-// to call beside any other method but Close.
+// Checkpoint makes dir a copy of the flushed state, from hard links. It is safe to call
+// beside any other method but Close and Commit. It does not wait for space.
 func (db *DB) Checkpoint(dir string) error {
-	return db.pebble.Checkpoint(dir, pebble.WithFlushedWAL())
+	// The copy gets new markers, so it would not show that these are gone.
+	found, err := pebble.Peek(db.dir, db.fs)
+	if err == nil && (!found.Exists || found.FormatMajorVersion != db.pebble.FormatMajorVersion()) {
+		err = errors.New("a marker file is missing")
+	}
+	if err == nil {
+		err = db.pebble.Checkpoint(dir)
+	}
+	if err = blame(db.dir, err); err == nil {
+		err = createWitness(db.fs, dir, db.flushes)
+	}
+	return cmp.Or(db.health.Failure(), err)
 }
 
 // Flush is a frozen layer on its way to disk.
@@ -124,6 +178,9 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 	if damage := f.db.damage.Load(); damage != nil {
 		return *damage
 	}
+	if err := f.db.health.Failure(); err != nil {
+		return err
+	}
 	batch := f.db.pebble.NewBatch()
 	var err error
 	set := func(key, value []byte) {
@@ -138,10 +195,16 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 		return true
 	})
 	more(set)
+	number := f.db.flushes + 1
+	number.record(set)
 	if err == nil {
 		err = batch.Commit(f.db.write)
 	}
-	return errors.Join(err, batch.Close())
+	if err == nil && f.db.write.Sync {
+		err = f.db.witness(number)
+	}
+	f.db.flushes = number
+	return cmp.Or(f.db.health.Failure(), errors.Join(err, batch.Close()))
 }
 
 type pebbleLogger struct{ log *slog.Logger }
@@ -154,7 +217,7 @@ func (l pebbleLogger) Errorf(format string, args ...any) {
 	l.log.Error("pebble", "detail", fmt.Sprintf(format, args...))
 }
 
-// Fatalf must not return: Pebble calls it when going on could damage data.
+// Fatalf must not return. Behind the fuse, only a broken invariant leads here.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
 	panic("pebble: " + fmt.Sprintf(format, args...))
 }

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/internal/proptest"
+	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
 )
 
@@ -94,7 +95,7 @@ type machine struct {
 
 func (m *machine) open(t *rapid.T) {
 	var err error
-	m.db, err = kv.Open(m.fs, "/db", slog.New(slog.DiscardHandler))
+	m.db, err = kv.Open(m.fs, "/db", slog.New(slog.DiscardHandler), new(disk.Health))
 	check(t, err)
 	m.flush, m.committed, m.now = nil, false, maps.Clone(m.durable)
 	m.view, m.viewed = m.db.View(), maps.Clone(m.now)

@@ -2,6 +2,7 @@ package kv
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -11,6 +12,7 @@ import (
 type Reader struct {
 	active, frozen *layer
 	base           pebble.Reader
+	dir            string
 }
 
 // View is a Reader that later writes do not change. One goroutine may use it
@@ -19,13 +21,13 @@ type View struct{ Reader }
 
 // View returns the present state, without copying it. The caller closes it.
 func (db *DB) View() View {
-	return View{Reader{active: db.active.Clone(), frozen: db.frozen, base: db.pebble.NewSnapshot()}}
+	return View{Reader{active: db.active.Clone(), frozen: db.frozen, base: db.pebble.NewSnapshot(), dir: db.dir}}
 }
 
 // Flushed returns the state as of the last flush. It is safe to call beside any
 // other method but Close.
 func (db *DB) Flushed() View {
-	return View{Reader{active: newLayer(), frozen: newLayer(), base: db.pebble.NewSnapshot()}}
+	return View{Reader{active: newLayer(), frozen: newLayer(), base: db.pebble.NewSnapshot(), dir: db.dir}}
 }
 
 // Close releases the view.
@@ -45,7 +47,7 @@ func (r Reader) Get(key []byte) ([]byte, error) {
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil, nil
 	} else if err != nil {
-		return nil, err
+		return nil, readError(r.dir, err)
 	}
 	return bytes.Clone(value), closer.Close()
 }
@@ -74,11 +76,14 @@ func (r Reader) scan(from, end []byte, back bool, visit func(key, value []byte) 
 	if len(from) == 0 {
 		from = nil // under the race detector, Pebble panics on a bound that is empty but not nil
 	}
+	if end == nil {
+		end = []byte(flushKeys)
+	}
 	disk, err := r.base.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: end})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, disk.Close()) }()
+	defer func() { err = readError(r.dir, cmp.Or(disk.Close(), err)) }()
 
 	first, step := disk.First, disk.Next
 	if back {
@@ -107,7 +112,7 @@ func (r Reader) scan(from, end []byte, back bool, visit func(key, value []byte) 
 	return nil
 }
 
-// walk goes through the layers' keys from from up to end, which is "" for no end.
+// walk goes through the layers' keys from from up to end.
 type walk struct {
 	layers    [2]*layer
 	from, end string
@@ -116,7 +121,7 @@ type walk struct {
 
 func (w *walk) next() (next item, found bool) {
 	consider := func(it item) bool {
-		if it.key >= w.from && (w.end == "" || it.key < w.end) && (!found || it.key != next.key && it.key < next.key != w.back) {
+		if it.key >= w.from && it.key < w.end && (!found || it.key != next.key && it.key < next.key != w.back) {
 			next, found = it, true
 		}
 		return w.back && it.key == w.end

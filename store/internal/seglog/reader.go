@@ -9,7 +9,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
@@ -17,7 +19,9 @@ import (
 // its own, so it neither waits for the writer nor delays it.
 type Reader struct {
 	log    *Log
+	fs     vfs.FS
 	firsts []ident.Position
+	held   []run
 	open   *segment
 }
 
@@ -25,7 +29,7 @@ type Reader struct {
 func (l *Log) Reader() *Reader {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return &Reader{log: l, firsts: l.firsts}
+	return &Reader{log: l, fs: l.fs, firsts: l.firsts, held: l.held}
 }
 
 // Close releases the reader's files.
@@ -39,6 +43,48 @@ func (r *Reader) Close() {
 // Read returns the bodies at positions from, from+1… It stops after through, at
 // the end of a segment or at maxBytes, and returns at least one.
 func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, error) {
+	for _, held := range r.held {
+		if from >= held.from && from < held.next() {
+			return [][]byte{held.body(from)}, nil
+		}
+	}
+	return r.read(from, r.onDisk(through), maxBytes, r.Shared)
+}
+
+func (r *Reader) onDisk(through ident.Position) ident.Position {
+	if len(r.held) > 0 {
+		return min(through, r.held[0].from-1)
+	}
+	return through
+}
+
+// Check reads from fsys, and past this package's cache, the records from from up to through
+// or the end of their segment. It returns the position after them.
+func (r *Reader) Check(fsys vfs.FS, from, through ident.Position) (ident.Position, error) {
+	last := r.onDisk(through)
+	if from > last {
+		return through + 1, nil
+	}
+	if next, _ := slices.BinarySearch(r.firsts, from+1); next < len(r.firsts) && next > 0 {
+		last = min(last, r.firsts[next]-1)
+	}
+	own := Reader{log: r.log, fs: fsys, firsts: r.firsts}
+	defer own.Close()
+	unshared := func(_ ident.Position, _ int64, load func() ([]byte, error)) ([]byte, error) { return load() }
+	for from <= last {
+		bodies, err := own.read(from, min(last, from+limits.PageMessages-1), limits.PageBytes, unshared)
+		if err != nil {
+			return 0, err
+		}
+		from += ident.Position(len(bodies))
+	}
+	return from, nil
+}
+
+// sharer is Reader.Shared, or stands in for it.
+type sharer func(p ident.Position, size int64, load func() ([]byte, error)) ([]byte, error)
+
+func (r *Reader) read(from, through ident.Position, maxBytes int, share sharer) ([][]byte, error) {
 	ends, err := r.bounds(from, through)
 	if err != nil {
 		return nil, err
@@ -53,7 +99,7 @@ func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, err
 	if count > 1 {
 		return r.records(from, ends[:count+1])
 	}
-	body, err := r.Shared(from, ends[1]-ends[0], func() ([]byte, error) {
+	body, err := share(from, ends[1]-ends[0], func() ([]byte, error) {
 		bodies, err := r.records(from, ends[:2])
 		if err != nil {
 			return nil, err
@@ -71,14 +117,16 @@ func (r *Reader) records(from ident.Position, ends []int64) ([][]byte, error) {
 	count := len(ends) - 1
 	data := make([]byte, ends[count]-ends[0])
 	if n, err := r.open.records.ReadAt(data, ends[0]); n < len(data) {
-		return nil, r.damaged(from, recordsExt, err)
+		return nil, r.damaged(from, recordsExt, r.orOffsets(err))
 	}
 	bodies := make([][]byte, count)
 	for i := range bodies {
 		position := from + ident.Position(i)
 		record := data[ends[i]-ends[0] : ends[i+1]-ends[0]]
 		bodies[i] = record[headerSize:]
-		if binary.BigEndian.Uint64(record) != uint64(len(bodies[i]))<<32|uint64(checksum(position, bodies[i])) {
+		if binary.BigEndian.Uint32(record) != uint32(len(bodies[i])) {
+			return nil, r.damaged(position, recordsExt, r.orOffsets(errLength))
+		} else if binary.BigEndian.Uint32(record[4:]) != checksum(position, bodies[i]) {
 			return nil, r.damaged(position, recordsExt, errChecksum)
 		}
 	}
@@ -89,8 +137,14 @@ type damage string
 
 func (d damage) Error() string { return string(d) }
 
+// orOffsets is for where the two files disagree, and either may be wrong.
+func (r *Reader) orOffsets(err error) error {
+	return fmt.Errorf("%w, going by %s", err, r.log.path(r.open.first, offsetsExt))
+}
+
 const (
 	errChecksum  damage = "checksum mismatch"
+	errLength    damage = "wrong length"
 	errOffset    damage = "impossible offset"
 	errNoSegment damage = "no segment holds it"
 )
@@ -120,7 +174,7 @@ func (r *Reader) bounds(from, through ident.Position) ([]int64, error) {
 	first := r.firsts[next-1]
 	if r.open == nil || r.open.first != first {
 		r.Close()
-		s, err := r.log.openSegment(first, func(path string) (vfs.File, error) { return r.log.fs.Open(path) })
+		s, err := r.log.openSegment(first, func(path string) (vfs.File, error) { return r.fs.Open(path) })
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, unreadable(from, r.log.dir, err)
 		} else if err != nil { // such as too many open files, which is no damage
@@ -152,5 +206,8 @@ func (r *Reader) damaged(p ident.Position, ext string, cause error) error {
 }
 
 func unreadable(p ident.Position, path string, cause error) error {
+	if _, wrong := errors.AsType[damage](cause); wrong || fsutil.IsMissing(cause) {
+		cause = fmt.Errorf("%w: %w", state.ErrDamaged, cause)
+	}
 	return &state.UnreadableError{Position: p, Cause: fmt.Errorf("cannot read position %d from %s: %w", p, path, cause)}
 }

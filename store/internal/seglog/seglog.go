@@ -9,11 +9,10 @@
 package seglog
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +22,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/wire"
+	"github.com/braidmq/braidmq/internal/state"
 )
 
 const (
@@ -39,9 +38,9 @@ type Log struct {
 	dir          string
 	segmentBytes int64
 
-	last             ident.Position
-	written          int64 // bytes in the open segment
-	records, offsets []byte
+	last ident.Position
+	// buffered has the records that Write has not yet taken.
+	buffered run
 	// own keeps a segment open from a ReadOne to the next Write.
 	own   Reader
 	large large
@@ -49,7 +48,11 @@ type Log struct {
 	mu       sync.Mutex
 	firsts   []ident.Position
 	unsynced []*segment // oldest first; the last is open for writing
-	syncing  sync.Mutex
+	// held has the records that found the disk full, and any after them, oldest first.
+	held []run
+
+	syncing, draining sync.Mutex
+	closed            bool // guarded by draining
 }
 
 type segment struct {
@@ -62,10 +65,14 @@ func (s *segment) close() error { return errors.Join(s.records.Close(), s.offset
 // Open opens the log in dir, whose last durable record is at position last.
 func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Log, error) {
 	l := &Log{fs: fsys, dir: dir, segmentBytes: segmentBytes, last: last}
+	if err := fsutil.MkdirAll(fsys, dir); err != nil {
+		return nil, err
+	}
 	if err := l.list(); err != nil {
 		return nil, err
 	}
 	if last == 0 {
+		l.buffered = run{segment: 1, from: 1}
 		return l, l.openForWriting(1)
 	}
 	reader := l.Reader()
@@ -77,30 +84,41 @@ func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Lo
 	if err != nil {
 		return nil, err
 	}
-	l.written = ends[1]
-	return l, l.openForWriting(l.firsts[len(l.firsts)-1])
+	l.buffered = run{segment: l.firsts[len(l.firsts)-1], from: last + 1, at: ends[1]}
+	return l, l.openForWriting(l.buffered.segment)
+}
+
+// Inspect returns a reader of the segments in dir, and changes nothing.
+func Inspect(fsys vfs.FS, dir string) (*Reader, error) {
+	l := &Log{fs: fsys, dir: dir, last: math.MaxUint64}
+	if err := l.list(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return l.Reader(), nil
+}
+
+// First is the position at which the segment starts that a file belongs to, if it does.
+func First(name string) (ident.Position, bool) {
+	number, ext, _ := strings.Cut(name, ".")
+	first, err := strconv.ParseUint(number, 10, 64)
+	return ident.Position(first), err == nil && ("."+ext == recordsExt || "."+ext == offsetsExt)
 }
 
 // list finds the segments and removes those past the end.
 func (l *Log) list() error {
-	if err := fsutil.MkdirAll(l.fs, l.dir); err != nil {
-		return err
-	}
 	names, err := l.fs.List(l.dir)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		number, _, _ := strings.Cut(name, ".")
-		first, err := strconv.ParseUint(number, 10, 64)
-		switch {
-		case err != nil: // not ours
-		case ident.Position(first) > l.last:
+		switch first, ours := First(name); {
+		case !ours:
+		case first > l.last:
 			if err := l.fs.Remove(l.fs.PathJoin(l.dir, name)); err != nil {
 				return err
 			}
-		case strings.HasSuffix(name, recordsExt), strings.HasSuffix(name, offsetsExt): // a crash in Trim can leave either
-			l.firsts = append(l.firsts, ident.Position(first))
+		default: // a crash in Trim can leave either file
+			l.firsts = append(l.firsts, first)
 		}
 	}
 	slices.Sort(l.firsts)
@@ -133,64 +151,15 @@ func (l *Log) openForWriting(first ident.Position) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if first > l.last {
+	if len(l.firsts) == 0 || first > l.firsts[len(l.firsts)-1] {
 		l.firsts = append(l.firsts, first)
 	}
 	l.unsynced = append(l.unsynced, s)
 	return nil
 }
 
-// Append buffers the record at the next position, whose body is head and then
-// tail, and returns its checksum.
-func (l *Log) Append(head, tail []byte) (uint32, error) {
-	if l.written+int64(len(l.records)) >= l.segmentBytes {
-		if err := l.Write(); err != nil {
-			return 0, err
-		}
-		if err := l.openForWriting(l.last + 1); err != nil {
-			return 0, err
-		}
-		l.written = 0
-	}
-	l.last++
-	start := len(l.records)
-	l.records = binary.BigEndian.AppendUint64(l.records, uint64(len(head)+len(tail))<<32)
-	l.records = append(append(l.records, head...), tail...)
-	sum := checksum(l.last, l.records[start+headerSize:])
-	binary.BigEndian.PutUint32(l.records[start+4:], sum)
-	l.offsets = binary.BigEndian.AppendUint32(l.offsets, uint32(l.written)+uint32(len(l.records)))
-	return sum, nil
-}
-
-// checksum starts from the position, so a sound record in the wrong place fails too.
-func checksum(p ident.Position, body []byte) uint32 {
-	return crc32.Update(uint32(p), wire.Castagnoli, body)
-}
-
-// Write hands the buffered records to the file system, which makes them readable.
-func (l *Log) Write() error {
-	if l.own.Close(); len(l.offsets) == 0 {
-		return nil
-	}
-	l.mu.Lock()
-	s := l.unsynced[len(l.unsynced)-1]
-	l.mu.Unlock()
-	if _, err := s.records.WriteAt(l.records, l.written); err != nil {
-		return err
-	}
-	end := int64(l.last-s.first+1) * offsetSize
-	if _, err := s.offsets.WriteAt(l.offsets, end-int64(len(l.offsets))); err != nil {
-		return err
-	}
-	l.written += int64(len(l.records))
-	l.records, l.offsets = l.records[:0], l.offsets[:0]
-	if cap(l.records) > 1<<20 { // one huge message must not keep its memory
-		l.records = nil
-	}
-	return nil
-}
-
-// Sync makes durable all that Write had written when Sync was called.
+// Sync makes durable all that Write had written when Sync was called. What was held
+// then must have been drained first.
 func (l *Log) Sync() error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
@@ -218,7 +187,9 @@ func (l *Log) Link(dir string, through ident.Position) error {
 	for _, first := range r.firsts[r.spent(through):] {
 		for _, ext := range []string{recordsExt, offsetsExt} {
 			path := l.path(first, ext)
-			if err := vfs.LinkOrCopy(l.fs, path, l.fs.PathJoin(dir, l.fs.PathBase(path))); err != nil {
+			if err := vfs.LinkOrCopy(l.fs, path, l.fs.PathJoin(dir, l.fs.PathBase(path))); errors.Is(err, fs.ErrNotExist) {
+				return state.Damaged(path, err)
+			} else if err != nil {
 				return err
 			}
 		}
@@ -245,7 +216,7 @@ func (l *Log) Unshare(dir string) error {
 
 // ReadOne returns to the writer the body at a position that it has appended.
 func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
-	if int(l.last-p) < len(l.offsets)/offsetSize {
+	if p >= l.buffered.from {
 		if err := l.Write(); err != nil {
 			return nil, err
 		}
@@ -289,6 +260,9 @@ func (l *Log) Trim(through ident.Position) error {
 
 // Close closes the files without syncing them.
 func (l *Log) Close() error {
+	l.draining.Lock()
+	defer l.draining.Unlock()
+	l.closed = true
 	l.own.Close()
 	return closeAll(l.unsynced)
 }

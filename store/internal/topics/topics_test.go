@@ -9,6 +9,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
 	"github.com/braidmq/braidmq/store/internal/schema"
 	"github.com/braidmq/braidmq/store/internal/topics"
@@ -90,7 +91,7 @@ func (f *fixture) compareScan(what string, scan func(schema.Reader, ident.Positi
 }
 
 func TestIndexReadsAsOneListWhereverItsPartsAre(t *testing.T) {
-	db, err := kv.Open(vfs.NewMem(), "/db", slog.New(slog.DiscardHandler))
+	db, err := kv.Open(vfs.NewMem(), "/db", slog.New(slog.DiscardHandler), new(disk.Health))
 	check(t, err)
 	defer db.Close()
 	f := &fixture{T: t, db: db, table: topics.New(db), borders: []ident.Position{0}}

@@ -1,0 +1,104 @@
+// Package disk stands between the store and a disk that may be full, failing or damaged.
+package disk
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+// retryEvery is how often a write that waits for space looks for it.
+const retryEvery = 50 * time.Millisecond
+
+// first keeps the first error that it is given.
+type first struct{ err atomic.Pointer[error] }
+
+func (f *first) set(err error) { f.err.CompareAndSwap(nil, &err) }
+
+func (f *first) get() error {
+	if err := f.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Health is what one store has met on its disk. It is safe for concurrent use, and none of
+// its methods but Retry waits for the disk. The zero value does not wait for space.
+type Health struct {
+	// Parent is told of damage too, since it shares files with this store.
+	Parent *Health
+
+	damage, failure first
+	patient         atomic.Bool
+
+	mu      sync.Mutex
+	waiting int
+	full    error
+}
+
+// WaitForSpace says whether Retry waits, from now on and for those that are waiting.
+func (h *Health) WaitForSpace(wait bool) { h.patient.Store(wait) }
+
+// Retry repeats write for as long as it finds the disk full. It must not be given a sync:
+// a second one may report success for bytes that the first has dropped.
+func (h *Health) Retry(write func() error) error {
+	err := write()
+	if !fsutil.IsFull(err) {
+		return err
+	}
+	h.countWaiting(1, err)
+	defer h.countWaiting(-1, err)
+	for fsutil.IsFull(err) && h.patient.Load() && h.Failure() == nil {
+		time.Sleep(retryEvery)
+		err = write()
+	}
+	return err
+}
+
+func (h *Health) countWaiting(change int, cause error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.waiting += change; h.waiting == 0 {
+		h.full = nil
+	} else if errors.Is(cause, syscall.ENOSPC) {
+		h.full = fmt.Errorf("the store waits for space: %w", cause)
+	} else {
+		h.full = fmt.Errorf("the store waits for space: %w: %w", syscall.ENOSPC, cause)
+	}
+}
+
+// Note remembers err if it is damage, and returns it.
+func (h *Health) Note(err error) error {
+	if errors.Is(err, state.ErrDamaged) {
+		for ; h != nil; h = h.Parent {
+			h.damage.set(err)
+		}
+	}
+	return err
+}
+
+// Fail stops the store for good, and returns the first reason that was given.
+func (h *Health) Fail(err error) error {
+	if fsutil.IsFull(err) {
+		err = errors.New(err.Error()) // space would no longer help, so it must not look like a wait
+	}
+	h.failure.set(h.Note(err))
+	return h.Failure()
+}
+
+// Failure is why the store has stopped, or nil.
+func (h *Health) Failure() error { return h.failure.get() }
+
+// Trouble is the damage, or else the failure, or else the wait for space, or nil.
+func (h *Health) Trouble() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return cmp.Or(h.damage.get(), h.failure.get(), h.full)
+}

@@ -1,0 +1,129 @@
+package seglog
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"io/fs"
+
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// run is consecutive records of one segment, as they will be in its files.
+type run struct {
+	segment, from    ident.Position
+	at               int64 // where the records start in the segment
+	records, offsets []byte
+}
+
+// next is the position after the run, and end the offset.
+func (r *run) next() ident.Position { return r.from + ident.Position(len(r.offsets)/offsetSize) }
+func (r *run) end() int64           { return r.at + int64(len(r.records)) }
+
+func (r *run) body(p ident.Position) []byte {
+	endOf := func(p ident.Position) int64 {
+		return int64(binary.BigEndian.Uint32(r.offsets[(p-r.from)*offsetSize:])) - r.at
+	}
+	if p == r.from {
+		return r.records[headerSize:endOf(p)]
+	}
+	return r.records[endOf(p-1)+headerSize : endOf(p)]
+}
+
+// Append buffers the record at the next position, whose body is head and then
+// tail, and returns its checksum.
+func (l *Log) Append(head, tail []byte) (uint32, error) {
+	b := &l.buffered
+	if b.end() >= l.segmentBytes {
+		if err := l.Write(); err != nil {
+			return 0, err
+		}
+		b.segment, b.at = b.from, 0
+	}
+	l.last++
+	start := len(b.records)
+	b.records = binary.BigEndian.AppendUint64(b.records, uint64(len(head)+len(tail))<<32)
+	b.records = append(append(b.records, head...), tail...)
+	sum := checksum(l.last, b.records[start+headerSize:])
+	binary.BigEndian.PutUint32(b.records[start+4:], sum)
+	b.offsets = binary.BigEndian.AppendUint32(b.offsets, uint32(b.end()))
+	return sum, nil
+}
+
+// checksum starts from the position, so a sound record in the wrong place fails too.
+func checksum(p ident.Position, body []byte) uint32 {
+	return crc32.Update(uint32(p), wire.Castagnoli, body)
+}
+
+// Write hands the buffered records to the file system, which makes them readable. If the disk
+// is full it holds them in memory, where they can be read too, so that the writer can wait
+// for space, with Drain, where that holds up nobody else.
+func (l *Log) Write() error {
+	b := l.buffered
+	if l.own.Close(); len(b.offsets) == 0 {
+		return nil
+	}
+	l.buffered = run{segment: b.segment, from: b.next(), at: b.end()}
+	if _, holding := l.oldestHeld(); !holding {
+		if err := l.write(b); !fsutil.IsFull(err) {
+			if cap(b.records) <= 1<<20 { // one huge message must not keep its memory
+				l.buffered.records, l.buffered.offsets = b.records[:0], b.offsets[:0]
+			}
+			return err
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.held = append(l.held, b)
+	return nil
+}
+
+// Drain writes the records that are held, or fails. It is safe to call beside the writer.
+func (l *Log) Drain() error {
+	l.draining.Lock()
+	defer l.draining.Unlock()
+	for r, holding := l.oldestHeld(); holding; r, holding = l.oldestHeld() {
+		if l.closed {
+			return fs.ErrClosed
+		} else if err := l.write(r); err != nil {
+			return err
+		}
+		l.mu.Lock()
+		if l.held = l.held[1:]; len(l.held) == 0 {
+			l.held = nil
+		}
+		l.mu.Unlock()
+	}
+	return nil
+}
+
+func (l *Log) oldestHeld() (run, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.held) == 0 {
+		return run{}, false
+	}
+	return l.held[0], true
+}
+
+// write can be repeated after an error.
+func (l *Log) write(r run) error {
+	if l.writing().first != r.segment {
+		if err := l.openForWriting(r.segment); err != nil {
+			return err
+		}
+	}
+	s := l.writing()
+	if _, err := s.records.WriteAt(r.records, r.at); err != nil {
+		return err
+	}
+	_, err := s.offsets.WriteAt(r.offsets, int64(r.from-r.segment)*offsetSize)
+	return err
+}
+
+func (l *Log) writing() *segment {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unsynced[len(l.unsynced)-1]
+}
