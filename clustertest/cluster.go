@@ -31,6 +31,8 @@ type Options struct {
 	// Faults allows Partition and Skew. The nodes are then built with a hook for
 	// them; otherwise they are the program exactly as it is released.
 	Faults bool
+	// QuietLogs keeps a failed test from printing the nodes' logs.
+	QuietLogs bool
 }
 
 // Cluster is the nodes of one test. Use it on the test's goroutine.
@@ -176,11 +178,21 @@ func (c *Cluster) AwaitEqualDigests() {
 // The partition outlasts restarts.
 func (c *Cluster) Partition(side ...*Node) {
 	c.t.Helper()
+	c.Cut(func(from, to *Node) bool { return slices.Contains(side, from) != slices.Contains(side, to) })
+}
+
+// Cut is Partition for any set of directions. It holds the bytes from one node to
+// another if held says so, whichever of them made the connection.
+func (c *Cluster) Cut(held func(from, to *Node) bool) {
+	c.t.Helper()
 	for _, n := range c.Nodes {
-		n.faults.Unreachable = nil
+		n.faults.HeldTo, n.faults.HeldFrom = nil, nil
 		for _, peer := range c.Nodes {
-			if slices.Contains(side, n) != slices.Contains(side, peer) {
-				n.faults.Unreachable = append(n.faults.Unreachable, peer.Cluster)
+			if peer != n && held(n, peer) {
+				n.faults.HeldTo = append(n.faults.HeldTo, peer.Cluster)
+			}
+			if peer != n && held(peer, n) {
+				n.faults.HeldFrom = append(n.faults.HeldFrom, peer.Cluster)
 			}
 		}
 		n.injectFaults()

@@ -228,7 +228,7 @@ func (n *Node) cleanUp() {
 	if strings.Contains(log, "WARNING: DATA RACE") {
 		t.Errorf("%s has a data race", n.Name)
 	}
-	if t.Failed() {
+	if t.Failed() && !n.cluster.options.QuietLogs {
 		t.Logf("log of %s:\n%s", n.Name, log)
 	}
 }

@@ -23,7 +23,16 @@ type Faults struct {
 	// Unreachable lists cluster addresses. On the connections that the node makes
 	// to them no byte passes either way, and no error tells of it.
 	Unreachable []string
+	// HeldTo and HeldFrom are the same for one direction. A new connection needs both.
+	HeldTo, HeldFrom []string
 }
+
+// direction picks the addresses whose bytes are held.
+type direction func(Faults) []string
+
+func outward(f Faults) []string   { return slices.Concat(f.Unreachable, f.HeldTo) }
+func inward(f Faults) []string    { return slices.Concat(f.Unreachable, f.HeldFrom) }
+func eitherWay(f Faults) []string { return slices.Concat(outward(f), inward(f)) }
 
 // Injector applies Faults. It is safe for concurrent use.
 type Injector struct {
@@ -67,7 +76,7 @@ func (i *Injector) Host() host.Host {
 		return time.Now().Add(i.faults.Skew)
 	}
 	h.Dial = func(ctx context.Context, addr string) (net.Conn, error) {
-		if !i.awaitLink(addr, ctx.Done()) {
+		if !i.awaitLink(addr, eitherWay, ctx.Done()) {
 			return nil, context.Cause(ctx)
 		}
 		conn, err := dial(ctx, addr)
@@ -79,11 +88,11 @@ func (i *Injector) Host() host.Host {
 	return h
 }
 
-// awaitLink waits while addr is unreachable, and reports false if giveUp closed first.
-func (i *Injector) awaitLink(addr string, giveUp <-chan struct{}) bool {
+// awaitLink waits while bytes are held, and reports false if giveUp closed first.
+func (i *Injector) awaitLink(addr string, held direction, giveUp <-chan struct{}) bool {
 	for {
 		i.mu.Lock()
-		cut, changed := slices.Contains(i.faults.Unreachable, addr), i.changed.Changed()
+		cut, changed := slices.Contains(held(i.faults), addr), i.changed.Changed()
 		i.mu.Unlock()
 		if !cut {
 			return true
@@ -101,11 +110,11 @@ func (i *Injector) awaitLink(addr string, giveUp <-chan struct{}) bool {
 func (i *Injector) relay(conn net.Conn, addr string) net.Conn {
 	near, far := net.Pipe()
 	closed := make(chan struct{})
-	carry := func(to, from net.Conn) {
+	carry := func(to, from net.Conn, held direction) {
 		defer to.Close()
 		for buf := make([]byte, 64<<10); ; {
 			n, err := from.Read(buf)
-			if !i.awaitLink(addr, closed) || err != nil {
+			if !i.awaitLink(addr, held, closed) || err != nil {
 				return
 			}
 			if _, err := to.Write(buf[:n]); err != nil {
@@ -113,8 +122,8 @@ func (i *Injector) relay(conn net.Conn, addr string) net.Conn {
 			}
 		}
 	}
-	go carry(conn, far)
-	go carry(far, conn)
+	go carry(conn, far, outward)
+	go carry(far, conn, inward)
 	return relayed{Conn: near, closed: sync.OnceFunc(func() { close(closed) })}
 }
 

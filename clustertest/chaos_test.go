@@ -1,0 +1,107 @@
+package clustertest_test
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/clustertest/internal/nemesis"
+	"github.com/braidmq/braidmq/clustertest/internal/workload"
+	"github.com/braidmq/braidmq/internal/api"
+)
+
+var (
+	chaosFor  = flag.Duration("chaos.for", 0, "how long TestChaos goes on; it always does each kind of fault once")
+	chaosSeed = flag.Uint64("chaos.seed", 0, "the seed of TestChaos; by default 1, or a random one with -chaos.for")
+	chaosAck  = flag.String("chaos.ack", "quorum,local", "the acknowledgement modes that TestChaos runs side by side")
+)
+
+func TestChaos(t *testing.T) {
+	t.Parallel()
+	if deadline, ok := t.Deadline(); ok && *chaosFor > 0 && time.Until(deadline) < *chaosFor+2*time.Minute {
+		t.Fatalf("-chaos.for %s needs time to check its history: add -timeout %s", *chaosFor, *chaosFor+10*time.Minute)
+	}
+	seed := cmp.Or(*chaosSeed, 1)
+	if *chaosSeed == 0 && *chaosFor > 0 {
+		seed = 1 + rand.Uint64N(1e9)
+	}
+	t.Logf("-chaos.seed %d", seed)
+	modes := strings.Split(*chaosAck, ",")
+	if slices.ContainsFunc(modes, func(ack string) bool { return ack != "quorum" && ack != "local" }) {
+		t.Fatalf("-chaos.ack is %q: give quorum, local, or both with a comma", *chaosAck)
+	}
+	// Not t.Parallel, under which -parallel 1 would double the time.
+	var runs sync.WaitGroup
+	for _, ack := range modes {
+		runs.Go(func() { t.Run(ack, func(t *testing.T) { chaos(t, ack, seed) }) })
+	}
+	runs.Wait()
+}
+
+func chaos(t *testing.T, ack string, seed uint64) {
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", ack}, Faults: true, QuietLogs: true})
+	h, start := &history.History{Local: ack == "local"}, time.Now()
+	for _, n := range c.Nodes {
+		h.Nodes = append(h.Nodes, n.Name)
+	}
+	now := func() history.Time { return time.Since(start) }
+	harm := nemesis.New(t, c, now, seed)
+	// This runs after the clients have stopped, and also if the cluster never became whole again.
+	t.Cleanup(func() {
+		if h.Faults = harm.Faults; t.Failed() {
+			keepEvidence(t, c, h, start)
+		}
+	})
+	clients := workload.Start(t, c.Nodes, h, now, seed)
+
+	began := now()
+	harm.Run(*chaosFor)
+	length := now() - began
+	clients.Finish()
+	h.Faults, h.Length = harm.Faults, length
+
+	verdict := history.Check(h)
+	t.Logf("--ack %s, seed %d, %s\n%s\n%s\n%s", ack, seed, length.Round(time.Second), harm.Tally(), strings.Join(verdict.Counts, "\n"), skipped(t, c))
+	for _, rule := range slices.Sorted(maps.Keys(verdict.Breaches)) {
+		breach := verdict.Breaches[rule]
+		t.Errorf("%d violations of %q:\n%s", breach.Count, rule, strings.Join(breach.Examples, "\n"))
+	}
+}
+
+// skipped says how often the run has called on the origin lookup.
+func skipped(t *testing.T, c *clustertest.Cluster) string {
+	var duplicates uint64
+	origins := get[api.Origins](t, c.Nodes[0], "/v1/origins").Origins
+	for _, o := range origins {
+		duplicates += o.Duplicates
+	}
+	return fmt.Sprintf("origins: %d, with %d entries that arrived again and were skipped", len(origins), duplicates)
+}
+
+func keepEvidence(t *testing.T, c *clustertest.Cluster, h *history.History, start time.Time) {
+	var timeline strings.Builder
+	for _, f := range h.Faults {
+		fmt.Fprintln(&timeline, f)
+	}
+	t.Logf("the faults, in seconds from %s:\n%s", start.Format(time.StampMilli), &timeline)
+	dir, err := os.MkdirTemp("", "braidmq-chaos-")
+	check(t, err)
+	for _, n := range c.Nodes {
+		check(t, os.WriteFile(filepath.Join(dir, n.Name+".log"), []byte(n.Log()), 0o600))
+	}
+	file, err := os.Create(filepath.Join(dir, "history.txt"))
+	check(t, err)
+	check(t, cmp.Or(h.Print(file), file.Close()))
+	t.Logf("the history and the nodes' logs are in %s", dir)
+}

@@ -1,0 +1,167 @@
+// Package history is what the clients of a chaos run saw, and the check of that
+// against docs/guarantees.md and docs/islands.md. The check does no I/O and reads no clock.
+package history
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unique"
+
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+// Time is since the start of the run. Zero means never.
+type Time = time.Duration
+
+// History is one run on one cluster.
+type History struct {
+	// Local says that the nodes ran under --ack local.
+	Local bool
+	// Length is how long the faults went on.
+	Length      time.Duration
+	Nodes       []string
+	Faults      []Fault
+	Publishers  []*Publisher
+	Subscribers []*Subscriber
+	Lives       []Life
+	Readings    []Reading
+	Digests     []Digest
+	// Log is the replay of the publishers' topics at the end, and Wills that of the wills.
+	Log   []Entry
+	Wills []ID
+	// Complaints are what a client could tell by itself, such as a session that was gone.
+	Complaints []string
+}
+
+// Fault is one thing that was done to the cluster.
+type Fault struct {
+	Kind, Detail string
+	// Nodes are those whose process or links it touched.
+	Nodes []string
+	// Recovered is when the cluster was next seen whole.
+	Began, Ended, Recovered Time
+	// Wiped says that the nodes lost their disks. At Began they had shipped all that they had taken.
+	Wiped bool
+}
+
+func (f Fault) String() string {
+	return fmt.Sprintf("%8.2fs to %8.2fs, whole at %8.2fs: %s %s", f.Began.Seconds(), f.Ended.Seconds(), f.Recovered.Seconds(), f.Kind, f.Detail)
+}
+
+// ID is the payload of a message.
+type ID struct {
+	Sender string
+	// N counts the sender's messages from 0.
+	N int32
+	// Copy tells apart the times that a plain QoS 1 message was sent: it is the number
+	// of the connection. Without it, a client's repeat would excuse the cluster's.
+	Copy int32
+}
+
+func (id ID) String() string { return fmt.Sprintf("%s %d %d", id.Sender, id.N, id.Copy) }
+
+// ParseID reads what String wrote. Anything else becomes an ID that nobody has sent.
+func ParseID(payload string) (id ID) {
+	if _, err := fmt.Sscan(payload, &id.Sender, &id.N, &id.Copy); err != nil || id.String() != payload {
+		return ID{Sender: fmt.Sprintf("%q", payload)}
+	}
+	id.Sender = unique.Make(id.Sender).Value()
+	return id
+}
+
+// Publisher is a client that sends its messages in order, and again until they are acknowledged.
+type Publisher struct {
+	Name string
+	// Once says that it is promised exactly once: by QoS 2, or as a numbered producer.
+	Once bool
+	// Sent counts its messages.
+	Sent int32
+	Acks []Ack
+}
+
+// Ack is a PUBACK or a PUBREC.
+type Ack struct {
+	ID ID
+	// Node gave it, on a connection that was made at Connected.
+	Node          string
+	Connected, At Time
+}
+
+// Subscriber is a persistent session that is owed all of the log under Prefix.
+type Subscriber struct {
+	Name, Prefix string
+	// Group is the shared group, if it is owed this only together with the other members.
+	Group      string
+	Deliveries []Delivery
+}
+
+// Delivery is a message that a client handed to its program.
+type Delivery struct {
+	ID         ID
+	Connection int32
+	QoS        ident.QoS
+	At         Time
+}
+
+// Entry is a message in the log.
+type Entry struct {
+	ID             ID
+	Topic, Version string
+	// Retained says that it became its topic's value.
+	Retained, Late bool
+}
+
+// RecordPrefix starts the topics to which every write is retained.
+const RecordPrefix = "record/"
+
+func (e Entry) isRecord() bool { return strings.HasPrefix(e.Topic, RecordPrefix) }
+
+// Reading is a topic's retained value on one node. Without a value, Version is empty.
+type Reading struct {
+	Node string
+	// Run is the same only for readings from one process.
+	Run            int
+	Topic, Version string
+	Value          ID
+	At             Time
+	// Final marks those made when all was over.
+	Final bool
+}
+
+// Life is one connection with a will, whose topic is its own.
+type Life struct {
+	Will ID
+	Node string
+	// Returns says that the device connects again under the same client id.
+	Returns bool
+	// Accepted says that it got its CONNACK, and Left that it sent a DISCONNECT.
+	Accepted, Left bool
+	Began, Ended   Time
+	// Confirmed is when a quorum had something that the node took after the DISCONNECT.
+	Confirmed Time
+}
+
+// Digest is one answer of /v1/digest.
+type Digest struct {
+	Node  string
+	Index ident.Index
+	Hash  string
+	Final bool
+}
+
+// troubled reports whether a fault touched the node between two times.
+func (h *History) troubled(node string, from, to Time) bool {
+	return slices.ContainsFunc(h.Faults, func(f Fault) bool {
+		return slices.Contains(f.Nodes, node) && f.Began <= to && from <= f.Recovered
+	})
+}
+
+// wipedUnshipped reports whether what a node answered at a time, on a connection
+// made at another, may have been on a wiped disk alone.
+func (h *History) wipedUnshipped(node string, connected, answered Time) bool {
+	return h.Local && slices.ContainsFunc(h.Faults, func(f Fault) bool {
+		return f.Wiped && slices.Contains(f.Nodes, node) && connected <= f.Ended && f.Began <= answered
+	})
+}

@@ -1,0 +1,85 @@
+package history
+
+// log compares the log with what the publishers sent and were told.
+func (c *checker) log() {
+	bySender := map[string][]ID{}
+	for i, e := range c.Log {
+		if first, ok := c.place[e.ID]; ok {
+			c.breach(LoggedOnce, "%q is message %d of the log, and again %d", e.ID, first, i)
+			continue
+		}
+		c.place[e.ID] = i
+		bySender[e.ID.Sender] = append(bySender[e.ID.Sender], e.ID)
+	}
+	for _, p := range c.Publishers {
+		c.once[p.Name] = p.Once
+		logged := bySender[p.Name]
+		delete(bySender, p.Name)
+		repeats, wiped := c.logged(p, logged), c.acknowledged(p)
+		c.demand("acknowledgements for "+p.Name, len(p.Acks), 60)
+		c.count("%s: %d acknowledged, %d logged, %d of those sent again by the client, %d unshipped on a wiped disk",
+			p.Name, len(p.Acks), len(logged), repeats, wiped)
+	}
+	for _, ids := range bySender {
+		c.breach(NotInvented, "the log has %q, and there is no such publisher", ids[0])
+	}
+}
+
+// logged checks a publisher's part of the log, and counts the client's own repeats in it.
+func (c *checker) logged(p *Publisher, ids []ID) (repeats int) {
+	seen, lastOfCopy, newest := map[int32]bool{}, map[int32]ID{}, ID{N: -1}
+	for _, id := range ids {
+		if id.N < 0 || id.N >= p.Sent || p.Once && id.Copy != 0 {
+			c.breach(NotInvented, "the log has %q, which was never sent", id)
+			continue
+		}
+		// Whoever is promised exactly once has a single copy, and so one order over all connections.
+		if last, ok := lastOfCopy[id.Copy]; ok && id.N < last.N {
+			c.breach(LoggedInOrder, "%q is logged after %q", id, last)
+		} else if !c.Local && !seen[id.N] && id.N < newest.N {
+			c.breach(LoggedInOrder, "%q is first logged after %q, across a resume", id, newest)
+		}
+		if seen[id.N] {
+			repeats++
+		}
+		if seen[id.N], lastOfCopy[id.Copy] = true, id; id.N > newest.N {
+			newest = id
+		}
+	}
+	return repeats
+}
+
+// acknowledged looks up each acknowledgement, and counts the losses that a wipe excuses.
+func (c *checker) acknowledged(p *Publisher) (wiped int) {
+	lastOn := map[string]ID{}
+	for _, ack := range p.Acks {
+		place, ok := c.place[ack.ID]
+		switch {
+		case ok:
+			if last, ok := lastOn[ack.Node]; ok && place < c.place[last] {
+				c.breach(LoggedInOrder, "%s acknowledged %q and then %q, which is logged before it", ack.Node, last, ack.ID)
+			}
+			lastOn[ack.Node] = ack.ID
+		case !p.Once && c.wipedUnshipped(ack.Node, ack.Connected, ack.At):
+			wiped++
+		default:
+			c.breach(Kept, "%q was acknowledged by %s at %.2fs, and is not in the log", ack.ID, ack.Node, ack.At.Seconds())
+		}
+	}
+	return wiped
+}
+
+// mayBeWiped reports whether a client may have been shown a message that is not in the log.
+// Only an island shows what is not committed, and its disk must then have been wiped.
+func (c *checker) mayBeWiped(id ID, shown Time) bool {
+	once, known := c.once[id.Sender]
+	if !known || once {
+		return false
+	}
+	for _, node := range c.Nodes {
+		if c.wipedUnshipped(node, shown, shown) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,121 @@
+package nemesis
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/eventually"
+)
+
+type kind string
+
+const (
+	kill      kind = "kill"
+	killAll   kind = "kill-all"
+	restart   kind = "restart"
+	pause     kind = "pause"
+	wipe      kind = "wipe"
+	partition kind = "partition"
+	oneWay    kind = "one-way"
+	flap      kind = "flap"
+)
+
+var kinds = []kind{kill, killAll, restart, pause, wipe, partition, oneWay, flap}
+
+// begin starts a fault, adds what is particular about it to f, and returns what ends it.
+func (n *Nemesis) begin(k kind, victim *clustertest.Node, f *history.Fault) (end func()) {
+	n.t.Helper()
+	c, start := n.cluster, func() { victim.Start() }
+	switch k {
+	case kill:
+		victim.Kill()
+		return start
+	case restart:
+		victim.Stop()
+		return start
+	case pause:
+		return victim.Freeze()
+	case wipe:
+		n.awaitShipped(victim)
+		victim.Kill()
+		victim.Wipe()
+		return start
+	case killAll:
+		f.Nodes, f.Detail = n.names(), ""
+		return n.killAll()
+	case partition, flap:
+		c.Partition(victim)
+	case oneWay:
+		f.Detail += n.cutOneWay(victim)
+	}
+	// Whoever leads may stop hearing from any of the others.
+	f.Nodes = n.names()
+	return c.Heal
+}
+
+func (n *Nemesis) names() (names []string) {
+	for _, node := range n.cluster.Nodes {
+		names = append(names, node.Name)
+	}
+	return names
+}
+
+// awaitShipped bounds what a wipe may lose under --ack local to what the node takes from now on.
+func (n *Nemesis) awaitShipped(node *clustertest.Node) {
+	n.t.Helper()
+	eventually.Check(n.t, func() error {
+		s, err := api.Get[api.Status](n.t.Context(), node.URL("/v1/status"))
+		if err == nil && s.OriginLog.Unshipped > 0 {
+			return fmt.Errorf("%s has not shipped: %+v", node.Name, s.OriginLog)
+		}
+		return err
+	})
+}
+
+func (n *Nemesis) killAll() (end func()) {
+	for _, node := range n.cluster.Nodes {
+		node.Freeze() // so that none outlives another by the time that it takes to exit
+	}
+	for _, node := range n.cluster.Nodes {
+		node.Kill()
+	}
+	return func() {
+		for _, i := range n.dice.Perm(len(n.cluster.Nodes)) {
+			n.cluster.Nodes[i].Start()
+		}
+	}
+}
+
+// cutOneWay holds what a node sends or what it is sent, on both of its links or on one.
+func (n *Nemesis) cutOneWay(victim *clustertest.Node) (detail string) {
+	deaf, single := n.dice.IntN(2) == 0, n.dice.IntN(3) == 0
+	peer, peers := pick(n, n.cluster.Nodes...), "the others"
+	if single = single && peer != victim; single {
+		peers = peer.Name
+	}
+	n.cluster.Cut(func(from, to *clustertest.Node) bool {
+		if deaf {
+			from, to = to, from
+		}
+		return from == victim && (!single || to == peer)
+	})
+	if deaf {
+		return " does not hear " + peers
+	}
+	return " is not heard by " + peers
+}
+
+// flap mends and cuts a node's links in turn, and leaves them cut.
+func (n *Nemesis) flap(victim *clustertest.Node, length time.Duration) {
+	for length > 0 {
+		down, up := n.upTo(min(length, 2500*time.Millisecond)), 20*time.Millisecond+n.upTo(400*time.Millisecond)
+		time.Sleep(down)
+		n.cluster.Heal()
+		time.Sleep(up)
+		n.cluster.Partition(victim)
+		length -= down + up
+	}
+}

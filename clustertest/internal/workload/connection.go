@@ -1,0 +1,141 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// errBroken marks what no fault excuses.
+var errBroken = errors.New("the broker broke the protocol")
+
+// connection is one visit to a node.
+type connection struct {
+	*mqtttest.Client
+	node   string
+	began  history.Time
+	number int32
+	// patience is how long the node may be silent.
+	patience time.Duration
+	close    func()
+}
+
+// noCleanup keeps the test from holding the buffers of every connection until it ends.
+type noCleanup struct{ testing.TB }
+
+func (noCleanup) Cleanup(func()) {}
+
+// dial returns a connection that must be closed, on which the CONNECT is queued.
+func (c *Clients) dial(n *clustertest.Node, options mqtttest.Options, patience time.Duration) (*connection, error) {
+	began := c.now()
+	socket, err := new(net.Dialer).DialContext(c.running, "tcp", n.MQTT)
+	if err != nil {
+		return nil, err
+	}
+	client := mqtttest.Over(noCleanup{c.t}, socket, options.Version)
+	client.Queue(mqtttest.ConnectPacket(options))
+	release := context.AfterFunc(c.running, client.Close)
+	return &connection{Client: client, node: n.Name, began: began, patience: patience, close: func() { release(); client.Close() }}, nil
+}
+
+// next reads a packet. A refusal or a DISCONNECT is an error, and errBroken unless a fault explains it.
+func (conn *connection) next() (packets.Packet, error) {
+	defer time.AfterFunc(conn.patience, conn.Close).Stop()
+	pk, err := conn.Read()
+	kind := pk.FixedHeader.Type
+	if err != nil || kind != packets.Disconnect && (kind != packets.Connack || pk.ReasonCode == 0) {
+		return pk, err
+	}
+	switch pk.ReasonCode {
+	// A connect that the client has given up on may still take the session over.
+	case packets.Err3ServerUnavailable.Code, packets.ErrServerUnavailable.Code, packets.ErrServerBusy.Code,
+		packets.ErrServerShuttingDown.Code, packets.ErrSessionTakenOver.Code:
+		return pk, fmt.Errorf("turned away with code %#x", pk.ReasonCode)
+	}
+	return pk, conn.unexpected(pk)
+}
+
+func (conn *connection) expect(kind byte) (packets.Packet, error) {
+	pk, err := conn.next()
+	if err == nil && pk.FixedHeader.Type != kind {
+		err = conn.unexpected(pk)
+	}
+	return pk, err
+}
+
+func (conn *connection) unexpected(pk packets.Packet) error {
+	return fmt.Errorf("%w: %s sent %s %d with code %#x %q",
+		errBroken, conn.node, packets.PacketNames[pk.FixedHeader.Type], pk.PacketID, pk.ReasonCode, pk.Properties.ReasonString)
+}
+
+func (conn *connection) disconnect() error {
+	conn.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Disconnect}})
+	return conn.Flush()
+}
+
+// roamer is a persistent client that goes from node to node.
+type roamer struct {
+	name    string
+	version byte
+	nodes   []*clustertest.Node
+	dice    dice
+	// begin, if not nil, sets up a new session.
+	begin func(*connection) error
+	// visit uses a connection until it fails or the stay is over.
+	visit func(conn *connection, stay context.Context) error
+	done  func() bool
+}
+
+// roam returns the client's loop.
+func (c *Clients) roam(r roamer) func() {
+	c.note(func(*history.History) { c.sessions[r.name] = false })
+	return func() {
+		for number := int32(1); !r.done() && wake.After(c.running, r.dice.upTo(100*time.Millisecond)); number++ {
+			if err := c.stay(r, number); errors.Is(err, errBroken) {
+				c.complain(r.name, err)
+			}
+		}
+	}
+}
+
+func (c *Clients) stay(r roamer, number int32) error {
+	// Some give up on a silent node at once, and some sit out an election or the start of an island.
+	patience := time.Second + r.dice.upTo(4*time.Second)
+	conn, err := c.dial(r.dice.pick(r.nodes), mqtttest.Options{ID: r.name, Version: r.version, Persistent: true}, patience)
+	if err != nil {
+		return err
+	}
+	defer conn.close()
+	conn.number = number
+	connack, err := conn.expect(packets.Connack)
+	if err != nil {
+		return err
+	}
+	var known bool
+	c.note(func(*history.History) { known = c.sessions[r.name] })
+	if known && !connack.SessionPresent {
+		return fmt.Errorf("%w: %s has no session", errBroken, conn.node)
+	}
+	if !known && r.begin != nil {
+		if err := r.begin(conn); err != nil {
+			return err
+		}
+	}
+	c.note(func(*history.History) { c.sessions[r.name] = true })
+	stay, cancel := context.WithTimeout(c.running, r.dice.upTo(8*time.Second))
+	defer cancel()
+	if err := r.visit(conn, stay); err != nil || r.dice.IntN(2) == 0 {
+		return err
+	}
+	return conn.disconnect()
+}

@@ -1,0 +1,140 @@
+package workload
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unique"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// Finish lets the clients complete their work on a cluster that is whole again, and
+// then reads its log, its records and its digests.
+func (c *Clients) Finish() {
+	c.quiet()
+	c.await("the senders", func() (err error) {
+		c.note(func(*history.History) {
+			if len(c.busy) > 0 {
+				err = fmt.Errorf("%q have not finished", c.busy)
+			}
+		})
+		return err
+	})
+	c.await("the nodes", c.atRest)
+	c.await("the replay", c.replay)
+	c.await("the subscribers", func() (err error) {
+		c.note(func(h *history.History) {
+			if owed := h.Owed(); owed > 0 {
+				err = fmt.Errorf("%d deliveries are owed", owed)
+			}
+		})
+		return err
+	})
+	c.await("the records", c.readRecords)
+	c.Stop()
+	c.await("the digests", c.readDigests)
+}
+
+// await complains instead of failing the test, so that the checker still says what is wrong.
+func (c *Clients) await(what string, check func() error) {
+	deadline := c.now() + eventually.Patience
+	for err := check(); err != nil; err = check() {
+		if c.now() > deadline || !wake.After(c.t.Context(), 200*time.Millisecond) {
+			c.complain("waiting for "+what, err)
+			return
+		}
+	}
+}
+
+// atRest checks that all is shipped, and that the devices' sessions have ended and so their wills are out.
+func (c *Clients) atRest() error {
+	for _, n := range c.nodes {
+		s, err := api.Get[api.Status](c.running, n.URL("/v1/status"))
+		if err != nil {
+			return err
+		}
+		if !s.Ready || s.Island || s.OriginLog.Unshipped > 0 || s.Sessions > uint64(len(c.sessions)) {
+			return fmt.Errorf("%s is not at rest with %d sessions: %+v", n.Name, len(c.sessions), s)
+		}
+	}
+	return nil
+}
+
+// replay reads the whole log, up to a message of its own.
+func (c *Clients) replay() error {
+	conn, err := c.dial(c.newDice().pick(c.nodes), mqtttest.Options{ID: "replay", Version: 5}, eventually.Patience)
+	if err != nil {
+		return err
+	}
+	defer conn.close()
+	subscribe := mqtttest.SubscribePacket(packets.Subscription{Filter: "#", Qos: 1, RetainAsPublished: true})
+	subscribe.Properties.User = mqtttest.Users("braid-from", "earliest", "braid-meta", "true")
+	conn.QueueWithID(subscribe)
+	end := mqtttest.Unique()
+	conn.QueueWithID(mqtttest.Message(end, ""))
+	var (
+		log   []history.Entry
+		wills []history.ID
+	)
+	for {
+		pk, err := conn.next()
+		if err != nil {
+			return err
+		}
+		if pk.FixedHeader.Type != packets.Publish {
+			continue
+		}
+		conn.Ack(pk)
+		switch id, topic := history.ParseID(string(pk.Payload)), pk.TopicName; {
+		case topic == end:
+			c.note(func(h *history.History) { h.Log, h.Wills = log, wills })
+			return nil
+		case strings.HasPrefix(topic, willPrefix):
+			wills = append(wills, id)
+		case strings.HasPrefix(topic, dataPrefix), strings.HasPrefix(topic, history.RecordPrefix):
+			log = append(log, history.Entry{
+				ID: id, Topic: unique.Make(topic).Value(), Version: strings.Clone(mqtttest.User(pk, "braid-version")),
+				Retained: pk.FixedHeader.Retain, Late: mqtttest.User(pk, "braid-late") == "true",
+			})
+		}
+	}
+}
+
+func (c *Clients) readRecords() error {
+	for _, n := range c.nodes {
+		reader := c.newRecordReader(n)
+		defer reader.client.CloseIdleConnections()
+		for i := range records {
+			r, err := reader.read(c.running, recordTopic(i), false)
+			if err != nil {
+				return err
+			}
+			r.Run, r.Final = 0, true // no watcher's run
+			c.note(func(h *history.History) { h.Readings = append(h.Readings, r) })
+		}
+	}
+	return nil
+}
+
+func (c *Clients) readDigests() error {
+	var digests []history.Digest
+	for _, n := range c.nodes {
+		d, err := readDigest(c.t.Context(), n)
+		if err != nil {
+			return err
+		}
+		d.Final = true
+		if digests = append(digests, d); d.Index != digests[0].Index {
+			return fmt.Errorf("the nodes are at different commits: %+v", digests)
+		}
+	}
+	c.note(func(h *history.History) { h.Digests = append(h.Digests, digests...) })
+	return nil
+}

@@ -1,0 +1,136 @@
+package workload
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/eclipse/paho.golang/autopaho"
+	pahopackets "github.com/eclipse/paho.golang/packets"
+	"github.com/eclipse/paho.golang/paho"
+
+	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/clustertest/internal/history"
+)
+
+// inBursts returns the loop for a library that reconnects by itself. write waits until a quorum has its messages.
+func (c *Clients) inBursts(name string, write func([]history.ID) error) func() {
+	seen, dice := c.addPublisher(name, true), c.newDice()
+	return func() {
+		for c.sending.Err() == nil {
+			ids := make([]history.ID, dice.burst(c.sending))
+			for i := range ids {
+				ids[i] = history.ID{Sender: name, N: seen.Sent}
+				seen.Sent++
+			}
+			if err := write(ids); err != nil {
+				if c.running.Err() == nil {
+					c.complain(name, err)
+				}
+				return
+			}
+			for _, id := range ids {
+				seen.Acks = append(seen.Acks, history.Ack{ID: id, Node: "the cluster", At: c.now()})
+			}
+		}
+	}
+}
+
+// produce runs the Go client's Writer, which is a numbered producer.
+func (c *Clients) produce(name string) {
+	c.t.Helper()
+	cluster := client.Cluster{Keepalive: 2 * time.Second, Logger: slog.New(slog.DiscardHandler)}
+	for _, n := range c.nodes {
+		cluster.Nodes = append(cluster.Nodes, n.MQTT)
+	}
+	w, err := client.NewWriter(client.WriterConfig{Cluster: cluster, Producer: name})
+	c.must(err)
+	write := func(ids []history.ID) error {
+		for _, id := range ids {
+			if err := w.Write(c.running, client.Message{Topic: dataTopic(id), Payload: []byte(id.String())}); err != nil {
+				return err
+			}
+		}
+		_, err := w.Flush(c.running)
+		return err
+	}
+	bursts := c.inBursts(name, write)
+	c.send(name, func() {
+		bursts()
+		_ = w.Close(c.running) // Flush has told of any failure
+	})
+}
+
+// connectPaho subscribes eclipse/paho.golang at QoS 2, and returns what makes it publish too.
+// Its queue tells of no acknowledgement, so a message counts as acknowledged when it comes back.
+func (c *Clients) connectPaho() (publish func()) {
+	c.t.Helper()
+	const name = "paho"
+	var (
+		seen        = c.addSubscriber(subscription{name: "sub-" + name, prefix: dataPrefix})
+		dice        = c.newDice()
+		connections atomic.Int32
+		echoed      atomic.Int32
+		echo        = make(chan struct{}, 1)
+	)
+	manager, err := autopaho.NewConnection(c.running, autopaho.ClientConfig{
+		ServerUrls: []*url.URL{{}}, KeepAlive: 3, SessionExpiryInterval: 3600, ConnectTimeout: 3 * time.Second,
+		ReconnectBackoff: autopaho.NewConstantBackoff(100 * time.Millisecond),
+		AttemptConnection: func(ctx context.Context, _ autopaho.ClientConfig, _ *url.URL) (net.Conn, error) {
+			connections.Add(1)
+			socket, err := new(net.Dialer).DialContext(ctx, "tcp", dice.pick(c.nodes).MQTT)
+			if err != nil {
+				return nil, err
+			}
+			return pahopackets.NewThreadSafeConn(socket), nil
+		},
+		ClientConfig: paho.ClientConfig{ClientID: name, OnPublishReceived: []func(paho.PublishReceived) (bool, error){
+			func(r paho.PublishReceived) (bool, error) {
+				id := history.ParseID(string(r.Packet.Payload))
+				c.deliver(seen, id, connections.Load(), r.Packet.QoS)
+				if id.Sender == name {
+					echoed.Store(max(echoed.Load(), id.N+1))
+					select {
+					case echo <- struct{}{}:
+					default:
+					}
+				}
+				return true, nil
+			},
+		}},
+	})
+	c.must(err)
+	c.receivers.Go(func() { <-manager.Done() })
+	c.must(manager.AwaitConnection(c.running))
+	_, err = manager.Subscribe(c.running, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: dataPrefix + "#", QoS: 2}}})
+	c.must(err)
+	c.note(func(*history.History) { c.sessions[name] = true })
+
+	write := func(ids []history.ID) error {
+		for _, id := range ids {
+			message := &paho.Publish{Topic: dataTopic(id), QoS: 2, Payload: []byte(id.String())}
+			if err := manager.PublishViaQueue(c.running, &autopaho.QueuePublish{Publish: message}); err != nil {
+				return err
+			}
+		}
+		for len(ids) > 0 && echoed.Load() <= ids[len(ids)-1].N {
+			select {
+			case <-echo:
+			case <-c.running.Done():
+				return c.running.Err()
+			}
+		}
+		return nil
+	}
+	return func() { c.send(name, c.inBursts(name, write)) }
+}
+
+func (c *Clients) must(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+}

@@ -1,0 +1,84 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"time"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// watch reads a node's records and its digest, again and again.
+func (c *Clients) watch(n *clustertest.Node) {
+	c.receivers.Go(func() {
+		reader := c.newRecordReader(n)
+		defer reader.client.CloseIdleConnections()
+		last := map[string]history.Reading{}
+		for i := 0; wake.After(c.sending, 50*time.Millisecond); i++ {
+			r, err := reader.read(c.sending, recordTopic(i), true)
+			if before := last[r.Topic]; err == nil && (r.Run != before.Run || r.Version != before.Version || r.Value != before.Value) {
+				last[r.Topic] = r
+				c.note(func(h *history.History) { h.Readings = append(h.Readings, r) })
+			}
+		}
+	})
+	c.receivers.Go(func() {
+		// All nodes are asked at the same moment, so that they are often at the same commit.
+		for wake.After(c.sending, time.Second-c.now()%time.Second) {
+			if d, err := readDigest(c.sending, n); err == nil {
+				c.note(func(h *history.History) { h.Digests = append(h.Digests, d) })
+			}
+		}
+	})
+}
+
+func readDigest(ctx context.Context, n *clustertest.Node) (history.Digest, error) {
+	d, err := api.Get[api.Digest](ctx, n.URL("/v1/digest"))
+	return history.Digest{Node: n.Name, Index: d.Index, Hash: d.Digest}, err
+}
+
+// recordReader has one socket at a time. What comes over the same socket is from the same process.
+type recordReader struct {
+	node    *clustertest.Node
+	now     func() history.Time
+	client  *http.Client
+	sockets int
+}
+
+func (c *Clients) newRecordReader(n *clustertest.Node) *recordReader {
+	return &recordReader{node: n, now: c.now, client: &http.Client{Transport: new(http.Transport)}}
+}
+
+func (r *recordReader) read(ctx context.Context, topic string, stale bool) (history.Reading, error) {
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		if !info.Reused {
+			r.sockets++
+		}
+	}})
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.node.URL(fmt.Sprintf("/v1/record?topic=%s&stale=%t", topic, stale)), nil)
+	if err != nil {
+		return history.Reading{}, err
+	}
+	response, err := r.client.Do(request)
+	if err != nil {
+		return history.Reading{}, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	reading := history.Reading{Node: r.node.Name, Run: r.sockets, Topic: topic, At: r.now()}
+	switch response.StatusCode {
+	case http.StatusOK:
+		reading.Version, reading.Value = strings.Trim(response.Header.Get("ETag"), `"`), history.ParseID(string(body))
+	case http.StatusNotFound:
+	default:
+		err = fmt.Errorf("%s on %s: status %d %q", topic, r.node.Name, response.StatusCode, body)
+	}
+	return reading, err
+}

@@ -1,0 +1,142 @@
+// Package workload is the clients of a chaos run. They go on through every fault,
+// and write down what they see without judging it.
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// The publishers' topics start with dataPrefix or history.RecordPrefix.
+const (
+	dataPrefix = "data/"
+	willPrefix = "will/"
+)
+
+// Clients is all the clients of one cluster.
+type Clients struct {
+	t     testing.TB
+	nodes []*clustertest.Node
+	now   func() history.Time
+	seeds *rand.Rand
+
+	// Nothing new is sent once sending has ended. Everything stops with running.
+	sending, running   context.Context
+	quiet, stop        context.CancelFunc
+	senders, receivers sync.WaitGroup
+
+	mu      sync.Mutex
+	history *history.History
+	// sessions has the persistent clients, and whether each has its session yet.
+	sessions map[string]bool
+	// busy names the senders that have not finished.
+	busy []string
+}
+
+// Start returns once every session and subscription is there. Until Stop has returned, h is the clients'.
+func Start(t testing.TB, nodes []*clustertest.Node, h *history.History, now func() history.Time, seed uint64) *Clients {
+	t.Helper()
+	c := &Clients{t: t, nodes: nodes, now: now, seeds: rand.New(rand.NewPCG(seed, 0)), history: h, sessions: map[string]bool{}}
+	c.running, c.stop = context.WithCancel(t.Context())
+	c.sending, c.quiet = context.WithCancel(c.running)
+	t.Cleanup(c.Stop)
+
+	c.subscribe(subscription{name: "sub-qos1", prefix: dataPrefix, qos: 1, version: 4})
+	c.subscribe(subscription{name: "sub-qos2", prefix: dataPrefix, qos: 2, version: 5})
+	c.subscribe(subscription{name: "sub-records", prefix: history.RecordPrefix, qos: 1, version: 5})
+	c.subscribe(subscription{name: "member-a", prefix: dataPrefix, qos: 2, version: 5, group: "group"})
+	c.subscribe(subscription{name: "member-b", prefix: dataPrefix, qos: 2, version: 4, group: "group"})
+	publishThroughPaho := c.connectPaho()
+	c.awaitSessions()
+
+	publishThroughPaho()
+	c.publish(publication{name: "qos1-v3", qos: 1, version: 4})
+	c.publish(publication{name: "qos1-v5", qos: 1, version: 5})
+	c.publish(publication{name: "qos2-v3", qos: 2, version: 4})
+	c.publish(publication{name: "qos2-v5", qos: 2, version: 5})
+	c.produce("numbered")
+	for _, n := range nodes {
+		c.publish(publication{name: "retained-" + n.Name, qos: 1, version: 5, home: n})
+		c.watch(n)
+	}
+	for i := range 6 {
+		c.live(fmt.Sprint("device-", i), i%3 == 0)
+	}
+	c.awaitSessions()
+	return c
+}
+
+// Stop ends all clients at once.
+func (c *Clients) Stop() {
+	c.stop()
+	c.senders.Wait()
+	c.receivers.Wait()
+}
+
+func (c *Clients) awaitSessions() {
+	c.t.Helper()
+	eventually.Check(c.t, func() (err error) {
+		c.note(func(*history.History) {
+			for name, there := range c.sessions {
+				if !there {
+					err = errors.New(name + " has no session yet")
+				}
+			}
+		})
+		return err
+	})
+}
+
+// note runs write under the lock.
+func (c *Clients) note(write func(*history.History)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	write(c.history)
+}
+
+func (c *Clients) complain(who string, err error) {
+	c.note(func(h *history.History) {
+		h.Complaints = append(h.Complaints, fmt.Sprintf("%s at %.2fs: %v", who, c.now().Seconds(), err))
+	})
+}
+
+// send runs a client that ends by itself some time after sending has.
+func (c *Clients) send(name string, run func()) {
+	c.note(func(*history.History) { c.busy = append(c.busy, name) })
+	c.senders.Go(func() {
+		run()
+		c.note(func(*history.History) {
+			c.busy = slices.DeleteFunc(c.busy, func(other string) bool { return other == name })
+		})
+	})
+}
+
+// dice is one client's randomness.
+type dice struct{ *rand.Rand }
+
+func (c *Clients) newDice() dice { return dice{rand.New(rand.NewPCG(c.seeds.Uint64(), 0))} }
+
+func (d dice) upTo(limit time.Duration) time.Duration { return time.Duration(d.Int64N(int64(limit))) }
+
+func (d dice) pick(nodes []*clustertest.Node) *clustertest.Node { return nodes[d.IntN(len(nodes))] }
+
+// burst pauses, and returns how many messages to send next: about 25 a second, and none once ctx has ended.
+func (d dice) burst(ctx context.Context) int {
+	if !wake.After(ctx, d.upTo(200*time.Millisecond)) {
+		return 0
+	}
+	return 1 + d.IntN(maxBurst)
+}
+
+const maxBurst = 4
