@@ -120,7 +120,7 @@ func (a *audit) readBodies() {
 }
 
 func (a *audit) readOwners() {
-	check(a.t, schema.ScanSessions(a.db, "", func(client string, s state.Session) bool {
+	check(a.t, schema.ScanSessions(a.db, "", "", func(client string, s state.Session) bool {
 		a.readHolds(entry.Owner{Name: client}, s.Carry, func(h schema.Hold) bool {
 			return h.Position > s.Cursor || slices.ContainsFunc(s.Inflight, func(f entry.Inflight) bool { return f.Position == h.Position })
 		})

@@ -65,7 +65,7 @@ func workload() []entry.Command {
 		entry.Barrier{},
 		entry.Tick{},
 		batch(a1, 7, back(&entry.Disconnect{Expiry: 90, DropWill: true, Progress: &entry.Progress{Cursor: 9}}), publish("t", "last", 400)),
-	}, retentionWorkload(jobs), islandWorkload(jobs), producerWorkload(jobs))
+	}, retentionWorkload(jobs), islandWorkload(jobs), producerWorkload(jobs), operatorWorkload(jobs))
 }
 
 // retentionWorkload goes on where the device sleeps at position 9 of 11, with a group of its own.
@@ -138,6 +138,20 @@ func producerWorkload(jobs string) []entry.Command {
 	}
 }
 
+// operatorWorkload deletes one of two sessions, and leaves the other with the reason why it left.
+func operatorWorkload(jobs string) []entry.Command {
+	var (
+		e1            = ident.Origin{Node: "e", Incarnation: 0xe1}
+		doomed, quiet = connection("doomed", 900), connection("quiet", 910)
+		will          = &entry.Publish{Topic: "status", QoS: 1, Payload: []byte("deleted")}
+	)
+	return []entry.Command{
+		batch(e1, 1, doomed(&entry.Connect{Expiry: 60, Will: will, WillDelay: 30}), doomed(&entry.Subscribe{Filters: []entry.Filter{{Pattern: jobs}}}),
+			quiet(&entry.Connect{Expiry: 60}), quiet(&entry.Disconnect{Expiry: 60, Departure: entry.TimedOut})),
+		entry.Delete{Client: "doomed", Born: ident.Epoch{Version: 900, Origin: e1.Incarnation}},
+	}
+}
+
 // reference applies the workload, and gives the digest at each index.
 func reference(t *testing.T) (f *fixture, digests []state.Digest) {
 	f = fresh(t)
@@ -158,7 +172,7 @@ func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
 	for _, digest := range digests {
 		all.Write(digest.Sum[:])
 	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "fb82309a5590048f0551ebd9092ecc818c894150f4836c0f9ee12406680f5b83" {
+	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c" {
 		t.Errorf("the digests hash to %s", got)
 	}
 }

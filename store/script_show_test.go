@@ -144,7 +144,7 @@ func showChange(change state.Change) string {
 			"gone", c.Gone, "lost", c.Session.Carry.Lost, "last", c.Written.Number, "by", c.Written.Instance) +
 			showSubscriptions(c.Subscriptions)
 	case state.Ended:
-		return map[state.Ending]string{state.Left: "left", state.TakenOver: "taken over", state.Lost: "lost"}[c.Cause]
+		return map[state.Ending]string{state.Left: "left", state.TakenOver: "taken over", state.Lost: "lost", state.Deleted: "deleted"}[c.Cause]
 	case state.Evicted:
 		return "evicted"
 	case state.Displaced:

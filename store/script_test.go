@@ -129,6 +129,8 @@ func (f *fixture) run(command string) []string {
 		return showEvents(f.commit(entry.Seal{Origin: w.origin(), Last: ident.Seq(w.option("last")), Lingers: w.flag("lingers")}))
 	case "lose":
 		return showEvents(f.commit(entry.Lose{Origin: w.origin()}))
+	case "delete":
+		return showEvents(f.commit(entry.Delete{Born: w.epoch(w.next()), Client: cmp.Or(w.next(), "device")}))
 	case "tick":
 		f.now = max(f.now, ident.CommitTime(w.number(w.next())))
 		return showEvents(f.commit(entry.Tick{}))
@@ -157,6 +159,10 @@ func (f *fixture) run(command string) []string {
 		producer, err := f.Producer(w.next())
 		check(f.t, err)
 		return []string{showProducer(producer)}
+	case "inspect":
+		i, err := f.Inspect(cmp.Or(w.next(), "device"))
+		check(f.t, err)
+		return []string{showFields("inspected", "departure", i.Departure, "will", i.WillTopic, "owed", i.Owed, "more", i.OwedMore)}
 	case "session":
 		return []string{showSession(f.session(cmp.Or(w.next(), "device")))}
 	default:

@@ -58,7 +58,7 @@ func (s *Store) Sweep(terms SweepTerms) error {
 
 func (s *Store) eachOwner(session func(carry.Session) error, group func(carry.Group) error) error {
 	err := eachPaged(s, session, func(v *view, after *carry.Session) (page []carry.Session, err error) {
-		err = schema.ScanSessions(v.tables, after.Client, func(client string, stored state.Session) bool {
+		err = schema.ScanSessions(v.tables, "", after.Client, func(client string, stored state.Session) bool {
 			page = append(page, carry.Session{Client: client, Session: stored})
 			return len(page) < ownersPerView
 		})

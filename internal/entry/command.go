@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
-// Command is one of Batch, Seal, Barrier, Tick, Lose, Floor and Sweep.
+// Command is one of Batch, Seal, Barrier, Tick, Lose, Floor, Sweep and Delete.
 type Command interface {
 	// Append appends the command's encoding.
 	Append(b []byte) []byte
@@ -25,6 +25,7 @@ const (
 	kindLose    kind = 5
 	kindFloor   kind = 6
 	kindSweep   kind = 7
+	kindDelete  kind = 8
 )
 
 // Batch is the entries First, First+1… of one origin.
@@ -121,6 +122,19 @@ type Lose struct{ Origin ident.Origin }
 // Append implements Command.
 func (l Lose) Append(b []byte) []byte { return appendOrigin(wire.AppendUint(b, kindLose), l.Origin) }
 
+// Delete ends a session, and its connection if it has one, at an operator's word.
+type Delete struct {
+	Client string
+	// Born is the session's first epoch. A repeated or delayed command thus spares the client's
+	// next session, and a client that keeps resuming cannot outrun it.
+	Born ident.Epoch
+}
+
+// Append implements Command.
+func (d Delete) Append(b []byte) []byte {
+	return AppendStamp(wire.AppendBytes(wire.AppendUint(b, kindDelete), d.Client), ident.Stamp(d.Born))
+}
+
 // DecodeCommand reads exactly one command.
 func DecodeCommand(b []byte) (Command, error) {
 	r := wire.NewReader(b)
@@ -146,6 +160,8 @@ func readCommand(r *wire.Reader) Command {
 		return Floor{Mark: ReadMark(r)}
 	case kindSweep:
 		return readSweep(r)
+	case kindDelete:
+		return Delete{Client: r.Text(), Born: ident.Epoch(ReadStamp(r))}
 	default:
 		r.Fail(fmt.Errorf("unknown command kind %d", k))
 		return nil

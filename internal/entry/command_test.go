@@ -39,10 +39,12 @@ func TestCommitHasItsStoredForm(t *testing.T) {
 		entry.Lose{Origin: origin},
 		floor,
 		sweep,
+		entry.Delete{Client: "c", Born: ident.Epoch{Version: 1, Origin: 2}},
 	}}
 	stored := unhex(t, "ac02  01 0161 00000000000000a1 05 01 0201ee  02 0161 00000000000000a1 06 00  02 0161 00000000000000a1 00 01"+
 		"03  04  05 0161 00000000000000a1"+
-		"06 0102ac0204  07 0000000000000001 0000000000000002 020304 02 00 0163 05 0106 00  01 0167 07 00 08  0102ac0204 09")
+		"06 0102ac0204  07 0000000000000001 0000000000000002 020304 02 00 0163 05 0106 00  01 0167 07 00 08  0102ac0204 09"+
+		"08 0163 0000000000000001 0000000000000002")
 
 	for _, command := range want.Commands {
 		alone, err := entry.DecodeCommand(command.Append(nil))
@@ -63,7 +65,7 @@ func TestUnreadableCommitIsRefusedWhole(t *testing.T) {
 	for name, text := range map[string]string{
 		"nothing":                   "",
 		"no command":                "01",
-		"unknown after a known one": "01 03 08",
+		"unknown after a known one": "01 03 7f",
 		"unknown kind of seal":      "01 02 0161 00000000000000a1 06 02",
 		"cut floor":                 "01 06 010203",
 		"unknown kind of owner":     "01 07 0000000000000001 0000000000000002 00 01 02 0163 00 00 00 00000000 00",

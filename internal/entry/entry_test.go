@@ -107,6 +107,7 @@ var samples = []struct {
 	{"conditional put", &entry.Publish{Topic: "t", Retain: true, Expects: &ident.Stamp{Version: 1, Origin: 2}},
 		"01", "11 00 0000000000000001 0000000000000002 0174 00"},
 	{"progress in a replay", replayProgress, "05", replayProgressBytes},
+	{"disconnect that says why", &entry.Disconnect{Expiry: 60, Departure: entry.TimedOut}, "06", "10 3c 03"},
 	{"told", &entry.Told{Lost: 300}, "09", "ac02"},
 	{"connect that stays", &entry.Connect{Stays: true}, "02", "04 0000000000000000 0000000000000000 00"},
 	{"a user's connect", &entry.Connect{User: "u", Expiry: 60}, "02", "20 0000000000000000 0000000000000000 3c 0175"},
@@ -194,7 +195,9 @@ func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
 		{"group", "05", "00 00 00 00 00 01 04 0167 00", "unknown flags"},
 		{"lane", "05", "00 00 00 00 00 01 00 0167 01 02 00 00 00 00 00", "unknown flags"},
 		{"lane 256", "05", "00 00 00 00 00 01 00 0167 01 00 8002 00 00 00 00", "out of range"},
-		{"disconnect", "06", "10 00", "unknown flags"},
+		{"disconnect", "06", "20 00", "unknown flags"},
+		{"departure", "06", "10 00 0b", "out of range"},
+		{"no departure", "06", "10 00 00", "no cause"},
 	} {
 		if _, err := entry.Decode(unhex(t, c.kind+header+c.body), incarnation); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: error %v, want %q", c.name, err, c.want)

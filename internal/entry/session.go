@@ -166,7 +166,8 @@ type Disconnect struct {
 	// Withdrawn says that the client never heard that it was connected.
 	Withdrawn bool
 	// Retires forgets the connection's producer.
-	Retires bool
+	Retires   bool
+	Departure Departure
 	// Progress is nil if the connection never began to deliver.
 	Progress *Progress
 }
@@ -174,8 +175,10 @@ type Disconnect struct {
 func (*Disconnect) kind() kind { return kindDisconnect }
 
 func (d *Disconnect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires)
-	b = wire.AppendUint(b, d.Expiry)
+	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires, d.Departure != 0)
+	if b = wire.AppendUint(b, d.Expiry); d.Departure != 0 {
+		b = wire.AppendUint(b, d.Departure)
+	}
 	if d.Progress != nil {
 		b = d.Progress.append(b)
 	}
@@ -183,9 +186,11 @@ func (d *Disconnect) append(b []byte) []byte {
 }
 
 func (d *Disconnect) read(r *wire.Reader) {
-	var hasProgress bool
-	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires)
-	d.Expiry = wire.Uint[Expiry](r)
+	var hasProgress, explained bool
+	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires, &explained)
+	if d.Expiry = wire.Uint[Expiry](r); explained {
+		d.Departure = ReadDeparture(r)
+	}
 	if hasProgress {
 		d.Progress = new(Progress)
 		d.Progress.read(r)

@@ -96,6 +96,8 @@ const (
 	TakenOver
 	// Lost is with its origin.
 	Lost
+	// Deleted is with its session, by an operator.
+	Deleted
 )
 
 // Subscribed is the subscriptions that one subscribe made or changed.

@@ -22,6 +22,8 @@ type Origin struct {
 	Sealed    bool
 	// Absent means that it was declared lost, and has taken no connection since.
 	Absent bool
+	// LocalAck means that it has taken a connection under local acknowledgement.
+	LocalAck bool
 	// Lost is the entries that were missing when the origin was sealed, or damaged on its disk.
 	Lost Ranges
 	// Duplicates counts entries that arrived again and were skipped.

@@ -110,13 +110,15 @@ type Session struct {
 	// Producer is the numbered producer that the present connection is, if any.
 	Producer string
 	// Left is when the last connection ended.
-	Left     ident.CommitTime
-	Will     Will
-	Cursor   ident.Position
-	LastID   ident.PacketID
-	Inflight []entry.Inflight
-	Served   entry.Served
-	Carry    Carry
+	Left ident.CommitTime
+	// Departure is why. It outlasts a resume, to explain a client that keeps coming back.
+	Departure entry.Departure
+	Will      Will
+	Cursor    ident.Position
+	LastID    ident.PacketID
+	Inflight  []entry.Inflight
+	Served    entry.Served
+	Carry     Carry
 }
 
 // Will is the state of a session's will. The message itself is stored apart.

@@ -14,6 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 )
 
 // admitWait is how long a password may wait for its turn to be checked.
@@ -54,7 +55,7 @@ func (c *conn) dismiss(cause error, expiry entry.Expiry) {
 		c.seats.give()
 	}
 	if c.pass != nil {
-		c.pass.Close(cause, expiry == entry.WithConnection)
+		c.pass.Close(cause, expiry == entry.WithConnection || errors.Is(cause, hub.ErrDeleted))
 	}
 }
 

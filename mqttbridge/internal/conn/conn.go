@@ -4,6 +4,7 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,6 +126,7 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 	reading.Go(func() {
 		c.end(r.run())
 		r.farewell.DropWill = r.farewell.DropWill || c.willIsDenied()
+		r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(context.Cause(c.ctx)))
 		// Not left to the writer, which a client that has stopped reading can hold up.
 		w.finish(r.farewell)
 		if !errors.Is(context.Cause(c.ctx), errClientLeft) {

@@ -136,7 +136,7 @@ func (r *reader) leave(pk *codec.Packet) error {
 		}
 		r.farewell.Expiry = expiry
 	}
-	r.farewell.Retires = retires(pk)
+	r.farewell.Retires, r.farewell.Departure = retires(pk), entry.Disconnected
 	r.farewell.DropWill = pk.ReasonCode == packets.CodeDisconnect.Code // [MQTT-3.14.4-3]
 	return errClientLeft
 }

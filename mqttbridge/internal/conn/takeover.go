@@ -104,7 +104,7 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 		events, err = nil, errNeedsQuorum
 	}
 	if err != nil {
-		c.disconnect(entry.Disconnect{Expiry: c.op.Expiry, Withdrawn: true}) // the connect may be applied all the same
+		c.disconnect(entry.Disconnect{Expiry: c.op.Expiry, Withdrawn: true, Departure: departure(err)}) // the connect may be applied all the same
 	}
 	return events, err
 }

@@ -24,6 +24,9 @@ var (
 // ErrOvertaken ends a connection that retention has dropped messages of.
 var ErrOvertaken = packets.Code{Code: packets.ErrQuotaExceeded.Code, Reason: "retention has dropped messages that this client had yet to get"}
 
+// ErrDeleted ends the connection of a session that an operator has deleted.
+var ErrDeleted = packets.Code{Code: packets.ErrAdministrativeAction.Code, Reason: "an operator has deleted this session"}
+
 type inboxes map[*Inbox]struct{}
 
 // Hub is safe for concurrent use.
@@ -143,9 +146,12 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 			return
 		}
 	case state.Ended:
-		if change.Cause == state.Lost {
+		switch change.Cause {
+		case state.Lost:
 			h.end(in, e.At, errLost)
-		} else {
+		case state.Deleted:
+			h.end(in, e.At, ErrDeleted)
+		default:
 			h.end(in, e.At, packets.ErrSessionTakenOver)
 		}
 		return

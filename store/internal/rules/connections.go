@@ -50,7 +50,7 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 			return err
 		}
 	}
-	o.Absent = false
+	o.Absent, o.LocalAck = false, o.LocalAck || c.Stays
 	schema.PutConnection(m.tables, e.Epoch.Origin, e.Client)
 	m.save(s)
 	connected.Session = s.Session
@@ -116,7 +116,7 @@ func (m *Machine) leave(s *session, op *entry.Disconnect) error {
 	if op.DropWill || op.Withdrawn && !s.Will.Displaces {
 		m.dropWill(s)
 	}
-	if s.Stays = false; !s.Connected {
+	if s.Stays, s.Departure = false, op.Departure; !s.Connected {
 		return m.age(s)
 	}
 	return m.disconnect(s, state.Left)
@@ -133,11 +133,18 @@ func (m *Machine) disconnect(s *session, cause state.Ending) error {
 	}
 	head := &m.meta.Head
 	s.Connected, s.Left = false, head.Time
+	switch cause {
+	case state.TakenOver:
+		s.Departure = entry.TakenOver
+	case state.Lost:
+		s.Departure = entry.NodeLost
+	default:
+	}
 	// Stamped now, so that it outranks all that the connection said, and nothing that
 	// is said by anyone who has seen the connection end.
 	if s.Will.Armed {
 		head.Version++
-		if cause == state.Lost { // its node may yet ship what the connection said until now
+		if cause == state.Lost || cause == state.Deleted { // its node may yet ship what the connection said until now
 			head.Version = max(head.Version, head.Time.Version())
 		}
 		s.Will.Version = head.Version

@@ -111,6 +111,8 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 			m.raiseFloor(c.Mark)
 		case entry.Sweep:
 			err = m.sweep(c)
+		case entry.Delete:
+			err = m.deleteSession(c)
 		case entry.Barrier:
 		default:
 			err = fmt.Errorf("no rule for command %T", c)

@@ -53,6 +53,20 @@ func (m *Machine) change(client string, change func(*session) error) error {
 	return err
 }
 
+// deleteSession is an expiry that does not wait, not even for the connection's end.
+func (m *Machine) deleteSession(d entry.Delete) error {
+	return m.change(d.Client, func(s *session) error {
+		switch {
+		case s.Epoch.IsZero() || s.Born != d.Born:
+			return nil
+		case s.Connected:
+			s.Expiry = entry.WithConnection
+			return m.disconnect(s, state.Deleted)
+		}
+		return m.endSession(s)
+	})
+}
+
 // sessionOp carries out what only the session's present connection may do.
 func (m *Machine) sessionOp(e entry.Entry) error {
 	s, err := m.session(e.Client)

@@ -10,7 +10,7 @@ import (
 
 // PutOrigin writes an origin.
 func PutOrigin(db Writer, o *state.Origin) {
-	b := wire.AppendFlags(make([]byte, 0, 64), o.Sealed, o.Absent)
+	b := wire.AppendFlags(make([]byte, 0, 64), o.Sealed, o.Absent, o.LocalAck)
 	b = wire.AppendBytes(b, o.Node)
 	b = wire.AppendWord(b, o.Incarnation)
 	b = wire.AppendUint(b, o.Mark)
@@ -27,7 +27,7 @@ func PutOrigin(db Writer, o *state.Origin) {
 func Origins(db Reader) ([]*state.Origin, error) {
 	return all(db, []byte{tableOrigin}, func(r *wire.Reader) *state.Origin {
 		o := new(state.Origin)
-		r.Flags(&o.Sealed, &o.Absent)
+		r.Flags(&o.Sealed, &o.Absent, &o.LocalAck)
 		o.Node = r.Text()
 		o.Incarnation = wire.Word[ident.Incarnation](r)
 		o.Mark = wire.Uint[ident.Seq](r)

@@ -16,18 +16,18 @@ func GetSession(db Reader, client string) (state.Session, error) {
 	return get(db, textKey(tableSession, client), readSession)
 }
 
-// ScanSessions visits the sessions of the clients that sort after after.
-func ScanSessions(db Reader, after string, visit func(client string, s state.Session) bool) error {
-	return scan(db.Scan, []byte{tableSession}, textKey(tableSession, after+"\x00"), readSession,
+// ScanSessions visits the sessions of the clients that start with prefix and sort after after.
+func ScanSessions(db Reader, prefix, after string, visit func(client string, s state.Session) bool) error {
+	return scan(db.Scan, textKey(tableSession, prefix), textKey(tableSession, after+"\x00"), readSession,
 		func(key []byte, s state.Session) bool { return visit(string(key[1:]), s) })
 }
 
 func readSession(r *wire.Reader) state.Session {
 	var (
-		s                       state.Session
-		served, produces, owned bool
+		s                                 state.Session
+		served, produces, owned, departed bool
 	)
-	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays, &produces, &owned); served {
+	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays, &produces, &owned, &departed); served {
 		s.Served = entry.ReadServed(r)
 	}
 	if produces {
@@ -35,6 +35,9 @@ func readSession(r *wire.Reader) state.Session {
 	}
 	if owned {
 		s.User = r.Text()
+	}
+	if departed {
+		s.Departure = entry.ReadDeparture(r)
 	}
 	for _, epoch := range [...]*ident.Epoch{&s.Born, &s.Epoch} {
 		*epoch = ident.Epoch(entry.ReadStamp(r))
@@ -52,7 +55,7 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays, s.Producer != "", s.User != "")
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays, s.Producer != "", s.User != "", s.Departure != 0)
 	if !s.Served.IsZero() {
 		b = s.Served.Append(b)
 	}
@@ -61,6 +64,9 @@ func PutSession(db Writer, client string, s state.Session) {
 	}
 	if s.User != "" {
 		b = wire.AppendBytes(b, s.User)
+	}
+	if s.Departure != 0 {
+		b = wire.AppendUint(b, s.Departure)
 	}
 	for _, epoch := range [...]ident.Epoch{s.Born, s.Epoch} {
 		b = entry.AppendStamp(b, ident.Stamp(epoch))
