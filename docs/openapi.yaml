@@ -77,6 +77,111 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/Origins" } } }
         "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/CrossOrigin" }
+  /v1/origins/seal:
+    post:
+      operationId: sealOrigin
+      summary: End an origin and its connections for good, after a quorum
+      parameters:
+        - name: origin
+          in: query
+          required: true
+          description: "`NODE/INCARNATION`, or the incarnation alone."
+          schema: { type: string }
+        - name: force
+          in: query
+          description: Accept the costs.
+          schema: { type: boolean, default: false }
+      responses:
+        "200":
+          description: The origin is sealed, on this node too.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Seal" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "404":
+          description: The cluster knows no such origin.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "409":
+          description: The seal has `costs`, and `force` is not set.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v1/sessions:
+    get:
+      operationId: listSessions
+      summary: One page of the cluster's sessions, in the byte order of their client ids
+      parameters:
+        - name: prefix
+          in: query
+          description: Only the client ids that start with it.
+          schema: { type: string }
+        - name: state
+          in: query
+          schema: { type: string, enum: [connected, offline] }
+        - name: after
+          in: query
+          description: The `next` of the page before.
+          schema: { type: string }
+        - name: limit
+          in: query
+          schema: { type: integer, minimum: 1, maximum: 1024, default: 1024 }
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: A page, which can be empty before the last.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Sessions" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+  /v1/session:
+    parameters:
+      - name: client
+        in: query
+        required: true
+        description: A client id.
+        schema: { type: string, minLength: 1 }
+    get:
+      operationId: getSession
+      summary: Where a client is, why it last left, what it is owed and what it has lost
+      parameters:
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: The session.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Session" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "404":
+          description: The client has no session.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    delete:
+      operationId: deleteSession
+      summary: End a session and its connection, after a quorum
+      parameters:
+        - name: born
+          in: query
+          description: Only if the session has this `born`, which makes the request safe to repeat.
+          schema: { type: string }
+      responses:
+        "200":
+          description: The session as it was. It is gone, on this node too.
+          content: { application/json: { schema: { $ref: "#/components/schemas/SessionSummary" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "404":
+          description: The client has no session.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "409":
+          description: The session has another `born`.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/record:
     parameters:
@@ -341,6 +446,7 @@ components:
       required: [error]
       properties:
         error: { type: string, description: "The cause, for people." }
+        costs: { type: array, items: { type: string }, description: "What the request would give up, if it needs `force`." }
     Health:
       type: object
       required: [alive]
@@ -453,7 +559,7 @@ components:
         origins: { type: array, items: { $ref: "#/components/schemas/Origin" } }
     Origin:
       type: object
-      required: [node, incarnation, applied, duplicates, held, refused, gaps, sealed, lost]
+      required: [node, incarnation, applied, duplicates, held, refused, gaps, sealed, lost, alive]
       properties:
         node: { type: string }
         incarnation: { type: string }
@@ -464,9 +570,70 @@ components:
         gaps: { type: array, items: { $ref: "#/components/schemas/Range" }, description: What the held entries wait for. }
         sealed: { type: boolean, description: The origin has ended. }
         lost: { type: array, items: { $ref: "#/components/schemas/Range" }, description: "What was damaged on its disk, or missing when it ended." }
+        alive: { type: boolean, description: "It is not sealed, and this node hears from its node." }
+    Seal:
+      type: object
+      required: [origin, already, costs]
+      properties:
+        origin: { $ref: "#/components/schemas/Origin" }
+        already: { type: boolean, description: "It was sealed before, and nothing has changed." }
+        costs: { type: array, items: { type: string }, description: "What the seal has given up, for people." }
     Range:
       type: object
       required: [first, last]
       properties:
         first: { type: integer }
         last: { type: integer }
+    Sessions:
+      type: object
+      required: [sessions]
+      properties:
+        sessions: { type: array, items: { $ref: "#/components/schemas/SessionSummary" } }
+        next: { type: string, description: "The `after` of the next page. The last page has none." }
+    SessionSummary:
+      type: object
+      required: [client, born, state, node, since, expiry_seconds, lost]
+      properties:
+        client: { type: string }
+        born: { type: string, description: "Names this session among the client's. A resume keeps it." }
+        state: { type: string, enum: [connected, offline] }
+        node: { type: string, description: "Where the client is connected, or last was." }
+        node_lost: { type: boolean, description: "The client counts as connected, but its node has been declared lost. It may be on an island." }
+        since: { type: string, format: date-time, description: When it connected or left. }
+        last_left:
+          type: string
+          enum: [disconnected, dropped, timed-out, taken-over, not-allowed, over-limit, rejected, node-stopped, node-unavailable, node-lost]
+          description: Why the last connection that has ended did so. A resume keeps it.
+        owner: { type: string, description: The user whom it belongs to. }
+        expiry_seconds: { type: integer, description: "How long it outlasts its connection. 4294967295 is for ever." }
+        expires: { type: string, format: date-time, description: When an offline session will end. }
+        lost: { type: integer, description: "Owed messages that retention has dropped, and that the client has not yet been told of." }
+    Session:
+      allOf:
+        - $ref: "#/components/schemas/SessionSummary"
+        - type: object
+          required: [subscriptions, carried, carried_bytes]
+          properties:
+            producer: { type: string, description: The numbered producer that its connection is. }
+            subscriptions: { type: array, items: { $ref: "#/components/schemas/Subscription" } }
+            cursor: { type: integer, description: "The position up to which it has been served. Absent, like the next three, if `expiry_seconds` is 0." }
+            in_flight: { type: integer, description: Deliveries that are not complete. }
+            owed: { type: integer, description: "QoS 1 and 2 messages above the cursor, without shared groups, replays and retained values." }
+            owed_more: { type: boolean, description: "The count stopped early, so `owed` is a lower bound." }
+            carried: { type: integer, description: Messages that are kept for it beyond the log. }
+            carried_bytes: { type: integer }
+            will: { $ref: "#/components/schemas/Will" }
+    Subscription:
+      type: object
+      required: [filter, qos, start]
+      properties:
+        filter: { type: string }
+        qos: { type: integer }
+        start: { type: integer, description: The last position that it is not owed. }
+    Will:
+      type: object
+      required: [topic, delay_seconds]
+      properties:
+        topic: { type: string }
+        delay_seconds: { type: integer }
+        due: { type: string, format: date-time, description: "When it will be published, if the client has left." }

@@ -33,6 +33,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	root.SetVersionTemplate(versionLine())
 	root.AddCommand(serveCommand(), statusCommand(), pubCommand(), subCommand(), passwdCommand(), keygenCommand(), versionCommand())
+	root.AddCommand(originCommand(), sessionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
@@ -68,4 +69,25 @@ func noArgs(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("unexpected argument %q (see %s --help)", args[0], cmd.CommandPath())
 	}
 	return nil
+}
+
+// oneArg wants exactly the argument that the command's Use names.
+func oneArg(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 || args[0] == "" {
+		_, name, _ := strings.Cut(cmd.Use, " ")
+		return fmt.Errorf("no %s is given (see %s --help)", name, cmd.CommandPath())
+	}
+	return noArgs(cmd, args[1:])
+}
+
+// family is a command that only has others. Left to cobra, a mistyped one would succeed.
+func family(name, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  noArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(members...)
+	return cmd
 }

@@ -93,7 +93,7 @@ func printOriginLog(w io.Writer, l api.OriginLog) {
 		fmt.Fprintf(w, "origin log\t%s of %s\n", humanize.IBytes(l.Bytes), humanize.IBytes(l.LimitBytes))
 	}
 	if l.Lost > 0 {
-		fmt.Fprintf(w, "gaps\t%d entries; see /v1/origins\n", l.Lost)
+		fmt.Fprintf(w, "gaps\t%d entries; see braidmq origin list\n", l.Lost)
 	}
 }
 

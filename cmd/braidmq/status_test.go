@@ -72,7 +72,7 @@ func TestStatusShowsAnIslandAndItsBacklog(t *testing.T) {
 		`island       yes
 unshipped    1000000, the oldest for 6h0m1s
 origin log   96 MiB of 4.0 GiB
-gaps         3 entries; see /v1/origins
+gaps         3 entries; see braidmq origin list
 `: {Island: true, OriginLog: api.OriginLog{Unshipped: 1_000_000, OldestSeconds: 21601.5, Bytes: 96 << 20, LimitBytes: 4 << 30, Lost: 3}},
 	} {
 		var got strings.Builder

@@ -3,12 +3,8 @@
 package api
 
 import (
-	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
+	"strings"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
@@ -102,12 +98,43 @@ type Origin struct {
 	Gaps        []Range   `json:"gaps"`
 	Sealed      bool      `json:"sealed"`
 	Lost        []Range   `json:"lost"`
+	// Alive means that it is not sealed, and that the node which answers hears from its node.
+	Alive bool `json:"alive"`
+}
+
+// Name is how an operator names the origin.
+func (o Origin) Name() string { return o.Node + "/" + o.Incarnation }
+
+// Seal is the answer of /v1/origins/seal.
+type Seal struct {
+	Origin Origin `json:"origin"`
+	// Already means that it was sealed before, and nothing has changed.
+	Already bool `json:"already"`
+	// Costs are what the seal has given up.
+	Costs []string `json:"costs"`
 }
 
 // Range is the entries from First to Last, both included.
 type Range struct {
 	First ident.Seq `json:"first"`
 	Last  ident.Seq `json:"last"`
+}
+
+// RangesText writes ranges as 3-7,9. It leaves out all but the first few.
+func RangesText(ranges []Range) string {
+	const most = 4
+	var parts []string
+	for _, r := range ranges[:min(len(ranges), most)] {
+		if r.First == r.Last {
+			parts = append(parts, fmt.Sprint(r.First))
+		} else {
+			parts = append(parts, fmt.Sprint(r.First, "-", r.Last))
+		}
+	}
+	if len(ranges) > most {
+		parts = append(parts, fmt.Sprintf("… (%d ranges)", len(ranges)))
+	}
+	return strings.Join(parts, ",")
 }
 
 // History is the answer of /v1/history.
@@ -153,47 +180,6 @@ type Receipt struct {
 // Error is the body of every failure.
 type Error struct {
 	Cause string `json:"error"`
-}
-
-// Get fetches and decodes the JSON at url.
-func Get[T any](ctx context.Context, url string) (T, error) {
-	return GetAs[T](ctx, Caller{}, url)
-}
-
-// ErrUnauthorized is status 401.
-var ErrUnauthorized = errors.New("the admin token is missing or wrong")
-
-// Caller is how to reach a node that has TLS or an admin token. Either field may be zero.
-type Caller struct {
-	Client *http.Client
-	Token  string
-}
-
-// GetAs is Get for such a node.
-func GetAs[T any](ctx context.Context, caller Caller, url string) (T, error) {
-	var answer T
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return answer, err
-	}
-	if caller.Token != "" {
-		request.Header.Set("Authorization", "Bearer "+caller.Token)
-	}
-	response, err := cmp.Or(caller.Client, http.DefaultClient).Do(request)
-	if err != nil {
-		return answer, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode == http.StatusUnauthorized {
-		return answer, fmt.Errorf("GET %s: %w", url, ErrUnauthorized)
-	}
-	if response.StatusCode != http.StatusOK {
-		var failure Error
-		_ = json.NewDecoder(response.Body).Decode(&failure) // the status says enough without it
-		return answer, fmt.Errorf("GET %s: status %d %q", url, response.StatusCode, failure.Cause)
-	}
-	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
-		return answer, fmt.Errorf("GET %s: the answer is not BraidMQ's: %w", url, err)
-	}
-	return answer, nil
+	// Costs are what a request would give up, if it was refused for want of force=true.
+	Costs []string `json:"costs,omitempty"`
 }

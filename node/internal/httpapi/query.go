@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/topic"
 )
@@ -23,6 +24,8 @@ var choices = map[string][]string{
 	"stale":  {"true", "false"},
 	"retain": {"true", "false"},
 	"qos":    {"0", "1"},
+	"force":  {"true", "false"},
+	"state":  {api.Connected, api.Offline},
 	"late":   {"skip"},
 }
 

@@ -22,10 +22,23 @@ func failf(status int, format string, args ...any) error {
 	return failure{status, fmt.Errorf(format, args...)}
 }
 
+// costly refuses a request that would give something up, until it has force=true.
+type costly struct {
+	what  string
+	costs []string
+}
+
+func (c costly) Error() string {
+	return c.what + " has a cost, so nothing was done: send force=true to accept it"
+}
+
 // explain keeps the node's own troubles, which may name its files, for the log.
 func (a *API) explain(r *http.Request, err error) (status int, _ api.Error) {
 	if f, ok := errors.AsType[failure](err); ok {
 		return f.status, api.Error{Cause: err.Error()}
+	}
+	if c, ok := errors.AsType[costly](err); ok {
+		return http.StatusConflict, api.Error{Cause: err.Error(), Costs: c.costs}
 	}
 	cause := "this node cannot read its store: its log says why"
 	if unreadable, ok := errors.AsType[*state.UnreadableError](err); ok {

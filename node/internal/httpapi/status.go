@@ -7,7 +7,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/release"
-	"github.com/braidmq/braidmq/internal/state"
 )
 
 const (
@@ -103,31 +102,4 @@ func (a *API) digest(w http.ResponseWriter, _ *request) error {
 		reply(w, http.StatusOK, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
 	}
 	return err
-}
-
-func (a *API) origins(w http.ResponseWriter, _ *request) error {
-	answer := api.Origins{Origins: []api.Origin{}}
-	for _, o := range a.Store.Origins() {
-		answer.Origins = append(answer.Origins, api.Origin{
-			Node:        o.Node,
-			Incarnation: o.Incarnation.String(),
-			Applied:     o.Mark,
-			Duplicates:  o.Duplicates,
-			Held:        o.Held.Count(),
-			Refused:     o.Refused,
-			Gaps:        ranges(o.Gaps()),
-			Sealed:      o.Sealed,
-			Lost:        ranges(o.Lost),
-		})
-	}
-	reply(w, http.StatusOK, answer)
-	return nil
-}
-
-func ranges(rs state.Ranges) []api.Range {
-	list := make([]api.Range, len(rs))
-	for i, r := range rs {
-		list[i] = api.Range(r)
-	}
-	return list
 }

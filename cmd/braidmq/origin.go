@@ -1,0 +1,146 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/braidmq/braidmq/internal/api"
+)
+
+func originCommand() *cobra.Command {
+	return family("origin", "List or seal origins: what each run of each node has written", originListCommand(), originSealCommand())
+}
+
+func originListCommand() *cobra.Command {
+	var (
+		o   operator
+		all bool
+	)
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "Show what the cluster has applied from each origin",
+		Long: `Show what the cluster has applied from each origin, as the node that is asked knows it.
+
+An origin is one run of one node. It is alive, silent (its node is not heard from) or sealed (ended).
+Those with gaps come first, then those that are silent or have lost entries. Those that were sealed
+with nothing lost are left out, unless --all or --json is given.`,
+		Example: "  braidmq origin list\n  braidmq origin list --json --http node2:8080",
+		Args:    noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			answer, err := ask[api.Origins](cmd, &o, http.MethodGet, "/v1/origins", nil)
+			switch {
+			case err != nil:
+				return err
+			case answer.Origins == nil:
+				return errNotOurs
+			case o.json:
+				return printJSON(cmd.OutOrStdout(), answer)
+			}
+			return printOrigins(cmd.OutOrStdout(), answer.Origins, all)
+		},
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "also show the origins that were sealed with nothing lost")
+	return o.attach(cmd)
+}
+
+// errNotOurs is for the default HTTP port, which many other programs use.
+var errNotOurs = errors.New("the answer is not BraidMQ's: is a node running, with this --http address?")
+
+// concern is how soon an origin needs an operator's eye.
+type concern int
+
+const (
+	blockedOrigin concern = iota
+	silentOrigin
+	lossyOrigin
+	runningOrigin
+	endedOrigin
+)
+
+func concernOf(o api.Origin) concern {
+	switch {
+	case len(o.Gaps) > 0:
+		return blockedOrigin
+	case !o.Sealed && !o.Alive:
+		return silentOrigin
+	case len(o.Lost) > 0:
+		return lossyOrigin
+	case o.Alive:
+		return runningOrigin
+	}
+	return endedOrigin
+}
+
+func printOrigins(w io.Writer, origins []api.Origin, all bool) error {
+	slices.SortStableFunc(origins, func(a, b api.Origin) int { return cmp.Compare(concernOf(a), concernOf(b)) })
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ORIGIN\tSTATE\tAPPLIED\tDUPLICATES\tHELD\tGAPS\tLOST")
+	for i, o := range origins {
+		if concernOf(o) == endedOrigin && !all {
+			fmt.Fprintf(table, "and %d sealed with nothing lost (--all)\n", len(origins)-i)
+			break
+		}
+		state := "silent"
+		if o.Sealed {
+			state = "sealed"
+		} else if o.Alive {
+			state = "alive"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", cell(o.Name()), state, o.Applied, o.Duplicates, o.Held,
+			cmp.Or(api.RangesText(o.Gaps), "-"), cmp.Or(api.RangesText(o.Lost), "-"))
+	}
+	return table.Flush()
+}
+
+func originSealCommand() *cobra.Command {
+	var (
+		o     operator
+		force bool
+	)
+	cmd := &cobra.Command{
+		Use:   "seal ORIGIN",
+		Short: "End an origin whose node is gone for good, or that is stuck behind a gap",
+		Long: `End an origin for good. A node seals its own when it stops or starts, so this is for one whose
+node is gone, or that holds entries behind a gap. ORIGIN is NODE/INCARNATION, from "origin list".
+
+The seal ends the origin's connections and publishes their wills. It records the entries in its gaps
+as lost, and applies those that were held behind them. It needs a quorum, and cannot be undone.
+
+If the node is alive, the origin has gaps, or the node may have run with --ack local, the command
+says what that would cost, and does nothing without --force. A node that comes back with its disk
+goes on as a new origin, and ships under that the publishes which it had acknowledged.`,
+		Example: "  braidmq origin seal edge-3/9f2c41d07be85a16\n  braidmq origin seal edge-3/9f2c41d07be85a16 --force",
+		Args:    oneArg,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			query := url.Values{"origin": args, "force": {strconv.FormatBool(force)}}
+			seal, err := ask[api.Seal](cmd, &o, http.MethodPost, "/v1/origins/seal", query)
+			switch {
+			case err != nil:
+				return err
+			case !seal.Origin.Sealed:
+				return errNotOurs
+			case o.json:
+				return printJSON(cmd.OutOrStdout(), seal)
+			}
+			outcome := "is sealed"
+			if seal.Already {
+				outcome = "was sealed already,"
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %s at entry %d; recorded as lost: %s\n",
+				cell(seal.Origin.Name()), outcome, seal.Origin.Applied, cmp.Or(api.RangesText(seal.Origin.Lost), "none"))
+			printCosts(cmd.OutOrStdout(), "The cost:", seal.Costs)
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "accept the cost")
+	return o.attach(cmd)
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/braidmq/braidmq/internal/api"
+)
+
+const (
+	staleUsage = "answer from what this node has applied, without a quorum"
+	aboutIDs   = `
+A client id that holds spaces or control characters is printed in quotes, with escapes. In bash, give
+it back as $'…'. Put -- before one that starts with a dash.`
+)
+
+func sessionCommand() *cobra.Command {
+	return family("session", "List, show or delete the clients' sessions", sessionListCommand(), sessionShowCommand(), sessionDeleteCommand())
+}
+
+func sessionListCommand() *cobra.Command {
+	var (
+		o                         operator
+		prefix                    string
+		connected, offline, stale bool
+	)
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the cluster's sessions",
+		Long:  "List the cluster's sessions, by client id. With --json each is one line.\n" + aboutIDs,
+		Example: `  braidmq session list --prefix truck- --offline
+  braidmq session list --json | jq -r 'select(.lost > 0).client'`,
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			query := url.Values{"prefix": {prefix}, "stale": {strconv.FormatBool(stale)}}
+			switch {
+			case connected && offline:
+				return errors.New("--connected cannot go with --offline: give neither to list both")
+			case connected:
+				query.Set("state", api.Connected)
+			case offline:
+				query.Set("state", api.Offline)
+			}
+			return listSessions(cmd, &o, query)
+		},
+	}
+	cmd.Flags().StringVar(&prefix, "prefix", "", "only client ids that start with this `text`")
+	cmd.Flags().BoolVar(&connected, "connected", false, "only sessions that have a connection")
+	cmd.Flags().BoolVar(&offline, "offline", false, "only sessions that have none")
+	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
+	return o.attach(cmd)
+}
+
+// listSessions prints each page before it asks for the next.
+func listSessions(cmd *cobra.Command, o *operator, query url.Values) error {
+	for listed := 0; ; {
+		page, err := ask[api.Sessions](cmd, o, http.MethodGet, "/v1/sessions", query)
+		if err != nil {
+			return err
+		} else if page.Sessions == nil {
+			return errNotOurs
+		}
+		if err := printSessions(cmd.OutOrStdout(), page.Sessions, o.json, listed == 0); err != nil {
+			return err
+		}
+		if listed += len(page.Sessions); page.Next == "" {
+			if listed == 0 && !o.json {
+				fmt.Fprintln(cmd.ErrOrStderr(), "no sessions")
+			}
+			return nil
+		}
+		query.Set("after", page.Next)
+		query.Set("stale", "true") // the first page has made the node catch up
+	}
+}
+
+func sessionShowCommand() *cobra.Command {
+	var (
+		o     operator
+		stale bool
+	)
+	cmd := &cobra.Command{
+		Use:     "show CLIENT",
+		Short:   "Show where a client is, why it last left, what it is owed and what it has lost",
+		Long:    "Show where a client is, why it last left, what it is owed and what it has lost.\n" + aboutIDs,
+		Example: "  braidmq session show truck-7\n  braidmq session show truck-7 --json",
+		Args:    oneArg,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s, err := ask[api.Session](cmd, &o, http.MethodGet, "/v1/session", url.Values{"client": args, "stale": {strconv.FormatBool(stale)}})
+			switch {
+			case err != nil:
+				return err
+			case s.Born == "":
+				return errNotOurs
+			case o.json:
+				return printJSON(cmd.OutOrStdout(), s)
+			}
+			return printSession(cmd.OutOrStdout(), s)
+		},
+	}
+	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
+	return o.attach(cmd)
+}
+
+func sessionDeleteCommand() *cobra.Command {
+	var (
+		o    operator
+		born string
+	)
+	cmd := &cobra.Command{
+		Use:   "delete CLIENT",
+		Short: "End a session, and its connection on whichever node",
+		Long: `End a session, as its expiry would: its subscriptions and all that it is owed are dropped, its
+client id is free for any user, and a will that it still has is published at once. A connection is
+closed on whichever node has it (DISCONNECT 0x98). This needs a quorum, and cannot be undone.
+
+The client may connect again, with a new session. To keep it out, take away its credentials first.
+` + aboutIDs,
+		Example: `  braidmq session delete truck-7
+  braidmq session delete $'odd\tname'
+  braidmq session delete truck-7 --born "$(braidmq session show truck-7 --json | jq -r .born)"`,
+		Args: oneArg,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			query := url.Values{"client": args}
+			if cmd.Flags().Changed("born") {
+				query.Set("born", born)
+			}
+			was, err := ask[api.SessionSummary](cmd, &o, http.MethodDelete, "/v1/session", query)
+			switch {
+			case err != nil:
+				return err
+			case was.Born == "":
+				return errNotOurs
+			case o.json:
+				return printJSON(cmd.OutOrStdout(), was)
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "deleted the session of %s, which was %s\n", cell(was.Client), whereabouts(was))
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&born, "born", "", "only the session that \"session show\" gave this `stamp`, and not a later one")
+	return o.attach(cmd)
+}

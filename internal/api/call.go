@@ -1,0 +1,66 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+)
+
+// ErrUnauthorized is status 401.
+var ErrUnauthorized = errors.New("the admin token is missing or wrong")
+
+// Refusal is any other status but 200. Its Body is zero unless the answer is BraidMQ's.
+type Refusal struct {
+	Status int
+	Body   Error
+}
+
+func (r *Refusal) Error() string { return fmt.Sprintf("status %d %q", r.Status, r.Body.Cause) }
+
+// Caller is how to reach a node that has TLS or an admin token. Either field may be zero.
+type Caller struct {
+	Client *http.Client
+	Token  string
+}
+
+// Get fetches and decodes the JSON at url.
+func Get[T any](ctx context.Context, url string) (T, error) {
+	return GetAs[T](ctx, Caller{}, url)
+}
+
+// GetAs is Get for a node that needs a Caller.
+func GetAs[T any](ctx context.Context, caller Caller, url string) (T, error) {
+	return Call[T](ctx, caller, http.MethodGet, url)
+}
+
+// Call sends a request without a body, and decodes the answer.
+func Call[T any](ctx context.Context, caller Caller, method, url string) (T, error) {
+	var answer T
+	request, err := http.NewRequestWithContext(ctx, method, url, nil)
+	if err != nil {
+		return answer, err
+	}
+	if caller.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+caller.Token)
+	}
+	response, err := cmp.Or(caller.Client, http.DefaultClient).Do(request)
+	if err != nil {
+		return answer, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusUnauthorized {
+		return answer, fmt.Errorf("%s %s: %w", method, url, ErrUnauthorized)
+	}
+	if response.StatusCode != http.StatusOK {
+		refusal := &Refusal{Status: response.StatusCode}
+		_ = json.NewDecoder(response.Body).Decode(&refusal.Body) // the status says enough without it
+		return answer, fmt.Errorf("%s %s: %w", method, url, refusal)
+	}
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+		return answer, fmt.Errorf("%s %s: the answer is not BraidMQ's: %w", method, url, err)
+	}
+	return answer, nil
+}

@@ -1,0 +1,146 @@
+package httpapi
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+// About what a summary and a subscription take in an answer, beside their users' text.
+const (
+	summaryBytes      = 256
+	subscriptionBytes = 48
+)
+
+func (a *API) listSessions(w http.ResponseWriter, r *request) error {
+	q := state.SessionQuery{Prefix: r.query.Get("prefix"), After: r.query.Get("after"), Limit: limits.PageMessages}
+	wanted := r.query.Get("state")
+	q.Wants = func(s state.Session) bool { return wanted == "" || s.Connected == (wanted == api.Connected) }
+	if text := r.query.Get("limit"); r.query.Has("limit") {
+		if q.Limit, _ = strconv.Atoi(text); q.Limit < 1 || q.Limit > limits.PageMessages {
+			return failf(http.StatusBadRequest, "parameter limit must be a number from 1 to %d, not %.40q", limits.PageMessages, text)
+		}
+	}
+	if err := a.catchUp(r); err != nil {
+		return err
+	}
+	answer, release, err := within(r.Context(), a, func() (_ api.Sessions, size int, _ error) {
+		page, err := a.Store.ListSessions(q)
+		answer := api.Sessions{Sessions: make([]api.SessionSummary, len(page.Sessions)), Next: page.Next}
+		for i, s := range page.Sessions {
+			answer.Sessions[i] = a.summarize(s)
+			size += summaryBytes + len(s.Client) + len(s.User)
+		}
+		return answer, size, err
+	})
+	if err == nil {
+		defer release()
+		reply(w, http.StatusOK, answer)
+	}
+	return err
+}
+
+func (a *API) summarize(s state.NamedSession) api.SessionSummary {
+	origin := a.Store.Origin(s.Epoch.Origin)
+	summary := api.SessionSummary{
+		Client: s.Client, Born: ident.Stamp(s.Born).String(), State: api.Offline, Node: origin.Node, Since: s.Left.Time(),
+		LastLeft: s.Departure.String(), Owner: s.User, ExpirySeconds: s.Expiry, Lost: s.Carry.Lost,
+	}
+	if s.Connected {
+		summary.State, summary.Since, summary.NodeLost = api.Connected, s.Epoch.Version.Time(), origin.Absent
+	} else if s.Expiry != entry.Never {
+		summary.Expires = s.Expiry.After(s.Left).Time()
+	}
+	return summary
+}
+
+func (r *request) client() (string, error) {
+	if client := r.query.Get("client"); client != "" {
+		return client, nil
+	}
+	return "", failf(http.StatusBadRequest, "give the parameter client, a client id from /v1/sessions")
+}
+
+func noSession(client string) error {
+	return failf(http.StatusNotFound, "the client %.200q has no session: it never connected, or its session has ended; see braidmq session list", client)
+}
+
+func (a *API) getSession(w http.ResponseWriter, r *request) error {
+	client, err := r.client()
+	if err != nil {
+		return err
+	}
+	if err := a.catchUp(r); err != nil {
+		return err
+	}
+	i, release, err := within(r.Context(), a, func() (_ state.Inspection, size int, _ error) {
+		i, err := a.Store.Inspect(client)
+		for _, sub := range i.Subscriptions {
+			size += subscriptionBytes + len(sub.Pattern)
+		}
+		return i, size + summaryBytes + len(client) + len(i.User) + len(i.WillTopic), err
+	})
+	if err != nil {
+		return err
+	}
+	defer release()
+	if i.Epoch.IsZero() {
+		return noSession(client)
+	}
+	reply(w, http.StatusOK, a.describeSession(i))
+	return nil
+}
+
+func (a *API) describeSession(i state.Inspection) api.Session {
+	s := api.Session{
+		SessionSummary: a.summarize(i.NamedSession), Producer: i.Producer, Subscriptions: []api.Subscription{},
+		Carried: i.Carry.Count, CarriedBytes: uint64(i.Carry.Size),
+	}
+	for _, sub := range i.Subscriptions {
+		s.Subscriptions = append(s.Subscriptions, api.Subscription{Filter: sub.Pattern, QoS: sub.QoS, Start: sub.Start})
+	}
+	if i.Expiry != entry.WithConnection {
+		s.Cursor, s.InFlight, s.Owed, s.OwedMore = new(i.Cursor), new(len(i.Inflight)+len(i.Served.Early)), new(i.Owed), i.OwedMore
+	}
+	if i.Will.Armed {
+		s.Will = &api.Will{Topic: i.WillTopic, DelaySeconds: i.Will.Delay}
+		if due, ever := i.Due(); ever {
+			s.Will.Due = due.Time()
+		}
+	}
+	return s
+}
+
+func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
+	client, err := r.client()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := withPatience(r.Context())
+	defer cancel()
+	if err := a.barrier(ctx); err != nil {
+		return err
+	}
+	s, err := a.Store.Session(client)
+	if err != nil {
+		return err
+	} else if s.Epoch.IsZero() {
+		return noSession(client)
+	}
+	was := a.summarize(state.NamedSession{Client: client, Session: s})
+	if born := r.query.Get("born"); r.query.Has("born") && born != was.Born {
+		return failf(http.StatusConflict, "the client %.200q has another session, born %s and not %.40q, so nothing was deleted", client, was.Born, born)
+	}
+	a.Logger.Warn("deleting a session at an operator's request", "client", fmt.Sprintf("%.256s", client), "from", r.RemoteAddr)
+	if err := a.order(ctx, entry.Delete{Client: client, Born: s.Born}); err != nil {
+		return err
+	}
+	reply(w, http.StatusOK, was)
+	return nil
+}
