@@ -1,0 +1,99 @@
+package simulation
+
+import (
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+)
+
+// debt is what a device's own subscription, or a shared group, has yet to receive.
+type debt struct {
+	owner       string
+	filter      string
+	subscribers map[*device]bool
+	// owed are in position order. values are the retained ones that a subscribe has asked for.
+	owed, values []ident.Position
+	// matched has all that it may receive, and exactly those that have come at QoS 2.
+	matched, exactly map[ident.Position]bool
+}
+
+func (a *audit) debtOf(d *device, filter entry.Filter) *debt {
+	owner, pattern := d.name, filter.Pattern
+	if inner, shared := topic.Shared(pattern); shared {
+		owner, pattern = pattern, inner
+	}
+	if i := slices.IndexFunc(a.debts, func(d *debt) bool { return d.owner == owner }); i >= 0 {
+		return a.debts[i]
+	}
+	a.debts = append(a.debts, &debt{
+		owner: owner, filter: pattern,
+		subscribers: map[*device]bool{}, matched: map[ident.Position]bool{}, exactly: map[ident.Position]bool{},
+	})
+	return a.debts[len(a.debts)-1]
+}
+
+func (a *audit) subscribed(c *conn, filter entry.Filter) {
+	d := a.debtOf(c.device, filter)
+	if d.subscribers[c.device] = true; filter.ID == groupID {
+		return
+	}
+	d.values = nil
+	for name, r := range a.records {
+		if value := r.value(); value.Exists() && topic.Match(d.filter, name) && a.log[value.Position-1].QoS > 0 {
+			d.values = append(d.values, value.Position)
+		}
+	}
+	slices.Sort(d.values)
+}
+
+// unsubscribed forgives what is owed, once nobody is left to get it.
+func (a *audit) unsubscribed(c *conn, pattern string) {
+	d := a.debtOf(c.device, entry.Filter{Pattern: pattern})
+	if delete(d.subscribers, c.device); len(d.subscribers) == 0 {
+		d.owed, d.values = nil, nil
+	}
+}
+
+func (d *debt) incur(m *state.Message) {
+	if len(d.subscribers) == 0 || !topic.Match(d.filter, m.Topic) {
+		return
+	}
+	if d.matched[m.Position] = true; m.QoS > 0 {
+		d.owed = append(d.owed, m.Position)
+	}
+}
+
+// received is a delivery as the device's application sees it.
+func (a *audit) received(to *device, p codec.Delivery) {
+	filter := to.filters[slices.IndexFunc(to.filters, func(f entry.Filter) bool { return f.ID == p.Subscriptions[0] })]
+	d, at := a.debtOf(to, filter), p.Message.Position
+	switch m := a.log[at-1]; {
+	case !sameMessage(m, p.Message) || p.QoS != min(m.QoS, filter.QoS):
+		a.fail("%s gets something else than was logged at position %d", to.name, at)
+	case p.Retain:
+		a.saw(valueSent)
+		d.values = slices.DeleteFunc(d.values, func(value ident.Position) bool { return value == at })
+		return
+	case !d.matched[at]:
+		a.fail("%s gets position %d, which %s has not subscribed to", to.name, at, d.owner)
+	case p.QoS == 2 && d.exactly[at]:
+		a.fail("exactly once: %s gets position %d at QoS 2 again", d.owner, at)
+	}
+	d.exactly[at] = d.exactly[at] || p.QoS == 2
+	i, shared := slices.Index(d.owed, at), filter.ID == groupID
+	a.sawIf(shared && p.QoS == 1 && i < 0, groupRepeat)
+	a.sawIf(shared && p.QoS == 2, groupQoS2)
+	if i < 0 {
+		return
+	}
+	for _, earlier := range d.owed[:i] {
+		if !shared || filter.Ordered && a.log[earlier-1].Topic == p.Message.Topic {
+			a.fail("a subscriber's order: %s gets position %d before %d", d.owner, at, earlier)
+		}
+	}
+	take(&d.owed, i)
+}

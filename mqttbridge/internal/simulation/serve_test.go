@@ -1,0 +1,169 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+)
+
+const (
+	// socketPackets is how many deliveries a socket takes before a write blocks.
+	socketPackets = 8
+	progressEvery = 200 * time.Millisecond
+)
+
+// packet is a connack, a codec.Ack or a codec.Delivery on its way down. On its way up it
+// is a *letter, a codec.Ack, a *entry.Subscribe, a *entry.Unsubscribe or a goodbye.
+type packet any
+
+type connack struct {
+	resumed bool
+	last    ident.Number
+}
+
+type goodbye struct{}
+
+// serve carries out the duties that package session lists.
+func (c *conn) serve() {
+	for len(c.up) > 0 && (c.healing || c.chance(90)) {
+		c.read(take(&c.up, 0))
+	}
+	if c.takeNews(); c.cause != nil {
+		c.farewell.Progress = c.session.LastProgress()
+		c.append(&c.farewell, nil)
+		c.close()
+		return
+	}
+	c.deliver()
+	if c.chance(c.weather.shed) {
+		c.inbox.Park(true)
+		c.session.Shed()
+	}
+	for ; c.now() >= c.ticked+time.Second; c.ticked += time.Second {
+		if c.session.Shares() {
+			c.session.Tick(len(c.down) >= socketPackets)
+		}
+	}
+	if urgency := c.session.Urgency(); urgency == session.Now || urgency == session.Soon && c.now() >= c.reported+progressEvery {
+		c.reporting, c.reported = c.session.Progress(), c.now()
+		c.sawIf(slices.ContainsFunc(c.reporting.Groups, func(g entry.GroupPoint) bool { return g.Stalled }), memberStalled)
+		c.append(c.reporting, nil)
+	}
+}
+
+// read takes only what needs no answer once the connection is to end.
+func (c *conn) read(p packet) {
+	switch p := p.(type) {
+	case goodbye:
+		c.farewell.DropWill = true
+		c.end(errLeft)
+	case codec.Ack:
+		if p.Kind != packets.Pubrel {
+			if !c.session.Acknowledge(p) && p.Kind == packets.Pubrec {
+				c.answer(packets.Pubrel, p.ID)
+			}
+		} else if c.cause == nil {
+			c.append(&entry.Release{ID: p.ID}, func() { c.answer(packets.Pubcomp, p.ID) })
+		}
+	case *letter:
+		if c.cause == nil {
+			c.publish(p)
+		}
+	case entry.Op:
+		if c.cause == nil {
+			c.append(p, nil)
+		}
+	}
+}
+
+func (c *conn) answer(kind byte, id ident.PacketID) {
+	if !c.closed {
+		c.down = append(c.down, codec.Ack{Kind: kind, ID: id})
+	}
+}
+
+func (c *conn) publish(l *letter) {
+	p, sent := c.audit.post(c, l)
+	if l.qos == 0 {
+		c.append(p, nil)
+		return
+	}
+	receipt := packets.Puback
+	if p.AwaitsQuorum = true; l.qos == 2 {
+		p.ID, receipt = l.id, packets.Pubrec
+	}
+	if c.op.Producing != nil {
+		c.numbering = entry.Numbering{Producer: c.op.Producing.Producer, Number: l.number, Follows: max(c.numbering.Follows, c.numbering.Number)}
+		p.Numbering = &c.numbering
+	}
+	c.append(p, func() {
+		c.audit.acknowledged(sent)
+		c.answer(receipt, l.id)
+	})
+}
+
+func (c *conn) deliver() {
+	c.inbox.Park(false)
+	c.session.Stir()
+	for len(c.down) < socketPackets {
+		switch d, step := c.session.Next(c.store.Now()); step {
+		case session.Publish:
+			c.sawIf(d.Dup, resent)
+			c.down = append(c.down, d)
+		case session.Release:
+			c.answer(packets.Pubrel, d.ID)
+		case session.Wait:
+			if !c.takeNews() {
+				return
+			}
+		default:
+			c.sawIf(step == session.ReadLog, backlogRead)
+			c.must(c.source.Read(c.session, step))
+		}
+	}
+}
+
+func (c *conn) takeNews() bool {
+	events, lives := c.inbox.Take(nil, c.session.Starved)
+	c.handle(events)
+	isNews := len(events) > 0
+	for _, live := range lives {
+		c.session.FeedLive(live.Group, live.Stretch)
+		isNews = isNews || !c.session.Starved(live.Group)
+	}
+	return isNews
+}
+
+func (c *conn) handle(events []state.SessionEvent) {
+	for _, event := range events {
+		switch change := event.Change.(type) {
+		case state.Recorded:
+			c.reporting = nil
+		case state.Granted:
+			if slices.ContainsFunc(change.Lanes, func(l state.Lane) bool { return l.Deadline != 0 }) {
+				c.saw(laneStopping)
+				c.handingOver = c.node
+			}
+			c.sawIf(c.reporting != nil && outdates(change, c.reporting), oldGrant)
+		}
+		c.session.Handle(event)
+	}
+}
+
+// outdates reports whether a progress that is still on its way names a grant that has ended.
+func outdates(granted state.Granted, p *entry.Progress) bool {
+	grants := map[ident.Lane]ident.Grant{}
+	for _, lane := range granted.Lanes {
+		grants[lane.Number] = lane.Grant
+	}
+	return slices.ContainsFunc(p.Groups, func(g entry.GroupPoint) bool {
+		return slices.ContainsFunc(g.Lanes, func(l entry.LanePoint) bool { return grants[l.Lane] != l.Grant })
+	})
+}
