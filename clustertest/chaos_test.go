@@ -25,6 +25,7 @@ var (
 	chaosFor  = flag.Duration("chaos.for", 0, "how long TestChaos goes on; it always does each kind of fault once")
 	chaosSeed = flag.Uint64("chaos.seed", 0, "the seed of TestChaos; by default 1, or a random one with -chaos.for")
 	chaosAck  = flag.String("chaos.ack", "quorum,local", "the acknowledgement modes that TestChaos runs side by side")
+	chaosKeep = flag.Bool("chaos.keep", false, "keep the history and the logs of TestChaos even if it passes")
 )
 
 func TestChaos(t *testing.T) {
@@ -59,7 +60,7 @@ func chaos(t *testing.T, ack string, seed uint64) {
 	harm := nemesis.New(t, c, now, seed)
 	// This runs after the clients have stopped, and also if the cluster never became whole again.
 	t.Cleanup(func() {
-		if h.Faults = harm.Faults; t.Failed() {
+		if h.Faults = harm.Faults; t.Failed() || *chaosKeep {
 			keepEvidence(t, c, h, start)
 		}
 	})

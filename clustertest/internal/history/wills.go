@@ -11,16 +11,17 @@ func (c *checker) wills() {
 	for _, life := range c.Lives {
 		times := published[life.Will]
 		delete(published, life.Will)
-		switch {
-		case times > 1:
+		if times > 1 {
 			c.breach(OneWill, "%q on %s, from %.2fs to %.2fs, has %d wills", life.Will, life.Node, life.Began.Seconds(), life.Ended.Seconds(), times)
-		case life.Accepted && !life.Left && (times == 1 || !c.mayLackWill(life)):
+		}
+		switch {
+		case life.Accepted && !life.Left && (times > 0 || !c.mayLackWill(life)):
 			if deaths++; times == 0 {
 				c.breach(OneWill, "%q on %s, from %.2fs to %.2fs, died and has no will", life.Will, life.Node, life.Began.Seconds(), life.Ended.Seconds())
 			}
 		// A DISCONNECT has no answer, and can go down with its node or come after that was declared lost.
 		case life.Confirmed != 0 && !c.troubled(life.Node, life.Began, life.Confirmed):
-			if departures++; times == 1 {
+			if departures++; times > 0 {
 				c.breach(NoIdleWill, "%q left %s at %.2fs, and has a will", life.Will, life.Node, life.Ended.Seconds())
 			}
 		default:
