@@ -1,7 +1,6 @@
 package nemesis
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest"
@@ -64,13 +63,11 @@ func (n *Nemesis) names() (names []string) {
 }
 
 // awaitShipped bounds what a wipe may lose under --ack local to what the node takes from now on.
+// A read waits for the commit of all that its node has acknowledged.
 func (n *Nemesis) awaitShipped(node *clustertest.Node) {
 	n.t.Helper()
 	eventually.Check(n.t, func() error {
-		s, err := api.Get[api.Status](n.t.Context(), node.URL("/v1/status"))
-		if err == nil && s.OriginLog.Unshipped > 0 {
-			return fmt.Errorf("%s has not shipped: %+v", node.Name, s.OriginLog)
-		}
+		_, err := api.Get[api.History](n.t.Context(), node.URL("/v1/history?topic=none"))
 		return err
 	})
 }
