@@ -53,7 +53,7 @@ func (c *compactor) run(ctx context.Context, r *raft.Raft, logger *slog.Logger) 
 			return
 		case <-c.due:
 		}
-		if err := c.compact(ctx, r, logger); err != nil && ctx.Err() == nil {
+		if err := c.compact(ctx, r, logger); err != nil && ctx.Err() == nil && c.log.Full() == nil {
 			logger.Warn("cannot compact the Raft log; will try again", "error", err)
 		}
 	}

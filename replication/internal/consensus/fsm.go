@@ -31,6 +31,12 @@ type fsm struct {
 func (f *fsm) Apply(log *raft.Log) any { return f.ApplyBatch([]*raft.Log{log})[0] }
 
 func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
+	if f.failure == nil { // a log that has failed gives Raft blanks
+		f.stopOn(f.config.Log.bolt.failure())
+	}
+	if f.failure != nil {
+		return make([]any, len(logs))
+	}
 	last := logs[len(logs)-1]
 	f.transport.announce(last.Term, last.Index)
 	// Set before any client can hear of these, and never back while Raft replays.
@@ -116,6 +122,9 @@ func (flush) Release() {}
 func (f *fsm) Restore(io.ReadCloser) error {
 	if f.failure != nil {
 		return f.failure
+	}
+	if err := f.config.Log.Set(installKey, installing); err != nil {
+		return err // nothing has changed, and the leader sends it again
 	}
 	f.config.Applying.Lock()
 	defer f.config.Applying.Unlock()

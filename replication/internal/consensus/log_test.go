@@ -86,7 +86,7 @@ func TestLargeEntriesAreWrittenAboutOnce(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	stats := l.Stats().TxStats
+	stats := l.bolt.db.Stats().TxStats
 	if written, payload := stats.GetPageAlloc(), int64(count*len(data)); written > payload*5/4 {
 		t.Errorf("%d bytes of pages were written for %d bytes of entries", written, payload)
 	}

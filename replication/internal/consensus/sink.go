@@ -1,11 +1,13 @@
 package consensus
 
 import (
+	"cmp"
 	"errors"
 	"io"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
 )
 
@@ -32,7 +34,7 @@ func (k *sink) ID() string {
 
 func (k *sink) Write(p []byte) (int, error) {
 	if k.incoming == nil {
-		if err := k.snapshots.checkFresh(k.meta); err != nil {
+		if err := cmp.Or(k.snapshots.log.Full(), k.snapshots.checkFresh(k.meta)); err != nil {
 			return 0, err
 		}
 		var stream *io.PipeReader
@@ -40,6 +42,9 @@ func (k *sink) Write(p []byte) (int, error) {
 		k.staged = make(chan error, 1)
 		go func() {
 			err := k.snapshots.store.Receive(stream)
+			if fsutil.IsFull(err) {
+				k.snapshots.log.SetFull(err)
+			}
 			stream.CloseWithError(err)
 			k.staged <- err
 		}()

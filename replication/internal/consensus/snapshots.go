@@ -10,13 +10,18 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store"
 )
 
-var snapshotKey = []byte("braidmq-snapshot")
+var (
+	snapshotKey = []byte("braidmq-snapshot")
+	// installKey says whether the store may be that of a snapshot which is not yet recorded.
+	installKey            = []byte("braidmq-install")
+	installing, installed = []byte("begun"), []byte("done")
+)
 
 // snapshot is all that is kept of one: a note that the store is durable so far.
 type snapshot struct {
@@ -43,7 +48,7 @@ type snapshots struct {
 func openSnapshots(log *Log, st *store.Store) (*snapshots, error) {
 	s := &snapshots{log: log, store: st}
 	stored, err := log.Get(snapshotKey)
-	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
+	if errors.Is(err, errNoValue) {
 		return s, nil
 	}
 	if err == nil {
@@ -53,8 +58,7 @@ func openSnapshots(log *Log, st *store.Store) (*snapshots, error) {
 		return nil, fmt.Errorf("read the last snapshot's record: %w", err)
 	}
 	if has := st.Head().Index; has < s.latest.Applied {
-		return nil, fmt.Errorf("the store ends at commit %d but had reached %d: files were lost or replaced; "+
-			"put them back or, if the other voters have a quorum, move the data directory aside and start with --join", has, s.latest.Applied)
+		return nil, fmt.Errorf("the store is %w: it ends at commit %d but had reached %d, so files were lost or replaced", state.ErrDamaged, has, s.latest.Applied)
 	}
 	if s.latest.Installed { // a crash may have cut the install short
 		err = log.startAfter(s.latest.point())
@@ -115,13 +119,22 @@ func (s *snapshots) keepReceived(applied ident.Index) error {
 		err = s.store.Flush() // in case the store was ahead and was not replaced
 	}
 	if err == nil {
-		err = s.keep(next)
-	}
-	if err == nil {
-		err = s.log.startAfter(next.point())
+		err = s.log.room.insist(func() error { return s.record(next) })
 	}
 	if err == nil && conflicts {
 		return errRestart
+	}
+	return err
+}
+
+// record is the steps that follow an install. Each can be repeated.
+func (s *snapshots) record(next snapshot) error {
+	err := s.keep(next)
+	if err == nil {
+		err = s.log.startAfter(next.point())
+	}
+	if err == nil {
+		err = s.log.Set(installKey, installed)
 	}
 	return err
 }

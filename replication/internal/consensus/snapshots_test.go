@@ -66,7 +66,7 @@ func (p *puppet) start() {
 	p.must(err)
 	bookmark, err := OpenBookmark(vfs.NewMem(), "applied")
 	p.must(err)
-	config := Config{Store: p.store, Bookmark: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(error) {}}
+	config := Config{Log: p.log, Store: p.store, Bookmark: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(error) {}}
 	p.fsm = &fsm{config: config, snapshots: snapshots, transport: new(transport), compactor: newCompactor(p.log, snapshots), applied: p.store.Head().Index}
 	_, own := raft.NewInmemTransport("follower")
 	_, p.leader = raft.NewInmemTransportWithTimeout("leader", eventually.Patience)

@@ -4,7 +4,6 @@ package membership
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
 
@@ -78,9 +78,14 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, arrival Arrival
 	d := &Directory{fs: fsys, path: path, dirty: true}
 	stored, err := fsutil.ReadFile(fsys, path)
 	if err == nil {
-		err = json.Unmarshal(stored, &d.card)
+		err = d.card.decode(stored)
 	}
-	if err != nil && (used || !errors.Is(err, fs.ErrNotExist)) {
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case errors.Is(err, errChecksum):
+		return nil, state.Damaged(path, err)
+	case missing && used:
+		return nil, state.Damaged(path, errors.New("it is missing, and with it this node's identity"))
+	case err != nil && !missing:
 		return nil, fmt.Errorf("read this node's identity from %s: %w", path, err)
 	}
 	was := d.card.Self.ID.Name()
@@ -205,10 +210,10 @@ func (d *Directory) save() error {
 		return nil
 	}
 	d.dirty = false
-	encoded, err := json.MarshalIndent(d.card, "", "  ")
+	encoded, err := d.card.encode()
 	d.mu.Unlock()
 	if err == nil {
-		err = fsutil.WriteFile(d.fs, d.path, append(encoded, '\n'))
+		err = fsutil.WriteFile(d.fs, d.path, encoded)
 	}
 	if err != nil {
 		d.mu.Lock()
