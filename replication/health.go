@@ -57,7 +57,7 @@ func (h *health) set(problem error) {
 // Ready returns nil if the node has caught up and would acknowledge a publish now, or else why not.
 func (r *Replicator) Ready() error {
 	if r.config.LocalAck {
-		return r.servesAlone(r.health.get())
+		return cmp.Or(r.diskProblem(), r.servesAlone(r.health.get()))
 	}
 	return r.inQuorum()
 }
@@ -73,7 +73,7 @@ func (r *Replicator) servesAlone(problem error) error {
 }
 
 func (r *Replicator) inQuorum() error {
-	if err := r.health.get(); err != nil {
+	if err := cmp.Or(r.diskProblem(), r.health.get()); err != nil {
 		return err
 	}
 	if r.group.Load().Leader() == "" {
@@ -91,11 +91,11 @@ func (r *Replicator) AwaitService(ctx context.Context) error {
 	return err
 }
 
-// AwaitQuorum waits while the node is starting. It fails if the node is cut off.
+// AwaitQuorum waits while the node is starting. It fails if the node is cut off, or its disk is full.
 func (r *Replicator) AwaitQuorum(ctx context.Context) error {
 	for {
 		r.health.mu.Lock()
-		problem, changed := r.health.problem, r.health.changed.Changed()
+		problem, changed := cmp.Or(r.diskProblem(), r.health.problem), r.health.changed.Changed()
 		r.health.mu.Unlock()
 		if !errors.Is(problem, errStarting) {
 			return problem
@@ -155,8 +155,10 @@ func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, ob
 			return nil
 		}
 		r.health.set(errCutOff)
-		r.config.Logger.Warn("cut off from the quorum")
-		observer.Interrupted(errCutOff)
+		if !r.diskFull.Load() {
+			r.config.Logger.Warn("cut off from the quorum")
+		}
+		observer.Interrupted(cmp.Or(r.diskProblem(), errCutOff))
 		if shipper.Commit(ctx, group, entry.Barrier{}) != nil {
 			return nil
 		}
@@ -196,6 +198,9 @@ func (w *linkWatch) look() (leaderless, stalled time.Duration) {
 // await reports false if ctx ended before either limit was reached.
 func (w *linkWatch) await(ctx context.Context, leaderlessLimit, stalledLimit time.Duration) bool {
 	for wake.After(ctx, healthEvery) {
+		if w.diskFull.Load() && !w.config.LocalAck { // it will have to catch up, as after a cut
+			return true
+		}
 		if leaderless, stalled := w.look(); leaderless >= leaderlessLimit || stalled >= stalledLimit {
 			return true
 		}

@@ -3,13 +3,13 @@ package replication
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
 
+	"github.com/braidmq/braidmq/internal/damage"
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/host"
@@ -63,6 +63,7 @@ type Replicator struct {
 	agent     *membership.Agent
 	group     atomic.Pointer[consensus.Group]
 	health    health
+	diskFull  atomic.Bool
 	installed atomic.Uint64
 
 	// applying is held while a commit is applied and told of, and guards leaveIsland,
@@ -80,7 +81,15 @@ type Replicator struct {
 }
 
 // Open loads the node's identity and logs, and starts to answer peers.
-func Open(config Config) (_ *Replicator, err error) {
+func Open(config Config) (*Replicator, error) {
+	r, err := open(config)
+	return r, damage.Explain(config.Dir, err)
+}
+
+func open(config Config) (_ *Replicator, err error) {
+	if err := damage.Recorded(config.Host.FS, config.Dir); err != nil {
+		return nil, err
+	}
 	r := &Replicator{config: config, health: health{problem: errStarting}}
 	r.reckoning.wall, r.reckoning.carried = config.Host.Now, config.Store.Now
 	r.clock = ident.NewClock(r.reckoning.now)
@@ -107,6 +116,9 @@ func Open(config Config) (_ *Replicator, err error) {
 		return nil, err
 	}
 	r.bookmark = bookmark
+	if err := consensus.CrossCheck(r.raftLog, bookmark, config.Store); err != nil {
+		return nil, err
+	}
 	keys, err := link.NewKeys(config.ClusterKeys)
 	if err != nil {
 		return nil, err
@@ -131,8 +143,7 @@ func (r *Replicator) openIdentity() error {
 		return err
 	}
 	if !used && c.Store.Head().Index > 0 {
-		return fmt.Errorf("%s has a store but no Raft log: put raft.db back or, "+
-			"if the other voters have a quorum, move the directory aside and start with --join", c.Dir)
+		return state.Damaged(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
 	}
 	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, "node.json"), r.raftLog,
 		membership.Arrival{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
@@ -169,7 +180,10 @@ func (r *Replicator) openOrigins(name string) error {
 // Close releases the ports and files. Run must have returned.
 func (r *Replicator) Close() (err error) {
 	if r.agent != nil {
-		err = r.agent.Close()
+		if err = r.agent.Close(); fsutil.IsFull(err) {
+			r.config.Logger.Warn("cannot save the peers' addresses", "error", err)
+			err = nil
+		}
 	}
 	if r.mux != nil {
 		err = errors.Join(err, r.mux.Close())

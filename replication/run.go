@@ -37,6 +37,10 @@ type Observer interface {
 // seals what is left, if a quorum is at hand, and hands over leadership. It
 // returns early, with the cause, if the node cannot go on.
 func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) error {
+	return r.outcome(r.run(ctx, observer, site))
+}
+
+func (r *Replicator) run(ctx context.Context, observer Observer, site Site) error {
 	config := consensus.Config{
 		Self:      r.directory.Self().ID,
 		Log:       r.raftLog,
@@ -50,12 +54,10 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 		Installed: func(head state.Head) { r.restored(head, observer) },
 		Fail:      r.fail,
 	}
-	if err := consensus.CatchUp(config); err != nil {
-		return err
-	}
 	running, halt := context.WithCancel(ctx)
 	defer halt()
 	defer context.AfterFunc(r.failed, halt)()
+	defer context.AfterFunc(running, r.stopWaiting)()
 
 	working, stop := context.WithCancel(r.failed)
 	var workers sync.WaitGroup
@@ -66,6 +68,13 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 			}
 		})
 	}
+	work(func() error { return r.watchDisk(working, observer) })
+	if err := consensus.CatchUp(config); err != nil {
+		stop()
+		workers.Wait()
+		return err
+	}
+	work(func() error { return r.scrub(working) })
 	work(func() error { return r.tidy(working) })
 	workers.Go(func() { r.watchLead(working) })
 	if r.config.LocalAck {
@@ -86,6 +95,7 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 		if !r.config.LocalAck {
 			work(func() error { return r.watchHealth(working, group, observer) })
 		}
+		workers.Go(func() { group.StandAside(working, r.agent.Alive) })
 		workers.Go(func() { r.tick(working, group) })
 		workers.Go(func() { r.watchMembers(working, group) })
 		workers.Go(func() { r.watchStrays(working, group) })
@@ -99,10 +109,14 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 		}
 	}
 	stop()
+	r.stopWaiting()
 	if workers.Wait(); group != nil {
 		err = group.Close()
 	}
-	return errors.Join(context.Cause(r.failed), err, r.removeSettled())
+	if cause := context.Cause(r.failed); cause != nil {
+		return errors.Join(cause, err)
+	}
+	return errors.Join(err, r.removeSettled())
 }
 
 // join returns no group and no error if ctx ends first.
@@ -120,7 +134,7 @@ func (r *Replicator) join(ctx context.Context, config consensus.Config) (_ *cons
 // leave ships before it hands over, so that the last progress needs no new leader.
 func (r *Replicator) leave(group *consensus.Group, shipped <-chan struct{}) {
 	r.shipper.Close()
-	if r.health.get() != nil {
+	if r.health.get() != nil || r.diskFull.Load() {
 		return
 	}
 	select {

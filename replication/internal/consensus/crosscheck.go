@@ -1,7 +1,6 @@
 package consensus
 
 import (
-	"bytes"
 	"fmt"
 
 	"github.com/braidmq/braidmq/internal/state"
@@ -21,9 +20,9 @@ func CrossCheck(log *Log, bookmark *Bookmark, st *store.Store) error {
 	}
 	latest := snapshots.latest
 	applied, reach := bookmark.get().index, max(log.held().last, latest.Meta.Index)
-	// A snapshot brings the store further than its own index, and is recorded only afterwards.
-	if head := st.Head().Index; head > latest.Applied && !bytes.Equal(log.value(string(installKey)), installing) {
-		applied = max(applied, uint64(head))
+	installed, _ := log.GetUint64(installKey) // zero if there was no install
+	if head := uint64(st.Head().Index); head > max(uint64(latest.Applied), installed) {
+		applied = max(applied, head)
 	}
 	if applied > reach {
 		return state.Damaged(log.bolt.path, fmt.Errorf("it ends at entry %d, but this node has applied entry %d", reach, applied))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"sync"
 
 	"github.com/hashicorp/raft"
@@ -123,7 +124,7 @@ func (f *fsm) Restore(io.ReadCloser) error {
 	if f.failure != nil {
 		return f.failure
 	}
-	if err := f.config.Log.Set(installKey, installing); err != nil {
+	if err := f.config.Log.SetUint64(installKey, math.MaxUint64); err != nil {
 		return err // nothing has changed, and the leader sends it again
 	}
 	f.config.Applying.Lock()

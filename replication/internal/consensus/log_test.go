@@ -3,12 +3,15 @@ package consensus
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
 	"testing"
 
 	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
 
 	"github.com/braidmq/braidmq/internal/limits"
 )
@@ -40,7 +43,7 @@ func TestLogBehavesLikeAPlainList(t *testing.T) {
 			err = l.DeleteRange(model[0].Index, model[cut-1].Index)
 			model = model[cut:]
 		case choice == 2:
-			err = l.Close()
+			err = errors.Join(l.Verify(t.Context()), l.Close())
 			l = openTestLog(t, path)
 		default:
 			added := len(model)
@@ -92,5 +95,28 @@ func TestLargeEntriesAreWrittenAboutOnce(t *testing.T) {
 	}
 	if l.bytes > limits.RaftCacheBytes || len(l.recent) == 0 {
 		t.Errorf("the cache holds %d entries of %d bytes", len(l.recent), l.bytes)
+	}
+}
+
+// BenchmarkAppend shows what the checksums cost, beside the usual store, which has none.
+func BenchmarkAppend(b *testing.B) {
+	for _, size := range []int{200, limits.BatchBytes} {
+		checked, err := OpenLog(filepath.Join(b.TempDir(), "raft.db"), quiet)
+		must(b, err)
+		plain, err := raftboltdb.New(raftboltdb.Options{
+			Path: filepath.Join(b.TempDir(), "raft.db"), BoltOptions: &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+		})
+		must(b, err)
+		for name, log := range map[string]raft.LogStore{"Log": checked, "raft-boltdb": plain} {
+			index, data := uint64(0), make([]byte, size)
+			b.Run(fmt.Sprintf("%s/%dB", name, size), func(b *testing.B) {
+				b.SetBytes(int64(size))
+				for b.Loop() {
+					index++
+					must(b, log.StoreLog(&raft.Log{Index: index, Term: 1, Data: data}))
+				}
+			})
+		}
+		must(b, errors.Join(checked.Close(), plain.Close()))
 	}
 }

@@ -18,9 +18,9 @@ import (
 
 var (
 	snapshotKey = []byte("braidmq-snapshot")
-	// installKey says whether the store may be that of a snapshot which is not yet recorded.
-	installKey            = []byte("braidmq-install")
-	installing, installed = []byte("begun"), []byte("done")
+	// installKey has the commit to which the last install brought the store, which can be past
+	// the snapshot's own. Until that is known, it has the highest there is.
+	installKey = []byte("braidmq-install")
 )
 
 // snapshot is all that is kept of one: a note that the store is durable so far.
@@ -134,7 +134,7 @@ func (s *snapshots) record(next snapshot) error {
 		err = s.log.startAfter(next.point())
 	}
 	if err == nil {
-		err = s.log.Set(installKey, installed)
+		err = s.log.SetUint64(installKey, uint64(next.Applied))
 	}
 	return err
 }

@@ -48,6 +48,8 @@ type puppet struct {
 	fsm    *fsm
 	raft   *raft.Raft
 	leader *raft.InmemTransport
+	// failures has the first.
+	failures chan error
 }
 
 func newPuppet(t *testing.T) *puppet {
@@ -66,7 +68,8 @@ func (p *puppet) start() {
 	p.must(err)
 	bookmark, err := OpenBookmark(vfs.NewMem(), "applied")
 	p.must(err)
-	config := Config{Log: p.log, Store: p.store, Bookmark: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(error) {}}
+	config := Config{Log: p.log, Store: p.store, Bookmark: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(err error) { p.failures <- err }}
+	p.failures = make(chan error, 1)
 	p.fsm = &fsm{config: config, snapshots: snapshots, transport: new(transport), compactor: newCompactor(p.log, snapshots), applied: p.store.Head().Index}
 	_, own := raft.NewInmemTransport("follower")
 	_, p.leader = raft.NewInmemTransportWithTimeout("leader", eventually.Patience)
@@ -89,22 +92,38 @@ var header = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte
 // send appends the entries after previous up to last, and expects them to be taken.
 func (p *puppet) send(term uint64, previous commitPoint, last, commit uint64, kind raft.LogType) {
 	p.t.Helper()
+	if !p.offer(term, previous, last, commit, kind) {
+		p.t.Fatalf("entries %d to %d were rejected", previous.index+1, last)
+	}
+	p.must(p.fsm.await(p.t.Context(), ident.Index(commit)))
+}
+
+func (p *puppet) offer(term uint64, previous commitPoint, last, commit uint64, kind raft.LogType) (taken bool) {
+	p.t.Helper()
 	req := &raft.AppendEntriesRequest{RPCHeader: header, Term: term, PrevLogEntry: previous.index, PrevLogTerm: previous.term, LeaderCommitIndex: commit}
 	for index := previous.index + 1; index <= last; index++ {
 		data := map[raft.LogType][]byte{raft.LogCommand: barrier, raft.LogConfiguration: members}[kind]
 		req.Entries = append(req.Entries, &raft.Log{Index: index, Term: term, Type: kind, Data: data})
 	}
 	var resp raft.AppendEntriesResponse
-	if p.must(p.leader.AppendEntries("follower", "follower", req, &resp)); !resp.Success {
-		p.t.Fatalf("entries %d to %d were rejected", previous.index+1, last)
-	}
-	p.must(p.fsm.await(p.t.Context(), ident.Index(commit)))
+	p.must(p.leader.AppendEntries("follower", "follower", req, &resp))
+	return resp.Success
 }
 
-func (p *puppet) install(at commitPoint) error {
+func (p *puppet) votes(term uint64, last commitPoint) bool {
+	p.t.Helper()
+	var resp raft.RequestVoteResponse
+	p.must(p.leader.RequestVote("follower", "follower", &raft.RequestVoteRequest{RPCHeader: header, Term: term, LastLogIndex: last.index, LastLogTerm: last.term}, &resp))
+	return resp.Granted
+}
+
+func (p *puppet) install(at commitPoint) error { return p.installAhead(at, ident.Index(at.index)) }
+
+// installAhead sends a snapshot whose store has gone on to head.
+func (p *puppet) installAhead(at commitPoint, head ident.Index) error {
 	p.t.Helper()
 	source := memoryStore(p.t)
-	_, err := source.Apply(ident.Index(at.index), entry.Commit{Commands: []entry.Command{entry.Barrier{}}})
+	_, err := source.Apply(head, entry.Commit{Commands: []entry.Command{entry.Barrier{}}})
 	p.must(err)
 	stream, size, err := source.Export()
 	p.must(err)

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -57,5 +58,23 @@ func TestOlderRunOfAPeerDoesNotTakeBackItsAddress(t *testing.T) {
 	d.Learn(member.Peer{ID: "b", Addr: "old:1", Boot: 1})
 	if got := d.Addr("b"); got != "new:1" {
 		t.Errorf("b is at %s", got)
+	}
+}
+
+func TestEveryFlippedBitAndTruncationOfTheIdentityIsFound(t *testing.T) {
+	d := openIn(t, t.TempDir(), Arrival{Name: "a", Addr: "a:1"})
+	d.Learn(member.Peer{ID: "b", Addr: "b:1", Boot: 2})
+	sound, err := d.card.encode()
+	if err := errors.Join(err, new(card).decode(sound)); err != nil {
+		t.Fatal(err)
+	}
+	for bit := range 8 * len(sound) {
+		flipped := slices.Clone(sound)
+		flipped[bit/8] ^= 1 << (bit % 8)
+		for _, content := range [][]byte{flipped, sound[:bit/8]} {
+			if err := new(card).decode(content); !errors.Is(err, errChecksum) {
+				t.Fatalf("%q gave %v", content, err)
+			}
+		}
 	}
 }

@@ -1,0 +1,143 @@
+package replication
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"path/filepath"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/damage"
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+const (
+	diskEvery = 50 * time.Millisecond
+	// A full disk has room again once a file of probeBytes fits. Asking the file system would
+	// miss a quota, and going on at the first free byte would stop again at once.
+	probeFile  = "probe.tmp"
+	probeBytes = 4 * limits.MiB
+	probeEvery = 500 * time.Millisecond
+
+	firstScrub = 2 * time.Second
+	scrubEvery = 24 * time.Hour
+	scrubRetry = 10 * time.Minute
+)
+
+var (
+	errDiskFull    = errors.New("the disk is full, so this node acknowledges nothing until there is space")
+	errStoppedFull = errors.New("the node was stopped while its disk was full")
+)
+
+// diskProblem is errDiskFull or nil.
+func (r *Replicator) diskProblem() error {
+	if r.diskFull.Load() {
+		return errDiskFull
+	}
+	return nil
+}
+
+// diskTrouble is the damage or the failed write that ends this run, or else the write that lacks space.
+func (r *Replicator) diskTrouble() (fatal, full error) {
+	fatal, full = context.Cause(r.raftLog.Failed()), r.raftLog.Full()
+	trouble := r.config.Store.Trouble()
+	if fsutil.IsFull(trouble) {
+		return fatal, cmp.Or(full, trouble)
+	}
+	return cmp.Or(fatal, trouble), full
+}
+
+// watchDisk returns what the node cannot go on after. A full disk only takes it out of service.
+func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
+	r.removeProbe()
+	for probed := time.Now(); wake.After(ctx, diskEvery); {
+		switch fatal, full := r.diskTrouble(); {
+		case fatal != nil:
+			return fatal
+		case full == nil:
+		case !r.diskFull.Swap(true):
+			r.raftLog.SetFull(full)
+			r.config.Logger.Error("the disk is full; turning clients away until there is space", "error", full)
+			if probed = time.Now(); r.Fork() == nil { // an island's subscribers can go on
+				observer.Interrupted(errDiskFull)
+			}
+		case time.Since(probed) >= probeEvery && r.config.Store.Trouble() == nil:
+			if probed = time.Now(); !fsutil.IsFull(r.probe()) { // a real write will tell of any other fault
+				r.raftLog.SetFull(nil)
+				r.diskFull.Store(false)
+				r.config.Logger.Info("the disk has space again")
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Replicator) probe() error {
+	file, err := r.config.Host.FS.Create(filepath.Join(r.config.Dir, probeFile), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	defer r.removeProbe()
+	noise := make([]byte, probeBytes) // which no file system can compress
+	rand.Read(noise)
+	_, err = file.Write(noise)
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+func (r *Replicator) removeProbe() {
+	_ = r.config.Host.FS.Remove(filepath.Join(r.config.Dir, probeFile)) // there is one only after a crash
+}
+
+// scrub looks for damage where nobody reads, so that it is found while the other copies are sound.
+func (r *Replicator) scrub(ctx context.Context) error {
+	for pause := firstScrub; wake.After(ctx, pause); {
+		err := r.raftLog.Verify(ctx)
+		if err == nil {
+			err = r.config.Store.Verify(ctx)
+		}
+		switch pause = scrubEvery; {
+		case errors.Is(err, state.ErrDamaged):
+			return err
+		case err == nil:
+			r.config.Logger.Info("checked the data directory, and found no damage")
+		case ctx.Err() == nil:
+			r.config.Logger.Warn("cannot check the data directory; will try again", "error", err)
+			pause = scrubRetry
+		}
+	}
+	return nil
+}
+
+// stopWaiting lets a node that is stopping get past the writes that wait for space. They then
+// fail, which loses nothing: whatever was acknowledged is in a log.
+func (r *Replicator) stopWaiting() {
+	if _, full := r.diskTrouble(); full != nil {
+		r.fail(errStoppedFull)
+	}
+	r.raftLog.StopWaiting()
+	r.config.Store.StopWaiting()
+}
+
+// outcome is what Run returns. Damage comes before all else, which may only follow from it.
+func (r *Replicator) outcome(err error) error {
+	c := r.config
+	for _, cause := range []error{context.Cause(r.raftLog.Failed()), c.Store.Trouble(), err} {
+		if errors.Is(cause, state.ErrDamaged) {
+			if err := damage.Record(c.Host.FS, c.Dir, cause); err != nil {
+				c.Logger.Warn("cannot note the damage in the data directory", "error", err)
+			}
+			return damage.Explain(c.Dir, cause)
+		}
+	}
+	if errors.Is(context.Cause(r.failed), errStoppedFull) {
+		c.Logger.Warn("stopping with the disk full; the next start needs some space")
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,117 @@
+package consensus
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/raft"
+	"golang.org/x/sys/unix"
+
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/fsutil"
+)
+
+// Writes to the first find no space. Writes to the second succeed, and cannot be synced.
+const fullDisk, failingSync = "/dev/full", "/dev/null"
+
+// divert sends the log's writes to a device, until restore. Its reads go through bbolt's map.
+func divert(t *testing.T, l *Log, device string) (restore func()) {
+	t.Helper()
+	// A device cannot grow, so the file gets free pages first.
+	must(t, errors.Join(l.Set([]byte("filler"), make([]byte, 16*os.Getpagesize())), l.Set([]byte("filler"), []byte{0})))
+	fd := int(l.bolt.file.Fd())
+	saved, err := unix.Dup(fd)
+	must(t, err)
+	t.Cleanup(func() { _ = unix.Close(saved) })
+	file, err := os.OpenFile(device, os.O_WRONLY, 0)
+	must(t, err)
+	must(t, errors.Join(unix.Dup3(int(file.Fd()), fd, unix.O_CLOEXEC), file.Close()))
+	return func() { must(t, unix.Dup3(saved, fd, unix.O_CLOEXEC)) }
+}
+
+func TestFailedSyncIsNeverRetried(t *testing.T) {
+	t.Parallel()
+	p := newPuppet(t)
+	p.send(1, commitPoint{}, 2, 2, raft.LogCommand)
+	restore := divert(t, p.log, failingSync)
+	if p.offer(1, commitPoint{1, 2}, 3, 2, raft.LogCommand) {
+		t.Error("an entry that was not synced was confirmed")
+	}
+	restore()
+	if p.offer(2, commitPoint{1, 2}, 3, 2, raft.LogCommand) || p.votes(3, commitPoint{2, 9}) {
+		t.Error("the node went on after a failed sync")
+	}
+	if err := context.Cause(p.log.Failed()); err == nil || !strings.Contains(err.Error(), p.log.bolt.path) || !strings.Contains(err.Error(), unix.EINVAL.Error()) {
+		t.Errorf("the log failed with %v, want its path and the cause", err)
+	}
+}
+
+func TestFullDiskRefusesEntriesAndVotesUntilThereIsRoom(t *testing.T) {
+	t.Parallel()
+	p := newPuppet(t)
+	p.send(1, commitPoint{}, 4, 2, raft.LogCommand)
+	restore := divert(t, p.log, fullDisk)
+	if p.offer(1, commitPoint{1, 4}, 5, 2, raft.LogCommand) || p.votes(2, commitPoint{2, 9}) || p.offer(3, commitPoint{1, 2}, 3, 2, raft.LogCommand) {
+		t.Error("the node took an entry, or voted")
+	}
+	if p.install(commitPoint{3, 10}) == nil || !fsutil.IsFull(p.log.Full()) || p.log.Failed().Err() != nil {
+		t.Errorf("the log is full of %v, and failed with %v", p.log.Full(), context.Cause(p.log.Failed()))
+	}
+	restore()
+	p.log.SetFull(nil)
+	p.send(3, commitPoint{1, 2}, 5, 5, raft.LogCommand)
+
+	must(t, errors.Join(p.raft.Shutdown().Error(), p.log.Close()))
+	p.log = openTestLog(t, p.log.bolt.path)
+	if p.start(); p.raft.CurrentTerm() != 3 || p.log.held() != (span{1, 5}) || !p.votes(4, commitPoint{3, 5}) {
+		t.Errorf("after a restart the node does not vote, or has term %d and the entries %v", p.raft.CurrentTerm(), p.log.held())
+	}
+}
+
+func TestEntriesThatReplaceATailWaitForRoom(t *testing.T) {
+	t.Parallel()
+	for _, stops := range []bool{false, true} {
+		l := openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))
+		must(t, errors.Join(l.StoreLogs([]*raft.Log{{Index: 1}, {Index: 2}}), l.DeleteRange(2, 2)))
+		restore, stored := divert(t, l, fullDisk), make(chan error)
+		go func() { stored <- l.StoreLog(&raft.Log{Index: 2, Term: 2}) }()
+		eventually.Check(t, func() error {
+			if l.Full() == nil {
+				return errors.New("the log is not full")
+			}
+			return nil
+		})
+		if restore(); stops {
+			l.StopWaiting()
+		} else {
+			l.SetFull(nil)
+		}
+		if err := <-stored; (err != nil) != stops {
+			t.Errorf("stopping: %v; the write gave %v", stops, err)
+		}
+	}
+}
+
+// Raft would go on with members that are in no log.
+func TestLeaderThatCannotLogAChangeOfMembersFails(t *testing.T) {
+	t.Parallel()
+	l := openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))
+	c := raft.DefaultConfig()
+	c.LocalID, c.Logger = "a", raftLogger(quiet)
+	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = fullLook, fullLook, fullLook
+	_, transport := raft.NewInmemTransport("a")
+	snapshots := raft.NewDiscardSnapshotStore()
+	must(t, raft.BootstrapCluster(c, l, l, snapshots, transport, raft.Configuration{Servers: []raft.Server{{ID: "a", Address: "a"}}}))
+	r, err := raft.NewRaft(c, new(raft.MockFSM), l, l, snapshots, transport)
+	must(t, err)
+	defer func() { must(t, r.Shutdown().Error()) }()
+	eventually.Check(t, func() error { return r.Barrier(0).Error() })
+	divert(t, l, fullDisk)
+	if r.AddNonvoter("b", "b", 0, 0).Error() == nil || l.Failed().Err() == nil {
+		t.Error("the log can still be used")
+	}
+}
