@@ -152,7 +152,7 @@ func TestTombstoneWaitsForACutOffNodeAndIsThenCollected(t *testing.T) {
 	c.AwaitEqualDigests()
 }
 
-func TestLeaderThatMeetsDamageLetsAnotherSweep(t *testing.T) {
+func TestLeaderThatMeetsDamageStopsAndLetsAnotherSweep(t *testing.T) {
 	t.Parallel()
 	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--retention-size", "1MiB"}})
 	leader := c.Leader()
@@ -168,9 +168,11 @@ func TestLeaderThatMeetsDamageLetsAnotherSweep(t *testing.T) {
 	check(t, file.Close())
 
 	flood(t, c.Running(leader)[0], "flood", 0, 2*limits.MiB/floodPayload)
+	expectDamageExit(t, leader, filepath.Base(segments[0]), rebuildStep)
+	leader = c.Leader()
 	awaitStatus(t, leader, "the command carried over", func(s api.Status) bool { return s.Retention.CarriedOwedBytes > 0 })
-	if s := status(t, leader); s.Leader == leader.Name || s.Retention.Lost != 0 || !strings.Contains(leader.Log(), "damaged message") {
-		t.Errorf("the node with the damage has status %+v", s)
+	if s := status(t, leader); s.Retention.Lost != 0 {
+		t.Errorf("the next leader has status %+v", s)
 	}
 	resume(t, leader, device).ExpectPayloads("reboot")
 	c.AwaitEqualDigests()
