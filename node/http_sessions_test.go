@@ -18,15 +18,14 @@ import (
 
 func sessionRoute(client string) string { return "/v1/session?client=" + url.QueryEscape(client) }
 
-func awaitOffline(t *testing.T, n *node.Node, client string) (s api.Session) {
+func awaitOffline(t *testing.T, n *node.Node, client string) {
 	t.Helper()
 	eventually.Check(t, func() error {
-		if s = get[api.Session](t, n, sessionRoute(client)); s.State != api.Offline {
+		if s := get[api.Session](t, n, sessionRoute(client)); s.State != api.Offline {
 			return fmt.Errorf("%q is %s", client, s.State)
 		}
 		return nil
 	})
-	return s
 }
 
 func TestOperatorsWritesInACluster(t *testing.T) {

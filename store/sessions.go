@@ -80,7 +80,8 @@ func (s *Store) countOwed(i *state.Inspection, through ident.Position) error {
 	isSpared := func(m *state.Message) bool {
 		wanted := false
 		subscriptions.Match(m.Topic, func(sub state.Subscription) {
-			wanted = wanted || m.Position > sub.Start && !(sub.NoLocal && m.Client == i.Client) && !(sub.SkipLate && m.Late)
+			skips := m.Position <= sub.Start || sub.NoLocal && m.Client == i.Client || sub.SkipLate && m.Late
+			wanted = wanted || !skips
 		})
 		return !wanted || m.QoS == 0 || m.Expired(now) ||
 			m.QoS < 2 && m.Position <= i.Served.Passed || state.Sites(s.Site).Served(m, i.Served.Served)

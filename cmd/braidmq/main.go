@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
@@ -21,6 +22,9 @@ func main() {
 	context.AfterFunc(ctx, restore) // a second signal ends the process at once
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
+
+// lineBreaks leaves runs of plain spaces alone, which may be part of a quoted name.
+var lineBreaks = regexp.MustCompile(` *[\t-\r\x{85}\p{Zl}\p{Zp}][\t-\r ]*`)
 
 // run returns the exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
@@ -42,7 +46,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(stderr, "braidmq:", strings.Join(strings.Fields(err.Error()), " "))
+		fmt.Fprintln(stderr, "braidmq:", lineBreaks.ReplaceAllString(strings.TrimSpace(err.Error()), " "))
 		return 1
 	}
 	return 0

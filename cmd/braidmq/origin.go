@@ -30,9 +30,9 @@ func originListCommand() *cobra.Command {
 		Short: "Show what the cluster has applied from each origin",
 		Long: `Show what the cluster has applied from each origin, as the node that is asked knows it.
 
-An origin is one run of one node. It is alive, silent (its node is not heard from) or sealed (ended).
-Those with gaps come first, then those that are silent or have lost entries. Those that were sealed
-with nothing lost are left out, unless --all or --json is given.`,
+An origin is one run of one node, and is listed once it has written something. It is alive, silent
+(its node is not heard from) or sealed (ended). Those with gaps come first, then those that are
+silent or have lost entries. Those that were sealed with nothing lost need --all or --json.`,
 		Example: "  braidmq origin list\n  braidmq origin list --json --http node2:8080",
 		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -76,6 +76,7 @@ will     "gone\x1b"
 	b.operate(t, "session delete", "--born", s.Born, "--", odd).expectLike(t, `deleted the session of "-a b\t\x1b[2J\u009b\u202e", which was connected since *, on node a`+"\n")
 	device.ExpectEnd(packets.ErrAdministrativeAction.Code)
 	b.operate(t, "session delete", "--", odd).expectOneLine(t, `"-a b\t\x1b[2J\u009b\u202e" has no session`)
+	b.operate(t, "session show", "two  spaces").expectOneLine(t, `"two  spaces" has no session`)
 }
 
 func TestSessionListGoesThroughEveryPage(t *testing.T) {
