@@ -20,7 +20,12 @@ func (a *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 		if len(a.Seeds) == 0 {
 			return nil, nil
 		}
-		return a.Directory.card.Founders, a.meet(ctx)
+		// A seed may name an address that another cluster has taken over. A node with peers waits
+		// for them, and Run warns of the seed.
+		if err := a.meet(ctx); err != nil && len(a.Directory.peers()) == 0 {
+			return nil, err
+		}
+		return a.Directory.card.Founders, nil
 	}
 	if len(a.Seeds) == 0 {
 		return a.found([]member.ID{a.Directory.Self().ID})
