@@ -91,7 +91,7 @@ func open(config Config) (_ *Replicator, err error) {
 		return nil, err
 	}
 	r := &Replicator{config: config, health: health{problem: errStarting}}
-	r.reckoning.wall, r.reckoning.carried = config.Host.Now, config.Store.Now
+	r.reckoning.init(config.Host.Now, config.Store.Now)
 	r.clock = ident.NewClock(r.reckoning.now)
 	r.failed, r.fail = context.WithCancelCause(context.Background())
 	r.clock.Observe(config.Store.Head().Version)
@@ -110,7 +110,7 @@ func open(config Config) (_ *Replicator, err error) {
 	if err := r.openOrigins(r.directory.Self().ID.Name()); err != nil {
 		return nil, err
 	}
-	r.reckoning.doubtEarlierLead(r.clock.Next())
+	r.reckoning.doubtEarlierLead(r.clock.Peek())
 	bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, "applied"))
 	if err != nil {
 		return nil, err
@@ -131,6 +131,7 @@ func open(config Config) (_ *Replicator, err error) {
 		Expect:    config.Expect,
 		CaughtUp:  func() bool { return r.inQuorum() == nil },
 		Owes:      r.owesCluster,
+		Now:       config.Host.Now,
 		Logger:    config.Logger,
 	})
 	return r, err
@@ -254,6 +255,7 @@ func (r *Replicator) Status() member.Status {
 		LogBytes:           uint64(r.shelf.Used()),
 		LostEntries:        r.lostEntries(own.Node),
 		SnapshotsInstalled: r.installed.Load(),
+		ClockOffset:        r.reckoning.offset(),
 	}
 	if group := r.group.Load(); group != nil {
 		status.Leader, status.Members = group.Leader(), r.agent.Members(group.Seats())

@@ -48,7 +48,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		Applying:  &r.applying,
 		Store:     r.config.Store,
 		Mux:       r.mux,
-		Now:       r.config.Host.Now,
+		Clock:     &r.reckoning,
 		Logger:    r.config.Logger,
 		Applied:   func(applied state.Applied) { r.applied(applied, observer) },
 		Installed: func(head state.Head) { r.restored(head, observer) },
@@ -96,6 +96,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 			work(func() error { return r.watchHealth(working, group, observer) })
 		}
 		workers.Go(func() { group.StandAside(working, r.agent.Alive) })
+		workers.Go(func() { r.compareClocks(working, group) })
 		workers.Go(func() { r.tick(working, group) })
 		workers.Go(func() { r.watchMembers(working, group) })
 		workers.Go(func() { r.watchStrays(working, group) })

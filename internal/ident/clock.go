@@ -40,6 +40,11 @@ func (c *Clock) Next() Version {
 	}
 }
 
+// Peek is what Next would return. It leaves the clock as it is, should now turn out to be wrong.
+func (c *Clock) Peek() Version {
+	return max(Version(c.last.Load()+1), CommitTimeOf(c.now()).Version())
+}
+
 // Observe moves the clock past v.
 func (c *Clock) Observe(v Version) {
 	for {

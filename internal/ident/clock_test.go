@@ -28,8 +28,8 @@ func TestClockFollowsTheWallButNeverGoesBack(t *testing.T) {
 	} {
 		wall = step.wall
 		clock.Observe(step.observe)
-		if got := clock.Next(); got != step.want {
-			t.Fatalf("%s: got %s, want %s", step.what, got, step.want)
+		if peeked, got := clock.Peek(), clock.Next(); got != step.want || peeked != got {
+			t.Fatalf("%s: got %s after a peek at %s, want %s", step.what, got, peeked, step.want)
 		}
 	}
 }

@@ -98,6 +98,9 @@ type Status struct {
 	LogBytes, LostEntries uint64
 	// SnapshotsInstalled counts those since the node started.
 	SnapshotsInstalled uint64
+	// ClockOffset is how far this node's clock is ahead of the cluster's time or, if negative,
+	// behind. It is zero while they agree.
+	ClockOffset time.Duration
 	// HoldingTombstones names the members that may yet ship a write which is older than
 	// the start of the log. Tombstones are kept for as long.
 	HoldingTombstones []string

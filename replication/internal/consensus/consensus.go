@@ -25,6 +25,13 @@ import (
 // of a busy but healthy node.
 const electionTimeout = 500 * time.Millisecond
 
+// Clock is the time that a leader goes by.
+type Clock interface {
+	ClusterTime() ident.CommitTime
+	// Await is called before this node's first commit. It waits, for a bounded time, until ClusterTime is sound.
+	Await(context.Context)
+}
+
 // Config sets up a Group.
 type Config struct {
 	Self     member.ID
@@ -32,7 +39,7 @@ type Config struct {
 	Bookmark *Bookmark
 	Store    *store.Store
 	Mux      *link.Mux
-	Now      func() time.Time
+	Clock    Clock
 	Logger   *slog.Logger
 	// Founders starts a new cluster with these members. Only one of them is given
 	// it, and only while its log is empty.

@@ -2,6 +2,7 @@ package consensus
 
 import (
 	"context"
+	"sync"
 
 	"github.com/hashicorp/raft"
 
@@ -41,11 +42,11 @@ func (g *Group) submit(encoded []byte) forward.Proposal {
 	}
 }
 
-// Time is what a commit made now would be stamped with. A leader whose clock is
-// behind carries on from the last commit, so that what is due does not wait for it.
+// Time is what a commit made now would be stamped with. If the clocks are behind,
+// it carries on from the last commit, so that what is due does not wait for them.
 func (g *Group) Time() ident.CommitTime {
 	_, reign := g.leader.get()
-	return max(ident.CommitTimeOf(g.config.Now()), g.carried.read(reign, g.config.Store.Now()))
+	return max(g.config.Clock.ClusterTime(), g.carried.read(reign, g.config.Store.Now()))
 }
 
 // stamp is the time of a commit, from which the leader carries on should its clock be put back.
@@ -74,6 +75,7 @@ func (g *Group) propose() {
 			g.finish(r)
 		}
 	})
+	awaitClock := sync.OnceFunc(func() { g.config.Clock.Await(g.ctx) })
 	for {
 		var r round
 		select {
@@ -82,6 +84,7 @@ func (g *Group) propose() {
 		case p := <-g.proposals:
 			r.proposals = append(r.proposals, p)
 		}
+		awaitClock()
 		size := len(r.proposals[0].encoded)
 		for size < limits.BatchBytes && len(g.proposals) > 0 {
 			p := <-g.proposals

@@ -40,6 +40,7 @@ type Config struct {
 	Expect int
 	// CaughtUp reports whether this node has applied what the cluster has committed.
 	CaughtUp func() bool
+	Now      func() time.Time
 	// Owes reports whether this node may have acknowledged what only it has. It is then
 	// taken back even if it was removed.
 	Owes   func() bool

@@ -32,6 +32,8 @@ type description struct {
 	Expect     int              `json:"expect"`
 	Founders   []member.ID      `json:"founders"`
 	CaughtUp   bool             `json:"caught_up"`
+	// Clock is the node's wall clock, right or wrong.
+	Clock ident.CommitTime `json:"clock"`
 	// Rules is the highest rules level that the node can apply.
 	Rules int `json:"rules"`
 	// Resigning says that the node has shipped all that it had, and wants its seat taken.
@@ -82,6 +84,7 @@ func (a *Agent) respond(ctx context.Context, q question, from member.Peer) descr
 		Generation: a.Directory.Generation(),
 		Expect:     a.Expect,
 		CaughtUp:   a.CaughtUp(),
+		Clock:      ident.CommitTimeOf(a.Now()),
 		Rules:      limits.Rules,
 		Resigning:  a.resigning.Load(),
 	}
