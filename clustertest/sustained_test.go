@@ -20,12 +20,14 @@ import (
 type fleet struct {
 	t                                *testing.T
 	publishers, subscribers, members []*roamer
+	stop                             func()
 }
 
 func startFleet(t *testing.T, c *clustertest.Cluster) *fleet {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	t.Cleanup(func() { cancel(); running.Wait() })
+	stop := func() { cancel(); running.Wait() }
+	t.Cleanup(stop)
 	var addrs []string
 	for _, n := range c.Nodes {
 		addrs = append(addrs, n.MQTT)
@@ -43,6 +45,7 @@ func startFleet(t *testing.T, c *clustertest.Cluster) *fleet {
 	end := packets.Subscription{Filter: "end", Qos: 2}
 	return &fleet{
 		t:           t,
+		stop:        stop,
 		subscribers: start("subscriber", packets.Subscription{Filter: "publisher/+", Qos: 2}, end),
 		members:     start("member", packets.Subscription{Filter: "$share/group/publisher/+", Qos: 2}, end),
 		publishers:  start("publisher"),

@@ -182,6 +182,45 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
         "500": { $ref: "#/components/responses/Unreadable" }
         "503": { $ref: "#/components/responses/Unavailable" }
+  /v1/member:
+    delete:
+      operationId: removeMember
+      summary: Take a node out of the cluster
+      description: A node that is running ships its log and exits.
+      parameters:
+        - { name: node, in: query, required: true, description: Its name., schema: { type: string } }
+      responses:
+        "200":
+          description: It has lost its seat.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Removal" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "404":
+          description: No member has that name.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "409":
+          description: The others would have no quorum.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "503": { $ref: "#/components/responses/Unavailable" }
+  /v1/backup:
+    get:
+      operationId: getBackup
+      summary: The replicated state, for `braidmq restore`
+      parameters:
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: A tar file that ends in its SHA-256 sums. A failure on the way breaks the connection.
+          content: { application/x-tar: {} }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "409":
+          description: The node is already sending a backup.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /v1/record:
     parameters:
@@ -495,7 +534,7 @@ components:
             replay: { type: boolean, description: It was committed before this request. }
     Status:
       type: object
-      required: [node, incarnation, generation, release, ack, ready, leader, position, index, connections, sessions, island, origin_log, snapshots_installed, members, retention]
+      required: [node, incarnation, generation, release, ack, ready, leader, term, position, index, connections, sessions, island, origin_log, snapshots_installed, members, retention]
       properties:
         node: { type: string }
         incarnation: { type: string, description: The random name of this run of the node. }
@@ -505,6 +544,7 @@ components:
         ready: { type: boolean }
         problem: { type: string, description: Why the node is not ready. }
         leader: { type: string, description: "A node's name, or empty." }
+        term: { type: integer, description: Rises with every election and hand-over. }
         position: { type: integer, description: The last message that this node has applied. }
         index: { type: integer, description: The last commit that this node has applied. }
         connections: { type: integer, description: Its MQTT clients. }
@@ -515,6 +555,12 @@ components:
         snapshots_installed: { type: integer, description: Since it started. }
         members: { type: array, items: { $ref: "#/components/schemas/Member" } }
         retention: { $ref: "#/components/schemas/Retention" }
+    Removal:
+      type: object
+      required: [node, members]
+      properties:
+        node: { type: string }
+        members: { type: array, items: { type: string }, description: Those that are left. }
     OriginLog:
       type: object
       required: [unshipped, oldest_seconds, bytes, limit_bytes, lost]

@@ -18,8 +18,8 @@ import (
 	"github.com/braidmq/braidmq/internal/api"
 )
 
-// askTimeout outlasts the node's own wait for a quorum, after which it says what is wrong.
-const askTimeout = 20 * time.Second
+// askTimeout outlasts the node's own waits, after which it says what is wrong.
+const askTimeout = 40 * time.Second
 
 // operator is what the commands that use the HTTP API have in common.
 type operator struct {
@@ -30,10 +30,15 @@ type operator struct {
 	client api.Caller
 }
 
-// attach gives cmd the flags, and reads the files that they name before it runs.
+// attach is reach for a command that has --json.
 func (o *operator) attach(cmd *cobra.Command) *cobra.Command {
-	o.define(cmd)
 	cmd.Flags().BoolVar(&o.json, "json", false, "print JSON")
+	return o.reach(cmd)
+}
+
+// reach gives cmd the flags, and reads the files that they name before it runs.
+func (o *operator) reach(cmd *cobra.Command) *cobra.Command {
+	o.define(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		o.base, o.client, err = o.caller()
 		return err
@@ -46,21 +51,25 @@ func ask[T any](cmd *cobra.Command, o *operator, method, path string, query url.
 	ctx, cancel := context.WithTimeout(cmd.Context(), askTimeout)
 	defer cancel()
 	answer, err := api.Call[T](ctx, o.client, method, strings.TrimSuffix(o.base+path+"?"+query.Encode(), "?"))
+	return answer, o.explain(cmd, method, err)
+}
+
+func (o *operator) explain(cmd *cobra.Command, method string, err error) error {
 	refusal, refused := errors.AsType[*api.Refusal](err)
 	switch {
 	case err == nil:
-		return answer, nil
+		return nil
 	case !refused || refusal.Body.Cause == "":
-		return answer, fmt.Errorf("cannot ask %s (%s): %w", o.addr, hint(err), err)
+		return fmt.Errorf("cannot ask %s (%s): %w", o.addr, hint(err), err)
 	case len(refusal.Body.Costs) > 0:
 		printCosts(cmd.ErrOrStderr(), "This would have a cost:", refusal.Body.Costs)
-		return answer, errors.New("nothing was done: give --force to accept that")
+		return errors.New("nothing was done: give --force to accept that")
 	case refusal.Status != http.StatusServiceUnavailable:
-		return answer, errors.New(inert(refusal.Body.Cause))
+		return errors.New(inert(refusal.Body.Cause))
 	case method == http.MethodGet:
-		return answer, fmt.Errorf("%s; --stale shows what this node last knew, without a quorum", inert(refusal.Body.Cause))
+		return fmt.Errorf("%s; --stale gives what this node last knew, without a quorum", inert(refusal.Body.Cause))
 	}
-	return answer, fmt.Errorf("%s; this needs a quorum, and braidmq status shows who is missing", inert(refusal.Body.Cause))
+	return fmt.Errorf("%s; this needs a quorum, and braidmq status shows who is missing", inert(refusal.Body.Cause))
 }
 
 func printCosts(w io.Writer, heading string, costs []string) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/member"
 )
 
 // Status is the answer of /v1/status.
@@ -22,6 +23,7 @@ type Status struct {
 	// Problem says why the node is not ready.
 	Problem     string         `json:"problem,omitempty"`
 	Leader      string         `json:"leader"`
+	Term        member.Term    `json:"term"`
 	Position    ident.Position `json:"position"`
 	Index       ident.Index    `json:"index"`
 	Connections int            `json:"connections"`
@@ -73,6 +75,13 @@ type Member struct {
 	Address string `json:"address"`
 	Voter   bool   `json:"voter"`
 	Alive   bool   `json:"alive"`
+}
+
+// Removal is the answer of DELETE /v1/member.
+type Removal struct {
+	Node string `json:"node"`
+	// Members are those that are left.
+	Members []string `json:"members"`
 }
 
 // Digest is the answer of /v1/digest. Nodes at the same Index have the same Digest.

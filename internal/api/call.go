@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 )
 
@@ -37,30 +38,39 @@ func GetAs[T any](ctx context.Context, caller Caller, url string) (T, error) {
 }
 
 // Call sends a request without a body, and decodes the answer.
-func Call[T any](ctx context.Context, caller Caller, method, url string) (T, error) {
-	var answer T
-	request, err := http.NewRequestWithContext(ctx, method, url, nil)
+func Call[T any](ctx context.Context, caller Caller, method, url string) (answer T, _ error) {
+	body, err := Open(ctx, caller, method, url)
 	if err != nil {
 		return answer, err
+	}
+	defer body.Close()
+	if err := json.NewDecoder(body).Decode(&answer); err != nil {
+		return answer, fmt.Errorf("%s %s: the answer is not BraidMQ's: %w", method, url, err)
+	}
+	return answer, nil
+}
+
+// Open is Call for an answer that is not JSON.
+func Open(ctx context.Context, caller Caller, method, url string) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, nil)
+	if err != nil {
+		return nil, err
 	}
 	if caller.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+caller.Token)
 	}
 	response, err := cmp.Or(caller.Client, http.DefaultClient).Do(request)
 	if err != nil {
-		return answer, err
+		return nil, err
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusUnauthorized {
-		return answer, fmt.Errorf("%s %s: %w", method, url, ErrUnauthorized)
+		return nil, fmt.Errorf("%s %s: %w", method, url, ErrUnauthorized)
 	}
-	if response.StatusCode != http.StatusOK {
-		refusal := &Refusal{Status: response.StatusCode}
-		_ = json.NewDecoder(response.Body).Decode(&refusal.Body) // the status says enough without it
-		return answer, fmt.Errorf("%s %s: %w", method, url, refusal)
-	}
-	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
-		return answer, fmt.Errorf("%s %s: the answer is not BraidMQ's: %w", method, url, err)
-	}
-	return answer, nil
+	refusal := &Refusal{Status: response.StatusCode}
+	_ = json.NewDecoder(response.Body).Decode(&refusal.Body) // the status says enough without it
+	return nil, fmt.Errorf("%s %s: %w", method, url, refusal)
 }

@@ -51,6 +51,7 @@ type API struct {
 	bodies, merges, answers room
 	// digesting allows one digest at a time, since each reads all the tables.
 	digesting sync.Mutex
+	backingUp sync.Mutex
 	tokens    tokens
 	// reloadFailure is the error of the last reload, if that failed.
 	reloadFailure atomic.Pointer[error]
@@ -114,6 +115,8 @@ func Routes() []Route {
 		{http.MethodGet, "/v1/sessions", []string{"prefix", "state", "after", "limit", "stale"}, exchange, (*API).listSessions},
 		{http.MethodGet, "/v1/session", []string{"client", "stale"}, exchange, (*API).getSession},
 		{http.MethodDelete, "/v1/session", []string{"client", "born"}, exchange, (*API).deleteSession},
+		{http.MethodDelete, "/v1/member", []string{"node"}, exchange, (*API).removeMember},
+		{http.MethodGet, "/v1/backup", []string{"stale"}, exchange, (*API).backup},
 		{http.MethodGet, "/v1/record", []string{"topic", "stale"}, exchange, (*API).getRecord},
 		{http.MethodPut, "/v1/record", []string{"topic"}, exchange, (*API).putRecord},
 		{http.MethodPatch, "/v1/record", []string{"topic"}, exchange, (*API).patchRecord},
@@ -191,7 +194,7 @@ func (a *API) admit(route Route, slots *semaphore.Weighted, w http.ResponseWrite
 	defer slots.Release(1)
 	ctx, release := a.service.join(r.Context(), leave)
 	defer release()
-	return route.serve(a, w, &request{Request: r.WithContext(ctx), query: query, topics: a.Topics})
+	return route.serve(a, w, &request{Request: r.WithContext(ctx), caller: r.Context(), query: query, topics: a.Topics})
 }
 
 // A client has clientPatience to send or take some bytes, and longer at slowestRate a second.

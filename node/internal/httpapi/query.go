@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"net/url"
 	"slices"
@@ -15,6 +16,8 @@ import (
 // request has a context that also ends when the node is interrupted.
 type request struct {
 	*http.Request
+	// caller ends with the connection, where Context also ends when the node is interrupted.
+	caller context.Context
 	query  url.Values
 	topics topic.Limit
 }

@@ -41,6 +41,7 @@ func (a *API) currentStatus() api.Status {
 		Ack:         a.ack(),
 		Ready:       true,
 		Leader:      cluster.Leader.Name(),
+		Term:        cluster.Term,
 		Position:    head.Position,
 		Index:       head.Index,
 		Connections: a.Bridge.Connections(),

@@ -64,10 +64,14 @@ func (a *Agent) unseat(ctx context.Context, group *consensus.Group, id member.ID
 	if !group.Seated(id) {
 		return group.Confirm(ctx)
 	}
+	if _, err := planRemoval(seats, id, a.Alive); err != nil {
+		return refusal{err}
+	}
+	// One that is alive and not ready may be so in a moment, as after a hand-over.
 	present := a.rollCall(ctx, seats)
 	heir, err := planRemoval(seats, id, func(id member.ID) bool { return present[id].CaughtUp })
 	if err != nil {
-		return refusal{err}
+		return err
 	}
 	if heir != "" {
 		if err := group.Promote(ctx, heir); err != nil {

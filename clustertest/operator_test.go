@@ -1,0 +1,129 @@
+package clustertest_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+// operate runs a command of the binary, and expects that exit status and that text in what it says.
+func operate(t testing.TB, c *clustertest.Cluster, wantStatus int, wantText string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), c.Binary(), args...)
+	said, err := cmd.CombinedOutput()
+	if cmd.ProcessState == nil || cmd.ProcessState.ExitCode() != wantStatus || !strings.Contains(string(said), wantText) {
+		t.Fatalf("braidmq %q: %v, want status %d and %q; it said:\n%s", args, err, wantStatus, wantText, said)
+	}
+	return string(said)
+}
+
+// removeRunning has via remove n, which must then exit cleanly.
+func removeRunning(t *testing.T, c *clustertest.Cluster, n, via *clustertest.Node) {
+	t.Helper()
+	operate(t, c, 0, "removed "+n.Name, "node", "remove", n.Name, "--http", via.HTTP)
+	if exit := n.AwaitExit(); exit != 0 || !strings.Contains(n.Log(), "has been removed from its cluster") {
+		t.Fatalf("%s exited with status %d", n.Name, exit)
+	}
+	expectMembers(t, c)
+}
+
+// expectMembers waits until the running nodes are ready, and are all the members that they know.
+func expectMembers(t *testing.T, c *clustertest.Cluster) {
+	t.Helper()
+	for _, n := range c.Running() {
+		awaitStatus(t, n, "only the running members", func(s api.Status) bool {
+			return s.Ready && slices.EqualFunc(s.Members, c.Running(), func(m api.Member, n *clustertest.Node) bool { return m.Node == n.Name })
+		})
+	}
+}
+
+func TestClusterShrinksToOneAndGrowsBackUnderLoad(t *testing.T) {
+	inEachAckMode(t, func(t *testing.T, c *clustertest.Cluster) {
+		f := startFleet(t, c)
+		first := c.Leader()
+		f.rehome(c, first)
+		removeRunning(t, c, first, c.Running(first)[0])
+		f.awaitProgress()
+		second := c.Running(c.Leader())[0]
+		f.rehome(c, second)
+		removeRunning(t, c, second, second)
+		last := c.Leader()
+		operate(t, c, 1, "it is the only member", "node", "remove", last.Name, "--http", last.HTTP)
+
+		first.Start()
+		expectRefusal(t, first, "has been removed or replaced")
+		first.Wipe()
+		first.Start()
+		c.AwaitSettled()
+		// The only voter leaves the vote to the newcomer.
+		removeRunning(t, c, last, first)
+		f.awaitProgress()
+		for _, n := range []*clustertest.Node{second, last} {
+			n.Wipe()
+			n.Start()
+		}
+		c.AwaitSettled()
+		f.awaitProgress()
+		f.expectEverythingOnce(c)
+	})
+}
+
+func TestDeadNodeIsRemovedAndALiveOneIsNotIfThatBreaksTheQuorum(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	dead := c.Running(c.Leader())[0]
+	mqtttest.Connect(t, dead.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Retained("kept", "by the others"))
+	dead.Kill()
+	via := c.Running(c.Leader())[0]
+	for _, n := range c.Running() {
+		operate(t, c, 1, "first bring back or remove "+dead.Name, "node", "remove", n.Name, "--http", via.HTTP)
+	}
+	operate(t, c, 1, "no member n9", "node", "remove", "n9", "--http", via.HTTP)
+	operate(t, c, 0, "removed "+dead.Name, "node", "remove", dead.Name, "--http", via.HTTP)
+	expectMembers(t, c)
+	for _, o := range get[api.Origins](t, via, "/v1/origins").Origins {
+		if o.Sealed != (o.Node == dead.Name) {
+			t.Errorf("just the removed node's origin should be sealed: %+v", o)
+		}
+	}
+	dead.Start()
+	expectRefusal(t, dead, "has been removed or replaced")
+	expectValue(t, c, "kept", "by the others")
+}
+
+func TestRemovedIslandIsTakenBackForWhatItAcknowledged(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
+	leader := c.Leader()
+	site := c.Running(leader)[0]
+	device := mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"})
+	c.Partition(site)
+	device.Publish(mqtttest.Message("t", "on one disk"))
+	site.Kill()
+	c.Heal()
+	operate(t, c, 0, "removed "+site.Name, "node", "remove", site.Name, "--http", leader.HTTP)
+
+	site.Start()
+	c.AwaitSettled()
+	awaitShipped(t, site)
+	expectLogged(t, c, map[string][]string{"t": {"on one disk"}})
+}
+
+func TestRollingRestartUnderLoadDropsNothing(t *testing.T) {
+	inEachAckMode(t, func(t *testing.T, c *clustertest.Cluster) {
+		f := startFleet(t, c)
+		for _, n := range c.Nodes {
+			f.rehome(c, n)
+			n.Stop()
+			f.awaitProgress()
+			n.Start()
+			c.AwaitSettled()
+		}
+		f.expectEverythingOnce(c)
+	})
+}

@@ -1,0 +1,122 @@
+package clustertest_test
+
+import (
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"testing"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+// estate is what a cluster was given before its disaster.
+type estate struct{ generation, token string }
+
+const estateSize = 100
+
+var estateSleeper = mqtttest.Options{ID: "sleeper", Persistent: true}
+
+func leaveEstate(t *testing.T, n *clustertest.Node) estate {
+	t.Helper()
+	e := estate{generation: status(t, n).Generation}
+	sleeper := mqtttest.Connect(t, n.MQTT, estateSleeper)
+	sleeper.Subscribe(mqtttest.Filter("owed"))
+	sleeper.Disconnect()
+	device := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"})
+	device.Publish(mqtttest.Retained("kept", "through it all"))
+	check(t, device.Stream(estateSize, 50, numbered("owed")))
+	e.token = get[api.History](t, n, "/v1/history?topic=kept").Messages[0].Token
+	return e
+}
+
+// expectInherited grows the cluster again from first, and looks at it from a new node.
+func (e estate) expectInherited(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) {
+	t.Helper()
+	for _, n := range c.Nodes {
+		if n != first {
+			n.Wipe()
+			n.Start()
+		}
+	}
+	c.AwaitSettled()
+	other := c.Running(first)[0]
+	if status(t, other).Generation == e.generation {
+		t.Error("the generation is the old one")
+	}
+	if code, body := fetch(t, other, "/v1/history?topic=kept&from="+url.QueryEscape(e.token)); code != http.StatusGone {
+		t.Errorf("an old token got %d %s", code, body)
+	}
+	first.Kill() // the others must have it all too
+	mqtttest.Connect(t, other.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("owed", "after"))
+	sleeper := resume(t, other, estateSleeper)
+	for i := range estateSize {
+		sleeper.ExpectPayloads(strconv.Itoa(i))
+	}
+	sleeper.ExpectPayloads("after")
+	expectValue(t, c, "kept", "through it all")
+}
+
+func TestBackupUnderLoadRestoresToANewCluster(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	f := startFleet(t, c)
+	e, file := leaveEstate(t, c.Leader()), filepath.Join(t.TempDir(), "backup.tar")
+	source := c.Running(c.Leader())[0]
+	operate(t, c, 0, "sha256 ", "backup", file, "--http", source.HTTP)
+	operate(t, c, 1, "exists", "backup", file, "--http", source.HTTP)
+	f.awaitProgress()
+	f.stop()
+
+	first := c.Running(source)[0]
+	first.Kill()
+	restore := []string{"restore", "--data", first.DataDir(), "--node-id", first.Name}
+	operate(t, c, 1, "holds a node's data", append(restore, file)...)
+	first.Wipe()
+	sound, err := os.ReadFile(file)
+	check(t, err)
+	sound[len(sound)/2] ^= 4
+	for _, damaged := range [][]byte{sound, sound[:len(sound)/3], []byte("no backup")} {
+		check(t, os.WriteFile(file+".bad", damaged, 0o600))
+		operate(t, c, 1, "nothing was restored", append(restore, file+".bad")...)
+	}
+	operate(t, c, 0, "checksums match", append(restore, file)...)
+
+	// The old cluster runs on, and calls for this node, but can neither reach it nor end it.
+	first.Start()
+	awaitStatus(t, first, "a cluster of one", func(s api.Status) bool { return s.Ready && len(s.Members) == 1 })
+	awaitLogLine(t, first, "refused a peer of another cluster")
+	for _, n := range c.Running(first) {
+		n.Kill()
+	}
+	e.expectInherited(t, c, first)
+}
+
+func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	leader := c.Leader()
+	survivor, absent := c.Running(leader)[0], c.Running(leader)[1]
+	absent.Kill() // so every acknowledgement needs the survivor's disk
+	e := leaveEstate(t, leader)
+	leader.Kill()
+	recovery := []string{"recover", "--data", survivor.DataDir()}
+	operate(t, c, 1, "is locked", recovery...)
+	operate(t, c, 0, "sha256 ", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", survivor.HTTP, "--stale")
+	survivor.Kill()
+	// It then knows of no commit beyond its last flush, and must take them from its Raft log.
+	check(t, os.Remove(filepath.Join(survivor.DataDir(), "applied")))
+
+	operate(t, c, 1, "is not a BraidMQ data directory", "recover", "--force", "--data", filepath.Join(t.TempDir(), "typo"))
+	operate(t, c, 1, "even if it was acknowledged", recovery...)
+	operate(t, c, 0, "Recovered", append(recovery, "--force")...)
+	operate(t, c, 1, "needs no recovery", append(recovery, "--force")...)
+	survivor.StartAlone()
+	awaitStatus(t, survivor, "a cluster of one", func(s api.Status) bool { return s.Ready && len(s.Members) == 1 })
+	absent.Start()
+	expectRefusal(t, absent, "belongs to another cluster")
+	e.expectInherited(t, c, survivor)
+}

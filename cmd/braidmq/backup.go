@@ -1,0 +1,88 @@
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/backup"
+	"github.com/braidmq/braidmq/internal/fsutil"
+)
+
+func backupCommand() *cobra.Command {
+	var (
+		o     operator
+		stale bool
+	)
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy a running cluster's data to a file",
+		Long: `Copy a running cluster's messages, retained values and sessions to a new file, or with - to
+standard output. Any node will do, and it goes on serving. The backup has all that a quorum had
+acknowledged when it began, and its checksums are checked as it arrives.`,
+		Example: `  braidmq backup monday.tar
+  braidmq backup - --http 10.0.0.2:8080 --admin-token-file admin.token | zstd > monday.tar.zst`,
+		Args: oneArg,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			fetch := func(to io.Writer) error { return fetchBackup(cmd, &o, stale, to) }
+			if args[0] == "-" {
+				return fetch(cmd.OutOrStdout())
+			}
+			return writeNewFile(args[0], fetch)
+		},
+	}
+	cmd.Flags().BoolVar(&stale, "stale", false, "take what the node has, even if it has no quorum")
+	return o.reach(cmd)
+}
+
+func fetchBackup(cmd *cobra.Command, o *operator, stale bool, to io.Writer) error {
+	body, err := api.Open(cmd.Context(), o.client, http.MethodGet, o.base+"/v1/backup?stale="+strconv.FormatBool(stale))
+	if err != nil {
+		return o.explain(cmd, http.MethodGet, err)
+	}
+	defer body.Close()
+	hash := sha256.New()
+	arriving := newProgress(cmd.Context(), body, cmd.ErrOrStderr())
+	copied := io.TeeReader(arriving, io.MultiWriter(to, hash))
+	manifest, err := backup.Read(copied, func(m backup.Manifest, _ io.Reader) error {
+		arriving.total = m.StoreBytes
+		return nil
+	})
+	if err == nil {
+		_, err = io.Copy(io.Discard, copied) // tar's closing blocks
+	}
+	if err != nil {
+		return fmt.Errorf("no backup was made (if the node broke off, its log says why): %w", err)
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "backed up %s of cluster %s, up to position %d or later\nsha256 %x\n",
+		humanize.IBytes(uint64(arriving.done)), manifest.Generation, manifest.Position, hash.Sum(nil))
+	return nil
+}
+
+// writeNewFile gives the file its name only once it is whole and on disk.
+func writeNewFile(path string, write func(io.Writer) error) error {
+	if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s exists: choose another name", path)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	partial, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".partial-")
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(write(partial), partial.Sync(), partial.Close()); err == nil {
+		return fsutil.Rename(vfs.Default, partial.Name(), path)
+	}
+	return errors.Join(err, os.Remove(partial.Name()))
+}

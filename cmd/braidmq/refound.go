@@ -1,0 +1,124 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/braidmq/braidmq/node"
+)
+
+// offlineConfig defines --data for a command that works on a stopped node.
+func offlineConfig(cmd *cobra.Command) *node.Config {
+	config := &node.Config{DataDir: cmp.Or(strings.TrimSpace(os.Getenv("BRAIDMQ_DATA")), node.Defaults().DataDir)}
+	cmd.Flags().Var((*directory)(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")
+	cmd.PreRun = func(cmd *cobra.Command, _ []string) {
+		config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	}
+	return config
+}
+
+func restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Make a new cluster's first node from a backup",
+		Long: `Make a new data directory from a backup, or with - from standard input. Do this for one node:
+it starts as a cluster of one, which the others join with empty directories.
+
+The new cluster has a new generation. It refuses the old cluster's nodes and resume tokens.`,
+		Example: `  braidmq restore monday.tar --data /var/lib/braidmq --node-id a
+  zstd -dc monday.tar.zst | braidmq restore -`,
+		Args: oneArg,
+	}
+	config := offlineConfig(cmd)
+	cmd.Flags().StringVar(&config.NodeID, "node-id", strings.TrimSpace(os.Getenv("BRAIDMQ_NODE_ID")),
+		"the node's `name`, also read from BRAIDMQ_NODE_ID (default: that of the node which was backed up)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		reading := newProgress(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
+		if args[0] != "-" {
+			file, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			info, err := file.Stat()
+			if err != nil {
+				return err
+			}
+			reading.from, reading.total = file, info.Size()
+		}
+		report, err := node.Restore(cmd.Context(), *config, reading)
+		if err != nil {
+			return fmt.Errorf("nothing was restored: %w", err)
+		}
+		printReport(cmd.OutOrStdout(), report)
+		fmt.Fprintf(cmd.OutOrStdout(), "\nThe checksums match, and the backup is restored.\n%s", nextSteps(report))
+		return nil
+	}
+	return cmd
+}
+
+const recoveryCost = `Recovery makes this node a cluster of one, with a new generation. The cost:
+  - What only the other nodes have is lost, even if it was acknowledged. That is whatever was
+    committed without this node, and under --ack local whatever they had not shipped.
+  - Sessions may go back with it, so subscribers may get messages again, at QoS 2 too.
+  - Resume tokens from before are refused, and the other nodes' data directories cannot rejoin.
+  - If a majority of the old voters is in fact running, there are two clusters from then on.
+If several nodes are left, recover the one with the highest term, and then the highest index.
+`
+
+func recoverCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "recover",
+		Short: "Go on from one stopped node, when the quorum is lost for good",
+		Long: "Go on from one stopped node, when a majority of the voters is lost for good. Without --force it\n" +
+			"only shows how far that node had got.\n\n" + recoveryCost,
+		Example: `  braidmq recover --data /var/lib/braidmq
+  braidmq recover --data /var/lib/braidmq --force`,
+		Args: noArgs,
+	}
+	config := offlineConfig(cmd)
+	cmd.Flags().BoolVar(&force, "force", false, "recover, at that cost")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		before, err := node.Inspect(cmd.Context(), *config)
+		if err != nil {
+			return err
+		}
+		out := cmd.OutOrStdout()
+		printReport(out, before)
+		if len(before.Others) == 0 {
+			return errors.New("this node is its cluster's only member, and needs no recovery: start it")
+		}
+		if fmt.Fprintf(out, "\n%s\n", recoveryCost); !force {
+			return errors.New("nothing was changed: stop the other nodes, and add --force to recover")
+		}
+		after, err := node.Recover(cmd.Context(), *config)
+		if err == nil {
+			fmt.Fprintf(out, "Recovered, as cluster %s.\n%s", after.Generation, nextSteps(after))
+		}
+		return err
+	}
+	return cmd
+}
+
+func printReport(w io.Writer, r node.DataReport) {
+	fmt.Fprintf(w, "node      %s\ncluster   %s\nterm      %d\nindex     %d\n", r.NodeID, r.Generation, r.Term, r.Index)
+	if !r.Committed.IsZero() {
+		fmt.Fprintf(w, "position  %d or later, at %s\n", r.Position, r.Committed.Format(time.RFC3339))
+	}
+	if len(r.Others) > 0 {
+		fmt.Fprintf(w, "others    %s\n", strings.Join(r.Others, ", "))
+	}
+}
+
+func nextSteps(r node.DataReport) string {
+	return fmt.Sprintf("Start %s with this --data. Then start the other nodes with empty data directories and --join.\n", r.NodeID)
+}
