@@ -3,144 +3,87 @@ package store_test
 import (
 	"bytes"
 	"errors"
-	"fmt"
-	"math/rand/v2"
-	"slices"
 	"strings"
-	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/faultfs"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
-// crash is the disk as a power loss at one moment would leave it.
-type crash struct {
-	when string
-	disk vfs.FS
-	// promised is how far the store had by then said that it was durable.
-	promised ident.Index
-}
-
-// crasher notes a crash before every step that changes what is durable.
-type crasher struct {
-	disk *vfs.MemFS
-
-	mu       sync.Mutex
-	promised ident.Index
-	crashes  []crash
-}
-
-func newCrasher() *crasher { return &crasher{disk: vfs.NewCrashableMem()} }
-
-func (c *crasher) fs() vfs.FS {
-	steps := []errorfs.OpKind{errorfs.OpFileSync, errorfs.OpFileSyncData, errorfs.OpRename, errorfs.OpRemove, errorfs.OpRemoveAll}
-	return errorfs.Wrap(c.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if slices.Contains(steps, op.Kind) {
-			c.note("before a step on " + op.Path)
+func TestPowerLossGoesBackToAFlushAndApplyingAgainGivesTheSameState(t *testing.T) {
+	t.Parallel()
+	var (
+		s               = newStory(t)
+		crashes         []crash
+		previous        faultfs.Op
+		seen            ident.Index
+		rolled, trimmed bool
+	)
+	l := s.newLife(func(l *life, d *faultfs.Frozen, op faultfs.Op) error {
+		promised := ident.Index(l.promised.Load())
+		// Only a sync changes what is left when all else is gone.
+		if promised > seen || previous.Verb == faultfs.Sync && (strings.HasPrefix(previous.Path, logDir) || faultfs.Picks(op.Number, 2)) {
+			crashes = append(crashes, l.crash(d, faultfs.Gone, op))
 		}
+		for i, loss := range []faultfs.Loss{faultfs.Torn, faultfs.Kept} {
+			if faultfs.Picks(2*op.Number+i, 6) {
+				crashes = append(crashes, l.crash(d, loss, op))
+			}
+		}
+		if strings.HasPrefix(op.Path, logDir) {
+			rolled = rolled || op.Verb == faultfs.Create && op.Path > firstSegment
+			trimmed = trimmed || op.Verb == faultfs.Remove && op.Path == firstSegment
+		}
+		previous, seen = op, promised
 		return nil
-	}))
-}
-
-func (c *crasher) note(when string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// Nothing between: the clone would keep a directory's new names out of order,
-	// and Pebble counts on a new manifest reaching the disk before its marker.
-	for _, percent := range []int{0, 100} {
-		random := rand.New(rand.NewPCG(1, uint64(len(c.crashes))))
-		disk := c.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: random})
-		c.crashes = append(c.crashes, crash{fmt.Sprintf("%s, with %d%% of what was not synced", when, percent), disk, c.promised})
+	})
+	check(t, l.live())
+	reached := map[ident.Index]bool{}
+	for _, c := range crashes {
+		reached[s.recovers(t, c)] = true
+	}
+	t.Logf("%d power losses among %d changes", len(crashes), previous.Number)
+	if !rolled || !trimmed || !reached[0] || !reached[installAt-2] || !reached[snapshotAt] || reached[installAt] {
+		t.Errorf("the workload misses something: rolled %t, trimmed %t, crashes went back to %v", rolled, trimmed, reached)
 	}
 }
 
-func (c *crasher) promise(index ident.Index) {
-	c.mu.Lock()
-	c.promised = index
-	c.mu.Unlock()
-	c.note(fmt.Sprint("once durable at ", index))
-}
-
-// take returns the crashes since the last call.
-func (c *crasher) take() []crash {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	crashes := c.crashes
-	c.crashes = nil
-	return crashes
-}
-
-// recovers checks that a crash left the state after some commit, and that the
-// rest of the workload leads on to the reference's.
-func recovers(t *testing.T, c crash, log []*state.Message, digests []state.Digest) (from ident.Index) {
-	defer func() {
-		if t.Failed() {
-			t.Log("the crash was", c.when)
+// The disk fails once, and works again at once, which must not tempt the store to go on.
+func TestErrorAtAnyChangeIsReportedAndLosesNothingThatWasFlushed(t *testing.T) {
+	t.Parallel()
+	s := newStory(t)
+	for _, target := range s.ops(t) {
+		if !faultfs.Picks(target.Number, 8) {
+			continue
 		}
-	}()
-	f := open(t, c.disk)
-	if from = f.Head().Index; from < c.promised {
-		t.Fatalf("the store is back at %d but was durable at %d", from, c.promised)
-	}
-	same(t, "digest after the crash", digests[from], f.digest())
-	for _, command := range workload()[from:] {
-		f.commit(command)
-	}
-	same(t, "digest after applying again", digests[len(digests)-1], f.digest())
-	f.hasLog(log)
-	f.close()
-	return from
-}
-
-func TestCrashGoesBackToAFlushAndApplyingAgainGivesTheSameState(t *testing.T) {
-	want, digests := reference(t)
-	c := newCrasher()
-	f := open(t, c.fs())
-	for i, command := range workload() {
-		f.commit(command)
-		if i%3 == 2 {
-			f.flush()
-			c.promise(f.Head().Index)
-		} else {
-			c.note(fmt.Sprint("after commit ", i+1))
+		var (
+			failed   faultfs.Op
+			promised uint64
+		)
+		l := s.newLife(func(l *life, _ *faultfs.Frozen, op faultfs.Op) error {
+			if op.Number != target.Number {
+				return nil
+			}
+			failed, promised = op, l.promised.Load()
+			return syscall.EIO
+		})
+		err := l.live()
+		if err != nil && (!errors.Is(err, syscall.EIO) || errors.Is(err, state.ErrDamaged)) {
+			t.Errorf("%v was reported as %v", failed, err)
 		}
-	}
-	lostSome := false
-	for _, crash := range c.take() {
-		from := recovers(t, crash, want.log, digests)
-		lostSome = lostSome || strings.HasPrefix(crash.when, "after commit") && from == crash.promised
-	}
-	if !lostSome {
-		t.Error("no crash lost a commit, so nothing was applied again")
-	}
-}
-
-func TestCrashDuringAnInstallLeavesTheOldStateOrTheNew(t *testing.T) {
-	want, digests := reference(t)
-	const behind, ahead = 2, 8
-	leader, c := fresh(t), newCrasher()
-	follower := open(t, c.fs())
-	for i, command := range workload()[:ahead] {
-		if leader.commit(command); i < behind {
-			follower.commit(command)
+		if failed.Verb == faultfs.Sync && strings.HasPrefix(failed.Path, dir+"/current") && (err == nil || l.promised.Load() > promised) {
+			t.Errorf("after %v had failed, the store went on from %d to %d (%v)", failed, promised, l.promised.Load(), err)
 		}
+		l.disk.Freeze(func(d *faultfs.Frozen) {
+			s.recovers(t, l.crash(d, faultfs.Losses[target.Number%len(faultfs.Losses)], failed))
+		})
 	}
-	follower.flush()
-	c.take()
-	c.promise(behind)
-	follower.install(leader.export())
-	c.promise(ahead)
-
-	outcomes := map[ident.Index]bool{}
-	for _, crash := range c.take() {
-		outcomes[recovers(t, crash, want.log, digests)] = true
-	}
-	same(t, "where crashes left the store", map[ident.Index]bool{behind: true, ahead: true}, outcomes)
 }
 
 // The simulated power loss undoes every removal that was not synced. This stops an

@@ -11,4 +11,7 @@
 //
 // The store has no write-ahead log of its own. A crash takes it back to its last
 // flush, and since apply is deterministic, those commits give the same state again.
+//
+// A write that finds the disk full waits for space. Any other failed write, and any
+// failed sync, stops the store for good. Trouble tells of both, and of damage.
 package store

@@ -2,11 +2,20 @@ package store
 
 import (
 	"errors"
+	"log/slog"
 	"sync"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
+
+// OpenSmall is Open with segments of a message or two.
+func OpenSmall(fs vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
+	return openLasting(host.Host{FS: fs}, dir, logger, 100)
+}
 
 // ReadTables lets tests see the tables that no method of Store shows.
 func (s *Store) ReadTables(use func(schema.Reader)) error {

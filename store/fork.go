@@ -37,7 +37,7 @@ func (s *Store) Fork(node string, awaitSpace func()) (_ *Fork, err error) {
 	if err := s.log.Unshare(s.fs.PathJoin(current, logDir)); err != nil {
 		return nil, err
 	}
-	copied, err := open(host.Host{FS: vfs.OnDiskFull(s.fs, awaitSpace)}, root, s.logger, kv.OpenScratch, s.health)
+	copied, err := open(host.Host{FS: vfs.OnDiskFull(s.fs, awaitSpace)}, root, s.logger, layout{kv.OpenScratch, s.segmentBytes}, s.health)
 	if err != nil {
 		return nil, err
 	}

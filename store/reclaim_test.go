@@ -14,6 +14,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/faultfs"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -111,14 +112,25 @@ func TestNothingGoesBeforeItsSweepIsDurable(t *testing.T) {
 
 func TestCrashAtEachStepOfASweepAndItsTrimReopensWhole(t *testing.T) {
 	t.Parallel()
-	c := newCrasher()
-	f := open(t, c.fs())
+	var (
+		sweeping atomic.Bool
+		crashes  []crash
+	)
+	disk := faultfs.New(func(d *faultfs.Frozen, op faultfs.Op) error {
+		if sweeping.Load() && (op.Verb == faultfs.Sync || op.Verb == faultfs.Remove) {
+			for _, loss := range []faultfs.Loss{faultfs.Gone, faultfs.Kept} {
+				crashes = append(crashes, crash{when: fmt.Sprint(op, loss), disk: d.PowerLoss(loss, 1)})
+			}
+		}
+		return nil
+	})
+	f := open(t, disk)
 	f.sleeper("device", "deleted")
 	f.nextSegment()
 	f.ship(a1, publish("t", "in the second segment", 9))
 	f.commit(entry.Floor{Mark: f.Retention().Tail})
 	before := f.digest()
-	c.take()
+	sweeping.Store(true)
 	var sweep entry.Command
 	f.sweep(store.SweepTerms{Shipped: 9, Commit: func(command entry.Command) error {
 		sweep = command
@@ -127,7 +139,8 @@ func TestCrashAtEachStepOfASweepAndItsTrimReopensWhole(t *testing.T) {
 	}})
 	check(t, f.Reclaim())
 	after, outcomes := f.digest(), map[state.Digest]bool{}
-	for _, crash := range c.take() {
+	disk.Freeze(func(*faultfs.Frozen) { sweeping.Store(false) })
+	for _, crash := range crashes {
 		r := open(t, crash.disk)
 		if outcomes[r.digest()] = true; r.Head() == before.Head {
 			r.hasLog(f.log)

@@ -114,9 +114,9 @@ func (s *Store) link(root string) error {
 	return s.health.Note(err)
 }
 
-// Receive durably stages what another store exported, and checks every checksum in it. Its
-// errors, a full disk among them, leave this store as it was.
-// It changes nothing until Install. Only one Receive or Install may run at a time.
+// Receive durably stages what another store exported, and checks every checksum in it. It
+// changes nothing until Install, and its errors, a full disk or state.ErrDamaged among them, are no
+// Trouble for this store. Only one Receive or Install may run at a time.
 func (s *Store) Receive(stream io.Reader) error {
 	s.received = 0
 	err := s.fs.RemoveAll(s.path(receivedDir))

@@ -11,7 +11,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -38,7 +37,7 @@ type Store struct {
 	fs     vfs.FS
 	dir    string
 	logger *slog.Logger
-	openKV opener
+	layout
 	health *disk.Health
 
 	// files is held for reading by whoever uses replica's files, and for writing
@@ -80,18 +79,26 @@ type replica struct {
 
 // Open opens or creates the store in dir. It fails on a full disk; later writes wait for space.
 func Open(h host.Host, dir string, logger *slog.Logger) (*Store, error) {
-	s, err := open(h, dir, logger, kv.Open, nil)
+	return openLasting(h, dir, logger, limits.SegmentBytes)
+}
+
+func openLasting(h host.Host, dir string, logger *slog.Logger, segmentBytes int64) (*Store, error) {
+	s, err := open(h, dir, logger, layout{kv.Open, segmentBytes}, nil)
 	if err == nil {
 		s.health.WaitForSpace(true)
 	}
 	return s, err
 }
 
-type opener func(vfs.FS, string, *slog.Logger, *disk.Health) (*kv.DB, error)
+// layout is how a store keeps its files.
+type layout struct {
+	openKV       func(vfs.FS, string, *slog.Logger, *disk.Health) (*kv.DB, error)
+	segmentBytes int64
+}
 
-func open(h host.Host, dir string, logger *slog.Logger, openKV opener, parent *disk.Health) (*Store, error) {
+func open(h host.Host, dir string, logger *slog.Logger, l layout, parent *disk.Health) (*Store, error) {
 	s := &Store{
-		openKV: openKV, health: &disk.Health{Parent: parent}, fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
+		layout: l, health: &disk.Health{Parent: parent}, fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
 		flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), closing: make(chan struct{}),
 	}
 	err := s.tidy()
@@ -116,14 +123,14 @@ func (s *Store) openReplica(name string, health *disk.Health) (*replica, error) 
 	// The log's directory is made last, so with it there, the tables must be.
 	_, err := s.fs.Stat(s.path(name, logDir))
 	if err == nil {
-		err = kv.Inspect(s.fs, s.path(name, tablesDir), func(kv.Reader) error { return nil })
+		err = kv.Inspect(s.fs, s.path(name, tablesDir), func(tables kv.Reader) error {
+			_, err := schema.GetMeta(tables)
+			return err
+		})
 	} else if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
 	if err != nil {
-		return nil, err
-	}
-	if err := fsutil.MkdirAll(s.fs, s.path(name, tablesDir)); err != nil {
 		return nil, err
 	}
 	tables, err := s.openKV(s.fs, s.path(name, tablesDir), s.logger, health)
@@ -133,7 +140,7 @@ func (s *Store) openReplica(name string, health *disk.Health) (*replica, error) 
 	r := &replica{tables: tables, topics: topics.New(tables)}
 	meta, err := schema.GetMeta(tables)
 	if err == nil {
-		r.log, err = seglog.Open(s.fs, s.path(name, logDir), meta.Head.Position, limits.SegmentBytes)
+		r.log, err = seglog.Open(s.fs, s.path(name, logDir), meta.Head.Position, s.segmentBytes)
 	}
 	if err != nil {
 		return nil, errors.Join(err, tables.Close())
@@ -148,10 +155,10 @@ func (r *replica) close() error { return errors.Join(r.log.Close(), r.tables.Clo
 
 func (r *replica) unflushed() int { return r.tables.Unflushed() + r.topics.Unflushed() }
 
-// Close flushes the store and closes it.
+// Close flushes the store and closes it. It does not wait for space.
 func (s *Store) Close() error {
 	s.stopBackground()
-	return errors.Join(s.Flush(), s.closeFiles())
+	return cmp.Or(s.Flush(), s.closeFiles(), s.health.Failure())
 }
 
 func (s *Store) stopBackground() {

@@ -154,7 +154,7 @@ func TestDamageCostsOnlyItsFramesAndIsNeverQuiet(t *testing.T) {
 
 		left, stopped := v.log.Retire(), rapid.Bool().Draw(t, "orderly stop")
 		if !stopped {
-			must(t, os.Remove(left.segmentPath(left.Last+1)))
+			must(t, errors.Join(os.Remove(left.segmentPath(left.Last+1)), os.Remove(left.witnessPath())))
 		}
 		for range rapid.IntRange(0, 3).Draw(t, "damages") {
 			v.damage(t)
@@ -179,7 +179,7 @@ func TestDamageCostsOnlyItsFramesAndIsNeverQuiet(t *testing.T) {
 	})
 }
 
-func TestOnlyTheLastFrameAfterACrashPassesForATornTail(t *testing.T) {
+func TestOnlyTheLastFrameAfterAPowerLossPassesForATornTail(t *testing.T) {
 	written := []string{"one", "two", "six"}
 	// The second limit makes the last frame fill its segment.
 	for _, limit := range []int64{8000, 8 * 140} {
@@ -189,7 +189,7 @@ func TestOnlyTheLastFrameAfterACrashPassesForATornTail(t *testing.T) {
 			write(t, l, written...)
 			left := l.Retire()
 			if crashed {
-				must(t, r.fs.Remove(left.segmentPath(4)))
+				must(t, errors.Join(r.fs.Remove(left.segmentPath(4)), r.fs.Remove(left.witnessPath())))
 			}
 			sound, err := fsutil.ReadFile(r.fs, left.segmentPath(1))
 			if must(t, err); len(sound) < 140 || len(sound)/3*2 >= 140 {

@@ -15,10 +15,11 @@ import (
 // disk is the part of a Log that is in files.
 type disk struct {
 	files
-	work    wake.Signal
-	writing sync.WaitGroup
-	file    vfs.File // the writer's
-	reader  *Cursor  // the shipper's
+	work        wake.Signal
+	writing     sync.WaitGroup
+	file        vfs.File // the writer's
+	witnessFile vfs.File // the writer's
+	reader      *Cursor  // the shipper's
 
 	// Guarded by the Log's lock.
 	held    []segment

@@ -3,7 +3,6 @@ package originlog
 import (
 	"errors"
 	"io"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,66 +11,10 @@ import (
 	"testing/synctest"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
 )
-
-// The power goes before each operation on the disk in turn, among them those of trimming
-// and of the stop.
-func TestPowerLossKeepsEveryAcknowledgedEntryAndMakesNoGap(t *testing.T) {
-	type crash struct {
-		fsys                  vfs.FS
-		acknowledged, flushed ident.Seq
-	}
-	for seed := range uint64(8) {
-		var (
-			random, dice          = rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 1))
-			mem                   = vfs.NewCrashableMem()
-			crashes               []crash
-			acknowledged, flushed atomic.Uint64
-		)
-		fsys := errorfs.Wrap(mem, errorfs.InjectorFunc(func(errorfs.Op) error {
-			c := crash{acknowledged: ident.Seq(acknowledged.Load())}
-			c.fsys = mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * dice.IntN(3), RNG: dice})
-			c.flushed = ident.Seq(flushed.Load())
-			crashes = append(crashes, c)
-			return nil
-		}))
-		synctest.Test(t, func(t *testing.T) {
-			l := start(t, Config{FS: fsys, Limit: 128 * limits.KiB}).create(t)
-			for seq := 1; seq <= 40; seq++ {
-				mustAppend(t, l, publish(strconv.Itoa(seq)+strings.Repeat(" ", random.IntN(6000))), func() { acknowledged.Add(1) })
-				if random.IntN(3) == 0 {
-					synctest.Wait()
-				}
-				if seq%15 == 0 {
-					synctest.Wait()
-					flushed.Store(uint64(seq - random.IntN(10)))
-					l.Trim(ident.Seq(flushed.Load()))
-				}
-			}
-		})
-		for i, c := range crashes {
-			r := start(t, Config{FS: c.fsys, Applied: func(ident.Incarnation) ident.Seq { return c.flushed }})
-			payloads := r.found(t, c.flushed)
-			last := c.flushed + ident.Seq(len(payloads))
-			if last < c.acknowledged || len(r.told.missing) > 0 {
-				t.Fatalf("seed %d, step %d: the log ends at %d of %d, and lacks %v", seed, i, last, c.acknowledged, r.told.missing)
-			}
-			for n, payload := range payloads {
-				if want := strconv.Itoa(int(c.flushed) + n + 1); strings.TrimSpace(payload) != want {
-					t.Fatalf("seed %d, step %d: entry %s is %.10q", seed, i, want, payload)
-				}
-			}
-			if next := r.clock.Next(); len(payloads) > 0 && next <= ident.Version(last) {
-				t.Fatalf("seed %d, step %d: after the restart the clock gave version %d again", seed, i, next)
-			}
-		}
-	}
-}
 
 func TestSegmentsAreShippedInOrderAndTrimmedOnlyOnRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -26,7 +26,11 @@ type Leftover struct {
 // check finds the log's end, reports its gaps, and moves the clock past it.
 func (l *Leftover) check(applied ident.Seq) error {
 	firsts, err := l.segments()
-	if err != nil || len(firsts) == 0 {
+	if err != nil {
+		return err
+	}
+	witnessed, err := l.witnessed()
+	if err != nil || len(firsts) == 0 && witnessed == 0 {
 		return err
 	}
 	for _, first := range firsts {
@@ -36,10 +40,13 @@ func (l *Leftover) check(applied ident.Seq) error {
 		}
 		l.bytes += info.Size()
 	}
-	if err := l.findEnd(firsts[len(firsts)-1]); err != nil {
-		return err
+	if l.first = witnessed + 1; len(firsts) > 0 {
+		if err := l.findEnd(firsts[len(firsts)-1], witnessed); err != nil {
+			return err
+		}
+		l.first = firsts[0]
 	}
-	l.first = firsts[0]
+	l.Last = max(l.Last, witnessed)
 	return l.each(&Cursor{files: l.files, next: min(l.first, applied+1), report: l.reportGap}, func(seq ident.Seq, encoded []byte) error {
 		e, err := entry.Decode(encoded, l.Origin.Incarnation)
 		if err != nil {
@@ -54,8 +61,8 @@ func (l *Leftover) check(applied ident.Seq) error {
 }
 
 // findEnd tells damage from a torn tail: a frame is begun only after the one before it is
-// fsynced, so a bad frame is torn only if no other follows.
-func (l *Leftover) findEnd(segment ident.Seq) error {
+// fsynced, so a bad frame is torn only if no other follows and it was not witnessed.
+func (l *Leftover) findEnd(segment, witnessed ident.Seq) error {
 	path := l.segmentPath(segment)
 	rest, err := fsutil.ReadFile(l.fs, path)
 	for l.Last = segment - 1; err == nil && len(rest) > 0; {
@@ -66,6 +73,8 @@ func (l *Leftover) findEnd(segment ident.Seq) error {
 			rest = rest[frameHeaderSize+len(body):]
 		} else if offset, header, ok := findFrame(rest, l.Origin.Incarnation, l.Last+1); ok {
 			rest, l.Last = rest[offset:], header.first-1
+		} else if l.Last < witnessed {
+			break
 		} else {
 			l.logger.Warn("the origin log ends in an unfinished write, which is left out", "file", path, "bytes", len(rest))
 			break

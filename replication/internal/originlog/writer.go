@@ -46,6 +46,7 @@ func (l *Log) write(fail func(error)) {
 		// After a failed fsync nobody knows what the file holds, so nothing more is acknowledged.
 		fail(fmt.Errorf("write the origin log in %s: %w", d.dir, err))
 	}
+	d.closeWitness()
 	l.mu.Lock()
 	d.finished = true
 	l.mu.Unlock()
@@ -66,9 +67,11 @@ func (l *Log) sync(queue []entry.Batch, size int64) error {
 		d.used.Add(-size)
 		return err
 	}
+	last := queue[len(queue)-1].Last()
+	d.witness(last)
 	l.mu.Lock()
 	newest := &d.held[len(d.held)-1]
-	d.durable, d.written = queue[len(queue)-1].Last(), d.written+size-frameHeaderSize
+	d.durable, d.written = last, d.written+size-frameHeaderSize
 	newest.last, newest.bytes = d.durable, newest.bytes+size
 	due := l.untilSync.take(d.durable)
 	d.grown.Notify()

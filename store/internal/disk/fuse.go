@@ -6,7 +6,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// Fuse returns the file system for a Pebble in dir. Pebble panics when a write to its log or
+// Fuse returns the file system for a Pebble in dir, which must exist. Pebble panics when a write to its log or
 // manifest fails, often in a goroutine of its own, so it is never told. A write in dir waits
 // for space, and any other error fails h. From then on every change in dir is dropped and
 // reported as done, which leaves the files as a power loss would. Whoever wants to believe a
@@ -41,7 +41,11 @@ func (f *fuse) change(verb, path string, change func() error) error {
 
 func (f *fuse) create(path string, create func() (vfs.File, error)) (vfs.File, error) {
 	if !f.guards(path) {
-		return create()
+		file, err := create()
+		if err != nil {
+			return nil, err
+		}
+		return unsynced{file}, nil
 	}
 	var created vfs.File
 	_ = f.change("create", path, func() error {
@@ -80,6 +84,14 @@ func (f *fuse) Remove(path string) error {
 	}
 	return f.FS.Remove(path)
 }
+
+// unsynced is a file of a checkpoint. None outlives the process, and Pebble would panic if the
+// sync of its directory failed.
+type unsynced struct{ vfs.File }
+
+func (unsynced) Sync() error                { return nil }
+func (unsynced) SyncData() error            { return nil }
+func (unsynced) SyncTo(int64) (bool, error) { return false, nil }
 
 type fusedFile struct {
 	vfs.File

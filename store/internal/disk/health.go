@@ -86,9 +86,6 @@ func (h *Health) Note(err error) error {
 
 // Fail stops the store for good, and returns the first reason that was given.
 func (h *Health) Fail(err error) error {
-	if fsutil.IsFull(err) {
-		err = errors.New(err.Error()) // space would no longer help, so it must not look like a wait
-	}
 	h.failure.set(h.Note(err))
 	return h.Failure()
 }
@@ -98,7 +95,11 @@ func (h *Health) Failure() error { return h.failure.get() }
 
 // Trouble is the damage, or else the failure, or else the wait for space, or nil.
 func (h *Health) Trouble() error {
+	failure := h.Failure()
+	if fsutil.IsFull(failure) {
+		failure = errors.New(failure.Error()) // space would no longer help, so it must not look like a wait
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return cmp.Or(h.damage.get(), h.failure.get(), h.full)
+	return cmp.Or(h.damage.get(), failure, h.full)
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"sync/atomic"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/google/btree"
 
+	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/disk"
@@ -84,17 +86,23 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 		Reader: Reader{active: newLayer(), frozen: newLayer(), dir: dir},
 		write:  write, fs: disk.Fuse(fsys, dir, health), health: health,
 	}
+	if err := fsutil.MkdirAll(fsys, dir); err != nil {
+		return nil, err
+	}
 	options := newOptions(db.fs, log, func(err error) { db.met(err, log) })
 	options.DisableWAL = !write.Sync
-	var err error
+	names, err := fsys.List(dir)
+	if err != nil {
+		return nil, err
+	}
 	if db.pebble, err = pebble.Open(dir, options); err != nil {
 		return nil, cmp.Or(health.Failure(), err)
 	}
 	db.base = db.pebble
-	names, err := fsys.List(dir)
+	db.flushes, err = lastFlush(db.pebble, slices.Max(append(witnesses(names), 0)))
+	err = blame(suspects(dir, names), err)
 	if err == nil {
-		db.flushes, err = lastFlush(db.pebble, slices.Max(append(witnesses(names), 0)))
-		err = blame(suspects(dir, names), err)
+		err = db.beginManifest(names)
 	}
 	if err == nil {
 		err = db.resetWitness(witnesses(names))
@@ -103,6 +111,16 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
+}
+
+// beginManifest is for a Pebble that had no log to replay. It has then begun no manifest
+// besides those in old, and until it does would put an empty one in a checkpoint.
+func (db *DB) beginManifest(old []string) error {
+	found, err := pebble.Peek(db.dir, db.fs)
+	if err == nil && slices.Contains(old, db.fs.PathBase(found.ManifestFilename)) {
+		err = db.pebble.Flush()
+	}
+	return err
 }
 
 // met is told what Pebble runs into by itself.
@@ -159,7 +177,12 @@ func (db *DB) Checkpoint(dir string) error {
 	if err == nil {
 		err = db.pebble.Checkpoint(dir)
 	}
-	if err = blame(db.dir, err); err == nil {
+	if link, ok := errors.AsType[*os.LinkError](err); ok && fsutil.IsMissing(err) {
+		err = state.Damaged(link.Old, link.Err)
+	} else if err != nil {
+		names, _ := db.fs.List(db.dir) // only for the message
+		err = blame(suspects(db.dir, names), err)
+	} else {
 		err = createWitness(db.fs, dir, db.flushes)
 	}
 	return cmp.Or(db.health.Failure(), err)

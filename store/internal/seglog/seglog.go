@@ -188,7 +188,7 @@ func (l *Log) Link(dir string, through ident.Position) error {
 		for _, ext := range []string{recordsExt, offsetsExt} {
 			path := l.path(first, ext)
 			if err := vfs.LinkOrCopy(l.fs, path, l.fs.PathJoin(dir, l.fs.PathBase(path))); errors.Is(err, fs.ErrNotExist) {
-				return state.Damaged(path, err)
+				return state.Damaged(path, fs.ErrNotExist)
 			} else if err != nil {
 				return err
 			}
