@@ -96,7 +96,10 @@ func (l *life) open() error {
 
 func (l *life) close() error {
 	if s := l.store.Swap(nil); s != nil {
-		return l.promise(s, s.Close())
+		// Close does not wait for space, and all that counts was flushed before.
+		if err := l.promise(s, s.Close()); err != nil && !l.again(err) {
+			return err
+		}
 	}
 	return nil
 }

@@ -1,7 +1,8 @@
 package disk
 
 import (
-	"fmt"
+	"errors"
+	"io/fs"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -26,8 +27,11 @@ func (f *fuse) once(verb, path string, change func() error) {
 	if f.health.Failure() != nil {
 		return
 	}
-	if err := change(); err != nil {
-		_ = f.health.Fail(fmt.Errorf("%s %s: %w", verb, path, err))
+	err := change()
+	if _, named := errors.AsType[*fs.PathError](err); named {
+		_ = f.health.Fail(err)
+	} else if err != nil {
+		_ = f.health.Fail(&fs.PathError{Op: verb, Path: path, Err: err})
 	}
 }
 
