@@ -140,7 +140,10 @@ func (s *Store) openReplica(name string, health *disk.Health) (*replica, error) 
 	r := &replica{tables: tables, topics: topics.New(tables)}
 	meta, err := schema.GetMeta(tables)
 	if err == nil {
-		r.log, err = seglog.Open(s.fs, s.path(name, logDir), meta.Head.Position, s.segmentBytes)
+		err = health.Retry(func() (err error) {
+			r.log, err = seglog.Open(s.fs, s.path(name, logDir), meta.Head.Position, s.segmentBytes)
+			return err
+		})
 	}
 	if err != nil {
 		return nil, errors.Join(err, tables.Close())

@@ -247,8 +247,8 @@ func TestReadErrorIsNoDamage(t *testing.T) {
 func TestDamageThatAReadMeetsIsTrouble(t *testing.T) {
 	for _, inFork := range []bool{false, true} {
 		f := fresh(t)
-		f.ship(a1, put("t", "precious", 1), put("u", "sound", 2))
-		f.flipBitOf("precious")
+		f.ship(a1, put("t", "flipped", 1), put("u", "sound", 2))
+		f.flipBitOf("flipped")
 		reader := f
 		if inFork {
 			reader, _ = f.fork("a")
