@@ -67,7 +67,7 @@ func TestClusterReformsOnNewAddresses(t *testing.T) {
 				n.StartAlone()
 			}
 		},
-		"another cluster has an old address, which a seed still names": func(t *testing.T, c *clustertest.Cluster, old string) {
+		"another cluster has an old address, which a seed still names": func(t *testing.T, c *clustertest.Cluster, _ string) {
 			taken := c.Nodes[0].Cluster
 			killAndMove(c.Nodes...)
 			theirs := startStranger(t, taken)

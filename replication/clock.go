@@ -103,7 +103,7 @@ func (r *reckoning) offset() time.Duration {
 
 // agree takes in the peers' clocks, and keeps the earlier agreement if they are too few.
 func (r *reckoning) agree(peers []ident.CommitTime, voters int) {
-	clocks := append(peers, r.own())
+	clocks := append([]ident.CommitTime{r.own()}, peers...)
 	t, known := reached(clocks, voters)
 	if !known {
 		return
