@@ -55,7 +55,11 @@ func (n *Nemesis) Run(length time.Duration) {
 	for _, i := range n.dice.Perm(len(opening)) {
 		n.round(opening[i])
 	}
-	for n.now() < end {
+	for told := n.now(); n.now() < end; {
+		if n.now()-told > 2*time.Minute {
+			told = n.now()
+			n.t.Logf("after %s: %s", told.Round(time.Second), n.Tally())
+		}
 		n.round(n.draw())
 	}
 }
