@@ -92,7 +92,7 @@ type roamer struct {
 	// begin, if not nil, sets up a new session.
 	begin func(*connection) error
 	// visit uses a connection until it fails or the stay is over.
-	visit func(conn *connection, stay context.Context) error
+	visit func(stay context.Context, conn *connection) error
 	done  func() bool
 }
 
@@ -134,7 +134,7 @@ func (c *Clients) stay(r roamer, number int32) error {
 	c.note(func(*history.History) { c.sessions[r.name] = true })
 	stay, cancel := context.WithTimeout(c.running, r.dice.upTo(8*time.Second))
 	defer cancel()
-	if err := r.visit(conn, stay); err != nil || r.dice.IntN(2) == 0 {
+	if err := r.visit(stay, conn); err != nil || r.dice.IntN(2) == 0 {
 		return err
 	}
 	return conn.disconnect()

@@ -65,7 +65,7 @@ func (c *Clients) publish(what publication) {
 
 func (p *publisher) done() bool { return p.sending.Err() != nil && len(p.open) == 0 }
 
-func (p *publisher) visit(conn *connection, stay context.Context) error {
+func (p *publisher) visit(stay context.Context, conn *connection) error {
 	for i := range p.open {
 		p.transmit(conn, &p.open[i])
 	}

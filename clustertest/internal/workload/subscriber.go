@@ -55,7 +55,7 @@ func (s *subscriber) begin(conn *connection) error {
 	return err
 }
 
-func (s *subscriber) visit(conn *connection, stay context.Context) error {
+func (s *subscriber) visit(stay context.Context, conn *connection) error {
 	for stay.Err() == nil {
 		pk, err := conn.next()
 		if err != nil {
