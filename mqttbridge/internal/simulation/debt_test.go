@@ -5,6 +5,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -19,6 +20,8 @@ type debt struct {
 	owed, values []ident.Position
 	// matched has all that it may receive, and exactly those that have come at QoS 2.
 	matched, exactly map[ident.Position]bool
+	// holdings are the lanes that each member of a group was last granted.
+	holdings map[*conn][]state.Lane
 }
 
 func (a *audit) debtOf(d *device, filter entry.Filter) *debt {
@@ -30,7 +33,7 @@ func (a *audit) debtOf(d *device, filter entry.Filter) *debt {
 		return a.debts[i]
 	}
 	a.debts = append(a.debts, &debt{
-		owner: owner, filter: pattern,
+		owner: owner, filter: pattern, holdings: map[*conn][]state.Lane{},
 		subscribers: map[*device]bool{}, matched: map[ident.Position]bool{}, exactly: map[ident.Position]bool{},
 	})
 	return a.debts[len(a.debts)-1]
@@ -55,7 +58,24 @@ func (a *audit) unsubscribed(c *conn, pattern string) {
 	d := a.debtOf(c.device, entry.Filter{Pattern: pattern})
 	if delete(d.subscribers, c.device); len(d.subscribers) == 0 {
 		d.owed, d.values = nil, nil
+		clear(d.holdings)
 	}
+}
+
+// granted checks that a member keeps each grant until it has been asked to stop. A release
+// under an old grant, if it counted, would end the new one unasked.
+func (a *audit) granted(c *conn, granted state.Granted) {
+	d := a.debtOf(c.device, entry.Filter{Pattern: granted.Pattern})
+	var grants [limits.Lanes]ident.Grant
+	for _, lane := range granted.Lanes {
+		grants[lane.Number] = lane.Grant
+	}
+	for _, lane := range d.holdings[c] {
+		if lane.Deadline == 0 && grants[lane.Number] != lane.Grant {
+			a.fail("an old grant is ignored: %s loses lane %d, and was not asked for it", c, lane.Number)
+		}
+	}
+	d.holdings[c] = granted.Lanes
 }
 
 func (d *debt) incur(m *state.Message) {

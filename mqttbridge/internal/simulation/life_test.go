@@ -36,6 +36,8 @@ func (a *audit) sessionEvent(e state.SessionEvent, now ident.CommitTime) {
 		}
 	case state.Unsubscribed:
 		a.unsubscribed(c, change.Patterns[0])
+	case state.Granted:
+		a.granted(c, change)
 	case state.Outdated:
 		a.saw(outdated)
 	case state.Evicted:
