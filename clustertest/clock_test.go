@@ -30,11 +30,6 @@ func startWithClocks(t *testing.T, nodes int) *clustertest.Cluster {
 	return clustertest.Start(t, clustertest.Options{Nodes: nodes, Faults: true, Flags: []string{"--retention-age", "1h"}})
 }
 
-func awaitSaid(t *testing.T, n *clustertest.Node, text string) {
-	t.Helper()
-	eventually.Check(t, func() error { return unless(strings.Contains(n.Log(), text), n.Name+" has not said: "+text) })
-}
-
 // expectStampsAt writes through each node, and checks the commit time and the version against
 // the test's own clock, put forward by passed.
 func expectStampsAt(t *testing.T, c *clustertest.Cluster, passed time.Duration) {
@@ -87,8 +82,12 @@ func TestOneWrongClockExpiresNothingAndDelaysNothing(t *testing.T) {
 	}{
 		"the leader jumps to 2099": {3, jump(leading, toYear2099)},
 		"the leader jumps to 1970": {3, jump(leading, toYear1970)},
-		"a follower restarts a month ahead": {3, func(_ *testing.T, c *clustertest.Cluster) *clustertest.Node {
+		"a follower restarts a month ahead, with an origin log": {3, func(t *testing.T, c *clustertest.Cluster) *clustertest.Node {
 			n := following.in(c)
+			n.Kill()
+			n.Start("--ack", "local")
+			c.AwaitSettled()
+			mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "local"}).Publish(mqtttest.Message("local", ""))
 			n.Kill()
 			n.Skew(30 * 24 * time.Hour) // which it could take for downtime
 			n.Start()
@@ -113,12 +112,15 @@ func TestOneWrongClockExpiresNothingAndDelaysNothing(t *testing.T) {
 			wrong := scenario.upset(t, c)
 			expectStampsAt(t, c, 0)
 			setTimers(t, wrong, "short", 2).awaitOver(c.Running())
-			awaitSaid(t, wrong, clockIsWrong)
+			awaitLogLine(t, wrong, clockIsWrong)
+			if status(t, wrong).ClockOffsetSeconds == 0 {
+				t.Error("the status shows no offset")
+			}
 			expectStampsAt(t, c, 0)
 			replayOn(t, wrong, []string{lasting.topic(messageExpiry)}, "braid-from", "10m").ExpectPayloads("perishable")
 
 			wrong.Skew(0)
-			awaitSaid(t, wrong, clockIsRight)
+			awaitLogLine(t, wrong, clockIsRight)
 			expectStampsAt(t, c, 0)
 			if !lasting.delivers(resume(t, wrong, lasting.sleeper())) {
 				t.Error("an offline session was not sent a message that has not expired")
@@ -154,7 +156,7 @@ func TestFounderInTheYear2099DoesNotSetTheTime(t *testing.T) {
 	founder := c.Nodes[0] // the lowest name founds, and stands first
 	founder.Skew(toYear2099)
 	c.Crash()
-	awaitSaid(t, founder, clockIsWrong)
+	awaitLogLine(t, founder, clockIsWrong)
 	expectStampsAt(t, c, 0)
 }
 

@@ -12,14 +12,13 @@ import (
 )
 
 // operate runs a command of the binary, and expects that exit status and that text in what it says.
-func operate(t testing.TB, c *clustertest.Cluster, wantStatus int, wantText string, args ...string) string {
+func operate(t testing.TB, c *clustertest.Cluster, wantStatus int, wantText string, args ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), c.Binary(), args...)
 	said, err := cmd.CombinedOutput()
 	if cmd.ProcessState == nil || cmd.ProcessState.ExitCode() != wantStatus || !strings.Contains(string(said), wantText) {
 		t.Fatalf("braidmq %q: %v, want status %d and %q; it said:\n%s", args, err, wantStatus, wantText, said)
 	}
-	return string(said)
 }
 
 // removeRunning has via remove n, which must then exit cleanly.

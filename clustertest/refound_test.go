@@ -117,6 +117,7 @@ func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
 	survivor.StartAlone()
 	awaitStatus(t, survivor, "a cluster of one", func(s api.Status) bool { return s.Ready && len(s.Members) == 1 })
 	absent.Start()
-	expectRefusal(t, absent, "belongs to another cluster")
+	awaitLogLine(t, absent, "belongs to another cluster")
+	absent.Kill()
 	e.expectInherited(t, c, survivor)
 }

@@ -549,6 +549,7 @@ components:
         index: { type: integer, description: The last commit that this node has applied. }
         connections: { type: integer, description: Its MQTT clients. }
         sessions: { type: integer, description: "The cluster's sessions, connected or not." }
+        clock_offset_seconds: { type: number, description: "How far its clock is ahead of the cluster's time. Absent within ten seconds." }
         reload_problem: { type: string, description: Why the last reload changed nothing. Absent unless it failed. }
         island: { type: boolean, description: "True from a cut under `--ack local` until the cluster has all that the node took meanwhile." }
         origin_log: { $ref: "#/components/schemas/OriginLog" }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"path/filepath"
 
+	"github.com/braidmq/braidmq/internal/damage"
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/member"
@@ -38,6 +39,9 @@ func Refound(config Config, former ident.Generation) error {
 }
 
 func offline(config Config, use func(*consensus.Log, *membership.Directory) error) error {
+	if err := damage.Recorded(config.Host.FS, config.Dir); err != nil {
+		return err
+	}
 	log, err := consensus.OpenLog(filepath.Join(config.Dir, "raft.db"), config.Logger)
 	if err != nil {
 		return err

@@ -66,6 +66,9 @@ func printStatus(w io.Writer, s api.Status) error {
 	fmt.Fprintf(table, "node\t%s\nready\t%s\nleader\t%s\ncluster\t%s\nack\t%s\nposition\t%d\nconnections\t%d\n",
 		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections)
 	fmt.Fprintf(table, "sessions\t%d\n", s.Sessions)
+	if s.ClockOffsetSeconds != 0 {
+		fmt.Fprintf(table, "clock\toff by %s, and not used: set it right\n", time.Duration(s.ClockOffsetSeconds)*time.Second)
+	}
 	if s.ReloadProblem != "" {
 		fmt.Fprintf(table, "reload\tfailed: %s\n", inert(s.ReloadProblem))
 	}

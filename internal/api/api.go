@@ -29,6 +29,8 @@ type Status struct {
 	Connections int            `json:"connections"`
 	// Sessions is the cluster's count.
 	Sessions uint64 `json:"sessions"`
+	// ClockOffsetSeconds is how far the node's clock is ahead of the cluster's time, if it is not believed.
+	ClockOffsetSeconds float64 `json:"clock_offset_seconds,omitempty"`
 	// ReloadProblem says why the last reload changed nothing.
 	ReloadProblem string `json:"reload_problem,omitempty"`
 	// Island is true from a cut until the cluster has all that the node took meanwhile.

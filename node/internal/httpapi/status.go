@@ -51,6 +51,7 @@ func (a *API) currentStatus() api.Status {
 			Unshipped: cluster.Unshipped.Entries, OldestSeconds: cluster.Unshipped.Age.Round(time.Millisecond).Seconds(),
 			Bytes: cluster.LogBytes, LimitBytes: uint64(a.LogSize), Lost: cluster.LostEntries,
 		},
+		ClockOffsetSeconds: cluster.ClockOffset.Round(time.Second).Seconds(),
 		SnapshotsInstalled: cluster.SnapshotsInstalled,
 		Members:            []api.Member{},
 		Retention:          a.retention(cluster.HoldingTombstones),

@@ -69,7 +69,7 @@ func OpenShelf(c Config) (*Shelf, []*Leftover, error) {
 		}
 	}
 	for _, left := range leftovers {
-		left.ages.rebase(c.Clock.Next().Time())
+		left.ages.rebase(c.Clock.Peek().Time())
 	}
 	return shelf, leftovers, nil
 }
