@@ -196,3 +196,16 @@ func TestNodeThatFindsDamageWhileItRunsDoesNotStartAgainAndKeepsItsOriginLog(t *
 	eventually.Check(t, func() error { return unless(len(logged(t, rest, "t")) == 3, "the origin log is not shipped") })
 	expectLogged(t, c, map[string][]string{"t": {"shipped", "too", "unshipped"}})
 }
+
+func TestLeaderWhoseRaftLogIsCutUnderItStopsAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	leader := c.Leader()
+	office := mqtttest.Connect(t, c.Running(leader)[0].MQTT, mqtttest.Options{ID: "office"})
+	office.Publish(mqtttest.Message("t", "before"))
+	path := lastFile(t, leader, "raft.db")
+	check(t, os.Truncate(path, 0))
+	office.Publish(mqtttest.Message("t", "after"))
+	expectDamageExit(t, leader, path, rebuildStep)
+	expectLogged(t, c, map[string][]string{"t": {"before", "after"}})
+}

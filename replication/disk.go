@@ -116,8 +116,8 @@ func (r *Replicator) scrub(ctx context.Context) error {
 
 // stopWaiting lets a node that is stopping get past the writes that wait for space. They then
 // fail, which loses nothing: whatever was acknowledged is in a log.
-func (r *Replicator) stopWaiting() {
-	if _, full := r.diskTrouble(); full != nil {
+func (r *Replicator) stopWaiting(asked bool) {
+	if _, full := r.diskTrouble(); full != nil && asked {
 		r.fail(errStoppedFull)
 	}
 	r.raftLog.StopWaiting()

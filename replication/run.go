@@ -57,7 +57,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 	running, halt := context.WithCancel(ctx)
 	defer halt()
 	defer context.AfterFunc(r.failed, halt)()
-	defer context.AfterFunc(running, r.stopWaiting)()
+	defer context.AfterFunc(running, func() { r.stopWaiting(ctx.Err() != nil) })()
 
 	working, stop := context.WithCancel(r.failed)
 	var workers sync.WaitGroup
@@ -110,7 +110,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		}
 	}
 	stop()
-	r.stopWaiting()
+	r.stopWaiting(ctx.Err() != nil)
 	if workers.Wait(); group != nil {
 		err = group.Close()
 	}
