@@ -91,7 +91,9 @@ func (l *ledger) fillUp(n *clustertest.Node, disk smallDisk) {
 	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device", Version: 5})
 	disk.fill()
 	for range 100 {
-		if l.publish(client) != nil {
+		if err := l.publish(client); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Fatal("the publisher was left waiting")
+		} else if err != nil {
 			break
 		}
 	}
@@ -131,7 +133,7 @@ func TestNodeOnAFullDiskStandsAsideAndComesBackByItself(t *testing.T) {
 		spare int64
 	}{
 		"alone, the Raft log first": {1, "quorum", 0},
-		"alone under local ack":     {1, "local", 0},
+		"alone under local ack":     {1, "local", 8 << 20},
 		"leader, the store first":   {3, "quorum", 8 << 20},
 		"leader under local ack":    {3, "local", 0},
 	} {

@@ -56,7 +56,14 @@ func (r *Replicator) diskTrouble() (fatal, full error) {
 // watchDisk returns what the node cannot go on after. A full disk only takes it out of service.
 func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 	r.removeProbe()
+	originFull := false
 	for probed := time.Now(); wake.After(ctx, diskEvery); {
+		// The origin log lacks space before the Raft log does, which must go on to free it.
+		// A publisher whose write is stuck there would wait for as long as that lasts.
+		was := originFull
+		if originFull = r.shelf.Problem() != nil && r.shelf.SpareIsGone(); originFull && !was {
+			r.turnAway(observer)
+		}
 		switch fatal, full := r.diskTrouble(); {
 		case fatal != nil:
 			return fatal
@@ -64,9 +71,8 @@ func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 		case !r.diskFull.Swap(true):
 			r.raftLog.SetFull(full)
 			r.config.Logger.Error("the disk is full; turning clients away until there is space", "error", full)
-			if probed = time.Now(); r.Fork() == nil { // an island's subscribers can go on
-				observer.Interrupted(errDiskFull)
-			}
+			probed = time.Now()
+			r.turnAway(observer)
 		case time.Since(probed) >= probeEvery && r.config.Store.Trouble() == nil:
 			if probed = time.Now(); !fsutil.IsFull(r.probe()) { // a real write will tell of any other fault
 				r.raftLog.SetFull(nil)
@@ -76,6 +82,13 @@ func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 		}
 	}
 	return nil
+}
+
+// turnAway spares an island, whose subscribers can go on.
+func (r *Replicator) turnAway(observer Observer) {
+	if r.Fork() == nil {
+		observer.Interrupted(errDiskFull)
+	}
 }
 
 func (r *Replicator) probe() error {
