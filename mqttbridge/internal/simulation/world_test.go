@@ -183,7 +183,7 @@ func (w *world) heal() {
 		n.mend()
 	}
 	quiet := 0
-	for range healRounds {
+	for range healRounds + 20**rounds { // a window of one takes several rounds for each message
 		w.busy = false
 		w.round(healPace)
 		if quiet++; w.busy {
