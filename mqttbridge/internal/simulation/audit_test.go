@@ -25,8 +25,6 @@ type audit struct {
 	// versions has each origin's last message, and numbers each device's last that was not a repeat.
 	versions map[ident.Incarnation]ident.Version
 	numbers  map[*device]ident.Number
-	// holed are the origins that a seal with a gap has ended, from the start of its commit.
-	holed    map[ident.Incarnation]bool
 	records  map[string]record
 	lives    map[string]*life
 	speakers map[*device]speaker
@@ -44,7 +42,7 @@ func newAudit(w *world) audit {
 	return audit{
 		world: w, conns: map[ident.Epoch]*conn{}, versions: map[ident.Incarnation]ident.Version{},
 		numbers: map[*device]ident.Number{}, records: map[string]record{}, lives: map[string]*life{},
-		speakers: map[*device]speaker{}, holed: map[ident.Incarnation]bool{},
+		speakers: map[*device]speaker{},
 	}
 }
 
@@ -79,11 +77,6 @@ func (a *audit) applied(n *node, applied state.Applied) {
 		return
 	}
 	a.outcomes = append(a.outcomes, applied)
-	for _, event := range applied.Events {
-		if e, ok := event.(state.Sealed); ok && len(e.Lost) > 0 {
-			a.holed[e.Origin.Incarnation] = true
-		}
-	}
 	for _, event := range applied.Events {
 		switch e := event.(type) {
 		case *state.Message:
@@ -150,11 +143,6 @@ func (a *audit) checkOrder(s *sending, m *state.Message) {
 	a.versions[m.Stamp.Origin] = m.Stamp.Version
 	d := s.conn.device
 	if s.logged != 0 || s.qos == 0 || !d.persistent && !d.producer {
-		return
-	}
-	// A known exception: a seal logs what was held behind a gap, ahead of what the gap has
-	// swallowed. Neither is acknowledged, and the device sends both again.
-	if a.holed[m.Stamp.Origin] && !d.producer && !*strict {
 		return
 	}
 	if s.number < a.numbers[d] {

@@ -23,7 +23,6 @@ var (
 	seeds  = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 2000, or 5 with -short)")
 	first  = flag.Uint64("sim.first", 1, "the seed to start from")
 	rounds = flag.Int("sim.rounds", 28, "how long the faults last in each seed")
-	strict = flag.Bool("sim.strict", false, "demand a publisher's order even of what a seal releases from behind a gap")
 	only   = flag.Uint64("sim.seed", 0, "run just this seed, and print its trace")
 )
 

@@ -51,6 +51,8 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encode
 	if err != nil {
 		return err
 	}
+	// What a seal releases is never acknowledged, and would overtake the resend of what the gap lost.
+	fenced = fenced || m.origins[e.Epoch.Origin].Sealed
 	// Once its session is gone, nothing can tell whether a QoS 2 publish is a repeat.
 	if fenced || f.resumedSince(e.Epoch) || p.QoS == 2 && f.latest != e.Epoch {
 		m.events = append(m.events, state.Fenced{Origin: e.Epoch.Origin, Seq: seq})
