@@ -78,15 +78,13 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 	files := []struct {
 		pattern, text string
 		harmless      bool
-		// atStoreOpen is found before replication starts.
-		atStoreOpen bool
 	}{
 		{pattern: "raft.db", text: "kept"},
 		{pattern: "node.json", text: "mainland"},
 		{pattern: "applied", harmless: true},
-		{pattern: "store/current/log/*.seg", text: "kept 0", atStoreOpen: true},
-		{pattern: "store/current/tables/*.sst", atStoreOpen: true},
-		{pattern: "store/current/tables/MANIFEST-*", atStoreOpen: true},
+		{pattern: "store/current/log/*.seg", text: "kept 0"},
+		{pattern: "store/current/tables/*.sst"},
+		{pattern: "store/current/tables/MANIFEST-*"},
 	}
 	for round, harm := range []struct {
 		name, ack string
@@ -113,9 +111,9 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 				path := lastFile(t, victim, file.pattern)
 				harm.do(t, path, file.text)
 				if victim.Start(); !file.harmless {
-					want := []string{filepath.Dir(path)}
-					if !file.atStoreOpen {
-						want = []string{path, rebuildStep}
+					want := []string{filepath.Dir(path), rebuildStep}
+					if !strings.Contains(file.pattern, "MANIFEST") { // Pebble's own errors name only its directory
+						want[0] = path
 					}
 					expectDamageExit(t, victim, want...)
 					victim.Start()

@@ -162,7 +162,7 @@ func TestNodeOnAFullDiskStandsAsideAndComesBackByItself(t *testing.T) {
 			l.expectKept(c)
 
 			fillUp()
-			n.Kill()
+			n.Stop()
 			disks[n].free()
 			n.Start()
 			l.expectServes(n)

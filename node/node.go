@@ -18,7 +18,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/damage"
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/secret"
 	"github.com/braidmq/braidmq/internal/state"
@@ -68,7 +70,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	n.running, n.stop = context.WithCancel(ctx)
 	if err := n.open(config, host.From(ctx)); err != nil {
 		n.stop()
-		return nil, errors.Join(err, n.close())
+		return nil, errors.Join(damage.Explain(config.DataDir, err), n.close())
 	}
 	go n.run(config.Logger)
 	return n, nil
@@ -101,7 +103,12 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, st.Close)
+	n.closers = append(n.closers, func() error {
+		if err := st.Close(); !fsutil.IsFull(err) {
+			return err
+		}
+		return nil // the Raft log has what was not flushed
+	})
 	retention := state.Policy{Age: config.RetentionAge, Size: entry.Size(config.RetentionSize)}
 	if n.replicator, err = replication.Open(replication.Config{
 		Name:        config.NodeID,
@@ -206,7 +213,7 @@ func (n *Node) run(logger *slog.Logger) {
 	n.api.Stop(errStopping)
 	n.bridge.Close()
 	stopReplicating()
-	if n.err = errors.Join(<-result, n.close()); n.err == nil {
+	if n.err = cmp.Or(<-result, n.close()); n.err == nil {
 		logger.Info("stopped")
 	}
 }
