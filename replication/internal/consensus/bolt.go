@@ -2,77 +2,43 @@ package consensus
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"runtime/debug"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
-// boltFile is a bbolt file whose values have checksums. Damage, or a write that fails for any
-// cause but space, ends its use for good.
+// boltFile is a raft-boltdb store whose entries have checksums. Damage, or a write that fails
+// for any cause but space, ends its use for good.
 type boltFile struct {
-	path string
-	file *os.File
-	db   *bbolt.DB
+	path  string
+	store *raftboltdb.BoltStore
+	// file is bbolt's, and outside is for checking its pages.
+	file, outside *os.File
 
 	failed context.Context
 	fail   context.CancelCauseFunc
-	// beginning keeps others from waiting for a lock that bbolt held when it panicked.
-	beginning sync.Mutex
-	panicked  atomic.Bool
-	// lastTx tells when bbolt has gone back to its other meta page.
-	lastTx atomic.Uint64
-
-	// writing is held by the callers of update, and guards sum.
-	writing sync.Mutex
-	sum     uint64
+	// panicked means that bbolt may hold its locks for ever.
+	panicked atomic.Bool
 }
 
-func openBolt(path string) (*boltFile, contents, error) {
-	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = createBolt(path); err == nil {
-			file, err = os.Open(path)
-		}
-	}
-	if err != nil {
-		return nil, contents{}, err
-	}
-	defer file.Close()
-	b := newBoltFile(path)
-	var c contents
-	p, err := readPages(file)
-	if err == nil {
-		c, err = readContents(context.Background(), p)
-	}
-	if err != nil {
-		return nil, c, b.unreadable(err)
-	}
-	b.sum = c.tally.sum
-	b.lastTx.Store(uint64(c.tally.tx))
-	return b, c, b.open()
-}
-
-func newBoltFile(path string) *boltFile {
+func openBolt(path string, readOnly bool) (_ *boltFile, err error) {
 	b := &boltFile{path: path}
 	b.failed, b.fail = context.WithCancelCause(context.Background())
-	return b
-}
-
-func (b *boltFile) open() (err error) {
-	b.db, err = bbolt.Open(b.path, 0o600, &bbolt.Options{
+	b.store, err = raftboltdb.New(raftboltdb.Options{Path: path, MsgpackUseNewTimeFormat: true, BoltOptions: &bbolt.Options{
+		ReadOnly: readOnly,
 		// The free list is rebuilt at open, instead of being written with every commit.
 		NoFreelistSync: true,
 		FreelistType:   bbolt.FreelistMapType,
@@ -80,40 +46,66 @@ func (b *boltFile) open() (err error) {
 			b.file, err = os.OpenFile(path, flag, mode)
 			return b.file, err
 		},
-	})
-	return err
+	}})
+	if err != nil {
+		return nil, err
+	}
+	if b.outside, err = os.Open(path); err != nil {
+		return nil, errors.Join(err, b.store.Close())
+	}
+	return b, nil
 }
 
 // createBolt names the file only once it is whole, so that an empty or partial one is always damage.
 func createBolt(path string) error {
-	b := newBoltFile(path + ".tmp")
-	err := os.RemoveAll(b.path)
-	if err == nil {
-		err = b.open()
+	temporary := path + ".tmp"
+	if err := os.RemoveAll(temporary); err != nil {
+		return err
 	}
+	b, err := openBolt(temporary, false)
 	if err != nil {
 		return err
 	}
-	b.lastTx.Store(1) // bbolt's two meta pages are its first transactions
-	err = b.update(func(c *change) error {
-		for _, name := range buckets {
-			if _, err := c.CreateBucket([]byte(name)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err := errors.Join(err, b.close()); err != nil {
+	if err := errors.Join(b.write(ledger{}, nil), b.close()); err != nil {
 		return err
 	}
-	return fsutil.Rename(vfs.Default, b.path, path)
+	return fsutil.Rename(vfs.Default, temporary, path)
+}
+
+// survey checks every byte of a closed file that is in use, and changes none.
+func survey(path string) (l ledger, sums []checksum, err error) {
+	p, err := checkPages(path)
+	if err != nil {
+		return l, nil, unreadable(path, err)
+	}
+	b, err := openBolt(path, true)
+	if err != nil {
+		return l, nil, unreadable(path, err)
+	}
+	defer func() { err = errors.Join(err, b.close()) }()
+	if l, err = b.readLedger(); err != nil {
+		return l, nil, err
+	}
+	for index := l.span.first; l.span.has(index); index++ {
+		sum, err := b.read(index*keysPerEntry, new(raft.Log))
+		if err != nil {
+			return l, nil, state.Damaged(path, fmt.Errorf("entry %d %w", index, err))
+		}
+		sums = append(sums, sum)
+	}
+	// raft-boltdb opens a file with an empty transaction, after which there may have been a crash.
+	isLatest := l.tx == p.tx || l.deletes && l.tx+1 == p.tx || p.unchanged && l.tx < p.tx
+	if !isLatest || total(sums) != l.sum {
+		err = state.Damaged(path, errors.New("it does not hold what its last write left there"))
+	}
+	return l, sums, err
 }
 
 func (b *boltFile) close() error {
 	if b.panicked.Load() {
-		return b.file.Close()
+		return errors.Join(b.file.Close(), b.outside.Close())
 	}
-	return b.db.Close()
+	return errors.Join(b.store.Close(), b.outside.Close())
 }
 
 func (b *boltFile) failure() error { return context.Cause(b.failed) }
@@ -126,15 +118,18 @@ func (b *boltFile) stop(cause error) error {
 func (b *boltFile) damaged(cause error) error { return b.stop(state.Damaged(b.path, cause)) }
 
 // unreadable takes for damage whatever is not the system's error.
-func (b *boltFile) unreadable(cause error) error {
-	if _, isIO := errors.AsType[*fs.PathError](cause); isIO {
-		return b.stop(cause)
+func unreadable(path string, cause error) error {
+	if _, isIO := errors.AsType[*fs.PathError](cause); isIO || errors.As(cause, new(syscall.Errno)) {
+		return cause
 	}
-	return b.damaged(cause)
+	return state.Damaged(path, cause)
 }
 
 // guarded runs what touches bbolt's map of the file, which may have been damaged since it was checked.
 func (b *boltFile) guarded(run func() error) (err error) {
+	if err := b.failure(); err != nil {
+		return err
+	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -145,81 +140,59 @@ func (b *boltFile) guarded(run func() error) (err error) {
 	return run()
 }
 
-func (b *boltFile) transact(writable bool, use func(*bbolt.Tx) error) error {
-	var tx *bbolt.Tx
-	b.beginning.Lock()
-	least, err := b.lastTx.Load(), b.failure()
-	if err == nil {
-		err = b.guarded(func() (err error) {
-			tx, err = b.db.Begin(writable)
-			return err
-		})
+// read leaves it to its caller to say whether an error is damage: the entry may just have been deleted.
+func (b *boltFile) read(key uint64, log *raft.Log) (checksum, error) {
+	*log = raft.Log{}
+	if err := b.guarded(func() error { return b.store.GetLog(key, log) }); errors.Is(err, raft.ErrLogNotFound) {
+		return 0, errors.New("is missing")
+	} else if err != nil {
+		return 0, fmt.Errorf("cannot be read (%s)", err.Error())
 	}
-	if b.beginning.Unlock(); err != nil {
+	sum, sound := unsum(key, log)
+	if !sound {
+		return 0, errors.New("fails its checksum")
+	}
+	return sum, nil
+}
+
+func (b *boltFile) readLedger() (l ledger, err error) {
+	var stored raft.Log
+	if _, err = b.read(ledgerKey, &stored); err == nil {
+		l, err = decodeLedger(stored.Data)
+	}
+	if err != nil {
+		return l, b.damaged(fmt.Errorf("its list of entries and votes %w", err))
+	}
+	return l, nil
+}
+
+// latest is the last transaction. It must not run beside a write, which changes a meta page.
+func (b *boltFile) latest() (txID, error) {
+	p, err := readPages(b.outside)
+	if err != nil {
+		return 0, b.stop(unreadable(b.path, err))
+	}
+	return p.tx, nil
+}
+
+// write makes entries and a ledger durable. If its error is fsutil.IsFull, nothing has changed.
+func (b *boltFile) write(l ledger, entries []*raft.Log) error {
+	last, err := b.latest()
+	if err != nil {
 		return err
 	}
-	if writable {
-		least++
-	}
-	return b.guarded(func() error {
-		defer func() { _ = tx.Rollback() }() // it fails only after a commit
-		if uint64(tx.ID()) < least {
-			return b.damaged(errors.New("its newest meta page is lost"))
-		}
-		return use(tx)
-	})
+	l.tx = last + 1
+	stored, _ := summed(ledgerKey, raft.Log{Data: l.encode()})
+	return b.commit(func() error { return b.store.StoreLogs(append(entries, stored)) })
 }
 
-// change is a transaction that keeps the tally.
-type change struct {
-	*bbolt.Tx
-	sum uint64
+// free deletes the keys on one side of what a ledger with deletes has kept.
+func (b *boltFile) free(from, to uint64) error {
+	return b.commit(func() error { return b.store.DeleteRange(from, to) })
 }
 
-// put fills in the checksum of value, which was begun by unchecked.
-func (c *change) put(bucket string, key, value []byte) error {
-	in := c.Bucket([]byte(bucket))
-	if old := in.Get(key); old != nil {
-		c.sum -= storedChecksum(old)
-	}
-	binary.BigEndian.PutUint32(value, checksum(key, value[checksumSize:]))
-	c.sum += storedChecksum(value)
-	return in.Put(key, value)
-}
-
-// remove deletes the entries from first to last, with their spacers.
-func (c *change) remove(first, last uint64) error {
-	in, end := c.Bucket([]byte(entryBucket)), string(entryKey(last+1, 0))
-	var keys [][]byte
-	cursor := in.Cursor()
-	for key, value := cursor.Seek(entryKey(first, 0)); key != nil && string(key) < end; key, value = cursor.Next() {
-		keys, c.sum = append(keys, key), c.sum-storedChecksum(value)
-	}
-	for _, key := range keys {
-		if err := in.Delete(key); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// update makes a change durable. If its error is fsutil.IsFull, nothing has changed.
-func (b *boltFile) update(apply func(*change) error) error {
-	err := b.transact(true, func(tx *bbolt.Tx) error {
-		c, id := change{tx, b.sum}, txID(tx.ID())
-		err := apply(&c)
-		if err == nil {
-			err = tx.Bucket([]byte(tallyBucket)).Put(tallyKey, tally{id, c.sum}.encode())
-		}
-		if err == nil {
-			err = tx.Commit()
-		}
-		if err == nil {
-			b.sum = c.sum
-			b.lastTx.Store(uint64(id))
-		}
-		return err
-	})
+func (b *boltFile) commit(transaction func() error) error {
+	err := b.guarded(transaction)
 	// A sync fails with a bare errno. It may have dropped pages, whatever its cause.
 	switch _, wasWrite := errors.AsType[*fs.PathError](err); {
 	case err == nil || wasWrite && fsutil.IsFull(err):
@@ -229,21 +202,4 @@ func (b *boltFile) update(apply func(*change) error) error {
 	default:
 		return b.stop(fmt.Errorf("cannot write or sync the Raft log %s (%s): see to the disk, and start the node again", b.path, err.Error()))
 	}
-}
-
-// verify reads the file as openBolt did. Writes go on meanwhile, unless they must map it anew.
-func (b *boltFile) verify(ctx context.Context) error {
-	b.writing.Lock()
-	unlock := sync.OnceFunc(b.writing.Unlock)
-	defer unlock()
-	return b.transact(false, func(*bbolt.Tx) error { // which keeps its pages from being reused
-		p, err := readPages(b.file)
-		if unlock(); err == nil {
-			_, err = readContents(ctx, p)
-		}
-		if err == nil || ctx.Err() != nil {
-			return ctx.Err()
-		}
-		return b.unreadable(err)
-	})
 }

@@ -46,7 +46,7 @@ func newSpecimen(t *testing.T) *specimen {
 		for _, size := range sizes {
 			index := uint64(len(s.entries) + 1)
 			s.entries = append(s.entries, &raft.Log{
-				Index: index, Term: term, Type: raft.LogType(index % 2), AppendedAt: time.Unix(int64(index), 1),
+				Index: index, Term: term, Type: raft.LogType(index % 2), AppendedAt: time.Unix(int64(index), 1).UTC(),
 				Data: bytes.Repeat([]byte{'a' + byte(index)}, size), Extensions: []byte("x"),
 			})
 			must(t, l.StoreLog(s.entries[index-1]))
@@ -56,7 +56,7 @@ func newSpecimen(t *testing.T) *specimen {
 	s.entries = s.entries[:8]
 	must(t, errors.Join(l.DeleteRange(9, 10), l.DeleteRange(1, 2)))
 	add(2, 900, 900, 900, 900, 30, 30, 30)
-	s.entries, s.values = s.entries[2:], l.values
+	s.entries, s.values = s.entries[2:], l.ledger.values
 	must(t, l.Close())
 	var err error
 	s.sound, err = os.ReadFile(s.path)
@@ -102,11 +102,13 @@ func (s *specimen) reads(what string, l *Log) (damaged bool) {
 // detected opens the file as it is, which must be refused or hold just what was written.
 func (s *specimen) detected(what string) bool {
 	s.t.Helper()
-	bolt, c, err := openBolt(s.path)
+	c, sums, err := survey(s.path)
 	if s.isDamage(what, err) {
 		return true
 	}
-	l := &Log{bolt: bolt, span: c.span}
+	bolt, err := openBolt(s.path, true)
+	must(s.t, err)
+	l := &Log{bolt: bolt, ledger: c, sums: sums}
 	defer l.Close()
 	if want := (span{s.entries[0].Index, s.entries[len(s.entries)-1].Index}); c.span != want || !reflect.DeepEqual(c.values, s.values) || s.reads(what, l) {
 		s.t.Fatalf("%s went unnoticed, and left %+v", what, c)
@@ -168,10 +170,15 @@ func TestEveryTruncationAndLostPageIsFoundAtOpenOrChangesNothing(t *testing.T) {
 func TestPowerLossInAWriteIsNotDamageAndLosesNothingEarlier(t *testing.T) {
 	t.Parallel()
 	s, random := newSpecimen(t), rand.New(rand.NewPCG(5, 6))
-	bolt, c, err := openBolt(s.path)
+	l, err := openLog(s.path)
 	must(t, err)
-	l := &Log{bolt: bolt, span: c.span}
-	must(t, errors.Join(l.StoreLog(&raft.Log{Index: c.span.last + 1, Data: make([]byte, largeWrite)}), l.Close()))
+	// Twice, since a start can be cut short as well.
+	must(t, l.Close())
+	l, err = openLog(s.path)
+	must(t, err)
+	s.sound, err = os.ReadFile(s.path)
+	must(t, err)
+	must(t, errors.Join(l.StoreLog(&raft.Log{Index: l.held().last + 1, Data: make([]byte, largeWrite)}), l.Close()))
 	after, err := os.ReadFile(s.path)
 	must(t, err)
 	for range 50 {
@@ -192,9 +199,13 @@ func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 	everyCopy := func(s *specimen, _ *Log) {
 		content, err := os.ReadFile(s.path)
 		must(t, err)
-		s.overwrite(0, bytes.ReplaceAll(content, []byte("xddd"), []byte("xded"))...)
+		s.overwrite(0, bytes.ReplaceAll(content, []byte("dddddddd"), []byte("ddddeddd"))...)
 	}
-	newestMeta := func(s *specimen, l *Log) { s.overwrite(int(l.bolt.lastTx.Load()%2)*os.Getpagesize()+pageHeader, 0) }
+	newestMeta := func(s *specimen, l *Log) {
+		tx, err := l.bolt.latest()
+		must(t, err)
+		s.overwrite(int(tx%2)*os.Getpagesize()+pageHeader, 0)
+	}
 	for what, spoil := range map[string]func(*specimen, *Log){
 		"a flip in an entry":             everyCopy,
 		"a flip in the newest meta page": newestMeta,
@@ -207,7 +218,8 @@ func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 			l := openTestLog(t, s.path)
 			must(t, l.Verify(t.Context()))
 			spoil(s, l)
-			if byReading && !s.reads(what, l) || !byReading && !s.isDamage(what, l.Verify(t.Context())) {
+			// Reads go on from the older meta page, which here has the same entries.
+			if byReading && !s.reads(what, l) && !s.isDamage(what, l.Claim("a-1")) || !byReading && !s.isDamage(what, l.Verify(t.Context())) {
 				t.Fatalf("%s went unnoticed", what)
 			}
 			if l.Failed().Err() == nil || l.StoreLog(&raft.Log{Index: l.held().last + 1}) == nil || l.SetUint64([]byte(voteTermKey), 3) == nil {
@@ -219,11 +231,7 @@ func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 
 // spoilEntry makes a committed entry unreadable on disk, and takes it out of the cache.
 func (p *puppet) spoilEntry(index uint64) {
-	p.log.bolt.writing.Lock()
-	defer p.log.bolt.writing.Unlock()
-	p.must(p.log.bolt.update(func(c *change) error {
-		return c.Bucket([]byte(entryBucket)).Put(entryKey(index, 0), []byte("no entry"))
-	}))
+	p.must(p.log.bolt.store.StoreLog(&raft.Log{Index: index * keysPerEntry, Data: []byte("no entry")}))
 	p.log.mu.Lock()
 	defer p.log.mu.Unlock()
 	p.log.recent, p.log.bytes = nil, 0
@@ -270,4 +278,20 @@ func TestLogThatEndsBeforeWhatWasAppliedIsRefused(t *testing.T) {
 	f := newVoter(t)
 	p.log, p.store = f.log, memoryStore(t)
 	check("a log behind the bookmark", bookmark, true)
+}
+
+func TestCrashBetweenTheTwoStepsOfADeleteIsNotDamage(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "raft.db")
+	l := openTestLog(t, path)
+	must(t, l.StoreLogs([]*raft.Log{{Index: 1}, {Index: 2}, {Index: 3}}))
+	cut := l.ledger
+	cut.span.last, cut.sum, cut.deletes = 1, total(l.sums[:1]), true
+	must(t, errors.Join(l.bolt.write(cut, nil), l.Close()))
+	l = openTestLog(t, path)
+	must(t, errors.Join(l.StoreLog(&raft.Log{Index: 2, Term: 2}), l.Close()))
+	var got raft.Log
+	if l = openTestLog(t, path); l.held() != (span{1, 2}) || l.GetLog(2, &got) != nil || got.Term != 2 {
+		t.Errorf("the log has %v, and entry 2 is %+v", l.held(), got)
+	}
 }

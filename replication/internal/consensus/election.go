@@ -36,7 +36,7 @@ func (g *Group) watchSilence() {
 		if pause = silenceLimit - time.Since(g.raft.LastContact()); pause > 0 {
 			continue
 		}
-		if pause = silenceLimit; g.Leader() != "" && !g.Leads() {
+		if pause = silenceLimit; g.Leader() != "" && !g.Leads() && g.config.Log.Full() == nil {
 			g.campaign()
 		}
 	}

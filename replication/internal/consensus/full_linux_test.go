@@ -18,7 +18,7 @@ import (
 // Writes to the first find no space. Writes to the second succeed, and cannot be synced.
 const fullDisk, failingSync = "/dev/full", "/dev/null"
 
-// divert sends the log's writes to a device, until restore. Its reads go through bbolt's map.
+// divert sends the log's writes to a device, until restore. Its reads go another way.
 func divert(t *testing.T, l *Log, device string) (restore func()) {
 	t.Helper()
 	// A device cannot grow, so the file gets free pages first.

@@ -1,15 +1,17 @@
 package consensus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
 	"slices"
 	"sync"
 
 	"github.com/hashicorp/raft"
-	"go.etcd.io/bbolt"
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -22,14 +24,14 @@ type Log struct {
 	bolt *boltFile
 	room room
 
-	// owesTerm says that values has a term which the file lacks, and cutAt is where the
-	// last change cut the log's tail off. bolt.writing guards both.
-	owesTerm bool
-	cutAt    uint64
+	// writing is held for each change. It guards cutAt, which is where the last one cut the log's tail off.
+	writing sync.Mutex
+	cutAt   uint64
 
+	// What follows is changed under both locks. The ledger's term may be ahead of the file's.
 	mu     sync.Mutex
-	span   span
-	values map[string][]byte
+	ledger ledger
+	sums   []checksum  // of the ledger's span
 	recent []*raft.Log // consecutive
 	bytes  int
 	// base is the last entry of the snapshot that was installed, if one was.
@@ -38,19 +40,32 @@ type Log struct {
 
 // OpenLog opens or creates the file at path, and checks all of it.
 func OpenLog(path string, logger *slog.Logger) (*Log, error) {
-	bolt, c, err := openBolt(path)
+	l, err := openLog(path)
 	if errors.Is(err, state.ErrDamaged) {
 		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("open the Raft log %s: %w", path, err)
 	}
-	l := &Log{bolt: bolt, span: c.span, values: c.values}
-	logger.Debug("checked the Raft log", "first", c.span.first, "last", c.span.last)
+	logger.Debug("checked the Raft log", "first", l.ledger.span.first, "last", l.ledger.span.last)
 	// The last run may have ended before its last write was synced, or because that failed.
-	if err := l.write(func(*change) error { return nil }, func() {}); err != nil {
+	if err := l.write(l.ledger, nil, func() {}); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
+}
+
+func openLog(path string) (l *Log, err error) {
+	l = new(Log)
+	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		err = createBolt(path)
+	}
+	if err == nil {
+		l.ledger, l.sums, err = survey(path)
+	}
+	if l.ledger.deletes = false; err == nil {
+		l.bolt, err = openBolt(path, false)
+	}
+	return l, err
 }
 
 // Close closes the file.
@@ -60,35 +75,47 @@ func (l *Log) Close() error { return l.bolt.close() }
 // any cause but space. From then on it takes no entry and no vote.
 func (l *Log) Failed() context.Context { return l.bolt.failed }
 
-// Verify checks the whole file, beside its use.
-func (l *Log) Verify(ctx context.Context) error { return l.bolt.verify(ctx) }
-
-// write makes a change durable, and then calls done to make it in memory.
-func (l *Log) write(apply func(*change) error, done func()) error {
-	l.bolt.writing.Lock()
-	defer l.bolt.writing.Unlock()
-	return l.writeLocked(apply, done)
+// Verify reads all that the file should hold, beside its use.
+func (l *Log) Verify(ctx context.Context) error {
+	l.writing.Lock()
+	_, err := l.bolt.latest()
+	if err == nil {
+		_, err = l.bolt.readLedger()
+	}
+	held := l.ledger.span
+	l.writing.Unlock()
+	for index := held.first; held.has(index) && err == nil; index++ {
+		if err = cmp.Or(ctx.Err(), l.read(index, new(raft.Log))); errors.Is(err, raft.ErrLogNotFound) {
+			err = nil
+		}
+	}
+	return err
 }
 
-func (l *Log) writeLocked(apply func(*change) error, done func()) error {
-	err := l.bolt.update(func(c *change) error { return errors.Join(l.payTerm(c), apply(c)) })
-	if fsutil.IsFull(err) {
-		l.room.lack(err)
-	}
-	if err != nil {
+// write makes a change durable, and then makes it in memory, along with done. Its caller holds writing.
+func (l *Log) write(next ledger, entries []*raft.Log, done func()) error {
+	if err := l.noteFull(l.bolt.write(next, entries)); err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.owesTerm = false
+	next.deletes = false
+	l.ledger = next
 	done()
 	return nil
+}
+
+func (l *Log) noteFull(err error) error {
+	if fsutil.IsFull(err) {
+		l.room.lack(err)
+	}
+	return err
 }
 
 func (l *Log) held() span {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.span
+	return l.ledger.span
 }
 
 // FirstIndex implements raft.LogStore.
@@ -124,13 +151,6 @@ func (l *Log) GetLog(index uint64, log *raft.Log) error {
 		return nil
 	}
 	err := l.read(index, log)
-	if errors.Is(err, errAbsent) { // unless it was deleted just now, a bad page hides it
-		l.bolt.writing.Lock()
-		defer l.bolt.writing.Unlock()
-		if err = l.read(index, log); errors.Is(err, errAbsent) {
-			err = l.bolt.damaged(fmt.Errorf("entry %d is missing", index))
-		}
-	}
 	if err != nil && l.bolt.failure() != nil && calledBy("processLogs", "NewRaft") {
 		// These panic on an error. They send nothing, and the FSM applies nothing after a failure.
 		*log = raft.Log{Index: index, Type: raft.LogNoop}
@@ -139,23 +159,32 @@ func (l *Log) GetLog(index uint64, log *raft.Log) error {
 	return err
 }
 
-var errAbsent = errors.New("the entry is not in the file")
-
 func (l *Log) read(index uint64, log *raft.Log) error {
-	if !l.held().has(index) {
+	err := l.readOnce(index, log)
+	if err == nil || errors.Is(err, raft.ErrLogNotFound) {
+		return err
+	}
+	l.writing.Lock() // in case it was deleted or replaced just now
+	defer l.writing.Unlock()
+	if err = l.readOnce(index, log); err == nil || errors.Is(err, raft.ErrLogNotFound) {
+		return err
+	}
+	return l.bolt.damaged(fmt.Errorf("entry %d %w", index, err))
+}
+
+func (l *Log) readOnce(index uint64, log *raft.Log) error {
+	l.mu.Lock()
+	if !l.ledger.span.has(index) {
+		l.mu.Unlock()
 		return raft.ErrLogNotFound
 	}
-	return l.bolt.transact(false, func(tx *bbolt.Tx) error {
-		key := entryKey(index, 0)
-		value := tx.Bucket([]byte(entryBucket)).Get(key)
-		if value == nil {
-			return errAbsent
-		}
-		if body, sound := bodyOf(key, value); !sound || decodeEntry(index, body, log) != nil {
-			return l.bolt.damaged(fmt.Errorf("entry %d fails its checksum", index))
-		}
-		return nil
-	})
+	want := l.sums[index-l.ledger.span.first]
+	l.mu.Unlock()
+	sum, err := l.bolt.read(index*keysPerEntry, log)
+	if log.Index = index; err == nil && sum != want {
+		err = errors.New("is not the one that was last written")
+	}
+	return err
 }
 
 // StoreLog implements raft.LogStore.
@@ -163,9 +192,9 @@ func (l *Log) StoreLog(log *raft.Log) error { return l.StoreLogs([]*raft.Log{log
 
 // StoreLogs implements raft.LogStore. Raft takes its refusal well, but in two cases.
 func (l *Log) StoreLogs(logs []*raft.Log) error {
-	l.bolt.writing.Lock()
+	l.writing.Lock()
 	afterCut := l.cutAt == logs[0].Index
-	l.bolt.writing.Unlock()
+	l.writing.Unlock()
 	switch {
 	case afterCut: // it would go on as if it still had the tail
 		return l.room.insist(func() error { return l.append(logs) })
@@ -183,24 +212,23 @@ func (l *Log) StoreLogs(logs []*raft.Log) error {
 }
 
 func (l *Log) append(logs []*raft.Log) error {
-	first, last := logs[0].Index, logs[len(logs)-1].Index
-	return l.write(func(c *change) (err error) {
-		if held := l.held(); held.last != 0 && first != held.last+1 {
-			return fmt.Errorf("entry %d does not follow entry %d", first, held.last)
-		}
-		size := 0
-		for _, log := range logs {
-			size, err = size+len(log.Data), errors.Join(err, c.put(entryBucket, entryKey(log.Index, 0), encodeEntry(log)))
-		}
-		for i := uint64(1); i <= spacers && size >= largeWrite; i++ {
-			err = errors.Join(err, c.put(entryBucket, entryKey(last, i), unchecked(0)))
-		}
-		return err
-	}, func() {
-		if l.span.first == 0 {
-			l.span.first = first
-		}
-		l.span.last, l.cutAt = last, 0
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	next, first, last := l.ledger, logs[0].Index, logs[len(logs)-1].Index
+	if held := next.span; held.last != 0 && first != held.last+1 {
+		return l.bolt.stop(fmt.Errorf("entry %d of the Raft log does not follow entry %d", first, held.last))
+	}
+	stored, sums, size := make([]*raft.Log, len(logs), len(logs)+spacers+1), make([]checksum, len(logs)), 0
+	for i, log := range logs {
+		stored[i], sums[i] = summed(log.Index*keysPerEntry, *log)
+		size += len(log.Data)
+	}
+	for i := uint64(1); i <= spacers && size >= largeWrite; i++ {
+		stored = append(stored, &raft.Log{Index: last*keysPerEntry + i})
+	}
+	next.span, next.sum = span{cmp.Or(next.span.first, first), last}, next.sum+total(sums)
+	return l.write(next, stored, func() {
+		l.sums, l.cutAt = append(l.sums, sums...), 0
 		l.cache(logs)
 	})
 }
@@ -225,17 +253,25 @@ func (l *Log) DeleteRange(first, last uint64) error {
 	return l.remove(span{first, last}, isCut)
 }
 
+// remove takes entries out of the ledger, which is what counts, and then out of the file.
 func (l *Log) remove(gone span, isCut bool) error {
-	return l.write(func(c *change) error { return c.remove(gone.first, gone.last) }, func() {
-		switch head, tail := gone.has(l.span.first), gone.has(l.span.last); {
-		case head && tail:
-			l.span = span{}
-		case head:
-			l.span.first = gone.last + 1
-		case tail:
-			l.span.last = gone.first - 1
-		}
-		if isCut {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	next, sums := l.ledger, l.sums
+	from, to := uint64(0), uint64(ledgerKey-1) // with whatever a crash has left on that side
+	switch held := next.span; {
+	case gone.has(held.first) && gone.has(held.last):
+		next.span, sums = span{}, nil
+	case gone.has(held.first):
+		next.span.first, sums, to = gone.last+1, sums[gone.last+1-held.first:], (gone.last+1)*keysPerEntry-1
+	case gone.has(held.last):
+		next.span.last, sums, from = gone.first-1, sums[:gone.first-held.first], gone.first*keysPerEntry
+	default:
+		return l.bolt.failure()
+	}
+	next.sum, next.deletes = total(sums), true
+	err := l.write(next, nil, func() {
+		if l.sums = sums; isCut {
 			l.cutAt = gone.first
 		}
 		l.recent = slices.DeleteFunc(l.recent, func(log *raft.Log) bool {
@@ -245,6 +281,10 @@ func (l *Log) remove(gone span, isCut bool) error {
 			return gone.has(log.Index)
 		})
 	})
+	if err == nil && !fsutil.IsFull(l.noteFull(l.bolt.free(from, to))) {
+		err = l.bolt.failure()
+	}
+	return err
 }
 
 func cachedSize(log *raft.Log) int { return len(log.Data) + entryOverhead }

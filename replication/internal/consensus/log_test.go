@@ -89,7 +89,7 @@ func TestLargeEntriesAreWrittenAboutOnce(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	stats := l.bolt.db.Stats().TxStats
+	stats := l.bolt.store.Stats().TxStats
 	if written, payload := stats.GetPageAlloc(), int64(count*len(data)); written > payload*5/4 {
 		t.Errorf("%d bytes of pages were written for %d bytes of entries", written, payload)
 	}
@@ -98,7 +98,7 @@ func TestLargeEntriesAreWrittenAboutOnce(t *testing.T) {
 	}
 }
 
-// BenchmarkAppend shows what the checksums cost, beside the usual store, which has none.
+// BenchmarkAppend shows what the checksums cost, beside raft-boltdb alone.
 func BenchmarkAppend(b *testing.B) {
 	for _, size := range []int{200, limits.BatchBytes} {
 		checked, err := OpenLog(filepath.Join(b.TempDir(), "raft.db"), quiet)

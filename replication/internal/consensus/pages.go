@@ -35,6 +35,8 @@ type pages struct {
 	// root is the page that lists the buckets, and end is the first that was never used.
 	root, end uint64
 	tx        txID
+	// unchanged says that this transaction left the pages of the one before.
+	unchanged bool
 	seen      map[uint64]bool
 }
 
@@ -48,9 +50,11 @@ func readPages(file *os.File) (*pages, error) {
 	if err != nil {
 		return nil, err
 	}
+	unchanged := other.root == newest.root
 	if other.tx > newest.tx {
 		newest = other
 	}
+	newest.unchanged = unchanged
 	info, err := file.Stat()
 	if err == nil && uint64(info.Size()) < newest.end*newest.size {
 		err = fmt.Errorf("it was cut to %d bytes from at least %d", info.Size(), newest.end*newest.size)
@@ -71,32 +75,44 @@ func readMeta(file io.ReaderAt, offset uint64) (*pages, error) {
 	}
 	return &pages{
 		file: file, size: uint64(native.Uint32(meta[8:])), root: native.Uint64(meta[16:]),
-		end: native.Uint64(meta[40:]), tx: txID(native.Uint64(meta[48:])), seen: map[uint64]bool{},
+		end: native.Uint64(meta[40:]), tx: txID(native.Uint64(meta[48:])),
 	}, nil
 }
 
-// each visits every key in order. It wants just these buckets, which are sorted.
-func (p *pages) each(buckets []string, visit func(bucket string, key, value []byte) error) error {
-	err := p.walk(p.root, keyRange{}, func(flags uint32, name, bucket []byte) error {
+// checkPages makes sure that bbolt can find every key of raft-boltdb's two buckets.
+func checkPages(path string) (*pages, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	p, err := readPages(file)
+	if err != nil {
+		return nil, err
+	}
+	p.seen = map[uint64]bool{}
+	buckets := []string{"conf", "logs"}
+	err = p.walk(p.root, keyRange{}, func(flags uint32, name, bucket []byte) error {
 		if flags != isBucket || len(bucket) < bucketHeader || len(buckets) == 0 || string(name) != buckets[0] {
 			return fmt.Errorf("%.20q is none of its buckets", name)
 		}
 		buckets = buckets[1:]
-		inBucket := func(flags uint32, key, value []byte) error {
-			if flags != 0 {
-				return fmt.Errorf("key %.20x has the flags %#x", key, flags)
-			}
-			return visit(string(name), key, value)
-		}
 		if root := native.Uint64(bucket); root != 0 {
-			return p.walk(root, keyRange{}, inBucket)
+			return p.walk(root, keyRange{}, checkEntryKey)
 		}
-		return p.walkPage(0, bucket[bucketHeader:], keyRange{}, inBucket)
+		return p.walkPage(0, bucket[bucketHeader:], keyRange{}, checkEntryKey)
 	})
 	if err == nil && len(buckets) > 0 {
 		err = fmt.Errorf("the bucket %q is missing", buckets[0])
 	}
-	return err
+	return p, err
+}
+
+func checkEntryKey(flags uint32, key, _ []byte) error {
+	if flags != 0 || len(key) != 8 {
+		return fmt.Errorf("key %.20x with the flags %#x is no entry's", key, flags)
+	}
+	return nil
 }
 
 // keyRange is where a page's keys must lie for a search to find them. A nil end is none.

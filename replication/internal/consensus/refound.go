@@ -53,13 +53,13 @@ func Refound(log *Log, st *store.Store, self member.ID) error {
 	}
 	tail, err := snapshots.tail()
 	last, lastErr := log.LastIndex()
-	current, termErr := log.currentTerm()
-	if err := errors.Join(err, lastErr, termErr); err != nil {
+	current, _ := log.GetUint64([]byte(currentTermKey)) // zero in a new log
+	if err := errors.Join(err, lastErr); err != nil {
 		return err
 	}
 	term, index := max(current, uint64(tail.Term), 1), uint64(tail.Index)
 	alone := configurationOf([]member.Seat{{ID: self, Voter: true}})
-	if err := log.SetUint64(termKey, term); err != nil {
+	if err := log.SetUint64([]byte(currentTermKey), term); err != nil {
 		return err
 	}
 	if index > last { // the store skips the commits that it has, so the log must go on from there
@@ -72,14 +72,4 @@ func Refound(log *Log, st *store.Store, self member.ID) error {
 		}
 	}
 	return log.StoreLog(&raft.Log{Index: index + 1, Term: term, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(alone)})
-}
-
-// termKey is Raft's own.
-var termKey = []byte("CurrentTerm")
-
-func (l *Log) currentTerm() (uint64, error) {
-	if used, err := l.Used(); err != nil || !used {
-		return 0, err
-	}
-	return l.GetUint64(termKey)
 }

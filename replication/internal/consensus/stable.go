@@ -38,7 +38,7 @@ func (l *Log) Claim(id member.ID) error { return l.Set(ownerKey, []byte(id)) }
 func (l *Log) value(key string) []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return bytes.Clone(l.values[key])
+	return bytes.Clone(l.ledger.values[key])
 }
 
 // Get implements raft.StableStore.
@@ -60,7 +60,9 @@ func (l *Log) GetUint64(key []byte) (uint64, error) {
 
 // Set implements raft.StableStore.
 func (l *Log) Set(key, value []byte) error {
-	return l.write(func(c *change) error { return c.putValue(string(key), value) }, func() { l.values[string(key)] = bytes.Clone(value) })
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.write(l.ledger.with(string(key), value), nil, func() {})
 }
 
 // SetUint64 implements raft.StableStore. On a full disk a node votes for nobody, least of all itself.
@@ -78,21 +80,10 @@ func (l *Log) SetUint64(key []byte, n uint64) error {
 // setTerm cannot fail, or Raft would panic. A term that cannot be written now goes with the next
 // change. That is safe: a node binds itself in a term only by a vote or an entry, each a change.
 func (l *Log) setTerm(term uint64) {
-	l.bolt.writing.Lock()
-	defer l.bolt.writing.Unlock()
+	l.writing.Lock()
+	defer l.writing.Unlock()
 	l.mu.Lock()
-	l.values[currentTermKey], l.owesTerm = wire.AppendWord(nil, term), true
+	l.ledger = l.ledger.with(currentTermKey, wire.AppendWord(nil, term))
 	l.mu.Unlock()
-	_ = l.writeLocked(func(*change) error { return nil }, func() {}) // Full or Failed tells of it
-}
-
-func (l *Log) payTerm(c *change) error {
-	if !l.owesTerm {
-		return nil
-	}
-	return c.putValue(currentTermKey, l.value(currentTermKey))
-}
-
-func (c *change) putValue(key string, value []byte) error {
-	return c.put(valueBucket, []byte(key), append(unchecked(len(value)), value...))
+	_ = l.write(l.ledger, nil, func() {}) // Full or Failed tells of it
 }
