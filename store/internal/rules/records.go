@@ -86,7 +86,9 @@ func (m *Machine) extendTail(size entry.Size) {
 // retain weighs a retained write against the value alone: it can be late,
 // behind a plain publish, and still be the newest value.
 func (m *Machine) retain(msg *state.Message, value state.Value) error {
-	if msg.Stamp.Compare(value.Stamp) < 0 {
+	// Only a node that was removed and taken back writes below the horizon, where a delete may be forgotten.
+	mayBeDeleted := value.Position == 0 && msg.Stamp.Version <= m.meta.Retention.Horizon
+	if mayBeDeleted || msg.Stamp.Compare(value.Stamp) < 0 {
 		msg.Superseded = true
 		return nil
 	}
