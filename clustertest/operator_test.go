@@ -1,6 +1,7 @@
 package clustertest_test
 
 import (
+	"cmp"
 	"os/exec"
 	"slices"
 	"strings"
@@ -125,4 +126,32 @@ func TestRollingRestartUnderLoadDropsNothing(t *testing.T) {
 		}
 		f.expectEverythingOnce(c)
 	})
+}
+
+// Of four voters one is down, so either of two others can go, but not both.
+func TestRemovalsThatComeTogetherLeaveAQuorum(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 5})
+	leader := c.Leader()
+	others := c.Running(leader)
+	removeRunning(t, c, others[0], leader)
+	others[1].Kill()
+	outcomes := make(chan *clustertest.Node)
+	for _, n := range others[2:] {
+		removal := exec.CommandContext(t.Context(), c.Binary(), "node", "remove", n.Name, "--http", leader.HTTP)
+		go func() {
+			if removal.Run() != nil {
+				n = nil
+			}
+			outcomes <- n
+		}()
+	}
+	first, second := <-outcomes, <-outcomes
+	if (first == nil) == (second == nil) {
+		t.Fatalf("want one removal and one refusal, have %v and %v", first, second)
+	}
+	if cmp.Or(first, second).AwaitExit(); len(c.Running()) != 2 {
+		t.Fatal("the node whose removal was refused has stopped")
+	}
+	expectDelivery(t, c)
 }

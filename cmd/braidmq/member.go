@@ -23,7 +23,7 @@ func nodeRemoveCommand() *cobra.Command {
 		Long: `Take a node out of the cluster, unless the others would have no quorum without it.
 
 A node that is running disconnects its clients, ships its log and exits. A node that is down loses
-its seat at once. If that one ran with --ack local, keep its disk: it may have messages that it
+its seat once it is known to be dead. If it ran with --ack local, keep its disk: it may have messages that it
 acknowledged and never shipped. Started with those, it is taken back.
 
 To replace a node, do not remove it: start an empty one with its name.`,

@@ -36,6 +36,8 @@ type description struct {
 	Clock ident.CommitTime `json:"clock"`
 	// Rules is the highest rules level that the node can apply.
 	Rules int `json:"rules"`
+	// Dismissed says that the node has been told to go.
+	Dismissed bool `json:"dismissed,omitempty"`
 	// Resigning says that the node has shipped all that it had, and wants its seat taken.
 	Resigning bool `json:"resigning,omitempty"`
 	// Removed says that the member asked about has no seat, and that this is committed.
@@ -86,6 +88,7 @@ func (a *Agent) respond(ctx context.Context, q question, from member.Peer) descr
 		CaughtUp:   a.CaughtUp(),
 		Clock:      ident.CommitTimeOf(a.Now()),
 		Rules:      limits.Rules,
+		Dismissed:  a.dismissed.Err() != nil,
 		Resigning:  a.resigning.Load(),
 	}
 	if founders := a.founders.Load(); founders != nil {

@@ -69,6 +69,11 @@ func (a *Agent) unseat(ctx context.Context, group *consensus.Group, id member.ID
 	}
 	// One that is alive and not ready may be so in a moment, as after a hand-over.
 	present := a.rollCall(ctx, seats)
+	for other, d := range present { // which counts as up, and soon will not be
+		if d.Dismissed && !present[id].Dismissed {
+			return fmt.Errorf("%s is being removed", other.Name())
+		}
+	}
 	heir, err := planRemoval(seats, id, func(id member.ID) bool { return present[id].CaughtUp })
 	if err != nil {
 		return err
