@@ -3,6 +3,7 @@ package clustertest_test
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
@@ -206,4 +208,29 @@ func TestLeaderWhoseRaftLogIsCutUnderItStopsAndLosesNothing(t *testing.T) {
 	office.Publish(mqtttest.Message("t", "after"))
 	expectDamageExit(t, leader, path, rebuildStep)
 	expectLogged(t, c, map[string][]string{"t": {"before", "after"}})
+}
+
+func TestOnlyVoterServesAroundADamagedMessageAndGivesWayToASoundMember(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+	only, heir := c.Nodes[0], c.Add("n2")
+	heir.Start()
+	mqtttest.Connect(t, only.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("a", "rotten"), mqtttest.Message("b", "sound"))
+	c.AwaitSettled()
+	c.AwaitEqualDigests()
+	only.Stop()
+	flipBit(t, lastFile(t, only, "store/current/log/*.seg"), "rotten")
+	only.Start()
+	awaitStatus(t, only, "the damage", func(s api.Status) bool { return s.Ready && strings.Contains(s.Damage, ".seg") })
+	if code, body := fetch(t, only, "/v1/history?topic=a"); code != http.StatusInternalServerError {
+		t.Errorf("the damaged message gave %d %s", code, body)
+	}
+	if got := logged(t, only, "b"); !slices.Equal(got, []string{"sound"}) {
+		t.Errorf("the sound message reads as %q", got)
+	}
+	operate(t, c, 1, "unreadable", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", only.HTTP)
+
+	c.AwaitSettled()
+	removeRunning(t, c, only, heir)
+	expectLogged(t, c, map[string][]string{"a": {"rotten"}, "b": {"sound"}})
 }

@@ -1,6 +1,7 @@
 package clustertest_test
 
 import (
+	"errors"
 	"net/http"
 	"net/url"
 	"os"
@@ -101,16 +102,31 @@ func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
 	leader := c.Leader()
 	survivor, absent := c.Running(leader)[0], c.Running(leader)[1]
 	absent.Kill() // so every acknowledgement needs the survivor's disk
+	// A backup flushes the store, which so has some messages and not the others.
+	mqtttest.Connect(t, survivor.MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Message("early", "flushed"), mqtttest.Message("early", "too"))
+	operate(t, c, 0, "sha256 ", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", survivor.HTTP, "--stale")
 	e := leaveEstate(t, leader)
 	leader.Kill()
 	recovery := []string{"recover", "--data", survivor.DataDir()}
 	operate(t, c, 1, "is locked", recovery...)
-	operate(t, c, 0, "sha256 ", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", survivor.HTTP, "--stale")
 	survivor.Kill()
 	// It then knows of no commit beyond its last flush, and must take them from its Raft log.
 	check(t, os.Remove(filepath.Join(survivor.DataDir(), "applied")))
 
 	operate(t, c, 1, "is not a BraidMQ data directory", "recover", "--force", "--data", filepath.Join(t.TempDir(), "typo"))
+	for _, spoil := range []struct {
+		file, cause string
+		how         func(path string) error
+	}{
+		{"raft.db", "lacks its Raft log", os.Remove},
+		{"store/current/log/00000000000000000001.seg", "use another node", func(path string) error { flipBit(t, path, "flushed"); return nil }},
+	} {
+		path := filepath.Join(survivor.DataDir(), spoil.file)
+		sound, err := os.ReadFile(path)
+		check(t, errors.Join(err, spoil.how(path)))
+		operate(t, c, 1, spoil.cause, append(recovery, "--force")...)
+		check(t, os.WriteFile(path, sound, 0o600))
+	}
 	operate(t, c, 1, "even if it was acknowledged", recovery...)
 	operate(t, c, 0, "Recovered", append(recovery, "--force")...)
 	operate(t, c, 1, "needs no recovery", append(recovery, "--force")...)

@@ -550,6 +550,7 @@ components:
         connections: { type: integer, description: Its MQTT clients. }
         sessions: { type: integer, description: "The cluster's sessions, connected or not." }
         clock_offset_seconds: { type: number, description: "How far its clock is ahead of the cluster's time. Absent within ten seconds." }
+        damage: { type: string, description: "What the only voter has found damaged in its store. Absent unless it has; any other node stops." }
         reload_problem: { type: string, description: Why the last reload changed nothing. Absent unless it failed. }
         island: { type: boolean, description: "True from a cut under `--ack local` until the cluster has all that the node took meanwhile." }
         origin_log: { $ref: "#/components/schemas/OriginLog" }

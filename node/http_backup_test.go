@@ -21,6 +21,7 @@ func TestBackupIsOneAtATimeAndRestoresWhatCameBeforeIt(t *testing.T) {
 	large := strings.Repeat("x", 12*limits.MiB) // more than the sockets hold
 	send(t, n, http.MethodPut, "/v1/record?topic=large", large).ok(t)
 	slow := open(t, n, http.MethodGet, "/v1/backup", nil)
+	defer slow.Body.Close()
 	expectFailure(t, request(t, n, http.MethodGet, "/v1/backup"), http.StatusConflict, "already sending")
 	post(t, n, "later", "is not held up")
 	file := finish(t, slow).ok(t).body

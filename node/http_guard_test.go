@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"cmp"
 	"net"
 	"net/http"
 	"strings"
@@ -12,19 +13,22 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// eachOperation goes through docs/openapi.yaml, with a query that would make each request succeed.
+// queries are those of the routes that take no topic.
+var queries = map[string]string{
+	"/v1/stream": "?filter=t", "/v1/sessions": "?", "/v1/backup": "?",
+	"/v1/session": "?client=nobody", "/v1/member": "?node=nobody", "/v1/origins/seal": "?origin=nobody/0000000000000001",
+}
+
+// eachOperation goes through docs/openapi.yaml, with a query that would make each request succeed, or find nobody.
 func eachOperation(t *testing.T, try func(t *testing.T, method, route string, isProbe bool)) {
 	for path := range openAPI().at("paths") {
 		for method := range openAPI().at("paths", path) {
 			if method == "parameters" {
 				continue
 			}
-			isProbe, query := path == "/healthz" || path == "/readyz", "?topic=t"
+			isProbe, query := path == "/healthz" || path == "/readyz", cmp.Or(queries[path], "?topic=t")
 			if _, exempt := openAPI().at("paths", path, method)["security"]; exempt != isProbe {
 				t.Errorf("openapi.yaml is wrong on whether %s %s needs the token", method, path)
-			}
-			if path == "/v1/stream" {
-				query = "?filter=t"
 			}
 			t.Run(method+path, func(t *testing.T) { try(t, strings.ToUpper(method), path+query, isProbe) })
 		}
@@ -36,7 +40,10 @@ func expectAdmitted(t *testing.T, n *node.Node, method, route string, headers ..
 	t.Helper()
 	publish(t, n, mqtttest.Retained("t", "{}"))
 	response := open(t, n, method, route, strings.NewReader("{}"), headers...)
-	if must(t, response.Body.Close()); response.StatusCode >= http.StatusMultipleChoices {
+	// An earlier backup may still be ending.
+	isBusy := route == "/v1/backup?" && response.StatusCode == http.StatusConflict
+	isMissing := strings.Contains(route, "=nobody") && response.StatusCode == http.StatusNotFound
+	if must(t, response.Body.Close()); response.StatusCode >= http.StatusMultipleChoices && !isBusy && !isMissing {
 		t.Errorf("with %q: status %d", headers, response.StatusCode)
 	}
 }

@@ -43,7 +43,7 @@ func TestMetricsHaveTheStatus(t *testing.T) {
 		bytes := get[api.Status](t, n, "/v1/status").OriginLog.Bytes
 		if diff := cmp.Diff(map[string]float64{
 			"ready": 1, "island": 0, "position": 2, "connections": 1, "sessions": 1, "reload_failed": 0,
-			"unshipped_entries": 0, "unshipped_oldest_seconds": 0,
+			"unshipped_entries": 0, "unshipped_oldest_seconds": 0, "clock_offset_seconds": 0, "damaged": 0,
 			"origin_log_bytes": float64(max(bytes, 1)), "origin_log_limit_bytes": 3 * limits.MiB, "origin_log_lost_entries": 0,
 		}, gauges(t, n)); diff != "" {
 			return fmt.Errorf("-want +got: %s", diff)

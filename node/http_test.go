@@ -54,7 +54,7 @@ func TestStatus(t *testing.T) {
 		t.Errorf("got %+v, want a generation, an incarnation, an index and a release", got)
 	}
 	want := api.Status{
-		Node: "a", Leader: "a", Ack: "quorum", Ready: true, Position: 2, Connections: 1, Sessions: 1,
+		Node: "a", Leader: "a", Term: max(got.Term, 1), Ack: "quorum", Ready: true, Position: 2, Connections: 1, Sessions: 1,
 		Members:    []api.Member{{Node: "a", Address: n.ClusterAddr(), Voter: true, Alive: true}},
 		Generation: got.Generation, Incarnation: got.Incarnation, Index: got.Index, Release: got.Release,
 		OriginLog: api.OriginLog{Unshipped: got.OriginLog.Unshipped, OldestSeconds: got.OriginLog.OldestSeconds, LimitBytes: 4 << 30},

@@ -14,6 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/node/internal/datadir"
 	"github.com/braidmq/braidmq/replication"
 	"github.com/braidmq/braidmq/store"
@@ -35,7 +36,8 @@ type DataReport struct {
 	Others []string `json:"others"`
 }
 
-// Inspect reports on the data directory of a stopped node. Like Recover and Restore, it uses
+// Inspect reports on the data directory of a stopped node, and checks it for damage.
+// Like Recover and Restore, it uses
 // only the DataDir, NodeID and Logger of config.
 func Inspect(ctx context.Context, config Config) (DataReport, error) {
 	return withSurvivor(ctx, config, func(replication.Config, ident.Generation) error { return nil })
@@ -59,6 +61,9 @@ func withSurvivor(ctx context.Context, config Config, change func(replication.Co
 		if err == nil && !survey.HasServed {
 			err = fmt.Errorf("the node in %s never caught up with a cluster: use another node, or a backup", config.DataDir)
 		}
+		if err == nil { // it is about to be the only copy
+			err = stopped.Store.Verify(ctx)
+		}
 		if err == nil {
 			err = change(stopped, survey.Generation)
 		}
@@ -67,6 +72,9 @@ func withSurvivor(ctx context.Context, config Config, change func(replication.Co
 		}
 		return err
 	})
+	if errors.Is(err, state.ErrDamaged) {
+		err = fmt.Errorf("%w: use another node, or a backup", err)
+	}
 	return report, errors.Join(err, lock.Close())
 }
 

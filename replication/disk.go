@@ -43,10 +43,27 @@ func (r *Replicator) diskProblem() error {
 	return nil
 }
 
+// storeTrouble leaves out damage to the only voter's store. No quorum could rebuild that node,
+// so it serves what it can still read, and stops only when it cannot apply.
+func (r *Replicator) storeTrouble() error {
+	trouble := r.config.Store.Trouble()
+	switch group := r.group.Load(); {
+	case !errors.Is(trouble, state.ErrDamaged):
+		return trouble
+	case group == nil: // too early to tell
+	case r.damageBorne.Load() != nil: // also once it shares the vote with an heir, who needs it for a quorum
+	case !group.IsOnlyVoter():
+		return trouble
+	case r.damageBorne.CompareAndSwap(nil, &trouble):
+		r.config.Logger.Error("the store is damaged, and this is the only voter: it goes on, and whatever needs the damaged part gets an error", "error", trouble)
+	}
+	return nil
+}
+
 // diskTrouble is the damage or the failed write that ends this run, or else the write that lacks space.
 func (r *Replicator) diskTrouble() (fatal, full error) {
 	fatal, full = context.Cause(r.raftLog.Failed()), r.raftLog.Full()
-	trouble := r.config.Store.Trouble()
+	trouble := r.storeTrouble()
 	if fsutil.IsFull(trouble) {
 		return fatal, cmp.Or(full, trouble)
 	}
@@ -73,7 +90,7 @@ func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 			r.config.Logger.Error("the disk is full; turning clients away until there is space", "error", full)
 			probed = time.Now()
 			r.turnAway(observer)
-		case time.Since(probed) >= probeEvery && r.config.Store.Trouble() == nil:
+		case time.Since(probed) >= probeEvery && r.storeTrouble() == nil:
 			if probed = time.Now(); !fsutil.IsFull(r.probe()) { // a real write will tell of any other fault
 				r.raftLog.SetFull(nil)
 				r.diskFull.Store(false)
@@ -108,15 +125,14 @@ func (r *Replicator) removeProbe() {
 }
 
 // scrub looks for damage where nobody reads, so that it is found while the other copies are sound.
-func (r *Replicator) scrub(ctx context.Context) error {
+func (r *Replicator) scrub(ctx context.Context) {
 	for pause := firstScrub; wake.After(ctx, pause); {
 		err := r.raftLog.Verify(ctx)
 		if err == nil {
 			err = r.config.Store.Verify(ctx)
 		}
 		switch pause = scrubEvery; {
-		case errors.Is(err, state.ErrDamaged):
-			return err
+		case errors.Is(err, state.ErrDamaged): // watchDisk decides what follows
 		case err == nil:
 			r.config.Logger.Info("checked the data directory, and found no damage")
 		case ctx.Err() == nil:
@@ -124,7 +140,6 @@ func (r *Replicator) scrub(ctx context.Context) error {
 			pause = scrubRetry
 		}
 	}
-	return nil
 }
 
 // stopWaiting lets a node that is stopping get past the writes that wait for space. They then
@@ -140,7 +155,7 @@ func (r *Replicator) stopWaiting(asked bool) {
 // outcome is what Run returns. Damage comes before all else, which may only follow from it.
 func (r *Replicator) outcome(err error) error {
 	c := r.config
-	for _, cause := range []error{context.Cause(r.raftLog.Failed()), c.Store.Trouble(), err} {
+	for _, cause := range []error{context.Cause(r.raftLog.Failed()), r.storeTrouble(), err} {
 		if errors.Is(cause, state.ErrDamaged) {
 			if err := damage.Record(c.Host.FS, c.Dir, cause); err != nil {
 				c.Logger.Warn("cannot note the damage in the data directory", "error", err)

@@ -1,7 +1,9 @@
 package replication
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"path/filepath"
 
 	"github.com/braidmq/braidmq/internal/damage"
@@ -12,16 +14,27 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/membership"
 )
 
-// Survey reads what a stopped node knows of its cluster. Like Refound, it uses only Name, Dir,
-// Store, Host and Logger of config.
+// Survey reads what a stopped node knows of its cluster, and fails if it finds the node's logs
+// damaged. Like Refound, it uses only Name, Dir, Store, Host and Logger of config.
 func Survey(config Config) (survey member.Survey, err error) {
+	if err := damage.Recorded(config.Host.FS, config.Dir); err != nil {
+		return survey, err
+	}
+	// Opening would make a new log, and with it a new identity.
+	if _, err := config.Host.FS.Stat(filepath.Join(config.Dir, raftFile)); err != nil {
+		return survey, fmt.Errorf("the data directory lacks its Raft log: %w", err)
+	}
 	err = offline(config, func(log *consensus.Log, directory *membership.Directory) error {
+		bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, bookmarkFile))
+		if err != nil {
+			return err
+		}
 		tail, err := consensus.ReadTail(log, config.Store)
 		survey = member.Survey{
 			Self: directory.Self().ID, Generation: directory.Generation(), Term: tail.Term, Index: tail.Index, Seats: tail.Seats,
 			HasServed: directory.Standing() != membership.Newcomer,
 		}
-		return err
+		return errors.Join(cmp.Or(err, consensus.CrossCheck(log, bookmark, config.Store)), bookmark.Close())
 	})
 	return survey, err
 }
@@ -39,14 +52,11 @@ func Refound(config Config, former ident.Generation) error {
 }
 
 func offline(config Config, use func(*consensus.Log, *membership.Directory) error) error {
-	if err := damage.Recorded(config.Host.FS, config.Dir); err != nil {
-		return err
-	}
-	log, err := consensus.OpenLog(filepath.Join(config.Dir, "raft.db"), config.Logger)
+	log, err := consensus.OpenLog(filepath.Join(config.Dir, raftFile), config.Logger)
 	if err != nil {
 		return err
 	}
-	directory, err := membership.OpenDirectory(config.Host.FS, filepath.Join(config.Dir, "node.json"), log, membership.Arrival{Name: config.Name, Joining: true})
+	directory, err := membership.OpenDirectory(config.Host.FS, filepath.Join(config.Dir, identityFile), log, membership.Arrival{Name: config.Name, Joining: true})
 	if err == nil {
 		err = use(log, directory)
 	}

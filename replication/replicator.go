@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"net"
 	"path/filepath"
 	"sync"
@@ -24,6 +25,13 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 	"github.com/braidmq/braidmq/store"
+)
+
+// Files in the data directory.
+const (
+	raftFile     = "raft.db"
+	identityFile = "node.json"
+	bookmarkFile = "applied"
 )
 
 // Config sets up a Replicator.
@@ -64,7 +72,9 @@ type Replicator struct {
 	group     atomic.Pointer[consensus.Group]
 	health    health
 	diskFull  atomic.Bool
-	installed atomic.Uint64
+	// damageBorne is the damage that the only voter goes on with.
+	damageBorne atomic.Pointer[error]
+	installed   atomic.Uint64
 
 	// applying is held while a commit is applied and told of, and guards leaveIsland,
 	// which is nil unless the node is an island.
@@ -95,7 +105,7 @@ func open(config Config) (_ *Replicator, err error) {
 	r.clock = ident.NewClock(r.reckoning.now)
 	r.failed, r.fail = context.WithCancelCause(context.Background())
 	r.clock.Observe(config.Store.Head().Version)
-	if r.raftLog, err = consensus.OpenLog(filepath.Join(config.Dir, "raft.db"), config.Logger); err != nil {
+	if r.raftLog, err = consensus.OpenLog(filepath.Join(config.Dir, raftFile), config.Logger); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -111,7 +121,7 @@ func open(config Config) (_ *Replicator, err error) {
 		return nil, err
 	}
 	r.reckoning.doubtEarlierLead(r.clock.Peek())
-	bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, "applied"))
+	bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, bookmarkFile))
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +156,7 @@ func (r *Replicator) openIdentity() error {
 	if !used && c.Store.Head().Index > 0 {
 		return state.Damaged(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
 	}
-	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, "node.json"), r.raftLog,
+	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, identityFile), r.raftLog,
 		membership.Arrival{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
 	return err
 }
@@ -156,7 +166,12 @@ func (r *Replicator) openOrigins(name string) error {
 	// Opened in either mode: an earlier run may have used the other.
 	shelf, leftovers, err := originlog.OpenShelf(originlog.Config{
 		FS: c.Host.FS, Dir: filepath.Join(c.Dir, "origin"), Node: name, Clock: r.clock, Limit: c.LogSize, Logger: c.Logger,
-		Applied: func(origin ident.Incarnation) ident.Seq { return c.Store.Origin(origin).Mark },
+		Applied: func(origin ident.Incarnation) ident.Seq {
+			if c.Store.Head().Index == 0 { // the logs were kept through a rebuild, and only the cluster knows
+				return math.MaxInt64
+			}
+			return c.Store.Origin(origin).Mark
+		},
 	})
 	if err != nil {
 		return err
@@ -256,6 +271,9 @@ func (r *Replicator) Status() member.Status {
 		LostEntries:        r.lostEntries(own.Node),
 		SnapshotsInstalled: r.installed.Load(),
 		ClockOffset:        r.reckoning.offset(),
+	}
+	if cause := r.damageBorne.Load(); cause != nil {
+		status.Damage = (*cause).Error()
 	}
 	if group := r.group.Load(); group != nil {
 		status.Leader, status.Members = group.Leader(), r.agent.Members(group.Seats())

@@ -74,7 +74,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		workers.Wait()
 		return err
 	}
-	work(func() error { return r.scrub(working) })
+	workers.Go(func() { r.scrub(working) })
 	work(func() error { return r.tidy(working) })
 	workers.Go(func() { r.watchLead(working) })
 	if r.config.LocalAck {

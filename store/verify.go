@@ -21,9 +21,9 @@ const (
 // Trouble is nil while the store is well. It never waits for the disk. Otherwise it is the
 // first that holds of
 //
-//   - a state.ErrDamaged, for good, once anything has met damage,
-//   - the failure that has stopped the store, such as a failed sync, and
-//   - an error that wraps syscall.ENOSPC, while a write waits for space.
+//   - the failure that has stopped the store, such as a failed sync,
+//   - an error that wraps syscall.ENOSPC, while a write waits for space, and
+//   - a state.ErrDamaged, for good, once anything has met damage.
 func (s *Store) Trouble() error { return s.health.Trouble() }
 
 // StopWaiting makes a write that waits for space, now or later, fail the store. It lets

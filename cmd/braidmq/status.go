@@ -69,6 +69,9 @@ func printStatus(w io.Writer, s api.Status) error {
 	if s.ClockOffsetSeconds != 0 {
 		fmt.Fprintf(table, "clock\toff by %s, and not used: set it right\n", time.Duration(s.ClockOffsetSeconds)*time.Second)
 	}
+	if s.Damage != "" {
+		fmt.Fprintf(table, "damage\t%s\n", inert(s.Damage))
+	}
 	if s.ReloadProblem != "" {
 		fmt.Fprintf(table, "reload\tfailed: %s\n", inert(s.ReloadProblem))
 	}

@@ -31,6 +31,8 @@ type Status struct {
 	Sessions uint64 `json:"sessions"`
 	// ClockOffsetSeconds is how far the node's clock is ahead of the cluster's time, if it is not believed.
 	ClockOffsetSeconds float64 `json:"clock_offset_seconds,omitempty"`
+	// Damage is what the only voter has found in its store. Any other node stops.
+	Damage string `json:"damage,omitempty"`
 	// ReloadProblem says why the last reload changed nothing.
 	ReloadProblem string `json:"reload_problem,omitempty"`
 	// Island is true from a cut until the cluster has all that the node took meanwhile.

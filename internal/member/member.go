@@ -96,6 +96,8 @@ type Status struct {
 	Unshipped  Unshipped
 	// LogBytes is the size of this node's origin logs on disk, and LostEntries counts their gaps.
 	LogBytes, LostEntries uint64
+	// Damage is what the only voter has found in its store, and goes on with.
+	Damage string
 	// SnapshotsInstalled counts those since the node started.
 	SnapshotsInstalled uint64
 	// ClockOffset is how far this node's clock is ahead of the cluster's time or, if negative,

@@ -23,6 +23,7 @@ var gauges = []gauge{
 	{"connections", "Connected MQTT clients.", func(s *api.Status) float64 { return float64(s.Connections) }},
 	{"sessions", "The cluster's sessions, connected or not.", func(s *api.Status) float64 { return float64(s.Sessions) }},
 	{"clock_offset_seconds", "How far the node's clock is ahead of its cluster's time; 0 within ten seconds.", func(s *api.Status) float64 { return s.ClockOffsetSeconds }},
+	{"damaged", "1 if the node is the only voter, and goes on with a damaged store.", func(s *api.Status) float64 { return truth(s.Damage != "") }},
 	{"reload_failed", "1 if the last reload met a bad file, so that older rules are in force.", func(s *api.Status) float64 { return truth(s.ReloadProblem != "") }},
 	{"unshipped_entries", "Entries that the node has taken and not yet seen committed.", func(s *api.Status) float64 { return float64(s.OriginLog.Unshipped) }},
 	{"unshipped_oldest_seconds", "The age of the oldest of them.", func(s *api.Status) float64 { return s.OriginLog.OldestSeconds }},

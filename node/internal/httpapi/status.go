@@ -52,6 +52,7 @@ func (a *API) currentStatus() api.Status {
 			Bytes: cluster.LogBytes, LimitBytes: uint64(a.LogSize), Lost: cluster.LostEntries,
 		},
 		ClockOffsetSeconds: cluster.ClockOffset.Round(time.Second).Seconds(),
+		Damage:             cluster.Damage,
 		SnapshotsInstalled: cluster.SnapshotsInstalled,
 		Members:            []api.Member{},
 		Retention:          a.retention(cluster.HoldingTombstones),

@@ -114,7 +114,7 @@ func Start(config Config) (*Group, error) {
 	g.running.Go(g.watchSilence)
 	g.running.Go(func() { g.compactor.run(g.ctx, g.raft, config.Logger) })
 	config.Mux.Handle(link.Forward, g.serveForward)
-	if voters := g.voters(); config.Founders != nil || len(voters) == 1 && voters[0] == config.Self {
+	if config.Founders != nil || g.IsOnlyVoter() {
 		g.campaign()
 	}
 	return g, nil

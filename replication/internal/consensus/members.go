@@ -61,6 +61,9 @@ func (g *Group) voters() []member.ID {
 	return voters
 }
 
+// IsOnlyVoter reports whether this node is a quorum by itself.
+func (g *Group) IsOnlyVoter() bool { return slices.Equal(g.voters(), []member.ID{g.config.Self}) }
+
 // Add seats a node as a non-voter. It is sent a snapshot, which costs the size of
 // the state, instead of replaying every operation that ever was.
 func (g *Group) Add(ctx context.Context, id member.ID) error {

@@ -93,13 +93,17 @@ func (h *Health) Fail(err error) error {
 // Failure is why the store has stopped, or nil.
 func (h *Health) Failure() error { return h.failure.get() }
 
-// Trouble is the damage, or else the failure, or else the wait for space, or nil.
+// Trouble is the failure, or else the wait for space, or else the damage, or nil. A failure
+// after damage may only follow from it.
 func (h *Health) Trouble() error {
 	failure := h.Failure()
 	if fsutil.IsFull(failure) {
 		failure = errors.New(failure.Error()) // space would no longer help, so it must not look like a wait
 	}
+	if failure != nil {
+		return cmp.Or(h.damage.get(), failure)
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return cmp.Or(h.damage.get(), failure, h.full)
+	return cmp.Or(h.full, h.damage.get())
 }
