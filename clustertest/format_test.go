@@ -1,0 +1,120 @@
+package clustertest_test
+
+import (
+	"flag"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/extension"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+var keepFormat = flag.Bool("keep-format", false, "write this release's data to testdata, if its format is not there yet")
+
+// The kept data must not age out, and has an origin log.
+var keptFlags = []string{"--retention-age", "876000h", "--ack", "local"}
+
+var (
+	keptProducer = mqtttest.Options{ID: "meter", Version: 5, Properties: packets.Properties{User: mqtttest.Users(extension.Producer, "meter")}}
+	keptWorker   = mqtttest.Options{ID: "worker", Persistent: true}
+	keptSender   = mqtttest.Options{ID: "sender", Persistent: true}
+)
+
+func TestDataOfEveryFormatOpensWhole(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+	n := c.Nodes[0]
+	text, err := os.ReadFile(filepath.Join(n.DataDir(), "FORMAT"))
+	check(t, err)
+	newest, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	check(t, err)
+	for format := 1; format <= newest; format++ {
+		kept := filepath.Join("testdata", "format-"+strconv.Itoa(format))
+		if _, err := os.Stat(kept); err != nil && format == newest && *keepFormat {
+			keepData(t, kept)
+		}
+		n.Kill()
+		n.Wipe()
+		check(t, os.CopyFS(n.DataDir(), os.DirFS(filepath.Join(kept, "data"))))
+		n.StartAlone(keptFlags...)
+		expectKeptData(t, c, "unshipped")
+
+		n.Kill()
+		n.Wipe()
+		operate(t, c, 0, "checksums match", "restore", filepath.Join(kept, "backup.tar"), "--data", n.DataDir())
+		n.StartAlone(keptFlags...)
+		expectKeptData(t, c)
+	}
+}
+
+// keepData leaves a node as a crash would: with some of its state in the store, more in the
+// Raft log, and the rest in an origin log.
+func keepData(t *testing.T, kept string) {
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: keptFlags, Faults: true})
+	n, other := c.Nodes[0], c.Nodes[1]
+	leaveEstate(t, n)
+	worker := mqtttest.Connect(t, n.MQTT, keptWorker)
+	worker.Subscribe(mqtttest.Filter("$share/workers/jobs"))
+	worker.Disconnect()
+	job := mqtttest.Message("jobs", "numbered")
+	job.Properties.User = mqtttest.Users(extension.Seq, "1")
+	mqtttest.Connect(t, n.MQTT, keptProducer).Publish(job)
+	device := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"})
+	device.Publish(mqtttest.Retained("deleted", "once"), mqtttest.Retained("deleted", ""))
+
+	c.Partition(n)
+	device.Publish(mqtttest.Retained("contested", "late"))
+	c.Leader(n)
+	mqtttest.Connect(t, other.MQTT, mqtttest.Options{ID: "rival"}).Publish(mqtttest.Retained("contested", "newer"))
+	awaitShipped(t, other)
+	c.Heal()
+	awaitShipped(t, n)
+	n.Stop()
+	n.Start()
+	c.AwaitSettled()
+
+	sender := mqtttest.Connect(t, n.MQTT, keptSender)
+	sender.ExpectAnswer(packets.Pubrec, sender.QueueWithID(exactlyOnce("once", "unreleased")))
+	check(t, os.MkdirAll(kept, 0o750))
+	operate(t, c, 0, "sha256", "backup", filepath.Join(kept, "backup.tar"), "--http", n.HTTP)
+	c.Partition(n)
+	sender.Publish(mqtttest.Message("tail", "unshipped"))
+	n.Kill()
+	operate(t, c, 0, "Recovered", "recover", "--force", "--data", n.DataDir())
+	check(t, os.CopyFS(filepath.Join(kept, "data"), os.DirFS(n.DataDir())))
+}
+
+func expectKeptData(t *testing.T, c *clustertest.Cluster, tail ...string) {
+	t.Helper()
+	n := c.Leader()
+	var owed []string
+	for i := range estateSize {
+		owed = append(owed, strconv.Itoa(i))
+	}
+	resume(t, n, estateSleeper).ExpectPayloads(owed...)
+	resume(t, n, keptWorker).ExpectPayloads("numbered")
+	if last := mqtttest.User(mqtttest.Connect(t, n.MQTT, keptProducer).Connack, extension.LastSeq); last != "1" {
+		t.Errorf("the producer's last number is %q", last)
+	}
+	sender := resume(t, n, keptSender)
+	sender.ExpectAnswer(packets.Pubrec, sender.QueueWithID(exactlyOnce("once", "sent again")))
+	expectLogged(t, c, map[string][]string{
+		"owed": owed, "jobs": {"numbered"}, "deleted": {"once", ""}, "contested": {"late", "newer"}, "once": {"unreleased"}, "tail": tail,
+	})
+	expectValue(t, c, "kept", "through it all")
+	expectValue(t, c, "contested", "newer")
+	if code, _ := fetch(t, n, "/v1/record?topic=deleted"); code != http.StatusNotFound {
+		t.Errorf("the deleted value gives status %d", code)
+	}
+	if history := get[api.History](t, n, "/v1/history?topic=contested").Messages; !history[0].Late || history[1].Late {
+		t.Errorf("just the first should be late: %+v", history)
+	}
+}
