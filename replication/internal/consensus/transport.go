@@ -23,6 +23,7 @@ type transport struct {
 	streams  *streams
 	raft     atomic.Pointer[raft.Raft]
 	requests chan raft.RPC
+	bids     bids
 
 	mu        sync.Mutex
 	heard     map[raft.ServerID]time.Time
@@ -62,6 +63,10 @@ func (t *transport) relayRequests() {
 		case <-t.ctx.Done():
 			return
 		case rpc := <-t.NetworkTransport.Consumer():
+			if bid, ok := rpc.Command.(*raft.RequestPreVoteRequest); ok && !t.bids.mayAnswer(bid) {
+				rpc.Respond(&raft.RequestPreVoteResponse{}, nil)
+				continue
+			}
 			if rpc.Reader != nil {
 				rpc.Reader = watchedReader{rpc.Reader, t.streams.dropInbound}
 			}
