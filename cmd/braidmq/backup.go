@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -62,8 +64,11 @@ func fetchBackup(cmd *cobra.Command, o *operator, stale bool, to io.Writer) erro
 	if err == nil {
 		_, err = io.Copy(io.Discard, copied) // tar's closing blocks
 	}
+	if errors.Is(err, backup.ErrDamaged) {
+		err = fmt.Errorf("%w; if the node broke off, its log says why", err)
+	}
 	if err != nil {
-		return fmt.Errorf("no backup was made (if the node broke off, its log says why): %w", err)
+		return fmt.Errorf("no backup was made: %w", cmp.Or(context.Cause(cmd.Context()), err))
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "backed up %s of cluster %s, up to position %d or later\nsha256 %x\n",
 		humanize.IBytes(uint64(arriving.done)), manifest.Generation, manifest.Position, hash.Sum(nil))

@@ -117,12 +117,12 @@ func Read(r io.Reader, use func(m Manifest, store io.Reader) error) (m Manifest,
 	})
 }
 
-// whole tells an error in reading the backup from one in using it.
+// whole says that it is the backup which ends early, whoever is reading.
 type whole struct{ io.Reader }
 
 func (w whole) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // io.Reader's contract
+	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return n, err
