@@ -2,7 +2,6 @@ package node_test
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -12,13 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/node"
 )
 
@@ -141,28 +136,7 @@ func testOvertakenStream(t *testing.T) {
 	}
 }
 
-// slowToNotice holds up the watch on the disk and the scrub, each where it removes its scratch
-// files, so that requests can meet damage before the node stops for it.
-type slowToNotice struct {
-	vfs.FS
-	until context.Context
-}
-
-func (f slowToNotice) Remove(path string) error {
-	if filepath.Base(path) == "probe.tmp" {
-		<-f.until.Done()
-	}
-	return f.FS.Remove(path)
-}
-
-func (f slowToNotice) RemoveAll(path string) error {
-	if filepath.Base(filepath.Dir(path)) == "scratch" {
-		<-f.until.Done()
-	}
-	return f.FS.RemoveAll(path)
-}
-
-func TestUnreadableMessageIsNamedAndStopsTheNode(t *testing.T) {
+func TestUnreadableMessageIsNamedAndCanBeReplaced(t *testing.T) {
 	config := newConfig(t, "a")
 	n := start(t, config)
 	fill(t, n, 1, limits.PageBytes)
@@ -170,13 +144,7 @@ func TestUnreadableMessageIsNamedAndStopsTheNode(t *testing.T) {
 	send(t, n, http.MethodPut, record, damaged).ok(t)
 	first := get[api.History](t, n, "/v1/history?topic=t")
 	must(t, n.Close())
-	unnoticed, notice := context.WithCancel(t.Context())
-	defer notice()
-	h := host.Real()
-	h.FS = slowToNotice{h.FS, unnoticed}
-	n, err := node.Start(host.With(t.Context(), h), config)
-	must(t, err)
-	must(t, n.WaitReady(patiently(t)))
+	n = start(t, config)
 	must(t, filepath.WalkDir(filepath.Join(config.DataDir, "store"), func(path string, _ os.DirEntry, err error) error {
 		if err != nil || filepath.Ext(path) != ".seg" {
 			return err
@@ -202,12 +170,6 @@ func TestUnreadableMessageIsNamedAndStopsTheNode(t *testing.T) {
 	if got := openStream(t, n, "filter=t&from=earliest").expectError(cause); got != 1 {
 		t.Errorf("got %d messages before the error, want 1", got)
 	}
-	notice()
-	stopped := n.Wait()
-	_, refused := node.Start(t.Context(), config)
-	for _, err := range []error{stopped, refused} {
-		if !errors.Is(err, state.ErrDamaged) || !strings.Contains(err.Error(), ".seg") {
-			t.Errorf("got %v, want the damaged segment", err)
-		}
-	}
+	send(t, n, http.MethodPut, record, "mended").ok(t)
+	expectRecord(t, n, "mended")
 }
