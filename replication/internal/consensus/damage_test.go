@@ -135,6 +135,9 @@ func (s *specimen) flips(visit func(what string, at int, flipped byte)) {
 }
 
 func TestEveryFlippedBitIsFoundAtOpenOrChangesNothing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("thousands of opens on one goroutine, which the race detector only slows")
+	}
 	t.Parallel()
 	s, outcomes := newSpecimen(t), map[bool]int{}
 	s.flips(func(what string, at int, flipped byte) {

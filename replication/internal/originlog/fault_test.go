@@ -47,6 +47,7 @@ func live(t *testing.T, seed uint64, before func(*life, *faultfs.Frozen, faultfs
 				l.Trim(ident.Seq(v.flushed.Load()))
 			}
 			time.Sleep(time.Second) // also for space, in the test's own time
+			synctest.Wait()         // which orders the writer's report of a failure before the next look
 		}
 	})
 	return v
