@@ -36,7 +36,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate(versionLine())
-	root.AddCommand(serveCommand(), statusCommand(), pubCommand(), subCommand(), passwdCommand(), keygenCommand(), versionCommand())
+	root.AddCommand(serveCommand(), statusCommand(), pubCommand(), subCommand(), benchCommand(), passwdCommand(), keygenCommand(), versionCommand())
 	root.AddCommand(originCommand(), sessionCommand(), nodeCommand(), backupCommand(), restoreCommand(), recoverCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/braidmq/braidmq/internal/bench"
+)
+
+type bencher struct {
+	clusterFlags
+	// given has the flags' values, which count only where a flag is given.
+	given       bench.Spec
+	json, quiet bool
+}
+
+func benchCommand() *cobra.Command {
+	b := bencher{given: bench.Spec{Topic: bench.FanIn.Spec().Topic}}
+	cmd := &cobra.Command{
+		Use:   "bench [WORKLOAD...]",
+		Short: "Measure any MQTT broker, and check what it delivers",
+		Long: `Put load on any MQTT 3.1.1 broker, and count what it loses, repeats and reorders.
+
+  fan-in      100 publishers with a window of 16, and one wildcard subscriber
+  pairs       200 publishers with a window of 1, each with a subscriber on the next node
+  fan-out     one publisher and 200 subscribers
+  fan-out-0   the same at QoS 0
+  backlog     100,000 messages for an offline session, drained on another node
+  latency     1,000 messages a second from one node to the next
+  connect     5,000 persistent clients connect and subscribe, 200 at a time
+  pause       steady publishing for 20s that fails over, while you stop a node
+
+With no workload it runs all but pause. Messages have 256 bytes and QoS 1, subscribers have
+persistent sessions, and clients are spread over the addresses. A flag changes every workload
+that is run. The exit status is 1 if a message of QoS 1 is lost, or a client cannot connect.`,
+		Example: `  braidmq bench
+  braidmq bench fan-in latency --mqtt 10.0.0.1:1883,10.0.0.2:1883,10.0.0.3:1883
+  braidmq bench pairs --clients 1000 --rate 20000 --duration 1m --json`,
+		RunE: b.run,
+	}
+	flags, s := cmd.Flags(), &b.given
+	flags.SortFlags = false
+	flags.Var(positive[int]{&s.Clients}, "clients", "the `number` of publishers, pairs or subscribers, whichever the workload has many of")
+	flags.Var(positive[int]{&s.Window}, "window", "the `number` of unacknowledged messages that a publisher may have")
+	flags.Var((*count)(&s.Ahead), "ahead", "the `number` of messages that a publisher may be ahead of its slowest subscriber; 0 is any")
+	flags.Var(byteSize[int]{&s.Size}, "size", "each payload's `size`, from 20 bytes")
+	flags.Var((*count)(&s.QoS), "qos", "the QoS `level`, 0 or 1")
+	flags.BoolVar(&s.Clean, "clean", false, "give the subscribers clean sessions")
+	flags.Var((*count)(&s.Rate), "rate", "the `number` of messages a second, of all publishers together; 0 is as fast as they can")
+	flags.Var(positive[int]{&s.Count}, "count", "publish this `number` of messages in all, however long it takes unless --duration is given")
+	flags.Var((*age)(&s.Duration), "duration", "how long to publish or connect (default: 5s; backlog 30s, connect 10s, pause 20s)")
+	flags.Var(positive[int]{&s.Concurrency}, "concurrency", "the `number` of clients that connect at a time (default: 16; connect 200)")
+	flags.Var((*age)(&s.Patience), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
+	flags.Var((*seconds)(&s.Cleanup), "cleanup", "how long to spend on removing a workload's sessions; 0 leaves them (default 30s)")
+	flags.StringVar(&s.Topic, "topic", s.Topic, "the `prefix` of every topic")
+	flags.BoolVar(&b.json, "json", false, "print a JSON object for each workload")
+	flags.BoolVarP(&b.quiet, "quiet", "q", false, "print no progress")
+	for _, name := range [...]string{"size", "duration", "patience"} {
+		flags.Lookup(name).DefValue = ""
+	}
+	// All of pub's ways to reach a broker, but for its recovery: here a failure is a finding.
+	var reach cobra.Command
+	b.define(&reach)
+	reach.Flags().VisitAll(func(f *pflag.Flag) {
+		if f.Name != "recovery-window" {
+			flags.AddFlag(f)
+		}
+	})
+	return cmd
+}
+
+// specs checks them all, so that a slip in the last does not wait for the first to run.
+func (b *bencher) specs(given func(flag string) bool, names []string) ([]bench.Spec, error) {
+	var workloads []bench.Workload
+	for _, name := range names {
+		w, err := bench.ParseWorkload(name)
+		if err != nil {
+			return nil, err
+		}
+		workloads = append(workloads, w)
+	}
+	if len(names) == 0 {
+		workloads = slices.DeleteFunc(bench.Workloads(), func(w bench.Workload) bool { return w == bench.Pause })
+	}
+	specs := make([]bench.Spec, len(workloads))
+	for i, w := range workloads {
+		specs[i] = b.spec(given, w)
+		if err := specs[i].Check(); err != nil {
+			return nil, fmt.Errorf("%s: %w", w, err)
+		}
+	}
+	return specs, nil
+}
+
+func (b *bencher) spec(given func(flag string) bool, w bench.Workload) bench.Spec {
+	s, g := w.Spec(), b.given
+	s.Clean, s.Topic = g.Clean, g.Topic
+	if given("count") && w != bench.Connect {
+		s.Duration = 0
+	}
+	for flag, field := range map[string]struct{ to, from *int }{
+		"clients": {&s.Clients, &g.Clients}, "window": {&s.Window, &g.Window}, "ahead": {&s.Ahead, &g.Ahead},
+		"size": {&s.Size, &g.Size}, "qos": {&s.QoS, &g.QoS}, "rate": {&s.Rate, &g.Rate},
+		"count": {&s.Count, &g.Count}, "concurrency": {&s.Concurrency, &g.Concurrency},
+	} {
+		if given(flag) {
+			*field.to = *field.from
+		}
+	}
+	for flag, field := range map[string]struct{ to, from *time.Duration }{
+		"duration": {&s.Duration, &g.Duration}, "patience": {&s.Patience, &g.Patience}, "cleanup": {&s.Cleanup, &g.Cleanup},
+	} {
+		if given(flag) {
+			*field.to = *field.from
+		}
+	}
+	switch {
+	case w == bench.Backlog: // its subscriber is offline
+		s.Ahead = 0
+	case given("ahead"):
+	case s.Rate > 0: // an open loop waits for no subscriber
+		s.Ahead = 0
+	case s.Ahead == 0 && s.QoS == 0: // or nothing would hold the publishers back
+		s.Ahead = bench.FanOut0.Spec().Ahead
+	case s.Ahead > 0: // or a wide window would never fill
+		s.Ahead = max(s.Ahead, 4*s.Window)
+	}
+	return s
+}
+
+func (b *bencher) run(cmd *cobra.Command, args []string) error {
+	cluster, err := b.cluster(cmd)
+	specs, specsErr := b.specs(cmd.Flags().Changed, args)
+	if err = cmp.Or(err, specsErr); err != nil {
+		return err
+	}
+	target := bench.Target{Nodes: cluster.Nodes, TLS: cluster.TLS, Username: cluster.Username, Password: cluster.Password}
+	var finding error
+	for i, spec := range specs {
+		var observer bench.Observer
+		if !b.quiet {
+			observer.Progress = benchProgress(cmd.ErrOrStderr(), spec.Workload)
+		}
+		result, err := bench.Run(cmd.Context(), target, spec, observer)
+		if result.SessionsLeft > 0 && spec.Cleanup > 0 {
+			fmt.Fprintf(cmd.ErrOrStderr(), "braidmq: the broker may still hold %d of the sessions whose client ids start with %s\n", result.SessionsLeft, result.ClientPrefix)
+		}
+		if cmd.Context().Err() != nil {
+			return errors.New("interrupted")
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", spec.Workload, err)
+		}
+		if err := printBench(cmd.OutOrStdout(), result, b.json, i == 0); err != nil {
+			return fmt.Errorf("print: %w", err)
+		}
+		finding = cmp.Or(finding, benchFinding(result))
+	}
+	return finding
+}
+
+// benchFinding is what fails a run. MQTT allows repeats at QoS 1, and loss at QoS 0.
+func benchFinding(r bench.Result) error {
+	switch {
+	case r.Lost > 0 && r.QoS > 0:
+		return fmt.Errorf("%s: the broker lost %s of the deliveries that it owed for acknowledged messages", r.Workload, commas(r.Lost))
+	case r.Failed > 0:
+		return fmt.Errorf("%s: %s of the clients failed; the first: %s", r.Workload, commas(r.Failed), r.Failure)
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+)
+
+const (
+	// failoverSilence is how long a client of [Pause] waits for a node before it tries the next.
+	failoverSilence = 2 * time.Second
+	// redialEvery keeps clients from spinning while no node takes them.
+	redialEvery = 10 * time.Millisecond
+)
+
+// client is an identity, and its connection if it has one.
+type client struct {
+	*conn
+	run   *run
+	id    string
+	clean bool
+	// node counts round the endpoints.
+	node int
+	// filter is empty for a publisher.
+	filter string
+	// known, if not nil, is set once the broker may hold a session for the client.
+	known *bool
+}
+
+func (r *run) publisherClient(i int) client {
+	return client{run: r, id: r.clientPrefix() + "p" + strconv.Itoa(i), clean: true, node: i}
+}
+
+// subscriberClient is one node on from the publisher of the same number.
+func (r *run) subscriberClient(i int, filter string) client {
+	c := client{run: r, id: r.clientPrefix() + "s" + strconv.Itoa(i), clean: r.Clean, node: i + 1, filter: filter}
+	if !c.clean {
+		c.known = &r.sessions[i]
+	}
+	return c
+}
+
+// open connects, and subscribes unless the session is resumed. The connection ends with ctx.
+func (c *client) open(ctx context.Context, patience time.Duration) error {
+	e := c.run.endpoints[c.node%len(c.run.endpoints)]
+	err := c.greet(ctx, e, time.Now().Add(patience))
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):
+		err = fmt.Errorf("no answer within %s", patience)
+	}
+	return fmt.Errorf("connect to %s: %w", e.address, err)
+}
+
+func (c *client) greet(ctx context.Context, e endpoint, deadline time.Time) error {
+	dialing, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	socket, err := e.dial(dialing)
+	if err != nil {
+		return err
+	}
+	fresh := newConn(ctx, socket, e.address)
+	_ = socket.SetDeadline(deadline) // fails only once it is closed, as will what follows
+	err = fresh.connect(connectPacket(c.id, c.clean, c.run.target.Username, c.run.target.Password))
+	if _, refused := errors.AsType[refusal](err); c.known != nil && !refused && !errors.Is(err, errMalformed) {
+		*c.known = true
+	}
+	if err == nil && c.filter != "" && !fresh.resumed {
+		err = fresh.subscribe(c.filter, c.run.QoS)
+	}
+	if err != nil {
+		fresh.close()
+		return err
+	}
+	_ = socket.SetDeadline(time.Time{})
+	c.conn = fresh
+	return nil
+}
+
+// read is fill. Only a client that would go elsewhere pays for a deadline.
+func (c *client) read() error {
+	if c.run.Workload == Pause {
+		_ = c.socket.SetReadDeadline(time.Now().Add(failoverSilence))
+	}
+	return c.fill()
+}
+
+// failOver tries the nodes in turn after an error, if the workload is one that does.
+func (c *client) failOver(ctx context.Context, cause error) error {
+	if c.run.Workload != Pause || errors.Is(cause, errMalformed) || errors.Is(cause, errForeign) {
+		return fmt.Errorf("client %s on %s: %w", c.id, c.address, cause)
+	}
+	c.close()
+	for timer := time.NewTimer(redialEvery); sleep(ctx, timer, redialEvery); {
+		if c.node++; c.open(ctx, failoverSilence) == nil {
+			c.run.reconnects.Add(1)
+			return nil
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// removeSessions connects as each subscriber with a clean session, and counts those that are left.
+func (r *run) removeSessions(ctx context.Context) (left int) {
+	r.phase.Store(Cleaning)
+	ctx, cancel := context.WithTimeout(ctx, r.Cleanup)
+	defer cancel()
+	r.each(len(r.sessions), func(i int) bool {
+		c := r.subscriberClient(i, "")
+		c.clean, c.known = true, nil
+		for tries := len(r.endpoints); r.sessions[i] && tries > 0 && ctx.Err() == nil; tries-- {
+			if c.open(ctx, r.Patience) == nil {
+				c.close()
+				r.sessions[i] = false
+				r.removed.Add(1)
+			}
+			c.node++
+		}
+		return ctx.Err() == nil
+	})
+	for _, held := range r.sessions {
+		if held {
+			left++
+		}
+	}
+	return left
+}

@@ -1,0 +1,165 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+const (
+	// A read buffer starts small, for the sake of many idle clients, and doubles whenever a read fills it.
+	firstReadBytes = 256
+	mostReadBytes  = 256 * limits.KiB
+	// farewell is how long a DISCONNECT may wait for room in the socket.
+	farewell = time.Second
+)
+
+var errClosed = errors.New("the broker closed the connection")
+
+// conn is one MQTT connection. Only close may be called beside its goroutine.
+type conn struct {
+	socket  net.Conn
+	address string
+	// resumed means that the broker had the session.
+	resumed bool
+	// in[start:end] is read and not yet handled, and need is what the next packet takes at least.
+	in               []byte
+	start, end, need int
+	close            func()
+}
+
+// newConn closes the socket when ctx ends, which is what ends a read: none has a deadline.
+func newConn(ctx context.Context, socket net.Conn, address string) *conn {
+	leave := sync.OnceFunc(func() {
+		_ = socket.SetWriteDeadline(time.Now().Add(farewell))
+		_, _ = socket.Write([]byte{typeDisconnect, 0}) // a courtesy, to a broker that may be gone
+		_ = socket.Close()
+	})
+	stop := context.AfterFunc(ctx, leave)
+	return &conn{socket: socket, address: address, in: make([]byte, firstReadBytes), close: func() {
+		stop()
+		leave()
+	}}
+}
+
+// fill reads once, and spoils the packets that next has returned.
+func (c *conn) fill() error {
+	size := max(len(c.in), c.need)
+	if c.end == len(c.in) && size < mostReadBytes {
+		size *= 2
+	}
+	unread := c.in[c.start:c.end]
+	if size > len(c.in) {
+		c.in = make([]byte, size)
+	}
+	c.start, c.end = 0, copy(c.in, unread)
+	n, err := c.socket.Read(c.in[c.end:])
+	switch c.end += n; {
+	case n > 0:
+		return nil
+	case errors.Is(err, io.EOF):
+		return errClosed
+	}
+	return err
+}
+
+// next returns a packet that is read already, if there is one.
+func (c *conn) next() (_ packet, ok bool, _ error) {
+	p, size, err := cut(c.in[c.start:c.end])
+	if err != nil || size > c.end-c.start {
+		c.need = size
+		return packet{}, false, err
+	}
+	c.start += size
+	return p, true, nil
+}
+
+func (c *conn) write(b []byte) error {
+	_, err := c.socket.Write(b)
+	return err
+}
+
+// ask returns the body of the answer. Deliveries that overtake it stay for next to return.
+func (c *conn) ask(request []byte, answer byte, size int) ([]byte, error) {
+	if err := c.write(request); err != nil {
+		return nil, err
+	}
+	for skipped := 0; ; {
+		unread := c.in[c.start+skipped : c.end]
+		if len(unread) > 0 && unread[0] != answer && (answer == typeConnack || unread[0]&0xf0 != typePublish) {
+			return nil, errMalformed
+		}
+		switch p, n, err := cut(unread); {
+		case err != nil:
+			return nil, err
+		case n > len(unread):
+			c.need = skipped + n
+			if err := c.fill(); err != nil {
+				return nil, err
+			}
+		case p.kind() == typePublish:
+			skipped += n
+		case len(p.body) != size:
+			return nil, errMalformed
+		default:
+			body := append([]byte(nil), p.body...)
+			copy(unread, unread[n:])
+			c.end -= n
+			return body, nil
+		}
+	}
+}
+
+// refusal is a CONNACK's return code.
+type refusal byte
+
+func (r refusal) Error() string {
+	reasons := map[refusal]string{
+		1: "it does not speak MQTT 3.1.1", 2: "it rejects the client id", 3: "it is unavailable",
+		4: "the user's name or password is wrong", 5: "the client is not authorized",
+	}
+	if reason, ok := reasons[r]; ok {
+		return "the broker refuses the connection: " + reason
+	}
+	return fmt.Sprintf("the broker refuses the connection with code %d", byte(r))
+}
+
+func (c *conn) connect(request []byte) error {
+	body, err := c.ask(request, typeConnack, 2)
+	if err != nil {
+		return err
+	}
+	if body[1] != 0 {
+		return refusal(body[1])
+	}
+	c.resumed = body[0]&1 != 0
+	return nil
+}
+
+func (c *conn) subscribe(filter string, qos int) error {
+	switch body, err := c.ask(subscribePacket(filter, qos), typeSuback, 3); {
+	case err != nil:
+		return err
+	case body[2] > 2:
+		return fmt.Errorf("the broker refuses a subscription to %s", filter)
+	case int(body[2]) != qos:
+		return fmt.Errorf("the broker grants QoS %d in place of %d", body[2], qos)
+	}
+	return nil
+}
+
+// hangUp waits for the broker to close its end, by when it knows that the client is offline.
+func (c *conn) hangUp() {
+	_ = c.socket.SetDeadline(time.Now().Add(farewell))
+	if c.write([]byte{typeDisconnect, 0}) == nil {
+		_, _ = io.Copy(io.Discard, c.socket) // a broker need not close first
+	}
+	_ = c.socket.Close()
+	c.close()
+}

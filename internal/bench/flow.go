@@ -1,0 +1,246 @@
+package bench
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+const (
+	// lookEvery is how often a run checks that the broker is not silent, and drainLookEvery how
+	// often whether all has come. Neither is in the result, which goes by the last delivery.
+	lookEvery      = 50 * time.Millisecond
+	drainLookEvery = 2 * time.Millisecond
+	// drainPatiences is how much longer than Duration a drain may take.
+	drainPatiences = 3
+)
+
+// flow is a workload in which messages go from publishers to subscribers.
+type flow struct {
+	*run
+	pubs []*publisher
+	subs []*subscriber
+	// fail ends the run, and with it every connection. Only its first cause counts.
+	fail    context.CancelCauseFunc
+	clients sync.WaitGroup
+	// cutShort means that the drain ran out of time.
+	cutShort bool
+}
+
+func newFlow(r *run) *flow {
+	f := &flow{run: r}
+	payload := make([]byte, r.Size)
+	_, _ = rand.Read(payload) // never fails; zeroes would flatter a broker that compresses
+	for i := range r.publishers() {
+		p := &publisher{
+			client: r.publisherClient(i), number: uint32(i), template: newTemplate(r.topic(i), r.QoS, payload),
+			caughtUp: wake.NewSignal(), starts: make([]time.Duration, r.Window), quota: math.MaxUint64,
+		}
+		if r.Count > 0 {
+			p.quota = uint64(r.Count-1-i+r.publishers()) / uint64(r.publishers())
+		}
+		if r.Ahead == 0 {
+			p.allowed = math.MaxUint64
+		}
+		f.pubs = append(f.pubs, p)
+	}
+	for i := range r.subscribers() {
+		from, filter := f.pubs, r.topic("#")
+		switch r.Workload {
+		case Pairs:
+			from, filter = f.pubs[i:i+1], r.topic(i)
+		case FanOut, FanOut0:
+			filter = r.topic(0)
+		default:
+		}
+		s := &subscriber{client: r.subscriberClient(i, filter), streams: make([]stream, len(from)), first: from[0].number}
+		for j, p := range from {
+			s.streams[j].from = p
+			p.streams = append(p.streams, &s.streams[j])
+		}
+		f.subs = append(f.subs, s)
+	}
+	return f
+}
+
+func (f *flow) measure(ctx context.Context, result *Result) error {
+	ctx, f.fail = context.WithCancelCause(ctx)
+	err := f.play(ctx, result)
+	f.fail(errors.New("the run is over"))
+	f.clients.Wait()
+	for i := range len(f.subs) + len(f.pubs) {
+		if c := f.client(i); c.conn != nil {
+			c.close()
+		}
+	}
+	f.count(result)
+	return err
+}
+
+// client numbers the subscribers first.
+func (f *flow) client(i int) *client {
+	if i < len(f.subs) {
+		return &f.subs[i].client
+	}
+	return &f.pubs[i-len(f.subs)].client
+}
+
+func (f *flow) play(ctx context.Context, result *Result) error {
+	if f.Workload == Backlog {
+		return f.playBacklog(ctx, result)
+	}
+	if err := f.connect(ctx); err != nil {
+		return err
+	}
+	f.listen(ctx)
+	return f.timed(result, func() (time.Duration, error) {
+		if err := f.publish(ctx); err != nil {
+			return 0, err
+		}
+		return f.drain(ctx)
+	})
+}
+
+func (f *flow) playBacklog(ctx context.Context, result *Result) error {
+	s := f.subs[0]
+	s.node--
+	if err := f.connect(ctx); err != nil {
+		return err
+	}
+	s.hangUp()
+	if err := f.publish(ctx); err != nil {
+		return err
+	}
+	s.node++
+	return f.timed(result, func() (time.Duration, error) {
+		if err := s.open(ctx, f.Patience); err != nil {
+			return 0, err
+		}
+		f.listen(ctx)
+		return f.drain(ctx)
+	})
+}
+
+// connect has every subscription made before the first publisher dials.
+func (f *flow) connect(ctx context.Context) error {
+	for _, part := range [...]struct{ first, n int }{{0, len(f.subs)}, {len(f.subs), len(f.pubs)}} {
+		f.each(part.n, func(i int) bool {
+			if err := f.client(part.first+i).open(ctx, f.Patience); err != nil {
+				f.fail(err)
+				return false
+			}
+			f.connected.Add(1)
+			return true
+		})
+	}
+	return context.Cause(ctx)
+}
+
+func (f *flow) listen(ctx context.Context) {
+	for _, s := range f.subs {
+		f.clients.Go(func() { f.fail(s.receive(ctx)) })
+	}
+}
+
+func (f *flow) publish(ctx context.Context) error {
+	f.phase.Store(Publishing)
+	began, finished := f.now(), make(chan struct{}, len(f.pubs))
+	for _, p := range f.pubs {
+		f.clients.Go(func() {
+			if err := p.publish(ctx, began); err != nil {
+				f.fail(err)
+			}
+			finished <- struct{}{}
+		})
+	}
+	look := time.NewTicker(lookEvery)
+	defer look.Stop()
+	moving := silence{since: began}
+	for left := len(f.pubs); left > 0; {
+		select {
+		case <-finished:
+			left--
+		case <-look.C:
+			// A publisher is silent between its messages, and a pause is what Pause is there to measure.
+			now, allowed := f.now(), f.Patience
+			if f.Rate > 0 {
+				allowed += time.Second / time.Duration(f.Rate)
+			}
+			silent := moving.length(now, f.published.Load()+f.delivered.Load()) > allowed
+			if silent && (f.Workload != Pause || now > began+f.Duration) {
+				f.fail(fmt.Errorf("the broker has left messages unacknowledged for %s", f.Patience))
+			}
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// drain waits for what is owed, and returns the time of the last delivery.
+func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
+	f.phase.Store(Draining)
+	owed, began := f.published.Load()*uint64(len(f.pubs[0].streams)), f.now()
+	moving := silence{since: began}
+	for timer := time.NewTimer(drainLookEvery); f.delivered.Load() < owed && sleep(ctx, timer, drainLookEvery); {
+		now := f.now()
+		if moving.length(now, f.delivered.Load()) > f.Patience {
+			break
+		}
+		if f.cutShort = f.Duration > 0 && now-began > f.Duration+drainPatiences*f.Patience; f.cutShort {
+			break
+		}
+	}
+	for _, s := range f.subs {
+		last = max(last, time.Duration(s.last.Load()))
+	}
+	return last, context.Cause(ctx)
+}
+
+// count reads what the clients' goroutines have left.
+func (f *flow) count(result *Result) {
+	var latency, lateness histogram
+	var missing uint64
+	for _, p := range f.pubs {
+		if f.QoS > 0 {
+			result.Acknowledged += p.acked.within(span{0, p.sent})
+		}
+		for _, st := range p.streams {
+			missing += p.acked.without(&st.seen)
+		}
+		lateness.merge(&p.lateness)
+		result.PauseSeconds = max(result.PauseSeconds, p.longestPause.Seconds())
+	}
+	for _, s := range f.subs {
+		result.Repeated += s.repeated
+		result.Reordered += s.reordered
+		latency.merge(&s.latency)
+	}
+	if f.cutShort {
+		result.Undrained = missing
+	} else {
+		result.Lost = missing
+	}
+	if f.Workload != Backlog {
+		result.Latency = latency.percentiles()
+	}
+	result.Published, result.Delivered, result.Reconnects = f.published.Load(), f.delivered.Load(), f.reconnects.Load()
+	result.TimerLateness = lateness.percentiles()
+}
+
+// silence tells how long a counter has stood still.
+type silence struct {
+	count uint64
+	since time.Duration
+}
+
+func (s *silence) length(now time.Duration, count uint64) time.Duration {
+	if count != s.count {
+		s.count, s.since = count, now
+	}
+	return now - s.since
+}

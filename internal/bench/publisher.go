@@ -1,0 +1,167 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+const (
+	// writeBytes is where a write is cut.
+	writeBytes = 64 * limits.KiB
+	// stallsPerPatience sets how soon a publisher takes what its subscribers lack for dropped, and goes on.
+	stallsPerPatience = 10
+)
+
+type publisher struct {
+	client
+	number   uint32
+	template template
+	streams  []*stream
+	caughtUp wake.Signal
+	schedule schedule
+	timer    *time.Timer
+	out      []byte
+
+	// quota is the publisher's part of the count, and allowed is how far its subscribers let it go.
+	sent, quota, allowed uint64
+	// acked has every sent message at QoS 0.
+	acked seqSet
+	// starts are the stamps' times of the window, for sending it again.
+	starts []time.Duration
+
+	lastAck, longestPause time.Duration
+	lateness              histogram
+}
+
+// publish returns once all that it has sent is acknowledged.
+func (p *publisher) publish(ctx context.Context, began time.Duration) error {
+	r := p.run
+	p.schedule, p.lastAck = newSchedule(began, r.Rate, int(p.number), r.publishers()), began
+	p.timer = time.NewTimer(r.Patience)
+	defer p.timer.Stop()
+	end := time.Duration(math.MaxInt64)
+	if r.Duration > 0 {
+		end = began + r.Duration
+	}
+	for ctx.Err() == nil {
+		now, unacked := r.now(), p.sent-p.acked.firstMissing()
+		due := p.schedule.due(p.sent)
+		finished := p.sent == p.quota || max(now, due) >= end
+		held := p.sent >= p.allowed && !p.lookBack()
+		var err error
+		switch {
+		case finished && unacked == 0:
+			return nil
+		case unacked > 0 && (finished || held || unacked == uint64(r.Window)):
+			err = p.readAcks()
+		case held:
+			p.awaitSubscribers(ctx)
+		case due > now:
+			sleep(ctx, p.timer, due-now)
+			p.schedule.woke = r.now()
+			p.lateness.add(p.schedule.woke - due)
+		default:
+			err = p.send(now)
+		}
+		for err != nil {
+			if err = p.failOver(ctx, err); err != nil {
+				return err
+			}
+			err = p.sendAgain()
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// send writes all that may go now.
+func (p *publisher) send(now time.Duration) error {
+	from, to := p.sent, min(p.quota, p.allowed)
+	if p.run.QoS > 0 {
+		to = min(to, p.acked.firstMissing()+uint64(p.run.Window))
+	}
+	for p.out = p.out[:0]; p.sent < to && len(p.out) < writeBytes && p.schedule.due(p.sent) <= now; p.sent++ {
+		start := p.schedule.start(p.sent, now)
+		p.starts[p.sent%uint64(len(p.starts))] = start
+		p.out = p.template.append(p.out, stamp{p.number, p.sent, start})
+	}
+	if p.run.QoS == 0 {
+		p.acked.next = p.sent
+	}
+	p.run.published.Add(p.sent - from)
+	return p.write(p.out)
+}
+
+func (p *publisher) sendAgain() error {
+	p.out = p.out[:0]
+	for seq := p.acked.firstMissing(); seq < p.sent; seq++ {
+		at := len(p.out)
+		p.out = p.template.append(p.out, stamp{p.number, seq, p.starts[seq%uint64(len(p.starts))]})
+		p.out[at] |= flagDup
+	}
+	return p.write(p.out)
+}
+
+func (p *publisher) readAcks() error {
+	if err := p.read(); err != nil {
+		return err
+	}
+	if p.run.Workload == Pause {
+		now := p.run.now()
+		p.lastAck, p.longestPause = now, max(p.longestPause, now-p.lastAck)
+	}
+	for {
+		ack, ok, err := p.next()
+		if !ok {
+			return err
+		}
+		if ack.kind() != typePuback || len(ack.body) != 2 {
+			return errMalformed
+		}
+		// The id is that of the newest message which had it.
+		back := (p.sent + packetIDs - uint64(binary.BigEndian.Uint16(ack.body))) % packetIDs
+		if back >= p.sent {
+			return errMalformed
+		}
+		p.acked.add(p.sent - 1 - back)
+	}
+}
+
+// lookBack reports whether the slowest subscriber has made room for half of Ahead, so that writes stay large.
+func (p *publisher) lookBack() bool {
+	slowest, ahead := p.sent, uint64(p.run.Ahead)
+	for _, st := range p.streams {
+		slowest = min(slowest, st.reached.Load())
+	}
+	if p.sent-slowest > ahead/2 {
+		return false
+	}
+	p.allowed = slowest + ahead
+	return true
+}
+
+// awaitSubscribers waits until lookBack holds. If the newest messages were dropped it never will,
+// so the publisher also goes on once nothing is delivered to anyone.
+func (p *publisher) awaitSubscribers(ctx context.Context) {
+	half := uint64(p.run.Ahead) / 2
+	for _, st := range p.streams {
+		st.awaited.Store(p.sent - half)
+		for st.reached.Load() < p.sent-half && p.sent >= p.allowed && ctx.Err() == nil {
+			delivered := p.run.delivered.Load()
+			p.timer.Reset(p.run.Patience / stallsPerPatience)
+			select {
+			case <-ctx.Done():
+			case <-p.caughtUp:
+			case <-p.timer.C:
+				if p.run.delivered.Load() == delivered {
+					p.allowed = p.sent + max(half, 1)
+				}
+			}
+		}
+		st.awaited.Store(0)
+	}
+}

@@ -1,0 +1,129 @@
+package bench
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// run is what the clients of one run share.
+type run struct {
+	Spec
+	target    Target
+	endpoints []endpoint
+	observer  Observer
+	// name sets this run's topics and client ids apart.
+	name  string
+	epoch time.Time
+	// sessions marks the subscribers for which the broker may hold a persistent session.
+	sessions []bool
+
+	phase                                                atomic.Value
+	connected, published, delivered, removed, reconnects atomic.Uint64
+}
+
+// Run puts one load on a broker. Even with an error, the result says which sessions are left.
+func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Result, error) {
+	endpoints, err := target.endpoints()
+	if err != nil {
+		return Result{}, err
+	}
+	if err := spec.Check(); err != nil {
+		return Result{}, err
+	}
+	r := &run{
+		Spec: spec, target: target, endpoints: endpoints, observer: observer,
+		name: strings.ToLower(rand.Text()[:8]), epoch: time.Now(), sessions: make([]bool, spec.subscribers()),
+	}
+	r.phase.Store(Connecting)
+	defer r.report()()
+
+	result := Result{Spec: spec, ClientPrefix: r.clientPrefix()}
+	if spec.Workload == Connect {
+		err = r.storm(ctx, &result)
+	} else {
+		err = newFlow(r).measure(ctx, &result)
+	}
+	if result.Seconds > 0 {
+		result.PerSecond = float64(result.Operations()) / result.Seconds
+	}
+	result.SessionsLeft = r.removeSessions(context.WithoutCancel(ctx))
+	return result, err
+}
+
+// now reads only the monotonic clock.
+func (r *run) now() time.Duration { return time.Since(r.epoch) }
+
+// clientPrefix keeps ids within the 23 letters and digits that every broker must accept.
+func (r *run) clientPrefix() string { return "bench" + r.name }
+
+func (r *run) topic(level any) string { return fmt.Sprintf("%s/%s/%v", r.Topic, r.name, level) }
+
+func (r *run) report() (stop func()) {
+	if r.observer.Progress == nil {
+		return func() {}
+	}
+	var reporter sync.WaitGroup
+	done := make(chan struct{})
+	reporter.Go(func() {
+		tick := time.NewTicker(time.Second)
+		defer tick.Stop()
+		for {
+			select {
+			case <-done:
+				return
+			case <-tick.C:
+				r.observer.Progress(Progress{r.phase.Load().(Phase), r.connected.Load(), r.published.Load(), r.delivered.Load(), r.removed.Load()})
+			}
+		}
+	})
+	return func() {
+		close(done)
+		reporter.Wait()
+	}
+}
+
+// timed brackets the timed part, which work ends by returning the time of its last operation.
+func (r *run) timed(result *Result, work func() (last time.Duration, _ error)) error {
+	if r.observer.Began != nil {
+		r.observer.Began()
+	}
+	cpu, began := cpuTime(), r.now()
+	last, err := work()
+	result.CPUSeconds, result.Seconds = (cpuTime() - cpu).Seconds(), max(last-began, 0).Seconds()
+	if r.observer.Ended != nil {
+		r.observer.Ended()
+	}
+	return err
+}
+
+// each calls do for 0 to n-1, Concurrency at a time, and starts no more once one returns false.
+func (r *run) each(n int, do func(i int) bool) {
+	var workers sync.WaitGroup
+	var next atomic.Int64
+	for range min(n, r.Concurrency) {
+		workers.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				if !do(i) {
+					next.Store(int64(n))
+				}
+			}
+		})
+	}
+	workers.Wait()
+}
+
+// sleep is false if ctx ends first.
+func sleep(ctx context.Context, timer *time.Timer, d time.Duration) bool {
+	timer.Reset(d)
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}

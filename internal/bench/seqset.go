@@ -1,0 +1,89 @@
+package bench
+
+import (
+	"slices"
+	"sort"
+)
+
+// seqSet holds the numbers below next, but for its gaps. Numbers that come in order cost no memory.
+type seqSet struct {
+	next uint64
+	// gaps are in order, and none is empty.
+	gaps []span
+}
+
+// span leaves out its end.
+type span struct{ from, to uint64 }
+
+type arrival int
+
+const (
+	inOrder arrival = iota
+	// reordered is the first arrival of a number, after a higher one.
+	reordered
+	repeated
+)
+
+func (s *seqSet) add(seq uint64) arrival {
+	if seq >= s.next {
+		if seq > s.next {
+			s.gaps = append(s.gaps, span{s.next, seq})
+		}
+		s.next = seq + 1
+		return inOrder
+	}
+	i := s.gapAfter(seq)
+	if i == len(s.gaps) || seq < s.gaps[i].from {
+		return repeated
+	}
+	switch gap := &s.gaps[i]; {
+	case gap.to-gap.from == 1:
+		s.gaps = slices.Delete(s.gaps, i, i+1)
+	case seq == gap.from:
+		gap.from++
+	case seq == gap.to-1:
+		gap.to--
+	default:
+		rest := span{seq + 1, gap.to}
+		gap.to = seq
+		s.gaps = slices.Insert(s.gaps, i+1, rest)
+	}
+	return reordered
+}
+
+// gapAfter finds the first gap that ends above seq.
+func (s *seqSet) gapAfter(seq uint64) int {
+	return sort.Search(len(s.gaps), func(i int) bool { return s.gaps[i].to > seq })
+}
+
+func (s *seqSet) firstMissing() uint64 {
+	if len(s.gaps) > 0 {
+		return s.gaps[0].from
+	}
+	return s.next
+}
+
+// within counts the numbers of s in a span.
+func (s *seqSet) within(of span) uint64 {
+	to := min(of.to, s.next)
+	if to <= of.from {
+		return 0
+	}
+	n := to - of.from
+	for _, gap := range s.gaps[s.gapAfter(of.from):] {
+		if gap.from >= to {
+			break
+		}
+		n -= min(gap.to, to) - max(gap.from, of.from)
+	}
+	return n
+}
+
+// without counts the numbers of s that other lacks.
+func (s *seqSet) without(other *seqSet) uint64 {
+	n := s.within(span{other.next, s.next})
+	for _, gap := range other.gaps {
+		n += s.within(gap)
+	}
+	return n
+}
