@@ -33,7 +33,7 @@ func benchCommand() *cobra.Command {
   fan-out-0   the same at QoS 0
   backlog     100,000 messages for an offline session, drained on another node
   latency     1,000 messages a second from one node to the next
-  connect     5,000 persistent clients connect and subscribe, 200 at a time
+  connect     5,000 persistent clients connect and subscribe, 100 at a time
   pause       steady publishing for 20s that fails over, while you stop a node
 
 With no workload it runs all but pause. Messages have 256 bytes and QoS 1, subscribers have
@@ -55,7 +55,7 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 	flags.Var((*count)(&s.Rate), "rate", "the `number` of messages a second, of all publishers together; 0 is as fast as they can")
 	flags.Var(positive[int]{&s.Count}, "count", "publish this `number` of messages in all, however long it takes unless --duration is given")
 	flags.Var((*age)(&s.Duration), "duration", "how long to publish or connect (default: 5s; backlog 30s, connect 10s, pause 20s)")
-	flags.Var(positive[int]{&s.Concurrency}, "concurrency", "the `number` of clients that connect at a time (default: 16; connect 200)")
+	flags.Var(positive[int]{&s.Concurrency}, "concurrency", "the `number` of clients that connect at a time (default: 16; connect 100)")
 	flags.Var((*age)(&s.Patience), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
 	flags.Var((*seconds)(&s.Cleanup), "cleanup", "how long to spend on removing a workload's sessions; 0 leaves them (default 30s)")
 	flags.StringVar(&s.Topic, "topic", s.Topic, "the `prefix` of every topic")

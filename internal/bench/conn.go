@@ -119,10 +119,15 @@ func (c *conn) ask(request []byte, answer byte, size int) ([]byte, error) {
 // refusal is a CONNACK's return code.
 type refusal byte
 
+const (
+	badCredentials refusal = 4
+	notAuthorized  refusal = 5
+)
+
 func (r refusal) Error() string {
 	reasons := map[refusal]string{
 		1: "it does not speak MQTT 3.1.1", 2: "it rejects the client id", 3: "it is unavailable",
-		4: "the user's name or password is wrong", 5: "the client is not authorized",
+		badCredentials: "the user's name or password is wrong", notAuthorized: "the client is not authorized",
 	}
 	if reason, ok := reasons[r]; ok {
 		return "the broker refuses the connection: " + reason

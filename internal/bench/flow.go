@@ -161,7 +161,7 @@ func (f *flow) publish(ctx context.Context) error {
 	}
 	look := time.NewTicker(lookEvery)
 	defer look.Stop()
-	moving := silence{since: began}
+	moving := silence{looked: began}
 	for left := len(f.pubs); left > 0; {
 		select {
 		case <-finished:
@@ -185,7 +185,7 @@ func (f *flow) publish(ctx context.Context) error {
 func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
 	f.phase.Store(Draining)
 	owed, began := f.published.Load()*uint64(len(f.pubs[0].streams)), f.now()
-	moving := silence{since: began}
+	moving := silence{looked: began}
 	for timer := time.NewTimer(drainLookEvery); f.delivered.Load() < owed && sleep(ctx, timer, drainLookEvery); {
 		now := f.now()
 		if moving.length(now, f.delivered.Load()) > f.Patience {
@@ -232,15 +232,17 @@ func (f *flow) count(result *Result) {
 	result.TimerLateness = lateness.percentiles()
 }
 
-// silence tells how long a counter has stood still.
+// silence tells how long a counter has stood still. A long time between two looks counts as a
+// short one, since a generator that was itself held up has yet to read what came meanwhile.
 type silence struct {
-	count uint64
-	since time.Duration
+	count       uint64
+	looked, sum time.Duration
 }
 
 func (s *silence) length(now time.Duration, count uint64) time.Duration {
-	if count != s.count {
-		s.count, s.since = count, now
+	if s.sum += min(now-s.looked, 2*lookEvery); count != s.count {
+		s.sum = 0
 	}
-	return now - s.since
+	s.count, s.looked = count, now
+	return s.sum
 }

@@ -67,8 +67,8 @@ func (p packet) message() (id, payload []byte, _ error) {
 	return p.body[start:end], p.body[end:], nil
 }
 
-func appendPacket(b []byte, first byte, body []byte) []byte {
-	return append(binary.AppendUvarint(append(b, first), uint64(len(body))), body...)
+func encode(first byte, body []byte) []byte {
+	return append(binary.AppendUvarint([]byte{first}, uint64(len(body))), body...)
 }
 
 func appendText(b []byte, text string) []byte {
@@ -90,11 +90,11 @@ func connectPacket(id string, clean bool, user, password string) []byte {
 		body[flagsAt] |= 0x40
 		body = appendText(body, password)
 	}
-	return appendPacket(nil, typeConnect, body)
+	return encode(typeConnect, body)
 }
 
 func subscribePacket(filter string, qos int) []byte {
-	return appendPacket(nil, typeSubscribe|0x02, append(appendText([]byte{0, 1}, filter), byte(qos)))
+	return encode(typeSubscribe|0x02, append(appendText([]byte{0, 1}, filter), byte(qos)))
 }
 
 // stamp is the start of each payload.
@@ -120,7 +120,7 @@ type template struct {
 
 func newTemplate(topic string, qos int, payload []byte) template {
 	body := append(append(appendText(nil, topic), make([]byte, 2*qos)...), payload...)
-	bytes := appendPacket(nil, typePublish|byte(qos<<1), body)
+	bytes := encode(typePublish|byte(qos<<1), body)
 	return template{bytes, len(bytes) - len(payload), qos > 0}
 }
 

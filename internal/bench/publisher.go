@@ -60,7 +60,7 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 		case unacked > 0 && (finished || held || unacked == uint64(r.Window)):
 			err = p.readAcks()
 		case held:
-			p.awaitSubscribers(ctx)
+			p.awaitSubscribers(ctx, end)
 		case due > now:
 			sleep(ctx, p.timer, due-now)
 			p.schedule.woke = r.now()
@@ -146,11 +146,11 @@ func (p *publisher) lookBack() bool {
 
 // awaitSubscribers waits until lookBack holds. If the newest messages were dropped it never will,
 // so the publisher also goes on once nothing is delivered to anyone.
-func (p *publisher) awaitSubscribers(ctx context.Context) {
+func (p *publisher) awaitSubscribers(ctx context.Context, end time.Duration) {
 	half := uint64(p.run.Ahead) / 2
 	for _, st := range p.streams {
 		st.awaited.Store(p.sent - half)
-		for st.reached.Load() < p.sent-half && p.sent >= p.allowed && ctx.Err() == nil {
+		for st.reached.Load() < p.sent-half && p.sent >= p.allowed && ctx.Err() == nil && p.run.now() < end {
 			delivered := p.run.delivered.Load()
 			p.timer.Reset(p.run.Patience / stallsPerPatience)
 			select {

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -51,8 +52,16 @@ func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Resu
 	if result.Seconds > 0 {
 		result.PerSecond = float64(result.Operations()) / result.Seconds
 	}
-	result.SessionsLeft = r.removeSessions(context.WithoutCancel(ctx))
+	if !r.shutOut(err) {
+		result.SessionsLeft = r.removeSessions(context.WithoutCancel(ctx))
+	}
 	return result, err
+}
+
+// shutOut means that the broker let no client in. The clients share their credentials, so
+// those that the first refusal cut short have no session either.
+func (r *run) shutOut(err error) bool {
+	return r.connected.Load() == 0 && (errors.Is(err, badCredentials) || errors.Is(err, notAuthorized))
 }
 
 // now reads only the monotonic clock.

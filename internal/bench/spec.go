@@ -101,7 +101,8 @@ func (w Workload) Spec() Spec {
 	case Latency:
 		s.Clients, s.Window, s.Rate = 1, 1024, 1000
 	case Connect:
-		s.Clients, s.Concurrency, s.Duration = 5000, 200, 10*time.Second
+		// More at a time overflow a listen queue of 100, such as Mosquitto's, and measure the second that TCP then waits.
+		s.Clients, s.Concurrency, s.Duration = 5000, 100, 10*time.Second
 	case Pause:
 		s.Clients, s.Window, s.Rate, s.Duration = 3, 1, 300, 20*time.Second
 	}
