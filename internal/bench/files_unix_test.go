@@ -1,0 +1,24 @@
+//go:build unix
+
+package bench
+
+import (
+	"errors"
+	"syscall"
+	"testing"
+)
+
+// It lowers the limit of the whole process, so it cannot be parallel.
+func TestTooFewOpenFilesAreNamed(t *testing.T) {
+	target := Target{Nodes: []string{listen(t).Addr().String()}}
+	var limit syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 40, Max: limit.Max}))
+	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
+
+	s := counted(FanOut, 50, 1)
+	s.Concurrency, s.Cleanup = 50, 0
+	if _, err := Run(t.Context(), target, s, Observer{}); !errors.Is(err, errOpenFiles) {
+		t.Errorf("got %v", err)
+	}
+}
