@@ -1,0 +1,181 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/bench"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+const (
+	startPatience = 30 * time.Second
+	probeEvery    = 50 * time.Millisecond
+)
+
+type node struct {
+	name, dir string
+	// native is where NATS takes its own protocol, which it cannot do without.
+	mqtt, http, cluster, native string
+	// process is nil unless it runs.
+	process *exec.Cmd
+}
+
+// cluster is one broker's processes. Once it is ready its leader is the last node, so that no
+// figure depends on who won the election.
+type cluster struct {
+	broker
+	nodes []*node
+}
+
+// start leaves the processes for stop to end, even if it fails.
+func (c *cluster) start(ctx context.Context, dir string, w bench.Workload) error {
+	if err := c.place(ctx, dir); err != nil {
+		return err
+	}
+	for _, n := range c.nodes {
+		args, err := c.arguments(n, c.nodes, w)
+		if err != nil {
+			return err
+		}
+		if err := n.start(c.program, args); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	for {
+		err := c.probe(ctx)
+		if err == nil {
+			return nil
+		}
+		if !wake.After(ctx, probeEvery) {
+			return fmt.Errorf("not ready within %s: %w; the log ends: %s", startPatience, err, c.nodes[0].lastWords())
+		}
+	}
+}
+
+// place holds each port until it has them all, so that none is picked twice.
+func (c *cluster) place(ctx context.Context, dir string) error {
+	for i := range c.Name.nodes() {
+		n := &node{name: fmt.Sprint("n", i+1)}
+		n.dir = filepath.Join(dir, n.name)
+		for _, address := range []*string{&n.mqtt, &n.http, &n.cluster, &n.native} {
+			l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+			if err != nil {
+				return err
+			}
+			defer l.Close()
+			*address = l.Addr().String()
+		}
+		c.nodes = append(c.nodes, n)
+	}
+	return nil
+}
+
+// probe passes a message from each node to the next. NATS makes its streams only for its first client.
+func (c *cluster) probe(ctx context.Context) error {
+	for _, n := range c.nodes {
+		if err := c.admits(ctx, n); err != nil {
+			return err
+		}
+	}
+	spec := bench.Pairs.Spec()
+	spec.Clients, spec.Count, spec.Concurrency, spec.Clean = len(c.nodes), len(c.nodes), 1, true
+	spec.Patience = time.Second
+	result, err := bench.Run(ctx, c.target(), spec, bench.Observer{})
+	if err != nil {
+		return err
+	}
+	name, err := c.leader(ctx, c.nodes[0])
+	if err != nil {
+		return err
+	}
+	leader, last := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name }), len(c.nodes)-1
+	if leader < 0 || result.Lost > 0 {
+		return errUnformed
+	}
+	c.nodes[leader], c.nodes[last] = c.nodes[last], c.nodes[leader]
+	return nil
+}
+
+func (c *cluster) target() (t bench.Target) {
+	for _, n := range c.nodes {
+		t.Nodes = append(t.Nodes, n.mqtt)
+	}
+	return t
+}
+
+// killLeader asks again who that is, in case there has been an election.
+func (c *cluster) killLeader(ctx context.Context) error {
+	name, err := c.leader(ctx, c.nodes[0])
+	if err != nil {
+		return err
+	}
+	for _, n := range c.nodes {
+		if n.name == name {
+			n.kill()
+			return nil
+		}
+	}
+	return errUnformed
+}
+
+func (c *cluster) stop() {
+	for _, n := range c.nodes {
+		n.kill()
+	}
+}
+
+// usage sums over the processes.
+func (c *cluster) usage() (total usage, _ error) {
+	for _, n := range c.nodes {
+		u, err := usageOf(n.process.Process.Pid)
+		if err != nil {
+			return usage{}, fmt.Errorf("node %s: %w; its log ends: %s", n.name, err, n.lastWords())
+		}
+		total.cpu += u.cpu
+		total.resident += u.resident
+	}
+	return total, nil
+}
+
+func (n *node) start(program string, args []string) error {
+	log, err := os.Create(n.dir + ".log")
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(program, args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "BRAIDMQ_") })
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // even if this process is killed
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	n.process = cmd
+	return nil
+}
+
+func (n *node) kill() {
+	if n.process != nil {
+		_, _ = n.process.Process.Kill(), n.process.Wait() // it may have ended by itself
+		n.process = nil
+	}
+}
+
+func (n *node) lastWords() string {
+	log, _ := os.ReadFile(n.dir + ".log") // only an aid, beside another error
+	text := strings.TrimSpace(string(log))
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}

@@ -1,0 +1,113 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/braidmq/braidmq/internal/bench"
+)
+
+// figure is one number that a workload gives for each broker.
+type figure struct {
+	workload bench.Workload
+	unit     string
+	of       func(trial) float64
+	// cost means that less is better.
+	cost bool
+	// BraidMQ's figure is divided by peer's. That ratio should reach target, or for a cost stay
+	// within it. Zero is no target. With no peer, the target is for the figure itself.
+	peer   brokerName
+	target float64
+}
+
+func headlines() []figure {
+	rate := func(t trial) float64 { return t.Result.PerSecond }
+	latency := func(t trial) bench.Percentiles {
+		if t.Result.Latency == nil { // nothing was delivered
+			return bench.Percentiles{P50: math.Inf(1), P99: math.Inf(1)}
+		}
+		return *t.Result.Latency
+	}
+	return []figure{
+		{bench.FanIn, "messages/s", rate, false, nats, 4},
+		{bench.Pairs, "messages/s", rate, false, mosquitto, 0.5},
+		{bench.FanOut, "deliveries/s", rate, false, nats, 15},
+		{bench.FanOut0, "deliveries/s", rate, false, nats, 1},
+		{bench.Backlog, "messages/s", rate, false, nats, 4},
+		{bench.Connect, "clients/s", rate, false, mosquitto, 0.5},
+		{bench.Latency, "ms at p50", func(t trial) float64 { return latency(t).P50 }, true, nats, 1.5},
+		{bench.Latency, "ms at p99", func(t trial) float64 { return latency(t).P99 }, true, nats, 1},
+		{bench.Pause, "s after the leader's SIGKILL", func(t trial) float64 { return t.Result.PauseSeconds }, true, nats, 0},
+		{idle, "MiB resident a node", func(t trial) float64 { return t.Idle.NodeMiB }, true, "", 64},
+		{idle, "% of a core, all nodes", func(t trial) float64 { return t.Idle.CorePercent }, true, "", 5},
+		{idle, "KiB resident a connection", func(t trial) float64 { return t.Idle.ConnectionKiB }, true, "", 20},
+	}
+}
+
+// report is all that a comparison found.
+type report struct {
+	Machine machine  `json:"machine"`
+	Brokers []broker `json:"brokers"`
+	Rounds  int      `json:"rounds"`
+	Seconds float64  `json:"seconds"`
+	Trials  []trial  `json:"trials"`
+}
+
+// trials returns those that did not fail.
+func (r report) trials(b brokerName, w bench.Workload) []trial {
+	return slices.DeleteFunc(slices.Clone(r.Trials), func(t trial) bool { return t.Broker != b || t.Workload != w || t.Error != "" })
+}
+
+func (r report) has(w bench.Workload) bool {
+	return slices.ContainsFunc(r.Trials, func(t trial) bool { return t.Workload == w })
+}
+
+// value is the median over the rounds, if any gave one.
+func (r report) value(b brokerName, f figure) (_ float64, ok bool) {
+	var values []float64
+	for _, t := range r.trials(b, f.workload) {
+		values = append(values, f.of(t))
+	}
+	if len(values) == 0 {
+		return 0, false
+	}
+	return median(values), true
+}
+
+// verdict leaves targets and the peers' losses to the reader.
+func (r report) verdict() error {
+	for _, t := range r.Trials {
+		switch {
+		case t.Error != "":
+			return fmt.Errorf("%s failed on %s in round %d", t.Workload, t.Broker.title(), t.Round)
+		case t.Broker == braidmq && t.Result.QoS > 0 && t.Result.Lost > 0:
+			return fmt.Errorf("BraidMQ lost messages in round %d of %s", t.Round, t.Workload)
+		}
+	}
+	return nil
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+// number keeps three digits, which is more than two runs agree on.
+func number(v float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'e', 2, 64), 64) // it reads all that it writes
+	switch size := math.Abs(rounded); {
+	case math.IsInf(v, 0) || math.IsNaN(v):
+		return "none"
+	case size >= 100:
+		return humanize.Comma(int64(rounded))
+	case size >= 10:
+		return fmt.Sprintf("%.1f", v)
+	}
+	return fmt.Sprintf("%.2f", v)
+}

@@ -1,0 +1,92 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+type machine struct {
+	Processor string  `json:"processor"`
+	Cores     int     `json:"cores"`
+	MemoryGiB float64 `json:"memory_gib"`
+	Kernel    string  `json:"kernel"`
+	Go        string  `json:"go"`
+	// FsyncMillis is the median for appending 4 KiB, where the brokers keep their data.
+	FsyncMillis float64 `json:"fsync_ms"`
+}
+
+func (m machine) String() string {
+	return fmt.Sprintf("%s, %d cores, %.0f GiB, Linux %s, %s; a 4 KiB fsync takes %.2f ms", m.Processor, m.Cores, m.MemoryGiB, m.Kernel, m.Go, m.FsyncMillis)
+}
+
+var modelName = regexp.MustCompile(`model name\s*: (.+)`)
+
+func describeMachine(dir string) (machine, error) {
+	var name unix.Utsname
+	var system unix.Sysinfo_t
+	processors, err := os.ReadFile("/proc/cpuinfo")
+	if err = errors.Join(err, unix.Uname(&name), unix.Sysinfo(&system)); err != nil {
+		return machine{}, err
+	}
+	m := machine{
+		Processor: runtime.GOARCH, Cores: runtime.NumCPU(), MemoryGiB: float64(system.Totalram) * float64(system.Unit) / limits.GiB,
+		Kernel: unix.ByteSliceToString(name.Release[:]), Go: runtime.Version(),
+	}
+	if match := modelName.FindSubmatch(processors); match != nil {
+		m.Processor = string(match[1])
+	}
+	m.FsyncMillis, err = timeFsync(dir)
+	return m, err
+}
+
+func timeFsync(dir string) (millis float64, _ error) {
+	file, err := os.CreateTemp(dir, "fsync")
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	page, times := make([]byte, 4*limits.KiB), make([]float64, 51)
+	for i := range times {
+		_, err := file.Write(page)
+		began := time.Now()
+		if err = errors.Join(err, file.Sync()); err != nil {
+			return 0, err
+		}
+		times[i] = 1000 * time.Since(began).Seconds()
+	}
+	return median(times), nil
+}
+
+type usage struct {
+	cpu time.Duration
+	// resident is in bytes.
+	resident int64
+}
+
+// usageOf reads the process's CPU clock, since the ticks in /proc are too coarse for an idle broker.
+func usageOf(pid int) (usage, error) {
+	const schedulerClock = 2 // as in clock_getcpuclockid(3)
+	var cpu unix.Timespec
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+	if err = errors.Join(err, unix.ClockGettime(int32(^pid<<3|schedulerClock), &cpu)); err != nil {
+		return usage{}, err
+	}
+	var size, pages int64
+	if _, err := fmt.Sscan(string(statm), &size, &pages); err != nil {
+		return usage{}, err
+	}
+	if pages == 0 {
+		return usage{}, errors.New("it has ended")
+	}
+	return usage{time.Duration(cpu.Nano()), pages * int64(os.Getpagesize())}, nil
+}

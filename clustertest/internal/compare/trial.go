@@ -1,0 +1,148 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/bench"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// idle is the one workload that is not the generator's.
+const idle bench.Workload = "idle"
+
+const (
+	// settle is how long a broker is left alone before it counts as idle, and idleFor how long it is then watched.
+	settle  = time.Second
+	idleFor = 2 * time.Second
+	// killAfter is how long the leader lives under the load of pause.
+	killAfter = time.Second
+	// failoverPatience outlasts the 30 s after which NATS delivers again.
+	failoverPatience = 40 * time.Second
+)
+
+func workloads() []bench.Workload { return append(bench.Workloads(), idle) }
+
+// trial is one workload on one broker, with processes and data of its own.
+type trial struct {
+	Round    int            `json:"round"`
+	Broker   brokerName     `json:"broker"`
+	Workload bench.Workload `json:"workload"`
+	// Error means that the rest is not to be used.
+	Error  string       `json:"error,omitempty"`
+	Result bench.Result `json:"result"`
+	// BrokerCPUSeconds is the sum over the broker's processes, in the timed part.
+	BrokerCPUSeconds float64     `json:"broker_cpu_seconds,omitempty"`
+	Idle             idleFigures `json:"idle,omitzero"`
+}
+
+type idleFigures struct {
+	NodeMiB       float64 `json:"node_mib"`
+	CorePercent   float64 `json:"core_percent"`
+	ConnectionKiB float64 `json:"connection_kib"`
+}
+
+func (t *trial) run(ctx context.Context, b broker, parent string, duration time.Duration) error {
+	dir, err := os.MkdirTemp(parent, "trial-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	c := &cluster{broker: b}
+	defer c.stop()
+	if err := c.start(ctx, dir, t.Workload); err != nil {
+		return err
+	}
+	switch t.Workload {
+	case idle:
+		return t.idle(ctx, c)
+	case bench.Pause:
+		return t.pause(ctx, c, duration)
+	default:
+		return t.load(ctx, c, duration)
+	}
+}
+
+func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (err error) {
+	spec := t.Workload.Spec()
+	spec.Cleanup = 0
+	if t.Workload != bench.Backlog { // which has a count
+		spec.Duration = duration
+	}
+	var before, after usage
+	var beforeErr, afterErr error
+	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{
+		Began: func() { before, beforeErr = c.usage() },
+		Ended: func() { after, afterErr = c.usage() },
+	})
+	t.BrokerCPUSeconds = (after.cpu - before.cpu).Seconds()
+	return cmp.Or(beforeErr, afterErr, err)
+}
+
+// pause may last longer than its duration, since each publisher waits for its last acknowledgement.
+func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (err error) {
+	spec := bench.Pause.Spec()
+	spec.Cleanup, spec.Duration, spec.Patience = 0, killAfter+duration, failoverPatience
+	var killer sync.WaitGroup
+	var killErr error
+	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Began: func() {
+		killer.Go(func() {
+			if wake.After(ctx, killAfter) {
+				killErr = c.killLeader(ctx)
+			}
+		})
+	}})
+	killer.Wait()
+	return cmp.Or(killErr, err)
+}
+
+// idle has clean sessions at QoS 0, since NATS takes minutes over 5,000 persistent ones.
+func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
+	wake.After(ctx, settle)
+	began := time.Now()
+	first, firstErr := c.usage()
+	wake.After(ctx, idleFor)
+	empty, emptyErr := c.usage()
+	watched := time.Since(began)
+
+	spec := bench.Connect.Spec()
+	spec.Clean, spec.QoS, spec.Duration = true, 0, time.Minute
+	var full usage
+	var fullErr error
+	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Ended: func() {
+		wake.After(ctx, settle)
+		full, fullErr = c.usage()
+	}})
+	if err = cmp.Or(firstErr, emptyErr, fullErr, err); err != nil {
+		return err
+	}
+	if int(t.Result.Connected) < spec.Clients {
+		return errors.New(cmp.Or(t.Result.Failure, "the clients took too long to connect"))
+	}
+	t.Idle = idleFigures{
+		NodeMiB:       float64(empty.resident) / float64(len(c.nodes)) / limits.MiB,
+		CorePercent:   100 * (empty.cpu - first.cpu).Seconds() / watched.Seconds(),
+		ConnectionKiB: float64(full.resident-empty.resident) / float64(spec.Clients) / limits.KiB,
+	}
+	return nil
+}
+
+func (t trial) summary() (text string) {
+	if t.Error != "" {
+		return "failed: " + t.Error
+	}
+	for _, f := range headlines() {
+		if f.workload == t.Workload {
+			text += fmt.Sprintf("; %s %s", number(f.of(t)), f.unit)
+		}
+	}
+	return text[len("; "):]
+}
