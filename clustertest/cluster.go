@@ -13,9 +13,11 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/faults"
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
@@ -28,9 +30,11 @@ type Options struct {
 	Nodes int
 	// Flags are given to every node.
 	Flags []string
-	// Faults allows Partition and Skew. The nodes are then built with a hook for
+	// Faults allows Partition, Skew and Delay. The nodes are then built with a hook for
 	// them; otherwise they are the program exactly as it is released.
 	Faults bool
+	// Delay is how long bytes take from one node to another. It needs Faults.
+	Delay time.Duration
 	// QuietLogs keeps a failed test from printing the nodes' logs.
 	QuietLogs bool
 }
@@ -50,6 +54,8 @@ func Start(t testing.TB, options Options) *Cluster {
 	build := releaseBinary
 	if options.Faults {
 		build = faultBinary
+	} else if options.Delay != 0 {
+		t.Fatal("Options.Delay needs Options.Faults")
 	}
 	binary, err := build()
 	if err != nil {
@@ -69,7 +75,7 @@ func Start(t testing.TB, options Options) *Cluster {
 // Add makes a node that joins the cluster once it is started.
 func (c *Cluster) Add(name string) *Node {
 	c.t.Helper()
-	n := &Node{Name: name, cluster: c, dir: c.t.TempDir()}
+	n := &Node{Name: name, cluster: c, dir: c.t.TempDir(), faults: faults.Faults{Delay: c.options.Delay}}
 	n.Move()
 	n.SetKeys(Key)
 	c.t.Cleanup(n.cleanUp)

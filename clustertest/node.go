@@ -51,17 +51,6 @@ func (n *Node) Log() string {
 	return string(log)
 }
 
-// Memory is the resident size of the node's process, in bytes. It needs Linux.
-func (n *Node) Memory() int64 {
-	n.cluster.t.Helper()
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", n.process.cmd.Process.Pid))
-	n.must(err)
-	var size, resident int64
-	_, err = fmt.Sscan(string(statm), &size, &resident)
-	n.must(err)
-	return resident * int64(os.Getpagesize())
-}
-
 func (n *Node) logPath() string { return filepath.Join(n.dir, "log") }
 func (n *Node) keyPath() string { return filepath.Join(n.dir, "cluster.key") }
 

@@ -1,5 +1,5 @@
-// Package faults is a host whose clock can be skewed and whose links can be cut,
-// with no privileges.
+// Package faults is a host whose clock can be skewed and whose links can be cut or
+// slowed, with no privileges.
 package faults
 
 import (
@@ -25,7 +25,11 @@ type Faults struct {
 	Unreachable []string
 	// HeldTo and HeldFrom are the same for one direction. A new connection needs both.
 	HeldTo, HeldFrom []string
+	// Delay is how long bytes take, each way, on the connections that the node makes from now on.
+	Delay time.Duration
 }
+
+const relayBytes = 64 << 10
 
 // direction picks the addresses whose bytes are held.
 type direction func(Faults) []string
@@ -52,6 +56,12 @@ func (i *Injector) Set(f Faults) {
 	i.changed.Notify()
 }
 
+func (i *Injector) current() Faults {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.faults
+}
+
 // Follow sets each Faults that comes as JSON on orders, and confirms it with a
 // line on receipts. It closes first after the first, and returns when orders ends.
 func (i *Injector) Follow(orders io.Reader, receipts io.Writer, first chan<- struct{}) {
@@ -70,11 +80,7 @@ func (i *Injector) Follow(orders io.Reader, receipts io.Writer, first chan<- str
 func (i *Injector) Host() host.Host {
 	h := host.Real()
 	dial := h.Dial
-	h.Now = func() time.Time {
-		i.mu.Lock()
-		defer i.mu.Unlock()
-		return time.Now().Add(i.faults.Skew)
-	}
+	h.Now = func() time.Time { return time.Now().Add(i.current().Skew) }
 	h.Dial = func(ctx context.Context, addr string) (net.Conn, error) {
 		if !i.awaitLink(addr, eitherWay, ctx.Done()) {
 			return nil, context.Cause(ctx)
@@ -83,7 +89,7 @@ func (i *Injector) Host() host.Host {
 		if err != nil {
 			return nil, err
 		}
-		return i.relay(conn, addr), nil
+		return i.relay(conn, addr, i.current().Delay), nil
 	}
 	return h
 }
@@ -107,13 +113,15 @@ func (i *Injector) awaitLink(addr string, held direction, giveUp <-chan struct{}
 
 // relay puts a pipe in front of conn, so that deadlines work while bytes are
 // held. Bytes held at a heal arrive late, as TCP's would.
-func (i *Injector) relay(conn net.Conn, addr string) net.Conn {
+func (i *Injector) relay(conn net.Conn, addr string, delay time.Duration) net.Conn {
 	near, far := net.Pipe()
 	closed := make(chan struct{})
 	carry := func(to, from net.Conn, held direction) {
 		defer to.Close()
-		for buf := make([]byte, 64<<10); ; {
-			n, err := from.Read(buf)
+		done := make(chan struct{})
+		defer close(done)
+		for buf, line := make([]byte, relayBytes), delayed(from, delay, done); ; {
+			n, err := line.Read(buf)
 			if !i.awaitLink(addr, held, closed) || err != nil {
 				return
 			}

@@ -1,0 +1,63 @@
+package faults
+
+import (
+	"bytes"
+	"io"
+	"time"
+)
+
+// parcelsInLine bounds what one direction has under way. Past it the sender waits, as on a full TCP window.
+const parcelsInLine = 4096
+
+// parcel is the outcome of one read, and when it may be passed on.
+type parcel struct {
+	data []byte
+	err  error
+	due  time.Time
+}
+
+// delayLine gives out bytes a fixed time after they came. It goes on reading
+// meanwhile, so it adds latency and takes away no bandwidth.
+type delayLine struct {
+	parcels chan parcel
+	head    parcel
+}
+
+// delayed reads from until that fails or done closes.
+func delayed(from io.Reader, delay time.Duration, done <-chan struct{}) io.Reader {
+	if delay == 0 {
+		return from
+	}
+	line := &delayLine{parcels: make(chan parcel, parcelsInLine)}
+	go func() {
+		defer close(line.parcels)
+		for buf := make([]byte, relayBytes); ; {
+			n, err := from.Read(buf)
+			select {
+			case line.parcels <- parcel{bytes.Clone(buf[:n]), err, time.Now().Add(delay)}:
+			case <-done:
+				return
+			}
+			if err != nil {
+				return
+			}
+		}
+	}()
+	return line
+}
+
+func (l *delayLine) Read(p []byte) (int, error) {
+	for len(l.head.data) == 0 {
+		if l.head.err != nil {
+			return 0, l.head.err
+		}
+		var open bool
+		if l.head, open = <-l.parcels; !open {
+			return 0, io.ErrClosedPipe
+		}
+		time.Sleep(time.Until(l.head.due))
+	}
+	n := copy(p, l.head.data)
+	l.head.data = l.head.data[n:]
+	return n, nil
+}
