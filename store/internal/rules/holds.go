@@ -28,11 +28,22 @@ func (s *session) unreceived() map[ident.Position]bool {
 	return positions
 }
 
-// hold keeps a message whose body is carried for one more owner.
-func (m *Machine) hold(owner entry.Owner, carry *state.Carry, h schema.Hold, c schema.Carried) error {
-	if held, err := schema.IsHeld(m.tables, owner, h.Position); held || err != nil {
-		return err
+// heldAmong finds an owner's holds in the span of some positions. One scan costs far less than
+// a look for each, of which a flooded fleet would need millions.
+func (m *Machine) heldAmong(owner entry.Owner, carry *state.Carry, positions []ident.Position) (map[ident.Position]bool, error) {
+	held := make(map[ident.Position]bool, len(positions))
+	if carry.Count == 0 || len(positions) == 0 {
+		return held, nil
 	}
+	last := slices.Max(positions)
+	return held, schema.ScanHolds(m.tables, owner, max(slices.Min(positions), 1)-1, func(h schema.Hold) bool {
+		held[h.Position] = true
+		return h.Position < last
+	})
+}
+
+// hold keeps a message whose body is carried for one more owner.
+func (m *Machine) hold(owner entry.Owner, carry *state.Carry, h schema.Hold, c schema.Carried) {
 	r := &m.meta.Retention
 	if c.Holders++; c.Holders == 1 {
 		r.Owed += c.Size
@@ -41,7 +52,6 @@ func (m *Machine) hold(owner entry.Owner, carry *state.Carry, h schema.Hold, c s
 	carry.Count, carry.Size = carry.Count+1, carry.Size+c.Size
 	schema.PutHold(m.tables, owner, h)
 	schema.PutCarried(m.tables, h.Position, c)
-	return nil
 }
 
 // releaseHolds lets go of an owner's holds up to through, but for those that it still

@@ -52,9 +52,14 @@ func (m *Machine) claimForSession(s *session, claim entry.Claim) error {
 		return nil
 	}
 	inflight := s.unreceived()
+	held, err := m.heldAmong(claim.Owner, &s.Carry, claim.Keep)
+	if err != nil {
+		return err
+	}
 	for _, p := range claim.Keep {
-		if p > s.Cursor || inflight[p] {
-			if err := m.keepFor(claim.Owner, &s.Carry, schema.Hold{Position: p}); err != nil {
+		if !held[p] && (p > s.Cursor || inflight[p]) {
+			held[p] = true
+			if err := m.keepUnheld(claim.Owner, &s.Carry, schema.Hold{Position: p}); err != nil {
 				return err
 			}
 		}
@@ -136,6 +141,14 @@ func (m *Machine) read(p ident.Position) (*state.Message, []byte, error) {
 
 // keepFor holds a message for owner, if it is carried over or can be copied out of the log.
 func (m *Machine) keepFor(owner entry.Owner, carry *state.Carry, h schema.Hold) error {
+	if held, err := schema.IsHeld(m.tables, owner, h.Position); held || err != nil {
+		return err
+	}
+	return m.keepUnheld(owner, carry, h)
+}
+
+// keepUnheld is keepFor where owner is known not to hold the message.
+func (m *Machine) keepUnheld(owner entry.Owner, carry *state.Carry, h schema.Hold) error {
 	c, err := schema.GetCarried(m.tables, h.Position)
 	if err != nil || c.Size == 0 && !m.isLeaving(h.Position) {
 		return err
@@ -148,7 +161,8 @@ func (m *Machine) keepFor(owner entry.Owner, carry *state.Carry, h schema.Hold) 
 		c.Size = schema.CarriedSize(msg)
 		schema.PutBody(m.tables, h.Position, body)
 	}
-	return m.hold(owner, carry, h, c)
+	m.hold(owner, carry, h, c)
+	return nil
 }
 
 func (m *Machine) keepValue(p ident.Position) error {
