@@ -211,6 +211,8 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 	if head, err := s.machine.Head(), s.refusal(); err != nil || index <= head.Index {
 		return state.Applied{Head: head}, 0, err
 	}
+	s.tables.BeginBurst()
+	defer s.tables.EndBurst()
 	gone := s.machine.Retention().Gone.Position
 	if applied, err = s.machine.Apply(index, commit); err == nil {
 		err = s.log.Write()

@@ -64,9 +64,16 @@ func OpenScratch(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health)
 
 func newOptions(fsys vfs.FS, log *slog.Logger, met func(error)) *pebble.Options {
 	options := &pebble.Options{
-		FS:           fsys,
-		CacheSize:    limits.BlockCacheBytes,
+		FS: fsys,
+		// Pebble takes its memtables out of the cache: one that fills, one that is being
+		// written out and a spare. What they would leave does not even hold the filters.
+		CacheSize:    limits.BlockCacheBytes + 3*limits.MemTableBytes,
 		MemTableSize: limits.MemTableBytes,
+		// A flush has keys from all over, so each compaction out of level 0 rewrites the whole
+		// level below. That level is therefore small, and takes several flushes at once.
+		LBaseMaxBytes:         limits.MemTableBytes,
+		L0CompactionThreshold: 8,
+		L0StopWritesThreshold: 24,
 		// Named, so that upgrading Pebble does not change the stored format unasked. This is
 		// the first with a checksum in a table's footer.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
@@ -83,7 +90,7 @@ func newOptions(fsys vfs.FS, log *slog.Logger, met func(error)) *pebble.Options 
 
 func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write *pebble.WriteOptions) (*DB, error) {
 	db := &DB{
-		Reader: Reader{active: newLayer(), frozen: newLayer(), dir: dir},
+		Reader: Reader{active: newLayer(), frozen: newLayer(), dir: dir, burst: new(burst)},
 		write:  write, fs: disk.Fuse(fsys, dir, health), health: health,
 	}
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
@@ -99,6 +106,7 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 		return nil, cmp.Or(health.Failure(), err)
 	}
 	db.base = db.pebble
+	db.weighFilters()
 	db.flushes, err = lastFlush(db.pebble, slices.Max(append(witnesses(names), 0)))
 	err = blame(suspects(dir, names), err)
 	if err == nil {
@@ -227,6 +235,7 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 		err = f.db.witness(number)
 	}
 	f.db.flushes = number
+	f.db.weighFilters()
 	return cmp.Or(f.db.health.Failure(), errors.Join(err, batch.Close()))
 }
 

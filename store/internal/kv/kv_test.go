@@ -32,14 +32,18 @@ func check(t *rapid.T, err error) {
 	}
 }
 
-func (m model) compare(t *rapid.T, r kv.Reader) {
+func (m model) compareGet(t *rapid.T, r kv.Reader, key string) {
 	t.Helper()
-	key := text(1).Draw(t, "key")
 	value, err := r.Get([]byte(key))
 	check(t, err)
 	if string(value) != m[key] {
 		t.Fatalf("Get(%q) = %q, want %q", key, value, m[key])
 	}
+}
+
+func (m model) compare(t *rapid.T, r kv.Reader) {
+	t.Helper()
+	m.compareGet(t, r, text(1).Draw(t, "key"))
 	m.compareScan(t, r, "", "", len(m)+1)
 	m.compareScan(t, r, text(0).Draw(t, "prefix"), text(0).Draw(t, "from"), rapid.IntRange(1, 5).Draw(t, "limit"))
 	prefix := rapid.SampledFrom([]string{"a", "\x00", "a\xff", "\xff\x00"}).Draw(t, "prefix with an end")
@@ -139,6 +143,11 @@ func (m *machine) takeView(*rapid.T) {
 
 func (m *machine) compare(t *rapid.T) {
 	m.now.compare(t, m.db.Reader)
+	m.db.BeginBurst()
+	for _, key := range rapid.SliceOfN(text(1), 3, 3).Draw(t, "keys of a burst") {
+		m.now.compareGet(t, m.db.Reader, key)
+	}
+	m.db.EndBurst()
 	m.viewed.compare(t, m.view.Reader)
 	flushed := m.db.Flushed()
 	defer flushed.Close()

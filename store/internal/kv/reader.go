@@ -13,6 +13,8 @@ type Reader struct {
 	active, frozen *layer
 	base           pebble.Reader
 	dir            string
+	// burst is nil in a View.
+	burst *burst
 }
 
 // View is a Reader that later writes do not change. One goroutine may use it
@@ -42,6 +44,10 @@ func (r Reader) Get(key []byte) ([]byte, error) {
 		if it, ok := l.Get(probe); ok {
 			return it.value, nil
 		}
+	}
+	if r.burst != nil && r.burst.on {
+		value, err := r.burst.get(r.base, key)
+		return value, readError(r.dir, err)
 	}
 	value, closer, err := r.base.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
