@@ -64,7 +64,7 @@ type Limits = conn.Limits
 // Bridge is a node's MQTT server.
 type Bridge struct {
 	server    *mqtt.Server
-	stopHooks func()
+	release   func()
 	broker    *conn.Broker
 	listeners map[string]net.Listener
 
@@ -85,8 +85,7 @@ func Serve(config Config) (*Bridge, error) {
 		return nil, err
 	}
 	b := &Bridge{
-		server:    server,
-		stopHooks: sync.OnceFunc(hooks.Stop),
+		server: server,
 		broker: &conn.Broker{
 			Log:           config.Log,
 			Store:         config.Store,
@@ -109,7 +108,12 @@ func Serve(config Config) (*Bridge, error) {
 			return nil, fmt.Errorf("add the %s listener: %w", name, err)
 		}
 	}
+	b.release = sync.OnceFunc(func() {
+		b.broker.Close()
+		hooks.Stop()
+	})
 	b.ctx, b.stop = context.WithCancelCause(context.Background())
+	b.broker.Start()
 	b.server.Listeners.ServeAll(b.serve)
 	return b, nil
 }
@@ -161,7 +165,7 @@ func (b *Bridge) Close() {
 	b.stop(packets.ErrServerShuttingDown)
 	b.mu.Unlock()
 	b.serving.Wait()
-	b.stopHooks()
+	b.release()
 }
 
 // closeListeners goes around mochi's CloseAll, which abandons a connection that is

@@ -124,6 +124,8 @@ const (
 	InboundBytes     = 256 * MiB
 	GreetingBytes    = 32 * MiB
 	SmallPacketBytes = 16 * KiB
+	// SpareWriters bounds the goroutines that are kept for the next connection with something to send.
+	SpareWriters = 256
 	// HashingBytes bounds the memory of the password checks under way.
 	HashingBytes = 256 * MiB
 	// RulesFileBytes bounds a file of passwords, ACLs, keys or certificates.

@@ -1,10 +1,10 @@
 package codec
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// bufferSize is held by every connection, idle or not.
-	bufferSize = 4 * limits.KiB
+	// probeSize is how far Probe reads ahead.
+	probeSize = 4 * limits.KiB
 	// trustedSize is the most that is allocated on the word of a length field.
 	trustedSize = limits.SmallPacketBytes
 )
@@ -29,16 +29,19 @@ type Reader struct {
 	// MakeRoom, if not nil, is called once a large packet has begun to arrive, and may wait.
 	MakeRoom func(size int) error
 
-	in      *bufio.Reader
+	in      readAhead
 	maxSize int
 	version Version
 	aliases inboundAliases
-	packet  Packet
+	// packet is nil while the client is waited for.
+	packet *Packet
 }
+
+var sparePackets = sync.Pool{New: func() any { return new(Packet) }}
 
 // NewReader refuses packets of more than maxSize bytes.
 func NewReader(r io.Reader, maxSize int) *Reader {
-	return &Reader{in: bufio.NewReaderSize(r, bufferSize), maxSize: maxSize}
+	return &Reader{in: readAhead{from: r, own: new([ownBytes]byte)}, maxSize: maxSize}
 }
 
 // Version is the level that the client's CONNECT named, even if it was refused.
@@ -47,27 +50,44 @@ func (r *Reader) Version() Version { return r.version }
 // Probe reads ahead without consuming. It reports whether unread bytes have come,
 // and the error that stopped it.
 func (r *Reader) Probe() (pipelined bool, err error) {
-	ahead, err := r.in.Peek(bufferSize)
+	ahead, err := r.in.peek(probeSize)
 	return len(ahead) > 0, err
 }
 
 // Buffered is how many bytes have come and are unread.
-func (r *Reader) Buffered() int { return r.in.Buffered() }
+func (r *Reader) Buffered() int { return len(r.in.unread) }
+
+// AckFollows reports whether all of a next packet has come, and it answers a delivery.
+func (r *Reader) AckFollows() bool {
+	next := r.in.unread
+	if len(next) < 2 || next[1] >= 0x80 || len(next) < 2+int(next[1]) {
+		return false
+	}
+	kind := next[0] >> 4
+	return kind == packets.Puback || kind == packets.Pubrec || kind == packets.Pubcomp
+}
 
 // Read returns the next packet, which with all its strings is valid only until the
 // reader is used again, though a copy of a CONNECT stays so. An error is the connection's own, or a packets.Code. The
 // packet that comes with an error is good only for NewWriter, to refuse it with.
 func (r *Reader) Read() (*Packet, error) {
-	r.packet = Packet{}
-	r.packet.ProtocolVersion = byte(r.version)
-	return &r.packet, r.read(&r.packet)
+	if r.packet != nil {
+		if *r.packet = (Packet{}); r.Buffered() == 0 {
+			sparePackets.Put(r.packet)
+			r.packet = nil
+		}
+	}
+	first, err := r.in.takeByte()
+	if r.packet == nil {
+		r.packet = sparePackets.Get().(*Packet)
+	}
+	if r.packet.ProtocolVersion = byte(r.version); err == nil {
+		err = r.read(r.packet, first)
+	}
+	return r.packet, err
 }
 
-func (r *Reader) read(pk *Packet) error {
-	first, err := r.in.ReadByte()
-	if err != nil {
-		return err
-	}
+func (r *Reader) read(pk *Packet, first byte) error {
 	// Checked before more is awaited, so that a stranger to MQTT is turned away at once.
 	if err := r.checkKind(first >> 4); err != nil {
 		return err
@@ -139,7 +159,7 @@ func (r *Reader) decodeFirst(header *packets.FixedHeader, first byte) error {
 
 func (r *Reader) readLength() (length, size int, err error) {
 	for i := range maxVarintSize {
-		b, err := r.in.ReadByte()
+		b, err := r.in.takeByte()
 		if err != nil {
 			return 0, 0, err
 		}
@@ -153,7 +173,7 @@ func (r *Reader) readLength() (length, size int, err error) {
 // readGreeting learns the version ahead of the body, so that even a CONNECT too
 // large to read is refused in a form that its client understands.
 func (r *Reader) readGreeting(pk *Packet) error {
-	start, err := r.in.Peek(min(pk.FixedHeader.Remaining, greetingSize))
+	start, err := r.in.peek(min(pk.FixedHeader.Remaining, greetingSize))
 	if err != nil {
 		return err
 	}
@@ -163,12 +183,8 @@ func (r *Reader) readGreeting(pk *Packet) error {
 }
 
 func (r *Reader) readBody(length int) ([]byte, error) {
-	if length <= bufferSize {
-		body, err := r.in.Peek(length)
-		if err == nil {
-			_, err = r.in.Discard(length)
-		}
-		return body[:len(body):len(body)], err // an append must not reach the next packet
+	if length <= lentBytes {
+		return r.in.take(length)
 	}
 	// Memory follows the bytes that arrive, not the length that is claimed.
 	var body []byte
@@ -179,7 +195,7 @@ func (r *Reader) readBody(length int) ([]byte, error) {
 			}
 		}
 		grown := make([]byte, min(length, max(trustedSize, 2*len(body))))
-		if _, err := io.ReadFull(r.in, grown[copy(grown, body):]); err != nil {
+		if _, err := io.ReadFull(&r.in, grown[copy(grown, body):]); err != nil {
 			return nil, err
 		}
 		body = grown

@@ -1,6 +1,6 @@
 // Package conn is the runtime of one MQTT connection. A reader goroutine turns
-// packets into entries and never waits for a commit. A writer goroutine drives the
-// session: it sends answers first, then deliveries.
+// packets into entries and never waits for a commit. A writer, which has a goroutine only
+// while it has work, drives the session: it sends answers first, then deliveries.
 package conn
 
 import (
@@ -61,7 +61,14 @@ type Broker struct {
 
 	turns          turns
 	seats, replays places
+	crew           crew
 }
+
+// Start comes before the first Serve.
+func (b *Broker) Start() { b.crew.jobs = make(chan func()) }
+
+// Close follows the return of the last Serve.
+func (b *Broker) Close() { b.crew.close() }
 
 type conn struct {
 	*Broker
@@ -72,10 +79,9 @@ type conn struct {
 	encode   codec.Writer
 
 	// ctx ends, with the cause, when the connection is to end.
-	ctx context.Context
-	end context.CancelCauseFunc
-	// wake is the writer's.
-	wake wake.Signal
+	ctx  context.Context
+	end  context.CancelCauseFunc
+	wake bell
 
 	client string
 	epoch  ident.Epoch
@@ -104,41 +110,64 @@ type conn struct {
 // Serve runs a connection until it ends. When ctx ends, its cause is the
 // packets.Code that the client is told.
 func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
-	c := &conn{Broker: b, listener: listener, socket: socket, input: &input{socket: socket}, wake: wake.NewSignal()}
+	c := &conn{Broker: b, listener: listener, socket: socket, input: &input{socket: socket}}
 	c.packets = codec.NewReader(c.input, b.MaxPacketSize)
 	c.packets.MakeRoom = c.makeRoom
-	c.desk.wake, c.desk.room = c.wake, wake.NewSignal()
+	c.wake.signal, c.wake.crew = wake.NewSignal(), &b.crew
+	c.desk.wake, c.desk.room = &c.wake, wake.NewSignal()
 	c.ctx, c.end = context.WithCancelCause(ctx)
 	defer socket.Close()
 	defer c.end(nil)
-	context.AfterFunc(c.ctx, func() { c.input.windDown(errors.Is(context.Cause(c.ctx), packets.ErrSessionTakenOver)) })
+	context.AfterFunc(c.ctx, func() {
+		c.input.windDown(errors.Is(context.Cause(c.ctx), packets.ErrSessionTakenOver))
+		c.wake.Raise()
+	})
 
+	// The connect needs a deep stack, which this goroutine would keep while it waits for the client.
+	var writing sync.WaitGroup
+	writing.Add(1)
+	connected := make(chan *reader, 1)
+	b.crew.do(func() { c.begin(connected, writing.Done) })
+	if r := <-connected; r != nil {
+		c.end(r.run())
+		r.finish()
+		writing.Wait()
+		c.inbox.Close()
+		c.dismiss(context.Cause(c.ctx), r.farewell.Expiry)
+		c.logEnd("connection ended", context.Cause(c.ctx))
+	}
+}
+
+// begin gives connected the reader, or nil for a client that it has refused, and goes on as the writer.
+func (c *conn) begin(connected chan<- *reader, written func()) {
 	r, w, err := c.connect()
 	if c.input.release(); err != nil {
 		c.dismiss(err, entry.WithConnection)
 		c.refuse(err)
+		connected <- nil
 		return
 	}
 	if c.serving.Store(w); c.reviewed.Load() {
 		w.reviewRights()
 	}
-	var reading sync.WaitGroup
-	reading.Go(func() {
-		c.end(r.run())
-		r.farewell.DropWill = r.farewell.DropWill || c.willIsDenied()
-		r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(context.Cause(c.ctx)))
-		// Not left to the writer, which a client that has stopped reading can hold up.
-		w.finish(r.farewell)
-		if !errors.Is(context.Cause(c.ctx), errClientLeft) {
-			c.drain()
+	c.wake.writer = func() {
+		if w.run() {
+			w.sayGoodbye()
+			written()
 		}
-	})
-	w.run()
-	w.sayGoodbye()
-	reading.Wait()
-	c.inbox.Close()
-	c.dismiss(context.Cause(c.ctx), r.farewell.Expiry)
-	c.logEnd("connection ended", context.Cause(c.ctx))
+	}
+	connected <- r
+	c.wake.writer()
+}
+
+// finish is not left to the writer, which a client that has stopped reading can hold up.
+func (r *reader) finish() {
+	r.farewell.DropWill = r.farewell.DropWill || r.willIsDenied()
+	r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(context.Cause(r.ctx)))
+	r.writer.finish(r.farewell)
+	if !errors.Is(context.Cause(r.ctx), errClientLeft) {
+		r.drain()
+	}
 }
 
 // drain reads on to the client's close. Closing with bytes unread would reset the
@@ -179,7 +208,9 @@ func (c *conn) logEnd(message string, cause error) {
 			level = slog.LevelWarn
 		}
 	}
-	c.log(level, message, slog.String("cause", cause.Error()))
+	if c.Logger.Enabled(context.Background(), level) {
+		c.log(level, message, slog.String("cause", cause.Error()))
+	}
 }
 
 func (c *conn) log(level slog.Level, message string, detail slog.Attr) {

@@ -18,7 +18,8 @@ const deskSize = limits.Unanswered + limits.Window
 
 // desk is where the reader and the origin log leave work for the writer.
 type desk struct {
-	wake, room wake.Signal
+	wake *bell
+	room wake.Signal
 
 	mu   sync.Mutex
 	work work
@@ -89,6 +90,7 @@ func (d *desk) reserve(ctx context.Context, n int) error {
 		if fits {
 			return nil
 		}
+		d.wake.Raise() // for what hear has left
 		select {
 		case <-d.room:
 		case <-ctx.Done():
@@ -121,6 +123,17 @@ func (d *desk) leave(change func(*work)) {
 	change(&d.work)
 	d.mu.Unlock()
 	d.wake.Raise()
+}
+
+// hear leaves a client's answer, unless there is no room. Its caller wakes the writer, once for a run of them.
+func (d *desk) hear(ack codec.Ack) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.open >= deskSize {
+		return false
+	}
+	d.open, d.work.received = d.open+1, append(d.work.received, ack)
+	return true
 }
 
 // later returns a function that has ack sent.

@@ -45,17 +45,9 @@ func (r *reader) run() error {
 	for {
 		start := r.input.received - uint64(r.packets.Buffered())
 		pk, err := r.read()
-		var code packets.Code
-		switch {
-		case err == nil:
-		case errors.As(err, &code):
-			return err
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return packets.ErrKeepAliveTimeout
-		default:
-			return fmt.Errorf("%w: %w", errClientLeft, err)
+		if err != nil {
+			return readFailure(err)
 		}
-
 		if r.lost > 0 && start >= r.pipelined && r.append(&entry.Told{Lost: r.lost}, nil) == nil {
 			r.lost = 0
 		}
@@ -64,6 +56,15 @@ func (r *reader) run() error {
 			return err
 		}
 	}
+}
+
+func readFailure(err error) error {
+	if _, isCode := errors.AsType[packets.Code](err); isCode {
+		return err
+	} else if errors.Is(err, os.ErrDeadlineExceeded) {
+		return packets.ErrKeepAliveTimeout
+	}
+	return fmt.Errorf("%w: %w", errClientLeft, err)
 }
 
 // handle returns an error only if nothing more may be read.
@@ -78,10 +79,7 @@ func (r *reader) handle(pk *codec.Packet) error {
 		}
 		return r.publish(&pk.Message, id)
 	case packets.Puback, packets.Pubrec, packets.Pubcomp:
-		if err = r.reserve(1); err == nil {
-			ack := codec.Ack{Kind: kind, ID: id, Code: pk.ReasonCode}
-			r.desk.leave(func(w *work) { w.received = append(w.received, ack) })
-		}
+		err = r.hear(codec.Ack{Kind: kind, ID: id, Code: pk.ReasonCode})
 	case packets.Pubrel:
 		err = r.request(1, func() error { return r.release(id) })
 	case packets.Pingreq:
@@ -95,6 +93,17 @@ func (r *reader) handle(pk *codec.Packet) error {
 		r.end(err)
 	}
 	return nil
+}
+
+func (r *reader) hear(ack codec.Ack) (err error) {
+	if !r.desk.hear(ack) {
+		if err = r.reserve(1); err == nil {
+			r.desk.leave(func(w *work) { w.received = append(w.received, ack) })
+		}
+	} else if !r.packets.AckFollows() {
+		r.wake.Raise()
+	}
+	return err
 }
 
 // reserve waits for room on the desk, and so for the client to read.
@@ -150,15 +159,21 @@ type unreleased struct {
 }
 
 func (u *unreleased) resume(ids []ident.PacketID) {
-	u.sentHere = map[ident.PacketID]bool{}
 	for _, id := range ids {
-		u.sentHere[id] = false
+		u.set(id, false)
 	}
+}
+
+func (u *unreleased) set(id ident.PacketID, sentHere bool) {
+	if u.sentHere == nil {
+		u.sentHere = map[ident.PacketID]bool{}
+	}
+	u.sentHere[id] = sentHere
 }
 
 func (u *unreleased) add(id ident.PacketID) (count int) {
 	if !u.sentHere[id] {
-		u.sentHere[id] = true
+		u.set(id, true)
 		u.count++
 	}
 	return u.count

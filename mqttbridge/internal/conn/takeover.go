@@ -86,7 +86,7 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 		return nil, errClientLeft
 	}
 
-	c.inbox = c.Hub.Open(c.epoch, c.wake, c.end)
+	c.inbox = c.Hub.Open(c.epoch, &c.wake, c.end)
 	defer func() {
 		if len(events) == 0 {
 			c.inbox.Close()
@@ -153,7 +153,7 @@ func (c *conn) evict(holder ident.Epoch) error {
 			}
 		case <-patience:
 			return nil
-		case <-c.wake:
+		case <-c.wake.signal:
 		case <-c.ctx.Done():
 			return context.Cause(c.ctx)
 		}
@@ -169,7 +169,7 @@ func (c *conn) tryConnect(op *entry.Connect) ([]state.SessionEvent, error) {
 	events := c.inbox.Events()
 	for ; len(events) == 0 && c.ctx.Err() == nil; events = c.inbox.Events() {
 		select {
-		case <-c.wake:
+		case <-c.wake.signal:
 		case <-c.ctx.Done():
 		}
 	}

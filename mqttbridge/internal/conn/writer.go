@@ -55,16 +55,15 @@ type writer struct {
 	finished                 bool
 }
 
-// run works until the connection is to end.
-func (w *writer) run() {
-	for w.ctx.Err() == nil {
-		more := w.fill()
-		if w.flush(); more {
-			continue
+// run works until nothing is left to do, and reports whether the connection is to end.
+func (w *writer) run() (ending bool) {
+	for {
+		if w.wake.heed(); w.ctx.Err() != nil {
+			return true
 		}
-		select {
-		case <-w.wake:
-		case <-w.ctx.Done():
+		more := w.fill()
+		if w.flush(); !more && w.wake.leave() {
+			return false
 		}
 	}
 }
@@ -204,7 +203,7 @@ func (w *writer) sayGoodbye() {
 			break
 		}
 		select {
-		case <-w.wake:
+		case <-w.wake.signal:
 		case <-patience:
 			patience = nil
 		}

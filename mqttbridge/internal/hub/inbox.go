@@ -11,15 +11,17 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/wake"
 )
+
+// Signal tells a connection of news, and never blocks.
+type Signal interface{ Raise() }
 
 // Inbox is what the hub has for one connection: its events, a queue for its own
 // subscriptions, and one for each shared group in which it holds lanes.
 type Inbox struct {
 	hub       *Hub
 	epoch     ident.Epoch
-	wake      wake.Signal
+	wake      Signal
 	interrupt func(cause error)
 
 	// Guarded by the hub's lock.
@@ -58,7 +60,7 @@ type queue struct {
 // Open returns the inbox of a connection whose connect is about to be appended.
 // The hub raises signal when there is news, and calls interrupt, which must not
 // block, when the connection has to end.
-func (h *Hub) Open(epoch ident.Epoch, signal wake.Signal, interrupt func(cause error)) *Inbox {
+func (h *Hub) Open(epoch ident.Epoch, signal Signal, interrupt func(cause error)) *Inbox {
 	in := &Inbox{hub: h, epoch: epoch, wake: signal, interrupt: interrupt, patterns: map[string]struct{}{}, limit: math.MaxUint64}
 	in.own.inbox = in
 	h.mu.Lock()

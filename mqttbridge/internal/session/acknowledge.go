@@ -16,7 +16,7 @@ func (s *Session) Acknowledge(ack codec.Ack) (known bool) {
 	}
 	f, sent := s.window.find(ack.ID)
 	if f == nil || s.outbox.holds(ack.ID) {
-		return s.window.inUse[ack.ID]
+		return s.window.inUse.has(ack.ID)
 	}
 	answered, refused := *f, ack.Code >= packets.ErrUnspecifiedError.Code
 	switch {
@@ -67,7 +67,7 @@ func (s *Session) complete(id ident.PacketID) { s.completed(s.window.remove(id))
 
 func (s *Session) completed(f flight) {
 	if f.Awaits != entry.Puback && s.isAside(f.ID) {
-		s.window.inUse[f.ID] = true
+		s.window.inUse.add(f.ID)
 	}
 	l := f.lane
 	if s.changed(l); l != nil {

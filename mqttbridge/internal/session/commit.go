@@ -154,7 +154,7 @@ func (s *Session) drop(unwanted func(flight) bool) {
 			if !unwanted(f) {
 				return false
 			}
-			delete(s.window.inUse, f.ID)
+			s.window.inUse.remove(f.ID)
 			s.completed(f)
 			return true
 		})
@@ -162,7 +162,7 @@ func (s *Session) drop(unwanted func(flight) bool) {
 	if len(s.window.unsent) < unsent { // or each commit after a resume would cost a page of the store
 		s.again = nil
 	}
-	for _, id := range s.outbox.recall(func(p parcel) bool { return !s.window.inUse[p.ID] }) {
+	for _, id := range s.outbox.recall(func(p parcel) bool { return !s.window.inUse.has(p.ID) }) {
 		s.ledger.read(id)
 	}
 }

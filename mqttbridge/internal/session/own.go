@@ -75,7 +75,7 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 	d, resent := s.resendEarly(m)
 	switch {
 	case resent && !s.mayRead(m):
-		delete(s.window.inUse, d.ID)
+		s.window.inUse.remove(d.ID)
 		d = codec.Delivery{}
 	case resent:
 	case s.hasHad(m):

@@ -39,7 +39,7 @@ func (s *Session) serve(version ident.Version) {
 
 func (s *Session) forgetEarly() {
 	for _, f := range s.early {
-		delete(s.window.inUse, f.ID)
+		s.window.inUse.remove(f.ID)
 	}
 	s.early = nil
 }

@@ -24,13 +24,13 @@ type serial = extension.Serial
 type window struct {
 	// sent are this connection's. unsent went out on an earlier one, and go again.
 	sent, unsent []flight
-	inUse        map[ident.PacketID]bool
+	inUse        idSet
 	lastID       ident.PacketID
 	serial       serial
 }
 
 func newWindow(inflight []entry.Inflight, lastID ident.PacketID) window {
-	w := window{inUse: map[ident.PacketID]bool{}, lastID: lastID}
+	w := window{lastID: lastID}
 	for _, f := range inflight {
 		w.serial++
 		f.ID = w.claim(f.ID)
@@ -42,11 +42,10 @@ func newWindow(inflight []entry.Inflight, lastID ident.PacketID) window {
 // claim puts id in use or, if it is zero or taken, the next free one. A stored id is taken
 // if both sides of a cut have given it.
 func (w *window) claim(id ident.PacketID) ident.PacketID {
-	for id == 0 || w.inUse[id] {
+	for id == 0 || !w.inUse.add(id) {
 		w.lastID++
 		id = w.lastID
 	}
-	w.inUse[id] = true
 	return id
 }
 
@@ -69,7 +68,7 @@ func (w *window) resend() flight {
 
 // find returns the delivery with this id, or nil. It is valid until the window changes.
 func (w *window) find(id ident.PacketID) (f *flight, sent bool) {
-	if !w.inUse[id] {
+	if !w.inUse.has(id) {
 		return nil, false
 	}
 	if i := indexOf(w.sent, id); i >= 0 {
@@ -83,7 +82,7 @@ func (w *window) find(id ident.PacketID) (f *flight, sent bool) {
 
 // remove takes out a delivery that is in the window.
 func (w *window) remove(id ident.PacketID) flight {
-	delete(w.inUse, id)
+	w.inUse.remove(id)
 	list, i := &w.sent, indexOf(w.sent, id)
 	if i < 0 {
 		list, i = &w.unsent, indexOf(w.unsent, id)
@@ -100,7 +99,8 @@ func (w *window) remove(id ident.PacketID) flight {
 // skipResend counts an unsent delivery as sent.
 func (w *window) skipResend(id ident.PacketID) {
 	f := w.remove(id)
-	w.inUse[id], w.sent = true, append(w.sent, f)
+	w.inUse.add(id)
+	w.sent = append(w.sent, f)
 }
 
 func indexOf(flights []flight, id ident.PacketID) int {
