@@ -54,7 +54,7 @@ func (r *Replicator) tidy(ctx context.Context) (err error) {
 		mark  ident.Seq
 		index ident.Index
 	)
-	for err == nil && wake.After(ctx, tidyEvery) {
+	for err == nil && wake.Beat(ctx, tidyEvery) {
 		if r.config.LocalAck {
 			r.shelf.Measure()
 			r.shipper.Log().Trim(0)

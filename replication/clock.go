@@ -179,7 +179,7 @@ func (r *Replicator) readClocks(ctx context.Context, seats []member.Seat) (clock
 // no cluster to ask.
 func (r *Replicator) watchLead(ctx context.Context) {
 	var told time.Duration
-	for wake.After(ctx, healthEvery) {
+	for wake.Beat(ctx, healthEvery) {
 		if !r.reckoning.caughtUp.Load() {
 			continue
 		}

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	diskEvery = 50 * time.Millisecond
+	diskEvery = 100 * time.Millisecond
 	// A full disk has room again once a file of probeBytes fits. Asking the file system would
 	// miss a quota, and going on at the first free byte would stop again at once.
 	probeFile  = "probe.tmp"
@@ -74,7 +74,7 @@ func (r *Replicator) diskTrouble() (fatal, full error) {
 func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 	r.removeProbe()
 	originFull := false
-	for probed := time.Now(); wake.After(ctx, diskEvery); {
+	for probed := time.Now(); wake.Beat(ctx, diskEvery); {
 		// The origin log lacks space before the Raft log does, which must go on to free it.
 		// A publisher whose write is stuck there would wait for as long as that lasts.
 		was := originFull

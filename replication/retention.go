@@ -34,7 +34,7 @@ type retainer struct {
 
 func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
 	t := retainer{Replicator: r, group: group}
-	for pause := tickEvery; wake.After(ctx, pause); {
+	for pause := tickEvery; wake.Beat(ctx, pause); {
 		var err error
 		for more := true; more && err == nil && group.Leads(); {
 			more, err = t.step(ctx)
@@ -119,7 +119,7 @@ func (r *Replicator) behind(group *consensus.Group, version ident.Version) (name
 
 // pulse lets tombstones be collected while this node has nothing to ship.
 func (r *Replicator) pulse(ctx context.Context) {
-	for wake.After(ctx, pulseEvery) {
+	for wake.Beat(ctx, pulseEvery) {
 		log := r.shipper.Log()
 		if last, applied := log.Marks(); last == applied && r.inQuorum() == nil &&
 			r.config.Store.Origin(log.Origin().Incarnation).Version < r.config.Store.Retention().Floor.Version {

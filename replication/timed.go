@@ -18,7 +18,7 @@ const (
 	// lostAfter gives a node which is only cut off the time to miss its leader and to
 	// turn its clients away, before their wills are published.
 	lostAfter  = leaderlessLimit + 2*time.Second
-	watchEvery = 250 * time.Millisecond
+	watchEvery = 200 * time.Millisecond
 )
 
 // tick commits what has fallen due, while this node leads. An idle cluster commits nothing.
@@ -27,7 +27,7 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 		due := r.config.Store.Due()
 		return due != 0 && due <= group.Time()
 	}
-	for wake.After(ctx, tickEvery) {
+	for wake.Beat(ctx, tickEvery) {
 		// After a failure the tick is still due, for this leader or the next.
 		for err := error(nil); err == nil && group.Leads() && isDue(); {
 			err = group.Decide(ctx, entry.Tick{})
@@ -40,7 +40,7 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 	self := r.directory.Self().ID
 	silence := map[string]time.Duration{}
-	for last := time.Now(); wake.After(ctx, watchEvery); {
+	for last := time.Now(); wake.Beat(ctx, watchEvery); {
 		if !group.Leads() {
 			clear(silence)
 			continue

@@ -50,3 +50,11 @@ func After(ctx context.Context, d time.Duration) bool {
 		return true
 	}
 }
+
+var firstBeat = time.Now()
+
+// Beat is After for a loop that keeps looking at something: it waits for the next multiple of
+// every. Such loops then wake the process together, and waking is most of an idle node's work.
+func Beat(ctx context.Context, every time.Duration) bool {
+	return After(ctx, every-time.Since(firstBeat)%every)
+}

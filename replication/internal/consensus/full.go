@@ -16,7 +16,7 @@ const (
 	// fullTimeout is the election timeout of a node whose disk is full. It cannot win, and
 	// each of its bids would cost the others an election.
 	fullTimeout = 20 * time.Second
-	fullLook    = 50 * time.Millisecond
+	fullLook    = 100 * time.Millisecond
 )
 
 // room is whether the disk is taken to be full.
@@ -73,7 +73,7 @@ func (l *Log) StopWaiting() { l.room.set(func() { l.room.stopping = true }) }
 // A leader whose append is refused steps down by itself, but one whose store waits for space
 // gets as far as no append.
 func (g *Group) StandAside(ctx context.Context, alive func(member.ID) bool) {
-	for wake.After(ctx, fullLook) {
+	for wake.Beat(ctx, fullLook) {
 		full, leads := g.config.Log.Full() != nil, g.raft.State() == raft.Leader
 		// A leader's heartbeats go by the same timeout.
 		if config, wary := g.raft.ReloadableConfig(), full && !leads; wary != (config.HeartbeatTimeout == fullTimeout) {

@@ -3,6 +3,7 @@ package consensus
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -14,6 +15,9 @@ import (
 // a follower that is far behind. Failing it makes Raft send without a pause
 // until the follower has caught up.
 const farBehind = 4 * limits.CommitsPerRequest
+
+// repeatEvery is how often an idle follower is told what it knows, which finds a broken connection.
+const repeatEvery = time.Second
 
 var errFarBehind = errors.New("the follower is too far behind for a pipeline")
 
@@ -58,6 +62,7 @@ type pipeline struct {
 	// tail is an empty request that follows all sent so far. Its commit index is
 	// what the follower has been told.
 	tail raft.AppendEntriesRequest
+	sent time.Time
 }
 
 func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) (raft.AppendFuture, error) {
@@ -66,7 +71,11 @@ func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, resp *raft.Appe
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.tail = *req
+	isRepeat := len(req.Entries) == 0 && req.PrevLogEntry == p.tail.PrevLogEntry && req.LeaderCommitIndex <= p.tail.LeaderCommitIndex
+	if isRepeat && time.Since(p.sent) < repeatEvery {
+		return nil, nil // Raft takes its answers from Consumer alone
+	}
+	p.tail, p.sent = *req, time.Now()
 	if n := len(req.Entries); n > 0 {
 		p.tail.Entries, p.tail.PrevLogEntry, p.tail.PrevLogTerm = nil, req.Entries[n-1].Index, req.Entries[n-1].Term
 	}
