@@ -3,6 +3,7 @@ package store
 import (
 	"fmt"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -90,8 +91,9 @@ func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message
 		return nil, err
 	}
 	messages := make([]*state.Message, len(bodies))
+	var decoder entry.Decoder
 	for i, body := range bodies {
-		if messages[i], err = schema.DecodeMessage(from+ident.Position(i), body); err != nil {
+		if messages[i], err = schema.DecodeNext(&decoder, from+ident.Position(i), body); err != nil {
 			return nil, &state.UnreadableError{Position: from + ident.Position(i), Cause: err}
 		}
 	}

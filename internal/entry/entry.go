@@ -54,8 +54,6 @@ const (
 
 func newOp(k kind) Op {
 	switch k {
-	case kindPublish:
-		return new(Publish)
 	case kindConnect:
 		return new(Connect)
 	case kindSubscribe:
@@ -92,19 +90,33 @@ func (e Entry) Append(b []byte) []byte {
 }
 
 // Decode reads an entry that origin wrote. Byte slices in it alias b.
-func Decode(b []byte, origin ident.Incarnation) (Entry, error) {
-	r := wire.NewReader(b)
+func Decode(b []byte, origin ident.Incarnation) (Entry, error) { return new(Decoder).Decode(b, origin) }
+
+// Decoder reads many entries. A run of publishes by one client to one topic allocates nothing.
+type Decoder struct {
+	reader  wire.Reader
+	client  string
+	publish Publish
+}
+
+// Decode is the function of that name, but a *Publish that it returns holds only until the next call.
+func (d *Decoder) Decode(b []byte, origin ident.Incarnation) (Entry, error) {
+	r := &d.reader
+	*r = *wire.NewReader(b)
 	k := wire.Uint[kind](r)
-	op := newOp(k)
-	if op == nil {
+	var op Op
+	if k == kindPublish {
+		d.publish, op = Publish{Topic: d.publish.Topic}, &d.publish
+	} else if op = newOp(k); op == nil {
 		return Entry{}, fmt.Errorf("unknown entry kind %d", k)
 	}
 	e := Entry{
 		Version: wire.Word[ident.Version](r),
-		Client:  r.Text(),
+		Client:  r.TextLike(d.client),
 		Epoch:   ident.Epoch{Version: wire.Word[ident.Version](r), Origin: origin},
 		Op:      op,
 	}
+	d.client = e.Client
 	op.read(r)
 	if err := r.Finish(); err != nil {
 		return Entry{}, fmt.Errorf("entry of kind %d: %w", k, err)

@@ -149,6 +149,23 @@ func TestEntriesHaveTheirStoredForm(t *testing.T) {
 	}
 }
 
+func TestDecoderCarriesNothingFromOneEntryToTheNext(t *testing.T) {
+	var decoder entry.Decoder
+	for _, before := range samples {
+		for _, s := range samples {
+			other := with(before.op)
+			other.Client = "another"
+			if _, err := decoder.Decode(other.Append(nil), incarnation); err != nil {
+				t.Fatal(err)
+			}
+			got, err := decoder.Decode(with(s.op).Append(nil), incarnation)
+			if diff := cmp.Diff(with(s.op), got); err != nil || diff != "" {
+				t.Errorf("%s after %s: error %v (-want +got):\n%s", s.name, before.name, err, diff)
+			}
+		}
+	}
+}
+
 func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 	for _, s := range samples {
 		b := with(s.op).Append(nil)

@@ -79,7 +79,7 @@ func (p *Publish) read(r *wire.Reader) {
 	if numbered {
 		p.Numbering = readNumbering(r)
 	}
-	p.Topic = r.Text()
+	p.Topic = r.TextLike(p.Topic)
 	p.Properties = r.Bytes()
 	p.Payload = r.Rest()
 }

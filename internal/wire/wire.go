@@ -139,6 +139,14 @@ func (r *Reader) Bytes() []byte { return r.take(Uint[uint64](r)) }
 // Text reads what AppendBytes wrote, as a copy.
 func (r *Reader) Text() string { return string(r.Bytes()) }
 
+// TextLike is Text, but spares the copy if the text is likely.
+func (r *Reader) TextLike(likely string) string {
+	if b := r.Bytes(); string(b) != likely {
+		return string(b)
+	}
+	return likely
+}
+
 // Rest takes all unread bytes.
 func (r *Reader) Rest() []byte { return r.take(uint64(len(r.rest))) }
 

@@ -44,6 +44,7 @@ func (m *Machine) lookUp(origin ident.Origin) *state.Origin {
 func (m *Machine) batch(b entry.Batch) error {
 	o := m.lookUp(b.Origin)
 	held := o.Held.Count()
+	m.events = slices.Grow(m.events, min(int(b.Count), len(b.Body)))
 	for seq, encoded := range b.Entries() {
 		switch {
 		case o.Applied(seq) || o.Held.Contains(seq) || seq <= o.Mark && !o.Sealed:

@@ -58,6 +58,7 @@ type Machine struct {
 
 	events  []state.Event
 	verdict []byte
+	decoder entry.Decoder
 }
 
 // New loads the machine whose state is in tables.
@@ -126,13 +127,13 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 	}
 	schema.PutMeta(m.tables, m.meta)
 	applied := state.Applied{Head: *head, Events: m.events}
-	m.events = nil
+	m.events, m.decoder = nil, entry.Decoder{} // which would keep the commit in memory
 	return applied, nil
 }
 
 // apply carries out the next entry of an origin.
 func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
-	e, err := entry.Decode(encoded, o.Incarnation)
+	e, err := m.decoder.Decode(encoded, o.Incarnation)
 	if err != nil {
 		return fmt.Errorf("seq %d of origin %s: %w", seq, o.Origin, err)
 	}

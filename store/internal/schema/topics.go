@@ -181,13 +181,18 @@ func AppendVerdict(b []byte, m *state.Message) []byte {
 
 // DecodeMessage reads the segment record at p. The message aliases body.
 func DecodeMessage(p ident.Position, body []byte) (*state.Message, error) {
+	return DecodeNext(new(entry.Decoder), p, body)
+}
+
+// DecodeNext is DecodeMessage for one of many.
+func DecodeNext(decoder *entry.Decoder, p ident.Position, body []byte) (*state.Message, error) {
 	m := &state.Message{Position: p}
 	r := wire.NewReader(body)
 	r.Flags(&m.Late, &m.Superseded)
 	m.Time = wire.Uint[ident.CommitTime](r)
 	m.Stamp.Origin = wire.Word[ident.Incarnation](r)
 	m.Replaces = wire.Uint[ident.Position](r)
-	e, err := entry.Decode(r.Rest(), m.Stamp.Origin)
+	e, err := decoder.Decode(r.Rest(), m.Stamp.Origin)
 	if err := errors.Join(r.Finish(), err); err != nil {
 		return nil, fmt.Errorf("the message at position %d is unreadable: %w", p, err)
 	}
