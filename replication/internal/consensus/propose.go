@@ -3,6 +3,7 @@ package consensus
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -11,6 +12,9 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/replication/internal/forward"
 )
+
+// gatherTime bounds how long an entry fills while the last is uncommitted.
+const gatherTime = 5 * time.Millisecond
 
 // proposal is one command on its way into the log.
 type proposal struct {
@@ -23,6 +27,7 @@ type proposal struct {
 // round is the proposals that share one Raft entry.
 type round struct {
 	proposals []*proposal
+	began     time.Time
 	future    raft.ApplyFuture
 }
 
@@ -66,7 +71,6 @@ func (g *Group) Decide(ctx context.Context, command entry.Command) error {
 }
 
 // propose turns whatever all origins have sent into one Raft entry at a time.
-// Raft takes an entry only between its fsyncs, so more gathers the busier it is.
 func (g *Group) propose() {
 	rounds := make(chan round, limits.CommitsInFlight-2) // and one in each goroutine's hands
 	defer close(rounds)
@@ -76,28 +80,44 @@ func (g *Group) propose() {
 		}
 	})
 	awaitClock := sync.OnceFunc(func() { g.config.Clock.Await(g.ctx) })
-	for {
-		var r round
+	for last := (round{}); ; rounds <- last {
+		var first *proposal
 		select {
 		case <-g.ctx.Done():
 			return
-		case p := <-g.proposals:
-			r.proposals = append(r.proposals, p)
+		case first = <-g.proposals:
 		}
 		awaitClock()
-		size := len(r.proposals[0].encoded)
-		for size < limits.BatchBytes && len(g.proposals) > 0 {
-			p := <-g.proposals
-			r.proposals, size = append(r.proposals, p), size+len(p.encoded)
-		}
+		proposals, size := gather(first, g.proposals, last)
 		const timeSize = 10
 		data := entry.BeginCommit(make([]byte, 0, timeSize+size), g.stamp())
-		for _, p := range r.proposals {
+		for _, p := range proposals {
 			data = append(data, p.encoded...)
 		}
-		r.future = g.raft.Apply(data, 0)
-		rounds <- r
+		last = round{proposals: proposals, began: time.Now(), future: g.raft.Apply(data, 0)}
 	}
+}
+
+// gather fills an entry while the last is being committed, since each costs every node a sync.
+// Over a slow link it stops waiting, and the entries travel one behind the other.
+func gather(first *proposal, more <-chan *proposal, last round) (proposals []*proposal, size int) {
+	proposals, size = []*proposal{first}, len(first.encoded)
+	var committed <-chan struct{}
+	var overdue <-chan time.Time
+	if left := gatherTime - time.Since(last.began); left > 0 {
+		committed, overdue = last.proposals[0].done, time.After(left)
+	}
+	for size < limits.BatchBytes && (committed != nil || len(more) > 0) {
+		select {
+		case p := <-more:
+			proposals, size = append(proposals, p), size+len(p.encoded)
+		case <-committed:
+			committed = nil
+		case <-overdue:
+			committed = nil
+		}
+	}
+	return proposals, size
 }
 
 func (g *Group) finish(r round) {

@@ -8,6 +8,7 @@ package originlog
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"slices"
@@ -40,6 +41,8 @@ type Log struct {
 	// queue is the entries that are neither shipped nor written.
 	queue      []entry.Batch
 	queueBytes int
+	// lastSize is that of the newest batch, which the next is likely to have too.
+	lastSize   int
 	encoded    []byte
 	untilApply waiters
 	untilSync  waiters
@@ -128,13 +131,16 @@ func (l *Log) full() bool {
 func (l *Log) enqueue(e entry.Entry) {
 	l.encoded = e.Append(l.encoded[:0])
 	if n := len(l.queue); n == 0 || len(l.queue[n-1].Body)+len(l.encoded) > limits.BatchBytes {
-		l.queue = append(l.queue, entry.Batch{Origin: l.origin, First: l.last})
+		l.queue = append(l.queue, entry.Batch{Origin: l.origin, First: l.last, Body: make([]byte, 0, min(l.lastSize, limits.BatchBytes))})
 		l.ages.add(l.last, time.Now())
 	}
 	batch := &l.queue[len(l.queue)-1]
 	before := len(batch.Body)
+	if need := binary.MaxVarintLen32 + len(l.encoded); before+need > cap(batch.Body) {
+		batch.Body = slices.Grow(batch.Body, max(need, min(before, limits.BatchBytes-before))) // append would grow it by quarters
+	}
 	batch.Add(l.encoded)
-	l.queueBytes += len(batch.Body) - before
+	l.queueBytes, l.lastSize = l.queueBytes+len(batch.Body)-before, len(batch.Body)
 	if cap(l.encoded) > limits.BatchBytes {
 		l.encoded = nil
 	}
@@ -176,7 +182,9 @@ func (l *Log) Applied(mark ident.Seq, fenced []ident.Seq) {
 		l.ages = l.ages[:0]
 	}
 	due := l.untilApply.take(mark)
-	l.room.Notify()
+	if l.room.Notify(); mark < l.last {
+		l.shippable.Raise()
+	}
 	l.mu.Unlock()
 	for _, w := range due {
 		if _, dropped := slices.BinarySearch(fenced, w.seq); !dropped {

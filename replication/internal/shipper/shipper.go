@@ -195,7 +195,7 @@ func ship(ctx context.Context, p *pipe, log *originlog.Log) error {
 			err   error
 		)
 		if inFlight := len(p.unconfirmed); !ended && inFlight < limits.BatchesInFlight {
-			batch, err = log.Next(inFlight >= limits.PartialBatchesInFlight)
+			batch, err = log.Next(unapplied(p.unconfirmed, log) >= limits.PartialBatchesInFlight)
 			more = log.Shippable()
 		}
 		switch {
@@ -213,4 +213,16 @@ func ship(ctx context.Context, p *pipe, log *originlog.Log) error {
 		}
 	}
 	return p.cluster.AwaitApplied(ctx, p.latest)
+}
+
+// unapplied counts the batches that are still on their way. A follower may apply one a round trip
+// before the leader confirms it.
+func unapplied(unconfirmed []entry.Command, log *originlog.Log) (count int) {
+	_, applied := log.Marks()
+	for _, command := range unconfirmed {
+		if batch, ok := command.(entry.Batch); !ok || batch.Origin != log.Origin() || batch.Last() > applied {
+			count++
+		}
+	}
+	return count
 }
