@@ -2,12 +2,15 @@ package consensus
 
 import (
 	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/member"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
@@ -28,8 +31,37 @@ func (t *transport) announce(term, index uint64) {
 	defer t.mu.Unlock()
 	t.committed = commitPoint{term, index}
 	for p := range t.pipelines {
-		p.news.Raise()
+		if p.untold.Load() {
+			p.news.Raise()
+		}
 	}
+}
+
+// completesQuorum reports whether a request's entries are committed as soon as this follower has
+// stored them. Raft sends only what the leader has synced, and looks at a request's commit index
+// only after it has stored the entries. So with up to three voters, a voter needs no second word.
+func (t *transport) completesQuorum(follower member.ID, req *raft.AppendEntriesRequest) bool {
+	r := t.raft.Load()
+	// Copies count only for an entry of the leader's own term.
+	if r == nil || req.Entries[len(req.Entries)-1].Term != req.Term ||
+		slices.ContainsFunc(req.Entries, func(log *raft.Log) bool { return log.Type == raft.LogConfiguration }) {
+		return false
+	}
+	// The term is read last, since a leader that is deposed may go back to earlier members.
+	return areQuorum(seatsOf(r), t.streams.self, follower) && r.CurrentTerm() == req.Term
+}
+
+func areQuorum(seats []member.Seat, leader, follower member.ID) bool {
+	voters, copies := 0, 0
+	for _, seat := range seats {
+		if !seat.Voter {
+			continue
+		}
+		if voters++; seat.ID == leader || seat.ID == follower {
+			copies++
+		}
+	}
+	return copies > voters/2
 }
 
 func (t *transport) AppendEntriesPipeline(id raft.ServerID, to raft.ServerAddress) (raft.AppendPipeline, error) {
@@ -37,11 +69,11 @@ func (t *transport) AppendEntriesPipeline(id raft.ServerID, to raft.ServerAddres
 	if err != nil {
 		return nil, err
 	}
-	return t.announcing(inner), nil
+	return t.announcing(inner, member.ID(id)), nil
 }
 
-func (t *transport) announcing(inner raft.AppendPipeline) *pipeline {
-	p := &pipeline{AppendPipeline: inner, transport: t, news: wake.NewSignal(), closed: make(chan struct{})}
+func (t *transport) announcing(inner raft.AppendPipeline, to member.ID) *pipeline {
+	p := &pipeline{AppendPipeline: inner, transport: t, to: to, news: wake.NewSignal(), closed: make(chan struct{})}
 	t.mu.Lock()
 	t.pipelines[p] = struct{}{}
 	t.mu.Unlock()
@@ -54,9 +86,12 @@ func (t *transport) announcing(inner raft.AppendPipeline) *pipeline {
 type pipeline struct {
 	raft.AppendPipeline
 	transport  *transport
+	to         member.ID
 	news       wake.Signal
 	closed     chan struct{}
 	announcing sync.WaitGroup
+	// untold means that the follower may have entries that it does not know to be committed.
+	untold atomic.Bool
 
 	mu sync.Mutex
 	// tail is an empty request that follows all sent so far. Its commit index is
@@ -75,12 +110,17 @@ func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, resp *raft.Appe
 	if isRepeat && time.Since(p.sent) < repeatEvery {
 		return nil, nil // Raft takes its answers from Consumer alone
 	}
+	if n := len(req.Entries); n > 0 && p.transport.completesQuorum(p.to, req) {
+		req.LeaderCommitIndex = max(req.LeaderCommitIndex, req.Entries[n-1].Index)
+	}
 	p.tail, p.sent = *req, time.Now()
 	if n := len(req.Entries); n > 0 {
 		p.tail.Entries, p.tail.PrevLogEntry, p.tail.PrevLogTerm = nil, req.Entries[n-1].Index, req.Entries[n-1].Term
 	}
 	p.tail.LeaderCommitIndex = min(req.LeaderCommitIndex, p.tail.PrevLogEntry)
-	p.news.Raise() // the others may have committed these entries already
+	if p.untold.Store(p.tail.LeaderCommitIndex < p.tail.PrevLogEntry); p.untold.Load() {
+		p.news.Raise() // the others may have committed these entries already
+	}
 	return p.AppendPipeline.AppendEntries(req, resp)
 }
 

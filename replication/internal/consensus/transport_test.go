@@ -3,9 +3,12 @@ package consensus
 import (
 	"testing"
 	"testing/synctest"
+	"unicode"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/member"
 )
 
 // follower records what a pipeline sends.
@@ -28,7 +31,7 @@ func TestCommitNoticeCoversOnlyWhatWasSentAndCommittedInThisTerm(t *testing.T) {
 		const term = 5
 		trans := &transport{pipelines: map[*pipeline]struct{}{}}
 		f := follower{heard: make(chan told, 10)}
-		p := trans.announcing(f)
+		p := trans.announcing(f, "b")
 		defer p.Close()
 		send := func(previous, commit uint64) {
 			entries := []*raft.Log{{Index: previous + 1, Term: term}, {Index: previous + 2, Term: term}}
@@ -63,4 +66,20 @@ func TestCommitNoticeCoversOnlyWhatWasSentAndCommittedInThisTerm(t *testing.T) {
 		trans.announce(term+1, 16)
 		expect("a later leader's commit says nothing of these entries", told{14, term, 2, 14})
 	})
+}
+
+func TestTwoNodesAreAQuorumOnlyAsVotersAmongThreeAtMost(t *testing.T) {
+	// Capitals vote. A leads, and B follows.
+	for members, want := range map[string]bool{
+		"AB": true, "ABC": true, "ABCde": true, "Ab": true,
+		"ABCD": false, "ABCDE": false, "AbC": false, "AbCD": false, "aBC": false, "BCD": false, "ACD": false, "": false,
+	} {
+		var seats []member.Seat
+		for _, name := range members {
+			seats = append(seats, member.Seat{ID: member.ID(unicode.ToUpper(name)), Voter: unicode.IsUpper(name)})
+		}
+		if got := areQuorum(seats, "A", "B"); got != want {
+			t.Errorf("among %q: %v, want %v", members, got, want)
+		}
+	}
 }
