@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -82,6 +83,7 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 		harmless      bool
 	}{
 		{pattern: "raft.db", text: "kept"},
+		{pattern: "raft.db.journal", text: "kept"},
 		{pattern: "node.json", text: "mainland"},
 		{pattern: "applied", harmless: true},
 		{pattern: "store/current/log/*.seg", text: "kept 0"},
@@ -104,11 +106,12 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 			}
 			for i, file := range files {
 				victim := []role{leading, following}[(i+round)%2].in(c)
-				if strings.HasSuffix(file.pattern, ".sst") { // a start turns Pebble's log into a table
+				publish(victim)
+				if strings.HasSuffix(file.pattern, ".sst") || file.pattern == "raft.db" { // a start empties Pebble's log and Raft's journal
 					victim.Stop()
 					victim.Start()
+					c.AwaitSettled()
 				}
-				publish(victim)
 				victim.Stop()
 				path := lastFile(t, victim, file.pattern)
 				harm.do(t, path, file.text)
@@ -145,6 +148,8 @@ func TestNodeWhoseLogWentBackHelpsToElectNobody(t *testing.T) {
 	witness.Kill()
 	older, err := os.ReadFile(path)
 	check(t, err)
+	olderJournal, err := os.ReadFile(path + ".journal")
+	check(t, err)
 	witness.Start()
 	mqtttest.Connect(t, witness.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "kept"))
 	for _, n := range c.Running() {
@@ -162,6 +167,9 @@ func TestNodeWhoseLogWentBackHelpsToElectNobody(t *testing.T) {
 		expectDamageExit(t, witness, path, "meta page", rebuildStep)
 	}
 	check(t, os.WriteFile(path, older, 0o600))
+	witness.Start()
+	expectDamageExit(t, witness, path, "the file beside it is older", rebuildStep)
+	check(t, os.WriteFile(path+".journal", olderJournal, 0o600))
 	witness.Start()
 	expectDamageExit(t, witness, path, "but this node has applied", rebuildStep)
 
@@ -205,7 +213,7 @@ func TestLeaderWhoseRaftLogIsCutUnderItStopsAndLosesNothing(t *testing.T) {
 	office.Publish(mqtttest.Message("t", "before"))
 	path := lastFile(t, leader, "raft.db")
 	check(t, os.Truncate(path, 0))
-	office.Publish(mqtttest.Message("t", "after"))
+	office.Publish(mqtttest.Message("large", strings.Repeat("x", limits.JournalWriteBytes)), mqtttest.Message("t", "after"))
 	expectDamageExit(t, leader, path, rebuildStep)
 	expectLogged(t, c, map[string][]string{"t": {"before", "after"}})
 }

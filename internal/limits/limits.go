@@ -57,7 +57,7 @@ const (
 	// OriginSegmentBytes is where an origin log starts a new file, at the latest.
 	OriginSegmentBytes = 8 * MiB
 	// BatchesInFlight bounds one shipper's unconfirmed batches, and
-	// PartialBatchesInFlight is how many of them may leave before they are full.
+	// PartialBatchesInFlight is how many may be unapplied before the next must be full.
 	BatchesInFlight        = 16
 	PartialBatchesInFlight = 2
 )
@@ -78,6 +78,10 @@ const (
 	// TrailingSnapshots is how many such stretches are kept for slow followers.
 	SnapshotBytes     = 32 * MiB
 	TrailingSnapshots = 2
+	// JournalBytes is the size of the Raft log's journal, which takes appends of up to JournalWriteBytes.
+	// The first is part of the stored format.
+	JournalBytes      = 2 * MiB
+	JournalWriteBytes = 128 * KiB
 	// RaftCacheBytes bounds the newest commits kept in memory.
 	RaftCacheBytes = 16 * MiB
 )

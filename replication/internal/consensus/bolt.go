@@ -66,7 +66,7 @@ func createBolt(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(b.write(ledger{}, nil), b.close()); err != nil {
+	if err := errors.Join(b.write(ledger{journal: 1}, nil), b.close()); err != nil {
 		return err
 	}
 	return fsutil.Rename(vfs.Default, temporary, path)
@@ -182,7 +182,7 @@ func (b *boltFile) write(l ledger, entries []*raft.Log) error {
 		return err
 	}
 	l.tx = last + 1
-	stored, _ := summed(ledgerKey, raft.Log{Data: l.encode()})
+	stored := summed(ledgerKey, raft.Log{Data: l.encode()})
 	return b.commit(func() error { return b.store.StoreLogs(append(entries, stored)) })
 }
 
@@ -200,6 +200,10 @@ func (b *boltFile) commit(transaction func() error) error {
 	case strings.HasPrefix(err.Error(), "file resize error") && strings.HasSuffix(err.Error(), syscall.ENOSPC.Error()):
 		return fmt.Errorf("grow %s: %w", b.path, syscall.ENOSPC) // bbolt keeps only the text
 	default:
-		return b.stop(fmt.Errorf("cannot write or sync the Raft log %s (%s): see to the disk, and start the node again", b.path, err.Error()))
+		return b.stop(unwritable(b.path, err))
 	}
+}
+
+func unwritable(path string, cause error) error {
+	return fmt.Errorf("cannot write or sync the Raft log %s (%s): see to the disk, and start the node again", path, cause.Error())
 }

@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"cmp"
 	"encoding/binary"
 	"hash/crc32"
 	"maps"
@@ -40,6 +41,8 @@ type ledger struct {
 	span    span
 	// sum is that of the checksums of the entries in span.
 	sum uint64
+	// journal is the block from which the journal has later entries.
+	journal block
 	// values are Raft's stable store.
 	values map[string][]byte
 }
@@ -50,10 +53,16 @@ func (l ledger) with(key string, value []byte) ledger {
 	return l
 }
 
+// through adds the entries up to last, which have these sums.
+func (l ledger) through(last uint64, sums []checksum) ledger {
+	l.span, l.sum = span{cmp.Or(l.span.first, last+1-uint64(len(sums))), last}, l.sum+total(sums)
+	return l
+}
+
 func (l ledger) encode() []byte {
 	b := wire.AppendFlags(wire.AppendUint(nil, l.tx), l.deletes)
 	b = wire.AppendUint(wire.AppendUint(wire.AppendUint(b, l.span.first), l.span.last), l.sum)
-	b = wire.AppendUint(b, uint64(len(l.values)))
+	b = wire.AppendUint(wire.AppendUint(b, l.journal), uint64(len(l.values)))
 	for key, value := range l.values {
 		b = wire.AppendBytes(wire.AppendBytes(b, key), value)
 	}
@@ -65,6 +74,7 @@ func decodeLedger(b []byte) (ledger, error) {
 	l := ledger{tx: wire.Uint[txID](r), values: map[string][]byte{}}
 	r.Flags(&l.deletes)
 	l.span, l.sum = span{wire.Uint[uint64](r), wire.Uint[uint64](r)}, wire.Uint[uint64](r)
+	l.journal = wire.Uint[block](r)
 	for range wire.Uint[uint8](r) {
 		key := r.Text()
 		l.values[key] = r.Bytes()
@@ -82,12 +92,43 @@ func checksumOf(log *raft.Log) checksum {
 	return checksum(crc32.Update(crc32.Checksum(fields, wire.Castagnoli), wire.Castagnoli, log.Data))
 }
 
+func checksumsOf(entries []*raft.Log) []checksum {
+	sums := make([]checksum, len(entries))
+	for i, entry := range entries {
+		stored := *entry
+		stored.Index *= keysPerEntry
+		sums[i] = checksumOf(&stored)
+	}
+	return sums
+}
+
+func sizeOf(entries []*raft.Log) (size int) {
+	for _, entry := range entries {
+		size += len(entry.Data)
+	}
+	return size
+}
+
+// asStored is what bbolt gets for consecutive entries.
+func asStored(entries []*raft.Log) []*raft.Log {
+	stored := make([]*raft.Log, len(entries), len(entries)+spacers+1)
+	for i, entry := range entries {
+		stored[i] = summed(entry.Index*keysPerEntry, *entry)
+	}
+	if sizeOf(entries) >= largeWrite {
+		for i := range uint64(spacers) {
+			stored = append(stored, &raft.Log{Index: stored[len(entries)-1].Index + 1 + i})
+		}
+	}
+	return stored
+}
+
 // summed is log as it is stored under key.
-func summed(key uint64, log raft.Log) (*raft.Log, checksum) {
+func summed(key uint64, log raft.Log) *raft.Log {
 	log.Index = key
 	sum := checksumOf(&log)
 	log.Extensions = append(binary.BigEndian.AppendUint32(nil, uint32(sum)), log.Extensions...)
-	return &log, sum
+	return &log
 }
 
 // unsum reverses summed, but for the index.

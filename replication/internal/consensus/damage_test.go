@@ -30,13 +30,6 @@ type specimen struct {
 	values  map[string][]byte
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newSpecimen(t *testing.T) *specimen {
 	s := &specimen{t: t, path: filepath.Join(t.TempDir(), "raft.db")}
 	l := openTestLog(t, s.path)
@@ -57,7 +50,7 @@ func newSpecimen(t *testing.T) *specimen {
 	must(t, errors.Join(l.DeleteRange(9, 10), l.DeleteRange(1, 2)))
 	add(2, 900, 900, 900, 900, 30, 30, 30)
 	s.entries, s.values = s.entries[2:], l.ledger.values
-	must(t, l.Close())
+	must(t, errors.Join(l.moveAll(), l.Close()))
 	var err error
 	s.sound, err = os.ReadFile(s.path)
 	must(t, err)
@@ -109,7 +102,7 @@ func (s *specimen) detected(what string) bool {
 	bolt, err := openBolt(s.path, true)
 	must(s.t, err)
 	l := &Log{bolt: bolt, ledger: c, sums: sums}
-	defer l.Close()
+	defer bolt.close()
 	if want := (span{s.entries[0].Index, s.entries[len(s.entries)-1].Index}); c.span != want || !reflect.DeepEqual(c.values, s.values) || s.reads(what, l) {
 		s.t.Fatalf("%s went unnoticed, and left %+v", what, c)
 	}
@@ -234,6 +227,7 @@ func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 
 // spoilEntry makes a committed entry unreadable on disk, and takes it out of the cache.
 func (p *puppet) spoilEntry(index uint64) {
+	p.must(p.log.moveAll())
 	p.must(p.log.bolt.store.StoreLog(&raft.Log{Index: index * keysPerEntry, Data: []byte("no entry")}))
 	p.log.mu.Lock()
 	defer p.log.mu.Unlock()
@@ -287,7 +281,7 @@ func TestCrashBetweenTheTwoStepsOfADeleteIsNotDamage(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "raft.db")
 	l := openTestLog(t, path)
-	must(t, l.StoreLogs([]*raft.Log{{Index: 1}, {Index: 2}, {Index: 3}}))
+	must(t, errors.Join(l.StoreLogs([]*raft.Log{{Index: 1}, {Index: 2}, {Index: 3}}), l.moveAll()))
 	cut := l.ledger
 	cut.span.last, cut.sum, cut.deletes = 1, total(l.sums[:1]), true
 	must(t, errors.Join(l.bolt.write(cut, nil), l.Close()))

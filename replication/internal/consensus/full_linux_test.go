@@ -13,6 +13,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/limits"
 )
 
 // Writes to the first find no space. Writes to the second succeed, and cannot be synced.
@@ -23,7 +24,15 @@ func divert(t *testing.T, l *Log, device string) (restore func()) {
 	t.Helper()
 	// A device cannot grow, so the file gets free pages first.
 	must(t, errors.Join(l.Set([]byte("filler"), make([]byte, 16*os.Getpagesize())), l.Set([]byte("filler"), []byte{0})))
-	fd := int(l.bolt.file.Fd())
+	restoreBolt, restoreJournal := divertFile(t, int(l.bolt.file.Fd()), device), divertFile(t, int(l.journal.file.Fd()), device)
+	return func() {
+		restoreBolt()
+		restoreJournal()
+	}
+}
+
+func divertFile(t *testing.T, fd int, device string) (restore func()) {
+	t.Helper()
 	saved, err := unix.Dup(fd)
 	must(t, err)
 	t.Cleanup(func() { _ = unix.Close(saved) })
@@ -31,6 +40,26 @@ func divert(t *testing.T, l *Log, device string) (restore func()) {
 	must(t, err)
 	must(t, errors.Join(unix.Dup3(int(file.Fd()), fd, unix.O_CLOEXEC), file.Close()))
 	return func() { must(t, unix.Dup3(saved, fd, unix.O_CLOEXEC)) }
+}
+
+func TestEntriesOutliveAFailedMoveFromTheJournal(t *testing.T) {
+	t.Parallel()
+	for _, device := range []string{fullDisk, failingSync} {
+		j := newJournaled(t)
+		must(t, errors.Join(j.log.Set([]byte("filler"), make([]byte, 4*limits.JournalBytes)), j.log.Set([]byte("filler"), []byte{0})))
+		restore := divertFile(t, int(j.log.bolt.file.Fd()), device)
+		for j.add(limits.JournalWriteBytes) == nil {
+			if len(j.entries) > limits.JournalBytes/limits.JournalWriteBytes {
+				t.Fatalf("%s: the journal took more than it holds", device)
+			}
+		}
+		if full, failed := j.log.Full() != nil, j.log.Failed().Err() != nil; full != (device == fullDisk) || failed == full {
+			t.Errorf("%s: the log is full: %v, and has failed: %v", device, full, failed)
+		}
+		restore()
+		j.reopen()
+		j.expectAll(device)
+	}
 }
 
 func TestFailedSyncIsNeverRetried(t *testing.T) {

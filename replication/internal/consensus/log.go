@@ -27,9 +27,15 @@ type Log struct {
 	// writing is held for each change. It guards cutAt, which is where the last one cut the log's tail off.
 	writing sync.Mutex
 	cutAt   uint64
+	journal *journal
+	// moving is held for each write to bbolt, and taken after writing.
+	moving sync.Mutex
 
-	// What follows is changed under both locks. The ledger's term may be ahead of the file's.
-	mu     sync.Mutex
+	mu sync.Mutex
+	// unmoved is the last entries, which only the journal has, from the block moved on.
+	unmoved []*raft.Log
+	moved   block
+	// What follows is changed under writing too. The ledger's term may be ahead of the file's.
 	ledger ledger
 	sums   []checksum  // of the ledger's span
 	recent []*raft.Log // consecutive
@@ -38,7 +44,7 @@ type Log struct {
 	base commitPoint
 }
 
-// OpenLog opens or creates the file at path, and checks all of it.
+// OpenLog opens or creates the file at path and its journal, and checks all of both.
 func OpenLog(path string, logger *slog.Logger) (*Log, error) {
 	l, err := openLog(path)
 	if errors.Is(err, state.ErrDamaged) {
@@ -57,19 +63,31 @@ func OpenLog(path string, logger *slog.Logger) (*Log, error) {
 func openLog(path string) (l *Log, err error) {
 	l = new(Log)
 	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		err = createBolt(path)
+		if err = createJournal(path + journalSuffix); err == nil {
+			err = createBolt(path)
+		}
 	}
 	if err == nil {
 		l.ledger, l.sums, err = survey(path)
 	}
 	if l.ledger.deletes = false; err == nil {
-		l.bolt, err = openBolt(path, false)
+		err = l.replay(path + journalSuffix)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if l.bolt, err = openBolt(path, false); err != nil {
+		err = errors.Join(err, l.journal.file.Close())
 	}
 	return l, err
 }
 
-// Close closes the file.
-func (l *Log) Close() error { return l.bolt.close() }
+// Close closes the files.
+func (l *Log) Close() error {
+	l.moving.Lock()
+	defer l.moving.Unlock()
+	return errors.Join(l.journal.file.Close(), l.bolt.close())
+}
 
 // Failed ends, with the cause, once the log has met damage or a write has failed for
 // any cause but space. From then on it takes no entry and no vote.
@@ -77,32 +95,13 @@ func (l *Log) Failed() context.Context { return l.bolt.failed }
 
 // Verify reads all that the file should hold, beside its use.
 func (l *Log) Verify(ctx context.Context) error {
-	l.writing.Lock()
-	_, err := l.bolt.latest()
-	if err == nil {
-		_, err = l.bolt.readLedger()
-	}
-	held := l.ledger.span
-	l.writing.Unlock()
+	held, err := l.held(), l.verifyHeads()
 	for index := held.first; held.has(index) && err == nil; index++ {
 		if err = cmp.Or(ctx.Err(), l.read(index, new(raft.Log))); errors.Is(err, raft.ErrLogNotFound) {
 			err = nil
 		}
 	}
 	return err
-}
-
-// write makes a change durable, and then makes it in memory, along with done. Its caller holds writing.
-func (l *Log) write(next ledger, entries []*raft.Log, done func()) error {
-	if err := l.noteFull(l.bolt.write(next, entries)); err != nil {
-		return err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	next.deletes = false
-	l.ledger = next
-	done()
-	return nil
 }
 
 func (l *Log) noteFull(err error) error {
@@ -178,6 +177,11 @@ func (l *Log) readOnce(index uint64, log *raft.Log) error {
 		l.mu.Unlock()
 		return raft.ErrLogNotFound
 	}
+	if n := uint64(len(l.unmoved)); n > 0 && index-l.unmoved[0].Index < n {
+		defer l.mu.Unlock()
+		*log = *l.unmoved[index-l.unmoved[0].Index]
+		return nil
+	}
 	want := l.sums[index-l.ledger.span.first]
 	l.mu.Unlock()
 	sum, err := l.bolt.read(index*keysPerEntry, log)
@@ -214,23 +218,26 @@ func (l *Log) StoreLogs(logs []*raft.Log) error {
 func (l *Log) append(logs []*raft.Log) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	next, first, last := l.ledger, logs[0].Index, logs[len(logs)-1].Index
-	if held := next.span; held.last != 0 && first != held.last+1 {
+	first, last := logs[0].Index, logs[len(logs)-1].Index
+	if held := l.ledger.span; held.last != 0 && first != held.last+1 {
 		return l.bolt.stop(fmt.Errorf("entry %d of the Raft log does not follow entry %d", first, held.last))
 	}
-	stored, sums, size := make([]*raft.Log, len(logs), len(logs)+spacers+1), make([]checksum, len(logs)), 0
-	for i, log := range logs {
-		stored[i], sums[i] = summed(log.Index*keysPerEntry, *log)
-		size += len(log.Data)
-	}
-	for i := uint64(1); i <= spacers && size >= largeWrite; i++ {
-		stored = append(stored, &raft.Log{Index: last*keysPerEntry + i})
-	}
-	next.span, next.sum = span{cmp.Or(next.span.first, first), last}, next.sum+total(sums)
-	return l.write(next, stored, func() {
+	sums := checksumsOf(logs)
+	next, done := l.ledger.through(last, sums), func() {
 		l.sums, l.cutAt = append(l.sums, sums...), 0
 		l.cache(logs)
-	})
+	}
+	if noted, err := l.note(logs); err != nil {
+		return err
+	} else if !noted {
+		return l.write(next, logs, done)
+	}
+	l.mu.Lock()
+	l.ledger, l.unmoved = next, append(l.unmoved, logs...)
+	done()
+	l.mu.Unlock()
+	l.moveSoon()
+	return nil
 }
 
 func (l *Log) cache(logs []*raft.Log) {
@@ -281,6 +288,8 @@ func (l *Log) remove(gone span, isCut bool) error {
 			return gone.has(log.Index)
 		})
 	})
+	l.moving.Lock()
+	defer l.moving.Unlock()
 	if err == nil && !fsutil.IsFull(l.noteFull(l.bolt.free(from, to))) {
 		err = l.bolt.failure()
 	}

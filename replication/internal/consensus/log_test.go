@@ -16,6 +16,20 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// moveAll leaves nothing to the journal.
+func (l *Log) moveAll() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.write(l.ledger, nil, func() {})
+}
+
 func openTestLog(t *testing.T, path string) *Log {
 	t.Helper()
 	l, err := OpenLog(path, slog.New(slog.DiscardHandler))
@@ -26,7 +40,7 @@ func openTestLog(t *testing.T, path string) *Log {
 	return l
 }
 
-// The cache and the spacers must be invisible to Raft.
+// The cache, the journal and the spacers must be invisible to Raft.
 func TestLogBehavesLikeAPlainList(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	path := filepath.Join(t.TempDir(), "raft.db")
@@ -98,7 +112,7 @@ func TestLargeEntriesAreWrittenAboutOnce(t *testing.T) {
 	}
 }
 
-// BenchmarkAppend shows what the checksums cost, beside raft-boltdb alone.
+// BenchmarkAppend shows what the journal saves and the checksums cost, beside raft-boltdb alone.
 func BenchmarkAppend(b *testing.B) {
 	for _, size := range []int{200, limits.BatchBytes} {
 		checked, err := OpenLog(filepath.Join(b.TempDir(), "raft.db"), quiet)
