@@ -101,6 +101,35 @@ func TestFullDiskRefusesEntriesAndVotesUntilThereIsRoom(t *testing.T) {
 	}
 }
 
+// Otherwise a deposed leader could replace, after a restart, an entry that this node has confirmed.
+func TestTermThatMetAFullDiskIsStoredWithTheNextEntry(t *testing.T) {
+	t.Parallel()
+	p := newPuppet(t)
+	p.send(1, commitPoint{}, 4, 2, raft.LogCommand)
+	restore := divert(t, p.log, fullDisk)
+	p.offer(2, commitPoint{1, 4}, 4, 2, raft.LogCommand)
+	restore()
+	p.log.SetFull(nil)
+	p.send(2, commitPoint{1, 4}, 5, 2, raft.LogCommand)
+
+	must(t, errors.Join(p.raft.Shutdown().Error(), p.log.Close()))
+	p.log = openTestLog(t, p.log.bolt.path)
+	if p.start(); p.raft.CurrentTerm() != 2 || p.offer(1, commitPoint{1, 4}, 5, 2, raft.LogCommand) {
+		t.Errorf("after a restart the node has term %d, or follows the deposed leader", p.raft.CurrentTerm())
+	}
+}
+
+func TestLogFilesArePrivate(t *testing.T) {
+	t.Parallel()
+	path := newJournaled(t).path
+	for _, file := range []string{path, path + journalSuffix} {
+		info, err := os.Stat(file)
+		if must(t, err); info.Mode().Perm() != 0o600 {
+			t.Errorf("%s has mode %v", file, info.Mode())
+		}
+	}
+}
+
 func TestEntriesThatReplaceATailWaitForRoom(t *testing.T) {
 	t.Parallel()
 	for _, stops := range []bool{false, true} {

@@ -46,13 +46,23 @@ type journal struct {
 	file vfs.File
 	// next is where the next record goes.
 	next block
-	// spoilt means that an unfinished record may be there, so the ring must first be left behind.
+	// spoilt sends the next append to bbolt, which leaves the ring behind with any unfinished record.
 	spoilt         bool
 	record, blocks []byte
 }
 
+// createJournal is for a log that has no bbolt file. It replaces only a journal that was never used.
 func createJournal(path string) error {
-	file, err := vfs.Default.Create(path, vfs.WriteCategoryUnspecified)
+	old, err := os.ReadFile(path)
+	if err != nil && !fsutil.IsMissing(err) {
+		return err
+	}
+	for sector := range slices.Chunk(old, sectorSize) {
+		if len(sector) == sectorSize && recordOf(sector) != 0 {
+			return state.Damaged(path, errors.New("it has entries, so the Raft log beside it was lost"))
+		}
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}

@@ -160,3 +160,19 @@ func TestDamageToTheJournalIsNeverTakenForItsEnd(t *testing.T) {
 	must(t, errors.Join(j.add(100), os.WriteFile(j.path+journalSuffix, sound, 0o600)))
 	j.expectDamage("a record lost while it is open", j.log.Verify(t.Context()))
 }
+
+func TestStartWithoutTheBoltFileKeepsAJournalThatWasUsed(t *testing.T) {
+	t.Parallel()
+	j := newJournaled(t)
+	_, blank := j.files()
+	j.replace(nil, blank[:blockSize+1]) // as a crash in the first start leaves it
+	must(t, os.Remove(j.path))
+	j.log = openTestLog(t, j.path)
+
+	must(t, errors.Join(j.add(100), j.log.Close(), os.Rename(j.path, j.path+".aside")))
+	_, err := openLog(j.path)
+	j.expectDamage("a start without it", err)
+	must(t, os.Rename(j.path+".aside", j.path))
+	j.log = openTestLog(t, j.path)
+	j.expectAll("with the file put back")
+}

@@ -85,5 +85,7 @@ func (l *Log) setTerm(term uint64) {
 	l.mu.Lock()
 	l.ledger = l.ledger.with(currentTermKey, wire.AppendWord(nil, term))
 	l.mu.Unlock()
-	_ = l.write(l.ledger, nil, func() {}) // Full or Failed tells of it
+	if l.write(l.ledger, nil, func() {}) != nil { // Full or Failed tells of it
+		l.journal.spoilt = true // the journal would take an entry without the term
+	}
 }
