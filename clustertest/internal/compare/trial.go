@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/bench"
@@ -56,6 +57,7 @@ func (t *trial) run(ctx context.Context, b broker, parent string, duration time.
 		return err
 	}
 	defer os.RemoveAll(dir)
+	syscall.Sync() // or this broker's syncs would wait for what the last one left unwritten
 	c := &cluster{broker: b}
 	defer c.stop()
 	if err := c.start(ctx, dir, t.Workload); err != nil {
