@@ -5,12 +5,16 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
 // flushEvery bounds how much a quiet node applies again after a crash.
 const flushEvery = 5 * time.Second
+
+// syncEvery bounds what a flush has left to sync of the log. Raft's own syncs wait behind that.
+const syncEvery = 2 * limits.MiB
 
 func (s *Store) flushInBackground() {
 	ticker := time.NewTicker(flushEvery)
@@ -21,6 +25,9 @@ func (s *Store) flushInBackground() {
 			return
 		case <-ticker.C:
 		case <-s.flushSoon:
+		case <-s.syncSoon:
+			s.syncLog()
+			continue
 		}
 		if s.Flush() != nil {
 			return // the next Apply reports it
@@ -29,6 +36,23 @@ func (s *Store) flushInBackground() {
 			s.logger.Warn("cannot remove the segments that retention has given up", "error", err)
 		}
 		s.collectSoon.Raise()
+	}
+}
+
+// syncLog keeps flushes out, since after a failed sync the next may succeed without the data.
+func (s *Store) syncLog() {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	s.flushing.Lock()
+	defer s.flushing.Unlock()
+	s.mu.Lock()
+	refusal := s.refusal()
+	s.mu.Unlock()
+	if refusal != nil {
+		return
+	}
+	if err := s.log.Sync(); err != nil {
+		_ = s.health.Fail(fmt.Errorf("sync the log in %s: %w", s.dir, err)) // the next Apply reports it
 	}
 }
 

@@ -168,3 +168,22 @@ func TestSyncThatFindsTheDiskFullIsNotWaitedOut(t *testing.T) {
 		stopped(t, f, "no space left")
 	}
 }
+
+func TestLogIsSyncedAheadOfAFlushAndAFailureThereStopsTheStore(t *testing.T) {
+	var armed atomic.Bool
+	f := open(t, faultfs.New(func(_ *faultfs.Frozen, op faultfs.Op) error {
+		if op.Verb == faultfs.Sync && strings.HasSuffix(op.Path, ".seg") && armed.Swap(false) {
+			return syscall.EIO
+		}
+		return nil
+	}))
+	armed.Store(true)
+	f.ship(a1, publish("t", strings.Repeat("x", 3<<20), 1))
+	eventually.Check(t, func() error {
+		if f.Trouble() == nil {
+			return errors.New("nothing has failed")
+		}
+		return nil
+	})
+	failsWith(t, "Flush", f.Flush(), "sync the log")
+}

@@ -64,9 +64,9 @@ type Store struct {
 
 	clock *ident.CommitClock
 
-	flushSoon, collectSoon wake.Signal
-	closing                chan struct{}
-	background             sync.WaitGroup
+	syncSoon, flushSoon, collectSoon wake.Signal
+	closing                          chan struct{}
+	background                       sync.WaitGroup
 }
 
 // replica is one open copy of the state.
@@ -99,7 +99,7 @@ type layout struct {
 func open(h host.Host, dir string, logger *slog.Logger, l layout, parent *disk.Health) (*Store, error) {
 	s := &Store{
 		layout: l, health: &disk.Health{Parent: parent}, fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
-		flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), closing: make(chan struct{}),
+		syncSoon: wake.NewSignal(), flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), closing: make(chan struct{}),
 	}
 	err := s.tidy()
 	if err == nil {
@@ -201,6 +201,8 @@ func (s *Store) Apply(index ident.Index, commit entry.Commit) (state.Applied, er
 		err = s.Flush()
 	case unflushed > limits.UnflushedBytes:
 		s.flushSoon.Raise()
+	case s.log.Dirty() > syncEvery:
+		s.syncSoon.Raise()
 	}
 	return applied, err
 }

@@ -17,6 +17,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -50,6 +51,8 @@ type Log struct {
 	unsynced []*segment // oldest first; the last is open for writing
 	// held has the records that found the disk full, and any after them, oldest first.
 	held []run
+
+	dirty atomic.Int64
 
 	syncing, draining sync.Mutex
 	closed            bool // guarded by draining
@@ -158,11 +161,15 @@ func (l *Log) openForWriting(first ident.Position) error {
 	return nil
 }
 
+// Dirty is about how many bytes were written since the last Sync began.
+func (l *Log) Dirty() int64 { return l.dirty.Load() }
+
 // Sync makes durable all that Write had written when Sync was called. What was held
 // then must have been drained first.
 func (l *Log) Sync() error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
+	l.dirty.Store(0)
 	l.mu.Lock()
 	segments := l.unsynced
 	l.mu.Unlock()

@@ -118,6 +118,7 @@ func (l *Log) write(r run) error {
 	if _, err := s.records.WriteAt(r.records, r.at); err != nil {
 		return err
 	}
+	l.dirty.Add(int64(len(r.records)))
 	_, err := s.offsets.WriteAt(r.offsets, int64(r.from-r.segment)*offsetSize)
 	return err
 }
