@@ -80,7 +80,9 @@ func commandTopic(item int) string { return deviceName(item) + "/command" }
 
 func (g growth) run(b *testing.B) {
 	// Only the debug log tells of snapshots. It has no line for a message or a connection.
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: []string{"--log-level", "debug"}, QuietLogs: true})
+	// The longest log would just reach the default retention size, and it alone would pay for sweeps.
+	flags := []string{"--log-level", "debug", "--retention-size", "20GiB"}
+	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: flags, QuietLogs: true})
 	items, messages := 0, growthMessages / *growthDivisor
 	for _, times := range []int{1, 10} {
 		name, had := strconv.Itoa(times)+"x/", items
