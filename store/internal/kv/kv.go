@@ -69,11 +69,6 @@ func newOptions(fsys vfs.FS, log *slog.Logger, met func(error)) *pebble.Options 
 		// written out and a spare. What they would leave does not even hold the filters.
 		CacheSize:    limits.BlockCacheBytes + 3*limits.MemTableBytes,
 		MemTableSize: limits.MemTableBytes,
-		// A flush has keys from all over, so each compaction out of level 0 rewrites the whole
-		// level below. That level is therefore small, and takes several flushes at once.
-		LBaseMaxBytes:         limits.MemTableBytes,
-		L0CompactionThreshold: 8,
-		L0StopWritesThreshold: 24,
 		// Named, so that upgrading Pebble does not change the stored format unasked. This is
 		// the first with a checksum in a table's footer.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
