@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -53,11 +54,20 @@ func (s *Store) CollectAround(between func()) error {
 		between()
 		for _, table := range schema.GarbageTables {
 			garbage, _, failure := v.garbage([]byte{table}, &r)
-			err = errors.Join(err, failure, s.deleteGarbage(garbage, &r))
+			for err = errors.Join(err, failure); len(garbage) > 0 && err == nil; {
+				garbage, err = s.deleteGarbage(garbage, &r)
+			}
 		}
 		return struct{}{}, err
 	})
 	return err
+}
+
+// TurnSize is how many keys the collector deletes if it takes a turn now.
+func (s *Store) TurnSize() (int, error) {
+	r, absent := s.durable(), slices.Repeat([][]byte{{0xff}}, collectKeys)
+	left, err := s.deleteGarbage(absent, &r)
+	return len(absent) - len(left), err
 }
 
 // Record is what is known of one topic.

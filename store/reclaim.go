@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"cmp"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,9 +13,11 @@ import (
 
 const (
 	// collectKeys is how many keys one view of a collection looks at.
-	collectKeys = 4096
-	// deleteKeys is how many of them are deleted in one turn at the lock.
-	deleteKeys = 256
+	collectKeys = 16384
+	// A turn at the lock deletes deleteKeys of them, and keysPerMessage for each message since the last
+	// turn. A busy apply takes every other turn, and would otherwise make garbage faster than it goes.
+	deleteKeys     = 256
+	keysPerMessage = 8
 	// collectRest makes passing over live keys take a tenth of one core at most. Garbage earns
 	// no rest: more would gather during it, and each rest would be longer than the last.
 	collectRest = 9
@@ -94,8 +95,8 @@ func (s *Store) collect(r state.Retention) (wasted time.Duration, _ error) {
 				began := time.Now()
 				garbage, next, err := v.garbage(from, &r)
 				wasted += time.Since(began) * time.Duration(collectKeys-len(garbage)) / collectKeys
-				for keys := range slices.Chunk(garbage, deleteKeys) {
-					err = cmp.Or(err, s.deleteGarbage(keys, &r))
+				for len(garbage) > 0 && err == nil {
+					garbage, err = s.deleteGarbage(garbage, &r)
 				}
 				return next, err
 			})
@@ -127,13 +128,19 @@ func (v *view) garbage(from []byte, r *state.Retention) (garbage [][]byte, next 
 	return garbage, next, cmp.Or(err, damaged)
 }
 
-// deleteGarbage looks at each record again, which apply may have begun anew meanwhile.
-func (s *Store) deleteGarbage(keys [][]byte, r *state.Retention) error {
+// deleteGarbage takes one turn, and returns the keys that are left. It looks at each record
+// again, which apply may have begun anew meanwhile.
+func (s *Store) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]byte, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, key := range keys {
+	s.tables.BeginBurst()
+	defer s.tables.EndBurst()
+	head := s.machine.Head().Position
+	turn := min(len(keys), deleteKeys+keysPerMessage*int(min(head-s.deletedAt, collectKeys)))
+	s.deletedAt = head
+	for _, key := range keys[:turn] {
 		if void, err := schema.IsStillGarbage(s.tables, s.topics.Newest, key, r); err != nil {
-			return err
+			return nil, err
 		} else if void {
 			s.tables.Delete(key)
 		}
@@ -141,5 +148,5 @@ func (s *Store) deleteGarbage(keys [][]byte, r *state.Retention) error {
 	if s.unflushed() > limits.UnflushedBytes {
 		s.flushSoon.Raise()
 	}
-	return nil
+	return keys[turn:], nil
 }

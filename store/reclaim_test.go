@@ -264,3 +264,18 @@ func TestExportOutlivesTheTrimOfItsSegmentsAndALaterOneLeavesThemOut(t *testing.
 	same(t, "segments", 1, follower.segments())
 	same(t, "digest", f.digest(), follower.digest())
 }
+
+// A message to a new topic leaves two keys of garbage, or three if it is late or retained.
+func TestCollectorsTurnOutweighsTheCommitBeforeIt(t *testing.T) {
+	const messages = 1000
+	f, entries := open(t, vfs.NewMem()), make([]entry.Entry, messages)
+	for i := range entries {
+		entries[i] = publish(fmt.Sprint("t/", i), "x", ident.Version(i+1))
+	}
+	f.ship(a1, entries...)
+	busy, err := f.TurnSize()
+	idle, idleErr := f.TurnSize()
+	if err := errors.Join(err, idleErr); err != nil || busy <= 3*messages || idle >= messages {
+		t.Errorf("a turn takes %d keys after %d messages, and %d after none (%v)", busy, messages, idle, err)
+	}
+}

@@ -54,6 +54,8 @@ type Store struct {
 	// closed is set once replica's files are.
 	closed           error
 	flushedRetention state.Retention
+	// deletedAt is the head at the collector's last turn.
+	deletedAt ident.Position
 	// readers counts the views that were taken since segments were last removed.
 	readers *sync.WaitGroup
 	// originNames and sites spare the lock to each delivery that needs its origin.
