@@ -52,8 +52,11 @@ const (
 	kindAlive       kind = 12
 )
 
-func newOp(k kind) Op {
+func (d *Decoder) newOp(k kind) Op {
 	switch k {
+	case kindPublish:
+		d.publish = Publish{Topic: d.publish.Topic}
+		return &d.publish
 	case kindConnect:
 		return new(Connect)
 	case kindSubscribe:
@@ -104,10 +107,8 @@ func (d *Decoder) Decode(b []byte, origin ident.Incarnation) (Entry, error) {
 	r := &d.reader
 	*r = *wire.NewReader(b)
 	k := wire.Uint[kind](r)
-	var op Op
-	if k == kindPublish {
-		d.publish, op = Publish{Topic: d.publish.Topic}, &d.publish
-	} else if op = newOp(k); op == nil {
+	op := d.newOp(k)
+	if op == nil {
 		return Entry{}, fmt.Errorf("unknown entry kind %d", k)
 	}
 	e := Entry{

@@ -35,7 +35,8 @@ func TestReadAheadKeepsTheStreamWhateverItsPieces(t *testing.T) {
 		readers[i] = readAhead{from: &dribble{wanted[i], random}, own: new([ownBytes]byte)}
 	}
 	for i := 0; len(wanted[i]) >= lentBytes; i = 1 - i {
-		got, err := make([]byte, anySize(random)), error(nil)
+		var err error
+		got := make([]byte, anySize(random))
 		if random.IntN(8) == 0 {
 			_, err = io.ReadFull(&readers[i], got)
 		} else {

@@ -17,11 +17,12 @@ func TestIDSetBehavesLikeAMap(t *testing.T) {
 		if random.IntN(2) == 0 {
 			set.remove(id)
 			delete(model, id)
-		} else if set.add(id) == model[id] {
-			t.Fatalf("step %d: add(%d) is wrong about whether it was new", step, id)
-		} else {
-			model[id] = true
+			continue
 		}
+		if set.add(id) == model[id] {
+			t.Fatalf("step %d: add(%d) is wrong about whether it was new", step, id)
+		}
+		model[id] = true
 	}
 	for id := range model {
 		set.remove(id)
