@@ -38,18 +38,15 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-var (
-	releaseBinary = sync.OnceValues(func() (string, error) { return build("") })
-	faultBinary   = sync.OnceValues(func() (string, error) { return build("braidmq_faults") })
-)
+var releaseBinary = sync.OnceValues(build)
 
 // build compiles cmd/braidmq, with the race detector if the test has it.
-func build(tag string) (string, error) {
+func build() (string, error) {
 	if binaries == "" {
 		return "", errors.New("call clustertest.Main from TestMain")
 	}
-	path := filepath.Join(binaries, "braidmq"+tag)
-	args := []string{"build", "-tags=" + tag, "-o", path}
+	path := filepath.Join(binaries, "braidmq")
+	args := []string{"build", "-o", path}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}

@@ -30,8 +30,8 @@ type Options struct {
 	Nodes int
 	// Flags are given to every node.
 	Flags []string
-	// Faults allows Partition, Skew and Delay. The nodes are then built with a hook for
-	// them; otherwise they are the program exactly as it is released.
+	// Faults allows Partition, Skew and Delay. The nodes then run as those of the
+	// demo do, and take their faults from standard input.
 	Faults bool
 	// Delay is how long bytes take from one node to another. It needs Faults.
 	Delay time.Duration
@@ -51,13 +51,10 @@ type Cluster struct {
 // Start returns a cluster whose nodes are all ready.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	build := releaseBinary
-	if options.Faults {
-		build = faultBinary
-	} else if options.Delay != 0 {
+	if options.Delay != 0 && !options.Faults {
 		t.Fatal("Options.Delay needs Options.Faults")
 	}
-	binary, err := build()
+	binary, err := releaseBinary()
 	if err != nil {
 		t.Fatal(err)
 	}

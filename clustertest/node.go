@@ -74,9 +74,13 @@ func (n *Node) StartAlone(flags ...string) {
 	if n.running() {
 		c.t.Fatalf("%s is running already", n.Name)
 	}
-	own := []string{"serve", "--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster, "--cluster-key-file", n.keyPath()}
+	command := []string{"serve"}
+	if c.options.Faults {
+		command = []string{"demo", "node"}
+	}
+	own := []string{"--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster, "--cluster-key-file", n.keyPath()}
 	// Not the test's context: that ends before the clients' clean-up has run.
-	cmd := exec.CommandContext(context.Background(), c.binary, slices.Concat(own, flags)...)
+	cmd := exec.CommandContext(context.Background(), c.binary, slices.Concat(command, own, flags)...)
 	log, logErr := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	orders, inErr := cmd.StdinPipe()
 	receipts, outErr := cmd.StdoutPipe()

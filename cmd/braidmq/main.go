@@ -18,7 +18,7 @@ import (
 )
 
 func main() {
-	ctx, restore := signal.NotifyContext(baseContext(), os.Interrupt, syscall.SIGTERM)
+	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, restore) // a second signal ends the process at once
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
@@ -36,7 +36,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate(versionLine())
-	root.AddCommand(serveCommand(), statusCommand(), pubCommand(), subCommand(), benchCommand(), passwdCommand(), keygenCommand(), versionCommand())
+	root.AddCommand(demoCommand(), serveCommand(), statusCommand(), pubCommand(), subCommand(), benchCommand(), passwdCommand(), keygenCommand(), versionCommand())
 	root.AddCommand(originCommand(), sessionCommand(), nodeCommand(), backupCommand(), restoreCommand(), recoverCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())

@@ -1,7 +1,0 @@
-//go:build !braidmq_faults
-
-package main
-
-import "context"
-
-func baseContext() context.Context { return context.Background() }
