@@ -25,6 +25,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/access"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
@@ -157,6 +158,9 @@ func (b *Bridge) Reload(rules *access.Rules) { b.broker.Gate.Reload(b.ctx, rules
 
 // Connections is the number of connected clients.
 func (b *Bridge) Connections() int { return b.broker.Hub.Connections() }
+
+// Meters are what the Bridge has counted.
+func (b *Bridge) Meters() *meter.Clients { return &b.broker.Meters }
 
 // Close ends every connection, and returns once each has appended its last progress.
 func (b *Bridge) Close() {

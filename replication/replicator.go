@@ -16,6 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
@@ -75,6 +76,7 @@ type Replicator struct {
 	// damageBorne is the damage that the only voter goes on with.
 	damageBorne atomic.Pointer[error]
 	installed   atomic.Uint64
+	meters      meter.Replication
 
 	// applying is held while a commit is applied and told of, and guards leaveIsland,
 	// which is nil unless the node is an island.
@@ -185,9 +187,9 @@ func (r *Replicator) openOrigins(name string) error {
 		Logger:    c.Logger,
 		NewLog: func(origin ident.Origin) *originlog.Log {
 			if c.LocalAck {
-				return shelf.Create(origin, r.fail)
+				return shelf.Create(origin, r.fail).CountIn(&r.meters.Origin)
 			}
-			return originlog.InMemory(origin, r.clock)
+			return originlog.InMemory(origin, r.clock).CountIn(&r.meters.Origin)
 		},
 	})
 	return nil
@@ -258,6 +260,9 @@ func (r *Replicator) Answers(origin ident.Incarnation) bool {
 	o := r.config.Store.Origin(origin)
 	return !o.Sealed && (origin == r.shipper.Log().Origin().Incarnation || r.agent.Answers(o.Node))
 }
+
+// Meters are what the Replicator has counted.
+func (r *Replicator) Meters() *meter.Replication { return &r.meters }
 
 // Status is the cluster as this node sees it.
 func (r *Replicator) Status() member.Status {

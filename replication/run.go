@@ -164,6 +164,10 @@ func (r *Replicator) applied(applied state.Applied, observer Observer) {
 	)
 	for _, event := range applied.Events {
 		switch e := event.(type) {
+		case *state.Message:
+			if e.Late {
+				r.meters.Late.Add(1)
+			}
 		case state.Fenced:
 			if e.Origin == own {
 				fenced = append(fenced, e.Seq)

@@ -60,6 +60,8 @@ const (
 	// PartialBatchesInFlight is how many may be unapplied before the next must be full.
 	BatchesInFlight        = 16
 	PartialBatchesInFlight = 2
+	// TimedBatches bounds the unapplied batches whose latency is being measured.
+	TimedBatches = 1024
 )
 
 // Consensus.

@@ -20,6 +20,7 @@ import (
 	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -58,6 +59,7 @@ type Broker struct {
 	// Greetings is the memory for large CONNECTs, and Inbound that for other large packets.
 	Greetings, Inbound *budget.Budget
 	Logger             *slog.Logger
+	Meters             meter.Clients
 
 	turns          turns
 	seats, replays places

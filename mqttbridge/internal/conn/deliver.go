@@ -37,12 +37,15 @@ func (w *writer) explain(err error) packets.Code {
 // deliver fills the output buffer. It stops after one read of the store, so that
 // answers do not wait behind a long backlog, and reports whether more is to do.
 func (w *writer) deliver() (more bool, err error) {
-	now := w.source.Store().Now()
+	now, sent := w.source.Store().Now(), 0
+	defer func() { w.Meters.Sent.Add(sent) }()
 	// A connection that is to end may have lost its lanes without a word.
 	for len(w.out) < limits.WriteBytes && w.bulk == nil && w.ctx.Err() == nil {
 		switch d, step := w.session.Next(now); step {
 		case session.Publish:
-			w.send(d)
+			if w.send(d) {
+				sent++
+			}
 		case session.Release:
 			w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Pubrel, ID: d.ID})
 		case session.Wait:
@@ -74,7 +77,7 @@ func (w *writer) takeNews() (isNews bool) {
 	return isNews || len(events) > 0
 }
 
-func (w *writer) send(d codec.Delivery) {
+func (w *writer) send(d codec.Delivery) (fits bool) {
 	if (d.Meta != nil || d.Serial != 0) && w.encode.Version == codec.V5 {
 		var token string
 		if d.Meta != nil {
@@ -82,7 +85,6 @@ func (w *writer) send(d codec.Delivery) {
 		}
 		d.Message = codec.Labelled(d, token, w.source.Store().OriginName(d.Message.Stamp.Origin))
 	}
-	var fits bool
 	d.Apart, w.moved = len(d.Message.Payload) > bulkBytes, true
 	switch w.out, fits = w.encode.Publish(w.out, d); {
 	case fits && d.Apart:
@@ -96,4 +98,5 @@ func (w *writer) send(d codec.Delivery) {
 		w.Logger.Warn("left out a message that is over the client's Maximum Packet Size",
 			"client", w.client, "topic", d.Message.Topic, "position", uint64(d.Message.Position))
 	}
+	return fits
 }

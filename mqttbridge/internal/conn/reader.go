@@ -74,6 +74,7 @@ func (r *reader) handle(pk *codec.Packet) error {
 	case packets.Disconnect:
 		return r.leave(pk)
 	case packets.Publish:
+		r.Meters.Received.Add(1)
 		if r.terms.commits != nil {
 			return r.commit(pk)
 		}

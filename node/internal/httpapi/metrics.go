@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/meter"
 )
 
 // gauge is one figure of the status, as a metric.
@@ -49,6 +50,23 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	for _, g := range gauges {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("braidmq_"+g.name, g.help, nil, nil), prometheus.GaugeValue, g.of(&status))
 	}
+	clients, replication, to := c.Bridge.Meters(), c.Replicator.Meters(), scrape(out)
+	to.counter("messages_received_total", "PUBLISH packets from this node's clients.", &clients.Received)
+	to.counter("messages_sent_total", "Deliveries to this node's clients.", &clients.Sent)
+	to.counter("late_messages_total", "Late messages that this node has applied.", &replication.Late)
+	to.latency("ack_seconds", "From taking an entry until it may be acknowledged, for the oldest such entry of each batch.", &replication.Origin.Ack)
+	to.latency("commit_seconds", "From taking an entry until it is applied here, for the oldest entry of each batch.", &replication.Origin.Commit)
+}
+
+type scrape chan<- prometheus.Metric
+
+func (s scrape) counter(name, help string, c *meter.Counter) {
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc("braidmq_"+name, help, nil, nil), prometheus.CounterValue, float64(c.Load()))
+}
+
+func (s scrape) latency(name, help string, l *meter.Latency) {
+	count, sum, buckets := l.Load()
+	s <- prometheus.MustNewConstHistogram(prometheus.NewDesc("braidmq_"+name, help, nil, nil), count, sum, buckets)
 }
 
 func (a *API) newMetrics() http.Handler {

@@ -18,6 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 )
@@ -30,6 +31,7 @@ type Log struct {
 	origin ident.Origin
 	clock  *ident.Clock
 	disk   *disk // nil in memory
+	meters *meter.Origin
 	// shippable is raised when Next may have more to give.
 	shippable wake.Signal
 
@@ -47,13 +49,20 @@ type Log struct {
 	untilApply waiters
 	untilSync  waiters
 	ages       timeline
+	batches    stopwatch
 	room       wake.Broadcast
 	closed     bool
 }
 
 // InMemory returns an empty log that is kept in memory.
 func InMemory(origin ident.Origin, clock *ident.Clock) *Log {
-	return &Log{origin: origin, clock: clock, shippable: wake.NewSignal()}
+	return &Log{origin: origin, clock: clock, meters: new(meter.Origin), shippable: wake.NewSignal()}
+}
+
+// CountIn comes before the first Append. A node's logs share their meters.
+func (l *Log) CountIn(meters *meter.Origin) *Log {
+	l.meters = meters
+	return l
 }
 
 // Origin is the log's author.
@@ -103,7 +112,7 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 	e.Version = l.clock.Next()
 	l.enqueue(e)
 	if acknowledge != nil {
-		waiting.add(waiter{seq: l.last, acknowledge: acknowledge, gone: ctx.Done()})
+		waiting.add(waiter{seq: l.last, acknowledge: acknowledge, gone: ctx.Done()}, l.queue[len(l.queue)-1].First)
 	}
 	if l.disk != nil {
 		l.disk.work.Raise()
@@ -132,7 +141,9 @@ func (l *Log) enqueue(e entry.Entry) {
 	l.encoded = e.Append(l.encoded[:0])
 	if n := len(l.queue); n == 0 || len(l.queue[n-1].Body)+len(l.encoded) > limits.BatchBytes {
 		l.queue = append(l.queue, entry.Batch{Origin: l.origin, First: l.last, Body: make([]byte, 0, min(l.lastSize, limits.BatchBytes))})
-		l.ages.add(l.last, time.Now())
+		now := time.Now()
+		l.ages.add(l.last, now)
+		l.batches.start(l.last, now)
 	}
 	batch := &l.queue[len(l.queue)-1]
 	before := len(batch.Body)
@@ -181,6 +192,7 @@ func (l *Log) Applied(mark ident.Seq, fenced []ident.Seq) {
 	if l.applied, l.ages = mark, l.ages.above(mark); mark == l.last {
 		l.ages = l.ages[:0]
 	}
+	l.batches.stop(mark, &l.meters.Commit)
 	due := l.untilApply.take(mark)
 	if l.room.Notify(); mark < l.last {
 		l.shippable.Raise()
@@ -188,7 +200,7 @@ func (l *Log) Applied(mark ident.Seq, fenced []ident.Seq) {
 	l.mu.Unlock()
 	for _, w := range due {
 		if _, dropped := slices.BinarySearch(fenced, w.seq); !dropped {
-			w.acknowledge()
+			w.answer(&l.meters.Ack)
 		}
 	}
 }

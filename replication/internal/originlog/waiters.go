@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/meter"
 )
 
 // goodbye outlasts the time for which a connection that is ending still sends its last answers.
@@ -17,6 +18,15 @@ type waiter struct {
 	gone <-chan struct{}
 	// goneAt is when that was first seen.
 	goneAt time.Time
+	// taken is zero unless it is the first of its batch.
+	taken time.Time
+}
+
+func (w waiter) answer(latency *meter.Latency) {
+	if !w.taken.IsZero() {
+		latency.Since(w.taken)
+	}
+	w.acknowledge()
 }
 
 func (w waiter) isGone() bool {
@@ -32,7 +42,11 @@ type waiters []waiter
 
 // add drops those that are gone before the list grows. Each holds on to its connection, and
 // an island may see any number of those come and go before anything is applied.
-func (ws *waiters) add(w waiter) {
+// batch is the first seq of w's batch.
+func (ws *waiters) add(w waiter, batch ident.Seq) {
+	if n := len(*ws); n == 0 || (*ws)[n-1].seq < batch {
+		w.taken = time.Now()
+	}
 	if len(*ws) == cap(*ws) {
 		now := time.Now()
 		for i := range *ws {

@@ -78,7 +78,7 @@ func (l *Log) sync(queue []entry.Batch, size int64) error {
 	l.mu.Unlock()
 	l.shippable.Raise()
 	for _, w := range due {
-		w.acknowledge()
+		w.answer(&l.meters.Ack)
 	}
 	if newest.bytes >= d.segmentBytes() {
 		return d.closeSegment()

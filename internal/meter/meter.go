@@ -1,0 +1,51 @@
+// Package meter holds what one node counts since its start. Each part of the node owns its
+// meters, whose zero value is ready, and any goroutine may read them. No rule depends on one.
+package meter
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// Counter only rises.
+type Counter struct{ n atomic.Uint64 }
+
+// Add leaves the cache line alone if there is nothing to add.
+func (c *Counter) Add(n int) {
+	if n != 0 {
+		c.n.Add(uint64(n))
+	}
+}
+
+// Load is the count.
+func (c *Counter) Load() uint64 { return c.n.Load() }
+
+// bounds are the upper ends of a Latency's buckets, in seconds: from a fast disk's sync to a long outage.
+var bounds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
+
+// Latency is a histogram of durations.
+type Latency struct {
+	buckets [len(bounds) + 1]atomic.Uint64
+	// micros is the sum. In nanoseconds, a busy node's would wrap.
+	micros atomic.Uint64
+}
+
+// Since takes the time that has passed since start.
+func (l *Latency) Since(start time.Time) { l.observe(time.Since(start)) }
+
+func (l *Latency) observe(d time.Duration) {
+	i, _ := slices.BinarySearch(bounds[:], d.Seconds())
+	l.buckets[i].Add(1)
+	l.micros.Add(uint64(d.Round(time.Microsecond).Microseconds()))
+}
+
+// Load is the number and the sum of the durations, and how many were at most each bound.
+func (l *Latency) Load() (count uint64, seconds float64, atMost map[float64]uint64) {
+	atMost = make(map[float64]uint64, len(bounds))
+	for i, bound := range bounds {
+		count += l.buckets[i].Load()
+		atMost[bound] = count
+	}
+	return count + l.buckets[len(bounds)].Load(), float64(l.micros.Load()) / 1e6, atMost
+}
