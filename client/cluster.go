@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client/internal/link"
+	"github.com/braidmq/braidmq/internal/endpoint"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
@@ -39,8 +40,12 @@ type Cluster struct {
 }
 
 func (c Cluster) link() (*link.Link, error) {
+	nodes, err := endpoint.Parse(c.Nodes, c.TLS != nil)
+	if err != nil {
+		return nil, err
+	}
 	l := &link.Link{
-		TLS: c.TLS, Dial: c.Dial, Username: c.Username, Password: c.NewPassword, RecoveryWindow: c.RecoveryWindow,
+		Nodes: nodes, TLS: c.TLS, Dial: c.Dial, Username: c.Username, Password: c.NewPassword, RecoveryWindow: c.RecoveryWindow,
 		Keepalive: cmp.Or(c.Keepalive, 10*time.Second).Truncate(time.Second), Logger: cmp.Or(c.Logger, slog.Default()), Wake: wake.NewSignal(),
 	}
 	if l.Password == nil {
@@ -49,16 +54,7 @@ func (c Cluster) link() (*link.Link, error) {
 	if l.Dial == nil {
 		l.Dial = new(net.Dialer).DialContext
 	}
-	for _, text := range c.Nodes {
-		node, err := link.ParseNode(text, c.TLS != nil)
-		if err != nil {
-			return nil, err
-		}
-		l.Nodes = append(l.Nodes, node)
-	}
 	switch {
-	case len(l.Nodes) == 0:
-		return nil, errors.New("no node is given: name at least one, such as 127.0.0.1:1883")
 	case l.Keepalive < time.Second || l.Keepalive > math.MaxUint16*time.Second:
 		return nil, errors.New("the keepalive must be from 1 to 65535 seconds")
 	case c.RecoveryWindow < 0:

@@ -7,6 +7,8 @@ import (
 	"os"
 	"strconv"
 	"time"
+
+	"github.com/braidmq/braidmq/internal/endpoint"
 )
 
 const (
@@ -55,17 +57,17 @@ func (c *client) open(ctx context.Context, patience time.Duration) error {
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("no answer within %s", patience)
 	}
-	return fmt.Errorf("connect to %s: %w", e.address, err)
+	return fmt.Errorf("connect to %s: %w", e.Address, err)
 }
 
-func (c *client) greet(ctx context.Context, e endpoint, deadline time.Time) error {
+func (c *client) greet(ctx context.Context, e endpoint.Endpoint, deadline time.Time) error {
 	dialing, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	socket, err := e.dial(dialing)
+	socket, err := c.run.target.dial(dialing, e)
 	if err != nil {
 		return err
 	}
-	fresh := newConn(ctx, socket, e.address)
+	fresh := newConn(ctx, socket, e.Address)
 	_ = socket.SetDeadline(deadline) // fails only once it is closed, as will what follows
 	err = fresh.connect(connectPacket(c.id, c.clean, c.run.target.Username, c.run.target.Password))
 	if _, refused := errors.AsType[refusal](err); c.known != nil && !refused && !errors.Is(err, errMalformed) {

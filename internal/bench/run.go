@@ -9,13 +9,15 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/braidmq/braidmq/internal/endpoint"
 )
 
 // run is what the clients of one run share.
 type run struct {
 	Spec
 	target    Target
-	endpoints []endpoint
+	endpoints []endpoint.Endpoint
 	observer  Observer
 	// name sets this run's topics and client ids apart.
 	name  string

@@ -14,6 +14,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/braidmq/braidmq/internal/endpoint"
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
@@ -59,7 +60,7 @@ type outcome struct {
 }
 
 // use runs one connection. It returns nil only if the peer left.
-func (l *Link) use(ctx context.Context, node Node, hello *packets.Connect, answerBy time.Time, peer Peer) (o outcome, _ error) {
+func (l *Link) use(ctx context.Context, node endpoint.Endpoint, hello *packets.Connect, answerBy time.Time, peer Peer) (o outcome, _ error) {
 	dialing, cancel := context.WithDeadline(ctx, answerBy)
 	defer cancel()
 	password, err := l.Password(dialing)

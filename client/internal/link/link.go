@@ -18,6 +18,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/braidmq/braidmq/internal/endpoint"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
@@ -49,7 +50,7 @@ type Peer interface {
 
 // Link is its settings. Zero has a meaning only for RecoveryWindow: no limit.
 type Link struct {
-	Nodes          []Node
+	Nodes          []endpoint.Endpoint
 	TLS            *tls.Config
 	Dial           func(ctx context.Context, network, address string) (net.Conn, error)
 	Username       string
