@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/bench"
+	"github.com/braidmq/braidmq/internal/usage"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
@@ -138,14 +139,13 @@ func (c *cluster) stop() {
 }
 
 // usage sums over the processes.
-func (c *cluster) usage() (total usage, _ error) {
+func (c *cluster) usage() (total usage.Usage, _ error) {
 	for _, n := range c.nodes {
-		u, err := usageOf(n.process.Process.Pid)
+		u, err := usage.Of(n.process.Process.Pid)
 		if err != nil {
-			return usage{}, fmt.Errorf("node %s: %w; its log ends: %s", n.name, err, n.lastWords())
+			return usage.Usage{}, fmt.Errorf("node %s: %w; its log ends: %s", n.name, err, n.lastWords())
 		}
-		total.cpu += u.cpu
-		total.resident += u.resident
+		total = total.Plus(u)
 	}
 	return total, nil
 }

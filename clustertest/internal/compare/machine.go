@@ -66,27 +66,3 @@ func timeFsync(dir string) (millis float64, _ error) {
 	}
 	return median(times), nil
 }
-
-type usage struct {
-	cpu time.Duration
-	// resident is in bytes.
-	resident int64
-}
-
-// usageOf reads the process's CPU clock, since the ticks in /proc are too coarse for an idle broker.
-func usageOf(pid int) (usage, error) {
-	const schedulerClock = 2 // as in clock_getcpuclockid(3)
-	var cpu unix.Timespec
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
-	if err = errors.Join(err, unix.ClockGettime(int32(^pid<<3|schedulerClock), &cpu)); err != nil {
-		return usage{}, err
-	}
-	var size, pages int64
-	if _, err := fmt.Sscan(string(statm), &size, &pages); err != nil {
-		return usage{}, err
-	}
-	if pages == 0 {
-		return usage{}, errors.New("it has ended")
-	}
-	return usage{time.Duration(cpu.Nano()), pages * int64(os.Getpagesize())}, nil
-}

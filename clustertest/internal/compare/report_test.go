@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/internal/bench"
+	"github.com/braidmq/braidmq/internal/usage"
 )
 
 func example() report {
@@ -101,13 +102,13 @@ func TestUsageIsThatOfTheProcessWhileItLives(t *testing.T) {
 	must(t, n.start("tail", []string{"-f", os.DevNull}))
 	defer n.kill()
 	pid := n.process.Process.Pid
-	own, err := usageOf(os.Getpid())
+	own, err := usage.Of(os.Getpid())
 	must(t, err)
-	if own.cpu <= 0 || own.resident < 1<<20 {
+	if own.CPU <= 0 || own.Resident < 1<<20 {
 		t.Errorf("this process has used %+v", own)
 	}
 	n.kill()
-	if u, err := usageOf(pid); err == nil {
+	if u, err := usage.Of(pid); err == nil {
 		t.Errorf("one that has ended has used %+v", u)
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/bench"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/usage"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
@@ -79,13 +80,13 @@ func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (e
 	if t.Workload != bench.Backlog { // which has a count
 		spec.Duration = duration
 	}
-	var before, after usage
+	var before, after usage.Usage
 	var beforeErr, afterErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{
 		Began: func() { before, beforeErr = c.usage() },
 		Ended: func() { after, afterErr = c.usage() },
 	})
-	t.BrokerCPUSeconds = (after.cpu - before.cpu).Seconds()
+	t.BrokerCPUSeconds = (after.CPU - before.CPU).Seconds()
 	return cmp.Or(beforeErr, afterErr, err)
 }
 
@@ -117,7 +118,7 @@ func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
 
 	spec := bench.Connect.Spec()
 	spec.Clean, spec.QoS, spec.Duration = true, 0, time.Minute
-	var full usage
+	var full usage.Usage
 	var fullErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Ended: func() {
 		wake.After(ctx, settle)
@@ -130,9 +131,9 @@ func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
 		return errors.New(cmp.Or(t.Result.Failure, "the clients took too long to connect"))
 	}
 	t.Idle = idleFigures{
-		NodeMiB:       float64(empty.resident) / float64(len(c.nodes)) / limits.MiB,
-		CorePercent:   100 * (empty.cpu - first.cpu).Seconds() / watched.Seconds(),
-		ConnectionKiB: float64(full.resident-empty.resident) / float64(spec.Clients) / limits.KiB,
+		NodeMiB:       float64(empty.Resident) / float64(len(c.nodes)) / limits.MiB,
+		CorePercent:   100 * (empty.CPU - first.CPU).Seconds() / watched.Seconds(),
+		ConnectionKiB: float64(full.Resident-empty.Resident) / float64(spec.Clients) / limits.KiB,
 	}
 	return nil
 }
