@@ -13,8 +13,8 @@ import (
 	"github.com/braidmq/braidmq/internal/textfile"
 )
 
-// MinLength is that of a cluster key or an admin token.
-const MinLength = 16
+// minLength is that of a cluster key or an admin token.
+const minLength = 16
 
 const howToMake = "braidmq keygen FILE makes one"
 
@@ -31,8 +31,8 @@ func Parse(text string) (secrets []string, _ error) {
 		switch {
 		case strings.ContainsFunc(line, func(r rune) bool { return r < ' ' || r > '~' }):
 			return nil, fmt.Errorf("line %d: a secret must be printable ASCII (%s)", number, howToMake)
-		case len(line) < MinLength:
-			return nil, fmt.Errorf("line %d: a secret needs at least %d characters (%s)", number, MinLength, howToMake)
+		case len(line) < minLength:
+			return nil, fmt.Errorf("line %d: a secret needs at least %d characters (%s)", number, minLength, howToMake)
 		// A PEM header is the same in everyone's file, and a JWK set is public.
 		case strings.HasPrefix(line, "-----") || line[0] == '{' && json.Valid([]byte(line)):
 			return nil, fmt.Errorf("line %d: want a secret on one line, not PEM or JSON (%s)", number, howToMake)

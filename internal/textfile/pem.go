@@ -9,8 +9,8 @@ import (
 	"fmt"
 )
 
-// Tidy is text with plain line ends, and without blank lines or the spaces around lines.
-func Tidy(text string) []byte {
+// tidied is text with plain line ends, and without blank lines or the spaces around lines.
+func tidied(text string) []byte {
 	var tidy []byte
 	for _, line := range Lines(text) {
 		tidy = append(append(tidy, line...), '\n')
@@ -20,7 +20,7 @@ func Tidy(text string) []byte {
 
 // PEM returns all of a file's blocks. Package pem alone would pass over a damaged one.
 func PEM(text string) (blocks []*pem.Block, _ error) {
-	tidy := Tidy(text)
+	tidy := tidied(text)
 	for block, rest := pem.Decode(tidy); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
 	}
@@ -42,7 +42,7 @@ func KeyPair(certPath, keyPath string) ([]tls.Certificate, error) {
 	}
 	whole := func(text string) ([]byte, error) {
 		_, err := PEM(text)
-		return Tidy(text), err
+		return tidied(text), err
 	}
 	cert, certErr := Load("tls-cert", certPath, whole)
 	key, keyErr := Load("tls-key", keyPath, whole)
