@@ -22,7 +22,7 @@ COPY --from=build --chown=65532:65532 /out/data /data
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532
 # These beat a --config file, so change them with -e or with flags. On these addresses the
-# node needs a password file, an admin token and a cluster key: see docs/operations.md.
+# node needs a password file, an admin token and a cluster key: see docs/deploy.md.
 ENV PATH=/usr/local/bin \
     BRAIDMQ_DATA=/data \
     BRAIDMQ_MQTT=0.0.0.0:1883 \
@@ -30,5 +30,7 @@ ENV PATH=/usr/local/bin \
     BRAIDMQ_CLUSTER=0.0.0.0:7883
 VOLUME /data
 EXPOSE 1883 8080 7883
+# Healthy is ready, which needs a quorum: do not restart a node for being unhealthy.
+HEALTHCHECK --interval=5s --timeout=3s --start-period=1m CMD ["/usr/local/bin/braidmq", "health"]
 ENTRYPOINT ["/usr/local/bin/braidmq"]
 CMD ["serve"]

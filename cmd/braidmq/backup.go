@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -35,23 +36,45 @@ standard output. Any node will do, and it goes on serving. The backup has all th
 acknowledged when it began, and its checksums are checked as it arrives.`,
 		Example: `  braidmq backup monday.tar
   braidmq backup - --http 10.0.0.2:8080 --admin-token-file admin.token | zstd > monday.tar.zst`,
-		Args: oneArg,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			fetch := func(to io.Writer) error { return fetchBackup(cmd, &o, stale, to) }
-			if args[0] == "-" {
-				return fetch(cmd.OutOrStdout())
+		Args:              oneArg,
+		ValidArgsFunction: fileFirst,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			var made backupReport
+			fetch := func(to io.Writer) (err error) {
+				made, err = fetchBackup(cmd, &o, stale, to)
+				return err
 			}
-			return writeNewFile(args[0], fetch)
+			if args[0] == "-" {
+				err = fetch(cmd.OutOrStdout())
+				cmd.SetOut(cmd.ErrOrStderr()) // the report must not end up in the backup
+			} else {
+				err = writeNewFile(args[0], fetch)
+			}
+			if err != nil {
+				return err
+			}
+			return report(cmd, made, printLine)
 		},
 	}
 	cmd.Flags().BoolVar(&stale, "stale", false, "take what the node has, even if it has no quorum")
-	return o.reach(cmd)
+	return o.attach(cmd)
 }
 
-func fetchBackup(cmd *cobra.Command, o *operator, stale bool, to io.Writer) error {
+type backupReport struct {
+	Bytes      uint64 `json:"bytes"`
+	Generation string `json:"generation"`
+	Position   uint64 `json:"position"`
+	SHA256     string `json:"sha256"`
+}
+
+func (r backupReport) String() string {
+	return fmt.Sprintf("backed up %s of cluster %s, up to position %d or later\nsha256 %s", humanize.IBytes(r.Bytes), r.Generation, r.Position, r.SHA256)
+}
+
+func fetchBackup(cmd *cobra.Command, o *operator, stale bool, to io.Writer) (backupReport, error) {
 	body, err := api.Open(cmd.Context(), o.client, http.MethodGet, o.base+"/v1/backup?stale="+strconv.FormatBool(stale))
 	if err != nil {
-		return o.explain(cmd, http.MethodGet, err)
+		return backupReport{}, o.explain(cmd, http.MethodGet, err)
 	}
 	defer body.Close()
 	hash := sha256.New()
@@ -68,11 +91,11 @@ func fetchBackup(cmd *cobra.Command, o *operator, stale bool, to io.Writer) erro
 		err = fmt.Errorf("%w; if the node broke off, its log says why", err)
 	}
 	if err != nil {
-		return fmt.Errorf("no backup was made: %w", cmp.Or(context.Cause(cmd.Context()), err))
+		return backupReport{}, fmt.Errorf("no backup was made: %w", cmp.Or(context.Cause(cmd.Context()), err))
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "backed up %s of cluster %s, up to position %d or later\nsha256 %x\n",
-		humanize.IBytes(uint64(arriving.done)), manifest.Generation, manifest.Position, hash.Sum(nil))
-	return nil
+	return backupReport{
+		Bytes: uint64(arriving.done), Generation: manifest.Generation.String(), Position: uint64(manifest.Position), SHA256: hex.EncodeToString(hash.Sum(nil)),
+	}, nil
 }
 
 // writeNewFile gives the file its name only once it is whole and on disk.
@@ -84,7 +107,7 @@ func writeNewFile(path string, write func(io.Writer) error) error {
 	}
 	partial, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".partial-")
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot write in the directory %s: %w", filepath.Dir(path), errors.Unwrap(err))
 	}
 	if err = errors.Join(write(partial), partial.Sync(), partial.Close()); err == nil {
 		return fsutil.Rename(vfs.Default, partial.Name(), path)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/braidmq/braidmq/internal/bench"
 )
@@ -42,7 +41,8 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 		Example: `  braidmq bench
   braidmq bench fan-in latency --mqtt 10.0.0.1:1883,10.0.0.2:1883,10.0.0.3:1883
   braidmq bench pairs --clients 1000 --rate 20000 --duration 1m --json`,
-		RunE: b.run,
+		ValidArgsFunction: completeWorkloads,
+		RunE:              b.run,
 	}
 	flags, s := cmd.Flags(), &b.given
 	flags.SortFlags = false
@@ -64,15 +64,17 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 	for _, name := range [...]string{"size", "duration", "patience"} {
 		flags.Lookup(name).DefValue = ""
 	}
-	// All of pub's ways to reach a broker, but for its recovery: here a failure is a finding.
-	var reach cobra.Command
-	b.define(&reach)
-	reach.Flags().VisitAll(func(f *pflag.Flag) {
-		if f.Name != "recovery-window" {
-			flags.AddFlag(f)
-		}
-	})
+	b.defineReach(cmd) // with no recovery, since here a failure is a finding
 	return cmd
+}
+
+func completeWorkloads(_ *cobra.Command, given []string, _ string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+	for _, w := range bench.Workloads() {
+		if !slices.Contains(given, string(w)) {
+			names = append(names, string(w))
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 // specs checks them all, so that a slip in the last does not wait for the first to run.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -34,7 +33,7 @@ func benchProgress(to io.Writer, w bench.Workload) func(bench.Progress) {
 
 func printBench(to io.Writer, r bench.Result, asJSON, first bool) error {
 	if asJSON {
-		return json.NewEncoder(to).Encode(r)
+		return printJSON(to, r)
 	}
 	var text strings.Builder
 	if !first {

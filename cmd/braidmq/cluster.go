@@ -7,9 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,7 +35,13 @@ type clusterFlags struct {
 }
 
 func (f *clusterFlags) define(cmd *cobra.Command) {
+	f.defineReach(cmd)
 	f.recovery = seconds(time.Minute)
+	cmd.Flags().Var(&f.recovery, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever (default: 10s at first, then 1m)")
+	cmd.Flags().Lookup("recovery-window").DefValue = ""
+}
+
+func (f *clusterFlags) defineReach(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(&f.nodes, "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
 	cmd.Flags().StringVar(&f.caFile, "tls-ca-file", "", "connect with TLS, and trust the certificates in this PEM `file`")
@@ -45,8 +49,6 @@ func (f *clusterFlags) define(cmd *cobra.Command) {
 	cmd.Flags().Var(&f.keyFile, "tls-key", "PEM `file` with that certificate's private key")
 	cmd.Flags().StringVarP(&f.user, "user", "u", "", "the user's `name`; also read from BRAIDMQ_USER")
 	cmd.Flags().StringVarP(&f.password, "password", "P", "", "the `password` or JWT; also read from BRAIDMQ_PASSWORD, which other users of this machine cannot see")
-	cmd.Flags().Var(&f.recovery, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever (default: 10s at first, then 1m)")
-	cmd.Flags().Lookup("recovery-window").DefValue = ""
 }
 
 func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
@@ -58,15 +60,12 @@ func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 		return client.Cluster{}, errors.New("--tls-ca-file needs a file's name")
 	}
 	if len(f.nodes) == 0 {
-		_ = f.nodes.Set(cmp.Or(strings.TrimSpace(os.Getenv("BRAIDMQ_MQTT")), node.Defaults().MQTT)) // any text is a list
+		_ = f.nodes.Set(cmp.Or(fromEnvironment("mqtt"), node.Defaults().MQTT)) // any text is a list
 	}
 	c := client.Cluster{RecoveryWindow: time.Duration(f.recovery), Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
 	c.Username, c.Password = cmp.Or(f.user, os.Getenv("BRAIDMQ_USER")), cmp.Or(f.password, os.Getenv("BRAIDMQ_PASSWORD"))
 	for _, address := range f.nodes {
-		if host, port, err := net.SplitHostPort(address); err == nil && isWildcard(host) {
-			address = net.JoinHostPort("127.0.0.1", port)
-		}
-		c.Nodes = append(c.Nodes, address)
+		c.Nodes = append(c.Nodes, dialable(address))
 	}
 	roots, rootsErr := textfile.Load("tls-ca-file", f.caFile, clientcert.ParseRoots)
 	pairs, pairErr := textfile.KeyPair(string(f.certFile), string(f.keyFile))
@@ -75,9 +74,6 @@ func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 	}
 	return c, cmp.Or(rootsErr, pairErr)
 }
-
-// isWildcard tells a host that means this machine, as in a container's settings for serve.
-func isWildcard(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
 
 // contact bounds the wait for the first connection, unless the user has said how long to try.
 func (f *clusterFlags) contact(ctx context.Context, cmd *cobra.Command) (context.Context, context.CancelFunc) {

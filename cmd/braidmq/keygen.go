@@ -18,7 +18,8 @@ func keygenCommand() *cobra.Command {
 		Long:  "Write a new random secret to a new file that only its owner can read, or else to the standard output.",
 		Example: `  braidmq keygen cluster.key
   braidmq keygen >> admin.token    # a second token beside the first`,
-		Args: cobra.MaximumNArgs(1),
+		Args:              optionalArg,
+		ValidArgsFunction: fileFirst,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			line := secret.New() + "\n"
 			if len(args) == 0 {

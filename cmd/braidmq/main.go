@@ -7,9 +7,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"regexp"
-	"runtime"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -23,75 +20,36 @@ func main() {
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
-// lineBreaks leaves runs of plain spaces alone, which may be part of a quoted name.
-var lineBreaks = regexp.MustCompile(` *[\t-\r\x{85}\p{Zl}\p{Zp}][\t-\r ]*`)
-
 // run returns the exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := &cobra.Command{
-		Use:           "braidmq",
-		Short:         "An MQTT broker that runs as one node or as a cluster, and keeps what it acknowledges",
-		Version:       release.Version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
-	root.SetVersionTemplate(versionLine())
-	root.AddCommand(demoCommand(), serveCommand(), statusCommand(), pubCommand(), subCommand(), benchCommand(), passwdCommand(), keygenCommand(), versionCommand())
-	root.AddCommand(originCommand(), sessionCommand(), nodeCommand(), backupCommand(), restoreCommand(), recoverCommand())
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
-	})
+	root := rootCommand(stdout)
 	root.SetArgs(args)
 	root.SetIn(stdin)
-	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(stderr, "braidmq:", lineBreaks.ReplaceAllString(strings.TrimSpace(err.Error()), " "))
+		fmt.Fprintln(stderr, "braidmq:", errorLine(err))
 		return 1
 	}
 	return 0
 }
 
-func versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "version",
-		Short: "Print the release",
-		Args:  noArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
-			fmt.Fprint(cmd.OutOrStdout(), versionLine())
-		},
-	}
-}
+func rootCommand(stdout io.Writer) *cobra.Command {
+	root := family("braidmq", "An MQTT broker that runs as one node or as a cluster, and keeps what it acknowledges")
+	root.Example = `  braidmq serve                              # a durable cluster of one, on loopback
+  braidmq pub fleet/truck7 'on the road'
+  braidmq sub 'fleet/#' --from 10m
+  braidmq status`
+	root.Version, root.SilenceErrors, root.SilenceUsage = release.Version(), true, true
+	root.SetVersionTemplate(thisBuild().String() + "\n")
+	root.SetFlagErrorFunc(explainFlagError)
+	root.SetOut(stdout) // cobra's completion commands keep the writer that they are made with
 
-func versionLine() string {
-	return fmt.Sprintf("braidmq %s %s %s/%s\n", release.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-}
-
-// noArgs is cobra.NoArgs, which would call a stray word an unknown command.
-func noArgs(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return fmt.Errorf("unexpected argument %q (see %s --help)", args[0], cmd.CommandPath())
-	}
-	return nil
-}
-
-// oneArg wants exactly the argument that the command's Use names.
-func oneArg(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 || args[0] == "" {
-		_, name, _ := strings.Cut(cmd.Use, " ")
-		return fmt.Errorf("no %s is given (see %s --help)", name, cmd.CommandPath())
-	}
-	return noArgs(cmd, args[1:])
-}
-
-// family is a command that only has others. Left to cobra, a mistyped one would succeed.
-func family(name, short string, members ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   name,
-		Short: short,
-		Args:  noArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(members...)
-	return cmd
+	addGroup(root, "Run a broker:", serveCommand(), demoCommand(), passwdCommand(), keygenCommand())
+	addGroup(root, "Send and receive messages:", pubCommand(), subCommand(), benchCommand())
+	addGroup(root, "Operate a cluster:", statusCommand(), healthCommand(), nodeCommand(), sessionCommand(), originCommand())
+	addGroup(root, "Back up and recover:", backupCommand(), restoreCommand(), recoverCommand())
+	root.AddCommand(versionCommand())
+	addCompletion(root)
+	addHelp(root)
+	return root
 }

@@ -129,7 +129,7 @@ func TestHelpShowsCommandsAndDefaults(t *testing.T) {
 
 func TestMistypedCommandLine(t *testing.T) {
 	for want, args := range map[string][]string{
-		"Did you mean this? serve":                        {"serv"},
+		"did you mean serve?":                             {"serv"},
 		"unknown flag: --port (see braidmq serve --help)": serveArgs(t.TempDir(), "--port", "1"),
 		`unexpected argument "braidmq.yaml"`:              serveArgs(t.TempDir(), "braidmq.yaml"),
 		"--ack must be quorum or local":                   serveArgs(t.TempDir(), "--ack", "all"),

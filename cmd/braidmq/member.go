@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -12,14 +13,15 @@ import (
 )
 
 func nodeCommand() *cobra.Command {
-	return family("node", "Change the cluster's members", nodeRemoveCommand())
+	return family("node", "Remove a member; status lists them, and serve --join adds one", nodeRemoveCommand())
 }
 
 func nodeRemoveCommand() *cobra.Command {
 	var o operator
 	return o.attach(&cobra.Command{
-		Use:   "remove NODE",
-		Short: "Take a node out of the cluster",
+		Use:        "remove NODE",
+		SuggestFor: []string{"delete", "rm"},
+		Short:      "Take a node out of the cluster",
 		Long: `Take a node out of the cluster, unless the others would have no quorum without it.
 
 A node that is running disconnects its clients, ships its log and exits. A node that is down loses
@@ -30,20 +32,16 @@ To replace a node, do not remove it: start an empty one with its name.`,
 		Example: "  braidmq node remove edge-3\n  braidmq node remove edge-3 --http 10.0.0.1:8080 --admin-token-file admin.token",
 		Args:    oneArg,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			removal, err := ask[api.Removal](cmd, &o, http.MethodDelete, "/v1/member", url.Values{"node": args})
-			switch {
-			case err != nil:
-				return err
-			case removal.Node != args[0]:
-				return errNotOurs
-			case o.json:
-				return printJSON(cmd.OutOrStdout(), removal)
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "removed %s; the members are %s\n", removal.Node, inert(strings.Join(removal.Members, ", ")))
-			if len(removal.Members) < 3 {
-				fmt.Fprintln(cmd.OutOrStdout(), "With fewer than three, the loss of a voter stops the cluster.")
-			}
-			return nil
+			isOurs := func(r api.Removal) bool { return r.Node == args[0] }
+			return question[api.Removal]{http.MethodDelete, "/v1/member", url.Values{"node": args}, isOurs}.report(cmd, &o, printRemoval)
 		},
 	})
+}
+
+func printRemoval(w io.Writer, r api.Removal) error {
+	_, err := fmt.Fprintf(w, "removed %s; the members are %s\n", r.Node, inert(strings.Join(r.Members, ", ")))
+	if len(r.Members) < 3 {
+		fmt.Fprintln(w, "With fewer than three, the loss of a voter stops the cluster.")
+	}
+	return err
 }

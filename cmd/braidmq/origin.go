@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -36,24 +35,14 @@ silent or have lost entries. Those that were sealed with nothing lost need --all
 		Example: "  braidmq origin list\n  braidmq origin list --json --http node2:8080",
 		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			answer, err := ask[api.Origins](cmd, &o, http.MethodGet, "/v1/origins", nil)
-			switch {
-			case err != nil:
-				return err
-			case answer.Origins == nil:
-				return errNotOurs
-			case o.json:
-				return printJSON(cmd.OutOrStdout(), answer)
-			}
-			return printOrigins(cmd.OutOrStdout(), answer.Origins, all)
+			isOurs := func(a api.Origins) bool { return a.Origins != nil }
+			printText := func(w io.Writer, a api.Origins) error { return printOrigins(w, a.Origins, all) }
+			return question[api.Origins]{http.MethodGet, "/v1/origins", nil, isOurs}.report(cmd, &o, printText)
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "also show the origins that were sealed with nothing lost")
 	return o.attach(cmd)
 }
-
-// errNotOurs is for the default HTTP port, which many other programs use.
-var errNotOurs = errors.New("the answer is not BraidMQ's: is a node running, with this --http address?")
 
 // concern is how soon an origin needs an operator's eye.
 type concern int
@@ -122,25 +111,21 @@ goes on as a new origin, and ships under that the publishes which it had acknowl
 		Args:    oneArg,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			query := url.Values{"origin": args, "force": {strconv.FormatBool(force)}}
-			seal, err := ask[api.Seal](cmd, &o, http.MethodPost, "/v1/origins/seal", query)
-			switch {
-			case err != nil:
-				return err
-			case !seal.Origin.Sealed:
-				return errNotOurs
-			case o.json:
-				return printJSON(cmd.OutOrStdout(), seal)
-			}
-			outcome := "is sealed"
-			if seal.Already {
-				outcome = "was sealed already,"
-			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %s at entry %d; recorded as lost: %s\n",
-				cell(seal.Origin.Name()), outcome, seal.Origin.Applied, cmp.Or(api.RangesText(seal.Origin.Lost), "none"))
-			printCosts(cmd.OutOrStdout(), "The cost:", seal.Costs)
-			return err
+			isOurs := func(s api.Seal) bool { return s.Origin.Sealed }
+			return question[api.Seal]{http.MethodPost, "/v1/origins/seal", query, isOurs}.report(cmd, &o, printSeal)
 		},
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "accept the cost")
 	return o.attach(cmd)
+}
+
+func printSeal(w io.Writer, seal api.Seal) error {
+	outcome := "is sealed"
+	if seal.Already {
+		outcome = "was sealed already,"
+	}
+	_, err := fmt.Fprintf(w, "%s %s at entry %d; recorded as lost: %s\n",
+		cell(seal.Origin.Name()), outcome, seal.Origin.Applied, cmp.Or(api.RangesText(seal.Origin.Lost), "none"))
+	printCosts(w, "The cost:", seal.Costs)
+	return err
 }

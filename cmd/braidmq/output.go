@@ -2,11 +2,8 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"io"
 	"os"
-	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/braidmq/braidmq/client"
@@ -49,11 +46,9 @@ func (o *output) open(w io.Writer) {
 
 // print leaves the errors of its writes to Flush, which repeats them.
 func (o *output) print(batch []*client.Delivery) error {
-	encoder := json.NewEncoder(o.to)
-	encoder.SetEscapeHTML(false)
 	for _, d := range batch {
 		if o.json {
-			_ = encoder.Encode(asJSON(d))
+			_ = printJSON(o.to, asJSON(d))
 			continue
 		}
 		if o.verbose {
@@ -67,14 +62,6 @@ func (o *output) print(batch []*client.Delivery) error {
 		_ = o.to.WriteByte('\n')
 	}
 	return o.to.Flush()
-}
-
-// inert quotes text that could break a line or drive a terminal.
-func inert(text string) string {
-	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) && r != '\t' }) {
-		return strconv.QuoteToGraphic(text)
-	}
-	return text
 }
 
 func asJSON(d *client.Delivery) jsonMessage {

@@ -1,22 +1,14 @@
 package main
 
 import (
-	"bufio"
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"math"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/passwd"
-	"github.com/braidmq/braidmq/internal/textfile"
 )
 
 // passwordEditor has the short flags of mosquitto_passwd, so that scripts carry over.
@@ -37,7 +29,8 @@ made, readable by its owner alone. Running nodes take the change on SIGHUP.`,
 		Example: `  braidmq passwd passwords.txt truck7
   braidmq passwd --delete passwords.txt truck7
   braidmq passwd --hash-all passwords.txt    # after adding many user:password lines`,
-		RunE: e.run,
+		ValidArgsFunction: fileFirst,
+		RunE:              e.run,
 	}
 	flags := cmd.Flags()
 	flags.BoolVarP(&e.batch, "batch", "b", false, "take the password as a third argument, where other users of this machine can see it")
@@ -62,7 +55,7 @@ func (e *passwordEditor) run(cmd *cobra.Command, args []string) error {
 		wanted += " PASSWORD"
 	}
 	if len(args) != len(strings.Fields(wanted)) {
-		return fmt.Errorf("want the arguments %s (see braidmq passwd --help)", wanted)
+		return misuse(cmd, fmt.Errorf("want the arguments %s", wanted))
 	}
 	if _, err := passwd.NewHash(e.scheme, ""); err != nil {
 		return fmt.Errorf("--hash: %w", err)
@@ -103,97 +96,4 @@ func (e *passwordEditor) change(cmd *cobra.Command, args []string) (_ func(text 
 		}
 		return passwd.Set(text, args[0], hash), nil
 	}, err
-}
-
-func askPassword(cmd *cobra.Command) (string, error) {
-	terminal, ok := cmd.InOrStdin().(*os.File)
-	if !ok || !term.IsTerminal(int(terminal.Fd())) {
-		line, err := unlessInterrupted(cmd.Context(), func() ([]byte, error) {
-			return bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 128*limits.KiB)).ReadBytes('\n')
-		})
-		if err != nil && !errors.Is(err, io.EOF) {
-			return "", fmt.Errorf("read the password: %w", err)
-		}
-		text, err := textfile.Text(line)
-		return strings.TrimRight(text, "\r\n"), err
-	}
-	fd := int(terminal.Fd())
-	if echoing, err := term.GetState(fd); err == nil {
-		defer func() { _ = term.Restore(fd, echoing) }() // for an interrupt
-	}
-	var typed []string
-	for _, prompt := range [...]string{"Password: ", "Again: "} {
-		fmt.Fprint(cmd.ErrOrStderr(), prompt)
-		password, err := unlessInterrupted(cmd.Context(), func() ([]byte, error) { return term.ReadPassword(fd) })
-		if fmt.Fprintln(cmd.ErrOrStderr()); err != nil {
-			return "", fmt.Errorf("read the password: %w", err)
-		}
-		typed = append(typed, string(password))
-	}
-	if typed[0] != typed[1] {
-		return "", errors.New("the two passwords differ, and nothing is changed")
-	}
-	return typed[0], nil
-}
-
-// unlessInterrupted leaves read behind, since a read of the standard input cannot be interrupted.
-func unlessInterrupted(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
-	var (
-		line []byte
-		err  error
-		done = make(chan struct{})
-	)
-	go func() {
-		defer close(done)
-		line, err = read()
-	}()
-	select {
-	case <-done:
-		return line, err
-	case <-ctx.Done():
-		return nil, errors.New("interrupted")
-	}
-}
-
-// editInPlace keeps the file's owner, mode and links, and works on a container's mount of one file.
-// The backup is both the lock against a second editor, and what a crash leaves.
-func editInPlace(path string, mayCreate bool, change func(text string) (string, error)) error {
-	backup, err := os.OpenFile(path+".backup", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("another braidmq passwd is running, or one was cut short: check the file against %s.backup, and delete that", path)
-	} else if err != nil {
-		return err
-	}
-	old, changed, err := changeText(path, mayCreate, change)
-	if err == nil {
-		_, err = backup.Write(old)
-	}
-	var f *os.File
-	if err = errors.Join(err, backup.Sync(), backup.Close()); err == nil {
-		f, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(backup.Name()))
-	}
-	if _, err = f.WriteString(changed); err == nil {
-		err = f.Truncate(int64(len(changed)))
-	}
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return fmt.Errorf("%w: what it held is in %s", err, backup.Name())
-	}
-	return os.Remove(backup.Name())
-}
-
-// changeText refuses a result that a node would.
-func changeText(path string, mayCreate bool, change func(text string) (string, error)) (old []byte, text string, err error) {
-	if old, err = textfile.Read(path, limits.RulesFileBytes); err == nil || mayCreate && errors.Is(err, fs.ErrNotExist) {
-		text, err = textfile.Text(old)
-	}
-	if err == nil {
-		text, err = change(text)
-	}
-	if err == nil {
-		_, err = passwd.Parse(text)
-	}
-	return old, text, err
 }

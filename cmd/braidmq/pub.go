@@ -27,8 +27,9 @@ type publisher struct {
 func pubCommand() *cobra.Command {
 	var p publisher
 	cmd := &cobra.Command{
-		Use:   "pub TOPIC [MESSAGE...]",
-		Short: "Publish messages, each exactly once",
+		Use:        "pub TOPIC [MESSAGE...]",
+		SuggestFor: []string{"publish", "send"},
+		Short:      "Publish messages, each exactly once",
 		Long: `Publish each argument as a message, or a file as one, or each line of the standard input.
 
 Each message is logged once and in order, whichever nodes fail meanwhile. The exit status
@@ -59,7 +60,7 @@ Put -- before a message that starts with a dash.`,
 func (p *publisher) parse(cmd *cobra.Command, args []string) error {
 	switch given := cmd.Flags().Changed; {
 	case len(args) == 0:
-		return errors.New("no topic is given (see braidmq pub --help)")
+		return misuse(cmd, errors.New("no topic is given"))
 	case given("file") && (len(args) > 1 || p.file == ""):
 		return errors.New("--file needs a file's name, and takes the place of messages as arguments")
 	case p.exact && (len(args) > 1 || given("file")):

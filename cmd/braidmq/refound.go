@@ -17,7 +17,7 @@ import (
 
 // offlineConfig defines --data for a command that works on a stopped node.
 func offlineConfig(cmd *cobra.Command) *node.Config {
-	config := &node.Config{DataDir: cmp.Or(strings.TrimSpace(os.Getenv("BRAIDMQ_DATA")), node.Defaults().DataDir)}
+	config := &node.Config{DataDir: cmp.Or(fromEnvironment("data"), node.Defaults().DataDir)}
 	cmd.Flags().Var((*directory)(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")
 	cmd.PreRun = func(cmd *cobra.Command, _ []string) {
 		config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
@@ -35,10 +35,11 @@ it starts as a cluster of one, which the others join with empty directories.
 The new cluster has a new generation. It refuses the old cluster's nodes and resume tokens.`,
 		Example: `  braidmq restore monday.tar --data /var/lib/braidmq --node-id a
   zstd -dc monday.tar.zst | braidmq restore -`,
-		Args: oneArg,
+		Args:              oneArg,
+		ValidArgsFunction: fileFirst,
 	}
 	config := offlineConfig(cmd)
-	cmd.Flags().StringVar(&config.NodeID, "node-id", strings.TrimSpace(os.Getenv("BRAIDMQ_NODE_ID")),
+	cmd.Flags().StringVar(&config.NodeID, "node-id", fromEnvironment("node-id"),
 		"the node's `name`, also read from BRAIDMQ_NODE_ID (default: that of the node which was backed up)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		reading := newProgress(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
@@ -54,15 +55,19 @@ The new cluster has a new generation. It refuses the old cluster's nodes and res
 			}
 			reading.from, reading.total = file, info.Size()
 		}
-		report, err := node.Restore(cmd.Context(), *config, reading)
+		restored, err := node.Restore(cmd.Context(), *config, reading)
 		if err != nil {
 			return fmt.Errorf("nothing was restored: %w", err)
 		}
-		printReport(cmd.OutOrStdout(), report)
-		fmt.Fprintf(cmd.OutOrStdout(), "\nThe checksums match, and the backup is restored.\n%s", nextSteps(report))
-		return nil
+		return report(cmd, restored, printRestored)
 	}
-	return cmd
+	return withJSON(cmd)
+}
+
+func printRestored(w io.Writer, r node.DataReport) error {
+	printData(w, r)
+	_, err := fmt.Fprintf(w, "\nThe checksums match, and the backup is restored.\n%s", nextSteps(r))
+	return err
 }
 
 const recoveryCost = `Recovery makes this node a cluster of one, with a new generation. The cost:
@@ -92,24 +97,41 @@ func recoverCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		out := cmd.OutOrStdout()
-		printReport(out, before)
-		if len(before.Others) == 0 {
-			return errors.New("this node is its cluster's only member, and needs no recovery: start it")
+		result := recovery{DataReport: before}
+		switch {
+		case len(before.Others) == 0:
+			err = errors.New("this node is its cluster's only member, and needs no recovery: start it")
+		case !force:
+			err = errors.New("nothing was changed: stop the other nodes, and add --force to recover")
+		default:
+			var after node.DataReport
+			if after, err = node.Recover(cmd.Context(), *config); err == nil {
+				result.Recovered = &after
+			}
 		}
-		if fmt.Fprintf(out, "\n%s\n", recoveryCost); !force {
-			return errors.New("nothing was changed: stop the other nodes, and add --force to recover")
-		}
-		after, err := node.Recover(cmd.Context(), *config)
-		if err == nil {
-			fmt.Fprintf(out, "Recovered, as cluster %s.\n%s", after.Generation, nextSteps(after))
-		}
-		return err
+		return errors.Join(err, report(cmd, result, printRecovery))
 	}
-	return cmd
+	return withJSON(cmd)
 }
 
-func printReport(w io.Writer, r node.DataReport) {
+// recovery is a node as it was found and, if it was recovered, as it is now.
+type recovery struct {
+	node.DataReport
+	Recovered *node.DataReport `json:"recovered,omitempty"`
+}
+
+func printRecovery(w io.Writer, r recovery) (err error) {
+	printData(w, r.DataReport)
+	if len(r.Others) > 0 {
+		_, err = fmt.Fprintf(w, "\n%s\n", recoveryCost)
+	}
+	if after := r.Recovered; after != nil {
+		_, err = fmt.Fprintf(w, "Recovered, as cluster %s.\n%s", after.Generation, nextSteps(*after))
+	}
+	return err
+}
+
+func printData(w io.Writer, r node.DataReport) {
 	fmt.Fprintf(w, "node      %s\ncluster   %s\nterm      %d\nindex     %d\n", r.NodeID, r.Generation, r.Term, r.Index)
 	if !r.Committed.IsZero() {
 		fmt.Fprintf(w, "position  %d or later, at %s\n", r.Position, r.Committed.Format(time.RFC3339))

@@ -18,8 +18,9 @@ func serveCommand() *cobra.Command {
 		level  slog.Level
 	)
 	cmd := &cobra.Command{
-		Use:   "serve",
-		Short: "Run a node",
+		Use:        "serve",
+		SuggestFor: []string{"run", "start"},
+		Short:      "Run a node",
 		Long: `Run a node. With no flags it is a durable cluster of one, on loopback.
 
 Every flag is also an environment variable (--node-id is BRAIDMQ_NODE_ID) and a

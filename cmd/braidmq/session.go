@@ -58,18 +58,17 @@ func sessionListCommand() *cobra.Command {
 
 // listSessions prints each page before it asks for the next.
 func listSessions(cmd *cobra.Command, o *operator, query url.Values) error {
+	nextPage := question[api.Sessions]{http.MethodGet, "/v1/sessions", query, func(p api.Sessions) bool { return p.Sessions != nil }}
 	for listed := 0; ; {
-		page, err := ask[api.Sessions](cmd, o, http.MethodGet, "/v1/sessions", query)
+		page, err := nextPage.ask(cmd, o)
 		if err != nil {
 			return err
-		} else if page.Sessions == nil {
-			return errNotOurs
 		}
-		if err := printSessions(cmd.OutOrStdout(), page.Sessions, o.json, listed == 0); err != nil {
+		if err := printSessions(cmd.OutOrStdout(), page.Sessions, wantsJSON(cmd), listed == 0); err != nil {
 			return err
 		}
 		if listed += len(page.Sessions); page.Next == "" {
-			if listed == 0 && !o.json {
+			if listed == 0 && !wantsJSON(cmd) {
 				fmt.Fprintln(cmd.ErrOrStderr(), "no sessions")
 			}
 			return nil
@@ -91,16 +90,9 @@ func sessionShowCommand() *cobra.Command {
 		Example: "  braidmq session show truck-7\n  braidmq session show truck-7 --json",
 		Args:    oneArg,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := ask[api.Session](cmd, &o, http.MethodGet, "/v1/session", url.Values{"client": args, "stale": {strconv.FormatBool(stale)}})
-			switch {
-			case err != nil:
-				return err
-			case s.Born == "":
-				return errNotOurs
-			case o.json:
-				return printJSON(cmd.OutOrStdout(), s)
-			}
-			return printSession(cmd.OutOrStdout(), s)
+			query := url.Values{"client": args, "stale": {strconv.FormatBool(stale)}}
+			isOurs := func(s api.Session) bool { return s.Born != "" }
+			return question[api.Session]{http.MethodGet, "/v1/session", query, isOurs}.report(cmd, &o, printSession)
 		},
 	}
 	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
@@ -113,8 +105,9 @@ func sessionDeleteCommand() *cobra.Command {
 		born string
 	)
 	cmd := &cobra.Command{
-		Use:   "delete CLIENT",
-		Short: "End a session, and its connection on whichever node",
+		Use:        "delete CLIENT",
+		SuggestFor: []string{"remove", "rm"},
+		Short:      "End a session, and its connection on whichever node",
 		Long: `End a session, as its expiry would: its subscriptions and all that it is owed are dropped, its
 client id is free for any user, and a will that it still has is published at once. A connection is
 closed on whichever node has it (DISCONNECT 0x98). This needs a quorum, and cannot be undone.
@@ -130,17 +123,8 @@ The client may connect again, with a new session. To keep it out, take away its 
 			if cmd.Flags().Changed("born") {
 				query.Set("born", born)
 			}
-			was, err := ask[api.SessionSummary](cmd, &o, http.MethodDelete, "/v1/session", query)
-			switch {
-			case err != nil:
-				return err
-			case was.Born == "":
-				return errNotOurs
-			case o.json:
-				return printJSON(cmd.OutOrStdout(), was)
-			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "deleted the session of %s, which was %s\n", cell(was.Client), whereabouts(was))
-			return err
+			isOurs := func(s api.SessionSummary) bool { return s.Born != "" }
+			return question[api.SessionSummary]{http.MethodDelete, "/v1/session", query, isOurs}.report(cmd, &o, printDeleted)
 		},
 	}
 	cmd.Flags().StringVar(&born, "born", "", "only the session that \"session show\" gave this `stamp`, and not a later one")

@@ -33,6 +33,11 @@ func printSessions(w io.Writer, sessions []api.SessionSummary, asJSON, first boo
 	return table.Flush()
 }
 
+func printDeleted(w io.Writer, was api.SessionSummary) error {
+	_, err := fmt.Fprintf(w, "deleted the session of %s, which was %s\n", cell(was.Client), whereabouts(was))
+	return err
+}
+
 func whereabouts(s api.SessionSummary) string {
 	since := s.Since.Format(time.RFC3339)
 	switch {

@@ -20,11 +20,18 @@ const (
 	maxConfigBytes = 1 * limits.MiB
 )
 
+func variableOf(flag string) string {
+	return "BRAIDMQ_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// fromEnvironment is what the environment gives one of serve's flags.
+func fromEnvironment(flag string) string { return strings.TrimSpace(os.Getenv(variableOf(flag))) }
+
 // fillFlags gives each flag that was not set its value from the environment or,
 // failing that, from the configuration file.
 func fillFlags(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		variable := "BRAIDMQ_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		variable := variableOf(f.Name)
 		value, set := os.LookupEnv(variable)
 		if value = strings.TrimSpace(value); set && counts(f, value) && !f.Changed && f.Name != "help" && err == nil {
 			if err = flags.Set(f.Name, value); err != nil {

@@ -2,11 +2,9 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -21,43 +19,26 @@ import (
 const statusTimeout = 5 * time.Second
 
 func statusCommand() *cobra.Command {
-	var (
-		admin  adminFlags
-		asJSON bool
-	)
-	cmd := &cobra.Command{
+	o := operator{timeout: statusTimeout}
+	return o.attach(&cobra.Command{
 		Use:   "status",
 		Short: "Show a node and its cluster",
 		Long:  "Show a node and its cluster, as that node sees it. The exit status is 1 unless the node is ready.",
-		Args:  noArgs,
+		Example: `  braidmq status
+  braidmq status --http 10.0.0.2:8080 --admin-token-file admin.token
+  braidmq status --json | jq -r .leader`,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := context.WithTimeout(cmd.Context(), statusTimeout)
-			defer cancel()
-			base, caller, err := admin.caller()
-			if err != nil {
-				return err
-			}
-			status, err := api.GetAs[api.Status](ctx, caller, base+"/v1/status")
-			if err == nil && status.Incarnation == "" {
-				err = errors.New("the answer is not BraidMQ's")
-			}
-			if err != nil {
-				return fmt.Errorf("no status from %s (%s): %w", admin.addr, hint(err), err)
-			}
-			if asJSON {
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(status)
-			} else {
-				err = printStatus(cmd.OutOrStdout(), status)
+			status, err := question[api.Status]{http.MethodGet, "/v1/status", nil, func(s api.Status) bool { return s.Incarnation != "" }}.ask(cmd, &o)
+			if err == nil {
+				err = report(cmd, status, printStatus)
 			}
 			if err == nil && !status.Ready {
 				err = fmt.Errorf("not ready: %s", status.Problem)
 			}
 			return err
 		},
-	}
-	admin.define(cmd)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }
 
 func printStatus(w io.Writer, s api.Status) error {

@@ -28,8 +28,9 @@ type subscriber struct {
 func subCommand() *cobra.Command {
 	var s subscriber
 	cmd := &cobra.Command{
-		Use:   "sub FILTER...",
-		Short: "Print messages, skipping none",
+		Use:        "sub FILTER...",
+		SuggestFor: []string{"subscribe"},
+		Short:      "Print messages, skipping none",
 		Long: `Print the payload of each message that matches a filter, on a line of its own.
 
 Without --from or --last it starts with the retained values, and then prints what is

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/node"
+)
+
+// flagChoices are the values of the flags that have few, in whichever command.
+var flagChoices = map[string][]cobra.Completion{
+	"ack":            {string(node.AckQuorum), string(node.AckLocal)},
+	"from":           {"earliest", "10m", "1h"},
+	"hash":           {string(passwd.PBKDF2), string(passwd.Argon2id), string(passwd.SHA512)},
+	"log-level":      {"debug", "info", "warn", "error"},
+	"proxy-protocol": {"mqtt", "mqtts", "ws", "wss", "http", "https"},
+	"qos":            {"0", "1"},
+}
+
+// addCompletion must come after the commands whose flags it completes.
+func addCompletion(root *cobra.Command) {
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	completeFlags(root)
+	root.InitDefaultCompletionCmd()
+	cmd := builtIn(root, "completion")
+	cmd.Short = "Print a shell's completion script"
+	var examples []string
+	for _, shell := range [...]struct{ name, example string }{
+		{"bash", "  braidmq completion bash > ~/.local/share/bash-completion/completions/braidmq"},
+		{"zsh", `  braidmq completion zsh > "${fpath[1]}/_braidmq"`},
+		{"fish", "  braidmq completion fish > ~/.config/fish/completions/braidmq.fish"},
+		{"powershell", "  braidmq completion powershell | Out-String | Invoke-Expression"},
+	} {
+		builtIn(cmd, shell.name).Example = shell.example
+		examples = append(examples, shell.example)
+	}
+	cmd.Example = strings.Join(examples, "\n")
+	refuseStrangers(cmd)
+}
+
+// completeFlags goes by what the help calls a flag's value, so that the two cannot differ.
+func completeFlags(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		var complete cobra.CompletionFunc
+		switch value, _ := pflag.UnquoteUsage(f); {
+		case value == "file":
+			complete = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+		case value == "directory":
+			complete = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
+		case flagChoices[f.Name] != nil:
+			complete = cobra.FixedCompletions(flagChoices[f.Name], cobra.ShellCompDirectiveNoFileComp)
+		default:
+			return
+		}
+		_ = cmd.RegisterFlagCompletionFunc(f.Name, complete) // fails only for a flag that has its own
+	})
+	for _, member := range cmd.Commands() {
+		completeFlags(member)
+	}
+}
+
+// fileFirst completes the arguments of a command whose first is a file.
+func fileFirst(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	return nil, cobra.ShellCompDirectiveNoFileComp
+}

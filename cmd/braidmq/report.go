@@ -1,0 +1,77 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+)
+
+const jsonFlag = "json"
+
+// withJSON lets a command use report.
+func withJSON(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().Bool(jsonFlag, false, "print JSON")
+	return cmd
+}
+
+func wantsJSON(cmd *cobra.Command) bool {
+	wanted, _ := cmd.Flags().GetBool(jsonFlag) // a command without the flag prints text
+	return wanted
+}
+
+// report prints a command's result, as JSON or as text.
+func report[T any](cmd *cobra.Command, result T, printText func(io.Writer, T) error) error {
+	if wantsJSON(cmd) {
+		return printJSON(cmd.OutOrStdout(), result)
+	}
+	return printText(cmd.OutOrStdout(), result)
+}
+
+func printLine[T fmt.Stringer](w io.Writer, value T) error {
+	_, err := fmt.Fprintln(w, value.String())
+	return err
+}
+
+// printJSON writes one line. It also escapes what JSON need not and a terminal would obey, such as U+009B.
+func printJSON[T any](w io.Writer, value T) error {
+	var encoded, line strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	line.Grow(encoded.Len())
+	for _, r := range encoded.String() {
+		if r == '\n' || strconv.IsGraphic(r) {
+			line.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&line, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(w, line.String())
+	return err
+}
+
+// inert quotes text that could break a line or drive a terminal.
+func inert(text string) string {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) && r != '\t' }) {
+		return strconv.QuoteToGraphic(text)
+	}
+	return text
+}
+
+// cell is inert for a table, where text is also quoted if it would not read as one word.
+func cell(text string) string {
+	if quoted := strconv.Quote(text); text == "" || strings.Contains(text, " ") || len(quoted) > len(text)+len(`""`) {
+		return quoted
+	}
+	return text
+}
