@@ -1,0 +1,117 @@
+package deploy
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/internal/secret"
+)
+
+const user, password = "truck7", "a password"
+
+// newSecrets are the files that docs/deploy.md has the operator make, by name.
+func newSecrets(t *testing.T) map[string]string {
+	hash, err := passwd.NewHash(passwd.PBKDF2, password)
+	must(t, err)
+	return map[string]string{"passwords.txt": passwd.Set("", user, hash), "admin.token": secret.New(), "cluster.key": secret.New()}
+}
+
+// braidmq is a command that an operator types on the machine.
+func (m *machine) braidmq(args ...string) (string, error) {
+	return m.run(append([]string{m.program}, args...)...)
+}
+
+func (m *machine) await(argv ...string) {
+	m.t.Helper()
+	eventually.Check(m.t, func() error {
+		_, err := m.run(argv...)
+		return err
+	})
+}
+
+func (m *machine) stop() {
+	m.t.Helper()
+	must(m.t, m.serving.Process.Signal(syscall.SIGTERM))
+	must(m.t, m.serving.Wait())
+}
+
+// expectOneCluster checks that the machines are three voters, and carry a message from the first to the last.
+func expectOneCluster(t *testing.T, machines []*machine, statusFlags ...string) {
+	t.Helper()
+	first, last := machines[0], machines[len(machines)-1]
+	eventually.Check(t, func() error {
+		var status api.Status
+		text, err := first.braidmq(append([]string{"status", "--json"}, statusFlags...)...)
+		if err != nil {
+			return err
+		}
+		must(t, json.Unmarshal([]byte(text), &status))
+		voters := 0
+		for _, member := range status.Members {
+			if member.Voter && member.Alive {
+				voters++
+			}
+		}
+		if voters != 3 {
+			return fmt.Errorf("want three voters, have %+v", status.Members)
+		}
+		return nil
+	})
+	_, err := first.braidmq("pub", "greeting", "hello", "--retain", "--mqtt", "127.0.0.1:1883", "-u", user, "-P", password)
+	must(t, err)
+	last.expectGreeting(password)
+}
+
+func (m *machine) expectGreeting(password string) {
+	m.t.Helper()
+	eventually.Check(m.t, func() error {
+		got, err := m.braidmq("sub", "greeting", "--count", "1", "--mqtt", "127.0.0.1:1883", "-u", user, "-P", password)
+		if err == nil && got != "hello\n" {
+			m.t.Fatalf("%s has the greeting %q", m.hostname, got)
+		}
+		return err
+	})
+}
+
+// expectGuards is for what a node insists on only off loopback.
+func (m *machine) expectGuards() {
+	m.t.Helper()
+	if _, err := m.braidmq("pub", "greeting", "anonymous", "--mqtt", "127.0.0.1:1883"); err == nil {
+		m.t.Error("a client needs no password")
+	}
+	if _, err := api.Get[api.Status](m.t.Context(), "http://"+m.address("8080")+"/v1/status"); !errors.Is(err, api.ErrUnauthorized) {
+		m.t.Errorf("the API without a token: %v", err)
+	}
+	settings := strings.Join(slices.Concat(m.serving.Args, m.serving.Env), " ")
+	if !strings.Contains(settings, "--cluster-key-file") && !strings.Contains(settings, "BRAIDMQ_CLUSTER_KEY_FILE=") {
+		m.t.Errorf("no cluster key is in %s", settings)
+	}
+}
+
+func (m *machine) probe(port, path string) error {
+	_, err := api.Get[json.RawMessage](m.t.Context(), "http://"+m.address(port)+path)
+	return err
+}
+
+func (m *machine) awaitProbe(port, path string) {
+	m.t.Helper()
+	eventually.Check(m.t, func() error { return m.probe(port, path) })
+}
+
+func (m *machine) expectListener(port string) {
+	m.t.Helper()
+	conn, err := net.Dial("tcp", m.address(port))
+	if err != nil {
+		m.t.Fatalf("%s does not listen on port %s: %v", m.hostname, port, err)
+	}
+	must(m.t, conn.Close())
+}
