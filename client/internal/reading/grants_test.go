@@ -8,7 +8,7 @@ import (
 
 const release = `{"group":"$share/g/t","release":[{"lane":7,"grant":1}]}`
 
-// The rows are those of the table of grants in docs/client.md, in its order.
+// The rows are the transitions of grants in doc.go, in their order.
 func TestGrantTransitions(t *testing.T) {
 	play(t, []row{
 		{"none: a notice lists it, and its hook returns", hooked, func(s *scene) {

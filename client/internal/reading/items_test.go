@@ -6,7 +6,7 @@ import (
 	"github.com/braidmq/braidmq/client/internal/reading"
 )
 
-// The rows are those of the table of messages in docs/client.md, in its order.
+// The rows are the transitions of messages in doc.go, in their order.
 func TestMessageTransitions(t *testing.T) {
 	play(t, []row{
 		{"new: delivered under the start hook's token", hooked, func(s *scene) {

@@ -1,10 +1,3 @@
-// Package reading has the rules of a Reader: which message the program gets next, what a
-// commit may cover, and when a lane's hooks run. It does no I/O and reads no clock. Its user must
-//
-//  1. connect as Clean says, and tell it of each CONNACK and each lost connection,
-//  2. pass on the SUBACK, deliveries, notices and confirmations in the order in which they came,
-//  3. send what NextSubscribe, Receipts and NextRequest give, in that order, and
-//  4. run what NextHook gives, one at a time, and report each to HookDone or StartFailed.
 package reading
 
 import (

@@ -94,7 +94,7 @@ func play(t *testing.T, scripts map[string]func(scene)) {
 	}
 }
 
-// The rows are those of the table in docs/client.md, in its order.
+// The rows are the transitions in doc.go, in their order.
 func TestTransitions(t *testing.T) {
 	play(t, map[string]func(scene){
 		"never connected: a write has no number": func(s scene) {

@@ -1,9 +1,3 @@
-// Package writing has the rules of a Writer: which number a message gets, when it counts as
-// written, and what is in doubt at the end. It does no I/O and reads no clock. Its user must
-//
-//  1. tell it of each CONNACK and each lost connection,
-//  2. publish whatever Next gives, in that order, and
-//  3. pass on each PUBACK.
 package writing
 
 import (
