@@ -17,7 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 )
 
-var otherMessages = flag.Int("others", 1_000_000, "how many messages one device's ten are replayed from among")
+var otherMessages = flag.Int("others", 1_000_000, "how many messages one device's ten are replayed from among; a multiple of 100,000")
 
 // handful is how many table blocks a cold replay may read, whatever the size of the log.
 // It leaves room for the files that Pebble has yet to compact.
