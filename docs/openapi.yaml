@@ -56,6 +56,16 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } }
         "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/CrossOrigin" }
+  /v1/members:
+    get:
+      operationId: listMembers
+      summary: What each member says of itself, asked now
+      responses:
+        "200":
+          description: A member that has not answered within a second is `silent`.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Members" } } }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
   /v1/digest:
     get:
       operationId: getDigest
@@ -111,20 +121,12 @@ paths:
       operationId: listSessions
       summary: One page of the cluster's sessions, in the byte order of their client ids
       parameters:
-        - name: prefix
-          in: query
-          description: Only the client ids that start with it.
-          schema: { type: string }
+        - $ref: "#/components/parameters/prefix"
         - name: state
           in: query
           schema: { type: string, enum: [connected, offline] }
-        - name: after
-          in: query
-          description: The `next` of the page before.
-          schema: { type: string }
-        - name: limit
-          in: query
-          schema: { type: integer, minimum: 1, maximum: 1024, default: 1024 }
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/stale"
       responses:
         "200":
@@ -180,6 +182,61 @@ paths:
         "409":
           description: The session has another `born`.
           content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+  /v1/groups:
+    get:
+      operationId: listGroups
+      summary: One page of the shared groups, in byte order
+      parameters:
+        - $ref: "#/components/parameters/prefix"
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: A page, which can be empty before the last.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Groups" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+  /v1/group:
+    get:
+      operationId: getGroup
+      summary: The members and lanes of a shared group, and what it is owed
+      parameters:
+        - { name: group, in: query, required: true, description: "`$share/name/filter`.", schema: { type: string } }
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: The group.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Group" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "404":
+          description: No session subscribes to it.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "500": { $ref: "#/components/responses/Unreadable" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+  /v1/topics:
+    get:
+      operationId: listTopics
+      summary: One page of one level of the topic tree, in byte order
+      parameters:
+        - $ref: "#/components/parameters/prefix"
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: Topics that have a `/` after the prefix are folded into one branch.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Topics" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
         "500": { $ref: "#/components/responses/Unreadable" }
         "503": { $ref: "#/components/responses/Unavailable" }
   /v1/member:
@@ -393,6 +450,49 @@ paths:
         "500": { $ref: "#/components/responses/Unreadable" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
+  /debug/pprof/profile:
+    get:
+      operationId: getCPUProfile
+      summary: A profile of the processor time, for `go tool pprof`
+      parameters:
+        - { name: seconds, in: query, schema: { type: integer, minimum: 1, maximum: 300, default: 30 } }
+      responses:
+        "200":
+          description: The profile.
+          content: { application/octet-stream: {} }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "409":
+          description: Another is being taken.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+  /debug/pprof/heap:
+    get:
+      operationId: getHeapProfile
+      summary: A profile of the memory in use, and of all allocations
+      parameters:
+        - $ref: "#/components/parameters/debug"
+      responses:
+        "200":
+          description: The profile.
+          content: { application/octet-stream: {}, text/plain: {} }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+  /debug/pprof/goroutine:
+    get:
+      operationId: getGoroutineProfile
+      summary: The stacks of all goroutines
+      parameters:
+        - $ref: "#/components/parameters/debug"
+      responses:
+        "200":
+          description: The profile.
+          content: { application/octet-stream: {}, text/plain: {} }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+
 components:
   securitySchemes:
     adminToken: { type: http, scheme: bearer, description: A line of the node's `--admin-token-file`. }
@@ -424,6 +524,10 @@ components:
       in: query
       description: Answer from this node's state, without a quorum. It may lack acknowledged writes. An island's own writes show in records, and in histories and streams only after the heal.
       schema: { type: boolean, default: false }
+    prefix: { name: prefix, in: query, description: Only the names that start with it., schema: { type: string } }
+    after: { name: after, in: query, description: The `next` of the page before., schema: { type: string } }
+    limit: { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1024, default: 1024 } }
+    debug: { name: debug, in: query, description: "0 is for `go tool pprof`, and the others are text.", schema: { type: integer, enum: [0, 1, 2], default: 0 } }
     If-Match:
       name: If-Match
       in: header
@@ -580,6 +684,25 @@ components:
         address: { type: string }
         voter: { type: boolean }
         alive: { type: boolean }
+    Members:
+      type: object
+      required: [leader, members]
+      properties:
+        leader: { type: string }
+        members: { type: array, items: { $ref: "#/components/schemas/MemberReport" } }
+    MemberReport:
+      allOf:
+        - $ref: "#/components/schemas/Member"
+        - type: object
+          required: [state, local_ack]
+          properties:
+            state: { type: string, enum: [ready, not-ready, island, silent], description: A silent member has no figures. }
+            local_ack: { type: boolean, description: "It has served clients under `--ack local`, so if it is silent it may be an island." }
+            problem: { type: string, description: Why it is not ready. }
+            position: { type: integer }
+            lag: { type: integer, description: Messages behind the furthest member that has answered. }
+            connections: { type: integer }
+            unshipped: { type: integer, description: Entries that it has taken and not yet seen committed. }
     Retention:
       type: object
       required: [age_seconds, size_bytes, floor_position, log_bytes, carried_owed_bytes, carried_value_bytes, lost, holding_tombstones]
@@ -685,3 +808,69 @@ components:
         topic: { type: string }
         delay_seconds: { type: integer }
         due: { type: string, format: date-time, description: "When it will be published, if the client has left." }
+    Topics:
+      type: object
+      required: [topics]
+      properties:
+        topics: { type: array, items: { $ref: "#/components/schemas/Topic" } }
+        next: { type: string, description: "The `after` of the next page. The last page has none." }
+    Topic:
+      type: object
+      required: [name, branch]
+      properties:
+        name: { type: string }
+        branch: { type: boolean, description: "It stands for the topics that start with `name`. Give that as `prefix` to list them." }
+        value: { $ref: "#/components/schemas/Value" }
+        unreadable: { type: boolean, description: It has a value that this node cannot read. }
+    Value:
+      type: object
+      required: [preview, size, version]
+      properties:
+        preview: { type: string, contentEncoding: base64, description: The first 256 bytes. }
+        size: { type: integer }
+        version: { type: string }
+    Groups:
+      type: object
+      required: [groups]
+      properties:
+        groups: { type: array, items: { $ref: "#/components/schemas/GroupSummary" } }
+        next: { type: string, description: "The `after` of the next page. The last page has none." }
+    GroupSummary:
+      type: object
+      required: [group, ordered, subscribers, holders, cursor, carried, lost]
+      properties:
+        group: { type: string, description: "`$share/name/filter`." }
+        ordered: { type: boolean, description: Each topic stays in one lane. }
+        subscribers: { type: integer, description: "Sessions, connected or not." }
+        holders: { type: integer, description: Connections that have a lane. }
+        cursor: { type: integer, description: The lowest cursor of a lane. }
+        carried: { type: integer, description: Messages that are kept for it beyond the log. }
+        lost: { type: integer, description: "Owed messages that retention has dropped, and that no member has been told of." }
+    Group:
+      allOf:
+        - $ref: "#/components/schemas/GroupSummary"
+        - type: object
+          required: [owed, members, lanes]
+          properties:
+            owed: { type: integer, description: The sum over the lanes. }
+            owed_more: { type: boolean, description: "The count stopped early, so each `owed` is a lower bound." }
+            members: { type: array, items: { $ref: "#/components/schemas/GroupMember" } }
+            lanes: { type: array, items: { $ref: "#/components/schemas/Lane" } }
+    GroupMember:
+      type: object
+      required: [client, node, lanes, stalled, leaving]
+      properties:
+        client: { type: string }
+        node: { type: string }
+        lanes: { type: integer, description: How many it holds. }
+        stalled: { type: boolean, description: "It has stopped acknowledging, and gives up its lanes." }
+        leaving: { type: boolean, description: "It has unsubscribed, and finishes what it has." }
+    Lane:
+      type: object
+      required: [moving, cursor, in_flight, owed]
+      properties:
+        member: { type: integer, description: "Its holder, as an index into `members`. A free lane has none." }
+        moving: { type: boolean, description: Its holder has been asked to hand it over. }
+        cursor: { type: integer, description: "The position up to which it has been served, as last committed." }
+        in_flight: { type: integer, description: Messages at or below the cursor that are not yet acknowledged. }
+        owed: { type: integer, description: QoS 1 and 2 messages above the cursor. }

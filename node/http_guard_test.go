@@ -17,6 +17,8 @@ import (
 var queries = map[string]string{
 	"/v1/stream": "?filter=t", "/v1/sessions": "?", "/v1/backup": "?",
 	"/v1/session": "?client=nobody", "/v1/member": "?node=nobody", "/v1/origins/seal": "?origin=nobody/0000000000000001",
+	"/v1/topics": "?", "/v1/groups": "?", "/v1/group": "?group=nobody",
+	"/debug/pprof/profile": "?seconds=1", "/debug/pprof/heap": "?", "/debug/pprof/goroutine": "?debug=1",
 }
 
 // eachOperation goes through docs/openapi.yaml, with a query that would make each request succeed, or find nobody.

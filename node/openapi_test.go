@@ -184,6 +184,8 @@ func TestOpenAPIHasTheFieldsOfEachType(t *testing.T) {
 		api.Error{}, api.Receipt{}, api.History{}, api.Message{}, api.Event{}, api.Status{},
 		api.OriginLog{}, api.Member{}, api.Retention{}, api.Removal{}, api.Digest{}, api.Origins{}, api.Origin{}, api.Range{},
 		api.Seal{}, api.Sessions{}, api.SessionSummary{}, api.Session{}, api.Subscription{}, api.Will{},
+		api.Members{}, api.MemberReport{}, api.Topics{}, api.Topic{}, api.Value{},
+		api.Groups{}, api.GroupSummary{}, api.Group{}, api.GroupMember{}, api.Lane{},
 	} {
 		kind, sent, documented := reflect.TypeOf(value), map[string]bool{}, map[string]bool{}
 		for _, field := range reflect.VisibleFields(kind) {

@@ -126,7 +126,7 @@ func (a *audit) readOwners() {
 		})
 		return true
 	}))
-	check(a.t, schema.ScanGroups(a.db, "", func(pattern string, g *state.Group) bool {
+	check(a.t, schema.ScanGroups(a.db, "", "", func(pattern string, g *state.Group) bool {
 		a.readHolds(ownerNamed(pattern), g.Carry, func(h schema.Hold) bool { return g.Lanes[h.Lane].Owes(h.Position) })
 		return true
 	}))

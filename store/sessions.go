@@ -15,7 +15,7 @@ import (
 const (
 	// sessionsPerLook bounds the work for a page of a query that wants few.
 	sessionsPerLook = 16 * limits.PageMessages
-	// owedPages bounds the reads that count one session's backlog.
+	// owedPages bounds the reads that count one backlog.
 	owedPages = 16
 )
 
@@ -65,7 +65,7 @@ func (s *Store) Inspect(client string) (state.Inspection, error) {
 }
 
 // countOwed reads what a resume would.
-func (s *Store) countOwed(i *state.Inspection, through ident.Position) error {
+func (s *Store) countOwed(i *state.Inspection, through ident.Position) (err error) {
 	var (
 		filters       []string
 		subscriptions topic.Index[state.Subscription]
@@ -86,20 +86,28 @@ func (s *Store) countOwed(i *state.Inspection, through ident.Position) error {
 		return !wanted || m.QoS == 0 || m.Expired(now) ||
 			m.QoS < 2 && m.Position <= i.Served.Passed || state.Sites(s.Site).Served(m, i.Served.Served)
 	}
+	i.OwedMore, err = s.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, func(page []*state.Message) error {
+		owed, err := s.Unheard(slices.DeleteFunc(page, isSpared), i.Served.Served)
+		i.Owed += uint64(len(owed))
+		return err
+	})
+	return err
+}
+
+// walkBacklog visits the first pages of a session's or a group's backlog, and reports whether there are more.
+func (s *Store) walkBacklog(owner entry.Owner, filters []string, after, through ident.Position, visit func([]*state.Message) error) (more bool, _ error) {
 	for pages := 0; pages < owedPages && after < through; pages++ {
 		page, err := s.Backlog(filters, after, through)
 		if errors.Is(err, state.ErrPruned) {
-			page, err = s.Carried(entry.Owner{Name: i.Client}, after, through)
+			page, err = s.Carried(owner, after, through)
+		}
+		if err == nil {
+			err = visit(page.Messages)
 		}
 		if err != nil {
-			return err
+			return false, err
 		}
-		owed, err := s.Unheard(slices.DeleteFunc(page.Messages, isSpared), i.Served.Served)
-		if err != nil {
-			return err
-		}
-		i.Owed, after = i.Owed+uint64(len(owed)), page.Through
+		after = page.Through
 	}
-	i.OwedMore = after < through
-	return nil
+	return after < through, nil
 }

@@ -21,7 +21,7 @@ func TestEachPageOfSessionsIsBoundedWhateverItFinds(t *testing.T) {
 	f.commit(b)
 
 	list := func(connected bool) (found, pages int) {
-		q := state.SessionQuery{Limit: limits.PageMessages, Wants: func(s state.Session) bool { return s.Connected == connected }}
+		q := state.SessionQuery{NameQuery: state.NameQuery{Limit: limits.PageMessages}, Wants: func(s state.Session) bool { return s.Connected == connected }}
 		for last := ""; pages == 0 || q.After != ""; pages++ {
 			page, err := f.ListSessions(q)
 			check(t, err)

@@ -74,7 +74,7 @@ func (s *Store) eachOwner(session func(carry.Session) error, group func(carry.Gr
 		return err
 	}
 	return eachPaged(s, group, func(v *view, after *carry.Group) (page []carry.Group, err error) {
-		err = schema.ScanGroups(v.tables, after.Pattern, func(pattern string, stored *state.Group) bool {
+		err = schema.ScanGroups(v.tables, "", after.Pattern, func(pattern string, stored *state.Group) bool {
 			page = append(page, carry.Group{Pattern: pattern, Group: stored})
 			return len(page) < ownersPerView
 		})

@@ -57,6 +57,16 @@ type Member struct {
 	Alive bool
 }
 
+// Report is how a member says that it stands.
+type Report struct {
+	// Problem is empty if it is ready.
+	Problem     string         `json:"problem,omitempty"`
+	Island      bool           `json:"island"`
+	Position    ident.Position `json:"position"`
+	Connections int            `json:"connections"`
+	Unshipped   uint64         `json:"unshipped"`
+}
+
 // Why a member is not removed.
 var (
 	ErrUnknown = errors.New("the cluster has no such member")

@@ -71,8 +71,8 @@ func (a *API) authorize(r *http.Request, isProbe bool) (context.Context, error) 
 	leave, needed := a.tokens.find(strings.TrimSpace(token))
 	switch {
 	case !needed:
-		if err := checkLocal(r); err != nil {
-			return nil, err
+		if err := weborigin.CheckLocal(r); err != nil {
+			return nil, failure{http.StatusForbidden, err}
 		}
 		leave = context.Background()
 	case leave == nil || !strings.EqualFold(scheme, "Bearer"):
@@ -85,16 +85,4 @@ func (a *API) authorize(r *http.Request, isProbe bool) (context.Context, error) 
 		accept.Know(socket)
 	}
 	return leave, nil
-}
-
-// checkLocal stands in for the token on loopback, which every page in a browser here can reach.
-func checkLocal(r *http.Request) error {
-	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
-	switch {
-	case !weborigin.IsFixed(r.Host):
-		return failf(http.StatusForbidden, "without --admin-token-file this node answers only to localhost and IP addresses, not to %.200q", r.Host)
-	case site != "" && site != "same-origin" && site != "none", origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host:
-		return failf(http.StatusForbidden, "a web page of another origin may not use this node")
-	}
-	return nil
 }

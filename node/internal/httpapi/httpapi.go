@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
 
+	"github.com/braidmq/braidmq/internal/dashboard"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
@@ -52,6 +54,7 @@ type API struct {
 	// digesting allows one digest at a time, since each reads all the tables.
 	digesting sync.Mutex
 	backingUp sync.Mutex
+	asking    singleflight.Group
 	tokens    tokens
 	// reloadFailure is the error of the last reload, if that failed.
 	reloadFailure atomic.Pointer[error]
@@ -63,6 +66,7 @@ func New(config Config) *API {
 	a := &API{Config: config, bodies: newRoom(limits.BodyBytes), merges: newRoom(limits.BodyBytes), answers: newRoom(limits.AnswerBytes)}
 	a.service.begin()
 	a.watchers.head = config.Store.Head().Position
+	config.Replicator.ReportWith(a.ownReport)
 	return a
 }
 
@@ -109,12 +113,16 @@ func Routes() []Route {
 		{http.MethodGet, "/readyz", nil, probe, (*API).readiness},
 		{http.MethodGet, "/metrics", nil, report, (*API).serveMetrics},
 		{http.MethodGet, "/v1/status", nil, report, (*API).status},
+		{http.MethodGet, "/v1/members", nil, report, (*API).listMembers},
 		{http.MethodGet, "/v1/digest", nil, report, (*API).digest},
 		{http.MethodGet, "/v1/origins", nil, report, (*API).origins},
 		{http.MethodPost, "/v1/origins/seal", []string{"origin", "force"}, exchange, (*API).seal},
 		{http.MethodGet, "/v1/sessions", []string{"prefix", "state", "after", "limit", "stale"}, exchange, (*API).listSessions},
 		{http.MethodGet, "/v1/session", []string{"client", "stale"}, exchange, (*API).getSession},
 		{http.MethodDelete, "/v1/session", []string{"client", "born"}, exchange, (*API).deleteSession},
+		{http.MethodGet, "/v1/groups", []string{"prefix", "after", "limit", "stale"}, exchange, (*API).listGroups},
+		{http.MethodGet, "/v1/group", []string{"group", "stale"}, exchange, (*API).getGroup},
+		{http.MethodGet, "/v1/topics", []string{"prefix", "after", "limit", "stale"}, exchange, (*API).listTopics},
 		{http.MethodDelete, "/v1/member", []string{"node"}, exchange, (*API).removeMember},
 		{http.MethodGet, "/v1/backup", []string{"stale"}, exchange, (*API).backup},
 		{http.MethodGet, "/v1/record", []string{"topic", "stale"}, exchange, (*API).getRecord},
@@ -124,6 +132,9 @@ func Routes() []Route {
 		{http.MethodPost, "/v1/publish", []string{"topic", "retain", "qos"}, exchange, (*API).publish},
 		{http.MethodGet, "/v1/history", []string{"topic", "from", "last", "late", "stale"}, exchange, (*API).history},
 		{http.MethodGet, "/v1/stream", []string{"filter", "from", "last", "late", "stale"}, streaming, (*API).stream},
+		{http.MethodGet, "/debug/pprof/profile", []string{"seconds"}, exchange, (*API).profileCPU},
+		{http.MethodGet, "/debug/pprof/heap", []string{"debug"}, exchange, (*API).profile},
+		{http.MethodGet, "/debug/pprof/goroutine", []string{"debug"}, exchange, (*API).profile},
 	}
 }
 
@@ -147,8 +158,9 @@ func (a *API) Handler() http.Handler {
 			return failf(http.StatusMethodNotAllowed, "%s does not take %.40s, only %s", path, r.Method, allow)
 		}))
 	}
+	dashboard.Mount(mux, nil)
 	mux.Handle("/", a.handle(func(_ http.ResponseWriter, r *http.Request) error {
-		return failf(http.StatusNotFound, "no route %.200q; /v1/status is a good start", r.URL.Path)
+		return failf(http.StatusNotFound, "no route %.200q; the dashboard at / and /v1/status are good starts", r.URL.Path)
 	}))
 	return mux
 }

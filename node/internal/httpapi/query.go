@@ -30,6 +30,7 @@ var choices = map[string][]string{
 	"force":  {"true", "false"},
 	"state":  {api.Connected, api.Offline},
 	"late":   {"skip"},
+	"debug":  {"0", "1", "2"},
 }
 
 // parseQuery refuses what it does not know, since ignoring it would answer a different question.

@@ -22,16 +22,16 @@ func valueIn(from *store.Store, name string) (stored ident.Stamp, visible *state
 	return value.Stamp, m, err
 }
 
-// readValue shows an island's own writes to a stale read alone. A barrier can pass while the
+// readSite shows an island's own writes to a stale read alone. A barrier can pass while the
 // node is still an island, and the fork then lacks what the barrier has waited for.
-func (a *API) readValue(r *request, name string) (*state.Message, error) {
+func readSite[T any](a *API, r *request, read func(*store.Store) (T, error)) (T, error) {
 	for {
 		fork, from := a.Replicator.Fork(), a.Store
 		if fork != nil && r.is("stale") {
 			from = fork.Store
 		}
-		if _, m, err := valueIn(from, name); err == nil || a.Replicator.Fork() == fork {
-			return m, err
+		if result, err := read(from); err == nil || a.Replicator.Fork() == fork {
+			return result, err
 		}
 	}
 }
@@ -52,7 +52,10 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	value, release, err := within(r.Context(), a, func() (*state.Message, int, error) {
-		value, err := a.readValue(r, name)
+		value, err := readSite(a, r, func(from *store.Store) (*state.Message, error) {
+			_, m, err := valueIn(from, name)
+			return m, err
+		})
 		return value, payloadSize(value), err
 	})
 	if err != nil {

@@ -3,47 +3,32 @@ package httpapi
 import (
 	"fmt"
 	"net/http"
-	"strconv"
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
-// About what a summary and a subscription take in an answer, beside their users' text.
-const (
-	summaryBytes      = 256
-	subscriptionBytes = 48
-)
+// subscriptionBytes is about what one takes in an answer, beside its filter.
+const subscriptionBytes = 48
 
 func (a *API) listSessions(w http.ResponseWriter, r *request) error {
-	q := state.SessionQuery{Prefix: r.query.Get("prefix"), After: r.query.Get("after"), Limit: limits.PageMessages}
-	wanted := r.query.Get("state")
-	q.Wants = func(s state.Session) bool { return wanted == "" || s.Connected == (wanted == api.Connected) }
-	if text := r.query.Get("limit"); r.query.Has("limit") {
-		if q.Limit, _ = strconv.Atoi(text); q.Limit < 1 || q.Limit > limits.PageMessages {
-			return failf(http.StatusBadRequest, "parameter limit must be a number from 1 to %d, not %.40q", limits.PageMessages, text)
-		}
-	}
-	if err := a.catchUp(r); err != nil {
+	names, err := r.page()
+	if err != nil {
 		return err
 	}
-	answer, release, err := within(r.Context(), a, func() (_ api.Sessions, size int, _ error) {
+	wanted := r.query.Get("state")
+	q := state.SessionQuery{NameQuery: names, Wants: func(s state.Session) bool { return wanted == "" || s.Connected == (wanted == api.Connected) }}
+	return serveRead(a, w, r, func() (_ api.Sessions, size int, _ error) {
 		page, err := a.Store.ListSessions(q)
 		answer := api.Sessions{Sessions: make([]api.SessionSummary, len(page.Sessions)), Next: page.Next}
 		for i, s := range page.Sessions {
 			answer.Sessions[i] = a.summarize(s)
-			size += summaryBytes + len(s.Client) + len(s.User)
+			size += rowBytes + len(s.Client) + len(s.User)
 		}
 		return answer, size, err
 	})
-	if err == nil {
-		defer release()
-		reply(w, http.StatusOK, answer)
-	}
-	return err
 }
 
 func (a *API) summarize(s state.NamedSession) api.SessionSummary {
@@ -76,25 +61,18 @@ func (a *API) getSession(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	if err := a.catchUp(r); err != nil {
-		return err
-	}
-	i, release, err := within(r.Context(), a, func() (_ state.Inspection, size int, _ error) {
+	return serveRead(a, w, r, func() (none api.Session, size int, _ error) {
 		i, err := a.Store.Inspect(client)
+		if err != nil {
+			return none, 0, err
+		} else if i.Epoch.IsZero() {
+			return none, 0, noSession(client)
+		}
 		for _, sub := range i.Subscriptions {
 			size += subscriptionBytes + len(sub.Pattern)
 		}
-		return i, size + summaryBytes + len(client) + len(i.User) + len(i.WillTopic), err
+		return a.describeSession(i), size + rowBytes + len(client) + len(i.User) + len(i.WillTopic), nil
 	})
-	if err != nil {
-		return err
-	}
-	defer release()
-	if i.Epoch.IsZero() {
-		return noSession(client)
-	}
-	reply(w, http.StatusOK, a.describeSession(i))
-	return nil
 }
 
 func (a *API) describeSession(i state.Inspection) api.Session {

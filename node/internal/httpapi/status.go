@@ -67,7 +67,7 @@ func (a *API) currentStatus() api.Status {
 		status.ReloadProblem = (*failure).Error()
 	}
 	for _, m := range cluster.Members {
-		status.Members = append(status.Members, api.Member{Node: m.ID.Name(), Address: m.Addr, Voter: m.Voter, Alive: m.Alive})
+		status.Members = append(status.Members, describeMember(m))
 	}
 	return status
 }

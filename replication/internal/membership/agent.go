@@ -61,6 +61,7 @@ type Agent struct {
 	dismiss             context.CancelFunc
 	resigning, resigned atomic.Bool
 	pings               singleflight.Group
+	report              atomic.Pointer[func() member.Report]
 	// noted keeps a standing condition from being logged every round.
 	noted       map[string]string
 	keyWarnings rate.Sometimes

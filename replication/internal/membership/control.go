@@ -24,6 +24,8 @@ type question struct {
 	// Remove asks the leader to take a member's seat, and Dismiss is how the leader tells it to go.
 	Remove  member.ID `json:"remove,omitempty"`
 	Dismiss bool      `json:"dismiss,omitempty"`
+	// Report asks how the node stands, for an operator.
+	Report bool `json:"report,omitempty"`
 }
 
 type description struct {
@@ -45,6 +47,8 @@ type description struct {
 	// Refusal says why the leader will not do what was asked, and Wait why not yet.
 	Refusal string `json:"refusal,omitempty"`
 	Wait    string `json:"wait,omitempty"`
+
+	Report *member.Report `json:"report,omitempty"`
 }
 
 func (a *Agent) describe(ctx context.Context, p member.Peer) (description, error) {
@@ -93,6 +97,9 @@ func (a *Agent) respond(ctx context.Context, q question, from member.Peer) descr
 	}
 	if founders := a.founders.Load(); founders != nil {
 		d.Founders = *founders
+	}
+	if report := a.report.Load(); q.Report && report != nil {
+		d.Report = new((*report)())
 	}
 	a.act(ctx, q, from, &d)
 	return d

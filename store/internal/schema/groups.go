@@ -14,9 +14,9 @@ func GetGroup(db Reader, pattern string) (*state.Group, error) {
 	return get(db, textKey(tableGroup, pattern), readGroup)
 }
 
-// ScanGroups visits the groups whose patterns sort after after.
-func ScanGroups(db Reader, after string, visit func(pattern string, g *state.Group) bool) error {
-	return scan(db.Scan, []byte{tableGroup}, textKey(tableGroup, after+"\x00"), readGroup,
+// ScanGroups visits the groups whose patterns start with prefix and sort after after.
+func ScanGroups(db Reader, prefix, after string, visit func(pattern string, g *state.Group) bool) error {
+	return scan(db.Scan, textKey(tableGroup, prefix), textKey(tableGroup, after+"\x00"), readGroup,
 		func(key []byte, g *state.Group) bool { return visit(string(key[1:]), g) })
 }
 

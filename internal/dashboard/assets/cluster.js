@@ -1,0 +1,81 @@
+// The cluster: its members, the node's traffic, the log, and the origins that need attention.
+import { node } from './api.js';
+import { chart } from './chart.js';
+import { badge, card, el, facts, note, problemLine, show, table } from './dom.js';
+import { about, count, duration, number, size, time } from './format.js';
+import { poll } from './poll.js';
+
+export function clusterView(signal) {
+  const [warnings, charts, members, log, origins] = Array.from({ length: 5 }, () => el('div', {}));
+  const problem = problemLine();
+  charts.className = 'charts';
+  poll(signal, null, () => show(charts,
+    chart('Messages a second on this node', { received: 'received', sent: 'delivered' }, about, 10),
+    chart('Messages a second into the log', { logged: 'all', late: 'late' }, about, 10),
+    chart('Time to acknowledge', { p50: 'median', p99: '99th percentile' }, duration, 0.001)));
+  poll(signal, null, async signal => show(members, memberTable(await node.get('v1/members', {}, signal))));
+  poll(signal, problem, async signal => {
+    const [status, all] = await Promise.all([node.get('v1/status', {}, signal), node.get('v1/origins', {}, signal)]);
+    show(warnings, warningsOf(status).map(text => el('p', { class: 'problem' }, text)));
+    show(log, logFacts(status));
+    show(origins, originTable(all.origins));
+  });
+  return {
+    element: el('div', { class: 'stack' }, problem, warnings, charts,
+      el('div', { class: 'columns uneven' }, el('div', { class: 'stack' }, card('Members', members), card('Origins and gaps', origins)), card('Log', log))),
+  };
+}
+
+function warningsOf(status) {
+  return [
+    status.problem && `Not ready: ${status.problem}.`,
+    status.island && `This node is an island. It serves its own clients, and has ${number(status.origin_log.unshipped)} entries to ship when its link returns. ` +
+      'Sessions, groups and histories are shown as the cluster last knew them.',
+    status.damage && `Damage: ${status.damage}`,
+    status.reload_problem && `The last reload failed: ${status.reload_problem}`,
+    status.clock_offset_seconds && `This node's clock is ${duration(Math.abs(status.clock_offset_seconds))} ${status.clock_offset_seconds > 0 ? 'ahead of' : 'behind'} the cluster's.`,
+  ].filter(Boolean);
+}
+
+function memberTable({ leader, members }) {
+  const tones = { ready: 'good', island: 'warn' };
+  return [
+    table(['Node', 'State', 'Address', 'Clients#', 'Position#', 'Lag#', 'Unshipped#'], members.map(m => [
+      [el('b', {}, m.node), m.node === leader && badge('leader', 'accent'), !m.voter && badge('no vote')],
+      [badge(m.state.replace('-', ' '), tones[m.state] ?? 'bad'), el('span', { class: 'note' }, m.state === 'silent' && m.local_ack ? 'may be an island' : m.problem)],
+      m.address, number(m.connections), number(m.position), number(m.lag), number(m.unshipped),
+    ]), 'This node has not yet found its cluster.'),
+    members.length > 0 && !leader && note('This node knows no leader.'),
+  ];
+}
+
+function logFacts({ position, sessions, term, retention: r, origin_log: own }) {
+  return facts([
+    ['Messages logged', number(position)],
+    ['Sessions', number(sessions)],
+    ['Size', `${size(r.log_bytes)} of ${size(r.size_bytes)}`],
+    ['Kept for', duration(r.age_seconds)],
+    ['Replays reach', r.floor_time ? `back to ${time(r.floor_time)}` : 'the first message'],
+    ['Carried over', `${size(r.carried_owed_bytes)} owed, ${size(r.carried_value_bytes)} of values`],
+    ['Lost to retention', r.lost ? badge(number(r.lost), 'bad') : '0'],
+    ['Unshipped here', number(own.unshipped), own.unshipped > 0 && `, the oldest for ${duration(own.oldest_seconds)}`],
+    r.holding_tombstones.length && ['Holding tombstones', r.holding_tombstones.join(', ')],
+    ['Raft term', number(term)],
+  ]);
+}
+
+function ranges(list) {
+  const shown = list.slice(0, 4).map(({ first, last }) => first === last ? first : `${first}–${last}`);
+  return list.length ? badge(shown.join(', ') + (list.length > 4 ? ', …' : ''), 'bad') : 'none';
+}
+
+function originTable(origins) {
+  const open = origins.filter(o => !o.sealed || o.lost.length).sort((a, b) => b.gaps.length - a.gaps.length || a.node.localeCompare(b.node));
+  const stateOf = o => o.sealed ? badge('sealed') : o.alive ? badge('alive', 'good') : badge('silent', 'bad');
+  return [
+    table(['Origin', 'State', 'Gaps', 'Lost', 'Held#', 'Applied#', 'Duplicates#'], open.map(o => [
+      el('code', {}, `${o.node}/${o.incarnation}`), stateOf(o), ranges(o.gaps), ranges(o.lost), number(o.held), number(o.applied), number(o.duplicates),
+    ]), 'No running node has written anything yet.'),
+    open.length < origins.length && note(`And ${count(origins.length - open.length, 'earlier run')}, sealed with nothing lost.`),
+  ];
+}

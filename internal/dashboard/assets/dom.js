@@ -1,0 +1,89 @@
+// Building the page. Strings only ever become text nodes and attribute values.
+
+export function el(tag, attributes, ...children) {
+  const element = document.createElement(tag);
+  return fill(element, attributes, children);
+}
+
+export function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
+}
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== false && value !== undefined) element.setAttribute(name, value === true ? '' : value);
+  }
+  element.append(...children.flat(Infinity).filter(child => child !== false && child !== undefined && child !== ''));
+  return element;
+}
+
+// show makes parent's children equal to these, and leaves alone what already is, so that a
+// refresh does not take away a selection, the focus, or the button under a click.
+export function show(parent, ...children) {
+  mend(parent, el('div', {}, children));
+}
+
+function mend(old, wanted) {
+  const children = [...wanted.childNodes];
+  children.forEach((child, i) => {
+    const present = old.childNodes[i];
+    if (!present) old.append(child);
+    else if (present.isEqualNode(child)) return;
+    else if (present.nodeName !== child.nodeName || !child.attributes) present.replaceWith(child);
+    else {
+      for (const name of present.getAttributeNames()) if (!child.hasAttribute(name)) present.removeAttribute(name);
+      for (const { name, value } of child.attributes) present.setAttribute(name, value);
+      mend(present, child);
+    }
+  });
+  while (old.childNodes.length > children.length) old.lastChild.remove();
+}
+
+// onAction handles the buttons under root that have data-action, which show may have replaced.
+export function onAction(root, handle) {
+  root.addEventListener('click', event => {
+    const button = event.target.closest('[data-action]');
+    if (button) handle(button.dataset.action, button.dataset.name);
+  });
+}
+
+const unseen = /[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu;
+
+// words is users' text. What would hide in it, or turn its neighbours round, is spelled out.
+export function words(text, most = 160, spare = '') {
+  const cut = text.length > most ? text.slice(0, most).toWellFormed() + '…' : text;
+  return el('bdi', {}, cut.replace(unseen, c => spare.includes(c) ? c : `\\u{${c.codePointAt(0).toString(16)}}`));
+}
+
+export const badge = (text, tone = '', title) => el('span', { class: `badge ${tone}`, title }, text);
+export const note = (...children) => el('p', { class: 'note' }, children);
+export const problemLine = () => el('p', { class: 'problem', role: 'alert' });
+export const card = (title, ...children) => el('section', { class: 'card' }, el('h2', {}, title), children);
+
+export function linkTo(view, name, label = words(name)) {
+  return el('a', { href: `#${view}?${new URLSearchParams({ open: name })}` }, label);
+}
+
+// A heading that ends in # is over a column of figures.
+export function table(headings, rows, whenEmpty) {
+  if (!rows.length) return note(whenEmpty);
+  const kind = i => headings[i].endsWith('#') && 'figure';
+  return el('div', { class: 'wide' }, el('table', {},
+    el('thead', {}, el('tr', {}, headings.map((h, i) => el('th', { class: kind(i) }, h.replace('#', ''))))),
+    el('tbody', {}, rows.map(row => el('tr', {}, row.map((cell, i) => el('td', { class: kind(i) }, cell)))))));
+}
+
+export function facts(pairs) {
+  return el('dl', {}, pairs.filter(Boolean).map(([name, ...value]) => [el('dt', {}, name), el('dd', {}, value)]));
+}
+
+export function pager(pages, name = '') {
+  return (pages.number > 1 || pages.next !== '') && el('div', { class: 'pager' },
+    el('button', { 'data-action': 'previous', 'data-name': name, disabled: pages.number === 1 }, 'Previous'),
+    `page ${pages.number}`,
+    el('button', { 'data-action': 'next', 'data-name': name, disabled: !pages.next }, 'Next'));
+}
+
+export function searchBox(label) {
+  return el('input', { type: 'search', name: 'search', placeholder: label, 'aria-label': label, autocomplete: 'off', spellcheck: 'false' });
+}

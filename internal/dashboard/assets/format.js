@@ -1,0 +1,25 @@
+// Figures and times as people read them.
+
+const whole = new Intl.NumberFormat('en');
+const rough = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
+
+export const number = n => n === undefined ? '–' : whole.format(n);
+export const about = n => rough.format(n);
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
+
+export function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${+(bytes / 1024 ** power).toFixed(1)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
+}
+
+export function duration(seconds) {
+  const [unit, length] = [['d', 86400], ['h', 3600], ['min', 60], ['s', 1]].find(([, length]) => seconds >= length) ?? ['ms', 0.001];
+  return `${+(seconds / length).toPrecision(3)} ${unit}`;
+}
+
+// time is in the reader's zone, with the date unless it is today.
+export function time(text) {
+  const then = new Date(text);
+  const clock = then.toLocaleTimeString('en-GB');
+  return then.toDateString() === new Date().toDateString() ? clock : `${then.toLocaleDateString('en-CA')} ${clock}`;
+}

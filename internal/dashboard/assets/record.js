@@ -1,0 +1,58 @@
+// One topic: its retained value and its history. Each is fetched again only when it has changed.
+import { node } from './api.js';
+import { badge, el, note, table } from './dom.js';
+import { count, number, size, time } from './format.js';
+import { decode, marks, nodeOf, preview, whole } from './payload.js';
+
+const historyLength = 200;
+
+export function watchRecord(topic) {
+  let value, history;
+  return async signal => {
+    const [first] = (await node.read('v1/topics', { prefix: topic, limit: 1 }, signal)).topics;
+    const listed = first?.name === topic ? first : {};
+    if (listed.value?.version !== value?.version) value = listed.value && await fetchValue(topic, signal);
+    if (!history || await hasGrown(topic, history, signal)) history = await fetchHistory(topic, signal);
+    return [el('h3', {}, 'Retained value'), drawValue(value, listed), el('h3', {}, 'History'), drawHistory(history, value)];
+  };
+}
+
+async function fetchValue(topic, signal) {
+  const response = await node.request('v1/record', { topic, stale: true }, { signal });
+  const start = new Uint8Array(await response.arrayBuffer());
+  return { start, length: start.length, version: response.headers.get('ETag').split('"')[1] };
+}
+
+// A token that retention has passed is no failure here: the history is read afresh.
+function hasGrown(topic, history, signal) {
+  return node.read('v1/history', { topic, from: history.token }, signal).then(page => page.messages.length > 0, () => true);
+}
+
+// fetchHistory asks for fewer messages until they fit one page, so that large ones do not flood the tab.
+async function fetchHistory(topic, signal) {
+  for (let last = historyLength; ;) {
+    const page = await node.read('v1/history', { topic, last }, signal);
+    if (!page.next || last === 1) {
+      return { token: page.token, isCut: page.messages.length === last, messages: page.messages.reverse().map(m => ({ ...m, payload: decode(m.payload) })) };
+    }
+    last = Math.max(1, Math.min(page.messages.length, last >> 1));
+  }
+}
+
+function drawValue(value, { unreadable }) {
+  if (unreadable) return note(badge('unreadable', 'bad'), 'This node cannot read it. Its log says why.');
+  return value ? el('div', { class: 'value' }, whole(value), note(`${size(value.length)}, version ${value.version}`)) : note('None.');
+}
+
+function drawHistory({ messages, isCut }, value) {
+  const late = messages.filter(m => m.late).length;
+  return [
+    messages.length > 0 && note(`${isCut ? 'The newest ' : ''}${count(messages.length, 'message')}, by version. `,
+      late > 0 && `${number(late)} came late: they sit where they were written, and have a higher position than their neighbours.`),
+    table(['Position#', 'Logged', 'From', '', 'Payload'], messages.map(m => [
+      number(m.position), time(m.time), nodeOf(m),
+      marks(m.version === value?.version ? { late: m.late } : m).concat(m.version === value?.version && badge('the value', 'accent')),
+      preview(m.payload),
+    ]), 'The log has no message of this topic.'),
+  ];
+}

@@ -1,0 +1,68 @@
+package httpapi
+
+import (
+	"net/http"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+func (a *API) listGroups(w http.ResponseWriter, r *request) error {
+	q, err := r.page()
+	if err != nil {
+		return err
+	}
+	return serveRead(a, w, r, func() (_ api.Groups, size int, _ error) {
+		page, err := a.Store.ListGroups(q)
+		answer := api.Groups{Groups: []api.GroupSummary{}, Next: page.Next}
+		for _, g := range page.Groups {
+			answer.Groups, size = append(answer.Groups, summarizeGroup(g)), size+rowBytes+len(g.Pattern)
+		}
+		return answer, size, err
+	})
+}
+
+func summarizeGroup(g state.GroupSummary) api.GroupSummary {
+	return api.GroupSummary{
+		Group: g.Pattern, Ordered: g.Ordered, Subscribers: g.Subscribers, Holders: g.Holders,
+		Cursor: g.Served, Carried: g.Carry.Count, Lost: g.Carry.Lost,
+	}
+}
+
+func (a *API) getGroup(w http.ResponseWriter, r *request) error {
+	pattern := r.query.Get("group")
+	if pattern == "" {
+		return failf(http.StatusBadRequest, "give the parameter group, as $share/name/filter from /v1/groups")
+	}
+	return serveRead(a, w, r, func() (none api.Group, size int, _ error) {
+		i, err := a.Store.InspectGroup(pattern)
+		if err != nil {
+			return none, 0, err
+		} else if i.Group == nil {
+			return none, 0, failf(http.StatusNotFound, "no session subscribes to %.200q: /v1/groups lists the groups, and in a query # is %%23 and + is %%2B", pattern)
+		}
+		for _, m := range i.Members {
+			size += rowBytes + len(m.Client)
+		}
+		return a.describeGroup(pattern, &i), size + len(i.Lanes)*rowBytes, nil
+	})
+}
+
+func (a *API) describeGroup(pattern string, i *state.GroupInspection) api.Group {
+	g := api.Group{GroupSummary: summarizeGroup(i.Summary(pattern)), OwedMore: i.OwedMore, Members: []api.GroupMember{}}
+	places := map[ident.Epoch]int{}
+	for place, m := range i.Members {
+		places[m.Epoch] = place
+		g.Members = append(g.Members, api.GroupMember{Client: m.Client, Node: a.Store.Origin(m.Epoch.Origin).Node, Stalled: m.Stalled, Leaving: m.Leaving})
+	}
+	for _, lane := range &i.Lanes {
+		described := api.Lane{Moving: lane.Deadline != 0, Cursor: lane.Cursor, InFlight: len(lane.Pending), Owed: i.Owed[lane.Number]}
+		if place, held := places[lane.Holder]; held {
+			described.Member = &place
+			g.Members[place].Lanes++
+		}
+		g.Lanes, g.Owed = append(g.Lanes, described), g.Owed+described.Owed
+	}
+	return g
+}

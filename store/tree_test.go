@@ -1,0 +1,74 @@
+package store_test
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store"
+)
+
+func (f *fixture) level(prefix string, limit int) (twigs []state.Twig) {
+	for q := (state.NameQuery{Prefix: prefix, Limit: limit}); ; {
+		page, err := f.ListTopics(q)
+		if check(f.t, err); len(page.Twigs) > limit || page.Next != "" && len(page.Twigs) == 0 {
+			f.t.Fatalf("%+v gives %+v", q, page)
+		}
+		if twigs, q.After = append(twigs, page.Twigs...), page.Next; q.After == "" {
+			return twigs
+		}
+	}
+}
+
+func TestPagesOfALevelHaveEachTopicAndBranchOnce(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const letters = "/!a\U0010ffff" // one sorts before the slash, and one after all others
+		f := fresh(t)
+		names := rapid.SliceOfN(rapid.StringOfN(rapid.RuneFrom([]rune(letters)), 1, 4, -1), 1, 30).Draw(t, "topics")
+		for i, name := range names {
+			if i == len(names)/2 {
+				f.flush()
+			}
+			if version := ident.Version(i + 1); i%2 == 0 {
+				f.ship(a1, put(name, "v", version))
+			} else {
+				f.ship(a1, publish(name, "m", version))
+			}
+		}
+		prefix := rapid.StringOfN(rapid.RuneFrom([]rune(letters)), 0, 2, -1).Draw(t, "prefix")
+		isBranch := map[string]bool{}
+		for _, name := range names {
+			if strings.HasPrefix(name, prefix) {
+				if slash := strings.Index(name[len(prefix):], "/"); slash >= 0 {
+					isBranch[name[:len(prefix)+slash+1]] = true
+				} else {
+					isBranch[name] = false
+				}
+			}
+		}
+		var want []state.Twig
+		for _, name := range slices.Sorted(maps.Keys(isBranch)) {
+			want = append(want, state.Twig{Name: name, IsBranch: isBranch[name]})
+		}
+		same(t, "level", want, f.level(prefix, rapid.IntRange(1, 4).Draw(t, "limit")))
+		f.close()
+	})
+}
+
+func TestValueStaysInTheTreeWhenItsHistoryHasGone(t *testing.T) {
+	f := fresh(t)
+	f.ship(a1, put("a/kept", "v", 1), publish("a/gone", "m", 2), publish("b/gone", "m", 3))
+	f.sweepAll(store.SweepTerms{Shipped: f.Head().Version})
+	eventually.Check(t, func() error {
+		f.FlushSoon()
+		return f.reclaimed(1)
+	})
+	same(t, "top", []state.Twig{{Name: "a/", IsBranch: true}}, f.level("", 10))
+	same(t, "under a", []state.Twig{{Name: "a/kept"}}, f.level("a/", 10))
+}
