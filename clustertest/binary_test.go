@@ -1,11 +1,13 @@
 package clustertest
 
+import "testing"
+
 // Binary lets this package's own tests run the other commands without building them again.
-func (c *Cluster) Binary() string {
-	c.t.Helper()
+func Binary(t testing.TB) string {
+	t.Helper()
 	binary, err := releaseBinary()
 	if err != nil {
-		c.t.Fatal(err)
+		t.Fatal(err)
 	}
 	return binary
 }

@@ -40,7 +40,7 @@ type command struct {
 // startCommand calls heard, on another goroutine, with each whole line that is printed.
 func startCommand(t *testing.T, c *clustertest.Cluster, first *clustertest.Node, heard func(line []byte), args ...string) *command {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), c.Binary(), append(args, "--mqtt", strings.Join(addressesFrom(c, first), ","), "--recovery-window", "0")...)
+	cmd := exec.CommandContext(t.Context(), clustertest.Binary(t), append(args, "--mqtt", strings.Join(addressesFrom(c, first), ","), "--recovery-window", "0")...)
 	log, logErr := os.Create(filepath.Join(t.TempDir(), "log"))
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()

@@ -98,7 +98,7 @@ func (n *Node) StartAlone(flags ...string) {
 		n.injectFaults()
 	}
 	eventually.Check(c.t, func() error {
-		if _, err := n.status(); n.running() {
+		if _, err := api.Get[struct{}](c.t.Context(), n.URL("/healthz")); n.running() {
 			return err
 		}
 		return nil

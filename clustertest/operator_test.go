@@ -15,7 +15,7 @@ import (
 // operate runs a command of the binary, and expects that exit status and that text in what it says.
 func operate(t testing.TB, c *clustertest.Cluster, wantStatus int, wantText string, args ...string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), c.Binary(), args...)
+	cmd := exec.CommandContext(t.Context(), clustertest.Binary(t), args...)
 	said, err := cmd.CombinedOutput()
 	if cmd.ProcessState == nil || cmd.ProcessState.ExitCode() != wantStatus || !strings.Contains(string(said), wantText) {
 		t.Fatalf("braidmq %q: %v, want status %d and %q; it said:\n%s", args, err, wantStatus, wantText, said)
@@ -138,7 +138,7 @@ func TestRemovalsThatComeTogetherLeaveAQuorum(t *testing.T) {
 	others[1].Kill()
 	outcomes := make(chan *clustertest.Node)
 	for _, n := range others[2:] {
-		removal := exec.CommandContext(t.Context(), c.Binary(), "node", "remove", n.Name, "--http", leader.HTTP)
+		removal := exec.CommandContext(t.Context(), clustertest.Binary(t), "node", "remove", n.Name, "--http", leader.HTTP)
 		go func() {
 			if removal.Run() != nil {
 				n = nil

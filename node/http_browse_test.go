@@ -68,6 +68,7 @@ func TestGroupShowsItsBacklogAndWhoHoldsTheLanes(t *testing.T) {
 	one := join("one")
 	one.Receive()
 	one.Receive()
+	one.Ping() // sends the acknowledgements
 	await("a served backlog", func(g api.Group) bool { return g.Owed == 0 })
 	two := join("two")
 	await("an even split", func(g api.Group) bool {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -18,10 +17,7 @@ import (
 )
 
 func demoCommand() *cobra.Command {
-	var (
-		config demo.Config
-		asJSON bool
-	)
+	var config demo.Config
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Run three local nodes with sample devices, to kill and cut off from a dashboard",
@@ -44,32 +40,25 @@ The nodes use --ack local, and listen on loopback. Their data is deleted at the 
 				return err
 			}
 			config.NodeCommand = []string{self, "demo", "node"}
-			config.Started = func(addresses demo.Addresses) {
-				if asJSON {
-					_ = json.NewEncoder(cmd.OutOrStdout()).Encode(addresses) // the demo is of use without a reader
-				} else {
-					printDemo(cmd.OutOrStdout(), addresses)
-				}
-			}
+			config.Started = func(addresses demo.Addresses) error { return report(cmd, addresses, printDemo) }
 			ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGHUP) // so that closing the terminal cleans up too
 			defer restore()
 			return demo.Run(ctx, config)
 		},
 	}
 	cmd.Flags().Uint16Var(&config.Port, "port", 18830, "the dashboard's `port`; the nodes take the next nine")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the addresses as JSON")
 	cmd.AddCommand(demoNodeCommand())
-	return cmd
+	return withJSON(cmd)
 }
 
-func printDemo(w io.Writer, a demo.Addresses) {
+func printDemo(w io.Writer, a demo.Addresses) error {
 	fmt.Fprintf(w, "Three nodes are running, with sample devices. Open the dashboard, and kill one or cut it off:\n\n  %s\n\n", a.Dashboard)
 	for _, n := range a.Nodes {
 		fmt.Fprintf(w, "  %s   MQTT %s   HTTP %s\n", n.Node, n.MQTT, n.HTTP)
 	}
 	first := a.Nodes[0]
 	_, port, _ := net.SplitHostPort(first.MQTT) // the demo made it
-	fmt.Fprintf(w, `
+	_, err := fmt.Fprintf(w, `
 Any MQTT client can join in:
 
   mosquitto_sub -p %s -t 'fleet/+/status' -v
@@ -77,7 +66,8 @@ Any MQTT client can join in:
   braidmq session show meter-1 --http %s
 
 Ctrl-C ends the demo and deletes %s, which has the nodes' data and logs.
-`, port, first.MQTT, first.HTTP, a.Data)
+`, port, first.MQTT, first.HTTP, inert(a.Data))
+	return err
 }
 
 // demoNodeCommand is serve for a parent, the demo or a test, that orders faults on its

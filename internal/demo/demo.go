@@ -33,7 +33,7 @@ type Config struct {
 	// Port is the first of Ports.
 	Port uint16
 	// Started is called once the cluster is ready.
-	Started func(Addresses)
+	Started func(Addresses) error
 }
 
 // Addresses are where a demo can be reached.
@@ -84,6 +84,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
+	defer listener.Close()
 
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -95,7 +96,9 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	server := &http.Server{Handler: d.handler(), ReadHeaderTimeout: 10 * time.Second}
 	context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve reports what matters
-	config.Started(addresses)
+	if err := config.Started(addresses); err != nil {
+		return err
+	}
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}

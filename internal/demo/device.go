@@ -78,7 +78,7 @@ func (d *device) visit(ctx context.Context, at, home NodeAddresses, s *story) bo
 		<-ctx.Done()
 	}()
 	if connack.SessionPresent && d.last != at.Node {
-		s.tellf("%s moved from %s to %s, and its session was there.", d.name, d.last, at.Node)
+		s.tellf("%s moved from %s to %s, with its session.", d.name, d.last, at.Node)
 	}
 	d.last = at.Node
 	d.node.Store(&at.Node)

@@ -16,7 +16,7 @@ export class Node extends EventTarget {
   }
 
   async request(route, params, options) {
-    const headers = this.token ? { Authorization: 'Bearer ' + asBytes(this.token) } : {};
+    const headers = this.token ? { Authorization: 'Bearer ' + this.token } : {};
     let response;
     try {
       response = await fetch(this.base + route + queryOf(params), { ...options, headers, cache: 'no-store' });
@@ -40,9 +40,6 @@ export class Node extends EventTarget {
 }
 
 export const node = new Node();
-
-// A header holds bytes, not characters.
-const asBytes = text => String.fromCharCode(...new TextEncoder().encode(text));
 
 // Not URLSearchParams: that writes a space as +, which the API takes for a mistyped wildcard.
 function queryOf(params) {

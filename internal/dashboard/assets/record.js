@@ -9,10 +9,11 @@ const historyLength = 200;
 export function watchRecord(topic) {
   let value, history;
   return async signal => {
+    // The history first, so that the value is never older than what it shows.
+    if (!history || await hasGrown(topic, history, signal)) history = await fetchHistory(topic, signal);
     const [first] = (await node.read('v1/topics', { prefix: topic, limit: 1 }, signal)).topics;
     const listed = first?.name === topic ? first : {};
     if (listed.value?.version !== value?.version) value = listed.value && await fetchValue(topic, signal);
-    if (!history || await hasGrown(topic, history, signal)) history = await fetchHistory(topic, signal);
     return [el('h3', {}, 'Retained value'), drawValue(value, listed), el('h3', {}, 'History'), drawHistory(history, value)];
   };
 }

@@ -8,7 +8,7 @@ const departures = {
   'disconnected': 'It said goodbye with DISCONNECT.',
   'dropped': 'Its socket closed without a DISCONNECT.',
   'timed-out': 'Its keep-alive ran out.',
-  'taken-over': 'Another connection came with its client id or its producer.',
+  'taken-over': 'Another connection came with its client id or its producer, as when it moves before its old one has ended.',
   'not-allowed': 'Its credentials or rights no longer held.',
   'over-limit': 'It went over a limit, or retention overtook it.',
   'rejected': 'It broke the protocol or could not be served. That node\'s log has the cause.',

@@ -46,10 +46,9 @@ function drawNode(n, seen, topic) {
     ]);
 }
 
-const hints = [
-  'Kill a node, and its trucks resume their sessions on the others.',
-  'Cut one off for ten seconds, then heal it: its gateway\'s reports arrive late, and the record keeps the newer value.',
-];
+const hint = el('p', { class: 'note hint' },
+  el('b', {}, 'Kill'), ' a node, and its devices resume their sessions on the others. ',
+  el('b', {}, 'Cut one off'), ' for ten seconds and heal it: its gateway\'s reports arrive late, and the record keeps the newer value.');
 
 const refresh = poll(new AbortController().signal, problem, async signal => {
   const { nodes, events, topic } = await demo.get('demo', {}, signal).catch(() => Promise.reject(new Error('The demo has ended.')));
@@ -59,8 +58,7 @@ const refresh = poll(new AbortController().signal, problem, async signal => {
   if (up.length && !up.includes(node.base)) node.switchTo(up[0]);
   show(panel, nodes.map((n, i) => drawNode(n, seen[i], topic)),
     el('section', { class: 'card story' }, el('div', {},
-      events.map(event => el('p', {}, el('span', { class: 'note' }, time(event.time)), ' ', event.text)),
-      hints.map(hint => note(hint)))));
+      events.length ? events.map(event => el('p', {}, el('span', { class: 'note' }, time(event.time)), ' ', event.text)) : note('Nothing has gone wrong yet.'))));
 });
 
 onAction(panel, async (action, name) => {
@@ -74,6 +72,6 @@ onAction(panel, async (action, name) => {
 });
 
 document.head.append(el('link', { rel: 'stylesheet', href: 'dashboard/demo.css' }));
-document.querySelector('main').before(el('aside', { 'aria-label': 'Demo' }, problem, panel));
+document.querySelector('main').before(el('aside', { 'aria-label': 'Demo' }, hint, problem, panel));
 node.base = baseOf('n1');
 start();
