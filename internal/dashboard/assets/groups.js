@@ -29,7 +29,6 @@ function describe(g) {
     facts([
       ['Owed', `${g.owed_more ? 'At least ' : ''}${count(g.owed, 'message')}, as last committed.`],
       ['Order', g.ordered ? 'Each topic stays in one lane.' : 'None: messages are spread over the lanes.'],
-      ['Served up to', `position ${number(g.cursor)}`],
       g.carried && ['Carried over', count(g.carried, 'message')],
       g.lost && ['Lost', badge(number(g.lost), 'bad')],
     ]),
