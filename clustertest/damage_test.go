@@ -236,7 +236,7 @@ func TestOnlyVoterServesAroundADamagedMessageAndGivesWayToASoundMember(t *testin
 	if got := logged(t, only, "b"); !slices.Equal(got, []string{"sound"}) {
 		t.Errorf("the sound message reads as %q", got)
 	}
-	operate(t, c, 1, "unreadable", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", only.HTTP)
+	operate(t, 1, "unreadable", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", only.HTTP)
 
 	c.AwaitSettled()
 	removeRunning(t, c, only, heir)

@@ -49,7 +49,7 @@ func TestDataOfEveryFormatOpensWhole(t *testing.T) {
 
 		n.Kill()
 		n.Wipe()
-		operate(t, c, 0, "checksums match", "restore", filepath.Join(kept, "backup.tar"), "--data", n.DataDir())
+		operate(t, 0, "checksums match", "restore", filepath.Join(kept, "backup.tar"), "--data", n.DataDir())
 		n.StartAlone(keptFlags...)
 		expectKeptData(t, c)
 	}
@@ -84,11 +84,11 @@ func keepData(t *testing.T, kept string) {
 	sender := mqtttest.Connect(t, n.MQTT, keptSender)
 	sender.ExpectAnswer(packets.Pubrec, sender.QueueWithID(exactlyOnce("once", "unreleased")))
 	check(t, os.MkdirAll(kept, 0o750))
-	operate(t, c, 0, "sha256", "backup", filepath.Join(kept, "backup.tar"), "--http", n.HTTP)
+	operate(t, 0, "sha256", "backup", filepath.Join(kept, "backup.tar"), "--http", n.HTTP)
 	c.Partition(n)
 	sender.Publish(mqtttest.Message("tail", "unshipped"))
 	n.Kill()
-	operate(t, c, 0, "Recovered", "recover", "--force", "--data", n.DataDir())
+	operate(t, 0, "Recovered", "recover", "--force", "--data", n.DataDir())
 	check(t, os.CopyFS(filepath.Join(kept, "data"), os.DirFS(n.DataDir())))
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 // operate runs a command of the binary, and expects that exit status and that text in what it says.
-func operate(t testing.TB, c *clustertest.Cluster, wantStatus int, wantText string, args ...string) {
+func operate(t testing.TB, wantStatus int, wantText string, args ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), clustertest.Binary(t), args...)
 	said, err := cmd.CombinedOutput()
@@ -25,7 +25,7 @@ func operate(t testing.TB, c *clustertest.Cluster, wantStatus int, wantText stri
 // removeRunning has via remove n, which must then exit cleanly.
 func removeRunning(t *testing.T, c *clustertest.Cluster, n, via *clustertest.Node) {
 	t.Helper()
-	operate(t, c, 0, "removed "+n.Name, "node", "remove", n.Name, "--http", via.HTTP)
+	operate(t, 0, "removed "+n.Name, "node", "remove", n.Name, "--http", via.HTTP)
 	if exit := n.AwaitExit(); exit != 0 || !strings.Contains(n.Log(), "has been removed from its cluster") {
 		t.Fatalf("%s exited with status %d", n.Name, exit)
 	}
@@ -53,7 +53,7 @@ func TestClusterShrinksToOneAndGrowsBackUnderLoad(t *testing.T) {
 		f.rehome(c, second)
 		removeRunning(t, c, second, second)
 		last := c.Leader()
-		operate(t, c, 1, "it is the only member", "node", "remove", last.Name, "--http", last.HTTP)
+		operate(t, 1, "it is the only member", "node", "remove", last.Name, "--http", last.HTTP)
 
 		first.Start()
 		expectRefusal(t, first, "has been removed or replaced")
@@ -81,10 +81,10 @@ func TestDeadNodeIsRemovedAndALiveOneIsNotIfThatBreaksTheQuorum(t *testing.T) {
 	dead.Kill()
 	via := c.Running(c.Leader())[0]
 	for _, n := range c.Running() {
-		operate(t, c, 1, "first bring back or remove "+dead.Name, "node", "remove", n.Name, "--http", via.HTTP)
+		operate(t, 1, "first bring back or remove "+dead.Name, "node", "remove", n.Name, "--http", via.HTTP)
 	}
-	operate(t, c, 1, "no member n9", "node", "remove", "n9", "--http", via.HTTP)
-	operate(t, c, 0, "removed "+dead.Name, "node", "remove", dead.Name, "--http", via.HTTP)
+	operate(t, 1, "no member n9", "node", "remove", "n9", "--http", via.HTTP)
+	operate(t, 0, "removed "+dead.Name, "node", "remove", dead.Name, "--http", via.HTTP)
 	expectMembers(t, c)
 	for _, o := range get[api.Origins](t, via, "/v1/origins").Origins {
 		if o.Sealed != (o.Node == dead.Name) {
@@ -106,7 +106,7 @@ func TestRemovedIslandIsTakenBackForWhatItAcknowledged(t *testing.T) {
 	device.Publish(mqtttest.Message("t", "on one disk"))
 	site.Kill()
 	c.Heal()
-	operate(t, c, 0, "removed "+site.Name, "node", "remove", site.Name, "--http", leader.HTTP)
+	operate(t, 0, "removed "+site.Name, "node", "remove", site.Name, "--http", leader.HTTP)
 
 	site.Start()
 	c.AwaitSettled()

@@ -67,24 +67,24 @@ func TestBackupUnderLoadRestoresToANewCluster(t *testing.T) {
 	f := startFleet(t, c)
 	e, file := leaveEstate(t, c.Leader()), filepath.Join(t.TempDir(), "backup.tar")
 	source := c.Running(c.Leader())[0]
-	operate(t, c, 0, "sha256 ", "backup", file, "--http", source.HTTP)
-	operate(t, c, 1, "exists", "backup", file, "--http", source.HTTP)
+	operate(t, 0, "sha256 ", "backup", file, "--http", source.HTTP)
+	operate(t, 1, "exists", "backup", file, "--http", source.HTTP)
 	f.awaitProgress()
 	f.stop()
 
 	first := c.Running(source)[0]
 	first.Kill()
 	restore := []string{"restore", "--data", first.DataDir(), "--node-id", first.Name}
-	operate(t, c, 1, "holds a node's data", append(restore, file)...)
+	operate(t, 1, "holds a node's data", append(restore, file)...)
 	first.Wipe()
 	sound, err := os.ReadFile(file)
 	check(t, err)
 	sound[len(sound)/2] ^= 4
 	for _, damaged := range [][]byte{sound, sound[:len(sound)/3], []byte("no backup")} {
 		check(t, os.WriteFile(file+".bad", damaged, 0o600))
-		operate(t, c, 1, "nothing was restored", append(restore, file+".bad")...)
+		operate(t, 1, "nothing was restored", append(restore, file+".bad")...)
 	}
-	operate(t, c, 0, "checksums match", append(restore, file)...)
+	operate(t, 0, "checksums match", append(restore, file)...)
 
 	// The old cluster runs on, and calls for this node, but can neither reach it nor end it.
 	first.Start()
@@ -104,16 +104,16 @@ func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
 	absent.Kill() // so every acknowledgement needs the survivor's disk
 	// A backup flushes the store, which so has some messages and not the others.
 	mqtttest.Connect(t, survivor.MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Message("early", "flushed"), mqtttest.Message("early", "too"))
-	operate(t, c, 0, "sha256 ", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", survivor.HTTP, "--stale")
+	operate(t, 0, "sha256 ", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", survivor.HTTP, "--stale")
 	e := leaveEstate(t, leader)
 	leader.Kill()
 	recovery := []string{"recover", "--data", survivor.DataDir()}
-	operate(t, c, 1, "is locked", recovery...)
+	operate(t, 1, "is locked", recovery...)
 	survivor.Kill()
 	// It then knows of no commit beyond its last flush, and must take them from its Raft log.
 	check(t, os.Remove(filepath.Join(survivor.DataDir(), "applied")))
 
-	operate(t, c, 1, "is not a BraidMQ data directory", "recover", "--force", "--data", filepath.Join(t.TempDir(), "typo"))
+	operate(t, 1, "is not a BraidMQ data directory", "recover", "--force", "--data", filepath.Join(t.TempDir(), "typo"))
 	for _, spoil := range []struct {
 		file, cause string
 		how         func(path string) error
@@ -124,12 +124,12 @@ func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
 		path := filepath.Join(survivor.DataDir(), spoil.file)
 		sound, err := os.ReadFile(path)
 		check(t, errors.Join(err, spoil.how(path)))
-		operate(t, c, 1, spoil.cause, append(recovery, "--force")...)
+		operate(t, 1, spoil.cause, append(recovery, "--force")...)
 		check(t, os.WriteFile(path, sound, 0o600))
 	}
-	operate(t, c, 1, "even if it was acknowledged", recovery...)
-	operate(t, c, 0, "Recovered", append(recovery, "--force")...)
-	operate(t, c, 1, "needs no recovery", append(recovery, "--force")...)
+	operate(t, 1, "even if it was acknowledged", recovery...)
+	operate(t, 0, "Recovered", append(recovery, "--force")...)
+	operate(t, 1, "needs no recovery", append(recovery, "--force")...)
 	survivor.StartAlone()
 	awaitStatus(t, survivor, "a cluster of one", func(s api.Status) bool { return s.Ready && len(s.Members) == 1 })
 	absent.Start()
