@@ -14,11 +14,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/clustertest/internal/nemesis"
 	"github.com/braidmq/braidmq/clustertest/internal/workload"
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
 )
 
 var (

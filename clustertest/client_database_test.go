@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/clustertest"
 )
 
 func groupConfig(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) client.ReaderConfig {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/clustertest"
 )
 
 var extraKills = flag.Int("kills", 0, "how many rounds of random kills to add to TestCommandsLoseNothingThroughKills")

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/clustertest/internal/browser"
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/demo"
 	"github.com/braidmq/braidmq/internal/eventually"
 )

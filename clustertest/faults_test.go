@@ -11,8 +11,8 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 

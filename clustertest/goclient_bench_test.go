@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/clustertest"
 )
 
 // BenchmarkGoClient has one Writer send 256 bytes to one of three nodes. The clock stops when

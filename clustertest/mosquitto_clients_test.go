@@ -11,7 +11,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/clustertest"
 )
 
 // lineClient is one of Mosquitto's clients that stays connected, and tells of each packet.

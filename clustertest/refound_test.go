@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 

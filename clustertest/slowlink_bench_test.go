@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/clustertest"
 )
 
 // network stands in for the machines' addresses and for DNS. Each port of each machine is a

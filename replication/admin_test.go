@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 

@@ -3,9 +3,9 @@ package nemesis
 import (
 	"time"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/eventually"
 )
 

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/internal/clustertest"
 )
 
 // Nemesis harms one cluster of three, on the test's goroutine.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 

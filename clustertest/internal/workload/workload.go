@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/clustertest"
 	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/wake"
 )

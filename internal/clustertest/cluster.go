@@ -54,11 +54,7 @@ func Start(t testing.TB, options Options) *Cluster {
 	if options.Delay != 0 && !options.Faults {
 		t.Fatal("Options.Delay needs Options.Faults")
 	}
-	binary, err := releaseBinary()
-	if err != nil {
-		t.Fatal(err)
-	}
-	c := &Cluster{t: t, options: options, binary: binary}
+	c := &Cluster{t: t, options: options, binary: Binary(t)}
 	for i := range options.Nodes {
 		c.Add("n" + strconv.Itoa(i+1))
 	}

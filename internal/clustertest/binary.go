@@ -38,6 +38,16 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
+// Binary is the program that the nodes run, so that a test can run its other commands.
+func Binary(t testing.TB) string {
+	t.Helper()
+	binary, err := releaseBinary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return binary
+}
+
 var releaseBinary = sync.OnceValues(build)
 
 // build compiles cmd/braidmq, with the race detector if the test has it.
