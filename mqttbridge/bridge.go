@@ -27,6 +27,7 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
@@ -99,6 +100,7 @@ func Serve(config Config) (*Bridge, error) {
 			Greetings:     budget.New(limits.GreetingBytes),
 			Inbound:       budget.New(limits.InboundBytes),
 			Logger:        config.Logger,
+			SysEvery:      sys.Every,
 		},
 	}
 	b.listeners = config.listen()
@@ -133,7 +135,10 @@ func (b *Bridge) serve(listener string, socket net.Conn) error {
 }
 
 // Applied delivers the outcome of one commit. It never waits for a client.
-func (b *Bridge) Applied(applied state.Applied) { b.broker.Hub.Dispatch(applied) }
+func (b *Bridge) Applied(applied state.Applied) {
+	b.broker.Meters.Lost.Add(applied.Tally[state.OwedDropped])
+	b.broker.Hub.Dispatch(applied)
+}
 
 // Interrupted closes every connection but an island's, and tells its client to try again.
 func (b *Bridge) Interrupted(cause error) { b.broker.Hub.Interrupt(conn.Unavailable(cause)) }
@@ -157,10 +162,13 @@ func (b *Bridge) Stranded(head state.Head, cause error) {
 func (b *Bridge) Reload(rules *access.Rules) { b.broker.Gate.Reload(b.ctx, rules) }
 
 // Connections is the number of connected clients.
-func (b *Bridge) Connections() int { return b.broker.Hub.Connections() }
+func (b *Bridge) Connections() int { return b.broker.Hub.Load().Connections }
 
 // Meters are what the Bridge has counted.
 func (b *Bridge) Meters() *meter.Clients { return &b.broker.Meters }
+
+// Load is how it stands now.
+func (b *Bridge) Load() meter.Load { return b.broker.Load() }
 
 // Close ends every connection, and returns once each has appended its last progress.
 func (b *Bridge) Close() {

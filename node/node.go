@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/damage"
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fsutil"
@@ -90,7 +91,8 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 	}
 	n.closers = append(n.closers, lock.Close)
 	sockets := config.share(openFiles())
-	if err := n.listen(config, sockets.doors()); err != nil {
+	doors := sockets.doors()
+	if err := n.listen(config, doors); err != nil {
 		return err
 	}
 	if config.Advertise == "" {
@@ -164,7 +166,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Logger:     config.Logger,
 	})
 	n.api.SetTokens(loaded.adminTokens)
-	n.serveHTTP(n.api.Handler(), config.Logger)
+	n.serveHTTP(n.api.Measured(map[string]*accept.Door{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}), config.Logger)
 	n.logListening(config, sockets.connections)
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/meter/metertest"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -150,6 +151,7 @@ func TestSealedNodeShipsItsAcknowledgedPublishesUnderANewIncarnation(t *testing.
 			}
 			subscriber.ExpectPayloads("stranded 1", "stranded 2")
 			c.AwaitSettled()
+			awaitMetrics(t, site, metertest.Samples{"rescued_messages_total": 2})
 			mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "last"))
 			subscriber.ExpectPayloads("last")
 

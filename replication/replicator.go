@@ -110,6 +110,7 @@ func open(config Config) (_ *Replicator, err error) {
 	if r.raftLog, err = consensus.OpenLog(filepath.Join(config.Dir, raftFile), config.Logger); err != nil {
 		return nil, err
 	}
+	r.meters.Raft = &r.raftLog.Meters
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, r.Close())
@@ -183,6 +184,7 @@ func (r *Replicator) openOrigins(name string) error {
 		Node:      name,
 		Origins:   c.Store,
 		Leftovers: leftovers,
+		Meters:    &r.meters.Shipper,
 		IsIsland:  func() bool { return r.Fork() != nil },
 		Logger:    c.Logger,
 		NewLog: func(origin ident.Origin) *originlog.Log {
@@ -260,9 +262,6 @@ func (r *Replicator) Answers(origin ident.Incarnation) bool {
 	o := r.config.Store.Origin(origin)
 	return !o.Sealed && (origin == r.shipper.Log().Origin().Incarnation || r.agent.Answers(o.Node))
 }
-
-// Meters are what the Replicator has counted.
-func (r *Replicator) Meters() *meter.Replication { return &r.meters }
 
 // Status is the cluster as this node sees it.
 func (r *Replicator) Status() member.Status {

@@ -157,6 +157,7 @@ func (r *Replicator) leave(group *consensus.Group, shipped <-chan struct{}) {
 
 func (r *Replicator) applied(applied state.Applied, observer Observer) {
 	r.clock.Observe(applied.Head.Version)
+	r.meters.Applied.Add(&applied.Tally)
 	own := r.shipper.Log().Origin().Incarnation
 	var (
 		fenced  []ident.Seq
@@ -164,10 +165,6 @@ func (r *Replicator) applied(applied state.Applied, observer Observer) {
 	)
 	for _, event := range applied.Events {
 		switch e := event.(type) {
-		case *state.Message:
-			if e.Late {
-				r.meters.Late.Add(1)
-			}
 		case state.Fenced:
 			if e.Origin == own {
 				fenced = append(fenced, e.Seq)

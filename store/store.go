@@ -199,7 +199,7 @@ func (s *Store) Apply(index ident.Index, commit entry.Commit) (state.Applied, er
 	}
 	switch {
 	case err != nil:
-	case unflushed > 2*limits.UnflushedBytes:
+	case unflushed > limits.MostUnflushedBytes:
 		err = s.Flush()
 	case unflushed > limits.UnflushedBytes:
 		s.flushSoon.Raise()
@@ -243,6 +243,13 @@ func (s *Store) Sessions() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.machine.Sessions()
+}
+
+// Unflushed is the bytes of changes that only memory has.
+func (s *Store) Unflushed() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unflushed()
 }
 
 // Now is the commit time as it would be now. It does not depend on this node's wall clock.

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
@@ -15,6 +16,7 @@ import (
 type Door struct {
 	maxSockets, maxStrangers int
 	grace                    time.Duration
+	accepted, expelled       meter.Counter
 
 	mu        sync.Mutex
 	sockets   int
@@ -25,6 +27,17 @@ type Door struct {
 // NewDoor returns a Door at which a stranger keeps its place for grace, whoever else waits.
 func NewDoor(maxSockets, maxStrangers int, grace time.Duration) *Door {
 	return &Door{maxSockets: maxSockets, maxStrangers: maxStrangers, grace: grace}
+}
+
+// Load is how the Door stands now.
+func (d *Door) Load() meter.Door {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return meter.Door{
+		Sockets:   meter.Queue{Depth: d.sockets, Limit: d.maxSockets},
+		Strangers: meter.Queue{Depth: d.strangers.Len(), Limit: d.maxStrangers},
+		Accepted:  d.accepted.Load(), Expelled: d.expelled.Load(),
+	}
 }
 
 // Guard returns a listener whose Accept waits while there is no room.
@@ -76,6 +89,7 @@ func (d *Door) enter(g *guest) (changed <-chan struct{}, oldest *guest) {
 	defer d.mu.Unlock()
 	if d.sockets < d.maxSockets && d.strangers.Len() < d.maxStrangers {
 		d.sockets++
+		d.accepted.Add(1)
 		g.came, g.place = time.Now(), d.strangers.PushBack(g)
 		return nil, nil
 	}
@@ -120,6 +134,7 @@ func (g *guest) settle(leaves bool) (wasStranger bool) {
 
 func (g *guest) expel() {
 	if g.settle(false) {
+		g.door.expelled.Add(1)
 		_ = g.Close() // its owner finds out, and closes it again
 	}
 }

@@ -92,8 +92,9 @@ const (
 const (
 	// SegmentBytes is where the cluster log starts a new file.
 	SegmentBytes = 8 * MiB
-	// UnflushedBytes is how much changed state starts a flush. Apply waits at twice this.
-	UnflushedBytes = 16 * MiB
+	// UnflushedBytes is how much changed state starts a flush. Apply waits at MostUnflushedBytes.
+	UnflushedBytes     = 16 * MiB
+	MostUnflushedBytes = 2 * UnflushedBytes
 	// BlockCacheBytes and MemTableBytes size Pebble.
 	BlockCacheBytes = 32 * MiB
 	MemTableBytes   = 8 * MiB

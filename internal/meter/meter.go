@@ -32,9 +32,10 @@ type Latency struct {
 }
 
 // Since takes the time that has passed since start.
-func (l *Latency) Since(start time.Time) { l.observe(time.Since(start)) }
+func (l *Latency) Since(start time.Time) { l.Observe(time.Since(start)) }
 
-func (l *Latency) observe(d time.Duration) {
+// Observe takes one duration.
+func (l *Latency) Observe(d time.Duration) {
 	i, _ := slices.BinarySearch(bounds[:], d.Seconds())
 	l.buckets[i].Add(1)
 	l.micros.Add(uint64(d.Round(time.Microsecond).Microseconds()))
@@ -49,3 +50,22 @@ func (l *Latency) Load() (count uint64, seconds float64, atMost map[float64]uint
 	}
 	return count + l.buckets[len(bounds)].Load(), float64(l.micros.Load()) / 1e6, atMost
 }
+
+// Gauge rises and falls.
+type Gauge struct{ n atomic.Int64 }
+
+// Add leaves the cache line alone if there is nothing to add.
+func (g *Gauge) Add(n int) {
+	if n != 0 {
+		g.n.Add(int64(n))
+	}
+}
+
+// Set is for a gauge that has one writer.
+func (g *Gauge) Set(n int) { g.n.Store(int64(n)) }
+
+// Load is the value.
+func (g *Gauge) Load() int { return int(g.n.Load()) }
+
+// Queue is how full something is at one moment. A Limit of zero means none.
+type Queue struct{ Depth, Limit int }

@@ -10,6 +10,7 @@ type Applied struct {
 	Head Head
 	// Events are in the order in which they happened.
 	Events []Event
+	Tally  Tally
 }
 
 // Event is one of *Message, Fenced, Written, Sealed, Dropped, WillDue and SessionEvent.

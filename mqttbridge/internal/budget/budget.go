@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/braidmq/braidmq/internal/meter"
 )
 
 const (
@@ -19,7 +21,8 @@ const (
 
 // Budget is safe for concurrent use.
 type Budget struct {
-	size int
+	size  int
+	waits meter.Counter
 
 	mu      sync.Mutex
 	used    int
@@ -31,6 +34,13 @@ type Budget struct {
 
 // New returns a Budget of size bytes.
 func New(size int) *Budget { return &Budget{size: size} }
+
+// Load is the bytes that are held, and how many packets have had to wait.
+func (b *Budget) Load() (_ meter.Queue, waits uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return meter.Queue{Depth: b.used, Limit: b.size}, b.waits.Load()
+}
 
 // Hold is one packet's share. The methods of a nil Hold do nothing.
 type Hold struct {
@@ -57,6 +67,7 @@ func (b *Budget) Take(ctx context.Context, size int, evict func()) (*Hold, error
 	if !waits { // whatever ctx says: a connection that is ending still reads its last packets
 		return h, nil
 	}
+	b.waits.Add(1)
 	select {
 	case <-h.granted:
 		return h, nil

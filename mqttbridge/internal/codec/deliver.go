@@ -76,6 +76,7 @@ func (w *Writer) publish(b []byte, d *Delivery, name string, alias topicAlias) (
 		return b, false
 	}
 
+	w.packets++
 	b = binary.AppendUvarint(append(b, first), uint64(remaining))
 	b = append(binary.BigEndian.AppendUint16(b, uint16(len(name))), name...)
 	if d.QoS > 0 {

@@ -25,7 +25,9 @@ type Writer struct {
 	// maxSize is the client's Maximum Packet Size, or zero.
 	maxSize uint32
 	// terse says that the client wants reason strings only as a connection ends.
-	terse   bool
+	terse bool
+	// packets counts those since TakeCount.
+	packets int32
 	aliases outboundAliases
 }
 
@@ -38,6 +40,12 @@ func NewWriter(connect *Packet) Writer {
 		terse:   p.RequestProblemInfoFlag && p.RequestProblemInfo == 0,
 		aliases: outboundAliases{limit: topicAlias(min(p.TopicAliasMaximum, limits.TopicAliases))},
 	}
+}
+
+// TakeCount is the number of packets that were encoded since it was last called.
+func (w *Writer) TakeCount() (n int) {
+	n, w.packets = int(w.packets), 0
+	return n
 }
 
 func (w *Writer) fits(size int) bool { return w.maxSize == 0 || int64(size) <= int64(w.maxSize) }
@@ -53,6 +61,7 @@ type Ack struct {
 
 // Ack does without mochi, which allocates, and drops the code 0x10.
 func (w *Writer) Ack(b []byte, a Ack) []byte {
+	w.packets++
 	first := a.Kind << 4
 	if a.Kind == packets.Pubrel {
 		first |= 0x02 // [MQTT-3.6.1-1]
@@ -64,7 +73,10 @@ func (w *Writer) Ack(b []byte, a Ack) []byte {
 }
 
 // Pingresp answers a PINGREQ.
-func (*Writer) Pingresp(b []byte) []byte { return append(b, packets.Pingresp<<4, 0) }
+func (w *Writer) Pingresp(b []byte) []byte {
+	w.packets++
+	return append(b, packets.Pingresp<<4, 0)
+}
 
 // Welcome is what a successful CONNACK tells the client.
 type Welcome struct {
@@ -178,6 +190,7 @@ func printable(reason string) string {
 // for an answer for ever.
 func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes.Buffer) error, pk packets.Packet) []byte {
 	pk.FixedHeader.Type, pk.ProtocolVersion = kind, byte(w.Version)
+	w.packets++
 	for {
 		buf := bytes.NewBuffer(b)
 		_ = encode(&pk, buf) // these encoders have no way to fail

@@ -71,6 +71,7 @@ func (c *conn) checkWill(op *entry.Connect) error {
 	if !c.pass.MayWrite(op.Will.Topic) {
 		c.logDenied("dropped a will that is not allowed", op.Will.Topic)
 		op.Will, op.WillDelay = nil, 0
+		c.Meters.DeniedWills.Add(1)
 	}
 	return nil
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -60,14 +61,17 @@ type Broker struct {
 	Greetings, Inbound *budget.Budget
 	Logger             *slog.Logger
 	Meters             meter.Clients
+	// SysEvery is the time between the updates of $SYS.
+	SysEvery time.Duration
 
 	turns          turns
 	seats, replays places
 	crew           crew
+	board          *sys.Board
 }
 
 // Start comes before the first Serve.
-func (b *Broker) Start() { b.crew.jobs = make(chan func()) }
+func (b *Broker) Start() { b.crew.jobs, b.board = make(chan func()), sys.NewBoard(b.figures) }
 
 // Close follows the return of the last Serve.
 func (b *Broker) Close() { b.crew.close() }
@@ -112,6 +116,7 @@ type conn struct {
 // Serve runs a connection until it ends. When ctx ends, its cause is the
 // packets.Code that the client is told.
 func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
+	b.Meters.Sockets.Add(1)
 	c := &conn{Broker: b, listener: listener, socket: socket, input: &input{socket: socket}}
 	c.packets = codec.NewReader(c.input, b.MaxPacketSize)
 	c.packets.MakeRoom = c.makeRoom
@@ -166,6 +171,8 @@ func (c *conn) begin(connected chan<- *reader, written func()) {
 func (r *reader) finish() {
 	r.farewell.DropWill = r.farewell.DropWill || r.willIsDenied()
 	r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(context.Cause(r.ctx)))
+	r.Meters.Ended[r.farewell.Departure].Add(1)
+	r.roster.leave(&r.Meters)
 	r.writer.finish(r.farewell)
 	if !errors.Is(context.Cause(r.ctx), errClientLeft) {
 		r.drain()

@@ -14,6 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 	"github.com/braidmq/braidmq/mqttbridge/internal/source"
@@ -32,6 +33,9 @@ func (c *conn) connect() (*reader, *writer, error) {
 	if c.encode = codec.NewWriter(pk); err != nil {
 		return nil, nil, err
 	}
+	arrived := time.Now()
+	c.Meters.Connects.Add(1)
+	c.Meters.In.Packets.Add(1)
 	welcome := codec.Welcome{MaxPacketSize: c.MaxPacketSize}
 	if c.client = strings.Clone(pk.Connect.ClientIdentifier); c.client == "" {
 		c.client = "braid-" + rand.Text()
@@ -80,6 +84,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	c.Meters.Connect.Since(arrived)
 	connected := events[0].Change.(state.Connected)
 	welcome.SessionPresent, about.Since = connected.Resumed, events[0].At
 	if op.Producing != nil {
@@ -96,18 +101,21 @@ func (c *conn) connect() (*reader, *writer, error) {
 	c.input.allow(0, keepalive*3/2)
 	r.unreleased.resume(connected.Unreleased)
 	for _, sub := range connected.Subscriptions {
-		if r.roster.add(sub.Pattern); c.terms.commits != nil {
+		if r.roster.add(sub.Pattern, &c.Meters); c.terms.commits != nil {
 			welcome.Filters = append(welcome.Filters, sub.Pattern)
 		}
 	}
 	w := &writer{conn: c, source: source.Source{Cluster: c.Store, Carried: connected.Gone}, untold: connected.Session.Carry.Lost - r.lost}
-	about.Sites = w.source.Site
+	about.Sites, about.Dropped = w.source.Site, &c.Meters.Dropped
 	w.session = session.New(about, connected.Session, connected.Subscriptions)
 	if about.Persistent {
 		w.source.Carried = math.MaxUint64
 	}
 	r.writer = w
 	w.out = c.encode.Connack(w.out, welcome)
+	w.mu.Lock() // against the timers that these start
+	defer w.mu.Unlock()
+	w.subscribeSys(connected.Subscriptions, (*sys.Feed).Resume)
 	w.handle(events[1:])
 	c.provisional = w.source.Fork != nil
 	return r, w, nil
@@ -128,10 +136,13 @@ func connectOp(pk *codec.Packet) *entry.Connect {
 
 func (c *conn) refuse(cause error) {
 	c.end(cause)
+	c.Meters.Refused[departure(readFailure(cause))].Add(1)
 	c.logEnd("refused a connection", cause)
 	if code := (packets.Code{}); errors.As(cause, &code) {
 		c.input.linger()
-		_, _ = c.socket.Write(c.encode.Refuse(nil, code)) // the client may be gone already
+		n, _ := c.socket.Write(c.encode.Refuse(nil, code)) // the client may be gone already
+		c.Meters.Out.Bytes.Add(n)
+		c.Meters.Out.Packets.Add(c.encode.TakeCount())
 		c.closeWrite()
 		c.drain()
 	}

@@ -3,10 +3,12 @@ package conn
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
@@ -37,14 +39,15 @@ func (w *writer) explain(err error) packets.Code {
 // deliver fills the output buffer. It stops after one read of the store, so that
 // answers do not wait behind a long backlog, and reports whether more is to do.
 func (w *writer) deliver() (more bool, err error) {
-	now, sent := w.source.Store().Now(), 0
-	defer func() { w.Meters.Sent.Add(sent) }()
+	now, run := w.source.Store().Now(), tally{}
+	defer run.moveTo(&w.Meters.Out)
+	w.deliverSys(&run)
 	// A connection that is to end may have lost its lanes without a word.
 	for len(w.out) < limits.WriteBytes && w.bulk == nil && w.ctx.Err() == nil {
 		switch d, step := w.session.Next(now); step {
 		case session.Publish:
 			if w.send(d) {
-				sent++
+				w.countSent(&run, &d, now)
 			}
 		case session.Release:
 			w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Pubrel, ID: d.ID})
@@ -52,11 +55,17 @@ func (w *writer) deliver() (more bool, err error) {
 			if isNews := w.takeNews(); !isNews || w.stranded || w.session.Unanchored() {
 				return false, nil
 			}
+			w.deliverSys(&run) // the news may be a subscription
 		default:
-			return true, w.source.Read(w.session, step)
+			return true, w.read(step)
 		}
 	}
 	return true, nil
+}
+
+func (w *writer) read(step session.Step) error {
+	defer w.Meters.Read.Since(time.Now())
+	return w.source.Read(w.session, step)
 }
 
 // takeNews passes on what the hub has, and reports whether that may bring a step.
@@ -95,6 +104,7 @@ func (w *writer) send(d codec.Delivery) (fits bool) {
 			fmt.Sprintf("the message at position %d is over the client's Maximum Packet Size", d.Message.Position)))
 	default:
 		w.session.Discard(d)
+		w.Meters.Dropped[meter.TooLarge].Add(1)
 		w.Logger.Warn("left out a message that is over the client's Maximum Packet Size",
 			"client", w.client, "topic", d.Message.Topic, "position", uint64(d.Message.Position))
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
@@ -79,8 +80,8 @@ func (r *request) refuse(filter int, code packets.Code) {
 
 // reserve counts n more packets, and waits while too many are open. That stops
 // the reader, and so pushes back on the client.
-func (d *desk) reserve(ctx context.Context, n int) error {
-	for {
+func (d *desk) reserve(ctx context.Context, n int, waits *meter.Counter) error {
+	for first := true; ; first = false {
 		d.mu.Lock()
 		fits := d.open+n <= deskSize
 		if fits {
@@ -89,6 +90,8 @@ func (d *desk) reserve(ctx context.Context, n int) error {
 		d.mu.Unlock()
 		if fits {
 			return nil
+		} else if first {
+			waits.Add(1)
 		}
 		d.wake.Raise() // for what hear has left
 		select {

@@ -119,7 +119,9 @@ var errTooSlow = codec.Because(packets.ErrServerBusy, "a large packet came too s
 // read returns the next packet, and gives back the memory of the one before.
 func (c *conn) read() (*codec.Packet, error) {
 	c.input.release()
+	before := c.input.received
 	pk, err := c.packets.Read()
+	c.countBytes(before)
 	if c.input.hold.Pause(); err != nil {
 		c.input.release()
 	}

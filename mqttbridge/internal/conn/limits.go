@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/topic"
 )
 
@@ -58,7 +59,7 @@ func (r *roster) check(pattern string, limit int) error {
 }
 
 // add keeps pattern, which must not lie in the read buffer.
-func (r *roster) add(pattern string) {
+func (r *roster) add(pattern string, meters *meter.Clients) {
 	if _, has := r.patterns[pattern]; has {
 		return
 	}
@@ -66,21 +67,30 @@ func (r *roster) add(pattern string) {
 		r.patterns = map[string]struct{}{}
 	}
 	r.patterns[pattern] = struct{}{}
-	r.count(pattern, 1)
+	r.count(pattern, 1, meters)
 }
 
-func (r *roster) remove(pattern string) {
+func (r *roster) remove(pattern string, meters *meter.Clients) {
 	if _, has := r.patterns[pattern]; has {
 		delete(r.patterns, pattern)
-		r.count(pattern, -1)
+		r.count(pattern, -1, meters)
 	}
 }
 
-func (r *roster) count(pattern string, n int) {
+func (r *roster) count(pattern string, n int, meters *meter.Clients) {
 	if _, shared := topic.Shared(pattern); shared {
 		r.shared += n
+		meters.Shared.Add(n)
+	} else {
+		meters.Subscriptions.Add(n)
 	}
 	r.bytes += n * weight(pattern)
+}
+
+// leave is for the end of the connection.
+func (r *roster) leave(meters *meter.Clients) {
+	meters.Shared.Add(-r.shared)
+	meters.Subscriptions.Add(r.shared - len(r.patterns))
 }
 
 // replayPlace is a connection's one place among the node's replays, for all of its own.

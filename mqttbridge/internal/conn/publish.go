@@ -26,9 +26,9 @@ func (r *reader) publish(p *entry.Publish, id ident.PacketID) error {
 	if len(p.Properties) > limits.PropertyBytes {
 		return codec.Because(packets.ErrPacketTooLarge, fmt.Sprintf("a message's properties cannot take more than %d KiB", limits.PropertyBytes/limits.KiB))
 	}
-	// Not reading on is what pushes back.
-	if r.pace != nil && !r.pace.Allow() && r.pace.Wait(r.ctx) != nil || r.pass.Revoked() {
+	if !r.keepPace() || r.pass.Revoked() {
 		r.skipped = true
+		r.Meters.Skipped.Add(1)
 		return nil
 	}
 	if !r.pass.MayWrite(p.Topic) {
@@ -49,12 +49,24 @@ func (r *reader) publish(p *entry.Publish, id ident.PacketID) error {
 		err = r.request(1, func() error { return r.appendPublish(p, id) })
 		r.skipped = r.skipped || err != nil
 	}
+	if err != nil || p.QoS == 0 && r.skipped {
+		r.Meters.Skipped.Add(1)
+	}
 	if errors.Is(err, errOverQuota) {
 		return err
 	} else if err != nil {
 		r.end(err)
 	}
 	return nil
+}
+
+// keepPace reports false if the connection ends first. Not reading on is what pushes back.
+func (r *reader) keepPace() bool {
+	if r.pace == nil || r.pace.Allow() {
+		return true
+	}
+	r.Meters.Paced.Add(1)
+	return r.pace.Wait(r.ctx) == nil
 }
 
 func receiptFor(p *entry.Publish, id ident.PacketID) codec.Ack {
@@ -79,6 +91,7 @@ func (r *reader) appendPublish(p *entry.Publish, id ident.PacketID) error {
 
 // deny drops a publish, and acknowledges it in its turn.
 func (r *reader) deny(p *entry.Publish, id ident.PacketID) error {
+	r.Meters.Denied.Add(1)
 	r.logDenied("dropped a publish that is not allowed", p.Topic)
 	ack := receiptFor(p, id)
 	// A repeat of one that is logged needs its PUBREL, or the next under its id would pass for a repeat too.

@@ -42,11 +42,19 @@ type reader struct {
 // ending it takes only what needs no answer: the client sends the rest again.
 func (r *reader) run() error {
 	defer r.input.release()
+	var run tally
+	defer run.moveTo(&r.Meters.In)
 	for {
 		start := r.input.received - uint64(r.packets.Buffered())
 		pk, err := r.read()
 		if err != nil {
 			return readFailure(err)
+		}
+		if run.packets++; pk.FixedHeader.Type == packets.Publish {
+			run.message(pk.Message.Payload)
+		}
+		if run.packets >= countEvery || r.packets.Buffered() == 0 {
+			run.moveTo(&r.Meters.In)
 		}
 		if r.lost > 0 && start >= r.pipelined && r.append(&entry.Told{Lost: r.lost}, nil) == nil {
 			r.lost = 0
@@ -74,7 +82,6 @@ func (r *reader) handle(pk *codec.Packet) error {
 	case packets.Disconnect:
 		return r.leave(pk)
 	case packets.Publish:
-		r.Meters.Received.Add(1)
 		if r.terms.commits != nil {
 			return r.commit(pk)
 		}
@@ -111,7 +118,7 @@ func (r *reader) hear(ack codec.Ack) (err error) {
 func (r *reader) reserve(n int) error {
 	r.input.hold.Resume()
 	defer r.input.hold.Pause()
-	return r.desk.reserve(r.ctx, n)
+	return r.desk.reserve(r.ctx, n, &r.Meters.Crowded)
 }
 
 // request starts a packet that needs an answer, and counts as n, on its way to the writer.

@@ -19,7 +19,7 @@ const (
 // schedule commits the session's progress if something waits for it, and starts the
 // timers that the session needs.
 func (w *writer) schedule() {
-	if w.finished {
+	if w.countInflight(); w.finished {
 		return
 	}
 	switch urgency := w.session.Urgency(); {
@@ -91,7 +91,9 @@ func (w *writer) finish(farewell entry.Disconnect) {
 			timer.Stop()
 		}
 	}
+	w.stopSys()
 	w.countReplay()
+	w.countInflight()
 	w.disconnect(farewell)
 	w.wake.Raise()
 }

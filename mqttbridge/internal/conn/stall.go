@@ -49,6 +49,7 @@ func (w *writer) shed() {
 		return
 	}
 	s.stalled, s.count = true, s.count+1
+	w.Meters.Stalls.Add(1)
 	w.session.Shed()
 	w.inbox.Park(true)
 	if w.bulk != nil {

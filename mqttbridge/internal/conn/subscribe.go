@@ -9,6 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/replay"
+	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
@@ -26,6 +27,7 @@ func (r *reader) subscribe(pk *codec.Packet) error {
 		}
 		if refusal, refused := errors.AsType[packets.Code](r.grant(w, &answer)); refused {
 			answer.refuse(i, refusal)
+			r.Meters.RefusedFilters.Add(1)
 		} else {
 			answer.codes[i], answer.asked = pk.Filters[i].Qos, append(answer.asked, i)
 			op.Filters = append(op.Filters, r.filter(pk.Filters[i], w))
@@ -109,6 +111,8 @@ func (r *reader) grant(w wish, answer *request) error {
 		return err
 	}
 	switch {
+	case sys.Reserved(filter) && (shared || w.replay != nil || r.terms.commits != nil):
+		return errUnlogged
 	case shared && !r.pass.MayJoin(filter):
 		r.logDenied("refused a shared subscription that is not allowed", w.pattern)
 		return notInGroup(w.pattern)
@@ -119,7 +123,7 @@ func (r *reader) grant(w wish, answer *request) error {
 			return overLimit("this node has its limit of %d replays under way (--max-replays): try again", r.Limits.Replays)
 		}
 	}
-	r.roster.add(strings.Clone(w.pattern))
+	r.roster.add(strings.Clone(w.pattern), &r.Meters)
 	return nil
 }
 
@@ -128,7 +132,7 @@ func (r *reader) unsubscribe(pk *codec.Packet) error {
 	for _, f := range pk.Filters {
 		_, pattern := splitReplay(f.Filter)
 		op.Patterns = append(op.Patterns, pattern)
-		r.roster.remove(pattern)
+		r.roster.remove(pattern, &r.Meters)
 	}
 	r.desk.ask(request{id: ident.PacketID(pk.PacketID), weight: weightOf(pk)})
 	return r.append(op, nil)

@@ -120,6 +120,7 @@ func (c *conn) stillWanted(harmless bool) bool {
 // probe takes in what the client has sent so far.
 func (c *conn) probe() (pipelined bool, err error) {
 	c.input.allow(time.Millisecond, 0)
+	defer c.countBytes(c.input.received)
 	return c.packets.Probe()
 }
 

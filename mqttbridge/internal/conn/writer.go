@@ -11,6 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
@@ -34,6 +35,10 @@ type writer struct {
 	stranded bool
 	// untold counts the session's losses that the CONNACK could not tell of.
 	untold uint64
+	// inflight is how many of its deliveries the meters have.
+	inflight int
+	// sys is nil unless it subscribes to $SYS.
+	sys *sysFeed
 
 	out    []byte
 	pooled *[]byte
@@ -134,15 +139,18 @@ func (w *writer) handle(events []state.SessionEvent) {
 		case state.Rejoined:
 			w.rejoin(event.At, change)
 		case state.Subscribed:
+			w.subscribeSys(change.Subscriptions, (*sys.Feed).Subscribe)
 			r := w.desk.nextRequest()
 			for _, refusal := range change.Refused {
 				r.refuse(r.asked[refusal.Filter], cannot(refusal.Cause))
 			}
+			w.Meters.RefusedFilters.Add(len(change.Refused))
 			w.out = w.encode.Suback(w.out, r.id, r.codes, strings.Join(r.reasons, "; "), w.startOf(event, change))
 			if w.answered += r.weight; r.replays {
 				w.replay.asked--
 			}
 		case state.Unsubscribed:
+			w.unsubscribeSys(change.Patterns)
 			codes := make([]byte, len(existed))
 			for i := range codes {
 				if !existed[i] {
@@ -164,6 +172,7 @@ func (w *writer) flush() {
 	}
 	out, pooled, answered, moved := w.out, w.pooled, w.answered, w.moved
 	w.out, w.pooled, w.answered, w.moved = nil, nil, 0, false
+	w.Meters.Out.Packets.Add(w.encode.TakeCount())
 	if w.bulk != nil {
 		w.write(w.writeBulk(out), true)
 	} else {
@@ -186,7 +195,8 @@ func (w *writer) write(b []byte, moved bool) {
 	w.expect(moved)
 	w.writing = time.Now()
 	w.mu.Unlock()
-	_, err := w.socket.Write(b)
+	n, err := w.socket.Write(b)
+	w.Meters.Out.Bytes.Add(n)
 	w.mu.Lock()
 	// A PINGRESP that goes through at once says nothing of a client that does not acknowledge.
 	if w.writing, w.broken = (time.Time{}), err != nil; w.stall.count != sheds {

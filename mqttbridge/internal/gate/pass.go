@@ -11,6 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/access"
 	"github.com/braidmq/braidmq/internal/acl"
+	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
@@ -47,9 +48,9 @@ func (p *Pass) MayRead(name string) bool {
 	return p.rights.Load().MayRead(name) && p.hooked.allows(name, false)
 }
 
-// MayWrite judges a publish or a will.
+// MayWrite judges a publish or a will. No rule lets a client speak for the node.
 func (p *Pass) MayWrite(name string) bool {
-	return p.rights.Load().MayWrite(name) && p.hooked.allows(name, true)
+	return !sys.Reserved(name) && p.rights.Load().MayWrite(name) && p.hooked.allows(name, true)
 }
 
 // MaySubscribe leaves the ACL file to each delivery, as Mosquitto does, and asks hooks as mochi does.

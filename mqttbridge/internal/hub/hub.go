@@ -9,6 +9,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store"
@@ -32,6 +33,8 @@ type inboxes map[*Inbox]struct{}
 // Hub is safe for concurrent use.
 type Hub struct {
 	fork atomic.Pointer[store.Fork]
+	// freed counts the bytes that have left the inboxes, a queue at a time.
+	freed meter.Counter
 
 	mu sync.Mutex
 	// head moves only after everything up to it is in the inboxes. It is replaced when an
@@ -40,9 +43,11 @@ type Hub struct {
 	island  *island
 	byEpoch map[ident.Epoch]*Inbox
 	// heirs are the inboxes that wait for a connection, on any node, to end.
-	heirs     map[ident.Epoch]inboxes
-	connected int
-	filters   topic.Index[inboxes]
+	heirs                    map[ident.Epoch]inboxes
+	connected, mostConnected int
+	// queued counts the bytes that have entered the inboxes, and overflows the queues that were full.
+	queued, overflows uint64
+	filters           topic.Index[inboxes]
 	// routes has the shared groups with a lane on this node, by filter and then by pattern.
 	routes  topic.Index[map[string]*route]
 	touched []*Inbox
@@ -122,6 +127,7 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 	switch change := e.Change.(type) {
 	case state.Connected:
 		in.client, in.connected, h.connected = e.Client, true, h.connected+1
+		h.mostConnected = max(h.mostConnected, h.connected)
 		h.subscribe(in, change.Subscriptions)
 	case state.Evicted:
 		in.interrupt(packets.ErrSessionTakenOver)
@@ -229,6 +235,7 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 		h.route(q, state.Granted{Pattern: pattern})
 	}
 	in.limit = at
+	h.freed.Add(in.bytes) // nobody may come for them
 	in.mu.Unlock()
 	if cause != nil {
 		in.interrupt(cause)
@@ -253,9 +260,9 @@ func (h *Hub) endAll(cause error) {
 	}
 }
 
-// Connections is the number of clients that have their session on this node.
-func (h *Hub) Connections() int {
+// Load counts as connections the clients that have their session on this node.
+func (h *Hub) Load() meter.Hub {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.connected
+	return meter.Hub{Connections: h.connected, MostConnections: h.mostConnected, Bytes: int(h.queued - h.freed.Load()), Overflows: h.overflows}
 }

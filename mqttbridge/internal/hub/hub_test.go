@@ -99,7 +99,7 @@ func TestOvertakenEndsOneConnectionAndLetsItFinish(t *testing.T) {
 	}
 	// It has the session until its disconnect is applied, and must not pass over anything.
 	slow.publish(20)
-	if _, lives := slow.inbox.Take(nil, func(string) bool { return true }); len(lives[0].Messages) != 1 || h.Connections() != 2 {
-		t.Fatalf("it has %d messages, and the hub %d connections", len(lives[0].Messages), h.Connections())
+	if _, lives := slow.inbox.Take(nil, func(string) bool { return true }); len(lives[0].Messages) != 1 || h.Load().Connections != 2 {
+		t.Fatalf("it has %d messages, and the hub %d connections", len(lives[0].Messages), h.Load().Connections)
 	}
 }

@@ -152,14 +152,18 @@ func (in *Inbox) tell(e state.SessionEvent) {
 	in.events = append(in.events, e)
 }
 
+// add is called with the hub's lock held.
 func (q *queue) add(m *state.Message) {
 	in := q.inbox
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.bytes >= limits.LiveBytes {
+	if in.bytes >= limits.LiveBytes && len(q.messages) > 0 {
 		q.drop(m.Position - 1)
+		in.hub.overflows++
 	}
-	if q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+m.Size(), in.bytes+m.Size(); in.parked {
+	size := m.Size()
+	in.hub.queued += uint64(size)
+	if q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+size, in.bytes+size; in.parked {
 		q.drop(m.Position)
 	}
 }
@@ -183,6 +187,9 @@ func (q *queue) take(head ident.Position) state.Stretch {
 }
 
 func (q *queue) restart(after ident.Position) {
-	q.inbox.bytes -= q.bytes
+	in := q.inbox
+	if in.bytes -= q.bytes; in.limit == math.MaxUint64 {
+		in.hub.freed.Add(q.bytes)
+	}
 	q.after, q.messages, q.bytes, q.quiet = after, nil, 0, state.Span{}
 }

@@ -3,6 +3,7 @@ package session
 import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -84,7 +85,7 @@ func (s *Session) nextResend() (codec.Delivery, Step) {
 	f, m := s.window.resend(), pop(&s.again)
 	if !s.mayRead(m) {
 		s.withhold(f)
-		return codec.Delivery{}, Publish
+		return s.leaveOut(meter.Denied), Publish
 	}
 	d := codec.Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
 	if f.Awaits == entry.Pubrec {

@@ -2,6 +2,7 @@ package session
 
 import (
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
@@ -45,9 +46,13 @@ func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
 		return parcel{}, Publish
 	}
 	var d codec.Delivery
-	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) && s.mayRead(m) {
-		s.match(&d, &sub.Filter, m)
-		d.Retain = true
+	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) { // an expired value is no value
+		if s.mayRead(m) {
+			s.match(&d, &sub.Filter, m)
+			d.Retain = true
+		} else {
+			d = s.leaveOut(meter.Denied)
+		}
 	}
 	p, ok := s.admit(d, nil)
 	if !ok {
@@ -76,7 +81,7 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 	switch {
 	case resent && !s.mayRead(m):
 		s.window.inUse.remove(d.ID)
-		d = codec.Delivery{}
+		d = s.leaveOut(meter.Denied)
 	case resent:
 	case s.hasHad(m):
 		s.moor(m)
@@ -110,11 +115,17 @@ func (s *Session) logged(m *state.Message, now ident.CommitTime) (d codec.Delive
 			s.match(&d, &sub.Filter, m)
 		}
 	})
-	// Whoever shows the last value that it heard must not hear one that has lost.
-	if d.QoS == 0 && (m.Superseded || m.Position <= s.conn.Since) || stale(m, s.conn.Since, now) || d.Message != nil && !s.mayRead(m) {
-		return codec.Delivery{}
-	}
-	if d.Meta != nil {
+	switch {
+	case d.Message == nil:
+	case d.QoS == 0 && m.Position <= s.conn.Since:
+		return s.leaveOut(meter.Offline)
+	case d.QoS == 0 && m.Superseded: // whoever shows the last value that it heard must not hear one that has lost
+		return s.leaveOut(meter.Superseded)
+	case stale(m, s.conn.Since, now):
+		return s.leaveOut(meter.Expired)
+	case !s.mayRead(m):
+		return s.leaveOut(meter.Denied)
+	case d.Meta != nil:
 		d.Meta.Token = s.tokenAfter(m)
 	}
 	return d

@@ -5,6 +5,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
@@ -79,10 +80,16 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	// In version order, a value that has lost comes before the one that it lost to, unless
 	// an island has served that.
 	misleads := m.Superseded && (item.Order == state.ByPosition || first.Scan.Token.Served.Site != 0)
-	if d.Message == nil || m.Expired(now) || d.QoS == 0 && misleads || !s.mayRead(m) {
-		return codec.Delivery{}
-	}
-	if d.Meta != nil {
+	switch {
+	case d.Message == nil:
+		return d
+	case m.Expired(now):
+		return s.leaveOut(meter.Expired)
+	case d.QoS == 0 && misleads:
+		return s.leaveOut(meter.Superseded)
+	case !s.mayRead(m):
+		return s.leaveOut(meter.Denied)
+	case d.Meta != nil:
 		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
 	}
 	d.Retain = d.Retain || isValue

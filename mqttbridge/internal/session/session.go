@@ -23,6 +23,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 )
@@ -43,6 +44,8 @@ type Connection struct {
 	MayRead func(topic string) bool
 	// Sites is needed only where an island has served the session.
 	Sites state.Sites
+	// Dropped, if not nil, counts what matches and is not sent.
+	Dropped *meter.Drops
 }
 
 // Session is not safe for concurrent use.

@@ -7,6 +7,7 @@ import (
 	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
@@ -185,11 +186,16 @@ func (sh *share) front() (*state.Message, Step) {
 func (s *Session) admitShared(l *lane, m *state.Message, pending bool, now ident.CommitTime) (parcel, bool) {
 	var d codec.Delivery
 	s.match(&d, l.share.filter, m)
-	unkept := m.QoS == 0 && m.Position <= l.Since && !pending
-	if unkept || d.QoS == 0 && m.Superseded || m.Late && l.share.filter.SkipLate || stale(m, l.Since, now) {
+	switch {
+	case m.Late && l.share.filter.SkipLate:
 		d = codec.Delivery{}
-	}
-	if d.Message != nil && !s.mayRead(m) {
+	case m.QoS == 0 && m.Position <= l.Since && !pending:
+		d = s.leaveOut(meter.Offline)
+	case d.QoS == 0 && m.Superseded:
+		d = s.leaveOut(meter.Superseded)
+	case stale(m, l.Since, now):
+		d = s.leaveOut(meter.Expired)
+	case !s.mayRead(m):
 		s.barred = l.share.pattern
 		return parcel{}, false
 	}

@@ -111,3 +111,6 @@ func indexOf(flights []flight, id ident.PacketID) int {
 	}
 	return -1
 }
+
+// Inflight counts the deliveries that are not complete.
+func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.unsent) }

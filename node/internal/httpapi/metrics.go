@@ -7,71 +7,31 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
 )
 
-// gauge is one figure of the status, as a metric.
-type gauge struct {
-	name, help string
-	of         func(*api.Status) float64
+const metricPrefix = "braidmq_"
+
+// Measured is Handler, with metrics of its own requests and of the node's doors, by service.
+func (a *API) Measured(doors map[string]*accept.Door) http.Handler {
+	handler := a.Handler()
+	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "http_requests_total", Help: "HTTP requests that have ended, by status code."}, []string{"code"})
+	requests.WithLabelValues("200") // or the first scrape would lack it
+	open := prometheus.NewGauge(prometheus.GaugeOpts{Name: metricPrefix + "http_requests", Help: "HTTP requests under way, with streams and this one."})
+	a.metrics = a.newMetrics(requests, open, collector(func(s scrape) {
+		for service, door := range doors {
+			s.door(service, door.Load())
+		}
+	}))
+	return promhttp.InstrumentHandlerInFlight(open, promhttp.InstrumentHandlerCounter(requests, handler))
 }
 
-var gauges = []gauge{
-	{"ready", "1 if the node would acknowledge a publish now.", func(s *api.Status) float64 { return truth(s.Ready) }},
-	{"island", "1 while the node is cut off and serves its own clients.", func(s *api.Status) float64 { return truth(s.Island) }},
-	{"position", "The position of the last message that the node has applied.", func(s *api.Status) float64 { return float64(s.Position) }},
-	{"connections", "Connected MQTT clients.", func(s *api.Status) float64 { return float64(s.Connections) }},
-	{"sessions", "The cluster's sessions, connected or not.", func(s *api.Status) float64 { return float64(s.Sessions) }},
-	{"clock_offset_seconds", "How far the node's clock is ahead of its cluster's time; 0 within ten seconds.", func(s *api.Status) float64 { return s.ClockOffsetSeconds }},
-	{"damaged", "1 if the node is the only voter, and goes on with a damaged store.", func(s *api.Status) float64 { return truth(s.Damage != "") }},
-	{"reload_failed", "1 if the last reload met a bad file, so that older rules are in force.", func(s *api.Status) float64 { return truth(s.ReloadProblem != "") }},
-	{"unshipped_entries", "Entries that the node has taken and not yet seen committed.", func(s *api.Status) float64 { return float64(s.OriginLog.Unshipped) }},
-	{"unshipped_oldest_seconds", "The age of the oldest of them.", func(s *api.Status) float64 { return s.OriginLog.OldestSeconds }},
-	{"origin_log_bytes", "The size of the origin log on disk.", func(s *api.Status) float64 { return float64(s.OriginLog.Bytes) }},
-	{"origin_log_limit_bytes", "The size at which the node stops acknowledging.", func(s *api.Status) float64 { return float64(s.OriginLog.LimitBytes) }},
-	{"origin_log_lost_entries", "Entries in the gaps of this node's origins.", func(s *api.Status) float64 { return float64(s.OriginLog.Lost) }},
-}
-
-func truth(b bool) float64 {
-	if b {
-		return 1
-	}
-	return 0
-}
-
-// statusCollector takes all gauges from one status.
-type statusCollector struct{ *API }
-
-func (c statusCollector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, out) }
-
-func (c statusCollector) Collect(out chan<- prometheus.Metric) {
-	status := c.currentStatus()
-	for _, g := range gauges {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("braidmq_"+g.name, g.help, nil, nil), prometheus.GaugeValue, g.of(&status))
-	}
-	clients, replication, to := c.Bridge.Meters(), c.Replicator.Meters(), scrape(out)
-	to.counter("messages_received_total", "PUBLISH packets from this node's clients.", &clients.Received)
-	to.counter("messages_sent_total", "Deliveries to this node's clients.", &clients.Sent)
-	to.counter("late_messages_total", "Late messages that this node has applied.", &replication.Late)
-	to.latency("ack_seconds", "From taking an entry until it may be acknowledged, for the oldest such entry of each batch.", &replication.Origin.Ack)
-	to.latency("commit_seconds", "From taking an entry until it is applied here, for the oldest entry of each batch.", &replication.Origin.Commit)
-}
-
-type scrape chan<- prometheus.Metric
-
-func (s scrape) counter(name, help string, c *meter.Counter) {
-	s <- prometheus.MustNewConstMetric(prometheus.NewDesc("braidmq_"+name, help, nil, nil), prometheus.CounterValue, float64(c.Load()))
-}
-
-func (s scrape) latency(name, help string, l *meter.Latency) {
-	count, sum, buckets := l.Load()
-	s <- prometheus.MustNewConstHistogram(prometheus.NewDesc("braidmq_"+name, help, nil, nil), count, sum, buckets)
-}
-
-func (a *API) newMetrics() http.Handler {
+func (a *API) newMetrics(more ...prometheus.Collector) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(statusCollector{a}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(more...)
+	registry.MustRegister(collector(a.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
@@ -81,4 +41,77 @@ func (a *API) serveMetrics(w http.ResponseWriter, r *request) error {
 	}
 	a.metrics.ServeHTTP(w, r.Request)
 	return nil
+}
+
+func (a *API) collect(s scrape) {
+	s.status(a.currentStatus())
+	s.origins(a.Store.Origins())
+	s.replication(a.Replicator.Meters(), a.Replicator.Load())
+	s.applied(&a.Replicator.Meters().Applied)
+	s.connections(a.Bridge.Meters(), a.Bridge.Load())
+	s.messages(a.Bridge.Meters())
+	s.queue(inBytes, "unflushed", meter.Queue{Depth: a.Store.Unflushed(), Limit: limits.MostUnflushedBytes})
+	a.watchers.mu.Lock()
+	streams := a.watchers.count
+	a.watchers.mu.Unlock()
+	s.queue(inItems, "http-streams", meter.Queue{Depth: streams, Limit: limits.Streams})
+}
+
+// collector describes nothing in advance, since members come and go.
+type collector func(scrape)
+
+func (collector) Describe(chan<- *prometheus.Desc)       {}
+func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
+
+// scrape takes the metrics of one request.
+type scrape chan<- prometheus.Metric
+
+// label has a fixed word or a node's name, and never what a client has chosen.
+type label struct{ name, value string }
+
+func describe(name, help string, labels []label) *prometheus.Desc {
+	fixed := prometheus.Labels{}
+	for _, l := range labels {
+		fixed[l.name] = l.value
+	}
+	return prometheus.NewDesc(metricPrefix+name, help, nil, fixed)
+}
+
+func (s scrape) gauge(name, help string, value float64, labels ...label) {
+	s <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value)
+}
+
+func (s scrape) counter(name, help string, count uint64, labels ...label) {
+	s <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.CounterValue, float64(count))
+}
+
+func (s scrape) latency(name, help string, l *meter.Latency) {
+	count, sum, buckets := l.Load()
+	s <- prometheus.MustNewConstHistogram(describe(name, help, nil), count, sum, buckets)
+}
+
+// unit is what a queue is measured in.
+type unit string
+
+const (
+	inBytes unit = "bytes"
+	inItems unit = "items"
+)
+
+func (s scrape) queue(in unit, name string, q meter.Queue) {
+	s.gauge("queue_"+string(in), "What a queue holds.", float64(q.Depth), label{"queue", name})
+	if q.Limit > 0 {
+		s.gauge("queue_limit_"+string(in), "What a queue may hold.", float64(q.Limit), label{"queue", name})
+	}
+}
+
+func (s scrape) full(queue string, times uint64) {
+	s.counter("queue_full_total", "Times that a queue had no room.", times, label{"queue", queue})
+}
+
+func truth(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/internal/topic"
 )
 
@@ -62,6 +63,9 @@ func (r *request) topic() (string, error) {
 	if err := cmp.Or(topic.CheckName(name), r.topics.Check(name)); err != nil {
 		return "", failf(http.StatusBadRequest, "parameter topic: %w", err)
 	}
+	if sys.Reserved(name) && r.Method != http.MethodGet && r.Method != http.MethodHead {
+		return "", failf(http.StatusBadRequest, "parameter topic: $SYS is the node's own, and cannot be written to")
+	}
 	return name, nil
 }
 
@@ -80,6 +84,9 @@ func (r *request) filters() ([]string, error) {
 		}
 		if strings.HasPrefix(filter, "$replay/") {
 			return nil, failf(http.StatusBadRequest, "parameter filter: $replay/ is for MQTT; give the parameters from and last")
+		}
+		if sys.Reserved(filter) {
+			return nil, failf(http.StatusBadRequest, "parameter filter: $SYS is for MQTT; /metrics has its figures")
 		}
 		if err := cmp.Or(topic.CheckFilter(filter), r.topics.Check(filter)); err != nil {
 			return nil, failf(http.StatusBadRequest, "parameter filter: %w", err)

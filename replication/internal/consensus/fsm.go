@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -55,6 +56,7 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 }
 
 func (f *fsm) apply(log *raft.Log) error {
+	defer f.config.Log.Meters.Apply.Since(time.Now())
 	commit, err := entry.DecodeCommit(log.Data)
 	if err != nil {
 		return fmt.Errorf("commit %d is damaged or from a newer release: %w", log.Index, err)
@@ -101,6 +103,7 @@ func (f *fsm) await(ctx context.Context, index ident.Index) error {
 }
 
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
+	f.config.Log.Meters.SnapshotsTaken.Add(1)
 	return flush{store: f.config.Store, index: f.applied}, f.failure
 }
 

@@ -48,6 +48,9 @@ func (g *Group) watchLeader() {
 				w.id = id
 				w.reign, w.end = context.WithCancel(g.ctx)
 				g.config.Logger.Info("leader changed", "leader", id.Name())
+				if id != "" {
+					g.config.Log.Meters.Leaders.Add(1)
+				}
 			}
 			w.mu.Unlock()
 		}

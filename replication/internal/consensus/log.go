@@ -10,17 +10,22 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
 // Log is Raft's log and stable store, with the newest entries cached. Raft's own
 // cache counts entries, so a run of large ones would have no bound in bytes.
 type Log struct {
+	// Meters are also those of the Group, which is started on the Log.
+	Meters meter.Raft
+
 	bolt *boltFile
 	room room
 
@@ -196,6 +201,7 @@ func (l *Log) StoreLog(log *raft.Log) error { return l.StoreLogs([]*raft.Log{log
 
 // StoreLogs implements raft.LogStore. Raft takes its refusal well, but in two cases.
 func (l *Log) StoreLogs(logs []*raft.Log) error {
+	defer l.Meters.Append.Since(time.Now())
 	l.writing.Lock()
 	afterCut := l.cutAt == logs[0].Index
 	l.writing.Unlock()

@@ -94,6 +94,7 @@ func (g *Group) propose() {
 		for _, p := range proposals {
 			data = append(data, p.encoded...)
 		}
+		g.config.Log.Meters.Uncommitted.Add(1)
 		last = round{proposals: proposals, began: time.Now(), future: g.raft.Apply(data, 0)}
 	}
 }
@@ -123,9 +124,12 @@ func gather(first *proposal, more <-chan *proposal, last round) (proposals []*pr
 func (g *Group) finish(r round) {
 	var index ident.Index
 	// An error can still mean committed. The origin sends again, and the lookup skips it.
-	err := await(g.ctx, r.future)
-	if err == nil {
+	err, meters := await(g.ctx, r.future), &g.config.Log.Meters
+	if meters.Uncommitted.Add(-1); err == nil {
 		index = ident.Index(r.future.Index())
+		meters.Commit.Since(r.began)
+	} else {
+		meters.Failed.Add(1)
 	}
 	for _, p := range r.proposals {
 		p.index, p.err = index, err

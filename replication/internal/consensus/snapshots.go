@@ -179,6 +179,7 @@ func (s *snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	}
 	meta.Size = size
 	s.countSending(1)
+	s.log.Meters.SnapshotsSent.Add(1)
 	return &meta, export{stream, sync.OnceFunc(func() { s.countSending(-1) })}, nil
 }
 

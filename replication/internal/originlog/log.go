@@ -89,7 +89,10 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 	}
 
 	l.mu.Lock()
-	for mayWait && !l.closed && l.full() {
+	for first := true; mayWait && !l.closed && l.full(); first = false {
+		if first {
+			l.meters.Waits.Add(1)
+		}
 		room := l.room.Changed()
 		if l.mu.Unlock(); l.disk != nil {
 			if err := l.disk.Problem(); err != nil {
@@ -233,6 +236,13 @@ func (l *Log) Marks() (last, applied ident.Seq) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.last, l.applied
+}
+
+// Queued is the bytes of the entries that are neither shipped nor written.
+func (l *Log) Queued() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.queueBytes
 }
 
 // Since is about when the oldest entry that is not applied was taken, or zero if there is none.

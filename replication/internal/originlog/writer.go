@@ -88,6 +88,7 @@ func (l *Log) sync(queue []entry.Batch, size int64) error {
 
 // awaitWrite waits out a full disk, until the log is closed.
 func (l *Log) awaitWrite(queue []entry.Batch) error {
+	defer l.meters.Sync.Since(time.Now())
 	defer l.disk.stuck.Store(false)
 	for {
 		err := l.writeFrame(queue)

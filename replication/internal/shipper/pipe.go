@@ -9,6 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/forward"
@@ -36,6 +37,7 @@ type Origins interface {
 type pipe struct {
 	cluster Cluster
 	origins Origins
+	meters  *meter.Shipper
 
 	stream      *forward.Stream
 	unconfirmed []entry.Command
@@ -47,7 +49,9 @@ type pipe struct {
 
 func (p *pipe) close() {
 	if p.stream != nil {
-		p.stream.Close()
+		if p.stream.Close(); p.sent > 0 {
+			p.meters.Broken.Add(1)
+		}
 		p.stream, p.sent = nil, 0
 	}
 }
@@ -115,21 +119,25 @@ func (p *pipe) step(ctx context.Context, interrupt <-chan struct{}) error {
 		}
 		p.unconfirmed, p.sent = slices.Delete(p.unconfirmed, 0, 1), p.sent-1
 		p.latest, p.progress = index, time.Now()
+		p.meters.Unconfirmed.Set(len(p.unconfirmed))
 	}
 	return nil
 }
 
 // send puts every unconfirmed command on a stream.
 func (p *pipe) send(ctx context.Context) error {
+	p.meters.Unconfirmed.Set(len(p.unconfirmed))
 	for p.sent < len(p.unconfirmed) {
 		if p.stream == nil {
 			if conn, err := p.cluster.DialLeader(ctx); err == nil {
 				p.stream = forward.Open(conn)
 				p.unconfirmed = slices.DeleteFunc(p.unconfirmed, p.isApplied)
+				p.meters.Unconfirmed.Set(len(p.unconfirmed))
 				continue
 			}
 		} else if p.stream.Send(p.unconfirmed[p.sent]) == nil {
 			p.sent, p.progress = p.sent+1, time.Now()
+			p.meters.Sent.Add(1)
 			continue
 		}
 		p.close()
@@ -150,7 +158,7 @@ func (p *pipe) isApplied(command entry.Command) bool {
 // Commit returns once this node has applied a command that is not a batch, and so
 // all that the cluster had committed when it was called.
 func Commit(ctx context.Context, cluster Cluster, command entry.Command) error {
-	p := &pipe{cluster: cluster}
+	p := &pipe{cluster: cluster, meters: new(meter.Shipper)}
 	defer p.close()
 	return p.commit(ctx, command)
 }

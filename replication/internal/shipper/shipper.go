@@ -4,6 +4,7 @@
 package shipper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 )
@@ -30,7 +32,9 @@ type Config struct {
 	NewLog func(ident.Origin) *originlog.Log
 	// IsIsland reports whether the node is one now.
 	IsIsland func() bool
-	Logger   *slog.Logger
+	// Meters may be nil.
+	Meters *meter.Shipper
+	Logger *slog.Logger
 }
 
 // Shipper is safe for concurrent use.
@@ -49,6 +53,7 @@ type Shipper struct {
 
 // New begins a new origin. Its log takes appends at once; Run ships them.
 func New(config Config) *Shipper {
+	config.Meters = cmp.Or(config.Meters, new(meter.Shipper))
 	s := &Shipper{config: config, shipping: make(chan struct{}), leftovers: config.Leftovers}
 	s.begin()
 	return s
@@ -114,7 +119,7 @@ func (s *Shipper) Release() {
 
 // Run ships until everything is sealed after Close, ctx ends, or a log is unreadable.
 func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
-	p := &pipe{cluster: cluster, origins: s.config.Origins}
+	p := &pipe{cluster: cluster, origins: s.config.Origins, meters: s.config.Meters}
 	defer p.close()
 	// Catching up first spares the leftovers from sending what is applied already.
 	if err := p.commit(ctx, entry.Barrier{}); err != nil {
@@ -155,6 +160,7 @@ func (s *Shipper) settle(ctx context.Context, to Destination, left *originlog.Le
 		return err
 	}
 	if rescued > 0 {
+		s.config.Meters.Rescued.Add(int(rescued))
 		s.config.Logger.Warn("origin was sealed with publishes unshipped; shipped them under a new incarnation",
 			"origin", left.Origin.String(), "publishes", uint64(rescued))
 	}

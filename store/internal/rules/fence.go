@@ -56,15 +56,18 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encode
 	// Once its session is gone, nothing can tell whether a QoS 2 publish is a repeat.
 	if fenced || f.resumedSince(e.Epoch) || p.QoS == 2 && f.latest != e.Epoch {
 		m.events = append(m.events, state.Fenced{Origin: e.Epoch.Origin, Seq: seq})
+		m.tally[state.FencedPublish]++
 		return nil
 	}
 	if p.QoS == 2 {
 		if repeat, err := schema.IsUnreleased(m.tables, e.Client, p.ID); repeat || err != nil {
+			m.tally[state.RepeatedID]++
 			return err
 		}
 		schema.PutUnreleased(m.tables, e.Client, p.ID)
 	}
 	if n := p.Numbering; n != nil && n.Number != 0 && !m.takeNumber(n.Producer, producer, n.Number) {
+		m.tally[state.RepeatedNumber]++
 		return nil
 	}
 	return m.record(e, p, encoded)

@@ -49,9 +49,11 @@ func (m *Machine) batch(b entry.Batch) error {
 		switch {
 		case o.Applied(seq) || o.Held.Contains(seq) || seq <= o.Mark && !o.Sealed:
 			o.Duplicates++
+			m.tally[state.RepeatedEntry]++
 			continue
 		case o.Sealed:
 			o.Refused++
+			m.tally[state.RefusedSealed]++
 			continue
 		case seq == o.Mark+1:
 			if err := m.apply(o, seq, encoded); err != nil {
@@ -66,8 +68,10 @@ func (m *Machine) batch(b entry.Batch) error {
 			schema.PutHeld(m.tables, o.Incarnation, seq, bytes.Clone(encoded))
 			o.Held, o.HeldBytes = o.Held.With(seq), o.HeldBytes+uint64(len(encoded))
 			held++
+			m.tally[state.HeldEntry]++
 		default:
 			o.Refused++ // the origin sends it again with what is missing
+			m.tally[state.RefusedFull]++
 		}
 		o.Highest = max(o.Highest, seq)
 	}

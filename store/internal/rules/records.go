@@ -43,6 +43,7 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, encoded []by
 	if msg.Late = late; late {
 		schema.PutRef(m.tables, msg.Topic, msg.Ref())
 		keys++
+		m.tally[state.LoggedLate]++
 	}
 	if msg.Retain {
 		if err := m.retain(msg, value); err != nil {
@@ -55,6 +56,7 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, encoded []by
 	m.meta.Chain = (m.meta.Chain ^ uint64(checksum)) * chainPrime
 	m.extendTail(entry.Size(framing + len(m.verdict) + len(encoded) + keys*(limits.KeyBytes+len(msg.Topic))))
 	m.events = append(m.events, msg)
+	m.tally[state.Logged]++
 	return err
 }
 
@@ -90,6 +92,7 @@ func (m *Machine) retain(msg *state.Message, value state.Value) error {
 	mayBeDeleted := value.Position == 0 && msg.Stamp.Version <= m.meta.Retention.Horizon
 	if mayBeDeleted || msg.Stamp.Compare(value.Stamp) < 0 {
 		msg.Superseded = true
+		m.tally[state.LoggedSuperseded]++
 		return nil
 	}
 	msg.Replaces = value.Position

@@ -57,6 +57,7 @@ type Machine struct {
 	released int
 
 	events  []state.Event
+	tally   state.Tally
 	verdict []byte
 	decoder entry.Decoder
 }
@@ -96,7 +97,7 @@ func (m *Machine) Retention() state.Retention { return m.meta.Retention }
 func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
 	head := &m.meta.Head
 	head.Index, head.Time = index, max(head.Time, commit.Time)
-	m.released = 0
+	m.released, m.tally = 0, state.Tally{}
 	for _, command := range commit.Commands {
 		var err error
 		switch c := command.(type) {
@@ -126,7 +127,7 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 		return state.Applied{}, err
 	}
 	schema.PutMeta(m.tables, m.meta)
-	applied := state.Applied{Head: *head, Events: m.events}
+	applied := state.Applied{Head: *head, Events: m.events, Tally: m.tally}
 	m.events, m.decoder = nil, entry.Decoder{} // which would keep the commit in memory
 	return applied, nil
 }

@@ -120,6 +120,7 @@ func (m *Machine) witness(g *group) (first state.Member, _ error) {
 func (m *Machine) countLost(owner entry.Owner, carry *state.Carry, count uint64) {
 	carry.Lost += count
 	m.meta.Retention.Lost += count
+	m.tally[state.OwedDropped] += int(count)
 	m.events = append(m.events, state.Dropped{Owner: owner, Count: count})
 }
 

@@ -26,6 +26,9 @@ func (m *Machine) takeIslandWill(e entry.Entry, will *entry.Publish) (keep bool,
 		}
 		return nil
 	})
+	if repeats {
+		m.tally[state.RepeatedWill]++
+	}
 	return keep && !repeats, err
 }
 

@@ -1,0 +1,30 @@
+package state
+
+// Verdict is something that apply does with an entry or a message, and that operators count.
+type Verdict uint8
+
+// The verdicts.
+const (
+	// Logged is any message that gets a position. It may also be LoggedLate or LoggedSuperseded.
+	Logged Verdict = iota
+	LoggedLate
+	LoggedSuperseded
+	// Repeats are skipped: by the origin lookup, a QoS 2 packet id, a producer's number, or a will's twin.
+	RepeatedEntry
+	RepeatedID
+	RepeatedNumber
+	RepeatedWill
+	// FencedPublish is dropped unacknowledged.
+	FencedPublish
+	// HeldEntry goes into a gap buffer. RefusedFull finds that full, and RefusedSealed its origin sealed.
+	HeldEntry
+	RefusedFull
+	RefusedSealed
+	// OwedDropped is by retention, once for each owner.
+	OwedDropped
+	// Verdicts is how many there are.
+	Verdicts
+)
+
+// Tally counts one commit's verdicts. It is no part of the replicated state.
+type Tally [Verdicts]int

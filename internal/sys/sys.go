@@ -1,0 +1,17 @@
+// Package sys is the $SYS topics: a node's figures under Mosquitto's names. They are made
+// for the connections that subscribe, and never enter a log.
+package sys
+
+import (
+	"strings"
+	"time"
+)
+
+// Every is how often a subscriber is sent the values that have changed.
+const Every = 10 * time.Second
+
+// Reserved reports whether a topic name, or all that a filter matches, is the node's own.
+func Reserved(name string) bool {
+	rest, ok := strings.CutPrefix(name, "$SYS")
+	return ok && (rest == "" || rest[0] == '/')
+}

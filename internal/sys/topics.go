@@ -1,0 +1,86 @@
+package sys
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// Figures is how a node stands at one moment.
+type Figures struct {
+	Connected, MostConnected uint64
+	// Sessions, Stored and StoredBytes are the cluster's, of which the node has a copy.
+	Sessions, Stored, StoredBytes uint64
+	Subscriptions, Shared         uint64
+	Inflight, Heap                uint64
+	PayloadIn, PayloadOut         uint64
+	Totals                        [totals]uint64
+}
+
+// Total is a count since the node's start whose rate is averaged too.
+type Total uint8
+
+// The totals.
+const (
+	PacketsIn Total = iota
+	PacketsOut
+	PublishesIn
+	PublishesOut
+	Dropped
+	BytesIn
+	BytesOut
+	Sockets
+	Connects
+	totals
+)
+
+var loadNames = [totals]string{
+	PacketsIn: "messages/received", PacketsOut: "messages/sent", PublishesIn: "publish/received", PublishesOut: "publish/sent",
+	Dropped: "publish/dropped", BytesIn: "bytes/received", BytesOut: "bytes/sent", Sockets: "sockets", Connects: "connections",
+}
+
+// windows are those of the load averages.
+var windows = [...]time.Duration{time.Minute, 5 * time.Minute, 15 * time.Minute}
+
+// loads are moving averages, for a minute.
+type loads [totals][len(windows)]float64
+
+type value struct{ topic, payload string }
+
+// render always gives the same topics, in the same order, and no more than a topicSet holds.
+func render(f *Figures, l *loads, version string, uptime time.Duration) (values []value) {
+	text := func(name, payload string) { values = append(values, value{"$SYS/broker/" + name, payload}) }
+	count := func(n uint64, names ...string) {
+		for _, name := range names {
+			text(name, strconv.FormatUint(n, 10))
+		}
+	}
+	text("version", "braidmq version "+version)
+	text("uptime", fmt.Sprintf("%d seconds", uptime/time.Second))
+	sessions := max(f.Sessions, f.Connected) // an island's new ones are not yet the cluster's
+	count(sessions, "clients/total")
+	count(f.Connected, "clients/connected", "clients/active")
+	count(sessions-f.Connected, "clients/disconnected", "clients/inactive")
+	count(f.MostConnected, "clients/maximum")
+	count(f.Subscriptions, "subscriptions/count")
+	count(f.Shared, "shared_subscriptions/count")
+	count(f.Stored, "store/messages/count", "messages/stored")
+	count(f.StoredBytes, "store/messages/bytes")
+	count(f.Inflight, "messages/inflight")
+	count(f.Heap, "heap/current")
+	count(f.Totals[PacketsIn], "messages/received")
+	count(f.Totals[PacketsOut], "messages/sent")
+	count(f.Totals[BytesIn], "bytes/received")
+	count(f.Totals[BytesOut], "bytes/sent")
+	count(f.Totals[PublishesIn], "publish/messages/received")
+	count(f.Totals[PublishesOut], "publish/messages/sent")
+	count(f.Totals[Dropped], "publish/messages/dropped")
+	count(f.PayloadIn, "publish/bytes/received")
+	count(f.PayloadOut, "publish/bytes/sent")
+	for total, name := range loadNames {
+		for i, window := range windows {
+			text(fmt.Sprintf("load/%s/%dmin", name, window/time.Minute), strconv.FormatFloat(l[total][i], 'f', 2, 64))
+		}
+	}
+	return values
+}

@@ -1,0 +1,46 @@
+package mqttbridge_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+func TestSysSendsWhatHasChangedPastAFullWindow(t *testing.T) {
+	f := newFlowing(t)
+	f.SetSysEvery(5 * time.Millisecond)
+	c := f.listen(slow(device(v5)), nil, "t")
+	f.log(at("t", 1), at("t", 2))
+	c.ExpectSeen(fresh("t1"))
+	c.Subscribe(mqtttest.Filter("$SYS/broker/version"), mqtttest.Filter("$SYS/broker/clients/connected"))
+	c.ExpectSeen(seen{Payload: "braidmq version (devel)", Retain: true}, seen{Payload: "1", Retain: true})
+	other := f.connect(visitor(v311))
+	c.ExpectSeen(seen{Payload: "2"})
+	other.Disconnect()
+	c.ExpectSeen(seen{Payload: "1"})
+}
+
+func TestOverflowAndLossAreCountedAndAnInboxThatEndsHoldsNothing(t *testing.T) {
+	f, o := newFlowing(t), slow(device(v5))
+	c := f.listen(o, nil, "t")
+	f.stall(c)
+	if hub := f.Load().Hub; hub.Overflows == 0 || hub.Bytes == 0 || hub.Bytes > 2*limits.LiveBytes {
+		t.Errorf("the hub stands at %+v, want an inbox that has overflowed and filled again", hub)
+	}
+	f.prune()
+	c.ExpectEnd(0x97)
+	f.await(o, away)
+	if lost := f.Meters().Lost.Load(); lost != flood-perQuota {
+		t.Errorf("%d messages count as lost, want %d", lost, flood-perQuota)
+	}
+	eventually.Check(t, func() error {
+		if hub, inflight := f.Load().Hub, f.Meters().Inflight.Load(); hub.Bytes != 0 || inflight != 0 {
+			return fmt.Errorf("%d bytes and %d deliveries are left without a connection", hub.Bytes, inflight)
+		}
+		return nil
+	})
+}

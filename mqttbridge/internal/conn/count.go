@@ -1,0 +1,57 @@
+package conn
+
+import (
+	"time"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+)
+
+// countEvery bounds the packets that a reader which never runs dry has yet to count.
+const countEvery = 64
+
+// tally gathers a run of packets on its goroutine's stack. All connections share the
+// meters, so counting each packet there would have the cores fight over them.
+type tally struct{ packets, messages, payload int }
+
+func (t *tally) message(payload []byte) { t.messages, t.payload = t.messages+1, t.payload+len(payload) }
+
+func (t *tally) moveTo(traffic *meter.Traffic) {
+	traffic.Packets.Add(t.packets)
+	traffic.Messages.Add(t.messages)
+	traffic.Payload.Add(t.payload)
+	*t = tally{}
+}
+
+// countBytes takes what has come since the input had received so many.
+func (c *conn) countBytes(before uint64) { c.Meters.In.Bytes.Add(int(c.input.received - before)) }
+
+// countSent times the first message of a run. A retained value's age says nothing of delay.
+func (w *writer) countSent(run *tally, d *codec.Delivery, now ident.CommitTime) {
+	if run.messages == 0 && !d.Retain {
+		w.Meters.Age.Observe(time.Duration(max(now, d.Message.Time)-d.Message.Time) * time.Millisecond)
+	}
+	if run.message(d.Message.Payload); d.Dup {
+		w.Meters.Resent.Add(1)
+	}
+}
+
+// countInflight follows whatever may have changed the window.
+func (w *writer) countInflight() {
+	now := 0
+	if !w.finished {
+		now = w.session.Inflight()
+	}
+	w.Meters.Inflight.Add(now - w.inflight)
+	w.inflight = now
+}
+
+// Load takes no connection's lock.
+func (b *Broker) Load() meter.Load {
+	load := meter.Load{Hub: b.Hub.Load(), Replays: meter.Queue{Depth: int(b.replays.taken.Load()), Limit: b.Limits.Replays}}
+	load.Connections = meter.Queue{Depth: load.Hub.Connections, Limit: b.Limits.Connections}
+	load.Inbound, load.InboundWaits = b.Inbound.Load()
+	load.Greetings, load.GreetingsWaits = b.Greetings.Load()
+	return load
+}

@@ -1,0 +1,15 @@
+package session
+
+import (
+	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+)
+
+// leaveOut returns the delivery of nothing. That needs no room in the window, so its
+// message is passed at once, and counted once.
+func (s *Session) leaveOut(why meter.Drop) codec.Delivery {
+	if s.conn.Dropped != nil {
+		s.conn.Dropped[why].Add(1)
+	}
+	return codec.Delivery{}
+}

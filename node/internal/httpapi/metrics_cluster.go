@@ -1,0 +1,111 @@
+package httpapi
+
+import (
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/state"
+)
+
+func (s scrape) status(status api.Status) {
+	s.gauge("info", "Always 1, with the node's name, release and acknowledgement mode.", 1,
+		label{"name", status.Node}, label{"release", status.Release}, label{"ack", status.Ack})
+	s.gauge("ready", "1 if the node would acknowledge a publish now.", truth(status.Ready))
+	s.gauge("island", "1 while the node is cut off and serves its own clients.", truth(status.Island))
+	s.gauge("position", "The position of the last message that the node has applied.", float64(status.Position))
+	s.gauge("sessions", "The cluster's sessions, connected or not.", float64(status.Sessions))
+	s.gauge("clock_offset_seconds", "How far the node's clock is ahead of its cluster's time; 0 within ten seconds.", status.ClockOffsetSeconds)
+	s.gauge("damaged", "1 if the node is the only voter, and goes on with a damaged store.", truth(status.Damage != ""))
+	s.gauge("reload_failed", "1 if the last reload met a bad file, so that older rules are in force.", truth(status.ReloadProblem != ""))
+
+	s.gauge("has_leader", "1 if the node hears from a leader, or is one.", truth(status.Leader != ""))
+	s.gauge("term", "Raft's term, which rises with every election and hand-over.", float64(status.Term))
+	s.snapshots("installed", status.SnapshotsInstalled)
+	s.members(status.Members)
+
+	log := status.OriginLog
+	s.gauge("unshipped_entries", "Entries that the node has taken and not yet seen committed.", float64(log.Unshipped))
+	s.gauge("unshipped_oldest_seconds", "The age of the oldest of them.", log.OldestSeconds)
+	s.gauge("origin_log_bytes", "The size of the origin log on disk.", float64(log.Bytes))
+	s.gauge("origin_log_limit_bytes", "The size at which the node stops acknowledging.", float64(log.LimitBytes))
+	s.gauge("origin_log_lost_entries", "Entries in the gaps of this node's origins.", float64(log.Lost))
+
+	r := status.Retention
+	s.gauge("log_bytes", "The size of the cluster log.", float64(r.LogBytes))
+	s.gauge("log_limit_bytes", "The size that retention keeps it to while this node leads.", float64(r.SizeBytes))
+	for kind, bytes := range map[string]uint64{"owed": r.CarriedOwedBytes, "values": r.CarriedValueBytes} {
+		s.gauge("carried_bytes", "What retention keeps beyond the log.", float64(bytes), label{"kind", kind})
+	}
+	s.gauge("members_holding_tombstones", "Members that may yet ship an old write, so that tombstones are kept.", float64(len(r.HoldingTombstones)))
+}
+
+// members has one sample for each name, which two seats share while a node is being replaced.
+func (s scrape) members(members []api.Member) {
+	byName := map[string]api.Member{}
+	for _, m := range members {
+		byName[m.Node] = api.Member{Alive: m.Alive || byName[m.Node].Alive, Voter: m.Voter || byName[m.Node].Voter}
+	}
+	for name, m := range byName {
+		s.gauge("member_alive", "1 if this node hears from the member.", truth(m.Alive), label{"member", name})
+		s.gauge("member_voter", "1 if the member votes.", truth(m.Voter), label{"member", name})
+	}
+}
+
+func (s scrape) snapshots(what string, count uint64) {
+	s.counter("snapshots_total", "Snapshots that this node has taken, begun to send, or installed.", count, label{"action", what})
+}
+
+// origins gives the fullest gap buffer, since the limit is for each.
+func (s scrape) origins(origins []state.Origin) {
+	var missing, lost, held, heldBytes uint64
+	for _, o := range origins {
+		missing, lost = missing+o.Gaps().Count(), lost+o.Lost.Count()
+		held, heldBytes = max(held, o.Held.Count()), max(heldBytes, o.HeldBytes)
+	}
+	s.gauge("gap_entries", "Entries of any origin that later ones wait for.", float64(missing))
+	s.gauge("lost_entries", "Entries of any origin that were missing at its seal, or damaged on its disk.", float64(lost))
+	s.queue(inItems, "gap-buffer", meter.Queue{Depth: int(held), Limit: limits.HeldEntries})
+	s.queue(inBytes, "gap-buffer", meter.Queue{Depth: int(heldBytes), Limit: limits.HeldBytes})
+}
+
+func (s scrape) replication(m *meter.Replication, load meter.Replica) {
+	s.gauge("is_leader", "1 if the node leads.", truth(load.Leads))
+	s.gauge("disk_full", "1 while the node turns clients away for want of space.", truth(load.DiskFull))
+
+	s.latency("ack_seconds", "From taking an entry until it may be acknowledged, for the oldest such entry of each batch.", &m.Origin.Ack)
+	s.latency("commit_seconds", "From taking an entry until it is applied here, for the oldest entry of each batch.", &m.Origin.Commit)
+	s.latency("origin_log_sync_seconds", "Each write and fsync of the origin log.", &m.Origin.Sync)
+	s.queue(inBytes, "origin-log", load.Queued)
+	s.queue(inItems, "origin-log", load.Unapplied)
+	s.full("origin-log", m.Origin.Waits.Load())
+
+	s.queue(inItems, "shipper", meter.Queue{Depth: m.Shipper.Unconfirmed.Load(), Limit: limits.BatchesInFlight})
+	s.counter("shipper_sent_total", "Batches and other commands that were sent to a leader, or sent again.", m.Shipper.Sent.Load())
+	s.counter("shipper_retries_total", "Streams to a leader that ended with commands unconfirmed.", m.Shipper.Broken.Load())
+	s.counter("rescued_messages_total", "Acknowledged publishes that were shipped anew, because their origin was sealed without them.", m.Shipper.Rescued.Load())
+
+	s.queue(inItems, "raft", meter.Queue{Depth: m.Raft.Uncommitted.Load(), Limit: limits.CommitsInFlight})
+	s.latency("raft_commit_seconds", "From proposing a commit as leader until it is applied here.", &m.Raft.Commit)
+	s.counter("raft_failed_commits_total", "Commits that this node proposed and did not see through.", m.Raft.Failed.Load())
+	s.latency("raft_append_seconds", "Each write and fsync of the Raft log.", &m.Raft.Append)
+	s.latency("apply_seconds", "Applying one commit, and handing it to the subscribers.", &m.Raft.Apply)
+	s.counter("leader_changes_total", "Times that this node has found a leader.", m.Raft.Leaders.Load())
+	s.snapshots("taken", m.Raft.SnapshotsTaken.Load())
+	s.snapshots("sent", m.Raft.SnapshotsSent.Load())
+}
+
+func (s scrape) applied(m *meter.Applied) {
+	s.counter("logged_messages_total", "Messages that this node has applied.", m[state.Logged].Load())
+	s.counter("late_messages_total", "Late messages that this node has applied.", m[state.LoggedLate].Load())
+	s.counter("superseded_messages_total", "Retained writes that had lost to a newer one when this node applied them.", m[state.LoggedSuperseded].Load())
+	for by, verdict := range map[string]state.Verdict{
+		"origin": state.RepeatedEntry, "packet-id": state.RepeatedID, "producer": state.RepeatedNumber, "will": state.RepeatedWill,
+	} {
+		s.counter("duplicates_total", "Repeats that apply has skipped, by what told it.", m[verdict].Load(), label{"by", by})
+	}
+	s.counter("fenced_messages_total", "Publishes that apply has dropped unacknowledged, for their clients to send again.", m[state.FencedPublish].Load())
+	s.counter("held_entries_total", "Entries that have waited in a gap buffer.", m[state.HeldEntry].Load())
+	s.full("gap-buffer", m[state.RefusedFull].Load())
+	s.counter("sealed_entries_total", "Entries that came after their origin's seal, and were refused.", m[state.RefusedSealed].Load())
+	s.counter("lost_messages_total", "Owed messages that retention has dropped, once for each session or group.", m[state.OwedDropped].Load())
+}

@@ -1,0 +1,25 @@
+package replication
+
+import (
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
+)
+
+// Meters are what the Replicator has counted.
+func (r *Replicator) Meters() *meter.Replication { return &r.meters }
+
+// Load is how it stands now.
+func (r *Replicator) Load() meter.Replica {
+	log, group := r.shipper.Log(), r.group.Load()
+	last, applied := log.Marks()
+	load := meter.Replica{
+		Leads:     group != nil && group.Leads(),
+		DiskFull:  r.diskFull.Load(),
+		Queued:    meter.Queue{Depth: log.Queued(), Limit: limits.UnshippedBytes},
+		Unapplied: meter.Queue{Depth: int(last - applied)},
+	}
+	if !r.config.LocalAck {
+		load.Unapplied.Limit = limits.UnappliedEntries
+	}
+	return load
+}

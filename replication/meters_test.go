@@ -1,0 +1,56 @@
+package replication_test
+
+import (
+	"testing"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/meter/metertest"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+func awaitMetrics(t *testing.T, n *clustertest.Node, want metertest.Samples) {
+	t.Helper()
+	metertest.Await(t, n.URL("/metrics"), want)
+}
+
+func TestRepeatsGapsAndTheFenceAreCounted(t *testing.T) {
+	t.Parallel()
+	n := clustertest.Start(t, clustertest.Options{Nodes: 1}).Leader()
+	awaitsQuorum := entry.Batch{Origin: a, First: 9}
+	awaitsQuorum.Add(entry.Entry{Version: 9, Client: "device", Op: &entry.Publish{Topic: "edge/data", QoS: 1, AwaitsQuorum: true}}.Append(nil))
+	commit(t, n, batch(a, 1, 3), batch(a, 2, 4), batch(a, 7, 8), batch(a, 8, 8), awaitsQuorum)
+	awaitMetrics(t, n, metertest.Samples{
+		"logged_messages_total": 4, "duplicates_total{by=origin}": 3, "held_entries_total": 3,
+		"gap_entries": 2, "queue_items{queue=gap-buffer}": 3, "lost_entries": 0,
+	})
+	commit(t, n, entry.Seal{Origin: a}, batch(a, 5, 5), batch(b, 1, 2))
+	awaitMetrics(t, n, metertest.Samples{
+		"logged_messages_total": 8, "late_messages_total": 2, "fenced_messages_total": 1, "sealed_entries_total": 1,
+		"gap_entries": 0, "queue_items{queue=gap-buffer}": 0, "queue_bytes{queue=gap-buffer}": 0, "lost_entries": 2,
+	})
+}
+
+func TestIslandServesSysAndItsLateMessagesAreCountedEverywhere(t *testing.T) {
+	t.Parallel()
+	c, site, leader := startSite(t)
+	dashboard := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "dashboard"})
+	dashboard.Subscribe(packets.Subscription{Filter: "t"})
+	c.Partition(site)
+	awaitIsland(t, site)
+	device := mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"})
+	device.Publish(mqtttest.Retained("t", "loses"), mqtttest.Message("t", "late"))
+	device.Subscribe(mqtttest.Filter("$SYS/broker/publish/messages/received"), mqtttest.Filter("$SYS/broker/clients/connected"))
+	device.ExpectPayloads("2", "1")
+	mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "writer"}).Publish(mqtttest.Retained("t", "newer"))
+	awaitMetrics(t, site, metertest.Samples{"island": 1, "has_leader": 0, "logged_messages_total": 0})
+
+	c.Heal()
+	dashboard.ExpectPayloads("newer", "late")
+	awaitMetrics(t, leader, metertest.Samples{"dropped_deliveries_total{reason=superseded}": 1})
+	for _, n := range c.Running() {
+		awaitMetrics(t, n, metertest.Samples{"logged_messages_total": 3, "late_messages_total": 2, "superseded_messages_total": 1})
+	}
+}
