@@ -39,8 +39,6 @@ func family(name, short string, members ...*cobra.Command) *cobra.Command {
 func refuseStrangers(family *cobra.Command) {
 	family.Args, family.SuggestionsMinimumDistance = noStranger, typoDistance
 	family.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	// The flags are the member's, and must not hide that its name is wrong.
-	family.FParseErrWhitelist.UnknownFlags = true
 }
 
 func noStranger(family *cobra.Command, args []string) error {
@@ -95,6 +93,10 @@ func misuse(cmd *cobra.Command, err error) error {
 }
 
 func explainFlagError(cmd *cobra.Command, err error) error {
+	// The flag may be right, and meant for a member whose name is wrong.
+	if before := cmd.Flags().Args(); cmd.HasAvailableSubCommands() && len(before) > 0 {
+		return noStranger(cmd, before)
+	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		if word := unknown.GetSpecifiedShortnames(); word == "" {
 			err = fmt.Errorf("%w%s", err, didYouMean(similarFlags(cmd, unknown.GetSpecifiedName())))

@@ -48,7 +48,6 @@ func expectParses(t *testing.T, args []string) *cobra.Command {
 	t.Helper()
 	cmd, rest, err := rootCommand(io.Discard).Find(args)
 	must(t, err)
-	cmd.FParseErrWhitelist.UnknownFlags = false
 	if err = cmd.ParseFlags(rest); err == nil {
 		err = cmd.ValidateArgs(cmd.Flags().Args())
 	}
@@ -89,6 +88,8 @@ func TestSlipsGetASuggestion(t *testing.T) {
 		"statsu --json":          `unknown command "statsu": did you mean status? (see braidmq --help)`,
 		"publish a b":            "did you mean pub?",
 		"start --data somewhere": "serve",
+		"--verison":              "did you mean --version?",
+		"session --json":         "unknown flag: --json",
 		"frobnicate":             `unknown command "frobnicate" (see braidmq --help)`,
 		"session lst --offline":  "did you mean list? (see braidmq session --help)",
 		"completion bsh":         "bash",
