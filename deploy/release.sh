@@ -33,7 +33,7 @@ for platform in linux/amd64 linux/arm64 darwin/amd64 darwin/arm64; do
     -o "$work/braidmq" ./cmd/braidmq
   # Unlike tar, Git writes the same owners and times on every machine.
   git -c tar.umask=022 archive --prefix="$name/" --add-file="$work/braidmq" -o "$work/out/$name.tar.gz" \
-    "$commit" LICENSE README.md docs deploy ':!deploy/*.go' ':!deploy/*.sh'
+    "$commit" LICENSE README.md docs deploy ':!deploy/*_test.*' ':!deploy/*.sh'
 done
 
 (cd "$work/out" && sha256sum -- *.tar.gz >SHA256SUMS)

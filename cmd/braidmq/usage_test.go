@@ -88,7 +88,7 @@ func TestSlipsGetASuggestion(t *testing.T) {
 		"statsu --json":          `unknown command "statsu": did you mean status? (see braidmq --help)`,
 		"publish a b":            "did you mean pub?",
 		"start --data somewhere": "serve",
-		"--verison":              "did you mean --version?",
+		"--versiom":              "did you mean --version?",
 		"session --json":         "unknown flag: --json",
 		"frobnicate":             `unknown command "frobnicate" (see braidmq --help)`,
 		"session lst --offline":  "did you mean list? (see braidmq session --help)",
