@@ -5,7 +5,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/clustertest"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/meter/metertest"
 	"github.com/braidmq/braidmq/internal/mqtttest"
