@@ -137,6 +137,7 @@ func (b *Bridge) serve(listener string, socket net.Conn) error {
 // Applied delivers the outcome of one commit. It never waits for a client.
 func (b *Bridge) Applied(applied state.Applied) {
 	b.broker.Meters.Lost.Add(applied.Tally[state.OwedDropped])
+	b.broker.Meters.Expired.Add(applied.Tally[state.ExpiredSession])
 	b.broker.Hub.Dispatch(applied)
 }
 

@@ -5,9 +5,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/mqttbridge"
 )
 
 func TestSysSendsWhatHasChangedPastAFullWindow(t *testing.T) {
@@ -43,4 +45,19 @@ func TestOverflowAndLossAreCountedAndAnInboxThatEndsHoldsNothing(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestPublishesThatWaitForTheirRateOrComeTooLateAreCounted(t *testing.T) {
+	s := newStepped(t, func(c *mqttbridge.Config) { c.Limits.PublishRate = 1 })
+	c := s.connect(device(v5))
+	for range 3 {
+		c.QueueWithID(mqtttest.Message("t", ""))
+	}
+	s.send(c)
+	next[*entry.Publish](s)
+	s.Close()
+	m, taken := s.Meters(), uint64(len(s.appended)) // one is gone, and the disconnect has come
+	if m.Paced.Load() == 0 || m.Skipped.Load() != 3-taken {
+		t.Errorf("%d publishes were paced and %d skipped, of 3 of which %d were taken", m.Paced.Load(), m.Skipped.Load(), taken)
+	}
 }

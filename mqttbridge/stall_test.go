@@ -38,6 +38,9 @@ func TestClientThatStopsAcknowledgingMissesNothingWhenItGoesOn(t *testing.T) {
 	first := c.Expect(packets.Publish)
 	f.log(messages[8:10]...)
 	f.awaitShed()
+	if stalls := f.Meters().Stalls.Load(); stalls != 1 {
+		t.Errorf("%d stalls were counted, want 1", stalls)
+	}
 	f.log(append(messages[10:], marker("t"))...)
 
 	c.Ack(first)
@@ -101,6 +104,9 @@ func TestUploadThatStallsMakesWayForOneThatMoves(t *testing.T) {
 		case pk := <-ended:
 			if pk.ReasonCode != packets.ErrServerBusy.Code {
 				t.Fatalf("the stalled upload ended with %#x %q", pk.ReasonCode, pk.Properties.ReasonString)
+			}
+			if f.Load().InboundWaits == 0 {
+				t.Error("no packet counts as having waited")
 			}
 			return
 		default:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/meter/metertest"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
@@ -16,7 +17,7 @@ func awaitMetrics(t *testing.T, n *clustertest.Node, want metertest.Samples) {
 	metertest.Await(t, n.URL("/metrics"), want)
 }
 
-func TestRepeatsGapsAndTheFenceAreCounted(t *testing.T) {
+func TestApplyCountsWhatItSkipsHoldsFencesAndEnds(t *testing.T) {
 	t.Parallel()
 	n := clustertest.Start(t, clustertest.Options{Nodes: 1}).Leader()
 	awaitsQuorum := entry.Batch{Origin: a, First: 9}
@@ -31,6 +32,19 @@ func TestRepeatsGapsAndTheFenceAreCounted(t *testing.T) {
 		"logged_messages_total": 8, "late_messages_total": 2, "fenced_messages_total": 1, "sealed_entries_total": 1,
 		"gap_entries": 0, "queue_items{queue=gap-buffer}": 0, "queue_bytes{queue=gap-buffer}": 0, "lost_entries": 2,
 	})
+
+	// The cluster publishes the will of a connection that is lost, and then its island's copy comes.
+	site := ident.Origin{Node: "site", Incarnation: 0xc}
+	epoch, will := ident.Epoch{Version: 1, Origin: site.Incarnation}, entry.Publish{Topic: "status", QoS: 1}
+	connect, twin := entry.Batch{Origin: site, First: 1}, entry.Batch{Origin: site, First: 2}
+	connect.Add(entry.Entry{Version: 1, Client: "sensor", Epoch: epoch, Op: &entry.Connect{Stays: true, Expiry: 1, Will: &will}}.Append(nil))
+	will.WillOf = &epoch
+	twin.Add(entry.Entry{Version: 2, Client: "sensor", Epoch: epoch, Op: &will}.Append(nil))
+	commit(t, n, connect, entry.Lose{Origin: site}, twin)
+	awaitMetrics(t, n, metertest.Samples{"logged_messages_total": 9, "wills_total": 1, "duplicates_total{by=will}": 1, "expired_sessions_total": 1})
+	c := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "monitor"})
+	c.Subscribe(mqtttest.Filter("$SYS/broker/clients/expired"))
+	c.ExpectPayloads("1")
 }
 
 func TestIslandServesSysAndItsLateMessagesAreCountedEverywhere(t *testing.T) {

@@ -78,6 +78,9 @@ func TestOldestStrangerMakesWayAfterItsGrace(t *testing.T) {
 				first, second := enter(t, l, 0), enter(t, other, 0)
 				third := enter(t, other, grace)
 				expectOpen(t, map[net.Conn]bool{known: true, first: false, second: true})
+				if load := door.Load(); load.Accepted != 4 || load.Expelled != 1 || load.Sockets.Depth != 3 || load.Strangers.Depth != 2 {
+					t.Errorf("the door stands at %+v", load)
+				}
 				enter(t, l, 0) // the second's grace has run out meanwhile
 				expectOpen(t, map[net.Conn]bool{known: true, second: false, third: true})
 

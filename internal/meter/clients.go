@@ -8,6 +8,8 @@ type Clients struct {
 	Sockets, Connects Counter
 	// Refused is the sockets that got no session, and Ended those that had one.
 	Refused, Ended Departures
+	// Logins is the CONNECTs whose credentials are being checked, or wait for that.
+	Logins Gauge
 	// Connect is the time from an accepted CONNECT until its session is committed.
 	Connect Latency
 
@@ -27,8 +29,8 @@ type Clients struct {
 	Resent   Counter
 	Inflight Gauge
 	Dropped  Drops
-	// Lost is the owed messages that retention has dropped, of any node's clients.
-	Lost Counter
+	// Lost is the owed messages that retention has dropped, and Expired the sessions, of any node's clients.
+	Lost, Expired Counter
 	// Age is that of the first message of each run of deliveries.
 	Age Latency
 	// Stalls counts the times that a connection has let go of its messages.

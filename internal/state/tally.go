@@ -1,6 +1,6 @@
 package state
 
-// Verdict is something that apply does with an entry or a message, and that operators count.
+// Verdict is something that apply does with an entry, a message or a session, and that operators count.
 type Verdict uint8
 
 // The verdicts.
@@ -22,6 +22,9 @@ const (
 	RefusedSealed
 	// OwedDropped is by retention, once for each owner.
 	OwedDropped
+	// PublishedWill is by the cluster, and ExpiredSession one that had outlived its connection.
+	PublishedWill
+	ExpiredSession
 	// Verdicts is how many there are.
 	Verdicts
 )

@@ -9,12 +9,12 @@ import (
 // Figures is how a node stands at one moment.
 type Figures struct {
 	Connected, MostConnected uint64
-	// Sessions, Stored and StoredBytes are the cluster's, of which the node has a copy.
-	Sessions, Stored, StoredBytes uint64
-	Subscriptions, Shared         uint64
-	Inflight, Heap                uint64
-	PayloadIn, PayloadOut         uint64
-	Totals                        [totals]uint64
+	// Sessions, Expired, Stored and StoredBytes are the cluster's, of which the node has a copy.
+	Sessions, Expired, Stored, StoredBytes uint64
+	Subscriptions, Shared                  uint64
+	Inflight, Heap                         uint64
+	PayloadIn, PayloadOut                  uint64
+	Totals                                 [totals]uint64
 }
 
 // Total is a count since the node's start whose rate is averaged too.
@@ -61,6 +61,7 @@ func render(f *Figures, l *loads, version string, uptime time.Duration) (values 
 	count(sessions, "clients/total")
 	count(f.Connected, "clients/connected", "clients/active")
 	count(sessions-f.Connected, "clients/disconnected", "clients/inactive")
+	count(f.Expired, "clients/expired")
 	count(f.MostConnected, "clients/maximum")
 	count(f.Subscriptions, "subscriptions/count")
 	count(f.Shared, "shared_subscriptions/count")

@@ -39,8 +39,7 @@ func Text(t testing.TB, url string) string {
 	return string(body)
 }
 
-// Scrape reads BraidMQ's own metrics.
-func Scrape(t testing.TB, url string) Samples {
+func scrape(t testing.TB, url string) Samples {
 	t.Helper()
 	samples := Samples{}
 	for line := range strings.Lines(Text(t, url)) {
@@ -60,7 +59,7 @@ func Scrape(t testing.TB, url string) Samples {
 func Await(t testing.TB, url string, want Samples) (all Samples) {
 	t.Helper()
 	eventually.Check(t, func() error {
-		all = Scrape(t, url)
+		all = scrape(t, url)
 		got := maps.Clone(all)
 		maps.DeleteFunc(got, func(name string, _ float64) bool { _, wanted := want[name]; return !wanted })
 		if diff := cmp.Diff(want, got); diff != "" {

@@ -38,7 +38,9 @@ func notInGroup(pattern string) packets.Code {
 func (c *conn) admit(pk *codec.Packet) (err error) {
 	defer time.AfterFunc(admitWait, func() { c.end(errBusy) }).Stop()
 	arrival := gate.Arrival{Listener: c.listener, Socket: c.socket, Client: c.client, Connect: &pk.Packet, Review: c.review}
-	if c.pass, err = c.Gate.Admit(c.ctx, arrival); err != nil {
+	c.Meters.Logins.Add(1)
+	c.pass, err = c.Gate.Admit(c.ctx, arrival)
+	if c.Meters.Logins.Add(-1); err != nil {
 		c.user = c.Gate.KnownUser(&pk.Packet)
 		return err
 	}

@@ -32,6 +32,7 @@ func (s scrape) connections(m *meter.Clients, load meter.Load) {
 	}
 	s.counter("refused_subscriptions_total", "Filters that a SUBACK has refused.", m.RefusedFilters.Load())
 
+	s.queue(inItems, "logins", meter.Queue{Depth: m.Logins.Load()})
 	s.queue(inItems, "replays", load.Replays)
 	s.queue(inBytes, "large-packets", load.Inbound)
 	s.full("large-packets", load.InboundWaits)

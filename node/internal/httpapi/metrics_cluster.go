@@ -107,5 +107,7 @@ func (s scrape) applied(m *meter.Applied) {
 	s.counter("held_entries_total", "Entries that have waited in a gap buffer.", m[state.HeldEntry].Load())
 	s.full("gap-buffer", m[state.RefusedFull].Load())
 	s.counter("sealed_entries_total", "Entries that came after their origin's seal, and were refused.", m[state.RefusedSealed].Load())
+	s.counter("wills_total", "Wills that the cluster has published.", m[state.PublishedWill].Load())
+	s.counter("expired_sessions_total", "Sessions whose client did not come back within their expiry interval.", m[state.ExpiredSession].Load())
 	s.counter("lost_messages_total", "Owed messages that retention has dropped, once for each session or group.", m[state.OwedDropped].Load())
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 )
 
 func TestWhatGathersIsOneBatchWithRisingSeqsAndVersions(t *testing.T) {
@@ -61,6 +62,27 @@ func TestOnlyAppliedUnfencedEntriesAreAcknowledged(t *testing.T) {
 	}
 }
 
+func TestOldestEntryOfEachBatchIsTimed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := InMemory(origin, stoppedClock())
+		for range 2 {
+			for _, acknowledge := range []func(){nil, func() {}, func() {}} {
+				mustAppend(t, l, publish("x"), acknowledge)
+				time.Sleep(time.Second)
+			}
+			if _, err := l.Next(false); err != nil {
+				t.Fatal(err)
+			}
+		}
+		l.Applied(6, nil)
+		for latency, want := range map[*meter.Latency]float64{&l.meters.Commit: 6 + 3, &l.meters.Ack: 5 + 2} {
+			if count, sum, atMost := latency.Load(); count != 2 || sum != want || atMost[1] != 0 || atMost[10] != 2 {
+				t.Errorf("%d samples sum to %v s in %v, want 2 and %v s", count, sum, atMost, want)
+			}
+		}
+	})
+}
+
 func TestFullLogPushesBackButLetsAConnectionEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := InMemory(origin, stoppedClock())
@@ -89,6 +111,9 @@ func TestFullLogPushesBackButLetsAConnectionEnd(t *testing.T) {
 		}
 		if last, _ := l.Marks(); last != 3 {
 			t.Errorf("the log has %d entries, want 3", last)
+		}
+		if waits := l.meters.Waits.Load(); waits != 2 {
+			t.Errorf("%d entries count as having waited, want 2", waits)
 		}
 	})
 }

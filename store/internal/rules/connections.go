@@ -192,9 +192,12 @@ func (m *Machine) age(s *session) (err error) {
 	for due, ever := s.Due(); err == nil && ever && due <= m.meta.Head.Time; due, ever = s.Due() {
 		if s.Will.Armed {
 			err = m.publishWill(s)
-		} else {
-			err = m.endSession(s)
+			continue
 		}
+		if s.Expiry != entry.WithConnection {
+			m.tally[state.ExpiredSession]++
+		}
+		err = m.endSession(s)
 	}
 	return err
 }
@@ -244,6 +247,7 @@ func (m *Machine) publishWill(s *session) error {
 		will.WillOf = new(s.Epoch)
 		schema.PutTwin(m.tables, s.Epoch, schema.Twin{Position: m.meta.Head.Position + 1})
 	}
+	m.tally[state.PublishedWill]++
 	return m.record(e, will, e.Append(nil))
 }
 
