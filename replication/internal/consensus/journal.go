@@ -46,8 +46,8 @@ type journal struct {
 	file vfs.File
 	// next is where the next record goes.
 	next block
-	// spoilt sends the next append to bbolt, which leaves the ring behind with any unfinished record.
-	spoilt         bool
+	// torn means that part of a record may lie at next. The next append then goes to bbolt, which leaves the ring behind.
+	torn           bool
 	record, blocks []byte
 }
 
@@ -80,7 +80,7 @@ func createJournal(path string) error {
 
 // openJournal returns the entries of the records from block from on.
 func openJournal(path string, from block) (*journal, []*raft.Log, error) {
-	j := &journal{path: path, spoilt: true}
+	j := &journal{path: path, torn: true}
 	entries, end, err := j.read(from)
 	if err == nil {
 		j.next = end
@@ -112,14 +112,14 @@ func (j *journal) append(entries []*raft.Log, from block) (fits bool, err error)
 	j.record = wire.AppendList(append(j.record[:0], make([]byte, lengthSize)...), entries, appendEntry)
 	binary.BigEndian.PutUint32(j.record, uint32(len(j.record)))
 	count := blocksFor(len(j.record))
-	if j.spoilt || j.next+count > from+ringBlocks {
+	if j.torn || j.next+count > from+ringBlocks {
 		return false, nil
 	}
 	j.blocks = slices.Grow(j.blocks[:0], int(count)*blockSize)[:count*blockSize]
 	for i, rest := block(0), j.record; i < count; i++ {
 		rest = seal(j.blocks[i*blockSize:][:blockSize], j.next+i, j.next, rest)
 	}
-	j.spoilt = true
+	j.torn = true
 	wraps := min(len(j.blocks), int(limits.JournalBytes-j.next.offset()))
 	if _, err = j.file.WriteAt(j.blocks[:wraps], j.next.offset()); err == nil && wraps < len(j.blocks) {
 		_, err = j.file.WriteAt(j.blocks[wraps:], 0)
@@ -130,13 +130,13 @@ func (j *journal) append(entries []*raft.Log, from block) (fits bool, err error)
 	if err := j.file.SyncData(); err != nil {
 		return false, errors.New(err.Error()) // it may have dropped pages, even if it only lacked space
 	}
-	j.next, j.spoilt = j.next+count, false
+	j.next, j.torn = j.next+count, false
 	return true, nil
 }
 
 // sequel is where records are to go on once all before are in bbolt.
 func (j *journal) sequel() block {
-	if j.spoilt {
+	if j.torn {
 		return j.next + ringBlocks
 	}
 	return j.next

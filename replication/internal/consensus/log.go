@@ -33,6 +33,8 @@ type Log struct {
 	writing sync.Mutex
 	cutAt   uint64
 	journal *journal
+	// termUnwritten keeps entries out of the journal, which would take them without their term.
+	termUnwritten bool
 	// moving is held for each write to bbolt, and taken after writing.
 	moving sync.Mutex
 

@@ -30,7 +30,7 @@ func (l *Log) replay(path string) (err error) {
 
 // note makes entries durable in the journal, if they are few enough. Its caller holds writing.
 func (l *Log) note(entries []*raft.Log) (noted bool, err error) {
-	if err := l.bolt.failure(); err != nil || sizeOf(entries) > limits.JournalWriteBytes {
+	if err := l.bolt.failure(); err != nil || l.termUnwritten || sizeOf(entries) > limits.JournalWriteBytes {
 		return false, err
 	}
 	l.mu.Lock()
@@ -78,7 +78,7 @@ func (l *Log) write(next ledger, entries []*raft.Log, done func()) error {
 	if err := l.move(next, l.unmoved, entries); err != nil {
 		return err
 	}
-	l.journal.next, l.journal.spoilt = next.journal, false
+	l.journal.next, l.journal.torn, l.termUnwritten = next.journal, false, false
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	next.deletes = false

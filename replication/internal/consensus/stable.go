@@ -86,6 +86,6 @@ func (l *Log) setTerm(term uint64) {
 	l.ledger = l.ledger.with(currentTermKey, wire.AppendWord(nil, term))
 	l.mu.Unlock()
 	if l.write(l.ledger, nil, func() {}) != nil { // Full or Failed tells of it
-		l.journal.spoilt = true // the journal would take an entry without the term
+		l.termUnwritten = true
 	}
 }
