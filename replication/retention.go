@@ -34,14 +34,14 @@ type retainer struct {
 
 func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
 	t := retainer{Replicator: r, group: group}
-	for pause := tickEvery; wake.Beat(ctx, pause); {
+	for wake.Beat(ctx, tickEvery) {
 		var err error
 		for more := true; more && err == nil && group.Leads(); {
 			more, err = t.step(ctx)
 		}
-		if pause = tickEvery; err != nil && ctx.Err() == nil && group.Leads() {
+		if err != nil && ctx.Err() == nil && group.Leads() {
 			r.config.Logger.Error("retention has failed, and will try again", "error", err)
-			pause = retentionRetry
+			wake.After(ctx, retentionRetry)
 		}
 	}
 }
