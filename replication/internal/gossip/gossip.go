@@ -4,6 +4,8 @@ package gossip
 
 import (
 	"fmt"
+	"io"
+	"log"
 	"log/slog"
 	"net/url"
 	"time"
@@ -15,7 +17,10 @@ import (
 )
 
 // Gossip is this node's part in the gossip.
-type Gossip struct{ list *memberlist.Memberlist }
+type Gossip struct {
+	list *memberlist.Memberlist
+	log  *log.Logger
+}
 
 // A memberlist name is a whole Peer. Each run of a node is then a member of its
 // own, so a new address never conflicts with an old one, and an address can be
@@ -52,7 +57,7 @@ func Start(self member.Peer, mux *link.Mux, logger *slog.Logger) (*Gossip, error
 	if err != nil {
 		return nil, fmt.Errorf("start gossip: %w", err)
 	}
-	return &Gossip{list}, nil
+	return &Gossip{list, config.Logger}, nil
 }
 
 // Join exchanges all that is known with a peer. Nothing else mends a gossip that
@@ -82,5 +87,7 @@ func (g *Gossip) Alive() map[member.ID]member.Peer {
 // Close tells the peers that this node is going, as far as that is quick, and stops.
 func (g *Gossip) Close() error {
 	_ = g.list.Leave(500 * time.Millisecond) // those who miss it find out by probing
+	// Shutdown does not wait for a probe, and the logger is not this node's to use once it has stopped.
+	defer g.log.SetOutput(io.Discard)
 	return g.list.Shutdown()
 }
