@@ -18,6 +18,9 @@ import (
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
+// bridgeState is where a bridge says, unless it is told otherwise, whether it is connected.
+const bridgeState = "$SYS/broker/connection/edge/state"
+
 const bridgeConfig = `
 listener %s 127.0.0.1
 allow_anonymous true
@@ -31,7 +34,7 @@ bridge_protocol_version %s
 cleansession false
 try_private true
 notifications true
-notification_topic bridge/state
+remote_clientid edge
 topic site/# both 2
 `
 
@@ -80,7 +83,7 @@ func TestMosquittoBridge(t *testing.T) {
 func bridge(t *testing.T, program, version string) {
 	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
 	first, other := c.Nodes[0], c.Nodes[2]
-	state := watch(t, other, "bridge/state")
+	state := watch(t, other, bridgeState)
 	inCluster := mqtttest.Connect(t, other.MQTT, mqtttest.Options{ID: "publisher"})
 	inCluster.Publish(mqtttest.Retained("site/kept/before", "from before the bridge"))
 	edge, killEdge := startBridge(t, program, version, c.Nodes)
@@ -137,7 +140,7 @@ func bridge(t *testing.T, program, version string) {
 
 	killEdge()
 	state.ExpectPayloads("0")
-	expectValue(t, c, "bridge/state", "0")
+	expectValue(t, c, bridgeState, "0")
 	expectLogged(t, c, map[string][]string{"site/live": sent})
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 func TestOnlyTheWholeFirstLevelIsReserved(t *testing.T) {
-	for name, want := range map[string]bool{"$SYS": true, "$SYS/": true, "$SYS/#": true, "$SYSTEM/a": false, "$sys/a": false, "a/$SYS": false, "#": false} {
+	for name, want := range map[string]bool{"$SYS": true, "$SYS/": true, "$SYS/#": true, "$SYSTEM/a": false, "$sys/a": false, "a/$SYS": false, "#": false, "$SYS/broker/connection/+/state": false} {
 		if Reserved(name) != want {
 			t.Errorf("Reserved(%q) is %t", name, !want)
 		}
