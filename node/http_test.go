@@ -111,7 +111,7 @@ func TestErrorsAreJSONWithACause(t *testing.T) {
 		code  int
 		cause string
 	}{
-		{"/", http.StatusNotFound, "/v1/status is a good start"},
+		{"/v1", http.StatusNotFound, "/v1/status are good starts"},
 		{"/v1/record/a/b", http.StatusNotFound, `no route "/v1/record/a/b"`},
 		{"/v1/record", http.StatusBadRequest, "cannot be empty"},
 		{"/v1/record?topic=a/%23", http.StatusBadRequest, "cannot hold + or #"},

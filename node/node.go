@@ -166,7 +166,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Logger:     config.Logger,
 	})
 	n.api.SetTokens(loaded.adminTokens)
-	n.serveHTTP(n.api.Measured(map[string]*accept.Door{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}), config.Logger)
+	n.serveHTTP(n.api.Handler(map[string]*accept.Door{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}), config.Logger)
 	n.logListening(config, sockets.connections)
 	return nil
 }

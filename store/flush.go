@@ -6,6 +6,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -63,6 +64,9 @@ func (s *Store) Flushed() ident.Index {
 	return s.flushed
 }
 
+// Flushes are how long each has taken.
+func (s *Store) Flushes() *meter.Latency { return &s.flushes }
+
 // Flush makes everything applied so far durable. Apply goes on meanwhile. On a full disk it
 // waits for space.
 func (s *Store) Flush() error {
@@ -83,6 +87,7 @@ func (s *Store) flushHoldingFiles() error {
 	tables, topics := s.tables.Freeze(), s.topics.Freeze()
 	s.mu.Unlock()
 
+	defer s.flushes.Since(time.Now())
 	// The log goes first, so that the tables never point past its durable end.
 	err := s.health.Retry(s.log.Drain)
 	if err == nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/store/internal/disk"
@@ -48,6 +49,7 @@ type Store struct {
 	// flushing allows one flush at a time.
 	flushing sync.Mutex
 	flushed  ident.Index
+	flushes  meter.Latency
 	// mu guards what is in memory. Readers hold it only to take a view.
 	mu sync.Mutex
 	*replica

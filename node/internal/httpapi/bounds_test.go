@@ -58,8 +58,8 @@ func TestAnswerThatMustWaitIsReadAgain(t *testing.T) {
 		if _, _, err := read(size); err == nil || !strings.Contains(err.Error(), errNoRoom.Error()) {
 			t.Errorf("with no room to come, got %v", err)
 		}
-		if second(); !a.answers.bytes.TryAcquire(size) {
-			t.Error("some room was never given back")
+		if second(); a.answers.used.Load() != 0 || a.answers.waits.Load() != 2 || !a.answers.tryTake(size) {
+			t.Error("some room was never given back, or the two waits were not counted")
 		}
 	})
 }

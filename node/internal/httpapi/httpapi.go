@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/dashboard"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -50,7 +51,7 @@ type API struct {
 	watchers watchers
 	turns    turns
 	// A request may wait for merges while it holds bodies, never the other way round.
-	bodies, merges, answers room
+	bodies, merges, answers *room
 	// digesting allows one digest at a time, since each reads all the tables.
 	digesting sync.Mutex
 	backingUp sync.Mutex
@@ -138,9 +139,8 @@ func Routes() []Route {
 	}
 }
 
-// Handler serves the API. Call it once.
-func (a *API) Handler() http.Handler {
-	a.metrics = a.newMetrics()
+// Handler serves the API. The metrics include the doors, by service. Call it once.
+func (a *API) Handler(doors map[string]*accept.Door) http.Handler {
 	mux, allowed := http.NewServeMux(), map[string][]string{}
 	slots := map[kind]*semaphore.Weighted{exchange: semaphore.NewWeighted(limits.Requests), streaming: semaphore.NewWeighted(limits.Streams)}
 	for _, route := range Routes() {
@@ -162,7 +162,7 @@ func (a *API) Handler() http.Handler {
 	mux.Handle("/", a.handle(func(_ http.ResponseWriter, r *http.Request) error {
 		return failf(http.StatusNotFound, "no route %.200q; the dashboard at / and /v1/status are good starts", r.URL.Path)
 	}))
-	return mux
+	return a.measure(mux, doors)
 }
 
 func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {

@@ -14,25 +14,20 @@ import (
 
 const metricPrefix = "braidmq_"
 
-// Measured is Handler, with metrics of its own requests and of the node's doors, by service.
-func (a *API) Measured(doors map[string]*accept.Door) http.Handler {
-	handler := a.Handler()
+// measure sets up the metrics, with those of handler's requests and of the node's doors, by service.
+func (a *API) measure(handler http.Handler, doors map[string]*accept.Door) http.Handler {
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "http_requests_total", Help: "HTTP requests that have ended, by status code."}, []string{"code"})
 	requests.WithLabelValues("200") // or the first scrape would lack it
 	open := prometheus.NewGauge(prometheus.GaugeOpts{Name: metricPrefix + "http_requests", Help: "HTTP requests under way, with streams and this one."})
-	a.metrics = a.newMetrics(requests, open, collector(func(s scrape) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(requests, open, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(func(s scrape) {
+		a.collect(s)
 		for service, door := range doors {
 			s.door(service, door.Load())
 		}
 	}))
+	a.metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return promhttp.InstrumentHandlerInFlight(open, promhttp.InstrumentHandlerCounter(requests, handler))
-}
-
-func (a *API) newMetrics(more ...prometheus.Collector) http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(more...)
-	registry.MustRegister(collector(a.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
 func (a *API) serveMetrics(w http.ResponseWriter, r *request) error {
@@ -51,6 +46,11 @@ func (a *API) collect(s scrape) {
 	s.connections(a.Bridge.Meters(), a.Bridge.Load())
 	s.messages(a.Bridge.Meters())
 	s.queue(inBytes, "unflushed", meter.Queue{Depth: a.Store.Unflushed(), Limit: limits.MostUnflushedBytes})
+	s.latency("store_flush_seconds", "Each flush of the store.", a.Store.Flushes())
+	for name, r := range map[string]*room{"http-bodies": a.bodies, "http-merges": a.merges, "http-answers": a.answers} {
+		s.queue(inBytes, name, meter.Queue{Depth: r.used.Load(), Limit: r.size})
+		s.full(name, r.waits.Load())
+	}
 	a.watchers.mu.Lock()
 	streams := a.watchers.count
 	a.watchers.mu.Unlock()
