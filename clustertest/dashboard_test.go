@@ -70,8 +70,10 @@ func TestDashboard(t *testing.T) {
 	if len(loaded) == 0 || slices.ContainsFunc(loaded, func(name string) bool { return !strings.HasPrefix(name, n.URL("/")) || strings.Contains(name, "token") }) {
 		t.Errorf("the page has loaded %q", loaded)
 	}
-	n.Kill()
+	thaw := n.Freeze()
 	d.Expect("#node", "does not answer")
+	thaw()
+	d.Expect("#node", "ready")
 }
 
 func (d tour) expectNoMarkup() {
@@ -96,9 +98,10 @@ func (d tour) tailsAndPublishes() {
 	d.device.ExpectPayloads("\x00\xff\x10")
 	d.Expect(".tail tr", "from page/a&b", "binary", "00 ff 10")
 
-	d.device.Publish(mqtttest.Retained("odd/"+markup, "<script>alert(2)</script>"), mqtttest.Message("odd/\u202eright", "é\u202e"))
+	d.device.Publish(mqtttest.Retained("odd/"+markup, "<script>alert(2)</script>"), mqtttest.Message("odd/\u202eright", "é\u202e"), mqtttest.Message(" a\u00adb", "\U0001f469\u200d\U0001f527"))
 	d.Expect(".tail tr", "odd/"+markup, "<script>alert(2)</script>", "retained")
 	d.Expect(".tail tr", `odd/\u{202e}right`, `é\u{202e}`)
+	d.Expect(".tail tr", `\u{20}a\u{ad}b`, "\U0001f469\u200d\U0001f527")
 	d.expectNoMarkup()
 	shoot(d.Browser, "live")
 
@@ -127,6 +130,12 @@ func (d tour) answersForASession() {
 	sleeper.Close()
 	d.Click("nav a", "Sessions")
 	d.Expect("tr", "device", "connected")
+	browser.Eval[bool](d.Browser, `document.querySelector('td a').focus()`)
+	mqtttest.Connect(d.t, d.node.MQTT, mqtttest.Options{ID: "a newcomer"})
+	d.Expect("tr", "a newcomer")
+	if focused := d.Texts(":focus"); !slices.Equal(focused, []string{"device"}) {
+		d.t.Errorf("a new row has moved the focus to %q", focused)
+	}
 	d.Type("[name=search]", "truck <")
 	d.Click("td a", markup)
 	d.Expect(".detail", "truck "+markup, "It left n1", "without a DISCONNECT", "0 messages waiting", "orders/"+markup)
@@ -151,11 +160,15 @@ func (d tour) showsLanes() {
 		return unless(len(d.Texts(".lanes .line-0")) == 128 && len(d.Texts(".lanes .line-1")) == 128, "the lanes are not drawn in two halves")
 	})
 	d.expectNoMarkup()
+	d.device.Publish(mqtttest.Message("jobs/1/a", "nobody acknowledges this"))
+	d.Expect(".detail", "0 messages waiting, 1 sent and not acknowledged")
 }
 
 func (d tour) pagesThroughManyTopics() {
 	d.Click("nav a", "Cluster")
-	d.Expect("[data-figure=received]", "0")
+	eventually.Check(d.t, func() error {
+		return unless(slices.Equal(d.Texts("[data-figure=received]"), []string{"0"}), "a quiet node has no rate of 0")
+	})
 	name := func(i int) string { return fmt.Sprintf("many/%05d", i) }
 	check(d.t, d.device.Stream(100_000, 1000, func(i int) packets.Packet { return mqtttest.Retained(name(i), fmt.Sprint("value ", i)) }))
 	eventually.Check(d.t, func() error {
@@ -168,8 +181,13 @@ func (d tour) pagesThroughManyTopics() {
 	d.Expect(".leaf", "00099", "value 99")
 	d.Click(".pager button", "Next")
 	d.Expect(".leaf", "00100", "value 100")
-	if leaves := d.Texts(".leaf"); len(leaves) != 100 {
+	if leaves := d.Texts("li li .leaf"); len(leaves) != 100 {
 		d.t.Errorf("the second page has %d topics", len(leaves))
+	}
+	d.Click(".leaf a", "00199")
+	d.Expect(".detail", "value 199")
+	if top := browser.Eval[float64](d.Browser, `return document.querySelector('.detail').getBoundingClientRect().top`); top < 0 {
+		d.t.Errorf("the topic has opened %.0f pixels above the window", -top)
 	}
 	shoot(d.Browser, "many")
 	d.Click(".pager button", "Previous")

@@ -67,9 +67,13 @@ func TestDemoShowsSessionsMoveAndLateMessagesArrive(t *testing.T) {
 	b.Expect("main tr", "n3", "ready")
 
 	b.Click("[data-node=n1] button", "Kill")
-	b.Expect(".story", "truck-1 moved from n1 to n2, with its session")
-	b.Click("[data-node=n2] .devices a", "truck-1")
-	b.Expect(".detail", "On n2 since")
+	b.Expect(".story", "truck-1 moved from n1", "with its session")
+	b.Click(".devices a", "truck-1")
+	b.Expect(".detail", "truck-1")
+	eventually.Check(t, func() error {
+		shown := b.Texts(".detail")[0]
+		return unless(strings.Contains(shown, "On n2 since") || strings.Contains(shown, "On n3 since"), "its session has not moved: "+shown)
+	})
 	shoot(b, "sessions")
 	b.Click("[data-node=n1] button", "Start")
 	b.Expect("[data-node=n1]", "ready", "gateway-1")

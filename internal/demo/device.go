@@ -20,7 +20,7 @@ const (
 	sessionSeconds = 24 * 60 * 60
 )
 
-// device is a plain MQTT client with a persistent session. If its connection ends it tries the next node.
+// device is a plain MQTT client with a persistent session. If its node does not take it, it tries the next.
 type device struct {
 	name string
 	// home is the index of its own node. One that is wired to that node tries no other.
@@ -44,10 +44,14 @@ type device struct {
 func (d *device) run(ctx context.Context, nodes []NodeAddresses, s *story) {
 	for at := d.home; ; {
 		pause := redialPause
-		if d.visit(ctx, nodes[at], nodes[d.home], s) {
+		switch d.visit(ctx, nodes[at], nodes[d.home], s) {
+		case left:
 			at, pause = d.home, d.nap
-		} else if !d.wired {
-			at = (at + 1) % len(nodes)
+		case refused:
+			if !d.wired {
+				at = (at + 1) % len(nodes)
+			}
+		case dropped:
 		}
 		if !wake.After(ctx, pause) {
 			return
@@ -55,17 +59,25 @@ func (d *device) run(ctx context.Context, nodes []NodeAddresses, s *story) {
 	}
 }
 
-// visit is one connection. It reports whether the device has left of its own accord.
-func (d *device) visit(ctx context.Context, at, home NodeAddresses, s *story) bool {
+// ending is how a visit to a node ends.
+type ending int
+
+const (
+	refused ending = iota
+	dropped
+	left
+)
+
+func (d *device) visit(ctx context.Context, at, home NodeAddresses, s *story) ending {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.MQTT)
 	if err != nil {
-		return false
+		return refused
 	}
 	defer conn.Close()
 	client := paho.NewClient(paho.ClientConfig{Conn: conn, PacketTimeout: answerPatience})
 	connack, err := client.Connect(ctx, d.hello())
 	if err != nil {
-		return false
+		return refused
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	go func() { // or a publish would wait out its patience on a dead connection
@@ -84,27 +96,27 @@ func (d *device) visit(ctx context.Context, at, home NodeAddresses, s *story) bo
 	d.node.Store(&at.Node)
 	if d.subscribe != nil {
 		if _, err := client.Subscribe(ctx, d.subscribe); err != nil {
-			return false
+			return dropped
 		}
 	}
 	if d.status != "" && !publish(ctx, client, retained(d.status, "online")) {
-		return false
+		return dropped
 	}
 	// Ticks do not drift, so the gateways keep their turns.
 	for looked := time.Now(); wake.Beat(ctx, d.tick); d.ticks++ {
 		if d.say != nil && !publish(ctx, client, d.say(d.ticks)...) {
-			return false
+			return dropped
 		}
 		if d.nap > 0 {
-			return true
+			return left
 		}
 		if at != home && time.Since(looked) > homeEvery {
 			if looked = time.Now(); isServing(ctx, home) {
-				return true
+				return left
 			}
 		}
 	}
-	return false
+	return dropped
 }
 
 func (d *device) hello() *paho.Connect {

@@ -2,6 +2,7 @@
 import { node } from './api.js';
 import { badge, el, show } from './dom.js';
 import { clusterView } from './cluster.js';
+import { duration, number } from './format.js';
 import { groupsView } from './groups.js';
 import { liveView } from './live.js';
 import { sample } from './metrics.js';
@@ -16,6 +17,8 @@ const views = new Map([
 
 const main = document.querySelector('main');
 const signIn = document.querySelector('#sign-in');
+// The status never waits for the cluster, so a node that takes this long is hung or out of reach.
+const statusPatience = 4000;
 let running, shown;
 
 export function start() {
@@ -46,6 +49,7 @@ function askForToken() {
   running.abort();
   main.replaceChildren();
   show(document.querySelector('#node'));
+  show(document.querySelector('#warnings'));
   signIn.querySelector('.problem').textContent = node.token ? 'The node does not accept that token.' : '';
   node.token = '';
   signIn.hidden = false;
@@ -71,15 +75,30 @@ export function stateOf(status) {
   return status.ready ? badge('ready', 'good') : badge('not ready', 'bad');
 }
 
-function watchNode(signal) {
-  const line = document.querySelector('#node');
-  poll(signal, null, async signal => {
+function warningsOf(status) {
+  return [
+    status.problem && `Not ready: ${status.problem}.`,
+    status.island && `This node is an island. It serves its own clients, and has ${number(status.origin_log.unshipped)} entries to ship when its link returns. ` +
+      'Sessions, groups and histories are shown as the cluster last knew them, without what has happened here since.',
+    status.damage && `Damage: ${status.damage}`,
+    status.reload_problem && `The last reload failed: ${status.reload_problem}`,
+    status.clock_offset_seconds && `This node's clock is ${duration(Math.abs(status.clock_offset_seconds))} ${status.clock_offset_seconds > 0 ? 'ahead of' : 'behind'} the cluster's.`,
+  ].filter(Boolean);
+}
+
+function watchNode(running) {
+  const [line, warnings] = [document.querySelector('#node'), document.querySelector('#warnings')];
+  const warn = texts => show(warnings, texts.map(text => el('p', { class: 'problem' }, text)));
+  poll(running, null, async signal => {
     try {
-      const status = await node.get('v1/status', {}, signal);
+      const status = await node.get('v1/status', {}, AbortSignal.any([signal, AbortSignal.timeout(statusPatience)]));
       document.title = `${status.node} · BraidMQ`;
       show(line, el('b', {}, status.node), stateOf(status), el('span', { class: 'note' }, `--ack ${status.ack} · ${status.release}`));
-    } catch {
-      if (!signal.aborted) show(line, badge('the node does not answer', 'bad'));
+      warn(warningsOf(status));
+    } catch (error) {
+      if (running.aborted) return;
+      show(line, badge(error.status ? 'unavailable' : 'the node does not answer', 'bad'));
+      warn([`${error.message} What is shown may be out of date.`]);
     }
   });
 }

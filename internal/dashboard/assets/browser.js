@@ -15,6 +15,7 @@ export function detail(signal, hint, watch) {
     if (!name) return element.replaceChildren(note(hint));
     const [problem, body, draw] = [problemLine(), el('div', {}), watch(name)];
     element.replaceChildren(el('h2', { class: 'name' }, words(name, 2000)), problem, body);
+    element.scrollIntoView({ block: 'nearest' });
     poll(AbortSignal.any([signal, closing.signal]), problem, async signal => {
       try {
         show(body, await draw(signal));

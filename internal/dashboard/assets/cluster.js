@@ -6,7 +6,7 @@ import { about, count, duration, number, size, time } from './format.js';
 import { poll } from './poll.js';
 
 export function clusterView(signal) {
-  const [warnings, charts, members, log, origins] = Array.from({ length: 5 }, () => el('div', {}));
+  const [charts, members, log, origins] = Array.from({ length: 4 }, () => el('div', {}));
   const problem = problemLine();
   charts.className = 'charts';
   poll(signal, null, () => show(charts,
@@ -16,32 +16,20 @@ export function clusterView(signal) {
   poll(signal, null, async signal => show(members, memberTable(await node.get('v1/members', {}, signal))));
   poll(signal, problem, async signal => {
     const [status, all] = await Promise.all([node.get('v1/status', {}, signal), node.get('v1/origins', {}, signal)]);
-    show(warnings, warningsOf(status).map(text => el('p', { class: 'problem' }, text)));
     show(log, logFacts(status));
     show(origins, originTable(all.origins));
   });
   return {
-    element: el('div', { class: 'stack' }, problem, warnings, charts,
+    element: el('div', { class: 'stack' }, problem, charts,
       el('div', { class: 'columns uneven' }, el('div', { class: 'stack' }, card('Members', members), card('Origins and gaps', origins)), card('Log', log))),
   };
-}
-
-function warningsOf(status) {
-  return [
-    status.problem && `Not ready: ${status.problem}.`,
-    status.island && `This node is an island. It serves its own clients, and has ${number(status.origin_log.unshipped)} entries to ship when its link returns. ` +
-      'Sessions, groups and histories are shown as the cluster last knew them.',
-    status.damage && `Damage: ${status.damage}`,
-    status.reload_problem && `The last reload failed: ${status.reload_problem}`,
-    status.clock_offset_seconds && `This node's clock is ${duration(Math.abs(status.clock_offset_seconds))} ${status.clock_offset_seconds > 0 ? 'ahead of' : 'behind'} the cluster's.`,
-  ].filter(Boolean);
 }
 
 function memberTable({ leader, members }) {
   const tones = { ready: 'good', island: 'warn' };
   return [
     table(['Node', 'State', 'Address', 'Clients#', 'Position#', 'Lag#', 'Unshipped#'], members.map(m => [
-      [el('b', {}, m.node), m.node === leader && badge('leader', 'accent'), !m.voter && badge('no vote')],
+      `${m.node} ${m.address}`, [el('b', {}, m.node), m.node === leader && badge('leader', 'accent'), !m.voter && badge('no vote')],
       [badge(m.state.replace('-', ' '), tones[m.state] ?? 'bad'), el('span', { class: 'note' }, m.state === 'silent' && m.local_ack ? 'may be an island' : m.problem)],
       m.address, number(m.connections), number(m.position), number(m.lag), number(m.unshipped),
     ]), 'This node has not yet found its cluster.'),
@@ -74,7 +62,7 @@ function originTable(origins) {
   const stateOf = o => o.sealed ? badge('sealed') : o.alive ? badge('alive', 'good') : badge('silent', 'bad');
   return [
     table(['Origin', 'State', 'Gaps', 'Lost', 'Held#', 'Applied#', 'Duplicates#'], open.map(o => [
-      el('code', {}, `${o.node}/${o.incarnation}`), stateOf(o), ranges(o.gaps), ranges(o.lost), number(o.held), number(o.applied), number(o.duplicates),
+      o.incarnation, el('code', {}, `${o.node}/${o.incarnation}`), stateOf(o), ranges(o.gaps), ranges(o.lost), number(o.held), number(o.applied), number(o.duplicates),
     ]), 'No running node has written anything yet.'),
     open.length < origins.length && note(`And ${count(origins.length - open.length, 'earlier run')}, sealed with nothing lost.`),
   ];

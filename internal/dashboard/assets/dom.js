@@ -25,19 +25,26 @@ export function show(parent, ...children) {
 
 function mend(old, wanted) {
   const children = [...wanted.childNodes];
+  // A row with a key stays the same element, whatever comes or goes around it.
+  const keys = new Set(children.map(keyOf));
+  const kept = new Map();
+  for (const present of [...old.children].filter(child => keyOf(child) !== undefined)) {
+    if (keys.has(keyOf(present))) kept.set(keyOf(present), present);
+    else present.remove();
+  }
   children.forEach((child, i) => {
+    if (keyOf(child) !== keyOf(old.childNodes[i]) || !old.childNodes[i]) old.insertBefore(kept.get(keyOf(child)) ?? child, old.childNodes[i] ?? null);
     const present = old.childNodes[i];
-    if (!present) old.append(child);
-    else if (present.isEqualNode(child)) return;
-    else if (present.nodeName !== child.nodeName || !child.attributes) present.replaceWith(child);
-    else {
-      for (const name of present.getAttributeNames()) if (!child.hasAttribute(name)) present.removeAttribute(name);
-      for (const { name, value } of child.attributes) present.setAttribute(name, value);
-      mend(present, child);
-    }
+    if (present.isEqualNode(child)) return;
+    if (present.nodeName !== child.nodeName || !child.attributes) return present.replaceWith(child);
+    for (const name of present.getAttributeNames()) if (!child.hasAttribute(name)) present.removeAttribute(name);
+    for (const { name, value } of child.attributes) present.setAttribute(name, value);
+    mend(present, child);
   });
   while (old.childNodes.length > children.length) old.lastChild.remove();
 }
+
+const keyOf = child => child?.dataset?.key;
 
 // onAction handles the buttons under root that have data-action, which show may have replaced.
 export function onAction(root, handle) {
@@ -47,12 +54,14 @@ export function onAction(root, handle) {
   });
 }
 
-const unseen = /[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu;
+// An emoji is matched whole, so that the joiners in it are spared.
+const unseen = /(\p{RGI_Emoji})|[\p{Cc}\p{Default_Ignorable_Code_Point}\p{Zl}\p{Zp}]|^\s|\s$/gv;
 
 // words is users' text. What would hide in it, or turn its neighbours round, is spelled out.
 export function words(text, most = 160, spare = '') {
   const cut = text.length > most ? text.slice(0, most).toWellFormed() + '…' : text;
-  return el('bdi', {}, cut.replace(unseen, c => spare.includes(c) ? c : `\\u{${c.codePointAt(0).toString(16)}}`));
+  const spell = (c, emoji) => emoji || spare.includes(c) ? c : `\\u{${c.codePointAt(0).toString(16)}}`;
+  return el('bdi', {}, /^[!-~]*$/.test(cut) ? cut : cut.replace(unseen, spell));
 }
 
 export const badge = (text, tone = '', title) => el('span', { class: `badge ${tone}`, title }, text);
@@ -64,14 +73,19 @@ export function linkTo(view, name, label = words(name)) {
   return el('a', { href: `#${view}?${new URLSearchParams({ open: name })}` }, label);
 }
 
-// A heading that ends in # is over a column of figures.
+// A heading that ends in # is over a column of figures. A row is its key, and then its cells.
 export function table(headings, rows, whenEmpty) {
-  if (!rows.length) return note(whenEmpty);
-  const kind = i => headings[i].endsWith('#') && 'figure';
+  if (!rows.length && whenEmpty) return note(whenEmpty);
   return el('div', { class: 'wide' }, el('table', {},
-    el('thead', {}, el('tr', {}, headings.map((h, i) => el('th', { class: kind(i) }, h.replace('#', ''))))),
-    el('tbody', {}, rows.map(row => el('tr', {}, row.map((cell, i) => el('td', { class: kind(i) }, cell)))))));
+    el('thead', {}, el('tr', {}, headings.map(heading => el('th', { class: kindOf(heading) }, heading.replace('#', ''))))),
+    el('tbody', {}, rows.map(row => tableRow(headings, row)))));
 }
+
+export function tableRow(headings, [key, ...cells]) {
+  return el('tr', { 'data-key': key }, cells.map((cell, i) => el('td', { class: kindOf(headings[i]) }, cell)));
+}
+
+const kindOf = heading => heading.endsWith('#') && 'figure';
 
 export function facts(pairs) {
   return el('dl', {}, pairs.filter(Boolean).map(([name, ...value]) => [el('dt', {}, name), el('dd', {}, value)]));

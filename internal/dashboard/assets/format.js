@@ -17,9 +17,11 @@ export function duration(seconds) {
   return `${+(seconds / length).toPrecision(3)} ${unit}`;
 }
 
+const clock = new Intl.DateTimeFormat('en-GB', { timeStyle: 'medium' });
+const calendar = new Intl.DateTimeFormat('en-CA');
+
 // time is in the reader's zone, with the date unless it is today.
 export function time(text) {
   const then = new Date(text);
-  const clock = then.toLocaleTimeString('en-GB');
-  return then.toDateString() === new Date().toDateString() ? clock : `${then.toLocaleDateString('en-CA')} ${clock}`;
+  return (then.toDateString() === new Date().toDateString() ? '' : calendar.format(then) + ' ') + clock.format(then);
 }

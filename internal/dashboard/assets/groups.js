@@ -13,7 +13,7 @@ export function groupsView(signal) {
       title: 'Shared groups', route: 'v1/groups', key: 'groups', controls: [search],
       query: () => ({ prefix: search.value.startsWith('$') ? search.value : share + search.value }),
       draw: groups => table(['Group', 'Subscribers#', 'Serving#', 'Lost#'], groups.map(g => [
-        [linkTo('groups', g.group), g.ordered && badge('ordered')],
+        g.group, [linkTo('groups', g.group), g.ordered && badge('ordered')],
         number(g.subscribers), g.holders ? number(g.holders) : badge('nobody', 'warn'), g.lost ? badge(number(g.lost), 'bad') : '0',
       ]), 'No group matches. A group begins when a client subscribes to $share/name/filter.'),
     }),
@@ -24,25 +24,27 @@ export function groupsView(signal) {
 const colourOf = member => member === undefined ? 'free' : `line-${member % 6}`;
 
 function describe(g) {
-  const owedTo = place => g.lanes.reduce((sum, lane) => sum + (lane.member === place ? lane.owed : 0), 0);
+  const sum = (field, lanes) => number(lanes.reduce((total, lane) => total + lane[field], 0));
+  const lanesOf = place => g.lanes.filter(lane => lane.member === place);
+  const label = n => n > 99 ? '99+' : n || '';
   return [
     facts([
-      ['Owed', `${g.owed_more ? 'At least ' : ''}${count(g.owed, 'message')}, as last committed.`],
+      ['Owed', `${g.owed_more ? 'At least ' : ''}${count(g.owed, 'message')} waiting, ${sum('in_flight', g.lanes)} sent and not acknowledged, as last committed.`],
       ['Order', g.ordered ? 'Each topic stays in one lane.' : 'None: messages are spread over the lanes.'],
       g.carried && ['Carried over', count(g.carried, 'message')],
       g.lost && ['Lost', badge(number(g.lost), 'bad')],
     ]),
     el('h3', {}, 'Members'),
-    table(['Client', 'Node', 'Lanes#', 'Owed#'], g.members.slice(0, pageSize).map((m, place) => [
-      [el('span', { class: `key ${colourOf(place)}` }, linkTo('sessions', m.client)), m.stalled && badge('stalled', 'bad'), m.leaving && badge('leaving')],
-      m.node, number(m.lanes), number(owedTo(place)),
+    table(['Client', 'Node', 'Lanes#', 'Waiting#', 'In flight#'], g.members.slice(0, pageSize).map((m, place) => [
+      m.client, [el('span', { class: `key ${colourOf(place)}` }, linkTo('sessions', m.client)), m.stalled && badge('stalled', 'bad'), m.leaving && badge('leaving')],
+      m.node, number(m.lanes), sum('owed', lanesOf(place)), sum('in_flight', lanesOf(place)),
     ]), 'No member is connected. The backlog waits for one.'),
     g.members.length > pageSize && note(`And ${number(g.members.length - pageSize)} more.`),
     el('h3', {}, 'Lanes'),
     el('div', { class: 'lanes' }, g.lanes.map((lane, i) => el('span', {
       class: `${colourOf(lane.member)}${lane.moving ? ' moving' : ''}`,
-      title: `Lane ${i}: ${g.members[lane.member]?.client.slice(0, 100) ?? 'free'}. Cursor ${lane.cursor}, ${lane.in_flight} in flight, ${lane.owed} owed.`,
-    }, lane.owed > 0 && (lane.owed > 99 ? '99+' : lane.owed)))),
-    note('A lane has the colour of its holder, and shows how many messages it is owed. A pale one is being handed over.'),
+      title: `Lane ${i}: ${g.members[lane.member]?.client.slice(0, 100) ?? 'free'}. Cursor ${lane.cursor}, ${lane.in_flight} in flight, ${lane.owed} waiting.`,
+    }, label(lane.owed + lane.in_flight)))),
+    note('A lane has the colour of its holder, and counts its messages that are waiting or in flight. A pale one is being handed over.'),
   ];
 }

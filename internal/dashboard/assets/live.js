@@ -1,11 +1,14 @@
 // A live tail, and a box to publish from.
 import { node } from './api.js';
-import { card, el, linkTo, note, problemLine, show, table } from './dom.js';
+import { card, el, linkTo, note, problemLine, show, table, tableRow } from './dom.js';
 import { count, number, time } from './format.js';
 import { decode, marks, nodeOf, preview } from './payload.js';
 import { follow } from './stream.js';
 
 const tailLength = 200;
+const headings = ['Position#', 'Logged', 'From', 'Topic', '', 'Payload'];
+// The node itself gives up on a quorum after ten seconds.
+const publishPatience = 20_000;
 
 export function liveView(signal) {
   return { element: el('div', { class: 'columns uneven' }, tail(signal), publishBox()) };
@@ -15,18 +18,21 @@ function tail(signal) {
   const filter = el('input', { name: 'filter', value: '#', 'aria-label': 'Filter', required: true, spellcheck: 'false' });
   const pause = el('button', { type: 'button', name: 'pause' }, 'Pause');
   const form = el('form', { class: 'controls' }, filter, el('button', { class: 'primary' }, 'Follow'), pause);
-  const [problem, body] = [problemLine(), el('div', { class: 'tail' })];
+  const [problem, summary, rows] = [problemLine(), note(), table(headings, [])];
+  const body = rows.querySelector('tbody');
   // Events stay unparsed until they are drawn, since most of a flood never is.
-  let following, events, seen, drawn, isPaused, isOpen;
+  let following, events, seen, isPaused, isOpen;
 
   function draw() {
-    if (isPaused || drawn === `${isOpen} ${seen}`) return;
-    drawn = `${isOpen} ${seen}`;
-    events = events.map(event => typeof event === 'string' ? parse(event) : event);
-    show(body, seen > 0 && note(`${count(seen, 'message')} so far`, seen > events.length && `; the last ${number(events.length)} are shown`, '.'),
-      table(['Position#', 'Logged', 'From', 'Topic', '', 'Payload'], events.toReversed().map(m => [
-        number(m.position), time(m.time), nodeOf(m), linkTo('topics', m.topic), marks(m), preview(m.payload),
-      ]), isOpen ? 'Waiting for messages.' : 'Not following.'));
+    if (isPaused) return;
+    body.prepend(...events.splice(0).reverse().map(event => {
+      const m = typeof event === 'string' ? parse(event) : event;
+      return tableRow(headings, [m.position, number(m.position), time(m.time), nodeOf(m), linkTo('topics', m.topic), marks(m), preview(m.payload)]);
+    }));
+    while (body.children.length > tailLength) body.lastChild.remove();
+    rows.hidden = seen === 0;
+    if (seen === 0) show(summary, isOpen ? 'Waiting for messages.' : 'Not following.');
+    else show(summary, `${count(seen, 'message')} so far`, seen > tailLength && `; the last ${tailLength} are shown`, '.');
   }
   function setPaused(paused) {
     isPaused = paused;
@@ -35,8 +41,10 @@ function tail(signal) {
   function begin() {
     following?.abort();
     following = new AbortController();
-    [events, seen, drawn, isOpen] = [[], 0, '', false];
+    [events, seen, isOpen] = [[], 0, false];
+    body.replaceChildren();
     setPaused(false);
+    draw();
     follow(filter.value, AbortSignal.any([signal, following.signal]), {
       events(more) {
         seen += more.length;
@@ -54,10 +62,10 @@ function tail(signal) {
     begin();
   });
   pause.addEventListener('click', () => setPaused(!isPaused));
-  const drawing = setInterval(draw, 250);
+  const drawing = setInterval(draw, 500);
   signal.addEventListener('abort', () => clearInterval(drawing));
   begin();
-  return card('Live tail', form, problem, body);
+  return card('Live tail', form, problem, el('div', { class: 'tail' }, summary, rows));
 }
 
 function parse(text) {
@@ -92,7 +100,7 @@ function publishBox() {
     send.disabled = true;
     try {
       const body = encodings[format.value](payload.value);
-      const response = await node.request('v1/publish', { topic: topic.value, qos: qos.value, retain: retain.checked }, { method: 'POST', body });
+      const response = await node.request('v1/publish', { topic: topic.value, qos: qos.value, retain: retain.checked }, { method: 'POST', body, signal: AbortSignal.timeout(publishPatience) });
       const { position } = await response.json();
       receipt.textContent = position ? `Acknowledged by a quorum, at position ${number(position)}.` : 'Acknowledged from this node\'s disk.';
     } catch (error) {

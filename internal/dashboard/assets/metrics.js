@@ -13,10 +13,14 @@ export function sample(signal) {
   points.length = 0;
   poll(signal, null, async signal => {
     const last = before;
-    before = null; // a scrape that fails leaves a gap
-    before = parse(await (await node.request('metrics', {}, { signal })).text());
-    points.push({ at: before.at, ...last && between(last, before) });
-    while (points[0].at < before.at - spanSeconds) points.shift();
+    before = null;
+    try {
+      before = parse(await (await node.request('metrics', {}, { signal })).text());
+    } finally { // a scrape that fails leaves a gap
+      const at = Date.now() / 1000;
+      points.push({ at, ...last && before && between(last, before) });
+      while (points[0].at < at - spanSeconds) points.shift();
+    }
   });
 }
 

@@ -28,7 +28,7 @@ export function preview({ start, length }) {
   const text = asText(start.subarray(0, previewBytes), length > previewBytes);
   const most = text === null ? 16 : previewBytes;
   return el('span', { class: 'payload' },
-    text === null ? [badge('binary'), el('code', {}, hex(start.subarray(0, most)))] : el('code', {}, words(text.replace(/\r?\n|\t/g, ' '))),
+    text === null ? [badge('binary'), el('code', {}, hex(start.subarray(0, most)))] : el('code', {}, words(text.replace(/\r?\n|\t/g, ' '), previewBytes, ' ')),
     length > most && el('span', { class: 'note' }, `… ${size(length)}`));
 }
 
@@ -46,7 +46,7 @@ export function whole({ start, length }) {
   const bytes = start.subarray(0, wholeBytes);
   const text = asText(bytes, length > wholeBytes);
   return [
-    el('pre', { class: text === null && 'dump' }, text === null ? dump(bytes) : words(text, wholeBytes, '\t\r\n')),
+    el('pre', { class: text === null && 'dump' }, text === null ? dump(bytes) : words(text, wholeBytes, ' \t\r\n')),
     length > wholeBytes && el('p', { class: 'note' }, `The first ${size(wholeBytes)} of ${size(length)}.`),
   ];
 }

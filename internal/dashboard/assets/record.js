@@ -9,12 +9,19 @@ const historyLength = 200;
 export function watchRecord(topic) {
   let value, history;
   return async signal => {
+    const { retention } = await node.get('v1/status', {}, signal);
+    const isPruned = history?.messages.some(m => m.position <= retention.floor_position);
     // The history first, so that the value is never older than what it shows.
-    if (!history || await hasGrown(topic, history, signal)) history = await fetchHistory(topic, signal);
+    if (!history || isPruned || await hasGrown(topic, history, signal)) history = await fetchHistory(topic, signal);
     const [first] = (await node.read('v1/topics', { prefix: topic, limit: 1 }, signal)).topics;
     const listed = first?.name === topic ? first : {};
     if (listed.value?.version !== value?.version) value = listed.value && await fetchValue(topic, signal);
-    return [el('h3', {}, 'Retained value'), drawValue(value, listed), el('h3', {}, 'History'), drawHistory(history, value)];
+    return [
+      el('h3', {}, 'Retained value'), drawValue(value, listed),
+      // The style sheet does the filtering.
+      el('h3', {}, 'History', el('label', {}, el('input', { type: 'checkbox', name: 'late-only' }), ' late only')), drawHistory(history, value),
+      retention.floor_time && !history.isCut && note(`Retention has dropped what was logged up to ${time(retention.floor_time)}.`),
+    ];
   };
 }
 
@@ -51,7 +58,7 @@ function drawHistory({ messages, isCut }, value) {
     messages.length > 0 && note(`${isCut ? 'The newest ' : ''}${count(messages.length, 'message')}, by version. `,
       late > 0 && `${number(late)} came late: they sit where they were written, and have a higher position than their neighbours.`),
     table(['Position#', 'Logged', 'From', '', 'Payload'], messages.map(m => [
-      number(m.position), time(m.time), nodeOf(m),
+      m.position, number(m.position), time(m.time), nodeOf(m),
       marks(m.version === value?.version ? { late: m.late } : m).concat(m.version === value?.version && badge('the value', 'accent')),
       preview(m.payload),
     ]), 'The log has no message of this topic.'),

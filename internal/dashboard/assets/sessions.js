@@ -28,7 +28,7 @@ export function sessionsView(signal) {
       title: 'Sessions', route: 'v1/sessions', key: 'sessions', controls: [search, state],
       query: () => ({ prefix: search.value, state: state.value }),
       draw: sessions => table(['Client', 'State', 'Node', 'Since', 'Last left', 'Lost#'], sessions.map(s => [
-        linkTo('sessions', s.client), stateOf(s), s.node, time(s.since), s.last_left ?? '', lost(s.lost),
+        s.client, linkTo('sessions', s.client), stateOf(s), s.node, time(s.since), s.last_left ?? '', lost(s.lost),
       ]), 'No session matches.'),
     }),
     detail(signal, 'Pick a session to see where it is, why it last left, what it is owed and what it has lost.',
@@ -36,6 +36,7 @@ export function sessionsView(signal) {
 }
 
 const stateOf = s => s.node_lost ? badge('node lost', 'warn') : badge(s.state, s.state === 'connected' ? 'good' : '');
+const isShared = subscription => subscription.filter.startsWith('$share/');
 const lost = n => n ? badge(number(n), 'bad') : '0';
 
 function where(s) {
@@ -45,7 +46,8 @@ function where(s) {
 
 function owed(s) {
   if (s.owed === undefined) return 'Only its connection knows, since the session ends with it.';
-  return `${s.owed_more ? 'At least ' : ''}${count(s.owed, 'message')} waiting, ${number(s.in_flight)} in flight.` +
+  return `${s.owed_more ? 'At least ' : ''}${count(s.owed, 'message')} waiting, ${number(s.in_flight)} in flight` +
+    (s.subscriptions.some(isShared) ? ', not counting its groups.' : '.') +
     (s.carried ? ` ${count(s.carried, 'message')} (${size(s.carried_bytes)}) carried over beyond the log.` : '');
 }
 
@@ -55,7 +57,7 @@ function ends(s) {
 }
 
 function describe(s) {
-  const filterOf = ({ filter }) => filter.startsWith('$share/') ? linkTo('groups', filter) : words(filter);
+  const filterOf = sub => isShared(sub) ? linkTo('groups', sub.filter) : words(sub.filter);
   return [
     facts([
       ['Where', stateOf(s), where(s)],
@@ -69,7 +71,7 @@ function describe(s) {
       s.cursor !== undefined && ['Served up to', `position ${number(s.cursor)}`],
     ]),
     el('h3', {}, 'Subscriptions'),
-    table(['Filter', 'QoS#', 'From position#'], s.subscriptions.slice(0, pageSize).map(sub => [filterOf(sub), sub.qos, number(sub.start)]), 'None.'),
+    table(['Filter', 'QoS#', 'From position#'], s.subscriptions.slice(0, pageSize).map(sub => [sub.filter, filterOf(sub), sub.qos, number(sub.start)]), 'None.'),
     s.subscriptions.length > pageSize && note(`And ${number(s.subscriptions.length - pageSize)} more: braidmq session show lists them all.`),
   ];
 }

@@ -2,31 +2,44 @@
 import { node } from './api.js';
 
 const retryPause = 1000;
+// The node sends a keep-alive every five seconds.
+const longestSilence = 12_000;
 
 // follow resumes from its last token after a failure, so nothing is skipped. It gives up on a
-// refusal that another try would only repeat.
+// refusal that another try would only repeat. A hidden tab lets go of its stream, since a
+// browser has only six connections to a node for all its tabs.
 export async function follow(filter, signal, listener) {
   const place = { from: undefined };
-  while (!signal.aborted) {
-    try {
-      const response = await node.request('v1/stream', { filter, from: place.from, stale: true }, { signal });
-      listener.state('');
-      await read(response, place, listener);
-    } catch (error) {
-      if (signal.aborted) return;
-      const isFinal = error.status < 500;
-      listener.state(isFinal ? error.message : `${error.message} Trying again.`);
-      if (isFinal) return;
+  for (; !signal.aborted; await new Promise(resolve => setTimeout(resolve, retryPause))) {
+    if (document.hidden) continue;
+    const attempt = new AbortController();
+    let watchdog;
+    function heard() {
+      clearTimeout(watchdog);
+      watchdog = setTimeout(() => attempt.abort(), longestSilence);
+      if (document.hidden && place.from) attempt.abort();
     }
-    await new Promise(resolve => setTimeout(resolve, retryPause));
+    try {
+      heard();
+      const response = await node.request('v1/stream', { filter, from: place.from, stale: true }, { signal: AbortSignal.any([signal, attempt.signal]) });
+      listener.state('');
+      await read(response, place, listener, heard);
+    } catch (error) {
+      const isFinal = error.status < 500;
+      if (!signal.aborted && (isFinal || !document.hidden)) listener.state(isFinal ? error.message : `${error.message} Trying again.`);
+      if (isFinal) return;
+    } finally {
+      clearTimeout(watchdog);
+      attempt.abort();
+    }
   }
 }
 
-async function read(response, place, listener) {
+async function read(response, place, listener, heard) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = '', id; ;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw new Error('The stream has ended.');
+    if (done) throw new Error('The stream has ended or fallen silent.');
     const lines = value.split('\n');
     lines[0] = rest + lines[0];
     rest = lines.pop();
@@ -42,5 +55,6 @@ async function read(response, place, listener) {
       }
     }
     listener.events(events);
+    heard();
   }
 }

@@ -17,7 +17,7 @@ export function topicsView(signal) {
     const page = await node.read('v1/topics', { prefix, after: pages.after, limit: pageSize }, signal);
     pages.next = page.next ?? '';
     const levelOf = topic => prefix === top ? topic.name : topic.name.slice(prefix.length);
-    const rows = await Promise.all(page.topics.map(async topic => el('li', {}, topic.branch ? [
+    const rows = await Promise.all(page.topics.map(async topic => el('li', { 'data-key': topic.name }, topic.branch ? [
       el('button', { class: 'branch', 'data-action': 'toggle', 'data-name': topic.name, 'aria-expanded': String(open.has(topic.name)) }, words(levelOf(topic))),
       open.has(topic.name) && await level(topic.name, signal),
     ] : leaf(topic, levelOf(topic)))));

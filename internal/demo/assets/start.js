@@ -41,8 +41,8 @@ function drawNode(n, seen, topic) {
     seen && [
       el('p', {}, 'Its record of ', linkTo('topics', topic)),
       el('p', { class: 'record' }, seen.value && preview(decode(seen.value.preview))),
-      note('Late messages ', seen.late ? badge(number(seen.late), 'warn') : '0',
-        seen.status.island && [' · waiting to ship ', badge(number(seen.status.origin_log.unshipped), 'warn')]),
+      note('Late since it started ', seen.late ? badge(number(seen.late), 'warn') : '0',
+        seen.status.island && [' · to ship ', badge(number(seen.status.origin_log.unshipped), 'warn')]),
     ]);
 }
 
@@ -72,6 +72,6 @@ onAction(panel, async (action, name) => {
 });
 
 document.head.append(el('link', { rel: 'stylesheet', href: 'dashboard/demo.css' }));
-document.querySelector('main').before(el('aside', { 'aria-label': 'Demo' }, hint, problem, panel));
+document.querySelector('#warnings').before(el('aside', { 'aria-label': 'Demo' }, hint, problem, panel));
 node.base = baseOf('n1');
 start();
