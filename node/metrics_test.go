@@ -4,14 +4,19 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/google/go-cmp/cmp"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/meter/metertest"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/node"
@@ -191,4 +196,28 @@ func TestSysCannotBeWrittenOrStreamedOverHTTP(t *testing.T) {
 	expectFailure(t, request(t, n, http.MethodGet, "/v1/stream?filter=$SYS/%23"), http.StatusBadRequest, "/metrics has its figures")
 	post(t, n, "$SYSTEM", "free")
 	awaitMetrics(t, n, samples{"logged_messages_total": 1})
+}
+
+func TestScrapeAnswersWhileTheDiskHangs(t *testing.T) {
+	t.Parallel()
+	var hanging atomic.Bool
+	thawed := make(chan struct{})
+	h := host.Real()
+	h.FS = errorfs.Wrap(h.FS, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if hanging.Load() && op.Kind.ReadOrWrite() == errorfs.OpIsWrite && strings.Contains(filepath.ToSlash(op.Path), "/current/log/") {
+			<-thawed
+		}
+		return nil
+	}))
+	n := launchOn(t, h, newConfig(t, "a"))
+	thaw := sync.OnceFunc(func() { close(thawed) })
+	defer thaw()
+	c := mqtttest.Connect(t, n.MQTTAddr(), mqtttest.Options{ID: "c"})
+	hanging.Store(true)
+	id := c.QueueWithID(mqtttest.Message("t", "m"))
+	must(t, c.Flush())
+	awaitMetrics(t, n, samples{"store_stalled": 1, "is_leader": 1, "messages_received_total": 1})
+	thaw()
+	c.ExpectAnswer(packets.Puback, id)
+	awaitMetrics(t, n, samples{"store_stalled": 0, "position": 1})
 }

@@ -2,14 +2,17 @@ package httpapi
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/state"
 )
 
 const metricPrefix = "braidmq_"
@@ -38,14 +41,38 @@ func (a *API) serveMetrics(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
+// statusPatience is how long a scrape waits for the store, whose lock a hung disk holds.
+const statusPatience = 2 * time.Second
+
+// stored are the figures that need that lock.
+type stored struct {
+	status    api.Status
+	origins   []state.Origin
+	unflushed int
+}
+
+// collectStored leaves one reader waiting for a hung store, however many scrapes come.
+func (a *API) collectStored(s scrape) {
+	stalled := false
+	select {
+	case read := <-a.asking.DoChan("stored", func() (any, error) { return stored{a.currentStatus(), a.Store.Origins(), a.Store.Unflushed()}, nil }):
+		figures := read.Val.(stored)
+		s.status(figures.status)
+		s.origins(figures.origins)
+		s.queue(inBytes, "unflushed", meter.Queue{Depth: figures.unflushed, Limit: limits.MostUnflushedBytes})
+	case <-time.After(statusPatience):
+		stalled = true
+	}
+	s.gauge("store_stalled", "1 if the store did not answer this scrape, which then lacks its figures.", truth(stalled))
+}
+
 func (a *API) collect(s scrape) {
-	s.status(a.currentStatus())
-	s.origins(a.Store.Origins())
+	a.collectStored(s)
+	s.gauge("ready", "1 if the node would acknowledge a publish now.", truth(a.Ready() == nil))
 	s.replication(a.Replicator.Meters(), a.Replicator.Load())
 	s.applied(&a.Replicator.Meters().Applied)
 	s.connections(a.Bridge.Meters(), a.Bridge.Load())
 	s.messages(a.Bridge.Meters())
-	s.queue(inBytes, "unflushed", meter.Queue{Depth: a.Store.Unflushed(), Limit: limits.MostUnflushedBytes})
 	s.latency("store_flush_seconds", "Each flush of the store.", a.Store.Flushes())
 	for name, r := range map[string]*room{"http-bodies": a.bodies, "http-merges": a.merges, "http-answers": a.answers} {
 		s.queue(inBytes, name, meter.Queue{Depth: r.used.Load(), Limit: r.size})

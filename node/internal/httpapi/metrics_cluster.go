@@ -10,7 +10,6 @@ import (
 func (s scrape) status(status api.Status) {
 	s.gauge("info", "Always 1, with the node's name, release and acknowledgement mode.", 1,
 		label{"name", status.Node}, label{"release", status.Release}, label{"ack", status.Ack})
-	s.gauge("ready", "1 if the node would acknowledge a publish now.", truth(status.Ready))
 	s.gauge("island", "1 while the node is cut off and serves its own clients.", truth(status.Island))
 	s.gauge("position", "The position of the last message that the node has applied.", float64(status.Position))
 	s.gauge("sessions", "The cluster's sessions, connected or not.", float64(status.Sessions))

@@ -20,7 +20,7 @@ func (a *API) ownReport() member.Report {
 
 // listMembers lets its callers share one round of questions, so that many dashboards cost the peers no more than one.
 func (a *API) listMembers(w http.ResponseWriter, _ *request) error {
-	answer, _, _ := a.asking.Do("", func() (any, error) { return a.askMembers(), nil })
+	answer, _, _ := a.asking.Do("members", func() (any, error) { return a.askMembers(), nil })
 	reply(w, http.StatusOK, answer)
 	return nil
 }
