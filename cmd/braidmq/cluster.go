@@ -44,6 +44,10 @@ func (f *clusterFlags) define(cmd *cobra.Command) {
 func (f *clusterFlags) defineReach(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(&f.nodes, "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
+	// Mosquitto's clients take the host after -h. Left to mean help, it would send nothing and exit with 0.
+	cmd.Flags().Bool("help", false, "help for "+cmd.Name())
+	cmd.Flags().FuncP("host", "h", "", func(string) error { return errors.New("give the node as --mqtt HOST:PORT") })
+	cmd.Flags().Lookup("help").Hidden, cmd.Flags().Lookup("host").Hidden = true, true
 	cmd.Flags().StringVar(&f.caFile, "tls-ca-file", "", "connect with TLS, and trust the certificates in this PEM `file`")
 	cmd.Flags().Var(&f.certFile, "tls-cert", "connect with TLS, and present the client certificate in this PEM `file`")
 	cmd.Flags().Var(&f.keyFile, "tls-key", "PEM `file` with that certificate's private key")

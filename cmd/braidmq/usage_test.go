@@ -96,6 +96,7 @@ func TestSlipsGetASuggestion(t *testing.T) {
 		"help sessoin":           "did you mean session?",
 		"help session lst":       "did you mean list?",
 		"status --htp a:1":       "unknown flag: --htp: did you mean --http?",
+		"pub a b -h host":        "give the node as --mqtt",
 		"status -json":           "did you mean --json?",
 		"status --admin-token x": "did you mean --admin-token-file?",
 		"keygen a b":             `unexpected argument "b"`,

@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-var errUnlogged = cannot("$SYS is not logged, so it cannot be shared, replayed or committed: use a plain subscription")
+var errUnlogged = cannot("$SYS is not logged, so it cannot be shared, replayed or committed: subscribe with a plain client such as mosquitto_sub, or read /metrics")
 
 // sysFeed is a connection's $SYS topics. It is guarded by the writer's lock.
 type sysFeed struct {
@@ -101,10 +101,8 @@ func (w *writer) deliverSys(run *tally) {
 		}
 		var fits bool
 		message := &state.Message{Publish: entry.Publish{Topic: m.Topic, Payload: []byte(m.Payload)}}
-		if w.out, fits = w.encode.Publish(w.out, codec.Delivery{Message: message, Retain: m.Retain, Subscriptions: m.Subscriptions}); fits {
+		if w.out, fits = w.encode.Publish(w.out, codec.Delivery{Message: message, Retain: m.Retain, Subscriptions: m.Subscriptions}); fits { // one that does not was never owed
 			run.message(message.Payload)
-		} else {
-			w.Meters.Dropped[meter.TooLarge].Add(1)
 		}
 	}
 }
