@@ -32,5 +32,7 @@ VOLUME /data
 EXPOSE 1883 8080 7883
 # Healthy is ready, which needs a quorum: do not restart a node for being unhealthy.
 HEALTHCHECK --interval=5s --timeout=3s --start-period=1m CMD ["/usr/local/bin/braidmq", "health"]
+# Named, or Docker takes the SIGHUP of a reload for a stop, and does not restart the node after a crash.
+STOPSIGNAL SIGTERM
 ENTRYPOINT ["/usr/local/bin/braidmq"]
 CMD ["serve"]

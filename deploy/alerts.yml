@@ -12,6 +12,24 @@ groups:
           description: >-
             Start the node. If it has exited, its last line says why. If it runs, check the scrape's token.
 
+      - alert: BraidMQAbsent
+        expr: absent(up{job="braidmq"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'No node answers scrapes'
+          description: >-
+            Start the nodes, or mend the discovery of their addresses. The scrape job must be named braidmq.
+
+      - alert: BraidMQStoreStalled
+        expr: braidmq_store_stalled == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} waits for its disk'
+          description: >-
+            Look at its disk: the kernel log, and the state of the volume. Kill the node if it leads, so that another does.
+
       - alert: BraidMQNotReady
         expr: braidmq_ready == 0
         for: 2m
@@ -101,7 +119,10 @@ groups:
             good.
 
       - alert: BraidMQEntriesLost
-        expr: braidmq_lost_entries > braidmq_lost_entries offset 15m and braidmq_is_leader == 1
+        # Against what any node last said, since all may have been down meanwhile.
+        expr: >-
+          (braidmq_lost_entries and braidmq_is_leader == 1)
+          > on (job) group_left () max by (job) (last_over_time(braidmq_lost_entries[1d] offset 15m))
         labels: {severity: warning}
         annotations:
           summary: 'An origin has lost entries for good'
@@ -110,7 +131,11 @@ groups:
             of their node for damage.
 
       - alert: BraidMQMessagesLost
-        expr: increase(braidmq_lost_messages_total[15m]) > 0 and braidmq_is_leader == 1
+        # A node that has just started may have counted some before its first scrape.
+        expr: >-
+          (increase(braidmq_lost_messages_total[15m]) > 0
+          or (braidmq_lost_messages_total > 0 unless braidmq_lost_messages_total offset 15m))
+          and braidmq_is_leader == 1
         labels: {severity: critical}
         annotations:
           summary: 'Retention has dropped messages that a subscriber was owed'
@@ -164,7 +189,7 @@ groups:
             Add a node, or raise --max-connections and the limit on open files.
 
       - alert: BraidMQBackpressure
-        expr: rate(braidmq_queue_full_total{queue=~"origin-log|large-packets|large-connects"}[5m]) > 0
+        expr: rate(braidmq_queue_full_total{queue=~"origin-log|large-packets|large-connects"}[5m]) > 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -186,7 +186,7 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'braidmq_lost_messages_total{instance="n1"}', values: 7x10 9x15}
+      - {series: 'braidmq_lost_messages_total{instance="n1"}', values: 0x10 9x15}
       - {series: 'braidmq_is_leader{instance="n1"}', values: 1x25}
     alert_rule_test:
       - {eval_time: 5m, alertname: BraidMQMessagesLost}
@@ -278,7 +278,8 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'braidmq_queue_full_total{queue="origin-log",instance="n1"}', values: 0x5 1+1x20}
+      - {series: 'braidmq_queue_full_total{queue="origin-log",instance="n1"}', values: 0x5 600+600x20}
+      - {series: 'braidmq_queue_full_total{queue="origin-log",instance="bursts"}', values: 0+1x25}
       - {series: 'braidmq_queue_full_total{queue="inboxes",instance="n1"}', values: 0+5x25}
     alert_rule_test:
       - {eval_time: 5m, alertname: BraidMQBackpressure}
@@ -291,3 +292,65 @@ tests:
               description: >-
                 They send more than the node can take, and nothing is dropped. For origin-log, find the slow step as for slow
                 acknowledgements. For the others, spread the large packets over more nodes.
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="braidmq",instance="n1"}', values: 1x5 stale}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: BraidMQAbsent}
+      - eval_time: 24m
+        alertname: BraidMQAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No node answers scrapes
+              description: >-
+                Start the nodes, or mend the discovery of their addresses. The scrape job must be named braidmq.
+
+  - interval: 1m
+    input_series:
+      - {series: 'braidmq_store_stalled{instance="n1"}', values: 0x5 1x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: BraidMQStoreStalled}
+      - eval_time: 24m
+        alertname: BraidMQStoreStalled
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: critical}
+            exp_annotations:
+              summary: n1 waits for its disk
+              description: >-
+                Look at its disk: the kernel log, and the state of the volume. Kill the node if it leads, so that another does.
+
+  # Losses that a node finds as it starts, under a new address.
+  - interval: 1m
+    input_series:
+      - {series: 'braidmq_lost_entries{instance="old"}', values: 3x2 stale}
+      - {series: 'braidmq_lost_entries{instance="n1"}', values: _x20 5x5}
+      - {series: 'braidmq_is_leader{instance="n1"}', values: _x20 1x5}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: BraidMQEntriesLost}
+      - eval_time: 24m
+        alertname: BraidMQEntriesLost
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: An origin has lost entries for good
+              description: >-
+                Run "braidmq origin list". Under --ack quorum they were never acknowledged. Under --ack local, look in the log
+                of their node for damage.
+
+  - interval: 1m
+    input_series:
+      - {series: 'braidmq_lost_messages_total{instance="n1"}', values: _x20 9x5}
+      - {series: 'braidmq_is_leader{instance="n1"}', values: _x20 1x5}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: BraidMQMessagesLost}
+      - eval_time: 24m
+        alertname: BraidMQMessagesLost
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: critical}
+            exp_annotations:
+              summary: Retention has dropped messages that a subscriber was owed
+              description: >-
+                The node's log names the session or group. Bring its client back or delete the session, or raise
+                --retention-size and --retention-age.

@@ -13,7 +13,8 @@ x-node: &node
     BRAIDMQ_ADMIN_TOKEN_FILE: /run/secrets/admin.token
     BRAIDMQ_CLUSTER_KEY_FILE: /run/secrets/cluster.key
   secrets: [passwords.txt, admin.token, cluster.key]
-  restart: unless-stopped
+  # Not unless-stopped: after "docker compose kill -s HUP" that would leave the nodes down at the next boot.
+  restart: always
   stop_grace_period: 30s
   read_only: true
   cap_drop: [ALL]

@@ -18,5 +18,6 @@ password-file: /etc/braidmq/passwords.txt
 # tls-cert: /etc/braidmq/cert.pem
 # tls-key: /etc/braidmq/key.pem
 
+# For a Prometheus or a browser on another machine, this or https must be 0.0.0.0.
 http: 127.0.0.1:8080
 admin-token-file: /etc/braidmq/admin.token
