@@ -120,8 +120,12 @@ func TestWholeReplayTakesLinearWorkAndAPageOfMemory(t *testing.T) {
 		{filters: []string{"t"}, after: 1}, {filters: []string{"t"}}, {filters: []string{"#"}},
 		{filters: []string{"t", "u"}}, {filters: []string{"#"}, after: 1, last: 4 * run},
 	}
+	// Without cgo Pebble's block cache is on the heap, and would count as the first replay's.
+	check(t, asks[0].eachPage(t, f, asks[0].begin(t, f), func(state.ReplayPage) {}))
 	for _, a := range asks[:replaySize(len(asks), 1)] {
 		var before, during, after runtime.MemStats
+		// Pools take two collections to empty, and what they let go later would hide growth.
+		runtime.GC()
 		runtime.GC()
 		runtime.ReadMemStats(&before)
 		sent := 0
@@ -135,7 +139,7 @@ func TestWholeReplayTakesLinearWorkAndAPageOfMemory(t *testing.T) {
 		same(t, "messages", 3*run+2-int(a.after), sent)
 		each, held := int(after.TotalAlloc-before.TotalAlloc)/sent, int64(during.HeapAlloc)-int64(before.HeapAlloc)
 		t.Logf("%v allocates %d bytes a message and holds %d", a, each, held)
-		if each > 1500 || held > 8*limits.MiB {
+		if each > 1500 || held > 2*limits.MiB {
 			t.Errorf("%v allocates %d bytes a message, and holds %d after two thirds", a, each, held)
 		}
 	}
