@@ -88,10 +88,14 @@ type Config struct {
 	TLSClientCAFile, TLSCRLFile string
 	// RequireCertificate refuses a client on MQTTS or WSS that has none, whatever else it has.
 	RequireCertificate bool
+	// CertificateLogin lets a client certificate log in without a password on a node that also
+	// checks passwords. On a node that checks none, a certificate always does.
+	CertificateLogin bool
 	// JWTKeyFile holds public keys, in PEM or as a JWK set, and JWTSecretFile shared secrets. A
 	// password may then be a JWT that one of them has signed, whose subject is the user.
 	JWTKeyFile, JWTSecretFile string
-	// JWTIssuer and JWTAudience, where set, must be a token's.
+	// JWTIssuer and JWTAudience, where set, must be a token's. Without JWTAudience, a token that
+	// names an audience is refused.
 	JWTIssuer, JWTAudience string
 	// Hooks are mochi hooks that provide any of OnConnect, OnConnectAuthenticate, OnACLCheck,
 	// OnDisconnect, OnStarted and OnStopped, and nothing else. They are called concurrently.

@@ -101,10 +101,11 @@ func defineSecurityFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.Var((*fileName)(&config.TLSClientCAFile), "tls-client-ca-file", "PEM `file` with the issuers of client certificates; a certificate's common name is the user")
 	flags.Var((*fileName)(&config.TLSCRLFile), "tls-crl-file", "PEM `file` with their revocation lists")
 	flags.VarPF((*toggle)(&config.RequireCertificate), "require-certificate", "", "on --mqtts and --wss, take nothing in place of a client certificate").NoOptDefVal = "true"
+	flags.VarPF((*toggle)(&config.CertificateLogin), "certificate-login", "", "where passwords are checked too, let a client certificate log in without one").NoOptDefVal = "true"
 	flags.Var((*fileName)(&config.JWTKeyFile), "jwt-key-file", "public keys, in PEM or as a JWK set; a password may then be a JWT, whose subject is the user")
 	flags.Var((*fileName)(&config.JWTSecretFile), "jwt-secret-file", "the same for a shared secret (HS256)")
 	flags.Var((*claim)(&config.JWTIssuer), "jwt-issuer", "the `issuer` that a JWT must name (default: any)")
-	flags.Var((*claim)(&config.JWTAudience), "jwt-audience", "the `audience` that a JWT must name (default: any)")
+	flags.Var((*claim)(&config.JWTAudience), "jwt-audience", "the `audience` that a JWT must name (default: it must name none)")
 	flags.Var((*fileName)(&config.ClusterKeyFile), "cluster-key-file", "the secret that all nodes share, from braidmq keygen; encrypts --cluster")
 	flags.Var((*fileName)(&config.AdminTokenFile), "admin-token-file", "the HTTP API's bearer token, from braidmq keygen")
 	flags.Var((*addressList)(&config.ProxyProtocol), "proxy-protocol", "`listeners` behind a load balancer that sends a PROXY header, such as mqtt,mqtts")
