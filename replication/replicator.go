@@ -45,6 +45,8 @@ type Config struct {
 	Advertise string
 	Join      []string
 	Expect    int
+	// EphemeralPort says that the system chose the port in Advertise, so no former peer can know it.
+	EphemeralPort bool
 	// ClusterKeys are those that peers may prove. This node proves the first. With none, links are plain.
 	ClusterKeys []string
 	// LocalAck keeps the origin log on disk, and acknowledges from there.
