@@ -21,11 +21,11 @@ func TestMQTT_4_13_1_1_BadPacketEndsThatConnectionAlone(t *testing.T) {
 		code     byte
 	}{
 		{"3.1.0-2 second CONNECT", all, "\x10\x00", protocolError},
-		{"2.1.2 a server's packet", all, "\xd0\x00", protocolError},
+		{"2.1.2 a server's packet", all, "\x20\x02\x00\x00", protocolError},
 		{"2.1.2 packet type 0", all, "\x00\x00", malformed},
-		{"3.6.1-1 PUBREL's flags", all, "\x60\x02\x00\x01", malformed},
-		{"3.8.1-1 SUBSCRIBE's flags", all, "\x80\x00", malformed},
-		{"3.10.1-1 UNSUBSCRIBE's flags", all, "\xa0\x00", malformed},
+		{"3.6.1-1 PUBREL's flags", since311, "\x60\x02\x00\x01", malformed},
+		{"3.8.1-1 SUBSCRIBE's flags", since311, "\x80\x00", malformed},
+		{"3.10.1-1 UNSUBSCRIBE's flags", since311, "\xa0\x00", malformed},
 		{"1.5.5 five-byte length", all, "\x30\xff\xff\xff\xff\x01", malformed},
 		{"3.2.2-15 claims 256 MiB", all, "\x30\xff\xff\xff\x7f", 0x95},
 		{"3.3.2-1 topic overruns the packet", all, "\x30\x03\x00\x09a", malformed},
@@ -34,11 +34,10 @@ func TestMQTT_4_13_1_1_BadPacketEndsThatConnectionAlone(t *testing.T) {
 		{"4.7.3-1 topic is empty", all, "\x30\x03\x00\x00\x00", protocolError},
 		{"3.3.2-2 topic has a wildcard", all, "\x30\x04\x00\x01#\x00", 0x90},
 		{"2.2.1-3 packet id 0", all, "\x32\x06\x00\x01a\x00\x00\x00", protocolError},
-		{"3.3.1-2 DUP at QoS 0", all, "\x38\x04\x00\x01a\x00", protocolError},
 		{"3.3.1-4 QoS 3", all, "\x36\x06\x00\x01a\x00\x01\x00", malformed},
 		{"3.4.2 short PUBACK", all, "\x40\x01\x00", malformed},
 		{"4.12.0-7 AUTH", all, "\xf0\x00", protocolError},
-		{"3.8.3-2 no filters", before5, "\x82\x02\x00\x01", 0},
+		{"3.8.3-2 no filters", []byte{v311}, "\x82\x02\x00\x01", 0},
 		{"4.7.1-2 filter a+", before5, "\x82\x07\x00\x01\x00\x02a+\x00", 0},
 		{"3.8.3-5 reserved options", before5, "\x82\x06\x00\x01\x00\x01a\x04", 0},
 		{"3.8.3-2 no filters", only5, "\x82\x03\x00\x01\x00", protocolError},
@@ -50,7 +49,6 @@ func TestMQTT_4_13_1_1_BadPacketEndsThatConnectionAlone(t *testing.T) {
 		{"4.8.2-2 shared filter without a filter", only5, "\x82\x0e\x00\x01\x00\x00\x08$share/g\x00", malformed},
 		{"3.3.2-14 response topic has a wildcard", only5, "\x30\x08\x00\x01a\x04\x08\x00\x01#", protocolError},
 		{"3.3.2-8 alias 0", only5, "\x30\x07\x00\x01a\x03\x23\x00\x00", 0x94},
-		{"3.3.4-6 subscription identifier", only5, "\x30\x06\x00\x01a\x02\x0b\x01", protocolError},
 	}
 	each(t, all, func(s *scene) {
 		bystander := s.listener(1)

@@ -118,6 +118,48 @@ func TestHabit_MQTT31SetsDUPOnWhateverItSendsAgain(t *testing.T) {
 	})
 }
 
+// queueRaw queues a short packet that no encoder would write.
+func (c *client) queueRaw(first byte, body string) {
+	c.QueueBytes(append([]byte{first, byte(len(body))}, body...)...)
+}
+
+// withLength is a short string as MQTT encodes it.
+func withLength(s string) string { return string([]byte{0, byte(len(s))}) + s }
+
+func TestHabit_MQTT31FirmwareGetsEveryFlagWrong(t *testing.T) {
+	each(t, []byte{v31}, func(s *scene) {
+		const id, cleanWithWill = "\x00\x07", "\x06"
+		watcher, o := s.listener(1), s.visitor()
+		c := &client{mqtttest.Open(s.T, s.place(o.ID), v31), s, o}
+		c.queueRaw(0x12, withLength("MQIsdp")+"\x03"+cleanWithWill+"\x00\x00"+withLength(o.ID)+withLength(s.topic)+withLength("will"))
+		s.equal("the CONNACK's code", c.Expect(packets.Connack).ReasonCode, byte(0))
+		c.queueRaw(0x80, id+withLength(s.topic)+"\x00")
+		c.expectAnswer(packets.Suback, 7, 0)
+		c.queueRaw(0x38, withLength(s.topic)+"DUP at QoS 0")
+		c.ExpectSeen(fresh("DUP at QoS 0", 0))
+		c.queueRaw(0xA0, id+withLength(s.topic))
+		c.expectAnswer(packets.Unsuback, 7, 0)
+		c.queueRaw(0x34, withLength(s.topic)+id+"once")
+		c.expectAnswer(packets.Pubrec, 7, 0)
+		c.queueRaw(0x60, id)
+		c.expectAnswer(packets.Pubcomp, 7, 0)
+
+		// These have no filters, or ask for nothing.
+		c.queueRaw(0x80, id)
+		c.expectAnswer(packets.Suback, 7, 0)
+		c.queueRaw(0xA0, id)
+		c.expectAnswer(packets.Unsuback, 7, 0)
+		c.queueRaw(0xD0, "")
+		c.queueRaw(0xC2, "")
+		c.ExpectNext(packets.Pingresp)
+
+		c.queueRaw(0xE2, "")
+		c.ExpectClosed()
+		s.connect(o).send(1, "marker") // The same id puts this after any will.
+		watcher.ExpectPayloads("DUP at QoS 0", "once", "marker")
+	})
+}
+
 func TestHabit_SlowlyReading50000RetainedTopics(t *testing.T) {
 	const pauses = 10
 	root, count := unique(), unlessRaced(50_000, 3000)

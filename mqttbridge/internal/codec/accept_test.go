@@ -1,6 +1,7 @@
 package codec_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -95,9 +96,6 @@ var acceptances = []struct {
 	{"3.5.2.2 PUBREC with properties", v5 + packet(0x50, id1, "\x97", sized("\x1F"+str("full"), user("k", "v"))), outcome, []int{1, 0x97}},
 	{"3.6.2.1 PUBREL with a code", v5 + packet(0x62, id1, "\x92", none), outcome, []int{1, 0x92}},
 	{"3.7.2.1 PUBCOMP with a code", v5 + packet(0x70, id1, "\x92"), outcome, []int{1, 0x92}},
-	{"v3.1 2.1 DUP on PUBREL", v31 + packet(0x6A, id1), kind, packets.Pubrel},
-	{"v3.1 2.1 DUP on SUBSCRIBE", v31 + packet(0x8A, id1, str("a"), "\x02"), filters, packets.Subscriptions{{Filter: "a", Qos: 2}}},
-	{"v3.1 2.1 DUP on UNSUBSCRIBE", v31 + packet(0xAA, id1, str("a")), filters, packets.Subscriptions{{Filter: "a"}}},
 	{
 		"3.8.3.1 every option", v5 + subscribe5("+/#", 0x2E, "\x0B\xff\xff\xff\x7f"), filters,
 		packets.Subscriptions{{Filter: "+/#", Qos: 2, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, Identifier: 1<<28 - 1}},
@@ -118,6 +116,24 @@ var acceptances = []struct {
 		"3.14.2.2.2 DISCONNECT with a session expiry", v5 + packet(0xE0, "\x04", sized("\x11\x00\x00\x00\x09")),
 		func(pk *codec.Packet) any { return values{pk.ReasonCode, pk.Properties.SessionExpiryInterval} }, values{byte(4), uint32(9)},
 	},
+
+	// MQTT forbids these, and Mosquitto 2.0.11 accepts them.
+	{"padded length", v5 + "\xC0\x80\x00", kind, packets.Pingreq},
+	{"padded CONNECT length", raw(0x10, v5[1]|0x80, 0) + v5[2:], client, "c"},
+	{"authentication data alone", connect5("\x16" + str("x")), client, "c"},
+	{"subscription ids in a PUBLISH", v5 + publish5("a", "\x0B\x01", front, "\x0B\x02"), message, entry.Publish{Topic: "a", Properties: []byte(front), Payload: []byte("hi")}},
+	{"empty response topic", v5 + publish5("a", "\x08"+str(""), front), message, entry.Publish{Topic: "a", Properties: []byte(front), Payload: []byte("hi")}},
+	{"empty response topic in a will", will5("a", "\x08"+str("")), message, entry.Publish{Topic: "a", Payload: []byte("bye")}},
+	{"v3.1.1 bytes after a PUBREC's id are no code", v311 + packet(0x50, id1, "\x80\x00"), outcome, []int{1, 0}},
+	{"bytes after a PUBACK's properties", v5 + packet(0x40, id1, "\x10", none, "x"), outcome, []int{1, 0x10}},
+	{"PUBREC with an unknown code", v5 + packet(0x50, id1, "\xF0"), outcome, []int{1, 0xF0}},
+	{"DISCONNECT with an unknown code", v5 + packet(0xE0, "\x01"), outcome, []int{0, 1}},
+	{"PINGREQ with a payload", v311 + packet(0xC0, "x"), kind, packets.Pingreq},
+	{"PINGRESP from a client", v311 + packet(0xD0), kind, packets.Pingresp},
+	{"SUBACK from a client", v311 + packet(0x90, id1, "\x00"), kind, packets.Suback},
+	{"UNSUBACK from a client", v311 + packet(0xB0, id1), kind, packets.Unsuback},
+	{"v3.1 SUBSCRIBE without filters", v31 + packet(0x82, id1), filters, packets.Subscriptions{}},
+	{"v3.1 UNSUBSCRIBE without filters", v31 + packet(0xA2, id1), filters, packets.Subscriptions{}},
 }
 
 func TestAcceptances(t *testing.T) {
@@ -127,5 +143,48 @@ func TestAcceptances(t *testing.T) {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
 		})
+	}
+}
+
+// The table has what Mosquitto 2.0.11 accepts: the flags as hexadecimal digits.
+func TestWrongFlagsAreAcceptedWhereMosquittoAcceptsThem(t *testing.T) {
+	const every = "0123456789abcdef"
+	for level, hello := range map[codec.Version]string{codec.V31: v31, codec.V311: v311, codec.V5: v5} {
+		properties := ""
+		if level == codec.V5 {
+			properties = none
+		}
+		for _, c := range []struct{ before, packet, in31, later string }{
+			{"", hello, every, "0"},
+			{hello, packet(0x40, id1), every, every},
+			{hello, packet(0x50, id1), every, every},
+			{hello, packet(0x62, id1), every, "2"},
+			{hello, packet(0x70, id1), every, every},
+			{hello, packet(0x82, id1, properties, str("a"), "\x01"), every, "2"},
+			{hello, packet(0xA2, id1, properties, str("a")), every, "2"},
+			{hello, packet(0xC0), every, every},
+			{hello, packet(0xE0), every, "0"},
+		} {
+			accepted := c.later
+			if level == codec.V31 {
+				accepted = c.in31
+			}
+			for flags := range byte(16) {
+				first := c.packet[0]&0xF0 | flags
+				t.Run(fmt.Sprintf("level %d 0x%02X", level, first), func(t *testing.T) {
+					input := c.before + raw(first) + c.packet[1:]
+					if !strings.Contains(accepted, every[flags:flags+1]) {
+						if _, got := refusal(t, newReader(input)); !strings.Contains(got.Reason, "flags") {
+							t.Errorf("refused because %s", got.Reason)
+						}
+					} else if diff := cmp.Diff(last(t, c.before+c.packet), last(t, input)); diff != "" {
+						t.Errorf("(-with the right flags +with these):\n%s", diff)
+					}
+				})
+			}
+		}
+		if diff := cmp.Diff(last(t, hello+packet(0x31, str("a"), none)), last(t, hello+packet(0x39, str("a"), none))); diff != "" {
+			t.Errorf("level %d at QoS 0 (-without DUP +with it):\n%s", level, diff)
+		}
 	}
 }

@@ -38,32 +38,23 @@ type codeSet []byte
 
 func (s codeSet) has(code byte) bool { return slices.Contains(s, code) }
 
+// The codes with which a CONNACK may refuse (3.2.2.2), and those that a server's DISCONNECT may carry (3.14.2.1).
 var (
-	receiptCodes = codeSet{0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99}
-	releaseCodes = codeSet{0x00, 0x92}
-)
-
-// reasonCodes has the codes that each packet may carry. CONNACK's are its refusals.
-var reasonCodes = [...]codeSet{
-	packets.Connack: { // 3.2.2.2
+	connackCodes = codeSet{
 		0x80, 0x81, 0x82, 0x83, 0x84, 0x85, 0x86, 0x87, 0x88, 0x89, 0x8A, 0x8C,
 		0x90, 0x95, 0x97, 0x99, 0x9A, 0x9B, 0x9C, 0x9D, 0x9F,
-	},
-	packets.Puback:  receiptCodes, // 3.4.2.1
-	packets.Pubrec:  receiptCodes, // 3.5.2.1
-	packets.Pubrel:  releaseCodes, // 3.6.2.1
-	packets.Pubcomp: releaseCodes, // 3.7.2.1
-	packets.Disconnect: { // 3.14.2.1
-		0x00, 0x04, 0x80, 0x81, 0x82, 0x83, 0x87, 0x89, 0x8B, 0x8D, 0x8E, 0x8F,
+	}
+	disconnectCodes = codeSet{
+		0x00, 0x80, 0x81, 0x82, 0x83, 0x87, 0x89, 0x8B, 0x8D, 0x8E, 0x8F,
 		0x90, 0x93, 0x94, 0x95, 0x96, 0x97, 0x98, 0x99, 0x9A, 0x9B, 0x9C, 0x9D, 0x9E, 0x9F,
 		0xA0, 0xA1, 0xA2,
-	},
-}
+	}
+)
 
 // connackCode is the nearest code that a CONNACK can refuse with.
 func connackCode(code byte) byte {
 	switch {
-	case reasonCodes[packets.Connack].has(code):
+	case connackCodes.has(code):
 		return code
 	case code == packets.ErrServerShuttingDown.Code:
 		return packets.ErrServerUnavailable.Code
@@ -74,7 +65,7 @@ func connackCode(code byte) byte {
 // disconnectCode is the nearest code that a server's DISCONNECT can carry.
 func disconnectCode(code byte) byte {
 	switch {
-	case reasonCodes[packets.Disconnect].has(code) && code != packets.CodeDisconnectWillMessage.Code:
+	case disconnectCodes.has(code):
 		return code
 	case code == packets.ErrServerUnavailable.Code:
 		return packets.ErrServerBusy.Code

@@ -48,10 +48,11 @@ func (pk *Packet) connect(c *cursor) error {
 	c.binary("the protocol name")
 	levelAt := len(body) - len(c.rest)
 	c.uint8("the protocol level")
-	flags := c.connectFlags()
+	flags := c.uint8("the connect flags byte")
 	c.integer(2, "the keep alive")
 	own := c.properties(packets.Connect)
 	pk.Properties.MaximumPacketSize = own.maxSize // it binds a refusal too
+	flags = c.checkConnectFlags(flags)
 	c.text("the client identifier")
 	var will properties
 	if flags&willFlag != 0 {
@@ -84,8 +85,6 @@ func (pk *Packet) connect(c *cursor) error {
 	switch {
 	case own.has(packets.PropAuthenticationMethod):
 		return Because(packets.ErrBadAuthenticationMethod, "enhanced authentication is not supported") // [MQTT-4.12.0-1]
-	case own.has(packets.PropAuthenticationData):
-		return violation("Authentication Data needs an Authentication Method") // 3.1.2.11.10
 	case params.ClientIdentifier == "" && c.version == V31:
 		return Because(packets.ErrClientIdentifierNotValid, "MQTT 3.1 needs a client identifier")
 	case params.ClientIdentifier == "" && c.version == V311 && !params.Clean: // [MQTT-3.1.3-8] of 3.1.1
@@ -94,8 +93,8 @@ func (pk *Packet) connect(c *cursor) error {
 	return nil
 }
 
-func (c *cursor) connectFlags() byte {
-	flags := c.uint8("the connect flags byte")
+// checkConnectFlags returns the flags without those that MQTT 3.1 ignores.
+func (c *cursor) checkConnectFlags(flags byte) byte {
 	if c.version == V31 { // it gives these bits no meaning, and no required value
 		if flags &^= reservedFlag; flags&willFlag == 0 {
 			flags &^= willQoSBits | willRetainFlag

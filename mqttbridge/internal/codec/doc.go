@@ -2,7 +2,8 @@
 //
 // mochi's packet codec decodes and encodes. It accepts much that MQTT forbids,
 // loses some of what it reads and panics on some input, so a strict walk over
-// each body comes first, and mochi sees only what has passed.
+// each body comes first, and mochi sees only what has passed. The walk lets a
+// mistake through where Mosquitto does and the packet's meaning is plain.
 //
 // The caller's duties, in order:
 //

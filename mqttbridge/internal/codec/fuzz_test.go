@@ -90,6 +90,7 @@ func FuzzRead(f *testing.F) {
 // FuzzForward has paho read a PUBLISH both as it was sent and as it is delivered.
 func FuzzForward(f *testing.F) {
 	f.Add(byte(0), "a", "", "")
+	f.Add(byte(0x08), "a", "\x0B\x01\x08"+str(""), "")
 	f.Add(byte(0x0D), "a/b", alias(3)+front+expiry7+back, "hi")
 	f.Add(byte(0x02), "€", "\x02\x00\x00\x00\x00\x09"+str(""), "\xff")
 	f.Fuzz(func(t *testing.T, flags byte, name, properties, payload string) {
@@ -110,7 +111,8 @@ func FuzzForward(f *testing.F) {
 		m := &state.Message{Publish: pk.Message}
 		d := codec.Delivery{Message: m, ID: 1, QoS: m.QoS, Retain: m.Retain, Dup: pk.FixedHeader.Dup, Expiry: m.Expiry}
 		want := pahoRead[*paho.Publish](t, []byte(sent))
-		want.Properties.TopicAlias = nil
+		want.Properties.TopicAlias, want.Properties.SubscriptionIdentifier = nil, nil
+		want.Duplicate = want.Duplicate && want.QoS > 0
 		check := func(w *codec.Writer) {
 			b, _ := w.Publish(nil, d)
 			if diff := cmp.Diff(want, pahoRead[*paho.Publish](t, b)); diff != "" {

@@ -60,17 +60,18 @@ func (pk *Packet) decode(body []byte, aliases *inboundAliases) (err error) {
 		return pk.filters(&c)
 	case packets.Disconnect:
 		return pk.disconnect(&c)
-	default: // PINGREQ: the fixed header lets nothing else through
-		return c.end()
+	default: // A PINGREQ needs no body. A stray PINGRESP, SUBACK or UNSUBACK asks for nothing.
+		return nil
 	}
 }
 
+// ack decodes a PUBACK, PUBREC, PUBREL or PUBCOMP, and ignores any bytes after its last field.
 func (pk *Packet) ack(c *cursor) error {
 	body := c.rest
 	c.packetID()
 	c.outcome(pk.FixedHeader.Type)
-	if err := c.end(); err != nil {
-		return err
+	if c.fault != nil {
+		return c.fault
 	}
 	// mochi allocates even for an empty list of properties, and nothing reads these.
 	const idAndCode = 3
@@ -90,14 +91,13 @@ func (pk *Packet) disconnect(c *cursor) error {
 	return decoded(pk.DisconnectDecode(body))
 }
 
-// outcome reads the reason code and the properties that may end an MQTT 5 packet.
+// outcome reads the reason code and the properties that may end an MQTT 5 packet. It takes
+// any code, since even an unknown one means success below 0x80 and failure from there on (2.4).
 func (c *cursor) outcome(kind byte) (code byte) {
 	if c.version != V5 || !c.more() {
 		return 0
 	}
-	if code = c.uint8("the reason code"); !reasonCodes[kind].has(code) {
-		c.fail(violation("%s has no reason code 0x%02X", kindName(kind), code))
-	}
+	code = c.uint8("the reason code")
 	if c.more() {
 		c.properties(kind)
 	}

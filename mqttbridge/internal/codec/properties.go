@@ -107,14 +107,17 @@ func (c *cursor) properties(kind byte) (p properties) {
 		}
 		rule := &propertyRules[id]
 		value := list.value(rule)
-		if id != packets.PropUser && p.has(id) {
+		// A client that publishes a delivery again may leave its Subscription Identifiers in it.
+		leftOver := id == packets.PropSubscriptionIdentifier && place == inPublish
+		if id != packets.PropUser && !leftOver && p.has(id) {
 			list.fail(violation("%s is given twice", rule.name))
 		}
 		if list.fault != nil {
 			break
 		}
 		p.seen |= 1 << id
-		if rule.forwarded && place&inMessage != 0 {
+		// An empty Response Topic stands for none, and a subscriber could refuse it [MQTT-4.7.3-1].
+		if empty := rule.shape == topicName && value == 0; rule.forwarded && place&inMessage != 0 && !empty {
 			p.forwarded = append(p.forwarded, start[:len(start)-len(list.rest)]...)
 		}
 		switch id {
@@ -139,7 +142,7 @@ func (c *cursor) properties(kind byte) (p properties) {
 	return p
 }
 
-// value checks a property's value, and returns it if it is a number.
+// value checks a property's value, and returns it if it is a number. For a topic name it returns the length.
 func (c *cursor) value(rule *propertyRule) (n uint32) {
 	switch rule.shape {
 	case flag:
@@ -157,9 +160,11 @@ func (c *cursor) value(rule *propertyRule) (n uint32) {
 	case text:
 		c.text(rule.name)
 	case topicName:
-		if name := c.text(rule.name); len(name) == 0 || bytes.ContainsAny(name, "+#") {
-			c.fail(violation("%s cannot be empty, or hold + or #", rule.name)) // [MQTT-3.3.2-14] [MQTT-4.7.3-1]
+		name := c.text(rule.name)
+		if bytes.ContainsAny(name, "+#") {
+			c.fail(violation("%s cannot hold + or #", rule.name)) // [MQTT-3.3.2-14]
 		}
+		n = uint32(len(name))
 	case textPair:
 		c.text(rule.name)
 		c.text(rule.name)

@@ -28,8 +28,6 @@ func (pk *Packet) publish(c *cursor, aliases *inboundAliases) error {
 	switch {
 	case err != nil:
 		return decoded(err)
-	case p.has(packets.PropSubscriptionIdentifier):
-		return violation("a client's PUBLISH cannot have a Subscription Identifier") // [MQTT-3.3.4-6]
 	case topic.HasWildcard(pk.TopicName):
 		return Because(packets.ErrTopicNameInvalid, "a topic name cannot hold + or #") // [MQTT-3.3.2-2]
 	case p.has(packets.PropTopicAlias):

@@ -92,7 +92,10 @@ func (r *Reader) read(pk *Packet, first byte) error {
 	if err := r.checkKind(first >> 4); err != nil {
 		return err
 	}
-	if err := r.decodeFirst(&pk.FixedHeader, first); err != nil {
+	connects := first>>4 == packets.Connect
+	if connects {
+		pk.FixedHeader.Type = packets.Connect
+	} else if err := r.decodeFirst(&pk.FixedHeader, first); err != nil {
 		return err
 	}
 	length, lengthSize, err := r.readLength()
@@ -100,17 +103,12 @@ func (r *Reader) read(pk *Packet, first byte) error {
 		return err
 	}
 	pk.FixedHeader.Remaining = length
-	if pk.FixedHeader.Type == packets.Connect {
+	limit := r.maxSize
+	if connects {
 		if err := r.readGreeting(pk); err != nil {
 			return err
 		}
-	}
-	if r.version == V5 && lengthSize > varintSize(length) { // earlier versions do not forbid it
-		return malformed("the remaining length is not in its shortest form") // [MQTT-1.5.5-1]
-	}
-	limit, connects := r.maxSize, pk.FixedHeader.Type == packets.Connect
-	if connects { // anyone can send one
-		limit = min(limit, limits.ConnectBytes)
+		limit = min(limit, limits.ConnectBytes) // anyone can send one
 	}
 	if size := 1 + lengthSize + length; size > limit {
 		return Because(packets.ErrPacketTooLarge, fmt.Sprintf("a packet of %d bytes is over the limit of %d", size, limit))
@@ -119,10 +117,14 @@ func (r *Reader) read(pk *Packet, first byte) error {
 	if err != nil {
 		return err
 	}
-	if connects {
-		body = bytes.Clone(body)
+	if !connects {
+		return pk.decode(body, &r.aliases)
 	}
-	return pk.decode(body, &r.aliases)
+	// The flags come last, because the body says which of them are allowed and how large a refusal may be.
+	if err := pk.decode(bytes.Clone(body), &r.aliases); err != nil {
+		return err
+	}
+	return r.decodeFirst(&pk.FixedHeader, first)
 }
 
 func (r *Reader) checkKind(kind byte) error {
@@ -133,30 +135,50 @@ func (r *Reader) checkKind(kind byte) error {
 		return violation("a connection has only one CONNECT") // [MQTT-3.1.0-2]
 	case kind == packets.Reserved, kind == packets.Auth && r.version != V5:
 		return malformed("packet type %d is reserved", kind)
-	case kind == packets.Connack, kind == packets.Suback, kind == packets.Unsuback, kind == packets.Pingresp:
+	case kind == packets.Connack:
 		return violation("only a server sends %s", kindName(kind))
 	}
 	return nil
 }
 
+// decodeFirst decodes a packet's first byte. It corrects the wrong flags that Mosquitto accepts.
 func (r *Reader) decodeFirst(header *packets.FixedHeader, first byte) error {
-	kind := first >> 4
-	if r.version == V31 && (kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe) {
-		first &^= dupFlag // 3.1 sets it on whatever it sends again
-	}
-	switch err := header.Decode(first); {
-	case err == nil && kind == packets.Auth: // no CONNECT with a method is accepted
-		return violation("AUTH needs an Authentication Method in the CONNECT") // [MQTT-4.12.0-7]
-	case err == nil:
-		return nil
-	case kind != packets.Publish:
-		return malformed("%s cannot have the flags %04b", kindName(kind), first&0x0f) // [MQTT-2.1.3-1]
-	case first>>1&qosBits == qosBits:
+	kind, flags := first>>4, first&0x0f
+	switch qos := flags >> 1 & qosBits; {
+	case kind == packets.Publish && qos == qosBits:
 		return malformed("there is no QoS 3") // [MQTT-3.3.1-4]
+	case kind == packets.Publish:
+		if qos == 0 {
+			flags &^= dupFlag
+		}
+	case r.version == V31 || !hasStrictFlags(kind):
+		flags = fixedFlags(kind)
+	case flags != fixedFlags(kind):
+		return malformed("%s cannot have the flags %04b", kindName(kind), flags) // [MQTT-2.1.3-1]
+	case kind == packets.Auth: // no CONNECT with a method is accepted
+		return violation("AUTH needs an Authentication Method in the CONNECT") // [MQTT-4.12.0-7]
 	}
-	return violation("a PUBLISH at QoS 0 cannot have DUP") // [MQTT-3.3.1-2]
+	return decoded(header.Decode(kind<<4 | flags))
 }
 
+// fixedFlags returns the flags that MQTT prescribes for a packet other than a PUBLISH.
+func fixedFlags(kind byte) byte {
+	if kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe {
+		return 0x02
+	}
+	return 0
+}
+
+// hasStrictFlags reports whether wrong flags on this kind of packet end a connection of MQTT 3.1.1 or 5.
+func hasStrictFlags(kind byte) bool {
+	switch kind {
+	case packets.Connect, packets.Pubrel, packets.Subscribe, packets.Unsubscribe, packets.Disconnect, packets.Auth:
+		return true
+	}
+	return false
+}
+
+// readLength also takes a length that is padded, as from firmware that fills it in afterwards.
 func (r *Reader) readLength() (length, size int, err error) {
 	for i := range maxVarintSize {
 		b, err := r.in.takeByte()

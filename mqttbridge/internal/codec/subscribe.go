@@ -18,7 +18,7 @@ func (pk *Packet) filters(c *cursor) error {
 	body, kind := c.rest, pk.FixedHeader.Type
 	c.packetID()
 	c.properties(kind)
-	if !c.more() {
+	if !c.more() && c.version != V31 { // MQTT 3.1 does not forbid an empty list.
 		c.fail(violation("%s needs a topic filter", kindName(kind))) // [MQTT-3.8.3-2] [MQTT-3.10.3-2]
 	}
 	for n := 1; c.more(); n++ {

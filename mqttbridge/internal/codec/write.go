@@ -62,10 +62,7 @@ type Ack struct {
 // Ack does without mochi, which allocates, and drops the code 0x10.
 func (w *Writer) Ack(b []byte, a Ack) []byte {
 	w.packets++
-	first := a.Kind << 4
-	if a.Kind == packets.Pubrel {
-		first |= 0x02 // [MQTT-3.6.1-1]
-	}
+	first := a.Kind<<4 | fixedFlags(a.Kind)
 	if w.Version != V5 || a.Code == packets.CodeSuccess.Code {
 		return binary.BigEndian.AppendUint16(append(b, first, 2), uint16(a.ID))
 	}
