@@ -80,7 +80,7 @@ func (n *Node) StartAlone(flags ...string) {
 	}
 	own := []string{"--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster, "--cluster-key-file", n.keyPath()}
 	// Not the test's context: that ends before the clients' clean-up has run.
-	cmd := exec.CommandContext(context.Background(), c.binary, slices.Concat(command, own, flags)...)
+	cmd := exec.CommandContext(context.Background(), c.binary, append(command, withoutOverridden(slices.Concat(own, flags))...)...)
 	log, logErr := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	orders, inErr := cmd.StdinPipe()
 	receipts, outErr := cmd.StdoutPipe()
@@ -103,6 +103,20 @@ func (n *Node) StartAlone(flags ...string) {
 		}
 		return nil
 	})
+}
+
+// withoutOverridden leaves out each "--flag value" that a later one overrides, since braidmq
+// refuses a flag that is given twice. A repeated --join adds to the list, so it stays.
+func withoutOverridden(args []string) (kept []string) {
+	for i := 0; i < len(args); i++ {
+		hasValue := strings.HasPrefix(args[i], "--") && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--")
+		if hasValue && args[i] != "--join" && slices.Contains(args[i+2:], args[i]) {
+			i++
+			continue
+		}
+		kept = append(kept, args[i])
+	}
+	return kept
 }
 
 func (n *Node) running() bool {
