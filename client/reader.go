@@ -50,11 +50,11 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 			return nil, fmt.Errorf("the start hook: %w", err)
 		}
 		if from != "" {
-			config.From, config.Last = from, 0
+			config.From, config.Last, config.Reset = from, 0, true
 		}
 	}
 	r := &Reader{runtime: runtime{link: l}, config: config, clientID: cmp.Or(config.Session, "braid-reader-"+rand.Text()), hooked: make(chan struct{})}
-	rules := reading.Config{Afresh: config.replays() || r.isPassing(), Hooked: config.OnStart != nil || config.OnStop != nil}
+	rules := reading.Config{Afresh: config.Reset || r.isPassing(), Hooked: config.OnStart != nil || config.OnStop != nil}
 	if config.Group != "" {
 		rules.Group = config.patterns()[0]
 	}
@@ -74,7 +74,7 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 		r.runtime.cancel(err)
 		<-r.runtime.ended
 		<-r.hooked
-		return nil, err
+		return nil, r.withUntoldLoss(err)
 	}
 	return r, nil
 }
@@ -82,9 +82,9 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 // isPassing reports whether nobody needs the session after Close.
 func (r *Reader) isPassing() bool { return r.config.Session == "" && r.config.Group == "" }
 
-// tryReplay asks under another name first, so that a refusal costs a named session nothing.
+// tryReplay asks under another name first, so that a reset whose replay is refused leaves the session as it was.
 func tryReplay(ctx context.Context, c ReaderConfig) error {
-	if c.Session == "" || !c.replays() {
+	if c.Session == "" || !c.Reset || !c.replays() {
 		return nil
 	}
 	trial, err := NewReader(ctx, ReaderConfig{Cluster: c.Cluster, Filters: c.Filters, From: c.From, Last: c.Last, BufferBytes: 1})
@@ -196,8 +196,7 @@ func (r *Reader) Close(ctx context.Context) (err error) {
 	gaveUp := r.runtime.await(ctx, r.machine.Drained)
 	r.runtime.leave(ctx)
 	<-r.hooked
-	var lost uint64
-	r.runtime.change(func() { err, lost = r.machine.Err(), r.machine.TakeLost() })
+	r.runtime.change(func() { err = r.machine.Err() })
 	switch {
 	case !errors.Is(err, ErrClosed):
 	case gaveUp != nil:
@@ -205,6 +204,14 @@ func (r *Reader) Close(ctx context.Context) (err error) {
 	default:
 		err = nil
 	}
+	return r.withUntoldLoss(err)
+}
+
+// withUntoldLoss adds to err the LostError that Read has not returned, if there is one. The cluster
+// reports a loss only once, so the next Reader of the session or group would not learn of it.
+func (r *Reader) withUntoldLoss(err error) error {
+	var lost uint64
+	r.runtime.change(func() { lost = r.machine.TakeLost() })
 	if lost > 0 && !r.isPassing() {
 		return errors.Join(err, &LostError{Count: lost})
 	}

@@ -141,6 +141,8 @@ func TestALossToRetentionIsToldAndReadingGoesOn(t *testing.T) {
 	}
 	_, err := s.tryReader(client.ReaderConfig{From: first.Start()})
 	s.says(as[*client.RefusedError](s, err), "retention")
+	// A session that exists does not need its starting point, however old that is.
+	s.reader(client.ReaderConfig{Session: s.topic, From: first.Start()})
 }
 
 func TestReaderCloseWaitsForCommitsUntilItsDeadline(t *testing.T) {

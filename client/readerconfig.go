@@ -31,16 +31,20 @@ type ReaderConfig struct {
 	// any member's session, and outside one an hour, or until Close.
 	SessionExpiry time.Duration
 
-	// From starts anew, in place of what the session was owed: at "earliest", at an RFC 3339
-	// time, a duration ago such as "10m", or after a token. With neither it nor Last, a new
-	// session starts with the retained values.
+	// From is where a new session starts: at "earliest", at an RFC 3339 time, a duration ago
+	// such as "10m", or after a token. With neither it nor Last, that is at the retained values.
+	// A session that exists goes on from its commits, and only filters that are new to it start here.
 	From string
-	// Last, if not zero, starts anew with only the newest so many messages of each topic.
+	// Last, if not zero, starts with only the newest so many messages of each topic. Like From,
+	// it applies only to a new session or filter.
 	Last int
+	// Reset discards the Session, with its filters and all that it is owed, and starts a new one.
+	// It does so at every NewReader, so set it only when a user asks for that.
+	Reset bool
 	// SkipLate leaves out messages that are older than one which their topic already had.
 	SkipLate bool
 
-	// Group shares the messages of one filter among all Readers that name it. It cannot have From or Last.
+	// Group shares the messages of one filter among all Readers that name it. It cannot have From, Last or Reset.
 	Group string
 	// Ordered has the group keep each topic on one member at a time, from now on.
 	Ordered bool
@@ -54,9 +58,9 @@ type ReaderConfig struct {
 
 	// OnStart is called before the first message of each grant. It may return the token of the
 	// last message that the program has dealt with in that lane, or "". Outside a group that
-	// may be any From, and replaces it. In a group, the lane's messages up to the token are
-	// committed unread; those that the group has committed do not come again. An error ends
-	// the Reader, and that grant has no OnStop.
+	// may be any From, and the Reader starts there as with Reset, since the program keeps its own
+	// place. In a group, the lane's messages up to the token are committed unread; those that the
+	// group has committed do not come again. An error ends the Reader, and that grant has no OnStop.
 	OnStart func(ctx context.Context, grant Grant) (from string, err error)
 	// OnStop is called once for each grant that has started, when Read has no more of its
 	// messages. It is the last chance to commit them, and ctx has the deadline. Without it, a lane
@@ -100,6 +104,8 @@ func (c *ReaderConfig) check() error {
 		return fmt.Errorf("group %.80q: a group's name is UTF-8 without /, + or #", c.Group)
 	case grouped && c.replays():
 		return errors.New("a group cannot replay: it goes on from its own commits")
+	case grouped && c.Reset:
+		return errors.New("a group cannot be reset, since its backlog belongs to all its members: use a new group name")
 	case !grouped && c.Ordered:
 		return errors.New("only a group can be ordered")
 	case min(c.Last, c.BufferBytes) < 0 || min(c.SessionExpiry, c.Patience) < 0:
@@ -137,6 +143,9 @@ func (c *ReaderConfig) connectProperties() *packets.Properties {
 	return &packets.Properties{SessionExpiryInterval: &expiry, User: user}
 }
 
+// subscribe asks for retained values or a replay only where a filter is new to the session. The
+// cluster makes such a subscription and starts its replay in one step, so the same packet is right
+// for a new session, for one that a crash left without filters, and for one in mid-replay.
 func (c *ReaderConfig) subscribe() *packets.Subscribe {
 	s := &packets.Subscribe{Properties: new(packets.Properties)}
 	for _, pattern := range c.patterns() {

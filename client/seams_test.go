@@ -141,8 +141,9 @@ func TestUnnamedReaderOutlivesItsOwnLateConnect(t *testing.T) {
 	}
 }
 
-func TestCloseTellsOfALossThatReadHasNot(t *testing.T) {
-	cluster := client.Cluster{Nodes: []string{"127.0.0.1:1"}, Dial: func(context.Context, string, string) (net.Conn, error) {
+// nodeWithLoss reports seven lost messages in its CONNACK, and answers the SUBSCRIBE with code.
+func nodeWithLoss(code byte) client.Cluster {
+	return client.Cluster{Nodes: []string{"127.0.0.1:1"}, Dial: func(context.Context, string, string) (net.Conn, error) {
 		ours, theirs := net.Pipe()
 		go func() {
 			defer theirs.Close()
@@ -151,12 +152,23 @@ func TestCloseTellsOfALossThatReadHasNot(t *testing.T) {
 				{Key: extension.Generation, Value: ident.Generation(1).String()}, {Key: extension.Lost, Value: "7"},
 			}}}).WriteTo(theirs))
 			id := valueOrPanic(packets.ReadPacket(theirs)).PacketID()
-			valueOrPanic((&packets.Suback{PacketID: id, Reasons: []byte{1}, Properties: new(packets.Properties)}).WriteTo(theirs))
+			valueOrPanic((&packets.Suback{PacketID: id, Reasons: []byte{code}, Properties: new(packets.Properties)}).WriteTo(theirs))
 			_, _ = packets.ReadPacket(theirs) // the DISCONNECT
 		}()
 		return ours, nil
 	}}
-	r := valueOrPanic(client.NewReader(t.Context(), client.ReaderConfig{Cluster: cluster, Filters: []string{"jobs"}, Session: "billing"}))
+}
+
+func TestARefusedReaderTellsOfItsSessionsLoss(t *testing.T) {
+	_, err := client.NewReader(t.Context(), client.ReaderConfig{Cluster: nodeWithLoss(0x87), Filters: []string{"jobs"}, Session: "billing"})
+	_, refused := errors.AsType[*client.RefusedError](err)
+	if lost, ok := errors.AsType[*client.LostError](err); !ok || lost.Count != 7 || !refused {
+		t.Fatalf("NewReader returned %v", err)
+	}
+}
+
+func TestCloseTellsOfALossThatReadHasNot(t *testing.T) {
+	r := valueOrPanic(client.NewReader(t.Context(), client.ReaderConfig{Cluster: nodeWithLoss(1), Filters: []string{"jobs"}, Session: "billing"}))
 	err := r.Close(t.Context())
 	if lost, ok := errors.AsType[*client.LostError](err); !ok || lost.Count != 7 {
 		t.Fatalf("Close returned %v", err)
@@ -202,7 +214,7 @@ func TestReaderEndsIfItsSessionWasReplacedMeanwhile(t *testing.T) {
 	r := valueOrPanic(client.NewReader(ctx, client.ReaderConfig{Cluster: cluster, Filters: []string{"jobs", "news"}, Session: "billing"}))
 	defer r.Close(ctx)
 	board.replug(direct.Nodes[0])
-	other := client.ReaderConfig{Cluster: direct, Filters: []string{"news"}, Session: "billing", From: "earliest"}
+	other := client.ReaderConfig{Cluster: direct, Filters: []string{"news"}, Session: "billing", Reset: true}
 	orPanic(valueOrPanic(client.NewReader(ctx, other)).Close(ctx))
 	close(replaced)
 	writeAll(ctx, direct, "wash")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
 func TestANamedSessionGoesOnFromItsCommits(t *testing.T) {
@@ -73,19 +74,94 @@ func TestStartingPoints(t *testing.T) {
 	}
 }
 
-func TestFromReplacesWhatASessionWasOwedUnlessItIsRefused(t *testing.T) {
+func TestFromAndLastLeaveASessionWhatItIsOwed(t *testing.T) {
+	s := newScene(t)
+	s.publish("old")
+	r := s.reader(client.ReaderConfig{Session: s.topic, Last: 1})
+	s.must(r.Commit(s.ctx, s.expect(r, "old")...))
+	s.must(r.Close(s.ctx))
+	for _, config := range []client.ReaderConfig{{Last: 1}, {From: "0s"}, {From: "earliest"}, {From: r.Start()}} {
+		s.publish("a", "b")
+		config.Session = s.topic
+		r := s.reader(config)
+		s.must(r.Commit(s.ctx, s.expect(r, "a", "b")...))
+		s.expectOnly(r)
+		s.must(r.Close(s.ctx))
+	}
+}
+
+func TestFromAppliesToASessionThatACrashLeftWithoutFilters(t *testing.T) {
+	s := newScene(t)
+	s.publish("a")
+	mqtttest.Connect(t, s.addr, mqtttest.Options{ID: s.topic, Persistent: true}).Disconnect()
+	s.expectOnly(s.reader(client.ReaderConfig{Session: s.topic, From: "earliest"}), "a")
+}
+
+func TestAReplayGoesOnAfterACrash(t *testing.T) {
+	for name, config := range map[string]client.ReaderConfig{"from": {From: "earliest"}, "last": {Last: 5}} {
+		t.Run(name, func(t *testing.T) {
+			s, c := newScene(t), new(cable)
+			s.publish("a", "b", "c", "d", "e")
+			config.Session, config.BufferBytes = s.topic, 1
+			crashing := config
+			crashing.Cluster = c.cluster()
+			r := s.reader(crashing)
+			s.must(r.Commit(s.ctx, s.expect(r, "a", "b")[0]))
+			c.unplug()
+			s.publish("f", "g")
+			s.expectOnly(s.reader(config), "b", "c", "d", "e", "f", "g")
+		})
+	}
+}
+
+func TestFromAppliesToAFilterThatIsAddedLater(t *testing.T) {
+	s := newScene(t)
+	added := s.topic + "-added"
+	s.send(s.message("done"), client.Message{Topic: added, Payload: []byte("history")})
+	config := client.ReaderConfig{Session: s.topic, From: "earliest", Filters: []string{s.topic}}
+	r := s.reader(config)
+	s.must(r.Commit(s.ctx, s.expect(r, "done")...))
+	s.must(r.Close(s.ctx))
+	s.publish("owed")
+	config.Filters = []string{s.topic, added}
+	s.expectOnly(s.reader(config), "owed", "history")
+}
+
+func TestResetReplacesASessionUnlessItsReplayIsRefused(t *testing.T) {
 	s := newScene(t)
 	config := client.ReaderConfig{Session: s.topic}
 	s.must(s.reader(config).Close(s.ctx))
 	s.publish("a", "b")
-	_, err := s.tryReader(client.ReaderConfig{Session: s.topic, From: "nonsense"})
-	s.equal("the code", as[*client.RefusedError](s, err).Code, byte(0x83))
-	s.says(err, "nonsense")
+	for _, reset := range []bool{false, true} {
+		_, err := s.tryReader(client.ReaderConfig{Session: s.topic, From: "nonsense", Reset: reset})
+		s.equal("the code", as[*client.RefusedError](s, err).Code, byte(0x83))
+		s.says(err, "nonsense")
+	}
 
 	r := s.reader(config)
 	token := s.expect(r, "a", "b")[0].Token
 	s.must(r.Close(s.ctx))
-	s.expectOnly(s.reader(client.ReaderConfig{Session: s.topic, From: token}), "b")
+	r = s.reader(client.ReaderConfig{Session: s.topic, From: token, Reset: true})
+	s.expectOnly(r, "b")
+	s.must(r.Close(s.ctx))
+
+	c := new(cable)
+	r = s.reader(client.ReaderConfig{Cluster: c.cluster(), Session: s.topic, Filters: []string{s.topic}, Reset: true})
+	c.unplug()
+	s.publish("a reconnect is no second reset")
+	c.plug()
+	s.expectOnly(r, "a reconnect is no second reset")
+}
+
+func TestTheStartHooksTokenOutranksASessionsCommits(t *testing.T) {
+	s := newScene(t)
+	var stored string
+	config := client.ReaderConfig{Session: s.topic, OnStart: func(context.Context, client.Grant) (string, error) { return stored, nil }}
+	r := s.reader(config)
+	s.publish("a", "b")
+	stored = s.expect(r, "a")[0].Token // the program stops before it commits
+	s.must(r.Close(s.ctx))
+	s.expectOnly(s.reader(config), "b")
 }
 
 func TestHooksOutsideAGroup(t *testing.T) {
