@@ -64,6 +64,8 @@ func TestMistakesAreReportedWithoutANode(t *testing.T) {
 		{"cannot go with --group", []string{"sub", "a", "--group", "g", "--token-file", filepath.Join(dir, "token")}},
 		{"cannot go with --group or --session", []string{"sub", "a", "--session", "s", "--token-file", filepath.Join(dir, "token")}},
 		{"a group cannot replay", []string{"sub", "a", "--group", "g", "--last", "1"}},
+		{"--reset needs --session or --token-file", []string{"sub", "a", "--reset"}},
+		{"a group cannot be reset", []string{"sub", "a", "--group", "g", "--session", "s", "--reset"}},
 		{"a group reads one filter", []string{"sub", "a", "b", "--group", "g"}},
 		{"only a group can be ordered", []string{"sub", "a", "--ordered"}},
 	} {

@@ -5,15 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
+	"os"
+	"os/signal"
+	"syscall"
 
+	"github.com/eclipse/paho.golang/packets"
 	"github.com/spf13/cobra"
 
 	"github.com/braidmq/braidmq/client"
 )
-
-// printBatch is how many messages are printed, and then committed, together.
-const printBatch = 1024
 
 type subscriber struct {
 	clusterFlags
@@ -22,6 +24,7 @@ type subscriber struct {
 	tokenFile tokenFile
 	// resumed means that the token file had a place.
 	resumed bool
+	reset   bool
 	count   uint64
 }
 
@@ -34,8 +37,12 @@ func subCommand() *cobra.Command {
 		Long: `Print the payload of each message that matches a filter, on a line of its own.
 
 Without --from or --last it starts with the retained values, and then prints what is
-published. A message counts as done only once it is printed. With --token-file, --session
-or --group, the next run carries on where this one stopped.`,
+published. With --token-file, --session or --group, the next run carries on where this one
+stopped. A message then counts as done only once it has been read from the pipe, or synced
+to the file, that it was printed to.
+
+--from and --last say where a new session or token file starts. One that has a place keeps
+it, unless --reset is given.`,
 		Example: `  braidmq sub 'fleet/#' --from 10m --verbose
   braidmq sub 'fleet/#' --json --token-file fleet.token >> fleet.jsonl
   braidmq sub 'jobs/#' --group workers`,
@@ -45,7 +52,8 @@ or --group, the next run carries on where this one stopped.`,
 	flags.StringVar(&s.config.From, "from", "", "start at this `point`: earliest, an RFC 3339 time, a duration ago such as 10m, or after a token")
 	flags.Var(positive[int]{&s.config.Last}, "last", "start with this `number` of each topic's newest messages")
 	flags.StringVar((*string)(&s.tokenFile), "token-file", "", "keep the place in this `file`; once it has one, --from and --last are ignored")
-	flags.StringVar(&s.config.Session, "session", "", "keep the place in the cluster, under this `name`; --from or --last starts it anew")
+	flags.StringVar(&s.config.Session, "session", "", "keep the place in the cluster, under this `name`; --from and --last apply only to a new session or filter")
+	flags.BoolVar(&s.reset, "reset", false, "discard the place and the backlog of --session or --token-file, and start anew")
 	flags.StringVar(&s.config.Group, "group", "", "share one filter's messages with the others of this `name`")
 	flags.BoolVar(&s.config.Ordered, "ordered", false, "have the group keep each topic on one member at a time")
 	flags.BoolVar(&s.config.SkipLate, "skip-late", false, "leave out messages that are older than one which their topic already had")
@@ -66,12 +74,16 @@ func (s *subscriber) parse(cmd *cobra.Command, args []string) (err error) {
 	if s.tokenFile != "" && s.config.Group+s.config.Session != "" {
 		return errors.New("--token-file cannot go with --group or --session, whose place the cluster keeps")
 	}
+	if s.reset && s.config.Group+s.config.Session == "" && s.tokenFile == "" {
+		return errors.New("--reset needs --session or --token-file")
+	}
+	s.config.Reset = s.reset
 	s.config.Filters, s.count = args, cmp.Or(s.count, math.MaxUint64)
 	if s.config.Cluster, err = s.cluster(cmd); err != nil {
 		return err
 	}
 	from, err := s.tokenFile.load()
-	if from != "" {
+	if from != "" && !s.reset {
 		s.config.From, s.config.Last, s.resumed = from, 0, true
 	}
 	return err
@@ -85,38 +97,77 @@ func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 	contact, cancelContact := s.contact(ctx, cmd)
 	defer cancelContact()
 	r, err := client.NewReader(contact, s.config)
-	if _, refused := errors.AsType[*client.RefusedError](err); refused && s.resumed {
-		return fmt.Errorf("cannot carry on from %s (delete it to start anew): %w", s.tokenFile, err)
+	// After any other refusal, such as of a password or by the ACL, the token is still good.
+	if refusal, ok := errors.AsType[*client.RefusedError](err); ok && s.resumed && refusal.Code == packets.SubackImplementationspecificerror {
+		return fmt.Errorf("cannot carry on from %s (--reset starts anew): %w", s.tokenFile, err)
 	} else if err != nil {
 		return unconnected(ctx, err)
 	}
+	if s.keepsPlace() {
+		// A write to a pipe without a reader then returns an error, so that sub can close its session and say why it ends.
+		broken := make(chan os.Signal, 1)
+		signal.Notify(broken, syscall.SIGPIPE)
+		defer signal.Stop(broken)
+	}
 	finishing, cancel := afterwards(ctx)
 	defer cancel()
-	s.output.open(cmd.OutOrStdout())
-	if !s.resumed { // or a run that printed nothing would leave a gap before the next
-		err = s.tokenFile.save(r.Start())
+	err = s.printAll(finishing, cmd, r)
+	closeErr := r.Close(finishing)
+	if lost, ok := errors.AsType[*client.LostError](closeErr); ok && err != nil {
+		return fmt.Errorf("%w; also, %w", err, lost) // no later run would be told
 	}
-	for err == nil && s.count > 0 {
-		var batch []*client.Delivery
-		if batch, err = r.ReadBatch(ctx, int(min(s.count, printBatch))); err == nil {
-			err = s.print(finishing, r, batch)
-		} else if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
-			return r.Close(finishing)
-		}
-		if moved, ok := errors.AsType[*client.MovedError](err); ok {
-			_, err = fmt.Fprintf(cmd.ErrOrStderr(), "braidmq: another member of the group may print %d of these messages again\n", len(moved.Deliveries))
-		}
-	}
-	return cmp.Or(err, r.Close(finishing))
+	return cmp.Or(err, closeErr)
 }
 
-func (s *subscriber) print(ctx context.Context, r *client.Reader, batch []*client.Delivery) error {
-	if err := s.output.print(batch); err != nil {
-		return fmt.Errorf("print: %w", err)
+// keepsPlace reports whether a later run carries on from this one.
+func (s *subscriber) keepsPlace() bool {
+	return s.tokenFile != "" || s.config.Session != "" || s.config.Group != ""
+}
+
+// printAll returns nil after --count messages or an interrupt. finishing outlasts an interrupt.
+func (s *subscriber) printAll(finishing context.Context, cmd *cobra.Command, r *client.Reader) (err error) {
+	ctx := cmd.Context()
+	s.output.open(cmd.OutOrStdout())
+	var to destination = stream{&s.output}
+	if s.keepsPlace() {
+		if to, err = destinationOf(cmd.OutOrStdout(), &s.output); err != nil {
+			return fmt.Errorf("print: %w", err)
+		}
 	}
-	s.count -= uint64(len(batch))
+	if !s.resumed { // or a run that printed nothing would leave a gap before the next
+		if err := s.tokenFile.save(r.Start()); err != nil {
+			return err
+		}
+	}
+	for s.count > 0 {
+		batch, err := r.ReadBatch(ctx, int(min(s.count, uint64(to.batchSize()))))
+		if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		// Ctrl-C ends the reader of a pipe too, which is no failure.
+		if err := to.deliver(ctx, batch); ctx.Err() != nil && errors.Is(err, errUnread) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("print: %w", err)
+		}
+		s.count -= uint64(len(batch))
+		if err := s.movePlace(finishing, r, batch, cmd.ErrOrStderr()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// movePlace records that the next run starts after batch.
+func (s *subscriber) movePlace(ctx context.Context, r *client.Reader, batch []*client.Delivery, stderr io.Writer) error {
 	if err := s.tokenFile.save(batch[len(batch)-1].Token); err != nil {
 		return err
 	}
-	return r.Commit(ctx, batch...)
+	err := r.Commit(ctx, batch...)
+	if moved, ok := errors.AsType[*client.MovedError](err); ok {
+		_, err = fmt.Fprintf(stderr, "braidmq: another member of the group may print %d of these messages again\n", len(moved.Deliveries))
+	}
+	return err
 }

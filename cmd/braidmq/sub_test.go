@@ -74,7 +74,31 @@ func TestSessionKeepsWhatWasNotPrinted(t *testing.T) {
 	b.sub(t, "other", "--session", "s").expectOneLine(t, `also reads "t"`)
 
 	b.sub(t, "t", "--session", "s", "--count", "3").expect(t, "2\n3\n4\n")
-	b.sub(t, "t", "--session", "s", "--last", "2", "--count", "2").expect(t, "3\n4\n")
+}
+
+func TestFromAndLastMoveAPlaceOnlyWithReset(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, node.Config{})
+	for name, place := range map[string][]string{"session": {"--session", "s"}, "file": {"--token-file", writeFile(t, "")}} {
+		t.Run(name, func(t *testing.T) {
+			next := func(want string, flags ...string) {
+				t.Helper()
+				b.sub(t, slices.Concat([]string{name, "--count", "1"}, place, flags)...).expect(t, want+"\n")
+			}
+			b.pub(t, name, "1", "2").expect(t, "")
+			next("2", "--last", "1")
+			b.pub(t, name, "3", "4", "5", "6", "7").expect(t, "")
+			next("3", "--last", "1")
+			next("4", "--from", "0s")
+			next("5", "--from", "earliest")
+			next("7", "--last", "1", "--reset")
+			next("1", "--from", "earliest", "--reset")
+			b.sub(t, slices.Concat([]string{name, "--from", "yesterday", "--reset"}, place)...).expectOneLine(t, "yesterday")
+			next("2")
+			b.pub(t, name, "retained", "--retain").expect(t, "")
+			next("retained", "--reset")
+		})
+	}
 }
 
 func TestGroupSharesMessagesAndKeepsItsBacklog(t *testing.T) {

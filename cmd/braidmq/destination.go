@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/braidmq/braidmq/client"
+)
+
+// printBatch is the most messages that are printed, and then committed, together.
+const printBatch = 1024
+
+// destination is the kind of thing that sub prints to. Each kind has its own moment at which a
+// printed message is safe, and sub's place may move past it.
+type destination interface {
+	// batchSize is the most messages that the next call of deliver should get.
+	batchSize() int
+	// deliver prints a batch, and returns nil once all of it is safe. ctx ends at an interrupt.
+	deliver(ctx context.Context, batch []*client.Delivery) error
+}
+
+// outputFile is the part of an *os.File that a destination uses.
+type outputFile interface {
+	io.WriteSeeker
+	syscall.Conn
+	Stat() (fs.FileInfo, error)
+	Sync() error
+}
+
+// destinationOf finds out what w is. out must print to w.
+func destinationOf(w io.Writer, out *output) (destination, error) {
+	f, ok := w.(outputFile)
+	if !ok {
+		return stream{out}, nil
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	raw, err := f.SyscallConn()
+	switch {
+	case err != nil:
+		return nil, err
+	case info.Mode().IsRegular():
+		return regularFile{stream{out}, f}, endLastLine(f, raw, info.Size())
+	case info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0:
+		return &pipe{out: out, raw: raw, isSocket: info.Mode()&fs.ModeSocket != 0, size: 1}, nil
+	}
+	return stream{out}, nil
+}
+
+// stream takes a message for safe once it is written. That suits a terminal, and a run that keeps no place.
+type stream struct{ out *output }
+
+func (stream) batchSize() int { return printBatch }
+
+func (s stream) deliver(_ context.Context, batch []*client.Delivery) error { return s.out.print(batch) }
+
+// regularFile syncs each batch, so that a power loss cannot keep the place and lose the messages.
+type regularFile struct {
+	stream
+	file outputFile
+}
+
+func (f regularFile) deliver(_ context.Context, batch []*client.Delivery) error {
+	if err := f.out.print(batch); err != nil {
+		return err
+	}
+	// Some file systems have no sync, and say so with one of these errors.
+	if err := f.file.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// endLastLine adds a line feed to a file that an earlier run left in the middle of a line, as a
+// crash or a full disk can. Otherwise this run's first message would be joined to that fragment.
+func endLastLine(f outputFile, raw syscall.RawConn, size int64) error {
+	// A descriptor that is not at offset 0 has been written to already, perhaps with a label for this run's first line.
+	if offset, err := f.Seek(0, io.SeekCurrent); err != nil || offset != 0 || size == 0 {
+		return err
+	}
+	var path string
+	if err := raw.Control(func(fd uintptr) { path = fmt.Sprint("/dev/fd/", fd) }); err != nil {
+		return err
+	}
+	last := []byte{'\n'}
+	// The descriptor is usually open only for writing. A file that cannot be read is left as it is.
+	if readable, err := os.Open(path); err == nil {
+		defer readable.Close()
+		_, _ = readable.ReadAt(last, size-1)
+	}
+	if last[0] == '\n' {
+		return nil
+	}
+	_, err := f.Write([]byte{'\n'})
+	return err
+}

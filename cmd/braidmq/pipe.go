@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"syscall"
+	"time"
+
+	"github.com/braidmq/braidmq/client"
+)
+
+const (
+	// pipeBatchTime is how long a pipe's reader should need for one batch. It bounds the work that
+	// is repeated if the reader dies, and lets a slow member of a group hand over its lanes in time.
+	pipeBatchTime = 250 * time.Millisecond
+	// pipeInterruptWait is how long an interrupted sub waits for its reader to empty the pipe.
+	pipeInterruptWait = 2 * time.Second
+	// No system call waits for a pipe to be empty, so sub checks at intervals between these two.
+	minPipeCheck, maxPipeCheck = 20 * time.Microsecond, 20 * time.Millisecond
+)
+
+var errUnread = errors.New("the program that reads the output has stopped; the next run repeats what it may have missed")
+
+// pipe is a pipe or a socket. A message is safe once the program at the other end has read it.
+type pipe struct {
+	out      *output
+	raw      syscall.RawConn
+	isSocket bool
+	// size is the next batch's, and follows the reader's speed.
+	size int
+}
+
+func (p *pipe) batchSize() int { return p.size }
+
+// deliver writes the last message only after the others have left the pipe. Most programs read
+// ahead into a buffer, which is lost with them, so an empty pipe alone shows little. But a program
+// that comes back for the last message has used up its buffer.
+func (p *pipe) deliver(ctx context.Context, batch []*client.Delivery) error {
+	began, last := time.Now(), len(batch)-1
+	for _, part := range [...][]*client.Delivery{batch[:last], batch[last:]} {
+		if len(part) == 0 {
+			continue
+		}
+		if err := p.out.print(part); errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+			return errUnread
+		} else if err != nil {
+			return err
+		}
+		if err := p.awaitRead(ctx); err != nil {
+			return err
+		}
+	}
+	p.resize(len(batch), time.Since(began))
+	return nil
+}
+
+// resize sets the next batch's size from the time that the reader took for so many messages.
+func (p *pipe) resize(messages int, took time.Duration) {
+	switch {
+	case took > pipeBatchTime:
+		p.size = max(int(time.Duration(messages)*pipeBatchTime/took), 1)
+	case messages == p.size:
+		p.size = min(2*p.size, printBatch)
+	}
+}
+
+// awaitRead returns nil once the reader has taken all that the pipe holds now. Another process may
+// write to the same pipe and keep it from ever being empty, so each fall in its content counts.
+func (p *pipe) awaitRead(ctx context.Context) error {
+	var (
+		began, giveUp = time.Now(), time.Time{}
+		pause         time.Duration
+		left, before  = math.MaxInt, 0
+	)
+	for {
+		var (
+			state pipeState
+			err   error
+		)
+		controlErr := p.raw.Control(func(fd uintptr) { state, err = checkPipe(int(fd), p.isSocket, pause) })
+		if errors.Is(err, syscall.EINTR) {
+			continue
+		} else if err = cmp.Or(controlErr, err); err != nil {
+			return err
+		}
+		left, before = min(left-max(before-state.unread, 0), state.unread), state.unread
+		switch now := time.Now(); {
+		case left <= 0 && !state.discarded:
+			return nil
+		case state.closed || state.discarded:
+			return errUnread
+		case ctx.Err() == nil:
+		case giveUp.IsZero():
+			giveUp = now.Add(pipeInterruptWait)
+		case now.After(giveUp):
+			return errUnread
+		}
+		pause = min(max(time.Since(began)/8, minPipeCheck), maxPipeCheck)
+	}
+}
+
+// pipeState is what the writing end of a pipe can see.
+type pipeState struct {
+	// unread is the number of bytes that the pipe holds.
+	unread int
+	// closed means that the reader has gone. discarded means that the system may have emptied the
+	// pipe when it did, so that unread says nothing.
+	closed, discarded bool
+}
