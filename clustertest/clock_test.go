@@ -160,7 +160,7 @@ func TestFounderInTheYear2099DoesNotSetTheTime(t *testing.T) {
 	expectStampsAt(t, c, 0)
 }
 
-func TestClusterThatWasOffForAWeekSeesItPass(t *testing.T) {
+func TestWeekOfDowntimeExpiresMessagesButNoSessionAndNoHistory(t *testing.T) {
 	t.Parallel()
 	const week = 7 * 24 * time.Hour
 	for name, scenario := range map[string]struct {
@@ -176,8 +176,7 @@ func TestClusterThatWasOffForAWeekSeesItPass(t *testing.T) {
 			c := startWithClocks(t, scenario.nodes)
 			leader := c.Leader()
 			day, month := setTimers(t, leader, "day", 24*3600), setTimers(t, leader, "month", 30*24*3600)
-			day.set, month.set = day.set.Add(-week), month.set.Add(-week)
-			position := status(t, leader).Position
+			awaitNewestRules(t, c)
 			aWeekPasses := func(leader *clustertest.Node) {
 				for _, n := range c.Nodes {
 					n.Skew(week)
@@ -192,9 +191,77 @@ func TestClusterThatWasOffForAWeekSeesItPass(t *testing.T) {
 				c.Crash()
 			}
 			expectStampsAt(t, c, week)
-			day.awaitOver(c.Running())
-			awaitStatus(t, leader, "the old log dropped", func(s api.Status) bool { return s.Retention.FloorPosition >= position })
+			setTimers(t, leader, "short", 1).awaitOver(c.Running()) // Ticks and retention have now had their turn.
+			expectKept(t, leader, day)
+			day.set, month.set = day.set.Add(-week), month.set.Add(-week)
+			if !day.over(leader, messageExpiry) {
+				t.Error("a message is still delivered six days after it expired")
+			}
 			month.over(leader, messageExpiry)
+		})
+	}
+}
+
+func awaitNewestRules(t *testing.T, c *clustertest.Cluster) {
+	t.Helper()
+	for _, n := range c.Running() {
+		awaitStatus(t, n, "the newest rules", func(s api.Status) bool { return s.Rules.Level == s.Rules.Supported })
+	}
+}
+
+// expectKept fails if a session has ended, a will has been published or history has been dropped.
+func expectKept(t *testing.T, n *clustertest.Node, ts timers) {
+	t.Helper()
+	ts.over(n, willDelay)
+	ts.over(n, sessionExpiry)
+	resume(t, n, ts.expiring())
+	if floor := status(t, n).Retention.FloorPosition; floor != 0 {
+		t.Errorf("%s has dropped the log up to %d", n.Name, floor)
+	}
+}
+
+func TestJumpOfEveryClockDestroysNothing(t *testing.T) {
+	t.Parallel()
+	const year = 365 * 24 * time.Hour
+	for name, scenario := range map[string]struct {
+		nodes int
+		// The clocks are off by before, and then by after.
+		before, after time.Duration
+	}{
+		"three jump, and are not yet believed":   {3, 0, year / 2},
+		"three are set for the first time":       {3, -20 * year, 0},
+		"a node alone is set for the first time": {1, -20 * year, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := startWithClocks(t, scenario.nodes)
+			for _, n := range c.Nodes {
+				n.Kill()
+				n.Wipe()
+				n.Skew(scenario.before)
+			}
+			c.Crash()
+			awaitNewestRules(t, c)
+			leader := c.Leader()
+			lasting := setTimers(t, leader, "long", 1800)
+			for _, n := range c.Nodes {
+				n.Skew(scenario.after)
+			}
+			if scenario.before == 0 {
+				awaitLogLine(t, leader, clockIsWrong)
+			} else {
+				publisher := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "publisher"})
+				eventually.Check(t, func() error {
+					publisher.Publish(mqtttest.Message("t", ""))
+					return unless(strings.Contains(leader.Log(), "has followed a jump"), "the jump is not followed")
+				})
+			}
+			setTimers(t, leader, "short", 1).awaitOver(c.Running())
+			expectStampsAt(t, c, 0)
+			c.AwaitEqualDigests()
+			c.Crash()
+			lasting.over(leader, messageExpiry)
+			expectKept(t, leader, lasting)
 		})
 	}
 }

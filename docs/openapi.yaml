@@ -638,7 +638,7 @@ components:
             replay: { type: boolean, description: It was committed before this request. }
     Status:
       type: object
-      required: [node, incarnation, generation, release, ack, ready, leader, term, position, index, connections, sessions, island, origin_log, snapshots_installed, members, retention]
+      required: [node, incarnation, generation, release, ack, ready, leader, term, position, index, connections, sessions, island, origin_log, snapshots_installed, members, retention, rules]
       properties:
         node: { type: string }
         incarnation: { type: string, description: The random name of this run of the node. }
@@ -661,6 +661,14 @@ components:
         snapshots_installed: { type: integer, description: Since it started. }
         members: { type: array, items: { $ref: "#/components/schemas/Member" } }
         retention: { $ref: "#/components/schemas/Retention" }
+        rules: { $ref: "#/components/schemas/Rules" }
+    Rules:
+      type: object
+      required: [level, supported, held_by]
+      properties:
+        level: { type: integer, description: "The cluster's rules level. It rises once every member supports a higher one." }
+        supported: { type: integer, description: "The highest level that this node's release knows." }
+        held_by: { type: array, items: { type: string }, description: "The members that keep `level` below `supported`: they run an older release, or do not answer." }
     Removal:
       type: object
       required: [node, members]

@@ -8,6 +8,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
@@ -35,7 +36,7 @@ type reckoning struct {
 	// earlierLead is what the last run found, and lastStamp is about when it ended.
 	earlierLead time.Duration
 	lastStamp   ident.CommitTime
-	// step is what a clock with no witness is on probation for. Only compareClocks uses it.
+	// step is the step forward that is on probation. Only compareClocks uses it.
 	step struct {
 		size  time.Duration
 		since time.Time
@@ -65,7 +66,7 @@ func (r *reckoning) ClusterTime() ident.CommitTime {
 	return goBy(r.own(), carried, carried)
 }
 
-// Await keeps a leader from setting timers that the cluster's downtime, once known, would use up.
+// Await lets a leader learn how long the cluster was down, before it delivers a message that expired meanwhile.
 func (r *reckoning) Await(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, agreementPatience)
 	defer cancel()
@@ -74,6 +75,9 @@ func (r *reckoning) Await(ctx context.Context) {
 		wake.After(ctx, pause)
 	}
 }
+
+// MayHaveMissedTime implements consensus.Clock.
+func (r *reckoning) MayHaveMissedTime() bool { return !r.caughtUp.Load() }
 
 // guess is the time after a restart, with nobody to ask how long that took.
 func (r *reckoning) guess() ident.CommitTime {
@@ -111,16 +115,27 @@ func (r *reckoning) agree(peers []ident.CommitTime, voters int) {
 	if len(clocks) == 2 && !r.caughtUp.Load() {
 		t = afterOutage(t, slices.Max(clocks), r.carried())
 	}
-	r.agreed.Store(ident.NewCommitClock(t))
-	r.step.size = 0
+	starting, outvoted := r.agreed.Load() == nil && !r.caughtUp.Load(), ahead(t, r.own()).Abs() > skewLimit
+	if starting && outvoted && probation(r.carried(), t) != longProbation {
+		r.agreed.Store(ident.NewCommitClock(t)) // The peers know the downtime better than this node's clock.
+	}
+	r.believe(t)
 }
 
 // agreeAlone is agree for the only voter, when no peer answers.
-func (r *reckoning) agreeAlone() {
-	if r.agreed.Load() == nil {
+func (r *reckoning) agreeAlone() { r.believe(r.own()) }
+
+// believe agrees on a time, unless it is a step forward that has not yet lasted. The commit time
+// never goes back, so a mistake that was believed would stay in the times of all later messages.
+func (r *reckoning) believe(to ident.CommitTime) {
+	switch {
+	case r.agreed.Load() != nil:
+	case r.caughtUp.Load():
+		r.agreed.Store(ident.NewCommitClock(r.carried()))
+	default:
 		r.agreed.Store(ident.NewCommitClock(r.guess()))
 	}
-	from, to := max(r.agreed.Load().Now(), r.carried()), r.own()
+	from := max(r.agreed.Load().Now(), r.carried())
 	if size := ahead(to, from); (size-r.step.size).Abs() > skewLimit || r.step.size == 0 {
 		r.step.size, r.step.since = size, time.Now()
 	}
@@ -161,8 +176,9 @@ func (r *Replicator) readClocks(ctx context.Context, seats []member.Seat) (clock
 	defer cancel()
 	var answers []*ident.CommitClock
 	agreeing := 1
-	for clock := range r.agent.Clocks(ctx, seats) {
-		if answers = append(answers, clock); ahead(clock.Now(), r.reckoning.own()).Abs() <= skewLimit {
+	for answer := range r.agent.Survey(ctx, seats) {
+		answers = append(answers, answer.Clock)
+		if ahead(answer.Clock.Now(), r.reckoning.own()).Abs() <= skewLimit {
 			agreeing++
 		}
 		if agreeing > len(seats)/2 {
@@ -197,5 +213,18 @@ func (r *Replicator) watchLead(ctx context.Context) {
 				r.config.Logger.Warn("cannot record how far this node's clock is ahead", "error", err)
 			}
 		}
+	}
+}
+
+// logSkipped tells the operator why sessions and history last longer than the wall clock suggests.
+func (r *Replicator) logSkipped(s state.Skipped) {
+	length := func(millis uint64) time.Duration {
+		return (time.Duration(millis) * time.Millisecond).Round(time.Second)
+	}
+	if s.Jumps != 0 {
+		r.config.Logger.Warn("the cluster's time has followed a jump of the clocks, which ages nothing", "by", length(s.Jumps))
+	}
+	if s.Downtime != 0 {
+		r.config.Logger.Info("the cluster was down, which ages no session and no history", "for", length(s.Downtime))
 	}
 }

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -45,6 +46,10 @@ func TestTimeThatANodeGoesBy(t *testing.T) {
 		"off for a week, a node still down":  {voters: 3, own: week, peers: clocks{week}, want: week},
 		"off for a week, and ahead":          {voters: 3, own: decades, peers: clocks{week}, want: week, off: decades - week},
 		"off for a week, and behind":         {voters: 3, own: unset, peers: clocks{week, week}, want: week, off: unset - week},
+		"all ahead":                          {voters: 3, own: week, peers: clocks{week, week}, off: week},
+		"the others ahead":                   {voters: 3, peers: clocks{week, week}},
+		"off for decades, say all":           {voters: 3, own: decades, peers: clocks{decades, decades}, off: decades},
+		"off for decades, say the others":    {voters: 3, peers: clocks{decades, decades}},
 		"two of five ahead":                  {voters: 5, own: decades, peers: clocks{decades, 0}, off: decades},
 		"two of five ahead and cut off":      {voters: 5, own: decades, peers: clocks{decades}, off: decades},
 		"one of three and a non-voter ahead": {voters: 3, own: decades, peers: clocks{decades, 0, 0}, off: decades},
@@ -53,12 +58,14 @@ func TestTimeThatANodeGoesBy(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var r reckoning
 			r.init(at(c.own).Time, func() ident.CommitTime { return at(0) })
-			r.caughtUp.Store(true)
+			starting := strings.HasPrefix(name, "off for")
+			r.caughtUp.Store(!starting)
 			var peers []ident.CommitTime
 			for _, p := range c.peers {
 				peers = append(peers, at(p))
 			}
 			r.agree(peers, c.voters)
+			r.caughtUp.Store(true)
 			if got, off := ahead(r.ClusterTime(), at(0)), r.offset(); got != c.want || off != c.off {
 				t.Errorf("%s: goes by %s and is off by %s, want %s and %s", name, got, off, c.want, c.off)
 			}

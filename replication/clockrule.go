@@ -5,14 +5,15 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 )
 
 const (
 	// skewLimit is how far two clocks may differ and still agree.
-	skewLimit = 10 * time.Second
-	// longestOutage is the most that a clock with no witness is taken to have missed.
+	skewLimit = limits.SkipMillis * time.Millisecond
+	// longestOutage is the most that a starting node believes at once that it was down.
 	longestOutage = 365 * 24 * time.Hour
-	// How long such a clock must keep to a step forward: one up to longestOutage, and one beyond.
+	// How long the clocks must keep to a step forward: one up to longestOutage, and one beyond.
 	shortProbation = 10 * time.Minute
 	longProbation  = 24 * time.Hour
 	// everSet is the start of 2020. What is earlier comes from a clock that was never set.
@@ -34,8 +35,8 @@ func reached(clocks []ident.CommitTime, voters int) (_ ident.CommitTime, known b
 }
 
 // afterOutage settles between the only two clocks of a cluster that is starting. The earlier
-// is no witness if it is unset or before the last commit. To go by it would put off the
-// downtime until a third node came, and charge it to the timers that were set meanwhile.
+// is no witness if it is unset or before the last commit. To go by it would hide the
+// downtime, and deliver messages that have expired.
 func afterOutage(earlier, later, carried ident.CommitTime) ident.CommitTime {
 	if (earlier < everSet || ahead(carried, earlier) > skewLimit) && probation(carried, later) != longProbation {
 		return later
@@ -52,7 +53,7 @@ func goBy(wall, agreed, carried ident.CommitTime) ident.CommitTime {
 	return max(wall, agreed, carried)
 }
 
-// probation is how long a clock with no witness must keep to a step before it is believed.
+// probation is how long the clocks must keep to a step before it is believed.
 // A mistake cannot be told from a correction or from a machine's sleep, but that it is undone.
 func probation(from, to ident.CommitTime) time.Duration {
 	switch step := ahead(to, from); {

@@ -74,7 +74,9 @@ type Replicator struct {
 	agent     *membership.Agent
 	group     atomic.Pointer[consensus.Group]
 	health    health
-	diskFull  atomic.Bool
+	// peerLevels is nil until the members have been asked.
+	peerLevels atomic.Pointer[peerLevels]
+	diskFull   atomic.Bool
 	// damageBorne is the damage that the only voter goes on with.
 	damageBorne atomic.Pointer[error]
 	installed   atomic.Uint64
@@ -277,6 +279,7 @@ func (r *Replicator) Status() member.Status {
 		LostEntries:        r.lostEntries(own.Node),
 		SnapshotsInstalled: r.installed.Load(),
 		ClockOffset:        r.reckoning.offset(),
+		Rules:              r.config.Store.Rules(),
 	}
 	if cause := r.damageBorne.Load(); cause != nil {
 		status.Damage = (*cause).Error()
@@ -284,6 +287,7 @@ func (r *Replicator) Status() member.Status {
 	if group := r.group.Load(); group != nil {
 		status.Leader, status.Members = group.Leader(), r.agent.Members(group.Seats())
 		status.Term = group.Term()
+		status.HoldingRules = r.holdingLevel(group.Seats(), status.Rules)
 		status.HoldingTombstones = r.behind(group, r.config.Store.Retention().Gone.Version)
 	}
 	return status

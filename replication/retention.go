@@ -48,7 +48,7 @@ func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
 
 // step reports whether it did something that may leave more to do.
 func (t *retainer) step(ctx context.Context) (more bool, err error) {
-	st, policy, now := t.config.Store, t.config.Retention, t.group.Time()
+	st, policy, now := t.config.Store, t.config.Retention, t.config.Store.Now()
 	floor, err := st.NextFloor(policy, now)
 	switch r, rise := st.Retention(), floor.Position != 0; {
 	case err != nil:

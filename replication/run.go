@@ -49,6 +49,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		Store:     r.config.Store,
 		Mux:       r.mux,
 		Clock:     &r.reckoning,
+		Supported: r.supportedByAll,
 		Logger:    r.config.Logger,
 		Applied:   func(applied state.Applied) { r.applied(applied, observer) },
 		Installed: func(head state.Head) { r.restored(head, observer) },
@@ -97,6 +98,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		}
 		workers.Go(func() { group.StandAside(working, r.agent.Alive) })
 		workers.Go(func() { r.compareClocks(working, group) })
+		workers.Go(func() { r.watchLevels(working, group) })
 		workers.Go(func() { r.tick(working, group) })
 		workers.Go(func() { r.watchMembers(working, group) })
 		workers.Go(func() { r.watchStrays(working, group) })
@@ -178,6 +180,7 @@ func (r *Replicator) applied(applied state.Applied, observer Observer) {
 		}
 	}
 	r.logDropped(dropped)
+	r.logSkipped(applied.Skipped)
 	r.followOwnOrigin(own, fenced, observer)
 	observer.Applied(applied)
 }

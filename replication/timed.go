@@ -2,11 +2,9 @@ package replication
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
@@ -15,17 +13,24 @@ import (
 const (
 	// tickEvery is how late a will or an expiry may be, a commit apart.
 	tickEvery = 100 * time.Millisecond
+	// idleTickEvery is how often an idle cluster records the time, while it has something that ages.
+	// After a crash, the time since the last commit is taken for downtime, and ages nothing.
+	idleTickEvery = time.Minute
 	// lostAfter gives a node which is only cut off the time to miss its leader and to
 	// turn its clients away, before their wills are published.
 	lostAfter  = leaderlessLimit + 2*time.Second
 	watchEvery = 200 * time.Millisecond
 )
 
-// tick commits what has fallen due, while this node leads. An idle cluster commits nothing.
+// tick commits what has fallen due, while this node leads.
 func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
+	st := r.config.Store
 	isDue := func() bool {
-		due := r.config.Store.Due()
-		return due != 0 && due <= group.Time()
+		due, now, head := st.Due(), st.Now(), st.Head()
+		if ahead(now, head.Time) >= idleTickEvery {
+			return due != 0 || head.Position > st.Retention().Floor.Position
+		}
+		return due != 0 && due <= now
 	}
 	for wake.Beat(ctx, tickEvery) {
 		// After a failure the tick is still due, for this leader or the next.
@@ -48,11 +53,11 @@ func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 		heard := heardSince(group, last)
 		last, heard[self.Name()] = time.Now(), true
 		silent := map[string]time.Duration{}
-		for _, o := range r.mayHaveConnections() {
+		for _, o := range r.config.Store.LiveOrigins() {
 			if heard[o.Node] {
 				continue
 			}
-			if silent[o.Node] = silence[o.Node] + watchEvery; silent[o.Node] >= lostAfter && group.Decide(ctx, entry.Lose{Origin: o.Origin}) == nil {
+			if silent[o.Node] = silence[o.Node] + watchEvery; silent[o.Node] >= lostAfter && group.Decide(ctx, entry.Lose{Origin: o}) == nil {
 				r.config.Logger.Warn("declared a silent node lost, and ended its connections", "origin", o.String())
 			}
 		}
@@ -79,16 +84,12 @@ func (r *Replicator) watchStrays(ctx context.Context, group *consensus.Group) {
 	case <-ctx.Done():
 	}
 	for wake.After(ctx, lostAfter) {
-		origins := r.mayHaveConnections() // before own, which must not be the older of the two
+		origins := r.config.Store.LiveOrigins() // before own, which must not be the older of the two
 		own := r.shipper.Log().Origin()
 		for _, o := range origins {
-			if o.Node == own.Node && o.Origin != own && shipper.Commit(ctx, group, entry.Lose{Origin: o.Origin}) != nil {
+			if o.Node == own.Node && o != own && shipper.Commit(ctx, group, entry.Lose{Origin: o}) != nil {
 				return
 			}
 		}
 	}
-}
-
-func (r *Replicator) mayHaveConnections() []state.Origin {
-	return slices.DeleteFunc(r.config.Store.Origins(), func(o state.Origin) bool { return o.Sealed || o.Absent })
 }

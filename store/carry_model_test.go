@@ -109,7 +109,7 @@ func (f *fixture) checkValues(topics []string) {
 			same(f.t, "value of "+name, nil, got)
 		case got != nil:
 			sameMessages(f.t, "value of "+name, []*state.Message{want}, []*state.Message{got})
-		case !want.Expired(f.now):
+		case !want.Expired(ident.SteadyTime(f.now)):
 			f.t.Fatalf("%s has lost its value at position %d", name, want.Position)
 		}
 	}

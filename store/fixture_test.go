@@ -74,6 +74,8 @@ type fixture struct {
 	now ident.CommitTime
 	// parent is nil unless this is a fork.
 	parent *fixture
+	// skipped is added to the time of a commit while now is zero.
+	skipped ident.CommitTime
 }
 
 func fresh(t tester) *fixture { return open(t, vfs.NewMem()) }
@@ -182,7 +184,7 @@ func (f *fixture) commit(commands ...entry.Command) []state.Event {
 	index := f.Head().Index + 1
 	commit := entry.Commit{Time: f.now, Commands: commands}
 	if f.now == 0 {
-		commit.Time = ident.CommitTime(index) * 1000
+		commit.Time = ident.CommitTime(index)*1000 + f.skipped
 	}
 	applied, err := f.Apply(index, commit)
 	check(f.t, err)

@@ -45,7 +45,7 @@ func (s *Store) Fork(node string, awaitSpace func()) (_ *Fork, err error) {
 	copied.mu.Lock()
 	defer copied.mu.Unlock()
 	copied.machine.Fork(f.Island)
-	copied.clock.Observe(s.Now())
+	copied.clocks.follow(s.clocks)
 	return f, nil
 }
 

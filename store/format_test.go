@@ -152,11 +152,26 @@ func operatorWorkload(jobs string) []entry.Command {
 	}
 }
 
+// workloadOfLevel2 runs the workload after a jump of the clocks and some downtime.
+func workloadOfLevel2() []entry.Command {
+	return append([]entry.Command{entry.Upgrade{To: 2}, entry.Skip{From: 1500}, entry.Skip{Downtime: true}}, workload()...)
+}
+
+// passTime gives a skip a minute to skip.
+func (f *fixture) passTime(command entry.Command) {
+	if _, isSkip := command.(entry.Skip); isSkip {
+		f.skipped += 60_000
+	}
+}
+
 // reference applies the workload, and gives the digest at each index.
-func reference(t *testing.T) (f *fixture, digests []state.Digest) {
+func reference(t *testing.T) (f *fixture, digests []state.Digest) { return digestsOf(t, workload()) }
+
+func digestsOf(t *testing.T, commands []entry.Command) (f *fixture, digests []state.Digest) {
 	f = fresh(t)
 	digests = append(digests, f.digest())
-	for _, command := range workload() {
+	for _, command := range commands {
+		f.passTime(command)
 		f.commit(command)
 		digests = append(digests, f.digest())
 	}
@@ -166,21 +181,30 @@ func reference(t *testing.T) (f *fixture, digests []state.Digest) {
 // Nodes of different releases compare digests and read each other's snapshots.
 // If this fails, the layout or a rule has changed, which takes a new schema.Format
 // or rules level. Every commit's digest counts, since most keys do not last.
-func TestLayoutAndRulesAreThoseOfFormat1(t *testing.T) {
-	_, digests := reference(t)
-	all := sha256.New()
-	for _, digest := range digests {
-		all.Write(digest.Sum[:])
-	}
-	if got := fmt.Sprintf("%x", all.Sum(nil)); got != "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c" {
-		t.Errorf("the digests hash to %s", got)
+func TestLayoutAndRulesAreThoseOfEachLevel(t *testing.T) {
+	for level, c := range map[ident.RulesLevel]struct {
+		workload []entry.Command
+		want     string
+	}{
+		1: {workload(), "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c"},
+		2: {workloadOfLevel2(), "82383ec508caa35cee0d951c6bdcea4e99f16e113cee3af8a2dcde429e7f1bea"},
+	} {
+		_, digests := digestsOf(t, c.workload)
+		all := sha256.New()
+		for _, digest := range digests {
+			all.Write(digest.Sum[:])
+		}
+		if got := fmt.Sprintf("%x", all.Sum(nil)); got != c.want {
+			t.Errorf("the digests of level %d hash to %s", level, got)
+		}
 	}
 }
 
 func TestWorkloadLeavesNoTableEntryOrCommandUnpinned(t *testing.T) {
 	f := fresh(t)
 	tables, commands, entries := map[string]int{}, map[byte]bool{}, map[byte]bool{}
-	for _, command := range workload() {
+	for _, command := range workloadOfLevel2() {
+		f.passTime(command)
 		f.commit(command)
 		f.flush() // the index is written behind
 		maps.Copy(tables, stored(f, countKeys, nil))

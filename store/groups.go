@@ -41,7 +41,7 @@ func (s *Store) InspectGroup(pattern string) (state.GroupInspection, error) {
 		return state.GroupInspection{}, err
 	}
 	filter, _ := topic.Shared(pattern)
-	now := s.Now()
+	now := s.SteadyNow()
 	i.OwedMore, err = s.walkBacklog(entry.Owner{IsGroup: true, Name: pattern}, []string{filter}, i.Served(), head, func(page []*state.Message) error {
 		for _, m := range page {
 			if lane := i.Routing.Lane(m); m.Position > i.Lanes[lane].Cursor && m.QoS > 0 && !m.Expired(now) {

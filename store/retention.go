@@ -46,7 +46,9 @@ func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark
 		if floor == tail {
 			return entry.Mark{}, nil
 		}
-		olderThan := func(m entry.Mark, age ident.CommitTime) bool { return m.Time+age <= now }
+		olderThan := func(m entry.Mark, age ident.CommitTime) bool {
+			return v.skips.RunTime(m.Time)+ident.RunTime(age) <= v.skips.RunTime(now)
+		}
 		var next entry.Mark
 		err := v.marks(floor, func(m entry.Mark) bool {
 			left, age, spare := tail.Size-max(floor.Size, next.Size), millis(policy.Age), entry.Size(0)

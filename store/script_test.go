@@ -134,6 +134,11 @@ func (f *fixture) run(command string) []string {
 	case "tick":
 		f.now = max(f.now, ident.CommitTime(w.number(w.next())))
 		return showEvents(f.commit(entry.Tick{}))
+	case "upgrade":
+		return showEvents(f.commit(entry.Upgrade{To: ident.RulesLevel(w.number(w.next()))}))
+	case "skip":
+		f.now = ident.CommitTime(w.number(w.next()))
+		return showEvents(f.commit(entry.Skip{From: ident.CommitTime(w.option("from")), Downtime: w.flag("downtime")}, entry.Tick{}))
 	case "quiet-tick":
 		f.commit(entry.Tick{})
 		return nil

@@ -69,7 +69,7 @@ func (s *Store) countOwed(i *state.Inspection, through ident.Position) (err erro
 	var (
 		filters       []string
 		subscriptions topic.Index[state.Subscription]
-		after, now    = through, s.Now()
+		after, now    = through, s.SteadyNow()
 	)
 	for _, sub := range i.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); !shared && sub.QoS > 0 {

@@ -178,6 +178,6 @@ func (s *Store) swap() error {
 		return s.closed
 	}
 	s.replica, s.flushed, s.flushedRetention = installed, installed.machine.Head().Index, installed.machine.Retention()
-	s.clock.Observe(installed.machine.Head().Time)
+	s.clocks.observe(installed.machine.Head())
 	return nil
 }

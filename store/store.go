@@ -66,7 +66,7 @@ type Store struct {
 	// received is the index of the copy that Receive staged.
 	received ident.Index
 
-	clock *ident.CommitClock
+	clocks clocks
 
 	syncSoon, flushSoon, collectSoon wake.Signal
 	closing                          chan struct{}
@@ -112,7 +112,7 @@ func open(h host.Host, dir string, logger *slog.Logger, l layout, parent *disk.H
 	if err != nil {
 		return nil, fmt.Errorf("open the store in %s: %w", dir, err)
 	}
-	s.flushed, s.clock = s.machine.Head().Index, ident.NewCommitClock(s.machine.Head().Time)
+	s.flushed, s.clocks = s.machine.Head().Index, newClocks(s.machine.Head())
 	s.flushedRetention = s.machine.Retention()
 	s.background.Go(s.flushInBackground)
 	s.background.Go(s.collectInBackground)
@@ -219,15 +219,18 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 	}
 	s.tables.BeginBurst()
 	defer s.tables.EndBurst()
-	gone := s.machine.Retention().Gone.Position
+	gone, level := s.machine.Retention().Gone.Position, s.machine.Rules()
 	if applied, err = s.machine.Apply(index, commit); err == nil {
 		err = s.log.Write()
 	}
 	if err != nil {
 		return state.Applied{}, 0, s.health.Fail(fmt.Errorf("apply commit %d: %w", index, err))
 	}
-	s.clock.Observe(applied.Head.Time)
+	s.clocks.observe(applied.Head)
 	if now := s.machine.Retention().Gone.Position; now != gone && s.log.Spent(now) {
+		s.flushSoon.Raise()
+	}
+	if s.machine.Rules() != level { // Once the level is on disk, an older release refuses the store unopened.
 		s.flushSoon.Raise()
 	}
 	return applied, s.unflushed(), nil
@@ -238,6 +241,13 @@ func (s *Store) Head() state.Head {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.machine.Head()
+}
+
+// Rules is the cluster's rules level, as far as this store has applied.
+func (s *Store) Rules() ident.RulesLevel {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Rules()
 }
 
 // Sessions counts the cluster's sessions, connected or not.
@@ -252,41 +262,4 @@ func (s *Store) Unflushed() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.unflushed()
-}
-
-// Now is the commit time as it would be now. It does not depend on this node's wall clock.
-func (s *Store) Now() ident.CommitTime { return s.clock.Now() }
-
-// Due is when an entry.Tick may next have something to do, or zero if nothing waits.
-func (s *Store) Due() ident.CommitTime {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Due()
-}
-
-// Origin returns what is known of one origin, which is zero if nothing is.
-func (s *Store) Origin(incarnation ident.Incarnation) state.Origin {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Origin(incarnation)
-}
-
-// OriginName is how users see the origin of a message.
-func (s *Store) OriginName(incarnation ident.Incarnation) string {
-	if incarnation == ident.Cluster {
-		return "will"
-	}
-	name, ok := s.originNames.Load(incarnation)
-	if !ok {
-		name = s.Origin(incarnation).String()
-		s.originNames.Store(incarnation, name)
-	}
-	return name.(string)
-}
-
-// Origins returns every origin, by node.
-func (s *Store) Origins() []state.Origin {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Origins()
 }

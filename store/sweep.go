@@ -133,7 +133,7 @@ func (s *Store) readSwept(plan *carry.Plan, giveUp bool) error {
 		case err != nil:
 			return err
 		}
-		now := s.Now()
+		now := s.SteadyNow()
 		for i, m := range run {
 			if err := plan.Read(m, isValue[i], now); err != nil {
 				return err

@@ -16,7 +16,7 @@ var sessionTables = map[byte]string{
 }
 
 var otherTables = map[byte]string{
-	'm': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held", 'k': "marks", 'y': "twins",
+	'm': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held", 'k': "marks", 'y': "twins", 'z': "skips",
 }
 
 // stored reads a table through one of schema's functions.
@@ -49,7 +49,7 @@ func (f *fixture) session(client string) state.Session {
 }
 
 func (f *fixture) timers() []schema.Timer {
-	return stored(f, func(db schema.Reader, from ident.CommitTime) (timers []schema.Timer, err error) {
+	return stored(f, func(db schema.Reader, from ident.RunTime) (timers []schema.Timer, err error) {
 		err = schema.ScanTimers(db, from, func(t schema.Timer) bool {
 			timers = append(timers, t)
 			return true
@@ -61,7 +61,7 @@ func (f *fixture) timers() []schema.Timer {
 // checkDue fails if the leader would sleep through a timer.
 func (f *fixture) checkDue() {
 	f.t.Helper()
-	if timers, due := f.timers(), f.Due(); len(timers) > 0 && (due == 0 || due > timers[0].Due) {
+	if timers, due := f.timers(), f.Due(); len(timers) > 0 && (due == 0 || due > f.Skips().CommitTime(timers[0].Due)) {
 		f.t.Fatalf("a tick is due at %d, but the first timer is %+v", due, timers[0])
 	}
 }

@@ -19,6 +19,7 @@ type view struct {
 	log       *seglog.Reader
 	head      ident.Position
 	retention state.Retention
+	skips     state.Skips
 	// indexes are those of the topics that readTopics was given.
 	indexes []topics.Index
 }
@@ -34,7 +35,7 @@ func read[T any](s *Store, capture func(*view), use func(*view) (T, error)) (T, 
 		var zero T
 		return zero, err
 	}
-	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position, retention: s.machine.Retention()}
+	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position, retention: s.machine.Retention(), skips: s.machine.Skips()}
 	if capture != nil {
 		capture(v)
 	}

@@ -47,6 +47,7 @@ func printStatus(w io.Writer, s api.Status) error {
 	fmt.Fprintf(table, "node\t%s\nready\t%s\nleader\t%s\ncluster\t%s\nack\t%s\nposition\t%d\nconnections\t%d\n",
 		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections)
 	fmt.Fprintf(table, "sessions\t%d\n", s.Sessions)
+	printRules(table, s.Rules)
 	if s.ClockOffsetSeconds != 0 {
 		fmt.Fprintf(table, "clock\toff by %s, and not used: set it right\n", time.Duration(s.ClockOffsetSeconds)*time.Second)
 	}
@@ -68,6 +69,16 @@ func printStatus(w io.Writer, s api.Status) error {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Node, m.Address, yes[m.Voter], yes[m.Alive])
 	}
 	return table.Flush()
+}
+
+// printRules prints nothing for a node whose release is too old to report its level.
+func printRules(w io.Writer, r api.Rules) {
+	switch {
+	case len(r.HeldBy) > 0:
+		fmt.Fprintf(w, "rules level\t%d; rises to %d once these run a newer release and answer: %s\n", r.Level, r.Supported, strings.Join(r.HeldBy, ", "))
+	case r.Level != 0:
+		fmt.Fprintf(w, "rules level\t%d\n", r.Level)
+	}
 }
 
 func printOriginLog(w io.Writer, l api.OriginLog) {

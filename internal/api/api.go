@@ -41,6 +41,16 @@ type Status struct {
 	SnapshotsInstalled uint64    `json:"snapshots_installed"`
 	Members            []Member  `json:"members"`
 	Retention          Retention `json:"retention"`
+	Rules              Rules     `json:"rules"`
+}
+
+// Rules says how far an upgrade has got.
+type Rules struct {
+	// Level is the cluster's, and Supported the highest that this node's release knows.
+	Level     ident.RulesLevel `json:"level"`
+	Supported ident.RulesLevel `json:"supported"`
+	// HeldBy names the members that keep Level below Supported: they run an older release, or do not answer.
+	HeldBy []string `json:"held_by"`
 }
 
 // OriginLog is what a node has taken from its own clients.

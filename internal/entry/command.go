@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
-// Command is one of Batch, Seal, Barrier, Tick, Lose, Floor, Sweep and Delete.
+// Command is one of Batch, Seal, Barrier, Tick, Lose, Floor, Sweep, Delete, Upgrade and Skip.
 type Command interface {
 	// Append appends the command's encoding.
 	Append(b []byte) []byte
@@ -26,6 +26,8 @@ const (
 	kindFloor   kind = 6
 	kindSweep   kind = 7
 	kindDelete  kind = 8
+	kindUpgrade kind = 9
+	kindSkip    kind = 10
 )
 
 // Batch is the entries First, First+1… of one origin.
@@ -138,6 +140,28 @@ func (d Delete) Append(b []byte) []byte {
 	return AppendStamp(wire.AppendBytes(wire.AppendUint(b, kindDelete), d.Client), ident.Stamp(d.Born))
 }
 
+// Upgrade raises the rules level. The commands that follow it are applied by the new rules.
+type Upgrade struct{ To ident.RulesLevel }
+
+// Append implements Command.
+func (u Upgrade) Append(b []byte) []byte {
+	return wire.AppendUint(wire.AppendUint(b, kindUpgrade), u.To)
+}
+
+// Skip says that the leader did not see the time pass between From and its commit, so that this
+// time must end no session and drop no history. It needs rules level 2, and comes before any
+// command that could age something.
+type Skip struct {
+	From ident.CommitTime
+	// Downtime means that the time may really have passed, while the cluster was down. Otherwise the clocks jumped.
+	Downtime bool
+}
+
+// Append implements Command.
+func (s Skip) Append(b []byte) []byte {
+	return wire.AppendFlags(wire.AppendUint(wire.AppendUint(b, kindSkip), s.From), s.Downtime)
+}
+
 // DecodeCommand reads exactly one command.
 func DecodeCommand(b []byte) (Command, error) {
 	r := wire.NewReader(b)
@@ -165,6 +189,12 @@ func readCommand(r *wire.Reader) Command {
 		return readSweep(r)
 	case kindDelete:
 		return Delete{Client: r.Text(), Born: ident.Epoch(ReadStamp(r))}
+	case kindUpgrade:
+		return Upgrade{To: wire.Uint[ident.RulesLevel](r)}
+	case kindSkip:
+		skip := Skip{From: wire.Uint[ident.CommitTime](r)}
+		r.Flags(&skip.Downtime)
+		return skip
 	default:
 		r.Fail(fmt.Errorf("unknown command kind %d", k))
 		return nil

@@ -40,11 +40,13 @@ func TestCommitHasItsStoredForm(t *testing.T) {
 		floor,
 		sweep,
 		entry.Delete{Client: "c", Born: ident.Epoch{Version: 1, Origin: 2}},
+		entry.Upgrade{To: 2},
+		entry.Skip{From: 7, Downtime: true},
 	}}
 	stored := unhex(t, "ac02  01 0161 00000000000000a1 05 01 0201ee  02 0161 00000000000000a1 06 00  02 0161 00000000000000a1 00 01"+
 		"03  04  05 0161 00000000000000a1"+
 		"06 0102ac0204  07 0000000000000001 0000000000000002 020304 02 00 0163 05 0106 00  01 0167 07 00 08  0102ac0204 09"+
-		"08 0163 0000000000000001 0000000000000002")
+		"08 0163 0000000000000001 0000000000000002  09 02  0a 07 01")
 
 	for _, command := range want.Commands {
 		alone, err := entry.DecodeCommand(command.Append(nil))

@@ -18,7 +18,7 @@ const (
 )
 
 // After is when a span that began at t is over.
-func (e Expiry) After(t ident.CommitTime) ident.CommitTime { return t + ident.CommitTime(e)*1000 }
+func (e Expiry) After(t ident.RunTime) ident.RunTime { return t + ident.RunTime(e)*1000 }
 
 // Evict asks the connection that has the client's session to end, so that it has
 // its last word before a Connect takes the session. It changes no state.

@@ -47,6 +47,18 @@ func CommitTimeOf(t time.Time) CommitTime { return CommitTime(max(t.UnixMilli(),
 // Time returns t in UTC.
 func (t CommitTime) Time() time.Time { return time.UnixMilli(int64(t)).UTC() }
 
+// SteadyTime is the commit time less what the clocks have jumped while the cluster was running.
+// Messages expire by it, so they age while the cluster is down, but not by a jump.
+type SteadyTime uint64
+
+// RunTime is the commit time less jumps and downtime. Sessions, wills, producers, lanes and
+// history age by it.
+type RunTime uint64
+
+// RulesLevel numbers the rules by which commits are applied. It is part of the replicated state,
+// starts at 1, and rises once every member supports a higher one.
+type RulesLevel uint32
+
 // Generation names one cluster's history. Zero means no cluster yet.
 type Generation uint64
 

@@ -9,11 +9,17 @@ const (
 	GiB = 1 << 30
 )
 
+// Rules levels.
+const (
+	// Rules2 adds entry.Skip, which keeps clock jumps and downtime from ageing what is stored.
+	Rules2 = 2
+	// Rules is the highest level that this build can apply.
+	Rules = Rules2
+)
+
 // Limits that apply uses. They belong to the rules level, which is replicated:
 // changing one takes a new level, or replicas would differ.
 const (
-	// Rules is the highest rules level that this build can apply.
-	Rules = 1
 	// HeldEntries and HeldBytes bound one origin's gap buffer.
 	HeldEntries = 65536
 	HeldBytes   = 32 * MiB
@@ -38,9 +44,16 @@ const (
 	// MarkBytes and MarkMillis are how far apart the places are at which the log can be cut.
 	MarkBytes  = 64 * KiB
 	MarkMillis = 1000
+	// SkipMillis is the longest gap in commit time that counts as time that has passed.
+	SkipMillis = 10_000
+	// Skips is how many longer gaps are remembered.
+	Skips = 1024
 	// KeyBytes is what a key is taken to cost on disk, beside its topic or client.
 	KeyBytes = 32
 )
+
+// SealedOrigins is how many origins that ended without a loss are kept in memory and listed.
+const SealedOrigins = 100
 
 // Origin log and shipping.
 const (

@@ -116,4 +116,8 @@ type Status struct {
 	// HoldingTombstones names the members that may yet ship a write which is older than
 	// the start of the log. Tombstones are kept for as long.
 	HoldingTombstones []string
+	// Rules is the cluster's level, and HoldingRules names the members that keep it from rising:
+	// those that run an older release or do not answer.
+	Rules        ident.RulesLevel
+	HoldingRules []string
 }

@@ -11,6 +11,8 @@ type Applied struct {
 	// Events are in the order in which they happened.
 	Events []Event
 	Tally  Tally
+	// Skipped is the time before the commit that did not count.
+	Skipped Skipped
 }
 
 // Event is one of *Message, Fenced, Written, Sealed, Dropped, WillDue and SessionEvent.

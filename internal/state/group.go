@@ -24,7 +24,7 @@ type Group struct {
 }
 
 // Due is the earliest deadline of a lane, or zero.
-func (g *Group) Due() (due ident.CommitTime) {
+func (g *Group) Due() (due ident.RunTime) {
 	for i := range g.Lanes {
 		if deadline := g.Lanes[i].Deadline; deadline != 0 && (due == 0 || deadline < due) {
 			due = deadline
@@ -51,7 +51,7 @@ type Lane struct {
 	Holder ident.Epoch
 	Grant  ident.Grant
 	// Deadline, if not zero, asks the holder to hand the lane over by then.
-	Deadline ident.CommitTime
+	Deadline ident.RunTime
 	Cursor   ident.Position
 	Pending  []ident.Position
 	// Since is where QoS 0 messages start. Those before it came while no member was

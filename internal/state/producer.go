@@ -15,7 +15,7 @@ type Producer struct {
 	// User is who it belongs to, as in a Session.
 	User string
 	// Left is when that ended.
-	Left    ident.CommitTime
+	Left    ident.RunTime
 	Written LastWrite
 }
 
@@ -26,7 +26,7 @@ type LastWrite struct {
 }
 
 // Due is when the producer is forgotten, or zero.
-func (p Producer) Due() ident.CommitTime {
+func (p Producer) Due() ident.RunTime {
 	if p.Connected || p.Epoch.IsZero() {
 		return 0
 	}

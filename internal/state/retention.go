@@ -74,7 +74,7 @@ type Carry struct {
 	Lost uint64
 	// Releasing, if not zero, is when more of what it no longer needs is to be freed. An
 	// owner that has ended is stored until that is done, and a new one inherits the task.
-	Releasing ident.CommitTime
+	Releasing ident.RunTime
 }
 
 // ReplayPage is a run of a replay. It can be empty before the end.

@@ -4,6 +4,7 @@ package state
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -17,6 +18,8 @@ type Head struct {
 	Time     ident.CommitTime
 	// Version is the highest that has been applied.
 	Version ident.Version
+	// Skipped is the part of Time that has not counted.
+	Skipped Skipped
 }
 
 // Message is a logged publish with apply's verdict on it. It is never changed
@@ -26,7 +29,9 @@ type Message struct {
 	Position ident.Position
 	Stamp    ident.Stamp
 	Time     ident.CommitTime
-	Client   string
+	// Jumps is what the clocks had jumped by Time, in milliseconds.
+	Jumps  uint64
+	Client string
 	// Late means that its topic already had a newer message.
 	Late bool
 	// Superseded means that it is a retained write that lost to a newer one.
@@ -37,22 +42,33 @@ type Message struct {
 
 // Size estimates the memory that m takes.
 func (m *Message) Size() int {
-	const fixed = 224
+	const fixed = 232
 	return fixed + len(m.Topic) + len(m.Client) + len(m.Properties) + len(m.Payload)
 }
 
+// Logged is when m was committed, on the scale that it expires by.
+func (m *Message) Logged() ident.SteadyTime { return ident.SteadyTime(uint64(m.Time) - m.Jumps) }
+
+// Deadline is when m expires, if it does.
+func (m *Message) Deadline() ident.SteadyTime { return m.Logged() + ident.SteadyTime(m.Expiry)*1000 }
+
+// Age is how long m has waited.
+func (m *Message) Age(now ident.SteadyTime) time.Duration {
+	return time.Duration(now-min(now, m.Logged())) * time.Millisecond
+}
+
 // Expired reports whether m's expiry interval has passed.
-func (m *Message) Expired(now ident.CommitTime) bool {
-	return m.Expires && max(now, m.Time) >= m.Expiry.After(m.Time)
+func (m *Message) Expired(now ident.SteadyTime) bool {
+	return m.Expires && max(now, m.Logged()) >= m.Deadline()
 }
 
 // Remaining is m's expiry interval less the whole seconds that it has waited. It
 // does not run down to zero, which some receivers take for no expiry at all.
-func (m *Message) Remaining(now ident.CommitTime) entry.Expiry {
+func (m *Message) Remaining(now ident.SteadyTime) entry.Expiry {
 	if m.Expired(now) {
 		return min(m.Expiry, 1)
 	}
-	return m.Expiry - entry.Expiry((max(now, m.Time)-m.Time)/1000)
+	return m.Expiry - entry.Expiry(m.Age(now)/time.Second)
 }
 
 // Detach copies m, so that keeping it does not keep its whole batch in memory.
@@ -110,7 +126,7 @@ type Session struct {
 	// Producer is the numbered producer that the present connection is, if any.
 	Producer string
 	// Left is when the last connection ended.
-	Left ident.CommitTime
+	Left ident.RunTime
 	// Departure is why. It outlasts a resume, to explain a client that keeps coming back.
 	Departure entry.Departure
 	Will      Will
@@ -135,7 +151,7 @@ type Will struct {
 }
 
 // Due is when the session's will or its end falls due, if either will.
-func (s Session) Due() (due ident.CommitTime, ever bool) {
+func (s Session) Due() (due ident.RunTime, ever bool) {
 	switch {
 	case s.Connected || s.Epoch.IsZero():
 		return 0, false

@@ -15,7 +15,7 @@ func TestMessageExpiry(t *testing.T) {
 	for _, c := range []struct {
 		name      string
 		expiry    entry.Expiry
-		now       ident.CommitTime
+		now       ident.SteadyTime
 		expired   bool
 		remaining entry.Expiry
 	}{

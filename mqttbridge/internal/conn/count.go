@@ -1,8 +1,6 @@
 package conn
 
 import (
-	"time"
-
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
@@ -28,9 +26,9 @@ func (t *tally) moveTo(traffic *meter.Traffic) {
 func (c *conn) countBytes(before uint64) { c.Meters.In.Bytes.Add(int(c.input.received - before)) }
 
 // countSent times the first message of a run. A retained value's age says nothing of delay.
-func (w *writer) countSent(run *tally, d *codec.Delivery, now ident.CommitTime) {
+func (w *writer) countSent(run *tally, d *codec.Delivery, now ident.SteadyTime) {
 	if run.messages == 0 && !d.Retain {
-		w.Meters.Age.Observe(time.Duration(max(now, d.Message.Time)-d.Message.Time) * time.Millisecond)
+		w.Meters.Age.Observe(d.Message.Age(now))
 	}
 	if run.message(d.Message.Payload); d.Dup {
 		w.Meters.Resent.Add(1)

@@ -39,7 +39,7 @@ func (w *writer) explain(err error) packets.Code {
 // deliver fills the output buffer. It stops after one read of the store, so that
 // answers do not wait behind a long backlog, and reports whether more is to do.
 func (w *writer) deliver() (more bool, err error) {
-	now, run := w.source.Store().Now(), tally{}
+	now, run := w.source.Store().SteadyNow(), tally{}
 	defer run.moveTo(&w.Meters.Out)
 	w.deliverSys(&run)
 	// A connection that is to end may have lost its lanes without a word.

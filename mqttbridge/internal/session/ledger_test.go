@@ -151,7 +151,7 @@ func (g *ledger) sessionEvent(e state.SessionEvent) {
 func (g *ledger) granted(h holding, granted state.Granted) {
 	a := g.accounts[slices.Index(g.patterns, h.pattern)]
 	a.ordered = a.asked
-	if slices.ContainsFunc(g.grants[h], func(l state.Lane) bool { return l.Deadline != 0 && l.Deadline <= g.now }) {
+	if slices.ContainsFunc(g.grants[h], func(l state.Lane) bool { return l.Deadline != 0 && l.Deadline <= ident.RunTime(g.now) }) {
 		a.excuse(0)
 	}
 	g.grants[h] = granted.Lanes

@@ -89,7 +89,7 @@ func (l *link) step() bool {
 	l.stir()
 	s := l.session
 	held := len(s.Waiting())
-	d, step := s.Next(l.now)
+	d, step := s.Next(ident.SteadyTime(l.now))
 	if waiting := s.Waiting(); len(waiting) > held {
 		for _, d := range waiting[held:] {
 			l.observe.begun(l, d)

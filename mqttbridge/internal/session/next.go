@@ -7,6 +7,7 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"time"
 )
 
 // Step is what a Session asks its user to do.
@@ -31,7 +32,7 @@ const (
 )
 
 // Next returns the next step. now is the commit time.
-func (s *Session) Next(now ident.CommitTime) (codec.Delivery, Step) {
+func (s *Session) Next(now ident.SteadyTime) (codec.Delivery, Step) {
 	d, step := s.next(now)
 	if d.Meta = s.outsideMeta(d.Meta); step == Publish && d.Message.Expires {
 		d.Expiry = d.Message.Remaining(now)
@@ -39,7 +40,7 @@ func (s *Session) Next(now ident.CommitTime) (codec.Delivery, Step) {
 	return d, step
 }
 
-func (s *Session) next(now ident.CommitTime) (codec.Delivery, Step) {
+func (s *Session) next(now ident.SteadyTime) (codec.Delivery, Step) {
 	for {
 		if id, ok := s.outbox.takeRelease(s.committed()); ok {
 			return codec.Delivery{ID: id}, Release
@@ -98,7 +99,7 @@ func (s *Session) nextResend() (codec.Delivery, Step) {
 }
 
 // choose lets the streams take turns, so that a backlog in one starves no other.
-func (s *Session) choose(now ident.CommitTime) (p parcel, step Step) {
+func (s *Session) choose(now ident.SteadyTime) (p parcel, step Step) {
 	for tries := len(s.shares) + 1; tries > 0 && step == Wait; tries-- {
 		if s.turn++; s.turn > len(s.shares) {
 			s.turn, s.reader = 0, nil
@@ -156,9 +157,9 @@ func (s *Session) admit(d codec.Delivery, from *lane) (p parcel, ok bool) {
 
 // stale reports whether it is too late to send m. An interval of zero reaches only
 // those who have been listening since before it, and are not behind.
-func stale(m *state.Message, since ident.Position, now ident.CommitTime) bool {
+func stale(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 	if m.Expires && m.Expiry == 0 && m.Position > since {
-		return now >= entry.Expiry(1).After(m.Time)
+		return m.Age(now) >= time.Second
 	}
 	return m.Expired(now)
 }

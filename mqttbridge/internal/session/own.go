@@ -16,7 +16,7 @@ func (s *Session) scanDue() ident.Position {
 }
 
 // nextOwn passes over what is not to be sent, until it has a step.
-func (s *Session) nextOwn(now ident.CommitTime) (p parcel, step Step) {
+func (s *Session) nextOwn(now ident.SteadyTime) (p parcel, step Step) {
 	if s.own.resting {
 		return p, Wait
 	}
@@ -34,7 +34,7 @@ func (s *Session) nextOwn(now ident.CommitTime) (p parcel, step Step) {
 	return p, step
 }
 
-func (s *Session) nextRetained(now ident.CommitTime) (parcel, Step) {
+func (s *Session) nextRetained(now ident.SteadyTime) (parcel, Step) {
 	sub, page := s.scans[0], s.retained
 	if page == nil {
 		return parcel{}, ReadRetained
@@ -72,7 +72,7 @@ func (s *Session) markFinished(sub *state.Subscription) {
 	s.changed(nil)
 }
 
-func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
+func (s *Session) nextLogged(now ident.SteadyTime) (parcel, Step) {
 	m, step := s.own.front()
 	if m == nil {
 		return parcel{}, step
@@ -109,7 +109,7 @@ func (s *Session) nextLogged(now ident.CommitTime) (parcel, Step) {
 }
 
 // logged makes one copy for all subscriptions that match, at their highest QoS.
-func (s *Session) logged(m *state.Message, now ident.CommitTime) (d codec.Delivery) {
+func (s *Session) logged(m *state.Message, now ident.SteadyTime) (d codec.Delivery) {
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if m.Position > sub.Start && s.hears(sub, m) && (!m.Late || !sub.SkipLate) {
 			s.match(&d, &sub.Filter, m)

@@ -44,7 +44,7 @@ func (s *Session) CutShort() {
 	s.moveReplay(scan)
 }
 
-func (s *Session) nextReplayed(now ident.CommitTime) (parcel, Step) {
+func (s *Session) nextReplayed(now ident.SteadyTime) (parcel, Step) {
 	first, page := s.scans[0], s.replayed
 	if page == nil {
 		return parcel{}, ReadReplay
@@ -70,7 +70,7 @@ func (s *Session) nextReplayed(now ident.CommitTime) (parcel, Step) {
 	return p, Publish
 }
 
-func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.CommitTime) (d codec.Delivery) {
+func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.SteadyTime) (d codec.Delivery) {
 	m, isValue := item.Message, item.Order == state.AsValue
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if together(first, sub) && s.hears(sub, m) && (isValue || !m.Late || !sub.SkipLate) {

@@ -144,7 +144,7 @@ func (l *lane) mayRelease() bool {
 }
 
 // nextShared sends what an earlier holder left unacknowledged, and then the log.
-func (s *Session) nextShared(sh *share, now ident.CommitTime) (p parcel, step Step) {
+func (s *Session) nextShared(sh *share, now ident.SteadyTime) (p parcel, step Step) {
 	for p.Message == nil {
 		var m *state.Message
 		if m, step = sh.front(); m == nil {
@@ -183,7 +183,7 @@ func (sh *share) front() (*state.Message, Step) {
 // admitShared goes by the message's QoS to tell what is kept: the backlog is the
 // group's, whatever QoS this member has. A QoS 0 message is kept too if it is pending,
 // since a client that commits has then been promised it.
-func (s *Session) admitShared(l *lane, m *state.Message, pending bool, now ident.CommitTime) (parcel, bool) {
+func (s *Session) admitShared(l *lane, m *state.Message, pending bool, now ident.SteadyTime) (parcel, bool) {
 	var d codec.Delivery
 	s.match(&d, l.share.filter, m)
 	switch {

@@ -73,7 +73,7 @@ func (a *audit) ended(c *conn, l *life, cause state.Ending, now ident.CommitTime
 	}
 	spared := cause == state.Left && (c.farewell.DropWill || c.farewell.Withdrawn && !l.displaces)
 	if c.op.Will != nil && !spared {
-		l.dead, l.due = c, c.op.WillDelay.After(now)
+		l.dead, l.due = c, now+ident.CommitTime(c.op.WillDelay)*1000
 	}
 	if !c.device.persistent {
 		for _, filter := range c.device.filters {

@@ -113,7 +113,7 @@ func (c *conn) deliver() {
 	c.inbox.Park(false)
 	c.session.Stir()
 	for len(c.down) < socketPackets {
-		switch d, step := c.session.Next(c.store.Now()); step {
+		switch d, step := c.session.Next(c.store.SteadyNow()); step {
 		case session.Publish:
 			c.sawIf(d.Dup, resent)
 			c.down = append(c.down, d)

@@ -17,6 +17,9 @@ func (s scrape) status(status api.Status) {
 	s.gauge("damaged", "1 if the node is the only voter, and goes on with a damaged store.", truth(status.Damage != ""))
 	s.gauge("reload_failed", "1 if the last reload met a bad file, so that older rules are in force.", truth(status.ReloadProblem != ""))
 
+	s.gauge("rules_level", "The cluster's rules level.", float64(status.Rules.Level))
+	s.gauge("rules_level_supported", "The highest rules level that this node's release knows.", float64(status.Rules.Supported))
+
 	s.gauge("has_leader", "1 if the node hears from a leader, or is one.", truth(status.Leader != ""))
 	s.gauge("term", "Raft's term, which rises with every election and hand-over.", float64(status.Term))
 	s.snapshots("installed", status.SnapshotsInstalled)

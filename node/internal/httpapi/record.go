@@ -16,7 +16,7 @@ import (
 // it is a tombstone or has expired.
 func valueIn(from *store.Store, name string) (stored ident.Stamp, visible *state.Message, err error) {
 	value, m, err := from.Value(name)
-	if m != nil && m.Expired(from.Now()) {
+	if m != nil && m.Expired(from.SteadyNow()) {
 		m = nil
 	}
 	return value.Stamp, m, err

@@ -32,15 +32,15 @@ func (a *API) listSessions(w http.ResponseWriter, r *request) error {
 }
 
 func (a *API) summarize(s state.NamedSession) api.SessionSummary {
-	origin := a.Store.Origin(s.Epoch.Origin)
+	origin, skips := a.Store.Origin(s.Epoch.Origin), a.Store.Skips()
 	summary := api.SessionSummary{
-		Client: s.Client, Born: ident.Stamp(s.Born).String(), State: api.Offline, Node: origin.Node, Since: s.Left.Time(),
+		Client: s.Client, Born: ident.Stamp(s.Born).String(), State: api.Offline, Node: origin.Node, Since: skips.CommitTime(s.Left).Time(),
 		LastLeft: s.Departure.String(), Owner: s.User, ExpirySeconds: s.Expiry, Lost: s.Carry.Lost,
 	}
 	if s.Connected {
 		summary.State, summary.Since, summary.NodeLost = api.Connected, s.Epoch.Version.Time(), origin.Absent
 	} else if s.Expiry != entry.Never {
-		summary.Expires = s.Expiry.After(s.Left).Time()
+		summary.Expires = skips.CommitTime(s.Expiry.After(s.Left)).Time()
 	}
 	return summary
 }
@@ -89,7 +89,7 @@ func (a *API) describeSession(i state.Inspection) api.Session {
 	if i.Will.Armed {
 		s.Will = &api.Will{Topic: i.WillTopic, DelaySeconds: i.Will.Delay}
 		if due, ever := i.Due(); ever {
-			s.Will.Due = due.Time()
+			s.Will.Due = a.Store.Skips().CommitTime(due).Time()
 		}
 	}
 	return s

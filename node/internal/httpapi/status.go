@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/release"
 )
 
@@ -56,6 +57,7 @@ func (a *API) currentStatus() api.Status {
 		SnapshotsInstalled: cluster.SnapshotsInstalled,
 		Members:            []api.Member{},
 		Retention:          a.retention(cluster.HoldingTombstones),
+		Rules:              api.Rules{Level: cluster.Rules, Supported: limits.Rules, HeldBy: append([]string{}, cluster.HoldingRules...)},
 	}
 	if cluster.Generation != 0 {
 		status.Generation = cluster.Generation.String()

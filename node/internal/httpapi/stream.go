@@ -97,7 +97,7 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 		if err != nil {
 			return err
 		}
-		now := f.Store.Now()
+		now := f.Store.SteadyNow()
 		for _, item := range page.Items {
 			if !item.Message.Expired(now) {
 				f.send(item.Message, item.Token, true)

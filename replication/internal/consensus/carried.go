@@ -2,7 +2,6 @@ package consensus
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
@@ -14,7 +13,6 @@ import (
 // leader whose wall clock is behind stamps from that time, and would lose the delay
 // for good. Its successor would make up the sum at once, and fire timers early.
 type carriedTime struct {
-	mu    sync.Mutex
 	reign context.Context
 	was   ident.CommitTime
 	at    time.Time
@@ -22,8 +20,6 @@ type carriedTime struct {
 
 // read starts afresh in each reign, so that a follower's drift never counts.
 func (c *carriedTime) read(reign context.Context, store ident.CommitTime) ident.CommitTime {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if carried := c.was + ident.CommitTime(time.Since(c.at).Milliseconds()); reign == c.reign && carried >= store {
 		return carried
 	}

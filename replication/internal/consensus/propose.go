@@ -47,19 +47,6 @@ func (g *Group) submit(encoded []byte) forward.Proposal {
 	}
 }
 
-// Time is what a commit made now would be stamped with. If the clocks are behind,
-// it carries on from the last commit, so that what is due does not wait for them.
-func (g *Group) Time() ident.CommitTime {
-	_, reign := g.leader.get()
-	return max(g.config.Clock.ClusterTime(), g.carried.read(reign, g.config.Store.Now()))
-}
-
-// stamp is the time of a commit, from which the leader carries on should its clock be put back.
-func (g *Group) stamp() ident.CommitTime {
-	_, reign := g.leader.get()
-	return g.carried.read(reign, g.Time())
-}
-
 // Decide commits a command of the leader's own, and waits until it is applied
 // here. It is never passed on to another leader, who might decide otherwise.
 func (g *Group) Decide(ctx context.Context, command entry.Command) error {
@@ -79,6 +66,7 @@ func (g *Group) propose() {
 			g.finish(r)
 		}
 	})
+	opener := opener{Group: g}
 	awaitClock := sync.OnceFunc(func() { g.config.Clock.Await(g.ctx) })
 	for last := (round{}); ; rounds <- last {
 		var first *proposal
@@ -89,8 +77,8 @@ func (g *Group) propose() {
 		}
 		awaitClock()
 		proposals, size := gather(first, g.proposals, last)
-		const timeSize = 10
-		data := entry.BeginCommit(make([]byte, 0, timeSize+size), g.stamp())
+		const openingSize = 32
+		data := opener.begin(make([]byte, 0, openingSize+size))
 		for _, p := range proposals {
 			data = append(data, p.encoded...)
 		}

@@ -21,6 +21,8 @@ type question struct {
 	Seat bool `json:"seat"`
 	// OnlyIfMember is set by a caller that has had a seat, and has nothing to bring back.
 	OnlyIfMember bool `json:"only_if_member,omitempty"`
+	// Rules is the highest level that a caller which asks for a seat can apply. Zero means 1.
+	Rules ident.RulesLevel `json:"rules,omitempty"`
 	// Remove asks the leader to take a member's seat, and Dismiss is how the leader tells it to go.
 	Remove  member.ID `json:"remove,omitempty"`
 	Dismiss bool      `json:"dismiss,omitempty"`
@@ -37,7 +39,7 @@ type description struct {
 	// Clock is the node's wall clock, right or wrong.
 	Clock ident.CommitTime `json:"clock"`
 	// Rules is the highest rules level that the node can apply.
-	Rules int `json:"rules"`
+	Rules ident.RulesLevel `json:"rules"`
 	// Dismissed says that the node has been told to go.
 	Dismissed bool `json:"dismissed,omitempty"`
 	// Resigning says that the node has shipped all that it had, and wants its seat taken.

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/member"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/link"
@@ -26,7 +27,7 @@ func (a *Agent) act(ctx context.Context, q question, from member.Peer, answer *d
 	case q.Dismiss && group.Leader() == from.ID:
 		a.dismiss()
 	case q.Seat && group.Leads():
-		err = a.seat(ctx, group, from, q.OnlyIfMember)
+		err = a.seat(ctx, group, from, q)
 	case q.Remove != "" && group.Leads():
 		err = a.unseat(ctx, group, q.Remove)
 		answer.Removed = err == nil
@@ -40,7 +41,7 @@ func (a *Agent) act(ctx context.Context, q question, from member.Peer, answer *d
 
 // askForSeat asks every live peer, since only the leader acts and this node may not know it.
 func (a *Agent) askForSeat(ctx context.Context) error {
-	q := question{Seat: true, OnlyIfMember: a.Directory.Standing() != Newcomer && !a.Owes()}
+	q := question{Seat: true, Rules: limits.Rules, OnlyIfMember: a.Directory.Standing() != Newcomer && !a.Owes()}
 	for id, p := range a.gossip.Alive() {
 		if id == a.Directory.Self().ID || a.dismissed.Err() != nil {
 			continue
@@ -58,7 +59,7 @@ func (a *Agent) askForSeat(ctx context.Context) error {
 }
 
 // seat adds a node as a non-voter, in place of a dead member of the same name.
-func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer member.Peer, onlyIfMember bool) error {
+func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer member.Peer, q question) error {
 	a.seating.Lock()
 	defer a.seating.Unlock()
 	if group.Seated(newcomer.ID) {
@@ -71,8 +72,15 @@ func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer membe
 			return err
 		}
 	}
-	if onlyIfMember { // a deposed leader may not know of its seat
+	if q.OnlyIfMember { // a deposed leader may not know of its seat
 		return cmp.Or[error](group.Confirm(ctx), refusal{errRemoved})
+	}
+	level, err := group.Rules(ctx)
+	if err != nil {
+		return err
+	}
+	if known := max(q.Rules, 1); known < level {
+		return refusal{fmt.Errorf("it follows rules level %d and this release knows level %d: run a newer braidmq", level, known)}
 	}
 	if namesake >= 0 {
 		if err := group.Remove(ctx, seats[namesake].ID); err != nil {

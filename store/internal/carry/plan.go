@@ -72,7 +72,7 @@ func (p *Plan) classesOf(pattern string) []*class {
 }
 
 // Read takes the next message. QoS 0 is never owed, nor is what has expired.
-func (p *Plan) Read(m *state.Message, isValue bool, now ident.CommitTime) error {
+func (p *Plan) Read(m *state.Message, isValue bool, now ident.SteadyTime) error {
 	c := &p.onTime
 	if m.Late {
 		c = &p.late

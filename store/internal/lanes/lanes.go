@@ -41,7 +41,7 @@ func Holds(g *state.Group, holder ident.Epoch, point entry.LanePoint) bool {
 }
 
 // Report takes a holder's points, and reports whether they freed a lane.
-func Report(g *state.Group, holder ident.Epoch, report entry.GroupPoint, now ident.CommitTime) (freed bool) {
+func Report(g *state.Group, holder ident.Epoch, report entry.GroupPoint, now ident.RunTime) (freed bool) {
 	for _, point := range report.Lanes {
 		if !Holds(g, holder, point) {
 			continue
@@ -73,7 +73,7 @@ func Balance(g *state.Group, members []state.Member, head state.Head, changed fu
 			lane.Holder, lane.Grant = lane.Heir, ident.Grant(head.Index)
 			changed(lane.Holder)
 		default:
-			lane.Deadline = head.Time + limits.StopMillis
+			lane.Deadline = head.RunTime() + limits.StopMillis
 			changed(lane.Holder)
 		}
 	}

@@ -60,7 +60,7 @@ func (w *world) release(epoch ident.Epoch, n int) {
 		points = append(points, entry.LanePoint{Lane: l.Number, Grant: l.Grant, Released: true})
 		return true
 	})
-	if freed := lanes.Report(&w.group, epoch, entry.GroupPoint{Lanes: points}, w.head.Time); freed != (len(points) > 0) {
+	if freed := lanes.Report(&w.group, epoch, entry.GroupPoint{Lanes: points}, w.head.RunTime()); freed != (len(points) > 0) {
 		w.t.Fatalf("releasing %d lanes reported %t", len(points), freed)
 	}
 }
@@ -211,13 +211,13 @@ func TestReleaseRenewsOnlyItsHoldersDeadlines(t *testing.T) {
 	w.settle()
 	w.join(2)
 	w.commit()
-	first, slow := w.head.Time+limits.StopMillis, w.members[0].Epoch
+	first, slow := w.head.RunTime()+limits.StopMillis, w.members[0].Epoch
 	w.head.Time += 700
 	w.release(slow, 1)
 
 	type term struct {
 		holder   ident.Epoch
-		deadline ident.CommitTime
+		deadline ident.RunTime
 	}
 	counts := map[term]int{}
 	for _, lane := range &w.group.Lanes {

@@ -132,7 +132,7 @@ func (m *Machine) disconnect(s *session, cause state.Ending) error {
 		return err
 	}
 	head := &m.meta.Head
-	s.Connected, s.Left = false, head.Time
+	s.Connected, s.Left = false, head.RunTime()
 	switch cause {
 	case state.TakenOver:
 		s.Departure = entry.TakenOver
@@ -161,7 +161,7 @@ func (m *Machine) endConnections(o *state.Origin, from string) error {
 	}
 	if len(clients) > limits.EndsPerStep {
 		rest := schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[limits.EndsPerStep]}
-		m.moveTimer(rest, max(m.meta.Head.Time, 1))
+		m.moveTimer(rest, max(m.meta.Head.RunTime(), 1))
 		clients = clients[:limits.EndsPerStep]
 	}
 	end := func(s *session) error {
@@ -181,7 +181,7 @@ func (m *Machine) endConnections(o *state.Origin, from string) error {
 // endMoreConnections stops if the origin is back: it ends what it has closed itself.
 func (m *Machine) endMoreConnections(t schema.Timer) error {
 	m.moveTimer(t, 0)
-	if o := m.origins[t.Origin]; o != nil && (o.Absent || o.Sealed) {
+	if o := m.peek(t.Origin); o.Absent || o.Sealed {
 		return m.endConnections(o, t.Name)
 	}
 	return nil
@@ -189,7 +189,7 @@ func (m *Machine) endMoreConnections(t schema.Timer) error {
 
 // age carries out what is due in a session that has no connection.
 func (m *Machine) age(s *session) (err error) {
-	for due, ever := s.Due(); err == nil && ever && due <= m.meta.Head.Time; due, ever = s.Due() {
+	for due, ever := s.Due(); err == nil && ever && due <= m.meta.Head.RunTime(); due, ever = s.Due() {
 		if s.Will.Armed {
 			err = m.publishWill(s)
 			continue

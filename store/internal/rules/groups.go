@@ -16,7 +16,7 @@ type group struct {
 	*state.Group
 	pattern string
 	// timer is when its stored timer is due.
-	timer ident.CommitTime
+	timer ident.RunTime
 	// vacant means that it has had no member since an earlier commit.
 	vacant bool
 
@@ -142,7 +142,7 @@ func (m *Machine) groupProgress(s *session, p *entry.Progress) ([]entry.Inflight
 				}
 			}
 		}
-		if lanes.Report(g.Group, s.Epoch, point, m.meta.Head.Time) {
+		if lanes.Report(g.Group, s.Epoch, point, m.meta.Head.RunTime()) {
 			g.unbalanced, g.changed[s.Epoch] = true, true
 		}
 		member, err := schema.GetMember(m.tables, point.Pattern, s.client)

@@ -80,7 +80,7 @@ func (m *Machine) releaseHolds(owner entry.Owner, carry *state.Carry, through id
 		timer.Kind = schema.GroupHoldsTimer
 	}
 	if carry.Releasing = 0; len(done) == room && uint64(room) < carry.Count {
-		carry.Releasing = max(m.meta.Head.Time, 1)
+		carry.Releasing = max(m.meta.Head.RunTime(), 1)
 	}
 	m.moveTimer(timer, carry.Releasing)
 	m.released += len(done)

@@ -12,7 +12,7 @@ import (
 
 // site is zero for the cluster's own wills.
 func (m *Machine) site(incarnation ident.Incarnation) ident.Site {
-	if o := m.origins[incarnation]; o != nil {
+	if o := m.peek(incarnation); o.Node != "" {
 		return ident.SiteOf(o.Node)
 	}
 	return 0

@@ -2,47 +2,19 @@ package rules
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Origin returns what is known of an origin, which is zero if nothing is.
-func (m *Machine) Origin(incarnation ident.Incarnation) state.Origin {
-	if o := m.origins[incarnation]; o != nil {
-		return o.Clone()
-	}
-	return state.Origin{}
-}
-
-// Origins returns every origin, by node and then by incarnation.
-func (m *Machine) Origins() []state.Origin {
-	origins := make([]state.Origin, 0, len(m.origins))
-	for _, o := range m.origins {
-		origins = append(origins, o.Clone())
-	}
-	slices.SortFunc(origins, func(a, b state.Origin) int {
-		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Incarnation, b.Incarnation))
-	})
-	return origins
-}
-
-func (m *Machine) lookUp(origin ident.Origin) *state.Origin {
-	o := m.origins[origin.Incarnation]
-	if o == nil {
-		o = &state.Origin{Origin: origin}
-		m.origins[origin.Incarnation] = o
-	}
-	return o
-}
-
 func (m *Machine) batch(b entry.Batch) error {
-	o := m.lookUp(b.Origin)
+	o, err := m.lookUp(b.Origin)
+	if err != nil {
+		return err
+	}
 	held := o.Held.Count()
 	m.events = slices.Grow(m.events, min(int(b.Count), len(b.Body)))
 	for seq, encoded := range b.Entries() {
@@ -103,10 +75,14 @@ func (m *Machine) release(o *state.Origin) (uint64, error) {
 // seal records what never came, releases what waited for it, and ends the
 // origin's connections.
 func (m *Machine) seal(s entry.Seal) error {
-	o := m.lookUp(s.Origin)
+	o, err := m.lookUp(s.Origin)
+	if err != nil {
+		return err
+	}
 	if o.Sealed {
 		return nil
 	}
+	m.originsChanged = true
 	o.Sealed, o.Highest = true, max(o.Highest, s.Last)
 	for _, gap := range o.Gaps() {
 		o.Mark, o.Lost = gap.Last, o.Lost.Then(gap)
@@ -117,7 +93,7 @@ func (m *Machine) seal(s entry.Seal) error {
 	schema.PutOrigin(m.tables, o)
 	m.events = append(m.events, state.Sealed{Origin: o.Origin, Lost: slices.Clone(o.Lost)})
 	if s.Lingers {
-		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.Time+limits.LingerMillis)
+		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.RunTime()+limits.LingerMillis)
 		return nil
 	}
 	return m.endConnections(o, "")
@@ -125,7 +101,10 @@ func (m *Machine) seal(s entry.Seal) error {
 
 // lose ends the connections of a silent origin, and leaves its log open.
 func (m *Machine) lose(l entry.Lose) error {
-	o := m.lookUp(l.Origin)
+	o, err := m.lookUp(l.Origin)
+	if err != nil {
+		return err
+	}
 	o.Absent = true
 	schema.PutOrigin(m.tables, o)
 	return m.endConnections(o, "")

@@ -15,7 +15,7 @@ func (m *Machine) changeProducer(name string, change func(*state.Producer)) erro
 		return err
 	}
 	timer := schema.Timer{Due: p.Due(), Kind: schema.ProducerTimer, Name: name}
-	if timer.Due != 0 && timer.Due <= m.meta.Head.Time {
+	if timer.Due != 0 && timer.Due <= m.meta.Head.RunTime() {
 		p = state.Producer{}
 	}
 	if change(&p); p.Epoch.IsZero() {
@@ -60,7 +60,7 @@ func (m *Machine) leaveProducer(s *session, retire bool) error {
 		case retire:
 			*p = state.Producer{}
 		default:
-			p.Connected, p.Left = false, m.meta.Head.Time
+			p.Connected, p.Left = false, m.meta.Head.RunTime()
 		}
 	})
 }

@@ -34,7 +34,7 @@ func (m *Machine) record(e entry.Entry, p *entry.Publish, encoded []byte) error 
 func (m *Machine) logMessage(msg *state.Message, value state.Value, encoded []byte) error {
 	head := &m.meta.Head
 	head.Position++
-	msg.Position, msg.Time = head.Position, head.Time
+	msg.Position, msg.Time, msg.Jumps = head.Position, head.Time, head.Skipped.Jumps
 	late, previous, err := m.topics.Add(msg.Topic, msg.Ref(), &m.meta.Retention)
 	if err != nil {
 		return err

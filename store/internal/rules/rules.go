@@ -7,10 +7,12 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -44,12 +46,16 @@ type Machine struct {
 	fork *state.Island
 
 	meta    schema.Meta
+	skips   state.Skips
 	origins map[ident.Incarnation]*state.Origin
+	// originsChanged means that there may be more sealed origins in memory than are kept.
+	originsChanged bool
+	peekErr        error
 	// fences spares a publish from reading its session. It holds connected sessions only.
 	fences map[string]fence
 
 	// due is no later than the first timer, and zero if there is none.
-	due ident.CommitTime
+	due ident.RunTime
 	// groups are those that the commit has touched, in the order in which it did.
 	groups  []*group
 	touched map[string]*group
@@ -72,8 +78,13 @@ func New(tables Tables, topics Topics, log Log) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	skips, err := schema.GetSkips(tables)
+	if err != nil {
+		return nil, err
+	}
+	meta.Head.Skipped = skips.Total()
 	m := &Machine{
-		tables: tables, topics: topics, log: log, meta: meta,
+		tables: tables, topics: topics, log: log, meta: meta, skips: skips,
 		origins: map[ident.Incarnation]*state.Origin{},
 		fences:  map[string]fence{},
 		touched: map[string]*group{},
@@ -81,11 +92,15 @@ func New(tables Tables, topics Topics, log Log) (*Machine, error) {
 	for _, o := range origins {
 		m.origins[o.Incarnation] = o
 	}
+	m.forgetOldOrigins()
 	return m, m.findDue()
 }
 
 // Head is how far the machine has got.
 func (m *Machine) Head() state.Head { return m.meta.Head }
+
+// Rules is the level that the machine applies commits by.
+func (m *Machine) Rules() ident.RulesLevel { return m.meta.Rules }
 
 // Sessions counts those that have not ended.
 func (m *Machine) Sessions() uint64 { return m.meta.Sessions }
@@ -96,6 +111,7 @@ func (m *Machine) Retention() state.Retention { return m.meta.Retention }
 // Apply applies the commit at index, which must be above the head's.
 func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
 	head := &m.meta.Head
+	previous := *head
 	head.Index, head.Time = index, max(head.Time, commit.Time)
 	m.released, m.tally = 0, state.Tally{}
 	for _, command := range commit.Commands {
@@ -115,6 +131,10 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 			err = m.sweep(c)
 		case entry.Delete:
 			err = m.deleteSession(c)
+		case entry.Upgrade:
+			err = m.upgrade(c.To)
+		case entry.Skip:
+			m.skip(c, previous.Time)
 		case entry.Barrier:
 		default:
 			err = fmt.Errorf("no rule for command %T", c)
@@ -123,13 +143,25 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 			return state.Applied{}, err
 		}
 	}
-	if err := m.settleGroups(); err != nil {
+	if err := cmp.Or(m.settleGroups(), m.peekErr); err != nil {
 		return state.Applied{}, err
 	}
+	if m.originsChanged {
+		m.forgetOldOrigins()
+	}
 	schema.PutMeta(m.tables, m.meta)
-	applied := state.Applied{Head: *head, Events: m.events, Tally: m.tally}
+	applied := state.Applied{Head: *head, Events: m.events, Tally: m.tally, Skipped: head.Skipped.Since(previous.Skipped)}
 	m.events, m.decoder = nil, entry.Decoder{} // which would keep the commit in memory
 	return applied, nil
+}
+
+// upgrade fails on a level that this build does not know, since going on would make replicas differ.
+func (m *Machine) upgrade(to ident.RulesLevel) error {
+	if to > limits.Rules {
+		return fmt.Errorf("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, limits.Rules)
+	}
+	m.meta.Rules = max(m.meta.Rules, to)
+	return nil
 }
 
 // apply carries out the next entry of an origin.

@@ -14,7 +14,7 @@ type session struct {
 	state.Session
 	client string
 	// timer is when its stored timer is due.
-	timer ident.CommitTime
+	timer ident.RunTime
 	// counted means that Meta.Sessions has it.
 	counted bool
 	// islandPublishes means that a will which falls due now follows in its origin's log.

@@ -43,7 +43,7 @@ func (m *Machine) deal(g *group) error {
 	head := m.meta.Head
 	tellAll := g.reshape(head.Position)
 	for i := 0; g.overdue && i < len(g.Lanes); i++ {
-		if lane := &g.Lanes[i]; lane.Deadline != 0 && lane.Deadline <= head.Time {
+		if lane := &g.Lanes[i]; lane.Deadline != 0 && lane.Deadline <= head.RunTime() {
 			g.changed[lane.Holder] = true
 			lanes.Revoke(lane, head.Position)
 		}

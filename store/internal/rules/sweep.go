@@ -186,7 +186,10 @@ func (m *Machine) keepValue(p ident.Position) error {
 		schema.PutBody(m.tables, p, body)
 	}
 	if c.Size, c.IsValue = schema.CarriedSize(msg), true; msg.Expires {
-		c.Expires = max(msg.Expiry.After(msg.Time), m.meta.Head.Time, 1)
+		// Downtime can make this timer late, but readers check a value's expiry themselves.
+		head := m.meta.Head
+		left := max(msg.Deadline(), head.SteadyTime()) - head.SteadyTime()
+		c.Expires = max(head.RunTime()+ident.RunTime(left), 1)
 		m.moveTimer(schema.Timer{Kind: schema.ValueTimer, Name: msg.Topic}, c.Expires)
 	}
 	m.meta.Retention.Values += c.Size

@@ -9,10 +9,10 @@ import (
 
 // Due is no later than the first timer, and zero if there is none. It is not
 // replicated: it only tells the leader when a tick is worth a commit.
-func (m *Machine) Due() ident.CommitTime { return m.due }
+func (m *Machine) Due() ident.RunTime { return m.due }
 
 // moveTimer makes a timer due at another time. Zero, for either, means no timer.
-func (m *Machine) moveTimer(t schema.Timer, due ident.CommitTime) {
+func (m *Machine) moveTimer(t schema.Timer, due ident.RunTime) {
 	if t.Due == due {
 		return
 	}
@@ -40,7 +40,7 @@ func (m *Machine) findDue() error {
 func (m *Machine) tick() error {
 	var due []schema.Timer
 	err := schema.ScanTimers(m.tables, m.due, func(t schema.Timer) bool {
-		if t.Due > m.meta.Head.Time {
+		if t.Due > m.meta.Head.RunTime() {
 			return false
 		}
 		due = append(due, t)

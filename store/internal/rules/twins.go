@@ -21,7 +21,7 @@ func (m *Machine) takeIslandWill(e entry.Entry, will *entry.Publish) (keep bool,
 		if s.Epoch != of {
 			return nil
 		}
-		if m.dropWill(s); s.Connected && m.origins[of.Origin].Sealed {
+		if m.dropWill(s); s.Connected && m.peek(of.Origin).Sealed {
 			return m.disconnect(s, state.Lost)
 		}
 		return nil

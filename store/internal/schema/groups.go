@@ -33,7 +33,7 @@ func readGroup(r *wire.Reader) *state.Group {
 			lane.Heir = ident.Epoch(entry.ReadStamp(r))
 			lane.Holder = ident.Epoch(entry.ReadStamp(r))
 			lane.Grant = wire.Uint[ident.Grant](r)
-			lane.Deadline = wire.Uint[ident.CommitTime](r)
+			lane.Deadline = wire.Uint[ident.RunTime](r)
 			lane.Since = wire.Uint[ident.Position](r)
 		}
 		lane.Number = ident.Lane(i)

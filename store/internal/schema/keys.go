@@ -17,6 +17,7 @@ const Format = 1
 // The first byte of a key says what it holds.
 const (
 	tableMeta         = 'm' // → Meta
+	tableSkips        = 'z' // → state.Skips, from rules level 2
 	tableNewest       = 'n' // topic → Newest
 	tableValue        = 'v' // topic → its retained value or tombstone
 	tableIndex        = 'i' // topic, last position → a chunk of its positions

@@ -13,7 +13,7 @@ import (
 // Meta is the state that belongs to no topic, origin or session.
 type Meta struct {
 	// Rules is the level of the rules that apply follows, their limits included.
-	Rules uint32
+	Rules ident.RulesLevel
 	Head  state.Head
 	// Chain folds in the checksum of every message, so that the digest covers
 	// the log without reading it.
@@ -32,7 +32,7 @@ func GetMeta(db Reader) (Meta, error) {
 			r.Fail(fmt.Errorf("the store has format %d and this release reads format %d: run a newer braidmq", format, Format))
 		}
 		return Meta{
-			Rules: wire.Uint[uint32](r),
+			Rules: wire.Uint[ident.RulesLevel](r),
 			Head: state.Head{
 				Index:    wire.Uint[ident.Index](r),
 				Position: wire.Uint[ident.Position](r),

@@ -23,23 +23,28 @@ func PutOrigin(db Writer, o *state.Origin) {
 	db.Set(originKey(tableOrigin, o.Incarnation), wire.AppendUint(b, o.Refused))
 }
 
+// GetOrigin reads an origin, which is zero if it is unknown.
+func GetOrigin(db Reader, incarnation ident.Incarnation) (state.Origin, error) {
+	return get(db, originKey(tableOrigin, incarnation), func(r *wire.Reader) state.Origin { return *readOrigin(r) })
+}
+
 // Origins reads every origin.
-func Origins(db Reader) ([]*state.Origin, error) {
-	return all(db, []byte{tableOrigin}, func(r *wire.Reader) *state.Origin {
-		o := new(state.Origin)
-		r.Flags(&o.Sealed, &o.Absent, &o.LocalAck)
-		o.Node = r.Text()
-		o.Incarnation = wire.Word[ident.Incarnation](r)
-		o.Mark = wire.Uint[ident.Seq](r)
-		o.Version = wire.Uint[ident.Version](r)
-		o.Highest = wire.Uint[ident.Seq](r)
-		o.Held = wire.List(r, readRange)
-		o.HeldBytes = wire.Uint[uint64](r)
-		o.Lost = wire.List(r, readRange)
-		o.Duplicates = wire.Uint[uint64](r)
-		o.Refused = wire.Uint[uint64](r)
-		return o
-	})
+func Origins(db Reader) ([]*state.Origin, error) { return all(db, []byte{tableOrigin}, readOrigin) }
+
+func readOrigin(r *wire.Reader) *state.Origin {
+	o := new(state.Origin)
+	r.Flags(&o.Sealed, &o.Absent, &o.LocalAck)
+	o.Node = r.Text()
+	o.Incarnation = wire.Word[ident.Incarnation](r)
+	o.Mark = wire.Uint[ident.Seq](r)
+	o.Version = wire.Uint[ident.Version](r)
+	o.Highest = wire.Uint[ident.Seq](r)
+	o.Held = wire.List(r, readRange)
+	o.HeldBytes = wire.Uint[uint64](r)
+	o.Lost = wire.List(r, readRange)
+	o.Duplicates = wire.Uint[uint64](r)
+	o.Refused = wire.Uint[uint64](r)
+	return o
 }
 
 func appendRange(r state.Range, b []byte) []byte {

@@ -16,7 +16,7 @@ func readProducer(r *wire.Reader) state.Producer {
 	var p state.Producer
 	r.Flags(&p.Connected)
 	p.Client, p.Epoch, p.Instance = r.Text(), ident.Epoch(entry.ReadStamp(r)), r.Text()
-	p.User, p.Left = r.Text(), wire.Uint[ident.CommitTime](r)
+	p.User, p.Left = r.Text(), wire.Uint[ident.RunTime](r)
 	p.Written = state.LastWrite{Number: wire.Uint[ident.Number](r), Instance: r.Text()}
 	return p
 }

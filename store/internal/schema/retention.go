@@ -32,7 +32,7 @@ func appendCarry(b []byte, c state.Carry) []byte {
 func readCarry(r *wire.Reader) state.Carry {
 	return state.Carry{
 		Through: wire.Uint[ident.Position](r), Count: wire.Uint[uint64](r),
-		Size: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r), Releasing: wire.Uint[ident.CommitTime](r),
+		Size: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r), Releasing: wire.Uint[ident.RunTime](r),
 	}
 }
 
@@ -66,7 +66,7 @@ type Carried struct {
 	Holders uint64
 	// IsValue means that it is its topic's value, until Expires if that is not zero.
 	IsValue bool
-	Expires ident.CommitTime
+	Expires ident.RunTime
 }
 
 func positionKey(table byte, p ident.Position) []byte { return wire.AppendWord([]byte{table}, p) }
@@ -74,7 +74,7 @@ func positionKey(table byte, p ident.Position) []byte { return wire.AppendWord([
 // GetCarried reads what PutCarried wrote.
 func GetCarried(db Reader, p ident.Position) (Carried, error) {
 	return get(db, positionKey(tableCarried, p), func(r *wire.Reader) Carried {
-		c := Carried{Size: wire.Uint[entry.Size](r), Holders: wire.Uint[uint64](r), Expires: wire.Uint[ident.CommitTime](r)}
+		c := Carried{Size: wire.Uint[entry.Size](r), Holders: wire.Uint[uint64](r), Expires: wire.Uint[ident.RunTime](r)}
 		r.Flags(&c.IsValue)
 		return c
 	})

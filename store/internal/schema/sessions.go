@@ -43,7 +43,7 @@ func readSession(r *wire.Reader) state.Session {
 		*epoch = ident.Epoch(entry.ReadStamp(r))
 	}
 	s.Expiry = wire.Uint[entry.Expiry](r)
-	s.Left = wire.Uint[ident.CommitTime](r)
+	s.Left = wire.Uint[ident.RunTime](r)
 	s.Will.Delay = wire.Uint[entry.Expiry](r)
 	s.Will.Version = wire.Uint[ident.Version](r)
 	s.Cursor = wire.Uint[ident.Position](r)

@@ -25,7 +25,7 @@ const (
 // An origin's says that more of its connections are to end, and a value's that it
 // expires while it is carried over. That of an owner's holds says that more are to be freed.
 type Timer struct {
-	Due    ident.CommitTime
+	Due    ident.RunTime
 	Kind   TimerKind
 	Origin ident.Incarnation
 	// Name is the client, the pattern, the origin's next client, the topic, or the producer.
@@ -39,7 +39,7 @@ func (t Timer) key() []byte {
 
 func readTimer(r *wire.Reader) Timer {
 	return Timer{
-		Due: wire.Word[ident.CommitTime](r), Kind: wire.UpTo(r, ProducerTimer),
+		Due: wire.Word[ident.RunTime](r), Kind: wire.UpTo(r, ProducerTimer),
 		Origin: wire.Uint[ident.Incarnation](r), Name: string(r.Rest()),
 	}
 }
@@ -51,7 +51,7 @@ func PutTimer(db Writer, t Timer) { db.Set(t.key(), present) }
 func DeleteTimer(db Writer, t Timer) { db.Delete(t.key()) }
 
 // ScanTimers visits the timers that are not due before from, earliest first.
-func ScanTimers(db Reader, from ident.CommitTime, visit func(Timer) bool) error {
+func ScanTimers(db Reader, from ident.RunTime, visit func(Timer) bool) error {
 	var damaged error
 	err := db.Scan([]byte{tableTimer}, Timer{Due: from}.key(), func(key, _ []byte) bool {
 		var t Timer

@@ -173,8 +173,11 @@ func ScanChunksBack(db Reader, topic string, through ident.Position, visit func(
 
 // AppendVerdict appends the start of a segment record. The entry's own bytes follow it.
 func AppendVerdict(b []byte, m *state.Message) []byte {
-	b = wire.AppendFlags(b, m.Late, m.Superseded)
+	b = wire.AppendFlags(b, m.Late, m.Superseded, m.Jumps != 0)
 	b = wire.AppendUint(b, m.Time)
+	if m.Jumps != 0 { // never below rules level 2
+		b = wire.AppendUint(b, m.Jumps)
+	}
 	b = wire.AppendWord(b, m.Stamp.Origin)
 	return wire.AppendUint(b, m.Replaces)
 }
@@ -188,8 +191,12 @@ func DecodeMessage(p ident.Position, body []byte) (*state.Message, error) {
 func DecodeNext(decoder *entry.Decoder, p ident.Position, body []byte) (*state.Message, error) {
 	m := &state.Message{Position: p}
 	r := wire.NewReader(body)
-	r.Flags(&m.Late, &m.Superseded)
+	var hasJumps bool
+	r.Flags(&m.Late, &m.Superseded, &hasJumps)
 	m.Time = wire.Uint[ident.CommitTime](r)
+	if hasJumps {
+		m.Jumps = wire.Uint[uint64](r)
+	}
 	m.Stamp.Origin = wire.Word[ident.Incarnation](r)
 	m.Replaces = wire.Uint[ident.Position](r)
 	e, err := decoder.Decode(r.Rest(), m.Stamp.Origin)

@@ -1,0 +1,76 @@
+package replication
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
+)
+
+const (
+	askLevelsEvery   = 500 * time.Millisecond
+	askLevelsTimeout = 2 * time.Second
+)
+
+// peerLevels has the highest rules level that each other member can apply. A member that did not
+// answer the last time is absent, since it may come back with an older release than it had.
+type peerLevels map[member.ID]ident.RulesLevel
+
+// watchLevels asks the members what they support, until the cluster is at this build's level.
+// Followers ask too, so that any node's status can name the members that hold the level back.
+func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
+	st := r.config.Store
+	for pause := time.Duration(0); wake.After(ctx, pause) && st.Rules() < limits.Rules; pause = askLevelsEvery {
+		r.peerLevels.Store(new(r.askLevels(ctx, group.Seats())))
+		if group.Leads() && r.supportedByAll(group.Seats()) > st.Rules() {
+			// Any commit raises the level now. If this one fails, the next round tries again.
+			_ = group.Decide(ctx, entry.Barrier{})
+		}
+	}
+}
+
+func (r *Replicator) askLevels(ctx context.Context, seats []member.Seat) peerLevels {
+	ctx, cancel := context.WithTimeout(ctx, askLevelsTimeout)
+	defer cancel()
+	levels := peerLevels{}
+	for answer := range r.agent.Survey(ctx, seats) {
+		levels[answer.ID] = answer.Rules
+	}
+	return levels
+}
+
+// supportedBy is the highest level that a member can apply, or zero if that is unknown.
+func (r *Replicator) supportedBy(id member.ID) ident.RulesLevel {
+	if id == r.directory.Self().ID {
+		return limits.Rules
+	}
+	if levels := r.peerLevels.Load(); levels != nil {
+		return (*levels)[id]
+	}
+	return 0
+}
+
+func (r *Replicator) supportedByAll(seats []member.Seat) ident.RulesLevel {
+	level := ident.RulesLevel(limits.Rules)
+	for _, seat := range seats {
+		level = min(level, r.supportedBy(seat.ID))
+	}
+	return level
+}
+
+// holdingLevel names the members that keep the cluster from rising above level.
+func (r *Replicator) holdingLevel(seats []member.Seat, level ident.RulesLevel) (names []string) {
+	for _, seat := range seats {
+		if level < limits.Rules && r.supportedBy(seat.ID) <= level {
+			names = append(names, seat.ID.Name())
+		}
+	}
+	slices.Sort(names)
+	return names
+}
