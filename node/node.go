@@ -95,6 +95,8 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 	if err := n.listen(config, doors); err != nil {
 		return err
 	}
+	_, clusterPort, _ := splitAddr(config.Cluster)
+	hasEphemeralPort := config.Advertise == "" && clusterPort == 0
 	if config.Advertise == "" {
 		if config.Advertise, err = reachable(n.listeners["cluster"].Addr().(*net.TCPAddr), config.Cluster); err != nil {
 			return err
@@ -126,6 +128,8 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Store:       st,
 		Host:        h,
 		Logger:      config.Logger,
+
+		EphemeralPort: hasEphemeralPort,
 	}); err != nil {
 		return err
 	}
