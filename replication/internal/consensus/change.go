@@ -17,6 +17,8 @@ func (l *Log) StoreLog(log *raft.Log) error { return l.StoreLogs([]*raft.Log{log
 // StoreLogs implements raft.LogStore. Raft takes its refusal well, but in two cases.
 func (l *Log) StoreLogs(logs []*raft.Log) error {
 	defer l.Meters.Append.Since(time.Now())
+	l.appending.start()
+	defer l.appending.stop()
 	l.writing.Lock()
 	afterCut := l.cutAt == logs[0].Index
 	l.writing.Unlock()

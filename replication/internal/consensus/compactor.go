@@ -27,6 +27,7 @@ const (
 type compactor struct {
 	log       *Log
 	snapshots *snapshots
+	settings  *settings // set once Raft has started
 	due       wake.Signal
 	bytes     int // the FSM's
 
@@ -70,7 +71,7 @@ func (c *compactor) compact(ctx context.Context, r *raft.Raft, logger *slog.Logg
 		// At most two stretches go at a time: one long delete would stall commits.
 		c.marks = c.marks[min(len(c.marks)-keep, 2):]
 	}
-	err := snapshotKeeping(ctx, r, max(r.LastIndex()-c.marks[0], limits.TrailingCommits))
+	err := c.snapshotKeeping(ctx, r, max(r.LastIndex()-c.marks[0], limits.TrailingCommits))
 	if err == nil && c.marks[0] > 0 {
 		logger.Debug("compacted the Raft log", "through", c.marks[0])
 	}
@@ -85,13 +86,11 @@ func (c *compactor) dropStart(ctx context.Context, r *raft.Raft) error {
 	if first, err := c.log.FirstIndex(); err != nil || first != 1 {
 		return err
 	}
-	return snapshotKeeping(ctx, r, r.LastIndex()-1)
+	return c.snapshotKeeping(ctx, r, r.LastIndex()-1)
 }
 
-func snapshotKeeping(ctx context.Context, r *raft.Raft, trailing uint64) error {
-	config := reloadable(r)
-	config.TrailingLogs = trailing
-	if err := r.ReloadConfig(config); err != nil {
+func (c *compactor) snapshotKeeping(ctx context.Context, r *raft.Raft, trailing uint64) error {
+	if err := c.settings.setTrailingLogs(trailing); err != nil {
 		return err
 	}
 	if err := await(ctx, r.Snapshot()); !errors.Is(err, raft.ErrNothingNewToSnapshot) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+	"golang.org/x/time/rate"
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -64,11 +65,16 @@ type Config struct {
 type Group struct {
 	config    Config
 	raft      *raft.Raft
+	settings  *settings
 	fsm       *fsm
 	transport *transport
 	compactor *compactor
 	proposals chan *proposal
 	leader    leaderWatch
+
+	// appending is a lock. It is held to give Raft a commit, and by a hand-over to keep commits waiting.
+	appending     chan struct{}
+	stallWarnings rate.Sometimes
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -77,14 +83,15 @@ type Group struct {
 
 // Start joins the group. A node that is in no configuration yet waits to be added.
 func Start(config Config) (*Group, error) {
-	g := &Group{config: config, proposals: make(chan *proposal, limits.CommitsInFlight)}
+	g := &Group{config: config, proposals: make(chan *proposal, limits.CommitsInFlight), appending: make(chan struct{}, 1)}
+	g.stallWarnings.Interval = time.Minute
 	snapshots, err := openSnapshots(config.Log, config.Store)
 	if err != nil {
 		return nil, err
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	logger := raftLogger(config.Logger)
-	g.transport = newTransport(g.ctx, config.Self, config.Mux, logger)
+	g.transport = newTransport(g.ctx, config.Self, config.Mux, g.stalled, logger)
 	g.compactor = newCompactor(config.Log, snapshots)
 	g.fsm = &fsm{config: config, snapshots: snapshots, transport: g.transport, compactor: g.compactor, applied: config.Store.Head().Index}
 
@@ -111,6 +118,8 @@ func Start(config Config) (*Group, error) {
 		g.cancel()
 		return nil, errors.Join(fmt.Errorf("start Raft: %w", err), g.transport.Close())
 	}
+	g.settings = &settings{raft: g.raft}
+	g.compactor.settings = g.settings
 	g.transport.raft.Store(g.raft)
 	g.running.Go(g.transport.relayRequests)
 	g.watchLeader()
@@ -124,13 +133,9 @@ func Start(config Config) (*Group, error) {
 	return g, nil
 }
 
-// campaign skips the wait for a leader that cannot exist. Lowering the heartbeat
-// timeout is the one way to make Raft look at its timer now.
+// campaign skips the wait for a leader that cannot exist.
 func (g *Group) campaign() {
-	normal := reloadable(g.raft)
-	raised := normal
-	raised.HeartbeatTimeout, raised.ElectionTimeout = 2*electionTimeout, 2*electionTimeout
-	if err := errors.Join(g.raft.ReloadConfig(raised), g.raft.ReloadConfig(normal)); err != nil {
+	if err := g.settings.fireTimer(); err != nil {
 		g.config.Logger.Warn("cannot start an election early", "error", err)
 	}
 }

@@ -23,13 +23,6 @@ const (
 // Term is the latest that this node knows of.
 func (g *Group) Term() member.Term { return member.Term(g.raft.CurrentTerm()) }
 
-// reloadable is the settings to change one of, without the timeouts of a campaign that is under way.
-func reloadable(r *raft.Raft) raft.ReloadableConfig {
-	config := r.ReloadableConfig()
-	config.HeartbeatTimeout, config.ElectionTimeout = electionTimeout, electionTimeout
-	return config
-}
-
 // watchSilence has a follower miss its leader after silenceLimit.
 func (g *Group) watchSilence() {
 	for pause := silenceLimit; wake.After(g.ctx, pause); {
@@ -56,7 +49,7 @@ func (t *transport) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req 
 		if r.State() != raft.Candidate || r.CurrentTerm() >= req.Term || time.Since(began) > 2*electionTimeout {
 			break
 		}
-		if !t.bids.mayAsk(req) {
+		if t.stalled() || !t.bids.mayAsk(req) {
 			continue
 		}
 		if err := t.NetworkTransport.RequestPreVote(id, to, req, resp); err != nil || resp.Granted || resp.Term > req.Term {

@@ -24,6 +24,8 @@ type fsm struct {
 	compactor *compactor
 	// failure stops all applying: skipping one entry would fork this replica.
 	failure error
+	// applying times the apply of one commit.
+	applying stopwatch
 
 	mu      sync.Mutex
 	applied ident.Index
@@ -57,6 +59,8 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 
 func (f *fsm) apply(log *raft.Log) error {
 	defer f.config.Log.Meters.Apply.Since(time.Now())
+	f.applying.start()
+	defer f.applying.stop()
 	commit, err := entry.DecodeCommit(log.Data)
 	if err != nil {
 		return fmt.Errorf("commit %d is damaged or from a newer release: %w", log.Index, err)

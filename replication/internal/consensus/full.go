@@ -75,15 +75,12 @@ func (l *Log) StopWaiting() { l.room.set(func() { l.room.stopping = true }) }
 func (g *Group) StandAside(ctx context.Context, alive func(member.ID) bool) {
 	for wake.Beat(ctx, fullLook) {
 		full, leads := g.config.Log.Full() != nil, g.raft.State() == raft.Leader
-		// A leader's heartbeats go by the same timeout.
-		if config, wary := g.raft.ReloadableConfig(), full && !leads; wary != (config.HeartbeatTimeout == fullTimeout) {
-			if config.HeartbeatTimeout = electionTimeout; wary {
-				config.HeartbeatTimeout = fullTimeout
-			}
-			config.ElectionTimeout = config.HeartbeatTimeout
-			if err := g.raft.ReloadConfig(config); err != nil {
-				g.config.Logger.Warn("cannot change the election timeout", "error", err)
-			}
+		timeout := electionTimeout
+		if full && !leads { // A leader's heartbeats go by the same timeout.
+			timeout = fullTimeout
+		}
+		if err := g.settings.setTimeout(timeout); err != nil {
+			g.config.Logger.Warn("cannot change the election timeout", "error", err)
 		}
 		if full && leads {
 			if err := g.HandOver(ctx, alive); err != nil {

@@ -119,19 +119,3 @@ func (g *Group) serveForward(conn net.Conn, from member.Peer) {
 		g.config.Logger.Error("closed a peer's stream", "peer", from.ID.Name(), "error", err)
 	}
 }
-
-// HandOver passes leadership to a voter for which alive holds, if this node leads.
-func (g *Group) HandOver(ctx context.Context, alive func(member.ID) bool) (err error) {
-	for _, id := range g.voters() {
-		if g.raft.State() != raft.Leader {
-			return nil
-		}
-		if id != g.config.Self && alive(id) {
-			err = await(ctx, g.raft.LeadershipTransferToServer(server(id)))
-			if err == nil || ctx.Err() != nil {
-				break
-			}
-		}
-	}
-	return err
-}

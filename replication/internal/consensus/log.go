@@ -25,6 +25,8 @@ type Log struct {
 
 	bolt *boltFile
 	room room
+	// appending times StoreLogs.
+	appending stopwatch
 
 	// writing is held for each change. It guards cutAt, which is where the last one cut the log's tail off.
 	writing sync.Mutex

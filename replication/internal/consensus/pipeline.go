@@ -73,11 +73,12 @@ func (t *transport) AppendEntriesPipeline(id raft.ServerID, to raft.ServerAddres
 }
 
 func (t *transport) announcing(inner raft.AppendPipeline, to member.ID) *pipeline {
-	p := &pipeline{AppendPipeline: inner, transport: t, to: to, news: wake.NewSignal(), closed: make(chan struct{})}
+	p := &pipeline{AppendPipeline: inner, transport: t, to: to, answers: make(chan raft.AppendFuture), news: wake.NewSignal(), closed: make(chan struct{})}
 	t.mu.Lock()
 	t.pipelines[p] = struct{}{}
 	t.mu.Unlock()
-	p.announcing.Go(p.announce)
+	p.running.Go(p.announce)
+	p.running.Go(p.relayAnswers)
 	return p
 }
 
@@ -85,11 +86,12 @@ func (t *transport) announcing(inner raft.AppendPipeline, to member.ID) *pipelin
 // after its commit timeout.
 type pipeline struct {
 	raft.AppendPipeline
-	transport  *transport
-	to         member.ID
-	news       wake.Signal
-	closed     chan struct{}
-	announcing sync.WaitGroup
+	transport *transport
+	to        member.ID
+	answers   chan raft.AppendFuture
+	news      wake.Signal
+	closed    chan struct{}
+	running   sync.WaitGroup
 	// untold means that the follower may have entries that it does not know to be committed.
 	untold atomic.Bool
 
@@ -103,6 +105,9 @@ type pipeline struct {
 func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) (raft.AppendFuture, error) {
 	if req.LeaderCommitIndex > req.PrevLogEntry+farBehind {
 		return nil, errFarBehind
+	}
+	if err := p.transport.checkSend(req); err != nil {
+		return nil, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -122,6 +127,29 @@ func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, resp *raft.Appe
 		p.news.Raise() // the others may have committed these entries already
 	}
 	return p.AppendPipeline.AppendEntries(req, resp)
+}
+
+func (p *pipeline) Consumer() <-chan raft.AppendFuture { return p.answers }
+
+// relayAnswers closes the connection after the first failed request. Raft reads no further answer
+// then, but may go on sending. Once the unread answers had filled the queue, a send would block
+// for ever, and the follower would get heartbeats and nothing else.
+func (p *pipeline) relayAnswers() {
+	defer p.AppendPipeline.Close()
+	for succeeded := true; succeeded; {
+		var answer raft.AppendFuture
+		select {
+		case answer = <-p.AppendPipeline.Consumer():
+		case <-p.closed:
+			return
+		}
+		succeeded = answer.Response().Success
+		select {
+		case p.answers <- answer:
+		case <-p.closed:
+			return
+		}
+	}
 }
 
 func (p *pipeline) announce() {
@@ -152,6 +180,6 @@ func (p *pipeline) Close() error {
 	delete(p.transport.pipelines, p)
 	p.transport.mu.Unlock()
 	close(p.closed)
-	defer p.announcing.Wait()
+	defer p.running.Wait()
 	return p.AppendPipeline.Close()
 }

@@ -13,8 +13,9 @@ import (
 
 // Raft's own keys.
 const (
-	currentTermKey = "CurrentTerm"
-	voteTermKey    = "LastVoteTerm"
+	currentTermKey   = "CurrentTerm"
+	voteTermKey      = "LastVoteTerm"
+	voteCandidateKey = "LastVoteCand"
 )
 
 var (
@@ -65,16 +66,28 @@ func (l *Log) Set(key, value []byte) error {
 	return l.write(l.ledger.with(string(key), value), nil, func() {})
 }
 
-// SetUint64 implements raft.StableStore. On a full disk a node votes for nobody, least of all itself.
+// SetUint64 implements raft.StableStore.
 func (l *Log) SetUint64(key []byte, n uint64) error {
-	if err := l.Full(); err != nil && string(key) == voteTermKey {
-		return err
-	}
-	if string(key) == currentTermKey {
+	switch string(key) {
+	case voteTermKey:
+		return l.beginVote(n)
+	case currentTermKey:
 		l.setTerm(n)
 		return nil
 	}
 	return l.Set(key, wire.AppendWord(nil, n))
+}
+
+// beginVote stores a vote's term, and erases the last vote's candidate in the same write. Raft stores
+// the new candidate next. If that write never came, the earlier candidate would hold this term's vote,
+// whatever its log lacks. On a full disk a node votes for nobody, least of all itself.
+func (l *Log) beginVote(term uint64) error {
+	if err := l.Full(); err != nil {
+		return err
+	}
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.write(l.ledger.with(voteTermKey, wire.AppendWord(nil, term)).with(voteCandidateKey, nil), nil, func() {})
 }
 
 // setTerm cannot fail, or Raft would panic. A term that cannot be written now goes with the next

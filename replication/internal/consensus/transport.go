@@ -15,15 +15,18 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-// transport is Raft's network transport, with two of Raft's delays taken out:
-// followers hear of a commit at once, and a follower that returns is served at once.
+// transport is Raft's network transport. It takes out two of Raft's delays: followers hear of a commit
+// at once, and a follower that returns is served at once. It also guards against faults of the library.
 type transport struct {
 	*raft.NetworkTransport
 	ctx      context.Context
 	streams  *streams
 	raft     atomic.Pointer[raft.Raft]
+	stalled  func() bool
 	requests chan raft.RPC
-	bids     bids
+	// heartbeats holds one that was answered, until Raft's main thread is free to take it.
+	heartbeats chan raft.RPC
+	bids       bids
 
 	mu        sync.Mutex
 	heard     map[raft.ServerID]time.Time
@@ -34,13 +37,15 @@ type transport struct {
 // commitPoint is a committed entry.
 type commitPoint struct{ term, index uint64 }
 
-func newTransport(ctx context.Context, self member.ID, mux *link.Mux, logger hclog.Logger) *transport {
+func newTransport(ctx context.Context, self member.ID, mux *link.Mux, stalled func() bool, logger hclog.Logger) *transport {
 	t := &transport{
-		ctx:       ctx,
-		requests:  make(chan raft.RPC),
-		streams:   newStreams(ctx, self, mux),
-		heard:     map[raft.ServerID]time.Time{},
-		pipelines: map[*pipeline]struct{}{},
+		ctx:        ctx,
+		stalled:    stalled,
+		requests:   make(chan raft.RPC),
+		heartbeats: make(chan raft.RPC, 1),
+		streams:    newStreams(ctx, self, mux),
+		heard:      map[raft.ServerID]time.Time{},
+		pipelines:  map[*pipeline]struct{}{},
 	}
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream:                  t.streams,
@@ -50,30 +55,45 @@ func newTransport(ctx context.Context, self member.ID, mux *link.Mux, logger hcl
 		Timeout:                 ioTimeout,
 		MsgpackUseNewTimeFormat: true,
 	})
+	t.NetworkTransport.SetHeartbeatHandler(t.answerHeartbeat)
 	return t
+}
+
+// header starts a request or an answer that Raft itself does not make.
+func (t *transport) header() raft.RPCHeader {
+	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(t.streams.self), Addr: []byte(t.streams.self)}
 }
 
 func (t *transport) Consumer() <-chan raft.RPC { return t.requests }
 
-// relayRequests puts a time limit on snapshots. Raft's main loop reads them with
-// none, so a leader that fell silent in mid-snapshot would keep this node from voting.
+// relayRequests passes the peers' requests to Raft's main thread.
 func (t *transport) relayRequests() {
 	for {
+		var rpc raft.RPC
 		select {
 		case <-t.ctx.Done():
 			return
-		case rpc := <-t.NetworkTransport.Consumer():
-			if bid, ok := rpc.Command.(*raft.RequestPreVoteRequest); ok && !t.bids.mayAnswer(bid) {
+		case rpc = <-t.heartbeats:
+		case rpc = <-t.NetworkTransport.Consumer():
+		}
+		switch req := rpc.Command.(type) {
+		case *raft.AppendEntriesRequest:
+			// Raft would commit up to the end of this node's log, though the request matches the
+			// leader's log only up to its own last entry. What follows may be a deposed leader's.
+			req.LeaderCommitIndex = min(req.LeaderCommitIndex, req.PrevLogEntry+uint64(len(req.Entries)))
+		case *raft.RequestPreVoteRequest:
+			if !t.bids.mayAnswer(req) {
 				rpc.Respond(&raft.RequestPreVoteResponse{}, nil)
 				continue
 			}
-			if rpc.Reader != nil {
-				rpc.Reader = watchedReader{rpc.Reader, t.streams.dropInbound}
-			}
-			select {
-			case t.requests <- rpc:
-			case <-t.ctx.Done():
-			}
+		case *raft.InstallSnapshotRequest:
+			// Raft reads a snapshot with no time limit, so a leader that fell silent in
+			// mid-snapshot would keep this node from voting.
+			rpc.Reader = watchedReader{rpc.Reader, t.streams.dropInbound}
+		}
+		select {
+		case t.requests <- rpc:
+		case <-t.ctx.Done():
 		}
 	}
 }
@@ -88,14 +108,27 @@ func (r watchedReader) Read(p []byte) (int, error) {
 	return r.Reader.Read(p)
 }
 
+// checkSend refuses a leader's request if this node's disk hangs, or if its term has ended. Raft's
+// senders outlive their term for a moment. One that reads the log while the next leader replaces
+// its tail could join an entry of the old tail to one of the new.
+func (t *transport) checkSend(req *raft.AppendEntriesRequest) error {
+	if r := t.raft.Load(); r != nil && r.CurrentTerm() != req.Term {
+		return raft.ErrLeadershipLost
+	}
+	if t.stalled() {
+		return errStalled
+	}
+	return nil
+}
+
 func (t *transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	err := t.NetworkTransport.AppendEntries(id, to, req, resp)
-	heartbeat := req.PrevLogEntry == 0 && len(req.Entries) == 0 && req.LeaderCommitIndex == 0
-	switch {
+	err := t.checkSend(req)
+	if err == nil {
+		err = t.NetworkTransport.AppendEntries(id, to, req, resp)
+	}
+	switch heartbeat := isHeartbeat(req); {
 	case heartbeat && err == nil:
-		t.mu.Lock()
-		t.heard[id] = time.Now()
-		t.mu.Unlock()
+		return t.noteHeartbeat(id, req, resp)
 	case !heartbeat && err != nil:
 		t.awaitReturn(id, req.Term)
 	}
@@ -120,7 +153,7 @@ func (t *transport) awaitReturn(id raft.ServerID, term uint64) {
 		back := t.heard[id].After(failed)
 		t.mu.Unlock()
 		r := t.raft.Load()
-		if back || r == nil || r.State() != raft.Leader || r.CurrentTerm() != term || !seated(r, member.ID(id)) {
+		if back || r == nil || !leadsIn(r, term) || !seated(r, member.ID(id)) {
 			return
 		}
 	}

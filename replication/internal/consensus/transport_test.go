@@ -24,12 +24,13 @@ func (f follower) AppendEntries(req *raft.AppendEntriesRequest, _ *raft.AppendEn
 	return nil, nil
 }
 
-func (follower) Close() error { return nil }
+func (follower) Consumer() <-chan raft.AppendFuture { return nil }
+func (follower) Close() error                       { return nil }
 
 func TestCommitNoticeCoversOnlyWhatWasSentAndCommittedInThisTerm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const term = 5
-		trans := &transport{pipelines: map[*pipeline]struct{}{}}
+		trans := &transport{stalled: func() bool { return false }, pipelines: map[*pipeline]struct{}{}}
 		f := follower{heard: make(chan told, 10)}
 		p := trans.announcing(f, "b")
 		defer p.Close()

@@ -1,0 +1,46 @@
+package consensus
+
+import (
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/member"
+)
+
+func TestCompactionAndCampaignKeepTheLongTimeoutOfAFullDisk(t *testing.T) {
+	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
+		b := nodes[1]
+		b.log.SetFull(syscall.ENOSPC)
+		go b.StandAside(c.t.Context(), func(member.ID) bool { return true })
+		for name, change := range map[string]func(){
+			"compaction": func() { must(c.t, b.compactor.dropStart(c.t.Context(), b.raft)) },
+			"a campaign": b.campaign,
+		} {
+			c.await("the node stands aside", func() bool { return b.raft.ReloadableConfig().HeartbeatTimeout == fullTimeout })
+			change()
+			if timeout := b.raft.ReloadableConfig().HeartbeatTimeout; timeout != fullTimeout {
+				c.t.Errorf("%s set the timeout to %v", name, timeout)
+			}
+		}
+	})
+}
+
+func TestCampaignNeverUndoesAChangeOfTheTrailingLogs(t *testing.T) {
+	inCluster(t, "Ab", func(c *cluster, nodes []*node) {
+		b := nodes[1]
+		var campaigns sync.WaitGroup
+		defer campaigns.Wait()
+		campaigns.Go(func() {
+			for range 50_000 {
+				b.campaign()
+			}
+		})
+		for trailing := range uint64(50_000) {
+			must(c.t, b.settings.setTrailingLogs(trailing))
+			if got := b.raft.ReloadableConfig().TrailingLogs; got != trailing {
+				c.t.Fatalf("the trailing logs were set to %d, and are %d", trailing, got)
+			}
+		}
+	})
+}
