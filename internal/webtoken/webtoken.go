@@ -20,7 +20,8 @@ var algorithms = []jose.SignatureAlgorithm{
 	jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 }
 
-// Verifier takes the tokens that one of its keys has signed. An empty Issuer or Audience allows any.
+// Verifier takes the tokens that one of its keys has signed. An empty Issuer allows any. An
+// empty Audience allows only tokens that name none, since any other is for someone else (RFC 7519, 4.1.3).
 type Verifier struct {
 	Keys             []Key
 	Issuer, Audience string
@@ -43,6 +44,8 @@ func (v Verifier) Verify(password string, now time.Time) (user string, expires t
 		err = errors.New("the JWT is not valid yet")
 	case v.Issuer != "" && claims.Issuer != v.Issuer:
 		err = errors.New("the JWT is from another issuer")
+	case v.Audience == "" && len(claims.Audience) > 0:
+		err = errors.New("the JWT names an audience, and this node has none: give it --jwt-audience")
 	case v.Audience != "" && !claims.Audience.Contains(v.Audience):
 		err = errors.New("the JWT is for another audience")
 	default:

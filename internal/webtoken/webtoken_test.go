@@ -68,17 +68,21 @@ func expect(t *testing.T, v webtoken.Verifier, token, refusal string) {
 func TestClaims(t *testing.T) {
 	keys := must(webtoken.ParseSecrets(shared))
 	for claims, refusal := range map[string]string{
-		good:                                  "",
-		`{"sub":"ann","exp":1001.5}`:          "",
-		`{"sub":"ann","exp":1000}`:            "has expired",
-		`{"sub":"ann","exp":0}`:               "has expired",
-		`{"sub":"ann"}`:                       "needs the claims sub and exp",
-		`{"sub":"","exp":1001}`:               "needs the claims sub and exp",
-		`{"sub":"ann","exp":"1001"}`:          "wrong type",
-		`{"sub":7,"exp":1001}`:                "wrong type",
-		`{"sub":"ann","exp":1001,"nbf":1060}`: "",
-		`{"sub":"ann","exp":1001,"nbf":1061}`: "not valid yet",
-		`{"sub":"ann","exp":1001,"aud":"x"}`:  "",
+		good:                                      "",
+		`{"sub":"ann","exp":1001.5}`:              "",
+		`{"sub":"ann","exp":1000}`:                "has expired",
+		`{"sub":"ann","exp":0}`:                   "has expired",
+		`{"sub":"ann"}`:                           "needs the claims sub and exp",
+		`{"sub":"","exp":1001}`:                   "needs the claims sub and exp",
+		`{"sub":"ann","exp":"1001"}`:              "wrong type",
+		`{"sub":7,"exp":1001}`:                    "wrong type",
+		`{"sub":"ann","exp":1001,"nbf":1060}`:     "",
+		`{"sub":"ann","exp":1001,"nbf":1061}`:     "not valid yet",
+		`{"sub":"ann","exp":1001,"aud":"x"}`:      "give it --jwt-audience",
+		`{"sub":"ann","exp":1001,"aud":["x"]}`:    "give it --jwt-audience",
+		`{"sub":"ann","exp":1001,"aud":["","x"]}`: "give it --jwt-audience",
+		`{"sub":"ann","exp":1001,"aud":{"x":1}}`:  "wrong type",
+		`{"sub":"ann","exp":1001,"aud":[]}`:       "",
 	} {
 		expect(t, webtoken.Verifier{Keys: keys}, mac(hs256, claims, shared), refusal)
 	}
