@@ -92,7 +92,7 @@ func TestPasswdThatFailsChangesNothingAndShowsNoPassword(t *testing.T) {
 	good := readFile(t, passwordFile(t, "ann"))
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
-		"good": good, "plain": good + "bob:hunter2\n", "twice": "bob:hunter2\nbob:hunter2\n", "wide": "\xff\xfea\x00",
+		"good": good, "plain": "bob:hunter2\nann:hunter2\n", "twice": "bob:hunter2\nbob:hunter2\n", "wide": "\xff\xfea\x00",
 		"locked": good, "locked.backup": "what a crash has left",
 	} {
 		must(t, os.WriteFile(name, []byte(text), 0o600))
@@ -114,7 +114,7 @@ func TestPasswdThatFailsChangesNothingAndShowsNoPassword(t *testing.T) {
 		{"-D missing ann", "", "missing: no such file"},
 		{"-U missing", "", "missing: no such file"},
 		{"missing/file ann", "hunter2", "no such file"},
-		{"plain cat", "hunter2", "plain: line 2: the password is not hashed"},
+		{"-D plain ann", "", "plain: line 1: the password is not hashed"},
 		{"-U twice", "", `line 2: user "bob" is on line 1 too`},
 		{"wide ann", "hunter2", "save it as UTF-8"},
 		{"locked ann", "hunter2", "check the file against locked.backup"},

@@ -24,17 +24,17 @@ func CheckName(name string) error {
 	return nil
 }
 
-// rewrite passes each user's line to change, which returns what follows the colon, or "" to
-// drop the line. All else stays as it is.
-func rewrite(text string, change func(name, rest string) string) string {
+// rewrite passes each user's line to change, which returns what follows the colon, and whether
+// to keep the line. All else stays as it is.
+func rewrite(text string, change func(name, rest string) (string, bool)) string {
 	var out strings.Builder
 	for line := range textfile.Split(text) {
-		name, rest, err := splitLine(textfile.Trim(line))
-		if err != nil || name[0] == '#' {
+		name, rest := splitLine(textfile.Trim(line))
+		if name == "" || name[0] == '#' {
 			out.WriteString(line)
-		} else if changed := change(name, rest); changed == rest {
+		} else if changed, keep := change(name, rest); keep && changed == rest {
 			out.WriteString(line)
-		} else if changed != "" {
+		} else if keep {
 			out.WriteString(name + ":" + changed + lineEnd(line))
 		}
 	}
@@ -46,11 +46,12 @@ func lineEnd(line string) string { return line[len(strings.TrimRight(line, "\r\n
 // Set gives a user this hash, on the user's first line or else on a new last one.
 func Set(text, name string, hash Hash) string {
 	pending := hash.Encode()
-	text = rewrite(text, func(other, rest string) string {
+	text = rewrite(text, func(other, rest string) (string, bool) {
 		if other == name {
 			rest, pending = pending, ""
+			return rest, rest != ""
 		}
-		return rest
+		return rest, true
 	})
 	if pending == "" {
 		return text
@@ -68,12 +69,7 @@ func Set(text, name string, hash Hash) string {
 
 // Delete fails if the user is not there.
 func Delete(text, name string) (string, error) {
-	left := rewrite(text, func(other, rest string) string {
-		if other == name {
-			return ""
-		}
-		return rest
-	})
+	left := rewrite(text, func(other, rest string) (string, bool) { return rest, other != name })
 	if left == text {
 		return "", fmt.Errorf("it has no user %.80q", name)
 	}
@@ -82,13 +78,13 @@ func Delete(text, name string) (string, error) {
 
 // HashAll hashes the passwords that are in plain text.
 func HashAll(text string, scheme Scheme) (_ string, err error) {
-	text = rewrite(text, func(_, rest string) string {
-		if isHashed(rest) {
-			return rest
+	text = rewrite(text, func(_, rest string) (string, bool) {
+		if rest == "" || isHashed(rest) {
+			return rest, true
 		}
 		var hash Hash
 		hash, err = NewHash(scheme, rest)
-		return hash.Encode()
+		return hash.Encode(), true
 	})
 	return text, err
 }

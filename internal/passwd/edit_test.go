@@ -10,6 +10,8 @@ func TestSetChangesOneLineAndKeepsItsEnd(t *testing.T) {
 	must(t, err)
 	for before, want := range map[string]string{
 		"":                            "ann:NEW\n",
+		"ann:\nbob:\n":                "ann:NEW\nbob:\n",
+		"ann\r\nbob\r\n":              "ann:NEW\r\nbob\r\n",
 		"bob:x":                       "bob:x\nann:NEW\n",
 		"# ann:x\r\n\r\n bob : x ":    "# ann:x\r\n\r\n bob : x \r\nann:NEW\r\n",
 		"anna:x\r ann :x \rnonsense":  "anna:x\rann:NEW\rnonsense",
@@ -23,7 +25,7 @@ func TestSetChangesOneLineAndKeepsItsEnd(t *testing.T) {
 
 func TestDeleteTakesOnlyTheUsersLines(t *testing.T) {
 	const others = "# ann:x\r\n\r\nanna:x\r\n"
-	if got, err := Delete("ann:x\r\n"+others+" ann:y", "ann"); got != others || err != nil {
+	if got, err := Delete("ann:x\r\n"+others+"ann:\nann\n ann:y", "ann"); got != others || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
 	if _, err := Delete(others, "ann"); err == nil {
@@ -32,7 +34,7 @@ func TestDeleteTakesOnlyTheUsersLines(t *testing.T) {
 }
 
 func TestHashAllLeavesHashesAndRemarks(t *testing.T) {
-	const kept = "# eve:x\r\nann:" + sha + "\r\n\r\n"
+	const kept = "# eve:x\r\nann:" + sha + "\r\nlocked:\r\n"
 	got, err := HashAll(kept+"bob:a: b\r\ncat:a: b\r\n", PBKDF2)
 	must(t, err)
 	if !strings.HasPrefix(got, kept) || strings.Count(got, "\r\n") != 5 {

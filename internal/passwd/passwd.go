@@ -27,46 +27,76 @@ type File struct {
 	users map[string]*user
 	// decoy is checked for a user who is not there, who then takes as long to refuse.
 	decoy Hash
+	// Unusable says, for each line by which nobody can log in, its number and why.
+	Unusable []error
 }
 
 type user struct {
+	// hash is zero if the user's line has none that can be used.
 	hash Hash
 	line int
 	// passed spares a client that comes back the slow hash, and the wait behind guessers.
 	passed atomic.Pointer[[sha256.Size]byte]
 }
 
-// Parse names the first bad line.
+// Parse passes over a line without a usable hash, as Mosquitto does: its user cannot log in.
+// It refuses a user with two different lines. It also refuses a text that has faults and no
+// usable line, which is more likely the wrong file than a wish to lock everyone out.
 func Parse(text string) (*File, error) {
 	f := &File{users: map[string]*user{}}
+	var firstFault error
 	for number, line := range textfile.Lines(text) {
-		name, rest, err := splitLine(line)
-		u := &user{line: number}
-		if !utf8.ValidString(name) {
-			err = textfile.ErrNotUTF8
-		} else if err == nil {
-			u.hash, err = parseHash(rest)
+		name, hash, err := parseLine(line)
+		if err == nil {
+			f.decoy = hash
+		} else {
+			err = fmt.Errorf("line %d: %w", number, err)
+			f.Unusable = append(f.Unusable, err)
 		}
-		if first := f.users[name]; err == nil && first != nil {
-			err = fmt.Errorf("user %.80q is on line %d too", name, first.line)
+		if firstFault == nil && !errors.Is(err, errEmptyHash) {
+			firstFault = err
 		}
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", number, err)
+		switch first := f.users[name]; {
+		case name == "":
+		case first == nil:
+			f.users[name] = &user{hash: hash, line: number}
+		case !first.hash.sameAs(hash):
+			return nil, fmt.Errorf("line %d: user %.80q is on line %d too", number, name, first.line)
 		}
-		f.users[name], f.decoy = u, u.hash
+	}
+	if firstFault != nil && f.decoy.scheme == "" {
+		return nil, firstFault
 	}
 	return f, nil
 }
 
-func splitLine(line string) (name, rest string, _ error) {
-	name, rest, ok := strings.Cut(line, ":")
-	if name, rest = strings.TrimSpace(name), strings.TrimSpace(rest); !ok || name == "" || rest == "" {
-		return "", "", errors.New("want user:hash")
+var errEmptyHash = errors.New("the user has no hash")
+
+// parseLine returns the name beside an error too, and then the zero Hash.
+func parseLine(line string) (name string, _ Hash, _ error) {
+	name, rest := splitLine(line)
+	switch {
+	case name == "" || !strings.Contains(line, ":"):
+		return name, Hash{}, errors.New("want user:hash")
+	case !utf8.ValidString(name):
+		return name, Hash{}, textfile.ErrNotUTF8
+	case rest == "":
+		return name, Hash{}, errEmptyHash
 	}
-	return name, rest, nil
+	rest, _, _ = strings.Cut(rest, ":") // Mosquitto ignores further fields
+	hash, err := parseHash(strings.TrimSpace(rest))
+	if err != nil {
+		return name, Hash{}, err
+	}
+	return name, hash, nil
 }
 
-// Has reports whether the file has the user.
+func splitLine(line string) (name, rest string) {
+	name, rest, _ = strings.Cut(line, ":")
+	return strings.TrimSpace(name), strings.TrimSpace(rest)
+}
+
+// Has reports whether the file has the user, with a hash or without.
 func (f *File) Has(name string) bool { return f != nil && f.users[name] != nil }
 
 // Rehashed reports whether f gives a user of old another hash, which may be of the same password.
@@ -101,7 +131,8 @@ func (h *Hasher) Check(ctx context.Context, f *File, name, password string) erro
 	if f == nil || len(f.users) == 0 {
 		return ErrWrong
 	}
-	u, known := f.users[name]
+	u := f.users[name]
+	known := u != nil && u.hash.scheme != ""
 	if !known {
 		u = &user{hash: f.decoy}
 	}

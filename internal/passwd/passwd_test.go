@@ -68,6 +68,7 @@ func TestFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		strings.ReplaceAll(clean, "\n", "\r"),
 		strings.NewReplacer("\n", " \t\n\n  ", ":", " : ").Replace(clean),
 		strings.TrimSpace(clean),
+		strings.ReplaceAll(clean, "\n", ":a further field\n"),
 	} {
 		f := parse(t, text)
 		expect(t, f, "ann", password, nil)
@@ -75,25 +76,45 @@ func TestFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 	}
 }
 
-func TestBadLineIsNamedAndNotQuoted(t *testing.T) {
+func TestBadLineLocksOutOnlyItsUserAndIsNotQuoted(t *testing.T) {
 	costs := func(text string) string { return "bob:" + strings.Replace(argon, "m=64,t=2,p=2", text, 1) }
 	rounds := func(text string) string { return "bob:" + strings.Replace(pbkdf, "101", text, 1) }
 	for want, lines := range map[string][]string{
-		"want user:hash":              {"hunter2", "bob hunter2", ":hunter2", "bob:"},
+		"want user:hash":              {"hunter2", "bob hunter2", ":hunter2", "bob"},
+		"has no hash":                 {"bob:"},
 		"braidmq passwd -U":           {"bob:hunter2", "bob:$2b$12$hunter2"},
 		"want $6$salt$hash":           {"bob:$6$hunter2", "bob:$7$hunter2$a", "bob:" + strings.Replace(argon, "v=19", "v=16", 1)},
 		"1 to 10000000 iterations":    {rounds("0"), rounds("10000001"), rounds("hunter2")},
 		"must have m from 1":          {costs("m=262145,t=1,p=1"), costs("m=64,t=0,p=1"), costs("m=64,t=65,p=1"), costs("m=64,t=1,p=0"), costs("m=64,t=1,p=257"), costs("hunter2")},
 		"cut short, or is not base64": {"bob:" + sha[:60], "bob:" + pbkdf[:60], "bob:" + argon[:60], "bob:$6$$" + sha[20:], "bob:" + sha + " hunter2"},
-		`user "ann" is on line 1 too`: {"ann:" + pbkdf},
 		"save the file as UTF-8":      {"Zo\xeb:" + sha},
 	} {
 		for _, line := range lines {
-			_, err := Parse("ann:" + sha + "\r\n\r\n" + line + "\r\n")
+			f := parse(t, "ann:"+sha+"\r\n\r\n"+line+"\r\n")
+			expect(t, f, "ann", password, nil)
+			for _, guess := range []string{"", "hunter2", password} {
+				expect(t, f, "bob", guess, ErrWrong)
+			}
+			err := errors.Join(f.Unusable...)
 			got := fmt.Sprint(err)
 			if !strings.HasPrefix(got, "line 3: ") || !strings.Contains(got, want) || strings.Contains(got, "hunter2") || strings.Contains(got, "yMnK") {
 				t.Errorf("%q: got %v, want line 3 and %q", line, err, want)
 			}
+		}
+	}
+}
+
+func TestWhichFilesAreRefused(t *testing.T) {
+	for text, want := range map[string]string{
+		"ann:" + sha + "\nann:" + pbkdf: `line 2: user "ann" is on line 1 too`,
+		"ann:" + sha + "\nann:":         `line 2: user "ann" is on line 1 too`,
+		"ann:" + sha + "\nann:" + sha:   "<nil>",
+		"bob:\nann:hunter2":             "line 2: the password is not hashed",
+		"topic read #":                  "line 1: want user:hash",
+		"bob:":                          "<nil>",
+	} {
+		if _, err := Parse(text); !strings.HasPrefix(fmt.Sprint(err), want) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
 		}
 	}
 }
