@@ -82,6 +82,11 @@ func (s guarded) refused(err error, code byte, words string) {
 
 func readsWhatIsAllowed(s guarded) {
 	s.sendAs("admin", "out", "a", "out")
+	for _, config := range []client.ReaderConfig{{Cluster: user("ann"), From: "earliest"}, {Cluster: user("ann"), Last: 1}} {
+		_, err := s.tryReader(config)
+		s.refused(err, 0x87, `add "topic read $replay/`+s.topic)
+	}
+	s.allow(annRules + notOut + "topic read $replay/#\n")
 	config := client.ReaderConfig{Cluster: user("ann"), Session: s.topic, From: "earliest"}
 	r := s.reader(config)
 	s.sendAs("admin", "out")

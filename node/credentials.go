@@ -3,6 +3,8 @@ package node
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/access"
@@ -23,33 +25,54 @@ type credentials struct {
 }
 
 func (c Config) loadCredentials() (*credentials, error) {
+	if c.CertificateLogin && c.TLSClientCAFile == "" {
+		return nil, errors.New("--certificate-login needs --tls-client-ca-file, the issuers whose certificates may log in")
+	}
 	passwords, passwordsErr := textfile.Load("password-file", c.PasswordFile, passwd.Parse)
 	rights, rightsErr := textfile.Load("acl-file", c.ACLFile, acl.Parse)
 	keys, keysErr := textfile.Load("jwt-key-file", c.JWTKeyFile, webtoken.ParsePublicKeys)
 	secrets, secretsErr := textfile.Load("jwt-secret-file", c.JWTSecretFile, webtoken.ParseSecrets)
-	roots, rootsErr := textfile.Load("tls-client-ca-file", c.TLSClientCAFile, clientcert.ParseRoots)
-	revoked, revokedErr := textfile.Load("tls-crl-file", c.TLSCRLFile, clientcert.ParseRevoked)
+	roots, rootsErr := textfile.Load("tls-client-ca-file", c.TLSClientCAFile, clientcert.ParseCertificates)
+	lists, listsErr := textfile.Load("tls-crl-file", c.TLSCRLFile, clientcert.ParseLists)
 	tokens, tokensErr := textfile.Load("admin-token-file", c.AdminTokenFile, secret.Parse)
 	pairs, pairErr := textfile.KeyPair(c.TLSCertFile, c.TLSKeyFile)
-	if err := cmp.Or(passwordsErr, rightsErr, keysErr, secretsErr, rootsErr, revokedErr, tokensErr, pairErr); err != nil {
+	if err := cmp.Or(passwordsErr, rightsErr, keysErr, secretsErr, rootsErr, listsErr, tokensErr, pairErr); err != nil {
 		return nil, err
 	}
+	authority, err := clientcert.NewAuthority(roots, lists)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-crl-file %s: %w", c.TLSCRLFile, err)
+	}
+	c.warnOfUnusableLines(passwords)
 	loaded := &credentials{adminTokens: tokens, rules: &access.Rules{
-		Passwords:    passwords,
-		ACL:          rights,
-		Tokens:       webtoken.Verifier{Keys: slices.Concat(keys, secrets), Issuer: c.JWTIssuer, Audience: c.JWTAudience},
-		Certificates: clientcert.Authority{Roots: roots, Revoked: revoked},
-		Anonymous:    c.AllowAnonymous,
+		Passwords:        passwords,
+		ACL:              rights,
+		Tokens:           webtoken.Verifier{Keys: slices.Concat(keys, secrets), Issuer: c.JWTIssuer, Audience: c.JWTAudience},
+		Certificates:     authority,
+		CertificateLogin: c.CertificateLogin,
+		Anonymous:        c.AllowAnonymous,
 	}}
 	if pairs != nil {
 		loaded.httpTLS = &tls.Config{Certificates: pairs, MinVersion: tls.VersionTLS12}
 		loaded.mqttTLS = loaded.httpTLS.Clone()
 		// The bridge verifies what the handshake has asked for.
-		if loaded.mqttTLS.ClientCAs = roots; c.RequireCertificate {
+		if loaded.mqttTLS.ClientCAs = authority.Roots; c.RequireCertificate {
 			loaded.mqttTLS.ClientAuth = tls.RequireAnyClientCert
 		} else if roots != nil {
 			loaded.mqttTLS.ClientAuth = tls.RequestClientCert
 		}
 	}
 	return loaded, nil
+}
+
+// warnOfUnusableLines gives line numbers and no names, since a damaged line may hold a password.
+func (c Config) warnOfUnusableLines(passwords *passwd.File) {
+	const maxWarnings = 20
+	if passwords == nil {
+		return
+	}
+	unusable := passwords.Unusable
+	for _, cause := range unusable[:min(len(unusable), maxWarnings)] {
+		c.Logger.Warn("a user of the password file cannot log in", "file", c.PasswordFile, "cause", cause, "such_lines", len(unusable))
+	}
 }

@@ -33,8 +33,8 @@ func TestPubAndSubWithCredentials(t *testing.T) {
 	cert, key := certificateFiles(t, mqtttest.NewCertificate(t))
 	truck, forged := clientCertificate(t, "truck"), clientCertificate(t, "truck")
 	b := startBroker(t, node.Config{
-		MQTTS: anyPort, TLSCertFile: cert, TLSKeyFile: key, TLSClientCAFile: truck,
-		PasswordFile: passwordFile(t, "ann", "bob"), ACLFile: writeFile(t, "pattern write %u\npattern read #"),
+		MQTTS: anyPort, TLSCertFile: cert, TLSKeyFile: key, TLSClientCAFile: truck, CertificateLogin: true,
+		PasswordFile: passwordFile(t, "ann", "bob"), ACLFile: writeFile(t, "pattern write %u\npattern read #\npattern read $replay/%u"),
 	})
 	presenting := func(file string) []string {
 		return []string{"--mqtt", b.MQTTSAddr(), "--tls-ca-file", cert, "--tls-cert", file, "--tls-key", file}
@@ -56,12 +56,16 @@ func TestPubAndSubWithCredentials(t *testing.T) {
 		}
 	}
 
-	t.Setenv("BRAIDMQ_USER", "bob")
-	t.Setenv("BRAIDMQ_PASSWORD", "bob-secret")
-	for user, flags := range map[string][]string{"bob": plain(), "ann": plain("-u", "ann", "-P", "ann-secret"), "truck": presenting(truck)} {
+	roundTrip := func(user string, flags []string) {
 		braidmq(t, append([]string{"pub", user, "mine"}, flags...)...).expect(t, "")
 		braidmq(t, append([]string{"sub", user, "--from", "earliest", "--count", "1"}, flags...)...).expect(t, "mine\n")
 	}
+	roundTrip("truck", presenting(truck))
+	t.Setenv("BRAIDMQ_USER", "bob")
+	t.Setenv("BRAIDMQ_PASSWORD", "bob-secret")
+	roundTrip("bob", presenting(truck))
+	roundTrip("ann", plain("-u", "ann", "-P", "ann-secret"))
+	braidmq(t, plain("sub", "ann", "--last", "1")...).expectOneLine(t, `add "topic read $replay/ann" under "user bob"`)
 	b.pub(t, "ann", "denied", "--recovery-window", "0").expectOneLine(t, "ann")
 	b.expectLogged(t, "ann", "mine")
 }
@@ -70,9 +74,8 @@ func TestStatusWithTheAdminToken(t *testing.T) {
 	cert, key := certificateFiles(t, mqtttest.NewCertificate(t))
 	token, other := secretFile(t), secretFile(t)
 	b := startBroker(t, node.Config{AdminTokenFile: token, HTTPS: anyPort, TLSCertFile: cert, TLSKeyFile: key})
-	status := func(flags ...string) outcome {
-		return braidmq(t, append([]string{"status", "--http", b.HTTPAddr()}, flags...)...)
-	}
+	t.Setenv("BRAIDMQ_HTTP", b.HTTPAddr())
+	status := func(flags ...string) outcome { return braidmq(t, append([]string{"status"}, flags...)...) }
 	status().expectOneLine(t, "give the node's --admin-token-file")
 	status("--admin-token-file", token+".missing").expectOneLine(t, "--admin-token-file", "no such file")
 

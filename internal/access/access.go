@@ -15,6 +15,8 @@ type Rules struct {
 	ACL          *acl.File
 	Tokens       webtoken.Verifier
 	Certificates clientcert.Authority
+	// CertificateLogin lets a certificate do without a password where passwords are checked too.
+	CertificateLogin bool
 	// Anonymous admits clients without credentials beside those with.
 	Anonymous bool
 }

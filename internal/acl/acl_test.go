@@ -44,7 +44,7 @@ func TestUserDenyThenUserAllowThenPatternDenyThenPatternAllow(t *testing.T) {
 		for j, want := range row {
 			text := fmt.Sprintf("user ann\ntopic %s a/+\npattern %s a/%%u\n", words[i], words[j])
 			text = strings.NewReplacer("topic none", "#", "pattern none", "#").Replace(text)
-			if got := may(parse(t, text).For("ann", "c"), "a/ann"); got != want {
+			if got := may(parse(t, text).For(acl.Client{User: "ann", ID: "c"}), "a/ann"); got != want {
 				t.Errorf("got %q, want %q under:\n%s", got, want, text)
 			}
 		}
@@ -107,25 +107,38 @@ func TestRightsHoweverTheFileWasSaved(t *testing.T) {
 			{"a pattern's deny", "ann", "c", "out/c/locked", ""},
 			{"+ as a user", "+", "c", "in/bob/c", ""},
 			{"# as a user", "#", "c", "in/bob/c", ""},
-			{"/ in a user", "bob/x", "c", "in/bob/x/c", ""},
+			{"/ in a user that nothing has proved", "bob/x", "c", "in/bob/x/c", ""},
 			{"+ as a client id", "ann", "+", "out/c/x", ""},
 			{"# as a client id", "ann", "#", "out/c/x", ""},
 			{"/ in a client id", "ann", "c/x", "out/c/x", ""},
 			{"an odd name spoils only the patterns that use it", "a/b", "c", "out/c/x", "rw"},
 			{"a name is not filled in again", "%c", "bob", "in/bob/bob", ""},
 		} {
-			if got := may(f.For(c.user, c.client), c.topic); got != c.want {
+			if got := may(f.For(acl.Client{User: c.user, ID: c.client}), c.topic); got != c.want {
 				t.Errorf("%s: %s: got %q on %s, want %q", form, c.why, got, c.topic, c.want)
 			}
 		}
 	}
 }
 
+func TestAuthenticatedNameWithASlashFillsThePattern(t *testing.T) {
+	f := parse(t, "pattern fleet/%u/#\npattern deny fleet/%u/secret\npattern ids/%c/#")
+	rights := f.For(acl.Client{User: "a/b", ID: "c/d", Authenticated: true})
+	for name, want := range map[string]string{"fleet/a/b/x": "rw", "fleet/a/x": "", "fleet/a/b/secret": "", "ids/c/d/x": ""} {
+		if got := may(rights, name); got != want {
+			t.Errorf("%s: got %q, want %q", name, got, want)
+		}
+	}
+	if may(f.For(acl.Client{User: "a/+", Authenticated: true}), "fleet/a/b/x") != "" {
+		t.Error("a wildcard in a name fills the pattern")
+	}
+}
+
 func TestNoFileAllowsAllAndAnEmptyOneNothing(t *testing.T) {
-	if r := (*acl.File)(nil).For("ann", "c"); may(r, "$a") != "rw" || !r.MayReadAll("#") {
+	if r := (*acl.File)(nil).For(acl.Client{User: "ann", ID: "c"}); may(r, "$a") != "rw" || !r.MayReadAll("#") {
 		t.Error("something is denied without a file")
 	}
-	if r := parse(t, "").For("ann", "c"); may(r, "a") != "" || r.MayReadAll("a") {
+	if r := parse(t, "").For(acl.Client{User: "ann", ID: "c"}); may(r, "a") != "" || r.MayReadAll("a") {
 		t.Error("an empty file allows something")
 	}
 }

@@ -10,18 +10,21 @@ import (
 const unnamed = "++"
 
 // MayReadAll reports whether every topic that a valid filter matches may be read.
+func (r *Rights) MayReadAll(filter string) bool {
+	return r == nil || !r.anyTopic(filter, deny, func(v verdict) bool { return !v.allows(read, deny) })
+}
+
+// anyTopic reports whether a valid filter matches a topic whose verdict is wanted. Being wanted
+// may depend on the match of one rule of the given kind, and on other rules' not matching.
 //
 // A rule that matches a topic with unnamed levels matches it with any others in their place. So
-// if some topic is not allowed, neither is the one with unnamed under all of the filter's
-// wildcards. And if a deny catches some topic, it catches the one that has only the levels
-// which the deny itself names. Those few are all that need judging.
-func (r *Rights) MayReadAll(filter string) bool {
-	if r == nil {
-		return true
-	}
+// if some topic is wanted, then so is the one with unnamed under all of the filter's wildcards,
+// or the one that has there only the levels which that one rule names. Those few are all that
+// need judging.
+func (r *Rights) anyTopic(filter string, kind access, wanted func(verdict) bool) bool {
 	suspects, deepest := []string{"#"}, 0
 	note := func(filter string, a access) {
-		if deepest = max(deepest, topic.Levels(filter)); a&deny != 0 {
+		if deepest = max(deepest, topic.Levels(filter)); a&kind != 0 {
 			suspects = append(suspects, filter)
 		}
 	}
@@ -42,12 +45,12 @@ func (r *Rights) MayReadAll(filter string) bool {
 	for _, suspect := range suspects {
 		named := strings.Split(suspect, "/")
 		for depth := shortest; depth <= longest; depth++ {
-			if name := witness(levels, named, depth); name != "" && !r.MayRead(name) {
-				return false
+			if name := witness(levels, named, depth); name != "" && wanted(r.judge(name)) {
+				return true
 			}
 		}
 	}
-	return true
+	return false
 }
 
 // witness is the topic of this depth that filter matches, with a rule's levels under its wildcards.

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/braidmq/braidmq/internal/acl"
 	"github.com/braidmq/braidmq/internal/topic"
 )
 
@@ -31,7 +32,7 @@ func TestMayReadAll(t *testing.T) {
 		{"pattern read #;pattern deny +/%c", "a/+", false},
 		{"pattern read #;pattern deny +/%c;topic read a/c", "a/+", true},
 	} {
-		if got := parse(t, strings.ReplaceAll(c.rules, ";", "\n")).For("", "c").MayReadAll(c.filter); got != c.want {
+		if got := parse(t, strings.ReplaceAll(c.rules, ";", "\n")).For(acl.Client{ID: "c"}).MayReadAll(c.filter); got != c.want {
 			t.Errorf("%s under %s: got %t", c.filter, c.rules, got)
 		}
 	}
@@ -71,7 +72,7 @@ func TestMayReadAllAgreesWithTryingEveryTopic(t *testing.T) {
 		return rapid.SampledFrom(starts).Draw(t, "start") + filter.Draw(t, "filter")
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		rights := parse(t, strings.Join(rapid.SliceOfN(rule, 2, 8).Draw(t, "rules"), "\n")).For("", "c")
+		rights := parse(t, strings.Join(rapid.SliceOfN(rule, 2, 8).Draw(t, "rules"), "\n")).For(acl.Client{ID: "c"})
 		denied := slices.DeleteFunc(slices.Clone(names), rights.MayRead)
 		for _, wanted := range rapid.SliceOfN(filter, 30, 30).Draw(t, "wanted") {
 			want := !slices.ContainsFunc(denied, func(name string) bool { return topic.Match(wanted, name) })
@@ -91,7 +92,7 @@ func TestMayReadAllDoesNotMultiplyTheLevelsThatRulesName(t *testing.T) {
 			text += fmt.Sprintf("topic write plant/%sname%d/#\n", strings.Repeat("+/", depth), i)
 		}
 	}
-	if !parse(t, text).For("", "c").MayReadAll("plant/#") {
+	if !parse(t, text).For(acl.Client{ID: "c"}).MayReadAll("plant/#") {
 		t.Error("plant/# is denied")
 	}
 }

@@ -19,6 +19,9 @@ const (
 	read access = 1 << iota
 	write
 	deny
+	// replay and denyReplay are read and deny for a topic's history.
+	replay
+	denyReplay
 )
 
 var accessWords = map[string]access{"read": read, "write": write, "readwrite": read | write, "deny": deny}
@@ -78,6 +81,10 @@ func parseRule(text string) (rule, error) {
 		if r = (rule{filter: rest, access: accessWords[word]}); r.access == 0 {
 			return r, fmt.Errorf("%.40q is not read, write, readwrite or deny, and a filter that holds a space needs one of those", word)
 		}
+	}
+	// This is decided by the line alone, so that no name that fills in a pattern can open history.
+	if filter, ok := strings.CutPrefix(r.filter, ReplayPrefix); ok && filter != "" {
+		r = rule{filter, r.access.forHistory()}
 	}
 	return r, topic.CheckWildcards(r.filter)
 }

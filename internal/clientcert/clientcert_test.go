@@ -45,13 +45,28 @@ func (h holder) issue(name string, changes ...func(*x509.Certificate)) holder {
 	return holder{must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, template, h.Certificate, key.Public(), h.key)))), key}
 }
 
-// revoke makes a list that is long out of date.
-func (h holder) revoke(other holder) string {
-	then := now.AddDate(-1, 0, 0)
+func (h holder) pem() string { return block("CERTIFICATE", h.Raw) }
+
+// revoke makes a list that is in date.
+func (h holder) revoke(other holder) string { return h.list(-time.Hour, time.Hour, other) }
+
+// list makes a list whose dates are this far from now.
+func (h holder) list(from, until time.Duration, other holder) string {
 	return block("X509 CRL", must(x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
-		Number: other.SerialNumber, ThisUpdate: then, NextUpdate: then,
-		RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: other.SerialNumber, RevocationTime: then}},
+		Number: other.SerialNumber, ThisUpdate: now.Add(from), NextUpdate: now.Add(until),
+		RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: other.SerialNumber, RevocationTime: now.Add(from)}},
 	}, h.Certificate, h.key)))
+}
+
+func trust(roots, lists string) clientcert.Authority {
+	return must(clientcert.NewAuthority(must(clientcert.ParseCertificates(roots)), must(clientcert.ParseLists(lists))))
+}
+
+func certificates(holders []holder) (chain []*x509.Certificate) {
+	for _, h := range holders {
+		chain = append(chain, h.Certificate)
+	}
+	return chain
 }
 
 func block(kind string, der []byte) string {
@@ -63,8 +78,8 @@ func TestWhoseAChainIs(t *testing.T) {
 	plant, closed := root.issue("plant", asIssuer), root.issue("closed", asIssuer)
 	ann, stolen, lost := root.issue("ann"), root.issue("stolen"), plant.issue("lost")
 	// Both kinds may share a file.
-	file := block("CERTIFICATE", root.Raw) + root.revoke(stolen) + root.revoke(closed) + plant.revoke(lost) + block("CERTIFICATE", namesake.Raw)
-	authority := clientcert.Authority{Roots: must(clientcert.ParseRoots(file)), Revoked: must(clientcert.ParseRevoked(file))}
+	file := root.pem() + root.revoke(stolen) + root.revoke(closed) + plant.revoke(lost) + namesake.pem() + namesake.revoke(foreign) + closed.revoke(foreign)
+	authority := trust(file, file)
 
 	hosts := func(c *x509.Certificate) { c.DNSNames = []string{"a.example", "b.example"} }
 	stolenNumber := func(c *x509.Certificate) { c.SerialNumber = stolen.SerialNumber }
@@ -96,11 +111,12 @@ func TestWhoseAChainIs(t *testing.T) {
 		"another issuer's number":  {[]holder{plant.issue("bob", stolenNumber), plant}, "bob", ""},
 		"a namesake's number":      {[]holder{namesake.issue("bob", stolenNumber)}, "bob", ""},
 	} {
-		var chain []*x509.Certificate
-		for _, h := range c.chain {
-			chain = append(chain, h.Certificate)
+		var user string
+		_, err := authority.Verify(certificates(c.chain), now)
+		if err == nil {
+			user, err = clientcert.User(c.chain[0].Certificate)
 		}
-		if user, err := authority.User(chain, now); user != c.user || (err != nil) != (c.user == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+		if user != c.user || (err != nil) != (c.user == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 			t.Errorf("%s: got %q, %v", name, user, err)
 		}
 	}
@@ -112,11 +128,27 @@ func TestCertificateWithoutAKeyIDIsRevokedByItsIssuersName(t *testing.T) {
 	bare := holder{new(*root.Certificate), root.key}
 	bare.SubjectKeyId = nil
 	stolen := bare.issue("stolen")
-	authority := clientcert.Authority{
-		Roots: must(clientcert.ParseRoots(block("CERTIFICATE", root.Raw))), Revoked: must(clientcert.ParseRevoked(root.revoke(stolen))),
+	if _, err := trust(root.pem(), root.revoke(stolen)).Verify(certificates([]holder{stolen}), now); !strings.Contains(fmt.Sprint(err), "is revoked") {
+		t.Errorf("got %v", err)
 	}
-	if user, err := authority.User([]*x509.Certificate{stolen.Certificate}, now); !strings.Contains(fmt.Sprint(err), "is revoked") {
-		t.Errorf("got %q, %v", user, err)
+}
+
+func TestChainExpiresWithItsFirstCertificateToDoSo(t *testing.T) {
+	soon := now.Add(time.Minute)
+	for first := range 3 {
+		lasting := func(i int) func(*x509.Certificate) {
+			return func(c *x509.Certificate) {
+				if i == first {
+					c.NotAfter = soon
+				}
+			}
+		}
+		root := holder{}.issue("root", asIssuer, lasting(2))
+		plant := root.issue("plant", asIssuer, lasting(1))
+		authority := must(clientcert.NewAuthority(certificates([]holder{root}), nil))
+		if got, err := authority.Verify(certificates([]holder{plant.issue("bob", lasting(0)), plant}), now); !got.Equal(soon) || err != nil {
+			t.Errorf("certificate %d: got %v, %v", first, got, err)
+		}
 	}
 }
 
@@ -125,10 +157,10 @@ func TestBadFileIsRefused(t *testing.T) {
 	certificate, list := block("CERTIFICATE", root.Raw), root.revoke(root)
 	errorOf := func(_ any, err error) string { return fmt.Sprint(err) }
 	for _, c := range [][2]string{
-		{errorOf(clientcert.ParseRoots(list)), "no PEM block that starts with BEGIN CERTIFICATE"},
-		{errorOf(clientcert.ParseRoots(certificate + block("CERTIFICATE", root.Raw[1:]))), "block 2: "},
-		{errorOf(clientcert.ParseRevoked(certificate)), "no PEM block that starts with BEGIN X509 CRL"},
-		{errorOf(clientcert.ParseRevoked(list + list[:80])), "cut short"},
+		{errorOf(clientcert.ParseCertificates(list)), "no PEM block that starts with BEGIN CERTIFICATE"},
+		{errorOf(clientcert.ParseCertificates(certificate + block("CERTIFICATE", root.Raw[1:]))), "block 2: "},
+		{errorOf(clientcert.ParseLists(certificate)), "no PEM block that starts with BEGIN X509 CRL"},
+		{errorOf(clientcert.ParseLists(list + list[:80])), "cut short"},
 	} {
 		if !strings.Contains(c[0], c[1]) {
 			t.Errorf("got %s, want %q", c[0], c[1])

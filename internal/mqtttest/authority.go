@@ -36,12 +36,20 @@ func (a Authority) Issue(t testing.TB, name string) *tls.Certificate {
 	return new(a.sign(t, &x509.Certificate{Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}))
 }
 
+// IssueUntil makes a client's certificate that expires at this time, rounded down to a second.
+func (a Authority) IssueUntil(t testing.TB, name string, expires time.Time) *tls.Certificate {
+	t.Helper()
+	return new(a.sign(t, &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotAfter: expires}))
+}
+
 // sign has a certificate sign itself if there is no root yet.
 func (a Authority) sign(t testing.TB, template *x509.Certificate) tls.Certificate {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(t, err)
-	template.NotAfter = time.Now().Add(24 * time.Hour)
+	if template.NotAfter.IsZero() {
+		template.NotAfter = time.Now().Add(24 * time.Hour)
+	}
 	signer := a.root
 	if signer.Leaf == nil {
 		signer = tls.Certificate{Leaf: template, PrivateKey: key}
@@ -56,7 +64,13 @@ func (a Authority) sign(t testing.TB, template *x509.Certificate) tls.Certificat
 // Revoke returns a revocation list, in PEM, that names these certificates.
 func (a Authority) Revoke(t testing.TB, revoked ...*tls.Certificate) string {
 	t.Helper()
-	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now(), NextUpdate: a.root.Leaf.NotAfter}
+	return a.RevokeUntil(t, a.root.Leaf.NotAfter, revoked...)
+}
+
+// RevokeUntil is Revoke for a list that was made an hour ago, and runs out at this time.
+func (a Authority) RevokeUntil(t testing.TB, nextUpdate time.Time, revoked ...*tls.Certificate) string {
+	t.Helper()
+	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: nextUpdate}
 	for _, c := range revoked {
 		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
 			x509.RevocationListEntry{SerialNumber: c.Leaf.SerialNumber, RevocationTime: time.Now()})

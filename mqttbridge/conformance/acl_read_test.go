@@ -42,7 +42,7 @@ func TestAccess_RightToWriteIsNoRightToRead(t *testing.T) {
 func TestAccess_ReplayLeavesOutWhatMayNotBeRead(t *testing.T) {
 	guarded(t, since311, func(p post) {
 		boss, marker := p.boss(), p.topic+"/marker"
-		p.allow(p.in, marker)
+		p.allow(p.both, "deny "+p.out, history(p.both))
 		boss.Publish(retained(p.out, "denied", 1), message(p.in, "1", 1), message(p.out, "denied", 1), message(p.in, "2", 1), message(p.out, "denied", 1))
 		readers := map[*client][]string{}
 		for _, asked := range []struct{ options, history []string }{

@@ -4,9 +4,12 @@ import (
 	"crypto/tls"
 	"strings"
 	"testing"
+	"time"
 
+	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
@@ -34,13 +37,15 @@ func (c *client) admitted() *client {
 	return c
 }
 
-func TestAccess_CertificateNamesTheUser(t *testing.T) {
+func TestAccess_CertificateLoginNamesTheUser(t *testing.T) {
 	guarded(t, since311, func(p post) {
 		own := p.authority.Issue(p, p.user)
 		for _, scheme := range secureSchemes {
-			for _, o := range []mqtttest.Options{p.visitor(), as(p.admin, p.visitor()), claiming(p.admin, "wrong", p.visitor())} {
+			for _, o := range []mqtttest.Options{p.visitor(), claiming(p.admin, "", p.visitor())} {
 				p.expectToBeUser(p.show(scheme, own, o).admitted())
 			}
+			p.show(scheme, own, claiming(p.user, "wrong", p.visitor())).expectRefusal(0x86, 4)
+			p.show(scheme, p.authority.Issue(p, ""), p.visitor()).expectRefusal(0x87, 5)
 			p.expectToBeUser(p.show(scheme, nil, as(p.user, p.visitor())).admitted())
 			p.show(scheme, nil, p.visitor()).expectRefusal(0x87, 5)
 		}
@@ -51,12 +56,74 @@ func TestAccess_BadCertificateIsRefusedDespiteAPassword(t *testing.T) {
 	guarded(t, since311, func(p post) {
 		revoked := p.authority.Issue(p, p.user)
 		p.change(p.user, map[string]string{crlFile: p.authority.Revoke(p, revoked)})
-		for _, bad := range []*tls.Certificate{revoked, mqtttest.NewAuthority(p).Issue(p, p.user), p.authority.Issue(p, "")} {
+		for _, bad := range []*tls.Certificate{revoked, mqtttest.NewAuthority(p).Issue(p, p.user), p.authority.IssueUntil(p, p.user, time.Now().Add(-time.Hour))} {
 			for _, scheme := range secureSchemes {
 				p.show(scheme, bad, as(p.user, p.visitor())).expectRefusal(0x87, 5)
 			}
 		}
 	})
+}
+
+func TestAccess_PasswordBesideACertificateMustHoldAndNamesTheUser(t *testing.T) {
+	t.Parallel()
+	authority := mqtttest.NewAuthority(t)
+	certificate, key := mqtttest.KeyPair(t, authority.Issue(t, "node"))
+	n := ownNode(t, node.Config{
+		DataDir: t.TempDir(), MQTTS: "127.0.0.1:0", RequireCertificate: true,
+		TLSCertFile: mqtttest.File(t, certificate), TLSKeyFile: mqtttest.File(t, key), TLSClientCAFile: mqtttest.File(t, authority.PEM()),
+		PasswordFile: mqtttest.File(t, passwordOf(t, "bob")+"locked:\n"), JWTSecretFile: mqtttest.File(t, jwtSecret),
+		Hooks:   []mqtt.HookLoadConfig{{Hook: new(tenantHook)}},
+		ACLFile: mqtttest.File(t, rules("ann", "#")+rules("bob", "+/in")+rules("tenant-cat", "+/in")),
+	})
+	inVersions(t, since311, func(s *scene) {
+		p := newPost(s, nil, "bob", "ann")
+		for _, own := range []*tls.Certificate{authority.Issue(s, "ann"), authority.Issue(s, "")} {
+			show := func(name, password string) *client {
+				return s.openSecure(n, "mqtts", authority.Client(own), claiming(name, password, s.visitor()))
+			}
+			for _, good := range [][2]string{{"bob", "bob-secret"}, {"ann", p.jwt(jwtSecret, time.Now().Add(time.Hour))}, {"cat", "open"}} {
+				p.expectToBeUser(show(good[0], good[1]).admitted())
+			}
+			for _, bad := range [][2]string{{"bob", "wrong"}, {"bob", p.jwt(jwtSecret, time.Now())}, {"cat", "wrong"}, {"ann", ""}, {"locked", "open"}} {
+				show(bad[0], bad[1]).expectRefusal(0x86, 4)
+			}
+			alone := show("", "")
+			if alone.expectRefusal(0x87, 5); s.version == v5 {
+				s.hasReason(alone.Connack, 0x87, "--certificate-login")
+				show("", "a password without a name").expectRefusal(0x86, 0)
+			}
+		}
+	})
+}
+
+// The node is the test's own, so that no reload can stand in for the timer.
+func TestAccess_ConnectionEndsWithItsCertificate(t *testing.T) {
+	t.Parallel()
+	authority := mqtttest.NewAuthority(t)
+	certificate, key := mqtttest.KeyPair(t, authority.Issue(t, "node"))
+	n := ownNode(t, node.Config{
+		DataDir: t.TempDir(), MQTTS: "127.0.0.1:0", CertificateLogin: true, JWTSecretFile: mqtttest.File(t, jwtSecret),
+		TLSCertFile: mqtttest.File(t, certificate), TLSKeyFile: mqtttest.File(t, key), TLSClientCAFile: mqtttest.File(t, authority.PEM()),
+	})
+	p := newPost(newScene(t, v5), nil, "bob", "")
+	for _, o := range []mqtttest.Options{p.visitor(), claiming("", p.jwt(jwtSecret, time.Now().Add(time.Hour)), p.visitor())} {
+		var (
+			c   *client
+			own *tls.Certificate
+		)
+		// The certificate is good for under a second, which a slow machine may miss.
+		eventually.Check(t, func() error {
+			own = authority.IssueUntil(t, p.user, time.Now().Add(time.Second))
+			c = p.openSecure(n, "mqtts", authority.Client(own), o)
+			connack, err := c.Await(packets.Connack)
+			if err == nil && connack.ReasonCode != 0 {
+				err = packets.Code{Code: connack.ReasonCode, Reason: connack.Properties.ReasonString}
+			}
+			return err
+		})
+		c.expectReason(0xA0, "certificate")
+		p.expectWaited(own.Leaf.NotAfter, 0)
+	}
 }
 
 func TestAccess_RequiredCertificate(t *testing.T) {

@@ -25,6 +25,7 @@ const (
 	crlFile      = "crl"
 	certFile     = "cert"
 	keyFile      = "key"
+	clusterKey   = "cluster"
 )
 
 const jwtSecret = "thirty-two characters, or a few more"
@@ -53,7 +54,7 @@ func (g *guard) start(s *scene) {
 	certificate, key := mqtttest.KeyPair(s, g.authority.Issue(s, "node"))
 	for file, text := range map[string]string{
 		passwordFile: "", aclFile: "", secretFile: jwtSecret + "\n",
-		caFile: g.authority.PEM(), crlFile: g.authority.Revoke(s), certFile: certificate, keyFile: key,
+		caFile: g.authority.PEM(), crlFile: g.authority.Revoke(s), certFile: certificate, keyFile: key, clusterKey: jwtSecret,
 	} {
 		g.parts[file] = map[string]string{"": text}
 		s.must(g.save(file))
@@ -61,7 +62,7 @@ func (g *guard) start(s *scene) {
 	config := node.Config{
 		MQTTS: "127.0.0.1:0", WSS: "127.0.0.1:0", TLSCertFile: g.path(certFile), TLSKeyFile: g.path(keyFile),
 		PasswordFile: g.path(passwordFile), ACLFile: g.path(aclFile), JWTSecretFile: g.path(secretFile),
-		TLSClientCAFile: g.path(caFile), TLSCRLFile: g.path(crlFile),
+		TLSClientCAFile: g.path(caFile), TLSCRLFile: g.path(crlFile), CertificateLogin: true, ClusterKeyFile: g.path(clusterKey),
 	}
 	for _, name := range []string{"g0", "g1"} {
 		config.NodeID, config.DataDir = name, g.path(name)

@@ -16,7 +16,8 @@ import (
 )
 
 // tenantHook admits whoever has the password "open", and renames that user. It denies each
-// topic and filter that ends in /out, and refuses the client ids that are closed.
+// topic and filter that ends in /out, and the history of those that end in /live. It refuses
+// the client ids that are closed.
 type tenantHook struct {
 	mqtt.HookBase
 	// also is one more event that it claims to provide.
@@ -44,7 +45,8 @@ func (h *tenantHook) OnConnectAuthenticate(cl *mqtt.Client, pk packets.Packet) b
 }
 
 func (*tenantHook) OnACLCheck(cl *mqtt.Client, topic string, _ bool) bool {
-	return string(cl.Properties.Username) == "ann" || !strings.HasSuffix(topic, "/out")
+	unreplayed := strings.HasPrefix(topic, "$replay/") && strings.HasSuffix(topic, "/live")
+	return string(cl.Properties.Username) == "ann" || !strings.HasSuffix(topic, "/out") && !unreplayed
 }
 
 func (h *tenantHook) OnDisconnect(cl *mqtt.Client, cause error, _ bool) { h.left.Store(cl.ID, cause) }
@@ -55,7 +57,7 @@ func TestAccess_Hooks(t *testing.T) {
 	n := ownNode(t, node.Config{
 		DataDir: t.TempDir(), Hooks: []mqtt.HookLoadConfig{{Hook: hook}},
 		PasswordFile: mqtttest.File(t, passwordOf(t, "ann")),
-		ACLFile:      mqtttest.File(t, rules("ann", "#")+rules("tenant-bob", "#", "deny +/filed/x")),
+		ACLFile:      mqtttest.File(t, rules("ann", "#")+rules("tenant-bob", "#", "deny +/filed/x", history("#"))),
 	})
 	run := func(name string, test func(post)) {
 		t.Run(name, func(t *testing.T) {
@@ -78,6 +80,13 @@ func TestAccess_Hooks(t *testing.T) {
 		p.equal("the codes", c.Subscribe(filter(p.out, 1), filter("$replay/last=1/"+p.out, 1), filter("$share/g/"+p.out, 1)), []byte{no, no, no})
 		boss.Publish(message(p.out, "denied", 1), message(p.topic+"/filed/x", "denied", 1), message(p.in, "marker", 1))
 		c.ExpectPayloads("marker")
+	})
+	run("history is asked for under a name of its own", func(p post) {
+		live, boss, c := p.topic+"/live", p.boss(), p.connect(claiming("bob", "open", p.visitor()))
+		boss.Publish(message(live, "denied", 1), message(p.out, "denied", 1), message(p.in, "history", 1))
+		p.equal("the codes", c.ask([]string{"from", "1h"}, live, p.both).ReasonCodes, []byte{p.code(0x87, 0x80), 1})
+		boss.Publish(message(live, "live", 1))
+		c.ExpectPayloads("history", "live")
 	})
 	run("a group keeps the message that a member is denied", func(p post) {
 		group := filter("$share/g/"+p.topic+"/+", 1)

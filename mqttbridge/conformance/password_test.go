@@ -61,7 +61,7 @@ func TestAccess_AnonymousClientsBesideUsers(t *testing.T) {
 	t.Parallel()
 	n := ownNode(t, node.Config{
 		DataDir: t.TempDir(), AllowAnonymous: true,
-		PasswordFile: mqtttest.File(t, passwordOf(t, "ann")),
+		PasswordFile: mqtttest.File(t, passwordOf(t, "ann")+passwordOf(t, "eu/bob")),
 		ACLFile:      mqtttest.File(t, "topic public/#\npattern clients/%c\npattern users/%u/#\n"+rules("ann", "public/#", "ann/#")),
 	})
 	run := func(name string, test func(*scene)) {
@@ -84,6 +84,13 @@ func TestAccess_AnonymousClientsBesideUsers(t *testing.T) {
 		ann.Publish(message(anns, "ann's", 1), message(byName, "by name", 1), message(public, "public", 1))
 		guest.ExpectPayloads("by id", "public")
 		ann.ExpectPayloads("ann's", "by name", "public")
+	})
+	run("a name of several levels", func(s *scene) {
+		bob, own := s.connect(as("eu/bob", s.visitor())), "users/eu/bob/"+s.topic
+		bob.Subscribe(filter(own, 1))
+		bob.expectDenied(message("users/eu/"+s.topic, "denied", 1))
+		bob.Publish(message(own, "by name", 1))
+		bob.ExpectPayloads("by name")
 	})
 	run("a session without an owner is adopted", func(s *scene) {
 		o, topic := s.device(), "public/"+s.topic

@@ -35,7 +35,7 @@ func TestAccess_ReloadCutsOffAPasswordThatNoLongerHolds(t *testing.T) {
 func TestAccess_ReloadCutsOffARevokedCertificateOrKey(t *testing.T) {
 	guarded(t, since311, func(p post) {
 		other, secret := mqtttest.NewAuthority(p), p.user+jwtSecret
-		p.change(p.user, map[string]string{caFile: other.PEM(), secretFile: secret + "\n"})
+		p.change(p.user, map[string]string{caFile: other.PEM(), crlFile: other.Revoke(p), secretFile: secret + "\n"})
 		revoked, later := p.authority.Issue(p, p.user), time.Now().Add(time.Hour)
 		cut := []*client{
 			p.show("mqtts", revoked, p.visitor()).admitted(),
@@ -54,6 +54,16 @@ func TestAccess_ReloadCutsOffARevokedCertificateOrKey(t *testing.T) {
 		for _, c := range staying {
 			p.expectToBeUser(c)
 		}
+	})
+}
+
+func TestAccess_ReloadJudgesThePasswordBesideACertificate(t *testing.T) {
+	guarded(t, only5, func(p post) {
+		own := p.authority.Issue(p, p.user)
+		both, alone := p.show("mqtts", own, as(p.user, p.visitor())).admitted(), p.show("mqtts", own, p.visitor()).admitted()
+		p.change(p.user, map[string]string{passwordFile: p.user + ":\n"})
+		both.ExpectEnd(0x87)
+		p.expectToBeUser(alone)
 	})
 }
 

@@ -87,13 +87,14 @@ func (c *conn) review(verdict error) {
 	}
 }
 
-// reviewRights ends a connection whose will or groups are no longer allowed. All else is judged
+// reviewRights ends a connection whose will, groups or replays are no longer allowed. All else is judged
 // message by message.
 func (w *writer) reviewRights() {
 	if w.willIsDenied() {
 		w.end(forbidden("the will's topic is no longer allowed"))
 	}
 	w.mu.Lock()
+	w.reviewReplays()
 	groups := w.session.Groups()
 	w.mu.Unlock()
 	if pattern, barred := w.barredGroup(groups); barred {

@@ -68,13 +68,25 @@ type Broker struct {
 	seats, replays places
 	crew           crew
 	board          *sys.Board
+	// watchers follow the Gate's rules until stopWatchers is called.
+	watchers     sync.WaitGroup
+	stopWatchers context.CancelFunc
 }
 
 // Start comes before the first Serve.
-func (b *Broker) Start() { b.crew.jobs, b.board = make(chan func()), sys.NewBoard(b.figures) }
+func (b *Broker) Start() {
+	b.crew.jobs, b.board = make(chan func()), sys.NewBoard(b.figures)
+	var ctx context.Context
+	ctx, b.stopWatchers = context.WithCancel(context.Background())
+	b.watchers.Go(func() { b.Gate.WatchLists(ctx, b.Logger) })
+}
 
 // Close follows the return of the last Serve.
-func (b *Broker) Close() { b.crew.close() }
+func (b *Broker) Close() {
+	b.stopWatchers()
+	b.watchers.Wait()
+	b.crew.close()
+}
 
 type conn struct {
 	*Broker
@@ -102,6 +114,10 @@ type conn struct {
 	// reviewed means that the rules have changed since. serving is nil until the connect is done.
 	reviewed atomic.Bool
 	serving  atomic.Pointer[writer]
+	// refusedReplays is counted by the reader. replaysReviewed, under the writer's lock, is the
+	// edition of the rules by which the session's replays were last judged.
+	refusedReplays  int
+	replaysReviewed uint64
 
 	// will is nil if there is none. announced means that the client has published to its
 	// topic on an island, and provisional that an island has accepted the connect.

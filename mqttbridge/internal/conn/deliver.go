@@ -42,6 +42,7 @@ func (w *writer) deliver() (more bool, err error) {
 	now, run := w.source.Store().SteadyNow(), tally{}
 	defer run.moveTo(&w.Meters.Out)
 	w.deliverSys(&run)
+	w.reviewReplays()
 	// A connection that is to end may have lost its lanes without a word.
 	for len(w.out) < limits.WriteBytes && w.bulk == nil && w.ctx.Err() == nil {
 		switch d, step := w.session.Next(now); step {

@@ -118,12 +118,26 @@ func (r *reader) grant(w wish, answer *request) error {
 		return notInGroup(w.pattern)
 	case !shared && !r.pass.MaySubscribe(filter):
 		return forbidden("%.200q is not allowed", filter)
-	case w.replay != nil && !answer.replays:
+	case w.replay != nil:
+		if err := r.grantReplay(filter, answer); err != nil {
+			return err
+		}
+	}
+	r.roster.add(strings.Clone(w.pattern), &r.Meters)
+	return nil
+}
+
+// grantReplay takes one place among the node's replays for all filters of a SUBSCRIBE.
+func (r *reader) grantReplay(filter string, answer *request) error {
+	if refusal, refused := r.checkReplay(filter); refused {
+		r.logRefusedReplay(refusal)
+		return refusal
+	}
+	if !answer.replays {
 		if answer.replays = r.writer.askReplay(); !answer.replays {
 			return overLimit("this node has its limit of %d replays under way (--max-replays): try again", r.Limits.Replays)
 		}
 	}
-	r.roster.add(strings.Clone(w.pattern), &r.Meters)
 	return nil
 }
 

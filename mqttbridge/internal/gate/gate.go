@@ -14,6 +14,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/access"
+	"github.com/braidmq/braidmq/internal/acl"
+	"github.com/braidmq/braidmq/internal/clientcert"
 	"github.com/braidmq/braidmq/internal/passwd"
 )
 
@@ -26,11 +28,13 @@ type Gate struct {
 	// mu orders a new pass and a change of the rules.
 	mu     sync.Mutex
 	passes map[*Pass]struct{}
+	// reloaded is closed and replaced when the rules change.
+	reloaded chan struct{}
 }
 
 // New returns a gate that goes by rules and hooks.
 func New(rules *access.Rules, hooks *Hooks) *Gate {
-	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passes: map[*Pass]struct{}{}}
+	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passes: map[*Pass]struct{}{}, reloaded: make(chan struct{})}
 	g.rules.Store(rules)
 	return g
 }
@@ -53,7 +57,8 @@ func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
 		name: string(a.Connect.Connect.Username), password: string(a.Connect.Connect.Password),
 	}
 	if secure, ok := accept.Beneath[*tls.Conn](a.Socket); ok {
-		p.chain, a.Socket = secure.ConnectionState().PeerCertificates, secure
+		handshake := secure.ConnectionState()
+		p.chain, p.handshakeExpires, a.Socket = handshake.PeerCertificates, clientcert.Expiry(handshake.VerifiedChains), secure
 	}
 	var err error
 	if p.hooked, err = g.hooks.connect(a); err != nil {
@@ -74,15 +79,31 @@ func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
 // enter reports false if the rules have changed meanwhile.
 func (g *Gate) enter(p *Pass, rules *access.Rules) bool {
 	p.hooked.rename(p.User)
-	p.rights.Store(rules.ACL.For(p.User, p.client))
+	p.setRights(rules)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.rules.Load() != rules {
 		return false
 	}
 	g.passes[p] = struct{}{}
-	p.watchExpiry()
+	p.expiry.set(p.expires, p.revoke)
 	return true
+}
+
+func (g *Gate) checksPasswords(rules *access.Rules) bool {
+	return rules.ChecksPasswords() || g.hooks.authenticates
+}
+
+// rightsOf relies on this: a node that checks any credential gives no client a name that it has only claimed.
+func (g *Gate) rightsOf(rules *access.Rules, user, client string) *acl.Rights {
+	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: g.checksPasswords(rules) || rules.ChecksCertificates()})
+}
+
+// NextReload is closed once other rules are in force.
+func (g *Gate) NextReload() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.reloaded
 }
 
 // Reload puts rules in force, and returns once every pass has been judged by them.
@@ -93,12 +114,14 @@ func (g *Gate) Reload(ctx context.Context, rules *access.Rules) {
 	}
 	g.mu.Lock()
 	g.rules.Store(rules)
+	close(g.reloaded)
+	g.reloaded = make(chan struct{})
 	passes := slices.Collect(maps.Keys(g.passes))
 	g.mu.Unlock()
 
 	// Hashes and hooks may be slow, and must not hold up what can be said at once.
 	for _, p := range passes {
-		p.rights.Store(rules.ACL.For(p.User, p.client))
+		p.setRights(rules)
 	}
 	var slow []*Pass
 	check := g.rechecker()

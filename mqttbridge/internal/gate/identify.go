@@ -9,21 +9,25 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/access"
+	"github.com/braidmq/braidmq/internal/clientcert"
 	"github.com/braidmq/braidmq/internal/passwd"
 	"github.com/braidmq/braidmq/internal/webtoken"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-var errAnonymous = codec.Because(packets.ErrNotAuthorized, "this node admits no client without credentials")
+var (
+	errAnonymous        = codec.Because(packets.ErrNotAuthorized, "this node admits no client without credentials")
+	errCertificateAlone = codec.Because(packets.ErrNotAuthorized,
+		"this node checks passwords, so a certificate alone does not log in: send a password too, or give the node --certificate-login")
+)
 
 type identity struct {
 	// User is "" for an anonymous client.
 	User string
 	// Unchecked means that the node has no rules at all, and so knows no users.
 	Unchecked bool
-	// expires is zero unless a token has proved it.
-	expires time.Time
-	// These follow each reload, and only a reload reads them.
+	// These follow each reload, and once the client is admitted only a reload reads them.
+	expires            expiry
 	byPassword, byHook bool
 }
 
@@ -48,16 +52,43 @@ func (g *Gate) rechecker() checker {
 
 func wrong(cause error) error { return codec.Because(packets.ErrBadUsernameOrPassword, cause.Error()) }
 
-// identify goes by the first that applies of: certificate, token, password file, hooks.
+// identify checks every credential of a client that is logging in.
 func (p *Pass) identify(ctx context.Context, rules *access.Rules, check checker) (identity, error) {
+	expires, err := p.checkCertificate(rules)
+	if err != nil {
+		return identity{}, notAuthorized(err)
+	}
+	id, err := p.findUser(ctx, rules, check)
+	id.expires.certificate = expires
+	return id, err
+}
+
+func notAuthorized(cause error) error { return codec.Because(packets.ErrNotAuthorized, cause.Error()) }
+
+func (p *Pass) showsCertificate(rules *access.Rules) bool {
+	return rules.ChecksCertificates() && len(p.chain) > 0
+}
+
+// checkCertificate returns when the client's certificate expires, or zero if it has none that counts.
+func (p *Pass) checkCertificate(rules *access.Rules) (time.Time, error) {
+	if !p.showsCertificate(rules) {
+		return p.handshakeExpires, nil
+	}
+	return rules.Certificates.Verify(p.chain, time.Now())
+}
+
+// findUser goes by the password wherever the node checks passwords, and by the certificate's
+// name only where it may do without one. The certificate has been verified.
+func (p *Pass) findUser(ctx context.Context, rules *access.Rules, check checker) (identity, error) {
+	checksPasswords := p.gate.checksPasswords(rules)
 	switch {
-	case rules.ChecksCertificates() && len(p.chain) > 0:
-		user, err := rules.Certificates.User(p.chain, time.Now())
+	case p.showsCertificate(rules) && (!checksPasswords || rules.CertificateLogin && p.password == ""):
+		user, err := clientcert.User(p.chain[0])
 		if err != nil {
-			return identity{}, codec.Because(packets.ErrNotAuthorized, err.Error())
+			return identity{}, notAuthorized(err)
 		}
 		return identity{User: user}, nil
-	case rules.ChecksPasswords() || p.gate.hooks.authenticates:
+	case checksPasswords:
 		return p.checkPassword(ctx, rules, check)
 	case rules.ChecksCertificates(): // a name that nothing proves must not pass for a certificate's
 		return anonymous(rules)
@@ -67,12 +98,13 @@ func (p *Pass) identify(ctx context.Context, rules *access.Rules, check checker)
 	return identity{Unchecked: true}, nil
 }
 
+// checkPassword goes by the first that applies of: token, password file, hooks.
 func (p *Pass) checkPassword(ctx context.Context, rules *access.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
 		user, expires, err := rules.Tokens.Verify(p.password, time.Now())
 		if err == nil {
-			return identity{User: user, expires: expires}, nil
+			return identity{User: user, expires: expiry{token: expires}}, nil
 		} else if !errors.Is(err, webtoken.ErrNotAToken) {
 			badToken = err
 		}
@@ -83,7 +115,11 @@ func (p *Pass) checkPassword(ctx context.Context, rules *access.Rules, check che
 			return identity{User: user, byHook: true}, nil
 		}
 	}
-	if p.name == "" && badToken == nil {
+	switch certified := p.showsCertificate(rules); {
+	case p.name != "" || badToken != nil || certified && p.password != "":
+	case certified && !rules.Anonymous:
+		return identity{}, errCertificateAlone
+	default:
 		return anonymous(rules)
 	}
 	err := check(ctx, rules.Passwords, p.name, p.password)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -11,14 +12,12 @@ import (
 
 	"github.com/braidmq/braidmq/internal/access"
 	"github.com/braidmq/braidmq/internal/acl"
+	"github.com/braidmq/braidmq/internal/clientcert"
 	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-var (
-	errExpired   = codec.Because(packets.ErrMaxConnectTime, "the JWT has expired")
-	errOtherUser = errors.New("they now stand for another user")
-)
+var errOtherUser = errors.New("they now stand for another user")
 
 // Pass is one connection's leave to be there. It is safe for concurrent use.
 type Pass struct {
@@ -31,10 +30,13 @@ type Pass struct {
 	name, password string
 	chain          []*x509.Certificate
 	hooked         *hooked
+	// handshakeExpires is zero unless an embedder's own tls.Config has verified the chain.
+	handshakeExpires time.Time
 
 	rights  atomic.Pointer[acl.Rights]
+	edition atomic.Uint64
 	revoked atomic.Bool
-	expiry  *time.Timer
+	expiry  expiryTimer
 }
 
 // Restricted reports whether any topic could be denied.
@@ -43,8 +45,20 @@ func (p *Pass) Restricted() bool { return p.rights.Load() != nil || p.gate.hooks
 // Revoked reports whether the credentials have stopped holding.
 func (p *Pass) Revoked() bool { return p.revoked.Load() }
 
-// MayRead judges a delivery.
+func (p *Pass) setRights(rules *access.Rules) {
+	p.rights.Store(p.gate.rightsOf(rules, p.User, p.client))
+	p.edition.Add(1)
+}
+
+// Edition is above zero, and rises with each reload.
+func (p *Pass) Edition() uint64 { return p.edition.Load() }
+
+// MayRead judges a delivery. One from a topic's history has acl.ReplayPrefix before its name,
+// which no other has: no filter reaches a topic that starts so.
 func (p *Pass) MayRead(name string) bool {
+	if plain, replayed := strings.CutPrefix(name, acl.ReplayPrefix); replayed {
+		return p.rights.Load().MayReplay(plain) && p.hooked.allows(plain, false) && p.hooked.allows(name, false)
+	}
 	return p.rights.Load().MayRead(name) && p.hooked.allows(name, false)
 }
 
@@ -62,11 +76,8 @@ func (p *Pass) MayJoin(filter string) bool {
 	return p.rights.Load().MayReadAll(filter) && p.MaySubscribe(filter)
 }
 
-func (p *Pass) watchExpiry() {
-	if !p.expires.IsZero() {
-		p.expiry = time.AfterFunc(time.Until(p.expires), func() { p.revoke(errExpired) })
-	}
-}
+// HasReplayRule reports whether the ACL file lets a replay of a filter start.
+func (p *Pass) HasReplayRule(filter string) bool { return p.rights.Load().HasReplayRule(filter) }
 
 func (p *Pass) revoke(verdict error) {
 	p.revoked.Store(true)
@@ -74,12 +85,17 @@ func (p *Pass) revoke(verdict error) {
 }
 
 func (p *Pass) judgeAgain(ctx context.Context, rules, old *access.Rules, check checker) {
-	now, err := p.identity, error(nil)
-	switch {
-	case !p.gate.holds(p) || p.Revoked():
+	if !p.gate.holds(p) || p.Revoked() {
 		return
-	case !p.byPassword || !rules.Passwords.Has(p.name) || rules.Passwords.Rehashed(old.Passwords, p.name):
-		now, err = p.identify(ctx, rules, check)
+	}
+	expires, err := p.checkCertificate(rules)
+	// A list that has run out stops logins. It says nothing new of a client that is already in.
+	if errors.Is(err, clientcert.ErrOutOfDate) {
+		err = nil
+	}
+	now := p.identity
+	if samePassword := p.byPassword && rules.Passwords.Has(p.name) && !rules.Passwords.Rehashed(old.Passwords, p.name); err == nil && !samePassword {
+		now, err = p.findUser(ctx, rules, check)
 		p.byPassword, p.byHook = now.byPassword, now.byHook
 	}
 	if err == nil && now.User != p.User {
@@ -90,6 +106,8 @@ func (p *Pass) judgeAgain(ctx context.Context, rules, old *access.Rules, check c
 	case err != nil:
 		p.revoke(codec.Because(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
 	default:
+		p.expires = expiry{token: now.expires.token, certificate: expires}
+		p.expiry.set(p.expires, p.revoke)
 		p.review(nil)
 	}
 }
@@ -106,8 +124,6 @@ func (p *Pass) Close(cause error, sessionEnds bool) {
 	p.gate.mu.Lock()
 	delete(p.gate.passes, p)
 	p.gate.mu.Unlock()
-	if p.expiry != nil {
-		p.expiry.Stop()
-	}
+	p.expiry.stop()
 	p.hooked.disconnect(cause, sessionEnds)
 }

@@ -38,10 +38,24 @@ func (s *Session) FeedReplay(page state.ReplayPage) { s.replayed = &page }
 
 // CutShort completes a ReadReplay that retention has overtaken. The connection must end
 // with an error. A session that is resumed goes on without the rest, and is told of a loss.
-func (s *Session) CutShort() {
-	scan := s.scans[0].Scan
+func (s *Session) CutShort() { s.cutReplay(s.scans[0]) }
+
+// CutReplays does as CutShort for each unfinished replay of which a filter is refused.
+func (s *Session) CutReplays(refused func(filter string) bool) {
+	for _, sub := range slices.Clone(s.scans) {
+		if sub.Scan.Pending && sub.Scan.Wording != 0 && refused(sub.Pattern) {
+			s.cutReplay(sub)
+		}
+	}
+}
+
+func (s *Session) cutReplay(sub *state.Subscription) {
+	if together(s.scans[0], sub) {
+		s.replayed = nil
+	}
+	scan := sub.Scan
 	scan.Pending, s.cutShort = false, true
-	s.moveReplay(scan)
+	s.moveReplay(*sub, scan)
 }
 
 func (s *Session) nextReplayed(now ident.SteadyTime) (parcel, Step) {
@@ -66,7 +80,7 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (parcel, Step) {
 	} else { // with its last message, so that a replay has ended once its client has it all
 		scan, s.replayed = page.Next, nil
 	}
-	s.moveReplay(scan)
+	s.moveReplay(*first, scan)
 	return p, Publish
 }
 
@@ -87,7 +101,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 		return s.leaveOut(meter.Expired)
 	case d.QoS == 0 && misleads:
 		return s.leaveOut(meter.Superseded)
-	case !s.mayRead(m):
+	case first.Scan.Wording == 0 && !s.mayRead(m), first.Scan.Wording != 0 && !s.mayReplay(m):
 		return s.leaveOut(meter.Denied)
 	case d.Meta != nil:
 		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
@@ -96,9 +110,8 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	return d
 }
 
-// moveReplay gives the present replay's subscriptions their new scan.
-func (s *Session) moveReplay(scan entry.Scan) {
-	first := *s.scans[0]
+// moveReplay gives a new scan to the subscriptions that have one replay with first.
+func (s *Session) moveReplay(first state.Subscription, scan entry.Scan) {
 	rest := s.scans[:0]
 	for _, sub := range s.scans {
 		if together(&first, sub) {
