@@ -19,8 +19,8 @@ import (
 
 var keepFormat = flag.Bool("keep-format", false, "write this release's data to testdata, if its format is not there yet")
 
-// The kept data must not age out, and has an origin log.
-var keptFlags = []string{"--retention-age", "876000h", "--ack", "local"}
+// The kept data has an origin log. It is far older than this retention, which must not count the time since.
+var keptFlags = []string{"--retention-age", "10m", "--ack", "local"}
 
 var (
 	keptProducer = mqtttest.Options{ID: "meter", Version: 5, Properties: packets.Properties{User: mqtttest.Users(extension.Producer, "meter")}}
@@ -46,12 +46,22 @@ func TestDataOfEveryFormatOpensWhole(t *testing.T) {
 		check(t, os.CopyFS(n.DataDir(), os.DirFS(filepath.Join(kept, "data"))))
 		n.StartAlone(keptFlags...)
 		expectKeptData(t, c, "unshipped")
+		expectHistoryKept(t, n)
 
 		n.Kill()
 		n.Wipe()
-		operate(t, 0, "checksums match", "restore", filepath.Join(kept, "backup.tar"), "--data", n.DataDir())
+		operate(t, 0, "a lower --retention-size or --retention-age would drop the oldest", "restore", filepath.Join(kept, "backup.tar"), "--data", n.DataDir())
 		n.StartAlone(keptFlags...)
 		expectKeptData(t, c)
+		expectHistoryKept(t, n)
+	}
+}
+
+func expectHistoryKept(t *testing.T, n *clustertest.Node) {
+	t.Helper()
+	setTimers(t, n, "short", 1).awaitOver([]*clustertest.Node{n}) // Retention has now had its turn.
+	if floor := status(t, n).Retention.FloorPosition; floor != 0 {
+		t.Errorf("the history up to position %d was dropped", floor)
 	}
 }
 

@@ -32,6 +32,10 @@ type DataReport struct {
 	// The Raft log may hold more.
 	Position  uint64    `json:"position"`
 	Committed time.Time `json:"committed,omitzero"`
+	// HistorySeconds and HistoryBytes are the age and the size of what can be replayed. The time since
+	// Committed does not add to that age. A node that starts with a lower retention drops the oldest.
+	HistorySeconds float64 `json:"history_seconds"`
+	HistoryBytes   uint64  `json:"history_bytes"`
 	// Others are the other members.
 	Others []string `json:"others"`
 }
@@ -129,6 +133,13 @@ func describe(stopped replication.Config) (DataReport, error) {
 	}
 	if head.Time != 0 {
 		report.Committed = head.Time.Time().UTC()
+	}
+	if r := stopped.Store.Retention(); err == nil && r.Floor.Position < r.Tail.Position {
+		var oldest []*state.Message
+		if oldest, err = stopped.Store.Messages([]ident.Position{r.Floor.Position + 1}); err == nil {
+			report.HistorySeconds = float64(head.RunTime()-stopped.Store.Skips().RunTime(oldest[0].Time)) / 1000
+			report.HistoryBytes = uint64(r.Tail.Size - r.Floor.Size)
+		}
 	}
 	for _, seat := range survey.Seats {
 		if seat.ID != survey.Self {

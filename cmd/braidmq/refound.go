@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/braidmq/braidmq/node"
@@ -135,6 +137,10 @@ func printData(w io.Writer, r node.DataReport) {
 	fmt.Fprintf(w, "node      %s\ncluster   %s\nterm      %d\nindex     %d\n", r.NodeID, r.Generation, r.Term, r.Index)
 	if !r.Committed.IsZero() {
 		fmt.Fprintf(w, "position  %d or later, at %s\n", r.Position, r.Committed.Format(time.RFC3339))
+	}
+	if r.HistoryBytes > 0 {
+		fmt.Fprintf(w, "history   %s over %s; a lower --retention-size or --retention-age would drop the oldest\n",
+			humanize.IBytes(r.HistoryBytes), time.Duration(math.Ceil(r.HistorySeconds))*time.Second)
 	}
 	if len(r.Others) > 0 {
 		fmt.Fprintf(w, "others    %s\n", strings.Join(r.Others, ", "))
