@@ -142,13 +142,3 @@ func TestNodeOfAnotherClusterExitsAndHarmsNeither(t *testing.T) {
 		expectDelivery(t, c)
 	}
 }
-
-func TestWipedNodeWithoutJoinExitsWhenItsClusterCalls(t *testing.T) {
-	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
-	seed := c.Nodes[0]
-	seed.Kill()
-	seed.Wipe()
-	seed.StartAlone()
-	expectRefusal(t, seed, "start with --join")
-}

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/node"
@@ -17,13 +18,8 @@ import (
 
 func TestNodeIsAliveButNotReadyUntilItsClusterForms(t *testing.T) {
 	config := newConfig(t, "a")
-	nobody := holdPort(t)
-	go func() { // hangs up, so that the node does not wait out a handshake
-		for conn, err := nobody.Accept(); err == nil; conn, err = nobody.Accept() {
-			_ = conn.Close()
-		}
-	}()
-	config.Join, config.Expect = []string{nobody.Addr().String()}, 2
+	config.Cluster = clustertest.ReserveAddr(t)
+	config.Join, config.Expect = []string{config.Cluster}, 2
 	a := launch(t, config)
 
 	if !get[map[string]bool](t, a, "/healthz")["alive"] {

@@ -142,14 +142,15 @@ func open(config Config) (_ *Replicator, err error) {
 	}
 	r.mux = link.Serve(config.Listener, config.Host.Dial, keys, r.directory, config.Logger)
 	r.agent, err = membership.Start(membership.Config{
-		Directory: r.directory,
-		Mux:       r.mux,
-		Seeds:     config.Join,
-		Expect:    config.Expect,
-		CaughtUp:  func() bool { return r.inQuorum() == nil },
-		Owes:      r.owesCluster,
-		Now:       config.Host.Now,
-		Logger:    config.Logger,
+		Directory:     r.directory,
+		Mux:           r.mux,
+		Seeds:         config.Join,
+		Expect:        config.Expect,
+		EphemeralPort: config.EphemeralPort,
+		CaughtUp:      func() bool { return r.inQuorum() == nil },
+		Owes:          r.owesCluster,
+		Now:           config.Host.Now,
+		Logger:        config.Logger,
 	})
 	return r, err
 }

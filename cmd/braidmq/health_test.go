@@ -22,13 +22,14 @@ func TestHealthNeedsNoTokenAndTakesAWildcard(t *testing.T) {
 
 func TestHealthSaysWhyNotAndWaits(t *testing.T) {
 	t.Parallel()
-	first := launch(t, node.Config{NodeID: "a", DataDir: t.TempDir(), Join: []string{deadAddress(t)}, Expect: 2})
+	other := launch(t, node.Config{NodeID: "b", DataDir: t.TempDir(), Join: []string{deadAddress(t)}})
+	first := launch(t, node.Config{NodeID: "a", DataDir: t.TempDir(), Join: []string{other.ClusterAddr()}, Expect: 2})
 	waiting := begin(t, "health", "--http", first.HTTPAddr(), "--wait", "5m")
 	o := braidmq(t, "health", "--http", first.HTTPAddr(), "--json", "--wait", "1ms")
 	o.expectOneLine(t, "not ready", "not yet joined")
 	if !strings.HasPrefix(o.stdout, `{"ready":false,"problem":"not ready: `) {
 		t.Errorf("printed %q", o.stdout)
 	}
-	launch(t, node.Config{NodeID: "b", DataDir: t.TempDir(), Join: []string{first.ClusterAddr()}, Expect: 2})
+	launch(t, node.Config{NodeID: "c", DataDir: t.TempDir(), Join: []string{first.ClusterAddr()}, Expect: 2})
 	waiting.stdout.await(t, "ready\n")
 }

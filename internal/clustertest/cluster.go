@@ -51,6 +51,17 @@ type Cluster struct {
 // Start returns a cluster whose nodes are all ready.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
+	c := New(t, options)
+	for _, n := range c.Nodes {
+		n.Start()
+	}
+	c.AwaitSettled()
+	return c
+}
+
+// New returns a cluster whose nodes have not been started.
+func New(t testing.TB, options Options) *Cluster {
+	t.Helper()
 	if options.Delay != 0 && !options.Faults {
 		t.Fatal("Options.Delay needs Options.Faults")
 	}
@@ -58,10 +69,6 @@ func Start(t testing.TB, options Options) *Cluster {
 	for i := range options.Nodes {
 		c.Add("n" + strconv.Itoa(i+1))
 	}
-	for _, n := range c.Nodes {
-		n.Start()
-	}
-	c.AwaitSettled()
 	return c
 }
 

@@ -87,14 +87,14 @@ func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, 
 // Handle routes the connections for purpose to handler.
 func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpose, handler) }
 
-// Stranger is a call from another cluster, and the node that it was meant for.
+// Stranger is a call from a cluster that this node is not in, and the node that it was meant for.
 type Stranger struct {
 	From       member.Peer
 	Generation ident.Generation
 	To         member.ID
 }
 
-// Strangers gives some of the calls that were refused for coming from another cluster.
+// Strangers gives some of the calls from other clusters. While this node has no cluster, that is any cluster.
 func (m *Mux) Strangers() <-chan Stranger { return m.strangers }
 
 // Close closes every connection and waits for the handlers.
@@ -111,11 +111,12 @@ func (m *Mux) serve(socket net.Conn) {
 	err := errors.Join(conn.SetDeadline(time.Now().Add(handshakeTimeout)), explain(readGreeting(conn, &h)))
 	stored, _ := m.handlers.Load(h.Purpose)
 	handler, _ := stored.(Handler)
+	generation := m.directory.Generation()
 	if err == nil {
-		w := welcome{Protocol: protocol, Generation: m.directory.Generation(), From: m.directory.Self(), Serving: handler != nil}
+		w := welcome{Protocol: protocol, Generation: generation, From: m.directory.Self(), Serving: handler != nil}
 		err = errors.Join(writeGreeting(conn, w), agree(h, w), conn.SetDeadline(time.Time{}))
 	}
-	if errors.Is(err, ErrOtherCluster) {
+	if h.Generation != 0 && h.Generation != generation {
 		select {
 		case m.strangers <- Stranger{From: h.From, Generation: h.Generation, To: h.To}:
 		default: // it will call again

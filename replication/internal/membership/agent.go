@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -38,6 +37,8 @@ type Config struct {
 	Seeds []string
 	// Expect is how many nodes found a new cluster, or zero to found none with others.
 	Expect int
+	// EphemeralPort says that the system chose this node's port, so no former peer can know it.
+	EphemeralPort bool
 	// CaughtUp reports whether this node has applied what the cluster has committed.
 	CaughtUp func() bool
 	Now      func() time.Time
@@ -50,8 +51,9 @@ type Config struct {
 // Agent speaks for one node.
 type Agent struct {
 	Config
-	gossip *gossip.Gossip
-	group  atomic.Pointer[consensus.Group]
+	started time.Time
+	gossip  *gossip.Gossip
+	group   atomic.Pointer[consensus.Group]
 	// founders is who this node would found a cluster with.
 	founders atomic.Pointer[[]member.ID]
 	// seating allows one change of seats at a time.
@@ -68,12 +70,17 @@ type Agent struct {
 }
 
 // Start begins to gossip and to answer peers.
-func Start(config Config) (*Agent, error) {
-	g, err := gossip.Start(config.Directory.Self(), config.Mux, config.Logger)
-	if err != nil {
+func Start(config Config) (_ *Agent, err error) {
+	a := &Agent{Config: config, started: time.Now(), noted: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
+	if err := a.checkUnclaimed(); err != nil {
 		return nil, err
 	}
-	a := &Agent{Config: config, gossip: g, noted: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
+	if a.gossip, err = gossip.Start(config.Directory.Self(), config.Mux, config.Logger); err != nil {
+		return nil, err
+	}
+	if len(config.Seeds) == 0 {
+		a.founders.Store(&[]member.ID{config.Directory.Self().ID})
+	}
 	a.dismissed, a.dismiss = context.WithCancel(context.Background())
 	config.Mux.Handle(link.Control, a.answer)
 	return a, nil
@@ -121,9 +128,15 @@ func (a *Agent) Members(seats []member.Seat) []member.Member {
 // cluster refuses the node for good.
 func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
 	a.group.Store(group)
+	var calling sync.WaitGroup
+	defer calling.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	calling.Go(func() { a.callMembers(ctx, group) })
+
 	self := a.Directory.Self().ID
 	for pause := time.Duration(0); wake.After(ctx, pause); {
-		if err := a.meet(ctx); err != nil {
+		if _, err := a.meet(ctx); err != nil {
 			a.note(slog.LevelWarn, "a --join address is not a peer", err.Error())
 		}
 		leader := group.Leader()
@@ -147,28 +160,6 @@ func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
 	return nil
 }
 
-// WatchStrangers stops a node that lost its disk and, having no --join, founded a
-// cluster of its own while its real one still calls for it. Until the first call
-// nothing can tell, so this does not wait for a round of Run.
-func (a *Agent) WatchStrangers(ctx context.Context, group *consensus.Group) error {
-	var warned time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case s := <-a.Mux.Strangers():
-			if name := s.To.Name(); name == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && len(group.Seats()) == 1 && !a.Directory.hasLeft(s.Generation) {
-				return fmt.Errorf("this node is a cluster of its own, but the cluster at %s has a member %q at this address: "+
-					"move the data directory aside (what this node acknowledged is only there) and start with --join %[1]s", s.From.Addr, name)
-			}
-			if time.Since(warned) > time.Minute {
-				warned = time.Now()
-				a.Logger.Warn("refused a peer of another cluster", "peer", s.From.ID.Name(), "address", s.From.Addr)
-			}
-		}
-	}
-}
-
 func (a *Agent) forgetDeparted(group *consensus.Group) {
 	alive := a.gossip.Alive()
 	for id := range a.Directory.peers() {
@@ -178,9 +169,17 @@ func (a *Agent) forgetDeparted(group *consensus.Group) {
 	}
 }
 
+// findings are the outcome of one round of questions.
+type findings struct {
+	seeds []seed
+	// answers are by the address that was asked.
+	answers map[string]description
+}
+
 // meet brings into the gossip every seed and known peer that is not in it. Its
 // error names a seed of another cluster, if that is all that answers.
-func (a *Agent) meet(ctx context.Context) error {
+func (a *Agent) meet(ctx context.Context) (findings, error) {
+	found := findings{answers: map[string]description{}}
 	alive := a.gossip.Alive()
 	inGossip := map[string]bool{}
 	for _, p := range alive {
@@ -194,7 +193,10 @@ func (a *Agent) meet(ctx context.Context) error {
 		}
 	}
 	if group := a.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Seats()) {
-		for _, addr := range resolve(ctx, a.Seeds) {
+		found.seeds = resolve(ctx, a.Seeds)
+	}
+	for _, s := range found.seeds {
+		for _, addr := range s.addrs {
 			if !inGossip[addr] {
 				targets[addr] = true
 			}
@@ -203,11 +205,17 @@ func (a *Agent) meet(ctx context.Context) error {
 
 	var (
 		asking          sync.WaitGroup
+		answersMu       sync.Mutex
 		foreign, locked atomic.Pointer[error]
 	)
 	for addr, isSeed := range targets {
 		asking.Go(func() {
 			d, err := a.describe(ctx, member.Peer{Addr: addr})
+			if err == nil {
+				answersMu.Lock()
+				found.answers[addr] = d
+				answersMu.Unlock()
+			}
 			if err == nil && d.Peer != alive[d.Peer.ID] {
 				err = a.gossip.Join(d.Peer)
 			}
@@ -228,23 +236,9 @@ func (a *Agent) meet(ctx context.Context) error {
 		})
 	}
 	if err := foreign.Load(); err != nil && len(a.gossip.Alive()) == 1 {
-		return fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
+		return found, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
 	}
-	return nil
-}
-
-// resolve turns each name into all of its addresses, as a headless service has many.
-func resolve(ctx context.Context, seeds []string) []string {
-	var addrs []string
-	for _, seed := range seeds {
-		host, port, _ := net.SplitHostPort(seed)
-		// A name that does not resolve is a peer that is not up yet.
-		ips, _ := net.DefaultResolver.LookupHost(ctx, host)
-		for _, ip := range ips {
-			addrs = append(addrs, net.JoinHostPort(ip, port))
-		}
-	}
-	return addrs
+	return found, nil
 }
 
 func (a *Agent) note(level slog.Level, message, detail string) {

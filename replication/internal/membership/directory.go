@@ -44,7 +44,12 @@ type card struct {
 	Former    []ident.Generation `json:"former,omitempty"`
 	Standing  Standing           `json:"standing,omitempty"`
 	ClockLead time.Duration      `json:"clock_lead_ns,omitempty"`
+	// Claimed says that the node last stopped because another cluster called it as its member.
+	Claimed bool `json:"claimed,omitempty"`
 }
+
+// joined reports whether the node belongs to a cluster that it did not found.
+func (c *card) joined() bool { return c.Generation != 0 && c.Founders == nil }
 
 // Standing is what a node last knew of its own state.
 type Standing string
@@ -105,7 +110,7 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, arrival Arrival
 		return nil, fmt.Errorf("%s is node %s's and the Raft log is node %s's: the data directory is mixed from two", path, d.card.Self.ID, owner)
 	case used:
 		d.card.Founders = nil
-	case !sameLog || name != was || !arrival.Joining:
+	case !sameLog || name != was || !arrival.Joining && !d.card.joined():
 		// A log that was lost took its votes with it, so its ID is never used again.
 		// One that is merely empty keeps its ID: other founders may be counting on it.
 		d.card = card{Self: member.Peer{ID: member.NewID(name)}}
@@ -157,6 +162,19 @@ func (d *Directory) ClockLead() time.Duration {
 func (d *Directory) SetClockLead(lead time.Duration) error {
 	d.mu.Lock()
 	d.card.ClockLead, d.dirty = lead, true
+	d.mu.Unlock()
+	return d.save()
+}
+
+func (d *Directory) claimed() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.card.Claimed
+}
+
+func (d *Directory) setClaimed(claimed bool) error {
+	d.mu.Lock()
+	d.card.Claimed, d.dirty = claimed, true
 	d.mu.Unlock()
 	return d.save()
 }

@@ -1,0 +1,139 @@
+package membership
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/replication/internal/link"
+)
+
+// A node with an empty disk cannot tell whether it is new or has lost its data. Members keep
+// calling every other member, so the node listens this long for a call before it founds a cluster.
+const (
+	// listenOnLoopback is five rounds of calls, which on one machine fail or succeed at once.
+	listenOnLoopback = 5 * eagerRound
+	// listenOnNetwork also outlasts a call that began while this node's machine was down, and
+	// takes three seconds to time out.
+	listenOnNetwork = 5 * time.Second
+)
+
+// listeningTime is how long former peers may need to call this node after it has started.
+func (a *Agent) listeningTime() time.Duration {
+	host, _, _ := net.SplitHostPort(a.Directory.Self().Addr)
+	switch {
+	case a.EphemeralPort:
+		return 0
+	case host == "localhost" || net.ParseIP(host).IsLoopback():
+		return listenOnLoopback
+	}
+	return listenOnNetwork
+}
+
+// callMembers keeps a connection open to every other member until ctx ends. A member whose
+// process ends is thus called again within a round, whether or not there is a leader, and
+// however slow the other members are.
+func (a *Agent) callMembers(ctx context.Context, group *consensus.Group) {
+	var (
+		calls   sync.WaitGroup
+		calling sync.Map // member.ID → struct{}
+	)
+	defer calls.Wait()
+	for wake.Beat(ctx, eagerRound) {
+		for _, seat := range group.Seats() {
+			if seat.ID == a.Directory.Self().ID {
+				continue
+			}
+			if _, busy := calling.LoadOrStore(seat.ID, struct{}{}); !busy {
+				calls.Go(func() {
+					defer calling.Delete(seat.ID)
+					a.holdConnection(ctx, seat.ID)
+				})
+			}
+		}
+	}
+}
+
+// holdConnection connects to a member, asks nothing, and returns when the connection ends.
+func (a *Agent) holdConnection(ctx context.Context, id member.ID) {
+	conn, err := a.Mux.Dial(ctx, id, link.Control)
+	if err != nil {
+		return
+	}
+	conn = link.CloseWith(ctx, conn)
+	defer conn.Close()
+	if conn.SetDeadline(time.Now().Add(controlTimeout)) == nil {
+		_, _ = conn.Read(make([]byte, 1)) // The member sends nothing, so this only waits.
+	}
+}
+
+// pendingCall returns a call that this node has had from a cluster to which it does not belong.
+func (a *Agent) pendingCall() (call link.Stranger, called bool) {
+	if a.EphemeralPort { // Any call was meant for an earlier user of the port.
+		return call, false
+	}
+	select {
+	case call = <-a.Mux.Strangers():
+		return call, true
+	default:
+		return call, false
+	}
+}
+
+// WatchStrangers stops a node that lost its disk and founded a cluster of its own because none
+// of its former peers called in time. It returns an error when the first of them does.
+func (a *Agent) WatchStrangers(ctx context.Context, group *consensus.Group) error {
+	var warned time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case call := <-a.Mux.Strangers():
+			switch {
+			case call.Generation == a.Directory.Generation(): // The call came before this node joined the caller.
+			case a.claimedBy(call) && len(group.Seats()) == 1:
+				if err := a.Directory.setClaimed(true); err != nil {
+					a.Logger.Warn("cannot record that another cluster claims this node", "error", err)
+				}
+				return secondClusterError(call)
+			case time.Since(warned) > time.Minute:
+				warned = time.Now()
+				a.Logger.Warn("refused a peer of another cluster", "peer", call.From.ID.Name(), "address", call.From.Addr)
+			}
+		}
+	}
+}
+
+// checkUnclaimed keeps a node that WatchStrangers has stopped from serving between one restart
+// and the next call. It fails if the other cluster still calls.
+func (a *Agent) checkUnclaimed() error {
+	if !a.Directory.claimed() {
+		return nil
+	}
+	for timeout := time.After(a.listeningTime()); ; {
+		select {
+		case call := <-a.Mux.Strangers():
+			if a.claimedBy(call) {
+				return secondClusterError(call)
+			}
+		case <-timeout:
+			return a.Directory.setClaimed(false)
+		}
+	}
+}
+
+// claimedBy reports whether another cluster takes this node, which has no --join, for its member.
+// A cluster that this node was restored or recovered from has no such claim.
+func (a *Agent) claimedBy(call link.Stranger) bool {
+	return call.To.Name() == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && !a.Directory.hasLeft(call.Generation)
+}
+
+func secondClusterError(call link.Stranger) error {
+	return fmt.Errorf("this node is a cluster of its own, but the cluster at %s has a member %q at this address: "+
+		"move the data directory aside (what this node acknowledged is only there) and start with --join %[1]s", call.From.Addr, call.To.Name())
+}
