@@ -69,8 +69,23 @@ func expectHistoryKept(t *testing.T, n *clustertest.Node) {
 // Raft log, and the rest in an origin log.
 func keepData(t *testing.T, kept string) {
 	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: keptFlags, Faults: true})
+	n := c.Nodes[0]
+	_, sender := fillWithKeptData(t, c)
+	check(t, os.MkdirAll(kept, 0o750))
+	operate(t, 0, "sha256", "backup", filepath.Join(kept, "backup.tar"), "--http", n.HTTP)
+	c.Partition(n)
+	sender.Publish(mqtttest.Message("tail", "unshipped"))
+	n.Kill()
+	operate(t, 0, "Recovered", "recover", "--force", "--data", n.DataDir())
+	check(t, os.CopyFS(filepath.Join(kept, "data"), os.DirFS(n.DataDir())))
+}
+
+// fillWithKeptData writes what expectKeptData looks for. The client that it returns is connected
+// to the first node, and has a QoS 2 message that it has not released.
+func fillWithKeptData(t *testing.T, c *clustertest.Cluster) (estate, *mqtttest.Client) {
+	t.Helper()
 	n, other := c.Nodes[0], c.Nodes[1]
-	leaveEstate(t, n)
+	e := leaveEstate(t, n)
 	worker := mqtttest.Connect(t, n.MQTT, keptWorker)
 	worker.Subscribe(mqtttest.Filter("$share/workers/jobs"))
 	worker.Disconnect()
@@ -93,13 +108,7 @@ func keepData(t *testing.T, kept string) {
 
 	sender := mqtttest.Connect(t, n.MQTT, keptSender)
 	sender.ExpectAnswer(packets.Pubrec, sender.QueueWithID(exactlyOnce("once", "unreleased")))
-	check(t, os.MkdirAll(kept, 0o750))
-	operate(t, 0, "sha256", "backup", filepath.Join(kept, "backup.tar"), "--http", n.HTTP)
-	c.Partition(n)
-	sender.Publish(mqtttest.Message("tail", "unshipped"))
-	n.Kill()
-	operate(t, 0, "Recovered", "recover", "--force", "--data", n.DataDir())
-	check(t, os.CopyFS(filepath.Join(kept, "data"), os.DirFS(n.DataDir())))
+	return e, sender
 }
 
 func expectKeptData(t *testing.T, c *clustertest.Cluster, tail ...string) {

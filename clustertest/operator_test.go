@@ -15,7 +15,13 @@ import (
 // operate runs a command of the binary, and expects that exit status and that text in what it says.
 func operate(t testing.TB, wantStatus int, wantText string, args ...string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), clustertest.Binary(t), args...)
+	operateAs(t, clustertest.Binary(t), wantStatus, wantText, args...)
+}
+
+// operateAs is operate with another build.
+func operateAs(t testing.TB, binary string, wantStatus int, wantText string, args ...string) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), binary, args...)
 	said, err := cmd.CombinedOutput()
 	if cmd.ProcessState == nil || cmd.ProcessState.ExitCode() != wantStatus || !strings.Contains(string(said), wantText) {
 		t.Fatalf("braidmq %q: %v, want status %d and %q; it said:\n%s", args, err, wantStatus, wantText, said)

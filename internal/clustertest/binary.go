@@ -23,6 +23,8 @@ const module = "github.com/braidmq/braidmq"
 // binaries is where Main keeps the programs that it builds.
 var binaries string
 
+var errNoMain = errors.New("call clustertest.Main from TestMain")
+
 // Main runs the tests of a package that starts clusters. Call it from TestMain.
 func Main(m *testing.M) {
 	dir, err := os.MkdirTemp("", "braidmq-clustertest-")
@@ -53,7 +55,7 @@ var releaseBinary = sync.OnceValues(build)
 // build compiles cmd/braidmq, with the race detector if the test has it.
 func build() (string, error) {
 	if binaries == "" {
-		return "", errors.New("call clustertest.Main from TestMain")
+		return "", errNoMain
 	}
 	path := filepath.Join(binaries, "braidmq")
 	args := []string{"build", "-o", path}
@@ -63,12 +65,14 @@ func build() (string, error) {
 	if _, err := goCommand(append(args, module+"/cmd/braidmq")...); err != nil {
 		return "", err
 	}
-	root, err := goCommand("list", "-m", "-f", "{{.Dir}}", module)
+	root, err := moduleRoot()
 	if err != nil {
 		return "", err
 	}
 	return path, touchSources(root)
 }
+
+func moduleRoot() (string, error) { return goCommand("list", "-m", "-f", "{{.Dir}}", module) }
 
 func goCommand(args ...string) (string, error) {
 	output, err := exec.CommandContext(context.Background(), "go", args...).CombinedOutput()

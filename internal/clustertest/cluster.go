@@ -28,6 +28,8 @@ const Key = "the key of every test cluster"
 type Options struct {
 	// Nodes is the number of founders, which are named n1, n2…
 	Nodes int
+	// Binary is the program that nodes start with. It defaults to a build of this source tree.
+	Binary string
 	// Flags are given to every node.
 	Flags []string
 	// Faults allows Partition, Skew and Delay. The nodes then run as those of the
@@ -45,7 +47,6 @@ type Cluster struct {
 
 	t       testing.TB
 	options Options
-	binary  string
 }
 
 // Start returns a cluster whose nodes are all ready.
@@ -65,7 +66,10 @@ func New(t testing.TB, options Options) *Cluster {
 	if options.Delay != 0 && !options.Faults {
 		t.Fatal("Options.Delay needs Options.Faults")
 	}
-	c := &Cluster{t: t, options: options, binary: Binary(t)}
+	if options.Binary == "" {
+		options.Binary = Binary(t)
+	}
+	c := &Cluster{t: t, options: options}
 	for i := range options.Nodes {
 		c.Add("n" + strconv.Itoa(i+1))
 	}
@@ -75,7 +79,7 @@ func New(t testing.TB, options Options) *Cluster {
 // Add makes a node that joins the cluster once it is started.
 func (c *Cluster) Add(name string) *Node {
 	c.t.Helper()
-	n := &Node{Name: name, cluster: c, dir: c.t.TempDir(), faults: faults.Faults{Delay: c.options.Delay}}
+	n := &Node{Name: name, Binary: c.options.Binary, cluster: c, dir: c.t.TempDir(), faults: faults.Faults{Delay: c.options.Delay}}
 	n.Move()
 	n.SetKeys(Key)
 	c.t.Cleanup(n.cleanUp)

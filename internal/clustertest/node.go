@@ -25,6 +25,8 @@ type Node struct {
 	Name string
 	// MQTT, HTTP and Cluster are its addresses.
 	MQTT, HTTP, Cluster string
+	// Binary is the program that the node's next start runs.
+	Binary string
 
 	cluster *Cluster
 	dir     string
@@ -80,7 +82,7 @@ func (n *Node) StartAlone(flags ...string) {
 	}
 	own := []string{"--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster, "--cluster-key-file", n.keyPath()}
 	// Not the test's context: that ends before the clients' clean-up has run.
-	cmd := exec.CommandContext(context.Background(), c.binary, append(command, withoutOverridden(slices.Concat(own, flags))...)...)
+	cmd := exec.CommandContext(context.Background(), n.Binary, append(command, withoutOverridden(slices.Concat(own, flags))...)...)
 	log, logErr := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	orders, inErr := cmd.StdinPipe()
 	receipts, outErr := cmd.StdoutPipe()

@@ -32,6 +32,25 @@ func (c *Clients) live(name string, returns bool) {
 	})
 }
 
+// AwaitDeathAndDeparture waits until, among the connections that begin from now on, one has died
+// and one has left in order. The checker needs both, and a short run may have had neither.
+func (c *Clients) AwaitDeathAndDeparture() {
+	since := c.now()
+	c.await("the devices", func() error {
+		var died, left bool
+		c.note(func(h *history.History) {
+			for _, life := range h.Lives {
+				died = died || life.Began > since && life.Accepted && !life.Left
+				left = left || life.Began > since && life.Confirmed != 0
+			}
+		})
+		if !died || !left {
+			return fmt.Errorf("a device has died: %t, and one has left: %t", died, left)
+		}
+		return nil
+	})
+}
+
 func (c *Clients) liveOnce(life *history.Life, dice dice) error {
 	node, own := dice.pick(c.nodes), fmt.Sprint(life.Will.Sender, "/", life.Will.N)
 	will := mqtttest.Message(willPrefix+own, life.Will.String())

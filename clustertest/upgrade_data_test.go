@@ -1,0 +1,76 @@
+package clustertest_test
+
+import (
+	"net/http"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
+	t.Parallel()
+	previous, current := clustertest.PreviousRelease(t), clustertest.Binary(t)
+	flags := append(slices.Clone(keptFlags), "--retention-size", "1MiB")
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: previous, Flags: flags, Faults: true})
+	killed, stopped := c.Nodes[0], c.Nodes[1]
+
+	// These messages outlive their part of the log, because retention carries them over.
+	device, group := sleeper(t, killed, "patient", "carried/owed"), sleeper(t, killed, "crew", "$share/crew/carried/job")
+	mqtttest.Connect(t, killed.MQTT, mqtttest.Options{ID: "early"}).Publish(
+		mqtttest.Message("carried/owed", "owed"), mqtttest.Message("carried/job", "job"), mqtttest.Retained("carried/value", "value"))
+	flood(t, killed, "flood", 0, 2*limits.MiB/floodPayload)
+	awaitStatus(t, killed, "messages carried over", func(s api.Status) bool {
+		return s.Retention.CarriedOwedBytes > 0 && s.Retention.CarriedValueBytes > 0
+	})
+	expectCarried := func(c *clustertest.Cluster) {
+		t.Helper()
+		resume(t, c.Leader(), device).ExpectPayloads("owed")
+		resume(t, c.Leader(), group).ExpectPayloads("job")
+		expectValue(t, c, "carried/value", "value")
+	}
+
+	e, sender := fillWithKeptData(t, c)
+	backup := filepath.Join(t.TempDir(), "backup.tar")
+	operateAs(t, previous, 0, "sha256", "backup", backup, "--http", killed.HTTP)
+	other := mqtttest.Connect(t, stopped.MQTT, mqtttest.Options{ID: "other"})
+	c.Cut(func(_, _ *clustertest.Node) bool { return true })
+	sender.Publish(mqtttest.Message("tail", "unshipped"))
+	other.Publish(mqtttest.Message("other-tail", "unshipped"))
+	killed.Kill()
+	stopped.Stop()
+	c.Nodes[2].Kill()
+
+	c.Heal()
+	for _, n := range c.Nodes {
+		n.Binary = current
+		n.Start()
+	}
+	c.AwaitSettled()
+	awaitShipped(t, c.Nodes...)
+	expectKeptData(t, c, "unshipped")
+	expectLogged(t, c, map[string][]string{"other-tail": {"unshipped"}})
+	expectCarried(c)
+	for _, n := range c.Nodes {
+		awaitRules(t, n, limits.Rules)
+		if status(t, n).SnapshotsInstalled != 0 {
+			t.Errorf("%s was rebuilt, so its own data went untested", n.Name)
+		}
+		if code, body := fetch(t, n, "/v1/history?topic=owed&from="+url.QueryEscape(e.token)); code != http.StatusOK {
+			t.Errorf("%s answers a token of the previous release with %d %s", n.Name, code, body)
+		}
+	}
+
+	restored := clustertest.New(t, clustertest.Options{Nodes: 1, Flags: flags})
+	n := restored.Nodes[0]
+	operate(t, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
+	n.Start()
+	expectKeptData(t, restored)
+	expectCarried(restored)
+	awaitRules(t, n, limits.Rules)
+}
