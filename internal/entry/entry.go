@@ -27,7 +27,7 @@ type Entry struct {
 }
 
 // Op is one of *Publish, *Release, *Evict, *Connect, *Subscribe, *Unsubscribe,
-// *Progress, *Told, *Disconnect, *Pulse, *Missing and *Alive.
+// *Progress, *Told, *Disconnect, *Pulse, *Missing, *Alive and *DropWill.
 type Op interface {
 	kind() kind
 	append(b []byte) []byte
@@ -50,6 +50,7 @@ const (
 	kindPulse       kind = 10
 	kindMissing     kind = 11
 	kindAlive       kind = 12
+	kindDropWill    kind = 13
 )
 
 func (d *Decoder) newOp(k kind) Op {
@@ -79,6 +80,8 @@ func (d *Decoder) newOp(k kind) Op {
 		return new(Missing)
 	case kindAlive:
 		return new(Alive)
+	case kindDropWill:
+		return new(DropWill)
 	}
 	return nil
 }

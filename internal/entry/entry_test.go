@@ -120,6 +120,7 @@ var samples = []struct {
 	{"disconnect on an island", &entry.Disconnect{Progress: islandProgress}, "06", "01 00" + islandProgressBytes},
 	{"missing", &entry.Missing{}, "0b", ""},
 	{"alive", &entry.Alive{User: "u", Expiry: 60, WillDelay: 5, Will: entry.Publish{Topic: "t", Confirm: true}}, "0c", "0175 3c 05  08 00 0174 00"},
+	{"drop a will", &entry.DropWill{Of: ident.Epoch{Version: 1, Origin: 2}}, "0d", "0000000000000001 0000000000000002"},
 	{"pulse", &entry.Pulse{}, "0a", ""},
 	{"unsubscribe", &entry.Unsubscribe{Patterns: []string{"+", "t"}}, "04", "02 012b 0174"},
 	{"progress", progress, "05", progressBytes},
@@ -191,7 +192,7 @@ func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
 	for _, c := range []struct{ name, kind, body, want string }{
 		{"kind 0", "00", "", "unknown entry kind 0"},
-		{"the next kind", "0d", "", "unknown entry kind 13"},
+		{"the next kind", "0e", "", "unknown entry kind 14"},
 		{"publish", "01", "8001 00 0174 00", "unknown flags"},
 		{"QoS", "01", "00 03 0174 00", "out of range"},
 		{"connect", "02", "40 0000000000000000 0000000000000000 00", "unknown flags"},

@@ -79,6 +79,7 @@ func (b *Broker) Start() {
 	var ctx context.Context
 	ctx, b.stopWatchers = context.WithCancel(context.Background())
 	b.watchers.Go(func() { b.Gate.WatchLists(ctx, b.Logger) })
+	b.watchers.Go(func() { b.watchWills(ctx) })
 }
 
 // Close follows the return of the last Serve.

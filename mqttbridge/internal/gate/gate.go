@@ -99,6 +99,14 @@ func (g *Gate) rightsOf(rules *access.Rules, user, client string) *acl.Rights {
 	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: g.checksPasswords(rules) || rules.ChecksCertificates()})
 }
 
+// HasACL reports whether an ACL file is in force.
+func (g *Gate) HasACL() bool { return g.rules.Load().ACL != nil }
+
+// MayWrite judges a topic for a client that is not connected. Hooks cannot be asked about one.
+func (g *Gate) MayWrite(user, client, name string) bool {
+	return g.rightsOf(g.rules.Load(), user, client).MayWrite(name)
+}
+
 // NextReload is closed once other rules are in force.
 func (g *Gate) NextReload() <-chan struct{} {
 	g.mu.Lock()

@@ -67,8 +67,22 @@ func (m *Machine) deleteSession(d entry.Delete) error {
 	})
 }
 
-// sessionOp carries out what only the session's present connection may do.
+// sessionOp carries out an entry that changes an existing session.
 func (m *Machine) sessionOp(e entry.Entry) error {
+	drop, ok := e.Op.(*entry.DropWill)
+	if !ok {
+		return m.connectionOp(e)
+	}
+	s, err := m.session(e.Client)
+	if err == nil && s.Will.Armed && s.Epoch == drop.Of {
+		m.dropWill(s)
+		m.save(s)
+	}
+	return err
+}
+
+// connectionOp carries out what only the session's present connection may do.
+func (m *Machine) connectionOp(e entry.Entry) error {
 	s, err := m.session(e.Client)
 	if err != nil || !s.Connected && !s.Stays || e.Epoch != s.Epoch {
 		return err
