@@ -58,3 +58,14 @@ func (t *transport) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req 
 	}
 	return nil
 }
+
+// passAsVoter gets a candidate past Raft's refusal of nodes that it does not know as voters. A node
+// that missed a promotion would otherwise never elect the promoted node, even if no other can win.
+// Raft uses the ID for that check alone, and records a vote under the candidate's address. A removed
+// node still loses its pre-vote, because its log lacks the removal.
+func (t *transport) passAsVoter(candidate *raft.RPCHeader) {
+	seats := seatsOf(t.raft.Load())
+	if at := slices.IndexFunc(seats, func(s member.Seat) bool { return s.Voter }); at >= 0 {
+		candidate.ID = []byte(seats[at].ID)
+	}
+}

@@ -86,6 +86,9 @@ func (t *transport) relayRequests() {
 				rpc.Respond(&raft.RequestPreVoteResponse{}, nil)
 				continue
 			}
+			t.passAsVoter(&req.RPCHeader)
+		case *raft.RequestVoteRequest:
+			t.passAsVoter(&req.RPCHeader)
 		case *raft.InstallSnapshotRequest:
 			// Raft reads a snapshot with no time limit, so a leader that fell silent in
 			// mid-snapshot would keep this node from voting.
