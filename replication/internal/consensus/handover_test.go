@@ -1,6 +1,8 @@
 package consensus
 
 import (
+	"context"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -49,6 +51,34 @@ func TestHandOverPassesOverAVoterThatDoesNotAnswer(t *testing.T) {
 		must(c.t, a.HandOver(c.t.Context(), func(member.ID) bool { return true }))
 		if leader := c.awaitLeader(nodes...); leader != nodes[3] {
 			c.t.Errorf("%s leads", leader.id)
+		}
+	})
+}
+
+// With two voters the successor needs the leader's vote, and so the leader's very last entry.
+func TestHandOverUnderLoadTakesOneElection(t *testing.T) {
+	inCluster(t, "AB", func(c *cluster, nodes []*node) {
+		for round := range 6 {
+			leader, successor := nodes[round%2], nodes[(round+1)%2]
+			term := leader.Term()
+			ctx, cancel := context.WithCancel(c.t.Context())
+			var load sync.WaitGroup
+			load.Go(func() {
+				for ctx.Err() == nil {
+					leader.syncDelay.Store(int64(10 * time.Millisecond)) // so that an entry is always being written
+					if leader.commit() != nil {
+						return
+					}
+				}
+			})
+			time.Sleep(15 * time.Millisecond)
+			err := leader.HandOver(ctx, successor.is)
+			cancel()
+			load.Wait()
+			must(c.t, err)
+			if next := c.converge(); next != successor || next.Term() != term+1 {
+				c.t.Fatalf("after a hand-over to %s in term %d, %s leads in term %d", successor.id, term, next.id, next.Term())
+			}
 		}
 	})
 }

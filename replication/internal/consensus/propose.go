@@ -83,7 +83,7 @@ func (g *Group) propose() {
 			data = append(data, p.encoded...)
 		}
 		g.config.Log.Meters.Uncommitted.Add(1)
-		last = round{proposals: proposals, began: time.Now(), future: g.raft.Apply(data, 0)}
+		last = round{proposals: proposals, began: time.Now(), future: g.appendCommit(data)}
 	}
 }
 
