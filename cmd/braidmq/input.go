@@ -99,7 +99,7 @@ func (in *input) all(yield func(payload) bool) {
 }
 
 // lines yields each line without its line end. Unless in.exact is set, that includes the carriage
-// return of a Windows line end, a byte-order mark is dropped, and an empty line is no message.
+// return of a Windows line end, a byte-order mark is dropped, and a blank line is no message.
 func (in *input) lines(yield func(payload) bool) {
 	scanner := bufio.NewScanner(in.stdin)
 	scanner.Buffer(make([]byte, 64*limits.KiB), maxPayload)
@@ -113,7 +113,7 @@ func (in *input) lines(yield func(payload) bool) {
 				yield(p)
 				return
 			}
-			if line = bytes.TrimSuffix(bytes.TrimPrefix(line, []byte("\uFEFF")), []byte("\r")); len(line) == 0 {
+			if line = bytes.TrimSuffix(bytes.TrimPrefix(line, []byte("\uFEFF")), []byte("\r")); len(bytes.Trim(line, " \t\r")) == 0 {
 				continue
 			}
 		}

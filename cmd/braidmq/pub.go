@@ -36,7 +36,7 @@ Each message is logged once and in order, whichever nodes fail meanwhile. The ex
 is 0 only if a quorum has them all.
 
 A line is sent as it is, spaces included, without its line end (LF or CRLF) or a byte-order
-mark. Empty lines are left out. With --exact, only the line feeds are taken away.
+mark. Blank lines are left out. With --exact, only the line feeds are taken away.
 Put -- before a message that starts with a dash.`,
 		Example: `  braidmq pub fleet/truck7 'on the road'
   braidmq pub --retain freezer/celsius -- -18
@@ -46,7 +46,7 @@ Put -- before a message that starts with a dash.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&p.file, "file", "", "publish this `file` as one message; - is the standard input")
-	flags.BoolVar(&p.exact, "exact", false, "keep empty lines, carriage returns and byte-order marks in the standard input's lines")
+	flags.BoolVar(&p.exact, "exact", false, "keep blank lines, carriage returns and byte-order marks in the standard input's lines")
 	flags.StringVar(&p.producer, "producer", "", "number the messages under this `name`, on from its last number, and print the new last")
 	flags.Var(positive[uint64]{&p.firstSeq}, "first-seq", "with --producer: give the first message this `number`, and pass over those that are logged already")
 	flags.BoolVar(&p.template.Retain, "retain", false, "make each message the topic's retained value; an empty one deletes it")

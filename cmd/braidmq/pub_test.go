@@ -32,7 +32,7 @@ func TestPubSplitsLines(t *testing.T) {
 		"no final newline": {"a\nb", []string{"a", "b"}, []string{"a", "b"}},
 		"CRLF":             {"a\r\nb\r\n", []string{"a", "b"}, []string{"a\r", "b\r"}},
 		"joined BOM files": {"\uFEFFa\n\uFEFFb\n", []string{"a", "b"}, []string{"\uFEFFa", "\uFEFFb"}},
-		"blank lines":      {"\na\n \r\n\n", []string{"a", " "}, []string{"", "a", " \r", ""}},
+		"blank lines":      {"\na\n \r\n\n", []string{"a"}, []string{"", "a", " \r", ""}},
 		"spaces":           {" a  b\t\n", []string{" a  b\t"}, []string{" a  b\t"}},
 		"spaces and CRLF":  {" a \r\n\r\n\rb\r\r\n", []string{" a ", "\rb\r"}, []string{" a \r", "\r", "\rb\r\r"}},
 		"Latin-1":          {"caf\xE9\n", []string{"caf\xE9"}, []string{"caf\xE9"}},
