@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,7 +52,7 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 			config.From, config.Last, config.Reset = from, 0, true
 		}
 	}
-	r := &Reader{runtime: runtime{link: l}, config: config, clientID: cmp.Or(config.Session, "braid-reader-"+rand.Text()), hooked: make(chan struct{})}
+	r := &Reader{runtime: runtime{link: l}, config: config, clientID: config.clientID(), hooked: make(chan struct{})}
 	rules := reading.Config{Afresh: config.Reset || r.isPassing(), Hooked: config.OnStart != nil || config.OnStop != nil}
 	if config.Group != "" {
 		rules.Group = config.patterns()[0]

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
@@ -27,8 +28,8 @@ type ReaderConfig struct {
 	// of the session's filters, and may add others. It defaults to a random name.
 	Session string
 	// SessionExpiry is how long the session outlasts its last connection. It defaults to for
-	// ever if it is named. Otherwise it is seven days in a group, whose backlog lasts as long as
-	// any member's session, and outside one an hour, or until Close.
+	// ever if it is named. An unnamed one lasts an hour, or until Close. In a group, whose backlog
+	// lasts as long as any member's session, it lasts seven days, and longer while it is the last.
 	SessionExpiry time.Duration
 
 	// From is where a new session starts: at "earliest", at an RFC 3339 time, a duration ago
@@ -120,6 +121,17 @@ func (c *ReaderConfig) patterns() []string {
 		return []string{"$share/" + c.Group + "/" + c.Filters[0]}
 	}
 	return c.Filters
+}
+
+// clientID is the session's name, or a new random one.
+func (c *ReaderConfig) clientID() string {
+	switch {
+	case c.Session != "":
+		return c.Session
+	case c.Group != "" && c.SessionExpiry == 0:
+		return extension.MemberPrefix + rand.Text()
+	}
+	return "braid-reader-" + rand.Text()
 }
 
 func (c *ReaderConfig) connectProperties() *packets.Properties {

@@ -3,6 +3,7 @@ package client_test
 import (
 	"math"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +50,15 @@ func TestHowLongASessionIsKept(t *testing.T) {
 			s.must(s.reader(c.config).Close(s.ctx))
 			s.equal("the expiry", *st.hello.Properties.SessionExpiryInterval, c.seconds)
 			s.equal("the expiry at Close", last.Properties.SessionExpiryInterval, c.atClose)
+		})
+	}
+}
+
+func TestAnUnnamedMemberAsksToKeepItsGroupUnlessItSetsAnExpiry(t *testing.T) {
+	for expiry, keeps := range map[time.Duration]bool{0: true, time.Hour: false} {
+		onStage(t, []script{sequence(subscribed, ignore)}, func(s scene, st *stage) {
+			s.must(s.reader(client.ReaderConfig{Cluster: st.cluster(0), Group: "g", SessionExpiry: expiry}).Close(s.ctx))
+			s.equal("it keeps the group", strings.HasPrefix(st.hello.ClientID, extension.MemberPrefix), keeps)
 		})
 	}
 }

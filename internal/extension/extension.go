@@ -6,6 +6,10 @@ package extension
 // Prefix starts the user properties that are meant for the broker, or set by it.
 const Prefix = "braid-"
 
+// MemberPrefix starts the client id of a group's member that has no name of its own. Such a
+// session does not expire while it is the only one that subscribes to a group.
+const MemberPrefix = "braid-member-"
+
 // On a CONNECT.
 const (
 	Producer = "braid-producer"
