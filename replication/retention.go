@@ -20,6 +20,11 @@ const (
 	// move only the horizon, which a delayed will can hold back unseen.
 	retentionRetry = 2 * time.Second
 	pulseEvery     = 500 * time.Millisecond
+	// After a sweep that was blocked, the next waits blockedRest times as long as that took,
+	// within these bounds.
+	blockedRest      = 20
+	leastBlockedRest = time.Second
+	mostBlockedRest  = time.Minute
 )
 
 // retainer moves the floor and sweeps below it, while this node leads.
@@ -30,6 +35,12 @@ type retainer struct {
 	triedHorizon time.Time
 	// stuckAt is where the log started when a sweep last met damage, plus one.
 	stuckAt ident.Position
+	// blocked is why the last sweep has left part of the log below the floor, or nil.
+	// The next try is at retryBlocked.
+	blocked      *store.BlockedError
+	retryBlocked time.Time
+	// named is the last owner that was logged as blocking, until the sweeps have caught up.
+	named entry.Owner
 }
 
 func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
@@ -46,31 +57,61 @@ func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
 	}
 }
 
-// step reports whether it did something that may leave more to do.
+// step reports whether it did something that may leave more to do. Only the log's size
+// lets a sweep drop what is owed.
 func (t *retainer) step(ctx context.Context) (more bool, err error) {
 	st, policy, now := t.config.Store, t.config.Retention, t.config.Store.Now()
 	floor, err := st.NextFloor(policy, now)
-	switch r, rise := st.Retention(), floor.Position != 0; {
+	if err != nil {
+		return false, err
+	}
+	excess, err := st.Excess(policy)
+	r, rise := st.Retention(), floor.Position != 0
+	due := r.Gone != r.Floor && (rise || store.SweepDue(r, policy) <= now)
+	if r.Gone == r.Floor {
+		t.blocked, t.named = nil, entry.Owner{}
+	}
+	switch {
 	case err != nil:
 		return false, err
-	case r.Gone != r.Floor && (rise || store.SweepDue(r, policy) <= now):
-		return true, t.sweep(ctx, r)
+	case excess != 0 && (due || excess < r.Floor.Position):
+		return true, t.sweep(ctx, r, store.SweepTerms{Through: excess})
+	case due && (t.blocked == nil || time.Now().After(t.retryBlocked)):
+		return true, t.sweepAged(ctx, r)
 	case rise:
 		return true, t.group.Decide(ctx, entry.Floor{Mark: floor})
 	case r.Gone == r.Floor && r.Horizon < r.Gone.Version && time.Since(t.triedHorizon) >= retentionRetry && r.Horizon < t.shippedByAll():
-		return false, t.sweep(ctx, r)
+		return false, t.sweep(ctx, r, store.SweepTerms{Lossless: true})
 	}
 	return false, nil
 }
 
-// sweep gives up an unreadable message only after another voter has had the chance to
-// lead, whose copy is most likely sound.
-func (t *retainer) sweep(ctx context.Context, r state.Retention) error {
-	giveUp := t.stuckAt == r.Gone.Position+1
-	err := t.config.Store.Sweep(store.SweepTerms{
-		Policy: t.config.Retention, Shipped: t.shippedByAll(), GiveUp: giveUp,
-		Commit: func(command entry.Command) error { return t.group.Decide(ctx, command) },
-	})
+// sweepAged drops nothing that is owed. A session may block it for days, so a further try reads
+// only up to the next mark.
+func (t *retainer) sweepAged(ctx context.Context, r state.Retention) error {
+	terms, began := store.SweepTerms{Lossless: true}, time.Now()
+	if t.blocked != nil {
+		terms.Through = r.Gone.Position + 1
+	}
+	err := t.sweep(ctx, r, terms)
+	if t.blocked, _ = errors.AsType[*store.BlockedError](err); t.blocked == nil {
+		return err
+	}
+	t.retryBlocked = time.Now().Add(min(max(blockedRest*time.Since(began), leastBlockedRest), mostBlockedRest))
+	if owner := t.blocked.Owner; owner != t.named {
+		t.named = owner
+		t.config.Logger.Info("keeping the log past its age, since a session or group has yet to get it",
+			"owner", owner.Name, "after_position", uint64(t.blocked.After))
+	}
+	return nil
+}
+
+// sweep fills in the rest of terms. It gives up an unreadable message only after another voter
+// has had the chance to lead, whose copy is most likely sound.
+func (t *retainer) sweep(ctx context.Context, r state.Retention, terms store.SweepTerms) error {
+	terms.Policy, terms.Shipped, terms.GiveUp = t.config.Retention, t.shippedByAll(), t.stuckAt == r.Gone.Position+1
+	terms.Commit = func(command entry.Command) error { return t.group.Decide(ctx, command) }
+	err := t.config.Store.Sweep(terms)
 	t.triedHorizon = time.Now()
 	if _, damaged := errors.AsType[*state.UnreadableError](err); damaged {
 		t.config.Logger.Error("retention has met a damaged message; unless another node takes over, it will count as lost", "error", err)

@@ -65,6 +65,22 @@ func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark
 	})
 }
 
+// Excess is the position up to which the log must go for its size, whoever is owed it, or zero.
+// The part that is kept below the floor counts. Like the floor, it moves in steps.
+func (s *Store) Excess(policy state.Policy) (ident.Position, error) {
+	return read(s, nil, func(v *view) (through ident.Position, _ error) {
+		r := v.retention
+		if size := r.Tail.Size - r.Gone.Size; r.Gone == r.Floor || size-min(size, policy.Size/floorSteps) <= policy.Size {
+			return 0, nil
+		}
+		err := v.marks(r.Gone, func(m entry.Mark) bool {
+			through = min(m.Position, r.Floor.Position)
+			return through < r.Floor.Position && r.Tail.Size-m.Size > policy.Size
+		})
+		return through, err
+	})
+}
+
 // marks visits the places above after at which the log can be cut, its end included.
 func (v *view) marks(after entry.Mark, visit func(entry.Mark) bool) error {
 	more := true

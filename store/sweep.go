@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -19,11 +21,27 @@ type SweepTerms struct {
 	Policy state.Policy
 	// Shipped is a version that every member has shipped past.
 	Shipped ident.Version
+	// Through, if not zero, ends the sweep at the first mark at or above it.
+	Through ident.Position
+	// Lossless keeps in the log what is owed and cannot be carried over, and all that follows it.
+	// The sweep then returns a *BlockedError. Without it, what is beyond the quotas is dropped.
+	Lossless bool
 	// GiveUp counts an unreadable message as lost to all who may have been owed it.
 	// Without it, the sweep fails with a *state.UnreadableError.
 	GiveUp bool
 	// Commit returns once the command is applied to this store.
 	Commit func(entry.Command) error
+}
+
+// BlockedError says that a lossless sweep has ended early. It has committed what it could.
+type BlockedError struct {
+	Owner entry.Owner
+	// After is the position above which Owner needs the log.
+	After ident.Position
+}
+
+func (e *BlockedError) Error() string {
+	return fmt.Sprintf("%.200q needs the log above position %d", e.Owner.Name, e.After)
 }
 
 // Sweep works out what is still needed of the next part of the log below the floor, and
@@ -33,30 +51,43 @@ func (s *Store) Sweep(terms SweepTerms) error {
 	plan, err := read(s, nil, func(v *view) (*carry.Plan, error) {
 		// The floor may have been the end of the log, and so be missing from the marks.
 		r, through := v.retention, v.retention.Floor
+		enough := min(r.Gone.Position+limits.PlanMessages, cmp.Or(terms.Through, through.Position))
+		var inside []entry.Mark
 		err := v.marks(r.Gone, func(m entry.Mark) bool {
-			if m.Position < through.Position && m.Position >= r.Gone.Position+limits.PlanMessages {
+			switch {
+			case m.Position >= through.Position:
+			case m.Position >= enough:
 				through = m
+			default:
+				inside = append(inside, m)
 			}
 			return m.Position < through.Position
 		})
-		return carry.NewPlan(r, through, terms.Policy, terms.Shipped, s.Site, terms.Commit), err
+		plan := carry.NewPlan(r, through, terms.Policy, terms.Shipped, s.Site, terms.Commit)
+		if terms.Lossless {
+			plan.DropNothing(inside)
+		}
+		return plan, err
 	})
 	if err == nil {
-		err = s.eachOwner(plan.HearSession, plan.HearGroup)
+		err = s.eachOwner(plan, plan.HearSession, plan.HearGroup)
 	}
 	if err == nil {
 		err = s.readSwept(plan, terms.GiveUp)
 	}
 	if err == nil && plan.OwesAny() {
-		err = s.eachOwner(plan.SettleSession, plan.SettleGroup)
+		err = s.eachOwner(plan, plan.SettleSession, plan.SettleGroup)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = plan.Finish()
 	}
-	return plan.Finish()
+	if err == nil && plan.Blocker() != nil {
+		err = (*BlockedError)(plan.Blocker())
+	}
+	return err
 }
 
-func (s *Store) eachOwner(session func(carry.Session) error, group func(carry.Group) error) error {
+func (s *Store) eachOwner(plan *carry.Plan, session func(carry.Session) error, group func(carry.Group) error) error {
 	err := eachPaged(s, session, func(v *view, after *carry.Session) (page []carry.Session, err error) {
 		err = schema.ScanSessions(v.tables, "", after.Client, func(client string, stored state.Session) bool {
 			page = append(page, carry.Session{Client: client, Session: stored})
@@ -64,7 +95,7 @@ func (s *Store) eachOwner(session func(carry.Session) error, group func(carry.Gr
 		})
 		for i := 0; err == nil && i < len(page); i++ {
 			o := &page[i]
-			if o.Held, err = v.held(entry.Owner{Name: o.Client}, o.Carry); err == nil && o.MayBeOwed(&v.retention) {
+			if o.Held, err = v.held(entry.Owner{Name: o.Client}, o.Carry); err == nil && plan.Heeds(o) {
 				o.Subscriptions, err = schema.Subscriptions(v.tables, o.Client)
 			}
 		}
@@ -144,16 +175,20 @@ func (s *Store) readSwept(plan *carry.Plan, giveUp bool) error {
 	return nil
 }
 
-// areValues tells which messages are their topic's retained value.
+// areValues tells which messages are their topic's retained value, and not yet carried over as that.
 func (v *view) areValues(messages []*state.Message) ([]bool, error) {
 	are := make([]bool, len(messages))
 	for i, m := range messages {
 		if m.Retain && !m.Superseded && len(m.Payload) > 0 {
 			value, err := schema.GetValue(v.tables, &v.retention, m.Topic)
+			if err == nil && value.Position == m.Position {
+				var carried schema.Carried
+				carried, err = schema.GetCarried(v.tables, m.Position)
+				are[i] = !carried.IsValue
+			}
 			if err != nil {
 				return nil, err
 			}
-			are[i] = value.Position == m.Position
 		}
 	}
 	return are, nil

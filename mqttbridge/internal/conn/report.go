@@ -39,6 +39,7 @@ func (w *writer) schedule() {
 	if w.session.Shares() && w.tickTimer == nil {
 		w.tickTimer = w.after(tickEvery, w.tick)
 	}
+	w.watchLag()
 }
 
 func (w *writer) after(d time.Duration, do func()) *time.Timer {
@@ -86,7 +87,7 @@ func (w *writer) finish(farewell entry.Disconnect) {
 	w.catchUp()
 	w.lastWill(farewell)
 	w.finished, farewell.Progress = true, w.session.LastProgress()
-	for _, timer := range [...]*time.Timer{w.progressTimer, w.tickTimer, w.stall.timer} {
+	for _, timer := range [...]*time.Timer{w.progressTimer, w.tickTimer, w.lagTimer, w.stall.timer} {
 		if timer != nil {
 			timer.Stop()
 		}

@@ -56,8 +56,8 @@ type writer struct {
 	broken bool
 
 	// Each timer is nil unless it is running.
-	progressTimer, tickTimer *time.Timer
-	finished                 bool
+	progressTimer, tickTimer, lagTimer *time.Timer
+	finished                           bool
 }
 
 // run works until nothing is left to do, and reports whether the connection is to end.

@@ -183,7 +183,7 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 		return false
 	}
 	s.settleServed()
-	if s.own = (stream{cursor: cursor}); ahead {
+	if s.own = (stream{cursor: cursor, unreported: true}); ahead {
 		s.own.cursor = stored.Cursor
 	}
 	s.rebaseSubscriptions(base, at)

@@ -37,6 +37,8 @@ func (s *Session) Urgency() Urgency {
 func (s *Session) changed(l *lane) {
 	if l != nil {
 		l.dirty = true
+	} else {
+		s.own.unreported = true
 	}
 	if l != nil || s.conn.Persistent {
 		s.urgency = max(s.urgency, Soon)
@@ -127,6 +129,7 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 	for _, point := range points {
 		slices.Sort(point.Pending)
 	}
+	s.own.reported, s.own.unreported = p.Cursor, false
 	s.urgency, s.cutShort, s.rejoins, s.ledger.unbound = Never, false, false, 0
 	return p
 }

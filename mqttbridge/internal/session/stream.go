@@ -18,6 +18,10 @@ type stream struct {
 	hasLive bool
 	// resting lasts from Shed to Stir.
 	resting bool
+	// reported is the cursor in the last Progress, and unreported means that a message has
+	// been dealt with since.
+	reported   ident.Position
+	unreported bool
 }
 
 func (st *stream) exhausted() bool { return len(st.page.Messages) == 0 && st.cursor >= st.page.Through }
@@ -58,7 +62,9 @@ func (st *stream) front() (*state.Message, Step) {
 	return nil, Wait
 }
 
-func (st *stream) pass() { st.cursor = max(st.cursor, pop(&st.page.Messages).Position) }
+func (st *stream) pass() {
+	st.cursor, st.unreported = max(st.cursor, pop(&st.page.Messages).Position), true
+}
 
 // pop leaves no pointer behind, so that an idle session keeps no message alive.
 func pop[T any](items *[]T) T {

@@ -127,6 +127,9 @@ func (b *backlog) take(accept func(*message) bool) *message {
 	return nil
 }
 
+// takeOldest removes the oldest message, if there is one.
+func (b *backlog) takeOldest() *message { return b.take(func(*message) bool { return true }) }
+
 // runs is a heap by first position.
 type runs []messages
 

@@ -14,7 +14,7 @@ import (
 // a plan that was cut short, or because it went in flight.
 type Held []ident.Position
 
-// Session is a stored session. It needs Subscriptions only if it MayBeOwed.
+// Session is a stored session. It needs Subscriptions only if the plan Heeds it.
 type Session struct {
 	Client string
 	state.Session
@@ -22,10 +22,14 @@ type Session struct {
 	Held          Held
 }
 
-// MayBeOwed leaves out a session that cannot be resumed. That commits no progress, and
-// its connection finds out for itself that it has been overtaken.
-func (s *Session) MayBeOwed(r *state.Retention) bool {
-	return s.Expiry != entry.WithConnection && r.Gone != r.Floor && s.Cursor < r.Floor.Position
+// Heeds reports whether a session's subscriptions bear on the plan. A lossless plan heeds every
+// session, since a replay lies below the cursor. Any other leaves out those that cannot be
+// resumed: their connections find out for themselves that they have been overtaken.
+func (p *Plan) Heeds(s *Session) bool {
+	if p.through == p.from.Gone {
+		return false
+	}
+	return p.Lossless() || s.Expiry != entry.WithConnection && s.Cursor < p.through.Position
 }
 
 // Group is a stored group.
@@ -57,8 +61,11 @@ func (p *Plan) HearSession(s Session) error {
 		p.horizon = min(p.horizon, s.Will.Version-1)
 	}
 	for _, sub := range s.Subscriptions {
-		if _, shared := topic.Shared(sub.Pattern); !shared {
+		if _, shared := topic.Shared(sub.Pattern); !shared && s.Cursor < p.through.Position {
 			p.hear(sub.Pattern)
+		}
+		if after, needsLog := replayNeeds(sub.Scan); needsLog && p.Lossless() && after >= p.from.Gone.Position {
+			p.block(entry.Owner{Name: s.Client}, after)
 		}
 		if sub.NoLocal {
 			p.byClient[s.Client] = nil
@@ -66,6 +73,12 @@ func (p *Plan) HearSession(s Session) error {
 	}
 	p.hearInflight(s.inflight())
 	return nil
+}
+
+// replayNeeds is the position above which an unfinished replay has yet to read the log.
+func replayNeeds(scan entry.Scan) (after ident.Position, needsLog bool) {
+	after = scan.Token.LowerBound()
+	return after, scan.Pending && scan.Replays && after < scan.At
 }
 
 // HearGroup notes what a group listens to.
@@ -89,6 +102,11 @@ func (p *Plan) hearInflight(positions []ident.Position) {
 // SettleSession claims what a session is owed.
 func (p *Plan) SettleSession(s Session) error {
 	after, listensAfter := max(s.Cursor, s.Carry.Through), p.through.Position
+	// A session that cannot be resumed reads nothing that was carried over after it connected.
+	needsLog := p.Lossless() && s.Expiry == entry.WithConnection
+	if needsLog {
+		after = s.Cursor
+	}
 	all, own := reach{}, reach{}
 	for _, sub := range s.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared || sub.QoS == 0 {
@@ -111,7 +129,14 @@ func (p *Plan) SettleSession(s Session) error {
 		}
 	}
 	leaveOutServed(owed, s.Served)
-	return p.settle(account{entry.Owner{Name: s.Client}, s.Carry, s.Held}, s.inflight(), owed, max(after, listensAfter))
+	owner := entry.Owner{Name: s.Client}
+	if needsLog {
+		if first := owed.takeOldest(); first != nil {
+			p.block(owner, first.position-1)
+		}
+		owed, listensAfter = newBacklog(nil), p.through.Position
+	}
+	return p.settle(account{owner, s.Carry, s.Held}, s.inflight(), owed, max(after, listensAfter))
 }
 
 // leaveOutServed keeps an island's backlog from filling the quota of those who have had it.
@@ -165,7 +190,8 @@ type account struct {
 }
 
 // settle keeps what is in flight, and then the oldest of what is owed while the quota
-// lasts. Whatever was unreadable above after may have been owed too.
+// lasts. The rest is lost, or blocks a lossless plan. Whatever was unreadable above after
+// may have been owed too.
 func (p *Plan) settle(a account, inflight []ident.Position, owed *backlog, after ident.Position) error {
 	slices.Sort(inflight)
 	for _, position := range slices.Concat(a.held, slices.Compact(inflight)) {
@@ -183,7 +209,12 @@ func (p *Plan) settle(a account, inflight []ident.Position, owed *backlog, after
 	// A claim's Through spares a later plan from counting its losses again.
 	passed, _ := slices.BinarySearch(p.damaged, after+1)
 	damaged := p.damaged[passed:]
-	admitted := func(m *message) bool { return p.quota.admits(&a.carry, m.size) }
+	admitted := func(m *message) bool {
+		if p.Lossless() {
+			return m.position <= p.end() && p.quota.admitsAged(&a.carry, m.size)
+		}
+		return p.quota.admits(&a.carry, m.size)
+	}
 	for m := owed.take(admitted); m != nil; m = owed.take(admitted) {
 		through := m.position
 		if len(damaged) > 0 {
@@ -194,6 +225,14 @@ func (p *Plan) settle(a account, inflight []ident.Position, owed *backlog, after
 		}
 	}
 	if owed.count+len(damaged) == 0 {
+		return nil
+	}
+	if p.Lossless() && owed.count > 0 {
+		first := owed.takeOldest().position
+		if len(damaged) > 0 { // a claim can count it only together with the rest of the part
+			first = min(first, damaged[0])
+		}
+		p.block(a.owner, first-1)
 		return nil
 	}
 	claim := p.claim(a.owner)

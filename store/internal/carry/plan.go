@@ -8,10 +8,14 @@
 //
 // The log is read once, and matched against distinct filters. An owner that is past
 // its quota then costs a search, however many messages it loses.
+//
+// A plan is lossless after DropNothing: it then ends before the first message that is owed and
+// cannot be carried over.
 package carry
 
 import (
 	"math/rand/v2"
+	"sort"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -39,6 +43,10 @@ type Plan struct {
 	byClient map[string]messages
 	damaged  []ident.Position
 
+	// cuts are the places at which a lossless plan can end, and nil for any other plan.
+	cuts    []entry.Mark
+	blocker *Blocker
+
 	next  entry.Sweep
 	keys  int
 	bytes entry.Size
@@ -50,6 +58,36 @@ func NewPlan(r state.Retention, through entry.Mark, policy state.Policy, shipped
 		from: r, through: through, horizon: min(shipped, through.Version), quota: newQuota(policy, r.Owed), sites: sites, commit: commit,
 		inflight: map[ident.Position]bool{}, late: class{late: true}, byClient: map[string]messages{},
 		next: entry.Sweep{Follows: r.Sweep},
+	}
+}
+
+// Blocker is a session or group that needs the log above a position.
+type Blocker struct {
+	Owner entry.Owner
+	After ident.Position
+}
+
+// DropNothing makes the plan lossless. marks are those inside its part of the log, in order.
+func (p *Plan) DropNothing(marks []entry.Mark) { p.cuts = append([]entry.Mark{p.from.Gone}, marks...) }
+
+// Lossless reports whether DropNothing was called.
+func (p *Plan) Lossless() bool { return p.cuts != nil }
+
+// Blocker is the owner that ends a lossless plan early, or nil.
+func (p *Plan) Blocker() *Blocker { return p.blocker }
+
+// end is the last position that may leave the log, going by the owners so far.
+func (p *Plan) end() ident.Position {
+	if p.blocker != nil {
+		return p.blocker.After
+	}
+	return p.through.Position
+}
+
+// block keeps the log above after for owner.
+func (p *Plan) block(owner entry.Owner, after ident.Position) {
+	if after < p.end() {
+		p.blocker = &Blocker{owner, after}
 	}
 }
 
@@ -120,11 +158,17 @@ func (p *Plan) flush() error {
 	return p.commit(sweep)
 }
 
-// Finish commits that the part is gone, and moves the horizon.
+// Finish commits that the part is gone, as far as no Blocker needs it, and moves the horizon.
 func (p *Plan) Finish() error {
-	if p.through == p.from.Gone && p.horizon <= p.from.Horizon {
+	gone := p.through
+	if p.blocker != nil {
+		above := sort.Search(len(p.cuts), func(i int) bool { return p.cuts[i].Position > p.blocker.After })
+		gone = p.cuts[above-1]
+	}
+	horizon := min(p.horizon, gone.Version)
+	if gone == p.from.Gone && horizon <= p.from.Horizon && p.keys == 0 {
 		return nil
 	}
-	p.next.Gone, p.next.Horizon = p.through, p.horizon
+	p.next.Gone, p.next.Horizon = gone, horizon
 	return p.flush()
 }

@@ -14,6 +14,9 @@ const (
 	// fewMessages is how many of those it may keep even when a sleeping fleet, flooded
 	// on a topic that it shares, has used up the small shares' total.
 	fewMessages = 4
+	// agedMessages is how many an owner may keep of messages that leave the log for their age.
+	// Freeing an owner's holds gets slower with their number, so the rest stay in the log.
+	agedMessages = 10 * limits.CarriedMessages
 )
 
 // quota says what owed messages may take. Each bound can be passed by one message.
@@ -41,4 +44,11 @@ func (q *quota) admits(owner *state.Carry, size entry.Size) bool {
 		total = q.small
 	}
 	return owner.Count < limits.CarriedMessages && owner.Size < q.each && q.used < total
+}
+
+// admitsAged is admits for a message that leaves the log for its age. An owner may then pass its
+// own quota, so that history which nobody is owed can go. That takes half of the large owners'
+// total at most, which leaves them the other half under the size limit.
+func (q *quota) admitsAged(owner *state.Carry, size entry.Size) bool {
+	return q.admits(owner, size) || owner.Count < agedMessages && q.used < q.large/2
 }

@@ -1,0 +1,38 @@
+package conn
+
+import (
+	"time"
+
+	"github.com/braidmq/braidmq/internal/ident"
+)
+
+// The pause between two looks at the floor doubles, from the first of these to the second.
+const (
+	leastLagPause = time.Second
+	mostLagPause  = 10 * time.Minute
+)
+
+// watchLag has a session that cannot be resumed report its progress before retention gets to
+// what it has been sent. The log is kept past its age for such a session, as far as its last
+// report says. That takes one report for about half a retention period.
+func (w *writer) watchLag() {
+	if w.lagTimer == nil && w.session.Unreported() {
+		w.lookAtFloor(w.Store.Now(), leastLagPause)
+	}
+}
+
+func (w *writer) lookAtFloor(since ident.CommitTime, pause time.Duration) {
+	w.lagTimer = w.after(pause, func() {
+		floor, now := w.Store.Retention().Floor, w.Store.Now()
+		halfway := floor.Position != 0 && floor.Time+now >= 2*since // since is in the older half of the log
+		switch {
+		case !w.session.Unreported():
+			w.lagTimer = nil
+		case w.source.Fork == nil && (halfway || floor.Position > w.session.Reported()):
+			w.lagTimer = nil
+			w.report()
+		default:
+			w.lookAtFloor(since, min(2*pause, mostLagPause))
+		}
+	})
+}

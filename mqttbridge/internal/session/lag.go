@@ -1,0 +1,23 @@
+package session
+
+import "github.com/braidmq/braidmq/internal/ident"
+
+// Unreported reports whether a session that cannot be resumed has got further than its last
+// Progress says. Its Urgency ignores that, since only retention needs to know. Like Urgency,
+// it allows one Progress at a time.
+func (s *Session) Unreported() bool {
+	return !s.conn.Persistent && s.own.unreported && s.reported == s.recorded
+}
+
+// Reported is a position above which the cluster may take the session to need the log.
+func (s *Session) Reported() ident.Position {
+	for pattern := range s.finished {
+		if sub, _ := s.subs.Get(pattern); sub.Scan.Wording != 0 {
+			return 0
+		}
+	}
+	if s.Replaying() {
+		return 0
+	}
+	return max(s.own.reported, s.conn.Since)
+}
