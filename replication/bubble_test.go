@@ -15,6 +15,7 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -45,7 +46,7 @@ func (d *diary) ForkApplied(applied state.Applied) {
 
 func openBubbled(t *testing.T, fsys vfs.FS, logSize int64) *bubbled {
 	config := Config{LocalAck: true, LogSize: logSize, Host: host.Host{FS: fsys}, Logger: slog.New(slog.DiscardHandler)}
-	b := &bubbled{t: t, Replicator: &Replicator{config: config, clock: ident.NewClock(time.Now), fail: func(err error) { t.Error(err) }}}
+	b := &bubbled{t: t, Replicator: &Replicator{config: config, raftLog: new(consensus.Log), clock: ident.NewClock(time.Now), fail: func(err error) { t.Error(err) }}}
 	var err error
 	b.config.Store, err = store.Open(config.Host, "store", config.Logger)
 	b.must(err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/store"
 )
 
 const (
@@ -35,10 +37,13 @@ var (
 	errStoppedFull = errors.New("the node was stopped while its disk was full")
 )
 
-// diskProblem is errDiskFull or nil.
+// diskProblem is errDiskFull, store.ErrDiscarded or nil.
 func (r *Replicator) diskProblem() error {
-	if r.diskFull.Load() {
+	switch {
+	case r.diskFull.Load():
 		return errDiskFull
+	case r.raftLog.AwaitsSnapshot():
+		return store.ErrDiscarded
 	}
 	return nil
 }
@@ -73,8 +78,9 @@ func (r *Replicator) diskTrouble() (fatal, full error) {
 // watchDisk returns what the node cannot go on after. A full disk only takes it out of service.
 func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 	r.removeProbe()
-	originFull := false
+	originFull, storeless := false, false
 	for probed := time.Now(); wake.Beat(ctx, diskEvery); {
+		storeless = r.followDiscard(observer, storeless)
 		// The origin log lacks space before the Raft log does, which must go on to free it.
 		// A publisher whose write is stuck there would wait for as long as that lasts.
 		was := originFull
@@ -99,6 +105,27 @@ func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 		}
 	}
 	return nil
+}
+
+// followDiscard ends every connection once the store has been deleted to make room for a snapshot.
+// It ends an island too, whose fork would keep those files on the disk. done says that it has
+// ended them before, and the result is done for the next call.
+func (r *Replicator) followDiscard(observer Observer, done bool) bool {
+	if !r.raftLog.AwaitsSnapshot() {
+		return false
+	}
+	// An install holds the lock while it waits for space, which only the caller can announce.
+	if done && r.Fork() == nil || !r.applying.TryLock() {
+		return done
+	}
+	defer r.applying.Unlock()
+	if !done {
+		r.config.Logger.Warn("the disk has no room for a snapshot beside the store, so the store is deleted; turning clients away until a snapshot is installed")
+	}
+	if observer.Interrupted(store.ErrDiscarded); r.leaveIsland != nil {
+		r.leaveIsland(fmt.Errorf("%w: %w", errNoFork, store.ErrDiscarded))
+	}
+	return true
 }
 
 // turnAway spares an island, whose subscribers can go on.

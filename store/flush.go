@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -68,11 +69,14 @@ func (s *Store) Flushed() ident.Index {
 func (s *Store) Flushes() *meter.Latency { return &s.flushes }
 
 // Flush makes everything applied so far durable. Apply goes on meanwhile. On a full disk it
-// waits for space.
+// waits for space. After Discard it has nothing to do.
 func (s *Store) Flush() error {
 	s.files.RLock()
 	defer s.files.RUnlock()
-	return s.flushHoldingFiles()
+	if err := s.flushHoldingFiles(); !errors.Is(err, ErrDiscarded) {
+		return err
+	}
+	return nil
 }
 
 func (s *Store) flushHoldingFiles() error {

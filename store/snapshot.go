@@ -1,14 +1,18 @@
 package store
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/store/internal/archive"
 	"github.com/braidmq/braidmq/store/internal/disk"
 )
@@ -22,7 +26,14 @@ const (
 	// scratchDir holds exports, forks and the copy being received. Open empties it.
 	scratchDir  = "scratch"
 	receivedDir = scratchDir + "/received"
+	// discardedDir is what currentDir becomes for Discard to delete.
+	discardedDir = scratchDir + "/discarded"
 )
+
+// exportLook is how often an export looks whether the disk still has room for its links.
+const exportLook = 100 * time.Millisecond
+
+var errExportOvertaken = errors.New("the copy of the store was read too slowly: this node's disk has no room for the files that retention has dropped since it began")
 
 func (s *Store) tidy() error {
 	if err := s.fs.RemoveAll(s.path(scratchDir)); err != nil {
@@ -52,7 +63,8 @@ func (s *Store) rename(from, to string) error {
 
 // Export returns a stream of the store that holds at least everything applied so
 // far, and its exact size. It reads from hard links, so nothing is copied and
-// Apply goes on. The stream fails with state.ErrDamaged before a damaged file. The caller
+// Apply goes on. The stream fails with state.ErrDamaged before a damaged file. It also fails
+// once it holds a segment that retention has dropped and the disk is short of space. The caller
 // closes it.
 func (s *Store) Export() (io.ReadCloser, int64, error) {
 	root := s.path(scratchDir, rand.Text())
@@ -77,14 +89,41 @@ func (s *Store) Export() (io.ReadCloser, int64, error) {
 		}
 		return nil
 	}
+	// A link that cannot be removed now goes with root.
+	files.Sent = func(dir, name string) { _ = s.fs.Remove(s.fs.PathJoin(root, dir, name)) }
 	reader, writer := io.Pipe()
-	var streaming sync.WaitGroup
-	streaming.Go(func() { writer.CloseWithError(files.Stream(writer)) })
+	streaming, ended := context.WithCancel(context.Background())
+	var (
+		running sync.WaitGroup
+		removal error
+	)
+	running.Go(func() {
+		defer ended()
+		writer.CloseWithError(files.Stream(writer))
+	})
+	running.Go(func() {
+		for wake.After(streaming, exportLook) {
+			if !s.Room().Fits(0) && s.holdsDropped(root) {
+				writer.CloseWithError(errExportOvertaken)
+			}
+		}
+		removal = s.fs.RemoveAll(root) // at once, since a reader that has stalled does not close the stream
+	})
 	return export{Reader: reader, close: sync.OnceValue(func() error {
 		reader.CloseWithError(errClosed)
-		streaming.Wait()
-		return s.fs.RemoveAll(root)
+		running.Wait()
+		return removal
 	})}, files.Size(), nil
+}
+
+// holdsDropped reports whether the links in root include a segment that the store has removed.
+func (s *Store) holdsDropped(root string) bool {
+	names, err := s.fs.List(s.fs.PathJoin(root, logDir))
+	if err != nil || len(names) == 0 {
+		return false
+	}
+	_, err = s.fs.Stat(s.path(currentDir, logDir, slices.Min(names)))
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 type export struct {
@@ -118,10 +157,15 @@ func (s *Store) link(root string) error {
 // changes nothing until Install, and its errors, a full disk or state.ErrDamaged among them, are no
 // Trouble for this store. Only one Receive or Install may run at a time.
 func (s *Store) Receive(stream io.Reader) error {
+	return s.ReceiveAfter(stream, func(int64) error { return nil })
+}
+
+// ReceiveAfter is Receive, but first tells prepare how many bytes it will write. prepare may call Discard.
+func (s *Store) ReceiveAfter(stream io.Reader, prepare func(size int64) error) error {
 	s.received = 0
 	err := s.fs.RemoveAll(s.path(receivedDir))
 	if err == nil {
-		err = archive.Extract(s.fs, s.path(receivedDir), stream)
+		err = archive.Extract(s.fs, s.path(receivedDir), stream, prepare)
 	}
 	if err == nil {
 		err = checkCopy(s.fs, s.path(receivedDir))
@@ -147,7 +191,10 @@ func (s *Store) Receive(stream io.Reader) error {
 // already as far, and reports whether it did. A crash leaves the old state or the
 // new one. It must not run beside Apply.
 func (s *Store) Install() (replaced bool, err error) {
-	if s.received <= s.Head().Index {
+	s.mu.Lock()
+	needed := s.received > s.machine.Head().Index || s.received > 0 && s.isDiscarded()
+	s.mu.Unlock()
+	if !needed {
 		return false, s.fs.RemoveAll(s.path(receivedDir))
 	}
 	err = s.swap()
@@ -159,10 +206,14 @@ func (s *Store) swap() error {
 	defer s.files.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.refusal(); err != nil {
-		return err
+	var err error
+	if !s.isDiscarded() {
+		if err := s.refusal(); err != nil {
+			return err
+		}
+		err = s.close()
 	}
-	err := errors.Join(s.close(), s.health.Failure())
+	err = errors.Join(err, s.health.Failure())
 	if err == nil {
 		err = s.rename(receivedDir, nextDir)
 	}
@@ -179,5 +230,6 @@ func (s *Store) swap() error {
 	}
 	s.replica, s.flushed, s.flushedRetention = installed, installed.machine.Head().Index, installed.machine.Retention()
 	s.clocks.observe(installed.machine.Head())
+	s.closed, s.received = nil, 0
 	return nil
 }

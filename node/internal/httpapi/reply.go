@@ -10,6 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store"
 )
 
 // failure is an error that the client may read, with its HTTP status.
@@ -47,6 +48,8 @@ func (a *API) explain(r *http.Request, err error) (status int, _ api.Error) {
 		}
 	} else if errors.Is(err, state.ErrPruned) {
 		return http.StatusGone, api.Error{Cause: err.Error()}
+	} else if errors.Is(err, store.ErrDiscarded) {
+		return http.StatusServiceUnavailable, api.Error{Cause: store.ErrDiscarded.Error() + ": ask another node"}
 	}
 	a.Logger.Error("an HTTP request has failed", "route", r.Pattern, "error", err)
 	return http.StatusInternalServerError, api.Error{Cause: cause}

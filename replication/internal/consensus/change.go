@@ -32,7 +32,7 @@ func (l *Log) StoreLogs(logs []*raft.Log) error {
 		}
 		return err
 	}
-	if err := l.Full(); err != nil {
+	if err := l.refusal(); err != nil {
 		return err
 	}
 	return l.append(logs)
@@ -77,7 +77,7 @@ func (l *Log) cache(logs []*raft.Log) {
 func (l *Log) DeleteRange(first, last uint64) error {
 	held := l.held()
 	isCut := held.has(first) && last >= held.last
-	if err := l.Full(); err != nil && isCut {
+	if err := l.refusal(); err != nil && isCut {
 		return err
 	}
 	return l.remove(span{first, last}, isCut)

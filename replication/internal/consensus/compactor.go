@@ -71,7 +71,9 @@ func (c *compactor) compact(ctx context.Context, r *raft.Raft, logger *slog.Logg
 		// At most two stretches go at a time: one long delete would stall commits.
 		c.marks = c.marks[min(len(c.marks)-keep, 2):]
 	}
-	err := c.snapshotKeeping(ctx, r, max(r.LastIndex()-c.marks[0], limits.TrailingCommits))
+	// Entry 1 always goes. A leader that has it sends no snapshot, even to a node that awaits one.
+	last := r.LastIndex()
+	err := c.snapshotKeeping(ctx, r, min(max(last-c.marks[0], limits.TrailingCommits), last-1))
 	if err == nil && c.marks[0] > 0 {
 		logger.Debug("compacted the Raft log", "through", c.marks[0])
 	}

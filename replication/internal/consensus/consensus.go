@@ -121,7 +121,7 @@ func Start(config Config) (*Group, error) {
 	g.settings = &settings{raft: g.raft}
 	g.compactor.settings = g.settings
 	g.transport.raft.Store(g.raft)
-	g.running.Go(g.transport.relayRequests)
+	g.running.Go(func() { g.transport.relayRequests(config.Log) })
 	g.watchLeader()
 	g.running.Go(g.propose)
 	g.running.Go(g.watchSilence)

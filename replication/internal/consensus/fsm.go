@@ -2,6 +2,7 @@ package consensus
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -68,7 +69,9 @@ func (f *fsm) apply(log *raft.Log) error {
 	f.config.Applying.Lock()
 	defer f.config.Applying.Unlock()
 	applied, err := f.config.Store.Apply(ident.Index(log.Index), commit)
-	if err != nil {
+	if errors.Is(err, store.ErrDiscarded) { // the snapshot that is awaited covers this commit
+		return nil
+	} else if err != nil {
 		return err
 	}
 	f.config.Applied(applied)

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 
@@ -27,6 +28,8 @@ type Log struct {
 	room room
 	// appending times StoreLogs.
 	appending stopwatch
+	// awaitsSnapshot is set while the node has no store.
+	awaitsSnapshot atomic.Bool
 
 	// writing is held for each change. It guards cutAt, which is where the last one cut the log's tail off.
 	writing sync.Mutex

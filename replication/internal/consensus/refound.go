@@ -29,6 +29,9 @@ func ReadTail(log *Log, st *store.Store) (Tail, error) {
 }
 
 func (s *snapshots) tail() (Tail, error) {
+	if s.log.AwaitsSnapshot() {
+		return Tail{}, fmt.Errorf("%w: use another node, or a backup", store.ErrDiscarded)
+	}
 	base := s.latest.Meta
 	term, index, seats := base.Term, base.Index, base.Configuration
 	last, err := s.log.LastIndex()

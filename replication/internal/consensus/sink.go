@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"math"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/store"
 )
 
 // sink is a snapshot being made. A local one is never written to. One from the
@@ -22,6 +24,9 @@ type sink struct {
 }
 
 func (k *sink) keep(applied ident.Index) error {
+	if k.snapshots.log.AwaitsSnapshot() {
+		return store.ErrDiscarded
+	}
 	return k.snapshots.keep(snapshot{Meta: k.meta, Applied: applied})
 }
 
@@ -41,15 +46,28 @@ func (k *sink) Write(p []byte) (int, error) {
 		stream, k.incoming = io.Pipe()
 		k.staged = make(chan error, 1)
 		go func() {
-			err := k.snapshots.store.Receive(stream)
-			if fsutil.IsFull(err) {
-				k.snapshots.log.SetFull(err)
-			}
+			err := k.snapshots.receive(k.meta, stream)
 			stream.CloseWithError(err)
 			k.staged <- err
 		}()
 	}
 	return k.incoming.Write(p)
+}
+
+// receive stages a snapshot in the store. It needs no room for one that the store has already
+// reached, as when the leader never heard that it was installed.
+func (s *snapshots) receive(meta raft.SnapshotMeta, stream io.Reader) error {
+	if !s.log.AwaitsSnapshot() && meta.Index <= max(s.index(), uint64(s.store.Head().Index)) {
+		_, err := io.Copy(io.Discard, stream)
+		return err
+	}
+	counted := &io.LimitedReader{R: stream, N: math.MaxInt64}
+	err := s.store.ReceiveAfter(counted, func(size int64) error { return s.makeRoom(meta, size) })
+	if s.fitted = 0; fsutil.IsFull(err) {
+		s.fitted = math.MaxInt64 - counted.N
+		s.log.SetFull(err)
+	}
+	return err
 }
 
 func (k *sink) Close() error {

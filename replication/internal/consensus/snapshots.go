@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store"
 )
@@ -37,6 +38,9 @@ type snapshot struct {
 type snapshots struct {
 	log   *Log
 	store *store.Store
+	// fitted is how many bytes of the last snapshot were received before the disk was full, or
+	// zero. Only receive uses it, for one snapshot at a time.
+	fitted int64
 
 	mu       sync.Mutex
 	latest   snapshot
@@ -47,6 +51,9 @@ type snapshots struct {
 
 func openSnapshots(log *Log, st *store.Store) (*snapshots, error) {
 	s := &snapshots{log: log, store: st}
+	if err := s.resumeDiscard(); err != nil {
+		return nil, err
+	}
 	stored, err := log.Get(snapshotKey)
 	if errors.Is(err, errNoValue) {
 		return s, nil
@@ -57,7 +64,7 @@ func openSnapshots(log *Log, st *store.Store) (*snapshots, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the last snapshot's record: %w", err)
 	}
-	if has := st.Head().Index; has < s.latest.Applied {
+	if has := st.Head().Index; has < s.latest.Applied && !log.AwaitsSnapshot() {
 		return nil, fmt.Errorf("the store is %w: it ends at commit %d but had reached %d, so files were lost or replaced", state.ErrDamaged, has, s.latest.Applied)
 	}
 	if s.latest.Installed { // a crash may have cut the install short
@@ -136,6 +143,9 @@ func (s *snapshots) record(next snapshot) error {
 	if err == nil {
 		err = s.log.SetUint64(installKey, uint64(next.Applied))
 	}
+	if err == nil {
+		err = s.endDiscard()
+	}
 	return err
 }
 
@@ -145,11 +155,13 @@ func (s *snapshots) index() uint64 {
 	return s.latest.Meta.Index
 }
 
-// sentWithin reports whether a follower is being sent a snapshot, or just was.
+// sentWithin reports whether a follower is being sent a snapshot, or just was. That counts for
+// nothing once the disk is short of space, since the Raft log grows while it is kept for a follower.
 func (s *snapshots) sentWithin(d time.Duration) bool {
+	fits := s.store.Room().Fits(limits.SnapshotBytes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.sending > 0 || time.Since(s.lastSent) < d
+	return fits && (s.sending > 0 || time.Since(s.lastSent) < d)
 }
 
 func (s *snapshots) List() ([]*raft.SnapshotMeta, error) {

@@ -67,7 +67,7 @@ func (t *transport) header() raft.RPCHeader {
 func (t *transport) Consumer() <-chan raft.RPC { return t.requests }
 
 // relayRequests passes the peers' requests to Raft's main thread.
-func (t *transport) relayRequests() {
+func (t *transport) relayRequests(log *Log) {
 	for {
 		var rpc raft.RPC
 		select {
@@ -78,6 +78,10 @@ func (t *transport) relayRequests() {
 		}
 		switch req := rpc.Command.(type) {
 		case *raft.AppendEntriesRequest:
+			if log.AwaitsSnapshot() && !isHeartbeat(req) {
+				rpc.Respond(askForSnapshot(req), nil)
+				continue
+			}
 			// Raft would commit up to the end of this node's log, though the request matches the
 			// leader's log only up to its own last entry. What follows may be a deposed leader's.
 			req.LeaderCommitIndex = min(req.LeaderCommitIndex, req.PrevLogEntry+uint64(len(req.Entries)))

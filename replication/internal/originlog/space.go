@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/dustin/go-humanize"
 
+	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
@@ -60,13 +61,11 @@ func (s *space) Used() int64 { return s.used.Load() }
 // Tight reports whether what could be trimmed should be, without delay.
 func (s *space) Tight() bool { return s.used.Load() >= s.limit/2 || s.full(0) }
 
-func spare(disk vfs.DiskUsage) uint64 { return min(limits.SpareDiskBytes, disk.TotalBytes/8) }
-
 // SpareIsGone reports whether even the store has no room. It asks for less than the logs
 // leave, so that waiting for it is never waiting for them to be trimmed.
 func (s *space) SpareIsGone() bool {
 	disk, err := s.fs.GetDiskUsage(s.root)
-	return err == nil && disk.AvailBytes < spare(disk)/2
+	return err == nil && disk.AvailBytes < fsutil.Spare(disk)/2
 }
 
 // Problem says why nothing can be appended, or is nil.
@@ -81,7 +80,7 @@ func (s *space) Problem() error {
 func (s *space) Measure() {
 	if disk, err := s.fs.GetDiskUsage(s.root); err == nil { // else a failed write will tell
 		used := uint64(s.used.Load())
-		s.short.Store(disk.AvailBytes < spare(disk)+used+min(2*used, raftLogBytes))
+		s.short.Store(disk.AvailBytes < fsutil.Spare(disk)+used+min(2*used, raftLogBytes))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -36,6 +37,8 @@ type file struct {
 type Archive struct {
 	// Check, if set, is asked before each file is streamed.
 	Check func(dir, name string) error
+	// Sent, if set, is told of each file that the stream is done with.
+	Sent func(dir, name string)
 
 	fs       vfs.FS
 	root     string
@@ -97,15 +100,25 @@ func (a *Archive) Stream(w io.Writer) error {
 		if err := binary.Write(w, binary.BigEndian, sum); err != nil {
 			return err
 		}
+		if a.Sent != nil {
+			a.Sent(f.Dir, f.Name)
+		}
 	}
 	return nil
 }
 
-// Extract durably writes the files of a stream under root.
-func Extract(fsys vfs.FS, root string, r io.Reader) error {
+// Extract durably writes the files of a stream under root. It first tells prepare their size in bytes.
+func Extract(fsys vfs.FS, root string, r io.Reader, prepare func(size int64) error) error {
 	files, err := readManifest(r)
 	if err != nil {
 		return fmt.Errorf("the list of files: %w", err)
+	}
+	var size int64
+	for _, f := range files {
+		size += min(f.Size, math.MaxInt64-size)
+	}
+	if err := prepare(size); err != nil {
+		return err
 	}
 	dirs := map[string]bool{}
 	for _, f := range files {

@@ -41,9 +41,11 @@ func stream(t testing.TB) []byte {
 	return out.Bytes()
 }
 
+func anySize(int64) error { return nil }
+
 func TestExtractedFilesAreAsListedAndSurviveAPowerLoss(t *testing.T) {
 	target := vfs.NewCrashableMem()
-	check(t, Extract(target, "/to", bytes.NewReader(stream(t))))
+	check(t, Extract(target, "/to", bytes.NewReader(stream(t)), anySize))
 	target = target.CrashClone(vfs.CrashCloneCfg{})
 	for name, want := range contents {
 		if got, err := fsutil.ReadFile(target, "/to/"+name); err != nil || string(got) != want {
@@ -55,13 +57,13 @@ func TestExtractedFilesAreAsListedAndSurviveAPowerLoss(t *testing.T) {
 func TestEveryCutAndEveryFlippedBitIsRefused(t *testing.T) {
 	sound := stream(t)
 	for at := range sound {
-		if Extract(vfs.NewMem(), "/to", bytes.NewReader(sound[:at])) == nil {
+		if Extract(vfs.NewMem(), "/to", bytes.NewReader(sound[:at]), anySize) == nil {
 			t.Errorf("extracted the first %d of %d bytes", at, len(sound))
 		}
 		for bit := range 8 {
 			damaged := slices.Clone(sound)
 			damaged[at] ^= 1 << bit
-			if Extract(vfs.NewMem(), "/to", bytes.NewReader(damaged)) == nil {
+			if Extract(vfs.NewMem(), "/to", bytes.NewReader(damaged), anySize) == nil {
 				t.Fatalf("extracted %q", damaged)
 			}
 		}
@@ -85,7 +87,7 @@ func TestImpossibleListIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	} {
 		b := append(manifest([]byte(`[{"dir":"a","name":"b"},`+files+`]`)), make([]byte, 2*crc32.Size)...)
 		target := vfs.NewMem()
-		err := Extract(target, "/to", bytes.NewReader(b))
+		err := Extract(target, "/to", bytes.NewReader(b), anySize)
 		if written, _ := target.List("/"); err == nil || !strings.Contains(err.Error(), want) || len(written) > 0 {
 			t.Errorf("%s: error %v, want %q; wrote %q", files, err, want, written)
 		}
@@ -100,7 +102,7 @@ func FuzzExtract(f *testing.F) {
 	f.Add([]byte(`[{"dir":"a","name":"b"},{"dir":"a","name":"c"}]`), make([]byte, 2*crc32.Size))
 	f.Fuzz(func(t *testing.T, list, rest []byte) {
 		target, b := vfs.NewMem(), append(manifest(list), rest...)
-		err := Extract(target, "/to", bytes.NewReader(b))
+		err := Extract(target, "/to", bytes.NewReader(b), anySize)
 		if top, _ := target.List("/"); len(top) > 0 && !slices.Equal(top, []string{"to"}) {
 			t.Fatalf("the root has %q", top)
 		}

@@ -1,0 +1,167 @@
+package consensus
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"path/filepath"
+	"testing"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/faultfs"
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/store"
+)
+
+const storeBytes = limits.MiB
+
+// crowded is a follower whose disk has room for a store and a half. Its log ends at 12.
+type crowded struct {
+	*puppet
+	disk          *faultfs.Bounded
+	snapshotBytes int
+}
+
+func newCrowded(t *testing.T, quota bool) crowded {
+	c := crowded{&puppet{t: t, log: openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))}, faultfs.NewBounded(), storeBytes}
+	c.disk.Quota = quota
+	c.restart()
+	t.Cleanup(func() { c.must(errors.Join(c.raft.Shutdown().Error(), c.store.Close())) })
+	c.must(c.receive(commitPoint{2, 10}, 1))
+	c.send(2, commitPoint{2, 10}, 12, 11, raft.LogCommand)
+	c.disk.Size.Store(storeBytes * 3 / 2)
+	return c
+}
+
+func (c crowded) restart() {
+	c.t.Helper()
+	if c.store != nil {
+		c.must(errors.Join(c.raft.Shutdown().Error(), c.store.Close()))
+	}
+	c.log.awaitsSnapshot.Store(false) // as in a new process
+	var err error
+	c.store, err = store.Open(host.Host{FS: c.disk}, "store", quiet)
+	c.must(err)
+	c.start()
+}
+
+// receive is sent a part of a snapshot.
+func (c crowded) receive(at commitPoint, part float64) error {
+	c.t.Helper()
+	source := memoryStore(c.t)
+	message := entry.Entry{Version: 1, Op: &entry.Publish{Topic: "t", Payload: make([]byte, c.snapshotBytes)}}
+	batch := entry.Batch{Origin: ident.Origin{Node: "leader", Incarnation: 7}, First: 1}
+	batch.Add(message.Append(nil))
+	_, err := source.Apply(ident.Index(at.index), entry.Commit{Commands: []entry.Command{batch}})
+	c.must(err)
+	stream, size, err := source.Export()
+	c.must(err)
+	data, err := io.ReadAll(stream)
+	c.must(errors.Join(err, stream.Close()))
+	return c.leader.InstallSnapshot("follower", "follower", &raft.InstallSnapshotRequest{
+		RPCHeader: header, SnapshotVersion: raft.SnapshotVersionMax, Term: at.term,
+		LastLogIndex: at.index, LastLogTerm: at.term, Configuration: members, ConfigurationIndex: 1, Size: size,
+	}, new(raft.InstallSnapshotResponse), bytes.NewReader(data[:int(part*float64(size))]))
+}
+
+func (c crowded) expectStore(head ident.Index) {
+	c.t.Helper()
+	if digest, err := c.store.Digest(); err != nil || digest.Head.Index != head || c.log.AwaitsSnapshot() {
+		c.t.Fatalf("the store is at commit %d (%v), want %d", digest.Head.Index, err, head)
+	}
+}
+
+func TestSnapshotThatFitsOnlyWithoutTheStoreIsInstalled(t *testing.T) {
+	t.Parallel()
+	for _, quota := range []bool{false, true} {
+		c, at := newCrowded(t, quota), commitPoint{2, 50}
+		if quota { // only a write can find that out
+			if err := c.receive(at, 1); !fsutil.IsFull(err) {
+				t.Fatalf("the first try under a quota gave %v", err)
+			}
+			c.expectStore(11)
+			c.log.SetFull(nil)
+		}
+		c.must(c.receive(at, 1))
+		c.must(c.receive(at, 1)) // the leader never got the answer
+		c.send(2, at, 52, 52, raft.LogCommand)
+		c.restart()
+		c.expectStore(52)
+	}
+}
+
+func TestStoreIsKeptIfDeletingItIsNeedlessOrUseless(t *testing.T) {
+	t.Parallel()
+	c := newCrowded(t, false)
+	survives := func(at commitPoint) {
+		t.Helper()
+		if c.receive(at, 0.1) == nil {
+			t.Fatal("installed a part of a snapshot")
+		}
+		c.log.SetFull(nil)
+		c.expectStore(11)
+	}
+	survives(commitPoint{2, 12}) // with that entry, the node might be the only one that can be elected
+	c.disk.Size.Store(3 * storeBytes)
+	survives(commitPoint{2, 50})
+	c.disk.Size.Store(storeBytes * 3 / 2)
+	c.snapshotBytes = 2 * storeBytes
+	survives(commitPoint{2, 50})
+}
+
+func TestNodeWithoutItsStoreVotesByItsLogAndTakesOnlyASnapshot(t *testing.T) {
+	t.Parallel()
+	c, last := newCrowded(t, false), commitPoint{2, 12}
+	if c.receive(commitPoint{2, 50}, 0.5) == nil {
+		t.Fatal("installed half a snapshot")
+	}
+	for term := uint64(3); term < 7; term += 2 {
+		if c.votes(term, commitPoint{2, 11}) || !c.votes(term+1, last) {
+			t.Error("the node does not vote by the entries that it has acknowledged")
+		}
+		if c.offer(term+1, last, 13, 13, raft.LogCommand) {
+			t.Error("the node has taken an entry that it cannot apply")
+		}
+		if err := Refound(c.log, c.store, "follower"); !errors.Is(err, store.ErrDiscarded) {
+			t.Errorf("recovering from it gave %v", err)
+		}
+		c.restart()
+	}
+	at := commitPoint{6, 60}
+	c.must(c.receive(at, 1))
+	c.send(6, at, 61, 61, raft.LogCommand)
+	c.expectStore(61)
+}
+
+func TestCrashOnEitherSideOfADiscardLeavesANodeWithItsStore(t *testing.T) {
+	t.Parallel()
+	c := newCrowded(t, false)
+	c.must(c.log.SetUint64(discardedKey, 1))
+	c.restart()
+	c.expectStore(11)
+	c.send(2, commitPoint{2, 12}, 13, 13, raft.LogCommand)
+	if _, err := openSnapshots(c.log, memoryStore(t)); err == nil {
+		t.Error("a store that is lost later is taken for one that was deleted")
+	}
+}
+
+func TestNodeWithoutItsStoreElectsALeaderAndGetsASnapshotFromThat(t *testing.T) {
+	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
+		old, heir, behind := nodes[0], nodes[1], nodes[2]
+		behind.stop()
+		c.converge()
+		must(c.t, heir.compactor.compact(c.t.Context(), heir.raft, quiet))
+		must(c.t, behind.log.SetUint64(discardedKey, 1))
+		behind.store = memoryStore(c.t)
+		old.stop()
+		behind.start(nil)
+		if leader := c.converge(); leader != heir || behind.log.AwaitsSnapshot() {
+			c.t.Errorf("%s leads, and the node that had no store awaits a snapshot: %t", leader.id, behind.log.AwaitsSnapshot())
+		}
+	})
+}
