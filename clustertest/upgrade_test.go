@@ -287,7 +287,7 @@ func TestUpgradeRaisesTheLevelOnlyOnceEveryMemberSupportsIt(t *testing.T) {
 	expectDelivery(t, c)
 }
 
-// The previous release calls a missing member less often than this one, but often enough.
+// Without a leader, the previous release calls a missing member less often than this one does.
 func TestUpgradedFirstNodeThatIsWipedRejoinsThePreviousRelease(t *testing.T) {
 	t.Parallel()
 	previous, current := clustertest.PreviousRelease(t), clustertest.Binary(t)
@@ -295,7 +295,6 @@ func TestUpgradedFirstNodeThatIsWipedRejoinsThePreviousRelease(t *testing.T) {
 	generation, first := growFromOne(t, c), c.Nodes[0]
 	first.Kill()
 	first.Wipe()
-	c.Leader()
 	first.Binary = current
 	first.StartAlone()
 	expectGeneration(t, generation, first)

@@ -18,6 +18,9 @@ import (
 const (
 	// listenOnLoopback is five rounds of calls, which on one machine fail or succeed at once.
 	listenOnLoopback = 5 * eagerRound
+	// listenAloneOnLoopback is for a node without --join, which has nobody to ask. It outlasts the
+	// 1.75 s that a member of an older release may take to miss its only voter and call it.
+	listenAloneOnLoopback = 2 * time.Second
 	// listenOnNetwork also outlasts a call that began while this node's machine was down, and
 	// takes three seconds to time out.
 	listenOnNetwork = 5 * time.Second
@@ -29,10 +32,12 @@ func (a *Agent) listeningTime() time.Duration {
 	switch {
 	case a.EphemeralPort:
 		return 0
-	case host == "localhost" || net.ParseIP(host).IsLoopback():
-		return listenOnLoopback
+	case host != "localhost" && !net.ParseIP(host).IsLoopback():
+		return listenOnNetwork
+	case len(a.Seeds) == 0:
+		return listenAloneOnLoopback
 	}
-	return listenOnNetwork
+	return listenOnLoopback
 }
 
 // callMembers keeps a connection open to every other member until ctx ends. A member whose
