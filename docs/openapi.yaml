@@ -11,7 +11,7 @@ servers:
   - url: http://127.0.0.1:8080
 security:
   - adminToken: []
-  - {} # a node without --admin-token-file, which serves on loopback alone
+  - {} # a node that checks no clients and has no --admin-token-file, which serves on loopback alone
 
 paths:
   /healthz:
@@ -260,6 +260,22 @@ paths:
           description: The others would have no quorum.
           content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
         "503": { $ref: "#/components/responses/Unavailable" }
+  /v1/reload:
+    post:
+      operationId: reload
+      summary: Have this node read its passwords, ACLs, certificates, JWT keys and admin tokens again
+      description: It also takes a token that is in the node's `--admin-token-file` and not yet in force.
+      responses:
+        "200":
+          description: The new rules are in force.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Reload" } } }
+        "400": { $ref: "#/components/responses/BadRequest" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/CrossOrigin" }
+        "409":
+          description: A file is bad, and all the old rules stay in force.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+        "503": { $ref: "#/components/responses/Unavailable" }
   /v1/backup:
     get:
       operationId: getBackup
@@ -495,7 +511,7 @@ paths:
 
 components:
   securitySchemes:
-    adminToken: { type: http, scheme: bearer, description: A line of the node's `--admin-token-file`. }
+    adminToken: { type: http, scheme: bearer, description: "A line of the node's `--admin-token-file`, or else its `local-admin.token`." }
 
   parameters:
     topic:
@@ -669,6 +685,11 @@ components:
         level: { type: integer, description: "The cluster's rules level. It rises once every member supports a higher one." }
         supported: { type: integer, description: "The highest level that this node's release knows." }
         held_by: { type: array, items: { type: string }, description: "The members that keep `level` below `supported`: they run an older release, or do not answer." }
+    Reload:
+      type: object
+      required: [reloaded]
+      properties:
+        reloaded: { type: string, description: The node's name. }
     Removal:
       type: object
       required: [node, members]

@@ -3,6 +3,7 @@ package mqttbridge
 import (
 	"net"
 
+	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/weborigin"
 	"github.com/braidmq/braidmq/mqttbridge/internal/listen"
 )
@@ -15,8 +16,7 @@ func (c Config) listen() map[string]net.Listener {
 		all["mqtts"] = listen.TLS(tcp(c.MQTTS), c.TLS, c.Logger)
 	}
 	if c.WS != nil {
-		addr, ok := c.WS.Addr().(*net.TCPAddr)
-		pages := weborigin.Policy{Listed: c.WSOrigins, LocalOnly: ok && addr.IP.IsLoopback()}
+		pages := weborigin.Policy{Listed: c.WSOrigins, LocalOnly: isAllLoopback(c.WS)}
 		all["ws"] = listen.WebSocket(tcp(c.WS), pages, c.Logger)
 	}
 	if c.WSS != nil {
@@ -26,4 +26,13 @@ func (c Config) listen() map[string]net.Listener {
 		all["wss"] = listen.WebSocket(listen.TLS(tcp(c.WSS), web, c.Logger), weborigin.Policy{Listed: c.WSOrigins}, c.Logger)
 	}
 	return all
+}
+
+func isAllLoopback(l net.Listener) bool {
+	for _, addr := range accept.Addrs(l) {
+		if tcp, ok := addr.(*net.TCPAddr); !ok || !tcp.IP.IsLoopback() {
+			return false
+		}
+	}
+	return true
 }

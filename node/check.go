@@ -96,6 +96,8 @@ func (c Config) checkAuthentication() error {
 		return errors.New("give either TLS, or TLSCertFile and TLSKeyFile")
 	case c.TLSClientCAFile != "" && (c.TLSCertFile == "" || c.MQTTS+c.WSS == ""):
 		return errors.New("--tls-client-ca-file needs --mqtts or --wss, with --tls-cert and --tls-key")
+	case c.TLSLegacyCiphers && (c.TLSCertFile == "" || c.MQTTS+c.WSS == ""):
+		return errors.New("--tls-legacy-ciphers needs --mqtts or --wss, with --tls-cert and --tls-key")
 	case c.TLSClientCAFile == "" && (c.TLSCRLFile != "" || c.RequireCertificate):
 		return errors.New("--tls-crl-file and --require-certificate need --tls-client-ca-file")
 	case c.JWTKeyFile+c.JWTSecretFile == "" && c.JWTIssuer+c.JWTAudience != "":
@@ -112,8 +114,16 @@ func (c Config) checkProxies() error {
 			return fmt.Errorf("--proxy-protocol %q: want a listener that is on, out of mqtt, mqtts, ws, wss, http and https", name)
 		}
 	}
-	if len(c.ProxyFrom) > 0 && len(c.ProxyProtocol) == 0 {
+	switch {
+	case len(c.ProxyFrom) > 0 && len(c.ProxyProtocol) == 0:
 		return errors.New("--proxy-from needs --proxy-protocol")
+	case len(c.ProxyFrom) == 0 && len(c.ProxyProtocol) > 0:
+		return errors.New("--proxy-protocol needs --proxy-from with the balancers' addresses, such as 10.0.0.0/24, or any client could claim any address")
+	}
+	for _, network := range c.ProxyFrom {
+		if network.Bits() <= 0 {
+			return fmt.Errorf("--proxy-from %s: want the balancers' own addresses or networks, or any client could claim any address", network)
+		}
 	}
 	return nil
 }

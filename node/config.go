@@ -27,6 +27,9 @@ const (
 
 // Config sets up a node. A zero field means its default, so the zero Config is a
 // durable cluster of one on loopback. An address with port 0 gets a free port.
+//
+// MQTT, MQTTS, WS, WSS, HTTP, HTTPS and Cluster each take one address, or several with commas
+// between them.
 type Config struct {
 	// NodeID is the name that operators see. It defaults to the name that DataDir
 	// was first used with, and for a new DataDir to the host name.
@@ -36,15 +39,18 @@ type Config struct {
 	// MQTT is the address for clients. It defaults to 127.0.0.1:1883.
 	MQTT string
 	// MQTTS, WS and WSS are the addresses for clients over TLS, WebSocket, and
-	// WebSocket over TLS. Each is off by default. WebSocket is served at /mqtt.
+	// WebSocket over TLS. Each is off by default. WebSocket is served at any path.
 	MQTTS, WS, WSS string
 	// TLSCertFile and TLSKeyFile hold the certificate for MQTTS, WSS and HTTPS, in PEM.
 	TLSCertFile, TLSKeyFile string
 	// TLS may take their place. Versions before TLS 1.2 are refused whatever its
 	// MinVersion, and WSS and HTTPS ignore its NextProtos. It names no users.
 	TLS *tls.Config
+	// TLSLegacyCiphers lets MQTTS and WSS also use the AES suites without forward secrecy, or with
+	// CBC and SHA-256, which are all that some small devices have. It needs TLSCertFile.
+	TLSLegacyCiphers bool
 	// WSOrigins lists the other sites whose pages may connect to WS and WSS, such as
-	// "https://app.example.com", or "*" for all. Pages from the node's own host may.
+	// "https://app.example.com", "file://" or "null", or "*" for all. Pages from the node's own host may.
 	WSOrigins []string
 	// HTTP is the address of the API. It defaults to 127.0.0.1:8080.
 	HTTP string
@@ -52,8 +58,8 @@ type Config struct {
 	HTTPS string
 	// Cluster is the address for peers. It defaults to 127.0.0.1:7883.
 	Cluster string
-	// Advertise is how peers reach Cluster, and may be a DNS name. It defaults to
-	// Cluster, with the host name in place of a wildcard address.
+	// Advertise is how peers reach Cluster, and may be a DNS name. It defaults to the
+	// first address of Cluster, with the host name in place of a wildcard address.
 	Advertise string
 	// Join lists peers' cluster addresses, and may include this node's. Without it
 	// a new node is a cluster of one, which others can join.
@@ -83,8 +89,9 @@ type Config struct {
 	// AllowAnonymous admits clients without credentials. A node that has no way to check
 	// credentials admits everyone, and starts off loopback only if this is set.
 	AllowAnonymous bool
-	// TLSClientCAFile holds the issuers of client certificates, whose common name is then the
-	// user, and TLSCRLFile their revocation lists. Both are PEM, and need TLSCertFile.
+	// TLSClientCAFile holds the issuers of client certificates, and TLSCRLFile their revocation lists.
+	// Both are PEM, and need TLSCertFile. A certificate's common name is the user only where it logs
+	// in alone: see CertificateLogin.
 	TLSClientCAFile, TLSCRLFile string
 	// RequireCertificate refuses a client on MQTTS or WSS that has none, whatever else it has.
 	RequireCertificate bool
@@ -102,13 +109,16 @@ type Config struct {
 	// A topic must be allowed both by ACLFile, if there is one, and by a hook, if any checks topics.
 	Hooks []mqtt.HookLoadConfig
 	// ClusterKeyFile holds the secret that all nodes share. Cluster needs it off loopback.
+	// Without it, a node that checks its clients uses braidmq/cluster.key in os.UserConfigDir, and
+	// makes that file if it is missing.
 	ClusterKeyFile string
 	// AdminTokenFile holds the API's bearer token. HTTP and HTTPS need it off loopback.
+	// Without it, a node that checks its clients makes a token, which Node.AdminToken returns.
 	AdminTokenFile string
 	// ProxyProtocol names the listeners whose connections start with a PROXY header, out of
 	// "mqtt", "mqtts", "ws", "wss", "http" and "https". They count as off loopback.
 	ProxyProtocol []string
-	// ProxyFrom, if not empty, is where the balancers are. Anyone else is a direct client.
+	// ProxyFrom is where the balancers are, and ProxyProtocol needs it. Anyone else is a direct client.
 	ProxyFrom []netip.Prefix
 
 	// MaxConnections bounds this node's MQTT clients. It defaults to 250,000, and the process's

@@ -22,6 +22,11 @@ func (c Config) checksPasswords() bool {
 		slices.ContainsFunc(c.Hooks, func(h mqtt.HookLoadConfig) bool { return h.Hook.Provides(mqtt.OnConnectAuthenticate) })
 }
 
+// checksClients reports whether the node has any way to authenticate an MQTT client.
+func (c Config) checksClients() bool { return c.checksPasswords() || c.TLSClientCAFile != "" }
+
+const clusterKeyRemedy = `run "braidmq keygen cluster.key", copy that file to every node, and give --cluster-key-file cluster.key`
+
 // checkExposure names all that is missing at once, with the way to make it.
 func (c Config) checkExposure() error {
 	open := map[service][]string{}
@@ -41,7 +46,7 @@ func (c Config) checkExposure() error {
 	for s, remedy := range [...]string{
 		clients: `run "braidmq passwd passwords.txt USER" and give --password-file passwords.txt, or give --allow-anonymous to let anyone in`,
 		admins:  `run "braidmq keygen admin.token" and give --admin-token-file admin.token`,
-		peers:   `run "braidmq keygen cluster.key", copy that file to every node, and give --cluster-key-file cluster.key`,
+		peers:   clusterKeyRemedy,
 	} {
 		if ports := open[service(s)]; len(ports) > 0 {
 			missing = append(missing, fmt.Sprintf("%s would be open to other machines without authentication: %s", strings.Join(ports, " and "), remedy))
@@ -59,12 +64,12 @@ func (c Config) warnOfExposure() {
 		switch exposed, _ := c.isExposed(p); {
 		case p.serves == peers || !exposed:
 		case p.serves == clients && c.AllowAnonymous && c.ACLFile == "":
-			c.Logger.Warn("anyone who reaches this listener can read and write every topic", "listener", p.name)
+			c.Logger.Warn("anyone who reaches this listener can read and write every topic", "listener", p.name, "address", p.addr)
 		case !p.secure && (p.serves == admins || c.checksPasswords()):
-			c.Logger.Warn("credentials reach this listener unencrypted", "listener", p.name)
+			c.Logger.Warn("credentials reach this listener unencrypted", "listener", p.name, "address", p.addr)
 		}
 	}
-	if c.ACLFile != "" && !c.checksPasswords() && c.TLSClientCAFile == "" {
+	if c.ACLFile != "" && !c.checksClients() {
 		c.Logger.Warn("nothing checks user names, so any client can claim any user's rights: give --password-file")
 	}
 	if c.hasCertificate() && !slices.ContainsFunc(c.ports(), func(p port) bool { return p.secure }) {

@@ -74,7 +74,7 @@ func TestEachExposedListenerNeedsItsOwnSecret(t *testing.T) {
 		for name, remedy := range remedies {
 			ways := map[string]Config{"off loopback": listeningAt(name, everywhere)}
 			if proxied := listeningAt(name, loopback); name != "cluster" {
-				proxied.ProxyProtocol = []string{name}
+				proxied.ProxyProtocol, proxied.ProxyFrom = []string{name}, []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
 				ways["behind a balancer"] = proxied
 			}
 			for way, c := range ways {
@@ -97,6 +97,26 @@ func TestOnlyLoopbackNeedsNoSecret(t *testing.T) {
 	}
 	// It might resolve a moment later, when the node listens. This one is malformed, so no server is asked.
 	expectCheck(t, "a name that does not resolve", Config{MQTT: "no..name:1"}, "no..name", "choose another address with --mqtt")
+}
+
+func TestWildcardsOfBothFamiliesCanShareAPort(t *testing.T) {
+	for addrs, want := range map[string]string{
+		"0.0.0.0:1":           "tcp",
+		"0.0.0.0:1,[::]:1":    "tcp4 tcp6",
+		"[::]:1,127.0.0.1:1":  "tcp6 tcp4",
+		"0.0.0.0:1,[::1]:2":   "tcp tcp",
+		"[::]:0,0.0.0.0:0":    "tcp tcp",
+		"localhost:1,[::1]:1": "tcp tcp",
+	} {
+		var networks []string
+		ports := Config{MQTT: addrs}.ports()
+		for _, p := range ports {
+			networks = append(networks, p.network(ports))
+		}
+		if got := strings.Join(networks, " "); got != want {
+			t.Errorf("%s: got %q, want %q", addrs, got, want)
+		}
+	}
 }
 
 func TestAllThatIsMissingIsNamedAtOnce(t *testing.T) {
@@ -122,6 +142,9 @@ func TestSettingsThatWouldGuardNothingAreRefused(t *testing.T) {
 		{Config{ProxyProtocol: []string{"ws"}}, `--proxy-protocol "ws": want a listener that is on`},
 		{Config{ProxyProtocol: []string{"cluster"}, ClusterKeyFile: "f"}, `--proxy-protocol "cluster"`},
 		{Config{ProxyFrom: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}, "--proxy-from needs --proxy-protocol"},
+		{Config{ProxyProtocol: []string{"mqtt"}, AllowAnonymous: true}, "--proxy-protocol needs --proxy-from"},
+		{Config{ProxyProtocol: []string{"mqtt"}, ProxyFrom: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}, "--proxy-from 0.0.0.0/0: want the balancers' own"},
+		{Config{TLSLegacyCiphers: true, TLS: own, MQTTS: loopback}, "--tls-legacy-ciphers needs"},
 		{Config{MaxPublishRate: -1}, "cannot be negative"},
 		{Config{MaxTopicLength: 65536}, "over MQTT's 65535"},
 	} {

@@ -15,7 +15,7 @@ import (
 
 // queries are those of the routes that take no topic.
 var queries = map[string]string{
-	"/v1/stream": "?filter=t", "/v1/sessions": "?", "/v1/backup": "?",
+	"/v1/stream": "?filter=t", "/v1/sessions": "?", "/v1/backup": "?", "/v1/reload": "?",
 	"/v1/session": "?client=nobody", "/v1/member": "?node=nobody", "/v1/origins/seal": "?origin=nobody/0000000000000001",
 	"/v1/topics": "?", "/v1/groups": "?", "/v1/group": "?group=nobody",
 	"/debug/pprof/profile": "?seconds=1", "/debug/pprof/heap": "?", "/debug/pprof/goroutine": "?debug=1",

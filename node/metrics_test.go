@@ -116,7 +116,7 @@ func TestRefusalsAndDeparturesAreCountedByReason(t *testing.T) {
 	})
 	heir.Disconnect()
 	second.Close()
-	expectFailure(t, request(t, n, http.MethodGet, "/v1/record?topic=none"), http.StatusNotFound, "")
+	expectFailure(t, send(t, n, http.MethodGet, "/v1/record?topic=none", "", bearer(n.AdminToken())...), http.StatusNotFound, "")
 	awaitMetrics(t, n, samples{
 		"disconnects_total{reason=disconnected}": 1, "disconnects_total{reason=dropped}": 1, "disconnects_total{reason=taken-over}": 1,
 		"connections": 0, "subscriptions{kind=plain}": 0, "http_requests_total{code=404}": 1,

@@ -5,7 +5,6 @@ package node
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,9 +22,8 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/host"
-	"github.com/braidmq/braidmq/internal/secret"
+	"github.com/braidmq/braidmq/internal/localtoken"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/textfile"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/mqttbridge"
@@ -44,8 +42,10 @@ type Node struct {
 	config      Config
 	credentials atomic.Pointer[credentials]
 	reloading   sync.Mutex
+	// localToken is nil unless the node has made its own admin token.
+	localToken *localtoken.Token
 
-	// listeners are by the name of their port. One that is off is nil.
+	// listeners are by the name of their port, each for all of its addresses. One that is off is nil.
 	listeners  map[string]net.Listener
 	replicator *replication.Replicator
 	bridge     *mqttbridge.Bridge
@@ -80,8 +80,11 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 func (n *Node) open(config Config, h host.Host) (err error) {
 	// Read first, so that a slip in one of them leaves no data directory behind.
 	loaded, err := config.loadCredentials()
-	clusterKeys, keysErr := textfile.Load("cluster-key-file", config.ClusterKeyFile, secret.Parse)
-	if err := cmp.Or(err, keysErr); err != nil {
+	if err != nil {
+		return err
+	}
+	clusterKeys, err := config.clusterKeys()
+	if err != nil {
 		return err
 	}
 	n.credentials.Store(loaded)
@@ -95,10 +98,13 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 	if err := n.listen(config, doors); err != nil {
 		return err
 	}
-	_, clusterPort, _ := splitAddr(config.Cluster)
+	if err := n.createLocalToken(); err != nil {
+		return err
+	}
+	_, clusterPort, _ := splitAddr(addressesIn(config.Cluster)[0])
 	hasEphemeralPort := config.Advertise == "" && clusterPort == 0
 	if config.Advertise == "" {
-		if config.Advertise, err = reachable(n.listeners["cluster"].Addr().(*net.TCPAddr), config.Cluster); err != nil {
+		if config.Advertise, err = reachable(n.listeners["cluster"].Addr().(*net.TCPAddr), addressesIn(config.Cluster)[0]); err != nil {
 			return err
 		}
 	}
@@ -140,7 +146,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		MQTTS:         n.listeners["mqtts"],
 		WS:            n.listeners["ws"],
 		WSS:           n.listeners["wss"],
-		TLS:           n.tlsFor(func(c *credentials) *tls.Config { return c.mqttTLS }),
+		TLS:           n.mqttTLS(),
 		WSOrigins:     slices.Clone(config.WSOrigins),
 		Log:           n.replicator,
 		Store:         st,
@@ -168,8 +174,12 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		Topics:     topics,
 		Ready:      n.ready,
 		Logger:     config.Logger,
+
+		LocalToken:        n.localToken,
+		Reload:            n.Reload,
+		TokensAfterReload: n.tokensAfterReload,
 	})
-	n.api.SetTokens(loaded.adminTokens)
+	n.api.SetTokens(n.adminTokens())
 	n.serveHTTP(n.api.Handler(map[string]*accept.Door{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}), config.Logger)
 	n.logListening(config, sockets.connections)
 	return nil

@@ -182,7 +182,7 @@ func TestOpenAPIHasTheRoutesAndTheirParameters(t *testing.T) {
 func TestOpenAPIHasTheFieldsOfEachType(t *testing.T) {
 	for _, value := range []any{
 		api.Error{}, api.Receipt{}, api.History{}, api.Message{}, api.Event{}, api.Status{},
-		api.OriginLog{}, api.Member{}, api.Retention{}, api.Removal{}, api.Digest{}, api.Origins{}, api.Origin{}, api.Range{},
+		api.OriginLog{}, api.Member{}, api.Retention{}, api.Removal{}, api.Reload{}, api.Digest{}, api.Origins{}, api.Origin{}, api.Range{},
 		api.Seal{}, api.Sessions{}, api.SessionSummary{}, api.Session{}, api.Subscription{}, api.Will{},
 		api.Members{}, api.MemberReport{}, api.Topics{}, api.Topic{}, api.Value{},
 		api.Groups{}, api.GroupSummary{}, api.Group{}, api.GroupMember{}, api.Lane{},

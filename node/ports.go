@@ -3,7 +3,9 @@ package node
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/accept"
@@ -30,9 +32,9 @@ func (p port) unusable(cause error) error {
 	return fmt.Errorf("%w: choose another address with --%s", cause, p.name)
 }
 
-// ports leaves out those that are off.
-func (c Config) ports() []port {
-	return slices.DeleteFunc([]port{
+// ports has an item for each address of each listener that is on.
+func (c Config) ports() (all []port) {
+	for _, p := range []port{
 		{name: "mqtt", addr: c.MQTT},
 		{name: "mqtts", addr: c.MQTTS, secure: true},
 		{name: "ws", addr: c.WS},
@@ -40,7 +42,39 @@ func (c Config) ports() []port {
 		{name: "http", addr: c.HTTP, serves: admins},
 		{name: "https", addr: c.HTTPS, serves: admins, secure: true},
 		{name: "cluster", addr: c.Cluster, serves: peers},
-	}, func(p port) bool { return p.addr == "" })
+	} {
+		for _, p.addr = range addressesIn(p.addr) {
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+// addressesIn splits a listener's setting. One that has only separators is returned whole, so that
+// it is refused as a bad address and not taken for "off".
+func addressesIn(setting string) []string {
+	addrs := strings.Fields(strings.ReplaceAll(setting, ",", " "))
+	if len(addrs) == 0 && setting != "" {
+		return []string{setting}
+	}
+	return addrs
+}
+
+// network is what to pass to Listen. On "tcp" a wildcard takes its port for both IPv4 and IPv6, so
+// an address keeps to its own family if another has the same port in the other.
+func (p port) network(all []port) string {
+	own, err := netip.ParseAddrPort(p.addr)
+	sharesPort := err == nil && own.Port() != 0 && slices.ContainsFunc(all, func(other port) bool {
+		theirs, err := netip.ParseAddrPort(other.addr)
+		return err == nil && theirs.Port() == own.Port() && theirs.Addr().Unmap().Is4() != own.Addr().Unmap().Is4()
+	})
+	switch {
+	case !sharesPort:
+		return "tcp"
+	case own.Addr().Unmap().Is4():
+		return "tcp4"
+	}
+	return "tcp6"
 }
 
 // shares are how many sockets each service may have. connections is how many MQTT clients fit
@@ -69,33 +103,54 @@ func (s shares) doors() map[service]*accept.Door {
 }
 
 func (n *Node) listen(config Config, doors map[service]*accept.Door) error {
-	n.listeners = map[string]net.Listener{}
-	for _, p := range config.ports() {
-		listener, err := new(net.ListenConfig).Listen(n.running, "tcp", p.addr)
+	ports, bound := config.ports(), map[string][]net.Listener{}
+	for _, p := range ports {
+		listener, err := new(net.ListenConfig).Listen(n.running, p.network(ports), p.addr)
 		if err != nil {
 			return p.unusable(err)
 		}
 		if listener = doors[p.serves].Guard(listener); slices.Contains(config.ProxyProtocol, p.name) {
 			listener = accept.Proxied(listener, slices.Clone(config.ProxyFrom))
 		}
-		n.listeners[p.name] = listener
-		n.closers = append(n.closers, func() error {
-			_ = listener.Close() // its server has, unless it never started
-			return nil
-		})
+		bound[p.name] = append(bound[p.name], listener)
+		n.closeAtStop(listener)
+	}
+	n.listeners = map[string]net.Listener{}
+	for name, parts := range bound {
+		n.listeners[name] = accept.Merge(parts...)
+		n.closeAtStop(n.listeners[name])
 	}
 	return nil
 }
 
+func (n *Node) closeAtStop(listener net.Listener) {
+	n.closers = append(n.closers, func() error {
+		_ = listener.Close() // Its server has closed it already, unless that never started.
+		return nil
+	})
+}
+
 func (n *Node) logListening(config Config, connections int) {
 	line := []any{"node", n.replicator.Status().Origin.Node}
-	for _, p := range config.ports() {
+	for _, p := range slices.CompactFunc(config.ports(), func(a, b port) bool { return a.name == b.name }) {
 		if p.name != "cluster" { // peers need the advertised address
-			line = append(line, p.name, n.addr(p.name))
+			line = append(line, p.name, strings.Join(n.Addrs(p.name), ","))
 		}
 	}
 	config.Logger.Info("listening", append(line, "cluster", config.Advertise, "data", config.DataDir, "ack", config.Ack, "max-connections", connections)...)
 	config.warnOfExposure()
+}
+
+// Addrs returns all the addresses of a listener, in the order of its setting. The listener is named
+// as its flag is: "mqtt", "mqtts", "ws", "wss", "http", "https" or "cluster". MQTTAddr and the
+// methods like it return the first.
+func (n *Node) Addrs(listener string) (addrs []string) {
+	if l := n.listeners[listener]; l != nil {
+		for _, addr := range accept.Addrs(l) {
+			addrs = append(addrs, addr.String())
+		}
+	}
+	return addrs
 }
 
 func (n *Node) addr(name string) string {

@@ -101,7 +101,7 @@ func (b *balanced) expect(t *testing.T, wantsHeader bool, listeners ...string) {
 }
 
 func TestProxyHeaderIsRequiredAndNamesTheClient(t *testing.T) {
-	b := startBalanced(t, allListeners)
+	b := startBalanced(t, allListeners, netip.MustParsePrefix("127.0.0.1/32"))
 	for _, listener := range allListeners { // a header that is slow to come must hold up nobody
 		b.dial(t, listener, textHeader[:10])
 	}
@@ -109,7 +109,7 @@ func TestProxyHeaderIsRequiredAndNamesTheClient(t *testing.T) {
 
 	// This is the one place where the API names its client.
 	b.dial(t, "https", textHeader+"this is not TLS")
-	b.log.await(t, "TLS handshake error from "+proxiedAddr)
+	b.log.await(t, `a TLS handshake failed" from=`+proxiedAddr)
 }
 
 func TestOnlyTheNamedListenersTakeAProxyHeader(t *testing.T) {

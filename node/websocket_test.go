@@ -56,7 +56,7 @@ func TestTextFrameClosesTheConnection(t *testing.T) {
 }
 
 func TestWebSocketPathsAndOrigins(t *testing.T) {
-	l := startListening(t, "https://app.example")
+	l := startListening(t, "https://app.example", "file://", "null")
 	for _, c := range []struct {
 		scheme, path, origin, host string
 		status                     int
@@ -71,8 +71,10 @@ func TestWebSocketPathsAndOrigins(t *testing.T) {
 		{"ws", "/mqtt", "http://other.example", "other.example:8083", 403, "--ws-origins"},
 		{"ws", "/mqtt", "https://other.example", "", 403, "--ws-origins"},
 		{"wss", "/mqtt", "https://other.example", "", 403, "--ws-origins"},
-		{"ws", "/", "", "", 404, "/mqtt"},
-		{"wss", "/mqtt/x", "", "", 404, "/mqtt"},
+		{"ws", "/", "", "", 101, ""},
+		{"ws", "/ws", "file://", "", 101, ""},
+		{"wss", "/mqtt/x", "null", "", 101, ""},
+		{"ws", "/", "https://other.example", "", 403, "--ws-origins"},
 	} {
 		header := http.Header{}
 		if c.origin != "" {

@@ -47,7 +47,7 @@ func (b broker) sub(t *testing.T, args ...string) outcome {
 // logged asks over HTTP, so that pub and sub cannot hide each other's faults.
 func (b broker) logged(t *testing.T, topic string) (payloads []string) {
 	t.Helper()
-	history, err := api.Get[api.History](t.Context(), "http://"+b.HTTPAddr()+"/v1/history?from=earliest&topic="+url.QueryEscape(topic))
+	history, err := api.GetAs[api.History](t.Context(), api.Caller{Token: b.AdminToken()}, "http://"+b.HTTPAddr()+"/v1/history?from=earliest&topic="+url.QueryEscape(topic))
 	must(t, err)
 	for _, m := range history.Messages {
 		payloads = append(payloads, string(m.Payload))

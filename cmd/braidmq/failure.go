@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/localtoken"
 )
 
 // lineBreaks leaves runs of plain spaces alone, which may be part of a quoted name.
@@ -47,6 +48,8 @@ func unanswered(addr string, err error) error {
 	switch {
 	case errors.Is(err, api.ErrUnauthorized):
 		return fmt.Errorf("%s says that %w: give the node's --admin-token-file", addr, api.ErrUnauthorized)
+	case errors.Is(err, localtoken.ErrUnusable):
+		return fmt.Errorf("%s needs a token, and %w", addr, err)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return fmt.Errorf("nothing listens at %s: is a node running? Start one with braidmq serve, or give its --http address", addr)
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):

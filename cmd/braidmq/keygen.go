@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -26,24 +25,11 @@ func keygenCommand() *cobra.Command {
 				_, err := fmt.Fprint(cmd.OutOrStdout(), line)
 				return err
 			}
-			err := createPrivate(args[0], []byte(line))
+			err := secret.CreateFile(args[0], []byte(line))
 			if errors.Is(err, fs.ErrExist) {
 				return fmt.Errorf("%s exists, and nodes may be using it: give another name", args[0])
 			}
 			return err
 		},
 	}
-}
-
-// createPrivate makes a file that must not exist, and leaves none if it fails.
-func createPrivate(path string, content []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(content)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return errors.Join(err, os.Remove(path))
-	}
-	return nil
 }

@@ -76,8 +76,8 @@ func TestMaxKeepaliveSpellings(t *testing.T) {
 }
 
 func TestOriginsAsAList(t *testing.T) {
-	got := parse(t, "--config", configFile(t, "ws-origins: [https://a.example, '*']")).WSOrigins
-	if !slices.Equal(got, []string{"https://a.example", "*"}) {
+	got := parse(t, "--config", configFile(t, "ws-origins: [https://a.example, '*', file://, null]")).WSOrigins
+	if !slices.Equal(got, []string{"https://a.example", "*", "file://", "null"}) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -24,6 +24,7 @@ func main() {
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := rootCommand(stdout)
 	root.SetArgs(args)
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return refuseRepeats(cmd, args) }
 	root.SetIn(stdin)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
@@ -47,7 +48,7 @@ func rootCommand(stdout io.Writer) *cobra.Command {
 
 	addGroup(root, "Run a broker:", serveCommand(), demoCommand(), passwdCommand(), keygenCommand())
 	addGroup(root, "Send and receive messages:", pubCommand(), subCommand(), benchCommand())
-	addGroup(root, "Operate a cluster:", statusCommand(), healthCommand(), nodeCommand(), sessionCommand(), originCommand())
+	addGroup(root, "Operate a cluster:", statusCommand(), healthCommand(), reloadCommand(), nodeCommand(), sessionCommand(), originCommand())
 	addGroup(root, "Back up and recover:", backupCommand(), restoreCommand(), recoverCommand())
 	root.AddCommand(versionCommand())
 	addCompletion(root)

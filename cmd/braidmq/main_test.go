@@ -29,6 +29,13 @@ func TestMain(m *testing.M) {
 			_ = os.Unsetenv(name)
 		}
 	}
+	// Nor may the cluster key that nodes make end up in the developer's own directory.
+	dir, err := os.MkdirTemp("", "braidmq-user-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	_ = os.Setenv("XDG_CONFIG_HOME", dir)
 	m.Run()
 }
 
@@ -65,7 +72,7 @@ func (o outcome) expectOneLine(t *testing.T, parts ...string) {
 	}
 }
 
-// serveArgs stays off the default ports. Later flags beat earlier ones.
+// serveArgs stays off the default ports.
 func serveArgs(dir string, flags ...string) []string {
 	return append([]string{"serve", "--data", dir, "--mqtt", anyPort, "--http", anyPort, "--cluster", anyPort}, flags...)
 }

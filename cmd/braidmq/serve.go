@@ -25,10 +25,11 @@ func serveCommand() *cobra.Command {
 
 Every flag is also an environment variable (--node-id is BRAIDMQ_NODE_ID) and a
 key in the YAML file given with --config. A flag beats the environment, and the
-environment beats the file.
+environment beats the file. A flag for addresses takes several: repeat it, or put
+commas between them.
 
-A listener that other machines can reach needs authentication. SIGHUP reads passwords,
-ACLs, certificates, JWT keys and the admin token again.`,
+A listener that other machines can reach needs authentication. "braidmq reload" or
+SIGHUP reads passwords, ACLs, certificates, JWT keys and the admin token again.`,
 		Example: `  braidmq serve
   braidmq serve --mqtt 0.0.0.0:1883 --password-file passwords.txt --acl-file acl.txt
   braidmq serve --node-id a --cluster 10.0.0.1:7883 --expect 3 --cluster-key-file cluster.key \
@@ -72,17 +73,18 @@ func defineFlags(flags *pflag.FlagSet, config *node.Config, level *slog.Level) {
 	flags.String(configFlag, "", "YAML `file` with any of these flags as keys")
 	flags.StringVar(&config.NodeID, "node-id", "", "the `name` that operators see (default: the name in --data, or the host name)")
 	flags.Var((*directory)(&config.DataDir), "data", "where the node keeps its data; created if missing")
-	flags.StringVar(&config.MQTT, "mqtt", config.MQTT, "`address` for MQTT clients; 0.0.0.0:1883 opens it to other machines")
-	flags.StringVar(&config.MQTTS, "mqtts", "", "`address` for MQTT over TLS, such as 0.0.0.0:8883 (default: off)")
-	flags.StringVar(&config.WS, "ws", "", "`address` for MQTT over WebSocket at /mqtt, such as 127.0.0.1:8083 (default: off)")
-	flags.StringVar(&config.WSS, "wss", "", "`address` for MQTT over WebSocket with TLS at /mqtt, such as 0.0.0.0:8084 (default: off)")
+	flags.Var(listenOn(&config.MQTT), "mqtt", "`addresses` for MQTT clients; 0.0.0.0:1883 opens it to other machines")
+	flags.Var(listenOn(&config.MQTTS), "mqtts", "`addresses` for MQTT over TLS, such as 0.0.0.0:8883 (default: off)")
+	flags.Var(listenOn(&config.WS), "ws", "`addresses` for MQTT over WebSocket, such as 127.0.0.1:8083 (default: off)")
+	flags.Var(listenOn(&config.WSS), "wss", "`addresses` for MQTT over WebSocket with TLS, such as 0.0.0.0:8084 (default: off)")
 	flags.Var((*fileName)(&config.TLSCertFile), "tls-cert", "PEM `file` with the certificate for --mqtts, --wss and --https, followed by its chain")
 	flags.Var((*fileName)(&config.TLSKeyFile), "tls-key", "PEM `file` with the certificate's private key")
-	flags.Var((*addressList)(&config.WSOrigins), "ws-origins", "other `origins` whose web pages may connect, comma-separated, such as https://app.example.com, or * for all")
-	flags.StringVar(&config.HTTP, "http", config.HTTP, "`address` of the HTTP API")
-	flags.StringVar(&config.HTTPS, "https", "", "`address` of the HTTP API over TLS, such as 0.0.0.0:8443 (default: off)")
-	flags.StringVar(&config.Cluster, "cluster", config.Cluster, "`address` for Raft, forwarding and gossip")
-	flags.StringVar(&config.Advertise, "advertise", "", "`address` at which peers reach --cluster; a DNS name is allowed (default: from --cluster)")
+	flags.VarPF((*toggle)(&config.TLSLegacyCiphers), "tls-legacy-ciphers", "", "on --mqtts and --wss, also admit the older AES suites of devices such as the ESP8266").NoOptDefVal = "true"
+	flags.Var((*addressList)(&config.WSOrigins), "ws-origins", "other `origins` whose web pages may connect, comma-separated, such as https://app.example.com, file:// or null, or * for all")
+	flags.Var(listenOn(&config.HTTP), "http", "`addresses` of the HTTP API")
+	flags.Var(listenOn(&config.HTTPS), "https", "`addresses` of the HTTP API over TLS, such as 0.0.0.0:8443 (default: off)")
+	flags.Var(listenOn(&config.Cluster), "cluster", "`addresses` for Raft, forwarding and gossip")
+	flags.StringVar(&config.Advertise, "advertise", "", "`address` at which peers reach --cluster; a DNS name is allowed (default: from the first of --cluster)")
 	flags.Var((*addressList)(&config.Join), "join", "peers' cluster `addresses`, comma-separated; may include this node")
 	flags.Var((*count)(&config.Expect), "expect", "with --join: form a new cluster once this `number` of nodes have met")
 	flags.StringVar((*string)(&config.Ack), "ack", string(config.Ack), "acknowledgement `mode`: quorum (on a majority's disks) or local (on this node's disk)")
@@ -98,7 +100,7 @@ func defineSecurityFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.Var((*fileName)(&config.PasswordFile), "password-file", "users and their hashed passwords, from braidmq passwd or mosquitto_passwd")
 	flags.Var((*fileName)(&config.ACLFile), "acl-file", "who may read and write which topics, in Mosquitto's format (default: everyone, all)")
 	flags.VarPF((*toggle)(&config.AllowAnonymous), "allow-anonymous", "", "admit MQTT clients that have no credentials").NoOptDefVal = "true"
-	flags.Var((*fileName)(&config.TLSClientCAFile), "tls-client-ca-file", "PEM `file` with the issuers of client certificates; a certificate's common name is the user")
+	flags.Var((*fileName)(&config.TLSClientCAFile), "tls-client-ca-file", "PEM `file` with the issuers of client certificates; one that logs in alone names the user")
 	flags.Var((*fileName)(&config.TLSCRLFile), "tls-crl-file", "PEM `file` with their revocation lists")
 	flags.VarPF((*toggle)(&config.RequireCertificate), "require-certificate", "", "on --mqtts and --wss, take nothing in place of a client certificate").NoOptDefVal = "true"
 	flags.VarPF((*toggle)(&config.CertificateLogin), "certificate-login", "", "where passwords are checked too, let a client certificate log in without one").NoOptDefVal = "true"
@@ -106,10 +108,10 @@ func defineSecurityFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.Var((*fileName)(&config.JWTSecretFile), "jwt-secret-file", "the same for a shared secret (HS256)")
 	flags.Var((*claim)(&config.JWTIssuer), "jwt-issuer", "the `issuer` that a JWT must name (default: any)")
 	flags.Var((*claim)(&config.JWTAudience), "jwt-audience", "the `audience` that a JWT must name (default: it must name none)")
-	flags.Var((*fileName)(&config.ClusterKeyFile), "cluster-key-file", "the secret that all nodes share, from braidmq keygen; encrypts --cluster")
-	flags.Var((*fileName)(&config.AdminTokenFile), "admin-token-file", "the HTTP API's bearer token, from braidmq keygen")
+	flags.Var((*fileName)(&config.ClusterKeyFile), "cluster-key-file", "the secret that all nodes share, from braidmq keygen; encrypts --cluster (default: if clients are checked, one that this user's nodes share)")
+	flags.Var((*fileName)(&config.AdminTokenFile), "admin-token-file", "the HTTP API's bearer token, from braidmq keygen (default: if clients are checked, a new one in --data at each start)")
 	flags.Var((*addressList)(&config.ProxyProtocol), "proxy-protocol", "`listeners` behind a load balancer that sends a PROXY header, such as mqtt,mqtts")
-	flags.Var((*networkList)(&config.ProxyFrom), "proxy-from", "the balancers' addresses or `networks`, such as 10.0.0.0/24; others are direct clients (default: all are balancers)")
+	flags.Var((*networkList)(&config.ProxyFrom), "proxy-from", "with --proxy-protocol: the balancers' addresses or `networks`, such as 10.0.0.0/24; others are direct clients")
 }
 
 func defineLimitFlags(flags *pflag.FlagSet, config *node.Config) {

@@ -104,18 +104,46 @@ func readSettings(path string) ([]*yaml.Node, error) {
 }
 
 func setFromYAML(flags *pflag.FlagSet, f *pflag.Flag, value *yaml.Node) error {
-	values := make([]string, 1)
-	var err error
-	if kind := f.Value.Type(); (kind == "addresses" || kind == "networks") && value.Kind == yaml.SequenceNode {
-		err = value.Decode(&values)
-	} else {
-		err = value.Decode(&values[0])
-	}
+	text, err := textOf(value, isList(f))
 	if err != nil {
 		return fmt.Errorf("key %q takes plain text", f.Name)
 	}
-	if text := strings.TrimSpace(strings.Join(values, ",")); counts(f, text) {
+	if counts(f, text) {
 		return flags.Set(f.Name, text)
 	}
 	return nil
+}
+
+// textOf returns a YAML value as a flag would spell it, with commas between the items of a list.
+func textOf(value *yaml.Node, mayBeList bool) (text string, _ error) {
+	if value.Kind == yaml.AliasNode {
+		value = value.Alias
+	}
+	if !mayBeList || value.Kind != yaml.SequenceNode {
+		err := value.Decode(&text)
+		return strings.TrimSpace(text), err
+	}
+	items := make([]string, len(value.Content))
+	for i, item := range value.Content {
+		if item.Value == "null" { // In a list this is the origin of that name, and not a missing value.
+			items[i] = item.Value
+		} else if err := item.Decode(&items[i]); err != nil {
+			return "", err
+		}
+	}
+	return strings.TrimSpace(strings.Join(items, ",")), nil
+}
+
+// settingInFile returns what a configuration file gives one of serve's flags, or "".
+func settingInFile(settings []*yaml.Node, flag string) (string, error) {
+	for i := 0; i < len(settings); i += 2 {
+		if key := settings[i]; key.Value == flag {
+			text, err := textOf(settings[i+1], true)
+			if err != nil {
+				return "", fmt.Errorf("line %d: key %q takes plain text", key.Line, flag)
+			}
+			return text, nil
+		}
+	}
+	return "", nil
 }

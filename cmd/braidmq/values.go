@@ -18,10 +18,30 @@ type addressList []string
 
 func (l *addressList) String() string { return strings.Join(*l, ",") }
 func (*addressList) Type() string     { return "addresses" }
+func (*addressList) accumulates()     {}
 
 func (l *addressList) Set(text string) error {
 	*l = append(*l, strings.Fields(strings.ReplaceAll(text, ",", " "))...)
 	return nil
+}
+
+// listenAddresses is one of a node's listener settings, in which commas part the addresses.
+// The first that is given replaces the default.
+type listenAddresses struct {
+	setting *string
+	given   addressList
+}
+
+func listenOn(setting *string) *listenAddresses { return &listenAddresses{setting: setting} }
+
+func (l *listenAddresses) String() string { return *l.setting }
+func (*listenAddresses) Type() string     { return "string" }
+func (*listenAddresses) accumulates()     {}
+
+func (l *listenAddresses) Set(text string) error {
+	err := l.given.Set(text)
+	*l.setting = l.given.String()
+	return err
 }
 
 // guard is a value that cannot be empty, as a flag, a variable or a key: an unset shell variable
@@ -34,6 +54,7 @@ var errNoNetwork = errors.New("want IP addresses or networks, such as 10.0.0.5 o
 
 func (*networkList) Type() string { return "networks" }
 func (*networkList) guards()      {}
+func (*networkList) accumulates() {}
 
 func (l *networkList) String() string { return strings.Trim(fmt.Sprint(*l), "[]") }
 

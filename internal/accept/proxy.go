@@ -8,8 +8,8 @@ import (
 	"github.com/pires/go-proxyproto"
 )
 
-// Proxied returns a listener whose connections must start with a PROXY header, which gives
-// their RemoteAddr. If there are balancers, whoever is outside them is taken as a direct client.
+// Proxied returns a listener on which the balancers' connections must start with a PROXY header,
+// which gives their RemoteAddr. Anyone else is a direct client.
 func Proxied(l net.Listener, balancers []netip.Prefix) net.Listener { return proxied{l, balancers} }
 
 type proxied struct {
@@ -23,7 +23,7 @@ func (l proxied) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	from := socket.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("")
-	if len(l.balancers) > 0 && !slices.ContainsFunc(l.balancers, func(p netip.Prefix) bool { return p.Contains(from) }) {
+	if !slices.ContainsFunc(l.balancers, func(p netip.Prefix) bool { return p.Contains(from) }) {
 		return socket, nil
 	}
 	return proxiedConn{proxyproto.NewConn(socket, proxyproto.WithPolicy(proxyproto.REQUIRE))}, nil

@@ -19,6 +19,8 @@ const (
 	v2Addrs = "\xc0\x00\x02\x07\xc0\x00\x02\x01\x0f\xa0\x07\x5b"
 )
 
+var loopback = []string{"127.0.0.1/32"}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -55,17 +57,18 @@ func TestHeaderNamesTheClient(t *testing.T) {
 		// from is "" for the socket's own address, and read is "" for a refusal.
 		from, read string
 	}{
-		"v1":                 {nil, v1, "192.0.2.7:4000", "hello"},
-		"v1 with IPv6":       {nil, "PROXY TCP6 2001:db8::7 2001:db8::1 4000 1883\r\n", "[2001:db8::7]:4000", "hello"},
-		"v1 UNKNOWN":         {nil, "PROXY UNKNOWN\r\n", "", "hello"},
-		"v2":                 {nil, v2 + "\x21\x11\x00\x0c" + v2Addrs, "192.0.2.7:4000", "hello"},
-		"v2 with extensions": {nil, v2 + "\x21\x11\x00\x11" + v2Addrs + "\x04\x00\x02\x00\x00", "192.0.2.7:4000", "hello"},
-		"v2 LOCAL":           {nil, v2 + "\x20\x00\x00\x00", "", "hello"},
-		"missing":            {nil, "", "", ""},
-		"garbled":            {nil, "PROXY TCP4 nowhere\r\n", "", ""},
-		"cut short":          {nil, v2 + "\x21\x11\x00\x0c", "", ""},
+		"v1":                 {loopback, v1, "192.0.2.7:4000", "hello"},
+		"v1 with IPv6":       {loopback, "PROXY TCP6 2001:db8::7 2001:db8::1 4000 1883\r\n", "[2001:db8::7]:4000", "hello"},
+		"v1 UNKNOWN":         {loopback, "PROXY UNKNOWN\r\n", "", "hello"},
+		"v2":                 {loopback, v2 + "\x21\x11\x00\x0c" + v2Addrs, "192.0.2.7:4000", "hello"},
+		"v2 with extensions": {loopback, v2 + "\x21\x11\x00\x11" + v2Addrs + "\x04\x00\x02\x00\x00", "192.0.2.7:4000", "hello"},
+		"v2 LOCAL":           {loopback, v2 + "\x20\x00\x00\x00", "", "hello"},
+		"missing":            {loopback, "", "", ""},
+		"garbled":            {loopback, "PROXY TCP4 nowhere\r\n", "", ""},
+		"cut short":          {loopback, v2 + "\x21\x11\x00\x0c", "", ""},
 		"listed":             {[]string{"10.0.0.0/8", "127.0.0.0/8"}, v1, "192.0.2.7:4000", "hello"},
 		"listed, missing":    {[]string{"127.0.0.1/32"}, "", "", ""},
+		"none listed":        {nil, v1, "", v1 + "hello"},
 		"unlisted":           {[]string{"10.0.0.0/8"}, "", "", "hello"},
 		"unlisted, header":   {[]string{"10.0.0.0/8"}, v1, "", v1 + "hello"},
 	} {
@@ -80,7 +83,7 @@ func TestHeaderNamesTheClient(t *testing.T) {
 }
 
 func TestLayersLeadToTheSocketAndPassOnAHalfClose(t *testing.T) {
-	client, server := connect(t)
+	client, server := connect(t, loopback...)
 	if _, ok := accept.Beneath[*net.TCPConn](server); !ok {
 		t.Error("no socket is beneath the layers")
 	}

@@ -7,11 +7,35 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-const everyone = "*"
+const (
+	everyone = "*"
+	// opaque is the origin of a local file in some browsers, and of any site's sandboxed frame.
+	opaque = "null"
+)
+
+// wholeScheme matches an entry such as file:// or capacitor://, which stands for every origin of its scheme.
+var wholeScheme = regexp.MustCompile(`^([a-z][a-z0-9+.-]*):///?$`)
+
+// schemeOf returns the scheme that an entry stands for, or "". The web's own schemes cannot be named whole.
+func schemeOf(listed string) string {
+	match := wholeScheme.FindStringSubmatch(strings.ToLower(listed))
+	if match == nil || match[1] == "http" || match[1] == "https" {
+		return ""
+	}
+	return match[1]
+}
+
+func covers(listed, origin string) bool {
+	if scheme := schemeOf(listed); scheme != "" {
+		return strings.HasPrefix(strings.ToLower(origin), scheme+"://")
+	}
+	return listed == everyone || canonical(listed) == canonical(origin)
+}
 
 // Policy admits requests without an origin, pages from the host that they ask for,
 // and the listed origins.
@@ -26,22 +50,20 @@ type Policy struct {
 
 // Check refuses an entry for Listed that no browser would send.
 func Check(origin string) error {
-	if origin == everyone {
+	if origin == everyone || origin == opaque || schemeOf(origin) != "" {
 		return nil
 	}
 	u, err := url.Parse(origin)
 	if err != nil || u.Hostname() == "" || strings.Contains(origin, everyone) ||
 		!strings.EqualFold(strings.TrimSuffix(origin, "/"), u.Scheme+"://"+u.Host) {
-		return errors.New("want a scheme and a host without a path, such as https://app.example.com or http://10.0.0.5:3000, or * alone")
+		return errors.New("want a scheme and a host without a path, such as https://app.example.com or http://10.0.0.5:3000; an app's scheme, such as file://; null; or * alone")
 	}
 	return nil
 }
 
 // Allows judges a request by its Origin and Host headers.
 func (p Policy) Allows(origin, host string) bool {
-	if origin == "" || slices.ContainsFunc(p.Listed, func(listed string) bool {
-		return listed == everyone || canonical(listed) == canonical(origin)
-	}) {
+	if origin == "" || slices.ContainsFunc(p.Listed, func(listed string) bool { return covers(listed, origin) }) {
 		return true
 	}
 	// Scheme and port are ignored: clients that are no browser make them up.

@@ -13,11 +13,15 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/localtoken"
 )
 
 // Samples are by name and labels as they are served, less the prefix braidmq_ and the quotes:
 // duplicates_total{by=origin}.
 type Samples map[string]float64
+
+// client finds the token of a node that has made its own.
+var client = &http.Client{Transport: localtoken.Transport{Base: http.DefaultTransport.(*http.Transport)}}
 
 // Text is what url serves.
 func Text(t testing.TB, url string) string {
@@ -27,7 +31,7 @@ func Text(t testing.TB, url string) string {
 		t.Fatal(err)
 	}
 	request.Close = true
-	response, err := http.DefaultClient.Do(request)
+	response, err := client.Do(request)
 	if err != nil {
 		t.Fatal(err)
 	}

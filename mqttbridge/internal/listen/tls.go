@@ -7,20 +7,24 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/braidmq/braidmq/internal/accept"
 )
+
+const cipherAdvice = "an older device, such as an ESP8266, may need --tls-legacy-ciphers and a certificate with an RSA key"
 
 // TLS serves TLS 1.2 or later. The handshake is part of a connection's first read
 // or write, and the read deadline bounds all of it.
 func TLS(inner net.Listener, config *tls.Config, logger *slog.Logger) net.Listener {
 	config = config.Clone()
 	config.MinVersion = max(config.MinVersion, tls.VersionTLS12)
-	return tlsListener{inner, config, logger}
+	return tlsListener{accept.Watched(inner), config, accept.NewHandshakeLog(logger, cipherAdvice)}
 }
 
 type tlsListener struct {
 	net.Listener
-	config *tls.Config
-	logger *slog.Logger
+	config   *tls.Config
+	failures *accept.HandshakeLog
 }
 
 func (l tlsListener) Accept() (net.Conn, error) {
@@ -28,7 +32,7 @@ func (l tlsListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &tlsConn{Conn: socket, secure: tls.Server(lent{socket}, l.config), logger: l.logger}
+	c := &tlsConn{Conn: socket, secure: tls.Server(lent{socket}, l.config), failures: l.failures}
 	c.handshake = sync.OnceValue(c.shakeHands)
 	return c, nil
 }
@@ -37,7 +41,7 @@ type tlsConn struct {
 	net.Conn
 	secure    *tls.Conn
 	handshake func() error
-	logger    *slog.Logger
+	failures  *accept.HandshakeLog
 
 	mu              sync.Mutex
 	established     bool
@@ -46,7 +50,7 @@ type tlsConn struct {
 
 func (c *tlsConn) shakeHands() error {
 	if err := c.secure.Handshake(); err != nil {
-		c.logger.Debug("a TLS handshake failed", "from", c.RemoteAddr().String(), "error", err)
+		c.failures.Failed(c.Conn, err)
 		return err
 	}
 	return c.changeDeadlines(func() { c.established = true })

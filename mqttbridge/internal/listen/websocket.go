@@ -16,14 +16,13 @@ import (
 )
 
 const (
-	path = "/mqtt"
 	// handshakeWait is how long a client has to send its request, TLS included.
 	handshakeWait = 10 * time.Second
 	// headerBytes leaves room for a browser's cookies.
 	headerBytes = 64 * limits.KiB
 )
 
-// WebSocket serves MQTT at /mqtt, to the web pages that pages allows and to other
+// WebSocket serves MQTT at any path, to the web pages that pages allows and to other
 // clients. Closing it leaves the connections that Accept has returned open.
 func WebSocket(inner net.Listener, pages weborigin.Policy, logger *slog.Logger) net.Listener {
 	l := &wsListener{
@@ -82,10 +81,6 @@ func (l *wsListener) count(_ net.Conn, state http.ConnState) {
 }
 
 func (l *wsListener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.URL.Path != path {
-		http.Error(w, "MQTT over WebSocket is served at "+path, http.StatusNotFound)
-		return
-	}
 	if origin := r.Header.Get("Origin"); !l.pages.Allows(origin, r.Host) {
 		refusal := fmt.Sprintf("pages from %.200q may not connect: allow that origin with --ws-origins", origin)
 		// A browser hides the answer from its page, so the log has to say it too.

@@ -69,7 +69,7 @@ func TestClientsCloseFrameIsAnsweredLast(t *testing.T) {
 
 // [MQTT-6.0.0-4]
 func TestSubprotocol(t *testing.T) {
-	url := "ws://" + serve(t, "ws", bind(t)).Addr().String() + path
+	url := "ws://" + serve(t, "ws", bind(t)).Addr().String() + "/mqtt"
 	for want, offered := range map[string][]string{"mqtt": {"chat", "mqttv3.1", "mqtt"}, "mqttv3.1": {"mqttv3.1"}, "": nil} {
 		client, response, err := (&websocket.Dialer{Subprotocols: offered}).Dial(url, nil)
 		must(t, err)

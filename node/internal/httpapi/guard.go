@@ -10,8 +10,11 @@ import (
 	"sync"
 
 	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/localtoken"
 	"github.com/braidmq/braidmq/internal/weborigin"
 )
+
+const tokenNeeded = "send this node's admin token in the header Authorization: Bearer TOKEN"
 
 var errRevoked = errors.New("the admin token has been revoked")
 
@@ -65,21 +68,36 @@ func (t *tokens) find(token string) (_ context.Context, needed bool) {
 	return t.valid[sum].ctx, len(t.valid) > 0
 }
 
-// authorize returns a context that ends if the request's token is revoked.
-func (a *API) authorize(r *http.Request, isProbe bool) (context.Context, error) {
+func bearerToken(r *http.Request) string {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	leave, needed := a.tokens.find(strings.TrimSpace(token))
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
+
+// authorize returns a context that ends if the request's token is revoked.
+func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (context.Context, error) {
+	token := bearerToken(r)
+	leave, needed := a.tokens.find(token)
 	switch {
 	case !needed:
 		if err := weborigin.CheckLocal(r); err != nil {
 			return nil, failure{http.StatusForbidden, err}
 		}
 		leave = context.Background()
-	case leave == nil || !strings.EqualFold(scheme, "Bearer"):
-		if isProbe { // its socket stays a stranger
-			return context.Background(), nil
+	case leave != nil:
+	case route == probe: // Its socket stays a stranger.
+		return context.Background(), nil
+	case route == reload && token != "" && a.isTokenAfterReload(token):
+		leave = context.Background()
+	case a.LocalToken != nil:
+		if weborigin.CheckLocal(r) == nil { // A web page has no need to learn the file's path.
+			a.LocalToken.Answer(w.Header(), r)
 		}
-		return nil, failf(http.StatusUnauthorized, "send this node's admin token in the header Authorization: Bearer TOKEN")
+		return nil, failf(http.StatusUnauthorized, "%s; it is in the file %s of the node's data directory, and new at each start", tokenNeeded, localtoken.FileName)
+	default:
+		return nil, failf(http.StatusUnauthorized, tokenNeeded)
 	}
 	if socket, ok := r.Context().Value(socketKey{}).(net.Conn); ok {
 		accept.Know(socket)

@@ -20,6 +20,7 @@ import (
 	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/dashboard"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/localtoken"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/mqttbridge"
@@ -41,6 +42,12 @@ type Config struct {
 	// Ready returns nil, or why the node is not ready.
 	Ready  func() error
 	Logger *slog.Logger
+
+	// LocalToken is the admin token that the node has made for itself, or nil.
+	LocalToken *localtoken.Token
+	// Reload reads the node's files again, and TokensAfterReload returns the admin tokens that it would find.
+	Reload            func() error
+	TokensAfterReload func() []string
 }
 
 // API is the state that requests share.
@@ -103,6 +110,8 @@ const (
 	report kind = iota
 	// A probe is a report that needs no token.
 	probe
+	// A reload is an exchange that also takes the tokens which it would put in force.
+	reload
 	exchange
 	streaming
 )
@@ -125,6 +134,7 @@ func Routes() []Route {
 		{http.MethodGet, "/v1/group", []string{"group", "stale"}, exchange, (*API).getGroup},
 		{http.MethodGet, "/v1/topics", []string{"prefix", "after", "limit", "stale"}, exchange, (*API).listTopics},
 		{http.MethodDelete, "/v1/member", []string{"node"}, exchange, (*API).removeMember},
+		{http.MethodPost, "/v1/reload", nil, reload, (*API).reload},
 		{http.MethodGet, "/v1/backup", []string{"stale"}, exchange, (*API).backup},
 		{http.MethodGet, "/v1/record", []string{"topic", "stale"}, exchange, (*API).getRecord},
 		{http.MethodPut, "/v1/record", []string{"topic"}, exchange, (*API).putRecord},
@@ -143,6 +153,7 @@ func Routes() []Route {
 func (a *API) Handler(doors map[string]*accept.Door) http.Handler {
 	mux, allowed := http.NewServeMux(), map[string][]string{}
 	slots := map[kind]*semaphore.Weighted{exchange: semaphore.NewWeighted(limits.Requests), streaming: semaphore.NewWeighted(limits.Streams)}
+	slots[reload] = slots[exchange]
 	for _, route := range Routes() {
 		mux.Handle(route.Method+" "+route.Path, a.handle(func(w http.ResponseWriter, r *http.Request) error {
 			return a.admit(route, slots[route.kind], w, r)
@@ -189,7 +200,7 @@ func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.
 }
 
 func (a *API) admit(route Route, slots *semaphore.Weighted, w http.ResponseWriter, r *http.Request) error {
-	leave, err := a.authorize(r, route.kind == probe)
+	leave, err := a.authorize(w, r, route.kind)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,99 @@
+package accept
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// A listener warns of a burst of failed handshakes, and then of one in each interval.
+const (
+	handshakeWarningBurst    = 5
+	handshakeWarningInterval = 10 * time.Second
+)
+
+// HandshakeLog logs why the TLS handshakes of one listener fail. Failures over its rate, and those
+// of sockets that sent nothing, such as a balancer's probes, are logged at the debug level.
+type HandshakeLog struct {
+	logger *slog.Logger
+	// cipherAdvice is what to do about a client that shares no cipher suite with the listener.
+	cipherAdvice string
+	warnings     *rate.Limiter
+	suppressed   atomic.Int64
+}
+
+// NewHandshakeLog returns a log that adds cipherAdvice, if there is any, where no cipher suite is shared.
+func NewHandshakeLog(logger *slog.Logger, cipherAdvice string) *HandshakeLog {
+	return &HandshakeLog{logger: logger, cipherAdvice: cipherAdvice, warnings: rate.NewLimiter(rate.Every(handshakeWarningInterval), handshakeWarningBurst)}
+}
+
+// Watched returns a listener to put under TLS, so that Failed can tell whether a client has sent anything.
+func Watched(l net.Listener) net.Listener { return watchedListener{l} }
+
+// Failed logs the failure of a handshake on conn, which lies on top of a socket from Watched.
+func (h *HandshakeLog) Failed(conn net.Conn, err error) {
+	const message = "a TLS handshake failed"
+	details := []any{"from", conn.RemoteAddr().String(), "to", conn.LocalAddr().String(), "error", err}
+	if socket, ok := Beneath[*watchedConn](conn); ok && !socket.hasSent.Load() {
+		h.logger.Debug(message, details...)
+		return
+	}
+	if !h.warnings.Allow() {
+		h.suppressed.Add(1)
+		h.logger.Debug(message, details...)
+		return
+	}
+	if advice := h.advice(err); advice != "" {
+		details = append(details, "advice", advice)
+	}
+	if count := h.suppressed.Swap(0); count > 0 {
+		details = append(details, "suppressed", count)
+	}
+	h.logger.Warn(message, details...)
+}
+
+// advice goes by the error's text, since crypto/tls exports no type for these causes.
+func (h *HandshakeLog) advice(err error) string {
+	switch text := err.Error(); {
+	case strings.Contains(text, "no cipher suite supported"):
+		return h.cipherAdvice
+	case strings.Contains(text, "unsupported versions"):
+		return "the client needs TLS 1.2 or later"
+	case strings.Contains(text, "does not look like a TLS handshake"):
+		return "the client does not use TLS, and this port does"
+	case errors.Is(err, io.EOF):
+		return "the client hung up: it may not trust this node's certificate, or may have run out of memory"
+	}
+	return ""
+}
+
+type watchedListener struct{ net.Listener }
+
+func (l watchedListener) Accept() (net.Conn, error) {
+	socket, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &watchedConn{Conn: socket}, nil
+}
+
+type watchedConn struct {
+	net.Conn
+	hasSent atomic.Bool
+}
+
+func (c *watchedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.hasSent.Store(true)
+	}
+	return n, err
+}
+
+func (c *watchedConn) NetConn() net.Conn { return c.Conn }

@@ -1,0 +1,39 @@
+package node
+
+import (
+	"crypto/tls"
+	"slices"
+)
+
+// legacyCipherSuites are the AES suites that crypto/tls leaves out by default. Those with RSA key
+// exchange are all that axTLS and a minimal BearSSL have. RC4 and 3DES are broken, and stay out.
+var legacyCipherSuites = []uint16{
+	tls.TLS_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_RSA_WITH_AES_256_GCM_SHA384,
+	tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA, tls.TLS_RSA_WITH_AES_128_CBC_SHA256,
+	tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256,
+}
+
+// mqttTLS returns the configuration for MQTTS and WSS. With the legacy suites, a client that also
+// has a better one still gets that, since crypto/tls chooses by its own order.
+func (n *Node) mqttTLS() *tls.Config {
+	if !n.config.TLSLegacyCiphers {
+		return n.tlsFor(func(c *credentials) *tls.Config { return c.mqttTLS })
+	}
+	suites := slices.Clone(legacyCipherSuites)
+	for _, suite := range tls.CipherSuites() {
+		suites = append(suites, suite.ID)
+	}
+	return n.tlsFor(func(c *credentials) *tls.Config {
+		config := c.mqttTLS.Clone()
+		config.CipherSuites = suites
+		return config
+	})
+}
+
+// tlsFor gives each handshake what was loaded last, unless the embedder has its own.
+func (n *Node) tlsFor(pick func(*credentials) *tls.Config) *tls.Config {
+	if n.config.TLSCertFile == "" {
+		return n.config.TLS
+	}
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return pick(n.credentials.Load()), nil }}
+}
