@@ -16,13 +16,21 @@ import (
 	"github.com/braidmq/braidmq/internal/secret"
 )
 
-const user, password = "truck7", "a password"
+const (
+	user, password = "truck7", "a password"
+	// greeting is a topic that the ACL gives to user.
+	greeting = "fleet/truck7/greeting"
+)
 
 // newSecrets are the files that docs/deploy.md has the operator make, by name.
 func newSecrets(t *testing.T) map[string]string {
 	hash, err := passwd.NewHash(passwd.PBKDF2, password)
 	must(t, err)
-	return map[string]string{"passwords.txt": passwd.Set("", user, hash), "admin.token": secret.New(), "cluster.key": secret.New()}
+	var users string
+	for _, name := range []string{user, "truck8", "backend"} {
+		users = passwd.Set(users, name, hash)
+	}
+	return map[string]string{"passwords.txt": users, "admin.token": secret.New(), "cluster.key": secret.New()}
 }
 
 // braidmq is a command that an operator types on the machine.
@@ -66,7 +74,7 @@ func expectOneCluster(t *testing.T, machines []*machine, statusFlags ...string) 
 		}
 		return nil
 	})
-	_, err := first.braidmq("pub", "greeting", "hello", "--retain", "--mqtt", "127.0.0.1:1883", "-u", user, "-P", password)
+	_, err := first.braidmq("pub", greeting, "hello", "--retain", "--mqtt", "127.0.0.1:1883", "-u", user, "-P", password)
 	must(t, err)
 	last.expectGreeting(password)
 }
@@ -74,7 +82,7 @@ func expectOneCluster(t *testing.T, machines []*machine, statusFlags ...string) 
 func (m *machine) expectGreeting(password string) {
 	m.t.Helper()
 	eventually.Check(m.t, func() error {
-		got, err := m.braidmq("sub", "greeting", "--count", "1", "--mqtt", "127.0.0.1:1883", "-u", user, "-P", password)
+		got, err := m.braidmq("sub", greeting, "--count", "1", "--mqtt", "127.0.0.1:1883", "-u", user, "-P", password)
 		if err == nil && got != "hello\n" {
 			m.t.Fatalf("%s has the greeting %q", m.hostname, got)
 		}
@@ -85,7 +93,7 @@ func (m *machine) expectGreeting(password string) {
 // expectGuards is for what a node insists on only off loopback.
 func (m *machine) expectGuards() {
 	m.t.Helper()
-	if _, err := m.braidmq("pub", "greeting", "anonymous", "--mqtt", "127.0.0.1:1883"); err == nil {
+	if _, err := m.braidmq("pub", greeting, "anonymous", "--mqtt", "127.0.0.1:1883"); err == nil {
 		m.t.Error("a client needs no password")
 	}
 	if _, err := api.Get[api.Status](m.t.Context(), "http://"+m.address("8080")+"/v1/status"); !errors.Is(err, api.ErrUnauthorized) {
@@ -94,6 +102,23 @@ func (m *machine) expectGuards() {
 	settings := strings.Join(slices.Concat(m.serving.Args, m.serving.Env), " ")
 	if !strings.Contains(settings, "--cluster-key-file") && !strings.Contains(settings, "BRAIDMQ_CLUSTER_KEY_FILE=") {
 		m.t.Errorf("no cluster key is in %s", settings)
+	}
+}
+
+// expectACL needs the greeting that expectOneCluster has published.
+func (m *machine) expectACL() {
+	m.t.Helper()
+	as := func(name string, args ...string) (string, error) {
+		return m.braidmq(append(args, "--mqtt", "127.0.0.1:1883", "-u", name, "-P", password)...)
+	}
+	if _, err := as("truck8", "pub", greeting, "forged"); err == nil {
+		m.t.Error("one device can write to another's topic")
+	}
+	if _, err := as(user, "sub", greeting, "--from", "earliest", "--count", "1"); err == nil || !strings.Contains(err.Error(), "$replay/") {
+		m.t.Errorf("a device's replay: got %v, want a refusal with the rule to add", err)
+	}
+	if got, err := as("backend", "sub", "fleet/#", "--from", "earliest", "--count", "1"); got != "hello\n" {
+		m.t.Errorf("the backend's replay: got %q, %v", got, err)
 	}
 }
 

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -36,7 +37,10 @@ func TestCompose(t *testing.T) {
 			m.env = append(m.env, variable+"="+value)
 		}
 		for _, volume := range service.Volumes {
-			m.mountDirectory(strings.Split(volume, ":")[1])
+			parts := strings.Split(volume, ":")
+			if m.mountDirectory(parts[1]); strings.HasPrefix(parts[0], "./") {
+				must(t, os.CopyFS(m.root+parts[1], os.DirFS(parts[0])))
+			}
 		}
 		for _, secret := range service.Secrets {
 			m.mountFile("/run/secrets/"+secret, secrets[strings.TrimPrefix(file.Secrets[secret].File, "./secrets/")])
@@ -61,4 +65,5 @@ func TestCompose(t *testing.T) {
 	}
 	expectOneCluster(t, containers)
 	containers[0].expectGuards()
+	containers[0].expectACL()
 }

@@ -110,13 +110,17 @@ spec:
             # Unlike the pod's name in DNS, this is never stale. For IPv6, write "[$(POD_IP)]:7883".
             - name: BRAIDMQ_ADVERTISE
               value: $(POD_IP):7883
+            # A new cluster forms only when every address here has said that it is in none. The first
+            # three pods are named, so that new pods wait for them even while they have no address.
             - name: BRAIDMQ_JOIN
-              value: braidmq-peers:7883
+              value: braidmq-0.braidmq-peers:7883,braidmq-1.braidmq-peers:7883,braidmq-2.braidmq-peers:7883,braidmq-peers:7883
             # Only the founders count, so this stays when replicas grows.
             - name: BRAIDMQ_EXPECT
               value: "3"
             - name: BRAIDMQ_PASSWORD_FILE
               value: /secrets/passwords.txt
+            - name: BRAIDMQ_ACL_FILE
+              value: /secrets/acl.txt
             - name: BRAIDMQ_ADMIN_TOKEN_FILE
               value: /secrets/admin.token
             - name: BRAIDMQ_CLUSTER_KEY_FILE

@@ -128,6 +128,7 @@ func readManifest(t *testing.T) (set object, services []object) {
 // schedule makes the pods of a StatefulSet, and starts none.
 func schedule(t *testing.T, img image, set object, services []object) (pods []*machine) {
 	network, secrets, spec := newNetwork(t), newSecrets(t), set.Spec.Template.Spec
+	secrets["acl.txt"] = read(t, "acl/acl.txt")
 	var names []string // that lead to a pod before it is ready
 	for _, service := range services {
 		if service.Spec.ClusterIP == "None" && service.Spec.PublishNotReady {
@@ -136,7 +137,11 @@ func schedule(t *testing.T, img image, set object, services []object) (pods []*m
 	}
 	for i := range set.Spec.Replicas {
 		ip := fmt.Sprint("192.0.2.", i+1)
-		m := network.add(fmt.Sprint(set.Metadata.Name, "-", i), append(slices.Clone(names), ip)...)
+		hostname, aliases := fmt.Sprint(set.Metadata.Name, "-", i), append(slices.Clone(names), ip)
+		for _, name := range names {
+			aliases = append(aliases, hostname+"."+name)
+		}
+		m := network.add(hostname, aliases...)
 		img.install(m)
 		m.env = append(m.env, spec.Containers[0].environment(ip)...)
 		// Service links are off, and must do no harm if someone turns them on.
@@ -167,6 +172,14 @@ func TestKubernetes(t *testing.T) {
 	set, services := readManifest(t)
 	pods, c := schedule(t, img, set, services), set.Spec.Template.Spec.Containers[0]
 
+	for _, founder := range pods {
+		if !slices.ContainsFunc(founder.env, func(variable string) bool {
+			return strings.HasPrefix(variable, "BRAIDMQ_JOIN=") && strings.Contains(variable, founder.hostname+".")
+		}) {
+			t.Errorf("BRAIDMQ_JOIN does not name %s, so new pods could found a cluster while it has no address", founder.hostname)
+		}
+	}
+
 	// Alone, a pod must be left running, and get no clients.
 	first := pods[0]
 	first.start(img.argv(c.Args)...)
@@ -191,6 +204,9 @@ func TestKubernetes(t *testing.T) {
 	}
 	expectOneCluster(t, pods)
 	first.expectGuards()
+	first.expectACL()
+	_, err := first.braidmq("reload")
+	must(t, err)
 
 	// One step of a rolling update, in which the pod gets new addresses.
 	last := pods[len(pods)-1]

@@ -65,7 +65,8 @@ func (m *machine) address(port string) string {
 	return m.ports[port]
 }
 
-var addressOrPath = regexp.MustCompile(`[\w.-]+:\d+|/[\w./-]+`)
+// addressOrPath passes over a slash that follows a letter, as in a topic.
+var addressOrPath = regexp.MustCompile(`[\w.-]+:\d+|\B/[\w./-]+`)
 
 // translate maps the addresses and paths in a setting to this machine's, and changes nothing else.
 func (m *machine) translate(setting string) string {

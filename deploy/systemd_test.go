@@ -2,9 +2,7 @@ package deploy
 
 import (
 	"os"
-	"os/exec"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 )
@@ -31,6 +29,7 @@ func TestSystemd(t *testing.T) {
 	const credentials = "/run/credentials/braidmq.service"
 	unit, config := readUnit(t), comment.ReplaceAllString(read(t, "systemd/braidmq.yaml"), "")
 	network, secrets := newNetwork(t), newSecrets(t)
+	secrets["acl.txt"] = read(t, "acl/acl.txt")
 	var hosts []*machine
 	for _, name := range [...]string{"n1.example.com", "n2.example.com", "n3.example.com"} {
 		m := network.add(name, name)
@@ -50,15 +49,21 @@ func TestSystemd(t *testing.T) {
 	for _, m := range hosts {
 		m.await(m.program, "health", "--http", "127.0.0.1:8080")
 	}
-	expectOneCluster(t, hosts, "--http", "127.0.0.1:8080", "--admin-token-file", "/etc/braidmq/admin.token")
+	expectOneCluster(t, hosts, "--config", "/etc/braidmq/braidmq.yaml")
 	m := hosts[0]
 	m.expectGuards()
+	m.expectACL()
 
 	_, err := m.braidmq("passwd", "--batch", "/etc/braidmq/passwords.txt", user, "a new password")
 	must(t, err)
-	reload := commandLine(unit["ExecReload"], "MAINPID", strconv.Itoa(m.serving.Process.Pid))
-	// The shell has a kill of its own, and a slim container has no other.
-	must(t, exec.CommandContext(t.Context(), "sh", "-c", strings.TrimPrefix(strings.Join(reload, " "), "/bin/")).Run())
+	reload := strings.Fields(unit["ExecReload"])
+	_, err = m.run(reload...)
+	must(t, err)
 	m.expectGreeting("a new password")
+
+	m.mountFile("/etc/braidmq/acl.txt", "not a rule")
+	if _, err = m.run(reload...); err == nil || !strings.Contains(err.Error(), "acl.txt: line 1") {
+		t.Errorf("a reload with a bad ACL: got %v, want a failure that names the line", err)
+	}
 	m.stop()
 }

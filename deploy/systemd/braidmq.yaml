@@ -12,7 +12,7 @@ cluster: 0.0.0.0:7883
 
 mqtt: 0.0.0.0:1883
 password-file: /etc/braidmq/passwords.txt
-# acl-file: /etc/braidmq/acl.txt
+acl-file: /etc/braidmq/acl.txt
 
 # mqtts: 0.0.0.0:8883
 # tls-cert: /etc/braidmq/cert.pem
