@@ -58,7 +58,9 @@ func TestClientThatStopsReadingAtQoS2GetsWhatWasBoundForIt(t *testing.T) {
 		p.QoS, p.ID = 2, ident.PacketID(i+1)
 	}
 	f.log(messages...)
-	c := f.connect(device(v5))
+	o := device(v5)
+	o.Properties.ReceiveMaximum = limits.Window
+	c := f.connect(o)
 	c.SubscribeWith(mqtttest.Users(earliest...), packets.Subscription{Filter: "t", Qos: 2})
 	f.awaitShed()
 

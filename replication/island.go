@@ -82,8 +82,13 @@ func (r *Replicator) cut(ctx context.Context, site Site, stop context.CancelCaus
 	i, err := island.Open(island.Config{
 		Store: r.config.Store, Leftovers: leftovers, Log: logs[0], Earlier: r.islandMark,
 		Applied: func(applied state.Applied) {
-			if site.ForkApplied(applied); logs[0].Forsake(r.Fork().Origin(logs[0].Origin().Incarnation).Lost) {
+			if logs[0].Forsake(r.Fork().Origin(logs[0].Origin().Incarnation).Lost) {
 				stop(errDamaged)
+			}
+			// The connections are about to end, and must hear nothing that follows a lost entry.
+			// One that lost a subscribe would take the next one's answer for it.
+			if !errors.Is(context.Cause(ctx), errDamaged) {
+				site.ForkApplied(applied)
 			}
 		},
 		AwaitSpace: func() {

@@ -31,7 +31,8 @@ type WillDue struct {
 // Sidelined asks a connection to end, because its lanes have moved while its node was silent.
 type Sidelined struct{}
 
-// NeedsQuorum asks a connection to end, because a fork cannot answer its subscribe.
+// NeedsQuorum asks a connection to end, because a fork cannot answer its subscribe. It takes
+// the place of that subscribe's Subscribed.
 type NeedsQuorum struct{}
 
 // Cut says that what follows comes from a fork.

@@ -163,9 +163,6 @@ func TestMQTT_4_3_3_6_DeliveryResumesAtTheStepWhereItStopped(t *testing.T) {
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(2, "once")
 		id := sub.ExpectSeen(fresh("once", 2))[0].PacketID
-		// Neither of these is the answer that it awaits [MQTT-4.3.3-3].
-		sub.answer(packets.Puback, id)
-		sub.answer(packets.Pubcomp, id)
 
 		sub = end(sub)
 		s.equal("the id", sub.ExpectSeen(again("once", 2))[0].PacketID, id)
@@ -229,7 +226,7 @@ func TestMQTT_4_4_0_2_ErrorCodeEndsADelivery(t *testing.T) {
 }
 
 func TestSection_4_6_PipelinedQoS2KeepsItsOrderAtEachStep(t *testing.T) {
-	const count = 100
+	const count = 20 // A new connection has room for as many.
 	each(t, all, func(s *scene) {
 		sub, pub := s.subscriber(2), s.publisher()
 		var sent, got [count]uint16
@@ -280,5 +277,43 @@ func TestMQTT_4_6_0_5_PipelinedPublishersKeepTheirOrderAcrossTopics(t *testing.T
 			next[p]++
 		}
 		s.must(publishing.Wait())
+	})
+}
+
+func TestChoice_AcknowledgementOfTheWrongTypeEndsTheConnectionAndCompletesNothing(t *testing.T) {
+	type mistake struct {
+		qos, answer byte
+		released    bool
+	}
+	cases(t, since311, map[string]mistake{
+		"PUBREC at QoS 1":     {qos: 1, answer: packets.Pubrec},
+		"PUBCOMP at QoS 1":    {qos: 1, answer: packets.Pubcomp},
+		"PUBACK at QoS 2":     {qos: 2, answer: packets.Puback},
+		"PUBCOMP too early":   {qos: 2, answer: packets.Pubcomp},
+		"PUBACK for a PUBREL": {qos: 2, answer: packets.Puback, released: true},
+	}, func(s *scene, m mistake) {
+		sub := s.subscriber(2)
+		s.publisher().send(m.qos, "owed")
+		id := sub.ExpectSeen(fresh("owed", m.qos))[0].PacketID
+		if m.released {
+			sub.answer(packets.Pubrec, id)
+			sub.ExpectAnswer(packets.Pubrel, id)
+		}
+		sub.answer(m.answer, id)
+		sub.ExpectEnd(0x82)
+		if sub = sub.resume(); m.released { // [MQTT-4.3.2-3] [MQTT-4.3.3-3] [MQTT-4.3.3-5]
+			sub.expectAnswer(packets.Pubrel, id, 0)
+		} else {
+			sub.ExpectSeen(again("owed", m.qos))
+		}
+	})
+}
+
+func TestChoice_PubrecFromAClientThatCommitsEndsTheConnection(t *testing.T) {
+	each(t, only5, func(s *scene) {
+		sub := s.connect(s.committer(), filter(s.topic, 1))
+		s.publisher().send(2, "owed")
+		sub.answer(packets.Pubrec, sub.ExpectSeen(fresh("owed", 1))[0].PacketID)
+		sub.ExpectEnd(0x82)
 	})
 }

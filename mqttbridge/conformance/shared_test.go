@@ -187,9 +187,13 @@ func TestChoice_BacklogIsTheGroupsWhileAllMembersAreOffline(t *testing.T) {
 
 func TestChoice_MemberThatNeverAcknowledgesHoardsNothing(t *testing.T) {
 	each(t, all, func(s *scene) {
-		w, stuck := s.newCrew(), s.connect(s.device(), s.shared(1))
+		o, held := s.device(), 20
+		if s.version == v5 {
+			o.Properties.ReceiveMaximum, held = limits.Window, limits.GroupWindow
+		}
+		w, stuck := s.newCrew(), s.connect(o, s.shared(1))
 		w.publish(2 * limits.GroupWindow)
-		for range limits.GroupWindow {
+		for range held {
 			stuck.Expect(packets.Publish)
 		}
 		stuck.expectQuiet()

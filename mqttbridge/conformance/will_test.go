@@ -41,7 +41,11 @@ func TestMQTT_3_1_2_8_WillIsPublishedOnce(t *testing.T) {
 		},
 		"malformed DISCONNECT": func(s *scene, o mqtttest.Options) { // [MQTT-3.14.1-1]
 			c := s.connect(o)
-			c.QueueBytes(0xE1, 0x00)
+			if s.version == v31 { // It may have any flags, but no body.
+				c.QueueBytes(0xE0, 0x01, 0x00)
+			} else {
+				c.QueueBytes(0xE1, 0x00)
+			}
 			c.ExpectEnd(0x81)
 		},
 		"keepalive": func(s *scene, o mqtttest.Options) {

@@ -59,7 +59,8 @@ type Ack struct {
 	Code byte
 }
 
-// Ack does without mochi, which allocates, and drops the code 0x10.
+// Ack does without mochi, which allocates, and drops the code 0x10. It always fits, because no
+// CONNACK is smaller.
 func (w *Writer) Ack(b []byte, a Ack) []byte {
 	w.packets++
 	first := a.Kind<<4 | fixedFlags(a.Kind)
@@ -91,7 +92,16 @@ type Welcome struct {
 	Filters    []string
 }
 
-// Connack accepts a connection.
+// Fits reports whether the client can take the CONNACK for welcome.
+func (w *Writer) Fits(welcome Welcome) bool {
+	if w.maxSize == 0 {
+		return true
+	}
+	trial := Writer{Version: w.Version, maxSize: w.maxSize}
+	return len(trial.Connack(nil, welcome)) > 0
+}
+
+// Connack accepts a connection. It appends nothing unless welcome Fits.
 func (w *Writer) Connack(b []byte, welcome Welcome) []byte {
 	var user []packets.UserProperty
 	tell := func(key, value string) { user = append(user, packets.UserProperty{Key: key, Val: value}) }
@@ -109,7 +119,7 @@ func (w *Writer) Connack(b []byte, welcome Welcome) []byte {
 	for _, filter := range welcome.Filters {
 		tell(extension.Filter, filter)
 	}
-	return w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, packets.Packet{
+	b, _ = w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, packets.Packet{
 		SessionPresent: welcome.SessionPresent && w.Version != V31, // 3.1 has no such flag
 		Properties: packets.Properties{
 			User:                user,
@@ -121,10 +131,11 @@ func (w *Writer) Connack(b []byte, welcome Welcome) []byte {
 			MaximumPacketSize:   uint32(min(welcome.MaxPacketSize, 1+maxVarintSize+maxVarint)),
 		},
 	})
+	return b
 }
 
 // Refuse is the CONNACK that refuses a connection. Before MQTT 5 most reasons
-// have no code, and the connection is just closed.
+// have no code, and the connection is just closed. So it is for a client that can take no CONNACK at all.
 func (w *Writer) Refuse(b []byte, code packets.Code) []byte {
 	pk := withReason(connackCode(code.Code), code.Reason)
 	if w.Version != V5 {
@@ -133,7 +144,8 @@ func (w *Writer) Refuse(b []byte, code packets.Code) []byte {
 			return b
 		}
 	}
-	return w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, pk)
+	b, _ = w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, pk)
+	return b
 }
 
 // Disconnect tells an MQTT 5 client why its connection ends. Earlier versions have no such packet.
@@ -141,12 +153,13 @@ func (w *Writer) Disconnect(b []byte, code packets.Code) []byte {
 	if w.Version != V5 {
 		return b
 	}
-	return w.encode(b, packets.Disconnect, (*packets.Packet).DisconnectEncode, withReason(disconnectCode(code.Code), code.Reason))
+	b, _ = w.encode(b, packets.Disconnect, (*packets.Packet).DisconnectEncode, withReason(disconnectCode(code.Code), code.Reason))
+	return b
 }
 
 // Suback answers a SUBSCRIBE with MQTT 5's codes, or their like in earlier versions. reason
-// and from may be empty.
-func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from string) []byte {
+// and from may be empty. It reports false, and appends nothing, if the codes are too many for the client.
+func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from string) ([]byte, bool) {
 	pk := packets.Packet{PacketID: uint16(id), ReasonCodes: codes}
 	if !w.terse { // [MQTT-3.1.2-29]
 		pk.Properties.ReasonString = printable(reason)
@@ -154,17 +167,17 @@ func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from 
 			pk.Properties.User = []packets.UserProperty{{Key: extension.From, Val: from}}
 		}
 	}
-	b = w.encode(b, packets.Suback, (*packets.Packet).SubackEncode, pk)
+	b, fits := w.encode(b, packets.Suback, (*packets.Packet).SubackEncode, pk)
 	if w.Version != V5 {
 		for i := len(b) - len(codes); i < len(b); i++ {
 			b[i] = min(b[i], packets.ErrUnspecifiedError.Code)
 		}
 	}
-	return b
+	return b, fits
 }
 
-// Unsuback answers an UNSUBSCRIBE.
-func (w *Writer) Unsuback(b []byte, id ident.PacketID, codes []byte) []byte {
+// Unsuback answers an UNSUBSCRIBE. It reports false, and appends nothing, if the codes are too many for the client.
+func (w *Writer) Unsuback(b []byte, id ident.PacketID, codes []byte) ([]byte, bool) {
 	return w.encode(b, packets.Unsuback, (*packets.Packet).UnsubackEncode, packets.Packet{PacketID: uint16(id), ReasonCodes: codes})
 }
 
@@ -182,26 +195,30 @@ func printable(reason string) string {
 	}, strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "?"))
 }
 
-// encode leaves properties out until the packet fits. One that cannot be made to
-// fit is written all the same: the client then fails at once, instead of waiting
-// for an answer for ever.
-func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes.Buffer) error, pk packets.Packet) []byte {
+// encode leaves optional properties out until the packet fits. It reports false, and
+// appends nothing, if the packet is still too large [MQTT-3.1.2-24].
+func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes.Buffer) error, pk packets.Packet) ([]byte, bool) {
 	pk.FixedHeader.Type, pk.ProtocolVersion = kind, byte(w.Version)
-	w.packets++
 	for {
 		buf := bytes.NewBuffer(b)
 		_ = encode(&pk, buf) // these encoders have no way to fail
-		if w.fits(buf.Len()-len(b)) || !shed(&pk.Properties) {
-			return buf.Bytes()
+		if w.fits(buf.Len() - len(b)) {
+			w.packets++
+			return buf.Bytes(), true
+		}
+		if !shed(&pk) {
+			return b, false
 		}
 	}
 }
 
 // shed drops the property that a client can best do without, if any is left.
-func shed(p *packets.Properties) bool {
-	switch {
+func shed(pk *packets.Packet) bool {
+	switch p := &pk.Properties; {
 	case p.ReasonString != "":
 		p.ReasonString = ""
+	case p.User != nil && pk.FixedHeader.Type == packets.Suback: // [MQTT-3.9.2-2]
+		p.User = nil
 	case p.TopicAliasMaximum != 0:
 		p.TopicAliasMaximum = 0
 	case p.ReceiveMaximum != 0:

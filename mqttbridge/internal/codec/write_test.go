@@ -30,8 +30,18 @@ func TestAnswers(t *testing.T) {
 	connack := func(w *codec.Writer, b []byte) []byte {
 		return w.Connack(b, codec.Welcome{SessionPresent: true, AssignedID: "x", MaxPacketSize: 9})
 	}
-	suback := func(w *codec.Writer, b []byte) []byte { return w.Suback(b, 1, []byte{2, 0x97}, "no", "") }
-	unsuback := func(w *codec.Writer, b []byte) []byte { return w.Unsuback(b, 1, []byte{0x11}) }
+	suback := func(w *codec.Writer, b []byte) []byte {
+		b, _ = w.Suback(b, 1, []byte{2, 0x97}, "no", "")
+		return b
+	}
+	subackFrom := func(w *codec.Writer, b []byte) []byte {
+		b, _ = w.Suback(b, 1, []byte{1}, "", "token")
+		return b
+	}
+	unsuback := func(w *codec.Writer, b []byte) []byte {
+		b, _ = w.Unsuback(b, 1, []byte{0x11})
+		return b
+	}
 	because := func(reason string) string { return sized("\x1F" + str(reason)) }
 	terse := connect5("\x17\x00")
 
@@ -49,7 +59,12 @@ func TestAnswers(t *testing.T) {
 		{"v3.1 3.2 no session present flag", v31, connack, packet(0x20, "\x00\x00")},
 		{"v3.1.1 3.2.2-2 session present", v311, connack, packet(0x20, "\x01\x00")},
 		{"3.1.2-24 CONNACK sheds its limits", connect5(sizeLimit(14)), connack, packet(0x20, "\x01\x00", sized("\x12"+str("x"), sizeLimit(9)))},
-		{"3.2.2-16 CONNACK keeps the assigned id", connect5(sizeLimit(1)), connack, packet(0x20, "\x01\x00", sized("\x12"+str("x")))},
+		{"3.2.2-16 CONNACK keeps the assigned id", connect5(sizeLimit(9)), connack, packet(0x20, "\x01\x00", sized("\x12"+str("x")))},
+		{"3.1.2-24 CONNACK cannot fit", connect5(sizeLimit(8)), connack, ""},
+		{"3.1.2-24 a refusal cannot fit", connect5(sizeLimit(4)), refuse(0x95, "no"), ""},
+		{"3.9.2-2 SUBACK's user property does not fit", connect5(sizeLimit(20)), subackFrom, packet(0x90, id1, none, "\x01")},
+		{"3.1.2-24 SUBACK cannot fit", connect5(sizeLimit(6)), suback, ""},
+		{"3.1.2-24 UNSUBACK cannot fit", connect5(sizeLimit(5)), unsuback, ""},
 		{"3.1.2-29 CONNACK always has its reason", terse, refuse(0x85, "no"), packet(0x20, "\x00\x85", because("no"))},
 		{"3.2.2-19 CONNACK's reason does not fit", connect5(sizeLimit(9)), refuse(0x85, "no"), packet(0x20, "\x00\x85", none)},
 		{"3.2.2-8 shutting down", v5, refuse(0x8B, ""), packet(0x20, "\x00\x88", none)},

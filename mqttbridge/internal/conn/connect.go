@@ -20,10 +20,20 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/source"
 )
 
-// connectPacketWait is how long a client has to send its CONNECT.
-const connectPacketWait = 10 * time.Second
+const (
+	// connectPacketWait is how long a client has to send its CONNECT.
+	connectPacketWait = 10 * time.Second
+	// firstWindow is how many deliveries may be in flight at first to a client that has not said
+	// how many it can take. Small libraries are written for this number, which is Mosquitto's.
+	firstWindow = 20
+)
 
 var errClientLeft = errors.New("the client left")
+
+// overClientsMaximum ends a connection whose client cannot take a packet that it must get.
+func overClientsMaximum(packet string) packets.Code {
+	return codec.Because(packets.ErrPacketTooLarge, "the "+packet+" is over the client's Maximum Packet Size: raise that")
+}
 
 // connect reads the CONNECT and takes the session. The writer that it returns
 // has the CONNACK in its buffer.
@@ -59,6 +69,10 @@ func (c *conn) connect() (*reader, *writer, error) {
 	}
 	if c.terms.producer != "" {
 		op.Producing = &entry.Producing{Producer: c.terms.producer, Instance: c.terms.instance}
+		welcome.Written = new(state.LastWrite)
+	}
+	if !c.encode.Fits(welcome) { // A connect that is sure to be refused must not take the session from anyone.
+		return nil, nil, overClientsMaximum("CONNACK")
 	}
 	op.Stays, c.will, c.willDelay = c.LocalAck, op.Will, op.WillDelay
 	r := &reader{conn: c, bridge: pk.Bridge, began: time.Now(), farewell: entry.Disconnect{Expiry: op.Expiry}}
@@ -72,6 +86,8 @@ func (c *conn) connect() (*reader, *writer, error) {
 	}
 	if asked := int(pk.Properties.ReceiveMaximum); asked > 0 {
 		about.Window = min(about.Window, asked)
+	} else if c.terms.commits == nil {
+		about.FirstWindow, c.desk.defersAcks = firstWindow, true
 	}
 
 	c.input.release()
@@ -87,23 +103,19 @@ func (c *conn) connect() (*reader, *writer, error) {
 	c.Meters.Connect.Since(arrived)
 	connected := events[0].Change.(state.Connected)
 	welcome.SessionPresent, about.Since = connected.Resumed, events[0].At
-	if op.Producing != nil {
-		welcome.Written = &connected.Written
+	if err := c.completeWelcome(&welcome, connected); err != nil {
+		c.inbox.Close()
+		c.withdraw(op, err)
+		return nil, nil, err
 	}
-	if c.terms.commits != nil {
-		welcome.Generation = c.Log.Generation()
-	}
-	// Before MQTT 5 a client cannot be told, so the count stays with its session.
-	if lost := connected.Session.Carry.Lost; lost > 0 && c.encode.Version == codec.V5 {
+	if welcome.Lost > 0 {
 		_, _ = c.probe() // the reader will meet any error again
-		welcome.Lost, r.lost, r.pipelined = lost, lost, c.input.received
+		r.lost, r.pipelined = welcome.Lost, c.input.received
 	}
 	c.input.allow(0, keepalive*3/2)
 	r.unreleased.resume(connected.Unreleased)
 	for _, sub := range connected.Subscriptions {
-		if r.roster.add(sub.Pattern, &c.Meters); c.terms.commits != nil {
-			welcome.Filters = append(welcome.Filters, sub.Pattern)
-		}
+		r.roster.add(sub.Pattern, &c.Meters)
 	}
 	w := &writer{conn: c, source: source.Source{Cluster: c.Store, Carried: connected.Gone}, untold: connected.Session.Carry.Lost - r.lost}
 	about.Sites, about.Dropped = w.source.Site, &c.Meters.Dropped
@@ -119,6 +131,29 @@ func (c *conn) connect() (*reader, *writer, error) {
 	w.handle(events[1:])
 	c.provisional = w.source.Fork != nil
 	return r, w, nil
+}
+
+// completeWelcome adds what the CONNACK says about the session, and fails if the client cannot take that.
+// A count of losses that it leaves out stays with the session, for a later CONNACK.
+func (c *conn) completeWelcome(welcome *codec.Welcome, connected state.Connected) error {
+	if c.terms.producer != "" {
+		welcome.Written = &connected.Written
+	}
+	if c.encode.Version == codec.V5 {
+		welcome.Lost = connected.Session.Carry.Lost
+	}
+	if c.terms.commits != nil { // Such a client relies on being told of its losses.
+		welcome.Generation = c.Log.Generation()
+		for _, sub := range connected.Subscriptions {
+			welcome.Filters = append(welcome.Filters, sub.Pattern)
+		}
+	} else if !c.encode.Fits(*welcome) {
+		welcome.Lost = 0
+	}
+	if !c.encode.Fits(*welcome) {
+		return overClientsMaximum("CONNACK")
+	}
+	return nil
 }
 
 // connectOp copies what it keeps, so that the rest of the packet is not kept with it.

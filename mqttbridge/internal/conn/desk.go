@@ -21,6 +21,10 @@ const deskSize = limits.Unanswered + limits.Window
 type desk struct {
 	wake *bell
 	room wake.Signal
+	// defersAcks keeps the acknowledgements that follow a subscribe or an unsubscribe from the writer
+	// until that is answered. Otherwise a client that acknowledges while it waits would get its whole
+	// backlog ahead of its SUBACK, which needs a commit.
+	defersAcks bool
 
 	mu   sync.Mutex
 	work work
@@ -48,8 +52,15 @@ type denied struct {
 
 type work struct {
 	// answers may now be sent, and received are the client's answers to deliveries.
-	answers, received []codec.Ack
-	pings             int
+	answers  []codec.Ack
+	received []receivedAck
+	pings    int
+}
+
+type receivedAck struct {
+	codec.Ack
+	// widens means that the window grows if this completes a delivery.
+	widens bool
 }
 
 type request struct {
@@ -61,6 +72,10 @@ type request struct {
 	// weight is how many packets it counts as, and replays says that it has asked for a place.
 	weight  int
 	replays bool
+	// deferred are the acknowledgements that came between this request and the next.
+	deferred []receivedAck
+	// widened means that one of them widens the window.
+	widened bool
 }
 
 // weightOf counts a long subscribe or unsubscribe as several packets, since its event stays in
@@ -135,8 +150,32 @@ func (d *desk) hear(ack codec.Ack) bool {
 	if d.open >= deskSize {
 		return false
 	}
-	d.open, d.work.received = d.open+1, append(d.work.received, ack)
+	d.open++
+	d.receive(ack)
 	return true
+}
+
+// receive queues a client's answer. The caller holds the lock.
+func (d *desk) receive(ack codec.Ack) {
+	if !d.defersAcks || len(d.requests) == 0 {
+		d.work.received = append(d.work.received, receivedAck{ack, true})
+		return
+	}
+	// Only one for each request widens the window. It thus stays small while a device subscribes to one
+	// filter after another, and still grows for a client that always has a request under way.
+	r := &d.requests[len(d.requests)-1]
+	widens := ack.Kind != packets.Pubrec && !r.widened
+	r.deferred, r.widened = append(r.deferred, receivedAck{ack, widens}), r.widened || widens
+}
+
+// releaseDeferred passes on all deferred acknowledgements, for the session's last progress.
+func (d *desk) releaseDeferred() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i := range d.requests {
+		r := &d.requests[i]
+		d.work.received, r.deferred = append(d.work.received, r.deferred...), nil
+	}
 }
 
 // later returns a function that has ack sent.
@@ -194,10 +233,15 @@ func (d *desk) ask(r request) {
 	d.requests = append(d.requests, r)
 }
 
+// nextRequest takes the oldest request, and passes on the acknowledgements that waited for its answer.
 func (d *desk) nextRequest() request {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	r := d.requests[0]
-	d.requests = d.requests[1:]
+	d.requests[0], d.requests = request{}, d.requests[1:]
+	if len(r.deferred) > 0 {
+		d.work.received = append(d.work.received, r.deferred...)
+		d.wake.Raise()
+	}
 	return r
 }

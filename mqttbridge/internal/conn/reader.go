@@ -106,7 +106,7 @@ func (r *reader) handle(pk *codec.Packet) error {
 func (r *reader) hear(ack codec.Ack) (err error) {
 	if !r.desk.hear(ack) {
 		if err = r.reserve(1); err == nil {
-			r.desk.leave(func(w *work) { w.received = append(w.received, ack) })
+			r.desk.leave(func(*work) { r.desk.receive(ack) })
 		}
 	} else if !r.packets.AckFollows() {
 		r.wake.Raise()

@@ -84,6 +84,7 @@ func (w *writer) tick() {
 func (w *writer) finish(farewell entry.Disconnect) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.desk.releaseDeferred()
 	w.catchUp()
 	w.lastWill(farewell)
 	w.finished, farewell.Progress = true, w.session.LastProgress()

@@ -104,9 +104,14 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 		events, err = nil, errNeedsQuorum
 	}
 	if err != nil {
-		c.disconnect(entry.Disconnect{Expiry: c.op.Expiry, Withdrawn: true, Departure: departure(err)}) // the connect may be applied all the same
+		c.withdraw(c.op, err) // the connect may be applied all the same
 	}
 	return events, err
+}
+
+// withdraw ends a connection whose client is never told that it was connected.
+func (c *conn) withdraw(op *entry.Connect, cause error) {
+	c.disconnect(entry.Disconnect{Expiry: op.Expiry, Withdrawn: true, Departure: departure(cause)})
 }
 
 // stillWanted keeps a connect that was held up from wiping the session that its

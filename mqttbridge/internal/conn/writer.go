@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -115,15 +116,31 @@ func (w *writer) catchUp() {
 	}
 	strays := 0
 	for _, ack := range w.spare.received {
-		// A client that is left without its PUBREL would hold the id for good.
-		if !w.session.Acknowledge(ack) && ack.Kind == packets.Pubrec && ack.Code < packets.ErrUnspecifiedError.Code {
-			w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Pubrel, ID: ack.ID, Code: packets.ErrPacketIdentifierNotFound.Code})
-			strays++
+		switch w.session.Acknowledge(ack.Ack) {
+		case session.Completed:
+			if ack.widens {
+				w.session.Widen()
+			}
+		case session.WrongType:
+			w.end(wrongAck(ack.Ack))
+		case session.UnknownID:
+			// A client that is left without its PUBREL would hold the id for good.
+			if ack.Kind == packets.Pubrec && ack.Code < packets.ErrUnspecifiedError.Code {
+				w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Pubrel, ID: ack.ID, Code: packets.ErrPacketIdentifierNotFound.Code})
+				strays++
+			}
+		case session.StillInFlight:
 		}
 	}
 	w.answered += len(w.spare.answers) + w.spare.pings + strays
 	w.desk.release(len(w.spare.received) - strays)
 	w.takeNews()
+}
+
+func wrongAck(ack codec.Ack) packets.Code {
+	return codec.Because(packets.ErrProtocolViolation, fmt.Sprintf(
+		"a %s cannot answer delivery %d: QoS 1 takes a PUBACK, and QoS 2 a PUBREC and then a PUBCOMP",
+		strings.ToUpper(packets.PacketNames[ack.Kind]), ack.ID))
 }
 
 func (w *writer) handle(events []state.SessionEvent) {
@@ -140,27 +157,49 @@ func (w *writer) handle(events []state.SessionEvent) {
 			w.rejoin(event.At, change)
 		case state.Subscribed:
 			w.subscribeSys(change.Subscriptions, (*sys.Feed).Subscribe)
-			r := w.desk.nextRequest()
-			for _, refusal := range change.Refused {
-				r.refuse(r.asked[refusal.Filter], cannot(refusal.Cause))
-			}
-			w.Meters.RefusedFilters.Add(len(change.Refused))
-			w.out = w.encode.Suback(w.out, r.id, r.codes, strings.Join(r.reasons, "; "), w.startOf(event, change))
-			if w.answered += r.weight; r.replays {
-				w.replay.asked--
-			}
+			w.answerSubscribe(event, change)
 		case state.Unsubscribed:
 			w.unsubscribeSys(change.Patterns)
-			codes := make([]byte, len(existed))
-			for i := range codes {
-				if !existed[i] {
-					codes[i] = packets.CodeNoSubscriptionExisted.Code
-				}
-			}
-			r := w.desk.nextRequest()
-			w.out = w.encode.Unsuback(w.out, r.id, codes)
-			w.answered += r.weight
+			w.answerUnsubscribe(existed)
+		case state.NeedsQuorum: // The subscribe gets no answer, and the hub has ended the connection.
+			w.takeRequest()
 		}
+	}
+}
+
+// takeRequest returns the subscribe or unsubscribe that an event is about, and counts it as answered.
+func (w *writer) takeRequest() request {
+	r := w.desk.nextRequest()
+	if w.answered += r.weight; r.replays {
+		w.replay.asked--
+	}
+	return r
+}
+
+func (w *writer) answerSubscribe(event state.SessionEvent, change state.Subscribed) {
+	r := w.takeRequest()
+	for _, refusal := range change.Refused {
+		r.refuse(r.asked[refusal.Filter], cannot(refusal.Cause))
+	}
+	w.Meters.RefusedFilters.Add(len(change.Refused))
+	var fits bool
+	w.out, fits = w.encode.Suback(w.out, r.id, r.codes, strings.Join(r.reasons, "; "), w.startOf(event, change))
+	if !fits {
+		w.end(overClientsMaximum("SUBACK"))
+	}
+}
+
+func (w *writer) answerUnsubscribe(existed []bool) {
+	codes := make([]byte, len(existed))
+	for i := range codes {
+		if !existed[i] {
+			codes[i] = packets.CodeNoSubscriptionExisted.Code
+		}
+	}
+	var fits bool
+	w.out, fits = w.encode.Unsuback(w.out, w.takeRequest().id, codes)
+	if !fits {
+		w.end(overClientsMaximum("UNSUBACK"))
 	}
 }
 

@@ -145,8 +145,8 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 		in.interrupt(errBroken)
 		return
 	case state.NeedsQuorum:
+		// The connection gets the event too, because it pairs events with its requests in order.
 		in.interrupt(errCutOff)
-		return
 	case state.Granted:
 		if h.island != nil {
 			return

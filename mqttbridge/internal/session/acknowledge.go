@@ -8,29 +8,49 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-// Acknowledge takes a PUBACK, PUBREC or PUBCOMP, and reports whether its id is in
-// flight. One that is not what its delivery awaits changes nothing.
-func (s *Session) Acknowledge(ack codec.Ack) (known bool) {
+// Effect is what an acknowledgement did.
+type Effect int
+
+// The effects.
+const (
+	// UnknownID means that no delivery in flight has its id.
+	UnknownID Effect = iota
+	// WrongType means that its delivery awaits another type of packet. The connection must end.
+	WrongType
+	// StillInFlight means that it was in order, and that its delivery is not yet complete.
+	StillInFlight
+	// Completed means that its delivery is complete.
+	Completed
+)
+
+// Acknowledge takes a PUBACK, PUBREC or PUBCOMP. One that is not what its delivery awaits changes nothing.
+func (s *Session) Acknowledge(ack codec.Ack) Effect {
 	if s.commits() {
 		return s.receipt(ack)
 	}
+	if !s.window.inUse.has(ack.ID) {
+		return UnknownID
+	}
 	f, sent := s.window.find(ack.ID)
 	if f == nil || s.outbox.holds(ack.ID) {
-		return s.window.inUse.has(ack.ID)
+		return StillInFlight
 	}
-	answered, refused := *f, ack.Code >= packets.ErrUnspecifiedError.Code
+	answered, refused, effect := *f, ack.Code >= packets.ErrUnspecifiedError.Code, StillInFlight
 	switch {
 	case ack.Kind == packets.Puback && f.Awaits == entry.Puback,
 		ack.Kind == packets.Pubcomp && f.Awaits == entry.Pubcomp,
 		ack.Kind == packets.Pubrec && f.Awaits == entry.Pubrec && refused: // [MQTT-4.4.0-2]
 		s.complete(ack.ID)
+		effect = Completed
 	case ack.Kind == packets.Pubrec && f.Awaits != entry.Puback:
 		s.received(f)
 		if !sent {
 			s.window.skipResend(ack.ID)
 		}
-	default:
-		return true
+	case sent:
+		return WrongType
+	default: // It may answer another delivery, which had this id on an earlier connection.
+		return StillInFlight
 	}
 	if !sent {
 		s.again = nil
@@ -41,7 +61,7 @@ func (s *Session) Acknowledge(ack codec.Ack) (known bool) {
 	if answered.lane != nil {
 		s.alive(answered.lane.share)
 	}
-	return true
+	return effect
 }
 
 // Discard treats a delivery that cannot be sent as done [MQTT-3.1.2-25].

@@ -43,12 +43,22 @@ func TestAnswerOfTheWrongKindChangesNothing(t *testing.T) {
 		entry.Pubcomp: {packets.Puback},
 	} {
 		s := subscriber(true, entry.Inflight{ID: 7, Position: 1, Awaits: awaits})
-		for _, kind := range kinds {
-			if !s.Acknowledge(codec.Ack{Kind: kind, ID: 7}) || s.Acknowledge(codec.Ack{Kind: kind, ID: 8}) {
-				t.Fatalf("packet type %d: only id 7 is in flight", kind)
+		answer := func(id ident.PacketID, want session.Effect) {
+			t.Helper()
+			for _, kind := range kinds {
+				if got := s.Acknowledge(codec.Ack{Kind: kind, ID: id}); got != want {
+					t.Fatalf("packet type %d for id %d has the effect %d, want %d", kind, id, got, want)
+				}
+				expectInflight(t, s, awaits)
 			}
-			expectInflight(t, s, awaits)
 		}
+		answer(8, session.UnknownID)
+		answer(7, session.StillInFlight) // This connection has not sent it yet.
+		if _, step := s.Next(0); step == session.ReadMessages {
+			s.FeedMessages([]*state.Message{{Position: 1}})
+			expect(t, s, session.Publish)
+		}
+		answer(7, session.WrongType)
 	}
 }
 

@@ -82,11 +82,9 @@ func (s *Session) enter(d *codec.Delivery) {
 	s.ledger.unreadBytes += d.Message.Size()
 }
 
-func (l *ledger) read(id ident.PacketID) (wasUnread bool) {
-	size, wasUnread := l.unread[id]
+func (l *ledger) read(id ident.PacketID) {
+	l.unreadBytes -= l.unread[id]
 	delete(l.unread, id)
-	l.unreadBytes -= size
-	return wasUnread
 }
 
 // bindingRound lets a trickle gather behind a long list in flight, which each Progress repeats.
@@ -100,16 +98,20 @@ func (s *Session) bindingRound() round {
 }
 
 // receipt does not revive a stalled member, whose library throws away what it has lost.
-func (s *Session) receipt(ack codec.Ack) (known bool) {
-	if ack.Kind != packets.Puback || !s.ledger.read(ack.ID) {
-		return false
+func (s *Session) receipt(ack codec.Ack) Effect {
+	if _, unread := s.ledger.unread[ack.ID]; !unread {
+		return UnknownID
 	}
+	if ack.Kind != packets.Puback {
+		return WrongType
+	}
+	s.ledger.read(ack.ID)
 	for _, sh := range s.shares {
 		if !sh.stalled {
 			s.alive(sh)
 		}
 	}
-	return true
+	return StillInFlight
 }
 
 // Commit completes the messages that a request names, and releases its lanes. What is not

@@ -84,7 +84,7 @@ func (s *Session) nextResend() (codec.Delivery, Step) {
 		return codec.Delivery{}, ReadMessages
 	}
 	f, m := s.window.resend(), pop(&s.again)
-	if !s.mayRead(m) {
+	if !s.mayResend(m) {
 		s.withhold(f)
 		return s.leaveOut(meter.Denied), Publish
 	}
@@ -116,7 +116,7 @@ func (s *Session) full() bool {
 	if s.commits() {
 		return s.ledgerFull()
 	}
-	return len(s.window.sent) >= s.conn.Window
+	return len(s.window.sent) >= s.windowSize()
 }
 
 // admit puts a delivery above QoS 0 in flight, unless the window is full. from is

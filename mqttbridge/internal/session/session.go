@@ -35,6 +35,9 @@ type Connection struct {
 	Since ident.Position
 	// Window is how many deliveries may be unacknowledged.
 	Window int
+	// FirstWindow, if not zero, is a lower limit at the start, which Widen raises towards Window.
+	// It does not bind a client that commits.
+	FirstWindow int
 	// Persistent means that the session can be resumed. Only then must what is in
 	// flight be committed.
 	Persistent bool
@@ -52,8 +55,10 @@ type Connection struct {
 type Session struct {
 	conn   Connection
 	window window
-	outbox outbox
-	ledger ledger
+	// widened is how far Widen has raised the limit above FirstWindow.
+	widened int
+	outbox  outbox
+	ledger  ledger
 	// again are the messages at the front of the window's unsent deliveries.
 	again []*state.Message
 

@@ -114,3 +114,19 @@ func indexOf(flights []flight, id ident.PacketID) int {
 
 // Inflight counts the deliveries that are not complete.
 func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.unsent) }
+
+// Widen allows one more delivery in flight. A call for each that is completed doubles the
+// window with every round trip.
+func (s *Session) Widen() { s.widened = min(s.widened+1, s.conn.Window) }
+
+// windowSize is how many deliveries may be in flight now.
+func (s *Session) windowSize() int {
+	if s.conn.FirstWindow == 0 {
+		return s.conn.Window
+	}
+	size := s.conn.FirstWindow + s.widened
+	if s.island != nil { // These wait for the heal, and could fill a small window that would then never grow.
+		size += len(s.outbox.releases)
+	}
+	return min(size, s.conn.Window)
+}

@@ -66,7 +66,7 @@ func (c *conn) read(p packet) {
 		c.end(errLeft)
 	case codec.Ack:
 		if p.Kind != packets.Pubrel {
-			if !c.session.Acknowledge(p) && p.Kind == packets.Pubrec {
+			if c.session.Acknowledge(p) == session.UnknownID && p.Kind == packets.Pubrec {
 				c.answer(packets.Pubrel, p.ID)
 			}
 		} else if c.cause == nil {

@@ -1,0 +1,79 @@
+package conformance
+
+import (
+	"testing"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/mqtttest"
+)
+
+// fill publishes count numbered messages to the scene's topic.
+func (s *scene) fill(count int, qos byte) {
+	s.Helper()
+	s.must(s.publisher().Stream(count, count, func(n int) packets.Packet { return message(s.topic, numbered(n, 0), qos) }))
+}
+
+// expectWindow reads exactly count messages, numbered from first, and does not acknowledge them.
+func (c *client) expectWindow(first, count int) (deliveries []packets.Packet) {
+	c.s.Helper()
+	for n := first; n < first+count; n++ {
+		pk := c.Expect(packets.Publish)
+		c.s.equal("the next message", number(pk), n)
+		deliveries = append(deliveries, pk)
+	}
+	c.expectQuiet()
+	return deliveries
+}
+
+func (c *client) completeAll(deliveries []packets.Packet) {
+	c.s.Helper()
+	if deliveries[0].FixedHeader.Qos == 1 {
+		for _, pk := range deliveries {
+			c.Ack(pk)
+		}
+		return
+	}
+	for _, pk := range deliveries {
+		c.answer(packets.Pubrec, pk.PacketID)
+	}
+	for _, pk := range deliveries {
+		c.ExpectAnswer(packets.Pubrel, pk.PacketID)
+		c.answer(packets.Pubcomp, pk.PacketID)
+	}
+}
+
+func TestChoice_WindowStartsAt20AndGrowsWithEachCompletedDelivery(t *testing.T) {
+	cases(t, all, map[string]byte{"QoS 1": 1, "QoS 2": 2}, func(s *scene, qos byte) {
+		sub := s.subscriber(qos)
+		sub.Disconnect()
+		s.fill(150, qos)
+
+		sub = sub.resume()
+		sub.completeAll(sub.expectWindow(0, 20))
+		sub.completeAll(sub.expectWindow(20, 40))
+		sub.expectWindow(60, 80)
+		sub.Disconnect()
+
+		// What goes again starts as small.
+		sub = sub.resume()
+		sub.completeAll(sub.expectWindow(60, 20))
+		sub.expectWindow(80, 40)
+	})
+}
+
+func TestChoice_ClientThatNamesItsWindowHasAllOfItAtOnce(t *testing.T) {
+	options := map[string]func(*scene) mqtttest.Options{
+		"commits": func(s *scene) mqtttest.Options { return s.committer() },
+		"Receive Maximum": func(s *scene) mqtttest.Options {
+			o := s.device()
+			o.Properties.ReceiveMaximum = 100
+			return o
+		},
+	}
+	cases(t, only5, options, func(s *scene, options func(*scene) mqtttest.Options) {
+		sub := s.connect(options(s), filter(s.topic, 1))
+		s.fill(100, 1)
+		sub.expectWindow(0, 100)
+	})
+}

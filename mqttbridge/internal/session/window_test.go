@@ -1,0 +1,48 @@
+package session_test
+
+import (
+	"testing"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+)
+
+func growing(first, most int) *session.Session {
+	conn := session.Connection{FirstWindow: first, Window: most, Persistent: true, Sites: func(ident.Incarnation) ident.Site { return 1 }}
+	return session.New(conn, state.Session{}, []state.Subscription{{Filter: entry.Filter{Pattern: "t", QoS: 2}}})
+}
+
+func TestWindowGrowsNoFurtherThanItsLimit(t *testing.T) {
+	const most = 3
+	s := growing(1, most)
+	for range 2 * most {
+		s.Widen()
+	}
+	for p := ident.Position(1); p <= most; p++ {
+		feed(s, p, 1)
+		expect(t, s, session.Publish)
+	}
+	feed(s, most+1, 1)
+	expect(t, s, session.Wait)
+}
+
+func TestQoS2ThatWaitsForTheHealDoesNotFillAWindowThatCanGrow(t *testing.T) {
+	s := growing(1, 3)
+	feed(s, 1, 2)
+	expect(t, s, session.Wait)
+	record(s)
+	id := expect(t, s, session.Publish).ID
+	s.Cut(state.Island{Site: 1, Base: 1})
+	s.Acknowledge(codec.Ack{Kind: packets.Pubrec, ID: id})
+	feed(s, 2, 1)
+	expect(t, s, session.Publish)
+	feed(s, 3, 1)
+	if expect(t, s, session.Wait); s.Clogged() {
+		t.Fatal("the connection is to end")
+	}
+}
