@@ -78,9 +78,11 @@ func TestAccess_ReplayThatLosesItsRuleEnds(t *testing.T) {
 		connected.expectReason(0x87, "topic read $replay/"+p.in)
 		offline.resume().expectReason(0x87, "topic read $replay/"+p.in)
 
+		boss.Publish(message(p.in, "backlog", 1))
 		for _, c := range []*client{connected, offline} {
 			c = c.resume()
 			p.equal("the losses", mqtttest.User(c.Connack, "braid-lost"), "1")
+			c.ExpectPayloads("backlog")
 		}
 	})
 }
