@@ -52,10 +52,11 @@ func TestNoFlagOfAnyCommandDropsAValue(t *testing.T) {
 	for _, listed := range visible(rootCommand(io.Discard)) {
 		path := strings.Fields(listed.CommandPath())[1:]
 		listed.Flags().VisitAll(func(f *pflag.Flag) {
-			values := slices.DeleteFunc(slices.Clone(candidates), func(value string) bool { return f.Value.Set(value) != nil })
 			if f.Hidden {
 				return
-			} else if len(values) < 2 {
+			}
+			values := slices.DeleteFunc(slices.Clone(candidates), func(value string) bool { return f.Value.Set(value) != nil })
+			if len(values) < 2 {
 				t.Fatalf("%q --%s takes only %q", path, f.Name, values)
 			}
 			line := append(slices.Clone(path), "--"+f.Name+"="+values[0], "--"+f.Name+"="+values[1])
@@ -63,7 +64,8 @@ func TestNoFlagOfAnyCommandDropsAValue(t *testing.T) {
 			must(t, err)
 			must(t, cmd.ParseFlags(args))
 			kept := cmd.Flags().Lookup(f.Name).Value.String()
-			if refuseRepeats(cmd, line) == nil && !(strings.Contains(kept, values[0]) && strings.Contains(kept, values[1])) {
+			keepsBoth := strings.Contains(kept, values[0]) && strings.Contains(kept, values[1])
+			if refuseRepeats(cmd, line) == nil && !keepsBoth {
 				t.Errorf("%q keeps only %q", line, kept)
 			}
 		})

@@ -67,6 +67,8 @@ func (h *HandshakeLog) advice(err error) string {
 		return "the client needs TLS 1.2 or later"
 	case strings.Contains(text, "does not look like a TLS handshake"):
 		return "the client does not use TLS, and this port does"
+	case strings.Contains(text, "bad record MAC"): // OpenSSL does not encrypt its refusal, and TLS 1.3 then reads it so.
+		return "the client may not trust this node's certificate"
 	case errors.Is(err, io.EOF):
 		return "the client hung up: it may not trust this node's certificate, or may have run out of memory"
 	}
