@@ -194,10 +194,7 @@ func (m *Machine) age(s *session) (err error) {
 			err = m.publishWill(s)
 			continue
 		}
-		if s.Expiry != entry.WithConnection {
-			m.tally[state.ExpiredSession]++
-		}
-		err = m.endSession(s)
+		err = m.expire(s)
 	}
 	return err
 }

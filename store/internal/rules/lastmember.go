@@ -1,0 +1,53 @@
+package rules
+
+import (
+	"strings"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/extension"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+// memberExtension is how much longer the last member of a group is kept each time it is due, in seconds.
+const memberExtension = 7 * 24 * 60 * 60
+
+// expire ends a session whose time is up. An unnamed member's session is extended instead while it
+// is the last of its group, because the group's backlog would end with it.
+func (m *Machine) expire(s *session) error {
+	if s.Expiry == entry.WithConnection {
+		return m.endSession(s)
+	}
+	last, err := m.isLastMember(s)
+	switch {
+	case err != nil:
+		return err
+	case last:
+		s.Expiry = entry.Expiry(min(uint64(s.Expiry)+memberExtension, uint64(entry.Never)))
+		return nil
+	}
+	m.tally[state.ExpiredSession]++
+	return m.endSession(s)
+}
+
+// isLastMember reports whether s is an unnamed member's session, and the only one that subscribes to some group.
+func (m *Machine) isLastMember(s *session) (bool, error) {
+	if m.meta.Rules < limits.Rules2 || !strings.HasPrefix(s.client, extension.MemberPrefix) {
+		return false, nil
+	}
+	subscriptions, err := schema.Subscriptions(m.tables, s.client)
+	if err != nil {
+		return false, err
+	}
+	for _, sub := range subscriptions {
+		if _, shared := topic.Shared(sub.Pattern); !shared {
+			continue
+		}
+		if g, err := m.group(sub.Pattern); err != nil || g.Subscribers == 1 {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
