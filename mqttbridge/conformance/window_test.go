@@ -22,8 +22,18 @@ func (c *client) expectWindow(first, count int) (deliveries []packets.Packet) {
 		c.s.equal("the next message", number(pk), n)
 		deliveries = append(deliveries, pk)
 	}
-	c.expectQuiet()
+	for range 2 { // A PUBACK follows a commit, by when another delivery would have come.
+		c.expectAnswer(packets.Puback, c.QueueWithID(c.harmless()), 0)
+	}
 	return deliveries
+}
+
+// harmless is a PUBLISH at QoS 1 that changes nothing for the client.
+func (c *client) harmless() packets.Packet {
+	if mqtttest.User(c.Connack, "braid-generation") != "" {
+		return message("$braid/commit", "{}", 1)
+	}
+	return message(unique(), "", 1)
 }
 
 func (c *client) completeAll(deliveries []packets.Packet) {
@@ -47,7 +57,7 @@ func TestChoice_WindowStartsAt20AndGrowsWithEachCompletedDelivery(t *testing.T) 
 	cases(t, all, map[string]byte{"QoS 1": 1, "QoS 2": 2}, func(s *scene, qos byte) {
 		sub := s.subscriber(qos)
 		sub.Disconnect()
-		s.fill(150, qos)
+		s.fill(170, qos)
 
 		sub = sub.resume()
 		sub.completeAll(sub.expectWindow(0, 20))
@@ -58,7 +68,12 @@ func TestChoice_WindowStartsAt20AndGrowsWithEachCompletedDelivery(t *testing.T) 
 		// What goes again starts as small.
 		sub = sub.resume()
 		sub.completeAll(sub.expectWindow(60, 20))
-		sub.expectWindow(80, 40)
+		window := sub.expectWindow(80, 40)
+
+		// Those that were in flight at a SUBACK add only one between them.
+		sub.expectQuiet()
+		sub.completeAll(window)
+		sub.expectWindow(120, 41)
 	})
 }
 

@@ -52,15 +52,8 @@ type denied struct {
 
 type work struct {
 	// answers may now be sent, and received are the client's answers to deliveries.
-	answers  []codec.Ack
-	received []receivedAck
-	pings    int
-}
-
-type receivedAck struct {
-	codec.Ack
-	// widens means that the window grows if this completes a delivery.
-	widens bool
+	answers, received []codec.Ack
+	pings             int
 }
 
 type request struct {
@@ -73,9 +66,7 @@ type request struct {
 	weight  int
 	replays bool
 	// deferred are the acknowledgements that came between this request and the next.
-	deferred []receivedAck
-	// widened means that one of them widens the window.
-	widened bool
+	deferred []codec.Ack
 }
 
 // weightOf counts a long subscribe or unsubscribe as several packets, since its event stays in
@@ -157,15 +148,12 @@ func (d *desk) hear(ack codec.Ack) bool {
 
 // receive queues a client's answer. The caller holds the lock.
 func (d *desk) receive(ack codec.Ack) {
-	if !d.defersAcks || len(d.requests) == 0 {
-		d.work.received = append(d.work.received, receivedAck{ack, true})
-		return
+	if d.defersAcks && len(d.requests) > 0 {
+		r := &d.requests[len(d.requests)-1]
+		r.deferred = append(r.deferred, ack)
+	} else {
+		d.work.received = append(d.work.received, ack)
 	}
-	// Only one for each request widens the window. It thus stays small while a device subscribes to one
-	// filter after another, and still grows for a client that always has a request under way.
-	r := &d.requests[len(d.requests)-1]
-	widens := ack.Kind != packets.Pubrec && !r.widened
-	r.deferred, r.widened = append(r.deferred, receivedAck{ack, widens}), r.widened || widens
 }
 
 // releaseDeferred passes on all deferred acknowledgements, for the session's last progress.

@@ -116,20 +116,16 @@ func (w *writer) catchUp() {
 	}
 	strays := 0
 	for _, ack := range w.spare.received {
-		switch w.session.Acknowledge(ack.Ack) {
-		case session.Completed:
-			if ack.widens {
-				w.session.Widen()
-			}
+		switch w.session.Acknowledge(ack) {
 		case session.WrongType:
-			w.end(wrongAck(ack.Ack))
+			w.end(wrongAck(ack))
 		case session.UnknownID:
 			// A client that is left without its PUBREL would hold the id for good.
 			if ack.Kind == packets.Pubrec && ack.Code < packets.ErrUnspecifiedError.Code {
 				w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Pubrel, ID: ack.ID, Code: packets.ErrPacketIdentifierNotFound.Code})
 				strays++
 			}
-		case session.StillInFlight:
+		case session.Accepted:
 		}
 	}
 	w.answered += len(w.spare.answers) + w.spare.pings + strays

@@ -8,23 +8,21 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-// Effect is what an acknowledgement did.
-type Effect int
+// AckResult is what the session made of an acknowledgement.
+type AckResult int
 
-// The effects.
+// The results.
 const (
 	// UnknownID means that no delivery in flight has its id.
-	UnknownID Effect = iota
+	UnknownID AckResult = iota
 	// WrongType means that its delivery awaits another type of packet. The connection must end.
 	WrongType
-	// StillInFlight means that it was in order, and that its delivery is not yet complete.
-	StillInFlight
-	// Completed means that its delivery is complete.
-	Completed
+	// Accepted means that the caller has nothing to do about it.
+	Accepted
 )
 
 // Acknowledge takes a PUBACK, PUBREC or PUBCOMP. One that is not what its delivery awaits changes nothing.
-func (s *Session) Acknowledge(ack codec.Ack) Effect {
+func (s *Session) Acknowledge(ack codec.Ack) AckResult {
 	if s.commits() {
 		return s.receipt(ack)
 	}
@@ -33,15 +31,15 @@ func (s *Session) Acknowledge(ack codec.Ack) Effect {
 	}
 	f, sent := s.window.find(ack.ID)
 	if f == nil || s.outbox.holds(ack.ID) {
-		return StillInFlight
+		return Accepted
 	}
-	answered, refused, effect := *f, ack.Code >= packets.ErrUnspecifiedError.Code, StillInFlight
+	answered, refused := *f, ack.Code >= packets.ErrUnspecifiedError.Code
 	switch {
 	case ack.Kind == packets.Puback && f.Awaits == entry.Puback,
 		ack.Kind == packets.Pubcomp && f.Awaits == entry.Pubcomp,
 		ack.Kind == packets.Pubrec && f.Awaits == entry.Pubrec && refused: // [MQTT-4.4.0-2]
 		s.complete(ack.ID)
-		effect = Completed
+		s.growth.completed()
 	case ack.Kind == packets.Pubrec && f.Awaits != entry.Puback:
 		s.received(f)
 		if !sent {
@@ -50,7 +48,7 @@ func (s *Session) Acknowledge(ack codec.Ack) Effect {
 	case sent:
 		return WrongType
 	default: // It may answer another delivery, which had this id on an earlier connection.
-		return StillInFlight
+		return Accepted
 	}
 	if !sent {
 		s.again = nil
@@ -61,7 +59,7 @@ func (s *Session) Acknowledge(ack codec.Ack) Effect {
 	if answered.lane != nil {
 		s.alive(answered.lane.share)
 	}
-	return effect
+	return Accepted
 }
 
 // Discard treats a delivery that cannot be sent as done [MQTT-3.1.2-25].

@@ -43,17 +43,17 @@ func TestAnswerOfTheWrongKindChangesNothing(t *testing.T) {
 		entry.Pubcomp: {packets.Puback},
 	} {
 		s := subscriber(true, entry.Inflight{ID: 7, Position: 1, Awaits: awaits})
-		answer := func(id ident.PacketID, want session.Effect) {
+		answer := func(id ident.PacketID, want session.AckResult) {
 			t.Helper()
 			for _, kind := range kinds {
 				if got := s.Acknowledge(codec.Ack{Kind: kind, ID: id}); got != want {
-					t.Fatalf("packet type %d for id %d has the effect %d, want %d", kind, id, got, want)
+					t.Fatalf("packet type %d for id %d has the result %d, want %d", kind, id, got, want)
 				}
 				expectInflight(t, s, awaits)
 			}
 		}
 		answer(8, session.UnknownID)
-		answer(7, session.StillInFlight) // This connection has not sent it yet.
+		answer(7, session.Accepted) // This connection has not sent it yet.
 		if _, step := s.Next(0); step == session.ReadMessages {
 			s.FeedMessages([]*state.Message{{Position: 1}})
 			expect(t, s, session.Publish)

@@ -98,7 +98,7 @@ func (s *Session) bindingRound() round {
 }
 
 // receipt does not revive a stalled member, whose library throws away what it has lost.
-func (s *Session) receipt(ack codec.Ack) Effect {
+func (s *Session) receipt(ack codec.Ack) AckResult {
 	if _, unread := s.ledger.unread[ack.ID]; !unread {
 		return UnknownID
 	}
@@ -111,7 +111,7 @@ func (s *Session) receipt(ack codec.Ack) Effect {
 			s.alive(sh)
 		}
 	}
-	return StillInFlight
+	return Accepted
 }
 
 // Commit completes the messages that a request names, and releases its lanes. What is not

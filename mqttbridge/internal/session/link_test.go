@@ -204,7 +204,7 @@ func (l *link) handle(events []state.SessionEvent) {
 // hear gives the session the first n answers.
 func (l *link) hear(n int) {
 	for _, ack := range l.answers[:n] {
-		if effect := l.session.Acknowledge(ack); effect == session.UnknownID || effect == session.WrongType {
+		if l.session.Acknowledge(ack) != session.Accepted {
 			l.t.Fatalf("%s: %+v answers nothing in flight", l.device.name, ack)
 		}
 		if ack.Kind != packets.Pubrec {

@@ -35,8 +35,8 @@ type Connection struct {
 	Since ident.Position
 	// Window is how many deliveries may be unacknowledged.
 	Window int
-	// FirstWindow, if not zero, is a lower limit at the start, which Widen raises towards Window.
-	// It does not bind a client that commits.
+	// FirstWindow, if not zero, is a lower limit at the start, which grows towards Window as the
+	// client completes deliveries. It does not bind a client that commits.
 	FirstWindow int
 	// Persistent means that the session can be resumed. Only then must what is in
 	// flight be committed.
@@ -55,10 +55,9 @@ type Connection struct {
 type Session struct {
 	conn   Connection
 	window window
-	// widened is how far Widen has raised the limit above FirstWindow.
-	widened int
-	outbox  outbox
-	ledger  ledger
+	growth growth
+	outbox outbox
+	ledger ledger
 	// again are the messages at the front of the window's unsent deliveries.
 	again []*state.Message
 
@@ -116,6 +115,7 @@ func New(conn Connection, stored state.Session, subscriptions []state.Subscripti
 func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 	switch change := event.Change.(type) {
 	case state.Subscribed:
+		s.growth.pause(len(s.window.sent))
 		if s.subscribe(change.Subscriptions); s.island != nil {
 			s.subscribedOnIsland(event.At, change)
 		}

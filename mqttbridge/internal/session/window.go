@@ -6,6 +6,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 )
 
 // flight is a delivery in flight, and the lane that it came from, if any.
@@ -115,16 +116,33 @@ func indexOf(flights []flight, id ident.PacketID) int {
 // Inflight counts the deliveries that are not complete.
 func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.unsent) }
 
-// Widen allows one more delivery in flight. A call for each that is completed doubles the
-// window with every round trip.
-func (s *Session) Widen() { s.widened = min(s.widened+1, s.conn.Window) }
+// growth is how far the limit on deliveries in flight has risen above FirstWindow. It rises by one
+// for each that is completed, and so doubles with every round trip.
+//
+// The deliveries that were in flight at a SUBACK count as one together. The window thus stays
+// small while a device subscribes to one filter after another, and still grows for a client
+// that never stops subscribing.
+type growth struct {
+	added int
+	// paused is how many were in flight at the last SUBACK, and since counts the completions after it.
+	paused, since int
+}
+
+func (g *growth) pause(inflight int) { g.paused, g.since = inflight, 0 }
+
+func (g *growth) completed() {
+	if g.since == 0 || g.since >= g.paused {
+		g.added = min(g.added+1, limits.Window)
+	}
+	g.since = min(g.since+1, limits.Window)
+}
 
 // windowSize is how many deliveries may be in flight now.
 func (s *Session) windowSize() int {
 	if s.conn.FirstWindow == 0 {
 		return s.conn.Window
 	}
-	size := s.conn.FirstWindow + s.widened
+	size := s.conn.FirstWindow + s.growth.added
 	if s.island != nil { // These wait for the heal, and could fill a small window that would then never grow.
 		size += len(s.outbox.releases)
 	}

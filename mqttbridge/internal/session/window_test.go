@@ -20,14 +20,13 @@ func growing(first, most int) *session.Session {
 func TestWindowGrowsNoFurtherThanItsLimit(t *testing.T) {
 	const most = 3
 	s := growing(1, most)
-	for range 2 * most {
-		s.Widen()
-	}
-	for p := ident.Position(1); p <= most; p++ {
+	for p := ident.Position(1); p <= 3*most; p++ {
 		feed(s, p, 1)
-		expect(t, s, session.Publish)
+		if d := expect(t, s, session.Publish); p <= 2*most {
+			s.Acknowledge(codec.Ack{Kind: packets.Puback, ID: d.ID})
+		}
 	}
-	feed(s, most+1, 1)
+	feed(s, 3*most+1, 1)
 	expect(t, s, session.Wait)
 }
 
