@@ -55,6 +55,7 @@ func TestStatus(t *testing.T) {
 		Generation: got.Generation, Incarnation: got.Incarnation, Index: got.Index, Release: got.Release,
 		OriginLog: api.OriginLog{Unshipped: got.OriginLog.Unshipped, OldestSeconds: got.OriginLog.OldestSeconds, LimitBytes: 4 << 30},
 		Retention: api.Retention{AgeSeconds: 72 * 3600, SizeBytes: 10 << 30, LogBytes: max(got.Retention.LogBytes, 1), HoldingTombstones: []string{}},
+		Rules:     api.Rules{Level: 2, Supported: 2, HeldBy: []string{}},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

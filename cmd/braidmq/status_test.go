@@ -37,6 +37,7 @@ ack          quorum
 position     2
 connections  1
 sessions     1
+rules level  2
 unshipped    0
 log          %d B, kept up to 10 GiB or 72h0m0s
 
@@ -45,6 +46,14 @@ a       %s  yes    yes
 `, s.Generation, s.Retention.LogBytes, len(n.ClusterAddr()), "ADDRESS", n.ClusterAddr())}
 	if diff := cmp.Diff(want, braidmq(t, "status", "--http", n.HTTPAddr()), cmp.AllowUnexported(outcome{})); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestStatusNamesTheMembersThatHoldTheRulesLevelBack(t *testing.T) {
+	var got strings.Builder
+	printRules(&got, api.Rules{Level: 1, Supported: 2, HeldBy: []string{"b", "c"}})
+	if want := "rules level\t1; rises to 2 once these run a newer release and answer: b, c\n"; got.String() != want {
+		t.Errorf("got %q, want %q", got.String(), want)
 	}
 }
 

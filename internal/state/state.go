@@ -42,7 +42,7 @@ type Message struct {
 
 // Size estimates the memory that m takes.
 func (m *Message) Size() int {
-	const fixed = 232
+	const fixed = 224
 	return fixed + len(m.Topic) + len(m.Client) + len(m.Properties) + len(m.Payload)
 }
 
