@@ -98,9 +98,14 @@ func unconnected(ctx context.Context, err error) error {
 
 // afterwards outlasts ctx by a while.
 func afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
+	return outlast(ctx, lastContact, fmt.Errorf("interrupted, and no node answered within %s", lastContact))
+}
+
+// outlast returns a context that ends, with cause, a while after ctx has.
+func outlast(ctx context.Context, by time.Duration, cause error) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		time.AfterFunc(lastContact, func() { cancel(fmt.Errorf("interrupted, and no node answered within %s", lastContact)) })
+		time.AfterFunc(by, func() { cancel(cause) })
 	})
 	return longer, func() {
 		stop()

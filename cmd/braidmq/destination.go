@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/braidmq/braidmq/client"
 )
@@ -20,8 +21,26 @@ const printBatch = 1024
 type destination interface {
 	// batchSize is the most messages that the next call of deliver should get.
 	batchSize() int
-	// deliver prints a batch, and returns nil once all of it is safe. ctx ends at an interrupt.
+	// deliver prints a batch, and returns nil once all of it is safe.
 	deliver(ctx context.Context, batch []*client.Delivery) error
+}
+
+// interruptWait is how long an interrupted sub waits for the reader of its output.
+const interruptWait = 2 * time.Second
+
+// deliver gives up interruptWait after ctx has ended. Nothing can cancel a write to a full pipe,
+// so that is left to end with the process.
+func deliver(ctx context.Context, to destination, batch []*client.Delivery) error {
+	patience, cancel := outlast(ctx, interruptWait, errUnread)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- to.deliver(patience, batch) }()
+	select {
+	case err := <-done:
+		return err
+	case <-patience.Done():
+		return errUnread
+	}
 }
 
 // outputFile is the part of an *os.File that a destination uses.

@@ -15,8 +15,6 @@ const (
 	// pipeBatchTime is how long a pipe's reader should need for one batch. It bounds the work that
 	// is repeated if the reader dies, and lets a slow member of a group hand over its lanes in time.
 	pipeBatchTime = 250 * time.Millisecond
-	// pipeInterruptWait is how long an interrupted sub waits for its reader to empty the pipe.
-	pipeInterruptWait = 2 * time.Second
 	// No system call waits for a pipe to be empty, so sub checks at intervals between these two.
 	minPipeCheck, maxPipeCheck = 20 * time.Microsecond, 20 * time.Millisecond
 )
@@ -70,9 +68,10 @@ func (p *pipe) resize(messages int, took time.Duration) {
 // write to the same pipe and keep it from ever being empty, so each fall in its content counts.
 func (p *pipe) awaitRead(ctx context.Context) error {
 	var (
-		began, giveUp = time.Now(), time.Time{}
-		pause         time.Duration
-		left, before  = math.MaxInt, 0
+		began = time.Now()
+		pause time.Duration
+		// ours is how many of the bytes that the pipe held at the first check are still in it, at most.
+		ours, lastUnread = math.MaxInt, 0
 	)
 	for {
 		var (
@@ -85,16 +84,12 @@ func (p *pipe) awaitRead(ctx context.Context) error {
 		} else if err = cmp.Or(controlErr, err); err != nil {
 			return err
 		}
-		left, before = min(left-max(before-state.unread, 0), state.unread), state.unread
-		switch now := time.Now(); {
-		case left <= 0 && !state.discarded:
+		taken := max(lastUnread-state.unread, 0)
+		ours, lastUnread = min(ours-taken, state.unread), state.unread
+		switch {
+		case ours <= 0 && !state.discarded:
 			return nil
-		case state.closed || state.discarded:
-			return errUnread
-		case ctx.Err() == nil:
-		case giveUp.IsZero():
-			giveUp = now.Add(pipeInterruptWait)
-		case now.After(giveUp):
+		case state.closed || state.discarded || ctx.Err() != nil:
 			return errUnread
 		}
 		pause = min(max(time.Since(began)/8, minPipeCheck), maxPipeCheck)

@@ -170,6 +170,22 @@ func TestInterruptLeavesThePlaceBeforeWhatIsUnread(t *testing.T) {
 	b.expectResumeBetween(t, args, 1, 1)
 }
 
+func TestInterruptEndsAWriteToAFullPipe(t *testing.T) {
+	t.Parallel()
+	b := startBroker(t, node.Config{})
+	args := b.backlog(t, "token-file", 0)
+	large := strings.Repeat("x", 1<<20) + "\n"
+	b.pubLines(t, large, args[0]).expect(t, "")
+	r, w := newPipe(t)
+	ctx, interrupt := context.WithCancel(patient(t))
+	defer interrupt()
+	wait := b.subTo(ctx, t, w, args...)
+	awaitUnread(t, r)
+	interrupt()
+	wait().expect(t, "")
+	b.sub(t, append(args, "--count", "1")...).expect(t, large)
+}
+
 // Only a write to the process's own standard output raises SIGPIPE.
 func TestPipeWithoutAReaderEndsSubWithAnError(t *testing.T) {
 	t.Parallel()

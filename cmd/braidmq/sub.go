@@ -147,7 +147,7 @@ func (s *subscriber) printAll(finishing context.Context, cmd *cobra.Command, r *
 			return err
 		}
 		// Ctrl-C ends the reader of a pipe too, which is no failure.
-		if err := to.deliver(ctx, batch); ctx.Err() != nil && errors.Is(err, errUnread) {
+		if err := deliver(ctx, to, batch); ctx.Err() != nil && errors.Is(err, errUnread) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("print: %w", err)

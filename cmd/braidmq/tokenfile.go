@@ -43,7 +43,7 @@ func (name tokenFile) load() (string, error) {
 	case textfile.IsUTF16(content):
 		return "", fmt.Errorf("--token-file: %s is UTF-16: save it as UTF-8", name)
 	case len(content) == limits.KiB || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return "", fmt.Errorf("--token-file: %s holds something other than a token", name)
+		return "", fmt.Errorf("--token-file: %s holds something other than a token: name another file, or delete this one to start anew", name)
 	}
 	return token, nil
 }
