@@ -154,7 +154,12 @@ func operatorWorkload(jobs string) []entry.Command {
 
 // workloadOfLevel2 runs the workload after a jump of the clocks and some downtime.
 func workloadOfLevel2() []entry.Command {
-	return append([]entry.Command{entry.Upgrade{To: 2}, entry.Skip{From: 1500}, entry.Skip{Downtime: true}}, workload()...)
+	delayed, will := connection("delayed", 1), &entry.Publish{Topic: "dropped"}
+	return append([]entry.Command{
+		entry.Upgrade{To: 2}, entry.Skip{From: 1500}, entry.Skip{Downtime: true},
+		batch(ident.Origin{Node: "w", Incarnation: 0x77}, 1, delayed(&entry.Connect{Expiry: 60, Will: will, WillDelay: 60}),
+			delayed(&entry.Disconnect{Expiry: 60}), delayed(&entry.DropWill{Of: ident.Epoch{Version: 1, Origin: 0x77}})),
+	}, workload()...)
 }
 
 // passTime gives a skip a minute to skip.
@@ -187,7 +192,7 @@ func TestLayoutAndRulesAreThoseOfEachLevel(t *testing.T) {
 		want     string
 	}{
 		1: {workload(), "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c"},
-		2: {workloadOfLevel2(), "82383ec508caa35cee0d951c6bdcea4e99f16e113cee3af8a2dcde429e7f1bea"},
+		2: {workloadOfLevel2(), "dbf245c78ad70104c382ba47512d70e1da3c4f848af94741d9d59f1ce7ca3b36"},
 	} {
 		_, digests := digestsOf(t, c.workload)
 		all := sha256.New()

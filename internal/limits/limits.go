@@ -11,7 +11,7 @@ const (
 
 // Rules levels.
 const (
-	// Rules2 adds entry.Skip and entry.DropWill.
+	// Rules2 adds entry.Skip and entry.DropWill, and keeps the session of a group's last unnamed member.
 	Rules2 = 2
 	// Rules is the highest level that this build can apply.
 	Rules = Rules2
