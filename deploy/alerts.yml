@@ -141,7 +141,7 @@ groups:
           summary: 'Retention has dropped messages that a subscriber was owed'
           description: >-
             The node's log names the session or group. Bring its client back or delete the session, or raise
-            --retention-size and --retention-age.
+            --retention-size.
 
       - alert: BraidMQDeliveriesTooLarge
         expr: increase(braidmq_dropped_deliveries_total{reason="too-large"}[15m]) > 0
@@ -159,7 +159,7 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} disagrees with its cluster about the time'
           description: >-
-            Mend its time service. Expiry and retention are safe while most nodes are right.
+            Mend its time service. Nothing expires early meanwhile.
 
       - alert: BraidMQReloadFailed
         expr: braidmq_reload_failed == 1

@@ -198,7 +198,7 @@ tests:
               summary: Retention has dropped messages that a subscriber was owed
               description: >-
                 The node's log names the session or group. Bring its client back or delete the session, or raise
-                --retention-size and --retention-age.
+                --retention-size.
 
   - interval: 1m
     input_series:
@@ -228,7 +228,7 @@ tests:
             exp_annotations:
               summary: n1 disagrees with its cluster about the time
               description: >-
-                Mend its time service. Expiry and retention are safe while most nodes are right.
+                Mend its time service. Nothing expires early meanwhile.
 
   - interval: 1m
     input_series:
@@ -353,4 +353,4 @@ tests:
               summary: Retention has dropped messages that a subscriber was owed
               description: >-
                 The node's log names the session or group. Bring its client back or delete the session, or raise
-                --retention-size and --retention-age.
+                --retention-size.

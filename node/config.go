@@ -108,6 +108,10 @@ type Config struct {
 	// OnDisconnect, OnStarted and OnStopped, and nothing else. They are called concurrently.
 	// A topic must be allowed both by ACLFile, if there is one, and by a hook, if any checks topics.
 	Hooks []mqtt.HookLoadConfig
+	// HooksCheckReplays says that the hooks' rules were written with replays in mind, and allow reading
+	// "$replay/<topic>" only to clients that may have that topic's history. Where hooks check topics,
+	// a replay needs either this or a rule in ACLFile.
+	HooksCheckReplays bool
 	// ClusterKeyFile holds the secret that all nodes share. Cluster needs it off loopback.
 	// Without it, a node that checks its clients uses braidmq/cluster.key in os.UserConfigDir, and
 	// makes that file if it is missing.

@@ -45,12 +45,13 @@ func (c Config) loadCredentials() (*credentials, error) {
 	}
 	c.warnOfUnusableLines(passwords)
 	loaded := &credentials{adminTokens: tokens, rules: &access.Rules{
-		Passwords:        passwords,
-		ACL:              rights,
-		Tokens:           webtoken.Verifier{Keys: slices.Concat(keys, secrets), Issuer: c.JWTIssuer, Audience: c.JWTAudience},
-		Certificates:     authority,
-		CertificateLogin: c.CertificateLogin,
-		Anonymous:        c.AllowAnonymous,
+		Passwords:         passwords,
+		ACL:               rights,
+		Tokens:            webtoken.Verifier{Keys: slices.Concat(keys, secrets), Issuer: c.JWTIssuer, Audience: c.JWTAudience},
+		Certificates:      authority,
+		CertificateLogin:  c.CertificateLogin,
+		HooksCheckReplays: c.HooksCheckReplays,
+		Anonymous:         c.AllowAnonymous,
 	}}
 	if pairs != nil {
 		loaded.httpTLS = &tls.Config{Certificates: pairs, MinVersion: tls.VersionTLS12}

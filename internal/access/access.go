@@ -19,6 +19,8 @@ type Rules struct {
 	CertificateLogin bool
 	// Anonymous admits clients without credentials beside those with.
 	Anonymous bool
+	// HooksCheckReplays lets hooks alone allow a replay.
+	HooksCheckReplays bool
 }
 
 // ChecksPasswords reports whether a CONNECT's password can prove anything.

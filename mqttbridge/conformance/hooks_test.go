@@ -110,6 +110,20 @@ func TestAccess_Hooks(t *testing.T) {
 	})
 }
 
+func TestAccess_HookAloneAllowsAReplayOnlyIfItIsSaidToCheckThem(t *testing.T) {
+	t.Parallel()
+	for _, checks := range []bool{false, true} {
+		n := ownNode(t, node.Config{DataDir: t.TempDir(), Hooks: []mqtt.HookLoadConfig{{Hook: new(tenantHook)}}, HooksCheckReplays: checks})
+		inVersions(t, since311, func(s *scene) {
+			c, want := s.connect(claiming("bob", "open", s.visitor())), s.code(0x87, 0x80)
+			if checks {
+				want = 1
+			}
+			s.equal("the codes", c.Subscribe(filter(s.topic+"/a", 1), filter("$replay/last=1/"+s.topic, 1)), []byte{1, want})
+		}, n.MQTTAddr())
+	}
+}
+
 func TestAccess_HookThatCountsOnAnotherEventStopsTheStart(t *testing.T) {
 	t.Parallel()
 	n, err := startNode(node.Config{DataDir: t.TempDir(), Hooks: []mqtt.HookLoadConfig{{Hook: &tenantHook{also: []byte{mqtt.OnPublish}}}}})

@@ -21,6 +21,8 @@ func (c *conn) checkReplay(filter string) (refusal packets.Code, refused bool) {
 			section = fmt.Sprintf("under %.261q", "user "+c.pass.User)
 		}
 		return forbidden("a replay needs an ACL rule of its own: add %.1024q %s", "topic read "+acl.ReplayPrefix+filter, section), true
+	case c.pass.HooksOverlookReplays():
+		return forbidden("a replay needs an ACL rule of its own: give the hooks a rule for %.1024q, and set HooksCheckReplays", acl.ReplayPrefix+filter), true
 	case !c.pass.MaySubscribe(acl.ReplayPrefix + filter):
 		return forbidden("a replay needs an ACL rule of its own: a hook must allow reading %.1024q", acl.ReplayPrefix+filter), true
 	}

@@ -115,11 +115,12 @@ func (p *Pass) checkPassword(ctx context.Context, rules *access.Rules, check che
 			return identity{User: user, byHook: true}, nil
 		}
 	}
-	switch certified := p.showsCertificate(rules); {
-	case p.name != "" || badToken != nil || certified && p.password != "":
-	case certified && !rules.Anonymous:
+	certified := p.showsCertificate(rules)
+	hasCredentials := p.name != "" || badToken != nil || certified && p.password != ""
+	switch {
+	case !hasCredentials && certified && !rules.Anonymous:
 		return identity{}, errCertificateAlone
-	default:
+	case !hasCredentials:
 		return anonymous(rules)
 	}
 	err := check(ctx, rules.Passwords, p.name, p.password)

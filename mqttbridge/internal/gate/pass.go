@@ -19,7 +19,7 @@ import (
 
 var errOtherUser = errors.New("they now stand for another user")
 
-// Pass is one connection's leave to be there. It is safe for concurrent use.
+// Pass is a connection's identity and rights, from its login until it ends. It is safe for concurrent use.
 type Pass struct {
 	identity
 	gate   *Gate
@@ -57,7 +57,7 @@ func (p *Pass) Edition() uint64 { return p.edition.Load() }
 // which no other has: no filter reaches a topic that starts so.
 func (p *Pass) MayRead(name string) bool {
 	if plain, replayed := strings.CutPrefix(name, acl.ReplayPrefix); replayed {
-		return p.rights.Load().MayReplay(plain) && p.hooked.allows(plain, false) && p.hooked.allows(name, false)
+		return p.rights.Load().MayReplay(plain) && !p.HooksOverlookReplays() && p.hooked.allows(plain, false) && p.hooked.allows(name, false)
 	}
 	return p.rights.Load().MayRead(name) && p.hooked.allows(name, false)
 }
@@ -78,6 +78,13 @@ func (p *Pass) MayJoin(filter string) bool {
 
 // HasReplayRule reports whether the ACL file lets a replay of a filter start.
 func (p *Pass) HasReplayRule(filter string) bool { return p.rights.Load().HasReplayRule(filter) }
+
+// HooksOverlookReplays reports whether only hooks check topics, by rules that may not know of replays.
+// Such rules often allow "#", or whatever they do not name, and so would open all history.
+func (p *Pass) HooksOverlookReplays() bool {
+	rules := p.gate.rules.Load()
+	return p.gate.hooks.authorizes && rules.ACL == nil && !rules.HooksCheckReplays
+}
 
 func (p *Pass) revoke(verdict error) {
 	p.revoked.Store(true)

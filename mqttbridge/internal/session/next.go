@@ -31,7 +31,7 @@ const (
 	ReadLog
 )
 
-// Next returns the next step. now is the commit time.
+// Next returns the next step. now is the time that messages expire by.
 func (s *Session) Next(now ident.SteadyTime) (codec.Delivery, Step) {
 	d, step := s.next(now)
 	if d.Meta = s.outsideMeta(d.Meta); step == Publish && d.Message.Expires {

@@ -123,18 +123,17 @@ func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.unse
 // small while a device subscribes to one filter after another, and still grows for a client
 // that never stops subscribing.
 type growth struct {
-	added int
-	// paused is how many were in flight at the last SUBACK, and since counts the completions after it.
-	paused, since int
+	added                            int
+	inflightAtSuback, completedSince int
 }
 
-func (g *growth) pause(inflight int) { g.paused, g.since = inflight, 0 }
+func (g *growth) pause(inflight int) { g.inflightAtSuback, g.completedSince = inflight, 0 }
 
 func (g *growth) completed() {
-	if g.since == 0 || g.since >= g.paused {
+	if g.completedSince == 0 || g.completedSince >= g.inflightAtSuback {
 		g.added = min(g.added+1, limits.Window)
 	}
-	g.since = min(g.since+1, limits.Window)
+	g.completedSince = min(g.completedSince+1, limits.Window)
 }
 
 // windowSize is how many deliveries may be in flight now.

@@ -79,18 +79,18 @@ func bearerToken(r *http.Request) string {
 // authorize returns a context that ends if the request's token is revoked.
 func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (context.Context, error) {
 	token := bearerToken(r)
-	leave, needed := a.tokens.find(token)
+	untilRevoked, needed := a.tokens.find(token)
 	switch {
 	case !needed:
 		if err := weborigin.CheckLocal(r); err != nil {
 			return nil, failure{http.StatusForbidden, err}
 		}
-		leave = context.Background()
-	case leave != nil:
-	case route == probe: // Its socket stays a stranger.
+		untilRevoked = context.Background()
+	case untilRevoked != nil:
+	case route == probe: // A probe needs no token, and its socket does not count as logged in.
 		return context.Background(), nil
 	case route == reload && token != "" && a.isTokenAfterReload(token):
-		leave = context.Background()
+		untilRevoked = context.Background()
 	case a.LocalToken != nil:
 		if weborigin.CheckLocal(r) == nil { // A web page has no need to learn the file's path.
 			a.LocalToken.Answer(w.Header(), r)
@@ -102,5 +102,5 @@ func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (con
 	if socket, ok := r.Context().Value(socketKey{}).(net.Conn); ok {
 		accept.Know(socket)
 	}
-	return leave, nil
+	return untilRevoked, nil
 }
