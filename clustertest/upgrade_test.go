@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -300,4 +301,67 @@ func TestUpgradedFirstNodeThatIsWipedRejoinsThePreviousRelease(t *testing.T) {
 	expectGeneration(t, generation, first)
 	c.AwaitSettled()
 	expectValue(t, c, "kept", "from before")
+}
+
+func TestUpgradeKeepsItsLevelWhileAnOldNodeReplacesTheLastOldMember(t *testing.T) {
+	t.Parallel()
+	previous, current := clustertest.PreviousRelease(t), clustertest.Binary(t)
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: previous})
+	old := c.Nodes[2]
+	for _, n := range c.Running(old) {
+		restartAs(n, current)
+		c.AwaitSettled()
+	}
+	old.Kill()
+	old.Wipe()
+	leader := c.Leader()
+	awaitRules(t, leader, previousRules, old)
+
+	// Any commit between the removal and the addition could raise the level.
+	publisher, stop := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "publisher"}), make(chan struct{})
+	var publishing sync.WaitGroup
+	defer publishing.Wait()
+	defer close(stop)
+	publishing.Go(func() {
+		for publisher.Stream(50, 5, numbered("busy")) == nil {
+			select {
+			case <-stop:
+				return
+			default:
+			}
+		}
+	})
+	old.Start()
+	awaitStatus(t, old, "ready", func(s api.Status) bool { return s.Ready })
+	awaitRules(t, leader, previousRules, old)
+}
+
+func TestUpgradeAfterAWeekOfDowntime(t *testing.T) {
+	t.Parallel()
+	const week = 7 * 24 * time.Hour
+	for name, returning := range map[string]int{"all members return": 3, "one member is missing": 2} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: clustertest.PreviousRelease(t), Faults: true})
+			day := setTimers(t, c.Leader(), "day", 24*3600)
+			for _, n := range c.Nodes {
+				n.Kill()
+				n.Skew(week)
+				n.Binary = clustertest.Binary(t)
+			}
+			for _, n := range c.Nodes[:returning] {
+				n.Start()
+			}
+			leader := c.Leader()
+			awaitStatus(t, leader, "ready", func(s api.Status) bool { return s.Ready })
+			if returning == len(c.Nodes) {
+				setTimers(t, leader, "short", 1).awaitOver(c.Running()) // Ticks and retention have now had their turn.
+				expectKept(t, leader, day)
+			}
+			day.set = day.set.Add(-week)
+			if !day.over(leader, messageExpiry) {
+				t.Error("a message is still delivered six days after it expired")
+			}
+		})
+	}
 }

@@ -142,7 +142,8 @@ func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, ob
 		select {
 		case <-r.shipper.Shipping():
 		case <-slow:
-			r.config.Logger.Info("still waiting for a quorum, or catching up", "leader", group.Leader().Name())
+			r.config.Logger.Info("still waiting for a quorum, or catching up; if most voters have lost their disks, run braidmq recover on a node that has its own",
+				"leader", group.Leader().Name())
 		case <-ctx.Done():
 			return nil
 		}

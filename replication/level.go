@@ -28,7 +28,7 @@ func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
 	st := r.config.Store
 	for pause := time.Duration(0); wake.After(ctx, pause) && st.Rules() < limits.Rules; pause = askLevelsEvery {
 		r.peerLevels.Store(new(r.askLevels(ctx, group.Seats())))
-		if group.Leads() && r.supportedByAll(group.Seats()) > st.Rules() {
+		if group.Leads() && r.supportedByAll(group) > st.Rules() {
 			// Any commit raises the level now. If this one fails, the next round tries again.
 			_ = group.Decide(ctx, entry.Barrier{})
 		}
@@ -56,9 +56,14 @@ func (r *Replicator) supportedBy(id member.ID) ident.RulesLevel {
 	return 0
 }
 
-func (r *Replicator) supportedByAll(seats []member.Seat) ident.RulesLevel {
+// supportedByAll is zero while a node is being seated. If that node replaces the last member of an
+// older release, the level would otherwise rise between the removal of one and the addition of the other.
+func (r *Replicator) supportedByAll(group *consensus.Group) ident.RulesLevel {
+	if r.agent.IsAddingMember() {
+		return 0
+	}
 	level := ident.RulesLevel(limits.Rules)
-	for _, seat := range seats {
+	for _, seat := range group.Seats() {
 		level = min(level, r.supportedBy(seat.ID))
 	}
 	return level

@@ -111,7 +111,7 @@ func TestPlaceStaysBeforeWhatADeadReaderHasNotUsed(t *testing.T) {
 			must(t, err)
 			awaitUnread(t, r)
 		},
-		"reads ahead": func(t *testing.T, r *os.File) {
+		"reads ahead": func(_ *testing.T, r *os.File) {
 			lines := bufio.NewScanner(r)
 			for range used {
 				lines.Scan()

@@ -23,7 +23,7 @@ type List struct {
 	ThisUpdate, NextUpdate time.Time
 
 	serials map[string]bool
-	signed  *pkix.CertificateList //nolint:staticcheck // see parseList
+	signed  *pkix.CertificateList
 	// signer is nil unless a trusted issuer has signed the list.
 	signer *x509.Certificate
 	// verdicts holds, by public key, whether that key has signed the list. Without it each login

@@ -31,7 +31,7 @@ type Clock interface {
 	ClusterTime() ident.CommitTime
 	// Await is called before this node's first commit. It waits, for a bounded time, until ClusterTime is sound.
 	Await(context.Context)
-	// MayHaveMissedTime is true from this node's start until it has applied a commit of the present.
+	// MayHaveMissedTime is true from this node's start until it has first caught up with its cluster.
 	MayHaveMissedTime() bool
 }
 
@@ -44,9 +44,9 @@ type Config struct {
 	Mux      *link.Mux
 	Clock    Clock
 	Logger   *slog.Logger
-	// Supported is the highest rules level that all of these members are known to apply.
+	// Supported is the highest rules level that all members of the group are known to apply.
 	// If it is nil, this node never raises the level.
-	Supported func([]member.Seat) ident.RulesLevel
+	Supported func(*Group) ident.RulesLevel
 	// Founders starts a new cluster with these members. Only one of them is given
 	// it, and only while its log is empty.
 	Founders []member.Seat

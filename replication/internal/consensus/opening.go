@@ -2,10 +2,18 @@ package consensus
 
 import (
 	"context"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/wake"
+)
+
+// How long, and how often, a cluster that starts below rules level 2 looks for all its members to support that.
+const (
+	upgradePatience = 5 * time.Second
+	upgradePoll     = 50 * time.Millisecond
 )
 
 // opener begins each commit that this node proposes: it chooses the time, and adds the commands
@@ -14,29 +22,32 @@ import (
 type opener struct {
 	*Group
 	carried carriedTime
-	// caughtUpIn is the last leadership in which the store was seen to have every earlier commit.
-	caughtUpIn context.Context
+	// preparedIn is the last leadership in which prepareForGap succeeded.
+	preparedIn context.Context
 }
 
 func (o *opener) begin(b []byte) []byte {
-	st := o.config.Store
+	st, clock := o.config.Store, o.config.Clock
 	_, leadership := o.leader.get()
-	clock := o.config.Clock.ClusterTime()
-	// A gap may only mean that the store has commits left to apply.
-	caughtUp := !isGap(st.Now(), clock) || o.catchUp(leadership)
+	if isGap(st.Now(), clock.ClusterTime()) {
+		o.prepareForGap(leadership)
+	}
 
 	var opening []entry.Command
-	level, seen := st.Rules(), st.Now()
-	if supported := o.supported(level); supported > level {
-		level, opening = supported, append(opening, entry.Upgrade{To: supported})
+	level, seen, now, afterDowntime := o.nextLevel(), st.Now(), clock.ClusterTime(), clock.MayHaveMissedTime()
+	if level > st.Rules() {
+		opening = append(opening, entry.Upgrade{To: level})
 	}
-	// Until the members can skip a gap, the commit time does not follow the clock across it.
+	// Below level 2 no gap can be skipped. The commit time then waits for the upgrade before it follows
+	// a jump. It does follow downtime, or messages that expired meanwhile would be delivered.
+	canSkip := level >= limits.Rules2
+	mayCrossGap := o.preparedIn == leadership && (canSkip || afterDowntime)
 	stamp := o.carried.read(leadership, seen)
-	if !isGap(seen, clock) || caughtUp && (level >= limits.Rules2 || st.Head().Time == 0) {
-		stamp = o.carried.read(leadership, max(stamp, clock))
+	if !isGap(seen, now) || mayCrossGap {
+		stamp = o.carried.read(leadership, max(stamp, now))
 	}
-	if isGap(seen, stamp) && level >= limits.Rules2 {
-		opening = append(opening, entry.Skip{From: seen, Downtime: o.config.Clock.MayHaveMissedTime()})
+	if isGap(seen, stamp) && canSkip {
+		opening = append(opening, entry.Skip{From: seen, Downtime: afterDowntime})
 	}
 
 	b = entry.BeginCommit(b, stamp)
@@ -48,20 +59,32 @@ func (o *opener) begin(b []byte) []byte {
 
 func isGap(from, to ident.CommitTime) bool { return to > from+limits.SkipMillis }
 
-// catchUp reports whether the store has applied the commits of all earlier leaders.
-func (o *opener) catchUp(leadership context.Context) bool {
-	if o.caughtUpIn != leadership && o.Confirm(o.ctx) == nil {
-		o.caughtUpIn = leadership
+// prepareForGap waits until the store has applied the commits of all earlier leaders, which may close
+// the gap or raise the level. After downtime it also gives members that start together the time to
+// say what they support, so that the gap can be skipped. A new cluster has nothing to protect.
+func (o *opener) prepareForGap(leadership context.Context) {
+	if o.preparedIn == leadership || o.Confirm(o.ctx) != nil {
+		return
 	}
-	return o.caughtUpIn == leadership
+	o.preparedIn = leadership
+	st, clock := o.config.Store, o.config.Clock
+	if !clock.MayHaveMissedTime() || st.Head().Time == 0 || !isGap(st.Now(), clock.ClusterTime()) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(o.ctx, upgradePatience)
+	defer cancel()
+	for o.nextLevel() < limits.Rules2 && ctx.Err() == nil {
+		wake.After(ctx, upgradePoll)
+	}
 }
 
-// supported asks only while the cluster is below this build's level.
-func (o *opener) supported(level ident.RulesLevel) ident.RulesLevel {
+// nextLevel is the rules level that a commit can have now.
+func (o *opener) nextLevel() ident.RulesLevel {
+	level := o.config.Store.Rules()
 	if level == limits.Rules || o.config.Supported == nil {
 		return level
 	}
-	return o.config.Supported(o.Seats())
+	return max(level, o.config.Supported(o.Group))
 }
 
 // Rules is the cluster's rules level, once all that this leader has proposed so far is applied.

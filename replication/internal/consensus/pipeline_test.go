@@ -12,7 +12,7 @@ import (
 )
 
 // commitEarly has a follower apply a commit that its leader never learns to be committed, and stops the leader.
-func (c *cluster) commitEarly(leader, follower *node) uint64 {
+func (c *cluster) commitEarly(leader, follower *node) {
 	c.t.Helper()
 	index := leader.propose()
 	if !follower.hasApplied(index) || leader.raft.CommitIndex() >= index {
@@ -20,7 +20,6 @@ func (c *cluster) commitEarly(leader, follower *node) uint64 {
 	}
 	leader.stop()
 	c.heal()
-	return index
 }
 
 // expectNoLeader waits for many election timeouts.

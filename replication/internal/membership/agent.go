@@ -58,6 +58,7 @@ type Agent struct {
 	founders atomic.Pointer[[]member.ID]
 	// seating allows one change of seats at a time.
 	seating sync.Mutex
+	adding  atomic.Bool
 	// dismissed ends when the leader tells this node to go.
 	dismissed           context.Context
 	dismiss             context.CancelFunc

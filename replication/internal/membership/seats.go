@@ -75,6 +75,8 @@ func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer membe
 	if q.OnlyIfMember { // a deposed leader may not know of its seat
 		return cmp.Or[error](group.Confirm(ctx), refusal{errRemoved})
 	}
+	a.adding.Store(true)
+	defer a.adding.Store(false)
 	level, err := group.Rules(ctx)
 	if err != nil {
 		return err
@@ -94,6 +96,9 @@ func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer membe
 	a.Logger.Info("added a member", "member", name, "address", newcomer.Addr)
 	return nil
 }
+
+// IsAddingMember reports whether this node, as leader, is between checking a newcomer's rules level and seating it.
+func (a *Agent) IsAddingMember() bool { return a.adding.Load() }
 
 func (a *Agent) checkDead(ctx context.Context, id member.ID) error {
 	addr := a.Directory.Addr(id)

@@ -45,8 +45,8 @@ func (m *Machine) LiveOrigins() (live []ident.Origin) {
 	return live
 }
 
-// peek is for a rule that reads an origin other than that of its batch. An unknown origin is zero.
-// So is one that cannot be read, and the commit then fails.
+// peek is for a rule that reads an origin other than that of its batch. It returns the zero value for
+// an unknown origin. It also does after a read error, which it keeps in peekErr to fail the commit.
 func (m *Machine) peek(incarnation ident.Incarnation) *state.Origin {
 	if o := m.origins[incarnation]; o != nil {
 		return o
