@@ -153,6 +153,9 @@ func TestCrashOnEitherSideOfADiscardLeavesANodeWithItsStore(t *testing.T) {
 func TestNodeWithoutItsStoreElectsALeaderAndGetsASnapshotFromThat(t *testing.T) {
 	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
 		old, heir, behind := nodes[0], nodes[1], nodes[2]
+		for range 50 { // more than Raft would go back through in time, one rejected entry after the other
+			must(c.t, old.commit())
+		}
 		behind.stop()
 		c.converge()
 		must(c.t, heir.compactor.compact(c.t.Context(), heir.raft, quiet))
