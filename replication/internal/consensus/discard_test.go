@@ -153,7 +153,7 @@ func TestCrashOnEitherSideOfADiscardLeavesANodeWithItsStore(t *testing.T) {
 func TestNodeWithoutItsStoreElectsALeaderAndGetsASnapshotFromThat(t *testing.T) {
 	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
 		old, heir, behind := nodes[0], nodes[1], nodes[2]
-		for range 50 { // more than Raft would go back through in time, one rejected entry after the other
+		for range 50 { // in a short log, Raft's own retries would get back to the snapshot
 			must(c.t, old.commit())
 		}
 		behind.stop()
@@ -163,8 +163,9 @@ func TestNodeWithoutItsStoreElectsALeaderAndGetsASnapshotFromThat(t *testing.T) 
 		behind.store = memoryStore(c.t)
 		old.stop()
 		behind.start(nil)
-		if leader := c.converge(); leader != heir || behind.log.AwaitsSnapshot() {
-			c.t.Errorf("%s leads, and the node that had no store awaits a snapshot: %t", leader.id, behind.log.AwaitsSnapshot())
+		c.await("a snapshot is installed", func() bool { return !behind.log.AwaitsSnapshot() })
+		if leader := c.converge(); leader != heir {
+			c.t.Errorf("%s leads, want %s", leader.id, heir.id)
 		}
 	})
 }
