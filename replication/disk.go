@@ -78,9 +78,9 @@ func (r *Replicator) diskTrouble() (fatal, full error) {
 // watchDisk returns what the node cannot go on after. A full disk only takes it out of service.
 func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 	r.removeProbe()
-	originFull, storeless := false, false
+	originFull, turnedAway := false, false
 	for probed := time.Now(); wake.Beat(ctx, diskEvery); {
-		storeless = r.followDiscard(observer, storeless)
+		turnedAway = r.followDiscard(observer, turnedAway)
 		// The origin log lacks space before the Raft log does, which must go on to free it.
 		// A publisher whose write is stuck there would wait for as long as that lasts.
 		was := originFull
@@ -108,18 +108,18 @@ func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 }
 
 // followDiscard ends every connection once the store has been deleted to make room for a snapshot.
-// It ends an island too, whose fork would keep those files on the disk. done says that it has
-// ended them before, and the result is done for the next call.
-func (r *Replicator) followDiscard(observer Observer, done bool) bool {
+// It ends an island too, whose fork would keep those files on the disk. It is called again and
+// again: it reports whether the clients have been turned away, and is given its last result.
+func (r *Replicator) followDiscard(observer Observer, turnedAway bool) bool {
 	if !r.raftLog.AwaitsSnapshot() {
 		return false
 	}
 	// An install holds the lock while it waits for space, which only the caller can announce.
-	if done && r.Fork() == nil || !r.applying.TryLock() {
-		return done
+	if turnedAway && r.Fork() == nil || !r.applying.TryLock() {
+		return turnedAway
 	}
 	defer r.applying.Unlock()
-	if !done {
+	if !turnedAway {
 		r.config.Logger.Warn("the disk has no room for a snapshot beside the store, so the store is deleted; turning clients away until a snapshot is installed")
 	}
 	if observer.Interrupted(store.ErrDiscarded); r.leaveIsland != nil {

@@ -75,7 +75,7 @@ func (t *retainer) step(ctx context.Context) (more bool, err error) {
 	case err != nil:
 		return false, err
 	case excess != 0 && (due || excess < r.Floor.Position):
-		return true, t.sweep(ctx, r, store.SweepTerms{Through: excess})
+		return true, t.sweep(ctx, r, store.SweepTerms{Through: excess, Room: store.RoomForOwed(r, policy)})
 	case due && (t.blocked == nil || time.Now().After(t.retryBlocked)):
 		return true, t.sweepAged(ctx, r)
 	case rise:

@@ -107,6 +107,22 @@ func TestLogThatIsKeptPastItsAgeCountsTowardTheSize(t *testing.T) {
 	f.expectReadable("backend", "owed", count-int(r.Lost))
 }
 
+func TestWhatIsCarriedOverBeyondTheQuotasLeavesLessOfTheSizeToTheLog(t *testing.T) {
+	t.Parallel()
+	const size = 16 * limits.MiB
+	f, policy := fresh(t), state.Policy{Age: anyAge, Size: size}
+	f.sleeper("backend", "owed")
+	f.owe("owed", 12*limits.MiB/limits.MarkBytes)
+	f.sweepAll(store.SweepTerms{Policy: policy, Room: size})
+	same(t, "lost", 0, f.Retention().Lost)
+	f.owe("other", 12*limits.MiB/limits.MarkBytes)
+	floor, err := f.NextFloor(policy, f.Head().Time+2000)
+	check(t, err)
+	if r := f.Retention(); floor.Position == 0 || r.Owed+r.Tail.Size-floor.Size > size+4*limits.MiB {
+		t.Errorf("the floor is to be %+v, with %+v", floor, r)
+	}
+}
+
 func TestAgeWaitsForAReplayAndForASessionThatCannotBeResumed(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

@@ -7,6 +7,7 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/carry"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -46,6 +47,7 @@ func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark
 		if floor == tail {
 			return entry.Mark{}, nil
 		}
+		size := carry.LogSize(policy, v.retention.Owed)
 		olderThan := func(m entry.Mark, age ident.CommitTime) bool {
 			return v.skips.RunTime(m.Time)+ident.RunTime(age) <= v.skips.RunTime(now)
 		}
@@ -55,7 +57,7 @@ func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark
 			if next.Position == 0 {
 				age, spare = age+millis(ageStep(policy)), policy.Size/floorSteps
 			}
-			if !olderThan(m, millis(minAge)) || left-min(left, spare) <= policy.Size && !olderThan(m, age) {
+			if !olderThan(m, millis(minAge)) || left-min(left, spare) <= size && !olderThan(m, age) {
 				return false
 			}
 			next = m
@@ -65,20 +67,26 @@ func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark
 	})
 }
 
-// Excess is the position up to which the log must go for its size, whoever is owed it, or zero.
+// Excess is the position up to which the log must go for its size, or zero.
 // The part that is kept below the floor counts. Like the floor, it moves in steps.
 func (s *Store) Excess(policy state.Policy) (ident.Position, error) {
 	return read(s, nil, func(v *view) (through ident.Position, _ error) {
-		r := v.retention
-		if size := r.Tail.Size - r.Gone.Size; r.Gone == r.Floor || size-min(size, policy.Size/floorSteps) <= policy.Size {
+		r, size := v.retention, carry.LogSize(policy, v.retention.Owed)
+		if kept := r.Tail.Size - r.Gone.Size; r.Gone == r.Floor || kept-min(kept, policy.Size/floorSteps) <= size {
 			return 0, nil
 		}
 		err := v.marks(r.Gone, func(m entry.Mark) bool {
 			through = min(m.Position, r.Floor.Position)
-			return through < r.Floor.Position && r.Tail.Size-m.Size > policy.Size
+			return through < r.Floor.Position && r.Tail.Size-m.Size > size
 		})
 		return through, err
 	})
+}
+
+// RoomForOwed is what the history above the floor leaves of the size. A sweep of the Excess may
+// carry over that much, so history that is past its age never costs a message that is owed.
+func RoomForOwed(r state.Retention, policy state.Policy) entry.Size {
+	return policy.Size - min(policy.Size, r.Tail.Size-r.Floor.Size)
 }
 
 // marks visits the places above after at which the log can be cut, its end included.

@@ -26,6 +26,8 @@ type SweepTerms struct {
 	// Lossless keeps in the log what is owed and cannot be carried over, and all that follows it.
 	// The sweep then returns a *BlockedError. Without it, what is beyond the quotas is dropped.
 	Lossless bool
+	// Room lifts the quotas for as long as all that is carried over for sessions and groups is less.
+	Room entry.Size
 	// GiveUp counts an unreadable message as lost to all who may have been owed it.
 	// Without it, the sweep fails with a *state.UnreadableError.
 	GiveUp bool
@@ -64,6 +66,7 @@ func (s *Store) Sweep(terms SweepTerms) error {
 			return m.Position < through.Position
 		})
 		plan := carry.NewPlan(r, through, terms.Policy, terms.Shipped, s.Site, terms.Commit)
+		plan.CarryUpTo(terms.Room)
 		if terms.Lossless {
 			plan.DropNothing(inside)
 		}
@@ -95,7 +98,7 @@ func (s *Store) eachOwner(plan *carry.Plan, session func(carry.Session) error, g
 		})
 		for i := 0; err == nil && i < len(page); i++ {
 			o := &page[i]
-			if o.Held, err = v.held(entry.Owner{Name: o.Client}, o.Carry); err == nil && plan.Heeds(o) {
+			if o.Held, err = v.held(entry.Owner{Name: o.Client}, o.Carry); err == nil && plan.NeedsSubscriptions(o) {
 				o.Subscriptions, err = schema.Subscriptions(v.tables, o.Client)
 			}
 		}

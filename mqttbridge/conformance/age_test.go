@@ -102,7 +102,7 @@ func TestChoice_AgeDropsNothingThatIsOwed(t *testing.T) {
 
 func TestChoice_SizeBoundsWhatIsKeptPastTheAgeAndShowsTheLoss(t *testing.T) {
 	t.Parallel()
-	const count, size, limit = 48, 64 * limits.KiB, 4 * limits.MiB
+	const count, size, limit = 60, 64 * limits.KiB, 4 * limits.MiB
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), RetentionAge: time.Second, RetentionSize: limit})
 	s := newScene(t, 4, n.MQTTAddr())
 	backend := s.subscriber(1)
@@ -113,9 +113,9 @@ func TestChoice_SizeBoundsWhatIsKeptPastTheAgeAndShowsTheLoss(t *testing.T) {
 		awaitRetention(t, n, "the floor at the end", floorAtTheEnd)
 	}
 	var lost uint64
-	awaitRetention(t, n, "a loss, and the log within a step of its size", func(s api.Status) bool {
+	awaitRetention(t, n, "a loss, and both the log and what is carried over within the size", func(s api.Status) bool {
 		lost = s.Retention.Lost
-		return lost > 0 && s.Retention.LogBytes <= limit+limit/16
+		return lost > 0 && s.Retention.LogBytes <= limit+limit/16 && s.Retention.CarriedOwedBytes <= limit+2*size
 	})
 	session, err := getJSON[api.Session](n, "/v1/session?client="+backend.options.ID)
 	s.must(err)
@@ -142,5 +142,30 @@ func TestChoice_AgeLeavesAnOfflineSessionThirtyThousandMessagesAndFreesTheLog(t 
 		if got := number(backend.Receive()); got != i {
 			t.Fatalf("got message %d, want %d", got, i)
 		}
+	}
+}
+
+func TestChoice_HistoryPastItsAgeDoesNotPushOutWhatIsOwed(t *testing.T) {
+	t.Parallel()
+	const count, size, limit = 24, 64 * limits.KiB, 8 * limits.MiB
+	n := ownNode(t, node.Config{DataDir: t.TempDir(), RetentionAge: time.Second, RetentionSize: limit})
+	s := newScene(t, 4, n.MQTTAddr())
+	send := func(topic string, count int) {
+		s.must(s.publisher().Stream(count, 8, func(i int) packets.Packet { return message(topic, numbered(i, size), 1) }))
+	}
+	s.connect(s.device(), filter("video", 1)).Disconnect()
+	backend := s.subscriber(1)
+	backend.Disconnect()
+	// The abandoned session takes all that age carries over, and the rest waits in the log.
+	send("video", 40)
+	send(s.topic, count)
+	for range 3 {
+		awaitRetention(t, n, "the floor at the end", floorAtTheEnd)
+		send("noise", 48)
+	}
+	awaitRetention(t, n, "an empty log, and no loss", func(s api.Status) bool { return s.Retention.LogBytes+s.Retention.Lost == 0 })
+	backend = backend.resume()
+	for i := range count {
+		s.equal("the next message", number(backend.Receive()), i)
 	}
 }

@@ -21,10 +21,13 @@ func (w *writer) watchLag() {
 	}
 }
 
+// lookAtFloor reports after pause if that is due. since is the time of the first unreported delivery.
 func (w *writer) lookAtFloor(since ident.CommitTime, pause time.Duration) {
 	w.lagTimer = w.after(pause, func() {
 		floor, now := w.Store.Retention().Floor, w.Store.Now()
-		halfway := floor.Position != 0 && floor.Time+now >= 2*since // since is in the older half of the log
+		// The first unreported delivery is halfway to the floor once it is half as old as the floor.
+		deliveryAge, floorAge := now-min(now, since), now-min(now, floor.Time)
+		halfway := floor.Position != 0 && deliveryAge >= floorAge/2
 		switch {
 		case !w.session.Unreported():
 			w.lagTimer = nil

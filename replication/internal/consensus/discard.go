@@ -45,8 +45,8 @@ func askForSnapshot(req *raft.AppendEntriesRequest) *raft.AppendEntriesResponse 
 // that was begun, in case that failed.
 func (s *snapshots) makeRoom(meta raft.SnapshotMeta, size int64) error {
 	room := s.store.Room()
-	if s.fitted > 0 { // the file system does not tell of a quota
-		room.Free = min(room.Free, s.fitted)
+	if s.receivedUntilFull > 0 { // the file system does not tell of a quota
+		room.Free = min(room.Free, s.receivedUntilFull)
 	}
 	var own raft.Log
 	hasEntry := meta.Index <= s.index() || s.log.GetLog(meta.Index, &own) == nil && own.Term == meta.Term

@@ -50,6 +50,12 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 	}
 	for _, log := range logs {
 		f.compactor.count(log)
+		// A node that joins has no early entries, so as a leader it may send a snapshot for which
+		// a follower deletes its store. Every later leader must then send one too, and Raft does
+		// that only if its log lacks entry 1. A compaction drops that entry.
+		if log.Type == raft.LogConfiguration && log.Index > 1 && f.config.Log.held().first == 1 {
+			f.compactor.due.Raise()
+		}
 		// Raft replays from its snapshot, and the store is usually past that.
 		if f.failure == nil && log.Type == raft.LogCommand && ident.Index(log.Index) > f.applied {
 			f.stopOn(f.apply(log))

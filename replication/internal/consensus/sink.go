@@ -63,8 +63,8 @@ func (s *snapshots) receive(meta raft.SnapshotMeta, stream io.Reader) error {
 	}
 	counted := &io.LimitedReader{R: stream, N: math.MaxInt64}
 	err := s.store.ReceiveAfter(counted, func(size int64) error { return s.makeRoom(meta, size) })
-	if s.fitted = 0; fsutil.IsFull(err) {
-		s.fitted = math.MaxInt64 - counted.N
+	if s.receivedUntilFull = 0; fsutil.IsFull(err) {
+		s.receivedUntilFull = math.MaxInt64 - counted.N
 		s.log.SetFull(err)
 	}
 	return err

@@ -38,9 +38,9 @@ type snapshot struct {
 type snapshots struct {
 	log   *Log
 	store *store.Store
-	// fitted is how many bytes of the last snapshot were received before the disk was full, or
-	// zero. Only receive uses it, for one snapshot at a time.
-	fitted int64
+	// receivedUntilFull is zero unless the last snapshot failed on a full disk. It is then the number
+	// of bytes that had been received, which is how much room the disk really has.
+	receivedUntilFull int64
 
 	mu       sync.Mutex
 	latest   snapshot

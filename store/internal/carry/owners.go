@@ -14,7 +14,7 @@ import (
 // a plan that was cut short, or because it went in flight.
 type Held []ident.Position
 
-// Session is a stored session. It needs Subscriptions only if the plan Heeds it.
+// Session is a stored session. It has Subscriptions only if the plan NeedsSubscriptions.
 type Session struct {
 	Client string
 	state.Session
@@ -22,10 +22,10 @@ type Session struct {
 	Held          Held
 }
 
-// Heeds reports whether a session's subscriptions bear on the plan. A lossless plan heeds every
-// session, since a replay lies below the cursor. Any other leaves out those that cannot be
-// resumed: their connections find out for themselves that they have been overtaken.
-func (p *Plan) Heeds(s *Session) bool {
+// NeedsSubscriptions reports whether the caller must fill in a session's Subscriptions. A lossless
+// plan needs those of every session, since any may have a replay under way. Any other plan needs
+// only those of persistent sessions whose cursor is below the end of its part of the log.
+func (p *Plan) NeedsSubscriptions(s *Session) bool {
 	if p.through == p.from.Gone {
 		return false
 	}
@@ -71,6 +71,7 @@ func (p *Plan) HearSession(s Session) error {
 			p.byClient[s.Client] = nil
 		}
 	}
+	p.quota.hear(entry.Owner{Name: s.Client}, s.Carry)
 	p.hearInflight(s.inflight())
 	return nil
 }
@@ -87,6 +88,7 @@ func (p *Plan) HearGroup(g Group) error {
 		pattern, _ := topic.Shared(g.Pattern)
 		p.hear(pattern)
 	}
+	p.quota.hear(entry.Owner{IsGroup: true, Name: g.Pattern}, g.Carry)
 	p.hearInflight(g.inflight())
 	return nil
 }
@@ -248,7 +250,7 @@ func (p *Plan) keep(a *account, m *message, through ident.Position) error {
 	if !m.kept {
 		m.kept, cost = true, cost+m.size
 	}
-	p.quota.used += cost
+	p.quota.add(a.carry, cost)
 	return p.count(cost)
 }
 

@@ -70,6 +70,9 @@ type Blocker struct {
 // DropNothing makes the plan lossless. marks are those inside its part of the log, in order.
 func (p *Plan) DropNothing(marks []entry.Mark) { p.cuts = append([]entry.Mark{p.from.Gone}, marks...) }
 
+// CarryUpTo lifts the quotas for as long as all that is carried over for owners is less than room.
+func (p *Plan) CarryUpTo(room entry.Size) { p.quota.room = room }
+
 // Lossless reports whether DropNothing was called.
 func (p *Plan) Lossless() bool { return p.cuts != nil }
 

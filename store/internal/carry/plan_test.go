@@ -35,6 +35,14 @@ func (s *scene) sleeper(client string, patterns ...string) *carry.Session {
 	return &s.sessions[len(s.sessions)-1]
 }
 
+// shareOutUsed adds the small owners that keep what is used.
+func (s *scene) shareOutUsed() {
+	const share = 64 * limits.KiB
+	for range s.used/share + 1 {
+		s.sleeper("other").Carry.Size = share
+	}
+}
+
 // publish adds messages that each count for size.
 func (s *scene) publish(topic string, count, size int) {
 	for range count {
@@ -138,10 +146,19 @@ func TestEachBoundOfTheQuota(t *testing.T) {
 		"nothing left":               {used: 20 * mib, count: 99, size: kib},
 	} {
 		s := scene{size: c.policy, used: c.used}
+		s.shareOutUsed()
 		s.sleeper("device", "t").Carry = c.has
 		s.publish("t", c.count, c.size)
 		same(t, name, outcome{c.kept, c.count - c.kept}, s.plan(t)["device"])
 	}
+}
+
+func TestWhatALargeOwnerKeepsBeyondItsQuotaLeavesTheReserveAlone(t *testing.T) {
+	s := scene{size: limits.GiB, used: limits.GiB}
+	s.sleeper("backend", "t").Carry = state.Carry{Count: 1000, Size: limits.GiB}
+	s.sleeper("device", "t")
+	s.publish("t", 10, limits.KiB)
+	same(t, "outcomes", map[string]outcome{"backend": {0, 10}, "device": {10, 0}}, s.plan(t))
 }
 
 func TestIslandsBacklogTakesNoQuotaOfThoseItHasServed(t *testing.T) {
@@ -227,6 +244,7 @@ func flooded(sessions, messages int) *scene {
 		s.sleeper(fmt.Sprint("device", i), "flood/#", "flood/a", own).Subscriptions[0].NoLocal = true
 		s.publish(own, 1, 128)
 	}
+	s.shareOutUsed()
 	s.publish("flood/a", messages/2, 128)
 	s.publish("flood/b", messages/2, 128)
 	return s

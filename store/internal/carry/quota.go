@@ -4,6 +4,7 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
 // The less an owner has, the more of the total is open to it.
@@ -15,18 +16,31 @@ const (
 	// on a topic that it shares, has used up the small shares' total.
 	fewMessages = 4
 	// agedMessages is how many an owner may keep of messages that leave the log for their age.
-	// Freeing an owner's holds gets slower with their number, so the rest stay in the log.
+	// Further ones cost less in the log, so they stay there until it reaches its size.
 	agedMessages = 10 * limits.CarriedMessages
 )
 
 // quota says what owed messages may take. Each bound can be passed by one message.
 type quota struct {
 	each, large, small, all entry.Size
-	used                    entry.Size
+	// room, if not zero, is how much all owners together may keep whatever their quotas.
+	room entry.Size
+	// used is what all owners keep. usedBySmall is the part of those that are within
+	// smallShare, and counts a message once for each of them.
+	used, usedBySmall entry.Size
+}
+
+func largeTotal(policy state.Policy) entry.Size { return max(policy.Size/8, 4*limits.MiB) }
+
+// LogSize is how much of the policy's size is left for the log while owed bytes are carried
+// over. The large owners' total comes on top of the size, and anything more comes out of it.
+func LogSize(policy state.Policy, owed entry.Size) entry.Size {
+	large := largeTotal(policy)
+	return policy.Size - min(owed-min(owed, large), policy.Size-min(policy.Size, large))
 }
 
 func newQuota(policy state.Policy, used entry.Size) quota {
-	large, reserve := max(policy.Size/8, 4*limits.MiB), max(policy.Size/8, 16*limits.MiB)
+	large, reserve := largeTotal(policy), max(policy.Size/8, 16*limits.MiB)
 	return quota{
 		each:  min(max(policy.Size/32, 256*limits.KiB), limits.CarriedBytes),
 		large: large, small: large + reserve/2, all: large + reserve,
@@ -43,7 +57,23 @@ func (q *quota) admits(owner *state.Carry, size entry.Size) bool {
 	case owner.Count >= fewMessages:
 		total = q.small
 	}
-	return owner.Count < limits.CarriedMessages && owner.Size < q.each && q.used < total
+	// What large owners keep beyond their total takes nothing from the small ones' reserve.
+	counted := min(q.used, q.large+q.usedBySmall)
+	return q.used < q.room || owner.Count < limits.CarriedMessages && owner.Size < q.each && counted < total
+}
+
+// hear counts what an owner keeps already.
+func (q *quota) hear(owner entry.Owner, carry state.Carry) {
+	if carry.Size <= smallShare {
+		q.usedBySmall += carry.Size + entry.Size(carry.Count)*schema.HoldSize(owner)
+	}
+}
+
+// add counts one more message, which carry includes.
+func (q *quota) add(carry state.Carry, cost entry.Size) {
+	if q.used += cost; carry.Size <= smallShare {
+		q.usedBySmall += cost
+	}
 }
 
 // admitsAged is admits for a message that leaves the log for its age. An owner may then pass its
