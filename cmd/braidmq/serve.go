@@ -89,7 +89,7 @@ func defineFlags(flags *pflag.FlagSet, config *node.Config, level *slog.Level) {
 	flags.Var((*count)(&config.Expect), "expect", "with --join: form a new cluster once this `number` of nodes have met")
 	flags.StringVar((*string)(&config.Ack), "ack", string(config.Ack), "acknowledgement `mode`: quorum (on a majority's disks) or local (on this node's disk)")
 	flags.Var(byteSize[int64]{&config.OriginLogSize}, "origin-log-size", "with --ack local: how much the node keeps unshipped before it stops acknowledging")
-	flags.Var((*age)(&config.RetentionAge), "retention-age", "how long the log keeps a message; give every node the same")
+	flags.Var((*age)(&config.RetentionAge), "retention-age", "how far back history goes; what a subscriber is owed is kept longer; give every node the same")
 	flags.Var(byteSize[int64]{&config.RetentionSize}, "retention-size", "how much the log keeps; give every node the same")
 	defineSecurityFlags(flags, config)
 	defineLimitFlags(flags, config)
