@@ -72,8 +72,8 @@ type Config struct {
 	// OriginLogSize, in bytes, bounds what AckLocal keeps on disk until it is shipped. At
 	// that size the node stops acknowledging. It defaults to 4 GiB.
 	OriginLogSize int64
-	// RetentionAge and RetentionSize, in bytes, bound the log that replays and offline
-	// sessions read. They default to 72 hours and 10 GiB. The leader's values decide,
+	// RetentionAge and RetentionSize, in bytes, bound the history. Only the size drops
+	// what a session or group is owed. They default to 72 hours and 10 GiB. The leader's values decide,
 	// so give every node the same.
 	RetentionAge  time.Duration
 	RetentionSize int64

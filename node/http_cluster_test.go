@@ -141,6 +141,14 @@ func (c trio) lateMessages(t *testing.T, queries ...string) (streams []*stream) 
 	expectWords(t, "before the cut", historyOf(t, c.nodes[2], "topic=s/b"), "b1")
 	c.cutOffLast()
 	postAll(c.nodes[2], "a2", "a3", "b2")
+	// Writes on two sides of a cut are ordered by the wall clock, whose unit is a millisecond.
+	written := time.Now().UnixMilli()
+	eventually.Check(t, func() error {
+		if time.Now().UnixMilli() == written {
+			return errors.New("the clock has not moved")
+		}
+		return nil
+	})
 	postAll(c.nodes[0], "a4", "b4")
 	c.heal()
 	c.awaitQuorumOfLast(t)

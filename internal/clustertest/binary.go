@@ -34,7 +34,7 @@ func Main(m *testing.M) {
 	defer os.RemoveAll(dir)
 	binaries = dir
 	// Tests mostly wait for elections and timers. The command line, read later, overrides this.
-	if err := flag.Set("test.parallel", strconv.Itoa(max(4, runtime.GOMAXPROCS(0)))); err != nil {
+	if err := flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))); err != nil {
 		panic(err)
 	}
 	m.Run()
