@@ -38,6 +38,7 @@ func (s *Store) flushInBackground() {
 			s.logger.Warn("cannot remove the segments that retention has given up", "error", err)
 		}
 		s.collectSoon.Raise()
+		s.compactSoon.Raise()
 	}
 }
 

@@ -32,8 +32,11 @@ func (s *Store) Room() Room {
 	return Room{Free: int64(min(disk.AvailBytes, math.MaxInt64)), Spare: int64(fsutil.Spare(disk))}
 }
 
-// DiskBytes is the most that removing the store and its forks can free. It counts each hard link.
-func (s *Store) DiskBytes() int64 { return fsutil.TreeSize(s.fs, s.dir) }
+// DiskBytes estimates what removing the store and its fork frees. A fork shares the store's files
+// by hard links, so only the larger of the two counts.
+func (s *Store) DiskBytes() int64 {
+	return max(fsutil.TreeSize(s.fs, s.path(currentDir)), fsutil.TreeSize(s.fs, s.path(scratchDir)))
+}
 
 // Discard deletes the store's files, to make room for Receive. Until Install, only the methods
 // that need no file work, such as Head and Origin, and they answer as they did before. A crash

@@ -3,7 +3,9 @@ package store_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/faultfs"
 	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/store"
 )
@@ -126,4 +129,49 @@ func TestStalledExportGivesWayOnceItHoldsDroppedSegmentsOnAFullDisk(t *testing.T
 	_, err = io.Copy(io.Discard, stream)
 	failsWith(t, "the export", err, "read too slowly")
 	check(t, stream.Close())
+}
+
+func TestFilesThatAForkSharesCountOnce(t *testing.T) {
+	f := fresh(t)
+	f.ship(a1, publish("t", strings.Repeat("x", 4*limits.MiB), 1))
+	f.flush()
+	alone := f.DiskBytes()
+	f.fork("a")
+	if forked := f.DiskBytes(); alone < 4*limits.MiB || forked > alone+limits.MiB {
+		t.Errorf("the store counts %d bytes alone, and %d with a fork", alone, forked)
+	}
+}
+
+func TestBacklogThatWasCarriedOverLeavesTheDiskOnceItIsReleased(t *testing.T) {
+	t.Parallel()
+	const messages, size = 96, 512 * limits.KiB
+	f, dice := fresh(t), rand.NewChaCha8([32]byte{})
+	f.sleeper("sleeper", "t")
+	for i := range ident.Version(messages) {
+		payload := make([]byte, size) // random, since Pebble compresses
+		_, _ = dice.Read(payload)
+		f.ship(a1, publish("t", string(payload), 1000+i))
+	}
+	f.sweepAll(store.SweepTerms{Room: limits.GiB})
+	f.reopen() // which writes the backlog to table files
+	tableBytes := func() (bytes int64) {
+		names, err := f.fs.List(tablesDir)
+		check(t, err)
+		for _, name := range names {
+			if strings.HasSuffix(name, ".sst") {
+				bytes += fsutil.TreeSize(f.fs, f.fs.PathJoin(tablesDir, name))
+			}
+		}
+		return bytes
+	}
+	if carried := tableBytes(); carried < messages*size {
+		t.Fatalf("the tables hold only %d bytes", carried)
+	}
+	f.commit(entry.Delete{Client: "sleeper", Born: f.session("sleeper").Born})
+	eventually.Check(t, func() error {
+		if f.FlushSoon(); tableBytes() > limits.MiB {
+			return fmt.Errorf("the tables still hold %d bytes", tableBytes())
+		}
+		return nil
+	})
 }

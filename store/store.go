@@ -68,9 +68,9 @@ type Store struct {
 
 	clocks clocks
 
-	syncSoon, flushSoon, collectSoon wake.Signal
-	closing                          chan struct{}
-	background                       sync.WaitGroup
+	syncSoon, flushSoon, collectSoon, compactSoon wake.Signal
+	closing                                       chan struct{}
+	background                                    sync.WaitGroup
 }
 
 // replica is one open copy of the state.
@@ -79,6 +79,8 @@ type replica struct {
 	topics  *topics.Table
 	log     *seglog.Log
 	machine *rules.Machine
+	// mostCarried is the most that was carried over since the last compaction of those tables.
+	mostCarried entry.Size
 }
 
 // Open opens or creates the store in dir. It fails on a full disk; later writes wait for space.
@@ -103,7 +105,8 @@ type layout struct {
 func open(h host.Host, dir string, logger *slog.Logger, l layout, parent *disk.Health) (*Store, error) {
 	s := &Store{
 		layout: l, health: &disk.Health{Parent: parent}, fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
-		syncSoon: wake.NewSignal(), flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), closing: make(chan struct{}),
+		syncSoon: wake.NewSignal(), flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), compactSoon: wake.NewSignal(),
+		closing: make(chan struct{}),
 	}
 	err := s.tidy()
 	if err == nil {
@@ -116,6 +119,7 @@ func open(h host.Host, dir string, logger *slog.Logger, l layout, parent *disk.H
 	s.flushedRetention = s.machine.Retention()
 	s.background.Go(s.flushInBackground)
 	s.background.Go(s.collectInBackground)
+	s.background.Go(s.compactInBackground)
 	return s, nil
 }
 
@@ -219,6 +223,7 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 	}
 	s.tables.BeginBurst()
 	defer s.tables.EndBurst()
+	s.mostCarried = max(s.mostCarried, carriedSize(s.machine.Retention()))
 	gone, level := s.machine.Retention().Gone.Position, s.machine.Rules()
 	if applied, err = s.machine.Apply(index, commit); err == nil {
 		err = s.log.Write()

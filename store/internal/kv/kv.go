@@ -7,6 +7,7 @@ package kv
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -168,6 +169,12 @@ func (db *DB) Freeze() *Flush {
 
 // Thaw drops the frozen layer, once it is committed.
 func (db *DB) Thaw() { db.frozen = newLayer() }
+
+// Compact frees the space of the deleted keys that start with a byte. It is safe to call beside
+// any other method but Close.
+func (db *DB) Compact(ctx context.Context, first byte) error {
+	return db.pebble.Compact(ctx, []byte{first}, []byte{first + 1}, false)
+}
 
 // Checkpoint makes dir a copy of the flushed state, from hard links. It is safe to call
 // beside any other method but Close and Commit. It does not wait for space.

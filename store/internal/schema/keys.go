@@ -41,6 +41,9 @@ const (
 	tableHold         = 'd' // owner, position of a message that is carried over for it → its lane
 )
 
+// CarriedTables are the first bytes of the keys that hold what is carried over.
+var CarriedTables = []byte{tableBody, tableCarried, tableHold}
+
 // present is the value of a key that says everything itself.
 var present = []byte{1}
 
