@@ -93,6 +93,7 @@ func Start(config Config) (*Group, error) {
 	logger := raftLogger(config.Logger)
 	g.transport = newTransport(g.ctx, config.Self, config.Mux, g.stalled, logger)
 	g.compactor = newCompactor(config.Log, snapshots)
+	g.transport.snapshotDue = g.compactor.due
 	g.fsm = &fsm{config: config, snapshots: snapshots, transport: g.transport, compactor: g.compactor, applied: config.Store.Head().Index}
 
 	c := raft.DefaultConfig()

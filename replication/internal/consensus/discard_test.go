@@ -170,3 +170,27 @@ func TestNodeWithoutItsStoreElectsALeaderAndGetsASnapshotFromThat(t *testing.T) 
 		}
 	})
 }
+
+func TestNodeWithoutAStoreIsSentASnapshotNewerThanItsOwnLast(t *testing.T) {
+	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
+		leader, storeless := nodes[0], nodes[2]
+		commitSome := func() {
+			for range 20 {
+				must(c.t, leader.commit())
+			}
+			c.converge()
+		}
+		commitSome()
+		must(c.t, leader.Add(c.t.Context(), "d~1")) // Every node now takes a snapshot.
+		commitSome()
+		must(c.t, storeless.raft.Snapshot().Error())
+		storeless.stop()
+		commitSome()
+		must(c.t, storeless.log.SetUint64(discardedKey, 1))
+		storeless.store = memoryStore(c.t)
+		leader.stop()
+		storeless.start(nil)
+		c.await("a snapshot is installed", func() bool { return !storeless.log.AwaitsSnapshot() })
+		c.converge()
+	})
+}

@@ -3,6 +3,7 @@ package consensus
 import (
 	"context"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +28,8 @@ type transport struct {
 	// heartbeats holds one that was answered, until Raft's main thread is free to take it.
 	heartbeats chan raft.RPC
 	bids       bids
+	// snapshotDue asks the compactor for a new snapshot.
+	snapshotDue wake.Signal
 
 	mu        sync.Mutex
 	heard     map[raft.ServerID]time.Time
@@ -146,6 +149,10 @@ func (t *transport) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, req
 	err := t.NetworkTransport.InstallSnapshot(id, to, req, resp, data)
 	if err != nil {
 		_ = data.(io.Closer).Close() // frees the hard links; Raft closes it again and drops that error too
+		// A follower without a store takes nothing else, so it must be sent a newer one. Errors cross the link as text.
+		if strings.Contains(err.Error(), errStale.Error()) {
+			t.snapshotDue.Raise()
+		}
 		t.awaitReturn(id, req.Term)
 	}
 	return err

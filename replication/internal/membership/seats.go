@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/member"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
@@ -74,6 +75,10 @@ func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer membe
 	}
 	if q.OnlyIfMember { // a deposed leader may not know of its seat
 		return cmp.Or[error](group.Confirm(ctx), refusal{errRemoved})
+	}
+	// After downtime, a leader's first commit raises the level to protect what is stored. It must not be held back.
+	if err := group.Decide(ctx, entry.Barrier{}); err != nil {
+		return err
 	}
 	a.adding.Store(true)
 	defer a.adding.Store(false)
