@@ -87,7 +87,7 @@ func skipped(t *testing.T, c *clustertest.Cluster) string {
 	for _, o := range origins {
 		duplicates += o.Duplicates
 	}
-	return fmt.Sprintf("origins: %d, with %d entries that arrived again and were skipped", len(origins), duplicates)
+	return fmt.Sprintf("origins still listed: %d, with %d entries that arrived again and were skipped", len(origins), duplicates)
 }
 
 func keepEvidence(t *testing.T, c *clustertest.Cluster, h *history.History, start time.Time) {

@@ -31,7 +31,7 @@ func (*refusingHook) Provides(event byte) bool { return event == mqtt.OnConnectA
 
 // becomeUser has the nodes that start from now on run as a user with this home, and returns the path of that user's key.
 func becomeUser(t *testing.T, home string) string {
-	for _, variable := range userVariables {
+	for _, variable := range []string{"XDG_CONFIG_HOME", "HOME"} { // os.UserConfigDir reads these.
 		t.Setenv(variable, home)
 	}
 	dir, _ := os.UserConfigDir() // It fails for a user without a home.

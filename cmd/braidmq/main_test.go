@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
 
@@ -29,13 +30,7 @@ func TestMain(m *testing.M) {
 			_ = os.Unsetenv(name)
 		}
 	}
-	// Nor may the cluster key that nodes make end up in the developer's own directory.
-	dir, err := os.MkdirTemp("", "braidmq-user-")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(dir)
-	_ = os.Setenv("XDG_CONFIG_HOME", dir)
+	defer mqtttest.OwnConfigDir()()
 	m.Run()
 }
 

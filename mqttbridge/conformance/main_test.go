@@ -13,6 +13,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
 
@@ -39,6 +40,7 @@ func TestMain(m *testing.M) {
 }
 
 func withCluster(m *testing.M) error {
+	defer mqtttest.OwnConfigDir()()
 	// The default is the number of cores, but these tests mostly wait for commits and
 	// timers. The command line is parsed later, and so still has the last word.
 	if err := flag.Set("test.parallel", strconv.Itoa(unlessRaced(64, 16))); err != nil {
