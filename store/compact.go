@@ -49,7 +49,7 @@ func (s *Store) compactReleased(ctx context.Context) error {
 	}
 	s.mu.Unlock()
 	for i := 0; isDue && i < len(schema.CarriedTables); i++ {
-		if err := s.tables.Compact(ctx, schema.CarriedTables[i]); err != nil {
+		if err := s.tables.CompactPrefix(ctx, schema.CarriedTables[i]); err != nil {
 			return err
 		}
 	}

@@ -170,9 +170,9 @@ func (db *DB) Freeze() *Flush {
 // Thaw drops the frozen layer, once it is committed.
 func (db *DB) Thaw() { db.frozen = newLayer() }
 
-// Compact frees the space of the deleted keys that start with a byte. It is safe to call beside
+// CompactPrefix frees the space of the deleted keys that start with a byte. It is safe to call beside
 // any other method but Close.
-func (db *DB) Compact(ctx context.Context, first byte) error {
+func (db *DB) CompactPrefix(ctx context.Context, first byte) error {
 	return db.pebble.Compact(ctx, []byte{first}, []byte{first + 1}, false)
 }
 
