@@ -2,6 +2,7 @@ package mqttbridge_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"sync/atomic"
@@ -70,6 +71,9 @@ func (s *stepped) AwaitService(ctx context.Context) error {
 }
 
 func (s *stepped) Answers(ident.Incarnation) bool { return !s.silent.Load() }
+
+// Barrier is used only under an ACL, which these tests do not have.
+func (*stepped) Barrier(context.Context) error { return errors.ErrUnsupported }
 
 func (s *stepped) NewEpoch(ident.Epoch) ident.Epoch {
 	return ident.Epoch{Version: s.clock.Next(), Origin: storetest.Origin}

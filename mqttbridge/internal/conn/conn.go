@@ -39,6 +39,8 @@ type Log interface {
 	// Append adds an entry, waiting for room unless it is a progress or a
 	// disconnect. It calls acknowledge, in order, for each that is kept.
 	Append(ctx context.Context, e entry.Entry, acknowledge func()) error
+	// Barrier returns once this node has applied all that it has appended so far.
+	Barrier(ctx context.Context) error
 	// Generation names the cluster, which every token does too.
 	Generation() ident.Generation
 	// Answers finds out, in a moment, whether the node of an origin is there.

@@ -9,7 +9,6 @@ import (
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/wake"
 )
 
 // willRetry is how soon the waiting wills are looked at again after a try that failed.
@@ -85,18 +84,9 @@ func (b *Broker) dropWillIfDenied(ctx context.Context, s state.NamedSession) (de
 	return true, b.Log.Append(ctx, entry.Entry{Client: s.Client, Epoch: b.Log.NewEpoch(ident.Epoch{}), Op: &entry.DropWill{Of: s.Epoch}}, nil)
 }
 
-// catchUpWithCluster returns once this node has applied all that it has appended so far.
+// catchUpWithCluster is a Barrier with a time limit.
 func (b *Broker) catchUpWithCluster(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, connectCommitWait)
 	defer cancel()
-	applied := wake.NewSignal()
-	if err := b.Log.Append(ctx, entry.Entry{Epoch: b.Log.NewEpoch(ident.Epoch{}), Op: new(entry.Pulse)}, applied.Raise); err != nil {
-		return err
-	}
-	select {
-	case <-applied:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return b.Log.Barrier(ctx)
 }

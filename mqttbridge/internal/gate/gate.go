@@ -17,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/acl"
 	"github.com/braidmq/braidmq/internal/clientcert"
 	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/internal/wake"
 )
 
 // Gate is safe for concurrent use, but for two calls of Reload at once.
@@ -26,15 +27,14 @@ type Gate struct {
 	rules  atomic.Pointer[access.Rules]
 
 	// mu orders a new pass and a change of the rules.
-	mu     sync.Mutex
-	passes map[*Pass]struct{}
-	// reloaded is closed and replaced when the rules change.
-	reloaded chan struct{}
+	mu       sync.Mutex
+	passes   map[*Pass]struct{}
+	reloaded wake.Broadcast
 }
 
 // New returns a gate that goes by rules and hooks.
 func New(rules *access.Rules, hooks *Hooks) *Gate {
-	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passes: map[*Pass]struct{}{}, reloaded: make(chan struct{})}
+	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passes: map[*Pass]struct{}{}}
 	g.rules.Store(rules)
 	return g
 }
@@ -111,7 +111,7 @@ func (g *Gate) MayWrite(user, client, name string) bool {
 func (g *Gate) NextReload() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.reloaded
+	return g.reloaded.Changed()
 }
 
 // Reload puts rules in force, and returns once every pass has been judged by them.
@@ -122,8 +122,7 @@ func (g *Gate) Reload(ctx context.Context, rules *access.Rules) {
 	}
 	g.mu.Lock()
 	g.rules.Store(rules)
-	close(g.reloaded)
-	g.reloaded = make(chan struct{})
+	g.reloaded.Notify()
 	passes := slices.Collect(maps.Keys(g.passes))
 	g.mu.Unlock()
 

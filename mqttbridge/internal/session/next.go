@@ -1,13 +1,14 @@
 package session
 
 import (
+	"time"
+
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
-	"time"
 )
 
 // Step is what a Session asks its user to do.
