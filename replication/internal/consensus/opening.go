@@ -22,6 +22,8 @@ const (
 type opener struct {
 	*Group
 	carried carriedTime
+	// applied is the store's rules level when nextLevel last read it.
+	applied ident.RulesLevel
 	// preparedIn is the last leadership in which prepareForGap succeeded.
 	preparedIn context.Context
 }
@@ -35,7 +37,7 @@ func (o *opener) begin(b []byte) []byte {
 
 	var opening []entry.Command
 	level, seen, now, afterDowntime := o.nextLevel(), st.Now(), clock.ClusterTime(), clock.MayHaveMissedTime()
-	if level > st.Rules() {
+	if level > o.applied {
 		opening = append(opening, entry.Upgrade{To: level})
 	}
 	// Below level 2 no gap can be skipped. The commit time then waits for the upgrade before it follows
@@ -78,13 +80,16 @@ func (o *opener) prepareForGap(leadership context.Context) {
 	}
 }
 
-// nextLevel is the rules level that a commit can have now.
+// nextLevel is the rules level that a commit can have now. The level never falls, so once it is
+// this build's, commits no longer wait for the store's lock to read it.
 func (o *opener) nextLevel() ident.RulesLevel {
-	level := o.config.Store.Rules()
-	if level == limits.Rules || o.config.Supported == nil {
-		return level
+	if o.applied < limits.Rules {
+		o.applied = o.config.Store.Rules()
 	}
-	return max(level, o.config.Supported(o.Group))
+	if o.applied == limits.Rules || o.config.Supported == nil {
+		return o.applied
+	}
+	return max(o.applied, o.config.Supported(o.Group))
 }
 
 // Rules is the cluster's rules level, once all that this leader has proposed so far is applied.
