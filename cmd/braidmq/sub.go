@@ -24,7 +24,6 @@ type subscriber struct {
 	tokenFile tokenFile
 	// resumed means that the token file had a place.
 	resumed bool
-	reset   bool
 	count   uint64
 }
 
@@ -53,7 +52,7 @@ it, unless --reset is given.`,
 	flags.Var(positive[int]{&s.config.Last}, "last", "start with this `number` of each topic's newest messages")
 	flags.StringVar((*string)(&s.tokenFile), "token-file", "", "keep the place in this `file`; once it has one, --from and --last are ignored")
 	flags.StringVar(&s.config.Session, "session", "", "keep the place in the cluster, under this `name`; --from and --last apply only to a new session or filter")
-	flags.BoolVar(&s.reset, "reset", false, "discard the place and the backlog of --session or --token-file, and start anew")
+	flags.BoolVar(&s.config.Reset, "reset", false, "discard the place and the backlog of --session or --token-file, and start anew")
 	flags.StringVar(&s.config.Group, "group", "", "share one filter's messages with the others of this `name`")
 	flags.BoolVar(&s.config.Ordered, "ordered", false, "have the group keep each topic on one member at a time")
 	flags.BoolVar(&s.config.SkipLate, "skip-late", false, "leave out messages that are older than one which their topic already had")
@@ -74,16 +73,15 @@ func (s *subscriber) parse(cmd *cobra.Command, args []string) (err error) {
 	if s.tokenFile != "" && s.config.Group+s.config.Session != "" {
 		return errors.New("--token-file cannot go with --group or --session, whose place the cluster keeps")
 	}
-	if s.reset && s.config.Group+s.config.Session == "" && s.tokenFile == "" {
+	if s.config.Reset && s.config.Group+s.config.Session == "" && s.tokenFile == "" {
 		return errors.New("--reset needs --session or --token-file")
 	}
-	s.config.Reset = s.reset
 	s.config.Filters, s.count = args, cmp.Or(s.count, math.MaxUint64)
 	if s.config.Cluster, err = s.cluster(cmd); err != nil {
 		return err
 	}
 	from, err := s.tokenFile.load()
-	if from != "" && !s.reset {
+	if from != "" && !s.config.Reset {
 		s.config.From, s.config.Last, s.resumed = from, 0, true
 	}
 	return err

@@ -193,6 +193,8 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 		return m.connect(o, e, op)
 	case *entry.Alive:
 		return m.revive(o, e, op)
+	case *entry.DropWill:
+		return m.dropWillOf(e.Client, op.Of)
 	}
 	return m.sessionOp(e)
 }

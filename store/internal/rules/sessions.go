@@ -67,22 +67,18 @@ func (m *Machine) deleteSession(d entry.Delete) error {
 	})
 }
 
-// sessionOp carries out an entry that changes an existing session.
-func (m *Machine) sessionOp(e entry.Entry) error {
-	drop, ok := e.Op.(*entry.DropWill)
-	if !ok {
-		return m.connectionOp(e)
-	}
-	s, err := m.session(e.Client)
-	if err == nil && s.Will.Armed && s.Epoch == drop.Of {
+// dropWillOf discards the will of one connection, unless its client has connected again since.
+func (m *Machine) dropWillOf(client string, connection ident.Epoch) error {
+	s, err := m.session(client)
+	if err == nil && s.Will.Armed && s.Epoch == connection {
 		m.dropWill(s)
 		m.save(s)
 	}
 	return err
 }
 
-// connectionOp carries out what only the session's present connection may do.
-func (m *Machine) connectionOp(e entry.Entry) error {
+// sessionOp carries out what only the session's present connection may do.
+func (m *Machine) sessionOp(e entry.Entry) error {
 	s, err := m.session(e.Client)
 	if err != nil || !s.Connected && !s.Stays || e.Epoch != s.Epoch {
 		return err
