@@ -33,7 +33,10 @@ var blank = entry.Entry{Op: new(entry.Pulse)}.Append(nil)
 func Settle(ctx context.Context, to Destination, left *originlog.Leftover) (rescued ident.Seq, _ error) {
 	origin, last, entries := left.Origin, left.Last, source(left.Each)
 	for last > 0 {
-		if known := to.Origin(origin.Incarnation); !known.Sealed {
+		// An origin that cannot be read looks unknown, and all its entries would count as stranded.
+		// So this goes on only once it has seen the seal.
+		known := to.Origin(origin.Incarnation)
+		for ; !known.Sealed; known = to.Origin(origin.Incarnation) {
 			if err := sendAbove(ctx, to, origin, known.Mark, entries); err != nil {
 				return 0, err
 			}
@@ -41,7 +44,7 @@ func Settle(ctx context.Context, to Destination, left *originlog.Leftover) (resc
 				return 0, err
 			}
 		}
-		entries = stranded(to.Origin(origin.Incarnation), entries)
+		entries = stranded(known, entries)
 		count, end, err := entries.survey()
 		if err != nil {
 			return 0, err

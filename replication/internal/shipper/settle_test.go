@@ -13,6 +13,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 	"github.com/braidmq/braidmq/store"
@@ -140,5 +141,30 @@ func TestRescueLeavesOutWhatAClientWillSendAgain(t *testing.T) {
 	rescued, err := shipper.Settle(t.Context(), &direct{l.store, l, 100}, leftovers[0])
 	if err != nil || len(owed) == 12 || int(rescued) != len(owed) || fmt.Sprint(l.logged) != fmt.Sprint(owed) {
 		t.Errorf("rescued %d (%v): %v, want %v", rescued, err, l.logged, owed)
+	}
+}
+
+// unreadable gives the zero origin for one call, as a store does while it is deleted for a snapshot.
+type unreadable struct {
+	*direct
+	callsBefore int
+}
+
+func (u *unreadable) Origin(incarnation ident.Incarnation) state.Origin {
+	if u.callsBefore--; u.callsBefore == -1 {
+		return state.Origin{}
+	}
+	return u.direct.Origin(incarnation)
+}
+
+func TestSettleLogsNothingTwiceIfItsOriginIsUnreadableForAMoment(t *testing.T) {
+	for callsBefore := range 3 {
+		l, fsys := newLeader(t, 0), vfs.NewMem()
+		writeSegments(t, fsys, ident.Origin{Node: "site", Incarnation: 1}, 12, rand.New(rand.NewPCG(1, 0)))
+		_, leftovers := openShelf(t, fsys, l)
+		rescued, err := shipper.Settle(t.Context(), &unreadable{&direct{l.store, l, 100}, callsBefore}, leftovers[0])
+		if err != nil || rescued != 0 || len(l.logged) != 12 {
+			t.Errorf("unreadable after %d calls: rescued %d (%v), and logged %v", callsBefore, rescued, err, l.logged)
+		}
 	}
 }
