@@ -44,6 +44,7 @@ func (s *Store) Fork(node string, awaitSpace func()) (_ *Fork, err error) {
 	f := &Fork{Store: copied, Island: state.Island{Site: ident.SiteOf(node), Base: copied.Head().Position}}
 	copied.mu.Lock()
 	defer copied.mu.Unlock()
+	copied.reads = s.reads
 	copied.machine.Fork(f.Island)
 	copied.clocks.follow(s.clocks)
 	return f, nil

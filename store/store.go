@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -40,6 +41,7 @@ type Store struct {
 	logger *slog.Logger
 	layout
 	health *disk.Health
+	reads  *fair.Scheduler
 
 	// files is held for reading by whoever uses replica's files, and for writing
 	// to swap or close them.
@@ -105,6 +107,7 @@ type layout struct {
 func open(h host.Host, dir string, logger *slog.Logger, l layout, parent *disk.Health) (*Store, error) {
 	s := &Store{
 		layout: l, health: &disk.Health{Parent: parent}, fs: h.FS, dir: dir, logger: logger, readers: new(sync.WaitGroup),
+		reads:    fair.NewScheduler(fair.HalfTheCores()),
 		syncSoon: wake.NewSignal(), flushSoon: wake.NewSignal(), collectSoon: wake.NewSignal(), compactSoon: wake.NewSignal(),
 		closing: make(chan struct{}),
 	}
@@ -240,6 +243,10 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 	}
 	return applied, s.unflushed(), nil
 }
+
+// Reads shares out the processor time for the reads that clients cause, of this store and of its
+// fork. Whoever reads a page for a client takes a turn first. A lookup of one key needs none.
+func (s *Store) Reads() *fair.Scheduler { return s.reads }
 
 // Head says how far the store has got.
 func (s *Store) Head() state.Head {
