@@ -13,6 +13,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/mqttbridge"
@@ -79,8 +80,8 @@ func (s *stepped) NewEpoch(ident.Epoch) ident.Epoch {
 	return ident.Epoch{Version: s.clock.Next(), Origin: storetest.Origin}
 }
 
-// Append keeps a copy, because e aliases the connection's buffer.
-func (s *stepped) Append(_ context.Context, e entry.Entry, acknowledge func()) error {
+// AppendFor keeps a copy, because e aliases the connection's buffer.
+func (s *stepped) AppendFor(_ context.Context, _ *fair.Account, e entry.Entry, acknowledge func()) error {
 	e.Version = s.clock.Next()
 	e, err := entry.Decode(e.Append(nil), storetest.Origin)
 	s.appended <- appended{e, acknowledge}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/damage"
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -222,16 +223,22 @@ func (r *Replicator) Close() (err error) {
 	return errors.Join(err, r.raftLog.Close())
 }
 
-// Append adds an entry to the origin log, and waits while that is full.
+// Append is AppendFor for a writer that has only this one entry.
+func (r *Replicator) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
+	return r.AppendFor(ctx, new(fair.Account), e, acknowledge)
+}
+
+// AppendFor adds an entry to the origin log. While that is busy, writers take turns, and the one
+// that has written least goes first.
 // acknowledge, if not nil, is called once the entry may be acknowledged: when it
 // is applied or, for a publish that does not await the quorum, on the local
 // disk. It is never called for a fenced entry, and must not block.
-func (r *Replicator) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
+func (r *Replicator) AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error {
 	log := r.shipper.Log()
 	if e.Epoch.Origin != log.Origin().Incarnation {
 		return errSealed // a connection does not outlive its origin
 	}
-	return log.Append(ctx, e, acknowledge)
+	return log.AppendFor(ctx, writer, e, acknowledge)
 }
 
 // NewEpoch names a connection on this node that follows previous.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/sys"
@@ -36,9 +37,9 @@ type Log interface {
 	AwaitService(ctx context.Context) error
 	// NewEpoch names a connection that follows previous.
 	NewEpoch(previous ident.Epoch) ident.Epoch
-	// Append adds an entry, waiting for room unless it is a progress or a
+	// AppendFor adds an entry, waiting for the writer's turn unless it is a progress or a
 	// disconnect. It calls acknowledge, in order, for each that is kept.
-	Append(ctx context.Context, e entry.Entry, acknowledge func()) error
+	AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error
 	// Barrier returns once this node has applied all that it has appended so far.
 	Barrier(ctx context.Context) error
 	// Generation names the cluster, which every token does too.
@@ -109,6 +110,8 @@ type conn struct {
 	inbox  *hub.Inbox
 	desk   desk
 	terms  terms
+	// writes is the connection's share of the origin log, which guards it.
+	writes fair.Account
 
 	// pass is nil until the client is admitted. user is for the log.
 	pass           *gate.Pass
@@ -210,7 +213,7 @@ func (c *conn) closeWrite() {
 }
 
 func (c *conn) append(op entry.Op, acknowledge func()) error {
-	err := c.Log.Append(c.ctx, entry.Entry{Client: c.client, Epoch: c.epoch, Op: op}, acknowledge)
+	err := c.Log.AppendFor(c.ctx, &c.writes, entry.Entry{Client: c.client, Epoch: c.epoch, Op: op}, acknowledge)
 	if err != nil && c.ctx.Err() == nil {
 		return Unavailable(err)
 	}

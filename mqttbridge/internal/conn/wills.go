@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -81,7 +82,7 @@ func (b *Broker) dropWillIfDenied(ctx context.Context, s state.NamedSession) (de
 	if err != nil || name == "" || b.Gate.MayWrite(s.User, s.Client, name) {
 		return false, err
 	}
-	return true, b.Log.Append(ctx, entry.Entry{Client: s.Client, Epoch: b.Log.NewEpoch(ident.Epoch{}), Op: &entry.DropWill{Of: s.Epoch}}, nil)
+	return true, b.Log.AppendFor(ctx, new(fair.Account), entry.Entry{Client: s.Client, Epoch: b.Log.NewEpoch(ident.Epoch{}), Op: &entry.DropWill{Of: s.Epoch}}, nil)
 }
 
 // catchUpWithCluster is a Barrier with a time limit.

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
@@ -68,14 +69,19 @@ func (l *Log) CountIn(meters *meter.Origin) *Log {
 // Origin is the log's author.
 func (l *Log) Origin() ident.Origin { return l.origin }
 
-// Append stamps e and adds it. acknowledge, if not nil, is called once the entry
+// Append is AppendFor for a writer that has only this one entry.
+func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
+	return l.AppendFor(ctx, new(fair.Account), e, acknowledge)
+}
+
+// AppendFor stamps e and adds it. acknowledge, if not nil, is called once the entry
 // may be acknowledged, in append order; it is never called if the entry is
 // fenced or its fate is unknown, and may not be once ctx has ended. It must not block.
 //
 // Append waits while the log is full, and fails with the cause if one on disk stays so.
 // That spares progress, disconnects and wills: a connection has one of each at most, and
 // must always be able to end.
-func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
+func (l *Log) AppendFor(ctx context.Context, _ *fair.Account, e entry.Entry, acknowledge func()) error {
 	waiting, mayWait := &l.untilApply, true
 	switch op := e.Op.(type) {
 	case *entry.Progress, *entry.Disconnect:
