@@ -70,7 +70,7 @@ func (r *Replicator) tidy(ctx context.Context) (err error) {
 		}
 		if log != r.shipper.Log() || !log.Spent(mark) || r.config.Store.Flushed() >= index {
 			log = r.shipper.Log()
-			_, mark = log.Marks()
+			mark = r.config.Store.Origin(log.Origin().Incarnation).Dispensable()
 			index = r.config.Store.Head().Index
 		}
 		if err == nil {

@@ -159,6 +159,8 @@ func workloadOfLevel2() []entry.Command {
 		entry.Upgrade{To: 2}, entry.Skip{From: 1500}, entry.Skip{Downtime: true},
 		batch(ident.Origin{Node: "w", Incarnation: 0x77}, 1, delayed(&entry.Connect{Expiry: 60, Will: will, WillDelay: 60}),
 			delayed(&entry.Disconnect{Expiry: 60}), delayed(&entry.DropWill{Of: ident.Epoch{Version: 1, Origin: 0x77}})),
+		batch(ident.Origin{Node: "w", Incarnation: 0x77}, 4, piece(4, "whole", 0, 2), piece(4, "whole", 2, 5)),
+		batch(ident.Origin{Node: "w", Incarnation: 0x77}, 6, assemble(4, 2), assemble(4, 3), piece(8, "half", 0, 2)),
 	}, workload()...)
 }
 
@@ -192,7 +194,7 @@ func TestLayoutAndRulesAreThoseOfEachLevel(t *testing.T) {
 		want     string
 	}{
 		1: {workload(), "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c"},
-		2: {workloadOfLevel2(), "dbf245c78ad70104c382ba47512d70e1da3c4f848af94741d9d59f1ce7ca3b36"},
+		2: {workloadOfLevel2(), "965fe8cee0dc0127ac9b3d09b5c81bed019d4c65f288093e7f9639e8f610a863"},
 	} {
 		_, digests := digestsOf(t, c.workload)
 		all := sha256.New()

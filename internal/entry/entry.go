@@ -27,7 +27,7 @@ type Entry struct {
 }
 
 // Op is one of *Publish, *Release, *Evict, *Connect, *Subscribe, *Unsubscribe,
-// *Progress, *Told, *Disconnect, *Pulse, *Missing, *Alive and *DropWill.
+// *Progress, *Told, *Disconnect, *Pulse, *Missing, *Alive, *DropWill, *Piece and *Assemble.
 type Op interface {
 	kind() kind
 	append(b []byte) []byte
@@ -51,6 +51,8 @@ const (
 	kindMissing     kind = 11
 	kindAlive       kind = 12
 	kindDropWill    kind = 13
+	kindPiece       kind = 14
+	kindAssemble    kind = 15
 )
 
 func (d *Decoder) newOp(k kind) Op {
@@ -82,6 +84,10 @@ func (d *Decoder) newOp(k kind) Op {
 		return new(Alive)
 	case kindDropWill:
 		return new(DropWill)
+	case kindPiece:
+		return new(Piece)
+	case kindAssemble:
+		return new(Assemble)
 	}
 	return nil
 }

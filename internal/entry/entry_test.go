@@ -135,6 +135,9 @@ var samples = []struct {
 	{"a producer's publish without a number", &entry.Publish{Topic: "t", Numbering: &entry.Numbering{Producer: "p"}}, "01", "40 00 0170 00 00 0174 00"},
 	{"subscribe as a witness", &entry.Subscribe{Filters: []entry.Filter{{Pattern: "g", Witness: true}}}, "03", "01 40 0167 00 00 00"},
 	{"disconnect that retires", &entry.Disconnect{Retires: true}, "06", "08 00"},
+	{"piece", &entry.Piece{Start: 7, Size: 300, Offset: 2, Data: []byte("ab")}, "0e", "07 ac02 02 6162"},
+	{"piece that gives up", new(entry.Piece), "0e", "00 00 00"},
+	{"assemble", &entry.Assemble{Start: 7, Publish: entry.Publish{Topic: "t", QoS: 1}}, "0f", "07 00 01 0174 00"},
 }
 
 func TestEntriesHaveTheirStoredForm(t *testing.T) {
@@ -176,7 +179,9 @@ func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 		} else if a, ok := s.op.(*entry.Alive); ok {
 			p = &a.Will
 		}
-		if p != nil {
+		if piece, ok := s.op.(*entry.Piece); ok && piece.Size > 0 {
+			b = b[:len(b)-len(piece.Data)+1] // the data is whatever remains, but never nothing
+		} else if p != nil {
 			b = b[:len(b)-len(p.Payload)] // the payload is whatever remains
 		} else if _, err := entry.Decode(append(b, 0), incarnation); err == nil {
 			t.Errorf("%s: a further field was ignored", s.name)
@@ -192,7 +197,9 @@ func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 func TestEntryOfANewerReleaseIsRefused(t *testing.T) {
 	for _, c := range []struct{ name, kind, body, want string }{
 		{"kind 0", "00", "", "unknown entry kind 0"},
-		{"the next kind", "0e", "", "unknown entry kind 14"},
+		{"the next kind", "10", "", "unknown entry kind 16"},
+		{"payload's size", "0e", "01 8180808001 00 61", "out of range"},
+		{"piece's end", "0e", "01 02 01 6162", "no piece of a payload"},
 		{"publish", "01", "8001 00 0174 00", "unknown flags"},
 		{"QoS", "01", "00 03 0174 00", "out of range"},
 		{"connect", "02", "40 0000000000000000 0000000000000000 00", "unknown flags"},

@@ -30,6 +30,29 @@ type Origin struct {
 	Duplicates uint64
 	// Refused counts entries that met a full gap buffer, or a seal.
 	Refused uint64
+	// Staged is zero unless the origin is in the middle of a large payload.
+	Staged Staged
+}
+
+// Staged describes the pieces of a payload that wait for their entry.Assemble.
+type Staged struct {
+	// Start and Size are as in each entry.Piece.
+	Start ident.Seq
+	Size  uint32
+	// Pieces and Bytes count what has come.
+	Pieces, Bytes uint32
+}
+
+// Dispensable is the seq up to which the origin's node need not keep its log. Staged pieces
+// are still needed: a seal drops them, and the node must then send their message again.
+func (o Origin) Dispensable() ident.Seq {
+	switch {
+	case o.Sealed:
+		return 0
+	case o.Staged.Size > 0:
+		return o.Staged.Start - 1
+	}
+	return o.Mark
 }
 
 // Applied reports whether the entry seq has been applied.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/token"
 )
 
@@ -71,10 +72,14 @@ func (m *Message) Remaining(now ident.SteadyTime) entry.Expiry {
 	return m.Expiry - entry.Expiry(m.Age(now)/time.Second)
 }
 
-// Detach copies m, so that keeping it does not keep its whole batch in memory.
+// Detach copies m, so that keeping it does not keep its whole batch in memory. A payload that is
+// larger than a batch is shared, since little else goes with it.
 func (m *Message) Detach() *Message {
 	detached := *m
-	detached.Properties, detached.Payload = bytes.Clone(m.Properties), bytes.Clone(m.Payload)
+	detached.Properties = bytes.Clone(m.Properties)
+	if len(m.Payload) <= limits.BatchBytes {
+		detached.Payload = bytes.Clone(m.Payload)
+	}
 	return &detached
 }
 

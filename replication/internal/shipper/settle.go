@@ -3,6 +3,8 @@ package shipper
 import (
 	"bytes"
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -104,6 +106,11 @@ func stranded(sealed state.Origin, entries source) source {
 				return nil
 			}
 			e, err := entry.Decode(encoded, sealed.Incarnation)
+			if a, inPieces := e.Op.(*entry.Assemble); inPieces && !a.Publish.AwaitsQuorum {
+				if e.Op, err = entries.whole(a, seq); err == nil {
+					encoded = e.Append(nil)
+				}
+			}
 			if err != nil {
 				return err
 			}
@@ -116,6 +123,33 @@ func stranded(sealed state.Origin, entries source) source {
 			return visit(renumbered, encoded)
 		})
 	}
+}
+
+var errEnough = errors.New("no further entry is wanted")
+
+// whole returns the publish that the entry at seq assembles, with its payload, or entry.Missing if
+// a piece is gone. The seal has dropped the pieces that were applied, and those have no numbers
+// in the successor, so the message is rescued as one entry.
+func (entries source) whole(a *entry.Assemble, seq ident.Seq) (entry.Op, error) {
+	publish, size := a.Publish, -1
+	err := entries(a.Start-1, func(at ident.Seq, encoded []byte) error {
+		if at >= seq {
+			return errEnough
+		}
+		e, err := entry.Decode(encoded, 0)
+		if p, ok := e.Op.(*entry.Piece); ok && p.Start == a.Start {
+			size = int(p.Size)
+			publish.Payload = append(slices.Grow(publish.Payload, size-len(publish.Payload)), p.Data...)
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, errEnough) {
+		return nil, err
+	}
+	if len(publish.Payload) != size {
+		return new(entry.Missing), nil
+	}
+	return &publish, nil
 }
 
 // survey counts the entries that are not blank, and finds the last of them.

@@ -155,6 +155,10 @@ func (db *DB) Set(key, value []byte) {
 	}
 }
 
+// SetTransient is Set, or Delete if value is nil, but does not count in Unflushed. The caller
+// bounds these writes, and uses no other method to write their keys.
+func (db *DB) SetTransient(key, value []byte) { db.active.ReplaceOrInsert(item{string(key), value}) }
+
 // Delete removes key.
 func (db *DB) Delete(key []byte) { db.Set(key, nil) }
 

@@ -245,7 +245,8 @@ func (m *Machine) publishWill(s *session) error {
 		schema.PutTwin(m.tables, s.Epoch, schema.Twin{Position: m.meta.Head.Position + 1})
 	}
 	m.tally[state.PublishedWill]++
-	return m.record(e, will, e.Append(nil))
+	encoded := e.Append(nil)
+	return m.record(e, will, encoded[:len(encoded)-len(will.Payload)])
 }
 
 func (m *Machine) dropWill(s *session) {

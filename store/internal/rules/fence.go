@@ -34,14 +34,14 @@ func (m *Machine) cacheFence(client string, s state.Session) {
 }
 
 // publish logs a client's message, unless it is fenced or a repeat by its packet id or its number.
-func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encoded []byte) error {
+func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, head []byte) error {
 	if p.WillOf != nil {
 		if keep, err := m.takeIslandWill(e, p); !keep || err != nil {
 			return err
 		}
 	}
 	if !p.AwaitsQuorum {
-		return m.record(e, p, encoded)
+		return m.record(e, p, head)
 	}
 	f, err := m.fence(e.Client)
 	if err != nil {
@@ -70,7 +70,7 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encode
 		m.tally[state.RepeatedNumber]++
 		return nil
 	}
-	return m.record(e, p, encoded)
+	return m.record(e, p, head)
 }
 
 // releaseID is fenced aloud: after a PUBCOMP the client would use the id again,

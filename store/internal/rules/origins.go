@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -72,6 +73,12 @@ func (m *Machine) release(o *state.Origin) (uint64, error) {
 	return run.Count(), nil
 }
 
+// recordLost notes an entry that can never be applied, and tells a client that may be waiting for it.
+func (m *Machine) recordLost(o *state.Origin, seq ident.Seq) {
+	o.Lost = o.Lost.With(seq)
+	m.events = append(m.events, state.Fenced{Origin: o.Incarnation, Seq: seq})
+}
+
 // seal records what never came, releases what waited for it, and ends the
 // origin's connections.
 func (m *Machine) seal(s entry.Seal) error {
@@ -90,6 +97,7 @@ func (m *Machine) seal(s entry.Seal) error {
 			return err
 		}
 	}
+	m.dropStaged(o)
 	schema.PutOrigin(m.tables, o)
 	m.events = append(m.events, state.Sealed{Origin: o.Origin, Lost: slices.Clone(o.Lost)})
 	if s.Lingers {

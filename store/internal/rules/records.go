@@ -12,7 +12,8 @@ import (
 const chainPrime = 0x100000001b3
 
 // record logs a message and updates its topic's record, unless it expects another value.
-func (m *Machine) record(e entry.Entry, p *entry.Publish, encoded []byte) error {
+// head is the encoding of e up to its payload.
+func (m *Machine) record(e entry.Entry, p *entry.Publish, head []byte) error {
 	var (
 		value state.Value
 		msg   *state.Message
@@ -23,7 +24,7 @@ func (m *Machine) record(e entry.Entry, p *entry.Publish, encoded []byte) error 
 	}
 	if err == nil && (p.Expects == nil || *p.Expects == value.Stamp) {
 		msg = &state.Message{Publish: *p, Stamp: ident.Stamp{Version: e.Version, Origin: e.Epoch.Origin}, Client: e.Client}
-		err = m.logMessage(msg, value, encoded)
+		err = m.logMessage(msg, value, head)
 	}
 	if p.Confirm {
 		m.events = append(m.events, state.Written{Epoch: e.Epoch, Message: msg})
@@ -31,7 +32,7 @@ func (m *Machine) record(e entry.Entry, p *entry.Publish, encoded []byte) error 
 	return err
 }
 
-func (m *Machine) logMessage(msg *state.Message, value state.Value, encoded []byte) error {
+func (m *Machine) logMessage(msg *state.Message, value state.Value, entryHead []byte) error {
 	head := &m.meta.Head
 	head.Position++
 	msg.Position, msg.Time, msg.Jumps = head.Position, head.Time, head.Skipped.Jumps
@@ -51,10 +52,10 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, encoded []by
 		}
 	}
 
-	m.verdict = schema.AppendVerdict(m.verdict[:0], msg)
-	checksum, err := m.log.Append(m.verdict, encoded)
+	m.verdict = append(schema.AppendVerdict(m.verdict[:0], msg), entryHead...)
+	checksum, err := m.log.Append(m.verdict, msg.Payload)
 	m.meta.Chain = (m.meta.Chain ^ uint64(checksum)) * chainPrime
-	m.extendTail(entry.Size(framing + len(m.verdict) + len(encoded) + keys*(limits.KeyBytes+len(msg.Topic))))
+	m.extendTail(entry.Size(framing + len(m.verdict) + len(msg.Payload) + keys*(limits.KeyBytes+len(msg.Topic))))
 	m.events = append(m.events, msg)
 	m.tally[state.Logged]++
 	return err

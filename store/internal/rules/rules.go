@@ -21,6 +21,7 @@ import (
 type Tables interface {
 	schema.Reader
 	schema.Writer
+	schema.TransientWriter
 }
 
 // Topics indexes messages by topic, and knows which are late.
@@ -51,6 +52,9 @@ type Machine struct {
 	// originsChanged means that there may be more sealed origins in memory than are kept.
 	originsChanged bool
 	peekErr        error
+	// payloads has each origin's staged pieces in one buffer, which the tables' rows point into. A
+	// message is thus put together a piece at a time, and no commit has to copy all of it.
+	payloads map[ident.Incarnation][]byte
 	// fences spares a publish from reading its session. It holds connected sessions only.
 	fences map[string]fence
 
@@ -85,9 +89,10 @@ func New(tables Tables, topics Topics, log Log) (*Machine, error) {
 	meta.Head.Skipped = skips.Total()
 	m := &Machine{
 		tables: tables, topics: topics, log: log, meta: meta, skips: skips,
-		origins: map[ident.Incarnation]*state.Origin{},
-		fences:  map[string]fence{},
-		touched: map[string]*group{},
+		origins:  map[ident.Incarnation]*state.Origin{},
+		payloads: map[ident.Incarnation][]byte{},
+		fences:   map[string]fence{},
+		touched:  map[string]*group{},
 	}
 	for _, o := range origins {
 		m.origins[o.Incarnation] = o
@@ -177,11 +182,14 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 	}
 	switch op := e.Op.(type) {
 	case *entry.Missing:
-		o.Lost = o.Lost.With(seq)
-		m.events = append(m.events, state.Fenced{Origin: o.Incarnation, Seq: seq}) // a client may be waiting for it
+		m.recordLost(o, seq)
 		return nil
 	case *entry.Publish:
-		return m.publish(e, op, seq, encoded)
+		return m.publish(e, op, seq, encoded[:len(encoded)-len(op.Payload)])
+	case *entry.Piece:
+		return m.stage(o, op)
+	case *entry.Assemble:
+		return m.assemble(o, e, op, seq)
 	case *entry.Release:
 		return m.releaseID(e, op, seq)
 	case *entry.Pulse:

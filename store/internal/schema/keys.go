@@ -24,6 +24,7 @@ const (
 	tableRef          = 'r' // topic, stamp, position of a late message
 	tableOrigin       = 'o' // incarnation → origin
 	tableHeld         = 'h' // incarnation, seq → entry in the gap buffer
+	tablePiece        = 'a' // incarnation, number → staged piece of a payload, from rules level 2
 	tableSession      = 's' // client → session
 	tableSubscription = 'u' // client, pattern → subscription
 	tableConnection   = 'c' // incarnation, client of a connected session

@@ -10,7 +10,7 @@ import (
 
 // PutOrigin writes an origin.
 func PutOrigin(db Writer, o *state.Origin) {
-	b := wire.AppendFlags(make([]byte, 0, 64), o.Sealed, o.Absent, o.LocalAck)
+	b := wire.AppendFlags(make([]byte, 0, 64), o.Sealed, o.Absent, o.LocalAck, o.Staged.Size > 0)
 	b = wire.AppendBytes(b, o.Node)
 	b = wire.AppendWord(b, o.Incarnation)
 	b = wire.AppendUint(b, o.Mark)
@@ -20,7 +20,11 @@ func PutOrigin(db Writer, o *state.Origin) {
 	b = wire.AppendUint(b, o.HeldBytes)
 	b = wire.AppendList(b, o.Lost, appendRange)
 	b = wire.AppendUint(b, o.Duplicates)
-	db.Set(originKey(tableOrigin, o.Incarnation), wire.AppendUint(b, o.Refused))
+	b = wire.AppendUint(b, o.Refused)
+	if s := o.Staged; s.Size > 0 { // never below rules level 2
+		b = wire.AppendUint(wire.AppendUint(wire.AppendUint(wire.AppendUint(b, s.Start), s.Size), s.Pieces), s.Bytes)
+	}
+	db.Set(originKey(tableOrigin, o.Incarnation), b)
 }
 
 // GetOrigin reads an origin, which is zero if it is unknown.
@@ -33,7 +37,8 @@ func Origins(db Reader) ([]*state.Origin, error) { return all(db, []byte{tableOr
 
 func readOrigin(r *wire.Reader) *state.Origin {
 	o := new(state.Origin)
-	r.Flags(&o.Sealed, &o.Absent, &o.LocalAck)
+	var stages bool
+	r.Flags(&o.Sealed, &o.Absent, &o.LocalAck, &stages)
 	o.Node = r.Text()
 	o.Incarnation = wire.Word[ident.Incarnation](r)
 	o.Mark = wire.Uint[ident.Seq](r)
@@ -44,6 +49,9 @@ func readOrigin(r *wire.Reader) *state.Origin {
 	o.Lost = wire.List(r, readRange)
 	o.Duplicates = wire.Uint[uint64](r)
 	o.Refused = wire.Uint[uint64](r)
+	if stages {
+		o.Staged = state.Staged{Start: wire.Uint[ident.Seq](r), Size: wire.Uint[uint32](r), Pieces: wire.Uint[uint32](r), Bytes: wire.Uint[uint32](r)}
+	}
 	return o
 }
 

@@ -45,7 +45,8 @@ func (r *Reader) Close() {
 func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, error) {
 	for _, held := range r.held {
 		if from >= held.from && from < held.next() {
-			return [][]byte{held.body(from)}, nil
+			body, err := r.Shared(from, held.size(from), func() ([]byte, error) { return held.body(from), nil })
+			return [][]byte{body}, err
 		}
 	}
 	return r.read(from, r.onDisk(through), maxBytes, r.Shared)

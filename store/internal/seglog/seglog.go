@@ -49,7 +49,7 @@ type Log struct {
 	mu       sync.Mutex
 	firsts   []ident.Position
 	unsynced []*segment // oldest first; the last is open for writing
-	// held has the records that found the disk full, and any after them, oldest first.
+	// held has the records that are large or found the disk full, and any after them, oldest first.
 	held []run
 
 	dirty atomic.Int64

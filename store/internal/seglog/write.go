@@ -4,9 +4,11 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"io/fs"
+	"slices"
 
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
@@ -15,24 +17,34 @@ type run struct {
 	segment, from    ident.Position
 	at               int64 // where the records start in the segment
 	records, offsets []byte
+	// tail is the end of the last record, if that was too large to copy into records.
+	tail []byte
 }
 
 // next is the position after the run, and end the offset.
 func (r *run) next() ident.Position { return r.from + ident.Position(len(r.offsets)/offsetSize) }
-func (r *run) end() int64           { return r.at + int64(len(r.records)) }
+func (r *run) end() int64           { return r.at + int64(len(r.records)+len(r.tail)) }
+
+// endOf is where the record at p ends, counted from the start of the run.
+func (r *run) endOf(p ident.Position) int64 {
+	if p < r.from {
+		return 0
+	}
+	return int64(binary.BigEndian.Uint32(r.offsets[(p-r.from)*offsetSize:])) - r.at
+}
+
+func (r *run) size(p ident.Position) int64 { return r.endOf(p) - r.endOf(p-1) }
 
 func (r *run) body(p ident.Position) []byte {
-	endOf := func(p ident.Position) int64 {
-		return int64(binary.BigEndian.Uint32(r.offsets[(p-r.from)*offsetSize:])) - r.at
+	start, end := r.endOf(p-1)+headerSize, r.endOf(p)
+	if end > int64(len(r.records)) {
+		return slices.Concat(r.records[start:], r.tail)
 	}
-	if p == r.from {
-		return r.records[headerSize:endOf(p)]
-	}
-	return r.records[endOf(p-1)+headerSize : endOf(p)]
+	return r.records[start:end]
 }
 
 // Append buffers the record at the next position, whose body is head and then
-// tail, and returns its checksum.
+// tail, and returns its checksum. A tail of over a page is not copied, so it must not change.
 func (l *Log) Append(head, tail []byte) (uint32, error) {
 	b := &l.buffered
 	if b.end() >= l.segmentBytes {
@@ -44,10 +56,20 @@ func (l *Log) Append(head, tail []byte) (uint32, error) {
 	l.last++
 	start := len(b.records)
 	b.records = binary.BigEndian.AppendUint64(b.records, uint64(len(head)+len(tail))<<32)
-	b.records = append(append(b.records, head...), tail...)
+	if b.records = append(b.records, head...); len(tail) > limits.PageBytes {
+		b.tail = tail
+	} else {
+		b.records = append(b.records, tail...)
+	}
 	sum := checksum(l.last, b.records[start+headerSize:])
+	if b.tail != nil {
+		sum = crc32.Update(sum, wire.Castagnoli, b.tail)
+	}
 	binary.BigEndian.PutUint32(b.records[start+4:], sum)
 	b.offsets = binary.BigEndian.AppendUint32(b.offsets, uint32(b.end()))
+	if b.tail != nil {
+		return sum, l.Write()
+	}
 	return sum, nil
 }
 
@@ -58,16 +80,16 @@ func checksum(p ident.Position, body []byte) uint32 {
 
 // Write hands the buffered records to the file system, which makes them readable. If the disk
 // is full it holds them in memory, where they can be read too, so that the writer can wait
-// for space, with Drain, where that holds up nobody else.
+// for space, with Drain, where that holds up nobody else. It leaves a large record to Drain too.
 func (l *Log) Write() error {
 	b := l.buffered
 	if l.own.Close(); len(b.offsets) == 0 {
 		return nil
 	}
 	l.buffered = run{segment: b.segment, from: b.next(), at: b.end()}
-	if _, holding := l.oldestHeld(); !holding {
+	if _, holding := l.oldestHeld(); !holding && b.tail == nil {
 		if err := l.write(b); !fsutil.IsFull(err) {
-			if cap(b.records) <= 1<<20 { // one huge message must not keep its memory
+			if cap(b.records) <= 1<<20 { // one huge commit must not keep its memory
 				l.buffered.records, l.buffered.offsets = b.records[:0], b.offsets[:0]
 			}
 			return err
@@ -118,7 +140,12 @@ func (l *Log) write(r run) error {
 	if _, err := s.records.WriteAt(r.records, r.at); err != nil {
 		return err
 	}
-	l.dirty.Add(int64(len(r.records)))
+	if r.tail != nil {
+		if _, err := s.records.WriteAt(r.tail, r.at+int64(len(r.records))); err != nil {
+			return err
+		}
+	}
+	l.dirty.Add(r.end() - r.at)
 	_, err := s.offsets.WriteAt(r.offsets, int64(r.from-r.segment)*offsetSize)
 	return err
 }
