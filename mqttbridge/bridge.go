@@ -23,6 +23,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/access"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
@@ -34,6 +35,9 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/store"
 )
+
+// Clients cause most warnings, and must not be able to make a load of the log.
+const warningBurst, warningsPerSecond = 100, 10
 
 // Config sets up a Bridge.
 type Config struct {
@@ -86,6 +90,7 @@ func Serve(config Config) (*Bridge, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.Logger = accept.LimitWarnings(config.Logger, warningBurst, warningsPerSecond)
 	b := &Bridge{
 		server: server,
 		broker: &conn.Broker{

@@ -1,11 +1,9 @@
 package node
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
-	"log"
 	"log/slog"
 	"net"
 	"net/http"
@@ -22,26 +20,19 @@ const lastWords = time.Second
 
 func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
 	var serving sync.WaitGroup
-	handshakes := accept.NewHandshakeLog(logger, "")
 	server := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    limits.HeaderBytes,
-		ErrorLog:          log.New(serverLog{logger}, "", 0),
+		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 		ConnContext:       httpapi.WithSocket,
 		// Server.Close does not wait for its connections' goroutines.
-		ConnState: func(conn net.Conn, state http.ConnState) {
+		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
 				serving.Add(1)
 			case http.StateClosed, http.StateHijacked:
-				// A second Handshake only returns the outcome of the first.
-				if secure, ok := conn.(*tls.Conn); ok {
-					if err := secure.Handshake(); err != nil {
-						handshakes.Failed(conn, err)
-					}
-				}
 				serving.Done()
 			default:
 			}
@@ -50,7 +41,7 @@ func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
 	listeners := []net.Listener{n.listeners["http"]}
 	if bound := n.listeners["https"]; bound != nil {
 		web := forHTTPS(n.tlsFor(func(c *credentials) *tls.Config { return c.httpTLS }))
-		listeners = append(listeners, tls.NewListener(accept.Watched(bound), web))
+		listeners = append(listeners, httpsListener{accept.Watched(bound), web, accept.NewHandshakeLog(logger, "")})
 	}
 	for _, listener := range listeners {
 		serving.Go(func() {
@@ -66,33 +57,4 @@ func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
 		_ = server.Shutdown(ctx) // Close deals with whoever is left
 		return server.Close()
 	})
-}
-
-// serverLog takes the HTTP server's complaints. Those of TLS handshakes have no limit on their rate,
-// so they are left to the HandshakeLog.
-type serverLog struct{ logger *slog.Logger }
-
-func (l serverLog) Write(line []byte) (int, error) {
-	level := slog.LevelWarn
-	if bytes.HasPrefix(line, []byte("http: TLS handshake error")) {
-		level = slog.LevelDebug
-	}
-	l.logger.Log(context.Background(), level, string(bytes.TrimSpace(line)))
-	return len(line), nil
-}
-
-// forHTTPS rules out old versions of TLS, and HTTP/2, whose streams would get past the limit on
-// sockets. A configuration that is chosen for one client replaces the whole, so it needs the same.
-func forHTTPS(config *tls.Config) *tls.Config {
-	if config = config.Clone(); config == nil {
-		return nil
-	}
-	config.NextProtos, config.MinVersion = nil, max(config.MinVersion, tls.VersionTLS12)
-	if choose := config.GetConfigForClient; choose != nil {
-		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			chosen, err := choose(hello)
-			return forHTTPS(chosen), err
-		}
-	}
-	return config
 }

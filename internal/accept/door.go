@@ -2,6 +2,7 @@ package accept
 
 import (
 	"container/list"
+	"context"
 	"net"
 	"sync"
 	"time"
@@ -17,6 +18,8 @@ type Door struct {
 	maxSockets, maxStrangers int
 	grace                    time.Duration
 	accepted, expelled       meter.Counter
+	// handshakes bounds the processor time that the strangers get.
+	handshakes *Queue
 
 	mu        sync.Mutex
 	sockets   int
@@ -26,7 +29,7 @@ type Door struct {
 
 // NewDoor returns a Door at which a stranger keeps its place for grace, whoever else waits.
 func NewDoor(maxSockets, maxStrangers int, grace time.Duration) *Door {
-	return &Door{maxSockets: maxSockets, maxStrangers: maxStrangers, grace: grace}
+	return &Door{maxSockets: maxSockets, maxStrangers: maxStrangers, grace: grace, handshakes: newHandshakeQueue()}
 }
 
 // Load is how the Door stands now.
@@ -36,25 +39,26 @@ func (d *Door) Load() meter.Door {
 	return meter.Door{
 		Sockets:   meter.Queue{Depth: d.sockets, Limit: d.maxSockets},
 		Strangers: meter.Queue{Depth: d.strangers.Len(), Limit: d.maxStrangers},
-		Accepted:  d.accepted.Load(), Expelled: d.expelled.Load(),
+		Accepted:  d.accepted.Load(), Expelled: d.expelled.Load(), Handshakes: d.handshakes.Load(),
 	}
 }
 
 // Guard returns a listener whose Accept waits while there is no room.
 func (d *Door) Guard(l net.Listener) net.Listener {
-	closed := make(chan struct{})
-	return &guarded{Listener: l, door: d, closed: closed, markClosed: sync.OnceFunc(func() { close(closed) })}
+	open, cancel := context.WithCancelCause(context.Background())
+	return &guarded{Listener: l, door: d, open: open, markClosed: cancel}
 }
 
 type guarded struct {
 	net.Listener
-	door       *Door
-	closed     chan struct{}
-	markClosed func()
+	door *Door
+	// open ends when the listener is closed.
+	open       context.Context
+	markClosed context.CancelCauseFunc
 }
 
 func (l *guarded) Close() error {
-	l.markClosed()
+	l.markClosed(net.ErrClosed)
 	return l.Listener.Close()
 }
 
@@ -63,7 +67,7 @@ func (l *guarded) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	for g := (&guest{Conn: socket, door: l.door}); ; {
+	for g := (&guest{Conn: socket, listener: l}); ; {
 		changed, oldest := l.door.enter(g)
 		if changed == nil {
 			return g, nil
@@ -76,7 +80,7 @@ func (l *guarded) Accept() (net.Conn, error) {
 		case <-changed:
 		case <-overdue:
 			oldest.expel()
-		case <-l.closed:
+		case <-l.open.Done():
 			_ = socket.Close()
 			return nil, net.ErrClosed
 		}
@@ -101,8 +105,8 @@ func (d *Door) enter(g *guest) (changed <-chan struct{}, oldest *guest) {
 
 type guest struct {
 	net.Conn
-	door *Door
-	came time.Time
+	listener *guarded
+	came     time.Time
 
 	// Guarded by the door's lock. place is nil once it is no stranger.
 	place *list.Element
@@ -118,7 +122,7 @@ func Know(conn net.Conn) {
 
 // settle reports whether g was a stranger until now.
 func (g *guest) settle(leaves bool) (wasStranger bool) {
-	d := g.door
+	d := g.listener.door
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if wasStranger = g.place != nil; wasStranger {
@@ -134,7 +138,7 @@ func (g *guest) settle(leaves bool) (wasStranger bool) {
 
 func (g *guest) expel() {
 	if g.settle(false) {
-		g.door.expelled.Add(1)
+		g.listener.door.expelled.Add(1)
 		_ = g.Close() // its owner finds out, and closes it again
 	}
 }

@@ -24,13 +24,11 @@ type HandshakeLog struct {
 	logger *slog.Logger
 	// cipherAdvice is what to do about a client that shares no cipher suite with the listener.
 	cipherAdvice string
-	warnings     *rate.Limiter
-	suppressed   atomic.Int64
 }
 
 // NewHandshakeLog returns a log that adds cipherAdvice, if there is any, where no cipher suite is shared.
 func NewHandshakeLog(logger *slog.Logger, cipherAdvice string) *HandshakeLog {
-	return &HandshakeLog{logger: logger, cipherAdvice: cipherAdvice, warnings: rate.NewLimiter(rate.Every(handshakeWarningInterval), handshakeWarningBurst)}
+	return &HandshakeLog{logger: LimitWarnings(logger, handshakeWarningBurst, rate.Every(handshakeWarningInterval)), cipherAdvice: cipherAdvice}
 }
 
 // Watched returns a listener to put under TLS, so that Failed can tell whether a client has sent anything.
@@ -40,20 +38,12 @@ func Watched(l net.Listener) net.Listener { return watchedListener{l} }
 func (h *HandshakeLog) Failed(conn net.Conn, err error) {
 	const message = "a TLS handshake failed"
 	details := []any{"from", conn.RemoteAddr().String(), "to", conn.LocalAddr().String(), "error", err}
-	if socket, ok := Beneath[*watchedConn](conn); ok && !socket.hasSent.Load() {
-		h.logger.Debug(message, details...)
-		return
-	}
-	if !h.warnings.Allow() {
-		h.suppressed.Add(1)
+	if socket, ok := Beneath[*watchedConn](conn); ok && !socket.hasSent.Load() || errors.Is(err, ErrGone) {
 		h.logger.Debug(message, details...)
 		return
 	}
 	if advice := h.advice(err); advice != "" {
 		details = append(details, "advice", advice)
-	}
-	if count := h.suppressed.Swap(0); count > 0 {
-		details = append(details, "suppressed", count)
 	}
 	h.logger.Warn(message, details...)
 }
@@ -69,6 +59,8 @@ func (h *HandshakeLog) advice(err error) string {
 		return "the client does not use TLS, and this port does"
 	case strings.Contains(text, "bad record MAC"): // OpenSSL does not encrypt its refusal, and TLS 1.3 then reads it so.
 		return "the client may not trust this node's certificate"
+	case errors.Is(err, ErrBusy):
+		return "more clients are connecting than this node has processor time for: they can try again, and an ECDSA key costs less than an RSA one"
 	case errors.Is(err, io.EOF):
 		return "the client hung up: it may not trust this node's certificate, or may have run out of memory"
 	}

@@ -146,6 +146,10 @@ const (
 	SmallPacketBytes = 16 * KiB
 	// SpareWriters bounds the goroutines that are kept for the next connection with something to send.
 	SpareWriters = 256
+	// BlockedHandshakes bounds the TLS handshakes that go on without a slot, since they have held one for long.
+	BlockedHandshakes = 16
+	// ConnectsInFlight bounds a node's connects that are on their way through the log.
+	ConnectsInFlight = 256
 	// HashingBytes bounds the memory of the password checks under way.
 	HashingBytes = 256 * MiB
 	// RulesFileBytes bounds a file of passwords, ACLs, keys or certificates.

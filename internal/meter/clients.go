@@ -73,6 +73,7 @@ type Load struct {
 	Inbound, Greetings           Queue
 	InboundWaits, GreetingsWaits uint64
 	Hub                          Hub
+	Passwords, Connects          Admission
 }
 
 // Hub is how the dispatcher stands.
@@ -87,4 +88,12 @@ type Hub struct {
 type Door struct {
 	Sockets, Strangers Queue
 	Accepted, Expelled uint64
+	Handshakes         Admission
+}
+
+// Admission is how one kind of work stands that is done for clients before they are connected.
+type Admission struct {
+	Running, Waiting int
+	// Busy counts the clients that were refused since their wait was too long, and Abandoned those that gave up first.
+	Busy, Abandoned uint64
 }

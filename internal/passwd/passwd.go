@@ -115,6 +115,20 @@ func (f *File) Inherit(old *File) {
 	}
 }
 
+func (u *user) quickHash(password string) [sha256.Size]byte {
+	return sha256.Sum256(slices.Concat(u.hash.salt, []byte(password)))
+}
+
+func (u *user) hasPassed(password string) bool {
+	quick, passed := u.quickHash(password), u.passed.Load()
+	return passed != nil && subtle.ConstantTimeCompare(passed[:], quick[:]) == 1
+}
+
+// HasPassed reports whether Check has accepted this password of this user before, and so would at once.
+func (f *File) HasPassed(name, password string) bool {
+	return f.Has(name) && f.users[name].hasPassed(password)
+}
+
 // Hasher bounds the memory of the checks under way, and leaves half the cores to other work.
 type Hasher struct {
 	memory *semaphore.Weighted
@@ -136,12 +150,7 @@ func (h *Hasher) Check(ctx context.Context, f *File, name, password string) erro
 	if !known {
 		u = &user{hash: f.decoy}
 	}
-	quick := sha256.Sum256(slices.Concat(u.hash.salt, []byte(password)))
-	hasPassed := func() bool {
-		passed := u.passed.Load()
-		return passed != nil && subtle.ConstantTimeCompare(passed[:], quick[:]) == 1
-	}
-	if hasPassed() {
+	if u.hasPassed(password) {
 		return nil
 	}
 	weight := max(h.share, int64(u.hash.memory)*limits.KiB)
@@ -150,9 +159,9 @@ func (h *Hasher) Check(ctx context.Context, f *File, name, password string) erro
 	}
 	defer h.memory.Release(weight)
 	// A fleet with one user name comes all at once.
-	if !hasPassed() && !u.hash.matches(password) || !known {
+	if !u.hasPassed(password) && !u.hash.matches(password) || !known {
 		return ErrWrong
 	}
-	u.passed.Store(&quick)
+	u.passed.Store(new(u.quickHash(password)))
 	return nil
 }

@@ -17,10 +17,24 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 )
 
-// admitWait is how long a password may wait for its turn to be checked.
+// admitWait is how long the check of a client's credentials may take, with its waits.
 const admitWait = 10 * time.Second
 
-var errBusy = codec.Because(packets.ErrServerBusy, "this node has too many passwords to check")
+var errBusy = codec.Because(packets.ErrServerBusy, "this node has more clients connecting than it can take in time: try again")
+
+// whyNoTurn words the errors of an accept.Queue for the client, and leaves any other as it is.
+func whyNoTurn(err error) error {
+	switch {
+	case errors.Is(err, accept.ErrBusy):
+		return errBusy
+	case errors.Is(err, accept.ErrGone):
+		return errClientLeft
+	}
+	return err
+}
+
+// hasGivenUp reports whether the client has closed, with nothing after its CONNECT. It does not wait for the client.
+func (c *conn) hasGivenUp() bool { return accept.HasHungUp(c.socket) && !c.stillWanted(true) }
 
 func forbidden(format string, args ...any) packets.Code {
 	return codec.Because(packets.ErrNotAuthorized, fmt.Sprintf(format, args...))
@@ -36,19 +50,26 @@ func notInGroup(pattern string) packets.Code {
 
 // admit gives the connection its pass, and one of the node's seats.
 func (c *conn) admit(pk *codec.Packet) (err error) {
+	if limit := c.Limits.Connections; limit > 0 && c.seats.taken.Load() >= int64(limit) {
+		return c.noSeat() // To check its credentials first would be wasted work.
+	}
 	defer time.AfterFunc(admitWait, func() { c.end(errBusy) }).Stop()
-	arrival := gate.Arrival{Listener: c.listener, Socket: c.socket, Client: c.client, Connect: &pk.Packet, Review: c.review}
+	arrival := gate.Arrival{Listener: c.listener, Socket: c.socket, Client: c.client, Connect: &pk.Packet, Gone: c.hasGivenUp, Review: c.review}
 	c.Meters.Logins.Add(1)
 	c.pass, err = c.Gate.Admit(c.ctx, arrival)
 	if c.Meters.Logins.Add(-1); err != nil {
 		c.user = c.Gate.KnownUser(&pk.Packet)
-		return err
+		return whyNoTurn(err)
 	}
 	if c.user, c.seated = c.pass.User, c.seats.take(c.Limits.Connections); !c.seated {
-		return overLimit("this node has its limit of %d connections (--max-connections)", c.Limits.Connections)
+		return c.noSeat()
 	}
 	accept.Know(c.socket)
 	return nil
+}
+
+func (c *conn) noSeat() error {
+	return overLimit("this node has its limit of %d connections (--max-connections)", c.Limits.Connections)
 }
 
 // dismiss undoes admit.

@@ -22,9 +22,10 @@ import (
 
 // Gate is safe for concurrent use, but for two calls of Reload at once.
 type Gate struct {
-	hooks  *Hooks
-	hasher *passwd.Hasher
-	rules  atomic.Pointer[access.Rules]
+	hooks     *Hooks
+	hasher    *passwd.Hasher
+	passwords *accept.Queue
+	rules     atomic.Pointer[access.Rules]
 
 	// mu orders a new pass and a change of the rules.
 	mu       sync.Mutex
@@ -34,7 +35,7 @@ type Gate struct {
 
 // New returns a gate that goes by rules and hooks.
 func New(rules *access.Rules, hooks *Hooks) *Gate {
-	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passes: map[*Pass]struct{}{}}
+	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: newPasswordQueue(), passes: map[*Pass]struct{}{}}
 	g.rules.Store(rules)
 	return g
 }
@@ -46,11 +47,13 @@ type Arrival struct {
 	// Client is its own id, or the one that it is assigned.
 	Client  string
 	Connect *packets.Packet
+	// Gone, which may be nil, reports whether the client has given up.
+	Gone func() bool
 	// Review is told that the pass no longer holds or, with nil, that its rights may have changed.
 	Review func(verdict error)
 }
 
-// Admit returns a pass, which must be closed. An error is a packets.Code, or the cause of ctx.
+// Admit returns a pass, which must be closed. An error is a packets.Code, accept.ErrBusy, accept.ErrGone or the cause of ctx.
 func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
 	p := &Pass{
 		gate: g, client: a.Client, review: a.Review,
@@ -66,7 +69,7 @@ func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
 	}
 	for {
 		rules := g.rules.Load()
-		if p.identity, err = p.identify(ctx, rules, g.hasher.Check); err != nil {
+		if p.identity, err = p.identify(ctx, rules, loginChecker{g, a}); err != nil {
 			p.hooked.disconnect(err, true)
 			return nil, err
 		}
@@ -131,7 +134,7 @@ func (g *Gate) Reload(ctx context.Context, rules *access.Rules) {
 		p.setRights(rules)
 	}
 	var slow []*Pass
-	check := g.rechecker()
+	check := reloadChecker{g.hasher, map[[2]string]bool{}}
 	for _, p := range passes {
 		if p.byHook || rules.Passwords.Rehashed(old.Passwords, p.name) {
 			slow = append(slow, p)

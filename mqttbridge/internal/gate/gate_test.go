@@ -61,10 +61,11 @@ func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			const fleet = 10_000 // minutes of Argon2
+			socket, _ := net.Pipe()
 			g, judged := gate.New(rules(passwd.PBKDF2, "fleet", "old"), new(gate.Hooks)), 0
 			connect := &packets.Packet{Connect: packets.ConnectParams{Username: []byte("fleet"), Password: []byte("old")}}
 			for range fleet {
-				if _, err := g.Admit(t.Context(), gate.Arrival{Connect: connect, Review: func(verdict error) {
+				if _, err := g.Admit(t.Context(), gate.Arrival{Socket: socket, Connect: connect, Review: func(verdict error) {
 					if (verdict != nil) == c.revoked {
 						judged++
 					}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/access"
 	"github.com/braidmq/braidmq/internal/clientcert"
 	"github.com/braidmq/braidmq/internal/passwd"
@@ -31,36 +32,24 @@ type identity struct {
 	byPassword, byHook bool
 }
 
-// checker is passwd.Hasher.Check, or stands in for it.
-type checker func(ctx context.Context, f *passwd.File, name, password string) error
-
-// rechecker is for one reload. A fleet with one password costs it one hash, and a user who is
-// gone none: those clients learn nothing from the time that it takes.
-func (g *Gate) rechecker() checker {
-	refused := map[[2]string]bool{}
-	return func(ctx context.Context, f *passwd.File, name, password string) error {
-		if !f.Has(name) || refused[[2]string{name, password}] {
-			return passwd.ErrWrong
-		}
-		err := g.hasher.Check(ctx, f, name, password)
-		if errors.Is(err, passwd.ErrWrong) {
-			refused[[2]string{name, password}] = true
-		}
-		return err
-	}
-}
-
 func wrong(cause error) error { return codec.Because(packets.ErrBadUsernameOrPassword, cause.Error()) }
 
 // identify checks every credential of a client that is logging in.
 func (p *Pass) identify(ctx context.Context, rules *access.Rules, check checker) (identity, error) {
-	expires, err := p.checkCertificate(rules)
-	if err != nil {
+	expires, err := p.checkCertificate(ctx, rules, check)
+	if isUnjudged(ctx, err) {
+		return identity{}, err
+	} else if err != nil {
 		return identity{}, notAuthorized(err)
 	}
 	id, err := p.findUser(ctx, rules, check)
 	id.expires.certificate = expires
 	return id, err
+}
+
+// isUnjudged reports whether a check has failed for lack of a turn, which says nothing of the credential.
+func isUnjudged(ctx context.Context, err error) bool {
+	return err != nil && (errors.Is(err, accept.ErrBusy) || errors.Is(err, accept.ErrGone) || ctx.Err() != nil)
 }
 
 func notAuthorized(cause error) error { return codec.Because(packets.ErrNotAuthorized, cause.Error()) }
@@ -70,11 +59,12 @@ func (p *Pass) showsCertificate(rules *access.Rules) bool {
 }
 
 // checkCertificate returns when the client's certificate expires, or zero if it has none that counts.
-func (p *Pass) checkCertificate(rules *access.Rules) (time.Time, error) {
+func (p *Pass) checkCertificate(ctx context.Context, rules *access.Rules, check checker) (expires time.Time, verdict error) {
 	if !p.showsCertificate(rules) {
 		return p.handshakeExpires, nil
 	}
-	return rules.Certificates.Verify(p.chain, time.Now())
+	err := check.signature(ctx, func() { expires, verdict = rules.Certificates.Verify(p.chain, time.Now()) })
+	return expires, cmp.Or(err, verdict)
 }
 
 // findUser goes by the password wherever the node checks passwords, and by the certificate's
@@ -102,11 +92,12 @@ func (p *Pass) findUser(ctx context.Context, rules *access.Rules, check checker)
 func (p *Pass) checkPassword(ctx context.Context, rules *access.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
-		user, expires, err := rules.Tokens.Verify(p.password, time.Now())
-		if err == nil {
-			return identity{User: user, expires: expiry{token: expires}}, nil
-		} else if !errors.Is(err, webtoken.ErrNotAToken) {
-			badToken = err
+		var id identity
+		verify := func() { id.User, id.expires.token, badToken = rules.Tokens.Verify(p.password, time.Now()) }
+		if err := check.signature(ctx, verify); err != nil || badToken == nil {
+			return id, err
+		} else if errors.Is(badToken, webtoken.ErrNotAToken) {
+			badToken = nil
 		}
 	}
 	// A hook cannot overrule the file on one of the file's users.
@@ -123,7 +114,7 @@ func (p *Pass) checkPassword(ctx context.Context, rules *access.Rules, check che
 	case !hasCredentials:
 		return anonymous(rules)
 	}
-	err := check(ctx, rules.Passwords, p.name, p.password)
+	err := check.password(ctx, rules.Passwords, p.name, p.password)
 	if errors.Is(err, passwd.ErrWrong) {
 		err = wrong(cmp.Or(badToken, err))
 	}

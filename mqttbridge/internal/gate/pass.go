@@ -95,7 +95,7 @@ func (p *Pass) judgeAgain(ctx context.Context, rules, old *access.Rules, check c
 	if !p.gate.holds(p) || p.Revoked() {
 		return
 	}
-	expires, err := p.checkCertificate(rules)
+	expires, err := p.checkCertificate(ctx, rules, check)
 	// A list that has run out stops logins. It says nothing new of a client that is already in.
 	if errors.Is(err, clientcert.ErrOutOfDate) {
 		err = nil

@@ -32,8 +32,9 @@ func (l tlsListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &tlsConn{Conn: socket, secure: tls.Server(lent{socket}, l.config), failures: l.failures}
-	c.handshake = sync.OnceValue(c.shakeHands)
+	c := &tlsConn{Conn: socket, failures: l.failures}
+	secure, handshake := accept.TLSServer(lent{socket}, l.config)
+	c.secure, c.handshake = secure, sync.OnceValue(func() error { return c.afterHandshake(handshake()) })
 	return c, nil
 }
 
@@ -48,8 +49,8 @@ type tlsConn struct {
 	readBy, writeBy time.Time
 }
 
-func (c *tlsConn) shakeHands() error {
-	if err := c.secure.Handshake(); err != nil {
+func (c *tlsConn) afterHandshake(err error) error {
+	if err != nil {
 		c.failures.Failed(c.Conn, err)
 		return err
 	}

@@ -13,6 +13,17 @@ func (s scrape) door(name string, door meter.Door) {
 	s.gauge("strangers_limit", "The number at which the oldest makes way.", float64(door.Strangers.Limit), service)
 	s.counter("sockets_accepted_total", "Sockets that were let in.", door.Accepted, service)
 	s.counter("strangers_expelled_total", "Strangers that were closed to make way.", door.Expelled, service)
+	if name != "cluster" { // Its handshakes take no turns.
+		s.admission(name+"-handshakes", door.Handshakes)
+	}
+}
+
+func (s scrape) admission(name string, a meter.Admission) {
+	step := label{"step", name}
+	s.gauge("admission_running", "New clients that have their turn at a step of connecting.", float64(a.Running), step)
+	s.gauge("admission_waiting", "New clients that wait for that turn.", float64(a.Waiting), step)
+	s.counter("admission_refused_total", "New clients that were turned away, since their wait was too long.", a.Busy, step)
+	s.counter("admission_abandoned_total", "New clients that gave up while they waited.", a.Abandoned, step)
 }
 
 func (s scrape) connections(m *meter.Clients, load meter.Load) {
@@ -32,6 +43,8 @@ func (s scrape) connections(m *meter.Clients, load meter.Load) {
 	}
 	s.counter("refused_subscriptions_total", "Filters that a SUBACK has refused.", m.RefusedFilters.Load())
 
+	s.admission("passwords", load.Passwords)
+	s.admission("connects", load.Connects)
 	s.queue(inItems, "logins", meter.Queue{Depth: m.Logins.Load()})
 	s.queue(inItems, "replays", load.Replays)
 	s.queue(inBytes, "large-packets", load.Inbound)

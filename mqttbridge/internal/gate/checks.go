@@ -1,0 +1,79 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/fair"
+	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/passwd"
+)
+
+// checker does the parts of judging a client that cost processor time.
+type checker interface {
+	// password is passwd.Hasher.Check.
+	password(ctx context.Context, f *passwd.File, name, password string) error
+	// signature calls verify, unless it returns an error.
+	signature(ctx context.Context, verify func()) error
+}
+
+// newPasswordQueue is apart from the handshakes' queue, since one hash can take seconds.
+func newPasswordQueue() *accept.Queue {
+	return accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), Patience: 8 * time.Second})
+}
+
+// PasswordLoad is how the password checks of new clients stand.
+func (g *Gate) PasswordLoad() meter.Admission { return g.passwords.Load() }
+
+// loginChecker takes turns with the other clients that are logging in.
+type loginChecker struct {
+	gate    *Gate
+	arrival Arrival
+}
+
+func (c loginChecker) password(ctx context.Context, f *passwd.File, name, password string) error {
+	if f.HasPassed(name, password) {
+		return nil
+	}
+	turn, err := c.gate.passwords.Wait(ctx, accept.Request{From: c.arrival.Socket.RemoteAddr(), Gone: c.arrival.Gone})
+	if err != nil {
+		return err
+	}
+	defer turn.End()
+	return c.gate.hasher.Check(ctx, f, name, password)
+}
+
+func (c loginChecker) signature(ctx context.Context, verify func()) error {
+	turn, err := accept.SignatureTurn(ctx, c.arrival.Socket, c.arrival.Gone)
+	if err != nil {
+		return err
+	}
+	defer turn.End()
+	verify()
+	return nil
+}
+
+// reloadChecker is for one reload, which judges one client at a time. A fleet with one password costs it
+// one hash, and a user who is gone none: those clients learn nothing from the time that it takes.
+type reloadChecker struct {
+	hasher  *passwd.Hasher
+	refused map[[2]string]bool
+}
+
+func (c reloadChecker) password(ctx context.Context, f *passwd.File, name, password string) error {
+	if !f.Has(name) || c.refused[[2]string{name, password}] {
+		return passwd.ErrWrong
+	}
+	err := c.hasher.Check(ctx, f, name, password)
+	if errors.Is(err, passwd.ErrWrong) {
+		c.refused[[2]string{name, password}] = true
+	}
+	return err
+}
+
+func (reloadChecker) signature(_ context.Context, verify func()) error {
+	verify()
+	return nil
+}
