@@ -1,6 +1,7 @@
 // Package fair shares a scarce resource among clients, so that each pays for its own load.
 //
-// Queue is the order: start-time fair queueing, in which whoever has used least goes next.
+// Queue is the order: fair queueing, in which the request goes next that would end first if all
+// clients were served at once at the same pace.
 // Scheduler puts that order in front of a few slots of processor time.
 package fair
 
@@ -14,6 +15,8 @@ type Cost int64
 type Account struct {
 	// paidUntil is the virtual time before which the client has no claim to more.
 	paidUntil Cost
+	// lastTurn is what its last turn of a Scheduler took, and its next is expected to.
+	lastTurn Cost
 }
 
 // Queue orders those who wait. Its zero value is empty. It is not safe for concurrent use.
@@ -28,8 +31,8 @@ type Queue[T any] struct {
 type Waiter[T any] struct {
 	Value T
 
-	start   Cost
-	arrival uint64
+	start, finish Cost
+	arrival       uint64
 	// index is its place in the heap, or -1 once it has left.
 	index int
 }
@@ -42,7 +45,8 @@ func (q *Queue[T]) Len() int { return len(q.waiters) }
 func (q *Queue[T]) Push(a *Account, expected Cost, value T) *Waiter[T] {
 	q.arrived++
 	w := &Waiter[T]{Value: value, start: max(a.paidUntil, q.now), arrival: q.arrived}
-	a.paidUntil = w.start + expected
+	w.finish = w.start + expected
+	a.paidUntil = w.finish
 	heap.Push(&q.waiters, w)
 	return w
 }
@@ -60,7 +64,7 @@ func (q *Queue[T]) Pop(cost Cost) T {
 	w := heap.Pop(&q.waiters).(*Waiter[T])
 	// Time also moves by each one's share of the cost. Otherwise a steady stream of new
 	// clients would keep it still, and those who have used something would wait for ever.
-	q.now = max(q.now+cost/Cost(len(q.waiters)+1), w.start)
+	q.now = max(q.now, w.start, min(q.now+cost/Cost(len(q.waiters)+1), w.finish))
 	return w.Value
 }
 
@@ -73,8 +77,8 @@ func (q *Queue[T]) Remove(w *Waiter[T]) bool {
 	return true
 }
 
-// Charge adds what a waiter has cost beyond what was expected.
-func (a *Account) Charge(more Cost) { a.paidUntil += max(more, 0) }
+// Charge adds what a waiter has cost beyond what was expected. That may be negative.
+func (a *Account) Charge(more Cost) { a.paidUntil += more }
 
 type waiters[T any] []*Waiter[T]
 
@@ -82,7 +86,7 @@ func (ws waiters[T]) Len() int { return len(ws) }
 
 func (ws waiters[T]) Less(i, j int) bool {
 	a, b := ws[i], ws[j]
-	return a.start < b.start || a.start == b.start && a.arrival < b.arrival
+	return a.finish < b.finish || a.finish == b.finish && a.arrival < b.arrival
 }
 
 func (ws waiters[T]) Swap(i, j int) {

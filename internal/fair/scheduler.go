@@ -9,8 +9,12 @@ import (
 	"github.com/braidmq/braidmq/internal/meter"
 )
 
-// leastTurn is what even the shortest turn is charged.
-const leastTurn = Cost(50 * time.Microsecond)
+const (
+	// leastTurn is what even the shortest turn is charged.
+	leastTurn = Cost(50 * time.Microsecond)
+	// fullTurn is how long a turn lasts before Yield ends it.
+	fullTurn = time.Millisecond
+)
 
 // Scheduler lets a few pieces of work run at a time, and charges each client the time that its
 // work takes. A piece should be short, and must never wait for a client or for the cluster.
@@ -40,6 +44,7 @@ func (s *Scheduler) Waiting() int {
 type Turn struct {
 	scheduler *Scheduler
 	account   *Account
+	expected  Cost
 	began     time.Time
 }
 
@@ -51,24 +56,26 @@ func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
 		return Turn{}, false
 	}
 	s.free--
-	s.queue.Push(a, leastTurn, nil)
-	s.queue.Pop(leastTurn)
-	return Turn{s, a, time.Now()}, true
+	expected := max(a.lastTurn, leastTurn)
+	s.queue.Push(a, expected, nil)
+	s.queue.Pop(expected)
+	return Turn{s, a, expected, time.Now()}, true
 }
 
 // Wait begins a turn once it is the account's. It fails only if ctx ends while it waits.
 func (s *Scheduler) Wait(ctx context.Context, a *Account) (Turn, error) {
 	asked, granted := time.Now(), make(chan struct{})
 	s.mu.Lock()
-	waiter := s.queue.Push(a, leastTurn, granted)
+	expected := max(a.lastTurn, leastTurn)
+	waiter := s.queue.Push(a, expected, granted)
 	waits := s.free == 0
 	if !waits {
 		s.free--
-		s.queue.Pop(leastTurn)
+		s.queue.Pop(expected)
 	}
 	s.mu.Unlock()
 	if !waits {
-		return Turn{s, a, asked}, nil
+		return Turn{s, a, expected, asked}, nil
 	}
 	select {
 	case <-granted:
@@ -83,7 +90,7 @@ func (s *Scheduler) Wait(ctx context.Context, a *Account) (Turn, error) {
 	// Whatever else is ready to run goes first. So a busy node takes fewer turns.
 	runtime.Gosched()
 	s.Waited.Since(asked)
-	return Turn{s, a, time.Now()}, nil
+	return Turn{s, a, expected, time.Now()}, nil
 }
 
 // End charges the turn to its account, and passes the slot on.
@@ -92,11 +99,21 @@ func (t Turn) End() {
 	s.Worked.Observe(took)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t.account.Charge(Cost(took) - leastTurn)
+	t.account.lastTurn = max(Cost(took), leastTurn)
+	t.account.Charge(t.account.lastTurn - t.expected)
 	if s.queue.Len() == 0 {
 		s.free++
 	} else {
-		close(s.queue.Pop(Cost(took)))
+		close(s.queue.Pop(t.account.lastTurn))
+	}
+}
+
+// Yield is for work that may take long. If the turn is used up and others are waiting, it ends the
+// turn and waits for the account's next. A nil Turn does nothing.
+func (t *Turn) Yield() {
+	if t != nil && time.Since(t.began) >= fullTurn && t.scheduler.Waiting() > 0 {
+		t.End()
+		*t, _ = t.scheduler.Wait(context.Background(), t.account) // That context never ends.
 	}
 }
 
