@@ -4,121 +4,141 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-const (
-	// seekCost is how many messages a log scan passes in the time that it takes
-	// to look up one topic's index.
-	seekCost = 32
-	// narrowTopics is the most topics that filters may span and still be narrow.
-	narrowTopics = 256
-	// fewTopics is how many indexes cost too little to be worth trying the log first.
-	fewTopics = 8
-	// broadPages is how many pages one call scans before it gives up on finding a match.
-	broadPages = 64
-)
+// seekCost is how many messages a scan of the log passes in the time that it takes to look up one filter.
+const seekCost = 8
 
-// Backlog returns the first page of the messages that match any of filters, above
-// after and not above through. Narrow filters go by the topic index, so they
-// cost what they match; broad ones scan the log. It fails with state.ErrPruned if
-// after is below the start of the log.
-func (s *Store) Backlog(filters []string, after, through ident.Position) (state.LogPage, error) {
+// Backlog returns the first page of the messages that match any of filters, above after and not
+// above through. Its cost follows what matches, and not what else is in the log. A page may be
+// empty, but always gets further. It fails with state.ErrPruned if after is below the start of the log.
+func (r Reader) Backlog(filters []string, after, through ident.Position) (state.LogPage, error) {
 	if len(filters) == 0 || after >= through {
 		return state.LogPage{Through: through}, nil
-	}
-	narrow := narrowTopics + len(filters)
-	names, err := s.expand(filters, through, int(min((through-after)/seekCost, ident.Position(narrow))), narrow)
-	if err != nil {
-		return state.LogPage{}, err
-	}
-	if names == nil || len(names) > fewTopics {
-		// Some dozen topics may well be most of the log, which is then the cheaper way.
-		pages := 1
-		if names == nil {
-			pages = broadPages
-		}
-		page, err := read(s, nil, func(v *view) (state.LogPage, error) { return v.scan(filters, after, through, pages) })
-		if err != nil || page.Through == through || ident.Position(len(page.Messages)*fewTopics) >= page.Through-after {
-			return page, err
-		}
-		// So may a few among many, as under +/7. Looking for them costs what that scan did.
-		if names == nil {
-			if names, err = s.expand(filters, through, int(page.Through-after), narrow); names == nil {
-				return page, err
-			}
-		}
-	}
-	var page state.LogPage
-	err = s.readTopics(names, func(v *view) (err error) {
-		page, err = v.seek(after, through)
-		return err
-	})
-	return page, err
-}
-
-// expand is good up to through: topics that are made later have nothing there.
-func (s *Store) expand(filters []string, through ident.Position, keys, matches int) ([]string, error) {
-	return read(s, nil, func(v *view) ([]string, error) {
-		if err := v.reaches(through); err != nil {
-			return nil, err
-		}
-		return v.expand(filters, keys, matches)
-	})
-}
-
-func (v *view) seek(after, through ident.Position) (state.LogPage, error) {
-	if err := v.has(after, through); err != nil {
-		return state.LogPage{}, err
-	}
-	var positions []ident.Position
-	for _, index := range v.indexes {
-		taken := 0
-		err := index.Scan(v.tables, after, func(slot schema.Slot) bool {
-			if slot.Position() <= through {
-				positions = append(positions, slot.Position())
-			}
-			taken++
-			return slot.Position() < through && taken < limits.PageMessages
-		})
-		if err != nil {
-			return state.LogPage{}, err
-		}
-		// A full page lowers through, so the remaining topics give only what belongs in it.
-		if len(positions) >= limits.PageMessages {
-			slices.Sort(positions)
-			positions = positions[:limits.PageMessages]
-			through = positions[len(positions)-1]
-		}
-	}
-	slices.Sort(positions)
-	return v.page(positions, through)
-}
-
-// scan reads up to this many pages of the log, until one has a match.
-func (v *view) scan(filters []string, after, through ident.Position, pages int) (state.LogPage, error) {
-	if err := v.has(after, through); err != nil {
-		return state.LogPage{}, err
 	}
 	var wanted topic.Index[struct{}]
 	for _, filter := range filters {
 		wanted.Set(filter, struct{}{})
+		r.Turn.Yield()
 	}
+	if len(filters) > filtersPerView {
+		// Looking up so many takes as long as reading some of the log, which may well fill the page.
+		end := min(through, after+seekCost*ident.Position(len(filters)))
+		if page, err := r.scan(&wanted, after, end); err != nil || page.Through < end || end == through {
+			return page, err
+		}
+	}
+	found := search{after: after, through: through, wants: r.Wants}
+	for some := range slices.Chunk(filters, filtersPerView) {
+		if err := r.find(&found, some); err != nil {
+			return state.LogPage{}, err
+		}
+		r.Turn.Yield()
+	}
+	return r.matching(&wanted, &found)
+}
+
+// scan reads every message until the matches fill a page.
+func (r Reader) scan(wanted *topic.Index[struct{}], after, through ident.Position) (state.LogPage, error) {
 	page := state.LogPage{Through: after}
-	for i := 0; i < pages && page.Through < through && len(page.Messages) == 0; i++ {
-		run, err := v.run(page.Through+1, through, limits.PageBytes)
+	for room := pageRoom(); page.Through < through && !room.full(); r.Turn.Yield() {
+		all := search{after: page.Through, through: through, wants: r.Wants}
+		if err := all.add(nil); err != nil {
+			return state.LogPage{}, err
+		}
+		next, err := r.matching(wanted, &all)
 		if err != nil {
 			return state.LogPage{}, err
 		}
-		page.Through += ident.Position(len(run))
-		page.Messages = slices.DeleteFunc(run, func(m *state.Message) bool {
-			matched := false
-			wanted.Match(m.Topic, func(struct{}) { matched = true })
-			return !matched
-		})
+		for _, m := range next.Messages {
+			if room.full() {
+				page.Through = m.Position - 1
+				return page, nil
+			}
+			room.take(m)
+			page.Messages = append(page.Messages, m)
+		}
+		page.Through = next.Through
 	}
 	return page, nil
+}
+
+// matching reads the candidates that a search has found, and keeps those that match.
+func (r Reader) matching(wanted *topic.Index[struct{}], found *search) (state.LogPage, error) {
+	page, err := read(r.Store, nil, func(v *view) (state.LogPage, error) {
+		if err := v.has(found.after, found.through); err != nil {
+			return state.LogPage{}, err
+		}
+		return v.page(found.positions, found.through)
+	})
+	page.Messages = slices.DeleteFunc(page.Messages, func(m *state.Message) bool {
+		matched := false
+		wanted.Match(m.Topic, func(struct{}) { matched = true })
+		return !matched
+	})
+	return page, err
+}
+
+// find adds the candidates for some filters to a search.
+func (r Reader) find(found *search, filters []string) error {
+	sets, err := read(r.Store, nil, func(v *view) ([][]string, error) { return v.listsFor(filters, found) })
+	if err != nil {
+		return err
+	}
+	return r.readTopics(slices.Concat(sets...), func(v *view) error {
+		indexes := v.indexes
+		for _, set := range sets {
+			if err := found.add(v.cursors(indexes[:len(set)])); err != nil {
+				return err
+			}
+			indexes = indexes[len(set):]
+		}
+		return nil
+	})
+}
+
+// listsFor returns sets of lists in the index. Each message that matches a filter is in all the lists
+// of some set. A filter of a few topics gets a set for each of them, and any other the set of its levels.
+//
+// The sets are good up to the search's end, since a topic that is made later has nothing there.
+func (v *view) listsFor(filters []string, found *search) (sets [][]string, _ error) {
+	if err := v.has(found.after, found.through); err != nil {
+		return nil, err
+	}
+	first, err := schema.GetFirstLevelled(v.tables)
+	if err != nil {
+		return nil, err
+	}
+	hasLevels, most := first != 0 && found.after+1 >= first, fewNames
+	if !hasLevels {
+		// This part of the log is from before rules level 2. Only a scan can stand in for the topics.
+		most = pageOfNames
+		if first != 0 {
+			found.endAt(first - 1)
+		}
+	}
+	for _, filter := range filters {
+		names, complete, err := v.topicNames().expand(filter, most)
+		switch {
+		case err != nil:
+			return nil, err
+		case complete:
+			sets = slices.AppendSeq(sets, slices.Chunk(names, 1))
+		case hasLevels:
+			sets = append(sets, levelLists(filter))
+		default:
+			return [][]string{nil}, nil
+		}
+	}
+	return sets, nil
+}
+
+func levelLists(filter string) (names []string) {
+	for level := range schema.Levels(filter) {
+		names = append(names, level.Topic())
+	}
+	return names
 }

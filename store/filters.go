@@ -4,59 +4,106 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
 
 const (
-	// listKeys bounds the topics that one filter looks at for one list.
-	listKeys = 4096
-	// seekAfter is how many topics in a row must be ruled out to make a seek worth its price.
+	// seekAfter is how many names in a row must fail to match to make a seek worth its price.
 	seekAfter = 8
+	// rememberAfter is how many make their range worth remembering.
+	rememberAfter = 32
+	// afterAll sorts after every topic, since none holds the byte 0xff.
+	afterAll = "\xff"
 )
 
-// topicSource visits the topics that start with prefix and sort after after.
-type topicSource func(prefix, after string, visit func(name string) bool) error
+// effort bounds a walk: the names that it looks at, and those among them that match.
+type effort struct{ names, matches int }
 
-func (v *view) topicsWithHistory(prefix, after string, visit func(string) bool) error {
-	return schema.ScanTopics(v.tables, prefix, after, visit)
+var (
+	// fewNames is as much as the levels' lists of a filter cost.
+	fewNames = effort{names: 32, matches: 8}
+	// pageOfNames takes about a millisecond, if each match costs a read.
+	pageOfNames = effort{names: 2048, matches: 256}
+)
+
+// spend counts one name, and reports whether any effort is left.
+func (e *effort) spend(matches bool) bool {
+	if e.names--; matches {
+		e.matches--
+	}
+	return e.names > 0 && e.matches > 0
 }
 
-func (v *view) topicsWithValues(prefix, after string, visit func(string) bool) error {
-	return schema.ScanValues(v.tables, prefix, after, func(name string, _ state.Value) bool { return visit(name) })
+// nameTable is the topics that have history, or those that have a retained value, in one view.
+type nameTable struct {
+	// scan visits the topics that start with prefix and sort after after.
+	scan      func(prefix, after string, visit func(name string, value state.Value) bool) error
+	unmatched *unmatched.Cache
+	head      ident.Position
 }
 
-// near visits, in order, the topics after after that filter might match. One that the
-// filter spells out is visited whether or not it exists. Under +/7 it seeks past the
-// other devices, so the cost goes by how many names the + stands for.
-func (source topicSource) near(filter, after string, visit func(name string) bool) error {
+func (v *view) topicNames() nameTable {
+	return nameTable{unmatched: v.unmatchedTopics, head: v.head, scan: func(prefix, after string, visit func(string, state.Value) bool) error {
+		return schema.ScanTopics(v.tables, prefix, after, func(name string) bool { return visit(name, state.Value{}) })
+	}}
+}
+
+func (v *view) valueNames() nameTable {
+	return nameTable{unmatched: v.unmatchedValues, head: v.head, scan: func(prefix, after string, visit func(string, state.Value) bool) error {
+		return schema.ScanValues(v.tables, prefix, after, visit)
+	}}
+}
+
+// walk visits, in order, the topics after after that match filter, and some that do not. One that the
+// filter spells out is visited whether or not it exists, and without its value.
+//
+// It seeks past the others where it can tell where they end: under +/7 from the filter, and under
+// fleet/+/alarm from what earlier walks have found.
+func (t nameTable) walk(filter, after string, visit func(name string, value state.Value, matches bool) bool) error {
 	prefix, wild := topic.Prefix(filter), topic.HasWildcard(filter)
 	if !wild || filter == prefix+"/#" {
 		// "a/1/#" covers "a/1" and "a/1/…", and must not pay for "a/10…".
-		if prefix > after && !visit(prefix) || !wild {
+		if prefix > after && !visit(prefix, state.Value{}, topic.Match(filter, prefix)) || !wild {
 			return nil
 		}
-		prefix += "/"
+		after, prefix = max(after, prefix), prefix+"/"
 	}
-	for seek := true; seek; {
+	misses, missed := 0, unmatched.Range{After: after}
+	endMisses := func() {
+		if misses >= rememberAfter {
+			t.unmatched.Record(filter, missed, t.head)
+		}
+	}
+	for more, seek := true, true; more && seek; {
 		seek = false
-		misses := 0
-		err := source(prefix, after, func(name string) bool {
-			if !visit(name) {
-				return false
+		err := t.scan(prefix, after, func(name string, value state.Value) bool {
+			matches := topic.Match(filter, name)
+			if more = visit(name, value, matches); matches {
+				endMisses()
+				misses, missed.After = 0, name
+				return more
 			}
-			if base, level, out := ruledOut(filter, name); !out {
-				misses = 0
-			} else if misses++; misses == seekAfter {
-				after, seek = max(name, beforeNext(base, level, name)), true
+			if misses, missed.Through = misses+1, name; more && misses%seekAfter == 0 {
+				after = t.unmatched.Skip(filter, name)
+				if base, level, out := ruledOut(filter, name); out {
+					after = max(after, beforeNext(base, level, name))
+				}
+				seek = after > name
 			}
-			return !seek
+			return more && !seek
 		})
 		if err != nil {
 			return err
 		}
+		if more && !seek {
+			missed.Through = afterAll
+		}
 	}
+	endMisses()
 	return nil
 }
 
@@ -77,66 +124,53 @@ func ruledOut(filter, name string) (base, level string, out bool) {
 }
 
 // beforeNext sorts just before the next topic after name that has level after base, or
-// that does not start with base. No topic holds the byte 0xff.
+// that does not start with base.
 func beforeNext(base, level, name string) string {
 	for _, next := range []string{base + level, base + level + "/"} {
 		if end := len(next) - 1; name < next {
 			return next[:end] + string([]byte{next[end] - 1, 0xff})
 		}
 	}
-	return base + "\xff"
+	return base + afterAll
 }
 
-// expand lists the topics that filters match. It returns nil if that means looking at
-// more than keys topics, or if more than matches do.
-func (v *view) expand(filters []string, keys, matches int) ([]string, error) {
-	names := []string{}
-	for _, filter := range filters {
-		err := topicSource(v.topicsWithHistory).near(filter, "", func(name string) bool {
-			if keys--; topic.Match(filter, name) {
-				names = append(names, name)
-			}
-			return keys >= 0 && len(names) <= matches
-		})
-		if err != nil || keys < 0 || len(names) > matches {
-			return nil, err
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
+// expand lists the topics that filter matches, unless that takes more than the effort.
+func (t nameTable) expand(filter string, left effort) (names []string, complete bool, _ error) {
+	list := topicList{done: true}
+	err := t.addTo(&list, filter, "", left)
+	return list.names, list.done, err
 }
 
-// topicList is all the matching topics up to and including through, in order.
+// topicList is all the matching topics up to and including through, in order. If it is done, that is all there are.
 type topicList struct {
 	names   []string
 	through string
 	done    bool
 }
 
-// listTopics lists some of the topics after after that filters match.
-func listTopics(source topicSource, filters []string, after string) (topicList, error) {
-	list := topicList{done: true}
-	cutAt := func(name string) {
-		if list.done || name < list.through {
+// addTo adds the topics after after that filter matches, and ends the list where the effort is spent.
+func (t nameTable) addTo(list *topicList, filter, after string, left effort) error {
+	before := len(list.names)
+	err := t.walk(filter, after, func(name string, _ state.Value, matches bool) bool {
+		if !list.done && name > list.through {
+			return false
+		}
+		if matches {
+			list.names = append(list.names, name)
+		}
+		more := left.spend(matches)
+		if !more {
 			list.through, list.done = name, false
 		}
+		return more
+	})
+	if before > 0 {
+		slices.Sort(list.names)
+		list.names = slices.Compact(list.names)
 	}
-	for _, filter := range filters {
-		keys, matches := 0, 0
-		err := source.near(filter, after, func(name string) bool {
-			if keys++; topic.Match(filter, name) {
-				list.names, matches = append(list.names, name), matches+1
-			}
-			if keys == listKeys || matches == narrowTopics {
-				cutAt(name)
-			}
-			return list.done || name < list.through
-		})
-		if err != nil {
-			return topicList{}, err
-		}
+	if most := pageOfNames.matches; len(list.names) > most && (list.done || list.names[most-1] < list.through) {
+		list.through, list.done = list.names[most-1], false
 	}
-	slices.Sort(list.names)
-	list.names = slices.DeleteFunc(slices.Compact(list.names), func(name string) bool { return !list.done && name > list.through })
-	return list, nil
+	list.names = slices.DeleteFunc(list.names, func(name string) bool { return !list.done && name > list.through })
+	return err
 }

@@ -24,16 +24,18 @@ var (
 	oddTopics = []string{"a", "a/", "a/1", "a/1!", "a/10", "a/1/x", "a!", "/", "/a", "$SYS/a"}
 	filters   = []string{
 		"hot", "a", "a/1", "absent", "a/#", "a/1/#", "a/+", "a//#", "/#", "+", "+/a", "$SYS/#",
-		"room/#", "room/+/t", "fleet/7", "fleet/+", "fleet/+/absent", "#",
+		"room/#", "room/+/t", "fleet/7", "fleet/+", "fleet/+/absent", "+/+/t", "+/1/#", "+/+", "#",
 	}
 )
 
 // busy returns a store of several pages, with messages on disk, in the last flush
-// and in memory.
+// and in memory. Its first part has no lists of levels.
 func busy(t tester) *fixture {
 	f, random := fresh(t), rand.New(rand.NewPCG(1, 2))
 	for round := range 4 {
-		f.flush()
+		if f.flush(); round == 1 {
+			f.commit(entry.Upgrade{To: limits.Rules2})
+		}
 		entries := make([]entry.Entry, 2000)
 		for i := range entries {
 			name := []string{

@@ -18,7 +18,8 @@ import (
 //
 // Up to where its token's live began, one topic goes in version order, the newest of
 // several go topic by topic, and all else in position order. So does the rest, up to At.
-func (s *Store) Replay(filters []string, scan entry.Scan, skipLate bool) (page state.ReplayPage, err error) {
+func (reader Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (page state.ReplayPage, err error) {
+	s := reader.Store
 	if scan.Since != 0 {
 		start, err := read(s, nil, func(v *view) (ident.Position, error) { return v.before(scan.Since) })
 		if err != nil {
@@ -26,7 +27,7 @@ func (s *Store) Replay(filters []string, scan entry.Scan, skipLate bool) (page s
 		}
 		scan.Since, scan.Token = 0, scan.Token.Advance(min(start, scan.At))
 	}
-	r := replayer{Store: s, filters: filters, skipLate: skipLate, scope: token.ScopeOf(filters), page: &page, room: pageRoom()}
+	r := replayer{Reader: reader, filters: filters, skipLate: skipLate, scope: token.ScopeOf(filters), page: &page, room: pageRoom()}
 	page.Next = scan
 	oneTopic := len(slices.Compact(slices.Clone(filters))) == 1 && !topic.HasWildcard(filters[0])
 	switch t := scan.Token; {
@@ -55,7 +56,7 @@ func (s *Store) Replay(filters []string, scan entry.Scan, skipLate bool) (page s
 
 // replayer fills one page. Its Next is where it has got to.
 type replayer struct {
-	*Store
+	Reader
 	filters  []string
 	skipLate bool
 	scope    token.Scope
@@ -122,7 +123,7 @@ func (r *replayer) addHistory(h history) (done bool, err error) {
 // byTopic goes on with the scan's last topic if its token has a key, and then with those that follow.
 func (r *replayer) byTopic() error {
 	scan := &r.page.Next
-	listed, err := read(r.Store, nil, func(v *view) (topicList, error) { return v.listFor(r.filters, scan) })
+	listed, err := r.nextTopics()
 	if err != nil {
 		return err
 	}
@@ -168,12 +169,13 @@ func (r *replayer) addTopic(h history) (done bool, err error) {
 	return r.addHistory(h)
 }
 
-// listFor lists the next topics of a scan that goes by topic. A token does not spell
-// out its topic, which could make it too long to send: its key's message has that.
-func (v *view) listFor(filters []string, scan *entry.Scan) (topicList, error) {
+// nextTopics lists the next topics of a scan that goes by topic.
+func (r *replayer) nextTopics() (topicList, error) {
+	scan := &r.page.Next
 	t := &scan.Token
+	// A token does not spell out its topic, which could make it too long to send. Its key's message has that.
 	if t.IsGapAware() && scan.After == "" {
-		switch m, err := v.message(t.Key.Position); {
+		switch m, err := read(r.Store, nil, func(v *view) (*state.Message, error) { return v.message(t.Key.Position) }); {
 		case err == nil:
 			scan.After = m.Topic
 		case t.Values && errors.Is(err, state.ErrPruned):
@@ -182,19 +184,28 @@ func (v *view) listFor(filters []string, scan *entry.Scan) (topicList, error) {
 			return topicList{}, err
 		}
 	}
-	source := v.topicsWithHistory
+	names := (*view).topicNames
 	if t.Values {
-		source = v.topicsWithValues
+		names = (*view).valueNames
 	}
 	// The reader may have dropped the topic's filter since, or have made the token up.
-	if t.Values || !slices.ContainsFunc(filters, func(filter string) bool { return topic.Match(filter, scan.After) }) {
+	if t.Values || !slices.ContainsFunc(r.filters, func(filter string) bool { return topic.Match(filter, scan.After) }) {
 		*t = t.NextTopic()
 	}
-	listed, err := listTopics(source, filters, scan.After)
+	listed := topicList{done: true}
+	for _, filter := range r.filters {
+		_, err := read(r.Store, nil, func(v *view) (struct{}, error) {
+			return struct{}{}, names(v).addTo(&listed, filter, scan.After, pageOfNames)
+		})
+		if err != nil {
+			return topicList{}, err
+		}
+		r.Turn.Yield()
+	}
 	if t.IsGapAware() {
 		listed.names = append([]string{scan.After}, listed.names...)
 	}
-	return listed, err
+	return listed, nil
 }
 
 // before is the last position that was committed before t.

@@ -1,13 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -25,46 +25,24 @@ func (s *Store) Retained(filter, after string, at ident.Position) (state.Retaine
 			return state.RetainedPage{}, err
 		}
 		page := state.RetainedPage{Last: after, Done: true}
-		var unreadable error
-		keys, bytes := 0, 0
-		visit := func(name string, value state.Value) bool {
-			if keys++; keys > limits.PageMessages || bytes >= limits.PageBytes {
-				page.Done = false
-				return false
-			}
-			page.Last = name
-			if !topic.Match(filter, name) {
-				return true
-			}
+		var failure error
+		left, bytes := pageOfNames, 0
+		err := v.valueNames().walk(filter, after, func(name string, value state.Value, matches bool) bool {
 			var m *state.Message
-			if m, unreadable = v.valueAt(name, value, at); m != nil {
+			switch {
+			case matches && value.Position == 0:
+				m, failure = v.valueOf(name, at)
+			case matches:
+				m, failure = v.valueAt(name, value, at)
+			}
+			if m != nil {
 				page.Messages, bytes = append(page.Messages, m), bytes+m.Size()
 			}
-			return unreadable == nil
-		}
-		if err := v.values(filter, after, visit); err != nil {
-			return state.RetainedPage{}, err
-		}
-		return page, unreadable
+			page.Last, page.Done = name, left.spend(matches) && bytes < limits.PageBytes
+			return page.Done && failure == nil
+		})
+		return page, cmp.Or(err, failure)
 	})
-}
-
-// values visits the values that filter might match, in topic order.
-func (v *view) values(filter, after string, visit func(string, state.Value) bool) error {
-	prefix, wild := topic.Prefix(filter), topic.HasWildcard(filter)
-	if !wild || filter == prefix+"/#" {
-		if prefix > after {
-			value, err := schema.GetValue(v.tables, &v.retention, prefix)
-			if err != nil || !visit(prefix, value) {
-				return err
-			}
-		}
-		prefix += "/"
-	}
-	if !wild {
-		return nil
-	}
-	return schema.ScanValues(v.tables, prefix, after, visit)
 }
 
 // Value returns a topic's newest retained write, and its message unless it is a tombstone.

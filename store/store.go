@@ -24,6 +24,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 	"github.com/braidmq/braidmq/store/internal/seglog"
 	"github.com/braidmq/braidmq/store/internal/topics"
+	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
 
 // The directories of one copy of the state.
@@ -81,6 +82,8 @@ type replica struct {
 	topics  *topics.Table
 	log     *seglog.Log
 	machine *rules.Machine
+	// unmatchedValues is about the names that have a retained value.
+	unmatchedValues unmatched.Cache
 	// mostCarried is the most that was carried over since the last compaction of those tables.
 	mostCarried entry.Size
 }
@@ -228,13 +231,24 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 	defer s.tables.EndBurst()
 	s.mostCarried = max(s.mostCarried, carriedSize(s.machine.Retention()))
 	gone, level := s.machine.Retention().Gone.Position, s.machine.Rules()
-	if applied, err = s.machine.Apply(index, commit); err == nil {
+	if level >= limits.Rules2 {
+		err = s.topics.IndexLevels(s.machine.Head().Position + 1)
+	}
+	if err == nil {
+		applied, err = s.machine.Apply(index, commit)
+	}
+	if err == nil {
 		err = s.log.Write()
 	}
 	if err != nil {
 		return state.Applied{}, 0, s.health.Fail(fmt.Errorf("apply commit %d: %w", index, err))
 	}
 	s.clocks.observe(applied.Head)
+	for _, event := range applied.Events {
+		if m, ok := event.(*state.Message); ok && m.Retain && m.Replaces == 0 {
+			s.unmatchedValues.Add(m.Topic, m.Position)
+		}
+	}
 	if now := s.machine.Retention().Gone.Position; now != gone && s.log.Spent(now) {
 		s.flushSoon.Raise()
 	}

@@ -17,6 +17,7 @@ var sessionTables = map[byte]string{
 
 var otherTables = map[byte]string{
 	'm': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held", 'k': "marks", 'y': "twins", 'z': "skips",
+	'l': "levels",
 	'a': "pieces",
 }
 

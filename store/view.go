@@ -11,15 +11,17 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 	"github.com/braidmq/braidmq/store/internal/seglog"
 	"github.com/braidmq/braidmq/store/internal/topics"
+	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
 
 // view is the store at one moment. Reading it does not hold up Apply.
 type view struct {
-	tables    kv.View
-	log       *seglog.Reader
-	head      ident.Position
-	retention state.Retention
-	skips     state.Skips
+	tables                           kv.View
+	log                              *seglog.Reader
+	head                             ident.Position
+	retention                        state.Retention
+	skips                            state.Skips
+	unmatchedTopics, unmatchedValues *unmatched.Cache
 	// indexes are those of the topics that readTopics was given.
 	indexes []topics.Index
 }
@@ -36,6 +38,7 @@ func read[T any](s *Store, capture func(*view), use func(*view) (T, error)) (T, 
 		return zero, err
 	}
 	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position, retention: s.machine.Retention(), skips: s.machine.Skips()}
+	v.unmatchedTopics, v.unmatchedValues = &s.topics.Unmatched, &s.unmatchedValues
 	if capture != nil {
 		capture(v)
 	}
@@ -84,26 +87,34 @@ func (v *view) reaches(p ident.Position) error {
 
 // run reads messages from from on: at least one, and none after through.
 func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
-	if from == 0 || through > v.head {
-		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.head)
-	}
-	bodies, err := v.bodies(from, min(through, from+limits.PageMessages-1), maxBytes)
+	bodies, err := v.bodies(from, through, maxBytes)
 	if err != nil {
 		return nil, err
 	}
 	messages := make([]*state.Message, len(bodies))
 	var decoder entry.Decoder
 	for i, body := range bodies {
-		if messages[i], err = schema.DecodeNext(&decoder, from+ident.Position(i), body); err != nil {
-			return nil, &state.UnreadableError{Position: from + ident.Position(i), Cause: err}
+		if messages[i], err = decodeMessage(&decoder, from+ident.Position(i), body); err != nil {
+			return nil, err
 		}
 	}
 	return messages, nil
 }
 
+func decodeMessage(decoder *entry.Decoder, p ident.Position, body []byte) (*state.Message, error) {
+	m, err := schema.DecodeNext(decoder, p, body)
+	if err != nil {
+		return nil, &state.UnreadableError{Position: p, Cause: err}
+	}
+	return m, nil
+}
+
 func (v *view) bodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
+	if from == 0 || through > v.head {
+		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.head)
+	}
 	if from > v.retention.Gone.Position {
-		return v.log.Read(from, through, maxBytes)
+		return v.log.Read(from, min(through, from+limits.PageMessages-1), maxBytes)
 	}
 	carried, err := schema.GetCarried(v.tables, from)
 	if err != nil {
@@ -127,23 +138,39 @@ func (v *view) message(p ident.Position) (*state.Message, error) {
 	return messages[0], nil
 }
 
-// messages reads about budget bytes from the front of positions. Neighbours in the
-// log are read together.
+// nearby is how far apart two positions may be for one read of all between them to cost less than two reads.
+const nearby = 8
+
+// messages reads about budget bytes from the front of positions. Those that are near each other
+// in the log are read together.
 func (v *view) messages(positions []ident.Position, budget int) ([]*state.Message, error) {
-	var messages []*state.Message
+	var (
+		messages = make([]*state.Message, 0, min(len(positions), limits.PageMessages))
+		decoder  entry.Decoder
+	)
 	for len(positions) > 0 && budget > 0 {
-		n := 1
-		for n < len(positions) && positions[n] == positions[n-1]+1 {
+		from, n := positions[0], 1
+		for n < len(positions) && positions[n] > positions[n-1] && positions[n] <= positions[n-1]+nearby {
 			n++
 		}
-		run, err := v.run(positions[0], positions[n-1], budget)
+		bodies, err := v.bodies(from, positions[n-1], budget)
+		if err != nil && n > 1 { // The damage may be in a message that nobody has asked for.
+			n = 1
+			bodies, err = v.bodies(from, from, budget)
+		}
 		if err != nil {
 			return nil, err
 		}
-		for _, m := range run {
-			budget -= m.Size()
+		for _, body := range bodies {
+			budget -= len(body)
 		}
-		messages, positions = append(messages, run...), positions[len(run):]
+		for ; n > 0 && positions[0] < from+ident.Position(len(bodies)); n, positions = n-1, positions[1:] {
+			m, err := decodeMessage(&decoder, positions[0], bodies[positions[0]-from])
+			if err != nil {
+				return nil, err
+			}
+			messages = append(messages, m)
+		}
 	}
 	return messages, nil
 }

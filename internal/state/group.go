@@ -80,10 +80,18 @@ type Routing struct {
 
 // Lane is part of the stored format: cursors mean nothing under another function.
 func (r Routing) Lane(m *Message) ident.Lane {
-	key := uint64(m.Position)
-	if r.Ordered && m.Position > r.After {
-		key = uint64(crc32.Checksum([]byte(m.Topic), wire.Castagnoli))
+	if lane, known := r.LaneAt(m.Position); known {
+		return lane
 	}
+	return laneOf(uint64(crc32.Checksum([]byte(m.Topic), wire.Castagnoli)))
+}
+
+// LaneAt is the lane of the message at p, unless that goes by its topic.
+func (r Routing) LaneAt(p ident.Position) (_ ident.Lane, known bool) {
+	return laneOf(uint64(p)), !r.Ordered || p <= r.After
+}
+
+func laneOf(key uint64) ident.Lane {
 	// Multiples of the golden ratio fill all lanes evenly, also for a group that matches
 	// only every nth message. Where n is a large Fibonacci number that takes longest.
 	const golden = 0x9e3779b97f4a7c15

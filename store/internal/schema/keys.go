@@ -21,6 +21,7 @@ const (
 	tableNewest       = 'n' // topic → Newest
 	tableValue        = 'v' // topic → its retained value or tombstone
 	tableIndex        = 'i' // topic, last position → a chunk of its positions
+	tableLevels       = 'l' // → where the index begins to have lists of levels, from rules level 2
 	tableRef          = 'r' // topic, stamp, position of a late message
 	tableOrigin       = 'o' // incarnation → origin
 	tableHeld         = 'h' // incarnation, seq → entry in the gap buffer

@@ -1,6 +1,6 @@
 // Package topics writes each topic's newest ref and index of positions behind:
 // a message costs a map lookup and an append, and a flush writes one ref and one
-// chunk for each topic that changed.
+// chunk for each topic that changed. The lists of each schema.Level are kept in the same way.
 package topics
 
 import (
@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/kv"
 	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
 
 // chunkSlots bounds what a reader decodes to find one position.
@@ -18,19 +19,42 @@ const chunkSlots = 1024
 type change struct {
 	newest schema.Newest
 	slots  []schema.Slot
+	// levels are the other lists that get the topic's messages.
+	levels []*change
 }
 
 // Table is not safe for concurrent use.
 type Table struct {
-	db     *kv.DB
-	active map[string]*change
+	// Unmatched is about the topics' names.
+	Unmatched unmatched.Cache
+
+	db *kv.DB
+	// hasLevels means that messages are added to the lists of their levels too.
+	hasLevels bool
+	active    map[string]*change
+	// levels finds the lists of levels in active faster than their names would.
+	levels map[schema.Level]*change
 	// previous is the last flush. It stays after it is on disk, as a cache.
 	previous map[string]*change
 	bytes    int
 }
 
 // New returns a table over db.
-func New(db *kv.DB) *Table { return &Table{db: db, active: map[string]*change{}} }
+func New(db *kv.DB) *Table {
+	return &Table{db: db, active: map[string]*change{}, levels: map[schema.Level]*change{}}
+}
+
+// IndexLevels has the lists of levels kept from now on. If they never were, they begin at next.
+func (t *Table) IndexLevels(next ident.Position) error {
+	if t.hasLevels {
+		return nil
+	}
+	first, err := schema.GetFirstLevelled(t.db)
+	if t.hasLevels = err == nil; t.hasLevels && first == 0 {
+		schema.PutFirstLevelled(t.db, next)
+	}
+	return err
+}
 
 // Newest returns what is stored of the topic, collected or not.
 func (t *Table) Newest(topic string) (schema.Newest, error) {
@@ -51,9 +75,8 @@ func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool,
 		if err != nil {
 			return false, 0, err
 		}
-		c = &change{newest: newest}
-		t.active[topic] = c
-		t.bytes += 104 + len(topic)
+		c = t.begin(topic)
+		c.newest = newest
 	}
 	c.newest = c.newest.Live(r)
 	late, previous = ref.Stamp.Compare(c.newest.Stamp) < 0, c.newest.Last
@@ -62,10 +85,38 @@ func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool,
 	}
 	if previous == 0 { // written through, so that a scan of the topics is always complete
 		t.db.Set(schema.NewestItem(topic, c.newest))
+		t.Unmatched.Add(topic, ref.Position)
 	}
-	c.slots = append(c.slots, schema.SlotOf(ref.Position, late))
-	t.bytes += 8
+	if t.hasLevels && c.levels == nil {
+		c.levels = t.levelsOf(topic)
+	}
+	slot := schema.SlotOf(ref.Position, late)
+	c.slots = append(c.slots, slot)
+	for _, level := range c.levels {
+		level.slots = append(level.slots, slot)
+	}
+	t.bytes += 8 * (1 + len(c.levels))
 	return late, previous, nil
+}
+
+func (t *Table) begin(topic string) *change {
+	c := new(change)
+	t.active[topic] = c
+	t.bytes += 104 + len(topic)
+	return c
+}
+
+func (t *Table) levelsOf(topic string) []*change {
+	levels := make([]*change, 0, 4)
+	for level := range schema.Levels(topic) {
+		c := t.levels[level]
+		if c == nil {
+			c = t.begin(level.Topic())
+			t.levels[level] = c
+		}
+		levels = append(levels, c)
+	}
+	return levels
 }
 
 // Unflushed estimates the memory of the changes since the last Freeze.
@@ -76,9 +127,12 @@ func (t *Table) Unflushed() int { return t.bytes }
 func (t *Table) Freeze() func(set func(key, value []byte)) {
 	frozen := t.active
 	t.previous, t.active, t.bytes = frozen, map[string]*change{}, 0
+	clear(t.levels)
 	return func(set func(key, value []byte)) {
 		for topic, c := range frozen {
-			set(schema.NewestItem(topic, c.newest))
+			if c.newest.Last != 0 { // A level has no record.
+				set(schema.NewestItem(topic, c.newest))
+			}
 			for chunk := range slices.Chunk(c.slots, chunkSlots) {
 				set(schema.ChunkItem(topic, chunk))
 			}

@@ -1,0 +1,107 @@
+// Package unmatched remembers, for wildcard filters, long ranges of a table's names in which nothing
+// matches. The first reader of fleet/+/alarm must look at every name under fleet/, and those that
+// follow seek past the ranges that it has found. It is a cache: it changes no answer, and is not replicated.
+package unmatched
+
+import (
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/topic"
+)
+
+// Range is the names that sort after After, up to and including Through.
+type Range struct{ After, Through string }
+
+func (r Range) size() int {
+	const overhead = 32
+	return overhead + len(r.After) + len(r.Through)
+}
+
+// Cache is for one table. Its zero value is empty, and it is safe for concurrent use.
+type Cache struct {
+	mu      sync.Mutex
+	filters topic.Index[*ranges]
+	bytes   int
+	// added is the position of the last message that added a name.
+	added ident.Position
+}
+
+// ranges are those of one filter, in order and apart from each other.
+type ranges struct {
+	list []Range
+	// added is at or after the last position that added a matching name.
+	added ident.Position
+}
+
+// find returns the first range that does not end before name, and whether it holds name.
+func (rs *ranges) find(name string) (i int, holds bool) {
+	i = sort.Search(len(rs.list), func(i int) bool { return rs.list[i].Through >= name })
+	return i, i < len(rs.list) && rs.list[i].After < name
+}
+
+// Add must be told of each name that enters the table, before any reader can see it there.
+func (c *Cache) Add(name string, at ident.Position) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.added = at
+	c.filters.Match(name, func(rs *ranges) {
+		rs.added = at
+		if i, holds := rs.find(name); holds {
+			c.replace(rs, i, i+1)
+		}
+	})
+}
+
+// Skip returns the end of the known range that holds name, or name itself if there is none.
+func (c *Cache) Skip(filter, name string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if rs, ok := c.filters.Get(filter); ok {
+		if i, holds := rs.find(name); holds {
+			return rs.list[i].Through
+		}
+	}
+	return name
+}
+
+// Record takes a range that had no match when the log ended at asOf. It ignores the range if a
+// matching name may have been added since.
+func (c *Cache) Record(filter string, r Range, asOf ident.Position) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bytes > unmatchedBytes {
+		c.filters, c.bytes = topic.Index[*ranges]{}, 0
+	}
+	rs, ok := c.filters.Get(filter)
+	if !ok {
+		const levelOverhead = 256
+		rs = &ranges{added: c.added}
+		c.filters.Set(filter, rs)
+		c.bytes += len(filter) + levelOverhead*topic.Levels(filter)
+	}
+	if rs.added > asOf {
+		return
+	}
+	from, _ := rs.find(r.After)
+	to := from
+	for ; to < len(rs.list) && rs.list[to].After <= r.Through; to++ {
+		r = Range{min(r.After, rs.list[to].After), max(r.Through, rs.list[to].Through)}
+	}
+	c.replace(rs, from, to, r)
+}
+
+func (c *Cache) replace(rs *ranges, from, to int, with ...Range) {
+	for _, r := range rs.list[from:to] {
+		c.bytes -= r.size()
+	}
+	for _, r := range with {
+		c.bytes += r.size()
+	}
+	rs.list = slices.Replace(rs.list, from, to, with...)
+}
+
+const unmatchedBytes = 8 * limits.MiB

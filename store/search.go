@@ -1,0 +1,113 @@
+package store
+
+import (
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/topics"
+)
+
+const (
+	// searchSteps bounds the work on one set of lists for one page. A step passes one position
+	// in memory, and fetching more of a list counts as fetchSteps.
+	searchSteps = 64 * limits.PageMessages
+	fetchSteps  = limits.PageMessages
+)
+
+// search gathers from the index the candidates for one page of a backlog.
+type search struct {
+	// positions are all the candidates above after and not above through, in order.
+	after, through ident.Position
+	positions      []ident.Position
+	// wants may be nil.
+	wants func(ident.Position) bool
+}
+
+// add adds the positions that are in all of the lists. With no lists that is every position. It
+// may add some that are not, and lowers through where the page is full or the work is too much.
+func (s *search) add(lists []cursor) error {
+	var found []ident.Position
+	p := s.after + 1
+	for steps := 0; p <= s.through && len(found) < limits.PageMessages && steps < searchSteps; steps++ {
+		next := p
+		for i := 0; i < len(lists) && next == p; i++ {
+			c := &lists[i]
+			if !c.reaches(p) {
+				// A list that has ruled out nothing costs more to fetch than it saves in reads of the log.
+				if c.idle && len(lists) > 1 {
+					lists = slices.Delete(lists, i, i+1)
+					i--
+					continue
+				}
+				if err := c.fetch(p, s.through); err != nil {
+					return err
+				}
+				steps += fetchSteps
+			}
+			next = c.ahead[0]
+			c.idle = c.idle && next == p
+		}
+		if next == p {
+			if next++; s.wants == nil || s.wants(p) {
+				found = append(found, p)
+			}
+		}
+		p = next
+	}
+	if len(found) > 0 {
+		s.positions = append(s.positions, found...)
+		slices.Sort(s.positions)
+		s.positions = slices.Compact(s.positions)
+	}
+	if s.endAt(p - 1); len(s.positions) >= limits.PageMessages {
+		s.endAt(s.positions[limits.PageMessages-1])
+	}
+	return nil
+}
+
+func (s *search) endAt(p ident.Position) {
+	s.through = min(s.through, p)
+	end, _ := slices.BinarySearch(s.positions, s.through+1)
+	s.positions = s.positions[:end]
+}
+
+// cursor walks one list of the index.
+type cursor struct {
+	index  topics.Index
+	tables schema.Reader
+	// ahead is what has been fetched and not yet passed.
+	ahead []ident.Position
+	// idle means that the list has had every position that it was asked for since its last fetch.
+	idle bool
+}
+
+func (v *view) cursors(indexes []topics.Index) []cursor {
+	cursors := make([]cursor, len(indexes))
+	for i, index := range indexes {
+		cursors[i] = cursor{index: index, tables: v.tables}
+	}
+	return cursors
+}
+
+// reaches passes the positions below p, and reports whether any are left.
+func (c *cursor) reaches(p ident.Position) bool {
+	for len(c.ahead) > 0 && c.ahead[0] < p {
+		c.ahead = c.ahead[1:]
+	}
+	return len(c.ahead) > 0
+}
+
+// fetch gets a page of positions from p on. The position after through stands for the end of the list.
+func (c *cursor) fetch(p, through ident.Position) error {
+	c.ahead, c.idle = nil, true
+	err := c.index.Scan(c.tables, p-1, func(slot schema.Slot) bool {
+		c.ahead = append(c.ahead, slot.Position())
+		return slot.Position() < through && len(c.ahead) < limits.PageMessages
+	})
+	if len(c.ahead) < limits.PageMessages {
+		c.ahead = append(c.ahead, through+1)
+	}
+	return err
+}

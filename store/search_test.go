@@ -1,0 +1,152 @@
+package store_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/store"
+)
+
+// levelled is an empty store that indexes messages by their levels.
+func levelled(t tester) *fixture {
+	f := fresh(t)
+	f.commit(entry.Upgrade{To: limits.Rules2})
+	return f
+}
+
+// logTopics logs count messages, with the topics that name gives.
+func (f *fixture) logTopics(count int, write func(string, string, ident.Version) entry.Entry, name func(i int) string) {
+	entries := make([]entry.Entry, count)
+	for i := range entries {
+		entries[i] = write(name(i), "x", ident.Version(len(f.log)+i+1))
+	}
+	f.ship(a1, entries...)
+}
+
+func (f *fixture) matching(filters ...string) []*state.Message {
+	return slices.DeleteFunc(slices.Clone(f.log), func(m *state.Message) bool {
+		return !slices.ContainsFunc(filters, func(filter string) bool { return topic.Match(filter, m.Topic) })
+	})
+}
+
+func TestBacklogOfManyTopicsCostsWhatIsOwed(t *testing.T) {
+	f := levelled(t)
+	for round := range 4 {
+		f.logTopics(5000, publish, func(i int) string {
+			return fmt.Sprint([]string{"fleet/", "depot/"}[i%2], i/2, []string{"/state", "/alarm"}[i%2])
+		})
+		f.logTopics(20, publish, func(i int) string { return fmt.Sprint("fleet/", 20*round+i, "/alarm") })
+		f.logTopics(20, publish, func(i int) string { return fmt.Sprint("site/7/", 20*round+i) })
+		f.logTopics(20, publish, func(i int) string { return fmt.Sprint("fleet/", 20*round+i) })
+		f.flush()
+	}
+	for _, filter := range []string{"fleet/+/alarm", "site/7/#", "site/+/+", "fleet/+", "+/+", "+/+/absent"} {
+		want := f.matching(filter)
+		got := f.coldCost(func() { sameMessages(t, filter, want, f.backlog(t, []string{filter}, 0, f.Head().Position)) })
+		if got.LogBytes > 100*len(want) {
+			t.Errorf("the %d messages of %s cost %+v", len(want), filter, got)
+		}
+	}
+}
+
+func TestBacklogOfManyFiltersIsWholeWhetherTheyAreDenseOrSparse(t *testing.T) {
+	f := busy(t)
+	for _, count := range []int{40, 1500} {
+		var many []string
+		for i := range count {
+			many = append(many, fmt.Sprint("fleet/", i), fmt.Sprint("+/", i, "/t"))
+		}
+		var wanted topic.Index[bool]
+		for _, filter := range many {
+			wanted.Set(filter, true)
+		}
+		want := slices.DeleteFunc(slices.Clone(f.log), func(m *state.Message) (unwanted bool) {
+			unwanted = true
+			wanted.Match(m.Topic, func(bool) { unwanted = false })
+			return unwanted
+		})
+		sameMessages(t, fmt.Sprint(count, " filters"), want, f.backlog(t, many, 0, f.Head().Position))
+	}
+}
+
+func TestBacklogDoesNotReadThePositionsThatAreNotWanted(t *testing.T) {
+	f := levelled(t)
+	f.logTopics(5000, publish, func(i int) string { return fmt.Sprint("jobs/", i) })
+	var got []*state.Message
+	cost := f.coldCost(func() {
+		page, err := store.Reader{Store: f.Store, Wants: func(p ident.Position) bool { return p%1000 == 0 }}.Backlog([]string{"jobs/#"}, 0, 5000)
+		check(t, err)
+		got = page.Messages
+	})
+	sameMessages(t, "backlog", []*state.Message{f.log[999], f.log[1999], f.log[2999], f.log[3999], f.log[4999]}, got)
+	same(t, "reads of the log", 2*len(got), cost.LogReads)
+}
+
+func TestFilterIsFoundAtAnyDepth(t *testing.T) {
+	f := levelled(t)
+	const deepest = 12
+	f.logTopics(40*deepest, publish, func(i int) string { return strings.Repeat("a/", i%deepest) + fmt.Sprint(i) })
+	for depth := range deepest {
+		for _, filter := range []string{strings.Repeat("a/", depth) + "+", strings.Repeat("+/", depth) + "#", strings.Repeat("+/", depth) + "a/+"} {
+			sameMessages(t, filter, f.matching(filter), f.backlog(t, []string{filter}, 0, f.Head().Position))
+		}
+	}
+}
+
+// pagesOfValues counts the pages, each of which looks at a bounded number of names.
+func (f *fixture) pagesOfValues(filter string) (pages int) {
+	for page := (state.RetainedPage{}); !page.Done; pages++ {
+		var err error
+		page, err = f.Retained(filter, page.Last, f.Head().Position)
+		check(f.t, err)
+	}
+	return pages
+}
+
+func TestRetainedValuesCostWhatMatches(t *testing.T) {
+	f := fresh(t)
+	f.logTopics(20_000, put, func(i int) string { return fmt.Sprint("fleet/", i, "/state") })
+	f.logTopics(10, put, func(i int) string { return fmt.Sprint("fleet/", 1999*i, "/alarm") })
+	same(t, "pages under a + of one name", 1, f.pagesOfValues("+/7/state"))
+	if first := f.pagesOfValues("fleet/+/alarm"); first < 5 {
+		t.Fatalf("the first walk took only %d pages, so this test would not notice a second", first)
+	}
+	f.logTopics(100, put, func(i int) string { return fmt.Sprint("fleet/", i, "/other") })
+	same(t, "pages of the second walk", 1, f.pagesOfValues("fleet/+/alarm"))
+}
+
+// Topics come into being between reads, in the ranges where earlier reads have found none.
+func TestNewTopicsAreFoundWhereNoneMatchedBefore(t *testing.T) {
+	sparse := []string{"fleet/+/alarm", "+/+/alarm/#", "+/7/+"}
+	rapid.Check(t, func(t *rapid.T) {
+		f := fresh(t)
+		f.logTopics(300, put, func(i int) string { return fmt.Sprint("fleet/", i, "/state") })
+		for range 6 {
+			name := fmt.Sprint(rapid.SampledFrom([]string{"fleet/", "a/", "z/"}).Draw(t, "root"), rapid.IntRange(0, 299).Draw(t, "device"), "/alarm")
+			write := publish
+			if rapid.Bool().Draw(t, "retain") {
+				write = put
+			}
+			f.logTopics(1, write, func(int) string { return name })
+			for _, filter := range sparse {
+				want, values := f.matching(filter), map[string]*state.Message{}
+				sameMessages(t, "backlog of "+filter, want, f.backlog(t, []string{filter}, 0, f.Head().Position))
+				for _, m := range want {
+					if m.Retain {
+						values[m.Topic] = m
+					}
+				}
+				same(t, "values of "+filter, len(values), len(f.retained(t, filter, f.Head().Position)))
+			}
+		}
+	})
+}
