@@ -3,7 +3,6 @@ package conn
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -58,15 +57,10 @@ func (w *writer) deliver() (more bool, err error) {
 			}
 			w.deliverSys(&run) // the news may be a subscription
 		default:
-			return true, w.read(step)
+			return w.read(step)
 		}
 	}
 	return true, nil
-}
-
-func (w *writer) read(step session.Step) error {
-	defer w.Meters.Read.Since(time.Now())
-	return w.source.Read(w.session, step)
 }
 
 // takeNews passes on what the hub has, and reports whether that may bring a step.

@@ -32,6 +32,7 @@ type writer struct {
 	spare   work
 	lives   []hub.Live
 	source  source.Source
+	reads   reads
 	// stranded means that the session has not come back from an island, or cannot go to one, and only has its last word left.
 	stranded bool
 	// untold counts the session's losses that the CONNACK could not tell of.
@@ -78,6 +79,10 @@ func (w *writer) run() (ending bool) {
 func (w *writer) fill() (more bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	return w.fillLocked()
+}
+
+func (w *writer) fillLocked() (more bool) {
 	w.catchUp()
 	if w.ctx.Err() == nil && !w.broken && !w.session.Unanchored() {
 		var err error
@@ -92,7 +97,7 @@ func (w *writer) fill() (more bool) {
 	if pattern := w.session.Barred(); pattern != "" {
 		w.end(notInGroup(pattern))
 	}
-	w.stall.idle = !more
+	w.stall.idle = !more && !w.reads.waiting
 	w.countReplay()
 	w.schedule()
 	return more

@@ -5,6 +5,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 )
@@ -75,6 +76,23 @@ func (s *Session) Backlog() (filters []string, after, through ident.Position) {
 		return []string{filter}, sh.log.cursor, sh.log.live.After
 	}
 	return s.subs.Filters(), s.own.cursor, s.own.live.After
+}
+
+// Wanted tells which positions ReadLog must read, or is nil if that is all of them. A group's member
+// thus does not read the other members' messages.
+func (s *Session) Wanted() func(ident.Position) bool {
+	sh := s.reader
+	if sh == nil || len(sh.lanes) == limits.Lanes {
+		return nil
+	}
+	var holds [limits.Lanes]bool
+	for number := range sh.lanes {
+		holds[number] = true
+	}
+	return func(p ident.Position) bool {
+		lane, known := sh.routing.LaneAt(p)
+		return !known || holds[lane]
+	}
 }
 
 // Owner is whose backlog ReadLog is to read.

@@ -4,6 +4,7 @@ package source
 import (
 	"errors"
 
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
@@ -20,6 +21,8 @@ type Source struct {
 	Fork *store.Fork
 	// Carried is how far the session's own backlog is carried over when it leaves the log.
 	Carried ident.Position
+	// Turn is the turn of the store's Reads in which the present read runs. It may be nil.
+	Turn *fair.Turn
 }
 
 // Store is the one that the session's positions refer to.
@@ -50,7 +53,7 @@ func (from *Source) Read(s *session.Session, step session.Step) error {
 		}
 		return err
 	case session.ReadReplay:
-		page, err := from.Store().Replay(s.Replay())
+		page, err := store.Reader{Store: from.Store(), Turn: from.Turn}.Replay(s.Replay())
 		if errors.Is(err, state.ErrPruned) {
 			s.CutShort()
 			return ErrCutShort
@@ -78,7 +81,7 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 			return state.LogPage{Through: reach}, err
 		}
 	}
-	page, err := from.Store().Backlog(filters, after, through)
+	page, err := store.Reader{Store: from.Store(), Turn: from.Turn, Wants: s.Wanted()}.Backlog(filters, after, through)
 	if errors.Is(err, state.ErrPruned) {
 		if owner := s.Owner(); owner.IsGroup {
 			page, err = from.Store().Carried(owner, after, through)

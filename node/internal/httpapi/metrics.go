@@ -73,6 +73,9 @@ func (a *API) collect(s scrape) {
 	s.applied(&a.Replicator.Meters().Applied)
 	s.connections(a.Bridge.Meters(), a.Bridge.Load())
 	s.messages(a.Bridge.Meters())
+	reads := a.Store.Reads()
+	s.queue(inItems, "store-reads", meter.Queue{Depth: reads.Waiting()})
+	s.latency("store_read_wait_seconds", "The wait of each read of the store that found no slot free.", &reads.Waited)
 	s.latency("store_flush_seconds", "Each flush of the store.", a.Store.Flushes())
 	for name, r := range map[string]*room{"http-bodies": a.bodies, "http-merges": a.merges, "http-answers": a.answers} {
 		s.queue(inBytes, name, meter.Queue{Depth: r.used.Load(), Limit: r.size})

@@ -1,0 +1,57 @@
+package conn
+
+import (
+	"time"
+
+	"github.com/braidmq/braidmq/internal/fair"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+)
+
+// reads is a connection's place among those that read the store. It is guarded by the writer's lock.
+type reads struct {
+	account fair.Account
+	// waiting means that a goroutine is waiting for the connection's turn.
+	waiting bool
+}
+
+// read carries out a step that reads the store, if it is the connection's turn. Otherwise it asks for
+// a turn, and the writer goes on answering its client meanwhile. It reports whether it has read.
+func (w *writer) read(step session.Step) (done bool, _ error) {
+	if w.source.Turn == nil {
+		if w.reads.waiting {
+			return false, nil
+		}
+		turn, isFree := w.Store.Reads().Try(&w.reads.account)
+		if !isFree {
+			w.reads.waiting = true
+			w.crew.do(w.awaitTurn)
+			return false, nil
+		}
+		w.source.Turn = &turn
+		defer w.endTurn()
+	}
+	defer w.Meters.Read.Since(time.Now())
+	return true, w.source.Read(w.session, step)
+}
+
+// awaitTurn does the read itself. Left to the writer, the turn would last for as long as a write
+// to the client is blocked.
+func (w *writer) awaitTurn() {
+	turn, err := w.Store.Reads().Wait(w.ctx, &w.reads.account)
+	if err != nil {
+		return
+	}
+	defer w.wake.Raise()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.source.Turn, w.reads.waiting = &turn, false
+	defer w.endTurn()
+	if !w.finished {
+		w.fillLocked()
+	}
+}
+
+func (w *writer) endTurn() {
+	w.source.Turn.End()
+	w.source.Turn = nil
+}
