@@ -95,8 +95,8 @@ func Restore(ctx context.Context, config Config, from io.Reader) (report DataRep
 	err = datadir.Fill(h.FS, config.DataDir, func() error {
 		return withStore(config, h, func(stopped replication.Config) error {
 			manifest, err := backup.Read(from, func(m backup.Manifest, export io.Reader) error {
-				if m.Format > datadir.Format {
-					return fmt.Errorf("the backup has format %d and this release reads up to format %d: run a newer braidmq", m.Format, datadir.Format)
+				if m.Format > backup.Format {
+					return fmt.Errorf("the backup has format %d and this release reads up to format %d: run a newer braidmq", m.Format, backup.Format)
 				}
 				return stopped.Store.Receive(export)
 			})

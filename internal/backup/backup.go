@@ -25,6 +25,9 @@ const (
 	sumsFile     = "SHA256SUMS"
 )
 
+// Format numbers the layout of a backup. It is independent of the data directory's format.
+const Format = 1
+
 const maxTextBytes = 64 * limits.KiB
 
 // What can be wrong with a backup.
@@ -35,7 +38,6 @@ var (
 
 // Manifest says what a backup holds.
 type Manifest struct {
-	// Format is that of the data directory which it was taken from.
 	Format     int              `json:"format"`
 	Release    string           `json:"release"`
 	Node       string           `json:"node"`
