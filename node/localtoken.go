@@ -30,8 +30,6 @@ func (n *Node) adminTokens() []string {
 
 // tokensAfterReload returns what the admin token file holds now, or nothing if it is bad.
 func (n *Node) tokensAfterReload() []string {
-	n.reloading.Lock() // Callers without a token reach this, so they read the file one at a time.
-	defer n.reloading.Unlock()
 	tokens, _ := textfile.Load("admin-token-file", n.config.AdminTokenFile, secret.Parse)
 	return tokens
 }

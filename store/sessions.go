@@ -39,8 +39,9 @@ func (s *Store) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 	})
 }
 
-// Inspect describes a client's session. Its Epoch is zero if there is none.
-func (s *Store) Inspect(client string) (state.Inspection, error) {
+// Inspect describes a client's session. Its Epoch is zero if there is none. It calls yield before
+// each page that it reads to count what is owed, and fails with yield's error.
+func (s *Store) Inspect(client string, yield func() error) (state.Inspection, error) {
 	var head ident.Position
 	i, err := read(s, nil, func(v *view) (i state.Inspection, err error) {
 		head, i.Client = v.head, client
@@ -59,13 +60,13 @@ func (s *Store) Inspect(client string) (state.Inspection, error) {
 	})
 	// A session that ends with its connection commits no cursor to count from.
 	if err == nil && i.Expiry != entry.WithConnection {
-		err = s.countOwed(&i, head)
+		err = s.countOwed(&i, head, yield)
 	}
 	return i, err
 }
 
 // countOwed reads what a resume would.
-func (s *Store) countOwed(i *state.Inspection, through ident.Position) (err error) {
+func (s *Store) countOwed(i *state.Inspection, through ident.Position, yield func() error) (err error) {
 	var (
 		filters       []string
 		subscriptions topic.Index[state.Subscription]
@@ -86,7 +87,7 @@ func (s *Store) countOwed(i *state.Inspection, through ident.Position) (err erro
 		return !wanted || m.QoS == 0 || m.Expired(now) ||
 			m.QoS < 2 && m.Position <= i.Served.Passed || state.Sites(s.Site).Served(m, i.Served.Served)
 	}
-	i.OwedMore, err = s.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, func(page []*state.Message) error {
+	i.OwedMore, err = s.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, yield, func(page []*state.Message) error {
 		owed, err := s.Unheard(slices.DeleteFunc(page, isSpared), i.Served.Served)
 		i.Owed += uint64(len(owed))
 		return err
@@ -95,8 +96,11 @@ func (s *Store) countOwed(i *state.Inspection, through ident.Position) (err erro
 }
 
 // walkBacklog visits the first pages of a session's or a group's backlog, and reports whether there are more.
-func (s *Store) walkBacklog(owner entry.Owner, filters []string, after, through ident.Position, visit func([]*state.Message) error) (more bool, _ error) {
+func (s *Store) walkBacklog(owner entry.Owner, filters []string, after, through ident.Position, yield func() error, visit func([]*state.Message) error) (more bool, _ error) {
 	for pages := 0; pages < owedPages && after < through; pages++ {
+		if err := yield(); err != nil {
+			return false, err
+		}
 		page, err := s.Backlog(filters, after, through)
 		if errors.Is(err, state.ErrPruned) {
 			page, err = s.Carried(owner, after, through)

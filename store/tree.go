@@ -1,6 +1,9 @@
 package store
 
 import (
+	"errors"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/braidmq/braidmq/internal/limits"
@@ -8,29 +11,84 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// ListTopics returns one page of the topics that start with the prefix. Those that have a
-// further level are folded into one branch, which costs a seek however many they are.
+const (
+	// stepsPerSeek is how many topics a scan passes in about the time that it takes to start another.
+	stepsPerSeek = 16
+	// listedValueBytes bounds the values of one page. Each is read whole, for its checksum.
+	listedValueBytes = 4 * limits.MiB
+)
+
+// ListTopics returns one page of the topics that start with the prefix, with their retained values.
+// Those that have a further level are folded into one branch, which costs at most a seek however
+// many they are.
 func (s *Store) ListTopics(q state.NameQuery) (state.TreePage, error) {
 	return read(s, nil, func(v *view) (page state.TreePage, _ error) {
-		for last, size := q.After, 0; ; size += len(last) {
-			name, err := v.nextTopic(q.Prefix, pastBranch(q.Prefix, last))
-			if name == "" || err != nil {
-				return page, err
-			}
-			if len(page.Twigs) == q.Limit || size >= limits.PageBytes {
-				page.Next = last
-				return page, nil
+		// Both tables are needed, since a value outlives its topic's history.
+		withHistory, err := level(q, func(after string, visit func(string, state.Value) bool) error {
+			return schema.ScanTopics(v.tables, q.Prefix, after, func(name string) bool { return visit(name, state.Value{}) })
+		})
+		if err != nil {
+			return page, err
+		}
+		values, err := level(q, func(after string, visit func(string, state.Value) bool) error {
+			return schema.ScanValues(v.tables, q.Prefix, after, visit)
+		})
+		if err != nil {
+			return page, err
+		}
+		names := slices.AppendSeq(slices.Collect(maps.Keys(withHistory)), maps.Keys(values))
+		slices.Sort(names)
+		nameBytes, valueBytes := 0, 0
+		for i, name := range slices.Compact(names) {
+			if i == q.Limit || nameBytes >= limits.PageBytes || valueBytes >= listedValueBytes {
+				page.Next = page.Twigs[i-1].Name
+				break
 			}
 			twig := fold(q.Prefix, name)
-			page.Twigs, last = append(page.Twigs, twig), twig.Name
+			if value, has := values[name]; has && !twig.IsBranch {
+				twig.Value, err = v.valueAt(name, value, v.head)
+				// One damaged value must not hide its neighbours.
+				if _, twig.Unreadable = errors.AsType[*state.UnreadableError](s.readFailed(err)); err != nil && !twig.Unreadable {
+					return page, err
+				}
+			}
+			if twig.Value != nil {
+				valueBytes += len(twig.Value.Payload)
+			}
+			page.Twigs, nameBytes = append(page.Twigs, twig), nameBytes+len(name)
 		}
+		return page, nil
 	})
+}
+
+// level collects from one table the first names of q's level: one more than a page can take, if it has them.
+func level(q state.NameQuery, scan func(after string, visit func(string, state.Value) bool) error) (map[string]state.Value, error) {
+	found, size := map[string]state.Value{}, 0
+	for last, seek := q.After, true; seek; {
+		seek = false
+		steps := 0
+		err := scan(pastBranch(q.Prefix, last), func(name string, value state.Value) bool {
+			twig := fold(q.Prefix, name)
+			if twig.Name == last {
+				steps++
+				seek = steps == stepsPerSeek
+				return !seek
+			}
+			more := len(found) < q.Limit && size < limits.PageBytes
+			found[twig.Name], last, steps, size = value, twig.Name, 0, size+len(twig.Name)
+			return more
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
 }
 
 func fold(prefix, name string) state.Twig {
 	rest, under := strings.CutPrefix(name, prefix)
 	if level, _, deeper := strings.Cut(rest, "/"); under && deeper {
-		return state.Twig{Name: prefix + level + "/", IsBranch: true}
+		return state.Twig{Name: name[:len(prefix)+len(level)+1], IsBranch: true}
 	}
 	return state.Twig{Name: name}
 }
@@ -41,19 +99,4 @@ func pastBranch(prefix, name string) string {
 		return twig.Name + "\xff"
 	}
 	return name
-}
-
-// nextTopic looks in both tables, since a value outlives its topic's history.
-func (v *view) nextTopic(prefix, after string) (next string, _ error) {
-	take := func(name string) bool {
-		if next == "" || name < next {
-			next = name
-		}
-		return false
-	}
-	if err := schema.ScanTopics(v.tables, prefix, after, take); err != nil {
-		return "", err
-	}
-	err := schema.ScanValues(v.tables, prefix, after, func(name string, _ state.Value) bool { return take(name) })
-	return next, err
 }

@@ -1,6 +1,9 @@
 package store_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -8,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
@@ -19,6 +23,9 @@ func (f *fixture) level(prefix string, limit int) (twigs []state.Twig) {
 		page, err := f.ListTopics(q)
 		if check(f.t, err); len(page.Twigs) > limit || page.Next != "" && len(page.Twigs) == 0 {
 			f.t.Fatalf("%+v gives %+v", q, page)
+		}
+		for i := range page.Twigs {
+			page.Twigs[i].Value = nil
 		}
 		if twigs, q.After = append(twigs, page.Twigs...), page.Next; q.After == "" {
 			return twigs
@@ -59,6 +66,65 @@ func TestPagesOfALevelHaveEachTopicAndBranchOnce(t *testing.T) {
 		same(t, "level", want, f.level(prefix, rapid.IntRange(1, 4).Draw(t, "limit")))
 		f.close()
 	})
+}
+
+func TestBranchesOfEverySizeAreListedOnceAndValuesComeWithTheirTopics(t *testing.T) {
+	f := fresh(t)
+	var (
+		entries []entry.Entry
+		want    []state.Twig
+	)
+	for size := range 40 {
+		name := fmt.Sprintf("%02d", size)
+		entries, want = append(entries, put(name, name, 1)), append(want, state.Twig{Name: name}, state.Twig{Name: name + "/", IsBranch: true})
+		for i := range size + 1 {
+			entries = append(entries, put(fmt.Sprint(name, "/", i), "v", 1))
+		}
+	}
+	f.ship(a1, entries...)
+	for _, limit := range []int{1, 7, 1000} {
+		same(t, "level", want, f.level("", limit))
+	}
+	page, err := f.ListTopics(state.NameQuery{Limit: 1000})
+	check(t, err)
+	for _, twig := range page.Twigs {
+		if twig.IsBranch != (twig.Value == nil) || !twig.IsBranch && string(twig.Value.Payload) != twig.Name {
+			t.Errorf("%s has the value %+v", twig.Name, twig.Value)
+		}
+	}
+}
+
+// A listing that started a scan for each name would allocate several times as much.
+func TestPageOfTopicsCostsLittleForEachName(t *testing.T) {
+	const names = 1000
+	f := fresh(t)
+	var entries []entry.Entry
+	for i := range names {
+		entries = append(entries, put(fmt.Sprint("fleet/", i, "/state"), "v", 1))
+	}
+	f.ship(a1, entries...)
+	f.flush()
+	each := testing.AllocsPerRun(3, func() { f.level("fleet/", names) }) / names
+	if t.Log(each); each > 8 {
+		t.Errorf("a listing allocates %.0f times for each name", each)
+	}
+}
+
+func TestDigestPausesAndCanBeCalledOff(t *testing.T) {
+	f := fresh(t)
+	var entries []entry.Entry
+	for i := range 2000 {
+		entries = append(entries, put(fmt.Sprint(i), "v", 1))
+	}
+	f.ship(a1, entries...)
+	pauses := 0
+	_, err := f.DigestInPieces(func() error { pauses++; return nil })
+	if check(t, err); pauses < 5 {
+		t.Errorf("a digest of 6,000 keys paused %d times", pauses)
+	}
+	if _, err := f.DigestInPieces(func() error { return context.Canceled }); !errors.Is(err, context.Canceled) || f.Trouble() != nil {
+		t.Errorf("a digest that was called off gives %v, and leaves the trouble %v", err, f.Trouble())
+	}
 }
 
 func TestValueStaysInTheTreeWhenItsHistoryHasGone(t *testing.T) {

@@ -54,6 +54,9 @@ type TreePage struct {
 type Twig struct {
 	Name     string
 	IsBranch bool
+	// Value is a topic's retained message, expired or not. It is nil if there is none, or if it is Unreadable.
+	Value      *Message
+	Unreadable bool
 }
 
 // GroupPage is groups in the order of their patterns. It can be empty before the end.
@@ -78,7 +81,9 @@ type GroupSummary struct {
 func (g *Group) Summary(pattern string) GroupSummary {
 	holders := map[ident.Epoch]bool{}
 	for i := range g.Lanes {
-		holders[g.Lanes[i].Holder] = true
+		if holder := g.Lanes[i].Holder; i == 0 || holder != g.Lanes[i-1].Holder { // Most lanes have their neighbour's holder.
+			holders[holder] = true
+		}
 	}
 	delete(holders, ident.Epoch{})
 	return GroupSummary{Pattern: pattern, Ordered: g.Routing.Ordered, Subscribers: g.Subscribers, Holders: len(holders), Served: g.Served(), Carry: g.Carry}

@@ -1,7 +1,7 @@
 package httpapi
 
 import (
-	"context"
+	"io"
 	"net/http"
 	"time"
 
@@ -28,30 +28,37 @@ func (a *API) backup(w http.ResponseWriter, r *request) error {
 		Format: datadir.Format, Release: release.Version(), Node: cluster.Origin.Node, Generation: cluster.Generation,
 		Taken: time.Now().UTC().Truncate(time.Second), Position: a.Store.Head().Position,
 	}
-	export, size, err := a.Store.Export()
+	var (
+		export io.ReadCloser
+		err    error
+	)
+	// Each export starts with a flush, however little of it is then read.
+	if gaveUp := a.exports.run(r.Context(), func() { export, manifest.StoreBytes, err = a.Store.Export() }); gaveUp != nil {
+		return a.unavailable(gaveUp)
+	}
 	if err != nil {
 		return err
 	}
 	defer export.Close()
-	manifest.StoreBytes = size
-	if err := backup.Write(download{r.Context(), w}, manifest, export); err != nil {
+	if err := backup.Write(download{newPace(r.Context()), w}, manifest, export); err != nil {
 		a.Logger.Warn("a backup was cut short", "error", err)
 		panic(http.ErrAbortHandler) // so that no client takes it for whole
 	}
-	a.Logger.Info("sent a backup", "position", uint64(manifest.Position), "bytes", size)
+	a.Logger.Info("sent a backup", "position", uint64(manifest.Position), "bytes", manifest.StoreBytes)
 	return nil
 }
 
-// download is an answer that takes as long as it makes progress.
+// download is an answer that takes as long as it makes progress. The work between its writes is paced.
 type download struct {
-	ctx context.Context
-	w   http.ResponseWriter
+	pace *pace
+	w    http.ResponseWriter
 }
 
 func (d download) Write(p []byte) (int, error) {
-	if err := context.Cause(d.ctx); err != nil {
+	if err := d.pace.pause(); err != nil {
 		return 0, err
 	}
+	defer d.pace.resume()
 	if err := write(d.w, p); err != nil {
 		return 0, err
 	}

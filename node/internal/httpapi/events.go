@@ -15,60 +15,56 @@ const keepAliveEvery = 5 * time.Second
 // errHungUp ends a stream to which nothing more can be said.
 var errHungUp = errors.New("the reader has gone")
 
-// events writes server-sent events. Nothing goes out before the first flush, so a
+// events writes server-sent events. Nothing goes out before the first send, so a
 // failure until then can still be an HTTP error.
 type events struct {
 	w http.ResponseWriter
 	// head means that only the header is wanted.
 	head    bool
 	started bool
-	pending bytes.Buffer
 	// resume is the id for a keep-alive, or empty while no place is known.
 	resume string
 	wrote  time.Time
 }
 
-func (e *events) add(event api.Event) {
-	e.resume = event.Token
-	e.pending.WriteString("id: " + event.Token + "\ndata: ")
-	encode(&e.pending, event)
-	e.pending.WriteByte('\n')
+func encodeEvent(out *bytes.Buffer, event api.Event) {
+	out.WriteString("id: " + event.Token + "\ndata: ")
+	encode(out, event)
+	out.WriteByte('\n')
 }
 
 // fail is the last event.
 func (e *events) fail(cause api.Error) {
-	e.pending.WriteString("event: error\ndata: ")
-	encode(&e.pending, cause)
-	e.pending.WriteByte('\n')
-	_ = e.flush() // the stream ends either way
+	out := bytes.NewBufferString("event: error\ndata: ")
+	encode(out, cause)
+	out.WriteByte('\n')
+	_ = e.send(out.Bytes()) // the stream ends either way
 }
 
-func (e *events) keepAliveDue() <-chan time.Time {
-	return time.After(keepAliveEvery - time.Since(e.wrote))
-}
+func (e *events) keepAliveDue() time.Time { return e.wrote.Add(keepAliveEvery) }
 
-// flush sends what was added, or else a keep-alive if one is due. One is at the
+// send writes encoded events, or else a keep-alive if one is due. One is at the
 // start, so that a reader can resume without a gap before it has had any event.
-func (e *events) flush() error {
+func (e *events) send(encoded []byte) error {
 	if !e.started {
 		e.started = true
 		e.w.Header().Set("Content-Type", "text/event-stream")
 		e.w.Header().Set("Cache-Control", "no-store")
 		e.w.Header().Set("X-Accel-Buffering", "no") // for nginx
 	}
-	if e.pending.Len() == 0 {
-		if time.Since(e.wrote) < keepAliveEvery {
+	if len(encoded) == 0 {
+		if time.Now().Before(e.keepAliveDue()) {
 			return nil
 		}
-		if e.pending.WriteString(": keep-alive\n"); e.resume != "" {
-			e.pending.WriteString("id: " + e.resume + "\n")
+		if encoded = []byte(": keep-alive\n"); e.resume != "" {
+			encoded = append(encoded, "id: "+e.resume+"\n"...)
 		}
-		e.pending.WriteByte('\n')
+		encoded = append(encoded, '\n')
 	}
-	if write(e.w, e.pending.Bytes()) != nil || http.NewResponseController(e.w).Flush() != nil || e.head {
+	if write(e.w, encoded) != nil || http.NewResponseController(e.w).Flush() != nil || e.head {
 		return errHungUp
 	}
-	e.pending, e.wrote = bytes.Buffer{}, time.Now() // an idle stream holds no page
+	e.wrote = time.Now()
 	return nil
 }
 

@@ -13,13 +13,13 @@ func (a *API) listGroups(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	return serveRead(a, w, r, func() (_ api.Groups, size int, _ error) {
+	return serveRead(a, w, r, func(func() error) (api.Groups, error) {
 		page, err := a.Store.ListGroups(q)
 		answer := api.Groups{Groups: []api.GroupSummary{}, Next: page.Next}
 		for _, g := range page.Groups {
-			answer.Groups, size = append(answer.Groups, summarizeGroup(g)), size+rowBytes+len(g.Pattern)
+			answer.Groups = append(answer.Groups, summarizeGroup(g))
 		}
-		return answer, size, err
+		return answer, err
 	})
 }
 
@@ -35,26 +35,23 @@ func (a *API) getGroup(w http.ResponseWriter, r *request) error {
 	if pattern == "" {
 		return failf(http.StatusBadRequest, "give the parameter group, as $share/name/filter from /v1/groups")
 	}
-	return serveRead(a, w, r, func() (none api.Group, size int, _ error) {
-		i, err := a.Store.InspectGroup(pattern)
+	return serveRead(a, w, r, func(yield func() error) (none api.Group, _ error) {
+		i, err := a.Store.InspectGroup(pattern, yield)
 		if err != nil {
-			return none, 0, err
+			return none, err
 		} else if i.Group == nil {
-			return none, 0, failf(http.StatusNotFound, "no session subscribes to %.200q: /v1/groups lists the groups, and in a query # is %%23 and + is %%2B", pattern)
+			return none, failf(http.StatusNotFound, "no session subscribes to %.200q: /v1/groups lists the groups, and in a query # is %%23 and + is %%2B", pattern)
 		}
-		for _, m := range i.Members {
-			size += rowBytes + len(m.Client)
-		}
-		return a.describeGroup(pattern, &i), size + len(i.Lanes)*rowBytes, nil
+		return a.newDescriber().group(pattern, &i), nil
 	})
 }
 
-func (a *API) describeGroup(pattern string, i *state.GroupInspection) api.Group {
+func (d describer) group(pattern string, i *state.GroupInspection) api.Group {
 	g := api.Group{GroupSummary: summarizeGroup(i.Summary(pattern)), OwedMore: i.OwedMore, Members: []api.GroupMember{}}
 	places := map[ident.Epoch]int{}
 	for place, m := range i.Members {
 		places[m.Epoch] = place
-		g.Members = append(g.Members, api.GroupMember{Client: m.Client, Node: a.Store.Origin(m.Epoch.Origin).Node, Stalled: m.Stalled, Leaving: m.Leaving})
+		g.Members = append(g.Members, api.GroupMember{Client: m.Client, Node: d.origin(m.Epoch.Origin).Node, Stalled: m.Stalled, Leaving: m.Leaving})
 	}
 	for _, lane := range &i.Lanes {
 		described := api.Lane{Moving: lane.Deadline != 0, Cursor: lane.Cursor, InFlight: len(lane.Pending), Owed: i.Owed[lane.Number]}

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/localtoken"
 	"github.com/braidmq/braidmq/internal/weborigin"
 )
@@ -20,9 +21,26 @@ var errRevoked = errors.New("the admin token has been revoked")
 
 type socketKey struct{}
 
-// WithSocket is for http.Server.ConnContext.
-func WithSocket(ctx context.Context, socket net.Conn) context.Context {
-	return context.WithValue(ctx, socketKey{}, socket)
+// socket is one connection, which has one request at a time.
+type socket struct {
+	conn net.Conn
+	// These accounts are what its requests have used so far.
+	arrivals, scrapes fair.Account
+	reads             map[*readQueue]*fair.Account
+}
+
+// WithSocket must be the server's ConnContext.
+func WithSocket(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, socketKey{}, &socket{conn: conn, reads: map[*readQueue]*fair.Account{}})
+}
+
+func socketOf(r *http.Request) *socket { return r.Context().Value(socketKey{}).(*socket) }
+
+func (s *socket) readerIn(queue *readQueue) reader {
+	if s.reads[queue] == nil {
+		s.reads[queue] = new(fair.Account)
+	}
+	return reader{queue, s.reads[queue]}
 }
 
 // tokens go by their hashes, so the time of a lookup says nothing of a token.
@@ -89,7 +107,7 @@ func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (con
 	case untilRevoked != nil:
 	case route == probe: // A probe needs no token, and its socket does not count as logged in.
 		return context.Background(), nil
-	case route == reload && token != "" && a.isTokenAfterReload(token):
+	case route == reload && token != "" && a.isTokenAfterReload(r.Context(), token):
 		untilRevoked = context.Background()
 	case a.LocalToken != nil:
 		if weborigin.CheckLocal(r) == nil { // A web page has no need to learn the file's path.
@@ -99,8 +117,6 @@ func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (con
 	default:
 		return nil, failf(http.StatusUnauthorized, tokenNeeded)
 	}
-	if socket, ok := r.Context().Value(socketKey{}).(net.Conn); ok {
-		accept.Know(socket)
-	}
+	accept.Know(socketOf(r).conn)
 	return untilRevoked, nil
 }

@@ -34,13 +34,7 @@ func (a *API) history(w http.ResponseWriter, r *request) error {
 	if from, err := token.Parse(options.From, a.Replicator.Generation(), filters); err == nil {
 		p.pinned = from.IsPlain() || from.Pinned
 	}
-	answer, release, err := within(r.Context(), a, func() (api.History, int, error) { return p.page(scan) })
-	if err != nil {
-		return err
-	}
-	defer release()
-	reply(w, http.StatusOK, answer)
-	return nil
+	return answerWith(a, w, r, func(yield func() error) (api.History, error) { return p.page(scan, yield) })
 }
 
 // pager reads one page of a history.
@@ -54,14 +48,19 @@ type pager struct {
 	pinned bool
 }
 
-func (p pager) page(scan entry.Scan) (answer api.History, size int, err error) {
+func (p pager) page(scan entry.Scan, yield func() error) (answer api.History, err error) {
 	if !scan.Token.IsPlain() {
 		scan.At = scan.Token.Live
 	}
 	page := state.ReplayPage{Next: scan}
-	for page.Next.Pending && len(page.Items) == 0 {
+	for reads := 0; page.Next.Pending && len(page.Items) == 0; reads++ {
+		if reads > 0 {
+			if err := yield(); err != nil {
+				return answer, err
+			}
+		}
 		if page, err = p.Store.Replay(p.filters, page.Next, p.skipLate); err != nil {
-			return answer, 0, err
+			return answer, err
 		}
 	}
 	resume := page.Next.Token
@@ -71,23 +70,20 @@ func (p pager) page(scan entry.Scan) (answer api.History, size int, err error) {
 	next := resume
 	if !p.pinned && !page.Next.Pending && scan.At < p.head {
 		if p.pinned, next.Live = true, p.head; len(page.Items) == 0 {
-			return p.page(entry.Scan{Pending: true, Replays: true, Token: next})
+			return p.page(entry.Scan{Pending: true, Replays: true, Token: next}, yield)
 		}
 	}
 
 	generation := p.Replicator.Generation()
 	answer = api.History{Messages: make([]api.Message, len(page.Items)), Token: resume.Text(generation)}
 	for i, item := range page.Items {
-		answer.Messages[i], size = p.describe(item.Message, item.Token), size+jsonSize(item.Message)
+		answer.Messages[i] = p.describe(item.Message, item.Token)
 	}
 	if next.Pinned = p.pinned; !next.IsPlain() {
 		answer.Next = next.Text(generation)
 	}
-	return answer, size, nil
+	return answer, nil
 }
-
-// jsonSize is about the memory that a message takes, with its JSON.
-func jsonSize(m *state.Message) int { return 3 * m.Size() }
 
 func (r *request) replayOptions() replay.Options {
 	from := r.query.Get("from")

@@ -18,7 +18,9 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/dashboard"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/localtoken"
 	"github.com/braidmq/braidmq/internal/state"
@@ -59,11 +61,18 @@ type API struct {
 	turns    turns
 	// A request may wait for merges while it holds bodies, never the other way round.
 	bodies, merges, answers *room
-	// digesting allows one digest at a time, since each reads all the tables.
-	digesting sync.Mutex
-	backingUp sync.Mutex
-	asking    singleflight.Group
-	tokens    tokens
+	// reads has a queue for each route.
+	reads []*readQueue
+
+	digests           *sharedJob[state.Digest]
+	memberReports     *sharedJob[api.Members]
+	reloads           *sharedJob[api.Reload]
+	nextTokens        *sharedJob[[]string]
+	exports, profiles job
+	backingUp         sync.Mutex
+
+	asking singleflight.Group
+	tokens tokens
 	// reloadFailure is the error of the last reload, if that failed.
 	reloadFailure atomic.Pointer[error]
 	metrics       http.Handler
@@ -71,7 +80,11 @@ type API struct {
 
 // New returns an API that is ready to serve.
 func New(config Config) *API {
-	a := &API{Config: config, bodies: newRoom(limits.BodyBytes), merges: newRoom(limits.BodyBytes), answers: newRoom(limits.AnswerBytes)}
+	a := &API{
+		Config: config, bodies: newRoom(limits.BodyBytes), merges: newRoom(limits.BodyBytes), answers: newRoom(limits.AnswerBytes),
+		digests: newSharedJob[state.Digest](), memberReports: newSharedJob[api.Members](), reloads: newSharedJob[api.Reload](),
+		nextTokens: newSharedJob[[]string](), exports: newJob(), profiles: newJob(),
+	}
 	a.service.begin()
 	a.watchers.head = config.Store.Head().Position
 	config.Replicator.ReportWith(a.ownReport)
@@ -155,8 +168,10 @@ func (a *API) Handler(doors map[string]*accept.Door) http.Handler {
 	slots := map[kind]*semaphore.Weighted{exchange: semaphore.NewWeighted(limits.Requests), streaming: semaphore.NewWeighted(limits.Streams)}
 	slots[reload] = slots[exchange]
 	for _, route := range Routes() {
+		reads := &readQueue{Group: fair.NewGroup(a.Store.Reads(), fair.HalfTheCores())}
+		a.reads = append(a.reads, reads)
 		mux.Handle(route.Method+" "+route.Path, a.handle(func(w http.ResponseWriter, r *http.Request) error {
-			return a.admit(route, slots[route.kind], w, r)
+			return a.admit(route, slots[route.kind], reads, w, r)
 		}))
 		if allowed[route.Path] = append(allowed[route.Path], route.Method); route.Method == http.MethodGet {
 			allowed[route.Path] = append(allowed[route.Path], http.MethodHead)
@@ -173,7 +188,7 @@ func (a *API) Handler(doors map[string]*accept.Door) http.Handler {
 	mux.Handle("/", a.handle(func(_ http.ResponseWriter, r *http.Request) error {
 		return failf(http.StatusNotFound, "no route %.200q; the dashboard at / and /v1/status are good starts", r.URL.Path)
 	}))
-	return a.measure(mux, doors)
+	return a.measure(paceArrivals(mux), doors)
 }
 
 func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
@@ -199,7 +214,7 @@ func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.
 	}
 }
 
-func (a *API) admit(route Route, slots *semaphore.Weighted, w http.ResponseWriter, r *http.Request) error {
+func (a *API) admit(route Route, slots *semaphore.Weighted, reads *readQueue, w http.ResponseWriter, r *http.Request) error {
 	leave, err := a.authorize(w, r, route.kind)
 	if err != nil {
 		return err
@@ -217,7 +232,7 @@ func (a *API) admit(route Route, slots *semaphore.Weighted, w http.ResponseWrite
 	defer slots.Release(1)
 	ctx, release := a.service.join(r.Context(), leave)
 	defer release()
-	return route.serve(a, w, &request{Request: r.WithContext(ctx), caller: r.Context(), query: query, topics: a.Topics})
+	return route.serve(a, w, &request{Request: r.WithContext(ctx), caller: r.Context(), query: query, topics: a.Topics, reader: socketOf(r).readerIn(reads)})
 }
 
 // A client has clientPatience to send or take some bytes, and longer at slowestRate a second.

@@ -8,9 +8,6 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 )
 
-// rowBytes is about what one item of a list takes in an answer, beside its users' text.
-const rowBytes = 256
-
 // page reads the parameters of a list that goes by name.
 func (r *request) page() (state.NameQuery, error) {
 	q := state.NameQuery{Prefix: r.query.Get("prefix"), After: r.query.Get("after"), Limit: limits.PageMessages}
@@ -20,17 +17,4 @@ func (r *request) page() (state.NameQuery, error) {
 		}
 	}
 	return q, nil
-}
-
-// serveRead catches up, and answers with what read returns, which also says how much memory that takes.
-func serveRead[T any](a *API, w http.ResponseWriter, r *request, read func() (_ T, size int, _ error)) error {
-	if err := a.catchUp(r); err != nil {
-		return err
-	}
-	answer, release, err := within(r.Context(), a, read)
-	if err == nil {
-		defer release()
-		reply(w, http.StatusOK, answer)
-	}
-	return err
 }

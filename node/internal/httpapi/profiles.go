@@ -2,6 +2,8 @@ package httpapi
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"net/http"
 	"path"
 	"runtime/pprof"
@@ -15,6 +17,8 @@ import (
 // on the http.DefaultServeMux of any program that embeds a node.
 
 const usualProfileSeconds, mostProfileSeconds = 30, 300
+
+var errTooManyProfiles = errors.New("this node has too many requests for profiles waiting")
 
 // profileCPU answers with what it has if the node is interrupted.
 func (*API) profileCPU(w http.ResponseWriter, r *request) error {
@@ -34,14 +38,26 @@ func (*API) profileCPU(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// profile serves the one that the path ends in.
-func (*API) profile(w http.ResponseWriter, r *request) error {
+// profile serves the one that the path ends in. Taking it may stop every goroutine for a moment.
+func (a *API) profile(w http.ResponseWriter, r *request) error {
 	debug, _ := strconv.Atoi(r.query.Get("debug"))
-	if w.Header().Set("Content-Type", "application/octet-stream"); debug > 0 {
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	ctx, cancel := context.WithTimeoutCause(r.Context(), quorumPatience, errTooManyProfiles)
+	defer cancel()
+	body, release, err := within(ctx, a, func() (_ []byte, size int, err error) {
+		var profile bytes.Buffer
+		if gaveUp := a.profiles.run(ctx, func() { err = pprof.Lookup(path.Base(r.URL.Path)).WriteTo(&profile, debug) }); gaveUp != nil {
+			return nil, 0, a.unavailable(gaveUp)
+		}
+		return profile.Bytes(), profile.Cap(), err
+	})
+	if err != nil {
+		return err
 	}
-	if pprof.Lookup(path.Base(r.URL.Path)).WriteTo(download{r.Context(), w}, debug) != nil {
-		panic(http.ErrAbortHandler) // so that no client takes it for whole
+	defer release()
+	contentType := "application/octet-stream"
+	if debug > 0 {
+		contentType = "text/plain; charset=utf-8"
 	}
+	replyWith(w, http.StatusOK, contentType, body)
 	return nil
 }

@@ -21,6 +21,7 @@ type request struct {
 	caller context.Context
 	query  url.Values
 	topics topic.Limit
+	reader reader
 }
 
 // choices are the values of the parameters that have few.

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"context"
 	"crypto/sha256"
 	"net/http"
 	"slices"
@@ -8,17 +9,23 @@ import (
 	"github.com/braidmq/braidmq/internal/api"
 )
 
-func (a *API) reload(w http.ResponseWriter, _ *request) error {
-	if err := a.Reload(); err != nil {
+func (a *API) reload(w http.ResponseWriter, r *request) error {
+	// A reload may revoke the token that asked for it, which must not end the request.
+	answer, err := a.reloads.result(r.caller, func() (api.Reload, error) {
+		return api.Reload{Node: a.Replicator.Status().Origin.Node}, a.Reload()
+	})
+	if err != nil {
 		return failf(http.StatusConflict, "the reload has failed, and %w", err)
 	}
-	reply(w, http.StatusOK, api.Reload{Node: a.Replicator.Status().Origin.Node})
+	reply(w, http.StatusOK, answer)
 	return nil
 }
 
 // isTokenAfterReload reports whether a reload would put the token in force. An operator who has
 // just replaced the admin token has only the new one with which to ask for that reload.
-func (a *API) isTokenAfterReload(token string) bool {
+// Anyone can cause this, so callers share the reading of the file.
+func (a *API) isTokenAfterReload(ctx context.Context, token string) bool {
+	tokens, _ := a.nextTokens.result(ctx, func() ([]string, error) { return a.TokensAfterReload(), nil }) // A caller that has gone gets none.
 	sum := sha256.Sum256([]byte(token))
-	return slices.ContainsFunc(a.TokensAfterReload(), func(next string) bool { return sha256.Sum256([]byte(next)) == sum })
+	return slices.ContainsFunc(tokens, func(next string) bool { return sha256.Sum256([]byte(next)) == sum })
 }

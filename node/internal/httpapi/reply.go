@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ type failure struct {
 	status int
 	error
 }
+
+func (f failure) Unwrap() error { return f.error }
 
 func failf(status int, format string, args ...any) error {
 	return failure{status, fmt.Errorf(format, args...)}
@@ -40,6 +43,9 @@ func (a *API) explain(r *http.Request, err error) (status int, _ api.Error) {
 	}
 	if c, ok := errors.AsType[costly](err); ok {
 		return http.StatusConflict, api.Error{Cause: err.Error(), Costs: c.costs}
+	}
+	if errors.Is(err, context.Canceled) {
+		return http.StatusServiceUnavailable, api.Error{Cause: "the request was given up, since its connection was closed"}
 	}
 	cause := "this node cannot read its store: its log says why"
 	if unreadable, ok := errors.AsType[*state.UnreadableError](err); ok {

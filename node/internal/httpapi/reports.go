@@ -18,11 +18,13 @@ func (a *API) ownReport() member.Report {
 	return member.Report{Problem: s.Problem, Island: s.Island, Position: s.Position, Connections: s.Connections, Unshipped: s.OriginLog.Unshipped}
 }
 
-// listMembers lets its callers share one round of questions, so that many dashboards cost the peers no more than one.
-func (a *API) listMembers(w http.ResponseWriter, _ *request) error {
-	answer, _, _ := a.asking.Do("members", func() (any, error) { return a.askMembers(), nil })
-	reply(w, http.StatusOK, answer)
-	return nil
+// listMembers lets its callers share rounds of questions, so that the peers' work does not grow with the dashboards.
+func (a *API) listMembers(w http.ResponseWriter, r *request) error {
+	answer, err := a.memberReports.result(r.Context(), func() (api.Members, error) { return a.askMembers(), nil })
+	if err == nil {
+		reply(w, http.StatusOK, answer)
+	}
+	return err
 }
 
 func (a *API) askMembers() api.Members {

@@ -8,10 +8,8 @@ import (
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/store"
 )
-
-// subscriptionBytes is about what one takes in an answer, beside its filter.
-const subscriptionBytes = 48
 
 func (a *API) listSessions(w http.ResponseWriter, r *request) error {
 	names, err := r.page()
@@ -20,19 +18,38 @@ func (a *API) listSessions(w http.ResponseWriter, r *request) error {
 	}
 	wanted := r.query.Get("state")
 	q := state.SessionQuery{NameQuery: names, Wants: func(s state.Session) bool { return wanted == "" || s.Connected == (wanted == api.Connected) }}
-	return serveRead(a, w, r, func() (_ api.Sessions, size int, _ error) {
+	return serveRead(a, w, r, func(func() error) (api.Sessions, error) {
 		page, err := a.Store.ListSessions(q)
-		answer := api.Sessions{Sessions: make([]api.SessionSummary, len(page.Sessions)), Next: page.Next}
+		answer, d := api.Sessions{Sessions: make([]api.SessionSummary, len(page.Sessions)), Next: page.Next}, a.newDescriber()
 		for i, s := range page.Sessions {
-			answer.Sessions[i] = a.summarize(s)
-			size += rowBytes + len(s.Client) + len(s.User)
+			answer.Sessions[i] = d.summarize(s)
 		}
-		return answer, size, err
+		return answer, err
 	})
 }
 
-func (a *API) summarize(s state.NamedSession) api.SessionSummary {
-	origin, skips := a.Store.Origin(s.Epoch.Origin), a.Store.Skips()
+// describer asks the store only once for what the items of an answer share, since each question waits for apply.
+type describer struct {
+	store   *store.Store
+	skips   state.Skips
+	origins map[ident.Incarnation]state.Origin
+}
+
+func (a *API) newDescriber() describer {
+	return describer{a.Store, a.Store.Skips(), map[ident.Incarnation]state.Origin{}}
+}
+
+func (d describer) origin(incarnation ident.Incarnation) state.Origin {
+	origin, known := d.origins[incarnation]
+	if !known {
+		origin = d.store.Origin(incarnation)
+		d.origins[incarnation] = origin
+	}
+	return origin
+}
+
+func (d describer) summarize(s state.NamedSession) api.SessionSummary {
+	origin, skips := d.origin(s.Epoch.Origin), d.skips
 	summary := api.SessionSummary{
 		Client: s.Client, Born: ident.Stamp(s.Born).String(), State: api.Offline, Node: origin.Node, Since: skips.CommitTime(s.Left).Time(),
 		LastLeft: s.Departure.String(), Owner: s.User, ExpirySeconds: s.Expiry, Lost: s.Carry.Lost,
@@ -61,23 +78,20 @@ func (a *API) getSession(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	return serveRead(a, w, r, func() (none api.Session, size int, _ error) {
-		i, err := a.Store.Inspect(client)
+	return serveRead(a, w, r, func(yield func() error) (none api.Session, _ error) {
+		i, err := a.Store.Inspect(client, yield)
 		if err != nil {
-			return none, 0, err
+			return none, err
 		} else if i.Epoch.IsZero() {
-			return none, 0, noSession(client)
+			return none, noSession(client)
 		}
-		for _, sub := range i.Subscriptions {
-			size += subscriptionBytes + len(sub.Pattern)
-		}
-		return a.describeSession(i), size + rowBytes + len(client) + len(i.User) + len(i.WillTopic), nil
+		return a.newDescriber().session(i), nil
 	})
 }
 
-func (a *API) describeSession(i state.Inspection) api.Session {
+func (d describer) session(i state.Inspection) api.Session {
 	s := api.Session{
-		SessionSummary: a.summarize(i.NamedSession), Producer: i.Producer, Subscriptions: []api.Subscription{},
+		SessionSummary: d.summarize(i.NamedSession), Producer: i.Producer, Subscriptions: []api.Subscription{},
 		Carried: i.Carry.Count, CarriedBytes: uint64(i.Carry.Size),
 	}
 	for _, sub := range i.Subscriptions {
@@ -89,7 +103,7 @@ func (a *API) describeSession(i state.Inspection) api.Session {
 	if i.Will.Armed {
 		s.Will = &api.Will{Topic: i.WillTopic, DelaySeconds: i.Will.Delay}
 		if due, ever := i.Due(); ever {
-			s.Will.Due = a.Store.Skips().CommitTime(due).Time()
+			s.Will.Due = d.skips.CommitTime(due).Time()
 		}
 	}
 	return s
@@ -111,7 +125,7 @@ func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
 	} else if s.Epoch.IsZero() {
 		return noSession(client)
 	}
-	was := a.summarize(state.NamedSession{Client: client, Session: s})
+	was := a.newDescriber().summarize(state.NamedSession{Client: client, Session: s})
 	if born := r.query.Get("born"); r.query.Has("born") && born != was.Born {
 		return failf(http.StatusConflict, "the client %.200q has another session, born %s and not %.40q, so nothing was deleted", client, was.Born, born)
 	}

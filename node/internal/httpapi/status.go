@@ -8,6 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/release"
+	"github.com/braidmq/braidmq/internal/state"
 )
 
 const (
@@ -99,10 +100,8 @@ func (a *API) ack() string {
 	return ackQuorum
 }
 
-func (a *API) digest(w http.ResponseWriter, _ *request) error {
-	a.digesting.Lock()
-	digest, err := a.Store.Digest()
-	a.digesting.Unlock()
+func (a *API) digest(w http.ResponseWriter, r *request) error {
+	digest, err := a.digests.result(r.Context(), func() (state.Digest, error) { return a.Store.DigestInPieces(newPace(r.Context()).pause) })
 	if err == nil {
 		reply(w, http.StatusOK, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
 	}

@@ -1,10 +1,12 @@
 package httpapi
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/entry"
@@ -32,7 +34,7 @@ func (a *API) stream(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	f := follower{API: a, filters: filters, skipLate: options.SkipLate, watcher: watcher, out: &events{w: w, head: r.Method == http.MethodHead}}
+	f := follower{API: a, filters: filters, skipLate: options.SkipLate, watcher: watcher, reader: r.reader, out: &events{w: w, head: r.Method == http.MethodHead}}
 	if err = f.replay(r.Context(), scan); err == nil {
 		err = f.follow(r.Context(), scan.At)
 	}
@@ -65,11 +67,31 @@ type follower struct {
 	filters  []string
 	skipLate bool
 	watcher  *watcher
+	reader   reader
 	out      *events
 }
 
-func (f *follower) send(m *state.Message, resume token.Token, replayed bool) {
-	f.out.add(api.Event{Topic: m.Topic, Message: f.describe(m, resume), Replay: replayed})
+func (f *follower) encode(out *bytes.Buffer, m *state.Message, resume token.Token, replayed bool) {
+	encodeEvent(out, api.Event{Topic: m.Topic, Message: f.describe(m, resume), Replay: replayed})
+}
+
+// read returns the stream's next page. A busy node turns away only a stream that has not started.
+// One that has started waits for as long as it takes, and gets its keep-alives meanwhile.
+func (f *follower) read(ctx context.Context, read readFunc) (_ []byte, release func(), _ error) {
+	if !f.out.started {
+		return f.firstPage(ctx, f.reader, read)
+	}
+	for {
+		waiting, cancel := context.WithDeadlineCause(ctx, f.out.keepAliveDue(), errNoTurn)
+		page, release, err := f.readPage(waiting, f.reader, read)
+		cancel()
+		if !errors.Is(err, errNoTurn) {
+			return page, release, err
+		}
+		if err := f.out.send(nil); err != nil {
+			return nil, nil, err
+		}
+	}
 }
 
 // reach notes that all before resume has been sent.
@@ -87,27 +109,33 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 		if err := f.check(ctx); err != nil {
 			return err
 		}
-		page, release, err := within(ctx, f.API, func() (page state.ReplayPage, size int, err error) {
-			page, err = f.Store.Replay(f.filters, scan, f.skipLate)
+		var (
+			next   entry.Scan
+			resume *token.Token
+		)
+		encoded, release, err := f.read(ctx, func(out *bytes.Buffer, _ func() error) error {
+			page, err := f.Store.Replay(f.filters, scan, f.skipLate)
+			next, resume = page.Next, nil
+			now := f.Store.SteadyNow()
 			for _, item := range page.Items {
-				size += jsonSize(item.Message)
+				if !item.Message.Expired(now) {
+					f.encode(out, item.Message, item.Token, true)
+					resume = new(item.Token)
+				}
 			}
-			return page, size, err
+			return err
 		})
 		if err != nil {
 			return err
 		}
-		now := f.Store.SteadyNow()
-		for _, item := range page.Items {
-			if !item.Message.Expired(now) {
-				f.send(item.Message, item.Token, true)
-			}
-		}
 		// Between two topics, a token alone does not say which comes next.
-		if scan = page.Next; !scan.Token.ByTopic() {
-			f.reach(scan.Token)
+		if scan = next; !scan.Token.ByTopic() {
+			resume = &scan.Token
 		}
-		err = f.out.flush()
+		if resume != nil {
+			f.reach(*resume)
+		}
+		err = f.out.send(encoded)
 		if release(); err != nil {
 			return err
 		}
@@ -116,25 +144,27 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 }
 
 // sendPage sends the first page of a span, which may be empty, and returns where that ends.
-func (f *follower) sendPage(ctx context.Context, after, through ident.Position) (ident.Position, error) {
-	page, release, err := within(ctx, f.API, func() (page state.LogPage, size int, err error) {
-		page, err = f.Store.Backlog(f.filters, after, max(after, through))
+func (f *follower) sendPage(ctx context.Context, after, through ident.Position) (reached ident.Position, _ error) {
+	if after >= through {
+		f.reach(token.Plain(after))
+		return after, f.out.send(nil)
+	}
+	encoded, release, err := f.read(ctx, func(out *bytes.Buffer, _ func() error) error {
+		page, err := f.Store.Backlog(f.filters, after, through)
+		reached = page.Through
 		for _, m := range page.Messages {
-			size += jsonSize(m)
+			if !f.skipLate || !m.Late {
+				f.encode(out, m, token.Plain(m.Position), false)
+			}
 		}
-		return page, size, err
+		return err
 	})
 	if err != nil {
 		return 0, err
 	}
 	defer release()
-	for _, m := range page.Messages {
-		if !f.skipLate || !m.Late {
-			f.send(m, token.Plain(m.Position), false)
-		}
-	}
-	f.reach(token.Plain(page.Through))
-	return page.Through, f.out.flush()
+	f.reach(token.Plain(reached))
+	return reached, f.out.send(encoded)
 }
 
 // follow sends what comes after cursor, until something fails.
@@ -155,7 +185,7 @@ func (f *follower) follow(ctx context.Context, cursor ident.Position) (err error
 		if cursor >= through {
 			select {
 			case <-f.watcher.matched:
-			case <-f.out.keepAliveDue():
+			case <-time.After(time.Until(f.out.keepAliveDue())):
 			case <-ctx.Done():
 			}
 		}

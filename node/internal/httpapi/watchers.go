@@ -21,13 +21,15 @@ type watchers struct {
 
 // audience is the watchers of one filter.
 type audience struct {
-	members map[*watcher]struct{}
-	// told is the last commit with a match. Only a commit's first is news.
-	told ident.Index
+	members int
+	// untold has the members that have not been told of a match since their last take. Apply thus
+	// spends nothing on streams that are behind.
+	untold map[*watcher]struct{}
 }
 
 type watcher struct {
-	matched wake.Signal
+	audiences []*audience
+	matched   wake.Signal
 	// first is the first match since the last take, or zero.
 	first ident.Position
 }
@@ -41,10 +43,11 @@ func (ws *watchers) add(filters []string) (_ *watcher, remove func()) {
 	for _, filter := range filters {
 		a, ok := ws.byFilter.Get(filter)
 		if !ok {
-			a = &audience{members: map[*watcher]struct{}{}}
+			a = &audience{untold: map[*watcher]struct{}{}}
 			ws.byFilter.Set(filter, a)
 		}
-		a.members[w] = struct{}{}
+		a.members++
+		a.untold[w], w.audiences = struct{}{}, append(w.audiences, a)
 	}
 	return w, func() { ws.remove(w, filters) }
 }
@@ -55,7 +58,8 @@ func (ws *watchers) remove(w *watcher, filters []string) {
 	ws.count--
 	for _, filter := range filters {
 		a, _ := ws.byFilter.Get(filter)
-		if delete(a.members, w); len(a.members) == 0 {
+		delete(a.untold, w)
+		if a.members--; a.members == 0 {
 			ws.byFilter.Delete(filter)
 		}
 	}
@@ -68,6 +72,9 @@ func (ws *watchers) take(w *watcher) state.Span {
 	span := state.Span{After: ws.head, Through: ws.head}
 	if w.first != 0 {
 		span.After, w.first = w.first-1, 0
+		for _, a := range w.audiences {
+			a.untold[w] = struct{}{}
+		}
 	}
 	return span
 }
@@ -80,17 +87,14 @@ func (ws *watchers) applied(applied state.Applied) {
 	}
 	for _, event := range applied.Events {
 		if m, ok := event.(*state.Message); ok {
-			ws.byFilter.Match(m.Topic, func(a *audience) { a.tell(applied.Head.Index, m.Position) })
+			ws.byFilter.Match(m.Topic, func(a *audience) { a.tell(m.Position) })
 		}
 	}
 }
 
-func (a *audience) tell(commit ident.Index, p ident.Position) {
-	if a.told == commit {
-		return
-	}
-	a.told = commit
-	for w := range a.members {
+func (a *audience) tell(p ident.Position) {
+	for w := range a.untold {
+		delete(a.untold, w)
 		if w.first == 0 {
 			w.first = p
 			w.matched.Raise()

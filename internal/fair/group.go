@@ -1,0 +1,46 @@
+package fair
+
+import (
+	"context"
+	"time"
+)
+
+// Group has one share of a Scheduler, however many members it has, and divides that share fairly among them.
+type Group struct {
+	parent  *Scheduler
+	account Account
+	members *Scheduler
+}
+
+// NewGroup returns a Group of which so many members may have a turn of parent at once.
+func NewGroup(parent *Scheduler, slots int) *Group {
+	return &Group{parent: parent, members: NewScheduler(slots)}
+}
+
+// Waiting counts the turns that wait behind other members.
+func (g *Group) Waiting() int { return g.members.Waiting() }
+
+// GroupTurn holds a slot of a Group, and one of its parent, until End.
+type GroupTurn struct{ inner, outer Turn }
+
+// Wait begins a turn once it is the member's and the group's. It fails only if ctx ends while it waits.
+// The member's account belongs to this Group.
+func (g *Group) Wait(ctx context.Context, member *Account) (GroupTurn, error) {
+	inner, err := g.members.Wait(ctx, member)
+	if err != nil {
+		return GroupTurn{}, err
+	}
+	outer, err := g.parent.Wait(ctx, &g.account)
+	inner.began = time.Now() // The member does not pay for the time that the group has waited.
+	if err != nil {
+		inner.End()
+		return GroupTurn{}, err
+	}
+	return GroupTurn{inner, outer}, nil
+}
+
+// End charges the turn to the member and to the group.
+func (t GroupTurn) End() {
+	t.outer.End()
+	t.inner.End()
+}

@@ -1,0 +1,135 @@
+package httpapi
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/http"
+	"runtime"
+
+	"github.com/braidmq/braidmq/internal/fair"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
+)
+
+var (
+	errTooManyReads = errors.New("this node has too many reads of this route waiting")
+	errNoTurn       = errors.New("this node is busy with other reads")
+)
+
+// readQueue orders the store reads of one route. Against MQTT clients, and against the other
+// routes, they count as one client. Within the route each connection has an equal share.
+type readQueue struct {
+	*fair.Group
+	refused meter.Counter
+}
+
+// reader takes the turns of one request.
+type reader struct {
+	queue   *readQueue
+	account *fair.Account
+}
+
+// readFunc reads the store and encodes what it has found. It calls yield between two reads, so
+// that others can have a turn.
+type readFunc func(out *bytes.Buffer, yield func() error) error
+
+// inTurns runs read during the request's turns. It stops waiting for one when ctx ends.
+func (a *API) inTurns(ctx context.Context, r reader, read readFunc) ([]byte, error) {
+	var (
+		turn    fair.GroupTurn
+		holding bool
+		out     bytes.Buffer
+	)
+	end := func() {
+		if holding {
+			turn.End()
+		}
+	}
+	yield := func() (err error) {
+		end()
+		turn, err = r.queue.Wait(ctx, r.account)
+		if holding = err == nil; !holding {
+			return a.unavailable(err)
+		}
+		return nil
+	}
+	if err := yield(); err != nil {
+		return nil, err
+	}
+	defer end()
+	err := read(&out, yield)
+	return out.Bytes(), err
+}
+
+// readPage returns what read has encoded, and holds memory for that until release.
+func (a *API) readPage(ctx context.Context, r reader, read readFunc) (_ []byte, release func(), _ error) {
+	return within(ctx, a, func() ([]byte, int, error) {
+		page, err := a.inTurns(ctx, r, read)
+		return page, 2 * cap(page), err // The messages that it was made of are not yet collected.
+	})
+}
+
+// firstPage is readPage for a request that has had no answer yet, and so can still be turned away.
+func (a *API) firstPage(ctx context.Context, r reader, read readFunc) (_ []byte, release func(), _ error) {
+	if r.queue.Waiting() >= limits.WaitingReads {
+		r.queue.refused.Add(1)
+		return nil, nil, a.unavailable(errTooManyReads)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, quorumPatience, errNoTurn)
+	defer cancel()
+	page, release, err := a.readPage(ctx, r, read)
+	if errors.Is(err, errNoTurn) {
+		r.queue.refused.Add(1)
+	}
+	return page, release, err
+}
+
+// answerWith sends what read returns, as JSON.
+func answerWith[T any](a *API, w http.ResponseWriter, r *request, read func(yield func() error) (T, error)) error {
+	body, release, err := a.firstPage(r.Context(), r.reader, func(out *bytes.Buffer, yield func() error) error {
+		answer, err := read(yield)
+		if err == nil {
+			encode(out, answer)
+		}
+		return err
+	})
+	if err == nil {
+		defer release()
+		replyWith(w, http.StatusOK, "application/json", body)
+	}
+	return err
+}
+
+// serveRead is answerWith, once the node has caught up.
+func serveRead[T any](a *API, w http.ResponseWriter, r *request, read func(yield func() error) (T, error)) error {
+	if err := a.catchUp(r); err != nil {
+		return err
+	}
+	return answerWith(a, w, r, read)
+}
+
+// collectReads adds the queues of all routes to the metrics.
+func (a *API) collectReads(s scrape) {
+	waiting, refused := 0, uint64(0)
+	for _, reads := range a.reads {
+		waiting, refused = waiting+reads.Waiting(), refused+reads.refused.Load()
+	}
+	s.queue(inItems, "http-reads", meter.Queue{Depth: waiting})
+	s.full("http-reads", refused)
+}
+
+// paceArrivals starts only a few requests each time that the Go scheduler has gone through the
+// goroutines which are ready to run. Otherwise a thousand connections that ask for something cheap,
+// or are refused, would always be ready to run, and each step of Raft would wait behind them all.
+func paceArrivals(handler http.Handler) http.Handler {
+	arrivals := fair.NewScheduler(limits.StartingRequests)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The wait fails only if the client has closed its side, and that client may still read the answer.
+		if turn, err := arrivals.Wait(r.Context(), &socketOf(r).arrivals); err == nil {
+			runtime.Gosched()
+			turn.End()
+		}
+		handler.ServeHTTP(w, r)
+	})
+}
