@@ -9,8 +9,12 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// seekCost is how many messages a scan of the log passes in the time that it takes to look up one filter.
-const seekCost = 8
+const (
+	// seekCost is how many messages a scan of the log passes in the time that it takes to look up one filter.
+	seekCost = 8
+	// fewLanes is the most for which it is cheaper to look up each than to read those of the other members too.
+	fewLanes = 16
+)
 
 // Backlog returns the first page of the messages that match any of filters, above after and not
 // above through. Its cost follows what matches, and not what else is in the log. A page may be
@@ -31,7 +35,7 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 			return page, err
 		}
 	}
-	found := search{after: after, through: through, wants: r.Wants}
+	found := search{after: after, through: through, share: r.Share}
 	for some := range slices.Chunk(filters, filtersPerView) {
 		if err := r.find(&found, some); err != nil {
 			return state.LogPage{}, err
@@ -45,7 +49,7 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 func (r Reader) scan(wanted *topic.Index[struct{}], after, through ident.Position) (state.LogPage, error) {
 	page := state.LogPage{Through: after}
 	for room := pageRoom(); page.Through < through && !room.full(); r.Turn.Yield() {
-		all := search{after: page.Through, through: through, wants: r.Wants}
+		all := search{after: page.Through, through: through, share: r.Share}
 		if err := all.add(nil); err != nil {
 			return state.LogPage{}, err
 		}
@@ -128,7 +132,7 @@ func (v *view) listsFor(filters []string, found *search) (sets [][]string, _ err
 		case complete:
 			sets = slices.AppendSeq(sets, slices.Chunk(names, 1))
 		case hasLevels:
-			sets = append(sets, levelLists(filter))
+			sets = append(sets, found.splitByLane(levelLists(filter))...)
 		default:
 			return [][]string{nil}, nil
 		}
@@ -141,4 +145,24 @@ func levelLists(filter string) (names []string) {
 		names = append(names, level.Topic())
 	}
 	return names
+}
+
+// splitByLane narrows a set of lists to the lanes of an ordered group's member, if that has few.
+func (s *search) splitByLane(set []string) (sets [][]string) {
+	if s.share == nil || !s.share.Ordered {
+		return [][]string{set}
+	}
+	if !s.share.ByTopic(s.after + 1) {
+		s.endAt(s.share.After)
+		return [][]string{set}
+	}
+	for lane, held := range s.share.Lanes {
+		if held {
+			sets = append(sets, append(slices.Clip(set), schema.LaneLevel(ident.Lane(lane)).Topic()))
+		}
+	}
+	if len(sets) > fewLanes {
+		return [][]string{set}
+	}
+	return sets
 }

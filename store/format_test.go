@@ -194,7 +194,7 @@ func TestLayoutAndRulesAreThoseOfEachLevel(t *testing.T) {
 		want     string
 	}{
 		1: {workload(), "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c"},
-		2: {workloadOfLevel2(), "002f060199cc54643c759d02bfb10d72941b57a2b599d2fcce0c66e5b83d28e1"},
+		2: {workloadOfLevel2(), "585af97020808dbba94505d7f8b35283baf1367ab7723b619633f5a6d504c8ff"},
 	} {
 		_, digests := digestsOf(t, c.workload)
 		all := sha256.New()

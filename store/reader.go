@@ -16,11 +16,11 @@ type Reader struct {
 	// Turn, if not nil, is the client's turn of Reads. The search for many filters lets other clients
 	// go first from time to time. It never does so inside a view, which an install may be waiting for.
 	Turn *fair.Turn
-	// Wants, if not nil, says which positions Backlog need not leave out.
-	Wants func(ident.Position) bool
+	// Share, if not nil, lets Backlog leave out the messages of a group's other members.
+	Share *state.Share
 }
 
-// Backlog is that of a Reader that wants every position and takes no turns.
+// Backlog is that of a Reader that is no group's member and takes no turns.
 func (s *Store) Backlog(filters []string, after, through ident.Position) (state.LogPage, error) {
 	return Reader{Store: s}.Backlog(filters, after, through)
 }

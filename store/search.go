@@ -5,6 +5,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 	"github.com/braidmq/braidmq/store/internal/topics"
 )
@@ -21,8 +22,8 @@ type search struct {
 	// positions are all the candidates above after and not above through, in order.
 	after, through ident.Position
 	positions      []ident.Position
-	// wants may be nil.
-	wants func(ident.Position) bool
+	// share may be nil.
+	share *state.Share
 }
 
 // add adds the positions that are in all of the lists. With no lists that is every position. It
@@ -50,7 +51,7 @@ func (s *search) add(lists []cursor) error {
 			c.idle = c.idle && next == p
 		}
 		if next == p {
-			if next++; s.wants == nil || s.wants(p) {
+			if next++; s.share.MayHave(p) {
 				found = append(found, p)
 			}
 		}

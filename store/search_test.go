@@ -78,17 +78,25 @@ func TestBacklogOfManyFiltersIsWholeWhetherTheyAreDenseOrSparse(t *testing.T) {
 	}
 }
 
-func TestBacklogDoesNotReadThePositionsThatAreNotWanted(t *testing.T) {
+func TestMemberOfAGroupReadsOnlyItsOwnLanes(t *testing.T) {
 	f := levelled(t)
 	f.logTopics(5000, publish, func(i int) string { return fmt.Sprint("jobs/", i) })
-	var got []*state.Message
-	cost := f.coldCost(func() {
-		page, err := store.Reader{Store: f.Store, Wants: func(p ident.Position) bool { return p%1000 == 0 }}.Backlog([]string{"jobs/#"}, 0, 5000)
-		check(t, err)
-		got = page.Messages
-	})
-	sameMessages(t, "backlog", []*state.Message{f.log[999], f.log[1999], f.log[2999], f.log[3999], f.log[4999]}, got)
-	same(t, "reads of the log", 2*len(got), cost.LogReads)
+	for _, routing := range []state.Routing{{}, {Ordered: true}, {Ordered: true, After: 2500}} {
+		share := &state.Share{Routing: routing}
+		share.Lanes[3], share.Lanes[200] = true, true
+		want := slices.DeleteFunc(slices.Clone(f.log), func(m *state.Message) bool { return !share.Lanes[routing.Lane(m)] })
+		var got []*state.Message
+		cost := f.coldCost(func() {
+			for page := (state.LogPage{}); page.Through < 5000; got = append(got, page.Messages...) {
+				var err error
+				page, err = store.Reader{Store: f.Store, Share: share}.Backlog([]string{"jobs/#"}, page.Through, 5000)
+				check(t, err)
+			}
+		})
+		if sameMessages(t, fmt.Sprint("backlog under ", routing), want, got); cost.LogBytes > 100*len(want) {
+			t.Errorf("%d messages cost %+v under %+v", len(want), cost, routing)
+		}
+	}
 }
 
 func TestFilterIsFoundAtAnyDepth(t *testing.T) {

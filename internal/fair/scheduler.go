@@ -14,6 +14,9 @@ const (
 	leastTurn = Cost(50 * time.Microsecond)
 	// fullTurn is how long a turn lasts before Yield ends it.
 	fullTurn = time.Millisecond
+	// mostTurn is the most that a turn is charged. One that took longer was most likely held up by the
+	// disk or the system, and its client would pay by waiting that long for each of the others.
+	mostTurn = Cost(3 * fullTurn)
 )
 
 // Scheduler lets a few pieces of work run at a time, and charges each client the time that its
@@ -48,6 +51,8 @@ type Turn struct {
 	began     time.Time
 }
 
+func (a *Account) nextTurn() Cost { return min(max(a.lastTurn, leastTurn), Cost(fullTurn)) }
+
 // Try begins a turn if a slot is free.
 func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
 	s.mu.Lock()
@@ -56,7 +61,7 @@ func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
 		return Turn{}, false
 	}
 	s.free--
-	expected := max(a.lastTurn, leastTurn)
+	expected := a.nextTurn()
 	s.queue.Push(a, expected, nil)
 	s.queue.Pop(expected)
 	return Turn{s, a, expected, time.Now()}, true
@@ -66,7 +71,7 @@ func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
 func (s *Scheduler) Wait(ctx context.Context, a *Account) (Turn, error) {
 	asked, granted := time.Now(), make(chan struct{})
 	s.mu.Lock()
-	expected := max(a.lastTurn, leastTurn)
+	expected := a.nextTurn()
 	waiter := s.queue.Push(a, expected, granted)
 	waits := s.free == 0
 	if !waits {
@@ -99,7 +104,7 @@ func (t Turn) End() {
 	s.Worked.Observe(took)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t.account.lastTurn = max(Cost(took), leastTurn)
+	t.account.lastTurn = min(max(Cost(took), leastTurn), mostTurn)
 	t.account.Charge(t.account.lastTurn - t.expected)
 	if s.queue.Len() == 0 {
 		s.free++

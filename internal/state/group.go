@@ -80,15 +80,29 @@ type Routing struct {
 
 // Lane is part of the stored format: cursors mean nothing under another function.
 func (r Routing) Lane(m *Message) ident.Lane {
-	if lane, known := r.LaneAt(m.Position); known {
-		return lane
+	if r.ByTopic(m.Position) {
+		return TopicLane(m.Topic)
 	}
-	return laneOf(uint64(crc32.Checksum([]byte(m.Topic), wire.Castagnoli)))
+	return laneOf(uint64(m.Position))
 }
 
-// LaneAt is the lane of the message at p, unless that goes by its topic.
-func (r Routing) LaneAt(p ident.Position) (_ ident.Lane, known bool) {
-	return laneOf(uint64(p)), !r.Ordered || p <= r.After
+// ByTopic reports whether the lane of the message at p goes by its topic.
+func (r Routing) ByTopic(p ident.Position) bool { return r.Ordered && p > r.After }
+
+// TopicLane is a topic's lane in an ordered group.
+func TopicLane(topic string) ident.Lane {
+	return laneOf(uint64(crc32.Checksum([]byte(topic), wire.Castagnoli)))
+}
+
+// Share is the part of a group's messages that one member serves.
+type Share struct {
+	Routing
+	Lanes [limits.Lanes]bool
+}
+
+// MayHave is false if the message at p is another member's, whatever its topic. A nil Share has every message.
+func (s *Share) MayHave(p ident.Position) bool {
+	return s == nil || s.ByTopic(p) || s.Lanes[laneOf(uint64(p))]
 }
 
 func laneOf(key uint64) ident.Lane {

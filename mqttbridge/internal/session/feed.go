@@ -5,7 +5,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 )
@@ -78,21 +77,16 @@ func (s *Session) Backlog() (filters []string, after, through ident.Position) {
 	return s.subs.Filters(), s.own.cursor, s.own.live.After
 }
 
-// Wanted tells which positions ReadLog must read, or is nil if that is all of them. A group's member
-// thus does not read the other members' messages.
-func (s *Session) Wanted() func(ident.Position) bool {
-	sh := s.reader
-	if sh == nil || len(sh.lanes) == limits.Lanes {
+// Share is the part of a group's backlog that ReadLog is to read, or nil if it reads the session's own.
+func (s *Session) Share() *state.Share {
+	if s.reader == nil {
 		return nil
 	}
-	var holds [limits.Lanes]bool
-	for number := range sh.lanes {
-		holds[number] = true
+	share := &state.Share{Routing: s.reader.routing}
+	for number := range s.reader.lanes {
+		share.Lanes[number] = true
 	}
-	return func(p ident.Position) bool {
-		lane, known := sh.routing.LaneAt(p)
-		return !known || holds[lane]
-	}
+	return share
 }
 
 // Owner is whose backlog ReadLog is to read.

@@ -81,7 +81,7 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 			return state.LogPage{Through: reach}, err
 		}
 	}
-	page, err := store.Reader{Store: from.Store(), Turn: from.Turn, Wants: s.Wanted()}.Backlog(filters, after, through)
+	page, err := store.Reader{Store: from.Store(), Turn: from.Turn, Share: s.Share()}.Backlog(filters, after, through)
 	if errors.Is(err, state.ErrPruned) {
 		if owner := s.Owner(); owner.IsGroup {
 			page, err = from.Store().Carried(owner, after, through)

@@ -11,7 +11,8 @@ import (
 
 // From rules level 2, a message is indexed under each level of its topic and under the number of its
 // levels, besides under the topic itself. The messages that match a wildcard filter are then among
-// those that are in the lists of all the levels that it spells out.
+// those that are in the lists of all the levels that it spells out. A message is also indexed under
+// the lane that its topic has in an ordered group.
 
 const (
 	// indexedLevels is how many of a topic's first levels have lists.
@@ -21,9 +22,9 @@ const (
 	levelBuckets = 1 << 14
 )
 
-// Level names one list of positions: the topics that have some text at some depth, or some number of levels.
+// Level names one list of positions: the topics that have some text at some depth, some number of levels, or some lane.
 type Level struct {
-	// depth is indexedLevels for the lists that go by the number of levels.
+	// depth is indexedLevels for the lists that go by the number of levels, and one more for those of lanes.
 	depth  uint8
 	bucket uint16
 }
@@ -33,7 +34,10 @@ func (l Level) Topic() string {
 	return string([]byte{'+', l.depth, byte(l.bucket >> 8), byte(l.bucket)})
 }
 
-// Levels yields the lists that have a topic's messages. For a filter it yields those that have all its messages.
+// LaneLevel is the list of the topics that have a lane in an ordered group.
+func LaneLevel(lane ident.Lane) Level { return Level{indexedLevels + 1, uint16(lane)} }
+
+// Levels yields the other lists that have a topic's messages. For a filter it yields those that have all its messages.
 func Levels(name string) iter.Seq[Level] {
 	return func(yield func(Level) bool) {
 		depth := uint8(0)

@@ -107,16 +107,21 @@ func (t *Table) begin(topic string) *change {
 }
 
 func (t *Table) levelsOf(topic string) []*change {
-	levels := make([]*change, 0, 4)
+	const usual = 6
+	levels := append(make([]*change, 0, usual), t.level(schema.LaneLevel(state.TopicLane(topic))))
 	for level := range schema.Levels(topic) {
-		c := t.levels[level]
-		if c == nil {
-			c = t.begin(level.Topic())
-			t.levels[level] = c
-		}
-		levels = append(levels, c)
+		levels = append(levels, t.level(level))
 	}
 	return levels
+}
+
+func (t *Table) level(level schema.Level) *change {
+	c := t.levels[level]
+	if c == nil {
+		c = t.begin(level.Topic())
+		t.levels[level] = c
+	}
+	return c
 }
 
 // Unflushed estimates the memory of the changes since the last Freeze.
