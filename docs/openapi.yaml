@@ -495,6 +495,7 @@ paths:
         "400": { $ref: "#/components/responses/BadRequest" }
         "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/CrossOrigin" }
+        "503": { $ref: "#/components/responses/Unavailable" }
   /debug/pprof/goroutine:
     get:
       operationId: getGoroutineProfile
@@ -508,6 +509,7 @@ paths:
         "400": { $ref: "#/components/responses/BadRequest" }
         "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/CrossOrigin" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
 components:
   securitySchemes:
@@ -592,7 +594,8 @@ components:
       content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
     Unavailable:
       description: |
-        The node is starting, stopping, busy or without a quorum, or its origin log is full. An
+        The node is starting, stopping, busy or without a quorum, or its origin log is full. It is
+        busy if too many reads of the route wait, or if this one has had no turn within 10 s. An
         island answers only publishes and stale reads. A write may yet take effect if the error
         says that its outcome is unknown.
       headers:

@@ -28,9 +28,9 @@ func (s *Store) ListGroups(q state.NameQuery) (state.GroupPage, error) {
 }
 
 // InspectGroup describes a shared group. Its Group is nil if there is none. It calls yield as Inspect does.
-func (s *Store) InspectGroup(pattern string, yield func() error) (state.GroupInspection, error) {
+func (r Reader) InspectGroup(pattern string, yield func() error) (state.GroupInspection, error) {
 	var head ident.Position
-	i, err := read(s, nil, func(v *view) (i state.GroupInspection, err error) {
+	i, err := read(r.Store, nil, func(v *view) (i state.GroupInspection, err error) {
 		head = v.head
 		if i.Group, err = schema.GetGroup(v.tables, pattern); err == nil {
 			i.Members, err = schema.Members(v.tables, pattern)
@@ -41,8 +41,8 @@ func (s *Store) InspectGroup(pattern string, yield func() error) (state.GroupIns
 		return state.GroupInspection{}, err
 	}
 	filter, _ := topic.Shared(pattern)
-	now := s.SteadyNow()
-	i.OwedMore, err = s.walkBacklog(entry.Owner{IsGroup: true, Name: pattern}, []string{filter}, i.Served(), head, yield, func(page []*state.Message) error {
+	now := r.SteadyNow()
+	i.OwedMore, err = r.walkBacklog(entry.Owner{IsGroup: true, Name: pattern}, []string{filter}, i.Served(), head, yield, func(page []*state.Message) error {
 		for _, m := range page {
 			if lane := i.Routing.Lane(m); m.Position > i.Lanes[lane].Cursor && m.QoS > 0 && !m.Expired(now) {
 				i.Owed[lane]++

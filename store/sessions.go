@@ -41,9 +41,9 @@ func (s *Store) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 
 // Inspect describes a client's session. Its Epoch is zero if there is none. It calls yield before
 // each page that it reads to count what is owed, and fails with yield's error.
-func (s *Store) Inspect(client string, yield func() error) (state.Inspection, error) {
+func (r Reader) Inspect(client string, yield func() error) (state.Inspection, error) {
 	var head ident.Position
-	i, err := read(s, nil, func(v *view) (i state.Inspection, err error) {
+	i, err := read(r.Store, nil, func(v *view) (i state.Inspection, err error) {
 		head, i.Client = v.head, client
 		if i.Session, err = schema.GetSession(v.tables, client); err != nil {
 			return i, err
@@ -60,17 +60,17 @@ func (s *Store) Inspect(client string, yield func() error) (state.Inspection, er
 	})
 	// A session that ends with its connection commits no cursor to count from.
 	if err == nil && i.Expiry != entry.WithConnection {
-		err = s.countOwed(&i, head, yield)
+		err = r.countOwed(&i, head, yield)
 	}
 	return i, err
 }
 
 // countOwed reads what a resume would.
-func (s *Store) countOwed(i *state.Inspection, through ident.Position, yield func() error) (err error) {
+func (r Reader) countOwed(i *state.Inspection, through ident.Position, yield func() error) (err error) {
 	var (
 		filters       []string
 		subscriptions topic.Index[state.Subscription]
-		after, now    = through, s.SteadyNow()
+		after, now    = through, r.SteadyNow()
 	)
 	for _, sub := range i.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); !shared && sub.QoS > 0 {
@@ -85,10 +85,10 @@ func (s *Store) countOwed(i *state.Inspection, through ident.Position, yield fun
 			wanted = wanted || !skips
 		})
 		return !wanted || m.QoS == 0 || m.Expired(now) ||
-			m.QoS < 2 && m.Position <= i.Served.Passed || state.Sites(s.Site).Served(m, i.Served.Served)
+			m.QoS < 2 && m.Position <= i.Served.Passed || state.Sites(r.Site).Served(m, i.Served.Served)
 	}
-	i.OwedMore, err = s.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, yield, func(page []*state.Message) error {
-		owed, err := s.Unheard(slices.DeleteFunc(page, isSpared), i.Served.Served)
+	i.OwedMore, err = r.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, yield, func(page []*state.Message) error {
+		owed, err := r.Unheard(slices.DeleteFunc(page, isSpared), i.Served.Served)
 		i.Owed += uint64(len(owed))
 		return err
 	})
@@ -96,14 +96,14 @@ func (s *Store) countOwed(i *state.Inspection, through ident.Position, yield fun
 }
 
 // walkBacklog visits the first pages of a session's or a group's backlog, and reports whether there are more.
-func (s *Store) walkBacklog(owner entry.Owner, filters []string, after, through ident.Position, yield func() error, visit func([]*state.Message) error) (more bool, _ error) {
+func (r Reader) walkBacklog(owner entry.Owner, filters []string, after, through ident.Position, yield func() error, visit func([]*state.Message) error) (more bool, _ error) {
 	for pages := 0; pages < owedPages && after < through; pages++ {
 		if err := yield(); err != nil {
 			return false, err
 		}
-		page, err := s.Backlog(filters, after, through)
+		page, err := r.Backlog(filters, after, through)
 		if errors.Is(err, state.ErrPruned) {
-			page, err = s.Carried(owner, after, through)
+			page, err = r.Carried(owner, after, through)
 		}
 		if err == nil {
 			err = visit(page.Messages)

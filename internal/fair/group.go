@@ -39,8 +39,11 @@ func (g *Group) Wait(ctx context.Context, member *Account) (GroupTurn, error) {
 	return GroupTurn{inner, outer}, nil
 }
 
+// Parent is the turn of the group's Scheduler. Yielding that lets its other clients in, and no other member.
+func (t *GroupTurn) Parent() *Turn { return &t.outer }
+
 // End charges the turn to the member and to the group.
-func (t GroupTurn) End() {
+func (t *GroupTurn) End() {
 	t.outer.End()
 	t.inner.End()
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/backup"
 	"github.com/braidmq/braidmq/internal/release"
-	"github.com/braidmq/braidmq/node/internal/datadir"
 )
 
 // backup allows one at a time, since each holds on to the files that retention frees meanwhile.
@@ -25,7 +24,7 @@ func (a *API) backup(w http.ResponseWriter, r *request) error {
 	}
 	cluster := a.Replicator.Status()
 	manifest := backup.Manifest{
-		Format: datadir.Format, Release: release.Version(), Node: cluster.Origin.Node, Generation: cluster.Generation,
+		Format: backup.Format, Release: release.Version(), Node: cluster.Origin.Node, Generation: cluster.Generation,
 		Taken: time.Now().UTC().Truncate(time.Second), Position: a.Store.Head().Position,
 	}
 	var (

@@ -13,7 +13,7 @@ func (a *API) listGroups(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	return serveRead(a, w, r, func(func() error) (api.Groups, error) {
+	return serveRead(a, w, r, func(reading) (api.Groups, error) {
 		page, err := a.Store.ListGroups(q)
 		answer := api.Groups{Groups: []api.GroupSummary{}, Next: page.Next}
 		for _, g := range page.Groups {
@@ -35,8 +35,8 @@ func (a *API) getGroup(w http.ResponseWriter, r *request) error {
 	if pattern == "" {
 		return failf(http.StatusBadRequest, "give the parameter group, as $share/name/filter from /v1/groups")
 	}
-	return serveRead(a, w, r, func(yield func() error) (none api.Group, _ error) {
-		i, err := a.Store.InspectGroup(pattern, yield)
+	return serveRead(a, w, r, func(from reading) (none api.Group, _ error) {
+		i, err := from.InspectGroup(pattern, from.yield)
 		if err != nil {
 			return none, err
 		} else if i.Group == nil {

@@ -34,7 +34,7 @@ func (a *API) history(w http.ResponseWriter, r *request) error {
 	if from, err := token.Parse(options.From, a.Replicator.Generation(), filters); err == nil {
 		p.pinned = from.IsPlain() || from.Pinned
 	}
-	return answerWith(a, w, r, func(yield func() error) (api.History, error) { return p.page(scan, yield) })
+	return answerWith(a, w, r, func(from reading) (api.History, error) { return p.page(scan, from) })
 }
 
 // pager reads one page of a history.
@@ -48,18 +48,18 @@ type pager struct {
 	pinned bool
 }
 
-func (p pager) page(scan entry.Scan, yield func() error) (answer api.History, err error) {
+func (p pager) page(scan entry.Scan, from reading) (answer api.History, err error) {
 	if !scan.Token.IsPlain() {
 		scan.At = scan.Token.Live
 	}
 	page := state.ReplayPage{Next: scan}
 	for reads := 0; page.Next.Pending && len(page.Items) == 0; reads++ {
 		if reads > 0 {
-			if err := yield(); err != nil {
+			if err := from.yield(); err != nil {
 				return answer, err
 			}
 		}
-		if page, err = p.Store.Replay(p.filters, page.Next, p.skipLate); err != nil {
+		if page, err = from.Replay(p.filters, page.Next, p.skipLate); err != nil {
 			return answer, err
 		}
 	}
@@ -70,7 +70,7 @@ func (p pager) page(scan entry.Scan, yield func() error) (answer api.History, er
 	next := resume
 	if !p.pinned && !page.Next.Pending && scan.At < p.head {
 		if p.pinned, next.Live = true, p.head; len(page.Items) == 0 {
-			return p.page(entry.Scan{Pending: true, Replays: true, Token: next}, yield)
+			return p.page(entry.Scan{Pending: true, Replays: true, Token: next}, from)
 		}
 	}
 

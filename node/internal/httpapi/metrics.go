@@ -29,7 +29,7 @@ func (a *API) measure(handler http.Handler, doors map[string]*accept.Door) http.
 			s.door(service, door.Load())
 		}
 	}))
-	a.metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	a.metrics = serveScrapes(registry)
 	return promhttp.InstrumentHandlerInFlight(open, promhttp.InstrumentHandlerCounter(requests, handler))
 }
 
@@ -81,6 +81,7 @@ func (a *API) collect(s scrape) {
 		s.queue(inBytes, name, meter.Queue{Depth: r.used.Load(), Limit: r.size})
 		s.full(name, r.waits.Load())
 	}
+	a.collectReads(s)
 	a.watchers.mu.Lock()
 	streams := a.watchers.count
 	a.watchers.mu.Unlock()

@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/store"
 )
 
 var (
@@ -30,9 +31,15 @@ type reader struct {
 	account *fair.Account
 }
 
-// readFunc reads the store and encodes what it has found. It calls yield between two reads, so
-// that others can have a turn.
-type readFunc func(out *bytes.Buffer, yield func() error) error
+// reading is the store, for a request that has its turn.
+type reading struct {
+	store.Reader
+	// yield ends the turn and waits for the next. It belongs between two reads.
+	yield func() error
+}
+
+// readFunc reads the store and encodes what it has found.
+type readFunc func(out *bytes.Buffer, from reading) error
 
 // inTurns runs read during the request's turns. It stops waiting for one when ctx ends.
 func (a *API) inTurns(ctx context.Context, r reader, read readFunc) ([]byte, error) {
@@ -58,7 +65,7 @@ func (a *API) inTurns(ctx context.Context, r reader, read readFunc) ([]byte, err
 		return nil, err
 	}
 	defer end()
-	err := read(&out, yield)
+	err := read(&out, reading{store.Reader{Store: a.Store, Turn: turn.Parent()}, yield})
 	return out.Bytes(), err
 }
 
@@ -86,9 +93,9 @@ func (a *API) firstPage(ctx context.Context, r reader, read readFunc) (_ []byte,
 }
 
 // answerWith sends what read returns, as JSON.
-func answerWith[T any](a *API, w http.ResponseWriter, r *request, read func(yield func() error) (T, error)) error {
-	body, release, err := a.firstPage(r.Context(), r.reader, func(out *bytes.Buffer, yield func() error) error {
-		answer, err := read(yield)
+func answerWith[T any](a *API, w http.ResponseWriter, r *request, read func(reading) (T, error)) error {
+	body, release, err := a.firstPage(r.Context(), r.reader, func(out *bytes.Buffer, from reading) error {
+		answer, err := read(from)
 		if err == nil {
 			encode(out, answer)
 		}
@@ -102,7 +109,7 @@ func answerWith[T any](a *API, w http.ResponseWriter, r *request, read func(yiel
 }
 
 // serveRead is answerWith, once the node has caught up.
-func serveRead[T any](a *API, w http.ResponseWriter, r *request, read func(yield func() error) (T, error)) error {
+func serveRead[T any](a *API, w http.ResponseWriter, r *request, read func(reading) (T, error)) error {
 	if err := a.catchUp(r); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ func (a *API) listSessions(w http.ResponseWriter, r *request) error {
 	}
 	wanted := r.query.Get("state")
 	q := state.SessionQuery{NameQuery: names, Wants: func(s state.Session) bool { return wanted == "" || s.Connected == (wanted == api.Connected) }}
-	return serveRead(a, w, r, func(func() error) (api.Sessions, error) {
+	return serveRead(a, w, r, func(reading) (api.Sessions, error) {
 		page, err := a.Store.ListSessions(q)
 		answer, d := api.Sessions{Sessions: make([]api.SessionSummary, len(page.Sessions)), Next: page.Next}, a.newDescriber()
 		for i, s := range page.Sessions {
@@ -78,8 +78,8 @@ func (a *API) getSession(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	return serveRead(a, w, r, func(yield func() error) (none api.Session, _ error) {
-		i, err := a.Store.Inspect(client, yield)
+	return serveRead(a, w, r, func(from reading) (none api.Session, _ error) {
+		i, err := from.Inspect(client, from.yield)
 		if err != nil {
 			return none, err
 		} else if i.Epoch.IsZero() {

@@ -113,8 +113,8 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 			next   entry.Scan
 			resume *token.Token
 		)
-		encoded, release, err := f.read(ctx, func(out *bytes.Buffer, _ func() error) error {
-			page, err := f.Store.Replay(f.filters, scan, f.skipLate)
+		encoded, release, err := f.read(ctx, func(out *bytes.Buffer, from reading) error {
+			page, err := from.Replay(f.filters, scan, f.skipLate)
 			next, resume = page.Next, nil
 			now := f.Store.SteadyNow()
 			for _, item := range page.Items {
@@ -149,8 +149,8 @@ func (f *follower) sendPage(ctx context.Context, after, through ident.Position) 
 		f.reach(token.Plain(after))
 		return after, f.out.send(nil)
 	}
-	encoded, release, err := f.read(ctx, func(out *bytes.Buffer, _ func() error) error {
-		page, err := f.Store.Backlog(f.filters, after, through)
+	encoded, release, err := f.read(ctx, func(out *bytes.Buffer, from reading) error {
+		page, err := from.Backlog(f.filters, after, through)
 		reached = page.Through
 		for _, m := range page.Messages {
 			if !f.skipLate || !m.Late {

@@ -15,7 +15,7 @@ func (a *API) listTopics(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	return serveRead(a, w, r, func(func() error) (api.Topics, error) {
+	return serveRead(a, w, r, func(reading) (api.Topics, error) {
 		return readSite(a, r, func(from *store.Store) (api.Topics, error) { return topicsIn(from, q) })
 	})
 }
