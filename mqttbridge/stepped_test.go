@@ -80,6 +80,10 @@ func (s *stepped) NewEpoch(ident.Epoch) ident.Epoch {
 	return ident.Epoch{Version: s.clock.Next(), Origin: storetest.Origin}
 }
 
+func (*stepped) TryTurn(*fair.Account, int) bool { return true }
+
+func (*stepped) AwaitTurn(context.Context, *fair.Account, int) {}
+
 // AppendFor keeps a copy, because e aliases the connection's buffer.
 func (s *stepped) AppendFor(_ context.Context, _ *fair.Account, e entry.Entry, acknowledge func()) error {
 	e.Version = s.clock.Next()

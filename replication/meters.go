@@ -17,6 +17,7 @@ func (r *Replicator) Load() meter.Replica {
 		DiskFull:  r.diskFull.Load(),
 		Queued:    meter.Queue{Depth: log.Queued(), Limit: limits.UnshippedBytes},
 		Unapplied: meter.Queue{Depth: int(last - applied)},
+		Pacing:    log.Pacing(),
 	}
 	if !r.config.LocalAck {
 		load.Unapplied.Limit = limits.UnappliedEntries

@@ -16,6 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/fsutil"
 	"github.com/braidmq/braidmq/internal/host"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/member"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
@@ -71,6 +72,7 @@ type Replicator struct {
 	shelf     *originlog.Shelf
 	directory *membership.Directory
 	shipper   *shipper.Shipper
+	splitter  *originlog.Splitter
 	mux       *link.Mux
 	agent     *membership.Agent
 	group     atomic.Pointer[consensus.Group]
@@ -107,7 +109,7 @@ func open(config Config) (_ *Replicator, err error) {
 	if err := damage.Recorded(config.Host.FS, config.Dir); err != nil {
 		return nil, err
 	}
-	r := &Replicator{config: config, health: health{problem: errStarting}}
+	r := &Replicator{config: config, splitter: originlog.NewSplitter(), health: health{problem: errStarting}}
 	r.reckoning.init(config.Host.Now, config.Store.Now)
 	r.clock = ident.NewClock(r.reckoning.now)
 	r.failed, r.fail = context.WithCancelCause(context.Background())
@@ -238,7 +240,21 @@ func (r *Replicator) AppendFor(ctx context.Context, writer *fair.Account, e entr
 	if e.Epoch.Origin != log.Origin().Incarnation {
 		return errSealed // a connection does not outlive its origin
 	}
+	if originlog.IsLarge(e) && r.config.Store.Rules() >= limits.Rules2 {
+		return r.splitter.Append(ctx, log, writer, e, acknowledge)
+	}
 	return log.AppendFor(ctx, writer, e, acknowledge)
+}
+
+// TryTurn reports whether it is the writer's turn to append a progress or a disconnect of about this
+// cost. AppendFor does not hold those back.
+func (r *Replicator) TryTurn(writer *fair.Account, cost int) bool {
+	return r.shipper.Log().TryTurn(writer, cost)
+}
+
+// AwaitTurn waits for that turn, or until ctx ends.
+func (r *Replicator) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
+	r.shipper.Log().AwaitTurn(ctx, writer, cost)
 }
 
 // NewEpoch names a connection on this node that follows previous.

@@ -20,7 +20,7 @@ type raftless struct {
 }
 
 func newRaftless(c seam.Config) seam.Replicator {
-	r := &Replicator{config: Config{Store: c.Store, Logger: slog.New(slog.DiscardHandler)}}
+	r := &Replicator{splitter: originlog.NewSplitter(), config: Config{Store: c.Store, Logger: slog.New(slog.DiscardHandler)}}
 	r.reckoning.wall, r.reckoning.carried = c.Wall, c.Store.Now
 	r.clock = ident.NewClock(r.reckoning.now)
 	r.clock.Observe(c.Store.Head().Version)

@@ -17,8 +17,8 @@ type Origin struct {
 	Ack, Commit Latency
 	// Sync is the time of each write to a log on disk.
 	Sync Latency
-	// Waits counts the entries that found the log full.
-	Waits Counter
+	// Waits counts the entries that found the log full, and Turns those that waited for their writer's turn.
+	Waits, Turns Counter
 }
 
 // Shipper is what a node's shipper counts.
@@ -60,4 +60,13 @@ type Replica struct {
 	Queued Queue
 	// Unapplied is its entries. They have a limit only while it is in memory.
 	Unapplied Queue
+	Pacing    Pacing
+}
+
+// Pacing is how a node's write path is shared at one moment.
+type Pacing struct {
+	// Writers counts those that wait for their turn.
+	Writers int
+	// Window is the cost of the entries that are shipped and not applied.
+	Window Queue
 }

@@ -40,6 +40,10 @@ type Log interface {
 	// AppendFor adds an entry, waiting for the writer's turn unless it is a progress or a
 	// disconnect. It calls acknowledge, in order, for each that is kept.
 	AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error
+	// TryTurn reports whether it is the writer's turn for a progress or a disconnect of about this
+	// cost. AwaitTurn waits for that, or until ctx ends.
+	TryTurn(writer *fair.Account, cost int) bool
+	AwaitTurn(ctx context.Context, writer *fair.Account, cost int)
 	// Barrier returns once this node has applied all that it has appended so far.
 	Barrier(ctx context.Context) error
 	// Generation names the cluster, which every token does too.
@@ -104,6 +108,9 @@ type conn struct {
 	ctx  context.Context
 	end  context.CancelCauseFunc
 	wake bell
+	// unhurried ends when the disconnect may no longer wait for its turn. That is when the broker has
+	// a reason of its own to end the connection, such as a takeover, even after the client has left.
+	unhurried context.Context
 
 	client string
 	epoch  ident.Epoch
@@ -112,6 +119,9 @@ type conn struct {
 	terms  terms
 	// writes is the connection's share of the origin log, which guards it.
 	writes fair.Account
+	// reportWaits, under the writer's lock, means that a goroutine of reporting is to report the progress.
+	reportWaits bool
+	reporting   sync.WaitGroup
 
 	// pass is nil until the client is admitted. user is for the log.
 	pass           *gate.Pass
@@ -144,7 +154,19 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 	c.packets.MakeRoom = c.makeRoom
 	c.wake.signal, c.wake.crew = wake.NewSignal(), &b.crew
 	c.desk.wake, c.desk.room = &c.wake, wake.NewSignal()
-	c.ctx, c.end = context.WithCancelCause(ctx)
+	var (
+		end   context.CancelCauseFunc
+		hurry context.CancelFunc
+	)
+	c.ctx, end = context.WithCancelCause(ctx)
+	c.unhurried, hurry = context.WithCancel(ctx)
+	defer hurry()
+	c.end = func(cause error) {
+		end(cause)
+		if code, ok := errors.AsType[packets.Code](cause); ok && code.Code != packets.ErrKeepAliveTimeout.Code {
+			hurry()
+		}
+	}
 	defer socket.Close()
 	defer c.end(nil)
 	context.AfterFunc(c.ctx, func() {
@@ -161,6 +183,7 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 		c.end(r.run())
 		r.finish()
 		writing.Wait()
+		c.reporting.Wait()
 		c.inbox.Close()
 		c.dismiss(context.Cause(c.ctx), r.farewell.Expiry)
 		c.logEnd("connection ended", context.Cause(c.ctx))
@@ -195,6 +218,7 @@ func (r *reader) finish() {
 	r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(context.Cause(r.ctx)))
 	r.Meters.Ended[r.farewell.Departure].Add(1)
 	r.roster.leave(&r.Meters)
+	r.writer.awaitLastTurn(r.unhurried)
 	r.writer.finish(r.farewell)
 	if !errors.Is(context.Cause(r.ctx), errClientLeft) {
 		r.drain()

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"context"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
@@ -24,15 +25,15 @@ func (w *writer) schedule() {
 	}
 	switch urgency := w.session.Urgency(); {
 	case urgency == session.Now:
-		w.report()
-	case urgency == session.Soon && w.progressTimer == nil:
+		w.reportInTurn()
+	case urgency == session.Soon && w.progressTimer == nil && !w.reportWaits:
 		wait := progressEvery
 		if w.terms.commits != nil {
 			wait = bindEvery
 		}
 		w.progressTimer = w.after(wait, func() {
 			if w.progressTimer = nil; w.session.Urgency() != session.Never {
-				w.report()
+				w.reportInTurn()
 			}
 		})
 	}
@@ -50,6 +51,37 @@ func (w *writer) after(d time.Duration, do func()) *time.Timer {
 			do()
 		}
 	})
+}
+
+// reportInTurn keeps thousands of sessions from filling the origin log with their progress. While
+// the log is busy, the report waits on a goroutine of its own, and deliveries go on.
+func (w *writer) reportInTurn() {
+	if w.reportWaits {
+		return
+	}
+	cost := entry.ProgressCost(w.session.Inflight())
+	if w.Log.TryTurn(&w.writes, cost) {
+		w.report()
+		return
+	}
+	w.reportWaits = true
+	w.reporting.Go(func() {
+		w.Log.AwaitTurn(w.ctx, &w.writes, cost)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		// The disconnect reports for a connection that is ending, so reportWaits then stays set.
+		if w.reportWaits = w.ctx.Err() != nil; !w.reportWaits && w.session.Urgency() != session.Never {
+			w.report()
+		}
+	})
+}
+
+// awaitLastTurn comes before finish, so that clients that leave together do not fill the origin log.
+func (w *writer) awaitLastTurn(ctx context.Context) {
+	w.mu.Lock()
+	cost := entry.ProgressCost(w.session.Inflight())
+	w.mu.Unlock()
+	w.Log.AwaitTurn(ctx, &w.writes, cost)
 }
 
 func (w *writer) report() { w.submit(w.session.Progress()) }

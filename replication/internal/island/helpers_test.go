@@ -97,6 +97,9 @@ func (s *site) commit(command entry.Command) {
 	if err != nil {
 		s.t.Error(err)
 	}
+	if s.log != nil {
+		s.log.Applied(s.store.Origin(s.log.Origin().Incarnation).Mark, nil)
+	}
 	if s.island == nil {
 		s.hear(applied)
 	}

@@ -36,15 +36,22 @@ type Cursor struct {
 // Batch returns the next entries, none above last. It is empty if there are no more. Its
 // caller knows that last is durable.
 func (c *Cursor) Batch(last ident.Seq) (entry.Batch, error) {
+	batch, _, err := c.batch(last, math.MaxInt)
+	return batch, err
+}
+
+// batch is Batch, cut where it has reached mostCost.
+func (c *Cursor) batch(last ident.Seq, mostCost int) (_ entry.Batch, cost int, _ error) {
 	batch := entry.Batch{Origin: c.origin, First: c.next}
-	for c.next <= last && len(batch.Body) < limits.BatchBytes {
+	for c.next <= last && len(batch.Body) < limits.BatchBytes && cost < mostCost {
 		encoded, err := c.read(last)
 		if err != nil {
-			return entry.Batch{}, err
+			return entry.Batch{}, 0, err
 		}
 		batch.Add(encoded)
+		cost += entry.Cost(encoded)
 	}
-	return batch, nil
+	return batch, cost, nil
 }
 
 func (c *Cursor) read(last ident.Seq) ([]byte, error) {

@@ -44,7 +44,7 @@ func (v *victim) writeFrame(t *rapid.T) {
 	for _, padding := range paddings {
 		l.last++
 		payload := strconv.Itoa(int(l.last)) + strings.Repeat(" ", padding)
-		l.enqueue(publish(payload))
+		l.enqueue(l.encode(publish(payload)))
 		v.entries = append(v.entries, &placed{payload: payload})
 	}
 	size := int64(frameHeaderSize + l.queueBytes)

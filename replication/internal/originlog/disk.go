@@ -53,18 +53,33 @@ func (l *Log) nextFromDisk(onlyFull bool) (entry.Batch, error) {
 	d := l.disk
 	l.mu.Lock()
 	durable, written, finished := d.durable, d.written, d.finished
+	mayShip, mostCost := l.mayShip(onlyFull, int(min(written-d.taken, limits.BatchBytes))), l.window.BatchCost()+limits.SpareCost
 	l.mu.Unlock()
 	if d.reader.next > durable && finished {
 		return entry.Batch{}, io.EOF
 	}
-	if onlyFull && written-d.taken < limits.BatchBytes {
+	if !mayShip {
 		return entry.Batch{}, nil
 	}
-	batch, err := d.reader.Batch(durable)
+	batch, cost, err := d.reader.batch(durable, mostCost)
 	if d.taken += int64(len(batch.Body)); d.reader.next > durable {
 		d.taken = written // missing entries have another size
 	}
-	return batch, err
+	if batch.Count == 0 {
+		return batch, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case batch.Last() == l.last:
+		l.gathered = 0
+	case batch.Last() < durable: // Writers get half of what is shipped, so that a backlog shrinks.
+		l.gathered = max(l.gathered-cost/2, 0)
+	default:
+		l.gathered = max(l.gathered-cost, 0)
+	}
+	l.shipped(batch.Last(), cost)
+	return batch, nil
 }
 
 // End closes the log, waits for its last write, and returns what is left of it.

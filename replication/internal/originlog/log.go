@@ -22,6 +22,7 @@ import (
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/replication/internal/inflight"
 )
 
 // ErrClosed refuses an append to a log whose origin has ended.
@@ -44,8 +45,9 @@ type Log struct {
 	// queue is the entries that are neither shipped nor written.
 	queue      []entry.Batch
 	queueBytes int
-	// lastSize is that of the newest batch, which the next is likely to have too.
+	// lastSize is that of the newest batch, which the next is likely to have too. lastCost is its cost.
 	lastSize   int
+	lastCost   int
 	encoded    []byte
 	untilApply waiters
 	untilSync  waiters
@@ -53,11 +55,13 @@ type Log struct {
 	batches    stopwatch
 	room       wake.Broadcast
 	closed     bool
+	window     *inflight.Window
+	admission
 }
 
 // InMemory returns an empty log that is kept in memory.
 func InMemory(origin ident.Origin, clock *ident.Clock) *Log {
-	return &Log{origin: origin, clock: clock, meters: new(meter.Origin), shippable: wake.NewSignal()}
+	return &Log{origin: origin, clock: clock, meters: new(meter.Origin), shippable: wake.NewSignal(), window: inflight.New()}
 }
 
 // CountIn comes before the first Append. A node's logs share their meters.
@@ -78,11 +82,13 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 // may be acknowledged, in append order; it is never called if the entry is
 // fenced or its fate is unknown, and may not be once ctx has ended. It must not block.
 //
-// Append waits while the log is full, and fails with the cause if one on disk stays so.
-// That spares progress, disconnects and wills: a connection has one of each at most, and
-// must always be able to end.
-func (l *Log) AppendFor(ctx context.Context, _ *fair.Account, e entry.Entry, acknowledge func()) error {
-	waiting, mayWait := &l.untilApply, true
+// AppendFor waits for the writer's turn. It also waits while the log is full, and fails with the cause
+// if one on disk stays so. That spares progress, disconnects and wills: a connection has one of each
+// at most, and must always be able to end.
+func (l *Log) AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error {
+	waiting, mayWait, lingers := &l.untilApply, true, false
+	// A payload that is begun may pass the limit on disk, since its pieces cannot be trimmed until it is whole.
+	begun := false
 	switch op := e.Op.(type) {
 	case *entry.Progress, *entry.Disconnect:
 		mayWait = false
@@ -92,34 +98,35 @@ func (l *Log) AppendFor(ctx context.Context, _ *fair.Account, e entry.Entry, ack
 		if mayWait = op.WillOf == nil; l.disk != nil && !op.AwaitsQuorum {
 			waiting = &l.untilSync
 		}
+		lingers = op.QoS == 0 && !op.Confirm // Its client will not send it again.
+	case *entry.Piece:
+		mayWait, begun = op.Size > 0, op.Offset > 0
+	case *entry.Assemble:
+		if begun = true; l.disk != nil && !op.Publish.AwaitsQuorum {
+			waiting = &l.untilSync
+		}
 	}
 
 	l.mu.Lock()
-	for first := true; mayWait && !l.closed && l.full(); first = false {
-		if first {
-			l.meters.Waits.Add(1)
-		}
-		room := l.room.Changed()
-		if l.mu.Unlock(); l.disk != nil {
-			if err := l.disk.Problem(); err != nil {
+	defer l.mu.Unlock()
+	defer l.callNext()
+	cost := l.encode(e)
+	if passes := !mayWait || l.passes(writer, cost); !passes || mayWait && l.full(begun) {
+		if !passes {
+			if err := l.awaitTurn(ctx, writer, cost, lingers); err != nil {
 				return err
 			}
 		}
-		select {
-		case <-room:
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := l.awaitRoom(ctx, begun); err != nil {
+			return err
 		}
-		l.mu.Lock()
+		l.encode(e) // Others have appended meanwhile.
 	}
-	defer l.mu.Unlock()
 	if l.closed {
 		return ErrClosed
 	}
-	// Stamped under the lock, so that versions rise with seqs.
 	l.last++
-	e.Version = l.clock.Next()
-	l.enqueue(e)
+	l.enqueue(cost)
 	if acknowledge != nil {
 		waiting.add(waiter{seq: l.last, acknowledge: acknowledge, gone: ctx.Done()}, l.queue[len(l.queue)-1].First)
 	}
@@ -136,24 +143,60 @@ func (l *Log) AppendOwn(client string, op entry.Op) error {
 	return l.Append(context.Background(), entry.Entry{Client: client, Epoch: ident.Epoch{Version: l.clock.Next()}, Op: op}, nil)
 }
 
-func (l *Log) full() bool {
+// awaitRoom lets go of the lock while it waits.
+func (l *Log) awaitRoom(ctx context.Context, begun bool) (err error) {
+	for first := true; err == nil && !l.closed && l.full(begun); first = false {
+		if first {
+			l.meters.Waits.Add(1)
+			l.callNext()
+		}
+		room := l.room.Changed()
+		if l.mu.Unlock(); l.disk != nil && (!begun || l.disk.stuck.Load()) {
+			err = l.disk.Problem()
+		}
+		if err == nil {
+			select {
+			case <-room:
+			case <-ctx.Done():
+				err = context.Cause(ctx)
+			}
+		}
+		l.mu.Lock()
+	}
+	return err
+}
+
+func (l *Log) full(begun bool) bool {
 	if l.queueBytes >= limits.UnshippedBytes {
 		return true
 	}
 	if l.disk != nil {
-		return l.disk.full(l.queueBytes)
+		return !begun && l.disk.full(l.queueBytes)
 	}
 	return l.last-l.applied >= limits.UnappliedEntries
 }
 
-func (l *Log) enqueue(e entry.Entry) {
+// encode stamps e and leaves it in l.encoded. That is done under the lock, so that versions rise with seqs.
+func (l *Log) encode(e entry.Entry) (cost int) {
+	e.Version = l.clock.Next()
 	l.encoded = e.Append(l.encoded[:0])
-	if n := len(l.queue); n == 0 || len(l.queue[n-1].Body)+len(l.encoded) > limits.BatchBytes {
+	return entry.Cost(l.encoded)
+}
+
+// enqueue adds l.encoded as the entry l.last.
+func (l *Log) enqueue(cost int) {
+	n := len(l.queue)
+	if n == 0 || len(l.queue[n-1].Body)+len(l.encoded) > limits.BatchBytes || l.lastCost >= l.window.BatchCost()+limits.SpareCost {
+		l.lastCost = 0
 		l.queue = append(l.queue, entry.Batch{Origin: l.origin, First: l.last, Body: make([]byte, 0, min(l.lastSize, limits.BatchBytes))})
 		now := time.Now()
 		l.ages.add(l.last, now)
 		l.batches.start(l.last, now)
+		if l.last == l.applied+1 {
+			l.paceFor(now, firstPacedTime, firstPacedTime)
+		}
 	}
+	l.lastCost, l.gathered = l.lastCost+cost, l.gathered+cost
 	batch := &l.queue[len(l.queue)-1]
 	before := len(batch.Body)
 	if need := binary.MaxVarintLen32 + len(l.encoded); before+need > cap(batch.Body) {
@@ -170,8 +213,8 @@ func (l *Log) enqueue(e entry.Entry) {
 func (l *Log) Shippable() <-chan struct{} { return l.shippable }
 
 // Next takes the next batch to ship: whatever has gathered, up to a batch's size.
-// The batch is empty if nothing has, or if onlyFull is set and less than that
-// has. The error is io.EOF once the log is closed and all of it is taken.
+// The batch is empty if nothing has, if the window is full, or if onlyFull is set and less than a
+// batch has gathered. The error is io.EOF once the log is closed and all of it is taken.
 func (l *Log) Next(onlyFull bool) (entry.Batch, error) {
 	if l.disk != nil {
 		return l.nextFromDisk(onlyFull)
@@ -181,13 +224,33 @@ func (l *Log) Next(onlyFull bool) (entry.Batch, error) {
 	switch {
 	case len(l.queue) == 0 && l.closed:
 		return entry.Batch{}, io.EOF
-	case len(l.queue) == 0, onlyFull && l.queueBytes < limits.BatchBytes:
+	case len(l.queue) == 0, !l.mayShip(onlyFull, l.queueBytes):
 		return entry.Batch{}, nil
 	}
-	batch := l.queue[0]
+	batch, cost := l.queue[0], l.lastCost
+	if len(l.queue) > 1 {
+		cost = batch.Cost()
+	}
 	l.queue, l.queueBytes = slices.Delete(l.queue, 0, 1), l.queueBytes-len(batch.Body)
+	l.gathered -= cost
 	l.room.Notify()
+	l.shipped(batch.Last(), cost)
 	return batch, nil
+}
+
+// mayShip ignores the window of a closed log, which may never be told what is applied.
+func (l *Log) mayShip(onlyFull bool, unshippedBytes int) bool {
+	isFull := unshippedBytes >= limits.BatchBytes || l.gathered >= l.window.BatchCost()
+	return (l.closed || l.window.Open()) && (isFull || !onlyFull)
+}
+
+func (l *Log) shipped(last ident.Seq, cost int) {
+	l.shippedAt = time.Now()
+	if last > l.applied {
+		l.window.Sent(last, cost, l.shippedAt)
+	}
+	l.paceFor(l.shippedAt, time.Duration(cost)*time.Second/keepingUpRate, mostPacedTime)
+	l.callNext()
 }
 
 // Applied tells the log that this node has applied its entries up to mark, and
@@ -202,6 +265,8 @@ func (l *Log) Applied(mark ident.Seq, fenced []ident.Seq) {
 		l.ages = l.ages[:0]
 	}
 	l.batches.stop(mark, &l.meters.Commit)
+	l.window.Applied(mark, time.Now())
+	l.callNext()
 	due := l.untilApply.take(mark)
 	if l.room.Notify(); mark < l.last {
 		l.shippable.Raise()
@@ -269,6 +334,7 @@ func (l *Log) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
+	l.callNext()
 	l.room.Notify()
 	l.shippable.Raise()
 	if l.disk != nil {

@@ -106,13 +106,14 @@ func TestFullLogPushesBackButLetsAConnectionEnd(t *testing.T) {
 		if _, err := l.Next(true); err != nil {
 			t.Fatal(err)
 		}
+		l.Applied(1, nil)
 		if err := <-results; err != nil {
 			t.Errorf("once there was room, append gave %v", err)
 		}
 		if last, _ := l.Marks(); last != 3 {
 			t.Errorf("the log has %d entries, want 3", last)
 		}
-		if waits := l.meters.Waits.Load(); waits != 2 {
+		if waits := l.meters.Turns.Load(); waits != 2 {
 			t.Errorf("%d entries count as having waited, want 2", waits)
 		}
 	})

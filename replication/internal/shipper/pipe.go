@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wake"
 	"github.com/braidmq/braidmq/replication/internal/forward"
+	"github.com/braidmq/braidmq/replication/internal/inflight"
 )
 
 const redialPause = 25 * time.Millisecond
@@ -45,6 +46,10 @@ type pipe struct {
 	progress    time.Time
 	// latest is the index of the last confirmed command.
 	latest ident.Index
+	// backlog is the window for the batches of ended origins. A live log has its own. They are
+	// numbered by pushed, since their seqs start again with each origin.
+	backlog *inflight.Window
+	pushed  ident.Seq
 }
 
 func (p *pipe) close() {
@@ -65,6 +70,24 @@ func (p *pipe) push(ctx context.Context, command entry.Command) error {
 	}
 	p.unconfirmed = append(p.unconfirmed, command)
 	return p.send(ctx)
+}
+
+// pushBacklog is push for a batch of an ended origin, once the window has room for it.
+func (p *pipe) pushBacklog(ctx context.Context, batch entry.Batch, cost int) error {
+	for !p.backlog.Open() || len(p.unconfirmed) >= limits.BatchesInFlight {
+		if len(p.unconfirmed) > 0 {
+			if err := p.step(ctx, nil); err != nil {
+				return err
+			}
+		}
+		if err := p.cluster.AwaitApplied(ctx, p.latest); err != nil {
+			return err
+		}
+		p.backlog.Applied(p.pushed-ident.Seq(len(p.unconfirmed)), time.Now())
+	}
+	p.pushed++
+	p.backlog.Sent(p.pushed, cost, time.Now())
+	return p.push(ctx, batch)
 }
 
 // commit waits until this node has applied a command. The command leaves only

@@ -19,6 +19,7 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/replication/internal/inflight"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 )
 
@@ -119,7 +120,7 @@ func (s *Shipper) Release() {
 
 // Run ships until everything is sealed after Close, ctx ends, or a log is unreadable.
 func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
-	p := &pipe{cluster: cluster, origins: s.config.Origins, meters: s.config.Meters}
+	p := &pipe{cluster: cluster, origins: s.config.Origins, meters: s.config.Meters, backlog: inflight.New()}
 	defer p.close()
 	// Catching up first spares the leftovers from sending what is applied already.
 	if err := p.commit(ctx, entry.Barrier{}); err != nil {
@@ -176,9 +177,24 @@ type destination struct {
 	shipper *Shipper
 }
 
-func (d destination) Origin(i ident.Incarnation) state.Origin           { return d.origins.Origin(i) }
-func (d destination) Origins() []state.Origin                           { return d.origins.Origins() }
-func (d destination) Push(ctx context.Context, batch entry.Batch) error { return d.push(ctx, batch) }
+func (d destination) Origin(i ident.Incarnation) state.Origin { return d.origins.Origin(i) }
+func (d destination) Origins() []state.Origin                 { return d.origins.Origins() }
+
+// Push ships a batch of an ended origin, in parts that fit the window.
+func (d destination) Push(ctx context.Context, batch entry.Batch) error {
+	part, cost := entry.Batch{Origin: batch.Origin, First: batch.First}, 0
+	for seq, encoded := range batch.Entries() {
+		part.Add(encoded)
+		if cost += entry.Cost(encoded); cost < d.backlog.BatchCost() && seq < batch.Last() {
+			continue
+		}
+		if err := d.pushBacklog(ctx, part, cost); err != nil {
+			return err
+		}
+		part, cost = entry.Batch{Origin: batch.Origin, First: seq + 1}, 0
+	}
+	return nil
+}
 
 // Seal lingers if a later run is an island, or may have been one. That is asked as late as
 // can be, since the link may have been down for hours.
@@ -192,7 +208,7 @@ func (d destination) Seal(ctx context.Context, seal entry.Seal) error {
 }
 
 // ship gets all of a log confirmed. It has no timer: what gathers while batches
-// are in flight is the next batch.
+// are in flight is the next batch. The log holds that back while its window is full.
 func ship(ctx context.Context, p *pipe, log *originlog.Log) error {
 	for ended := false; !ended || len(p.unconfirmed) > 0; {
 		var (

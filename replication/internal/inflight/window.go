@@ -1,0 +1,130 @@
+// Package inflight decides how much a node may have shipped and not yet applied.
+//
+// Too little leaves a slow link or disk idle. Too much only waits in the cluster's queues, ahead of
+// every other client's entries. So the window is sized by delay, as in TCP Vegas: it is what the
+// cluster can apply in a little more than twice the time that a batch takes when nothing is queued.
+package inflight
+
+import (
+	"slices"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+const (
+	// queueTime is the delay that is allowed beyond twice the base. It buys commits that are large
+	// enough to be efficient.
+	queueTime = 6 * time.Millisecond
+	// firstSize is the window before anything is measured.
+	firstSize = 4 * limits.LeastWindowCost
+	// fairShare is added to every estimate. Without it the origin with the lowest base would give
+	// way to the others altogether.
+	fairShare = limits.LeastWindowCost / 2
+	// The base rises once a small window has missed its target for riseAfter, and riseSamples times
+	// in a row. The cluster has then become slower, for instance through a distant leader.
+	riseAfter   = 500 * time.Millisecond
+	riseSamples = 8
+	// drainEvery is how often the window empties, so that the base is measured without this node's own
+	// queue. A base that took in another node's queue would otherwise stay too high.
+	drainEvery = 3 * time.Second
+)
+
+// Window is the batches of one origin that are in flight. Its sizes are costs, as entry.Cost counts
+// them. It reads no clock, and is not safe for concurrent use.
+type Window struct {
+	size, used int
+	batches    []batch
+	// base is the lowest latency, or zero before the first.
+	base time.Duration
+	// missed is the latest run of batches that were late although the window was small.
+	missed struct {
+		since   time.Time
+		count   int
+		fastest time.Duration
+	}
+	// emptyAt is when a batch last left with nothing ahead of it.
+	emptyAt  time.Time
+	draining bool
+}
+
+type batch struct {
+	last ident.Seq
+	sent time.Time
+	// cost is its own, and load that of all in flight once it was sent.
+	cost, load int
+}
+
+// New returns an empty window.
+func New() *Window { return &Window{size: firstSize} }
+
+// Size is what may be in flight.
+func (w *Window) Size() int { return w.size }
+
+// Used is what is in flight. The last batch may take it beyond Size.
+func (w *Window) Used() int { return w.used }
+
+// Open reports whether another batch may be sent.
+func (w *Window) Open() bool { return w.used == 0 || w.used < w.size && !w.draining }
+
+// BatchCost is where to cut a batch, so that one is replicated while another is applied.
+func (w *Window) BatchCost() int { return min(w.size/2, limits.GatheredCost) }
+
+// Sent adds a batch that ends with the entry last.
+func (w *Window) Sent(last ident.Seq, cost int, now time.Time) {
+	if w.used == 0 {
+		w.emptyAt = now
+	}
+	w.draining = now.Sub(w.emptyAt) >= drainEvery
+	w.used += cost
+	w.batches = append(w.batches, batch{last: last, sent: now, cost: cost, load: w.used})
+}
+
+// Applied takes out the batches up to mark, and learns from how long they took.
+func (w *Window) Applied(mark ident.Seq, now time.Time) {
+	n := 0
+	for ; n < len(w.batches) && w.batches[n].last <= mark; n++ {
+		b := w.batches[n]
+		latency := max(now.Sub(b.sent), time.Microsecond)
+		w.used -= b.cost
+		w.updateBase(latency, now)
+		w.resize(b, latency)
+	}
+	w.batches = slices.Delete(w.batches, 0, n)
+}
+
+func (w *Window) target() time.Duration { return 2*w.base + queueTime }
+
+func (w *Window) updateBase(latency time.Duration, now time.Time) {
+	if w.base == 0 || latency < w.base {
+		w.base = latency
+	}
+	m := &w.missed
+	if latency <= w.target() || w.size > 2*limits.LeastWindowCost {
+		m.count = 0
+		return
+	}
+	if m.count++; m.count == 1 {
+		m.since, m.fastest = now, latency
+	}
+	m.fastest = min(m.fastest, latency)
+	if m.count >= riseSamples && now.Sub(m.since) >= riseAfter {
+		w.base, m.count = m.fastest, 0
+	}
+}
+
+// resize moves the size towards what would have met the target at the rate that b saw. Each batch
+// counts by its share of the window, so that one round trip at most doubles or halves it.
+func (w *Window) resize(b batch, latency time.Duration) {
+	size := float64(w.size)
+	fits := float64(b.load)*float64(w.target())/float64(latency) + fairShare
+	share := min(float64(b.cost)/size, 1)
+	switch {
+	case fits > size:
+		size += share * min(fits-size, size)
+	case latency > w.target(): // A batch that is on time with little in flight says nothing of the limit.
+		size -= share * (size - fits) / 2
+	}
+	w.size = min(max(int(size), limits.LeastWindowCost), limits.MostWindowCost)
+}
