@@ -2,6 +2,7 @@ package store
 
 import (
 	"slices"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
@@ -42,7 +43,7 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 		}
 		r.Turn.Yield()
 	}
-	return r.matching(&wanted, &found)
+	return r.matching(&wanted, &found, r.deadline(filters))
 }
 
 // scan reads every message until the matches fill a page.
@@ -53,7 +54,7 @@ func (r Reader) scan(wanted *topic.Index[struct{}], after, through ident.Positio
 		if err := all.add(nil); err != nil {
 			return state.LogPage{}, err
 		}
-		next, err := r.matching(wanted, &all)
+		next, err := r.matching(wanted, &all, time.Time{})
 		if err != nil {
 			return state.LogPage{}, err
 		}
@@ -71,11 +72,12 @@ func (r Reader) scan(wanted *topic.Index[struct{}], after, through ident.Positio
 }
 
 // matching reads the candidates that a search has found, and keeps those that match.
-func (r Reader) matching(wanted *topic.Index[struct{}], found *search) (state.LogPage, error) {
+func (r Reader) matching(wanted *topic.Index[struct{}], found *search, deadline time.Time) (state.LogPage, error) {
 	page, err := read(r.Store, nil, func(v *view) (state.LogPage, error) {
 		if err := v.has(found.after, found.through); err != nil {
 			return state.LogPage{}, err
 		}
+		v.deadline = deadline
 		return v.page(found.positions, found.through)
 	})
 	page.Messages = slices.DeleteFunc(page.Messages, func(m *state.Message) bool {

@@ -90,6 +90,7 @@ func (r *replayer) byVersion() error {
 		if err := v.has(t.After, t.Live); err != nil {
 			return err
 		}
+		v.deadline = r.Turn.Deadline()
 		h := history{v, v.indexes[0], r.skipLate}
 		if t.Last != 0 {
 			if t.After, t.Key, err = h.newest(*t); err != nil {
@@ -133,8 +134,9 @@ func (r *replayer) byTopic() error {
 		if err := v.has(t.After, t.Live); err != nil && (!t.Values || t.Live > v.head) {
 			return err
 		}
-		for _, index := range v.indexes {
-			if r.room.full() {
+		v.deadline = r.deadline(r.filters)
+		for i, index := range v.indexes {
+			if r.room.full() || i > 0 && v.overdue() {
 				return nil
 			}
 			scan.After = index.Topic()

@@ -19,12 +19,13 @@ const maxRewind = 64
 // the log from at therefore sees each value before those that replace it. A value
 // that has since been replaced more than 64 times, or replaced and then dropped by
 // retention, is left out.
-func (s *Store) Retained(filter, after string, at ident.Position) (state.RetainedPage, error) {
-	return read(s, nil, func(v *view) (state.RetainedPage, error) {
+func (r Reader) Retained(filter, after string, at ident.Position) (state.RetainedPage, error) {
+	return read(r.Store, nil, func(v *view) (state.RetainedPage, error) {
 		if err := v.reaches(at); err != nil {
 			return state.RetainedPage{}, err
 		}
 		page := state.RetainedPage{Last: after, Done: true}
+		v.deadline = r.Turn.Deadline()
 		var failure error
 		left, bytes := pageOfNames, 0
 		err := v.valueNames().walk(filter, after, func(name string, value state.Value, matches bool) bool {
@@ -38,7 +39,7 @@ func (s *Store) Retained(filter, after string, at ident.Position) (state.Retaine
 			if m != nil {
 				page.Messages, bytes = append(page.Messages, m), bytes+m.Size()
 			}
-			page.Last, page.Done = name, left.spend(matches) && bytes < limits.PageBytes
+			page.Last, page.Done = name, left.spend(matches) && bytes < limits.PageBytes && (m == nil || !v.overdue())
 			return page.Done && failure == nil
 		})
 		return page, cmp.Or(err, failure)

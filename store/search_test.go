@@ -1,14 +1,19 @@
 package store_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -157,4 +162,69 @@ func TestNewTopicsAreFoundWhereNoneMatchedBefore(t *testing.T) {
 			}
 		}
 	})
+}
+
+// BenchmarkScatteredValues reads retained values that lie all over a log of several segments.
+func BenchmarkScatteredValues(b *testing.B) {
+	const values = 100_000
+	f := onDisk(b)
+	payload := strings.Repeat("x", 256)
+	f.logTopics(values, func(topic, _ string, version ident.Version) entry.Entry { return put(topic, payload, version) },
+		func(i int) string { return fmt.Sprint("fleet/", i*7919%values, "/state") })
+	f.reopen()
+	for b.Loop() {
+		f.pagesOfValues("#")
+	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/values/float64(b.N), "ns/value")
+}
+
+// crowdedTurn is a turn that another client is waiting behind.
+func crowdedTurn(t *testing.T) *fair.Turn {
+	s := fair.NewScheduler(1)
+	turn, _ := s.Try(new(fair.Account))
+	ctx, stop := context.WithCancel(t.Context())
+	var other sync.WaitGroup
+	other.Go(func() {
+		for ctx.Err() == nil {
+			_, _ = fair.Do(ctx, s, new(fair.Account), func() (bool, error) { return true, nil })
+		}
+	})
+	t.Cleanup(func() {
+		stop()
+		other.Wait()
+	})
+	eventually.Check(t, func() error {
+		if s.Waiting() == 0 {
+			return errors.New("nobody is waiting")
+		}
+		return nil
+	})
+	return &turn
+}
+
+func TestPagesThatEndWithTheirTurnMissNothing(t *testing.T) {
+	f := busy(t)
+	r, head := store.Reader{Store: f.Store, Turn: crowdedTurn(t)}, f.Head().Position
+	for _, filter := range []string{"#", "fleet/+", "room/+/t", "hot"} {
+		var backlog, values []*state.Message
+		for page, err := (state.LogPage{}), error(nil); page.Through < head; backlog = append(backlog, page.Messages...) {
+			page, err = r.Backlog([]string{filter}, page.Through, head)
+			check(t, err)
+		}
+		sameMessages(t, "backlog of "+filter, f.matching(filter), backlog)
+		for page, err := (state.RetainedPage{}), error(nil); !page.Done; values = append(values, page.Messages...) {
+			page, err = r.Retained(filter, page.Last, head)
+			check(t, err)
+		}
+		sameMessages(t, "values of "+filter, f.retained(t, filter, head), values)
+		for _, a := range []replayAsk{{}, {last: 3}, {values: true}} {
+			a.filters = []string{filter}
+			var replayed []*state.Message
+			for page, err := (state.ReplayPage{Next: a.begin(t, f)}), error(nil); page.Next.Pending; replayed = append(replayed, messagesOf(page)...) {
+				page, err = r.Replay(a.filters, page.Next, false)
+				check(t, err)
+			}
+			sameMessages(t, a.String(), a.answer(f), replayed)
+		}
+	}
 }

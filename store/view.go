@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -22,6 +23,8 @@ type view struct {
 	retention                        state.Retention
 	skips                            state.Skips
 	unmatchedTopics, unmatchedValues *unmatched.Cache
+	// deadline, if not zero, is when a page ends although it is not full.
+	deadline time.Time
 	// indexes are those of the topics that readTopics was given.
 	indexes []topics.Index
 }
@@ -68,6 +71,8 @@ func (s *Store) readTopics(names []string, use func(*view) error) error {
 	}, func(v *view) (struct{}, error) { return struct{}{}, use(v) })
 	return err
 }
+
+func (v *view) overdue() bool { return !v.deadline.IsZero() && time.Now().After(v.deadline) }
 
 // has fails unless the log has every message above after, up to through.
 func (v *view) has(after, through ident.Position) error {
@@ -148,7 +153,7 @@ func (v *view) messages(positions []ident.Position, budget int) ([]*state.Messag
 		messages = make([]*state.Message, 0, min(len(positions), limits.PageMessages))
 		decoder  entry.Decoder
 	)
-	for len(positions) > 0 && budget > 0 {
+	for len(positions) > 0 && budget > 0 && (len(messages) == 0 || !v.overdue()) {
 		from, n := positions[0], 1
 		for n < len(positions) && positions[n] > positions[n-1] && positions[n] <= positions[n-1]+nearby {
 			n++

@@ -113,6 +113,16 @@ func (t Turn) End() {
 	}
 }
 
+// Deadline is when work that begins now, and can stop anywhere, should stop. It is zero if nobody
+// else is waiting, or the Turn is nil. A client's first turns are short, so that one which needs
+// little is not long behind a crowd that has just come.
+func (t *Turn) Deadline() time.Time {
+	if t == nil || t.scheduler.Waiting() == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(min(2*time.Duration(t.expected), fullTurn))
+}
+
 // Yield is for work that may take long. If the turn is used up and others are waiting, it ends the
 // turn and waits for the account's next. A nil Turn does nothing.
 func (t *Turn) Yield() {

@@ -33,6 +33,8 @@ func (from *Source) Store() *store.Store {
 	return from.Cluster
 }
 
+func (from *Source) reader() store.Reader { return store.Reader{Store: from.Store(), Turn: from.Turn} }
+
 // Site is the session's state.Sites.
 func (from *Source) Site(origin ident.Incarnation) ident.Site { return from.Store().Site(origin) }
 
@@ -47,13 +49,13 @@ func (from *Source) Read(s *session.Session, step session.Step) error {
 		return err
 	case session.ReadRetained:
 		point := s.RetainedScan()
-		page, err := from.Store().Retained(point.Pattern, point.Scan.After, point.Scan.At)
+		page, err := from.reader().Retained(point.Pattern, point.Scan.After, point.Scan.At)
 		if err == nil {
 			s.FeedRetained(page)
 		}
 		return err
 	case session.ReadReplay:
-		page, err := store.Reader{Store: from.Store(), Turn: from.Turn}.Replay(s.Replay())
+		page, err := from.reader().Replay(s.Replay())
 		if errors.Is(err, state.ErrPruned) {
 			s.CutShort()
 			return ErrCutShort
