@@ -25,11 +25,11 @@ import (
 
 	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/access"
+	"github.com/braidmq/braidmq/internal/budget"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/sys"
-	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
@@ -103,7 +103,7 @@ func Serve(config Config) (*Bridge, error) {
 			Gate:          gate.New(cmp.Or(config.Rules, new(access.Rules)), hooks),
 			Limits:        config.Limits,
 			Greetings:     budget.New(limits.GreetingBytes),
-			Inbound:       budget.New(limits.InboundBytes),
+			Inbound:       budget.NewSpooling(limits.InboundBytes, config.Store.UploadFile),
 			Logger:        config.Logger,
 			SysEvery:      sys.Every,
 		},

@@ -112,7 +112,7 @@ func TestUploadThatStallsMakesWayForOneThatMoves(t *testing.T) {
 			}
 			return
 		default:
-			healthy.Publish(mqtttest.Message("t", string(make([]byte, 2*limits.SmallPacketBytes))))
+			healthy.Publish(mqtttest.Message("t", string(make([]byte, limits.WholeBytes)))) // too large for the reserve
 		}
 	}
 }

@@ -9,4 +9,12 @@ const (
 	// StagedBytes bounds the pieces that apply keeps for one origin. It is MQTT's largest packet,
 	// and belongs to rules level 2.
 	StagedBytes = 256 * MiB
+	// CachedPayloadBytes bounds the payloads over a page that are kept for subscribers. The others
+	// are sent from the store, a page at a time.
+	CachedPayloadBytes = 32 * MiB
+	// DirectBytes bounds the large packets that are read straight into memory. The others go to a
+	// file first, and LoadedBytes bounds those that have been loaded from there. A larger one goes
+	// alone. HTTP has as much again for its bodies.
+	DirectBytes = 20 * MiB
+	LoadedBytes = 16 * MiB
 )

@@ -11,12 +11,8 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
-const (
-	// probeSize is how far Probe reads ahead.
-	probeSize = 4 * limits.KiB
-	// trustedSize is the most that is allocated on the word of a length field.
-	trustedSize = limits.SmallPacketBytes
-)
+// probeSize is how far Probe reads ahead.
+const probeSize = 4 * limits.KiB
 
 // The flags of a PUBLISH's first byte, beside its QoS.
 const (
@@ -26,8 +22,8 @@ const (
 
 // Reader reads one client's packets.
 type Reader struct {
-	// MakeRoom, if not nil, is called once a large packet has begun to arrive, and may wait.
-	MakeRoom func(size int) error
+	// ReadLarge reads the size bytes of a large packet that has begun to arrive. It may wait.
+	ReadLarge func(from io.Reader, size int) ([]byte, error)
 
 	in      readAhead
 	maxSize int
@@ -41,7 +37,7 @@ var sparePackets = sync.Pool{New: func() any { return new(Packet) }}
 
 // NewReader refuses packets of more than maxSize bytes.
 func NewReader(r io.Reader, maxSize int) *Reader {
-	return &Reader{in: readAhead{from: r, own: new([ownBytes]byte)}, maxSize: maxSize}
+	return &Reader{ReadLarge: readGrowing, in: readAhead{from: r, own: new([ownBytes]byte)}, maxSize: maxSize}
 }
 
 // Version is the level that the client's CONNECT named, even if it was refused.
@@ -208,19 +204,18 @@ func (r *Reader) readBody(length int) ([]byte, error) {
 	if length <= lentBytes {
 		return r.in.take(length)
 	}
-	// Memory follows the bytes that arrive, not the length that is claimed.
-	var body []byte
-	for len(body) < length {
-		if len(body) == trustedSize && r.MakeRoom != nil {
-			if err := r.MakeRoom(length); err != nil {
-				return nil, err
-			}
-		}
-		grown := make([]byte, min(length, max(trustedSize, 2*len(body))))
-		if _, err := io.ReadFull(&r.in, grown[copy(grown, body):]); err != nil {
-			return nil, err
-		}
-		body = grown
+	// A length alone, without the start of its body, takes no room.
+	if _, err := r.in.peek(lentBytes); err != nil {
+		return nil, err
 	}
-	return body, nil
+	return r.ReadLarge(&r.in, length)
+}
+
+// readGrowing lets memory follow the bytes that arrive, and not the length that is claimed.
+func readGrowing(from io.Reader, size int) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(from, int64(size)))
+	if err == nil && len(body) < size {
+		err = io.ErrUnexpectedEOF
+	}
+	return body, err
 }

@@ -18,13 +18,13 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/budget"
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/sys"
 	"github.com/braidmq/braidmq/internal/wake"
-	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
@@ -64,7 +64,7 @@ type Broker struct {
 	LocalAck bool
 	Gate     *gate.Gate
 	Limits   Limits
-	// Greetings is the memory for large CONNECTs, and Inbound that for other large packets.
+	// Greetings is the memory for large CONNECTs, and Inbound the room for other large packets.
 	Greetings, Inbound *budget.Budget
 	Logger             *slog.Logger
 	Meters             meter.Clients
@@ -151,7 +151,7 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 	b.Meters.Sockets.Add(1)
 	c := &conn{Broker: b, listener: listener, socket: socket, input: &input{socket: socket}}
 	c.packets = codec.NewReader(c.input, b.MaxPacketSize)
-	c.packets.MakeRoom = c.makeRoom
+	c.packets.ReadLarge = c.readLarge
 	c.wake.signal, c.wake.crew = wake.NewSignal(), &b.crew
 	c.desk.wake, c.desk.room = &c.wake, wake.NewSignal()
 	var (

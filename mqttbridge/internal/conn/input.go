@@ -1,7 +1,8 @@
 package conn
 
 import (
-	"context"
+	"errors"
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -9,7 +10,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
+	"github.com/braidmq/braidmq/internal/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
@@ -48,7 +49,6 @@ func (in *input) Read(p []byte) (int, error) {
 	in.mu.Unlock()
 	n, err := in.socket.Read(p)
 	in.received += uint64(n)
-	in.hold.Moved(n)
 	return n, err
 }
 
@@ -114,7 +114,7 @@ func (in *input) linger() {
 	in.arm()
 }
 
-var errTooSlow = codec.Because(packets.ErrServerBusy, "a large packet came too slowly while others waited for its memory")
+var errTooSlow = codec.Because(packets.ErrServerBusy, "a large packet came too slowly while others waited for its room")
 
 // read returns the next packet, and gives back the memory of the one before.
 func (c *conn) read() (*codec.Packet, error) {
@@ -122,23 +122,28 @@ func (c *conn) read() (*codec.Packet, error) {
 	before := c.input.received
 	pk, err := c.packets.Read()
 	c.countBytes(before)
-	if c.input.hold.Pause(); err != nil {
+	if err != nil {
 		c.input.release()
 	}
 	return pk, err
 }
 
-func (c *conn) makeRoom(size int) (err error) {
-	ctx, from := c.ctx, c.Inbound
+func (c *conn) readLarge(from io.Reader, size int) (body []byte, err error) {
+	room, upload := c.Inbound, budget.Upload{From: from, Size: size}
 	if c.pass == nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, connectPacketWait, os.ErrDeadlineExceeded)
-		defer cancel()
-		from = c.Greetings
+		room, upload.Patience = c.Greetings, connectPacketWait
 	}
-	c.input.hold, err = from.Take(ctx, size, func() {
+	upload.Evict = func() {
 		c.end(errTooSlow)
 		c.input.abort()
-	})
-	return err
+	}
+	body, c.input.hold, err = room.Read(c.ctx, upload)
+	switch {
+	case errors.Is(err, budget.ErrNoRoom):
+		err = os.ErrDeadlineExceeded
+	case errors.Is(err, budget.ErrSpool):
+		c.Logger.Error("cannot read a large packet", "error", err)
+		err = Unavailable(budget.ErrSpool)
+	}
+	return body, err
 }

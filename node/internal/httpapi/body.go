@@ -2,12 +2,14 @@ package httpapi
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"os"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/budget"
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
@@ -15,59 +17,67 @@ func (a *API) tooLarge(what string) error {
 	return failf(http.StatusRequestEntityTooLarge, "%s is larger than --max-packet-size, which is %d bytes", what, a.MaxBody)
 }
 
-// withBody calls use with the topic and the body, of whatever content type.
+// withBody calls use with the topic and the body, of whatever content type. The body keeps its
+// room until use returns, so use should leave a large answer to its caller.
 func (a *API) withBody(w http.ResponseWriter, r *request, use func(topic string, body []byte) error) error {
 	name, err := r.topic()
 	if err != nil {
 		return err
 	}
-	body, release, err := a.readBody(w, r)
+	body, hold, err := a.readBody(w, r)
 	if err != nil {
 		w.Header().Set("Connection", "close") // or the answer would wait for the rest of the body
-		return err
+		return a.badBody(r.Context(), err)
 	}
-	defer release()
+	defer hold.Release()
 	return use(name, body)
 }
 
 // readBody takes room only once the start of a body has come, so a header alone holds none.
-func (a *API) readBody(w http.ResponseWriter, r *request) (_ []byte, release func(), _ error) {
+func (a *API) readBody(w http.ResponseWriter, r *request) ([]byte, *budget.Hold, error) {
 	if r.ContentLength > int64(a.MaxBody) {
-		return nil, nil, a.tooLarge("the body")
+		return nil, nil, new(http.MaxBytesError)
 	}
-	var body bytes.Buffer
 	source := http.MaxBytesReader(w, r.Body, int64(a.MaxBody))
-	if _, err := body.ReadFrom(io.LimitReader(source, limits.SmallBodyBytes+1)); err != nil {
-		return nil, nil, a.badBody(err)
+	start, err := io.ReadAll(io.LimitReader(source, limits.SmallBodyBytes+1))
+	if err != nil || len(start) <= limits.SmallBodyBytes {
+		return start, nil, err
 	}
-	if body.Len() <= limits.SmallBodyBytes {
-		return body.Bytes(), func() {}, nil
+	upload := budget.Upload{Size: int(r.ContentLength), Patience: quorumPatience}
+	if upload.Size < 0 {
+		upload.Size, upload.SizeUnknown = a.MaxBody, true
 	}
-	size := int(r.ContentLength)
-	if size < 0 {
-		size = a.MaxBody
+	upload.From = io.MultiReader(onRead(func() { allowRead(w, upload.Size) }), bytes.NewReader(start), source)
+	control := http.NewResponseController(w)
+	upload.Evict = func() { _ = control.SetReadDeadline(time.Now()) }
+	body, hold, err := a.bodies.Read(r.Context(), upload)
+	if err == nil {
+		// Left in place, the deadline would cancel the request while it waits for the cluster.
+		_ = control.SetReadDeadline(time.Time{})
 	}
-	release, err := a.bodies.take(r.Context(), size)
-	if err != nil {
-		return nil, nil, a.unavailable(err)
-	}
-	body.Grow(max(int(r.ContentLength)-body.Len(), 0) + bytes.MinRead)
-	allowRead(w, size)
-	if _, err := body.ReadFrom(source); err != nil {
-		release()
-		return nil, nil, a.badBody(err)
-	}
-	// Left in place, the deadline would cancel the request while it waits for the cluster.
-	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
-	return body.Bytes(), release, nil
+	return body, hold, err
 }
 
-func (a *API) badBody(err error) error {
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+// onRead is an empty reader that runs when it is read. It starts the client's time only after the wait for room.
+type onRead func()
+
+func (run onRead) Read([]byte) (int, error) {
+	run()
+	return 0, io.EOF
+}
+
+func (a *API) badBody(ctx context.Context, err error) error {
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case tooLarge:
 		return a.tooLarge("the body")
-	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+	case errors.Is(err, os.ErrDeadlineExceeded):
 		return failf(http.StatusRequestTimeout, "the body came too slowly, and nothing was written")
+	case errors.Is(err, budget.ErrSpool):
+		a.Logger.Error("cannot read a large body", "error", err)
+		return a.unavailable(budget.ErrSpool)
+	case errors.Is(err, budget.ErrNoRoom), errors.Is(err, context.Cause(ctx)):
+		return a.unavailable(err)
 	}
 	return failf(http.StatusBadRequest, "the body is cut short, and nothing was written: %w", err)
 }

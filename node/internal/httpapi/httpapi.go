@@ -19,6 +19,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/accept"
 	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/budget"
 	"github.com/braidmq/braidmq/internal/dashboard"
 	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -60,7 +61,8 @@ type API struct {
 	watchers watchers
 	turns    turns
 	// A request may wait for merges while it holds bodies, never the other way round.
-	bodies, merges, answers *room
+	bodies          *budget.Budget
+	merges, answers *room
 	// reads has a queue for each route.
 	reads []*readQueue
 
@@ -81,7 +83,8 @@ type API struct {
 // New returns an API that is ready to serve.
 func New(config Config) *API {
 	a := &API{
-		Config: config, bodies: newRoom(limits.BodyBytes), merges: newRoom(limits.BodyBytes), answers: newRoom(limits.AnswerBytes),
+		Config: config, bodies: budget.NewSpooling(limits.InboundBytes, config.Store.UploadFile),
+		merges: newRoom(limits.BodyBytes), answers: newRoom(limits.AnswerBytes),
 		digests: newSharedJob[state.Digest](), memberReports: newSharedJob[api.Members](), reloads: newSharedJob[api.Reload](),
 		nextTokens: newSharedJob[[]string](), exports: newJob(), profiles: newJob(),
 	}

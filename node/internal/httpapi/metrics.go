@@ -77,7 +77,10 @@ func (a *API) collect(s scrape) {
 	s.queue(inItems, "store-reads", meter.Queue{Depth: reads.Waiting()})
 	s.latency("store_read_wait_seconds", "The wait of each read of the store that found no slot free.", &reads.Waited)
 	s.latency("store_flush_seconds", "Each flush of the store.", a.Store.Flushes())
-	for name, r := range map[string]*room{"http-bodies": a.bodies, "http-merges": a.merges, "http-answers": a.answers} {
+	bodies, waits := a.bodies.Load()
+	s.queue(inBytes, "http-bodies", bodies)
+	s.full("http-bodies", waits)
+	for name, r := range map[string]*room{"http-merges": a.merges, "http-answers": a.answers} {
 		s.queue(inBytes, name, meter.Queue{Depth: r.used.Load(), Limit: r.size})
 		s.full(name, r.waits.Load())
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/node/internal/mergepatch"
 )
@@ -15,33 +16,52 @@ func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/json-patch+json") {
 		return failf(http.StatusUnsupportedMediaType, "send a merge patch (RFC 7386): taken for one, a JSON Patch would replace the value")
 	}
-	return a.withBody(w, r, func(name string, patch []byte) error {
-		var merged []byte
-		release := func() {}
-		defer func() { release() }()
-		written, err := a.change(r, name, len(patch), func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (*state.Message, error) {
-			var value []byte
-			if visible != nil {
-				value = visible.Payload
+	var (
+		merged  []byte
+		written *state.Message
+	)
+	release := func() {}
+	defer func() { release() }()
+	err := a.withBody(w, r, func(name string, patch []byte) (err error) {
+		written, err = a.change(r, name, len(patch), func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (*state.Message, error) {
+			value := payloadOf(visible)
+			cost, readsAgain := mergepatch.Cost(value, patch), len(value) > limits.PageBytes
+			if readsAgain { // Any number of patches may wait for room, so they must not keep their values.
+				value = nil
 			}
 			release()
-			taken, err := a.merges.take(ctx, mergepatch.Cost(value, patch))
+			taken, err := a.merges.take(ctx, cost)
 			if err != nil {
 				release = func() {}
 				return nil, a.unavailable(err)
 			}
 			release = taken // kept until the merged value has been sent
+			if readsAgain {
+				stored, again, err := valueIn(a.Store, name)
+				if err != nil || stored != *expects || again == nil {
+					return nil, err
+				}
+				value = again.Payload
+			}
 			if merged, err = a.merge(value, patch); err != nil {
 				return nil, err
 			}
 			return a.swap(ctx, name, expects, merged)
 		})
-		if err == nil {
-			w.Header().Set("ETag", etag(written))
-			replyWith(w, http.StatusOK, "application/json", merged)
-		}
 		return err
 	})
+	if err == nil {
+		w.Header().Set("ETag", etag(written))
+		replyWith(w, http.StatusOK, "application/json", merged)
+	}
+	return err
+}
+
+func payloadOf(m *state.Message) []byte {
+	if m == nil {
+		return nil
+	}
+	return m.Payload
 }
 
 func (a *API) merge(value, patch []byte) ([]byte, error) {

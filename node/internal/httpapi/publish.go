@@ -4,10 +4,12 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/token"
 	"github.com/braidmq/braidmq/internal/wake"
@@ -27,9 +29,18 @@ func (a *API) publish(w http.ResponseWriter, r *request) error {
 	})
 }
 
+// withPatienceFor is withPatience for a write of size bytes. One that goes in pieces gets more time,
+// since it is dropped if the time ends before its last piece, and over a slow link always would be.
+func withPatienceFor(ctx context.Context, size int) (context.Context, context.CancelFunc) {
+	if size <= limits.WholeBytes {
+		return withPatience(ctx)
+	}
+	return context.WithTimeoutCause(ctx, quorumPatience+time.Duration(size/slowestRate)*time.Second, errSlow)
+}
+
 // acknowledge waits for what a PUBACK would.
 func (a *API) acknowledge(ctx context.Context, p *entry.Publish) (api.Receipt, error) {
-	ctx, cancel := withPatience(ctx)
+	ctx, cancel := withPatienceFor(ctx, len(p.Payload))
 	defer cancel()
 	if err := a.awaitStart(ctx, !a.LocalAck); err != nil {
 		return api.Receipt{}, err

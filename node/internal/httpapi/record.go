@@ -36,12 +36,7 @@ func readSite[T any](a *API, r *request, read func(*store.Store) (T, error)) (T,
 	}
 }
 
-func payloadSize(m *state.Message) int {
-	if m == nil {
-		return 0
-	}
-	return len(m.Payload)
-}
+func payloadSize(m *state.Message) int { return len(payloadOf(m)) }
 
 func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 	name, err := r.topic()
@@ -113,7 +108,7 @@ type attempt func(ctx context.Context, expects *ident.Stamp, visible *state.Mess
 // change makes attempts until one holds. Even a write without a condition goes this way:
 // it could otherwise lose, by its version, to a patch that never saw it.
 func (a *API) change(r *request, name string, size int, try attempt) (*state.Message, error) {
-	ctx, cancel := withPatience(r.Context())
+	ctx, cancel := withPatienceFor(r.Context(), size)
 	defer cancel()
 	done, err := a.turns.take(ctx, name)
 	if err != nil {
@@ -145,10 +140,10 @@ func (a *API) change(r *request, name string, size int, try attempt) (*state.Mes
 		if blind && conflicts > 0 && visible != nil && visible.Expects == nil {
 			expects = nil // the topic is being published to, and that may never pause for long enough
 		}
+		spent += max(size, payloadSize(visible)) // Counted first, so that the old value need not stay in memory.
 		if written, err := try(ctx, expects, visible); written != nil || err != nil {
 			return written, err
 		}
-		spent += max(size, payloadSize(visible))
 	}
 }
 

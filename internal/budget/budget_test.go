@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/braidmq/braidmq/mqttbridge/internal/budget"
+	"github.com/braidmq/braidmq/internal/budget"
 )
 
 // The sleeps here pass the clock of a synctest bubble.
@@ -65,7 +65,7 @@ func TestHolderIsEvictedOnlyIfItLagsWhileAnotherWaits(t *testing.T) {
 				holder := take(t, b, size)
 				var other *taker
 				if c.other {
-					other = take(t, b, 1)
+					other = take(t, b, size/2)
 				}
 				for range 30 {
 					c.everySecond(holder.hold)
@@ -142,4 +142,29 @@ func TestAnEndedContextStopsOnlyTheWait(t *testing.T) {
 		}
 		h.Release()
 	}
+}
+
+func TestSlowHolderOutlastsACrowdThatWaitsForTheNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := budget.New(100)
+		slow := take(t, b, 25)
+		for range 3 {
+			take(t, b, 25).hold.Pause()
+		}
+		waiter := take(t, b, 25)
+		if time.Sleep(time.Hour); happened(slow.evicted) || happened(waiter.granted) {
+			t.Fatal("the slow holder had to make way")
+		}
+	})
+}
+
+func TestSmallUploadPassesLargeOnesThatWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := budget.New(160)
+		take(t, b, 160)
+		large, small, another := take(t, b, 160), take(t, b, 10), take(t, b, 10)
+		if happened(large.granted) || !happened(small.granted) || happened(another.granted) {
+			t.Fatal("want only the first small one granted, since the reserve is then full")
+		}
+	})
 }
