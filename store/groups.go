@@ -27,8 +27,8 @@ func (s *Store) ListGroups(q state.NameQuery) (state.GroupPage, error) {
 	})
 }
 
-// InspectGroup describes a shared group. Its Group is nil if there is none. It calls yield as Inspect does.
-func (r Reader) InspectGroup(pattern string, yield func() error) (state.GroupInspection, error) {
+// InspectGroup describes a shared group. Its Group is nil if there is none.
+func (r Reader) InspectGroup(pattern string) (state.GroupInspection, error) {
 	var head ident.Position
 	i, err := read(r.Store, nil, func(v *view) (i state.GroupInspection, err error) {
 		head = v.head
@@ -42,7 +42,7 @@ func (r Reader) InspectGroup(pattern string, yield func() error) (state.GroupIns
 	}
 	filter, _ := topic.Shared(pattern)
 	now := r.SteadyNow()
-	i.OwedMore, err = r.walkBacklog(entry.Owner{IsGroup: true, Name: pattern}, []string{filter}, i.Served(), head, yield, func(page []*state.Message) error {
+	i.OwedMore, err = r.walkBacklog(entry.Owner{IsGroup: true, Name: pattern}, []string{filter}, i.Served(), head, func(page []*state.Message) error {
 		for _, m := range page {
 			if lane := i.Routing.Lane(m); m.Position > i.Lanes[lane].Cursor && m.QoS > 0 && !m.Expired(now) {
 				i.Owed[lane]++

@@ -165,7 +165,7 @@ func (f *fixture) run(command string) []string {
 		check(f.t, err)
 		return []string{showProducer(producer)}
 	case "inspect":
-		i, err := store.Reader{Store: f.Store}.Inspect(cmp.Or(w.next(), "device"), func() error { return nil })
+		i, err := store.Reader{Store: f.Store}.Inspect(cmp.Or(w.next(), "device"))
 		check(f.t, err)
 		return []string{showFields("inspected", "departure", i.Departure, "will", i.WillTopic, "owed", i.Owed, "more", i.OwedMore)}
 	case "session":

@@ -39,9 +39,8 @@ func (s *Store) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 	})
 }
 
-// Inspect describes a client's session. Its Epoch is zero if there is none. It calls yield before
-// each page that it reads to count what is owed, and fails with yield's error.
-func (r Reader) Inspect(client string, yield func() error) (state.Inspection, error) {
+// Inspect describes a client's session. Its Epoch is zero if there is none.
+func (r Reader) Inspect(client string) (state.Inspection, error) {
 	var head ident.Position
 	i, err := read(r.Store, nil, func(v *view) (i state.Inspection, err error) {
 		head, i.Client = v.head, client
@@ -60,13 +59,13 @@ func (r Reader) Inspect(client string, yield func() error) (state.Inspection, er
 	})
 	// A session that ends with its connection commits no cursor to count from.
 	if err == nil && i.Expiry != entry.WithConnection {
-		err = r.countOwed(&i, head, yield)
+		err = r.countOwed(&i, head)
 	}
 	return i, err
 }
 
 // countOwed reads what a resume would.
-func (r Reader) countOwed(i *state.Inspection, through ident.Position, yield func() error) (err error) {
+func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err error) {
 	var (
 		filters       []string
 		subscriptions topic.Index[state.Subscription]
@@ -87,7 +86,7 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position, yield fun
 		return !wanted || m.QoS == 0 || m.Expired(now) ||
 			m.QoS < 2 && m.Position <= i.Served.Passed || state.Sites(r.Site).Served(m, i.Served.Served)
 	}
-	i.OwedMore, err = r.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, yield, func(page []*state.Message) error {
+	i.OwedMore, err = r.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, func(page []*state.Message) error {
 		owed, err := r.Unheard(slices.DeleteFunc(page, isSpared), i.Served.Served)
 		i.Owed += uint64(len(owed))
 		return err
@@ -96,11 +95,9 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position, yield fun
 }
 
 // walkBacklog visits the first pages of a session's or a group's backlog, and reports whether there are more.
-func (r Reader) walkBacklog(owner entry.Owner, filters []string, after, through ident.Position, yield func() error, visit func([]*state.Message) error) (more bool, _ error) {
+func (r Reader) walkBacklog(owner entry.Owner, filters []string, after, through ident.Position, visit func([]*state.Message) error) (more bool, _ error) {
 	for pages := 0; pages < owedPages && after < through; pages++ {
-		if err := yield(); err != nil {
-			return false, err
-		}
+		r.Turn.Yield()
 		page, err := r.Backlog(filters, after, through)
 		if errors.Is(err, state.ErrPruned) {
 			page, err = r.Carried(owner, after, through)

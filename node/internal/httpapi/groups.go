@@ -36,7 +36,7 @@ func (a *API) getGroup(w http.ResponseWriter, r *request) error {
 		return failf(http.StatusBadRequest, "give the parameter group, as $share/name/filter from /v1/groups")
 	}
 	return serveRead(a, w, r, func(from reading) (none api.Group, _ error) {
-		i, err := from.InspectGroup(pattern, from.yield)
+		i, err := from.InspectGroup(pattern)
 		if err != nil {
 			return none, err
 		} else if i.Group == nil {

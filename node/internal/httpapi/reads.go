@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"runtime"
 
 	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -34,7 +33,7 @@ type reader struct {
 // reading is the store, for a request that has its turn.
 type reading struct {
 	store.Reader
-	// yield ends the turn and waits for the next. It belongs between two reads.
+	// yield ends the turn and waits for the next. It belongs between the reads of a search that has no bound.
 	yield func() error
 }
 
@@ -124,19 +123,4 @@ func (a *API) collectReads(s scrape) {
 	}
 	s.queue(inItems, "http-reads", meter.Queue{Depth: waiting})
 	s.full("http-reads", refused)
-}
-
-// paceArrivals starts only a few requests each time that the Go scheduler has gone through the
-// goroutines which are ready to run. Otherwise a thousand connections that ask for something cheap,
-// or are refused, would always be ready to run, and each step of Raft would wait behind them all.
-func paceArrivals(handler http.Handler) http.Handler {
-	arrivals := fair.NewScheduler(limits.StartingRequests)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// The wait fails only if the client has closed its side, and that client may still read the answer.
-		if turn, err := arrivals.Wait(r.Context(), &socketOf(r).arrivals); err == nil {
-			runtime.Gosched()
-			turn.End()
-		}
-		handler.ServeHTTP(w, r)
-	})
 }

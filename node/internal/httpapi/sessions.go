@@ -79,7 +79,7 @@ func (a *API) getSession(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	return serveRead(a, w, r, func(from reading) (none api.Session, _ error) {
-		i, err := from.Inspect(client, from.yield)
+		i, err := from.Inspect(client)
 		if err != nil {
 			return none, err
 		} else if i.Epoch.IsZero() {
