@@ -1,6 +1,10 @@
 package rules
 
 import (
+	"math"
+	"slices"
+	"strings"
+
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
@@ -116,6 +120,7 @@ func (m *Machine) leave(s *session, op *entry.Disconnect) error {
 	if op.DropWill || op.Withdrawn && !s.Will.Displaces {
 		m.dropWill(s)
 	}
+	s.mayEndLater = true
 	if s.Stays, s.Departure = false, op.Departure; !s.Connected {
 		return m.age(s)
 	}
@@ -168,6 +173,7 @@ func (m *Machine) endConnections(o *state.Origin, from string) error {
 		if s.Stays && !s.Will.Armed && !o.Sealed {
 			return m.sideline(s)
 		}
+		s.mayEndLater = true
 		return m.disconnect(s, state.Lost)
 	}
 	for _, client := range clients {
@@ -189,7 +195,7 @@ func (m *Machine) endMoreConnections(t schema.Timer) error {
 
 // age carries out what is due in a session that has no connection.
 func (m *Machine) age(s *session) (err error) {
-	for due, ever := s.Due(); err == nil && ever && due <= m.meta.Head.RunTime(); due, ever = s.Due() {
+	for due, ever := s.Due(); err == nil && ever && !s.endsLater && due <= m.meta.Head.RunTime(); due, ever = s.Due() {
 		if s.Will.Armed {
 			err = m.publishWill(s)
 			continue
@@ -199,19 +205,41 @@ func (m *Machine) age(s *session) (err error) {
 	return err
 }
 
+// ageInSteps is age for a tick, which may leave the end of a large session to later ones.
+func (m *Machine) ageInSteps(s *session) error {
+	s.mayEndLater = true
+	return m.age(s)
+}
+
+// dropSubscriptions deletes those of a session that is ending, or sets endsLater if the commit has no room for
+// them all. The session then stays due, so nobody resumes it: a connect first finishes its end.
+func (m *Machine) dropSubscriptions(s *session) error {
+	room := math.MaxInt - 1
+	// An island may yet speak for a connection that stays, and revive its session.
+	if s.mayEndLater && !s.Stays && m.meta.Rules >= limits.Rules2 {
+		room = max(limits.DropsPerCommit-m.dropped, limits.DropsPerSession)
+	}
+	patterns, err := schema.Patterns(m.tables, s.client, room+1)
+	if s.endsLater = len(patterns) > room; err == nil && s.endsLater {
+		// It leaves its groups now, or it could become a last member and be kept with half of its subscriptions.
+		var shared []string
+		shared, err = schema.SharedPatterns(m.tables, s.client)
+		patterns = append(shared, slices.DeleteFunc(patterns[:room], func(p string) bool { return strings.HasPrefix(p, topic.SharePrefix) })...)
+	}
+	m.dropped += len(patterns)
+	for i := 0; err == nil && i < len(patterns); i++ {
+		err = m.dropSubscription(s, patterns[i])
+	}
+	return err
+}
+
 // endSession cuts a will's delay short [MQTT-3.1.2-8].
 func (m *Machine) endSession(s *session) error {
 	if err := m.publishWill(s); err != nil {
 		return err
 	}
-	subscriptions, err := schema.Subscriptions(m.tables, s.client)
-	if err != nil {
+	if err := m.dropSubscriptions(s); err != nil || s.endsLater {
 		return err
-	}
-	for _, sub := range subscriptions {
-		if err := m.dropSubscription(s, sub.Pattern); err != nil {
-			return err
-		}
 	}
 	unreleased, err := schema.Unreleased(m.tables, s.client)
 	if err != nil {

@@ -28,8 +28,10 @@ func (m *Machine) expire(s *session) error {
 		s.Expiry = entry.Expiry(min(uint64(s.Expiry)+memberExtension, uint64(entry.Never)))
 		return nil
 	}
-	m.tally[state.ExpiredSession]++
-	return m.endSession(s)
+	if err = m.endSession(s); !s.endsLater {
+		m.tally[state.ExpiredSession]++
+	}
+	return err
 }
 
 // isLastMember reports whether s is an unnamed member's session, and the only one that subscribes to some group.

@@ -63,8 +63,8 @@ type Machine struct {
 	// groups are those that the commit has touched, in the order in which it did.
 	groups  []*group
 	touched map[string]*group
-	// released counts the holds that the commit has freed.
-	released int
+	// released counts the holds that the commit has freed, and dropped the subscriptions of sessions that it has ended.
+	released, dropped int
 
 	events  []state.Event
 	tally   state.Tally
@@ -118,7 +118,7 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 	head := &m.meta.Head
 	previous := *head
 	head.Index, head.Time = index, max(head.Time, commit.Time)
-	m.released, m.tally = 0, state.Tally{}
+	m.released, m.dropped, m.tally = 0, 0, state.Tally{}
 	for _, command := range commit.Commands {
 		var err error
 		switch c := command.(type) {

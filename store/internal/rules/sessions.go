@@ -19,6 +19,8 @@ type session struct {
 	counted bool
 	// islandPublishes means that a will which falls due now follows in its origin's log.
 	islandPublishes bool
+	// mayEndLater means that nothing waits for the session's end. endsLater means that it is left to a tick.
+	mayEndLater, endsLater bool
 }
 
 func (m *Machine) session(client string) (*session, error) {

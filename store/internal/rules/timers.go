@@ -49,7 +49,7 @@ func (m *Machine) tick() error {
 	for i := 0; err == nil && i < len(due); i++ {
 		switch t := due[i]; t.Kind {
 		case schema.SessionTimer:
-			err = m.change(t.Name, m.age)
+			err = m.change(t.Name, m.ageInSteps)
 		case schema.GroupTimer:
 			err = m.markOverdue(t.Name)
 		case schema.OriginTimer:

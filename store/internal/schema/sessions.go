@@ -103,6 +103,11 @@ func Subscriptions(db Reader, client string) ([]state.Subscription, error) {
 	return all(db, ownerKey(tableSubscription, client), readSubscription)
 }
 
+// Patterns lists the patterns of up to limit of a client's subscriptions, in order.
+func Patterns(db Reader, client string, limit int) ([]string, error) {
+	return suffixes(db, ownerKey(tableSubscription, client), nil, limit)
+}
+
 // SharedPatterns lists the patterns of a client's shared subscriptions.
 func SharedPatterns(db Reader, client string) ([]string, error) {
 	return all(db, subscriptionKey(client, topic.SharePrefix), func(r *wire.Reader) string { return readSubscription(r).Pattern })

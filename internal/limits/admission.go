@@ -1,0 +1,20 @@
+package limits
+
+// Sessions with many subscriptions.
+const (
+	// ManySubscriptions is the number from which a session's connect counts against SubscriptionsInFlight.
+	ManySubscriptions = 256
+	// SubscriptionsInFlight bounds those of a node's connects in the log, since apply reads or deletes
+	// them all. A session that has more goes alone.
+	SubscriptionsInFlight = 32768
+	// FiltersPerLock bounds the filters that a connection adds to the hub, or takes out, while dispatch waits.
+	FiltersPerLock = 1024
+)
+
+// These belong to rules level 2.
+const (
+	// DropsPerCommit bounds the subscriptions that one commit deletes for sessions that expire. Beyond
+	// that, each session may delete DropsPerSession, and leaves the rest to ticks.
+	DropsPerCommit  = 8192
+	DropsPerSession = 16
+)
