@@ -152,7 +152,10 @@ func (sh *share) points(wanted func(*lane) bool, now round) (points []entry.Lane
 func (s *Session) scanPoints() (points []entry.ScanPoint) {
 	patterns := slices.Collect(maps.Keys(s.finished))
 	for _, sub := range s.scans {
-		patterns = append(patterns, sub.Pattern)
+		// A scan of retained values that has not begun is as apply has stored it, unless an island has moved it.
+		if sub.Scan.Replays || sub.Scan.After != "" || s.island != nil || s.rejoined != 0 {
+			patterns = append(patterns, sub.Pattern)
+		}
 	}
 	slices.Sort(patterns)
 	for _, pattern := range patterns {
