@@ -30,6 +30,7 @@ func BenchmarkOverloadWills(b *testing.B) {
 	for _, how := range []string{"dropped", "delayed-and-expiring", "node-killed"} {
 		b.Run(how, func(b *testing.B) {
 			atBothSizes(b, func(b *testing.B, devices int) {
+				devices = min(devices, 14_000) // With 20,000 open files, one node takes no more.
 				c, follower := startForStorm(b)
 				f := &stormFleet{b: b, scheme: "mqtt"}
 				check(b, f.connect(devices, func(i int) (string, mqtttest.Options) {

@@ -72,6 +72,7 @@ type Broker struct {
 	SysEvery time.Duration
 
 	turns          turns
+	connects       connectBounds
 	seats, replays places
 	crew           crew
 	board          *sys.Board
@@ -83,6 +84,7 @@ type Broker struct {
 // Start comes before the first Serve.
 func (b *Broker) Start() {
 	b.crew.jobs, b.board = make(chan func()), sys.NewBoard(b.figures)
+	b.connects = newConnectBounds()
 	var ctx context.Context
 	ctx, b.stopWatchers = context.WithCancel(context.Background())
 	b.watchers.Go(func() { b.Gate.WatchLists(ctx, b.Logger) })

@@ -51,6 +51,6 @@ func (b *Broker) Load() meter.Load {
 	load.Connections = meter.Queue{Depth: load.Hub.Connections, Limit: b.Limits.Connections}
 	load.Inbound, load.InboundWaits = b.Inbound.Load()
 	load.Greetings, load.GreetingsWaits = b.Greetings.Load()
-	load.Passwords = b.Gate.PasswordLoad()
+	load.Passwords, load.Connects = b.Gate.PasswordLoad(), b.connects.queue.Load()
 	return load
 }

@@ -32,6 +32,8 @@ type claim struct {
 	// found had the session when the CONNECT arrived, and evicted was last asked to end.
 	found, evicted     ident.Epoch
 	retrying, caughtUp bool
+	// endTurn lets the next connect go into the log.
+	endTurn func()
 }
 
 // takeSession commits the connect. Its events start with Connected.
@@ -62,6 +64,10 @@ func (c *claim) prompt() bool { return time.Since(c.arrived) < promptly }
 // A connection that has the session is first asked to end. Its last progress, and
 // any DISCONNECT that its client sent, then count before the session is resumed.
 func (c *claim) attempt() (events []state.SessionEvent, err error) {
+	if c.endTurn, err = c.awaitTurn(); err != nil {
+		return nil, err
+	}
+	defer c.endTurn()
 	current, onIsland, err := c.storedSession(c.client)
 	if err != nil {
 		return nil, Unavailable(err)
@@ -96,7 +102,9 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 		c.evicted = current.Epoch
 		return nil, c.evict(current.Epoch)
 	}
-	if events, err = c.tryConnect(c.op); len(events) > 0 && !c.prompt() && !c.stillWanted(true) {
+	events, err = c.tryConnect(c.op)
+	c.endTurn()
+	if len(events) > 0 && !c.prompt() && !c.stillWanted(true) {
 		events, err = nil, errClientLeft
 	}
 	// A fork may have answered, from a state that the cluster has left behind.
@@ -130,7 +138,7 @@ func (c *conn) probe() (pipelined bool, err error) {
 }
 
 // evict asks holder to end, and waits for that while there is hope.
-func (c *conn) evict(holder ident.Epoch) error {
+func (c *claim) evict(holder ident.Epoch) error {
 	c.inbox.Follow(holder)
 	// Looked at again, in case it ended before it was followed.
 	if current, onIsland, err := c.storedSession(c.client); err != nil {
@@ -143,12 +151,16 @@ func (c *conn) evict(holder ident.Epoch) error {
 		return err
 	}
 	var patience <-chan time.Time
-	// An island never learns that the holder was asked.
+	// An island never learns that the holder was asked. No turn is held while the holder has its last word.
+	if c.Hub.Fork() != nil {
+		c.endTurn()
+	}
 	look := time.NewTicker(lastWordWait)
 	defer look.Stop()
 	for len(c.inbox.Events()) == 0 {
 		select {
 		case <-asked:
+			c.endTurn()
 			if !c.Log.Answers(holder.Origin) {
 				return nil
 			}

@@ -50,14 +50,15 @@ func (b *Broker) dropDeniedWills(ctx context.Context) error {
 		NameQuery: state.NameQuery{Limit: limits.PageMessages},
 		Wants:     func(s state.Session) bool { return s.Will.Armed && !s.Connected },
 	}
+	var reads, writes fair.Account
 	dropped := 0
 	for more := true; more; more = query.After != "" {
-		page, err := b.Store.ListSessions(query)
+		page, err := fair.Do(ctx, b.Store.Reads(), &reads, func() (state.SessionPage, error) { return b.Store.ListSessions(query) })
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
 		for _, s := range page.Sessions {
-			denied, err := b.dropWillIfDenied(ctx, s)
+			denied, err := b.dropWillIfDenied(ctx, &writes, s)
 			if err != nil {
 				return err
 			} else if denied {
@@ -77,12 +78,12 @@ func (b *Broker) dropDeniedWills(ctx context.Context) error {
 	return nil
 }
 
-func (b *Broker) dropWillIfDenied(ctx context.Context, s state.NamedSession) (denied bool, _ error) {
+func (b *Broker) dropWillIfDenied(ctx context.Context, writes *fair.Account, s state.NamedSession) (denied bool, _ error) {
 	name, err := b.Store.WillTopic(s.Client, s.Epoch)
 	if err != nil || name == "" || b.Gate.MayWrite(s.User, s.Client, name) {
 		return false, err
 	}
-	return true, b.Log.AppendFor(ctx, new(fair.Account), entry.Entry{Client: s.Client, Epoch: b.Log.NewEpoch(ident.Epoch{}), Op: &entry.DropWill{Of: s.Epoch}}, nil)
+	return true, b.Log.AppendFor(ctx, writes, entry.Entry{Client: s.Client, Epoch: b.Log.NewEpoch(ident.Epoch{}), Op: &entry.DropWill{Of: s.Epoch}}, nil)
 }
 
 // catchUpWithCluster is a Barrier with a time limit.

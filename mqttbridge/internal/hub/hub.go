@@ -98,7 +98,7 @@ func (h *Hub) message(m *state.Message) {
 	}
 	h.filters.Match(m.Topic, func(subscribers inboxes) {
 		for in := range subscribers {
-			if in.matched != m.Position {
+			if in.matched != m.Position && !in.ended {
 				in.matched = m.Position
 				give(&in.own)
 			}
@@ -128,7 +128,9 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 	case state.Connected:
 		in.client, in.connected, h.connected = e.Client, true, h.connected+1
 		h.mostConnected = max(h.mostConnected, h.connected)
-		h.subscribe(in, change.Subscriptions)
+		if !isMany(len(change.Subscriptions)) {
+			h.subscribe(in, change.Subscriptions)
+		}
 	case state.Evicted:
 		in.interrupt(packets.ErrSessionTakenOver)
 		return
@@ -227,8 +229,8 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 	if h.island != nil && h.island.byClient[in.client] == in {
 		delete(h.island.byClient, in.client)
 	}
-	for pattern := range in.patterns {
-		h.unsubscribe(in, pattern)
+	if in.ended = true; !isMany(len(in.patterns)) {
+		h.removeFilters(in)
 	}
 	in.mu.Lock()
 	for pattern, q := range in.groups {

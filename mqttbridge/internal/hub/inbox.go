@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,6 +32,8 @@ type Inbox struct {
 	touched, connected bool
 	client             string
 	willPublished      bool
+	// ended means that the inbox gets nothing more, though Close may have yet to remove its filters.
+	ended bool
 
 	mu     sync.Mutex
 	head   *atomic.Uint64
@@ -89,6 +92,11 @@ func (in *Inbox) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.end(in, ident.Position(h.head.Load()), nil)
+	for h.removeFilters(in) {
+		h.mu.Unlock()
+		runtime.Gosched()
+		h.mu.Lock()
+	}
 }
 
 // Ended reports whether the hub has stopped serving the inbox.

@@ -1,0 +1,126 @@
+package mqttbridge_test
+
+import (
+	"fmt"
+	"log/slog"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/access"
+	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/mqttbridge"
+)
+
+func (s *stepped) awaitConnects(want meter.Admission) {
+	s.t.Helper()
+	eventually.Check(s.t, func() error {
+		if got := s.Load().Connects; got != want {
+			return fmt.Errorf("the connects stand at %+v, want %+v", got, want)
+		}
+		return nil
+	})
+}
+
+func TestConnectsInTheLogAreBoundedAndAClientThatLeavesCostsNone(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells of a close without a read")
+	}
+	s := newStepped(t)
+	var inFlight []appended
+	for i := range limits.ConnectsInFlight {
+		s.dial(mqtttest.Options{ID: strconv.Itoa(i)})
+		inFlight = append(inFlight, next[*entry.Connect](s))
+	}
+	leaves, stays := s.dial(mqtttest.Options{ID: "leaves"}), s.dial(mqtttest.Options{ID: "stays"})
+	s.awaitConnects(meter.Admission{Running: limits.ConnectsInFlight, Waiting: 2})
+	leaves.Close()
+	s.awaitConnects(meter.Admission{Running: limits.ConnectsInFlight, Waiting: 1, Abandoned: 1})
+
+	s.commit(inFlight...)
+	s.commit(next[*entry.Connect](s))
+	expectConnack(t, stays, 0)
+	s.awaitConnects(meter.Admission{Abandoned: 1})
+	go func() { // The disconnects must not fill the log while the bridge closes.
+		for range limits.ConnectsInFlight + 1 {
+			<-s.appended
+		}
+	}()
+}
+
+func TestTakeoverHoldsNoTurnWhileItWaitsForTheOldConnection(t *testing.T) {
+	s := newStepped(t)
+	s.connect(mqtttest.Options{ID: "c"})
+	heir := s.dial(mqtttest.Options{ID: "c"})
+	s.commit(next[*entry.Evict](s))
+	lastWord := next[*entry.Disconnect](s)
+	s.awaitConnects(meter.Admission{})
+	s.commit(lastWord)
+	s.commit(next[*entry.Connect](s))
+	expectConnack(t, heir, 0)
+}
+
+func TestLargeSessionsResumeOneAtATimeAndHoldUpNoSmallOne(t *testing.T) {
+	s, subscribe := newStepped(t), new(entry.Subscribe)
+	for i := range limits.SubscriptionsInFlight/2 + 1 {
+		subscribe.Filters = append(subscribe.Filters, entry.Filter{Pattern: strconv.Itoa(i), QoS: 1, RetainHandling: entry.SendNoRetained})
+	}
+	large := map[string]*mqtttest.Client{}
+	for _, id := range []string{"a", "b"} {
+		epoch := s.NewEpoch(ident.Epoch{})
+		for _, op := range []entry.Op{&entry.Connect{Expiry: entry.Never}, subscribe, &entry.Disconnect{Expiry: entry.Never}} {
+			s.commit(appended{Entry: entry.Entry{Client: id, Epoch: epoch, Op: op}})
+		}
+		large[id] = s.dial(mqtttest.Options{ID: id, Persistent: true})
+	}
+	first := next[*entry.Connect](s)
+	eventually.Check(t, func() error {
+		if counted, _, _ := s.store.Reads().Worked.Load(); counted < 2 {
+			return fmt.Errorf("%d sessions have been counted", counted)
+		}
+		return nil
+	})
+	s.connect(mqtttest.Options{ID: "small"}) // This would commit a second large connect, and get no CONNACK.
+	if len(s.appended) > 0 {
+		t.Fatalf("both large sessions were in the log at once")
+	}
+	s.commit(first)
+	s.commit(next[*entry.Connect](s))
+	for _, c := range large {
+		expectConnack(t, c, 0)
+	}
+	s.commit(appended{Entry: entry.Entry{Op: &entry.Publish{Topic: "999", QoS: 1}}})
+	for _, c := range large {
+		c.Expect(packets.Publish)
+	}
+}
+
+func TestRefusalsDoNotFloodTheLog(t *testing.T) {
+	const refusals = 400
+	users, err := passwd.Parse(mqtttest.PasswordLine(t, "ann", "secret"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var log strings.Builder
+	s := newStepped(t, func(c *mqttbridge.Config) {
+		c.Logger, c.Rules = slog.New(slog.NewTextHandler(&log, nil)), &access.Rules{Passwords: users}
+	})
+	for range refusals {
+		c := s.dial(mqtttest.Options{ID: "anonymous", Version: 5})
+		expectConnack(t, c, packets.ErrNotAuthorized.Code)
+		c.Close()
+	}
+	s.Close()
+	if lines := strings.Count(log.String(), "refused a connection"); lines == 0 || lines == refusals {
+		t.Errorf("%d refusals gave %d lines", refusals, lines)
+	}
+}

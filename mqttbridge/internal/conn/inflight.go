@@ -1,0 +1,78 @@
+package conn
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/fair"
+	"github.com/braidmq/braidmq/internal/limits"
+)
+
+const (
+	// connectPatience is how long a connect may wait for its turn. It leaves part of connectCommitWait for the commit.
+	connectPatience = 8 * time.Second
+	// largeSessionPause is how many times as long as its connect took a very large session keeps
+	// the next one waiting. Apply stands still for such a connect on every node.
+	largeSessionPause = 3
+)
+
+// connectBounds bounds a node's connects that are on their way through the log.
+type connectBounds struct {
+	queue         *accept.Queue
+	subscriptions *semaphore.Weighted
+}
+
+func newConnectBounds() connectBounds {
+	return connectBounds{
+		queue:         accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, Patience: connectPatience}),
+		subscriptions: semaphore.NewWeighted(limits.SubscriptionsInFlight),
+	}
+}
+
+// awaitTurn waits until an attempt may go into the log. endTurn may be called more than once.
+func (c *claim) awaitTurn() (endTurn func(), _ error) {
+	request := accept.Request{From: c.socket.RemoteAddr(), Begun: c.retrying}
+	if !c.retrying { // A later attempt may have to be made even for a client that has gone.
+		request.Gone = c.hasGivenUp
+	}
+	turn, err := c.connects.queue.Wait(c.ctx, request)
+	if err != nil {
+		return nil, whyNoTurn(err)
+	}
+	if c.found.IsZero() {
+		return turn.End, nil
+	}
+	if count, err := c.Store.CountSubscriptions(c.client, limits.ManySubscriptions); err == nil && count < limits.ManySubscriptions {
+		return turn.End, nil
+	}
+	turn.End() // Large sessions wait apart, so that they hold up no small one.
+	return c.awaitLargeTurn()
+}
+
+// awaitLargeTurn counts the session's subscriptions against those that may be in flight.
+func (c *claim) awaitLargeTurn() (endTurn func(), _ error) {
+	waiting, cancel := context.WithDeadlineCause(c.ctx, c.arrived.Add(connectPatience), errBusy)
+	defer cancel()
+	weight, err := fair.Do(waiting, c.Store.Reads(), new(fair.Account), func() (int, error) {
+		return c.Store.CountSubscriptions(c.client, limits.SubscriptionsInFlight)
+	})
+	if err != nil {
+		return nil, cmp.Or[error](context.Cause(waiting), Unavailable(err))
+	}
+	if c.connects.subscriptions.Acquire(waiting, int64(weight)) != nil {
+		return nil, context.Cause(waiting)
+	}
+	began, release := time.Now(), func() { c.connects.subscriptions.Release(int64(weight)) }
+	return sync.OnceFunc(func() {
+		if weight < limits.SubscriptionsInFlight {
+			release()
+		} else {
+			time.AfterFunc(min(largeSessionPause*time.Since(began), time.Second), release)
+		}
+	}), nil
+}
