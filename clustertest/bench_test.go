@@ -34,6 +34,15 @@ func fanIn(b *testing.B, ack string) {
 	each := (b.N + publishers - 1) / publishers
 
 	b.ResetTimer()
+	if err := runFanIn(clients, subscriber, each, window, size); err != nil {
+		b.Fatal(err)
+	}
+	b.StopTimer()
+	b.ReportMetric(float64(each*publishers)/b.Elapsed().Seconds(), "msg/s")
+}
+
+// runFanIn has each client publish so many messages, and wants the subscriber to get each one's in order.
+func runFanIn(clients []*mqtttest.Client, subscriber *mqtttest.Client, each, window, size int) error {
 	var load errgroup.Group
 	for i, client := range clients {
 		message := mqtttest.Message("fleet/"+strconv.Itoa(i), string(make([]byte, size)))
@@ -46,8 +55,8 @@ func fanIn(b *testing.B, ack string) {
 		})
 	}
 	load.Go(func() error {
-		var next [publishers]uint32
-		for range each * publishers {
+		next := make([]uint32, len(clients))
+		for range each * len(clients) {
 			pk, err := subscriber.Await(packets.Publish)
 			if err != nil {
 				return err
@@ -61,9 +70,5 @@ func fanIn(b *testing.B, ack string) {
 		}
 		return nil
 	})
-	if err := load.Wait(); err != nil {
-		b.Fatal(err)
-	}
-	b.StopTimer()
-	b.ReportMetric(float64(each*publishers)/b.Elapsed().Seconds(), "msg/s")
+	return load.Wait()
 }
