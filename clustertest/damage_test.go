@@ -13,11 +13,13 @@ import (
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/clustertest"
 	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
 const rebuildStep = "aside, and start the node again with the same --node-id and with --join"
+
+// firstRaftSegment has all the entries of a young node.
+const firstRaftSegment = "raft/000000000000.seg"
 
 // lastFile is the newest that matches a pattern within the node's data directory.
 func lastFile(t *testing.T, n *clustertest.Node, pattern string) string {
@@ -82,8 +84,8 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 		pattern, text string
 		harmless      bool
 	}{
-		{pattern: "raft.db", text: "kept"},
-		{pattern: "raft.db.journal", text: "kept"},
+		{pattern: "raft.db", text: "braidmq-owner"},
+		{pattern: firstRaftSegment, text: "kept"},
 		{pattern: "node.json", text: "mainland"},
 		{pattern: "applied", harmless: true},
 		{pattern: "store/current/log/*.seg", text: "kept 0"},
@@ -107,7 +109,7 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 			for i, file := range files {
 				victim := []role{leading, following}[(i+round)%2].in(c)
 				publish(victim)
-				if strings.HasSuffix(file.pattern, ".sst") || file.pattern == "raft.db" { // a start empties Pebble's log and Raft's journal
+				if strings.HasSuffix(file.pattern, ".sst") { // a start empties Pebble's log
 					victim.Stop()
 					victim.Start()
 					c.AwaitSettled()
@@ -148,7 +150,8 @@ func TestNodeWhoseLogWentBackHelpsToElectNobody(t *testing.T) {
 	witness.Kill()
 	older, err := os.ReadFile(path)
 	check(t, err)
-	olderJournal, err := os.ReadFile(path + ".journal")
+	entries := lastFile(t, witness, firstRaftSegment)
+	olderEntries, err := os.ReadFile(entries)
 	check(t, err)
 	witness.Start()
 	mqtttest.Connect(t, witness.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "kept"))
@@ -168,10 +171,10 @@ func TestNodeWhoseLogWentBackHelpsToElectNobody(t *testing.T) {
 	}
 	check(t, os.WriteFile(path, older, 0o600))
 	witness.Start()
-	expectDamageExit(t, witness, path, "the file beside it is older", rebuildStep)
-	check(t, os.WriteFile(path+".journal", olderJournal, 0o600))
+	expectDamageExit(t, witness, path, "it is older than the entries", rebuildStep)
+	check(t, os.WriteFile(entries, olderEntries, 0o600))
 	witness.Start()
-	expectDamageExit(t, witness, path, "but this node has applied", rebuildStep)
+	expectDamageExit(t, witness, filepath.Dir(entries), "but this node has applied", rebuildStep)
 
 	moveAside(t, witness)
 	witness.Start()
@@ -211,9 +214,9 @@ func TestLeaderWhoseRaftLogIsCutUnderItStopsAndLosesNothing(t *testing.T) {
 	leader := c.Leader()
 	office := mqtttest.Connect(t, c.Running(leader)[0].MQTT, mqtttest.Options{ID: "office"})
 	office.Publish(mqtttest.Message("t", "before"))
-	path := lastFile(t, leader, "raft.db")
+	path := lastFile(t, leader, firstRaftSegment)
 	check(t, os.Truncate(path, 0))
-	office.Publish(mqtttest.Message("large", strings.Repeat("x", limits.JournalWriteBytes)), mqtttest.Message("t", "after"))
+	office.Publish(mqtttest.Message("t", "after"))
 	expectDamageExit(t, leader, path, rebuildStep)
 	expectLogged(t, c, map[string][]string{"t": {"before", "after"}})
 }

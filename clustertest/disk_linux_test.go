@@ -2,7 +2,6 @@ package clustertest_test
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -28,8 +28,7 @@ type smallDisk struct {
 }
 
 // moveToSmallDisk restarts a node on one, and skips the test if it may not mount.
-// With spare pages in the Raft log, as after a compaction, the store is the first to lack space.
-func moveToSmallDisk(t *testing.T, n *clustertest.Node, spare int64) smallDisk {
+func moveToSmallDisk(t *testing.T, n *clustertest.Node) smallDisk {
 	t.Helper()
 	dir := t.TempDir()
 	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=32m"); err != nil {
@@ -37,9 +36,6 @@ func moveToSmallDisk(t *testing.T, n *clustertest.Node, spare int64) smallDisk {
 	}
 	t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 	n.Stop()
-	raftLog, err := os.Stat(lastFile(t, n, "raft.db"))
-	check(t, err)
-	check(t, os.Truncate(lastFile(t, n, "raft.db"), raftLog.Size()+spare))
 	check(t, os.CopyFS(filepath.Join(dir, "data"), os.DirFS(n.DataDir())))
 	n.Wipe()
 	check(t, os.Symlink(filepath.Join(dir, "data"), n.DataDir()))
@@ -66,9 +62,9 @@ type ledger struct {
 	acknowledged []string
 }
 
-func (l *ledger) publish(client *mqtttest.Client) error {
+func (l *ledger) publish(client *mqtttest.Client, size int) error {
 	l.sent++
-	client.QueueWithID(mqtttest.Message("t", fmt.Sprintf("%-*d", floodPayload, l.sent)))
+	client.QueueWithID(mqtttest.Message("t", strconv.Itoa(l.sent)+strings.Repeat(" ", size)))
 	_, err := client.Await(packets.Puback)
 	if err == nil {
 		l.acknowledged = append(l.acknowledged, strconv.Itoa(l.sent))
@@ -80,18 +76,19 @@ func (l *ledger) expectServes(n *clustertest.Node) {
 	l.t.Helper()
 	awaitStatus(l.t, n, "ready", func(s api.Status) bool { return s.Ready })
 	client := mqtttest.Connect(l.t, n.MQTT, mqtttest.Options{ID: "device"})
-	check(l.t, l.publish(client))
+	check(l.t, l.publish(client, floodPayload))
 	client.Disconnect()
 }
 
-// fillUp fills the disk under a publisher, and wants it turned away.
-func (l *ledger) fillUp(n *clustertest.Node, disk smallDisk) {
+// fillUp fills the disk under a publisher, and wants it turned away. Small messages fit into the Raft
+// log's files, so the store is the first to lack space. One of a file's size makes the Raft log lack it.
+func (l *ledger) fillUp(n *clustertest.Node, disk smallDisk, size int) {
 	t := l.t
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device", Version: 5})
 	disk.fill()
 	for range 100 {
-		if err := l.publish(client); errors.Is(err, os.ErrDeadlineExceeded) {
+		if err := l.publish(client, size); errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Fatal("the publisher was left waiting")
 		} else if err != nil {
 			break
@@ -130,25 +127,25 @@ func TestNodeOnAFullDiskStandsAsideAndComesBackByItself(t *testing.T) {
 	for name, setup := range map[string]struct {
 		nodes int
 		ack   string
-		spare int64
+		size  int
 	}{
-		"alone, the Raft log first": {1, "quorum", 0},
-		"alone under local ack":     {1, "local", 8 << 20},
-		"leader, the store first":   {3, "quorum", 8 << 20},
-		"leader under local ack":    {3, "local", 0},
+		"alone, the Raft log first": {1, "quorum", limits.RaftSegmentBytes},
+		"alone under local ack":     {1, "local", floodPayload},
+		"leader, the store first":   {3, "quorum", floodPayload},
+		"leader under local ack":    {3, "local", limits.RaftSegmentBytes},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := clustertest.Start(t, clustertest.Options{Nodes: setup.nodes, Flags: []string{"--ack", setup.ack}})
 			disks, l := map[*clustertest.Node]smallDisk{}, &ledger{t: t}
 			for _, n := range c.Nodes { // any of them may come to lead
-				disks[n] = moveToSmallDisk(t, n, setup.spare)
+				disks[n] = moveToSmallDisk(t, n)
 				c.AwaitSettled()
 			}
 			n := c.Leader()
 			fillUp := func() {
 				l.expectServes(n)
-				l.fillUp(n, disks[n])
+				l.fillUp(n, disks[n], setup.size)
 				for _, other := range c.Running(n) {
 					for range 4 { // more than the slack in any file
 						l.expectServes(other)

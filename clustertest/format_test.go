@@ -13,7 +13,9 @@ import (
 
 	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/dataformat"
 	"github.com/braidmq/braidmq/internal/extension"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 )
 
@@ -46,6 +48,7 @@ func TestDataOfEveryFormatOpensWhole(t *testing.T) {
 		check(t, os.CopyFS(n.DataDir(), os.DirFS(filepath.Join(kept, "data"))))
 		n.StartAlone(keptFlags...)
 		expectKeptData(t, c, "unshipped")
+		expectCurrentFormat(t, n)
 		expectHistoryKept(t, n)
 
 		n.Kill()
@@ -54,6 +57,17 @@ func TestDataOfEveryFormatOpensWhole(t *testing.T) {
 		n.StartAlone(keptFlags...)
 		expectKeptData(t, c)
 		expectHistoryKept(t, n)
+	}
+}
+
+// expectCurrentFormat wants nothing to be left of format 1, whose raft.db held the entries and had a journal.
+func expectCurrentFormat(t *testing.T, n *clustertest.Node) {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(n.DataDir(), dataformat.File))
+	check(t, err)
+	journal, stable := diskUse(filepath.Join(n.DataDir(), "raft.db.journal")), diskUse(filepath.Join(n.DataDir(), "raft.db"))
+	if strings.TrimSpace(string(text)) != strconv.Itoa(dataformat.Current) || journal > 0 || stable > 64*limits.KiB {
+		t.Errorf("%s has format %q, a journal of %d bytes and a raft.db of %d", n.Name, text, journal, stable)
 	}
 }
 

@@ -58,6 +58,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 	expectCarried(c)
 	for _, n := range c.Nodes {
 		awaitRules(t, n, limits.Rules)
+		expectCurrentFormat(t, n)
 		if status(t, n).SnapshotsInstalled != 0 {
 			t.Errorf("%s was rebuilt, so its own data went untested", n.Name)
 		}
@@ -73,4 +74,51 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 	expectKeptData(t, restored)
 	expectCarried(restored)
 	awaitRules(t, n, limits.Rules)
+}
+
+func TestUpgradeRollsBackByARebuildThatKeepsWhatWasNotShipped(t *testing.T) {
+	t.Parallel()
+	previous := clustertest.PreviousRelease(t)
+	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: previous, Flags: keptFlags, Faults: true})
+	site := following.in(c)
+	restartAs(site, clustertest.Binary(t))
+	c.AwaitSettled()
+	mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Message("t", "shipped"))
+	awaitShipped(t, site)
+	backup := filepath.Join(t.TempDir(), "backup.tar")
+	operate(t, 0, "sha256", "backup", backup, "--http", site.HTTP)
+	cutOff(t, c, site)
+	mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "unshipped"))
+	site.Kill()
+	c.Heal()
+	rollBack(t, site)
+	c.AwaitSettled()
+	awaitShipped(t, site)
+	expectLogged(t, c, map[string][]string{"t": {"shipped", "unshipped"}})
+
+	// Until the level rises, the previous release also reads a backup that this one gave.
+	alone := clustertest.New(t, clustertest.Options{Nodes: 1, Binary: previous})
+	n := alone.Nodes[0]
+	operateAs(t, previous, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
+	n.Start()
+	alone.AwaitSettled()
+	expectLogged(t, alone, map[string][]string{"t": {"shipped"}})
+}
+
+func TestUpgradeOfANodeAloneRollsBackFromItsBackup(t *testing.T) {
+	t.Parallel()
+	previous := clustertest.PreviousRelease(t)
+	c := clustertest.Start(t, clustertest.Options{Nodes: 1, Binary: previous})
+	n, backup := c.Nodes[0], filepath.Join(t.TempDir(), "backup.tar")
+	mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "kept"))
+	operateAs(t, previous, 0, "sha256", "backup", backup, "--http", n.HTTP)
+	restartAs(n, clustertest.Binary(t))
+	c.AwaitSettled()
+	restartAs(n, previous)
+	expectRefusal(t, n, formatRefusal)
+	moveAside(t, n)
+	operateAs(t, previous, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
+	n.Start()
+	c.AwaitSettled()
+	expectLogged(t, c, map[string][]string{"t": {"kept"}})
 }

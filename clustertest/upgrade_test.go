@@ -3,6 +3,7 @@ package clustertest_test
 import (
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -27,6 +28,20 @@ const previousRules = 1
 func restartAs(n *clustertest.Node, binary string) {
 	n.Stop()
 	n.Binary = binary
+	n.Start()
+}
+
+const formatRefusal = "has format 2 and this release reads up to format 1"
+
+// rollBack takes a stopped node back to the previous release, as docs/operations.md says.
+func rollBack(t *testing.T, n *clustertest.Node) {
+	t.Helper()
+	n.Binary = clustertest.PreviousRelease(t)
+	n.Start()
+	expectRefusal(t, n, formatRefusal)
+	aside := moveAside(t, n)
+	check(t, os.CopyFS(filepath.Join(n.DataDir(), "origin"), os.DirFS(filepath.Join(aside, "origin"))))
+	check(t, os.WriteFile(filepath.Join(n.DataDir(), "FORMAT"), []byte("1\n"), 0o600))
 	n.Start()
 }
 
@@ -190,7 +205,10 @@ func upgradeUnderTraffic(t *testing.T, ack string) {
 	awaitRules(t, leader, previousRules, last)
 
 	// A node that has led under this release can still go back.
-	u.restart("roll back", leader, previous)
+	u.disturb("roll back", leader, func() {
+		leader.Stop()
+		rollBack(t, leader)
+	})
 	u.restart("upgrade", leader, current)
 
 	u.restart("upgrade", last, current)
@@ -249,8 +267,7 @@ func TestUpgradeRaisesTheLevelOnlyOnceEveryMemberSupportsIt(t *testing.T) {
 	for _, n := range c.Running() {
 		awaitRules(t, n, previousRules, spare)
 	}
-	spare.Binary = previous
-	spare.Start()
+	rollBack(t, spare)
 	c.AwaitSettled()
 	expectDelivery(t, c)
 	c.AwaitEqualDigests()

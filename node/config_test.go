@@ -119,7 +119,7 @@ func TestFreshVolumeCountsAsEmpty(t *testing.T) {
 	start(t, config)
 	format, err := os.ReadFile(filepath.Join(config.DataDir, "FORMAT"))
 	must(t, err)
-	if strings.TrimSpace(string(format)) != "1" {
-		t.Errorf("FORMAT holds %q, want 1", format)
+	if strings.TrimSpace(string(format)) != "2" {
+		t.Errorf("FORMAT holds %q, want 2", format)
 	}
 }

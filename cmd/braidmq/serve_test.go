@@ -116,7 +116,7 @@ func TestUnusableDirectoryIsRefusedAndLeftUntouched(t *testing.T) {
 		used                     bool
 		file, text, data, reason string
 	}{
-		"newer format":   {used: true, file: "FORMAT", text: "99\n", reason: "has format 99 and this release reads up to format 1"},
+		"newer format":   {used: true, file: "FORMAT", text: "99\n", reason: "has format 99 and this release reads up to format 2"},
 		"garbled format": {file: "FORMAT", text: "A4", reason: "does not hold a format number"},
 		"foreign files":  {file: "thesis.tex", text: "mine", reason: `is not empty (it holds "thesis.tex")`},
 		"a file":         {file: "broker.db", text: "mine", data: "broker.db", reason: "is a file, not a directory"},

@@ -93,10 +93,10 @@ const (
 	// TrailingSnapshots is how many such stretches are kept for slow followers.
 	SnapshotBytes     = 32 * MiB
 	TrailingSnapshots = 2
-	// JournalBytes is the size of the Raft log's journal, which takes appends of up to JournalWriteBytes.
-	// The first is part of the stored format.
-	JournalBytes      = 2 * MiB
-	JournalWriteBytes = 128 * KiB
+	// RaftSegmentBytes is the size of each file of the Raft log. It is part of the stored format.
+	RaftSegmentBytes = 2 * MiB
+	// SpareRaftSegments is how many trimmed files are kept to be written again: a little more than one compaction frees.
+	SpareRaftSegments = SnapshotBytes * 5 / 4 / RaftSegmentBytes
 	// RaftCacheBytes bounds the newest commits kept in memory.
 	RaftCacheBytes = 16 * MiB
 )

@@ -7,8 +7,8 @@ import "time"
 // Usage is what one process has used so far, or several together.
 type Usage struct {
 	CPU time.Duration
-	// Resident is in bytes. Private is that without the pages of files, such as the program
-	// and raft.db, which the kernel can take back.
+	// Resident is in bytes. Private is that without the pages of files, such as the program,
+	// which the kernel can take back.
 	Resident, Private int64
 }
 

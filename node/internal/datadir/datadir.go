@@ -14,16 +14,11 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/braidmq/braidmq/internal/dataformat"
 	"github.com/braidmq/braidmq/internal/fsutil"
 )
 
-// Format is the number of everything stored in a data directory.
-const Format = 1
-
-const (
-	lockFile   = "LOCK"
-	formatFile = "FORMAT"
-)
+const lockFile = "LOCK"
 
 // Claim creates dir if need be, and holds it until the result is closed.
 func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
@@ -31,7 +26,7 @@ func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
 	if err != nil || !isNew {
 		return lock, err
 	}
-	if err := writeFormat(fsys, dir); err != nil {
+	if err := dataformat.Write(fsys, dir); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
@@ -57,13 +52,6 @@ func hold(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
 	return lock, isNew, nil
 }
 
-func writeFormat(fsys vfs.FS, dir string) error {
-	if err := fsutil.WriteFile(fsys, fsys.PathJoin(dir, formatFile), fmt.Appendln(nil, Format)); err != nil {
-		return fmt.Errorf("write to the data directory: %w", err)
-	}
-	return nil
-}
-
 // canonical gives every spelling of a directory one name. The system's lock keeps
 // out other processes only: within one, nodes are told apart by the lock's path.
 func canonical(fsys vfs.FS, dir string) string {
@@ -81,7 +69,7 @@ func canonical(fsys vfs.FS, dir string) string {
 }
 
 func check(fsys vfs.FS, dir string) (isNew bool, err error) {
-	path := fsys.PathJoin(dir, formatFile)
+	path := fsys.PathJoin(dir, dataformat.File)
 	text, err := fsutil.ReadFile(fsys, path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return true, checkEmpty(fsys, dir)
@@ -91,8 +79,8 @@ func check(fsys vfs.FS, dir string) (isNew bool, err error) {
 	switch format, err := strconv.Atoi(strings.TrimSpace(string(text))); {
 	case err != nil || format < 1:
 		return false, fmt.Errorf("%s does not hold a format number: is this a BraidMQ data directory?", path)
-	case format > Format:
-		return false, fmt.Errorf("the data directory %s has format %d and this release reads up to format %d: run a newer braidmq", dir, format, Format)
+	case format > dataformat.Current:
+		return false, fmt.Errorf("the data directory %s has format %d and this release reads up to format %d: run a newer braidmq", dir, format, dataformat.Current)
 	}
 	return false, nil
 }
@@ -114,5 +102,5 @@ func checkEmpty(fsys vfs.FS, dir string) error {
 
 // isBystander is true of what a directory may hold and still count as empty.
 func isBystander(name string) bool {
-	return strings.HasPrefix(name, ".") || slices.Contains([]string{lockFile, formatFile + ".tmp", "lost+found"}, name)
+	return strings.HasPrefix(name, ".") || slices.Contains([]string{lockFile, dataformat.File + ".tmp", "lost+found"}, name)
 }

@@ -7,11 +7,13 @@ import (
 	"io/fs"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/dataformat"
 )
 
 // ClaimExisting is Claim for a directory that a node has used.
 func ClaimExisting(fsys vfs.FS, dir string) (io.Closer, error) {
-	if _, err := fsys.Stat(fsys.PathJoin(dir, formatFile)); errors.Is(err, fs.ErrNotExist) {
+	if _, err := fsys.Stat(fsys.PathJoin(dir, dataformat.File)); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s is not a BraidMQ data directory: fix --data", dir)
 	}
 	return Claim(fsys, dir)
@@ -20,7 +22,7 @@ func ClaimExisting(fsys vfs.FS, dir string) (io.Closer, error) {
 // Fill has fill write the files of a new data directory. The directory gets its format only
 // after that, so no node starts on half of them. If fill fails, they are removed.
 func Fill(fsys vfs.FS, dir string, fill func() error) error {
-	if _, err := fsys.Stat(fsys.PathJoin(dir, formatFile)); err == nil {
+	if _, err := fsys.Stat(fsys.PathJoin(dir, dataformat.File)); err == nil {
 		return fmt.Errorf("%s holds a node's data: move it aside, or choose another --data", dir)
 	}
 	lock, _, err := hold(fsys, dir)
@@ -32,7 +34,7 @@ func Fill(fsys vfs.FS, dir string, fill func() error) error {
 		return errors.Join(err, lock.Close())
 	}
 	if err = fill(); err == nil {
-		return errors.Join(writeFormat(fsys, dir), lock.Close())
+		return errors.Join(dataformat.Write(fsys, dir), lock.Close())
 	}
 	names, listErr := fsys.List(dir)
 	for _, name := range names {

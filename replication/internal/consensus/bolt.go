@@ -1,18 +1,17 @@
 package consensus
 
 import (
-	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/fnv"
+	"io"
 	"io/fs"
 	"os"
 	"runtime/debug"
 	"strings"
-	"sync/atomic"
 	"syscall"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
@@ -20,190 +19,135 @@ import (
 	"github.com/braidmq/braidmq/internal/state"
 )
 
-// boltFile is a raft-boltdb store whose entries have checksums. Damage, or a write that fails
-// for any cause but space, ends its use for good.
+// boltFile is a raft-boltdb store that reports damage, where bbolt would panic or overlook it.
 type boltFile struct {
 	path  string
 	store *raftboltdb.BoltStore
-	// file is bbolt's, and outside is for checking its pages.
+	// file is bbolt's, and outside is for checking its meta pages.
 	file, outside *os.File
-
-	failed context.Context
-	fail   context.CancelCauseFunc
 	// panicked means that bbolt may hold its locks for ever.
-	panicked atomic.Bool
+	panicked bool
 }
 
+// openBolt can create the file, unless it is to be read only.
 func openBolt(path string, readOnly bool) (_ *boltFile, err error) {
 	b := &boltFile{path: path}
-	b.failed, b.fail = context.WithCancelCause(context.Background())
-	b.store, err = raftboltdb.New(raftboltdb.Options{Path: path, MsgpackUseNewTimeFormat: true, BoltOptions: &bbolt.Options{
-		ReadOnly: readOnly,
-		// The free list is rebuilt at open, instead of being written with every commit.
-		NoFreelistSync: true,
-		FreelistType:   bbolt.FreelistMapType,
-		OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
-			b.file, err = os.OpenFile(path, flag, mode)
-			return b.file, err
-		},
-	}})
-	if err != nil {
+	flag := os.O_RDONLY
+	if !readOnly {
+		flag |= os.O_CREATE
+	}
+	if b.outside, err = os.OpenFile(path, flag, 0o600); err != nil {
 		return nil, err
 	}
-	if b.outside, err = os.Open(path); err != nil {
-		return nil, errors.Join(err, b.store.Close())
+	if readOnly {
+		_, _, err = b.readMetas()
+	}
+	if err == nil {
+		b.store, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{
+			ReadOnly: readOnly, NoFreelistSync: true,
+			OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
+				b.file, err = os.OpenFile(path, flag, mode)
+				return b.file, err
+			},
+		}})
+	}
+	if err != nil {
+		return nil, errors.Join(withErrno(err), b.outside.Close())
 	}
 	return b, nil
 }
 
-// createBolt names the file only once it is whole, so that an empty or partial one is always damage.
-func createBolt(path string) error {
-	temporary := path + ".tmp"
-	if err := os.RemoveAll(temporary); err != nil {
-		return err
-	}
-	b, err := openBolt(temporary, false)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(b.write(ledger{journal: 1}, nil), b.close()); err != nil {
-		return err
-	}
-	return fsutil.Rename(vfs.Default, temporary, path)
-}
-
-// survey checks every byte of a closed file that is in use, and changes none.
-func survey(path string) (l ledger, sums []checksum, err error) {
-	p, err := checkPages(path)
-	if err != nil {
-		return l, nil, unreadable(path, err)
-	}
-	b, err := openBolt(path, true)
-	if err != nil {
-		return l, nil, unreadable(path, err)
-	}
-	defer func() { err = errors.Join(err, b.close()) }()
-	if l, err = b.readLedger(); err != nil {
-		return l, nil, err
-	}
-	for index := l.span.first; l.span.has(index); index++ {
-		sum, err := b.read(index*keysPerEntry, new(raft.Log))
-		if err != nil {
-			return l, nil, state.Damaged(path, fmt.Errorf("entry %d %w", index, err))
-		}
-		sums = append(sums, sum)
-	}
-	// raft-boltdb opens a file with an empty transaction, after which there may have been a crash.
-	isLatest := l.tx == p.tx || l.deletes && l.tx+1 == p.tx || p.unchanged && l.tx < p.tx
-	if !isLatest || total(sums) != l.sum {
-		err = state.Damaged(path, errors.New("it does not hold what its last write left there"))
-	}
-	return l, sums, err
-}
-
 func (b *boltFile) close() error {
-	if b.panicked.Load() {
+	if b.panicked {
 		return errors.Join(b.file.Close(), b.outside.Close())
 	}
 	return errors.Join(b.store.Close(), b.outside.Close())
 }
 
-func (b *boltFile) failure() error { return context.Cause(b.failed) }
-
-func (b *boltFile) stop(cause error) error {
-	b.fail(cause)
-	return b.failure()
+func (b *boltFile) damaged(format string, args ...any) error {
+	return state.Damaged(b.path, fmt.Errorf(format, args...))
 }
 
-func (b *boltFile) damaged(cause error) error { return b.stop(state.Damaged(b.path, cause)) }
-
-// unreadable takes for damage whatever is not the system's error.
-func unreadable(path string, cause error) error {
-	if _, isIO := errors.AsType[*fs.PathError](cause); isIO || errors.As(cause, new(syscall.Errno)) {
-		return cause
-	}
-	return state.Damaged(path, cause)
-}
-
-// guarded runs what touches bbolt's map of the file, which may have been damaged since it was checked.
+// guarded runs what touches bbolt's map of the file.
 func (b *boltFile) guarded(run func() error) (err error) {
-	if err := b.failure(); err != nil {
-		return err
-	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			b.panicked.Store(true)
-			err = b.damaged(fmt.Errorf("a page is malformed or cut off (%v)", cause))
+			b.panicked, err = true, b.damaged("a page is malformed or cut off (%v)", cause)
 		}
 	}()
 	return run()
 }
 
-// read leaves it to its caller to say whether an error is damage: the entry may just have been deleted.
-func (b *boltFile) read(key uint64, log *raft.Log) (checksum, error) {
-	*log = raft.Log{}
-	if err := b.guarded(func() error { return b.store.GetLog(key, log) }); errors.Is(err, raft.ErrLogNotFound) {
-		return 0, errors.New("is missing")
-	} else if err != nil {
-		return 0, fmt.Errorf("cannot be read (%s)", err.Error())
+// boltMeta is what one of the file's two meta pages says about its transaction.
+type boltMeta struct{ pageSize, root, pages, tx uint64 }
+
+const boltPageHeader = 16
+
+var native = binary.NativeEndian
+
+// readMetas wants both meta pages sound, because bbolt silently goes back one transaction if the
+// newer is not. A power loss cannot spoil one: it lies within one sector.
+func (b *boltFile) readMetas() (newer, older boltMeta, _ error) {
+	for range 2 {
+		var meta [64]byte
+		if _, err := b.outside.ReadAt(meta[:], int64(newer.pageSize+boltPageHeader)); errors.Is(err, io.EOF) {
+			return newer, older, b.damaged("it was cut short within its meta pages")
+		} else if err != nil {
+			return newer, older, err
+		}
+		sum := fnv.New64a()
+		if sum.Write(meta[:56]); sum.Sum64() != native.Uint64(meta[56:]) {
+			return newer, older, b.damaged("the meta page at byte %d fails its checksum", newer.pageSize)
+		}
+		older, newer = newer, boltMeta{uint64(native.Uint32(meta[8:])), native.Uint64(meta[16:]), native.Uint64(meta[40:]), native.Uint64(meta[48:])}
 	}
-	sum, sound := unsum(key, log)
-	if !sound {
-		return 0, errors.New("fails its checksum")
+	if older.tx > newer.tx {
+		newer, older = older, newer
 	}
-	return sum, nil
+	info, err := b.outside.Stat()
+	if want := newer.pages * newer.pageSize; err == nil && uint64(info.Size()) < want {
+		err = b.damaged("it was cut to %d bytes from at least %d", info.Size(), want)
+	}
+	return newer, older, err
 }
 
-func (b *boltFile) readLedger() (l ledger, err error) {
-	var stored raft.Log
-	if _, err = b.read(ledgerKey, &stored); err == nil {
-		l, err = decodeLedger(stored.Data)
-	}
-	if err != nil {
-		return l, b.damaged(fmt.Errorf("its list of entries and votes %w", err))
-	}
-	return l, nil
+// stableKey holds the whole stable store, so that one checksum covers it and one write changes several values.
+var stableKey = []byte("stable")
+
+var errNoStable = errors.New("it has no term and no votes")
+
+func (b *boltFile) read() (s stable, _ error) {
+	err := b.guarded(func() error {
+		value, err := b.store.Get(stableKey)
+		if err != nil {
+			return state.Damaged(b.path, errNoStable)
+		}
+		if s, err = decodeStable(value); err != nil {
+			return b.damaged("its term and votes cannot be read: %w", err)
+		}
+		return nil
+	})
+	return s, err
 }
 
-// latest is the last transaction. It must not run beside a write, which changes a meta page.
-func (b *boltFile) latest() (txID, error) {
-	p, err := readPages(b.outside)
-	if err != nil {
-		return 0, b.stop(unreadable(b.path, err))
-	}
-	return p.tx, nil
-}
-
-// write makes entries and a ledger durable. If its error is fsutil.IsFull, nothing has changed.
-func (b *boltFile) write(l ledger, entries []*raft.Log) error {
-	last, err := b.latest()
-	if err != nil {
+// write makes s durable. If its error is fsutil.IsFull, nothing has changed.
+func (b *boltFile) write(s stable) error {
+	if _, _, err := b.readMetas(); err != nil {
 		return err
 	}
-	l.tx = last + 1
-	stored := summed(ledgerKey, raft.Log{Data: l.encode()})
-	return b.commit(func() error { return b.store.StoreLogs(append(entries, stored)) })
-}
-
-// free deletes the keys on one side of what a ledger with deletes has kept.
-func (b *boltFile) free(from, to uint64) error {
-	return b.commit(func() error { return b.store.DeleteRange(from, to) })
-}
-
-func (b *boltFile) commit(transaction func() error) error {
-	err := b.guarded(transaction)
-	// A sync fails with a bare errno. It may have dropped pages, whatever its cause.
-	switch _, wasWrite := errors.AsType[*fs.PathError](err); {
-	case err == nil || wasWrite && fsutil.IsFull(err):
-		return err
-	case strings.HasPrefix(err.Error(), "file resize error") && strings.HasSuffix(err.Error(), syscall.ENOSPC.Error()):
-		return fmt.Errorf("grow %s: %w", b.path, syscall.ENOSPC) // bbolt keeps only the text
-	default:
-		return b.stop(unwritable(b.path, err))
+	err := b.guarded(func() error { return b.store.Set(stableKey, s.encode()) })
+	// A sync fails with a bare errno. It may have dropped pages, so it must not pass for a full disk.
+	if _, wasWrite := errors.AsType[*fs.PathError](err); fsutil.IsFull(err) && !wasWrite {
+		return errors.New(err.Error())
 	}
+	return withErrno(err)
 }
 
-func unwritable(path string, cause error) error {
-	return fmt.Errorf("cannot write or sync the Raft log %s (%s): see to the disk, and start the node again", path, cause.Error())
+// withErrno restores the cause when bbolt has lacked the space to grow its file. It keeps only the text of that.
+func withErrno(err error) error {
+	if err != nil && strings.HasPrefix(err.Error(), "file resize error") && strings.HasSuffix(err.Error(), syscall.ENOSPC.Error()) {
+		return fmt.Errorf("grow the Raft log: %w", syscall.ENOSPC)
+	}
+	return err
 }

@@ -48,11 +48,11 @@ func CatchUp(config Config) error {
 	var log raft.Log
 	marked, f := config.Bookmark.get(), fsm{config: config}
 	if config.Log.GetLog(marked.index, &log) != nil || log.Term != marked.term {
-		return config.Log.bolt.failure()
+		return config.Log.failure()
 	}
 	for index := uint64(config.Store.Head().Index) + 1; index <= marked.index; index++ {
 		if log = (raft.Log{}); config.Log.GetLog(index, &log) != nil {
-			return config.Log.bolt.failure() // if none, a snapshot may have taken its place
+			return config.Log.failure() // if none, a snapshot may have taken its place
 		}
 		if log.Type != raft.LogCommand {
 			continue

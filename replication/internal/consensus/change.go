@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -22,13 +23,13 @@ func (l *Log) StoreLogs(logs []*raft.Log) error {
 	l.writing.Lock()
 	afterCut := l.cutAt == logs[0].Index
 	l.writing.Unlock()
-	switch {
-	case afterCut: // it would go on as if it still had the tail
+	switch r := l.raft.Load(); {
+	case afterCut: // Raft would go on as if it still had the tail.
 		return l.room.insist(func() error { return l.append(logs) })
-	case logs[0].Type == raft.LogConfiguration && calledBy("appendConfigurationEntry"): // it would use these members
+	case logs[0].Type == raft.LogConfiguration && r != nil && r.State() == raft.Leader: // Raft would use these members.
 		err := l.append(logs)
 		if fsutil.IsFull(err) {
-			err = l.bolt.stop(fmt.Errorf("the disk filled up during a change of members (%s): make space, and start the node again", err.Error()))
+			err = l.stop(fmt.Errorf("the disk filled up during a change of members (%s): make space, and start the node again", err.Error()))
 		}
 		return err
 	}
@@ -39,48 +40,68 @@ func (l *Log) StoreLogs(logs []*raft.Log) error {
 }
 
 func (l *Log) append(logs []*raft.Log) error {
+	if err := l.storeTerm(); err != nil {
+		return err
+	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	first, last := logs[0].Index, logs[len(logs)-1].Index
-	if held := l.ledger.span; held.last != 0 && first != held.last+1 {
-		return l.bolt.stop(fmt.Errorf("entry %d of the Raft log does not follow entry %d", first, held.last))
+	held, first := l.held(), logs[0].Index
+	if held.last != 0 && first != held.last+1 {
+		return l.stop(fmt.Errorf("entry %d of the Raft log does not follow entry %d", first, held.last))
 	}
-	sums := checksumsOf(logs)
-	next, done := l.ledger.through(last, sums), func() {
-		l.sums, l.cutAt = append(l.sums, sums...), 0
-		l.cache(logs)
-	}
-	if noted, err := l.note(logs); err != nil {
+	if err := l.write(span{cmp.Or(held.first, first), logs[len(logs)-1].Index}, logs); err != nil {
 		return err
-	} else if !noted {
-		return l.write(next, logs, done)
 	}
-	l.mu.Lock()
-	l.ledger, l.unmoved = next, append(l.unmoved, logs...)
-	done()
-	l.mu.Unlock()
-	l.moveSoon()
+	l.cutAt = 0
 	return nil
 }
 
-func (l *Log) cache(logs []*raft.Log) {
-	for _, log := range logs {
+// write makes a record durable, and then applies it to the index and the cache. Its caller holds writing.
+func (l *Log) write(next span, entries []*raft.Log) error {
+	if err := l.failure(); err != nil {
+		return err
+	}
+	parts, places := record{l.stored().version, next, entries}.encode()
+	at, err := l.segments.Append(parts...)
+	if err != nil {
+		return l.afterWrite(err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.index.add(at, next, places)
+	if len(entries) == 0 {
+		l.recent = slices.DeleteFunc(l.recent, func(log *raft.Log) bool {
+			if !next.has(log.Index) {
+				l.bytes -= cachedSize(log)
+			}
+			return !next.has(log.Index)
+		})
+	}
+	for _, log := range entries {
 		l.recent, l.bytes = append(l.recent, log), l.bytes+cachedSize(log)
 	}
 	for l.bytes > limits.RaftCacheBytes {
 		l.bytes -= cachedSize(l.recent[0])
 		l.recent[0], l.recent = nil, l.recent[1:]
 	}
+	return nil
 }
+
+func cachedSize(log *raft.Log) int { return len(log.Data) + entryOverhead }
 
 // DeleteRange implements raft.LogStore. Raft deletes only from either end.
 func (l *Log) DeleteRange(first, last uint64) error {
-	held := l.held()
-	isCut := held.has(first) && last >= held.last
-	if err := l.refusal(); err != nil && isCut {
+	if held := l.held(); !held.has(first) || last < held.last {
+		return l.trim(span{first, last})
+	}
+	if err := l.refusal(); err != nil {
 		return err
 	}
-	return l.remove(span{first, last}, isCut)
+	if err := l.storeTerm(); err != nil {
+		return err
+	}
+	_, err := l.remove(span{first, last}, true)
+	return err
 }
 
 // startAfter drops the entries that an installed snapshot covers: they may never
@@ -89,43 +110,42 @@ func (l *Log) startAfter(snapshot commitPoint) error {
 	l.mu.Lock()
 	l.base = snapshot
 	l.mu.Unlock()
-	return l.remove(span{0, snapshot.index}, false)
+	return l.trim(span{0, snapshot.index})
 }
 
-// remove takes entries out of the ledger, which is what counts, and then out of the file.
-func (l *Log) remove(gone span, isCut bool) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
-	next, sums := l.ledger, l.sums
-	from, to := uint64(0), uint64(ledgerKey-1) // with whatever a crash has left on that side
-	switch held := next.span; {
-	case gone.has(held.first) && gone.has(held.last):
-		next.span, sums = span{}, nil
-	case gone.has(held.first):
-		next.span.first, sums, to = gone.last+1, sums[gone.last+1-held.first:], (gone.last+1)*keysPerEntry-1
-	case gone.has(held.last):
-		next.span.last, sums, from = gone.first-1, sums[:gone.first-held.first], gone.first*keysPerEntry
-	default:
-		return l.bolt.failure()
+// trim removes the oldest entries, and then frees their files beside further appends.
+func (l *Log) trim(gone span) error {
+	removed, err := l.remove(gone, false)
+	if !removed {
+		return err
 	}
-	next.sum, next.deletes = total(sums), true
-	err := l.write(next, nil, func() {
-		if l.sums = sums; isCut {
-			l.cutAt = gone.first
-		}
-		l.recent = slices.DeleteFunc(l.recent, func(log *raft.Log) bool {
-			if gone.has(log.Index) {
-				l.bytes -= cachedSize(log)
-			}
-			return gone.has(log.Index)
-		})
-	})
-	l.moving.Lock()
-	defer l.moving.Unlock()
-	if err == nil && !fsutil.IsFull(l.noteFull(l.bolt.free(from, to))) {
-		err = l.bolt.failure()
+	start, err := l.store(nil)
+	if err == nil {
+		err = l.afterWrite(l.segments.Trim(start))
+	}
+	if fsutil.IsFull(err) { // The entries are gone, and the next trim frees the files.
+		return nil
 	}
 	return err
 }
 
-func cachedSize(log *raft.Log) int { return len(log.Data) + entryOverhead }
+func (l *Log) remove(gone span, isCut bool) (removed bool, _ error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	next := l.held()
+	switch {
+	case gone.has(next.first) && gone.has(next.last):
+		next = span{}
+	case gone.has(next.first):
+		next.first = gone.last + 1
+	case gone.has(next.last):
+		next.last = gone.first - 1
+	default:
+		return false, l.failure()
+	}
+	err := l.write(next, nil)
+	if err == nil && isCut {
+		l.cutAt = gone.first
+	}
+	return err == nil, err
+}

@@ -44,7 +44,7 @@ type node struct {
 	log     *Log
 	store   *store.Store
 	mux     *link.Mux
-	// syncDelay and applyDelay slow the next sync of the log's journal and the next apply.
+	// syncDelay and applyDelay slow the next sync of the log's entries and the next apply.
 	syncDelay, applyDelay atomic.Int64
 	// leaderChanges counts how often Raft has named another leader, or none.
 	leaderChanges atomic.Int64
@@ -57,8 +57,8 @@ func inCluster(t *testing.T, names string, test func(c *cluster, nodes []*node))
 		c := &cluster{t: t, network: newNetwork(), applied: map[ident.Index]string{}}
 		var seats []member.Seat
 		for _, name := range names {
-			n := &node{cluster: c, id: member.ID(name) + "~1", store: memoryStore(t), log: openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))}
-			n.log.journal.file = slowFile{n.log.journal.file, n}
+			n := &node{cluster: c, id: member.ID(name) + "~1", store: memoryStore(t)}
+			n.log = openLogOn(t, filepath.Join(t.TempDir(), "raft.db"), &hookedFS{beforeSync: n.delayAppend})
 			c.nodes, seats = append(c.nodes, n), append(seats, member.Seat{ID: n.id, Voter: name < 'a'})
 			t.Cleanup(n.stop)
 		}
@@ -72,14 +72,11 @@ func inCluster(t *testing.T, names string, test func(c *cluster, nodes []*node))
 	})
 }
 
-type slowFile struct {
-	vfs.File
-	node *node
-}
-
-func (f slowFile) SyncData() error {
-	f.node.delay(&f.node.syncDelay)
-	return f.File.SyncData()
+// delayAppend leaves alone the syncs that store a term or a vote.
+func (n *node) delayAppend() {
+	if n.log != nil && n.log.appending.began.Load() != nil {
+		n.delay(&n.syncDelay)
+	}
 }
 
 func (n *node) delay(next *atomic.Int64) {

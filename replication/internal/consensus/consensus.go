@@ -91,7 +91,7 @@ func Start(config Config) (*Group, error) {
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	logger := raftLogger(config.Logger)
-	g.transport = newTransport(g.ctx, config.Self, config.Mux, g.stalled, logger)
+	g.transport = newTransport(g.ctx, config.Self, config.Mux, g.diskProblem, logger)
 	g.compactor = newCompactor(config.Log, snapshots)
 	g.transport.snapshotDue = g.compactor.due
 	g.fsm = &fsm{config: config, snapshots: snapshots, transport: g.transport, compactor: g.compactor, applied: config.Store.Head().Index}
@@ -113,7 +113,7 @@ func Start(config Config) (*Group, error) {
 		err = config.Log.StoreLog(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: seats})
 	}
 	if err == nil {
-		g.raft, err = raft.NewRaft(c, g.fsm, config.Log, config.Log, snapshots, g.transport)
+		g.raft, err = raft.NewRaft(c, g.fsm, logForRaft{config.Log}, config.Log, snapshots, g.transport)
 	}
 	if err != nil {
 		g.cancel()
@@ -122,6 +122,7 @@ func Start(config Config) (*Group, error) {
 	g.settings = &settings{raft: g.raft}
 	g.compactor.settings = g.settings
 	g.transport.raft.Store(g.raft)
+	config.Log.raft.Store(g.raft)
 	g.running.Go(func() { g.transport.relayRequests(config.Log) })
 	g.watchLeader()
 	g.running.Go(g.propose)

@@ -25,7 +25,7 @@ func CrossCheck(log *Log, bookmark *Bookmark, st *store.Store) error {
 		applied = max(applied, head)
 	}
 	if applied > reach {
-		return state.Damaged(log.bolt.path, fmt.Errorf("it ends at entry %d, but this node has applied entry %d", reach, applied))
+		return state.Damaged(log.files.Dir, fmt.Errorf("it ends at entry %d, but this node has applied entry %d", reach, applied))
 	}
 	return nil
 }

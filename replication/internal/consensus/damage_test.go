@@ -13,8 +13,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/hashicorp/raft"
 
+	"github.com/braidmq/braidmq/internal/faultfs"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
@@ -27,7 +30,7 @@ type specimen struct {
 	path    string
 	sound   []byte
 	entries []*raft.Log
-	values  map[string][]byte
+	stable  stable
 }
 
 func newSpecimen(t *testing.T) *specimen {
@@ -45,12 +48,12 @@ func newSpecimen(t *testing.T) *specimen {
 			must(t, l.StoreLog(s.entries[index-1]))
 		}
 	}
-	add(1, 900, 900, 900, 900, 900, largeWrite, 900, 900, 900, 30)
+	add(1, 900, 900, 900, 900, 900, 2*smallFile, 900, 900, 900, 30)
 	s.entries = s.entries[:8]
 	must(t, errors.Join(l.DeleteRange(9, 10), l.DeleteRange(1, 2)))
 	add(2, 900, 900, 900, 900, 30, 30, 30)
-	s.entries, s.values = s.entries[2:], l.ledger.values
-	must(t, errors.Join(l.moveAll(), l.Close()))
+	s.entries, s.stable = s.entries[2:], l.stored()
+	must(t, l.Close())
 	var err error
 	s.sound, err = os.ReadFile(s.path)
 	must(t, err)
@@ -71,7 +74,7 @@ func (s *specimen) overwrite(at int, content ...byte) {
 
 func (s *specimen) isDamage(what string, err error) bool {
 	s.t.Helper()
-	if err != nil && (!errors.Is(err, state.ErrDamaged) || !strings.Contains(err.Error(), s.path)) {
+	if err != nil && (!errors.Is(err, state.ErrDamaged) || !strings.Contains(err.Error(), strings.TrimSuffix(s.path, ".db"))) {
 		s.t.Fatalf("%s gave an error that does not call the file damaged: %v", what, err)
 	}
 	return err != nil
@@ -92,21 +95,16 @@ func (s *specimen) reads(what string, l *Log) (damaged bool) {
 	return false
 }
 
-// detected opens the file as it is, which must be refused or hold just what was written.
+// detected opens the stable store as it is, which must be refused or hold just what was written.
 func (s *specimen) detected(what string) bool {
 	s.t.Helper()
-	c, sums, err := survey(s.path)
-	if s.isDamage(what, err) {
-		return true
+	if got, err := readStable(s.path); err == nil && reflect.DeepEqual(got, s.stable) {
+		return false
 	}
-	bolt, err := openBolt(s.path, true)
-	must(s.t, err)
-	l := &Log{bolt: bolt, ledger: c, sums: sums}
-	defer bolt.close()
-	if want := (span{s.entries[0].Index, s.entries[len(s.entries)-1].Index}); c.span != want || !reflect.DeepEqual(c.values, s.values) || s.reads(what, l) {
-		s.t.Fatalf("%s went unnoticed, and left %+v", what, c)
+	if _, err := openSmallLog(s.path, vfs.Default); !s.isDamage(what, err) {
+		s.t.Fatalf("%s went unnoticed", what)
 	}
-	return false
+	return true
 }
 
 // flips visits bits of the headers, pointers, keys and checksums, and a sample of the rest.
@@ -166,15 +164,12 @@ func TestEveryTruncationAndLostPageIsFoundAtOpenOrChangesNothing(t *testing.T) {
 func TestPowerLossInAWriteIsNotDamageAndLosesNothingEarlier(t *testing.T) {
 	t.Parallel()
 	s, random := newSpecimen(t), rand.New(rand.NewPCG(5, 6))
-	l, err := openLog(s.path)
-	must(t, err)
-	// Twice, since a start can be cut short as well.
-	must(t, l.Close())
-	l, err = openLog(s.path)
-	must(t, err)
+	l := openTestLog(t, s.path)
+	var err error
 	s.sound, err = os.ReadFile(s.path)
 	must(t, err)
-	must(t, errors.Join(l.StoreLog(&raft.Log{Index: l.held().last + 1, Data: make([]byte, largeWrite)}), l.Close()))
+	s.stable = l.stored()
+	must(t, errors.Join(l.bolt.write(s.stable.with(map[string][]byte{"large": make([]byte, smallFile)})), l.Close()))
 	after, err := os.ReadFile(s.path)
 	must(t, err)
 	for range 50 {
@@ -192,18 +187,16 @@ func TestPowerLossInAWriteIsNotDamageAndLosesNothingEarlier(t *testing.T) {
 
 func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 	t.Parallel()
-	everyCopy := func(s *specimen, _ *Log) {
-		content, err := os.ReadFile(s.path)
-		must(t, err)
-		s.overwrite(0, bytes.ReplaceAll(content, []byte("dddddddd"), []byte("ddddeddd"))...)
-	}
 	newestMeta := func(s *specimen, l *Log) {
-		tx, err := l.bolt.latest()
+		meta, _, err := l.bolt.readMetas()
 		must(t, err)
-		s.overwrite(int(tx%2)*os.Getpagesize()+pageHeader, 0)
+		s.overwrite(int(meta.tx%2)*os.Getpagesize()+boltPageHeader, 0)
 	}
+	firstSegment := func(l *Log) string { return filepath.Join(l.files.Dir, "000000000000.seg") }
 	for what, spoil := range map[string]func(*specimen, *Log){
-		"a flip in an entry":             everyCopy,
+		"a flip in an entry":             func(_ *specimen, l *Log) { l.spoil(t, "dddddddd") },
+		"a lost segment":                 func(_ *specimen, l *Log) { must(t, os.Remove(firstSegment(l))) },
+		"a segment that is cut short":    func(_ *specimen, l *Log) { must(t, os.Truncate(firstSegment(l), smallFile/2)) },
 		"a flip in the newest meta page": newestMeta,
 		"a cut after the meta pages":     func(s *specimen, _ *Log) { must(s.t, os.Truncate(s.path, int64(2*os.Getpagesize()))) },
 		"a cut to nothing":               func(s *specimen, _ *Log) { must(s.t, os.Truncate(s.path, 0)) },
@@ -214,7 +207,7 @@ func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 			l := openTestLog(t, s.path)
 			must(t, l.Verify(t.Context()))
 			spoil(s, l)
-			// Reads go on from the older meta page, which here has the same entries.
+			// Reads do not use the stable store, so damage to that is found by the next write.
 			if byReading && !s.reads(what, l) && !s.isDamage(what, l.Claim("a-1")) || !byReading && !s.isDamage(what, l.Verify(t.Context())) {
 				t.Fatalf("%s went unnoticed", what)
 			}
@@ -225,20 +218,48 @@ func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 	}
 }
 
-// spoilEntry makes a committed entry unreadable on disk, and takes it out of the cache.
-func (p *puppet) spoilEntry(index uint64) {
-	p.must(p.log.moveAll())
-	p.must(p.log.bolt.store.StoreLog(&raft.Log{Index: index * keysPerEntry, Data: []byte("no entry")}))
-	p.log.mu.Lock()
-	defer p.log.mu.Unlock()
-	p.log.recent, p.log.bytes = nil, 0
+// spoil changes every copy of text in the log's segments, and empties the cache.
+func (l *Log) spoil(t *testing.T, text string) {
+	paths, err := filepath.Glob(filepath.Join(l.files.Dir, "*.seg"))
+	must(t, err)
+	for _, path := range paths {
+		content, err := os.ReadFile(path)
+		must(t, err)
+		(&specimen{t: t, path: path}).overwrite(0, bytes.ReplaceAll(content, []byte(text), make([]byte, len(text)))...)
+	}
+	l.dropCache()
+}
+
+// Raft reads blank entries from a log that has failed, and a follower would store them.
+func TestLeaderSendsNothingInPlaceOfADamagedEntry(t *testing.T) {
+	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
+		a, behind := nodes[0], nodes[2]
+		c.cut(behind, nodes...)
+		must(c.t, a.commit())
+		must(c.t, a.commit())
+		last := a.raft.LastIndex()
+		var damaged raft.Log
+		must(c.t, a.log.GetLog(last, &damaged))
+		a.log.spoil(c.t, string(damaged.Data))
+		c.heal()
+		c.await("the leader's log fails", func() bool { return a.log.failure() != nil })
+		time.Sleep(electionTimeout / 2)
+		var got raft.Log
+		if behind.log.GetLog(last, &got) == nil && got.Term != damaged.Term {
+			c.t.Fatalf("the follower has stored %+v", got)
+		}
+		a.stop()
+		c.await("the follower has the entry from another node", func() bool { return behind.hasApplied(last) })
+	})
 }
 
 func TestRaftNeitherAppliesNorVotesNorPanicsAfterADamagedEntry(t *testing.T) {
 	t.Parallel()
 	p := newPuppet(t)
-	p.send(1, commitPoint{}, 6, 2, raft.LogCommand)
-	p.spoilEntry(4)
+	p.send(1, commitPoint{}, 3, 2, raft.LogCommand)
+	p.send(1, commitPoint{1, 3}, 4, 2, raft.LogConfiguration)
+	p.send(1, commitPoint{1, 4}, 6, 2, raft.LogCommand)
+	p.log.spoil(t, string(members))
 	p.offer(1, commitPoint{1, 6}, 6, 6, raft.LogCommand)
 	if p.offer(1, commitPoint{1, 6}, 7, 7, raft.LogCommand) || p.votes(2, commitPoint{2, 9}) {
 		t.Error("the node took an entry, or voted")
@@ -277,18 +298,96 @@ func TestLogThatEndsBeforeWhatWasAppliedIsRefused(t *testing.T) {
 	check("a log behind the bookmark", bookmark, true)
 }
 
-func TestCrashBetweenTheTwoStepsOfADeleteIsNotDamage(t *testing.T) {
+func TestLostOrOlderFilesAreFoundAtOpen(t *testing.T) {
 	t.Parallel()
-	path := filepath.Join(t.TempDir(), "raft.db")
-	l := openTestLog(t, path)
-	must(t, errors.Join(l.StoreLogs([]*raft.Log{{Index: 1}, {Index: 2}, {Index: 3}}), l.moveAll()))
-	cut := l.ledger
-	cut.span.last, cut.sum, cut.deletes = 1, total(l.sums[:1]), true
-	must(t, errors.Join(l.bolt.write(cut, nil), l.Close()))
-	l = openTestLog(t, path)
-	must(t, errors.Join(l.StoreLog(&raft.Log{Index: 2, Term: 2}), l.Close()))
-	var got raft.Log
-	if l = openTestLog(t, path); l.held() != (span{1, 2}) || l.GetLog(2, &got) != nil || got.Term != 2 {
-		t.Errorf("the log has %v, and entry 2 is %+v", l.held(), got)
+	s, older := newSpecimen(t), filepath.Join(t.TempDir(), "older")
+	dir := filepath.Join(filepath.Dir(s.path), "raft")
+	must(t, os.CopyFS(older, os.DirFS(dir)))
+	l := openTestLog(t, s.path)
+	must(t, errors.Join(l.SetUint64([]byte(voteTermKey), 3), l.Close()))
+	expectDamage := func(what string) {
+		t.Helper()
+		if _, err := openSmallLog(s.path, vfs.Default); !s.isDamage(what, err) {
+			t.Fatalf("%s went unnoticed", what)
+		}
 	}
+	damages, err := faultfs.Damages(vfs.Default, 1, dir)
+	must(t, err)
+	for _, d := range damages {
+		if d.How != "flipped at 0" { // The log starts later in its first file.
+			must(t, d.Do(vfs.Default))
+			expectDamage(d.String())
+			must(t, d.Undo(vfs.Default))
+		}
+	}
+	must(t, os.Rename(s.path, s.path+".aside"))
+	expectDamage("the loss of the stable store")
+	must(t, os.WriteFile(s.path, s.sound, 0o600))
+	expectDamage("a stable store without the last vote")
+	must(t, errors.Join(os.Rename(s.path+".aside", s.path), os.Rename(dir, dir+".aside")))
+	expectDamage("the loss of all entries")
+	must(t, os.CopyFS(dir, os.DirFS(older)))
+	expectDamage("older entries")
+	must(t, errors.Join(os.RemoveAll(dir), os.Rename(dir+".aside", dir)))
+	if s.reads("the sound files", openTestLog(t, s.path)) {
+		t.Error("the sound files were taken for damaged")
+	}
+}
+
+// The first start is among the steps. After the fault, nothing more reaches the segments, as after a crash.
+func TestCrashBetweenAnyTwoStepsOfAChangeIsNotDamage(t *testing.T) {
+	t.Parallel()
+	add := func(index, term uint64) func(*Log) error {
+		return func(l *Log) error {
+			return l.StoreLog(&raft.Log{Index: index, Term: term, Data: make([]byte, smallFile/2)})
+		}
+	}
+	steps := []struct {
+		do   func(*Log) error
+		held span
+	}{
+		{add(1, 1), span{1, 1}}, {add(2, 1), span{1, 2}}, {add(3, 1), span{1, 3}}, {add(4, 1), span{1, 4}},
+		{func(l *Log) error { return l.DeleteRange(4, 4) }, span{1, 3}},
+		{func(l *Log) error { return l.DeleteRange(1, 2) }, span{3, 3}},
+		{add(4, 2), span{3, 4}},
+		{func(l *Log) error { return l.startAfter(commitPoint{2, 9}) }, span{}},
+	}
+	for crashAt, crashed := 1, true; crashed; crashAt++ {
+		path := filepath.Join(t.TempDir(), "raft.db")
+		var before, after span
+		l, err := openSmallLog(path, crashingFS(crashAt))
+		if err == nil {
+			for i := 0; i < len(steps) && err == nil; i++ {
+				before, after, err = after, steps[i].held, steps[i].do(l)
+			}
+			_ = l.Close()
+		}
+		crashed = err != nil
+		l = openTestLog(t, path)
+		var got raft.Log
+		if held := l.held(); held != after && (held != before || !crashed) || held == (span{3, 4}) && (l.GetLog(4, &got) != nil || got.Term != 2) {
+			t.Fatalf("a crash at change %d left %v, between %v and %v, and entry 4 of term %d", crashAt, held, before, after, got.Term)
+		}
+		must(t, l.Close())
+	}
+}
+
+// crashingFS is the real disk until a change with this number, from which on everything fails.
+// It counts neither syncs nor writes to a temporary file, since a crash there leaves nothing new.
+func crashingFS(crashAt int) vfs.FS {
+	changes := 0
+	return errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		switch op.Kind {
+		case errorfs.OpCreate, errorfs.OpRename, errorfs.OpRemove, errorfs.OpRemoveAll, errorfs.OpMkdirAll:
+			changes++
+		default:
+			if op.Kind == errorfs.OpFileWriteAt && strings.HasSuffix(op.Path, ".seg") {
+				changes++
+			}
+		}
+		if changes >= crashAt {
+			return errorfs.ErrInjected
+		}
+		return nil
+	}))
 }

@@ -49,7 +49,7 @@ func (t *transport) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req 
 		if r.State() != raft.Candidate || r.CurrentTerm() >= req.Term || time.Since(began) > 2*electionTimeout {
 			break
 		}
-		if t.stalled() || !t.bids.mayAsk(req) {
+		if t.diskProblem() != nil || !t.bids.mayAsk(req) {
 			continue
 		}
 		if err := t.NetworkTransport.RequestPreVote(id, to, req, resp); err != nil || resp.Granted || resp.Term > req.Term {

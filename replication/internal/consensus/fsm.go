@@ -37,7 +37,7 @@ func (f *fsm) Apply(log *raft.Log) any { return f.ApplyBatch([]*raft.Log{log})[0
 
 func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 	if f.failure == nil { // a log that has failed gives Raft blanks
-		f.stopOn(f.config.Log.bolt.failure())
+		f.stopOn(f.config.Log.failure())
 	}
 	if f.failure != nil {
 		return make([]any, len(logs))

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -13,22 +14,29 @@ import (
 
 	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/fsutil"
-	"github.com/braidmq/braidmq/internal/limits"
 )
 
 // Writes to the first find no space. Writes to the second succeed, and cannot be synced.
 const fullDisk, failingSync = "/dev/full", "/dev/null"
 
-// divert sends the log's writes to a device, until restore. Its reads go another way.
+// divert makes all of the log's writes behave as on a device, until restore. Its reads go another way.
 func divert(t *testing.T, l *Log, device string) (restore func()) {
+	t.Helper()
+	disk := l.files.FS.(*hookedFS)
+	fault := map[string]*atomic.Bool{fullDisk: &disk.full, failingSync: &disk.syncFails}[device]
+	restoreBolt := divertBolt(t, l, device)
+	fault.Store(true)
+	return func() {
+		restoreBolt()
+		fault.Store(false)
+	}
+}
+
+func divertBolt(t *testing.T, l *Log, device string) (restore func()) {
 	t.Helper()
 	// A device cannot grow, so the file gets free pages first.
 	must(t, errors.Join(l.Set([]byte("filler"), make([]byte, 16*os.Getpagesize())), l.Set([]byte("filler"), []byte{0})))
-	restoreBolt, restoreJournal := divertFile(t, int(l.bolt.file.Fd()), device), divertFile(t, int(l.journal.file.Fd()), device)
-	return func() {
-		restoreBolt()
-		restoreJournal()
-	}
+	return divertFile(t, int(l.bolt.file.Fd()), device)
 }
 
 func divertFile(t *testing.T, fd int, device string) (restore func()) {
@@ -42,23 +50,22 @@ func divertFile(t *testing.T, fd int, device string) (restore func()) {
 	return func() { must(t, unix.Dup3(saved, fd, unix.O_CLOEXEC)) }
 }
 
-func TestEntriesOutliveAFailedMoveFromTheJournal(t *testing.T) {
+func TestEntriesOutliveATrimThatCannotWriteTheStableStore(t *testing.T) {
 	t.Parallel()
 	for _, device := range []string{fullDisk, failingSync} {
-		j := newJournaled(t)
-		must(t, errors.Join(j.log.Set([]byte("filler"), make([]byte, 4*limits.JournalBytes)), j.log.Set([]byte("filler"), []byte{0})))
-		restore := divertFile(t, int(j.log.bolt.file.Fd()), device)
-		for j.add(limits.JournalWriteBytes) == nil {
-			if len(j.entries) > limits.JournalBytes/limits.JournalWriteBytes {
-				t.Fatalf("%s: the journal took more than it holds", device)
-			}
-		}
-		if full, failed := j.log.Full() != nil, j.log.Failed().Err() != nil; full != (device == fullDisk) || failed == full {
-			t.Errorf("%s: the log is full: %v, and has failed: %v", device, full, failed)
+		s := newSpecimen(t)
+		l := openTestLog(t, s.path)
+		restore := divertBolt(t, l, device)
+		s.entries = s.entries[len(s.entries)-1:]
+		err := l.DeleteRange(0, s.entries[0].Index-1)
+		if full, failed := l.Full() != nil, l.Failed().Err() != nil; full != (device == fullDisk) || failed == full || failed != (err != nil) {
+			t.Errorf("%s: the trim gave %v; the log is full: %v, and has failed: %v", device, err, full, failed)
 		}
 		restore()
-		j.reopen()
-		j.expectAll(device)
+		must(t, l.Close())
+		if s.reads(device, openTestLog(t, s.path)) {
+			t.Errorf("%s left damage", device)
+		}
 	}
 }
 
@@ -74,7 +81,7 @@ func TestFailedSyncIsNeverRetried(t *testing.T) {
 	if p.offer(2, commitPoint{1, 2}, 3, 2, raft.LogCommand) || p.votes(3, commitPoint{2, 9}) {
 		t.Error("the node went on after a failed sync")
 	}
-	if err := context.Cause(p.log.Failed()); err == nil || !strings.Contains(err.Error(), p.log.bolt.path) || !strings.Contains(err.Error(), unix.EINVAL.Error()) {
+	if err := context.Cause(p.log.Failed()); err == nil || !strings.Contains(err.Error(), p.log.path) || !strings.Contains(err.Error(), unix.EINVAL.Error()) {
 		t.Errorf("the log failed with %v, want its path and the cause", err)
 	}
 }
@@ -95,7 +102,7 @@ func TestFullDiskRefusesEntriesAndVotesUntilThereIsRoom(t *testing.T) {
 	p.send(3, commitPoint{1, 2}, 5, 5, raft.LogCommand)
 
 	must(t, errors.Join(p.raft.Shutdown().Error(), p.log.Close()))
-	p.log = openTestLog(t, p.log.bolt.path)
+	p.log = openTestLog(t, p.log.path)
 	if p.start(); p.raft.CurrentTerm() != 3 || p.log.held() != (span{1, 5}) || !p.votes(4, commitPoint{3, 5}) {
 		t.Errorf("after a restart the node does not vote, or has term %d and the entries %v", p.raft.CurrentTerm(), p.log.held())
 	}
@@ -113,7 +120,7 @@ func TestTermThatMetAFullDiskIsStoredWithTheNextEntry(t *testing.T) {
 	p.send(2, commitPoint{1, 4}, 5, 2, raft.LogCommand)
 
 	must(t, errors.Join(p.raft.Shutdown().Error(), p.log.Close()))
-	p.log = openTestLog(t, p.log.bolt.path)
+	p.log = openTestLog(t, p.log.path)
 	if p.start(); p.raft.CurrentTerm() != 2 || p.offer(1, commitPoint{1, 4}, 5, 2, raft.LogCommand) {
 		t.Errorf("after a restart the node has term %d, or follows the deposed leader", p.raft.CurrentTerm())
 	}
@@ -121,11 +128,11 @@ func TestTermThatMetAFullDiskIsStoredWithTheNextEntry(t *testing.T) {
 
 func TestLogFilesArePrivate(t *testing.T) {
 	t.Parallel()
-	path := newJournaled(t).path
-	for _, file := range []string{path, path + journalSuffix} {
-		info, err := os.Stat(file)
-		if must(t, err); info.Mode().Perm() != 0o600 {
-			t.Errorf("%s has mode %v", file, info.Mode())
+	l := openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))
+	for path, want := range map[string]os.FileMode{l.path: 0o600, l.files.Dir: 0o700} {
+		info, err := os.Stat(path)
+		if must(t, err); info.Mode().Perm() != want {
+			t.Errorf("%s has mode %v", path, info.Mode())
 		}
 	}
 }
@@ -166,6 +173,7 @@ func TestLeaderThatCannotLogAChangeOfMembersFails(t *testing.T) {
 	must(t, raft.BootstrapCluster(c, l, l, snapshots, transport, raft.Configuration{Servers: []raft.Server{{ID: "a", Address: "a"}}}))
 	r, err := raft.NewRaft(c, new(raft.MockFSM), l, l, snapshots, transport)
 	must(t, err)
+	l.raft.Store(r)
 	defer func() { must(t, r.Shutdown().Error()) }()
 	eventually.Check(t, func() error { return r.Barrier(0).Error() })
 	divert(t, l, fullDisk)

@@ -5,7 +5,22 @@ import (
 	"fmt"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wire"
 )
+
+func (l *Log) held() span {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.index.span
+}
+
+// FirstIndex implements raft.LogStore.
+func (l *Log) FirstIndex() (uint64, error) { return l.held().first, nil }
+
+// LastIndex implements raft.LogStore.
+func (l *Log) LastIndex() (uint64, error) { return l.held().last, nil }
 
 // GetLog implements raft.LogStore.
 func (l *Log) GetLog(index uint64, log *raft.Log) error {
@@ -24,44 +39,49 @@ func (l *Log) GetLog(index uint64, log *raft.Log) error {
 		*log = raft.Log{Index: index, Term: base.term, Type: raft.LogNoop}
 		return nil
 	}
-	err := l.read(index, log)
-	if err != nil && l.bolt.failure() != nil && calledBy("processLogs", "NewRaft") {
-		// These panic on an error. They send nothing, and the FSM applies nothing after a failure.
-		*log = raft.Log{Index: index, Type: raft.LogNoop}
-		return nil
-	}
-	return err
+	return l.read(index, log)
 }
 
 func (l *Log) read(index uint64, log *raft.Log) error {
-	err := l.readOnce(index, log)
-	if err == nil || errors.Is(err, raft.ErrLogNotFound) {
-		return err
-	}
-	l.writing.Lock() // in case it was deleted or replaced just now
-	defer l.writing.Unlock()
-	if err = l.readOnce(index, log); err == nil || errors.Is(err, raft.ErrLogNotFound) {
-		return err
-	}
-	return l.bolt.damaged(fmt.Errorf("entry %d %w", index, err))
-}
-
-func (l *Log) readOnce(index uint64, log *raft.Log) error {
-	l.mu.Lock()
-	if !l.ledger.span.has(index) {
-		l.mu.Unlock()
+	p, held := l.placeOf(index)
+	if !held {
 		return raft.ErrLogNotFound
 	}
-	if n := uint64(len(l.unmoved)); n > 0 && index-l.unmoved[0].Index < n {
-		defer l.mu.Unlock()
-		*log = *l.unmoved[index-l.unmoved[0].Index]
-		return nil
+	data, err := l.segments.Read(p.record, p.offset, p.size)
+	if now, _ := l.placeOf(index); now != p { // The entry was deleted or replaced during the read.
+		return l.read(index, log)
 	}
-	want := l.sums[index-l.ledger.span.first]
-	l.mu.Unlock()
-	sum, err := l.bolt.read(index*keysPerEntry, log)
-	if log.Index = index; err == nil && sum != want {
-		err = errors.New("is not the one that was last written")
+	if err = asDamage(err); errors.Is(err, state.ErrDamaged) {
+		return l.stop(err)
+	} else if err != nil {
+		return l.stop(fmt.Errorf("read entry %d of the Raft log: %w", index, err))
+	}
+	r := wire.NewReader(data)
+	if *log = *readEntry(r); r.Finish() != nil || log.Index != index {
+		return l.stop(state.Damaged(l.files.Dir, fmt.Errorf("entry %d is not the one that was written", index)))
+	}
+	return nil
+}
+
+func (l *Log) placeOf(index uint64) (_ place, held bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.index.has(index) {
+		return place{}, false
+	}
+	return l.index.places[index-l.index.first], true
+}
+
+// logForRaft is the Log as Raft gets it. Raft panics if it cannot read an entry that it is to apply,
+// so a log that has failed gives it blank entries. Those do no harm: once the log has
+// failed, it stores nothing, the FSM applies nothing, and the transport sends no entries.
+type logForRaft struct{ *Log }
+
+func (l logForRaft) GetLog(index uint64, log *raft.Log) error {
+	err := l.Log.GetLog(index, log)
+	if err != nil && l.failure() != nil {
+		*log = raft.Log{Index: index, Type: raft.LogNoop}
+		return nil
 	}
 	return err
 }

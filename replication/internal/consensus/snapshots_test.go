@@ -76,7 +76,7 @@ func (p *puppet) start() {
 	p.leader.Connect("follower", own)
 	c := raft.DefaultConfig()
 	c.LocalID, c.Logger, c.NoSnapshotRestoreOnStart = "follower", raftLogger(quiet), true
-	p.raft, err = raft.NewRaft(c, p.fsm, p.log, p.log, snapshots, own)
+	p.raft, err = raft.NewRaft(c, p.fsm, logForRaft{p.log}, p.log, snapshots, own)
 	p.must(err)
 }
 

@@ -4,10 +4,14 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
+	"maps"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/segment"
+	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/wire"
 )
 
@@ -24,6 +28,121 @@ var (
 	errNoValue = errors.New("not found")
 )
 
+// stable is the contents of the stable store.
+type stable struct {
+	// version rises with each write.
+	version uint64
+	// start is the first record that the log needs, and end is an address that it has reached.
+	start, end segment.Address
+	values     map[string][]byte
+}
+
+func (s stable) encode() []byte {
+	b := wire.AppendUint(wire.AppendUint(wire.AppendUint(make([]byte, crc32.Size), s.version), s.start), s.end)
+	b = wire.AppendUint(b, uint64(len(s.values)))
+	for key, value := range s.values {
+		b = wire.AppendBytes(wire.AppendBytes(b, key), value)
+	}
+	binary.BigEndian.PutUint32(b, crc32.Checksum(b[crc32.Size:], wire.Castagnoli))
+	return b
+}
+
+func decodeStable(b []byte) (stable, error) {
+	if len(b) < crc32.Size || binary.BigEndian.Uint32(b) != crc32.Checksum(b[crc32.Size:], wire.Castagnoli) {
+		return stable{}, errors.New("the checksum is wrong")
+	}
+	r := wire.NewReader(b[crc32.Size:])
+	s := stable{wire.Uint[uint64](r), wire.Uint[segment.Address](r), wire.Uint[segment.Address](r), readValues(r)}
+	return s, r.Finish()
+}
+
+func readValues(r *wire.Reader) map[string][]byte {
+	values := map[string][]byte{}
+	for range wire.Uint[uint8](r) {
+		key := r.Text()
+		values[key] = r.Bytes()
+	}
+	return values
+}
+
+// with returns a copy that has these values changed.
+func (s stable) with(changes map[string][]byte) stable {
+	values := map[string][]byte{}
+	maps.Copy(values, s.values)
+	maps.Copy(values, changes)
+	s.values = values
+	return s
+}
+
+func readStable(path string) (stable, error) {
+	b, err := openBolt(path, true)
+	if err != nil {
+		return stable{}, err
+	}
+	s, err := b.read()
+	return s, errors.Join(err, b.close())
+}
+
+func (l *Log) stored() stable {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stable
+}
+
+// store writes the stable store with these changes, and returns the start that it has recorded.
+// The values change only once a record has the new version: from then on an older file is noticed.
+func (l *Log) store(changes map[string][]byte) (start segment.Address, _ error) {
+	l.storing.Lock()
+	defer l.storing.Unlock()
+	if err := l.failure(); err != nil {
+		return 0, err
+	}
+	l.mu.Lock()
+	next := l.stable.with(changes)
+	next.version, next.start, next.end = next.version+1, l.index.start(), l.segments.End()
+	l.mu.Unlock()
+	if err := l.afterWrite(l.bolt.write(next)); err != nil {
+		return 0, err
+	}
+	l.mu.Lock()
+	l.stable.version = next.version
+	l.mu.Unlock()
+	if err := l.noteVersion(); err != nil {
+		return 0, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stable = next
+	l.termUnwritten.Store(false)
+	return next.start, nil
+}
+
+// noteVersion appends a record that changes no entry.
+func (l *Log) noteVersion() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.write(l.held(), nil)
+}
+
+func (l *Log) verifyStable() error {
+	l.storing.Lock()
+	defer l.storing.Unlock()
+	if err := l.failure(); err != nil {
+		return err
+	}
+	if _, _, err := l.bolt.readMetas(); err != nil {
+		return err
+	}
+	s, err := l.bolt.read()
+	if err == nil && s.version != l.stored().version {
+		err = l.bolt.damaged("it does not hold what its last write left there")
+	}
+	if errors.Is(err, state.ErrDamaged) { // The next write must not get to use bbolt.
+		return l.stop(err)
+	}
+	return err
+}
+
 // Used reports whether this node has ever voted or stored an entry.
 func (l *Log) Used() (bool, error) {
 	return raft.HasExistingState(l, l, raft.NewDiscardSnapshotStore())
@@ -36,11 +155,7 @@ func (l *Log) Owner() (member.ID, error) { return member.ID(l.value(string(owner
 // which is still empty.
 func (l *Log) Claim(id member.ID) error { return l.Set(ownerKey, []byte(id)) }
 
-func (l *Log) value(key string) []byte {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return bytes.Clone(l.ledger.values[key])
-}
+func (l *Log) value(key string) []byte { return bytes.Clone(l.stored().values[key]) }
 
 // Get implements raft.StableStore.
 func (l *Log) Get(key []byte) ([]byte, error) {
@@ -61,9 +176,8 @@ func (l *Log) GetUint64(key []byte) (uint64, error) {
 
 // Set implements raft.StableStore.
 func (l *Log) Set(key, value []byte) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
-	return l.write(l.ledger.with(string(key), value), nil, func() {})
+	_, err := l.store(map[string][]byte{string(key): bytes.Clone(value)})
+	return err
 }
 
 // SetUint64 implements raft.StableStore.
@@ -85,20 +199,26 @@ func (l *Log) beginVote(term uint64) error {
 	if err := l.Full(); err != nil {
 		return err
 	}
-	l.writing.Lock()
-	defer l.writing.Unlock()
-	return l.write(l.ledger.with(voteTermKey, wire.AppendWord(nil, term)).with(voteCandidateKey, nil), nil, func() {})
+	_, err := l.store(map[string][]byte{voteTermKey: wire.AppendWord(nil, term), voteCandidateKey: nil})
+	return err
 }
 
 // setTerm cannot fail, or Raft would panic. A term that cannot be written now goes with the next
 // change. That is safe: a node binds itself in a term only by a vote or an entry, each a change.
 func (l *Log) setTerm(term uint64) {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	l.storing.Lock()
 	l.mu.Lock()
-	l.ledger = l.ledger.with(currentTermKey, wire.AppendWord(nil, term))
+	l.stable = l.stable.with(map[string][]byte{currentTermKey: wire.AppendWord(nil, term)})
+	l.termUnwritten.Store(true)
 	l.mu.Unlock()
-	if l.write(l.ledger, nil, func() {}) != nil { // Full or Failed tells of it
-		l.termUnwritten = true
+	l.storing.Unlock()
+	_ = l.storeTerm() // Full or Failed tells of an error.
+}
+
+// storeTerm writes the term, if that is still to be done.
+func (l *Log) storeTerm() (err error) {
+	if l.termUnwritten.Load() {
+		_, err = l.store(nil)
 	}
+	return err
 }

@@ -18,7 +18,7 @@ func TestHalfStoredVoteIsNoVoteForTheEarlierCandidate(t *testing.T) {
 	must(t, p.raft.Shutdown().Error())
 	// These are the writes of a vote for another node in term 3, up to a crash or a full disk.
 	must(t, errors.Join(p.log.SetUint64([]byte(currentTermKey), 3), p.log.SetUint64([]byte(voteTermKey), 3), p.log.Close()))
-	p.log = openTestLog(t, p.log.bolt.path)
+	p.log = openTestLog(t, p.log.path)
 	if p.start(); p.votes(3, commitPoint{1, 1}) {
 		t.Error("the node voted for a candidate that lacks committed entries")
 	}

@@ -34,3 +34,11 @@ func (g *Group) stalled() bool {
 	}
 	return stalled
 }
+
+// diskProblem is errStalled, or the failure of the log, after which Raft reads blank entries from it.
+func (g *Group) diskProblem() error {
+	if g.stalled() {
+		return errStalled
+	}
+	return g.config.Log.failure()
+}

@@ -23,8 +23,9 @@ type transport struct {
 	ctx      context.Context
 	streams  *streams
 	raft     atomic.Pointer[raft.Raft]
-	stalled  func() bool
 	requests chan raft.RPC
+	// diskProblem is why this node must not send a leader's requests, or nil.
+	diskProblem func() error
 	// heartbeats holds one that was answered, until Raft's main thread is free to take it.
 	heartbeats chan raft.RPC
 	bids       bids
@@ -40,15 +41,15 @@ type transport struct {
 // commitPoint is a committed entry.
 type commitPoint struct{ term, index uint64 }
 
-func newTransport(ctx context.Context, self member.ID, mux *link.Mux, stalled func() bool, logger hclog.Logger) *transport {
+func newTransport(ctx context.Context, self member.ID, mux *link.Mux, diskProblem func() error, logger hclog.Logger) *transport {
 	t := &transport{
-		ctx:        ctx,
-		stalled:    stalled,
-		requests:   make(chan raft.RPC),
-		heartbeats: make(chan raft.RPC, 1),
-		streams:    newStreams(ctx, self, mux),
-		heard:      map[raft.ServerID]time.Time{},
-		pipelines:  map[*pipeline]struct{}{},
+		ctx:         ctx,
+		diskProblem: diskProblem,
+		requests:    make(chan raft.RPC),
+		heartbeats:  make(chan raft.RPC, 1),
+		streams:     newStreams(ctx, self, mux),
+		heard:       map[raft.ServerID]time.Time{},
+		pipelines:   map[*pipeline]struct{}{},
 	}
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream:                  t.streams,
@@ -118,17 +119,14 @@ func (r watchedReader) Read(p []byte) (int, error) {
 	return r.Reader.Read(p)
 }
 
-// checkSend refuses a leader's request if this node's disk hangs, or if its term has ended. Raft's
+// checkSend refuses a leader's request if this node's disk hangs or has failed, or if its term has ended. Raft's
 // senders outlive their term for a moment. One that reads the log while the next leader replaces
 // its tail could join an entry of the old tail to one of the new.
 func (t *transport) checkSend(req *raft.AppendEntriesRequest) error {
 	if r := t.raft.Load(); r != nil && r.CurrentTerm() != req.Term {
 		return raft.ErrLeadershipLost
 	}
-	if t.stalled() {
-		return errStalled
-	}
-	return nil
+	return t.diskProblem()
 }
 
 func (t *transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {

@@ -30,7 +30,7 @@ func (follower) Close() error                       { return nil }
 func TestCommitNoticeCoversOnlyWhatWasSentAndCommittedInThisTerm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const term = 5
-		trans := &transport{stalled: func() bool { return false }, pipelines: map[*pipeline]struct{}{}}
+		trans := &transport{diskProblem: func() error { return nil }, pipelines: map[*pipeline]struct{}{}}
 		f := follower{heard: make(chan told, 10)}
 		p := trans.announcing(f, "b")
 		defer p.Close()

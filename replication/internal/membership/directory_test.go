@@ -44,7 +44,7 @@ func TestFounderThatRestartsBeforeItsFirstVoteKeepsItsID(t *testing.T) {
 func TestLostRaftLogMeansANewID(t *testing.T) {
 	dir, arrival := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
 	before := openIn(t, dir, arrival).Self().ID
-	if err := os.Remove(filepath.Join(dir, "raft.db")); err != nil {
+	if err := errors.Join(os.Remove(filepath.Join(dir, "raft.db")), os.RemoveAll(filepath.Join(dir, "raft"))); err != nil {
 		t.Fatal(err)
 	}
 	if after := openIn(t, dir, arrival).Self().ID; after == before || after.Name() != "a" {

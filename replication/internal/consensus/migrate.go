@@ -1,0 +1,73 @@
+package consensus
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/segment"
+)
+
+// migrate copies a log of format 1 into segments, and stages its stable store. It changes neither of
+// the old files, so a start after a crash begins afresh. If the disk has no room for all the entries,
+// it leaves out those that the last snapshot covers, as a compaction would.
+func (l *Log) migrate(logger *slog.Logger) (err error) {
+	old, err := openFormat1(l.path)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, old.close()) }()
+	logger.Info("migrating the Raft log to data format 2", "dir", l.files.Dir)
+	var latest snapshot
+	_ = json.Unmarshal(old.values[string(snapshotKey)], &latest) // Without a snapshot, all entries are needed.
+	covered := min(latest.Meta.Index, old.span.last)
+	for _, after := range []uint64{0, covered - min(covered, limits.TrailingCommits)} {
+		if err = l.copyEntries(old, after); !fsutil.IsFull(err) {
+			return err
+		}
+		err = errors.Join(err, l.Close(), l.files.FS.RemoveAll(l.files.Dir), l.files.FS.RemoveAll(l.path+stagedSuffix))
+	}
+	return fmt.Errorf("the disk has no room to migrate it to data format 2, and it is as it was: make some space, and start the node again: %w", err)
+}
+
+func (l *Log) copyEntries(old *format1, after uint64) error {
+	if err := l.files.FS.RemoveAll(l.files.Dir); err != nil {
+		return err
+	}
+	l.stable, l.recent, l.bytes = stable{start: segment.First, values: old.values}, nil, 0
+	if err := l.replay(); err != nil {
+		return err
+	}
+	var batch []*raft.Log
+	size := 0
+	flush := func() (err error) {
+		if len(batch) > 0 {
+			err = l.append(batch)
+		}
+		batch, size = nil, 0
+		return err
+	}
+	err := old.each(func(log *raft.Log) error {
+		if log.Index > after {
+			batch, size = append(batch, log), size+cachedSize(log)
+		}
+		if size < l.files.FileBytes {
+			return nil
+		}
+		return flush()
+	})
+	if err == nil {
+		err = flush()
+	}
+	if err != nil {
+		return err
+	}
+	l.SetFull(nil) // An earlier attempt may have filled the disk.
+	l.stable.end = l.segments.End()
+	return l.stage()
+}

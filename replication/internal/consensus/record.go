@@ -1,0 +1,104 @@
+package consensus
+
+import (
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/segment"
+	"github.com/braidmq/braidmq/internal/wire"
+)
+
+// span is the indexes in the log. Both are zero if it is empty.
+type span struct{ first, last uint64 }
+
+func (s span) has(index uint64) bool { return index != 0 && s.first <= index && index <= s.last }
+
+func (s span) count() uint64 {
+	if s.last == 0 {
+		return 0
+	}
+	return s.last + 1 - s.first
+}
+
+// record is one change of the log. A deletion is a record with a smaller span and no entries.
+type record struct {
+	// version is that of the stable store when the record was written.
+	version uint64
+	// span is what the log holds from now on. It ends with the entries.
+	span    span
+	entries []*raft.Log
+}
+
+// place is where an entry is within the segment log.
+type place struct {
+	record       segment.Address
+	offset, size int
+}
+
+// encode returns the record in parts, so as not to copy the entries' data, and each entry's place in it.
+func (r record) encode() (parts [][]byte, places []place) {
+	b := wire.AppendUint(wire.AppendUint(wire.AppendUint(nil, r.version), r.span.first), r.span.last)
+	parts = append(make([][]byte, 0, 1+2*len(r.entries)), b)
+	offset := len(b)
+	for _, log := range r.entries {
+		b = wire.AppendUint(wire.AppendUint(wire.AppendUint(make([]byte, 0, 48), log.Index), log.Term), log.Type)
+		b = wire.AppendUint(wire.AppendUint(b, uint64(log.AppendedAt.Unix())), uint64(log.AppendedAt.Nanosecond()))
+		b = wire.AppendUint(wire.AppendBytes(b, log.Extensions), uint64(len(log.Data)))
+		parts, places = append(parts, b, log.Data), append(places, place{offset: offset, size: len(b) + len(log.Data)})
+		offset += len(b) + len(log.Data)
+	}
+	return parts, places
+}
+
+func decodeRecord(data []byte) (record, error) {
+	r := wire.NewReader(data)
+	decoded := record{version: wire.Uint[uint64](r), span: span{wire.Uint[uint64](r), wire.Uint[uint64](r)}}
+	for r.More() {
+		decoded.entries = append(decoded.entries, readEntry(r))
+	}
+	return decoded, r.Finish()
+}
+
+func readEntry(r *wire.Reader) *raft.Log {
+	return &raft.Log{
+		Index: wire.Uint[uint64](r), Term: wire.Uint[uint64](r), Type: wire.Uint[raft.LogType](r),
+		AppendedAt: time.Unix(int64(wire.Uint[uint64](r)), int64(wire.Uint[uint64](r))).UTC(),
+		Extensions: r.Bytes(), Data: r.Bytes(),
+	}
+}
+
+// entryIndex finds the entries of the log.
+type entryIndex struct {
+	span
+	// places ends with the span's last entry. It falls short of the first only during a replay,
+	// whose early records still count entries that have since been trimmed.
+	places []place
+	// newest is the last record.
+	newest segment.Address
+}
+
+// add takes in the record at an address, given its span and the places of its entries.
+func (x *entryIndex) add(at segment.Address, next span, added []place) {
+	kept := next.last - uint64(len(added)) // the last of the earlier entries that stays
+	if held := uint64(len(x.places)); kept <= x.last && x.last-kept < held {
+		x.places = x.places[:held-(x.last-kept)]
+	} else {
+		x.places = nil
+	}
+	for _, p := range added {
+		x.places = append(x.places, place{at, p.offset, p.size})
+	}
+	if held := uint64(len(x.places)); held > next.count() {
+		x.places = x.places[held-next.count():]
+	}
+	x.span, x.newest = next, at
+}
+
+// start is the first record that a replay needs.
+func (x *entryIndex) start() segment.Address {
+	if len(x.places) == 0 {
+		return x.newest
+	}
+	return x.places[0].record
+}
