@@ -3,10 +3,12 @@ package originlog
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/wake"
 )
 
 // Splitter appends large publishes in pieces, so that other entries can pass between them. Apply
@@ -28,6 +30,12 @@ func IsLarge(e entry.Entry) bool {
 // Append is Log.AppendFor for an entry that IsLarge. It needs rules level 2. If it fails, nothing
 // of the message is ever logged.
 func (s *Splitter) Append(ctx context.Context, l *Log, writer *fair.Account, e entry.Entry, acknowledge func()) error {
+	if p := e.Op.(*entry.Publish); p.QoS == 0 && !p.Confirm && acknowledge == nil {
+		// Its client will not send it again, and may have connected anew as soon as it was sent.
+		var stop func()
+		ctx, stop = outlast(ctx, shippingPatience)
+		defer stop()
+	}
 	if err := s.awaitTurn(ctx); err != nil {
 		return err
 	}
@@ -37,6 +45,19 @@ func (s *Splitter) Append(ctx context.Context, l *Log, writer *fair.Account, e e
 		_ = l.AppendOwn("", new(entry.Piece)) // If the log is closed, its seal drops the pieces.
 	}
 	return err
+}
+
+// outlast returns a context that ends some time after parent does, with the same cause.
+func outlast(parent context.Context, by time.Duration) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
+	forget := context.AfterFunc(parent, func() {
+		wake.After(ctx, by)
+		cancel(context.Cause(parent))
+	})
+	return ctx, func() {
+		forget()
+		cancel(nil)
+	}
 }
 
 // awaitTurn takes a free turn even if ctx has ended, as an append takes free room.
