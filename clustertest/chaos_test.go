@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	chaosFor  = flag.Duration("chaos.for", 0, "how long TestChaos goes on; it always does each kind of fault once")
+	chaosFor  = flag.Duration("chaos.for", 0, "how long TestChaos goes on; it always does each kind of fault and load once")
 	chaosSeed = flag.Uint64("chaos.seed", 0, "the seed of TestChaos; by default 1, or a random one with -chaos.for")
 	chaosAck  = flag.String("chaos.ack", "quorum,local", "the acknowledgement modes that TestChaos runs side by side")
 	chaosKeep = flag.Bool("chaos.keep", false, "keep the history and the logs of TestChaos even if it passes")
@@ -65,9 +65,10 @@ func chaos(t *testing.T, ack string, seed uint64) {
 		}
 	})
 	clients := workload.Start(t, c.Nodes, h, now, seed)
+	loads := clients.PrepareLoads()
 
 	began := now()
-	harm.Run(*chaosFor)
+	harm.Run(loads, *chaosFor)
 	length := now() - began
 	clients.Finish()
 	h.Faults, h.Length = harm.Faults, length

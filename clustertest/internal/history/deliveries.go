@@ -41,15 +41,20 @@ func (h *History) Owed() (count int) {
 }
 
 func (c *checker) subscribers() {
-	audiences := c.audiences()
+	audiences, occasional := c.audiences(), 0
 	for _, name := range slices.Sorted(maps.Keys(audiences)) {
 		for _, id := range c.owed(audiences[name]) {
 			c.breach(Delivered, "%s never got %q", name, id)
 		}
 		before := map[ID]Delivery{}
 		for _, s := range audiences[name] {
-			c.deliveries(s, before)
+			if c.deliveries(s, before); s.Occasional {
+				occasional += len(s.Deliveries)
+			}
 		}
+	}
+	if occasional > 0 {
+		c.count("sessions that are mostly offline: %d delivered", occasional)
 	}
 }
 
@@ -83,6 +88,9 @@ func (c *checker) deliveries(s *Subscriber, before map[ID]Delivery) {
 			}
 			newest[stream] = d.ID
 		}
+	}
+	if s.Occasional {
+		return
 	}
 	c.demand("deliveries to "+s.Name, len(s.Deliveries), 60)
 	c.count("%s: %d delivered on %d connections, %d at QoS 2, %d repeats", s.Name, len(s.Deliveries), len(connections), atQoS2, repeats)

@@ -3,13 +3,16 @@
 package history
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 	"unique"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 )
 
 // Time is since the start of the run. Zero means never.
@@ -50,7 +53,7 @@ func (f Fault) String() string {
 	return fmt.Sprintf("%8.2fs to %8.2fs, whole at %8.2fs: %s %s", f.Began.Seconds(), f.Ended.Seconds(), f.Recovered.Seconds(), f.Kind, f.Detail)
 }
 
-// ID is the payload of a message.
+// ID names a message.
 type ID struct {
 	Sender string
 	// N counts the sender's messages from 0.
@@ -62,10 +65,25 @@ type ID struct {
 
 func (id ID) String() string { return fmt.Sprintf("%s %d %d", id.Sender, id.N, id.Copy) }
 
-// ParseID reads what String wrote. Anything else becomes an ID that nobody has sent.
+// LargeSender starts the name of a publisher of large messages.
+const LargeSender = "large-"
+
+// Payload is the ID as text. That of a large message goes on with 300 KiB to 9.4 MiB of random bytes
+// which depend on the ID, so that a reader can tell if any of them is lost, moved or another message's.
+func (id ID) Payload() string {
+	if !strings.HasPrefix(id.Sender, LargeSender) {
+		return id.String()
+	}
+	sizes := [...]int{300, 2400, 600, 9600, 1200, 4800}
+	rest := make([]byte, sizes[int(uint16(id.N))%len(sizes)]*limits.KiB)
+	_, _ = rand.NewChaCha8(sha256.Sum256([]byte(id.String()))).Read(rest) // It cannot fail.
+	return id.String() + "\n" + string(rest)
+}
+
+// ParseID reads what Payload wrote. Anything else becomes an ID that nobody has sent.
 func ParseID(payload string) (id ID) {
-	if _, err := fmt.Sscan(payload, &id.Sender, &id.N, &id.Copy); err != nil || id.String() != payload {
-		return ID{Sender: fmt.Sprintf("%q", payload)}
+	if _, err := fmt.Sscan(payload, &id.Sender, &id.N, &id.Copy); err != nil || id.Payload() != payload {
+		return ID{Sender: fmt.Sprintf("%.60q", payload)}
 	}
 	id.Sender = unique.Make(id.Sender).Value()
 	return id
@@ -76,6 +94,8 @@ type Publisher struct {
 	Name string
 	// Once says that it is promised exactly once: by QoS 2, or as a numbered producer.
 	Once bool
+	// Occasional says that it sends only during some faults.
+	Occasional bool
 	// Sent counts its messages.
 	Sent int32
 	Acks []Ack
@@ -93,7 +113,9 @@ type Ack struct {
 type Subscriber struct {
 	Name, Prefix string
 	// Group is the shared group, if it is owed this only together with the other members.
-	Group      string
+	Group string
+	// Occasional says that it is mostly offline, and may be owed nothing.
+	Occasional bool
 	Deliveries []Delivery
 }
 

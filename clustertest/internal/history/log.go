@@ -16,7 +16,11 @@ func (c *checker) log() {
 		logged := bySender[p.Name]
 		delete(bySender, p.Name)
 		repeats, wiped := c.logged(p, logged), c.acknowledged(p)
-		c.demand("acknowledgements for "+p.Name, len(p.Acks), 60)
+		perMinute := 60.0
+		if p.Occasional {
+			perMinute = 0
+		}
+		c.demand("acknowledgements for "+p.Name, len(p.Acks), perMinute)
 		c.count("%s: %d acknowledged, %d logged, %d of those sent again by the client, %d unshipped on a wiped disk",
 			p.Name, len(p.Acks), len(logged), repeats, wiped)
 	}

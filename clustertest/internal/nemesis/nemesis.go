@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/clustertest/internal/workload"
 	"github.com/braidmq/braidmq/internal/clustertest"
 )
 
@@ -21,46 +22,52 @@ type Nemesis struct {
 	t       testing.TB
 	cluster *clustertest.Cluster
 	now     func() history.Time
-	dice    *rand.Rand
+	loads   *workload.Loads
+	// The loads have dice of their own, so that they do not change which faults a seed gives.
+	dice, loadDice *rand.Rand
+	// rest is the pause that the last round has left for the next.
+	rest time.Duration
 }
 
 // New needs a cluster that was started with Options.Faults.
 func New(t testing.TB, c *clustertest.Cluster, now func() history.Time, seed uint64) *Nemesis {
-	return &Nemesis{t: t, cluster: c, now: now, dice: rand.New(rand.NewPCG(seed, 1))}
+	return &Nemesis{t: t, cluster: c, now: now, dice: rand.New(rand.NewPCG(seed, 1)), loadDice: rand.New(rand.NewPCG(seed, 2))}
 }
 
-// plan is a fault, and perhaps another that comes and goes while it lasts.
+// plan is a fault, and perhaps another that comes and goes while it lasts. A load may go with them, or stand alone.
 type plan struct {
 	kind, inner kind
+	load        workload.Load
 	hold        time.Duration
 	// same aims the inner fault at the same node.
 	same bool
 }
 
-// opening has every kind, in little time. Its partition makes an island, and then
+// opening has every kind and every load, in little time. Its partition makes an island, and then
 // kills the node that holds what it could not ship.
 var opening = []plan{
-	{kind: partition, hold: 3500 * time.Millisecond, inner: kill, same: true},
-	{kind: oneWay, hold: 2500 * time.Millisecond},
-	{kind: flap, hold: 2 * time.Second},
-	{kind: pause, hold: 1500 * time.Millisecond, inner: restart},
+	{kind: partition, hold: 3500 * time.Millisecond, inner: kill, same: true, load: workload.ResumeStorm},
+	{kind: oneWay, hold: 2500 * time.Millisecond, load: workload.RetainedStorm},
+	{kind: flap, hold: 2 * time.Second, load: workload.ReconnectStorm},
+	{kind: pause, hold: 1500 * time.Millisecond, inner: restart, load: workload.Flood},
 	{kind: wipe},
-	{kind: killAll},
+	{kind: killAll, load: workload.LargeMessages},
 }
 
 // Run does every kind of fault once, and goes on until length has passed. It leaves the cluster whole.
-func (n *Nemesis) Run(length time.Duration) {
+func (n *Nemesis) Run(loads *workload.Loads, length time.Duration) {
 	n.t.Helper()
+	n.loads = loads
 	end := n.now() + length
 	for _, i := range n.dice.Perm(len(opening)) {
-		n.round(opening[i])
+		n.round(opening[i], openingScale)
 	}
 	for told := n.now(); n.now() < end; {
 		if n.now()-told > 2*time.Minute {
 			told = n.now()
 			n.t.Logf("after %s: %s", told.Round(time.Second), n.Tally())
 		}
-		n.round(n.draw())
+		n.round(n.drawLoad(n.draw()), laterScale)
 	}
 }
 
@@ -85,7 +92,7 @@ func (n *Nemesis) draw() plan {
 }
 
 // round carries out a plan, and waits until the cluster is whole: all nodes vote and have caught up.
-func (n *Nemesis) round(p plan) {
+func (n *Nemesis) round(p plan, scale int) {
 	n.t.Helper()
 	leader := n.cluster.Leader()
 	victim, first := pick(n, append([]*clustertest.Node{leader}, n.cluster.Nodes...)...), len(n.Faults)
@@ -93,16 +100,23 @@ func (n *Nemesis) round(p plan) {
 	if p.same {
 		second = victim
 	}
-	n.inflict(p.kind, victim, leader, p.hold, func() {
-		if p.inner != "" {
-			n.inflict(p.inner, second, leader, innerHold, func() {})
-		}
-	})
+	endLoad := n.overload(p, victim, scale)
+	time.Sleep(n.rest) // Clients find their way back, and they and the load have work under way.
+	if p.kind == "" {
+		time.Sleep(p.hold)
+	} else {
+		n.inflict(p.kind, victim, leader, p.hold, func() {
+			if p.inner != "" {
+				n.inflict(p.inner, second, leader, innerHold, func() {})
+			}
+		})
+	}
+	endLoad()
 	n.cluster.AwaitSettled()
 	for i := first; i < len(n.Faults); i++ {
 		n.Faults[i].Recovered = n.now()
 	}
-	time.Sleep(300*time.Millisecond + n.upTo(500*time.Millisecond)) // clients find their way back, and have work under way
+	n.rest = 300*time.Millisecond + n.upTo(500*time.Millisecond)
 }
 
 // inflict holds a fault, calls meanwhile, and ends it.
@@ -127,14 +141,22 @@ func (n *Nemesis) inflict(k kind, victim, leader *clustertest.Node, hold time.Du
 // Tally counts the faults by kind.
 func (n *Nemesis) Tally() string {
 	counts, overlapping := map[string]int{}, 0
-	for i, f := range n.Faults {
-		if counts[f.Kind]++; slices.ContainsFunc(n.Faults[:i], func(earlier history.Fault) bool { return earlier.Ended > f.Began }) {
+	for _, f := range n.Faults {
+		counts[f.Kind]++
+	}
+	faults := slices.DeleteFunc(slices.Clone(n.Faults), isLoad)
+	for i, f := range faults {
+		if slices.ContainsFunc(faults[:i], func(earlier history.Fault) bool { return earlier.Ended > f.Began }) {
 			overlapping++
 		}
 	}
-	tally := fmt.Sprintf("%d faults, %d of them during another:", len(n.Faults), overlapping)
+	tally := fmt.Sprintf("%d faults, %d of them during another:", len(faults), overlapping)
 	for _, k := range kinds {
 		tally += fmt.Sprintf(" %s=%d", k, counts[string(k)])
+	}
+	tally += "; loads:"
+	for _, load := range workload.AllLoads {
+		tally += fmt.Sprintf(" %s=%d", load, counts[string(load)])
 	}
 	return tally
 }

@@ -98,7 +98,7 @@ func (c *Clients) replay() error {
 			return nil
 		case strings.HasPrefix(topic, willPrefix):
 			wills = append(wills, id)
-		case strings.HasPrefix(topic, dataPrefix), strings.HasPrefix(topic, history.RecordPrefix):
+		case strings.HasPrefix(topic, dataPrefix), strings.HasPrefix(topic, commandPrefix), strings.HasPrefix(topic, history.RecordPrefix):
 			log = append(log, history.Entry{
 				ID: id, Topic: unique.Make(topic).Value(), Version: strings.Clone(mqtttest.User(pk, "braid-version")),
 				Retained: pk.FixedHeader.Retain, Late: mqtttest.User(pk, "braid-late") == "true",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -18,6 +19,10 @@ type publication struct {
 	qos, version byte
 	// home makes it a writer of records that stays with one node, so that each side of a cut has one.
 	home *clustertest.Node
+	// topic, if not nil, takes the place of dataTopic.
+	topic func(history.ID) string
+	// due, if not nil, is how many more messages it sends. It waits while that is zero.
+	due *atomic.Int32
 }
 
 // publisher keeps its session's state as MQTT prescribes.
@@ -56,6 +61,10 @@ func (c *Clients) addPublisher(name string, once bool) *history.Publisher {
 
 func (c *Clients) publish(what publication) {
 	p := &publisher{publication: what, Clients: c, dice: c.newDice(), seen: c.addPublisher(what.name, what.qos == 2)}
+	p.seen.Occasional = p.due != nil
+	if p.topic == nil {
+		p.topic = dataTopic
+	}
 	r := roamer{name: p.name, version: p.version, nodes: c.nodes, dice: p.dice, visit: p.visit, done: p.done}
 	if p.home != nil {
 		r.nodes = []*clustertest.Node{p.home}
@@ -63,13 +72,15 @@ func (c *Clients) publish(what publication) {
 	c.send(p.name, c.roam(r))
 }
 
-func (p *publisher) done() bool { return p.sending.Err() != nil && len(p.open) == 0 }
+func (p *publisher) done() bool {
+	return p.sending.Err() != nil && len(p.open) == 0 && (p.due == nil || p.due.Load() == 0)
+}
 
 func (p *publisher) visit(stay context.Context, conn *connection) error {
 	for i := range p.open {
 		p.transmit(conn, &p.open[i])
 	}
-	for !p.done() {
+	for !p.done() && p.running.Err() == nil {
 		if len(p.open) == 0 {
 			p.fill(conn)
 			continue
@@ -86,9 +97,19 @@ func (p *publisher) visit(stay context.Context, conn *connection) error {
 	return nil
 }
 
+// burst pauses, and returns how many messages to send next.
+func (p *publisher) burst() int {
+	if p.due == nil {
+		return p.dice.burst(p.sending)
+	}
+	count := min(int32(p.dice.burst(p.running)), p.due.Load())
+	p.due.Add(-count)
+	return int(count)
+}
+
 func (p *publisher) fill(conn *connection) {
-	for range p.dice.burst(p.sending) {
-		e := exchange{n: p.seen.Sent, topic: dataTopic(history.ID{Sender: p.name, N: p.seen.Sent})}
+	for range p.burst() {
+		e := exchange{n: p.seen.Sent, topic: p.topic(history.ID{Sender: p.name, N: p.seen.Sent})}
 		if p.home != nil {
 			e.topic = recordTopic(int(p.now() / time.Second))
 		}
@@ -110,7 +131,7 @@ func (p *publisher) transmit(conn *connection, e *exchange) {
 		conn.Queue(mqtttest.Answer(packets.Pubrel, e.packetID()))
 		return
 	}
-	pk := mqtttest.Message(e.topic, p.id(conn, *e).String())
+	pk := mqtttest.Message(e.topic, p.id(conn, *e).Payload())
 	pk.PacketID, pk.FixedHeader.Qos, pk.FixedHeader.Dup, pk.FixedHeader.Retain = e.packetID(), p.qos, e.sent, p.home != nil
 	e.sent = true
 	conn.Queue(pk)

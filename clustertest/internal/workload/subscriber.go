@@ -1,18 +1,25 @@
 package workload
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/wake"
 )
 
 type subscription struct {
 	name, prefix, group string
 	qos, version        byte
+	// filter, if set, matches the same topics as the prefix.
+	filter string
+	// asleep, if not nil, says when the client stays offline, once it has its session.
+	asleep func() bool
 }
 
 // subscriber keeps its session's state as MQTT prescribes.
@@ -21,10 +28,11 @@ type subscriber struct {
 	*Clients
 	seen       *history.Subscriber
 	unreleased map[uint16]bool
+	subscribed bool
 }
 
 func (c *Clients) addSubscriber(what subscription) *history.Subscriber {
-	s := &history.Subscriber{Name: what.name, Prefix: what.prefix, Group: what.group}
+	s := &history.Subscriber{Name: what.name, Prefix: what.prefix, Group: what.group, Occasional: what.asleep != nil}
 	c.note(func(h *history.History) { h.Subscribers = append(h.Subscribers, s) })
 	return s
 }
@@ -38,12 +46,24 @@ func (c *Clients) subscribe(what subscription) {
 	s := &subscriber{subscription: what, Clients: c, seen: c.addSubscriber(what), unreleased: map[uint16]bool{}}
 	c.receivers.Go(c.roam(roamer{
 		name: s.name, version: s.version, nodes: c.nodes, dice: c.newDice(),
-		begin: s.begin, visit: s.visit, done: func() bool { return false },
+		begin: s.begin, visit: s.visit, done: s.sleep,
 	}))
 }
 
+func (s *subscriber) isAsleep() bool { return s.subscribed && s.asleep != nil && s.asleep() }
+
+// sleep returns once the client is to connect, or reports that the run is over.
+func (s *subscriber) sleep() (over bool) {
+	for s.isAsleep() {
+		if !wake.Beat(s.running, 100*time.Millisecond) {
+			return true
+		}
+	}
+	return false
+}
+
 func (s *subscriber) begin(conn *connection) error {
-	filter := s.prefix + "#"
+	filter := cmp.Or(s.filter, s.prefix+"#")
 	if s.group != "" {
 		filter = "$share/" + s.group + "/" + filter
 	}
@@ -56,7 +76,8 @@ func (s *subscriber) begin(conn *connection) error {
 }
 
 func (s *subscriber) visit(stay context.Context, conn *connection) error {
-	for stay.Err() == nil {
+	s.subscribed = true
+	for stay.Err() == nil && !s.isAsleep() {
 		pk, err := conn.next()
 		if err != nil {
 			return err

@@ -18,7 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/wake"
 )
 
-// The publishers' topics start with dataPrefix or history.RecordPrefix.
+// The publishers' topics start with dataPrefix, commandPrefix or history.RecordPrefix.
 const (
 	dataPrefix = "data/"
 	willPrefix = "will/"
