@@ -170,7 +170,7 @@ func memoryPeaks(b *testing.B, c *clustertest.Cluster, work func() error) (memor
 	done := make(chan error, 1)
 	go func() { done <- work() }()
 	for sample := time.Tick(100 * time.Millisecond); ; {
-		for _, n := range c.Nodes {
+		for _, n := range c.Running() {
 			memory, private = max(memory, n.Memory()), max(private, n.PrivateMemory())
 		}
 		select {

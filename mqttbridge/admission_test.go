@@ -57,6 +57,32 @@ func TestConnectsInTheLogAreBoundedAndAClientThatLeavesCostsNone(t *testing.T) {
 	}()
 }
 
+func TestClientsThatDropTogetherAreWoundUpAFewAtATime(t *testing.T) {
+	s := newStepped(t)
+	room, stays := cap(s.appended), s.connect(mqtttest.Options{ID: "stays"})
+	clients := make([]*mqtttest.Client, room+2*limits.Leaving)
+	for i := range clients {
+		clients[i] = s.connect(mqtttest.Options{ID: strconv.Itoa(i)})
+	}
+	for _, c := range clients {
+		c.Close()
+	}
+	begun, want := &s.Meters().Ended[entry.Dropped], uint64(room+limits.Leaving)
+	eventually.Check(t, func() error {
+		if begun.Load() < want {
+			return fmt.Errorf("%d connections are being wound up", begun.Load())
+		}
+		return nil
+	})
+	stays.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingreq}})
+	if stays.Expect(packets.Pingresp); begun.Load() != want {
+		t.Errorf("%d connections are being wound up while the log is full, want %d", begun.Load(), want)
+	}
+	for range clients {
+		s.commit(next[*entry.Disconnect](s))
+	}
+}
+
 func TestTakeoverHoldsNoTurnWhileItWaitsForTheOldConnection(t *testing.T) {
 	s := newStepped(t)
 	s.connect(mqtttest.Options{ID: "c"})

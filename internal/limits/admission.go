@@ -1,5 +1,8 @@
 package limits
 
+// Leaving bounds a node's connections that are being wound up at once because their clients have left.
+const Leaving = 64
+
 // Sessions with many subscriptions.
 const (
 	// ManySubscriptions is the number from which a session's connect counts against SubscriptionsInFlight.

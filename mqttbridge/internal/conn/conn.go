@@ -182,8 +182,7 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 	connected := make(chan *reader, 1)
 	b.crew.do(func() { c.begin(connected, writing.Done) })
 	if r := <-connected; r != nil {
-		c.end(r.run())
-		r.finish()
+		r.finish(r.run())
 		writing.Wait()
 		c.reporting.Wait()
 		c.inbox.Close()
@@ -215,13 +214,16 @@ func (c *conn) begin(connected chan<- *reader, written func()) {
 }
 
 // finish is not left to the writer, which a client that has stopped reading can hold up.
-func (r *reader) finish() {
+func (r *reader) finish(cause error) {
+	endTurn := r.awaitTurnToLeave(cause)
+	r.end(cause)
 	r.farewell.DropWill = r.farewell.DropWill || r.willIsDenied()
 	r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(context.Cause(r.ctx)))
 	r.Meters.Ended[r.farewell.Departure].Add(1)
 	r.roster.leave(&r.Meters)
 	r.writer.awaitLastTurn(r.unhurried)
 	r.writer.finish(r.farewell)
+	endTurn()
 	if !errors.Is(context.Cause(r.ctx), errClientLeft) {
 		r.drain()
 	}

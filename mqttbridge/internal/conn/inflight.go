@@ -3,6 +3,7 @@ package conn
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -21,16 +22,19 @@ const (
 	largeSessionPause = 3
 )
 
-// connectBounds bounds a node's connects that are on their way through the log.
+// connectBounds bounds a node's connects and disconnects that are on their way through the log.
 type connectBounds struct {
 	queue         *accept.Queue
 	subscriptions *semaphore.Weighted
+	// leaving bounds the connections whose clients have left, and that are putting their disconnects in the log.
+	leaving *semaphore.Weighted
 }
 
 func newConnectBounds() connectBounds {
 	return connectBounds{
 		queue:         accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, Patience: connectPatience}),
 		subscriptions: semaphore.NewWeighted(limits.SubscriptionsInFlight),
+		leaving:       semaphore.NewWeighted(limits.Leaving),
 	}
 }
 
@@ -75,4 +79,17 @@ func (c *claim) awaitLargeTurn() (endTurn func(), _ error) {
 			time.AfterFunc(min(largeSessionPause*time.Since(began), time.Second), release)
 		}
 	}), nil
+}
+
+// awaitTurnToLeave keeps clients that drop together from waking all their writers at once. A
+// connection that the broker ends, or whose session another client wants, does not wait.
+func (r *reader) awaitTurnToLeave(cause error) (endTurn func()) {
+	if r.ctx.Err() != nil || !errors.Is(cause, errClientLeft) {
+		return func() {}
+	}
+	r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(cause)) // A takeover during the wait is not why it ended.
+	if r.connects.leaving.Acquire(r.unhurried, 1) != nil {
+		return func() {}
+	}
+	return func() { r.connects.leaving.Release(1) }
 }

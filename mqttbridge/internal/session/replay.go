@@ -18,7 +18,8 @@ func together(a, b *state.Subscription) bool {
 
 // Replaying reports whether a replay that the client asked for is unfinished.
 func (s *Session) Replaying() bool {
-	return slices.ContainsFunc(s.scans, func(sub *state.Subscription) bool { return sub.Scan.Wording != 0 })
+	s.hadReplay = s.hadReplay && slices.ContainsFunc(s.scans, func(sub *state.Subscription) bool { return sub.Scan.Wording != 0 })
+	return s.hadReplay
 }
 
 // Replay is what ReadReplay is to read.

@@ -67,6 +67,8 @@ type Session struct {
 	scans    []*state.Subscription
 	retained *state.RetainedPage
 	replayed *state.ReplayPage
+	// hadReplay is false if no scan is a replay, which spares a search through them all.
+	hadReplay bool
 	// cutShort means that the next Progress must report a replay that was overtaken.
 	cutShort bool
 	// finished are the patterns whose scans ended since the last Progress. It is a
@@ -161,7 +163,7 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 		s.unsubscribe(sub.Pattern)
 		s.subs.Set(sub.Pattern, &sub)
 		if sub.Scan.Pending {
-			s.scans = append(s.scans, &sub)
+			s.scans, s.hadReplay = append(s.scans, &sub), s.hadReplay || sub.Scan.Wording != 0
 		}
 	}
 }

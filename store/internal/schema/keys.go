@@ -4,6 +4,7 @@ package schema
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
@@ -125,6 +126,9 @@ func scan[T any](over scanner, prefix, bound []byte, read func(*wire.Reader) T, 
 func all[T any](db Reader, prefix []byte, read func(*wire.Reader) T) ([]T, error) {
 	var values []T
 	err := scan(db.Scan, prefix, nil, read, func(_ []byte, v T) bool {
+		if len(values) == cap(values) { // Append grows a long list by a quarter, and so would copy it many times.
+			values = slices.Grow(values, len(values))
+		}
 		values = append(values, v)
 		return true
 	})
