@@ -277,25 +277,36 @@ func BenchmarkOverloadGroup(b *testing.B) {
 	}
 }
 
-// BenchmarkOverloadFanOut has one publisher send to a crowd as fast as the cluster acknowledges.
-func BenchmarkOverloadFanOut(b *testing.B) {
+// BenchmarkOverloadBroadcast has one publisher send to a crowd as fast as the cluster acknowledges.
+func BenchmarkOverloadBroadcast(b *testing.B) {
 	for _, clients := range []int{1000, 10_000} {
 		b.Run(fmt.Sprint("clients=", clients), func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3})
-			publisher, message := mqtttest.Connect(b, c.Nodes[0].MQTT, mqtttest.Options{}), mqtttest.Message("news", string(make([]byte, 64)))
 			var (
-				publishing errgroup.Group
-				over       atomic.Bool
+				c       = clustertest.Start(b, clustertest.Options{Nodes: 3})
+				taken   atomic.Int64
+				crowd   errgroup.Group
+				over    = make(chan struct{})
+				message = mqtttest.Message("news", string(make([]byte, 64)))
 			)
-			publishing.Go(func() (err error) {
-				for err == nil && !over.Load() {
-					err = publisher.Stream(64, 16, func(int) packets.Packet { return message })
+			_, err := atOnce(c, clients, func(_ int, addr string) error {
+				client, err := join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, "news")
+				if err == nil {
+					crowd.Go(func() error { return takeUntil(over, client, &taken) })
 				}
 				return err
 			})
-			readStorm(b, c, clients, "news")
-			over.Store(true)
-			check(b, publishing.Wait())
+			check(b, err)
+			publisher := mqtttest.Connect(b, c.Nodes[0].MQTT, mqtttest.Options{})
+			beside(b, c, func() (err error) {
+				began := time.Now()
+				for err == nil && time.Since(began) < stormTime {
+					err = publisher.Stream(64, 16, func(int) packets.Packet { return message })
+				}
+				b.ReportMetric(float64(taken.Load())/time.Since(began).Seconds(), "deliveries/s")
+				return err
+			})
+			close(over)
+			check(b, crowd.Wait())
 		})
 	}
 }
