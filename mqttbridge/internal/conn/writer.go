@@ -68,8 +68,11 @@ func (w *writer) run() (ending bool) {
 		if w.wake.heed(); w.ctx.Err() != nil {
 			return true
 		}
+		endTurn := w.inbox.AwaitTurn(w.ctx)
 		more := w.fill()
-		if w.flush(); !more && w.wake.leave() {
+		w.flush()
+		endTurn()
+		if !more && w.wake.leave() {
 			return false
 		}
 	}

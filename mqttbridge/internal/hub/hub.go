@@ -8,6 +8,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
@@ -34,7 +35,8 @@ type inboxes map[*Inbox]struct{}
 type Hub struct {
 	fork atomic.Pointer[store.Fork]
 	// freed counts the bytes that have left the inboxes, a queue at a time.
-	freed meter.Counter
+	freed      meter.Counter
+	broadcasts *fair.Scheduler
 
 	mu sync.Mutex
 	// head moves only after everything up to it is in the inboxes. It is replaced when an
@@ -55,7 +57,10 @@ type Hub struct {
 
 // New returns a hub for a log that ends at head.
 func New(head ident.Position) *Hub {
-	return &Hub{head: newHead(head), byEpoch: map[ident.Epoch]*Inbox{}, heirs: map[ident.Epoch]inboxes{}}
+	return &Hub{
+		broadcasts: fair.NewScheduler(fair.HalfTheCores()),
+		head:       newHead(head), byEpoch: map[ident.Epoch]*Inbox{}, heirs: map[ident.Epoch]inboxes{},
+	}
 }
 
 // Dispatch hands out the events of one commit of the cluster's.
@@ -89,25 +94,25 @@ func (h *Hub) dispatch(applied state.Applied) {
 
 func (h *Hub) message(m *state.Message) {
 	var shared *state.Message
-	give := func(q *queue) {
+	give := func(q *queue, isBroadcast bool) {
 		if shared == nil {
 			shared = m.Detach()
 		}
-		q.add(shared)
+		q.add(shared, isBroadcast)
 		h.touch(q.inbox)
 	}
 	h.filters.Match(m.Topic, func(subscribers inboxes) {
 		for in := range subscribers {
 			if in.matched != m.Position && !in.ended {
 				in.matched = m.Position
-				give(&in.own)
+				give(&in.own, len(subscribers) > broadcastAbove)
 			}
 		}
 	})
 	h.routes.Match(m.Topic, func(routes map[string]*route) {
 		for _, r := range routes {
 			if q := r.holders[r.routing.Lane(m)]; q != nil {
-				give(q)
+				give(q, false)
 			}
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
@@ -24,6 +25,8 @@ type Inbox struct {
 	epoch     ident.Epoch
 	wake      Signal
 	interrupt func(cause error)
+	// broadcasts is the connection's account with the hub's scheduler.
+	broadcasts fair.Account
 
 	// Guarded by the hub's lock.
 	holder             ident.Epoch
@@ -58,6 +61,8 @@ type queue struct {
 	bytes    int
 	// quiet is what came before the first match that was dropped.
 	quiet state.Span
+	// hasBroadcast means that one of the messages went to a crowd of subscribers.
+	hasBroadcast bool
 }
 
 // Open returns the inbox of a connection whose connect is about to be appended.
@@ -161,7 +166,7 @@ func (in *Inbox) tell(e state.SessionEvent) {
 }
 
 // add is called with the hub's lock held.
-func (q *queue) add(m *state.Message) {
+func (q *queue) add(m *state.Message, isBroadcast bool) {
 	in := q.inbox
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -171,6 +176,7 @@ func (q *queue) add(m *state.Message) {
 	}
 	size := m.Size()
 	in.hub.queued += uint64(size)
+	q.hasBroadcast = q.hasBroadcast || isBroadcast
 	if q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+size, in.bytes+size; in.parked {
 		q.drop(m.Position)
 	}
@@ -199,5 +205,5 @@ func (q *queue) restart(after ident.Position) {
 	if in.bytes -= q.bytes; in.limit == math.MaxUint64 {
 		in.hub.freed.Add(q.bytes)
 	}
-	q.after, q.messages, q.bytes, q.quiet = after, nil, 0, state.Span{}
+	q.after, q.messages, q.bytes, q.quiet, q.hasBroadcast = after, nil, 0, state.Span{}, false
 }
