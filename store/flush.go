@@ -9,7 +9,6 @@ import (
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/meter"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
 // flushEvery bounds how much a quiet node applies again after a crash.
@@ -112,16 +111,5 @@ func (s *Store) flushHoldingFiles() error {
 	return nil
 }
 
-// Digest hashes the replicated state. Stores that have applied the same commits
-// have the same digest. It reads every table, beside Apply.
-func (s *Store) Digest() (state.Digest, error) {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	if err := s.flushHoldingFiles(); err != nil {
-		return state.Digest{}, err
-	}
-	view := s.tables.Flushed()
-	defer view.Close()
-	digest, err := schema.Digest(view)
-	return digest, s.readFailed(err)
-}
+// Digest is DigestInPieces without a pause.
+func (s *Store) Digest() (state.Digest, error) { return s.DigestInPieces(func() error { return nil }) }
