@@ -171,10 +171,11 @@ func (l *Log) addFile() error {
 		return err
 	}
 	// After larger writes the kernel would cache the file in large pieces, which are slower to sync.
-	page := make([]byte, pageSize)
-	for offset := 0; offset < l.config.FileBytes && err == nil; offset += pageSize {
-		fill(page, offset, 0, new(frameReader))
-		_, err = file.WriteAt(page, int64(offset))
+	buffer := make([]byte, 32*pageSize)
+	for offset := 0; offset < l.config.FileBytes && err == nil; offset += len(buffer) {
+		sectors := buffer[:min(len(buffer), l.config.FileBytes-offset)]
+		fill(sectors, offset, 0, new(frameReader))
+		_, err = file.WriteAt(sectors, int64(offset))
 	}
 	if err == nil {
 		err = file.Sync()
