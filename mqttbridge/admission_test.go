@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -127,6 +128,31 @@ func TestLargeSessionsResumeOneAtATimeAndHoldUpNoSmallOne(t *testing.T) {
 	s.commit(appended{Entry: entry.Entry{Op: &entry.Publish{Topic: "999", QoS: 1}}})
 	for _, c := range large {
 		c.Expect(packets.Publish)
+	}
+}
+
+func TestLargestSubscribesGoIntoTheLogOneAtATime(t *testing.T) {
+	s, filters := newStepped(t), make([]packets.Subscription, limits.Filters)
+	for i := range filters {
+		filters[i] = mqtttest.Filter(strconv.Itoa(i))
+	}
+	large, small := []*mqtttest.Client{s.connect(mqtttest.Options{ID: "a"}), s.connect(mqtttest.Options{ID: "b"})}, s.connect(mqtttest.Options{ID: "small"})
+	began := time.Now()
+	for _, c := range large {
+		c.QueueWithID(mqtttest.SubscribePacket(filters...))
+		s.send(c)
+	}
+	first := next[*entry.Subscribe](s)
+	small.QueueWithID(mqtttest.SubscribePacket(filters[0]))
+	s.send(small)
+	// The first is not applied, so the other large one goes only once the node has stopped waiting for that.
+	second, third := next[*entry.Subscribe](s), next[*entry.Subscribe](s)
+	if time.Since(began) < time.Second {
+		t.Error("both large subscribes were in the log at once")
+	}
+	s.commit(first, second, third)
+	for _, c := range append(large, small) {
+		c.Expect(packets.Suback)
 	}
 }
 

@@ -5,9 +5,9 @@ const Leaving = 64
 
 // Sessions with many subscriptions.
 const (
-	// ManySubscriptions is the number from which a session's connect counts against SubscriptionsInFlight.
+	// ManySubscriptions is the number from which a connect, a SUBSCRIBE or an UNSUBSCRIBE counts against SubscriptionsInFlight.
 	ManySubscriptions = 256
-	// SubscriptionsInFlight bounds those of a node's connects in the log, since apply reads or deletes
+	// SubscriptionsInFlight bounds those of a node's entries in the log, since apply reads or writes
 	// them all. A session that has more goes alone.
 	SubscriptionsInFlight = 32768
 	// FiltersPerLock bounds the filters that a connection adds to the hub, or takes out, while dispatch waits.

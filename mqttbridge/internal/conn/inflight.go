@@ -17,9 +17,10 @@ import (
 const (
 	// connectPatience is how long a connect may wait for its turn. It leaves part of connectCommitWait for the commit.
 	connectPatience = 8 * time.Second
-	// largeSessionPause is how many times as long as its connect took a very large session keeps
-	// the next one waiting. Apply stands still for such a connect on every node.
+	// largeSessionPause is how many times as long as it took an entry with very many subscriptions keeps
+	// the next one waiting, up to longestPause. Apply stands still for such an entry on every node.
 	largeSessionPause = 3
+	longestPause      = time.Second
 )
 
 // connectBounds bounds a node's connects and disconnects that are on their way through the log.
@@ -71,14 +72,36 @@ func (c *claim) awaitLargeTurn() (endTurn func(), _ error) {
 	if c.connects.subscriptions.Acquire(waiting, int64(weight)) != nil {
 		return nil, context.Cause(waiting)
 	}
-	began, release := time.Now(), func() { c.connects.subscriptions.Release(int64(weight)) }
+	return c.connects.releaser(weight, weight == limits.SubscriptionsInFlight), nil
+}
+
+// releaser returns the function that gives back a weight of subscriptions, at once or after a pause. Only its first call counts.
+func (b connectBounds) releaser(weight int, pauses bool) func() {
+	began, release := time.Now(), func() { b.subscriptions.Release(int64(weight)) }
 	return sync.OnceFunc(func() {
-		if weight < limits.SubscriptionsInFlight {
-			release()
+		if pauses {
+			time.AfterFunc(min(largeSessionPause*time.Since(began), longestPause), release)
 		} else {
-			time.AfterFunc(min(largeSessionPause*time.Since(began), time.Second), release)
+			release()
 		}
-	}), nil
+	})
+}
+
+// awaitFilterTurn counts a SUBSCRIBE or UNSUBSCRIBE with many filters against the subscriptions in flight.
+// It returns the callback for the packet's entry, which may be nil.
+func (r *reader) awaitFilterTurn(filters int) (applied func(), _ error) {
+	if filters < limits.ManySubscriptions {
+		return nil, nil
+	}
+	// To write a subscription costs apply several times as much as to read one, so the largest packet goes alone.
+	weight := min(filters*limits.SubscriptionsInFlight/limits.Filters, limits.SubscriptionsInFlight)
+	waits := !r.connects.subscriptions.TryAcquire(int64(weight))
+	if waits && r.connects.subscriptions.Acquire(r.ctx, int64(weight)) != nil {
+		return nil, context.Cause(r.ctx)
+	}
+	applied = r.connects.releaser(weight, waits)
+	time.AfterFunc(longestPause, applied) // The entry may never be appended, and an island's is not applied until the heal.
+	return applied, nil
 }
 
 // awaitTurnToLeave keeps clients that drop together from waking all their writers at once. A

@@ -17,6 +17,10 @@ import (
 // subscribe appends the filters that are granted. Even none go through the log,
 // which keeps the SUBACKs in order.
 func (r *reader) subscribe(pk *codec.Packet) error {
+	applied, err := r.awaitFilterTurn(len(pk.Filters))
+	if err != nil {
+		return err
+	}
 	if err := r.writer.beforeSubscribe(); err != nil {
 		return err
 	}
@@ -34,7 +38,7 @@ func (r *reader) subscribe(pk *codec.Packet) error {
 		}
 	}
 	r.desk.ask(answer)
-	return r.append(op, nil)
+	return r.append(op, applied)
 }
 
 // wish is what one filter of a SUBSCRIBE asks for, or why it cannot be had.
@@ -142,6 +146,10 @@ func (r *reader) grantReplay(filter string, answer *request) error {
 }
 
 func (r *reader) unsubscribe(pk *codec.Packet) error {
+	applied, err := r.awaitFilterTurn(len(pk.Filters))
+	if err != nil {
+		return err
+	}
 	op := new(entry.Unsubscribe)
 	for _, f := range pk.Filters {
 		_, pattern := splitReplay(f.Filter)
@@ -149,5 +157,5 @@ func (r *reader) unsubscribe(pk *codec.Packet) error {
 		r.roster.remove(pattern, &r.Meters)
 	}
 	r.desk.ask(request{id: ident.PacketID(pk.PacketID), weight: weightOf(pk)})
-	return r.append(op, nil)
+	return r.append(op, applied)
 }
