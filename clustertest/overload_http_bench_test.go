@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -225,17 +226,16 @@ func BenchmarkOverloadHTTPWrongTokens(b *testing.B) {
 		_, err := api.Get[struct{}](b.Context(), n.URL("/readyz"))
 		return err
 	})
-	// The cluster cannot ask that node for its status, so its bystander runs apart from the others.
-	c.Nodes = c.Nodes[:3]
-	stop := startBystanders(b, []*clustertest.Node{n})
-	beside(b, c, func() error {
-		return httpFlood{clients: httpClients, routes: []string{"POST /v1/reload"}, refusal: http.StatusUnauthorized}.run(b, n)
-	})
+	// This does without beside, which would ask that node for its status without a token.
+	term, stop := status(b, c.Nodes[0]).Term, startBystanders(b, c.Nodes)
+	check(b, httpFlood{clients: httpClients, routes: []string{"POST /v1/reload"}, refusal: http.StatusUnauthorized}.run(b, n))
 	var longest time.Duration
-	for _, took := range stop()[0].Messages {
-		longest = max(longest, took)
+	for _, report := range stop() {
+		longest = max(longest, slices.Max(report.Messages))
 	}
-	b.ReportMetric(inMillis(longest), "its-bystander-max-ms")
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(inMillis(longest), "bystander-max-ms")
+	check(b, unless(status(b, c.Nodes[0]).Term == term, "the load caused an election"))
 }
 
 // BenchmarkOverloadHTTPStreams has a thousand streams, each of which must get just its own messages.
