@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/eventually"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/mqtttest"
 	"github.com/braidmq/braidmq/internal/wake"
@@ -134,7 +135,7 @@ func (f writeFlood) measure(b *testing.B) {
 func rawClient(b *testing.B, n *clustertest.Node, options mqtttest.Options, filters ...packets.Subscription) net.Conn {
 	socket := mqtttest.Dial(b, "mqtt", n.MQTT, nil)
 	check(b, socket.(*net.TCPConn).SetWriteBuffer(64*limits.KiB))
-	client := mqtttest.Over(b, socket, 0)
+	client := mqtttest.Over(b, socket, options.Version)
 	client.Queue(mqtttest.ConnectPacket(options))
 	if client.Expect(packets.Connack); len(filters) > 0 {
 		client.Subscribe(filters...)
@@ -188,12 +189,14 @@ func progressLoad(b *testing.B, sessions int) {
 	node := following.in(c)
 	sockets := make([]net.Conn, sessions)
 	for i := range sockets {
-		sockets[i] = rawClient(b, node, mqtttest.Options{ID: deviceName(i), Persistent: true}, mqtttest.Filter("n"))
+		options := mqtttest.Options{ID: deviceName(i), Version: 5, Persistent: true, Properties: packets.Properties{ReceiveMaximum: limits.Window}}
+		sockets[i] = rawClient(b, node, options, mqtttest.Filter("n"))
 	}
 	message := mqtttest.Message("n", "")
-	size := int64(len("\x32\x05\x00\x01nID"))
+	const size = 8 // of its PUBLISH under MQTT 5
 	receive := func(messages int64) error {
 		for i, socket := range sockets {
+			_ = socket.SetReadDeadline(time.Now().Add(eventually.Patience)) // If that fails, so does the read.
 			if _, err := io.CopyN(io.Discard, socket, messages*size); err != nil {
 				return fmt.Errorf("session %d was dropped: %w", i, err)
 			}

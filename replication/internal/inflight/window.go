@@ -16,19 +16,20 @@ import (
 const (
 	// queueTime is the delay that is allowed beyond twice the base. It buys commits that are large
 	// enough to be efficient.
-	queueTime = 6 * time.Millisecond
+	queueTime = 3 * time.Millisecond
 	// firstSize is the window before anything is measured.
 	firstSize = 4 * limits.LeastWindowCost
 	// fairShare is added to every estimate. Without it the origin with the lowest base would give
 	// way to the others altogether.
 	fairShare = limits.LeastWindowCost / 2
+	// drainEvery is how often a busy window empties, so that every node can measure its base without
+	// this one's queue.
+	drainEvery = 2 * time.Second
 	// The base rises once a small window has missed its target for riseAfter, and riseSamples times
-	// in a row. The cluster has then become slower, for instance through a distant leader.
-	riseAfter   = 500 * time.Millisecond
+	// in a row. The cluster has then become slower, for instance through a distant leader. If that were
+	// sooner than a drain, nodes would take each other's queues for their base, and lengthen them in turn.
+	riseAfter   = drainEvery + drainEvery/4
 	riseSamples = 8
-	// drainEvery is how often the window empties, so that the base is measured without this node's own
-	// queue. A base that took in another node's queue would otherwise stay too high.
-	drainEvery = 3 * time.Second
 )
 
 // Window is the batches of one origin that are in flight. Its sizes are costs, as entry.Cost counts
@@ -44,9 +45,8 @@ type Window struct {
 		count   int
 		fastest time.Duration
 	}
-	// emptyAt is when a batch last left with nothing ahead of it.
-	emptyAt  time.Time
-	draining bool
+	drainedAt time.Time
+	draining  bool
 }
 
 type batch struct {
@@ -69,15 +69,20 @@ func (w *Window) Used() int { return w.used }
 func (w *Window) Open() bool { return w.used == 0 || w.used < w.size && !w.draining }
 
 // BatchCost is where to cut a batch, so that one is replicated while another is applied.
-func (w *Window) BatchCost() int { return min(w.size/2, limits.GatheredCost) }
+func (w *Window) BatchCost() int {
+	if w.draining { // The next batch measures the base, to which its own size should add little.
+		return limits.LeastWindowCost / 2
+	}
+	return min(w.size/2, limits.GatheredCost)
+}
 
 // Sent adds a batch that ends with the entry last.
 func (w *Window) Sent(last ident.Seq, cost int, now time.Time) {
-	if w.used == 0 {
-		w.emptyAt = now
+	if w.draining && w.used == 0 {
+		w.drainedAt = now
 	}
-	w.draining = now.Sub(w.emptyAt) >= drainEvery
 	w.used += cost
+	w.draining = w.used >= w.size/2 && now.Sub(w.drainedAt) >= drainEvery
 	w.batches = append(w.batches, batch{last: last, sent: now, cost: cost, load: w.used})
 }
 

@@ -47,6 +47,8 @@ type leader struct {
 	neverConfirmBatches bool
 	// island is what the shipper is told of its node.
 	island bool
+	// log is the live one, which is told what is applied.
+	log *originlog.Log
 }
 
 func newLeader(t *testing.T, seed uint64) *leader {
@@ -102,6 +104,9 @@ func (l *leader) apply(command entry.Command) {
 	if err != nil {
 		l.t.Error(err)
 	}
+	if l.log != nil {
+		l.log.Applied(l.store.Origin(l.log.Origin().Incarnation).Mark, nil)
+	}
 	for _, event := range applied.Events {
 		if m, ok := event.(*state.Message); ok {
 			l.logged = append(l.logged, strings.TrimSpace(string(m.Payload)))
@@ -129,7 +134,12 @@ func start(t *testing.T, fsys vfs.FS, l *leader) *shipper.Shipper {
 	shelf, leftovers := openShelf(t, fsys, l)
 	return shipper.New(shipper.Config{
 		Node: "site", Origins: l.store, Leftovers: leftovers, Logger: quiet, IsIsland: func() bool { return l.island },
-		NewLog: func(o ident.Origin) *originlog.Log { return shelf.Create(o, func(err error) { t.Error(err) }) },
+		NewLog: func(o ident.Origin) *originlog.Log {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.log = shelf.Create(o, func(err error) { t.Error(err) })
+			return l.log
+		},
 	})
 }
 
@@ -270,4 +280,46 @@ func TestSealLingersIfALaterRunMayHaveBeenAnIsland(t *testing.T) {
 			}
 		})
 	}
+}
+
+// slowNode applies a commit only once the shipper waits for that.
+type slowNode struct {
+	*leader
+	applied ident.Index
+}
+
+func (n *slowNode) AwaitApplied(_ context.Context, index ident.Index) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.applied = index
+	return nil
+}
+
+func TestBacklogOfAnEarlierRunIsShippedAWindowAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count = 5000
+		l, fsys := newLeader(t, 0), vfs.NewMem()
+		s := start(t, fsys, l)
+		for range count {
+			if err := s.Log().Append(t.Context(), entry.Entry{Op: &entry.Publish{Topic: "t", Payload: make([]byte, 256)}}, nil); err != nil {
+				t.Fatal(err)
+			}
+		}
+		s.Release()
+
+		node, loggedAt, most := &slowNode{leader: l}, map[ident.Index]int{}, 0
+		l.beforeCommit = func() {
+			loggedAt[l.index] = len(l.logged)
+			most = max(most, len(l.logged)-loggedAt[node.applied])
+		}
+		s = start(t, fsys, l)
+		s.Close()
+		if err := s.Run(t.Context(), node); err != nil || len(l.logged) != count {
+			t.Errorf("%d of %d messages were shipped: %v", len(l.logged), count, err)
+		}
+		time.Sleep(time.Second)
+		if most > count*3/4 {
+			t.Errorf("%d of %d messages were shipped ahead of this node's apply", most, count)
+		}
+	})
 }
