@@ -90,7 +90,7 @@ func (f writeFlood) measure(b *testing.B) {
 	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: []string{"--ack", f.ack}})
 	node := f.on.in(c)
 	if f.subscriber {
-		socket := rawClient(b, c.Running(node)[0], mqtttest.Options{ID: "subscriber"}, packets.Subscription{Filter: "flood/#"})
+		socket := rawClient(b, c.Running(node)[0], mqtttest.Options{ID: "subscriber"}, packets.Subscription{Filter: "flood/#"})()
 		go func() { _, _ = io.Copy(io.Discard, socket) }() // It ends when the benchmark closes the socket.
 	}
 	var (
@@ -99,7 +99,7 @@ func (f writeFlood) measure(b *testing.B) {
 	)
 	for i := range f.clients {
 		topic := "flood/" + strconv.Itoa(i)
-		socket, run := rawClient(b, node, mqtttest.Options{ID: topic}), f.run(topic)
+		socket, run := rawClient(b, node, mqtttest.Options{ID: topic})(), f.run(topic)
 		encoded := encodePackets(b, run)
 		writers = append(writers, func(ctx context.Context) error {
 			runs, err := writeRuns(ctx, socket, encoded)
@@ -130,18 +130,23 @@ func (f writeFlood) measure(b *testing.B) {
 	}
 }
 
-// rawClient connects and subscribes, and returns the socket. Its send buffer is small, so that a
-// flood ends soon after its last write.
-func rawClient(b *testing.B, n *clustertest.Node, options mqtttest.Options, filters ...packets.Subscription) net.Conn {
+// rawClient starts to connect and subscribe. ready waits for the answers, and returns the socket. Its
+// send buffer is small, so that a flood ends soon after its last write.
+func rawClient(b *testing.B, n *clustertest.Node, options mqtttest.Options, filters ...packets.Subscription) (ready func() net.Conn) {
 	socket := mqtttest.Dial(b, "mqtt", n.MQTT, nil)
 	check(b, socket.(*net.TCPConn).SetWriteBuffer(64*limits.KiB))
 	client := mqtttest.Over(b, socket, options.Version)
-	client.Queue(mqtttest.ConnectPacket(options))
-	if client.Expect(packets.Connack); len(filters) > 0 {
-		client.Subscribe(filters...)
+	if client.Queue(mqtttest.ConnectPacket(options)); len(filters) > 0 {
+		client.QueueWithID(mqtttest.SubscribePacket(filters...))
 	}
-	check(b, socket.SetReadDeadline(time.Time{}))
-	return socket
+	check(b, client.Flush())
+	return func() net.Conn {
+		if client.Expect(packets.Connack); len(filters) > 0 {
+			client.Expect(packets.Suback)
+		}
+		check(b, socket.SetReadDeadline(time.Time{}))
+		return socket
+	}
 }
 
 func encodePackets(b *testing.B, run []packets.Packet) []byte {
@@ -187,10 +192,17 @@ func progressLoad(b *testing.B, sessions int) {
 	const more, every = 6, 500 * time.Millisecond
 	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
 	node := following.in(c)
-	sockets := make([]net.Conn, sessions)
-	for i := range sockets {
-		options := mqtttest.Options{ID: deviceName(i), Version: 5, Persistent: true, Properties: packets.Properties{ReceiveMaximum: limits.Window}}
-		sockets[i] = rawClient(b, node, options, mqtttest.Filter("n"))
+	var sockets []net.Conn
+	for len(sockets) < sessions {
+		connecting := make([]func() net.Conn, 100)
+		for i := range connecting {
+			options := mqtttest.Options{ID: deviceName(len(sockets) + i), Version: 5, Persistent: true}
+			options.Properties.ReceiveMaximum = limits.Window
+			connecting[i] = rawClient(b, node, options, mqtttest.Filter("n"))
+		}
+		for _, ready := range connecting {
+			sockets = append(sockets, ready())
+		}
 	}
 	message := mqtttest.Message("n", "")
 	const size = 8 // of its PUBLISH under MQTT 5

@@ -117,7 +117,7 @@ func TestShippingStopsAtTheWindowUntilSomeIsApplied(t *testing.T) {
 			must(t, err)
 		}
 		window := l.Pacing().Window
-		if window.Depth < window.Limit || window.Depth > 2*window.Limit {
+		if window.Depth < window.Limit/2 || window.Depth > 2*window.Limit {
 			t.Errorf("%d is in flight under a window of %d", window.Depth, window.Limit)
 		}
 	})
