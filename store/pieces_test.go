@@ -104,3 +104,22 @@ func TestStagedPiecesStartNoFlush(t *testing.T) {
 		t.Errorf("%d bytes count as unflushed", n)
 	}
 }
+
+func TestPayloadIsReadInPartsFromTheLogAndWholeOnceCarriedOver(t *testing.T) {
+	f, payload := fresh(t), strings.Repeat("0123456789", limits.PageBytes/4)
+	f.ship(a1, publish("t", "before", 1), put("large", payload, 2), publish("t", "after", 3))
+	read := func() (parts int) {
+		var got []byte
+		for ; len(got) < len(payload); parts++ {
+			part, err := f.PayloadPart(2, len(payload)-len(got))
+			check(t, err)
+			got = append(got, part...)
+		}
+		same(t, "whether the payload is whole", true, string(got) == payload)
+		return parts
+	}
+	same(t, "parts from the log", 3, read())
+	tail := f.Retention().Tail
+	f.commit(entry.Floor{Mark: tail}, entry.Sweep{ID: 1, Values: []ident.Position{2}, Gone: tail})
+	same(t, "parts once carried over", 1, read())
+}

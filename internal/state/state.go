@@ -39,12 +39,14 @@ type Message struct {
 	Superseded bool
 	// Replaces is the retained write that it displaced, if any.
 	Replaces ident.Position
+	// Omitted is nil unless Payload has been left out.
+	Omitted *Omitted
 }
 
-// Size estimates the memory that m takes.
+// Size estimates the memory that m takes with its payload.
 func (m *Message) Size() int {
 	const fixed = 224
-	return fixed + len(m.Topic) + len(m.Client) + len(m.Properties) + len(m.Payload)
+	return fixed + len(m.Topic) + len(m.Client) + len(m.Properties) + m.PayloadSize()
 }
 
 // Logged is when m was committed, on the scale that it expires by.

@@ -32,7 +32,7 @@ type Delivery struct {
 	// Serial, and Lane in a shared group, are for a client that commits. They too ask for labels.
 	Serial extension.Serial
 	Lane   *ident.Lane
-	// Apart leaves the payload, which ends the packet, for the caller to send.
+	// Apart leaves the payload, which ends the packet, for the caller to send. It must be set if that is omitted.
 	Apart bool
 }
 
@@ -57,7 +57,7 @@ func (w *Writer) Publish(b []byte, d Delivery) ([]byte, bool) {
 
 func (w *Writer) publish(b []byte, d *Delivery, name string, alias topicAlias) ([]byte, bool) {
 	first := packets.Publish<<4 | byte(d.QoS)<<1
-	remaining := 2 + len(name) + len(d.Message.Payload)
+	remaining := 2 + len(name) + d.Message.PayloadSize()
 	if d.Retain {
 		first |= retainFlag
 	}

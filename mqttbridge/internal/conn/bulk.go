@@ -1,11 +1,14 @@
 package conn
 
 import (
+	"cmp"
 	"fmt"
+	"hash/crc32"
 
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/wire"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -21,36 +24,83 @@ const (
 type bulk struct {
 	// at is its place in the output buffer.
 	at int
-	// payload is nil while it is shed.
-	payload    []byte
+	// unsent is the next bytes of the payload, as far as the connection holds them.
+	unsent     []byte
 	sent, size int
+	// omitted is nil if the message came with its payload. checksum is that of the bytes sent.
+	omitted  *state.Omitted
+	checksum uint32
 
 	from     *store.Store
 	position ident.Position
 	stamp    ident.Stamp
 }
 
-func newBulk(m *state.Message, at int, from *store.Store) *bulk {
-	return &bulk{at: at, payload: m.Payload, size: len(m.Payload), from: from, position: m.Position, stamp: m.Stamp}
+// newBulk places the payload of m at the end of the output buffer.
+func (w *writer) newBulk(m *state.Message) *bulk {
+	b := &bulk{
+		at: len(w.out), unsent: m.Payload, size: m.PayloadSize(), omitted: m.Omitted,
+		from: w.source.Store(), position: m.Position, stamp: m.Stamp,
+	}
+	if m.Omitted != nil {
+		b.from = w.Store
+	}
+	return b
 }
 
-func (b *bulk) shed() { b.payload = nil }
+func (b *bulk) shed() { b.unsent = nil }
 
 // next appends the next piece. It is a copy, since a write that is blocked would keep all of the payload.
 func (b *bulk) next(piece []byte) ([]byte, error) {
-	if b.payload == nil {
-		messages, err := b.from.Messages([]ident.Position{b.position})
-		if err != nil {
-			return nil, err
-		}
-		if messages[0].Stamp != b.stamp { // it was a position of an island's
-			return nil, fmt.Errorf("position %d holds another message by now", b.position)
-		}
-		b.payload = messages[0].Payload
+	rest, err := b.rest()
+	if err != nil {
+		return nil, err
 	}
-	n := min(b.size-b.sent, pieceBytes)
-	b.sent += n
-	return append(piece, b.payload[b.sent-n:b.sent]...), nil
+	n := min(len(rest), pieceBytes)
+	b.sent, b.unsent = b.sent+n, b.unsent[min(n, len(b.unsent)):]
+	if b.omitted != nil {
+		b.checksum = crc32.Update(b.checksum, wire.Castagnoli, rest[:n])
+		// Without its last piece the packet is incomplete, so the client never takes damage for the message.
+		if b.sent == b.size && b.checksum != b.omitted.Checksum {
+			_, err := b.readWhole() // This lets the store find and record the damage.
+			return nil, cmp.Or(err, fmt.Errorf("the payload at position %d was read wrongly from the disk", b.position))
+		}
+	}
+	return append(piece, rest[:n]...), nil
+}
+
+// rest returns at least one of the bytes that are to be sent next.
+func (b *bulk) rest() (_ []byte, err error) {
+	switch {
+	case len(b.unsent) > 0:
+	case b.omitted == nil:
+		b.unsent, err = b.readWhole()
+	default:
+		if cached := b.omitted.Cached.Load(); cached != nil {
+			return (*cached)[b.sent:], nil
+		}
+		b.unsent, err = b.from.PayloadPart(b.position, b.size-b.sent)
+	}
+	return b.unsent, err
+}
+
+// readWhole reads the message again, and returns the part of its payload that is not yet sent.
+func (b *bulk) readWhole() ([]byte, error) {
+	messages, err := b.from.Messages([]ident.Position{b.position})
+	if err != nil {
+		return nil, err
+	}
+	if messages[0].Stamp != b.stamp { // it was a position of an island's
+		return nil, fmt.Errorf("position %d holds another message by now", b.position)
+	}
+	return messages[0].Payload[b.sent:], nil
+}
+
+// omitPayloads follows each read of the store.
+func (w *writer) omitPayloads() {
+	if w.source.Fork == nil {
+		w.session.OmitPayloads(w.Hub.OmitPayload)
+	}
 }
 
 // writeBulk sends w.bulk, with what comes before it in out, and returns what comes after.

@@ -13,7 +13,7 @@ const countEvery = 64
 // meters, so counting each packet there would have the cores fight over them.
 type tally struct{ packets, messages, payload int }
 
-func (t *tally) message(payload []byte) { t.messages, t.payload = t.messages+1, t.payload+len(payload) }
+func (t *tally) message(payloadSize int) { t.messages, t.payload = t.messages+1, t.payload+payloadSize }
 
 func (t *tally) moveTo(traffic *meter.Traffic) {
 	traffic.Packets.Add(t.packets)
@@ -30,7 +30,7 @@ func (w *writer) countSent(run *tally, d *codec.Delivery, now ident.SteadyTime) 
 	if run.messages == 0 && !d.Retain {
 		w.Meters.Age.Observe(d.Message.Age(now))
 	}
-	if run.message(d.Message.Payload); d.Dup {
+	if run.message(d.Message.PayloadSize()); d.Dup {
 		w.Meters.Resent.Add(1)
 	}
 }

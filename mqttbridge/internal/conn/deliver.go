@@ -89,10 +89,10 @@ func (w *writer) send(d codec.Delivery) (fits bool) {
 		}
 		d.Message = codec.Labelled(d, token, w.source.Store().OriginName(d.Message.Stamp.Origin))
 	}
-	d.Apart, w.moved = len(d.Message.Payload) > bulkBytes, true
+	d.Apart, w.moved = d.Message.PayloadSize() > bulkBytes, true
 	switch w.out, fits = w.encode.Publish(w.out, d); {
 	case fits && d.Apart:
-		w.bulk = newBulk(d.Message, len(w.out), w.source.Store())
+		w.bulk = w.newBulk(d.Message)
 	case fits:
 	case w.terms.commits != nil: // only a commit may complete it
 		w.end(codec.Because(packets.ErrPacketTooLarge,

@@ -51,7 +51,7 @@ func (r *reader) run() error {
 			return readFailure(err)
 		}
 		if run.packets++; pk.FixedHeader.Type == packets.Publish {
-			run.message(pk.Message.Payload)
+			run.message(len(pk.Message.Payload))
 		}
 		if run.packets >= countEvery || r.packets.Buffered() == 0 {
 			run.moveTo(&r.Meters.In)

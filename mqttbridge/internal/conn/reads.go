@@ -31,6 +31,7 @@ func (w *writer) read(step session.Step) (done bool, _ error) {
 		defer w.endTurn()
 	}
 	defer w.Meters.Read.Since(time.Now())
+	defer w.omitPayloads()
 	return true, w.source.Read(w.session, step)
 }
 

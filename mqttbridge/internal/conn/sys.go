@@ -102,7 +102,7 @@ func (w *writer) deliverSys(run *tally) {
 		var fits bool
 		message := &state.Message{Publish: entry.Publish{Topic: m.Topic, Payload: []byte(m.Payload)}}
 		if w.out, fits = w.encode.Publish(w.out, codec.Delivery{Message: message, Retain: m.Retain, Subscriptions: m.Subscriptions}); fits { // one that does not was never owed
-			run.message(message.Payload)
+			run.message(len(message.Payload))
 		}
 	}
 }

@@ -37,6 +37,7 @@ type Hub struct {
 	// freed counts the bytes that have left the inboxes, a queue at a time.
 	freed      meter.Counter
 	broadcasts *fair.Scheduler
+	payloads   payloads
 
 	mu sync.Mutex
 	// head moves only after everything up to it is in the inboxes. It is replaced when an
@@ -96,7 +97,9 @@ func (h *Hub) message(m *state.Message) {
 	var shared *state.Message
 	give := func(q *queue, isBroadcast bool) {
 		if shared == nil {
-			shared = m.Detach()
+			if shared = m.Detach(); h.island == nil {
+				shared = h.OmitPayload(shared)
+			}
 		}
 		q.add(shared, isBroadcast)
 		h.touch(q.inbox)

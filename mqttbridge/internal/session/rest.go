@@ -63,7 +63,7 @@ func (o *outbox) shed() {
 	for i := range o.parcels {
 		if p := &o.parcels[i]; !p.hollow {
 			m := *p.Message // others may share it
-			m.Properties, m.Payload = nil, nil
+			m.Properties, m.Payload, m.Omitted = nil, nil, nil
 			p.Message, p.hollow = &m, true
 		}
 	}

@@ -52,6 +52,30 @@ func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, err
 	return r.read(from, r.onDisk(through), maxBytes, r.Shared)
 }
 
+// ReadFromEnd fills part with the bytes that start fromEnd before the end of the body at p. It
+// cannot check them.
+func (r *Reader) ReadFromEnd(p ident.Position, fromEnd int, part []byte) error {
+	if r.onDisk(p) < p {
+		bodies, err := r.Read(p, p, 0)
+		if err == nil {
+			copy(part, bodies[0][len(bodies[0])-fromEnd:])
+		}
+		return err
+	}
+	ends, err := r.bounds(p, p)
+	if err != nil {
+		return err
+	}
+	start := ends[1] - int64(fromEnd)
+	if start < ends[0]+headerSize {
+		return r.damaged(p, offsetsExt, errOffset)
+	}
+	if n, err := r.open.records.ReadAt(part, start); n < len(part) {
+		return r.damaged(p, recordsExt, r.orOffsets(err))
+	}
+	return nil
+}
+
 func (r *Reader) onDisk(through ident.Position) ident.Position {
 	if len(r.held) > 0 {
 		return min(through, r.held[0].from-1)
