@@ -50,7 +50,7 @@ func testSlowBody(t *testing.T) {
 	n := start(t, newConfig(t, "a"))
 	// Together they announce more than there is room for.
 	var slow []rawRequest
-	for range limits.BodyBytes/node.Defaults().MaxPacketSize + 1 {
+	for range limits.InboundBytes/node.Defaults().MaxPacketSize + 1 {
 		slow = append(slow, beginRaw(t, n, http.MethodPut, record, node.Defaults().MaxPacketSize))
 	}
 	large := strings.Repeat("x", 2*limits.SmallBodyBytes)

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -47,6 +49,11 @@ SIGHUP reads passwords, ACLs, certificates, JWT keys and the admin token again.`
 			if err != nil {
 				return err
 			}
+			tuning, stopTuning := context.WithCancel(cmd.Context())
+			var tuner sync.WaitGroup
+			tuner.Go(func() { tuneGC(tuning) })
+			defer tuner.Wait()
+			defer stopTuning()
 			return attend(n, hangups)
 		},
 	}

@@ -116,7 +116,7 @@ const (
 	PageBytes    = 256 * KiB
 	// LargeBytes bounds the larger messages that are kept for their next reader, and
 	// LargeReads how many of them are read from disk at once.
-	LargeBytes = 64 * MiB
+	LargeBytes = 32 * MiB
 	LargeReads = 4
 )
 
@@ -139,8 +139,9 @@ const (
 	Strangers   = 16384
 	HTTPSockets = 8192
 	PeerSockets = 2048
-	// InboundBytes bounds the packets over SmallPacketBytes that are being read, and
-	// GreetingBytes likewise the CONNECTs. A larger one goes alone.
+	// InboundBytes bounds the packets over SmallPacketBytes that are on their way to the origin log,
+	// most of them in files, and apart from them the HTTP bodies. GreetingBytes bounds such
+	// CONNECTs, in memory. A larger one goes alone.
 	InboundBytes     = 256 * MiB
 	GreetingBytes    = 32 * MiB
 	SmallPacketBytes = 16 * KiB
@@ -205,9 +206,9 @@ const (
 	HeaderBytes = 256 * KiB
 	// StreamFilters bounds the filters of one stream.
 	StreamFilters = 64
-	// BodyBytes bounds the request bodies in memory, and apart from them the merges of
-	// patches. A larger one goes alone. Those up to SmallBodyBytes are not counted, so
-	// that a few slow uploads do not hold up every write.
+	// BodyBytes bounds the memory for merging the bodies of patches. A larger one goes alone.
+	// Bodies and merges of up to SmallBodyBytes are not counted, so that a few slow uploads do not
+	// hold up every write.
 	BodyBytes      = 64 * MiB
 	SmallBodyBytes = 16 * KiB
 	// AnswerBytes likewise bounds the values and pages that wait for their readers.

@@ -8,6 +8,7 @@ package kv
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -218,7 +219,7 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 	if err := f.db.health.Failure(); err != nil {
 		return err
 	}
-	batch := f.db.pebble.NewBatch()
+	batch := f.db.pebble.NewBatchWithSize(f.batchSize())
 	var err error
 	set := func(key, value []byte) {
 		if value == nil {
@@ -243,6 +244,18 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 	f.db.flushes = number
 	f.db.weighFilters()
 	return cmp.Or(f.db.health.Failure(), errors.Join(err, batch.Close()))
+}
+
+// batchSize has room for the layer and a little more. Left to grow, a batch of large values would
+// take up to four times their memory.
+func (f *Flush) batchSize() int {
+	const perItem = 1 + 2*binary.MaxVarintLen32
+	size := 0
+	f.layer.Ascend(func(it item) bool {
+		size += perItem + len(it.key) + len(it.value)
+		return true
+	})
+	return size + size/16 + limits.KiB
 }
 
 type pebbleLogger struct{ log *slog.Logger }
