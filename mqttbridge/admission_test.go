@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -154,6 +155,45 @@ func TestLargestSubscribesGoIntoTheLogOneAtATime(t *testing.T) {
 	for _, c := range append(large, small) {
 		c.Expect(packets.Suback)
 	}
+}
+
+func TestTooManyPasswordsAreRefusedAsBusyAndNoneIsCheckedForAClientThatLeft(t *testing.T) {
+	const guessers = 300 // Their hashes would take most of a minute.
+	users, err := passwd.Parse(strings.Replace(mqtttest.PasswordLine(t, "slow", "secret"), "$1000$", "$500000$", 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	cores := runtime.GOMAXPROCS(2) // The node then checks one password at a time.
+	s := newStepped(t, func(c *mqttbridge.Config) { c.Rules = &access.Rules{Passwords: users} })
+	runtime.GOMAXPROCS(cores)
+	var (
+		clients []*mqtttest.Client
+		reading sync.WaitGroup
+	)
+	codes := make(chan byte, guessers)
+	for i := range guessers {
+		c := s.dial(mqtttest.Options{ID: strconv.Itoa(i), Version: 5, Username: "slow", Password: "guess"})
+		clients = append(clients, c)
+		reading.Go(func() {
+			connack, _ := c.Await(packets.Connack) // A failure gives the code 0.
+			codes <- connack.ReasonCode
+		})
+	}
+	for code := <-codes; code != packets.ErrServerBusy.Code; code = <-codes {
+		if code != packets.ErrBadUsernameOrPassword.Code {
+			t.Fatalf("got the code %#x", code)
+		}
+	}
+	for _, c := range clients {
+		c.Close()
+	}
+	reading.Wait()
+	eventually.Check(t, func() error {
+		if load := s.Load().Passwords; load.Waiting > 0 || runtime.GOOS == "linux" && load.Abandoned == 0 {
+			return fmt.Errorf("the password checks stand at %+v", load)
+		}
+		return nil
+	})
 }
 
 func TestRefusalsDoNotFloodTheLog(t *testing.T) {
