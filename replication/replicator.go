@@ -252,7 +252,7 @@ func (r *Replicator) TryTurn(writer *fair.Account, cost int) bool {
 	return r.shipper.Log().TryTurn(writer, cost)
 }
 
-// AwaitTurn waits for that turn, or until ctx ends.
+// AwaitTurn waits for that turn, or until ctx ends. The writer is nil if no client waits for the entry.
 func (r *Replicator) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
 	r.shipper.Log().AwaitTurn(ctx, writer, cost)
 }

@@ -13,4 +13,6 @@ const (
 	TurnCost = 8 * KiB
 	// SpareCost is the room beyond that limit for writers that have not used up a turn.
 	SpareCost = 8 * TurnCost
+	// BackgroundWriters is how many writers the entries that no client waits for count as, together.
+	BackgroundWriters = 32
 )

@@ -41,7 +41,7 @@ type Log interface {
 	// disconnect. It calls acknowledge, in order, for each that is kept.
 	AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error
 	// TryTurn reports whether it is the writer's turn for a progress or a disconnect of about this
-	// cost. AwaitTurn waits for that, or until ctx ends.
+	// cost. AwaitTurn waits for that, or until ctx ends. Its writer is nil if no client waits for the entry.
 	TryTurn(writer *fair.Account, cost int) bool
 	AwaitTurn(ctx context.Context, writer *fair.Account, cost int)
 	// Barrier returns once this node has applied all that it has appended so far.
@@ -121,8 +121,9 @@ type conn struct {
 	terms  terms
 	// writes is the connection's share of the origin log, which guards it.
 	writes fair.Account
-	// reportWaits, under the writer's lock, means that a goroutine of reporting is to report the progress.
-	reportWaits bool
+	// hurryReport, under the writer's lock, is not nil while a goroutine of reporting waits to report
+	// the progress. It moves that from the background's turns to the connection's own.
+	hurryReport context.CancelFunc
 	reporting   sync.WaitGroup
 
 	// pass is nil until the client is admitted. user is for the log.

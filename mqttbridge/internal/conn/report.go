@@ -25,15 +25,15 @@ func (w *writer) schedule() {
 	}
 	switch urgency := w.session.Urgency(); {
 	case urgency == session.Now:
-		w.reportInTurn()
-	case urgency == session.Soon && w.progressTimer == nil && !w.reportWaits:
+		w.reportInTurn(true)
+	case urgency == session.Soon && w.progressTimer == nil && w.hurryReport == nil:
 		wait := progressEvery
 		if w.terms.commits != nil {
 			wait = bindEvery
 		}
 		w.progressTimer = w.after(wait, func() {
 			if w.progressTimer = nil; w.session.Urgency() != session.Never {
-				w.reportInTurn()
+				w.reportInTurn(w.terms.commits != nil)
 			}
 		})
 	}
@@ -54,26 +54,41 @@ func (w *writer) after(d time.Duration, do func()) *time.Timer {
 }
 
 // reportInTurn keeps thousands of sessions from filling the origin log with their progress. While
-// the log is busy, the report waits on a goroutine of its own, and deliveries go on.
-func (w *writer) reportInTurn() {
-	if w.reportWaits {
-		return
-	}
-	cost := entry.ProgressCost(w.session.Inflight())
-	if w.Log.TryTurn(&w.writes, cost) {
-		w.report()
-		return
-	}
-	w.reportWaits = true
-	w.reporting.Go(func() {
-		w.Log.AwaitTurn(w.ctx, &w.writes, cost)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		// The disconnect reports for a connection that is ending, so reportWaits then stays set.
-		if w.reportWaits = w.ctx.Err() != nil; !w.reportWaits && w.session.Urgency() != session.Never {
+// the log is busy, the report waits on a goroutine of its own, and deliveries go on. It is urgent if a
+// packet or another member waits for it.
+func (w *writer) reportInTurn(urgent bool) {
+	if w.hurryReport == nil {
+		cost := entry.ProgressCost(w.session.Inflight())
+		if w.Log.TryTurn(&w.writes, cost) {
 			w.report()
+			return
 		}
-	})
+		unhurried, hurry := context.WithCancel(w.ctx)
+		w.hurryReport = hurry
+		w.reporting.Go(func() {
+			defer hurry()
+			w.reportLater(unhurried, cost)
+		})
+	}
+	if urgent {
+		w.hurryReport()
+	}
+}
+
+func (w *writer) reportLater(unhurried context.Context, cost int) {
+	w.Log.AwaitTurn(unhurried, nil, cost)
+	if unhurried.Err() != nil {
+		w.Log.AwaitTurn(w.ctx, &w.writes, cost)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ctx.Err() != nil {
+		return // The disconnect reports for a connection that is ending.
+	}
+	w.hurryReport = nil
+	if w.session.Urgency() != session.Never {
+		w.report()
+	}
 }
 
 // awaitLastTurn comes before finish, so that clients that leave together do not fill the origin log.
@@ -81,7 +96,9 @@ func (w *writer) awaitLastTurn(ctx context.Context) {
 	w.mu.Lock()
 	cost := entry.ProgressCost(w.session.Inflight())
 	w.mu.Unlock()
-	w.Log.AwaitTurn(ctx, &w.writes, cost)
+	if !w.Log.TryTurn(&w.writes, cost) {
+		w.Log.AwaitTurn(ctx, nil, cost)
+	}
 }
 
 func (w *writer) report() { w.submit(w.session.Progress()) }

@@ -32,6 +32,9 @@ type admission struct {
 	// called is the waiter that has been woken and has yet to run, if any. It wakes the next in its
 	// turn, so no more are woken than there is room for.
 	called *fair.Waiter[turn]
+	// background is the accounts that entries without a writer use in rotation.
+	background     [limits.BackgroundWriters]fair.Account
+	lastBackground int
 	// shippedAt is the time of the last batch.
 	shippedAt time.Time
 	// pacedUntil and its timer are for a log on disk.
@@ -132,10 +135,16 @@ func (l *Log) TryTurn(writer *fair.Account, cost int) bool {
 	return l.passes(writer, cost)
 }
 
-// AwaitTurn returns at the writer's turn, or when ctx ends.
+// AwaitTurn returns at the writer's turn, or when ctx ends. The writer is nil if no client waits for
+// the entry. All such entries share a few accounts: if each had its own, ten thousand sessions would
+// leave any other writer a ten-thousandth of the log.
 func (l *Log) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if writer == nil {
+		l.lastBackground = (l.lastBackground + 1) % len(l.background)
+		writer = &l.background[l.lastBackground]
+	}
 	if ctx.Err() == nil && !l.passes(writer, cost) && l.awaitTurn(ctx, writer, cost, false) == nil {
 		l.callNext()
 	}

@@ -123,16 +123,16 @@ func TestShippingStopsAtTheWindowUntilSomeIsApplied(t *testing.T) {
 	})
 }
 
-func TestReportsOfManySessionsTakeTurns(t *testing.T) {
+func TestReportsOfManySessionsTakeTurnsAndLeaveAPublisherItsShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const sessions = 500
+		const sessions, messages = 1000, 100
 		l := InMemory(origin, stoppedClock())
 		w := newWriters(t, l)
 		report := entry.Entry{Op: &entry.Progress{Inflight: make([]entry.Inflight, limits.Window)}}
 		for range sessions {
 			w.all.Go(func() {
 				var account fair.Account
-				l.AwaitTurn(t.Context(), &account, entry.ProgressCost(limits.Window))
+				l.AwaitTurn(t.Context(), nil, entry.ProgressCost(limits.Window))
 				must(t, l.AppendFor(t.Context(), &account, report, nil))
 			})
 		}
@@ -140,9 +140,18 @@ func TestReportsOfManySessionsTakeTurns(t *testing.T) {
 		if last, _ := l.Marks(); last > sessions/2 {
 			t.Errorf("%d reports are queued", last)
 		}
-		for reported := 0; reported < sessions; {
-			count := int(shipOne(t, l, time.Millisecond).Count)
-			if reported += count; count == 0 {
+		w.flood(256, messages)
+		for reported, published := 0, 0; reported < sessions || published < messages; {
+			batch := shipOne(t, l, time.Millisecond)
+			for _, encoded := range batch.Entries() {
+				if payloadOf(t, encoded) == gap {
+					reported++
+				} else if published++; reported > sessions/2 {
+					t.Errorf("message %d came after %d reports", published, reported)
+					published = messages
+				}
+			}
+			if batch.Count == 0 {
 				t.Fatalf("only %d sessions have reported", reported)
 			}
 		}
