@@ -33,6 +33,9 @@ type stepped struct {
 	awaitService chan func(context.Context)
 	// silent makes every connection's node look dead.
 	silent atomic.Bool
+	// busy keeps entries that no client waits for from ever having a turn. held counts them.
+	busy atomic.Bool
+	held atomic.Int32
 }
 
 type appended struct {
@@ -80,9 +83,14 @@ func (s *stepped) NewEpoch(ident.Epoch) ident.Epoch {
 	return ident.Epoch{Version: s.clock.Next(), Origin: storetest.Origin}
 }
 
-func (*stepped) TryTurn(*fair.Account, int) bool { return true }
+func (s *stepped) TryTurn(*fair.Account, int) bool { return !s.busy.Load() }
 
-func (*stepped) AwaitTurn(context.Context, *fair.Account, int) {}
+func (s *stepped) AwaitTurn(ctx context.Context, writer *fair.Account, _ int) {
+	if writer == nil {
+		s.held.Add(1)
+		<-ctx.Done()
+	}
+}
 
 // AppendFor keeps a copy, because e aliases the connection's buffer.
 func (s *stepped) AppendFor(_ context.Context, _ *fair.Account, e entry.Entry, acknowledge func()) error {

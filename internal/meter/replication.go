@@ -17,8 +17,8 @@ type Origin struct {
 	Ack, Commit Latency
 	// Sync is the time of each write to a log on disk.
 	Sync Latency
-	// Waits counts the entries that found the log full, and Turns those that waited for their writer's turn.
-	Waits, Turns Counter
+	// Waits counts the entries that waited for their writer's turn, or found the log full.
+	Waits Counter
 }
 
 // Shipper is what a node's shipper counts.

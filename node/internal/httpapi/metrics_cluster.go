@@ -81,7 +81,6 @@ func (s scrape) replication(m *meter.Replication, load meter.Replica) {
 	s.queue(inItems, "origin-log", load.Unapplied)
 	s.full("origin-log", m.Origin.Waits.Load())
 	s.queue(inItems, "writers", meter.Queue{Depth: load.Pacing.Writers})
-	s.full("writers", m.Origin.Turns.Load())
 	s.queue(inBytes, "window", load.Pacing.Window)
 
 	s.queue(inItems, "shipper", meter.Queue{Depth: m.Shipper.Unconfirmed.Load(), Limit: limits.BatchesInFlight})

@@ -78,7 +78,7 @@ func (l *Log) passes(writer *fair.Account, cost int) bool {
 // awaitTurn lets go of the lock while it waits. Its caller must call callNext before it does so
 // again. If lingers is set, it outlasts ctx for as long as the log is being shipped.
 func (l *Log) awaitTurn(ctx context.Context, writer *fair.Account, cost int, lingers bool) error {
-	l.meters.Turns.Add(1)
+	l.meters.Waits.Add(1)
 	giveUpAt := l.shippedAt.Add(shippingPatience)
 	w := l.waiting.Push(writer, fair.Cost(cost), turn{make(chan struct{}), fair.Cost(cost)})
 	l.callNext()

@@ -113,7 +113,7 @@ func TestFullLogPushesBackButLetsAConnectionEnd(t *testing.T) {
 		if last, _ := l.Marks(); last != 3 {
 			t.Errorf("the log has %d entries, want 3", last)
 		}
-		if waits := l.meters.Turns.Load(); waits != 2 {
+		if waits := l.meters.Waits.Load(); waits != 2 {
 			t.Errorf("%d entries count as having waited, want 2", waits)
 		}
 	})
