@@ -58,6 +58,7 @@ func BenchmarkOverloadLarge(b *testing.B) {
 		{"all-nodes", largeLoad{clients: 12, spread: true, subscribed: true}},
 		{"slow-subscribers", largeLoad{clients: 40, subscribed: true, pause: 400 * time.Millisecond}},
 		{"retained", largeLoad{clients: 10, retain: true, flags: []string{"--retention-age", "2s"}}},
+		{"largest-allowed", largeLoad{clients: 1, size: 255 * limits.MiB, flags: []string{"--max-packet-size", "256MiB"}}},
 		{"one-mib", largeLoad{clients: 100, size: limits.MiB, subscribed: true}},
 		{"ack-local", largeLoad{clients: 10, subscribed: true, flags: []string{"--ack", "local"}}},
 		{"http-publish", largeLoad{clients: 100, method: http.MethodPost, route: "/v1/publish"}},
