@@ -97,7 +97,7 @@ func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
 		return u.readAll()
 	}
 	defer file.Close()
-	size, err := io.CopyBuffer(spoolWriter{file}, io.LimitReader(u.From, int64(u.readLimit())), make([]byte, min(u.Size, copyBytes)))
+	size, err := io.CopyBuffer(spoolWriter{file}, io.LimitReader(u.From, int64(u.readLimit())), make([]byte, copyBytes(u.Size)))
 	if err == nil && !u.SizeUnknown && int(size) < u.Size {
 		err = io.ErrUnexpectedEOF
 	}
@@ -114,9 +114,9 @@ func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
 	return whole, nil
 }
 
-// copyBytes is the memory of an upload that is on its way to a file. It is the size from which
-// uploads count as large, so no connection holds more than that outside a budget.
-const copyBytes = limits.SmallPacketBytes
+// copyBytes is the memory of an upload on its way to a file. It is what a small packet may take,
+// or else an eighth of the upload's share of the budget at most.
+func copyBytes(size int) int { return max(limits.SmallPacketBytes, min(size/8, 128*limits.KiB)) }
 
 func (s *spool) awaitMemory(ctx context.Context, u Upload, h *Hold) (err error) {
 	h.Pause()
