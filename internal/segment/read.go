@@ -14,6 +14,7 @@ import (
 
 // Open checks every file of a log, and shows visit each record from start on.
 // A torn last record is left out. A directory without files is an empty log.
+// Open removes no file, so start need not be durable yet.
 func Open(config Config, start Address, visit func(at Address, data []byte) error) (*Log, error) {
 	l := &Log{config: config}
 	l.extent = extent{start: start, end: start, firstFile: l.fileOf(start), endFile: l.fileOf(start)}
@@ -24,24 +25,18 @@ func Open(config Config, start Address, visit func(at Address, data []byte) erro
 	if err != nil {
 		return nil, err
 	}
-	var trimmed []uint64
 	for _, name := range names {
 		var file uint64
 		if _, err := fmt.Sscanf(name, nameFormat, &file); err != nil || name != fmt.Sprintf(nameFormat, file) {
 			continue
 		}
 		if l.endFile = max(l.endFile, file+1); file < l.firstFile {
-			trimmed = append(trimmed, file)
+			l.leftovers = append(l.leftovers, file)
 		}
 	}
 	last, err := l.replay(visit)
 	if err != nil {
 		return nil, err
-	}
-	for _, file := range trimmed {
-		if err := config.FS.Remove(l.path(file)); err != nil {
-			return nil, err
-		}
 	}
 	// The last run may have ended before it synced the last name or record, or because that sync
 	// failed. The record is written again, since a second sync alone could succeed without the data.

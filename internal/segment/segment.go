@@ -51,6 +51,8 @@ type Log struct {
 	buffer     []byte
 	// naming is held to add, rename or remove a file. It is taken after appending.
 	naming sync.Mutex
+	// leftovers are the files that Open found before the log's start. Trim removes them, under naming.
+	leftovers []uint64
 
 	mu sync.Mutex
 	extent
@@ -215,6 +217,11 @@ func (l *Log) freeFile() (freed bool, err error) {
 	defer l.naming.Unlock()
 	e := l.current()
 	switch {
+	case len(l.leftovers) > 0:
+		if err = l.config.FS.Remove(l.path(l.leftovers[0])); err == nil {
+			l.leftovers = l.leftovers[1:]
+		}
+		return err == nil, err
 	case e.firstFile >= l.fileOf(e.start):
 		return false, nil
 	case e.endFile <= l.fileOf(e.end)+uint64(l.config.SpareFiles):

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"syscall"
@@ -129,6 +131,46 @@ func TestPowerLossAtAnyPointLosesAtMostTheUnconfirmedRecord(t *testing.T) {
 	})
 	m = newModel(t, disk)
 	m.run()
+}
+
+// Each run starts on what the last power loss left, so torn records of all lengths pile up at one
+// address and in reused files. The power also fails while the log is being opened.
+func TestPowerLossesInARowLoseNothing(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(1, 2))
+	m := newModel(t, vfs.NewMem())
+	for round := range 300 {
+		var left vfs.FS
+		failAt := math.MaxInt
+		disk := faultfs.New(func(frozen *faultfs.Frozen, op faultfs.Op) error {
+			if failAt--; failAt == 0 {
+				left = frozen.PowerLoss(faultfs.Torn, uint64(round))
+			}
+			if failAt <= 0 {
+				return errorfs.ErrInjected
+			}
+			return nil
+		})
+		must(t, fsutil.MkdirAll(disk, dir))
+		_, err := vfs.Clone(m.log.config.FS, disk, dir, dir, vfs.CloneSync)
+		must(t, err)
+		failAt = 1 + random.IntN(16)
+		l, _, err := open(disk, m.start)
+		if err == nil {
+			m.log = l
+		}
+		for err == nil {
+			if len(m.records) > 0 && random.IntN(4) == 0 {
+				err = m.trimToLast()
+			} else {
+				err = m.add(random.IntN(2*fileBytes) >> random.IntN(4))
+			}
+		}
+		if left == nil {
+			t.Fatalf("round %d: %v", round, err)
+		}
+		m = m.reopened(fmt.Sprint("round ", round), left)
+	}
 }
 
 func TestFullDiskAtAnyPointLosesNothingAndTheLogGoesOn(t *testing.T) {

@@ -119,14 +119,19 @@ func (l *Log) trim(gone span) error {
 	if !removed {
 		return err
 	}
-	start, err := l.store(nil)
-	if err == nil {
-		err = l.afterWrite(l.segments.Trim(start))
-	}
-	if fsutil.IsFull(err) { // The entries are gone, and the next trim frees the files.
+	if err = l.freeFiles(); fsutil.IsFull(err) { // The entries are gone, and the next trim frees the files.
 		return nil
 	}
 	return err
+}
+
+// freeFiles makes the log's start durable in the stable store, and then frees the files before it.
+func (l *Log) freeFiles() error {
+	start, err := l.store(nil)
+	if err != nil {
+		return err
+	}
+	return l.afterWrite(l.segments.Trim(start))
 }
 
 func (l *Log) remove(gone span, isCut bool) (removed bool, _ error) {

@@ -101,8 +101,8 @@ func (s *specimen) detected(what string) bool {
 	if got, err := readStable(s.path); err == nil && reflect.DeepEqual(got, s.stable) {
 		return false
 	}
-	if _, err := openSmallLog(s.path, vfs.Default); !s.isDamage(what, err) {
-		s.t.Fatalf("%s went unnoticed", what)
+	if _, err := openSmallLog(s.path, vfs.Default); !s.isDamage(what, err) || !strings.Contains(err.Error(), s.path) {
+		s.t.Fatalf("%s went unnoticed, or the error does not name the stable store: %v", what, err)
 	}
 	return true
 }
@@ -185,6 +185,8 @@ func TestPowerLossInAWriteIsNotDamageAndLosesNothingEarlier(t *testing.T) {
 	}
 }
 
+func firstSegment(l *Log) string { return filepath.Join(l.files.Dir, "000000000000.seg") }
+
 func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 	t.Parallel()
 	newestMeta := func(s *specimen, l *Log) {
@@ -192,7 +194,6 @@ func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 		must(t, err)
 		s.overwrite(int(meta.tx%2)*os.Getpagesize()+boltPageHeader, 0)
 	}
-	firstSegment := func(l *Log) string { return filepath.Join(l.files.Dir, "000000000000.seg") }
 	for what, spoil := range map[string]func(*specimen, *Log){
 		"a flip in an entry":             func(_ *specimen, l *Log) { l.spoil(t, "dddddddd") },
 		"a lost segment":                 func(_ *specimen, l *Log) { must(t, os.Remove(firstSegment(l))) },
@@ -369,6 +370,41 @@ func TestCrashBetweenAnyTwoStepsOfAChangeIsNotDamage(t *testing.T) {
 			t.Fatalf("a crash at change %d left %v, between %v and %v, and entry 4 of term %d", crashAt, held, before, after, got.Term)
 		}
 		must(t, l.Close())
+	}
+}
+
+// A trim ends before its write to the stable store is synced, so the next start reads a file that
+// the disk may not have. A power loss in that start brings back the file from before the trim.
+func TestPowerLossInTheStartAfterAnUnsyncedTrimIsNotDamage(t *testing.T) {
+	t.Parallel()
+	for crashAt, replaced := 1, false; !replaced; crashAt++ {
+		s := newSpecimen(t)
+		l := openTestLog(t, s.path)
+		synced, err := os.ReadFile(s.path)
+		must(t, err)
+		s.entries = s.entries[len(s.entries)-1:]
+		_, err = l.remove(span{0, s.entries[0].Index - 1}, false)
+		next := l.stored()
+		next.version, next.start = next.version+1, l.index.start()
+		must(t, errors.Join(err, l.bolt.write(next), l.Close()))
+		unsynced, err := os.Stat(s.path)
+		must(t, err)
+
+		if l, err = openSmallLog(s.path, crashingFS(crashAt)); err == nil {
+			must(t, l.Close())
+		}
+		now, err := os.Stat(s.path)
+		must(t, err)
+		if replaced = !os.SameFile(unsynced, now); !replaced {
+			must(t, os.WriteFile(s.path, synced, 0o600))
+		}
+		what := fmt.Sprint("a power loss at change ", crashAt)
+		if l = openTestLog(t, s.path); s.reads(what, l) {
+			t.Fatalf("%s left damage", what)
+		}
+		if _, err := os.Stat(firstSegment(l)); err == nil {
+			t.Fatalf("after %s, the next start has not freed the trimmed files", what)
+		}
 	}
 }
 

@@ -107,8 +107,7 @@ func (l *Log) open(logger *slog.Logger) (err error) {
 	if err := l.noteVersion(); err != nil {
 		return err
 	}
-	_, err = l.store(nil)
-	return err
+	return l.freeFiles()
 }
 
 // create begins a new log, unless there are entries that have lost their stable store.
