@@ -194,7 +194,7 @@ func TestLayoutAndRulesAreThoseOfEachLevel(t *testing.T) {
 		want     string
 	}{
 		1: {workload(), "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c"},
-		2: {workloadOfLevel2(), "585af97020808dbba94505d7f8b35283baf1367ab7723b619633f5a6d504c8ff"},
+		2: {workloadOfLevel2(), "d8e73eb5d83676d0602e137cb2d2d522c6b84b5138a4eb447086d61b7eccf63b"},
 	} {
 		_, digests := digestsOf(t, c.workload)
 		all := sha256.New()

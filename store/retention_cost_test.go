@@ -31,6 +31,7 @@ func (f *fixture) bytesIn(sub string) (total float64) {
 // churnDisk renews a log of some size many times, and gives the most that it took on disk.
 func churnDisk(t testing.TB, size entry.Size, renewals int, topic func(*rand.Rand) string) (log, tables float64) {
 	f, random, policy := onDisk(t), rand.New(rand.NewPCG(1, 1)), state.Policy{Age: anyAge, Size: size}
+	f.commit(entry.Upgrade{To: limits.Rules})
 	for flushed := entry.Size(0); flushed < entry.Size(renewals)*size; {
 		f.fill(1000, func(_ int, version ident.Version) entry.Entry { return publish(topic(random), "1", version) })
 		floor, err := f.NextFloor(policy, f.Head().Time)
@@ -53,10 +54,33 @@ func uniqueTopic(r *rand.Rand) string { return fmt.Sprintf("t/%016x%016x", r.Uin
 func TestSizeCountsWhatUniqueTopicsTakeOnDisk(t *testing.T) {
 	t.Parallel()
 	f, random := onDisk(t), rand.New(rand.NewPCG(1, 1))
+	f.commit(entry.Upgrade{To: limits.Rules2})
 	f.fill(20_000, func(_ int, version ident.Version) entry.Entry { return publish(uniqueTopic(random), "1", version) })
 	f.reopen() // moves Pebble's own log into its tables
 	f.reopen()
 	if ratio := f.bytesIn("") / float64(f.Retention().Tail.Size); ratio < 0.5 || ratio > 0.8 {
+		t.Errorf("the disk has %.2f times the log's size", ratio)
+	}
+}
+
+// Each level of each topic then adds a key to every flush.
+func TestSizeCountsWhatTheLevelsOfQuietTopicsTakeOnDisk(t *testing.T) {
+	t.Parallel()
+	f, random := onDisk(t), rand.New(rand.NewPCG(1, 1))
+	f.commit(entry.Upgrade{To: limits.Rules2})
+	names := make([]string, 1000)
+	for i := range names {
+		for range 8 {
+			names[i] += fmt.Sprintf("%03x/", random.IntN(4096))
+		}
+	}
+	for range 8 {
+		f.fill(len(names), func(i int, version ident.Version) entry.Entry { return publish(names[i], "1", version) })
+		f.flush()
+	}
+	f.reopen()
+	f.reopen()
+	if ratio := f.bytesIn("") / float64(f.Retention().Tail.Size); ratio < 0.5 || ratio > 1 {
 		t.Errorf("the disk has %.2f times the log's size", ratio)
 	}
 }

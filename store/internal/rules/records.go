@@ -41,6 +41,7 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, entryHead []
 		return err
 	}
 	keys := m.indexKeys(previous)
+	levels := m.levelBytes(msg.Topic, keys > 0)
 	if msg.Late = late; late {
 		schema.PutRef(m.tables, msg.Topic, msg.Ref())
 		keys++
@@ -55,7 +56,7 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, entryHead []
 	m.verdict = append(schema.AppendVerdict(m.verdict[:0], msg), entryHead...)
 	checksum, err := m.log.Append(m.verdict, msg.Payload)
 	m.meta.Chain = (m.meta.Chain ^ uint64(checksum)) * chainPrime
-	m.extendTail(entry.Size(framing + len(m.verdict) + len(msg.Payload) + keys*(limits.KeyBytes+len(msg.Topic))))
+	m.extendTail(entry.Size(framing + levels + len(m.verdict) + len(msg.Payload) + keys*(limits.KeyBytes+len(msg.Topic))))
 	m.events = append(m.events, msg)
 	m.tally[state.Logged]++
 	return err
@@ -71,6 +72,19 @@ func (m *Machine) indexKeys(previous ident.Position) int {
 		return 1 // most likely a chunk of its own
 	}
 	return 0
+}
+
+// levelBytes estimates what a message adds to the lists of its levels. If its topic has been quiet,
+// it may have a chunk of its own in each of them too.
+func (m *Machine) levelBytes(topic string, wasQuiet bool) int {
+	const slot, chunk = 1, 10
+	switch {
+	case m.meta.Rules < limits.Rules2:
+		return 0
+	case wasQuiet:
+		return schema.CountLists(topic) * (slot + chunk)
+	}
+	return schema.CountLists(topic) * slot
 }
 
 // framing is what a message takes in its segment and its topic's index, beside its body.

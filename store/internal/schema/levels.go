@@ -56,6 +56,9 @@ func Levels(name string) iter.Seq[Level] {
 	}
 }
 
+// CountLists counts the lists of levels that have a topic's messages, with that of its lane.
+func CountLists(topic string) int { return min(strings.Count(topic, "/")+1, indexedLevels) + 2 }
+
 // GetFirstLevelled is the first position that the lists of levels have, or zero if they have not begun.
 func GetFirstLevelled(db Reader) (ident.Position, error) {
 	return get(db, []byte{tableLevels}, wire.Uint[ident.Position])
