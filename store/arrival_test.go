@@ -9,6 +9,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
@@ -27,8 +28,10 @@ func writeOf(m *state.Message) write { return write{m.Stamp, m.Topic, string(m.P
 
 // traffic is some origin logs, and batches that cover them at least once.
 type traffic struct {
-	logs    map[ident.Origin][]write
-	batches []entry.Batch
+	// upgradeAt is the batch whose commit first raises the rules level, if there are that many.
+	upgradeAt int
+	logs      map[ident.Origin][]write
+	batches   []entry.Batch
 }
 
 func drawTraffic(t *rapid.T) traffic {
@@ -67,6 +70,7 @@ func drawTraffic(t *rapid.T) traffic {
 	for i, j := range rapid.Permutation(order).Draw(t, "arrival") {
 		all.batches[i] = unshuffled[j]
 	}
+	all.upgradeAt = rapid.IntRange(0, len(all.batches)).Draw(t, "upgrade")
 	return all
 }
 
@@ -83,12 +87,20 @@ func (all traffic) history(topic string) (writes []write) {
 	return writes
 }
 
+func (all traffic) commit(f *fixture, i int) {
+	if i == all.upgradeAt {
+		f.commit(entry.Upgrade{To: limits.Rules}, all.batches[i])
+	} else {
+		f.commit(all.batches[i])
+	}
+}
+
 // arrive commits the batches with interruptions at random points.
 func (all traffic) arrive(t *rapid.T) *fixture {
 	f := fresh(t)
 	at := rapid.MapOfN(rapid.IntRange(0, len(all.batches)-1), rapid.SampledFrom(interruptions[1:]), 0, 4).Draw(t, "interruptions")
-	for i, b := range all.batches {
-		f.commit(b)
+	for i := range all.batches {
+		all.commit(f, i)
 		if interrupt, ok := at[i]; ok {
 			interrupt.do(f)
 		}
@@ -162,8 +174,8 @@ func TestDigestDoesNotDependOnWhenAStoreFlushed(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		all := drawTraffic(t)
 		interrupted, steady := all.arrive(t), fresh(t)
-		for _, b := range all.batches {
-			steady.commit(b)
+		for i := range all.batches {
+			all.commit(steady, i)
 		}
 		same(t, "digest", steady.digest(), interrupted.digest())
 	})

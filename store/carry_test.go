@@ -198,7 +198,11 @@ func TestWhatIsOwedIsKeptOrCountedWhateverHappensBesideASweep(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
-		for range 4 + w.dice(6, "rounds") {
+		upgradeAt := w.dice(6, "upgrade")
+		for round := range 4 + w.dice(6, "rounds") {
+			if round == upgradeAt {
+				w.commit(entry.Upgrade{To: limits.Rules})
+			}
 			for range 2 + w.dice(6, "acts") {
 				w.act()
 			}
@@ -212,7 +216,11 @@ func TestWhatIsOwedIsKeptOrCountedWhateverHappensBesideASweep(t *testing.T) {
 		w.end()
 		w.check()
 		check(t, w.other.Reclaim())
-		same(t, "keys", map[string]int{"meta": 1, "origins": len(w.other.Origins())}, stored(w.other, countKeys, nil))
+		want := map[string]int{"meta": 1, "origins": len(w.other.Origins())}
+		if w.other.Rules() >= limits.Rules2 {
+			want["levels"] = 1 // This key says where the lists begin. The lists are in the index.
+		}
+		same(t, "keys", want, stored(w.other, countKeys, nil))
 		same(t, "digest at the end", w.steady.digest(), w.other.digest())
 	})
 }

@@ -132,6 +132,7 @@ func (c *churn) progress(epoch ident.Epoch) *entry.Progress {
 func TestChurnLeavesNothingBehindAndDoesNotDependOnRestarts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		steady, interrupted := fresh(t), fresh(t)
+		upgradeMostly(t, steady, interrupted)
 		c := &churn{
 			t: t, f: steady, origins: []ident.Origin{{Node: "n", Incarnation: 1}, {Node: "n", Incarnation: 2}},
 			next: map[ident.Origin]ident.Seq{}, epochs: map[string][]ident.Epoch{}, stays: map[ident.Epoch]bool{},

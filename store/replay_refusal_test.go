@@ -10,13 +10,17 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 )
 
 func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
 	f, j := fresh(t), newJumble(1, jumbleTopics...)
 	var marks []entry.Mark
-	for range 4 {
+	for round := range 4 {
+		if round == 2 {
+			f.commit(entry.Upgrade{To: limits.Rules})
+		}
 		j.write(f, 40)
 		marks = append(marks, f.endOfSecond())
 	}

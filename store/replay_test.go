@@ -90,7 +90,8 @@ func (f *fixture) endOfSecond() entry.Mark {
 }
 
 var (
-	jumbleTopics  = []string{"a", "a", "a", "a/1", "a/1", "a!", "b/1", "$SYS/1"}
+	// There are enough for # and +/1 to be read from the lists of levels.
+	jumbleTopics  = slices.Concat(slices.Repeat([]string{"a", "a", "a", "a/1", "a/1", "a!", "b/1", "$SYS/1"}, 3), strings.Fields("c/1 d/1 e/1 f/1 g/1 h/1 i/1"))
 	jumbleFilters = []string{"a", "a/1", "a/#", "#", "+/1", "a!", "+", "$SYS/#", "absent"}
 )
 
@@ -124,6 +125,9 @@ func TestReplayStoppedAnywhereResumesAnywhere(t *testing.T) {
 			f, j := fresh(t), newJumble(seed, jumbleTopics...)
 			j.padding = shape.padding
 			j.write(f, shape.gone)
+			if seed%3 != 1 {
+				f.commit(entry.Upgrade{To: limits.Rules})
+			}
 			mark := f.endOfSecond()
 			if j.write(f, shape.messages); shape.gone > 0 {
 				f.giveUpThrough(mark)

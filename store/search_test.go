@@ -28,6 +28,15 @@ func levelled(t tester) *fixture {
 	return f
 }
 
+// upgradeMostly takes the stores to the newest rules level in most cases, and leaves them at the first in the others.
+func upgradeMostly(t *rapid.T, stores ...*fixture) {
+	if rapid.IntRange(0, 2).Draw(t, "level") < 2 {
+		for _, f := range stores {
+			f.commit(entry.Upgrade{To: limits.Rules})
+		}
+	}
+}
+
 // logTopics logs count messages, with the topics that name gives.
 func (f *fixture) logTopics(count int, write func(string, string, ident.Version) entry.Entry, name func(i int) string) {
 	entries := make([]entry.Entry, count)
@@ -142,6 +151,7 @@ func TestNewTopicsAreFoundWhereNoneMatchedBefore(t *testing.T) {
 	sparse := []string{"fleet/+/alarm", "+/+/alarm/#", "+/7/+"}
 	rapid.Check(t, func(t *rapid.T) {
 		f := fresh(t)
+		upgradeMostly(t, f)
 		f.logTopics(300, put, func(i int) string { return fmt.Sprint("fleet/", i, "/state") })
 		for range 6 {
 			name := fmt.Sprint(rapid.SampledFrom([]string{"fleet/", "a/", "z/"}).Draw(t, "root"), rapid.IntRange(0, 299).Draw(t, "device"), "/alarm")
