@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -13,6 +14,8 @@ import (
 const (
 	// seekCost is how many messages a scan of the log passes in the time that it takes to look up one filter.
 	seekCost = 8
+	// seekBytes is how many bytes it passes in that time.
+	seekBytes = 16 * limits.KiB
 	// fewLanes is the most for which it is cheaper to look up each than to read those of the other members too.
 	fewLanes = 16
 )
@@ -31,19 +34,32 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 	}
 	if len(filters) > filtersPerView {
 		// Looking up so many takes as long as reading some of the log, which may well fill the page.
-		end := min(through, after+seekCost*ident.Position(len(filters)))
+		end, err := r.scanEnd(len(filters), after, through)
+		if err != nil {
+			return state.LogPage{}, err
+		}
 		if page, err := r.scan(&wanted, after, end); err != nil || page.Through < end || end == through {
 			return page, err
 		}
 	}
 	found := search{after: after, through: through, share: r.Share}
-	for some := range slices.Chunk(filters, filtersPerView) {
-		if err := r.find(&found, some); err != nil {
-			return state.LogPage{}, err
-		}
-		r.Turn.Yield()
+	if err := r.find(&found, filters, r.Turn.Yield); err != nil {
+		return state.LogPage{}, err
+	}
+	if found.steps >= searchSteps { // Such a search is too dear to do again for a short page.
+		return r.matching(&wanted, &found, time.Time{})
 	}
 	return r.matching(&wanted, &found, r.deadline(filters))
+}
+
+// scanEnd is how far a scan of the log gets in the time that it takes to look up so many filters.
+func (r Reader) scanEnd(filters int, after, through ident.Position) (ident.Position, error) {
+	return read(r.Store, nil, func(v *view) (ident.Position, error) {
+		if err := v.has(after, through); err != nil {
+			return 0, err
+		}
+		return v.log.Within(after, min(through, after+seekCost*ident.Position(filters)), seekBytes*int64(filters)), nil
+	})
 }
 
 // scan reads every message until the matches fill a page.
@@ -88,35 +104,52 @@ func (r Reader) matching(wanted *topic.Index[struct{}], found *search, deadline 
 	return page, err
 }
 
-// find adds the candidates for some filters to a search.
-func (r Reader) find(found *search, filters []string) error {
-	sets, err := read(r.Store, nil, func(v *view) ([][]string, error) { return v.listsFor(filters, found) })
-	if err != nil {
-		return err
+// find adds the candidates for the filters to a search. It calls pause between short pieces of that work, outside any view.
+func (r Reader) find(found *search, filters []string, pause func()) error {
+	for len(filters) > 0 {
+		sets, err := read(r.Store, nil, func(v *view) (sets [][]string, err error) {
+			sets, filters, err = v.listsFor(filters, found)
+			return sets, err
+		})
+		for err == nil && len(sets) > 0 {
+			if sets, err = r.addSets(found, sets); len(sets) > 0 {
+				pause()
+			}
+		}
+		if err != nil {
+			return err
+		}
+		pause()
 	}
-	return r.readTopics(slices.Concat(sets...), func(v *view) error {
-		indexes := v.indexes
-		for _, set := range sets {
-			if err := found.add(v.cursors(indexes[:len(set)])); err != nil {
+	return nil
+}
+
+// addSets adds the first sets of lists to a search, and returns those that are left.
+func (r Reader) addSets(found *search, sets [][]string) (left [][]string, _ error) {
+	err := r.readTopics(slices.Concat(sets...), func(v *view) error {
+		for indexes, end := v.indexes, found.steps+searchSteps; len(sets) > 0 && found.steps < end; {
+			if err := found.add(v.cursors(indexes[:len(sets[0])])); err != nil {
 				return err
 			}
-			indexes = indexes[len(set):]
+			indexes, sets = indexes[len(sets[0]):], sets[1:]
 		}
 		return nil
 	})
+	return sets, err
 }
 
-// listsFor returns sets of lists in the index. Each message that matches a filter is in all the lists
-// of some set. A filter of a few topics gets a set for each of them, and any other the set of its levels.
+// listsFor returns sets of lists in the index for the first filters, and the filters that are left. Each
+// message that matches a filter is in all the lists of some set. A filter of a few topics gets a set
+// for each of them, and any other the set of its levels.
 //
 // The sets are good up to the search's end, since a topic that is made later has nothing there.
-func (v *view) listsFor(filters []string, found *search) (sets [][]string, _ error) {
+func (v *view) listsFor(filters []string, found *search) (sets [][]string, left []string, _ error) {
 	if err := v.has(found.after, found.through); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	first, err := schema.GetFirstLevelled(v.tables)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	hasLevels, most := first != 0 && found.after+1 >= first, fewNames
 	if !hasLevels {
@@ -126,20 +159,24 @@ func (v *view) listsFor(filters []string, found *search) (sets [][]string, _ err
 			found.endAt(first - 1)
 		}
 	}
-	for _, filter := range filters {
+	left = filters
+	for _, filter := range filters[:min(len(filters), filtersPerView)] {
 		names, complete, err := v.topicNames().expand(filter, most)
-		switch {
+		switch left = left[1:]; {
 		case err != nil:
-			return nil, err
+			return nil, nil, err
 		case complete:
 			sets = slices.AppendSeq(sets, slices.Chunk(names, 1))
 		case hasLevels:
 			sets = append(sets, found.splitByLane(levelLists(filter))...)
 		default:
-			return [][]string{nil}, nil
+			return [][]string{nil}, nil, nil // The scan finds the messages of all the filters.
+		}
+		if !hasLevels && topic.HasWildcard(filter) { // It may have taken a page of names.
+			break
 		}
 	}
-	return sets, nil
+	return sets, left, nil
 }
 
 func levelLists(filter string) (names []string) {

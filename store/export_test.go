@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -91,4 +92,10 @@ func (s *Store) Record(topic string) (Record, error) {
 		}
 		return record, err
 	})
+}
+
+// SearchPauses counts the places at which the search for one page of a backlog lets other clients go first.
+func (s *Store) SearchPauses(filters []string, through ident.Position) (pauses int, _ error) {
+	err := Reader{Store: s}.find(&search{through: through}, filters, func() { pauses++ })
+	return pauses, err
 }

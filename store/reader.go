@@ -1,11 +1,12 @@
 package store
 
 import (
+	"time"
+
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/ident"
 	"github.com/braidmq/braidmq/internal/state"
-	"time"
 )
 
 // filtersPerView is how many filters are looked up at a time.
@@ -18,13 +19,18 @@ type Reader struct {
 	// its time is up, and the search for many filters lets them go first from time to time. It never
 	// does that inside a view, which an install may be waiting for.
 	Turn *fair.Turn
-	// Share, if not nil, lets Backlog leave out the messages of a group's other members.
+	// Share, if not nil, lets Backlog and Carried leave out the messages of a group's other members.
 	Share *state.Share
 }
 
 // Backlog is that of a Reader that is no group's member and takes no turns.
 func (s *Store) Backlog(filters []string, after, through ident.Position) (state.LogPage, error) {
 	return Reader{Store: s}.Backlog(filters, after, through)
+}
+
+// Carried is that of a Reader that is no group's member and takes no turns.
+func (s *Store) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
+	return Reader{Store: s}.Carried(owner, after, through)
 }
 
 // Replay is that of a Reader that takes no turns.

@@ -39,7 +39,7 @@ func (r Reader) Retained(filter, after string, at ident.Position) (state.Retaine
 			if m != nil {
 				page.Messages, bytes = append(page.Messages, m), bytes+m.Size()
 			}
-			page.Last, page.Done = name, left.spend(matches) && bytes < limits.PageBytes && (m == nil || !v.overdue())
+			page.Last, page.Done = name, left.spend(matches) && bytes < limits.PageBytes && (!matches || !v.overdue())
 			return page.Done && failure == nil
 		})
 		return page, cmp.Or(err, failure)
@@ -82,6 +82,7 @@ func (v *view) valueAt(topic string, latest state.Value, at ident.Position) (*st
 		case err != nil:
 			return nil, err
 		case p > at:
+			v.rewinds.take(m)
 			p = m.Replaces
 		case len(m.Payload) == 0:
 			return nil, nil

@@ -104,16 +104,18 @@ func (v *view) marks(after entry.Mark, visit func(entry.Mark) bool) error {
 
 // Carried returns the first page of what is carried over for owner, above after and not
 // above through. It ends where the log starts, at the latest.
-func (s *Store) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
-	return read(s, nil, func(v *view) (state.LogPage, error) {
+func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
+	return read(r.Store, nil, func(v *view) (state.LogPage, error) {
 		through = max(after, min(through, v.retention.Gone.Position))
+		v.deadline = r.Turn.Deadline()
 		var positions []ident.Position
+		seen := 0
 		err := schema.ScanHolds(v.tables, owner, after, func(h schema.Hold) bool {
-			if h.Position <= through {
+			if h.Position <= through && (r.Share == nil || r.Share.Lanes[h.Lane]) {
 				positions = append(positions, h.Position)
 			}
-			if len(positions) == limits.PageMessages {
-				through = positions[len(positions)-1]
+			if seen++; seen == limits.PageMessages {
+				through = min(through, h.Position)
 			}
 			return h.Position < through
 		})

@@ -24,6 +24,8 @@ type search struct {
 	positions      []ident.Position
 	// share may be nil.
 	share *state.Share
+	// steps counts the work so far.
+	steps int
 }
 
 // add adds the positions that are in all of the lists. With no lists that is every position. It
@@ -31,7 +33,7 @@ type search struct {
 func (s *search) add(lists []cursor) error {
 	var found []ident.Position
 	p := s.after + 1
-	for steps := 0; p <= s.through && len(found) < limits.PageMessages && steps < searchSteps; steps++ {
+	for end := s.steps + searchSteps; p <= s.through && len(found) < limits.PageMessages && s.steps < end; s.steps++ {
 		next := p
 		for i := 0; i < len(lists) && next == p; i++ {
 			c := &lists[i]
@@ -45,7 +47,7 @@ func (s *search) add(lists []cursor) error {
 				if err := c.fetch(p, s.through); err != nil {
 					return err
 				}
-				steps += fetchSteps
+				s.steps += fetchSteps
 			}
 			next = c.ahead[0]
 			c.idle = c.idle && next == p

@@ -25,6 +25,8 @@ type view struct {
 	unmatchedTopics, unmatchedValues *unmatched.Cache
 	// deadline, if not zero, is when a page ends although it is not full.
 	deadline time.Time
+	// rewinds is how much more may be read of retained values that are newer than was asked for, before a page ends.
+	rewinds room
 	// indexes are those of the topics that readTopics was given.
 	indexes []topics.Index
 }
@@ -42,6 +44,7 @@ func read[T any](s *Store, capture func(*view), use func(*view) (T, error)) (T, 
 	}
 	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position, retention: s.machine.Retention(), skips: s.machine.Skips()}
 	v.unmatchedTopics, v.unmatchedValues = &s.topics.Unmatched, &s.unmatchedValues
+	v.rewinds = pageRoom()
 	if capture != nil {
 		capture(v)
 	}
@@ -72,7 +75,10 @@ func (s *Store) readTopics(names []string, use func(*view) error) error {
 	return err
 }
 
-func (v *view) overdue() bool { return !v.deadline.IsZero() && time.Now().After(v.deadline) }
+// overdue reports whether a page is to end although it is not full.
+func (v *view) overdue() bool {
+	return v.rewinds.full() || !v.deadline.IsZero() && time.Now().After(v.deadline)
+}
 
 // has fails unless the log has every message above after, up to through.
 func (v *view) has(after, through ident.Position) error {

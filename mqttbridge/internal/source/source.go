@@ -83,12 +83,14 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 			return state.LogPage{Through: reach}, err
 		}
 	}
-	page, err := store.Reader{Store: from.Store(), Turn: from.Turn, Share: s.Share()}.Backlog(filters, after, through)
+	reader := from.reader()
+	reader.Share = s.Share()
+	page, err := reader.Backlog(filters, after, through)
 	if errors.Is(err, state.ErrPruned) {
 		if owner := s.Owner(); owner.IsGroup {
-			page, err = from.Store().Carried(owner, after, through)
+			page, err = reader.Carried(owner, after, through)
 		} else if after < from.Carried {
-			page, err = from.Store().Carried(owner, after, min(through, from.Carried))
+			page, err = reader.Carried(owner, after, min(through, from.Carried))
 			if err == nil && s.WouldMissQoS0(page.Through) {
 				err = state.ErrPruned
 			}

@@ -76,6 +76,24 @@ func (r *Reader) ReadFromEnd(p ident.Position, fromEnd int, part []byte) error {
 	return nil
 }
 
+// Within is the last position, from after up to through, for which the records above after take no more
+// than maxBytes on disk. It reads none of them, and stops early at offsets that it cannot read.
+func (r *Reader) Within(after, through ident.Position, maxBytes int64) ident.Position {
+	const batch = 16 * limits.PageMessages
+	for last := r.onDisk(through); after < last; {
+		ends, err := r.bounds(after+1, min(last, after+batch))
+		if err != nil {
+			return after
+		}
+		fit, _ := slices.BinarySearch(ends[1:], ends[0]+maxBytes+1)
+		if after += ident.Position(fit); fit < len(ends)-1 {
+			return after
+		}
+		maxBytes -= ends[fit] - ends[0]
+	}
+	return through
+}
+
 func (r *Reader) onDisk(through ident.Position) ident.Position {
 	if len(r.held) > 0 {
 		return min(through, r.held[0].from-1)
