@@ -8,6 +8,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
@@ -61,6 +62,22 @@ type cluster struct {
 
 func newCluster(t *rapid.T, observe observer, reached tally) *cluster {
 	return &cluster{t: t, observe: observe, reached: reached, store: storetest.Open(t), hubs: [2]*hub.Hub{hub.New(0), hub.New(0)}, now: 1000}
+}
+
+// upgradeMostly takes most cases to the newest rules level. It then logs so many topics under each root
+// that a backlog of wildcards there is read from the lists of levels.
+func (c *cluster) upgradeMostly(roots ...string) {
+	if oneIn(c.t, 4, "first rules level") {
+		return
+	}
+	c.commit(entry.Upgrade{To: limits.Rules})
+	var messages []entry.Publish
+	for _, root := range roots {
+		for i := range 8 {
+			messages = append(messages, entry.Publish{Topic: fmt.Sprint(root, "/", i)})
+		}
+	}
+	c.commit(c.publishes(messages...))
 }
 
 func (c *cluster) must(err error) {

@@ -46,6 +46,7 @@ func TestCommitsKeepTheirPromisesInAGroup(t *testing.T) {
 func runShift(t *rapid.T, reached tally, shares bool) {
 	w := shift{newPromises(), shares}
 	w.cluster = newCluster(t, w.promises, reached)
+	w.upgradeMostly("t")
 	w.start(t)
 	moves := map[string]func(*rapid.T){
 		"publish":    w.publish,

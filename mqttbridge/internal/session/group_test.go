@@ -23,6 +23,7 @@ type team struct{ *ledger }
 func newTeam(t *rapid.T, reached tally, graceful bool) team {
 	g := &ledger{graceful: graceful, grants: map[holding][]state.Lane{}, progress: map[ident.Epoch][]*entry.Progress{}}
 	g.cluster = newCluster(t, g, reached)
+	g.upgradeMostly("t")
 	for _, pattern := range groups {
 		g.openAccount(pattern)
 	}

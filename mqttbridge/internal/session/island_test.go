@@ -7,6 +7,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 )
 
 // Each filter has topics of its own, so that a topic tells the QoS of its subscription.
@@ -32,6 +33,9 @@ func TestIslandsRepeatNothingAndLeaveNoGap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := &islander{diary: newDiary(t, reached), roams: oneIn(t, 4, "roams"), meta: rapid.Bool().Draw(t, "meta")}
 		w.site = newSite(newCluster(t, w.diary, reached))
+		if !oneIn(t, 4, "first rules level") {
+			w.decide(entry.Upgrade{To: limits.Rules})
+		}
 		if w.device = w.newDevice(entry.Never); oneIn(t, 5, "clean") {
 			w.device.expiry = entry.WithConnection
 		}

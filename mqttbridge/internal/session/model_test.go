@@ -35,6 +35,7 @@ func TestSessionSendsWhatTheReferenceDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := &solo{audit: newAudit(t)}
 		w.cluster = newCluster(t, w.audit, reached)
+		w.upgradeMostly("a", "x")
 		w.device = w.newDevice(entry.Never)
 		w.resume(t)
 		w.subscribe(t)

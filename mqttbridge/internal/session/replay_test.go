@@ -30,6 +30,7 @@ func TestReplaysAndSweepsLoseNothingUncounted(t *testing.T) {
 			live: map[ident.Position]int{}, shared: map[ident.Position]int{}, exact: map[ident.Position]bool{}, dropped: map[bool]int{},
 		}
 		c.cluster = newCluster(t, c, reached)
+		c.upgradeMostly("a")
 		w := &archive{chronicle: c, crashes: rapid.Bool().Draw(t, "crashes"), floods: oneIn(t, 4, "floods"), skipLate: map[string]bool{}}
 		for _, pattern := range slices.Sorted(maps.Keys(patterns)) {
 			w.skipLate[pattern] = oneIn(t, 4, "skips late")

@@ -105,6 +105,9 @@ func (w *world) create() {
 		n.boot()
 	}
 	w.leader.node = w.nodes[0]
+	if w.chance(75) {
+		w.leader.decided = append(w.leader.decided, entry.Upgrade{To: limits.Rules})
+	}
 	w.group = pick(w, nil, nil, &groups[0], &groups[0], &groups[1])
 	for i := range 2 + w.dice.IntN(3) {
 		w.devices = append(w.devices, newDevice(w, fmt.Sprintf("d%d", i+1)))
