@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/internal/entry"
@@ -237,4 +238,41 @@ func TestPagesThatEndWithTheirTurnMissNothing(t *testing.T) {
 			sameMessages(t, a.String(), a.answer(f), replayed)
 		}
 	}
+}
+
+// Reads that began before a topic was made record their ranges after it, and flushes move the lists under them.
+func TestSparseFilterMissesNothingBesideApplyAndFlush(t *testing.T) {
+	const filter, alarms = "fleet/+/alarm", 100
+	f := levelled(t)
+	f.logTopics(1000, put, func(i int) string { return fmt.Sprint("fleet/", i, "/state") })
+	base, heads := f.Head().Position, make(chan ident.Position)
+	var others errgroup.Group
+	for _, count := range []func(head ident.Position) (int, error){
+		func(head ident.Position) (int, error) { return int(head - base), f.Flush() },
+		func(head ident.Position) (int, error) {
+			page, err := f.Backlog([]string{filter}, 0, head)
+			return len(page.Messages), err
+		},
+		func(head ident.Position) (int, error) {
+			page, err := f.Retained(filter, "", head)
+			return len(page.Messages), err
+		},
+	} {
+		others.Go(func() (failure error) {
+			for head := range heads {
+				got, err := count(head)
+				if err == nil && got != int(head-base) {
+					err = fmt.Errorf("a read through %d has %d of %d alarms", head, got, head-base)
+				}
+				failure = errors.Join(failure, err)
+			}
+			return failure
+		})
+	}
+	for i := range alarms {
+		f.logTopics(1, put, func(int) string { return fmt.Sprint("fleet/", i*337%1000, "/alarm") })
+		heads <- f.Head().Position
+	}
+	close(heads)
+	check(t, others.Wait())
 }
