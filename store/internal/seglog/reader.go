@@ -22,8 +22,14 @@ type Reader struct {
 	fs     vfs.FS
 	firsts []ident.Position
 	held   []run
+	// open is the segment that was read last. It is one of opened.
 	open   *segment
+	opened []*segment
 }
+
+// openSegments is how many a Reader keeps open. Opening one costs as much as several reads, and
+// the retained values of one page may lie in any order.
+const openSegments = 8
 
 // Reader returns a reader for one goroutine, which closes it.
 func (l *Log) Reader() *Reader {
@@ -34,10 +40,8 @@ func (l *Log) Reader() *Reader {
 
 // Close releases the reader's files.
 func (r *Reader) Close() {
-	if r.open != nil {
-		_ = r.open.close() // nothing was written
-		r.open = nil
-	}
+	_ = closeAll(r.opened) // nothing was written
+	r.open, r.opened = nil, nil
 }
 
 // Read returns the bodies at positions from, from+1… It stops after through, at
@@ -215,15 +219,10 @@ func (r *Reader) bounds(from, through ident.Position) ([]int64, error) {
 		through = min(through, r.firsts[next]-1)
 	}
 	first := r.firsts[next-1]
-	if r.open == nil || r.open.first != first {
-		r.Close()
-		s, err := r.log.openSegment(first, func(path string) (vfs.File, error) { return r.fs.Open(path) })
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, unreadable(from, r.log.dir, err)
-		} else if err != nil { // such as too many open files, which is no damage
-			return nil, err
-		}
-		r.open = s
+	if err := r.use(first); errors.Is(err, fs.ErrNotExist) {
+		return nil, unreadable(from, r.log.dir, err)
+	} else if err != nil { // such as too many open files, which is no damage
+		return nil, err
 	}
 
 	raw := make([]byte, (through-from+2)*offsetSize)
@@ -242,6 +241,22 @@ func (r *Reader) bounds(from, through ident.Position) ([]int64, error) {
 		}
 	}
 	return ends, nil
+}
+
+// use makes the segment that starts at first the open one.
+func (r *Reader) use(first ident.Position) error {
+	if i := slices.IndexFunc(r.opened, func(s *segment) bool { return s.first == first }); i >= 0 {
+		r.open = r.opened[i]
+		return nil
+	}
+	if len(r.opened) == openSegments {
+		r.Close()
+	}
+	s, err := r.log.openSegment(first, func(path string) (vfs.File, error) { return r.fs.Open(path) })
+	if err == nil {
+		r.open, r.opened = s, append(r.opened, s)
+	}
+	return err
 }
 
 func (r *Reader) damaged(p ident.Position, ext string, cause error) error {
