@@ -165,10 +165,12 @@ func (s storm) credentials(b *testing.B, devices int) (flags []string, password 
 		template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
 		der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 		return []string{"--tls-cert", asFile("CERTIFICATE", der, err), "--tls-key", asFile("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key), nil)}, ""
-	} else if s.scheme != "mqtt" {
+	}
+	if s.scheme != "mqtt" {
 		cert := mqtttest.NewCertificate(b)
 		return []string{"--tls-cert", mqtttest.File(b, string(cert.CertPEM)), "--tls-key", mqtttest.File(b, string(cert.KeyPEM))}, ""
-	} else if s.hash == nil && !s.jwt {
+	}
+	if s.hash == nil && !s.jwt {
 		return nil, ""
 	}
 

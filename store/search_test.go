@@ -218,12 +218,14 @@ func TestPagesThatEndWithTheirTurnMissNothing(t *testing.T) {
 	r, head := store.Reader{Store: f.Store, Turn: crowdedTurn(t)}, f.Head().Position
 	for _, filter := range []string{"#", "fleet/+", "room/+/t", "hot"} {
 		var backlog, values []*state.Message
-		for page, err := (state.LogPage{}), error(nil); page.Through < head; backlog = append(backlog, page.Messages...) {
+		for page := (state.LogPage{}); page.Through < head; backlog = append(backlog, page.Messages...) {
+			var err error
 			page, err = r.Backlog([]string{filter}, page.Through, head)
 			check(t, err)
 		}
 		sameMessages(t, "backlog of "+filter, f.matching(filter), backlog)
-		for page, err := (state.RetainedPage{}), error(nil); !page.Done; values = append(values, page.Messages...) {
+		for page := (state.RetainedPage{}); !page.Done; values = append(values, page.Messages...) {
+			var err error
 			page, err = r.Retained(filter, page.Last, head)
 			check(t, err)
 		}
@@ -231,7 +233,8 @@ func TestPagesThatEndWithTheirTurnMissNothing(t *testing.T) {
 		for _, a := range []replayAsk{{}, {last: 3}, {values: true}} {
 			a.filters = []string{filter}
 			var replayed []*state.Message
-			for page, err := (state.ReplayPage{Next: a.begin(t, f)}), error(nil); page.Next.Pending; replayed = append(replayed, messagesOf(page)...) {
+			for page := (state.ReplayPage{Next: a.begin(t, f)}); page.Next.Pending; replayed = append(replayed, messagesOf(page)...) {
+				var err error
 				page, err = r.Replay(a.filters, page.Next, false)
 				check(t, err)
 			}

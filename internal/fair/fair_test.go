@@ -43,7 +43,7 @@ func TestStreamOfNewClientsStarvesNobody(t *testing.T) {
 	for served := 0; ; served++ {
 		q.Push(new(fair.Account), 1, "new")
 		q.Push(new(fair.Account), 1, "new")
-		if q.Pop(10) == "heavy" || q.Pop(10) == "heavy" {
+		if first, second := q.Pop(10), q.Pop(10); first == "heavy" || second == "heavy" {
 			if served == 0 {
 				t.Error("the heavy client went before the new ones")
 			}

@@ -142,7 +142,7 @@ func TestPowerLossesInARowLoseNothing(t *testing.T) {
 	for round := range 300 {
 		var left vfs.FS
 		failAt := math.MaxInt
-		disk := faultfs.New(func(frozen *faultfs.Frozen, op faultfs.Op) error {
+		disk := faultfs.New(func(frozen *faultfs.Frozen, _ faultfs.Op) error {
 			if failAt--; failAt == 0 {
 				left = frozen.PowerLoss(faultfs.Torn, uint64(round))
 			}
@@ -194,7 +194,8 @@ func TestFullDiskAtAnyPointLosesNothingAndTheLogGoesOn(t *testing.T) {
 				}
 				m = m.reopened(fmt.Sprint(failed), disk) // A record that this finds must be durable now.
 				break
-			} else if err != nil && failed.Verb == faultfs.Sync && !strings.HasSuffix(failed.Path, ".tmp") {
+			}
+			if err != nil && failed.Verb == faultfs.Sync && !strings.HasSuffix(failed.Path, ".tmp") {
 				t.Fatalf("%v passed for a full disk", failed)
 			} else if err != nil {
 				must(t, m.add(40))
@@ -274,7 +275,7 @@ func TestTwoTornAppendsDoNotAddUpToARecord(t *testing.T) {
 		must(t, attempts[i].add(sectorBody))
 	}
 	m := attempts[0]
-	mixed := append(m.file(0)[:2*sectorSize], attempts[1].file(0)[2*sectorSize:]...)
+	mixed := slices.Concat(m.file(0)[:2*sectorSize], attempts[1].file(0)[2*sectorSize:])
 	must(t, fsutil.WriteFile(m.log.config.FS, m.log.path(0), mixed))
 	clear(m.records)
 	m.reopened("a sector of each", m.log.config.FS)
