@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/crypto/argon2"
-
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
@@ -71,7 +69,7 @@ func (h Hash) compute(password string) []byte {
 		sum, _ := pbkdf2.Key(sha512.New, password, h.salt, int(h.rounds), len(h.sum)) // none matches nothing
 		return sum
 	case Argon2id:
-		return argon2.IDKey([]byte(password), h.salt, h.rounds, h.memory, h.threads, uint32(len(h.sum)))
+		return argon2id([]byte(password), h.salt, h.rounds, h.memory, h.threads, uint32(len(h.sum)))
 	default:
 		return new(sha512.Sum512(slices.Concat([]byte(password), h.salt)))[:]
 	}
