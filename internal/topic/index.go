@@ -10,10 +10,41 @@ type Index[V any] struct {
 }
 
 type branch[V any] struct {
-	children map[string]*branch[V]
-	value    V
-	occupied bool
+	// children has the literal levels. The wildcards are kept apart, since a map for them alone would
+	// take most of a filter's memory.
+	children   map[string]*branch[V]
+	plus, hash *branch[V]
+	value      V
+	occupied   bool
 }
+
+func (b *branch[V]) child(level string) *branch[V] {
+	switch level {
+	case "+":
+		return b.plus
+	case "#":
+		return b.hash
+	}
+	return b.children[level]
+}
+
+// setChild removes the level if child is nil.
+func (b *branch[V]) setChild(level string, child *branch[V]) {
+	switch {
+	case level == "+":
+		b.plus = child
+	case level == "#":
+		b.hash = child
+	case child == nil:
+		delete(b.children, level)
+	case b.children == nil:
+		b.children = map[string]*branch[V]{level: child}
+	default:
+		b.children[level] = child
+	}
+}
+
+func (b *branch[V]) isLeaf() bool { return len(b.children) == 0 && b.plus == nil && b.hash == nil }
 
 // Get returns the value stored under exactly this filter.
 func (x *Index[V]) Get(filter string) (V, bool) {
@@ -41,13 +72,12 @@ func (x *Index[V]) Set(filter string, v V) {
 	}
 	b := &x.wildcards
 	for level := range strings.SplitSeq(filter, "/") {
-		if b.children == nil {
-			b.children = map[string]*branch[V]{}
+		child := b.child(level)
+		if child == nil {
+			child = new(branch[V])
+			b.setChild(level, child)
 		}
-		if b.children[level] == nil {
-			b.children[level] = &branch[V]{}
-		}
-		b = b.children[level]
+		b = child
 	}
 	b.value, b.occupied = v, true
 }
@@ -66,14 +96,14 @@ func (x *Index[V]) Delete(filter string) bool {
 
 func (b *branch[V]) remove(filter string) {
 	level, rest, more := strings.Cut(filter, "/")
-	child := b.children[level]
+	child := b.child(level)
 	if more {
 		child.remove(rest)
 	} else {
-		*child = branch[V]{children: child.children}
+		child.value, child.occupied = *new(V), false
 	}
-	if !child.occupied && len(child.children) == 0 {
-		delete(b.children, level)
+	if !child.occupied && child.isLeaf() {
+		b.setChild(level, nil)
 	}
 }
 
@@ -82,7 +112,7 @@ func (x *Index[V]) Match(name string, visit func(V)) {
 	if v, ok := x.values[name]; ok {
 		visit(v)
 	}
-	if len(x.wildcards.children) > 0 {
+	if !x.wildcards.isLeaf() {
 		x.wildcards.match(name, !isSystem(name), visit)
 	}
 }
@@ -91,8 +121,8 @@ func (b *branch[V]) match(name string, wild bool, visit func(V)) {
 	level, rest, more := strings.Cut(name, "/")
 	b.children[level].enter(rest, more, visit)
 	if wild {
-		b.children["+"].enter(rest, more, visit)
-		b.children["#"].report(visit)
+		b.plus.enter(rest, more, visit)
+		b.hash.report(visit)
 	}
 }
 
@@ -103,7 +133,7 @@ func (b *branch[V]) enter(rest string, more bool, visit func(V)) {
 		b.match(rest, true, visit)
 	default:
 		b.report(visit)
-		b.children["#"].report(visit)
+		b.hash.report(visit)
 	}
 }
 
