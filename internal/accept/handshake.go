@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"net"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/limits"
@@ -42,7 +43,11 @@ func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func
 	steps := &handshakeSteps{Conn: socket, listener: g.listener}
 	secure := tls.Server(steps, config)
 	return secure, func() (err error) {
-		defer func() { err, steps.listener = cmp.Or(err, steps.pause()), nil }()
+		defer func() {
+			steps.writing.Lock()
+			defer steps.writing.Unlock()
+			err, steps.listener = cmp.Or(err, steps.pause()), nil
+		}()
 		return secure.Handshake()
 	}
 }
@@ -51,6 +56,8 @@ func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func
 // returned bytes and ends before the next read. Writes are kept until then, since they too can block.
 type handshakeSteps struct {
 	net.Conn
+	// writing guards the end of the handshake. A Close on another goroutine can write from just before that.
+	writing sync.Mutex
 	// listener is nil once the handshake is over.
 	listener *guarded
 	turn     *Turn
@@ -83,9 +90,12 @@ func (s *handshakeSteps) Read(p []byte) (int, error) {
 }
 
 func (s *handshakeSteps) Write(p []byte) (int, error) {
+	s.writing.Lock()
 	if s.listener == nil {
+		s.writing.Unlock()
 		return s.Conn.Write(p)
 	}
+	defer s.writing.Unlock()
 	s.unsent, s.hasAnswered = append(s.unsent, p...), true
 	return len(p), nil
 }
