@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -59,6 +60,29 @@ func TestConnectsInTheLogAreBoundedAndAClientThatLeavesCostsNone(t *testing.T) {
 	}()
 }
 
+func TestClientThatPublishesAndClosesWhileItWaitsForItsTurnIsServed(t *testing.T) {
+	s := newStepped(t)
+	var inFlight []appended
+	for i := range limits.ConnectsInFlight {
+		s.dial(mqtttest.Options{ID: strconv.Itoa(i)})
+		inFlight = append(inFlight, next[*entry.Connect](s))
+	}
+	hasty := s.dial(mqtttest.Options{ID: "hasty"})
+	s.awaitConnects(meter.Admission{Running: limits.ConnectsInFlight, Waiting: 1})
+	hasty.QueueWithID(mqtttest.Message("t", "reading"))
+	s.send(hasty)
+	hasty.Close()
+
+	s.commit(inFlight...)
+	s.commit(next[*entry.Connect](s))
+	s.commit(next[*entry.Publish](s))
+	go func() { // The disconnects must not fill the log while the bridge closes.
+		for range limits.ConnectsInFlight + 1 {
+			<-s.appended
+		}
+	}()
+}
+
 func TestClientsThatDropTogetherAreWoundUpAFewAtATime(t *testing.T) {
 	s := newStepped(t)
 	room, stays := cap(s.appended), s.connect(mqtttest.Options{ID: "stays"})
@@ -98,16 +122,9 @@ func TestTakeoverHoldsNoTurnWhileItWaitsForTheOldConnection(t *testing.T) {
 }
 
 func TestLargeSessionsResumeOneAtATimeAndHoldUpNoSmallOne(t *testing.T) {
-	s, subscribe := newStepped(t), new(entry.Subscribe)
-	for i := range limits.SubscriptionsInFlight/2 + 1 {
-		subscribe.Filters = append(subscribe.Filters, entry.Filter{Pattern: strconv.Itoa(i), QoS: 1, RetainHandling: entry.SendNoRetained})
-	}
-	large := map[string]*mqtttest.Client{}
+	s, large := newStepped(t), map[string]*mqtttest.Client{}
 	for _, id := range []string{"a", "b"} {
-		epoch := s.NewEpoch(ident.Epoch{})
-		for _, op := range []entry.Op{&entry.Connect{Expiry: entry.Never}, subscribe, &entry.Disconnect{Expiry: entry.Never}} {
-			s.commit(appended{Entry: entry.Entry{Client: id, Epoch: epoch, Op: op}})
-		}
+		s.storeSession(id, limits.SubscriptionsInFlight/2+1)
 		large[id] = s.dial(mqtttest.Options{ID: id, Persistent: true})
 	}
 	first := next[*entry.Connect](s)
@@ -130,6 +147,78 @@ func TestLargeSessionsResumeOneAtATimeAndHoldUpNoSmallOne(t *testing.T) {
 	for _, c := range large {
 		c.Expect(packets.Publish)
 	}
+}
+
+// storeSession gives a client that is offline so many subscriptions, to the topics 0, 1 and so on.
+func (s *stepped) storeSession(id string, subscriptions int) {
+	subscribe, epoch := new(entry.Subscribe), s.NewEpoch(ident.Epoch{})
+	for i := range subscriptions {
+		subscribe.Filters = append(subscribe.Filters, entry.Filter{Pattern: strconv.Itoa(i), QoS: 1, RetainHandling: entry.SendNoRetained})
+	}
+	for _, op := range []entry.Op{&entry.Connect{Expiry: entry.Never}, subscribe, &entry.Disconnect{Expiry: entry.Never}} {
+		s.commit(appended{Entry: entry.Entry{Client: id, Epoch: epoch, Op: op}})
+	}
+}
+
+func TestTheLargestSessionHoldsUpNoOtherLargeOne(t *testing.T) {
+	s := newStepped(t)
+	s.storeSession("largest", limits.SubscriptionsInFlight)
+	s.storeSession("large", limits.ManySubscriptions)
+	largest := s.dial(mqtttest.Options{ID: "largest", Persistent: true})
+	first := next[*entry.Connect](s)
+	large := s.dial(mqtttest.Options{ID: "large", Persistent: true})
+	s.commit(next[*entry.Connect](s), first)
+	expectConnack(t, large, 0)
+	expectConnack(t, largest, 0)
+}
+
+func TestUnlistedSessionMissesNothingAroundItsResume(t *testing.T) {
+	for _, onIsland := range []bool{false, true} {
+		s := newStepped(t, localAck)
+		s.Applied(s.store.CommitAt(0, entry.Upgrade{To: limits.Rules2}))
+		s.storeSession("c", limits.ListedSubscriptions+1)
+		message := func(topic string) appended {
+			return appended{Entry: entry.Entry{Version: s.clock.Next(), Op: &entry.Publish{Topic: topic, QoS: 1}}}
+		}
+		s.commit(message("1"))
+		apply := func(a appended) { s.commit(a) }
+		if onIsland {
+			apply = s.cut()
+		}
+		t.Cleanup(s.Close) // The connections must end before the fork is closed.
+		c := s.dial(mqtttest.Options{ID: "c", Persistent: true})
+		apply(next[*entry.Connect](s))
+		apply(message("2"))
+		expectConnack(t, c, 0)
+		apply(message("3"))
+		for _, want := range []string{"1", "2", "3"} {
+			if got := c.Expect(packets.Publish).TopicName; got != want {
+				t.Fatalf("got the topic %s, want %s", got, want)
+			}
+		}
+	}
+}
+
+func TestLargeSubscribeOnAnIslandEndsItsTurnWhenTheForkAppliesIt(t *testing.T) {
+	s := newStepped(t, localAck)
+	c := s.connect(mqtttest.Options{ID: "c"})
+	applyInFork := s.cut()
+	t.Cleanup(s.Close) // The connections must end before the fork is closed.
+	subscribe := func() {
+		c.QueueWithID(mqtttest.SubscribePacket(slices.Repeat([]packets.Subscription{mqtttest.Filter("t")}, limits.Filters)...))
+		s.send(c)
+		applyInFork(next[*entry.Subscribe](s))
+		c.Expect(packets.Suback)
+	}
+	// A turn that nobody ends lasts for a second, so the next subscribe would never be done sooner.
+	for range 10 {
+		began := time.Now()
+		subscribe()
+		if subscribe(); time.Since(began) < time.Second {
+			return
+		}
+	}
+	t.Error("each subscribe waited until the turn before it had run out")
 }
 
 func TestLargestSubscribesGoIntoTheLogOneAtATime(t *testing.T) {

@@ -7,8 +7,8 @@ const Leaving = 64
 const (
 	// ManySubscriptions is the number from which a connect, a SUBSCRIBE or an UNSUBSCRIBE counts against SubscriptionsInFlight.
 	ManySubscriptions = 256
-	// SubscriptionsInFlight bounds those of a node's entries in the log, since apply reads or writes
-	// them all. A session that has more goes alone.
+	// SubscriptionsInFlight bounds those of a node's entries in the log, since they are all read or
+	// written. Sessions that have more go one at a time, apart from the rest.
 	SubscriptionsInFlight = 32768
 	// FiltersPerLock bounds the filters that a connection adds to the hub, or takes out, while dispatch waits.
 	FiltersPerLock = 1024
@@ -20,4 +20,6 @@ const (
 	// that, each session may delete DropsPerSession, and leaves the rest to ticks.
 	DropsPerCommit  = 8192
 	DropsPerSession = 16
+	// ListedSubscriptions is the number above which apply leaves it to a connection to read its session's subscriptions.
+	ListedSubscriptions = 1024
 )

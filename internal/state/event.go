@@ -65,7 +65,8 @@ type Change interface{ change() }
 
 // Connected gives the session to the connection.
 type Connected struct {
-	Session       Session
+	Session Session
+	// Subscriptions is empty if the Session is Unlisted. Its connection then reads them from the store.
 	Subscriptions []Subscription
 	// Unreleased are the ids of the client's QoS 2 publishes that await its PUBREL.
 	Unreleased []ident.PacketID

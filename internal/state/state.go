@@ -127,6 +127,9 @@ type Session struct {
 	Stays bool
 	// Reported means that Cursor has come from a Progress outside an island.
 	Reported bool
+	// Unlisted means that the session has had very many subscriptions, and that none is in a replay. A
+	// resume then changes none of them, so apply does not read them.
+	Unlisted bool
 	Expiry   entry.Expiry
 	// User is who the session belongs to. One without belongs to whoever connects next.
 	User string

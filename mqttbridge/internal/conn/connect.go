@@ -112,7 +112,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 		_, _ = c.probe() // the reader will meet any error again
 		r.lost, r.pipelined = welcome.Lost, c.input.received
 	}
-	c.inbox.Resume(connected.Subscriptions)
+	c.inbox.Resume(connected)
 	c.input.allow(0, keepalive*3/2)
 	r.unreleased.resume(connected.Unreleased)
 	for _, sub := range connected.Subscriptions {

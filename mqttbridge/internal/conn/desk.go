@@ -65,6 +65,8 @@ type request struct {
 	// weight is how many packets it counts as, and replays says that it has asked for a place.
 	weight  int
 	replays bool
+	// applied, if not nil, ends the request's turn among those with many filters.
+	applied func()
 	// deferred are the acknowledgements that came between this request and the next.
 	deferred []codec.Ack
 }

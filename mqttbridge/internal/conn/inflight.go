@@ -18,8 +18,9 @@ const (
 	// connectPatience is how long a connect may wait for its turn. It leaves part of connectCommitWait for the commit.
 	connectPatience = 8 * time.Second
 	// largeSessionPause is how many times as long as it took an entry with very many subscriptions keeps
-	// the next one waiting, up to longestPause. Apply stands still for such an entry on every node.
-	largeSessionPause = 3
+	// the next one waiting, up to longestPause. Every node applies those of all the others too, and a
+	// subscribe is followed by a progress that costs as much again.
+	largeSessionPause = 7
 	longestPause      = time.Second
 )
 
@@ -27,6 +28,8 @@ const (
 type connectBounds struct {
 	queue         *accept.Queue
 	subscriptions *semaphore.Weighted
+	// largest is for the sessions that would fill subscriptions, so that their pauses hold up no smaller one.
+	largest *semaphore.Weighted
 	// leaving bounds the connections whose clients have left, and that are putting their disconnects in the log.
 	leaving *semaphore.Weighted
 }
@@ -35,6 +38,7 @@ func newConnectBounds() connectBounds {
 	return connectBounds{
 		queue:         accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, Patience: connectPatience}),
 		subscriptions: semaphore.NewWeighted(limits.SubscriptionsInFlight),
+		largest:       semaphore.NewWeighted(limits.SubscriptionsInFlight),
 		leaving:       semaphore.NewWeighted(limits.Leaving),
 	}
 }
@@ -69,15 +73,19 @@ func (c *claim) awaitLargeTurn() (endTurn func(), _ error) {
 	if err != nil {
 		return nil, cmp.Or[error](context.Cause(waiting), Unavailable(err))
 	}
-	if c.connects.subscriptions.Acquire(waiting, int64(weight)) != nil {
+	room, isLargest := c.connects.subscriptions, weight == limits.SubscriptionsInFlight
+	if isLargest {
+		room = c.connects.largest
+	}
+	if room.Acquire(waiting, int64(weight)) != nil {
 		return nil, context.Cause(waiting)
 	}
-	return c.connects.releaser(weight, weight == limits.SubscriptionsInFlight), nil
+	return releaser(room, weight, isLargest), nil
 }
 
 // releaser returns the function that gives back a weight of subscriptions, at once or after a pause. Only its first call counts.
-func (b connectBounds) releaser(weight int, pauses bool) func() {
-	began, release := time.Now(), func() { b.subscriptions.Release(int64(weight)) }
+func releaser(room *semaphore.Weighted, weight int, pauses bool) func() {
+	began, release := time.Now(), func() { room.Release(int64(weight)) }
 	return sync.OnceFunc(func() {
 		if pauses {
 			time.AfterFunc(min(largeSessionPause*time.Since(began), longestPause), release)
@@ -88,7 +96,8 @@ func (b connectBounds) releaser(weight int, pauses bool) func() {
 }
 
 // awaitFilterTurn counts a SUBSCRIBE or UNSUBSCRIBE with many filters against the subscriptions in flight.
-// It returns the callback for the packet's entry, which may be nil.
+// It returns what to call once the packet's entry is applied, which may be nil. The log calls that whether or
+// not the client reads. The writer calls it too, since on an island the log does so only at the heal.
 func (r *reader) awaitFilterTurn(filters int) (applied func(), _ error) {
 	if filters < limits.ManySubscriptions {
 		return nil, nil
@@ -99,8 +108,8 @@ func (r *reader) awaitFilterTurn(filters int) (applied func(), _ error) {
 	if waits && r.connects.subscriptions.Acquire(r.ctx, int64(weight)) != nil {
 		return nil, context.Cause(r.ctx)
 	}
-	applied = r.connects.releaser(weight, waits)
-	time.AfterFunc(longestPause, applied) // The entry may never be appended, and an island's is not applied until the heal.
+	applied = releaser(r.connects.subscriptions, weight, waits)
+	time.AfterFunc(longestPause, applied) // The entry may never be appended.
 	return applied, nil
 }
 

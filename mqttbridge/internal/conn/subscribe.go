@@ -24,7 +24,7 @@ func (r *reader) subscribe(pk *codec.Packet) error {
 	if err := r.writer.beforeSubscribe(); err != nil {
 		return err
 	}
-	op, answer := new(entry.Subscribe), request{id: ident.PacketID(pk.PacketID), codes: make([]byte, len(pk.Filters)), weight: weightOf(pk)}
+	op, answer := new(entry.Subscribe), request{id: ident.PacketID(pk.PacketID), codes: make([]byte, len(pk.Filters)), weight: weightOf(pk), applied: applied}
 	for i, w := range r.wishes(pk) {
 		if r.terms.commits != nil {
 			pk.Filters[i].Qos = 1
@@ -156,6 +156,6 @@ func (r *reader) unsubscribe(pk *codec.Packet) error {
 		op.Patterns = append(op.Patterns, pattern)
 		r.roster.remove(pattern, &r.Meters)
 	}
-	r.desk.ask(request{id: ident.PacketID(pk.PacketID), weight: weightOf(pk)})
+	r.desk.ask(request{id: ident.PacketID(pk.PacketID), weight: weightOf(pk), applied: applied})
 	return r.append(op, applied)
 }

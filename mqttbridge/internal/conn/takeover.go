@@ -102,7 +102,9 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 		c.evicted = current.Epoch
 		return nil, c.evict(current.Epoch)
 	}
-	events, err = c.tryConnect(c.op)
+	if events, err = c.tryConnect(c.op); len(events) > 0 {
+		events, err = c.listSubscriptions(events)
+	}
 	c.endTurn()
 	if len(events) > 0 && !c.prompt() && !c.stillWanted(true) {
 		events, err = nil, errClientLeft
@@ -115,6 +117,17 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 		c.withdraw(c.op, err) // the connect may be applied all the same
 	}
 	return events, err
+}
+
+// listSubscriptions completes a Connected event that apply has left without them.
+func (c *conn) listSubscriptions(events []state.SessionEvent) (_ []state.SessionEvent, err error) {
+	if connected := events[0].Change.(state.Connected); connected.Session.Unlisted {
+		if connected.Subscriptions, err = c.Store.SubscriptionsOf(c.client, c.epoch); err != nil {
+			return nil, Unavailable(err)
+		}
+		events[0].Change = connected
+	}
+	return events, nil
 }
 
 // withdraw ends a connection whose client is never told that it was connected.

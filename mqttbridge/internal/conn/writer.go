@@ -174,6 +174,9 @@ func (w *writer) handle(events []state.SessionEvent) {
 // takeRequest returns the subscribe or unsubscribe that an event is about, and counts it as answered.
 func (w *writer) takeRequest() request {
 	r := w.desk.nextRequest()
+	if r.applied != nil {
+		r.applied()
+	}
 	if w.answered += r.weight; r.replays {
 		w.replay.asked--
 	}

@@ -13,14 +13,18 @@ import (
 // connection then adds or removes them itself, a part at a time.
 func isMany(filters int) bool { return filters > limits.FiltersPerLock }
 
+func isLeftToResume(c state.Connected) bool {
+	return c.Session.Unlisted || isMany(len(c.Subscriptions))
+}
+
 // Resume must follow the Connected event with its subscriptions, before the first Take. If they are
-// many it adds them, and the connection reads from the store what was dispatched meanwhile.
-func (in *Inbox) Resume(subscriptions []state.Subscription) {
-	if !isMany(len(subscriptions)) {
+// many or unlisted it adds them, and the connection reads from the store what was dispatched meanwhile.
+func (in *Inbox) Resume(connected state.Connected) {
+	if !isLeftToResume(connected) {
 		return
 	}
 	h := in.hub
-	for part := range slices.Chunk(subscriptions, limits.FiltersPerLock) {
+	for part := range slices.Chunk(connected.Subscriptions, limits.FiltersPerLock) {
 		h.mu.Lock()
 		if !in.ended {
 			h.subscribe(in, part)

@@ -22,7 +22,7 @@ func TestManyFiltersAreAddedOutsideDispatchWithoutAGap(t *testing.T) {
 	if l.publish(11); l.hub.Load().Bytes != 0 {
 		t.Error("dispatch has added the filters")
 	}
-	l.inbox.Resume(subscriptions)
+	l.inbox.Resume(state.Connected{Subscriptions: subscriptions})
 	l.publish(12)
 	l.tell(state.Ended{})
 	l.publish(13)

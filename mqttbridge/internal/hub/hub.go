@@ -136,7 +136,7 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 	case state.Connected:
 		in.client, in.connected, h.connected = e.Client, true, h.connected+1
 		h.mostConnected = max(h.mostConnected, h.connected)
-		if !isMany(len(change.Subscriptions)) {
+		if !isLeftToResume(change) {
 			h.subscribe(in, change.Subscriptions)
 		}
 	case state.Evicted:

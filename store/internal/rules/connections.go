@@ -80,17 +80,24 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 	if connected.Unreleased, err = schema.Unreleased(m.tables, s.client); err != nil {
 		return err
 	}
-	if connected.Subscriptions, err = schema.Subscriptions(m.tables, s.client); err != nil {
+	read := schema.Subscriptions
+	if s.Unlisted && m.mayUnlist() {
+		read = schema.SharedSubscriptions
+	}
+	subscriptions, err := read(m.tables, s.client)
+	if err != nil {
 		return err
 	}
+	s.Unlisted = m.mayUnlist() && (s.Unlisted || len(subscriptions) > limits.ListedSubscriptions)
 	if err := m.dropUncarried(s); err != nil {
 		return err
 	}
-	for _, sub := range connected.Subscriptions {
+	for _, sub := range subscriptions {
 		if resumed := sub.Scan.Pending && sub.Scan.Wording != 0; resumed != sub.Resumed {
 			sub.Resumed = resumed
 			schema.PutSubscription(m.tables, s.client, sub)
 		}
+		s.Unlisted = s.Unlisted && !sub.Resumed
 		if _, shared := topic.Shared(sub.Pattern); shared {
 			if err := m.join(s, sub.Filter, false); err != nil {
 				return err
@@ -101,6 +108,9 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 			}
 			s.takeLoss(g)
 		}
+	}
+	if !s.Unlisted {
+		connected.Subscriptions = subscriptions
 	}
 	return nil
 }
@@ -221,6 +231,7 @@ func (m *Machine) dropSubscriptions(s *session) error {
 	}
 	patterns, err := schema.Patterns(m.tables, s.client, room+1)
 	if s.endsLater = len(patterns) > room; err == nil && s.endsLater {
+		s.User = "" // Its client id is free for any user, as that of a session that has ended.
 		// It leaves its groups now, or it could become a last member and be kept with half of its subscriptions.
 		var shared []string
 		shared, err = schema.SharedPatterns(m.tables, s.client)

@@ -7,7 +7,6 @@ import (
 	"github.com/braidmq/braidmq/internal/extension"
 	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -39,15 +38,12 @@ func (m *Machine) isLastMember(s *session) (bool, error) {
 	if m.meta.Rules < limits.Rules2 || !strings.HasPrefix(s.client, extension.MemberPrefix) {
 		return false, nil
 	}
-	subscriptions, err := schema.Subscriptions(m.tables, s.client)
+	patterns, err := schema.SharedPatterns(m.tables, s.client)
 	if err != nil {
 		return false, err
 	}
-	for _, sub := range subscriptions {
-		if _, shared := topic.Shared(sub.Pattern); !shared {
-			continue
-		}
-		if g, err := m.group(sub.Pattern); err != nil || g.Subscribers == 1 {
+	for _, pattern := range patterns {
+		if g, err := m.group(pattern); err != nil || g.Subscribers == 1 {
 			return err == nil, err
 		}
 	}

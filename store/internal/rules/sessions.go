@@ -158,7 +158,7 @@ func (m *Machine) moveScans(s *session, points []entry.ScanPoint, base ident.Pos
 		case !scan.Replays || !scan.Pending:
 			sub.Scan.After, sub.Scan.Pending = scan.After, scan.Pending
 		}
-		schema.PutSubscription(m.tables, s.client, sub)
+		m.putSubscription(s, sub)
 	}
 	return nil
 }

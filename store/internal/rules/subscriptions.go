@@ -1,8 +1,11 @@
 package rules
 
 import (
+	"slices"
+
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/replay"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/topic"
@@ -10,6 +13,11 @@ import (
 )
 
 func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version) error {
+	if len(op.Filters) > limits.ListedSubscriptions {
+		if err := m.unlist(s); err != nil {
+			return err
+		}
+	}
 	subscribed := state.Subscribed{Version: round}
 	for i, filter := range op.Filters {
 		sub, err := schema.GetSubscription(m.tables, s.client, filter.Pattern)
@@ -36,11 +44,39 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version
 		}
 		sub.Filter, sub.Resumed = filter, false
 		sub.Replay = nil
-		schema.PutSubscription(m.tables, s.client, sub)
+		m.putSubscription(s, sub)
 		subscribed.Subscriptions = append(subscribed.Subscriptions, sub)
 	}
 	m.tell(s.client, s.Epoch, subscribed)
 	return nil
+}
+
+// mayUnlist is false in a fork, since a connection reads its subscriptions only from the cluster's store.
+func (m *Machine) mayUnlist() bool { return m.fork == nil && m.meta.Rules >= limits.Rules2 }
+
+// unlist makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
+func (m *Machine) unlist(s *session) error {
+	if s.Unlisted || !m.mayUnlist() {
+		return nil
+	}
+	patterns, err := schema.Patterns(m.tables, s.client, limits.ListedSubscriptions+1)
+	if err != nil || len(patterns) > limits.ListedSubscriptions {
+		return err
+	}
+	subscriptions, err := schema.Subscriptions(m.tables, s.client)
+	s.Unlisted = !slices.ContainsFunc(subscriptions, isInReplay)
+	return err
+}
+
+// isInReplay reports whether the next resume has to look at sub.
+func isInReplay(sub state.Subscription) bool {
+	return sub.Resumed || sub.Scan.Pending && sub.Scan.Wording != 0
+}
+
+// putSubscription is for a change that may begin a replay.
+func (m *Machine) putSubscription(s *session, sub state.Subscription) {
+	s.Unlisted = s.Unlisted && !isInReplay(sub)
+	schema.PutSubscription(m.tables, s.client, sub)
 }
 
 // startScan gives sub what filter asks to be sent first, or says why it cannot.

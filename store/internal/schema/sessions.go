@@ -27,7 +27,7 @@ func readSession(r *wire.Reader) state.Session {
 		s                                 state.Session
 		served, produces, owned, departed bool
 	)
-	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays, &produces, &owned, &departed); served {
+	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays, &produces, &owned, &departed, &s.Unlisted); served {
 		s.Served = entry.ReadServed(r)
 	}
 	if produces {
@@ -55,7 +55,7 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays, s.Producer != "", s.User != "", s.Departure != 0)
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays, s.Producer != "", s.User != "", s.Departure != 0, s.Unlisted)
 	if !s.Served.IsZero() {
 		b = s.Served.Append(b)
 	}
@@ -106,6 +106,11 @@ func Subscriptions(db Reader, client string) ([]state.Subscription, error) {
 // Patterns lists the patterns of up to limit of a client's subscriptions, in order.
 func Patterns(db Reader, client string, limit int) ([]string, error) {
 	return suffixes(db, ownerKey(tableSubscription, client), nil, limit)
+}
+
+// SharedSubscriptions reads a client's shared subscriptions, in pattern order.
+func SharedSubscriptions(db Reader, client string) ([]state.Subscription, error) {
+	return all(db, subscriptionKey(client, topic.SharePrefix), readSubscription)
 }
 
 // SharedPatterns lists the patterns of a client's shared subscriptions.
