@@ -81,7 +81,7 @@ func hashOf(scheme passwd.Scheme) func(*testing.B) string {
 // costliestHash has the highest costs that a password file may hold. No password matches it.
 func costliestHash(*testing.B) string {
 	bytes32 := base64.RawStdEncoding.EncodeToString(make([]byte, 32))
-	return "$argon2id$v=19$m=262144,t=64,p=255$" + bytes32 + "$" + bytes32
+	return "$argon2id$v=19$m=262144,t=64,p=16$" + bytes32 + "$" + bytes32
 }
 
 // BenchmarkOverloadReconnect has a fleet connect to three nodes at once, with a short timeout.

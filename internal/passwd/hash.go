@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/crypto/argon2"
+
 	"github.com/braidmq/braidmq/internal/limits"
 )
 
@@ -34,6 +36,8 @@ const (
 	maxIterations = 10_000_000
 	maxPasses     = 64
 	maxMemory     = limits.HashingBytes / limits.KiB
+	// maxThreads bounds the goroutines of one check, behind which all other work would queue.
+	maxThreads = 16
 
 	argonCosts = "m=%d,t=%d,p=%d"
 )
@@ -69,7 +73,7 @@ func (h Hash) compute(password string) []byte {
 		sum, _ := pbkdf2.Key(sha512.New, password, h.salt, int(h.rounds), len(h.sum)) // none matches nothing
 		return sum
 	case Argon2id:
-		return argon2id([]byte(password), h.salt, h.rounds, h.memory, h.threads, uint32(len(h.sum)))
+		return argon2.IDKey([]byte(password), h.salt, h.rounds, h.memory, h.threads, uint32(len(h.sum)))
 	default:
 		return new(sha512.Sum512(slices.Concat([]byte(password), h.salt)))[:]
 	}
@@ -111,8 +115,8 @@ func parseHash(text string) (h Hash, err error) {
 		h.scheme = Argon2id
 		_, _ = fmt.Sscanf(fields[3], argonCosts, &h.memory, &h.rounds, &h.threads) // they then do not print the same
 		if fields[3] != fmt.Sprintf(argonCosts, h.memory, h.rounds, h.threads) ||
-			h.memory == 0 || h.memory > maxMemory || h.rounds == 0 || h.rounds > maxPasses || h.threads == 0 {
-			return h, fmt.Errorf("the hash must have m from 1 to %d, t from 1 to %d and p from 1 to 255", maxMemory, maxPasses)
+			h.memory == 0 || h.memory > maxMemory || h.rounds == 0 || h.rounds > maxPasses || h.threads == 0 || h.threads > maxThreads {
+			return h, fmt.Errorf("the hash must have m from 1 to %d, t from 1 to %d and p from 1 to %d", maxMemory, maxPasses, maxThreads)
 		}
 	default:
 		return h, errors.New("want $6$salt$hash, $7$iterations$salt$hash or $argon2id$v=19$costs$salt$hash")

@@ -85,7 +85,7 @@ func TestBadLineLocksOutOnlyItsUserAndIsNotQuoted(t *testing.T) {
 		"braidmq passwd -U":           {"bob:hunter2", "bob:$2b$12$hunter2"},
 		"want $6$salt$hash":           {"bob:$6$hunter2", "bob:$7$hunter2$a", "bob:" + strings.Replace(argon, "v=19", "v=16", 1)},
 		"1 to 10000000 iterations":    {rounds("0"), rounds("10000001"), rounds("hunter2")},
-		"must have m from 1":          {costs("m=262145,t=1,p=1"), costs("m=64,t=0,p=1"), costs("m=64,t=65,p=1"), costs("m=64,t=1,p=0"), costs("m=64,t=1,p=257"), costs("hunter2")},
+		"must have m from 1":          {costs("m=262145,t=1,p=1"), costs("m=64,t=0,p=1"), costs("m=64,t=65,p=1"), costs("m=64,t=1,p=0"), costs("m=64,t=1,p=17"), costs("m=64,t=1,p=257"), costs("hunter2")},
 		"cut short, or is not base64": {"bob:" + sha[:60], "bob:" + pbkdf[:60], "bob:" + argon[:60], "bob:$6$$" + sha[20:], "bob:" + sha + " hunter2"},
 		"save the file as UTF-8":      {"Zo\xeb:" + sha},
 	} {
