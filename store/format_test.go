@@ -10,6 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/limits"
 	"github.com/braidmq/braidmq/internal/state"
 	"github.com/braidmq/braidmq/internal/token"
 )
@@ -155,12 +156,18 @@ func operatorWorkload(jobs string) []entry.Command {
 // workloadOfLevel2 runs the workload after a jump of the clocks and some downtime.
 func workloadOfLevel2() []entry.Command {
 	delayed, will := connection("delayed", 1), &entry.Publish{Topic: "dropped"}
+	large, many := connection("large", 2), new(entry.Subscribe)
+	for i := range limits.ListedSubscriptions + 1 {
+		many.Filters = append(many.Filters, entry.Filter{Pattern: fmt.Sprint("many/", i)})
+	}
 	return append([]entry.Command{
 		entry.Upgrade{To: 2}, entry.Skip{From: 1500}, entry.Skip{Downtime: true},
 		batch(ident.Origin{Node: "w", Incarnation: 0x77}, 1, delayed(&entry.Connect{Expiry: 60, Will: will, WillDelay: 60}),
 			delayed(&entry.Disconnect{Expiry: 60}), delayed(&entry.DropWill{Of: ident.Epoch{Version: 1, Origin: 0x77}})),
 		batch(ident.Origin{Node: "w", Incarnation: 0x77}, 4, piece(4, "whole", 0, 2), piece(4, "whole", 2, 5)),
 		batch(ident.Origin{Node: "w", Incarnation: 0x77}, 6, assemble(4, 2), assemble(4, 3), piece(8, "half", 0, 2)),
+		batch(ident.Origin{Node: "x", Incarnation: 0x78}, 1, large(&entry.Connect{}), large(many)),
+		batch(ident.Origin{Node: "x", Incarnation: 0x78}, 3, large(&entry.Disconnect{})),
 	}, workload()...)
 }
 
@@ -194,7 +201,7 @@ func TestLayoutAndRulesAreThoseOfEachLevel(t *testing.T) {
 		want     string
 	}{
 		1: {workload(), "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c"},
-		2: {workloadOfLevel2(), "d8e73eb5d83676d0602e137cb2d2d522c6b84b5138a4eb447086d61b7eccf63b"},
+		2: {workloadOfLevel2(), "1108a820696a36b509f51760a49e4dcd73fb246dbbf8c4bfc0614d7efbc2d087"},
 	} {
 		_, digests := digestsOf(t, c.workload)
 		all := sha256.New()

@@ -99,7 +99,9 @@ func TestHandshakeHoldsNoTurnWhileItWaitsForItsClient(t *testing.T) {
 	}
 	d.await(meter.Admission{})
 	_ = client.Close()
-	<-outcome
+	if <-outcome == nil {
+		t.Error("a handshake succeeded whose client had left")
+	}
 }
 
 func TestHandshakeWaitsForItsTurnAndIsSparedIfItsClientLeaves(t *testing.T) {

@@ -235,7 +235,7 @@ func (m *Machine) dropSubscriptions(s *session) error {
 		// It leaves its groups now, or it could become a last member and be kept with half of its subscriptions.
 		var shared []string
 		shared, err = schema.SharedPatterns(m.tables, s.client)
-		patterns = append(shared, slices.DeleteFunc(patterns[:room], func(p string) bool { return strings.HasPrefix(p, topic.SharePrefix) })...)
+		patterns = slices.Concat(shared, slices.DeleteFunc(patterns[:room], func(p string) bool { return strings.HasPrefix(p, topic.SharePrefix) }))
 	}
 	m.dropped += len(patterns)
 	for i := 0; err == nil && i < len(patterns); i++ {
