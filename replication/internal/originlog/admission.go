@@ -19,9 +19,6 @@ const (
 	firstPacedTime = 50 * time.Millisecond
 )
 
-// shippingPatience is how long after the last batch the log counts as being shipped.
-const shippingPatience = 250 * time.Millisecond
-
 // admission keeps the log's queue short. Once the next batch has gathered, writers wait outside the
 // log, and take turns in fair order. A writer that has used little passes them, into a little spare
 // room. The Log's lock guards it.
@@ -35,8 +32,6 @@ type admission struct {
 	// background is the accounts that entries without a writer use in rotation.
 	background     [limits.BackgroundWriters]fair.Account
 	lastBackground int
-	// shippedAt is the time of the last batch.
-	shippedAt time.Time
 	// pacedUntil and its timer are for a log on disk.
 	pacedUntil time.Time
 	pacedTimer *time.Timer
@@ -75,23 +70,15 @@ func (l *Log) passes(writer *fair.Account, cost int) bool {
 	return true
 }
 
-// awaitTurn lets go of the lock while it waits. Its caller must call callNext before it does so
-// again. If lingers is set, it outlasts ctx for as long as the log is being shipped.
-func (l *Log) awaitTurn(ctx context.Context, writer *fair.Account, cost int, lingers bool) error {
+// awaitTurn lets go of the lock while it waits. Its caller must call callNext before it does so again.
+func (l *Log) awaitTurn(ctx context.Context, writer *fair.Account, cost int) error {
 	l.meters.Waits.Add(1)
-	giveUpAt := l.shippedAt.Add(shippingPatience)
 	w := l.waiting.Push(writer, fair.Cost(cost), turn{make(chan struct{}), fair.Cost(cost)})
 	l.callNext()
 	l.mu.Unlock()
 	select {
 	case <-w.Value.come:
 	case <-ctx.Done():
-		if lingers {
-			select {
-			case <-w.Value.come:
-			case <-time.After(time.Until(giveUpAt)):
-			}
-		}
 	}
 	l.mu.Lock()
 	if l.waiting.Remove(w) {
@@ -145,7 +132,7 @@ func (l *Log) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
 		l.lastBackground = (l.lastBackground + 1) % len(l.background)
 		writer = &l.background[l.lastBackground]
 	}
-	if ctx.Err() == nil && !l.passes(writer, cost) && l.awaitTurn(ctx, writer, cost, false) == nil {
+	if ctx.Err() == nil && !l.passes(writer, cost) && l.awaitTurn(ctx, writer, cost) == nil {
 		l.callNext()
 	}
 }

@@ -2,7 +2,6 @@ package originlog
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"sync"
 	"testing"
@@ -177,32 +176,17 @@ func TestLogOnDiskPacesWritersOnlyWhileTheClusterKeepsUp(t *testing.T) {
 	})
 }
 
-// A client that publishes at QoS 0 and reconnects at once is evicted with messages still unread.
-func TestQoS0OfAnEndingConnectionWaitsOnlyWhileTheLogIsShipped(t *testing.T) {
+// A client that publishes at QoS 0 and reconnects at once is evicted with messages still unread. Its
+// reader has only a moment to get to the acknowledgements and the DISCONNECT behind them.
+func TestQoS0OfAnEndingConnectionNeedsRoomButNoTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := InMemory(origin, stoppedClock())
-		ctx, end := context.WithCancel(t.Context())
-		end()
-		mustAppend(t, l, publish("first"), nil)
-		shipOne(t, l, time.Millisecond)
-		result := make(chan error, 1)
-		go func() {
-			var (
-				account fair.Account
-				err     error
-			)
-			for err == nil {
-				err = l.AppendFor(ctx, &account, entry.Entry{Op: &entry.Publish{Topic: "t", Payload: make([]byte, 4000)}}, nil)
-			}
-			result <- err
-		}()
-		for range 5 {
-			if shipOne(t, l, shippingPatience/2); len(result) > 0 {
-				t.Fatalf("it gave up while the log was shipped: %v", <-result)
-			}
+		l, began := InMemory(origin, stoppedClock()), time.Now()
+		var account fair.Account
+		for passesAtOnce(l, &account, entry.Entry{Op: &entry.Publish{Topic: "t", Payload: make([]byte, 4000)}}) {
+			continue
 		}
-		if err := <-result; !errors.Is(err, context.Canceled) {
-			t.Errorf("once shipping stopped, it gave %v", err)
+		if queued := l.Queued(); queued < limits.UnshippedBytes || time.Since(began) > 0 {
+			t.Errorf("it gave up after %d bytes and %v, want a full log and no wait", queued, time.Since(began))
 		}
 	})
 }

@@ -86,7 +86,20 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 // if one on disk stays so. That spares progress, disconnects and wills: a connection has one of each
 // at most, and must always be able to end.
 func (l *Log) AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error {
-	waiting, mayWait, lingers := &l.untilApply, true, false
+	return l.add(ctx, writer, e, acknowledge, isSentOnce(e, acknowledge))
+}
+
+// isSentOnce reports whether e is a publish that its client will not send again. When its connection
+// ends, such a publish is appended without a turn if the log has room. To wait on would keep the
+// reader from the acknowledgements and the DISCONNECT that follow it.
+func isSentOnce(e entry.Entry, acknowledge func()) bool {
+	p, ok := e.Op.(*entry.Publish)
+	return ok && p.QoS == 0 && !p.Confirm && acknowledge == nil
+}
+
+// add is AppendFor. sentOnce says that e is such a publish, or a part of one.
+func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func(), sentOnce bool) error {
+	waiting, mayWait := &l.untilApply, true
 	// A payload that is begun may pass the limit on disk, since its pieces cannot be trimmed until it is whole.
 	begun := false
 	switch op := e.Op.(type) {
@@ -98,7 +111,6 @@ func (l *Log) AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry
 		if mayWait = op.WillOf == nil; l.disk != nil && !op.AwaitsQuorum {
 			waiting = &l.untilSync
 		}
-		lingers = op.QoS == 0 && !op.Confirm // Its client will not send it again.
 	case *entry.Piece:
 		mayWait, begun = op.Size > 0, op.Offset > 0
 	case *entry.Assemble:
@@ -113,11 +125,12 @@ func (l *Log) AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry
 	cost := l.encode(e)
 	if passes := !mayWait || l.passes(writer, cost); !passes || mayWait && l.full(begun) {
 		if !passes {
-			if err := l.awaitTurn(ctx, writer, cost, lingers); err != nil {
+			if err := l.awaitTurn(ctx, writer, cost); err != nil && !sentOnce {
 				return err
 			}
 		}
-		if err := l.awaitRoom(ctx, begun); err != nil {
+		err := l.awaitRoom(ctx, begun)
+		if mustFinish := sentOnce && begun && ctx.Err() != nil; err != nil && !mustFinish {
 			return err
 		}
 		l.encode(e) // Others have appended meanwhile.
@@ -245,11 +258,11 @@ func (l *Log) mayShip(onlyFull bool, unshippedBytes int) bool {
 }
 
 func (l *Log) shipped(last ident.Seq, cost int) {
-	l.shippedAt = time.Now()
+	now := time.Now()
 	if last > l.applied {
-		l.window.Sent(last, cost, l.shippedAt)
+		l.window.Sent(last, cost, now)
 	}
-	l.paceFor(l.shippedAt, time.Duration(cost)*time.Second/keepingUpRate, mostPacedTime)
+	l.paceFor(now, time.Duration(cost)*time.Second/keepingUpRate, mostPacedTime)
 	l.callNext()
 }
 

@@ -3,12 +3,10 @@ package originlog
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fair"
 	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/wake"
 )
 
 // Splitter appends large publishes in pieces, so that other entries can pass between them. Apply
@@ -30,13 +28,10 @@ func IsLarge(e entry.Entry) bool {
 // Append is Log.AppendFor for an entry that IsLarge. It needs rules level 2. If it fails, nothing
 // of the message is ever logged.
 func (s *Splitter) Append(ctx context.Context, l *Log, writer *fair.Account, e entry.Entry, acknowledge func()) error {
-	if p := e.Op.(*entry.Publish); p.QoS == 0 && !p.Confirm && acknowledge == nil {
-		// Its client will not send it again, and may have connected anew as soon as it was sent.
-		var stop func()
-		ctx, stop = outlast(ctx, shippingPatience)
-		defer stop()
-	}
 	if err := s.awaitTurn(ctx); err != nil {
+		if isSentOnce(e, acknowledge) { // It cannot wait for the payload that is in pieces, so it goes whole.
+			return l.AppendFor(ctx, writer, e, nil)
+		}
 		return err
 	}
 	defer func() { <-s.turn }()
@@ -45,19 +40,6 @@ func (s *Splitter) Append(ctx context.Context, l *Log, writer *fair.Account, e e
 		_ = l.AppendOwn("", new(entry.Piece)) // If the log is closed, its seal drops the pieces.
 	}
 	return err
-}
-
-// outlast returns a context that ends some time after parent does, with the same cause.
-func outlast(parent context.Context, by time.Duration) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
-	forget := context.AfterFunc(parent, func() {
-		wake.After(ctx, by)
-		cancel(context.Cause(parent))
-	})
-	return ctx, func() {
-		forget()
-		cancel(nil)
-	}
 }
 
 // awaitTurn takes a free turn even if ctx has ended, as an append takes free room.
@@ -76,16 +58,16 @@ func (s *Splitter) awaitTurn(ctx context.Context) error {
 }
 
 func appendPieces(ctx context.Context, l *Log, writer *fair.Account, e entry.Entry, acknowledge func()) error {
-	publish := *e.Op.(*entry.Publish)
+	publish, sentOnce := *e.Op.(*entry.Publish), isSentOnce(e, acknowledge)
 	last, _ := l.Marks()
 	piece := entry.Piece{Start: last + 1, Size: uint32(len(publish.Payload))}
 	for piece.Data = range slices.Chunk(publish.Payload, limits.PieceBytes) {
-		if err := l.AppendFor(ctx, writer, entry.Entry{Epoch: e.Epoch, Op: &piece}, nil); err != nil {
+		if err := l.add(ctx, writer, entry.Entry{Epoch: e.Epoch, Op: &piece}, nil, sentOnce); err != nil {
 			return err
 		}
 		piece.Offset += uint32(len(piece.Data))
 	}
 	publish.Payload = nil
 	e.Op = &entry.Assemble{Start: piece.Start, Publish: publish}
-	return l.AppendFor(ctx, writer, e, acknowledge)
+	return l.add(ctx, writer, e, acknowledge, sentOnce)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/entry"
 	"github.com/braidmq/braidmq/internal/fair"
@@ -79,14 +80,27 @@ func TestConnectionThatEndsGivesUpItsPiecesExceptAtQoS0(t *testing.T) {
 	}
 }
 
-func TestPiecesAtQoS0AreGivenUpIfNothingIsShipped(t *testing.T) {
+func TestLargeQoS0OfAnEndingConnectionIsAppendedWithoutAWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := InMemory(origin, stoppedClock())
+		l, began := InMemory(origin, stoppedClock()), time.Now()
 		ctx, end := context.WithCancel(t.Context())
 		done := beginLarge(ctx, NewSplitter(), l, "a", 0)
-		if end(); !errors.Is(<-done, context.Canceled) {
-			t.Error("the append did not fail")
+		end()
+		if must(t, <-done); time.Since(began) > 0 {
+			t.Errorf("the append held up its reader for %v", time.Since(began))
 		}
-		expectSpelling(t, shipAll(t, l), `a{1,8}!`)
+		expectSpelling(t, shipAll(t, l), `a{40}=`)
+	})
+}
+
+func TestLargeQoS0OfAnEndingConnectionGoesWholeIfAnotherIsInPieces(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, s := InMemory(origin, stoppedClock()), NewSplitter()
+		ctx, end := context.WithCancel(t.Context())
+		first, second := beginLarge(t.Context(), s, l, "a", 1), beginLarge(ctx, s, l, "b", 0)
+		end()
+		must(t, <-second)
+		expectSpelling(t, shipAll(t, l), `a{1,8}\.a{32,39}=`)
+		must(t, <-first)
 	})
 }
