@@ -36,9 +36,8 @@ type Budget struct {
 	waiters []*Hold
 	// blocked is the size of the waiter that is next.
 	blocked int
-	// byAge says that the newest waiter is next, and not the smallest. First come, first served
-	// would put a working client behind thousands that have stalled.
-	byAge bool
+	// granted counts the waiters that have been let in.
+	granted uint
 }
 
 // New returns a Budget of size bytes. It has a reserve of a sixteenth more for uploads of up to
@@ -108,17 +107,28 @@ func (b *Budget) tryTake(size int) *Hold {
 	return &Hold{budget: b, size: size, counter: &b.used}
 }
 
+// next picks the smallest, the newest and the oldest waiter in rotation. The oldest alone would put a
+// working client behind thousands that have stalled. Without it, a stream of smaller uploads would
+// keep a large one waiting for ever.
+func (b *Budget) next() *Hold {
+	switch b.granted % 3 {
+	case 0:
+		return slices.MinFunc(b.waiters, func(x, y *Hold) int { return cmp.Compare(x.size, y.size) })
+	case 1:
+		return b.waiters[len(b.waiters)-1]
+	default:
+		return b.waiters[0]
+	}
+}
+
 func (b *Budget) grant() {
 	for len(b.waiters) > 0 {
-		h := b.waiters[len(b.waiters)-1]
-		if !b.byAge {
-			h = slices.MinFunc(b.waiters, func(x, y *Hold) int { return cmp.Compare(x.size, y.size) })
-		}
+		h := b.next()
 		if b.blocked = h.size; b.used+h.size > b.size {
 			return
 		}
 		b.admit(h, &b.used)
-		b.byAge = !b.byAge
+		b.granted++
 	}
 }
 

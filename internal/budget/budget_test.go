@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -101,13 +102,36 @@ func TestNewestAndSmallestWaitersGoAheadOfACrowd(t *testing.T) {
 		smallest := take(t, b, 99)
 		join()
 		newest := take(t, b, 100)
-		time.Sleep(3 * time.Second)
+		time.Sleep(4 * time.Second) // Three holders are evicted meanwhile.
 		if !happened(smallest.granted) || !happened(newest.granted) {
 			t.Fatal("they wait behind the crowd")
 		}
 		time.Sleep(3 * time.Minute)
 		if slices.ContainsFunc(crowd, func(k *taker) bool { return !happened(k.granted) }) {
 			t.Fatal("one of the crowd never had its turn")
+		}
+	})
+}
+
+func TestLargeWaiterGetsItsTurnInAStreamOfSmallerOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := budget.New(100)
+		var streams sync.WaitGroup
+		t.Cleanup(streams.Wait)
+		for range 20 {
+			streams.Go(func() {
+				for t.Context().Err() == nil {
+					hold, _ := b.Take(t.Context(), 10, nil) // It fails only when the test has ended.
+					time.Sleep(time.Millisecond)
+					hold.Release()
+				}
+			})
+		}
+		synctest.Wait()
+		large := take(t, b, 20)
+		take(t, b, 10) // The large one is no longer the newest.
+		if time.Sleep(100 * time.Millisecond); !happened(large.granted) {
+			t.Fatal("hundreds of smaller uploads have passed it")
 		}
 	})
 }
