@@ -76,8 +76,8 @@ const (
 
 // Inflight is a delivery that has a packet id and is not complete.
 type Inflight struct {
-	ID       ident.PacketID
 	Position ident.Position
+	ID       ident.PacketID
 	Awaits   Awaited
 	// Retain, Subscriptions and Meta are what it was sent with.
 	Retain        bool

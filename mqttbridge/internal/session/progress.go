@@ -103,7 +103,14 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 		}
 		p.Groups = append(p.Groups, group)
 	}
-	for _, f := range slices.Concat(s.window.sent, s.window.unsent) {
+	if s.conn.Persistent && len(shares) == 0 && s.island == nil {
+		p.Inflight = slices.Grow(p.Inflight, s.Inflight())
+	}
+	flights := s.window.sent
+	if len(s.window.unsent) > 0 {
+		flights = slices.Concat(flights, s.window.unsent)
+	}
+	for _, f := range flights {
 		if f.version != 0 || s.island != nil && f.NeedsQuorum(s.island.Base) {
 			continue
 		}
