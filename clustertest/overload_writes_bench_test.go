@@ -26,10 +26,11 @@ const floodTime = 3 * time.Second
 
 // writeFlood is clients that each write one run of packets again and again, as fast as the node reads.
 type writeFlood struct {
-	clients    int
-	on         role
-	ack        string
-	subscriber bool
+	clients int
+	on      role
+	ack     string
+	// subscribers are all on another node.
+	subscribers int
 	// run makes a client's packets.
 	run func(topic string) []packets.Packet
 }
@@ -65,22 +66,24 @@ func subscriptionChanges(topic string) []packets.Packet {
 }
 
 // BenchmarkOverloadFlood has clients write as fast as they are read, and never wait for an answer.
-// It fails unless every publish is logged. Run it with -benchtime=1x.
+// It fails unless every publish is logged. Run it with -benchtime=1x. It needs 6,000 open files.
 func BenchmarkOverloadFlood(b *testing.B) {
 	for _, c := range []struct {
 		name string
 		writeFlood
 	}{
-		{"qos0-leader", writeFlood{1, leading, "quorum", false, publishes(0)}},
-		{"qos0-follower", writeFlood{1, following, "quorum", false, publishes(0)}},
-		{"qos0-subscriber", writeFlood{1, leading, "quorum", true, publishes(0)}},
-		{"qos0-local", writeFlood{1, following, "local", false, publishes(0)}},
-		{"qos0-10", writeFlood{10, leading, "quorum", false, publishes(0)}},
-		{"qos0-100", writeFlood{100, following, "quorum", true, publishes(0)}},
-		{"qos1", writeFlood{1, following, "quorum", false, publishes(1)}},
-		{"qos2", writeFlood{1, following, "quorum", false, publishes(2)}},
-		{"pubrel", writeFlood{1, following, "quorum", false, releases}},
-		{"subscribe", writeFlood{1, following, "quorum", false, subscriptionChanges}},
+		{"qos0-leader", writeFlood{1, leading, "quorum", 0, publishes(0)}},
+		{"qos0-follower", writeFlood{1, following, "quorum", 0, publishes(0)}},
+		{"qos0-subscriber", writeFlood{1, leading, "quorum", 1, publishes(0)}},
+		{"qos0-1000-subscribers", writeFlood{1, leading, "quorum", 1000, publishes(0)}},
+		{"qos0-5000-subscribers", writeFlood{1, leading, "quorum", 5000, publishes(0)}},
+		{"qos0-local", writeFlood{1, following, "local", 0, publishes(0)}},
+		{"qos0-10", writeFlood{10, leading, "quorum", 0, publishes(0)}},
+		{"qos0-100", writeFlood{100, following, "quorum", 1, publishes(0)}},
+		{"qos1", writeFlood{1, following, "quorum", 0, publishes(1)}},
+		{"qos2", writeFlood{1, following, "quorum", 0, publishes(2)}},
+		{"pubrel", writeFlood{1, following, "quorum", 0, releases}},
+		{"subscribe", writeFlood{1, following, "quorum", 0, subscriptionChanges}},
 	} {
 		b.Run(c.name, c.measure)
 	}
@@ -89,8 +92,8 @@ func BenchmarkOverloadFlood(b *testing.B) {
 func (f writeFlood) measure(b *testing.B) {
 	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: []string{"--ack", f.ack}})
 	node := f.on.in(c)
-	if f.subscriber {
-		socket := rawClient(b, c.Running(node)[0], mqtttest.Options{ID: "subscriber"}, packets.Subscription{Filter: "flood/#"})()
+	for i := range f.subscribers {
+		socket := rawClient(b, c.Running(node)[0], mqtttest.Options{ID: deviceName(i)}, packets.Subscription{Filter: "flood/#"})()
 		go func() { _, _ = io.Copy(io.Discard, socket) }() // It ends when the benchmark closes the socket.
 	}
 	var (

@@ -108,6 +108,7 @@ func Serve(config Config) (*Bridge, error) {
 			SysEvery:      sys.Every,
 		},
 	}
+	b.broker.Hub.IsBehind = config.Log.IsBehind
 	b.listeners = config.listen()
 	for name, listener := range b.listeners {
 		if err := b.server.AddListener(listeners.NewNet(name, listener)); err != nil {

@@ -74,6 +74,8 @@ func (s *stepped) AwaitService(ctx context.Context) error {
 	return nil
 }
 
+func (s *stepped) IsBehind() bool { return false }
+
 func (s *stepped) Answers(ident.Incarnation) bool { return !s.silent.Load() }
 
 // Barrier is used only under an ACL, which these tests do not have.

@@ -291,6 +291,12 @@ func (r *Replicator) Answers(origin ident.Incarnation) bool {
 	return !o.Sealed && (origin == r.shipper.Log().Origin().Incarnation || r.agent.Answers(o.Node))
 }
 
+// IsBehind reports whether commits arrive faster than this node applies them.
+func (r *Replicator) IsBehind() bool {
+	group := r.group.Load()
+	return group != nil && group.IsBehind()
+}
+
 // Status is the cluster as this node sees it.
 func (r *Replicator) Status() member.Status {
 	own := r.shipper.Log().Origin()

@@ -50,6 +50,8 @@ type Log interface {
 	Generation() ident.Generation
 	// Answers finds out, in a moment, whether the node of an origin is there.
 	Answers(origin ident.Incarnation) bool
+	// IsBehind reports whether commits arrive faster than this node applies them.
+	IsBehind() bool
 }
 
 // Broker is what all connections of a node share.

@@ -38,6 +38,9 @@ type Hub struct {
 	freed      meter.Counter
 	broadcasts *fair.Scheduler
 	payloads   payloads
+	// IsBehind, if not nil, reports whether commits are waiting for this node to apply them. It is set
+	// before the first Dispatch.
+	IsBehind func() bool
 
 	mu sync.Mutex
 	// head moves only after everything up to it is in the inboxes. It is replaced when an
@@ -50,7 +53,7 @@ type Hub struct {
 	connected, mostConnected int
 	// queued counts the bytes that have entered the inboxes, and overflows the queues that were full.
 	queued, overflows uint64
-	filters           topic.Index[inboxes]
+	filters           topic.Index[*audience]
 	// routes has the shared groups with a lane on this node, by filter and then by pattern.
 	routes  topic.Index[map[string]*route]
 	touched []*Inbox
@@ -76,10 +79,14 @@ func (h *Hub) Dispatch(applied state.Applied) {
 }
 
 func (h *Hub) dispatch(applied state.Applied) {
-	for _, event := range applied.Events {
+	var runEnd ident.Position
+	for i, event := range applied.Events {
 		switch e := event.(type) {
 		case *state.Message:
-			h.message(e)
+			if e.Position > runEnd {
+				runEnd = endOfRun(applied.Events[i:])
+			}
+			h.message(e, runEnd)
 		case state.SessionEvent:
 			h.sessionEvent(e)
 		}
@@ -93,7 +100,7 @@ func (h *Hub) dispatch(applied state.Applied) {
 	h.touched = h.touched[:0]
 }
 
-func (h *Hub) message(m *state.Message) {
+func (h *Hub) message(m *state.Message, runEnd ident.Position) {
 	var shared *state.Message
 	give := func(q *queue, isBroadcast bool) {
 		if shared == nil {
@@ -104,11 +111,14 @@ func (h *Hub) message(m *state.Message) {
 		q.add(shared, isBroadcast)
 		h.touch(q.inbox)
 	}
-	h.filters.Match(m.Topic, func(subscribers inboxes) {
-		for in := range subscribers {
-			if in.matched != m.Position && !in.ended {
+	h.filters.Match(m.Topic, func(subscribers *audience) {
+		if h.leavesToStore(subscribers, m, runEnd) {
+			return
+		}
+		for in := range subscribers.inboxes {
+			if in.matched != m.Position && m.Position > in.leftThrough && !in.ended {
 				in.matched = m.Position
-				give(&in.own, len(subscribers) > broadcastAbove)
+				give(&in.own, len(subscribers.inboxes) > broadcastAbove)
 			}
 		}
 	})
@@ -206,19 +216,19 @@ func (h *Hub) subscribe(in *Inbox, subscriptions []state.Subscription) {
 		}
 		subscribers, ok := h.filters.Get(sub.Pattern)
 		if !ok {
-			subscribers = inboxes{}
+			subscribers = &audience{inboxes: inboxes{}}
 			h.filters.Set(sub.Pattern, subscribers)
 		}
-		subscribers[in], in.patterns[sub.Pattern] = struct{}{}, struct{}{}
+		subscribers.inboxes[in], in.patterns[sub.Pattern] = struct{}{}, struct{}{}
 	}
 }
 
 func (h *Hub) unsubscribe(in *Inbox, pattern string) {
-	subscribers, _ := h.filters.Get(pattern)
-	delete(subscribers, in)
 	delete(in.patterns, pattern)
-	if len(subscribers) == 0 {
-		h.filters.Delete(pattern)
+	if subscribers, ok := h.filters.Get(pattern); ok {
+		if delete(subscribers.inboxes, in); len(subscribers.inboxes) == 0 {
+			h.filters.Delete(pattern)
+		}
 	}
 }
 

@@ -35,6 +35,8 @@ type Inbox struct {
 	touched, connected bool
 	client             string
 	willPublished      bool
+	// leftThrough is the last position whose message the connection was told to read from the store.
+	leftThrough ident.Position
 	// ended means that the inbox gets nothing more, though Close may have yet to remove its filters.
 	ended bool
 
