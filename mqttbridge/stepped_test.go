@@ -36,6 +36,8 @@ type stepped struct {
 	// busy keeps entries that no client waits for from ever having a turn. held counts them.
 	busy atomic.Bool
 	held atomic.Int32
+	// behind makes it look as if commits were waiting for the node.
+	behind atomic.Bool
 }
 
 type appended struct {
@@ -74,7 +76,7 @@ func (s *stepped) AwaitService(ctx context.Context) error {
 	return nil
 }
 
-func (s *stepped) IsBehind() bool { return false }
+func (s *stepped) IsBehind() bool { return s.behind.Load() }
 
 func (s *stepped) Answers(ident.Incarnation) bool { return !s.silent.Load() }
 
