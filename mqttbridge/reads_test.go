@@ -41,11 +41,11 @@ func (f *flowing) awaitWaitingReads(want int) {
 func TestClientsThatWaitToReadAreAnsweredAndHoldUpNobody(t *testing.T) {
 	f := newFlowing(t)
 	f.log(retain(at("t", 1)))
+	release := f.takeAllTurns()
 	live := f.listen(device(v5), nil, "t")
 	live.ExpectPayloads("t1")
-	release := f.takeAllTurns()
 
-	subscriber, replayer, quitter := f.listen(device(v5), nil, "t"), f.listen(device(v5), earliest, "t"), f.listen(device(v5), nil, "t")
+	subscriber, replayer, quitter := f.listen(device(v5), nil, "+"), f.listen(device(v5), earliest, "t"), f.listen(device(v5), nil, "+")
 	f.awaitWaitingReads(3)
 	quitter.Close()
 	f.awaitWaitingReads(2)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/fair"
+	"github.com/braidmq/braidmq/internal/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -12,12 +13,24 @@ type reads struct {
 	account fair.Account
 	// waiting means that a goroutine is waiting for the connection's turn.
 	waiting bool
+	// lookups counts the retained values that were looked up without a turn.
+	lookups int
+}
+
+// freeLookups is how many of its exact filters a connection has looked up without a turn. That is all that most
+// devices ever read, and it costs less than their connect, for which they have had a turn.
+const freeLookups = 8
+
+func (w *writer) isFreeLookup(step session.Step) bool {
+	return step == session.ReadRetained && w.reads.lookups < freeLookups && !topic.HasWildcard(w.session.RetainedScan().Pattern)
 }
 
 // read carries out a step that reads the store, if it is the connection's turn. Otherwise it asks for
 // a turn, and the writer goes on answering its client meanwhile. It reports whether it has read.
 func (w *writer) read(step session.Step) (done bool, _ error) {
-	if w.source.Turn == nil {
+	if w.isFreeLookup(step) {
+		w.reads.lookups++
+	} else if w.source.Turn == nil {
 		if w.reads.waiting {
 			return false, nil
 		}
