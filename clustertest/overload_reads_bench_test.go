@@ -171,9 +171,11 @@ func BenchmarkOverloadReplays(b *testing.B) {
 	}
 }
 
-// readStorm has clients take all that a filter gives them for stormTime, once they are all
+// readStorm has clients take all that a filter gives them for a while, once they are all
 // subscribed. It reports how evenly they were served, and fails if one is dropped or gets nothing.
 func readStorm(b *testing.B, c *clustertest.Cluster, clients int, filter string) {
+	// Each client's turn takes a millisecond or more, and must come round a few times.
+	window := max(stormTime, time.Duration(clients)*2*time.Millisecond)
 	taken := make([]atomic.Int64, clients)
 	counts := func() (all []int64) {
 		for i := range taken {
@@ -191,7 +193,7 @@ func readStorm(b *testing.B, c *clustertest.Cluster, clients int, filter string)
 		defer close(over)
 		joined.Wait()
 		before = counts()
-		wake.After(b.Context(), stormTime)
+		wake.After(b.Context(), window)
 		after = counts()
 	}()
 	besideAtOnce(b, c, clients, func(i int, addr string) error {
@@ -206,7 +208,7 @@ func readStorm(b *testing.B, c *clustertest.Cluster, clients int, filter string)
 		after[i] -= before[i]
 		total += after[i]
 	}
-	b.ReportMetric(float64(total)/stormTime.Seconds(), "deliveries/s")
+	b.ReportMetric(float64(total)/window.Seconds(), "deliveries/s")
 	b.ReportMetric(float64(slices.Min(after)), "fewest-deliveries")
 	b.ReportMetric(float64(slices.Max(after)), "most-deliveries")
 	if slices.Min(after) == 0 {

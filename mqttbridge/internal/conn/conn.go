@@ -38,7 +38,8 @@ type Log interface {
 	// NewEpoch names a connection that follows previous.
 	NewEpoch(previous ident.Epoch) ident.Epoch
 	// AppendFor adds an entry, waiting for the writer's turn unless it is a progress or a
-	// disconnect. It calls acknowledge, in order, for each that is kept.
+	// disconnect. It calls acknowledge, in order, for each that is kept. The writer is nil
+	// for an entry that sets up a new connection: all of those share a few turns.
 	AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error
 	// TryTurn reports whether it is the writer's turn for a progress or a disconnect of about this
 	// cost. AwaitTurn waits for that, or until ctx ends. Its writer is nil if no client waits for the entry.
@@ -123,6 +124,8 @@ type conn struct {
 	terms  terms
 	// writes is the connection's share of the origin log, which guards it.
 	writes fair.Account
+	// subscribes counts its SUBSCRIBE packets. Only the reader uses it.
+	subscribes int
 	// hurryReport, under the writer's lock, is not nil while a goroutine of reporting waits to report
 	// the progress. It moves that from the background's turns to the connection's own.
 	hurryReport context.CancelFunc
@@ -243,8 +246,24 @@ func (c *conn) closeWrite() {
 	_ = accept.CloseWrite(c.socket) // the client may be gone already
 }
 
+// setupSubscribes is how many of a connection's subscribes count as part of its arrival.
+const setupSubscribes = 8
+
+// writerOf keeps a storm of new connections from taking the log from those that are there.
+func (c *conn) writerOf(op entry.Op) *fair.Account {
+	switch op.(type) {
+	case *entry.Connect, *entry.Evict:
+		return nil
+	case *entry.Subscribe:
+		if c.subscribes++; c.subscribes <= setupSubscribes {
+			return nil
+		}
+	}
+	return &c.writes
+}
+
 func (c *conn) append(op entry.Op, acknowledge func()) error {
-	err := c.Log.AppendFor(c.ctx, &c.writes, entry.Entry{Client: c.client, Epoch: c.epoch, Op: op}, acknowledge)
+	err := c.Log.AppendFor(c.ctx, c.writerOf(op), entry.Entry{Client: c.client, Epoch: c.epoch, Op: op}, acknowledge)
 	if err != nil && c.ctx.Err() == nil {
 		return Unavailable(err)
 	}

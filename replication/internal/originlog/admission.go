@@ -29,12 +29,23 @@ type admission struct {
 	// called is the waiter that has been woken and has yet to run, if any. It wakes the next in its
 	// turn, so no more are woken than there is room for.
 	called *fair.Waiter[turn]
-	// background is the accounts that entries without a writer use in rotation.
-	background     [limits.BackgroundWriters]fair.Account
-	lastBackground int
+	// reports are the entries that no client waits for, and arrivals those that set up new connections.
+	reports, arrivals crowd
 	// pacedUntil and its timer are for a log on disk.
 	pacedUntil time.Time
 	pacedTimer *time.Timer
+}
+
+// crowd is a few accounts that any number of writers use in rotation. If each had its own, ten
+// thousand of them would leave any other writer a ten-thousandth of the log.
+type crowd struct {
+	accounts [limits.CrowdWriters]fair.Account
+	last     int
+}
+
+func (c *crowd) next() *fair.Account {
+	c.last = (c.last + 1) % len(c.accounts)
+	return &c.accounts[c.last]
 }
 
 type turn struct {
@@ -123,14 +134,12 @@ func (l *Log) TryTurn(writer *fair.Account, cost int) bool {
 }
 
 // AwaitTurn returns at the writer's turn, or when ctx ends. The writer is nil if no client waits for
-// the entry. All such entries share a few accounts: if each had its own, ten thousand sessions would
-// leave any other writer a ten-thousandth of the log.
+// the entry. All such entries share a few accounts.
 func (l *Log) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if writer == nil {
-		l.lastBackground = (l.lastBackground + 1) % len(l.background)
-		writer = &l.background[l.lastBackground]
+		writer = l.reports.next()
 	}
 	if ctx.Err() == nil && !l.passes(writer, cost) && l.awaitTurn(ctx, writer, cost) == nil {
 		l.callNext()

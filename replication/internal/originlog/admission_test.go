@@ -203,3 +203,25 @@ func TestCloseReleasesEveryWaitingWriter(t *testing.T) {
 		w.all.Wait()
 	})
 }
+
+func TestArrivalsOfManyConnectionsLeaveAPublisherItsShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const arrivals, messages = 3000, 100
+		l := InMemory(origin, stoppedClock())
+		w := newWriters(t, l)
+		for range arrivals {
+			w.all.Go(func() { must(t, l.AppendFor(t.Context(), nil, entry.Entry{Op: new(entry.Connect)}, nil)) })
+		}
+		synctest.Wait()
+		w.flood(256, messages)
+		for arrived, published := 0, 0; arrived < arrivals; {
+			for _, encoded := range shipOne(t, l, time.Millisecond).Entries() {
+				if payloadOf(t, encoded) != gap {
+					published++
+				} else if arrived++; arrived == arrivals*2/3 && published < messages {
+					t.Errorf("only %d messages came before %d connects", published, arrived)
+				}
+			}
+		}
+	})
+}

@@ -84,7 +84,7 @@ func (l *Log) Append(ctx context.Context, e entry.Entry, acknowledge func()) err
 //
 // AppendFor waits for the writer's turn. It also waits while the log is full, and fails with the cause
 // if one on disk stays so. That spares progress, disconnects and wills: a connection has one of each
-// at most, and must always be able to end.
+// at most, and must always be able to end. The writer is nil for an entry that sets up a new connection.
 func (l *Log) AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error {
 	return l.add(ctx, writer, e, acknowledge, isSentOnce(e, acknowledge))
 }
@@ -122,6 +122,9 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	defer l.callNext()
+	if writer == nil {
+		writer = l.arrivals.next()
+	}
 	cost := l.encode(e)
 	if passes := !mayWait || l.passes(writer, cost); !passes || mayWait && l.full(begun) {
 		if !passes {
