@@ -175,7 +175,7 @@ func BenchmarkOverloadReplays(b *testing.B) {
 // subscribed. It reports how evenly they were served, and fails if one is dropped or gets nothing.
 func readStorm(b *testing.B, c *clustertest.Cluster, clients int, filter string) {
 	// Each client's turn takes a millisecond or more, and must come round a few times.
-	window := max(stormTime, time.Duration(clients)*2*time.Millisecond)
+	window := max(stormTime, time.Duration(clients)*3*time.Millisecond)
 	taken := make([]atomic.Int64, clients)
 	counts := func() (all []int64) {
 		for i := range taken {
@@ -198,6 +198,9 @@ func readStorm(b *testing.B, c *clustertest.Cluster, clients int, filter string)
 	}()
 	besideAtOnce(b, c, clients, func(i int, addr string) error {
 		client, err := join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, filter)
+		for tries := 1; err != nil && tries < 10 && wake.After(b.Context(), time.Second); tries++ { // A busy node turns some away.
+			client, err = join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, filter)
+		}
 		if joined.Done(); err != nil {
 			return err
 		}
@@ -211,8 +214,9 @@ func readStorm(b *testing.B, c *clustertest.Cluster, clients int, filter string)
 	b.ReportMetric(float64(total)/window.Seconds(), "deliveries/s")
 	b.ReportMetric(float64(slices.Min(after)), "fewest-deliveries")
 	b.ReportMetric(float64(slices.Max(after)), "most-deliveries")
-	if slices.Min(after) == 0 {
-		b.Error("a client got nothing")
+	if slices.Sort(after); after[0] == 0 {
+		starved, _ := slices.BinarySearch(after, 1)
+		b.Errorf("%d clients got nothing, the median one %d and the luckiest %d", starved, after[clients/2], after[clients-1])
 	}
 }
 

@@ -16,7 +16,7 @@ const (
 	fullTurn = time.Millisecond
 	// mostTurn is the most that a turn is charged. One that took longer was most likely held up by the
 	// disk or the system, and its client would pay by waiting that long for each of the others.
-	mostTurn = Cost(3 * fullTurn)
+	mostTurn = Cost(fullTurn)
 )
 
 // Scheduler lets a few pieces of work run at a time, and charges each client the time that its
@@ -51,7 +51,7 @@ type Turn struct {
 	began     time.Time
 }
 
-func (a *Account) nextTurn() Cost { return min(max(a.lastTurn, leastTurn), Cost(fullTurn)) }
+func (a *Account) nextTurn() Cost { return max(a.lastTurn, leastTurn) }
 
 // Try begins a turn if a slot is free.
 func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
