@@ -1,10 +1,10 @@
 package clustertest_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -171,53 +171,53 @@ func BenchmarkOverloadReplays(b *testing.B) {
 	}
 }
 
-// readStorm has clients take all that a filter gives them for a while, once they are all
-// subscribed. It reports how evenly they were served, and fails if one is dropped or gets nothing.
+// readStorm has clients take all that a filter gives them. Once they are all subscribed, it runs for
+// stormTime and until each has had something more. It fails if a client is dropped, or its read times out.
 func readStorm(b *testing.B, c *clustertest.Cluster, clients int, filter string) {
-	// Each client's turn takes a millisecond or more, and must come round a few times.
-	window := max(stormTime, time.Duration(clients)*3*time.Millisecond)
-	taken := make([]atomic.Int64, clients)
-	counts := func() (all []int64) {
-		for i := range taken {
-			all = append(all, taken[i].Load())
-		}
-		return all
-	}
 	var (
-		joined        sync.WaitGroup
-		before, after []int64
-		over          = make(chan struct{})
+		taken, before  = make([]atomic.Int64, clients), make([]int64, clients)
+		joined         sync.WaitGroup
+		round, elapsed time.Duration
+		total          int64
+		over           = make(chan struct{})
 	)
+	running, fail := context.WithCancel(b.Context())
+	defer fail()
 	joined.Add(clients)
 	go func() {
 		defer close(over)
 		joined.Wait()
-		before = counts()
-		wake.After(b.Context(), window)
-		after = counts()
+		began := time.Now()
+		for i := range taken {
+			before[i] = taken[i].Load()
+		}
+		for i := range taken {
+			for taken[i].Load() == before[i] && wake.After(running, 10*time.Millisecond) {
+				continue
+			}
+		}
+		round = time.Since(began)
+		wake.After(running, stormTime-round)
+		for i := range taken {
+			total += taken[i].Load() - before[i]
+		}
+		elapsed = time.Since(began)
 	}()
 	besideAtOnce(b, c, clients, func(i int, addr string) error {
 		client, err := join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, filter)
 		for tries := 1; err != nil && tries < 10 && wake.After(b.Context(), time.Second); tries++ { // A busy node turns some away.
 			client, err = join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, filter)
 		}
-		if joined.Done(); err != nil {
-			return err
+		if joined.Done(); err == nil {
+			err = takeUntil(over, client, &taken[i])
 		}
-		return takeUntil(over, client, &taken[i])
+		if err != nil {
+			fail()
+		}
+		return err
 	})
-	var total int64
-	for i := range after {
-		after[i] -= before[i]
-		total += after[i]
-	}
-	b.ReportMetric(float64(total)/window.Seconds(), "deliveries/s")
-	b.ReportMetric(float64(slices.Min(after)), "fewest-deliveries")
-	b.ReportMetric(float64(slices.Max(after)), "most-deliveries")
-	if slices.Sort(after); after[0] == 0 {
-		starved, _ := slices.BinarySearch(after, 1)
-		b.Errorf("%d clients got nothing, the median one %d and the luckiest %d", starved, after[clients/2], after[clients-1])
-	}
+	b.ReportMetric(float64(total)/elapsed.Seconds(), "deliveries/s")
+	b.ReportMetric(round.Seconds(), "each-served-again-s")
 }
 
 // takeUntil acknowledges and counts deliveries, and closes the client once over is closed.
