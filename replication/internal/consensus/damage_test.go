@@ -98,10 +98,16 @@ func (s *specimen) reads(what string, l *Log) (damaged bool) {
 // detected opens the stable store as it is, which must be refused or hold just what was written.
 func (s *specimen) detected(what string) bool {
 	s.t.Helper()
-	if got, err := readStable(s.path); err == nil && reflect.DeepEqual(got, s.stable) {
+	got, err := readStable(s.path)
+	if err == nil && reflect.DeepEqual(got, s.stable) {
 		return false
 	}
-	if _, err := openSmallLog(s.path, vfs.Default); !s.isDamage(what, err) || !strings.Contains(err.Error(), s.path) {
+	// A damaged offset can point beyond bbolt's map of the file, so a second read need not fail as this
+	// one did. Only a missing value is not the last word of a start, which then looks for format 1.
+	if errors.Is(err, errNoStable) {
+		_, err = openSmallLog(s.path, vfs.Default)
+	}
+	if !s.isDamage(what, err) || !strings.Contains(err.Error(), s.path) {
 		s.t.Fatalf("%s went unnoticed, or the error does not name the stable store: %v", what, err)
 	}
 	return true
