@@ -88,8 +88,11 @@ func TestFloodersGetEqualCostWhateverTheirEntries(t *testing.T) {
 		mustAppend(t, l, publish(strings.Repeat("x", limits.BatchBytes)), nil)
 		w := newWriters(t, l)
 		sizes := []int{10, 20, 30, 1000, 40_000}
-		for _, size := range sizes {
-			w.flood(size, 100_000)
+		// Turns are fair among those who wait. With more writers than fit in one batch, some always do.
+		for range limits.GatheredCost / limits.TurnCost {
+			for _, size := range sizes {
+				w.flood(size, 100_000)
+			}
 		}
 		had, total := map[int]int{}, 0
 		for range 100 {
@@ -124,7 +127,8 @@ func TestShippingStopsAtTheWindowUntilSomeIsApplied(t *testing.T) {
 
 func TestReportsOfManySessionsTakeTurnsAndLeaveAPublisherItsShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const sessions, messages = 1000, 100
+		// A turn reserves no room, so a few hundred sessions may take theirs before the first has appended.
+		const sessions, messages = 4000, 100
 		l := InMemory(origin, stoppedClock())
 		w := newWriters(t, l)
 		report := entry.Entry{Op: &entry.Progress{Inflight: make([]entry.Inflight, limits.Window)}}
@@ -146,8 +150,7 @@ func TestReportsOfManySessionsTakeTurnsAndLeaveAPublisherItsShare(t *testing.T) 
 				if payloadOf(t, encoded) == gap {
 					reported++
 				} else if published++; reported > sessions/2 {
-					t.Errorf("message %d came after %d reports", published, reported)
-					published = messages
+					t.Fatalf("message %d came after %d reports", published, reported)
 				}
 			}
 			if batch.Count == 0 {
