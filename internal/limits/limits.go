@@ -111,6 +111,8 @@ const (
 	// BlockCacheBytes and MemTableBytes size Pebble.
 	BlockCacheBytes = 32 * MiB
 	MemTableBytes   = 8 * MiB
+	// UnmatchedBytes bounds what is remembered of the names that wildcard filters do not match, for each of two tables.
+	UnmatchedBytes = 8 * MiB
 	// PageMessages and PageBytes bound one read. A larger message comes alone.
 	PageMessages = 1024
 	PageBytes    = 256 * KiB

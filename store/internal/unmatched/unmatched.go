@@ -73,7 +73,7 @@ func (c *Cache) Skip(filter, name string) string {
 func (c *Cache) Record(filter string, r Range, asOf ident.Position) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.bytes > unmatchedBytes {
+	if c.bytes > limits.UnmatchedBytes {
 		c.filters, c.bytes = topic.Index[*ranges]{}, 0
 	}
 	rs, ok := c.filters.Get(filter)
@@ -103,5 +103,3 @@ func (c *Cache) replace(rs *ranges, from, to int, with ...Range) {
 	}
 	rs.list = slices.Replace(rs.list, from, to, with...)
 }
-
-const unmatchedBytes = 8 * limits.MiB

@@ -56,7 +56,7 @@ func TestRangeFromAnOlderViewIsIgnored(t *testing.T) {
 func TestCacheStartsAgainAtItsLimit(t *testing.T) {
 	var c unmatched.Cache
 	c.Record(filter, unmatched.Range{After: "a", Through: "z"}, 0)
-	c.Record("+/long", unmatched.Range{Through: strings.Repeat("x", 8*limits.MiB)}, 0)
+	c.Record("+/long", unmatched.Range{Through: strings.Repeat("x", limits.UnmatchedBytes)}, 0)
 	c.Record(filter, unmatched.Range{After: "m", Through: "p"}, 0)
 	expectSkip(t, &c, "b", "b")
 	expectSkip(t, &c, "n", "p")
