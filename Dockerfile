@@ -9,7 +9,7 @@ COPY . .
 # What "braidmq version" prints. Go cannot work it out, since .git is not copied.
 ARG VERSION=
 RUN CGO_ENABLED=0 go build -trimpath \
-        -ldflags "-s -w -X github.com/braidmq/braidmq/internal/release.stamp=${VERSION}" \
+        -ldflags "-s -w -X github.com/braidmq/braidmq/internal/platform/release.stamp=${VERSION}" \
         -o /out/braidmq ./cmd/braidmq \
     && mkdir /out/data
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
 

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client/internal/link"
-	"github.com/braidmq/braidmq/internal/endpoint"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
 // Cluster says how to reach a cluster. Only Nodes is needed.

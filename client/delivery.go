@@ -9,8 +9,8 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/braidmq/braidmq/client/internal/reading"
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // Delivery is a message as a [Reader] hands it out.

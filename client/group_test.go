@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/token"
+	"github.com/braidmq/braidmq/internal/model/token"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // series sorts as it counts.

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client/internal/reading"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/token"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/token"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // stopDeadline leaves a fifth of the cluster's time for the notice and the release to travel.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // Message is an MQTT message. Only Topic is needed.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 func everyField(topic string) client.Message {

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
 
@@ -73,7 +73,7 @@ func TestTheClientImportsNoServerCode(t *testing.T) {
 			}
 		}
 	}
-	if visit("client"); !seen["internal/extension"] {
+	if visit("client"); !seen["internal/protocol/extension"] {
 		t.Errorf("the walk has found only %v", seen)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/client/internal/reading"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // Reader hands out every message of its filters until that is committed. It is safe for

@@ -13,9 +13,9 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // ReaderConfig sets up a [Reader]. Only Cluster and Filters are needed.

@@ -10,9 +10,9 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/braidmq/braidmq/client/internal/link"
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // readerPeer turns packets into the events of a Reader's machine, and back.

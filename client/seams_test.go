@@ -13,8 +13,8 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // switchboard dials whichever broker the test has named, and can break the connection.

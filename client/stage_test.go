@@ -15,7 +15,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/extension"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // script is what a node does after the CONNECT. A nil script refuses the dial.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 func TestANamedSessionGoesOnFromItsCommits(t *testing.T) {

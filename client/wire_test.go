@@ -10,8 +10,8 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 func subscribed(c net.Conn) {

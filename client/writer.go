@@ -8,8 +8,8 @@ import (
 	"fmt"
 
 	"github.com/braidmq/braidmq/client/internal/writing"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // WriterConfig sets up a [Writer].

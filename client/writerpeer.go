@@ -10,8 +10,8 @@ import (
 
 	"github.com/braidmq/braidmq/client/internal/link"
 	"github.com/braidmq/braidmq/client/internal/writing"
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // writerPeer turns packets into the events of a Writer's machine, and back.

@@ -5,12 +5,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-func seedsOf(nodes ...*clustertest.Node) string {
+func seedsOf(nodes ...*testcluster.Node) string {
 	var seeds []string
 	for _, n := range nodes {
 		seeds = append(seeds, n.Cluster)
@@ -18,11 +18,11 @@ func seedsOf(nodes ...*clustertest.Node) string {
 	return strings.Join(seeds, ",")
 }
 
-func startWithSeeds(n *clustertest.Node, seeds string) {
+func startWithSeeds(n *testcluster.Node, seeds string) {
 	n.StartAlone("--join", seeds, "--expect", "3")
 }
 
-func killAndMove(nodes ...*clustertest.Node) {
+func killAndMove(nodes ...*testcluster.Node) {
 	for _, n := range nodes {
 		n.Kill()
 		n.Move()
@@ -30,9 +30,9 @@ func killAndMove(nodes ...*clustertest.Node) {
 }
 
 // startStranger starts a cluster of one, under the same key, on an address that was another's.
-func startStranger(t *testing.T, addr string) *clustertest.Cluster {
+func startStranger(t *testing.T, addr string) *testcluster.Cluster {
 	t.Helper()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	n := c.Nodes[0]
 	n.Stop()
 	n.Cluster = addr
@@ -43,21 +43,21 @@ func startStranger(t *testing.T, addr string) *clustertest.Cluster {
 func TestClusterReformsOnNewAddresses(t *testing.T) {
 	t.Parallel()
 	// old is the --join that named the nodes before.
-	for name, move := range map[string]func(t *testing.T, c *clustertest.Cluster, old string){
-		"only one has seeds that answer": func(_ *testing.T, c *clustertest.Cluster, old string) {
+	for name, move := range map[string]func(t *testing.T, c *testcluster.Cluster, old string){
+		"only one has seeds that answer": func(_ *testing.T, c *testcluster.Cluster, old string) {
 			killAndMove(c.Nodes...)
 			startWithSeeds(c.Nodes[0], seedsOf(c.Nodes...))
 			startWithSeeds(c.Nodes[1], old)
 			c.Leader() // and the third is still sought, with no election to prompt it
 			c.Nodes[2].StartAlone()
 		},
-		"two know only of the third": func(_ *testing.T, c *clustertest.Cluster, old string) {
+		"two know only of the third": func(_ *testing.T, c *testcluster.Cluster, old string) {
 			killAndMove(c.Nodes...)
 			startWithSeeds(c.Nodes[0], seedsOf(c.Nodes[2]))
 			startWithSeeds(c.Nodes[1], seedsOf(c.Nodes[2]))
 			startWithSeeds(c.Nodes[2], old)
 		},
-		"they swap addresses and have no seeds": func(_ *testing.T, c *clustertest.Cluster, old string) {
+		"they swap addresses and have no seeds": func(_ *testing.T, c *testcluster.Cluster, old string) {
 			addrs := strings.Split(old, ",")
 			for i, n := range c.Nodes {
 				n.Kill()
@@ -67,7 +67,7 @@ func TestClusterReformsOnNewAddresses(t *testing.T) {
 				n.StartAlone()
 			}
 		},
-		"another cluster has an old address, which a seed still names": func(t *testing.T, c *clustertest.Cluster, _ string) {
+		"another cluster has an old address, which a seed still names": func(t *testing.T, c *testcluster.Cluster, _ string) {
 			taken := c.Nodes[0].Cluster
 			killAndMove(c.Nodes...)
 			theirs := startStranger(t, taken)
@@ -78,7 +78,7 @@ func TestClusterReformsOnNewAddresses(t *testing.T) {
 			theirs.AwaitSettled()
 			expectDelivery(t, theirs)
 		},
-		"one at a time, with the old seeds": func(_ *testing.T, c *clustertest.Cluster, old string) {
+		"one at a time, with the old seeds": func(_ *testing.T, c *testcluster.Cluster, old string) {
 			for _, n := range c.Nodes {
 				n.Stop()
 				n.Move()
@@ -95,7 +95,7 @@ func TestClusterReformsOnNewAddresses(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 			generation, asleep := status(t, c.Nodes[0]).Generation, sleeper(t, c.Nodes[0], "asleep", "owed")
 			for _, n := range c.Nodes {
 				mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Message("owed", n.Name))
@@ -108,7 +108,7 @@ func TestClusterReformsOnNewAddresses(t *testing.T) {
 			for _, observer := range c.Nodes {
 				awaitStatus(t, observer, "the same cluster at the new addresses", func(s api.Status) bool {
 					return s.Generation == generation &&
-						slices.EqualFunc(s.Members, c.Nodes, func(m api.Member, n *clustertest.Node) bool { return m.Address == n.Cluster })
+						slices.EqualFunc(s.Members, c.Nodes, func(m api.Member, n *testcluster.Node) bool { return m.Address == n.Cluster })
 				})
 			}
 			c.AwaitEqualDigests()

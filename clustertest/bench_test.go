@@ -9,8 +9,8 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // BenchmarkFanIn has 100 publishers, spread over three nodes, send 256 bytes at
@@ -24,7 +24,7 @@ func BenchmarkFanIn(b *testing.B) {
 
 func fanIn(b *testing.B, ack string) {
 	const publishers, window, size = 100, 16, 256
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: []string{"--ack", ack}})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3, Flags: []string{"--ack", ack}})
 	subscriber := mqtttest.Connect(b, c.Running(c.Leader())[0].MQTT, mqtttest.Options{ID: "backend", Persistent: true})
 	subscriber.Subscribe(mqtttest.Filter("fleet/#"))
 	clients := make([]*mqtttest.Client, publishers)

@@ -19,10 +19,10 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // A bystander is what an unrelated client sees while a load runs. On each node, a QoS 1 pair passes a
@@ -47,7 +47,7 @@ type bystanderReport struct {
 
 // beside runs load beside the bystanders, and reports the worst node's figures. It fails if there
 // is an election, or if a pair is dropped or misses a message.
-func beside(b *testing.B, c *clustertest.Cluster, load func() error) {
+func beside(b *testing.B, c *testcluster.Cluster, load func() error) {
 	b.Helper()
 	term, nodes := status(b, c.Leader()).Term, c.Running()
 	stop := startBystanders(b, nodes)
@@ -73,7 +73,7 @@ func beside(b *testing.B, c *clustertest.Cluster, load func() error) {
 }
 
 // startBystanders returns once they are connected.
-func startBystanders(b *testing.B, nodes []*clustertest.Node) (stop func() []bystanderReport) {
+func startBystanders(b *testing.B, nodes []*testcluster.Node) (stop func() []bystanderReport) {
 	var addrs []string
 	for _, n := range nodes {
 		addrs = append(addrs, n.MQTT)
@@ -104,7 +104,7 @@ func startBystanders(b *testing.B, nodes []*clustertest.Node) (stop func() []bys
 // BenchmarkBystander measures an idle cluster. With -bystander.nodes it is the bystanders' process.
 func BenchmarkBystander(b *testing.B) {
 	if *bystanderNodes == "" {
-		beside(b, clustertest.Start(b, clustertest.Options{Nodes: 3}), func() error {
+		beside(b, testcluster.Start(b, testcluster.Options{Nodes: 3}), func() error {
 			wake.After(b.Context(), 5*time.Second)
 			return nil
 		})

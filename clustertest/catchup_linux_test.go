@@ -9,10 +9,10 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func TestIslandCatchesUpOnADiskThatCannotHoldTwoStores(t *testing.T) {
@@ -23,7 +23,7 @@ func TestIslandCatchesUpOnADiskThatCannotHoldTwoStores(t *testing.T) {
 		t.Skipf("cannot mount a tmpfs (%v); run the test under unshare -rm", err)
 	}
 	t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local", "--retention-size", "40MiB"}, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", "local", "--retention-size", "40MiB"}, Faults: true})
 	island := following.in(c)
 	island.Stop()
 	check(t, os.CopyFS(filepath.Join(dir, "data"), os.DirFS(island.DataDir())))

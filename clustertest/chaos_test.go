@@ -17,8 +17,8 @@ import (
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/clustertest/internal/nemesis"
 	"github.com/braidmq/braidmq/clustertest/internal/workload"
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 var (
@@ -51,7 +51,7 @@ func TestChaos(t *testing.T) {
 }
 
 func chaos(t *testing.T, ack string, seed uint64) {
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", ack}, Faults: true, QuietLogs: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", ack}, Faults: true, QuietLogs: true})
 	h, start := &history.History{Local: ack == "local"}, time.Now()
 	for _, n := range c.Nodes {
 		h.Nodes = append(h.Nodes, n.Name)
@@ -82,7 +82,7 @@ func chaos(t *testing.T, ack string, seed uint64) {
 }
 
 // skipped says how often the run has called on the origin lookup.
-func skipped(t *testing.T, c *clustertest.Cluster) string {
+func skipped(t *testing.T, c *testcluster.Cluster) string {
 	var duplicates uint64
 	origins := get[api.Origins](t, c.Nodes[0], "/v1/origins").Origins
 	for _, o := range origins {
@@ -91,7 +91,7 @@ func skipped(t *testing.T, c *clustertest.Cluster) string {
 	return fmt.Sprintf("origins still listed: %d, with %d entries that arrived again and were skipped", len(origins), duplicates)
 }
 
-func keepEvidence(t *testing.T, c *clustertest.Cluster, h *history.History, start time.Time) {
+func keepEvidence(t *testing.T, c *testcluster.Cluster, h *history.History, start time.Time) {
 	var timeline strings.Builder
 	for _, f := range h.Faults {
 		fmt.Fprintln(&timeline, f)

@@ -12,12 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // addressesFrom lists the cluster's MQTT addresses so that a client tries first first.
-func addressesFrom(c *clustertest.Cluster, first *clustertest.Node) []string {
+func addressesFrom(c *testcluster.Cluster, first *testcluster.Node) []string {
 	addresses := []string{first.MQTT}
 	for _, n := range c.Nodes {
 		if n != first {
@@ -38,9 +38,9 @@ type command struct {
 }
 
 // startCommand calls heard, on another goroutine, with each whole line that is printed.
-func startCommand(t *testing.T, c *clustertest.Cluster, first *clustertest.Node, heard func(line []byte), args ...string) *command {
+func startCommand(t *testing.T, c *testcluster.Cluster, first *testcluster.Node, heard func(line []byte), args ...string) *command {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), clustertest.Binary(t), append(args, "--mqtt", strings.Join(addressesFrom(c, first), ","), "--recovery-window", "0")...)
+	cmd := exec.CommandContext(t.Context(), testcluster.Binary(t), append(args, "--mqtt", strings.Join(addressesFrom(c, first), ","), "--recovery-window", "0")...)
 	log, logErr := os.Create(filepath.Join(t.TempDir(), "log"))
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()

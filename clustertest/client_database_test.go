@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-func groupConfig(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) client.ReaderConfig {
+func groupConfig(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) client.ReaderConfig {
 	return client.ReaderConfig{Cluster: reach(t, c, first), Filters: []string{"jobs/#"}, Group: "workers"}
 }
 
@@ -104,11 +104,11 @@ func (k *clerk) crash() {
 func TestGroupWithItsOwnTokensProcessesEachMessageOnce(t *testing.T) {
 	t.Parallel()
 	const burst = 1000
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	other := c.Running(leader)[0]
 	db := &database{tokens: map[int]string{}, grants: map[int]uint64{}, processed: newTally[string]()}
-	hire := func(n *clustertest.Node) *clerk { return startClerk(t, groupConfig(t, c, n), db) }
+	hire := func(n *testcluster.Node) *clerk { return startClerk(t, groupConfig(t, c, n), db) }
 	first, second := hire(leader), hire(other)
 	w := openCounter(t, reach(t, c, leader))
 

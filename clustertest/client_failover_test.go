@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func patient(t *testing.T) context.Context {
@@ -19,7 +19,7 @@ func patient(t *testing.T) context.Context {
 	return ctx
 }
 
-func reach(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) client.Cluster {
+func reach(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) client.Cluster {
 	return client.Cluster{Nodes: addressesFrom(c, first), Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}
 }
 
@@ -56,7 +56,7 @@ func (w *counter) write(count int) {
 }
 
 // finish checks that the log has each message once.
-func (w *counter) finish(c *clustertest.Cluster) {
+func (w *counter) finish(c *testcluster.Cluster) {
 	w.t.Helper()
 	last, err := w.Flush(patient(w.t))
 	check(w.t, err)
@@ -118,7 +118,7 @@ func (r *follower) through(w *counter, fault func()) {
 
 func TestWriterAndReaderPassOverAKilledNodeAndAFrozenOne(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	first := c.Leader()
 	second, third := c.Running(first)[0], c.Running(first)[1]
 	cluster := reach(t, c, first)

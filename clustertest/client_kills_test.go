@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 var extraKills = flag.Int("kills", 0, "how many rounds of random kills to add to TestCommandsLoseNothingThroughKills")
@@ -26,7 +26,7 @@ type feeder struct {
 
 func (f *feeder) topic() string { return "jobs/" + f.name }
 
-func (f *feeder) start(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) {
+func (f *feeder) start(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) {
 	t.Helper()
 	args, done := []string{"pub", f.topic(), "--producer", f.name}, 0
 	heard := func(line []byte) { f.last = strings.TrimSpace(string(line)) }
@@ -58,25 +58,25 @@ func (f *feeder) message(n int) printed { return printed{Topic: f.topic(), Numbe
 // workforce is two writers and a group of two readers, each a process.
 type workforce struct {
 	t       *testing.T
-	c       *clustertest.Cluster
+	c       *testcluster.Cluster
 	feeders [2]*feeder
 	members [2]*command
 	printed *tally[printed]
 }
 
-func startWorkforce(t *testing.T, c *clustertest.Cluster) *workforce {
+func startWorkforce(t *testing.T, c *testcluster.Cluster) *workforce {
 	w := &workforce{t: t, c: c, printed: newTally[printed](), feeders: [...]*feeder{{name: "manual", manual: true}, {name: "automatic"}}}
 	// The group is owed only what comes after it exists.
 	founder := openReader(t, groupConfig(t, c, c.Nodes[0]))
 	check(t, founder.Close(t.Context()))
-	for i, n := range []*clustertest.Node{c.Leader(), following.in(c)} {
+	for i, n := range []*testcluster.Node{c.Leader(), following.in(c)} {
 		w.feeders[i].start(t, c, n)
 		w.join(i, n)
 	}
 	return w
 }
 
-func (w *workforce) join(i int, first *clustertest.Node) {
+func (w *workforce) join(i int, first *testcluster.Node) {
 	heard := func(line []byte) { w.printed.add(parsePrinted(w.t, line)) }
 	w.members[i] = startCommand(w.t, w.c, first, heard, "sub", "jobs/#", "--group", "workers", "--json")
 }
@@ -91,7 +91,7 @@ type casualties struct {
 func (w *workforce) round(burst int, dead casualties) {
 	w.t.Helper()
 	w.t.Logf("killing %+v", dead)
-	var victim *clustertest.Node
+	var victim *testcluster.Node
 	if dead.node != "" {
 		victim = dead.node.in(w.c)
 	}
@@ -115,7 +115,7 @@ func (w *workforce) round(burst int, dead casualties) {
 	}
 	// Clients come back on the leader and on a follower, where the next kills aim.
 	leader := w.c.Leader()
-	places := [...]*clustertest.Node{leader, w.c.Running(leader)[0]}
+	places := [...]*testcluster.Node{leader, w.c.Running(leader)[0]}
 	for _, i := range dead.writers {
 		w.feeders[i].start(w.t, w.c, places[i])
 	}
@@ -148,7 +148,7 @@ func TestCommandsLoseNothingThroughKills(t *testing.T) {
 	for range *extraKills {
 		rounds = append(rounds, randomCasualties())
 	}
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	w := startWorkforce(t, c)
 	for _, dead := range rounds {
 		w.round(burst, dead)

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
 // tally counts how often each message has come. It wakes a test at once, where polling would let

@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 var (
@@ -25,14 +25,14 @@ const (
 	clockIsRight = "clock agrees with its cluster's time again"
 )
 
-func startWithClocks(t *testing.T, nodes int) *clustertest.Cluster {
+func startWithClocks(t *testing.T, nodes int) *testcluster.Cluster {
 	t.Helper()
-	return clustertest.Start(t, clustertest.Options{Nodes: nodes, Faults: true, Flags: []string{"--retention-age", "1h"}})
+	return testcluster.Start(t, testcluster.Options{Nodes: nodes, Faults: true, Flags: []string{"--retention-age", "1h"}})
 }
 
 // expectStampsAt writes through each node, and checks the commit time and the version against
 // the test's own clock, put forward by passed.
-func expectStampsAt(t *testing.T, c *clustertest.Cluster, passed time.Duration) {
+func expectStampsAt(t *testing.T, c *testcluster.Cluster, passed time.Duration) {
 	t.Helper()
 	for _, n := range c.Running() {
 		topic, before := mqtttest.Unique(), time.Now().Add(passed-2*time.Second)
@@ -50,7 +50,7 @@ func expectStampsAt(t *testing.T, c *clustertest.Cluster, passed time.Duration) 
 
 // restartAsLeader leaves one node down, and one without the last commit, so that only
 // the old leader can be elected.
-func restartAsLeader(t *testing.T, c *clustertest.Cluster, whileDown func(leader *clustertest.Node)) *clustertest.Node {
+func restartAsLeader(t *testing.T, c *testcluster.Cluster, whileDown func(leader *testcluster.Node)) *testcluster.Node {
 	t.Helper()
 	leader := c.Leader()
 	stale := c.Running(leader)[0]
@@ -68,8 +68,8 @@ func restartAsLeader(t *testing.T, c *clustertest.Cluster, whileDown func(leader
 
 func TestOneWrongClockExpiresNothingAndDelaysNothing(t *testing.T) {
 	t.Parallel()
-	jump := func(r role, by time.Duration) func(*testing.T, *clustertest.Cluster) *clustertest.Node {
-		return func(_ *testing.T, c *clustertest.Cluster) *clustertest.Node {
+	jump := func(r role, by time.Duration) func(*testing.T, *testcluster.Cluster) *testcluster.Node {
+		return func(_ *testing.T, c *testcluster.Cluster) *testcluster.Node {
 			n := r.in(c)
 			n.Skew(by)
 			return n
@@ -78,11 +78,11 @@ func TestOneWrongClockExpiresNothingAndDelaysNothing(t *testing.T) {
 	for name, scenario := range map[string]struct {
 		nodes int
 		// upset returns the node with the wrong clock.
-		upset func(*testing.T, *clustertest.Cluster) *clustertest.Node
+		upset func(*testing.T, *testcluster.Cluster) *testcluster.Node
 	}{
 		"the leader jumps to 2099": {3, jump(leading, toYear2099)},
 		"the leader jumps to 1970": {3, jump(leading, toYear1970)},
-		"a follower restarts a month ahead, with an origin log": {3, func(t *testing.T, c *clustertest.Cluster) *clustertest.Node {
+		"a follower restarts a month ahead, with an origin log": {3, func(t *testing.T, c *testcluster.Cluster) *testcluster.Node {
 			n := following.in(c)
 			n.Kill()
 			n.Start("--ack", "local")
@@ -94,10 +94,10 @@ func TestOneWrongClockExpiresNothingAndDelaysNothing(t *testing.T) {
 			c.AwaitSettled()
 			return n
 		}},
-		"one of two starts in 2099 and is elected": {3, func(t *testing.T, c *clustertest.Cluster) *clustertest.Node {
-			return restartAsLeader(t, c, func(n *clustertest.Node) { n.Skew(toYear2099) })
+		"one of two starts in 2099 and is elected": {3, func(t *testing.T, c *testcluster.Cluster) *testcluster.Node {
+			return restartAsLeader(t, c, func(n *testcluster.Node) { n.Skew(toYear2099) })
 		}},
-		"a node alone jumps to 2099 and restarts": {1, func(t *testing.T, c *clustertest.Cluster) *clustertest.Node {
+		"a node alone jumps to 2099 and restarts": {1, func(t *testing.T, c *testcluster.Cluster) *testcluster.Node {
 			n := jump(leading, toYear2099)(t, c)
 			expectStampsAt(t, c, 0)
 			eventually.Check(t, func() error { return unless(hasRecordedLead(n), "the lead is not on disk") })
@@ -141,7 +141,7 @@ func TestOneWrongClockExpiresNothingAndDelaysNothing(t *testing.T) {
 	}
 }
 
-func hasRecordedLead(n *clustertest.Node) bool {
+func hasRecordedLead(n *testcluster.Node) bool {
 	card, _ := os.ReadFile(filepath.Join(n.DataDir(), "node.json")) // the caller tries again
 	return strings.Contains(string(card), "clock_lead_ns")
 }
@@ -177,7 +177,7 @@ func TestWeekOfDowntimeExpiresMessagesButNoSessionAndNoHistory(t *testing.T) {
 			leader := c.Leader()
 			day, month := setTimers(t, leader, "day", 24*3600), setTimers(t, leader, "month", 30*24*3600)
 			awaitNewestRules(t, c)
-			aWeekPasses := func(leader *clustertest.Node) {
+			aWeekPasses := func(leader *testcluster.Node) {
 				for _, n := range c.Nodes {
 					n.Skew(week)
 				}
@@ -202,7 +202,7 @@ func TestWeekOfDowntimeExpiresMessagesButNoSessionAndNoHistory(t *testing.T) {
 	}
 }
 
-func awaitNewestRules(t *testing.T, c *clustertest.Cluster) {
+func awaitNewestRules(t *testing.T, c *testcluster.Cluster) {
 	t.Helper()
 	for _, n := range c.Running() {
 		awaitStatus(t, n, "the newest rules", func(s api.Status) bool { return s.Rules.Level == s.Rules.Supported })
@@ -210,7 +210,7 @@ func awaitNewestRules(t *testing.T, c *clustertest.Cluster) {
 }
 
 // expectKept fails if a session has ended, a will has been published or history has been dropped.
-func expectKept(t *testing.T, n *clustertest.Node, ts timers) {
+func expectKept(t *testing.T, n *testcluster.Node, ts timers) {
 	t.Helper()
 	ts.over(n, willDelay)
 	ts.over(n, sessionExpiry)

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const rebuildStep = "aside, and start the node again with the same --node-id and with --join"
@@ -22,7 +22,7 @@ const rebuildStep = "aside, and start the node again with the same --node-id and
 const firstRaftSegment = "raft/000000000000.seg"
 
 // lastFile is the newest that matches a pattern within the node's data directory.
-func lastFile(t *testing.T, n *clustertest.Node, pattern string) string {
+func lastFile(t *testing.T, n *testcluster.Node, pattern string) string {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join(n.DataDir(), pattern))
 	if err != nil || len(paths) == 0 {
@@ -60,7 +60,7 @@ func truncate(t *testing.T, path, _ string) {
 }
 
 // expectDamageExit wants the node's last line to say damage and name each of what.
-func expectDamageExit(t *testing.T, n *clustertest.Node, what ...string) {
+func expectDamageExit(t *testing.T, n *testcluster.Node, what ...string) {
 	t.Helper()
 	status := n.AwaitExit()
 	lines := strings.Split(strings.TrimSpace(n.Log()), "\n")
@@ -71,7 +71,7 @@ func expectDamageExit(t *testing.T, n *clustertest.Node, what ...string) {
 	}
 }
 
-func moveAside(t *testing.T, n *clustertest.Node) (aside string) {
+func moveAside(t *testing.T, n *testcluster.Node) (aside string) {
 	t.Helper()
 	aside = filepath.Join(t.TempDir(), "aside")
 	check(t, os.Rename(n.DataDir(), aside))
@@ -98,9 +98,9 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 	}{{"flipped", "quorum", flipBit}, {"truncated", "local", truncate}} {
 		t.Run(harm.name, func(t *testing.T) {
 			t.Parallel()
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", harm.ack}})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", harm.ack}})
 			var sent []string
-			publish := func(n *clustertest.Node) {
+			publish := func(n *testcluster.Node) {
 				sent = append(sent, fmt.Sprint("kept ", len(sent)))
 				client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"})
 				client.Publish(mqtttest.Message("t", sent[len(sent)-1]))
@@ -142,7 +142,7 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 // down and the second forgets it, and so elects the third.
 func TestNodeWhoseLogWentBackHelpsToElectNobody(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	witness, behind := c.Running(leader)[0], c.Running(leader)[1]
 	behind.Kill()
@@ -210,7 +210,7 @@ func TestNodeThatFindsDamageWhileItRunsDoesNotStartAgainAndKeepsItsOriginLog(t *
 
 func TestLeaderWhoseRaftLogIsCutUnderItStopsAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	office := mqtttest.Connect(t, c.Running(leader)[0].MQTT, mqtttest.Options{ID: "office"})
 	office.Publish(mqtttest.Message("t", "before"))
@@ -223,7 +223,7 @@ func TestLeaderWhoseRaftLogIsCutUnderItStopsAndLosesNothing(t *testing.T) {
 
 func TestOnlyVoterServesAroundADamagedMessageAndGivesWayToASoundMember(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	only, heir := c.Nodes[0], c.Add("n2")
 	heir.Start()
 	mqtttest.Connect(t, only.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("a", "rotten"), mqtttest.Message("b", "sound"))

@@ -14,16 +14,16 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest/internal/browser"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 var screenshots = flag.String("screenshots", "", "a `directory` for pictures of the dashboard")
 
 func startBrowser(t *testing.T) *browser.Browser {
 	t.Helper()
-	return browser.Start(t, need(t, "chromium", "chromium"), need(t, "chromium-driver", "chromedriver"), clustertest.ReserveAddr(t))
+	return browser.Start(t, need(t, "chromium", "chromium"), need(t, "chromium-driver", "chromedriver"), testcluster.ReserveAddr(t))
 }
 
 func shoot(b *browser.Browser, name string) {
@@ -39,7 +39,7 @@ const markup = `<img src=x onerror=alert(1)> & "'`
 type tour struct {
 	*browser.Browser
 	t      *testing.T
-	node   *clustertest.Node
+	node   *testcluster.Node
 	device *mqtttest.Client
 }
 
@@ -49,7 +49,7 @@ func TestDashboard(t *testing.T) {
 	const token = "the admin token of the dashboard's test"
 	tokenFile := filepath.Join(t.TempDir(), "admin.token")
 	check(t, os.WriteFile(tokenFile, []byte(token), 0o600))
-	n := clustertest.Start(t, clustertest.Options{Nodes: 1}).Nodes[0]
+	n := testcluster.Start(t, testcluster.Options{Nodes: 1}).Nodes[0]
 	n.Stop()
 	n.Start("--admin-token-file", tokenFile)
 	d := tour{b, t, n, mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"})}
@@ -198,7 +198,7 @@ func (d tour) pagesThroughManyTopics() {
 
 func TestNodeServesThePageWithItsPolicyAndNothingOfTheDemo(t *testing.T) {
 	t.Parallel()
-	n := clustertest.Start(t, clustertest.Options{Nodes: 1}).Nodes[0]
+	n := testcluster.Start(t, testcluster.Options{Nodes: 1}).Nodes[0]
 	response, err := http.Get(n.URL("/"))
 	check(t, err)
 	check(t, response.Body.Close())

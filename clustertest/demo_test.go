@@ -14,15 +14,15 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest/internal/browser"
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/demo"
-	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/cmd/braidmq/internal/demo"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // demoCommand runs outside the checkout, beside a setting of the user's that would stop a node.
 func demoCommand(t *testing.T, port string) *exec.Cmd {
-	cmd := exec.CommandContext(context.Background(), clustertest.Binary(t), "demo", "--json", "--port", port)
+	cmd := exec.CommandContext(context.Background(), testcluster.Binary(t), "demo", "--json", "--port", port)
 	cmd.Dir = t.TempDir()
 	cmd.Env = append(os.Environ(), "TMPDIR="+cmd.Dir, "BRAIDMQ_PASSWORD_FILE=missing")
 	return cmd
@@ -30,7 +30,7 @@ func demoCommand(t *testing.T, port string) *exec.Cmd {
 
 func startDemo(t *testing.T) (*exec.Cmd, demo.Addresses) {
 	t.Helper()
-	_, port, _ := net.SplitHostPort(clustertest.ReserveAddrs(t, demo.Ports)[0])
+	_, port, _ := net.SplitHostPort(testcluster.ReserveAddrs(t, demo.Ports)[0])
 	cmd := demoCommand(t, port)
 	cmd.Stderr = t.Output()
 	output, err := cmd.StdoutPipe()

@@ -13,10 +13,10 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const diskIsFull = "the disk is full"
@@ -28,7 +28,7 @@ type smallDisk struct {
 }
 
 // moveToSmallDisk restarts a node on one, and skips the test if it may not mount.
-func moveToSmallDisk(t *testing.T, n *clustertest.Node) smallDisk {
+func moveToSmallDisk(t *testing.T, n *testcluster.Node) smallDisk {
 	t.Helper()
 	dir := t.TempDir()
 	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=32m"); err != nil {
@@ -72,7 +72,7 @@ func (l *ledger) publish(client *mqtttest.Client, size int) error {
 	return err
 }
 
-func (l *ledger) expectServes(n *clustertest.Node) {
+func (l *ledger) expectServes(n *testcluster.Node) {
 	l.t.Helper()
 	awaitStatus(l.t, n, "ready", func(s api.Status) bool { return s.Ready })
 	client := mqtttest.Connect(l.t, n.MQTT, mqtttest.Options{ID: "device"})
@@ -82,7 +82,7 @@ func (l *ledger) expectServes(n *clustertest.Node) {
 
 // fillUp fills the disk under a publisher, and wants it turned away. Small messages fit into the Raft
 // log's files, so the store is the first to lack space. One of a file's size makes the Raft log lack it.
-func (l *ledger) fillUp(n *clustertest.Node, disk smallDisk, size int) {
+func (l *ledger) fillUp(n *testcluster.Node, disk smallDisk, size int) {
 	t := l.t
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device", Version: 5})
@@ -103,7 +103,7 @@ func (l *ledger) fillUp(n *clustertest.Node, disk smallDisk, size int) {
 	}
 }
 
-func (l *ledger) expectKept(c *clustertest.Cluster) {
+func (l *ledger) expectKept(c *testcluster.Cluster) {
 	l.t.Helper()
 	for _, n := range c.Running() {
 		awaitShipped(l.t, n)
@@ -136,8 +136,8 @@ func TestNodeOnAFullDiskStandsAsideAndComesBackByItself(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := clustertest.Start(t, clustertest.Options{Nodes: setup.nodes, Flags: []string{"--ack", setup.ack}})
-			disks, l := map[*clustertest.Node]smallDisk{}, &ledger{t: t}
+			c := testcluster.Start(t, testcluster.Options{Nodes: setup.nodes, Flags: []string{"--ack", setup.ack}})
+			disks, l := map[*testcluster.Node]smallDisk{}, &ledger{t: t}
 			for _, n := range c.Nodes { // any of them may come to lead
 				disks[n] = moveToSmallDisk(t, n)
 				c.AwaitSettled()

@@ -10,8 +10,8 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // BenchmarkFailover reports the time from the leader's death to a PUBACK on a follower, while
@@ -19,7 +19,7 @@ import (
 func BenchmarkFailover(b *testing.B) {
 	for _, fate := range []string{"killed", "frozen"} {
 		b.Run(fate, func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 			taken := samples{}
 			for b.Loop() {
 				leader := c.Leader()
@@ -53,7 +53,7 @@ func BenchmarkFailover(b *testing.B) {
 // takes Raft's back-off to its limit. Run it with -benchtime=5x.
 func BenchmarkReturn(b *testing.B) {
 	const outage = 25 * time.Second
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 	taken := samples{}
 	for b.Loop() {
 		leader := c.Leader()
@@ -73,7 +73,7 @@ func BenchmarkReturn(b *testing.B) {
 
 // BenchmarkBusyCluster saturates three nodes for ten seconds an iteration, and fails if they hold an election.
 func BenchmarkBusyCluster(b *testing.B) {
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: []string{"--retention-size", "1GiB"}})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3, Flags: []string{"--retention-size", "1GiB"}})
 	leader := c.Leader()
 	before := status(b, leader)
 	stop := keepBusy(b, c.Nodes, 32)
@@ -89,7 +89,7 @@ func BenchmarkBusyCluster(b *testing.B) {
 }
 
 // keepBusy has clients on each node publish as fast as they are acknowledged.
-func keepBusy(b *testing.B, nodes []*clustertest.Node, clients int) (stop func()) {
+func keepBusy(b *testing.B, nodes []*testcluster.Node, clients int) (stop func()) {
 	ctx, cancel := context.WithCancel(b.Context())
 	var load errgroup.Group
 	for i := range clients * len(nodes) {

@@ -11,9 +11,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func numbered(topic string) func(int) packets.Packet {
@@ -25,7 +25,7 @@ func TestEachMessageIsLoggedOnceAndInOrderWhileLeadersFail(t *testing.T) {
 	for _, ack := range []string{"quorum", "local"} {
 		t.Run(ack, func(t *testing.T) {
 			const perRound, rounds = 6000, 3
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", ack}})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", ack}})
 			for round := range rounds {
 				leader := c.Leader()
 				followers := c.Running(leader)
@@ -76,7 +76,7 @@ func TestAcknowledgedMessagesSurviveTheDeathOfEveryNode(t *testing.T) {
 	for _, ack := range []string{"quorum", "local"} {
 		t.Run(ack, func(t *testing.T) {
 			const count = 2000
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", ack}})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", ack}})
 			reader := mqtttest.Options{ID: "reader", Persistent: true}
 			subscriber := mqtttest.Connect(t, c.Nodes[0].MQTT, reader)
 			subscriber.Subscribe(mqtttest.Filter("t"))
@@ -99,7 +99,7 @@ func TestAcknowledgedMessagesSurviveTheDeathOfEveryNode(t *testing.T) {
 
 func TestCutOffNodeAcknowledgesNothingAndItsStaleWritesAreFenced(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Faults: true})
 	old := c.Leader()
 	other := c.Running(old)[0]
 	subscriber := mqtttest.Connect(t, other.MQTT, mqtttest.Options{ID: "reader"})
@@ -143,7 +143,7 @@ func TestCutOffNodeAcknowledgesNothingAndItsStaleWritesAreFenced(t *testing.T) {
 
 func TestSIGTERMHandsOverLeadershipAndCommitsProgress(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	others := c.Running(leader)
 	reader := mqtttest.Options{ID: "reader", Version: 5, Persistent: true}
@@ -174,13 +174,13 @@ func TestSIGTERMHandsOverLeadershipAndCommitsProgress(t *testing.T) {
 
 func TestLaterWriteWinsWhateverTheClocksSay(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Faults: true})
 	ahead, behind := c.Nodes[0], c.Nodes[1]
 	const lead = 5 * time.Second // a clock that is much further ahead is not believed
 	began := time.Now().Truncate(time.Millisecond)
 	ahead.Skew(lead)
 	behind.Skew(-time.Since(time.Unix(0, 0)))
-	write := func(n *clustertest.Node, value string) {
+	write := func(n *testcluster.Node, value string) {
 		mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "writer"}).Publish(mqtttest.Retained("t", value))
 		expectValue(t, c, "t", value)
 	}
@@ -200,7 +200,7 @@ func TestLaterWriteWinsWhateverTheClocksSay(t *testing.T) {
 func TestFollowerThatMissedTheCompactedLogIsRestoredAndItsClientsResume(t *testing.T) {
 	// With ACLs and no passwords, a client is the user that it claims to be.
 	acl := rulesFile(t, "pattern #")
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--log-level", "debug", "--acl-file", acl}, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--log-level", "debug", "--acl-file", acl}, Faults: true})
 	leader := c.Leader()
 	follower := c.Running(leader)[0]
 	reader := mqtttest.Options{ID: "reader", Persistent: true}

@@ -11,12 +11,12 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/dataformat"
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/datadir"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 var keepFormat = flag.Bool("keep-format", false, "write this release's data to testdata, if its format is not there yet")
@@ -32,7 +32,7 @@ var (
 
 func TestDataOfEveryFormatOpensWhole(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	n := c.Nodes[0]
 	text, err := os.ReadFile(filepath.Join(n.DataDir(), "FORMAT"))
 	check(t, err)
@@ -61,19 +61,19 @@ func TestDataOfEveryFormatOpensWhole(t *testing.T) {
 }
 
 // expectCurrentFormat wants nothing to be left of format 1, whose raft.db held the entries and had a journal.
-func expectCurrentFormat(t *testing.T, n *clustertest.Node) {
+func expectCurrentFormat(t *testing.T, n *testcluster.Node) {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(n.DataDir(), dataformat.File))
+	text, err := os.ReadFile(filepath.Join(n.DataDir(), datadir.FormatFile))
 	check(t, err)
 	journal, stable := diskUse(filepath.Join(n.DataDir(), "raft.db.journal")), diskUse(filepath.Join(n.DataDir(), "raft.db"))
-	if strings.TrimSpace(string(text)) != strconv.Itoa(dataformat.Current) || journal > 0 || stable > 64*limits.KiB {
+	if strings.TrimSpace(string(text)) != strconv.Itoa(datadir.Format) || journal > 0 || stable > 64*limits.KiB {
 		t.Errorf("%s has format %q, a journal of %d bytes and a raft.db of %d", n.Name, text, journal, stable)
 	}
 }
 
-func expectHistoryKept(t *testing.T, n *clustertest.Node) {
+func expectHistoryKept(t *testing.T, n *testcluster.Node) {
 	t.Helper()
-	setTimers(t, n, "short", 1).awaitOver([]*clustertest.Node{n}) // Retention has now had its turn.
+	setTimers(t, n, "short", 1).awaitOver([]*testcluster.Node{n}) // Retention has now had its turn.
 	if floor := status(t, n).Retention.FloorPosition; floor != 0 {
 		t.Errorf("the history up to position %d was dropped", floor)
 	}
@@ -82,7 +82,7 @@ func expectHistoryKept(t *testing.T, n *clustertest.Node) {
 // keepData leaves a node as a crash would: with some of its state in the store, more in the
 // Raft log, and the rest in an origin log.
 func keepData(t *testing.T, kept string) {
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: keptFlags, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: keptFlags, Faults: true})
 	n := c.Nodes[0]
 	_, sender := fillWithKeptData(t, c)
 	check(t, os.MkdirAll(kept, 0o750))
@@ -96,7 +96,7 @@ func keepData(t *testing.T, kept string) {
 
 // fillWithKeptData writes what expectKeptData looks for. The client that it returns is connected
 // to the first node, and has a QoS 2 message that it has not released.
-func fillWithKeptData(t *testing.T, c *clustertest.Cluster) (estate, *mqtttest.Client) {
+func fillWithKeptData(t *testing.T, c *testcluster.Cluster) (estate, *mqtttest.Client) {
 	t.Helper()
 	n, other := c.Nodes[0], c.Nodes[1]
 	e := leaveEstate(t, n)
@@ -125,7 +125,7 @@ func fillWithKeptData(t *testing.T, c *clustertest.Cluster) (estate, *mqtttest.C
 	return e, sender
 }
 
-func expectKeptData(t *testing.T, c *clustertest.Cluster, tail ...string) {
+func expectKeptData(t *testing.T, c *testcluster.Cluster, tail ...string) {
 	t.Helper()
 	n := c.Leader()
 	var owed []string

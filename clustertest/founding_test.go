@@ -6,16 +6,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const foundingLine = "founding a cluster"
 
 // addNodes adds nodes to c, numbered on from those that it has, and starts none.
-func addNodes(c *clustertest.Cluster, count int) []*clustertest.Node {
+func addNodes(c *testcluster.Cluster, count int) []*testcluster.Node {
 	before := len(c.Nodes)
 	for i := range count {
 		c.Add("n" + strconv.Itoa(before+i+1))
@@ -24,7 +24,7 @@ func addNodes(c *clustertest.Cluster, count int) []*clustertest.Node {
 }
 
 // growFromOne starts a first node without --join, and has the others join it.
-func growFromOne(t *testing.T, c *clustertest.Cluster) (generation string) {
+func growFromOne(t *testing.T, c *testcluster.Cluster) (generation string) {
 	t.Helper()
 	first := c.Nodes[0]
 	first.StartAlone()
@@ -37,7 +37,7 @@ func growFromOne(t *testing.T, c *clustertest.Cluster) (generation string) {
 }
 
 // expectGeneration waits until each node has a cluster, which must be this one.
-func expectGeneration(t *testing.T, generation string, nodes ...*clustertest.Node) {
+func expectGeneration(t *testing.T, generation string, nodes ...*testcluster.Node) {
 	t.Helper()
 	for _, n := range nodes {
 		awaitStatus(t, n, "a cluster", func(s api.Status) bool { return s.Generation != "" })
@@ -49,7 +49,7 @@ func expectGeneration(t *testing.T, generation string, nodes ...*clustertest.Nod
 
 // expectHeldBack waits until each node has met enough founders, has listened for calls, and
 // still waits for the absent node. It fails as soon as one of them founds a cluster.
-func expectHeldBack(t *testing.T, absent *clustertest.Node, nodes ...*clustertest.Node) {
+func expectHeldBack(t *testing.T, absent *testcluster.Node, nodes ...*testcluster.Node) {
 	t.Helper()
 	eventually.Check(t, func() (err error) {
 		for _, n := range nodes {
@@ -66,7 +66,7 @@ func expectHeldBack(t *testing.T, absent *clustertest.Node, nodes ...*clustertes
 
 func TestWipedFirstNodeRejoinsTheClusterThatCallsIt(t *testing.T) {
 	t.Parallel()
-	c := clustertest.New(t, clustertest.Options{Nodes: 3})
+	c := testcluster.New(t, testcluster.Options{Nodes: 3})
 	generation, first := growFromOne(t, c), c.Nodes[0]
 	first.Kill()
 	first.Wipe()
@@ -81,7 +81,7 @@ func TestWipedFirstNodeRejoinsTheClusterThatCallsIt(t *testing.T) {
 // The only voter is gone, so the caller has no leader and holds no election.
 func TestWipedOnlyVoterStaysWithItsClusterThroughARestart(t *testing.T) {
 	t.Parallel()
-	c := clustertest.New(t, clustertest.Options{Nodes: 2})
+	c := testcluster.New(t, testcluster.Options{Nodes: 2})
 	generation, first := growFromOne(t, c), c.Nodes[0]
 	first.Kill()
 	first.Wipe()
@@ -99,7 +99,7 @@ func TestWipedOnlyVoterStaysWithItsClusterThroughARestart(t *testing.T) {
 
 func TestSecondClusterServesNoMoreOnceTheFirstHasCalled(t *testing.T) {
 	t.Parallel()
-	c := clustertest.New(t, clustertest.Options{Nodes: 2})
+	c := testcluster.New(t, testcluster.Options{Nodes: 2})
 	growFromOne(t, c)
 	first, other := c.Nodes[0], c.Nodes[1]
 	other.Kill()
@@ -125,16 +125,16 @@ func TestSecondClusterServesNoMoreOnceTheFirstHasCalled(t *testing.T) {
 func TestNewFoundersWaitForEveryAddressThatTheyJoin(t *testing.T) {
 	t.Parallel()
 	// Each fault makes the old node silent, and returns what ends that.
-	for name, silence := range map[string]func(*clustertest.Node) func(){
-		"frozen": (*clustertest.Node).Freeze,
-		"down": func(n *clustertest.Node) func() {
+	for name, silence := range map[string]func(*testcluster.Node) func(){
+		"frozen": (*testcluster.Node).Freeze,
+		"down": func(n *testcluster.Node) func() {
 			n.Kill()
 			return func() { n.Start() }
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 			old := c.Nodes[0]
 			generation, end := status(t, old).Generation, silence(old)
 			added := addNodes(c, 3)
@@ -150,7 +150,7 @@ func TestNewFoundersWaitForEveryAddressThatTheyJoin(t *testing.T) {
 
 func TestWipedFoundersHearAMemberThatTheyDoNotJoin(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	founders, generation := c.Nodes[:3], status(t, c.Nodes[0]).Generation
 	addNodes(c, 1)[0].Start()
 	c.AwaitSettled()
@@ -166,7 +166,7 @@ func TestWipedFoundersHearAMemberThatTheyDoNotJoin(t *testing.T) {
 
 func TestFoundersFormOneClusterWhenTheLastAddressAnswers(t *testing.T) {
 	t.Parallel()
-	c := clustertest.New(t, clustertest.Options{Nodes: 4})
+	c := testcluster.New(t, testcluster.Options{Nodes: 4})
 	late := c.Nodes[3]
 	// Where localhost also has an IPv6 address, no node listens on it.
 	seeds := strings.ReplaceAll(seedsOf(c.Nodes[:3]...), "127.0.0.1", "localhost") + "," + late.Cluster
@@ -180,7 +180,7 @@ func TestFoundersFormOneClusterWhenTheLastAddressAnswers(t *testing.T) {
 
 func TestFounderJoinsANodeThatIsAboutToFoundAlone(t *testing.T) {
 	t.Parallel()
-	c := clustertest.New(t, clustertest.Options{Nodes: 2})
+	c := testcluster.New(t, testcluster.Options{Nodes: 2})
 	c.Nodes[1].StartAlone("--join", c.Nodes[0].Cluster, "--expect", "1")
 	expectHeldBack(t, c.Nodes[0], c.Nodes[1])
 	c.Nodes[0].StartAlone()

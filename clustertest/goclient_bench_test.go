@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // BenchmarkGoClient has one Writer send 256 bytes to one of three nodes. The clock stops when
@@ -26,7 +26,7 @@ func BenchmarkGoClient(b *testing.B) {
 func BenchmarkCommitEach(b *testing.B) { goClient(b, 1, 1) }
 
 func goClient(b *testing.B, readers, batch int) {
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 	via := func(i int) client.Cluster { return client.Cluster{Nodes: []string{c.Nodes[i].MQTT}} }
 	reading, allRead := context.WithCancel(b.Context())
 	defer allRead()

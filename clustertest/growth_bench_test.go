@@ -11,12 +11,12 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const (
@@ -30,7 +30,7 @@ type growth struct {
 	// size is how many items there are at first.
 	size int
 	// add brings their number up from from to to.
-	add func(b *testing.B, c *clustertest.Cluster, from, to int)
+	add func(b *testing.B, c *testcluster.Cluster, from, to int)
 	// touch, if set, is a message that concerns one item.
 	touch func(item int) packets.Packet
 }
@@ -46,7 +46,7 @@ func deviceState(item int) packets.Packet {
 	return mqtttest.Retained(deviceName(item)+"/state", smallPayload)
 }
 
-func retainValues(b *testing.B, c *clustertest.Cluster, from, to int) {
+func retainValues(b *testing.B, c *testcluster.Cluster, from, to int) {
 	spreadLoad{publishers: 6, window: 512, messages: to - from, message: func(_, n int) packets.Packet {
 		return deviceState(from + n)
 	}}.run(b, c)
@@ -63,7 +63,7 @@ func BenchmarkGrowthSessions(b *testing.B) {
 // 10 GB. It needs 35 GB of disk.
 func BenchmarkGrowthLog(b *testing.B) {
 	payload := make([]byte, 50_000)
-	growth{size: 20_000, add: func(b *testing.B, c *clustertest.Cluster, from, to int) {
+	growth{size: 20_000, add: func(b *testing.B, c *testcluster.Cluster, from, to int) {
 		spreadLoad{publishers: 3, window: 64, messages: to - from, message: func(_, n int) packets.Packet {
 			pk := mqtttest.Message(deviceName(n%1000)+"/image", "")
 			pk.Payload = payload
@@ -82,7 +82,7 @@ func (g growth) run(b *testing.B) {
 	// Only the debug log tells of snapshots. It has no line for a message or a connection.
 	// The longest log would just reach the default retention size, and it alone would pay for sweeps.
 	flags := []string{"--log-level", "debug", "--retention-size", "20GiB"}
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: flags, QuietLogs: true})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3, Flags: flags, QuietLogs: true})
 	items, messages := 0, growthMessages / *growthDivisor
 	for _, times := range []int{1, 10} {
 		name, had := strconv.Itoa(times)+"x/", items
@@ -104,7 +104,7 @@ func (g growth) run(b *testing.B) {
 	}
 }
 
-func measureLoad(b *testing.B, c *clustertest.Cluster, load spreadLoad) figures {
+func measureLoad(b *testing.B, c *testcluster.Cluster, load spreadLoad) figures {
 	snapshots := func() int { return strings.Count(c.Leader().Log(), "snapshot complete") }
 	f, before := figures{}, snapshots()
 	for range growthRounds {
@@ -119,7 +119,7 @@ func measureLoad(b *testing.B, c *clustertest.Cluster, load spreadLoad) figures 
 }
 
 // measureRestarts ends a follower just after a load, so that a kill leaves work to do again.
-func measureRestarts(b *testing.B, c *clustertest.Cluster, load spreadLoad) figures {
+func measureRestarts(b *testing.B, c *testcluster.Cluster, load spreadLoad) figures {
 	f := figures{}
 	for range growthRounds {
 		node := following.in(c)
@@ -136,7 +136,7 @@ func measureRestarts(b *testing.B, c *clustertest.Cluster, load spreadLoad) figu
 }
 
 // timeToReady asks for itself, since Start and eventually back off too far to time anything.
-func timeToReady(b *testing.B, n *clustertest.Node) time.Duration {
+func timeToReady(b *testing.B, n *testcluster.Node) time.Duration {
 	ctx, cancel := context.WithTimeout(b.Context(), eventually.Patience)
 	defer cancel()
 	began, ready := time.Now(), make(chan time.Duration, 1)

@@ -12,9 +12,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 var growthDivisor = flag.Int("growth.divide", 1, "divide the sizes and loads of the growth benchmarks by this, for a quick try")
@@ -81,7 +81,7 @@ func fanInLoad(window, messages int) spreadLoad {
 	}
 }
 
-func (l spreadLoad) run(b *testing.B, c *clustertest.Cluster) loadCost {
+func (l spreadLoad) run(b *testing.B, c *testcluster.Cluster) loadCost {
 	var (
 		clients = connectPublishers(b, c, l.publishers)
 		work    errgroup.Group
@@ -121,7 +121,7 @@ func (l spreadLoad) run(b *testing.B, c *clustertest.Cluster) loadCost {
 }
 
 // connectPublishers does not wait for each in turn, which would take long over slow links.
-func connectPublishers(b *testing.B, c *clustertest.Cluster, count int) (clients []*mqtttest.Client) {
+func connectPublishers(b *testing.B, c *testcluster.Cluster, count int) (clients []*mqtttest.Client) {
 	for i := range count {
 		client := mqtttest.Open(b, c.Nodes[i%len(c.Nodes)].MQTT, 0)
 		client.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: "publisher" + strconv.Itoa(i)}))
@@ -166,7 +166,7 @@ func (m *pauseMeter) note() {
 
 // memoryPeaks samples every node while work runs. Unlike peaks it leaves the disk alone,
 // where a long log has thousands of files.
-func memoryPeaks(b *testing.B, c *clustertest.Cluster, work func() error) (memory, private int64) {
+func memoryPeaks(b *testing.B, c *testcluster.Cluster, work func() error) (memory, private int64) {
 	done := make(chan error, 1)
 	go func() { done <- work() }()
 	for sample := time.Tick(100 * time.Millisecond); ; {

@@ -14,11 +14,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // BenchmarkGrowthStorm has 1,500 devices, and then 15,000, resume their sessions and subscribe
@@ -26,7 +26,7 @@ import (
 // CPU and commits also count what the cluster does after that. It needs 16,000 open files.
 func BenchmarkGrowthStorm(b *testing.B) {
 	const size, rounds = 1500, 5
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 	devices := 0
 	for _, times := range []int{1, 10} {
 		had, f := devices, figures{}
@@ -64,7 +64,7 @@ func BenchmarkGrowthStorm(b *testing.B) {
 }
 
 // leaveSessions leaves an offline session for each of some devices.
-func leaveSessions(b *testing.B, c *clustertest.Cluster, from, to int) {
+func leaveSessions(b *testing.B, c *testcluster.Cluster, from, to int) {
 	var devices errgroup.Group
 	devices.SetLimit(1000)
 	for i := from; i < to; i++ {
@@ -85,7 +85,7 @@ func leaveSessions(b *testing.B, c *clustertest.Cluster, from, to int) {
 
 // connectDevice opens a persistent MQTT 3.1.1 session and subscribes to the device's commands.
 // It does without mqtttest, whose buffers would cost more than the broker's work.
-func connectDevice(ctx context.Context, n *clustertest.Node, device int, resumes bool) (*net.TCPConn, error) {
+func connectDevice(ctx context.Context, n *testcluster.Node, device int, resumes bool) (*net.TCPConn, error) {
 	socket, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", n.MQTT)
 	if err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func connectDevice(ctx context.Context, n *clustertest.Node, device int, resumes
 // dropSocket resets the connection, since a closed one would keep its port for a minute.
 func dropSocket(socket *net.TCPConn) error { return errors.Join(socket.SetLinger(0), socket.Close()) }
 
-func awaitNoConnections(b *testing.B, c *clustertest.Cluster) {
+func awaitNoConnections(b *testing.B, c *testcluster.Cluster) {
 	for _, n := range c.Nodes {
 		awaitStatus(b, n, "no connections", func(s api.Status) bool { return s.Connections == 0 })
 	}
@@ -129,7 +129,7 @@ func awaitNoConnections(b *testing.B, c *clustertest.Cluster) {
 
 // awaitQuiet returns the last commit, once there has been none for longer than a
 // session waits to commit its progress.
-func awaitQuiet(b *testing.B, c *clustertest.Cluster) (index ident.Index) {
+func awaitQuiet(b *testing.B, c *testcluster.Cluster) (index ident.Index) {
 	const quiet = 300 * time.Millisecond
 	leader, since := c.Leader(), time.Now()
 	for ask := time.Tick(quiet / 3); time.Since(since) < quiet; <-ask {

@@ -11,12 +11,12 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 var backlog = flag.Int("backlog", 1_000_000, "how many messages the island takes in BenchmarkIslandDrain")
@@ -83,7 +83,7 @@ func islandDrain(b *testing.B, restart bool) {
 	}
 }
 
-func fill(b *testing.B, n *clustertest.Node, count int) {
+func fill(b *testing.B, n *testcluster.Node, count int) {
 	const publishers, topicsEach = 10, 100
 	payload := strings.Repeat("x", 256)
 	var load errgroup.Group
@@ -99,7 +99,7 @@ func fill(b *testing.B, n *clustertest.Node, count int) {
 }
 
 // applied is how many entries of all the site's runs n has applied.
-func applied(b *testing.B, n, site *clustertest.Node) (entries ident.Seq) {
+func applied(b *testing.B, n, site *testcluster.Node) (entries ident.Seq) {
 	for _, o := range get[api.Origins](b, n, "/v1/origins").Origins {
 		if o.Node == site.Name {
 			entries += o.Applied
@@ -109,7 +109,7 @@ func applied(b *testing.B, n, site *clustertest.Node) (entries ident.Seq) {
 }
 
 // awaitApplied looks more often than eventually.Check does, since it returns the time.
-func awaitApplied(b *testing.B, n, site *clustertest.Node, entries ident.Seq) time.Time {
+func awaitApplied(b *testing.B, n, site *testcluster.Node, entries ident.Seq) time.Time {
 	for deadline := time.Now().Add(eventually.Patience); applied(b, n, site) < entries; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.Fatalf("%s has applied %d of %d entries", n.Name, applied(b, n, site), entries)

@@ -11,10 +11,10 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // nextMillisecond makes the next write on any node newer than those before it.
@@ -32,7 +32,7 @@ type dashboard struct {
 	heard hearing
 }
 
-func (d dashboards) open(t *testing.T, n *clustertest.Node, name, filter string) {
+func (d dashboards) open(t *testing.T, n *testcluster.Node, name, filter string) {
 	t.Helper()
 	for _, persistent := range []bool{false, true} {
 		id := fmt.Sprintf("%s (persistent: %t)", name, persistent)
@@ -42,7 +42,7 @@ func (d dashboards) open(t *testing.T, n *clustertest.Node, name, filter string)
 }
 
 // expectValues checks the records, and what the dashboards show. An empty value is none.
-func (d dashboards) expectValues(t *testing.T, c *clustertest.Cluster, want map[string]string) {
+func (d dashboards) expectValues(t *testing.T, c *testcluster.Cluster, want map[string]string) {
 	t.Helper()
 	publishEnd(t, c)
 	for id, panel := range d {
@@ -122,12 +122,12 @@ type traveller struct {
 	route string
 	// hangsUp means that a node sees it leave. Otherwise it leaves half-open connections behind.
 	hangsUp bool
-	node    *clustertest.Node
+	node    *testcluster.Node
 	client  *mqtttest.Client
 	left    []*mqtttest.Client
 }
 
-func (d *traveller) moveTo(t *testing.T, n *clustertest.Node) {
+func (d *traveller) moveTo(t *testing.T, n *testcluster.Node) {
 	t.Helper()
 	if d.client != nil && d.hangsUp {
 		d.client.Close()
@@ -180,7 +180,7 @@ func TestADeviceThatRoamedBetweenTheSidesEndsWithOneSessionAndATrueStatus(t *tes
 			for step := range 3 {
 				for _, d := range devices {
 					if step < len(d.route) && d.route[step] != '-' {
-						d.moveTo(t, map[byte]*clustertest.Node{'S': site, 'M': rest}[d.route[step]])
+						d.moveTo(t, map[byte]*testcluster.Node{'S': site, 'M': rest}[d.route[step]])
 					}
 				}
 				if nextMillisecond(t); step == 0 {
@@ -221,7 +221,7 @@ func TestADeviceThatRoamedBetweenTheSidesEndsWithOneSessionAndATrueStatus(t *tes
 				d.client.Close()
 				want[d.options.ID] = "offline"
 			}
-			for _, n := range []*clustertest.Node{site, rest} {
+			for _, n := range []*testcluster.Node{site, rest} {
 				awaitStatus(t, n, "only its dashboards connected", func(s api.Status) bool { return s.Connections == len(panels)/2 })
 			}
 			panels.expectValues(t, c, want)

@@ -13,10 +13,10 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func TestAnIslandAtItsSizeLimitSaysWhyLosesNothingAndRecovers(t *testing.T) {
@@ -72,7 +72,7 @@ func TestAnIslandAtItsSizeLimitSaysWhyLosesNothingAndRecovers(t *testing.T) {
 }
 
 // damageOriginLog changes a byte of the payload in the node's only segment, and leaves half a write at its end.
-func damageOriginLog(t *testing.T, n *clustertest.Node, payload string) {
+func damageOriginLog(t *testing.T, n *testcluster.Node, payload string) {
 	t.Helper()
 	segments, err := filepath.Glob(filepath.Join(n.DataDir(), "origin", "*", "*.log"))
 	if err != nil || len(segments) != 1 {

@@ -7,14 +7,14 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-func startTraffic(t *testing.T, site, rest *clustertest.Node) *traffic {
+func startTraffic(t *testing.T, site, rest *testcluster.Node) *traffic {
 	t.Helper()
 	tr := newTraffic(t)
 	tr.listenOn(site, "site")
@@ -26,7 +26,7 @@ func startTraffic(t *testing.T, site, rest *clustertest.Node) *traffic {
 }
 
 // outrun publishes until the leader has dropped the start of its Raft log, which it says at --log-level debug.
-func outrun(t *testing.T, leader *clustertest.Node) {
+func outrun(t *testing.T, leader *testcluster.Node) {
 	t.Helper()
 	publisher := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "bulk"})
 	bulk := mqtttest.Message("bulk", strings.Repeat("x", limits.BatchBytes))

@@ -6,12 +6,12 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // subscribed connects a persistent client, which also hears "plain" and "end".
-func subscribed(t *testing.T, n *clustertest.Node, id, filter string, qos byte) (*mqtttest.Client, mqtttest.Options) {
+func subscribed(t *testing.T, n *testcluster.Node, id, filter string, qos byte) (*mqtttest.Client, mqtttest.Options) {
 	t.Helper()
 	options := mqtttest.Options{ID: id, Version: 5, Persistent: true}
 	client := mqtttest.Connect(t, n.MQTT, options)
@@ -131,7 +131,7 @@ func TestEveryTokenFromAnIslandResumesOnAnyNodeAfterTheHeal(t *testing.T) {
 		"meanwhile 1": {"meanwhile 2", "end"},
 		"meanwhile 2": {"end"},
 	} {
-		for _, n := range []*clustertest.Node{site, rest} {
+		for _, n := range []*testcluster.Node{site, rest} {
 			replayOn(t, n, filters, "braid-from", tokens[after]).ExpectPayloads(want...)
 		}
 	}

@@ -9,22 +9,22 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // startSite returns a cluster under local acknowledgement, the node that is to be cut off, and another.
-func startSite(t testing.TB, r role, flags ...string) (c *clustertest.Cluster, site, rest *clustertest.Node) {
+func startSite(t testing.TB, r role, flags ...string) (c *testcluster.Cluster, site, rest *testcluster.Node) {
 	t.Helper()
-	c = clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: append([]string{"--ack", "local"}, flags...), Faults: true})
+	c = testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: append([]string{"--ack", "local"}, flags...), Faults: true})
 	site = r.in(c)
 	return c, site, c.Running(site)[0]
 }
 
 // cutOff makes an island of a node that has all that was published before.
-func cutOff(t testing.TB, c *clustertest.Cluster, site *clustertest.Node) {
+func cutOff(t testing.TB, c *testcluster.Cluster, site *testcluster.Node) {
 	t.Helper()
 	awaitShipped(t, c.Running()...)
 	c.AwaitEqualDigests()
@@ -33,41 +33,41 @@ func cutOff(t testing.TB, c *clustertest.Cluster, site *clustertest.Node) {
 }
 
 // restartIsland kills the node, and starts it while it is still cut off.
-func restartIsland(t testing.TB, n *clustertest.Node) {
+func restartIsland(t testing.TB, n *testcluster.Node) {
 	t.Helper()
 	n.Kill()
 	n.Start()
 	awaitIsland(t, n)
 }
 
-func awaitIsland(t testing.TB, n *clustertest.Node) {
+func awaitIsland(t testing.TB, n *testcluster.Node) {
 	t.Helper()
 	awaitStatus(t, n, "an island that is ready", func(s api.Status) bool { return s.Island && s.Ready })
 }
 
-func awaitRejoined(t testing.TB, n *clustertest.Node) {
+func awaitRejoined(t testing.TB, n *testcluster.Node) {
 	t.Helper()
 	awaitStatus(t, n, "no island", func(s api.Status) bool { return !s.Island && s.Ready && s.Leader != "" })
 }
 
-func awaitShipped(t testing.TB, nodes ...*clustertest.Node) {
+func awaitShipped(t testing.TB, nodes ...*testcluster.Node) {
 	t.Helper()
 	for _, n := range nodes {
 		awaitStatus(t, n, "everything shipped", func(s api.Status) bool { return s.Ready && !s.Island && s.OriginLog.Unshipped == 0 })
 	}
 }
 
-func awaitDeclaredLost(t testing.TB, c *clustertest.Cluster, site *clustertest.Node) {
+func awaitDeclaredLost(t testing.TB, c *testcluster.Cluster, site *testcluster.Node) {
 	t.Helper()
 	declared := regexp.MustCompile("declared a silent node lost.*origin=" + site.Name)
 	eventually.Check(t, func() error {
-		says := func(n *clustertest.Node) bool { return declared.MatchString(n.Log()) }
+		says := func(n *testcluster.Node) bool { return declared.MatchString(n.Log()) }
 		return unless(slices.ContainsFunc(c.Running(site), says), site.Name+" has not been declared lost")
 	})
 }
 
 // publishEnd publishes "end" to "end", after all that any node has acknowledged.
-func publishEnd(t testing.TB, c *clustertest.Cluster) {
+func publishEnd(t testing.TB, c *testcluster.Cluster) {
 	t.Helper()
 	awaitShipped(t, c.Running()...)
 	client := mqtttest.Connect(t, c.Nodes[0].MQTT, mqtttest.Options{ID: "end"})
@@ -76,7 +76,7 @@ func publishEnd(t testing.TB, c *clustertest.Cluster) {
 	awaitShipped(t, c.Nodes[0])
 }
 
-func metric(t testing.TB, n *clustertest.Node, name string) float64 {
+func metric(t testing.TB, n *testcluster.Node, name string) float64 {
 	t.Helper()
 	_, body := fetch(t, n, "/metrics")
 	_, rest, _ := strings.Cut(body, "\nbraidmq_"+name+" ")
@@ -90,7 +90,7 @@ func metric(t testing.TB, n *clustertest.Node, name string) float64 {
 
 // expectBacklog checks status and metrics of an island that has taken at least so many
 // entries, the first of them between two times.
-func expectBacklog(t *testing.T, n *clustertest.Node, entries float64, earliest, latest time.Time) {
+func expectBacklog(t *testing.T, n *testcluster.Node, entries float64, earliest, latest time.Time) {
 	t.Helper()
 	const precision = 2 // seconds
 	least := time.Since(latest).Seconds() - precision

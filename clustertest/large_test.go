@@ -4,18 +4,18 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // A node of the previous release would stop at the first piece.
 func TestLargeMessageGoesWholeBesideThePreviousRelease(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: clustertest.PreviousRelease(t)})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Binary: testcluster.PreviousRelease(t)})
 	old := c.Leader()
 	upgraded := c.Running(old)[0]
-	restartAs(upgraded, clustertest.Binary(t))
+	restartAs(upgraded, testcluster.Binary(t))
 	c.AwaitSettled()
 
 	subscriber := mqtttest.Connect(t, old.MQTT, mqtttest.Options{ID: "subscriber"})

@@ -3,7 +3,7 @@ package clustertest_test
 import (
 	"net/http"
 
-	"github.com/braidmq/braidmq/internal/localtoken"
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
 )
 
 // These tests reach a node that checks its clients as the commands do, with the token that it has made.

@@ -14,15 +14,15 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-func TestMain(m *testing.M) { clustertest.Main(m) }
+func TestMain(m *testing.M) { testcluster.Main(m) }
 
-func get[T any](t testing.TB, n *clustertest.Node, route string) T {
+func get[T any](t testing.TB, n *testcluster.Node, route string) T {
 	t.Helper()
 	answer, err := api.Get[T](t.Context(), n.URL(route))
 	if err != nil {
@@ -31,13 +31,13 @@ func get[T any](t testing.TB, n *clustertest.Node, route string) T {
 	return answer
 }
 
-func status(t testing.TB, n *clustertest.Node) api.Status {
+func status(t testing.TB, n *testcluster.Node) api.Status {
 	t.Helper()
 	return get[api.Status](t, n, "/v1/status")
 }
 
 // awaitStatus waits until holds is true of the node's status.
-func awaitStatus(t testing.TB, n *clustertest.Node, what string, holds func(api.Status) bool) {
+func awaitStatus(t testing.TB, n *testcluster.Node, what string, holds func(api.Status) bool) {
 	t.Helper()
 	eventually.Check(t, func() error {
 		if s := status(t, n); !holds(s) {
@@ -47,7 +47,7 @@ func awaitStatus(t testing.TB, n *clustertest.Node, what string, holds func(api.
 	})
 }
 
-func fetch(t testing.TB, n *clustertest.Node, route string) (code int, body string) {
+func fetch(t testing.TB, n *testcluster.Node, route string) (code int, body string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, n.URL(route), nil)
 	if err != nil {
@@ -66,7 +66,7 @@ func fetch(t testing.TB, n *clustertest.Node, route string) (code int, body stri
 }
 
 // expectValue checks a topic's retained value on every running node.
-func expectValue(t testing.TB, c *clustertest.Cluster, topic, want string) {
+func expectValue(t testing.TB, c *testcluster.Cluster, topic, want string) {
 	t.Helper()
 	c.AwaitEqualDigests()
 	for _, n := range c.Running() {
@@ -77,7 +77,7 @@ func expectValue(t testing.TB, c *clustertest.Cluster, topic, want string) {
 }
 
 // logged is the payloads of a topic, in version order.
-func logged(t testing.TB, n *clustertest.Node, topic string) (payloads []string) {
+func logged(t testing.TB, n *testcluster.Node, topic string) (payloads []string) {
 	t.Helper()
 	for page := (api.History{Next: "earliest"}); page.Next != ""; {
 		page = get[api.History](t, n, "/v1/history?"+url.Values{"topic": {topic}, "from": {page.Next}}.Encode())
@@ -89,7 +89,7 @@ func logged(t testing.TB, n *clustertest.Node, topic string) (payloads []string)
 }
 
 // expectLogged checks all that each topic has been sent, on every running node.
-func expectLogged(t testing.TB, c *clustertest.Cluster, want map[string][]string) {
+func expectLogged(t testing.TB, c *testcluster.Cluster, want map[string][]string) {
 	t.Helper()
 	c.AwaitEqualDigests()
 	for _, n := range c.Running() {
@@ -109,7 +109,7 @@ const (
 	following role = "follower"
 )
 
-func (r role) in(c *clustertest.Cluster) *clustertest.Node {
+func (r role) in(c *testcluster.Cluster) *testcluster.Node {
 	if r == leading {
 		return c.Leader()
 	}
@@ -117,17 +117,17 @@ func (r role) in(c *clustertest.Cluster) *clustertest.Node {
 }
 
 // inEachAckMode runs test in parallel on a cluster of three for each --ack.
-func inEachAckMode(t *testing.T, test func(*testing.T, *clustertest.Cluster)) {
+func inEachAckMode(t *testing.T, test func(*testing.T, *testcluster.Cluster)) {
 	t.Parallel()
 	for _, ack := range []string{"quorum", "local"} {
 		t.Run(ack, func(t *testing.T) {
 			t.Parallel()
-			test(t, clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", ack}, Faults: true}))
+			test(t, testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", ack}, Faults: true}))
 		})
 	}
 }
 
-func resume(t testing.TB, n *clustertest.Node, options mqtttest.Options) *mqtttest.Client {
+func resume(t testing.TB, n *testcluster.Node, options mqtttest.Options) *mqtttest.Client {
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, options)
 	if !client.Connack.SessionPresent {

@@ -7,13 +7,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // expectDelivery checks that a message gets from each running node to the first.
-func expectDelivery(t *testing.T, c *clustertest.Cluster) {
+func expectDelivery(t *testing.T, c *testcluster.Cluster) {
 	t.Helper()
 	subscriber := mqtttest.Connect(t, c.Running()[0].MQTT, mqtttest.Options{ID: "probe"})
 	subscriber.Subscribe(mqtttest.Filter("probe"))
@@ -26,7 +26,7 @@ func expectDelivery(t *testing.T, c *clustertest.Cluster) {
 	subscriber.Disconnect()
 }
 
-func expectRefusal(t *testing.T, n *clustertest.Node, cause string) {
+func expectRefusal(t *testing.T, n *testcluster.Node, cause string) {
 	t.Helper()
 	exit := n.AwaitExit()
 	log := strings.Split(strings.TrimSpace(n.Log()), "\n")
@@ -37,7 +37,7 @@ func expectRefusal(t *testing.T, n *clustertest.Node, cause string) {
 
 func TestClusterOfOneGrowsToFiveVotersAndNoMore(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	mqtttest.Connect(t, c.Nodes[0].MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Retained("kept", "from the start"))
 	for size, wantVoters := range []int{2: 1, 3: 3, 4: 3, 5: 5, 6: 5, 7: 5} {
 		if size < 2 {
@@ -57,11 +57,11 @@ func TestClusterOfOneGrowsToFiveVotersAndNoMore(t *testing.T) {
 
 func TestNodesThatComeBackOnNewAddressesFindEachOther(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	mqtttest.Connect(t, c.Nodes[0].MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Retained("kept", "through the moves"))
 	generation := status(t, c.Nodes[0]).Generation
 
-	for _, movers := range [][]*clustertest.Node{{c.Leader()}, c.Nodes} {
+	for _, movers := range [][]*testcluster.Node{{c.Leader()}, c.Nodes} {
 		for _, n := range movers {
 			n.Kill()
 			n.Move()
@@ -73,7 +73,7 @@ func TestNodesThatComeBackOnNewAddressesFindEachOther(t *testing.T) {
 		expectDelivery(t, c)
 		for _, observer := range c.Nodes {
 			awaitStatus(t, observer, "the new addresses", func(s api.Status) bool {
-				return slices.EqualFunc(s.Members, c.Nodes, func(m api.Member, n *clustertest.Node) bool { return m.Address == n.Cluster })
+				return slices.EqualFunc(s.Members, c.Nodes, func(m api.Member, n *testcluster.Node) bool { return m.Address == n.Cluster })
 			})
 		}
 	}
@@ -85,7 +85,7 @@ func TestNodesThatComeBackOnNewAddressesFindEachOther(t *testing.T) {
 
 func TestEmptyNodeReplacesAMemberOnlyIfThatIsDead(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	original := c.Running(c.Leader())[0]
 	twin := c.Add(original.Name)
 	twin.Start()
@@ -106,7 +106,7 @@ func TestEmptyNodeReplacesAMemberOnlyIfThatIsDead(t *testing.T) {
 // a second cluster, nor lend votes that they have forgotten to the first.
 func TestWipedMajorityNeitherFoundsAClusterNorElectsALeader(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	survivor := c.Nodes[0]
 	generation := status(t, survivor).Generation
 	for _, n := range c.Running(survivor) {
@@ -130,14 +130,14 @@ func TestWipedMajorityNeitherFoundsAClusterNorElectsALeader(t *testing.T) {
 
 func TestNodeOfAnotherClusterExitsAndHarmsNeither(t *testing.T) {
 	t.Parallel()
-	ours, theirs := clustertest.Start(t, clustertest.Options{Nodes: 1}), clustertest.Start(t, clustertest.Options{Nodes: 1})
+	ours, theirs := testcluster.Start(t, testcluster.Options{Nodes: 1}), testcluster.Start(t, testcluster.Options{Nodes: 1})
 	stray := theirs.Nodes[0]
 	stray.Stop()
 	stray.Start("--join", ours.Nodes[0].Cluster)
 	expectRefusal(t, stray, "belongs to another cluster")
 
 	stray.Start()
-	for _, c := range []*clustertest.Cluster{ours, theirs} {
+	for _, c := range []*testcluster.Cluster{ours, theirs} {
 		c.AwaitSettled()
 		expectDelivery(t, c)
 	}

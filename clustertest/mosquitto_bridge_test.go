@@ -13,9 +13,9 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // bridgeState is where a bridge says, unless it is told otherwise, whether it is connected.
@@ -39,9 +39,9 @@ topic site/# both 2
 `
 
 // startBridge runs a Mosquitto that bridges to the first of nodes that it can reach.
-func startBridge(t *testing.T, program, version string, nodes []*clustertest.Node) (addr string, kill func()) {
+func startBridge(t *testing.T, program, version string, nodes []*testcluster.Node) (addr string, kill func()) {
 	t.Helper()
-	addr = clustertest.ReserveAddr(t)
+	addr = testcluster.ReserveAddr(t)
 	_, port, _ := net.SplitHostPort(addr)
 	var remotes []string
 	for _, n := range nodes {
@@ -81,7 +81,7 @@ func TestMosquittoBridge(t *testing.T) {
 }
 
 func bridge(t *testing.T, program, version string) {
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	first, other := c.Nodes[0], c.Nodes[2]
 	state := watch(t, other, bridgeState)
 	inCluster := mqtttest.Connect(t, other.MQTT, mqtttest.Options{ID: "publisher"})

@@ -11,7 +11,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // lineClient is one of Mosquitto's clients that stays connected, and tells of each packet.
@@ -23,7 +23,7 @@ type lineClient struct {
 	stop func()
 }
 
-func startClient(t *testing.T, program string, n *clustertest.Node, ready string, args ...string) *lineClient {
+func startClient(t *testing.T, program string, n *testcluster.Node, ready string, args ...string) *lineClient {
 	t.Helper()
 	cmd := mosquitto(t, program, n, append(args, "-d")...)
 	in, _ := cmd.StdinPipe() // these fail only after Start
@@ -35,14 +35,14 @@ func startClient(t *testing.T, program string, n *clustertest.Node, ready string
 	return c
 }
 
-func startPublisher(t *testing.T, n *clustertest.Node, args ...string) *lineClient {
+func startPublisher(t *testing.T, n *testcluster.Node, args ...string) *lineClient {
 	t.Helper()
 	return startClient(t, "mosquitto_pub", n, "received CONNACK (0)", append(args, "-l")...)
 }
 
 const messageMark = "message: "
 
-func startSubscriber(t *testing.T, n *clustertest.Node, format string, args ...string) *lineClient {
+func startSubscriber(t *testing.T, n *testcluster.Node, format string, args ...string) *lineClient {
 	t.Helper()
 	return startClient(t, "mosquitto_sub", n, "received SUBACK", append(args, "-q", "2", "-F", messageMark+format)...)
 }
@@ -75,7 +75,7 @@ func (c *lineClient) expect(messages ...string) {
 }
 
 // publishLines has mosquitto_pub send each payload at QoS 2.
-func publishLines(t *testing.T, n *clustertest.Node, payloads []string, args ...string) {
+func publishLines(t *testing.T, n *testcluster.Node, payloads []string, args ...string) {
 	t.Helper()
 	pub := mosquitto(t, "mosquitto_pub", n, append(args, "-q", "2", "-l")...)
 	pub.Stdin = strings.NewReader(strings.Join(payloads, "\n") + "\n")
@@ -92,7 +92,7 @@ func numbers(count int) (payloads []string) {
 func TestMosquittosClients(t *testing.T) {
 	needMosquitto(t)
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	here, there := c.Nodes[0], c.Nodes[1]
 
 	for _, version := range []string{"31", "311", "5"} {

@@ -14,9 +14,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // need returns the first of paths that is a program from a Debian package.
@@ -42,7 +42,7 @@ func needMosquitto(t *testing.T) {
 }
 
 // mosquitto is one of Mosquitto's clients, at QoS 1, writing each line as it comes.
-func mosquitto(t *testing.T, program string, n *clustertest.Node, args ...string) *exec.Cmd {
+func mosquitto(t *testing.T, program string, n *testcluster.Node, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*eventually.Patience)
 	t.Cleanup(cancel)
 	host, port, _ := net.SplitHostPort(n.MQTT)
@@ -63,7 +63,7 @@ func lines(t *testing.T, cmd *exec.Cmd) []string {
 func TestOfflineSubscriberGetsEverythingAfterTheLeaderIsKilledAndWiped(t *testing.T) {
 	needMosquitto(t)
 	const perPublisher = 50_000
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	followers := c.Running(leader)
 	session := []string{"-c", "-i", "backend", "-t", "fleet/#"}
@@ -74,7 +74,7 @@ func TestOfflineSubscriberGetsEverythingAfterTheLeaderIsKilledAndWiped(t *testin
 		fmt.Fprintln(&numbers, i)
 	}
 	var publishers errgroup.Group
-	for i, n := range []*clustertest.Node{leader, followers[0]} {
+	for i, n := range []*testcluster.Node{leader, followers[0]} {
 		pub := mosquitto(t, "mosquitto_pub", n, "-V", []string{"311", "5"}[i], "-t", "fleet/"+n.Name, "-l")
 		pub.Stdin = strings.NewReader(numbers.String())
 		publishers.Go(pub.Run)
@@ -113,7 +113,7 @@ func TestOfflineSubscriberGetsEverythingAfterTheLeaderIsKilledAndWiped(t *testin
 func TestLateMessagesFromACutOffNodeAreDeliveredOnceAndNeverWin(t *testing.T) {
 	t.Parallel()
 	needMosquitto(t)
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
 	site, majority := c.Nodes[0], c.Nodes[1]
 	const topic = "plant/valve"
 	session := []string{"-c", "-i", "historian", "-t", "plant/#"}

@@ -7,15 +7,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // operate runs a command of the binary, and expects that exit status and that text in what it says.
 func operate(t testing.TB, wantStatus int, wantText string, args ...string) {
 	t.Helper()
-	operateAs(t, clustertest.Binary(t), wantStatus, wantText, args...)
+	operateAs(t, testcluster.Binary(t), wantStatus, wantText, args...)
 }
 
 // operateAs is operate with another build.
@@ -29,7 +29,7 @@ func operateAs(t testing.TB, binary string, wantStatus int, wantText string, arg
 }
 
 // removeRunning has via remove n, which must then exit cleanly.
-func removeRunning(t *testing.T, c *clustertest.Cluster, n, via *clustertest.Node) {
+func removeRunning(t *testing.T, c *testcluster.Cluster, n, via *testcluster.Node) {
 	t.Helper()
 	operate(t, 0, "removed "+n.Name, "node", "remove", n.Name, "--http", via.HTTP)
 	if exit := n.AwaitExit(); exit != 0 || !strings.Contains(n.Log(), "has been removed from its cluster") {
@@ -39,17 +39,17 @@ func removeRunning(t *testing.T, c *clustertest.Cluster, n, via *clustertest.Nod
 }
 
 // expectMembers waits until the running nodes are ready, and are all the members that they know.
-func expectMembers(t *testing.T, c *clustertest.Cluster) {
+func expectMembers(t *testing.T, c *testcluster.Cluster) {
 	t.Helper()
 	for _, n := range c.Running() {
 		awaitStatus(t, n, "only the running members", func(s api.Status) bool {
-			return s.Ready && slices.EqualFunc(s.Members, c.Running(), func(m api.Member, n *clustertest.Node) bool { return m.Node == n.Name })
+			return s.Ready && slices.EqualFunc(s.Members, c.Running(), func(m api.Member, n *testcluster.Node) bool { return m.Node == n.Name })
 		})
 	}
 }
 
 func TestClusterShrinksToOneAndGrowsBackUnderLoad(t *testing.T) {
-	inEachAckMode(t, func(t *testing.T, c *clustertest.Cluster) {
+	inEachAckMode(t, func(t *testing.T, c *testcluster.Cluster) {
 		f := startFleet(t, c)
 		first := c.Leader()
 		f.rehome(c, first)
@@ -69,7 +69,7 @@ func TestClusterShrinksToOneAndGrowsBackUnderLoad(t *testing.T) {
 		// The only voter leaves the vote to the newcomer.
 		removeRunning(t, c, last, first)
 		f.awaitProgress()
-		for _, n := range []*clustertest.Node{second, last} {
+		for _, n := range []*testcluster.Node{second, last} {
 			n.Wipe()
 			n.Start()
 		}
@@ -81,7 +81,7 @@ func TestClusterShrinksToOneAndGrowsBackUnderLoad(t *testing.T) {
 
 func TestDeadNodeIsRemovedAndALiveOneIsNotIfThatBreaksTheQuorum(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	dead := c.Running(c.Leader())[0]
 	mqtttest.Connect(t, dead.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Retained("kept", "by the others"))
 	dead.Kill()
@@ -104,7 +104,7 @@ func TestDeadNodeIsRemovedAndALiveOneIsNotIfThatBreaksTheQuorum(t *testing.T) {
 
 func TestRemovedIslandIsTakenBackForWhatItAcknowledged(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
 	leader := c.Leader()
 	site := c.Running(leader)[0]
 	device := mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"})
@@ -121,7 +121,7 @@ func TestRemovedIslandIsTakenBackForWhatItAcknowledged(t *testing.T) {
 }
 
 func TestRollingRestartUnderLoadDropsNothing(t *testing.T) {
-	inEachAckMode(t, func(t *testing.T, c *clustertest.Cluster) {
+	inEachAckMode(t, func(t *testing.T, c *testcluster.Cluster) {
 		f := startFleet(t, c)
 		for _, n := range c.Nodes {
 			f.rehome(c, n)
@@ -137,14 +137,14 @@ func TestRollingRestartUnderLoadDropsNothing(t *testing.T) {
 // Of four voters one is down, so either of two others can go, but not both.
 func TestRemovalsThatComeTogetherLeaveAQuorum(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 5})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 5})
 	leader := c.Leader()
 	others := c.Running(leader)
 	removeRunning(t, c, others[0], leader)
 	others[1].Kill()
-	outcomes := make(chan *clustertest.Node)
+	outcomes := make(chan *testcluster.Node)
 	for _, n := range others[2:] {
-		removal := exec.CommandContext(t.Context(), clustertest.Binary(t), "node", "remove", n.Name, "--http", leader.HTTP)
+		removal := exec.CommandContext(t.Context(), testcluster.Binary(t), "node", "remove", n.Name, "--http", leader.HTTP)
 		go func() {
 			if removal.Run() != nil {
 				n = nil

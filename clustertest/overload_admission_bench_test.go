@@ -36,10 +36,10 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sys/unix"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/passwd"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // A device gives up on an attempt after stormTimeout, and tries again after about stormRetry.
@@ -107,14 +107,14 @@ func BenchmarkOverloadReconnect(b *testing.B) {
 
 func (s storm) run(b *testing.B, devices int) {
 	flags, password := s.credentials(b, devices)
-	c := clustertest.New(b, clustertest.Options{Nodes: 3, Flags: flags, Binary: *stormBinary, QuietLogs: true})
+	c := testcluster.New(b, testcluster.Options{Nodes: 3, Flags: flags, Binary: *stormBinary, QuietLogs: true})
 	var addrs []string
 	for _, n := range c.Nodes {
 		if s.scheme == "mqtt" {
 			addrs = append(addrs, n.MQTT)
 			n.Start()
 		} else {
-			addrs = append(addrs, clustertest.ReserveAddr(b))
+			addrs = append(addrs, testcluster.ReserveAddr(b))
 			n.Start("--"+s.scheme, addrs[len(addrs)-1])
 		}
 	}

@@ -19,12 +19,12 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const (
@@ -37,8 +37,8 @@ const (
 
 // httpScene is a cluster with something to read. All requests go to its leader.
 type httpScene struct {
-	*clustertest.Cluster
-	node  *clustertest.Node
+	*testcluster.Cluster
+	node  *testcluster.Node
 	times int
 }
 
@@ -46,7 +46,7 @@ type httpScene struct {
 func atBothHTTPSizes(b *testing.B, loads func(*testing.B, httpScene)) {
 	for _, times := range []int{1, 10} {
 		b.Run(fmt.Sprint(times, "x"), func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 			away := mqtttest.Connect(b, c.Leader().MQTT, mqtttest.Options{ID: "away", Persistent: true})
 			away.Subscribe(mqtttest.Filter("fleet/#"), mqtttest.Filter("$share/workers/fleet/#"))
 			away.Publish(mqtttest.Retained("large", strings.Repeat("x", times*100*limits.KiB)))
@@ -67,10 +67,10 @@ func atBothHTTPSizes(b *testing.B, loads func(*testing.B, httpScene)) {
 // httpCaller has a connection of its own.
 type httpCaller struct {
 	client *http.Client
-	node   *clustertest.Node
+	node   *testcluster.Node
 }
 
-func newHTTPCaller(n *clustertest.Node) httpCaller {
+func newHTTPCaller(n *testcluster.Node) httpCaller {
 	return httpCaller{&http.Client{Transport: new(http.Transport)}, n}
 }
 
@@ -104,7 +104,7 @@ type httpFlood struct {
 }
 
 // run also reports how long a monitor has waited for /healthz, /metrics or the status.
-func (f httpFlood) run(b *testing.B, n *clustertest.Node) error {
+func (f httpFlood) run(b *testing.B, n *testcluster.Node) error {
 	ctx, cancel := context.WithTimeout(b.Context(), httpFloodFor)
 	defer cancel()
 	var (
@@ -219,7 +219,7 @@ func BenchmarkOverloadHTTPWrongTokens(b *testing.B) {
 	const token = "the-admin-token-of-the-benchmark"
 	file := filepath.Join(b.TempDir(), "admin.token")
 	check(b, os.WriteFile(file, []byte(token), 0o600))
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 	n := c.Add("guarded")
 	n.Start("--admin-token-file", file)
 	eventually.Check(b, func() error {
@@ -274,7 +274,7 @@ func BenchmarkOverloadHTTPStreams(b *testing.B) {
 }
 
 // followStreams opens the streams, calls meanwhile, and returns once each has had so many events.
-func followStreams(b *testing.B, n *clustertest.Node, query func(stream int) string, events int, meanwhile func() error) error {
+func followStreams(b *testing.B, n *testcluster.Node, query func(stream int) string, events int, meanwhile func() error) error {
 	patiently, cancel := context.WithTimeout(b.Context(), 20*time.Second)
 	defer cancel()
 	work, ctx := errgroup.WithContext(patiently)

@@ -18,10 +18,10 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const (
@@ -69,7 +69,7 @@ func BenchmarkOverloadLarge(b *testing.B) {
 }
 
 func (l largeLoad) run(b *testing.B) {
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: l.flags})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3, Flags: l.flags})
 	payload := make([]byte, cmp.Or(l.size, largestPayload))
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
 	var (
@@ -115,7 +115,7 @@ func (l largeLoad) run(b *testing.B) {
 }
 
 // dialLarge connects at MQTT 3.1.1, and leaves the socket to its caller, who need not copy payloads.
-func dialLarge(b *testing.B, n *clustertest.Node, id, filter string) (net.Conn, *bufio.Reader) {
+func dialLarge(b *testing.B, n *testcluster.Node, id, filter string) (net.Conn, *bufio.Reader) {
 	const v311 = 4
 	socket := mqtttest.Dial(b, "mqtt", n.MQTT, nil)
 	client := mqtttest.Over(b, socket, v311)

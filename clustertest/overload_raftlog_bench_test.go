@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // BenchmarkOverloadCompaction runs fan-in for long enough that every node trims its Raft log several
@@ -17,7 +17,7 @@ func BenchmarkOverloadCompaction(b *testing.B) {
 	const publishers, window, snapshots = 100, 16, limits.TrailingSnapshots + 5
 	for _, size := range []int{256, 2560} {
 		b.Run(fmt.Sprintf("%dB", size), func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 			subscriber := mqtttest.Connect(b, c.Running(c.Leader())[0].MQTT, mqtttest.Options{ID: "backend", Persistent: true})
 			subscriber.Subscribe(mqtttest.Filter("fleet/#"))
 			each := snapshots * limits.SnapshotBytes / size / publishers

@@ -14,9 +14,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 )
 
 // logFleet publishes messages of 64 bytes to the fleet's topics, in a scattered order.
-func logFleet(b *testing.B, c *clustertest.Cluster, messages int, retain bool) {
+func logFleet(b *testing.B, c *testcluster.Cluster, messages int, retain bool) {
 	payload := string(make([]byte, 64))
 	spreadLoad{publishers: 30, window: 256, messages: messages, message: func(_, n int) packets.Packet {
 		pk := mqtttest.Message("fleet/"+strconv.Itoa(n*7919%fleetTopics)+"/state", payload)
@@ -36,7 +36,7 @@ func logFleet(b *testing.B, c *clustertest.Cluster, messages int, retain bool) {
 }
 
 // atOnce runs do for so many clients together, spread over the nodes, and returns how long that took.
-func atOnce(c *clustertest.Cluster, clients int, do func(i int, addr string) error) (time.Duration, error) {
+func atOnce(c *testcluster.Cluster, clients int, do func(i int, addr string) error) (time.Duration, error) {
 	var all errgroup.Group
 	began := time.Now()
 	for i := range clients {
@@ -47,7 +47,7 @@ func atOnce(c *clustertest.Cluster, clients int, do func(i int, addr string) err
 }
 
 // besideAtOnce is atOnce beside the bystanders.
-func besideAtOnce(b *testing.B, c *clustertest.Cluster, clients int, do func(i int, addr string) error) (took time.Duration) {
+func besideAtOnce(b *testing.B, c *testcluster.Cluster, clients int, do func(i int, addr string) error) (took time.Duration) {
 	beside(b, c, func() (err error) {
 		took, err = atOnce(c, clients, do)
 		return err
@@ -80,7 +80,7 @@ func visitFor(b *testing.B, addr string, options mqtttest.Options, messages int,
 func BenchmarkOverloadResumes(b *testing.B) {
 	for _, sessions := range []int{1000, 10_000} {
 		b.Run(fmt.Sprint("sessions=", sessions), func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 			resume := func(owed int) func(int, string) error {
 				return func(i int, addr string) error {
 					return visitFor(b, addr, sleeping(i), owed, deviceCommands(i), "fleet/+/alarm")
@@ -101,7 +101,7 @@ func BenchmarkOverloadResumes(b *testing.B) {
 func BenchmarkOverloadOneResume(b *testing.B) {
 	const tries, siteTopics = 9, 300
 	var (
-		c        = clustertest.Start(b, clustertest.Options{Nodes: 3})
+		c        = testcluster.Start(b, testcluster.Options{Nodes: 3})
 		operator = mqtttest.Connect(b, c.Nodes[0].MQTT, mqtttest.Options{ID: "operator"})
 		sizes    = []int{100_000, 1_000_000}
 		kinds    = []string{"alarm", "site"}
@@ -131,7 +131,7 @@ func BenchmarkOverloadOneResume(b *testing.B) {
 
 // BenchmarkOverloadRetained subscribes many clients at once, over 100,000 retained values.
 func BenchmarkOverloadRetained(b *testing.B) {
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 	logFleet(b, c, fleetTopics, true)
 	for _, clients := range []int{500, 5000} {
 		for _, kind := range []struct{ name, filter string }{{"prefix", "fleet/%d/#"}, {"plus", "+/%d/state"}, {"unmatched", "fleet/+/alarm"}} {
@@ -155,7 +155,7 @@ func BenchmarkOverloadRetained(b *testing.B) {
 // BenchmarkOverloadReplays has many clients replay a whole log, and a few messages that lie all over it.
 func BenchmarkOverloadReplays(b *testing.B) {
 	const rounds = 5
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 	for range rounds {
 		logFleet(b, c, fleetTopics, false)
 		mqtttest.Connect(b, c.Nodes[0].MQTT, mqtttest.Options{}).Publish(mqtttest.Message("fleet/7/alarm", "fire"))
@@ -173,7 +173,7 @@ func BenchmarkOverloadReplays(b *testing.B) {
 
 // readStorm has clients take all that a filter gives them. Once they are all subscribed, it runs for
 // stormTime and until each has had something more. It fails if a client is dropped, or its read times out.
-func readStorm(b *testing.B, c *clustertest.Cluster, clients int, filter string) {
+func readStorm(b *testing.B, c *testcluster.Cluster, clients int, filter string) {
 	var (
 		taken, before  = make([]atomic.Int64, clients), make([]int64, clients)
 		joined         sync.WaitGroup
@@ -242,7 +242,7 @@ func takeUntil(over <-chan struct{}, client *mqtttest.Client, count *atomic.Int6
 // BenchmarkOverloadGroup has the members of a shared group come all at once, and drain its backlog.
 func BenchmarkOverloadGroup(b *testing.B) {
 	const backlog = 300_000
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 	type crowd struct {
 		order   string
 		members int
@@ -288,7 +288,7 @@ func BenchmarkOverloadBroadcast(b *testing.B) {
 	for _, clients := range []int{1000, 10_000} {
 		b.Run(fmt.Sprint("clients=", clients), func(b *testing.B) {
 			var (
-				c       = clustertest.Start(b, clustertest.Options{Nodes: 3})
+				c       = testcluster.Start(b, testcluster.Options{Nodes: 3})
 				taken   atomic.Int64
 				crowd   errgroup.Group
 				over    = make(chan struct{})

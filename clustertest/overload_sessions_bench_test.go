@@ -13,14 +13,14 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-func startForStorm(b *testing.B) (_ *clustertest.Cluster, follower *clustertest.Node) {
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Binary: *stormBinary, QuietLogs: true})
+func startForStorm(b *testing.B) (_ *testcluster.Cluster, follower *testcluster.Node) {
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3, Binary: *stormBinary, QuietLogs: true})
 	return c, c.Running(c.Leader())[0]
 }
 
@@ -75,7 +75,7 @@ func BenchmarkOverloadFleetMoves(b *testing.B) {
 	atBothSizes(b, func(b *testing.B, devices int) {
 		devices = min(devices, 9000) // Each has two sockets.
 		c, follower := startForStorm(b)
-		to := func(n *clustertest.Node) func(int) (string, mqtttest.Options) {
+		to := func(n *testcluster.Node) func(int) (string, mqtttest.Options) {
 			return func(i int) (string, mqtttest.Options) {
 				return n.MQTT, mqtttest.Options{ID: deviceName(i), Version: 5, Persistent: true}
 			}

@@ -15,11 +15,11 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const floodTime = 3 * time.Second
@@ -90,7 +90,7 @@ func BenchmarkOverloadFlood(b *testing.B) {
 }
 
 func (f writeFlood) measure(b *testing.B) {
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: []string{"--ack", f.ack}})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3, Flags: []string{"--ack", f.ack}})
 	node := f.on.in(c)
 	for i := range f.subscribers {
 		socket := rawClient(b, c.Running(node)[0], mqtttest.Options{ID: deviceName(i)}, packets.Subscription{Filter: "flood/#"})()
@@ -135,7 +135,7 @@ func (f writeFlood) measure(b *testing.B) {
 
 // rawClient starts to connect and subscribe. ready waits for the answers, and returns the socket. Its
 // send buffer is small, so that a flood ends soon after its last write.
-func rawClient(b *testing.B, n *clustertest.Node, options mqtttest.Options, filters ...packets.Subscription) (ready func() net.Conn) {
+func rawClient(b *testing.B, n *testcluster.Node, options mqtttest.Options, filters ...packets.Subscription) (ready func() net.Conn) {
 	socket := mqtttest.Dial(b, "mqtt", n.MQTT, nil)
 	check(b, socket.(*net.TCPConn).SetWriteBuffer(64*limits.KiB))
 	client := mqtttest.Over(b, socket, options.Version)
@@ -193,7 +193,7 @@ func BenchmarkOverloadProgress(b *testing.B) {
 
 func progressLoad(b *testing.B, sessions int) {
 	const more, every = 6, 500 * time.Millisecond
-	c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 	node := following.in(c)
 	var sockets []net.Conn
 	for len(sockets) < sessions {

@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const (
@@ -86,11 +86,11 @@ func delivery(payload []byte, id uint16, dup bool) packets.Packet {
 // mid-stream. It returns what the cluster logged and what the subscriber's handler got.
 func pahoThroughAKill(t *testing.T, connect library) (inLog []string, handled []packets.Packet) {
 	const killAt = pahoCount / 6
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	others := c.Running(leader)
 	var servers []*url.URL
-	for _, n := range append([]*clustertest.Node{leader}, others...) {
+	for _, n := range append([]*testcluster.Node{leader}, others...) {
 		servers = append(servers, &url.URL{Scheme: "tcp", Host: n.MQTT})
 	}
 	var (

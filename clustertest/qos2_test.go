@@ -7,8 +7,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // point is how far a QoS 2 exchange has got, as the client sees it, when its node dies.
@@ -134,14 +134,14 @@ func (e *exchange) finishReceiving() {
 }
 
 func TestQoS2ExchangesSurviveAKillAtEveryPoint(t *testing.T) {
-	inEachAckMode(t, func(t *testing.T, c *clustertest.Cluster) {
+	inEachAckMode(t, func(t *testing.T, c *testcluster.Cluster) {
 		for _, r := range []role{following, leading} {
 			killAtEveryPoint(t, c, r)
 		}
 	})
 }
 
-func killAtEveryPoint(t *testing.T, c *clustertest.Cluster, r role) {
+func killAtEveryPoint(t *testing.T, c *testcluster.Cluster, r role) {
 	victim := r.in(c)
 	survivors := c.Running(victim)
 	source := mqtttest.Connect(t, survivors[0].MQTT, mqtttest.Options{ID: "source"})

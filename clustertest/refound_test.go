@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // estate is what a cluster was given before its disaster.
@@ -21,7 +21,7 @@ const estateSize = 100
 
 var estateSleeper = mqtttest.Options{ID: "sleeper", Persistent: true}
 
-func leaveEstate(t *testing.T, n *clustertest.Node) estate {
+func leaveEstate(t *testing.T, n *testcluster.Node) estate {
 	t.Helper()
 	e := estate{generation: status(t, n).Generation}
 	sleeper := mqtttest.Connect(t, n.MQTT, estateSleeper)
@@ -35,7 +35,7 @@ func leaveEstate(t *testing.T, n *clustertest.Node) estate {
 }
 
 // expectInherited grows the cluster again from first, and looks at it from a new node.
-func (e estate) expectInherited(t *testing.T, c *clustertest.Cluster, first *clustertest.Node) {
+func (e estate) expectInherited(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) {
 	t.Helper()
 	for _, n := range c.Nodes {
 		if n != first {
@@ -63,7 +63,7 @@ func (e estate) expectInherited(t *testing.T, c *clustertest.Cluster, first *clu
 
 func TestBackupUnderLoadRestoresToANewCluster(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	f := startFleet(t, c)
 	e, file := leaveEstate(t, c.Leader()), filepath.Join(t.TempDir(), "backup.tar")
 	source := c.Running(c.Leader())[0]
@@ -98,7 +98,7 @@ func TestBackupUnderLoadRestoresToANewCluster(t *testing.T) {
 
 func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	survivor, absent := c.Running(leader)[0], c.Running(leader)[1]
 	absent.Kill() // so every acknowledgement needs the survivor's disk

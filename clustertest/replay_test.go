@@ -10,9 +10,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // ask subscribes with braid-meta and these other properties, given as keys and values by turns.
@@ -24,7 +24,7 @@ func ask(client *mqtttest.Client, filters []string, properties ...string) packet
 	return client.SubscribeWith(mqtttest.Users(append(properties, "braid-meta", "true")...), subscriptions...)
 }
 
-func replayOn(t *testing.T, n *clustertest.Node, filters []string, properties ...string) *mqtttest.Client {
+func replayOn(t *testing.T, n *testcluster.Node, filters []string, properties ...string) *mqtttest.Client {
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: mqtttest.Unique(), Version: 5})
 	if suback := ask(client, filters, properties...); slices.Max(suback.ReasonCodes) != 1 {
@@ -42,7 +42,7 @@ type hopper struct {
 	late            int
 }
 
-func (h *hopper) hop(t *testing.T, to *clustertest.Node) {
+func (h *hopper) hop(t *testing.T, to *testcluster.Node) {
 	t.Helper()
 	pk := h.client.Receive()
 	if h.got = append(h.got, string(pk.Payload)); mqtttest.User(pk, "braid-late") == "true" {
@@ -54,7 +54,7 @@ func (h *hopper) hop(t *testing.T, to *clustertest.Node) {
 
 func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
 	island := following.in(c)
 	mainland := c.Running(island)
 	there := mqtttest.Connect(t, island.MQTT, mqtttest.Options{ID: "there"})
@@ -118,7 +118,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 func TestPersistentSessionCarriesOnItsReplayAfterItsNodeDies(t *testing.T) {
 	t.Parallel()
 	const total = 300
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	first := following.in(c)
 	publisher := mqtttest.Connect(t, c.Leader().MQTT, mqtttest.Options{ID: "publisher"})
 	for i := range total {
@@ -151,7 +151,7 @@ func TestPersistentSessionCarriesOnItsReplayAfterItsNodeDies(t *testing.T) {
 func TestMosquittoSubReplays(t *testing.T) {
 	t.Parallel()
 	needMosquitto(t)
-	n := clustertest.Start(t, clustertest.Options{Nodes: 1}).Nodes[0]
+	n := testcluster.Start(t, testcluster.Options{Nodes: 1}).Nodes[0]
 	publisher := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "publisher"})
 	for _, reading := range []string{"a 1", "b 1", "a 2", "b 2"} {
 		publisher.Publish(mqtttest.Message("sensors/"+reading[:1], reading[2:]))

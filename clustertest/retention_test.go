@@ -13,17 +13,17 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const floodPayload = 16 * limits.KiB
 
 // flood publishes numbered messages, from first on, and returns once all are acknowledged.
-func flood(t testing.TB, n *clustertest.Node, topic string, first, count int) {
+func flood(t testing.TB, n *testcluster.Node, topic string, first, count int) {
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: mqtttest.Unique()})
 	check(t, client.Stream(count, 32, func(i int) packets.Packet {
@@ -45,9 +45,9 @@ func diskUse(dir string) (bytes int64) {
 	return bytes
 }
 
-func logDir(n *clustertest.Node) string { return filepath.Join(n.DataDir(), "store", "current", "log") }
+func logDir(n *testcluster.Node) string { return filepath.Join(n.DataDir(), "store", "current", "log") }
 
-func awaitLogWithin(t *testing.T, n *clustertest.Node, bytes int64) {
+func awaitLogWithin(t *testing.T, n *testcluster.Node, bytes int64) {
 	t.Helper()
 	eventually.Check(t, func() error {
 		used := diskUse(logDir(n))
@@ -55,7 +55,7 @@ func awaitLogWithin(t *testing.T, n *clustertest.Node, bytes int64) {
 	})
 }
 
-func sleeper(t *testing.T, n *clustertest.Node, id, filter string) mqtttest.Options {
+func sleeper(t *testing.T, n *testcluster.Node, id, filter string) mqtttest.Options {
 	t.Helper()
 	options := mqtttest.Options{ID: id, Version: 5, Persistent: true}
 	client := mqtttest.Connect(t, n.MQTT, options)
@@ -67,7 +67,7 @@ func sleeper(t *testing.T, n *clustertest.Node, id, filter string) mqtttest.Opti
 func TestWhatIsOwedOutlivesAFloodAndTheLeader(t *testing.T) {
 	t.Parallel()
 	const half = 12 * limits.MiB / floodPayload
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--retention-size", "1MiB"}})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--retention-size", "1MiB"}})
 	leader := c.Leader()
 	device, worker := sleeper(t, leader, "device", "commands/7"), sleeper(t, leader, "worker", "$share/g/jobs")
 	backend := sleeper(t, leader, "backend", "flood")
@@ -129,7 +129,7 @@ func TestWhatIsOwedOutlivesAFloodAndTheLeader(t *testing.T) {
 
 func TestTombstoneWaitsForACutOffNodeAndIsThenCollected(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local", "--retention-age", "1s"}, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", "local", "--retention-age", "1s"}, Faults: true})
 	island, leader := following.in(c), c.Leader()
 	device := mqtttest.Connect(t, island.MQTT, mqtttest.Options{ID: "device"})
 	c.Partition(island)
@@ -154,7 +154,7 @@ func TestTombstoneWaitsForACutOffNodeAndIsThenCollected(t *testing.T) {
 
 func TestLeaderThatMeetsDamageStopsAndLetsAnotherSweep(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--retention-size", "1MiB"}})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--retention-size", "1MiB"}})
 	leader := c.Leader()
 	device := sleeper(t, leader, "device", "commands/7")
 	mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "operator"}).Publish(

@@ -9,12 +9,12 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func rulesFile(t *testing.T, text string) string {
@@ -33,7 +33,7 @@ func passwordsOf(t *testing.T, users ...string) (text string) {
 }
 
 // logIn connects with the user's password, and expects this answer.
-func logIn(t *testing.T, n *clustertest.Node, user string, o mqtttest.Options, want packets.Code) *mqtttest.Client {
+func logIn(t *testing.T, n *testcluster.Node, user string, o mqtttest.Options, want packets.Code) *mqtttest.Client {
 	t.Helper()
 	connect, client := mqtttest.ConnectPacket(o), mqtttest.Open(t, n.MQTT, 5)
 	login := &connect.Connect
@@ -51,7 +51,7 @@ func alicesProducer(id string) mqtttest.Options {
 	return mqtttest.Options{ID: id, Properties: packets.Properties{User: []packets.UserProperty{{Key: extension.Producer, Val: "meter"}}}}
 }
 
-func claimForAlice(t *testing.T, n *clustertest.Node) {
+func claimForAlice(t *testing.T, n *testcluster.Node) {
 	t.Helper()
 	client := logIn(t, n, "alice", alicesSession, packets.CodeSuccess)
 	client.Subscribe(mqtttest.Filter("alice/#"))
@@ -59,7 +59,7 @@ func claimForAlice(t *testing.T, n *clustertest.Node) {
 	logIn(t, n, "alice", alicesProducer("first meter"), packets.CodeSuccess).Disconnect()
 }
 
-func expectOwnedByAlice(t *testing.T, n *clustertest.Node) {
+func expectOwnedByAlice(t *testing.T, n *testcluster.Node) {
 	t.Helper()
 	for _, o := range []mqtttest.Options{alicesSession, {ID: alicesSession.ID}, alicesProducer("bob's meter")} {
 		if reason := logIn(t, n, "bob", o, packets.ErrNotAuthorized).Connack.Properties.ReasonString; !strings.Contains(reason, "belongs to another user") {
@@ -73,7 +73,7 @@ func expectOwnedByAlice(t *testing.T, n *clustertest.Node) {
 	}
 }
 
-func awaitLogLine(t *testing.T, n *clustertest.Node, words string) {
+func awaitLogLine(t *testing.T, n *testcluster.Node, words string) {
 	t.Helper()
 	eventually.Check(t, func() error { return unless(strings.Contains(n.Log(), words), n.Name+" has not logged "+words) })
 }
@@ -82,7 +82,7 @@ func awaitLogLine(t *testing.T, n *clustertest.Node, words string) {
 func TestGuardedCluster(t *testing.T) {
 	t.Parallel()
 	passwords, acl := rulesFile(t, passwordsOf(t, "alice", "bob", "carol")), rulesFile(t, "pattern %u/#")
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--password-file", passwords, "--acl-file", acl}})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--password-file", passwords, "--acl-file", acl}})
 
 	first := c.Leader()
 	claimForAlice(t, first)
@@ -99,7 +99,7 @@ func TestGuardedCluster(t *testing.T) {
 	turnAwayTheOldKey(t, c)
 }
 
-func revokeCarol(t *testing.T, n *clustertest.Node, passwords, acl string) {
+func revokeCarol(t *testing.T, n *testcluster.Node, passwords, acl string) {
 	bob, carol := logIn(t, n, "bob", mqtttest.Options{ID: "bob"}, packets.CodeSuccess), logIn(t, n, "carol", mqtttest.Options{ID: "carol"}, packets.CodeSuccess)
 	check(t, os.WriteFile(passwords, []byte(passwordsOf(t, "alice", "bob")), 0o600))
 	check(t, os.WriteFile(acl, []byte("pattern #\nnot a rule"), 0o600))
@@ -122,10 +122,10 @@ func revokeCarol(t *testing.T, n *clustertest.Node, passwords, acl string) {
 }
 
 // rotateKey publishes whenever a node is down, when the two that are left have to talk for a quorum.
-func rotateKey(t *testing.T, c *clustertest.Cluster) {
+func rotateKey(t *testing.T, c *testcluster.Cluster) {
 	const newKey = "the key that comes after it"
 	var acknowledged []string
-	for _, keys := range [][]string{{clustertest.Key, newKey}, {newKey, clustertest.Key}, {newKey}} {
+	for _, keys := range [][]string{{testcluster.Key, newKey}, {newKey, testcluster.Key}, {newKey}} {
 		for _, n := range c.Nodes {
 			n.Stop()
 			payload := strconv.Itoa(len(acknowledged))
@@ -142,7 +142,7 @@ func rotateKey(t *testing.T, c *clustertest.Cluster) {
 	logIn(t, c.Nodes[0], "alice", alicesSession, packets.CodeSuccess).ExpectPayloads(acknowledged...)
 }
 
-func turnAwayTheOldKey(t *testing.T, c *clustertest.Cluster) {
+func turnAwayTheOldKey(t *testing.T, c *testcluster.Cluster) {
 	outsider := c.Add("outsider")
 	outsider.Start()
 	awaitLogLine(t, outsider, "give every node the same --cluster-key-file")

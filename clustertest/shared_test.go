@@ -8,8 +8,8 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func TestGroupGetsEverythingWhenAMembersNodeDiesForGood(t *testing.T) {
@@ -18,9 +18,9 @@ func TestGroupGetsEverythingWhenAMembersNodeDiesForGood(t *testing.T) {
 		t.Run(string(r), func(t *testing.T) {
 			t.Parallel()
 			const count = 1200
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 			victim := r.in(c)
-			join := func(n *clustertest.Node) *mqtttest.Client {
+			join := func(n *testcluster.Node) *mqtttest.Client {
 				member := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "member-" + n.Name, Version: 5, Persistent: true})
 				member.Subscribe(mqtttest.Filter("$share/workers/jobs"), mqtttest.Filter("end"))
 				return member

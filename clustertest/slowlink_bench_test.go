@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // BenchmarkSlowLinks runs the fan-in load, and single messages, with no delay between the nodes
@@ -14,7 +14,7 @@ import (
 func BenchmarkSlowLinks(b *testing.B) {
 	for _, delay := range []time.Duration{0, 20 * time.Millisecond} {
 		b.Run(delay.String(), func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3, Faults: true, Delay: delay})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3, Faults: true, Delay: delay})
 			measureLatency(b, c).report(b, "latency")
 			for _, load := range []struct{ window, messages int }{{16, 80_000}, {256, 400_000}} {
 				f := figures{}
@@ -28,7 +28,7 @@ func BenchmarkSlowLinks(b *testing.B) {
 }
 
 // measureLatency times one message after another, to its PUBACK and to its delivery on a follower.
-func measureLatency(b *testing.B, c *clustertest.Cluster) figures {
+func measureLatency(b *testing.B, c *testcluster.Cluster) figures {
 	const messages = 21
 	leader, f := c.Leader(), figures{}
 	followers := c.Running(leader)

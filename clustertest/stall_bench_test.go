@@ -13,9 +13,9 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const (
@@ -66,7 +66,7 @@ func BenchmarkStalled(b *testing.B) {
 }
 
 func (k stallKind) run(b *testing.B) {
-	c := clustertest.Start(b, clustertest.Options{Nodes: 1, Flags: []string{"--max-replays", strconv.Itoa(stalledConnections)}})
+	c := testcluster.Start(b, testcluster.Options{Nodes: 1, Flags: []string{"--max-replays", strconv.Itoa(stalledConnections)}})
 	addr := c.Nodes[0].MQTT
 	flooder, message := mqtttest.Connect(b, addr, mqtttest.Options{ID: "flooder"}), mqtttest.Message("flood", strings.Repeat("x", k.size))
 	message.FixedHeader.Qos = max(1, k.filter.Qos)

@@ -9,9 +9,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // BenchmarkSteadyLoad publishes b.N messages, many times the retention size. It reports
@@ -26,7 +26,7 @@ func BenchmarkSteadyLoad(b *testing.B) {
 		topics, payload int
 	}{{"fleet", 10_000, 256}, {"new-topics", 1 << 62, 64}} {
 		b.Run(load.name, func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3, Flags: []string{"--retention-size", fmt.Sprint(size)}})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3, Flags: []string{"--retention-size", fmt.Sprint(size)}})
 			backend := mqtttest.Connect(b, c.Nodes[0].MQTT, mqtttest.Options{ID: "asleep", Persistent: true})
 			backend.Subscribe(mqtttest.Filter("fleet/#"))
 			backend.Disconnect()
@@ -55,7 +55,7 @@ func BenchmarkSteadyLoad(b *testing.B) {
 }
 
 // peaks samples every node while work runs.
-func peaks(b *testing.B, c *clustertest.Cluster, work func() error) (disk, memory int64) {
+func peaks(b *testing.B, c *testcluster.Cluster, work func() error) (disk, memory int64) {
 	done := make(chan error)
 	go func() { done <- work() }()
 	for sample := time.Tick(100 * time.Millisecond); ; {

@@ -10,10 +10,10 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // fleet is roamers of each kind, one of which starts on each node.
@@ -23,7 +23,7 @@ type fleet struct {
 	stop                             func()
 }
 
-func startFleet(t *testing.T, c *clustertest.Cluster) *fleet {
+func startFleet(t *testing.T, c *testcluster.Cluster) *fleet {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	stop := func() { cancel(); running.Wait() }
@@ -72,7 +72,7 @@ func (f *fleet) await(roamers []*roamer, left func(*roamer) error) {
 
 // awaitProgress waits until every client has completed more exchanges. Meanwhile
 // they keep leaving the nodes that are given.
-func (f *fleet) awaitProgress(avoid ...*clustertest.Node) {
+func (f *fleet) awaitProgress(avoid ...*testcluster.Node) {
 	f.t.Helper()
 	goal := map[*roamer]int64{}
 	for _, r := range f.all() {
@@ -92,7 +92,7 @@ func (f *fleet) awaitProgress(avoid ...*clustertest.Node) {
 }
 
 // rehome has a client of each kind go to n.
-func (f *fleet) rehome(c *clustertest.Cluster, n *clustertest.Node) {
+func (f *fleet) rehome(c *testcluster.Cluster, n *testcluster.Node) {
 	f.t.Helper()
 	for _, r := range []*roamer{f.publishers[0], f.subscribers[0], f.members[0]} {
 		f.await([]*roamer{r}, func(r *roamer) error {
@@ -108,7 +108,7 @@ func (f *fleet) rehome(c *clustertest.Cluster, n *clustertest.Node) {
 	f.awaitProgress()
 }
 
-func (f *fleet) expectEverythingOnce(c *clustertest.Cluster) {
+func (f *fleet) expectEverythingOnce(c *testcluster.Cluster) {
 	t := f.t
 	t.Helper()
 	for _, r := range f.publishers {
@@ -148,7 +148,7 @@ func (f *fleet) expectEverythingOnce(c *clustertest.Cluster) {
 func isEnd(pk packets.Packet) bool { return pk.TopicName == "end" }
 
 func TestQoS2IsExactlyOnceWhileNodesFail(t *testing.T) {
-	inEachAckMode(t, func(t *testing.T, c *clustertest.Cluster) {
+	inEachAckMode(t, func(t *testing.T, c *testcluster.Cluster) {
 		f := startFleet(t, c)
 		for _, r := range []role{leading, following} {
 			victim := r.in(c)

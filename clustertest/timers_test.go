@@ -7,9 +7,9 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // timers is a will delay, a session expiry and a message expiry, all of one length.
@@ -45,7 +45,7 @@ func (ts timers) sleeper() mqtttest.Options {
 	return mqtttest.Options{ID: ts.topic("sleeper"), Version: 5, Persistent: true}
 }
 
-func setTimers(t testing.TB, n *clustertest.Node, name string, seconds uint32) timers {
+func setTimers(t testing.TB, n *testcluster.Node, name string, seconds uint32) timers {
 	t.Helper()
 	ts := timers{t: t, name: name, seconds: seconds}
 	sleeper := mqtttest.Connect(t, n.MQTT, ts.sleeper())
@@ -70,7 +70,7 @@ func setTimers(t testing.TB, n *clustertest.Node, name string, seconds uint32) t
 }
 
 // over reports whether a timer has run out on n. It fails the test if that is early.
-func (ts timers) over(n *clustertest.Node, kind string) (over bool) {
+func (ts timers) over(n *testcluster.Node, kind string) (over bool) {
 	ts.t.Helper()
 	if kind == messageExpiry {
 		client := mqtttest.Connect(ts.t, n.MQTT, mqtttest.Options{Version: 5})
@@ -103,7 +103,7 @@ func (ts timers) delivers(subscriber *mqtttest.Client) bool {
 	return true
 }
 
-func (ts timers) awaitOver(nodes []*clustertest.Node) {
+func (ts timers) awaitOver(nodes []*testcluster.Node) {
 	ts.t.Helper()
 	eventually.Check(ts.t, func() (running error) {
 		for _, n := range nodes {
@@ -121,7 +121,7 @@ func (ts timers) awaitOver(nodes []*clustertest.Node) {
 // of every timer set in between.
 func TestLeaderWhoseClockIsBehindLosesNoTimeToSlowCommits(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Faults: true})
 	leader := c.Leader()
 	leader.Skew(-time.Hour)
 	publisher := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "publisher"})
@@ -143,24 +143,24 @@ func TestTimersRunOutAndNeverEarly(t *testing.T) {
 	t.Parallel()
 	// Short outlasts each disturbance, as a rule. Long is less than any skew.
 	const short, long = 6, 1800
-	nothing := func(*clustertest.Cluster) {}
-	killLeader := func(c *clustertest.Cluster) { c.Leader().Kill() }
-	for name, scenario := range map[string]struct{ before, after func(*clustertest.Cluster) }{
+	nothing := func(*testcluster.Cluster) {}
+	killLeader := func(c *testcluster.Cluster) { c.Leader().Kill() }
+	for name, scenario := range map[string]struct{ before, after func(*testcluster.Cluster) }{
 		"leader change":   {nothing, killLeader},
-		"cluster restart": {nothing, (*clustertest.Cluster).Crash},
-		"new leader and its follower behind": {func(c *clustertest.Cluster) {
+		"cluster restart": {nothing, (*testcluster.Cluster).Crash},
+		"new leader and its follower behind": {func(c *testcluster.Cluster) {
 			for _, n := range c.Running(c.Leader()) {
 				n.Skew(-time.Hour)
 			}
 		}, killLeader},
-		"old leader behind": {func(c *clustertest.Cluster) { c.Leader().Skew(-time.Hour) }, killLeader},
-		"restart with every clock in 1970": {nothing, func(c *clustertest.Cluster) {
+		"old leader behind": {func(c *testcluster.Cluster) { c.Leader().Skew(-time.Hour) }, killLeader},
+		"restart with every clock in 1970": {nothing, func(c *testcluster.Cluster) {
 			for _, n := range c.Nodes {
 				n.Skew(-time.Since(time.Unix(0, 0)))
 			}
 			c.Crash()
 		}},
-		"follower ahead": {func(c *clustertest.Cluster) {
+		"follower ahead": {func(c *testcluster.Cluster) {
 			ahead := c.Add("n4") // which has no vote, and so cannot come to lead
 			ahead.Skew(time.Hour)
 			ahead.Start()
@@ -169,7 +169,7 @@ func TestTimersRunOutAndNeverEarly(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3, Faults: true})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Faults: true})
 			scenario.before(c)
 			last := c.Nodes[len(c.Nodes)-1]
 			lasting, brief := setTimers(t, last, "long", long), setTimers(t, last, "short", short)

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // samples are reported in place of the time per iteration, which is mostly set-up.
@@ -35,7 +35,7 @@ func BenchmarkLateness(b *testing.B) {
 			name = "steady"
 		}
 		b.Run(name, func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 			late := samples{}
 			for i := 0; b.Loop(); i++ {
 				leader := c.Leader()
@@ -68,7 +68,7 @@ func BenchmarkLateness(b *testing.B) {
 func BenchmarkWillOfADeadNode(b *testing.B) {
 	for _, r := range []role{following, leading} {
 		b.Run(string(r), func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 			taken := samples{}
 			for b.Loop() {
 				victim := r.in(c)
@@ -94,7 +94,7 @@ func BenchmarkTakeover(b *testing.B) {
 		role role
 	}{{"live", following}, {"dead", following}, {"dead", leading}} {
 		b.Run(from.fate+" "+string(from.role), func(b *testing.B) {
-			c := clustertest.Start(b, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 			device := mqtttest.Options{ID: "device", Version: 5, Persistent: true}
 			taken := samples{}
 			for b.Loop() {

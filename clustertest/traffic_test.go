@@ -13,10 +13,10 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // traffic is publishers that send 0, 1, 2… at QoS 1, each to its own topic, and listeners
@@ -32,7 +32,7 @@ type traffic struct {
 }
 
 type listener struct {
-	node    *clustertest.Node
+	node    *testcluster.Node
 	options mqtttest.Options
 	// resumeEvery is after how many messages it disconnects and resumes, or zero.
 	resumeEvery int
@@ -54,7 +54,7 @@ func newTraffic(t *testing.T) *traffic {
 // burst is how many messages a publisher has in flight.
 const burst = 8
 
-func (tr *traffic) publishOn(n *clustertest.Node) {
+func (tr *traffic) publishOn(n *testcluster.Node) {
 	tr.t.Helper()
 	topic, count := "traffic/"+n.Name, new(atomic.Int64)
 	tr.acknowledged[topic] = count
@@ -78,7 +78,7 @@ func (tr *traffic) fail(who string, err error) {
 }
 
 // listenOn adds a listener of each kind.
-func (tr *traffic) listenOn(n *clustertest.Node, name string) {
+func (tr *traffic) listenOn(n *testcluster.Node, name string) {
 	tr.t.Helper()
 	for kind, l := range map[string]*listener{
 		"clean":      {options: mqtttest.Options{Version: 5}},
@@ -189,9 +189,9 @@ func (tr *traffic) await(left func(*listener) error) {
 }
 
 // awaitFlow waits until the listeners on these nodes have had new messages from each of them.
-func (tr *traffic) awaitFlow(side ...*clustertest.Node) {
+func (tr *traffic) awaitFlow(side ...*testcluster.Node) {
 	tr.t.Helper()
-	goals, on := map[string]int{}, map[*clustertest.Node]bool{}
+	goals, on := map[string]int{}, map[*testcluster.Node]bool{}
 	for _, n := range side {
 		if on[n] = true; tr.acknowledged["traffic/"+n.Name] != nil {
 			goals["traffic/"+n.Name] = int(tr.acknowledged["traffic/"+n.Name].Load()) + 10*burst
@@ -208,7 +208,7 @@ func (tr *traffic) awaitFlow(side ...*clustertest.Node) {
 }
 
 // expectEverythingOnce ends the traffic.
-func (tr *traffic) expectEverythingOnce(c *clustertest.Cluster) {
+func (tr *traffic) expectEverythingOnce(c *testcluster.Cluster) {
 	tr.t.Helper()
 	tr.quiet()
 	tr.publishers.Wait()

@@ -7,17 +7,17 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 	t.Parallel()
-	previous, current := clustertest.PreviousRelease(t), clustertest.Binary(t)
+	previous, current := testcluster.PreviousRelease(t), testcluster.Binary(t)
 	flags := append(slices.Clone(keptFlags), "--retention-size", "1MiB")
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: previous, Flags: flags, Faults: true})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Binary: previous, Flags: flags, Faults: true})
 	killed, stopped := c.Nodes[0], c.Nodes[1]
 
 	// These messages outlive their part of the log, because retention carries them over.
@@ -28,7 +28,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 	awaitStatus(t, killed, "messages carried over", func(s api.Status) bool {
 		return s.Retention.CarriedOwedBytes > 0 && s.Retention.CarriedValueBytes > 0
 	})
-	expectCarried := func(c *clustertest.Cluster) {
+	expectCarried := func(c *testcluster.Cluster) {
 		t.Helper()
 		resume(t, c.Leader(), device).ExpectPayloads("owed")
 		resume(t, c.Leader(), group).ExpectPayloads("job")
@@ -39,7 +39,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 	backup := filepath.Join(t.TempDir(), "backup.tar")
 	operateAs(t, previous, 0, "sha256", "backup", backup, "--http", killed.HTTP)
 	other := mqtttest.Connect(t, stopped.MQTT, mqtttest.Options{ID: "other"})
-	c.Cut(func(_, _ *clustertest.Node) bool { return true })
+	c.Cut(func(_, _ *testcluster.Node) bool { return true })
 	sender.Publish(mqtttest.Message("tail", "unshipped"))
 	other.Publish(mqtttest.Message("other-tail", "unshipped"))
 	killed.Kill()
@@ -67,7 +67,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 		}
 	}
 
-	restored := clustertest.New(t, clustertest.Options{Nodes: 1, Flags: flags})
+	restored := testcluster.New(t, testcluster.Options{Nodes: 1, Flags: flags})
 	n := restored.Nodes[0]
 	operate(t, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
 	n.Start()
@@ -78,10 +78,10 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 
 func TestUpgradeRollsBackByARebuildThatKeepsWhatWasNotShipped(t *testing.T) {
 	t.Parallel()
-	previous := clustertest.PreviousRelease(t)
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: previous, Flags: keptFlags, Faults: true})
+	previous := testcluster.PreviousRelease(t)
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Binary: previous, Flags: keptFlags, Faults: true})
 	site := following.in(c)
-	restartAs(site, clustertest.Binary(t))
+	restartAs(site, testcluster.Binary(t))
 	c.AwaitSettled()
 	mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Message("t", "shipped"))
 	awaitShipped(t, site)
@@ -97,7 +97,7 @@ func TestUpgradeRollsBackByARebuildThatKeepsWhatWasNotShipped(t *testing.T) {
 	expectLogged(t, c, map[string][]string{"t": {"shipped", "unshipped"}})
 
 	// Until the level rises, the previous release also reads a backup that this one gave.
-	alone := clustertest.New(t, clustertest.Options{Nodes: 1, Binary: previous})
+	alone := testcluster.New(t, testcluster.Options{Nodes: 1, Binary: previous})
 	n := alone.Nodes[0]
 	operateAs(t, previous, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
 	n.Start()
@@ -107,12 +107,12 @@ func TestUpgradeRollsBackByARebuildThatKeepsWhatWasNotShipped(t *testing.T) {
 
 func TestUpgradeOfANodeAloneRollsBackFromItsBackup(t *testing.T) {
 	t.Parallel()
-	previous := clustertest.PreviousRelease(t)
-	c := clustertest.Start(t, clustertest.Options{Nodes: 1, Binary: previous})
+	previous := testcluster.PreviousRelease(t)
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Binary: previous})
 	n, backup := c.Nodes[0], filepath.Join(t.TempDir(), "backup.tar")
 	mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "kept"))
 	operateAs(t, previous, 0, "sha256", "backup", backup, "--http", n.HTTP)
-	restartAs(n, clustertest.Binary(t))
+	restartAs(n, testcluster.Binary(t))
 	c.AwaitSettled()
 	restartAs(n, previous)
 	expectRefusal(t, n, formatRefusal)

@@ -14,18 +14,18 @@ import (
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/clustertest/internal/workload"
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // previousRules is the highest rules level that the previous release knows.
 const previousRules = 1
 
-func restartAs(n *clustertest.Node, binary string) {
+func restartAs(n *testcluster.Node, binary string) {
 	n.Stop()
 	n.Binary = binary
 	n.Start()
@@ -34,9 +34,9 @@ func restartAs(n *clustertest.Node, binary string) {
 const formatRefusal = "has format 2 and this release reads up to format 1"
 
 // rollBack takes a stopped node back to the previous release, as docs/operations.md says.
-func rollBack(t *testing.T, n *clustertest.Node) {
+func rollBack(t *testing.T, n *testcluster.Node) {
 	t.Helper()
-	n.Binary = clustertest.PreviousRelease(t)
+	n.Binary = testcluster.PreviousRelease(t)
 	n.Start()
 	expectRefusal(t, n, formatRefusal)
 	aside := moveAside(t, n)
@@ -46,7 +46,7 @@ func rollBack(t *testing.T, n *clustertest.Node) {
 }
 
 // awaitRules waits until a node of this release shows that level, and just these members as holding it back.
-func awaitRules(t *testing.T, n *clustertest.Node, level ident.RulesLevel, heldBy ...*clustertest.Node) {
+func awaitRules(t *testing.T, n *testcluster.Node, level ident.RulesLevel, heldBy ...*testcluster.Node) {
 	t.Helper()
 	var names []string
 	for _, holder := range heldBy {
@@ -63,7 +63,7 @@ func awaitRules(t *testing.T, n *clustertest.Node, level ident.RulesLevel, heldB
 
 // rollingUpgrade is a cluster of three under the chaos run's clients.
 type rollingUpgrade struct {
-	*clustertest.Cluster
+	*testcluster.Cluster
 	t       *testing.T
 	started time.Time
 	local   bool
@@ -76,7 +76,7 @@ type rollingUpgrade struct {
 func (u *rollingUpgrade) now() history.Time { return time.Since(u.started) }
 
 // disturb runs one step, waits until the cluster is whole again, and checks it under traffic.
-func (u *rollingUpgrade) disturb(what string, n *clustertest.Node, step func()) {
+func (u *rollingUpgrade) disturb(what string, n *testcluster.Node, step func()) {
 	u.t.Helper()
 	f := history.Fault{Kind: what, Detail: n.Name, Began: u.now()}
 	for _, node := range u.Nodes { // Any step may cost the others their leader.
@@ -95,13 +95,13 @@ func (u *rollingUpgrade) disturb(what string, n *clustertest.Node, step func()) 
 	u.awaitEqualDigestsUnderTraffic()
 }
 
-func (u *rollingUpgrade) restart(what string, n *clustertest.Node, binary string) {
+func (u *rollingUpgrade) restart(what string, n *testcluster.Node, binary string) {
 	u.t.Helper()
 	u.disturb(what, n, func() { restartAs(n, binary) })
 }
 
 // island cuts a node off until it has acknowledged messages on its own. Only --ack local has islands.
-func (u *rollingUpgrade) island(n *clustertest.Node) {
+func (u *rollingUpgrade) island(n *testcluster.Node) {
 	u.t.Helper()
 	if !u.local {
 		return
@@ -116,7 +116,7 @@ func (u *rollingUpgrade) island(n *clustertest.Node) {
 }
 
 // leaderThatRuns restarts leaders until one runs that binary.
-func (u *rollingUpgrade) leaderThatRuns(binary string) *clustertest.Node {
+func (u *rollingUpgrade) leaderThatRuns(binary string) *testcluster.Node {
 	u.t.Helper()
 	for range 20 {
 		leader := u.Leader()
@@ -180,8 +180,8 @@ func TestUpgradeOneNodeAtATimeUnderTraffic(t *testing.T) {
 }
 
 func upgradeUnderTraffic(t *testing.T, ack string) {
-	previous, current := clustertest.PreviousRelease(t), clustertest.Binary(t)
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: previous, Flags: []string{"--ack", ack}, Faults: true})
+	previous, current := testcluster.PreviousRelease(t), testcluster.Binary(t)
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Binary: previous, Flags: []string{"--ack", ack}, Faults: true})
 	u := &rollingUpgrade{Cluster: c, t: t, started: time.Now(), local: ack == "local", token: "earliest"}
 	h := &history.History{Local: u.local}
 	for _, n := range c.Nodes {
@@ -230,9 +230,9 @@ func upgradeUnderTraffic(t *testing.T, ack string) {
 
 func TestUpgradeRaisesTheLevelOnlyOnceEveryMemberSupportsIt(t *testing.T) {
 	t.Parallel()
-	previous, current := clustertest.PreviousRelease(t), clustertest.Binary(t)
-	c := clustertest.New(t, clustertest.Options{Nodes: 1, Binary: previous, Flags: keptFlags})
-	expectRebuilt := func(n *clustertest.Node) {
+	previous, current := testcluster.PreviousRelease(t), testcluster.Binary(t)
+	c := testcluster.New(t, testcluster.Options{Nodes: 1, Binary: previous, Flags: keptFlags})
+	expectRebuilt := func(n *testcluster.Node) {
 		t.Helper()
 		c.AwaitSettled()
 		if status(t, n).SnapshotsInstalled == 0 {
@@ -308,8 +308,8 @@ func TestUpgradeRaisesTheLevelOnlyOnceEveryMemberSupportsIt(t *testing.T) {
 // Without a leader, the previous release calls a missing member less often than this one does.
 func TestUpgradedFirstNodeThatIsWipedRejoinsThePreviousRelease(t *testing.T) {
 	t.Parallel()
-	previous, current := clustertest.PreviousRelease(t), clustertest.Binary(t)
-	c := clustertest.New(t, clustertest.Options{Nodes: 3, Binary: previous})
+	previous, current := testcluster.PreviousRelease(t), testcluster.Binary(t)
+	c := testcluster.New(t, testcluster.Options{Nodes: 3, Binary: previous})
 	generation, first := growFromOne(t, c), c.Nodes[0]
 	first.Kill()
 	first.Wipe()
@@ -322,8 +322,8 @@ func TestUpgradedFirstNodeThatIsWipedRejoinsThePreviousRelease(t *testing.T) {
 
 func TestUpgradeKeepsItsLevelWhileAnOldNodeReplacesTheLastOldMember(t *testing.T) {
 	t.Parallel()
-	previous, current := clustertest.PreviousRelease(t), clustertest.Binary(t)
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: previous})
+	previous, current := testcluster.PreviousRelease(t), testcluster.Binary(t)
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Binary: previous})
 	old := c.Nodes[2]
 	for _, n := range c.Running(old) {
 		restartAs(n, current)
@@ -359,12 +359,12 @@ func TestUpgradeAfterAWeekOfDowntime(t *testing.T) {
 	for name, returning := range map[string]int{"all members return": 3, "one member is missing": 2} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3, Binary: clustertest.PreviousRelease(t), Faults: true})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Binary: testcluster.PreviousRelease(t), Faults: true})
 			day := setTimers(t, c.Leader(), "day", 24*3600)
 			for _, n := range c.Nodes {
 				n.Kill()
 				n.Skew(week)
-				n.Binary = clustertest.Binary(t)
+				n.Binary = testcluster.Binary(t)
 			}
 			for _, n := range c.Nodes[:returning] {
 				n.Start()

@@ -6,8 +6,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // withWill is a device whose will is a retained "offline", on the topic that is its id.
@@ -18,7 +18,7 @@ func withWill(id string, delay uint32) mqtttest.Options {
 }
 
 // announce connects a device, which says that it is online.
-func announce(t testing.TB, n *clustertest.Node, device mqtttest.Options) *mqtttest.Client {
+func announce(t testing.TB, n *testcluster.Node, device mqtttest.Options) *mqtttest.Client {
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, device)
 	client.Publish(mqtttest.Retained(device.ID, "online"))
@@ -26,7 +26,7 @@ func announce(t testing.TB, n *clustertest.Node, device mqtttest.Options) *mqttt
 }
 
 // watch subscribes to what is published to a topic from now on.
-func watch(t testing.TB, n *clustertest.Node, topic string) *mqtttest.Client {
+func watch(t testing.TB, n *testcluster.Node, topic string) *mqtttest.Client {
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{Version: 5})
 	client.Subscribe(packets.Subscription{Filter: topic, Qos: 1, RetainHandling: 2})
@@ -35,7 +35,7 @@ func watch(t testing.TB, n *clustertest.Node, topic string) *mqtttest.Client {
 
 // standBy announces a device on each of nodes, and returns a check that all are
 // still connected and have had no will published.
-func standBy(t *testing.T, c *clustertest.Cluster, nodes []*clustertest.Node) (expectUndisturbed func()) {
+func standBy(t *testing.T, c *testcluster.Cluster, nodes []*testcluster.Node) (expectUndisturbed func()) {
 	t.Helper()
 	var clients []*mqtttest.Client
 	want := map[string][]string{}
@@ -57,7 +57,7 @@ func TestWillsOfADeadNodeArePublishedOnce(t *testing.T) {
 	for _, r := range []role{following, leading} {
 		t.Run(string(r), func(t *testing.T) {
 			t.Parallel()
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 			victim := r.in(c)
 			others := c.Running(victim)
 			expectUndisturbed := standBy(t, c, others)
@@ -106,12 +106,12 @@ func TestWillsOfADeadNodeArePublishedOnce(t *testing.T) {
 
 func TestNodeDeclaredLostClosesItsConnectionsAndOverwritesNoOnline(t *testing.T) {
 	t.Parallel()
-	partition := func(c *clustertest.Cluster, n *clustertest.Node) func() { c.Partition(n); return c.Heal }
-	freeze := func(_ *clustertest.Cluster, n *clustertest.Node) func() { return n.Freeze() }
+	partition := func(c *testcluster.Cluster, n *testcluster.Node) func() { c.Partition(n); return c.Heal }
+	freeze := func(_ *testcluster.Cluster, n *testcluster.Node) func() { return n.Freeze() }
 	for name, outage := range map[string]struct {
 		ack   string
 		role  role
-		begin func(*clustertest.Cluster, *clustertest.Node) (end func())
+		begin func(*testcluster.Cluster, *testcluster.Node) (end func())
 	}{
 		"follower cut off":            {"quorum", following, partition},
 		"leader cut off, --ack local": {"local", leading, partition},
@@ -120,7 +120,7 @@ func TestNodeDeclaredLostClosesItsConnectionsAndOverwritesNoOnline(t *testing.T)
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", outage.ack}, Faults: true})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", outage.ack}, Faults: true})
 			site := outage.role.in(c)
 			others := c.Running(site)
 			expectUndisturbed := standBy(t, c, others)
@@ -164,7 +164,7 @@ func TestNodeDeclaredLostClosesItsConnectionsAndOverwritesNoOnline(t *testing.T)
 
 func TestSIGTERMPublishesTheWillsOfThatNodeAlone(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	expectUndisturbed := standBy(t, c, c.Running(leader))
 	announce(t, leader, withWill("device", 0))

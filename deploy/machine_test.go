@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // network stands in for the machines' addresses and for DNS. Each port of each machine is a
@@ -60,7 +60,7 @@ func (m *machine) mountFile(path, content string) {
 
 func (m *machine) address(port string) string {
 	if m.ports[port] == "" {
-		m.ports[port] = clustertest.ReserveAddr(m.t)
+		m.ports[port] = testcluster.ReserveAddr(m.t)
 	}
 	return m.ports[port]
 }

@@ -29,7 +29,7 @@ for platform in linux/amd64 linux/arm64 darwin/amd64 darwin/arm64; do
   name=braidmq-$version-${platform/\//-}
   echo "$name"
   CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} go build -C "$work/source" -trimpath \
-    -ldflags "-s -w -X github.com/braidmq/braidmq/internal/release.stamp=$version" \
+    -ldflags "-s -w -X github.com/braidmq/braidmq/internal/platform/release.stamp=$version" \
     -o "$work/braidmq" ./cmd/braidmq
   # Unlike tar, Git writes the same owners and times on every machine.
   git -c tar.umask=022 archive --prefix="$name/" --add-file="$work/braidmq" -o "$work/out/$name.tar.gz" \

@@ -13,14 +13,14 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/access"
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/meter"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/mqttbridge"
 )
 
@@ -253,7 +253,7 @@ func TestTooManyPasswordsAreRefusedAsBusyAndNoneIsCheckedForAClientThatLeft(t *t
 		t.Fatal(err)
 	}
 	cores := runtime.GOMAXPROCS(2) // The node then checks one password at a time.
-	s := newStepped(t, func(c *mqttbridge.Config) { c.Rules = &access.Rules{Passwords: users} })
+	s := newStepped(t, func(c *mqttbridge.Config) { c.Rules = &auth.Rules{Passwords: users} })
 	runtime.GOMAXPROCS(cores)
 	var (
 		clients []*mqtttest.Client
@@ -293,7 +293,7 @@ func TestRefusalsDoNotFloodTheLog(t *testing.T) {
 	}
 	var log strings.Builder
 	s := newStepped(t, func(c *mqttbridge.Config) {
-		c.Logger, c.Rules = slog.New(slog.NewTextHandler(&log, nil)), &access.Rules{Passwords: users}
+		c.Logger, c.Rules = slog.New(slog.NewTextHandler(&log, nil)), &auth.Rules{Passwords: users}
 	})
 	for range refusals {
 		c := s.dial(mqtttest.Options{ID: "anonymous", Version: 5})

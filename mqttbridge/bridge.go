@@ -23,16 +23,16 @@ import (
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/accept"
-	"github.com/braidmq/braidmq/internal/access"
-	"github.com/braidmq/braidmq/internal/budget"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/meter"
-	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/sys"
+	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/budget"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -58,7 +58,7 @@ type Config struct {
 	// LocalAck acknowledges publishes without waiting for the quorum.
 	LocalAck bool
 	// Rules may be nil, for none. Hooks are started and stopped by the Bridge.
-	Rules  *access.Rules
+	Rules  *auth.Rules
 	Hooks  []mqtt.HookLoadConfig
 	Limits Limits
 	Logger *slog.Logger
@@ -100,7 +100,7 @@ func Serve(config Config) (*Bridge, error) {
 			MaxPacketSize: config.MaxPacketSize,
 			MaxKeepalive:  config.MaxKeepalive,
 			LocalAck:      config.LocalAck,
-			Gate:          gate.New(cmp.Or(config.Rules, new(access.Rules)), hooks),
+			Gate:          gate.New(cmp.Or(config.Rules, new(auth.Rules)), hooks),
 			Limits:        config.Limits,
 			Greetings:     budget.New(limits.GreetingBytes),
 			Inbound:       budget.NewSpooling(limits.InboundBytes, config.Store.UploadFile),
@@ -166,7 +166,7 @@ func (b *Bridge) Stranded(head state.Head, cause error) {
 
 // Reload puts rules in force, and returns once it has begun to cut off the clients that they no
 // longer admit. Calls must not overlap.
-func (b *Bridge) Reload(rules *access.Rules) { b.broker.Gate.Reload(b.ctx, rules) }
+func (b *Bridge) Reload(rules *auth.Rules) { b.broker.Gate.Reload(b.ctx, rules) }
 
 // Connections is the number of connected clients.
 func (b *Bridge) Connections() int { return b.broker.Hub.Load().Connections }

@@ -3,8 +3,8 @@ package mqttbridge
 import (
 	"net"
 
-	"github.com/braidmq/braidmq/internal/accept"
-	"github.com/braidmq/braidmq/internal/weborigin"
+	"github.com/braidmq/braidmq/internal/auth/weborigin"
+	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/mqttbridge/internal/listen"
 )
 

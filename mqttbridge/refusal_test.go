@@ -7,7 +7,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/token"
+	"github.com/braidmq/braidmq/internal/model/token"
 )
 
 func TestRefusedReplayNamesItsCauseAndChangesNothing(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/member"
-	"github.com/braidmq/braidmq/internal/weborigin"
+	"github.com/braidmq/braidmq/internal/auth/weborigin"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // MQTT's own bounds on a packet, give or take its header.

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"runtime"
 
-	"github.com/braidmq/braidmq/internal/secret"
-	"github.com/braidmq/braidmq/internal/textfile"
+	"github.com/braidmq/braidmq/internal/auth/secret"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
 // clusterKeys returns the keys that guard the cluster port, or none for a port that stays open.

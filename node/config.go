@@ -10,7 +10,7 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // AckMode says what a PUBACK waits for.

@@ -7,18 +7,18 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/access"
-	"github.com/braidmq/braidmq/internal/acl"
-	"github.com/braidmq/braidmq/internal/clientcert"
-	"github.com/braidmq/braidmq/internal/passwd"
-	"github.com/braidmq/braidmq/internal/secret"
-	"github.com/braidmq/braidmq/internal/textfile"
-	"github.com/braidmq/braidmq/internal/webtoken"
+	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/auth/acl"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/auth/secret"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+	"github.com/braidmq/braidmq/internal/auth/webtoken"
 )
 
 // credentials are all that Reload reads again.
 type credentials struct {
-	rules       *access.Rules
+	rules       *auth.Rules
 	adminTokens []string
 	// mqttTLS and httpTLS are nil without a certificate file.
 	mqttTLS, httpTLS *tls.Config
@@ -44,7 +44,7 @@ func (c Config) loadCredentials() (*credentials, error) {
 		return nil, fmt.Errorf("--tls-crl-file %s: %w", c.TLSCRLFile, err)
 	}
 	c.warnOfUnusableLines(passwords)
-	loaded := &credentials{adminTokens: tokens, rules: &access.Rules{
+	loaded := &credentials{adminTokens: tokens, rules: &auth.Rules{
 		Passwords:         passwords,
 		ACL:               rights,
 		Tokens:            webtoken.Verifier{Keys: slices.Concat(keys, secrets), Issuer: c.JWTIssuer, Audience: c.JWTAudience},

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/faults"
+	"github.com/braidmq/braidmq/internal/platform/faults"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/node"
 )
 

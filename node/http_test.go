@@ -9,16 +9,16 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 	"github.com/braidmq/braidmq/node"
 )
 
 func TestNodeIsAliveButNotReadyUntilItsClusterForms(t *testing.T) {
 	config := newConfig(t, "a")
-	config.Cluster = clustertest.ReserveAddr(t)
+	config.Cluster = testcluster.ReserveAddr(t)
 	config.Join, config.Expect = []string{config.Cluster}, 2
 	a := launch(t, config)
 

@@ -7,7 +7,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/platform/accept"
 )
 
 // plainHTTPRefusal answers a request that came without TLS.

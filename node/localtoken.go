@@ -1,9 +1,9 @@
 package node
 
 import (
-	"github.com/braidmq/braidmq/internal/localtoken"
-	"github.com/braidmq/braidmq/internal/secret"
-	"github.com/braidmq/braidmq/internal/textfile"
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
+	"github.com/braidmq/braidmq/internal/auth/secret"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
 // createLocalToken gives the API a token if the node checks its clients and was given none.

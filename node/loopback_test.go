@@ -12,9 +12,9 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 
-	"github.com/braidmq/braidmq/internal/localtoken"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/secret"
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
+	"github.com/braidmq/braidmq/internal/auth/secret"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
 

@@ -3,7 +3,7 @@ package node_test
 import (
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 func TestMain(m *testing.M) {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/accept"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // service is who a port is for.

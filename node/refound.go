@@ -10,12 +10,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/backup"
-	"github.com/braidmq/braidmq/internal/host"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/member"
-	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/node/internal/datadir"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/datadir"
+	"github.com/braidmq/braidmq/internal/platform/host"
+	"github.com/braidmq/braidmq/internal/protocol/backup"
 	"github.com/braidmq/braidmq/replication"
 	"github.com/braidmq/braidmq/store"
 )

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/node"
 )
 

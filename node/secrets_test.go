@@ -11,9 +11,9 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/passwd"
-	"github.com/braidmq/braidmq/internal/secret"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/auth/secret"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 func signedBy(t *testing.T, key string, life time.Duration) string {

@@ -3,7 +3,7 @@ package replication
 import (
 	"context"
 
-	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 )
 

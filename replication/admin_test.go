@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func TestOperatorsSealClosesAGapOnlyWithForce(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	n := c.Leader()
 	reader := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "reader"})
 	reader.Subscribe(mqtttest.Filter("edge/#"))

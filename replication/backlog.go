@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/member"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 )
 

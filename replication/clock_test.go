@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 const (

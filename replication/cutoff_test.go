@@ -11,20 +11,20 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-func startSite(t *testing.T) (c *clustertest.Cluster, site, leader *clustertest.Node) {
+func startSite(t *testing.T) (c *testcluster.Cluster, site, leader *testcluster.Node) {
 	t.Helper()
-	c = clustertest.Start(t, clustertest.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
+	c = testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
 	leader = c.Leader()
 	return c, c.Running(leader)[0], leader
 }
 
-func awaitIsland(t *testing.T, n *clustertest.Node) {
+func awaitIsland(t *testing.T, n *testcluster.Node) {
 	t.Helper()
 	eventually.Check(t, func() error {
 		if s := get[api.Status](t, n, "/v1/status"); !s.Island || !s.Ready {

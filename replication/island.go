@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/island"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 	"github.com/braidmq/braidmq/store"

@@ -5,21 +5,21 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/meter/metertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/testkit/metertest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-func awaitMetrics(t *testing.T, n *clustertest.Node, want metertest.Samples) {
+func awaitMetrics(t *testing.T, n *testcluster.Node, want metertest.Samples) {
 	t.Helper()
 	metertest.Await(t, n.URL("/metrics"), want)
 }
 
 func TestApplyCountsWhatItSkipsHoldsFencesAndEnds(t *testing.T) {
 	t.Parallel()
-	n := clustertest.Start(t, clustertest.Options{Nodes: 1}).Leader()
+	n := testcluster.Start(t, testcluster.Options{Nodes: 1}).Leader()
 	awaitsQuorum := entry.Batch{Origin: a, First: 9}
 	awaitsQuorum.Add(entry.Entry{Version: 9, Client: "device", Op: &entry.Publish{Topic: "edge/data", QoS: 1, AwaitsQuorum: true}}.Append(nil))
 	commit(t, n, batch(a, 1, 3), batch(a, 2, 4), batch(a, 7, 8), batch(a, 8, 8), awaitsQuorum)

@@ -10,13 +10,13 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/member"
-	"github.com/braidmq/braidmq/internal/meter/metertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/metertest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // Two incarnations of one node. Their payloads are a1, a2… and b1, b2…
@@ -34,7 +34,7 @@ func batch(origin ident.Origin, first, last ident.Seq) entry.Batch {
 	return batch
 }
 
-func expectOrigins(t *testing.T, c *clustertest.Cluster, wantA, wantB api.Origin) {
+func expectOrigins(t *testing.T, c *testcluster.Cluster, wantA, wantB api.Origin) {
 	t.Helper()
 	wantA.Node, wantA.Incarnation, wantB.Node, wantB.Incarnation = a.Node, a.Incarnation.String(), b.Node, b.Incarnation.String()
 	c.AwaitEqualDigests()
@@ -48,7 +48,7 @@ func expectOrigins(t *testing.T, c *clustertest.Cluster, wantA, wantB api.Origin
 
 func TestBatchesAreSkippedHeldAndReleasedAcrossSnapshotAndRestart(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 3})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	reader := mqtttest.Options{ID: "reader", Persistent: true}
 	subscriber := mqtttest.Connect(t, leader.MQTT, reader)
@@ -98,7 +98,7 @@ func TestBatchesAreSkippedHeldAndReleasedAcrossSnapshotAndRestart(t *testing.T) 
 
 func TestLeaderCommitsNothingUnreadableAndNothingFromAStranger(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Nodes: 1})
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	leader := c.Leader()
 	self := identityOf(t, leader)
 

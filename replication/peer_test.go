@@ -10,18 +10,18 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/host"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/platform/host"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 	"github.com/braidmq/braidmq/replication/internal/forward"
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-func TestMain(m *testing.M) { clustertest.Main(m) }
+func TestMain(m *testing.M) { testcluster.Main(m) }
 
 // identity lets a test speak on the cluster port as one of its own nodes, to send
 // what a shipper sends only when the network misbehaves.
@@ -35,7 +35,7 @@ func (i identity) Generation() ident.Generation { return i.Cluster }
 func (identity) Addr(member.ID) string          { return "" }
 func (identity) Learn(member.Peer)              {}
 
-func identityOf(t *testing.T, n *clustertest.Node) identity {
+func identityOf(t *testing.T, n *testcluster.Node) identity {
 	t.Helper()
 	var id identity
 	text, err := os.ReadFile(filepath.Join(n.DataDir(), "node.json"))
@@ -48,10 +48,10 @@ func identityOf(t *testing.T, n *clustertest.Node) identity {
 	return id
 }
 
-var clusterKeys = sync.OnceValues(func() (*link.Keys, error) { return link.NewKeys([]string{clustertest.Key}) })
+var clusterKeys = sync.OnceValues(func() (*link.Keys, error) { return link.NewKeys([]string{testcluster.Key}) })
 
 // offer forwards one command to a node, and reports whether it was committed.
-func offer(t *testing.T, as identity, to *clustertest.Node, command entry.Command) bool {
+func offer(t *testing.T, as identity, to *testcluster.Node, command entry.Command) bool {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -76,7 +76,7 @@ func offer(t *testing.T, as identity, to *clustertest.Node, command entry.Comman
 	return committed
 }
 
-func commit(t *testing.T, leader *clustertest.Node, commands ...entry.Command) {
+func commit(t *testing.T, leader *testcluster.Node, commands ...entry.Command) {
 	t.Helper()
 	for _, command := range commands {
 		if !offer(t, identityOf(t, leader), leader, command) {
@@ -85,7 +85,7 @@ func commit(t *testing.T, leader *clustertest.Node, commands ...entry.Command) {
 	}
 }
 
-func get[T any](t *testing.T, n *clustertest.Node, route string) T {
+func get[T any](t *testing.T, n *testcluster.Node, route string) T {
 	t.Helper()
 	answer, err := api.Get[T](t.Context(), n.URL(route))
 	if err != nil {
@@ -94,7 +94,7 @@ func get[T any](t *testing.T, n *clustertest.Node, route string) T {
 	return answer
 }
 
-func awaitPosition(t *testing.T, n *clustertest.Node, want ident.Position) {
+func awaitPosition(t *testing.T, n *testcluster.Node, want ident.Position) {
 	t.Helper()
 	eventually.Check(t, func() error {
 		if got := get[api.Status](t, n, "/v1/status").Position; got != want {

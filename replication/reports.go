@@ -3,7 +3,7 @@ package replication
 import (
 	"context"
 
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/member"
 )
 
 // ReportWith sets what this node tells a member that asks how it stands.

@@ -1,7 +1,7 @@
 package store
 
 import (
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 

@@ -3,9 +3,9 @@ package store_test
 import (
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 func TestOldOriginsAreForgottenButStillLoggedOnce(t *testing.T) {

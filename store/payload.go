@@ -3,8 +3,8 @@ package store
 import (
 	"fmt"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // PayloadPart reads on in the payload at p, of which left bytes remain.

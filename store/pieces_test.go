@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // piece is the bytes of payload from from up to to.

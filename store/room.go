@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
 // ErrDiscarded is the error of every read and of Apply, from Discard until Install.

@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/token"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/token"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 

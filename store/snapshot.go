@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/fsutil"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/store/internal/archive"
 	"github.com/braidmq/braidmq/store/internal/disk"
 )

@@ -3,9 +3,9 @@ package store_test
 import (
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // A node sets its clock from the head, and a new leader's clock may be behind the old one's.

@@ -1,7 +1,7 @@
 package store
 
 import (
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 

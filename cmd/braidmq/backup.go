@@ -18,9 +18,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/backup"
-	"github.com/braidmq/braidmq/internal/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/protocol/backup"
 )
 
 func backupCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/bench"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/node"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/braidmq/braidmq/client"
-	"github.com/braidmq/braidmq/internal/clientcert"
-	"github.com/braidmq/braidmq/internal/textfile"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
 	"github.com/braidmq/braidmq/node"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/braidmq/braidmq/internal/demo"
-	"github.com/braidmq/braidmq/internal/faults"
-	"github.com/braidmq/braidmq/internal/host"
+	"github.com/braidmq/braidmq/cmd/braidmq/internal/demo"
+	"github.com/braidmq/braidmq/internal/platform/faults"
+	"github.com/braidmq/braidmq/internal/platform/host"
 )
 
 func demoCommand() *cobra.Command {

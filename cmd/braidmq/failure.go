@@ -15,8 +15,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/localtoken"
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 // lineBreaks leaves runs of plain spaces alone, which may be part of a quoted name.

@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 func TestOnlyALargeHeapWithFewPointersIsCollectedSooner(t *testing.T) {

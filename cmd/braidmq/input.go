@@ -9,8 +9,8 @@ import (
 	"io"
 	"os"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/textfile"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // maxPayload is more than any MQTT packet can carry.

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/webtoken"
+	"github.com/braidmq/braidmq/internal/auth/webtoken"
 )
 
 func secretFile(t *testing.T) string {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/braidmq/braidmq/internal/release"
+	"github.com/braidmq/braidmq/internal/platform/release"
 )
 
 func main() {

@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clientcert"
-	"github.com/braidmq/braidmq/internal/localtoken"
-	"github.com/braidmq/braidmq/internal/secret"
-	"github.com/braidmq/braidmq/internal/textfile"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
+	"github.com/braidmq/braidmq/internal/auth/secret"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/node"
 )
 

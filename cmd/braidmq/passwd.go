@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
 )
 
 // passwordEditor has the short flags of mosquitto_passwd, so that scripts carry over.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
 )
 
 func expectMode(t *testing.T, path string, want fs.FileMode) {

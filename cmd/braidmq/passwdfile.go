@@ -6,9 +6,9 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/passwd"
-	"github.com/braidmq/braidmq/internal/textfile"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // editInPlace keeps the file's owner, mode and links, and works on a container's mount of one file.

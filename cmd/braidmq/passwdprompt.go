@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/textfile"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 func askPassword(cmd *cobra.Command) (string, error) {

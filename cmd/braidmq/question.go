@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 // askTimeout outlasts the node's own waits, after which it says what is wrong.

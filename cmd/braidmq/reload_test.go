@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/secret"
+	"github.com/braidmq/braidmq/internal/auth/secret"
 	"github.com/braidmq/braidmq/node"
 )
 

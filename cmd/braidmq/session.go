@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/node"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/braidmq/braidmq/internal/release"
+	"github.com/braidmq/braidmq/internal/platform/release"
 )
 
 type build struct {

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/endpoint"
+	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
 // fake is a broker of two nodes that does with each message what a test tells it to.

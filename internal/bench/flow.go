@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 const (

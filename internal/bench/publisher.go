@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/endpoint"
+	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
 // run is what the clients of one run share.

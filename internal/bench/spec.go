@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Workload names a shape of load.

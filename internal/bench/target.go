@@ -8,7 +8,7 @@ import (
 	"net"
 	"syscall"
 
-	"github.com/braidmq/braidmq/internal/endpoint"
+	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
 // Target says how to reach a broker.

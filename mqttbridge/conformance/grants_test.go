@@ -7,9 +7,9 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 func (s *scene) crewPattern() string { return "$share/crew/" + s.topic }

@@ -9,7 +9,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
 func (p post) jwt(secret string, expires time.Time) string {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 // The other properties have [MQTT-3.3.2-4], [MQTT-3.3.2-15] to [MQTT-3.3.2-17] and [MQTT-3.3.2-20].

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 func TestAccess_ReloadCutsOffAPasswordThatNoLongerHolds(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 func TestSection_4_8_2_OneBusyTopicSpreadsAndEachMessageGoesToOneMember(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/braidmq/braidmq/internal/endpoint"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
 // connection takes silence for the end. Setting a deadline fails only if the next read will.

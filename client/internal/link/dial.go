@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/braidmq/braidmq/internal/endpoint"
+	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
 // dial also returns the socket beneath TLS, whose Close never waits.

@@ -18,8 +18,8 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/braidmq/braidmq/internal/endpoint"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
 const (

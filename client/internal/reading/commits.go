@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // Commit asks for an item that Read has handed out to be committed. It returns the item that

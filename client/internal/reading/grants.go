@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // Lane is a lane of the group, or Own.

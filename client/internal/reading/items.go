@@ -1,8 +1,8 @@
 package reading
 
 import (
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // State is how far an Item has got.

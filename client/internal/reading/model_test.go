@@ -9,9 +9,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/client/internal/reading"
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/proptest"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
+	"github.com/braidmq/braidmq/internal/testkit/proptest"
 )
 
 func TestMain(m *testing.M) { proptest.Main(m) }

@@ -6,7 +6,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/client/internal/reading"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 type item = reading.Item[*message]

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // ErrSessionLost ends a machine whose session has gone while it was disconnected.

@@ -2,7 +2,7 @@ package writing_test
 
 import (
 	"github.com/braidmq/braidmq/client/internal/writing"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // message is one call of Write.

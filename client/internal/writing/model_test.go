@@ -9,8 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/client/internal/writing"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/proptest"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/testkit/proptest"
 )
 
 func TestMain(m *testing.M) { proptest.Main(m) }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/client/internal/writing"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // scene is a machine of instance "me", with room for four messages of size 10.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // Why a message is not taken, or the machine has ended.

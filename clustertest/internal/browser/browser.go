@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
 // Browser is one window. Its methods wait until they can do what they say, or fail the test.

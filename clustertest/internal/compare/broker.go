@@ -14,8 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/braidmq/braidmq/internal/api"
 	"github.com/braidmq/braidmq/internal/bench"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 const natsModule = "github.com/nats-io/nats-server/v2@v2.15.3"

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/bench"
-	"github.com/braidmq/braidmq/internal/usage"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/usage"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/internal/bench"
-	"github.com/braidmq/braidmq/internal/usage"
+	"github.com/braidmq/braidmq/internal/testkit/usage"
 )
 
 func example() report {

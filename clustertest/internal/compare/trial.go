@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/bench"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/usage"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/usage"
 )
 
 // idle is the one workload that is not the generator's.

@@ -3,7 +3,7 @@ package history
 import (
 	"fmt"
 
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // Rule is one thing that a history must show.

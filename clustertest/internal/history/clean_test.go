@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 const s = time.Second

@@ -11,8 +11,8 @@ import (
 	"time"
 	"unique"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Time is since the start of the run. Zero means never.

@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 type kind string
@@ -25,7 +25,7 @@ const (
 var kinds = []kind{kill, killAll, restart, pause, wipe, partition, oneWay, flap}
 
 // begin starts a fault, adds what is particular about it to f, and returns what ends it.
-func (n *Nemesis) begin(k kind, victim *clustertest.Node, f *history.Fault) (end func()) {
+func (n *Nemesis) begin(k kind, victim *testcluster.Node, f *history.Fault) (end func()) {
 	n.t.Helper()
 	c, start := n.cluster, func() { victim.Start() }
 	switch k {
@@ -64,7 +64,7 @@ func (n *Nemesis) names() (names []string) {
 
 // awaitShipped bounds what a wipe may lose under --ack local to what the node takes from now on.
 // A read waits for the commit of all that its node has acknowledged.
-func (n *Nemesis) awaitShipped(node *clustertest.Node) {
+func (n *Nemesis) awaitShipped(node *testcluster.Node) {
 	n.t.Helper()
 	eventually.Check(n.t, func() error {
 		_, err := api.Get[api.History](n.t.Context(), node.URL("/v1/history?topic=none"))
@@ -87,13 +87,13 @@ func (n *Nemesis) killAll() (end func()) {
 }
 
 // cutOneWay holds what a node sends or what it is sent, on both of its links or on one.
-func (n *Nemesis) cutOneWay(victim *clustertest.Node) (detail string) {
+func (n *Nemesis) cutOneWay(victim *testcluster.Node) (detail string) {
 	deaf, single := n.dice.IntN(2) == 0, n.dice.IntN(3) == 0
 	peer, peers := pick(n, n.cluster.Nodes...), "the others"
 	if single = single && peer != victim; single {
 		peers = peer.Name
 	}
-	n.cluster.Cut(func(from, to *clustertest.Node) bool {
+	n.cluster.Cut(func(from, to *testcluster.Node) bool {
 		if deaf {
 			from, to = to, from
 		}
@@ -106,7 +106,7 @@ func (n *Nemesis) cutOneWay(victim *clustertest.Node) (detail string) {
 }
 
 // flap mends and cuts a node's links in turn, and leaves them cut.
-func (n *Nemesis) flap(victim *clustertest.Node, length time.Duration) {
+func (n *Nemesis) flap(victim *testcluster.Node, length time.Duration) {
 	for length > 0 {
 		down, up := n.upTo(min(length, 2500*time.Millisecond)), 20*time.Millisecond+n.upTo(400*time.Millisecond)
 		time.Sleep(down)

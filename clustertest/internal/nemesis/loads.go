@@ -5,7 +5,7 @@ import (
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/clustertest/internal/workload"
-	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // How heavy the loads are in the opening, which must be short, and after it.
@@ -16,7 +16,7 @@ const (
 
 // overload starts a plan's load on the victim or on another node, and returns what ends it. A load
 // touches no node's process or links, so it excuses nothing in the history.
-func (n *Nemesis) overload(p plan, victim *clustertest.Node, scale int) (end func()) {
+func (n *Nemesis) overload(p plan, victim *testcluster.Node, scale int) (end func()) {
 	if p.load == "" {
 		return func() {}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/clustertest/internal/workload"
-	"github.com/braidmq/braidmq/internal/clustertest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // Nemesis harms one cluster of three, on the test's goroutine.
@@ -20,7 +20,7 @@ type Nemesis struct {
 	Faults []history.Fault
 
 	t       testing.TB
-	cluster *clustertest.Cluster
+	cluster *testcluster.Cluster
 	now     func() history.Time
 	loads   *workload.Loads
 	// The loads have dice of their own, so that they do not change which faults a seed gives.
@@ -30,7 +30,7 @@ type Nemesis struct {
 }
 
 // New needs a cluster that was started with Options.Faults.
-func New(t testing.TB, c *clustertest.Cluster, now func() history.Time, seed uint64) *Nemesis {
+func New(t testing.TB, c *testcluster.Cluster, now func() history.Time, seed uint64) *Nemesis {
 	return &Nemesis{t: t, cluster: c, now: now, dice: rand.New(rand.NewPCG(seed, 1)), loadDice: rand.New(rand.NewPCG(seed, 2))}
 }
 
@@ -95,7 +95,7 @@ func (n *Nemesis) draw() plan {
 func (n *Nemesis) round(p plan, scale int) {
 	n.t.Helper()
 	leader := n.cluster.Leader()
-	victim, first := pick(n, append([]*clustertest.Node{leader}, n.cluster.Nodes...)...), len(n.Faults)
+	victim, first := pick(n, append([]*testcluster.Node{leader}, n.cluster.Nodes...)...), len(n.Faults)
 	second, innerHold := pick(n, n.cluster.Running(victim)...), n.upTo(p.hold/3+1)
 	if p.same {
 		second = victim
@@ -120,7 +120,7 @@ func (n *Nemesis) round(p plan, scale int) {
 }
 
 // inflict holds a fault, calls meanwhile, and ends it.
-func (n *Nemesis) inflict(k kind, victim, leader *clustertest.Node, hold time.Duration, meanwhile func()) {
+func (n *Nemesis) inflict(k kind, victim, leader *testcluster.Node, hold time.Duration, meanwhile func()) {
 	n.t.Helper()
 	i, f := len(n.Faults), history.Fault{Kind: string(k), Began: n.now(), Nodes: []string{victim.Name}, Detail: victim.Name, Wiped: k == wipe}
 	if victim == leader {

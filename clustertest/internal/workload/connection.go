@@ -11,9 +11,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // errBroken marks what no fault excuses.
@@ -36,7 +36,7 @@ type noCleanup struct{ testing.TB }
 func (noCleanup) Cleanup(func()) {}
 
 // dial returns a connection that must be closed, on which the CONNECT is queued.
-func (c *Clients) dial(n *clustertest.Node, options mqtttest.Options, patience time.Duration) (*connection, error) {
+func (c *Clients) dial(n *testcluster.Node, options mqtttest.Options, patience time.Duration) (*connection, error) {
 	began := c.now()
 	socket, err := new(net.Dialer).DialContext(c.running, "tcp", n.MQTT)
 	if err != nil {
@@ -87,7 +87,7 @@ func (conn *connection) disconnect() error {
 type roamer struct {
 	name    string
 	version byte
-	nodes   []*clustertest.Node
+	nodes   []*testcluster.Node
 	dice    dice
 	// begin, if not nil, sets up a new session.
 	begin func(*connection) error

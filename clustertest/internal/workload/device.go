@@ -9,9 +9,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const devicePatience = 4 * time.Second
@@ -98,7 +98,7 @@ func (c *Clients) liveOnce(life *history.Life, dice dice) error {
 
 // witness returns once a quorum has what the node took from a client's last connection. A
 // node ships in order, and a PUBREC waits for a quorum in either mode.
-func (c *Clients) witness(node *clustertest.Node, id string) error {
+func (c *Clients) witness(node *testcluster.Node, id string) error {
 	conn, err := c.dial(node, mqtttest.Options{ID: id, Version: 5}, devicePatience)
 	if err != nil {
 		return err

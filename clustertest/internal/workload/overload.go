@@ -12,11 +12,11 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // Load is a kind of overload.
@@ -105,7 +105,7 @@ func (l *Loads) retainValues() {
 
 // Start begins a load on a node. The large messages and the resumes go to all nodes, since their clients roam.
 // Large messages that are under way at the stop are still sent until they are acknowledged.
-func (l *Loads) Start(load Load, n *clustertest.Node, scale int) (stop func()) {
+func (l *Loads) Start(load Load, n *testcluster.Node, scale int) (stop func()) {
 	ctx, cancel := context.WithCancel(l.sending)
 	var clients sync.WaitGroup
 	storm := func(count int, visit func(conn *connection, id string) error) {
@@ -135,7 +135,7 @@ func (l *Loads) Start(load Load, n *clustertest.Node, scale int) (stop func()) {
 }
 
 // visitOften connects until stormVisits visits have gone well, and drops each connection without a DISCONNECT.
-func (l *Loads) visitOften(ctx context.Context, n *clustertest.Node, id string, visit func(*connection, string) error) {
+func (l *Loads) visitOften(ctx context.Context, n *testcluster.Node, id string, visit func(*connection, string) error) {
 	once := func() error {
 		conn, err := l.dial(n, mqtttest.Options{ID: id, Version: 5}, stormPatience)
 		if err != nil {

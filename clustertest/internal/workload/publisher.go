@@ -10,15 +10,15 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 type publication struct {
 	name         string
 	qos, version byte
 	// home makes it a writer of records that stays with one node, so that each side of a cut has one.
-	home *clustertest.Node
+	home *testcluster.Node
 	// topic, if not nil, takes the place of dataTopic.
 	topic func(history.ID) string
 	// due, if not nil, is how many more messages it sends. It waits while that is zero.
@@ -67,7 +67,7 @@ func (c *Clients) publish(what publication) {
 	}
 	r := roamer{name: p.name, version: p.version, nodes: c.nodes, dice: p.dice, visit: p.visit, done: p.done}
 	if p.home != nil {
-		r.nodes = []*clustertest.Node{p.home}
+		r.nodes = []*testcluster.Node{p.home}
 	}
 	c.send(p.name, c.roam(r))
 }

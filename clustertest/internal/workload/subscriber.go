@@ -8,9 +8,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 type subscription struct {

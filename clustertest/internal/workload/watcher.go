@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // watch reads a node's records and its digest, again and again.
-func (c *Clients) watch(n *clustertest.Node) {
+func (c *Clients) watch(n *testcluster.Node) {
 	c.receivers.Go(func() {
 		reader := c.newRecordReader(n)
 		defer reader.client.CloseIdleConnections()
@@ -39,20 +39,20 @@ func (c *Clients) watch(n *clustertest.Node) {
 	})
 }
 
-func readDigest(ctx context.Context, n *clustertest.Node) (history.Digest, error) {
+func readDigest(ctx context.Context, n *testcluster.Node) (history.Digest, error) {
 	d, err := api.Get[api.Digest](ctx, n.URL("/v1/digest"))
 	return history.Digest{Node: n.Name, Index: d.Index, Hash: d.Digest}, err
 }
 
 // recordReader has one socket at a time. What comes over the same socket is from the same process.
 type recordReader struct {
-	node    *clustertest.Node
+	node    *testcluster.Node
 	now     func() history.Time
 	client  *http.Client
 	sockets int
 }
 
-func (c *Clients) newRecordReader(n *clustertest.Node) *recordReader {
+func (c *Clients) newRecordReader(n *testcluster.Node) *recordReader {
 	return &recordReader{node: n, now: c.now, client: &http.Client{Transport: new(http.Transport)}}
 }
 

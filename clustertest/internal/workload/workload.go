@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/clustertest"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // The publishers' topics start with dataPrefix, commandPrefix or history.RecordPrefix.
@@ -27,7 +27,7 @@ const (
 // Clients is all the clients of one cluster.
 type Clients struct {
 	t     testing.TB
-	nodes []*clustertest.Node
+	nodes []*testcluster.Node
 	now   func() history.Time
 	seeds *rand.Rand
 
@@ -45,7 +45,7 @@ type Clients struct {
 }
 
 // Start returns once every session and subscription is there. Until Stop has returned, h is the clients'.
-func Start(t testing.TB, nodes []*clustertest.Node, h *history.History, now func() history.Time, seed uint64) *Clients {
+func Start(t testing.TB, nodes []*testcluster.Node, h *history.History, now func() history.Time, seed uint64) *Clients {
 	t.Helper()
 	c := &Clients{t: t, nodes: nodes, now: now, seeds: rand.New(rand.NewPCG(seed, 0)), history: h, sessions: map[string]bool{}}
 	c.running, c.stop = context.WithCancel(t.Context())
@@ -129,7 +129,7 @@ func (c *Clients) newDice() dice { return dice{rand.New(rand.NewPCG(c.seeds.Uint
 
 func (d dice) upTo(limit time.Duration) time.Duration { return time.Duration(d.Int64N(int64(limit))) }
 
-func (d dice) pick(nodes []*clustertest.Node) *clustertest.Node { return nodes[d.IntN(len(nodes))] }
+func (d dice) pick(nodes []*testcluster.Node) *testcluster.Node { return nodes[d.IntN(len(nodes))] }
 
 // burst pauses, and returns how many messages to send next: about 25 a second, and none once ctx has ended.
 func (d dice) burst(ctx context.Context) int {

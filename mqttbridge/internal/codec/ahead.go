@@ -4,7 +4,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
 // The connect flags.

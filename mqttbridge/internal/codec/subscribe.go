@@ -3,7 +3,7 @@ package codec
 import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
 // The subscription options that have values to refuse.

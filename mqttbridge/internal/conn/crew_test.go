@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 func TestBellRunsOneWriterAtATimeAndMissesNoNews(t *testing.T) {

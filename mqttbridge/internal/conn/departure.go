@@ -5,7 +5,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/model/entry"
 )
 
 // departure sums up, for the session, the end of a connection that sent no DISCONNECT.

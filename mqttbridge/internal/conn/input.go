@@ -10,7 +10,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/budget"
+	"github.com/braidmq/braidmq/internal/platform/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 

@@ -3,7 +3,7 @@ package conn
 import (
 	"time"
 
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // The pause between two looks at the floor doubles, from the first of these to the second.

@@ -3,9 +3,9 @@ package conn
 import (
 	"sync/atomic"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/meter"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 // Limits are those that an operator sets. Zero means none.

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/extension"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 var wordings = []struct {

@@ -3,8 +3,8 @@ package conn
 import (
 	"time"
 
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 

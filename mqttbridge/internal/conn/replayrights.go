@@ -6,7 +6,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/acl"
+	"github.com/braidmq/braidmq/internal/auth/acl"
 )
 
 // replayWarnings is how many of one connection's refused replays are logged as warnings.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 

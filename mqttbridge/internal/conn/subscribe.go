@@ -6,11 +6,10 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/replay"
-	"github.com/braidmq/braidmq/internal/sys"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/replay"
+	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
@@ -115,7 +114,7 @@ func (r *reader) grant(w wish, answer *request) error {
 		return err
 	}
 	switch {
-	case sys.Reserved(filter) && (shared || w.replay != nil || r.terms.commits != nil):
+	case topic.IsReserved(filter) && (shared || w.replay != nil || r.terms.commits != nil):
 		return errUnlogged
 	case shared && !r.pass.MayJoin(filter):
 		r.logDenied("refused a shared subscription that is not allowed", w.pattern)

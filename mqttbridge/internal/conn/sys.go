@@ -4,12 +4,13 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/meter"
-	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/sys"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
 )
 
 var errUnlogged = cannot("$SYS is not logged, so it cannot be shared, replayed or committed: subscribe with a plain client such as mosquitto_sub, or read /metrics")
@@ -45,7 +46,7 @@ func (b *Broker) figures() sys.Figures {
 func (w *writer) subscribeSys(subscriptions []state.Subscription, add func(*sys.Feed, entry.Filter)) {
 	sampled := false
 	for _, sub := range subscriptions {
-		if !sys.Reserved(sub.Pattern) || w.terms.commits != nil || w.finished {
+		if !topic.IsReserved(sub.Pattern) || w.terms.commits != nil || w.finished {
 			continue
 		}
 		if w.sys == nil {

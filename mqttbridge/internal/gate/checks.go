@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/accept"
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/meter"
-	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 // checker does the parts of judging a client that cost processor time.

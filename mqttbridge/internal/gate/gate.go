@@ -12,12 +12,12 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/accept"
-	"github.com/braidmq/braidmq/internal/access"
-	"github.com/braidmq/braidmq/internal/acl"
-	"github.com/braidmq/braidmq/internal/clientcert"
-	"github.com/braidmq/braidmq/internal/passwd"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/auth/acl"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 // Gate is safe for concurrent use, but for two calls of Reload at once.
@@ -25,7 +25,7 @@ type Gate struct {
 	hooks     *Hooks
 	hasher    *passwd.Hasher
 	passwords *accept.Queue
-	rules     atomic.Pointer[access.Rules]
+	rules     atomic.Pointer[auth.Rules]
 
 	// mu orders a new pass and a change of the rules.
 	mu       sync.Mutex
@@ -34,7 +34,7 @@ type Gate struct {
 }
 
 // New returns a gate that goes by rules and hooks.
-func New(rules *access.Rules, hooks *Hooks) *Gate {
+func New(rules *auth.Rules, hooks *Hooks) *Gate {
 	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: newPasswordQueue(), passes: map[*Pass]struct{}{}}
 	g.rules.Store(rules)
 	return g
@@ -80,7 +80,7 @@ func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
 }
 
 // enter reports false if the rules have changed meanwhile.
-func (g *Gate) enter(p *Pass, rules *access.Rules) bool {
+func (g *Gate) enter(p *Pass, rules *auth.Rules) bool {
 	p.hooked.rename(p.User)
 	p.setRights(rules)
 	g.mu.Lock()
@@ -93,12 +93,12 @@ func (g *Gate) enter(p *Pass, rules *access.Rules) bool {
 	return true
 }
 
-func (g *Gate) checksPasswords(rules *access.Rules) bool {
+func (g *Gate) checksPasswords(rules *auth.Rules) bool {
 	return rules.ChecksPasswords() || g.hooks.authenticates
 }
 
 // rightsOf relies on this: a node that checks any credential gives no client a name that it has only claimed.
-func (g *Gate) rightsOf(rules *access.Rules, user, client string) *acl.Rights {
+func (g *Gate) rightsOf(rules *auth.Rules, user, client string) *acl.Rights {
 	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: g.checksPasswords(rules) || rules.ChecksCertificates()})
 }
 
@@ -118,7 +118,7 @@ func (g *Gate) NextReload() <-chan struct{} {
 }
 
 // Reload puts rules in force, and returns once every pass has been judged by them.
-func (g *Gate) Reload(ctx context.Context, rules *access.Rules) {
+func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
 	old := g.rules.Load()
 	if rules.Passwords != nil {
 		rules.Passwords.Inherit(old.Passwords)

@@ -9,10 +9,10 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/access"
-	"github.com/braidmq/braidmq/internal/eventually"
-	"github.com/braidmq/braidmq/internal/mqtttest"
-	"github.com/braidmq/braidmq/internal/passwd"
+	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 )
 
@@ -30,7 +30,7 @@ func must[T any](value T, err error) T {
 
 // The tests through sockets are in package conformance.
 func TestUserWhoLeavesTheFileForAHookAndComesBackIsCheckedAgain(t *testing.T) {
-	rules := func(passwords string) *access.Rules { return &access.Rules{Passwords: must(passwd.Parse(passwords))} }
+	rules := func(passwords string) *auth.Rules { return &auth.Rules{Passwords: must(passwd.Parse(passwords))} }
 	hooks := must(gate.StartHooks(mqtt.New(nil), []mqtt.HookLoadConfig{{Hook: new(admitsAll)}}, slog.New(slog.DiscardHandler)))
 	defer hooks.Stop()
 	g := gate.New(rules(mqtttest.PasswordLine(t, "ann", "old")), hooks)
@@ -48,8 +48,8 @@ func TestUserWhoLeavesTheFileForAHookAndComesBackIsCheckedAgain(t *testing.T) {
 }
 
 func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
-	rules := func(scheme passwd.Scheme, user, password string) *access.Rules {
-		return &access.Rules{Passwords: must(passwd.Parse(passwd.Set("", user, must(passwd.NewHash(scheme, password)))))}
+	rules := func(scheme passwd.Scheme, user, password string) *auth.Rules {
+		return &auth.Rules{Passwords: must(passwd.Parse(passwd.Set("", user, must(passwd.NewHash(scheme, password)))))}
 	}
 	for _, c := range []struct {
 		name, user, password string

@@ -8,11 +8,11 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/accept"
-	"github.com/braidmq/braidmq/internal/access"
-	"github.com/braidmq/braidmq/internal/clientcert"
-	"github.com/braidmq/braidmq/internal/passwd"
-	"github.com/braidmq/braidmq/internal/webtoken"
+	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/internal/auth/webtoken"
+	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
@@ -35,7 +35,7 @@ type identity struct {
 func wrong(cause error) error { return codec.Because(packets.ErrBadUsernameOrPassword, cause.Error()) }
 
 // identify checks every credential of a client that is logging in.
-func (p *Pass) identify(ctx context.Context, rules *access.Rules, check checker) (identity, error) {
+func (p *Pass) identify(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	expires, err := p.checkCertificate(ctx, rules, check)
 	if isUnjudged(ctx, err) {
 		return identity{}, err
@@ -54,12 +54,12 @@ func isUnjudged(ctx context.Context, err error) bool {
 
 func notAuthorized(cause error) error { return codec.Because(packets.ErrNotAuthorized, cause.Error()) }
 
-func (p *Pass) showsCertificate(rules *access.Rules) bool {
+func (p *Pass) showsCertificate(rules *auth.Rules) bool {
 	return rules.ChecksCertificates() && len(p.chain) > 0
 }
 
 // checkCertificate returns when the client's certificate expires, or zero if it has none that counts.
-func (p *Pass) checkCertificate(ctx context.Context, rules *access.Rules, check checker) (expires time.Time, verdict error) {
+func (p *Pass) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, verdict error) {
 	if !p.showsCertificate(rules) {
 		return p.handshakeExpires, nil
 	}
@@ -69,7 +69,7 @@ func (p *Pass) checkCertificate(ctx context.Context, rules *access.Rules, check 
 
 // findUser goes by the password wherever the node checks passwords, and by the certificate's
 // name only where it may do without one. The certificate has been verified.
-func (p *Pass) findUser(ctx context.Context, rules *access.Rules, check checker) (identity, error) {
+func (p *Pass) findUser(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	checksPasswords := p.gate.checksPasswords(rules)
 	switch {
 	case p.showsCertificate(rules) && (!checksPasswords || rules.CertificateLogin && p.password == ""):
@@ -89,7 +89,7 @@ func (p *Pass) findUser(ctx context.Context, rules *access.Rules, check checker)
 }
 
 // checkPassword goes by the first that applies of: token, password file, hooks.
-func (p *Pass) checkPassword(ctx context.Context, rules *access.Rules, check checker) (identity, error) {
+func (p *Pass) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
 		var id identity
@@ -121,7 +121,7 @@ func (p *Pass) checkPassword(ctx context.Context, rules *access.Rules, check che
 	return identity{User: p.name, byPassword: true}, err
 }
 
-func anonymous(rules *access.Rules) (identity, error) {
+func anonymous(rules *auth.Rules) (identity, error) {
 	if !rules.Anonymous {
 		return identity{}, errAnonymous
 	}

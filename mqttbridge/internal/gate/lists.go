@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/clientcert"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
 )
 
 // remindEvery is how often the log repeats that a revocation list must be renewed.

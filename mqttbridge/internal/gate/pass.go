@@ -10,10 +10,10 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/access"
-	"github.com/braidmq/braidmq/internal/acl"
-	"github.com/braidmq/braidmq/internal/clientcert"
-	"github.com/braidmq/braidmq/internal/sys"
+	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/auth/acl"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
+	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
@@ -45,7 +45,7 @@ func (p *Pass) Restricted() bool { return p.rights.Load() != nil || p.gate.hooks
 // Revoked reports whether the credentials have stopped holding.
 func (p *Pass) Revoked() bool { return p.revoked.Load() }
 
-func (p *Pass) setRights(rules *access.Rules) {
+func (p *Pass) setRights(rules *auth.Rules) {
 	p.rights.Store(p.gate.rightsOf(rules, p.User, p.client))
 	p.edition.Add(1)
 }
@@ -64,7 +64,7 @@ func (p *Pass) MayRead(name string) bool {
 
 // MayWrite judges a publish or a will. No rule lets a client speak for the node.
 func (p *Pass) MayWrite(name string) bool {
-	return !sys.Reserved(name) && p.rights.Load().MayWrite(name) && p.hooked.allows(name, true)
+	return !topic.IsReserved(name) && p.rights.Load().MayWrite(name) && p.hooked.allows(name, true)
 }
 
 // MaySubscribe leaves the ACL file to each delivery, as Mosquitto does, and asks hooks as mochi does.
@@ -91,7 +91,7 @@ func (p *Pass) revoke(verdict error) {
 	p.review(verdict)
 }
 
-func (p *Pass) judgeAgain(ctx context.Context, rules, old *access.Rules, check checker) {
+func (p *Pass) judgeAgain(ctx context.Context, rules, old *auth.Rules, check checker) {
 	if !p.gate.holds(p) || p.Revoked() {
 		return
 	}

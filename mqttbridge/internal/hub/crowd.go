@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // Dispatch costs apply a step for each message and subscriber, and nothing slows a publisher on

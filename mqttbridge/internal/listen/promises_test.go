@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 func expectTimeout(t *testing.T, err error) {

@@ -4,7 +4,7 @@ import (
 	"log/slog"
 	"net"
 
-	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/platform/accept"
 )
 
 // TCP prepares a bound listener for MQTT. TLS and WebSocket go on top of it.

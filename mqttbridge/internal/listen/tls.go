@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/accept"
+	"github.com/braidmq/braidmq/internal/platform/accept"
 )
 
 const cipherAdvice = "an older device, such as an ESP8266, may need --tls-legacy-ciphers and a certificate with an RSA key"

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/mqtttest"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
 // given accepts the same connection every time.

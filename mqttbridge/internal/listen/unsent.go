@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // unsentBytes bounds what the kernel holds and has not sent. Unlike a small send

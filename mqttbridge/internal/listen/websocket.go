@@ -11,8 +11,8 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/weborigin"
+	"github.com/braidmq/braidmq/internal/auth/weborigin"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 const (

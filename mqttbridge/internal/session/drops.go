@@ -1,7 +1,7 @@
 package session
 
 import (
-	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 

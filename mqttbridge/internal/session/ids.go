@@ -3,7 +3,7 @@ package session
 import (
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // idSet is packet ids, 64 to a word. Those in use are mostly consecutive, and so take a few words.

@@ -1,6 +1,6 @@
 package session
 
-import "github.com/braidmq/braidmq/internal/ident"
+import "github.com/braidmq/braidmq/internal/model/ident"
 
 // Unreported reports whether a session that cannot be resumed has got further than its last
 // Progress says. Its Urgency ignores that, since only retention needs to know. Like Urgency,

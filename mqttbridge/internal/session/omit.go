@@ -1,6 +1,6 @@
 package session
 
-import "github.com/braidmq/braidmq/internal/state"
+import "github.com/braidmq/braidmq/internal/model/state"
 
 // OmitPayloads follows a read of the store. It replaces each message that the read may have
 // brought with what omit makes of it.

@@ -3,8 +3,8 @@ package session
 import (
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 

@@ -1,9 +1,9 @@
 package session
 
 import (
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/meter"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 

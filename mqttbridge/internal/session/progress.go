@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/model/entry"
 )
 
 // Urgency says when the next Progress should be appended.

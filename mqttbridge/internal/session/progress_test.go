@@ -3,8 +3,8 @@ package session_test
 import (
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 

@@ -3,8 +3,8 @@ package session
 import (
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // Laden reports whether the session has messages in hand that Shed would let go of.

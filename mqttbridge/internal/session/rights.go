@@ -1,9 +1,9 @@
 package session
 
 import (
-	"github.com/braidmq/braidmq/internal/acl"
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/auth/acl"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 func (s *Session) mayRead(m *state.Message) bool {

@@ -3,8 +3,8 @@ package session
 import (
 	"math"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 const noLimit ident.Position = math.MaxUint64

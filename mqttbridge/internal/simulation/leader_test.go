@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // leader stands in for Raft and the way to it: one log, which loses nothing once it is

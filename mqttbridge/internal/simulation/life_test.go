@@ -1,8 +1,8 @@
 package simulation
 
 import (
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // life is a client's connections and wills, in the order of the log.

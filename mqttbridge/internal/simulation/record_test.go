@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/replay"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/replay"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // record is a topic's messages in version order.

@@ -6,8 +6,8 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // paceArrivals lets only a few requests start, or send another large part of an answer, each time that

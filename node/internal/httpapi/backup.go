@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/backup"
-	"github.com/braidmq/braidmq/internal/release"
+	"github.com/braidmq/braidmq/internal/platform/release"
+	"github.com/braidmq/braidmq/internal/protocol/backup"
 )
 
 // backup allows one at a time, since each holds on to the files that retention frees meanwhile.

@@ -9,8 +9,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/budget"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/budget"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 func (a *API) tooLarge(what string) error {

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // entityTag also takes a tag without its quotes, as it is after a shell, or in JSON.

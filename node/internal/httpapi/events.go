@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 // keepAliveEvery is well within what proxies allow a silent connection.

@@ -3,9 +3,9 @@ package httpapi
 import (
 	"net/http"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 func (a *API) listGroups(w http.ResponseWriter, r *request) error {

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/braidmq/braidmq/internal/accept"
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/localtoken"
-	"github.com/braidmq/braidmq/internal/weborigin"
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
+	"github.com/braidmq/braidmq/internal/auth/weborigin"
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/fair"
 )
 
 const tokenNeeded = "send this node's admin token in the header Authorization: Bearer TOKEN"

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 // removalPatience lets a node close its connections and ship its log, or be found dead.

@@ -1,8 +1,8 @@
 package httpapi
 
 import (
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 func (s scrape) door(name string, door meter.Door) {

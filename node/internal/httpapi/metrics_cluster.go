@@ -1,10 +1,10 @@
 package httpapi
 
 import (
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/meter"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 func (s scrape) status(status api.Status) {

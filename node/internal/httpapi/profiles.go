@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 // Package net/http/pprof would do this, but importing it opens the same routes, unguarded,

@@ -8,10 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/sys"
-	"github.com/braidmq/braidmq/internal/topic"
+	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 // request has a context that also ends when the node is interrupted.
@@ -64,7 +63,7 @@ func (r *request) topic() (string, error) {
 	if err := cmp.Or(topic.CheckName(name), r.topics.Check(name)); err != nil {
 		return "", failf(http.StatusBadRequest, "parameter topic: %w", err)
 	}
-	if sys.Reserved(name) && r.Method != http.MethodGet && r.Method != http.MethodHead {
+	if topic.IsReserved(name) && r.Method != http.MethodGet && r.Method != http.MethodHead {
 		return "", failf(http.StatusBadRequest, "parameter topic: $SYS is the node's own, and cannot be written to")
 	}
 	return name, nil
@@ -86,7 +85,7 @@ func (r *request) filters() ([]string, error) {
 		if strings.HasPrefix(filter, "$replay/") {
 			return nil, failf(http.StatusBadRequest, "parameter filter: $replay/ is for MQTT; give the parameters from and last")
 		}
-		if sys.Reserved(filter) {
+		if topic.IsReserved(filter) {
 			return nil, failf(http.StatusBadRequest, "parameter filter: $SYS is for MQTT; /metrics has its figures")
 		}
 		if err := cmp.Or(topic.CheckFilter(filter), r.topics.Check(filter)); err != nil {

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/store"
 )
 

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/api"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 func (a *API) reload(w http.ResponseWriter, r *request) error {

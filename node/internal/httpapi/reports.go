@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 // reportPatience is how long a member has to say how it stands.

@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	dto "github.com/prometheus/client_model/go"
 
-	"github.com/braidmq/braidmq/internal/fair"
+	"github.com/braidmq/braidmq/internal/platform/fair"
 )
 
 // serveScrapes lets scrapes share the gathering, and take turns to encode it in the format that each

@@ -5,10 +5,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/api"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/release"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/release"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
 const (

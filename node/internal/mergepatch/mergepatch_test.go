@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/braidmq/braidmq/internal/proptest"
+	"github.com/braidmq/braidmq/internal/testkit/proptest"
 	"github.com/braidmq/braidmq/node/internal/mergepatch"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // carriedTime is the store's time, kept from falling back during one reign.

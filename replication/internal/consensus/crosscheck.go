@@ -3,7 +3,7 @@ package consensus
 import (
 	"fmt"
 
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/store"
 )
 

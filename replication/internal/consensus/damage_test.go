@@ -17,8 +17,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/faultfs"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 )
 
 var everyBit = flag.Bool("every-bit", false, "flip every bit of the Raft log, not one of each byte that steers bbolt")

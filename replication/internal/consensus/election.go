@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/member"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 // Left alone, a follower looks at its timer so seldom that it may take three timeouts to miss

@@ -11,9 +11,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/wake"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/store"
 )
 

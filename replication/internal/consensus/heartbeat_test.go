@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/entry"
+	"github.com/braidmq/braidmq/internal/model/entry"
 )
 
 func TestLeaderWritesNothingUnderTheTermOfAHeartbeatThatDeposesIt(t *testing.T) {

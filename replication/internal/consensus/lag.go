@@ -1,6 +1,6 @@
 package consensus
 
-import "github.com/braidmq/braidmq/internal/ident"
+import "github.com/braidmq/braidmq/internal/model/ident"
 
 // behindAbove is more commits than wait for a node that keeps up, even under a flood.
 const behindAbove = 8

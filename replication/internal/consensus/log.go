@@ -14,12 +14,12 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/dataformat"
-	"github.com/braidmq/braidmq/internal/fsutil"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/meter"
-	"github.com/braidmq/braidmq/internal/segment"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/datadir"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
 // Log is Raft's log and stable store. The entries are in a segment log, and the stable store is a
@@ -166,7 +166,7 @@ func (l *Log) stage() error {
 	if err := errors.Join(b.write(l.stable), b.close()); err != nil {
 		return err
 	}
-	return dataformat.Raise(l.files.FS, filepath.Dir(l.path))
+	return datadir.RaiseFormat(l.files.FS, filepath.Dir(l.path))
 }
 
 // Close closes the files.

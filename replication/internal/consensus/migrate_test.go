@@ -21,12 +21,12 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/dataformat"
-	"github.com/braidmq/braidmq/internal/faultfs"
-	"github.com/braidmq/braidmq/internal/fsutil"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/wire"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/wire"
+	"github.com/braidmq/braidmq/internal/platform/datadir"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 )
 
 // oldLog is a copy of testdata/format-1.zip. That log has had a cut and a compaction. It has
@@ -59,7 +59,7 @@ func newOldLog(t *testing.T) oldLog {
 func (o oldLog) beside(name string) string { return filepath.Join(filepath.Dir(o.path), name) }
 
 func (o oldLog) reset() {
-	must(o.t, errors.Join(os.RemoveAll(o.beside("raft")), os.WriteFile(o.beside(dataformat.File), []byte("1\n"), 0o600),
+	must(o.t, errors.Join(os.RemoveAll(o.beside("raft")), os.WriteFile(o.beside(datadir.FormatFile), []byte("1\n"), 0o600),
 		os.WriteFile(o.path, o.sound, 0o600), os.WriteFile(o.path+journalSuffix, o.journal, 0o600)))
 }
 
@@ -73,7 +73,7 @@ func (o oldLog) isUntouched() bool {
 }
 
 func (o oldLog) hasFormat(number string) bool {
-	return o.holds(o.beside(dataformat.File), []byte(number+"\n"))
+	return o.holds(o.beside(datadir.FormatFile), []byte(number+"\n"))
 }
 
 // expectMigrated opens the log, and wants the votes and the entries from first on.

@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 func TestEntryGathersOnlyWhileTheLastIsUncommittedAndYoung(t *testing.T) {

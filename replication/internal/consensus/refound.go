@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/store"
 )
 

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/member"
 )
 
 func TestCompactionAndCampaignKeepTheLongTimeoutOfAFullDisk(t *testing.T) {

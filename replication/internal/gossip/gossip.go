@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/secret"
+	"github.com/braidmq/braidmq/internal/auth/secret"
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/member"
 )
 
 func TestRemovalIsRefusedIfItLeavesNoQuorum(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/member"
 )
 
 // ReportWith sets what this node tells a member that asks how it stands.

@@ -3,8 +3,8 @@ package membership
 import (
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/member"
 )
 
 // Secede gives a stopped node a generation of its own. From then on, no node of the former

@@ -5,8 +5,8 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/member"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/member"
 )
 
 // Answer is what a member says of its clock and its release.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/limits"
-	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 // A log on disk holds its writers to the cluster's pace only while the cluster keeps up, so that an

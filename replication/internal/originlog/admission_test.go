@@ -8,9 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // writers are goroutines that write until the test ends.

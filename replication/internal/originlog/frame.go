@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/wire"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
 // A segment file is named after its first seq and holds frames. A frame is what

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Splitter appends large publishes in pieces, so that other entries can pass between them. Apply

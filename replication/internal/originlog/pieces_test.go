@@ -9,10 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/fair"
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // beginLarge returns once a publish of 40 pieces, each full of letter, has to wait.

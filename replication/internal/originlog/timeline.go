@@ -4,7 +4,7 @@ import (
 	"sort"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/ident"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
 // timeline is when entries were written, to a second or a thousandth of its span. It thus

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/meter"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 // goodbye outlasts the time for which a connection that is ending still sends its last answers.

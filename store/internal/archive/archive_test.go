@@ -10,8 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/braidmq/braidmq/internal/fsutil"
-	"github.com/braidmq/braidmq/internal/wire"
+	"github.com/braidmq/braidmq/internal/model/wire"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
 var contents = map[string]string{"a/one": "first", "a/empty": "", "b/two": "second"}

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/fsutil"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
 // retryEvery is how often a write that waits for space looks for it.

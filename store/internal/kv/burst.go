@@ -6,7 +6,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // filteredBytes is the largest last level whose filters are used. They take up to a twelfth of

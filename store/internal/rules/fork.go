@@ -3,8 +3,8 @@ package rules
 import (
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/entry"
-	"github.com/braidmq/braidmq/internal/state"
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // Fork makes this the machine of a copy that one node applies its own entries to. It then

@@ -5,8 +5,8 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/wire"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
 // From rules level 2, a message is indexed under each level of its topic and under the number of its

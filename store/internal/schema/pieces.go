@@ -3,8 +3,8 @@ package schema
 import (
 	"fmt"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/wire"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
 // TransientWriter writes keys that are likely to be deleted before the next flush, and so are

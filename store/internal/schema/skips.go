@@ -1,9 +1,9 @@
 package schema
 
 import (
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/state"
-	"github.com/braidmq/braidmq/internal/wire"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
 // GetSkips reads the stretches of commit time that did not count.

@@ -3,8 +3,8 @@ package schema
 import (
 	"errors"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/wire"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
 // TimerKind says what a Timer names.

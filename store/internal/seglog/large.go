@@ -3,8 +3,8 @@ package seglog
 import (
 	"sync"
 
-	"github.com/braidmq/braidmq/internal/ident"
-	"github.com/braidmq/braidmq/internal/limits"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // large keeps the records over a page that were read last. A fleet that fetches one firmware

@@ -1,0 +1,161 @@
+// Package demo runs three nodes and some sample devices on loopback, behind a dashboard
+// from which a node can be killed or cut off. The nodes are real processes with real disks.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/platform/wake"
+)
+
+const (
+	nodeCount = 3
+	// Ports is how many a demo takes: the dashboard's, and three for each node.
+	Ports = 1 + 3*nodeCount
+	// startPatience is for a machine that is busy with much else.
+	startPatience = time.Minute
+)
+
+// Config sets up a demo.
+type Config struct {
+	// NodeCommand starts a node that takes its faults from standard input.
+	NodeCommand []string
+	// Port is the first of Ports.
+	Port uint16
+	// Started is called once the cluster is ready.
+	Started func(Addresses) error
+}
+
+// Addresses are where a demo can be reached.
+type Addresses struct {
+	Dashboard string          `json:"dashboard"`
+	Data      string          `json:"data"`
+	Nodes     []NodeAddresses `json:"nodes"`
+}
+
+// NodeAddresses are where one node can be reached.
+type NodeAddresses struct {
+	Node    string `json:"node"`
+	MQTT    string `json:"mqtt"`
+	HTTP    string `json:"http"`
+	Cluster string `json:"cluster"`
+}
+
+// Run returns when ctx ends, and leaves no process or file behind.
+func Run(ctx context.Context, config Config) (err error) {
+	addr := func(offset int) string {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), config.Port+uint16(offset)).String()
+	}
+	// All are tried first, so that nothing is ever sent to a port that another program has.
+	for offset := range Ports {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr(offset))
+		if err != nil {
+			return fmt.Errorf("%w: the demo takes %d ports in a row, so choose another first one with --port", err, Ports)
+		}
+		_ = listener.Close() // nothing was written
+	}
+	dir, err := os.MkdirTemp("", "braidmq-demo-")
+	if err != nil {
+		return fmt.Errorf("%w: set TMPDIR to a directory that can be written", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+
+	addresses := Addresses{Dashboard: "http://" + addr(0) + "/", Data: dir}
+	for i := 1; i <= nodeCount; i++ {
+		addresses.Nodes = append(addresses.Nodes, NodeAddresses{"n" + strconv.Itoa(i), addr(i), addr(nodeCount + i), addr(2*nodeCount + i)})
+	}
+	d := &demo{}
+	d.cluster = newCluster(config.NodeCommand, addresses, &d.story)
+	defer d.cluster.close()
+	if err := d.form(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr(0))
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+
+	ctx, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	d.devices = fleet()
+	for _, device := range d.devices {
+		running.Go(func() { device.run(ctx, addresses.Nodes, &d.story) })
+	}
+	server := &http.Server{Handler: d.handler(), ReadHeaderTimeout: 10 * time.Second}
+	context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve reports what matters
+	if err := config.Started(addresses); err != nil {
+		return err
+	}
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+type demo struct {
+	cluster *cluster
+	devices []*device
+	story   story
+}
+
+// form returns nil if ctx ends.
+func (d *demo) form(ctx context.Context) error {
+	for _, n := range d.cluster.nodes {
+		if err := d.cluster.start(n); err != nil {
+			return err
+		}
+	}
+	patient, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	for _, n := range d.cluster.nodes {
+		for !isServing(patient, n.NodeAddresses) {
+			isLate := !wake.After(patient, 50*time.Millisecond)
+			if ctx.Err() != nil {
+				return nil
+			}
+			if isLate || !n.running.Load() {
+				return fmt.Errorf("node %s did not become ready, and last said: %s", n.Node, n.lastWords())
+			}
+		}
+	}
+	return nil
+}
+
+// storyLength is about what fits beside the nodes.
+const storyLength = 40
+
+// story is the last things that happened, newest first.
+type story struct {
+	mu     sync.Mutex
+	events []event
+}
+
+type event struct {
+	Time time.Time `json:"time"`
+	Text string    `json:"text"`
+}
+
+func (s *story) tellf(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.events = slices.Insert(s.events[:min(len(s.events), storyLength-1)], 0, event{time.Now(), fmt.Sprintf(format, args...)})
+}
+
+func (s *story) told() []event {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return append([]event{}, s.events...)
+}

@@ -1,0 +1,93 @@
+package demo
+
+import (
+	"embed"
+	"encoding/json"
+	"io"
+	"io/fs"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+
+	"github.com/braidmq/braidmq/internal/auth/weborigin"
+	"github.com/braidmq/braidmq/internal/dashboard"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+)
+
+//go:embed assets
+var embedded embed.FS
+
+// handler serves the dashboard with the demo's panel. It passes on the nodes' APIs under
+// /nodes/, so that the page outlives any of them.
+func (d *demo) handler() http.Handler {
+	guarded := http.NewServeMux()
+	guarded.HandleFunc("GET /demo", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, d.scene()) })
+	for _, n := range d.cluster.nodes {
+		guarded.Handle("/nodes/"+n.Node+"/", http.StripPrefix("/nodes/"+n.Node, proxyTo(n.NodeAddresses)))
+		for name, action := range actions {
+			guarded.HandleFunc("POST /demo/"+n.Node+"/"+name, func(w http.ResponseWriter, _ *http.Request) {
+				if err := d.cluster.act(action, n); err != nil {
+					reply(w, http.StatusInternalServerError, api.Error{Cause: err.Error()})
+					return
+				}
+				reply(w, http.StatusOK, d.scene())
+			})
+		}
+	}
+	mux := http.NewServeMux()
+	overlay, _ := fs.Sub(embedded, "assets") // the name is valid
+	dashboard.Mount(mux, overlay)
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		if err := weborigin.CheckLocal(r); err != nil {
+			reply(w, http.StatusForbidden, api.Error{Cause: err.Error()})
+			return
+		}
+		guarded.ServeHTTP(w, r)
+	})
+	return mux
+}
+
+func proxyTo(n NodeAddresses) http.Handler {
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: n.HTTP})
+	proxy.ErrorLog = log.New(io.Discard, "", 0) // nodes are killed here on purpose
+	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) {
+		reply(w, http.StatusBadGateway, api.Error{Cause: "Node " + n.Node + " does not answer."})
+	}
+	return proxy
+}
+
+// scene is what the panel shows, beside what it asks the nodes.
+type scene struct {
+	Nodes  []nodeScene `json:"nodes"`
+	Events []event     `json:"events"`
+	// Topic is the one whose record the panel follows.
+	Topic string `json:"topic"`
+}
+
+type nodeScene struct {
+	NodeAddresses
+	Running bool     `json:"running"`
+	Cut     bool     `json:"cut"`
+	Devices []string `json:"devices"`
+}
+
+func (d *demo) scene() scene {
+	s := scene{Events: d.story.told(), Topic: forkliftTopic}
+	for _, n := range d.cluster.nodes {
+		devices := []string{}
+		for _, device := range d.devices {
+			if at := device.node.Load(); at != nil && *at == n.Node {
+				devices = append(devices, device.name)
+			}
+		}
+		s.Nodes = append(s.Nodes, nodeScene{n.NodeAddresses, n.running.Load(), n.cut.Load(), devices})
+	}
+	return s
+}
+
+func reply[T scene | api.Error](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone
+}

@@ -1,0 +1,98 @@
+// Package acl reads Mosquitto's ACL files, and says what one client may read and write.
+package acl
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+	"github.com/braidmq/braidmq/internal/model/topic"
+)
+
+// access is what some rules say of a topic, together.
+type access uint8
+
+const (
+	read access = 1 << iota
+	write
+	deny
+	// replay and denyReplay are read and deny for a topic's history.
+	replay
+	denyReplay
+)
+
+var accessWords = map[string]access{"read": read, "write": write, "readwrite": read | write, "deny": deny}
+
+type rule struct {
+	filter string
+	access access
+}
+
+// File is never changed once it is parsed.
+type File struct {
+	// users has the anonymous clients' rules under "".
+	users    map[string]*topic.Index[access]
+	patterns []rule
+}
+
+// Parse names the first bad line.
+func Parse(text string) (*File, error) {
+	f, user := &File{users: map[string]*topic.Index[access]{}}, ""
+	for number, line := range textfile.Lines(text) {
+		var err error
+		switch keyword, rest := cutWord(line); {
+		case keyword == "user" && rest == "":
+			err = errors.New("user needs a name")
+		case keyword == "user" && !utf8.ValidString(rest):
+			err = textfile.ErrNotUTF8
+		case keyword == "user":
+			user = rest
+		case keyword == "topic" || keyword == "pattern":
+			var r rule
+			if r, err = parseRule(rest); err == nil && keyword == "topic" {
+				f.grant(user, r)
+			} else if err == nil {
+				f.patterns = append(f.patterns, r)
+			}
+		default:
+			err = errors.New("a line must start with user, topic or pattern")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+	}
+	return f, nil
+}
+
+func cutWord(text string) (word, rest string) {
+	if i := strings.IndexFunc(text, unicode.IsSpace); i >= 0 {
+		return text[:i], strings.TrimSpace(text[i:])
+	}
+	return text, ""
+}
+
+// parseRule refuses, as Mosquitto does, to take a misspelt "deny" for the start of a filter.
+func parseRule(text string) (rule, error) {
+	r := rule{filter: text, access: read | write}
+	if word, rest := cutWord(text); rest != "" {
+		if r = (rule{filter: rest, access: accessWords[word]}); r.access == 0 {
+			return r, fmt.Errorf("%.40q is not read, write, readwrite or deny, and a filter that holds a space needs one of those", word)
+		}
+	}
+	// This is decided by the line alone, so that no name that fills in a pattern can open history.
+	if filter, ok := strings.CutPrefix(r.filter, ReplayPrefix); ok && filter != "" {
+		r = rule{filter, r.access.forHistory()}
+	}
+	return r, topic.CheckWildcards(r.filter)
+}
+
+func (f *File) grant(user string, r rule) {
+	if f.users[user] == nil {
+		f.users[user] = new(topic.Index[access])
+	}
+	before, _ := f.users[user].Get(r.filter)
+	f.users[user].Set(r.filter, before|r.access)
+}

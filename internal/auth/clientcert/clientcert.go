@@ -1,0 +1,151 @@
+// Package clientcert decides whether a client's certificate holds, and whose it is. That is done
+// here and not in the TLS handshake, so that a client can be told why, and a reload can decide again.
+package clientcert
+
+import (
+	"bytes"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+)
+
+// Authority is the trusted issuers and their revocation lists. It is safe for concurrent use.
+type Authority struct {
+	// Roots is nil if no issuer is trusted.
+	Roots *x509.CertPool
+	// trusted has the certificates of Roots by subject, and lists has the revocation lists by issuer.
+	trusted map[string][]*x509.Certificate
+	lists   map[string][]*List
+}
+
+// NewAuthority refuses a list that bears the name of a trusted issuer without that issuer's
+// signature. The list of any other issuer is verified when a client presents that issuer.
+func NewAuthority(roots []*x509.Certificate, lists []*List) (Authority, error) {
+	if len(roots) == 0 {
+		return Authority{}, nil
+	}
+	a := Authority{Roots: poolOf(roots), trusted: map[string][]*x509.Certificate{}, lists: map[string][]*List{}}
+	for _, c := range roots {
+		name := c.Subject.String()
+		a.trusted[name] = append(a.trusted[name], c)
+	}
+	for _, list := range lists {
+		if named := a.trusted[list.Issuer]; len(named) > 0 {
+			i := slices.IndexFunc(named, list.isSignedBy)
+			if i < 0 {
+				return Authority{}, fmt.Errorf("the list in the name of %.200q is not signed by that issuer's key, or that key may not sign lists: "+
+					"get the list again from its issuer", list.Issuer)
+			}
+			list.signer = named[i]
+		}
+		a.lists[list.Issuer] = append(a.lists[list.Issuer], list)
+	}
+	return a, nil
+}
+
+// ParseRoots reads the certificates, in PEM, by which a client trusts a node.
+func ParseRoots(text string) (*x509.CertPool, error) {
+	certificates, err := ParseCertificates(text)
+	return poolOf(certificates), err
+}
+
+func poolOf(certificates []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, c := range certificates {
+		pool.AddCert(c)
+	}
+	return pool
+}
+
+// ParseCertificates reads certificates in PEM.
+func ParseCertificates(text string) ([]*x509.Certificate, error) {
+	return parseAll(text, "CERTIFICATE", x509.ParseCertificate)
+}
+
+func parseAll[T any](text, kind string, parse func(der []byte) (T, error)) (all []T, _ error) {
+	blocks, err := textfile.PEM(text)
+	if err != nil {
+		return nil, err
+	}
+	for i, block := range blocks {
+		if block.Type != kind {
+			continue
+		}
+		item, err := parse(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("block %d: %w", i+1, err)
+		}
+		all = append(all, item)
+	}
+	if len(all) == 0 {
+		return nil, fmt.Errorf("it has no PEM block that starts with BEGIN %s", kind)
+	}
+	return all, nil
+}
+
+// Verify judges a chain whose first key a handshake has proved, and returns when it expires.
+// If the only fault is a revocation list's dates, it returns that time with an ErrOutOfDate.
+func (a Authority) Verify(chain []*x509.Certificate, now time.Time) (expires time.Time, _ error) {
+	options := x509.VerifyOptions{
+		Roots: a.Roots, Intermediates: poolOf(chain[1:]), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	paths, err := chain[0].Verify(options)
+	if err != nil {
+		return expires, fmt.Errorf("the client certificate is refused: %w", err)
+	}
+	var outOfDate error
+	for _, path := range paths {
+		if err := a.checkRevocation(a.withTrustedIssuers(path), now); errors.Is(err, ErrOutOfDate) {
+			outOfDate = err
+		} else if err != nil {
+			return expires, err
+		}
+	}
+	return Expiry(paths), outOfDate
+}
+
+// withTrustedIssuers continues a path that ends at a trusted intermediate, as far as its issuers
+// are trusted too. One of them may have revoked it.
+func (a Authority) withTrustedIssuers(path []*x509.Certificate) []*x509.Certificate {
+	for len(a.lists) > 0 {
+		last := path[len(path)-1]
+		if bytes.Equal(last.RawIssuer, last.RawSubject) {
+			break
+		}
+		named := a.trusted[last.Issuer.String()]
+		i := slices.IndexFunc(named, func(c *x509.Certificate) bool {
+			return !slices.ContainsFunc(path, c.Equal) && last.CheckSignatureFrom(c) == nil
+		})
+		if i < 0 {
+			break
+		}
+		path = append(slices.Clip(path), named[i])
+	}
+	return path
+}
+
+// Expiry is when none of a certificate's verified paths holds any longer. It is zero without paths.
+func Expiry(paths [][]*x509.Certificate) (expires time.Time) {
+	for _, path := range paths {
+		first := slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+		if first.NotAfter.After(expires) {
+			expires = first.NotAfter
+		}
+	}
+	return expires
+}
+
+// User is a certificate's common name, or else its first DNS name.
+func User(c *x509.Certificate) (string, error) {
+	switch {
+	case c.Subject.CommonName != "":
+		return c.Subject.CommonName, nil
+	case len(c.DNSNames) > 0:
+		return c.DNSNames[0], nil
+	}
+	return "", errors.New("the client certificate has neither a common name nor a DNS name")
+}

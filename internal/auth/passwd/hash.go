@@ -1,0 +1,141 @@
+package passwd
+
+import (
+	"crypto/pbkdf2"
+	"crypto/rand"
+	"crypto/sha512"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/crypto/argon2"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
+)
+
+// Scheme is a way of hashing, named as mosquitto_passwd -H does.
+type Scheme string
+
+// The schemes. New hashes are not made with SHA512.
+const (
+	SHA512   Scheme = "sha512"
+	PBKDF2   Scheme = "sha512-pbkdf2"
+	Argon2id Scheme = "argon2id"
+)
+
+const (
+	// newIterations lets a core check a few thousand devices a second.
+	newIterations = 1000
+	// newMemory, in KiB, is what Mosquitto uses.
+	newMemory = 47104
+	// Past these, one check would take many seconds, or the node's memory.
+	maxIterations = 10_000_000
+	maxPasses     = 64
+	maxMemory     = limits.HashingBytes / limits.KiB
+	// maxThreads bounds the goroutines of one check, behind which all other work would queue.
+	maxThreads = 16
+
+	argonCosts = "m=%d,t=%d,p=%d"
+)
+
+// Hash is one user's.
+type Hash struct {
+	scheme Scheme
+	// rounds are PBKDF2's iterations, or Argon2's passes over memory KiB.
+	rounds, memory uint32
+	threads        uint8
+	salt, sum      []byte
+}
+
+// NewHash hashes password under a new salt.
+func NewHash(scheme Scheme, password string) (Hash, error) {
+	var h Hash
+	switch scheme {
+	case PBKDF2: // Mosquitto 2.0 takes no other length of salt
+		h = Hash{scheme: scheme, rounds: newIterations, salt: make([]byte, 12), sum: make([]byte, sha512.Size)}
+	case Argon2id:
+		h = Hash{scheme: scheme, rounds: 1, memory: newMemory, threads: 1, salt: make([]byte, 16), sum: make([]byte, 32)}
+	default:
+		return h, fmt.Errorf("the hash must be %s or %s, not %q", PBKDF2, Argon2id, scheme)
+	}
+	_, _ = rand.Read(h.salt) // never fails
+	h.sum = h.compute(password)
+	return h, nil
+}
+
+func (h Hash) compute(password string) []byte {
+	switch h.scheme {
+	case PBKDF2:
+		sum, _ := pbkdf2.Key(sha512.New, password, h.salt, int(h.rounds), len(h.sum)) // none matches nothing
+		return sum
+	case Argon2id:
+		return argon2.IDKey([]byte(password), h.salt, h.rounds, h.memory, h.threads, uint32(len(h.sum)))
+	default:
+		return new(sha512.Sum512(slices.Concat([]byte(password), h.salt)))[:]
+	}
+}
+
+func (h Hash) matches(password string) bool {
+	return subtle.ConstantTimeCompare(h.compute(password), h.sum) == 1
+}
+
+// Encode is what follows the user's name in a file.
+func (h Hash) Encode() string {
+	padded, bare := base64.StdEncoding.EncodeToString, base64.RawStdEncoding.EncodeToString
+	switch h.scheme {
+	case PBKDF2:
+		return fmt.Sprintf("$7$%d$%s$%s", h.rounds, padded(h.salt), padded(h.sum))
+	case Argon2id:
+		return fmt.Sprintf("$argon2id$v=19$"+argonCosts+"$%s$%s", h.memory, h.rounds, h.threads, bare(h.salt), bare(h.sum))
+	default:
+		return fmt.Sprintf("$6$%s$%s", padded(h.salt), padded(h.sum))
+	}
+}
+
+var errNoHash = errors.New("the password is not hashed as $6$, $7$ or $argon2id$ (braidmq passwd -U hashes plain ones)")
+
+func parseHash(text string) (h Hash, err error) {
+	fields := strings.Split(text, "$")
+	switch n := len(fields); {
+	case !isHashed(text):
+		return h, errNoHash
+	case fields[1] == "6" && n == 4:
+		h.scheme = SHA512
+	case fields[1] == "7" && n == 5:
+		rounds, err := strconv.ParseUint(fields[2], 10, 32)
+		if err != nil || rounds == 0 || rounds > maxIterations {
+			return h, fmt.Errorf("the hash must have 1 to %d iterations", maxIterations)
+		}
+		h.scheme, h.rounds = PBKDF2, uint32(rounds)
+	case fields[1] == "argon2id" && n == 6 && fields[2] == "v=19":
+		h.scheme = Argon2id
+		_, _ = fmt.Sscanf(fields[3], argonCosts, &h.memory, &h.rounds, &h.threads) // they then do not print the same
+		if fields[3] != fmt.Sprintf(argonCosts, h.memory, h.rounds, h.threads) ||
+			h.memory == 0 || h.memory > maxMemory || h.rounds == 0 || h.rounds > maxPasses || h.threads == 0 || h.threads > maxThreads {
+			return h, fmt.Errorf("the hash must have m from 1 to %d, t from 1 to %d and p from 1 to %d", maxMemory, maxPasses, maxThreads)
+		}
+	default:
+		return h, errors.New("want $6$salt$hash, $7$iterations$salt$hash or $argon2id$v=19$costs$salt$hash")
+	}
+	h.salt, h.sum = decode(fields[len(fields)-2]), decode(fields[len(fields)-1])
+	if len(h.salt) == 0 || len(h.sum) < 16 || h.scheme != Argon2id && len(h.sum) != sha512.Size {
+		return h, errors.New("the salt or the hash is cut short, or is not base64")
+	}
+	return h, nil
+}
+
+func isHashed(text string) bool {
+	return strings.HasPrefix(text, "$6$") || strings.HasPrefix(text, "$7$") || strings.HasPrefix(text, "$argon2id$")
+}
+
+// decode returns nil for what is not base64.
+func decode(text string) []byte {
+	if b, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(text, "=")); err == nil {
+		return b
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+// Package textfile reads the files that operators write, as editors really save them.
+// They may hold secrets, so no error quotes their text.
+package textfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"strings"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
+)
+
+const byteOrderMark = "\uFEFF"
+
+// ErrNotUTF8 is for a user's name that no client could ever give.
+var ErrNotUTF8 = errors.New("the name is in another encoding: save the file as UTF-8")
+
+// Read returns a file's bytes, unless they are more than maxBytes, a whole number of MiB.
+// Its error does not name the file.
+func Read(path string, maxBytes int) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, int64(maxBytes)+1))
+	switch {
+	case err != nil:
+		return nil, errors.Unwrap(err)
+	case len(content) > maxBytes:
+		return nil, fmt.Errorf("it is over the limit of %dMiB", maxBytes/limits.MiB)
+	}
+	return content, nil
+}
+
+// Text is content without a byte-order mark.
+func Text(content []byte) (string, error) {
+	if IsUTF16(content) {
+		return "", errors.New("it is UTF-16: save it as UTF-8")
+	}
+	return strings.TrimPrefix(string(content), byteOrderMark), nil
+}
+
+// Load parses the text of the file that a flag names. It returns the zero T for no name.
+func Load[T any](flag, path string, parse func(text string) (T, error)) (parsed T, _ error) {
+	if path == "" {
+		return parsed, nil
+	}
+	var text string
+	content, err := Read(path, limits.RulesFileBytes)
+	if err == nil {
+		text, err = Text(content)
+	}
+	if err == nil {
+		parsed, err = parse(text)
+	}
+	if err != nil {
+		return parsed, fmt.Errorf("--%s %s: %w", flag, path, err)
+	}
+	return parsed, nil
+}
+
+// IsUTF16 goes by the byte-order mark, which Windows PowerShell's > writes.
+func IsUTF16(content []byte) bool {
+	return bytes.HasPrefix(content, []byte{0xFF, 0xFE}) || bytes.HasPrefix(content, []byte{0xFE, 0xFF})
+}
+
+// Split yields every line with its end, which is LF, CR LF or CR.
+func Split(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for text != "" {
+			end := strings.IndexAny(text, "\r\n") + 1
+			if end == 0 {
+				end = len(text)
+			} else if strings.HasPrefix(text[end-1:], "\r\n") {
+				end++
+			}
+			if !yield(text[:end]) {
+				return
+			}
+			text = text[end:]
+		}
+	}
+}
+
+// Trim takes off the white space around a line, and the byte-order mark of a file that was
+// appended to another.
+func Trim(line string) string { return strings.TrimSpace(strings.TrimPrefix(line, byteOrderMark)) }
+
+// Lines yields each line that is neither blank nor a # comment, trimmed, with its number.
+func Lines(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		number := 0
+		for line := range Split(text) {
+			number++
+			if line = Trim(line); line != "" && line[0] != '#' && !yield(number, line) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package webtoken
+
+import (
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/braidmq/braidmq/internal/auth/secret"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+)
+
+// Key checks signatures. The library ties each kind of key to its algorithms, so a public key
+// is never taken for a shared secret.
+type Key = jose.JSONWebKey
+
+// These are the least that RFC 7518 allows.
+const (
+	minSecretBytes = 32
+	minRSABits     = 2048
+)
+
+// ParseSecrets reads shared secrets, one a line.
+func ParseSecrets(text string) (keys []Key, _ error) {
+	secrets, err := secret.Parse(text)
+	for i, s := range secrets {
+		if len(s) < minSecretBytes {
+			return nil, fmt.Errorf("secret %d has fewer than %d characters (braidmq keygen FILE makes one)", i+1, minSecretBytes)
+		}
+		keys = append(keys, Key{Key: []byte(s)})
+	}
+	return keys, err
+}
+
+// ParsePublicKeys reads a JWK set, or public keys and certificates in PEM.
+func ParsePublicKeys(text string) (keys []Key, err error) {
+	if strings.HasPrefix(strings.TrimSpace(text), "{") {
+		keys, err = parseSet(text)
+	} else {
+		keys, err = parsePEM(text)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i, k := range keys {
+		switch public := k.Key.(type) {
+		case *ecdsa.PublicKey, ed25519.PublicKey:
+		case *rsa.PublicKey:
+			if public.N.BitLen() < minRSABits {
+				return nil, fmt.Errorf("key %d has fewer than %d bits", i+1, minRSABits)
+			}
+		default:
+			return nil, fmt.Errorf("key %d is not a public RSA, ECDSA or Ed25519 key", i+1)
+		}
+	}
+	if len(keys) == 0 {
+		return nil, errors.New("it has no public key in PEM or in a JWK set (a shared secret goes in --jwt-secret-file)")
+	}
+	return keys, nil
+}
+
+// parseSet passes over the kinds of key that the library does not know, as RFC 7517 asks.
+func parseSet(text string) (keys []Key, _ error) {
+	var set struct{ Keys []json.RawMessage }
+	if err := json.Unmarshal([]byte(text), &set); err != nil {
+		return nil, fmt.Errorf("it is not a JWK set: %w", err)
+	}
+	for i, raw := range set.Keys {
+		var k Key
+		switch err := k.UnmarshalJSON(raw); {
+		case errors.Is(err, jose.ErrUnsupportedKeyType):
+		case err != nil:
+			return nil, fmt.Errorf("key %d: %w", i+1, err)
+		case k.Use != "enc":
+			keys = append(keys, k)
+		}
+	}
+	return keys, nil
+}
+
+func parsePEM(text string) (keys []Key, _ error) {
+	blocks, err := textfile.PEM(text)
+	for i := 0; err == nil && i < len(blocks); i++ {
+		var k Key
+		if k, err = parseBlock(blocks[i]); err != nil {
+			err = fmt.Errorf("key %d: %w", i+1, err)
+		}
+		keys = append(keys, k)
+	}
+	return keys, err
+}
+
+func parseBlock(block *pem.Block) (k Key, err error) {
+	switch block.Type {
+	case "PUBLIC KEY":
+		k.Key, err = x509.ParsePKIXPublicKey(block.Bytes)
+	case "RSA PUBLIC KEY":
+		k.Key, err = x509.ParsePKCS1PublicKey(block.Bytes)
+	case "CERTIFICATE":
+		var certificate *x509.Certificate
+		if certificate, err = x509.ParseCertificate(block.Bytes); err == nil {
+			k.Key = certificate.PublicKey
+		}
+	default:
+		err = fmt.Errorf("want a public key or a certificate, not %.40q", block.Type)
+	}
+	return k, err
+}

@@ -1,0 +1,232 @@
+package entry
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/wire"
+)
+
+// Command is one of Batch, Seal, Barrier, Tick, Lose, Floor, Sweep, Delete, Upgrade and Skip.
+type Command interface {
+	// Append appends the command's encoding.
+	Append(b []byte) []byte
+}
+
+// These numbers are stored.
+const (
+	kindBatch   kind = 1
+	kindSeal    kind = 2
+	kindBarrier kind = 3
+	kindTick    kind = 4
+	kindLose    kind = 5
+	kindFloor   kind = 6
+	kindSweep   kind = 7
+	kindDelete  kind = 8
+	kindUpgrade kind = 9
+	kindSkip    kind = 10
+)
+
+// Batch is the entries First, First+1… of one origin.
+type Batch struct {
+	Origin ident.Origin
+	First  ident.Seq
+	Count  uint32
+	// Body is the encoded entries, each behind its length.
+	Body []byte
+}
+
+// Add appends an encoded entry.
+func (b *Batch) Add(encoded []byte) {
+	b.Body = wire.AppendBytes(b.Body, encoded)
+	b.Count++
+}
+
+// Last is the seq of the last entry.
+func (b Batch) Last() ident.Seq { return b.First + ident.Seq(b.Count) - 1 }
+
+// Entries yields each encoded entry with its seq.
+func (b Batch) Entries() iter.Seq2[ident.Seq, []byte] {
+	return func(yield func(ident.Seq, []byte) bool) {
+		r := wire.NewReader(b.Body)
+		for seq := b.First; r.More(); seq++ {
+			if !yield(seq, r.Bytes()) {
+				return
+			}
+		}
+	}
+}
+
+// Check decodes every entry. The leader checks a batch before it commits it,
+// because an unreadable entry in the log would stop every node.
+func (b Batch) Check() error {
+	if b.First == 0 || b.First > math.MaxInt64 {
+		return fmt.Errorf("batch of %s starts at seq %d", b.Origin, b.First)
+	}
+	var (
+		count   uint32
+		decoder Decoder
+	)
+	for seq, encoded := range b.Entries() {
+		if _, err := decoder.Decode(encoded, b.Origin.Incarnation); err != nil {
+			return fmt.Errorf("seq %d of %s: %w", seq, b.Origin, err)
+		}
+		count++
+	}
+	if count != b.Count {
+		return fmt.Errorf("batch of %s has %d entries but claims %d", b.Origin, count, b.Count)
+	}
+	return nil
+}
+
+// Append implements Command.
+func (b Batch) Append(out []byte) []byte {
+	out = appendOrigin(wire.AppendUint(out, kindBatch), b.Origin)
+	out = wire.AppendUint(out, b.First)
+	out = wire.AppendUint(out, b.Count)
+	return wire.AppendBytes(out, b.Body)
+}
+
+// Seal ends an origin and its connections for good.
+type Seal struct {
+	Origin ident.Origin
+	// Last is the highest seq that the origin is known to have written, or zero.
+	Last ident.Seq
+	// Lingers ends the connections only after a while, because the node's next origin
+	// is an island's, which publishes their wills itself.
+	Lingers bool
+}
+
+// Append implements Command.
+func (s Seal) Append(b []byte) []byte {
+	return wire.AppendFlags(wire.AppendUint(appendOrigin(wire.AppendUint(b, kindSeal), s.Origin), s.Last), s.Lingers)
+}
+
+// Barrier changes nothing. A node that has applied its own barrier has applied
+// everything that was committed before it asked.
+type Barrier struct{}
+
+// Append implements Command.
+func (Barrier) Append(b []byte) []byte { return wire.AppendUint(b, kindBarrier) }
+
+// Tick carries out what has fallen due by its commit's time: delayed wills,
+// the expiry of sessions and of carried values, and the deadlines of lanes.
+type Tick struct{}
+
+// Append implements Command.
+func (Tick) Append(b []byte) []byte { return wire.AppendUint(b, kindTick) }
+
+// Lose ends the connections of an origin that has fallen silent. Unlike a seal,
+// it lets the origin ship the rest of its log if it returns, and spares a connection that
+// stays and has no will.
+type Lose struct{ Origin ident.Origin }
+
+// Append implements Command.
+func (l Lose) Append(b []byte) []byte { return appendOrigin(wire.AppendUint(b, kindLose), l.Origin) }
+
+// Delete ends a session, and its connection if it has one, at an operator's word.
+type Delete struct {
+	Client string
+	// Born is the session's first epoch. A repeated or delayed command thus spares the client's
+	// next session, and a client that keeps resuming cannot outrun it.
+	Born ident.Epoch
+}
+
+// Append implements Command.
+func (d Delete) Append(b []byte) []byte {
+	return AppendStamp(wire.AppendBytes(wire.AppendUint(b, kindDelete), d.Client), ident.Stamp(d.Born))
+}
+
+// Upgrade raises the rules level. The commands that follow it are applied by the new rules.
+type Upgrade struct{ To ident.RulesLevel }
+
+// Append implements Command.
+func (u Upgrade) Append(b []byte) []byte {
+	return wire.AppendUint(wire.AppendUint(b, kindUpgrade), u.To)
+}
+
+// Skip says that the leader did not see the time pass between From and its commit, so that this
+// time must end no session and drop no history. It needs rules level 2, and comes before any
+// command that could age something.
+type Skip struct {
+	From ident.CommitTime
+	// Downtime means that the time may really have passed, while the cluster was down. Otherwise the clocks jumped.
+	Downtime bool
+}
+
+// Append implements Command.
+func (s Skip) Append(b []byte) []byte {
+	return wire.AppendFlags(wire.AppendUint(wire.AppendUint(b, kindSkip), s.From), s.Downtime)
+}
+
+// DecodeCommand reads exactly one command.
+func DecodeCommand(b []byte) (Command, error) {
+	r := wire.NewReader(b)
+	command := readCommand(r)
+	return command, r.Finish()
+}
+
+func readCommand(r *wire.Reader) Command {
+	switch k := wire.Uint[kind](r); k {
+	case kindBatch:
+		return Batch{Origin: readOrigin(r), First: wire.Uint[ident.Seq](r), Count: wire.Uint[uint32](r), Body: r.Bytes()}
+	case kindSeal:
+		seal := Seal{Origin: readOrigin(r), Last: wire.Uint[ident.Seq](r)}
+		r.Flags(&seal.Lingers)
+		return seal
+	case kindBarrier:
+		return Barrier{}
+	case kindTick:
+		return Tick{}
+	case kindLose:
+		return Lose{Origin: readOrigin(r)}
+	case kindFloor:
+		return Floor{Mark: ReadMark(r)}
+	case kindSweep:
+		return readSweep(r)
+	case kindDelete:
+		return Delete{Client: r.Text(), Born: ident.Epoch(ReadStamp(r))}
+	case kindUpgrade:
+		return Upgrade{To: wire.Uint[ident.RulesLevel](r)}
+	case kindSkip:
+		skip := Skip{From: wire.Uint[ident.CommitTime](r)}
+		r.Flags(&skip.Downtime)
+		return skip
+	default:
+		r.Fail(fmt.Errorf("unknown command kind %d", k))
+		return nil
+	}
+}
+
+func appendOrigin(b []byte, o ident.Origin) []byte {
+	return wire.AppendWord(wire.AppendBytes(b, o.Node), o.Incarnation)
+}
+
+func readOrigin(r *wire.Reader) ident.Origin {
+	return ident.Origin{Node: r.Text(), Incarnation: wire.Word[ident.Incarnation](r)}
+}
+
+// Commit is what the leader ordered in one round.
+type Commit struct {
+	Time     ident.CommitTime
+	Commands []Command
+}
+
+// BeginCommit appends the start of a commit. Encoded commands follow it.
+func BeginCommit(b []byte, t ident.CommitTime) []byte { return wire.AppendUint(b, t) }
+
+// DecodeCommit reads a commit. Batches in it alias b.
+func DecodeCommit(b []byte) (Commit, error) {
+	r := wire.NewReader(b)
+	commit := Commit{Time: wire.Uint[ident.CommitTime](r)}
+	for r.More() {
+		commit.Commands = append(commit.Commands, readCommand(r))
+	}
+	if len(commit.Commands) == 0 {
+		r.Fail(errors.New("commit has no command"))
+	}
+	return commit, r.Finish()
+}

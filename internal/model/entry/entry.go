@@ -1,0 +1,145 @@
+// Package entry is the format of everything that is replicated. An Entry is one
+// act of one client. A Batch is a run of one origin's entries. A Commit is the
+// commands, batches among them, that the leader ordered in one round.
+//
+// An entry is encoded once, at its origin. The origin log, the shipper, the Raft
+// log and the store's segments all pass those bytes along.
+//
+// Decoding refuses unknown kinds and flags, so a node stops at an entry from a
+// newer release instead of applying it wrongly.
+package entry
+
+import (
+	"fmt"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/wire"
+)
+
+// Entry is an operation, and who did it when.
+type Entry struct {
+	// Version is given by the origin log.
+	Version ident.Version
+	Client  string
+	// Epoch is the connection that acts. Its origin is not encoded: it is the batch's.
+	Epoch ident.Epoch
+	Op    Op
+}
+
+// Op is one of *Publish, *Release, *Evict, *Connect, *Subscribe, *Unsubscribe,
+// *Progress, *Told, *Disconnect, *Pulse, *Missing, *Alive, *DropWill, *Piece and *Assemble.
+type Op interface {
+	kind() kind
+	append(b []byte) []byte
+	read(r *wire.Reader)
+}
+
+type kind uint8
+
+// These numbers are stored.
+const (
+	kindPublish     kind = 1
+	kindConnect     kind = 2
+	kindSubscribe   kind = 3
+	kindUnsubscribe kind = 4
+	kindProgress    kind = 5
+	kindDisconnect  kind = 6
+	kindRelease     kind = 7
+	kindEvict       kind = 8
+	kindTold        kind = 9
+	kindPulse       kind = 10
+	kindMissing     kind = 11
+	kindAlive       kind = 12
+	kindDropWill    kind = 13
+	kindPiece       kind = 14
+	kindAssemble    kind = 15
+)
+
+func (d *Decoder) newOp(k kind) Op {
+	switch k {
+	case kindPublish:
+		d.publish = Publish{Topic: d.publish.Topic}
+		return &d.publish
+	case kindConnect:
+		return new(Connect)
+	case kindSubscribe:
+		return new(Subscribe)
+	case kindUnsubscribe:
+		return new(Unsubscribe)
+	case kindProgress:
+		return new(Progress)
+	case kindDisconnect:
+		return new(Disconnect)
+	case kindRelease:
+		return new(Release)
+	case kindEvict:
+		return new(Evict)
+	case kindTold:
+		return new(Told)
+	case kindPulse:
+		return new(Pulse)
+	case kindMissing:
+		return new(Missing)
+	case kindAlive:
+		return new(Alive)
+	case kindDropWill:
+		return new(DropWill)
+	case kindPiece:
+		return new(Piece)
+	case kindAssemble:
+		return new(Assemble)
+	}
+	return nil
+}
+
+// Append appends the encoding of e.
+func (e Entry) Append(b []byte) []byte {
+	b = wire.AppendUint(b, e.Op.kind())
+	b = wire.AppendWord(b, e.Version)
+	b = wire.AppendBytes(b, e.Client)
+	b = wire.AppendWord(b, e.Epoch.Version)
+	return e.Op.append(b)
+}
+
+// Decode reads an entry that origin wrote. Byte slices in it alias b.
+func Decode(b []byte, origin ident.Incarnation) (Entry, error) { return new(Decoder).Decode(b, origin) }
+
+// Decoder reads many entries. A run of publishes by one client to one topic allocates nothing.
+type Decoder struct {
+	reader  wire.Reader
+	client  string
+	publish Publish
+}
+
+// Decode is the function of that name, but a *Publish that it returns holds only until the next call.
+func (d *Decoder) Decode(b []byte, origin ident.Incarnation) (Entry, error) {
+	r := &d.reader
+	*r = *wire.NewReader(b)
+	k := wire.Uint[kind](r)
+	op := d.newOp(k)
+	if op == nil {
+		return Entry{}, fmt.Errorf("unknown entry kind %d", k)
+	}
+	e := Entry{
+		Version: wire.Word[ident.Version](r),
+		Client:  r.TextLike(d.client),
+		Epoch:   ident.Epoch{Version: wire.Word[ident.Version](r), Origin: origin},
+		Op:      op,
+	}
+	d.client = e.Client
+	op.read(r)
+	if err := r.Finish(); err != nil {
+		return Entry{}, fmt.Errorf("entry of kind %d: %w", k, err)
+	}
+	return e, nil
+}
+
+// AppendStamp appends s so that encodings sort as stamps do.
+func AppendStamp(b []byte, s ident.Stamp) []byte {
+	return wire.AppendWord(wire.AppendWord(b, s.Version), s.Origin)
+}
+
+// ReadStamp reverses AppendStamp.
+func ReadStamp(r *wire.Reader) ident.Stamp {
+	return ident.Stamp{Version: wire.Word[ident.Version](r), Origin: wire.Word[ident.Incarnation](r)}
+}

@@ -1,0 +1,121 @@
+package entry
+
+import (
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/token"
+	"github.com/braidmq/braidmq/internal/model/wire"
+)
+
+// Progress says how far a session has been served. Every message that it was
+// owed at or below Cursor is either acknowledged or in Inflight, so one
+// acknowledgement never covers another message.
+type Progress struct {
+	Cursor ident.Position
+	// LastID is the packet id given last. A resume goes on from it, so that a late
+	// acknowledgement from the connection before does not meet a new delivery.
+	LastID   ident.PacketID
+	Inflight []Inflight
+	// Scans has every unfinished scan, and those finished since the connection's
+	// previous Progress.
+	Scans  []ScanPoint
+	Groups []GroupPoint
+	// CutShort says that retention has overtaken a replay, which counts as a loss.
+	CutShort bool
+	Served   Served
+	// Island is nil unless the connection is on one. Rejoins marks its first Progress after that.
+	Island  *Island
+	Rejoins bool
+}
+
+func (*Progress) kind() kind { return kindProgress }
+
+func (p *Progress) append(b []byte) []byte {
+	b = wire.AppendFlags(b, p.CutShort, !p.Served.IsZero(), p.Island != nil, p.Rejoins)
+	if !p.Served.IsZero() {
+		b = p.Served.Append(b)
+	}
+	if p.Island != nil {
+		b = wire.AppendFlags(wire.AppendUint(b, p.Island.Base), p.Island.Anchors)
+	}
+	b = wire.AppendUint(b, p.Cursor)
+	b = wire.AppendUint(b, p.LastID)
+	b = wire.AppendList(b, p.Inflight, Inflight.Append)
+	b = wire.AppendList(b, p.Scans, func(s ScanPoint, b []byte) []byte {
+		return s.Scan.Append(wire.AppendBytes(b, s.Pattern))
+	})
+	return wire.AppendList(b, p.Groups, GroupPoint.append)
+}
+
+func (p *Progress) read(r *wire.Reader) {
+	var served, island bool
+	if r.Flags(&p.CutShort, &served, &island, &p.Rejoins); served {
+		p.Served = ReadServed(r)
+	}
+	if island {
+		p.Island = &Island{Base: wire.Uint[ident.Position](r)}
+		r.Flags(&p.Island.Anchors)
+	}
+	p.Cursor = wire.Uint[ident.Position](r)
+	p.LastID = wire.Uint[ident.PacketID](r)
+	p.Inflight = wire.List(r, ReadInflight)
+	p.Scans = wire.List(r, func(r *wire.Reader) ScanPoint {
+		return ScanPoint{Pattern: r.Text(), Scan: ReadScan(r)}
+	})
+	p.Groups = wire.List(r, readGroupPoint)
+}
+
+// Awaited is the packet that a delivery in flight needs from the client next.
+type Awaited uint8
+
+// These numbers are stored.
+const (
+	Puback  Awaited = 0
+	Pubrec  Awaited = 1
+	Pubcomp Awaited = 2
+)
+
+// Inflight is a delivery that has a packet id and is not complete.
+type Inflight struct {
+	Position ident.Position
+	ID       ident.PacketID
+	Awaits   Awaited
+	// Retain, Subscriptions and Meta are what it was sent with.
+	Retain        bool
+	Subscriptions []SubscriptionID
+	Meta          *Meta
+}
+
+// NeedsQuorum reports whether an island with this base must leave f as it is.
+func (f Inflight) NeedsQuorum(base ident.Position) bool {
+	return f.Awaits != Puback || f.Position > base
+}
+
+// Append appends the encoding of f.
+func (f Inflight) Append(b []byte) []byte {
+	b = wire.AppendFlags(b, f.Retain, f.Meta != nil)
+	b = wire.AppendUint(b, f.ID)
+	b = wire.AppendUint(b, f.Position)
+	b = wire.AppendUint(b, f.Awaits)
+	if b = wire.AppendUints(b, f.Subscriptions); f.Meta != nil {
+		b = f.Meta.Token.Append(wire.AppendFlags(b, f.Meta.Replayed))
+	}
+	return b
+}
+
+// ReadInflight reverses Inflight.Append.
+func ReadInflight(r *wire.Reader) Inflight {
+	var (
+		f       Inflight
+		hasMeta bool
+	)
+	r.Flags(&f.Retain, &hasMeta)
+	f.ID = wire.Uint[ident.PacketID](r)
+	f.Position = wire.Uint[ident.Position](r)
+	f.Awaits = wire.UpTo(r, Pubcomp)
+	if f.Subscriptions = wire.List(r, wire.Uint[SubscriptionID]); hasMeta {
+		f.Meta = new(Meta)
+		r.Flags(&f.Meta.Replayed)
+		f.Meta.Token = token.Read(r)
+	}
+	return f
+}

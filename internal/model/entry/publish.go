@@ -1,0 +1,92 @@
+package entry
+
+import (
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/wire"
+)
+
+const maxQoS ident.QoS = 2
+
+// Publish logs a message.
+type Publish struct {
+	Topic string
+	QoS   ident.QoS
+	// ID is the client's packet id at QoS 2. Until it is released, another publish
+	// under it is a repeat.
+	ID ident.PacketID
+	// Retain makes the message a put of its topic's value, or a delete if it is empty.
+	Retain bool
+	// AwaitsQuorum says that the client is acknowledged only once this entry is
+	// applied. Only such a publish may be fenced: its client still has it.
+	AwaitsQuorum bool
+	// Confirm asks for the outcome as an event, for a writer that has no session.
+	Confirm bool
+	// Expects, if not nil, drops the publish unless its topic's value or tombstone
+	// has this stamp. The zero stamp expects neither.
+	Expects *ident.Stamp
+	// WillOf, if not nil, is the connection whose will this is, if an island has published it or may do so too.
+	WillOf *ident.Epoch
+	// Numbering is nil unless the connection is a producer's. The publish then awaits the quorum.
+	Numbering *Numbering
+	// Expires says that the message is not delivered once Expiry has passed.
+	Expires bool
+	Expiry  Expiry
+	// Properties are the other MQTT 5 properties to forward, opaque below the bridge.
+	Properties []byte
+	Payload    []byte
+}
+
+func (*Publish) kind() kind { return kindPublish }
+
+func (p *Publish) append(b []byte) []byte {
+	b = wire.AppendFlags(b, p.Retain, p.AwaitsQuorum, p.Expires, p.Confirm, p.Expects != nil, p.WillOf != nil, p.Numbering != nil)
+	b = wire.AppendUint(b, p.QoS)
+	if p.QoS == 2 {
+		b = wire.AppendUint(b, p.ID)
+	}
+	if p.Expires {
+		b = wire.AppendUint(b, p.Expiry)
+	}
+	if p.Expects != nil {
+		b = AppendStamp(b, *p.Expects)
+	}
+	if p.WillOf != nil {
+		b = AppendStamp(b, ident.Stamp(*p.WillOf))
+	}
+	if p.Numbering != nil {
+		b = p.Numbering.append(b)
+	}
+	b = wire.AppendBytes(b, p.Topic)
+	b = wire.AppendBytes(b, p.Properties)
+	return append(b, p.Payload...)
+}
+
+func (p *Publish) read(r *wire.Reader) {
+	var conditional, will, numbered bool
+	r.Flags(&p.Retain, &p.AwaitsQuorum, &p.Expires, &p.Confirm, &conditional, &will, &numbered)
+	if p.QoS = wire.UpTo(r, maxQoS); p.QoS == 2 {
+		p.ID = wire.Uint[ident.PacketID](r)
+	}
+	if p.Expires {
+		p.Expiry = wire.Uint[Expiry](r)
+	}
+	if conditional {
+		p.Expects = new(ReadStamp(r))
+	}
+	if will {
+		p.WillOf = new(ident.Epoch(ReadStamp(r)))
+	}
+	if numbered {
+		p.Numbering = readNumbering(r)
+	}
+	p.Topic = r.TextLike(p.Topic)
+	p.Properties = r.Bytes()
+	p.Payload = r.Rest()
+}
+
+// Release frees the packet id of a QoS 2 publish for a new message.
+type Release struct{ ID ident.PacketID }
+
+func (*Release) kind() kind                 { return kindRelease }
+func (rel *Release) append(b []byte) []byte { return wire.AppendUint(b, rel.ID) }
+func (rel *Release) read(r *wire.Reader)    { rel.ID = wire.Uint[ident.PacketID](r) }

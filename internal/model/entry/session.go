@@ -1,0 +1,198 @@
+package entry
+
+import (
+	"math"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/wire"
+)
+
+// Expiry is how many seconds something is to last: a message, a session after its
+// connection, or the wait before a will.
+type Expiry uint32
+
+// The two ends of a session's Expiry.
+const (
+	WithConnection Expiry = 0
+	Never          Expiry = math.MaxUint32
+)
+
+// After is when a span that began at t is over.
+func (e Expiry) After(t ident.RunTime) ident.RunTime { return t + ident.RunTime(e)*1000 }
+
+// Evict asks the connection that has the client's session to end, so that it has
+// its last word before a Connect takes the session. It changes no state.
+type Evict struct{ Holder ident.Epoch }
+
+func (*Evict) kind() kind               { return kindEvict }
+func (e *Evict) append(b []byte) []byte { return AppendStamp(b, ident.Stamp(e.Holder)) }
+func (e *Evict) read(r *wire.Reader)    { e.Holder = ident.Epoch(ReadStamp(r)) }
+
+// Connect gives the client's session to the entry's epoch.
+type Connect struct {
+	// Previous is the session's epoch as the origin last saw it. The connect
+	// applies only if that still holds, so a stale one cannot wipe a newer session.
+	Previous ident.Epoch
+	Clean    bool
+	// Stays says that the connection goes on if its node is cut off, and Provisional
+	// that an island has accepted it already.
+	Stays, Provisional bool
+	Expiry             Expiry
+	// User is who the session and the producer belong to from now on, or "" for nobody.
+	User string
+	// Producing is nil unless the client is a numbered producer.
+	Producing *Producing
+	// Will, if not nil, is published WillDelay after the connection ends.
+	Will      *Publish
+	WillDelay Expiry
+}
+
+func (*Connect) kind() kind { return kindConnect }
+
+func (c *Connect) append(b []byte) []byte {
+	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.Stays, c.Provisional, c.Producing != nil, c.User != "")
+	b = AppendStamp(b, ident.Stamp(c.Previous))
+	b = wire.AppendUint(b, c.Expiry)
+	if c.User != "" {
+		b = wire.AppendBytes(b, c.User)
+	}
+	if c.Producing != nil {
+		b = c.Producing.append(b)
+	}
+	if c.Will != nil {
+		b = c.Will.append(wire.AppendUint(b, c.WillDelay))
+	}
+	return b
+}
+
+func (c *Connect) read(r *wire.Reader) {
+	var hasWill, produces, owned bool
+	r.Flags(&c.Clean, &hasWill, &c.Stays, &c.Provisional, &produces, &owned)
+	c.Previous = ident.Epoch(ReadStamp(r))
+	c.Expiry = wire.Uint[Expiry](r)
+	if owned {
+		c.User = r.Text()
+	}
+	if produces {
+		c.Producing = readProducing(r)
+	}
+	if hasWill {
+		c.WillDelay, c.Will = wire.Uint[Expiry](r), new(Publish)
+		c.Will.read(r)
+	}
+}
+
+// RetainHandling says when a subscription is sent retained values.
+type RetainHandling uint8
+
+// The values are MQTT's.
+const (
+	SendRetained      RetainHandling = 0
+	SendRetainedIfNew RetainHandling = 1
+	SendNoRetained    RetainHandling = 2
+)
+
+// SubscriptionID is an MQTT 5 subscription identifier. Zero means none.
+type SubscriptionID uint32
+
+// Filter is a topic filter with the options that the client asked for.
+type Filter struct {
+	Pattern           string
+	QoS               ident.QoS
+	NoLocal           bool
+	RetainAsPublished bool
+	RetainHandling    RetainHandling
+	ID                SubscriptionID
+	// Ordered asks a shared group to keep each topic on one member at a time.
+	Ordered bool
+	// Meta asks for tokens and versions, and SkipLate for no late messages.
+	Meta, SkipLate bool
+	// Witness asks to be told of the losses that a shared group has had before.
+	Witness bool
+	// Replay is set only in a Subscribe. A subscription keeps it as its Scan.
+	Replay *Replay
+}
+
+// Append appends the encoding of f.
+func (f Filter) Append(b []byte) []byte {
+	b = wire.AppendFlags(b, f.NoLocal, f.RetainAsPublished, f.Ordered, f.Meta, f.SkipLate, f.Replay != nil, f.Witness)
+	b = wire.AppendBytes(b, f.Pattern)
+	b = wire.AppendUint(b, f.QoS)
+	b = wire.AppendUint(b, f.RetainHandling)
+	if b = wire.AppendUint(b, f.ID); f.Replay != nil {
+		b = f.Replay.append(b)
+	}
+	return b
+}
+
+// ReadFilter reverses Filter.Append.
+func ReadFilter(r *wire.Reader) Filter {
+	var (
+		f       Filter
+		replays bool
+	)
+	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered, &f.Meta, &f.SkipLate, &replays, &f.Witness)
+	f.Pattern = r.Text()
+	f.QoS = wire.UpTo(r, maxQoS)
+	f.RetainHandling = wire.UpTo(r, SendNoRetained)
+	if f.ID = wire.Uint[SubscriptionID](r); replays {
+		f.Replay = readReplay(r)
+	}
+	return f
+}
+
+// Subscribe adds subscriptions, or changes their options.
+type Subscribe struct{ Filters []Filter }
+
+func (*Subscribe) kind() kind               { return kindSubscribe }
+func (s *Subscribe) append(b []byte) []byte { return wire.AppendList(b, s.Filters, Filter.Append) }
+func (s *Subscribe) read(r *wire.Reader)    { s.Filters = wire.List(r, ReadFilter) }
+
+// Unsubscribe removes subscriptions.
+type Unsubscribe struct{ Patterns []string }
+
+func (*Unsubscribe) kind() kind            { return kindUnsubscribe }
+func (u *Unsubscribe) read(r *wire.Reader) { u.Patterns = wire.List(r, (*wire.Reader).Text) }
+
+func (u *Unsubscribe) append(b []byte) []byte {
+	return wire.AppendList(b, u.Patterns, func(p string, b []byte) []byte { return wire.AppendBytes(b, p) })
+}
+
+// Disconnect ends the entry's connection.
+type Disconnect struct {
+	Expiry Expiry
+	// DropWill says that the client took its leave, so no will is published.
+	DropWill bool
+	// Withdrawn says that the client never heard that it was connected.
+	Withdrawn bool
+	// Retires forgets the connection's producer.
+	Retires   bool
+	Departure Departure
+	// Progress is nil if the connection never began to deliver.
+	Progress *Progress
+}
+
+func (*Disconnect) kind() kind { return kindDisconnect }
+
+func (d *Disconnect) append(b []byte) []byte {
+	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires, d.Departure != 0)
+	if b = wire.AppendUint(b, d.Expiry); d.Departure != 0 {
+		b = wire.AppendUint(b, d.Departure)
+	}
+	if d.Progress != nil {
+		b = d.Progress.append(b)
+	}
+	return b
+}
+
+func (d *Disconnect) read(r *wire.Reader) {
+	var hasProgress, explained bool
+	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires, &explained)
+	if d.Expiry = wire.Uint[Expiry](r); explained {
+		d.Departure = ReadDeparture(r)
+	}
+	if hasProgress {
+		d.Progress = new(Progress)
+		d.Progress.read(r)
+	}
+}

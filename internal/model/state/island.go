@@ -1,0 +1,54 @@
+package state
+
+import (
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/token"
+)
+
+// Island is the terms of a fork: a copy of the store to which a cut-off node applies its
+// own entries. Positions above Base are the fork's alone, and must not leave the node.
+type Island struct {
+	Site ident.Site
+	Base ident.Position
+}
+
+// Sites tells which node an origin is a run of.
+type Sites func(ident.Incarnation) ident.Site
+
+// Served reports whether a reader that was served s has had m.
+func (sites Sites) Served(m *Message, s token.Served) bool {
+	return s.Site != 0 && m.Stamp.Version <= s.Through && !m.AwaitsQuorum && sites(m.Stamp.Origin) == s.Site
+}
+
+// WillDue is a fork's event. The node is to log the will as a publish of its own, which
+// then has one version on both sides.
+type WillDue struct {
+	Client string
+	Will   *entry.Publish
+}
+
+// Sidelined asks a connection to end, because its lanes have moved while its node was silent.
+type Sidelined struct{}
+
+// NeedsQuorum asks a connection to end, because a fork cannot answer its subscribe. It takes
+// the place of that subscribe's Subscribed.
+type NeedsQuorum struct{}
+
+// Cut says that what follows comes from a fork.
+type Cut struct{ Island }
+
+// Rejoined says that what follows comes from the cluster again, which by now has applied
+// all that the fork had.
+type Rejoined struct {
+	// WillPublished means that the cluster has published a will of this client meanwhile.
+	WillPublished bool
+	// Blind means that a snapshot has hidden some of what the cluster did.
+	Blind bool
+}
+
+func (WillDue) event()      {}
+func (Sidelined) change()   {}
+func (NeedsQuorum) change() {}
+func (Cut) change()         {}
+func (Rejoined) change()    {}

@@ -1,0 +1,131 @@
+package state
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+)
+
+// Origin is what the cluster knows of one origin.
+type Origin struct {
+	ident.Origin
+	// Mark is the contiguous applied mark: nothing at or below it is applied again.
+	Mark ident.Seq
+	// Version is that of the entry at Mark. The node's later entries are above it.
+	Version ident.Version
+	// Highest is the highest seq that has been seen.
+	Highest ident.Seq
+	// Held is the entries in the gap buffer.
+	Held      Ranges
+	HeldBytes uint64
+	Sealed    bool
+	// Absent means that it was declared lost, and has taken no connection since.
+	Absent bool
+	// LocalAck means that it has taken a connection under local acknowledgement.
+	LocalAck bool
+	// Lost is the entries that were missing when the origin was sealed, or damaged on its disk.
+	Lost Ranges
+	// Duplicates counts entries that arrived again and were skipped.
+	Duplicates uint64
+	// Refused counts entries that met a full gap buffer, or a seal.
+	Refused uint64
+	// Staged is zero unless the origin is in the middle of a large payload.
+	Staged Staged
+}
+
+// Staged describes the pieces of a payload that wait for their entry.Assemble.
+type Staged struct {
+	// Start and Size are as in each entry.Piece.
+	Start ident.Seq
+	Size  uint32
+	// Pieces and Bytes count what has come.
+	Pieces, Bytes uint32
+}
+
+// Dispensable is the seq up to which the origin's node need not keep its log. Staged pieces
+// are still needed: a seal drops them, and the node must then send their message again.
+func (o Origin) Dispensable() ident.Seq {
+	switch {
+	case o.Sealed:
+		return 0
+	case o.Staged.Size > 0:
+		return o.Staged.Start - 1
+	}
+	return o.Mark
+}
+
+// Applied reports whether the entry seq has been applied.
+func (o Origin) Applied(seq ident.Seq) bool { return seq <= o.Mark && !o.Lost.Contains(seq) }
+
+// Gaps lists the entries that are known to exist and have not arrived.
+func (o Origin) Gaps() Ranges {
+	var gaps Ranges
+	next := o.Mark + 1
+	for _, held := range o.Held {
+		gaps = append(gaps, Range{next, held.First - 1})
+		next = held.Last + 1
+	}
+	if next <= o.Highest {
+		gaps = append(gaps, Range{next, o.Highest})
+	}
+	return gaps
+}
+
+// Clone returns a copy that shares no memory with o.
+func (o Origin) Clone() Origin {
+	o.Held, o.Lost = slices.Clone(o.Held), slices.Clone(o.Lost)
+	return o
+}
+
+// Range is the entries from First to Last, both included.
+type Range struct{ First, Last ident.Seq }
+
+// Ranges is a set of entries as rising ranges that do not touch.
+type Ranges []Range
+
+// Count is the number of entries in the set.
+func (rs Ranges) Count() uint64 {
+	var n uint64
+	for _, r := range rs {
+		n += uint64(r.Last-r.First) + 1
+	}
+	return n
+}
+
+// Contains reports whether seq is in the set.
+func (rs Ranges) Contains(seq ident.Seq) bool {
+	i := rs.reaching(seq)
+	return i < len(rs) && rs[i].First <= seq
+}
+
+// With adds a seq that is not in the set, reusing the set's memory.
+func (rs Ranges) With(seq ident.Seq) Ranges {
+	i := rs.reaching(seq)
+	extendsLeft := i > 0 && rs[i-1].Last+1 == seq
+	extendsRight := i < len(rs) && rs[i].First == seq+1
+	switch {
+	case extendsLeft && extendsRight:
+		rs[i-1].Last = rs[i].Last
+		return slices.Delete(rs, i, i+1)
+	case extendsLeft:
+		rs[i-1].Last = seq
+	case extendsRight:
+		rs[i].First = seq
+	default:
+		return slices.Insert(rs, i, Range{seq, seq})
+	}
+	return rs
+}
+
+// Then adds a range that lies above all of the set.
+func (rs Ranges) Then(r Range) Ranges {
+	rs = rs.With(r.First)
+	rs[len(rs)-1].Last = r.Last
+	return rs
+}
+
+// reaching finds the first range that ends at or above seq.
+func (rs Ranges) reaching(seq ident.Seq) int {
+	return sort.Search(len(rs), func(i int) bool { return rs[i].Last >= seq })
+}

@@ -1,0 +1,113 @@
+package accept
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
+)
+
+// newHandshakeQueue leaves a core to Raft and to the clients that are connected. Its patience is half
+// of the time that a client has for its handshake and its first words.
+func newHandshakeQueue() *Queue {
+	return NewQueue(QueueConfig{
+		Slots: max(runtime.GOMAXPROCS(0)-1, 1), Patience: 5 * time.Second,
+		Overtime: 20 * time.Millisecond, OvertimeTurns: limits.BlockedHandshakes,
+	})
+}
+
+// SignatureTurn waits among the handshakes of conn's Door for a turn in which to verify a signature.
+// The turn is nil if no Door has let conn in.
+func SignatureTurn(ctx context.Context, conn net.Conn, gone func() bool) (*Turn, error) {
+	g, ok := Beneath[*guest](conn)
+	if !ok {
+		return nil, nil
+	}
+	_, begun := Beneath[*tls.Conn](conn)
+	return g.listener.door.handshakes.Wait(ctx, Request{From: conn.RemoteAddr(), Begun: begun, Gone: gone})
+}
+
+// TLSServer is tls.Server with a handshake that computes only in turns of the socket's Door.
+// Call handshake once, before any other use of the connection.
+func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func() error) {
+	g, ok := Beneath[*guest](socket)
+	if !ok {
+		secure := tls.Server(socket, config)
+		return secure, secure.Handshake
+	}
+	steps := &handshakeSteps{Conn: socket, listener: g.listener}
+	secure := tls.Server(steps, config)
+	return secure, func() (err error) {
+		defer func() {
+			steps.writing.Lock()
+			defer steps.writing.Unlock()
+			err, steps.listener = cmp.Or(err, steps.pause()), nil
+		}()
+		return secure.Handshake()
+	}
+}
+
+// handshakeSteps lies under TLS, which computes between its reads. So a turn begins when a read has
+// returned bytes and ends before the next read. Writes are kept until then, since they too can block.
+type handshakeSteps struct {
+	net.Conn
+	// writing guards the end of the handshake. A Close on another goroutine can write from just before that.
+	writing sync.Mutex
+	// listener is nil once the handshake is over.
+	listener *guarded
+	turn     *Turn
+	unsent   []byte
+	// hasRead and hasAnswered say how far the handshake has got.
+	hasRead, hasAnswered bool
+}
+
+func (s *handshakeSteps) Read(p []byte) (int, error) {
+	if s.listener == nil {
+		return s.Conn.Read(p)
+	}
+	if err := s.pause(); err != nil {
+		return 0, err
+	}
+	n, err := s.Conn.Read(p)
+	if n == 0 {
+		return 0, err
+	}
+	request := Request{From: s.RemoteAddr(), Begun: s.hasRead}
+	// Once it has an answer, a client may send all that it has to say and close without waiting.
+	if !s.hasAnswered {
+		request.Gone = func() bool { return HasHungUp(s.Conn) }
+	}
+	s.hasRead = true
+	if s.turn, err = s.listener.door.handshakes.Wait(s.listener.open, request); err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
+func (s *handshakeSteps) Write(p []byte) (int, error) {
+	s.writing.Lock()
+	if s.listener == nil {
+		s.writing.Unlock()
+		return s.Conn.Write(p)
+	}
+	defer s.writing.Unlock()
+	s.unsent, s.hasAnswered = append(s.unsent, p...), true
+	return len(p), nil
+}
+
+// pause ends the turn, and then sends what was written in it.
+func (s *handshakeSteps) pause() (err error) {
+	s.turn.End()
+	if len(s.unsent) > 0 {
+		_, err = s.Conn.Write(s.unsent)
+	}
+	s.turn, s.unsent = nil, nil
+	return err
+}
+
+func (s *handshakeSteps) NetConn() net.Conn { return s.Conn }

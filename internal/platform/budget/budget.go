@@ -1,0 +1,209 @@
+// Package budget shares out the room for large uploads: MQTT packets and HTTP bodies, from their
+// first bytes until they are in the origin log. While there is enough, a client may be as slow as it
+// likes. Once slow clients keep others waiting, they have to keep moving.
+package budget
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+)
+
+const (
+	// A holder must move at a pace that brings all its bytes within wholeTime, and may
+	// fall behind that by slack.
+	wholeTime = time.Minute
+	slack     = time.Second
+)
+
+// Budget is safe for concurrent use.
+type Budget struct {
+	size  int
+	waits meter.Counter
+	// spool is nil if all uploads are in memory.
+	spool *spool
+
+	mu sync.Mutex
+	// used counts the holds within size, and reserved those in the reserve beside it.
+	used, reserved int
+	// lagging counts the holds that were behind their pace when they were last looked at.
+	lagging int
+	waiters []*Hold
+	// blocked is the size of the waiter that is next.
+	blocked int
+	// granted counts the waiters that have been let in.
+	granted uint
+}
+
+// New returns a Budget of size bytes. It has a reserve of a sixteenth more for uploads of up to
+// limits.WholeBytes, so that those need not wait behind much larger ones.
+func New(size int) *Budget { return &Budget{size: size} }
+
+// Load is the bytes that are held, and how many uploads have had to wait.
+func (b *Budget) Load() (_ meter.Queue, waits uint64) {
+	if waits = b.waits.Load(); b.spool != nil {
+		waits += b.spool.loaded.waits.Load()
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return meter.Queue{Depth: b.used, Limit: b.size}, waits
+}
+
+// Hold is one upload's share. Its methods are for one goroutine, and those of a nil Hold do nothing.
+type Hold struct {
+	budget  *Budget
+	size    int
+	evict   func()
+	granted chan struct{}
+	// memory is the upload's share of a spool's memory, if it has one. It follows this Hold.
+	memory *Hold
+
+	// The rest is guarded by the budget's lock.
+	// counter is the budget's used or reserved while the share is held, and else nil.
+	counter *int
+	// due is zero while nothing is expected of the client.
+	due     time.Time
+	timer   *time.Timer
+	lagging bool
+}
+
+// Take waits for size bytes, or for all of the budget if that is less. evict is called, on
+// another goroutine, if the holder is to give them back. It must not block or use the Budget.
+func (b *Budget) Take(ctx context.Context, size int, evict func()) (*Hold, error) {
+	h := &Hold{budget: b, size: min(size, b.size), evict: evict, granted: make(chan struct{})}
+	b.mu.Lock()
+	b.waiters = append(b.waiters, h)
+	if b.grant(); h.counter == nil && size <= limits.WholeBytes && b.reserved+size <= b.size/16 {
+		b.admit(h, &b.reserved)
+	}
+	waits := h.counter == nil
+	b.mu.Unlock()
+	if !waits { // whatever ctx says: a connection that is ending still reads its last packets
+		return h, nil
+	}
+	b.waits.Add(1)
+	select {
+	case <-h.granted:
+		return h, nil
+	case <-ctx.Done():
+		h.Release()
+		return nil, context.Cause(ctx)
+	}
+}
+
+// tryTake returns nil unless size bytes are free. The holder is never evicted.
+func (b *Budget) tryTake(size int) *Hold {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used+size > b.size {
+		return nil
+	}
+	b.used += size
+	return &Hold{budget: b, size: size, counter: &b.used}
+}
+
+// next picks the smallest, the newest and the oldest waiter in rotation. The oldest alone would put a
+// working client behind thousands that have stalled. Without it, a stream of smaller uploads would
+// keep a large one waiting for ever.
+func (b *Budget) next() *Hold {
+	switch b.granted % 3 {
+	case 0:
+		return slices.MinFunc(b.waiters, func(x, y *Hold) int { return cmp.Compare(x.size, y.size) })
+	case 1:
+		return b.waiters[len(b.waiters)-1]
+	default:
+		return b.waiters[0]
+	}
+}
+
+func (b *Budget) grant() {
+	for len(b.waiters) > 0 {
+		h := b.next()
+		if b.blocked = h.size; b.used+h.size > b.size {
+			return
+		}
+		b.admit(h, &b.used)
+		b.granted++
+	}
+}
+
+func (b *Budget) admit(h *Hold, counter *int) {
+	b.dismiss(h)
+	*counter += h.size
+	h.counter, h.due, h.timer = counter, time.Now().Add(slack), time.AfterFunc(slack, h.look)
+	close(h.granted)
+}
+
+func (b *Budget) dismiss(h *Hold) {
+	b.waiters = slices.DeleteFunc(b.waiters, func(other *Hold) bool { return other == h })
+}
+
+// look evicts a holder that lags, but only if such holders are the reason why others wait: they have
+// over half of the budget, or leave too little for the next. A slow client thus outlasts a crowd of fast ones.
+func (h *Hold) look() {
+	b := h.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if h.counter == nil {
+		return
+	}
+	h.setLagging(!h.due.IsZero() && time.Now().After(h.due))
+	if h.lagging && len(b.waiters) > 0 && b.lagging > b.size-max(b.size/2, b.blocked) {
+		h.evict()
+	} else {
+		h.timer.Reset(slack / 4)
+	}
+}
+
+func (h *Hold) setLagging(lagging bool) {
+	if h.lagging {
+		h.budget.lagging -= h.size
+	}
+	if h.lagging = lagging; lagging {
+		h.budget.lagging += h.size
+	}
+}
+
+// change runs do on the Hold and on its memory, each under its budget's lock.
+func (h *Hold) change(do func(*Hold)) {
+	for ; h != nil; h = h.memory {
+		h.budget.mu.Lock()
+		do(h)
+		h.budget.mu.Unlock()
+	}
+}
+
+// Moved credits the holder with n bytes that have come.
+func (h *Hold) Moved(n int) {
+	h.change(func(h *Hold) {
+		credit := max(time.Until(h.due), 0) + time.Duration(float64(wholeTime)*float64(n)/float64(h.size))
+		h.due = time.Now().Add(min(credit, 2*slack))
+	})
+}
+
+// Pause says that the upload waits for the broker, and not for its client.
+func (h *Hold) Pause() { h.change(func(h *Hold) { h.due = time.Time{} }) }
+
+// Resume undoes Pause.
+func (h *Hold) Resume() { h.change(func(h *Hold) { h.due = time.Now().Add(slack) }) }
+
+// Release gives the share back, or gives up waiting for it. It may be called again.
+func (h *Hold) Release() {
+	h.change(func(h *Hold) {
+		if h.counter == nil {
+			h.budget.dismiss(h)
+		} else {
+			*h.counter -= h.size
+		}
+		if h.counter = nil; h.timer != nil {
+			h.timer.Stop()
+		}
+		h.setLagging(false)
+		h.budget.grant()
+	})
+}

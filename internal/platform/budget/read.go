@@ -1,0 +1,166 @@
+package budget
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
+)
+
+// Why the node, and not the client, fails an upload.
+var (
+	ErrNoRoom = errors.New("this node has too many large uploads under way")
+	ErrSpool  = errors.New("this node cannot keep the upload on its disk")
+)
+
+// File is an empty temporary file, which Close removes.
+type File interface {
+	io.Writer
+	io.ReaderAt
+	io.Closer
+}
+
+// spool keeps most of a Budget's uploads on disk until they are whole. Slow clients then take no
+// memory from others, and fast ones that wait for the cluster take little.
+type spool struct {
+	newFile func() (File, error)
+	// direct is the memory of uploads that skip the disk. Nobody waits for it.
+	// loaded is that of the others.
+	direct, loaded *Budget
+}
+
+// NewSpooling returns a Budget of size bytes, of which only limits.DirectBytes and
+// limits.LoadedBytes are in memory. If newFile fails, the upload waits for memory instead.
+func NewSpooling(size int, newFile func() (File, error)) *Budget {
+	b := New(size)
+	b.spool = &spool{newFile: newFile, direct: New(limits.DirectBytes), loaded: New(limits.LoadedBytes)}
+	return b
+}
+
+// Upload is a packet or a body that has begun to arrive.
+type Upload struct {
+	// From gives all of its bytes.
+	From io.Reader
+	// Size is its length. If SizeUnknown is set, it is only a limit, and the upload ends with From.
+	Size        int
+	SizeUnknown bool
+	// Evict must make a read of From fail, and the holder release its Hold. It is called as by Take.
+	Evict func()
+	// Patience, if not zero, limits each wait for room. The error is then ErrNoRoom.
+	Patience time.Duration
+}
+
+func (u Upload) take(ctx context.Context, from *Budget) (*Hold, error) {
+	if u.Patience > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, u.Patience, ErrNoRoom)
+		defer cancel()
+	}
+	return from.Take(ctx, u.Size, u.Evict)
+}
+
+// Read waits for room, and reads an upload. The caller releases the Hold, which is paused, once
+// it has let go of the bytes. ctx ends only the waits for room.
+func (b *Budget) Read(ctx context.Context, u Upload) (_ []byte, _ *Hold, err error) {
+	h, err := u.take(ctx, b)
+	if err != nil {
+		return nil, nil, err
+	}
+	u.From = progress{u.From, h}
+	var whole []byte
+	if b.spool == nil {
+		whole, err = u.readAll()
+	} else {
+		whole, err = b.spool.read(ctx, u, h)
+	}
+	if err != nil {
+		h.Release()
+		return nil, nil, err
+	}
+	h.Pause()
+	return whole, h, nil
+}
+
+func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
+	if h.memory = s.direct.tryTake(u.Size); h.memory != nil {
+		return u.readAll()
+	}
+	file, err := s.newFile()
+	if err != nil {
+		if err := s.awaitMemory(ctx, u, h); err != nil {
+			return nil, err
+		}
+		h.Resume()
+		return u.readAll()
+	}
+	defer file.Close()
+	size, err := io.CopyBuffer(spoolWriter{file}, io.LimitReader(u.From, int64(u.readLimit())), make([]byte, copyBytes(u.Size)))
+	if err == nil && !u.SizeUnknown && int(size) < u.Size {
+		err = io.ErrUnexpectedEOF
+	}
+	if u.Size = int(size); err == nil {
+		err = s.awaitMemory(ctx, u, h)
+	}
+	if err != nil {
+		return nil, err
+	}
+	whole := make([]byte, size)
+	if n, err := file.ReadAt(whole, 0); n < len(whole) {
+		return nil, fmt.Errorf("%w: %w", ErrSpool, err)
+	}
+	return whole, nil
+}
+
+// copyBytes is the memory of an upload on its way to a file. It is what a small packet may take,
+// or else an eighth of the upload's share of the budget at most.
+func copyBytes(size int) int { return max(limits.SmallPacketBytes, min(size/8, 128*limits.KiB)) }
+
+func (s *spool) awaitMemory(ctx context.Context, u Upload, h *Hold) (err error) {
+	h.Pause()
+	h.memory, err = u.take(ctx, s.loaded)
+	h.Pause()
+	return err
+}
+
+// readLimit lets From tell that an upload of unknown size is too long.
+func (u Upload) readLimit() int {
+	if u.SizeUnknown {
+		return u.Size + 1
+	}
+	return u.Size
+}
+
+func (u Upload) readAll() ([]byte, error) {
+	if u.SizeUnknown {
+		return io.ReadAll(io.LimitReader(u.From, int64(u.readLimit())))
+	}
+	whole := make([]byte, u.Size)
+	_, err := io.ReadFull(u.From, whole)
+	return whole, err
+}
+
+// progress credits a holder with what it reads.
+type progress struct {
+	io.Reader
+	hold *Hold
+}
+
+func (p progress) Read(b []byte) (int, error) {
+	n, err := p.Reader.Read(b)
+	p.hold.Moved(n)
+	return n, err
+}
+
+// spoolWriter tells the file's errors from the client's.
+type spoolWriter struct{ io.Writer }
+
+func (w spoolWriter) Write(b []byte) (int, error) {
+	n, err := w.Writer.Write(b)
+	if err != nil {
+		err = fmt.Errorf("%w: %w", ErrSpool, err)
+	}
+	return n, err
+}

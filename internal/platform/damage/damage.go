@@ -1,0 +1,54 @@
+// Package damage is what a node does about a damaged data directory: it says how to rebuild the
+// node, and leaves a note there that keeps it from starting as if nothing had happened.
+package damage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
+)
+
+const noteFile = "DAMAGED"
+
+type explained struct{ error }
+
+func (e explained) Unwrap() error { return e.error }
+
+// Explain adds what to do to a state.ErrDamaged that was met in dir. Other errors stay as they are.
+func Explain(dir string, err error) error {
+	if _, done := errors.AsType[explained](err); done || !errors.Is(err, state.ErrDamaged) {
+		return err
+	}
+	return explained{fmt.Errorf("%w. Move %s aside, and start the node again with the same --node-id and with --join: "+
+		"the other voters rebuild it. Under --ack local, first copy FORMAT and origin/ into the new directory, or what this "+
+		"node had not shipped is lost. A cluster of one needs braidmq restore, and loses what came after its backup", err, dir)}
+}
+
+// Record notes damage that a start would not find at once. The note is made under its own
+// name, since on a full disk an empty file may be all that can be had.
+func Record(fsys vfs.FS, dir string, cause error) error {
+	note, err := fsys.Create(fsys.PathJoin(dir, noteFile), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(note, cause)
+	return errors.Join(err, note.Sync(), note.Close(), fsutil.SyncDir(fsys, dir))
+}
+
+// Recorded is a state.ErrDamaged if dir has such a note.
+func Recorded(fsys vfs.FS, dir string) error {
+	path := fsys.PathJoin(dir, noteFile)
+	cause, err := fsutil.ReadFile(fsys, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return fmt.Errorf("an earlier run found the data directory %w, and noted in %s: %q", state.ErrDamaged, path, strings.TrimSpace(string(cause)))
+}

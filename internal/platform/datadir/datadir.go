@@ -1,0 +1,105 @@
+// Package datadir claims a data directory: it locks it against a second process
+// and checks that this release can read it.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
+)
+
+const lockFile = "LOCK"
+
+// Claim creates dir if need be, and holds it until the result is closed.
+func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
+	lock, isNew, err := hold(fsys, dir)
+	if err != nil || !isNew {
+		return lock, err
+	}
+	if err := WriteFormat(fsys, dir); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
+}
+
+func hold(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
+	if err := fsutil.MkdirAll(fsys, dir); err != nil {
+		return nil, false, fmt.Errorf("create the data directory: %w", err)
+	}
+	if info, err := fsys.Stat(dir); err == nil && !info.IsDir() {
+		return nil, false, fmt.Errorf("%s is a file, not a directory: choose another --data", dir)
+	}
+	// Checked before anything is written, so that a refused directory is left as it was.
+	if isNew, err = check(fsys, dir); err != nil {
+		return nil, false, err
+	}
+	lock, err := fsys.Lock(fsys.PathJoin(canonical(fsys, dir), lockFile))
+	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
+		return nil, false, fmt.Errorf("write to the data directory: %w", err)
+	} else if err != nil {
+		return nil, false, fmt.Errorf("the data directory %s is locked by another braidmq: stop that one, or give this one its own --data", dir)
+	}
+	return lock, isNew, nil
+}
+
+// canonical gives every spelling of a directory one name. The system's lock keeps
+// out other processes only: within one, nodes are told apart by the lock's path.
+func canonical(fsys vfs.FS, dir string) string {
+	if fsys != vfs.Default {
+		return dir
+	}
+	path, err := filepath.Abs(dir)
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return dir
+	}
+	return path
+}
+
+func check(fsys vfs.FS, dir string) (isNew bool, err error) {
+	path := fsys.PathJoin(dir, FormatFile)
+	text, err := fsutil.ReadFile(fsys, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, checkEmpty(fsys, dir)
+	} else if err != nil {
+		return false, fmt.Errorf("read the data directory: %w", err)
+	}
+	switch format, err := strconv.Atoi(strings.TrimSpace(string(text))); {
+	case err != nil || format < 1:
+		return false, fmt.Errorf("%s does not hold a format number: is this a BraidMQ data directory?", path)
+	case format > Format:
+		return false, fmt.Errorf("the data directory %s has format %d and this release reads up to format %d: run a newer braidmq", dir, format, Format)
+	}
+	return false, nil
+}
+
+// checkEmpty keeps a mistyped --data from mixing BraidMQ's files with others.
+func checkEmpty(fsys vfs.FS, dir string) error {
+	names, err := fsys.List(dir)
+	if err != nil {
+		return fmt.Errorf("read the data directory: %w", err)
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		if !isBystander(name) {
+			return fmt.Errorf("%s is not a BraidMQ data directory and is not empty (it holds %q): choose another --data", dir, name)
+		}
+	}
+	return nil
+}
+
+// isBystander is true of what a directory may hold and still count as empty.
+func isBystander(name string) bool {
+	return strings.HasPrefix(name, ".") || slices.Contains([]string{lockFile, FormatFile + ".tmp", "lost+found"}, name)
+}

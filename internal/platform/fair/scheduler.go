@@ -1,0 +1,143 @@
+package fair
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/platform/meter"
+)
+
+const (
+	// leastTurn is what even the shortest turn is charged.
+	leastTurn = Cost(50 * time.Microsecond)
+	// fullTurn is how long a turn lasts before Yield ends it.
+	fullTurn = time.Millisecond
+	// mostTurn is the most that a turn is charged. One that took longer was most likely held up by the
+	// disk or the system, and its client would pay by waiting that long for each of the others.
+	mostTurn = Cost(fullTurn)
+)
+
+// Scheduler lets a few pieces of work run at a time, and charges each client the time that its
+// work takes. A piece should be short, and must never wait for a client or for the cluster.
+type Scheduler struct {
+	// Waited is the time that turns have waited for a slot, and Worked the time that they held it.
+	Waited, Worked meter.Latency
+
+	mu    sync.Mutex
+	free  int
+	queue Queue[chan struct{}]
+}
+
+// HalfTheCores is a number of slots that leaves Raft, apply and live delivery a core to run on.
+func HalfTheCores() int { return max(runtime.GOMAXPROCS(0)/2, 1) }
+
+// NewScheduler returns a Scheduler with so many slots.
+func NewScheduler(slots int) *Scheduler { return &Scheduler{free: slots} }
+
+// Waiting counts the turns that wait for a slot.
+func (s *Scheduler) Waiting() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.queue.Len()
+}
+
+// Turn holds a slot until End.
+type Turn struct {
+	scheduler *Scheduler
+	account   *Account
+	expected  Cost
+	began     time.Time
+}
+
+func (a *Account) nextTurn() Cost { return max(a.lastTurn, leastTurn) }
+
+// Try begins a turn if a slot is free.
+func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.free == 0 {
+		return Turn{}, false
+	}
+	s.free--
+	expected := a.nextTurn()
+	s.queue.Push(a, expected, nil)
+	s.queue.Pop(expected)
+	return Turn{s, a, expected, time.Now()}, true
+}
+
+// Wait begins a turn once it is the account's. It fails only if ctx ends while it waits.
+func (s *Scheduler) Wait(ctx context.Context, a *Account) (Turn, error) {
+	asked, granted := time.Now(), make(chan struct{})
+	s.mu.Lock()
+	expected := a.nextTurn()
+	waiter := s.queue.Push(a, expected, granted)
+	waits := s.free == 0
+	if !waits {
+		s.free--
+		s.queue.Pop(expected)
+	}
+	s.mu.Unlock()
+	if !waits {
+		return Turn{s, a, expected, asked}, nil
+	}
+	select {
+	case <-granted:
+	case <-ctx.Done():
+		s.mu.Lock()
+		gaveUp := s.queue.Remove(waiter)
+		s.mu.Unlock()
+		if gaveUp {
+			return Turn{}, context.Cause(ctx)
+		}
+	}
+	// Whatever else is ready to run goes first. So a busy node takes fewer turns.
+	runtime.Gosched()
+	s.Waited.Since(asked)
+	return Turn{s, a, expected, time.Now()}, nil
+}
+
+// End charges the turn to its account, and passes the slot on.
+func (t Turn) End() {
+	s, took := t.scheduler, time.Since(t.began)
+	s.Worked.Observe(took)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.account.lastTurn = min(max(Cost(took), leastTurn), mostTurn)
+	t.account.Charge(t.account.lastTurn - t.expected)
+	if s.queue.Len() == 0 {
+		s.free++
+	} else {
+		close(s.queue.Pop(t.account.lastTurn))
+	}
+}
+
+// Deadline is when work that begins now, and can stop anywhere, should stop. It is zero if nobody
+// else is waiting, or the Turn is nil. A client's first turns are short, so that one which needs
+// little is not long behind a crowd that has just come.
+func (t *Turn) Deadline() time.Time {
+	if t == nil || t.scheduler.Waiting() == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(min(2*time.Duration(t.expected), fullTurn))
+}
+
+// Yield is for work that may take long. If the turn is used up and others are waiting, it ends the
+// turn and waits for the account's next. A nil Turn does nothing.
+func (t *Turn) Yield() {
+	if t != nil && time.Since(t.began) >= fullTurn && t.scheduler.Waiting() > 0 {
+		t.End()
+		*t, _ = t.scheduler.Wait(context.Background(), t.account) // That context never ends.
+	}
+}
+
+// Do runs work in one turn, and returns its results. It fails without running work if ctx ends first.
+func Do[T any](ctx context.Context, s *Scheduler, a *Account, work func() (T, error)) (result T, _ error) {
+	turn, err := s.Wait(ctx, a)
+	if err != nil {
+		return result, err
+	}
+	defer turn.End()
+	return work()
+}

@@ -1,0 +1,62 @@
+package faultfs
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
+)
+
+// Damage is one way to spoil one file.
+type Damage struct {
+	Path, How string
+	// sound is what the file held, and spoiled is nil if it is deleted.
+	sound, spoiled []byte
+}
+
+func (d Damage) String() string { return d.Path + " " + d.How }
+
+// Do spoils the file.
+func (d Damage) Do(fsys vfs.FS) error {
+	if d.spoiled == nil {
+		return fsys.Remove(d.Path)
+	}
+	return fsutil.WriteFile(fsys, d.Path, d.spoiled)
+}
+
+// Undo puts the sound file back.
+func (d Damage) Undo(fsys vfs.FS) error { return fsutil.WriteFile(fsys, d.Path, d.sound) }
+
+// Damages lists, for each file in dirs, its deletion, and a flipped bit and a cut at its first
+// and last byte and at about so many others. With -every-fault that is up to a thousand.
+func Damages(fsys vfs.FS, places int, dirs ...string) (damages []Damage, _ error) {
+	if *every {
+		places = 1000
+	}
+	for _, dir := range dirs {
+		names, err := fsys.List(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range slices.Sorted(slices.Values(names)) {
+			path := fsys.PathJoin(dir, name)
+			sound, err := fsutil.ReadFile(fsys, path)
+			if err != nil {
+				return nil, err
+			}
+			damages = append(damages, Damage{path, "deleted", sound, nil})
+			for at, stride := 0, len(sound)/(places+1)+1; at < len(sound); at++ {
+				if at%stride == 0 || at == len(sound)-1 {
+					flipped := slices.Clone(sound)
+					flipped[at] ^= 1 << (at / stride % 8)
+					damages = append(damages,
+						Damage{path, fmt.Sprint("flipped at ", at), sound, flipped},
+						Damage{path, fmt.Sprint("cut at ", at), sound, sound[:at]})
+				}
+			}
+		}
+	}
+	return damages, nil
+}

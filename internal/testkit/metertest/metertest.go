@@ -1,0 +1,75 @@
+// Package metertest reads a node's /metrics for tests.
+package metertest
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+)
+
+// Samples are by name and labels as they are served, less the prefix braidmq_ and the quotes:
+// duplicates_total{by=origin}.
+type Samples map[string]float64
+
+// client finds the token of a node that has made its own.
+var client = &http.Client{Transport: localtoken.Transport{Base: http.DefaultTransport.(*http.Transport)}}
+
+// Text is what url serves.
+func Text(t testing.TB, url string) string {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	request.Close = true
+	response, err := client.Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		t.Fatalf("%s answered %s (%v): %.500s", url, response.Status, err, body)
+	}
+	return string(body)
+}
+
+func scrape(t testing.TB, url string) Samples {
+	t.Helper()
+	samples := Samples{}
+	for line := range strings.Lines(Text(t, url)) {
+		if sample, ours := strings.CutPrefix(strings.TrimSpace(line), "braidmq_"); ours {
+			i := strings.LastIndexByte(sample, ' ')
+			value, err := strconv.ParseFloat(sample[i+1:], 64)
+			if err != nil {
+				t.Fatal(err)
+			}
+			samples[strings.ReplaceAll(sample[:i], `"`, "")] = value
+		}
+	}
+	return samples
+}
+
+// Await returns all the samples, once these of them have these values.
+func Await(t testing.TB, url string, want Samples) (all Samples) {
+	t.Helper()
+	eventually.Check(t, func() error {
+		all = scrape(t, url)
+		got := maps.Clone(all)
+		maps.DeleteFunc(got, func(name string, _ float64) bool { _, wanted := want[name]; return !wanted })
+		if diff := cmp.Diff(want, got); diff != "" {
+			return fmt.Errorf("%s (-want +got):\n%s", url, diff)
+		}
+		return nil
+	})
+	return all
+}

@@ -1,0 +1,242 @@
+// Package mqtttest is an MQTT client for tests. It does nothing unasked: it
+// neither acknowledges, pings nor reconnects, so a test decides every packet.
+package mqtttest
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
+)
+
+// Options are those of the CONNECT.
+type Options struct {
+	ID string
+	// Version is the protocol level, and 4 (MQTT 3.1.1) if zero.
+	Version byte
+	// Persistent resumes the session, and keeps it afterwards.
+	Persistent bool
+	Keepalive  uint16
+	Properties packets.Properties
+	// Will is a PUBLISH, with its delay among its properties.
+	Will *packets.Packet
+	// Username and Password are each left out if empty.
+	Username, Password string
+}
+
+// Client is one connection, for one goroutine at a time. Methods that return no
+// error fail the test, and so belong on the test's goroutine.
+type Client struct {
+	// Connack is the broker's answer to the CONNECT.
+	Connack packets.Packet
+
+	t       testing.TB
+	conn    net.Conn
+	in      *bufio.Reader
+	out     bytes.Buffer
+	version byte
+	lastID  uint16
+	// early are deliveries that came while another packet was awaited.
+	early []packets.Packet
+}
+
+// Open connects and sends nothing.
+func Open(t testing.TB, addr string, version byte) *Client {
+	t.Helper()
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Over(t, conn, version)
+}
+
+// Over takes a connection that the test has made, and sends nothing.
+func Over(t testing.TB, conn net.Conn, version byte) *Client {
+	c := &Client{t: t, conn: conn, version: cmp.Or(version, 4)}
+	c.in = bufio.NewReaderSize(flusher{c}, 32<<10)
+	t.Cleanup(c.Close)
+	return c
+}
+
+// flusher sends what is queued whenever the client is about to wait.
+type flusher struct{ c *Client }
+
+func (f flusher) Read(p []byte) (int, error) {
+	_ = f.c.Flush() // the broker's last words can still be read
+	if err := f.c.conn.SetReadDeadline(time.Now().Add(eventually.Patience)); err != nil {
+		return 0, err
+	}
+	return f.c.conn.Read(p)
+}
+
+// ConnectPacket is the CONNECT for o.
+func ConnectPacket(o Options) packets.Packet {
+	pk := packets.Packet{
+		FixedHeader: packets.FixedHeader{Type: packets.Connect},
+		Connect:     packets.ConnectParams{ProtocolName: []byte("MQTT"), ClientIdentifier: o.ID, Clean: !o.Persistent, Keepalive: o.Keepalive},
+		Properties:  o.Properties,
+	}
+	if c, will := &pk.Connect, o.Will; will != nil {
+		c.WillFlag, c.WillQos, c.WillRetain = true, will.FixedHeader.Qos, will.FixedHeader.Retain
+		c.WillTopic, c.WillPayload, c.WillProperties = will.TopicName, will.Payload, will.Properties
+	}
+	pk.Connect.Username, pk.Connect.UsernameFlag = []byte(o.Username), o.Username != ""
+	pk.Connect.Password, pk.Connect.PasswordFlag = []byte(o.Password), o.Password != ""
+	if o.Version == 3 {
+		pk.Connect.ProtocolName = []byte("MQIsdp")
+	}
+	if o.Persistent && !pk.Properties.SessionExpiryIntervalFlag {
+		pk.Properties.SessionExpiryInterval, pk.Properties.SessionExpiryIntervalFlag = 3600, true
+	}
+	return pk
+}
+
+// Try sends the CONNECT and reads the CONNACK, whatever it says.
+func Try(t testing.TB, addr string, o Options) *Client {
+	t.Helper()
+	c := Open(t, addr, o.Version)
+	c.Queue(ConnectPacket(o))
+	c.Connack = c.Expect(packets.Connack)
+	return c
+}
+
+// Connect returns a client that the broker has accepted.
+func Connect(t testing.TB, addr string, o Options) *Client {
+	t.Helper()
+	c := Try(t, addr, o)
+	if code := c.Connack.ReasonCode; code != 0 {
+		t.Fatalf("client %q was refused with code %#x: %s", o.ID, code, c.Connack.Properties.ReasonString)
+	}
+	return c
+}
+
+// Close drops the connection without a DISCONNECT.
+func (c *Client) Close() { _ = c.conn.Close() }
+
+// Queue adds a packet to what the next Flush or Read sends.
+func (c *Client) Queue(pk packets.Packet) {
+	pk.ProtocolVersion, pk.Mods.AllowResponseInfo = c.version, true
+	var err error
+	switch pk.FixedHeader.Type {
+	case packets.Connect:
+		err = pk.ConnectEncode(&c.out)
+	case packets.Publish:
+		err = pk.PublishEncode(&c.out)
+	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp: // one layout
+		err = pk.PubackEncode(&c.out)
+	case packets.Subscribe:
+		err = pk.SubscribeEncode(&c.out)
+	case packets.Unsubscribe:
+		err = pk.UnsubscribeEncode(&c.out)
+	case packets.Disconnect:
+		err = pk.DisconnectEncode(&c.out)
+	default:
+		pk.FixedHeader.Encode(&c.out)
+	}
+	if err != nil {
+		c.t.Errorf("encode a packet: %v", err)
+	}
+}
+
+// QueueBytes adds raw bytes.
+func (c *Client) QueueBytes(b ...byte) { c.out.Write(b) }
+
+// Flush sends what is queued.
+func (c *Client) Flush() error {
+	_, err := c.out.WriteTo(c.conn)
+	c.out.Reset()
+	return err
+}
+
+// Read returns the next packet on the wire.
+func (c *Client) Read() (packets.Packet, error) {
+	pk := packets.Packet{ProtocolVersion: c.version}
+	first, err := c.in.ReadByte()
+	if err != nil {
+		return pk, err
+	}
+	if err := pk.FixedHeader.Decode(first); err != nil {
+		return pk, err
+	}
+	if pk.FixedHeader.Remaining, _, err = packets.DecodeLength(c.in); err != nil {
+		return pk, err
+	}
+	body := make([]byte, pk.FixedHeader.Remaining)
+	if _, err := io.ReadFull(c.in, body); err != nil {
+		return pk, err
+	}
+	switch pk.FixedHeader.Type {
+	case packets.Connack:
+		err = pk.ConnackDecode(body)
+	case packets.Publish:
+		err = pk.PublishDecode(body)
+	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
+		err = pk.PubackDecode(body)
+	case packets.Suback:
+		err = pk.SubackDecode(body)
+	case packets.Unsuback:
+		err = pk.UnsubackDecode(body)
+	case packets.Disconnect:
+		err = pk.DisconnectDecode(body)
+	}
+	return pk, err
+}
+
+// Await returns the next packet, which must be of this kind. Deliveries that come
+// before it are kept for later.
+func (c *Client) Await(kind byte) (packets.Packet, error) {
+	if kind == packets.Publish && len(c.early) > 0 {
+		pk := c.early[0]
+		c.early = c.early[1:]
+		return pk, nil
+	}
+	for {
+		pk, err := c.Read()
+		switch got := pk.FixedHeader.Type; {
+		case err != nil:
+			return pk, fmt.Errorf("waiting for %s: %w", packets.PacketNames[kind], err)
+		case got == kind:
+			return pk, nil
+		case got != packets.Publish:
+			return pk, fmt.Errorf("waiting for %s: got %s, code %#x %q",
+				packets.PacketNames[kind], packets.PacketNames[got], pk.ReasonCode, pk.Properties.ReasonString)
+		}
+		c.early = append(c.early, pk)
+	}
+}
+
+// Expect is Await that fails the test.
+func (c *Client) Expect(kind byte) packets.Packet {
+	c.t.Helper()
+	pk, err := c.Await(kind)
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	return pk
+}
+
+// ExpectClosed reads to the end of the connection, and returns what came before it.
+func (c *Client) ExpectClosed() []packets.Packet {
+	c.t.Helper()
+	defer c.Close()
+	var last []packets.Packet
+	for {
+		pk, err := c.Read()
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			c.t.Fatal("the broker did not close the connection")
+		} else if err != nil {
+			return last
+		}
+		last = append(last, pk)
+	}
+}

@@ -1,0 +1,51 @@
+package testcluster
+
+import (
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"testing"
+)
+
+// Ports come from below the range that systems hand to outgoing connections.
+const (
+	firstPort = 20000
+	portCount = 12000
+)
+
+// ReserveAddr returns a loopback address that stays this test's while nothing listens on it.
+func ReserveAddr(t testing.TB) string {
+	t.Helper()
+	return ReserveAddrs(t, 1)[0]
+}
+
+// ReserveAddrs does so for ports in a row.
+func ReserveAddrs(t testing.TB, count int) (addrs []string) {
+	t.Helper()
+	for range 1000 {
+		for port := firstPort + rand.IntN(portCount-count); ; port++ {
+			addr := "127.0.0.1:" + strconv.Itoa(port)
+			if !claim(t, addr) {
+				addrs = nil
+				break
+			}
+			if addrs = append(addrs, addr); len(addrs) == count {
+				return addrs
+			}
+		}
+	}
+	t.Fatal("no free port on loopback")
+	return nil
+}
+
+// claim holds the UDP port of the same number, which other tests, in any process, respect.
+func claim(t testing.TB, addr string) bool {
+	var listen net.ListenConfig
+	held, err := listen.ListenPacket(t.Context(), "udp", addr)
+	if err != nil {
+		return false
+	}
+	t.Cleanup(func() { _ = held.Close() })
+	probe, err := listen.Listen(t.Context(), "tcp", addr)
+	return err == nil && probe.Close() == nil
+}

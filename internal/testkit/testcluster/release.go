@@ -1,0 +1,71 @@
+package testcluster
+
+import (
+	"archive/zip"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+)
+
+// previousRelease is the commit that clusters must be able to upgrade from. .ci/run reads it from this line.
+const previousRelease = "bfb7f8f4c9cec027bda28c08b1d37e7356fa689c"
+
+var errNoRelease = errors.New("this copy of the repository lacks the previous release: get it with git fetch origin " + previousRelease)
+
+// PreviousRelease is a build of the previous release, made from this repository's history.
+// Without that commit it skips the test, or fails it in CI.
+func PreviousRelease(t testing.TB) string {
+	t.Helper()
+	binary, err := previousBinary()
+	if errors.Is(err, errNoRelease) && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return binary
+}
+
+var previousBinary = sync.OnceValues(func() (string, error) {
+	if binaries == "" {
+		return "", errNoMain
+	}
+	root, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
+	if _, err := git(root, "cat-file", "-e", previousRelease+"^{commit}"); err != nil {
+		return "", fmt.Errorf("%w (%w)", errNoRelease, err)
+	}
+	archive, err := git(root, "archive", "--format=zip", "-0", previousRelease)
+	if err != nil {
+		return "", err
+	}
+	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
+	if err != nil {
+		return "", err
+	}
+	source, binary := filepath.Join(binaries, "previous-source"), filepath.Join(binaries, "braidmq-previous")
+	if err := os.CopyFS(source, files); err != nil {
+		return "", err
+	}
+	_, err = goCommand("build", "-C", source, "-buildvcs=false", "-ldflags=-w", "-o", binary, "./cmd/braidmq")
+	return binary, err
+})
+
+func git(dir string, args ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(context.Background(), "git", args...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("git %s: %w: %s", args[0], err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return output, nil
+}

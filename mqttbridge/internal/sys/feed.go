@@ -1,0 +1,122 @@
+package sys
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/topic"
+)
+
+// topicSet has a bit for each value of a Sample.
+type topicSet uint64
+
+func (s *topicSet) pop() int {
+	i := bits.TrailingZeros64(uint64(*s))
+	*s &= *s - 1
+	return i
+}
+
+// Feed is what one connection is owed. It queues nothing: a client that falls behind gets each
+// topic's latest value. It is not safe for concurrent use.
+type Feed struct {
+	sample Sample
+	// subs are those that match a topic, which only so many filters can.
+	subs    []subscription
+	changed topicSet
+}
+
+type subscription struct {
+	entry.Filter
+	// retained is the topics that it has yet to get as retained values.
+	topics, retained topicSet
+}
+
+// Message is one delivery.
+type Message struct {
+	Topic, Payload string
+	Retain         bool
+	Subscriptions  []entry.SubscriptionID
+}
+
+// Update makes due what has changed. The first call comes before all others.
+func (f *Feed) Update(sample Sample) {
+	var heard topicSet
+	for _, sub := range f.subs {
+		heard |= sub.topics
+	}
+	for i, old := range f.sample {
+		if old != sample[i] {
+			f.changed |= heard & (1 << i)
+		}
+	}
+	f.sample = sample
+}
+
+// Subscribe makes the filter's topics due as retained values, as its Retain Handling says.
+func (f *Feed) Subscribe(filter entry.Filter) {
+	sub, existed := f.put(filter)
+	if sub != nil && (filter.RetainHandling != entry.SendNoRetained && (!existed || filter.RetainHandling != entry.SendRetainedIfNew)) {
+		sub.retained = sub.topics
+	}
+}
+
+// Resume is for a filter of an earlier connection, perhaps to another node. All its topics count as changed.
+func (f *Feed) Resume(filter entry.Filter) {
+	if sub, _ := f.put(filter); sub != nil {
+		f.changed |= sub.topics
+	}
+}
+
+// put returns nil for a filter that matches nothing.
+func (f *Feed) put(filter entry.Filter) (_ *subscription, existed bool) {
+	if i := slices.IndexFunc(f.subs, func(sub subscription) bool { return sub.Pattern == filter.Pattern }); i >= 0 {
+		f.subs[i].Filter = filter
+		return &f.subs[i], true
+	}
+	sub := subscription{Filter: filter}
+	for i, v := range f.sample {
+		if topic.Match(filter.Pattern, v.topic) {
+			sub.topics |= 1 << i
+		}
+	}
+	if sub.topics == 0 {
+		return nil, false
+	}
+	f.subs = append(f.subs, sub)
+	return &f.subs[len(f.subs)-1], false
+}
+
+// Unsubscribe ignores a pattern that the Feed does not have.
+func (f *Feed) Unsubscribe(pattern string) {
+	f.subs = slices.DeleteFunc(f.subs, func(sub subscription) bool { return sub.Pattern == pattern })
+}
+
+// Empty reports whether nothing can become due.
+func (f *Feed) Empty() bool { return len(f.subs) == 0 }
+
+// Next returns what is due. A change goes once for all the subscriptions that match.
+func (f *Feed) Next() (m Message, ok bool) {
+	for s := range f.subs {
+		if sub := &f.subs[s]; sub.retained != 0 {
+			sub.match(&m, f.sample[sub.retained.pop()])
+			m.Retain = true
+			return m, true
+		}
+	}
+	for f.changed != 0 && m.Topic == "" {
+		i := f.changed.pop()
+		for s := range f.subs {
+			if sub := &f.subs[s]; sub.topics&(1<<i) != 0 {
+				sub.match(&m, f.sample[i])
+			}
+		}
+	}
+	return m, m.Topic != ""
+}
+
+func (s *subscription) match(m *Message, v value) {
+	if m.Topic, m.Payload, m.Retain = v.topic, v.payload, m.Retain || s.RetainAsPublished; s.ID != 0 {
+		m.Subscriptions = append(m.Subscriptions, s.ID)
+	}
+}
