@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/token"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // series sorts as it counts.
@@ -26,7 +26,7 @@ func series(n int) (texts []string) {
 // nothingIsOwed has a lone member read one round of markers that reaches every lane.
 func (s scene) nothingIsOwed(r *client.Reader) {
 	s.Helper()
-	const markers = 2 * limits.Lanes
+	const markers = 2 * ruleset.Lanes
 	s.publish(slices.Repeat([]string{"marker"}, markers)...)
 	s.equal("read", slices.Compact(payloads(s.take(r, markers))), []string{"marker"})
 }
@@ -80,7 +80,7 @@ func TestStopHooksCommitBeforeALaneMoves(t *testing.T) {
 	s.await("half of the lanes to move", func() bool {
 		h.Lock()
 		defer h.Unlock()
-		return len(h.started) == limits.Lanes/2
+		return len(h.started) == ruleset.Lanes/2
 	})
 	s.must(first.Close(s.ctx))
 	s.equal("grants left, and messages committed", []int{len(h.started), h.committed}, []int{0, count})
@@ -90,8 +90,8 @@ func TestStopHooksCommitBeforeALaneMoves(t *testing.T) {
 func TestWithoutAStopHookALaneWaitsForItsCommits(t *testing.T) {
 	s := newScene(t)
 	first := s.reader(client.ReaderConfig{Group: "g"})
-	s.publish(series(2 * limits.Lanes)...)
-	held := s.take(first, 2*limits.Lanes)
+	s.publish(series(2 * ruleset.Lanes)...)
+	held := s.take(first, 2*ruleset.Lanes)
 	second := s.reader(client.ReaderConfig{Group: "g"})
 	_, err := second.Read(s.briefly())
 	s.is(err, context.DeadlineExceeded)
@@ -135,9 +135,9 @@ func TestALoneMembersCommitsSurviveAReconnect(t *testing.T) {
 func TestAStuckMemberLosesItsLanesUntilItReads(t *testing.T) {
 	s := newScene(t)
 	stuck := s.reader(client.ReaderConfig{Group: "g", Patience: time.Second, OnStop: func(context.Context, *client.Reader, client.Grant) {}})
-	s.publish(series(2 * limits.Lanes)...)
+	s.publish(series(2 * ruleset.Lanes)...)
 	other := s.reader(client.ReaderConfig{Group: "g"})
-	s.must(other.Commit(s.ctx, s.take(other, 2*limits.Lanes)...))
+	s.must(other.Commit(s.ctx, s.take(other, 2*ruleset.Lanes)...))
 	s.await("the member to get work again", func() bool {
 		s.publish("more")
 		_, err := stuck.Read(s.briefly())

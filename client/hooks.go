@@ -8,12 +8,12 @@ import (
 
 	"github.com/braidmq/braidmq/client/internal/reading"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/token"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // stopDeadline leaves a fifth of the cluster's time for the notice and the release to travel.
-func stopDeadline() time.Time { return time.Now().Add(limits.StopMillis * time.Millisecond * 4 / 5) }
+func stopDeadline() time.Time { return time.Now().Add(ruleset.StopMillis * time.Millisecond * 4 / 5) }
 
 // runHooks runs them in the order owed, so that a lane's stop comes before its next start.
 func (r *Reader) runHooks() {

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest/internal/browser"
-	"github.com/braidmq/braidmq/cmd/braidmq/internal/demo"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
@@ -28,9 +27,9 @@ func demoCommand(t *testing.T, port string) *exec.Cmd {
 	return cmd
 }
 
-func startDemo(t *testing.T) (*exec.Cmd, demo.Addresses) {
+func startDemo(t *testing.T) (*exec.Cmd, demoAddresses) {
 	t.Helper()
-	_, port, _ := net.SplitHostPort(testcluster.ReserveAddrs(t, demo.Ports)[0])
+	_, port, _ := net.SplitHostPort(testcluster.ReserveAddrs(t, demoPorts)[0])
 	cmd := demoCommand(t, port)
 	cmd.Stderr = t.Output()
 	output, err := cmd.StdoutPipe()
@@ -40,12 +39,12 @@ func startDemo(t *testing.T) (*exec.Cmd, demo.Addresses) {
 		_ = cmd.Process.Signal(os.Interrupt) // the test may have ended it
 		_ = cmd.Wait()
 	})
-	var addresses demo.Addresses
+	var addresses demoAddresses
 	check(t, json.NewDecoder(output).Decode(&addresses))
 	return cmd, addresses
 }
 
-func awaitNoNodes(t *testing.T, addresses demo.Addresses) {
+func awaitNoNodes(t *testing.T, addresses demoAddresses) {
 	t.Helper()
 	for _, n := range addresses.Nodes {
 		eventually.Check(t, func() error {
@@ -147,4 +146,13 @@ func TestDemoNamesABusyPortAndItsNodesEndWithIt(t *testing.T) {
 	}
 	check(t, cmd.Process.Kill())
 	awaitNoNodes(t, addresses)
+}
+
+// demoPorts is how many ports in a row a demo takes: the dashboard's, and three for each node.
+const demoPorts = 10
+
+// demoAddresses is what braidmq demo --json prints.
+type demoAddresses struct {
+	Dashboard, Data string
+	Nodes           []struct{ Node, MQTT, HTTP, Cluster string }
 }

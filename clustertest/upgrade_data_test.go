@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
@@ -57,7 +58,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 	expectLogged(t, c, map[string][]string{"other-tail": {"unshipped"}})
 	expectCarried(c)
 	for _, n := range c.Nodes {
-		awaitRules(t, n, limits.Rules)
+		awaitRules(t, n, ruleset.Latest)
 		expectCurrentFormat(t, n)
 		if status(t, n).SnapshotsInstalled != 0 {
 			t.Errorf("%s was rebuilt, so its own data went untested", n.Name)
@@ -73,7 +74,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 	n.Start()
 	expectKeptData(t, restored)
 	expectCarried(restored)
-	awaitRules(t, n, limits.Rules)
+	awaitRules(t, n, ruleset.Latest)
 }
 
 func TestUpgradeRollsBackByARebuildThatKeepsWhatWasNotShipped(t *testing.T) {

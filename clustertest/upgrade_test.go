@@ -15,7 +15,7 @@ import (
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/clustertest/internal/workload"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
@@ -57,7 +57,7 @@ func awaitRules(t *testing.T, n *testcluster.Node, level ident.RulesLevel, heldB
 		if s.Rules.Level > level {
 			t.Fatalf("%s is at rules level %d, want %d", n.Name, s.Rules.Level, level)
 		}
-		return s.Rules.Level == level && s.Rules.Supported == limits.Rules && slices.Equal(s.Rules.HeldBy, names)
+		return s.Rules.Level == level && s.Rules.Supported == ruleset.Latest && slices.Equal(s.Rules.HeldBy, names)
 	})
 }
 
@@ -213,7 +213,7 @@ func upgradeUnderTraffic(t *testing.T, ack string) {
 
 	u.restart("upgrade", last, current)
 	for _, n := range c.Nodes {
-		awaitRules(t, n, limits.Rules)
+		awaitRules(t, n, ruleset.Latest)
 	}
 	u.resumeOnEachNode()
 	clients.AwaitDeathAndDeparture()
@@ -275,10 +275,10 @@ func TestUpgradeRaisesTheLevelOnlyOnceEveryMemberSupportsIt(t *testing.T) {
 
 	restartAs(spare, current)
 	for _, n := range c.Nodes {
-		awaitRules(t, n, limits.Rules)
+		awaitRules(t, n, ruleset.Latest)
 	}
 	c.AwaitSettled()
-	operate(t, 0, fmt.Sprint("rules level  ", limits.Rules), "status", "--http", spare.HTTP)
+	operate(t, 0, fmt.Sprint("rules level  ", ruleset.Latest), "status", "--http", spare.HTTP)
 
 	// From here on there is no way back, after a kill or after an orderly stop.
 	for _, end := range []func(){spare.Kill, spare.Stop} {

@@ -17,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/passwd"
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
@@ -175,8 +176,8 @@ func TestTheLargestSessionHoldsUpNoOtherLargeOne(t *testing.T) {
 func TestUnlistedSessionMissesNothingAroundItsResume(t *testing.T) {
 	for _, onIsland := range []bool{false, true} {
 		s := newStepped(t, localAck)
-		s.Applied(s.store.CommitAt(0, entry.Upgrade{To: limits.Rules2}))
-		s.storeSession("c", limits.ListedSubscriptions+1)
+		s.Applied(s.store.CommitAt(0, entry.Upgrade{To: ruleset.Level2}))
+		s.storeSession("c", ruleset.ListedSubscriptions+1)
 		message := func(topic string) appended {
 			return appended{Entry: entry.Entry{Version: s.clock.Next(), Op: &entry.Publish{Topic: topic, QoS: 1}}}
 		}

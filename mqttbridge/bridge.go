@@ -25,10 +25,10 @@ import (
 
 	"github.com/braidmq/braidmq/internal/auth"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/platform/budget"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
@@ -172,10 +172,10 @@ func (b *Bridge) Reload(rules *auth.Rules) { b.broker.Gate.Reload(b.ctx, rules) 
 func (b *Bridge) Connections() int { return b.broker.Hub.Load().Connections }
 
 // Meters are what the Bridge has counted.
-func (b *Bridge) Meters() *meter.Clients { return &b.broker.Meters }
+func (b *Bridge) Meters() *stats.Clients { return &b.broker.Meters }
 
 // Load is how it stands now.
-func (b *Bridge) Load() meter.Load { return b.broker.Load() }
+func (b *Bridge) Load() stats.Load { return b.broker.Load() }
 
 // Close ends every connection, and returns once each has appended its last progress.
 func (b *Bridge) Close() {

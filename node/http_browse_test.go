@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
@@ -61,7 +61,7 @@ func TestGroupShowsItsBacklogAndWhoHoldsTheLanes(t *testing.T) {
 	join("one").Disconnect()
 	awaitOffline(t, n, "one")
 	publish(t, n, mqtttest.Message("jobs/1", "a"), mqtttest.Message("other", "b"), mqtttest.AtQoS0(mqtttest.Message("jobs/2", "c")), mqtttest.Message("jobs/3", "d"))
-	if g := get[api.Group](t, n, route); g.Owed != 2 || g.Holders != 0 || g.Subscribers != 1 || len(g.Lanes) != limits.Lanes || g.Lanes[0].Member != nil {
+	if g := get[api.Group](t, n, route); g.Owed != 2 || g.Holders != 0 || g.Subscribers != 1 || len(g.Lanes) != ruleset.Lanes || g.Lanes[0].Member != nil {
 		t.Fatalf("with its member offline: %+v, %d owed", g.GroupSummary, g.Owed)
 	}
 
@@ -78,7 +78,7 @@ func TestGroupShowsItsBacklogAndWhoHoldsTheLanes(t *testing.T) {
 				held[*lane.Member]++
 			}
 		}
-		const half = limits.Lanes / 2
+		const half = ruleset.Lanes / 2
 		return held == [2]int{half, half} && cmp.Equal(g.Members, []api.GroupMember{{Client: "one", Node: "a", Lanes: half}, {Client: "two", Node: "a", Lanes: half}})
 	})
 

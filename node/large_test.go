@@ -8,6 +8,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
@@ -25,7 +26,7 @@ func TestMessagesInPiecesKeepTheirPlaceAndOutgrowTheOriginLog(t *testing.T) {
 			config := newConfig(t, "a")
 			config.Ack, config.OriginLogSize = ack, limits.MiB
 			n := start(t, config)
-			awaitStatus(t, n, "rules level 2", func(s api.Status) bool { return s.Rules.Level >= limits.Rules2 })
+			awaitStatus(t, n, "rules level 2", func(s api.Status) bool { return s.Rules.Level >= ruleset.Level2 })
 			subscriber := mqtttest.Connect(t, n.MQTTAddr(), mqtttest.Options{ID: "subscriber"})
 			subscriber.Subscribe(mqtttest.Filter("t"))
 

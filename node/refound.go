@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/datadir"
 	"github.com/braidmq/braidmq/internal/platform/host"
 	"github.com/braidmq/braidmq/internal/protocol/backup"
@@ -76,7 +77,7 @@ func withSurvivor(ctx context.Context, config Config, change func(replication.Co
 		}
 		return err
 	})
-	if errors.Is(err, state.ErrDamaged) {
+	if errors.Is(err, damage.Err) {
 		err = fmt.Errorf("%w: use another node, or a backup", err)
 	}
 	return report, errors.Join(err, lock.Close())

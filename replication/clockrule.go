@@ -5,12 +5,12 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 )
 
 const (
 	// skewLimit is how far two clocks may differ and still agree.
-	skewLimit = limits.SkipMillis * time.Millisecond
+	skewLimit = ruleset.SkipMillis * time.Millisecond
 	// longestOutage is the most that a starting node believes at once that it was down.
 	longestOutage = 365 * 24 * time.Hour
 	// How long the clocks must keep to a step forward: one up to longestOutage, and one beyond.

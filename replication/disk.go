@@ -11,7 +11,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
@@ -53,7 +52,7 @@ func (r *Replicator) diskProblem() error {
 func (r *Replicator) storeTrouble() error {
 	trouble := r.config.Store.Trouble()
 	switch group := r.group.Load(); {
-	case !errors.Is(trouble, state.ErrDamaged):
+	case !errors.Is(trouble, damage.Err):
 		return trouble
 	case group == nil: // too early to tell
 	case r.damageBorne.Load() != nil: // also once it shares the vote with an heir, who needs it for a quorum
@@ -159,7 +158,7 @@ func (r *Replicator) scrub(ctx context.Context) {
 			err = r.config.Store.Verify(ctx)
 		}
 		switch pause = scrubEvery; {
-		case errors.Is(err, state.ErrDamaged): // watchDisk decides what follows
+		case errors.Is(err, damage.Err): // watchDisk decides what follows
 		case err == nil:
 			r.config.Logger.Info("checked the data directory, and found no damage")
 		case ctx.Err() == nil:
@@ -183,7 +182,7 @@ func (r *Replicator) stopWaiting(asked bool) {
 func (r *Replicator) outcome(err error) error {
 	c := r.config
 	for _, cause := range []error{context.Cause(r.raftLog.Failed()), r.storeTrouble(), err} {
-		if errors.Is(cause, state.ErrDamaged) {
+		if errors.Is(cause, damage.Err) {
 			if err := damage.Record(c.Host.FS, c.Dir, cause); err != nil {
 				c.Logger.Warn("cannot note the damage in the data directory", "error", err)
 			}

@@ -8,7 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
@@ -26,7 +26,7 @@ type peerLevels map[member.ID]ident.RulesLevel
 // Followers ask too, so that any node's status can name the members that hold the level back.
 func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
 	st := r.config.Store
-	for pause := time.Duration(0); wake.After(ctx, pause) && st.Rules() < limits.Rules; pause = askLevelsEvery {
+	for pause := time.Duration(0); wake.After(ctx, pause) && st.Rules() < ruleset.Latest; pause = askLevelsEvery {
 		r.peerLevels.Store(new(r.askLevels(ctx, group.Seats())))
 		if group.Leads() && r.supportedByAll(group) > st.Rules() {
 			// Any commit raises the level now. If this one fails, the next round tries again.
@@ -48,7 +48,7 @@ func (r *Replicator) askLevels(ctx context.Context, seats []member.Seat) peerLev
 // supportedBy is the highest level that a member can apply, or zero if that is unknown.
 func (r *Replicator) supportedBy(id member.ID) ident.RulesLevel {
 	if id == r.directory.Self().ID {
-		return limits.Rules
+		return ruleset.Latest
 	}
 	if levels := r.peerLevels.Load(); levels != nil {
 		return (*levels)[id]
@@ -62,7 +62,7 @@ func (r *Replicator) supportedByAll(group *consensus.Group) ident.RulesLevel {
 	if r.agent.IsAddingMember() {
 		return 0
 	}
-	level := ident.RulesLevel(limits.Rules)
+	level := ident.RulesLevel(ruleset.Latest)
 	for _, seat := range group.Seats() {
 		level = min(level, r.supportedBy(seat.ID))
 	}
@@ -72,7 +72,7 @@ func (r *Replicator) supportedByAll(group *consensus.Group) ident.RulesLevel {
 // holdingLevel names the members that keep the cluster from rising above level.
 func (r *Replicator) holdingLevel(seats []member.Seat, level ident.RulesLevel) (names []string) {
 	for _, seat := range seats {
-		if level < limits.Rules && r.supportedBy(seat.ID) <= level {
+		if level < ruleset.Latest && r.supportedBy(seat.ID) <= level {
 			names = append(names, seat.ID.Name())
 		}
 	}

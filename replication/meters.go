@@ -1,18 +1,19 @@
 package replication
 
 import (
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 // Meters are what the Replicator has counted.
-func (r *Replicator) Meters() *meter.Replication { return &r.meters }
+func (r *Replicator) Meters() *stats.Replication { return &r.meters }
 
 // Load is how it stands now.
-func (r *Replicator) Load() meter.Replica {
+func (r *Replicator) Load() stats.Replica {
 	log, group := r.shipper.Log(), r.group.Load()
 	last, applied := log.Marks()
-	load := meter.Replica{
+	load := stats.Replica{
 		Leads:     group != nil && group.Leads(),
 		DiskFull:  r.diskFull.Load(),
 		Queued:    meter.Queue{Depth: log.Queued(), Limit: limits.UnshippedBytes},

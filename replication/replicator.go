@@ -13,13 +13,13 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/host"
-	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/island"
@@ -83,7 +83,7 @@ type Replicator struct {
 	// damageBorne is the damage that the only voter goes on with.
 	damageBorne atomic.Pointer[error]
 	installed   atomic.Uint64
-	meters      meter.Replication
+	meters      stats.Replication
 
 	// applying is held while a commit is applied and told of, and guards leaveIsland,
 	// which is nil unless the node is an island.
@@ -165,7 +165,7 @@ func (r *Replicator) openIdentity() error {
 		return err
 	}
 	if !used && c.Store.Head().Index > 0 {
-		return state.Damaged(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
+		return damage.In(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
 	}
 	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, identityFile), r.raftLog,
 		membership.Arrival{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
@@ -240,7 +240,7 @@ func (r *Replicator) AppendFor(ctx context.Context, writer *fair.Account, e entr
 	if e.Epoch.Origin != log.Origin().Incarnation {
 		return errSealed // a connection does not outlive its origin
 	}
-	if originlog.IsLarge(e) && r.config.Store.Rules() >= limits.Rules2 {
+	if originlog.IsLarge(e) && r.config.Store.Rules() >= ruleset.Level2 {
 		return r.splitter.Append(ctx, log, writer, e, acknowledge)
 	}
 	return log.AppendFor(ctx, writer, e, acknowledge)

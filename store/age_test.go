@@ -7,6 +7,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store"
@@ -15,7 +16,7 @@ import (
 // owe logs count messages at QoS 1, each of which is a place to cut the log.
 func (f *fixture) owe(topic string, count int) {
 	f.fill(count, func(_ int, version ident.Version) entry.Entry {
-		return entry.Entry{Version: version, Op: &entry.Publish{Topic: topic, QoS: 1, Payload: []byte(strings.Repeat("x", limits.MarkBytes))}}
+		return entry.Entry{Version: version, Op: &entry.Publish{Topic: topic, QoS: 1, Payload: []byte(strings.Repeat("x", ruleset.CutPointBytes))}}
 	})
 }
 
@@ -49,11 +50,11 @@ func TestAgeCarriesOverMoreThanAQuotaSoThatOtherHistoryCanGo(t *testing.T) {
 	f := fresh(t)
 	f.sleeper("backend", "owed")
 	f.sleeper("idle", "silent")
-	f.owe("owed", 4*leastQuota/limits.MarkBytes)
+	f.owe("owed", 4*leastQuota/ruleset.CutPointBytes)
 	f.owe("other", 10)
 	same(t, "blocker", "", f.ageAll())
 	same(t, "the log's start", f.Head().Position, f.Retention().Gone.Position)
-	f.expectReadable("backend", "owed", 4*leastQuota/limits.MarkBytes)
+	f.expectReadable("backend", "owed", 4*leastQuota/ruleset.CutPointBytes)
 }
 
 func TestAgeKeepsInTheLogWhatCannotBeCarriedOver(t *testing.T) {
@@ -101,7 +102,7 @@ func TestLogThatIsKeptPastItsAgeCountsTowardTheSize(t *testing.T) {
 	through := excess(kept / 2)
 	f.sweep(store.SweepTerms{Through: through})
 	r = f.Retention()
-	if left := r.Tail.Size - r.Gone.Size; left > kept/2 || left < kept/2-2*limits.MarkBytes || r.Lost == 0 {
+	if left := r.Tail.Size - r.Gone.Size; left > kept/2 || left < kept/2-2*ruleset.CutPointBytes || r.Lost == 0 {
 		t.Errorf("%d of %d bytes are left, and %d messages lost", left, kept, r.Lost)
 	}
 	f.expectReadable("backend", "owed", count-int(r.Lost))
@@ -112,10 +113,10 @@ func TestWhatIsCarriedOverBeyondTheQuotasLeavesLessOfTheSizeToTheLog(t *testing.
 	const size = 16 * limits.MiB
 	f, policy := fresh(t), state.Policy{Age: anyAge, Size: size}
 	f.sleeper("backend", "owed")
-	f.owe("owed", 12*limits.MiB/limits.MarkBytes)
+	f.owe("owed", 12*limits.MiB/ruleset.CutPointBytes)
 	f.sweepAll(store.SweepTerms{Policy: policy, Room: size})
 	same(t, "lost", 0, f.Retention().Lost)
-	f.owe("other", 12*limits.MiB/limits.MarkBytes)
+	f.owe("other", 12*limits.MiB/ruleset.CutPointBytes)
 	floor, err := f.NextFloor(policy, f.Head().Time+2000)
 	check(t, err)
 	if r := f.Retention(); floor.Position == 0 || r.Owed+r.Tail.Size-floor.Size > size+4*limits.MiB {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Each name starts the next, so that a key of one cannot pass for a key of another.
@@ -89,7 +89,7 @@ func (all traffic) history(topic string) (writes []write) {
 
 func (all traffic) commit(f *fixture, i int) {
 	if i == all.upgradeAt {
-		f.commit(entry.Upgrade{To: limits.Rules}, all.batches[i])
+		f.commit(entry.Upgrade{To: ruleset.Latest}, all.batches[i])
 	} else {
 		f.commit(all.batches[i])
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store"
@@ -201,7 +202,7 @@ func TestWhatIsOwedIsKeptOrCountedWhateverHappensBesideASweep(t *testing.T) {
 		upgradeAt := w.dice(6, "upgrade")
 		for round := range 4 + w.dice(6, "rounds") {
 			if round == upgradeAt {
-				w.commit(entry.Upgrade{To: limits.Rules})
+				w.commit(entry.Upgrade{To: ruleset.Latest})
 			}
 			for range 2 + w.dice(6, "acts") {
 				w.act()
@@ -217,7 +218,7 @@ func TestWhatIsOwedIsKeptOrCountedWhateverHappensBesideASweep(t *testing.T) {
 		w.check()
 		check(t, w.other.Reclaim())
 		want := map[string]int{"meta": 1, "origins": len(w.other.Origins())}
-		if w.other.Rules() >= limits.Rules2 {
+		if w.other.Rules() >= ruleset.Level2 {
 			want["levels"] = 1 // This key says where the lists begin. The lists are in the index.
 		}
 		same(t, "keys", want, stored(w.other, countKeys, nil))

@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 )
 
@@ -74,7 +75,7 @@ func TestErrorAtAnyChangeIsReportedAndLosesNothingThatWasFlushed(t *testing.T) {
 			return syscall.EIO
 		})
 		err := l.live()
-		if err != nil && (!errors.Is(err, syscall.EIO) || errors.Is(err, state.ErrDamaged)) {
+		if err != nil && (!errors.Is(err, syscall.EIO) || errors.Is(err, damage.Err)) {
 			t.Errorf("%v was reported as %v", failed, err)
 		}
 		// A compaction's sync may fail just as a sound flush returns.

@@ -6,14 +6,14 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
 // Apply spares itself the dealing while a group has a member for every lane. It must
 // take it up again in time.
 func TestGroupWithMoreMembersThanLanesKeepsEveryLaneServed(t *testing.T) {
-	const pattern, members = "$share/g/t", limits.Lanes + 10
+	const pattern, members = "$share/g/t", ruleset.Lanes + 10
 	f, seq := fresh(t), ident.Seq(0)
 	ship := func(from, to int, ops ...entry.Op) {
 		b := entry.Batch{Origin: a1, First: seq + 1}
@@ -41,14 +41,14 @@ func TestGroupWithMoreMembersThanLanesKeepsEveryLaneServed(t *testing.T) {
 
 	join(0, members-2, false)
 	join(members-2, members-1, false)
-	expect(limits.Lanes, 0)
+	expect(ruleset.Lanes, 0)
 	join(members-1, members, true)
 	same(t, "order", true, stored(f, schema.GetGroup, pattern).Routing.Ordered)
 
 	ship(0, 10, &entry.Disconnect{})
-	expect(limits.Lanes, 0)
+	expect(ruleset.Lanes, 0)
 	ship(10, 11, &entry.Disconnect{})
-	expect(limits.Lanes-1, 0)
+	expect(ruleset.Lanes-1, 0)
 	join(members, members+1, false)
-	expect(limits.Lanes-1, 1)
+	expect(ruleset.Lanes-1, 1)
 }

@@ -13,9 +13,9 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/host"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store"
 	"github.com/braidmq/braidmq/store/internal/archive"
 	"github.com/braidmq/braidmq/store/internal/disk"
@@ -105,7 +105,7 @@ func TestLogShorterThanTheTablesIsRefused(t *testing.T) {
 func TestDataOfANewerReleaseIsRefusedAndLeftAlone(t *testing.T) {
 	for name, rewrite := range map[string]func(*kv.DB){
 		"format": func(db *kv.DB) { db.Set([]byte("m"), []byte{schema.Format + 1, 0xff}) },
-		"rules":  func(db *kv.DB) { schema.PutMeta(db, schema.Meta{Rules: limits.Rules + 1}) },
+		"rules":  func(db *kv.DB) { schema.PutMeta(db, schema.Meta{Rules: ruleset.Latest + 1}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, _ := reference(t)

@@ -10,9 +10,9 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/token"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // connection makes the entries of one client's connection.
@@ -157,7 +157,7 @@ func operatorWorkload(jobs string) []entry.Command {
 func workloadOfLevel2() []entry.Command {
 	delayed, will := connection("delayed", 1), &entry.Publish{Topic: "dropped"}
 	large, many := connection("large", 2), new(entry.Subscribe)
-	for i := range limits.ListedSubscriptions + 1 {
+	for i := range ruleset.ListedSubscriptions + 1 {
 		many.Filters = append(many.Filters, entry.Filter{Pattern: fmt.Sprint("many/", i)})
 	}
 	return append([]entry.Command{

@@ -13,6 +13,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
@@ -34,7 +35,7 @@ func busy(t tester) *fixture {
 	f, random := fresh(t), rand.New(rand.NewPCG(1, 2))
 	for round := range 4 {
 		if f.flush(); round == 1 {
-			f.commit(entry.Upgrade{To: limits.Rules2})
+			f.commit(entry.Upgrade{To: ruleset.Level2})
 		}
 		entries := make([]entry.Entry, 2000)
 		for i := range entries {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store"
@@ -42,7 +43,7 @@ func TestHoldsAreFreedInBoundedSteps(t *testing.T) {
 		f.sweepAll(store.SweepTerms{Policy: state.Policy{Size: limits.GiB}})
 
 		f.ship(b1, entries...)
-		for holds := (devices+1)*messages - limits.ReleasesPerCommit; holds > 0; holds -= limits.ReleasesPerCommit {
+		for holds := (devices+1)*messages - ruleset.ReleasesPerCommit; holds > 0; holds -= ruleset.ReleasesPerCommit {
 			same(t, name+": holds", holds, f.sessionKeys()["holds"])
 			same(t, name+": whether a tick is due", true, f.Due() != 0 && f.Due() <= f.Head().Time)
 			f.checkAccounts()

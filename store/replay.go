@@ -6,10 +6,10 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/token"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -221,7 +221,7 @@ func (v *view) before(t ident.CommitTime) (ident.Position, error) {
 	mark, err := schema.MarkBefore(v.tables, t)
 	for p := max(mark.Position, v.retention.Gone.Position); err == nil; {
 		var run []*state.Message
-		run, err = v.run(p+1, v.head, limits.MarkBytes)
+		run, err = v.run(p+1, v.head, ruleset.CutPointBytes)
 		for _, m := range run {
 			if m.Time >= t {
 				return p, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
@@ -29,7 +30,7 @@ func (f *fixture) replayCost(t *testing.T, a replayAsk, want []*state.Message, s
 	t.Helper()
 	got := f.coldCost(func() { a.expect(t, "cold", f, a.begin(t, f), want) })
 	t.Logf("%d of %d messages, %v: %+v", len(want), f.Head().Position, a, got)
-	if got.TableReads > handful || got.LogReads > 2*len(want)+spareLogReads || got.LogBytes > 3*limits.MarkBytes {
+	if got.TableReads > handful || got.LogReads > 2*len(want)+spareLogReads || got.LogBytes > 3*ruleset.CutPointBytes {
 		t.Errorf("%v costs %+v for %d messages of %d", a, got, len(want), f.Head().Position)
 	}
 }

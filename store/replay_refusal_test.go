@@ -10,8 +10,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
@@ -19,7 +19,7 @@ func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
 	var marks []entry.Mark
 	for round := range 4 {
 		if round == 2 {
-			f.commit(entry.Upgrade{To: limits.Rules})
+			f.commit(entry.Upgrade{To: ruleset.Latest})
 		}
 		j.write(f, 40)
 		marks = append(marks, f.endOfSecond())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/token"
 	"github.com/braidmq/braidmq/internal/platform/limits"
@@ -49,7 +50,7 @@ func (j *jumble) write(f *fixture, messages int) {
 			name, payload := j.topics[j.IntN(len(j.topics))], strings.Repeat("x", 1+j.IntN(j.padding+1))
 			entries[i] = []entry.Entry{publish(name, payload, version), put(name, payload, version), put(name, "", version)}[j.IntN(5)/2]
 		}
-		f.now = max(f.Head().Time, 1) + []ident.CommitTime{0, 1, 400, limits.MarkMillis}[j.IntN(4)]
+		f.now = max(f.Head().Time, 1) + []ident.CommitTime{0, 1, 400, ruleset.CutPointMillis}[j.IntN(4)]
 		f.ship([]ident.Origin{a1, b1}[j.IntN(2)], entries...)
 		if messages -= len(entries); j.IntN(6) == 0 {
 			f.flush()
@@ -84,7 +85,7 @@ func (f *fixture) giveUpThrough(mark entry.Mark) {
 
 // endOfSecond returns the end of the log, and makes it a place where the log can be cut.
 func (f *fixture) endOfSecond() entry.Mark {
-	f.now = f.Head().Time + limits.MarkMillis
+	f.now = f.Head().Time + ruleset.CutPointMillis
 	f.commit(entry.Barrier{})
 	return f.Retention().Tail
 }
@@ -126,7 +127,7 @@ func TestReplayStoppedAnywhereResumesAnywhere(t *testing.T) {
 			j.padding = shape.padding
 			j.write(f, shape.gone)
 			if seed%3 != 1 {
-				f.commit(entry.Upgrade{To: limits.Rules})
+				f.commit(entry.Upgrade{To: ruleset.Latest})
 			}
 			mark := f.endOfSecond()
 			if j.write(f, shape.messages); shape.gone > 0 {

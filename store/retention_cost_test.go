@@ -11,6 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store"
@@ -31,7 +32,7 @@ func (f *fixture) bytesIn(sub string) (total float64) {
 // churnDisk renews a log of some size many times, and gives the most that it took on disk.
 func churnDisk(t testing.TB, size entry.Size, renewals int, topic func(*rand.Rand) string) (log, tables float64) {
 	f, random, policy := onDisk(t), rand.New(rand.NewPCG(1, 1)), state.Policy{Age: anyAge, Size: size}
-	f.commit(entry.Upgrade{To: limits.Rules})
+	f.commit(entry.Upgrade{To: ruleset.Latest})
 	for flushed := entry.Size(0); flushed < entry.Size(renewals)*size; {
 		f.fill(1000, func(_ int, version ident.Version) entry.Entry { return publish(topic(random), "1", version) })
 		floor, err := f.NextFloor(policy, f.Head().Time)
@@ -54,7 +55,7 @@ func uniqueTopic(r *rand.Rand) string { return fmt.Sprintf("t/%016x%016x", r.Uin
 func TestSizeCountsWhatUniqueTopicsTakeOnDisk(t *testing.T) {
 	t.Parallel()
 	f, random := onDisk(t), rand.New(rand.NewPCG(1, 1))
-	f.commit(entry.Upgrade{To: limits.Rules2})
+	f.commit(entry.Upgrade{To: ruleset.Level2})
 	f.fill(20_000, func(_ int, version ident.Version) entry.Entry { return publish(uniqueTopic(random), "1", version) })
 	f.reopen() // moves Pebble's own log into its tables
 	f.reopen()
@@ -67,7 +68,7 @@ func TestSizeCountsWhatUniqueTopicsTakeOnDisk(t *testing.T) {
 func TestSizeCountsWhatTheLevelsOfQuietTopicsTakeOnDisk(t *testing.T) {
 	t.Parallel()
 	f, random := onDisk(t), rand.New(rand.NewPCG(1, 1))
-	f.commit(entry.Upgrade{To: limits.Rules2})
+	f.commit(entry.Upgrade{To: ruleset.Level2})
 	names := make([]string, 1000)
 	for i := range names {
 		for range 8 {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
@@ -79,7 +80,7 @@ func TestFloorRisesBySizeInSteps(t *testing.T) {
 	f, sizes := fresh(t), []entry.Size{0}
 	f.now = 5000
 	for i := range ident.Version(20) { // each is marked for its size alone
-		f.ship(a1, publish("t", strings.Repeat("x", limits.MarkBytes), i+1))
+		f.ship(a1, publish("t", strings.Repeat("x", ruleset.CutPointBytes), i+1))
 		sizes = append(sizes, f.Retention().Tail.Size)
 	}
 	all := sizes[20]

@@ -14,6 +14,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
@@ -93,7 +94,7 @@ func withSegments(t *testing.T) (*fixture, *faultfs.Bounded) {
 	f := &fixture{Store: small, t: t, fs: disk, dir: dir}
 	t.Cleanup(f.close)
 	for range 8 {
-		f.ship(a1, publish("t", strings.Repeat("x", limits.MarkBytes), f.Head().Version+1))
+		f.ship(a1, publish("t", strings.Repeat("x", ruleset.CutPointBytes), f.Head().Version+1))
 	}
 	return f, disk
 }

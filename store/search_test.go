@@ -14,10 +14,10 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/fair"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/store"
 )
@@ -25,7 +25,7 @@ import (
 // levelled is an empty store that indexes messages by their levels.
 func levelled(t tester) *fixture {
 	f := fresh(t)
-	f.commit(entry.Upgrade{To: limits.Rules2})
+	f.commit(entry.Upgrade{To: ruleset.Level2})
 	return f
 }
 
@@ -33,7 +33,7 @@ func levelled(t tester) *fixture {
 func upgradeMostly(t *rapid.T, stores ...*fixture) {
 	if rapid.IntRange(0, 2).Draw(t, "level") < 2 {
 		for _, f := range stores {
-			f.commit(entry.Upgrade{To: limits.Rules})
+			f.commit(entry.Upgrade{To: ruleset.Latest})
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
@@ -23,7 +24,7 @@ func TestHistoryAgesOnlyWhileTheClusterRuns(t *testing.T) {
 	policy := state.Policy{Age: 2 * time.Hour, Size: limits.GiB}
 	for _, downtime := range []bool{false, true} {
 		f := startScript(t)
-		f.commit(entry.Upgrade{To: limits.Rules2})
+		f.commit(entry.Upgrade{To: ruleset.Level2})
 		f.ship(a1, publish("t", "old", 1))
 		f.now += hourMillis
 		f.skip(1000*hourMillis, downtime)
@@ -39,7 +40,7 @@ func TestHistoryAgesOnlyWhileTheClusterRuns(t *testing.T) {
 
 func TestMessageAgesByDowntimeButNotByAJump(t *testing.T) {
 	f := startScript(t)
-	f.commit(entry.Upgrade{To: limits.Rules2})
+	f.commit(entry.Upgrade{To: ruleset.Level2})
 	for version := range ident.Version(2) { // The second is logged after a jump.
 		e := publish("t", "perishable", version+1)
 		e.Op.(*entry.Publish).Expires, e.Op.(*entry.Publish).Expiry = true, 7200
@@ -60,21 +61,21 @@ func TestMessageAgesByDowntimeButNotByAJump(t *testing.T) {
 
 func TestSkipsAreBounded(t *testing.T) {
 	f := startScript(t)
-	f.commit(entry.Upgrade{To: limits.Rules2})
-	for range limits.Skips + 10 {
+	f.commit(entry.Upgrade{To: ruleset.Level2})
+	for range ruleset.Skips + 10 {
 		f.skip(hourMillis, true)
 	}
 	f.reopen()
-	same(t, "skips", limits.Skips, len(f.Skips()))
+	same(t, "skips", ruleset.Skips, len(f.Skips()))
 	same(t, "run time", 1000, f.Head().RunTime())
 }
 
 func TestLevelNeverFallsAndAnUnknownOneStopsTheStore(t *testing.T) {
 	f := startScript(t)
 	same(t, "level of a new store", 1, f.Rules())
-	f.commit(entry.Upgrade{To: limits.Rules}, entry.Upgrade{To: 1})
+	f.commit(entry.Upgrade{To: ruleset.Latest}, entry.Upgrade{To: 1})
 	f.reopen()
-	same(t, "level", limits.Rules, f.Rules())
-	_, err := f.Apply(f.Head().Index+1, entry.Commit{Commands: []entry.Command{entry.Upgrade{To: limits.Rules + 1}}})
+	same(t, "level", ruleset.Latest, f.Rules())
+	_, err := f.Apply(f.Head().Index+1, entry.Commit{Commands: []entry.Command{entry.Upgrade{To: ruleset.Latest + 1}}})
 	failsWith(t, "a newer level", err, "run a newer braidmq")
 }

@@ -63,7 +63,7 @@ func (s *Store) rename(from, to string) error {
 
 // Export returns a stream of the store that holds at least everything applied so
 // far, and its exact size. It reads from hard links, so nothing is copied and
-// Apply goes on. The stream fails with state.ErrDamaged before a damaged file. It also fails
+// Apply goes on. The stream fails with damage.Err before a damaged file. It also fails
 // once it holds a segment that retention has dropped and the disk is short of space. The caller
 // closes it.
 func (s *Store) Export() (io.ReadCloser, int64, error) {
@@ -154,7 +154,7 @@ func (s *Store) link(root string) error {
 }
 
 // Receive durably stages what another store exported, and checks every checksum in it. It
-// changes nothing until Install, and its errors, a full disk or state.ErrDamaged among them, are no
+// changes nothing until Install, and its errors, a full disk or damage.Err among them, are no
 // Trouble for this store. Only one Receive or Install may run at a time.
 func (s *Store) Receive(stream io.Reader) error {
 	return s.ReceiveAfter(stream, func(int64) error { return nil })

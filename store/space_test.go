@@ -12,7 +12,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 	"github.com/braidmq/braidmq/store"
@@ -37,7 +37,7 @@ func TestDiskThatFillsAtAnyChangeOnlyDelays(t *testing.T) {
 		})
 		l.again = func(err error) bool {
 			freed.Store(true)
-			return errors.Is(err, syscall.ENOSPC) && !errors.Is(err, state.ErrDamaged)
+			return errors.Is(err, syscall.ENOSPC) && !errors.Is(err, damage.Err)
 		}
 		if err := l.live(); err != nil {
 			t.Fatalf("full from %v on: %v", target, err)
@@ -87,7 +87,7 @@ func getStuck(t *testing.T, refuses func(faultfs.Op) bool, cause syscall.Errno) 
 		s.ended <- errors.Join(err, running.Flush())
 	}(s.Store)
 	eventually.Check(t, func() error {
-		if trouble := s.Trouble(); !errors.Is(trouble, syscall.ENOSPC) || errors.Is(trouble, state.ErrDamaged) {
+		if trouble := s.Trouble(); !errors.Is(trouble, syscall.ENOSPC) || errors.Is(trouble, damage.Err) {
 			return fmt.Errorf("the trouble is %w", trouble)
 		}
 		return nil
@@ -162,7 +162,7 @@ func TestSyncThatFindsTheDiskFullIsNotWaitedOut(t *testing.T) {
 		f.ship(a1, publish("t", "x", 1))
 		armed.Store(true)
 		failsWith(t, "Flush", f.Flush(), ext+": no space left")
-		if trouble := f.Trouble(); trouble == nil || errors.Is(trouble, syscall.ENOSPC) || errors.Is(trouble, state.ErrDamaged) {
+		if trouble := f.Trouble(); trouble == nil || errors.Is(trouble, syscall.ENOSPC) || errors.Is(trouble, damage.Err) {
 			t.Errorf("the trouble is %v", trouble)
 		}
 		stopped(t, f, "no space left")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/host"
@@ -231,7 +232,7 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 	defer s.tables.EndBurst()
 	s.mostCarried = max(s.mostCarried, carriedSize(s.machine.Retention()))
 	gone, level := s.machine.Retention().Gone.Position, s.machine.Rules()
-	if level >= limits.Rules2 {
+	if level >= ruleset.Level2 {
 		err = s.topics.IndexLevels(s.machine.Head().Position + 1)
 	}
 	if err == nil {

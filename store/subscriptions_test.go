@@ -7,12 +7,12 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 func TestLargeSessionsEndInStepsAndAreNeverResumedInPart(t *testing.T) {
-	const size = limits.DropsPerCommit + 1000
+	const size = ruleset.DropsPerCommit + 1000
 	clients, epoch := []string{"a", "b", "c"}, ident.Epoch{Version: 1, Origin: a1.Incarnation}
 	subscribe := &entry.Subscribe{Filters: []entry.Filter{{Pattern: "$share/g/t"}}}
 	for i := range size - 1 {
@@ -43,8 +43,8 @@ func TestLargeSessionsEndInStepsAndAreNeverResumedInPart(t *testing.T) {
 	_, left := drop(1)
 	same(t, "subscriptions left at level 1", 0, left())
 
-	f, left := drop(limits.Rules2)
-	mostPerCommit := limits.DropsPerCommit + len(clients)*(limits.DropsPerSession+1)
+	f, left := drop(ruleset.Level2)
+	mostPerCommit := ruleset.DropsPerCommit + len(clients)*(ruleset.DropsPerSession+1)
 	if dropped := len(clients)*size - left(); dropped > mostPerCommit {
 		t.Errorf("one commit dropped %d subscriptions", dropped)
 	}
@@ -71,7 +71,7 @@ func TestLargeSessionsEndInStepsAndAreNeverResumedInPart(t *testing.T) {
 
 func TestApplyListsALargeSessionOnlyIfItIsInAReplay(t *testing.T) {
 	many := &entry.Subscribe{Filters: []entry.Filter{{Pattern: "$share/g/t"}}}
-	for i := range limits.ListedSubscriptions {
+	for i := range ruleset.ListedSubscriptions {
 		many.Filters = append(many.Filters, entry.Filter{Pattern: strconv.Itoa(i)})
 	}
 	var (
@@ -111,7 +111,7 @@ func TestApplyListsALargeSessionOnlyIfItIsInAReplay(t *testing.T) {
 	connect("at first", true)
 	ship(many)
 	connect("at level 1", true)
-	f.commit(entry.Upgrade{To: limits.Rules2})
+	f.commit(entry.Upgrade{To: ruleset.Level2})
 	connect("after the upgrade", false)
 	connect("again", false)
 

@@ -23,7 +23,7 @@ const (
 //
 //   - the failure that has stopped the store, such as a failed sync,
 //   - an error that wraps syscall.ENOSPC, while a write waits for space, and
-//   - a state.ErrDamaged, for good, once anything has met damage.
+//   - a damage.Err, for good, once anything has met damage.
 func (s *Store) Trouble() error { return s.health.Trouble() }
 
 // StopWaiting makes a write that waits for space, now or later, fail the store. It lets
@@ -31,7 +31,7 @@ func (s *Store) Trouble() error { return s.health.Trouble() }
 func (s *Store) StopWaiting() { s.health.WaitForSpace(false) }
 
 // Verify reads the store from the disk, past every cache, and checks every checksum. It runs
-// beside all else, and rests for most of the time. Only a state.ErrDamaged says that something
+// beside all else, and rests for most of the time. Only a damage.Err says that something
 // is wrong with the store: Verify also fails if it has no room for a copy of Pebble's log.
 func (s *Store) Verify(ctx context.Context) error {
 	p := pace{ctx: ctx, closing: s.closing, since: time.Now()}

@@ -20,6 +20,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 	"github.com/braidmq/braidmq/store"
 	"github.com/braidmq/braidmq/store/internal/archive"
@@ -44,7 +45,7 @@ func isDamageIn(t *testing.T, what string, err error, path string) {
 	t.Helper()
 	// Pebble knows a missing table only by its number, and nobody knows the name of another missing file.
 	name := strings.TrimSuffix(filepath.Base(path), ".sst")
-	if !errors.Is(err, state.ErrDamaged) || !strings.Contains(err.Error(), name) && !strings.Contains(err.Error(), "missing") {
+	if !errors.Is(err, damage.Err) || !strings.Contains(err.Error(), name) && !strings.Contains(err.Error(), "missing") {
 		t.Fatalf("%s gave %v, want damage in %s", what, err, path)
 	} else if strings.Contains(err.Error(), "scratch") {
 		t.Fatalf("%s names a file that is gone by now: %v", what, err)
@@ -57,12 +58,12 @@ func (s *story) servesNothingWrong(t *testing.T, f *fixture) {
 	want := s.digests[agedAt]
 	same(t, "head", want.Head, f.Head())
 	for _, m := range s.log[:want.Head.Position] {
-		if got, err := f.Messages([]ident.Position{m.Position}); !errors.Is(err, state.ErrDamaged) {
+		if got, err := f.Messages([]ident.Position{m.Position}); !errors.Is(err, damage.Err) {
 			check(t, err)
 			sameMessages(t, "message", []*state.Message{m}, got)
 		}
 	}
-	if got, err := f.Digest(); !errors.Is(err, state.ErrDamaged) {
+	if got, err := f.Digest(); !errors.Is(err, damage.Err) {
 		check(t, err)
 		same(t, "digest", want, got)
 	}
@@ -76,11 +77,11 @@ func TestDamageToAnyFileIsRefusedReportedOrHarmless(t *testing.T) {
 	damages, err := faultfs.Damages(sound, 3, tablesDir, logDir)
 	check(t, err)
 	outcomes := map[string]int{}
-	for _, damage := range damages {
-		t.Run(damage.String(), func(t *testing.T) {
+	for _, harm := range damages {
+		t.Run(harm.String(), func(t *testing.T) {
 			disk := sound.CrashClone(vfs.CrashCloneCfg{})
-			check(t, damage.Do(disk))
-			outcomes[s.survives(t, disk, damage)]++
+			check(t, harm.Do(disk))
+			outcomes[s.survives(t, disk, harm)]++
 		})
 	}
 	if t.Log(outcomes); len(outcomes) < 3 {
@@ -88,11 +89,11 @@ func TestDamageToAnyFileIsRefusedReportedOrHarmless(t *testing.T) {
 	}
 }
 
-func (s *story) survives(t *testing.T, disk vfs.FS, damage faultfs.Damage) (outcome string) {
+func (s *story) survives(t *testing.T, disk vfs.FS, harm faultfs.Damage) (outcome string) {
 	opened, err := store.OpenSmall(disk, dir, quiet)
 	if err != nil {
-		isDamageIn(t, "Open", err, damage.Path)
-		check(t, damage.Undo(disk)) // the refusal has destroyed nothing
+		isDamageIn(t, "Open", err, harm.Path)
+		check(t, harm.Undo(disk)) // the refusal has destroyed nothing
 		s.recovers(t, crash{"none", disk, agedAt})
 		return "refused"
 	}
@@ -106,9 +107,9 @@ func (s *story) survives(t *testing.T, disk vfs.FS, damage faultfs.Damage) (outc
 		check(t, errors.Join(verified, f.Trouble()))
 		return "harmless"
 	}
-	isDamageIn(t, "Export", exported, damage.Path)
-	isDamageIn(t, "Trouble", trouble, damage.Path)
-	isDamageIn(t, "Verify", verified, damage.Path)
+	isDamageIn(t, "Export", exported, harm.Path)
+	isDamageIn(t, "Trouble", trouble, harm.Path)
+	isDamageIn(t, "Verify", verified, harm.Path)
 	return "reported"
 }
 
@@ -120,18 +121,18 @@ func TestDamagedFilesAreNeverInstalled(t *testing.T) {
 	damages, err := faultfs.Damages(sender, 1, tablesDir, logDir)
 	check(t, err)
 	refused, f := 0, fresh(t)
-	for _, damage := range damages {
+	for _, harm := range damages {
 		var snapshot bytes.Buffer
-		check(t, damage.Do(sender))
+		check(t, harm.Do(sender))
 		files, err := archive.List(sender, dir+"/current", "tables", "log")
 		check(t, err)
-		check(t, errors.Join(files.Stream(&snapshot), damage.Undo(sender)))
+		check(t, errors.Join(files.Stream(&snapshot), harm.Undo(sender)))
 
 		err = f.Receive(&snapshot)
 		replaced, failure := f.Install()
 		check(t, errors.Join(failure, f.Trouble()))
-		if replaced != (err == nil) || err != nil && !errors.Is(err, state.ErrDamaged) {
-			t.Fatalf("%v: Receive gave %v, and replaced is %t", damage, err, replaced)
+		if replaced != (err == nil) || err != nil && !errors.Is(err, damage.Err) {
+			t.Fatalf("%v: Receive gave %v, and replaced is %t", harm, err, replaced)
 		} else if err != nil {
 			refused++
 			continue
@@ -237,7 +238,7 @@ func TestReadErrorIsNoDamage(t *testing.T) {
 		f.close()
 		_, errs["Open"] = store.OpenSmall(f.fs, dir, quiet)
 		for what, err := range errs {
-			if !errors.Is(err, syscall.EIO) || errors.Is(err, state.ErrDamaged) {
+			if !errors.Is(err, syscall.EIO) || errors.Is(err, damage.Err) {
 				t.Errorf("%s: %s gave %v", ext, what, err)
 			}
 		}
@@ -255,7 +256,7 @@ func TestDamageThatAReadMeetsIsTrouble(t *testing.T) {
 		}
 		check(t, f.Trouble())
 		_, err := reader.Messages([]ident.Position{1})
-		if !errors.Is(err, state.ErrDamaged) || !errors.Is(f.Trouble(), state.ErrDamaged) {
+		if !errors.Is(err, damage.Err) || !errors.Is(f.Trouble(), damage.Err) {
 			t.Errorf("the read gave %v, and the trouble is %v", err, f.Trouble())
 		}
 	}
@@ -267,7 +268,7 @@ func TestStoreWithoutItsTablesOrItsLogIsRefused(t *testing.T) {
 		f.commit(workload()[0])
 		f.close()
 		check(t, f.fs.RemoveAll(gone))
-		if _, err := store.OpenSmall(f.fs, dir, quiet); !errors.Is(err, state.ErrDamaged) || !strings.Contains(err.Error(), gone) {
+		if _, err := store.OpenSmall(f.fs, dir, quiet); !errors.Is(err, damage.Err) || !strings.Contains(err.Error(), gone) {
 			t.Errorf("without %s, Open gave %v", gone, err)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
@@ -50,23 +50,23 @@ func (c *client) release(r extension.Request) {
 func (s *scene) soleMember(o mqtttest.Options) *client {
 	s.Helper()
 	c := s.connect(o, filter(s.crewPattern(), 1))
-	c.expectGrants(limits.Lanes, 0)
+	c.expectGrants(ruleset.Lanes, 0)
 	return c
 }
 
 func TestLanesPassOnlyByARelease(t *testing.T) {
-	const half = limits.Lanes / 2
+	const half = ruleset.Lanes / 2
 	each(t, only5, func(s *scene) {
 		first := s.soleMember(s.committer())
 		s.publisher().send(1, "done", "left")
 		first.ExpectPayloads("done")
-		if lane, err := strconv.Atoi(mqtttest.User(first.Receive(), "braid-lane")); err != nil || lane >= limits.Lanes {
+		if lane, err := strconv.Atoi(mqtttest.User(first.Receive(), "braid-lane")); err != nil || lane >= ruleset.Lanes {
 			s.Errorf("the lane is %d, error %v", lane, err)
 		}
 		second := s.connect(s.committer(), filter(s.crewPattern(), 1))
-		first.expectGrants(limits.Lanes, half)
+		first.expectGrants(ruleset.Lanes, half)
 		first.Unsubscribe(s.crewPattern())
-		stop := first.expectGrants(limits.Lanes, limits.Lanes)
+		stop := first.expectGrants(ruleset.Lanes, ruleset.Lanes)
 
 		first.release(extension.Request{Release: []extension.Grant{{Lane: stop[0].Lane, Grant: stop[0].Grant + 1}}})
 		first.expectNothingOwed()
@@ -76,7 +76,7 @@ func TestLanesPassOnlyByARelease(t *testing.T) {
 		request := extension.Request{Deliveries: extension.Ranges[extension.Serial]{{1, 1}}, Group: s.crewPattern(), Release: stop}
 		first.expectAnswer(packets.Puback, first.QueueWithID(message("$braid/commit", string(request.Encode()), 1)), 0)
 		first.expectGrants(0, 0)
-		second.expectGrants(limits.Lanes, 0)
+		second.expectGrants(ruleset.Lanes, 0)
 		second.ExpectPayloads("left")
 		second.expectNothingOwed()
 	})
@@ -90,7 +90,7 @@ func TestMemberThatResumesIsToldItsLanesAndGetsWhatItHadNotCommitted(t *testing.
 		b := c.ExpectSeen(fresh("a", 1), fresh("b", 1), fresh("at QoS 0", 1))[1]
 		c.options = with(c.options, "braid-window", "1")
 		c = end(c)
-		c.expectGrants(limits.Lanes, 0)
+		c.expectGrants(ruleset.Lanes, 0)
 		c.commit(`{"positions":[[%s,%[1]s]]}`, mqtttest.User(b, "braid-position"))
 		c.ExpectPayloads("a", "at QoS 0")
 		c.expectNothingOwed()
@@ -98,7 +98,7 @@ func TestMemberThatResumesIsToldItsLanesAndGetsWhatItHadNotCommitted(t *testing.
 }
 
 func TestMemberThatOutlastsItsPatienceLosesItsLanesUntilItsNextRequest(t *testing.T) {
-	const half = limits.Lanes / 2
+	const half = ruleset.Lanes / 2
 	each(t, only5, func(s *scene) {
 		slow := s.soleMember(s.committer("braid-patience", "1"))
 		s.publisher().send(1, "job")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
@@ -252,7 +253,7 @@ func TestChoice_BraidOrderKeepsEachTopicInOrderWhileMembersJoin(t *testing.T) {
 			last[d.TopicName] = number(d.Packet)
 		}
 		// Members get even shares of the lanes, which only many topics make even shares of the work.
-		w.topics = 4 * limits.Lanes
+		w.topics = 4 * ruleset.Lanes
 		w.expectSpread()
 	})
 }

@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/wire"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Piece is a part of a large payload, from rules level 2. Other entries may come between the pieces,
@@ -26,7 +26,7 @@ func (p *Piece) append(b []byte) []byte {
 }
 
 func (p *Piece) read(r *wire.Reader) {
-	p.Start, p.Size = wire.Uint[ident.Seq](r), wire.UpTo[uint32](r, limits.StagedBytes)
+	p.Start, p.Size = wire.Uint[ident.Seq](r), wire.UpTo[uint32](r, ruleset.StagedBytes)
 	p.Offset, p.Data = wire.UpTo(r, p.Size), r.Rest()
 	if len(p.Data) > int(p.Size-p.Offset) || len(p.Data) == 0 && p.Size > 0 {
 		r.Fail(fmt.Errorf("%d bytes at offset %d are no piece of a payload of %d", len(p.Data), p.Offset, p.Size))

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/wire"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Group is a shared subscription. Its backlog is whatever matches its filter and
@@ -20,7 +20,7 @@ type Group struct {
 	Crowded bool
 	Routing Routing
 	Carry   Carry
-	Lanes   [limits.Lanes]Lane
+	Lanes   [ruleset.Lanes]Lane
 }
 
 // Due is the earliest deadline of a lane, or zero.
@@ -97,7 +97,7 @@ func TopicLane(topic string) ident.Lane {
 // Share is the part of a group's messages that one member serves.
 type Share struct {
 	Routing
-	Lanes [limits.Lanes]bool
+	Lanes [ruleset.Lanes]bool
 }
 
 // MayHave is false if the message at p is another member's, whatever its topic. A nil Share has every message.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 var byPosition, byTopic = state.Routing{}, state.Routing{Ordered: true}
@@ -47,7 +47,7 @@ func checkSpread(t *testing.T, what string, runs, messages int, lane func(i int)
 	t.Helper()
 	counts := make([]int, runs)
 	for i := range messages {
-		counts[int(lane(i))*runs/limits.Lanes]++
+		counts[int(lane(i))*runs/ruleset.Lanes]++
 	}
 	if least, most, share := slices.Min(counts), slices.Max(counts), messages/runs; least < share/2 || most > share*2 {
 		t.Errorf("%s: %d members get from %d to %d of %d messages", what, runs, least, most, messages)
@@ -62,7 +62,7 @@ func TestPositionsSpreadAtEveryStride(t *testing.T) {
 		checkSpread(t, what, 8, 4096, lane)
 		if stride <= 16 || stride&(stride-1) == 0 {
 			checkSpread(t, what, 4, 64, lane)
-			checkSpread(t, what, limits.Lanes, 4096, lane)
+			checkSpread(t, what, ruleset.Lanes, 4096, lane)
 		}
 	}
 }
@@ -71,6 +71,6 @@ func TestTopicsSpread(t *testing.T) {
 	for _, format := range []string{"%d", "devices/%d/state", "site/a/sensor-%06x"} {
 		lane := func(i int) ident.Lane { return laneOf(byTopic, fmt.Sprintf(format, i), 1) }
 		checkSpread(t, format, 4, 100, lane)
-		checkSpread(t, format, limits.Lanes, 20_000, lane)
+		checkSpread(t, format, ruleset.Lanes, 20_000, lane)
 	}
 }

@@ -2,7 +2,7 @@ package state
 
 import (
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 )
 
 // NameQuery selects a page of things that go by name.
@@ -95,6 +95,6 @@ type GroupInspection struct {
 	Members []Member
 	// Owed counts what waits above each lane's cursor, at QoS 1 or 2. OwedMore means that
 	// the count stopped before the end of the log.
-	Owed     [limits.Lanes]uint64
+	Owed     [ruleset.Lanes]uint64
 	OwedMore bool
 }

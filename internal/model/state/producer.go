@@ -2,7 +2,7 @@ package state
 
 import (
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 )
 
 // Producer is a numbered producer. Its Epoch is zero if the cluster knows none of that name.
@@ -30,7 +30,7 @@ func (p Producer) Due() ident.RunTime {
 	if p.Connected || p.Epoch.IsZero() {
 		return 0
 	}
-	return p.Left + limits.ProducerIdleMillis
+	return p.Left + ruleset.ProducerIdleMillis
 }
 
 // Displaced asks a connection to end, because its producer has connected again.

@@ -10,9 +10,15 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
+
+// Err is in every error that means that stored bytes are wrong or missing. An I/O
+// error or a full disk is not damage.
+var Err = errors.New("damaged")
+
+// In returns the Err for one file.
+func In(path string, cause error) error { return fmt.Errorf("%s is %w: %w", path, Err, cause) }
 
 const noteFile = "DAMAGED"
 
@@ -20,9 +26,9 @@ type explained struct{ error }
 
 func (e explained) Unwrap() error { return e.error }
 
-// Explain adds what to do to a state.ErrDamaged that was met in dir. Other errors stay as they are.
+// Explain adds what to do to a Err that was met in dir. Other errors stay as they are.
 func Explain(dir string, err error) error {
-	if _, done := errors.AsType[explained](err); done || !errors.Is(err, state.ErrDamaged) {
+	if _, done := errors.AsType[explained](err); done || !errors.Is(err, Err) {
 		return err
 	}
 	return explained{fmt.Errorf("%w. Move %s aside, and start the node again with the same --node-id and with --join: "+
@@ -41,7 +47,7 @@ func Record(fsys vfs.FS, dir string, cause error) error {
 	return errors.Join(err, note.Sync(), note.Close(), fsutil.SyncDir(fsys, dir))
 }
 
-// Recorded is a state.ErrDamaged if dir has such a note.
+// Recorded is a Err if dir has such a note.
 func Recorded(fsys vfs.FS, dir string) error {
 	path := fsys.PathJoin(dir, noteFile)
 	cause, err := fsutil.ReadFile(fsys, path)
@@ -50,5 +56,5 @@ func Recorded(fsys vfs.FS, dir string) error {
 	} else if err != nil {
 		return err
 	}
-	return fmt.Errorf("an earlier run found the data directory %w, and noted in %s: %q", state.ErrDamaged, path, strings.TrimSpace(string(cause)))
+	return fmt.Errorf("an earlier run found the data directory %w, and noted in %s: %q", Err, path, strings.TrimSpace(string(cause)))
 }

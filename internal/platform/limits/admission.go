@@ -13,13 +13,3 @@ const (
 	// FiltersPerLock bounds the filters that a connection adds to the hub, or takes out, while dispatch waits.
 	FiltersPerLock = 1024
 )
-
-// These belong to rules level 2.
-const (
-	// DropsPerCommit bounds the subscriptions that one commit deletes for sessions that expire. Beyond
-	// that, each session may delete DropsPerSession, and leaves the rest to ticks.
-	DropsPerCommit  = 8192
-	DropsPerSession = 16
-	// ListedSubscriptions is the number above which apply leaves it to a connection to read its session's subscriptions.
-	ListedSubscriptions = 1024
-)

@@ -6,9 +6,6 @@ const (
 	// one goes in pieces of PieceBytes, two of which fit in a batch.
 	WholeBytes = BatchBytes
 	PieceBytes = BatchBytes/2 - KiB
-	// StagedBytes bounds the pieces that apply keeps for one origin. It is MQTT's largest packet,
-	// and belongs to rules level 2.
-	StagedBytes = 256 * MiB
 	// CachedPayloadBytes bounds the payloads over a page that are kept for subscribers. The others
 	// are sent from the store, a page at a time.
 	CachedPayloadBytes = 32 * MiB

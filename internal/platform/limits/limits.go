@@ -9,49 +9,6 @@ const (
 	GiB = 1 << 30
 )
 
-// Rules levels.
-const (
-	// Rules2 adds entry.Skip and entry.DropWill, and keeps the session of a group's last unnamed member.
-	Rules2 = 2
-	// Rules is the highest level that this build can apply.
-	Rules = Rules2
-)
-
-// Limits that apply uses. They belong to the rules level, which is replicated:
-// changing one takes a new level, or replicas would differ.
-const (
-	// HeldEntries and HeldBytes bound one origin's gap buffer.
-	HeldEntries = 65536
-	HeldBytes   = 32 * MiB
-	// Lanes is how many parts a shared group's backlog has, and so how many of its
-	// members can be busy at once.
-	Lanes = 256
-	// StopMillis is how long a member has to hand over a lane. Finishing work that it
-	// had by then renews that time.
-	StopMillis = 10_000
-	// TimersPerTick bounds the work of one tick, and EndsPerStep how many connections
-	// of a lost origin end at once.
-	TimersPerTick = 1024
-	EndsPerStep   = 1024
-	// RefsPerWill is how many late messages are searched for one that an island's will must follow.
-	RefsPerWill = 64
-	// LingerMillis is how long an island has to ship the wills of its earlier run.
-	LingerMillis = 5000
-	// ProducerIdleMillis is how long a numbered producer is remembered without a connection.
-	ProducerIdleMillis = 7 * 24 * 60 * 60 * 1000
-	// ReleasesPerCommit bounds the carried messages that one commit frees.
-	ReleasesPerCommit = 4096
-	// MarkBytes and MarkMillis are how far apart the places are at which the log can be cut.
-	MarkBytes  = 64 * KiB
-	MarkMillis = 1000
-	// SkipMillis is the longest gap in commit time that counts as time that has passed.
-	SkipMillis = 10_000
-	// Skips is how many longer gaps are remembered.
-	Skips = 1024
-	// KeyBytes is what a key is taken to cost on disk, beside its topic or client.
-	KeyBytes = 32
-)
-
 // SealedOrigins is how many origins that ended without a loss are kept in memory and listed.
 const SealedOrigins = 100
 

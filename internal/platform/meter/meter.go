@@ -69,3 +69,17 @@ func (g *Gauge) Load() int { return int(g.n.Load()) }
 
 // Queue is how full something is at one moment. A Limit of zero means none.
 type Queue struct{ Depth, Limit int }
+
+// Door is how the sockets of one service stand.
+type Door struct {
+	Sockets, Strangers Queue
+	Accepted, Expelled uint64
+	Handshakes         Admission
+}
+
+// Admission is how one kind of work stands that is done for clients before they are connected.
+type Admission struct {
+	Running, Waiting int
+	// Busy counts the clients that were refused since their wait was too long, and Abandoned those that gave up first.
+	Busy, Abandoned uint64
+}

@@ -5,10 +5,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/model/entry"
-	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/protocol/extension"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // The sizes of two properties, with their identifiers.
@@ -17,28 +14,9 @@ const (
 	aliasSize  = 1 + 2
 )
 
-// Delivery is a message as one client is to get it.
-type Delivery struct {
-	Message *state.Message
-	// ID is zero at QoS 0.
-	ID            ident.PacketID
-	QoS           ident.QoS
-	Retain, Dup   bool
-	Subscriptions []entry.SubscriptionID
-	// Expiry is the time that the message has left. It is written if the message expires.
-	Expiry entry.Expiry
-	// Meta, if not nil, asks for a Message that is Labelled. Publish does not look at it.
-	Meta *entry.Meta
-	// Serial, and Lane in a shared group, are for a client that commits. They too ask for labels.
-	Serial extension.Serial
-	Lane   *ident.Lane
-	// Apart leaves the payload, which ends the packet, for the caller to send. It must be set if that is omitted.
-	Apart bool
-}
-
 // Publish reports false, and appends nothing, if the packet is too large for the
 // client. It copies the stored bytes as they are: this runs once per delivery.
-func (w *Writer) Publish(b []byte, d Delivery) ([]byte, bool) {
+func (w *Writer) Publish(b []byte, d session.Delivery) ([]byte, bool) {
 	name := d.Message.Topic
 	if alias, known := w.aliases.choose(name); alias != 0 {
 		if known {
@@ -55,7 +33,7 @@ func (w *Writer) Publish(b []byte, d Delivery) ([]byte, bool) {
 	return w.publish(b, &d, d.Message.Topic, 0)
 }
 
-func (w *Writer) publish(b []byte, d *Delivery, name string, alias topicAlias) ([]byte, bool) {
+func (w *Writer) publish(b []byte, d *session.Delivery, name string, alias topicAlias) ([]byte, bool) {
 	first := packets.Publish<<4 | byte(d.QoS)<<1
 	remaining := 2 + len(name) + d.Message.PayloadSize()
 	if d.Retain {
@@ -69,7 +47,7 @@ func (w *Writer) publish(b []byte, d *Delivery, name string, alias topicAlias) (
 	}
 	var properties int
 	if w.Version == V5 {
-		properties = d.propertiesSize(alias)
+		properties = propertiesSize(d, alias)
 		remaining += varintSize(properties) + properties
 	}
 	if remaining > maxVarint || !w.fits(1+varintSize(remaining)+remaining) {
@@ -83,7 +61,7 @@ func (w *Writer) publish(b []byte, d *Delivery, name string, alias topicAlias) (
 		b = binary.BigEndian.AppendUint16(b, uint16(d.ID))
 	}
 	if w.Version == V5 {
-		b = d.appendProperties(binary.AppendUvarint(b, uint64(properties)), alias)
+		b = appendProperties(binary.AppendUvarint(b, uint64(properties)), alias, d)
 	}
 	if d.Apart {
 		return b, true
@@ -91,7 +69,7 @@ func (w *Writer) publish(b []byte, d *Delivery, name string, alias topicAlias) (
 	return append(b, d.Message.Payload...), true
 }
 
-func (d *Delivery) propertiesSize(alias topicAlias) int {
+func propertiesSize(d *session.Delivery, alias topicAlias) int {
 	size := len(d.Message.Properties)
 	if d.Message.Expires {
 		size += expirySize
@@ -107,7 +85,7 @@ func (d *Delivery) propertiesSize(alias topicAlias) int {
 	return size
 }
 
-func (d *Delivery) appendProperties(b []byte, alias topicAlias) []byte {
+func appendProperties(b []byte, alias topicAlias, d *session.Delivery) []byte {
 	b = append(b, d.Message.Properties...)
 	if d.Message.Expires {
 		b = binary.BigEndian.AppendUint32(append(b, packets.PropMessageExpiryInterval), uint32(d.Expiry))

@@ -10,17 +10,17 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 func aliasLimit(n int) string { return raw(0x22, byte(n>>8), byte(n)) }
 
 // to is the delivery that publish5 spells.
-func to(name string) codec.Delivery {
-	return codec.Delivery{Message: &state.Message{Publish: entry.Publish{Topic: name, Payload: []byte("hi")}}}
+func to(name string) session.Delivery {
+	return session.Delivery{Message: &state.Message{Publish: entry.Publish{Topic: name, Payload: []byte("hi")}}}
 }
 
-func full() codec.Delivery {
+func full() session.Delivery {
 	d := to("a")
 	d.Message.Properties, d.Message.Expires, d.Message.Expiry = []byte(front+back), true, 99
 	d.ID, d.QoS, d.Retain, d.Dup, d.Expiry = 1, 2, true, true, 7
@@ -30,7 +30,7 @@ func full() codec.Delivery {
 
 func TestDeliveries(t *testing.T) {
 	type step struct {
-		delivery codec.Delivery
+		delivery session.Delivery
 		want     string // empty if it is too large
 	}
 	repeat, spent := to("a"), to("a")
@@ -93,7 +93,7 @@ func TestWritingMessagesAllocatesNothing(t *testing.T) {
 		w, d, b := writerFor(t, connect), full(), make([]byte, 0, limits.KiB)
 		allocations := testing.AllocsPerRun(100, func() {
 			b, _ = w.Publish(b[:0], d)
-			b = w.Ack(b, codec.Ack{Kind: paho.PUBACK, ID: 1})
+			b = w.Ack(b, session.Ack{Kind: session.Puback, ID: 1})
 		})
 		if allocations > 0 {
 			t.Errorf("after % x: %v allocations", connect, allocations)

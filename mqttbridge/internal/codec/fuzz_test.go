@@ -16,6 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // seeds has the tables' inputs, but for the long ones, which slow fuzzing down.
@@ -109,7 +110,7 @@ func FuzzForward(f *testing.F) {
 			return
 		}
 		m := &state.Message{Publish: pk.Message}
-		d := codec.Delivery{Message: m, ID: 1, QoS: m.QoS, Retain: m.Retain, Dup: pk.FixedHeader.Dup, Expiry: m.Expiry}
+		d := session.Delivery{Message: m, ID: 1, QoS: m.QoS, Retain: m.Retain, Dup: pk.FixedHeader.Dup, Expiry: m.Expiry}
 		want := pahoRead[*paho.Publish](t, []byte(sent))
 		want.Properties.TopicAlias, want.Properties.SubscriptionIdentifier = nil, nil
 		want.Duplicate = want.Duplicate && want.QoS > 0

@@ -12,6 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 func TestLabelled(t *testing.T) {
@@ -41,7 +42,7 @@ func TestLabelled(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			m := &state.Message{Publish: last(t, v5+publish5("a", c.published)).Message, Stamp: stamp, Late: c.late}
-			got, _ := writerFor(t, v5).Publish(nil, codec.Delivery{Message: codec.Labelled(codec.Delivery{Message: m, Meta: &entry.Meta{Replayed: c.replayed}}, "T", "O")})
+			got, _ := writerFor(t, v5).Publish(nil, session.Delivery{Message: codec.Labelled(session.Delivery{Message: m, Meta: &entry.Meta{Replayed: c.replayed}}, "T", "O")})
 			if want := publish5("a", c.want); string(got) != want {
 				t.Errorf("got %.400q, want %.400q", got, want)
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // maxReason is where a reason string is cut.
@@ -50,20 +51,11 @@ func (w *Writer) TakeCount() (n int) {
 
 func (w *Writer) fits(size int) bool { return w.maxSize == 0 || int64(size) <= int64(w.maxSize) }
 
-// Ack is one step in the exchange that follows a PUBLISH.
-type Ack struct {
-	// Kind is packets.Puback, Pubrec, Pubrel or Pubcomp.
-	Kind byte
-	ID   ident.PacketID
-	// Code is left out before MQTT 5.
-	Code byte
-}
-
 // Ack does without mochi, which allocates, and drops the code 0x10. It always fits, because no
 // CONNACK is smaller.
-func (w *Writer) Ack(b []byte, a Ack) []byte {
+func (w *Writer) Ack(b []byte, a session.Ack) []byte {
 	w.packets++
-	first := a.Kind<<4 | fixedFlags(a.Kind)
+	first := byte(a.Kind)<<4 | fixedFlags(byte(a.Kind))
 	if w.Version != V5 || a.Code == packets.CodeSuccess.Code {
 		return binary.BigEndian.AppendUint16(append(b, first, 2), uint16(a.ID))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 func sizeLimit(n int) string { return raw(0x27, 0, 0, byte(n>>8), byte(n)) }
@@ -17,7 +18,9 @@ func sizeLimit(n int) string { return raw(0x27, 0, 0, byte(n>>8), byte(n)) }
 func TestAnswers(t *testing.T) {
 	type write func(*codec.Writer, []byte) []byte
 	ack := func(kind, code byte) write {
-		return func(w *codec.Writer, b []byte) []byte { return w.Ack(b, codec.Ack{Kind: kind, ID: 1, Code: code}) }
+		return func(w *codec.Writer, b []byte) []byte {
+			return w.Ack(b, session.Ack{Kind: session.AckKind(kind), ID: 1, Code: code})
+		}
 	}
 	refuse := func(code byte, reason string) write {
 		return func(w *codec.Writer, b []byte) []byte { return w.Refuse(b, packets.Code{Code: code, Reason: reason}) }

@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // commit takes a PUBLISH of a client that commits. Its PUBACK is the confirmation.
@@ -45,12 +46,12 @@ func (w *writer) passReports() {
 		switch {
 		case report.Notice == nil:
 			if w.answered++; w.ctx.Err() == nil {
-				w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Puback, ID: report.Confirms})
+				w.out = w.encode.Ack(w.out, session.Ack{Kind: session.Puback, ID: report.Confirms})
 			}
 		case w.ctx.Err() == nil:
 			var fits bool
 			notice := &state.Message{Publish: entry.Publish{Topic: extension.GrantTopic, Payload: report.Notice.Encode()}}
-			if w.out, fits = w.encode.Publish(w.out, codec.Delivery{Message: notice}); !fits {
+			if w.out, fits = w.encode.Publish(w.out, session.Delivery{Message: notice}); !fits {
 				w.end(codec.Because(packets.ErrPacketTooLarge, "a grant notice is over the client's Maximum Packet Size"))
 			}
 		}

@@ -19,10 +19,10 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/platform/budget"
 	"github.com/braidmq/braidmq/internal/platform/fair"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
@@ -70,7 +70,7 @@ type Broker struct {
 	// Greetings is the memory for large CONNECTs, and Inbound the room for other large packets.
 	Greetings, Inbound *budget.Budget
 	Logger             *slog.Logger
-	Meters             meter.Clients
+	Meters             stats.Clients
 	// SysEvery is the time between the updates of $SYS.
 	SysEvery time.Duration
 

@@ -2,8 +2,9 @@ package conn
 
 import (
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/meter"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // countEvery bounds the packets that a reader which never runs dry has yet to count.
@@ -15,7 +16,7 @@ type tally struct{ packets, messages, payload int }
 
 func (t *tally) message(payloadSize int) { t.messages, t.payload = t.messages+1, t.payload+payloadSize }
 
-func (t *tally) moveTo(traffic *meter.Traffic) {
+func (t *tally) moveTo(traffic *stats.Traffic) {
 	traffic.Packets.Add(t.packets)
 	traffic.Messages.Add(t.messages)
 	traffic.Payload.Add(t.payload)
@@ -26,7 +27,7 @@ func (t *tally) moveTo(traffic *meter.Traffic) {
 func (c *conn) countBytes(before uint64) { c.Meters.In.Bytes.Add(int(c.input.received - before)) }
 
 // countSent times the first message of a run. A retained value's age says nothing of delay.
-func (w *writer) countSent(run *tally, d *codec.Delivery, now ident.SteadyTime) {
+func (w *writer) countSent(run *tally, d *session.Delivery, now ident.SteadyTime) {
 	if run.messages == 0 && !d.Retain {
 		w.Meters.Age.Observe(d.Message.Age(now))
 	}
@@ -46,8 +47,8 @@ func (w *writer) countInflight() {
 }
 
 // Load takes no connection's lock.
-func (b *Broker) Load() meter.Load {
-	load := meter.Load{Hub: b.Hub.Load(), Replays: meter.Queue{Depth: int(b.replays.taken.Load()), Limit: b.Limits.Replays}}
+func (b *Broker) Load() stats.Load {
+	load := stats.Load{Hub: b.Hub.Load(), Replays: meter.Queue{Depth: int(b.replays.taken.Load()), Limit: b.Limits.Replays}}
 	load.Connections = meter.Queue{Depth: load.Hub.Connections, Limit: b.Limits.Connections}
 	load.Inbound, load.InboundWaits = b.Inbound.Load()
 	load.Greetings, load.GreetingsWaits = b.Greetings.Load()

@@ -7,8 +7,8 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
@@ -50,7 +50,7 @@ func (w *writer) deliver() (more bool, err error) {
 				w.countSent(&run, &d, now)
 			}
 		case session.Release:
-			w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Pubrel, ID: d.ID})
+			w.out = w.encode.Ack(w.out, session.Ack{Kind: session.Pubrel, ID: d.ID})
 		case session.Wait:
 			if isNews := w.takeNews(); !isNews || w.stranded || w.session.Unanchored() {
 				return false, nil
@@ -81,7 +81,7 @@ func (w *writer) takeNews() (isNews bool) {
 	return isNews || len(events) > 0
 }
 
-func (w *writer) send(d codec.Delivery) (fits bool) {
+func (w *writer) send(d session.Delivery) (fits bool) {
 	if (d.Meta != nil || d.Serial != 0) && w.encode.Version == codec.V5 {
 		var token string
 		if d.Meta != nil {
@@ -99,7 +99,7 @@ func (w *writer) send(d codec.Delivery) (fits bool) {
 			fmt.Sprintf("the message at position %d is over the client's Maximum Packet Size", d.Message.Position)))
 	default:
 		w.session.Discard(d)
-		w.Meters.Dropped[meter.TooLarge].Add(1)
+		w.Meters.Dropped[stats.TooLarge].Add(1)
 		w.Logger.Warn("left out a message that is over the client's Maximum Packet Size",
 			"client", w.client, "topic", d.Message.Topic, "position", uint64(d.Message.Position))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // deskSize leaves room for a window of acknowledgements behind a client's publishes.
@@ -46,13 +47,13 @@ type line struct {
 }
 
 type denied struct {
-	codec.Ack
+	session.Ack
 	after uint64
 }
 
 type work struct {
 	// answers may now be sent, and received are the client's answers to deliveries.
-	answers, received []codec.Ack
+	answers, received []session.Ack
 	pings             int
 }
 
@@ -68,7 +69,7 @@ type request struct {
 	// applied, if not nil, ends the request's turn among those with many filters.
 	applied func()
 	// deferred are the acknowledgements that came between this request and the next.
-	deferred []codec.Ack
+	deferred []session.Ack
 }
 
 // weightOf counts a long subscribe or unsubscribe as several packets, since its event stays in
@@ -137,7 +138,7 @@ func (d *desk) leave(change func(*work)) {
 }
 
 // hear leaves a client's answer, unless there is no room. Its caller wakes the writer, once for a run of them.
-func (d *desk) hear(ack codec.Ack) bool {
+func (d *desk) hear(ack session.Ack) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.open >= deskSize {
@@ -149,7 +150,7 @@ func (d *desk) hear(ack codec.Ack) bool {
 }
 
 // receive queues a client's answer. The caller holds the lock.
-func (d *desk) receive(ack codec.Ack) {
+func (d *desk) receive(ack session.Ack) {
 	if d.defersAcks && len(d.requests) > 0 {
 		r := &d.requests[len(d.requests)-1]
 		r.deferred = append(r.deferred, ack)
@@ -169,19 +170,19 @@ func (d *desk) releaseDeferred() {
 }
 
 // later returns a function that has ack sent.
-func (d *desk) later(ack codec.Ack) func() {
+func (d *desk) later(ack session.Ack) func() {
 	return func() { d.leave(func(w *work) { w.answers = append(w.answers, ack) }) }
 }
 
-func (d *desk) lineOf(ack codec.Ack) *line {
-	if ack.Kind == packets.Pubrec {
+func (d *desk) lineOf(ack session.Ack) *line {
+	if ack.Kind == session.Pubrec {
 		return &d.pubrecs
 	}
 	return &d.pubacks
 }
 
 // receipt is later for the answer to a publish that is appended.
-func (d *desk) receipt(ack codec.Ack) func() {
+func (d *desk) receipt(ack session.Ack) func() {
 	l := d.lineOf(ack)
 	l.appended++
 	return func() {
@@ -193,7 +194,7 @@ func (d *desk) receipt(ack codec.Ack) func() {
 }
 
 // inTurn has the answer to a publish that is not appended sent after those to the ones before it.
-func (d *desk) inTurn(ack codec.Ack) {
+func (d *desk) inTurn(ack session.Ack) {
 	l := d.lineOf(ack)
 	d.leave(func(w *work) {
 		l.denied = append(l.denied, denied{ack, l.appended})
@@ -201,7 +202,7 @@ func (d *desk) inTurn(ack codec.Ack) {
 	})
 }
 
-func (l *line) appendDue(answers []codec.Ack) []codec.Ack {
+func (l *line) appendDue(answers []session.Ack) []session.Ack {
 	for ; len(l.denied) > 0 && l.denied[0].after <= l.answered; l.denied = l.denied[1:] {
 		answers = append(answers, l.denied[0].Ack)
 	}

@@ -3,9 +3,9 @@ package conn
 import (
 	"sync/atomic"
 
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 // Limits are those that an operator sets. Zero means none.
@@ -59,7 +59,7 @@ func (r *roster) check(pattern string, limit int) error {
 }
 
 // add keeps pattern, which must not lie in the read buffer.
-func (r *roster) add(pattern string, meters *meter.Clients) {
+func (r *roster) add(pattern string, meters *stats.Clients) {
 	if _, has := r.patterns[pattern]; has {
 		return
 	}
@@ -70,14 +70,14 @@ func (r *roster) add(pattern string, meters *meter.Clients) {
 	r.count(pattern, 1, meters)
 }
 
-func (r *roster) remove(pattern string, meters *meter.Clients) {
+func (r *roster) remove(pattern string, meters *stats.Clients) {
 	if _, has := r.patterns[pattern]; has {
 		delete(r.patterns, pattern)
 		r.count(pattern, -1, meters)
 	}
 }
 
-func (r *roster) count(pattern string, n int, meters *meter.Clients) {
+func (r *roster) count(pattern string, n int, meters *stats.Clients) {
 	if _, shared := topic.Shared(pattern); shared {
 		r.shared += n
 		meters.Shared.Add(n)
@@ -88,7 +88,7 @@ func (r *roster) count(pattern string, n int, meters *meter.Clients) {
 }
 
 // leave is for the end of the connection.
-func (r *roster) leave(meters *meter.Clients) {
+func (r *roster) leave(meters *stats.Clients) {
 	meters.Shared.Add(-r.shared)
 	meters.Subscriptions.Add(r.shared - len(r.patterns))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 var errOverQuota = codec.Because(packets.ErrReceiveMaximum,
@@ -69,11 +70,11 @@ func (r *reader) keepPace() bool {
 	return r.pace.Wait(r.ctx) == nil
 }
 
-func receiptFor(p *entry.Publish, id ident.PacketID) codec.Ack {
+func receiptFor(p *entry.Publish, id ident.PacketID) session.Ack {
 	if p.QoS == 2 {
-		return codec.Ack{Kind: packets.Pubrec, ID: id}
+		return session.Ack{Kind: session.Pubrec, ID: id}
 	}
-	return codec.Ack{Kind: packets.Puback, ID: id}
+	return session.Ack{Kind: session.Puback, ID: id}
 }
 
 func (r *reader) appendPublish(p *entry.Publish, id ident.PacketID) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 type reader struct {
@@ -87,7 +88,7 @@ func (r *reader) handle(pk *codec.Packet) error {
 		}
 		return r.publish(&pk.Message, id)
 	case packets.Puback, packets.Pubrec, packets.Pubcomp:
-		err = r.hear(codec.Ack{Kind: kind, ID: id, Code: pk.ReasonCode})
+		err = r.hear(session.Ack{Kind: session.AckKind(kind), ID: id, Code: pk.ReasonCode})
 	case packets.Pubrel:
 		err = r.request(1, func() error { return r.release(id) })
 	case packets.Pingreq:
@@ -103,7 +104,7 @@ func (r *reader) handle(pk *codec.Packet) error {
 	return nil
 }
 
-func (r *reader) hear(ack codec.Ack) (err error) {
+func (r *reader) hear(ack session.Ack) (err error) {
 	if !r.desk.hear(ack) {
 		if err = r.reserve(1); err == nil {
 			r.desk.leave(func(*work) { r.desk.receive(ack) })
@@ -137,7 +138,7 @@ func (r *reader) request(n int, start func() error) error {
 }
 
 func (r *reader) release(id ident.PacketID) error {
-	ack := codec.Ack{Kind: packets.Pubcomp, ID: id}
+	ack := session.Ack{Kind: session.Pubcomp, ID: id}
 	if !r.unreleased.remove(id) {
 		ack.Code = packets.ErrPacketIdentifierNotFound.Code
 	}

@@ -6,10 +6,10 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
 )
 
@@ -35,7 +35,7 @@ func (b *Broker) figures() sys.Figures {
 			sys.PacketsIn: m.In.Packets.Load(), sys.PacketsOut: m.Out.Packets.Load(),
 			sys.PublishesIn: m.In.Messages.Load(), sys.PublishesOut: m.Out.Messages.Load(),
 			sys.BytesIn: m.In.Bytes.Load(), sys.BytesOut: m.Out.Bytes.Load(),
-			sys.Dropped: m.Lost.Load() + m.Dropped[meter.TooLarge].Load(),
+			sys.Dropped: m.Lost.Load() + m.Dropped[stats.TooLarge].Load(),
 			sys.Sockets: m.Sockets.Load(), sys.Connects: m.Connects.Load(),
 		},
 	}
@@ -102,7 +102,7 @@ func (w *writer) deliverSys(run *tally) {
 		}
 		var fits bool
 		message := &state.Message{Publish: entry.Publish{Topic: m.Topic, Payload: []byte(m.Payload)}}
-		if w.out, fits = w.encode.Publish(w.out, codec.Delivery{Message: message, Retain: m.Retain, Subscriptions: m.Subscriptions}); fits { // one that does not was never owed
+		if w.out, fits = w.encode.Publish(w.out, session.Delivery{Message: message, Retain: m.Retain, Subscriptions: m.Subscriptions}); fits { // one that does not was never owed
 			run.message(len(message.Payload))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/limits"
@@ -39,7 +40,7 @@ func (b *Broker) dropDeniedWills(ctx context.Context) error {
 	if err := b.Log.AwaitService(ctx); err != nil {
 		return err
 	}
-	if b.Store.Rules() < limits.Rules2 || b.Hub.Fork() != nil {
+	if b.Store.Rules() < ruleset.Level2 || b.Hub.Fork() != nil {
 		return errNotYet
 	}
 	// The end of a connection may still be on its way through the log.

@@ -129,8 +129,8 @@ func (w *writer) catchUp() {
 			w.end(wrongAck(ack))
 		case session.UnknownID:
 			// A client that is left without its PUBREL would hold the id for good.
-			if ack.Kind == packets.Pubrec && ack.Code < packets.ErrUnspecifiedError.Code {
-				w.out = w.encode.Ack(w.out, codec.Ack{Kind: packets.Pubrel, ID: ack.ID, Code: packets.ErrPacketIdentifierNotFound.Code})
+			if ack.Kind == session.Pubrec && ack.Code < packets.ErrUnspecifiedError.Code {
+				w.out = w.encode.Ack(w.out, session.Ack{Kind: session.Pubrel, ID: ack.ID, Code: packets.ErrPacketIdentifierNotFound.Code})
 				strays++
 			}
 		case session.Accepted:
@@ -141,10 +141,10 @@ func (w *writer) catchUp() {
 	w.takeNews()
 }
 
-func wrongAck(ack codec.Ack) packets.Code {
+func wrongAck(ack session.Ack) packets.Code {
 	return codec.Because(packets.ErrProtocolViolation, fmt.Sprintf(
 		"a %s cannot answer delivery %d: QoS 1 takes a PUBACK, and QoS 2 a PUBREC and then a PUBCOMP",
-		strings.ToUpper(packets.PacketNames[ack.Kind]), ack.ID))
+		strings.ToUpper(packets.PacketNames[byte(ack.Kind)]), ack.ID))
 }
 
 func (w *writer) handle(events []state.SessionEvent) {

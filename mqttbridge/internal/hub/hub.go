@@ -10,6 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/meter"
@@ -281,8 +282,8 @@ func (h *Hub) endAll(cause error) {
 }
 
 // Load counts as connections the clients that have their session on this node.
-func (h *Hub) Load() meter.Hub {
+func (h *Hub) Load() stats.Hub {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return meter.Hub{Connections: h.connected, MostConnections: h.mostConnected, Bytes: int(h.queued - h.freed.Load()), Overflows: h.overflows}
+	return stats.Hub{Connections: h.connected, MostConnections: h.mostConnected, Bytes: int(h.queued - h.freed.Load()), Overflows: h.overflows}
 }

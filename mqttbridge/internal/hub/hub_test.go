@@ -6,6 +6,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
@@ -47,7 +48,7 @@ func (l *listener) tell(change state.Change) {
 }
 
 func (l *listener) gainLanes() {
-	lanes := make([]state.Lane, limits.Lanes)
+	lanes := make([]state.Lane, ruleset.Lanes)
 	for i := range lanes {
 		lanes[i].Number = ident.Lane(i)
 	}

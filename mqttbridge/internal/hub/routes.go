@@ -4,16 +4,16 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // route takes a shared group's message to the one member that serves its lane, if
 // that is on this node. Its cost does not depend on the number of members.
 type route struct {
 	routing state.Routing
-	holders [limits.Lanes]*queue
+	holders [ruleset.Lanes]*queue
 }
 
 // grant is called with the inbox's lock held.

@@ -1,11 +1,8 @@
 package session
 
 import (
-	"github.com/mochi-mqtt/server/v2/packets"
-
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 // AckResult is what the session made of an acknowledgement.
@@ -22,7 +19,7 @@ const (
 )
 
 // Acknowledge takes a PUBACK, PUBREC or PUBCOMP. One that is not what its delivery awaits changes nothing.
-func (s *Session) Acknowledge(ack codec.Ack) AckResult {
+func (s *Session) Acknowledge(ack Ack) AckResult {
 	if s.commits() {
 		return s.receipt(ack)
 	}
@@ -33,14 +30,14 @@ func (s *Session) Acknowledge(ack codec.Ack) AckResult {
 	if f == nil || s.outbox.holds(ack.ID) {
 		return Accepted
 	}
-	answered, refused := *f, ack.Code >= packets.ErrUnspecifiedError.Code
+	answered, refused := *f, ack.Refuses()
 	switch {
-	case ack.Kind == packets.Puback && f.Awaits == entry.Puback,
-		ack.Kind == packets.Pubcomp && f.Awaits == entry.Pubcomp,
-		ack.Kind == packets.Pubrec && f.Awaits == entry.Pubrec && refused: // [MQTT-4.4.0-2]
+	case ack.Kind == Puback && f.Awaits == entry.Puback,
+		ack.Kind == Pubcomp && f.Awaits == entry.Pubcomp,
+		ack.Kind == Pubrec && f.Awaits == entry.Pubrec && refused: // [MQTT-4.4.0-2]
 		s.complete(ack.ID)
 		s.growth.completed()
-	case ack.Kind == packets.Pubrec && f.Awaits != entry.Puback:
+	case ack.Kind == Pubrec && f.Awaits != entry.Puback:
 		s.received(f)
 		if !sent {
 			s.window.skipResend(ack.ID)
@@ -63,7 +60,7 @@ func (s *Session) Acknowledge(ack codec.Ack) AckResult {
 }
 
 // Discard treats a delivery that cannot be sent as done [MQTT-3.1.2-25].
-func (s *Session) Discard(d codec.Delivery) {
+func (s *Session) Discard(d Delivery) {
 	switch f, _ := s.window.find(d.ID); {
 	case f == nil:
 	case d.QoS == 2 && d.Dup:

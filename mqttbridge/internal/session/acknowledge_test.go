@@ -9,7 +9,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -37,16 +36,16 @@ func expectInflight(t *testing.T, s *session.Session, want ...entry.Awaited) {
 }
 
 func TestAnswerOfTheWrongKindChangesNothing(t *testing.T) {
-	for awaits, kinds := range map[entry.Awaited][]byte{
-		entry.Puback:  {packets.Pubrec, packets.Pubcomp},
-		entry.Pubrec:  {packets.Puback, packets.Pubcomp},
-		entry.Pubcomp: {packets.Puback},
+	for awaits, kinds := range map[entry.Awaited][]session.AckKind{
+		entry.Puback:  {session.Pubrec, session.Pubcomp},
+		entry.Pubrec:  {session.Puback, session.Pubcomp},
+		entry.Pubcomp: {session.Puback},
 	} {
 		s := subscriber(true, entry.Inflight{ID: 7, Position: 1, Awaits: awaits})
 		answer := func(id ident.PacketID, want session.AckResult) {
 			t.Helper()
 			for _, kind := range kinds {
-				if got := s.Acknowledge(codec.Ack{Kind: kind, ID: id}); got != want {
+				if got := s.Acknowledge(session.Ack{Kind: kind, ID: id}); got != want {
 					t.Fatalf("packet type %d for id %d has the result %d, want %d", kind, id, got, want)
 				}
 				expectInflight(t, s, awaits)
@@ -66,13 +65,13 @@ func TestAnswerToAPacketThatIsHeldBackChangesNothing(t *testing.T) {
 	s := subscriber(true)
 	feed(s, 1, 2)
 	expect(t, s, session.Wait)
-	s.Acknowledge(codec.Ack{Kind: packets.Pubrec, ID: 1})
+	s.Acknowledge(session.Ack{Kind: session.Pubrec, ID: 1})
 	expectInflight(t, s, entry.Pubrec)
 
 	record(s)
-	s.Acknowledge(codec.Ack{Kind: packets.Pubrec, ID: expect(t, s, session.Publish).ID})
+	s.Acknowledge(session.Ack{Kind: session.Pubrec, ID: expect(t, s, session.Publish).ID})
 	expect(t, s, session.Wait)
-	s.Acknowledge(codec.Ack{Kind: packets.Pubcomp, ID: 1})
+	s.Acknowledge(session.Ack{Kind: session.Pubcomp, ID: 1})
 	expectInflight(t, s, entry.Pubcomp)
 }
 
@@ -81,7 +80,7 @@ func TestRefusingPubrecEndsTheDelivery(t *testing.T) {
 	feed(s, 1, 2)
 	expect(t, s, session.Wait)
 	record(s)
-	s.Acknowledge(codec.Ack{Kind: packets.Pubrec, ID: expect(t, s, session.Publish).ID, Code: packets.ErrQuotaExceeded.Code})
+	s.Acknowledge(session.Ack{Kind: session.Pubrec, ID: expect(t, s, session.Publish).ID, Code: packets.ErrQuotaExceeded.Code})
 	record(s)
 	expect(t, s, session.Wait)
 	expectInflight(t, s)
@@ -90,7 +89,7 @@ func TestRefusingPubrecEndsTheDelivery(t *testing.T) {
 func TestSessionThatCannotBeResumedWaitsForNoCommit(t *testing.T) {
 	s := subscriber(false)
 	feed(s, 1, 2)
-	s.Acknowledge(codec.Ack{Kind: packets.Pubrec, ID: expect(t, s, session.Publish).ID})
+	s.Acknowledge(session.Ack{Kind: session.Pubrec, ID: expect(t, s, session.Publish).ID})
 	expect(t, s, session.Release)
 	if s.Urgency() != session.Never || s.LastProgress() != nil {
 		t.Fatal("asks for a progress")

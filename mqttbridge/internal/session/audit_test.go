@@ -6,7 +6,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // audit holds one session against the reference, and its client against MQTT's promises.
@@ -89,11 +89,11 @@ func (a *audit) reported(l *link, _ *entry.Progress) {
 	a.reports[l.epoch] = append(a.reports[l.epoch], a.want.clone())
 }
 
-func seen(d codec.Delivery) delivery {
+func seen(d session.Delivery) delivery {
 	return delivery{Position: d.Message.Position, ID: d.ID, QoS: d.QoS, Retain: d.Retain, Dup: d.Dup}
 }
 
-func (a *audit) begun(l *link, d codec.Delivery) {
+func (a *audit) begun(l *link, d session.Delivery) {
 	want, scan := a.want.next(l.now)
 	if want.QoS > 0 && !want.Dup {
 		if d.ID == 0 || a.want.find(d.ID) >= 0 {
@@ -144,7 +144,7 @@ func (a *audit) release(l *link, id ident.PacketID) {
 	a.want.begin(want, nil)
 }
 
-func (a *audit) answered(_ *link, ack codec.Ack) {
+func (a *audit) answered(_ *link, ack session.Ack) {
 	if a.want.acknowledge(ack); a.want.find(ack.ID) >= 0 {
 		a.releases = append(a.releases, ack.ID)
 	}
@@ -169,7 +169,7 @@ func (a *audit) idle(l *link) {
 	}
 }
 
-func (a *audit) arrived(_ *link, d codec.Delivery) {
+func (a *audit) arrived(_ *link, d session.Delivery) {
 	if d.QoS == 2 {
 		a.exact[d.ID]++
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/token"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // request is one SUBSCRIBE.
@@ -189,9 +189,9 @@ func (c *chronicle) cutShort(scan entry.Scan) {
 	c.histories[scan.Round].ended = true
 }
 
-func isShared(d codec.Delivery) bool { return d.Subscriptions[0] == sharedID }
+func isShared(d session.Delivery) bool { return d.Subscriptions[0] == sharedID }
 
-func (c *chronicle) begun(l *link, d codec.Delivery) {
+func (c *chronicle) begun(l *link, d session.Delivery) {
 	switch {
 	case isShared(d):
 	case d.Dup:
@@ -208,7 +208,7 @@ func (c *chronicle) begun(l *link, d codec.Delivery) {
 }
 
 // historyOf finds the replay that a delivery is part of.
-func (c *chronicle) historyOf(d codec.Delivery) *history {
+func (c *chronicle) historyOf(d session.Delivery) *history {
 	for _, sub := range c.known {
 		if sub.history != nil && sub.id == d.Subscriptions[0] {
 			return sub.history
@@ -218,7 +218,7 @@ func (c *chronicle) historyOf(d codec.Delivery) *history {
 	return nil
 }
 
-func (c *chronicle) begunReplayed(l *link, d codec.Delivery) {
+func (c *chronicle) begunReplayed(l *link, d session.Delivery) {
 	h, m := c.historyOf(d), d.Message
 	i := slices.IndexFunc(h.owed, func(owed *state.Message) bool { return owed.Position == m.Position })
 	if qos, wanted := c.known.wants(m, h); i < 0 || !wanted || qos != d.QoS {
@@ -244,7 +244,7 @@ func (c *chronicle) begunReplayed(l *link, d codec.Delivery) {
 	}
 }
 
-func (c *chronicle) begunLive(l *link, d codec.Delivery) {
+func (c *chronicle) begunLive(l *link, d session.Delivery) {
 	m := d.Message
 	if qos, wanted := c.known.wants(m, nil); !wanted || qos != d.QoS || m.Position <= c.newest[l] || d.Meta.Token != token.Plain(m.Position) {
 		c.t.Fatalf("began %+v with %+v after position %d; wanted at QoS %d: %t", seen(d), d.Meta, c.newest[l], qos, wanted)
@@ -262,7 +262,7 @@ func (c *chronicle) begunLive(l *link, d codec.Delivery) {
 func (*chronicle) written(*link, packet)           {}
 func (*chronicle) reported(*link, *entry.Progress) {}
 
-func (c *chronicle) arrived(_ *link, d codec.Delivery) {
+func (c *chronicle) arrived(_ *link, d session.Delivery) {
 	p := d.Message.Position
 	switch {
 	case isShared(d):

@@ -8,10 +8,10 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 	"github.com/braidmq/braidmq/mqttbridge/internal/storetest"
 )
 
@@ -20,12 +20,12 @@ type observer interface {
 	applied(state.Event)
 	handled(*link, state.SessionEvent)
 	// begun is a delivery that the session has decided on. It may be written later, or never.
-	begun(*link, codec.Delivery)
-	recalled(*link, codec.Delivery)
+	begun(*link, session.Delivery)
+	recalled(*link, session.Delivery)
 	written(*link, packet)
 	// arrived is a message that reaches the client's application.
-	arrived(*link, codec.Delivery)
-	answered(*link, codec.Ack)
+	arrived(*link, session.Delivery)
+	answered(*link, session.Ack)
 	reported(*link, *entry.Progress)
 	// idle says that the session has all the news, and nothing to send.
 	idle(*link)
@@ -38,8 +38,8 @@ type observer interface {
 type heedless struct{}
 
 func (heedless) handled(*link, state.SessionEvent) {}
-func (heedless) recalled(*link, codec.Delivery)    {}
-func (heedless) answered(*link, codec.Ack)         {}
+func (heedless) recalled(*link, session.Delivery)  {}
+func (heedless) answered(*link, session.Ack)       {}
 func (heedless) idle(*link)                        {}
 func (heedless) closed(*link)                      {}
 func (heedless) cutShort(entry.Scan)               {}
@@ -70,7 +70,7 @@ func (c *cluster) upgradeMostly(roots ...string) {
 	if oneIn(c.t, 4, "first rules level") {
 		return
 	}
-	c.commit(entry.Upgrade{To: limits.Rules})
+	c.commit(entry.Upgrade{To: ruleset.Latest})
 	var messages []entry.Publish
 	for _, root := range roots {
 		for i := range 8 {

@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/mochi-mqtt/server/v2/packets"
-
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 // Commits are the terms of a client that completes its deliveries by committing them. Its
@@ -69,7 +66,7 @@ func (s *Session) ledgerFull() bool {
 }
 
 // enter labels the delivery that has just been put at the end of the window.
-func (s *Session) enter(d *codec.Delivery) {
+func (s *Session) enter(d *Delivery) {
 	f := &s.window.sent[len(s.window.sent)-1]
 	if d.Serial = f.serial; f.lane != nil {
 		d.Lane = &f.lane.Number
@@ -98,11 +95,11 @@ func (s *Session) bindingRound() round {
 }
 
 // receipt does not revive a stalled member, whose library throws away what it has lost.
-func (s *Session) receipt(ack codec.Ack) AckResult {
+func (s *Session) receipt(ack Ack) AckResult {
 	if _, unread := s.ledger.unread[ack.ID]; !unread {
 		return UnknownID
 	}
-	if ack.Kind != packets.Puback {
+	if ack.Kind != Puback {
 		return WrongType
 	}
 	s.ledger.read(ack.ID)

@@ -6,7 +6,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -59,7 +58,7 @@ func (p *promises) committer(l *link) *committer {
 	return p.committers[l]
 }
 
-func dutyOf(l *link, d codec.Delivery) duty {
+func dutyOf(l *link, d session.Delivery) duty {
 	if d.Message.Topic == ownTopic {
 		return duty{l.device, d.Message.Position}
 	}
@@ -227,7 +226,7 @@ func (p *promises) written(l *link, d packet) {
 	c.serial, c.sizes[d.ID], c.incoming = d.Serial, d.Message.Size(), append(c.incoming, session.Report{})
 }
 
-func (p *promises) arrived(l *link, d codec.Delivery) {
+func (p *promises) arrived(l *link, d session.Delivery) {
 	c := p.committer(l)
 	if c == nil {
 		p.owed[dutyOf(l, d)] = false
@@ -242,10 +241,10 @@ func (p *promises) arrived(l *link, d codec.Delivery) {
 	p.jobs[l.device] = append(p.jobs[l.device], j)
 }
 
-func (p *promises) answered(l *link, ack codec.Ack) {
+func (p *promises) answered(l *link, ack session.Ack) {
 	if c := p.committer(l); c != nil {
 		delete(c.sizes, ack.ID)
 	}
 }
 
-func (*promises) begun(*link, codec.Delivery) {}
+func (*promises) begun(*link, session.Delivery) {}

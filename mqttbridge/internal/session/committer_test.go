@@ -6,13 +6,12 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // job is a delivery that an application has yet to commit. It outlasts its connection.
 type job struct {
-	codec.Delivery
+	session.Delivery
 	on *link
 	// grant is the one that its commit is made under.
 	grant ident.Grant

@@ -4,14 +4,12 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/mochi-mqtt/server/v2/packets"
 	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/wake"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 	"github.com/braidmq/braidmq/mqttbridge/internal/source"
@@ -96,15 +94,15 @@ func (l *link) read(n int) {
 		switch {
 		case p.Message == nil:
 			delete(received, p.ID)
-			l.answers = append(l.answers, codec.Ack{Kind: packets.Pubcomp, ID: p.ID})
+			l.answers = append(l.answers, session.Ack{Kind: session.Pubcomp, ID: p.ID})
 		case p.QoS == 2:
 			if received[p.ID] {
 				l.reached["repeat held back by the client"]++
 			}
 			received[p.ID] = true
-			l.answers = append(l.answers, codec.Ack{Kind: packets.Pubrec, ID: p.ID})
+			l.answers = append(l.answers, session.Ack{Kind: session.Pubrec, ID: p.ID})
 		case p.QoS == 1:
-			l.answers = append(l.answers, codec.Ack{Kind: packets.Puback, ID: p.ID})
+			l.answers = append(l.answers, session.Ack{Kind: session.Puback, ID: p.ID})
 		}
 	}
 	l.wire = l.wire[n:]

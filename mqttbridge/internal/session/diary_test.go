@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/token"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // diary holds what one device hears against the promises of island mode. It knows messages
@@ -185,7 +185,7 @@ func (d *diary) reported(_ *link, p *entry.Progress) {
 	}
 }
 
-func (*diary) begun(*link, codec.Delivery) {}
+func (*diary) begun(*link, session.Delivery) {}
 
 func (d *diary) written(l *link, p packet) {
 	fork := l.source.Fork
@@ -216,13 +216,13 @@ func (d *diary) written(l *link, p packet) {
 	f.id, f.changed, f.answered, d.byID[p.ID] = p.ID, d.tick(), false, f
 }
 
-func (d *diary) answered(_ *link, ack codec.Ack) {
+func (d *diary) answered(_ *link, ack session.Ack) {
 	if f := d.byID[ack.ID]; f != nil {
 		f.changed, f.answered = d.tick(), true
 	}
 }
 
-func (d *diary) arrived(_ *link, p codec.Delivery) {
+func (d *diary) arrived(_ *link, p session.Delivery) {
 	m, now := p.Message, d.tick()
 	if m.Retain && topic.Match("zero/#", m.Topic) {
 		d.values[m.Topic] = m.Stamp.Version

@@ -1,15 +1,12 @@
 package session
 
-import (
-	"github.com/braidmq/braidmq/internal/platform/meter"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
-)
+import "github.com/braidmq/braidmq/internal/model/stats"
 
 // leaveOut returns the delivery of nothing. That needs no room in the window, so its
 // message is passed at once, and counted once.
-func (s *Session) leaveOut(why meter.Drop) codec.Delivery {
+func (s *Session) leaveOut(why stats.Drop) Delivery {
 	if s.conn.Dropped != nil {
 		s.conn.Dropped[why].Add(1)
 	}
-	return codec.Delivery{}
+	return Delivery{}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
@@ -114,7 +115,7 @@ func (w team) drain() {
 
 // checkSpread floods one topic, with enough to meet every lane.
 func (w team) checkSpread() {
-	const flood = 2 * limits.Lanes
+	const flood = 2 * ruleset.Lanes
 	for _, d := range w.devices {
 		w.subscribe(d.link, 0, 1, false)
 	}
@@ -223,7 +224,7 @@ func (w team) fallBehind(l *link) {
 	}
 	w.comeOrGo(w.t)
 	w.commitAll()
-	w.now += limits.StopMillis
+	w.now += ruleset.StopMillis
 	w.second()
 	l.cutOff = false
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/replay"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 // island is a session's state while it is fed from a fork. What it says to the outside, in
@@ -127,13 +126,13 @@ func (s *Session) isIslands(m *state.Message) bool {
 }
 
 // awaitsQuorum reports whether d cannot be sent before the heal.
-func (s *Session) awaitsQuorum(d codec.Delivery) bool {
+func (s *Session) awaitsQuorum(d Delivery) bool {
 	return s.island != nil && d.QoS == 2 && s.conn.Persistent
 }
 
 // holds reports whether the delivery d of m is left for after the heal. From the first on,
 // all QoS 2 messages are, so that Passed can tell them by the message alone.
-func (s *Session) holds(m *state.Message, d codec.Delivery) bool {
+func (s *Session) holds(m *state.Message, d Delivery) bool {
 	i := s.island
 	if i == nil || m.QoS < 2 || i.held == 0 && !s.awaitsQuorum(d) {
 		return false

@@ -7,7 +7,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 )
 
 // Each filter has topics of its own, so that a topic tells the QoS of its subscription.
@@ -34,7 +34,7 @@ func TestIslandsRepeatNothingAndLeaveNoGap(t *testing.T) {
 		w := &islander{diary: newDiary(t, reached), roams: oneIn(t, 4, "roams"), meta: rapid.Bool().Draw(t, "meta")}
 		w.site = newSite(newCluster(t, w.diary, reached))
 		if !oneIn(t, 4, "first rules level") {
-			w.decide(entry.Upgrade{To: limits.Rules})
+			w.decide(entry.Upgrade{To: ruleset.Latest})
 		}
 		if w.device = w.newDevice(entry.Never); oneIn(t, 5, "clean") {
 			w.device.expiry = entry.WithConnection

@@ -7,7 +7,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // debt is one message that a group is owed.
@@ -83,7 +83,7 @@ func (g *ledger) openAccount(pattern string) {
 	g.patterns = append(g.patterns, pattern)
 }
 
-func (g *ledger) debt(d codec.Delivery) (*account, *debt) {
+func (g *ledger) debt(d session.Delivery) (*account, *debt) {
 	a := g.accounts[d.Subscriptions[0]-1]
 	for _, owed := range slices.Backward(a.debts) {
 		if owed.Position == d.Message.Position {
@@ -182,7 +182,7 @@ func (g *ledger) reported(l *link, p *entry.Progress) {
 	g.progress[l.epoch] = append(g.progress[l.epoch], p)
 }
 
-func (g *ledger) begun(l *link, d codec.Delivery) {
+func (g *ledger) begun(l *link, d session.Delivery) {
 	if !d.Dup && expired(d.Message, true, g.now) {
 		g.t.Fatalf("began %+v, which has expired", seen(d))
 	}
@@ -193,7 +193,7 @@ func (g *ledger) begun(l *link, d codec.Delivery) {
 	}
 }
 
-func (g *ledger) recalled(l *link, d codec.Delivery) {
+func (g *ledger) recalled(l *link, d session.Delivery) {
 	g.reached["recall"]++
 	_, owed := g.debt(d)
 	owed.bindings = slices.DeleteFunc(owed.bindings, func(other *link) bool { return other == l })
@@ -246,7 +246,7 @@ func (g *ledger) checkOrder(l *link, a *account, next *debt) {
 	}
 }
 
-func (g *ledger) arrived(l *link, d codec.Delivery) {
+func (g *ledger) arrived(l *link, d session.Delivery) {
 	_, owed := g.debt(d)
 	if owed.exact > 0 && d.QoS == 2 || owed.arrivals > 0 && (g.graceful || owed.QoS == 0) {
 		g.t.Fatalf("%s got %+v, which has arrived before", l.device.name, seen(d))

@@ -4,12 +4,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/mochi-mqtt/server/v2/packets"
-
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 	"github.com/braidmq/braidmq/mqttbridge/internal/source"
@@ -19,7 +16,7 @@ import (
 const plenty = 10_000
 
 // packet is a PUBLISH or, without a message, a PUBREL.
-type packet = codec.Delivery
+type packet = session.Delivery
 
 // link is one connection. It drives its session as package conn does. Each has an
 // origin of its own, so that it can be lost alone.
@@ -39,7 +36,7 @@ type link struct {
 	queue []entry.Entry
 	// wire is written and not read, and answers are sent and not taken.
 	wire    []packet
-	answers []codec.Ack
+	answers []session.Ack
 	// unanswered is what counts towards Receive Maximum.
 	unanswered map[ident.PacketID]bool
 	// fed is how far each of the inbox's queues has been taken.
@@ -193,7 +190,7 @@ func (l *link) handle(events []state.SessionEvent) {
 		}
 		after := l.session.Waiting()
 		for _, d := range before {
-			if !slices.ContainsFunc(after, func(kept codec.Delivery) bool { return kept.ID == d.ID && kept.Message == d.Message }) {
+			if !slices.ContainsFunc(after, func(kept session.Delivery) bool { return kept.ID == d.ID && kept.Message == d.Message }) {
 				l.observe.recalled(l, d)
 			}
 		}
@@ -207,7 +204,7 @@ func (l *link) hear(n int) {
 		if l.session.Acknowledge(ack) != session.Accepted {
 			l.t.Fatalf("%s: %+v answers nothing in flight", l.device.name, ack)
 		}
-		if ack.Kind != packets.Pubrec {
+		if ack.Kind != session.Pubrec {
 			delete(l.unanswered, ack.ID)
 		}
 		l.observe.answered(l, ack)

@@ -6,9 +6,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/token"
-	"github.com/braidmq/braidmq/internal/platform/meter"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 // Step is what a Session asks its user to do.
@@ -33,7 +32,7 @@ const (
 )
 
 // Next returns the next step. now is the time that messages expire by.
-func (s *Session) Next(now ident.SteadyTime) (codec.Delivery, Step) {
+func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 	d, step := s.next(now)
 	if d.Meta = s.outsideMeta(d.Meta); step == Publish && d.Message.Expires {
 		d.Expiry = d.Message.Remaining(now)
@@ -41,10 +40,10 @@ func (s *Session) Next(now ident.SteadyTime) (codec.Delivery, Step) {
 	return d, step
 }
 
-func (s *Session) next(now ident.SteadyTime) (codec.Delivery, Step) {
+func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 	for {
 		if id, ok := s.outbox.takeRelease(s.committed()); ok {
-			return codec.Delivery{ID: id}, Release
+			return Delivery{ID: id}, Release
 		}
 		if len(s.window.unsent) == 0 {
 			break
@@ -64,32 +63,32 @@ func (s *Session) next(now ident.SteadyTime) (codec.Delivery, Step) {
 		}
 		s.outbox.add(p)
 	}
-	return codec.Delivery{}, Wait
+	return Delivery{}, Wait
 }
 
 // nextResend does not look at expiry: the delivery has begun [MQTT-4.3.3-7].
-func (s *Session) nextResend() (codec.Delivery, Step) {
+func (s *Session) nextResend() (Delivery, Step) {
 	switch s.reader = nil; {
 	case s.window.unsent[0].Awaits == entry.Pubcomp:
-		return codec.Delivery{ID: s.window.resend().ID}, Release
+		return Delivery{ID: s.window.resend().ID}, Release
 	case s.full():
 		// A full window holds back only PUBLISH [MQTT-3.3.4-10].
 		for _, f := range s.window.unsent {
 			if f.Awaits == entry.Pubcomp {
 				s.window.skipResend(f.ID)
-				return codec.Delivery{ID: f.ID}, Release
+				return Delivery{ID: f.ID}, Release
 			}
 		}
-		return codec.Delivery{}, Wait
+		return Delivery{}, Wait
 	case len(s.again) == 0:
-		return codec.Delivery{}, ReadMessages
+		return Delivery{}, ReadMessages
 	}
 	f, m := s.window.resend(), pop(&s.again)
 	if !s.mayResend(m) {
 		s.withhold(f)
-		return s.leaveOut(meter.Denied), Publish
+		return s.leaveOut(stats.Denied), Publish
 	}
-	d := codec.Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
+	d := Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
 	if f.Awaits == entry.Pubrec {
 		d.QoS = 2
 	}
@@ -122,7 +121,7 @@ func (s *Session) full() bool {
 
 // admit puts a delivery above QoS 0 in flight, unless the window is full. from is
 // its lane, if it has one.
-func (s *Session) admit(d codec.Delivery, from *lane) (p parcel, ok bool) {
+func (s *Session) admit(d Delivery, from *lane) (p parcel, ok bool) {
 	if d.QoS == 0 {
 		return parcel{Delivery: d, lane: from}, true
 	}
@@ -167,7 +166,7 @@ func stale(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 
 // match adds what one subscription asks of a logged message. To a client that commits,
 // everything goes at QoS 1 and with its token.
-func (s *Session) match(d *codec.Delivery, filter *entry.Filter, m *state.Message) {
+func (s *Session) match(d *Delivery, filter *entry.Filter, m *state.Message) {
 	if d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS)); s.commits() {
 		d.QoS = 1
 	}

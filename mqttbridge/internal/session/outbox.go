@@ -5,7 +5,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 // round counts a connection's Progress entries: 1, 2, 3…
@@ -13,7 +12,7 @@ type round uint64
 
 // parcel is a delivery that may be sent once the round it needs is recorded.
 type parcel struct {
-	codec.Delivery
+	Delivery
 	lane  *lane
 	needs round
 	// size is its message's, even while that is hollow: without its properties and its payload.
@@ -42,12 +41,12 @@ func (o *outbox) add(p parcel) {
 	o.parcels, o.bytes = append(o.parcels, p), o.bytes+p.size
 }
 
-func (o *outbox) take(recorded round) (codec.Delivery, Step) {
+func (o *outbox) take(recorded round) (Delivery, Step) {
 	switch {
 	case len(o.parcels) == 0 || o.parcels[0].needs > recorded:
-		return codec.Delivery{}, Wait
+		return Delivery{}, Wait
 	case o.parcels[0].hollow:
-		return codec.Delivery{}, ReadMessages
+		return Delivery{}, ReadMessages
 	}
 	p := pop(&o.parcels)
 	o.bytes -= p.size

@@ -3,8 +3,7 @@ package session
 import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/meter"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/internal/model/stats"
 )
 
 // scanDue is where the own stream must pause for retained values or a replay.
@@ -45,13 +44,13 @@ func (s *Session) nextRetained(now ident.SteadyTime) (parcel, Step) {
 		}
 		return parcel{}, Publish
 	}
-	var d codec.Delivery
+	var d Delivery
 	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) { // an expired value is no value
 		if s.mayRead(m) {
 			s.match(&d, &sub.Filter, m)
 			d.Retain = true
 		} else {
-			d = s.leaveOut(meter.Denied)
+			d = s.leaveOut(stats.Denied)
 		}
 	}
 	p, ok := s.admit(d, nil)
@@ -81,7 +80,7 @@ func (s *Session) nextLogged(now ident.SteadyTime) (parcel, Step) {
 	switch {
 	case resent && !s.mayRead(m):
 		s.window.inUse.remove(d.ID)
-		d = s.leaveOut(meter.Denied)
+		d = s.leaveOut(stats.Denied)
 	case resent:
 	case s.hasHad(m):
 		s.moor(m)
@@ -92,7 +91,7 @@ func (s *Session) nextLogged(now ident.SteadyTime) (parcel, Step) {
 	if islands {
 		d.QoS = min(d.QoS, 1) // only a will can have QoS 2 there
 	} else if s.holds(m, d) {
-		d = codec.Delivery{}
+		d = Delivery{}
 	}
 	p, ok := s.admit(d, nil)
 	if !ok {
@@ -109,7 +108,7 @@ func (s *Session) nextLogged(now ident.SteadyTime) (parcel, Step) {
 }
 
 // logged makes one copy for all subscriptions that match, at their highest QoS.
-func (s *Session) logged(m *state.Message, now ident.SteadyTime) (d codec.Delivery) {
+func (s *Session) logged(m *state.Message, now ident.SteadyTime) (d Delivery) {
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if m.Position > sub.Start && s.hears(sub, m) && (!m.Late || !sub.SkipLate) {
 			s.match(&d, &sub.Filter, m)
@@ -118,13 +117,13 @@ func (s *Session) logged(m *state.Message, now ident.SteadyTime) (d codec.Delive
 	switch {
 	case d.Message == nil:
 	case d.QoS == 0 && m.Position <= s.conn.Since:
-		return s.leaveOut(meter.Offline)
+		return s.leaveOut(stats.Offline)
 	case d.QoS == 0 && m.Superseded: // whoever shows the last value that it heard must not hear one that has lost
-		return s.leaveOut(meter.Superseded)
+		return s.leaveOut(stats.Superseded)
 	case stale(m, s.conn.Since, now):
-		return s.leaveOut(meter.Expired)
+		return s.leaveOut(stats.Expired)
 	case !s.mayRead(m):
-		return s.leaveOut(meter.Denied)
+		return s.leaveOut(stats.Denied)
 	case d.Meta != nil:
 		d.Meta.Token = s.tokenAfter(m)
 	}

@@ -5,12 +5,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/mochi-mqtt/server/v2/packets"
-
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // patterns overlap, and each has one QoS.
@@ -179,13 +177,13 @@ func (r *reference) find(id ident.PacketID) int {
 }
 
 // acknowledge may meet a delivery that has yet to be sent again.
-func (r *reference) acknowledge(ack codec.Ack) {
+func (r *reference) acknowledge(ack session.Ack) {
 	i := r.find(ack.ID)
 	d := r.inflight[i]
 	if r.inflight = slices.Delete(r.inflight, i, i+1); i < r.sent {
 		r.sent--
 	}
-	if ack.Kind == packets.Pubrec {
+	if ack.Kind == session.Pubrec {
 		d.Received = true
 		r.inflight, r.sent = slices.Insert(r.inflight, min(i, r.sent), d), r.sent+1
 	}

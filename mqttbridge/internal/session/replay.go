@@ -6,8 +6,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/meter"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/internal/model/stats"
 )
 
 // together reports whether two subscriptions have one replay between them. Were they
@@ -64,7 +63,7 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (parcel, Step) {
 	if page == nil {
 		return parcel{}, ReadReplay
 	}
-	var d codec.Delivery
+	var d Delivery
 	if len(page.Items) > 0 {
 		d = s.replayDelivery(first, page.Items[0], now)
 	}
@@ -85,7 +84,7 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (parcel, Step) {
 	return p, Publish
 }
 
-func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.SteadyTime) (d codec.Delivery) {
+func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.SteadyTime) (d Delivery) {
 	m, isValue := item.Message, item.Order == state.AsValue
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if together(first, sub) && s.hears(sub, m) && (isValue || !m.Late || !sub.SkipLate) {
@@ -99,11 +98,11 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	case d.Message == nil:
 		return d
 	case m.Expired(now):
-		return s.leaveOut(meter.Expired)
+		return s.leaveOut(stats.Expired)
 	case d.QoS == 0 && misleads:
-		return s.leaveOut(meter.Superseded)
+		return s.leaveOut(stats.Superseded)
 	case first.Scan.Wording == 0 && !s.mayRead(m), first.Scan.Wording != 0 && !s.mayReplay(m):
-		return s.leaveOut(meter.Denied)
+		return s.leaveOut(stats.Denied)
 	case d.Meta != nil:
 		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/token"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 // resumeServed takes over what an island has served to an earlier connection.
@@ -69,12 +68,12 @@ func (s *Session) hasHad(m *state.Message) bool {
 
 // resendEarly is the delivery of m that an earlier connection left unacknowledged, if any.
 // It is found only when the stream comes to its message.
-func (s *Session) resendEarly(m *state.Message) (d codec.Delivery, due bool) {
+func (s *Session) resendEarly(m *state.Message) (d Delivery, due bool) {
 	f, due := s.early[m.Stamp.Version]
 	if !due || s.conn.Sites(m.Stamp.Origin) != s.served.Site {
 		return d, false
 	}
-	return codec.Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}, true
+	return Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}, true
 }
 
 // moor gives the deliveries of m that are in flight since before the heal their position.

@@ -24,8 +24,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 // Connection is what a Session knows of the connection that it serves.
@@ -48,7 +48,7 @@ type Connection struct {
 	// Sites is needed only where an island has served the session.
 	Sites state.Sites
 	// Dropped, if not nil, counts what matches and is not sent.
-	Dropped *meter.Drops
+	Dropped *stats.Drops
 }
 
 // Session is not safe for concurrent use.

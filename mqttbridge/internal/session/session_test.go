@@ -3,12 +3,9 @@ package session_test
 import (
 	"testing"
 
-	"github.com/mochi-mqtt/server/v2/packets"
-
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -53,7 +50,7 @@ func TestPacketIDsWrapAroundZeroAndThoseInFlight(t *testing.T) {
 		if p == 1 {
 			held = d.ID
 		} else {
-			s.Acknowledge(codec.Ack{Kind: packets.Puback, ID: d.ID})
+			s.Acknowledge(session.Ack{Kind: session.Puback, ID: d.ID})
 		}
 	}
 }
@@ -75,7 +72,7 @@ func TestStreamThatReachesItsRetainedValuesIsNotStarved(t *testing.T) {
 	expect(t, s, session.ReadRetained)
 }
 
-func expect(t *testing.T, s *session.Session, want session.Step) codec.Delivery {
+func expect(t *testing.T, s *session.Session, want session.Step) session.Delivery {
 	t.Helper()
 	d, step := s.Next(0)
 	if step != want {

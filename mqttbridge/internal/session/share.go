@@ -6,10 +6,9 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 // share is this connection's part in one shared group.
@@ -184,17 +183,17 @@ func (sh *share) front() (*state.Message, Step) {
 // group's, whatever QoS this member has. A QoS 0 message is kept too if it is pending,
 // since a client that commits has then been promised it.
 func (s *Session) admitShared(l *lane, m *state.Message, pending bool, now ident.SteadyTime) (parcel, bool) {
-	var d codec.Delivery
+	var d Delivery
 	s.match(&d, l.share.filter, m)
 	switch {
 	case m.Late && l.share.filter.SkipLate:
-		d = codec.Delivery{}
+		d = Delivery{}
 	case m.QoS == 0 && m.Position <= l.Since && !pending:
-		d = s.leaveOut(meter.Offline)
+		d = s.leaveOut(stats.Offline)
 	case d.QoS == 0 && m.Superseded:
-		d = s.leaveOut(meter.Superseded)
+		d = s.leaveOut(stats.Superseded)
 	case stale(m, l.Since, now):
-		d = s.leaveOut(meter.Expired)
+		d = s.leaveOut(stats.Expired)
 	case !s.mayRead(m):
 		s.barred = l.share.pattern
 		return parcel{}, false

@@ -5,14 +5,13 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/mochi-mqtt/server/v2/packets"
 	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -80,7 +79,7 @@ func (w team) releaseLate(meanwhile func(other *link)) *link {
 	late.cutOff = true
 	meanwhile(other)
 	w.commitAll()
-	w.now += limits.StopMillis
+	w.now += ruleset.StopMillis
 	w.second()
 	return late
 }
@@ -243,7 +242,7 @@ func TestMemberIsStalledOnlyInTheGroupThatItPassesOver(t *testing.T) {
 	}
 	deliver(queued, 1)
 	for _, id := range ids {
-		s.Acknowledge(codec.Ack{Kind: packets.Puback, ID: id})
+		s.Acknowledge(session.Ack{Kind: session.Puback, ID: id})
 		s.Tick(false)
 	}
 	stalled := map[string]bool{}

@@ -3,12 +3,9 @@ package session_test
 import (
 	"testing"
 
-	"github.com/mochi-mqtt/server/v2/packets"
-
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -23,7 +20,7 @@ func TestWindowGrowsNoFurtherThanItsLimit(t *testing.T) {
 	for p := ident.Position(1); p <= 3*most; p++ {
 		feed(s, p, 1)
 		if d := expect(t, s, session.Publish); p <= 2*most {
-			s.Acknowledge(codec.Ack{Kind: packets.Puback, ID: d.ID})
+			s.Acknowledge(session.Ack{Kind: session.Puback, ID: d.ID})
 		}
 	}
 	feed(s, 3*most+1, 1)
@@ -37,7 +34,7 @@ func TestQoS2ThatWaitsForTheHealDoesNotFillAWindowThatCanGrow(t *testing.T) {
 	record(s)
 	id := expect(t, s, session.Publish).ID
 	s.Cut(state.Island{Site: 1, Base: 1})
-	s.Acknowledge(codec.Ack{Kind: packets.Pubrec, ID: id})
+	s.Acknowledge(session.Ack{Kind: session.Pubrec, ID: id})
 	feed(s, 2, 1)
 	expect(t, s, session.Publish)
 	feed(s, 3, 1)

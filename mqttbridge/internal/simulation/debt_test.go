@@ -5,10 +5,10 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // debt is what a device's own subscription, or a shared group, has yet to receive.
@@ -66,7 +66,7 @@ func (a *audit) unsubscribed(c *conn, pattern string) {
 // under an old grant, if it counted, would end the new one unasked.
 func (a *audit) granted(c *conn, granted state.Granted) {
 	d := a.debtOf(c.device, entry.Filter{Pattern: granted.Pattern})
-	var grants [limits.Lanes]ident.Grant
+	var grants [ruleset.Lanes]ident.Grant
 	for _, lane := range granted.Lanes {
 		grants[lane.Number] = lane.Grant
 	}
@@ -88,7 +88,7 @@ func (d *debt) incur(m *state.Message) {
 }
 
 // received is a delivery as the device's application sees it.
-func (a *audit) received(to *device, p codec.Delivery) {
+func (a *audit) received(to *device, p session.Delivery) {
 	filter := to.filters[slices.IndexFunc(to.filters, func(f entry.Filter) bool { return f.ID == p.Subscriptions[0] })]
 	d, at := a.debtOf(to, filter), p.Message.Position
 	switch m := a.log[at-1]; {

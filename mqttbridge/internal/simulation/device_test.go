@@ -8,7 +8,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // A delivery's subscription id says which of a device's two subscriptions it is for.
@@ -45,7 +45,7 @@ type device struct {
 	home *node
 	// stalled keeps it from acknowledging.
 	stalled bool
-	acks    []codec.Ack
+	acks    []session.Ack
 	// unreleased are the ids of the QoS 2 deliveries that await their PUBREL.
 	unreleased map[ident.PacketID]bool
 }
@@ -138,15 +138,15 @@ func (d *device) receive(p packet) {
 	switch p := p.(type) {
 	case connack:
 		d.welcome(p)
-	case codec.Delivery:
+	case session.Delivery:
 		d.consume(p)
-	case codec.Ack:
-		if d.note("%s gets %s %d", d.conn, packets.PacketNames[p.Kind], p.ID); p.Kind != packets.Pubrel {
+	case session.Ack:
+		if d.note("%s gets %s %d", d.conn, packets.PacketNames[byte(p.Kind)], p.ID); p.Kind != session.Pubrel {
 			d.answered(p)
 			return
 		}
 		delete(d.unreleased, p.ID)
-		d.acks = append(d.acks, codec.Ack{Kind: packets.Pubcomp, ID: p.ID})
+		d.acks = append(d.acks, session.Ack{Kind: session.Pubcomp, ID: p.ID})
 	}
 }
 
@@ -163,16 +163,16 @@ func (d *device) welcome(p connack) {
 	d.sendAgain(p.last)
 }
 
-func (d *device) consume(p codec.Delivery) {
+func (d *device) consume(p session.Delivery) {
 	d.note("%s gets position %d at QoS %d under id %d, retained %t, for %v", d.conn, p.Message.Position, p.QoS, p.ID, p.Retain, p.Subscriptions)
 	if p.QoS == 2 && d.unreleased[p.ID] {
 		d.saw(qos2Recognised)
 	} else {
 		d.audit.received(d, p)
 	}
-	ack := codec.Ack{Kind: packets.Puback, ID: p.ID}
+	ack := session.Ack{Kind: session.Puback, ID: p.ID}
 	if p.QoS == 2 {
-		d.unreleased[p.ID], ack.Kind = true, packets.Pubrec
+		d.unreleased[p.ID], ack.Kind = true, session.Pubrec
 	}
 	if p.QoS > 0 && !slices.Contains(d.acks, ack) {
 		d.acks = append(d.acks, ack)

@@ -13,9 +13,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/host"
-	"github.com/braidmq/braidmq/internal/seam"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
-	_ "github.com/braidmq/braidmq/replication" // sets seam.NewReplicator
+	"github.com/braidmq/braidmq/replication"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -37,7 +36,7 @@ type node struct {
 type run struct {
 	store      *store.Store
 	hub        *hub.Hub
-	replicator seam.Replicator
+	replicator *replication.Simulated
 	uplink     uplink
 	stop       context.CancelFunc
 	shipped    chan error
@@ -61,7 +60,7 @@ func (n *node) boot() {
 	st, err := store.Open(host.Host{FS: n.disk}, "store", slog.New(slog.DiscardHandler))
 	n.must(err)
 	r := &run{store: st, hub: hub.New(st.Head().Position), shipped: make(chan error, 1)}
-	r.replicator = seam.NewReplicator(seam.Config{
+	r.replicator = replication.NewSimulated(replication.SimulatedConfig{
 		Node: n.name, Store: st, Wall: n.wall, Observer: r, Cluster: &r.uplink,
 		Incarnation: func() ident.Incarnation { return ident.Incarnation(n.dice.Uint64() | 1) },
 	})

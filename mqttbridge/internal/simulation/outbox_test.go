@@ -7,7 +7,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
 // letter is a message as its device means it, however often that sends it.
@@ -55,14 +55,14 @@ func (o *outbox) find(id ident.PacketID) int {
 	return slices.IndexFunc(o.unanswered, func(l *letter) bool { return l.id == id })
 }
 
-func (d *device) answered(ack codec.Ack) {
+func (d *device) answered(ack session.Ack) {
 	i := d.find(ack.ID)
 	switch {
 	case i < 0:
-		d.fail("%s gets a %s for id %d, which is not in use", d.conn, packets.PacketNames[ack.Kind], ack.ID)
-	case ack.Kind == packets.Pubrec:
+		d.fail("%s gets a %s for id %d, which is not in use", d.conn, packets.PacketNames[byte(ack.Kind)], ack.ID)
+	case ack.Kind == session.Pubrec:
 		d.unanswered[i].releasing = true
-		d.send(codec.Ack{Kind: packets.Pubrel, ID: ack.ID})
+		d.send(session.Ack{Kind: session.Pubrel, ID: ack.ID})
 	default:
 		take(&d.unanswered, i)
 	}
@@ -82,7 +82,7 @@ func (d *device) sendAgain(last ident.Number) {
 	}
 	for _, l := range d.unanswered {
 		if l.releasing {
-			d.send(codec.Ack{Kind: packets.Pubrel, ID: l.id})
+			d.send(session.Ack{Kind: session.Pubrel, ID: l.id})
 		} else {
 			d.send(l)
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -19,8 +18,8 @@ const (
 	progressEvery = 200 * time.Millisecond
 )
 
-// packet is a connack, a codec.Ack or a codec.Delivery on its way down. On its way up it
-// is a *letter, a codec.Ack, a *entry.Subscribe, a *entry.Unsubscribe or a goodbye.
+// packet is a connack, a session.Ack or a session.Delivery on its way down. On its way up it
+// is a *letter, a session.Ack, a *entry.Subscribe, a *entry.Unsubscribe or a goodbye.
 type packet any
 
 type connack struct {
@@ -64,9 +63,9 @@ func (c *conn) read(p packet) {
 	case goodbye:
 		c.farewell.DropWill = true
 		c.end(errLeft)
-	case codec.Ack:
-		if p.Kind != packets.Pubrel {
-			if c.session.Acknowledge(p) == session.UnknownID && p.Kind == packets.Pubrec {
+	case session.Ack:
+		if p.Kind != session.Pubrel {
+			if c.session.Acknowledge(p) == session.UnknownID && p.Kind == session.Pubrec {
 				c.answer(packets.Pubrel, p.ID)
 			}
 		} else if c.cause == nil {
@@ -85,7 +84,7 @@ func (c *conn) read(p packet) {
 
 func (c *conn) answer(kind byte, id ident.PacketID) {
 	if !c.closed {
-		c.down = append(c.down, codec.Ack{Kind: kind, ID: id})
+		c.down = append(c.down, session.Ack{Kind: session.AckKind(kind), ID: id})
 	}
 }
 

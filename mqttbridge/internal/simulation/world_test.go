@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 )
 
 const (
@@ -106,7 +106,7 @@ func (w *world) create() {
 	}
 	w.leader.node = w.nodes[0]
 	if w.chance(75) {
-		w.leader.decided = append(w.leader.decided, entry.Upgrade{To: limits.Rules})
+		w.leader.decided = append(w.leader.decided, entry.Upgrade{To: ruleset.Latest})
 	}
 	w.group = pick(w, nil, nil, &groups[0], &groups[0], &groups[1])
 	for i := range 2 + w.dice.IntN(3) {
@@ -145,7 +145,7 @@ func (w *world) strike() {
 	if n := w.handingOver; n != nil && w.chance(2*w.weather.mute) {
 		w.note("%s is not heard, and misses a deadline", n.name)
 		n.muted, n.lagging = true, w.chance(50)
-		w.wait(limits.StopMillis * time.Millisecond)
+		w.wait(ruleset.StopMillis * time.Millisecond)
 	} else if w.chance(w.weather.pause) {
 		w.wait(w.upTo(12 * time.Second)) // enough for a member to stall, or a shipper to give up
 	}

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
@@ -26,7 +27,7 @@ func (s scrape) admission(name string, a meter.Admission) {
 	s.counter("admission_abandoned_total", "New clients that gave up while they waited.", a.Abandoned, step)
 }
 
-func (s scrape) connections(m *meter.Clients, load meter.Load) {
+func (s scrape) connections(m *stats.Clients, load stats.Load) {
 	s.gauge("connections", "Connected MQTT clients.", float64(load.Connections.Depth))
 	s.gauge("connections_limit", "The number at which more are refused.", float64(load.Connections.Limit))
 	s.counter("connects_total", "CONNECT packets, whether accepted or not.", m.Connects.Load())
@@ -57,7 +58,7 @@ func (s scrape) connections(m *meter.Clients, load meter.Load) {
 	s.full("unanswered", m.Crowded.Load())
 }
 
-func (s scrape) messages(m *meter.Clients) {
+func (s scrape) messages(m *stats.Clients) {
 	s.counter("messages_received_total", "PUBLISH packets from this node's clients.", m.In.Messages.Load())
 	s.counter("messages_sent_total", "Deliveries to this node's clients.", m.Out.Messages.Load())
 	s.counter("packets_received_total", "MQTT packets of any kind from this node's clients.", m.In.Packets.Load())
@@ -71,7 +72,7 @@ func (s scrape) messages(m *meter.Clients) {
 	s.counter("paced_publishes_total", "Publishes that waited for --max-publish-rate.", m.Paced.Load())
 
 	for why := range m.Dropped {
-		s.counter("dropped_deliveries_total", "Messages that matched a subscription and were not sent.", m.Dropped[why].Load(), label{"reason", meter.Drop(why).String()})
+		s.counter("dropped_deliveries_total", "Messages that matched a subscription and were not sent.", m.Dropped[why].Load(), label{"reason", stats.Drop(why).String()})
 	}
 	s.counter("resent_deliveries_total", "Deliveries that went again, with DUP, to a resumed session.", m.Resent.Load())
 	s.latency("delivery_age_seconds", "From a message's commit time until it is sent, for the first of each write unless that is a retained value.", &m.Age)

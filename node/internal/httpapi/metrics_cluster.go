@@ -1,7 +1,9 @@
 package httpapi
 
 import (
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/protocol/api"
@@ -66,11 +68,11 @@ func (s scrape) origins(origins []state.Origin) {
 	}
 	s.gauge("gap_entries", "Entries of any origin that later ones wait for.", float64(missing))
 	s.gauge("lost_entries", "Entries of any origin that were missing at its seal, or damaged on its disk.", float64(lost))
-	s.queue(inItems, "gap-buffer", meter.Queue{Depth: int(held), Limit: limits.HeldEntries})
-	s.queue(inBytes, "gap-buffer", meter.Queue{Depth: int(heldBytes), Limit: limits.HeldBytes})
+	s.queue(inItems, "gap-buffer", meter.Queue{Depth: int(held), Limit: ruleset.HeldEntries})
+	s.queue(inBytes, "gap-buffer", meter.Queue{Depth: int(heldBytes), Limit: ruleset.HeldBytes})
 }
 
-func (s scrape) replication(m *meter.Replication, load meter.Replica) {
+func (s scrape) replication(m *stats.Replication, load stats.Replica) {
 	s.gauge("is_leader", "1 if the node leads.", truth(load.Leads))
 	s.gauge("disk_full", "1 while the node turns clients away for want of space.", truth(load.DiskFull))
 
@@ -98,7 +100,7 @@ func (s scrape) replication(m *meter.Replication, load meter.Replica) {
 	s.snapshots("sent", m.Raft.SnapshotsSent.Load())
 }
 
-func (s scrape) applied(m *meter.Applied) {
+func (s scrape) applied(m *stats.Applied) {
 	s.counter("logged_messages_total", "Messages that this node has applied.", m[state.Logged].Load())
 	s.counter("late_messages_total", "Late messages that this node has applied.", m[state.LoggedLate].Load())
 	s.counter("superseded_messages_total", "Retained writes that had lost to a newer one when this node applied them.", m[state.LoggedSuperseded].Load())

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/release"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
@@ -58,7 +58,7 @@ func (a *API) currentStatus() api.Status {
 		SnapshotsInstalled: cluster.SnapshotsInstalled,
 		Members:            []api.Member{},
 		Retention:          a.retention(cluster.HoldingTombstones),
-		Rules:              api.Rules{Level: cluster.Rules, Supported: limits.Rules, HeldBy: append([]string{}, cluster.HoldingRules...)},
+		Rules:              api.Rules{Level: cluster.Rules, Supported: ruleset.Latest, HeldBy: append([]string{}, cluster.HoldingRules...)},
 	}
 	if cluster.Generation != 0 {
 		status.Generation = cluster.Generation.String()

@@ -15,7 +15,7 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
@@ -65,7 +65,7 @@ func (b *boltFile) close() error {
 }
 
 func (b *boltFile) damaged(format string, args ...any) error {
-	return state.Damaged(b.path, fmt.Errorf(format, args...))
+	return damage.In(b.path, fmt.Errorf(format, args...))
 }
 
 // guarded runs what touches bbolt's map of the file.
@@ -121,7 +121,7 @@ func (b *boltFile) read() (s stable, _ error) {
 	err := b.guarded(func() error {
 		value, err := b.store.Get(stableKey)
 		if err != nil {
-			return state.Damaged(b.path, errNoStable)
+			return damage.In(b.path, errNoStable)
 		}
 		if s, err = decodeStable(value); err != nil {
 			return b.damaged("its term and votes cannot be read: %w", err)

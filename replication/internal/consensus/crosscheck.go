@@ -3,7 +3,7 @@ package consensus
 import (
 	"fmt"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -25,7 +25,7 @@ func CrossCheck(log *Log, bookmark *Bookmark, st *store.Store) error {
 		applied = max(applied, head)
 	}
 	if applied > reach {
-		return state.Damaged(log.files.Dir, fmt.Errorf("it ends at entry %d, but this node has applied entry %d", reach, applied))
+		return damage.In(log.files.Dir, fmt.Errorf("it ends at entry %d, but this node has applied entry %d", reach, applied))
 	}
 	return nil
 }

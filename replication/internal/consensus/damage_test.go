@@ -17,7 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 )
 
@@ -74,7 +74,7 @@ func (s *specimen) overwrite(at int, content ...byte) {
 
 func (s *specimen) isDamage(what string, err error) bool {
 	s.t.Helper()
-	if err != nil && (!errors.Is(err, state.ErrDamaged) || !strings.Contains(err.Error(), strings.TrimSuffix(s.path, ".db"))) {
+	if err != nil && (!errors.Is(err, damage.Err) || !strings.Contains(err.Error(), strings.TrimSuffix(s.path, ".db"))) {
 		s.t.Fatalf("%s gave an error that does not call the file damaged: %v", what, err)
 	}
 	return err != nil
@@ -271,7 +271,7 @@ func TestRaftNeitherAppliesNorVotesNorPanicsAfterADamagedEntry(t *testing.T) {
 	if p.offer(1, commitPoint{1, 6}, 7, 7, raft.LogCommand) || p.votes(2, commitPoint{2, 9}) {
 		t.Error("the node took an entry, or voted")
 	}
-	if err := <-p.failures; !errors.Is(err, state.ErrDamaged) {
+	if err := <-p.failures; !errors.Is(err, damage.Err) {
 		t.Errorf("the node failed with %v", err)
 	}
 	p.start() // Raft reads the entries once more
@@ -285,7 +285,7 @@ func TestLogThatEndsBeforeWhatWasAppliedIsRefused(t *testing.T) {
 	p := newPuppet(t)
 	check := func(what string, bookmark *Bookmark, damaged bool) {
 		t.Helper()
-		if err := CrossCheck(p.log, bookmark, p.store); errors.Is(err, state.ErrDamaged) != damaged {
+		if err := CrossCheck(p.log, bookmark, p.store); errors.Is(err, damage.Err) != damaged {
 			t.Errorf("%s gave %v", what, err)
 		}
 	}

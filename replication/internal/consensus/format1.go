@@ -11,8 +11,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
@@ -126,7 +126,7 @@ func (f *format1) each(visit func(*raft.Log) error) error {
 		last := f.span.last
 		for _, log := range f.journaled {
 			if last != 0 && log.Index != last+1 {
-				return state.Damaged(f.path+journalSuffix, fmt.Errorf("its entry %d does not follow entry %d", log.Index, last))
+				return damage.In(f.path+journalSuffix, fmt.Errorf("its entry %d does not follow entry %d", log.Index, last))
 			}
 			if err := visit(log); err != nil {
 				return err
@@ -160,25 +160,25 @@ func readJournal(path string, block uint64) (entries []*raft.Log, _ error) {
 	if err != nil && !fsutil.IsMissing(err) {
 		return nil, err
 	} else if len(ring) < journalBlocks*journalBlock {
-		return nil, state.Damaged(path, errors.New("it is missing or cut short"))
+		return nil, damage.In(path, errors.New("it is missing or cut short"))
 	}
 	var newest uint64
 	for offset := 0; offset < journalBlocks*journalBlock; offset += journalSector {
 		sector := ring[offset:][:journalSector]
 		if binary.BigEndian.Uint32(sector) != crc32.Update(uint32(offset), wire.Castagnoli, sector[crc32.Size:]) {
-			return nil, state.Damaged(path, fmt.Errorf("the sector at byte %d fails its checksum", offset))
+			return nil, damage.In(path, fmt.Errorf("the sector at byte %d fails its checksum", offset))
 		}
 		newest = max(newest, firstBlockOf(sector))
 	}
 	for record, next := journalRecord(ring, block); record != nil; record, next = journalRecord(ring, block) {
 		r := wire.NewReader(record)
 		if entries = append(entries, wire.List(r, readEntry)...); r.Finish() != nil {
-			return nil, state.Damaged(path, fmt.Errorf("the record in block %d cannot be read", block))
+			return nil, damage.In(path, fmt.Errorf("the record in block %d cannot be read", block))
 		}
 		block = next
 	}
 	if newest > block {
-		return nil, state.Damaged(path, errors.New("it has lost a record, or the file beside it is older"))
+		return nil, damage.In(path, errors.New("it has lost a record, or the file beside it is older"))
 	}
 	return entries, nil
 }

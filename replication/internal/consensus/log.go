@@ -14,11 +14,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/datadir"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
@@ -27,7 +27,7 @@ import (
 // The newest entries are cached here, because Raft's own cache has no bound in bytes.
 type Log struct {
 	// Meters are also those of the Group, which is started on the Log.
-	Meters meter.Raft
+	Meters stats.Raft
 
 	path     string // of the stable store
 	files    segment.Config
@@ -71,7 +71,7 @@ func OpenLog(path string, logger *slog.Logger) (*Log, error) {
 func openLog(path string, files segment.Config, logger *slog.Logger) (*Log, error) {
 	l := &Log{path: path, files: files}
 	l.failed, l.fail = context.WithCancelCause(context.Background())
-	if err := asDamage(l.open(logger)); errors.Is(err, state.ErrDamaged) {
+	if err := asDamage(l.open(logger)); errors.Is(err, damage.Err) {
 		return nil, errors.Join(err, l.Close())
 	} else if err != nil {
 		return nil, errors.Join(fmt.Errorf("open the Raft log %s: %w", path, err), l.Close())
@@ -114,10 +114,10 @@ func (l *Log) open(logger *slog.Logger) (err error) {
 func (l *Log) create() error {
 	lost := errors.New("it is in use, so " + l.path + " was lost")
 	if names, _ := l.files.FS.List(l.files.Dir); len(names) > 0 {
-		return state.Damaged(l.files.Dir, lost)
+		return damage.In(l.files.Dir, lost)
 	}
 	if journalWasUsed(l.path + journalSuffix) {
-		return state.Damaged(l.path+journalSuffix, lost)
+		return damage.In(l.path+journalSuffix, lost)
 	}
 	l.stable = stable{start: segment.First}
 	return l.load()
@@ -137,16 +137,16 @@ func (l *Log) replay() (err error) {
 		r, err := decodeRecord(data)
 		switch {
 		case err != nil:
-			return state.Damaged(l.files.Dir, fmt.Errorf("record %d cannot be read: %w", at, err))
+			return damage.In(l.files.Dir, fmt.Errorf("record %d cannot be read: %w", at, err))
 		case r.version > l.stable.version:
-			return state.Damaged(l.path, fmt.Errorf("it is older than the entries in %s", l.files.Dir))
+			return damage.In(l.path, fmt.Errorf("it is older than the entries in %s", l.files.Dir))
 		}
 		_, places := r.encode()
 		l.index.add(at, r.span, places)
 		return nil
 	})
 	if err == nil && (l.segments.End() < l.stable.end || uint64(len(l.index.places)) != l.index.count()) {
-		err = state.Damaged(l.files.Dir, fmt.Errorf("it has lost entries, or is older than %s", l.path))
+		err = damage.In(l.files.Dir, fmt.Errorf("it has lost entries, or is older than %s", l.path))
 	}
 	return err
 }
@@ -196,7 +196,7 @@ func (l *Log) afterWrite(err error) error {
 	switch err = asDamage(err); {
 	case err == nil:
 		return nil
-	case errors.Is(err, state.ErrDamaged):
+	case errors.Is(err, damage.Err):
 		return l.stop(err)
 	case fsutil.IsFull(err):
 		l.room.lack(err)
@@ -206,8 +206,8 @@ func (l *Log) afterWrite(err error) error {
 }
 
 func asDamage(err error) error {
-	if damage, ok := errors.AsType[*segment.DamageError](err); ok {
-		return state.Damaged(damage.Path, damage.Cause)
+	if found, ok := errors.AsType[*segment.DamageError](err); ok {
+		return damage.In(found.Path, found.Cause)
 	}
 	return err
 }
@@ -218,7 +218,7 @@ func (l *Log) Verify(ctx context.Context) error {
 	if err == nil {
 		err = asDamage(l.segments.Verify(ctx))
 	}
-	if errors.Is(err, state.ErrDamaged) {
+	if errors.Is(err, damage.Err) {
 		return l.stop(err)
 	}
 	return err

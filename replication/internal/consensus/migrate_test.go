@@ -21,8 +21,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/datadir"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
@@ -211,13 +211,13 @@ func TestDamageToTheOldJournalIsNeverTakenForItsEnd(t *testing.T) {
 		if ring := harm(bytes.Clone(o.journal)); ring != nil {
 			must(t, os.WriteFile(o.path+journalSuffix, ring, 0o600))
 		}
-		if _, err := openSmallLog(o.path, vfs.Default); !errors.Is(err, state.ErrDamaged) || !strings.Contains(err.Error(), o.path+journalSuffix) || !o.hasFormat("1") {
+		if _, err := openSmallLog(o.path, vfs.Default); !errors.Is(err, damage.Err) || !strings.Contains(err.Error(), o.path+journalSuffix) || !o.hasFormat("1") {
 			t.Errorf("%s gave %v", what, err)
 		}
 		o.reset()
 	}
 	must(t, os.Remove(o.path))
-	if _, err := openSmallLog(o.path, vfs.Default); !errors.Is(err, state.ErrDamaged) {
+	if _, err := openSmallLog(o.path, vfs.Default); !errors.Is(err, damage.Err) {
 		t.Errorf("a journal without its bbolt file gave %v", err)
 	}
 	o.reset()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
@@ -42,7 +42,7 @@ func (o *opener) begin(b []byte) []byte {
 	}
 	// Below level 2 no gap can be skipped. The commit time then waits for the upgrade before it follows
 	// a jump. It does follow downtime, or messages that expired meanwhile would be delivered.
-	canSkip := level >= limits.Rules2
+	canSkip := level >= ruleset.Level2
 	mayCrossGap := o.preparedIn == leadership && (canSkip || afterDowntime)
 	stamp := o.carried.read(leadership, seen)
 	if !isGap(seen, now) || mayCrossGap {
@@ -59,7 +59,7 @@ func (o *opener) begin(b []byte) []byte {
 	return b
 }
 
-func isGap(from, to ident.CommitTime) bool { return to > from+limits.SkipMillis }
+func isGap(from, to ident.CommitTime) bool { return to > from+ruleset.SkipMillis }
 
 // prepareForGap waits until the store has applied the commits of all earlier leaders, which may close
 // the gap or raise the level. After downtime it also gives members that start together the time to
@@ -75,7 +75,7 @@ func (o *opener) prepareForGap(leadership context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(o.ctx, upgradePatience)
 	defer cancel()
-	for o.nextLevel() < limits.Rules2 && ctx.Err() == nil {
+	for o.nextLevel() < ruleset.Level2 && ctx.Err() == nil {
 		wake.After(ctx, upgradePoll)
 	}
 }
@@ -83,10 +83,10 @@ func (o *opener) prepareForGap(leadership context.Context) {
 // nextLevel is the rules level that a commit can have now. The level never falls, so once it is
 // this build's, commits no longer wait for the store's lock to read it.
 func (o *opener) nextLevel() ident.RulesLevel {
-	if o.applied < limits.Rules {
+	if o.applied < ruleset.Latest {
 		o.applied = o.config.Store.Rules()
 	}
-	if o.applied == limits.Rules || o.config.Supported == nil {
+	if o.applied == ruleset.Latest || o.config.Supported == nil {
 		return o.applied
 	}
 	return max(o.applied, o.config.Supported(o.Group))

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 )
 
 func (l *Log) held() span {
@@ -51,14 +51,14 @@ func (l *Log) read(index uint64, log *raft.Log) error {
 	if now, _ := l.placeOf(index); now != p { // The entry was deleted or replaced during the read.
 		return l.read(index, log)
 	}
-	if err = asDamage(err); errors.Is(err, state.ErrDamaged) {
+	if err = asDamage(err); errors.Is(err, damage.Err) {
 		return l.stop(err)
 	} else if err != nil {
 		return l.stop(fmt.Errorf("read entry %d of the Raft log: %w", index, err))
 	}
 	r := wire.NewReader(data)
 	if *log = *readEntry(r); r.Finish() != nil || log.Index != index {
-		return l.stop(state.Damaged(l.files.Dir, fmt.Errorf("entry %d is not the one that was written", index)))
+		return l.stop(damage.In(l.files.Dir, fmt.Errorf("entry %d is not the one that was written", index)))
 	}
 	return nil
 }

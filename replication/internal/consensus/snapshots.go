@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store"
 )
@@ -65,7 +65,7 @@ func openSnapshots(log *Log, st *store.Store) (*snapshots, error) {
 		return nil, fmt.Errorf("read the last snapshot's record: %w", err)
 	}
 	if has := st.Head().Index; has < s.latest.Applied && !log.AwaitsSnapshot() {
-		return nil, fmt.Errorf("the store is %w: it ends at commit %d but had reached %d, so files were lost or replaced", state.ErrDamaged, has, s.latest.Applied)
+		return nil, fmt.Errorf("the store is %w: it ends at commit %d but had reached %d, so files were lost or replaced", damage.Err, has, s.latest.Applied)
 	}
 	if s.latest.Installed { // a crash may have cut the install short
 		err = log.startAfter(s.latest.point())

@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
@@ -137,7 +137,7 @@ func (l *Log) verifyStable() error {
 	if err == nil && s.version != l.stored().version {
 		err = l.bolt.damaged("it does not hold what its last write left there")
 	}
-	if errors.Is(err, state.ErrDamaged) { // The next write must not get to use bbolt.
+	if errors.Is(err, damage.Err) { // The next write must not get to use bbolt.
 		return l.stop(err)
 	}
 	return err

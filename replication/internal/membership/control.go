@@ -8,7 +8,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
@@ -93,7 +93,7 @@ func (a *Agent) respond(ctx context.Context, q question, from member.Peer) descr
 		Expect:     a.Expect,
 		CaughtUp:   a.CaughtUp(),
 		Clock:      ident.CommitTimeOf(a.Now()),
-		Rules:      limits.Rules,
+		Rules:      ruleset.Latest,
 		Dismissed:  a.dismissed.Err() != nil,
 		Resigning:  a.resigning.Load(),
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
@@ -87,9 +87,9 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, arrival Arrival
 	}
 	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case errors.Is(err, errChecksum):
-		return nil, state.Damaged(path, err)
+		return nil, damage.In(path, err)
 	case missing && used:
-		return nil, state.Damaged(path, errors.New("it is missing, and with it this node's identity"))
+		return nil, damage.In(path, errors.New("it is missing, and with it this node's identity"))
 	case err != nil && !missing:
 		return nil, fmt.Errorf("read this node's identity from %s: %w", path, err)
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
@@ -42,7 +42,7 @@ func (a *Agent) act(ctx context.Context, q question, from member.Peer, answer *d
 
 // askForSeat asks every live peer, since only the leader acts and this node may not know it.
 func (a *Agent) askForSeat(ctx context.Context) error {
-	q := question{Seat: true, Rules: limits.Rules, OnlyIfMember: a.Directory.Standing() != Newcomer && !a.Owes()}
+	q := question{Seat: true, Rules: ruleset.Latest, OnlyIfMember: a.Directory.Standing() != Newcomer && !a.Owes()}
 	for id, p := range a.gossip.Alive() {
 		if id == a.Directory.Self().ID || a.dismissed.Err() != nil {
 			continue

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
@@ -147,8 +148,8 @@ func (l *Log) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
 }
 
 // Pacing is how the log's writers and its window stand now.
-func (l *Log) Pacing() meter.Pacing {
+func (l *Log) Pacing() stats.Pacing {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return meter.Pacing{Writers: l.waiting.Len(), Window: meter.Queue{Depth: l.window.Used(), Limit: l.window.Size()}}
+	return stats.Pacing{Writers: l.waiting.Len(), Window: meter.Queue{Depth: l.window.Used(), Limit: l.window.Size()}}
 }

@@ -150,17 +150,17 @@ func TestDamageToAnyFileAfterAKillIsReportedOrHarmless(t *testing.T) {
 	must(t, r.fs.Remove(left.segmentPath(left.Last+1)))
 	damages, err := faultfs.Damages(r.fs, 1000, left.dir)
 	must(t, err)
-	for _, damage := range damages {
-		must(t, damage.Do(r.fs))
+	for _, harm := range damages {
+		must(t, harm.Do(r.fs))
 		next := start(t, Config{FS: r.fs})
 		want := slices.Clone(written)
 		for seq := range next.told.missing {
 			want[seq-1] = gap
 		}
-		if got := next.found(t, 0); !slices.Equal(got, want) || slices.Equal(got, written) != (damage.Path == left.witnessPath()) {
-			t.Fatalf("%v: found %q, and reported %v", damage, got, next.told.missing)
+		if got := next.found(t, 0); !slices.Equal(got, want) || slices.Equal(got, written) != (harm.Path == left.witnessPath()) {
+			t.Fatalf("%v: found %q, and reported %v", harm, got, next.told.missing)
 		}
-		must(t, damage.Undo(r.fs))
+		must(t, harm.Undo(r.fs))
 	}
 
 	must(t, errors.Join(r.fs.Remove(left.segmentPath(1)), r.fs.Remove(left.segmentPath(4))))

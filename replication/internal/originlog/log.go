@@ -18,9 +18,9 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/inflight"
 )
@@ -33,7 +33,7 @@ type Log struct {
 	origin ident.Origin
 	clock  *ident.Clock
 	disk   *disk // nil in memory
-	meters *meter.Origin
+	meters *stats.Origin
 	// shippable is raised when Next may have more to give.
 	shippable wake.Signal
 
@@ -61,11 +61,11 @@ type Log struct {
 
 // InMemory returns an empty log that is kept in memory.
 func InMemory(origin ident.Origin, clock *ident.Clock) *Log {
-	return &Log{origin: origin, clock: clock, meters: new(meter.Origin), shippable: wake.NewSignal(), window: inflight.New()}
+	return &Log{origin: origin, clock: clock, meters: new(stats.Origin), shippable: wake.NewSignal(), window: inflight.New()}
 }
 
 // CountIn comes before the first Append. A node's logs share their meters.
-func (l *Log) CountIn(meters *meter.Origin) *Log {
+func (l *Log) CountIn(meters *stats.Origin) *Log {
 	l.meters = meters
 	return l
 }

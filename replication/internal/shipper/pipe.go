@@ -9,8 +9,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/forward"
 	"github.com/braidmq/braidmq/replication/internal/inflight"
@@ -38,7 +38,7 @@ type Origins interface {
 type pipe struct {
 	cluster Cluster
 	origins Origins
-	meters  *meter.Shipper
+	meters  *stats.Shipper
 
 	stream      *forward.Stream
 	unconfirmed []entry.Command
@@ -181,7 +181,7 @@ func (p *pipe) isApplied(command entry.Command) bool {
 // Commit returns once this node has applied a command that is not a batch, and so
 // all that the cluster had committed when it was called.
 func Commit(ctx context.Context, cluster Cluster, command entry.Command) error {
-	p := &pipe{cluster: cluster, meters: new(meter.Shipper)}
+	p := &pipe{cluster: cluster, meters: new(stats.Shipper)}
 	defer p.close()
 	return p.commit(ctx, command)
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/replication/internal/inflight"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 )
@@ -34,7 +34,7 @@ type Config struct {
 	// IsIsland reports whether the node is one now.
 	IsIsland func() bool
 	// Meters may be nil.
-	Meters *meter.Shipper
+	Meters *stats.Shipper
 	Logger *slog.Logger
 }
 
@@ -54,7 +54,7 @@ type Shipper struct {
 
 // New begins a new origin. Its log takes appends at once; Run ships them.
 func New(config Config) *Shipper {
-	config.Meters = cmp.Or(config.Meters, new(meter.Shipper))
+	config.Meters = cmp.Or(config.Meters, new(stats.Shipper))
 	s := &Shipper{config: config, shipping: make(chan struct{}), leftovers: config.Leftovers}
 	s.begin()
 	return s

@@ -19,8 +19,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
@@ -199,7 +199,7 @@ func checkSum(r io.Reader, got uint32) error {
 		return err
 	}
 	if got != want {
-		return fmt.Errorf("%w: checksum mismatch", state.ErrDamaged)
+		return fmt.Errorf("%w: checksum mismatch", damage.Err)
 	}
 	return nil
 }

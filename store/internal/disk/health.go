@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
@@ -76,7 +76,7 @@ func (h *Health) countWaiting(change int, cause error) {
 
 // Note remembers err if it is damage, and returns it.
 func (h *Health) Note(err error) error {
-	if errors.Is(err, state.ErrDamaged) {
+	if errors.Is(err, damage.Err) {
 		for ; h != nil; h = h.Parent {
 			h.damage.set(err)
 		}

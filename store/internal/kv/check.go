@@ -13,7 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
@@ -89,7 +89,7 @@ func blame(path string, err error) error {
 	if info := pebble.ExtractDataCorruptionInfo(err); info != nil {
 		path = info.Path
 	}
-	return state.Damaged(path, err)
+	return damage.In(path, err)
 }
 
 // readError marks the error of a read from the tables in dir, if it is damage.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
@@ -112,7 +112,7 @@ func TestErrorOrPowerLossAtAnyChangeKeepsEveryCommit(t *testing.T) {
 		if reached = failed.Number > 0; !reached {
 			break
 		}
-		if failed.Verb != faultfs.Remove && !errors.Is(err, syscall.EIO) || errors.Is(err, state.ErrDamaged) {
+		if failed.Verb != faultfs.Remove && !errors.Is(err, syscall.EIO) || errors.Is(err, damage.Err) {
 			t.Fatalf("%v was reported as %v", failed, err)
 		}
 		keeps(t, torn, before, fmt.Sprint("power loss at ", failed))
@@ -162,13 +162,13 @@ func TestDamagedManifestOrLogLeavesNoHole(t *testing.T) {
 		t.Fatal(err)
 	}
 	holes := 0
-	for _, damage := range damages {
-		if info, err := sound.Stat(damage.Path); err == nil && info.Size() > 100<<10 && strings.HasPrefix(damage.How, "flipped") {
+	for _, harm := range damages {
+		if info, err := sound.Stat(harm.Path); err == nil && info.Size() > 100<<10 && strings.HasPrefix(harm.How, "flipped") {
 			continue // Pebble takes half a second to work out which bit it was
 		}
 		for _, witnessed := range []bool{true, false} {
 			fsys := sound.CrashClone(vfs.CrashCloneCfg{})
-			err := damage.Do(fsys)
+			err := harm.Do(fsys)
 			for n := 0; n <= allCommits && !witnessed; n++ {
 				_ = fsys.Remove(fmt.Sprint(dir, "/flushed.", n)) // most are not there
 			}
@@ -177,10 +177,10 @@ func TestDamagedManifestOrLogLeavesNoHole(t *testing.T) {
 			}
 			found := 0
 			if err = kv.Inspect(fsys, dir, func(kv.Reader) error { return nil }); err == nil {
-				found, err = reopen(t, fsys, damage)
+				found, err = reopen(t, fsys, harm)
 			}
-			if err != nil && !errors.Is(err, state.ErrDamaged) || err == nil && witnessed && found != allCommits {
-				t.Fatalf("%v: %d commits are left (%v)", damage, found, err)
+			if err != nil && !errors.Is(err, damage.Err) || err == nil && witnessed && found != allCommits {
+				t.Fatalf("%v: %d commits are left (%v)", harm, found, err)
 			} else if err != nil && strings.Contains(err.Error(), "missing before the last") {
 				holes++
 			}

@@ -21,7 +21,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/google/btree"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/disk"
@@ -77,7 +77,7 @@ func newOptions(fsys vfs.FS, log *slog.Logger, met func(error)) *pebble.Options 
 		Logger:             pebbleLogger{log},
 		EventListener: &pebble.EventListener{
 			// Left to itself, Pebble panics in whichever goroutine happened to be reading.
-			DataCorruption:  func(info pebble.DataCorruptionInfo) { met(state.Damaged(info.Path, info.Details)) },
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { met(damage.In(info.Path, info.Details)) },
 			BackgroundError: met,
 		},
 	}
@@ -133,10 +133,10 @@ func (db *DB) met(err error, log *slog.Logger) {
 	if db.health.Failure() != nil {
 		return // it has read what the fuse dropped
 	}
-	if !errors.Is(err, state.ErrDamaged) {
+	if !errors.Is(err, damage.Err) {
 		err = readError(db.dir, err)
 	}
-	if !errors.Is(err, state.ErrDamaged) {
+	if !errors.Is(err, damage.Err) {
 		log.Error("pebble", "detail", err)
 	} else if db.damage.CompareAndSwap(nil, &err) {
 		_ = db.health.Note(err)
@@ -193,7 +193,7 @@ func (db *DB) Checkpoint(dir string) error {
 		err = db.pebble.Checkpoint(dir)
 	}
 	if link, ok := errors.AsType[*os.LinkError](err); ok && fsutil.IsMissing(err) {
-		err = state.Damaged(link.Old, link.Err)
+		err = damage.In(link.Old, link.Err)
 	} else if err != nil {
 		names, _ := db.fs.List(db.dir) // only for the message
 		err = blame(suspects(db.dir, names), err)

@@ -13,8 +13,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Reset empties the backlog, so that it starts after start, and frees every lane.
@@ -56,7 +56,7 @@ func Report(g *state.Group, holder ident.Epoch, report entry.GroupPoint, now ide
 	// A slow holder that is getting there is not a stuck one.
 	for i := 0; (freed || report.Draining) && i < len(g.Lanes); i++ {
 		if lane := &g.Lanes[i]; lane.Holder == holder && lane.Deadline != 0 {
-			lane.Deadline = now + limits.StopMillis
+			lane.Deadline = now + ruleset.StopMillis
 		}
 	}
 	return freed
@@ -73,7 +73,7 @@ func Balance(g *state.Group, members []state.Member, head state.Head, changed fu
 			lane.Holder, lane.Grant = lane.Heir, ident.Grant(head.Index)
 			changed(lane.Holder)
 		default:
-			lane.Deadline = head.RunTime() + limits.StopMillis
+			lane.Deadline = head.RunTime() + ruleset.StopMillis
 			changed(lane.Holder)
 		}
 	}
@@ -87,11 +87,11 @@ func apportion(g *state.Group, members []state.Member) {
 		surplus[g.Lanes[i].Heir]++
 	}
 	workers, working := able(members)
-	g.Crowded = working && len(workers) >= limits.Lanes
+	g.Crowded = working && len(workers) >= ruleset.Lanes
 	// Those who have most keep the odd lanes, so that fewest move.
 	slices.SortStableFunc(workers, func(a, b ident.Epoch) int { return cmp.Compare(surplus[b], surplus[a]) })
 	for i, worker := range workers {
-		surplus[worker] -= (limits.Lanes + len(workers) - 1 - i) / len(workers)
+		surplus[worker] -= (ruleset.Lanes + len(workers) - 1 - i) / len(workers)
 	}
 	for i := range g.Lanes {
 		lane := &g.Lanes[i]

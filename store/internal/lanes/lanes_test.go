@@ -9,8 +9,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/testkit/proptest"
 	"github.com/braidmq/braidmq/store/internal/lanes"
 )
@@ -98,7 +98,7 @@ func (w *world) commit() {
 }
 
 func (w *world) checkBeliefs() {
-	var believers [limits.Lanes]ident.Epoch
+	var believers [ruleset.Lanes]ident.Epoch
 	for epoch, held := range w.beliefs {
 		for _, lane := range held {
 			if !believers[lane.Number].IsZero() {
@@ -135,21 +135,21 @@ func (w *world) settle() (moves int) {
 	before := w.grants
 	w.commit()
 	for _, m := range w.members {
-		w.release(m.Epoch, limits.Lanes)
+		w.release(m.Epoch, ruleset.Lanes)
 	}
 	if w.commit(); w.group.Due() != 0 {
 		w.t.Fatalf("lanes still move after one hand-over")
 	}
 	workers := w.workers()
 	for epoch := range workers {
-		if n, even := len(w.beliefs[epoch]), limits.Lanes/len(workers); n != even && n != even+1 {
+		if n, even := len(w.beliefs[epoch]), ruleset.Lanes/len(workers); n != even && n != even+1 {
 			w.t.Fatalf("one of %d members has %d lanes", len(workers), n)
 		}
 	}
 	return w.grants - before
 }
 
-var groupSizes = rapid.OneOf(rapid.IntRange(1, 9), rapid.IntRange(100, 2*limits.Lanes))
+var groupSizes = rapid.OneOf(rapid.IntRange(1, 9), rapid.IntRange(100, 2*ruleset.Lanes))
 
 func TestLanesHaveOneHolderAndSettleEvenlyAfterAnything(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -174,7 +174,7 @@ func TestLanesHaveOneHolderAndSettleEvenlyAfterAnything(t *testing.T) {
 				m.Leaving = !m.Leaving
 			},
 			"release": func(t *rapid.T) {
-				w.release(w.members[someone(t)].Epoch, rapid.IntRange(1, limits.Lanes).Draw(t, "lanes"))
+				w.release(w.members[someone(t)].Epoch, rapid.IntRange(1, ruleset.Lanes).Draw(t, "lanes"))
 			},
 			"": func(*rapid.T) { w.commit() },
 		})
@@ -196,7 +196,7 @@ func TestOnlyTheShareOfWhoComesOrGoesMoves(t *testing.T) {
 			} else {
 				w.join(1)
 				w.members = rapid.Permutation(w.members).Draw(t, "order")
-				want = limits.Lanes / len(w.members)
+				want = ruleset.Lanes / len(w.members)
 			}
 			if got := w.settle(); got != want {
 				t.Fatalf("%d lanes moved among %d members, want %d", got, len(w.members), want)
@@ -211,7 +211,7 @@ func TestReleaseRenewsOnlyItsHoldersDeadlines(t *testing.T) {
 	w.settle()
 	w.join(2)
 	w.commit()
-	first, slow := w.head.RunTime()+limits.StopMillis, w.members[0].Epoch
+	first, slow := w.head.RunTime()+ruleset.StopMillis, w.members[0].Epoch
 	w.head.Time += 700
 	w.release(slow, 1)
 
@@ -240,7 +240,7 @@ func TestMembersThatJoinDuringAHandOverAllGetBusyLanes(t *testing.T) {
 		w.commit()
 		held := slices.Clone(w.beliefs[first])
 		w.beliefs[first] = slices.DeleteFunc(w.beliefs[first], busy)
-		w.release(first, limits.Lanes)
+		w.release(first, ruleset.Lanes)
 		w.beliefs[first] = append(w.beliefs[first], slices.DeleteFunc(held, func(l state.Lane) bool { return !busy(l) })...)
 		w.commit()
 	}

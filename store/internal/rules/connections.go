@@ -7,9 +7,9 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -88,7 +88,7 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 	if err != nil {
 		return err
 	}
-	s.Unlisted = m.mayUnlist() && (s.Unlisted || len(subscriptions) > limits.ListedSubscriptions)
+	s.Unlisted = m.mayUnlist() && (s.Unlisted || len(subscriptions) > ruleset.ListedSubscriptions)
 	if err := m.dropUncarried(s); err != nil {
 		return err
 	}
@@ -170,14 +170,14 @@ func (m *Machine) disconnect(s *session, cause state.Ending) error {
 // endConnections ends some connections of a lost or sealed origin, from a client on.
 // It leaves the rest to a tick, so that a large node's end does not hold up apply.
 func (m *Machine) endConnections(o *state.Origin, from string) error {
-	clients, err := schema.Connections(m.tables, o.Incarnation, from, limits.EndsPerStep+1)
+	clients, err := schema.Connections(m.tables, o.Incarnation, from, ruleset.EndsPerStep+1)
 	if err != nil {
 		return err
 	}
-	if len(clients) > limits.EndsPerStep {
-		rest := schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[limits.EndsPerStep]}
+	if len(clients) > ruleset.EndsPerStep {
+		rest := schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[ruleset.EndsPerStep]}
 		m.moveTimer(rest, max(m.meta.Head.RunTime(), 1))
-		clients = clients[:limits.EndsPerStep]
+		clients = clients[:ruleset.EndsPerStep]
 	}
 	end := func(s *session) error {
 		if s.Stays && !s.Will.Armed && !o.Sealed {
@@ -226,8 +226,8 @@ func (m *Machine) ageInSteps(s *session) error {
 func (m *Machine) dropSubscriptions(s *session) error {
 	room := math.MaxInt - 1
 	// An island may yet speak for a connection that stays, and revive its session.
-	if s.mayEndLater && !s.Stays && m.meta.Rules >= limits.Rules2 {
-		room = max(limits.DropsPerCommit-m.dropped, limits.DropsPerSession)
+	if s.mayEndLater && !s.Stays && m.meta.Rules >= ruleset.Level2 {
+		room = max(ruleset.DropsPerCommit-m.dropped, ruleset.DropsPerSession)
 	}
 	patterns, err := schema.Patterns(m.tables, s.client, room+1)
 	if s.endsLater = len(patterns) > room; err == nil && s.endsLater {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -62,7 +62,7 @@ func (m *Machine) releaseHolds(owner entry.Owner, carry *state.Carry, through id
 	}
 	var (
 		done []ident.Position
-		room = limits.ReleasesPerCommit - m.released
+		room = ruleset.ReleasesPerCommit - m.released
 	)
 	if room > 0 {
 		err := schema.ScanHolds(m.tables, owner, 0, func(h schema.Hold) bool {

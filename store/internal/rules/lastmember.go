@@ -4,8 +4,8 @@ import (
 	"strings"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -35,7 +35,7 @@ func (m *Machine) expire(s *session) error {
 
 // isLastMember reports whether s is an unnamed member's session, and the only one that subscribes to some group.
 func (m *Machine) isLastMember(s *session) (bool, error) {
-	if m.meta.Rules < limits.Rules2 || !strings.HasPrefix(s.client, extension.MemberPrefix) {
+	if m.meta.Rules < ruleset.Level2 || !strings.HasPrefix(s.client, extension.MemberPrefix) {
 		return false, nil
 	}
 	patterns, err := schema.SharedPatterns(m.tables, s.client)

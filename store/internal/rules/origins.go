@@ -6,8 +6,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -37,7 +37,7 @@ func (m *Machine) batch(b entry.Batch) error {
 				return err
 			}
 			held -= released
-		case held < limits.HeldEntries && o.HeldBytes+uint64(len(encoded)) <= limits.HeldBytes:
+		case held < ruleset.HeldEntries && o.HeldBytes+uint64(len(encoded)) <= ruleset.HeldBytes:
 			schema.PutHeld(m.tables, o.Incarnation, seq, bytes.Clone(encoded))
 			o.Held, o.HeldBytes = o.Held.With(seq), o.HeldBytes+uint64(len(encoded))
 			held++
@@ -101,7 +101,7 @@ func (m *Machine) seal(s entry.Seal) error {
 	schema.PutOrigin(m.tables, o)
 	m.events = append(m.events, state.Sealed{Origin: o.Origin, Lost: slices.Clone(o.Lost)})
 	if s.Lingers {
-		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.RunTime()+limits.LingerMillis)
+		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.RunTime()+ruleset.LingerMillis)
 		return nil
 	}
 	return m.endConnections(o, "")

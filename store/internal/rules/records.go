@@ -3,8 +3,8 @@ package rules
 import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -56,7 +56,7 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, entryHead []
 	m.verdict = append(schema.AppendVerdict(m.verdict[:0], msg), entryHead...)
 	checksum, err := m.log.Append(m.verdict, msg.Payload)
 	m.meta.Chain = (m.meta.Chain ^ uint64(checksum)) * chainPrime
-	m.extendTail(entry.Size(framing + levels + len(m.verdict) + len(msg.Payload) + keys*(limits.KeyBytes+len(msg.Topic))))
+	m.extendTail(entry.Size(framing + levels + len(m.verdict) + len(msg.Payload) + keys*(ruleset.KeyBytes+len(msg.Topic))))
 	m.events = append(m.events, msg)
 	m.tally[state.Logged]++
 	return err
@@ -79,7 +79,7 @@ func (m *Machine) indexKeys(previous ident.Position) int {
 func (m *Machine) levelBytes(topic string, wasQuiet bool) int {
 	const slot, chunk = 1, 10
 	switch {
-	case m.meta.Rules < limits.Rules2:
+	case m.meta.Rules < ruleset.Level2:
 		return 0
 	case wasQuiet:
 		return schema.CountLists(topic) * (slot + chunk)
@@ -93,9 +93,9 @@ const framing = 16
 // extendTail counts the message at the head, and marks the place before it now and then.
 func (m *Machine) extendTail(size entry.Size) {
 	head, tail, marked := &m.meta.Head, &m.meta.Retention.Tail, &m.meta.Marked
-	if tail.Position > 0 && (tail.Size-marked.Size >= limits.MarkBytes || head.Time-marked.Time >= limits.MarkMillis) {
+	if tail.Position > 0 && (tail.Size-marked.Size >= ruleset.CutPointBytes || head.Time-marked.Time >= ruleset.CutPointMillis) {
 		schema.PutMark(m.tables, *tail)
-		*marked, size = *tail, size+limits.KeyBytes
+		*marked, size = *tail, size+ruleset.KeyBytes
 	}
 	*tail = entry.Mark{Position: head.Position, Time: head.Time, Size: tail.Size + size, Version: head.Version}
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -162,8 +162,8 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 
 // upgrade fails on a level that this build does not know, since going on would make replicas differ.
 func (m *Machine) upgrade(to ident.RulesLevel) error {
-	if to > limits.Rules {
-		return fmt.Errorf("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, limits.Rules)
+	if to > ruleset.Latest {
+		return fmt.Errorf("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, ruleset.Latest)
 	}
 	m.meta.Rules = max(m.meta.Rules, to)
 	return nil

@@ -5,8 +5,8 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -19,7 +19,7 @@ func (m *Machine) Skips() state.Skips { return m.skips }
 func (m *Machine) skip(c entry.Skip, previous ident.CommitTime) {
 	head := &m.meta.Head
 	from := max(c.From, previous, m.lastSkipEnd())
-	if previous == 0 || from >= head.Time || head.Time-from <= limits.SkipMillis {
+	if previous == 0 || from >= head.Time || head.Time-from <= ruleset.SkipMillis {
 		return
 	}
 	if c.Downtime {
@@ -27,7 +27,7 @@ func (m *Machine) skip(c entry.Skip, previous ident.CommitTime) {
 	} else {
 		head.Skipped.Jumps += uint64(head.Time - from)
 	}
-	kept := m.skips[max(len(m.skips)+1-limits.Skips, 0):]
+	kept := m.skips[max(len(m.skips)+1-ruleset.Skips, 0):]
 	m.skips = append(slices.Clip(kept), state.Skip{From: from, To: head.Time, Total: head.Skipped})
 	schema.PutSkips(m.tables, m.skips)
 }

@@ -6,14 +6,14 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/replay"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
 func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version) error {
-	if len(op.Filters) > limits.ListedSubscriptions {
+	if len(op.Filters) > ruleset.ListedSubscriptions {
 		if err := m.unlist(s); err != nil {
 			return err
 		}
@@ -52,15 +52,15 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version
 }
 
 // mayUnlist is false in a fork, since a connection reads its subscriptions only from the cluster's store.
-func (m *Machine) mayUnlist() bool { return m.fork == nil && m.meta.Rules >= limits.Rules2 }
+func (m *Machine) mayUnlist() bool { return m.fork == nil && m.meta.Rules >= ruleset.Level2 }
 
 // unlist makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
 func (m *Machine) unlist(s *session) error {
 	if s.Unlisted || !m.mayUnlist() {
 		return nil
 	}
-	patterns, err := schema.Patterns(m.tables, s.client, limits.ListedSubscriptions+1)
-	if err != nil || len(patterns) > limits.ListedSubscriptions {
+	patterns, err := schema.Patterns(m.tables, s.client, ruleset.ListedSubscriptions+1)
+	if err != nil || len(patterns) > ruleset.ListedSubscriptions {
 		return err
 	}
 	subscriptions, err := schema.Subscriptions(m.tables, s.client)

@@ -2,8 +2,8 @@ package rules
 
 import (
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -44,7 +44,7 @@ func (m *Machine) tick() error {
 			return false
 		}
 		due = append(due, t)
-		return len(due) < limits.TimersPerTick
+		return len(due) < ruleset.TimersPerTick
 	})
 	for i := 0; err == nil && i < len(due); i++ {
 		switch t := due[i]; t.Kind {

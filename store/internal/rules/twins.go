@@ -2,8 +2,8 @@ package rules
 
 import (
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -60,7 +60,7 @@ func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ 
 		if ref.Position > m.meta.Retention.Gone.Position { // replicas differ in the void ones
 			repeats, steps = repeats && !follows(ref), steps+1
 		}
-		return repeats && steps < limits.RefsPerWill
+		return repeats && steps < ruleset.RefsPerWill
 	})
 	return repeats, err
 }

@@ -5,9 +5,9 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Meta is the state that belongs to no topic, origin or session.
@@ -45,8 +45,8 @@ func GetMeta(db Reader) (Meta, error) {
 			Sessions:  wire.Uint[uint64](r),
 		}
 	})
-	if err == nil && meta.Rules > limits.Rules {
-		err = fmt.Errorf("the store follows rules level %d and this release knows level %d: run a newer braidmq", meta.Rules, limits.Rules)
+	if err == nil && meta.Rules > ruleset.Latest {
+		err = fmt.Errorf("the store follows rules level %d and this release knows level %d: run a newer braidmq", meta.Rules, ruleset.Latest)
 	}
 	meta.Rules = max(meta.Rules, 1)
 	return meta, err

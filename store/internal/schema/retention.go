@@ -3,9 +3,9 @@ package schema
 import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 func appendRetention(b []byte, r *state.Retention) []byte {
@@ -99,11 +99,11 @@ func GetBody(db Reader, p ident.Position) ([]byte, error) { return db.Get(positi
 
 // CarriedSize is what a message counts for while it is carried.
 func CarriedSize(m *state.Message) entry.Size {
-	return entry.Size(3*limits.KeyBytes + len(m.Topic) + len(m.Client) + len(m.Properties) + len(m.Payload))
+	return entry.Size(3*ruleset.KeyBytes + len(m.Topic) + len(m.Client) + len(m.Properties) + len(m.Payload))
 }
 
 // HoldSize is what each owner's hold on a message adds.
-func HoldSize(o entry.Owner) entry.Size { return entry.Size(limits.KeyBytes + len(o.Name)) }
+func HoldSize(o entry.Owner) entry.Size { return entry.Size(ruleset.KeyBytes + len(o.Name)) }
 
 // Hold is one message that is carried over for one owner.
 type Hold struct {

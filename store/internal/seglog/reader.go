@@ -11,6 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
@@ -180,9 +181,9 @@ func (r *Reader) records(from ident.Position, ends []int64) ([][]byte, error) {
 	return bodies, nil
 }
 
-type damage string
+type corruption string
 
-func (d damage) Error() string { return string(d) }
+func (d corruption) Error() string { return string(d) }
 
 // orOffsets is for where the two files disagree, and either may be wrong.
 func (r *Reader) orOffsets(err error) error {
@@ -190,10 +191,10 @@ func (r *Reader) orOffsets(err error) error {
 }
 
 const (
-	errChecksum  damage = "checksum mismatch"
-	errLength    damage = "wrong length"
-	errOffset    damage = "impossible offset"
-	errNoSegment damage = "no segment holds it"
+	errChecksum  corruption = "checksum mismatch"
+	errLength    corruption = "wrong length"
+	errOffset    corruption = "impossible offset"
+	errNoSegment corruption = "no segment holds it"
 )
 
 // checkSize keeps a damaged offset from causing a huge allocation.
@@ -264,8 +265,8 @@ func (r *Reader) damaged(p ident.Position, ext string, cause error) error {
 }
 
 func unreadable(p ident.Position, path string, cause error) error {
-	if _, wrong := errors.AsType[damage](cause); wrong || fsutil.IsMissing(cause) {
-		cause = fmt.Errorf("%w: %w", state.ErrDamaged, cause)
+	if _, wrong := errors.AsType[corruption](cause); wrong || fsutil.IsMissing(cause) {
+		cause = fmt.Errorf("%w: %w", damage.Err, cause)
 	}
 	return &state.UnreadableError{Position: p, Cause: fmt.Errorf("cannot read position %d from %s: %w", p, path, cause)}
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
@@ -195,7 +195,7 @@ func (l *Log) Link(dir string, through ident.Position) error {
 		for _, ext := range []string{recordsExt, offsetsExt} {
 			path := l.path(first, ext)
 			if err := vfs.LinkOrCopy(l.fs, path, l.fs.PathJoin(dir, l.fs.PathBase(path))); errors.Is(err, fs.ErrNotExist) {
-				return state.Damaged(path, fs.ErrNotExist)
+				return damage.In(path, fs.ErrNotExist)
 			} else if err != nil {
 				return err
 			}

@@ -1,6 +1,9 @@
-package meter
+package stats
 
-import "github.com/braidmq/braidmq/internal/model/state"
+import (
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+)
 
 // Replication is what happens to entries, from the origin log to apply.
 type Replication struct {
@@ -14,37 +17,37 @@ type Replication struct {
 type Origin struct {
 	// Ack and Commit are the time from taking an entry until it may be acknowledged, and
 	// until it is applied here. Each has the oldest such entry of every batch.
-	Ack, Commit Latency
+	Ack, Commit meter.Latency
 	// Sync is the time of each write to a log on disk.
-	Sync Latency
+	Sync meter.Latency
 	// Waits counts the entries that waited for their writer's turn, or found the log full.
-	Waits Counter
+	Waits meter.Counter
 }
 
 // Shipper is what a node's shipper counts.
 type Shipper struct {
 	// Sent is the commands that were put on a stream to the leader, and Broken the streams that
 	// ended with some of them unconfirmed.
-	Sent, Broken Counter
-	Unconfirmed  Gauge
+	Sent, Broken meter.Counter
+	Unconfirmed  meter.Gauge
 	// Rescued is the publishes that went again under a derived incarnation.
-	Rescued Counter
+	Rescued meter.Counter
 }
 
 // Raft is what a node's part in the Raft group counts.
 type Raft struct {
 	// Commit, Failed and Uncommitted are of the commits that this node has proposed as leader.
-	Commit      Latency
-	Failed      Counter
-	Uncommitted Gauge
+	Commit      meter.Latency
+	Failed      meter.Counter
+	Uncommitted meter.Gauge
 	// Append is the time of each write to the Raft log, and Apply that of each commit.
-	Append, Apply                 Latency
-	Leaders                       Counter
-	SnapshotsTaken, SnapshotsSent Counter
+	Append, Apply                 meter.Latency
+	Leaders                       meter.Counter
+	SnapshotsTaken, SnapshotsSent meter.Counter
 }
 
 // Applied sums the tallies of the commits that a node has applied.
-type Applied [state.Verdicts]Counter
+type Applied [state.Verdicts]meter.Counter
 
 // Add takes one commit's.
 func (a *Applied) Add(tally *state.Tally) {
@@ -57,9 +60,9 @@ func (a *Applied) Add(tally *state.Tally) {
 type Replica struct {
 	Leads, DiskFull bool
 	// Queued is the bytes that the origin log has neither shipped nor written.
-	Queued Queue
+	Queued meter.Queue
 	// Unapplied is its entries. They have a limit only while it is in memory.
-	Unapplied Queue
+	Unapplied meter.Queue
 	Pacing    Pacing
 }
 
@@ -68,5 +71,5 @@ type Pacing struct {
 	// Writers counts those that wait for their turn.
 	Writers int
 	// Window is the cost of the entries that are shipped and not applied.
-	Window Queue
+	Window meter.Queue
 }

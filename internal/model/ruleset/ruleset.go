@@ -1,0 +1,61 @@
+// Package ruleset holds the numbers that apply depends on. Every node must use the same ones, or
+// replicas would differ, so each is frozen once its rules level is released. To change one, add a
+// level. Numbers that only tune a node are in package limits, and may change in any release.
+package ruleset
+
+// The rules levels. A cluster starts at level 1, and rises once every member supports the next.
+const (
+	// Level2 adds entry.Skip, entry.DropWill, large messages in pieces, and the index of topic
+	// levels. It ends a large session over several commits, and keeps the session of a shared
+	// group's last unnamed member from expiring.
+	Level2 = 2
+	// Latest is the highest level that this build can apply.
+	Latest = Level2
+)
+
+// These hold from level 1.
+const (
+	// HeldEntries and HeldBytes bound one origin's gap buffer.
+	HeldEntries = 65536
+	HeldBytes   = 32 << 20
+	// Lanes is how many parts a shared group's backlog has, and so how many of its
+	// members can be busy at once.
+	Lanes = 256
+	// StopMillis is how long a member has to hand over a lane. The time starts again
+	// whenever the member finishes work that it had when it was asked.
+	StopMillis = 10_000
+	// TimersPerTick bounds the timers that one tick handles.
+	TimersPerTick = 1024
+	// EndsPerStep is how many connections of a lost origin one command ends. Ticks end the rest.
+	EndsPerStep = 1024
+	// RefsPerWill is how many late messages are searched for one that an island's will must follow.
+	RefsPerWill = 64
+	// LingerMillis is how long a restarted island has to ship the wills of its earlier run.
+	LingerMillis = 5000
+	// ProducerIdleMillis is how long a numbered producer is remembered without a connection.
+	ProducerIdleMillis = 7 * 24 * 60 * 60 * 1000
+	// ReleasesPerCommit bounds the carried-over messages that one commit frees.
+	ReleasesPerCommit = 4096
+	// CutPointBytes and CutPointMillis are how far apart the places are at which retention can cut the log.
+	CutPointBytes  = 64 << 10
+	CutPointMillis = 1000
+	// KeyBytes is what a key is taken to cost on disk, beside its topic or client id.
+	KeyBytes = 32
+)
+
+// These hold from level 2.
+const (
+	// SkipMillis is the longest gap in commit time that counts as time that has passed.
+	SkipMillis = 10_000
+	// Skips is how many longer gaps are remembered.
+	Skips = 1024
+	// DropsPerCommit bounds the subscriptions that one commit deletes for sessions that expire. Beyond
+	// that, each session may delete DropsPerSession, and leaves the rest to ticks.
+	DropsPerCommit  = 8192
+	DropsPerSession = 16
+	// ListedSubscriptions is the most subscriptions that apply reads for a session that resumes.
+	// The connection of a larger session reads them itself.
+	ListedSubscriptions = 1024
+	// StagedBytes bounds the pieces that apply keeps for one origin. It is MQTT's largest packet.
+	StagedBytes = 256 << 20
+)
