@@ -61,7 +61,7 @@ type scene struct {
 }
 
 func sceneAt(t *testing.T, addr string) scene {
-	ctx, cancel := context.WithTimeout(context.Background(), eventually.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), eventually.Timeout)
 	t.Cleanup(cancel)
 	ended, end := context.WithCancel(ctx)
 	end()

@@ -105,7 +105,7 @@ func startBystanders(b *testing.B, nodes []*testcluster.Node) (stop func() []bys
 func BenchmarkBystander(b *testing.B) {
 	if *bystanderNodes == "" {
 		beside(b, testcluster.Start(b, testcluster.Options{Nodes: 3}), func() error {
-			wake.After(b.Context(), 5*time.Second)
+			wake.Sleep(b.Context(), 5*time.Second)
 			return nil
 		})
 		return
@@ -152,7 +152,7 @@ func bystand(ctx context.Context, b *testing.B, addr string, report *bystanderRe
 	send := func() error {
 		began := time.Now()
 		for n, more := 0, true; more; n++ {
-			more = wake.After(ctx, time.Until(began.Add(time.Duration(n)*bystanderEvery)))
+			more = wake.Sleep(ctx, time.Until(began.Add(time.Duration(n)*bystanderEvery)))
 			sender.QueueWithID(mqtttest.Message(topic, fmt.Sprint(n, time.Now().UnixNano(), more)))
 			if err := sender.Flush(); err != nil {
 				return err
@@ -176,7 +176,7 @@ func bystand(ctx context.Context, b *testing.B, addr string, report *bystanderRe
 		return nil
 	}
 	visits := func() error {
-		for n := 0; wake.After(ctx, visitEvery); n++ {
+		for n := 0; wake.Sleep(ctx, visitEvery); n++ {
 			if dialled := time.Now(); visit(b, addr, topic+"/"+strconv.Itoa(n), topic+"/value") == nil {
 				report.Visits = append(report.Visits, time.Since(dialled))
 			} else {

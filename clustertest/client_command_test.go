@@ -79,7 +79,7 @@ func (p *command) awaitExit() {
 	select {
 	case <-p.exited:
 		p.ended = true
-	case <-time.After(eventually.Patience):
+	case <-time.After(eventually.Timeout):
 		p.t.Fatalf("%q did not exit", p.cmd.Args)
 	}
 }

@@ -29,7 +29,7 @@ func (l *tally[K]) add(message K) {
 // await returns how often the message has come, once it has.
 func (l *tally[K]) await(t *testing.T, message K) int {
 	t.Helper()
-	patience := time.After(eventually.Patience)
+	patience := time.After(eventually.Timeout)
 	for {
 		l.mu.Lock()
 		times, distinct, changed := l.times[message], len(l.times), l.changes.Changed()

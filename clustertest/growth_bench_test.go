@@ -137,12 +137,12 @@ func measureRestarts(b *testing.B, c *testcluster.Cluster, load spreadLoad) figu
 
 // timeToReady asks for itself, since Start and eventually back off too far to time anything.
 func timeToReady(b *testing.B, n *testcluster.Node) time.Duration {
-	ctx, cancel := context.WithTimeout(b.Context(), eventually.Patience)
+	ctx, cancel := context.WithTimeout(b.Context(), eventually.Timeout)
 	defer cancel()
 	began, ready := time.Now(), make(chan time.Duration, 1)
 	go func() {
 		defer close(ready)
-		for wake.After(ctx, 2*time.Millisecond) {
+		for wake.Sleep(ctx, 2*time.Millisecond) {
 			if s, err := api.Get[api.Status](ctx, n.URL("/v1/status")); err == nil && s.Ready {
 				ready <- time.Since(began)
 				return

@@ -106,7 +106,7 @@ func connectDevice(ctx context.Context, n *testcluster.Node, device int, resumes
 	if resumes {
 		connack = "\x20\x02\x01\x00"
 	}
-	if err = socket.SetDeadline(time.Now().Add(eventually.Patience)); err == nil {
+	if err = socket.SetDeadline(time.Now().Add(eventually.Timeout)); err == nil {
 		err = ask(0x10, text("MQTT")+"\x04\x00\x00\x3c"+text(deviceName(device)), connack)
 	}
 	if err == nil {

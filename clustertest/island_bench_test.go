@@ -110,7 +110,7 @@ func applied(b *testing.B, n, site *testcluster.Node) (entries ident.Seq) {
 
 // awaitApplied looks more often than eventually.Check does, since it returns the time.
 func awaitApplied(b *testing.B, n, site *testcluster.Node, entries ident.Seq) time.Time {
-	for deadline := time.Now().Add(eventually.Patience); applied(b, n, site) < entries; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(eventually.Timeout); applied(b, n, site) < entries; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.Fatalf("%s has applied %d of %d entries", n.Name, applied(b, n, site), entries)
 		}

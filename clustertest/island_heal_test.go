@@ -88,9 +88,9 @@ func TestAFlappingLinkLosesRepeatsAndReordersNothing(t *testing.T) {
 	// about that, and for longer; it is up too briefly to rejoin, and for long enough.
 	for _, millis := range []struct{ down, up int }{{700, 300}, {3200, 100}, {1500, 1500}, {2600, 30}, {500, 2500}} {
 		c.Partition(site)
-		wake.After(t.Context(), time.Duration(millis.down)*time.Millisecond)
+		wake.Sleep(t.Context(), time.Duration(millis.down)*time.Millisecond)
 		c.Heal()
-		wake.After(t.Context(), time.Duration(millis.up)*time.Millisecond)
+		wake.Sleep(t.Context(), time.Duration(millis.up)*time.Millisecond)
 	}
 	// Each cut here comes while the subscribers are still catching up from the one before.
 	for range 2 {

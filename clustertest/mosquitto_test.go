@@ -43,7 +43,7 @@ func needMosquitto(t *testing.T) {
 
 // mosquitto is one of Mosquitto's clients, at QoS 1, writing each line as it comes.
 func mosquitto(t *testing.T, program string, n *testcluster.Node, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*eventually.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*eventually.Timeout)
 	t.Cleanup(cancel)
 	host, port, _ := net.SplitHostPort(n.MQTT)
 	cmd := exec.CommandContext(ctx, "stdbuf", append([]string{"-oL", program, "-h", host, "-p", port, "-q", "1"}, args...)...)

@@ -223,7 +223,7 @@ func (f *stormFleet) connect(devices int, describe func(i int) (addr string, _ m
 	for i := range devices {
 		all.Go(func() {
 			addr, options := describe(i)
-			for again := true; again; again = wake.After(ctx, stormRetry/2+mathrand.N(stormRetry)) {
+			for again := true; again; again = wake.Sleep(ctx, stormRetry/2+mathrand.N(stormRetry)) {
 				f.attempts.Add(1)
 				socket, err := f.attempt(ctx, i, addr, options)
 				if err == nil {

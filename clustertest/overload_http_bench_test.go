@@ -116,7 +116,7 @@ func (f httpFlood) run(b *testing.B, n *testcluster.Node) error {
 		work.Go(func() error {
 			caller := newHTTPCaller(n)
 			defer caller.client.CloseIdleConnections()
-			for more := true; more; more = wake.After(ctx, pause) {
+			for more := true; more; more = wake.Sleep(ctx, pause) {
 				for _, route := range routes {
 					if status, err := caller.ask(ctx, route); ctx.Err() == nil && (err != nil || !answered(status)) {
 						return errors.Join(fmt.Errorf("%s has status %d", route, status), err)

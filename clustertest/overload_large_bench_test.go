@@ -195,7 +195,7 @@ func (p *largePublisher) overHTTP(b *testing.B, url string) error {
 			p.taken++
 		case response.StatusCode == http.StatusServiceUnavailable:
 			p.refused.Add(1)
-			wake.After(b.Context(), time.Second)
+			wake.Sleep(b.Context(), time.Second)
 		default:
 			return fmt.Errorf("%s: %s", response.Status, answer)
 		}
@@ -218,7 +218,7 @@ func (l largeLoad) receive(b *testing.B, socket net.Conn, in *bufio.Reader, topi
 		} else if int(size) == len(head) {
 			return nil
 		}
-		for rest := payload[numberBytes:]; len(rest) > 0; wake.After(b.Context(), l.pause) {
+		for rest := payload[numberBytes:]; len(rest) > 0; wake.Sleep(b.Context(), l.pause) {
 			n, err := io.ReadFull(in, part[:min(len(part), len(rest))])
 			if err != nil || !bytes.Equal(part[:n], rest[:n]) {
 				return cmp.Or(err, fmt.Errorf("message %d of %s differs from what was sent", want, topic))

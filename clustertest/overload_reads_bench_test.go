@@ -192,12 +192,12 @@ func readStorm(b *testing.B, c *testcluster.Cluster, clients int, filter string)
 			before[i] = taken[i].Load()
 		}
 		for i := range taken {
-			for taken[i].Load() == before[i] && wake.After(running, 10*time.Millisecond) {
+			for taken[i].Load() == before[i] && wake.Sleep(running, 10*time.Millisecond) {
 				continue
 			}
 		}
 		round = time.Since(began)
-		wake.After(running, stormTime-round)
+		wake.Sleep(running, stormTime-round)
 		for i := range taken {
 			total += taken[i].Load() - before[i]
 		}
@@ -205,7 +205,7 @@ func readStorm(b *testing.B, c *testcluster.Cluster, clients int, filter string)
 	}()
 	besideAtOnce(b, c, clients, func(i int, addr string) error {
 		client, err := join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, filter)
-		for tries := 1; err != nil && tries < 10 && wake.After(b.Context(), time.Second); tries++ { // A busy node turns some away.
+		for tries := 1; err != nil && tries < 10 && wake.Sleep(b.Context(), time.Second); tries++ { // A busy node turns some away.
 			client, err = join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, filter)
 		}
 		if joined.Done(); err == nil {
@@ -267,7 +267,7 @@ func BenchmarkOverloadGroup(b *testing.B) {
 			over := make(chan struct{})
 			go func() {
 				defer close(over)
-				for taken.Load() < backlog && wake.After(b.Context(), 10*time.Millisecond) {
+				for taken.Load() < backlog && wake.Sleep(b.Context(), 10*time.Millisecond) {
 					continue
 				}
 			}()

@@ -170,7 +170,7 @@ func subscribeToTheLimit(b *testing.B, addr string, o mqtttest.Options) error {
 func joinPatiently(ctx context.Context, b *testing.B, addr string, o mqtttest.Options) (client *mqtttest.Client, err error) {
 	ctx, cancel := context.WithTimeout(ctx, *stormLimit)
 	defer cancel()
-	for again := true; again; again = err != nil && wake.After(ctx, stormRetry) {
+	for again := true; again; again = err != nil && wake.Sleep(ctx, stormRetry) {
 		client, err = join(b, addr, o)
 	}
 	return client, err

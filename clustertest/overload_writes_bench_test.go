@@ -211,7 +211,7 @@ func progressLoad(b *testing.B, sessions int) {
 	const size = 8 // of its PUBLISH under MQTT 5
 	receive := func(messages int64) error {
 		for i, socket := range sockets {
-			_ = socket.SetReadDeadline(time.Now().Add(eventually.Patience)) // If that fails, so does the read.
+			_ = socket.SetReadDeadline(time.Now().Add(eventually.Timeout)) // If that fails, so does the read.
 			if _, err := io.CopyN(io.Discard, socket, messages*size); err != nil {
 				return fmt.Errorf("session %d was dropped: %w", i, err)
 			}
@@ -227,7 +227,7 @@ func progressLoad(b *testing.B, sessions int) {
 			if err := publisher.Stream(1, 1, func(int) packets.Packet { return message }); err != nil {
 				return err
 			}
-			wake.After(b.Context(), every)
+			wake.Sleep(b.Context(), every)
 		}
 		if err := receive(more); err != nil {
 			return err
@@ -235,7 +235,7 @@ func progressLoad(b *testing.B, sessions int) {
 		for _, socket := range sockets {
 			_ = socket.Close()
 		}
-		wake.After(b.Context(), floodTime)
+		wake.Sleep(b.Context(), floodTime)
 		return nil
 	})
 	publisher.Disconnect()

@@ -37,7 +37,7 @@ func (w *wiretap) pahoV3(t *testing.T, id string, servers []*url.URL, handle fun
 	}
 	client := mqtt.NewClient(options)
 	await := func(token mqtt.Token) {
-		check(t, unless(token.WaitTimeout(eventually.Patience), id+" had no answer"))
+		check(t, unless(token.WaitTimeout(eventually.Timeout), id+" had no answer"))
 		check(t, token.Error())
 	}
 	await(client.Connect())
@@ -51,7 +51,7 @@ func (w *wiretap) pahoV3(t *testing.T, id string, servers []*url.URL, handle fun
 }
 
 func autoPaho(t *testing.T, id string, servers []*url.URL, handle func(packets.Packet)) func(string) {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*eventually.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*eventually.Timeout)
 	t.Cleanup(cancel)
 	client, err := autopaho.NewConnection(ctx, autopaho.ClientConfig{
 		ServerUrls: servers, KeepAlive: 60, SessionExpiryInterval: 3600,

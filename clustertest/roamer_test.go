@@ -57,7 +57,7 @@ func (r *roamer) run(ctx context.Context, t *testing.T, addrs []string, next int
 			t.Errorf("%s: %v", r.options.ID, err)
 			return
 		}
-		wake.After(ctx, 10*time.Millisecond)
+		wake.Sleep(ctx, 10*time.Millisecond)
 	}
 }
 

@@ -61,7 +61,7 @@ func (tr *traffic) publishOn(n *testcluster.Node) {
 	client := mqtttest.Connect(tr.t, n.MQTT, mqtttest.Options{ID: topic, Version: 5})
 	context.AfterFunc(tr.listening, client.Close)
 	tr.publishers.Go(func() {
-		for first := 0; wake.After(tr.publishing, 25*time.Millisecond); first += burst {
+		for first := 0; wake.Sleep(tr.publishing, 25*time.Millisecond); first += burst {
 			if err := client.Stream(burst, burst, func(i int) packets.Packet { return numbered(topic)(first + i) }); err != nil {
 				tr.fail(topic, err)
 				return

@@ -87,14 +87,14 @@ func TestClientThatPublishesAndClosesWhileItWaitsForItsTurnIsServed(t *testing.T
 func TestClientsThatDropTogetherAreWoundUpAFewAtATime(t *testing.T) {
 	s := newStepped(t)
 	room, stays := cap(s.appended), s.connect(mqtttest.Options{ID: "stays"})
-	clients := make([]*mqtttest.Client, room+2*limits.Leaving)
+	clients := make([]*mqtttest.Client, room+2*limits.ClosingConnections)
 	for i := range clients {
 		clients[i] = s.connect(mqtttest.Options{ID: strconv.Itoa(i)})
 	}
 	for _, c := range clients {
 		c.Close()
 	}
-	begun, want := &s.Meters().Ended[entry.Dropped], uint64(room+limits.Leaving)
+	begun, want := &s.Meters().Ended[entry.Dropped], uint64(room+limits.ClosingConnections)
 	eventually.Check(t, func() error {
 		if begun.Load() < want {
 			return fmt.Errorf("%d connections are being wound up", begun.Load())

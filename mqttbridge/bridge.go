@@ -94,18 +94,18 @@ func Serve(config Config) (*Bridge, error) {
 	b := &Bridge{
 		server: server,
 		broker: &conn.Broker{
-			Log:           config.Log,
-			Store:         config.Store,
-			Hub:           hub.New(config.Store.Head().Position),
-			MaxPacketSize: config.MaxPacketSize,
-			MaxKeepalive:  config.MaxKeepalive,
-			LocalAck:      config.LocalAck,
-			Gate:          gate.New(cmp.Or(config.Rules, new(auth.Rules)), hooks),
-			Limits:        config.Limits,
-			Greetings:     budget.New(limits.GreetingBytes),
-			Inbound:       budget.NewSpooling(limits.InboundBytes, config.Store.UploadFile),
-			Logger:        config.Logger,
-			SysEvery:      sys.Every,
+			Log:            config.Log,
+			Store:          config.Store,
+			Hub:            hub.New(config.Store.Head().Position),
+			MaxPacketSize:  config.MaxPacketSize,
+			MaxKeepalive:   config.MaxKeepalive,
+			LocalAck:       config.LocalAck,
+			Gate:           gate.New(cmp.Or(config.Rules, new(auth.Rules)), hooks),
+			Limits:         config.Limits,
+			ConnectPackets: budget.New(limits.ConnectPacketsBytes),
+			Inbound:        budget.NewSpooling(limits.InboundBytes, config.Store.UploadFile),
+			Logger:         config.Logger,
+			SysEvery:       sys.Every,
 		},
 	}
 	b.broker.Hub.IsBehind = config.Log.IsBehind
@@ -142,8 +142,8 @@ func (b *Bridge) serve(listener string, socket net.Conn) error {
 
 // Applied delivers the outcome of one commit. It never waits for a client.
 func (b *Bridge) Applied(applied state.Applied) {
-	b.broker.Meters.Lost.Add(applied.Tally[state.OwedDropped])
-	b.broker.Meters.Expired.Add(applied.Tally[state.ExpiredSession])
+	b.broker.Meters.Lost.Add(applied.Counts[state.OwedDropped])
+	b.broker.Meters.Expired.Add(applied.Counts[state.ExpiredSession])
 	b.broker.Hub.Dispatch(applied)
 }
 
@@ -151,7 +151,7 @@ func (b *Bridge) Applied(applied state.Applied) {
 func (b *Bridge) Interrupted(cause error) { b.broker.Hub.Interrupt(conn.Unavailable(cause)) }
 
 // Cut serves the clients from a fork.
-func (b *Bridge) Cut(fork *store.Fork) { b.broker.Hub.Cut(fork) }
+func (b *Bridge) Cut(fork *store.Fork) { b.broker.Hub.StartIsland(fork) }
 
 // ForkApplied delivers the outcome of one commit of the fork.
 func (b *Bridge) ForkApplied(applied state.Applied) { b.broker.Hub.DispatchFork(applied) }

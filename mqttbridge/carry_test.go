@@ -47,7 +47,7 @@ func TestQoS2InFlightOutlivesTheLog(t *testing.T) {
 			f.log(marker("t"))
 			expectStory(t, untilMarker(c), "")
 			f.leave(o, c)
-			f.await(o, func(s state.Session) bool { return len(s.Inflight) == 0 && s.Carry.Count == 0 })
+			f.await(o, func(s state.Session) bool { return len(s.Inflight) == 0 && s.CarriedOver.Count == 0 })
 		})
 	}
 }

@@ -37,7 +37,7 @@ func (s *stepped) cut() (applyInFork func(appended)) {
 	fork := s.store.Fork(origin.Node)
 	s.Cut(fork.Fork)
 	return func(a appended) {
-		b := entry.Batch{Origin: origin, First: fork.Origin(origin.Incarnation).Mark + 1}
+		b := entry.Batch{Origin: origin, First: fork.Origin(origin.Incarnation).AppliedThrough + 1}
 		b.Add(a.Append(nil))
 		s.ForkApplied(fork.CommitAt(0, b))
 	}

@@ -72,7 +72,7 @@ func (f *flowing) nextHeld() (a appended) {
 	f.t.Helper()
 	select {
 	case a = <-f.held:
-	case <-time.After(eventually.Patience):
+	case <-time.After(eventually.Timeout):
 		f.t.Fatal("no progress was appended")
 	}
 	return a
@@ -107,7 +107,7 @@ func (f *flowing) prune() {
 	f.t.Helper()
 	f.raiseFloor()
 	f.store.SweepAll(f.command)
-	if r := f.store.Retention(); r.Gone != r.Tail {
+	if r := f.store.Retention(); r.Trimmed != r.Tail {
 		f.t.Fatalf("some of the log is left: %+v", r)
 	}
 }

@@ -63,7 +63,7 @@ func TestLossThatDoesNotFitInTheConnackIsToldByALaterOne(t *testing.T) {
 	f.log(bulky(flood)...)
 	f.prune()
 	stored, err := f.store.Session(o.ID)
-	if err != nil || stored.Carry.Lost == 0 {
+	if err != nil || stored.CarriedOver.Lost == 0 {
 		t.Fatalf("the session has lost nothing (%v)", err)
 	}
 

@@ -118,7 +118,7 @@ func next[Op entry.Op](s *stepped) appended {
 				s.t.Fatalf("appended %T, want %T", a.Op, *new(Op))
 			}
 			s.commit(a)
-		case <-time.After(eventually.Patience):
+		case <-time.After(eventually.Timeout):
 			s.t.Fatalf("no %T was appended", *new(Op))
 		}
 	}

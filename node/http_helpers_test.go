@@ -125,7 +125,7 @@ func beginRaw(t *testing.T, n *node.Node, method, route string, length int) rawR
 	conn, err := net.Dial("tcp", n.HTTPAddr())
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(eventually.Patience)))
+	must(t, conn.SetDeadline(time.Now().Add(eventually.Timeout)))
 	_, err = fmt.Fprintf(conn, "%s %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n", method, route, length)
 	must(t, err)
 	return rawRequest{conn.(*net.TCPConn), r}

@@ -86,7 +86,7 @@ func TestPahoOverEachListener(t *testing.T) {
 		t.Run(scheme, func(t *testing.T) {
 			await := func(token paho.Token) {
 				t.Helper()
-				if !token.WaitTimeout(eventually.Patience) {
+				if !token.WaitTimeout(eventually.Timeout) {
 					t.Fatal("no answer")
 				}
 				must(t, token.Error())
@@ -141,7 +141,7 @@ func TestStalledHandshakeBlocksNobodyAndIsCutOff(t *testing.T) {
 	}
 	// Once these are cut off, the handshake's limit has passed for the served too.
 	for _, conn := range append(stalled, l.stall(t)...) {
-		must(t, conn.SetReadDeadline(time.Now().Add(eventually.Patience)))
+		must(t, conn.SetReadDeadline(time.Now().Add(eventually.Timeout)))
 		if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Error("a stalled socket is still open")
 		}

@@ -180,7 +180,7 @@ func (n *Node) open(config Config, h host.Host) (err error) {
 		TokensAfterReload: n.tokensAfterReload,
 	})
 	n.api.SetTokens(n.adminTokens())
-	n.serveHTTP(n.api.Handler(map[string]*accept.Door{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}), config.Logger)
+	n.serveHTTP(n.api.Handler(map[string]*accept.Limiter{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}), config.Logger)
 	n.logListening(config, sockets.connections)
 	return nil
 }
@@ -258,7 +258,7 @@ func (n *Node) WaitReady(ctx context.Context) error {
 			return nil
 		case errors.Is(problem, errStopping):
 			return errors.Join(n.Wait(), problem)
-		case !wake.After(ctx, 10*time.Millisecond):
+		case !wake.Sleep(ctx, 10*time.Millisecond):
 			return fmt.Errorf("%w: %w", problem, context.Cause(ctx))
 		}
 	}

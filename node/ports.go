@@ -86,30 +86,30 @@ func (c Config) share(files int) shares {
 	sockets := files - min(files/4, 2*limits.HTTPSockets)
 	return shares{
 		clients:     sockets,
-		connections: min(c.MaxConnections, sockets-min(sockets/16, limits.Strangers)),
+		connections: min(c.MaxConnections, sockets-min(sockets/16, limits.UnauthenticatedSockets)),
 		admins:      min(limits.HTTPSockets, files/8),
 		peers:       min(limits.PeerSockets, files/16),
 	}
 }
 
-func (s shares) doors() map[service]*accept.Door {
+func (s shares) doors() map[service]*accept.Limiter {
 	// An MQTT client may be on a slow radio.
 	const clientGrace, otherGrace = 2 * time.Second, 500 * time.Millisecond
-	return map[service]*accept.Door{
-		clients: accept.NewDoor(s.clients, limits.Strangers, clientGrace),
-		admins:  accept.NewDoor(s.admins, s.admins, otherGrace),
-		peers:   accept.NewDoor(s.peers, s.peers, otherGrace),
+	return map[service]*accept.Limiter{
+		clients: accept.NewLimiter(s.clients, limits.UnauthenticatedSockets, clientGrace),
+		admins:  accept.NewLimiter(s.admins, s.admins, otherGrace),
+		peers:   accept.NewLimiter(s.peers, s.peers, otherGrace),
 	}
 }
 
-func (n *Node) listen(config Config, doors map[service]*accept.Door) error {
+func (n *Node) listen(config Config, doors map[service]*accept.Limiter) error {
 	ports, bound := config.ports(), map[string][]net.Listener{}
 	for _, p := range ports {
 		listener, err := new(net.ListenConfig).Listen(n.running, p.network(ports), p.addr)
 		if err != nil {
 			return p.unusable(err)
 		}
-		if listener = doors[p.serves].Guard(listener); slices.Contains(config.ProxyProtocol, p.name) {
+		if listener = doors[p.serves].Listener(listener); slices.Contains(config.ProxyProtocol, p.name) {
 			listener = accept.Proxied(listener, slices.Clone(config.ProxyFrom))
 		}
 		bound[p.name] = append(bound[p.name], listener)

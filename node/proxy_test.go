@@ -48,7 +48,7 @@ func startBalanced(t *testing.T, proxied []string, balancers ...netip.Prefix) *b
 
 func (b *balanced) dial(t *testing.T, listener, header string) net.Conn {
 	conn := mqtttest.Dial(t, "mqtt", b.addrs[listener], nil)
-	must(t, conn.SetDeadline(time.Now().Add(eventually.Patience)))
+	must(t, conn.SetDeadline(time.Now().Add(eventually.Timeout)))
 	_, err := io.WriteString(conn, header)
 	must(t, err)
 	return conn

@@ -21,7 +21,7 @@ func (r *Replicator) unshipped() (u member.Unshipped) {
 	}
 	leftovers, logs := r.shipper.Backlog()
 	for _, left := range leftovers {
-		mark := min(r.config.Store.Origin(left.Origin.Incarnation).Mark, left.Last)
+		mark := min(r.config.Store.Origin(left.Origin.Incarnation).AppliedThrough, left.Last)
 		count(left.Last-mark, left.Since(mark))
 	}
 	for _, log := range logs {
@@ -54,7 +54,7 @@ func (r *Replicator) tidy(ctx context.Context) (err error) {
 		mark  ident.Seq
 		index ident.Index
 	)
-	for err == nil && wake.Beat(ctx, tidyEvery) {
+	for err == nil && wake.NextTick(ctx, tidyEvery) {
 		if r.config.LocalAck {
 			r.shelf.Measure()
 			r.shipper.Log().Trim(0)
@@ -62,15 +62,15 @@ func (r *Replicator) tidy(ctx context.Context) (err error) {
 		if !r.tidying.TryLock() {
 			continue
 		}
-		if log != nil && log.Spent(mark) && r.shelf.Tight() {
+		if log != nil && log.CanTrim(mark) && r.shelf.Tight() {
 			err = r.config.Store.Flush()
 		}
 		if log != nil && r.config.Store.Flushed() >= index {
 			log.Trim(mark)
 		}
-		if log != r.shipper.Log() || !log.Spent(mark) || r.config.Store.Flushed() >= index {
+		if log != r.shipper.Log() || !log.CanTrim(mark) || r.config.Store.Flushed() >= index {
 			log = r.shipper.Log()
-			mark = r.config.Store.Origin(log.Origin().Incarnation).Dispensable()
+			mark = r.config.Store.Origin(log.Origin().Incarnation).TrimPoint()
 			index = r.config.Store.Head().Index
 		}
 		if err == nil {
@@ -82,7 +82,7 @@ func (r *Replicator) tidy(ctx context.Context) (err error) {
 }
 
 func (r *Replicator) removeSettled() error {
-	for _, left := range r.shipper.TakeSettled() {
+	for _, left := range r.shipper.TakeFinished() {
 		if err := r.config.Store.Flush(); err != nil {
 			return err
 		}

@@ -24,7 +24,7 @@ func expectWholeAfterPowerLoss(t *testing.T, fsys *vfs.MemFS, origin ident.Incar
 	t.Helper()
 	b := openBubbled(t, fsys.CrashClone(vfs.CrashCloneCfg{}), smallLog)
 	leftovers, _ := b.shipper.Backlog()
-	have := b.config.Store.Origin(origin).Mark
+	have := b.config.Store.Origin(origin).AppliedThrough
 	if unshipped := b.unshipped().Entries; unshipped != uint64(last-have) {
 		t.Fatalf("the store has %d entries of %d, and %d are unshipped", have, last, unshipped)
 	}

@@ -72,7 +72,7 @@ func (r *reckoning) Await(ctx context.Context) {
 	defer cancel()
 	for pause := time.Millisecond; r.agreed.Load() == nil && ctx.Err() == nil; pause = min(2*pause, agreementRetry) {
 		r.compare.Raise()
-		wake.After(ctx, pause)
+		wake.Sleep(ctx, pause)
 	}
 }
 
@@ -195,7 +195,7 @@ func (r *Replicator) readClocks(ctx context.Context, seats []member.Seat) (clock
 // no cluster to ask.
 func (r *Replicator) watchLead(ctx context.Context) {
 	var told time.Duration
-	for wake.Beat(ctx, healthEvery) {
+	for wake.NextTick(ctx, healthEvery) {
 		if !r.reckoning.caughtUp.Load() {
 			continue
 		}

@@ -78,7 +78,7 @@ func (r *Replicator) diskTrouble() (fatal, full error) {
 func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 	r.removeProbe()
 	originFull, turnedAway := false, false
-	for probed := time.Now(); wake.Beat(ctx, diskEvery); {
+	for probed := time.Now(); wake.NextTick(ctx, diskEvery); {
 		turnedAway = r.followDiscard(observer, turnedAway)
 		// The origin log lacks space before the Raft log does, which must go on to free it.
 		// A publisher whose write is stuck there would wait for as long as that lasts.
@@ -152,7 +152,7 @@ func (r *Replicator) removeProbe() {
 
 // scrub looks for damage where nobody reads, so that it is found while the other copies are sound.
 func (r *Replicator) scrub(ctx context.Context) {
-	for pause := firstScrub; wake.After(ctx, pause); {
+	for pause := firstScrub; wake.Sleep(ctx, pause); {
 		err := r.raftLog.Verify(ctx)
 		if err == nil {
 			err = r.config.Store.Verify(ctx)

@@ -198,7 +198,7 @@ func (w *linkWatch) look() (leaderless, stalled time.Duration) {
 
 // await reports false if ctx ended before either limit was reached.
 func (w *linkWatch) await(ctx context.Context, leaderlessLimit, stalledLimit time.Duration) bool {
-	for wake.Beat(ctx, healthEvery) {
+	for wake.NextTick(ctx, healthEvery) {
 		if w.diskFull.Load() && !w.config.LocalAck { // it will have to catch up, as after a cut
 			return true
 		}

@@ -92,7 +92,7 @@ func (r *Replicator) cut(ctx context.Context, site Site, stop context.CancelCaus
 			}
 		},
 		AwaitSpace: func() {
-			for wake.After(ctx, spacePause) && r.shelf.SpareIsGone() {
+			for wake.Sleep(ctx, spacePause) && r.shelf.SpareIsGone() {
 				continue
 			}
 		},

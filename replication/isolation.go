@@ -47,7 +47,7 @@ func (r *Replicator) watchLink(ctx context.Context, observer Observer, site Site
 func (r *Replicator) reachesQuorum(ctx context.Context) bool {
 	group := r.group.Load()
 	if group == nil {
-		wake.After(ctx, islandLeaderless)
+		wake.Sleep(ctx, islandLeaderless)
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, islandStalled)

@@ -26,7 +26,7 @@ type peerLevels map[member.ID]ident.RulesLevel
 // Followers ask too, so that any node's status can name the members that hold the level back.
 func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
 	st := r.config.Store
-	for pause := time.Duration(0); wake.After(ctx, pause) && st.Rules() < ruleset.Latest; pause = askLevelsEvery {
+	for pause := time.Duration(0); wake.Sleep(ctx, pause) && st.Rules() < ruleset.Latest; pause = askLevelsEvery {
 		r.peerLevels.Store(new(r.askLevels(ctx, group.Seats())))
 		if group.Leads() && r.supportedByAll(group) > st.Rules() {
 			// Any commit raises the level now. If this one fails, the next round tries again.

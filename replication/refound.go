@@ -25,7 +25,7 @@ func Survey(config Config) (survey member.Survey, err error) {
 		return survey, fmt.Errorf("the data directory lacks its Raft log: %w", err)
 	}
 	err = offline(config, func(log *consensus.Log, directory *membership.Directory) error {
-		bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, bookmarkFile))
+		bookmark, err := consensus.OpenAppliedFile(config.Host.FS, filepath.Join(config.Dir, bookmarkFile))
 		if err != nil {
 			return err
 		}

@@ -68,8 +68,8 @@ type Replicator struct {
 	clock     *ident.Clock
 	reckoning reckoning
 	raftLog   *consensus.Log
-	bookmark  *consensus.Bookmark
-	shelf     *originlog.Shelf
+	bookmark  *consensus.AppliedFile
+	shelf     *originlog.Dir
 	directory *membership.Directory
 	shipper   *shipper.Shipper
 	splitter  *originlog.Splitter
@@ -131,7 +131,7 @@ func open(config Config) (_ *Replicator, err error) {
 		return nil, err
 	}
 	r.reckoning.doubtEarlierLead(r.clock.Peek())
-	bookmark, err := consensus.OpenBookmark(config.Host.FS, filepath.Join(config.Dir, bookmarkFile))
+	bookmark, err := consensus.OpenAppliedFile(config.Host.FS, filepath.Join(config.Dir, bookmarkFile))
 	if err != nil {
 		return nil, err
 	}
@@ -175,13 +175,13 @@ func (r *Replicator) openIdentity() error {
 func (r *Replicator) openOrigins(name string) error {
 	c := r.config
 	// Opened in either mode: an earlier run may have used the other.
-	shelf, leftovers, err := originlog.OpenShelf(originlog.Config{
+	shelf, leftovers, err := originlog.OpenDir(originlog.Config{
 		FS: c.Host.FS, Dir: filepath.Join(c.Dir, "origin"), Node: name, Clock: r.clock, Limit: c.LogSize, Logger: c.Logger,
 		Applied: func(origin ident.Incarnation) ident.Seq {
 			if c.Store.Head().Index == 0 { // the logs were kept through a rebuild, and only the cluster knows
 				return math.MaxInt64
 			}
-			return c.Store.Origin(origin).Mark
+			return c.Store.Origin(origin).AppliedThrough
 		},
 	})
 	if err != nil {
@@ -197,9 +197,9 @@ func (r *Replicator) openOrigins(name string) error {
 		Logger:    c.Logger,
 		NewLog: func(origin ident.Origin) *originlog.Log {
 			if c.LocalAck {
-				return shelf.Create(origin, r.fail).CountIn(&r.meters.Origin)
+				return shelf.Create(origin, r.fail).WithMeters(&r.meters.Origin)
 			}
-			return originlog.InMemory(origin, r.clock).CountIn(&r.meters.Origin)
+			return originlog.InMemory(origin, r.clock).WithMeters(&r.meters.Origin)
 		},
 	})
 	return nil
@@ -279,7 +279,7 @@ func (r *Replicator) Barrier(ctx context.Context) error {
 }
 
 func (r *Replicator) appendPulse(ctx context.Context, applied func()) error {
-	return r.Append(ctx, entry.Entry{Epoch: r.NewEpoch(ident.Epoch{}), Op: new(entry.Pulse)}, applied)
+	return r.Append(ctx, entry.Entry{Epoch: r.NewEpoch(ident.Epoch{}), Op: new(entry.Noop)}, applied)
 }
 
 // Generation names the cluster. It is zero until the node has one.
@@ -318,7 +318,7 @@ func (r *Replicator) Status() member.Status {
 		status.Leader, status.Members = group.Leader(), r.agent.Members(group.Seats())
 		status.Term = group.Term()
 		status.HoldingRules = r.holdingLevel(group.Seats(), status.Rules)
-		status.HoldingTombstones = r.behind(group, r.config.Store.Retention().Gone.Version)
+		status.HoldingTombstones = r.behind(group, r.config.Store.Retention().Trimmed.Version)
 	}
 	return status
 }

@@ -45,14 +45,14 @@ type retainer struct {
 
 func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
 	t := retainer{Replicator: r, group: group}
-	for wake.Beat(ctx, tickEvery) {
+	for wake.NextTick(ctx, tickEvery) {
 		var err error
 		for more := true; more && err == nil && group.Leads(); {
 			more, err = t.step(ctx)
 		}
 		if err != nil && ctx.Err() == nil && group.Leads() {
 			r.config.Logger.Error("retention has failed, and will try again", "error", err)
-			wake.After(ctx, retentionRetry)
+			wake.Sleep(ctx, retentionRetry)
 		}
 	}
 }
@@ -67,8 +67,8 @@ func (t *retainer) step(ctx context.Context) (more bool, err error) {
 	}
 	excess, err := st.Excess(policy)
 	r, rise := st.Retention(), floor.Position != 0
-	due := r.Gone != r.Floor && (rise || store.SweepDue(r, policy) <= now)
-	if r.Gone == r.Floor {
+	due := r.Trimmed != r.Floor && (rise || store.SweepDue(r, policy) <= now)
+	if r.Trimmed == r.Floor {
 		t.blocked, t.named = nil, entry.Owner{}
 	}
 	switch {
@@ -79,8 +79,8 @@ func (t *retainer) step(ctx context.Context) (more bool, err error) {
 	case due && (t.blocked == nil || time.Now().After(t.retryBlocked)):
 		return true, t.sweepAged(ctx, r)
 	case rise:
-		return true, t.group.Decide(ctx, entry.Floor{Mark: floor})
-	case r.Gone == r.Floor && r.Horizon < r.Gone.Version && time.Since(t.triedHorizon) >= retentionRetry && r.Horizon < t.shippedByAll():
+		return true, t.group.Decide(ctx, entry.Floor{To: floor})
+	case r.Trimmed == r.Floor && r.Horizon < r.Trimmed.Version && time.Since(t.triedHorizon) >= retentionRetry && r.Horizon < t.shippedByAll():
 		return false, t.sweep(ctx, r, store.SweepTerms{Lossless: true})
 	}
 	return false, nil
@@ -91,7 +91,7 @@ func (t *retainer) step(ctx context.Context) (more bool, err error) {
 func (t *retainer) sweepAged(ctx context.Context, r state.Retention) error {
 	terms, began := store.SweepTerms{Lossless: true}, time.Now()
 	if t.blocked != nil {
-		terms.Through = r.Gone.Position + 1
+		terms.Through = r.Trimmed.Position + 1
 	}
 	err := t.sweep(ctx, r, terms)
 	if t.blocked, _ = errors.AsType[*store.BlockedError](err); t.blocked == nil {
@@ -109,13 +109,13 @@ func (t *retainer) sweepAged(ctx context.Context, r state.Retention) error {
 // sweep fills in the rest of terms. It gives up an unreadable message only after another voter
 // has had the chance to lead, whose copy is most likely sound.
 func (t *retainer) sweep(ctx context.Context, r state.Retention, terms store.SweepTerms) error {
-	terms.Policy, terms.Shipped, terms.GiveUp = t.config.Retention, t.shippedByAll(), t.stuckAt == r.Gone.Position+1
+	terms.Policy, terms.Shipped, terms.GiveUp = t.config.Retention, t.shippedByAll(), t.stuckAt == r.Trimmed.Position+1
 	terms.Commit = func(command entry.Command) error { return t.group.Decide(ctx, command) }
 	err := t.config.Store.Sweep(terms)
 	t.triedHorizon = time.Now()
 	if _, damaged := errors.AsType[*state.UnreadableError](err); damaged {
 		t.config.Logger.Error("retention has met a damaged message; unless another node takes over, it will count as lost", "error", err)
-		t.stuckAt = r.Gone.Position + 1
+		t.stuckAt = r.Trimmed.Position + 1
 		ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
 		defer cancel()
 		return errors.Join(err, t.group.HandOver(ctx, t.agent.Alive))
@@ -160,7 +160,7 @@ func (r *Replicator) behind(group *consensus.Group, version ident.Version) (name
 
 // pulse lets tombstones be collected while this node has nothing to ship.
 func (r *Replicator) pulse(ctx context.Context) {
-	for wake.Beat(ctx, pulseEvery) {
+	for wake.NextTick(ctx, pulseEvery) {
 		log := r.shipper.Log()
 		if last, applied := log.Marks(); last == applied && r.inQuorum() == nil &&
 			r.config.Store.Origin(log.Origin().Incarnation).Version < r.config.Store.Retention().Floor.Version {

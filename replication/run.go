@@ -42,18 +42,18 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) erro
 
 func (r *Replicator) run(ctx context.Context, observer Observer, site Site) error {
 	config := consensus.Config{
-		Self:      r.directory.Self().ID,
-		Log:       r.raftLog,
-		Bookmark:  r.bookmark,
-		Applying:  &r.applying,
-		Store:     r.config.Store,
-		Mux:       r.mux,
-		Clock:     &r.reckoning,
-		Supported: r.supportedByAll,
-		Logger:    r.config.Logger,
-		Applied:   func(applied state.Applied) { r.applied(applied, observer) },
-		Installed: func(head state.Head) { r.restored(head, observer) },
-		Fail:      r.fail,
+		Self:        r.directory.Self().ID,
+		Log:         r.raftLog,
+		AppliedFile: r.bookmark,
+		Applying:    &r.applying,
+		Store:       r.config.Store,
+		Mux:         r.mux,
+		Clock:       &r.reckoning,
+		Supported:   r.supportedByAll,
+		Logger:      r.config.Logger,
+		Applied:     func(applied state.Applied) { r.applied(applied, observer) },
+		Installed:   func(head state.Head) { r.restored(head, observer) },
+		Fail:        r.fail,
 	}
 	running, halt := context.WithCancel(ctx)
 	defer halt()
@@ -92,7 +92,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		shipped := make(chan struct{})
 		work(func() error { defer close(shipped); return r.shipper.Run(working, group) })
 		work(func() error { return r.agent.Run(working, group) })
-		work(func() error { return r.agent.WatchStrangers(working, group) })
+		work(func() error { return r.agent.WatchForeignCalls(working, group) })
 		if !r.config.LocalAck {
 			work(func() error { return r.watchHealth(working, group, observer) })
 		}
@@ -153,13 +153,13 @@ func (r *Replicator) leave(group *consensus.Group, shipped <-chan struct{}) {
 	}
 	// With three voters, the successor may need this node's vote.
 	for group.Leader() == "" && ctx.Err() == nil {
-		wake.After(ctx, 10*time.Millisecond)
+		wake.Sleep(ctx, 10*time.Millisecond)
 	}
 }
 
 func (r *Replicator) applied(applied state.Applied, observer Observer) {
 	r.clock.Observe(applied.Head.Version)
-	r.meters.Applied.Add(&applied.Tally)
+	r.meters.Applied.Add(&applied.Counts)
 	own := r.shipper.Log().Origin().Incarnation
 	var (
 		fenced  []ident.Seq
@@ -192,7 +192,7 @@ func (r *Replicator) restored(head state.Head, observer Observer) {
 	r.installed.Add(1)
 	r.clock.Observe(head.Version)
 	log := r.shipper.Log()
-	log.Abandon(r.config.Store.Origin(log.Origin().Incarnation).Mark)
+	log.Abandon(r.config.Store.Origin(log.Origin().Incarnation).AppliedThrough)
 	r.followOwnOrigin(log.Origin().Incarnation, nil, observer)
 	observer.Interrupted(errSnapshot)
 	observer.Applied(state.Applied{Head: head})
@@ -201,7 +201,7 @@ func (r *Replicator) restored(head state.Head, observer Observer) {
 func (r *Replicator) followOwnOrigin(own ident.Incarnation, fenced []ident.Seq, observer Observer) {
 	// A seal moves the mark past lost entries, so a sealed mark acknowledges nothing.
 	if origin := r.config.Store.Origin(own); !origin.Sealed {
-		if r.shipper.Log().Applied(origin.Mark, fenced); r.shipper.Log().Forsake(origin.Lost) {
+		if r.shipper.Log().Applied(origin.AppliedThrough, fenced); r.shipper.Log().Forsake(origin.Lost) {
 			r.interrupt(observer, errDamaged)
 		}
 	} else if r.shipper.Sealed() {

@@ -32,7 +32,7 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 		}
 		return due != 0 && due <= now
 	}
-	for wake.Beat(ctx, tickEvery) {
+	for wake.NextTick(ctx, tickEvery) {
 		// After a failure the tick is still due, for this leader or the next.
 		for err := error(nil); err == nil && group.Leads() && isDue(); {
 			err = group.Decide(ctx, entry.Tick{})
@@ -45,7 +45,7 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 	self := r.directory.Self().ID
 	silence := map[string]time.Duration{}
-	for last := time.Now(); wake.Beat(ctx, watchEvery); {
+	for last := time.Now(); wake.NextTick(ctx, watchEvery); {
 		if !group.Leads() {
 			clear(silence)
 			continue
@@ -57,7 +57,7 @@ func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 			if heard[o.Node] {
 				continue
 			}
-			if silent[o.Node] = silence[o.Node] + watchEvery; silent[o.Node] >= lostAfter && group.Decide(ctx, entry.Lose{Origin: o}) == nil {
+			if silent[o.Node] = silence[o.Node] + watchEvery; silent[o.Node] >= lostAfter && group.Decide(ctx, entry.DeclareLost{Origin: o}) == nil {
 				r.config.Logger.Warn("declared a silent node lost, and ended its connections", "origin", o.String())
 			}
 		}
@@ -83,11 +83,11 @@ func (r *Replicator) watchStrays(ctx context.Context, group *consensus.Group) {
 	case <-r.shipper.Shipping():
 	case <-ctx.Done():
 	}
-	for wake.After(ctx, lostAfter) {
+	for wake.Sleep(ctx, lostAfter) {
 		origins := r.config.Store.LiveOrigins() // before own, which must not be the older of the two
 		own := r.shipper.Log().Origin()
 		for _, o := range origins {
-			if o.Node == own.Node && o != own && shipper.Commit(ctx, group, entry.Lose{Origin: o}) != nil {
+			if o.Node == own.Node && o != own && shipper.Commit(ctx, group, entry.DeclareLost{Origin: o}) != nil {
 				return
 			}
 		}

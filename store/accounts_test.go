@@ -39,9 +39,9 @@ func (f *fixture) sweep(terms store.SweepTerms) (events []state.Event) {
 // sweepAll gives up the whole log.
 func (f *fixture) sweepAll(terms store.SweepTerms) {
 	f.t.Helper()
-	f.commit(entry.Floor{Mark: f.Retention().Tail})
-	for r := f.Retention(); r.Gone != r.Floor; r = f.Retention() {
-		if f.sweep(terms); f.Retention().Gone == r.Gone {
+	f.commit(entry.Floor{To: f.Retention().Tail})
+	for r := f.Retention(); r.Trimmed != r.Floor; r = f.Retention() {
+		if f.sweep(terms); f.Retention().Trimmed == r.Trimmed {
 			f.t.Fatalf("a sweep is stuck at %+v", r)
 		}
 	}
@@ -50,13 +50,13 @@ func (f *fixture) sweepAll(terms store.SweepTerms) {
 // hasLog wants what is left of log.
 func (f *fixture) hasLog(log []*state.Message) {
 	f.t.Helper()
-	gone := f.Retention().Gone.Position
+	gone := f.Retention().Trimmed.Position
 	sameMessages(f.t, "log", log[gone:], f.backlog(f.t, []string{"#"}, gone, f.Head().Position))
 }
 
 func (f *fixture) carried(owner entry.Owner) (messages []*state.Message) {
 	f.t.Helper()
-	for after, gone := ident.Position(0), f.Retention().Gone.Position; after < gone; {
+	for after, gone := ident.Position(0), f.Retention().Trimmed.Position; after < gone; {
 		page, err := f.Carried(owner, after, f.Head().Position)
 		if check(f.t, err); page.Through <= after || page.Through > gone {
 			f.t.Fatalf("a carried page from %d to %d ends at %d", after, gone, page.Through)
@@ -66,14 +66,14 @@ func (f *fixture) carried(owner entry.Owner) (messages []*state.Message) {
 	return messages
 }
 
-func (f *fixture) carry(owner entry.Owner) state.Carry {
+func (f *fixture) carry(owner entry.Owner) state.CarriedOver {
 	if !owner.IsGroup {
-		return f.session(owner.Name).Carry
+		return f.session(owner.Name).CarriedOver
 	}
 	if g := stored(f, schema.GetGroup, owner.Name); g != nil {
-		return g.Carry
+		return g.CarriedOver
 	}
-	return state.Carry{}
+	return state.CarriedOver{}
 }
 
 // checkAccounts works out from the holds, the bodies and the values what every count must be.
@@ -121,19 +121,19 @@ func (a *audit) readBodies() {
 
 func (a *audit) readOwners() {
 	check(a.t, schema.ScanSessions(a.db, "", "", func(client string, s state.Session) bool {
-		a.readHolds(entry.Owner{Name: client}, s.Carry, func(h schema.Hold) bool {
+		a.readHolds(entry.Owner{Name: client}, s.CarriedOver, func(h schema.Hold) bool {
 			return h.Position > s.Cursor || slices.ContainsFunc(s.Inflight, func(f entry.Inflight) bool { return f.Position == h.Position })
 		})
 		return true
 	}))
 	check(a.t, schema.ScanGroups(a.db, "", "", func(pattern string, g *state.Group) bool {
-		a.readHolds(ownerNamed(pattern), g.Carry, func(h schema.Hold) bool { return g.Lanes[h.Lane].Owes(h.Position) })
+		a.readHolds(ownerNamed(pattern), g.CarriedOver, func(h schema.Hold) bool { return g.Lanes[h.Lane].Owes(h.Position) })
 		return true
 	}))
 }
 
-func (a *audit) readHolds(owner entry.Owner, got state.Carry, needs func(schema.Hold) bool) {
-	want := state.Carry{Through: got.Through, Lost: got.Lost, Releasing: got.Releasing}
+func (a *audit) readHolds(owner entry.Owner, got state.CarriedOver, needs func(schema.Hold) bool) {
+	want := state.CarriedOver{Through: got.Through, Lost: got.Lost, Releasing: got.Releasing}
 	check(a.t, schema.ScanHolds(a.db, owner, 0, func(h schema.Hold) bool {
 		c := a.carried[h.Position]
 		if c == nil || !needs(h) && got.Releasing == 0 {
@@ -151,7 +151,7 @@ func (a *audit) readValues(r state.Retention) {
 	check(a.t, schema.ScanValues(a.db, "", "", func(topic string, v state.Value) bool {
 		got, err := schema.GetCarried(a.db, v.Position)
 		check(a.t, err)
-		if c := a.carried[v.Position]; v.Exists() && (got.IsValue || v.Position <= r.Gone.Position) {
+		if c := a.carried[v.Position]; v.Exists() && (got.IsValue || v.Position <= r.Trimmed.Position) {
 			if c == nil {
 				a.t.Fatalf("the value of %q is gone", topic)
 			}

@@ -24,7 +24,7 @@ func (f *fixture) owe(topic string, count int) {
 func (f *fixture) ageAll() (blocker string) {
 	f.t.Helper()
 	if r := f.Retention(); r.Floor != r.Tail {
-		f.commit(entry.Floor{Mark: r.Tail})
+		f.commit(entry.Floor{To: r.Tail})
 	}
 	err := f.Sweep(store.SweepTerms{Lossless: true, Commit: func(command entry.Command) error {
 		f.commit(command)
@@ -41,7 +41,7 @@ func (f *fixture) ageAll() (blocker string) {
 
 func (f *fixture) expectReadable(owner, filter string, count int) {
 	f.t.Helper()
-	inLog := f.backlog(f.t, []string{filter}, f.Retention().Gone.Position, f.Head().Position)
+	inLog := f.backlog(f.t, []string{filter}, f.Retention().Trimmed.Position, f.Head().Position)
 	same(f.t, "messages for "+owner, count, len(f.carried(ownerNamed(owner)))+len(inLog))
 }
 
@@ -53,7 +53,7 @@ func TestAgeCarriesOverMoreThanAQuotaSoThatOtherHistoryCanGo(t *testing.T) {
 	f.owe("owed", 4*leastQuota/ruleset.CutPointBytes)
 	f.owe("other", 10)
 	same(t, "blocker", "", f.ageAll())
-	same(t, "the log's start", f.Head().Position, f.Retention().Gone.Position)
+	same(t, "the log's start", f.Head().Position, f.Retention().Trimmed.Position)
 	f.expectReadable("backend", "owed", 4*leastQuota/ruleset.CutPointBytes)
 }
 
@@ -69,7 +69,7 @@ func TestAgeKeepsInTheLogWhatCannotBeCarriedOver(t *testing.T) {
 		f.ship(a1, put("value", "kept", f.Head().Version+1))
 		f.owe("command", 1)
 		same(t, "blocker", owner, f.ageAll())
-		same(t, "the log's start", ident.Position(before+len(f.carried(ownerNamed(owner)))), f.Retention().Gone.Position)
+		same(t, "the log's start", ident.Position(before+len(f.carried(ownerNamed(owner)))), f.Retention().Trimmed.Position)
 		f.expectReadable(owner, "owed", count)
 		f.expectReadable("device", "command", 1)
 
@@ -77,9 +77,9 @@ func TestAgeKeepsInTheLogWhatCannotBeCarriedOver(t *testing.T) {
 		same(t, "blocker at the next try", owner, f.ageAll())
 		same(t, "commits of a try that gets no further", index, f.Head().Index)
 
-		f.commit(entry.Delete{Client: "backend", Born: f.session("backend").Born})
+		f.commit(entry.Delete{Client: "backend", FirstEpoch: f.session("backend").FirstEpoch})
 		same(t, "blocker once it has ended", "", f.ageAll())
-		same(t, "the log's start at the end", f.Head().Position, f.Retention().Gone.Position)
+		same(t, "the log's start at the end", f.Head().Position, f.Retention().Trimmed.Position)
 		f.expectReadable("device", "command", 1)
 	}
 }
@@ -92,7 +92,7 @@ func TestLogThatIsKeptPastItsAgeCountsTowardTheSize(t *testing.T) {
 	f.owe("owed", count)
 	same(t, "blocker", "backend", f.ageAll())
 	r := f.Retention()
-	kept := r.Tail.Size - r.Gone.Size
+	kept := r.Tail.Size - r.Trimmed.Size
 	excess := func(size entry.Size) ident.Position {
 		through, err := f.Excess(state.Policy{Size: size})
 		check(t, err)
@@ -102,7 +102,7 @@ func TestLogThatIsKeptPastItsAgeCountsTowardTheSize(t *testing.T) {
 	through := excess(kept / 2)
 	f.sweep(store.SweepTerms{Through: through})
 	r = f.Retention()
-	if left := r.Tail.Size - r.Gone.Size; left > kept/2 || left < kept/2-2*ruleset.CutPointBytes || r.Lost == 0 {
+	if left := r.Tail.Size - r.Trimmed.Size; left > kept/2 || left < kept/2-2*ruleset.CutPointBytes || r.Lost == 0 {
 		t.Errorf("%d of %d bytes are left, and %d messages lost", left, kept, r.Lost)
 	}
 	f.expectReadable("backend", "owed", count-int(r.Lost))
@@ -138,7 +138,7 @@ func TestAgeWaitsForAReplayAndForASessionThatCannotBeResumed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f, reader := fresh(t), connection("reader", 1)
 			f.owe("other", 3)
-			f.commit(entry.Floor{Mark: f.Retention().Tail})
+			f.commit(entry.Floor{To: f.Retention().Tail})
 			subscribe := func() {
 				f.ship(b1, reader(&entry.Connect{Expiry: c.expiry}),
 					reader(&entry.Subscribe{Filters: []entry.Filter{{Pattern: "owed/#", QoS: 1, Replay: c.replay}}}))
@@ -150,7 +150,7 @@ func TestAgeWaitsForAReplayAndForASessionThatCannotBeResumed(t *testing.T) {
 				subscribe()
 			}
 			same(t, "blocker", "reader", f.ageAll())
-			same(t, "the log's start", 3, f.Retention().Gone.Position)
+			same(t, "the log's start", 3, f.Retention().Trimmed.Position)
 
 			f.ship(b1, reader(&entry.Unsubscribe{Patterns: []string{"owed/#"}}))
 			same(t, "blocker once it is owed nothing", "", f.ageAll())

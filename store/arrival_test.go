@@ -164,7 +164,7 @@ func TestEachEntryIsLoggedOnceInItsOriginsOrder(t *testing.T) {
 		for origin, log := range all.logs {
 			same(t, "messages of "+origin.String(), log, logged[origin.Incarnation])
 			last := ident.Seq(len(log))
-			want := state.Origin{Origin: origin, Mark: last, Version: log[last-1].Stamp.Version, Highest: last, Duplicates: uint64(arrived[origin] - len(log))}
+			want := state.Origin{Origin: origin, AppliedThrough: last, Version: log[last-1].Stamp.Version, Highest: last, Duplicates: uint64(arrived[origin] - len(log))}
 			same(t, "origin", want, f.Origin(origin.Incarnation))
 		}
 	})

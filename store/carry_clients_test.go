@@ -31,7 +31,7 @@ func (w *world) ship(client string, epoch ident.Epoch, ops ...entry.Op) {
 	for _, op := range ops {
 		entries = append(entries, entry.Entry{Version: w.stamp(), Client: client, Epoch: epoch, Op: op})
 	}
-	w.commit(batch(a1, w.steady.Origin(a1.Incarnation).Mark+1, entries...))
+	w.commit(batch(a1, w.steady.Origin(a1.Incarnation).AppliedThrough+1, entries...))
 }
 
 func (w *world) stamp() ident.Version {
@@ -88,12 +88,12 @@ func (w *world) publish(client string) {
 		}
 		entries = append(entries, e)
 	}
-	w.commit(batch(b1, w.steady.Origin(b1.Incarnation).Mark+1, entries...))
+	w.commit(batch(b1, w.steady.Origin(b1.Incarnation).AppliedThrough+1, entries...))
 }
 
 func (w *world) serve(name string) (*ledger, []*state.Message) {
 	l, r := w.ledgers[name], w.steady.Retention()
-	l.raced = l.raced || r.Gone != r.Floor
+	l.raced = l.raced || r.Trimmed != r.Floor
 	ahead := l.ahead(w.steady, l.standing(w.steady))
 	return l, ahead[:min(len(ahead), w.dice(4, "served"))]
 }
@@ -113,17 +113,17 @@ func (w *world) serveSession(client string, session state.Session) *entry.Progre
 	// Scans send what is not owed: a value, or the oldest message that the log has.
 	if value := w.steady.record(carryTopics[w.dice(len(carryTopics), "scanned")]).Value; value.Exists() && w.dice(3, "value") == 1 {
 		send(value.Position)
-		l.raced = l.raced || value.Position > p.Cursor && value.Position <= w.steady.Retention().Gone.Position // it may have been lost
+		l.raced = l.raced || value.Position > p.Cursor && value.Position <= w.steady.Retention().Trimmed.Position // it may have been lost
 	}
-	if r := w.steady.Retention(); r.Gone != r.Tail && w.dice(3, "replay") == 1 {
-		send(r.Gone.Position + 1)
+	if r := w.steady.Retention(); r.Trimmed != r.Tail && w.dice(3, "replay") == 1 {
+		send(r.Trimmed.Position + 1)
 	}
 	return p
 }
 
-func (w *world) serveLanes(pattern string, holder ident.Epoch) entry.GroupPoint {
+func (w *world) serveLanes(pattern string, holder ident.Epoch) entry.GroupProgress {
 	l, served := w.serve(pattern)
-	g, point := stored(w.steady, schema.GetGroup, pattern), entry.GroupPoint{Pattern: pattern}
+	g, point := stored(w.steady, schema.GetGroup, pattern), entry.GroupProgress{Pattern: pattern}
 	for _, m := range served {
 		if lane := &g.Lanes[g.Routing.Lane(m)]; lane.Holder == holder {
 			lane.Cursor, lane.Pending, l.sent[m.Position] = m.Position, append(lane.Pending, m.Position), true
@@ -132,7 +132,7 @@ func (w *world) serveLanes(pattern string, holder ident.Epoch) entry.GroupPoint 
 	for _, lane := range &g.Lanes {
 		if lane.Holder == holder && len(lane.Pending) > 0 {
 			pending := slices.DeleteFunc(lane.Pending, func(ident.Position) bool { return w.dice(2, "acknowledged") == 1 })
-			point.Lanes = append(point.Lanes, entry.LanePoint{Lane: lane.Number, Grant: lane.Grant, Cursor: lane.Cursor, Pending: pending})
+			point.Lanes = append(point.Lanes, entry.LaneProgress{Lane: lane.Number, Grant: lane.Grant, Cursor: lane.Cursor, Pending: pending})
 		}
 	}
 	return point

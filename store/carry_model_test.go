@@ -67,7 +67,7 @@ func (l *ledger) ahead(f *fixture, s standing) []*state.Message {
 	for _, m := range carried {
 		sameMessages(f.t, "a carried message", f.log[m.Position-1:m.Position], []*state.Message{m})
 	}
-	return slices.DeleteFunc(append(carried, f.log[f.Retention().Gone.Position:]...),
+	return slices.DeleteFunc(append(carried, f.log[f.Retention().Trimmed.Position:]...),
 		func(m *state.Message) bool { return !s.owes(m) || !s.awaits(m) })
 }
 
@@ -85,7 +85,7 @@ func (l *ledger) check(f *fixture) {
 	switch {
 	case missing+l.slack > l.dropped:
 		f.t.Fatalf("%s misses %d messages, and %d are counted", l.owner.Name, missing, l.dropped-l.slack)
-	case r.Gone != r.Floor:
+	case r.Trimmed != r.Floor:
 	case l.raced:
 		l.raced, l.slack = false, l.dropped-missing
 	default:

@@ -78,7 +78,7 @@ func (w *world) commit(command entry.Command) {
 	w.past = append(w.past, pastCommit{entry.Commit{Time: f.now, Commands: []entry.Command{command}}, events})
 
 	for _, name := range slices.Concat(churnClients, carryGroups) {
-		owner, born := ownerNamed(name), f.session(name).Born
+		owner, born := ownerNamed(name), f.session(name).FirstEpoch
 		if born.IsZero() && stored(f, schema.GetGroup, name) == nil {
 			delete(w.ledgers, name)
 		} else if l := w.ledgers[name]; l == nil || l.born != born {
@@ -110,10 +110,10 @@ func (w *world) retain() {
 	leader := []*fixture{w.steady, w.other}[w.dice(2, "leader")]
 	w.steady.now += ident.CommitTime(w.dice(4, "pause")) * 2000
 	w.commit(entry.Tick{})
-	if r := leader.Retention(); r.Gone == r.Floor || w.dice(4, "raise again") == 2 {
+	if r := leader.Retention(); r.Trimmed == r.Floor || w.dice(4, "raise again") == 2 {
 		floor, err := leader.NextFloor(carryPolicy, w.steady.now)
 		check(w.t, err)
-		w.commit(entry.Floor{Mark: floor})
+		w.commit(entry.Floor{To: floor})
 		w.actSome()
 	}
 	if w.dice(2, "shipped") == 0 {
@@ -148,10 +148,10 @@ func inParts(s entry.Sweep) (chain []entry.Sweep) {
 	if len(s.Values) > 0 {
 		add(entry.Sweep{Values: s.Values})
 	}
-	for i := range s.Claims {
-		add(entry.Sweep{Claims: s.Claims[i : i+1]})
+	for i := range s.Owed {
+		add(entry.Sweep{Owed: s.Owed[i : i+1]})
 	}
-	s.Values, s.Claims = nil, nil
+	s.Values, s.Owed = nil, nil
 	return append(chain, s)
 }
 
@@ -188,7 +188,7 @@ func (w *world) end() {
 	for _, name := range carryTopics {
 		w.ship("x", ident.Epoch{}, &entry.Publish{Topic: name, Retain: true})
 	}
-	w.commit(entry.Floor{Mark: w.steady.Retention().Tail})
+	w.commit(entry.Floor{To: w.steady.Retention().Tail})
 	w.steady.sweep(store.SweepTerms{Shipped: w.version, Commit: func(command entry.Command) error {
 		w.commit(command)
 		return nil

@@ -41,14 +41,14 @@ func (c *churn) command() entry.Command {
 	case 10, 11, 12, 13:
 		return entry.Tick{}
 	case 14:
-		return entry.Lose{Origin: origin}
+		return entry.DeclareLost{Origin: origin}
 	case 15:
 		c.origins[i].Incarnation += 0x100
-		return entry.Seal{Origin: origin, Lingers: c.maybe("lingers")}
+		return entry.Seal{Origin: origin, DelaysDisconnects: c.maybe("lingers")}
 	}
 	client := rapid.SampledFrom(churnClients).Draw(c.t, "client")
 	session := c.f.session(client)
-	if len(c.epochs[client]) == 0 || !session.Connected && !c.seldom("late") && (!session.Stays || c.maybe("gives up")) || c.seldom("takeover") {
+	if len(c.epochs[client]) == 0 || !session.Connected && !c.seldom("late") && (!session.SurvivesCutOff || c.maybe("gives up")) || c.seldom("takeover") {
 		return c.connect(c.origins[i], client, session.Epoch)
 	}
 	epoch := c.epochs[client][0]
@@ -60,7 +60,7 @@ func (c *churn) command() entry.Command {
 
 func (c *churn) connect(origin ident.Origin, client string, previous ident.Epoch) entry.Command {
 	op := &entry.Connect{Previous: previous, Clean: c.seldom("clean"), Expiry: churnExpiries.Draw(c.t, "expiry")}
-	if op.Stays, op.Provisional = c.maybe("stays"), c.seldom("provisional"); op.Provisional {
+	if op.SurvivesCutOff, op.AcceptedOnIsland = c.maybe("stays"), c.seldom("provisional"); op.AcceptedOnIsland {
 		op.Previous = ident.Epoch{}
 	}
 	epoch := ident.Epoch{Version: c.version + 1, Origin: origin.Incarnation}
@@ -68,7 +68,7 @@ func (c *churn) connect(origin ident.Origin, client string, previous ident.Epoch
 		op.Will = &entry.Publish{Topic: "will/" + showEpoch(epoch), Payload: []byte("offline")}
 		op.WillDelay = churnExpiries.Draw(c.t, "delay")
 	}
-	c.epochs[client], c.stays[epoch] = slices.Insert(c.epochs[client], 0, epoch), op.Stays
+	c.epochs[client], c.stays[epoch] = slices.Insert(c.epochs[client], 0, epoch), op.SurvivesCutOff
 	return c.ship(client, epoch, op, c.subscribe())
 }
 
@@ -105,7 +105,7 @@ func (c *churn) op(epoch ident.Epoch) entry.Op {
 	case 6:
 		return &entry.Evict{Holder: epoch}
 	case 7:
-		return &entry.Progress{Island: &entry.Island{Anchors: c.stays[epoch]}}
+		return &entry.Progress{Island: &entry.Island{Rebases: c.stays[epoch]}}
 	case 8:
 		return &entry.Progress{Rejoins: true}
 	case 9:
@@ -116,17 +116,17 @@ func (c *churn) op(epoch ident.Epoch) entry.Op {
 
 func (c *churn) progress(epoch ident.Epoch) *entry.Progress {
 	head := c.f.Head().Position
-	point := entry.GroupPoint{Pattern: c.pattern(), Stalled: c.seldom("stalled")}
+	point := entry.GroupProgress{Pattern: c.pattern(), Stalled: c.seldom("stalled")}
 	if g := stored(c.f, schema.GetGroup, point.Pattern); g != nil {
 		for _, lane := range g.Lanes[rapid.SampledFrom([]int{0, 50, 255}).Draw(c.t, "first lane"):] {
 			if lane.Holder == epoch {
-				point.Lanes = append(point.Lanes, entry.LanePoint{
+				point.Lanes = append(point.Lanes, entry.LaneProgress{
 					Lane: lane.Number, Grant: lane.Grant, Cursor: head, Bound: []ident.PacketID{1}, Released: lane.Deadline != 0,
 				})
 			}
 		}
 	}
-	return &entry.Progress{Cursor: head, Inflight: []entry.Inflight{{ID: 1, Position: head}}, Groups: []entry.GroupPoint{point}}
+	return &entry.Progress{Cursor: head, Inflight: []entry.Inflight{{ID: 1, Position: head}}, Groups: []entry.GroupProgress{point}}
 }
 
 func TestChurnLeavesNothingBehindAndDoesNotDependOnRestarts(t *testing.T) {

@@ -199,7 +199,7 @@ func (f *fixture) commit(commands ...entry.Command) []state.Event {
 // ship commits entries as the next of their origin.
 func (f *fixture) ship(origin ident.Origin, entries ...entry.Entry) {
 	f.t.Helper()
-	f.commit(batch(origin, f.Origin(origin.Incarnation).Mark+1, entries...))
+	f.commit(batch(origin, f.Origin(origin.Incarnation).AppliedThrough+1, entries...))
 }
 
 func (f *fixture) digest() state.Digest {
@@ -230,7 +230,7 @@ func wholeHistory(through ident.Position) entry.Scan {
 
 func (f *fixture) history(topic string) []*state.Message {
 	scan := wholeHistory(f.Head().Position)
-	scan.Token = scan.Token.Advance(f.Retention().Gone.Position)
+	scan.Token = scan.Token.Advance(f.Retention().Trimmed.Position)
 	return f.historyFrom(topic, scan)
 }
 

@@ -38,12 +38,12 @@ func workload() []entry.Command {
 	progress := &entry.Progress{
 		Cursor: 2, LastID: 7,
 		Inflight: []entry.Inflight{{ID: 7, Position: 2, Awaits: entry.Pubrec, Subscriptions: []entry.SubscriptionID{9}}},
-		Scans:    []entry.ScanPoint{{Pattern: "#", Scan: entry.Scan{Round: 50, At: 2, After: "t", Pending: true}}},
-		Groups: []entry.GroupPoint{{Pattern: jobs, Lanes: []entry.LanePoint{
+		Scans:    []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{Round: 50, At: 2, After: "t", Pending: true}}},
+		Groups: []entry.GroupProgress{{Pattern: jobs, Lanes: []entry.LaneProgress{
 			{Lane: 3, Grant: 2, Cursor: 3, Pending: []ident.Position{3}, Bound: []ident.PacketID{7}},
 		}}},
 	}
-	handOver := &entry.Progress{Groups: []entry.GroupPoint{{Pattern: jobs, Stalled: true, Lanes: []entry.LanePoint{
+	handOver := &entry.Progress{Groups: []entry.GroupProgress{{Pattern: jobs, Stalled: true, Lanes: []entry.LaneProgress{
 		{Lane: 0, Grant: 2, Cursor: 5, Released: true},
 	}}}}
 	return slices.Concat([]entry.Command{
@@ -62,7 +62,7 @@ func workload() []entry.Command {
 		batch(a1, 5, back(&entry.Connect{Previous: ident.Epoch{Version: 50, Origin: b1.Incarnation}, Expiry: entry.Never, Will: will}),
 			connection("worker", 310)(&entry.Evict{Holder: workerEpoch})),
 		batch(a2, 3, worker(&entry.Unsubscribe{Patterns: []string{jobs}})),
-		entry.Lose{Origin: a2},
+		entry.DeclareLost{Origin: a2},
 		entry.Barrier{},
 		entry.Tick{},
 		batch(a1, 7, back(&entry.Disconnect{Expiry: 90, DropWill: true, Progress: &entry.Progress{Cursor: 9}}), publish("t", "last", 400)),
@@ -73,19 +73,19 @@ func workload() []entry.Command {
 func retentionWorkload(jobs string) []entry.Command {
 	var (
 		device   = connection("device", 500)
-		gone     = entry.Mark{Position: 13, Time: 17_000, Size: 20_000, Version: 402}
-		replays  = entry.Filter{Pattern: "w", Meta: true, SkipLate: true, Replay: &entry.Replay{Wording: 1, Last: 2}}
+		gone     = entry.CutPoint{Position: 13, Time: 17_000, Size: 20_000, Version: 402}
+		replays  = entry.Filter{Pattern: "w", Meta: true, SkipLate: true, Replay: &entry.Replay{RequestHash: 1, Last: 2}}
 		fleeting = &entry.Publish{Topic: "w", QoS: 1, Retain: true, Confirm: true, Expects: new(ident.Stamp), Expires: true, Expiry: 5, Payload: []byte("w")}
 	)
 	return []entry.Command{
-		batch(a1, 9, entry.Entry{Version: 401, Op: fleeting}, publish("u", "job", 402), publish("t", "kept", 403), entry.Entry{Version: 404, Op: new(entry.Pulse)}),
-		entry.Floor{Mark: gone},
-		entry.Sweep{ID: 1, Values: []ident.Position{10, 12}, Claims: []entry.Claim{{Owner: entry.Owner{Name: "device"}, Through: 13, Keep: []ident.Position{12}, Lost: 2}}},
-		entry.Sweep{Follows: 1, ID: 2, Gone: gone, Horizon: 300, Claims: []entry.Claim{
+		batch(a1, 9, entry.Entry{Version: 401, Op: fleeting}, publish("u", "job", 402), publish("t", "kept", 403), entry.Entry{Version: 404, Op: new(entry.Noop)}),
+		entry.Floor{To: gone},
+		entry.Sweep{ID: 1, Values: []ident.Position{10, 12}, Owed: []entry.OwedMessages{{Owner: entry.Owner{Name: "device"}, Through: 13, Keep: []ident.Position{12}, Lost: 2}}},
+		entry.Sweep{Follows: 1, ID: 2, Trimmed: gone, Horizon: 300, Owed: []entry.OwedMessages{
 			{Owner: entry.Owner{IsGroup: true, Name: jobs}, Through: 13, Keep: []ident.Position{13}, Lost: 1},
 		}},
 		batch(a1, 13, device(&entry.Connect{Previous: ident.Epoch{Version: 300, Origin: a1.Incarnation}, Expiry: 60}),
-			device(&entry.Told{Lost: 1}), device(&entry.Subscribe{Filters: []entry.Filter{replays}})),
+			device(&entry.LossReported{Lost: 1}), device(&entry.Subscribe{Filters: []entry.Filter{replays}})),
 		entry.Tick{},
 		batch(a1, 16, device(&entry.Progress{Cursor: 14, CutShort: true, Inflight: []entry.Inflight{{ID: 1, Position: 10, Meta: &entry.Meta{Replayed: true}}}})),
 	}
@@ -100,19 +100,19 @@ func islandWorkload(jobs string) []entry.Command {
 		will          = entry.Publish{Topic: "status", QoS: 1, Retain: true, Payload: []byte("gone")}
 		logged        = will
 		had           = token.Served{Site: ident.SiteOf("c"), Through: 620}
-		early         = entry.Early{Version: 620, Inflight: entry.Inflight{ID: 1, Meta: &entry.Meta{Token: token.Token{After: 12, Served: had}}}}
-		served        = entry.Served{Served: had, Passed: 12, Early: []entry.Early{early}}
+		early         = entry.Unpositioned{Version: 620, Inflight: entry.Inflight{ID: 1, Meta: &entry.Meta{Token: token.Token{After: 12, Served: had}}}}
+		served        = entry.Served{Served: had, Passed: 12, Unpositioned: []entry.Unpositioned{early}}
 		subscribe     = &entry.Subscribe{Filters: []entry.Filter{{Pattern: "#", QoS: 1}, {Pattern: jobs, QoS: 1}}}
 	)
 	logged.WillOf = &ident.Epoch{Version: 610, Origin: c1.Incarnation}
 	return []entry.Command{
-		batch(c1, 1, panel(&entry.Connect{Stays: true, Expiry: 60}), panel(subscribe), sensor(&entry.Connect{Stays: true, Expiry: 60, Will: &will})),
-		entry.Lose{Origin: c1},
+		batch(c1, 1, panel(&entry.Connect{SurvivesCutOff: true, Expiry: 60}), panel(subscribe), sensor(&entry.Connect{SurvivesCutOff: true, Expiry: 60, Will: &will})),
+		entry.DeclareLost{Origin: c1},
 		batch(c1, 4, publish("t", "island", 620), entry.Entry{Op: new(entry.Missing)}, sensor(subscribe),
-			panel(&entry.Progress{Cursor: 11, LastID: 1, Served: served, Island: &entry.Island{Base: 12, Anchors: true}})),
-		batch(c1, 8, sensor(&entry.Alive{Expiry: 60, Will: will})),
-		entry.Seal{Origin: c1, Last: 9, Lingers: true},
-		batch(c2, 1, connection("sensor", 690)(&logged), back(&entry.Connect{Provisional: true, Stays: true, Expiry: 60}), back(subscribe)),
+			panel(&entry.Progress{Cursor: 11, LastID: 1, Served: served, Island: &entry.Island{Base: 12, Rebases: true}})),
+		batch(c1, 8, sensor(&entry.StillConnected{Expiry: 60, Will: will})),
+		entry.Seal{Origin: c1, Last: 9, DelaysDisconnects: true},
+		batch(c2, 1, connection("sensor", 690)(&logged), back(&entry.Connect{AcceptedOnIsland: true, SurvivesCutOff: true, Expiry: 60}), back(subscribe)),
 		batch(c2, 4, back(&entry.Progress{Cursor: 14, Served: served, Rejoins: true})),
 	}
 }
@@ -125,7 +125,7 @@ func producerWorkload(jobs string) []entry.Command {
 		firstEpoch           = ident.Epoch{Version: 800, Origin: d1.Incarnation}
 	)
 	produce := func(name, instance string, previous ident.Epoch) *entry.Connect {
-		return &entry.Connect{User: "owner", Expiry: 60, Producing: &entry.Producing{Producer: name, Instance: instance, Previous: previous}}
+		return &entry.Connect{User: "owner", Expiry: 60, Producer: &entry.ProducerConnect{Name: name, Instance: instance, Previous: previous}}
 	}
 	write := func(number, follows ident.Number) *entry.Publish {
 		return &entry.Publish{Topic: "t", QoS: 1, AwaitsQuorum: true, Numbering: &entry.Numbering{Producer: "p", Number: number, Follows: follows}}
@@ -133,7 +133,7 @@ func producerWorkload(jobs string) []entry.Command {
 	return []entry.Command{
 		batch(d1, 1, first(produce("p", "one", ident.Epoch{})), first(write(3, 0)), first(write(3, 3))),
 		batch(d1, 4, second(produce("p", "two", firstEpoch)), first(write(4, 3)), second(write(9, 8))),
-		batch(d1, 7, third(produce("idle", "one", ident.Epoch{})), third(&entry.Subscribe{Filters: []entry.Filter{{Pattern: jobs, Witness: true}}})),
+		batch(d1, 7, third(produce("idle", "one", ident.Epoch{})), third(&entry.Subscribe{Filters: []entry.Filter{{Pattern: jobs, WantsPastLosses: true}}})),
 		batch(d1, 9, third(&entry.Disconnect{}), connection("fourth", 830)(produce("retired", "one", ident.Epoch{}))),
 		batch(d1, 11, connection("fourth", 830)(&entry.Disconnect{Retires: true})),
 	}
@@ -148,8 +148,8 @@ func operatorWorkload(jobs string) []entry.Command {
 	)
 	return []entry.Command{
 		batch(e1, 1, doomed(&entry.Connect{Expiry: 60, Will: will, WillDelay: 30}), doomed(&entry.Subscribe{Filters: []entry.Filter{{Pattern: jobs}}}),
-			quiet(&entry.Connect{Expiry: 60}), quiet(&entry.Disconnect{Expiry: 60, Departure: entry.TimedOut})),
-		entry.Delete{Client: "doomed", Born: ident.Epoch{Version: 900, Origin: e1.Incarnation}},
+			quiet(&entry.Connect{Expiry: 60}), quiet(&entry.Disconnect{Expiry: 60, Reason: entry.TimedOut})),
+		entry.Delete{Client: "doomed", FirstEpoch: ident.Epoch{Version: 900, Origin: e1.Incarnation}},
 	}
 }
 

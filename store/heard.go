@@ -18,7 +18,7 @@ import (
 type heard struct {
 	*view
 	index      topics.Index
-	sites      state.Sites
+	sites      state.SiteLookup
 	served     token.Served
 	after      ident.Position
 	needsValue bool
@@ -122,7 +122,7 @@ func (h *heard) lastInOrder() (ident.Position, error) {
 
 // back visits the positions that were not late, among so many of the index from through down.
 func (h *heard) back(through ident.Position, steps int, visit func(ident.Position) (more bool, _ error)) (err error) {
-	after := max(h.after, h.retention.Gone.Position)
+	after := max(h.after, h.retention.Trimmed.Position)
 	if through <= after {
 		return nil
 	}

@@ -27,7 +27,7 @@ func inspectCopy(fsys vfs.FS, root string) (*copyChecker, error) {
 	c := &copyChecker{fs: fsys, root: root}
 	err := kv.Inspect(fsys, fsys.PathJoin(root, tablesDir), func(tables kv.Reader) error {
 		meta, err := schema.GetMeta(tables)
-		c.next, c.head = firstNeeded(meta.Retention.Gone.Position, meta.Head.Position), meta.Head.Position
+		c.next, c.head = firstNeeded(meta.Retention.Trimmed.Position, meta.Head.Position), meta.Head.Position
 		return err
 	})
 	if err == nil {

@@ -12,7 +12,7 @@ import (
 // message that has been carried over it returns all that is left, since that can only be read whole.
 func (s *Store) PayloadPart(p ident.Position, left int) ([]byte, error) {
 	return read(s, nil, func(v *view) ([]byte, error) {
-		if p > v.retention.Gone.Position {
+		if p > v.retention.Trimmed.Position {
 			if err := v.reaches(p); err != nil {
 				return nil, err
 			}

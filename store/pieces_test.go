@@ -71,13 +71,13 @@ func TestStagedPiecesAreKeptInTheOriginLogUntilTheSealDropsThem(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, publish("t", "before", 1), piece(2, "abcd", 0, 2), publish("t", "between", 2))
 	f.ship(b1, piece(1, "wxyz", 0, 2))
-	same(t, "dispensable", 1, f.Origin(a1.Incarnation).Dispensable())
+	same(t, "dispensable", 1, f.Origin(a1.Incarnation).TrimPoint())
 	f.commit(entry.Seal{Origin: a1})
-	same(t, "dispensable after the seal", 0, f.Origin(a1.Incarnation).Dispensable())
+	same(t, "dispensable after the seal", 0, f.Origin(a1.Incarnation).TrimPoint())
 	same(t, "pieces left", 1, f.stagedPieces())
 	f.ship(b1, piece(1, "wxyz", 2, 4), assemble(1, 3))
 	same(t, "the other origin's payload", "wxyz", string(f.message(3).Payload))
-	same(t, "dispensable once assembled", 3, f.Origin(b1.Incarnation).Dispensable())
+	same(t, "dispensable once assembled", 3, f.Origin(b1.Incarnation).TrimPoint())
 }
 
 func TestForkAndClusterEachFinishAPayloadThatWasBegunBeforeTheCut(t *testing.T) {
@@ -120,6 +120,6 @@ func TestPayloadIsReadInPartsFromTheLogAndWholeOnceCarriedOver(t *testing.T) {
 	}
 	same(t, "parts from the log", 3, read())
 	tail := f.Retention().Tail
-	f.commit(entry.Floor{Mark: tail}, entry.Sweep{ID: 1, Values: []ident.Position{2}, Gone: tail})
+	f.commit(entry.Floor{To: tail}, entry.Sweep{ID: 1, Values: []ident.Position{2}, Trimmed: tail})
 	same(t, "parts once carried over", 1, read())
 }

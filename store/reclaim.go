@@ -38,7 +38,7 @@ func (s *Store) trim() error {
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
 	s.mu.Lock()
-	gone, earlier := s.flushedRetention.Gone.Position, s.readers
+	gone, earlier := s.flushedRetention.Trimmed.Position, s.readers
 	if s.refusal() != nil || !s.log.Spent(gone) {
 		s.mu.Unlock()
 		return nil
@@ -64,7 +64,7 @@ func (s *Store) collectInBackground() {
 		s.mu.Lock()
 		r, current := s.flushedRetention, s.replica
 		s.mu.Unlock()
-		if r.Gone.Position == 0 || current == in && r.Gone == collected.Gone && r.Horizon == collected.Horizon {
+		if r.Trimmed.Position == 0 || current == in && r.Trimmed == collected.Trimmed && r.Horizon == collected.Horizon {
 			continue
 		}
 		wasted, err := s.collect(r)

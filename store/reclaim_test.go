@@ -128,7 +128,7 @@ func TestCrashAtEachStepOfASweepAndItsTrimReopensWhole(t *testing.T) {
 	f.sleeper("device", "deleted")
 	f.nextSegment()
 	f.ship(a1, publish("t", "in the second segment", 9))
-	f.commit(entry.Floor{Mark: f.Retention().Tail})
+	f.commit(entry.Floor{To: f.Retention().Tail})
 	before := f.digest()
 	sweeping.Store(true)
 	var sweep entry.Command
@@ -213,7 +213,7 @@ func TestReadsAndExportsBesideTrimAreWholeOrPruned(t *testing.T) {
 		})
 	}
 	repeat("read", func() error {
-		after := f.Retention().Gone.Position
+		after := f.Retention().Trimmed.Position
 		if _, err := f.Backlog([]string{"#"}, after, min(after+3, f.Head().Position)); err != nil && !errors.Is(err, state.ErrPruned) {
 			return err
 		}
@@ -232,7 +232,7 @@ func TestReadsAndExportsBesideTrimAreWholeOrPruned(t *testing.T) {
 		if _, err := follower.Install(); err != nil {
 			return err
 		}
-		_, err = follower.Backlog([]string{"#"}, follower.Retention().Gone.Position, follower.Head().Position)
+		_, err = follower.Backlog([]string{"#"}, follower.Retention().Trimmed.Position, follower.Head().Position)
 		return err
 	})
 	defer beside.Wait()

@@ -213,13 +213,13 @@ func (r *replayer) nextTopics() (topicList, error) {
 // before is the last position that was committed before t.
 func (v *view) before(t ident.CommitTime) (ident.Position, error) {
 	switch {
-	case t <= v.retention.Gone.Time:
+	case t <= v.retention.Trimmed.Time:
 		return 0, state.ErrPruned
 	case t > v.retention.Tail.Time:
 		return v.head, nil
 	}
 	mark, err := schema.MarkBefore(v.tables, t)
-	for p := max(mark.Position, v.retention.Gone.Position); err == nil; {
+	for p := max(mark.Position, v.retention.Trimmed.Position); err == nil; {
 		var run []*state.Message
 		run, err = v.run(p+1, v.head, ruleset.CutPointBytes)
 		for _, m := range run {

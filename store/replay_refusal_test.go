@@ -16,7 +16,7 @@ import (
 
 func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
 	f, j := fresh(t), newJumble(1, jumbleTopics...)
-	var marks []entry.Mark
+	var marks []entry.CutPoint
 	for round := range 4 {
 		if round == 2 {
 			f.commit(entry.Upgrade{To: ruleset.Latest})
@@ -41,7 +41,7 @@ func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
 			scan, want = scanAfter(t, scan, items[sent-1]), want[sent:]
 		}
 		for _, node := range swept {
-			gone := node.Retention().Gone
+			gone := node.Retention().Trimmed
 			got, err := a.read(t, node, scan)
 			// The index of what is gone may be deleted at any time, so it can vouch for nothing.
 			overtaken := scan.Token.LowerBound() < gone.Position && scan.Since <= gone.Time

@@ -74,17 +74,17 @@ func (j *jumble) successors(f *fixture, n int) []*fixture {
 }
 
 // giveUpThrough has retention give up the log up to a mark.
-func (f *fixture) giveUpThrough(mark entry.Mark) {
-	f.commit(entry.Floor{Mark: mark})
+func (f *fixture) giveUpThrough(mark entry.CutPoint) {
+	f.commit(entry.Floor{To: mark})
 	check(f.t, f.Sweep(store.SweepTerms{GiveUp: true, Commit: func(c entry.Command) error {
 		f.commit(c)
 		return nil
 	}}))
-	same(f.t, "position that is gone", mark.Position, f.Retention().Gone.Position)
+	same(f.t, "position that is gone", mark.Position, f.Retention().Trimmed.Position)
 }
 
 // endOfSecond returns the end of the log, and makes it a place where the log can be cut.
-func (f *fixture) endOfSecond() entry.Mark {
+func (f *fixture) endOfSecond() entry.CutPoint {
 	f.now = f.Head().Time + ruleset.CutPointMillis
 	f.commit(entry.Barrier{})
 	return f.Retention().Tail

@@ -41,18 +41,18 @@ func SweepDue(r state.Retention, policy state.Policy) ident.CommitTime {
 }
 
 // NextFloor is where policy wants the floor at the commit time now, or zero if it may stay.
-func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark, error) {
-	return read(s, nil, func(v *view) (entry.Mark, error) {
+func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.CutPoint, error) {
+	return read(s, nil, func(v *view) (entry.CutPoint, error) {
 		floor, tail := v.retention.Floor, v.retention.Tail
 		if floor == tail {
-			return entry.Mark{}, nil
+			return entry.CutPoint{}, nil
 		}
 		size := carry.LogSize(policy, v.retention.Owed)
-		olderThan := func(m entry.Mark, age ident.CommitTime) bool {
+		olderThan := func(m entry.CutPoint, age ident.CommitTime) bool {
 			return v.skips.RunTime(m.Time)+ident.RunTime(age) <= v.skips.RunTime(now)
 		}
-		var next entry.Mark
-		err := v.marks(floor, func(m entry.Mark) bool {
+		var next entry.CutPoint
+		err := v.marks(floor, func(m entry.CutPoint) bool {
 			left, age, spare := tail.Size-max(floor.Size, next.Size), millis(policy.Age), entry.Size(0)
 			if next.Position == 0 {
 				age, spare = age+millis(ageStep(policy)), policy.Size/floorSteps
@@ -72,10 +72,10 @@ func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Mark
 func (s *Store) Excess(policy state.Policy) (ident.Position, error) {
 	return read(s, nil, func(v *view) (through ident.Position, _ error) {
 		r, size := v.retention, carry.LogSize(policy, v.retention.Owed)
-		if kept := r.Tail.Size - r.Gone.Size; r.Gone == r.Floor || kept-min(kept, policy.Size/floorSteps) <= size {
+		if kept := r.Tail.Size - r.Trimmed.Size; r.Trimmed == r.Floor || kept-min(kept, policy.Size/floorSteps) <= size {
 			return 0, nil
 		}
-		err := v.marks(r.Gone, func(m entry.Mark) bool {
+		err := v.marks(r.Trimmed, func(m entry.CutPoint) bool {
 			through = min(m.Position, r.Floor.Position)
 			return through < r.Floor.Position && r.Tail.Size-m.Size > size
 		})
@@ -90,9 +90,9 @@ func RoomForOwed(r state.Retention, policy state.Policy) entry.Size {
 }
 
 // marks visits the places above after at which the log can be cut, its end included.
-func (v *view) marks(after entry.Mark, visit func(entry.Mark) bool) error {
+func (v *view) marks(after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	more := true
-	err := schema.ScanMarks(v.tables, after, func(m entry.Mark) bool {
+	err := schema.ScanMarks(v.tables, after, func(m entry.CutPoint) bool {
 		more = visit(m)
 		return more
 	})
@@ -106,7 +106,7 @@ func (v *view) marks(after entry.Mark, visit func(entry.Mark) bool) error {
 // above through. It ends where the log starts, at the latest.
 func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
 	return read(r.Store, nil, func(v *view) (state.LogPage, error) {
-		through = max(after, min(through, v.retention.Gone.Position))
+		through = max(after, min(through, v.retention.Trimmed.Position))
 		v.deadline = r.Turn.Deadline()
 		var positions []ident.Position
 		seen := 0

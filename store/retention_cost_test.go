@@ -38,7 +38,7 @@ func churnDisk(t testing.TB, size entry.Size, renewals int, topic func(*rand.Ran
 		floor, err := f.NextFloor(policy, f.Head().Time)
 		if check(t, err); floor.Position != 0 {
 			f.sweep(store.SweepTerms{Policy: policy, Shipped: f.Head().Version})
-			f.commit(entry.Floor{Mark: floor})
+			f.commit(entry.Floor{To: floor})
 		}
 		if tail := f.Retention().Tail.Size; tail-flushed > size/16 {
 			log, tables, flushed = max(log, f.bytesIn("log")), max(tables, f.bytesIn("tables")), tail

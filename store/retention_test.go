@@ -70,7 +70,7 @@ func TestFloorRisesByAgeInSteps(t *testing.T) {
 	same(t, "a clock that is behind the log", 0, f.nextFloor(0, 0, 0))
 	same(t, "all but the last second", 9, f.nextFloor(0, 0, 10_999))
 
-	f.commit(entry.Floor{Mark: f.Retention().Tail})
+	f.commit(entry.Floor{To: f.Retention().Tail})
 	same(t, "nothing above the floor", 0, f.nextFloor(0, 0, 99_000))
 	same(t, "sweep after a step", 13_000, store.SweepDue(f.Retention(), state.Policy{Age: age}))
 	same(t, "sweep at the latest", 16_000, store.SweepDue(f.Retention(), state.Policy{Age: anyAge}))
@@ -96,7 +96,7 @@ func TestFloorRisesBySizeInSteps(t *testing.T) {
 	same(t, "less than a message", 20, f.nextFloor(anyAge, 1, 6000))
 	same(t, "younger than a second", 0, f.nextFloor(anyAge, 1, 5999))
 
-	f.commit(entry.Floor{Mark: entry.Mark{Position: 15, Time: 5000, Size: sizes[15]}})
+	f.commit(entry.Floor{To: entry.CutPoint{Position: 15, Time: 5000, Size: sizes[15]}})
 	same(t, "what is below the floor does not count", 0, f.nextFloor(anyAge, all-sizes[15], 6000))
 }
 
@@ -112,9 +112,9 @@ func TestLongLogIsSweptInPartsAndCarriedIsPaged(t *testing.T) {
 		return publish("t", "", version)
 	})
 	terms := store.SweepTerms{Policy: state.Policy{Size: limits.GiB}}
-	f.commit(entry.Floor{Mark: f.Retention().Tail})
+	f.commit(entry.Floor{To: f.Retention().Tail})
 	f.sweep(terms)
-	if gone := f.Retention().Gone.Position; gone < limits.PlanMessages || gone == count {
+	if gone := f.Retention().Trimmed.Position; gone < limits.PlanMessages || gone == count {
 		t.Errorf("one plan went to position %d of %d", gone, count)
 	}
 	f.sweepAll(terms)
@@ -143,7 +143,7 @@ func damaged(t *testing.T, spoil func(segment []byte) []byte) *fixture {
 	f.sleeper("device", "t", "$share/g/t")
 	f.ship(a1, publish("t", "first", 1), put("t", "second", 2), publish("t", "third", 3), publish("t", "fourth", 4))
 	f.ship(a1, publish("u", strings.Repeat("x", limits.SegmentBytes), 5), publish("t", "sixth", 6))
-	f.commit(entry.Floor{Mark: f.Retention().Tail})
+	f.commit(entry.Floor{To: f.Retention().Tail})
 	f.close()
 	segment, err := fsutil.ReadFile(f.fs, firstSegment)
 	check(t, err)

@@ -168,7 +168,7 @@ func TestBacklogThatWasCarriedOverLeavesTheDiskOnceItIsReleased(t *testing.T) {
 	if carried := tableBytes(); carried < messages*size {
 		t.Fatalf("the tables hold only %d bytes", carried)
 	}
-	f.commit(entry.Delete{Client: "sleeper", Born: f.session("sleeper").Born})
+	f.commit(entry.Delete{Client: "sleeper", FirstEpoch: f.session("sleeper").FirstEpoch})
 	eventually.Check(t, func() error {
 		if f.FlushSoon(); tableBytes() > limits.MiB {
 			return fmt.Errorf("the tables still hold %d bytes", tableBytes())

@@ -94,8 +94,8 @@ func showRanges(ranges state.Ranges) string {
 }
 
 func showOrigin(o state.Origin) string {
-	return showFields(fmt.Sprintf("%x", uint64(o.Incarnation)), "mark", o.Mark, "held", showRanges(o.Held), "gaps", showRanges(o.Gaps()),
-		"sealed", o.Sealed, "absent", o.Absent, "lost", showRanges(o.Lost), "duplicates", o.Duplicates, "refused", o.Refused)
+	return showFields(fmt.Sprintf("%x", uint64(o.Incarnation)), "mark", o.AppliedThrough, "held", showRanges(o.Held), "gaps", showRanges(o.Gaps()),
+		"sealed", o.Sealed, "absent", o.DeclaredLost, "lost", showRanges(o.Lost), "duplicates", o.Duplicates, "refused", o.Refused)
 }
 
 func showEpoch(e ident.Epoch) string {
@@ -112,17 +112,17 @@ func showSession(s state.Session) string {
 	inflight := showEach(s.Inflight, func(f entry.Inflight) string {
 		return fmt.Sprint(f.Position, map[entry.Awaited]string{entry.Pubrec: ":pubrec", entry.Pubcomp: ":pubcomp"}[f.Awaits])
 	})
-	return showFields(showEpoch(s.Epoch), "connected", s.Connected, "born", showEpoch(s.Born), "will", s.Will.Armed,
-		"expiry", s.Expiry, "left", s.Left, "cursor", s.Cursor, "inflight", strings.Join(inflight, ","),
+	return showFields(showEpoch(s.Epoch), "connected", s.Connected, "born", showEpoch(s.FirstEpoch), "will", s.Will.Armed,
+		"expiry", s.Expiry, "left", s.DisconnectedAt, "cursor", s.Cursor, "inflight", strings.Join(inflight, ","),
 		"had", uint64(s.Served.Through), "passed", s.Served.Passed, "until", s.Served.Until,
-		"early", showList(showEach(s.Served.Early, func(e entry.Early) string { return fmt.Sprint(uint64(e.Version)) })))
+		"early", showList(showEach(s.Served.Unpositioned, func(e entry.Unpositioned) string { return fmt.Sprint(uint64(e.Version)) })))
 }
 
 func showProducer(p state.Producer) string {
 	if p.Epoch.IsZero() {
 		return "none"
 	}
-	return showFields(showEpoch(p.Epoch), "client", p.Client, "instance", p.Instance, "connected", p.Connected, "left", p.Left,
+	return showFields(showEpoch(p.Epoch), "client", p.Client, "instance", p.Instance, "connected", p.Connected, "left", p.DisconnectedAt,
 		"last", p.Written.Number, "by", p.Written.Instance)
 }
 
@@ -131,7 +131,7 @@ func showSubscriptions(subscriptions []state.Subscription) string {
 		line := showFields(s.Pattern, "qos", s.QoS, "start", s.Start)
 		if s.Scan.Pending {
 			line = showFields(line, "scanning", true, "at", s.Scan.At, "after", s.Scan.After,
-				"words", s.Scan.Wording, "values", s.Scan.Token.Values, "from", s.Scan.Token.After, "since", s.Scan.Since)
+				"words", s.Scan.RequestHash, "values", s.Scan.Token.Values, "from", s.Scan.Token.After, "since", s.Scan.Since)
 		}
 		return " [" + line + "]"
 	}), "")
@@ -141,17 +141,17 @@ func showChange(change state.Change) string {
 	switch c := change.(type) {
 	case state.Connected:
 		return showFields("connected", "resumed", c.Resumed, "cursor", c.Session.Cursor, "unreleased", showList(c.Unreleased),
-			"gone", c.Gone, "lost", c.Session.Carry.Lost, "last", c.Written.Number, "by", c.Written.Instance) +
+			"gone", c.Trimmed, "lost", c.Session.CarriedOver.Lost, "last", c.Written.Number, "by", c.Written.Instance) +
 			showSubscriptions(c.Subscriptions)
 	case state.Ended:
-		return map[state.Ending]string{state.Left: "left", state.TakenOver: "taken over", state.Lost: "lost", state.Deleted: "deleted"}[c.Cause]
+		return map[state.EndCause]string{state.Left: "left", state.TakenOver: "taken over", state.Lost: "lost", state.Deleted: "deleted"}[c.Cause]
 	case state.Evicted:
 		return "evicted"
-	case state.Displaced:
+	case state.ProducerReplaced:
 		return "displaced"
-	case state.Broken:
+	case state.PublishLost:
 		return "broken"
-	case state.Recorded:
+	case state.ProgressApplied:
 		return "recorded"
 	case state.Granted:
 		line := showFields("holds "+c.Pattern, "gained", c.Gained, "ordered", c.Routing.Ordered, "after", c.Routing.After)
@@ -159,15 +159,15 @@ func showChange(change state.Change) string {
 	case state.Subscribed:
 		refusals := showEach(c.Refused, func(r state.Refusal) string { return fmt.Sprintf(" [%d refused: %s]", r.Filter, r.Cause) })
 		return "subscribed" + showSubscriptions(c.Subscriptions) + strings.Join(refusals, "")
-	case state.Sidelined:
+	case state.LanesRevoked:
 		return "sidelined"
 	case state.NeedsQuorum:
 		return "needs a quorum"
-	case state.Overtaken:
+	case state.BacklogDropped:
 		return "overtaken"
 	case state.Unsubscribed:
 		return "unsubscribed " + strings.Join(c.Patterns, " ")
-	case state.Outdated:
+	case state.StaleConnect:
 		return "outdated"
 	}
 	return fmt.Sprintf("%#v", change)

@@ -113,7 +113,7 @@ func (f *fixture) run(command string) []string {
 		if w.flag("alive") {
 			f.commit(b)
 		} else {
-			f.commit(b, entry.Lose{Origin: b.Origin})
+			f.commit(b, entry.DeclareLost{Origin: b.Origin})
 		}
 		return nil
 	case "send":
@@ -126,11 +126,11 @@ func (f *fixture) run(command string) []string {
 		}
 		return showEvents(f.commit(b))
 	case "seal":
-		return showEvents(f.commit(entry.Seal{Origin: w.origin(), Last: ident.Seq(w.option("last")), Lingers: w.flag("lingers")}))
+		return showEvents(f.commit(entry.Seal{Origin: w.origin(), Last: ident.Seq(w.option("last")), DelaysDisconnects: w.flag("lingers")}))
 	case "lose":
-		return showEvents(f.commit(entry.Lose{Origin: w.origin()}))
+		return showEvents(f.commit(entry.DeclareLost{Origin: w.origin()}))
 	case "delete":
-		return showEvents(f.commit(entry.Delete{Born: w.epoch(w.next()), Client: cmp.Or(w.next(), "device")}))
+		return showEvents(f.commit(entry.Delete{FirstEpoch: w.epoch(w.next()), Client: cmp.Or(w.next(), "device")}))
 	case "tick":
 		f.now = max(f.now, ident.CommitTime(w.number(w.next())))
 		return showEvents(f.commit(entry.Tick{}))
@@ -167,7 +167,7 @@ func (f *fixture) run(command string) []string {
 	case "inspect":
 		i, err := store.Reader{Store: f.Store}.Inspect(cmp.Or(w.next(), "device"))
 		check(f.t, err)
-		return []string{showFields("inspected", "departure", i.Departure, "will", i.WillTopic, "owed", i.Owed, "more", i.OwedMore)}
+		return []string{showFields("inspected", "departure", i.DisconnectReason, "will", i.WillTopic, "owed", i.Owed, "more", i.OwedMore)}
 	case "session":
 		return []string{showSession(f.session(cmp.Or(w.next(), "device")))}
 	default:
@@ -180,13 +180,13 @@ func (f *fixture) runRetention(verb string, w *words) []string {
 	switch verb {
 	case "floor":
 		r.Tail.Position = cmp.Or(ident.Position(w.number(w.next())), r.Tail.Position)
-		return showEvents(f.commit(entry.Floor{Mark: r.Tail}))
+		return showEvents(f.commit(entry.Floor{To: r.Tail}))
 	case "sweep":
 		return showEvents(f.sweep(store.SweepTerms{Shipped: ident.Version(w.option("shipped"))}))
 	case "step":
 		return showEvents(f.commit(w.sweep(r)))
 	case "retention":
-		return []string{showFields("retention", "gone", r.Gone.Position, "floor", r.Floor.Position, "horizon", uint64(r.Horizon), "lost", r.Lost)}
+		return []string{showFields("retention", "gone", r.Trimmed.Position, "floor", r.Floor.Position, "horizon", uint64(r.Horizon), "lost", r.Lost)}
 	case "carried":
 		owner := ownerNamed(cmp.Or(w.next(), "device"))
 		return []string{showFields("carried", "positions", showList(placesOf(f.carried(owner))), "lost", f.carry(owner).Lost)}

@@ -92,7 +92,7 @@ func (w *words) progress() *entry.Progress {
 	p := &entry.Progress{Cursor: ident.Position(w.option("cursor"))}
 	p.CutShort, p.Rejoins, p.Served = w.flag("cut-short"), w.flag("rejoins"), w.served()
 	if w.options["base"] != "" {
-		p.Island = &entry.Island{Base: ident.Position(w.option("base")), Anchors: w.flag("anchors")}
+		p.Island = &entry.Island{Base: ident.Position(w.option("base")), Rebases: w.flag("anchors")}
 	}
 	awaits := entry.Puback
 	if w.flag("pubrec") {
@@ -109,12 +109,12 @@ func (w *words) progress() *entry.Progress {
 	if pattern := w.text("scan"); pattern != "" {
 		scan := entry.Scan{Round: ident.Version(w.option("round")), At: ident.Position(w.option("at")), After: w.text("after")}
 		scan.Pending = scan.After != ""
-		scan.Wording = entry.Wording(w.option("words"))
-		scan.Replays = scan.Wording != 0
-		p.Scans = []entry.ScanPoint{{Pattern: pattern, Scan: scan}}
+		scan.RequestHash = entry.RequestHash(w.option("words"))
+		scan.Replays = scan.RequestHash != 0
+		p.Scans = []entry.ScanProgress{{Pattern: pattern, Scan: scan}}
 	}
 	if pattern := w.text("group"); pattern != "" {
-		p.Groups = []entry.GroupPoint{{Pattern: pattern, Stalled: w.flag("stalled"), Draining: w.flag("draining"), Lanes: w.lanePoints()}}
+		p.Groups = []entry.GroupProgress{{Pattern: pattern, Stalled: w.flag("stalled"), Draining: w.flag("draining"), Lanes: w.lanePoints()}}
 	}
 	return p
 }
@@ -124,18 +124,18 @@ func (w *words) served() (s entry.Served) {
 		s.Served = token.Served{Site: ident.SiteOf(node), Through: ident.Version(w.number(through))}
 	}
 	for _, version := range w.positions("early") {
-		s.Early = append(s.Early, entry.Early{Version: ident.Version(version)})
+		s.Unpositioned = append(s.Unpositioned, entry.Unpositioned{Version: ident.Version(version)})
 	}
 	s.Passed = ident.Position(w.option("passed"))
 	return s
 }
 
-func (w *words) lanePoints() (points []entry.LanePoint) {
+func (w *words) lanePoints() (points []entry.LaneProgress) {
 	first, last, _ := strings.Cut(w.text("lanes"), "-")
 	if first == "" {
 		return nil
 	}
-	point := entry.LanePoint{Grant: ident.Grant(w.option("grant")), Cursor: ident.Position(w.option("served")), Released: w.flag("released")}
+	point := entry.LaneProgress{Grant: ident.Grant(w.option("grant")), Cursor: ident.Position(w.option("served")), Released: w.flag("released")}
 	point.Pending = w.positions("pending")
 	if w.flag("bound") {
 		point.Bound = []ident.PacketID{1}
@@ -149,9 +149,9 @@ func (w *words) lanePoints() (points []entry.LanePoint) {
 
 func (w *words) connect() *entry.Connect {
 	c := &entry.Connect{Previous: w.epoch(w.text("previous")), Clean: w.flag("clean"), Expiry: w.expiry()}
-	c.Stays, c.Provisional, c.User = w.flag("stays"), w.flag("provisional"), w.text("user")
+	c.SurvivesCutOff, c.AcceptedOnIsland, c.User = w.flag("stays"), w.flag("provisional"), w.text("user")
 	if name := w.text("producer"); name != "" {
-		c.Producing = &entry.Producing{Producer: name, Instance: w.text("instance"), Previous: w.epoch(w.text("after"))}
+		c.Producer = &entry.ProducerConnect{Name: name, Instance: w.text("instance"), Previous: w.epoch(w.text("after"))}
 	}
 	if payload := w.text("will"); payload != "" {
 		c.Will = &entry.Publish{Topic: "status", QoS: 1, Retain: true, Payload: []byte(payload)}
@@ -169,11 +169,11 @@ func (w *words) expiry() entry.Expiry {
 
 func (w *words) sweep(r state.Retention) entry.Sweep {
 	s := entry.Sweep{Follows: r.Sweep, ID: r.Sweep + 1, Values: w.positions("values"), Horizon: ident.Version(w.option("horizon"))}
-	if s.Gone.Position = ident.Position(w.option("gone")); w.flag("stale") {
+	if s.Trimmed.Position = ident.Position(w.option("gone")); w.flag("stale") {
 		s.Follows--
 	}
 	if name := w.text("owner"); name != "" {
-		s.Claims = []entry.Claim{{
+		s.Owed = []entry.OwedMessages{{
 			Owner: ownerNamed(name), Keep: w.positions("keep"), Through: ident.Position(w.option("through")), Lost: w.option("lost"),
 		}}
 	}
@@ -181,9 +181,9 @@ func (w *words) sweep(r state.Retention) entry.Sweep {
 }
 
 func (w *words) replay() *entry.Replay {
-	r := &entry.Replay{Wording: entry.Wording(w.option("words"))}
+	r := &entry.Replay{RequestHash: entry.RequestHash(w.option("words"))}
 	switch {
-	case r.Wording == 0:
+	case r.RequestHash == 0:
 		return nil
 	case w.options["after"] != "":
 		r.Start, r.Token = entry.FromToken, token.Plain(ident.Position(w.option("after")))
@@ -227,13 +227,13 @@ func parseEntry(t tester, text string) entry.Entry {
 		e.Op = w.connect()
 	case "alive":
 		c := w.connect()
-		e.Op = &entry.Alive{Expiry: c.Expiry, Will: *c.Will, WillDelay: c.WillDelay}
+		e.Op = &entry.StillConnected{Expiry: c.Expiry, Will: *c.Will, WillDelay: c.WillDelay}
 	case "release":
 		e.Op = &entry.Release{ID: ident.PacketID(w.option("id"))}
 	case "told":
-		e.Op = &entry.Told{Lost: w.option("lost")}
+		e.Op = &entry.LossReported{Lost: w.option("lost")}
 	case "pulse":
-		e.Op = new(entry.Pulse)
+		e.Op = new(entry.Noop)
 	case "missing":
 		e = entry.Entry{Op: new(entry.Missing)}
 	case "evict":
@@ -241,7 +241,7 @@ func parseEntry(t tester, text string) entry.Entry {
 	case "subscribe":
 		filter := entry.Filter{Pattern: w.next(), QoS: ident.QoS(w.option("qos")), RetainHandling: entry.SendNoRetained}
 		filter.Ordered, filter.Meta, filter.Replay = w.flag("ordered"), w.flag("meta"), w.replay()
-		if filter.Witness = w.flag("witness"); w.flag("retained") {
+		if filter.WantsPastLosses = w.flag("witness"); w.flag("retained") {
 			filter.RetainHandling = entry.SendRetained
 		} else if w.flag("retained-if-new") {
 			filter.RetainHandling = entry.SendRetainedIfNew

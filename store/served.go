@@ -32,7 +32,7 @@ func (s *Store) Site(incarnation ident.Incarnation) ident.Site {
 // It never marks a message that the reader has had nothing newer than. Its search is bounded,
 // so it may overlook one, but then a value or message that is newer still follows in the log.
 func (s *Store) Rejudge(messages []*state.Message, served token.Served) error {
-	sites, suspects := state.Sites(s.Site), map[string][]*state.Message{}
+	sites, suspects := state.SiteLookup(s.Site), map[string][]*state.Message{}
 	for _, m := range messages {
 		if m.Stamp.Version <= served.Through && !sites.Served(m, served) {
 			suspects[m.Topic] = append(suspects[m.Topic], m)
@@ -87,7 +87,7 @@ func (s *Store) unserved(items []state.Replayed, served token.Served, skipLate b
 	items = slices.DeleteFunc(items, func(item state.Replayed) bool {
 		heard, failure := s.heardTwin(item.Message, served)
 		err = cmp.Or(err, failure)
-		return heard || state.Sites(s.Site).Served(item.Message, served) || skipLate && item.Message.Late
+		return heard || state.SiteLookup(s.Site).Served(item.Message, served) || skipLate && item.Message.Late
 	})
 	return items, err
 }

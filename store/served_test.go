@@ -77,8 +77,8 @@ func TestRejudgeOutlivesTheIslandsMessages(t *testing.T) {
 	f.sleeper("device", "t")
 	f.ship(b1, put("t", "M", 20))
 	f.ship(a2, put("t", "", 30))
-	f.commit(entry.Floor{Mark: f.Retention().Tail})
-	f.commit(entry.Sweep{ID: 1, Gone: f.Retention().Floor, Claims: []entry.Claim{{Owner: ownerNamed("device"), Keep: []ident.Position{1}}}})
+	f.commit(entry.Floor{To: f.Retention().Tail})
+	f.commit(entry.Sweep{ID: 1, Trimmed: f.Retention().Floor, Owed: []entry.OwedMessages{{Owner: ownerNamed("device"), Keep: []ident.Position{1}}}})
 	same(t, "verdict", "1 M@20 late superseded", showMessage(f.rejudged(servedBy("a", 50), 1)[0]))
 }
 

@@ -29,7 +29,7 @@ func (s *Store) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 				return false
 			}
 			if last, looked = client, looked+1; !session.Epoch.IsZero() && q.Wants(session) {
-				session.Inflight, session.Served.Early = nil, nil
+				session.Inflight, session.Served.Unpositioned = nil, nil
 				page.Sessions = append(page.Sessions, state.NamedSession{Client: client, Session: session})
 				size += len(client) + len(session.User) + len(session.Producer)
 			}
@@ -84,7 +84,7 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err erro
 			wanted = wanted || !skips
 		})
 		return !wanted || m.QoS == 0 || m.Expired(now) ||
-			m.QoS < 2 && m.Position <= i.Served.Passed || state.Sites(r.Site).Served(m, i.Served.Served)
+			m.QoS < 2 && m.Position <= i.Served.Passed || state.SiteLookup(r.Site).Served(m, i.Served.Served)
 	}
 	i.OwedMore, err = r.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, func(page []*state.Message) error {
 		owed, err := r.Unheard(slices.DeleteFunc(page, isSpared), i.Served.Served)

@@ -102,7 +102,7 @@ func (s *Store) Export() (io.ReadCloser, int64, error) {
 		writer.CloseWithError(files.Stream(writer))
 	})
 	running.Go(func() {
-		for wake.After(streaming, exportLook) {
+		for wake.Sleep(streaming, exportLook) {
 			if !s.Room().Fits(0) && s.holdsDropped(root) {
 				writer.CloseWithError(errExportOvertaken)
 			}
@@ -143,7 +143,7 @@ func (s *Store) link(root string) error {
 	if err := s.flushHoldingFiles(); err != nil {
 		return err
 	}
-	gone := s.durable().Gone.Position // no later than the checkpoint's
+	gone := s.durable().Trimmed.Position // no later than the checkpoint's
 	s.flushing.Lock()
 	err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir))
 	s.flushing.Unlock()

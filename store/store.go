@@ -231,7 +231,7 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 	s.tables.BeginBurst()
 	defer s.tables.EndBurst()
 	s.mostCarried = max(s.mostCarried, carriedSize(s.machine.Retention()))
-	gone, level := s.machine.Retention().Gone.Position, s.machine.Rules()
+	gone, level := s.machine.Retention().Trimmed.Position, s.machine.Rules()
 	if level >= ruleset.Level2 {
 		err = s.topics.IndexLevels(s.machine.Head().Position + 1)
 	}
@@ -250,7 +250,7 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 			s.unmatchedValues.Add(m.Topic, m.Position)
 		}
 	}
-	if now := s.machine.Retention().Gone.Position; now != gone && s.log.Spent(now) {
+	if now := s.machine.Retention().Trimmed.Position; now != gone && s.log.Spent(now) {
 		s.flushSoon.Raise()
 	}
 	if s.machine.Rules() != level { // Once the level is on disk, an older release refuses the store unopened.

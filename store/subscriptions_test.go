@@ -57,7 +57,7 @@ func TestLargeSessionsEndInStepsAndAreNeverResumedInPart(t *testing.T) {
 	same(t, "owner of a session that is ending", "", ending.User)
 
 	back := entry.Entry{Client: "c", Epoch: ident.Epoch{Version: 2, Origin: a1.Incarnation}, Op: &entry.Connect{Previous: epoch, Expiry: entry.Never}}
-	connected := f.commit(batch(a1, f.Origin(a1.Incarnation).Mark+1, back))[0].(state.SessionEvent).Change.(state.Connected)
+	connected := f.commit(batch(a1, f.Origin(a1.Incarnation).AppliedThrough+1, back))[0].(state.SessionEvent).Change.(state.Connected)
 	same(t, "resumed", false, connected.Resumed)
 
 	for ticks := 0; f.Due() != 0 && ticks < 10; ticks++ {
@@ -79,7 +79,7 @@ func TestApplyListsALargeSessionOnlyIfItIsInAReplay(t *testing.T) {
 		epoch ident.Epoch
 	)
 	ship := func(op entry.Op) []state.Event {
-		return f.commit(batch(a1, f.Origin(a1.Incarnation).Mark+1, entry.Entry{Version: epoch.Version, Client: "c", Epoch: epoch, Op: op}))
+		return f.commit(batch(a1, f.Origin(a1.Incarnation).AppliedThrough+1, entry.Entry{Version: epoch.Version, Client: "c", Epoch: epoch, Op: op}))
 	}
 	// connect checks whether apply lists the subscriptions, and returns the last of them.
 	connect := func(when string, listed bool) (last state.Subscription) {
@@ -94,7 +94,7 @@ func TestApplyListsALargeSessionOnlyIfItIsInAReplay(t *testing.T) {
 		}
 		stored, err := f.SubscriptionsOf("c", epoch)
 		check(t, err)
-		if same(t, "unlisted "+when, !listed, connected.Session.Unlisted); listed {
+		if same(t, "unlisted "+when, !listed, connected.Session.ManySubscriptions); listed {
 			same(t, "subscriptions "+when, len(stored), len(connected.Subscriptions))
 		} else {
 			same(t, "listed subscriptions "+when, 0, len(connected.Subscriptions))
@@ -115,17 +115,17 @@ func TestApplyListsALargeSessionOnlyIfItIsInAReplay(t *testing.T) {
 	connect("after the upgrade", false)
 	connect("again", false)
 
-	ship(&entry.Subscribe{Filters: []entry.Filter{{Pattern: "z", Replay: &entry.Replay{Wording: 1, Last: 1}}}})
+	ship(&entry.Subscribe{Filters: []entry.Filter{{Pattern: "z", Replay: &entry.Replay{RequestHash: 1, Last: 1}}}})
 	ship(many)
 	same(t, "resumed", true, connect("in a replay", true).Resumed)
 	scan := connect("still in a replay", true).Scan
 	scan.Pending = false
-	ship(&entry.Progress{Scans: []entry.ScanPoint{{Pattern: "z", Scan: scan}}})
+	ship(&entry.Progress{Scans: []entry.ScanProgress{{Pattern: "z", Scan: scan}}})
 	same(t, "resumed", false, connect("after the replay", false).Resumed)
 
 	epoch = ident.Epoch{Version: 100, Origin: a1.Incarnation}
 	f.ship(a1, entry.Entry{Client: "new", Epoch: epoch, Op: &entry.Connect{}}, entry.Entry{Client: "new", Epoch: epoch, Op: many})
 	session, err := f.Session("new")
 	check(t, err)
-	same(t, "unlisted before its first resume", true, session.Unlisted)
+	same(t, "unlisted before its first resume", true, session.ManySubscriptions)
 }

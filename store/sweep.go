@@ -53,9 +53,9 @@ func (s *Store) Sweep(terms SweepTerms) error {
 	plan, err := read(s, nil, func(v *view) (*carry.Plan, error) {
 		// The floor may have been the end of the log, and so be missing from the marks.
 		r, through := v.retention, v.retention.Floor
-		enough := min(r.Gone.Position+limits.PlanMessages, cmp.Or(terms.Through, through.Position))
-		var inside []entry.Mark
-		err := v.marks(r.Gone, func(m entry.Mark) bool {
+		enough := min(r.Trimmed.Position+limits.PlanMessages, cmp.Or(terms.Through, through.Position))
+		var inside []entry.CutPoint
+		err := v.marks(r.Trimmed, func(m entry.CutPoint) bool {
 			switch {
 			case m.Position >= through.Position:
 			case m.Position >= enough:
@@ -98,7 +98,7 @@ func (s *Store) eachOwner(plan *carry.Plan, session func(carry.Session) error, g
 		})
 		for i := 0; err == nil && i < len(page); i++ {
 			o := &page[i]
-			if o.Held, err = v.held(entry.Owner{Name: o.Client}, o.Carry); err == nil && plan.NeedsSubscriptions(o) {
+			if o.Held, err = v.held(entry.Owner{Name: o.Client}, o.CarriedOver); err == nil && plan.NeedsSubscriptions(o) {
 				o.Subscriptions, err = schema.Subscriptions(v.tables, o.Client)
 			}
 		}
@@ -113,15 +113,15 @@ func (s *Store) eachOwner(plan *carry.Plan, session func(carry.Session) error, g
 			return len(page) < ownersPerView
 		})
 		for i := 0; err == nil && i < len(page); i++ {
-			page[i].Held, err = v.held(entry.Owner{IsGroup: true, Name: page[i].Pattern}, page[i].Carry)
+			page[i].Held, err = v.held(entry.Owner{IsGroup: true, Name: page[i].Pattern}, page[i].CarriedOver)
 		}
 		return page, err
 	})
 }
 
-func (v *view) held(owner entry.Owner, c state.Carry) (held carry.Held, err error) {
+func (v *view) held(owner entry.Owner, c state.CarriedOver) (held carry.Held, err error) {
 	if c.Count > 0 {
-		err = schema.ScanHolds(v.tables, owner, v.retention.Gone.Position, func(h schema.Hold) bool {
+		err = schema.ScanHolds(v.tables, owner, v.retention.Trimmed.Position, func(h schema.Hold) bool {
 			held = append(held, h.Position)
 			return true
 		})

@@ -94,7 +94,7 @@ func (f *fixture) checkTables(clients, groups []string) {
 		for _, sub := range stored(f, schema.Subscriptions, client) {
 			count("subscriptions", true)
 			// One that stays is out of its groups from a cut until it rejoins or subscribes again.
-			if subscribers[sub.Pattern]++; s.Connected && (!s.Stays || slices.Contains(stored(f, schema.Joined, client), sub.Pattern)) {
+			if subscribers[sub.Pattern]++; s.Connected && (!s.SurvivesCutOff || slices.Contains(stored(f, schema.Joined, client), sub.Pattern)) {
 				members[sub.Pattern] = append(members[sub.Pattern], s.Epoch)
 			}
 		}

@@ -41,7 +41,7 @@ func (s *Store) ListTopics(q state.NameQuery) (state.TreePage, error) {
 		nameBytes, valueBytes := 0, 0
 		for i, name := range slices.Compact(names) {
 			if i == q.Limit || nameBytes >= limits.PageBytes || valueBytes >= listedValueBytes {
-				page.Next = page.Twigs[i-1].Name
+				page.Next = page.Nodes[i-1].Name
 				break
 			}
 			twig := fold(q.Prefix, name)
@@ -55,7 +55,7 @@ func (s *Store) ListTopics(q state.NameQuery) (state.TreePage, error) {
 			if twig.Value != nil {
 				valueBytes += len(twig.Value.Payload)
 			}
-			page.Twigs, nameBytes = append(page.Twigs, twig), nameBytes+len(name)
+			page.Nodes, nameBytes = append(page.Nodes, twig), nameBytes+len(name)
 		}
 		return page, nil
 	})
@@ -85,12 +85,12 @@ func level(q state.NameQuery, scan func(after string, visit func(string, state.V
 	return found, nil
 }
 
-func fold(prefix, name string) state.Twig {
+func fold(prefix, name string) state.TreeNode {
 	rest, under := strings.CutPrefix(name, prefix)
 	if level, _, deeper := strings.Cut(rest, "/"); under && deeper {
-		return state.Twig{Name: name[:len(prefix)+len(level)+1], IsBranch: true}
+		return state.TreeNode{Name: name[:len(prefix)+len(level)+1], IsBranch: true}
 	}
-	return state.Twig{Name: name}
+	return state.TreeNode{Name: name}
 }
 
 // pastBranch sorts after all that is folded with name, since UTF-8 has no byte 0xff.

@@ -18,16 +18,16 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-func (f *fixture) level(prefix string, limit int) (twigs []state.Twig) {
+func (f *fixture) level(prefix string, limit int) (twigs []state.TreeNode) {
 	for q := (state.NameQuery{Prefix: prefix, Limit: limit}); ; {
 		page, err := f.ListTopics(q)
-		if check(f.t, err); len(page.Twigs) > limit || page.Next != "" && len(page.Twigs) == 0 {
+		if check(f.t, err); len(page.Nodes) > limit || page.Next != "" && len(page.Nodes) == 0 {
 			f.t.Fatalf("%+v gives %+v", q, page)
 		}
-		for i := range page.Twigs {
-			page.Twigs[i].Value = nil
+		for i := range page.Nodes {
+			page.Nodes[i].Value = nil
 		}
-		if twigs, q.After = append(twigs, page.Twigs...), page.Next; q.After == "" {
+		if twigs, q.After = append(twigs, page.Nodes...), page.Next; q.After == "" {
 			return twigs
 		}
 	}
@@ -59,9 +59,9 @@ func TestPagesOfALevelHaveEachTopicAndBranchOnce(t *testing.T) {
 				}
 			}
 		}
-		var want []state.Twig
+		var want []state.TreeNode
 		for _, name := range slices.Sorted(maps.Keys(isBranch)) {
-			want = append(want, state.Twig{Name: name, IsBranch: isBranch[name]})
+			want = append(want, state.TreeNode{Name: name, IsBranch: isBranch[name]})
 		}
 		same(t, "level", want, f.level(prefix, rapid.IntRange(1, 4).Draw(t, "limit")))
 		f.close()
@@ -72,11 +72,11 @@ func TestBranchesOfEverySizeAreListedOnceAndValuesComeWithTheirTopics(t *testing
 	f := fresh(t)
 	var (
 		entries []entry.Entry
-		want    []state.Twig
+		want    []state.TreeNode
 	)
 	for size := range 40 {
 		name := fmt.Sprintf("%02d", size)
-		entries, want = append(entries, put(name, name, 1)), append(want, state.Twig{Name: name}, state.Twig{Name: name + "/", IsBranch: true})
+		entries, want = append(entries, put(name, name, 1)), append(want, state.TreeNode{Name: name}, state.TreeNode{Name: name + "/", IsBranch: true})
 		for i := range size + 1 {
 			entries = append(entries, put(fmt.Sprint(name, "/", i), "v", 1))
 		}
@@ -87,7 +87,7 @@ func TestBranchesOfEverySizeAreListedOnceAndValuesComeWithTheirTopics(t *testing
 	}
 	page, err := f.ListTopics(state.NameQuery{Limit: 1000})
 	check(t, err)
-	for _, twig := range page.Twigs {
+	for _, twig := range page.Nodes {
 		if twig.IsBranch != (twig.Value == nil) || !twig.IsBranch && string(twig.Value.Payload) != twig.Name {
 			t.Errorf("%s has the value %+v", twig.Name, twig.Value)
 		}
@@ -135,6 +135,6 @@ func TestValueStaysInTheTreeWhenItsHistoryHasGone(t *testing.T) {
 		f.FlushSoon()
 		return f.reclaimed(1)
 	})
-	same(t, "top", []state.Twig{{Name: "a/", IsBranch: true}}, f.level("", 10))
-	same(t, "under a", []state.Twig{{Name: "a/kept"}}, f.level("a/", 10))
+	same(t, "top", []state.TreeNode{{Name: "a/", IsBranch: true}}, f.level("", 10))
+	same(t, "under a", []state.TreeNode{{Name: "a/kept"}}, f.level("a/", 10))
 }

@@ -92,7 +92,7 @@ func (s *Store) verifyLog(p *pace) error {
 	for next, end := ident.Position(1), s.Head().Position; next <= end; {
 		var err error
 		next, err = read(s, nil, func(v *view) (ident.Position, error) {
-			return v.log.Check(direct, max(next, firstNeeded(v.retention.Gone.Position, v.head)), v.head)
+			return v.log.Check(direct, max(next, firstNeeded(v.retention.Trimmed.Position, v.head)), v.head)
 		})
 		if stop := p.rest(); stop != nil {
 			return stop

@@ -82,7 +82,7 @@ func (v *view) overdue() bool {
 
 // has fails unless the log has every message above after, up to through.
 func (v *view) has(after, through ident.Position) error {
-	if after < v.retention.Gone.Position {
+	if after < v.retention.Trimmed.Position {
 		return state.ErrPruned
 	}
 	return v.reaches(through)
@@ -124,7 +124,7 @@ func (v *view) bodies(from, through ident.Position, maxBytes int) ([][]byte, err
 	if from == 0 || through > v.head {
 		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.head)
 	}
-	if from > v.retention.Gone.Position {
+	if from > v.retention.Trimmed.Position {
 		return v.log.Read(from, min(through, from+limits.PageMessages-1), maxBytes)
 	}
 	carried, err := schema.GetCarried(v.tables, from)

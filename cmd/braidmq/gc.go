@@ -40,7 +40,7 @@ func tuneGC(ctx context.Context) {
 		return
 	}
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
-	for percent := defaultGCPercent; wake.Beat(ctx, tuneGCEvery); {
+	for percent := defaultGCPercent; wake.NextTick(ctx, tuneGCEvery); {
 		metrics.Read(heap)
 		if next := gcPercent(heap[0].Value.Uint64(), heap[1].Value.Uint64()); next != percent {
 			percent = next

@@ -40,7 +40,7 @@ type outcome struct {
 }
 
 func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), eventually.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), eventually.Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }

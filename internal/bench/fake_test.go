@@ -129,13 +129,13 @@ func (f *fake) nodes(id string) (nodes []int) {
 // counted is a run that its count alone ends, with a patience that only a failing test uses up.
 func counted(w Workload, clients, count int) Spec {
 	s := w.Spec()
-	s.Clients, s.Count, s.Duration, s.Patience, s.Cleanup = clients, count, 0, eventually.Patience, eventually.Patience
+	s.Clients, s.Count, s.Duration, s.Patience, s.Cleanup = clients, count, 0, eventually.Timeout, eventually.Timeout
 	return s
 }
 
 func measure(t *testing.T, target Target, s Spec) Result {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), eventually.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), eventually.Timeout)
 	defer cancel()
 	result, err := Run(ctx, target, s, Observer{})
 	must(t, err)

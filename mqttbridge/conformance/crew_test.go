@@ -51,7 +51,7 @@ func (w *crew) hireSlow(c *client) (hurry func()) {
 	slow, hurry := context.WithCancel(w.s.Context())
 	w.hireAt(c, func() {
 		_ = c.Flush() // the next read reports it
-		wake.After(slow, 200*time.Millisecond)
+		wake.Sleep(slow, 200*time.Millisecond)
 	})
 	return hurry
 }
@@ -138,7 +138,7 @@ func (w *crew) next() (d delivery) {
 	select {
 	case d = <-w.deliveries:
 		w.note(d.Packet)
-	case <-time.After(eventually.Patience):
+	case <-time.After(eventually.Timeout):
 		w.s.Fatalf("only %d of %d messages came", len(w.done), w.published)
 	}
 	return d

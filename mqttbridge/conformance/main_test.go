@@ -74,7 +74,7 @@ func startNode(config node.Config) (*node.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), eventually.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), eventually.Timeout)
 	defer cancel()
 	if err := n.WaitReady(ctx); err != nil {
 		_ = n.Close()

@@ -117,7 +117,7 @@ func (l *Link) Run(ctx context.Context, peer Peer) error {
 			giveUp = giveUp.Add(used.lasted) // only time without a connection counts
 			pause = min(pause, time.Until(giveUp))
 		}
-		if !wake.After(ctx, pause) {
+		if !wake.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}

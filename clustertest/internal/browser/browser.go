@@ -71,7 +71,7 @@ func (b *Browser) call(method, route string, body object, into any) error {
 	if body != nil {
 		encoded, _ = json.Marshal(body) // strings and lists always encode
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), eventually.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), eventually.Timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, method, b.session+route, bytes.NewReader(encoded))
 	if err != nil {

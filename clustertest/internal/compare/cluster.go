@@ -60,7 +60,7 @@ func (c *cluster) start(ctx context.Context, dir string, w bench.Workload) error
 		if err == nil {
 			return nil
 		}
-		if !wake.After(ctx, probeEvery) {
+		if !wake.Sleep(ctx, probeEvery) {
 			return fmt.Errorf("not ready within %s: %w; the log ends: %s", startPatience, err, c.nodes[0].lastWords())
 		}
 	}

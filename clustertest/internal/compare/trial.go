@@ -98,7 +98,7 @@ func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (
 	var killErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Began: func() {
 		killer.Go(func() {
-			if wake.After(ctx, killAfter) {
+			if wake.Sleep(ctx, killAfter) {
 				killErr = c.killLeader(ctx)
 			}
 		})
@@ -109,10 +109,10 @@ func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (
 
 // idle has clean sessions at QoS 0, since NATS takes minutes over 5,000 persistent ones.
 func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
-	wake.After(ctx, settle)
+	wake.Sleep(ctx, settle)
 	began := time.Now()
 	first, firstErr := c.usage()
-	wake.After(ctx, idleFor)
+	wake.Sleep(ctx, idleFor)
 	empty, emptyErr := c.usage()
 	watched := time.Since(began)
 
@@ -121,7 +121,7 @@ func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
 	var full usage.Usage
 	var fullErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Ended: func() {
-		wake.After(ctx, settle)
+		wake.Sleep(ctx, settle)
 		full, fullErr = c.usage()
 	}})
 	if err = cmp.Or(firstErr, emptyErr, fullErr, err); err != nil {

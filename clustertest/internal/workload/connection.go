@@ -100,7 +100,7 @@ type roamer struct {
 func (c *Clients) roam(r roamer) func() {
 	c.note(func(*history.History) { c.sessions[r.name] = false })
 	return func() {
-		for number := int32(1); !r.done() && wake.After(c.running, r.dice.upTo(100*time.Millisecond)); number++ {
+		for number := int32(1); !r.done() && wake.Sleep(c.running, r.dice.upTo(100*time.Millisecond)); number++ {
 			if err := c.stay(r, number); errors.Is(err, errBroken) {
 				c.complain(r.name, err)
 			}

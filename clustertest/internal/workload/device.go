@@ -20,7 +20,7 @@ const devicePatience = 4 * time.Second
 func (c *Clients) live(name string, returns bool) {
 	dice := c.newDice()
 	c.send(name, func() {
-		for n := int32(0); wake.After(c.sending, dice.upTo(200*time.Millisecond)); n++ {
+		for n := int32(0); wake.Sleep(c.sending, dice.upTo(200*time.Millisecond)); n++ {
 			life := history.Life{Will: history.ID{Sender: name, N: n}, Returns: returns}
 			if err := c.liveOnce(&life, dice); errors.Is(err, errBroken) {
 				c.complain(name, err)
@@ -75,7 +75,7 @@ func (c *Clients) liveOnce(life *history.Life, dice dice) error {
 	if dice.IntN(6) == 0 {
 		span = 12 * time.Second
 	}
-	for end := c.now() + dice.upTo(span); c.now() < end && wake.After(c.sending, min(end-c.now(), time.Second)); {
+	for end := c.now() + dice.upTo(span); c.now() < end && wake.Sleep(c.sending, min(end-c.now(), time.Second)); {
 		conn.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingreq}})
 		if _, err := conn.expect(packets.Pingresp); err != nil {
 			return err

@@ -44,9 +44,9 @@ func (c *Clients) Finish() {
 
 // await complains instead of failing the test, so that the checker still says what is wrong.
 func (c *Clients) await(what string, check func() error) {
-	deadline := c.now() + eventually.Patience
+	deadline := c.now() + eventually.Timeout
 	for err := check(); err != nil; err = check() {
-		if c.now() > deadline || !wake.After(c.t.Context(), 200*time.Millisecond) {
+		if c.now() > deadline || !wake.Sleep(c.t.Context(), 200*time.Millisecond) {
 			c.complain("waiting for "+what, err)
 			return
 		}
@@ -69,7 +69,7 @@ func (c *Clients) atRest() error {
 
 // replay reads the whole log, up to a message of its own.
 func (c *Clients) replay() error {
-	conn, err := c.dial(c.newDice().pick(c.nodes), mqtttest.Options{ID: "replay", Version: 5}, eventually.Patience)
+	conn, err := c.dial(c.newDice().pick(c.nodes), mqtttest.Options{ID: "replay", Version: 5}, eventually.Timeout)
 	if err != nil {
 		return err
 	}

@@ -156,7 +156,7 @@ func (l *Loads) visitOften(ctx context.Context, n *testcluster.Node, id string, 
 			l.complain(id, err)
 			return
 		default:
-			wake.After(ctx, 250*time.Millisecond)
+			wake.Sleep(ctx, 250*time.Millisecond)
 		}
 	}
 }

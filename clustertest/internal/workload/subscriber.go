@@ -55,7 +55,7 @@ func (s *subscriber) isAsleep() bool { return s.subscribed && s.asleep != nil &&
 // sleep returns once the client is to connect, or reports that the run is over.
 func (s *subscriber) sleep() (over bool) {
 	for s.isAsleep() {
-		if !wake.Beat(s.running, 100*time.Millisecond) {
+		if !wake.NextTick(s.running, 100*time.Millisecond) {
 			return true
 		}
 	}

@@ -21,7 +21,7 @@ func (c *Clients) watch(n *testcluster.Node) {
 		reader := c.newRecordReader(n)
 		defer reader.client.CloseIdleConnections()
 		last := map[string]history.Reading{}
-		for i := 0; wake.After(c.sending, 50*time.Millisecond); i++ {
+		for i := 0; wake.Sleep(c.sending, 50*time.Millisecond); i++ {
 			r, err := reader.read(c.sending, recordTopic(i), true)
 			if before := last[r.Topic]; err == nil && (r.Run != before.Run || r.Version != before.Version || r.Value != before.Value) {
 				last[r.Topic] = r
@@ -31,7 +31,7 @@ func (c *Clients) watch(n *testcluster.Node) {
 	})
 	c.receivers.Go(func() {
 		// All nodes are asked at the same moment, so that they are often at the same commit.
-		for wake.After(c.sending, time.Second-c.now()%time.Second) {
+		for wake.Sleep(c.sending, time.Second-c.now()%time.Second) {
 			if d, err := readDigest(c.sending, n); err == nil {
 				c.note(func(h *history.History) { h.Digests = append(h.Digests, d) })
 			}

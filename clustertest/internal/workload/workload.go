@@ -133,7 +133,7 @@ func (d dice) pick(nodes []*testcluster.Node) *testcluster.Node { return nodes[d
 
 // burst pauses, and returns how many messages to send next: about 25 a second, and none once ctx has ended.
 func (d dice) burst(ctx context.Context) int {
-	if !wake.After(ctx, d.upTo(200*time.Millisecond)) {
+	if !wake.Sleep(ctx, d.upTo(200*time.Millisecond)) {
 		return 0
 	}
 	return 1 + d.IntN(maxBurst)

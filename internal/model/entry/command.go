@@ -18,16 +18,16 @@ type Command interface {
 
 // These numbers are stored.
 const (
-	kindBatch   kind = 1
-	kindSeal    kind = 2
-	kindBarrier kind = 3
-	kindTick    kind = 4
-	kindLose    kind = 5
-	kindFloor   kind = 6
-	kindSweep   kind = 7
-	kindDelete  kind = 8
-	kindUpgrade kind = 9
-	kindSkip    kind = 10
+	kindBatch       kind = 1
+	kindSeal        kind = 2
+	kindBarrier     kind = 3
+	kindTick        kind = 4
+	kindDeclareLost kind = 5
+	kindFloor       kind = 6
+	kindSweep       kind = 7
+	kindDelete      kind = 8
+	kindUpgrade     kind = 9
+	kindSkip        kind = 10
 )
 
 // Batch is the entries First, First+1… of one origin.
@@ -95,14 +95,14 @@ type Seal struct {
 	Origin ident.Origin
 	// Last is the highest seq that the origin is known to have written, or zero.
 	Last ident.Seq
-	// Lingers ends the connections only after a while, because the node's next origin
+	// DelaysDisconnects ends the connections only after a while, because the node's next origin
 	// is an island's, which publishes their wills itself.
-	Lingers bool
+	DelaysDisconnects bool
 }
 
 // Append implements Command.
 func (s Seal) Append(b []byte) []byte {
-	return wire.AppendFlags(wire.AppendUint(appendOrigin(wire.AppendUint(b, kindSeal), s.Origin), s.Last), s.Lingers)
+	return wire.AppendFlags(wire.AppendUint(appendOrigin(wire.AppendUint(b, kindSeal), s.Origin), s.Last), s.DelaysDisconnects)
 }
 
 // Barrier changes nothing. A node that has applied its own barrier has applied
@@ -119,25 +119,27 @@ type Tick struct{}
 // Append implements Command.
 func (Tick) Append(b []byte) []byte { return wire.AppendUint(b, kindTick) }
 
-// Lose ends the connections of an origin that has fallen silent. Unlike a seal,
+// DeclareLost ends the connections of an origin that has fallen silent. Unlike a seal,
 // it lets the origin ship the rest of its log if it returns, and spares a connection that
 // stays and has no will.
-type Lose struct{ Origin ident.Origin }
+type DeclareLost struct{ Origin ident.Origin }
 
 // Append implements Command.
-func (l Lose) Append(b []byte) []byte { return appendOrigin(wire.AppendUint(b, kindLose), l.Origin) }
+func (l DeclareLost) Append(b []byte) []byte {
+	return appendOrigin(wire.AppendUint(b, kindDeclareLost), l.Origin)
+}
 
 // Delete ends a session, and its connection if it has one, at an operator's word.
 type Delete struct {
 	Client string
-	// Born is the session's first epoch. A repeated or delayed command thus spares the client's
+	// FirstEpoch is the session's first epoch. A repeated or delayed command thus spares the client's
 	// next session, and a client that keeps resuming cannot outrun it.
-	Born ident.Epoch
+	FirstEpoch ident.Epoch
 }
 
 // Append implements Command.
 func (d Delete) Append(b []byte) []byte {
-	return AppendStamp(wire.AppendBytes(wire.AppendUint(b, kindDelete), d.Client), ident.Stamp(d.Born))
+	return AppendStamp(wire.AppendBytes(wire.AppendUint(b, kindDelete), d.Client), ident.Stamp(d.FirstEpoch))
 }
 
 // Upgrade raises the rules level. The commands that follow it are applied by the new rules.
@@ -175,20 +177,20 @@ func readCommand(r *wire.Reader) Command {
 		return Batch{Origin: readOrigin(r), First: wire.Uint[ident.Seq](r), Count: wire.Uint[uint32](r), Body: r.Bytes()}
 	case kindSeal:
 		seal := Seal{Origin: readOrigin(r), Last: wire.Uint[ident.Seq](r)}
-		r.Flags(&seal.Lingers)
+		r.Flags(&seal.DelaysDisconnects)
 		return seal
 	case kindBarrier:
 		return Barrier{}
 	case kindTick:
 		return Tick{}
-	case kindLose:
-		return Lose{Origin: readOrigin(r)}
+	case kindDeclareLost:
+		return DeclareLost{Origin: readOrigin(r)}
 	case kindFloor:
-		return Floor{Mark: ReadMark(r)}
+		return Floor{To: ReadCutPoint(r)}
 	case kindSweep:
 		return readSweep(r)
 	case kindDelete:
-		return Delete{Client: r.Text(), Born: ident.Epoch(ReadStamp(r))}
+		return Delete{Client: r.Text(), FirstEpoch: ident.Epoch(ReadStamp(r))}
 	case kindUpgrade:
 		return Upgrade{To: wire.Uint[ident.RulesLevel](r)}
 	case kindSkip:

@@ -14,8 +14,8 @@ import (
 var origin = ident.Origin{Node: "a", Incarnation: incarnation}
 
 var (
-	floor = entry.Floor{Mark: entry.Mark{Position: 1, Time: 2, Size: 300, Version: 4}}
-	sweep = entry.Sweep{Follows: 1, ID: 2, Values: []ident.Position{3, 4}, Gone: floor.Mark, Horizon: 9, Claims: []entry.Claim{
+	floor = entry.Floor{To: entry.CutPoint{Position: 1, Time: 2, Size: 300, Version: 4}}
+	sweep = entry.Sweep{Follows: 1, ID: 2, Values: []ident.Position{3, 4}, Trimmed: floor.To, Horizon: 9, Owed: []entry.OwedMessages{
 		{Owner: entry.Owner{Name: "c"}, Through: 5, Keep: []ident.Position{6}},
 		{Owner: entry.Owner{IsGroup: true, Name: "g"}, Through: 7, Lost: 8},
 	}}
@@ -33,13 +33,13 @@ func TestCommitHasItsStoredForm(t *testing.T) {
 	want := entry.Commit{Time: 300, Commands: []entry.Command{
 		entry.Batch{Origin: origin, First: 5, Count: 1, Body: []byte{1, 0xee}},
 		entry.Seal{Origin: origin, Last: 6},
-		entry.Seal{Origin: origin, Lingers: true},
+		entry.Seal{Origin: origin, DelaysDisconnects: true},
 		entry.Barrier{},
 		entry.Tick{},
-		entry.Lose{Origin: origin},
+		entry.DeclareLost{Origin: origin},
 		floor,
 		sweep,
-		entry.Delete{Client: "c", Born: ident.Epoch{Version: 1, Origin: 2}},
+		entry.Delete{Client: "c", FirstEpoch: ident.Epoch{Version: 1, Origin: 2}},
 		entry.Upgrade{To: 2},
 		entry.Skip{From: 7, Downtime: true},
 	}}
@@ -133,7 +133,7 @@ func TestCheckRefusesWhatWouldStopEveryNode(t *testing.T) {
 }
 
 func FuzzDecodeCommit(f *testing.F) {
-	for _, command := range []entry.Command{sampleBatch(), entry.Seal{Origin: origin, Last: 6, Lingers: true}, entry.Lose{Origin: origin}, entry.Tick{}, floor, sweep} {
+	for _, command := range []entry.Command{sampleBatch(), entry.Seal{Origin: origin, Last: 6, DelaysDisconnects: true}, entry.DeclareLost{Origin: origin}, entry.Tick{}, floor, sweep} {
 		f.Add(encodeCommit(entry.Commit{Time: 300, Commands: []entry.Command{command, entry.Barrier{}}}))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {

@@ -38,21 +38,21 @@ type kind uint8
 
 // These numbers are stored.
 const (
-	kindPublish     kind = 1
-	kindConnect     kind = 2
-	kindSubscribe   kind = 3
-	kindUnsubscribe kind = 4
-	kindProgress    kind = 5
-	kindDisconnect  kind = 6
-	kindRelease     kind = 7
-	kindEvict       kind = 8
-	kindTold        kind = 9
-	kindPulse       kind = 10
-	kindMissing     kind = 11
-	kindAlive       kind = 12
-	kindDropWill    kind = 13
-	kindPiece       kind = 14
-	kindAssemble    kind = 15
+	kindPublish        kind = 1
+	kindConnect        kind = 2
+	kindSubscribe      kind = 3
+	kindUnsubscribe    kind = 4
+	kindProgress       kind = 5
+	kindDisconnect     kind = 6
+	kindRelease        kind = 7
+	kindEvict          kind = 8
+	kindLossReported   kind = 9
+	kindNoop           kind = 10
+	kindMissing        kind = 11
+	kindStillConnected kind = 12
+	kindDropWill       kind = 13
+	kindPiece          kind = 14
+	kindAssemble       kind = 15
 )
 
 func (d *Decoder) newOp(k kind) Op {
@@ -74,14 +74,14 @@ func (d *Decoder) newOp(k kind) Op {
 		return new(Release)
 	case kindEvict:
 		return new(Evict)
-	case kindTold:
-		return new(Told)
-	case kindPulse:
-		return new(Pulse)
+	case kindLossReported:
+		return new(LossReported)
+	case kindNoop:
+		return new(Noop)
 	case kindMissing:
 		return new(Missing)
-	case kindAlive:
-		return new(Alive)
+	case kindStillConnected:
+		return new(StillConnected)
 	case kindDropWill:
 		return new(DropWill)
 	case kindPiece:

@@ -39,10 +39,10 @@ var progress = &entry.Progress{
 		{ID: 6, Position: 10, Awaits: entry.Pubrec, Subscriptions: []entry.SubscriptionID{4, 5}},
 		{ID: 8, Position: 11, Awaits: entry.Pubcomp},
 	},
-	Groups: []entry.GroupPoint{{Pattern: "g", Stalled: true, Lanes: []entry.LanePoint{
+	Groups: []entry.GroupProgress{{Pattern: "g", Stalled: true, Lanes: []entry.LaneProgress{
 		{Lane: 255, Grant: 2, Cursor: 12, Pending: []ident.Position{3, 4}, Bound: []ident.PacketID{6}, Released: true},
 	}}},
-	Scans: []entry.ScanPoint{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 4, After: "t", Pending: true}}},
+	Scans: []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 4, After: "t", Pending: true}}},
 }
 
 const progressBytes = "00 ac02 08  03 0107090000 00060a01020405 00080b0200" +
@@ -54,7 +54,7 @@ var replayProgress = &entry.Progress{
 		{ID: 1, Position: 2, Meta: &entry.Meta{Token: token.Plain(2)}},
 		{ID: 2, Position: 3, Meta: &entry.Meta{Token: token.Token{After: 9, Live: 10, Values: true}, Replayed: true}},
 	},
-	Scans: []entry.ScanPoint{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 9, Replays: true, Wording: 300, Since: 7, Token: token.Token{
+	Scans: []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 9, Replays: true, RequestHash: 300, Since: 7, Token: token.Token{
 		After: 1, Live: 9, Key: token.Key{Stamp: ident.Stamp{Version: 2, Origin: 3}, Position: 4}, Scope: 5, Last: 6, Within: 7,
 	}}}},
 }
@@ -68,8 +68,8 @@ const servedBytes = "0000000000000051 0000000000000009"
 
 var islandProgress = &entry.Progress{
 	Cursor: 4,
-	Island: &entry.Island{Base: 300, Anchors: true},
-	Served: entry.Served{Served: served, Passed: 5, Until: 6, Early: []entry.Early{
+	Island: &entry.Island{Base: 300, Rebases: true},
+	Served: entry.Served{Served: served, Passed: 5, Until: 6, Unpositioned: []entry.Unpositioned{
 		{Version: 7, Inflight: entry.Inflight{ID: 1, Retain: true}},
 		{Version: 8, Inflight: entry.Inflight{ID: 2, Meta: &entry.Meta{Token: token.Token{After: 4, Served: served}}}},
 	}},
@@ -99,19 +99,19 @@ var samples = []struct {
 		{Pattern: "g", QoS: 2, RetainHandling: entry.SendRetainedIfNew, Ordered: true},
 	}}, "03", "03 01 012b 01 02 09  02 0174 00 00 00  04 0167 02 01 00"},
 	{"subscribe with replays", &entry.Subscribe{Filters: []entry.Filter{
-		{Pattern: "+", Meta: true, Replay: &entry.Replay{Wording: 300, Start: entry.FromAgo, Time: 4, Last: 5}},
-		{Pattern: "t", SkipLate: true, Replay: &entry.Replay{Wording: 1, Start: entry.FromToken, Token: token.Plain(6)}},
-		{Pattern: "u", Replay: &entry.Replay{Wording: 2, Start: entry.FromTime, Time: 7}},
+		{Pattern: "+", Meta: true, Replay: &entry.Replay{RequestHash: 300, Start: entry.FromAgo, Time: 4, Last: 5}},
+		{Pattern: "t", SkipLate: true, Replay: &entry.Replay{RequestHash: 1, Start: entry.FromToken, Token: token.Plain(6)}},
+		{Pattern: "u", Replay: &entry.Replay{RequestHash: 2, Start: entry.FromTime, Time: 7}},
 	}}, "03", "03 28 012b 000000 ac02 03 0000 04 05  30 0174 000000 01 01 0006 00 00  20 0175 000000 02 02 0000 07 00"},
 	{"confirmed publish", &entry.Publish{Topic: "t", Confirm: true}, "01", "08 00 0174 00"},
 	{"conditional put", &entry.Publish{Topic: "t", Retain: true, Expects: &ident.Stamp{Version: 1, Origin: 2}},
 		"01", "11 00 0000000000000001 0000000000000002 0174 00"},
 	{"progress in a replay", replayProgress, "05", replayProgressBytes},
-	{"disconnect that says why", &entry.Disconnect{Expiry: 60, Departure: entry.TimedOut}, "06", "10 3c 03"},
-	{"told", &entry.Told{Lost: 300}, "09", "ac02"},
-	{"connect that stays", &entry.Connect{Stays: true}, "02", "04 0000000000000000 0000000000000000 00"},
+	{"disconnect that says why", &entry.Disconnect{Expiry: 60, Reason: entry.TimedOut}, "06", "10 3c 03"},
+	{"told", &entry.LossReported{Lost: 300}, "09", "ac02"},
+	{"connect that stays", &entry.Connect{SurvivesCutOff: true}, "02", "04 0000000000000000 0000000000000000 00"},
 	{"a user's connect", &entry.Connect{User: "u", Expiry: 60}, "02", "20 0000000000000000 0000000000000000 3c 0175"},
-	{"provisional connect", &entry.Connect{Provisional: true}, "02", "08 0000000000000000 0000000000000000 00"},
+	{"provisional connect", &entry.Connect{AcceptedOnIsland: true}, "02", "08 0000000000000000 0000000000000000 00"},
 	{"an island's will", &entry.Publish{Topic: "t", WillOf: &ident.Epoch{Version: 1, Origin: 2}}, "01", "20 00 0000000000000001 0000000000000002 0174 00"},
 	{"progress on an island", islandProgress, "05", islandProgressBytes},
 	{"progress on an island of an empty log", &entry.Progress{Island: new(entry.Island)}, "05", "04 00 00  00 00 00 00 00"},
@@ -119,21 +119,21 @@ var samples = []struct {
 	{"progress that rejoins", &entry.Progress{Rejoins: true}, "05", "08 00 00 00 00 00"},
 	{"disconnect on an island", &entry.Disconnect{Progress: islandProgress}, "06", "01 00" + islandProgressBytes},
 	{"missing", &entry.Missing{}, "0b", ""},
-	{"alive", &entry.Alive{User: "u", Expiry: 60, WillDelay: 5, Will: entry.Publish{Topic: "t", Confirm: true}}, "0c", "0175 3c 05  08 00 0174 00"},
+	{"alive", &entry.StillConnected{User: "u", Expiry: 60, WillDelay: 5, Will: entry.Publish{Topic: "t", Confirm: true}}, "0c", "0175 3c 05  08 00 0174 00"},
 	{"drop a will", &entry.DropWill{Of: ident.Epoch{Version: 1, Origin: 2}}, "0d", "0000000000000001 0000000000000002"},
-	{"pulse", &entry.Pulse{}, "0a", ""},
+	{"pulse", &entry.Noop{}, "0a", ""},
 	{"unsubscribe", &entry.Unsubscribe{Patterns: []string{"+", "t"}}, "04", "02 012b 0174"},
 	{"progress", progress, "05", progressBytes},
 	{"disconnect", &entry.Disconnect{Expiry: 60}, "06", "00 3c"},
 	{"disconnect without a will", &entry.Disconnect{DropWill: true}, "06", "02 00"},
 	{"disconnect with progress", &entry.Disconnect{Progress: progress}, "06", "01 00" + progressBytes},
 	{"a producer's connect", &entry.Connect{Expiry: 60, WillDelay: 5, Will: &entry.Publish{Topic: "t"},
-		Producing: &entry.Producing{Producer: "p", Instance: "i", Previous: ident.Epoch{Version: 1, Origin: 2}}},
+		Producer: &entry.ProducerConnect{Name: "p", Instance: "i", Previous: ident.Epoch{Version: 1, Origin: 2}}},
 		"02", "12 0000000000000000 0000000000000000 3c  0170 0169 0000000000000001 0000000000000002  05 00 00 0174 00"},
 	{"numbered publish", &entry.Publish{Topic: "t", QoS: 1, AwaitsQuorum: true, Numbering: &entry.Numbering{Producer: "p", Number: 300, Follows: 7}},
 		"01", "42 01 0170 ac02 07 0174 00"},
 	{"a producer's publish without a number", &entry.Publish{Topic: "t", Numbering: &entry.Numbering{Producer: "p"}}, "01", "40 00 0170 00 00 0174 00"},
-	{"subscribe as a witness", &entry.Subscribe{Filters: []entry.Filter{{Pattern: "g", Witness: true}}}, "03", "01 40 0167 00 00 00"},
+	{"subscribe as a witness", &entry.Subscribe{Filters: []entry.Filter{{Pattern: "g", WantsPastLosses: true}}}, "03", "01 40 0167 00 00 00"},
 	{"disconnect that retires", &entry.Disconnect{Retires: true}, "06", "08 00"},
 	{"piece", &entry.Piece{Start: 7, Size: 300, Offset: 2, Data: []byte("ab")}, "0e", "07 ac02 02 6162"},
 	{"piece that gives up", new(entry.Piece), "0e", "00 00 00"},
@@ -176,7 +176,7 @@ func TestEntryOfTheWrongLengthIsRefused(t *testing.T) {
 		p, _ := s.op.(*entry.Publish)
 		if c, ok := s.op.(*entry.Connect); ok {
 			p = c.Will
-		} else if a, ok := s.op.(*entry.Alive); ok {
+		} else if a, ok := s.op.(*entry.StillConnected); ok {
 			p = &a.Will
 		}
 		if piece, ok := s.op.(*entry.Piece); ok && piece.Size > 0 {

@@ -5,20 +5,20 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// GroupPoint is a member's progress in one shared group.
-type GroupPoint struct {
+// GroupProgress is a member's progress in one shared group.
+type GroupProgress struct {
 	Pattern string
 	// Stalled asks that the member's work go to others while there are any.
 	Stalled bool
 	// Draining says that it has finished work which it had when it was asked to stop.
 	Draining bool
 	// Lanes may leave out those in which nothing was delivered or completed.
-	Lanes []LanePoint
+	Lanes []LaneProgress
 }
 
-// LanePoint says how far a lane has been served. It counts only under the lane's
+// LaneProgress says how far a lane has been served. It counts only under the lane's
 // current grant.
-type LanePoint struct {
+type LaneProgress struct {
 	Lane   ident.Lane
 	Grant  ident.Grant
 	Cursor ident.Position
@@ -31,21 +31,21 @@ type LanePoint struct {
 	Released bool
 }
 
-func (g GroupPoint) append(b []byte) []byte {
+func (g GroupProgress) append(b []byte) []byte {
 	b = wire.AppendFlags(b, g.Stalled, g.Draining)
 	b = wire.AppendBytes(b, g.Pattern)
-	return wire.AppendList(b, g.Lanes, LanePoint.append)
+	return wire.AppendList(b, g.Lanes, LaneProgress.append)
 }
 
-func readGroupPoint(r *wire.Reader) GroupPoint {
-	var g GroupPoint
+func readGroupProgress(r *wire.Reader) GroupProgress {
+	var g GroupProgress
 	r.Flags(&g.Stalled, &g.Draining)
 	g.Pattern = r.Text()
-	g.Lanes = wire.List(r, readLanePoint)
+	g.Lanes = wire.List(r, readLaneProgress)
 	return g
 }
 
-func (l LanePoint) append(b []byte) []byte {
+func (l LaneProgress) append(b []byte) []byte {
 	b = wire.AppendFlags(b, l.Released)
 	b = wire.AppendUint(b, l.Lane)
 	b = wire.AppendUint(b, l.Grant)
@@ -54,8 +54,8 @@ func (l LanePoint) append(b []byte) []byte {
 	return wire.AppendUints(b, l.Bound)
 }
 
-func readLanePoint(r *wire.Reader) LanePoint {
-	var l LanePoint
+func readLaneProgress(r *wire.Reader) LaneProgress {
+	var l LaneProgress
 	r.Flags(&l.Released)
 	l.Lane = wire.Uint[ident.Lane](r)
 	l.Grant = wire.Uint[ident.Grant](r)

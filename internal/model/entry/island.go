@@ -13,9 +13,9 @@ import (
 type Island struct {
 	// Base is where the island's copy of the cluster log ends.
 	Base ident.Position
-	// Anchors takes the session's new subscriptions back to Base, and the connection out
+	// Rebases takes the session's new subscriptions back to Base, and the connection out
 	// of its groups.
-	Anchors bool
+	Rebases bool
 }
 
 // Served is what a session has had from an island, above its cursor.
@@ -23,14 +23,14 @@ type Served struct {
 	token.Served
 	// Passed covers everything up to it but QoS 2, which an island leaves for later.
 	Passed ident.Position
-	// Early are the island's deliveries that are not acknowledged.
-	Early []Early
+	// Unpositioned are the island's deliveries that are not acknowledged.
+	Unpositioned []Unpositioned
 	// Until is a position above which nothing is covered. Apply sets it for an island.
 	Until ident.Position
 }
 
-// Early is a delivery in flight whose message had no position yet.
-type Early struct {
+// Unpositioned is a delivery in flight whose message had no position yet.
+type Unpositioned struct {
 	Version ident.Version
 	Inflight
 }
@@ -41,14 +41,14 @@ func (s Served) IsZero() bool { return s.Site == 0 && s.Passed == 0 }
 // Append appends the encoding of s.
 func (s Served) Append(b []byte) []byte {
 	b = wire.AppendUint(wire.AppendUint(s.Served.Append(b), s.Passed), s.Until)
-	return wire.AppendList(b, s.Early, func(e Early, b []byte) []byte { return e.Append(wire.AppendWord(b, e.Version)) })
+	return wire.AppendList(b, s.Unpositioned, func(e Unpositioned, b []byte) []byte { return e.Append(wire.AppendWord(b, e.Version)) })
 }
 
 // ReadServed reverses Served.Append. One that IsZero is never written.
 func ReadServed(r *wire.Reader) Served {
 	s := Served{
 		Served: token.ReadServed(r), Passed: wire.Uint[ident.Position](r), Until: wire.Uint[ident.Position](r),
-		Early: wire.List(r, func(r *wire.Reader) Early { return Early{wire.Word[ident.Version](r), ReadInflight(r)} }),
+		Unpositioned: wire.List(r, func(r *wire.Reader) Unpositioned { return Unpositioned{wire.Word[ident.Version](r), ReadInflight(r)} }),
 	}
 	if s.IsZero() {
 		r.Fail(errors.New("a session is said to have been served nothing"))
@@ -64,9 +64,9 @@ func (*Missing) kind() kind             { return kindMissing }
 func (*Missing) append(b []byte) []byte { return b }
 func (*Missing) read(*wire.Reader)      {}
 
-// Alive comes before a publish to the topic of the connection's will. If the cluster has
+// StillConnected comes before a publish to the topic of the connection's will. If the cluster has
 // ended the connection as lost, it takes that back, so that the will has the last word again.
-type Alive struct {
+type StillConnected struct {
 	// These are as in the Connect.
 	User      string
 	Expiry    Expiry
@@ -74,13 +74,13 @@ type Alive struct {
 	WillDelay Expiry
 }
 
-func (*Alive) kind() kind { return kindAlive }
+func (*StillConnected) kind() kind { return kindStillConnected }
 
-func (a *Alive) append(b []byte) []byte {
+func (a *StillConnected) append(b []byte) []byte {
 	return a.Will.append(wire.AppendUint(wire.AppendUint(wire.AppendBytes(b, a.User), a.Expiry), a.WillDelay))
 }
 
-func (a *Alive) read(r *wire.Reader) {
+func (a *StillConnected) read(r *wire.Reader) {
 	a.User, a.Expiry, a.WillDelay = r.Text(), wire.Uint[Expiry](r), wire.Uint[Expiry](r)
 	a.Will.read(r)
 }

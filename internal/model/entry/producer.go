@@ -5,19 +5,19 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Producing makes a Connect the one connection of a numbered producer.
-type Producing struct {
-	Producer, Instance string
+// ProducerConnect makes a Connect the one connection of a numbered producer.
+type ProducerConnect struct {
+	Name, Instance string
 	// Previous is the producer's epoch as the origin last saw it, and must still hold.
 	Previous ident.Epoch
 }
 
-func (p *Producing) append(b []byte) []byte {
-	return AppendStamp(wire.AppendBytes(wire.AppendBytes(b, p.Producer), p.Instance), ident.Stamp(p.Previous))
+func (p *ProducerConnect) append(b []byte) []byte {
+	return AppendStamp(wire.AppendBytes(wire.AppendBytes(b, p.Name), p.Instance), ident.Stamp(p.Previous))
 }
 
-func readProducing(r *wire.Reader) *Producing {
-	return &Producing{Producer: r.Text(), Instance: r.Text(), Previous: ident.Epoch(ReadStamp(r))}
+func readProducerConnect(r *wire.Reader) *ProducerConnect {
+	return &ProducerConnect{Name: r.Text(), Instance: r.Text(), Previous: ident.Epoch(ReadStamp(r))}
 }
 
 // Numbering marks a Publish that came on a producer's connection.

@@ -17,8 +17,8 @@ type Progress struct {
 	Inflight []Inflight
 	// Scans has every unfinished scan, and those finished since the connection's
 	// previous Progress.
-	Scans  []ScanPoint
-	Groups []GroupPoint
+	Scans  []ScanProgress
+	Groups []GroupProgress
 	// CutShort says that retention has overtaken a replay, which counts as a loss.
 	CutShort bool
 	Served   Served
@@ -35,15 +35,15 @@ func (p *Progress) append(b []byte) []byte {
 		b = p.Served.Append(b)
 	}
 	if p.Island != nil {
-		b = wire.AppendFlags(wire.AppendUint(b, p.Island.Base), p.Island.Anchors)
+		b = wire.AppendFlags(wire.AppendUint(b, p.Island.Base), p.Island.Rebases)
 	}
 	b = wire.AppendUint(b, p.Cursor)
 	b = wire.AppendUint(b, p.LastID)
 	b = wire.AppendList(b, p.Inflight, Inflight.Append)
-	b = wire.AppendList(b, p.Scans, func(s ScanPoint, b []byte) []byte {
+	b = wire.AppendList(b, p.Scans, func(s ScanProgress, b []byte) []byte {
 		return s.Scan.Append(wire.AppendBytes(b, s.Pattern))
 	})
-	return wire.AppendList(b, p.Groups, GroupPoint.append)
+	return wire.AppendList(b, p.Groups, GroupProgress.append)
 }
 
 func (p *Progress) read(r *wire.Reader) {
@@ -53,15 +53,15 @@ func (p *Progress) read(r *wire.Reader) {
 	}
 	if island {
 		p.Island = &Island{Base: wire.Uint[ident.Position](r)}
-		r.Flags(&p.Island.Anchors)
+		r.Flags(&p.Island.Rebases)
 	}
 	p.Cursor = wire.Uint[ident.Position](r)
 	p.LastID = wire.Uint[ident.PacketID](r)
 	p.Inflight = wire.List(r, ReadInflight)
-	p.Scans = wire.List(r, func(r *wire.Reader) ScanPoint {
-		return ScanPoint{Pattern: r.Text(), Scan: ReadScan(r)}
+	p.Scans = wire.List(r, func(r *wire.Reader) ScanProgress {
+		return ScanProgress{Pattern: r.Text(), Scan: ReadScan(r)}
 	})
-	p.Groups = wire.List(r, readGroupPoint)
+	p.Groups = wire.List(r, readGroupProgress)
 }
 
 // Awaited is the packet that a delivery in flight needs from the client next.

@@ -6,8 +6,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Wording is a hash of the words in which a replay was asked for. It is never zero.
-type Wording uint32
+// RequestHash is a hash of the words in which a replay was asked for. It is never zero.
+type RequestHash uint32
 
 // Start says which of a Replay's fields is its lower end.
 type Start uint8
@@ -23,22 +23,22 @@ const (
 
 // Replay asks for history ahead of live messages.
 type Replay struct {
-	Wording Wording
-	Start   Start
-	Token   token.Token
-	Time    ident.CommitTime
+	RequestHash RequestHash
+	Start       Start
+	Token       token.Token
+	Time        ident.CommitTime
 	// Last, if not zero, keeps only the newest messages of each topic.
 	Last token.Count
 }
 
 func (p *Replay) append(b []byte) []byte {
-	b = p.Token.Append(wire.AppendUint(wire.AppendUint(b, p.Wording), p.Start))
+	b = p.Token.Append(wire.AppendUint(wire.AppendUint(b, p.RequestHash), p.Start))
 	return wire.AppendUint(wire.AppendUint(b, p.Time), p.Last)
 }
 
 func readReplay(r *wire.Reader) *Replay {
 	return &Replay{
-		Wording: wire.Uint[Wording](r), Start: wire.UpTo(r, FromAgo), Token: token.Read(r),
+		RequestHash: wire.Uint[RequestHash](r), Start: wire.UpTo(r, FromAgo), Token: token.Read(r),
 		Time: wire.Uint[ident.CommitTime](r), Last: wire.UpTo(r, token.MaxLast),
 	}
 }
@@ -57,9 +57,9 @@ type Scan struct {
 
 	// Replays means that Token says what is left, up to At. The subscriptions of one
 	// Round and Wording have one such scan between them.
-	Replays bool
-	Wording Wording
-	Token   token.Token
+	Replays     bool
+	RequestHash RequestHash
+	Token       token.Token
 	// Since, until the first read has looked it up, is the commit time to start from.
 	Since ident.CommitTime
 }
@@ -70,7 +70,7 @@ func (s Scan) Append(b []byte) []byte {
 	b = wire.AppendWord(b, s.Round)
 	b = wire.AppendUint(b, s.At)
 	if b = wire.AppendBytes(b, s.After); s.Replays {
-		b = wire.AppendUint(s.Token.Append(wire.AppendUint(b, s.Wording)), s.Since)
+		b = wire.AppendUint(s.Token.Append(wire.AppendUint(b, s.RequestHash)), s.Since)
 	}
 	return b
 }
@@ -82,13 +82,13 @@ func ReadScan(r *wire.Reader) Scan {
 	s.Round = wire.Word[ident.Version](r)
 	s.At = wire.Uint[ident.Position](r)
 	if s.After = r.Text(); s.Replays {
-		s.Wording, s.Token, s.Since = wire.Uint[Wording](r), token.Read(r), wire.Uint[ident.CommitTime](r)
+		s.RequestHash, s.Token, s.Since = wire.Uint[RequestHash](r), token.Read(r), wire.Uint[ident.CommitTime](r)
 	}
 	return s
 }
 
-// ScanPoint is the scan of the subscription to Pattern.
-type ScanPoint struct {
+// ScanProgress is the scan of the subscription to Pattern.
+type ScanProgress struct {
 	Pattern string
 	Scan    Scan
 }

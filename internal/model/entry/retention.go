@@ -8,8 +8,8 @@ import (
 // Size is a number of stored bytes, counted from the replicated state.
 type Size uint64
 
-// Mark is a place at which the log can be cut, with the totals up to there.
-type Mark struct {
+// CutPoint is a place at which the log can be cut, with the totals up to there.
+type CutPoint struct {
 	Position ident.Position
 	// Time is that of the message at Position.
 	Time ident.CommitTime
@@ -19,14 +19,14 @@ type Mark struct {
 }
 
 // Append appends the encoding of m.
-func (m Mark) Append(b []byte) []byte {
+func (m CutPoint) Append(b []byte) []byte {
 	b = wire.AppendUint(wire.AppendUint(b, m.Position), m.Time)
 	return wire.AppendUint(wire.AppendUint(b, m.Size), m.Version)
 }
 
-// ReadMark reverses Mark.Append.
-func ReadMark(r *wire.Reader) Mark {
-	return Mark{
+// ReadCutPoint reverses Mark.Append.
+func ReadCutPoint(r *wire.Reader) CutPoint {
+	return CutPoint{
 		Position: wire.Uint[ident.Position](r), Time: wire.Uint[ident.CommitTime](r),
 		Size: wire.Uint[Size](r), Version: wire.Uint[ident.Version](r),
 	}
@@ -34,10 +34,10 @@ func ReadMark(r *wire.Reader) Mark {
 
 // Floor raises the retention floor. No replay starts below it from then on, so
 // what is still needed of that part can only become less.
-type Floor struct{ Mark Mark }
+type Floor struct{ To CutPoint }
 
 // Append implements Command.
-func (f Floor) Append(b []byte) []byte { return f.Mark.Append(wire.AppendUint(b, kindFloor)) }
+func (f Floor) Append(b []byte) []byte { return f.To.Append(wire.AppendUint(b, kindFloor)) }
 
 // SweepID names one Sweep.
 type SweepID uint64
@@ -49,9 +49,9 @@ type Sweep struct {
 	Follows, ID SweepID
 	// Values are retained values.
 	Values []ident.Position
-	Claims []Claim
-	// Gone and Horizon are zero in all but a plan's last sweep.
-	Gone    Mark
+	Owed   []OwedMessages
+	// Trimmed and Horizon are zero in all but a plan's last sweep.
+	Trimmed CutPoint
 	Horizon ident.Version
 }
 
@@ -62,8 +62,8 @@ type Owner struct {
 	Name string
 }
 
-// Claim settles what an owner is owed up to Through.
-type Claim struct {
+// OwedMessages settles what an owner is owed up to Through.
+type OwedMessages struct {
 	Owner   Owner
 	Through ident.Position
 	Keep    []ident.Position
@@ -74,42 +74,42 @@ type Claim struct {
 // Append implements Command.
 func (s Sweep) Append(b []byte) []byte {
 	b = wire.AppendWord(wire.AppendWord(wire.AppendUint(b, kindSweep), s.Follows), s.ID)
-	b = wire.AppendList(wire.AppendUints(b, s.Values), s.Claims, Claim.append)
-	return wire.AppendUint(s.Gone.Append(b), s.Horizon)
+	b = wire.AppendList(wire.AppendUints(b, s.Values), s.Owed, OwedMessages.append)
+	return wire.AppendUint(s.Trimmed.Append(b), s.Horizon)
 }
 
 func readSweep(r *wire.Reader) Sweep {
 	return Sweep{
 		Follows: wire.Word[SweepID](r), ID: wire.Word[SweepID](r),
-		Values: wire.List(r, wire.Uint[ident.Position]), Claims: wire.List(r, readClaim),
-		Gone: ReadMark(r), Horizon: wire.Uint[ident.Version](r),
+		Values: wire.List(r, wire.Uint[ident.Position]), Owed: wire.List(r, readOwedMessages),
+		Trimmed: ReadCutPoint(r), Horizon: wire.Uint[ident.Version](r),
 	}
 }
 
-func (c Claim) append(b []byte) []byte {
+func (c OwedMessages) append(b []byte) []byte {
 	b = wire.AppendBytes(wire.AppendFlags(b, c.Owner.IsGroup), c.Owner.Name)
 	return wire.AppendUint(wire.AppendUints(wire.AppendUint(b, c.Through), c.Keep), c.Lost)
 }
 
-func readClaim(r *wire.Reader) Claim {
-	var c Claim
+func readOwedMessages(r *wire.Reader) OwedMessages {
+	var c OwedMessages
 	r.Flags(&c.Owner.IsGroup)
 	c.Owner.Name, c.Through = r.Text(), wire.Uint[ident.Position](r)
 	c.Keep, c.Lost = wire.List(r, wire.Uint[ident.Position]), wire.Uint[uint64](r)
 	return c
 }
 
-// Told says that the client has heard of this many lost messages.
-type Told struct{ Lost uint64 }
+// LossReported says that the client has heard of this many lost messages.
+type LossReported struct{ Lost uint64 }
 
-func (*Told) kind() kind               { return kindTold }
-func (t *Told) append(b []byte) []byte { return wire.AppendUint(b, t.Lost) }
-func (t *Told) read(r *wire.Reader)    { t.Lost = wire.Uint[uint64](r) }
+func (*LossReported) kind() kind               { return kindLossReported }
+func (t *LossReported) append(b []byte) []byte { return wire.AppendUint(b, t.Lost) }
+func (t *LossReported) read(r *wire.Reader)    { t.Lost = wire.Uint[uint64](r) }
 
-// Pulse changes nothing but its origin's version, which tells the cluster that the
+// Noop changes nothing but its origin's version, which tells the cluster that the
 // node will write nothing older. Once it is applied, so is all that was committed before it.
-type Pulse struct{}
+type Noop struct{}
 
-func (*Pulse) kind() kind             { return kindPulse }
-func (*Pulse) append(b []byte) []byte { return b }
-func (*Pulse) read(*wire.Reader)      {}
+func (*Noop) kind() kind             { return kindNoop }
+func (*Noop) append(b []byte) []byte { return b }
+func (*Noop) read(*wire.Reader)      {}

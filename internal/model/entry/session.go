@@ -34,14 +34,14 @@ type Connect struct {
 	// applies only if that still holds, so a stale one cannot wipe a newer session.
 	Previous ident.Epoch
 	Clean    bool
-	// Stays says that the connection goes on if its node is cut off, and Provisional
+	// SurvivesCutOff says that the connection goes on if its node is cut off, and Provisional
 	// that an island has accepted it already.
-	Stays, Provisional bool
-	Expiry             Expiry
+	SurvivesCutOff, AcceptedOnIsland bool
+	Expiry                           Expiry
 	// User is who the session and the producer belong to from now on, or "" for nobody.
 	User string
-	// Producing is nil unless the client is a numbered producer.
-	Producing *Producing
+	// Producer is nil unless the client is a numbered producer.
+	Producer *ProducerConnect
 	// Will, if not nil, is published WillDelay after the connection ends.
 	Will      *Publish
 	WillDelay Expiry
@@ -50,14 +50,14 @@ type Connect struct {
 func (*Connect) kind() kind { return kindConnect }
 
 func (c *Connect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.Stays, c.Provisional, c.Producing != nil, c.User != "")
+	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.SurvivesCutOff, c.AcceptedOnIsland, c.Producer != nil, c.User != "")
 	b = AppendStamp(b, ident.Stamp(c.Previous))
 	b = wire.AppendUint(b, c.Expiry)
 	if c.User != "" {
 		b = wire.AppendBytes(b, c.User)
 	}
-	if c.Producing != nil {
-		b = c.Producing.append(b)
+	if c.Producer != nil {
+		b = c.Producer.append(b)
 	}
 	if c.Will != nil {
 		b = c.Will.append(wire.AppendUint(b, c.WillDelay))
@@ -67,14 +67,14 @@ func (c *Connect) append(b []byte) []byte {
 
 func (c *Connect) read(r *wire.Reader) {
 	var hasWill, produces, owned bool
-	r.Flags(&c.Clean, &hasWill, &c.Stays, &c.Provisional, &produces, &owned)
+	r.Flags(&c.Clean, &hasWill, &c.SurvivesCutOff, &c.AcceptedOnIsland, &produces, &owned)
 	c.Previous = ident.Epoch(ReadStamp(r))
 	c.Expiry = wire.Uint[Expiry](r)
 	if owned {
 		c.User = r.Text()
 	}
 	if produces {
-		c.Producing = readProducing(r)
+		c.Producer = readProducerConnect(r)
 	}
 	if hasWill {
 		c.WillDelay, c.Will = wire.Uint[Expiry](r), new(Publish)
@@ -107,15 +107,15 @@ type Filter struct {
 	Ordered bool
 	// Meta asks for tokens and versions, and SkipLate for no late messages.
 	Meta, SkipLate bool
-	// Witness asks to be told of the losses that a shared group has had before.
-	Witness bool
+	// WantsPastLosses asks to be told of the losses that a shared group has had before.
+	WantsPastLosses bool
 	// Replay is set only in a Subscribe. A subscription keeps it as its Scan.
 	Replay *Replay
 }
 
 // Append appends the encoding of f.
 func (f Filter) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, f.NoLocal, f.RetainAsPublished, f.Ordered, f.Meta, f.SkipLate, f.Replay != nil, f.Witness)
+	b = wire.AppendFlags(b, f.NoLocal, f.RetainAsPublished, f.Ordered, f.Meta, f.SkipLate, f.Replay != nil, f.WantsPastLosses)
 	b = wire.AppendBytes(b, f.Pattern)
 	b = wire.AppendUint(b, f.QoS)
 	b = wire.AppendUint(b, f.RetainHandling)
@@ -131,7 +131,7 @@ func ReadFilter(r *wire.Reader) Filter {
 		f       Filter
 		replays bool
 	)
-	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered, &f.Meta, &f.SkipLate, &replays, &f.Witness)
+	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered, &f.Meta, &f.SkipLate, &replays, &f.WantsPastLosses)
 	f.Pattern = r.Text()
 	f.QoS = wire.UpTo(r, maxQoS)
 	f.RetainHandling = wire.UpTo(r, SendNoRetained)
@@ -166,8 +166,8 @@ type Disconnect struct {
 	// Withdrawn says that the client never heard that it was connected.
 	Withdrawn bool
 	// Retires forgets the connection's producer.
-	Retires   bool
-	Departure Departure
+	Retires bool
+	Reason  DisconnectReason
 	// Progress is nil if the connection never began to deliver.
 	Progress *Progress
 }
@@ -175,9 +175,9 @@ type Disconnect struct {
 func (*Disconnect) kind() kind { return kindDisconnect }
 
 func (d *Disconnect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires, d.Departure != 0)
-	if b = wire.AppendUint(b, d.Expiry); d.Departure != 0 {
-		b = wire.AppendUint(b, d.Departure)
+	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires, d.Reason != 0)
+	if b = wire.AppendUint(b, d.Expiry); d.Reason != 0 {
+		b = wire.AppendUint(b, d.Reason)
 	}
 	if d.Progress != nil {
 		b = d.Progress.append(b)
@@ -189,7 +189,7 @@ func (d *Disconnect) read(r *wire.Reader) {
 	var hasProgress, explained bool
 	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires, &explained)
 	if d.Expiry = wire.Uint[Expiry](r); explained {
-		d.Departure = ReadDeparture(r)
+		d.Reason = ReadDisconnectReason(r)
 	}
 	if hasProgress {
 		d.Progress = new(Progress)

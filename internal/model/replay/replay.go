@@ -35,7 +35,7 @@ func (o Options) Parse(generation ident.Generation, filters []string) (*entry.Re
 		return nil, nil
 	}
 	words := wire.AppendFlags(wire.AppendBytes(wire.AppendBytes(nil, o.From), o.Last), o.SkipLate)
-	r := &entry.Replay{Wording: entry.Wording(max(crc32.Checksum(words, wire.Castagnoli), 1))}
+	r := &entry.Replay{RequestHash: entry.RequestHash(max(crc32.Checksum(words, wire.Castagnoli), 1))}
 	if o.Last != "" {
 		last, err := strconv.ParseUint(o.Last, 10, 32)
 		if r.Last = token.Count(last); err != nil || r.Last == 0 || r.Last > token.MaxLast {
@@ -66,8 +66,8 @@ func (o Options) Parse(generation ident.Generation, filters []string) (*entry.Re
 
 // Begin is the scan that answers r for a reader whose live messages follow head.
 // Apply calls it, so it depends on its arguments alone.
-func Begin(r *entry.Replay, head state.Head, floor entry.Mark) (entry.Scan, error) {
-	scan := entry.Scan{At: head.Position, Pending: true, Replays: true, Wording: r.Wording, Token: token.Plain(floor.Position)}
+func Begin(r *entry.Replay, head state.Head, floor entry.CutPoint) (entry.Scan, error) {
+	scan := entry.Scan{At: head.Position, Pending: true, Replays: true, RequestHash: r.RequestHash, Token: token.Plain(floor.Position)}
 	switch r.Start {
 	case entry.FromEarliest:
 	case entry.FromToken:

@@ -20,7 +20,7 @@ var (
 )
 
 func TestEveryWordIsRead(t *testing.T) {
-	wordings := map[entry.Wording]replay.Options{0: {}}
+	wordings := map[entry.RequestHash]replay.Options{0: {}}
 	for options, want := range map[replay.Options]entry.Replay{
 		{From: "earliest"}:                      {},
 		{From: "earliest", SkipLate: true}:      {},
@@ -40,19 +40,19 @@ func TestEveryWordIsRead(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%+v: %v", options, err)
 		}
-		if want.Wording = got.Wording; *got != want {
+		if want.RequestHash = got.RequestHash; *got != want {
 			t.Errorf("%+v: got %+v, want %+v", options, *got, want)
 		}
-		if other, taken := wordings[got.Wording]; taken {
+		if other, taken := wordings[got.RequestHash]; taken {
 			t.Errorf("%+v has the wording of %+v", options, other)
 		}
-		wordings[got.Wording] = options
+		wordings[got.RequestHash] = options
 	}
 }
 
 // A session stores the wording, to know the same words after an upgrade.
 func TestWordingIsPinned(t *testing.T) {
-	if got, err := (replay.Options{From: "10m", Last: "5", SkipLate: true}).Parse(generation, filters); err != nil || got.Wording != 1536544655 {
+	if got, err := (replay.Options{From: "10m", Last: "5", SkipLate: true}).Parse(generation, filters); err != nil || got.RequestHash != 1536544655 {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -93,7 +93,7 @@ func fromToken(t token.Token, last token.Count) entry.Replay {
 }
 
 func TestBeginAtEveryEdge(t *testing.T) {
-	head, floor := state.Head{Position: 20, Time: 9000}, entry.Mark{Position: 10, Time: 4000}
+	head, floor := state.Head{Position: 20, Time: 9000}, entry.CutPoint{Position: 10, Time: 4000}
 	whole, served := token.Token{After: 10, Live: 20}, token.Served{Site: 1, Through: 2}
 	for name, c := range map[string]struct {
 		replay  entry.Replay
@@ -127,10 +127,10 @@ func TestBeginAtEveryEdge(t *testing.T) {
 	} {
 		start, want := floor, entry.Scan{}
 		if c.whole {
-			start = entry.Mark{}
+			start = entry.CutPoint{}
 		}
-		if c.replay.Wording = 77; c.refusal == nil {
-			want = entry.Scan{At: 20, Pending: true, Replays: true, Wording: 77, Token: c.token, Since: c.since}
+		if c.replay.RequestHash = 77; c.refusal == nil {
+			want = entry.Scan{At: 20, Pending: true, Replays: true, RequestHash: 77, Token: c.token, Since: c.since}
 		}
 		got, err := replay.Begin(&c.replay, head, start)
 		if got != want || !errors.Is(err, c.refusal) {
@@ -144,7 +144,7 @@ func TestBeginAtEveryEdge(t *testing.T) {
 
 // A token whose live is zero is plain, and could not be read back with more in it.
 func TestAnEmptyLogGivesPlainTokens(t *testing.T) {
-	scan, err := replay.Begin(&entry.Replay{Last: 3}, state.Head{}, entry.Mark{})
+	scan, err := replay.Begin(&entry.Replay{Last: 3}, state.Head{}, entry.CutPoint{})
 	if values := replay.Values(state.Head{}); err != nil || scan.Token != token.Plain(0) || values.Token != token.Plain(0) {
 		t.Errorf("the last three are %+v, %v, and the values %+v", scan, err, values)
 	}

@@ -10,7 +10,7 @@ type Applied struct {
 	Head Head
 	// Events are in the order in which they happened.
 	Events []Event
-	Tally  Tally
+	Counts OutcomeCounts
 	// Skipped is the time before the commit that did not count.
 	Skipped Skipped
 }
@@ -71,31 +71,31 @@ type Connected struct {
 	// Unreleased are the ids of the client's QoS 2 publishes that await its PUBREL.
 	Unreleased []ident.PacketID
 	Resumed    bool
-	// Gone is where the log starts. What the session is owed below it is carried over.
-	Gone ident.Position
+	// Trimmed is where the log starts. What the session is owed below it is carried over.
+	Trimmed ident.Position
 	// Written is the last write of the connection's producer, if it has one.
 	Written LastWrite
 }
 
-// Outdated refuses a connect that did not name the session's current epoch.
-type Outdated struct{}
+// StaleConnect refuses a connect that did not name the session's current epoch.
+type StaleConnect struct{}
 
 // Evicted asks the connection to end, because another wants its session.
 type Evicted struct{}
 
-// Overtaken asks the connection to end, because retention has dropped what it was owed.
-type Overtaken struct{}
+// BacklogDropped asks the connection to end, because retention has dropped what it was owed.
+type BacklogDropped struct{}
 
 // Ended says that the connection no longer has the session.
-type Ended struct{ Cause Ending }
+type Ended struct{ Cause EndCause }
 
-// Ending is why a connection ended.
-type Ending uint8
+// EndCause is why a connection ended.
+type EndCause uint8
 
 // The endings.
 const (
 	// Left is by the connection's own Disconnect.
-	Left Ending = iota
+	Left EndCause = iota
 	// TakenOver is by a Connect that did not wait for that.
 	TakenOver
 	// Lost is with its origin.
@@ -122,8 +122,8 @@ type Refusal struct {
 // Unsubscribed is the patterns of one unsubscribe.
 type Unsubscribed struct{ Patterns []string }
 
-// Recorded answers a Progress. It is an event, so that it keeps its order with Granted.
-type Recorded struct{}
+// ProgressApplied answers a Progress. It is an event, so that it keeps its order with Granted.
+type ProgressApplied struct{}
 
 // Granted is all the lanes of one group that the connection now holds.
 type Granted struct {
@@ -134,12 +134,12 @@ type Granted struct {
 	Gained bool
 }
 
-func (Connected) change()    {}
-func (Outdated) change()     {}
-func (Evicted) change()      {}
-func (Overtaken) change()    {}
-func (Ended) change()        {}
-func (Subscribed) change()   {}
-func (Unsubscribed) change() {}
-func (Recorded) change()     {}
-func (Granted) change()      {}
+func (Connected) change()       {}
+func (StaleConnect) change()    {}
+func (Evicted) change()         {}
+func (BacklogDropped) change()  {}
+func (Ended) change()           {}
+func (Subscribed) change()      {}
+func (Unsubscribed) change()    {}
+func (ProgressApplied) change() {}
+func (Granted) change()         {}

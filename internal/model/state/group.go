@@ -15,12 +15,12 @@ type Group struct {
 	// Subscribers counts the sessions that subscribe, connected or not. The group
 	// ends with the last.
 	Subscribers uint64
-	// Crowded means that there was a working member for every lane when they were
+	// MemberForEveryLane means that there was a working member for every lane when they were
 	// last dealt, so that one more or less who holds none changes nothing.
-	Crowded bool
-	Routing Routing
-	Carry   Carry
-	Lanes   [ruleset.Lanes]Lane
+	MemberForEveryLane bool
+	Routing            Routing
+	CarriedOver        CarriedOver
+	Lanes              [ruleset.Lanes]Lane
 }
 
 // Due is the earliest deadline of a lane, or zero.
@@ -45,8 +45,8 @@ func (g *Group) Served() ident.Position {
 // Lane is one part of a group's backlog, served by one member at a time.
 type Lane struct {
 	Number ident.Lane
-	// Heir is the member whose share the lane is. It gets the lane once that is free.
-	Heir ident.Epoch
+	// Assignee is the member whose share the lane is. It gets the lane once that is free.
+	Assignee ident.Epoch
 	// Holder is zero while the lane is free.
 	Holder ident.Epoch
 	Grant  ident.Grant

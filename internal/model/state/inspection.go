@@ -45,13 +45,13 @@ type Inspection struct {
 
 // TreePage is part of one level of the topic tree, in byte order.
 type TreePage struct {
-	Twigs []Twig
+	Nodes []TreeNode
 	// Next is the After of the next page, and empty on the last.
 	Next string
 }
 
-// Twig is a topic or, if it is a branch, all the topics that start with its Name.
-type Twig struct {
+// TreeNode is a topic or, if it is a branch, all the topics that start with its Name.
+type TreeNode struct {
 	Name     string
 	IsBranch bool
 	// Value is a topic's retained message, expired or not. It is nil if there is none, or if it is Unreadable.
@@ -72,9 +72,9 @@ type GroupSummary struct {
 	Ordered     bool
 	Subscribers uint64
 	// Holders counts the connections that have a lane.
-	Holders int
-	Served  ident.Position
-	Carry   Carry
+	Holders     int
+	Served      ident.Position
+	CarriedOver CarriedOver
 }
 
 // Summary leaves out the lanes.
@@ -86,7 +86,7 @@ func (g *Group) Summary(pattern string) GroupSummary {
 		}
 	}
 	delete(holders, ident.Epoch{})
-	return GroupSummary{Pattern: pattern, Ordered: g.Routing.Ordered, Subscribers: g.Subscribers, Holders: len(holders), Served: g.Served(), Carry: g.Carry}
+	return GroupSummary{Pattern: pattern, Ordered: g.Routing.Ordered, Subscribers: g.Subscribers, Holders: len(holders), Served: g.Served(), CarriedOver: g.CarriedOver}
 }
 
 // GroupInspection is what an operator is shown of one group.

@@ -13,11 +13,11 @@ type Island struct {
 	Base ident.Position
 }
 
-// Sites tells which node an origin is a run of.
-type Sites func(ident.Incarnation) ident.Site
+// SiteLookup tells which node an origin is a run of.
+type SiteLookup func(ident.Incarnation) ident.Site
 
 // Served reports whether a reader that was served s has had m.
-func (sites Sites) Served(m *Message, s token.Served) bool {
+func (sites SiteLookup) Served(m *Message, s token.Served) bool {
 	return s.Site != 0 && m.Stamp.Version <= s.Through && !m.AwaitsQuorum && sites(m.Stamp.Origin) == s.Site
 }
 
@@ -28,27 +28,27 @@ type WillDue struct {
 	Will   *entry.Publish
 }
 
-// Sidelined asks a connection to end, because its lanes have moved while its node was silent.
-type Sidelined struct{}
+// LanesRevoked asks a connection to end, because its lanes have moved while its node was silent.
+type LanesRevoked struct{}
 
 // NeedsQuorum asks a connection to end, because a fork cannot answer its subscribe. It takes
 // the place of that subscribe's Subscribed.
 type NeedsQuorum struct{}
 
-// Cut says that what follows comes from a fork.
-type Cut struct{ Island }
+// IslandStarted says that what follows comes from a fork.
+type IslandStarted struct{ Island }
 
-// Rejoined says that what follows comes from the cluster again, which by now has applied
+// IslandEnded says that what follows comes from the cluster again, which by now has applied
 // all that the fork had.
-type Rejoined struct {
+type IslandEnded struct {
 	// WillPublished means that the cluster has published a will of this client meanwhile.
 	WillPublished bool
-	// Blind means that a snapshot has hidden some of what the cluster did.
-	Blind bool
+	// AfterSnapshot means that a snapshot has hidden some of what the cluster did.
+	AfterSnapshot bool
 }
 
-func (WillDue) event()      {}
-func (Sidelined) change()   {}
-func (NeedsQuorum) change() {}
-func (Cut) change()         {}
-func (Rejoined) change()    {}
+func (WillDue) event()        {}
+func (LanesRevoked) change()  {}
+func (NeedsQuorum) change()   {}
+func (IslandStarted) change() {}
+func (IslandEnded) change()   {}

@@ -10,8 +10,8 @@ import (
 // Origin is what the cluster knows of one origin.
 type Origin struct {
 	ident.Origin
-	// Mark is the contiguous applied mark: nothing at or below it is applied again.
-	Mark ident.Seq
+	// AppliedThrough is the contiguous applied mark: nothing at or below it is applied again.
+	AppliedThrough ident.Seq
 	// Version is that of the entry at Mark. The node's later entries are above it.
 	Version ident.Version
 	// Highest is the highest seq that has been seen.
@@ -20,8 +20,8 @@ type Origin struct {
 	Held      Ranges
 	HeldBytes uint64
 	Sealed    bool
-	// Absent means that it was declared lost, and has taken no connection since.
-	Absent bool
+	// DeclaredLost means that it was declared lost, and has taken no connection since.
+	DeclaredLost bool
 	// LocalAck means that it has taken a connection under local acknowledgement.
 	LocalAck bool
 	// Lost is the entries that were missing when the origin was sealed, or damaged on its disk.
@@ -43,25 +43,25 @@ type Staged struct {
 	Pieces, Bytes uint32
 }
 
-// Dispensable is the seq up to which the origin's node need not keep its log. Staged pieces
+// TrimPoint is the seq up to which the origin's node need not keep its log. Staged pieces
 // are still needed: a seal drops them, and the node must then send their message again.
-func (o Origin) Dispensable() ident.Seq {
+func (o Origin) TrimPoint() ident.Seq {
 	switch {
 	case o.Sealed:
 		return 0
 	case o.Staged.Size > 0:
 		return o.Staged.Start - 1
 	}
-	return o.Mark
+	return o.AppliedThrough
 }
 
 // Applied reports whether the entry seq has been applied.
-func (o Origin) Applied(seq ident.Seq) bool { return seq <= o.Mark && !o.Lost.Contains(seq) }
+func (o Origin) Applied(seq ident.Seq) bool { return seq <= o.AppliedThrough && !o.Lost.Contains(seq) }
 
 // Gaps lists the entries that are known to exist and have not arrived.
 func (o Origin) Gaps() Ranges {
 	var gaps Ranges
-	next := o.Mark + 1
+	next := o.AppliedThrough + 1
 	for _, held := range o.Held {
 		gaps = append(gaps, Range{next, held.First - 1})
 		next = held.Last + 1

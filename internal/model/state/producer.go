@@ -14,9 +14,9 @@ type Producer struct {
 	Connected bool
 	// User is who it belongs to, as in a Session.
 	User string
-	// Left is when that ended.
-	Left    ident.RunTime
-	Written LastWrite
+	// DisconnectedAt is when that ended.
+	DisconnectedAt ident.RunTime
+	Written        LastWrite
 }
 
 // LastWrite is a producer's highest logged number, and the instance that wrote it.
@@ -30,14 +30,14 @@ func (p Producer) Due() ident.RunTime {
 	if p.Connected || p.Epoch.IsZero() {
 		return 0
 	}
-	return p.Left + ruleset.ProducerIdleMillis
+	return p.DisconnectedAt + ruleset.ProducerIdleMillis
 }
 
-// Displaced asks a connection to end, because its producer has connected again.
-type Displaced struct{}
+// ProducerReplaced asks a connection to end, because its producer has connected again.
+type ProducerReplaced struct{}
 
-// Broken asks a producer's connection to end, because its node has lost one of its publishes.
-type Broken struct{}
+// PublishLost asks a producer's connection to end, because its node has lost one of its publishes.
+type PublishLost struct{}
 
-func (Displaced) change() {}
-func (Broken) change()    {}
+func (ProducerReplaced) change() {}
+func (PublishLost) change()      {}

@@ -41,10 +41,10 @@ type Policy struct {
 
 // Retention is how much of the log is left.
 type Retention struct {
-	// Gone is where the log has been given up, but for what is carried over. Floor is
+	// Trimmed is where the log has been given up, but for what is carried over. Floor is
 	// where replays may start: it is ahead, so that one from there has time to get going.
 	// Tail is the last message.
-	Gone, Floor, Tail entry.Mark
+	Trimmed, Floor, Tail entry.CutPoint
 	// Raised is when the floor last moved.
 	Raised ident.CommitTime
 	Sweep  entry.SweepID
@@ -60,11 +60,11 @@ type Retention struct {
 // Collected reports whether a record or tombstone counts as absent, given its last
 // position and its version. Each node deletes it in its own time.
 func (r *Retention) Collected(last ident.Position, version ident.Version) bool {
-	return last <= r.Gone.Position && version <= r.Horizon
+	return last <= r.Trimmed.Position && version <= r.Horizon
 }
 
-// Carry is what retention has done for one session or group.
-type Carry struct {
+// CarriedOver is what retention has done for one session or group.
+type CarriedOver struct {
 	// Through is how far its claims are settled.
 	Through ident.Position
 	// Count and Size are what is carried over for it.

@@ -110,52 +110,52 @@ type Subscription struct {
 	// Resumed means that its replay was unfinished when the present connection began.
 	// Asking for it again then means to carry on, however far it has got meanwhile.
 	Resumed bool
-	// Anchored means that Start has been taken back to an island's base.
-	Anchored bool
+	// Rebased means that Start has been taken back to an island's base.
+	Rebased bool
 }
 
 // Session is a client's state. It has no queue: what it is owed is whatever
 // matches its subscriptions above Cursor, and Inflight.
 type Session struct {
-	// Born is the first epoch of this session, and Epoch the latest.
-	Born, Epoch ident.Epoch
-	Connected   bool
+	// FirstEpoch is the first epoch of this session, and Epoch the latest.
+	FirstEpoch, Epoch ident.Epoch
+	Connected         bool
 	// Shares means that the present connection has joined a shared group.
 	Shares bool
-	// Stays means that the latest connection outlives a cut, and has not itself left. What
+	// SurvivesCutOff means that the latest connection outlives a cut, and has not itself left. What
 	// it says then counts even after its node was declared lost.
-	Stays bool
+	SurvivesCutOff bool
 	// Reported means that Cursor has come from a Progress outside an island.
 	Reported bool
-	// Unlisted means that the session has had very many subscriptions, and that none is in a replay. A
+	// ManySubscriptions means that the session has had very many subscriptions, and that none is in a replay. A
 	// resume then changes none of them, so apply does not read them.
-	Unlisted bool
-	Expiry   entry.Expiry
+	ManySubscriptions bool
+	Expiry            entry.Expiry
 	// User is who the session belongs to. One without belongs to whoever connects next.
 	User string
 	// Producer is the numbered producer that the present connection is, if any.
 	Producer string
-	// Left is when the last connection ended.
-	Left ident.RunTime
-	// Departure is why. It outlasts a resume, to explain a client that keeps coming back.
-	Departure entry.Departure
-	Will      Will
-	Cursor    ident.Position
-	LastID    ident.PacketID
-	Inflight  []entry.Inflight
-	Served    entry.Served
-	Carry     Carry
+	// DisconnectedAt is when the last connection ended.
+	DisconnectedAt ident.RunTime
+	// DisconnectReason is why. It outlasts a resume, to explain a client that keeps coming back.
+	DisconnectReason entry.DisconnectReason
+	Will             Will
+	Cursor           ident.Position
+	LastID           ident.PacketID
+	Inflight         []entry.Inflight
+	Served           entry.Served
+	CarriedOver      CarriedOver
 }
 
 // Will is the state of a session's will. The message itself is stored apart.
 type Will struct {
 	// Armed means that there is one, neither published nor dropped.
 	Armed bool
-	// Displaces means that its connect dropped a will that was waiting out its delay.
-	Displaces bool
-	// Stays means that its connection does, so that an island may publish it too.
-	Stays bool
-	Delay entry.Expiry
+	// ReplacesDelayed means that its connect dropped a will that was waiting out its delay.
+	ReplacesDelayed bool
+	// SurvivesCutOff means that its connection does, so that an island may publish it too.
+	SurvivesCutOff bool
+	Delay          entry.Expiry
 	// Version is given when the connection ends, however long the delay.
 	Version ident.Version
 }
@@ -166,11 +166,11 @@ func (s Session) Due() (due ident.RunTime, ever bool) {
 	case s.Connected || s.Epoch.IsZero():
 		return 0, false
 	case s.Will.Armed:
-		return min(s.Will.Delay, s.Expiry).After(s.Left), true
+		return min(s.Will.Delay, s.Expiry).After(s.DisconnectedAt), true
 	case s.Expiry == entry.Never:
 		return 0, false
 	}
-	return s.Expiry.After(s.Left), true
+	return s.Expiry.After(s.DisconnectedAt), true
 }
 
 // LogPage is the messages that match some filters, up to and including Through.
@@ -179,13 +179,13 @@ type LogPage struct {
 	Through  ident.Position
 }
 
-// Stretch is a LogPage that is complete only above After.
-type Stretch struct {
+// LivePage is a LogPage that is complete only above After.
+type LivePage struct {
 	After ident.Position
 	LogPage
-	// Quiet is a part below After in which nothing matched. It spares a reader that
+	// Unmatched is a part below After in which nothing matched. It spares a reader that
 	// was idle from asking the store for what retention may have dropped long since.
-	Quiet Span
+	Unmatched Span
 }
 
 // Span is the positions above After, up to and including Through.

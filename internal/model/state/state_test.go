@@ -63,7 +63,7 @@ func TestThenAddsARangeAbove(t *testing.T) {
 }
 
 func TestServedIsWhatOneSiteAcknowledgedAlone(t *testing.T) {
-	sites := state.Sites(func(i ident.Incarnation) ident.Site { return ident.Site(i >> 4) })
+	sites := state.SiteLookup(func(i ident.Incarnation) ident.Site { return ident.Site(i >> 4) })
 	served := token.Served{Site: 0xa, Through: 9}
 	for name, c := range map[string]struct {
 		stamp        ident.Stamp
@@ -88,7 +88,7 @@ func TestGapsAreWhatIsNeitherAppliedNorHeld(t *testing.T) {
 	// With the mark at 2, seq 3 cannot be held: it would have been applied.
 	const aboveMark = set(2<<universe - 1<<3)
 	for held := set(0); held < 2<<universe; held += 1 << 4 {
-		o := state.Origin{Mark: 2, Highest: universe, Held: held.ranges()}
+		o := state.Origin{AppliedThrough: 2, Highest: universe, Held: held.ranges()}
 		if got, want := o.Gaps(), (aboveMark &^ held).ranges(); !slices.Equal(got, want) {
 			t.Fatalf("holding %v, the gaps are %v, want %v", o.Held, got, want)
 		}
@@ -97,7 +97,7 @@ func TestGapsAreWhatIsNeitherAppliedNorHeld(t *testing.T) {
 
 // An origin trims its log by this, and rescues what it says was not applied.
 func TestLostEntryIsNotApplied(t *testing.T) {
-	o := state.Origin{Mark: 4, Sealed: true, Lost: state.Ranges{{First: 2, Last: 3}}}
+	o := state.Origin{AppliedThrough: 4, Sealed: true, Lost: state.Ranges{{First: 2, Last: 3}}}
 	for seq, want := range map[ident.Seq]bool{1: true, 2: false, 3: false, 4: true, 5: false} {
 		if o.Applied(seq) != want {
 			t.Errorf("Applied(%d) is not %t", seq, want)

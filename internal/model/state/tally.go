@@ -1,12 +1,12 @@
 package state
 
-// Verdict is something that apply does with an entry, a message or a session, and that operators count.
-type Verdict uint8
+// Outcome is something that apply does with an entry, a message or a session, and that operators count.
+type Outcome uint8
 
 // The verdicts.
 const (
 	// Logged is any message that gets a position. It may also be LoggedLate or LoggedSuperseded.
-	Logged Verdict = iota
+	Logged Outcome = iota
 	LoggedLate
 	LoggedSuperseded
 	// Repeats are skipped: by the origin lookup, a QoS 2 packet id, a producer's number, or a will's twin.
@@ -25,9 +25,9 @@ const (
 	// PublishedWill is by the cluster, and ExpiredSession one that had outlived its connection.
 	PublishedWill
 	ExpiredSession
-	// Verdicts is how many there are.
-	Verdicts
+	// Outcomes is how many there are.
+	Outcomes
 )
 
-// Tally counts one commit's verdicts. It is no part of the replicated state.
-type Tally [Verdicts]int
+// OutcomeCounts counts one commit's verdicts. It is no part of the replicated state.
+type OutcomeCounts [Outcomes]int

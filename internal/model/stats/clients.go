@@ -12,7 +12,7 @@ type Clients struct {
 	// Sockets is those that were opened, and Connects the CONNECT packets read from them.
 	Sockets, Connects meter.Counter
 	// Refused is the sockets that got no session, and Ended those that had one.
-	Refused, Ended Departures
+	Refused, Ended Disconnects
 	// Logins is the CONNECTs whose credentials are being checked, or wait for that.
 	Logins meter.Gauge
 	// Connect is the time from an accepted CONNECT until its session is committed.
@@ -23,8 +23,8 @@ type Clients struct {
 	// connection was ending, and Paced those that waited for the limit on their rate.
 	Denied, Skipped, Paced meter.Counter
 	DeniedWills            meter.Counter
-	// Crowded counts the times that reading waited for a client's earlier packets to be answered.
-	Crowded meter.Counter
+	// UnansweredWaits counts the times that reading waited for a client's earlier packets to be answered.
+	UnansweredWaits meter.Counter
 
 	// Subscriptions and Shared are those of the connected clients.
 	Subscriptions, Shared meter.Gauge
@@ -47,8 +47,8 @@ type Clients struct {
 // Traffic is what goes one way. Messages are PUBLISH packets, and Payload is their payloads' bytes.
 type Traffic struct{ Bytes, Packets, Messages, Payload meter.Counter }
 
-// Departures counts by entry.Departure.
-type Departures [entry.NodeLost + 1]meter.Counter
+// Disconnects counts by entry.Departure.
+type Disconnects [entry.NodeLost + 1]meter.Counter
 
 // Drop is why a message that matches a subscription is not sent.
 type Drop uint8
@@ -75,10 +75,10 @@ type Drops [len(dropNames)]meter.Counter
 type Load struct {
 	Connections, Replays meter.Queue
 	// Inbound and Greetings are in bytes.
-	Inbound, Greetings           meter.Queue
-	InboundWaits, GreetingsWaits uint64
-	Hub                          Hub
-	Passwords, Connects          meter.Admission
+	Inbound, ConnectPackets          meter.Queue
+	InboundWaits, ConnectPacketWaits uint64
+	Hub                              Hub
+	Passwords, Connects              meter.Admission
 }
 
 // Hub is how the dispatcher stands.

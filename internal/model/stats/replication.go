@@ -30,8 +30,8 @@ type Shipper struct {
 	// ended with some of them unconfirmed.
 	Sent, Broken meter.Counter
 	Unconfirmed  meter.Gauge
-	// Rescued is the publishes that went again under a derived incarnation.
-	Rescued meter.Counter
+	// Reshipped is the publishes that went again under a derived incarnation.
+	Reshipped meter.Counter
 }
 
 // Raft is what a node's part in the Raft group counts.
@@ -47,10 +47,10 @@ type Raft struct {
 }
 
 // Applied sums the tallies of the commits that a node has applied.
-type Applied [state.Verdicts]meter.Counter
+type Applied [state.Outcomes]meter.Counter
 
 // Add takes one commit's.
-func (a *Applied) Add(tally *state.Tally) {
+func (a *Applied) Add(tally *state.OutcomeCounts) {
 	for verdict, n := range tally {
 		a[verdict].Add(n)
 	}

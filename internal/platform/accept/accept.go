@@ -10,9 +10,9 @@ import (
 
 const pause = 100 * time.Millisecond
 
-// Patient returns a listener whose Accept fails only once it is closed. Running
+// Retrying returns a listener whose Accept fails only once it is closed. Running
 // out of file descriptors must not end a listener for good.
-func Patient(l net.Listener, logger *slog.Logger) net.Listener { return patient{l, logger} }
+func Retrying(l net.Listener, logger *slog.Logger) net.Listener { return patient{l, logger} }
 
 type patient struct {
 	net.Listener

@@ -11,10 +11,10 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Door bounds the sockets of some listeners, and among them the strangers: those that have yet
+// Limiter bounds the sockets of some listeners, and among them the strangers: those that have yet
 // to show who they are. When either is at its limit, the stranger that came first makes way, so
 // that sockets which say nothing cannot keep anyone out.
-type Door struct {
+type Limiter struct {
 	maxSockets, maxStrangers int
 	grace                    time.Duration
 	accepted, expelled       meter.Counter
@@ -27,31 +27,31 @@ type Door struct {
 	changed   wake.Broadcast
 }
 
-// NewDoor returns a Door at which a stranger keeps its place for grace, whoever else waits.
-func NewDoor(maxSockets, maxStrangers int, grace time.Duration) *Door {
-	return &Door{maxSockets: maxSockets, maxStrangers: maxStrangers, grace: grace, handshakes: newHandshakeQueue()}
+// NewLimiter returns a Door at which a stranger keeps its place for grace, whoever else waits.
+func NewLimiter(maxSockets, maxStrangers int, grace time.Duration) *Limiter {
+	return &Limiter{maxSockets: maxSockets, maxStrangers: maxStrangers, grace: grace, handshakes: newHandshakeQueue()}
 }
 
 // Load is how the Door stands now.
-func (d *Door) Load() meter.Door {
+func (d *Limiter) Load() meter.Sockets {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return meter.Door{
-		Sockets:   meter.Queue{Depth: d.sockets, Limit: d.maxSockets},
-		Strangers: meter.Queue{Depth: d.strangers.Len(), Limit: d.maxStrangers},
-		Accepted:  d.accepted.Load(), Expelled: d.expelled.Load(), Handshakes: d.handshakes.Load(),
+	return meter.Sockets{
+		Open:            meter.Queue{Depth: d.sockets, Limit: d.maxSockets},
+		Unauthenticated: meter.Queue{Depth: d.strangers.Len(), Limit: d.maxStrangers},
+		Accepted:        d.accepted.Load(), Evicted: d.expelled.Load(), Handshakes: d.handshakes.Load(),
 	}
 }
 
-// Guard returns a listener whose Accept waits while there is no room.
-func (d *Door) Guard(l net.Listener) net.Listener {
+// Listener returns a listener whose Accept waits while there is no room.
+func (d *Limiter) Listener(l net.Listener) net.Listener {
 	open, cancel := context.WithCancelCause(context.Background())
 	return &guarded{Listener: l, door: d, open: open, markClosed: cancel}
 }
 
 type guarded struct {
 	net.Listener
-	door *Door
+	door *Limiter
 	// open ends when the listener is closed.
 	open       context.Context
 	markClosed context.CancelCauseFunc
@@ -88,7 +88,7 @@ func (l *guarded) Accept() (net.Conn, error) {
 }
 
 // enter lets g in, or returns what to wait for.
-func (d *Door) enter(g *guest) (changed <-chan struct{}, oldest *guest) {
+func (d *Limiter) enter(g *guest) (changed <-chan struct{}, oldest *guest) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.sockets < d.maxSockets && d.strangers.Len() < d.maxStrangers {
@@ -113,9 +113,9 @@ type guest struct {
 	left  bool
 }
 
-// Know says that conn, which may lie on top of what a Door has let in, is no stranger any more.
-func Know(conn net.Conn) {
-	if g, ok := Beneath[*guest](conn); ok {
+// MarkAuthenticated says that conn, which may lie on top of what a Door has let in, is no stranger any more.
+func MarkAuthenticated(conn net.Conn) {
+	if g, ok := FindLayer[*guest](conn); ok {
 		g.settle(false)
 	}
 }

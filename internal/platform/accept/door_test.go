@@ -71,21 +71,21 @@ func TestOldestStrangerMakesWayAfterItsGrace(t *testing.T) {
 	for name, bounds := range map[string][2]int{"sockets": {3, 100}, "strangers": {100, 2}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				door := accept.NewDoor(bounds[0], bounds[1], grace)
-				l, other := door.Guard(pipes{}), door.Guard(pipes{})
+				door := accept.NewLimiter(bounds[0], bounds[1], grace)
+				l, other := door.Listener(pipes{}), door.Listener(pipes{})
 				known := enter(t, l, 0)
-				accept.Know(tls.Server(known, nil))
+				accept.MarkAuthenticated(tls.Server(known, nil))
 				first, second := enter(t, l, 0), enter(t, other, 0)
 				third := enter(t, other, grace)
 				expectOpen(t, map[net.Conn]bool{known: true, first: false, second: true})
-				if load := door.Load(); load.Accepted != 4 || load.Expelled != 1 || load.Sockets.Depth != 3 || load.Strangers.Depth != 2 {
+				if load := door.Load(); load.Accepted != 4 || load.Evicted != 1 || load.Open.Depth != 3 || load.Unauthenticated.Depth != 2 {
 					t.Errorf("the door stands at %+v", load)
 				}
 				enter(t, l, 0) // the second's grace has run out meanwhile
 				expectOpen(t, map[net.Conn]bool{known: true, second: false, third: true})
 
 				// The owners of the expelled find out late, which must make no more room.
-				accept.Know(first)
+				accept.MarkAuthenticated(first)
 				_, _ = first.Close(), second.Close()
 				enter(t, l, grace)
 			})
@@ -95,9 +95,9 @@ func TestOldestStrangerMakesWayAfterItsGrace(t *testing.T) {
 
 func TestStrangerWhoBecomesKnownMakesRoomAndStays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, began := accept.NewDoor(2, 1, grace).Guard(pipes{}), time.Now()
+		l, began := accept.NewLimiter(2, 1, grace).Listener(pipes{}), time.Now()
 		first, waiting := enter(t, l, 0), knock(l)
-		accept.Know(first)
+		accept.MarkAuthenticated(first)
 		if <-waiting; time.Since(began) != 0 || !isOpen(first) {
 			t.Errorf("entered after %s, and the first has open = %t", time.Since(began), isOpen(first))
 		}
@@ -106,15 +106,15 @@ func TestStrangerWhoBecomesKnownMakesRoomAndStays(t *testing.T) {
 
 func TestKnownSocketsMakeWayOnlyByClosing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := accept.NewDoor(2, 2, grace).Guard(pipes{})
+		l := accept.NewLimiter(2, 2, grace).Listener(pipes{})
 		first, second, waiting := enter(t, l, 0), enter(t, l, 0), knock(l)
-		accept.Know(first) // while the third waits for its place
-		accept.Know(second)
+		accept.MarkAuthenticated(first) // while the third waits for its place
+		accept.MarkAuthenticated(second)
 		expectKeptOut(t, waiting)
 		expectOpen(t, map[net.Conn]bool{first: true, second: true})
 
 		_, _ = first.Close(), first.Close()
-		accept.Know(<-waiting)
+		accept.MarkAuthenticated(<-waiting)
 		expectKeptOut(t, knock(l))
 		_ = l.Close()
 	})
@@ -134,7 +134,7 @@ func (l *last) Accept() (_ net.Conn, err error) {
 func TestCloseEndsTheWaitAndTheSocketThatWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		inner := new(last)
-		l := accept.NewDoor(1, 1, grace).Guard(inner)
+		l := accept.NewLimiter(1, 1, grace).Listener(inner)
 		inside := enter(t, l, 0)
 		time.AfterFunc(grace/2, func() { _, _ = l.Close(), l.Close() })
 		if _, err := l.Accept(); !errors.Is(err, net.ErrClosed) {

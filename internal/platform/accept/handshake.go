@@ -16,7 +16,7 @@ import (
 // of the time that a client has for its handshake and its first words.
 func newHandshakeQueue() *Queue {
 	return NewQueue(QueueConfig{
-		Slots: max(runtime.GOMAXPROCS(0)-1, 1), Patience: 5 * time.Second,
+		Slots: max(runtime.GOMAXPROCS(0)-1, 1), MaxWait: 5 * time.Second,
 		Overtime: 20 * time.Millisecond, OvertimeTurns: limits.BlockedHandshakes,
 	})
 }
@@ -24,18 +24,18 @@ func newHandshakeQueue() *Queue {
 // SignatureTurn waits among the handshakes of conn's Door for a turn in which to verify a signature.
 // The turn is nil if no Door has let conn in.
 func SignatureTurn(ctx context.Context, conn net.Conn, gone func() bool) (*Turn, error) {
-	g, ok := Beneath[*guest](conn)
+	g, ok := FindLayer[*guest](conn)
 	if !ok {
 		return nil, nil
 	}
-	_, begun := Beneath[*tls.Conn](conn)
+	_, begun := FindLayer[*tls.Conn](conn)
 	return g.listener.door.handshakes.Wait(ctx, Request{From: conn.RemoteAddr(), Begun: begun, Gone: gone})
 }
 
 // TLSServer is tls.Server with a handshake that computes only in turns of the socket's Door.
 // Call handshake once, before any other use of the connection.
 func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func() error) {
-	g, ok := Beneath[*guest](socket)
+	g, ok := FindLayer[*guest](socket)
 	if !ok {
 		secure := tls.Server(socket, config)
 		return secure, secure.Handshake

@@ -18,7 +18,7 @@ import (
 
 // tlsDoor is a Door with one slot for handshakes.
 type tlsDoor struct {
-	*accept.Door
+	*accept.Limiter
 	t        *testing.T
 	listener net.Listener
 	cert     mqtttest.Certificate
@@ -30,8 +30,8 @@ func newTLSDoor(t *testing.T) tlsDoor {
 	if err != nil {
 		t.Fatal(err)
 	}
-	door := accept.NewDoor(100, 100, time.Hour)
-	d := tlsDoor{door, t, door.Guard(bound), mqtttest.NewCertificate(t)}
+	door := accept.NewLimiter(100, 100, time.Hour)
+	d := tlsDoor{door, t, door.Listener(bound), mqtttest.NewCertificate(t)}
 	t.Cleanup(func() { _ = d.listener.Close() })
 	return d
 }

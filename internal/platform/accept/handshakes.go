@@ -38,7 +38,7 @@ func Watched(l net.Listener) net.Listener { return watchedListener{l} }
 func (h *HandshakeLog) Failed(conn net.Conn, err error) {
 	const message = "a TLS handshake failed"
 	details := []any{"from", conn.RemoteAddr().String(), "to", conn.LocalAddr().String(), "error", err}
-	if socket, ok := Beneath[*watchedConn](conn); ok && !socket.hasSent.Load() || errors.Is(err, ErrGone) {
+	if socket, ok := FindLayer[*watchedConn](conn); ok && !socket.hasSent.Load() || errors.Is(err, ErrGone) {
 		h.logger.Debug(message, details...)
 		return
 	}

@@ -9,7 +9,7 @@ import (
 // HasHungUp reports whether either side has closed the TCP socket beneath conn. It neither
 // reads nor waits, so bytes that came before the close may still be unread.
 func HasHungUp(conn net.Conn) (hungUp bool) {
-	socket, ok := Beneath[*net.TCPConn](conn)
+	socket, ok := FindLayer[*net.TCPConn](conn)
 	if !ok {
 		return false
 	}

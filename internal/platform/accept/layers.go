@@ -2,9 +2,9 @@ package accept
 
 import "net"
 
-// Beneath finds the first T among conn and the layers under it. A layer names the next with
+// FindLayer finds the first T among conn and the layers under it. A layer names the next with
 // NetConn, as a *tls.Conn does.
-func Beneath[T any](conn net.Conn) (T, bool) {
+func FindLayer[T any](conn net.Conn) (T, bool) {
 	for {
 		found, ok := conn.(T)
 		layer, more := conn.(interface{ NetConn() net.Conn })

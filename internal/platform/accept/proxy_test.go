@@ -38,14 +38,14 @@ func connect(t *testing.T, balancers ...string) (client *net.TCPConn, server net
 	}
 	bound, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	l := accept.Proxied(accept.NewDoor(1, 1, grace).Guard(bound), networks)
+	l := accept.Proxied(accept.NewLimiter(1, 1, grace).Listener(bound), networks)
 	defer l.Close()
 	client, err = net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr))
 	must(t, err)
 	server, err = l.Accept()
 	must(t, err)
 	t.Cleanup(func() { _, _ = client.Close(), server.Close() })
-	deadline := time.Now().Add(eventually.Patience)
+	deadline := time.Now().Add(eventually.Timeout)
 	must(t, cmp.Or(client.SetDeadline(deadline), server.SetDeadline(deadline)))
 	return client, server
 }
@@ -84,7 +84,7 @@ func TestHeaderNamesTheClient(t *testing.T) {
 
 func TestLayersLeadToTheSocketAndPassOnAHalfClose(t *testing.T) {
 	client, server := connect(t, loopback...)
-	if _, ok := accept.Beneath[*net.TCPConn](server); !ok {
+	if _, ok := accept.FindLayer[*net.TCPConn](server); !ok {
 		t.Error("no socket is beneath the layers")
 	}
 	must(t, accept.CloseWrite(server))

@@ -38,8 +38,8 @@ var (
 type QueueConfig struct {
 	// Slots is how many turns may be under way.
 	Slots int
-	// Patience is the longest wait for a turn.
-	Patience time.Duration
+	// MaxWait is the longest wait for a turn.
+	MaxWait time.Duration
 	// A turn that has lasted for Overtime gives up its slot and goes on, unless OvertimeTurns others
 	// do so already. That is for work which calls an embedder's code, since that may block.
 	Overtime      time.Duration
@@ -247,7 +247,7 @@ func (t *Turn) leaveIfHopeless() bool {
 		return false
 	}
 	turnsAhead := min(t.line.len()*q.order.Len(), q.waiting)
-	if time.Since(t.asked)+q.usualTurn*time.Duration(turnsAhead)/time.Duration(q.config.Slots) < q.config.Patience {
+	if time.Since(t.asked)+q.usualTurn*time.Duration(turnsAhead)/time.Duration(q.config.Slots) < q.config.MaxWait {
 		return false
 	}
 	t.leaveLine()

@@ -26,7 +26,7 @@ func oneAddress(int) string   { return "10.0.0.1" }
 func oneNetwork(i int) string { return fmt.Sprintf("2001:db8::%x", i+1) }
 
 func oneSlot() *accept.Queue {
-	return accept.NewQueue(accept.QueueConfig{Slots: 1, Patience: 8 * time.Second})
+	return accept.NewQueue(accept.QueueConfig{Slots: 1, MaxWait: 8 * time.Second})
 }
 
 // work takes a turn that lasts for d, in the time of a synctest bubble.
@@ -189,7 +189,7 @@ func TestWaitEndsWithoutATurn(t *testing.T) {
 
 func TestBlockedTurnsMakeWayUpToALimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := accept.NewQueue(accept.QueueConfig{Slots: 1, Patience: time.Hour, Overtime: time.Millisecond, OvertimeTurns: 2})
+		q := accept.NewQueue(accept.QueueConfig{Slots: 1, MaxWait: time.Hour, Overtime: time.Millisecond, OvertimeTurns: 2})
 		for range 2 { // The second round finds any slot that the first has lost or gained.
 			var clients sync.WaitGroup
 			for i := range 5 {

@@ -49,14 +49,14 @@ type Upload struct {
 	SizeUnknown bool
 	// Evict must make a read of From fail, and the holder release its Hold. It is called as by Take.
 	Evict func()
-	// Patience, if not zero, limits each wait for room. The error is then ErrNoRoom.
-	Patience time.Duration
+	// Timeout, if not zero, limits each wait for room. The error is then ErrNoRoom.
+	Timeout time.Duration
 }
 
 func (u Upload) take(ctx context.Context, from *Budget) (*Hold, error) {
-	if u.Patience > 0 {
+	if u.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, u.Patience, ErrNoRoom)
+		ctx, cancel = context.WithTimeoutCause(ctx, u.Timeout, ErrNoRoom)
 		defer cancel()
 	}
 	return from.Take(ctx, u.Size, u.Evict)

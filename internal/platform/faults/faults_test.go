@@ -50,12 +50,12 @@ func TestBytesAreHeldInOneDirectionUntilTheHeal(t *testing.T) {
 				_, err := conn.Write([]byte{1})
 				must(t, err)
 			}
-			must(t, readWithin(muted, eventually.Patience))
+			must(t, readWithin(muted, eventually.Timeout))
 			if err := readWithin(deaf, 50*time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
 				t.Fatalf("a read of held bytes ended with %v", err)
 			}
 			injector.Set(faults.Faults{})
-			must(t, readWithin(deaf, eventually.Patience))
+			must(t, readWithin(deaf, eventually.Timeout))
 		})
 	}
 }

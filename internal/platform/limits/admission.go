@@ -1,7 +1,7 @@
 package limits
 
-// Leaving bounds a node's connections that are being wound up at once because their clients have left.
-const Leaving = 64
+// ClosingConnections bounds a node's connections that are being wound up at once because their clients have left.
+const ClosingConnections = 64
 
 // Sessions with many subscriptions.
 const (

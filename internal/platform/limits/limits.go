@@ -93,17 +93,17 @@ const (
 
 // A node's clients together.
 const (
-	// Strangers bounds the MQTT sockets that have yet to authenticate. HTTPSockets and PeerSockets
+	// UnauthenticatedSockets bounds the MQTT sockets that have yet to authenticate. HTTPSockets and PeerSockets
 	// bound all those of the HTTP API and of the cluster port.
-	Strangers   = 16384
-	HTTPSockets = 8192
-	PeerSockets = 2048
+	UnauthenticatedSockets = 16384
+	HTTPSockets            = 8192
+	PeerSockets            = 2048
 	// InboundBytes bounds the packets over SmallPacketBytes that are on their way to the origin log,
 	// most of them in files, and apart from them the HTTP bodies. GreetingBytes bounds such
 	// CONNECTs, in memory. A larger one goes alone.
-	InboundBytes     = 256 * MiB
-	GreetingBytes    = 32 * MiB
-	SmallPacketBytes = 16 * KiB
+	InboundBytes        = 256 * MiB
+	ConnectPacketsBytes = 32 * MiB
+	SmallPacketBytes    = 16 * KiB
 	// SpareWriters bounds the goroutines that are kept for the next connection with something to send.
 	SpareWriters = 256
 	// BlockedHandshakes bounds the TLS handshakes that go on without a slot, since they have held one for long.
@@ -137,9 +137,9 @@ const (
 	UnboundBytes = 1 * MiB
 	// Uncommitted bounds the deliveries that await a client's commit. UnreadBytes and
 	// CommitPatience, in seconds, are its terms unless it names others.
-	Uncommitted    = 8192
-	UnreadBytes    = 8 * MiB
-	CommitPatience = 60
+	Uncommitted          = 8192
+	UnreadBytes          = 8 * MiB
+	CommitTimeoutSeconds = 60
 	// CommitBytes bounds one commit, and ProducerNameBytes the name of a producer or an instance.
 	CommitBytes       = 1 * MiB
 	ProducerNameBytes = 256

@@ -13,7 +13,7 @@ const (
 	TurnCost = 8 * KiB
 	// SpareCost is the room beyond that limit for writers that have not used up a turn.
 	SpareCost = 8 * TurnCost
-	// CrowdWriters is how many writers the entries that no client waits for count as, together. So do those
+	// BackgroundWriters is how many writers the entries that no client waits for count as, together. So do those
 	// with which new connections set up their sessions.
-	CrowdWriters = 32
+	BackgroundWriters = 32
 )

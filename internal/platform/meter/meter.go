@@ -70,11 +70,11 @@ func (g *Gauge) Load() int { return int(g.n.Load()) }
 // Queue is how full something is at one moment. A Limit of zero means none.
 type Queue struct{ Depth, Limit int }
 
-// Door is how the sockets of one service stand.
-type Door struct {
-	Sockets, Strangers Queue
-	Accepted, Expelled uint64
-	Handshakes         Admission
+// Sockets is how the sockets of one service stand.
+type Sockets struct {
+	Open, Unauthenticated Queue
+	Accepted, Evicted     uint64
+	Handshakes            Admission
 }
 
 // Admission is how one kind of work stands that is done for clients before they are connected.

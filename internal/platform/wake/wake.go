@@ -41,8 +41,8 @@ func (b *Broadcast) Notify() {
 	}
 }
 
-// After waits for d, and reports false if ctx ended first.
-func After(ctx context.Context, d time.Duration) bool {
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
@@ -53,8 +53,8 @@ func After(ctx context.Context, d time.Duration) bool {
 
 var firstBeat = time.Now()
 
-// Beat is After for a loop that keeps looking at something: it waits for the next multiple of
+// NextTick is After for a loop that keeps looking at something: it waits for the next multiple of
 // every. Such loops then wake the process together, and waking is most of an idle node's work.
-func Beat(ctx context.Context, every time.Duration) bool {
-	return After(ctx, every-time.Since(firstBeat)%every)
+func NextTick(ctx context.Context, every time.Duration) bool {
+	return Sleep(ctx, every-time.Since(firstBeat)%every)
 }

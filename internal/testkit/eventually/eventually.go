@@ -6,21 +6,21 @@ import (
 	"time"
 )
 
-// Patience is how long a test waits for anything. It is only ever used up by a
+// Timeout is how long a test waits for anything. It is only ever used up by a
 // failing test, so it is long enough for a loaded machine under the race detector.
-const Patience = 90 * time.Second
+const Timeout = 90 * time.Second
 
 // Check polls until check returns nil, and fails the test with its last error otherwise.
 func Check(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("after %s: %v", Patience, err)
+			t.Fatalf("after %s: %v", Timeout, err)
 		}
 		time.Sleep(pause)
 	}

@@ -73,7 +73,7 @@ type flusher struct{ c *Client }
 
 func (f flusher) Read(p []byte) (int, error) {
 	_ = f.c.Flush() // the broker's last words can still be read
-	if err := f.c.conn.SetReadDeadline(time.Now().Add(eventually.Patience)); err != nil {
+	if err := f.c.conn.SetReadDeadline(time.Now().Add(eventually.Timeout)); err != nil {
 		return 0, err
 	}
 	return f.c.conn.Read(p)

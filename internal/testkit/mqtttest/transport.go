@@ -21,7 +21,7 @@ func Dial(t testing.TB, scheme, addr string, trust *tls.Config) net.Conn {
 	var (
 		conn   net.Conn
 		err    error
-		dialer = &net.Dialer{Timeout: eventually.Patience}
+		dialer = &net.Dialer{Timeout: eventually.Timeout}
 	)
 	switch scheme {
 	case "mqtt":
@@ -46,7 +46,7 @@ type WebSocket struct {
 // DialWebSocket connects over ws or wss.
 func DialWebSocket(t testing.TB, scheme, addr string, trust *tls.Config) *WebSocket {
 	t.Helper()
-	dialer := websocket.Dialer{Subprotocols: []string{"mqtt"}, TLSClientConfig: trust, HandshakeTimeout: eventually.Patience}
+	dialer := websocket.Dialer{Subprotocols: []string{"mqtt"}, TLSClientConfig: trust, HandshakeTimeout: eventually.Timeout}
 	frames, response, err := dialer.Dial(scheme+"://"+addr+"/mqtt", nil)
 	must(t, err)
 	must(t, response.Body.Close())

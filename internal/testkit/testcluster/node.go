@@ -175,7 +175,7 @@ func (n *Node) AwaitExit() int {
 	n.cluster.t.Helper()
 	select {
 	case <-n.process.exited:
-	case <-time.After(eventually.Patience):
+	case <-time.After(eventually.Timeout):
 		n.cluster.t.Fatalf("%s did not exit", n.Name)
 	}
 	status := n.process.cmd.ProcessState.ExitCode()

@@ -18,7 +18,7 @@ type inboundAliases []string
 // resolve returns the topic of a PUBLISH that has an alias. A name sets the alias.
 func (a *inboundAliases) resolve(alias topicAlias, name string) (string, error) {
 	if alias == 0 || alias > limits.TopicAliases { // [MQTT-3.3.2-8] [MQTT-3.3.2-9]
-		return "", Because(packets.ErrTopicAliasInvalid,
+		return "", WithReason(packets.ErrTopicAliasInvalid,
 			fmt.Sprintf("topic alias %d is not between 1 and %d", alias, limits.TopicAliases))
 	}
 	if missing := int(alias) - len(*a); missing > 0 {

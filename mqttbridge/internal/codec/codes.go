@@ -8,23 +8,23 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 )
 
-// Because gives a reason code its cause in words.
-func Because(code packets.Code, reason string) packets.Code {
+// WithReason gives a reason code its cause in words.
+func WithReason(code packets.Code, reason string) packets.Code {
 	return packets.Code{Code: code.Code, Reason: reason}
 }
 
 // malformed is for a packet that cannot be parsed.
 func malformed(format string, args ...any) error {
-	return Because(packets.ErrMalformedPacket, fmt.Sprintf(format, args...))
+	return WithReason(packets.ErrMalformedPacket, fmt.Sprintf(format, args...))
 }
 
 // violation is for a packet that parses, but says what MQTT does not allow.
 func violation(format string, args ...any) error {
-	return Because(packets.ErrProtocolViolation, fmt.Sprintf(format, args...))
+	return WithReason(packets.ErrProtocolViolation, fmt.Sprintf(format, args...))
 }
 
 func overQuota(what string, limit int) error {
-	return Because(packets.ErrQuotaExceeded, fmt.Sprintf("a packet cannot hold more than %d %s", limit, what))
+	return WithReason(packets.ErrQuotaExceeded, fmt.Sprintf("a packet cannot hold more than %d %s", limit, what))
 }
 
 func kindName(kind byte) string {

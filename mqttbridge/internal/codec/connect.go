@@ -37,7 +37,7 @@ func (pk *Packet) greet(start []byte) error {
 	case name == "MQIsdp" && version == V31, name == "MQTT" && (version == V311 || version == V5):
 		return nil
 	case name == "MQIsdp", name == "MQTT", version == V5: // [MQTT-3.1.2-1] [MQTT-3.1.2-2]
-		return Because(packets.ErrUnsupportedProtocolVersion,
+		return WithReason(packets.ErrUnsupportedProtocolVersion,
 			fmt.Sprintf("protocol %q level %d is not supported: use MQTT 3.1, 3.1.1 or 5", name, version))
 	}
 	return violation("protocol %q is not MQTT", name) // and before MQTT 5 it gets no answer
@@ -78,17 +78,17 @@ func (pk *Packet) connect(c *cursor) error {
 	params := &pk.Connect
 	if params.WillFlag {
 		if err := topic.CheckName(params.WillTopic); err != nil {
-			return Because(packets.ErrTopicNameInvalid, "the will topic is not valid: "+err.Error())
+			return WithReason(packets.ErrTopicNameInvalid, "the will topic is not valid: "+err.Error())
 		}
 		pk.Message = will.message(params.WillTopic, params.WillQos, params.WillRetain, params.WillPayload)
 	}
 	switch {
 	case own.has(packets.PropAuthenticationMethod):
-		return Because(packets.ErrBadAuthenticationMethod, "enhanced authentication is not supported") // [MQTT-4.12.0-1]
+		return WithReason(packets.ErrBadAuthenticationMethod, "enhanced authentication is not supported") // [MQTT-4.12.0-1]
 	case params.ClientIdentifier == "" && c.version == V31:
-		return Because(packets.ErrClientIdentifierNotValid, "MQTT 3.1 needs a client identifier")
+		return WithReason(packets.ErrClientIdentifierNotValid, "MQTT 3.1 needs a client identifier")
 	case params.ClientIdentifier == "" && c.version == V311 && !params.Clean: // [MQTT-3.1.3-8] of 3.1.1
-		return Because(packets.ErrClientIdentifierNotValid, "a session that is kept needs a client identifier")
+		return WithReason(packets.ErrClientIdentifierNotValid, "a session that is kept needs a client identifier")
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (w *Writer) publish(b []byte, d *session.Delivery, name string, alias topic
 	if w.Version == V5 {
 		b = appendProperties(binary.AppendUvarint(b, uint64(properties)), alias, d)
 	}
-	if d.Apart {
+	if d.OmitsPayload {
 		return b, true
 	}
 	return append(b, d.Message.Payload...), true

@@ -12,10 +12,10 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// Labelled is d's message with the properties that braid-meta asks for, and those that a commit
+// WithMetadata is d's message with the properties that braid-meta asks for, and those that a commit
 // goes by. Any of these that its publisher set are left out, or a reader could be made to resume
 // from the wrong place. token is empty for a delivery that began without one.
-func Labelled(d session.Delivery, token, origin string) *state.Message {
+func WithMetadata(d session.Delivery, token, origin string) *state.Message {
 	const roomForLabels = 256
 	m := d.Message
 	b := make([]byte, 0, len(m.Properties)+roomForLabels)

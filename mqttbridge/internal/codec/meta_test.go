@@ -42,7 +42,7 @@ func TestLabelled(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			m := &state.Message{Publish: last(t, v5+publish5("a", c.published)).Message, Stamp: stamp, Late: c.late}
-			got, _ := writerFor(t, v5).Publish(nil, session.Delivery{Message: codec.Labelled(session.Delivery{Message: m, Meta: &entry.Meta{Replayed: c.replayed}}, "T", "O")})
+			got, _ := writerFor(t, v5).Publish(nil, session.Delivery{Message: codec.WithMetadata(session.Delivery{Message: m, Meta: &entry.Meta{Replayed: c.replayed}}, "T", "O")})
 			if want := publish5("a", c.want); string(got) != want {
 				t.Errorf("got %.400q, want %.400q", got, want)
 			}
@@ -54,7 +54,7 @@ func TestLabelled(t *testing.T) {
 }
 
 func TestConnackTellsOfLosses(t *testing.T) {
-	welcome := codec.Welcome{SessionPresent: true, MaxPacketSize: maxSize, Lost: 1<<64 - 1}
+	welcome := codec.Connack{SessionPresent: true, MaxPacketSize: maxSize, Lost: 1<<64 - 1}
 	want := []paho.User{{Key: "braid-lost", Value: "18446744073709551615"}}
 	for name, connect := range map[string]string{
 		"plain":                                v5,

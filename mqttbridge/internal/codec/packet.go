@@ -45,7 +45,7 @@ type Packet struct {
 func (pk *Packet) decode(body []byte, aliases *inboundAliases) (err error) {
 	defer func() {
 		if recover() != nil { // a gap in the walk must not take the node down
-			err = Because(packets.ErrImplementationSpecificError, "the packet could not be decoded")
+			err = WithReason(packets.ErrImplementationSpecificError, "the packet could not be decoded")
 		}
 	}()
 	c := cursor{rest: body, version: Version(pk.ProtocolVersion)}
@@ -107,7 +107,7 @@ func (c *cursor) outcome(kind byte) (code byte) {
 // decoded reports a refusal by mochi of what the walk let through.
 func decoded(err error) error {
 	if err != nil {
-		return Because(packets.ErrImplementationSpecificError, "the packet could not be decoded: "+err.Error())
+		return WithReason(packets.ErrImplementationSpecificError, "the packet could not be decoded: "+err.Error())
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func (pk *Packet) publish(c *cursor, aliases *inboundAliases) error {
 	case err != nil:
 		return decoded(err)
 	case topic.HasWildcard(pk.TopicName):
-		return Because(packets.ErrTopicNameInvalid, "a topic name cannot hold + or #") // [MQTT-3.3.2-2]
+		return WithReason(packets.ErrTopicNameInvalid, "a topic name cannot hold + or #") // [MQTT-3.3.2-2]
 	case p.has(packets.PropTopicAlias):
 		if pk.TopicName, err = aliases.resolve(p.alias, pk.TopicName); err != nil {
 			return err

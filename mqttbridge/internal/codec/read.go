@@ -107,7 +107,7 @@ func (r *Reader) read(pk *Packet, first byte) error {
 		limit = min(limit, limits.ConnectBytes) // anyone can send one
 	}
 	if size := 1 + lengthSize + length; size > limit {
-		return Because(packets.ErrPacketTooLarge, fmt.Sprintf("a packet of %d bytes is over the limit of %d", size, limit))
+		return WithReason(packets.ErrPacketTooLarge, fmt.Sprintf("a packet of %d bytes is over the limit of %d", size, limit))
 	}
 	body, err := r.readBody(length)
 	if err != nil {

@@ -68,8 +68,8 @@ func (w *Writer) Pingresp(b []byte) []byte {
 	return append(b, packets.Pingresp<<4, 0)
 }
 
-// Welcome is what a successful CONNACK tells the client.
-type Welcome struct {
+// Connack is what a successful CONNACK tells the client.
+type Connack struct {
 	SessionPresent bool
 	AssignedID     string
 	MaxPacketSize  int
@@ -85,7 +85,7 @@ type Welcome struct {
 }
 
 // Fits reports whether the client can take the CONNACK for welcome.
-func (w *Writer) Fits(welcome Welcome) bool {
+func (w *Writer) Fits(welcome Connack) bool {
 	if w.maxSize == 0 {
 		return true
 	}
@@ -94,7 +94,7 @@ func (w *Writer) Fits(welcome Welcome) bool {
 }
 
 // Connack accepts a connection. It appends nothing unless welcome Fits.
-func (w *Writer) Connack(b []byte, welcome Welcome) []byte {
+func (w *Writer) Connack(b []byte, welcome Connack) []byte {
 	var user []packets.UserProperty
 	tell := func(key, value string) { user = append(user, packets.UserProperty{Key: key, Val: value}) }
 	if welcome.Lost > 0 {

@@ -31,7 +31,7 @@ func TestAnswers(t *testing.T) {
 		}
 	}
 	connack := func(w *codec.Writer, b []byte) []byte {
-		return w.Connack(b, codec.Welcome{SessionPresent: true, AssignedID: "x", MaxPacketSize: 9})
+		return w.Connack(b, codec.Connack{SessionPresent: true, AssignedID: "x", MaxPacketSize: 9})
 	}
 	suback := func(w *codec.Writer, b []byte) []byte {
 		b, _ = w.Suback(b, 1, []byte{2, 0x97}, "no", "")
@@ -104,7 +104,7 @@ func TestAnswers(t *testing.T) {
 }
 
 func TestConnackAnnouncesOnlyWhatDiffersFromTheDefaults(t *testing.T) {
-	b := writerFor(t, v5).Connack(nil, codec.Welcome{AssignedID: "x", MaxPacketSize: maxSize, Keepalive: 30})
+	b := writerFor(t, v5).Connack(nil, codec.Connack{AssignedID: "x", MaxPacketSize: maxSize, Keepalive: 30})
 	want := &paho.Connack{Properties: &paho.Properties{
 		AssignedClientID:  "x",
 		ServerKeepAlive:   new(uint16(30)),

@@ -20,7 +20,7 @@ import (
 // admitWait is how long the check of a client's credentials may take, with its waits.
 const admitWait = 10 * time.Second
 
-var errBusy = codec.Because(packets.ErrServerBusy, "this node has more clients connecting than it can take in time: try again")
+var errBusy = codec.WithReason(packets.ErrServerBusy, "this node has more clients connecting than it can take in time: try again")
 
 // whyNoTurn words the errors of an accept.Queue for the client, and leaves any other as it is.
 func whyNoTurn(err error) error {
@@ -37,11 +37,11 @@ func whyNoTurn(err error) error {
 func (c *conn) hasGivenUp() bool { return accept.HasHungUp(c.socket) && !c.stillWanted(true) }
 
 func forbidden(format string, args ...any) packets.Code {
-	return codec.Because(packets.ErrNotAuthorized, fmt.Sprintf(format, args...))
+	return codec.WithReason(packets.ErrNotAuthorized, fmt.Sprintf(format, args...))
 }
 
 func overLimit(format string, args ...any) packets.Code {
-	return codec.Because(packets.ErrQuotaExceeded, fmt.Sprintf(format, args...))
+	return codec.WithReason(packets.ErrQuotaExceeded, fmt.Sprintf(format, args...))
 }
 
 func notInGroup(pattern string) packets.Code {
@@ -54,7 +54,7 @@ func (c *conn) admit(pk *codec.Packet) (err error) {
 		return c.noSeat() // To check its credentials first would be wasted work.
 	}
 	defer time.AfterFunc(admitWait, func() { c.end(errBusy) }).Stop()
-	arrival := gate.Arrival{Listener: c.listener, Socket: c.socket, Client: c.client, Connect: &pk.Packet, Gone: c.hasGivenUp, Review: c.review}
+	arrival := gate.Login{Listener: c.listener, Socket: c.socket, Client: c.client, Connect: &pk.Packet, Gone: c.hasGivenUp, Review: c.review}
 	c.Meters.Logins.Add(1)
 	c.pass, err = c.Gate.Admit(c.ctx, arrival)
 	if c.Meters.Logins.Add(-1); err != nil {
@@ -64,7 +64,7 @@ func (c *conn) admit(pk *codec.Packet) (err error) {
 	if c.user, c.seated = c.pass.User, c.seats.take(c.Limits.Connections); !c.seated {
 		return c.noSeat()
 	}
-	accept.Know(c.socket)
+	accept.MarkAuthenticated(c.socket)
 	return nil
 }
 
@@ -89,7 +89,7 @@ func (c *conn) checkWill(op *entry.Connect) error {
 		return nil
 	}
 	if err := c.Limits.Topic.Check(op.Will.Topic); err != nil {
-		return codec.Because(packets.ErrTopicNameInvalid, "the will topic is not valid: "+err.Error())
+		return codec.WithReason(packets.ErrTopicNameInvalid, "the will topic is not valid: "+err.Error())
 	}
 	if !c.pass.MayWrite(op.Will.Topic) {
 		c.logDenied("dropped a will that is not allowed", op.Will.Topic)
@@ -166,7 +166,7 @@ func (c *claim) confirm(refusal error, onIsland bool) error {
 		return refusal
 	}
 	applied := wake.NewSignal()
-	if err := c.append(new(entry.Pulse), applied.Raise); err != nil {
+	if err := c.append(new(entry.Noop), applied.Raise); err != nil {
 		return err
 	}
 	select {

@@ -16,11 +16,11 @@ import (
 // commit takes a PUBLISH of a client that commits. Its PUBACK is the confirmation.
 func (r *reader) commit(pk *codec.Packet) error {
 	if pk.Message.Topic != extension.CommitTopic || pk.Message.QoS != 1 {
-		return codec.Because(packets.ErrProtocolViolation, "a connection that commits publishes only to "+extension.CommitTopic+", at QoS 1")
+		return codec.WithReason(packets.ErrProtocolViolation, "a connection that commits publishes only to "+extension.CommitTopic+", at QoS 1")
 	}
 	request, err := extension.ParseRequest(pk.Message.Payload)
 	if err != nil {
-		return codec.Because(packets.ErrProtocolViolation, err.Error())
+		return codec.WithReason(packets.ErrProtocolViolation, err.Error())
 	}
 	_ = r.request(1, func() error { // if it fails, the client sends it again
 		r.writer.commit(ident.PacketID(pk.PacketID), request)
@@ -52,7 +52,7 @@ func (w *writer) passReports() {
 			var fits bool
 			notice := &state.Message{Publish: entry.Publish{Topic: extension.GrantTopic, Payload: report.Notice.Encode()}}
 			if w.out, fits = w.encode.Publish(w.out, session.Delivery{Message: notice}); !fits {
-				w.end(codec.Because(packets.ErrPacketTooLarge, "a grant notice is over the client's Maximum Packet Size"))
+				w.end(codec.WithReason(packets.ErrPacketTooLarge, "a grant notice is over the client's Maximum Packet Size"))
 			}
 		}
 	}

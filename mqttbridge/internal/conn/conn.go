@@ -67,10 +67,10 @@ type Broker struct {
 	LocalAck bool
 	Gate     *gate.Gate
 	Limits   Limits
-	// Greetings is the memory for large CONNECTs, and Inbound the room for other large packets.
-	Greetings, Inbound *budget.Budget
-	Logger             *slog.Logger
-	Meters             stats.Clients
+	// ConnectPackets is the memory for large CONNECTs, and Inbound the room for other large packets.
+	ConnectPackets, Inbound *budget.Budget
+	Logger                  *slog.Logger
+	Meters                  stats.Clients
 	// SysEvery is the time between the updates of $SYS.
 	SysEvery time.Duration
 
@@ -78,7 +78,7 @@ type Broker struct {
 	connects       connectBounds
 	seats, replays places
 	crew           crew
-	board          *sys.Board
+	board          *sys.Sampler
 	// watchers follow the Gate's rules until stopWatchers is called.
 	watchers     sync.WaitGroup
 	stopWatchers context.CancelFunc
@@ -86,7 +86,7 @@ type Broker struct {
 
 // Start comes before the first Serve.
 func (b *Broker) Start() {
-	b.crew.jobs, b.board = make(chan func()), sys.NewBoard(b.figures)
+	b.crew.jobs, b.board = make(chan func()), sys.NewSampler(b.figures)
 	b.connects = newConnectBounds()
 	var ctx context.Context
 	ctx, b.stopWatchers = context.WithCancel(context.Background())
@@ -132,7 +132,7 @@ type conn struct {
 	reporting   sync.WaitGroup
 
 	// pass is nil until the client is admitted. user is for the log.
-	pass           *gate.Pass
+	pass           *gate.Rights
 	user           string
 	seated, warned bool
 	// reviewed means that the rules have changed since. serving is nil until the connect is done.
@@ -224,8 +224,8 @@ func (r *reader) finish(cause error) {
 	endTurn := r.awaitTurnToLeave(cause)
 	r.end(cause)
 	r.farewell.DropWill = r.farewell.DropWill || r.willIsDenied()
-	r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(context.Cause(r.ctx)))
-	r.Meters.Ended[r.farewell.Departure].Add(1)
+	r.farewell.Reason = cmp.Or(r.farewell.Reason, departure(context.Cause(r.ctx)))
+	r.Meters.Ended[r.farewell.Reason].Add(1)
 	r.roster.leave(&r.Meters)
 	r.writer.awaitLastTurn(r.unhurried)
 	r.writer.finish(r.farewell)
@@ -275,7 +275,7 @@ func (c *conn) disconnect(op entry.Disconnect) { _ = c.append(&op, nil) }
 
 // Unavailable tells a client to try another node, and why.
 func Unavailable(cause error) packets.Code {
-	return codec.Because(packets.ErrServerUnavailable, cause.Error())
+	return codec.WithReason(packets.ErrServerUnavailable, cause.Error())
 }
 
 // logEnd is loud only where the client or its operator must change something.

@@ -32,7 +32,7 @@ var errClientLeft = errors.New("the client left")
 
 // overClientsMaximum ends a connection whose client cannot take a packet that it must get.
 func overClientsMaximum(packet string) packets.Code {
-	return codec.Because(packets.ErrPacketTooLarge, "the "+packet+" is over the client's Maximum Packet Size: raise that")
+	return codec.WithReason(packets.ErrPacketTooLarge, "the "+packet+" is over the client's Maximum Packet Size: raise that")
 }
 
 // connect reads the CONNECT and takes the session. The writer that it returns
@@ -46,7 +46,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 	arrived := time.Now()
 	c.Meters.Connects.Add(1)
 	c.Meters.In.Packets.Add(1)
-	welcome := codec.Welcome{MaxPacketSize: c.MaxPacketSize}
+	welcome := codec.Connack{MaxPacketSize: c.MaxPacketSize}
 	if c.client = strings.Clone(pk.Connect.ClientIdentifier); c.client == "" {
 		c.client = "braid-" + rand.Text()
 		welcome.AssignedID = c.client
@@ -68,13 +68,13 @@ func (c *conn) connect() (*reader, *writer, error) {
 		return nil, nil, err
 	}
 	if c.terms.producer != "" {
-		op.Producing = &entry.Producing{Producer: c.terms.producer, Instance: c.terms.instance}
+		op.Producer = &entry.ProducerConnect{Name: c.terms.producer, Instance: c.terms.instance}
 		welcome.Written = new(state.LastWrite)
 	}
 	if !c.encode.Fits(welcome) { // A connect that is sure to be refused must not take the session from anyone.
 		return nil, nil, overClientsMaximum("CONNACK")
 	}
-	op.Stays, c.will, c.willDelay = c.LocalAck, op.Will, op.WillDelay
+	op.SurvivesCutOff, c.will, c.willDelay = c.LocalAck, op.Will, op.WillDelay
 	r := &reader{conn: c, bridge: pk.Bridge, began: time.Now(), farewell: entry.Disconnect{Expiry: op.Expiry}}
 	r.numbering.Producer = c.terms.producer
 	if n := c.Limits.PublishRate; n > 0 {
@@ -118,7 +118,7 @@ func (c *conn) connect() (*reader, *writer, error) {
 	for _, sub := range connected.Subscriptions {
 		r.roster.add(sub.Pattern, &c.Meters)
 	}
-	w := &writer{conn: c, source: source.Source{Cluster: c.Store, Carried: connected.Gone}, untold: connected.Session.Carry.Lost - r.lost}
+	w := &writer{conn: c, source: source.Source{Cluster: c.Store, Carried: connected.Trimmed}, untold: connected.Session.CarriedOver.Lost - r.lost}
 	about.Sites, about.Dropped = w.source.Site, &c.Meters.Dropped
 	w.session = session.New(about, connected.Session, connected.Subscriptions)
 	if about.Persistent {
@@ -136,12 +136,12 @@ func (c *conn) connect() (*reader, *writer, error) {
 
 // completeWelcome adds what the CONNACK says about the session, and fails if the client cannot take that.
 // A count of losses that it leaves out stays with the session, for a later CONNACK.
-func (c *conn) completeWelcome(welcome *codec.Welcome, connected state.Connected) error {
+func (c *conn) completeWelcome(welcome *codec.Connack, connected state.Connected) error {
 	if c.terms.producer != "" {
 		welcome.Written = &connected.Written
 	}
 	if c.encode.Version == codec.V5 {
-		welcome.Lost = connected.Session.Carry.Lost
+		welcome.Lost = connected.Session.CarriedOver.Lost
 	}
 	if c.terms.commits != nil { // Such a client relies on being told of its losses.
 		welcome.Generation = c.Log.Generation()

@@ -51,7 +51,7 @@ func (b *Broker) Load() stats.Load {
 	load := stats.Load{Hub: b.Hub.Load(), Replays: meter.Queue{Depth: int(b.replays.taken.Load()), Limit: b.Limits.Replays}}
 	load.Connections = meter.Queue{Depth: load.Hub.Connections, Limit: b.Limits.Connections}
 	load.Inbound, load.InboundWaits = b.Inbound.Load()
-	load.Greetings, load.GreetingsWaits = b.Greetings.Load()
+	load.ConnectPackets, load.ConnectPacketWaits = b.ConnectPackets.Load()
 	load.Passwords, load.Connects = b.Gate.PasswordLoad(), b.connects.queue.Load()
 	return load
 }

@@ -17,7 +17,7 @@ import (
 
 // cannot is the code of what BraidMQ refuses to do in part.
 func cannot(cause string) packets.Code {
-	return codec.Because(packets.ErrImplementationSpecificError, cause)
+	return codec.WithReason(packets.ErrImplementationSpecificError, cause)
 }
 
 // explain is why a connection ends whose messages cannot be read. Going on would skip them.
@@ -26,7 +26,7 @@ func (w *writer) explain(err error) packets.Code {
 		return cannot(err.Error())
 	}
 	if errors.Is(err, state.ErrPruned) {
-		return hub.ErrOvertaken
+		return hub.ErrBacklogDropped
 	}
 	w.Logger.Error("cannot read the store", "client", w.client, "error", err)
 	if damage, ok := errors.AsType[*state.UnreadableError](err); ok {
@@ -52,7 +52,7 @@ func (w *writer) deliver() (more bool, err error) {
 		case session.Release:
 			w.out = w.encode.Ack(w.out, session.Ack{Kind: session.Pubrel, ID: d.ID})
 		case session.Wait:
-			if isNews := w.takeNews(); !isNews || w.stranded || w.session.Unanchored() {
+			if isNews := w.takeNews(); !isNews || w.stranded || w.session.AwaitsRebase() {
 				return false, nil
 			}
 			w.deliverSys(&run) // the news may be a subscription
@@ -65,7 +65,7 @@ func (w *writer) deliver() (more bool, err error) {
 
 // takeNews passes on what the hub has, and reports whether that may bring a step.
 func (w *writer) takeNews() (isNews bool) {
-	events, lives := w.inbox.Take(w.lives[:0], w.session.Starved)
+	events, lives := w.inbox.Take(w.lives[:0], w.session.NeedsInput)
 	if w.handle(events); len(events) > 0 {
 		w.stir()
 	}
@@ -73,8 +73,8 @@ func (w *writer) takeNews() (isNews bool) {
 		if w.stranded { // it still counts in the fork's positions
 			break
 		}
-		w.session.FeedLive(live.Group, live.Stretch)
-		isNews = isNews || !w.session.Starved(live.Group)
+		w.session.FeedLive(live.Group, live.LivePage)
+		isNews = isNews || !w.session.NeedsInput(live.Group)
 	}
 	clear(lives)
 	w.lives = lives
@@ -87,15 +87,15 @@ func (w *writer) send(d session.Delivery) (fits bool) {
 		if d.Meta != nil {
 			token = d.Meta.Token.Text(w.Log.Generation())
 		}
-		d.Message = codec.Labelled(d, token, w.source.Store().OriginName(d.Message.Stamp.Origin))
+		d.Message = codec.WithMetadata(d, token, w.source.Store().OriginName(d.Message.Stamp.Origin))
 	}
-	d.Apart, w.moved = d.Message.PayloadSize() > bulkBytes, true
+	d.OmitsPayload, w.moved = d.Message.PayloadSize() > bulkBytes, true
 	switch w.out, fits = w.encode.Publish(w.out, d); {
-	case fits && d.Apart:
+	case fits && d.OmitsPayload:
 		w.bulk = w.newBulk(d.Message)
 	case fits:
 	case w.terms.commits != nil: // only a commit may complete it
-		w.end(codec.Because(packets.ErrPacketTooLarge,
+		w.end(codec.WithReason(packets.ErrPacketTooLarge,
 			fmt.Sprintf("the message at position %d is over the client's Maximum Packet Size", d.Message.Position)))
 	default:
 		w.session.Discard(d)

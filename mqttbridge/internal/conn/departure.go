@@ -9,7 +9,7 @@ import (
 )
 
 // departure sums up, for the session, the end of a connection that sent no DISCONNECT.
-func departure(cause error) entry.Departure {
+func departure(cause error) entry.DisconnectReason {
 	code, told := errors.AsType[packets.Code](cause)
 	if !told {
 		return entry.Dropped

@@ -36,10 +36,10 @@ type connectBounds struct {
 
 func newConnectBounds() connectBounds {
 	return connectBounds{
-		queue:         accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, Patience: connectPatience}),
+		queue:         accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, MaxWait: connectPatience}),
 		subscriptions: semaphore.NewWeighted(limits.SubscriptionsInFlight),
 		largest:       semaphore.NewWeighted(limits.SubscriptionsInFlight),
-		leaving:       semaphore.NewWeighted(limits.Leaving),
+		leaving:       semaphore.NewWeighted(limits.ClosingConnections),
 	}
 }
 
@@ -119,7 +119,7 @@ func (r *reader) awaitTurnToLeave(cause error) (endTurn func()) {
 	if r.ctx.Err() != nil || !errors.Is(cause, errClientLeft) {
 		return func() {}
 	}
-	r.farewell.Departure = cmp.Or(r.farewell.Departure, departure(cause)) // A takeover during the wait is not why it ended.
+	r.farewell.Reason = cmp.Or(r.farewell.Reason, departure(cause)) // A takeover during the wait is not why it ended.
 	if r.connects.leaving.Acquire(r.unhurried, 1) != nil {
 		return func() {}
 	}

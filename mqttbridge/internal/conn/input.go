@@ -114,7 +114,7 @@ func (in *input) linger() {
 	in.arm()
 }
 
-var errTooSlow = codec.Because(packets.ErrServerBusy, "a large packet came too slowly while others waited for its room")
+var errTooSlow = codec.WithReason(packets.ErrServerBusy, "a large packet came too slowly while others waited for its room")
 
 // read returns the next packet, and gives back the memory of the one before.
 func (c *conn) read() (*codec.Packet, error) {
@@ -131,7 +131,7 @@ func (c *conn) read() (*codec.Packet, error) {
 func (c *conn) readLarge(from io.Reader, size int) (body []byte, err error) {
 	room, upload := c.Inbound, budget.Upload{From: from, Size: size}
 	if c.pass == nil {
-		room, upload.Patience = c.Greetings, connectPacketWait
+		room, upload.Timeout = c.ConnectPackets, connectPacketWait
 	}
 	upload.Evict = func() {
 		c.end(errTooSlow)

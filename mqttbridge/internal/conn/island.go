@@ -39,12 +39,12 @@ func (b *Broker) storedSession(client string) (_ state.Session, onIsland bool, _
 }
 
 func isCut(event state.SessionEvent) bool {
-	_, ok := event.Change.(hub.Cut)
+	_, ok := event.Change.(hub.IslandStarted)
 	return ok
 }
 
 // cut leaves a session that commits on the cluster's terms, for its last word.
-func (w *writer) cut(cut hub.Cut) {
+func (w *writer) cut(cut hub.IslandStarted) {
 	if w.terms.needsQuorum() {
 		w.end(errNeedsQuorum)
 	}
@@ -55,16 +55,16 @@ func (w *writer) cut(cut hub.Cut) {
 		w.source.Fork, w.stranded = cut.Fork, true // its will is the island's to log all the same
 		return
 	}
-	if p := w.session.BeforeCut(); p != nil && !w.finished {
+	if p := w.session.BeforeIsland(); p != nil && !w.finished {
 		w.submit(p)
 	}
-	w.session.Cut(cut.Island)
+	w.session.StartIsland(cut.Island)
 	w.source.Fork = cut.Fork
 }
 
 // rejoin finds out what the cluster has made of the connection meanwhile. One that cannot go
 // on keeps the island's terms for its last word.
-func (w *writer) rejoin(at ident.Position, news state.Rejoined) {
+func (w *writer) rejoin(at ident.Position, news state.IslandEnded) {
 	if w.stranded {
 		return
 	}
@@ -82,11 +82,11 @@ func (w *writer) rejoin(at ident.Position, news state.Rejoined) {
 		if err = errSuperseded; !back && (w.announced.Load() || w.provisional && stored.Epoch != w.epoch) {
 			w.logWill()
 		}
-	case news.WillPublished || news.Blind && w.will != nil:
+	case news.WillPublished || news.AfterSnapshot && w.will != nil:
 		err = errWillPublished
-	case stored.Carry.Lost > w.untold:
-		err = hub.ErrOvertaken
-	case news.Blind && w.awaiting.Load() > 0, !w.session.Rejoin(at, stored):
+	case stored.CarriedOver.Lost > w.untold:
+		err = hub.ErrBacklogDropped
+	case news.AfterSnapshot && w.awaiting.Load() > 0, !w.session.Rejoin(at, stored):
 		err = errSetAside
 	}
 	if w.source.Fork, w.stranded = nil, err != nil; err != nil {
@@ -105,7 +105,7 @@ func (r *reader) announce() {
 		return
 	}
 	// If this fails, so does the publish.
-	_ = r.append(&entry.Alive{User: r.pass.User, Expiry: r.farewell.Expiry, Will: *r.will, WillDelay: r.willDelay}, nil)
+	_ = r.append(&entry.StillConnected{User: r.pass.User, Expiry: r.farewell.Expiry, Will: *r.will, WillDelay: r.willDelay}, nil)
 }
 
 // logWill makes the will a publish of the island's own. The cluster would publish it only

@@ -36,11 +36,11 @@ func (r *reader) number(p *entry.Publish) error {
 
 // findProducer names the producer's latest connection in the connect, and returns the producer.
 func (c *claim) findProducer() (state.Producer, error) {
-	if c.op.Producing == nil {
+	if c.op.Producer == nil {
 		return state.Producer{}, nil
 	}
 	p, err := c.Store.Producer(c.terms.producer)
-	c.op.Producing.Previous = p.Epoch
+	c.op.Producer.Previous = p.Epoch
 	return p, err
 }
 

@@ -16,16 +16,16 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-var errOverQuota = codec.Because(packets.ErrReceiveMaximum,
+var errOverQuota = codec.WithReason(packets.ErrReceiveMaximum,
 	fmt.Sprintf("more than %d QoS 2 publishes await their PUBREL", limits.Unanswered))
 
 // publish takes a PUBLISH. Its error is one after which nothing more may be read.
 func (r *reader) publish(p *entry.Publish, id ident.PacketID) error {
 	if err := r.Limits.Topic.Check(p.Topic); err != nil {
-		return codec.Because(packets.ErrTopicNameInvalid, err.Error())
+		return codec.WithReason(packets.ErrTopicNameInvalid, err.Error())
 	}
 	if len(p.Properties) > limits.PropertyBytes {
-		return codec.Because(packets.ErrPacketTooLarge, fmt.Sprintf("a message's properties cannot take more than %d KiB", limits.PropertyBytes/limits.KiB))
+		return codec.WithReason(packets.ErrPacketTooLarge, fmt.Sprintf("a message's properties cannot take more than %d KiB", limits.PropertyBytes/limits.KiB))
 	}
 	if !r.keepPace() || r.pass.Revoked() {
 		r.skipped = true

@@ -57,7 +57,7 @@ func (r *reader) run() error {
 		if run.packets >= countEvery || r.packets.Buffered() == 0 {
 			run.moveTo(&r.Meters.In)
 		}
-		if r.lost > 0 && start >= r.pipelined && r.append(&entry.Told{Lost: r.lost}, nil) == nil {
+		if r.lost > 0 && start >= r.pipelined && r.append(&entry.LossReported{Lost: r.lost}, nil) == nil {
 			r.lost = 0
 		}
 
@@ -119,7 +119,7 @@ func (r *reader) hear(ack session.Ack) (err error) {
 func (r *reader) reserve(n int) error {
 	r.input.hold.Resume()
 	defer r.input.hold.Pause()
-	return r.desk.reserve(r.ctx, n, &r.Meters.Crowded)
+	return r.desk.reserve(r.ctx, n, &r.Meters.UnansweredWaits)
 }
 
 // request starts a packet that needs an answer, and counts as n, on its way to the writer.
@@ -154,7 +154,7 @@ func (r *reader) leave(pk *codec.Packet) error {
 		}
 		r.farewell.Expiry = expiry
 	}
-	r.farewell.Retires, r.farewell.Departure = retires(pk), entry.Disconnected
+	r.farewell.Retires, r.farewell.Reason = retires(pk), entry.Disconnected
 	r.farewell.DropWill = pk.ReasonCode == packets.CodeDisconnect.Code // [MQTT-3.14.4-3]
 	return errClientLeft
 }

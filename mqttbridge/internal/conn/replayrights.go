@@ -42,7 +42,7 @@ func (r *reader) logRefusedReplay(refusal packets.Code) {
 // to say so. Otherwise the rest of their history would be left out without a word. It looks once
 // for each connection and each reload. Its caller holds w.mu.
 func (w *writer) reviewReplays() {
-	edition := w.pass.Edition()
+	edition := w.pass.Revision()
 	if edition == w.replaysReviewed || w.finished || !w.session.Replaying() {
 		return
 	}

@@ -34,7 +34,7 @@ func (w *writer) expect(moved bool) {
 
 // settle follows a flush. The client is waited for only if messages are left in hand.
 func (w *writer) settle() {
-	if s := &w.stall; w.session.Laden() {
+	if s := &w.stall; w.session.HoldsMessages() {
 		w.expect(false)
 	} else if s.armed {
 		s.armed = false
@@ -50,7 +50,7 @@ func (w *writer) shed() {
 	}
 	s.stalled, s.count = true, s.count+1
 	w.Meters.Stalls.Add(1)
-	w.session.Shed()
+	w.session.ReleaseMessages()
 	w.inbox.Park(true)
 	if w.bulk != nil {
 		w.bulk.shed()
@@ -63,7 +63,7 @@ func (w *writer) stir() {
 	s := &w.stall
 	if s.idle = false; s.stalled {
 		s.stalled, s.after = false, min(2*s.after, lastStall)
-		w.session.Stir()
+		w.session.ResumeReads()
 		w.inbox.Park(false)
 		w.expect(true)
 		w.wake.Raise()

@@ -92,7 +92,7 @@ func (r *reader) filter(f packets.Subscription, w wish) entry.Filter {
 		ID:                entry.SubscriptionID(f.Identifier),
 		Ordered:           w.options.order != "" && shared,
 		Meta:              w.options.meta == "true" || r.terms.commits != nil,
-		Witness:           shared && r.terms.commits != nil,
+		WantsPastLosses:   shared && r.terms.commits != nil,
 		SkipLate:          w.options.late != "",
 		Replay:            w.replay,
 	}
@@ -108,7 +108,7 @@ func (r *reader) grant(w wish, answer *request) error {
 		return cannot(w.err.Error())
 	}
 	if err := r.Limits.Topic.Check(filter); err != nil {
-		return codec.Because(packets.ErrTopicFilterInvalid, err.Error())
+		return codec.WithReason(packets.ErrTopicFilterInvalid, err.Error())
 	}
 	if err := r.roster.check(w.pattern, r.Limits.Subscriptions); err != nil {
 		return err

@@ -27,7 +27,7 @@ func (b *Broker) figures() sys.Figures {
 	metrics.Read(heap)
 	return sys.Figures{
 		Connected: uint64(hub.Connections), MostConnected: uint64(hub.MostConnections), Sessions: b.Store.Sessions(),
-		Stored: uint64(retention.Tail.Position - retention.Gone.Position), StoredBytes: uint64(retention.Tail.Size - retention.Gone.Size),
+		Stored: uint64(retention.Tail.Position - retention.Trimmed.Position), StoredBytes: uint64(retention.Tail.Size - retention.Trimmed.Size),
 		Subscriptions: uint64(m.Subscriptions.Load()), Shared: uint64(m.Shared.Load()),
 		Expired: m.Expired.Load(), Inflight: uint64(m.Inflight.Load()), Heap: heap[0].Value.Uint64(),
 		PayloadIn: m.In.Payload.Load(), PayloadOut: m.Out.Payload.Load(),

@@ -79,7 +79,7 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 	if err != nil {
 		return nil, Unavailable(err)
 	}
-	c.epoch, c.op.Previous, c.op.Provisional = c.Log.NewEpoch(current.Epoch), current.Epoch, onIsland
+	c.epoch, c.op.Previous, c.op.AcceptedOnIsland = c.Log.NewEpoch(current.Epoch), current.Epoch, onIsland
 	if refusal := c.judge(current, producer); refusal != nil {
 		return nil, c.confirm(refusal, onIsland)
 	}
@@ -121,7 +121,7 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 
 // listSubscriptions completes a Connected event that apply has left without them.
 func (c *conn) listSubscriptions(events []state.SessionEvent) (_ []state.SessionEvent, err error) {
-	if connected := events[0].Change.(state.Connected); connected.Session.Unlisted {
+	if connected := events[0].Change.(state.Connected); connected.Session.ManySubscriptions {
 		if connected.Subscriptions, err = c.Store.SubscriptionsOf(c.client, c.epoch); err != nil {
 			return nil, Unavailable(err)
 		}
@@ -132,7 +132,7 @@ func (c *conn) listSubscriptions(events []state.SessionEvent) (_ []state.Session
 
 // withdraw ends a connection whose client is never told that it was connected.
 func (c *conn) withdraw(op *entry.Connect, cause error) {
-	c.disconnect(entry.Disconnect{Expiry: op.Expiry, Withdrawn: true, Departure: departure(cause)})
+	c.disconnect(entry.Disconnect{Expiry: op.Expiry, Withdrawn: true, Reason: departure(cause)})
 }
 
 // stillWanted keeps a connect that was held up from wiping the session that its
@@ -213,7 +213,7 @@ func (c *conn) tryConnect(op *entry.Connect) ([]state.SessionEvent, error) {
 	if len(events) == 0 {
 		return nil, context.Cause(c.ctx)
 	}
-	if _, outdated := events[0].Change.(state.Outdated); outdated {
+	if _, outdated := events[0].Change.(state.StaleConnect); outdated {
 		return nil, nil
 	}
 	return events, nil

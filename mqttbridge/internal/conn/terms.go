@@ -37,7 +37,7 @@ func termsOf(properties []packets.UserProperty, client string) (t terms, err err
 			given[p.Key] = strings.Clone(p.Val)
 		}
 	}
-	commits := session.Commits{Bytes: limits.UnreadBytes, Patience: limits.CommitPatience}
+	commits := session.Commits{Bytes: limits.UnreadBytes, Timeout: limits.CommitTimeoutSeconds}
 	for _, p := range properties {
 		switch value := given[p.Key]; p.Key {
 		case extension.Producer:
@@ -51,7 +51,7 @@ func termsOf(properties []packets.UserProperty, client string) (t terms, err err
 		case extension.Window:
 			commits.Bytes, err = commitNumber(given, p.Key)
 		case extension.Patience:
-			commits.Patience, err = commitNumber(given, p.Key)
+			commits.Timeout, err = commitNumber(given, p.Key)
 		default:
 			if strings.HasPrefix(p.Key, extension.Prefix) {
 				err = fmt.Errorf("unknown option %.40q: a CONNECT has braid-producer, braid-instance, braid-commit, braid-window and braid-patience", p.Key)

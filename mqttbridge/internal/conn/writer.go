@@ -87,17 +87,17 @@ func (w *writer) fill() (more bool) {
 
 func (w *writer) fillLocked() (more bool) {
 	w.catchUp()
-	if w.ctx.Err() == nil && !w.broken && !w.session.Unanchored() {
+	if w.ctx.Err() == nil && !w.broken && !w.session.AwaitsRebase() {
 		var err error
 		// A fork is closed once its end is in the inbox.
 		if more, err = w.deliver(); err != nil && (w.source.Fork == nil || w.source.Fork == w.Hub.Fork()) {
 			w.end(w.explain(err))
 		}
 	}
-	if w.session.Clogged() {
+	if w.session.WindowAwaitsQuorum() {
 		w.end(errClogged)
 	}
-	if pattern := w.session.Barred(); pattern != "" {
+	if pattern := w.session.DeniedGroup(); pattern != "" {
 		w.end(notInGroup(pattern))
 	}
 	w.stall.idle = !more && !w.reads.waiting
@@ -142,7 +142,7 @@ func (w *writer) catchUp() {
 }
 
 func wrongAck(ack session.Ack) packets.Code {
-	return codec.Because(packets.ErrProtocolViolation, fmt.Sprintf(
+	return codec.WithReason(packets.ErrProtocolViolation, fmt.Sprintf(
 		"a %s cannot answer delivery %d: QoS 1 takes a PUBACK, and QoS 2 a PUBREC and then a PUBCOMP",
 		strings.ToUpper(packets.PacketNames[byte(ack.Kind)]), ack.ID))
 }
@@ -155,9 +155,9 @@ func (w *writer) handle(events []state.SessionEvent) {
 		existed := w.session.Handle(event)
 		w.passReports()
 		switch change := event.Change.(type) {
-		case hub.Cut:
+		case hub.IslandStarted:
 			w.cut(change)
-		case state.Rejoined:
+		case state.IslandEnded:
 			w.rejoin(event.At, change)
 		case state.Subscribed:
 			w.subscribeSys(change.Subscriptions, (*sys.Feed).Subscribe)
@@ -213,7 +213,7 @@ func (w *writer) answerUnsubscribe(existed []bool) {
 func (w *writer) flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.session.Unanchored() && !w.finished {
+	if w.session.AwaitsRebase() && !w.finished {
 		return
 	}
 	out, pooled, answered, moved := w.out, w.pooled, w.answered, w.moved

@@ -21,7 +21,7 @@ type checker interface {
 
 // newPasswordQueue is apart from the handshakes' queue, since one hash can take seconds.
 func newPasswordQueue() *accept.Queue {
-	return accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), Patience: 8 * time.Second})
+	return accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), MaxWait: 8 * time.Second})
 }
 
 // PasswordLoad is how the password checks of new clients stand.
@@ -30,7 +30,7 @@ func (g *Gate) PasswordLoad() meter.Admission { return g.passwords.Load() }
 // loginChecker takes turns with the other clients that are logging in.
 type loginChecker struct {
 	gate    *Gate
-	arrival Arrival
+	arrival Login
 }
 
 func (c loginChecker) password(ctx context.Context, f *passwd.File, name, password string) error {

@@ -10,8 +10,8 @@ import (
 )
 
 var (
-	errTokenExpired       = codec.Because(packets.ErrMaxConnectTime, "the JWT has expired")
-	errCertificateExpired = codec.Because(packets.ErrMaxConnectTime, "the client certificate, or one of its issuers', has expired")
+	errTokenExpired       = codec.WithReason(packets.ErrMaxConnectTime, "the JWT has expired")
+	errCertificateExpired = codec.WithReason(packets.ErrMaxConnectTime, "the client certificate, or one of its issuers', has expired")
 )
 
 // expiry is when each of a connection's credentials ends, or zero for one that it does not have.

@@ -29,19 +29,19 @@ type Gate struct {
 
 	// mu orders a new pass and a change of the rules.
 	mu       sync.Mutex
-	passes   map[*Pass]struct{}
+	passes   map[*Rights]struct{}
 	reloaded wake.Broadcast
 }
 
 // New returns a gate that goes by rules and hooks.
 func New(rules *auth.Rules, hooks *Hooks) *Gate {
-	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: newPasswordQueue(), passes: map[*Pass]struct{}{}}
+	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: newPasswordQueue(), passes: map[*Rights]struct{}{}}
 	g.rules.Store(rules)
 	return g
 }
 
-// Arrival is a client that has sent its CONNECT.
-type Arrival struct {
+// Login is a client that has sent its CONNECT.
+type Login struct {
 	Listener string
 	Socket   net.Conn
 	// Client is its own id, or the one that it is assigned.
@@ -54,12 +54,12 @@ type Arrival struct {
 }
 
 // Admit returns a pass, which must be closed. An error is a packets.Code, accept.ErrBusy, accept.ErrGone or the cause of ctx.
-func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
-	p := &Pass{
+func (g *Gate) Admit(ctx context.Context, a Login) (*Rights, error) {
+	p := &Rights{
 		gate: g, client: a.Client, review: a.Review,
 		name: string(a.Connect.Connect.Username), password: string(a.Connect.Connect.Password),
 	}
-	if secure, ok := accept.Beneath[*tls.Conn](a.Socket); ok {
+	if secure, ok := accept.FindLayer[*tls.Conn](a.Socket); ok {
 		handshake := secure.ConnectionState()
 		p.chain, p.handshakeExpires, a.Socket = handshake.PeerCertificates, clientcert.Expiry(handshake.VerifiedChains), secure
 	}
@@ -80,7 +80,7 @@ func (g *Gate) Admit(ctx context.Context, a Arrival) (*Pass, error) {
 }
 
 // enter reports false if the rules have changed meanwhile.
-func (g *Gate) enter(p *Pass, rules *auth.Rules) bool {
+func (g *Gate) enter(p *Rights, rules *auth.Rules) bool {
 	p.hooked.rename(p.User)
 	p.setRights(rules)
 	g.mu.Lock()
@@ -133,7 +133,7 @@ func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
 	for _, p := range passes {
 		p.setRights(rules)
 	}
-	var slow []*Pass
+	var slow []*Rights
 	check := reloadChecker{g.hasher, map[[2]string]bool{}}
 	for _, p := range passes {
 		if p.byHook || rules.Passwords.Rehashed(old.Passwords, p.name) {

@@ -36,7 +36,7 @@ func TestUserWhoLeavesTheFileForAHookAndComesBackIsCheckedAgain(t *testing.T) {
 	g := gate.New(rules(mqtttest.PasswordLine(t, "ann", "old")), hooks)
 	socket, _ := net.Pipe()
 	connect := mqtttest.ConnectPacket(mqtttest.Options{Username: "ann", Password: "old"})
-	pass := must(g.Admit(t.Context(), gate.Arrival{Socket: socket, Client: "c", Connect: &connect, Review: func(error) {}}))
+	pass := must(g.Admit(t.Context(), gate.Login{Socket: socket, Client: "c", Connect: &connect, Review: func(error) {}}))
 	defer pass.Close(nil, true)
 
 	if g.Reload(t.Context(), rules("")); pass.Revoked() {
@@ -65,7 +65,7 @@ func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
 			g, judged := gate.New(rules(passwd.PBKDF2, "fleet", "old"), new(gate.Hooks)), 0
 			connect := &packets.Packet{Connect: packets.ConnectParams{Username: []byte("fleet"), Password: []byte("old")}}
 			for range fleet {
-				if _, err := g.Admit(t.Context(), gate.Arrival{Socket: socket, Connect: connect, Review: func(verdict error) {
+				if _, err := g.Admit(t.Context(), gate.Login{Socket: socket, Connect: connect, Review: func(verdict error) {
 					if (verdict != nil) == c.revoked {
 						judged++
 					}
@@ -73,7 +73,7 @@ func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			ctx, cancel := context.WithTimeout(t.Context(), eventually.Patience)
+			ctx, cancel := context.WithTimeout(t.Context(), eventually.Timeout)
 			defer cancel()
 			if g.Reload(ctx, rules(passwd.Argon2id, c.user, c.password)); judged != fleet {
 				t.Errorf("%d of %d connections were rightly judged in time", judged, fleet)

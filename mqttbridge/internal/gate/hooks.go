@@ -67,7 +67,7 @@ type hooked struct {
 	client *mqtt.Client
 }
 
-func (h *Hooks) connect(a Arrival) (*hooked, error) {
+func (h *Hooks) connect(a Login) (*hooked, error) {
 	if h.all.Len() == 0 {
 		return nil, nil
 	}
@@ -79,7 +79,7 @@ func (h *Hooks) connect(a Arrival) (*hooked, error) {
 	if code, ok := errors.AsType[packets.Code](err); ok && code.Code >= packets.ErrUnspecifiedError.Code {
 		return nil, code
 	} else if err != nil { // its words may hold the password
-		return nil, codec.Because(packets.ErrNotAuthorized, "a hook has refused the connection")
+		return nil, codec.WithReason(packets.ErrNotAuthorized, "a hook has refused the connection")
 	}
 	k.claimed = string(k.client.Properties.Username)
 	return k, nil

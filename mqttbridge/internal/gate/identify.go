@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	errAnonymous        = codec.Because(packets.ErrNotAuthorized, "this node admits no client without credentials")
-	errCertificateAlone = codec.Because(packets.ErrNotAuthorized,
+	errAnonymous        = codec.WithReason(packets.ErrNotAuthorized, "this node admits no client without credentials")
+	errCertificateAlone = codec.WithReason(packets.ErrNotAuthorized,
 		"this node checks passwords, so a certificate alone does not log in: send a password too, or give the node --certificate-login")
 )
 
@@ -32,10 +32,12 @@ type identity struct {
 	byPassword, byHook bool
 }
 
-func wrong(cause error) error { return codec.Because(packets.ErrBadUsernameOrPassword, cause.Error()) }
+func wrong(cause error) error {
+	return codec.WithReason(packets.ErrBadUsernameOrPassword, cause.Error())
+}
 
 // identify checks every credential of a client that is logging in.
-func (p *Pass) identify(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
+func (p *Rights) identify(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	expires, err := p.checkCertificate(ctx, rules, check)
 	if isUnjudged(ctx, err) {
 		return identity{}, err
@@ -52,14 +54,16 @@ func isUnjudged(ctx context.Context, err error) bool {
 	return err != nil && (errors.Is(err, accept.ErrBusy) || errors.Is(err, accept.ErrGone) || ctx.Err() != nil)
 }
 
-func notAuthorized(cause error) error { return codec.Because(packets.ErrNotAuthorized, cause.Error()) }
+func notAuthorized(cause error) error {
+	return codec.WithReason(packets.ErrNotAuthorized, cause.Error())
+}
 
-func (p *Pass) showsCertificate(rules *auth.Rules) bool {
+func (p *Rights) showsCertificate(rules *auth.Rules) bool {
 	return rules.ChecksCertificates() && len(p.chain) > 0
 }
 
 // checkCertificate returns when the client's certificate expires, or zero if it has none that counts.
-func (p *Pass) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, verdict error) {
+func (p *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, verdict error) {
 	if !p.showsCertificate(rules) {
 		return p.handshakeExpires, nil
 	}
@@ -69,7 +73,7 @@ func (p *Pass) checkCertificate(ctx context.Context, rules *auth.Rules, check ch
 
 // findUser goes by the password wherever the node checks passwords, and by the certificate's
 // name only where it may do without one. The certificate has been verified.
-func (p *Pass) findUser(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
+func (p *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	checksPasswords := p.gate.checksPasswords(rules)
 	switch {
 	case p.showsCertificate(rules) && (!checksPasswords || rules.CertificateLogin && p.password == ""):
@@ -89,7 +93,7 @@ func (p *Pass) findUser(ctx context.Context, rules *auth.Rules, check checker) (
 }
 
 // checkPassword goes by the first that applies of: token, password file, hooks.
-func (p *Pass) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
+func (p *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
 		var id identity

@@ -19,8 +19,8 @@ import (
 
 var errOtherUser = errors.New("they now stand for another user")
 
-// Pass is a connection's identity and rights, from its login until it ends. It is safe for concurrent use.
-type Pass struct {
+// Rights is a connection's identity and rights, from its login until it ends. It is safe for concurrent use.
+type Rights struct {
 	identity
 	gate   *Gate
 	client string
@@ -40,22 +40,22 @@ type Pass struct {
 }
 
 // Restricted reports whether any topic could be denied.
-func (p *Pass) Restricted() bool { return p.rights.Load() != nil || p.gate.hooks.authorizes }
+func (p *Rights) Restricted() bool { return p.rights.Load() != nil || p.gate.hooks.authorizes }
 
 // Revoked reports whether the credentials have stopped holding.
-func (p *Pass) Revoked() bool { return p.revoked.Load() }
+func (p *Rights) Revoked() bool { return p.revoked.Load() }
 
-func (p *Pass) setRights(rules *auth.Rules) {
+func (p *Rights) setRights(rules *auth.Rules) {
 	p.rights.Store(p.gate.rightsOf(rules, p.User, p.client))
 	p.edition.Add(1)
 }
 
-// Edition is above zero, and rises with each reload.
-func (p *Pass) Edition() uint64 { return p.edition.Load() }
+// Revision is above zero, and rises with each reload.
+func (p *Rights) Revision() uint64 { return p.edition.Load() }
 
 // MayRead judges a delivery. One from a topic's history has acl.ReplayPrefix before its name,
 // which no other has: no filter reaches a topic that starts so.
-func (p *Pass) MayRead(name string) bool {
+func (p *Rights) MayRead(name string) bool {
 	if plain, replayed := strings.CutPrefix(name, acl.ReplayPrefix); replayed {
 		return p.rights.Load().MayReplay(plain) && !p.HooksOverlookReplays() && p.hooked.allows(plain, false) && p.hooked.allows(name, false)
 	}
@@ -63,35 +63,35 @@ func (p *Pass) MayRead(name string) bool {
 }
 
 // MayWrite judges a publish or a will. No rule lets a client speak for the node.
-func (p *Pass) MayWrite(name string) bool {
+func (p *Rights) MayWrite(name string) bool {
 	return !topic.IsReserved(name) && p.rights.Load().MayWrite(name) && p.hooked.allows(name, true)
 }
 
 // MaySubscribe leaves the ACL file to each delivery, as Mosquitto does, and asks hooks as mochi does.
-func (p *Pass) MaySubscribe(filter string) bool { return p.hooked.allows(filter, false) }
+func (p *Rights) MaySubscribe(filter string) bool { return p.hooked.allows(filter, false) }
 
 // MayJoin judges a shared group's filter. A member that could not be sent all of it would
 // take messages from the others.
-func (p *Pass) MayJoin(filter string) bool {
+func (p *Rights) MayJoin(filter string) bool {
 	return p.rights.Load().MayReadAll(filter) && p.MaySubscribe(filter)
 }
 
 // HasReplayRule reports whether the ACL file lets a replay of a filter start.
-func (p *Pass) HasReplayRule(filter string) bool { return p.rights.Load().HasReplayRule(filter) }
+func (p *Rights) HasReplayRule(filter string) bool { return p.rights.Load().HasReplayRule(filter) }
 
 // HooksOverlookReplays reports whether only hooks check topics, by rules that may not know of replays.
 // Such rules often allow "#", or whatever they do not name, and so would open all history.
-func (p *Pass) HooksOverlookReplays() bool {
+func (p *Rights) HooksOverlookReplays() bool {
 	rules := p.gate.rules.Load()
 	return p.gate.hooks.authorizes && rules.ACL == nil && !rules.HooksCheckReplays
 }
 
-func (p *Pass) revoke(verdict error) {
+func (p *Rights) revoke(verdict error) {
 	p.revoked.Store(true)
 	p.review(verdict)
 }
 
-func (p *Pass) judgeAgain(ctx context.Context, rules, old *auth.Rules, check checker) {
+func (p *Rights) judgeAgain(ctx context.Context, rules, old *auth.Rules, check checker) {
 	if !p.gate.holds(p) || p.Revoked() {
 		return
 	}
@@ -111,7 +111,7 @@ func (p *Pass) judgeAgain(ctx context.Context, rules, old *auth.Rules, check che
 	switch {
 	case ctx.Err() != nil: // the node is stopping
 	case err != nil:
-		p.revoke(codec.Because(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
+		p.revoke(codec.WithReason(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
 	default:
 		p.expires = expiry{token: now.expires.token, certificate: expires}
 		p.expiry.set(p.expires, p.revoke)
@@ -119,7 +119,7 @@ func (p *Pass) judgeAgain(ctx context.Context, rules, old *auth.Rules, check che
 	}
 }
 
-func (g *Gate) holds(p *Pass) bool {
+func (g *Gate) holds(p *Rights) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	_, ok := g.passes[p]
@@ -127,7 +127,7 @@ func (g *Gate) holds(p *Pass) bool {
 }
 
 // Close says why the connection has ended, and whether its session has too.
-func (p *Pass) Close(cause error, sessionEnds bool) {
+func (p *Rights) Close(cause error, sessionEnds bool) {
 	p.gate.mu.Lock()
 	delete(p.gate.passes, p)
 	p.gate.mu.Unlock()

@@ -27,9 +27,9 @@ func (l *listener) subscribed(at ident.Position, pattern string) state.Event {
 func (l *listener) expectQueue(t *testing.T, after, through ident.Position, quiet state.Span) {
 	t.Helper()
 	_, lives := l.inbox.Take(nil, func(string) bool { return true })
-	if got := lives[0]; got.After != after || got.Through != through || len(got.Messages) != int(through-after) || got.Quiet != quiet {
+	if got := lives[0]; got.After != after || got.Through != through || len(got.Messages) != int(through-after) || got.Unmatched != quiet {
 		t.Errorf("%d messages from %d to %d and quiet in %+v, want all from %d to %d and %+v",
-			len(got.Messages), got.After, got.Through, got.Quiet, after, through, quiet)
+			len(got.Messages), got.After, got.Through, got.Unmatched, after, through, quiet)
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 func isMany(filters int) bool { return filters > limits.FiltersPerLock }
 
 func isLeftToResume(c state.Connected) bool {
-	return c.Session.Unlisted || isMany(len(c.Subscriptions))
+	return c.Session.ManySubscriptions || isMany(len(c.Subscriptions))
 }
 
 // Resume must follow the Connected event with its subscriptions, before the first Take. If they are

@@ -24,8 +24,8 @@ var (
 	errCutOff    = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node was cut off from its cluster before the replay began"}
 )
 
-// ErrOvertaken ends a connection that retention has dropped messages of.
-var ErrOvertaken = packets.Code{Code: packets.ErrQuotaExceeded.Code, Reason: "retention has dropped messages that this client had yet to get"}
+// ErrBacklogDropped ends a connection that retention has dropped messages of.
+var ErrBacklogDropped = packets.Code{Code: packets.ErrQuotaExceeded.Code, Reason: "retention has dropped messages that this client had yet to get"}
 
 // ErrDeleted ends the connection of a session that an operator has deleted.
 var ErrDeleted = packets.Code{Code: packets.ErrAdministrativeAction.Code, Reason: "an operator has deleted this session"}
@@ -153,16 +153,16 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 	case state.Evicted:
 		in.interrupt(packets.ErrSessionTakenOver)
 		return
-	case state.Overtaken:
-		in.interrupt(ErrOvertaken)
+	case state.BacklogDropped:
+		in.interrupt(ErrBacklogDropped)
 		return
-	case state.Sidelined:
+	case state.LanesRevoked:
 		in.interrupt(errLost)
 		return
-	case state.Displaced:
+	case state.ProducerReplaced:
 		in.interrupt(errDisplaced)
 		return
-	case state.Broken:
+	case state.PublishLost:
 		in.interrupt(errBroken)
 		return
 	case state.NeedsQuorum:

@@ -65,8 +65,8 @@ func (l *listener) publish(positions ...ident.Position) {
 func (l *listener) expect(t *testing.T, after ident.Position, quiet state.Span) {
 	t.Helper()
 	_, lives := l.inbox.Take(nil, func(group string) bool { return group == l.group })
-	if got := lives[0]; got.After != after || got.Quiet != quiet || got.Through != l.head {
-		t.Fatalf("complete from %d to %d and quiet in %+v, want %d to %d and %+v", got.After, got.Through, got.Quiet, after, l.head, quiet)
+	if got := lives[0]; got.After != after || got.Unmatched != quiet || got.Through != l.head {
+		t.Fatalf("complete from %d to %d and quiet in %+v, want %d to %d and %+v", got.After, got.Through, got.Unmatched, after, l.head, quiet)
 	}
 }
 
@@ -94,8 +94,8 @@ func TestNewLanesEndTheQuiet(t *testing.T) {
 func TestOvertakenEndsOneConnectionAndLetsItFinish(t *testing.T) {
 	h := hub.New(10)
 	slow, other := newListener(h, 1, ""), newListener(h, 2, "")
-	slow.tell(state.Overtaken{})
-	if !errors.Is(slow.cause, hub.ErrOvertaken) || other.cause != nil {
+	slow.tell(state.BacklogDropped{})
+	if !errors.Is(slow.cause, hub.ErrBacklogDropped) || other.cause != nil {
 		t.Fatalf("ended with %v, and the other with %v", slow.cause, other.cause)
 	}
 	// It has the session until its disconnect is applied, and must not pass over anything.

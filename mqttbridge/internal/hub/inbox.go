@@ -139,7 +139,7 @@ func (in *Inbox) Events() []state.SessionEvent {
 // Live is what one queue had. Group is "" for the connection's own.
 type Live struct {
 	Group string
-	state.Stretch
+	state.LivePage
 }
 
 // Take takes the events, and appends to lives the queues that are wanted. The
@@ -149,7 +149,7 @@ func (in *Inbox) Take(lives []Live, wanted func(group string) bool) ([]state.Ses
 	defer in.mu.Unlock()
 	head := min(ident.Position(in.head.Load()), in.limit)
 	if wanted("") {
-		lives = append(lives, Live{Stretch: in.own.take(head)})
+		lives = append(lives, Live{LivePage: in.own.take(head)})
 	}
 	for group, q := range in.groups {
 		if wanted(group) {
@@ -193,8 +193,8 @@ func (q *queue) drop(through ident.Position) {
 	}
 }
 
-func (q *queue) take(head ident.Position) state.Stretch {
-	stretch := state.Stretch{After: q.after, Quiet: q.quiet, LogPage: state.LogPage{Messages: q.messages, Through: max(head, q.after)}}
+func (q *queue) take(head ident.Position) state.LivePage {
+	stretch := state.LivePage{After: q.after, Unmatched: q.quiet, LogPage: state.LogPage{Messages: q.messages, Through: max(head, q.after)}}
 	if n := len(q.messages); n > 0 {
 		stretch.Through = max(stretch.Through, q.messages[n-1].Position)
 	}

@@ -8,15 +8,15 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// Cut is the event that tells a connection which fork to read.
-type Cut struct {
-	state.Cut
+// IslandStarted is the event that tells a connection which fork to read.
+type IslandStarted struct {
+	state.IslandStarted
 	Fork *store.Fork
 }
 
 // island is the hub's state while it dispatches a fork's commits in place of the cluster's.
 type island struct {
-	cut   Cut
+	cut   IslandStarted
 	blind bool
 	// byClient has the connected inboxes.
 	byClient map[string]*Inbox
@@ -25,11 +25,11 @@ type island struct {
 // Fork is the store that is being dispatched, if that is not the cluster's.
 func (h *Hub) Fork() *store.Fork { return h.fork.Load() }
 
-// Cut goes over to a fork of the store as it has been dispatched so far.
-func (h *Hub) Cut(fork *store.Fork) {
+// StartIsland goes over to a fork of the store as it has been dispatched so far.
+func (h *Hub) StartIsland(fork *store.Fork) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.island = &island{cut: Cut{state.Cut{Island: fork.Island}, fork}, byClient: map[string]*Inbox{}}
+	h.island = &island{cut: IslandStarted{state.IslandStarted{Island: fork.Island}, fork}, byClient: map[string]*Inbox{}}
 	h.fork.Store(fork)
 	for _, in := range h.byEpoch {
 		if in.connected {
@@ -87,7 +87,7 @@ func (h *Hub) Rejoin(head ident.Position, cause error) {
 		in.mu.Lock()
 		if in.head = h.head; in.connected {
 			in.own.restart(head)
-			in.events = append(in.events, state.SessionEvent{At: head, Change: state.Rejoined{WillPublished: in.willPublished, Blind: blind}})
+			in.events = append(in.events, state.SessionEvent{At: head, Change: state.IslandEnded{WillPublished: in.willPublished, AfterSnapshot: blind}})
 		}
 		in.willPublished, in.matched = false, 0
 		in.mu.Unlock()

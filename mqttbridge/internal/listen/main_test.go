@@ -50,7 +50,7 @@ func (f fixture) connect() (server, client net.Conn) {
 		accepted <- conn
 	}()
 	client = mqtttest.Dial(f.t, f.scheme, f.Addr().String(), f.cert.Client)
-	must(f.t, client.SetDeadline(time.Now().Add(eventually.Patience)))
+	must(f.t, client.SetDeadline(time.Now().Add(eventually.Timeout)))
 	expect(f.t, client, "!")
 	server = <-accepted
 	f.t.Cleanup(func() { _ = server.Close() })
@@ -89,7 +89,7 @@ func begin(t *testing.T, call func() error) (wait func() error) {
 		select {
 		case err := <-result:
 			return err
-		case <-time.After(eventually.Patience):
+		case <-time.After(eventually.Timeout):
 			t.Fatal("the call is still blocked")
 			return nil
 		}

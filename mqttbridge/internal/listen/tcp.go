@@ -9,14 +9,14 @@ import (
 
 // TCP prepares a bound listener for MQTT. TLS and WebSocket go on top of it.
 func TCP(bound net.Listener, logger *slog.Logger) net.Listener {
-	return tcpListener{accept.Patient(bound, logger)}
+	return tcpListener{accept.Retrying(bound, logger)}
 }
 
 type tcpListener struct{ net.Listener }
 
 func (l tcpListener) Accept() (net.Conn, error) {
 	socket, err := l.Listener.Accept()
-	if tcp, ok := accept.Beneath[*net.TCPConn](socket); ok {
+	if tcp, ok := accept.FindLayer[*net.TCPConn](socket); ok {
 		limitUnsent(tcp)
 	}
 	return socket, err

@@ -16,7 +16,7 @@ import (
 
 func connectWebSocket(t *testing.T) (net.Conn, *mqtttest.WebSocket) {
 	server, client := serve(t, "ws", bind(t)).connect()
-	must(t, server.SetDeadline(time.Now().Add(eventually.Patience)))
+	must(t, server.SetDeadline(time.Now().Add(eventually.Timeout)))
 	return server, client.(*mqtttest.WebSocket)
 }
 

@@ -21,7 +21,7 @@ func subscriber(persistent bool, inflight ...entry.Inflight) *session.Session {
 
 func record(s *session.Session) {
 	s.Progress()
-	s.Handle(state.SessionEvent{Change: state.Recorded{}})
+	s.Handle(state.SessionEvent{Change: state.ProgressApplied{}})
 }
 
 func expectInflight(t *testing.T, s *session.Session, want ...entry.Awaited) {
@@ -122,7 +122,7 @@ func TestRecallTakesWhatIsBehindInTheLane(t *testing.T) {
 	const pattern = "$share/g/t"
 	s := session.New(session.Connection{Window: 9}, state.Session{}, []state.Subscription{{Filter: entry.Filter{Pattern: pattern, QoS: 2}}})
 	granted := state.Granted{Pattern: pattern, Routing: state.Routing{Ordered: true}, Gained: true}
-	live := state.Stretch{LogPage: state.LogPage{Through: 3}}
+	live := state.LivePage{LogPage: state.LogPage{Through: 3}}
 	for i, qos := range []ident.QoS{2, 1, 0} {
 		live.Messages = append(live.Messages, &state.Message{Publish: entry.Publish{Topic: "t", QoS: qos}, Position: ident.Position(i + 1)})
 	}

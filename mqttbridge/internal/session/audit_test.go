@@ -55,7 +55,7 @@ func (a *audit) applied(event state.Event) {
 		case state.Unsubscribed:
 			delete(a.subs, change.Patterns[0])
 			a.untold = append(a.untold, func() { a.want.unsubscribe(change.Patterns[0]) })
-		case state.Recorded:
+		case state.ProgressApplied:
 			a.saved = a.reports[e.Epoch][0]
 		case state.Ended:
 			if reports := a.reports[e.Epoch]; change.Cause == state.Left {
@@ -77,7 +77,7 @@ func (a *audit) subscribe(f entry.Filter) {
 }
 
 func (a *audit) handled(l *link, event state.SessionEvent) {
-	if _, recorded := event.Change.(state.Recorded); recorded {
+	if _, recorded := event.Change.(state.ProgressApplied); recorded {
 		a.reports[l.epoch] = a.reports[l.epoch][1:]
 		return
 	}

@@ -119,7 +119,7 @@ func (c *chronicle) subscribed(change state.Subscribed) {
 	c.reached["refused"] += len(change.Refused)
 	begins := map[ident.Version][]string{}
 	for _, sub := range change.Subscriptions {
-		if sub.Scan.Wording != 0 && c.histories[sub.Scan.Round] == nil {
+		if sub.Scan.RequestHash != 0 && c.histories[sub.Scan.Round] == nil {
 			begins[sub.Scan.Round] = append(begins[sub.Scan.Round], sub.Pattern)
 		}
 	}

@@ -177,7 +177,7 @@ func (c *cluster) fail(l *link) {
 	case "recover":
 		l.device.stuck, l.blocked, l.cutOff = false, false, false
 	case "lose":
-		c.commitAmid(entry.Lose{Origin: l.origin})
+		c.commitAmid(entry.DeclareLost{Origin: l.origin})
 	case "crash":
 		if l.crash(); rapid.Bool().Draw(c.t, "queue lost") {
 			l.queue = nil

@@ -19,8 +19,8 @@ import (
 type Commits struct {
 	// Bytes bounds the deliveries that await their PUBACK. The last may go over.
 	Bytes int
-	// Patience is how many seconds a member may neither read nor commit.
-	Patience int
+	// Timeout is how many seconds a member may neither read nor commit.
+	Timeout int
 }
 
 // Report is the confirmation of a commit, or a notice. A confirmation speaks for the lanes

@@ -90,7 +90,7 @@ func (p *promises) applied(event state.Event) {
 			p.record(e.Epoch, &entry.Progress{Inflight: change.Session.Inflight})
 		case state.Granted:
 			p.stored[e.Epoch] = change
-		case state.Recorded:
+		case state.ProgressApplied:
 			p.record(e.Epoch, p.progress[e.Epoch][0])
 			p.progress[e.Epoch] = p.progress[e.Epoch][1:]
 		}

@@ -79,15 +79,15 @@ func (w shift) start(t *rapid.T) {
 		}
 		if i == 0 || !oneIn(t, 3, "plain") {
 			d.commits = &session.Commits{
-				Bytes:    rapid.SampledFrom([]int{limits.UnreadBytes, 1, 600}).Draw(t, "bytes"),
-				Patience: rapid.SampledFrom([]int{3, limits.CommitPatience}).Draw(t, "patience"),
+				Bytes:   rapid.SampledFrom([]int{limits.UnreadBytes, 1, 600}).Draw(t, "bytes"),
+				Timeout: rapid.SampledFrom([]int{3, limits.CommitTimeoutSeconds}).Draw(t, "patience"),
 			}
 		}
 	}
 	w.commit(w.publishes(slices.Repeat([]entry.Publish{{Topic: ownTopic, QoS: 1}}, rapid.IntRange(1, 8).Draw(t, "history"))...))
 	for _, d := range w.devices {
 		if w.join(t, d); readsAlone(d) {
-			d.link.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: ownTopic, QoS: 1, Meta: true, Replay: &entry.Replay{Wording: 1}}}})
+			d.link.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: ownTopic, QoS: 1, Meta: true, Replay: &entry.Replay{RequestHash: 1}}}})
 		}
 		w.commitAll()
 	}

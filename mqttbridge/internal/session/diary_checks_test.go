@@ -67,7 +67,7 @@ func (d *diary) checkToken(cluster *store.Store, t given) {
 	if t.Served.Site != 0 {
 		d.paths["token of an island"]++
 	}
-	scan, err := replay.Begin(&entry.Replay{Start: entry.FromToken, Token: t.Token}, cluster.Head(), entry.Mark{})
+	scan, err := replay.Begin(&entry.Replay{Start: entry.FromToken, Token: t.Token}, cluster.Head(), entry.CutPoint{})
 	brought := map[ident.Position]bool{}
 	for err == nil && scan.Pending {
 		var page state.ReplayPage

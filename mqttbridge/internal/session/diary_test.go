@@ -129,7 +129,7 @@ func (d *diary) connected(l *link, c state.Connected) {
 
 func (d *diary) handled(l *link, event state.SessionEvent) {
 	switch change := event.Change.(type) {
-	case state.Recorded:
+	case state.ProgressApplied:
 		d.saved, d.reports = d.reports[0], d.reports[1:]
 	case state.Subscribed:
 		sub, from := change.Subscriptions[0], event.At
@@ -141,13 +141,13 @@ func (d *diary) handled(l *link, event state.SessionEvent) {
 		}
 		d.unanswered[sub.Pattern] = terms{from: from, version: change.Version}
 		d.scanned[sub.Pattern] = d.scanned[sub.Pattern] || sub.Scan.Round == change.Version
-	case state.Rejoined:
+	case state.IslandEnded:
 		// These SUBACKs go out before their anchors are kept.
 		for pattern := range d.unanswered {
 			d.unanswered[pattern] = terms{from: event.At}
 		}
 	}
-	if l.session.Unanchored() || l.stranded {
+	if l.session.AwaitsRebase() || l.stranded {
 		return
 	}
 	for pattern, terms := range d.unanswered {
@@ -169,7 +169,7 @@ func (d *diary) reported(_ *link, p *entry.Progress) {
 	}
 	positions := []ident.Position{p.Cursor, p.Served.Passed, p.Served.Until}
 	inflight := slices.Clone(p.Inflight)
-	for _, e := range p.Served.Early {
+	for _, e := range p.Served.Unpositioned {
 		inflight = append(inflight, e.Inflight)
 	}
 	for _, f := range inflight {

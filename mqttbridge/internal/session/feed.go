@@ -9,10 +9,10 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
-// Starved reports whether a stream has dealt with all that it was fed, and with the
+// NeedsInput reports whether a stream has dealt with all that it was fed, and with the
 // scans that this made due. group is the pattern of a shared subscription,
 // or "" for the session's own stream.
-func (s *Session) Starved(group string) bool {
+func (s *Session) NeedsInput(group string) bool {
 	if group == "" {
 		return s.own.starved() && s.own.cursor < s.scanDue()
 	}
@@ -22,7 +22,7 @@ func (s *Session) Starved(group string) bool {
 
 // FeedLive gives a starved stream what has been dispatched since it was last fed.
 // That may hold more than what matches.
-func (s *Session) FeedLive(group string, live state.Stretch) {
+func (s *Session) FeedLive(group string, live state.LivePage) {
 	if group == "" {
 		s.own.feedLive(live)
 		s.own.advance(s.scanDue())
@@ -61,8 +61,8 @@ func (s *Session) FeedMessages(messages []*state.Message) {
 }
 
 // RetainedScan is what ReadRetained is to read.
-func (s *Session) RetainedScan() entry.ScanPoint {
-	return entry.ScanPoint{Pattern: s.scans[0].Pattern, Scan: s.scans[0].Scan}
+func (s *Session) RetainedScan() entry.ScanProgress {
+	return entry.ScanProgress{Pattern: s.scans[0].Pattern, Scan: s.scans[0].Scan}
 }
 
 // FeedRetained completes ReadRetained.

@@ -76,7 +76,7 @@ func (w team) run(t *rapid.T) {
 		if l.cutOff = false; !l.closed && l.interrupted {
 			l.finish()
 		} else if l.closed && !w.graceful {
-			w.commitAmid(entry.Lose{Origin: l.origin})
+			w.commitAmid(entry.DeclareLost{Origin: l.origin})
 		}
 	}
 	w.drain()

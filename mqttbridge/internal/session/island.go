@@ -35,9 +35,9 @@ type subscribe struct {
 	version ident.Version
 }
 
-// BeforeCut is the Progress to append ahead of Cut, or nil. It is the last word on QoS 2
+// BeforeIsland is the Progress to append ahead of Cut, or nil. It is the last word on QoS 2
 // and on shared groups until the heal. A group gets back the QoS 2 messages that Cut recalls.
-func (s *Session) BeforeCut() *entry.Progress {
+func (s *Session) BeforeIsland() *entry.Progress {
 	if s.urgency == Never && !slices.ContainsFunc(s.shares, func(sh *share) bool { return len(sh.lanes) > 0 }) {
 		return nil
 	}
@@ -47,9 +47,9 @@ func (s *Session) BeforeCut() *entry.Progress {
 
 func (s *Session) isUnbound(p parcel) bool { return p.needs > s.recorded }
 
-// Cut goes on with what needs no quorum. A persistent session's QoS 2 delivery that has
+// StartIsland goes on with what needs no quorum. A persistent session's QoS 2 delivery that has
 // begun stays as the cluster has it.
-func (s *Session) Cut(terms state.Island) {
+func (s *Session) StartIsland(terms state.Island) {
 	i := &island{Island: terms, committed: s.recorded, anchors: s.Shares()}
 	for _, sh := range slices.Clone(s.shares) {
 		s.grant(state.Granted{Pattern: sh.pattern}, terms.Base)
@@ -84,9 +84,9 @@ func (s *Session) isAside(id ident.PacketID) bool {
 	return s.island != nil && slices.ContainsFunc(s.island.aside, func(f entry.Inflight) bool { return f.ID == id })
 }
 
-// Clogged reports whether the window is full of QoS 2 deliveries whose PUBREL must wait for
+// WindowAwaitsQuorum reports whether the window is full of QoS 2 deliveries whose PUBREL must wait for
 // the heal. The connection must then end: the next one has a window without them.
-func (s *Session) Clogged() bool {
+func (s *Session) WindowAwaitsQuorum() bool {
 	releases := s.outbox.releases
 	return s.island != nil && len(releases) >= s.conn.Window && releases[0].needs > s.island.committed
 }
@@ -106,9 +106,9 @@ func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed)
 	s.passSubscribes()
 }
 
-// Unanchored reports whether a SUBACK must wait. If the node died now, the subscription
+// AwaitsRebase reports whether a SUBACK must wait. If the node died now, the subscription
 // would start only where the cluster applies it.
-func (s *Session) Unanchored() bool { return s.island != nil && s.recorded < s.island.anchored }
+func (s *Session) AwaitsRebase() bool { return s.island != nil && s.recorded < s.island.anchored }
 
 func (s *Session) passSubscribes() {
 	for i := s.island; i != nil && len(i.subscribes) > 0 && i.subscribes[0].at <= s.own.cursor; {

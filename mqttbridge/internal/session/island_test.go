@@ -172,7 +172,7 @@ func (w *islander) resume(t *rapid.T, atSite bool) {
 
 // replaceStranded has the device come back from a connection that cannot go on.
 func (w *islander) replaceStranded(t *rapid.T) {
-	if l := w.device.link; l.stranded || l.interrupted || l.session.Clogged() {
+	if l := w.device.link; l.stranded || l.interrupted || l.session.WindowAwaitsQuorum() {
 		w.reached["stranded"]++
 		l.finish()
 		w.resume(t, l.origin != majority || w.fork == nil)

@@ -12,7 +12,7 @@ func (s *Session) Unreported() bool {
 // Reported is a position above which the cluster may take the session to need the log.
 func (s *Session) Reported() ident.Position {
 	for pattern := range s.finished {
-		if sub, _ := s.subs.Get(pattern); sub.Scan.Wording != 0 {
+		if sub, _ := s.subs.Get(pattern); sub.Scan.RequestHash != 0 {
 			return 0
 		}
 	}

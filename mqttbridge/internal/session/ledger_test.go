@@ -143,7 +143,7 @@ func (g *ledger) sessionEvent(e state.SessionEvent) {
 		}
 	case state.Granted:
 		g.granted(holding{e.Epoch, change.Pattern}, change)
-	case state.Recorded:
+	case state.ProgressApplied:
 		g.recorded(e.Epoch)
 	}
 }

@@ -70,7 +70,7 @@ func (l *link) ship(n int) entry.Batch {
 func (l *link) fill(steps int) {
 	l.stir()
 	l.takeNews()
-	for ; steps > 0 && !l.blocked && !l.session.Unanchored(); steps-- {
+	for ; steps > 0 && !l.blocked && !l.session.AwaitsRebase(); steps-- {
 		if !l.step() && !l.takeNews() {
 			if !l.midway && !l.interrupted && !l.cutOff {
 				l.observe.idle(l)
@@ -114,7 +114,7 @@ func (l *link) readStore(step session.Step) bool {
 	case session.ReadReplay:
 		_, scan, _ = l.session.Replay()
 	case session.ReadLog:
-		if _, after, _ := l.session.Backlog(); after < l.source.Store().Retention().Gone.Position {
+		if _, after, _ := l.session.Backlog(); after < l.source.Store().Retention().Trimmed.Position {
 			l.reached["carried"]++
 		}
 	default:
@@ -158,7 +158,7 @@ func (l *link) takeNews() (isNews bool) {
 	if l.cutOff {
 		return false
 	}
-	events, lives := l.inbox.Take(nil, l.session.Starved)
+	events, lives := l.inbox.Take(nil, l.session.NeedsInput)
 	l.handle(events)
 	if l.stranded {
 		return false
@@ -170,8 +170,8 @@ func (l *link) takeNews() (isNews bool) {
 			l.reached["group overflow"]++
 		}
 		l.fed[live.Group] = live.Through
-		l.session.FeedLive(live.Group, live.Stretch)
-		isNews = isNews || !l.session.Starved(live.Group)
+		l.session.FeedLive(live.Group, live.LivePage)
+		isNews = isNews || !l.session.NeedsInput(live.Group)
 	}
 	return isNews || len(events) > 0
 }
@@ -183,9 +183,9 @@ func (l *link) handle(events []state.SessionEvent) {
 		switch change := event.Change.(type) {
 		case state.Granted:
 			delete(l.fed, change.Pattern)
-		case hub.Cut:
+		case hub.IslandStarted:
 			l.cut(change)
-		case state.Rejoined:
+		case state.IslandEnded:
 			l.rejoin(event.At)
 		}
 		after := l.session.Waiting()
@@ -240,10 +240,10 @@ func (l *link) submit(p *entry.Progress) {
 	}
 }
 
-func (l *link) cut(cut hub.Cut) {
+func (l *link) cut(cut hub.IslandStarted) {
 	if !l.stranded {
-		l.submit(l.session.BeforeCut())
-		l.session.Cut(cut.Island)
+		l.submit(l.session.BeforeIsland())
+		l.session.StartIsland(cut.Island)
 		l.source.Fork = cut.Fork
 	}
 }

@@ -100,7 +100,7 @@ func deliver(t *rapid.T, l *link) {
 		l.fill(steps)
 		return
 	}
-	for ; steps > 0 && !l.session.Unanchored(); steps-- {
+	for ; steps > 0 && !l.session.AwaitsRebase(); steps-- {
 		l.step()
 	}
 	l.schedule()
@@ -135,7 +135,7 @@ func (w *solo) reconnect(t *rapid.T) {
 		old.finish()
 	case "lost", "interrupted":
 		if how == "lost" {
-			w.commitAmid(entry.Lose{Origin: old.origin})
+			w.commitAmid(entry.DeclareLost{Origin: old.origin})
 		} else {
 			w.commitAll()
 			w.device.hub.Interrupt(errors.New("no quorum"))

@@ -22,8 +22,8 @@ type Delivery struct {
 	// Serial, and Lane in a shared group, are for a client that commits. They too ask for labels.
 	Serial extension.Serial
 	Lane   *ident.Lane
-	// Apart leaves the payload, which ends the packet, for the caller to send. It must be set if that is omitted.
-	Apart bool
+	// OmitsPayload leaves the payload, which ends the packet, for the caller to send. It must be set if that is omitted.
+	OmitsPayload bool
 }
 
 // Ack is one step in the exchange that follows a PUBLISH.

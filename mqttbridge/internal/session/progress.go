@@ -61,7 +61,7 @@ func (s *Session) Progress() *entry.Progress {
 // subscribe in mid-replay for a wish to carry on, so it must know of those that have ended.
 func (s *Session) BeforeSubscribe() *entry.Progress {
 	for pattern := range s.finished {
-		if sub, _ := s.subs.Get(pattern); sub.Scan.Wording != 0 {
+		if sub, _ := s.subs.Get(pattern); sub.Scan.RequestHash != 0 {
 			// Like the last one, it may follow a Progress whose bindings are refused.
 			return s.progress(func(*lane) bool { return true }, nil)
 		}
@@ -88,11 +88,11 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 	}
 	shares := s.shares
 	if i := s.island; i != nil {
-		p.Island, i.anchors, shares = &entry.Island{Base: i.Base, Anchors: i.anchors}, false, nil
+		p.Island, i.anchors, shares = &entry.Island{Base: i.Base, Rebases: i.anchors}, false, nil
 	}
-	points := map[*lane]*entry.LanePoint{}
+	points := map[*lane]*entry.LaneProgress{}
 	for _, sh := range shares {
-		group := entry.GroupPoint{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: sh.points(wanted, s.reported)}
+		group := entry.GroupProgress{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: sh.points(wanted, s.reported)}
 		if len(group.Lanes) == 0 && !sh.news {
 			continue // apply reads and writes each group that is named
 		}
@@ -141,22 +141,22 @@ func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Prog
 	return p
 }
 
-func (sh *share) points(wanted func(*lane) bool, now round) (points []entry.LanePoint) {
+func (sh *share) points(wanted func(*lane) bool, now round) (points []entry.LaneProgress) {
 	for number, l := range sh.lanes {
 		if wanted(l) {
 			if l.dirty = false; l.mayRelease() {
 				l.releasedIn = now
 			}
-			points = append(points, entry.LanePoint{
+			points = append(points, entry.LaneProgress{
 				Lane: number, Grant: l.Grant, Cursor: l.cursor(), Pending: slices.Clone(l.Pending), Released: l.releasedIn != 0,
 			})
 		}
 	}
-	slices.SortFunc(points, func(a, b entry.LanePoint) int { return cmp.Compare(a.Lane, b.Lane) })
+	slices.SortFunc(points, func(a, b entry.LaneProgress) int { return cmp.Compare(a.Lane, b.Lane) })
 	return points
 }
 
-func (s *Session) scanPoints() (points []entry.ScanPoint) {
+func (s *Session) scanPoints() (points []entry.ScanProgress) {
 	patterns := slices.Collect(maps.Keys(s.finished))
 	for _, sub := range s.scans {
 		// A scan of retained values that has not begun is as apply has stored it, unless an island has moved it.
@@ -167,7 +167,7 @@ func (s *Session) scanPoints() (points []entry.ScanPoint) {
 	slices.Sort(patterns)
 	for _, pattern := range patterns {
 		sub, _ := s.subs.Get(pattern)
-		points = append(points, entry.ScanPoint{Pattern: pattern, Scan: sub.Scan})
+		points = append(points, entry.ScanProgress{Pattern: pattern, Scan: sub.Scan})
 	}
 	s.finished = nil
 	return points

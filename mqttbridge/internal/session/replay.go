@@ -12,12 +12,12 @@ import (
 // together reports whether two subscriptions have one replay between them. Were they
 // replayed in turn, a token of the first would skip the history of the second.
 func together(a, b *state.Subscription) bool {
-	return a.Scan.Replays && b.Scan.Replays && a.Scan.Round == b.Scan.Round && a.Scan.Wording == b.Scan.Wording
+	return a.Scan.Replays && b.Scan.Replays && a.Scan.Round == b.Scan.Round && a.Scan.RequestHash == b.Scan.RequestHash
 }
 
 // Replaying reports whether a replay that the client asked for is unfinished.
 func (s *Session) Replaying() bool {
-	s.hadReplay = s.hadReplay && slices.ContainsFunc(s.scans, func(sub *state.Subscription) bool { return sub.Scan.Wording != 0 })
+	s.hadReplay = s.hadReplay && slices.ContainsFunc(s.scans, func(sub *state.Subscription) bool { return sub.Scan.RequestHash != 0 })
 	return s.hadReplay
 }
 
@@ -43,7 +43,7 @@ func (s *Session) CutShort() { s.cutReplay(s.scans[0]) }
 // CutReplays does as CutShort for each unfinished replay of which a filter is refused.
 func (s *Session) CutReplays(refused func(filter string) bool) {
 	for _, sub := range slices.Clone(s.scans) {
-		if sub.Scan.Pending && sub.Scan.Wording != 0 && refused(sub.Pattern) {
+		if sub.Scan.Pending && sub.Scan.RequestHash != 0 && refused(sub.Pattern) {
 			s.cutReplay(sub)
 		}
 	}
@@ -101,7 +101,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 		return s.leaveOut(stats.Expired)
 	case d.QoS == 0 && misleads:
 		return s.leaveOut(stats.Superseded)
-	case first.Scan.Wording == 0 && !s.mayRead(m), first.Scan.Wording != 0 && !s.mayReplay(m):
+	case first.Scan.RequestHash == 0 && !s.mayRead(m), first.Scan.RequestHash != 0 && !s.mayReplay(m):
 		return s.leaveOut(stats.Denied)
 	case d.Meta != nil:
 		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}

@@ -104,7 +104,7 @@ func (w *archive) subscribe(t *rapid.T) {
 	r.skipLate = w.skipLate[filters[0]]
 	// Each form has one wording, so that a later subscribe can repeat it.
 	if form := rapid.IntRange(0, 4).Draw(t, "form"); form < 4 {
-		r.replay = &entry.Replay{Wording: entry.Wording(form + 1)}
+		r.replay = &entry.Replay{RequestHash: entry.RequestHash(form + 1)}
 		switch form {
 		case 1:
 			r.replay.Last = token.Count(rapid.IntRange(1, 3).Draw(t, "last"))
@@ -161,7 +161,7 @@ func (w *archive) reconnect(old *link) {
 
 // retain takes one of the leader's steps. Connections commit between a plan and its sweeps.
 func (w *archive) retain(t *rapid.T) {
-	if r := w.store.Retention(); r.Gone != r.Floor {
+	if r := w.store.Retention(); r.Trimmed != r.Floor {
 		w.store.SweepAll(func(c entry.Command) { w.commitAmid(c) })
 	} else if oneIn(t, 2, "floor") {
 		w.store.RaiseFloor(func(c entry.Command) { w.commitAmid(c) })

@@ -7,8 +7,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 )
 
-// Laden reports whether the session has messages in hand that Shed would let go of.
-func (s *Session) Laden() bool {
+// HoldsMessages reports whether the session has messages in hand that Shed would let go of.
+func (s *Session) HoldsMessages() bool {
 	return len(s.again) > 0 || s.outbox.laden() || s.ownLaden() || slices.ContainsFunc(s.shares, (*share).laden)
 }
 
@@ -16,9 +16,9 @@ func (s *Session) ownLaden() bool { return s.own.laden() || s.retained != nil ||
 func (sh *share) laden() bool     { return sh.log.laden() || len(sh.again) > 0 }
 func (st *stream) laden() bool    { return len(st.page.Messages)+len(st.live.Messages) > 0 }
 
-// Shed lets go of the messages that can be read again, for a client that is not taking them.
+// ReleaseMessages lets go of the messages that can be read again, for a client that is not taking them.
 // The streams that had any then wait for Stir, or they would read them again at once.
-func (s *Session) Shed() {
+func (s *Session) ReleaseMessages() {
 	s.outbox.shed()
 	if s.again = nil; s.ownLaden() {
 		s.own.shed()
@@ -32,8 +32,8 @@ func (s *Session) Shed() {
 	}
 }
 
-// Stir ends the wait that Shed began. It must follow whatever may let a delivery go on.
-func (s *Session) Stir() {
+// ResumeReads ends the wait that Shed began. It must follow whatever may let a delivery go on.
+func (s *Session) ResumeReads() {
 	s.own.resting = false
 	for _, sh := range s.shares {
 		sh.log.resting = false
@@ -45,12 +45,12 @@ func (st *stream) shed() {
 	if st.resting = true; !st.laden() {
 		return
 	}
-	through, quiet := max(st.page.Through, st.live.Through), st.live.Quiet
+	through, quiet := max(st.page.Through, st.live.Through), st.live.Unmatched
 	if len(st.page.Messages) > 0 {
 		quiet = state.Span{After: st.cursor, Through: st.page.Messages[0].Position - 1}
 	}
 	st.page = state.LogPage{}
-	st.feedLive(state.Stretch{After: through, LogPage: state.LogPage{Through: through}, Quiet: quiet})
+	st.feedLive(state.LivePage{After: through, LogPage: state.LogPage{Through: through}, Unmatched: quiet})
 }
 
 func (o *outbox) laden() bool {

@@ -2,12 +2,12 @@ package session_test
 
 // shed is what package conn does for a client that has stalled. It must change no delivery.
 func (l *link) shed() {
-	if l.session.Laden() {
+	if l.session.HoldsMessages() {
 		l.reached["shed"]++
 	}
-	l.session.Shed()
+	l.session.ReleaseMessages()
 	l.inbox.Park(true)
-	if l.stalled = true; l.session.Laden() {
+	if l.stalled = true; l.session.HoldsMessages() {
 		l.t.Fatalf("%s has messages in hand after it has shed them", l.device.name)
 	}
 	for _, d := range l.session.Waiting() {
@@ -20,7 +20,7 @@ func (l *link) shed() {
 func (l *link) stir() {
 	if l.stalled {
 		l.stalled = false
-		l.session.Stir()
+		l.session.ResumeReads()
 		l.inbox.Park(false)
 	}
 }

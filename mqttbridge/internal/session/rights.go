@@ -22,7 +22,7 @@ func (s *Session) mayResend(m *state.Message) bool {
 	}
 	var owed, replayed bool
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
-		owed, replayed = owed || m.Position > sub.Start, replayed || sub.Scan.Wording != 0
+		owed, replayed = owed || m.Position > sub.Start, replayed || sub.Scan.RequestHash != 0
 	})
 	if replayed && !owed {
 		return s.mayReplay(m)
@@ -30,9 +30,9 @@ func (s *Session) mayResend(m *state.Message) bool {
 	return s.mayRead(m)
 }
 
-// Barred is the pattern of a shared group that has a message which the client may not read, or
+// DeniedGroup is the pattern of a shared group that has a message which the client may not read, or
 // "". The connection must then end: to pass the message over would take it from the group.
-func (s *Session) Barred() string { return s.barred }
+func (s *Session) DeniedGroup() string { return s.barred }
 
 // Groups lists the patterns of the shared subscriptions.
 func (s *Session) Groups() (patterns []string) {

@@ -12,7 +12,7 @@ import (
 
 // resumeServed takes over what an island has served to an earlier connection.
 func (s *Session) resumeServed(served entry.Served) {
-	for _, e := range served.Early {
+	for _, e := range served.Unpositioned {
 		if _, twice := s.early[e.Version]; twice { // as a value too
 			continue
 		}
@@ -22,7 +22,7 @@ func (s *Session) resumeServed(served entry.Served) {
 		e.ID = s.window.claim(e.ID)
 		s.early[e.Version] = e.Inflight
 	}
-	served.Early = nil
+	served.Unpositioned = nil
 	s.served = served
 }
 
@@ -110,11 +110,11 @@ func (s *Session) reportServed() entry.Served {
 		return served
 	}
 	for _, version := range slices.Sorted(maps.Keys(s.early)) {
-		served.Early = append(served.Early, entry.Early{Version: version, Inflight: s.early[version]})
+		served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: version, Inflight: s.early[version]})
 	}
 	for _, f := range s.window.sent {
 		if f.Position = 0; f.version != 0 {
-			served.Early = append(served.Early, entry.Early{Version: f.version, Inflight: f.Inflight})
+			served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: f.version, Inflight: f.Inflight})
 		}
 	}
 	return served

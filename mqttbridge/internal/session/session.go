@@ -46,7 +46,7 @@ type Connection struct {
 	// MayRead is asked before each delivery. Nil allows all.
 	MayRead func(topic string) bool
 	// Sites is needed only where an island has served the session.
-	Sites state.Sites
+	Sites state.SiteLookup
 	// Dropped, if not nil, counts what matches and is not sent.
 	Dropped *stats.Drops
 }
@@ -125,7 +125,7 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 		for _, pattern := range change.Patterns {
 			existed = append(existed, s.unsubscribe(pattern))
 		}
-	case state.Recorded:
+	case state.ProgressApplied:
 		if s.recorded++; s.commits() {
 			s.confirm()
 		}
@@ -153,7 +153,7 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 			// What was passed under the old terms must not count as owed under the new.
 			s.changed(nil)
 		}
-		if existed && old.Scan.Round == sub.Scan.Round && old.Scan.Wording == sub.Scan.Wording {
+		if existed && old.Scan.Round == sub.Scan.Round && old.Scan.RequestHash == sub.Scan.RequestHash {
 			old.Filter = sub.Filter // the scan here is ahead of the stored one
 			continue
 		}
@@ -163,7 +163,7 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 		s.unsubscribe(sub.Pattern)
 		s.subs.Set(sub.Pattern, &sub)
 		if sub.Scan.Pending {
-			s.scans, s.hadReplay = append(s.scans, &sub), s.hadReplay || sub.Scan.Wording != 0
+			s.scans, s.hadReplay = append(s.scans, &sub), s.hadReplay || sub.Scan.RequestHash != 0
 		}
 	}
 }

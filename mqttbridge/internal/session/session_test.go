@@ -24,7 +24,7 @@ func TestFinishedScansAreBoundedBySubscriptions(t *testing.T) {
 		}
 		s.Handle(state.SessionEvent{Change: state.Unsubscribed{Patterns: []string{"dropped/" + round.String()}}})
 	}
-	want := entry.ScanPoint{Pattern: "kept", Scan: entry.Scan{Round: 100}}
+	want := entry.ScanProgress{Pattern: "kept", Scan: entry.Scan{Round: 100}}
 	if scans := s.Progress().Scans; len(scans) != 1 || scans[0] != want {
 		t.Fatalf("progress has %d scans, want only %+v", len(scans), want)
 	}
@@ -57,7 +57,7 @@ func TestPacketIDsWrapAroundZeroAndThoseInFlight(t *testing.T) {
 
 func feed(s *session.Session, p ident.Position, qos ident.QoS) {
 	m := &state.Message{Publish: entry.Publish{Topic: "t", QoS: qos}, Position: p}
-	s.FeedLive("", state.Stretch{After: p - 1, LogPage: state.LogPage{Messages: []*state.Message{m}, Through: p}})
+	s.FeedLive("", state.LivePage{After: p - 1, LogPage: state.LogPage{Messages: []*state.Message{m}, Through: p}})
 }
 
 // The connection sleeps if what it feeds leaves the stream starved.
@@ -65,8 +65,8 @@ func TestStreamThatReachesItsRetainedValuesIsNotStarved(t *testing.T) {
 	sub := state.Subscription{Filter: entry.Filter{Pattern: "t"}, Start: 5, Scan: entry.Scan{Round: 1, At: 5, Pending: true}}
 	s := session.New(session.Connection{Window: 1}, state.Session{}, []state.Subscription{sub})
 	expect(t, s, session.Wait)
-	s.FeedLive("", state.Stretch{LogPage: state.LogPage{Through: 5}})
-	if s.Starved("") {
+	s.FeedLive("", state.LivePage{LogPage: state.LogPage{Through: 5}})
+	if s.NeedsInput("") {
 		t.Fatal("starved, with retained values due")
 	}
 	expect(t, s, session.ReadRetained)

@@ -73,7 +73,7 @@ func (s *Session) share(pattern string) *share {
 	if sh == nil {
 		sh = &share{pattern: pattern, commits: s.commits()}
 		if sh.least = firstPatience; sh.commits {
-			sh.least = s.conn.Commits.Patience
+			sh.least = s.conn.Commits.Timeout
 		}
 		s.byPattern[pattern], s.shares = sh, append(s.shares, sh)
 	}

@@ -118,7 +118,7 @@ func (s *site) upTo(from int) int {
 func (s *site) cut() {
 	s.t.Logf("cut at %d", s.replica.Head().Position)
 	s.fork, s.fed = s.replica.Fork(s.origin.Node), s.applied
-	s.hubs[0].Cut(s.fork.Fork)
+	s.hubs[0].StartIsland(s.fork.Fork)
 }
 
 // heal may leave entries that neither store has.
@@ -157,7 +157,7 @@ func (s *site) connect(d *device, atSite bool, window int) state.Connected {
 	s.must(err)
 	l := s.newLink(d, ident.Epoch{Version: s.stamp(), Origin: origin.Incarnation}, replica)
 	l.origin, l.log = origin, log
-	l.append(&entry.Connect{Previous: stored.Epoch, Expiry: d.expiry, Stays: true, Provisional: atSite && s.fork != nil})
+	l.append(&entry.Connect{Previous: stored.Epoch, Expiry: d.expiry, SurvivesCutOff: true, AcceptedOnIsland: atSite && s.fork != nil})
 	if atSite {
 		s.serve(len(s.log))
 	}

@@ -232,7 +232,7 @@ func TestMemberIsStalledOnlyInTheGroupThatItPassesOver(t *testing.T) {
 	}
 	deliver := func(pattern string, p ident.Position) ident.PacketID {
 		m := &state.Message{Publish: entry.Publish{Topic: "t", QoS: 1}, Position: p}
-		s.FeedLive(pattern, state.Stretch{LogPage: state.LogPage{Messages: []*state.Message{m}, Through: p}})
+		s.FeedLive(pattern, state.LivePage{LogPage: state.LogPage{Messages: []*state.Message{m}, Through: p}})
 		return expect(t, s, session.Publish).ID
 	}
 	deliver(stuck, 1)

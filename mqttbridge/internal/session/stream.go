@@ -14,7 +14,7 @@ type stream struct {
 	cursor ident.Position
 	page   state.LogPage
 	// live follows page. If it starts above it, the store has what lies between.
-	live    state.Stretch
+	live    state.LivePage
 	hasLive bool
 	// resting lasts from Shed to Stir.
 	resting bool
@@ -28,7 +28,7 @@ func (st *stream) exhausted() bool { return len(st.page.Messages) == 0 && st.cur
 
 func (st *stream) starved() bool { return st.exhausted() && !st.hasLive }
 
-func (st *stream) feedLive(live state.Stretch) { st.live, st.hasLive = live, true }
+func (st *stream) feedLive(live state.LivePage) { st.live, st.hasLive = live, true }
 
 // advance moves the cursor over positions that did not match, but not past limit.
 func (st *stream) advance(limit ident.Position) {
@@ -41,13 +41,13 @@ func (st *stream) advance(limit ident.Position) {
 		if !st.exhausted() || !st.hasLive {
 			return
 		}
-		if quiet := st.live.Quiet; st.cursor >= quiet.After {
+		if quiet := st.live.Unmatched; st.cursor >= quiet.After {
 			st.cursor = max(st.cursor, min(quiet.Through, limit))
 		}
 		if st.cursor < st.live.After {
 			return
 		}
-		st.page, st.live, st.hasLive = st.live.LogPage, state.Stretch{}, false
+		st.page, st.live, st.hasLive = st.live.LogPage, state.LivePage{}, false
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 func TestStreamDoesNotReadWhatWasQuiet(t *testing.T) {
-	live := state.Stretch{After: 90, Quiet: state.Span{After: 10, Through: 50}, LogPage: state.LogPage{Through: 91}}
+	live := state.LivePage{After: 90, Unmatched: state.Span{After: 10, Through: 50}, LogPage: state.LogPage{Through: 91}}
 	expectRead := func(s *session.Session, want ident.Position) {
 		t.Helper()
 		expect(t, s, session.ReadLog)

@@ -33,12 +33,12 @@ func TestQoS2ThatWaitsForTheHealDoesNotFillAWindowThatCanGrow(t *testing.T) {
 	expect(t, s, session.Wait)
 	record(s)
 	id := expect(t, s, session.Publish).ID
-	s.Cut(state.Island{Site: 1, Base: 1})
+	s.StartIsland(state.Island{Site: 1, Base: 1})
 	s.Acknowledge(session.Ack{Kind: session.Pubrec, ID: id})
 	feed(s, 2, 1)
 	expect(t, s, session.Publish)
 	feed(s, 3, 1)
-	if expect(t, s, session.Wait); s.Clogged() {
+	if expect(t, s, session.Wait); s.WindowAwaitsQuorum() {
 		t.Fatal("the connection is to end")
 	}
 }

@@ -93,8 +93,8 @@ func (c *conn) work() {
 func (c *conn) attempt() {
 	current, err := c.store.Session(c.client)
 	c.must(err)
-	if claim := c.op.Producing; claim != nil {
-		producer, err := c.store.Producer(claim.Producer)
+	if claim := c.op.Producer; claim != nil {
+		producer, err := c.store.Producer(claim.Name)
 		c.must(err)
 		claim.Previous = producer.Epoch
 	}

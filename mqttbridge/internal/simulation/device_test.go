@@ -112,7 +112,7 @@ func (d *device) connect() {
 	}
 	if d.producer {
 		c.client += pick(d.world, "x", "y")
-		c.op.Producing = &entry.Producing{Producer: d.name, Instance: d.name}
+		c.op.Producer = &entry.ProducerConnect{Name: d.name, Instance: d.name}
 	}
 	if d.chance(60) {
 		c.op.Will, _ = d.audit.post(c, &letter{name: "will of " + c.label, topic: pick(d.world, topics...), qos: pick[ident.QoS](d.world, 1, 2), retain: d.chance(50)})

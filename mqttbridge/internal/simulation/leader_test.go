@@ -39,7 +39,7 @@ func (l *leader) seal(n *node) {
 
 func (l *leader) lose(n *node) {
 	l.saw(lostAlive)
-	l.decided = append(l.decided, entry.Lose{Origin: n.replicator.Origin()})
+	l.decided = append(l.decided, entry.DeclareLost{Origin: n.replicator.Origin()})
 }
 
 // work makes one commit of whatever has arrived.
@@ -95,8 +95,8 @@ func (l *leader) decide(now ident.CommitTime) {
 	}
 	for _, o := range l.node.store.Origins() {
 		runs := func(n *node) bool { return n.run != nil && n.replicator.Origin() == o.Origin }
-		if !o.Sealed && !o.Absent && !slices.ContainsFunc(l.nodes, runs) {
-			l.decided = append(l.decided, entry.Lose{Origin: o.Origin})
+		if !o.Sealed && !o.DeclaredLost && !slices.ContainsFunc(l.nodes, runs) {
+			l.decided = append(l.decided, entry.DeclareLost{Origin: o.Origin})
 		}
 	}
 }

@@ -38,13 +38,13 @@ func (a *audit) sessionEvent(e state.SessionEvent, now ident.CommitTime) {
 		a.unsubscribed(c, change.Patterns[0])
 	case state.Granted:
 		a.granted(c, change)
-	case state.Outdated:
+	case state.StaleConnect:
 		a.saw(outdated)
 	case state.Evicted:
 		a.saw(evicted)
-	case state.Displaced:
+	case state.ProducerReplaced:
 		a.saw(producerOusted)
-	case state.Broken:
+	case state.PublishLost:
 		a.saw(producerBroken)
 	}
 }
@@ -63,7 +63,7 @@ func (a *audit) connected(c *conn, l *life, now ident.CommitTime) {
 	a.speakers[c.device] = speaker{conn: c, after: l.will}
 }
 
-func (a *audit) ended(c *conn, l *life, cause state.Ending, now ident.CommitTime) {
+func (a *audit) ended(c *conn, l *life, cause state.EndCause, now ident.CommitTime) {
 	if l.conn != c {
 		a.fail("%s ends, and does not have its session", c)
 	}

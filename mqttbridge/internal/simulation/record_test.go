@@ -50,7 +50,7 @@ func (a *audit) checkValue(n *node, topic string) {
 }
 
 func (a *audit) checkHistory(n *node, topic string) {
-	scan, err := replay.Begin(&entry.Replay{Wording: 1}, n.store.Head(), entry.Mark{})
+	scan, err := replay.Begin(&entry.Replay{RequestHash: 1}, n.store.Head(), entry.CutPoint{})
 	a.must(err)
 	var got record
 	for scan.Pending {

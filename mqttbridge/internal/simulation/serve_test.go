@@ -43,7 +43,7 @@ func (c *conn) serve() {
 	c.deliver()
 	if c.chance(c.weather.shed) {
 		c.inbox.Park(true)
-		c.session.Shed()
+		c.session.ReleaseMessages()
 	}
 	for ; c.now() >= c.ticked+time.Second; c.ticked += time.Second {
 		if c.session.Shares() {
@@ -52,7 +52,7 @@ func (c *conn) serve() {
 	}
 	if urgency := c.session.Urgency(); urgency == session.Now || urgency == session.Soon && c.now() >= c.reported+progressEvery {
 		c.reporting, c.reported = c.session.Progress(), c.now()
-		c.sawIf(slices.ContainsFunc(c.reporting.Groups, func(g entry.GroupPoint) bool { return g.Stalled }), memberStalled)
+		c.sawIf(slices.ContainsFunc(c.reporting.Groups, func(g entry.GroupProgress) bool { return g.Stalled }), memberStalled)
 		c.append(c.reporting, nil)
 	}
 }
@@ -98,8 +98,8 @@ func (c *conn) publish(l *letter) {
 	if p.AwaitsQuorum = true; l.qos == 2 {
 		p.ID, receipt = l.id, packets.Pubrec
 	}
-	if c.op.Producing != nil {
-		c.numbering = entry.Numbering{Producer: c.op.Producing.Producer, Number: l.number, Follows: max(c.numbering.Follows, c.numbering.Number)}
+	if c.op.Producer != nil {
+		c.numbering = entry.Numbering{Producer: c.op.Producer.Name, Number: l.number, Follows: max(c.numbering.Follows, c.numbering.Number)}
 		p.Numbering = &c.numbering
 	}
 	c.append(p, func() {
@@ -110,7 +110,7 @@ func (c *conn) publish(l *letter) {
 
 func (c *conn) deliver() {
 	c.inbox.Park(false)
-	c.session.Stir()
+	c.session.ResumeReads()
 	for len(c.down) < socketPackets {
 		switch d, step := c.session.Next(c.store.SteadyNow()); step {
 		case session.Publish:
@@ -130,12 +130,12 @@ func (c *conn) deliver() {
 }
 
 func (c *conn) takeNews() bool {
-	events, lives := c.inbox.Take(nil, c.session.Starved)
+	events, lives := c.inbox.Take(nil, c.session.NeedsInput)
 	c.handle(events)
 	isNews := len(events) > 0
 	for _, live := range lives {
-		c.session.FeedLive(live.Group, live.Stretch)
-		isNews = isNews || !c.session.Starved(live.Group)
+		c.session.FeedLive(live.Group, live.LivePage)
+		isNews = isNews || !c.session.NeedsInput(live.Group)
 	}
 	return isNews
 }
@@ -143,7 +143,7 @@ func (c *conn) takeNews() bool {
 func (c *conn) handle(events []state.SessionEvent) {
 	for _, event := range events {
 		switch change := event.Change.(type) {
-		case state.Recorded:
+		case state.ProgressApplied:
 			c.reporting = nil
 		case state.Granted:
 			if slices.ContainsFunc(change.Lanes, func(l state.Lane) bool { return l.Deadline != 0 }) {
@@ -162,7 +162,7 @@ func outdates(granted state.Granted, p *entry.Progress) bool {
 	for _, lane := range granted.Lanes {
 		grants[lane.Number] = lane.Grant
 	}
-	return slices.ContainsFunc(p.Groups, func(g entry.GroupPoint) bool {
-		return slices.ContainsFunc(g.Lanes, func(l entry.LanePoint) bool { return grants[l.Lane] != l.Grant })
+	return slices.ContainsFunc(p.Groups, func(g entry.GroupProgress) bool {
+		return slices.ContainsFunc(g.Lanes, func(l entry.LaneProgress) bool { return grants[l.Lane] != l.Grant })
 	})
 }

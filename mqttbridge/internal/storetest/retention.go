@@ -28,7 +28,7 @@ func (s *Store) RaiseFloor(commit func(entry.Command)) {
 	s.t.Helper()
 	mark, err := s.NextFloor(policy, s.Head().Time)
 	if s.must(err); mark.Position > 0 {
-		commit(entry.Floor{Mark: mark})
+		commit(entry.Floor{To: mark})
 	}
 }
 

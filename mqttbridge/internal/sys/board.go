@@ -8,8 +8,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/release"
 )
 
-// Board takes a node's samples, and only when it is asked. It is safe for concurrent use.
-type Board struct {
+// Sampler takes a node's samples, and only when it is asked. It is safe for concurrent use.
+type Sampler struct {
 	read    func() Figures
 	version string
 	began   time.Time
@@ -24,14 +24,14 @@ type Board struct {
 // Sample is the value of every topic at one moment. It is never changed.
 type Sample []value
 
-// NewBoard is for a node that starts now, with nothing counted.
-func NewBoard(read func() Figures) *Board {
+// NewSampler is for a node that starts now, with nothing counted.
+func NewSampler(read func() Figures) *Sampler {
 	now := time.Now()
-	return &Board{read: read, version: release.Version(), began: now, taken: now}
+	return &Sampler{read: read, version: release.Version(), began: now, taken: now}
 }
 
 // Sample takes a new one, unless the last is younger than maxAge.
-func (b *Board) Sample(maxAge time.Duration) Sample {
+func (b *Sampler) Sample(maxAge time.Duration) Sample {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
@@ -47,7 +47,7 @@ func (b *Board) Sample(maxAge time.Duration) Sample {
 }
 
 // average takes the rate to have been even since the last sample, however long ago that was.
-func (b *Board) average(now [totals]uint64, elapsed time.Duration) {
+func (b *Sampler) average(now [totals]uint64, elapsed time.Duration) {
 	for total := range totals {
 		rate := float64(now[total]-b.totals[total]) / elapsed.Minutes()
 		for i, window := range windows {

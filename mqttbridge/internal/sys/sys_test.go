@@ -19,7 +19,7 @@ func TestLoadIsTheSameHoweverOftenAnEvenRateIsSampled(t *testing.T) {
 	for _, every := range []time.Duration{time.Second, Every, 5 * time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			began := time.Now()
-			board := NewBoard(func() (f Figures) {
+			board := NewSampler(func() (f Figures) {
 				f.Totals[PublishesIn] = 10 * uint64(time.Since(began)/time.Second)
 				return f
 			})
@@ -44,7 +44,7 @@ func TestLoadIsTheSameHoweverOftenAnEvenRateIsSampled(t *testing.T) {
 func TestBoardReadsOnlyForSamplesThatAreTooOld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reads := 0
-		board := NewBoard(func() Figures { reads++; return Figures{} })
+		board := NewSampler(func() Figures { reads++; return Figures{} })
 		for range 10 {
 			board.Sample(time.Second)
 			time.Sleep(400 * time.Millisecond)

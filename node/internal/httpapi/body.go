@@ -43,7 +43,7 @@ func (a *API) readBody(w http.ResponseWriter, r *request) ([]byte, *budget.Hold,
 	if err != nil || len(start) <= limits.SmallBodyBytes {
 		return start, nil, err
 	}
-	upload := budget.Upload{Size: int(r.ContentLength), Patience: quorumPatience}
+	upload := budget.Upload{Size: int(r.ContentLength), Timeout: quorumPatience}
 	if upload.Size < 0 {
 		upload.Size, upload.SizeUnknown = a.MaxBody, true
 	}

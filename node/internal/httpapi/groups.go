@@ -26,7 +26,7 @@ func (a *API) listGroups(w http.ResponseWriter, r *request) error {
 func summarizeGroup(g state.GroupSummary) api.GroupSummary {
 	return api.GroupSummary{
 		Group: g.Pattern, Ordered: g.Ordered, Subscribers: g.Subscribers, Holders: g.Holders,
-		Cursor: g.Served, Carried: g.Carry.Count, Lost: g.Carry.Lost,
+		Cursor: g.Served, Carried: g.CarriedOver.Count, Lost: g.CarriedOver.Lost,
 	}
 }
 

@@ -117,6 +117,6 @@ func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (con
 	default:
 		return nil, failf(http.StatusUnauthorized, tokenNeeded)
 	}
-	accept.Know(socketOf(r).conn)
+	accept.MarkAuthenticated(socketOf(r).conn)
 	return untilRevoked, nil
 }

@@ -166,7 +166,7 @@ func Routes() []Route {
 }
 
 // Handler serves the API. The metrics include the doors, by service. Call it once.
-func (a *API) Handler(doors map[string]*accept.Door) http.Handler {
+func (a *API) Handler(doors map[string]*accept.Limiter) http.Handler {
 	mux, allowed := http.NewServeMux(), map[string][]string{}
 	slots := map[kind]*semaphore.Weighted{exchange: semaphore.NewWeighted(limits.Requests), streaming: semaphore.NewWeighted(limits.Streams)}
 	slots[reload] = slots[exchange]

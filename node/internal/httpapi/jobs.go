@@ -42,7 +42,7 @@ func (j *job) runUnless(ctx context.Context, isDone func() bool, work func()) er
 	if isDone() {
 		return nil
 	}
-	if !wake.After(ctx, time.Until(j.restsUntil)) {
+	if !wake.Sleep(ctx, time.Until(j.restsUntil)) {
 		return context.Cause(ctx)
 	}
 	began := time.Now()
@@ -99,7 +99,7 @@ func newPace(ctx context.Context) *pace { return &pace{ctx: ctx, since: time.Now
 // pause rests if that is due. It fails once the context has ended.
 func (p *pace) pause() error {
 	if p.worked += time.Since(p.since); p.worked >= workPerRest {
-		wake.After(p.ctx, p.worked)
+		wake.Sleep(p.ctx, p.worked)
 		p.worked = 0
 	}
 	p.resume()

@@ -18,7 +18,7 @@ import (
 const metricPrefix = "braidmq_"
 
 // measure sets up the metrics, with those of handler's requests and of the node's doors, by service.
-func (a *API) measure(handler http.Handler, doors map[string]*accept.Door) http.Handler {
+func (a *API) measure(handler http.Handler, doors map[string]*accept.Limiter) http.Handler {
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "http_requests_total", Help: "HTTP requests that have ended, by status code."}, []string{"code"})
 	requests.WithLabelValues("200") // or the first scrape would lack it
 	open := prometheus.NewGauge(prometheus.GaugeOpts{Name: metricPrefix + "http_requests", Help: "HTTP requests under way, with streams and this one."})

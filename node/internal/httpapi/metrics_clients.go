@@ -6,14 +6,14 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
-func (s scrape) door(name string, door meter.Door) {
+func (s scrape) door(name string, door meter.Sockets) {
 	service := label{"service", name}
-	s.gauge("sockets", "Open sockets.", float64(door.Sockets.Depth), service)
-	s.gauge("sockets_limit", "The number at which no more are accepted.", float64(door.Sockets.Limit), service)
-	s.gauge("strangers", "Sockets that have yet to show who they are.", float64(door.Strangers.Depth), service)
-	s.gauge("strangers_limit", "The number at which the oldest makes way.", float64(door.Strangers.Limit), service)
+	s.gauge("sockets", "Open sockets.", float64(door.Open.Depth), service)
+	s.gauge("sockets_limit", "The number at which no more are accepted.", float64(door.Open.Limit), service)
+	s.gauge("strangers", "Sockets that have yet to show who they are.", float64(door.Unauthenticated.Depth), service)
+	s.gauge("strangers_limit", "The number at which the oldest makes way.", float64(door.Unauthenticated.Limit), service)
 	s.counter("sockets_accepted_total", "Sockets that were let in.", door.Accepted, service)
-	s.counter("strangers_expelled_total", "Strangers that were closed to make way.", door.Expelled, service)
+	s.counter("strangers_expelled_total", "Strangers that were closed to make way.", door.Evicted, service)
 	if name != "cluster" { // Its handshakes take no turns.
 		s.admission(name+"-handshakes", door.Handshakes)
 	}
@@ -50,12 +50,12 @@ func (s scrape) connections(m *stats.Clients, load stats.Load) {
 	s.queue(inItems, "replays", load.Replays)
 	s.queue(inBytes, "large-packets", load.Inbound)
 	s.full("large-packets", load.InboundWaits)
-	s.queue(inBytes, "large-connects", load.Greetings)
-	s.full("large-connects", load.GreetingsWaits)
+	s.queue(inBytes, "large-connects", load.ConnectPackets)
+	s.full("large-connects", load.ConnectPacketWaits)
 	s.queue(inBytes, "inboxes", meter.Queue{Depth: load.Hub.Bytes})
 	s.full("inboxes", load.Hub.Overflows)
 	s.queue(inItems, "inflight", meter.Queue{Depth: m.Inflight.Load()})
-	s.full("unanswered", m.Crowded.Load())
+	s.full("unanswered", m.UnansweredWaits.Load())
 }
 
 func (s scrape) messages(m *stats.Clients) {

@@ -88,7 +88,7 @@ func (s scrape) replication(m *stats.Replication, load stats.Replica) {
 	s.queue(inItems, "shipper", meter.Queue{Depth: m.Shipper.Unconfirmed.Load(), Limit: limits.BatchesInFlight})
 	s.counter("shipper_sent_total", "Batches and other commands that were sent to a leader, or sent again.", m.Shipper.Sent.Load())
 	s.counter("shipper_retries_total", "Streams to a leader that ended with commands unconfirmed.", m.Shipper.Broken.Load())
-	s.counter("rescued_messages_total", "Acknowledged publishes that were shipped anew, because their origin was sealed without them.", m.Shipper.Rescued.Load())
+	s.counter("rescued_messages_total", "Acknowledged publishes that were shipped anew, because their origin was sealed without them.", m.Shipper.Reshipped.Load())
 
 	s.queue(inItems, "raft", meter.Queue{Depth: m.Raft.Uncommitted.Load(), Limit: limits.CommitsInFlight})
 	s.latency("raft_commit_seconds", "From proposing a commit as leader until it is applied here.", &m.Raft.Commit)
@@ -104,7 +104,7 @@ func (s scrape) applied(m *stats.Applied) {
 	s.counter("logged_messages_total", "Messages that this node has applied.", m[state.Logged].Load())
 	s.counter("late_messages_total", "Late messages that this node has applied.", m[state.LoggedLate].Load())
 	s.counter("superseded_messages_total", "Retained writes that had lost to a newer one when this node applied them.", m[state.LoggedSuperseded].Load())
-	for by, verdict := range map[string]state.Verdict{
+	for by, verdict := range map[string]state.Outcome{
 		"origin": state.RepeatedEntry, "packet-id": state.RepeatedID, "producer": state.RepeatedNumber, "will": state.RepeatedWill,
 	} {
 		s.counter("duplicates_total", "Repeats that apply has skipped, by what told it.", m[verdict].Load(), label{"by", by})

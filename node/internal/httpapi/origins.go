@@ -26,7 +26,7 @@ func describeOrigin(o state.Origin, members []member.Member) api.Origin {
 	return api.Origin{
 		Node:        o.Node,
 		Incarnation: o.Incarnation.String(),
-		Applied:     o.Mark,
+		Applied:     o.AppliedThrough,
 		Duplicates:  o.Duplicates,
 		Held:        o.Held.Count(),
 		Refused:     o.Refused,

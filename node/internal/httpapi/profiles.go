@@ -32,7 +32,7 @@ func (*API) profileCPU(w http.ResponseWriter, r *request) error {
 	if err := pprof.StartCPUProfile(&profile); err != nil {
 		return failf(http.StatusConflict, "%w: wait for that profile to end", err)
 	}
-	wake.After(r.Context(), time.Duration(seconds)*time.Second)
+	wake.Sleep(r.Context(), time.Duration(seconds)*time.Second)
 	pprof.StopCPUProfile()
 	replyWith(w, http.StatusOK, "application/octet-stream", profile.Bytes())
 	return nil

@@ -51,13 +51,13 @@ func (d describer) origin(incarnation ident.Incarnation) state.Origin {
 func (d describer) summarize(s state.NamedSession) api.SessionSummary {
 	origin, skips := d.origin(s.Epoch.Origin), d.skips
 	summary := api.SessionSummary{
-		Client: s.Client, Born: ident.Stamp(s.Born).String(), State: api.Offline, Node: origin.Node, Since: skips.CommitTime(s.Left).Time(),
-		LastLeft: s.Departure.String(), Owner: s.User, ExpirySeconds: s.Expiry, Lost: s.Carry.Lost,
+		Client: s.Client, Born: ident.Stamp(s.FirstEpoch).String(), State: api.Offline, Node: origin.Node, Since: skips.CommitTime(s.DisconnectedAt).Time(),
+		LastLeft: s.DisconnectReason.String(), Owner: s.User, ExpirySeconds: s.Expiry, Lost: s.CarriedOver.Lost,
 	}
 	if s.Connected {
-		summary.State, summary.Since, summary.NodeLost = api.Connected, s.Epoch.Version.Time(), origin.Absent
+		summary.State, summary.Since, summary.NodeLost = api.Connected, s.Epoch.Version.Time(), origin.DeclaredLost
 	} else if s.Expiry != entry.Never {
-		summary.Expires = skips.CommitTime(s.Expiry.After(s.Left)).Time()
+		summary.Expires = skips.CommitTime(s.Expiry.After(s.DisconnectedAt)).Time()
 	}
 	return summary
 }
@@ -92,13 +92,13 @@ func (a *API) getSession(w http.ResponseWriter, r *request) error {
 func (d describer) session(i state.Inspection) api.Session {
 	s := api.Session{
 		SessionSummary: d.summarize(i.NamedSession), Producer: i.Producer, Subscriptions: []api.Subscription{},
-		Carried: i.Carry.Count, CarriedBytes: uint64(i.Carry.Size),
+		Carried: i.CarriedOver.Count, CarriedBytes: uint64(i.CarriedOver.Size),
 	}
 	for _, sub := range i.Subscriptions {
 		s.Subscriptions = append(s.Subscriptions, api.Subscription{Filter: sub.Pattern, QoS: sub.QoS, Start: sub.Start})
 	}
 	if i.Expiry != entry.WithConnection {
-		s.Cursor, s.InFlight, s.Owed, s.OwedMore = new(i.Cursor), new(len(i.Inflight)+len(i.Served.Early)), new(i.Owed), i.OwedMore
+		s.Cursor, s.InFlight, s.Owed, s.OwedMore = new(i.Cursor), new(len(i.Inflight)+len(i.Served.Unpositioned)), new(i.Owed), i.OwedMore
 	}
 	if i.Will.Armed {
 		s.Will = &api.Will{Topic: i.WillTopic, DelaySeconds: i.Will.Delay}
@@ -130,7 +130,7 @@ func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
 		return failf(http.StatusConflict, "the client %.200q has another session, born %s and not %.40q, so nothing was deleted", client, was.Born, born)
 	}
 	a.Logger.Warn("deleting a session at an operator's request", "client", fmt.Sprintf("%.256s", client), "from", r.RemoteAddr)
-	if err := a.order(ctx, entry.Delete{Client: client, Born: s.Born}); err != nil {
+	if err := a.order(ctx, entry.Delete{Client: client, FirstEpoch: s.FirstEpoch}); err != nil {
 		return err
 	}
 	reply(w, http.StatusOK, was)

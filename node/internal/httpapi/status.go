@@ -81,7 +81,7 @@ func (a *API) retention(holdingTombstones []string) api.Retention {
 		AgeSeconds:        a.Retention.Age.Seconds(),
 		SizeBytes:         uint64(a.Retention.Size),
 		FloorPosition:     r.Floor.Position,
-		LogBytes:          uint64(r.Tail.Size - r.Gone.Size),
+		LogBytes:          uint64(r.Tail.Size - r.Trimmed.Size),
 		CarriedOwedBytes:  uint64(r.Owed),
 		CarriedValueBytes: uint64(r.Values),
 		Lost:              r.Lost,

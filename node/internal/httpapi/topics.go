@@ -22,8 +22,8 @@ func (a *API) listTopics(w http.ResponseWriter, r *request) error {
 
 func topicsIn(from *store.Store, q state.NameQuery) (api.Topics, error) {
 	page, err := from.ListTopics(q)
-	answer, now := api.Topics{Topics: make([]api.Topic, len(page.Twigs)), Next: page.Next}, from.SteadyNow()
-	for i, twig := range page.Twigs {
+	answer, now := api.Topics{Topics: make([]api.Topic, len(page.Nodes)), Next: page.Next}, from.SteadyNow()
+	for i, twig := range page.Nodes {
 		answer.Topics[i] = api.Topic{Name: twig.Name, Branch: twig.IsBranch, Unreadable: twig.Unreadable}
 		if m := twig.Value; m != nil && !m.Expired(now) {
 			answer.Topics[i].Value = &api.Value{Preview: m.Payload[:min(len(m.Payload), previewBytes)], Size: len(m.Payload), Version: m.Stamp.String()}

@@ -48,11 +48,11 @@ func (f *voter) must(err error) {
 func (f *voter) restart() *fsm {
 	st, err := store.Open(host.Host{FS: vfs.NewMem()}, "store", slog.New(slog.DiscardHandler))
 	f.must(err)
-	bookmark, err := OpenBookmark(f.fsys, "applied")
+	bookmark, err := OpenAppliedFile(f.fsys, "applied")
 	f.must(err)
 	f.t.Cleanup(func() { f.must(errors.Join(st.Close(), bookmark.Close())) })
 	machine := &fsm{transport: new(transport), compactor: new(compactor), config: Config{
-		Log: f.log, Bookmark: bookmark, Store: st, Applying: new(sync.Mutex), Fail: f.must,
+		Log: f.log, AppliedFile: bookmark, Store: st, Applying: new(sync.Mutex), Fail: f.must,
 		Applied: func(applied state.Applied) {
 			if marked := bookmark.get().index; ident.Index(marked) < applied.Head.Index {
 				f.t.Errorf("commit %d was told of with the bookmark at %d", applied.Head.Index, marked)
@@ -85,12 +85,12 @@ func TestKilledNodeAppliesAgainAllThatWasCommittedAndNoMore(t *testing.T) {
 func TestBookmarkThatIsGarbledOrOfAnotherLogIsIgnored(t *testing.T) {
 	f := newVoter(t)
 	machine := f.restart()
-	machine.config.Bookmark.set(1, 5)
+	machine.config.AppliedFile.set(1, 5)
 	f.expectStartAt(0)
-	machine.config.Bookmark.set(2, 7)
+	machine.config.AppliedFile.set(2, 7)
 	f.expectStartAt(0)
 
-	machine.config.Bookmark.set(2, 4)
+	machine.config.AppliedFile.set(2, 4)
 	sound, err := fsutil.ReadFile(f.fsys, "applied")
 	f.must(err)
 	for i := range sound {

@@ -81,7 +81,7 @@ func (n *node) delayAppend() {
 
 func (n *node) delay(next *atomic.Int64) {
 	if d := time.Duration(next.Swap(0)); d > 0 {
-		wake.After(n.cluster.t.Context(), d)
+		wake.Sleep(n.cluster.t.Context(), d)
 	}
 }
 
@@ -98,12 +98,12 @@ func (n *node) hasApplied(index uint64) bool { return uint64(n.store.Head().Inde
 
 func (n *node) start(founders []member.Seat) {
 	t, network := n.cluster.t, n.cluster.network
-	bookmark, err := OpenBookmark(vfs.NewMem(), "applied")
+	bookmark, err := OpenAppliedFile(vfs.NewMem(), "applied")
 	must(t, err)
 	dial := func(_ context.Context, addr string) (net.Conn, error) { return network.dial(route{string(n.id), addr}) }
 	n.mux = link.Serve(network.listen(string(n.id)), dial, nil, n, quiet)
 	n.Group, err = Start(Config{
-		Self: n.id, Founders: founders, Log: n.log, Bookmark: bookmark, Store: n.store, Mux: n.mux, Clock: n, Logger: quiet,
+		Self: n.id, Founders: founders, Log: n.log, AppliedFile: bookmark, Store: n.store, Mux: n.mux, Clock: n, Logger: quiet,
 		Applying: new(sync.Mutex), Applied: n.checkApplied, Installed: func(state.Head) {},
 		Fail: func(err error) { t.Errorf("%s failed: %v", n.id, err) },
 	})

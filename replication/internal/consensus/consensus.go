@@ -37,13 +37,13 @@ type Clock interface {
 
 // Config sets up a Group.
 type Config struct {
-	Self     member.ID
-	Log      *Log
-	Bookmark *Bookmark
-	Store    *store.Store
-	Mux      *link.Mux
-	Clock    Clock
-	Logger   *slog.Logger
+	Self        member.ID
+	Log         *Log
+	AppliedFile *AppliedFile
+	Store       *store.Store
+	Mux         *link.Mux
+	Clock       Clock
+	Logger      *slog.Logger
 	// Supported is the highest rules level that all members of the group are known to apply.
 	// If it is nil, this node never raises the level.
 	Supported func(*Group) ident.RulesLevel

@@ -9,7 +9,7 @@ import (
 
 // CrossCheck finds a log or a store that is sound in itself, but older than the other says.
 // With such a log, a node could help to elect a leader that lacks what was acknowledged.
-func CrossCheck(log *Log, bookmark *Bookmark, st *store.Store) error {
+func CrossCheck(log *Log, bookmark *AppliedFile, st *store.Store) error {
 	snapshots, err := openSnapshots(log, st)
 	if err != nil {
 		return err

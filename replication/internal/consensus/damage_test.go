@@ -283,22 +283,22 @@ func TestRaftNeitherAppliesNorVotesNorPanicsAfterADamagedEntry(t *testing.T) {
 func TestLogThatEndsBeforeWhatWasAppliedIsRefused(t *testing.T) {
 	t.Parallel()
 	p := newPuppet(t)
-	check := func(what string, bookmark *Bookmark, damaged bool) {
+	check := func(what string, bookmark *AppliedFile, damaged bool) {
 		t.Helper()
 		if err := CrossCheck(p.log, bookmark, p.store); errors.Is(err, damage.Err) != damaged {
 			t.Errorf("%s gave %v", what, err)
 		}
 	}
 	must(t, p.installAhead(commitPoint{2, 10}, 12))
-	check("a store that a snapshot brought past the log", p.fsm.config.Bookmark, false)
+	check("a store that a snapshot brought past the log", p.fsm.config.AppliedFile, false)
 	must(t, p.installAhead(commitPoint{2, 10}, 13))
-	check("the same again", p.fsm.config.Bookmark, false)
+	check("the same again", p.fsm.config.AppliedFile, false)
 	p.send(2, commitPoint{2, 10}, 15, 15, raft.LogCommand)
-	bookmark := p.fsm.config.Bookmark
+	bookmark := p.fsm.config.AppliedFile
 	check("a sound log", bookmark, false)
 	must(t, p.log.DeleteRange(15, 15))
 	p.start()
-	check("a log behind the store", p.fsm.config.Bookmark, true)
+	check("a log behind the store", p.fsm.config.AppliedFile, true)
 
 	f := newVoter(t)
 	p.log, p.store = f.log, memoryStore(t)

@@ -25,7 +25,7 @@ func (g *Group) Term() member.Term { return member.Term(g.raft.CurrentTerm()) }
 
 // watchSilence has a follower miss its leader after silenceLimit.
 func (g *Group) watchSilence() {
-	for pause := silenceLimit; wake.After(g.ctx, pause); {
+	for pause := silenceLimit; wake.Sleep(g.ctx, pause); {
 		if pause = silenceLimit - time.Since(g.raft.LastContact()); pause > 0 {
 			continue
 		}
@@ -45,7 +45,7 @@ func (t *transport) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req 
 	voters := slices.DeleteFunc(seatsOf(r), func(s member.Seat) bool { return !s.Voter })
 	turn := 1 + slices.IndexFunc(voters, func(s member.Seat) bool { return s.ID == t.streams.self })
 	began := time.Now()
-	for pause := time.Duration(turn) * turnLength; wake.After(t.ctx, pause); pause = askAgain {
+	for pause := time.Duration(turn) * turnLength; wake.Sleep(t.ctx, pause); pause = askAgain {
 		if r.State() != raft.Candidate || r.CurrentTerm() >= req.Term || time.Since(began) > 2*electionTimeout {
 			break
 		}

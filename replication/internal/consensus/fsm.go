@@ -46,7 +46,7 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 	f.transport.announce(last.Term, last.Index)
 	// Set before any client can hear of these, and never back while Raft replays.
 	if ident.Index(last.Index) > f.applied {
-		f.config.Bookmark.set(last.Term, ident.Index(last.Index))
+		f.config.AppliedFile.set(last.Term, ident.Index(last.Index))
 	}
 	for _, log := range logs {
 		f.compactor.count(log)

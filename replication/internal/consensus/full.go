@@ -73,7 +73,7 @@ func (l *Log) StopWaiting() { l.room.set(func() { l.room.stopping = true }) }
 // A leader whose append is refused steps down by itself, but one whose store waits for space
 // gets as far as no append.
 func (g *Group) StandAside(ctx context.Context, alive func(member.ID) bool) {
-	for wake.Beat(ctx, fullLook) {
+	for wake.NextTick(ctx, fullLook) {
 		full, leads := g.config.Log.Full() != nil, g.raft.State() == raft.Leader
 		timeout := electionTimeout
 		if full && !leads { // A leader's heartbeats go by the same timeout.

@@ -78,7 +78,7 @@ func (g *Group) handOverTo(ctx context.Context, successor member.ID, term uint64
 		return err
 	}
 	for leadsIn(g.raft, term) || g.Leads() {
-		if !wake.After(ctx, handOverPoll) {
+		if !wake.Sleep(ctx, handOverPoll) {
 			return context.Cause(ctx)
 		}
 	}
@@ -102,7 +102,7 @@ func (g *Group) awaitWholeLog(ctx context.Context, follower member.ID, term uint
 		if err == nil && resp.Success {
 			return nil
 		}
-		if !wake.After(ctx, handOverPoll) {
+		if !wake.Sleep(ctx, handOverPoll) {
 			return context.Cause(ctx)
 		}
 	}

@@ -76,7 +76,7 @@ func (o *opener) prepareForGap(leadership context.Context) {
 	ctx, cancel := context.WithTimeout(o.ctx, upgradePatience)
 	defer cancel()
 	for o.nextLevel() < ruleset.Level2 && ctx.Err() == nil {
-		wake.After(ctx, upgradePoll)
+		wake.Sleep(ctx, upgradePoll)
 	}
 }
 

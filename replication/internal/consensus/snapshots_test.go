@@ -66,13 +66,13 @@ func (p *puppet) start() {
 	}
 	snapshots, err := openSnapshots(p.log, p.store)
 	p.must(err)
-	bookmark, err := OpenBookmark(vfs.NewMem(), "applied")
+	bookmark, err := OpenAppliedFile(vfs.NewMem(), "applied")
 	p.must(err)
-	config := Config{Log: p.log, Store: p.store, Bookmark: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(err error) { p.failures <- err }}
+	config := Config{Log: p.log, Store: p.store, AppliedFile: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(err error) { p.failures <- err }}
 	p.failures = make(chan error, 1)
 	p.fsm = &fsm{config: config, snapshots: snapshots, transport: new(transport), compactor: newCompactor(p.log, snapshots), applied: p.store.Head().Index}
 	_, own := raft.NewInmemTransport("follower")
-	_, p.leader = raft.NewInmemTransportWithTimeout("leader", eventually.Patience)
+	_, p.leader = raft.NewInmemTransportWithTimeout("leader", eventually.Timeout)
 	p.leader.Connect("follower", own)
 	c := raft.DefaultConfig()
 	c.LocalID, c.Logger, c.NoSnapshotRestoreOnStart = "follower", raftLogger(quiet), true

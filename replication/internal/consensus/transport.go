@@ -160,7 +160,7 @@ func (t *transport) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, req
 // Raft doubles its pause with every failure, up to ten seconds; this way an
 // outage of any length counts as one.
 func (t *transport) awaitReturn(id raft.ServerID, term uint64) {
-	for failed := time.Now(); wake.After(t.ctx, electionTimeout/10); {
+	for failed := time.Now(); wake.Sleep(t.ctx, electionTimeout/10); {
 		t.mu.Lock()
 		back := t.heard[id].After(failed)
 		t.mu.Unlock()

@@ -20,7 +20,7 @@ func (s *site) link(ctx context.Context, upAt time.Time, lag time.Duration) {
 		due   time.Time
 	}
 	var queue []travelling
-	for wake.After(ctx, max(time.Until(upAt), 10*time.Millisecond)) {
+	for wake.Sleep(ctx, max(time.Until(upAt), 10*time.Millisecond)) {
 		if batch := s.next(); batch.Count > 0 {
 			queue = append(queue, travelling{batch, time.Now().Add(lag)})
 		}
@@ -50,7 +50,7 @@ func TestUnderSteadyTrafficTheIslandEndsAndEachEntryIsHeardOnce(t *testing.T) {
 				defer stop()
 				traffic.Go(func() { s.link(ctx, upAt, lag) })
 				traffic.Go(func() {
-					for wake.After(ctx, 13*time.Millisecond) {
+					for wake.Sleep(ctx, 13*time.Millisecond) {
 						want = append(want, strconv.Itoa(len(want)))
 						s.publish(want[len(want)-1])
 					}

@@ -29,7 +29,7 @@ type site struct {
 
 	// Of the present run.
 	clock     *ident.Clock
-	leftovers []*originlog.Leftover
+	leftovers []*originlog.Ended
 	log       *originlog.Log
 	// applying guards island and heard, as a node's lock does.
 	applying sync.Mutex
@@ -72,9 +72,9 @@ func (s *site) stop() {
 func (s *site) restart() {
 	s.stop()
 	s.clock = ident.NewClock(time.Now)
-	shelf, leftovers, err := originlog.OpenShelf(originlog.Config{
+	shelf, leftovers, err := originlog.OpenDir(originlog.Config{
 		FS: s.fsys, Dir: "origin", Node: "site", Clock: s.clock, Limit: limits.GiB, Logger: quiet,
-		Applied: func(o ident.Incarnation) ident.Seq { return s.store.Origin(o).Mark },
+		Applied: func(o ident.Incarnation) ident.Seq { return s.store.Origin(o).AppliedThrough },
 	})
 	must(s.t, err)
 	s.leftovers, s.heard = leftovers, nil
@@ -98,7 +98,7 @@ func (s *site) commit(command entry.Command) {
 		s.t.Error(err)
 	}
 	if s.log != nil {
-		s.log.Applied(s.store.Origin(s.log.Origin().Incarnation).Mark, nil)
+		s.log.Applied(s.store.Origin(s.log.Origin().Incarnation).AppliedThrough, nil)
 	}
 	if s.island == nil {
 		s.hear(applied)

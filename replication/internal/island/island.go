@@ -36,7 +36,7 @@ const (
 type Config struct {
 	Store *store.Store
 	// Leftovers are the logs of earlier runs that the cluster has yet to get, and Log the present one.
-	Leftovers []*originlog.Leftover
+	Leftovers []*originlog.Ended
 	Log       *originlog.Log
 	// Earlier is how far the island before this one got.
 	Earlier Mark
@@ -75,7 +75,7 @@ func Open(config Config) (*Island, error) {
 	if err != nil {
 		return nil, err
 	}
-	mark := fork.Origin(own.Incarnation).Mark
+	mark := fork.Origin(own.Incarnation).AppliedThrough
 	return &Island{Fork: fork, config: config, cursor: config.Log.Follow(mark), mark: mark, wills: map[string]*entry.Publish{}}, nil
 }
 
@@ -90,11 +90,11 @@ func (i *Island) Close() error {
 func (i *Island) Load(ctx context.Context) error {
 	i.holding = true
 	for _, left := range i.config.Leftovers {
-		if _, err := shipper.Settle(ctx, i, left); err != nil {
+		if _, err := shipper.Finish(ctx, i, left); err != nil {
 			return err
 		}
 	}
-	if err := shipper.SealStrays(ctx, i, i.config.Log.Origin()); err != nil {
+	if err := shipper.SealWithoutLogs(ctx, i, i.config.Log.Origin()); err != nil {
 		return err
 	}
 	for earlier := i.config.Earlier; earlier.origin == i.Own() && i.mark < earlier.seq; {
@@ -104,7 +104,7 @@ func (i *Island) Load(ctx context.Context) error {
 	}
 	i.holding = false
 	// The cluster must apply something of this island's before that can end.
-	if err := i.config.Log.AppendOwn("", new(entry.Pulse)); err != nil {
+	if err := i.config.Log.AppendOwn("", new(entry.Noop)); err != nil {
 		return err
 	}
 	return i.logWills()
@@ -184,7 +184,7 @@ func (i *Island) feed(last ident.Seq) error {
 // Own is the origin whose log the island follows.
 func (i *Island) Own() ident.Incarnation { return i.config.Log.Origin().Incarnation }
 
-func (i *Island) committed() ident.Seq { return i.config.Store.Origin(i.Own()).Mark }
+func (i *Island) committed() ident.Seq { return i.config.Store.Origin(i.Own()).AppliedThrough }
 
 // Follow keeps the fork up to date, and returns nil once the cluster has all that it has.
 // Under steady traffic that never happens by itself, so the fork waits when the cluster
@@ -222,7 +222,7 @@ func (i *Island) awaitCluster(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, handOverPatience)
 	defer cancel()
 	for i.committed() < i.mark {
-		if !wake.After(ctx, 2*time.Millisecond) {
+		if !wake.Sleep(ctx, 2*time.Millisecond) {
 			return false
 		}
 	}

@@ -21,7 +21,7 @@ func (s *site) connect(client, will string, delay entry.Expiry) {
 	session, err := from.Session(client)
 	must(s.t, err)
 	s.append(entry.Entry{Client: client, Epoch: ident.Epoch{Version: s.clock.Next()}, Op: &entry.Connect{
-		Previous: session.Epoch, Stays: true, Provisional: s.island != nil, Expiry: 3600,
+		Previous: session.Epoch, SurvivesCutOff: true, AcceptedOnIsland: s.island != nil, Expiry: 3600,
 		Will: &entry.Publish{Topic: "status", QoS: 1, Payload: []byte(will)}, WillDelay: delay,
 	}})
 }
@@ -73,7 +73,7 @@ func TestEachRunsWillsAreLoggedOnceHoweverOftenTheIslandRestarts(t *testing.T) {
 			batch := entry.Batch{Origin: left.Origin, First: 1}
 			must(t, left.Each(0, func(_ ident.Seq, encoded []byte) error { batch.Add(encoded); return nil }))
 			s.commit(batch)
-			s.commit(entry.Seal{Origin: left.Origin, Lingers: true})
+			s.commit(entry.Seal{Origin: left.Origin, DelaysDisconnects: true})
 		}
 		time.Sleep(time.Minute)
 		s.commit(entry.Tick{})

@@ -68,7 +68,7 @@ func newEnd(t *testing.T, id member.ID, generation ident.Generation, keys *link.
 func (e *end) expectUntouched(t *testing.T) {
 	t.Helper()
 	must(t, e.Close())
-	if effects, strangers := e.effects.Load(), len(e.Strangers()); effects > 0 || strangers > 0 {
+	if effects, strangers := e.effects.Load(), len(e.ForeignCalls()); effects > 0 || strangers > 0 {
 		t.Errorf("%s has learned of or served a peer %d times, and reports %d strangers", e.self.ID, effects, strangers)
 	}
 }
@@ -88,7 +88,7 @@ func (e *end) call(t *testing.T, callee *end, purpose link.Purpose) (said, answe
 	must(t, err)
 	defer far.Close()
 	carry := func(to, from net.Conn, record io.Writer) {
-		_ = from.SetDeadline(time.Now().Add(eventually.Patience))
+		_ = from.SetDeadline(time.Now().Add(eventually.Timeout))
 		_, _ = io.Copy(io.MultiWriter(record, to), from)
 		_ = to.(*net.TCPConn).CloseWrite()
 	}

@@ -62,14 +62,14 @@ type Mux struct {
 	cancel    context.CancelFunc
 	handlers  sync.Map // Purpose → Handler
 	serving   sync.WaitGroup
-	strangers chan Stranger
+	strangers chan ForeignCall
 	// keyWarnings spares the log from a peer that keeps calling.
 	keyWarnings rate.Sometimes
 }
 
 // Serve accepts peers on listener. A purpose is refused until it has a handler.
 func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, error), keys *Keys, directory Directory, logger *slog.Logger) *Mux {
-	m := &Mux{listener: accept.Patient(listener, logger), dial: dial, keys: keys, directory: directory, logger: logger, strangers: make(chan Stranger, 8)}
+	m := &Mux{listener: accept.Retrying(listener, logger), dial: dial, keys: keys, directory: directory, logger: logger, strangers: make(chan ForeignCall, 8)}
 	m.keyWarnings.Interval = time.Minute
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.serving.Go(func() {
@@ -87,15 +87,15 @@ func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, 
 // Handle routes the connections for purpose to handler.
 func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpose, handler) }
 
-// Stranger is a call from a cluster that this node is not in, and the node that it was meant for.
-type Stranger struct {
+// ForeignCall is a call from a cluster that this node is not in, and the node that it was meant for.
+type ForeignCall struct {
 	From       member.Peer
 	Generation ident.Generation
 	To         member.ID
 }
 
-// Strangers gives some of the calls from other clusters. While this node has no cluster, that is any cluster.
-func (m *Mux) Strangers() <-chan Stranger { return m.strangers }
+// ForeignCalls gives some of the calls from other clusters. While this node has no cluster, that is any cluster.
+func (m *Mux) ForeignCalls() <-chan ForeignCall { return m.strangers }
 
 // Close closes every connection and waits for the handlers.
 func (m *Mux) Close() error {
@@ -118,7 +118,7 @@ func (m *Mux) serve(socket net.Conn) {
 	}
 	if h.Generation != 0 && h.Generation != generation {
 		select {
-		case m.strangers <- Stranger{From: h.From, Generation: h.Generation, To: h.To}:
+		case m.strangers <- ForeignCall{From: h.From, Generation: h.Generation, To: h.To}:
 		default: // it will call again
 		}
 	}
@@ -134,7 +134,7 @@ func (m *Mux) serve(socket net.Conn) {
 		_ = conn.Close()
 		return
 	}
-	accept.Know(conn)
+	accept.MarkAuthenticated(conn)
 	m.directory.Learn(h.From)
 	handler(conn, h.From)
 }

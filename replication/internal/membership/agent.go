@@ -136,7 +136,7 @@ func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
 	calling.Go(func() { a.callMembers(ctx, group) })
 
 	self := a.Directory.Self().ID
-	for pause := time.Duration(0); wake.After(ctx, pause); {
+	for pause := time.Duration(0); wake.Sleep(ctx, pause); {
 		if _, err := a.meet(ctx); err != nil {
 			a.note(slog.LevelWarn, "a --join address is not a peer", err.Error())
 		}

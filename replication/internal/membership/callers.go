@@ -49,7 +49,7 @@ func (a *Agent) callMembers(ctx context.Context, group *consensus.Group) {
 		calling sync.Map // member.ID → struct{}
 	)
 	defer calls.Wait()
-	for wake.Beat(ctx, eagerRound) {
+	for wake.NextTick(ctx, eagerRound) {
 		for _, seat := range group.Seats() {
 			if seat.ID == a.Directory.Self().ID {
 				continue
@@ -78,27 +78,27 @@ func (a *Agent) holdConnection(ctx context.Context, id member.ID) {
 }
 
 // pendingCall returns a call that this node has had from a cluster to which it does not belong.
-func (a *Agent) pendingCall() (call link.Stranger, called bool) {
+func (a *Agent) pendingCall() (call link.ForeignCall, called bool) {
 	if a.EphemeralPort { // Any call was meant for an earlier user of the port.
 		return call, false
 	}
 	select {
-	case call = <-a.Mux.Strangers():
+	case call = <-a.Mux.ForeignCalls():
 		return call, true
 	default:
 		return call, false
 	}
 }
 
-// WatchStrangers stops a node that lost its disk and founded a cluster of its own because none
+// WatchForeignCalls stops a node that lost its disk and founded a cluster of its own because none
 // of its former peers called in time. It returns an error when the first of them does.
-func (a *Agent) WatchStrangers(ctx context.Context, group *consensus.Group) error {
+func (a *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) error {
 	var warned time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case call := <-a.Mux.Strangers():
+		case call := <-a.Mux.ForeignCalls():
 			switch {
 			case call.Generation == a.Directory.Generation(): // The call came before this node joined the caller.
 			case a.claimedBy(call) && len(group.Seats()) == 1:
@@ -122,7 +122,7 @@ func (a *Agent) checkUnclaimed() error {
 	}
 	for timeout := time.After(a.listeningTime()); ; {
 		select {
-		case call := <-a.Mux.Strangers():
+		case call := <-a.Mux.ForeignCalls():
 			if a.claimedBy(call) {
 				return secondClusterError(call)
 			}
@@ -134,11 +134,11 @@ func (a *Agent) checkUnclaimed() error {
 
 // claimedBy reports whether another cluster takes this node, which has no --join, for its member.
 // A cluster that this node was restored or recovered from has no such claim.
-func (a *Agent) claimedBy(call link.Stranger) bool {
+func (a *Agent) claimedBy(call link.ForeignCall) bool {
 	return call.To.Name() == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && !a.Directory.hasLeft(call.Generation)
 }
 
-func secondClusterError(call link.Stranger) error {
+func secondClusterError(call link.ForeignCall) error {
 	return fmt.Errorf("this node is a cluster of its own, but the cluster at %s has a member %q at this address: "+
 		"move the data directory aside (what this node acknowledged is only there) and start with --join %[1]s", call.From.Addr, call.To.Name())
 }

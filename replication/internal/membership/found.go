@@ -33,7 +33,7 @@ func (a *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 	if len(a.Seeds) == 0 && !a.EphemeralPort {
 		a.Logger.Info("listening for former peers before starting a new cluster", "for", a.listeningTime())
 	}
-	for pause := time.Duration(0); wake.After(ctx, pause); {
+	for pause := time.Duration(0); wake.Sleep(ctx, pause); {
 		peers, silent, err := a.askAround(ctx)
 		if err != nil {
 			return nil, err

@@ -24,7 +24,7 @@ const rollCallTimeout = 2 * time.Second
 func (a *Agent) Remove(ctx context.Context, id member.ID) error {
 	// A node that has lost its seat hears of no leader, so the last one is remembered.
 	waiting, leader := "there is no leader", member.ID("")
-	for pause := time.Duration(0); wake.After(ctx, pause); pause = eagerRound {
+	for pause := time.Duration(0); wake.Sleep(ctx, pause); pause = eagerRound {
 		if id == a.Directory.Self().ID && a.resigned.Load() {
 			return nil
 		}

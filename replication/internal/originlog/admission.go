@@ -40,7 +40,7 @@ type admission struct {
 // crowd is a few accounts that any number of writers use in rotation. If each had its own, ten
 // thousand of them would leave any other writer a ten-thousandth of the log.
 type crowd struct {
-	accounts [limits.CrowdWriters]fair.Account
+	accounts [limits.BackgroundWriters]fair.Account
 	last     int
 }
 

@@ -83,15 +83,15 @@ func (l *Log) nextFromDisk(onlyFull bool) (entry.Batch, error) {
 }
 
 // End closes the log, waits for its last write, and returns what is left of it.
-func (l *Log) End() *Leftover {
+func (l *Log) End() *Ended {
 	l.Close()
 	d := l.disk
 	if d == nil {
 		last, _ := l.Marks()
-		return &Leftover{Origin: l.origin, Last: last}
+		return &Ended{Origin: l.origin, Last: last}
 	}
 	d.writing.Wait()
-	left := &Leftover{Origin: l.origin, Last: d.durable, files: d.files}
+	left := &Ended{Origin: l.origin, Last: d.durable, files: d.files}
 	for _, s := range d.held {
 		left.first, left.bytes = d.held[0].first, left.bytes+s.bytes
 	}
@@ -99,7 +99,7 @@ func (l *Log) End() *Leftover {
 }
 
 // Retire is End for the shipper, which must not call Next afterwards.
-func (l *Log) Retire() *Leftover {
+func (l *Log) Retire() *Ended {
 	if l.disk != nil {
 		l.disk.reader.Close()
 	}

@@ -30,7 +30,7 @@ var errBadFrame = errors.New("bad checksum or length")
 
 // files is where one origin's segments are.
 type files struct {
-	*Shelf
+	*Dir
 	origin ident.Origin
 	dir    string
 }

@@ -97,8 +97,8 @@ func (j *journal) Handle(_ context.Context, r slog.Record) error {
 
 // run is one start of a node.
 type run struct {
-	*Shelf
-	leftovers []*Leftover
+	*Dir
+	leftovers []*Ended
 	told      *journal
 }
 
@@ -127,7 +127,7 @@ func tryStart(c Config) (r run, err error) {
 	if c.Applied == nil {
 		c.Applied = func(ident.Incarnation) ident.Seq { return 0 }
 	}
-	r.Shelf, r.leftovers, err = OpenShelf(c)
+	r.Dir, r.leftovers, err = OpenDir(c)
 	return r, err
 }
 

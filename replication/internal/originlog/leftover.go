@@ -11,8 +11,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Leftover is the log of an origin that has ended.
-type Leftover struct {
+// Ended is the log of an origin that has ended.
+type Ended struct {
 	Origin ident.Origin
 	// Last is the seq of its last entry.
 	Last ident.Seq
@@ -24,7 +24,7 @@ type Leftover struct {
 }
 
 // check finds the log's end, reports its gaps, and moves the clock past it.
-func (l *Leftover) check(applied ident.Seq) error {
+func (l *Ended) check(applied ident.Seq) error {
 	firsts, err := l.segments()
 	if err != nil {
 		return err
@@ -62,7 +62,7 @@ func (l *Leftover) check(applied ident.Seq) error {
 
 // findEnd tells damage from a torn tail: a frame is begun only after the one before it is
 // fsynced, so a bad frame is torn only if no other follows and it was not witnessed.
-func (l *Leftover) findEnd(segment, witnessed ident.Seq) error {
+func (l *Ended) findEnd(segment, witnessed ident.Seq) error {
 	path := l.segmentPath(segment)
 	rest, err := fsutil.ReadFile(l.fs, path)
 	for l.Last = segment - 1; err == nil && len(rest) > 0; {
@@ -84,14 +84,14 @@ func (l *Leftover) findEnd(segment, witnessed ident.Seq) error {
 }
 
 // Each visits the entries above a mark, in order, until visit fails.
-func (l *Leftover) Each(mark ident.Seq, visit func(seq ident.Seq, encoded []byte) error) error {
+func (l *Ended) Each(mark ident.Seq, visit func(seq ident.Seq, encoded []byte) error) error {
 	if l.first == 0 {
 		return nil
 	}
 	return l.each(&Cursor{files: l.files, next: mark + 1}, visit)
 }
 
-func (l *Leftover) each(c *Cursor, visit func(ident.Seq, []byte) error) error {
+func (l *Ended) each(c *Cursor, visit func(ident.Seq, []byte) error) error {
 	defer c.Close()
 	for seq := c.next; seq <= l.Last; seq++ {
 		encoded, err := c.read(l.Last)
@@ -106,7 +106,7 @@ func (l *Leftover) each(c *Cursor, visit func(ident.Seq, []byte) error) error {
 }
 
 // Since is about when the first entry above mark was written, or zero if there is none.
-func (l *Leftover) Since(mark ident.Seq) time.Time {
+func (l *Ended) Since(mark ident.Seq) time.Time {
 	if mark >= l.Last {
 		return time.Time{}
 	}
@@ -114,8 +114,8 @@ func (l *Leftover) Since(mark ident.Seq) time.Time {
 }
 
 // Remove deletes the log, all or nothing.
-func (l *Leftover) Remove() error {
-	if l.Shelf == nil {
+func (l *Ended) Remove() error {
+	if l.Dir == nil {
 		return nil
 	}
 	if l.first != 0 {

@@ -64,8 +64,8 @@ func InMemory(origin ident.Origin, clock *ident.Clock) *Log {
 	return &Log{origin: origin, clock: clock, meters: new(stats.Origin), shippable: wake.NewSignal(), window: inflight.New()}
 }
 
-// CountIn comes before the first Append. A node's logs share their meters.
-func (l *Log) CountIn(meters *stats.Origin) *Log {
+// WithMeters comes before the first Append. A node's logs share their meters.
+func (l *Log) WithMeters(meters *stats.Origin) *Log {
 	l.meters = meters
 	return l
 }
@@ -105,7 +105,7 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 	switch op := e.Op.(type) {
 	case *entry.Progress, *entry.Disconnect:
 		mayWait = false
-	case *entry.Pulse:
+	case *entry.Noop:
 		mayWait = acknowledge != nil
 	case *entry.Publish:
 		if mayWait = op.WillOf == nil; l.disk != nil && !op.AwaitsQuorum {

@@ -32,17 +32,17 @@ type Config struct {
 	Logger  *slog.Logger
 }
 
-// Shelf is the directory of a node's logs on disk.
-type Shelf struct {
+// Dir is the directory of a node's logs on disk.
+type Dir struct {
 	space
 	clock   *ident.Clock
 	ordinal uint64
 }
 
-// OpenShelf checks the logs that earlier runs of the node left, moves the clock past them,
+// OpenDir checks the logs that earlier runs of the node left, moves the clock past them,
 // and returns them, oldest first. A torn tail is left out, since nothing in it was acknowledged.
 // Damage before the tail is logged, and reads as entry.Missing.
-func OpenShelf(c Config) (*Shelf, []*Leftover, error) {
+func OpenDir(c Config) (*Dir, []*Ended, error) {
 	if err := fsutil.MkdirAll(c.FS, c.Dir); err != nil {
 		return nil, nil, err
 	}
@@ -51,15 +51,15 @@ func OpenShelf(c Config) (*Shelf, []*Leftover, error) {
 		return nil, nil, err
 	}
 	slices.Sort(names)
-	shelf := &Shelf{space: space{fs: c.FS, root: c.Dir, limit: c.Limit, logger: c.Logger}, clock: c.Clock}
-	var leftovers []*Leftover
+	shelf := &Dir{space: space{fs: c.FS, root: c.Dir, limit: c.Limit, logger: c.Logger}, clock: c.Clock}
+	var leftovers []*Ended
 	for _, name := range names {
 		origin, dir := ident.Origin{Node: c.Node}, c.FS.PathJoin(c.Dir, name)
 		var ordinal uint64
 		if strings.HasSuffix(name, removedExt) {
 			err = c.FS.RemoveAll(dir)
 		} else if n, _ := fmt.Sscanf(name, dirFormat, &ordinal, (*uint64)(&origin.Incarnation)); n == 2 {
-			left := &Leftover{Origin: origin, files: files{shelf, origin, dir}}
+			left := &Ended{Origin: origin, files: files{shelf, origin, dir}}
 			shelf.ordinal, leftovers = ordinal, append(leftovers, left)
 			err = left.check(c.Applied(origin.Incarnation))
 			shelf.used.Add(left.bytes)
@@ -77,7 +77,7 @@ func OpenShelf(c Config) (*Shelf, []*Leftover, error) {
 // Create returns an empty log that is kept on disk. fail is called if a write fails for
 // another cause than a full disk, after which the log acknowledges nothing. The caller
 // retires the log.
-func (s *Shelf) Create(origin ident.Origin, fail func(error)) *Log {
+func (s *Dir) Create(origin ident.Origin, fail func(error)) *Log {
 	s.ordinal++
 	l := InMemory(origin, s.clock)
 	l.disk = &disk{files: files{s, origin, s.fs.PathJoin(s.root, fmt.Sprintf(dirFormat, s.ordinal, uint64(origin.Incarnation)))}, work: wake.NewSignal()}

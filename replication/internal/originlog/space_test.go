@@ -27,7 +27,7 @@ func tend(t *testing.T, l *Log, linked *atomic.Bool) {
 	var tending sync.WaitGroup
 	t.Cleanup(tending.Wait)
 	tending.Go(func() {
-		for wake.After(t.Context(), 100*time.Millisecond) {
+		for wake.Sleep(t.Context(), 100*time.Millisecond) {
 			l.disk.Measure()
 			if l.Trim(0); linked != nil && linked.Load() {
 				durable, _ := l.Durable()
@@ -76,12 +76,12 @@ func TestLogAtItsLimitSaysWhyAndGoesOnOnceShipped(t *testing.T) {
 			t.Errorf("shipped %d entries of %d", len(shipped), acknowledged)
 		}
 
-		for _, op := range []entry.Op{new(entry.Progress), new(entry.Disconnect), new(entry.Pulse), &entry.Publish{Topic: "will", WillOf: new(ident.Epoch)}} {
+		for _, op := range []entry.Op{new(entry.Progress), new(entry.Disconnect), new(entry.Noop), &entry.Publish{Topic: "will", WillOf: new(ident.Epoch)}} {
 			if err := l.Append(t.Context(), entry.Entry{Op: op}, nil); err != nil {
 				t.Errorf("a full log refused a %T: %v", op, err)
 			}
 		}
-		for _, op := range []entry.Op{new(entry.Connect), new(entry.Subscribe), new(entry.Pulse)} {
+		for _, op := range []entry.Op{new(entry.Connect), new(entry.Subscribe), new(entry.Noop)} {
 			if err := l.Append(t.Context(), entry.Entry{Op: op}, func() {}); err == nil {
 				t.Errorf("a full log took a %T", op)
 			}

@@ -13,8 +13,8 @@ func (d *disk) spent(mark ident.Seq) bool {
 	return len(d.held) > 0 && d.held[0].bytes >= d.segmentBytes() && d.held[0].last <= mark
 }
 
-// Spent reports whether Trim would free anything at mark.
-func (l *Log) Spent(mark ident.Seq) bool {
+// CanTrim reports whether Trim would free anything at mark.
+func (l *Log) CanTrim(mark ident.Seq) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.disk != nil && l.disk.spent(mark)

@@ -68,7 +68,7 @@ func TestMessageInPiecesIsRescuedWhereverTheSealFalls(t *testing.T) {
 			}
 			l.apply(entry.Seal{Origin: piecesOrigin})
 			for err = errCrash; errors.Is(err, errCrash); {
-				_, err = shipper.Settle(t.Context(), &direct{l.store, l, 3}, leftovers[0])
+				_, err = shipper.Finish(t.Context(), &direct{l.store, l, 3}, leftovers[0])
 			}
 			if afterGap {
 				slices.Sort(l.logged) // what follows a gap may overtake it
@@ -85,7 +85,7 @@ func TestRestartFinishesAMessageInPiecesWithoutARescue(t *testing.T) {
 	for err := errCrash; err != nil; {
 		_, leftovers := openShelf(t, written.fs, l)
 		var rescued ident.Seq
-		if rescued, err = shipper.Settle(t.Context(), &direct{l.store, l, 1}, leftovers[0]); rescued > 0 || err != nil && !errors.Is(err, errCrash) {
+		if rescued, err = shipper.Finish(t.Context(), &direct{l.store, l, 1}, leftovers[0]); rescued > 0 || err != nil && !errors.Is(err, errCrash) {
 			t.Fatalf("rescued %d, error %v", rescued, err)
 		}
 	}
@@ -104,7 +104,7 @@ func TestRescueRecordsAMessageThatLacksAPieceAsLost(t *testing.T) {
 		}
 	}
 	l.apply(entry.Seal{Origin: piecesOrigin})
-	_, err := shipper.Settle(t.Context(), &direct{l.store, l, 100}, log.Retire())
+	_, err := shipper.Finish(t.Context(), &direct{l.store, l, 100}, log.Retire())
 	if lost := l.store.Origin(piecesOrigin.Incarnation.Successor()).Lost.Count(); err != nil || lost != 1 || len(l.logged) > 0 {
 		t.Errorf("%d on record as lost, logged %q, error %v", lost, l.logged, err)
 	}

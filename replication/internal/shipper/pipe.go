@@ -137,7 +137,7 @@ func (p *pipe) step(ctx context.Context, interrupt <-chan struct{}) error {
 	case index, open := <-confirmed:
 		if !open || p.sent == 0 {
 			p.close()
-			wake.After(ctx, redialPause)
+			wake.Sleep(ctx, redialPause)
 			break
 		}
 		p.unconfirmed, p.sent = slices.Delete(p.unconfirmed, 0, 1), p.sent-1
@@ -164,7 +164,7 @@ func (p *pipe) send(ctx context.Context) error {
 			continue
 		}
 		p.close()
-		if !wake.After(ctx, redialPause) {
+		if !wake.Sleep(ctx, redialPause) {
 			return context.Cause(ctx)
 		}
 	}
@@ -175,7 +175,7 @@ func (p *pipe) send(ctx context.Context) error {
 // sending starts again from the origin's applied mark.
 func (p *pipe) isApplied(command entry.Command) bool {
 	batch, ok := command.(entry.Batch)
-	return ok && batch.Last() <= p.origins.Origin(batch.Origin.Incarnation).Mark
+	return ok && batch.Last() <= p.origins.Origin(batch.Origin.Incarnation).AppliedThrough
 }
 
 // Commit returns once this node has applied a command that is not a batch, and so

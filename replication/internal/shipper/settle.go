@@ -25,21 +25,21 @@ type Destination interface {
 // source visits an origin's encoded entries above a mark, in order, until visit fails.
 type source func(mark ident.Seq, visit func(seq ident.Seq, encoded []byte) error) error
 
-var blank = entry.Entry{Op: new(entry.Pulse)}.Append(nil)
+var blank = entry.Entry{Op: new(entry.Noop)}.Append(nil)
 
-// Settle sends what is left of an ended origin, and seals it.
+// Finish sends what is left of an ended origin, and seals it.
 //
 // If someone else sealed the origin first, the acknowledged publishes that did not
 // make it go again, versions kept, under the origin's successor; it counts those. Every
 // step can be repeated, so a crash anywhere in here loses nothing and doubles nothing.
-func Settle(ctx context.Context, to Destination, left *originlog.Leftover) (rescued ident.Seq, _ error) {
+func Finish(ctx context.Context, to Destination, left *originlog.Ended) (rescued ident.Seq, _ error) {
 	origin, last, entries := left.Origin, left.Last, source(left.Each)
 	for last > 0 {
 		// An origin that cannot be read looks unknown, and all its entries would count as stranded.
 		// So this goes on only once it has seen the seal.
 		known := to.Origin(origin.Incarnation)
 		for ; !known.Sealed; known = to.Origin(origin.Incarnation) {
-			if err := sendAbove(ctx, to, origin, known.Mark, entries); err != nil {
+			if err := sendAbove(ctx, to, origin, known.AppliedThrough, entries); err != nil {
 				return 0, err
 			}
 			if err := to.Seal(ctx, entry.Seal{Origin: origin, Last: last}); err != nil {
@@ -56,9 +56,9 @@ func Settle(ctx context.Context, to Destination, left *originlog.Leftover) (resc
 	return rescued, nil
 }
 
-// SealStrays seals a node's earlier origins that left no log: they were in memory, or on
+// SealWithoutLogs seals a node's earlier origins that left no log: they were in memory, or on
 // a disk that is gone.
-func SealStrays(ctx context.Context, to Destination, current ident.Origin) error {
+func SealWithoutLogs(ctx context.Context, to Destination, current ident.Origin) error {
 	for _, o := range to.Origins() {
 		if o.Node == current.Node && !o.Sealed && o.Origin != current {
 			if err := to.Seal(ctx, entry.Seal{Origin: o.Origin}); err != nil {
@@ -92,7 +92,7 @@ func sendAbove(ctx context.Context, to Destination, origin ident.Origin, mark id
 // that are not to be rescued keep their numbers, as blanks: otherwise damage that came
 // between two tries would move the others onto numbers that are applied already.
 func stranded(sealed state.Origin, entries source) source {
-	applied := sealed.Mark
+	applied := sealed.AppliedThrough
 	if len(sealed.Lost) > 0 {
 		applied = sealed.Lost[0].First - 1
 	}
@@ -117,7 +117,7 @@ func stranded(sealed state.Origin, entries source) source {
 			// A publish that no client will send again, or a gap that is not yet on record.
 			publish, isPublish := e.Op.(*entry.Publish)
 			_, isMissing := e.Op.(*entry.Missing)
-			if wanted := isPublish && !publish.AwaitsQuorum || isMissing && seq > sealed.Mark; !wanted {
+			if wanted := isPublish && !publish.AwaitsQuorum || isMissing && seq > sealed.AppliedThrough; !wanted {
 				encoded = blank
 			}
 			return visit(renumbered, encoded)

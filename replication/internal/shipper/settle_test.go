@@ -81,7 +81,7 @@ func settleInTries(t *testing.T, l *leader, seed uint64) error {
 			l.apply(entry.Seal{Origin: sending, Last: ident.Seq(random.IntN(2) * random.IntN(count))})
 		}
 		_, leftovers := openShelf(t, fsys, l)
-		_, err := shipper.Settle(t.Context(), &direct{l.store, l, random.IntN(count)}, leftovers[0])
+		_, err := shipper.Finish(t.Context(), &direct{l.store, l, random.IntN(count)}, leftovers[0])
 		if settled = err == nil; !settled && !errors.Is(err, errCrash) {
 			return err
 		}
@@ -111,7 +111,7 @@ func settleInTries(t *testing.T, l *leader, seed uint64) error {
 func writeSegments(t *testing.T, fsys vfs.FS, origin ident.Origin, count int, random *rand.Rand) (owed []int) {
 	config := shelfConfig(fsys, nil)
 	config.Limit = 8 * 64
-	shelf, _, err := originlog.OpenShelf(config)
+	shelf, _, err := originlog.OpenDir(config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -138,7 +138,7 @@ func TestRescueLeavesOutWhatAClientWillSendAgain(t *testing.T) {
 	owed := writeSegments(t, fsys, origin, 12, rand.New(rand.NewPCG(1, 0)))
 	l.apply(entry.Seal{Origin: origin})
 	_, leftovers := openShelf(t, fsys, l)
-	rescued, err := shipper.Settle(t.Context(), &direct{l.store, l, 100}, leftovers[0])
+	rescued, err := shipper.Finish(t.Context(), &direct{l.store, l, 100}, leftovers[0])
 	if err != nil || len(owed) == 12 || int(rescued) != len(owed) || fmt.Sprint(l.logged) != fmt.Sprint(owed) {
 		t.Errorf("rescued %d (%v): %v, want %v", rescued, err, l.logged, owed)
 	}
@@ -162,7 +162,7 @@ func TestSettleLogsNothingTwiceIfItsOriginIsUnreadableForAMoment(t *testing.T) {
 		l, fsys := newLeader(t, 0), vfs.NewMem()
 		writeSegments(t, fsys, ident.Origin{Node: "site", Incarnation: 1}, 12, rand.New(rand.NewPCG(1, 0)))
 		_, leftovers := openShelf(t, fsys, l)
-		rescued, err := shipper.Settle(t.Context(), &unreadable{&direct{l.store, l, 100}, callsBefore}, leftovers[0])
+		rescued, err := shipper.Finish(t.Context(), &unreadable{&direct{l.store, l, 100}, callsBefore}, leftovers[0])
 		if err != nil || rescued != 0 || len(l.logged) != 12 {
 			t.Errorf("unreadable after %d calls: rescued %d (%v), and logged %v", callsBefore, rescued, err, l.logged)
 		}

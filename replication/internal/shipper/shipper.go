@@ -28,7 +28,7 @@ type Config struct {
 	Node    string
 	Origins Origins
 	// Leftovers are the logs of earlier runs, oldest first.
-	Leftovers []*originlog.Leftover
+	Leftovers []*originlog.Ended
 	// NewLog makes the log of a new origin.
 	NewLog func(ident.Origin) *originlog.Log
 	// IsIsland reports whether the node is one now.
@@ -47,7 +47,7 @@ type Shipper struct {
 	mu sync.Mutex
 	// leftovers and logs are those of earlier runs and of this one that are not yet
 	// sealed, oldest first. settled are sealed, and not yet taken.
-	leftovers, settled []*originlog.Leftover
+	leftovers, settled []*originlog.Ended
 	logs               []*originlog.Log
 	closed             bool
 }
@@ -73,14 +73,14 @@ func (s *Shipper) Log() *originlog.Log { return s.current.Load() }
 func (s *Shipper) Shipping() <-chan struct{} { return s.shipping }
 
 // Backlog is the logs that are not yet sealed: of earlier runs, and of this one.
-func (s *Shipper) Backlog() ([]*originlog.Leftover, []*originlog.Log) {
+func (s *Shipper) Backlog() ([]*originlog.Ended, []*originlog.Log) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.leftovers), slices.Clone(s.logs)
 }
 
-// TakeSettled hands over the logs that have been sealed since the last call, for removal.
-func (s *Shipper) TakeSettled() (settled []*originlog.Leftover) {
+// TakeFinished hands over the logs that have been sealed since the last call, for removal.
+func (s *Shipper) TakeFinished() (settled []*originlog.Ended) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	settled, s.settled = s.settled, nil
@@ -132,7 +132,7 @@ func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
 			return err
 		}
 	}
-	if err := SealStrays(ctx, to, s.Log().Origin()); err != nil {
+	if err := SealWithoutLogs(ctx, to, s.Log().Origin()); err != nil {
 		return err
 	}
 	close(s.shipping)
@@ -155,13 +155,13 @@ func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
 	return nil
 }
 
-func (s *Shipper) settle(ctx context.Context, to Destination, left *originlog.Leftover) error {
-	rescued, err := Settle(ctx, to, left)
+func (s *Shipper) settle(ctx context.Context, to Destination, left *originlog.Ended) error {
+	rescued, err := Finish(ctx, to, left)
 	if err != nil {
 		return err
 	}
 	if rescued > 0 {
-		s.config.Meters.Rescued.Add(int(rescued))
+		s.config.Meters.Reshipped.Add(int(rescued))
 		s.config.Logger.Warn("origin was sealed with publishes unshipped; shipped them under a new incarnation",
 			"origin", left.Origin.String(), "publishes", uint64(rescued))
 	}
@@ -203,7 +203,7 @@ func (d destination) Seal(ctx context.Context, seal entry.Seal) error {
 		return err
 	}
 	leftovers, _ := d.shipper.Backlog()
-	seal.Lingers = len(leftovers) > 1 || d.shipper.config.IsIsland()
+	seal.DelaysDisconnects = len(leftovers) > 1 || d.shipper.config.IsIsland()
 	return d.commit(ctx, seal)
 }
 

@@ -97,7 +97,7 @@ func (l *leader) propose(encoded []byte) forward.Proposal {
 
 func (l *leader) apply(command entry.Command) {
 	if seal, ok := command.(entry.Seal); ok && !l.store.Origin(seal.Origin.Incarnation).Sealed {
-		l.lingers[seal.Origin] = seal.Lingers
+		l.lingers[seal.Origin] = seal.DelaysDisconnects
 	}
 	l.index++
 	applied, err := l.store.Apply(l.index, entry.Commit{Commands: []entry.Command{command}})
@@ -105,7 +105,7 @@ func (l *leader) apply(command entry.Command) {
 		l.t.Error(err)
 	}
 	if l.log != nil {
-		l.log.Applied(l.store.Origin(l.log.Origin().Incarnation).Mark, nil)
+		l.log.Applied(l.store.Origin(l.log.Origin().Incarnation).AppliedThrough, nil)
 	}
 	for _, event := range applied.Events {
 		if m, ok := event.(*state.Message); ok {
@@ -117,12 +117,12 @@ func (l *leader) apply(command entry.Command) {
 func shelfConfig(fsys vfs.FS, l *leader) originlog.Config {
 	return originlog.Config{
 		FS: fsys, Dir: "origin", Node: "site", Clock: ident.NewClock(time.Now), Limit: limits.GiB, Logger: quiet,
-		Applied: func(o ident.Incarnation) ident.Seq { return l.store.Origin(o).Mark },
+		Applied: func(o ident.Incarnation) ident.Seq { return l.store.Origin(o).AppliedThrough },
 	}
 }
 
-func openShelf(t *testing.T, fsys vfs.FS, l *leader) (*originlog.Shelf, []*originlog.Leftover) {
-	shelf, leftovers, err := originlog.OpenShelf(shelfConfig(fsys, l))
+func openShelf(t *testing.T, fsys vfs.FS, l *leader) (*originlog.Dir, []*originlog.Ended) {
+	shelf, leftovers, err := originlog.OpenDir(shelfConfig(fsys, l))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -144,7 +144,7 @@ func start(t *testing.T, fsys vfs.FS, l *leader) *shipper.Shipper {
 }
 
 func removeSettled(t *testing.T, s *shipper.Shipper) {
-	for _, left := range s.TakeSettled() {
+	for _, left := range s.TakeFinished() {
 		if err := left.Remove(); err != nil {
 			t.Fatal(err)
 		}
@@ -262,7 +262,7 @@ func TestSealLingersIfALaterRunMayHaveBeenAnIsland(t *testing.T) {
 			var origins []ident.Origin
 			for range 2 {
 				s := start(t, fsys, l)
-				if err := s.Log().AppendOwn("", new(entry.Pulse)); err != nil {
+				if err := s.Log().AppendOwn("", new(entry.Noop)); err != nil {
 					t.Fatal(err)
 				}
 				s.Release()

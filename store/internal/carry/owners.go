@@ -26,7 +26,7 @@ type Session struct {
 // plan needs those of every session, since any may have a replay under way. Any other plan needs
 // only those of persistent sessions whose cursor is below the end of its part of the log.
 func (p *Plan) NeedsSubscriptions(s *Session) bool {
-	if p.through == p.from.Gone {
+	if p.through == p.from.Trimmed {
 		return false
 	}
 	return p.Lossless() || s.Expiry != entry.WithConnection && s.Cursor < p.through.Position
@@ -64,14 +64,14 @@ func (p *Plan) HearSession(s Session) error {
 		if _, shared := topic.Shared(sub.Pattern); !shared && s.Cursor < p.through.Position {
 			p.hear(sub.Pattern)
 		}
-		if after, needsLog := replayNeeds(sub.Scan); needsLog && p.Lossless() && after >= p.from.Gone.Position {
+		if after, needsLog := replayNeeds(sub.Scan); needsLog && p.Lossless() && after >= p.from.Trimmed.Position {
 			p.block(entry.Owner{Name: s.Client}, after)
 		}
 		if sub.NoLocal {
 			p.byClient[s.Client] = nil
 		}
 	}
-	p.quota.hear(entry.Owner{Name: s.Client}, s.Carry)
+	p.quota.hear(entry.Owner{Name: s.Client}, s.CarriedOver)
 	p.hearInflight(s.inflight())
 	return nil
 }
@@ -88,14 +88,14 @@ func (p *Plan) HearGroup(g Group) error {
 		pattern, _ := topic.Shared(g.Pattern)
 		p.hear(pattern)
 	}
-	p.quota.hear(entry.Owner{IsGroup: true, Name: g.Pattern}, g.Carry)
+	p.quota.hear(entry.Owner{IsGroup: true, Name: g.Pattern}, g.CarriedOver)
 	p.hearInflight(g.inflight())
 	return nil
 }
 
 func (p *Plan) hearInflight(positions []ident.Position) {
 	for _, position := range positions {
-		if position > p.from.Gone.Position && position <= p.through.Position {
+		if position > p.from.Trimmed.Position && position <= p.through.Position {
 			p.inflight[position] = true
 		}
 	}
@@ -103,7 +103,7 @@ func (p *Plan) hearInflight(positions []ident.Position) {
 
 // SettleSession claims what a session is owed.
 func (p *Plan) SettleSession(s Session) error {
-	after, listensAfter := max(s.Cursor, s.Carry.Through), p.through.Position
+	after, listensAfter := max(s.Cursor, s.CarriedOver.Through), p.through.Position
 	// A session that cannot be resumed reads nothing that was carried over after it connected.
 	needsLog := p.Lossless() && s.Expiry == entry.WithConnection
 	if needsLog {
@@ -138,7 +138,7 @@ func (p *Plan) SettleSession(s Session) error {
 		}
 		owed, listensAfter = newBacklog(nil), p.through.Position
 	}
-	return p.settle(account{owner, s.Carry, s.Held}, s.inflight(), owed, max(after, listensAfter))
+	return p.settle(account{owner, s.CarriedOver, s.Held}, s.inflight(), owed, max(after, listensAfter))
 }
 
 // leaveOutServed keeps an island's backlog from filling the quota of those who have had it.
@@ -147,7 +147,7 @@ func leaveOutServed(owed *backlog, served entry.Served) {
 		return
 	}
 	unacknowledged := map[ident.Version]bool{}
-	for _, early := range served.Early {
+	for _, early := range served.Unpositioned {
 		unacknowledged[early.Version] = true
 	}
 	for _, run := range owed.runs {
@@ -165,7 +165,7 @@ func (p *Plan) SettleGroup(g Group) error {
 		return nil
 	}
 	pattern, _ := topic.Shared(g.Pattern)
-	after, ahead, all := max(g.Served(), g.Carry.Through), ident.Position(0), reach{}
+	after, ahead, all := max(g.Served(), g.CarriedOver.Through), ident.Position(0), reach{}
 	for _, c := range p.classesOf(pattern) {
 		all.extend(c, after)
 	}
@@ -181,13 +181,13 @@ func (p *Plan) SettleGroup(g Group) error {
 			}
 		}
 	}
-	return p.settle(account{entry.Owner{IsGroup: true, Name: g.Pattern}, g.Carry, g.Held}, g.inflight(), owed, after)
+	return p.settle(account{entry.Owner{IsGroup: true, Name: g.Pattern}, g.CarriedOver, g.Held}, g.inflight(), owed, after)
 }
 
 // account is an owner, with what it will have once the claims so far are applied.
 type account struct {
 	owner entry.Owner
-	carry state.Carry
+	carry state.CarriedOver
 	held  Held
 }
 
@@ -255,9 +255,9 @@ func (p *Plan) keep(a *account, m *message, through ident.Position) error {
 }
 
 // claim is owner's claim in the next sweep.
-func (p *Plan) claim(owner entry.Owner) *entry.Claim {
-	if n := len(p.next.Claims); n == 0 || p.next.Claims[n-1].Owner != owner {
-		p.next.Claims = append(p.next.Claims, entry.Claim{Owner: owner})
+func (p *Plan) claim(owner entry.Owner) *entry.OwedMessages {
+	if n := len(p.next.Owed); n == 0 || p.next.Owed[n-1].Owner != owner {
+		p.next.Owed = append(p.next.Owed, entry.OwedMessages{Owner: owner})
 	}
-	return &p.next.Claims[len(p.next.Claims)-1]
+	return &p.next.Owed[len(p.next.Owed)-1]
 }

@@ -28,10 +28,10 @@ import (
 // Plan is not safe for concurrent use.
 type Plan struct {
 	from    state.Retention
-	through entry.Mark
+	through entry.CutPoint
 	horizon ident.Version
 	quota   quota
-	sites   state.Sites
+	sites   state.SiteLookup
 	commit  func(entry.Command) error
 
 	filters  topic.Index[*filter]
@@ -44,7 +44,7 @@ type Plan struct {
 	damaged  []ident.Position
 
 	// cuts are the places at which a lossless plan can end, and nil for any other plan.
-	cuts    []entry.Mark
+	cuts    []entry.CutPoint
 	blocker *Blocker
 
 	next  entry.Sweep
@@ -53,7 +53,7 @@ type Plan struct {
 }
 
 // NewPlan begins to plan the part of the log from r.Gone up to through.
-func NewPlan(r state.Retention, through entry.Mark, policy state.Policy, shipped ident.Version, sites state.Sites, commit func(entry.Command) error) *Plan {
+func NewPlan(r state.Retention, through entry.CutPoint, policy state.Policy, shipped ident.Version, sites state.SiteLookup, commit func(entry.Command) error) *Plan {
 	return &Plan{
 		from: r, through: through, horizon: min(shipped, through.Version), quota: newQuota(policy, r.Owed), sites: sites, commit: commit,
 		inflight: map[ident.Position]bool{}, late: class{late: true}, byClient: map[string]messages{},
@@ -68,7 +68,9 @@ type Blocker struct {
 }
 
 // DropNothing makes the plan lossless. marks are those inside its part of the log, in order.
-func (p *Plan) DropNothing(marks []entry.Mark) { p.cuts = append([]entry.Mark{p.from.Gone}, marks...) }
+func (p *Plan) DropNothing(marks []entry.CutPoint) {
+	p.cuts = append([]entry.CutPoint{p.from.Trimmed}, marks...)
+}
 
 // CarryUpTo lifts the quotas for as long as all that is carried over for owners is less than room.
 func (p *Plan) CarryUpTo(room entry.Size) { p.quota.room = room }
@@ -96,7 +98,7 @@ func (p *Plan) block(owner entry.Owner, after ident.Position) {
 
 // Span is the part of the log.
 func (p *Plan) Span() state.Span {
-	return state.Span{After: p.from.Gone.Position, Through: p.through.Position}
+	return state.Span{After: p.from.Trimmed.Position, Through: p.through.Position}
 }
 
 func (p *Plan) hear(pattern string) {
@@ -169,9 +171,9 @@ func (p *Plan) Finish() error {
 		gone = p.cuts[above-1]
 	}
 	horizon := min(p.horizon, gone.Version)
-	if gone == p.from.Gone && horizon <= p.from.Horizon && p.keys == 0 {
+	if gone == p.from.Trimmed && horizon <= p.from.Horizon && p.keys == 0 {
 		return nil
 	}
-	p.next.Gone, p.next.Horizon = gone, horizon
+	p.next.Trimmed, p.next.Horizon = gone, horizon
 	return p.flush()
 }

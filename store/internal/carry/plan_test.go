@@ -39,7 +39,7 @@ func (s *scene) sleeper(client string, patterns ...string) *carry.Session {
 func (s *scene) shareOutUsed() {
 	const share = 64 * limits.KiB
 	for range s.used/share + 1 {
-		s.sleeper("other").Carry.Size = share
+		s.sleeper("other").CarriedOver.Size = share
 	}
 }
 
@@ -63,7 +63,7 @@ func siteOf(origin ident.Incarnation) ident.Site { return ident.Site(origin) }
 
 // read makes a plan that has yet to settle.
 func (s *scene) read(t testing.TB, commit func(entry.Command) error) *carry.Plan {
-	through := entry.Mark{Position: ident.Position(len(s.log))}
+	through := entry.CutPoint{Position: ident.Position(len(s.log))}
 	p := carry.NewPlan(state.Retention{Owed: s.used}, through, state.Policy{Size: s.size}, 0, siteOf, commit)
 	for _, session := range s.sessions {
 		check(t, p.HearSession(session))
@@ -95,7 +95,7 @@ func (s *scene) plan(t *testing.T) map[string]outcome {
 	s.settle(t, s.read(t, func(command entry.Command) error {
 		sweep := command.(entry.Sweep)
 		positions, keys, bytes := sweep.Values, len(sweep.Values), 0
-		for _, claim := range sweep.Claims {
+		for _, claim := range sweep.Owed {
 			o := outcomes[claim.Owner.Name]
 			outcomes[claim.Owner.Name] = outcome{o.Kept + len(claim.Keep), o.Lost + int(claim.Lost)}
 			positions, keys = append(positions, claim.Keep...), keys+max(len(claim.Keep), 1)
@@ -106,13 +106,13 @@ func (s *scene) plan(t *testing.T) map[string]outcome {
 			}
 			written[p] = true
 		}
-		if keys > limits.SweepKeys || bytes > limits.SweepBytes || sweep.Follows != last.ID || last.Gone.Position != 0 {
-			t.Fatalf("a sweep of %d keys and %d bytes follows %d, after sweep %d to %d", keys, bytes, sweep.Follows, last.ID, last.Gone.Position)
+		if keys > limits.SweepKeys || bytes > limits.SweepBytes || sweep.Follows != last.ID || last.Trimmed.Position != 0 {
+			t.Fatalf("a sweep of %d keys and %d bytes follows %d, after sweep %d to %d", keys, bytes, sweep.Follows, last.ID, last.Trimmed.Position)
 		}
 		last = sweep
 		return nil
 	}))
-	same(t, "where the last sweep ends", len(s.log), int(last.Gone.Position))
+	same(t, "where the last sweep ends", len(s.log), int(last.Trimmed.Position))
 	return outcomes
 }
 
@@ -127,7 +127,7 @@ func TestEachBoundOfTheQuota(t *testing.T) {
 	const kib, mib, gib = limits.KiB, limits.MiB, limits.GiB
 	for name, c := range map[string]struct {
 		policy, used      entry.Size
-		has               state.Carry
+		has               state.CarriedOver
 		count, size, kept int
 	}{
 		"an owner's least":           {count: 300, size: kib, kept: 256},
@@ -135,7 +135,7 @@ func TestEachBoundOfTheQuota(t *testing.T) {
 		"an owner's most":            {policy: 100 * gib, count: 70, size: mib, kept: 64},
 		"an owner's count":           {policy: gib, count: 10_001, size: 128, kept: 10_000},
 		"one message of any size":    {count: 2, size: 10 * mib, kept: 1},
-		"less what it has":           {has: state.Carry{Count: 1, Size: 250 * kib}, count: 9, size: kib, kept: 6},
+		"less what it has":           {has: state.CarriedOver{Count: 1, Size: 250 * kib}, count: 9, size: kib, kept: 6},
 		"the least total":            {used: 4*mib - 1, count: 2, size: 100 * kib, kept: 1},
 		"a total by the policy":      {policy: gib, used: 128*mib - 1, count: 2, size: 100 * kib, kept: 1},
 		"a small share beyond it":    {used: 4 * mib, count: 99, size: kib, kept: 64},
@@ -147,7 +147,7 @@ func TestEachBoundOfTheQuota(t *testing.T) {
 	} {
 		s := scene{size: c.policy, used: c.used}
 		s.shareOutUsed()
-		s.sleeper("device", "t").Carry = c.has
+		s.sleeper("device", "t").CarriedOver = c.has
 		s.publish("t", c.count, c.size)
 		same(t, name, outcome{c.kept, c.count - c.kept}, s.plan(t)["device"])
 	}
@@ -155,7 +155,7 @@ func TestEachBoundOfTheQuota(t *testing.T) {
 
 func TestWhatALargeOwnerKeepsBeyondItsQuotaLeavesTheReserveAlone(t *testing.T) {
 	s := scene{size: limits.GiB, used: limits.GiB}
-	s.sleeper("backend", "t").Carry = state.Carry{Count: 1000, Size: limits.GiB}
+	s.sleeper("backend", "t").CarriedOver = state.CarriedOver{Count: 1000, Size: limits.GiB}
 	s.sleeper("device", "t")
 	s.publish("t", 10, limits.KiB)
 	same(t, "outcomes", map[string]outcome{"backend": {0, 10}, "device": {10, 0}}, s.plan(t))
@@ -166,7 +166,7 @@ func TestIslandsBacklogTakesNoQuotaOfThoseItHasServed(t *testing.T) {
 	s.sleeper("elsewhere", "#")
 	s.sleeper("served", "#").Served.Served = token.Served{Site: 1, Through: 990}
 	s.sleeper("of another site", "#").Served.Served = token.Served{Site: 2, Through: 990}
-	s.sleeper("unacknowledged", "#").Served = entry.Served{Served: token.Served{Site: 1, Through: 990}, Early: []entry.Early{{Version: 7}}}
+	s.sleeper("unacknowledged", "#").Served = entry.Served{Served: token.Served{Site: 1, Through: 990}, Unpositioned: []entry.Unpositioned{{Version: 7}}}
 	s.publish("t", 1000, limits.KiB)
 	for i, m := range s.log {
 		m.Stamp, m.AwaitsQuorum = ident.Stamp{Version: ident.Version(i + 1), Origin: 1}, i < 3
@@ -230,7 +230,7 @@ func TestUnreadableMessageIsLostToAllWhoMayHaveBeenOwedIt(t *testing.T) {
 	s.sleeper("no subscription")
 	// A plan that was cut short had kept both others, and not yet counted it.
 	again := s.sleeper("again", "t")
-	again.Held, again.Carry = carry.Held{1, 3}, state.Carry{Through: 1, Count: 2, Size: limits.MiB}
+	again.Held, again.CarriedOver = carry.Held{1, 3}, state.CarriedOver{Through: 1, Count: 2, Size: limits.MiB}
 	same(t, "outcomes", map[string]outcome{
 		"owed": {2, 1}, "other topic": {0, 1}, "served": {1, 0}, "later": {1, 0}, "again": {0, 1},
 	}, s.plan(t))

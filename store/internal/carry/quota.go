@@ -49,7 +49,7 @@ func newQuota(policy state.Policy, used entry.Size) quota {
 }
 
 // admits reports whether an owner may keep one more message.
-func (q *quota) admits(owner *state.Carry, size entry.Size) bool {
+func (q *quota) admits(owner *state.CarriedOver, size entry.Size) bool {
 	total := q.all
 	switch {
 	case owner.Size+size > smallShare:
@@ -63,14 +63,14 @@ func (q *quota) admits(owner *state.Carry, size entry.Size) bool {
 }
 
 // hear counts what an owner keeps already.
-func (q *quota) hear(owner entry.Owner, carry state.Carry) {
+func (q *quota) hear(owner entry.Owner, carry state.CarriedOver) {
 	if carry.Size <= smallShare {
 		q.usedBySmall += carry.Size + entry.Size(carry.Count)*schema.HoldSize(owner)
 	}
 }
 
 // add counts one more message, which carry includes.
-func (q *quota) add(carry state.Carry, cost entry.Size) {
+func (q *quota) add(carry state.CarriedOver, cost entry.Size) {
 	if q.used += cost; carry.Size <= smallShare {
 		q.usedBySmall += cost
 	}
@@ -79,6 +79,6 @@ func (q *quota) add(carry state.Carry, cost entry.Size) {
 // admitsAged is admits for a message that leaves the log for its age. An owner may then pass its
 // own quota, so that history which nobody is owed can go. That takes half of the large owners'
 // total at most, which leaves them the other half under the size limit.
-func (q *quota) admitsAged(owner *state.Carry, size entry.Size) bool {
+func (q *quota) admitsAged(owner *state.CarriedOver, size entry.Size) bool {
 	return q.admits(owner, size) || owner.Count < agedMessages && q.used < q.large/2
 }

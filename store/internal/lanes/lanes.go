@@ -35,13 +35,13 @@ func Revoke(lane *state.Lane, head ident.Position) {
 }
 
 // Holds reports whether a point is made under its lane's current grant.
-func Holds(g *state.Group, holder ident.Epoch, point entry.LanePoint) bool {
+func Holds(g *state.Group, holder ident.Epoch, point entry.LaneProgress) bool {
 	lane := &g.Lanes[point.Lane]
 	return lane.Holder == holder && lane.Grant == point.Grant
 }
 
 // Report takes a holder's points, and reports whether they freed a lane.
-func Report(g *state.Group, holder ident.Epoch, report entry.GroupPoint, now ident.RunTime) (freed bool) {
+func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now ident.RunTime) (freed bool) {
 	for _, point := range report.Lanes {
 		if !Holds(g, holder, point) {
 			continue
@@ -68,9 +68,9 @@ func Balance(g *state.Group, members []state.Member, head state.Head, changed fu
 	apportion(g, members)
 	for i := range g.Lanes {
 		switch lane := &g.Lanes[i]; {
-		case lane.Holder == lane.Heir || lane.Deadline != 0:
+		case lane.Holder == lane.Assignee || lane.Deadline != 0:
 		case lane.Holder.IsZero():
-			lane.Holder, lane.Grant = lane.Heir, ident.Grant(head.Index)
+			lane.Holder, lane.Grant = lane.Assignee, ident.Grant(head.Index)
 			changed(lane.Holder)
 		default:
 			lane.Deadline = head.RunTime() + ruleset.StopMillis
@@ -84,10 +84,10 @@ func Balance(g *state.Group, members []state.Member, head state.Head, changed fu
 func apportion(g *state.Group, members []state.Member) {
 	surplus := map[ident.Epoch]int{}
 	for i := range g.Lanes {
-		surplus[g.Lanes[i].Heir]++
+		surplus[g.Lanes[i].Assignee]++
 	}
 	workers, working := able(members)
-	g.Crowded = working && len(workers) >= ruleset.Lanes
+	g.MemberForEveryLane = working && len(workers) >= ruleset.Lanes
 	// Those who have most keep the odd lanes, so that fewest move.
 	slices.SortStableFunc(workers, func(a, b ident.Epoch) int { return cmp.Compare(surplus[b], surplus[a]) })
 	for i, worker := range workers {
@@ -95,16 +95,16 @@ func apportion(g *state.Group, members []state.Member) {
 	}
 	for i := range g.Lanes {
 		lane := &g.Lanes[i]
-		if surplus[lane.Heir] <= 0 {
+		if surplus[lane.Assignee] <= 0 {
 			continue
 		}
-		surplus[lane.Heir]--
+		surplus[lane.Assignee]--
 		for len(workers) > 0 && surplus[workers[0]] >= 0 {
 			workers = workers[1:]
 		}
-		if lane.Heir = (ident.Epoch{}); len(workers) > 0 {
-			lane.Heir = workers[0]
-			surplus[lane.Heir]++
+		if lane.Assignee = (ident.Epoch{}); len(workers) > 0 {
+			lane.Assignee = workers[0]
+			surplus[lane.Assignee]++
 		}
 	}
 }

@@ -52,15 +52,15 @@ func (w *world) crash(i int) {
 
 // release hands over up to n of the lanes that a member was asked to stop.
 func (w *world) release(epoch ident.Epoch, n int) {
-	var points []entry.LanePoint
+	var points []entry.LaneProgress
 	w.beliefs[epoch] = slices.DeleteFunc(w.beliefs[epoch], func(l state.Lane) bool {
 		if l.Deadline == 0 || len(points) == n {
 			return false
 		}
-		points = append(points, entry.LanePoint{Lane: l.Number, Grant: l.Grant, Released: true})
+		points = append(points, entry.LaneProgress{Lane: l.Number, Grant: l.Grant, Released: true})
 		return true
 	})
-	if freed := lanes.Report(&w.group, epoch, entry.GroupPoint{Lanes: points}, w.head.RunTime()); freed != (len(points) > 0) {
+	if freed := lanes.Report(&w.group, epoch, entry.GroupProgress{Lanes: points}, w.head.RunTime()); freed != (len(points) > 0) {
 		w.t.Fatalf("releasing %d lanes reported %t", len(points), freed)
 	}
 }

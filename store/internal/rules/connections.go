@@ -18,30 +18,30 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 	if err != nil {
 		return err
 	}
-	outdated, err := m.isProducerOutdated(c.Producing)
+	outdated, err := m.isProducerOutdated(c.Producer)
 	if err != nil {
 		return err
 	}
 	afresh := m.startsAfresh(s, e, c)
 	if outdated || c.Previous != s.Epoch && !afresh {
-		m.tell(e.Client, e.Epoch, state.Outdated{})
+		m.tell(e.Client, e.Epoch, state.StaleConnect{})
 		return nil
 	}
 	// Published here, the will would outrank all that the device has said on the island since.
-	s.islandPublishes = c.Provisional && m.sameSite(s.Epoch.Origin, e.Epoch.Origin)
+	s.islandPublishes = c.AcceptedOnIsland && m.sameSite(s.Epoch.Origin, e.Epoch.Origin)
 	if err := m.makeWay(s, c.Clean || afresh); err != nil {
 		return err
 	}
-	connected := state.Connected{Resumed: !s.Epoch.IsZero(), Gone: m.meta.Retention.Gone.Position}
+	connected := state.Connected{Resumed: !s.Epoch.IsZero(), Trimmed: m.meta.Retention.Trimmed.Position}
 	if !connected.Resumed {
-		s.Born, s.Cursor = e.Epoch, m.meta.Head.Position
+		s.FirstEpoch, s.Cursor = e.Epoch, m.meta.Head.Position
 	}
-	s.Epoch, s.Connected, s.Stays, s.Expiry, s.Left = e.Epoch, true, c.Stays, c.Expiry, 0
+	s.Epoch, s.Connected, s.SurvivesCutOff, s.Expiry, s.DisconnectedAt = e.Epoch, true, c.SurvivesCutOff, c.Expiry, 0
 	s.User = c.User
 	displaces := s.Will.Armed
 	m.dropWill(s) // the client is back within the delay [MQTT-3.1.3-9]
 	if c.Will != nil {
-		s.Will = state.Will{Armed: true, Displaces: displaces, Stays: c.Stays, Delay: c.WillDelay}
+		s.Will = state.Will{Armed: true, ReplacesDelayed: displaces, SurvivesCutOff: c.SurvivesCutOff, Delay: c.WillDelay}
 		schema.PutWill(m.tables, e.Client, c.Will)
 	}
 	if connected.Resumed {
@@ -49,12 +49,12 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 			return err
 		}
 	}
-	if c.Producing != nil {
-		if connected.Written, err = m.claimProducer(s, c.Producing); err != nil {
+	if c.Producer != nil {
+		if connected.Written, err = m.claimProducer(s, c.Producer); err != nil {
 			return err
 		}
 	}
-	o.Absent, o.LocalAck = false, o.LocalAck || c.Stays
+	o.DeclaredLost, o.LocalAck = false, o.LocalAck || c.SurvivesCutOff
 	schema.PutConnection(m.tables, e.Epoch.Origin, e.Client)
 	m.save(s)
 	connected.Session = s.Session
@@ -81,23 +81,23 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 		return err
 	}
 	read := schema.Subscriptions
-	if s.Unlisted && m.mayUnlist() {
+	if s.ManySubscriptions && m.mayUnlist() {
 		read = schema.SharedSubscriptions
 	}
 	subscriptions, err := read(m.tables, s.client)
 	if err != nil {
 		return err
 	}
-	s.Unlisted = m.mayUnlist() && (s.Unlisted || len(subscriptions) > ruleset.ListedSubscriptions)
+	s.ManySubscriptions = m.mayUnlist() && (s.ManySubscriptions || len(subscriptions) > ruleset.ListedSubscriptions)
 	if err := m.dropUncarried(s); err != nil {
 		return err
 	}
 	for _, sub := range subscriptions {
-		if resumed := sub.Scan.Pending && sub.Scan.Wording != 0; resumed != sub.Resumed {
+		if resumed := sub.Scan.Pending && sub.Scan.RequestHash != 0; resumed != sub.Resumed {
 			sub.Resumed = resumed
 			schema.PutSubscription(m.tables, s.client, sub)
 		}
-		s.Unlisted = s.Unlisted && !sub.Resumed
+		s.ManySubscriptions = s.ManySubscriptions && !sub.Resumed
 		if _, shared := topic.Shared(sub.Pattern); shared {
 			if err := m.join(s, sub.Filter, false); err != nil {
 				return err
@@ -109,7 +109,7 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 			s.takeLoss(g)
 		}
 	}
-	if !s.Unlisted {
+	if !s.ManySubscriptions {
 		connected.Subscriptions = subscriptions
 	}
 	return nil
@@ -124,20 +124,20 @@ func (m *Machine) leave(s *session, op *entry.Disconnect) error {
 	if err := m.leaveProducer(s, op.Retires); err != nil {
 		return err
 	}
-	if s.Expiry = op.Expiry; op.Withdrawn && s.Born == s.Epoch {
+	if s.Expiry = op.Expiry; op.Withdrawn && s.FirstEpoch == s.Epoch {
 		s.Expiry = entry.WithConnection
 	}
-	if op.DropWill || op.Withdrawn && !s.Will.Displaces {
+	if op.DropWill || op.Withdrawn && !s.Will.ReplacesDelayed {
 		m.dropWill(s)
 	}
 	s.mayEndLater = true
-	if s.Stays, s.Departure = false, op.Departure; !s.Connected {
+	if s.SurvivesCutOff, s.DisconnectReason = false, op.Reason; !s.Connected {
 		return m.age(s)
 	}
 	return m.disconnect(s, state.Left)
 }
 
-func (m *Machine) disconnect(s *session, cause state.Ending) error {
+func (m *Machine) disconnect(s *session, cause state.EndCause) error {
 	schema.DeleteConnection(m.tables, s.Epoch.Origin, s.client)
 	m.tell(s.client, s.Epoch, state.Ended{Cause: cause})
 	if err := m.leaveGroups(s, cause); err != nil {
@@ -147,12 +147,12 @@ func (m *Machine) disconnect(s *session, cause state.Ending) error {
 		return err
 	}
 	head := &m.meta.Head
-	s.Connected, s.Left = false, head.RunTime()
+	s.Connected, s.DisconnectedAt = false, head.RunTime()
 	switch cause {
 	case state.TakenOver:
-		s.Departure = entry.TakenOver
+		s.DisconnectReason = entry.TakenOver
 	case state.Lost:
-		s.Departure = entry.NodeLost
+		s.DisconnectReason = entry.NodeLost
 	default:
 	}
 	// Stamped now, so that it outranks all that the connection said, and nothing that
@@ -180,7 +180,7 @@ func (m *Machine) endConnections(o *state.Origin, from string) error {
 		clients = clients[:ruleset.EndsPerStep]
 	}
 	end := func(s *session) error {
-		if s.Stays && !s.Will.Armed && !o.Sealed {
+		if s.SurvivesCutOff && !s.Will.Armed && !o.Sealed {
 			return m.sideline(s)
 		}
 		s.mayEndLater = true
@@ -197,7 +197,7 @@ func (m *Machine) endConnections(o *state.Origin, from string) error {
 // endMoreConnections stops if the origin is back: it ends what it has closed itself.
 func (m *Machine) endMoreConnections(t schema.Timer) error {
 	m.moveTimer(t, 0)
-	if o := m.peek(t.Origin); o.Absent || o.Sealed {
+	if o := m.peek(t.Origin); o.DeclaredLost || o.Sealed {
 		return m.endConnections(o, t.Name)
 	}
 	return nil
@@ -226,7 +226,7 @@ func (m *Machine) ageInSteps(s *session) error {
 func (m *Machine) dropSubscriptions(s *session) error {
 	room := math.MaxInt - 1
 	// An island may yet speak for a connection that stays, and revive its session.
-	if s.mayEndLater && !s.Stays && m.meta.Rules >= ruleset.Level2 {
+	if s.mayEndLater && !s.SurvivesCutOff && m.meta.Rules >= ruleset.Level2 {
 		room = max(ruleset.DropsPerCommit-m.dropped, ruleset.DropsPerSession)
 	}
 	patterns, err := schema.Patterns(m.tables, s.client, room+1)
@@ -259,7 +259,7 @@ func (m *Machine) endSession(s *session) error {
 	for _, id := range unreleased {
 		schema.DeleteUnreleased(m.tables, s.client, id)
 	}
-	s.Session = state.Session{Carry: state.Carry{Count: s.Carry.Count, Size: s.Carry.Size, Releasing: s.Carry.Releasing}}
+	s.Session = state.Session{CarriedOver: state.CarriedOver{Count: s.CarriedOver.Count, Size: s.CarriedOver.Size, Releasing: s.CarriedOver.Releasing}}
 	return m.followProgress(s)
 }
 
@@ -272,7 +272,7 @@ func (m *Machine) publishWill(s *session) error {
 		return err
 	}
 	e := entry.Entry{Version: s.Will.Version, Client: s.client, Epoch: ident.Epoch{Origin: ident.Cluster}, Op: will}
-	stays := s.Will.Stays
+	stays := s.Will.SurvivesCutOff
 	switch m.dropWill(s); {
 	case m.fork != nil:
 		m.handOverWill(s, will)

@@ -22,12 +22,12 @@ func (m *Machine) fence(client string) (fence, error) {
 	}
 	s, err := schema.GetSession(m.tables, client)
 	m.cacheFence(client, s)
-	return fence{s.Born, s.Epoch}, err
+	return fence{s.FirstEpoch, s.Epoch}, err
 }
 
 func (m *Machine) cacheFence(client string, s state.Session) {
 	if s.Connected {
-		m.fences[client] = fence{s.Born, s.Epoch}
+		m.fences[client] = fence{s.FirstEpoch, s.Epoch}
 	} else {
 		delete(m.fences, client)
 	}

@@ -32,7 +32,7 @@ func (m *Machine) belowBase(p entry.Progress) *entry.Progress {
 	base := m.fork.Base
 	p.Cursor, p.Groups = min(p.Cursor, base), nil
 	p.Inflight = slices.DeleteFunc(p.Inflight, func(f entry.Inflight) bool { return f.Position > base })
-	p.Scans = slices.DeleteFunc(p.Scans, func(s entry.ScanPoint) bool { return s.Scan.At > base && s.Scan.Pending })
+	p.Scans = slices.DeleteFunc(p.Scans, func(s entry.ScanProgress) bool { return s.Scan.At > base && s.Scan.Pending })
 	return &p
 }
 

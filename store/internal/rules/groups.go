@@ -49,19 +49,19 @@ func (m *Machine) join(s *session, filter entry.Filter, isNew bool) error {
 	here := m.meta.Head.Position
 	if isNew {
 		if g.Subscribers++; g.Subscribers == 1 {
-			g.restart, g.toOrder, g.Carry.Lost = &here, false, 0
+			g.restart, g.toOrder, g.CarriedOver.Lost = &here, false, 0
 		}
 	}
 	if !s.Connected { // it was declared lost, and joins when it is resumed
 		g.unbalanced = true
 		return nil
 	}
-	m.origins[s.Epoch.Origin].Absent = false // or a second silence would not move its lanes
+	m.origins[s.Epoch.Origin].DeclaredLost = false // or a second silence would not move its lanes
 	for i := 0; g.vacant && i < len(g.Lanes); i++ {
 		g.Lanes[i].Since = here
 	}
 	g.vacant, g.toOrder = false, g.toOrder || filter.Ordered
-	g.unbalanced = g.unbalanced || !g.Crowded || filter.Ordered && !g.Routing.Ordered
+	g.unbalanced = g.unbalanced || !g.MemberForEveryLane || filter.Ordered && !g.Routing.Ordered
 
 	member, err := schema.GetMember(m.tables, g.pattern, s.client)
 	schema.PutMember(m.tables, g.pattern, state.Member{Client: s.client, Epoch: s.Epoch, Stalled: member.Stalled})
@@ -85,7 +85,7 @@ func (m *Machine) resign(s *session, pattern string) error {
 
 // leaveGroups frees the lanes of a connection that ends, so that a session which
 // is offline holds none.
-func (m *Machine) leaveGroups(s *session, cause state.Ending) error {
+func (m *Machine) leaveGroups(s *session, cause state.EndCause) error {
 	if !s.Shares {
 		return nil
 	}
@@ -103,7 +103,7 @@ func (m *Machine) leaveGroups(s *session, cause state.Ending) error {
 		for i := range g.Lanes {
 			switch lane := &g.Lanes[i]; {
 			case lane.Holder != s.Epoch:
-				g.unbalanced = g.unbalanced || lane.Heir == s.Epoch
+				g.unbalanced = g.unbalanced || lane.Assignee == s.Epoch
 				continue
 			case cause == state.Left:
 				lanes.Free(lane)
@@ -178,4 +178,6 @@ func (m *Machine) markServed(pattern string) error {
 }
 
 // takeLoss makes this the one member that is told of the group's loss.
-func (s *session) takeLoss(g *group) { s.Carry.Lost, g.Carry.Lost = s.Carry.Lost+g.Carry.Lost, 0 }
+func (s *session) takeLoss(g *group) {
+	s.CarriedOver.Lost, g.CarriedOver.Lost = s.CarriedOver.Lost+g.CarriedOver.Lost, 0
+}

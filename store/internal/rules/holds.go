@@ -30,7 +30,7 @@ func (s *session) unreceived() map[ident.Position]bool {
 
 // heldAmong finds an owner's holds in the span of some positions. One scan costs far less than
 // a look for each, of which a flooded fleet would need millions.
-func (m *Machine) heldAmong(owner entry.Owner, carry *state.Carry, positions []ident.Position) (map[ident.Position]bool, error) {
+func (m *Machine) heldAmong(owner entry.Owner, carry *state.CarriedOver, positions []ident.Position) (map[ident.Position]bool, error) {
 	held := make(map[ident.Position]bool, len(positions))
 	if carry.Count == 0 || len(positions) == 0 {
 		return held, nil
@@ -43,7 +43,7 @@ func (m *Machine) heldAmong(owner entry.Owner, carry *state.Carry, positions []i
 }
 
 // hold keeps a message whose body is carried for one more owner.
-func (m *Machine) hold(owner entry.Owner, carry *state.Carry, h schema.Hold, c schema.Carried) {
+func (m *Machine) hold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold, c schema.Carried) {
 	r := &m.meta.Retention
 	if c.Holders++; c.Holders == 1 {
 		r.Owed += c.Size
@@ -56,7 +56,7 @@ func (m *Machine) hold(owner entry.Owner, carry *state.Carry, h schema.Hold, c s
 
 // releaseHolds lets go of an owner's holds up to through, but for those that it still
 // needs. It leaves to a tick what is too much for one commit: a fleet can end at once.
-func (m *Machine) releaseHolds(owner entry.Owner, carry *state.Carry, through ident.Position, needs func(schema.Hold) bool) error {
+func (m *Machine) releaseHolds(owner entry.Owner, carry *state.CarriedOver, through ident.Position, needs func(schema.Hold) bool) error {
 	if carry.Count == 0 {
 		return nil
 	}
@@ -113,7 +113,7 @@ func (m *Machine) holdSent(s *session, inflight []entry.Inflight) error {
 			before = s.unreceived()
 		}
 		if !before[f.Position] {
-			if err := m.keepFor(s.owner(), &s.Carry, schema.Hold{Position: f.Position}); err != nil {
+			if err := m.keepFor(s.owner(), &s.CarriedOver, schema.Hold{Position: f.Position}); err != nil {
 				return err
 			}
 		}
@@ -122,10 +122,10 @@ func (m *Machine) holdSent(s *session, inflight []entry.Inflight) error {
 }
 
 // holdPending is holdSent for a lane.
-func (m *Machine) holdPending(g *group, point entry.LanePoint) error {
+func (m *Machine) holdPending(g *group, point entry.LaneProgress) error {
 	for _, p := range point.Pending {
 		if p <= m.meta.Retention.Floor.Position && !slices.Contains(g.Lanes[point.Lane].Pending, p) {
-			if err := m.keepFor(g.owner(), &g.Carry, schema.Hold{Position: p, Lane: point.Lane}); err != nil {
+			if err := m.keepFor(g.owner(), &g.CarriedOver, schema.Hold{Position: p, Lane: point.Lane}); err != nil {
 				return err
 			}
 		}
@@ -135,25 +135,25 @@ func (m *Machine) holdPending(g *group, point entry.LanePoint) error {
 
 // followProgress lets go of what the session is done with.
 func (m *Machine) followProgress(s *session) error {
-	if s.Carry.Count == 0 {
+	if s.CarriedOver.Count == 0 {
 		return nil
 	}
 	inflight, through := s.unreceived(), s.Cursor
 	if s.Epoch.IsZero() {
 		through = everything
 	}
-	return m.releaseHolds(s.owner(), &s.Carry, through, func(h schema.Hold) bool { return inflight[h.Position] })
+	return m.releaseHolds(s.owner(), &s.CarriedOver, through, func(h schema.Hold) bool { return inflight[h.Position] })
 }
 
 func (m *Machine) followLanes(g *group) error {
-	return m.releaseHolds(g.owner(), &g.Carry, everything, func(h schema.Hold) bool {
+	return m.releaseHolds(g.owner(), &g.CarriedOver, everything, func(h schema.Hold) bool {
 		return g.Subscribers > 0 && g.Lanes[h.Lane].Owes(h.Position)
 	})
 }
 
 // isMissing reports whether owner can no longer be sent the message at p.
 func (m *Machine) isMissing(owner entry.Owner, p ident.Position) (bool, error) {
-	if p > m.meta.Retention.Gone.Position {
+	if p > m.meta.Retention.Trimmed.Position {
 		return false, nil
 	}
 	held, err := schema.IsHeld(m.tables, owner, p)
@@ -182,7 +182,7 @@ func (m *Machine) dropUncarried(s *session) error {
 		inflight = append(inflight, f)
 	}
 	if s.Inflight = inflight; lost > 0 {
-		m.countLost(s.owner(), &s.Carry, lost)
+		m.countLost(s.owner(), &s.CarriedOver, lost)
 	}
 	return nil
 }
@@ -204,7 +204,7 @@ func (m *Machine) dropUncarriedPending(g *group) (err error) {
 		}
 	}
 	if lost > 0 {
-		m.countLost(g.owner(), &g.Carry, lost)
+		m.countLost(g.owner(), &g.CarriedOver, lost)
 	}
 	return err
 }

@@ -24,7 +24,7 @@ func (m *Machine) sameSite(a, b ident.Incarnation) bool { return m.site(a) == m.
 // session's. It has resumed nothing, and no other node's client has the session to lose. The
 // island could not judge the owner of a session that it did not see.
 func (m *Machine) startsAfresh(s *session, e entry.Entry, c *entry.Connect) bool {
-	return c.Provisional && (c.Clean || c.Previous.IsZero()) && (s.User == "" || s.User == c.User) &&
+	return c.AcceptedOnIsland && (c.Clean || c.Previous.IsZero()) && (s.User == "" || s.User == c.User) &&
 		(s.Epoch.IsZero() || s.Epoch.Before(e.Epoch) && m.sameSite(s.Epoch.Origin, e.Epoch.Origin))
 }
 
@@ -49,7 +49,7 @@ func (m *Machine) islandProgress(s *session, p *entry.Progress) error {
 	if !s.Served.IsZero() {
 		s.Served.Until = m.meta.Head.Position
 	}
-	if err := m.moveScans(s, p.Scans, base); err != nil || !p.Island.Anchors {
+	if err := m.moveScans(s, p.Scans, base); err != nil || !p.Island.Rebases {
 		return err
 	}
 	return m.anchor(s, base)
@@ -81,13 +81,13 @@ func (m *Machine) anchor(s *session, base ident.Position) error {
 	}
 	start, short := max(base, m.meta.Retention.Floor.Position), false
 	for _, sub := range subscriptions {
-		if _, shared := topic.Shared(sub.Pattern); !shared && sub.Start > base && !sub.Anchored {
-			sub.Start, sub.Anchored, short = min(sub.Start, start), true, start > base
+		if _, shared := topic.Shared(sub.Pattern); !shared && sub.Start > base && !sub.Rebased {
+			sub.Start, sub.Rebased, short = min(sub.Start, start), true, start > base
 			schema.PutSubscription(m.tables, s.client, sub)
 		}
 	}
 	if short && s.Expiry != entry.WithConnection {
-		m.countLost(s.owner(), &s.Carry, 1)
+		m.countLost(s.owner(), &s.CarriedOver, 1)
 	}
 	return m.leaveGroups(s, state.Left)
 }
@@ -117,7 +117,7 @@ func (m *Machine) rejoin(s *session) error {
 // will waits for its end.
 func (m *Machine) sideline(s *session) error {
 	if s.Shares {
-		m.tell(s.client, s.Epoch, state.Sidelined{})
+		m.tell(s.client, s.Epoch, state.LanesRevoked{})
 	}
 	return m.leaveGroups(s, state.Lost)
 }

@@ -38,7 +38,7 @@ func (m *Machine) Origins() []state.Origin {
 // LiveOrigins names the origins that are neither sealed nor declared lost.
 func (m *Machine) LiveOrigins() (live []ident.Origin) {
 	for _, o := range m.origins {
-		if !o.Sealed && !o.Absent {
+		if !o.Sealed && !o.DeclaredLost {
 			live = append(live, o.Origin)
 		}
 	}

@@ -20,7 +20,7 @@ func (m *Machine) batch(b entry.Batch) error {
 	m.events = slices.Grow(m.events, min(int(b.Count), len(b.Body)))
 	for seq, encoded := range b.Entries() {
 		switch {
-		case o.Applied(seq) || o.Held.Contains(seq) || seq <= o.Mark && !o.Sealed:
+		case o.Applied(seq) || o.Held.Contains(seq) || seq <= o.AppliedThrough && !o.Sealed:
 			o.Duplicates++
 			m.tally[state.RepeatedEntry]++
 			continue
@@ -28,7 +28,7 @@ func (m *Machine) batch(b entry.Batch) error {
 			o.Refused++
 			m.tally[state.RefusedSealed]++
 			continue
-		case seq == o.Mark+1:
+		case seq == o.AppliedThrough+1:
 			if err := m.apply(o, seq, encoded); err != nil {
 				return err
 			}
@@ -54,7 +54,7 @@ func (m *Machine) batch(b entry.Batch) error {
 
 // release applies the held entries that follow the mark, and counts them.
 func (m *Machine) release(o *state.Origin) (uint64, error) {
-	if len(o.Held) == 0 || o.Held[0].First != o.Mark+1 {
+	if len(o.Held) == 0 || o.Held[0].First != o.AppliedThrough+1 {
 		return 0, nil
 	}
 	run := o.Held[:1]
@@ -92,7 +92,7 @@ func (m *Machine) seal(s entry.Seal) error {
 	m.originsChanged = true
 	o.Sealed, o.Highest = true, max(o.Highest, s.Last)
 	for _, gap := range o.Gaps() {
-		o.Mark, o.Lost = gap.Last, o.Lost.Then(gap)
+		o.AppliedThrough, o.Lost = gap.Last, o.Lost.Then(gap)
 		if _, err := m.release(o); err != nil {
 			return err
 		}
@@ -100,7 +100,7 @@ func (m *Machine) seal(s entry.Seal) error {
 	m.dropStaged(o)
 	schema.PutOrigin(m.tables, o)
 	m.events = append(m.events, state.Sealed{Origin: o.Origin, Lost: slices.Clone(o.Lost)})
-	if s.Lingers {
+	if s.DelaysDisconnects {
 		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.RunTime()+ruleset.LingerMillis)
 		return nil
 	}
@@ -108,12 +108,12 @@ func (m *Machine) seal(s entry.Seal) error {
 }
 
 // lose ends the connections of a silent origin, and leaves its log open.
-func (m *Machine) lose(l entry.Lose) error {
+func (m *Machine) lose(l entry.DeclareLost) error {
 	o, err := m.lookUp(l.Origin)
 	if err != nil {
 		return err
 	}
-	o.Absent = true
+	o.DeclaredLost = true
 	schema.PutOrigin(m.tables, o)
 	return m.endConnections(o, "")
 }

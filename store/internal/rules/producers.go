@@ -28,20 +28,20 @@ func (m *Machine) changeProducer(name string, change func(*state.Producer)) erro
 }
 
 // isProducerOutdated keeps a connect that was stuck on a cut-off node from fencing a newer one.
-func (m *Machine) isProducerOutdated(claim *entry.Producing) (bool, error) {
+func (m *Machine) isProducerOutdated(claim *entry.ProducerConnect) (bool, error) {
 	if claim == nil {
 		return false, nil
 	}
-	p, err := schema.GetProducer(m.tables, claim.Producer)
+	p, err := schema.GetProducer(m.tables, claim.Name)
 	return p.Epoch != claim.Previous, err
 }
 
 // claimProducer fences the producer's earlier connections and reads its last write, in one step.
-func (m *Machine) claimProducer(s *session, claim *entry.Producing) (last state.LastWrite, _ error) {
-	s.Producer = claim.Producer
-	err := m.changeProducer(claim.Producer, func(p *state.Producer) {
+func (m *Machine) claimProducer(s *session, claim *entry.ProducerConnect) (last state.LastWrite, _ error) {
+	s.Producer = claim.Name
+	err := m.changeProducer(claim.Name, func(p *state.Producer) {
 		if last = p.Written; p.Connected {
-			m.tell(p.Client, p.Epoch, state.Displaced{})
+			m.tell(p.Client, p.Epoch, state.ProducerReplaced{})
 		}
 		*p = state.Producer{Client: s.client, Epoch: s.Epoch, Instance: claim.Instance, Connected: true, User: s.User, Written: last}
 	})
@@ -60,7 +60,7 @@ func (m *Machine) leaveProducer(s *session, retire bool) error {
 		case retire:
 			*p = state.Producer{}
 		default:
-			p.Connected, p.Left = false, m.meta.Head.RunTime()
+			p.Connected, p.DisconnectedAt = false, m.meta.Head.RunTime()
 		}
 	})
 }
@@ -74,7 +74,7 @@ func (m *Machine) producerOf(e entry.Entry, n *entry.Numbering) (p state.Produce
 		return p, true, err
 	}
 	if fenced = n.Follows > p.Written.Number; fenced {
-		m.tell(e.Client, e.Epoch, state.Broken{})
+		m.tell(e.Client, e.Epoch, state.PublishLost{})
 	}
 	return p, fenced, nil
 }

@@ -97,7 +97,7 @@ func (m *Machine) extendTail(size entry.Size) {
 		schema.PutMark(m.tables, *tail)
 		*marked, size = *tail, size+ruleset.KeyBytes
 	}
-	*tail = entry.Mark{Position: head.Position, Time: head.Time, Size: tail.Size + size, Version: head.Version}
+	*tail = entry.CutPoint{Position: head.Position, Time: head.Time, Size: tail.Size + size, Version: head.Version}
 }
 
 // retain weighs a retained write against the value alone: it can be late,

@@ -67,7 +67,7 @@ type Machine struct {
 	released, dropped int
 
 	events  []state.Event
-	tally   state.Tally
+	tally   state.OutcomeCounts
 	verdict []byte
 	decoder entry.Decoder
 }
@@ -118,7 +118,7 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 	head := &m.meta.Head
 	previous := *head
 	head.Index, head.Time = index, max(head.Time, commit.Time)
-	m.released, m.dropped, m.tally = 0, 0, state.Tally{}
+	m.released, m.dropped, m.tally = 0, 0, state.OutcomeCounts{}
 	for _, command := range commit.Commands {
 		var err error
 		switch c := command.(type) {
@@ -128,10 +128,10 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 			err = m.seal(c)
 		case entry.Tick:
 			err = m.tick()
-		case entry.Lose:
+		case entry.DeclareLost:
 			err = m.lose(c)
 		case entry.Floor:
-			m.raiseFloor(c.Mark)
+			m.raiseFloor(c.To)
 		case entry.Sweep:
 			err = m.sweep(c)
 		case entry.Delete:
@@ -155,7 +155,7 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 		m.forgetOldOrigins()
 	}
 	schema.PutMeta(m.tables, m.meta)
-	applied := state.Applied{Head: *head, Events: m.events, Tally: m.tally, Skipped: head.Skipped.Since(previous.Skipped)}
+	applied := state.Applied{Head: *head, Events: m.events, Counts: m.tally, Skipped: head.Skipped.Since(previous.Skipped)}
 	m.events, m.decoder = nil, entry.Decoder{} // which would keep the commit in memory
 	return applied, nil
 }
@@ -175,7 +175,7 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 	if err != nil {
 		return fmt.Errorf("seq %d of origin %s: %w", seq, o.Origin, err)
 	}
-	o.Mark, o.Version = seq, max(o.Version, e.Version)
+	o.AppliedThrough, o.Version = seq, max(o.Version, e.Version)
 	m.meta.Head.Version = max(m.meta.Head.Version, e.Version)
 	if m.fork != nil && m.forkLeavesOut(e) {
 		return nil
@@ -192,14 +192,14 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 		return m.assemble(o, e, op, seq)
 	case *entry.Release:
 		return m.releaseID(e, op, seq)
-	case *entry.Pulse:
+	case *entry.Noop:
 		return nil
 	case *entry.Evict:
 		m.tell(e.Client, op.Holder, state.Evicted{})
 		return nil
 	case *entry.Connect:
 		return m.connect(o, e, op)
-	case *entry.Alive:
+	case *entry.StillConnected:
 		return m.revive(o, e, op)
 	case *entry.DropWill:
 		return m.dropWillOf(e.Client, op.Of)

@@ -30,7 +30,7 @@ func (m *Machine) session(client string) (*session, error) {
 }
 
 func (m *Machine) save(s *session) {
-	if s.Epoch.IsZero() && s.Carry.Count == 0 {
+	if s.Epoch.IsZero() && s.CarriedOver.Count == 0 {
 		schema.DeleteSession(m.tables, s.client)
 	} else {
 		schema.PutSession(m.tables, s.client, s.Session)
@@ -59,7 +59,7 @@ func (m *Machine) change(client string, change func(*session) error) error {
 func (m *Machine) deleteSession(d entry.Delete) error {
 	return m.change(d.Client, func(s *session) error {
 		switch {
-		case s.Epoch.IsZero() || s.Born != d.Born:
+		case s.Epoch.IsZero() || s.FirstEpoch != d.FirstEpoch:
 			return nil
 		case s.Connected:
 			s.Expiry = entry.WithConnection
@@ -82,7 +82,7 @@ func (m *Machine) dropWillOf(client string, connection ident.Epoch) error {
 // sessionOp carries out what only the session's present connection may do.
 func (m *Machine) sessionOp(e entry.Entry) error {
 	s, err := m.session(e.Client)
-	if err != nil || !s.Connected && !s.Stays || e.Epoch != s.Epoch {
+	if err != nil || !s.Connected && !s.SurvivesCutOff || e.Epoch != s.Epoch {
 		return err
 	}
 	defer m.save(s)
@@ -98,10 +98,10 @@ func (m *Machine) sessionOp(e entry.Entry) error {
 		}
 		return nil
 	case *entry.Progress:
-		m.tell(e.Client, e.Epoch, state.Recorded{})
+		m.tell(e.Client, e.Epoch, state.ProgressApplied{})
 		return m.progress(s, op)
-	case *entry.Told:
-		s.Carry.Lost -= min(op.Lost, s.Carry.Lost)
+	case *entry.LossReported:
+		s.CarriedOver.Lost -= min(op.Lost, s.CarriedOver.Lost)
 		return nil
 	case *entry.Disconnect:
 		return m.leave(s, op)
@@ -124,7 +124,7 @@ func (m *Machine) progress(s *session, p *entry.Progress) (err error) {
 		return err
 	}
 	if p.CutShort {
-		m.countLost(s.owner(), &s.Carry, 1)
+		m.countLost(s.owner(), &s.CarriedOver, 1)
 	}
 	return m.followProgress(s)
 }
@@ -145,7 +145,7 @@ func (m *Machine) clusterProgress(s *session, p *entry.Progress) error {
 }
 
 // moveScans takes from a scan above base, which a fork has begun, only what holds in any log.
-func (m *Machine) moveScans(s *session, points []entry.ScanPoint, base ident.Position) error {
+func (m *Machine) moveScans(s *session, points []entry.ScanProgress, base ident.Position) error {
 	for _, point := range points {
 		sub, err := schema.GetSubscription(m.tables, s.client, point.Pattern)
 		switch scan := point.Scan; {

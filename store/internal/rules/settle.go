@@ -24,7 +24,7 @@ func (m *Machine) settleGroups() error {
 			return err
 		}
 		m.moveTimer(schema.Timer{Due: g.timer, Kind: schema.GroupTimer, Name: g.pattern}, g.Due())
-		if g.Subscribers == 0 && g.Carry.Count == 0 {
+		if g.Subscribers == 0 && g.CarriedOver.Count == 0 {
 			schema.DeleteGroup(m.tables, g.pattern)
 		} else {
 			schema.PutGroup(m.tables, g.pattern, g.Group)

@@ -34,9 +34,9 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version
 				return err
 			}
 			// Only a CONNACK can tell it, and a member that always starts a new session never resumes.
-			if g := m.touched[filter.Pattern]; filter.Witness && g.Carry.Lost > 0 && s.Expiry != entry.WithConnection {
+			if g := m.touched[filter.Pattern]; filter.WantsPastLosses && g.CarriedOver.Lost > 0 && s.Expiry != entry.WithConnection {
 				s.takeLoss(g)
-				m.tell(s.client, s.Epoch, state.Overtaken{})
+				m.tell(s.client, s.Epoch, state.BacklogDropped{})
 			}
 		} else if refusal := m.startScan(&sub, filter, round); refusal != nil {
 			subscribed.Refused = append(subscribed.Refused, state.Refusal{Filter: i, Cause: refusal.Error()})
@@ -56,7 +56,7 @@ func (m *Machine) mayUnlist() bool { return m.fork == nil && m.meta.Rules >= rul
 
 // unlist makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
 func (m *Machine) unlist(s *session) error {
-	if s.Unlisted || !m.mayUnlist() {
+	if s.ManySubscriptions || !m.mayUnlist() {
 		return nil
 	}
 	patterns, err := schema.Patterns(m.tables, s.client, ruleset.ListedSubscriptions+1)
@@ -64,18 +64,18 @@ func (m *Machine) unlist(s *session) error {
 		return err
 	}
 	subscriptions, err := schema.Subscriptions(m.tables, s.client)
-	s.Unlisted = !slices.ContainsFunc(subscriptions, isInReplay)
+	s.ManySubscriptions = !slices.ContainsFunc(subscriptions, isInReplay)
 	return err
 }
 
 // isInReplay reports whether the next resume has to look at sub.
 func isInReplay(sub state.Subscription) bool {
-	return sub.Resumed || sub.Scan.Pending && sub.Scan.Wording != 0
+	return sub.Resumed || sub.Scan.Pending && sub.Scan.RequestHash != 0
 }
 
 // putSubscription is for a change that may begin a replay.
 func (m *Machine) putSubscription(s *session, sub state.Subscription) {
-	s.Unlisted = s.Unlisted && !isInReplay(sub)
+	s.ManySubscriptions = s.ManySubscriptions && !isInReplay(sub)
 	schema.PutSubscription(m.tables, s.client, sub)
 }
 
@@ -83,11 +83,11 @@ func (m *Machine) putSubscription(s *session, sub state.Subscription) {
 func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, round ident.Version) (refusal error) {
 	var (
 		head      = m.meta.Head
-		replaying = sub.Scan.Wording != 0 && (sub.Scan.Pending || sub.Resumed)
+		replaying = sub.Scan.RequestHash != 0 && (sub.Scan.Pending || sub.Resumed)
 		scan      entry.Scan
 	)
 	switch {
-	case replaying && (filter.Replay == nil || filter.Replay.Wording == sub.Scan.Wording),
+	case replaying && (filter.Replay == nil || filter.Replay.RequestHash == sub.Scan.RequestHash),
 		filter.RetainHandling == entry.SendRetainedIfNew && sub.Pattern != "":
 		return nil
 	case filter.Replay != nil:

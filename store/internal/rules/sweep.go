@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-func (m *Machine) raiseFloor(to entry.Mark) {
+func (m *Machine) raiseFloor(to entry.CutPoint) {
 	if r := &m.meta.Retention; to.Position > r.Floor.Position && to.Position <= r.Tail.Position {
 		r.Floor, r.Raised = to, m.meta.Head.Time
 	}
@@ -29,7 +29,7 @@ func (m *Machine) sweep(s entry.Sweep) error {
 			return err
 		}
 	}
-	for _, claim := range s.Claims {
+	for _, claim := range s.Owed {
 		var err error
 		if claim.Owner.IsGroup {
 			err = m.claimForGroup(claim)
@@ -40,39 +40,39 @@ func (m *Machine) sweep(s entry.Sweep) error {
 			return err
 		}
 	}
-	if s.Gone.Position > r.Gone.Position && s.Gone.Position <= r.Floor.Position {
-		r.Gone = s.Gone
+	if s.Trimmed.Position > r.Trimmed.Position && s.Trimmed.Position <= r.Floor.Position {
+		r.Trimmed = s.Trimmed
 	}
 	r.Horizon = max(r.Horizon, s.Horizon)
 	return nil
 }
 
-func (m *Machine) claimForSession(s *session, claim entry.Claim) error {
+func (m *Machine) claimForSession(s *session, claim entry.OwedMessages) error {
 	if s.Epoch.IsZero() {
 		return nil
 	}
 	inflight := s.unreceived()
-	held, err := m.heldAmong(claim.Owner, &s.Carry, claim.Keep)
+	held, err := m.heldAmong(claim.Owner, &s.CarriedOver, claim.Keep)
 	if err != nil {
 		return err
 	}
 	for _, p := range claim.Keep {
 		if !held[p] && (p > s.Cursor || inflight[p]) {
 			held[p] = true
-			if err := m.keepUnheld(claim.Owner, &s.Carry, schema.Hold{Position: p}); err != nil {
+			if err := m.keepUnheld(claim.Owner, &s.CarriedOver, schema.Hold{Position: p}); err != nil {
 				return err
 			}
 		}
 	}
-	if s.Carry.Through = max(s.Carry.Through, claim.Through); claim.Lost > 0 && s.Cursor < claim.Through {
-		if m.countLost(claim.Owner, &s.Carry, claim.Lost); s.Connected {
-			m.tell(s.client, s.Epoch, state.Overtaken{})
+	if s.CarriedOver.Through = max(s.CarriedOver.Through, claim.Through); claim.Lost > 0 && s.Cursor < claim.Through {
+		if m.countLost(claim.Owner, &s.CarriedOver, claim.Lost); s.Connected {
+			m.tell(s.client, s.Epoch, state.BacklogDropped{})
 		}
 	}
 	return nil
 }
 
-func (m *Machine) claimForGroup(claim entry.Claim) error {
+func (m *Machine) claimForGroup(claim entry.OwedMessages) error {
 	g, err := m.group(claim.Owner.Name)
 	if err != nil || g.Subscribers == 0 || g.restart != nil { // the plan was for a group that has ended
 		return err
@@ -83,19 +83,19 @@ func (m *Machine) claimForGroup(claim entry.Claim) error {
 		}
 		msg, _, err := m.read(p)
 		if err == nil && g.Lanes[g.Routing.Lane(msg)].Owes(p) {
-			err = m.keepFor(claim.Owner, &g.Carry, schema.Hold{Position: p, Lane: g.Routing.Lane(msg)})
+			err = m.keepFor(claim.Owner, &g.CarriedOver, schema.Hold{Position: p, Lane: g.Routing.Lane(msg)})
 		}
 		if err != nil {
 			return err
 		}
 	}
-	g.Carry.Through = max(g.Carry.Through, claim.Through)
+	g.CarriedOver.Through = max(g.CarriedOver.Through, claim.Through)
 	if claim.Lost == 0 || g.Served() >= claim.Through {
 		return nil
 	}
 	witness, err := m.witness(g)
-	if m.countLost(claim.Owner, &g.Carry, claim.Lost); !witness.Epoch.IsZero() {
-		m.tell(witness.Client, witness.Epoch, state.Overtaken{})
+	if m.countLost(claim.Owner, &g.CarriedOver, claim.Lost); !witness.Epoch.IsZero() {
+		m.tell(witness.Client, witness.Epoch, state.BacklogDropped{})
 	}
 	return err
 }
@@ -111,13 +111,13 @@ func (m *Machine) witness(g *group) (first state.Member, _ error) {
 			return member, err
 		}
 	}
-	if len(members) > 0 && (g.Subscribers > 1 || g.Carry.Lost == 0) {
+	if len(members) > 0 && (g.Subscribers > 1 || g.CarriedOver.Lost == 0) {
 		first = members[0]
 	}
 	return first, err
 }
 
-func (m *Machine) countLost(owner entry.Owner, carry *state.Carry, count uint64) {
+func (m *Machine) countLost(owner entry.Owner, carry *state.CarriedOver, count uint64) {
 	carry.Lost += count
 	m.meta.Retention.Lost += count
 	m.tally[state.OwedDropped] += int(count)
@@ -126,7 +126,7 @@ func (m *Machine) countLost(owner entry.Owner, carry *state.Carry, count uint64)
 
 // isLeaving reports whether p is below the floor and still in the log.
 func (m *Machine) isLeaving(p ident.Position) bool {
-	return p > m.meta.Retention.Gone.Position && p <= m.meta.Retention.Floor.Position
+	return p > m.meta.Retention.Trimmed.Position && p <= m.meta.Retention.Floor.Position
 }
 
 // read fails, and so stops the node, if a message that must be kept is damaged
@@ -141,7 +141,7 @@ func (m *Machine) read(p ident.Position) (*state.Message, []byte, error) {
 }
 
 // keepFor holds a message for owner, if it is carried over or can be copied out of the log.
-func (m *Machine) keepFor(owner entry.Owner, carry *state.Carry, h schema.Hold) error {
+func (m *Machine) keepFor(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
 	if held, err := schema.IsHeld(m.tables, owner, h.Position); held || err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (m *Machine) keepFor(owner entry.Owner, carry *state.Carry, h schema.Hold) 
 }
 
 // keepUnheld is keepFor where owner is known not to hold the message.
-func (m *Machine) keepUnheld(owner entry.Owner, carry *state.Carry, h schema.Hold) error {
+func (m *Machine) keepUnheld(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
 	c, err := schema.GetCarried(m.tables, h.Position)
 	if err != nil || c.Size == 0 && !m.isLeaving(h.Position) {
 		return err

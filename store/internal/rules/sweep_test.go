@@ -53,7 +53,7 @@ func TestClaimHoldsEachMessageOnceWithoutALookForEach(t *testing.T) {
 		must(err)
 	}
 	claim := func(client string, keep []ident.Position) {
-		apply(entry.Sweep{Claims: []entry.Claim{{Owner: entry.Owner{Name: client}, Keep: keep}}})
+		apply(entry.Sweep{Owed: []entry.OwedMessages{{Owner: entry.Owner{Name: client}, Keep: keep}}})
 	}
 
 	batch := entry.Batch{Origin: ident.Origin{Node: "a", Incarnation: 1}, First: 1}
@@ -66,7 +66,7 @@ func TestClaimHoldsEachMessageOnceWithoutALookForEach(t *testing.T) {
 		all = append(all, p+1)
 	}
 	apply(batch)
-	apply(entry.Floor{Mark: m.Retention().Tail})
+	apply(entry.Floor{To: m.Retention().Tail})
 	claim("first", all)
 
 	tables.misses = 0
@@ -75,7 +75,7 @@ func TestClaimHoldsEachMessageOnceWithoutALookForEach(t *testing.T) {
 	if tables.misses > 0 {
 		t.Errorf("%d holds took %d looks in vain", messages, tables.misses)
 	}
-	if s, err := schema.GetSession(db, "second"); err != nil || s.Carry.Count != messages {
-		t.Errorf("the session holds %d messages (%v), want %d", s.Carry.Count, err, messages)
+	if s, err := schema.GetSession(db, "second"); err != nil || s.CarriedOver.Count != messages {
+		t.Errorf("the session holds %d messages (%v), want %d", s.CarriedOver.Count, err, messages)
 	}
 }

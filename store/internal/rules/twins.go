@@ -57,7 +57,7 @@ func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ 
 	replaces := will.Retain && value.Position > twin.Position && value.Stamp.Version < e.Version
 	repeats, steps := !replaces && !follows(newest.Ref) && !follows(value.Ref), 0
 	err = schema.ScanRefsBack(m.tables, will.Topic, e.Version, func(ref state.Ref) bool {
-		if ref.Position > m.meta.Retention.Gone.Position { // replicas differ in the void ones
+		if ref.Position > m.meta.Retention.Trimmed.Position { // replicas differ in the void ones
 			repeats, steps = repeats && !follows(ref), steps+1
 		}
 		return repeats && steps < ruleset.RefsPerWill
@@ -67,23 +67,23 @@ func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ 
 
 // revive takes back the end of a connection that was declared lost. A session that has expired
 // since stays gone, or it would be resumed without its subscriptions.
-func (m *Machine) revive(o *state.Origin, e entry.Entry, alive *entry.Alive) error {
+func (m *Machine) revive(o *state.Origin, e entry.Entry, alive *entry.StillConnected) error {
 	s, err := m.session(e.Client)
 	switch {
 	case err != nil || s.Connected:
 		return err
-	case s.Epoch == e.Epoch && s.Stays:
+	case s.Epoch == e.Epoch && s.SurvivesCutOff:
 	case s.Epoch.IsZero() && alive.Expiry == entry.WithConnection:
 		// Only its published will tells the connection that it has no subscriptions left.
 		if twin, err := schema.GetTwin(m.tables, &m.meta.Retention, e.Epoch); err != nil || twin.Position == 0 {
 			return err
 		}
-		s.Born, s.Epoch, s.Cursor, s.User = e.Epoch, e.Epoch, m.meta.Head.Position, alive.User
+		s.FirstEpoch, s.Epoch, s.Cursor, s.User = e.Epoch, e.Epoch, m.meta.Head.Position, alive.User
 	default:
 		return nil
 	}
-	s.Connected, s.Stays, s.Left, o.Absent = true, true, 0, false
-	s.Will = state.Will{Armed: true, Stays: true, Delay: alive.WillDelay}
+	s.Connected, s.SurvivesCutOff, s.DisconnectedAt, o.DeclaredLost = true, true, 0, false
+	s.Will = state.Will{Armed: true, SurvivesCutOff: true, Delay: alive.WillDelay}
 	schema.PutWill(m.tables, e.Client, &alive.Will)
 	schema.PutConnection(m.tables, e.Epoch.Origin, e.Client)
 	m.save(s)

@@ -68,14 +68,14 @@ var (
 	will  = entry.Publish{
 		Topic: "t", QoS: 2, ID: 1, Retain: true, AwaitsQuorum: true, Expires: true, Expiry: 2, WillOf: &epoch, Properties: []byte{3}, Payload: []byte{4},
 	}
-	mark  = entry.Mark{Position: 1, Time: 2, Size: 3, Version: 4}
-	carry = state.Carry{Through: 11, Count: 12, Size: 13, Lost: 14, Releasing: 15}
+	mark  = entry.CutPoint{Position: 1, Time: 2, Size: 3, Version: 4}
+	carry = state.CarriedOver{Through: 11, Count: 12, Size: 13, Lost: 14, Releasing: 15}
 	owner = entry.Owner{IsGroup: true, Name: "n"}
 )
 
 // sampleGroup has neighbours that differ in one term each.
 func sampleGroup() *state.Group {
-	g := &state.Group{Subscribers: 1, Routing: state.Routing{Ordered: true, After: 2}, Crowded: true, Carry: carry}
+	g := &state.Group{Subscribers: 1, Routing: state.Routing{Ordered: true, After: 2}, MemberForEveryLane: true, CarriedOver: carry}
 	for i := range g.Lanes {
 		g.Lanes[i].Number = ident.Lane(i)
 	}
@@ -88,7 +88,7 @@ var tables = []table{
 	tableOf(schema.Meta{
 		Rules: 1, Head: state.Head{Index: 2, Position: 3, Time: 4, Version: 5}, Chain: 6, Marked: mark,
 		Retention: state.Retention{
-			Gone: entry.Mark{Position: 7}, Floor: entry.Mark{Position: 8}, Tail: entry.Mark{Position: 9},
+			Trimmed: entry.CutPoint{Position: 7}, Floor: entry.CutPoint{Position: 8}, Tail: entry.CutPoint{Position: 9},
 			Raised: 10, Sweep: 11, Horizon: 12, Owed: 13, Values: 14, Lost: 15,
 		},
 	}, schema.GetMeta, schema.PutMeta),
@@ -102,8 +102,8 @@ var tables = []table{
 		c.Holders = max(c.Holders, 1) // without a reason it is not written
 		return c, err
 	}, func(db schema.Writer, c schema.Carried) { schema.PutCarried(db, 1, c) }),
-	scanned(mark, func(db schema.Reader, visit func(entry.Mark) bool) error {
-		return schema.ScanMarks(db, entry.Mark{}, visit)
+	scanned(mark, func(db schema.Reader, visit func(entry.CutPoint) bool) error {
+		return schema.ScanMarks(db, entry.CutPoint{}, visit)
 	}, schema.PutMark),
 	scanned(schema.Hold{Position: 1, Lane: 2}, func(db schema.Reader, visit func(schema.Hold) bool) error {
 		return schema.ScanHolds(db, owner, 0, visit)
@@ -114,10 +114,10 @@ var tables = []table{
 	named(&will, schema.GetWill, schema.PutWill),
 	named(sampleGroup(), schema.GetGroup, schema.PutGroup),
 	named(state.Session{
-		Born: epoch, Epoch: ident.Epoch(ref.Stamp), Connected: true, Shares: true, Expiry: 5, Left: 6, Cursor: 7, LastID: 8,
-		Will: state.Will{Armed: true, Displaces: true, Stays: true, Delay: 9, Version: 10}, Carry: carry, Stays: true, Reported: true, Producer: "p",
+		FirstEpoch: epoch, Epoch: ident.Epoch(ref.Stamp), Connected: true, Shares: true, Expiry: 5, DisconnectedAt: 6, Cursor: 7, LastID: 8,
+		Will: state.Will{Armed: true, ReplacesDelayed: true, SurvivesCutOff: true, Delay: 9, Version: 10}, CarriedOver: carry, SurvivesCutOff: true, Reported: true, Producer: "p",
 		Served: entry.Served{
-			Served: token.Served{Site: 11, Through: 12}, Passed: 13, Until: 14, Early: []entry.Early{{Version: 15, Inflight: entry.Inflight{ID: 16}}},
+			Served: token.Served{Site: 11, Through: 12}, Passed: 13, Until: 14, Unpositioned: []entry.Unpositioned{{Version: 15, Inflight: entry.Inflight{ID: 16}}},
 		},
 		Inflight: []entry.Inflight{{
 			ID: 1, Position: 2, Awaits: entry.Pubrec, Retain: true, Subscriptions: []entry.SubscriptionID{3},
@@ -126,10 +126,10 @@ var tables = []table{
 	}, schema.GetSession, schema.PutSession),
 	named(state.Subscription{
 		Filter: entry.Filter{
-			Pattern: "#", QoS: 1, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, ID: 3, Ordered: true, Meta: true, SkipLate: true, Witness: true,
+			Pattern: "#", QoS: 1, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, ID: 3, Ordered: true, Meta: true, SkipLate: true, WantsPastLosses: true,
 		},
-		Scan:  entry.Scan{Round: 5, At: 6, After: "t", Pending: true, Replays: true, Wording: 7, Token: token.Plain(8), Since: 9},
-		Start: 4, Resumed: true, Anchored: true,
+		Scan:  entry.Scan{Round: 5, At: 6, After: "t", Pending: true, Replays: true, RequestHash: 7, Token: token.Plain(8), Since: 9},
+		Start: 4, Resumed: true, Rebased: true,
 	}, func(db schema.Reader, client string) (state.Subscription, error) {
 		return only(schema.Subscriptions(db, client))
 	}, schema.PutSubscription),
@@ -139,8 +139,8 @@ var tables = []table{
 		return only(schema.Unreleased(db, client))
 	}, schema.PutUnreleased),
 	tableOf(&state.Origin{
-		Origin: ident.Origin{Node: "a", Incarnation: 1}, Mark: 2, Version: 11, Highest: 3, Held: state.Ranges{{First: 4, Last: 5}}, HeldBytes: 6,
-		Sealed: true, Absent: true, Lost: state.Ranges{{First: 7, Last: 8}}, Duplicates: 9, Refused: 10,
+		Origin: ident.Origin{Node: "a", Incarnation: 1}, AppliedThrough: 2, Version: 11, Highest: 3, Held: state.Ranges{{First: 4, Last: 5}}, HeldBytes: 6,
+		Sealed: true, DeclaredLost: true, Lost: state.Ranges{{First: 7, Last: 8}}, Duplicates: 9, Refused: 10,
 	}, func(db schema.Reader) (*state.Origin, error) { return only(schema.Origins(db)) }, schema.PutOrigin),
 	scanned(schema.Timer{Due: 1, Kind: schema.ProducerTimer, Origin: 2, Name: "n"},
 		func(db schema.Reader, visit func(schema.Timer) bool) error { return schema.ScanTimers(db, 0, visit) }, schema.PutTimer),
@@ -150,7 +150,7 @@ var tables = []table{
 	scanned([]schema.Slot{2, 300}, func(db schema.Reader, visit func([]schema.Slot) bool) error {
 		return schema.ScanChunks(db, "n", 0, visit)
 	}, func(db schema.Writer, slots []schema.Slot) { db.Set(schema.ChunkItem("n", slots)) }),
-	named(state.Producer{Client: "c", Epoch: epoch, Instance: "i", Connected: true, Left: 3, Written: state.LastWrite{Number: 4, Instance: "j"}},
+	named(state.Producer{Client: "c", Epoch: epoch, Instance: "i", Connected: true, DisconnectedAt: 3, Written: state.LastWrite{Number: 4, Instance: "j"}},
 		schema.GetProducer, schema.PutProducer),
 }
 

@@ -29,7 +29,7 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 		if len(key) <= wordSize {
 			return false, fmt.Errorf("stored key %q is too short", key)
 		}
-		return ident.Position(binary.BigEndian.Uint64(key[len(key)-wordSize:])) <= r.Gone.Position, nil
+		return ident.Position(binary.BigEndian.Uint64(key[len(key)-wordSize:])) <= r.Trimmed.Position, nil
 	case tableNewest:
 		n, err := decode(key, value, readNewest)
 		return err == nil && n.Live(r) == Newest{}, err
@@ -84,7 +84,7 @@ func Digest(db Reader) (state.Digest, error) {
 			var slots []Slot
 			slots, damaged = decode(key, value, readChunk)
 			for _, slot := range slots {
-				if slot.Position() > meta.Retention.Gone.Position {
+				if slot.Position() > meta.Retention.Trimmed.Position {
 					buf = wire.AppendWord(buf, slot)
 				}
 			}

@@ -22,15 +22,15 @@ func ScanGroups(db Reader, prefix, after string, visit func(pattern string, g *s
 
 func readGroup(r *wire.Reader) *state.Group {
 	g := new(state.Group)
-	r.Flags(&g.Routing.Ordered, &g.Crowded)
+	r.Flags(&g.Routing.Ordered, &g.MemberForEveryLane)
 	g.Routing.After = wire.Uint[ident.Position](r)
 	g.Subscribers = wire.Uint[uint64](r)
-	g.Carry = readCarry(r)
+	g.CarriedOver = readCarry(r)
 	var lane state.Lane
 	for i := range g.Lanes {
 		var differs bool
 		if r.Flags(&differs); differs {
-			lane.Heir = ident.Epoch(entry.ReadStamp(r))
+			lane.Assignee = ident.Epoch(entry.ReadStamp(r))
 			lane.Holder = ident.Epoch(entry.ReadStamp(r))
 			lane.Grant = wire.Uint[ident.Grant](r)
 			lane.Deadline = wire.Uint[ident.RunTime](r)
@@ -47,16 +47,16 @@ func readGroup(r *wire.Reader) *state.Group {
 // PutGroup writes a group. Neighbouring lanes are mostly granted together, so a
 // lane's terms are written only where they differ from the one before.
 func PutGroup(db Writer, pattern string, g *state.Group) {
-	b := wire.AppendFlags(make([]byte, 0, 8*len(g.Lanes)), g.Routing.Ordered, g.Crowded)
+	b := wire.AppendFlags(make([]byte, 0, 8*len(g.Lanes)), g.Routing.Ordered, g.MemberForEveryLane)
 	b = wire.AppendUint(b, g.Routing.After)
 	b = wire.AppendUint(b, g.Subscribers)
-	b = appendCarry(b, g.Carry)
+	b = appendCarry(b, g.CarriedOver)
 	var last state.Lane
 	for _, lane := range &g.Lanes {
-		differs := lane.Heir != last.Heir || lane.Holder != last.Holder ||
+		differs := lane.Assignee != last.Assignee || lane.Holder != last.Holder ||
 			lane.Grant != last.Grant || lane.Deadline != last.Deadline || lane.Since != last.Since
 		if b = wire.AppendFlags(b, differs); differs {
-			b = entry.AppendStamp(b, ident.Stamp(lane.Heir))
+			b = entry.AppendStamp(b, ident.Stamp(lane.Assignee))
 			b = entry.AppendStamp(b, ident.Stamp(lane.Holder))
 			b = wire.AppendUint(b, lane.Grant)
 			b = wire.AppendUint(b, lane.Deadline)

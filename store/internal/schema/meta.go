@@ -20,7 +20,7 @@ type Meta struct {
 	Chain     uint64
 	Retention state.Retention
 	// Marked is the last mark in the table.
-	Marked entry.Mark
+	Marked entry.CutPoint
 	// Sessions counts those that have not ended.
 	Sessions uint64
 }
@@ -41,7 +41,7 @@ func GetMeta(db Reader) (Meta, error) {
 			},
 			Chain:     wire.Word[uint64](r),
 			Retention: readRetention(r),
-			Marked:    entry.ReadMark(r),
+			Marked:    entry.ReadCutPoint(r),
 			Sessions:  wire.Uint[uint64](r),
 		}
 	})

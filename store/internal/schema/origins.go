@@ -10,10 +10,10 @@ import (
 
 // PutOrigin writes an origin.
 func PutOrigin(db Writer, o *state.Origin) {
-	b := wire.AppendFlags(make([]byte, 0, 64), o.Sealed, o.Absent, o.LocalAck, o.Staged.Size > 0)
+	b := wire.AppendFlags(make([]byte, 0, 64), o.Sealed, o.DeclaredLost, o.LocalAck, o.Staged.Size > 0)
 	b = wire.AppendBytes(b, o.Node)
 	b = wire.AppendWord(b, o.Incarnation)
-	b = wire.AppendUint(b, o.Mark)
+	b = wire.AppendUint(b, o.AppliedThrough)
 	b = wire.AppendUint(b, o.Version)
 	b = wire.AppendUint(b, o.Highest)
 	b = wire.AppendList(b, o.Held, appendRange)
@@ -38,10 +38,10 @@ func Origins(db Reader) ([]*state.Origin, error) { return all(db, []byte{tableOr
 func readOrigin(r *wire.Reader) *state.Origin {
 	o := new(state.Origin)
 	var stages bool
-	r.Flags(&o.Sealed, &o.Absent, &o.LocalAck, &stages)
+	r.Flags(&o.Sealed, &o.DeclaredLost, &o.LocalAck, &stages)
 	o.Node = r.Text()
 	o.Incarnation = wire.Word[ident.Incarnation](r)
-	o.Mark = wire.Uint[ident.Seq](r)
+	o.AppliedThrough = wire.Uint[ident.Seq](r)
 	o.Version = wire.Uint[ident.Version](r)
 	o.Highest = wire.Uint[ident.Seq](r)
 	o.Held = wire.List(r, readRange)

@@ -16,7 +16,7 @@ func readProducer(r *wire.Reader) state.Producer {
 	var p state.Producer
 	r.Flags(&p.Connected)
 	p.Client, p.Epoch, p.Instance = r.Text(), ident.Epoch(entry.ReadStamp(r)), r.Text()
-	p.User, p.Left = r.Text(), wire.Uint[ident.RunTime](r)
+	p.User, p.DisconnectedAt = r.Text(), wire.Uint[ident.RunTime](r)
 	p.Written = state.LastWrite{Number: wire.Uint[ident.Number](r), Instance: r.Text()}
 	return p
 }
@@ -25,7 +25,7 @@ func readProducer(r *wire.Reader) state.Producer {
 func PutProducer(db Writer, name string, p state.Producer) {
 	b := wire.AppendBytes(wire.AppendFlags(make([]byte, 0, 160), p.Connected), p.Client)
 	b = wire.AppendBytes(entry.AppendStamp(b, ident.Stamp(p.Epoch)), p.Instance)
-	b = wire.AppendUint(wire.AppendUint(wire.AppendBytes(b, p.User), p.Left), p.Written.Number)
+	b = wire.AppendUint(wire.AppendUint(wire.AppendBytes(b, p.User), p.DisconnectedAt), p.Written.Number)
 	db.Set(textKey(tableProducer, name), wire.AppendBytes(b, p.Written.Instance))
 }
 

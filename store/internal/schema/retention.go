@@ -9,7 +9,7 @@ import (
 )
 
 func appendRetention(b []byte, r *state.Retention) []byte {
-	b = r.Tail.Append(r.Floor.Append(r.Gone.Append(b)))
+	b = r.Tail.Append(r.Floor.Append(r.Trimmed.Append(b)))
 	b = wire.AppendWord(wire.AppendUint(b, r.Raised), r.Sweep)
 	b = wire.AppendUint(wire.AppendUint(b, r.Horizon), r.Owed)
 	return wire.AppendUint(wire.AppendUint(b, r.Values), r.Lost)
@@ -17,20 +17,20 @@ func appendRetention(b []byte, r *state.Retention) []byte {
 
 func readRetention(r *wire.Reader) state.Retention {
 	return state.Retention{
-		Gone: entry.ReadMark(r), Floor: entry.ReadMark(r), Tail: entry.ReadMark(r),
+		Trimmed: entry.ReadCutPoint(r), Floor: entry.ReadCutPoint(r), Tail: entry.ReadCutPoint(r),
 		Raised: wire.Uint[ident.CommitTime](r), Sweep: wire.Word[entry.SweepID](r),
 		Horizon: wire.Uint[ident.Version](r), Owed: wire.Uint[entry.Size](r),
 		Values: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r),
 	}
 }
 
-func appendCarry(b []byte, c state.Carry) []byte {
+func appendCarry(b []byte, c state.CarriedOver) []byte {
 	b = wire.AppendUint(wire.AppendUint(b, c.Through), c.Count)
 	return wire.AppendUint(wire.AppendUint(wire.AppendUint(b, c.Size), c.Lost), c.Releasing)
 }
 
-func readCarry(r *wire.Reader) state.Carry {
-	return state.Carry{
+func readCarry(r *wire.Reader) state.CarriedOver {
+	return state.CarriedOver{
 		Through: wire.Uint[ident.Position](r), Count: wire.Uint[uint64](r),
 		Size: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r), Releasing: wire.Uint[ident.RunTime](r),
 	}
@@ -41,17 +41,17 @@ func markKey(t ident.CommitTime, p ident.Position) []byte {
 }
 
 // PutMark writes a mark.
-func PutMark(db Writer, m entry.Mark) { db.Set(markKey(m.Time, m.Position), m.Append(nil)) }
+func PutMark(db Writer, m entry.CutPoint) { db.Set(markKey(m.Time, m.Position), m.Append(nil)) }
 
 // ScanMarks visits the marks above after, in order.
-func ScanMarks(db Reader, after entry.Mark, visit func(entry.Mark) bool) error {
-	return scan(db.Scan, []byte{tableMark}, markKey(after.Time, after.Position+1), entry.ReadMark,
-		func(_ []byte, m entry.Mark) bool { return visit(m) })
+func ScanMarks(db Reader, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
+	return scan(db.Scan, []byte{tableMark}, markKey(after.Time, after.Position+1), entry.ReadCutPoint,
+		func(_ []byte, m entry.CutPoint) bool { return visit(m) })
 }
 
 // MarkBefore is the last mark whose time is before t, or zero.
-func MarkBefore(db Reader, t ident.CommitTime) (mark entry.Mark, err error) {
-	err = scan(db.ScanBack, []byte{tableMark}, markKey(t, 0), entry.ReadMark, func(_ []byte, m entry.Mark) bool {
+func MarkBefore(db Reader, t ident.CommitTime) (mark entry.CutPoint, err error) {
+	err = scan(db.ScanBack, []byte{tableMark}, markKey(t, 0), entry.ReadCutPoint, func(_ []byte, m entry.CutPoint) bool {
 		mark = m
 		return false
 	})

@@ -27,7 +27,7 @@ func readSession(r *wire.Reader) state.Session {
 		s                                 state.Session
 		served, produces, owned, departed bool
 	)
-	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.Displaces, &s.Stays, &s.Reported, &served, &s.Will.Stays, &produces, &owned, &departed, &s.Unlisted); served {
+	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.ReplacesDelayed, &s.SurvivesCutOff, &s.Reported, &served, &s.Will.SurvivesCutOff, &produces, &owned, &departed, &s.ManySubscriptions); served {
 		s.Served = entry.ReadServed(r)
 	}
 	if produces {
@@ -37,25 +37,25 @@ func readSession(r *wire.Reader) state.Session {
 		s.User = r.Text()
 	}
 	if departed {
-		s.Departure = entry.ReadDeparture(r)
+		s.DisconnectReason = entry.ReadDisconnectReason(r)
 	}
-	for _, epoch := range [...]*ident.Epoch{&s.Born, &s.Epoch} {
+	for _, epoch := range [...]*ident.Epoch{&s.FirstEpoch, &s.Epoch} {
 		*epoch = ident.Epoch(entry.ReadStamp(r))
 	}
 	s.Expiry = wire.Uint[entry.Expiry](r)
-	s.Left = wire.Uint[ident.RunTime](r)
+	s.DisconnectedAt = wire.Uint[ident.RunTime](r)
 	s.Will.Delay = wire.Uint[entry.Expiry](r)
 	s.Will.Version = wire.Uint[ident.Version](r)
 	s.Cursor = wire.Uint[ident.Position](r)
 	s.LastID = wire.Uint[ident.PacketID](r)
 	s.Inflight = wire.List(r, entry.ReadInflight)
-	s.Carry = readCarry(r)
+	s.CarriedOver = readCarry(r)
 	return s
 }
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.Displaces, s.Stays, s.Reported, !s.Served.IsZero(), s.Will.Stays, s.Producer != "", s.User != "", s.Departure != 0, s.Unlisted)
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.ReplacesDelayed, s.SurvivesCutOff, s.Reported, !s.Served.IsZero(), s.Will.SurvivesCutOff, s.Producer != "", s.User != "", s.DisconnectReason != 0, s.ManySubscriptions)
 	if !s.Served.IsZero() {
 		b = s.Served.Append(b)
 	}
@@ -65,19 +65,19 @@ func PutSession(db Writer, client string, s state.Session) {
 	if s.User != "" {
 		b = wire.AppendBytes(b, s.User)
 	}
-	if s.Departure != 0 {
-		b = wire.AppendUint(b, s.Departure)
+	if s.DisconnectReason != 0 {
+		b = wire.AppendUint(b, s.DisconnectReason)
 	}
-	for _, epoch := range [...]ident.Epoch{s.Born, s.Epoch} {
+	for _, epoch := range [...]ident.Epoch{s.FirstEpoch, s.Epoch} {
 		b = entry.AppendStamp(b, ident.Stamp(epoch))
 	}
 	b = wire.AppendUint(b, s.Expiry)
-	b = wire.AppendUint(b, s.Left)
+	b = wire.AppendUint(b, s.DisconnectedAt)
 	b = wire.AppendUint(b, s.Will.Delay)
 	b = wire.AppendUint(b, s.Will.Version)
 	b = wire.AppendUint(b, s.Cursor)
 	b = wire.AppendUint(b, s.LastID)
-	db.Set(textKey(tableSession, client), appendCarry(wire.AppendList(b, s.Inflight, entry.Inflight.Append), s.Carry))
+	db.Set(textKey(tableSession, client), appendCarry(wire.AppendList(b, s.Inflight, entry.Inflight.Append), s.CarriedOver))
 }
 
 // DeleteSession removes a session, but not what other tables hold of it.
@@ -89,7 +89,7 @@ func subscriptionKey(client, pattern string) []byte {
 
 func readSubscription(r *wire.Reader) state.Subscription {
 	s := state.Subscription{Filter: entry.ReadFilter(r), Start: wire.Uint[ident.Position](r), Scan: entry.ReadScan(r)}
-	r.Flags(&s.Resumed, &s.Anchored)
+	r.Flags(&s.Resumed, &s.Rebased)
 	return s
 }
 
@@ -120,7 +120,7 @@ func SharedPatterns(db Reader, client string) ([]string, error) {
 
 // PutSubscription writes one subscription.
 func PutSubscription(db Writer, client string, s state.Subscription) {
-	db.Set(subscriptionKey(client, s.Pattern), wire.AppendFlags(s.Scan.Append(wire.AppendUint(s.Append(nil), s.Start)), s.Resumed, s.Anchored))
+	db.Set(subscriptionKey(client, s.Pattern), wire.AppendFlags(s.Scan.Append(wire.AppendUint(s.Append(nil), s.Start)), s.Resumed, s.Rebased))
 }
 
 // DeleteSubscription removes one subscription.

@@ -15,7 +15,7 @@ type Twin struct {
 	Island ident.Version
 }
 
-func (t Twin) isVoid(r *state.Retention) bool { return t.Position <= r.Gone.Position }
+func (t Twin) isVoid(r *state.Retention) bool { return t.Position <= r.Trimmed.Position }
 
 func twinKey(of ident.Epoch) []byte { return entry.AppendStamp([]byte{tableTwin}, ident.Stamp(of)) }
 

@@ -122,7 +122,7 @@ func (d *demo) form(ctx context.Context) error {
 	defer cancel()
 	for _, n := range d.cluster.nodes {
 		for !isServing(patient, n.NodeAddresses) {
-			isLate := !wake.After(patient, 50*time.Millisecond)
+			isLate := !wake.Sleep(patient, 50*time.Millisecond)
 			if ctx.Err() != nil {
 				return nil
 			}

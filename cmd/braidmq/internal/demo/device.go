@@ -53,7 +53,7 @@ func (d *device) run(ctx context.Context, nodes []NodeAddresses, s *story) {
 			}
 		case dropped:
 		}
-		if !wake.After(ctx, pause) {
+		if !wake.Sleep(ctx, pause) {
 			return
 		}
 	}
@@ -103,7 +103,7 @@ func (d *device) visit(ctx context.Context, at, home NodeAddresses, s *story) en
 		return dropped
 	}
 	// Ticks do not drift, so the gateways keep their turns.
-	for looked := time.Now(); wake.Beat(ctx, d.tick); d.ticks++ {
+	for looked := time.Now(); wake.NextTick(ctx, d.tick); d.ticks++ {
 		if d.say != nil && !publish(ctx, client, d.say(d.ticks)...) {
 			return dropped
 		}
