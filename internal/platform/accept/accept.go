@@ -8,18 +8,18 @@ import (
 	"time"
 )
 
-const pause = 100 * time.Millisecond
+const retryPause = 100 * time.Millisecond
 
 // Retrying returns a listener whose Accept fails only once it is closed. Running
 // out of file descriptors must not end a listener for good.
-func Retrying(l net.Listener, logger *slog.Logger) net.Listener { return patient{l, logger} }
+func Retrying(l net.Listener, logger *slog.Logger) net.Listener { return retrying{l, logger} }
 
-type patient struct {
+type retrying struct {
 	net.Listener
 	logger *slog.Logger
 }
 
-func (p patient) Accept() (net.Conn, error) {
+func (p retrying) Accept() (net.Conn, error) {
 	for first := true; ; first = false {
 		conn, err := p.Listener.Accept()
 		if err == nil || errors.Is(err, net.ErrClosed) {
@@ -28,6 +28,6 @@ func (p patient) Accept() (net.Conn, error) {
 		if first {
 			p.logger.Warn("cannot accept connections; retrying", "address", p.Addr().String(), "error", err)
 		}
-		time.Sleep(pause)
+		time.Sleep(retryPause)
 	}
 }

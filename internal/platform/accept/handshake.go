@@ -24,18 +24,18 @@ func newHandshakeQueue() *Queue {
 // SignatureTurn waits among the handshakes of conn's Door for a turn in which to verify a signature.
 // The turn is nil if no Door has let conn in.
 func SignatureTurn(ctx context.Context, conn net.Conn, gone func() bool) (*Turn, error) {
-	g, ok := FindLayer[*guest](conn)
+	g, ok := FindLayer[*limitedConn](conn)
 	if !ok {
 		return nil, nil
 	}
 	_, begun := FindLayer[*tls.Conn](conn)
-	return g.listener.door.handshakes.Wait(ctx, Request{From: conn.RemoteAddr(), Begun: begun, Gone: gone})
+	return g.listener.limiter.handshakes.Wait(ctx, Request{From: conn.RemoteAddr(), Begun: begun, Gone: gone})
 }
 
 // TLSServer is tls.Server with a handshake that computes only in turns of the socket's Door.
 // Call handshake once, before any other use of the connection.
 func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func() error) {
-	g, ok := FindLayer[*guest](socket)
+	g, ok := FindLayer[*limitedConn](socket)
 	if !ok {
 		secure := tls.Server(socket, config)
 		return secure, secure.Handshake
@@ -59,7 +59,7 @@ type handshakeSteps struct {
 	// writing guards the end of the handshake. A Close on another goroutine can write from just before that.
 	writing sync.Mutex
 	// listener is nil once the handshake is over.
-	listener *guarded
+	listener *limitedListener
 	turn     *Turn
 	unsent   []byte
 	// hasRead and hasAnswered say how far the handshake has got.
@@ -83,7 +83,7 @@ func (s *handshakeSteps) Read(p []byte) (int, error) {
 		request.Gone = func() bool { return HasHungUp(s.Conn) }
 	}
 	s.hasRead = true
-	if s.turn, err = s.listener.door.handshakes.Wait(s.listener.open, request); err != nil {
+	if s.turn, err = s.listener.limiter.handshakes.Wait(s.listener.open, request); err != nil {
 		return 0, err
 	}
 	return n, nil

@@ -16,16 +16,16 @@ import (
 )
 
 const (
-	// crowd is how many requests one address may have in a Queue before its next go in a line apart.
-	crowd = 4
-	// crowdLines is how many such lines there are. Addresses are spread over them by a hash.
-	crowdLines = 32
+	// fewRequests is how many requests one address may have in a Queue before its next go in a line apart.
+	fewRequests = 4
+	// busyLists is how many such lines there are. Addresses are spread over them by a hash.
+	busyLists = 32
 	// backedUp is the wait from which a line serves its newest requests first.
 	backedUp = 250 * time.Millisecond
 	// oldestEvery is how often a line that is backed up still serves its oldest request, so that none starves.
 	oldestEvery = 4
-	// reviewEvery is how often a request that waits considers giving up.
-	reviewEvery = time.Second
+	// checkEvery is how often a request that waits considers giving up.
+	checkEvery = time.Second
 )
 
 // Why a request gets no turn.
@@ -61,25 +61,25 @@ type Queue struct {
 	running, overtime, waiting int
 	// requests counts those of each address that wait or have their turn.
 	requests map[netip.Addr]int
-	lines    [1 + crowdLines]line
-	order    fair.Queue[*line]
-	// usualTurn is a moving average of the turns' lengths.
-	usualTurn time.Duration
+	lists    [1 + busyLists]waitList
+	order    fair.Queue[*waitList]
+	// averageTurn is a moving average of the turns' lengths.
+	averageTurn time.Duration
 }
 
-type line struct {
+type waitList struct {
 	account fair.Account
 	// place is in the Queue's order while the line has requests.
-	place *fair.Waiter[*line]
+	place *fair.Waiter[*waitList]
 	// begun and fresh hold *Turn, oldest first.
 	begun, fresh list.List
 	served       int
 }
 
-func (l *line) len() int { return l.begun.Len() + l.fresh.Len() }
+func (l *waitList) len() int { return l.begun.Len() + l.fresh.Len() }
 
 // next returns the request that is to be served. The line must not be empty.
-func (l *line) next() *Turn {
+func (l *waitList) next() *Turn {
 	from := &l.begun
 	if from.Len() == 0 {
 		from = &l.fresh
@@ -126,11 +126,11 @@ func (r Request) source() netip.Addr {
 
 // Turn holds a slot until End. Its holder must not wait for a client meanwhile.
 type Turn struct {
-	queue   *Queue
-	source  netip.Addr
-	line    *line
-	asked   time.Time
-	granted chan struct{}
+	queue    *Queue
+	source   netip.Addr
+	waitList *waitList
+	asked    time.Time
+	granted  chan struct{}
 
 	// The rest is guarded by the Queue's lock. place is in list while the request waits.
 	list              *list.List
@@ -162,7 +162,7 @@ func (q *Queue) Wait(ctx context.Context, r Request) (*Turn, error) {
 }
 
 func (t *Turn) await(ctx context.Context, r Request) error {
-	review := time.NewTicker(reviewEvery)
+	review := time.NewTicker(checkEvery)
 	defer review.Stop()
 	for {
 		select {
@@ -176,7 +176,7 @@ func (t *Turn) await(ctx context.Context, r Request) error {
 		case <-review.C:
 			if r.isGone() {
 				return ErrGone
-			} else if t.leaveIfHopeless() {
+			} else if t.leaveIfTooLate() {
 				return ErrBusy
 			}
 		case <-ctx.Done():
@@ -189,24 +189,24 @@ func (t *Turn) await(ctx context.Context, r Request) error {
 func (q *Queue) join(t *Turn, begun bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	t.line = &q.lines[0]
-	if q.requests[t.source]++; q.requests[t.source] > crowd {
-		t.line = &q.lines[1+maphash.Comparable(q.seed, t.source)%crowdLines]
+	t.waitList = &q.lists[0]
+	if q.requests[t.source]++; q.requests[t.source] > fewRequests {
+		t.waitList = &q.lists[1+maphash.Comparable(q.seed, t.source)%busyLists]
 	}
-	if t.list = &t.line.fresh; begun {
-		t.list = &t.line.begun
+	if t.list = &t.waitList.fresh; begun {
+		t.list = &t.waitList.begun
 	}
 	t.place, t.granted = t.list.PushBack(t), make(chan struct{})
 	q.waiting++
-	if t.line.place == nil {
-		q.reorder(t.line)
+	if t.waitList.place == nil {
+		q.reorder(t.waitList)
 	}
 	q.grant()
 	return t.place == nil
 }
 
 // reorder gives a line the place that its account has earned, or none if it is empty.
-func (q *Queue) reorder(l *line) {
+func (q *Queue) reorder(l *waitList) {
 	if l.place != nil {
 		q.order.Remove(l.place)
 	}
@@ -220,7 +220,7 @@ func (q *Queue) grant() {
 	for q.running < q.config.Slots && q.waiting > 0 {
 		l := q.order.Pop(0)
 		t := l.next()
-		t.leaveLine()
+		t.leaveList()
 		q.reorder(l)
 		q.running++
 		if t.began = time.Now(); q.config.Overtime > 0 {
@@ -230,27 +230,27 @@ func (q *Queue) grant() {
 	}
 }
 
-func (t *Turn) leaveLine() {
+func (t *Turn) leaveList() {
 	t.list.Remove(t.place)
 	t.place = nil
-	if t.queue.waiting--; t.line.len() == 0 {
-		t.queue.reorder(t.line)
+	if t.queue.waiting--; t.waitList.len() == 0 {
+		t.queue.reorder(t.waitList)
 	}
 }
 
-// leaveIfHopeless takes the request out if its line would not be through within its patience.
-func (t *Turn) leaveIfHopeless() bool {
+// leaveIfTooLate takes the request out if its line would not be through within its patience.
+func (t *Turn) leaveIfTooLate() bool {
 	q := t.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if t.place == nil {
 		return false
 	}
-	turnsAhead := min(t.line.len()*q.order.Len(), q.waiting)
-	if time.Since(t.asked)+q.usualTurn*time.Duration(turnsAhead)/time.Duration(q.config.Slots) < q.config.MaxWait {
+	turnsAhead := min(t.waitList.len()*q.order.Len(), q.waiting)
+	if time.Since(t.asked)+q.averageTurn*time.Duration(turnsAhead)/time.Duration(q.config.Slots) < q.config.MaxWait {
 		return false
 	}
-	t.leaveLine()
+	t.leaveList()
 	return true
 }
 
@@ -280,7 +280,7 @@ func (t *Turn) End() {
 		delete(q.requests, t.source)
 	}
 	if t.place != nil {
-		t.leaveLine()
+		t.leaveList()
 	}
 	if t.began.IsZero() {
 		return
@@ -295,8 +295,8 @@ func (t *Turn) End() {
 		q.running--
 	}
 	// The average spans several turns of each slot, so that one slow moment does not refuse everyone.
-	q.usualTurn += (held - q.usualTurn) / time.Duration(8*q.config.Slots)
-	t.line.account.Charge(fair.Cost(held))
-	q.reorder(t.line)
+	q.averageTurn += (held - q.averageTurn) / time.Duration(8*q.config.Slots)
+	t.waitList.account.Charge(fair.Cost(held))
+	q.reorder(t.waitList)
 	q.grant()
 }

@@ -17,8 +17,8 @@ import (
 const (
 	// A holder must move at a pace that brings all its bytes within wholeTime, and may
 	// fall behind that by slack.
-	wholeTime = time.Minute
-	slack     = time.Second
+	uploadTime = time.Minute
+	slack      = time.Second
 )
 
 // Budget is safe for concurrent use.
@@ -34,8 +34,8 @@ type Budget struct {
 	// lagging counts the holds that were behind their pace when they were last looked at.
 	lagging int
 	waiters []*Hold
-	// blocked is the size of the waiter that is next.
-	blocked int
+	// nextSize is the size of the waiter that is next.
+	nextSize int
 	// granted counts the waiters that have been let in.
 	granted uint
 }
@@ -66,10 +66,10 @@ type Hold struct {
 	// The rest is guarded by the budget's lock.
 	// counter is the budget's used or reserved while the share is held, and else nil.
 	counter *int
-	// due is zero while nothing is expected of the client.
-	due     time.Time
-	timer   *time.Timer
-	lagging bool
+	// deadline is zero while nothing is expected of the client.
+	deadline time.Time
+	timer    *time.Timer
+	lagging  bool
 }
 
 // Take waits for size bytes, or for all of the budget if that is less. evict is called, on
@@ -124,7 +124,7 @@ func (b *Budget) next() *Hold {
 func (b *Budget) grant() {
 	for len(b.waiters) > 0 {
 		h := b.next()
-		if b.blocked = h.size; b.used+h.size > b.size {
+		if b.nextSize = h.size; b.used+h.size > b.size {
 			return
 		}
 		b.admit(h, &b.used)
@@ -133,27 +133,27 @@ func (b *Budget) grant() {
 }
 
 func (b *Budget) admit(h *Hold, counter *int) {
-	b.dismiss(h)
+	b.removeWaiter(h)
 	*counter += h.size
-	h.counter, h.due, h.timer = counter, time.Now().Add(slack), time.AfterFunc(slack, h.look)
+	h.counter, h.deadline, h.timer = counter, time.Now().Add(slack), time.AfterFunc(slack, h.evictIfLagging)
 	close(h.granted)
 }
 
-func (b *Budget) dismiss(h *Hold) {
+func (b *Budget) removeWaiter(h *Hold) {
 	b.waiters = slices.DeleteFunc(b.waiters, func(other *Hold) bool { return other == h })
 }
 
-// look evicts a holder that lags, but only if such holders are the reason why others wait: they have
+// evictIfLagging evicts a holder that lags, but only if such holders are the reason why others wait: they have
 // over half of the budget, or leave too little for the next. A slow client thus outlasts a crowd of fast ones.
-func (h *Hold) look() {
+func (h *Hold) evictIfLagging() {
 	b := h.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if h.counter == nil {
 		return
 	}
-	h.setLagging(!h.due.IsZero() && time.Now().After(h.due))
-	if h.lagging && len(b.waiters) > 0 && b.lagging > b.size-max(b.size/2, b.blocked) {
+	h.setLagging(!h.deadline.IsZero() && time.Now().After(h.deadline))
+	if h.lagging && len(b.waiters) > 0 && b.lagging > b.size-max(b.size/2, b.nextSize) {
 		h.evict()
 	} else {
 		h.timer.Reset(slack / 4)
@@ -181,22 +181,22 @@ func (h *Hold) change(do func(*Hold)) {
 // Moved credits the holder with n bytes that have come.
 func (h *Hold) Moved(n int) {
 	h.change(func(h *Hold) {
-		credit := max(time.Until(h.due), 0) + time.Duration(float64(wholeTime)*float64(n)/float64(h.size))
-		h.due = time.Now().Add(min(credit, 2*slack))
+		credit := max(time.Until(h.deadline), 0) + time.Duration(float64(uploadTime)*float64(n)/float64(h.size))
+		h.deadline = time.Now().Add(min(credit, 2*slack))
 	})
 }
 
 // Pause says that the upload waits for the broker, and not for its client.
-func (h *Hold) Pause() { h.change(func(h *Hold) { h.due = time.Time{} }) }
+func (h *Hold) Pause() { h.change(func(h *Hold) { h.deadline = time.Time{} }) }
 
 // Resume undoes Pause.
-func (h *Hold) Resume() { h.change(func(h *Hold) { h.due = time.Now().Add(slack) }) }
+func (h *Hold) Resume() { h.change(func(h *Hold) { h.deadline = time.Now().Add(slack) }) }
 
 // Release gives the share back, or gives up waiting for it. It may be called again.
 func (h *Hold) Release() {
 	h.change(func(h *Hold) {
 		if h.counter == nil {
-			h.budget.dismiss(h)
+			h.budget.removeWaiter(h)
 		} else {
 			*h.counter -= h.size
 		}

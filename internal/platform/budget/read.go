@@ -69,7 +69,7 @@ func (b *Budget) Read(ctx context.Context, u Upload) (_ []byte, _ *Hold, err err
 	if err != nil {
 		return nil, nil, err
 	}
-	u.From = progress{u.From, h}
+	u.From = creditingReader{u.From, h}
 	var whole []byte
 	if b.spool == nil {
 		whole, err = u.readAll()
@@ -142,13 +142,13 @@ func (u Upload) readAll() ([]byte, error) {
 	return whole, err
 }
 
-// progress credits a holder with what it reads.
-type progress struct {
+// creditingReader credits a holder with what it reads.
+type creditingReader struct {
 	io.Reader
 	hold *Hold
 }
 
-func (p progress) Read(b []byte) (int, error) {
+func (p creditingReader) Read(b []byte) (int, error) {
 	n, err := p.Reader.Read(b)
 	p.hold.Moved(n)
 	return n, err

@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	// leastTurn is what even the shortest turn is charged.
-	leastTurn = Cost(50 * time.Microsecond)
+	// minCharge is what even the shortest turn is charged.
+	minCharge = Cost(50 * time.Microsecond)
 	// fullTurn is how long a turn lasts before Yield ends it.
 	fullTurn = time.Millisecond
-	// mostTurn is the most that a turn is charged. One that took longer was most likely held up by the
+	// maxCharge is the most that a turn is charged. One that took longer was most likely held up by the
 	// disk or the system, and its client would pay by waiting that long for each of the others.
-	mostTurn = Cost(fullTurn)
+	maxCharge = Cost(fullTurn)
 )
 
 // Scheduler lets a few pieces of work run at a time, and charges each client the time that its
@@ -51,7 +51,7 @@ type Turn struct {
 	began     time.Time
 }
 
-func (a *Account) nextTurn() Cost { return max(a.lastTurn, leastTurn) }
+func (a *Account) nextTurn() Cost { return max(a.lastTurn, minCharge) }
 
 // Try begins a turn if a slot is free.
 func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
@@ -104,7 +104,7 @@ func (t Turn) End() {
 	s.Worked.Observe(took)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t.account.lastTurn = min(max(Cost(took), leastTurn), mostTurn)
+	t.account.lastTurn = min(max(Cost(took), minCharge), maxCharge)
 	t.account.Charge(t.account.lastTurn - t.expected)
 	if s.queue.Len() == 0 {
 		s.free++

@@ -6,21 +6,21 @@ import (
 	"time"
 )
 
-// parcelsInLine bounds what one direction has under way. Past it the sender waits, as on a full TCP window.
-const parcelsInLine = 4096
+// chunksInFlight bounds what one direction has under way. Past it the sender waits, as on a full TCP window.
+const chunksInFlight = 4096
 
-// parcel is the outcome of one read, and when it may be passed on.
-type parcel struct {
+// chunk is the outcome of one read, and when it may be passed on.
+type chunk struct {
 	data []byte
 	err  error
 	due  time.Time
 }
 
-// delayLine gives out bytes a fixed time after they came. It goes on reading
+// delayedReader gives out bytes a fixed time after they came. It goes on reading
 // meanwhile, so it adds latency and takes away no bandwidth.
-type delayLine struct {
-	parcels chan parcel
-	head    parcel
+type delayedReader struct {
+	chunks chan chunk
+	head   chunk
 }
 
 // delayed reads from until that fails or done closes.
@@ -28,13 +28,13 @@ func delayed(from io.Reader, delay time.Duration, done <-chan struct{}) io.Reade
 	if delay == 0 {
 		return from
 	}
-	line := &delayLine{parcels: make(chan parcel, parcelsInLine)}
+	line := &delayedReader{chunks: make(chan chunk, chunksInFlight)}
 	go func() {
-		defer close(line.parcels)
+		defer close(line.chunks)
 		for buf := make([]byte, relayBytes); ; {
 			n, err := from.Read(buf)
 			select {
-			case line.parcels <- parcel{bytes.Clone(buf[:n]), err, time.Now().Add(delay)}:
+			case line.chunks <- chunk{bytes.Clone(buf[:n]), err, time.Now().Add(delay)}:
 			case <-done:
 				return
 			}
@@ -46,13 +46,13 @@ func delayed(from io.Reader, delay time.Duration, done <-chan struct{}) io.Reade
 	return line
 }
 
-func (l *delayLine) Read(p []byte) (int, error) {
+func (l *delayedReader) Read(p []byte) (int, error) {
 	for len(l.head.data) == 0 {
 		if l.head.err != nil {
 			return 0, l.head.err
 		}
 		var open bool
-		if l.head, open = <-l.parcels; !open {
+		if l.head, open = <-l.chunks; !open {
 			return 0, io.ErrClosedPipe
 		}
 		time.Sleep(time.Until(l.head.due))

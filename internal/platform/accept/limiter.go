@@ -15,21 +15,21 @@ import (
 // to show who they are. When either is at its limit, the stranger that came first makes way, so
 // that sockets which say nothing cannot keep anyone out.
 type Limiter struct {
-	maxSockets, maxStrangers int
-	grace                    time.Duration
-	accepted, expelled       meter.Counter
+	maxSockets, maxUnauthenticated int
+	grace                          time.Duration
+	accepted, evicted              meter.Counter
 	// handshakes bounds the processor time that the strangers get.
 	handshakes *Queue
 
-	mu        sync.Mutex
-	sockets   int
-	strangers list.List // of *guest, oldest first
-	changed   wake.Broadcast
+	mu              sync.Mutex
+	sockets         int
+	unauthenticated list.List // of *guest, oldest first
+	changed         wake.Broadcast
 }
 
 // NewLimiter returns a Door at which a stranger keeps its place for grace, whoever else waits.
 func NewLimiter(maxSockets, maxStrangers int, grace time.Duration) *Limiter {
-	return &Limiter{maxSockets: maxSockets, maxStrangers: maxStrangers, grace: grace, handshakes: newHandshakeQueue()}
+	return &Limiter{maxSockets: maxSockets, maxUnauthenticated: maxStrangers, grace: grace, handshakes: newHandshakeQueue()}
 }
 
 // Load is how the Door stands now.
@@ -38,48 +38,48 @@ func (d *Limiter) Load() meter.Sockets {
 	defer d.mu.Unlock()
 	return meter.Sockets{
 		Open:            meter.Queue{Depth: d.sockets, Limit: d.maxSockets},
-		Unauthenticated: meter.Queue{Depth: d.strangers.Len(), Limit: d.maxStrangers},
-		Accepted:        d.accepted.Load(), Evicted: d.expelled.Load(), Handshakes: d.handshakes.Load(),
+		Unauthenticated: meter.Queue{Depth: d.unauthenticated.Len(), Limit: d.maxUnauthenticated},
+		Accepted:        d.accepted.Load(), Evicted: d.evicted.Load(), Handshakes: d.handshakes.Load(),
 	}
 }
 
 // Listener returns a listener whose Accept waits while there is no room.
 func (d *Limiter) Listener(l net.Listener) net.Listener {
 	open, cancel := context.WithCancelCause(context.Background())
-	return &guarded{Listener: l, door: d, open: open, markClosed: cancel}
+	return &limitedListener{Listener: l, limiter: d, open: open, markClosed: cancel}
 }
 
-type guarded struct {
+type limitedListener struct {
 	net.Listener
-	door *Limiter
+	limiter *Limiter
 	// open ends when the listener is closed.
 	open       context.Context
 	markClosed context.CancelCauseFunc
 }
 
-func (l *guarded) Close() error {
+func (l *limitedListener) Close() error {
 	l.markClosed(net.ErrClosed)
 	return l.Listener.Close()
 }
 
-func (l *guarded) Accept() (net.Conn, error) {
+func (l *limitedListener) Accept() (net.Conn, error) {
 	socket, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	for g := (&guest{Conn: socket, listener: l}); ; {
-		changed, oldest := l.door.enter(g)
+	for g := (&limitedConn{Conn: socket, listener: l}); ; {
+		changed, oldest := l.limiter.tryAdmit(g)
 		if changed == nil {
 			return g, nil
 		}
 		var overdue <-chan time.Time
 		if oldest != nil {
-			overdue = time.After(l.door.grace - time.Since(oldest.came))
+			overdue = time.After(l.limiter.grace - time.Since(oldest.acceptedAt))
 		}
 		select {
 		case <-changed:
 		case <-overdue:
-			oldest.expel()
+			oldest.evict()
 		case <-l.open.Done():
 			_ = socket.Close()
 			return nil, net.ErrClosed
@@ -87,66 +87,66 @@ func (l *guarded) Accept() (net.Conn, error) {
 	}
 }
 
-// enter lets g in, or returns what to wait for.
-func (d *Limiter) enter(g *guest) (changed <-chan struct{}, oldest *guest) {
+// tryAdmit lets g in, or returns what to wait for.
+func (d *Limiter) tryAdmit(g *limitedConn) (changed <-chan struct{}, oldest *limitedConn) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.sockets < d.maxSockets && d.strangers.Len() < d.maxStrangers {
+	if d.sockets < d.maxSockets && d.unauthenticated.Len() < d.maxUnauthenticated {
 		d.sockets++
 		d.accepted.Add(1)
-		g.came, g.place = time.Now(), d.strangers.PushBack(g)
+		g.acceptedAt, g.element = time.Now(), d.unauthenticated.PushBack(g)
 		return nil, nil
 	}
-	if first := d.strangers.Front(); first != nil {
-		oldest = first.Value.(*guest)
+	if first := d.unauthenticated.Front(); first != nil {
+		oldest = first.Value.(*limitedConn)
 	}
 	return d.changed.Changed(), oldest
 }
 
-type guest struct {
+type limitedConn struct {
 	net.Conn
-	listener *guarded
-	came     time.Time
+	listener   *limitedListener
+	acceptedAt time.Time
 
 	// Guarded by the door's lock. place is nil once it is no stranger.
-	place *list.Element
-	left  bool
+	element *list.Element
+	closed  bool
 }
 
 // MarkAuthenticated says that conn, which may lie on top of what a Door has let in, is no stranger any more.
 func MarkAuthenticated(conn net.Conn) {
-	if g, ok := FindLayer[*guest](conn); ok {
-		g.settle(false)
+	if g, ok := FindLayer[*limitedConn](conn); ok {
+		g.unlist(false)
 	}
 }
 
-// settle reports whether g was a stranger until now.
-func (g *guest) settle(leaves bool) (wasStranger bool) {
-	d := g.listener.door
+// unlist reports whether g was a stranger until now.
+func (g *limitedConn) unlist(leaves bool) (wasStranger bool) {
+	d := g.listener.limiter
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if wasStranger = g.place != nil; wasStranger {
-		d.strangers.Remove(g.place)
+	if wasStranger = g.element != nil; wasStranger {
+		d.unauthenticated.Remove(g.element)
 	}
-	if leaves && !g.left {
+	if leaves && !g.closed {
 		d.sockets--
 	}
-	g.place, g.left = nil, g.left || leaves
+	g.element, g.closed = nil, g.closed || leaves
 	d.changed.Notify()
 	return wasStranger
 }
 
-func (g *guest) expel() {
-	if g.settle(false) {
-		g.listener.door.expelled.Add(1)
+func (g *limitedConn) evict() {
+	if g.unlist(false) {
+		g.listener.limiter.evicted.Add(1)
 		_ = g.Close() // its owner finds out, and closes it again
 	}
 }
 
-func (g *guest) Close() error {
-	defer g.settle(true)
+func (g *limitedConn) Close() error {
+	defer g.unlist(true)
 	return g.Conn.Close()
 }
 
-func (g *guest) CloseWrite() error { return CloseWrite(g.Conn) }
-func (g *guest) NetConn() net.Conn { return g.Conn }
+func (g *limitedConn) CloseWrite() error { return CloseWrite(g.Conn) }
+func (g *limitedConn) NetConn() net.Conn { return g.Conn }
