@@ -1,4 +1,6 @@
-// Package accept has the layers that go on a bound listener, whatever is spoken on it.
+// Package accept has the layers that wrap a listener, whichever protocol it serves. Start with
+// Limiter, which bounds the open sockets, and Queue, which bounds the processor time that goes to
+// clients before they are connected.
 package accept
 
 import (
@@ -19,14 +21,14 @@ type retrying struct {
 	logger *slog.Logger
 }
 
-func (p retrying) Accept() (net.Conn, error) {
+func (r retrying) Accept() (net.Conn, error) {
 	for first := true; ; first = false {
-		conn, err := p.Listener.Accept()
+		conn, err := r.Listener.Accept()
 		if err == nil || errors.Is(err, net.ErrClosed) {
 			return conn, err
 		}
 		if first {
-			p.logger.Warn("cannot accept connections; retrying", "address", p.Addr().String(), "error", err)
+			r.logger.Warn("cannot accept connections; retrying", "address", r.Addr().String(), "error", err)
 		}
 		time.Sleep(retryPause)
 	}

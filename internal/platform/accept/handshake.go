@@ -12,8 +12,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// newHandshakeQueue leaves a core to Raft and to the clients that are connected. Its patience is half
-// of the time that a client has for its handshake and its first words.
+// newHandshakeQueue leaves one core for Raft and for connected clients. A handshake waits for at most
+// half of the time that a client is given to complete it and send its first packet.
 func newHandshakeQueue() *Queue {
 	return NewQueue(QueueConfig{
 		Slots: max(runtime.GOMAXPROCS(0)-1, 1), MaxWait: 5 * time.Second,
@@ -21,26 +21,26 @@ func newHandshakeQueue() *Queue {
 	})
 }
 
-// SignatureTurn waits among the handshakes of conn's Door for a turn in which to verify a signature.
-// The turn is nil if no Door has let conn in.
+// SignatureTurn waits in the queue of TLS handshakes for a turn in which to verify a signature, which
+// costs about as much. The turn is nil if conn did not come through a Limiter.
 func SignatureTurn(ctx context.Context, conn net.Conn, gone func() bool) (*Turn, error) {
-	g, ok := FindLayer[*limitedConn](conn)
+	limited, ok := FindLayer[*limitedConn](conn)
 	if !ok {
 		return nil, nil
 	}
 	_, begun := FindLayer[*tls.Conn](conn)
-	return g.listener.limiter.handshakes.Wait(ctx, Request{From: conn.RemoteAddr(), Begun: begun, Gone: gone})
+	return limited.listener.limiter.handshakes.Wait(ctx, Request{From: conn.RemoteAddr(), Begun: begun, Gone: gone})
 }
 
-// TLSServer is tls.Server with a handshake that computes only in turns of the socket's Door.
-// Call handshake once, before any other use of the connection.
+// TLSServer is like tls.Server, but the handshake uses the processor only during turns of the
+// socket's Limiter. Call handshake once, before any other use of the connection.
 func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func() error) {
-	g, ok := FindLayer[*limitedConn](socket)
+	limited, ok := FindLayer[*limitedConn](socket)
 	if !ok {
 		secure := tls.Server(socket, config)
 		return secure, secure.Handshake
 	}
-	steps := &handshakeSteps{Conn: socket, listener: g.listener}
+	steps := &handshakeSteps{Conn: socket, listener: limited.listener}
 	secure := tls.Server(steps, config)
 	return secure, func() (err error) {
 		defer func() {
@@ -52,11 +52,13 @@ func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func
 	}
 }
 
-// handshakeSteps lies under TLS, which computes between its reads. So a turn begins when a read has
-// returned bytes and ends before the next read. Writes are kept until then, since they too can block.
+// handshakeSteps wraps the socket under TLS. A handshake computes between its reads, so a turn begins
+// when a read returns bytes, and ends before the next read. Writes are buffered until the turn
+// ends, because a write can block too.
 type handshakeSteps struct {
 	net.Conn
-	// writing guards the end of the handshake. A Close on another goroutine can write from just before that.
+	// writing guards the end of the handshake, because a Close on another goroutine may write an
+	// alert at that moment.
 	writing sync.Mutex
 	// listener is nil once the handshake is over.
 	listener *limitedListener
@@ -78,7 +80,8 @@ func (s *handshakeSteps) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	request := Request{From: s.RemoteAddr(), Begun: s.hasRead}
-	// Once it has an answer, a client may send all that it has to say and close without waiting.
+	// A client that has had an answer may send all its data and close without waiting, so from
+	// then on a closed socket does not mean that it has given up.
 	if !s.hasAnswered {
 		request.Gone = func() bool { return HasHungUp(s.Conn) }
 	}

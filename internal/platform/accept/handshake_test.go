@@ -16,27 +16,27 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// tlsDoor is a Door with one slot for handshakes.
-type tlsDoor struct {
+// tlsLimiter is a Limiter with one slot for handshakes.
+type tlsLimiter struct {
 	*accept.Limiter
 	t        *testing.T
 	listener net.Listener
 	cert     mqtttest.Certificate
 }
 
-func newTLSDoor(t *testing.T) tlsDoor {
+func newTLSLimiter(t *testing.T) tlsLimiter {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	bound, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	door := accept.NewLimiter(100, 100, time.Hour)
-	d := tlsDoor{door, t, door.Listener(bound), mqtttest.NewCertificate(t)}
+	limiter := accept.NewLimiter(100, 100, time.Hour)
+	d := tlsLimiter{limiter, t, limiter.Listener(bound), mqtttest.NewCertificate(t)}
 	t.Cleanup(func() { _ = d.listener.Close() })
 	return d
 }
 
-func (d tlsDoor) connect() (client, server net.Conn) {
+func (d tlsLimiter) connect() (client, server net.Conn) {
 	client = mqtttest.Dial(d.t, "mqtt", d.listener.Addr().String(), nil)
 	server, err := d.listener.Accept()
 	if err != nil {
@@ -46,14 +46,14 @@ func (d tlsDoor) connect() (client, server net.Conn) {
 	return client, server
 }
 
-func (d tlsDoor) serve(socket net.Conn) <-chan error {
+func (d tlsLimiter) serve(socket net.Conn) <-chan error {
 	outcome := make(chan error, 1)
 	_, handshake := accept.TLSServer(socket, d.cert.Server)
 	go func() { outcome <- handshake() }()
 	return outcome
 }
 
-func (d tlsDoor) await(want meter.Admission) {
+func (d tlsLimiter) await(want meter.Admission) {
 	d.t.Helper()
 	eventually.Check(d.t, func() error {
 		if got := d.Load().Handshakes; got != want {
@@ -64,7 +64,7 @@ func (d tlsDoor) await(want meter.Admission) {
 }
 
 // sendHello is the first step of a client that never reads.
-func (d tlsDoor) sendHello(client net.Conn) {
+func (d tlsLimiter) sendHello(client net.Conn) {
 	_ = tls.Client(unread{client}, d.cert.Client).Handshake()
 }
 
@@ -87,7 +87,7 @@ func (s stalled) Write(p []byte) (int, error) {
 func (s stalled) NetConn() net.Conn { return s.Conn }
 
 func TestHandshakeHoldsNoTurnWhileItWaitsForItsClient(t *testing.T) {
-	d, writes := newTLSDoor(t), make(chan struct{})
+	d, writes := newTLSLimiter(t), make(chan struct{})
 	client, server := d.connect()
 	outcome := d.serve(stalled{server, writes})
 	d.sendHello(client)
@@ -109,7 +109,7 @@ func TestHandshakeWaitsForItsTurnAndIsSparedIfItsClientLeaves(t *testing.T) {
 		t.Skip("only Linux tells of a close without a read")
 	}
 	const full = 1 + limits.BlockedHandshakes
-	d, hellos := newTLSDoor(t), 0
+	d, hellos := newTLSLimiter(t), 0
 	d.cert.Server.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		hellos++
 		return nil, nil

@@ -31,10 +31,10 @@ func NewHandshakeLog(logger *slog.Logger, cipherAdvice string) *HandshakeLog {
 	return &HandshakeLog{logger: LimitWarnings(logger, handshakeWarningBurst, rate.Every(handshakeWarningInterval)), cipherAdvice: cipherAdvice}
 }
 
-// Watched returns a listener to put under TLS, so that Failed can tell whether a client has sent anything.
+// Watched wraps the listener under TLS, so that Failed can tell whether a client has sent anything.
 func Watched(l net.Listener) net.Listener { return watchedListener{l} }
 
-// Failed logs the failure of a handshake on conn, which lies on top of a socket from Watched.
+// Failed logs the failure of a handshake. conn must wrap a socket from Watched.
 func (h *HandshakeLog) Failed(conn net.Conn, err error) {
 	const message = "a TLS handshake failed"
 	details := []any{"from", conn.RemoteAddr().String(), "to", conn.LocalAddr().String(), "error", err}
@@ -48,7 +48,7 @@ func (h *HandshakeLog) Failed(conn net.Conn, err error) {
 	h.logger.Warn(message, details...)
 }
 
-// advice goes by the error's text, since crypto/tls exports no type for these causes.
+// advice suggests a remedy. It matches the error's text, since crypto/tls exports no type for these causes.
 func (h *HandshakeLog) advice(err error) string {
 	switch text := err.Error(); {
 	case strings.Contains(text, "no cipher suite supported"):
@@ -57,7 +57,7 @@ func (h *HandshakeLog) advice(err error) string {
 		return "the client needs TLS 1.2 or later"
 	case strings.Contains(text, "does not look like a TLS handshake"):
 		return "the client does not use TLS, and this port does"
-	case strings.Contains(text, "bad record MAC"): // OpenSSL does not encrypt its refusal, and TLS 1.3 then reads it so.
+	case strings.Contains(text, "bad record MAC"): // TLS 1.3 reports OpenSSL's unencrypted alert this way.
 		return "the client may not trust this node's certificate"
 	case errors.Is(err, ErrBusy):
 		return "more clients are connecting than this node has processor time for: they can try again, and an ECDSA key costs less than an RSA one"

@@ -4,5 +4,5 @@ package accept
 
 import "net"
 
-// HasHungUp needs POLLRDHUP, which this system lacks. A client that has left is found out by the next read.
+// HasHungUp is always false, since this system lacks POLLRDHUP. The next read notices that a client has left.
 func HasHungUp(net.Conn) bool { return false }

@@ -2,8 +2,8 @@ package accept
 
 import "net"
 
-// FindLayer finds the first T among conn and the layers under it. A layer names the next with
-// NetConn, as a *tls.Conn does.
+// FindLayer returns the first T among conn and the connections that it wraps. A wrapper exposes the
+// next one with a NetConn method, as *tls.Conn does.
 func FindLayer[T any](conn net.Conn) (T, bool) {
 	for {
 		found, ok := conn.(T)
@@ -15,7 +15,7 @@ func FindLayer[T any](conn net.Conn) (T, bool) {
 	}
 }
 
-// CloseWrite tells the other side that nothing follows, if conn has a way to.
+// CloseWrite closes the sending half of conn, if conn supports that.
 func CloseWrite(conn net.Conn) error {
 	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()

@@ -11,42 +11,42 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Limiter bounds the sockets of some listeners, and among them the strangers: those that have yet
-// to show who they are. When either is at its limit, the stranger that came first makes way, so
-// that sockets which say nothing cannot keep anyone out.
+// Limiter bounds the open sockets of one or more listeners, and separately those whose clients have
+// not authenticated yet. At either limit it closes the oldest unauthenticated socket, so that
+// sockets which send nothing cannot keep real clients out.
 type Limiter struct {
 	maxSockets, maxUnauthenticated int
 	grace                          time.Duration
 	accepted, evicted              meter.Counter
-	// handshakes bounds the processor time that the strangers get.
+	// handshakes bounds the processor time that goes to TLS handshakes.
 	handshakes *Queue
 
 	mu              sync.Mutex
 	sockets         int
-	unauthenticated list.List // of *guest, oldest first
+	unauthenticated list.List // of *limitedConn, oldest first
 	changed         wake.Broadcast
 }
 
-// NewLimiter returns a Door at which a stranger keeps its place for grace, whoever else waits.
+// NewLimiter returns a Limiter that evicts no socket until it has been open for grace.
 func NewLimiter(maxSockets, maxStrangers int, grace time.Duration) *Limiter {
 	return &Limiter{maxSockets: maxSockets, maxUnauthenticated: maxStrangers, grace: grace, handshakes: newHandshakeQueue()}
 }
 
-// Load is how the Door stands now.
-func (d *Limiter) Load() meter.Sockets {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+// Load returns the current counts.
+func (lim *Limiter) Load() meter.Sockets {
+	lim.mu.Lock()
+	defer lim.mu.Unlock()
 	return meter.Sockets{
-		Open:            meter.Queue{Depth: d.sockets, Limit: d.maxSockets},
-		Unauthenticated: meter.Queue{Depth: d.unauthenticated.Len(), Limit: d.maxUnauthenticated},
-		Accepted:        d.accepted.Load(), Evicted: d.evicted.Load(), Handshakes: d.handshakes.Load(),
+		Open:            meter.Queue{Depth: lim.sockets, Limit: lim.maxSockets},
+		Unauthenticated: meter.Queue{Depth: lim.unauthenticated.Len(), Limit: lim.maxUnauthenticated},
+		Accepted:        lim.accepted.Load(), Evicted: lim.evicted.Load(), Handshakes: lim.handshakes.Load(),
 	}
 }
 
-// Listener returns a listener whose Accept waits while there is no room.
-func (d *Limiter) Listener(l net.Listener) net.Listener {
+// Listener wraps l so that its Accept waits while the Limiter is full.
+func (lim *Limiter) Listener(l net.Listener) net.Listener {
 	open, cancel := context.WithCancelCause(context.Background())
-	return &limitedListener{Listener: l, limiter: d, open: open, markClosed: cancel}
+	return &limitedListener{Listener: l, limiter: lim, open: open, markClosed: cancel}
 }
 
 type limitedListener struct {
@@ -67,10 +67,10 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	for g := (&limitedConn{Conn: socket, listener: l}); ; {
-		changed, oldest := l.limiter.tryAdmit(g)
+	for c := (&limitedConn{Conn: socket, listener: l}); ; {
+		changed, oldest := l.limiter.tryAdmit(c)
 		if changed == nil {
-			return g, nil
+			return c, nil
 		}
 		var overdue <-chan time.Time
 		if oldest != nil {
@@ -87,20 +87,21 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 	}
 }
 
-// tryAdmit lets g in, or returns what to wait for.
-func (d *Limiter) tryAdmit(g *limitedConn) (changed <-chan struct{}, oldest *limitedConn) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.sockets < d.maxSockets && d.unauthenticated.Len() < d.maxUnauthenticated {
-		d.sockets++
-		d.accepted.Add(1)
-		g.acceptedAt, g.element = time.Now(), d.unauthenticated.PushBack(g)
+// tryAdmit counts c and returns nil if there is capacity. Otherwise it returns a channel that closes
+// when there may be, and the socket that is next to be evicted, if there is one.
+func (lim *Limiter) tryAdmit(c *limitedConn) (changed <-chan struct{}, oldest *limitedConn) {
+	lim.mu.Lock()
+	defer lim.mu.Unlock()
+	if lim.sockets < lim.maxSockets && lim.unauthenticated.Len() < lim.maxUnauthenticated {
+		lim.sockets++
+		lim.accepted.Add(1)
+		c.acceptedAt, c.element = time.Now(), lim.unauthenticated.PushBack(c)
 		return nil, nil
 	}
-	if first := d.unauthenticated.Front(); first != nil {
+	if first := lim.unauthenticated.Front(); first != nil {
 		oldest = first.Value.(*limitedConn)
 	}
-	return d.changed.Changed(), oldest
+	return lim.changed.Changed(), oldest
 }
 
 type limitedConn struct {
@@ -108,45 +109,47 @@ type limitedConn struct {
 	listener   *limitedListener
 	acceptedAt time.Time
 
-	// Guarded by the door's lock. place is nil once it is no stranger.
+	// The Limiter's lock guards these. element is nil once the socket has authenticated or closed.
 	element *list.Element
 	closed  bool
 }
 
-// MarkAuthenticated says that conn, which may lie on top of what a Door has let in, is no stranger any more.
+// MarkAuthenticated protects the socket under conn from eviction.
 func MarkAuthenticated(conn net.Conn) {
-	if g, ok := FindLayer[*limitedConn](conn); ok {
-		g.unlist(false)
+	if c, ok := FindLayer[*limitedConn](conn); ok {
+		c.unlist(false)
 	}
 }
 
-// unlist reports whether g was a stranger until now.
-func (g *limitedConn) unlist(leaves bool) (wasStranger bool) {
-	d := g.listener.limiter
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if wasStranger = g.element != nil; wasStranger {
-		d.unauthenticated.Remove(g.element)
+// unlist takes c off the list of unauthenticated sockets, and reports whether it was on it.
+// If closing is set, c also stops counting as open.
+func (c *limitedConn) unlist(closing bool) (wasListed bool) {
+	lim := c.listener.limiter
+	lim.mu.Lock()
+	defer lim.mu.Unlock()
+	wasListed = c.element != nil
+	if wasListed {
+		lim.unauthenticated.Remove(c.element)
 	}
-	if leaves && !g.closed {
-		d.sockets--
+	if closing && !c.closed {
+		lim.sockets--
 	}
-	g.element, g.closed = nil, g.closed || leaves
-	d.changed.Notify()
-	return wasStranger
+	c.element, c.closed = nil, c.closed || closing
+	lim.changed.Notify()
+	return wasListed
 }
 
-func (g *limitedConn) evict() {
-	if g.unlist(false) {
-		g.listener.limiter.evicted.Add(1)
-		_ = g.Close() // its owner finds out, and closes it again
+func (c *limitedConn) evict() {
+	if c.unlist(false) {
+		c.listener.limiter.evicted.Add(1)
+		_ = c.Close() // The owner of the socket sees an error, and closes it again.
 	}
 }
 
-func (g *limitedConn) Close() error {
-	defer g.unlist(true)
-	return g.Conn.Close()
+func (c *limitedConn) Close() error {
+	defer c.unlist(true)
+	return c.Conn.Close()
 }
 
-func (g *limitedConn) CloseWrite() error { return CloseWrite(g.Conn) }
-func (g *limitedConn) NetConn() net.Conn { return g.Conn }
+func (c *limitedConn) CloseWrite() error { return CloseWrite(c.Conn) }
+func (c *limitedConn) NetConn() net.Conn { return c.Conn }

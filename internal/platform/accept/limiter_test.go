@@ -62,24 +62,24 @@ func expectKeptOut(t *testing.T, entered <-chan net.Conn) {
 	t.Helper()
 	select {
 	case <-entered:
-		t.Fatal("a socket has entered a full door")
+		t.Fatal("a socket has entered a full limiter")
 	case <-time.After(100 * grace):
 	}
 }
 
-func TestOldestStrangerMakesWayAfterItsGrace(t *testing.T) {
-	for name, bounds := range map[string][2]int{"sockets": {3, 100}, "strangers": {100, 2}} {
+func TestOldestUnauthenticatedSocketIsEvictedAfterItsGrace(t *testing.T) {
+	for name, bounds := range map[string][2]int{"sockets": {3, 100}, "unauthenticated": {100, 2}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				door := accept.NewLimiter(bounds[0], bounds[1], grace)
-				l, other := door.Listener(pipes{}), door.Listener(pipes{})
+				limiter := accept.NewLimiter(bounds[0], bounds[1], grace)
+				l, other := limiter.Listener(pipes{}), limiter.Listener(pipes{})
 				known := enter(t, l, 0)
 				accept.MarkAuthenticated(tls.Server(known, nil))
 				first, second := enter(t, l, 0), enter(t, other, 0)
 				third := enter(t, other, grace)
 				expectOpen(t, map[net.Conn]bool{known: true, first: false, second: true})
-				if load := door.Load(); load.Accepted != 4 || load.Evicted != 1 || load.Open.Depth != 3 || load.Unauthenticated.Depth != 2 {
-					t.Errorf("the door stands at %+v", load)
+				if load := limiter.Load(); load.Accepted != 4 || load.Evicted != 1 || load.Open.Depth != 3 || load.Unauthenticated.Depth != 2 {
+					t.Errorf("the load is %+v", load)
 				}
 				enter(t, l, 0) // the second's grace has run out meanwhile
 				expectOpen(t, map[net.Conn]bool{known: true, second: false, third: true})
@@ -93,7 +93,7 @@ func TestOldestStrangerMakesWayAfterItsGrace(t *testing.T) {
 	}
 }
 
-func TestStrangerWhoBecomesKnownMakesRoomAndStays(t *testing.T) {
+func TestSocketThatAuthenticatesFreesItsPlaceAndStays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, began := accept.NewLimiter(2, 1, grace).Listener(pipes{}), time.Now()
 		first, waiting := enter(t, l, 0), knock(l)

@@ -16,19 +16,19 @@ import (
 )
 
 const (
-	// fewRequests is how many requests one address may have in a Queue before its next go in a line apart.
+	// fewRequests is how many requests an address may have in a Queue before it counts as busy.
 	fewRequests = 4
-	// busyLists is how many such lines there are. Addresses are spread over them by a hash.
+	// busyLists is the number of wait lists for busy addresses, which a hash spreads over them.
 	busyLists = 32
-	// backedUp is the wait from which a line serves its newest requests first.
+	// backedUp is how long a list's oldest request may wait before the list serves its newest first.
 	backedUp = 250 * time.Millisecond
-	// oldestEvery is how often a line that is backed up still serves its oldest request, so that none starves.
+	// A list that is backed up still gives one turn in oldestEvery to its oldest request, so that none starves.
 	oldestEvery = 4
-	// checkEvery is how often a request that waits considers giving up.
+	// checkEvery is how often a waiting request checks whether it should give up.
 	checkEvery = time.Second
 )
 
-// Why a request gets no turn.
+// These errors say why a request got no turn.
 var (
 	ErrBusy = errors.New("the node is too busy")
 	ErrGone = errors.New("the client has given up")
@@ -40,18 +40,19 @@ type QueueConfig struct {
 	Slots int
 	// MaxWait is the longest wait for a turn.
 	MaxWait time.Duration
-	// A turn that has lasted for Overtime gives up its slot and goes on, unless OvertimeTurns others
-	// do so already. That is for work which calls an embedder's code, since that may block.
+	// A turn that has lasted for Overtime frees its slot and goes on without one. At most OvertimeTurns
+	// do so at once. This is for work that calls an embedding program's code, which may block.
 	Overtime      time.Duration
 	OvertimeTurns int
 }
 
-// Queue bounds one kind of work for clients that are not yet connected, and decides who is next.
+// Queue bounds one kind of work for clients that are not yet connected, such as checking passwords,
+// and decides who goes next.
 //
-// Addresses with a few requests share one line. An address with many, be it a faulty client or a fleet
-// behind a gateway, waits in another, and the lines get equal time. Within a line, clients that have
-// had work done for them go first. Among the rest the oldest does, until the line backs up. From then on
-// the newest does, since the oldest would time out before they were done, and then nobody would get in.
+// Addresses with few requests share one wait list. A busy address, be it a faulty client or a fleet
+// behind a gateway, waits in another, and all lists get equal time. Within a list, clients that have
+// already had a turn go first. Otherwise the oldest request does, until the list backs up. From then on
+// the newest goes first, since the oldest would time out before it was done and nobody would get in.
 type Queue struct {
 	config          QueueConfig
 	seed            maphash.Seed
@@ -63,22 +64,22 @@ type Queue struct {
 	requests map[netip.Addr]int
 	lists    [1 + busyLists]waitList
 	order    fair.Queue[*waitList]
-	// averageTurn is a moving average of the turns' lengths.
+	// averageTurn is a moving average of how long a turn takes.
 	averageTurn time.Duration
 }
 
 type waitList struct {
 	account fair.Account
-	// place is in the Queue's order while the line has requests.
+	// place is the list's place in the Queue's order, or nil while the list is empty.
 	place *fair.Waiter[*waitList]
-	// begun and fresh hold *Turn, oldest first.
+	// begun holds the *Turn of clients that have had a turn before, and fresh the others, oldest first.
 	begun, fresh list.List
 	served       int
 }
 
 func (l *waitList) len() int { return l.begun.Len() + l.fresh.Len() }
 
-// next returns the request that is to be served. The line must not be empty.
+// next returns the request to serve next. The list must not be empty.
 func (l *waitList) next() *Turn {
 	from := &l.begun
 	if from.Len() == 0 {
@@ -96,7 +97,7 @@ func NewQueue(config QueueConfig) *Queue {
 	return &Queue{config: config, seed: maphash.MakeSeed(), requests: map[netip.Addr]int{}}
 }
 
-// Load is how the Queue stands now.
+// Load returns the current counts.
 func (q *Queue) Load() meter.Admission {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -114,7 +115,7 @@ type Request struct {
 
 func (r Request) isGone() bool { return r.Gone != nil && r.Gone() }
 
-// source takes an IPv6 network for one address, since its owner may use any address in it.
+// source returns the address that the request counts against. An IPv6 /64 is one, since its owner may use all of it.
 func (r Request) source() netip.Addr {
 	tcp, _ := r.From.(*net.TCPAddr)
 	addr := tcp.AddrPort().Addr().Unmap()
@@ -140,11 +141,12 @@ type Turn struct {
 	isOvertime, ended bool
 }
 
-// Wait returns a turn, or ErrBusy, ErrGone or the cause of ctx. A request that is unlikely to get its turn in
-// time is refused after a second. Were that done at once, its client's retries would cost more than its wait.
+// Wait returns a turn, or ErrBusy, ErrGone or the cause of ctx. A request that is unlikely to get its
+// turn in time is refused, but only after a second: immediate retries would cost more than the wait.
 func (q *Queue) Wait(ctx context.Context, r Request) (*Turn, error) {
 	t := &Turn{queue: q, source: r.source(), asked: time.Now()}
-	if q.join(t, r.Begun) {
+	granted := q.join(t, r.Begun)
+	if granted {
 		return t, nil
 	}
 	err := t.await(ctx, r)
@@ -162,8 +164,8 @@ func (q *Queue) Wait(ctx context.Context, r Request) (*Turn, error) {
 }
 
 func (t *Turn) await(ctx context.Context, r Request) error {
-	review := time.NewTicker(checkEvery)
-	defer review.Stop()
+	check := time.NewTicker(checkEvery)
+	defer check.Stop()
 	for {
 		select {
 		case <-t.granted:
@@ -173,7 +175,7 @@ func (t *Turn) await(ctx context.Context, r Request) error {
 				return ErrGone
 			}
 			return nil
-		case <-review.C:
+		case <-check.C:
 			if r.isGone() {
 				return ErrGone
 			} else if t.leaveIfTooLate() {
@@ -185,15 +187,17 @@ func (t *Turn) await(ctx context.Context, r Request) error {
 	}
 }
 
-// join puts a request in its line, and reports whether it has its turn at once.
+// join adds a request to its wait list, and reports whether it got its turn at once.
 func (q *Queue) join(t *Turn, begun bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	t.waitList = &q.lists[0]
-	if q.requests[t.source]++; q.requests[t.source] > fewRequests {
+	q.requests[t.source]++
+	if q.requests[t.source] > fewRequests {
 		t.waitList = &q.lists[1+maphash.Comparable(q.seed, t.source)%busyLists]
 	}
-	if t.list = &t.waitList.fresh; begun {
+	t.list = &t.waitList.fresh
+	if begun {
 		t.list = &t.waitList.begun
 	}
 	t.place, t.granted = t.list.PushBack(t), make(chan struct{})
@@ -205,12 +209,13 @@ func (q *Queue) join(t *Turn, begun bool) bool {
 	return t.place == nil
 }
 
-// reorder gives a line the place that its account has earned, or none if it is empty.
+// reorder moves a list to the place that its use so far gives it, or out of the order if it is empty.
 func (q *Queue) reorder(l *waitList) {
 	if l.place != nil {
 		q.order.Remove(l.place)
 	}
-	if l.place = nil; l.len() > 0 {
+	l.place = nil
+	if l.len() > 0 {
 		l.place = q.order.Push(&l.account, 0, l)
 	}
 }
@@ -223,7 +228,8 @@ func (q *Queue) grant() {
 		t.leaveList()
 		q.reorder(l)
 		q.running++
-		if t.began = time.Now(); q.config.Overtime > 0 {
+		t.began = time.Now()
+		if q.config.Overtime > 0 {
 			t.timer = time.AfterFunc(q.config.Overtime, t.goOvertime)
 		}
 		close(t.granted)
@@ -233,12 +239,13 @@ func (q *Queue) grant() {
 func (t *Turn) leaveList() {
 	t.list.Remove(t.place)
 	t.place = nil
-	if t.queue.waiting--; t.waitList.len() == 0 {
+	t.queue.waiting--
+	if t.waitList.len() == 0 {
 		t.queue.reorder(t.waitList)
 	}
 }
 
-// leaveIfTooLate takes the request out if its line would not be through within its patience.
+// leaveIfTooLate removes the request, and reports so, if its list is unlikely to be served within MaxWait.
 func (t *Turn) leaveIfTooLate() bool {
 	q := t.queue
 	q.mu.Lock()
@@ -276,7 +283,8 @@ func (t *Turn) End() {
 		return
 	}
 	t.ended = true
-	if q.requests[t.source]--; q.requests[t.source] == 0 {
+	q.requests[t.source]--
+	if q.requests[t.source] == 0 {
 		delete(q.requests, t.source)
 	}
 	if t.place != nil {

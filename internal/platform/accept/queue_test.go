@@ -153,7 +153,7 @@ func TestOnlyThoseWhoCannotBeServedInTimeAreRefusedAndEarly(t *testing.T) {
 			})
 		}
 		clients.Wait()
-		// 400 turns fit in the patience.
+		// 400 turns fit in MaxWait.
 		if served.Load() < 390 || early.Load() < 590 {
 			t.Errorf("%d were served, and %d refused after a second", served.Load(), early.Load())
 		}

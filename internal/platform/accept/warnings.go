@@ -30,7 +30,7 @@ type warningRate struct {
 	suppressed int
 }
 
-// allow also returns how many it has not allowed since the last that it did.
+// allow reports whether a warning is within its rate and, if so, how many were suppressed since the last one.
 func (w *warningRates) allow(message string) (ok bool, suppressed int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

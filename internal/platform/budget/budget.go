@@ -1,6 +1,6 @@
-// Package budget shares out the room for large uploads: MQTT packets and HTTP bodies, from their
-// first bytes until they are in the origin log. While there is enough, a client may be as slow as it
-// likes. Once slow clients keep others waiting, they have to keep moving.
+// Package budget bounds the memory and disk that large uploads take: MQTT packets and HTTP bodies, from
+// their first byte until they are in the origin log. While there is enough, a client may be as slow as
+// it likes. Once slow clients keep others waiting, they are evicted. Start with Budget.Read.
 package budget
 
 import (
@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// A holder must move at a pace that brings all its bytes within wholeTime, and may
-	// fall behind that by slack.
+	// An upload lags if it is too slow to finish within uploadTime, and has fallen behind that
+	// pace by more than slack.
 	uploadTime = time.Minute
 	slack      = time.Second
 )
 
-// Budget is safe for concurrent use.
+// Budget is a number of bytes that uploads share. It is safe for concurrent use.
 type Budget struct {
 	size  int
 	waits meter.Counter
@@ -29,9 +29,9 @@ type Budget struct {
 	spool *spool
 
 	mu sync.Mutex
-	// used counts the holds within size, and reserved those in the reserve beside it.
+	// used is the bytes that are held of size, and reserved those that are held of the reserve.
 	used, reserved int
-	// lagging counts the holds that were behind their pace when they were last looked at.
+	// lagging is the bytes of the holds that lagged when they were last checked.
 	lagging int
 	waiters []*Hold
 	// nextSize is the size of the waiter that is next.
@@ -44,9 +44,10 @@ type Budget struct {
 // limits.WholeBytes, so that those need not wait behind much larger ones.
 func New(size int) *Budget { return &Budget{size: size} }
 
-// Load is the bytes that are held, and how many uploads have had to wait.
+// Load returns the bytes that are held, and how many uploads have had to wait.
 func (b *Budget) Load() (_ meter.Queue, waits uint64) {
-	if waits = b.waits.Load(); b.spool != nil {
+	waits = b.waits.Load()
+	if b.spool != nil {
 		waits += b.spool.loaded.waits.Load()
 	}
 	b.mu.Lock()
@@ -60,13 +61,13 @@ type Hold struct {
 	size    int
 	evict   func()
 	granted chan struct{}
-	// memory is the upload's share of a spool's memory, if it has one. It follows this Hold.
+	// memory is the upload's share of a spool's memory, if it has one. Each method acts on it too.
 	memory *Hold
 
 	// The rest is guarded by the budget's lock.
 	// counter is the budget's used or reserved while the share is held, and else nil.
 	counter *int
-	// deadline is zero while nothing is expected of the client.
+	// deadline is when the upload starts to lag. It is zero while the upload is paused.
 	deadline time.Time
 	timer    *time.Timer
 	lagging  bool
@@ -78,12 +79,13 @@ func (b *Budget) Take(ctx context.Context, size int, evict func()) (*Hold, error
 	h := &Hold{budget: b, size: min(size, b.size), evict: evict, granted: make(chan struct{})}
 	b.mu.Lock()
 	b.waiters = append(b.waiters, h)
-	if b.grant(); h.counter == nil && size <= limits.WholeBytes && b.reserved+size <= b.size/16 {
+	b.grant()
+	if h.counter == nil && size <= limits.WholeBytes && b.reserved+size <= b.size/16 {
 		b.admit(h, &b.reserved)
 	}
 	waits := h.counter == nil
 	b.mu.Unlock()
-	if !waits { // whatever ctx says: a connection that is ending still reads its last packets
+	if !waits { // Even if ctx has ended: a connection that is closing still reads its last packets.
 		return h, nil
 	}
 	b.waits.Add(1)
@@ -107,9 +109,9 @@ func (b *Budget) tryTake(size int) *Hold {
 	return &Hold{budget: b, size: size, counter: &b.used}
 }
 
-// next picks the smallest, the newest and the oldest waiter in rotation. The oldest alone would put a
-// working client behind thousands that have stalled. Without it, a stream of smaller uploads would
-// keep a large one waiting for ever.
+// next picks the smallest, the newest and the oldest waiter in rotation. Always taking the oldest would
+// put a working client behind thousands that have stalled. Never taking it would let a stream of
+// smaller uploads keep a large one waiting for ever.
 func (b *Budget) next() *Hold {
 	switch b.granted % 3 {
 	case 0:
@@ -124,7 +126,8 @@ func (b *Budget) next() *Hold {
 func (b *Budget) grant() {
 	for len(b.waiters) > 0 {
 		h := b.next()
-		if b.nextSize = h.size; b.used+h.size > b.size {
+		b.nextSize = h.size
+		if b.used+h.size > b.size {
 			return
 		}
 		b.admit(h, &b.used)
@@ -143,8 +146,9 @@ func (b *Budget) removeWaiter(h *Hold) {
 	b.waiters = slices.DeleteFunc(b.waiters, func(other *Hold) bool { return other == h })
 }
 
-// evictIfLagging evicts a holder that lags, but only if such holders are the reason why others wait: they have
-// over half of the budget, or leave too little for the next. A slow client thus outlasts a crowd of fast ones.
+// evictIfLagging evicts an upload that lags, but only if lagging uploads are why others wait: they hold
+// over half of the budget, or leave too little for the next waiter. So a slow client is not evicted
+// merely because many fast ones are waiting.
 func (h *Hold) evictIfLagging() {
 	b := h.budget
 	b.mu.Lock()
@@ -164,7 +168,8 @@ func (h *Hold) setLagging(lagging bool) {
 	if h.lagging {
 		h.budget.lagging -= h.size
 	}
-	if h.lagging = lagging; lagging {
+	h.lagging = lagging
+	if lagging {
 		h.budget.lagging += h.size
 	}
 }
@@ -178,7 +183,7 @@ func (h *Hold) change(do func(*Hold)) {
 	}
 }
 
-// Moved credits the holder with n bytes that have come.
+// Moved extends the upload's deadline for n bytes that have arrived.
 func (h *Hold) Moved(n int) {
 	h.change(func(h *Hold) {
 		credit := max(time.Until(h.deadline), 0) + time.Duration(float64(uploadTime)*float64(n)/float64(h.size))
@@ -186,7 +191,7 @@ func (h *Hold) Moved(n int) {
 	})
 }
 
-// Pause says that the upload waits for the broker, and not for its client.
+// Pause suspends the deadline while the upload waits for the broker, and not for its client.
 func (h *Hold) Pause() { h.change(func(h *Hold) { h.deadline = time.Time{} }) }
 
 // Resume undoes Pause.
@@ -200,7 +205,8 @@ func (h *Hold) Release() {
 		} else {
 			*h.counter -= h.size
 		}
-		if h.counter = nil; h.timer != nil {
+		h.counter = nil
+		if h.timer != nil {
 			h.timer.Stop()
 		}
 		h.setLagging(false)

@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// Why the node, and not the client, fails an upload.
+// These errors mean that the node, and not the client, made an upload fail.
 var (
 	ErrNoRoom = errors.New("this node has too many large uploads under way")
 	ErrSpool  = errors.New("this node cannot keep the upload on its disk")
@@ -27,8 +27,8 @@ type File interface {
 // memory from others, and fast ones that wait for the cluster take little.
 type spool struct {
 	newFile func() (File, error)
-	// direct is the memory of uploads that skip the disk. Nobody waits for it.
-	// loaded is that of the others.
+	// direct is the memory for uploads that skip the disk, which they do only if some is free at once.
+	// loaded is the memory for uploads that are read back from their files.
 	direct, loaded *Budget
 }
 
@@ -42,14 +42,14 @@ func NewSpooling(size int, newFile func() (File, error)) *Budget {
 
 // Upload is a packet or a body that has begun to arrive.
 type Upload struct {
-	// From gives all of its bytes.
+	// From supplies the upload's bytes.
 	From io.Reader
 	// Size is its length. If SizeUnknown is set, it is only a limit, and the upload ends with From.
 	Size        int
 	SizeUnknown bool
-	// Evict must make a read of From fail, and the holder release its Hold. It is called as by Take.
+	// Evict must make a read of From fail, and lead to the release of the Hold. See Take.
 	Evict func()
-	// Timeout, if not zero, limits each wait for room. The error is then ErrNoRoom.
+	// Timeout, if not zero, limits each wait for the budget. The error is then ErrNoRoom.
 	Timeout time.Duration
 }
 
@@ -62,8 +62,8 @@ func (u Upload) take(ctx context.Context, from *Budget) (*Hold, error) {
 	return from.Take(ctx, u.Size, u.Evict)
 }
 
-// Read waits for room, and reads an upload. The caller releases the Hold, which is paused, once
-// it has let go of the bytes. ctx ends only the waits for room.
+// Read waits for a share of the budget, and reads an upload. The caller releases the Hold, which is
+// paused, once it no longer needs the bytes. ctx ends the waits for the budget, but not the reading.
 func (b *Budget) Read(ctx context.Context, u Upload) (_ []byte, _ *Hold, err error) {
 	h, err := u.take(ctx, b)
 	if err != nil {
@@ -85,7 +85,8 @@ func (b *Budget) Read(ctx context.Context, u Upload) (_ []byte, _ *Hold, err err
 }
 
 func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
-	if h.memory = s.direct.tryTake(u.Size); h.memory != nil {
+	h.memory = s.direct.tryTake(u.Size)
+	if h.memory != nil {
 		return u.readAll()
 	}
 	file, err := s.newFile()
@@ -101,7 +102,8 @@ func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
 	if err == nil && !u.SizeUnknown && int(size) < u.Size {
 		err = io.ErrUnexpectedEOF
 	}
-	if u.Size = int(size); err == nil {
+	u.Size = int(size)
+	if err == nil {
 		err = s.awaitMemory(ctx, u, h)
 	}
 	if err != nil {
@@ -114,8 +116,8 @@ func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
 	return whole, nil
 }
 
-// copyBytes is the memory of an upload on its way to a file. It is what a small packet may take,
-// or else an eighth of the upload's share of the budget at most.
+// copyBytes returns the size of the buffer that copies an upload to its file: an eighth of the upload,
+// up to 128 KiB, but no less than a small packet may take anyway.
 func copyBytes(size int) int { return max(limits.SmallPacketBytes, min(size/8, 128*limits.KiB)) }
 
 func (s *spool) awaitMemory(ctx context.Context, u Upload, h *Hold) (err error) {
@@ -125,7 +127,7 @@ func (s *spool) awaitMemory(ctx context.Context, u Upload, h *Hold) (err error) 
 	return err
 }
 
-// readLimit lets From tell that an upload of unknown size is too long.
+// readLimit allows one byte more if the size is unknown, so that From can report an upload that is too long.
 func (u Upload) readLimit() int {
 	if u.SizeUnknown {
 		return u.Size + 1
@@ -142,7 +144,7 @@ func (u Upload) readAll() ([]byte, error) {
 	return whole, err
 }
 
-// creditingReader credits a holder with what it reads.
+// creditingReader reports each read to the upload's Hold.
 type creditingReader struct {
 	io.Reader
 	hold *Hold
@@ -154,7 +156,7 @@ func (p creditingReader) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// spoolWriter tells the file's errors from the client's.
+// spoolWriter wraps the file's errors in ErrSpool, so that they are not blamed on the client.
 type spoolWriter struct{ io.Writer }
 
 func (w spoolWriter) Write(b []byte) (int, error) {

@@ -125,7 +125,7 @@ func TestUploadEndsTheSameWhereverItIsKept(t *testing.T) {
 	}
 }
 
-func TestPatienceLimitsTheWaitForRoom(t *testing.T) {
+func TestTimeoutLimitsTheWaitForTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := budget.New(10)
 		take(t, b, 10).hold.Pause()

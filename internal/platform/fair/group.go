@@ -12,7 +12,7 @@ type Group struct {
 	members *Scheduler
 }
 
-// NewGroup returns a Group of which so many members may have a turn of parent at once.
+// NewGroup returns a Group in which at most slots members hold a turn of parent at once.
 func NewGroup(parent *Scheduler, slots int) *Group {
 	return &Group{parent: parent, members: NewScheduler(slots)}
 }
@@ -23,8 +23,8 @@ func (g *Group) Waiting() int { return g.members.Waiting() }
 // GroupTurn holds a slot of a Group, and one of its parent, until End.
 type GroupTurn struct{ inner, outer Turn }
 
-// Wait begins a turn once it is the member's and the group's. It fails only if ctx ends while it waits.
-// The member's account belongs to this Group.
+// Wait begins a turn once the member is next in the group and the group is next in its parent. It
+// fails only if ctx ends first. The member's account must be used with this Group alone.
 func (g *Group) Wait(ctx context.Context, member *Account) (GroupTurn, error) {
 	inner, err := g.members.Wait(ctx, member)
 	if err != nil {
@@ -39,7 +39,7 @@ func (g *Group) Wait(ctx context.Context, member *Account) (GroupTurn, error) {
 	return GroupTurn{inner, outer}, nil
 }
 
-// Parent is the turn of the group's Scheduler. Yielding that lets its other clients in, and no other member.
+// Parent returns the turn of the parent Scheduler. Yielding it lets the parent's other clients in, but no other member.
 func (t *GroupTurn) Parent() *Turn { return &t.outer }
 
 // End charges the turn to the member and to the group.

@@ -1,8 +1,11 @@
 // Package fair shares a scarce resource among clients, so that each pays for its own load.
 //
-// Queue is the order: fair queueing, in which the request goes next that would end first if all
-// clients were served at once at the same pace.
-// Scheduler puts that order in front of a few slots of processor time.
+// Go runs ready goroutines in the order of their arrival, so a thousand busy clients would starve
+// Raft. Work that clients can cause in bulk therefore waits here, and only a little runs at a time.
+//
+// Start with Queue, which is weighted fair queueing: the next request is the one that would finish
+// first if all clients were served at the same pace. Scheduler puts a Queue in front of a few slots
+// of processor time, and Group lets many clients divide one share of a Scheduler.
 package fair
 
 import "container/heap"
@@ -10,18 +13,18 @@ import "container/heap"
 // Cost is an amount of the resource. All costs of one Queue have one unit, such as bytes or nanoseconds.
 type Cost int64
 
-// Account is what one client has used. Its zero value is a client that has used nothing.
-// It belongs to one Queue, and is guarded by whatever guards that.
+// Account records what one client has used. Its zero value is a client that has used nothing.
+// Use it with one Queue only, under that Queue's lock.
 type Account struct {
-	// paidUntil is the virtual time before which the client has no claim to more.
+	// paidUntil is the virtual time up to which the client has had its share.
 	paidUntil Cost
-	// lastTurn is what its last turn of a Scheduler took, and its next is expected to.
+	// lastTurn is the cost of the client's last turn of a Scheduler, and the estimate for its next.
 	lastTurn Cost
 }
 
-// Queue orders those who wait. Its zero value is empty. It is not safe for concurrent use.
+// Queue orders waiting requests. Its zero value is empty. It is not safe for concurrent use.
 type Queue[T any] struct {
-	// now is the virtual time: what a client has been given that has always been waiting.
+	// now is the virtual time: the total that a client would have had if it had always been waiting.
 	now     Cost
 	arrived uint64
 	waiters waiters[T]
@@ -59,11 +62,11 @@ func (q *Queue[T]) First() *Waiter[T] {
 	return q.waiters[0]
 }
 
-// Pop takes the waiter that is next, which costs this much. The queue must not be empty.
+// Pop removes the next waiter, and advances the virtual time for its cost. The queue must not be empty.
 func (q *Queue[T]) Pop(cost Cost) T {
 	w := heap.Pop(&q.waiters).(*Waiter[T])
-	// Time also moves by each one's share of the cost. Otherwise a steady stream of new
-	// clients would keep it still, and those who have used something would wait for ever.
+	// The virtual time also advances by one waiter's share of the cost. Otherwise a steady stream of
+	// new clients would hold it still, and clients that have used anything would wait for ever.
 	q.now = max(q.now, w.start, min(q.now+cost/Cost(len(q.waiters)+1), w.finish))
 	return w.Value
 }
@@ -76,6 +79,12 @@ func (q *Queue[T]) Remove(w *Waiter[T]) bool {
 	heap.Remove(&q.waiters, w.index)
 	return true
 }
+
+// Used returns how far an account is ahead of the waiter that was served last.
+func (q *Queue[T]) Used(a *Account) Cost { return max(a.paidUntil-q.now, 0) }
+
+// Serve charges an account for work that did not have to wait.
+func (q *Queue[T]) Serve(a *Account, cost Cost) { a.paidUntil = max(a.paidUntil, q.now) + cost }
 
 // Charge adds what a waiter has cost beyond what was expected. That may be negative.
 func (a *Account) Charge(more Cost) { a.paidUntil += more }

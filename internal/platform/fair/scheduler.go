@@ -14,8 +14,8 @@ const (
 	minCharge = Cost(50 * time.Microsecond)
 	// fullTurn is how long a turn lasts before Yield ends it.
 	fullTurn = time.Millisecond
-	// maxCharge is the most that a turn is charged. One that took longer was most likely held up by the
-	// disk or the system, and its client would pay by waiting that long for each of the others.
+	// maxCharge caps the charge for a turn. A longer one was most likely held up by the disk or the
+	// system, and its client would otherwise wait that long for each of the other clients.
 	maxCharge = Cost(fullTurn)
 )
 
@@ -30,10 +30,10 @@ type Scheduler struct {
 	queue Queue[chan struct{}]
 }
 
-// HalfTheCores is a number of slots that leaves Raft, apply and live delivery a core to run on.
+// HalfTheCores returns a number of slots that leaves cores for Raft, apply and live delivery.
 func HalfTheCores() int { return max(runtime.GOMAXPROCS(0)/2, 1) }
 
-// NewScheduler returns a Scheduler with so many slots.
+// NewScheduler returns a Scheduler that runs at most slots turns at once.
 func NewScheduler(slots int) *Scheduler { return &Scheduler{free: slots} }
 
 // Waiting counts the turns that wait for a slot.
@@ -57,6 +57,10 @@ func (a *Account) nextTurn() Cost { return max(a.lastTurn, minCharge) }
 func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.takeFreeSlot(a)
+}
+
+func (s *Scheduler) takeFreeSlot(a *Account) (_ Turn, ok bool) {
 	if s.free == 0 {
 		return Turn{}, false
 	}
@@ -67,21 +71,16 @@ func (s *Scheduler) Try(a *Account) (_ Turn, ok bool) {
 	return Turn{s, a, expected, time.Now()}, true
 }
 
-// Wait begins a turn once it is the account's. It fails only if ctx ends while it waits.
+// Wait begins a turn once the account is next. It fails only if ctx ends while it waits.
 func (s *Scheduler) Wait(ctx context.Context, a *Account) (Turn, error) {
-	asked, granted := time.Now(), make(chan struct{})
 	s.mu.Lock()
-	expected := a.nextTurn()
+	if turn, ok := s.takeFreeSlot(a); ok {
+		s.mu.Unlock()
+		return turn, nil
+	}
+	asked, granted, expected := time.Now(), make(chan struct{}), a.nextTurn()
 	waiter := s.queue.Push(a, expected, granted)
-	waits := s.free == 0
-	if !waits {
-		s.free--
-		s.queue.Pop(expected)
-	}
 	s.mu.Unlock()
-	if !waits {
-		return Turn{s, a, expected, asked}, nil
-	}
 	select {
 	case <-granted:
 	case <-ctx.Done():
@@ -92,7 +91,7 @@ func (s *Scheduler) Wait(ctx context.Context, a *Account) (Turn, error) {
 			return Turn{}, context.Cause(ctx)
 		}
 	}
-	// Whatever else is ready to run goes first. So a busy node takes fewer turns.
+	// Whatever else is ready to run goes first, so a busy node takes fewer turns.
 	runtime.Gosched()
 	s.Waited.Since(asked)
 	return Turn{s, a, expected, time.Now()}, nil
@@ -113,9 +112,9 @@ func (t Turn) End() {
 	}
 }
 
-// Deadline is when work that begins now, and can stop anywhere, should stop. It is zero if nobody
-// else is waiting, or the Turn is nil. A client's first turns are short, so that one which needs
-// little is not long behind a crowd that has just come.
+// Deadline returns when work that can stop anywhere should stop. It is zero if nobody else is waiting,
+// or if the Turn is nil. A client's first turns are short, so that a client which needs little
+// does not wait long behind many that have just arrived.
 func (t *Turn) Deadline() time.Time {
 	if t == nil || t.scheduler.Waiting() == 0 {
 		return time.Time{}

@@ -28,13 +28,13 @@ func delayed(from io.Reader, delay time.Duration, done <-chan struct{}) io.Reade
 	if delay == 0 {
 		return from
 	}
-	line := &delayedReader{chunks: make(chan chunk, chunksInFlight)}
+	d := &delayedReader{chunks: make(chan chunk, chunksInFlight)}
 	go func() {
-		defer close(line.chunks)
+		defer close(d.chunks)
 		for buf := make([]byte, relayBytes); ; {
 			n, err := from.Read(buf)
 			select {
-			case line.chunks <- chunk{bytes.Clone(buf[:n]), err, time.Now().Add(delay)}:
+			case d.chunks <- chunk{bytes.Clone(buf[:n]), err, time.Now().Add(delay)}:
 			case <-done:
 				return
 			}
@@ -43,7 +43,7 @@ func delayed(from io.Reader, delay time.Duration, done <-chan struct{}) io.Reade
 			}
 		}
 	}()
-	return line
+	return d
 }
 
 func (l *delayedReader) Read(p []byte) (int, error) {

@@ -1,5 +1,5 @@
-// Package faults is a host whose clock can be skewed and whose links can be cut or
-// slowed, with no privileges.
+// Package faults provides a host.Host whose clock can be skewed and whose links can be cut or slowed,
+// without privileges. The cluster tests and braidmq demo use it. Start with Injector.
 package faults
 
 import (
@@ -20,8 +20,8 @@ import (
 type Faults struct {
 	// Skew is added to its wall clock.
 	Skew time.Duration
-	// Unreachable lists cluster addresses. On the connections that the node makes
-	// to them no byte passes either way, and no error tells of it.
+	// Unreachable lists cluster addresses. Connections that the node makes to them pass no
+	// bytes either way, and report no error.
 	Unreachable []string
 	// HeldTo and HeldFrom are the same for one direction. A new connection needs both.
 	HeldTo, HeldFrom []string
@@ -62,17 +62,17 @@ func (i *Injector) current() Faults {
 	return i.faults
 }
 
-// Follow sets each Faults that comes as JSON on orders, and confirms it with a
-// line on receipts. It closes first after the first, and returns when orders ends.
-func (i *Injector) Follow(orders io.Reader, receipts io.Writer, first chan<- struct{}) {
+// Follow reads each Faults as JSON from in, sets it, and confirms it with a line on out.
+// It closes first once one has been set, and returns when in ends.
+func (i *Injector) Follow(in io.Reader, out io.Writer, first chan<- struct{}) {
 	started := sync.OnceFunc(func() { close(first) })
-	for decoder := json.NewDecoder(orders); ; started() {
+	for decoder := json.NewDecoder(in); ; started() {
 		var f Faults
 		if decoder.Decode(&f) != nil {
 			return
 		}
 		i.Set(f)
-		fmt.Fprintln(receipts, "ok")
+		fmt.Fprintln(out, "ok")
 	}
 }
 
@@ -116,7 +116,7 @@ func (i *Injector) awaitLink(addr string, held direction, giveUp <-chan struct{}
 func (i *Injector) relay(conn net.Conn, addr string, delay time.Duration) net.Conn {
 	near, far := net.Pipe()
 	closed := make(chan struct{})
-	carry := func(to, from net.Conn, held direction) {
+	forward := func(to, from net.Conn, held direction) {
 		defer to.Close()
 		done := make(chan struct{})
 		defer close(done)
@@ -130,8 +130,8 @@ func (i *Injector) relay(conn net.Conn, addr string, delay time.Duration) net.Co
 			}
 		}
 	}
-	go carry(conn, far, outward)
-	go carry(far, conn, inward)
+	go forward(conn, far, outward)
+	go forward(far, conn, inward)
 	return relayed{Conn: near, closed: sync.OnceFunc(func() { close(closed) })}
 }
 

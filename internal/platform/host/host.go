@@ -20,7 +20,7 @@ type Host struct {
 	FS vfs.FS
 }
 
-// Real is the machine as it is.
+// Real returns the actual clock, network and file system.
 func Real() Host {
 	return Host{
 		Now: time.Now,

@@ -1,5 +1,5 @@
-// Package meter holds what one node counts since its start. Each part of the node owns its
-// meters, whose zero value is ready, and any goroutine may read them. No rule depends on one.
+// Package meter has the counters, gauges and histograms that a node's metrics are made of. Their zero
+// values are ready for use, and any goroutine may read them. Package stats groups them by subject.
 package meter
 
 import (
@@ -11,7 +11,7 @@ import (
 // Counter only rises.
 type Counter struct{ n atomic.Uint64 }
 
-// Add leaves the cache line alone if there is nothing to add.
+// Add adds n. It skips the atomic write, which contends between cores, if n is zero.
 func (c *Counter) Add(n int) {
 	if n != 0 {
 		c.n.Add(uint64(n))
@@ -31,10 +31,10 @@ type Latency struct {
 	micros atomic.Uint64
 }
 
-// Since takes the time that has passed since start.
+// Since records the time that has passed since start.
 func (l *Latency) Since(start time.Time) { l.Observe(time.Since(start)) }
 
-// Observe takes one duration.
+// Observe records one duration.
 func (l *Latency) Observe(d time.Duration) {
 	i, _ := slices.BinarySearch(bounds[:], d.Seconds())
 	l.buckets[i].Add(1)
@@ -54,7 +54,7 @@ func (l *Latency) Load() (count uint64, seconds float64, atMost map[float64]uint
 // Gauge rises and falls.
 type Gauge struct{ n atomic.Int64 }
 
-// Add leaves the cache line alone if there is nothing to add.
+// Add adds n. It skips the atomic write, which contends between cores, if n is zero.
 func (g *Gauge) Add(n int) {
 	if n != 0 {
 		g.n.Add(int64(n))
@@ -70,14 +70,14 @@ func (g *Gauge) Load() int { return int(g.n.Load()) }
 // Queue is how full something is at one moment. A Limit of zero means none.
 type Queue struct{ Depth, Limit int }
 
-// Sockets is how the sockets of one service stand.
+// Sockets is the current state of one accept.Limiter.
 type Sockets struct {
 	Open, Unauthenticated Queue
 	Accepted, Evicted     uint64
 	Handshakes            Admission
 }
 
-// Admission is how one kind of work stands that is done for clients before they are connected.
+// Admission is the current state of one accept.Queue.
 type Admission struct {
 	Running, Waiting int
 	// Busy counts the clients that were refused since their wait was too long, and Abandoned those that gave up first.

@@ -1,4 +1,4 @@
-// Package wake has the small pieces that goroutines wait on.
+// Package wake has the small primitives that goroutines wait on: signals, broadcasts and pauses.
 package wake
 
 import (
@@ -51,10 +51,10 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-var firstBeat = time.Now()
+var firstTick = time.Now()
 
-// NextTick is After for a loop that keeps looking at something: it waits for the next multiple of
-// every. Such loops then wake the process together, and waking is most of an idle node's work.
+// NextTick is Sleep for a loop that polls: it waits for the next multiple of every. All such loops
+// then wake the process together, which matters because waking is most of an idle node's work.
 func NextTick(ctx context.Context, every time.Duration) bool {
-	return Sleep(ctx, every-time.Since(firstBeat)%every)
+	return Sleep(ctx, every-time.Since(firstTick)%every)
 }
