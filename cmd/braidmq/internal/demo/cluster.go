@@ -7,27 +7,15 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/faults"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
-
-// cluster is the nodes' processes.
-type cluster struct {
-	command []string
-	nodes   []*node
-	story   *story
-	// mu allows one action at a time, and guards the nodes' processes.
-	mu     sync.Mutex
-	closed bool
-}
 
 type node struct {
 	NodeAddresses
@@ -39,61 +27,53 @@ type node struct {
 	exited       chan struct{}
 }
 
-func newCluster(command []string, addresses Addresses, s *story) *cluster {
-	c := &cluster{command: command, story: s}
-	for _, a := range addresses.Nodes {
-		c.nodes = append(c.nodes, &node{NodeAddresses: a, path: filepath.Join(addresses.Data, a.Node)})
-	}
-	return c
-}
-
 // actions are what the dashboard can do to a node. Each does nothing if it is done already.
-var actions = map[string]func(*cluster, *node) error{
-	"kill": func(c *cluster, n *node) error {
+var actions = map[string]func(*demo, *node) error{
+	"kill": func(d *demo, n *node) error {
 		if n.running.Load() {
 			n.kill()
-			c.story.tellf("%s was killed, with no chance to say goodbye.", n.Node)
+			d.story.tellf("%s was killed, with no chance to say goodbye.", n.Node)
 		}
 		return nil
 	},
-	"start": func(c *cluster, n *node) error {
+	"start": func(d *demo, n *node) error {
 		if n.running.Load() {
 			return nil
 		}
-		c.story.tellf("%s starts again, from its disk.", n.Node)
-		return c.start(n)
+		d.story.tellf("%s starts again, from its disk.", n.Node)
+		return d.start(n)
 	},
-	"cut": func(c *cluster, n *node) error {
+	"cut": func(d *demo, n *node) error {
 		if !n.cut.Swap(true) {
-			c.story.tellf("%s is cut off from the other nodes. Its devices can still reach it.", n.Node)
-			c.orderFaults()
+			d.story.tellf("%s is cut off from the other nodes. Its devices can still reach it.", n.Node)
+			d.orderFaults()
 		}
 		return nil
 	},
-	"heal": func(c *cluster, n *node) error {
+	"heal": func(d *demo, n *node) error {
 		if n.cut.Swap(false) {
-			c.story.tellf("%s has its link back. What it took meanwhile now reaches the others, late.", n.Node)
-			c.orderFaults()
+			d.story.tellf("%s has its link back. What it took meanwhile now reaches the others, late.", n.Node)
+			d.orderFaults()
 		}
 		return nil
 	},
 }
 
-func (c *cluster) act(action func(*cluster, *node) error, n *node) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed {
+func (d *demo) act(action func(*demo, *node) error, n *node) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
 		return nil
 	}
-	return action(c, n)
+	return action(d, n)
 }
 
-func (c *cluster) start(n *node) error {
+func (d *demo) start(n *node) error {
 	var seeds []string
-	for _, peer := range c.nodes {
+	for _, peer := range d.nodes {
 		seeds = append(seeds, peer.Cluster)
 	}
-	cmd := exec.CommandContext(context.Background(), c.command[0], slices.Concat(c.command[1:], []string{
+	cmd := exec.Command(d.command[0], slices.Concat(d.command[1:], []string{
 		"--node-id", n.Node, "--data", n.path, "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster,
 		"--join", strings.Join(seeds, ","), "--expect", strconv.Itoa(len(seeds)), "--ack", "local", "--retention-size", "256MiB",
 	})...)
@@ -116,19 +96,20 @@ func (c *cluster) start(n *node) error {
 	n.running.Store(true)
 	go func() {
 		defer close(exited)
-		if _ = cmd.Wait(); n.running.Swap(false) { // its log has the cause
-			c.story.tellf("%s has ended by itself: %s", n.Node, n.lastWords())
+		_ = cmd.Wait() // The node's log has the cause.
+		if n.running.Swap(false) {
+			d.story.tellf("%s has ended by itself: %s", n.Node, n.lastWords())
 		}
 	}()
-	c.orderFaults()
+	d.orderFaults()
 	return nil
 }
 
 // orderFaults cuts each link that has a cut-off node at either end.
-func (c *cluster) orderFaults() {
-	for _, n := range c.nodes {
+func (d *demo) orderFaults() {
+	for _, n := range d.nodes {
 		var f faults.Faults
-		for _, peer := range c.nodes {
+		for _, peer := range d.nodes {
 			if peer != n && (n.cut.Load() || peer.cut.Load()) {
 				f.Unreachable = append(f.Unreachable, peer.Cluster)
 			}
@@ -139,17 +120,18 @@ func (c *cluster) orderFaults() {
 	}
 }
 
-func (c *cluster) close() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.closed = true
-	for _, n := range c.nodes {
+func (d *demo) close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.closed = true
+	for _, n := range d.nodes {
 		n.kill()
 	}
 }
 
 func (n *node) kill() {
-	if n.running.Store(false); n.process != nil {
+	n.running.Store(false)
+	if n.process != nil {
 		_ = n.process.Kill() // fails only if it has ended
 		<-n.exited
 	}

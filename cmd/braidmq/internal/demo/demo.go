@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -53,9 +53,7 @@ type NodeAddresses struct {
 
 // Run returns when ctx ends, and leaves no process or file behind.
 func Run(ctx context.Context, config Config) (err error) {
-	addr := func(offset int) string {
-		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), config.Port+uint16(offset)).String()
-	}
+	addr := func(offset int) string { return fmt.Sprint("127.0.0.1:", int(config.Port)+offset) }
 	// All are tried first, so that nothing is ever sent to a port that another program has.
 	for offset := range Ports {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr(offset))
@@ -70,13 +68,14 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 
+	d := &demo{command: config.NodeCommand, devices: fleet()}
 	addresses := Addresses{Dashboard: "http://" + addr(0) + "/", Data: dir}
 	for i := 1; i <= nodeCount; i++ {
-		addresses.Nodes = append(addresses.Nodes, NodeAddresses{"n" + strconv.Itoa(i), addr(i), addr(nodeCount + i), addr(2*nodeCount + i)})
+		a := NodeAddresses{"n" + strconv.Itoa(i), addr(i), addr(nodeCount + i), addr(2*nodeCount + i)}
+		addresses.Nodes = append(addresses.Nodes, a)
+		d.nodes = append(d.nodes, &node{NodeAddresses: a, path: filepath.Join(dir, a.Node)})
 	}
-	d := &demo{}
-	d.cluster = newCluster(config.NodeCommand, addresses, &d.story)
-	defer d.cluster.close()
+	defer d.close()
 	if err := d.form(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
@@ -90,7 +89,6 @@ func Run(ctx context.Context, config Config) (err error) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	d.devices = fleet()
 	for _, device := range d.devices {
 		running.Go(func() { device.run(ctx, addresses.Nodes, &d.story) })
 	}
@@ -105,22 +103,27 @@ func Run(ctx context.Context, config Config) (err error) {
 	return nil
 }
 
+// demo is the state of a running demo.
 type demo struct {
-	cluster *cluster
+	command []string
+	nodes   []*node
 	devices []*device
 	story   story
+	// mu allows one action at a time, and guards closed and the nodes' processes.
+	mu     sync.Mutex
+	closed bool
 }
 
 // form returns nil if ctx ends.
 func (d *demo) form(ctx context.Context) error {
-	for _, n := range d.cluster.nodes {
-		if err := d.cluster.start(n); err != nil {
+	for _, n := range d.nodes {
+		if err := d.start(n); err != nil {
 			return err
 		}
 	}
 	patient, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
-	for _, n := range d.cluster.nodes {
+	for _, n := range d.nodes {
 		for !isServing(patient, n.NodeAddresses) {
 			isLate := !wake.Sleep(patient, 50*time.Millisecond)
 			if ctx.Err() != nil {

@@ -111,7 +111,8 @@ func (d *device) visit(ctx context.Context, at, home NodeAddresses, s *story) en
 			return left
 		}
 		if at != home && time.Since(looked) > homeEvery {
-			if looked = time.Now(); isServing(ctx, home) {
+			looked = time.Now()
+			if isServing(ctx, home) {
 				return left
 			}
 		}

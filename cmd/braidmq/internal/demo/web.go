@@ -23,11 +23,11 @@ var embedded embed.FS
 func (d *demo) handler() http.Handler {
 	guarded := http.NewServeMux()
 	guarded.HandleFunc("GET /demo", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, d.scene()) })
-	for _, n := range d.cluster.nodes {
+	for _, n := range d.nodes {
 		guarded.Handle("/nodes/"+n.Node+"/", http.StripPrefix("/nodes/"+n.Node, proxyTo(n.NodeAddresses)))
 		for name, action := range actions {
 			guarded.HandleFunc("POST /demo/"+n.Node+"/"+name, func(w http.ResponseWriter, _ *http.Request) {
-				if err := d.cluster.act(action, n); err != nil {
+				if err := d.act(action, n); err != nil {
 					reply(w, http.StatusInternalServerError, api.Error{Cause: err.Error()})
 					return
 				}
@@ -74,7 +74,7 @@ type nodeScene struct {
 
 func (d *demo) scene() scene {
 	s := scene{Events: d.story.told(), Topic: forkliftTopic}
-	for _, n := range d.cluster.nodes {
+	for _, n := range d.nodes {
 		devices := []string{}
 		for _, device := range d.devices {
 			if at := device.node.Load(); at != nil && *at == n.Node {
