@@ -24,10 +24,6 @@ import (
 )
 
 func backupCommand() *cobra.Command {
-	var (
-		o     operator
-		stale bool
-	)
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Copy a running cluster's data to a file",
@@ -38,26 +34,25 @@ acknowledged when it began, and its checksums are checked as it arrives.`,
   braidmq backup - --http 10.0.0.2:8080 --admin-token-file admin.token | zstd > monday.tar.zst`,
 		Args:              oneArg,
 		ValidArgsFunction: fileFirst,
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			var made backupReport
-			fetch := func(to io.Writer) (err error) {
-				made, err = fetchBackup(cmd, &o, stale, to)
-				return err
-			}
-			if args[0] == "-" {
-				err = fetch(cmd.OutOrStdout())
-				cmd.SetOut(cmd.ErrOrStderr()) // the report must not end up in the backup
-			} else {
-				err = writeNewFile(args[0], fetch)
-			}
-			if err != nil {
-				return err
-			}
-			return report(cmd, made, printLine)
-		},
 	}
-	cmd.Flags().BoolVar(&stale, "stale", false, "take what the node has, even if it has no quorum")
-	return o.attach(cmd)
+	stale := cmd.Flags().Bool("stale", false, "take what the node has, even if it has no quorum")
+	return withAPI(cmd, func(c *apiClient, args []string) (err error) {
+		var made backupReport
+		fetch := func(to io.Writer) (err error) {
+			made, err = fetchBackup(cmd, c, *stale, to)
+			return err
+		}
+		if args[0] == "-" {
+			err = fetch(cmd.OutOrStdout())
+			cmd.SetOut(cmd.ErrOrStderr()) // the report must not end up in the backup
+		} else {
+			err = writeNewFile(args[0], fetch)
+		}
+		if err != nil {
+			return err
+		}
+		return report(cmd, made, printBackup)
+	})
 }
 
 type backupReport struct {
@@ -67,14 +62,14 @@ type backupReport struct {
 	SHA256     string `json:"sha256"`
 }
 
-func (r backupReport) String() string {
-	return fmt.Sprintf("backed up %s of cluster %s, up to position %d or later\nsha256 %s", humanize.IBytes(r.Bytes), r.Generation, r.Position, r.SHA256)
+func printBackup(w io.Writer, r backupReport) {
+	fmt.Fprintf(w, "backed up %s of cluster %s, up to position %d or later\nsha256 %s\n", humanize.IBytes(r.Bytes), r.Generation, r.Position, r.SHA256)
 }
 
-func fetchBackup(cmd *cobra.Command, o *operator, stale bool, to io.Writer) (backupReport, error) {
-	body, err := api.Open(cmd.Context(), o.client, http.MethodGet, o.base+"/v1/backup?stale="+strconv.FormatBool(stale))
+func fetchBackup(cmd *cobra.Command, c *apiClient, stale bool, to io.Writer) (backupReport, error) {
+	body, err := api.Open(cmd.Context(), c.caller, http.MethodGet, c.baseURL+"/v1/backup?stale="+strconv.FormatBool(stale))
 	if err != nil {
-		return backupReport{}, o.explain(cmd, http.MethodGet, err)
+		return backupReport{}, c.explain(http.MethodGet, err)
 	}
 	defer body.Close()
 	hash := sha256.New()

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -15,8 +14,8 @@ import (
 type bencher struct {
 	clusterFlags
 	// given has the flags' values, which count only where a flag is given.
-	given       bench.Spec
-	json, quiet bool
+	given bench.Spec
+	quiet bool
 }
 
 func benchCommand() *cobra.Command {
@@ -59,7 +58,7 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 	flags.Var((*age)(&s.Patience), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
 	flags.Var((*seconds)(&s.Cleanup), "cleanup", "how long to spend on removing a workload's sessions; 0 leaves them (default 30s)")
 	flags.StringVar(&s.Topic, "topic", s.Topic, "the `prefix` of every topic")
-	flags.BoolVar(&b.json, "json", false, "print a JSON object for each workload")
+	flags.Bool(jsonFlag, false, "print a JSON object for each workload")
 	flags.BoolVarP(&b.quiet, "quiet", "q", false, "print no progress")
 	for _, name := range [...]string{"size", "duration", "patience"} {
 		flags.Lookup(name).DefValue = ""
@@ -154,11 +153,14 @@ func (b *bencher) run(cmd *cobra.Command, args []string) error {
 			fmt.Fprintf(cmd.ErrOrStderr(), "braidmq: the broker may still hold %d of the sessions whose client ids start with %s\n", result.SessionsLeft, result.ClientPrefix)
 		}
 		if cmd.Context().Err() != nil {
-			return errors.New("interrupted")
+			return errInterrupted
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", spec.Workload, err)
 		}
-		if err := printBench(cmd.OutOrStdout(), result, b.json, i == 0); err != nil {
+		if i > 0 && !wantsJSON(cmd) {
+			fmt.Fprintln(cmd.OutOrStdout())
+		}
+		if err := report(cmd, result, printBench); err != nil {
 			return fmt.Errorf("print: %w", err)
 		}
 		finding = cmp.Or(finding, benchFinding(result))

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -31,17 +30,10 @@ func benchProgress(to io.Writer, w bench.Workload) func(bench.Progress) {
 	}
 }
 
-func printBench(to io.Writer, r bench.Result, asJSON, first bool) error {
-	if asJSON {
-		return printJSON(to, r)
-	}
-	var text strings.Builder
-	if !first {
-		text.WriteByte('\n')
-	}
-	fmt.Fprintf(&text, "%s: %s\n", r.Workload, benchHeadline(r))
+func printBench(w io.Writer, r bench.Result) {
+	fmt.Fprintf(w, "%s: %s\n", r.Workload, benchHeadline(r))
 	line := func(label, format string, args ...any) {
-		fmt.Fprintf(&text, "  %-10s %s\n", label, fmt.Sprintf(format, args...))
+		fmt.Fprintf(w, "  %-10s %s\n", label, fmt.Sprintf(format, args...))
 	}
 	if r.Workload == bench.Connect {
 		line("clients", "%s of %s connected in %.2f s, %d at a time; %s failed", commas(r.Connected), commas(uint64(r.Clients)), r.Seconds, r.Concurrency, commas(r.Failed))
@@ -59,8 +51,6 @@ func printBench(to io.Writer, r bench.Result, asJSON, first bool) error {
 	if r.Seconds > 0 {
 		line("generator", "%.0f%% of a core, %.2f µs each", 100*r.CPUSeconds/r.Seconds, 1e6*r.CPUSeconds/float64(r.Operations()))
 	}
-	_, err := io.WriteString(to, text.String())
-	return err
 }
 
 func benchHeadline(r bench.Result) string {

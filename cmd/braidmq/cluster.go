@@ -64,9 +64,9 @@ func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 		return client.Cluster{}, errors.New("--tls-ca-file needs a file's name")
 	}
 	if len(f.nodes) == 0 {
-		_ = f.nodes.Set(cmp.Or(fromEnvironment("mqtt"), node.Defaults().MQTT)) // any text is a list
+		f.nodes = splitList(cmp.Or(fromEnvironment("mqtt"), node.Defaults().MQTT))
 	}
-	c := client.Cluster{RecoveryWindow: time.Duration(f.recovery), Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
+	c := client.Cluster{RecoveryWindow: time.Duration(f.recovery), Logger: newLogger(cmd, slog.LevelInfo)}
 	c.Username, c.Password = cmp.Or(f.user, os.Getenv("BRAIDMQ_USER")), cmp.Or(f.password, os.Getenv("BRAIDMQ_PASSWORD"))
 	for _, address := range f.nodes {
 		c.Nodes = append(c.Nodes, dialable(address))

@@ -51,14 +51,14 @@ The nodes use --ack local, and listen on loopback. Their data is deleted at the 
 	return withJSON(cmd)
 }
 
-func printDemo(w io.Writer, a demo.Addresses) error {
+func printDemo(w io.Writer, a demo.Addresses) {
 	fmt.Fprintf(w, "Three nodes are running, with sample devices. Open the dashboard, and kill one or cut it off:\n\n  %s\n\n", a.Dashboard)
 	for _, n := range a.Nodes {
 		fmt.Fprintf(w, "  %s   MQTT %s   HTTP %s\n", n.Node, n.MQTT, n.HTTP)
 	}
 	first := a.Nodes[0]
 	_, port, _ := net.SplitHostPort(first.MQTT) // the demo made it
-	_, err := fmt.Fprintf(w, `
+	fmt.Fprintf(w, `
 Any MQTT client can join in:
 
   mosquitto_sub -p %s -t 'fleet/+/status' -v
@@ -67,7 +67,6 @@ Any MQTT client can join in:
 
 Ctrl-C ends the demo and deletes %s, which has the nodes' data and logs.
 `, port, first.MQTT, first.HTTP, inert(a.Data))
-	return err
 }
 
 // demoNodeCommand is serve for a parent, the demo or a test, that orders faults on its

@@ -33,14 +33,7 @@ const interruptWait = 2 * time.Second
 func deliver(ctx context.Context, to destination, batch []*client.Delivery) error {
 	patience, cancel := outlast(ctx, interruptWait, errUnread)
 	defer cancel()
-	done := make(chan error, 1)
-	go func() { done <- to.deliver(patience, batch) }()
-	select {
-	case err := <-done:
-		return err
-	case <-patience.Done():
-		return errUnread
-	}
+	return unlessCancelled(patience, errUnread, func() error { return to.deliver(patience, batch) })
 }
 
 // outputFile is the part of an *os.File that a destination uses.
@@ -55,7 +48,7 @@ type outputFile interface {
 func destinationOf(w io.Writer, out *output) (destination, error) {
 	f, ok := w.(outputFile)
 	if !ok {
-		return stream{out}, nil
+		return plainOutput{out: out}, nil
 	}
 	info, err := f.Stat()
 	if err != nil {
@@ -66,32 +59,29 @@ func destinationOf(w io.Writer, out *output) (destination, error) {
 	case err != nil:
 		return nil, err
 	case info.Mode().IsRegular():
-		return regularFile{stream{out}, f}, endLastLine(f, raw, info.Size())
+		return plainOutput{out, f}, endLastLine(f, raw, info.Size())
 	case info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0:
 		return &pipe{out: out, raw: raw, isSocket: info.Mode()&fs.ModeSocket != 0, size: 1}, nil
 	}
-	return stream{out}, nil
+	return plainOutput{out: out}, nil
 }
 
-// stream takes a message for safe once it is written. That suits a terminal, and a run that keeps no place.
-type stream struct{ out *output }
-
-func (stream) batchSize() int { return printBatch }
-
-func (s stream) deliver(_ context.Context, batch []*client.Delivery) error { return s.out.print(batch) }
-
-// regularFile syncs each batch, so that a power loss cannot keep the place and lose the messages.
-type regularFile struct {
-	stream
+// plainOutput is a destination that needs no reader. With a file, it syncs each batch, so that a power loss
+// cannot keep sub's place and lose the messages. Without one, a message is safe once it is written,
+// which suits a terminal and a run that keeps no place.
+type plainOutput struct {
+	out  *output
 	file outputFile
 }
 
-func (f regularFile) deliver(_ context.Context, batch []*client.Delivery) error {
-	if err := f.out.print(batch); err != nil {
+func (plainOutput) batchSize() int { return printBatch }
+
+func (p plainOutput) deliver(_ context.Context, batch []*client.Delivery) error {
+	if err := p.out.print(batch); err != nil || p.file == nil {
 		return err
 	}
 	// Some file systems have no sync, and say so with one of these errors.
-	if err := f.file.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+	if err := p.file.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
 	return nil

@@ -35,9 +35,6 @@ func errorLine(err error) string {
 	return line
 }
 
-// errNotOurs is for the default HTTP port, which many other programs use.
-var errNotOurs = errors.New("the answer is not BraidMQ's")
-
 // unanswered words a request to addr that got no answer from a node's API.
 func unanswered(addr string, err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {

@@ -38,7 +38,7 @@ func TestWrongHTTPAddressSaysWhatToGive(t *testing.T) {
 
 func TestSilentNodeIsGivenUp(t *testing.T) {
 	t.Parallel()
-	o := operator{addr: holdPort(t), timeout: 1}
+	o := apiClient{addr: holdPort(t), timeout: 1}
 	must(t, o.prepare())
 	if err := checkReady(context.Background(), &o); err == nil || !strings.Contains(err.Error(), "did not answer in time") {
 		t.Errorf("got %v", err)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
@@ -25,10 +26,7 @@ type health struct {
 }
 
 func healthCommand() *cobra.Command {
-	var (
-		o    = operator{timeout: healthTimeout}
-		wait seconds
-	)
+	var wait seconds
 	cmd := &cobra.Command{
 		Use:   "health",
 		Short: "Exit with 0 if a node is ready, and with 1 if not",
@@ -37,48 +35,35 @@ It asks /readyz, needs no admin token, and gives the node two seconds to answer.
 		Example: `  braidmq health
   braidmq health --http 10.0.0.2:8080 --wait 5m    # before you restart the next node`,
 		Args: noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := awaitReady(cmd.Context(), &o, time.Now().Add(time.Duration(wait)))
-			result := health{Ready: err == nil}
-			if err != nil {
-				result.Problem = err.Error()
-			}
-			return errors.Join(err, report(cmd, result, printHealth))
-		},
 	}
 	cmd.Flags().Var(&wait, "wait", "go on asking for this long, such as 90s or 5m (default: ask once)")
-	return o.attachWithoutToken(cmd)
+	return (&apiClient{timeout: healthTimeout}).attach(cmd, func(c *apiClient, _ []string) error {
+		deadline := time.Now().Add(time.Duration(wait))
+		err := checkReady(cmd.Context(), c)
+		for err != nil && time.Now().Before(deadline) && wake.Sleep(cmd.Context(), healthPause) {
+			err = checkReady(cmd.Context(), c)
+		}
+		result := health{Ready: err == nil}
+		if err != nil {
+			result.Problem = err.Error()
+		}
+		return errors.Join(err, report(cmd, result, printHealth))
+	})
 }
 
-// awaitReady asks at least once, and returns the last problem.
-func awaitReady(ctx context.Context, o *operator, deadline time.Time) error {
-	for {
-		err := checkReady(ctx, o)
-		if err == nil || time.Now().After(deadline) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(healthPause):
-		}
-	}
-}
-
-func checkReady(ctx context.Context, o *operator) error {
-	_, err := question[health]{http.MethodGet, "/readyz", nil, func(h health) bool { return h.Ready }}.send(ctx, o)
+func checkReady(ctx context.Context, c *apiClient) error {
+	_, err := call(ctx, c, http.MethodGet, "/readyz", nil, func(h health) bool { return h.Ready })
 	if refusal, ok := errors.AsType[*api.Refusal](err); ok && refusal.Body.Cause != "" {
 		return fmt.Errorf("not ready: %s", refusal.Body.Cause)
 	} else if err != nil {
-		return unanswered(o.addr, err)
+		return unanswered(c.addr, err)
 	}
 	return nil
 }
 
-// printHealth leaves a problem to the command's error.
-func printHealth(w io.Writer, h health) (err error) {
+// printHealth prints nothing for a node that is not ready, since the command's error says why.
+func printHealth(w io.Writer, h health) {
 	if h.Ready {
-		_, err = fmt.Fprintln(w, "ready")
+		fmt.Fprintln(w, "ready")
 	}
-	return err
 }

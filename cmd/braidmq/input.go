@@ -57,7 +57,8 @@ func (in *input) open() (err error) {
 		defer f.Close()
 		from = f
 	}
-	if in.content, err = io.ReadAll(io.LimitReader(from, maxPayload+1)); len(in.content) > maxPayload {
+	in.content, err = io.ReadAll(io.LimitReader(from, maxPayload+1))
+	if len(in.content) > maxPayload {
 		err = errEndless
 	}
 	if err != nil {
@@ -113,11 +114,13 @@ func (in *input) lines(yield func(payload) bool) {
 				yield(p)
 				return
 			}
-			if line = bytes.TrimSuffix(bytes.TrimPrefix(line, []byte("\uFEFF")), []byte("\r")); len(bytes.Trim(line, " \t\r")) == 0 {
+			line = bytes.TrimSuffix(bytes.TrimPrefix(line, []byte("\uFEFF")), []byte("\r"))
+			if len(bytes.Trim(line, " \t\r")) == 0 {
 				continue
 			}
 		}
-		if p.bytes = bytes.Clone(line); !yield(p) {
+		p.bytes = bytes.Clone(line)
+		if !yield(p) {
 			return
 		}
 	}

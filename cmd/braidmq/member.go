@@ -17,8 +17,7 @@ func nodeCommand() *cobra.Command {
 }
 
 func nodeRemoveCommand() *cobra.Command {
-	var o operator
-	return o.attach(&cobra.Command{
+	return withAPI(&cobra.Command{
 		Use:        "remove NODE",
 		SuggestFor: []string{"delete", "rm"},
 		Short:      "Take a node out of the cluster",
@@ -31,17 +30,15 @@ acknowledged and never shipped. Started with those, it is taken back.
 To replace a node, do not remove it: start an empty one with its name.`,
 		Example: "  braidmq node remove edge-3\n  braidmq node remove edge-3 --http 10.0.0.1:8080 --admin-token-file admin.token",
 		Args:    oneArg,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			isOurs := func(r api.Removal) bool { return r.Node == args[0] }
-			return question[api.Removal]{http.MethodDelete, "/v1/member", url.Values{"node": args}, isOurs}.report(cmd, &o, printRemoval)
-		},
+	}, func(c *apiClient, args []string) error {
+		isValid := func(r api.Removal) bool { return r.Node == args[0] }
+		return callAndReport(c, http.MethodDelete, "/v1/member", url.Values{"node": args}, isValid, printRemoval)
 	})
 }
 
-func printRemoval(w io.Writer, r api.Removal) error {
-	_, err := fmt.Fprintf(w, "removed %s; the members are %s\n", r.Node, inert(strings.Join(r.Members, ", ")))
+func printRemoval(w io.Writer, r api.Removal) {
+	fmt.Fprintf(w, "removed %s; the members are %s\n", r.Node, inert(strings.Join(r.Members, ", ")))
 	if len(r.Members) < 3 {
 		fmt.Fprintln(w, "With fewer than three, the loss of a voter stops the cluster.")
 	}
-	return err
 }

@@ -20,80 +20,82 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// operator is how a command reaches a node's HTTP API. It reads serve's variables and configuration
-// file, so that its flags need not be given on the node's machine.
-type operator struct {
+// apiClient is how a command reaches a node's HTTP API. It reads the same environment variables and
+// configuration file as serve, so on the node's machine the command needs no flags.
+type apiClient struct {
+	cmd                           *cobra.Command
 	addr                          string
 	tokenFile, caFile, configFile fileName
-	// timeout is askTimeout if it is zero.
+	// timeout bounds each request. Zero means defaultAPITimeout.
 	timeout time.Duration
 
-	base   string
-	client api.Caller
+	// prepare sets these from the flags.
+	baseURL string
+	caller  api.Caller
 }
 
 const tokenFileFlag = "admin-token-file"
 
-// attach gives cmd the flags, and reads the files that they name before it runs.
-func (o *operator) attach(cmd *cobra.Command) *cobra.Command {
-	o.tokenFile = fileName(fromEnvironment(tokenFileFlag))
-	cmd.Flags().Var(&o.tokenFile, tokenFileFlag, "the node's admin token, also read from BRAIDMQ_ADMIN_TOKEN_FILE; one that a node on this machine has made is found without it")
-	return o.attachWithoutToken(cmd)
+// withAPI gives cmd the flags for reaching a node's HTTP API, and has it call run with a client that is ready for use.
+func withAPI(cmd *cobra.Command, run func(c *apiClient, args []string) error) *cobra.Command {
+	c := &apiClient{tokenFile: fileName(fromEnvironment(tokenFileFlag))}
+	cmd.Flags().Var(&c.tokenFile, tokenFileFlag, "the node's admin token, also read from BRAIDMQ_ADMIN_TOKEN_FILE; one that a node on this machine has made is found without it")
+	return c.attach(cmd, run)
 }
 
-func (o *operator) attachWithoutToken(cmd *cobra.Command) *cobra.Command {
-	o.configFile = fileName(fromEnvironment(configFlag))
-	cmd.Flags().StringVar(&o.addr, "http", cmp.Or(firstAddress(fromEnvironment("http")), node.Defaults().HTTP), "`address` or https:// URL of the node's HTTP API, also read from BRAIDMQ_HTTP")
-	cmd.Flags().Var(&o.caFile, "tls-ca-file", "connect with TLS, and trust the certificates in this PEM `file`")
-	cmd.Flags().Var(&o.configFile, configFlag, "the node's YAML `file`, for its http and admin-token-file; also read from BRAIDMQ_CONFIG")
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		if err := o.fillFromConfig(cmd.Flags()); err != nil {
-			return fmt.Errorf("config file %s: %w", o.configFile, err)
+// attach is withAPI without --admin-token-file.
+func (c *apiClient) attach(cmd *cobra.Command, run func(c *apiClient, args []string) error) *cobra.Command {
+	c.cmd, c.configFile = cmd, fileName(fromEnvironment(configFlag))
+	cmd.Flags().StringVar(&c.addr, "http", cmp.Or(firstAddress(fromEnvironment("http")), node.Defaults().HTTP), "`address` or https:// URL of the node's HTTP API, also read from BRAIDMQ_HTTP")
+	cmd.Flags().Var(&c.caFile, "tls-ca-file", "connect with TLS, and trust the certificates in this PEM `file`")
+	cmd.Flags().Var(&c.configFile, configFlag, "the node's YAML `file`, for its http and admin-token-file; also read from BRAIDMQ_CONFIG")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := c.fillFromConfig(cmd.Flags()); err != nil {
+			return fmt.Errorf("config file %s: %w", c.configFile, err)
 		}
-		return o.prepare()
+		if err := c.prepare(); err != nil {
+			return err
+		}
+		return run(c, args)
 	}
 	return withJSON(cmd)
 }
 
-// firstAddress picks from the addresses that one node listens on, any of which would do.
-func firstAddress(setting string) string {
-	var addrs addressList
-	_ = addrs.Set(setting) // Any text is a list.
-	return cmp.Or(addrs...)
-}
+// firstAddress picks one of the addresses that a node listens on, any of which would do.
+func firstAddress(setting string) string { return cmp.Or(splitList(setting)...) }
 
 // fillFromConfig takes from the node's configuration file what no flag and no variable has given.
-func (o *operator) fillFromConfig(flags *pflag.FlagSet) error {
-	if o.configFile == "" {
+func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
+	if c.configFile == "" {
 		return nil
 	}
-	settings, err := readSettings(string(o.configFile))
+	settings, err := readSettings(string(c.configFile))
 	if err != nil {
 		return err
 	}
 	addrs, addrsErr := settingInFile(settings, "http")
 	if !flags.Changed("http") && fromEnvironment("http") == "" {
-		o.addr = cmp.Or(firstAddress(addrs), o.addr)
+		c.addr = cmp.Or(firstAddress(addrs), c.addr)
 	}
 	tokenFile, tokenErr := settingInFile(settings, tokenFileFlag)
 	if flags.Lookup(tokenFileFlag) != nil {
-		o.tokenFile = cmp.Or(o.tokenFile, fileName(tokenFile))
+		c.tokenFile = cmp.Or(c.tokenFile, fileName(tokenFile))
 	}
 	return cmp.Or(addrsErr, tokenErr)
 }
 
-func (o *operator) prepare() (err error) {
-	tokens, tokensErr := textfile.Load(tokenFileFlag, string(o.tokenFile), secret.Parse)
+func (c *apiClient) prepare() (err error) {
+	tokens, tokensErr := textfile.Load(tokenFileFlag, string(c.tokenFile), secret.Parse)
 	if len(tokens) > 0 {
-		o.client.Token = tokens[0]
+		c.caller.Token = tokens[0]
 	}
 	scheme, transport := "http", http.DefaultTransport.(*http.Transport).Clone()
-	roots, rootsErr := textfile.Load("tls-ca-file", string(o.caFile), clientcert.ParseRoots)
+	roots, rootsErr := textfile.Load("tls-ca-file", string(c.caFile), clientcert.ParseRoots)
 	if roots != nil {
 		scheme, transport.TLSClientConfig = "https", &tls.Config{RootCAs: roots}
 	}
-	o.client.Client = &http.Client{Transport: localtoken.Transport{Base: transport}}
-	o.base, err = baseURL(scheme, o.addr)
+	c.caller.Client = &http.Client{Transport: localtoken.Transport{Base: transport}}
+	c.baseURL, err = baseURL(scheme, c.addr)
 	return cmp.Or(err, tokensErr, rootsErr)
 }
 

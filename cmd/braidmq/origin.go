@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -20,10 +19,6 @@ func originCommand() *cobra.Command {
 }
 
 func originListCommand() *cobra.Command {
-	var (
-		o   operator
-		all bool
-	)
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "Show what the cluster has applied from each origin",
@@ -34,14 +29,13 @@ An origin is one run of one node, and is listed once it has written something. I
 silent or have lost entries. Those that were sealed with nothing lost need --all or --json.`,
 		Example: "  braidmq origin list\n  braidmq origin list --json --http node2:8080",
 		Args:    noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			isOurs := func(a api.Origins) bool { return a.Origins != nil }
-			printText := func(w io.Writer, a api.Origins) error { return printOrigins(w, a.Origins, all) }
-			return question[api.Origins]{http.MethodGet, "/v1/origins", nil, isOurs}.report(cmd, &o, printText)
-		},
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "also show the origins that were sealed with nothing lost")
-	return o.attach(cmd)
+	all := cmd.Flags().Bool("all", false, "also show the origins that were sealed with nothing lost")
+	return withAPI(cmd, func(c *apiClient, _ []string) error {
+		isValid := func(a api.Origins) bool { return a.Origins != nil }
+		printText := func(w io.Writer, a api.Origins) { printOrigins(w, a.Origins, *all) }
+		return callAndReport(c, http.MethodGet, "/v1/origins", nil, isValid, printText)
+	})
 }
 
 // concern is how soon an origin needs an operator's eye.
@@ -69,9 +63,10 @@ func concernOf(o api.Origin) concern {
 	return endedOrigin
 }
 
-func printOrigins(w io.Writer, origins []api.Origin, all bool) error {
+func printOrigins(w io.Writer, origins []api.Origin, all bool) {
 	slices.SortStableFunc(origins, func(a, b api.Origin) int { return cmp.Compare(concernOf(a), concernOf(b)) })
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := newTable(w)
+	defer table.Flush()
 	fmt.Fprintln(table, "ORIGIN\tSTATE\tAPPLIED\tDUPLICATES\tHELD\tGAPS\tLOST")
 	for i, o := range origins {
 		if concernOf(o) == endedOrigin && !all {
@@ -87,14 +82,9 @@ func printOrigins(w io.Writer, origins []api.Origin, all bool) error {
 		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", cell(o.Name()), state, o.Applied, o.Duplicates, o.Held,
 			cmp.Or(api.RangesText(o.Gaps), "-"), cmp.Or(api.RangesText(o.Lost), "-"))
 	}
-	return table.Flush()
 }
 
 func originSealCommand() *cobra.Command {
-	var (
-		o     operator
-		force bool
-	)
 	cmd := &cobra.Command{
 		Use:   "seal ORIGIN",
 		Short: "End an origin whose node is gone for good, or that is stuck behind a gap",
@@ -109,23 +99,21 @@ says what that would cost, and does nothing without --force. A node that comes b
 goes on as a new origin, and ships under that the publishes which it had acknowledged.`,
 		Example: "  braidmq origin seal edge-3/9f2c41d07be85a16\n  braidmq origin seal edge-3/9f2c41d07be85a16 --force",
 		Args:    oneArg,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			query := url.Values{"origin": args, "force": {strconv.FormatBool(force)}}
-			isOurs := func(s api.Seal) bool { return s.Origin.Sealed }
-			return question[api.Seal]{http.MethodPost, "/v1/origins/seal", query, isOurs}.report(cmd, &o, printSeal)
-		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "accept the cost")
-	return o.attach(cmd)
+	force := cmd.Flags().Bool("force", false, "accept the cost")
+	return withAPI(cmd, func(c *apiClient, args []string) error {
+		query := url.Values{"origin": args, "force": {strconv.FormatBool(*force)}}
+		isValid := func(s api.Seal) bool { return s.Origin.Sealed }
+		return callAndReport(c, http.MethodPost, "/v1/origins/seal", query, isValid, printSeal)
+	})
 }
 
-func printSeal(w io.Writer, seal api.Seal) error {
+func printSeal(w io.Writer, seal api.Seal) {
 	outcome := "is sealed"
 	if seal.Already {
 		outcome = "was sealed already,"
 	}
-	_, err := fmt.Fprintf(w, "%s %s at entry %d; recorded as lost: %s\n",
+	fmt.Fprintf(w, "%s %s at entry %d; recorded as lost: %s\n",
 		cell(seal.Origin.Name()), outcome, seal.Origin.Applied, cmp.Or(api.RangesText(seal.Origin.Lost), "none"))
 	printCosts(w, "The cost:", seal.Costs)
-	return err
 }

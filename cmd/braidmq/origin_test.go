@@ -35,13 +35,13 @@ func TestSealOfTheAskedNodesOwnOrigin(t *testing.T) {
 func TestOriginListPutsTroubleFirst(t *testing.T) {
 	t.Parallel()
 	var got strings.Builder
-	must(t, printOrigins(&got, []api.Origin{
+	printOrigins(&got, []api.Origin{
 		{Node: "a", Incarnation: "1", Applied: 5, Sealed: true},
 		{Node: "a", Incarnation: "2", Applied: 9, Duplicates: 3, Alive: true},
 		{Node: "b", Incarnation: "3", Applied: 4, Sealed: true, Lost: []api.Range{{First: 2, Last: 2}}},
 		{Node: "c", Incarnation: "4", Applied: 1},
 		{Node: "d", Incarnation: "5", Applied: 1, Held: 2, Alive: true, Gaps: []api.Range{{First: 2, Last: 3}, {First: 5, Last: 5}}},
-	}, false))
+	}, false)
 	const want = `ORIGIN  STATE   APPLIED  DUPLICATES  HELD  GAPS   LOST
 d/5     alive   1        0           2     2-3,5  -
 c/4     silent  1        0           0     -      -

@@ -19,8 +19,10 @@ import (
 func askPassword(cmd *cobra.Command) (string, error) {
 	terminal, ok := cmd.InOrStdin().(*os.File)
 	if !ok || !term.IsTerminal(int(terminal.Fd())) {
-		line, err := unlessInterrupted(cmd.Context(), func() ([]byte, error) {
-			return bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 128*limits.KiB)).ReadBytes('\n')
+		var line []byte
+		err := unlessCancelled(cmd.Context(), errInterrupted, func() (err error) {
+			line, err = bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 128*limits.KiB)).ReadBytes('\n')
+			return err
 		})
 		if err != nil && !errors.Is(err, io.EOF) {
 			return "", fmt.Errorf("read the password: %w", err)
@@ -32,14 +34,18 @@ func askPassword(cmd *cobra.Command) (string, error) {
 	if echoing, err := term.GetState(fd); err == nil {
 		defer func() { _ = term.Restore(fd, echoing) }() // for an interrupt
 	}
-	var typed []string
-	for _, prompt := range [...]string{"Password: ", "Again: "} {
+	var typed [2]string
+	for i, prompt := range [...]string{"Password: ", "Again: "} {
 		fmt.Fprint(cmd.ErrOrStderr(), prompt)
-		password, err := unlessInterrupted(cmd.Context(), func() ([]byte, error) { return term.ReadPassword(fd) })
-		if fmt.Fprintln(cmd.ErrOrStderr()); err != nil {
+		err := unlessCancelled(cmd.Context(), errInterrupted, func() error {
+			password, err := term.ReadPassword(fd)
+			typed[i] = string(password)
+			return err
+		})
+		fmt.Fprintln(cmd.ErrOrStderr())
+		if err != nil {
 			return "", fmt.Errorf("read the password: %w", err)
 		}
-		typed = append(typed, string(password))
 	}
 	if typed[0] != typed[1] {
 		return "", errors.New("the two passwords differ, and nothing is changed")
@@ -47,21 +53,17 @@ func askPassword(cmd *cobra.Command) (string, error) {
 	return typed[0], nil
 }
 
-// unlessInterrupted leaves read behind, since a read of the standard input cannot be interrupted.
-func unlessInterrupted(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
-	var (
-		line []byte
-		err  error
-		done = make(chan struct{})
-	)
-	go func() {
-		defer close(done)
-		line, err = read()
-	}()
+// unlessCancelled runs work, which cannot be cancelled, and returns its error. If ctx ends first, it
+// returns onCancel and leaves work to end with the process.
+func unlessCancelled(ctx context.Context, onCancel error, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
 	select {
-	case <-done:
-		return line, err
+	case err := <-done:
+		return err
 	case <-ctx.Done():
-		return nil, errors.New("interrupted")
+		return onCancel
 	}
 }
+
+var errInterrupted = errors.New("interrupted")

@@ -19,7 +19,8 @@ func checkPipe(fd int, isSocket bool, pause time.Duration) (state pipeState, err
 		request = unix.SIOCOUTQ
 	}
 	unread, err := unix.IoctlGetUint32(fd, request)
-	if state.unread = int(unread); err != nil || !isSocket {
+	state.unread = int(unread)
+	if err != nil || !isSocket {
 		return state, err
 	}
 	// A socket that is closed with unread bytes sets an error at this end, and then drops them.

@@ -29,17 +29,14 @@ func (p *progress) Read(b []byte) (int, error) {
 		return 0, err
 	}
 	n, err := p.from.Read(b)
-	if p.done += int64(n); time.Since(p.said) >= time.Second {
+	p.done += int64(n)
+	if time.Since(p.said) >= time.Second {
 		p.said = time.Now()
-		fmt.Fprintln(p.to, p)
+		line := humanize.IBytes(uint64(p.done))
+		if p.total > 0 {
+			line += fmt.Sprintf(" of %s (%d%%)", humanize.IBytes(uint64(p.total)), min(100*p.done/p.total, 100))
+		}
+		fmt.Fprintln(p.to, line)
 	}
 	return n, err
-}
-
-func (p *progress) String() string {
-	done := humanize.IBytes(uint64(p.done))
-	if p.total <= 0 {
-		return done
-	}
-	return fmt.Sprintf("%s of %s (%d%%)", done, humanize.IBytes(uint64(p.total)), min(100*p.done/p.total, 100))
 }

@@ -142,17 +142,14 @@ func account(published, inDoubt int) string {
 
 // write counts the messages that w has taken.
 func (p *publisher) write(ctx context.Context, w *client.Writer) (taken int, _ error) {
-	// While the input is quiet, nothing else would notice that the Writer has failed.
-	const lookEvery = time.Second
-	look := time.NewTicker(lookEvery)
-	defer look.Stop()
+	check := time.Tick(time.Second) // While no input comes, nothing else would notice that the Writer has failed.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	for payloads := p.payloads(ctx); ; {
 		select {
 		case <-ctx.Done():
-			return taken, errors.New("interrupted")
-		case <-look.C:
+			return taken, errInterrupted
+		case <-check:
 			if _, err := w.Flush(ctx); err != nil && ctx.Err() == nil {
 				return taken, err
 			}
@@ -160,20 +157,20 @@ func (p *publisher) write(ctx context.Context, w *client.Writer) (taken int, _ e
 			if !more {
 				return taken, nil
 			}
-			if err := p.writeOne(ctx, w, next, taken); err == nil {
-				taken++
-			} else if ctx.Err() == nil {
+			if err := p.writeOne(ctx, w, next, taken); err != nil && ctx.Err() != nil {
+				return taken, errInterrupted
+			} else if err != nil {
 				return taken, fmt.Errorf("%s: %w", next.where(), err)
-			} else {
-				return taken, errors.New("interrupted")
 			}
+			taken++
 		}
 	}
 }
 
 func (p *publisher) writeOne(ctx context.Context, w *client.Writer, next payload, before int) error {
 	m := p.template
-	switch m.Payload = next.bytes; {
+	m.Payload = next.bytes
+	switch {
 	case next.err != nil:
 		return next.err
 	case p.firstSeq != 0:

@@ -11,56 +11,40 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
-// askTimeout outlasts the node's own waits, after which it says what is wrong.
-const askTimeout = 40 * time.Second
+// defaultAPITimeout is longer than the node's own timeouts, so that the node gets to say what is wrong.
+const defaultAPITimeout = 40 * time.Second
 
-// question is a request whose answer is a T.
-type question[T any] struct {
-	method, path string
-	query        url.Values
-	// isOurs tells a node's answer from another program's JSON.
-	isOurs func(T) bool
+// callAndReport sends a request and prints the answer.
+func callAndReport[T any](c *apiClient, method, path string, query url.Values, isValid func(T) bool, printText func(io.Writer, T)) error {
+	answer, err := call(c.cmd.Context(), c, method, path, query, isValid)
+	if err != nil {
+		return c.explain(method, err)
+	}
+	return report(c.cmd, answer, printText)
 }
 
-// ask words its failure for the command line.
-func (q question[T]) ask(cmd *cobra.Command, o *operator) (T, error) {
-	answer, err := q.send(cmd.Context(), o)
-	return answer, o.explain(cmd, q.method, err)
-}
-
-func (q question[T]) send(ctx context.Context, o *operator) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.timeout, askTimeout))
+// call sends a request and decodes the answer. isValid tells a node's answer from another program's
+// JSON, since many programs use the default HTTP port.
+func call[T any](ctx context.Context, c *apiClient, method, path string, query url.Values, isValid func(T) bool) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, defaultAPITimeout))
 	defer cancel()
-	answer, err := api.Call[T](ctx, o.client, q.method, strings.TrimSuffix(o.base+q.path+"?"+q.query.Encode(), "?"))
-	if err == nil && !q.isOurs(answer) {
-		err = errNotOurs
+	answer, err := api.Call[T](ctx, c.caller, method, strings.TrimSuffix(c.baseURL+path+"?"+query.Encode(), "?"))
+	if err == nil && !isValid(answer) {
+		err = errors.New("the answer is not BraidMQ's")
 	}
 	return answer, err
 }
 
-// report asks, and prints the answer.
-func (q question[T]) report(cmd *cobra.Command, o *operator, printText func(io.Writer, T) error) error {
-	answer, err := q.ask(cmd, o)
-	if err != nil {
-		return err
-	}
-	return report(cmd, answer, printText)
-}
-
-func (o *operator) explain(cmd *cobra.Command, method string, err error) error {
+func (c *apiClient) explain(method string, err error) error {
 	refusal, refused := errors.AsType[*api.Refusal](err)
 	switch {
-	case err == nil:
-		return nil
 	case !refused || refusal.Body.Cause == "":
-		return unanswered(o.addr, err)
+		return unanswered(c.addr, err)
 	case len(refusal.Body.Costs) > 0:
-		printCosts(cmd.ErrOrStderr(), "This would have a cost:", refusal.Body.Costs)
+		printCosts(c.cmd.ErrOrStderr(), "This would have a cost:", refusal.Body.Costs)
 		return errors.New("nothing was done: give --force to accept that")
 	case refusal.Status != http.StatusServiceUnavailable:
 		return errors.New(inert(refusal.Body.Cause))

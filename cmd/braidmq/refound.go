@@ -21,9 +21,7 @@ import (
 func offlineConfig(cmd *cobra.Command) *node.Config {
 	config := &node.Config{DataDir: cmp.Or(fromEnvironment("data"), node.Defaults().DataDir)}
 	cmd.Flags().Var((*directory)(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")
-	cmd.PreRun = func(cmd *cobra.Command, _ []string) {
-		config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	}
+	cmd.PreRun = func(cmd *cobra.Command, _ []string) { config.Logger = newLogger(cmd, slog.LevelWarn) }
 	return config
 }
 
@@ -66,10 +64,9 @@ The new cluster has a new generation. It refuses the old cluster's nodes and res
 	return withJSON(cmd)
 }
 
-func printRestored(w io.Writer, r node.DataReport) error {
+func printRestored(w io.Writer, r node.DataReport) {
 	printData(w, r)
-	_, err := fmt.Fprintf(w, "\nThe checksums match, and the backup is restored.\n%s", nextSteps(r))
-	return err
+	fmt.Fprintf(w, "\nThe checksums match, and the backup is restored.\n"+nextSteps, r.NodeID)
 }
 
 const recoveryCost = `Recovery makes this node a cluster of one, with a new generation. The cost:
@@ -82,7 +79,6 @@ If several nodes are left, recover the one with the highest term, and then the h
 `
 
 func recoverCommand() *cobra.Command {
-	var force bool
 	cmd := &cobra.Command{
 		Use:   "recover",
 		Short: "Go on from one stopped node, when the quorum is lost for good",
@@ -93,7 +89,7 @@ func recoverCommand() *cobra.Command {
 		Args: noArgs,
 	}
 	config := offlineConfig(cmd)
-	cmd.Flags().BoolVar(&force, "force", false, "recover, at that cost")
+	force := cmd.Flags().Bool("force", false, "recover, at that cost")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		before, err := node.Inspect(cmd.Context(), *config)
 		if err != nil {
@@ -103,7 +99,7 @@ func recoverCommand() *cobra.Command {
 		switch {
 		case len(before.Others) == 0:
 			err = errors.New("this node is its cluster's only member, and needs no recovery: start it")
-		case !force:
+		case !*force:
 			err = errors.New("nothing was changed: stop the other nodes, and add --force to recover")
 		default:
 			var after node.DataReport
@@ -122,15 +118,14 @@ type recovery struct {
 	Recovered *node.DataReport `json:"recovered,omitempty"`
 }
 
-func printRecovery(w io.Writer, r recovery) (err error) {
+func printRecovery(w io.Writer, r recovery) {
 	printData(w, r.DataReport)
 	if len(r.Others) > 0 {
-		_, err = fmt.Fprintf(w, "\n%s\n", recoveryCost)
+		fmt.Fprintf(w, "\n%s\n", recoveryCost)
 	}
 	if after := r.Recovered; after != nil {
-		_, err = fmt.Fprintf(w, "Recovered, as cluster %s.\n%s", after.Generation, nextSteps(*after))
+		fmt.Fprintf(w, "Recovered, as cluster %s.\n"+nextSteps, after.Generation, after.NodeID)
 	}
-	return err
 }
 
 func printData(w io.Writer, r node.DataReport) {
@@ -147,6 +142,4 @@ func printData(w io.Writer, r node.DataReport) {
 	}
 }
 
-func nextSteps(r node.DataReport) string {
-	return fmt.Sprintf("Start %s with this --data. Then start the other nodes with empty data directories and --join.\n", r.NodeID)
-}
+const nextSteps = "Start %s with this --data. Then start the other nodes with empty data directories and --join.\n"

@@ -11,8 +11,7 @@ import (
 )
 
 func reloadCommand() *cobra.Command {
-	var o operator
-	return o.attach(&cobra.Command{
+	return withAPI(&cobra.Command{
 		Use:   "reload",
 		Short: "Have a node read its passwords, ACLs, certificates and tokens again",
 		Long: `Have one node read its passwords, ACLs, certificates, JWT keys and admin tokens again, as SIGHUP does,
@@ -21,14 +20,10 @@ and wait for the outcome. If a file is bad, the old rules stay in force, and thi
 The node also takes an admin token that has just been put in its file.`,
 		Example: "  braidmq reload\n  braidmq reload --config /etc/braidmq/braidmq.yaml",
 		Args:    noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			isOurs := func(r api.Reload) bool { return r.Node != "" }
-			return question[api.Reload]{http.MethodPost, "/v1/reload", nil, isOurs}.report(cmd, &o, printReload)
-		},
+	}, func(c *apiClient, _ []string) error {
+		isValid := func(r api.Reload) bool { return r.Node != "" }
+		return callAndReport(c, http.MethodPost, "/v1/reload", nil, isValid, printReload)
 	})
 }
 
-func printReload(w io.Writer, r api.Reload) error {
-	_, err := fmt.Fprintln(w, "reloaded", inert(r.Node))
-	return err
-}
+func printReload(w io.Writer, r api.Reload) { fmt.Fprintln(w, "reloaded", inert(r.Node)) }

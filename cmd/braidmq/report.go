@@ -1,11 +1,14 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 	"unicode/utf16"
 	"unicode/utf8"
 
@@ -25,17 +28,23 @@ func wantsJSON(cmd *cobra.Command) bool {
 	return wanted
 }
 
-// report prints a command's result, as JSON or as text.
-func report[T any](cmd *cobra.Command, result T, printText func(io.Writer, T) error) error {
+// report prints a command's result, as JSON or as text. printText need not check its writes, since
+// the buffer keeps the first error.
+func report[T any](cmd *cobra.Command, result T, printText func(io.Writer, T)) error {
 	if wantsJSON(cmd) {
 		return printJSON(cmd.OutOrStdout(), result)
 	}
-	return printText(cmd.OutOrStdout(), result)
+	w := bufio.NewWriter(cmd.OutOrStdout())
+	printText(w, result)
+	return w.Flush()
 }
 
-func printLine[T fmt.Stringer](w io.Writer, value T) error {
-	_, err := fmt.Fprintln(w, value.String())
-	return err
+// newTable returns a writer that aligns tab-separated cells when it is flushed.
+func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
+
+// newLogger returns a logger that writes to the command's standard error.
+func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 
 // printJSON writes one line. It also escapes what JSON need not and a terminal would obey, such as U+009B.

@@ -44,7 +44,7 @@ SIGHUP reads passwords, ACLs, certificates, JWT keys and the admin token again.`
 			if err := fillFlags(cmd.Flags()); err != nil {
 				return err
 			}
-			config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			config.Logger = newLogger(cmd, level)
 			n, err := node.Start(cmd.Context(), config)
 			if err != nil {
 				return err

@@ -24,11 +24,6 @@ func sessionCommand() *cobra.Command {
 }
 
 func sessionListCommand() *cobra.Command {
-	var (
-		o                         operator
-		prefix                    string
-		connected, offline, stale bool
-	)
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the cluster's sessions",
@@ -36,38 +31,37 @@ func sessionListCommand() *cobra.Command {
 		Example: `  braidmq session list --prefix truck- --offline
   braidmq session list --json | jq -r 'select(.lost > 0).client'`,
 		Args: noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			query := url.Values{"prefix": {prefix}, "stale": {strconv.FormatBool(stale)}}
-			switch {
-			case connected && offline:
-				return errors.New("--connected cannot go with --offline: give neither to list both")
-			case connected:
-				query.Set("state", api.Connected)
-			case offline:
-				query.Set("state", api.Offline)
-			}
-			return listSessions(cmd, &o, query)
-		},
 	}
-	cmd.Flags().StringVar(&prefix, "prefix", "", "only client ids that start with this `text`")
-	cmd.Flags().BoolVar(&connected, "connected", false, "only sessions that have a connection")
-	cmd.Flags().BoolVar(&offline, "offline", false, "only sessions that have none")
-	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
-	return o.attach(cmd)
+	prefix := cmd.Flags().String("prefix", "", "only client ids that start with this `text`")
+	connected := cmd.Flags().Bool("connected", false, "only sessions that have a connection")
+	offline := cmd.Flags().Bool("offline", false, "only sessions that have none")
+	stale := cmd.Flags().Bool("stale", false, staleUsage)
+	return withAPI(cmd, func(c *apiClient, _ []string) error {
+		query := url.Values{"prefix": {*prefix}, "stale": {strconv.FormatBool(*stale)}}
+		switch {
+		case *connected && *offline:
+			return errors.New("--connected cannot go with --offline: give neither to list both")
+		case *connected:
+			query.Set("state", api.Connected)
+		case *offline:
+			query.Set("state", api.Offline)
+		}
+		return listSessions(cmd, c, query)
+	})
 }
 
 // listSessions prints each page before it asks for the next.
-func listSessions(cmd *cobra.Command, o *operator, query url.Values) error {
-	nextPage := question[api.Sessions]{http.MethodGet, "/v1/sessions", query, func(p api.Sessions) bool { return p.Sessions != nil }}
+func listSessions(cmd *cobra.Command, c *apiClient, query url.Values) error {
 	for listed := 0; ; {
-		page, err := nextPage.ask(cmd, o)
+		page, err := call(cmd.Context(), c, http.MethodGet, "/v1/sessions", query, func(p api.Sessions) bool { return p.Sessions != nil })
 		if err != nil {
-			return err
+			return c.explain(http.MethodGet, err)
 		}
 		if err := printSessions(cmd.OutOrStdout(), page.Sessions, wantsJSON(cmd), listed == 0); err != nil {
 			return err
 		}
-		if listed += len(page.Sessions); page.Next == "" {
+		listed += len(page.Sessions)
+		if page.Next == "" {
 			if listed == 0 && !wantsJSON(cmd) {
 				fmt.Fprintln(cmd.ErrOrStderr(), "no sessions")
 			}
@@ -79,31 +73,22 @@ func listSessions(cmd *cobra.Command, o *operator, query url.Values) error {
 }
 
 func sessionShowCommand() *cobra.Command {
-	var (
-		o     operator
-		stale bool
-	)
 	cmd := &cobra.Command{
 		Use:     "show CLIENT",
 		Short:   "Show where a client is, why it last left, what it is owed and what it has lost",
 		Long:    "Show where a client is, why it last left, what it is owed and what it has lost.\n" + aboutIDs,
 		Example: "  braidmq session show truck-7\n  braidmq session show truck-7 --json",
 		Args:    oneArg,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			query := url.Values{"client": args, "stale": {strconv.FormatBool(stale)}}
-			isOurs := func(s api.Session) bool { return s.Born != "" }
-			return question[api.Session]{http.MethodGet, "/v1/session", query, isOurs}.report(cmd, &o, printSession)
-		},
 	}
-	cmd.Flags().BoolVar(&stale, "stale", false, staleUsage)
-	return o.attach(cmd)
+	stale := cmd.Flags().Bool("stale", false, staleUsage)
+	return withAPI(cmd, func(c *apiClient, args []string) error {
+		query := url.Values{"client": args, "stale": {strconv.FormatBool(*stale)}}
+		isValid := func(s api.Session) bool { return s.Born != "" }
+		return callAndReport(c, http.MethodGet, "/v1/session", query, isValid, printSession)
+	})
 }
 
 func sessionDeleteCommand() *cobra.Command {
-	var (
-		o    operator
-		born string
-	)
 	cmd := &cobra.Command{
 		Use:        "delete CLIENT",
 		SuggestFor: []string{"remove", "rm"},
@@ -118,15 +103,14 @@ The client may connect again, with a new session. To keep it out, take away its 
   braidmq session delete $'odd\tname'
   braidmq session delete truck-7 --born "$(braidmq session show truck-7 --json | jq -r .born)"`,
 		Args: oneArg,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			query := url.Values{"client": args}
-			if cmd.Flags().Changed("born") {
-				query.Set("born", born)
-			}
-			isOurs := func(s api.SessionSummary) bool { return s.Born != "" }
-			return question[api.SessionSummary]{http.MethodDelete, "/v1/session", query, isOurs}.report(cmd, &o, printDeleted)
-		},
 	}
-	cmd.Flags().StringVar(&born, "born", "", "only the session that \"session show\" gave this `stamp`, and not a later one")
-	return o.attach(cmd)
+	born := cmd.Flags().String("born", "", "only the session that \"session show\" gave this `stamp`, and not a later one")
+	return withAPI(cmd, func(c *apiClient, args []string) error {
+		query := url.Values{"client": args}
+		if cmd.Flags().Changed("born") {
+			query.Set("born", *born)
+		}
+		isValid := func(s api.SessionSummary) bool { return s.Born != "" }
+		return callAndReport(c, http.MethodDelete, "/v1/session", query, isValid, printDeleted)
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -15,7 +14,7 @@ import (
 
 // printSessions has the client id last, where its length shifts no other column.
 func printSessions(w io.Writer, sessions []api.SessionSummary, asJSON, first bool) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := newTable(w)
 	// The widths keep one page in line with the next.
 	const row = "%-9s\t%-8s\t%s\t%-16s\t%-4v\t%s\n"
 	for i, s := range sessions {
@@ -33,9 +32,8 @@ func printSessions(w io.Writer, sessions []api.SessionSummary, asJSON, first boo
 	return table.Flush()
 }
 
-func printDeleted(w io.Writer, was api.SessionSummary) error {
-	_, err := fmt.Fprintf(w, "deleted the session of %s, which was %s\n", cell(was.Client), whereabouts(was))
-	return err
+func printDeleted(w io.Writer, was api.SessionSummary) {
+	fmt.Fprintf(w, "deleted the session of %s, which was %s\n", cell(was.Client), whereabouts(was))
 }
 
 func whereabouts(s api.SessionSummary) string {
@@ -77,8 +75,9 @@ func lifetime(s api.SessionSummary) string {
 func span(e entry.Expiry) string { return (time.Duration(e) * time.Second).String() }
 
 // printSession leaves out what the session does not have.
-func printSession(w io.Writer, s api.Session) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+func printSession(w io.Writer, s api.Session) {
+	table := newTable(w)
+	defer table.Flush()
 	fmt.Fprintf(table, "client\t%s\nstate\t%s\n", cell(s.Client), whereabouts(s.SessionSummary))
 	if s.LastLeft != "" {
 		fmt.Fprintf(table, "last left\t%s: %s\n", cell(s.LastLeft), departures[s.LastLeft])
@@ -106,7 +105,6 @@ func printSession(w io.Writer, s api.Session) error {
 	for _, sub := range s.Subscriptions {
 		fmt.Fprintf(table, "%d\t%d\t%s\n", sub.QoS, sub.Start, cell(sub.Filter))
 	}
-	return table.Flush()
 }
 
 func printBacklog(w io.Writer, s api.Session) {

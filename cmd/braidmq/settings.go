@@ -33,7 +33,8 @@ func fillFlags(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		variable := variableOf(f.Name)
 		value, set := os.LookupEnv(variable)
-		if value = strings.TrimSpace(value); set && counts(f, value) && !f.Changed && f.Name != "help" && err == nil {
+		value = strings.TrimSpace(value)
+		if set && counts(f, value) && !f.Changed && f.Name != "help" && err == nil {
 			if err = flags.Set(f.Name, value); err != nil {
 				err = fmt.Errorf("%s: %w", variable, err)
 			}

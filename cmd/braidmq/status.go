@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -19,8 +18,7 @@ import (
 const statusTimeout = 5 * time.Second
 
 func statusCommand() *cobra.Command {
-	o := operator{timeout: statusTimeout}
-	return o.attach(&cobra.Command{
+	return withAPI(&cobra.Command{
 		Use:   "status",
 		Short: "Show a node and its cluster",
 		Long:  "Show a node and its cluster, as that node sees it. The exit status is 1 unless the node is ready.",
@@ -28,22 +26,23 @@ func statusCommand() *cobra.Command {
   braidmq status --http 10.0.0.2:8080 --admin-token-file admin.token
   braidmq status --json | jq -r .leader`,
 		Args: noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := question[api.Status]{http.MethodGet, "/v1/status", nil, func(s api.Status) bool { return s.Incarnation != "" }}.ask(cmd, &o)
-			if err == nil {
-				err = report(cmd, status, printStatus)
-			}
-			if err == nil && !status.Ready {
-				err = fmt.Errorf("not ready: %s", status.Problem)
-			}
+	}, func(c *apiClient, _ []string) error {
+		c.timeout = statusTimeout
+		status, err := call(c.cmd.Context(), c, http.MethodGet, "/v1/status", nil, func(s api.Status) bool { return s.Incarnation != "" })
+		if err != nil {
+			return c.explain(http.MethodGet, err)
+		}
+		if err := report(c.cmd, status, printStatus); err != nil || status.Ready {
 			return err
-		},
+		}
+		return fmt.Errorf("not ready: %s", status.Problem)
 	})
 }
 
-func printStatus(w io.Writer, s api.Status) error {
+func printStatus(w io.Writer, s api.Status) {
 	yes := map[bool]string{true: "yes", false: "no"}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := newTable(w)
+	defer table.Flush()
 	fmt.Fprintf(table, "node\t%s\nready\t%s\nleader\t%s\ncluster\t%s\nack\t%s\nposition\t%d\nconnections\t%d\n",
 		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections)
 	fmt.Fprintf(table, "sessions\t%d\n", s.Sessions)
@@ -68,7 +67,6 @@ func printStatus(w io.Writer, s api.Status) error {
 	for _, m := range s.Members {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Node, m.Address, yes[m.Voter], yes[m.Alive])
 	}
-	return table.Flush()
 }
 
 // printRules prints nothing for a node whose release is too old to report its level.

@@ -59,11 +59,11 @@ func TestStatusNamesTheMembersThatHoldTheRulesLevelBack(t *testing.T) {
 
 func TestStatusShowsWhatRetentionHasDone(t *testing.T) {
 	var got strings.Builder
-	must(t, printStatus(&got, api.Status{Retention: api.Retention{
+	printStatus(&got, api.Status{Retention: api.Retention{
 		AgeSeconds: 90, SizeBytes: 64 << 20, LogBytes: 60 << 20,
 		FloorPosition: 7, FloorTime: time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC),
 		CarriedOwedBytes: 2048, CarriedValueBytes: 100, Lost: 3, HoldingTombstones: []string{"b", "c"},
-	}}))
+	}})
 	const want = `log          60 MiB, kept up to 64 MiB or 1m30s
 floor        position 7, 2030-01-02T03:04:05Z
 carried      2.0 KiB owed, 100 B of retained values
@@ -86,7 +86,8 @@ gaps         3 entries; see braidmq origin list
 	} {
 		var got strings.Builder
 		s.Ack = string(node.AckLocal)
-		if must(t, printStatus(&got, s)); !strings.Contains(got.String(), "sessions     0\n"+want+"log ") {
+		printStatus(&got, s)
+		if !strings.Contains(got.String(), "sessions     0\n"+want+"log ") {
 			t.Errorf("got\n%swant it to have\n%s", &got, want)
 		}
 	}

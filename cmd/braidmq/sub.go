@@ -126,7 +126,7 @@ func (s *subscriber) keepsPlace() bool {
 func (s *subscriber) printAll(finishing context.Context, cmd *cobra.Command, r *client.Reader) (err error) {
 	ctx := cmd.Context()
 	s.output.open(cmd.OutOrStdout())
-	var to destination = stream{&s.output}
+	var to destination = plainOutput{out: &s.output}
 	if s.keepsPlace() {
 		if to, err = destinationOf(cmd.OutOrStdout(), &s.output); err != nil {
 			return fmt.Errorf("print: %w", err)

@@ -21,9 +21,12 @@ func (*addressList) Type() string     { return "addresses" }
 func (*addressList) accumulates()     {}
 
 func (l *addressList) Set(text string) error {
-	*l = append(*l, strings.Fields(strings.ReplaceAll(text, ",", " "))...)
+	*l = append(*l, splitList(text)...)
 	return nil
 }
+
+// splitList splits text at commas and white space.
+func splitList(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
 // listenAddresses is one of a node's listener settings, in which commas part the addresses.
 // The first that is given replaces the default.
@@ -59,8 +62,7 @@ func (*networkList) accumulates() {}
 func (l *networkList) String() string { return strings.Trim(fmt.Sprint(*l), "[]") }
 
 func (l *networkList) Set(text string) error {
-	var words addressList
-	_ = words.Set(text) // any text is a list
+	words := splitList(text)
 	if len(words) == 0 {
 		return errNoNetwork
 	}
@@ -84,9 +86,10 @@ func (*fileName) Type() string     { return "file" }
 func (*fileName) guards()          {}
 
 func (f *fileName) Set(text string) error {
-	if *f = fileName(text); text == "" {
+	if text == "" {
 		return errors.New("want a file's name")
 	}
+	*f = fileName(text)
 	return nil
 }
 
@@ -98,9 +101,10 @@ func (*claim) Type() string     { return "string" }
 func (*claim) guards()          {}
 
 func (c *claim) Set(text string) error {
-	if *c = claim(text); text == "" {
+	if text == "" {
 		return errors.New("want a name; leave the setting out to allow any")
 	}
+	*c = claim(text)
 	return nil
 }
 
@@ -181,6 +185,7 @@ type seconds time.Duration
 func (s *seconds) String() string {
 	return strconv.FormatFloat(time.Duration(*s).Seconds(), 'f', -1, 64)
 }
+
 func (*seconds) Type() string { return "duration" }
 
 func (s *seconds) Set(text string) error {

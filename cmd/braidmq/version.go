@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -30,6 +31,8 @@ func versionCommand() *cobra.Command {
 		Short:   "Print the release",
 		Example: "  braidmq version\n  braidmq version --json | jq -r .version",
 		Args:    noArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return report(cmd, thisBuild(), printLine) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return report(cmd, thisBuild(), func(w io.Writer, b build) { fmt.Fprintln(w, b) })
+		},
 	})
 }
