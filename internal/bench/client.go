@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
@@ -99,8 +100,9 @@ func (c *client) failOver(ctx context.Context, cause error) error {
 		return fmt.Errorf("client %s on %s: %w", c.id, c.address, cause)
 	}
 	c.close()
-	for timer := time.NewTimer(redialEvery); sleep(ctx, timer, redialEvery); {
-		if c.node++; c.open(ctx, failoverSilence) == nil {
+	for wake.Sleep(ctx, redialEvery) {
+		c.node++
+		if c.open(ctx, failoverSilence) == nil {
 			c.run.reconnects.Add(1)
 			return nil
 		}

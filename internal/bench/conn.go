@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +61,8 @@ func (c *conn) fill() error {
 	}
 	c.start, c.end = 0, copy(c.in, unread)
 	n, err := c.socket.Read(c.in[c.end:])
-	switch c.end += n; {
+	c.end += n
+	switch {
 	case n > 0:
 		return nil
 	case errors.Is(err, io.EOF):
@@ -108,7 +110,7 @@ func (c *conn) ask(request []byte, answer byte, size int) ([]byte, error) {
 		case len(p.body) != size:
 			return nil, errMalformed
 		default:
-			body := append([]byte(nil), p.body...)
+			body := bytes.Clone(p.body)
 			copy(unread, unread[n:])
 			c.end -= n
 			return body, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,6 +27,8 @@ type flow struct {
 	*run
 	pubs []*publisher
 	subs []*subscriber
+	// subClients and pubClients are the clients that subs and pubs embed.
+	subClients, pubClients []*client
 	// fail ends the run, and with it every connection. Only its first cause counts.
 	fail    context.CancelCauseFunc
 	clients sync.WaitGroup
@@ -48,7 +51,7 @@ func newFlow(r *run) *flow {
 		if r.Ahead == 0 {
 			p.allowed = math.MaxUint64
 		}
-		f.pubs = append(f.pubs, p)
+		f.pubs, f.pubClients = append(f.pubs, p), append(f.pubClients, &p.client)
 	}
 	for i := range r.subscribers() {
 		from, filter := f.pubs, r.topic("#")
@@ -64,7 +67,7 @@ func newFlow(r *run) *flow {
 			s.streams[j].from = p
 			p.streams = append(p.streams, &s.streams[j])
 		}
-		f.subs = append(f.subs, s)
+		f.subs, f.subClients = append(f.subs, s), append(f.subClients, &s.client)
 	}
 	return f
 }
@@ -74,21 +77,13 @@ func (f *flow) measure(ctx context.Context, result *Result) error {
 	err := f.play(ctx, result)
 	f.fail(errors.New("the run is over"))
 	f.clients.Wait()
-	for i := range len(f.subs) + len(f.pubs) {
-		if c := f.client(i); c.conn != nil {
+	for _, c := range slices.Concat(f.subClients, f.pubClients) {
+		if c.conn != nil {
 			c.close()
 		}
 	}
 	f.count(result)
 	return err
-}
-
-// client numbers the subscribers first.
-func (f *flow) client(i int) *client {
-	if i < len(f.subs) {
-		return &f.subs[i].client
-	}
-	return &f.pubs[i-len(f.subs)].client
 }
 
 func (f *flow) play(ctx context.Context, result *Result) error {
@@ -129,9 +124,9 @@ func (f *flow) playBacklog(ctx context.Context, result *Result) error {
 
 // connect has every subscription made before the first publisher dials.
 func (f *flow) connect(ctx context.Context) error {
-	for _, part := range [...]struct{ first, n int }{{0, len(f.subs)}, {len(f.subs), len(f.pubs)}} {
-		f.each(part.n, func(i int) bool {
-			if err := f.client(part.first+i).open(ctx, f.Patience); err != nil {
+	for _, clients := range [...][]*client{f.subClients, f.pubClients} {
+		f.each(len(clients), func(i int) bool {
+			if err := clients[i].open(ctx, f.Patience); err != nil {
 				f.fail(err)
 				return false
 			}
@@ -159,14 +154,12 @@ func (f *flow) publish(ctx context.Context) error {
 			finished <- struct{}{}
 		})
 	}
-	look := time.NewTicker(lookEvery)
-	defer look.Stop()
-	moving := silence{looked: began}
+	look, moving := time.Tick(lookEvery), silence{looked: began}
 	for left := len(f.pubs); left > 0; {
 		select {
 		case <-finished:
 			left--
-		case <-look.C:
+		case <-look:
 			// A publisher is silent between its messages, and a pause is what Pause is there to measure.
 			now, allowed := f.now(), f.Patience
 			if f.Rate > 0 {
@@ -186,14 +179,12 @@ func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
 	f.phase.Store(Draining)
 	owed, began := f.published.Load()*uint64(len(f.pubs[0].streams)), f.now()
 	moving := silence{looked: began}
-	for timer := time.NewTimer(drainLookEvery); f.delivered.Load() < owed && sleep(ctx, timer, drainLookEvery); {
+	for !f.cutShort && f.delivered.Load() < owed && wake.Sleep(ctx, drainLookEvery) {
 		now := f.now()
 		if moving.length(now, f.delivered.Load()) > f.Patience {
 			break
 		}
-		if f.cutShort = f.Duration > 0 && now-began > f.Duration+drainPatiences*f.Patience; f.cutShort {
-			break
-		}
+		f.cutShort = f.Duration > 0 && now-began > f.Duration+drainPatiences*f.Patience
 	}
 	for _, s := range f.subs {
 		last = max(last, time.Duration(s.last.Load()))
@@ -240,7 +231,8 @@ type silence struct {
 }
 
 func (s *silence) length(now time.Duration, count uint64) time.Duration {
-	if s.sum += min(now-s.looked, 2*lookEvery); count != s.count {
+	s.sum += min(now-s.looked, 2*lookEvery)
+	if count != s.count {
 		s.sum = 0
 	}
 	s.count, s.looked = count, now

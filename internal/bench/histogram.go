@@ -54,7 +54,8 @@ func (h *histogram) quantile(q float64) time.Duration {
 			continue
 		}
 		for column, n := range row {
-			if seen += n; seen < rank {
+			seen += n
+			if seen < rank {
 				continue
 			}
 			if i == 0 {

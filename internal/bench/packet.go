@@ -44,7 +44,8 @@ func cut(b []byte) (_ packet, size int, _ error) {
 		}
 		length |= int(b[i]&0x7f) << (7 * (i - 1))
 		if b[i] < 0x80 {
-			if size = i + 1 + length; size > len(b) {
+			size = i + 1 + length
+			if size > len(b) {
 				return packet{}, size, nil
 			}
 			return packet{b[0], b[i+1 : size]}, size, nil

@@ -62,7 +62,11 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 		case held:
 			p.awaitSubscribers(ctx, end)
 		case due > now:
-			sleep(ctx, p.timer, due-now)
+			p.timer.Reset(due - now) // wake.Sleep would allocate a timer for each message.
+			select {
+			case <-ctx.Done():
+			case <-p.timer.C:
+			}
 			p.schedule.woke = r.now()
 			p.lateness.add(p.schedule.woke - due)
 		default:

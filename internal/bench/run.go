@@ -1,15 +1,18 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
@@ -31,11 +34,11 @@ type run struct {
 
 // Run puts one load on a broker. Even with an error, the result says which sessions are left.
 func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Result, error) {
-	endpoints, err := target.endpoints()
-	if err != nil {
-		return Result{}, err
+	if max(len(target.Username), len(target.Password)) > math.MaxUint16 {
+		return Result{}, errors.New("MQTT allows a name or a password 65,535 bytes at most")
 	}
-	if err := spec.Check(); err != nil {
+	endpoints, err := endpoint.Parse(target.Nodes, target.TLS != nil)
+	if err = cmp.Or(err, spec.Check()); err != nil {
 		return Result{}, err
 	}
 	r := &run{
@@ -74,26 +77,17 @@ func (r *run) clientPrefix() string { return "bench" + r.name }
 
 func (r *run) topic(level any) string { return fmt.Sprintf("%s/%s/%v", r.Topic, r.name, level) }
 
+// report calls the observer's Progress once a second, until stop is called.
 func (r *run) report() (stop func()) {
-	if r.observer.Progress == nil {
-		return func() {}
-	}
+	ctx, cancel := context.WithCancel(context.Background())
 	var reporter sync.WaitGroup
-	done := make(chan struct{})
 	reporter.Go(func() {
-		tick := time.NewTicker(time.Second)
-		defer tick.Stop()
-		for {
-			select {
-			case <-done:
-				return
-			case <-tick.C:
-				r.observer.Progress(Progress{r.phase.Load().(Phase), r.connected.Load(), r.published.Load(), r.delivered.Load(), r.removed.Load()})
-			}
+		for r.observer.Progress != nil && wake.Sleep(ctx, time.Second) {
+			r.observer.Progress(Progress{r.phase.Load().(Phase), r.connected.Load(), r.published.Load(), r.delivered.Load(), r.removed.Load()})
 		}
 	})
 	return func() {
-		close(done)
+		cancel()
 		reporter.Wait()
 	}
 }
@@ -126,15 +120,4 @@ func (r *run) each(n int, do func(i int) bool) {
 		})
 	}
 	workers.Wait()
-}
-
-// sleep is false if ctx ends first.
-func sleep(ctx context.Context, timer *time.Timer, d time.Duration) bool {
-	timer.Reset(d)
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
-	}
 }

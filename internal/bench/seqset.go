@@ -36,18 +36,10 @@ func (s *seqSet) add(seq uint64) arrival {
 	if i == len(s.gaps) || seq < s.gaps[i].from {
 		return repeated
 	}
-	switch gap := &s.gaps[i]; {
-	case gap.to-gap.from == 1:
-		s.gaps = slices.Delete(s.gaps, i, i+1)
-	case seq == gap.from:
-		gap.from++
-	case seq == gap.to-1:
-		gap.to--
-	default:
-		rest := span{seq + 1, gap.to}
-		gap.to = seq
-		s.gaps = slices.Insert(s.gaps, i+1, rest)
-	}
+	// seq splits its gap into two parts, either of which may be empty.
+	parts := []span{{s.gaps[i].from, seq}, {seq + 1, s.gaps[i].to}}
+	parts = slices.DeleteFunc(parts, func(part span) bool { return part.from == part.to })
+	s.gaps = slices.Replace(s.gaps, i, i+1, parts...)
 	return reordered
 }
 

@@ -28,7 +28,10 @@ func (r *run) storm(ctx context.Context, result *Result) error {
 				conns, last = append(conns, c.conn), max(last, now)
 				latency.add(now - dialed)
 				r.connected.Add(1)
-			} else if result.Failed++; failure == nil || errors.Is(err, errOpenFiles) {
+			} else {
+				result.Failed++
+			}
+			if failure == nil || errors.Is(err, errOpenFiles) {
 				failure = err
 			}
 			hopeless := errors.Is(failure, errOpenFiles) || len(conns) == 0 && int(result.Failed) >= r.Concurrency

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"math"
 	"net"
 	"syscall"
 
@@ -21,13 +20,6 @@ type Target struct {
 }
 
 var errOpenFiles = errors.New("too few open files are allowed: raise the limit with ulimit -n, or use fewer clients")
-
-func (t Target) endpoints() ([]endpoint.Endpoint, error) {
-	if max(len(t.Username), len(t.Password)) > math.MaxUint16 {
-		return nil, errors.New("MQTT allows a name or a password 65,535 bytes at most")
-	}
-	return endpoint.Parse(t.Nodes, t.TLS != nil)
-}
 
 func (t Target) dial(ctx context.Context, e endpoint.Endpoint) (socket net.Conn, err error) {
 	plain := &net.Dialer{KeepAlive: -1}

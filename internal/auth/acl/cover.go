@@ -24,7 +24,8 @@ func (r *Rights) MayReadAll(filter string) bool {
 func (r *Rights) anyTopic(filter string, kind access, wanted func(verdict) bool) bool {
 	suspects, deepest := []string{"#"}, 0
 	note := func(filter string, a access) {
-		if deepest = max(deepest, topic.Levels(filter)); a&kind != 0 {
+		deepest = max(deepest, topic.Levels(filter))
+		if a&kind != 0 {
 			suspects = append(suspects, filter)
 		}
 	}

@@ -78,7 +78,8 @@ func cutWord(text string) (word, rest string) {
 func parseRule(text string) (rule, error) {
 	r := rule{filter: text, access: read | write}
 	if word, rest := cutWord(text); rest != "" {
-		if r = (rule{filter: rest, access: accessWords[word]}); r.access == 0 {
+		r = rule{filter: rest, access: accessWords[word]}
+		if r.access == 0 {
 			return r, fmt.Errorf("%.40q is not read, write, readwrite or deny, and a filter that holds a space needs one of those", word)
 		}
 	}

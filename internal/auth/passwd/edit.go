@@ -30,12 +30,15 @@ func rewrite(text string, change func(name, rest string) (string, bool)) string 
 	var out strings.Builder
 	for line := range textfile.Split(text) {
 		name, rest := splitLine(textfile.Trim(line))
-		if name == "" || name[0] == '#' {
+		changed, keep := rest, true
+		if name != "" && name[0] != '#' {
+			changed, keep = change(name, rest)
+		}
+		if changed != rest {
+			line = name + ":" + changed + lineEnd(line)
+		}
+		if keep {
 			out.WriteString(line)
-		} else if changed, keep := change(name, rest); keep && changed == rest {
-			out.WriteString(line)
-		} else if keep {
-			out.WriteString(name + ":" + changed + lineEnd(line))
 		}
 	}
 	return out.String()

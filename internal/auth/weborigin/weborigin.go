@@ -69,14 +69,8 @@ func (p Policy) Allows(origin, host string) bool {
 	// Scheme and port are ignored: clients that are no browser make them up.
 	_, site, ok := strings.Cut(origin, "://")
 	page, asked := hostname(site), hostname(host)
-	switch {
-	case !ok:
-		return false
-	case isLoopback(page) && isLoopback(asked):
-		return true
-	default:
-		return page == asked && (IsFixed(asked) || !p.LocalOnly)
-	}
+	sameHost := page == asked && (IsFixed(asked) || !p.LocalOnly)
+	return ok && (sameHost || isLoopback(page) && isLoopback(asked))
 }
 
 // IsFixed reports whether a Host header is an IP address or localhost, which no site can claim as its own.

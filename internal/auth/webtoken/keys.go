@@ -85,14 +85,13 @@ func parseSet(text string) (keys []Key, _ error) {
 	return keys, nil
 }
 
-func parsePEM(text string) (keys []Key, _ error) {
+func parsePEM(text string) ([]Key, error) {
 	blocks, err := textfile.PEM(text)
-	for i := 0; err == nil && i < len(blocks); i++ {
-		var k Key
-		if k, err = parseBlock(blocks[i]); err != nil {
-			err = fmt.Errorf("key %d: %w", i+1, err)
+	keys := make([]Key, len(blocks))
+	for i, block := range blocks {
+		if keys[i], err = parseBlock(block); err != nil {
+			return nil, fmt.Errorf("key %d: %w", i+1, err)
 		}
-		keys = append(keys, k)
 	}
 	return keys, err
 }
