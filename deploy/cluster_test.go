@@ -91,7 +91,7 @@ func (m *machine) expectGreeting(password string) {
 }
 
 // expectGuards is for what a node insists on only off loopback.
-func (m *machine) expectGuards() {
+func (m *machine) expectCredentialsRequired() {
 	m.t.Helper()
 	if _, err := m.braidmq("pub", greeting, "anonymous", "--mqtt", "127.0.0.1:1883"); err == nil {
 		m.t.Error("a client needs no password")

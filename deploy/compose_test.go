@@ -64,6 +64,6 @@ func TestCompose(t *testing.T) {
 		}
 	}
 	expectOneCluster(t, containers)
-	containers[0].expectGuards()
+	containers[0].expectCredentialsRequired()
 	containers[0].expectACL()
 }

@@ -203,7 +203,7 @@ func TestKubernetes(t *testing.T) {
 		}
 	}
 	expectOneCluster(t, pods)
-	first.expectGuards()
+	first.expectCredentialsRequired()
 	first.expectACL()
 	_, err := first.braidmq("reload")
 	must(t, err)

@@ -51,7 +51,7 @@ func TestSystemd(t *testing.T) {
 	}
 	expectOneCluster(t, hosts, "--config", "/etc/braidmq/braidmq.yaml")
 	m := hosts[0]
-	m.expectGuards()
+	m.expectCredentialsRequired()
 	m.expectACL()
 
 	_, err := m.braidmq("passwd", "--batch", "/etc/braidmq/passwords.txt", user, "a new password")

@@ -33,13 +33,13 @@ acknowledged when it began, and its checksums are checked as it arrives.`,
 		Example: `  braidmq backup monday.tar
   braidmq backup - --http 10.0.0.2:8080 --admin-token-file admin.token | zstd > monday.tar.zst`,
 		Args:              oneArg,
-		ValidArgsFunction: fileFirst,
+		ValidArgsFunction: completeFileFirst,
 	}
 	stale := cmd.Flags().Bool("stale", false, "take what the node has, even if it has no quorum")
 	return withAPI(cmd, func(c *apiClient, args []string) (err error) {
-		var made backupReport
+		var result backupReport
 		fetch := func(to io.Writer) (err error) {
-			made, err = fetchBackup(cmd, c, *stale, to)
+			result, err = fetchBackup(cmd, c, *stale, to)
 			return err
 		}
 		if args[0] == "-" {
@@ -51,7 +51,7 @@ acknowledged when it began, and its checksums are checked as it arrives.`,
 		if err != nil {
 			return err
 		}
-		return report(cmd, made, printBackup)
+		return report(cmd, result, printBackup)
 	})
 }
 
@@ -73,10 +73,10 @@ func fetchBackup(cmd *cobra.Command, c *apiClient, stale bool, to io.Writer) (ba
 	}
 	defer body.Close()
 	hash := sha256.New()
-	arriving := newProgress(cmd.Context(), body, cmd.ErrOrStderr())
-	copied := io.TeeReader(arriving, io.MultiWriter(to, hash))
+	progress := newProgressReader(cmd.Context(), body, cmd.ErrOrStderr())
+	copied := io.TeeReader(progress, io.MultiWriter(to, hash))
 	manifest, err := backup.Read(copied, func(m backup.Manifest, _ io.Reader) error {
-		arriving.total = m.StoreBytes
+		progress.total = m.StoreBytes
 		return nil
 	})
 	if err == nil {
@@ -89,7 +89,7 @@ func fetchBackup(cmd *cobra.Command, c *apiClient, stale bool, to io.Writer) (ba
 		return backupReport{}, fmt.Errorf("no backup was made: %w", cmp.Or(context.Cause(cmd.Context()), err))
 	}
 	return backupReport{
-		Bytes: uint64(arriving.done), Generation: manifest.Generation.String(), Position: uint64(manifest.Position), SHA256: hex.EncodeToString(hash.Sum(nil)),
+		Bytes: uint64(progress.done), Generation: manifest.Generation.String(), Position: uint64(manifest.Position), SHA256: hex.EncodeToString(hash.Sum(nil)),
 	}, nil
 }
 

@@ -11,15 +11,15 @@ import (
 	"github.com/braidmq/braidmq/internal/bench"
 )
 
-type bencher struct {
-	clusterFlags
+type benchOptions struct {
+	mqttFlags
 	// given has the flags' values, which count only where a flag is given.
 	given bench.Spec
 	quiet bool
 }
 
 func benchCommand() *cobra.Command {
-	b := bencher{given: bench.Spec{Topic: bench.FanIn.Spec().Topic}}
+	b := benchOptions{given: bench.Spec{Topic: bench.FanIn.Spec().Topic}}
 	cmd := &cobra.Command{
 		Use:   "bench [WORKLOAD...]",
 		Short: "Measure any MQTT broker, and check what it delivers",
@@ -53,9 +53,9 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 	flags.BoolVar(&s.Clean, "clean", false, "give the subscribers clean sessions")
 	flags.Var((*count)(&s.Rate), "rate", "the `number` of messages a second, of all publishers together; 0 is as fast as they can")
 	flags.Var(positive[int]{&s.Count}, "count", "publish this `number` of messages in all, however long it takes unless --duration is given")
-	flags.Var((*age)(&s.Duration), "duration", "how long to publish or connect (default: 5s; backlog 30s, connect 10s, pause 20s)")
+	flags.Var((*durationWithUnit)(&s.Duration), "duration", "how long to publish or connect (default: 5s; backlog 30s, connect 10s, pause 20s)")
 	flags.Var(positive[int]{&s.Concurrency}, "concurrency", "the `number` of clients that connect at a time (default: 16; connect 100)")
-	flags.Var((*age)(&s.Patience), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
+	flags.Var((*durationWithUnit)(&s.Patience), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
 	flags.Var((*seconds)(&s.Cleanup), "cleanup", "how long to spend on removing a workload's sessions; 0 leaves them (default 30s)")
 	flags.StringVar(&s.Topic, "topic", s.Topic, "the `prefix` of every topic")
 	flags.Bool(jsonFlag, false, "print a JSON object for each workload")
@@ -63,7 +63,7 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 	for _, name := range [...]string{"size", "duration", "patience"} {
 		flags.Lookup(name).DefValue = ""
 	}
-	b.defineReach(cmd) // with no recovery, since here a failure is a finding
+	b.defineConnection(cmd) // with no recovery, since here a failure is a finding
 	return cmd
 }
 
@@ -77,7 +77,7 @@ func completeWorkloads(_ *cobra.Command, given []string, _ string) (names []cobr
 }
 
 // specs checks them all, so that a slip in the last does not wait for the first to run.
-func (b *bencher) specs(given func(flag string) bool, names []string) ([]bench.Spec, error) {
+func (b *benchOptions) specs(given func(flag string) bool, names []string) ([]bench.Spec, error) {
 	var workloads []bench.Workload
 	for _, name := range names {
 		w, err := bench.ParseWorkload(name)
@@ -99,7 +99,7 @@ func (b *bencher) specs(given func(flag string) bool, names []string) ([]bench.S
 	return specs, nil
 }
 
-func (b *bencher) spec(given func(flag string) bool, w bench.Workload) bench.Spec {
+func (b *benchOptions) spec(given func(flag string) bool, w bench.Workload) bench.Spec {
 	s, g := w.Spec(), b.given
 	s.Clean, s.Topic = g.Clean, g.Topic
 	if given("count") && w != bench.Connect {
@@ -135,14 +135,14 @@ func (b *bencher) spec(given func(flag string) bool, w bench.Workload) bench.Spe
 	return s
 }
 
-func (b *bencher) run(cmd *cobra.Command, args []string) error {
+func (b *benchOptions) run(cmd *cobra.Command, args []string) error {
 	cluster, err := b.cluster(cmd)
 	specs, specsErr := b.specs(cmd.Flags().Changed, args)
 	if err = cmp.Or(err, specsErr); err != nil {
 		return err
 	}
 	target := bench.Target{Nodes: cluster.Nodes, TLS: cluster.TLS, Username: cluster.Username, Password: cluster.Password}
-	var finding error
+	var failure error
 	for i, spec := range specs {
 		var observer bench.Observer
 		if !b.quiet {
@@ -163,18 +163,18 @@ func (b *bencher) run(cmd *cobra.Command, args []string) error {
 		if err := report(cmd, result, printBench); err != nil {
 			return fmt.Errorf("print: %w", err)
 		}
-		finding = cmp.Or(finding, benchFinding(result))
+		failure = cmp.Or(failure, benchFailure(result))
 	}
-	return finding
+	return failure
 }
 
-// benchFinding is what fails a run. MQTT allows repeats at QoS 1, and loss at QoS 0.
-func benchFinding(r bench.Result) error {
+// benchFailure is what fails a run. MQTT allows repeats at QoS 1, and loss at QoS 0.
+func benchFailure(r bench.Result) error {
 	switch {
 	case r.Lost > 0 && r.QoS > 0:
-		return fmt.Errorf("%s: the broker lost %s of the deliveries that it owed for acknowledged messages", r.Workload, commas(r.Lost))
+		return fmt.Errorf("%s: the broker lost %s of the deliveries that it owed for acknowledged messages", r.Workload, withCommas(r.Lost))
 	case r.Failed > 0:
-		return fmt.Errorf("%s: %s of the clients failed; the first: %s", r.Workload, commas(r.Failed), r.Failure)
+		return fmt.Errorf("%s: %s of the clients failed; the first: %s", r.Workload, withCommas(r.Failed), r.Failure)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ func TestBenchWithCredentials(t *testing.T) {
 		MQTTS: anyPort, TLSCertFile: cert, TLSKeyFile: key, PasswordFile: writeFile(t, mqtttest.PasswordLine(t, "ann", "secret")),
 		ACLFile: writeFile(t, "user ann\ntopic load/#\ntopic read deaf/#"),
 	})
-	run := func(line string) outcome {
+	run := func(line string) commandResult {
 		return braidmq(t, append(strings.Fields("bench -q --clients 2 --count 10 -u ann "+line), "--mqtt", b.MQTTSAddr(), "--tls-ca-file", cert)...)
 	}
 
@@ -75,7 +75,7 @@ func TestBenchFlagsChangeTheDefaultsThatDependOnThem(t *testing.T) {
 		{bench.Latency, "rate qos", bench.Spec{}, 5 * time.Second, 1024},
 		{bench.Backlog, "ahead", bench.Spec{Ahead: 3}, 30 * time.Second, 0},
 	} {
-		b := bencher{given: c.given}
+		b := benchOptions{given: c.given}
 		got := b.spec(func(flag string) bool { return strings.Contains(c.flags, flag) }, c.workload)
 		if got.Duration != c.duration || got.Ahead != c.ahead {
 			t.Errorf("%s with %q: got %s and %d ahead, want %s and %d", c.workload, c.flags, got.Duration, got.Ahead, c.duration, c.ahead)

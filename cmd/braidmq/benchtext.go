@@ -18,12 +18,12 @@ func benchProgress(to io.Writer, w bench.Workload) func(bench.Progress) {
 		var text string
 		switch p.Phase {
 		case bench.Connecting:
-			text = commas(p.Connected) + " connected"
+			text = withCommas(p.Connected) + " connected"
 		case bench.Cleaning:
-			text = commas(p.Removed) + " removed"
+			text = withCommas(p.Removed) + " removed"
 		case bench.Publishing, bench.Draining:
 			text = fmt.Sprintf("%s published (+%s), %s delivered (+%s)",
-				commas(p.Published), commas(p.Published-before.Published), commas(p.Delivered), commas(p.Delivered-before.Delivered))
+				withCommas(p.Published), withCommas(p.Published-before.Published), withCommas(p.Delivered), withCommas(p.Delivered-before.Delivered))
 		}
 		before = p
 		fmt.Fprintf(to, "%s: %s: %s\n", w, p.Phase, text)
@@ -36,14 +36,14 @@ func printBench(w io.Writer, r bench.Result) {
 		fmt.Fprintf(w, "  %-10s %s\n", label, fmt.Sprintf(format, args...))
 	}
 	if r.Workload == bench.Connect {
-		line("clients", "%s of %s connected in %.2f s, %d at a time; %s failed", commas(r.Connected), commas(uint64(r.Clients)), r.Seconds, r.Concurrency, commas(r.Failed))
+		line("clients", "%s of %s connected in %.2f s, %d at a time; %s failed", withCommas(r.Connected), withCommas(uint64(r.Clients)), r.Seconds, r.Concurrency, withCommas(r.Failed))
 	} else {
 		line("load", "%s, window %d, %s at QoS %d", english.Plural(r.Clients, "client", ""), r.Window, humanize.IBytes(uint64(r.Size)), r.QoS)
-		line("messages", "%s published, %s delivered in %.2f s", commas(r.Published), commas(r.Delivered), r.Seconds)
-		line("faults", "%s lost, %s repeated, %s reordered", commas(r.Lost), commas(r.Repeated), commas(r.Reordered))
+		line("messages", "%s published, %s delivered in %.2f s", withCommas(r.Published), withCommas(r.Delivered), r.Seconds)
+		line("faults", "%s lost, %s repeated, %s reordered", withCommas(r.Lost), withCommas(r.Repeated), withCommas(r.Reordered))
 	}
 	if r.Undrained > 0 {
-		line("undrained", "%s were still owed when time ran out, so loss is not known", commas(r.Undrained))
+		line("undrained", "%s were still owed when time ran out, so loss is not known", withCommas(r.Undrained))
 	}
 	if l := r.Latency; l != nil {
 		line("latency", "p50 %.2f, p90 %.2f, p99 %.2f, p99.9 %.2f, max %.2f ms", l.P50, l.P90, l.P99, l.P999, l.Max)
@@ -54,7 +54,7 @@ func printBench(w io.Writer, r bench.Result) {
 }
 
 func benchHeadline(r bench.Result) string {
-	rate := commas(uint64(math.Round(r.PerSecond)))
+	rate := withCommas(uint64(math.Round(r.PerSecond)))
 	switch r.Workload {
 	case bench.Connect:
 		return rate + " clients a second"
@@ -67,4 +67,4 @@ func benchHeadline(r bench.Result) string {
 	}
 }
 
-func commas(n uint64) string { return humanize.Comma(int64(n)) }
+func withCommas(n uint64) string { return humanize.Comma(int64(n)) }

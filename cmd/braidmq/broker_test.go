@@ -24,24 +24,24 @@ func startBroker(t *testing.T, config node.Config) broker {
 	t.Helper()
 	config.DataDir = t.TempDir()
 	n := launch(t, config)
-	must(t, n.WaitReady(patient(t)))
+	must(t, n.WaitReady(testContext(t)))
 	return broker{n}
 }
 
-func (b broker) line(command string, args ...string) []string {
+func (b broker) commandLine(command string, args ...string) []string {
 	return append([]string{command, "--mqtt", b.MQTTAddr()}, args...)
 }
 
-func (b broker) pub(t *testing.T, args ...string) outcome {
-	return braidmq(t, b.line("pub", args...)...)
+func (b broker) pub(t *testing.T, args ...string) commandResult {
+	return braidmq(t, b.commandLine("pub", args...)...)
 }
 
-func (b broker) pubLines(t *testing.T, stdin string, args ...string) outcome {
-	return braidmqReading(t, stdin, b.line("pub", args...)...)
+func (b broker) pubLines(t *testing.T, stdin string, args ...string) commandResult {
+	return braidmqReading(t, stdin, b.commandLine("pub", args...)...)
 }
 
-func (b broker) sub(t *testing.T, args ...string) outcome {
-	return braidmq(t, b.line("sub", args...)...)
+func (b broker) sub(t *testing.T, args ...string) commandResult {
+	return braidmq(t, b.commandLine("sub", args...)...)
 }
 
 // logged asks over HTTP, so that pub and sub cannot hide each other's faults.
@@ -63,9 +63,9 @@ func (b broker) expectLogged(t *testing.T, topic string, want ...string) {
 }
 
 // expect checks for a success that has printed just this.
-func (o outcome) expect(t *testing.T, stdout string) {
+func (o commandResult) expect(t *testing.T, stdout string) {
 	t.Helper()
-	if o != (outcome{stdout: stdout}) {
+	if o != (commandResult{stdout: stdout}) {
 		t.Fatalf("got %#v, want only %q", o, stdout)
 	}
 }
@@ -77,41 +77,41 @@ func writeFile(t *testing.T, content string) string {
 	return path
 }
 
-// transcript can be read while a command writes it.
-type transcript struct {
+// syncBuffer can be read while a command writes it.
+type syncBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (w *transcript) Write(p []byte) (int, error) {
+func (w *syncBuffer) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.text.Write(p)
 }
 
-func (w *transcript) String() string {
+func (w *syncBuffer) String() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.text.String()
 }
 
-// running is a command in the background, whose input stays open.
-type running struct {
+// background is a command in the background, whose input stays open.
+type background struct {
 	stdin          io.Writer
-	stdout, stderr transcript
+	stdout, stderr syncBuffer
 	cancel         context.CancelFunc
-	wait           func() outcome
+	wait           func() commandResult
 }
 
-func begin(t *testing.T, args ...string) *running {
-	ctx, cancel := context.WithCancel(patient(t))
+func startCommand(t *testing.T, args ...string) *background {
+	ctx, cancel := context.WithCancel(testContext(t))
 	stdin, typed, err := os.Pipe()
 	must(t, err)
-	r, status := &running{stdin: typed, cancel: cancel}, make(chan int, 1)
+	r, status := &background{stdin: typed, cancel: cancel}, make(chan int, 1)
 	go func() { status <- run(ctx, args, stdin, &r.stdout, &r.stderr) }()
-	r.wait = sync.OnceValue(func() outcome {
+	r.wait = sync.OnceValue(func() commandResult {
 		code := <-status
-		return outcome{code, r.stdout.String(), r.stderr.String()}
+		return commandResult{code, r.stdout.String(), r.stderr.String()}
 	})
 	t.Cleanup(func() {
 		r.interrupt()
@@ -120,7 +120,7 @@ func begin(t *testing.T, args ...string) *running {
 	return r
 }
 
-func (r *running) interrupt() outcome {
+func (r *background) interrupt() commandResult {
 	r.cancel()
 	return r.wait()
 }
@@ -135,7 +135,7 @@ func await(t *testing.T, what string, holds func() bool) {
 	})
 }
 
-func (w *transcript) await(t *testing.T, part string) {
+func (w *syncBuffer) await(t *testing.T, part string) {
 	t.Helper()
 	await(t, part, func() bool { return strings.Contains(w.String(), part) })
 }

@@ -19,29 +19,29 @@ import (
 )
 
 const (
-	// firstContact is short, since a node that never answered is most likely a wrong address.
-	firstContact = 10 * time.Second
-	// lastContact is how long a command that was interrupted has to finish what it began.
-	lastContact = 10 * time.Second
+	// firstConnectTimeout is short, since a node that never answered is most likely a wrong address.
+	firstConnectTimeout = 10 * time.Second
+	// finishTimeout is how long a command that was interrupted has to finish what it began.
+	finishTimeout = 10 * time.Second
 )
 
-// clusterFlags are how pub and sub reach their cluster.
-type clusterFlags struct {
+// mqttFlags are how pub and sub reach their cluster.
+type mqttFlags struct {
 	nodes             addressList
 	caFile            string
 	certFile, keyFile fileName
 	user, password    string
-	recovery          seconds
+	recoveryWindow    seconds
 }
 
-func (f *clusterFlags) define(cmd *cobra.Command) {
-	f.defineReach(cmd)
-	f.recovery = seconds(time.Minute)
-	cmd.Flags().Var(&f.recovery, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever (default: 10s at first, then 1m)")
+func (f *mqttFlags) define(cmd *cobra.Command) {
+	f.defineConnection(cmd)
+	f.recoveryWindow = seconds(time.Minute)
+	cmd.Flags().Var(&f.recoveryWindow, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever (default: 10s at first, then 1m)")
 	cmd.Flags().Lookup("recovery-window").DefValue = ""
 }
 
-func (f *clusterFlags) defineReach(cmd *cobra.Command) {
+func (f *mqttFlags) defineConnection(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(&f.nodes, "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
 	// Mosquitto's clients take the host after -h. Left to mean help, it would send nothing and exit with 0.
@@ -55,7 +55,7 @@ func (f *clusterFlags) defineReach(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.password, "password", "P", "", "the `password` or JWT; also read from BRAIDMQ_PASSWORD, which other users of this machine cannot see")
 }
 
-func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
+func (f *mqttFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 	// An unset shell variable must not quietly mean another cluster, or no TLS.
 	switch given := cmd.Flags().Changed; {
 	case given("mqtt") && len(f.nodes) == 0:
@@ -66,7 +66,7 @@ func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 	if len(f.nodes) == 0 {
 		f.nodes = splitList(cmp.Or(fromEnvironment("mqtt"), node.Defaults().MQTT))
 	}
-	c := client.Cluster{RecoveryWindow: time.Duration(f.recovery), Logger: newLogger(cmd, slog.LevelInfo)}
+	c := client.Cluster{RecoveryWindow: time.Duration(f.recoveryWindow), Logger: newLogger(cmd, slog.LevelInfo)}
 	c.Username, c.Password = cmp.Or(f.user, os.Getenv("BRAIDMQ_USER")), cmp.Or(f.password, os.Getenv("BRAIDMQ_PASSWORD"))
 	for _, address := range f.nodes {
 		c.Nodes = append(c.Nodes, dialable(address))
@@ -79,35 +79,35 @@ func (f *clusterFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 	return c, cmp.Or(rootsErr, pairErr)
 }
 
-// contact bounds the wait for the first connection, unless the user has said how long to try.
-func (f *clusterFlags) contact(ctx context.Context, cmd *cobra.Command) (context.Context, context.CancelFunc) {
+// connectContext bounds the wait for the first connection, unless the user has said how long to try.
+func (f *mqttFlags) connectContext(ctx context.Context, cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	if cmd.Flags().Changed("recovery-window") {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeoutCause(ctx, firstContact,
-		fmt.Errorf("no node could be used within %s (is one running and ready, with this --mqtt address?): %s", firstContact, f.nodes.String()))
+	return context.WithTimeoutCause(ctx, firstConnectTimeout,
+		fmt.Errorf("no node could be used within %s (is one running and ready, with this --mqtt address?): %s", firstConnectTimeout, f.nodes.String()))
 }
 
-// unconnected words the failure of the first connection.
-func unconnected(ctx context.Context, err error) error {
+// firstConnectError words the failure of the first connection.
+func firstConnectError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return errors.New("interrupted before any node could be used")
 	}
 	return err
 }
 
-// afterwards outlasts ctx by a while.
-func afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
-	return outlast(ctx, lastContact, fmt.Errorf("interrupted, and no node answered within %s", lastContact))
+// finishContext outlasts ctx by a while.
+func finishContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return withGracePeriod(ctx, finishTimeout, fmt.Errorf("interrupted, and no node answered within %s", finishTimeout))
 }
 
-// outlast returns a context that ends, with cause, a while after ctx has.
-func outlast(ctx context.Context, by time.Duration, cause error) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+// withGracePeriod returns a context that ends, with cause, a while after ctx has.
+func withGracePeriod(ctx context.Context, grace time.Duration, cause error) (context.Context, context.CancelFunc) {
+	extended, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		time.AfterFunc(by, func() { cancel(cause) })
+		time.AfterFunc(grace, func() { cancel(cause) })
 	})
-	return longer, func() {
+	return extended, func() {
 		stop()
 		cancel(nil)
 	}

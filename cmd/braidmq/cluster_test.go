@@ -95,7 +95,7 @@ func TestDeadNodeIsPassedOverOrReported(t *testing.T) {
 		if o.status != 1 || !strings.Contains(o.stderr, "braidmq: no node could be used within the recovery window of 50ms: "+dead) {
 			t.Errorf("%s: got %+v", command, o)
 		}
-		r := begin(t, command, "a", "--mqtt", dead)
+		r := startCommand(t, command, "a", "--mqtt", dead)
 		r.stderr.await(t, "trying again")
 		if o := r.interrupt(); o.status != 1 || !strings.HasSuffix(o.stderr, "braidmq: interrupted before any node could be used\n") {
 			t.Errorf("%s: got %+v", command, o)

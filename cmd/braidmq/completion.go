@@ -25,7 +25,7 @@ func addCompletion(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	completeFlags(root)
 	root.InitDefaultCompletionCmd()
-	cmd := builtIn(root, "completion")
+	cmd := subcommand(root, "completion")
 	cmd.Short = "Print a shell's completion script"
 	var examples []string
 	for _, shell := range [...]struct{ name, example string }{
@@ -34,11 +34,11 @@ func addCompletion(root *cobra.Command) {
 		{"fish", "  braidmq completion fish > ~/.config/fish/completions/braidmq.fish"},
 		{"powershell", "  braidmq completion powershell | Out-String | Invoke-Expression"},
 	} {
-		builtIn(cmd, shell.name).Example = shell.example
+		subcommand(cmd, shell.name).Example = shell.example
 		examples = append(examples, shell.example)
 	}
 	cmd.Example = strings.Join(examples, "\n")
-	refuseStrangers(cmd)
+	refuseUnknownCommands(cmd)
 }
 
 // completeFlags goes by what the help calls a flag's value, so that the two cannot differ.
@@ -57,13 +57,13 @@ func completeFlags(cmd *cobra.Command) {
 		}
 		_ = cmd.RegisterFlagCompletionFunc(f.Name, complete) // fails only for a flag that has its own
 	})
-	for _, member := range cmd.Commands() {
-		completeFlags(member)
+	for _, child := range cmd.Commands() {
+		completeFlags(child)
 	}
 }
 
-// fileFirst completes the arguments of a command whose first is a file.
-func fileFirst(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+// completeFileFirst completes the arguments of a command whose first is a file.
+func completeFileFirst(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return nil, cobra.ShellCompDirectiveDefault
 	}

@@ -75,7 +75,7 @@ func TestStatusWithTheAdminToken(t *testing.T) {
 	token, other := secretFile(t), secretFile(t)
 	b := startBroker(t, node.Config{AdminTokenFile: token, HTTPS: anyPort, TLSCertFile: cert, TLSKeyFile: key})
 	t.Setenv("BRAIDMQ_HTTP", b.HTTPAddr())
-	status := func(flags ...string) outcome { return braidmq(t, append([]string{"status"}, flags...)...) }
+	status := func(flags ...string) commandResult { return braidmq(t, append([]string{"status"}, flags...)...) }
 	status().expectOneLine(t, "give the node's --admin-token-file")
 	status("--admin-token-file", token+".missing").expectOneLine(t, "--admin-token-file", "no such file")
 

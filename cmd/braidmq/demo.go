@@ -66,7 +66,7 @@ Any MQTT client can join in:
   braidmq session show meter-1 --http %s
 
 Ctrl-C ends the demo and deletes %s, which has the nodes' data and logs.
-`, port, first.MQTT, first.HTTP, inert(a.Data))
+`, port, first.MQTT, first.HTTP, quoteIfUnsafe(a.Data))
 }
 
 // demoNodeCommand is serve for a parent, the demo or a test, that orders faults on its

@@ -13,8 +13,8 @@ import (
 	"github.com/braidmq/braidmq/client"
 )
 
-// printBatch is the most messages that are printed, and then committed, together.
-const printBatch = 1024
+// maxBatchSize is the most messages that are printed, and then committed, together.
+const maxBatchSize = 1024
 
 // destination is the kind of thing that sub prints to. Each kind has its own moment at which a
 // printed message is safe, and sub's place may move past it.
@@ -25,15 +25,15 @@ type destination interface {
 	deliver(ctx context.Context, batch []*client.Delivery) error
 }
 
-// interruptWait is how long an interrupted sub waits for the reader of its output.
-const interruptWait = 2 * time.Second
+// interruptTimeout is how long an interrupted sub waits for the reader of its output.
+const interruptTimeout = 2 * time.Second
 
 // deliver gives up interruptWait after ctx has ended. Nothing can cancel a write to a full pipe,
 // so that is left to end with the process.
 func deliver(ctx context.Context, to destination, batch []*client.Delivery) error {
-	patience, cancel := outlast(ctx, interruptWait, errUnread)
+	graceCtx, cancel := withGracePeriod(ctx, interruptTimeout, errReaderStopped)
 	defer cancel()
-	return unlessCancelled(patience, errUnread, func() error { return to.deliver(patience, batch) })
+	return unlessCancelled(graceCtx, errReaderStopped, func() error { return to.deliver(graceCtx, batch) })
 }
 
 // outputFile is the part of an *os.File that a destination uses.
@@ -45,7 +45,7 @@ type outputFile interface {
 }
 
 // destinationOf finds out what w is. out must print to w.
-func destinationOf(w io.Writer, out *output) (destination, error) {
+func destinationOf(w io.Writer, out *messagePrinter) (destination, error) {
 	f, ok := w.(outputFile)
 	if !ok {
 		return plainOutput{out: out}, nil
@@ -61,7 +61,7 @@ func destinationOf(w io.Writer, out *output) (destination, error) {
 	case info.Mode().IsRegular():
 		return plainOutput{out, f}, endLastLine(f, raw, info.Size())
 	case info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0:
-		return &pipe{out: out, raw: raw, isSocket: info.Mode()&fs.ModeSocket != 0, size: 1}, nil
+		return &pipeOutput{out: out, raw: raw, isSocket: info.Mode()&fs.ModeSocket != 0, size: 1}, nil
 	}
 	return plainOutput{out: out}, nil
 }
@@ -70,11 +70,11 @@ func destinationOf(w io.Writer, out *output) (destination, error) {
 // cannot keep sub's place and lose the messages. Without one, a message is safe once it is written,
 // which suits a terminal and a run that keeps no place.
 type plainOutput struct {
-	out  *output
+	out  *messagePrinter
 	file outputFile
 }
 
-func (plainOutput) batchSize() int { return printBatch }
+func (plainOutput) batchSize() int { return maxBatchSize }
 
 func (p plainOutput) deliver(_ context.Context, batch []*client.Delivery) error {
 	if err := p.out.print(batch); err != nil || p.file == nil {

@@ -30,8 +30,8 @@ func TestPlaceStaysBeforeWhatIsNotSyncedToAFile(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			args := b.backlog(t, kind, 2)
 			var stderr strings.Builder
-			status := run(patient(t), b.line("sub", append(args, "--count", "1")...), nil, unsyncable{openToAppend(t, writeFile(t, ""))}, &stderr)
-			outcome{status: status, stderr: stderr.String()}.expectOneLine(t, "print: input/output error")
+			status := run(testContext(t), b.commandLine("sub", append(args, "--count", "1")...), nil, unsyncable{openToAppend(t, writeFile(t, ""))}, &stderr)
+			commandResult{status: status, stderr: stderr.String()}.expectOneLine(t, "print: input/output error")
 			b.expectResumeBetween(t, args, 1, 1)
 		})
 	}
@@ -51,7 +51,7 @@ func TestMessageIsNotJoinedToALineThatACrashCutShort(t *testing.T) {
 		f := openToAppend(t, path)
 		_, err := f.WriteString(c.label)
 		must(t, err)
-		b.subTo(patient(t), t, f, args...)().expect(t, "")
+		b.subTo(testContext(t), t, f, args...)().expect(t, "")
 		if got := readFile(t, path); got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}

@@ -24,7 +24,7 @@ var lineBreaks = regexp.MustCompile(` *[\t-\r\x{85}\p{Zl}\p{Zp}][\t-\r ]*`)
 
 // errorLine is a command's last words. It adds what to do about the system's errors, which any file can give.
 func errorLine(err error) string {
-	line := inert(lineBreaks.ReplaceAllString(strings.TrimSpace(err.Error()), " "))
+	line := quoteIfUnsafe(lineBreaks.ReplaceAllString(strings.TrimSpace(err.Error()), " "))
 	switch _, isSocket := errors.AsType[*net.OpError](err); {
 	case isSocket:
 	case errors.Is(err, fs.ErrPermission):
@@ -35,8 +35,8 @@ func errorLine(err error) string {
 	return line
 }
 
-// unanswered words a request to addr that got no answer from a node's API.
-func unanswered(addr string, err error) error {
+// explainNoAnswer words a request to addr that got no answer from a node's API.
+func explainNoAnswer(addr string, err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err // the route is of no help
 	}

@@ -33,7 +33,7 @@ func TestWrongHTTPAddressSaysWhatToGive(t *testing.T) {
 		}
 	}
 	missing := filepath.Join(t.TempDir(), "missing")
-	b.operate(t, "backup", filepath.Join(missing, "monday.tar")).expectOneLine(t, "cannot write in the directory "+missing+":")
+	b.runAPICommand(t, "backup", filepath.Join(missing, "monday.tar")).expectOneLine(t, "cannot write in the directory "+missing+":")
 }
 
 func TestSilentNodeIsGivenUp(t *testing.T) {

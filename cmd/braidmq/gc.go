@@ -15,17 +15,17 @@ import (
 // the work. But a collection costs only as much as the memory that holds pointers, and payloads hold
 // none. A heap of large messages can thus be collected much sooner at little cost.
 const (
-	// leastGarbageBytes is how much garbage may always gather, if at least as much is live.
-	leastGarbageBytes = 96 * limits.MiB
+	// minGarbageBytes is how much garbage may always gather, if at least as much is live.
+	minGarbageBytes = 96 * limits.MiB
 	// garbagePerScanned is how much may gather for each byte that a collection has to scan.
 	garbagePerScanned = 4
 	defaultGCPercent  = 100
-	tuneGCEvery       = 100 * time.Millisecond
+	gcTuneInterval    = 100 * time.Millisecond
 )
 
 // gcPercent is the GOGC for a heap of live bytes, of which a collection scans scanned.
 func gcPercent(live, scanned uint64) int {
-	garbage := max(leastGarbageBytes, garbagePerScanned*scanned)
+	garbage := max(minGarbageBytes, garbagePerScanned*scanned)
 	if garbage >= live {
 		return defaultGCPercent
 	}
@@ -40,7 +40,7 @@ func tuneGC(ctx context.Context) {
 		return
 	}
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
-	for percent := defaultGCPercent; wake.NextTick(ctx, tuneGCEvery); {
+	for percent := defaultGCPercent; wake.NextTick(ctx, gcTuneInterval); {
 		metrics.Read(heap)
 		if next := gcPercent(heap[0].Value.Uint64(), heap[1].Value.Uint64()); next != percent {
 			percent = next

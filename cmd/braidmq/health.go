@@ -16,11 +16,11 @@ import (
 
 const (
 	// healthTimeout is below that of the image's HEALTHCHECK, so that a failure has a cause.
-	healthTimeout = 2 * time.Second
-	healthPause   = 100 * time.Millisecond
+	healthTimeout       = 2 * time.Second
+	healthRetryInterval = 100 * time.Millisecond
 )
 
-type health struct {
+type healthReport struct {
 	Ready   bool   `json:"ready"`
 	Problem string `json:"problem,omitempty"`
 }
@@ -40,10 +40,10 @@ It asks /readyz, needs no admin token, and gives the node two seconds to answer.
 	return (&apiClient{timeout: healthTimeout}).attach(cmd, func(c *apiClient, _ []string) error {
 		deadline := time.Now().Add(time.Duration(wait))
 		err := checkReady(cmd.Context(), c)
-		for err != nil && time.Now().Before(deadline) && wake.Sleep(cmd.Context(), healthPause) {
+		for err != nil && time.Now().Before(deadline) && wake.Sleep(cmd.Context(), healthRetryInterval) {
 			err = checkReady(cmd.Context(), c)
 		}
-		result := health{Ready: err == nil}
+		result := healthReport{Ready: err == nil}
 		if err != nil {
 			result.Problem = err.Error()
 		}
@@ -52,17 +52,17 @@ It asks /readyz, needs no admin token, and gives the node two seconds to answer.
 }
 
 func checkReady(ctx context.Context, c *apiClient) error {
-	_, err := call(ctx, c, http.MethodGet, "/readyz", nil, func(h health) bool { return h.Ready })
+	_, err := call(ctx, c, http.MethodGet, "/readyz", nil, func(h healthReport) bool { return h.Ready })
 	if refusal, ok := errors.AsType[*api.Refusal](err); ok && refusal.Body.Cause != "" {
 		return fmt.Errorf("not ready: %s", refusal.Body.Cause)
 	} else if err != nil {
-		return unanswered(c.addr, err)
+		return explainNoAnswer(c.addr, err)
 	}
 	return nil
 }
 
 // printHealth prints nothing for a node that is not ready, since the command's error says why.
-func printHealth(w io.Writer, h health) {
+func printHealth(w io.Writer, h healthReport) {
 	if h.Ready {
 		fmt.Fprintln(w, "ready")
 	}

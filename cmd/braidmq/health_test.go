@@ -24,7 +24,7 @@ func TestHealthSaysWhyNotAndWaits(t *testing.T) {
 	t.Parallel()
 	other := launch(t, node.Config{NodeID: "b", DataDir: t.TempDir(), Join: []string{deadAddress(t)}})
 	first := launch(t, node.Config{NodeID: "a", DataDir: t.TempDir(), Join: []string{other.ClusterAddr()}, Expect: 2})
-	waiting := begin(t, "health", "--http", first.HTTPAddr(), "--wait", "5m")
+	waiting := startCommand(t, "health", "--http", first.HTTPAddr(), "--wait", "5m")
 	o := braidmq(t, "health", "--http", first.HTTPAddr(), "--json", "--wait", "1ms")
 	o.expectOneLine(t, "not ready", "not yet joined")
 	if !strings.HasPrefix(o.stdout, `{"ready":false,"problem":"not ready: `) {

@@ -16,7 +16,7 @@ import (
 // maxPayload is more than any MQTT packet can carry.
 const maxPayload = 256 * limits.MiB
 
-var errEndless = errors.New("it is over 256 MiB, which MQTT cannot carry")
+var errTooLarge = errors.New("it is over 256 MiB, which MQTT cannot carry")
 
 // input is where pub's messages come from.
 type input struct {
@@ -59,7 +59,7 @@ func (in *input) open() (err error) {
 	}
 	in.content, err = io.ReadAll(io.LimitReader(from, maxPayload+1))
 	if len(in.content) > maxPayload {
-		err = errEndless
+		err = errTooLarge
 	}
 	if err != nil {
 		return fmt.Errorf("--file %s: %w", in.file, err)
@@ -125,7 +125,7 @@ func (in *input) lines(yield func(payload) bool) {
 		}
 	}
 	if p.err = scanner.Err(); errors.Is(p.err, bufio.ErrTooLong) {
-		p.err = errEndless
+		p.err = errTooLarge
 	}
 	if p.err != nil {
 		yield(p)

@@ -18,7 +18,7 @@ func keygenCommand() *cobra.Command {
 		Example: `  braidmq keygen cluster.key
   braidmq keygen >> admin.token    # a second token beside the first`,
 		Args:              optionalArg,
-		ValidArgsFunction: fileFirst,
+		ValidArgsFunction: completeFileFirst,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			line := secret.New() + "\n"
 			if len(args) == 0 {

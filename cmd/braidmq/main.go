@@ -35,7 +35,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 }
 
 func rootCommand(stdout io.Writer) *cobra.Command {
-	root := family("braidmq", "An MQTT broker that runs as one node or as a cluster, and keeps what it acknowledges")
+	root := parentCommand("braidmq", "An MQTT broker that runs as one node or as a cluster, and keeps what it acknowledges")
 	root.Example = `  braidmq demo                               # three nodes with sample devices, and a dashboard
   braidmq serve                              # a durable cluster of one, on loopback
   braidmq pub fleet/truck7 'on the road'

@@ -34,28 +34,28 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-type outcome struct {
+type commandResult struct {
 	status         int
 	stdout, stderr string
 }
 
-func patient(t *testing.T) context.Context {
+func testContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), eventually.Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
 // braidmq runs a command that ends by itself.
-func braidmq(t *testing.T, args ...string) outcome { return braidmqReading(t, "", args...) }
+func braidmq(t *testing.T, args ...string) commandResult { return braidmqReading(t, "", args...) }
 
-func braidmqReading(t *testing.T, stdin string, args ...string) outcome {
+func braidmqReading(t *testing.T, stdin string, args ...string) commandResult {
 	var stdout, stderr strings.Builder
-	status := run(patient(t), args, strings.NewReader(stdin), &stdout, &stderr)
-	return outcome{status, stdout.String(), stderr.String()}
+	status := run(testContext(t), args, strings.NewReader(stdin), &stdout, &stderr)
+	return commandResult{status, stdout.String(), stderr.String()}
 }
 
 // expectOneLine checks for a failure whose whole report is one line with these parts.
-func (o outcome) expectOneLine(t *testing.T, parts ...string) {
+func (o commandResult) expectOneLine(t *testing.T, parts ...string) {
 	t.Helper()
 	if o.status != 1 || !regexp.MustCompile(`^braidmq: .+\n$`).MatchString(o.stderr) {
 		t.Fatalf("got %+v, want status 1 and one line", o)
@@ -86,7 +86,7 @@ func launch(t *testing.T, config node.Config) *node.Node {
 func start(t *testing.T, name, dir string) *node.Node {
 	t.Helper()
 	n := launch(t, node.Config{NodeID: name, DataDir: dir})
-	must(t, n.WaitReady(patient(t)))
+	must(t, n.WaitReady(testContext(t)))
 	return n
 }
 

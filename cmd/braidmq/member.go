@@ -13,7 +13,7 @@ import (
 )
 
 func nodeCommand() *cobra.Command {
-	return family("node", "Remove a member; status lists them, and serve --join adds one", nodeRemoveCommand())
+	return parentCommand("node", "Remove a member; status lists them, and serve --join adds one", nodeRemoveCommand())
 }
 
 func nodeRemoveCommand() *cobra.Command {
@@ -37,7 +37,7 @@ To replace a node, do not remove it: start an empty one with its name.`,
 }
 
 func printRemoval(w io.Writer, r api.Removal) {
-	fmt.Fprintf(w, "removed %s; the members are %s\n", r.Node, inert(strings.Join(r.Members, ", ")))
+	fmt.Fprintf(w, "removed %s; the members are %s\n", r.Node, quoteIfUnsafe(strings.Join(r.Members, ", ")))
 	if len(r.Members) < 3 {
 		fmt.Fprintln(w, "With fewer than three, the loss of a voter stops the cluster.")
 	}

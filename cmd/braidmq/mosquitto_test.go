@@ -43,7 +43,7 @@ func startMosquitto(t *testing.T, settings string) string {
 		must(t, err)
 		must(t, free.Close())
 		config := fmt.Sprintf("user %s\nset_tcp_nodelay true\nlistener %d 127.0.0.1\n%s", me.Username, free.Addr().(*net.TCPAddr).Port, settings)
-		cmd, log := exec.CommandContext(t.Context(), program, "-c", writeFile(t, config)), new(transcript)
+		cmd, log := exec.CommandContext(t.Context(), program, "-c", writeFile(t, config)), new(syncBuffer)
 		cmd.Stderr = log
 		must(t, cmd.Start())
 		t.Cleanup(func() { _ = cmd.Wait() }) // killed by the context

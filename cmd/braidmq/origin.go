@@ -15,7 +15,7 @@ import (
 )
 
 func originCommand() *cobra.Command {
-	return family("origin", "List or seal origins: what each run of each node has written", originListCommand(), originSealCommand())
+	return parentCommand("origin", "List or seal origins: what each run of each node has written", originListCommand(), originSealCommand())
 }
 
 func originListCommand() *cobra.Command {
@@ -38,18 +38,18 @@ silent or have lost entries. Those that were sealed with nothing lost need --all
 	})
 }
 
-// concern is how soon an origin needs an operator's eye.
-type concern int
+// urgency is how soon an origin needs an operator's eye.
+type urgency int
 
 const (
-	blockedOrigin concern = iota
+	blockedOrigin urgency = iota
 	silentOrigin
 	lossyOrigin
 	runningOrigin
 	endedOrigin
 )
 
-func concernOf(o api.Origin) concern {
+func urgencyOf(o api.Origin) urgency {
 	switch {
 	case len(o.Gaps) > 0:
 		return blockedOrigin
@@ -64,12 +64,12 @@ func concernOf(o api.Origin) concern {
 }
 
 func printOrigins(w io.Writer, origins []api.Origin, all bool) {
-	slices.SortStableFunc(origins, func(a, b api.Origin) int { return cmp.Compare(concernOf(a), concernOf(b)) })
+	slices.SortStableFunc(origins, func(a, b api.Origin) int { return cmp.Compare(urgencyOf(a), urgencyOf(b)) })
 	table := newTable(w)
 	defer table.Flush()
 	fmt.Fprintln(table, "ORIGIN\tSTATE\tAPPLIED\tDUPLICATES\tHELD\tGAPS\tLOST")
 	for i, o := range origins {
-		if concernOf(o) == endedOrigin && !all {
+		if urgencyOf(o) == endedOrigin && !all {
 			fmt.Fprintf(table, "and %d sealed with nothing lost (--all)\n", len(origins)-i)
 			break
 		}
@@ -79,7 +79,7 @@ func printOrigins(w io.Writer, origins []api.Origin, all bool) {
 		} else if o.Alive {
 			state = "alive"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", cell(o.Name()), state, o.Applied, o.Duplicates, o.Held,
+		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", quoteCell(o.Name()), state, o.Applied, o.Duplicates, o.Held,
 			cmp.Or(api.RangesText(o.Gaps), "-"), cmp.Or(api.RangesText(o.Lost), "-"))
 	}
 }
@@ -114,6 +114,6 @@ func printSeal(w io.Writer, seal api.Seal) {
 		outcome = "was sealed already,"
 	}
 	fmt.Fprintf(w, "%s %s at entry %d; recorded as lost: %s\n",
-		cell(seal.Origin.Name()), outcome, seal.Origin.Applied, cmp.Or(api.RangesText(seal.Origin.Lost), "none"))
+		quoteCell(seal.Origin.Name()), outcome, seal.Origin.Applied, cmp.Or(api.RangesText(seal.Origin.Lost), "none"))
 	printCosts(w, "The cost:", seal.Costs)
 }

@@ -13,22 +13,22 @@ func TestSealOfTheAskedNodesOwnOrigin(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, node.Config{NodeID: "a"})
 	device := mqtttest.Connect(t, b.MQTTAddr(), mqtttest.Options{ID: "device"})
-	list := b.operate(t, "origin list")
+	list := b.runAPICommand(t, "origin list")
 	origin, state, _ := strings.Cut(strings.Split(list.stdout, "\n")[1], "  ")
 	if !strings.HasPrefix(state, "alive") {
 		t.Fatalf("got %+v", list)
 	}
 
-	b.operate(t, "origin seal", "z/1").expectOneLine(t, `no origin "z/1"`, "braidmq origin list")
-	if o := b.operate(t, "origin seal", origin); o.status != 1 || !strings.Contains(o.stderr, "  - Node a is alive.") || !strings.Contains(o.stderr, "--force") {
+	b.runAPICommand(t, "origin seal", "z/1").expectOneLine(t, `no origin "z/1"`, "braidmq origin list")
+	if o := b.runAPICommand(t, "origin seal", origin); o.status != 1 || !strings.Contains(o.stderr, "  - Node a is alive.") || !strings.Contains(o.stderr, "--force") {
 		t.Errorf("got %+v", o)
 	}
 	device.Ping()
-	if o := b.operate(t, "origin seal", origin, "--force"); o.status != 0 || !strings.HasPrefix(o.stdout, origin+" is sealed at entry ") {
+	if o := b.runAPICommand(t, "origin seal", origin, "--force"); o.status != 0 || !strings.HasPrefix(o.stdout, origin+" is sealed at entry ") {
 		t.Errorf("got %+v", o)
 	}
 	device.ExpectClosed()
-	b.operate(t, "origin seal", origin).expectLike(t, origin+" was sealed already, at entry *; recorded as lost: none\n")
+	b.runAPICommand(t, "origin seal", origin).expectLike(t, origin+" was sealed already, at entry *; recorded as lost: none\n")
 	b.pub(t, "t", "goes on").expect(t, "")
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/braidmq/braidmq/client"
 )
 
-// output is how sub prints messages.
-type output struct {
+// messagePrinter is how sub prints messages.
+type messagePrinter struct {
 	json, verbose bool
 	to            *bufio.Writer
 	// terminal means that a payload's control characters would be obeyed.
@@ -36,7 +36,7 @@ type jsonMessage struct {
 	Properties      [][2]string `json:"properties,omitempty"`
 }
 
-func (o *output) open(w io.Writer) {
+func (o *messagePrinter) open(w io.Writer) {
 	o.to = bufio.NewWriter(w)
 	if f, ok := w.(*os.File); ok {
 		info, err := f.Stat()
@@ -45,17 +45,17 @@ func (o *output) open(w io.Writer) {
 }
 
 // print leaves the errors of its writes to Flush, which repeats them.
-func (o *output) print(batch []*client.Delivery) error {
+func (o *messagePrinter) print(batch []*client.Delivery) error {
 	for _, d := range batch {
 		if o.json {
 			_ = printJSON(o.to, asJSON(d))
 			continue
 		}
 		if o.verbose {
-			_, _ = o.to.WriteString(inert(d.Topic) + " ")
+			_, _ = o.to.WriteString(quoteIfUnsafe(d.Topic) + " ")
 		}
 		if o.terminal {
-			_, _ = o.to.WriteString(inert(string(d.Payload)))
+			_, _ = o.to.WriteString(quoteIfUnsafe(string(d.Payload)))
 		} else {
 			_, _ = o.to.Write(d.Payload)
 		}

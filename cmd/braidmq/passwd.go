@@ -29,7 +29,7 @@ made, readable by its owner alone. Running nodes take the change on SIGHUP.`,
 		Example: `  braidmq passwd passwords.txt truck7
   braidmq passwd --delete passwords.txt truck7
   braidmq passwd --hash-all passwords.txt    # after adding many user:password lines`,
-		ValidArgsFunction: fileFirst,
+		ValidArgsFunction: completeFileFirst,
 		RunE:              e.run,
 	}
 	flags := cmd.Flags()
@@ -55,7 +55,7 @@ func (e *passwordEditor) run(cmd *cobra.Command, args []string) error {
 		wanted += " PASSWORD"
 	}
 	if len(args) != len(strings.Fields(wanted)) {
-		return misuse(cmd, fmt.Errorf("want the arguments %s", wanted))
+		return usageError(cmd, fmt.Errorf("want the arguments %s", wanted))
 	}
 	if _, err := passwd.NewHash(e.scheme, ""); err != nil {
 		return fmt.Errorf("--hash: %w", err)

@@ -129,7 +129,7 @@ func TestPasswdThatFailsChangesNothingAndShowsNoPassword(t *testing.T) {
 
 func TestPasswdIsInterruptedWhileItWaitsForThePassword(t *testing.T) {
 	dir := t.TempDir()
-	begin(t, "passwd", filepath.Join(dir, "passwords"), "ann").interrupt().expectOneLine(t, "interrupted")
+	startCommand(t, "passwd", filepath.Join(dir, "passwords"), "ann").interrupt().expectOneLine(t, "interrupted")
 	if left := contents(t, dir); len(left) != 1 {
 		t.Errorf("it has left %q", left)
 	}

@@ -19,30 +19,30 @@ const (
 	minPipeCheck, maxPipeCheck = 20 * time.Microsecond, 20 * time.Millisecond
 )
 
-var errUnread = errors.New("the program that reads the output has stopped; the next run repeats what it may have missed")
+var errReaderStopped = errors.New("the program that reads the output has stopped; the next run repeats what it may have missed")
 
-// pipe is a pipe or a socket. A message is safe once the program at the other end has read it.
-type pipe struct {
-	out      *output
+// pipeOutput is a pipe or a socket. A message is safe once the program at the other end has read it.
+type pipeOutput struct {
+	out      *messagePrinter
 	raw      syscall.RawConn
 	isSocket bool
 	// size is the next batch's, and follows the reader's speed.
 	size int
 }
 
-func (p *pipe) batchSize() int { return p.size }
+func (p *pipeOutput) batchSize() int { return p.size }
 
 // deliver writes the last message only after the others have left the pipe. Most programs read
 // ahead into a buffer, which is lost with them, so an empty pipe alone shows little. But a program
 // that comes back for the last message has used up its buffer.
-func (p *pipe) deliver(ctx context.Context, batch []*client.Delivery) error {
+func (p *pipeOutput) deliver(ctx context.Context, batch []*client.Delivery) error {
 	began, last := time.Now(), len(batch)-1
 	for _, part := range [...][]*client.Delivery{batch[:last], batch[last:]} {
 		if len(part) == 0 {
 			continue
 		}
 		if err := p.out.print(part); errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
-			return errUnread
+			return errReaderStopped
 		} else if err != nil {
 			return err
 		}
@@ -55,18 +55,18 @@ func (p *pipe) deliver(ctx context.Context, batch []*client.Delivery) error {
 }
 
 // resize sets the next batch's size from the time that the reader took for so many messages.
-func (p *pipe) resize(messages int, took time.Duration) {
+func (p *pipeOutput) resize(messages int, took time.Duration) {
 	switch {
 	case took > pipeBatchTime:
 		p.size = max(int(time.Duration(messages)*pipeBatchTime/took), 1)
 	case messages == p.size:
-		p.size = min(2*p.size, printBatch)
+		p.size = min(2*p.size, maxBatchSize)
 	}
 }
 
 // awaitRead returns nil once the reader has taken all that the pipe holds now. Another process may
 // write to the same pipe and keep it from ever being empty, so each fall in its content counts.
-func (p *pipe) awaitRead(ctx context.Context) error {
+func (p *pipeOutput) awaitRead(ctx context.Context) error {
 	var (
 		began = time.Now()
 		pause time.Duration
@@ -90,7 +90,7 @@ func (p *pipe) awaitRead(ctx context.Context) error {
 		case ours <= 0 && !state.discarded:
 			return nil
 		case state.closed || state.discarded || ctx.Err() != nil:
-			return errUnread
+			return errReaderStopped
 		}
 		pause = min(max(time.Since(began)/8, minPipeCheck), maxPipeCheck)
 	}

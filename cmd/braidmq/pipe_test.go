@@ -48,15 +48,15 @@ func awaitUnread(t *testing.T, r *os.File) {
 }
 
 // subTo runs sub in the background, and closes w when it ends.
-func (b broker) subTo(ctx context.Context, t *testing.T, w *os.File, args ...string) (wait func() outcome) {
-	ended := make(chan outcome, 1)
+func (b broker) subTo(ctx context.Context, t *testing.T, w *os.File, args ...string) (wait func() commandResult) {
+	ended := make(chan commandResult, 1)
 	go func() {
 		var stderr strings.Builder
-		status := run(ctx, b.line("sub", args...), nil, w, &stderr)
+		status := run(ctx, b.commandLine("sub", args...), nil, w, &stderr)
 		_ = w.Close()
-		ended <- outcome{status: status, stderr: stderr.String()}
+		ended <- commandResult{status: status, stderr: stderr.String()}
 	}()
-	wait = sync.OnceValue(func() outcome { return <-ended })
+	wait = sync.OnceValue(func() commandResult { return <-ended })
 	t.Cleanup(func() { wait() })
 	return wait
 }
@@ -79,7 +79,7 @@ func (b broker) backlog(t *testing.T, kind string, count int) []string {
 		"session":    {name, "--session", name},
 		"group":      {name, "--group", "g", "--ordered"},
 	}[kind]
-	first := begin(t, b.line("sub", args...)...)
+	first := startCommand(t, b.commandLine("sub", args...)...)
 	// A place is owed only what comes after it exists, and sub shows that it does by printing.
 	await(t, "the place to exist", func() bool {
 		b.pub(t, name, "probe").expect(t, "")
@@ -124,7 +124,7 @@ func TestPlaceStaysBeforeWhatADeadReaderHasNotUsed(t *testing.T) {
 				t.Run(kind+"/"+medium+"/"+name, func(t *testing.T) {
 					args := b.backlog(t, kind, count)
 					r, w := open(t)
-					wait := b.subTo(patient(t), t, w, append(args, "--count", fmt.Sprint(count))...)
+					wait := b.subTo(testContext(t), t, w, append(args, "--count", fmt.Sprint(count))...)
 					read(t, r)
 					must(t, r.Close())
 					wait().expectOneLine(t, "the program that reads the output has stopped")
@@ -143,7 +143,7 @@ func TestPlaceMovesPastAllThatIsReadFromAPipe(t *testing.T) {
 		t.Run(medium, func(t *testing.T) {
 			args := b.backlog(t, "session", count+1)
 			r, w := open(t)
-			wait := b.subTo(patient(t), t, w, append(args, "--count", fmt.Sprint(count))...)
+			wait := b.subTo(testContext(t), t, w, append(args, "--count", fmt.Sprint(count))...)
 			// This reader ends at once after its last line, without waiting for the end of the output.
 			got := make([]byte, len(numbered(1, count)))
 			_, err := io.ReadFull(r, got)
@@ -161,7 +161,7 @@ func TestInterruptLeavesThePlaceBeforeWhatIsUnread(t *testing.T) {
 	b := startBroker(t, node.Config{})
 	args := b.backlog(t, "token-file", 3)
 	r, w := newPipe(t)
-	ctx, interrupt := context.WithCancel(patient(t))
+	ctx, interrupt := context.WithCancel(testContext(t))
 	defer interrupt()
 	wait := b.subTo(ctx, t, w, args...)
 	awaitUnread(t, r)
@@ -177,7 +177,7 @@ func TestInterruptEndsAWriteToAFullPipe(t *testing.T) {
 	large := strings.Repeat("x", 1<<20) + "\n"
 	b.pubLines(t, large, args[0]).expect(t, "")
 	r, w := newPipe(t)
-	ctx, interrupt := context.WithCancel(patient(t))
+	ctx, interrupt := context.WithCancel(testContext(t))
 	defer interrupt()
 	wait := b.subTo(ctx, t, w, args...)
 	awaitUnread(t, r)
@@ -194,10 +194,10 @@ func TestPipeWithoutAReaderEndsSubWithAnError(t *testing.T) {
 	r, w := newPipe(t)
 	must(t, r.Close())
 	var stderr strings.Builder
-	cmd := exec.CommandContext(patient(t), os.Args[0], b.line("sub", args...)...)
+	cmd := exec.CommandContext(testContext(t), os.Args[0], b.commandLine("sub", args...)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), asProgram+"=1"), w, &stderr
 	_ = cmd.Run() // its status is checked below
-	outcome{status: cmd.ProcessState.ExitCode(), stderr: stderr.String()}.expectOneLine(t, "has stopped")
+	commandResult{status: cmd.ProcessState.ExitCode(), stderr: stderr.String()}.expectOneLine(t, "has stopped")
 	b.expectResumeBetween(t, args, 1, 1)
 }
 
@@ -227,14 +227,14 @@ func TestAnotherWriterToThePipeDoesNotHoldSubUp(t *testing.T) {
 	raw, err := w.SyscallConn()
 	must(t, err)
 	_, err = w.WriteString("ours")
-	must(t, errors.Join(err, (&pipe{raw: &busyPipe{RawConn: raw, t: t, r: r, w: w}}).awaitRead(t.Context()), w.Close()))
+	must(t, errors.Join(err, (&pipeOutput{raw: &busyPipe{RawConn: raw, t: t, r: r, w: w}}).awaitRead(t.Context()), w.Close()))
 	if left, err := io.ReadAll(r); err != nil || string(left) != "xxxx" {
 		t.Errorf("the pipe still has %q, %v", left, err)
 	}
 }
 
 func TestBatchesFollowTheSpeedOfThePipesReader(t *testing.T) {
-	p := pipe{size: 1}
+	p := pipeOutput{size: 1}
 	var sizes []int
 	for _, each := range slices.Concat(slices.Repeat([]time.Duration{time.Microsecond}, 11), []time.Duration{10 * time.Millisecond, time.Minute}) {
 		p.resize(p.size, time.Duration(p.size)*each)

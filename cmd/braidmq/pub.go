@@ -16,7 +16,7 @@ import (
 )
 
 type publisher struct {
-	clusterFlags
+	mqttFlags
 	input
 	producer   string
 	firstSeq   uint64
@@ -50,7 +50,7 @@ Put -- before a message that starts with a dash.`,
 	flags.StringVar(&p.producer, "producer", "", "number the messages under this `name`, on from its last number, and print the new last")
 	flags.Var(positive[uint64]{&p.firstSeq}, "first-seq", "with --producer: give the first message this `number`, and pass over those that are logged already")
 	flags.BoolVar(&p.template.Retain, "retain", false, "make each message the topic's retained value; an empty one deletes it")
-	flags.Var((*age)(&p.template.Expiry), "expiry", "how long each message may wait for its subscribers, such as 10m (default: no limit)")
+	flags.Var((*durationWithUnit)(&p.template.Expiry), "expiry", "how long each message may wait for its subscribers, such as 10m (default: no limit)")
 	flags.StringVar(&p.template.ContentType, "content-type", "", "each message's content `type`")
 	flags.StringArrayVar(&p.properties, "property", nil, "a user property, as `key=value`; may be repeated")
 	flags.Lookup("expiry").DefValue = ""
@@ -61,7 +61,7 @@ Put -- before a message that starts with a dash.`,
 func (p *publisher) parse(cmd *cobra.Command, args []string) error {
 	switch given := cmd.Flags().Changed; {
 	case len(args) == 0:
-		return misuse(cmd, errors.New("no topic is given"))
+		return usageError(cmd, errors.New("no topic is given"))
 	case given("file") && (len(args) > 1 || p.file == ""):
 		return errors.New("--file needs a file's name, and takes the place of messages as arguments")
 	case p.exact && (len(args) > 1 || given("file")):
@@ -95,24 +95,24 @@ func (p *publisher) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	ctx := cmd.Context()
-	finishing, cancel := afterwards(ctx)
+	finishCtx, cancel := finishContext(ctx)
 	defer cancel()
 
 	// Connected first, so that a message which is too large is refused by its line.
-	contact, cancelContact := p.contact(ctx, cmd)
-	defer cancelContact()
-	before, err := w.Flush(contact)
+	connectCtx, cancelConnect := p.connectContext(ctx, cmd)
+	defer cancelConnect()
+	before, err := w.Flush(connectCtx)
 	if err != nil {
-		_ = w.Close(finishing) // it has no messages to report
-		return unconnected(ctx, err)
+		_ = w.Close(finishCtx) // it has no messages to report
+		return firstConnectError(ctx, err)
 	}
 	taken, stopped := p.write(ctx, w)
-	last, _ := w.Flush(finishing) // Close reports the same, and what is left
-	if failure, ok := errors.AsType[*client.WriteError](w.Close(finishing)); ok {
-		return fmt.Errorf("%w; %s", failure.Cause, account(taken-len(failure.InDoubt)-len(failure.Unwritten), len(failure.InDoubt)))
+	last, _ := w.Flush(finishCtx) // Close reports the same, and what is left
+	if failure, ok := errors.AsType[*client.WriteError](w.Close(finishCtx)); ok {
+		return fmt.Errorf("%w; %s", failure.Cause, describePublished(taken-len(failure.InDoubt)-len(failure.Unwritten), len(failure.InDoubt)))
 	}
 	if stopped != nil {
-		return fmt.Errorf("%w; %s", stopped, account(taken, 0))
+		return fmt.Errorf("%w; %s", stopped, describePublished(taken, 0))
 	}
 	// Said aloud, since a producer that was used for other input before would swallow this one.
 	if p.firstSeq != 0 && p.firstSeq <= before && taken > 0 {
@@ -125,8 +125,8 @@ func (p *publisher) run(cmd *cobra.Command, args []string) error {
 	return err
 }
 
-// account says how far a run got that has failed.
-func account(published, inDoubt int) string {
+// describePublished says how far a run got that has failed.
+func describePublished(published, inDoubt int) string {
 	text := "nothing is published"
 	switch {
 	case published == 1:

@@ -94,7 +94,7 @@ func TestPubStopsAtWhatIsTooLarge(t *testing.T) {
 }
 
 // typeLine returns once the line is logged, so pub has not waited for more input.
-func (b broker) typeLine(t *testing.T, pub *running, topic, line string) {
+func (b broker) typeLine(t *testing.T, pub *background, topic, line string) {
 	t.Helper()
 	before := len(b.logged(t, topic))
 	fmt.Fprintln(pub.stdin, line)
@@ -104,7 +104,7 @@ func (b broker) typeLine(t *testing.T, pub *running, topic, line string) {
 func TestInterruptedPubSaysHowFarItGot(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, node.Config{})
-	pub := begin(t, b.line("pub", "t")...)
+	pub := startCommand(t, b.commandLine("pub", "t")...)
 	b.typeLine(t, pub, "t", "a")
 	b.typeLine(t, pub, "t", "b")
 	pub.interrupt().expectOneLine(t, "interrupted; only the first 2 messages are published")
@@ -113,7 +113,7 @@ func TestInterruptedPubSaysHowFarItGot(t *testing.T) {
 func TestPubEndsWhenAnotherRunHasUsedItsProducer(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, node.Config{})
-	first := begin(t, b.line("pub", "t", "--producer", "p")...)
+	first := startCommand(t, b.commandLine("pub", "t", "--producer", "p")...)
 	b.typeLine(t, first, "t", "first")
 	b.pub(t, "t", "--producer", "p", "second").expect(t, "2\n")
 	first.stderr.await(t, "0x8E")
@@ -125,8 +125,8 @@ func TestPubEndsWhenAnotherRunHasUsedItsProducer(t *testing.T) {
 	b.expectLogged(t, "t", "first", "second")
 }
 
-func TestAccountOfMessagesInDoubt(t *testing.T) {
-	if got, want := account(5, 2), "only the first 5 messages are published for certain, and the next 2 may be"; got != want {
+func TestDescriptionOfMessagesInDoubt(t *testing.T) {
+	if got, want := describePublished(5, 2), "only the first 5 messages are published for certain, and the next 2 may be"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

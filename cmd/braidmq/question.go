@@ -42,16 +42,16 @@ func (c *apiClient) explain(method string, err error) error {
 	refusal, refused := errors.AsType[*api.Refusal](err)
 	switch {
 	case !refused || refusal.Body.Cause == "":
-		return unanswered(c.addr, err)
+		return explainNoAnswer(c.addr, err)
 	case len(refusal.Body.Costs) > 0:
 		printCosts(c.cmd.ErrOrStderr(), "This would have a cost:", refusal.Body.Costs)
 		return errors.New("nothing was done: give --force to accept that")
 	case refusal.Status != http.StatusServiceUnavailable:
-		return errors.New(inert(refusal.Body.Cause))
+		return errors.New(quoteIfUnsafe(refusal.Body.Cause))
 	case method == http.MethodGet:
-		return fmt.Errorf("%s; --stale gives what this node last knew, without a quorum", inert(refusal.Body.Cause))
+		return fmt.Errorf("%s; --stale gives what this node last knew, without a quorum", quoteIfUnsafe(refusal.Body.Cause))
 	}
-	return fmt.Errorf("%s; this needs a quorum, and braidmq status shows who is missing", inert(refusal.Body.Cause))
+	return fmt.Errorf("%s; this needs a quorum, and braidmq status shows who is missing", quoteIfUnsafe(refusal.Body.Cause))
 }
 
 func printCosts(w io.Writer, heading string, costs []string) {
@@ -59,6 +59,6 @@ func printCosts(w io.Writer, heading string, costs []string) {
 		fmt.Fprintln(w, heading)
 	}
 	for _, cost := range costs {
-		fmt.Fprintln(w, "  -", inert(cost))
+		fmt.Fprintln(w, "  -", quoteIfUnsafe(cost))
 	}
 }

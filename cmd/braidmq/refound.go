@@ -36,13 +36,13 @@ The new cluster has a new generation. It refuses the old cluster's nodes and res
 		Example: `  braidmq restore monday.tar --data /var/lib/braidmq --node-id a
   zstd -dc monday.tar.zst | braidmq restore -`,
 		Args:              oneArg,
-		ValidArgsFunction: fileFirst,
+		ValidArgsFunction: completeFileFirst,
 	}
 	config := offlineConfig(cmd)
 	cmd.Flags().StringVar(&config.NodeID, "node-id", fromEnvironment("node-id"),
 		"the node's `name`, also read from BRAIDMQ_NODE_ID (default: that of the node which was backed up)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		reading := newProgress(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
+		progress := newProgressReader(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
 		if args[0] != "-" {
 			file, err := os.Open(args[0])
 			if err != nil {
@@ -53,9 +53,9 @@ The new cluster has a new generation. It refuses the old cluster's nodes and res
 			if err != nil {
 				return err
 			}
-			reading.from, reading.total = file, info.Size()
+			progress.from, progress.total = file, info.Size()
 		}
-		restored, err := node.Restore(cmd.Context(), *config, reading)
+		restored, err := node.Restore(cmd.Context(), *config, progress)
 		if err != nil {
 			return fmt.Errorf("nothing was restored: %w", err)
 		}
@@ -95,7 +95,7 @@ func recoverCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		result := recovery{DataReport: before}
+		result := recoveryReport{DataReport: before}
 		switch {
 		case len(before.Others) == 0:
 			err = errors.New("this node is its cluster's only member, and needs no recovery: start it")
@@ -112,13 +112,13 @@ func recoverCommand() *cobra.Command {
 	return withJSON(cmd)
 }
 
-// recovery is a node as it was found and, if it was recovered, as it is now.
-type recovery struct {
+// recoveryReport is a node as it was found and, if it was recovered, as it is now.
+type recoveryReport struct {
 	node.DataReport
 	Recovered *node.DataReport `json:"recovered,omitempty"`
 }
 
-func printRecovery(w io.Writer, r recovery) {
+func printRecovery(w io.Writer, r recoveryReport) {
 	printData(w, r.DataReport)
 	if len(r.Others) > 0 {
 		fmt.Fprintf(w, "\n%s\n", recoveryCost)

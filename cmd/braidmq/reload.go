@@ -26,4 +26,4 @@ The node also takes an admin token that has just been put in its file.`,
 	})
 }
 
-func printReload(w io.Writer, r api.Reload) { fmt.Fprintln(w, "reloaded", inert(r.Node)) }
+func printReload(w io.Writer, r api.Reload) { fmt.Fprintln(w, "reloaded", quoteIfUnsafe(r.Node)) }

@@ -7,13 +7,13 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// list is a flag's value that each use of the flag adds to.
-type list interface{ accumulates() }
+// listValue is a flag's value that each use of the flag adds to.
+type listValue interface{ accumulates() }
 
 func isList(f *pflag.Flag) bool {
-	_, isOurs := f.Value.(list)
-	_, isPflags := f.Value.(pflag.SliceValue)
-	return isOurs || isPflags
+	_, isOwnList := f.Value.(listValue)
+	_, isSlice := f.Value.(pflag.SliceValue)
+	return isOwnList || isSlice
 }
 
 // refuseRepeats fails if the command line gives two different values to a flag that holds one.
@@ -29,7 +29,7 @@ func refuseRepeats(cmd *cobra.Command, commandLine []string) error {
 	given := map[string]string{}
 	return cmd.Flags().ParseAll(args, func(f *pflag.Flag, value string) error {
 		if earlier, isRepeat := given[f.Name]; isRepeat && earlier != value && !isList(f) {
-			return misuse(cmd, fmt.Errorf("--%s takes one value, and is given two: leave one out", f.Name))
+			return usageError(cmd, fmt.Errorf("--%s takes one value, and is given two: leave one out", f.Name))
 		}
 		given[f.Name] = value
 		return nil

@@ -34,7 +34,7 @@ func TestEveryListenerTakesSeveralAddressesFromEverySource(t *testing.T) {
 
 func TestRepeatedListenerFlagServesOnBoth(t *testing.T) {
 	t.Parallel()
-	serving := begin(t, "serve", "--data", t.TempDir(), "--mqtt", anyPort, "--mqtt", anyPort, "--http", anyPort, "--cluster", anyPort)
+	serving := startCommand(t, "serve", "--data", t.TempDir(), "--mqtt", anyPort, "--mqtt", anyPort, "--http", anyPort, "--cluster", anyPort)
 	serving.stderr.await(t, "msg=ready")
 	_, rest, _ := strings.Cut(serving.stderr.String(), " mqtt=")
 	addrs := strings.Split(strings.Fields(rest)[0], ",")
@@ -49,7 +49,7 @@ func TestNoFlagOfAnyCommandDropsAValue(t *testing.T) {
 	t.Parallel()
 	// Each flag takes two of these.
 	candidates := []string{"10.0.0.1", "10.0.0.2", "1s", "2s", "1", "0", "2", "info", "warn"}
-	for _, listed := range visible(rootCommand(io.Discard)) {
+	for _, listed := range visibleCommands(rootCommand(io.Discard)) {
 		path := strings.Fields(listed.CommandPath())[1:]
 		listed.Flags().VisitAll(func(f *pflag.Flag) {
 			if f.Hidden {

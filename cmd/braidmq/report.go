@@ -69,16 +69,16 @@ func printJSON[T any](w io.Writer, value T) error {
 	return err
 }
 
-// inert quotes text that could break a line or drive a terminal.
-func inert(text string) string {
+// quoteIfUnsafe quotes text that could break a line or drive a terminal.
+func quoteIfUnsafe(text string) string {
 	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) && r != '\t' }) {
 		return strconv.QuoteToGraphic(text)
 	}
 	return text
 }
 
-// cell is inert for a table, where text is also quoted if it would not read as one word.
-func cell(text string) string {
+// quoteCell is inert for a table, where text is also quoted if it would not read as one word.
+func quoteCell(text string) string {
 	if quoted := strconv.Quote(text); text == "" || strings.Contains(text, " ") || len(quoted) > len(text)+len(`""`) {
 		return quoted
 	}

@@ -24,20 +24,20 @@ func decode[T any](t *testing.T, text string) (value T) {
 func TestEveryCommandThatReportsHasJSON(t *testing.T) {
 	t.Parallel()
 	silent := []string{"serve", "demo", "passwd", "keygen", "pub", "help"}
-	for _, cmd := range visible(rootCommand(io.Discard)) {
+	for _, cmd := range visibleCommands(rootCommand(io.Discard)) {
 		reports := !cmd.HasAvailableSubCommands() && !slices.Contains(silent, cmd.Name()) && cmd.Parent().Name() != "completion"
 		if reports && cmd.Flags().Lookup(jsonFlag) == nil {
 			t.Errorf("%s has no --json", cmd.CommandPath())
 		}
 	}
-	braidmq(t, "version").expect(t, decode[build](t, braidmq(t, "version", "--json").stdout).String()+"\n")
+	braidmq(t, "version").expect(t, decode[buildInfo](t, braidmq(t, "version", "--json").stdout).String()+"\n")
 }
 
 func TestBackupAndRestoreAsJSON(t *testing.T) {
 	t.Parallel()
 	b, file := startBroker(t, node.Config{}), filepath.Join(t.TempDir(), "monday.tar")
 	b.pub(t, "a", "m").expect(t, "")
-	toFile, toPipe := b.operate(t, "backup", file, "--json"), b.operate(t, "backup", "-", "--json")
+	toFile, toPipe := b.runAPICommand(t, "backup", file, "--json"), b.runAPICommand(t, "backup", "-", "--json")
 	_, afterProgress, _ := strings.Cut(toPipe.stderr, "{")
 	for said, content := range map[string]string{toFile.stdout: readFile(t, file), "{" + afterProgress: toPipe.stdout} {
 		made := decode[backupReport](t, said)
@@ -56,18 +56,18 @@ func TestRecoverAsJSON(t *testing.T) {
 	dir := t.TempDir()
 	a := start(t, "a", dir)
 	b := launch(t, node.Config{NodeID: "b", DataDir: t.TempDir(), Join: []string{a.ClusterAddr()}})
-	must(t, b.WaitReady(patient(t)))
+	must(t, b.WaitReady(testContext(t)))
 	must(t, b.Close())
 	must(t, a.Close())
 
 	o := braidmq(t, "recover", "--data", dir, "--json")
 	o.expectOneLine(t, "add --force")
-	found := decode[recovery](t, o.stdout)
+	found := decode[recoveryReport](t, o.stdout)
 	if !slices.Equal(found.Others, []string{"b"}) || found.Recovered != nil {
 		t.Errorf("got %+v", o)
 	}
 	o = braidmq(t, "recover", "--data", dir, "--json", "--force")
-	if after := decode[recovery](t, o.stdout).Recovered; o.status != 0 || after == nil || after.Generation == found.Generation || len(after.Others) != 0 {
+	if after := decode[recoveryReport](t, o.stdout).Recovered; o.status != 0 || after == nil || after.Generation == found.Generation || len(after.Others) != 0 {
 		t.Errorf("got %+v", o)
 	}
 }

@@ -89,7 +89,7 @@ func TestHelpShowsNoSecretFromTheEnvironment(t *testing.T) {
 }
 
 // A compose file or a template turns a variable that is not set into an empty value.
-func TestEmptyGuardIsRefusedAsAVariableOrAKey(t *testing.T) {
+func TestEmptySecuritySettingIsRefusedAsAVariableOrAKey(t *testing.T) {
 	for _, name := range strings.Fields("acl-file tls-crl-file jwt-issuer jwt-audience proxy-from") {
 		t.Run(name, func(t *testing.T) {
 			expectRefusal := func(want string, args ...string) {

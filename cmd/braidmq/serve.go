@@ -54,15 +54,15 @@ SIGHUP reads passwords, ACLs, certificates, JWT keys and the admin token again.`
 			tuner.Go(func() { tuneGC(tuning) })
 			defer tuner.Wait()
 			defer stopTuning()
-			return attend(n, hangups)
+			return reloadUntilStopped(n, hangups)
 		},
 	}
 	defineFlags(cmd.Flags(), &config, &level)
 	return cmd
 }
 
-// attend reloads the node on each signal, until it has stopped.
-func attend(n *node.Node, hangups <-chan os.Signal) error {
+// reloadUntilStopped reloads the node on each signal, until it has stopped.
+func reloadUntilStopped(n *node.Node, hangups <-chan os.Signal) error {
 	stopped := make(chan error, 1)
 	go func() { stopped <- n.Wait() }()
 	for {
@@ -86,7 +86,7 @@ func defineFlags(flags *pflag.FlagSet, config *node.Config, level *slog.Level) {
 	flags.Var(listenOn(&config.WSS), "wss", "`addresses` for MQTT over WebSocket with TLS, such as 0.0.0.0:8084 (default: off)")
 	flags.Var((*fileName)(&config.TLSCertFile), "tls-cert", "PEM `file` with the certificate for --mqtts, --wss and --https, followed by its chain")
 	flags.Var((*fileName)(&config.TLSKeyFile), "tls-key", "PEM `file` with the certificate's private key")
-	flags.VarPF((*toggle)(&config.TLSLegacyCiphers), "tls-legacy-ciphers", "", "on --mqtts and --wss, also admit the older AES suites of devices such as the ESP8266").NoOptDefVal = "true"
+	flags.VarPF((*yesNo)(&config.TLSLegacyCiphers), "tls-legacy-ciphers", "", "on --mqtts and --wss, also admit the older AES suites of devices such as the ESP8266").NoOptDefVal = "true"
 	flags.Var((*addressList)(&config.WSOrigins), "ws-origins", "other `origins` whose web pages may connect, comma-separated, such as https://app.example.com, file:// or null, or * for all")
 	flags.Var(listenOn(&config.HTTP), "http", "`addresses` of the HTTP API")
 	flags.Var(listenOn(&config.HTTPS), "https", "`addresses` of the HTTP API over TLS, such as 0.0.0.0:8443 (default: off)")
@@ -96,7 +96,7 @@ func defineFlags(flags *pflag.FlagSet, config *node.Config, level *slog.Level) {
 	flags.Var((*count)(&config.Expect), "expect", "with --join: form a new cluster once this `number` of nodes have met")
 	flags.StringVar((*string)(&config.Ack), "ack", string(config.Ack), "acknowledgement `mode`: quorum (on a majority's disks) or local (on this node's disk)")
 	flags.Var(byteSize[int64]{&config.OriginLogSize}, "origin-log-size", "with --ack local: how much the node keeps unshipped before it stops acknowledging")
-	flags.Var((*age)(&config.RetentionAge), "retention-age", "how far back history goes; what a subscriber is owed is kept longer; give every node the same")
+	flags.Var((*durationWithUnit)(&config.RetentionAge), "retention-age", "how far back history goes; what a subscriber is owed is kept longer; give every node the same")
 	flags.Var(byteSize[int64]{&config.RetentionSize}, "retention-size", "how much the log keeps; give every node the same")
 	defineSecurityFlags(flags, config)
 	defineLimitFlags(flags, config)
@@ -106,15 +106,15 @@ func defineFlags(flags *pflag.FlagSet, config *node.Config, level *slog.Level) {
 func defineSecurityFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.Var((*fileName)(&config.PasswordFile), "password-file", "users and their hashed passwords, from braidmq passwd or mosquitto_passwd")
 	flags.Var((*fileName)(&config.ACLFile), "acl-file", "who may read and write which topics, in Mosquitto's format (default: everyone, all)")
-	flags.VarPF((*toggle)(&config.AllowAnonymous), "allow-anonymous", "", "admit MQTT clients that have no credentials").NoOptDefVal = "true"
+	flags.VarPF((*yesNo)(&config.AllowAnonymous), "allow-anonymous", "", "admit MQTT clients that have no credentials").NoOptDefVal = "true"
 	flags.Var((*fileName)(&config.TLSClientCAFile), "tls-client-ca-file", "PEM `file` with the issuers of client certificates; one that logs in alone names the user")
 	flags.Var((*fileName)(&config.TLSCRLFile), "tls-crl-file", "PEM `file` with their revocation lists")
-	flags.VarPF((*toggle)(&config.RequireCertificate), "require-certificate", "", "on --mqtts and --wss, take nothing in place of a client certificate").NoOptDefVal = "true"
-	flags.VarPF((*toggle)(&config.CertificateLogin), "certificate-login", "", "where passwords are checked too, let a client certificate log in without one").NoOptDefVal = "true"
+	flags.VarPF((*yesNo)(&config.RequireCertificate), "require-certificate", "", "on --mqtts and --wss, take nothing in place of a client certificate").NoOptDefVal = "true"
+	flags.VarPF((*yesNo)(&config.CertificateLogin), "certificate-login", "", "where passwords are checked too, let a client certificate log in without one").NoOptDefVal = "true"
 	flags.Var((*fileName)(&config.JWTKeyFile), "jwt-key-file", "public keys, in PEM or as a JWK set; a password may then be a JWT, whose subject is the user")
 	flags.Var((*fileName)(&config.JWTSecretFile), "jwt-secret-file", "the same for a shared secret (HS256)")
-	flags.Var((*claim)(&config.JWTIssuer), "jwt-issuer", "the `issuer` that a JWT must name (default: any)")
-	flags.Var((*claim)(&config.JWTAudience), "jwt-audience", "the `audience` that a JWT must name (default: it must name none)")
+	flags.Var((*jwtClaim)(&config.JWTIssuer), "jwt-issuer", "the `issuer` that a JWT must name (default: any)")
+	flags.Var((*jwtClaim)(&config.JWTAudience), "jwt-audience", "the `audience` that a JWT must name (default: it must name none)")
 	flags.Var((*fileName)(&config.ClusterKeyFile), "cluster-key-file", "the secret that all nodes share, from braidmq keygen; encrypts --cluster (default: if clients are checked, one that this user's nodes share)")
 	flags.Var((*fileName)(&config.AdminTokenFile), "admin-token-file", "the HTTP API's bearer token, from braidmq keygen (default: if clients are checked, a new one in --data at each start)")
 	flags.Var((*addressList)(&config.ProxyProtocol), "proxy-protocol", "`listeners` behind a load balancer that sends a PROXY header, such as mqtt,mqtts")

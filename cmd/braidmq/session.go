@@ -13,21 +13,21 @@ import (
 )
 
 const (
-	staleUsage = "answer from what this node has applied, without a quorum"
-	aboutIDs   = `
+	staleUsage   = "answer from what this node has applied, without a quorum"
+	clientIDHelp = `
 A client id that holds spaces or control characters is printed in quotes, with escapes. In bash, give
 it back as $'…'. Put -- before one that starts with a dash.`
 )
 
 func sessionCommand() *cobra.Command {
-	return family("session", "List, show or delete the clients' sessions", sessionListCommand(), sessionShowCommand(), sessionDeleteCommand())
+	return parentCommand("session", "List, show or delete the clients' sessions", sessionListCommand(), sessionShowCommand(), sessionDeleteCommand())
 }
 
 func sessionListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the cluster's sessions",
-		Long:  "List the cluster's sessions, by client id. With --json each is one line.\n" + aboutIDs,
+		Long:  "List the cluster's sessions, by client id. With --json each is one line.\n" + clientIDHelp,
 		Example: `  braidmq session list --prefix truck- --offline
   braidmq session list --json | jq -r 'select(.lost > 0).client'`,
 		Args: noArgs,
@@ -76,7 +76,7 @@ func sessionShowCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "show CLIENT",
 		Short:   "Show where a client is, why it last left, what it is owed and what it has lost",
-		Long:    "Show where a client is, why it last left, what it is owed and what it has lost.\n" + aboutIDs,
+		Long:    "Show where a client is, why it last left, what it is owed and what it has lost.\n" + clientIDHelp,
 		Example: "  braidmq session show truck-7\n  braidmq session show truck-7 --json",
 		Args:    oneArg,
 	}
@@ -98,7 +98,7 @@ client id is free for any user, and a will that it still has is published at onc
 closed on whichever node has it (DISCONNECT 0x98). This needs a quorum, and cannot be undone.
 
 The client may connect again, with a new session. To keep it out, take away its credentials first.
-` + aboutIDs,
+` + clientIDHelp,
 		Example: `  braidmq session delete truck-7
   braidmq session delete $'odd\tname'
   braidmq session delete truck-7 --born "$(braidmq session show truck-7 --json | jq -r .born)"`,

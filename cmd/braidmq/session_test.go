@@ -17,13 +17,13 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// operate runs a command of two words against the node's HTTP API.
-func (b broker) operate(t *testing.T, command string, args ...string) outcome {
+// runAPICommand runs a command of two words against the node's HTTP API.
+func (b broker) runAPICommand(t *testing.T, command string, args ...string) commandResult {
 	return braidmq(t, append(append(strings.Fields(command), "--http", b.HTTPAddr()), args...)...)
 }
 
 // expectLike checks for a success whose whole output is want, in which * stands for a word.
-func (o outcome) expectLike(t *testing.T, want string) {
+func (o commandResult) expectLike(t *testing.T, want string) {
 	t.Helper()
 	if o.status != 0 || !regexp.MustCompile("^"+strings.ReplaceAll(regexp.QuoteMeta(want), `\*`, `\S+`)+"$").MatchString(o.stdout) {
 		t.Errorf("got status %d, %q and\n%swant\n%s", o.status, o.stderr, o.stdout, want)
@@ -38,16 +38,16 @@ func TestSessionListShowAndDelete(t *testing.T) {
 	sleeper := mqtttest.Connect(t, b.MQTTAddr(), mqtttest.Options{ID: "sleeper", Persistent: true})
 	sleeper.Subscribe(mqtttest.Filter("orders/#"))
 	sleeper.Disconnect()
-	await(t, "the disconnect", func() bool { return b.operate(t, "session list", "--offline").stdout != "" })
+	await(t, "the disconnect", func() bool { return b.runAPICommand(t, "session list", "--offline").stdout != "" })
 	device.Publish(mqtttest.Message("orders/1", "x"))
 
 	const header = "STATE      NODE      SINCE                 LAST LEFT         LOST  CLIENT\n"
 	const oddRow = `connected  a         *  -                 0     "-a b\t\x1b[2J\u009b\u202e"` + "\n"
 	const sleeperRow = "offline    a         *  disconnected      0     sleeper\n"
-	b.operate(t, "session list").expectLike(t, header+oddRow+sleeperRow)
-	b.operate(t, "session list", "--connected").expectLike(t, header+oddRow)
-	b.operate(t, "session list", "--prefix", "sl").expectLike(t, header+sleeperRow)
-	b.operate(t, "session show", "sleeper").expectLike(t, `client     sleeper
+	b.runAPICommand(t, "session list").expectLike(t, header+oddRow+sleeperRow)
+	b.runAPICommand(t, "session list", "--connected").expectLike(t, header+oddRow)
+	b.runAPICommand(t, "session list", "--prefix", "sl").expectLike(t, header+sleeperRow)
+	b.runAPICommand(t, "session show", "sleeper").expectLike(t, `client     sleeper
 state      offline since *, last on node a
 last left  disconnected: it sent DISCONNECT
 born       *
@@ -59,7 +59,7 @@ owed       1
 QOS  START  FILTER
 1    0      orders/#
 `)
-	b.operate(t, "session show", "--", odd).expectLike(t, `client   "-a b\t\x1b[2J\u009b\u202e"
+	b.runAPICommand(t, "session show", "--", odd).expectLike(t, `client   "-a b\t\x1b[2J\u009b\u202e"
 state    connected since *, on node a
 born     *
 expires  with its connection
@@ -67,16 +67,16 @@ owed     not recorded, since the session cannot be resumed
 will     "gone\x1b"
 `)
 	var s api.SessionSummary
-	line := b.operate(t, "session list", "--connected", "--json").stdout
+	line := b.runAPICommand(t, "session list", "--connected", "--json").stdout
 	if must(t, json.Unmarshal([]byte(line), &s)); s.Client != odd || strings.ContainsAny(line, "\x1b\u009b\u202e") {
 		t.Errorf("got %q", line)
 	}
 
-	b.operate(t, "session delete", "sleeper", "--born", "").expectOneLine(t, "nothing was deleted")
-	b.operate(t, "session delete", "--born", s.Born, "--", odd).expectLike(t, `deleted the session of "-a b\t\x1b[2J\u009b\u202e", which was connected since *, on node a`+"\n")
+	b.runAPICommand(t, "session delete", "sleeper", "--born", "").expectOneLine(t, "nothing was deleted")
+	b.runAPICommand(t, "session delete", "--born", s.Born, "--", odd).expectLike(t, `deleted the session of "-a b\t\x1b[2J\u009b\u202e", which was connected since *, on node a`+"\n")
 	device.ExpectEnd(packets.ErrAdministrativeAction.Code)
-	b.operate(t, "session delete", "--", odd).expectOneLine(t, `"-a b\t\x1b[2J\u009b\u202e" has no session`)
-	b.operate(t, "session show", "two  spaces").expectOneLine(t, `"two  spaces" has no session`)
+	b.runAPICommand(t, "session delete", "--", odd).expectOneLine(t, `"-a b\t\x1b[2J\u009b\u202e" has no session`)
+	b.runAPICommand(t, "session show", "two  spaces").expectOneLine(t, `"two  spaces" has no session`)
 }
 
 func TestSessionListGoesThroughEveryPage(t *testing.T) {
@@ -86,7 +86,7 @@ func TestSessionListGoesThroughEveryPage(t *testing.T) {
 	for i := range count {
 		mqtttest.Connect(t, b.MQTTAddr(), mqtttest.Options{ID: fmt.Sprint(i, strings.Repeat("é", 30_000))})
 	}
-	if o := b.operate(t, "session list"); o.status != 0 || strings.Count(o.stdout, "\n") != 1+count || strings.Count(o.stdout, "CLIENT") != 1 {
+	if o := b.runAPICommand(t, "session list"); o.status != 0 || strings.Count(o.stdout, "\n") != 1+count || strings.Count(o.stdout, "CLIENT") != 1 {
 		t.Errorf("got status %d, %q and %d lines", o.status, o.stderr, strings.Count(o.stdout, "\n"))
 	}
 }
@@ -98,7 +98,7 @@ func TestOperatorsMistakes(t *testing.T) {
 	guarded := startBroker(t, node.Config{AdminTokenFile: writeFile(t, strings.Repeat("token", 8))})
 	for _, command := range []string{"origin list", "origin seal a/1", "session list", "session show c", "session delete c"} {
 		braidmq(t, append(strings.Fields(command), "--http", other.URL)...).expectOneLine(t, "not BraidMQ's")
-		guarded.operate(t, command).expectOneLine(t, "--admin-token-file")
+		guarded.runAPICommand(t, command).expectOneLine(t, "--admin-token-file")
 	}
 	for command, want := range map[string]string{
 		"session show":                       "no CLIENT is given",
@@ -106,7 +106,7 @@ func TestOperatorsMistakes(t *testing.T) {
 		"origin seal":                        "no ORIGIN is given",
 		"session list --connected --offline": "cannot go with",
 	} {
-		guarded.operate(t, command).expectOneLine(t, want)
+		guarded.runAPICommand(t, command).expectOneLine(t, want)
 	}
 	braidmq(t, "session", "remove", "c").expectOneLine(t, `"remove"`, "braidmq session --help")
 }

@@ -27,27 +27,27 @@ func printSessions(w io.Writer, sessions []api.SessionSummary, asJSON, first boo
 		if first && i == 0 {
 			fmt.Fprintf(table, row, "STATE", "NODE", "SINCE", "LAST LEFT", "LOST", "CLIENT")
 		}
-		fmt.Fprintf(table, row, cell(s.State), cell(s.Node), s.Since.Format(time.RFC3339), cell(cmp.Or(s.LastLeft, "-")), s.Lost, cell(s.Client))
+		fmt.Fprintf(table, row, quoteCell(s.State), quoteCell(s.Node), s.Since.Format(time.RFC3339), quoteCell(cmp.Or(s.LastLeft, "-")), s.Lost, quoteCell(s.Client))
 	}
 	return table.Flush()
 }
 
 func printDeleted(w io.Writer, was api.SessionSummary) {
-	fmt.Fprintf(w, "deleted the session of %s, which was %s\n", cell(was.Client), whereabouts(was))
+	fmt.Fprintf(w, "deleted the session of %s, which was %s\n", quoteCell(was.Client), describeState(was))
 }
 
-func whereabouts(s api.SessionSummary) string {
+func describeState(s api.SessionSummary) string {
 	since := s.Since.Format(time.RFC3339)
 	switch {
 	case s.State == api.Offline:
-		return fmt.Sprintf("offline since %s, last on node %s", since, cell(s.Node))
+		return fmt.Sprintf("offline since %s, last on node %s", since, quoteCell(s.Node))
 	case s.NodeLost:
-		return fmt.Sprintf("connected since %s, on node %s, which has fallen silent", since, cell(s.Node))
+		return fmt.Sprintf("connected since %s, on node %s, which has fallen silent", since, quoteCell(s.Node))
 	}
-	return fmt.Sprintf("connected since %s, on node %s", since, cell(s.Node))
+	return fmt.Sprintf("connected since %s, on node %s", since, quoteCell(s.Node))
 }
 
-var departures = map[string]string{
+var disconnectReasons = map[string]string{
 	entry.Disconnected.String():    "it sent DISCONNECT",
 	entry.Dropped.String():         "its connection closed without a DISCONNECT",
 	entry.TimedOut.String():        "it was silent for longer than its keep-alive allows",
@@ -60,7 +60,7 @@ var departures = map[string]string{
 	entry.NodeLost.String():        "its node died or fell silent, or that origin was sealed",
 }
 
-func lifetime(s api.SessionSummary) string {
+func describeExpiry(s api.SessionSummary) string {
 	switch {
 	case s.ExpirySeconds == entry.Never:
 		return "never"
@@ -69,41 +69,41 @@ func lifetime(s api.SessionSummary) string {
 	case s.State == api.Offline:
 		return s.Expires.Format(time.RFC3339)
 	}
-	return span(s.ExpirySeconds) + " after its connection ends"
+	return formatSeconds(s.ExpirySeconds) + " after its connection ends"
 }
 
-func span(e entry.Expiry) string { return (time.Duration(e) * time.Second).String() }
+func formatSeconds(e entry.Expiry) string { return (time.Duration(e) * time.Second).String() }
 
 // printSession leaves out what the session does not have.
 func printSession(w io.Writer, s api.Session) {
 	table := newTable(w)
 	defer table.Flush()
-	fmt.Fprintf(table, "client\t%s\nstate\t%s\n", cell(s.Client), whereabouts(s.SessionSummary))
+	fmt.Fprintf(table, "client\t%s\nstate\t%s\n", quoteCell(s.Client), describeState(s.SessionSummary))
 	if s.LastLeft != "" {
-		fmt.Fprintf(table, "last left\t%s: %s\n", cell(s.LastLeft), departures[s.LastLeft])
+		fmt.Fprintf(table, "last left\t%s: %s\n", quoteCell(s.LastLeft), disconnectReasons[s.LastLeft])
 	}
 	if s.Owner != "" {
-		fmt.Fprintf(table, "owner\t%s\n", cell(s.Owner))
+		fmt.Fprintf(table, "owner\t%s\n", quoteCell(s.Owner))
 	}
 	if s.Producer != "" {
-		fmt.Fprintf(table, "producer\t%s\n", cell(s.Producer))
+		fmt.Fprintf(table, "producer\t%s\n", quoteCell(s.Producer))
 	}
-	fmt.Fprintf(table, "born\t%s\nexpires\t%s\n", cell(s.Born), lifetime(s.SessionSummary))
+	fmt.Fprintf(table, "born\t%s\nexpires\t%s\n", quoteCell(s.Born), describeExpiry(s.SessionSummary))
 	printBacklog(table, s)
 	if will := s.Will; will != nil {
 		when := ""
 		if !will.Due.IsZero() {
 			when = ", due " + will.Due.Format(time.RFC3339)
 		} else if will.DelaySeconds > 0 {
-			when = ", after " + span(will.DelaySeconds)
+			when = ", after " + formatSeconds(will.DelaySeconds)
 		}
-		fmt.Fprintf(table, "will\t%s%s\n", cell(will.Topic), when)
+		fmt.Fprintf(table, "will\t%s%s\n", quoteCell(will.Topic), when)
 	}
 	if len(s.Subscriptions) > 0 {
 		fmt.Fprintf(table, "\nQOS\tSTART\tFILTER\n")
 	}
 	for _, sub := range s.Subscriptions {
-		fmt.Fprintf(table, "%d\t%d\t%s\n", sub.QoS, sub.Start, cell(sub.Filter))
+		fmt.Fprintf(table, "%d\t%d\t%s\n", sub.QoS, sub.Start, quoteCell(sub.Filter))
 	}
 }
 

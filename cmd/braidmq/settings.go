@@ -34,7 +34,7 @@ func fillFlags(flags *pflag.FlagSet) (err error) {
 		variable := variableOf(f.Name)
 		value, set := os.LookupEnv(variable)
 		value = strings.TrimSpace(value)
-		if set && counts(f, value) && !f.Changed && f.Name != "help" && err == nil {
+		if set && isGiven(f, value) && !f.Changed && f.Name != "help" && err == nil {
 			if err = flags.Set(f.Name, value); err != nil {
 				err = fmt.Errorf("%s: %w", variable, err)
 			}
@@ -50,10 +50,10 @@ func fillFlags(flags *pflag.FlagSet) (err error) {
 	return nil
 }
 
-// counts passes over an empty value, unless it is a guard's, which refuses it.
-func counts(f *pflag.Flag, value string) bool {
-	_, guards := f.Value.(guard)
-	return value != "" || guards
+// isGiven passes over an empty value, unless it is a guard's, which refuses it.
+func isGiven(f *pflag.Flag, value string) bool {
+	_, refusesEmpty := f.Value.(nonEmptyValue)
+	return value != "" || refusesEmpty
 }
 
 func fillFromFile(flags *pflag.FlagSet, path string) error {
@@ -109,7 +109,7 @@ func setFromYAML(flags *pflag.FlagSet, f *pflag.Flag, value *yaml.Node) error {
 	if err != nil {
 		return fmt.Errorf("key %q takes plain text", f.Name)
 	}
-	if counts(f, text) {
+	if isGiven(f, text) {
 		return flags.Set(f.Name, text)
 	}
 	return nil

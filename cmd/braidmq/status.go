@@ -51,10 +51,10 @@ func printStatus(w io.Writer, s api.Status) {
 		fmt.Fprintf(table, "clock\toff by %s, and not used: set it right\n", time.Duration(s.ClockOffsetSeconds)*time.Second)
 	}
 	if s.Damage != "" {
-		fmt.Fprintf(table, "damage\t%s\n", inert(s.Damage))
+		fmt.Fprintf(table, "damage\t%s\n", quoteIfUnsafe(s.Damage))
 	}
 	if s.ReloadProblem != "" {
-		fmt.Fprintf(table, "reload\tfailed: %s\n", inert(s.ReloadProblem))
+		fmt.Fprintf(table, "reload\tfailed: %s\n", quoteIfUnsafe(s.ReloadProblem))
 	}
 	if s.Ack == string(node.AckLocal) {
 		fmt.Fprintf(table, "island\t%s\n", yes[s.Island])

@@ -29,7 +29,7 @@ func TestStatusAsJSONAndText(t *testing.T) {
 		t.Errorf("got %+v", o)
 	}
 
-	want := outcome{stdout: fmt.Sprintf(`node         a
+	want := commandResult{stdout: fmt.Sprintf(`node         a
 ready        yes
 leader       a
 cluster      %s
@@ -44,7 +44,7 @@ log          %d B, kept up to 10 GiB or 72h0m0s
 MEMBER  %-*s  VOTER  ALIVE
 a       %s  yes    yes
 `, s.Generation, s.Retention.LogBytes, len(n.ClusterAddr()), "ADDRESS", n.ClusterAddr())}
-	if diff := cmp.Diff(want, braidmq(t, "status", "--http", n.HTTPAddr()), cmp.AllowUnexported(outcome{})); diff != "" {
+	if diff := cmp.Diff(want, braidmq(t, "status", "--http", n.HTTPAddr()), cmp.AllowUnexported(commandResult{})); diff != "" {
 		t.Error(diff)
 	}
 }

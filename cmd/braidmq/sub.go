@@ -18,9 +18,9 @@ import (
 )
 
 type subscriber struct {
-	clusterFlags
+	mqttFlags
 	config    client.ReaderConfig
-	output    output
+	printer   messagePrinter
 	tokenFile tokenFile
 	// resumed means that the token file had a place.
 	resumed bool
@@ -57,8 +57,8 @@ it, unless --reset is given.`,
 	flags.BoolVar(&s.config.Ordered, "ordered", false, "have the group keep each topic on one member at a time")
 	flags.BoolVar(&s.config.SkipLate, "skip-late", false, "leave out messages that are older than one which their topic already had")
 	flags.Var(positive[uint64]{&s.count}, "count", "exit after this `number` of messages")
-	flags.BoolVar(&s.output.json, "json", false, "print a JSON object for each message")
-	flags.BoolVarP(&s.output.verbose, "verbose", "v", false, "print the topic before the payload")
+	flags.BoolVar(&s.printer.json, "json", false, "print a JSON object for each message")
+	flags.BoolVarP(&s.printer.verbose, "verbose", "v", false, "print the topic before the payload")
 	s.define(cmd)
 	return cmd
 }
@@ -92,14 +92,14 @@ func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	ctx := cmd.Context()
-	contact, cancelContact := s.contact(ctx, cmd)
-	defer cancelContact()
-	r, err := client.NewReader(contact, s.config)
+	connectCtx, cancelConnect := s.connectContext(ctx, cmd)
+	defer cancelConnect()
+	r, err := client.NewReader(connectCtx, s.config)
 	// After any other refusal, such as of a password or by the ACL, the token is still good.
 	if refusal, ok := errors.AsType[*client.RefusedError](err); ok && s.resumed && refusal.Code == packets.SubackImplementationspecificerror {
 		return fmt.Errorf("cannot carry on from %s (--reset starts anew): %w", s.tokenFile, err)
 	} else if err != nil {
-		return unconnected(ctx, err)
+		return firstConnectError(ctx, err)
 	}
 	if s.keepsPlace() {
 		// A write to a pipe without a reader then returns an error, so that sub can close its session and say why it ends.
@@ -107,10 +107,10 @@ func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 		signal.Notify(broken, syscall.SIGPIPE)
 		defer signal.Stop(broken)
 	}
-	finishing, cancel := afterwards(ctx)
+	finishCtx, cancel := finishContext(ctx)
 	defer cancel()
-	err = s.printAll(finishing, cmd, r)
-	closeErr := r.Close(finishing)
+	err = s.printAll(finishCtx, cmd, r)
+	closeErr := r.Close(finishCtx)
 	if lost, ok := errors.AsType[*client.LostError](closeErr); ok && err != nil {
 		return fmt.Errorf("%w; also, %w", err, lost) // no later run would be told
 	}
@@ -123,12 +123,12 @@ func (s *subscriber) keepsPlace() bool {
 }
 
 // printAll returns nil after --count messages or an interrupt. finishing outlasts an interrupt.
-func (s *subscriber) printAll(finishing context.Context, cmd *cobra.Command, r *client.Reader) (err error) {
+func (s *subscriber) printAll(finishCtx context.Context, cmd *cobra.Command, r *client.Reader) (err error) {
 	ctx := cmd.Context()
-	s.output.open(cmd.OutOrStdout())
-	var to destination = plainOutput{out: &s.output}
+	s.printer.open(cmd.OutOrStdout())
+	var to destination = plainOutput{out: &s.printer}
 	if s.keepsPlace() {
-		if to, err = destinationOf(cmd.OutOrStdout(), &s.output); err != nil {
+		if to, err = destinationOf(cmd.OutOrStdout(), &s.printer); err != nil {
 			return fmt.Errorf("print: %w", err)
 		}
 	}
@@ -145,21 +145,21 @@ func (s *subscriber) printAll(finishing context.Context, cmd *cobra.Command, r *
 			return err
 		}
 		// Ctrl-C ends the reader of a pipe too, which is no failure.
-		if err := deliver(ctx, to, batch); ctx.Err() != nil && errors.Is(err, errUnread) {
+		if err := deliver(ctx, to, batch); ctx.Err() != nil && errors.Is(err, errReaderStopped) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("print: %w", err)
 		}
 		s.count -= uint64(len(batch))
-		if err := s.movePlace(finishing, r, batch, cmd.ErrOrStderr()); err != nil {
+		if err := s.savePlace(finishCtx, r, batch, cmd.ErrOrStderr()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// movePlace records that the next run starts after batch.
-func (s *subscriber) movePlace(ctx context.Context, r *client.Reader, batch []*client.Delivery, stderr io.Writer) error {
+// savePlace records that the next run starts after batch.
+func (s *subscriber) savePlace(ctx context.Context, r *client.Reader, batch []*client.Delivery, stderr io.Writer) error {
 	if err := s.tokenFile.save(batch[len(batch)-1].Token); err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ func TestSubNamesTheRuleThatAReplayNeeds(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, node.Config{PasswordFile: writeFile(t, mqtttest.PasswordLine(t, "ann", "secret")), ACLFile: writeFile(t, "user ann\ntopic t/#\n")})
 	b.pub(t, "t/a", "value", "--retain", "-u", "ann", "-P", "secret").expect(t, "")
-	sub := func(flags ...string) outcome {
+	sub := func(flags ...string) commandResult {
 		return b.sub(t, append([]string{"t/#", "--count", "1", "-u", "ann", "-P", "secret"}, flags...)...)
 	}
 	file := writeFile(t, "")

@@ -15,7 +15,7 @@ import (
 )
 
 // objects decodes the lines of sub --json.
-func (o outcome) objects(t *testing.T) (all []map[string]any) {
+func (o commandResult) objects(t *testing.T) (all []map[string]any) {
 	t.Helper()
 	o.expect(t, o.stdout)
 	for line := range strings.Lines(o.stdout) {
@@ -47,7 +47,7 @@ func TestSubGoesOnLiveUntilItIsInterrupted(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, node.Config{})
 	b.pub(t, "t", "old").expect(t, "")
-	sub := begin(t, b.line("sub", "t", "--last", "1", "--session", "s")...)
+	sub := startCommand(t, b.commandLine("sub", "t", "--last", "1", "--session", "s")...)
 	sub.stdout.await(t, "old\n")
 	b.pub(t, "t", "new").expect(t, "")
 	sub.stdout.await(t, "new\n")
@@ -68,8 +68,8 @@ func TestSessionKeepsWhatWasNotPrinted(t *testing.T) {
 	b.sub(t, "t", "--session", "s", "--from", "earliest", "--count", "1").expect(t, "1\n")
 
 	var stderr strings.Builder
-	status := run(patient(t), b.line("sub", "t", "--session", "s"), nil, fullDisk{}, &stderr)
-	outcome{status: status, stderr: stderr.String()}.expectOneLine(t, "print: no space left")
+	status := run(testContext(t), b.commandLine("sub", "t", "--session", "s"), nil, fullDisk{}, &stderr)
+	commandResult{status: status, stderr: stderr.String()}.expectOneLine(t, "print: no space left")
 	b.sub(t, "t", "--session", "s", "--from", "yesterday").expectOneLine(t, "yesterday")
 	b.sub(t, "other", "--session", "s").expectOneLine(t, `also reads "t"`)
 
@@ -104,7 +104,7 @@ func TestFromAndLastMoveAPlaceOnlyWithReset(t *testing.T) {
 func TestGroupSharesMessagesAndKeepsItsBacklog(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, node.Config{})
-	members := []*running{begin(t, b.line("sub", "jobs", "--group", "g")...), begin(t, b.line("sub", "jobs", "--group", "g")...)}
+	members := []*background{startCommand(t, b.commandLine("sub", "jobs", "--group", "g")...), startCommand(t, b.commandLine("sub", "jobs", "--group", "g")...)}
 	// A group is owed only what comes after it exists, and each member shows that by printing.
 	await(t, "both members to get work", func() bool {
 		b.pubLines(t, strings.Repeat("probe\n", 128), "jobs").expect(t, "")
@@ -181,7 +181,7 @@ func TestTopicCannotForgeALineOrDriveTheTerminal(t *testing.T) {
 func TestTerminalGetsPayloadsWithControlCharactersInQuotes(t *testing.T) {
 	var (
 		screen strings.Builder
-		o      output
+		o      messagePrinter
 	)
 	o.open(&screen)
 	o.terminal = true

@@ -48,7 +48,7 @@ func TestRunThatPrintedNothingLeavesNoGap(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			file := writeFile(t, "") // as mktemp leaves it
 			args := append([]string{name, "--token-file", file}, flags...)
-			sub := begin(t, b.line("sub", args...)...)
+			sub := startCommand(t, b.commandLine("sub", args...)...)
 			await(t, "a token", func() bool { return readFile(t, file) != "" })
 			sub.interrupt().expect(t, "")
 			b.pub(t, name, "1", "2").expect(t, "")

@@ -11,66 +11,66 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// typoDistance is how many letters may be wrong in a name that is still suggested.
-const typoDistance = 2
+// maxTypoDistance is how many letters may be wrong in a name that is still suggested.
+const maxTypoDistance = 2
 
-func addGroup(root *cobra.Command, title string, members ...*cobra.Command) {
+func addGroup(root *cobra.Command, title string, children ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title})
-	for _, member := range members {
-		member.GroupID = title
+	for _, child := range children {
+		child.GroupID = title
 	}
-	root.AddCommand(members...)
+	root.AddCommand(children...)
 }
 
-// family is a command that only has others. Its examples are the first of each.
-func family(name, short string, members ...*cobra.Command) *cobra.Command {
+// parentCommand is a command that only has others. Its examples are the first of each.
+func parentCommand(name, short string, children ...*cobra.Command) *cobra.Command {
 	var examples []string
-	for _, member := range members {
-		first, _, _ := strings.Cut(member.Example, "\n")
+	for _, child := range children {
+		first, _, _ := strings.Cut(child.Example, "\n")
 		examples = append(examples, first)
 	}
 	cmd := &cobra.Command{Use: name, Short: short, Example: strings.Join(examples, "\n")}
-	cmd.AddCommand(members...)
-	refuseStrangers(cmd)
+	cmd.AddCommand(children...)
+	refuseUnknownCommands(cmd)
 	return cmd
 }
 
-// refuseStrangers makes a mistyped member an error. Left to cobra, it would print help and succeed.
-func refuseStrangers(family *cobra.Command) {
-	family.Args, family.SuggestionsMinimumDistance = noStranger, typoDistance
-	family.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+// refuseUnknownCommands makes a mistyped member an error. Left to cobra, it would print help and succeed.
+func refuseUnknownCommands(parent *cobra.Command) {
+	parent.Args, parent.SuggestionsMinimumDistance = noUnknownCommand, maxTypoDistance
+	parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 }
 
-func noStranger(family *cobra.Command, args []string) error {
+func noUnknownCommand(parent *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	return misuse(family, fmt.Errorf("unknown command %q%s", args[0], didYouMean(family.SuggestionsFor(args[0]))))
+	return usageError(parent, fmt.Errorf("unknown command %q%s", args[0], didYouMean(parent.SuggestionsFor(args[0]))))
 }
 
 func addHelp(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
-	help := builtIn(root, "help")
+	help := subcommand(root, "help")
 	help.Example = "  braidmq help serve\n  braidmq help session list"
 	help.Args = func(_ *cobra.Command, args []string) error {
 		topic, rest, err := root.Find(args)
 		if err != nil {
 			return err
 		}
-		return noStranger(topic, rest)
+		return noUnknownCommand(topic, rest)
 	}
 }
 
-// builtIn finds one of the commands that cobra makes itself.
-func builtIn(family *cobra.Command, name string) *cobra.Command {
-	members := family.Commands()
-	return members[slices.IndexFunc(members, func(cmd *cobra.Command) bool { return cmd.Name() == name })]
+// subcommand finds one of the commands that cobra makes itself.
+func subcommand(parent *cobra.Command, name string) *cobra.Command {
+	children := parent.Commands()
+	return children[slices.IndexFunc(children, func(cmd *cobra.Command) bool { return cmd.Name() == name })]
 }
 
 // noArgs is cobra.NoArgs, which would call a stray word an unknown command.
 func noArgs(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
-		return misuse(cmd, fmt.Errorf("unexpected argument %q", args[0]))
+		return usageError(cmd, fmt.Errorf("unexpected argument %q", args[0]))
 	}
 	return nil
 }
@@ -79,7 +79,7 @@ func noArgs(cmd *cobra.Command, args []string) error {
 func oneArg(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 || args[0] == "" {
 		_, name, _ := strings.Cut(cmd.Use, " ")
-		return misuse(cmd, fmt.Errorf("no %s is given", name))
+		return usageError(cmd, fmt.Errorf("no %s is given", name))
 	}
 	return optionalArg(cmd, args)
 }
@@ -88,14 +88,14 @@ func optionalArg(cmd *cobra.Command, args []string) error {
 	return noArgs(cmd, args[min(1, len(args)):])
 }
 
-func misuse(cmd *cobra.Command, err error) error {
+func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 }
 
 func explainFlagError(cmd *cobra.Command, err error) error {
 	// The flag may be right, and meant for a member whose name is wrong.
 	if before := cmd.Flags().Args(); cmd.HasAvailableSubCommands() && len(before) > 0 {
-		return noStranger(cmd, before)
+		return noUnknownCommand(cmd, before)
 	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		if word := unknown.GetSpecifiedShortnames(); word == "" {
@@ -104,13 +104,13 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 			err = fmt.Errorf("%w%s", err, didYouMean([]string{"--" + name}))
 		}
 	}
-	return misuse(cmd, err)
+	return usageError(cmd, err)
 }
 
 // similarFlags dresses the flags as commands, since cobra suggests only those.
 func similarFlags(cmd *cobra.Command, typed string) []string {
 	// A short name is within two letters of too many others.
-	flags := cobra.Command{SuggestionsMinimumDistance: min(typoDistance, len(typed)/3)}
+	flags := cobra.Command{SuggestionsMinimumDistance: min(maxTypoDistance, len(typed)/3)}
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		flags.AddCommand(&cobra.Command{Use: "--" + f.Name, Run: func(*cobra.Command, []string) {}})
 	})

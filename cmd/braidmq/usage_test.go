@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// visible is a command and all below it that the help lists.
-func visible(cmd *cobra.Command) []*cobra.Command {
+// visibleCommands is a command and all below it that the help lists.
+func visibleCommands(cmd *cobra.Command) []*cobra.Command {
 	all := []*cobra.Command{cmd}
-	for _, member := range cmd.Commands() {
-		if !member.Hidden {
-			all = append(all, visible(member)...)
+	for _, child := range cmd.Commands() {
+		if !child.Hidden {
+			all = append(all, visibleCommands(child)...)
 		}
 	}
 	return all
@@ -59,7 +59,7 @@ func expectParses(t *testing.T, args []string) *cobra.Command {
 
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 	t.Parallel()
-	for _, cmd := range visible(rootCommand(io.Discard)) {
+	for _, cmd := range visibleCommands(rootCommand(io.Discard)) {
 		shown := false
 		for _, args := range invocations(cmd.Example) {
 			shown = strings.HasPrefix(expectParses(t, args).CommandPath(), cmd.CommandPath()) || shown
@@ -82,7 +82,7 @@ func TestRootHelpHasEachCommandInAGroup(t *testing.T) {
 	}
 }
 
-func TestSlipsGetASuggestion(t *testing.T) {
+func TestTyposGetASuggestion(t *testing.T) {
 	t.Parallel()
 	for line, want := range map[string]string{
 		"statsu --json":          `unknown command "statsu": did you mean status? (see braidmq --help)`,

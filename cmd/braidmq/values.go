@@ -47,17 +47,17 @@ func (l *listenAddresses) Set(text string) error {
 	return err
 }
 
-// guard is a value that cannot be empty, as a flag, a variable or a key: an unset shell variable
+// nonEmptyValue is a value that cannot be empty, as a flag, a variable or a key: an unset shell variable
 // must not quietly take a guard away.
-type guard interface{ guards() }
+type nonEmptyValue interface{ refusesEmpty() }
 
 type networkList []netip.Prefix
 
 var errNoNetwork = errors.New("want IP addresses or networks, such as 10.0.0.5 or 10.0.0.0/24")
 
-func (*networkList) Type() string { return "networks" }
-func (*networkList) guards()      {}
-func (*networkList) accumulates() {}
+func (*networkList) Type() string  { return "networks" }
+func (*networkList) refusesEmpty() {}
+func (*networkList) accumulates()  {}
 
 func (l *networkList) String() string { return strings.Trim(fmt.Sprint(*l), "[]") }
 
@@ -83,7 +83,7 @@ type fileName string
 
 func (f *fileName) String() string { return string(*f) }
 func (*fileName) Type() string     { return "file" }
-func (*fileName) guards()          {}
+func (*fileName) refusesEmpty()    {}
 
 func (f *fileName) Set(text string) error {
 	if text == "" {
@@ -93,28 +93,28 @@ func (f *fileName) Set(text string) error {
 	return nil
 }
 
-// claim is what a JWT must name.
-type claim string
+// jwtClaim is what a JWT must name.
+type jwtClaim string
 
-func (c *claim) String() string { return string(*c) }
-func (*claim) Type() string     { return "string" }
-func (*claim) guards()          {}
+func (c *jwtClaim) String() string { return string(*c) }
+func (*jwtClaim) Type() string     { return "string" }
+func (*jwtClaim) refusesEmpty()    {}
 
-func (c *claim) Set(text string) error {
+func (c *jwtClaim) Set(text string) error {
 	if text == "" {
 		return errors.New("want a name; leave the setting out to allow any")
 	}
-	*c = claim(text)
+	*c = jwtClaim(text)
 	return nil
 }
 
-// toggle also takes the yes, no, on and off that people write in YAML.
-type toggle bool
+// yesNo also takes the yes, no, on and off that people write in YAML.
+type yesNo bool
 
-func (t *toggle) String() string { return strconv.FormatBool(bool(*t)) }
-func (*toggle) Type() string     { return "bool" }
+func (t *yesNo) String() string { return strconv.FormatBool(bool(*t)) }
+func (*yesNo) Type() string     { return "bool" }
 
-func (t *toggle) Set(text string) error {
+func (t *yesNo) Set(text string) error {
 	switch strings.ToLower(text) {
 	case "true", "yes", "on", "1":
 		*t = true
@@ -200,18 +200,20 @@ func (s *seconds) Set(text string) error {
 	return nil
 }
 
-// age needs its unit: a bare 72 that was meant as hours must not delete all but a minute.
-type age time.Duration
+// durationWithUnit needs its unit: a bare 72 that was meant as hours must not delete all but a minute.
+type durationWithUnit time.Duration
 
-func (a *age) String() string { return strings.Replace(time.Duration(*a).String(), "h0m0s", "h", 1) }
-func (*age) Type() string     { return "duration" }
+func (a *durationWithUnit) String() string {
+	return strings.Replace(time.Duration(*a).String(), "h0m0s", "h", 1)
+}
+func (*durationWithUnit) Type() string { return "duration" }
 
-func (a *age) Set(text string) error {
+func (a *durationWithUnit) Set(text string) error {
 	duration, err := time.ParseDuration(text)
 	if err != nil || duration <= 0 {
 		return errors.New("want a duration in hours, minutes or seconds, such as 72h or 90m")
 	}
-	*a = age(duration)
+	*a = durationWithUnit(duration)
 	return nil
 }
 

@@ -10,18 +10,18 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/release"
 )
 
-type build struct {
+type buildInfo struct {
 	Version string `json:"version"`
 	Go      string `json:"go"`
 	OS      string `json:"os"`
 	Arch    string `json:"arch"`
 }
 
-func thisBuild() build {
-	return build{Version: release.Version(), Go: runtime.Version(), OS: runtime.GOOS, Arch: runtime.GOARCH}
+func thisBuild() buildInfo {
+	return buildInfo{Version: release.Version(), Go: runtime.Version(), OS: runtime.GOOS, Arch: runtime.GOARCH}
 }
 
-func (b build) String() string {
+func (b buildInfo) String() string {
 	return fmt.Sprintf("braidmq %s %s %s/%s", b.Version, b.Go, b.OS, b.Arch)
 }
 
@@ -32,7 +32,7 @@ func versionCommand() *cobra.Command {
 		Example: "  braidmq version\n  braidmq version --json | jq -r .version",
 		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return report(cmd, thisBuild(), func(w io.Writer, b build) { fmt.Fprintln(w, b) })
+			return report(cmd, thisBuild(), func(w io.Writer, b buildInfo) { fmt.Fprintln(w, b) })
 		},
 	})
 }

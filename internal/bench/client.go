@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// failoverSilence is how long a client of [Pause] waits for a node before it tries the next.
-	failoverSilence = 2 * time.Second
-	// redialEvery keeps clients from spinning while no node takes them.
-	redialEvery = 10 * time.Millisecond
+	// failoverTimeout is how long a client of [Pause] waits for a node before it tries the next.
+	failoverTimeout = 2 * time.Second
+	// redialInterval keeps clients from spinning while no node takes them.
+	redialInterval = 10 * time.Millisecond
 )
 
 // client is an identity, and its connection if it has one.
@@ -29,8 +29,8 @@ type client struct {
 	node int
 	// filter is empty for a publisher.
 	filter string
-	// known, if not nil, is set once the broker may hold a session for the client.
-	known *bool
+	// hasSession, if not nil, is set once the broker may hold a session for the client.
+	hasSession *bool
 }
 
 func (r *run) publisherClient(i int) client {
@@ -41,68 +41,68 @@ func (r *run) publisherClient(i int) client {
 func (r *run) subscriberClient(i int, filter string) client {
 	c := client{run: r, id: r.clientPrefix() + "s" + strconv.Itoa(i), clean: r.Clean, node: i + 1, filter: filter}
 	if !c.clean {
-		c.known = &r.sessions[i]
+		c.hasSession = &r.sessions[i]
 	}
 	return c
 }
 
 // open connects, and subscribes unless the session is resumed. The connection ends with ctx.
-func (c *client) open(ctx context.Context, patience time.Duration) error {
+func (c *client) open(ctx context.Context, timeout time.Duration) error {
 	e := c.run.endpoints[c.node%len(c.run.endpoints)]
-	err := c.greet(ctx, e, time.Now().Add(patience))
+	err := c.handshake(ctx, e, time.Now().Add(timeout))
 	switch {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):
-		err = fmt.Errorf("no answer within %s", patience)
+		err = fmt.Errorf("no answer within %s", timeout)
 	}
 	return fmt.Errorf("connect to %s: %w", e.Address, err)
 }
 
-func (c *client) greet(ctx context.Context, e endpoint.Endpoint, deadline time.Time) error {
+func (c *client) handshake(ctx context.Context, e endpoint.Endpoint, deadline time.Time) error {
 	dialing, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	socket, err := c.run.target.dial(dialing, e)
 	if err != nil {
 		return err
 	}
-	fresh := newConn(ctx, socket, e.Address)
+	opened := newConn(ctx, socket, e.Address)
 	_ = socket.SetDeadline(deadline) // fails only once it is closed, as will what follows
-	err = fresh.connect(connectPacket(c.id, c.clean, c.run.target.Username, c.run.target.Password))
-	if _, refused := errors.AsType[refusal](err); c.known != nil && !refused && !errors.Is(err, errMalformed) {
-		*c.known = true
+	err = opened.connect(connectPacket(c.id, c.clean, c.run.target.Username, c.run.target.Password))
+	if _, refused := errors.AsType[refusal](err); c.hasSession != nil && !refused && !errors.Is(err, errMalformed) {
+		*c.hasSession = true
 	}
-	if err == nil && c.filter != "" && !fresh.resumed {
-		err = fresh.subscribe(c.filter, c.run.QoS)
+	if err == nil && c.filter != "" && !opened.resumed {
+		err = opened.subscribe(c.filter, c.run.QoS)
 	}
 	if err != nil {
-		fresh.close()
+		opened.close()
 		return err
 	}
 	_ = socket.SetDeadline(time.Time{})
-	c.conn = fresh
+	c.conn = opened
 	return nil
 }
 
 // read is fill. Only a client that would go elsewhere pays for a deadline.
 func (c *client) read() error {
 	if c.run.Workload == Pause {
-		_ = c.socket.SetReadDeadline(time.Now().Add(failoverSilence))
+		_ = c.socket.SetReadDeadline(time.Now().Add(failoverTimeout))
 	}
 	return c.fill()
 }
 
 // failOver tries the nodes in turn after an error, if the workload is one that does.
 func (c *client) failOver(ctx context.Context, cause error) error {
-	if c.run.Workload != Pause || errors.Is(cause, errMalformed) || errors.Is(cause, errForeign) {
+	if c.run.Workload != Pause || errors.Is(cause, errMalformed) || errors.Is(cause, errUnexpectedMessage) {
 		return fmt.Errorf("client %s on %s: %w", c.id, c.address, cause)
 	}
 	c.close()
-	for wake.Sleep(ctx, redialEvery) {
+	for wake.Sleep(ctx, redialInterval) {
 		c.node++
-		if c.open(ctx, failoverSilence) == nil {
+		if c.open(ctx, failoverTimeout) == nil {
 			c.run.reconnects.Add(1)
 			return nil
 		}
@@ -115,9 +115,9 @@ func (r *run) removeSessions(ctx context.Context) (left int) {
 	r.phase.Store(Cleaning)
 	ctx, cancel := context.WithTimeout(ctx, r.Cleanup)
 	defer cancel()
-	r.each(len(r.sessions), func(i int) bool {
+	r.forEach(len(r.sessions), func(i int) bool {
 		c := r.subscriberClient(i, "")
-		c.clean, c.known = true, nil
+		c.clean, c.hasSession = true, nil
 		for tries := len(r.endpoints); r.sessions[i] && tries > 0 && ctx.Err() == nil; tries-- {
 			if c.open(ctx, r.Patience) == nil {
 				c.close()

@@ -15,10 +15,10 @@ import (
 
 const (
 	// A read buffer starts small, for the sake of many idle clients, and doubles whenever a read fills it.
-	firstReadBytes = 256
-	mostReadBytes  = 256 * limits.KiB
-	// farewell is how long a DISCONNECT may wait for room in the socket.
-	farewell = time.Second
+	minReadBytes = 256
+	maxReadBytes = 256 * limits.KiB
+	// disconnectTimeout is how long a DISCONNECT may wait for room in the socket.
+	disconnectTimeout = time.Second
 )
 
 var errClosed = errors.New("the broker closed the connection")
@@ -37,22 +37,22 @@ type conn struct {
 
 // newConn closes the socket when ctx ends, which is what ends a read: none has a deadline.
 func newConn(ctx context.Context, socket net.Conn, address string) *conn {
-	leave := sync.OnceFunc(func() {
-		_ = socket.SetWriteDeadline(time.Now().Add(farewell))
+	disconnect := sync.OnceFunc(func() {
+		_ = socket.SetWriteDeadline(time.Now().Add(disconnectTimeout))
 		_, _ = socket.Write([]byte{typeDisconnect, 0}) // a courtesy, to a broker that may be gone
 		_ = socket.Close()
 	})
-	stop := context.AfterFunc(ctx, leave)
-	return &conn{socket: socket, address: address, in: make([]byte, firstReadBytes), close: func() {
+	stop := context.AfterFunc(ctx, disconnect)
+	return &conn{socket: socket, address: address, in: make([]byte, minReadBytes), close: func() {
 		stop()
-		leave()
+		disconnect()
 	}}
 }
 
 // fill reads once, and spoils the packets that next has returned.
 func (c *conn) fill() error {
 	size := max(len(c.in), c.need)
-	if c.end == len(c.in) && size < mostReadBytes {
+	if c.end == len(c.in) && size < maxReadBytes {
 		size *= 2
 	}
 	unread := c.in[c.start:c.end]
@@ -73,7 +73,7 @@ func (c *conn) fill() error {
 
 // next returns a packet that is read already, if there is one.
 func (c *conn) next() (_ packet, ok bool, _ error) {
-	p, size, err := cut(c.in[c.start:c.end])
+	p, size, err := cutPacket(c.in[c.start:c.end])
 	if err != nil || size > c.end-c.start {
 		c.need = size
 		return packet{}, false, err
@@ -87,8 +87,8 @@ func (c *conn) write(b []byte) error {
 	return err
 }
 
-// ask returns the body of the answer. Deliveries that overtake it stay for next to return.
-func (c *conn) ask(request []byte, answer byte, size int) ([]byte, error) {
+// request returns the body of the answer. Deliveries that overtake it stay for next to return.
+func (c *conn) request(request []byte, answer byte, size int) ([]byte, error) {
 	if err := c.write(request); err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (c *conn) ask(request []byte, answer byte, size int) ([]byte, error) {
 		if len(unread) > 0 && unread[0] != answer && (answer == typeConnack || unread[0]&0xf0 != typePublish) {
 			return nil, errMalformed
 		}
-		switch p, n, err := cut(unread); {
+		switch p, n, err := cutPacket(unread); {
 		case err != nil:
 			return nil, err
 		case n > len(unread):
@@ -138,7 +138,7 @@ func (r refusal) Error() string {
 }
 
 func (c *conn) connect(request []byte) error {
-	body, err := c.ask(request, typeConnack, 2)
+	body, err := c.request(request, typeConnack, 2)
 	if err != nil {
 		return err
 	}
@@ -150,7 +150,7 @@ func (c *conn) connect(request []byte) error {
 }
 
 func (c *conn) subscribe(filter string, qos int) error {
-	switch body, err := c.ask(subscribePacket(filter, qos), typeSuback, 3); {
+	switch body, err := c.request(subscribePacket(filter, qos), typeSuback, 3); {
 	case err != nil:
 		return err
 	case body[2] > 2:
@@ -161,9 +161,9 @@ func (c *conn) subscribe(filter string, qos int) error {
 	return nil
 }
 
-// hangUp waits for the broker to close its end, by when it knows that the client is offline.
-func (c *conn) hangUp() {
-	_ = c.socket.SetDeadline(time.Now().Add(farewell))
+// disconnectAndWait waits for the broker to close its end, by when it knows that the client is offline.
+func (c *conn) disconnectAndWait() {
+	_ = c.socket.SetDeadline(time.Now().Add(disconnectTimeout))
 	if c.write([]byte{typeDisconnect, 0}) == nil {
 		_, _ = io.Copy(io.Discard, c.socket) // a broker need not close first
 	}

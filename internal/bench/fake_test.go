@@ -11,8 +11,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-// fake is a broker of two nodes that does with each message what a test tells it to.
-type fake struct {
+// fakeBroker is a broker of two nodes that does with each message what a test tells it to.
+type fakeBroker struct {
 	target Target
 	// handle is called for one message at a time.
 	handle func(message)
@@ -32,7 +32,7 @@ type message struct {
 	stamp
 	packet
 	from   *peer
-	broker *fake
+	broker *fakeBroker
 }
 
 func (m message) ack() {
@@ -81,8 +81,8 @@ func serve(t *testing.T, answer func(*conn)) (address string) {
 	return l.Addr().String()
 }
 
-func startFake(t *testing.T, handle func(message)) *fake {
-	f := &fake{handle: handle}
+func startFake(t *testing.T, handle func(message)) *fakeBroker {
+	f := &fakeBroker{handle: handle}
 	for node := range 2 {
 		f.target.Nodes = append(f.target.Nodes, serve(t, func(c *conn) {
 			for p := (&peer{conn: c, node: node}); c.fill() == nil; {
@@ -98,7 +98,7 @@ func startFake(t *testing.T, handle func(message)) *fake {
 	return f
 }
 
-func (f *fake) answer(from *peer, p packet) {
+func (f *fakeBroker) answer(from *peer, p packet) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch p.kind() {
@@ -115,7 +115,7 @@ func (f *fake) answer(from *peer, p packet) {
 }
 
 // nodes lists where a client has connected.
-func (f *fake) nodes(id string) (nodes []int) {
+func (f *fakeBroker) nodes(id string) (nodes []int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, p := range f.peers {
@@ -126,8 +126,8 @@ func (f *fake) nodes(id string) (nodes []int) {
 	return nodes
 }
 
-// counted is a run that its count alone ends, with a patience that only a failing test uses up.
-func counted(w Workload, clients, count int) Spec {
+// specWithCount is a run that its count alone ends, with a patience that only a failing test uses up.
+func specWithCount(w Workload, clients, count int) Spec {
 	s := w.Spec()
 	s.Clients, s.Count, s.Duration, s.Patience, s.Cleanup = clients, count, 0, eventually.Timeout, eventually.Timeout
 	return s

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// shortPatience is for runs that must use it up.
-const shortPatience = 500 * time.Millisecond
+// shortTimeout is for runs that must use it up.
+const shortTimeout = 500 * time.Millisecond
 
 // unreliably drops 3 of each publisher's first 40 messages, repeats 2 and reorders 1.
 func unreliably() func(message) {
@@ -42,15 +42,15 @@ func TestFaultsAreCountedExactly(t *testing.T) {
 	} {
 		t.Run(string(w), func(t *testing.T) {
 			t.Parallel()
-			s := counted(w, 3, int(want.published))
-			s.Patience = shortPatience
+			s := specWithCount(w, 3, int(want.published))
+			s.Patience = shortTimeout
 			expectCounts(t, measure(t, startFake(t, unreliably()).target, s), want)
 		})
 	}
 }
 
 func TestPublisherStaysWithinAheadOfItsSubscribers(t *testing.T) {
-	s := counted(FanOut0, 2, 64)
+	s := specWithCount(FanOut0, 2, 64)
 	s.Ahead = 8
 	var held []message
 	f := startFake(t, func(m message) {
@@ -72,8 +72,8 @@ func TestPublisherStaysWithinAheadOfItsSubscribers(t *testing.T) {
 
 func TestPublisherGoesOnWhenAllThatItIsAheadByIsDropped(t *testing.T) {
 	t.Parallel()
-	s := counted(FanOut0, 1, 20)
-	s.Ahead, s.Patience = 4, shortPatience
+	s := specWithCount(FanOut0, 1, 20)
+	s.Ahead, s.Patience = 4, shortTimeout
 	f := startFake(t, func(m message) {
 		if m.seq >= 4 {
 			m.deliver()
@@ -84,8 +84,8 @@ func TestPublisherGoesOnWhenAllThatItIsAheadByIsDropped(t *testing.T) {
 
 func TestSilentBrokerGetsOneWindowAndLosesNothingThatItAcknowledged(t *testing.T) {
 	t.Parallel()
-	s := counted(FanIn, 2, 1000)
-	s.Patience = shortPatience
+	s := specWithCount(FanIn, 2, 1000)
+	s.Patience = shortTimeout
 	result, err := Run(t.Context(), startFake(t, func(message) {}).target, s, Observer{})
 	expectError(t, err, "unacknowledged for 500ms")
 	expectCounts(t, result, counts{published: 2 * 16})
@@ -96,7 +96,7 @@ func TestChangedMessageEndsTheRun(t *testing.T) {
 		m.body = m.body[:len(m.body)-1]
 		faithfully(m)
 	})
-	if _, err := Run(t.Context(), f.target, counted(Pairs, 1, 1), Observer{}); !errors.Is(err, errForeign) {
+	if _, err := Run(t.Context(), f.target, specWithCount(Pairs, 1, 1), Observer{}); !errors.Is(err, errUnexpectedMessage) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -111,24 +111,24 @@ func TestPauseFailsOverAndSendsAgainWhereOthersFail(t *testing.T) {
 		faithfully(m)
 	}
 	f := startFake(t, hangUpOnce)
-	result := measure(t, f.target, counted(Pause, 1, 6))
+	result := measure(t, f.target, specWithCount(Pause, 1, 6))
 	expectCounts(t, result, counts{published: 6, acknowledged: 6, delivered: 6, repeated: 1})
 	if nodes := f.nodes(result.ClientPrefix + "p0"); result.Reconnects != 1 || !slices.Equal(nodes, []int{0, 1}) {
 		t.Errorf("%d reconnects, over nodes %v", result.Reconnects, nodes)
 	}
-	if result.PauseSeconds < redialEvery.Seconds() {
+	if result.PauseSeconds < redialInterval.Seconds() {
 		t.Errorf("the pause of %g s leaves out the reconnect", result.PauseSeconds)
 	}
 
-	_, err := Run(t.Context(), startFake(t, hangUpOnce).target, counted(Pairs, 1, 6), Observer{})
+	_, err := Run(t.Context(), startFake(t, hangUpOnce).target, specWithCount(Pairs, 1, 6), Observer{})
 	expectError(t, err, "p0 on 127.0.0.1:")
 }
 
 func TestEndsAreOnDifferentNodes(t *testing.T) {
 	t.Parallel()
 	f := startFake(t, faithfully)
-	pairs, backlog := counted(Pairs, 2, 2), counted(Backlog, 1, 1)
-	pairs.Cleanup, backlog.Cleanup, backlog.Patience = 0, 0, shortPatience
+	pairs, backlog := specWithCount(Pairs, 2, 2), specWithCount(Backlog, 1, 1)
+	pairs.Cleanup, backlog.Cleanup, backlog.Patience = 0, 0, shortTimeout
 	ofPairs, ofBacklog := measure(t, f.target, pairs), measure(t, f.target, backlog)
 	for id, want := range map[string][]int{
 		ofPairs.ClientPrefix + "p0": {0}, ofPairs.ClientPrefix + "s0": {1},
@@ -148,12 +148,12 @@ func TestEndsAreOnDifferentNodes(t *testing.T) {
 
 func TestDurationEndsARunThatHasNoCount(t *testing.T) {
 	f := startFake(t, faithfully)
-	s := counted(FanIn, 2, 0)
+	s := specWithCount(FanIn, 2, 0)
 	s.Duration = 20 * time.Millisecond
 	r := measure(t, f.target, s)
 	expectCounts(t, r, counts{published: r.Published, acknowledged: r.Published, delivered: r.Published})
 
-	s = counted(Connect, 1000, 0)
+	s = specWithCount(Connect, 1000, 0)
 	s.Concurrency, s.Duration = 3, time.Nanosecond
 	if r := measure(t, f.target, s); r.Connected < 1 || r.Connected > 3 {
 		t.Errorf("%d clients connected, want only those that had begun", r.Connected)
@@ -180,11 +180,11 @@ func TestFailuresToConnectSayWhy(t *testing.T) {
 	must(t, closed.Close()) // only now, or another might get its port
 	for want, address := range addresses {
 		for _, w := range []Workload{FanIn, Connect} {
-			_, err := Run(t.Context(), Target{Nodes: []string{address}}, counted(w, 2, 2), Observer{})
+			_, err := Run(t.Context(), Target{Nodes: []string{address}}, specWithCount(w, 2, 2), Observer{})
 			expectError(t, err, want)
 		}
 	}
-	s := counted(FanIn, 1, 1)
+	s := specWithCount(FanIn, 1, 1)
 	s.Patience = time.Millisecond
 	_, err := Run(t.Context(), Target{Nodes: []string{listen(t).Addr().String()}}, s, Observer{})
 	expectError(t, err, "no answer within 1ms")
@@ -193,7 +193,7 @@ func TestFailuresToConnectSayWhy(t *testing.T) {
 func TestConnectCountsTheClientsThatFail(t *testing.T) {
 	f := startFake(t, faithfully)
 	f.target.Nodes[0] = serve(t, func(c *conn) { _, _ = c.fill(), c.write([]byte{typeConnack, 2, 0, 3}) })
-	if r := measure(t, f.target, counted(Connect, 7, 0)); r.Connected != 4 || r.Failed != 3 || !strings.Contains(r.Failure, "unavailable") {
+	if r := measure(t, f.target, specWithCount(Connect, 7, 0)); r.Connected != 4 || r.Failed != 3 || !strings.Contains(r.Failure, "unavailable") {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -206,7 +206,7 @@ func TestRefusedCredentialsLeaveNoSessions(t *testing.T) {
 		}
 		_ = c.fill()
 	})
-	r, err := Run(t.Context(), Target{Nodes: []string{address}}, counted(Pairs, 2, 2), Observer{})
+	r, err := Run(t.Context(), Target{Nodes: []string{address}}, specWithCount(Pairs, 2, 2), Observer{})
 	if !errors.Is(err, badCredentials) || r.SessionsLeft != 0 {
 		t.Errorf("got %v, and %d sessions are said to be left", err, r.SessionsLeft)
 	}

@@ -16,7 +16,7 @@ func TestTooFewOpenFilesAreNamed(t *testing.T) {
 	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 40, Max: limit.Max}))
 	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
 
-	s := counted(FanOut, 50, 1)
+	s := specWithCount(FanOut, 50, 1)
 	s.Concurrency, s.Cleanup = 50, 0
 	if _, err := Run(t.Context(), target, s, Observer{}); !errors.Is(err, errOpenFiles) {
 		t.Errorf("got %v", err)

@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	// lookEvery is how often a run checks that the broker is not silent, and drainLookEvery how
+	// silenceCheckInterval is how often a run checks that the broker is not silent, and drainLookEvery how
 	// often whether all has come. Neither is in the result, which goes by the last delivery.
-	lookEvery      = 50 * time.Millisecond
-	drainLookEvery = 2 * time.Millisecond
-	// drainPatiences is how much longer than Duration a drain may take.
-	drainPatiences = 3
+	silenceCheckInterval = 50 * time.Millisecond
+	drainCheckInterval   = 2 * time.Millisecond
+	// drainTimeouts is how much longer than Duration a drain may take.
+	drainTimeouts = 3
 )
 
 // flow is a workload in which messages go from publishers to subscribers.
@@ -30,10 +30,10 @@ type flow struct {
 	// subClients and pubClients are the clients that subs and pubs embed.
 	subClients, pubClients []*client
 	// fail ends the run, and with it every connection. Only its first cause counts.
-	fail    context.CancelCauseFunc
-	clients sync.WaitGroup
-	// cutShort means that the drain ran out of time.
-	cutShort bool
+	fail       context.CancelCauseFunc
+	goroutines sync.WaitGroup
+	// drainTimedOut means that the drain ran out of time.
+	drainTimedOut bool
 }
 
 func newFlow(r *run) *flow {
@@ -74,9 +74,9 @@ func newFlow(r *run) *flow {
 
 func (f *flow) measure(ctx context.Context, result *Result) error {
 	ctx, f.fail = context.WithCancelCause(ctx)
-	err := f.play(ctx, result)
+	err := f.runPhases(ctx, result)
 	f.fail(errors.New("the run is over"))
-	f.clients.Wait()
+	f.goroutines.Wait()
 	for _, c := range slices.Concat(f.subClients, f.pubClients) {
 		if c.conn != nil {
 			c.close()
@@ -86,14 +86,14 @@ func (f *flow) measure(ctx context.Context, result *Result) error {
 	return err
 }
 
-func (f *flow) play(ctx context.Context, result *Result) error {
+func (f *flow) runPhases(ctx context.Context, result *Result) error {
 	if f.Workload == Backlog {
-		return f.playBacklog(ctx, result)
+		return f.runBacklog(ctx, result)
 	}
 	if err := f.connect(ctx); err != nil {
 		return err
 	}
-	f.listen(ctx)
+	f.startSubscribers(ctx)
 	return f.timed(result, func() (time.Duration, error) {
 		if err := f.publish(ctx); err != nil {
 			return 0, err
@@ -102,13 +102,13 @@ func (f *flow) play(ctx context.Context, result *Result) error {
 	})
 }
 
-func (f *flow) playBacklog(ctx context.Context, result *Result) error {
+func (f *flow) runBacklog(ctx context.Context, result *Result) error {
 	s := f.subs[0]
 	s.node--
 	if err := f.connect(ctx); err != nil {
 		return err
 	}
-	s.hangUp()
+	s.disconnectAndWait()
 	if err := f.publish(ctx); err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func (f *flow) playBacklog(ctx context.Context, result *Result) error {
 		if err := s.open(ctx, f.Patience); err != nil {
 			return 0, err
 		}
-		f.listen(ctx)
+		f.startSubscribers(ctx)
 		return f.drain(ctx)
 	})
 }
@@ -125,7 +125,7 @@ func (f *flow) playBacklog(ctx context.Context, result *Result) error {
 // connect has every subscription made before the first publisher dials.
 func (f *flow) connect(ctx context.Context) error {
 	for _, clients := range [...][]*client{f.subClients, f.pubClients} {
-		f.each(len(clients), func(i int) bool {
+		f.forEach(len(clients), func(i int) bool {
 			if err := clients[i].open(ctx, f.Patience); err != nil {
 				f.fail(err)
 				return false
@@ -137,9 +137,9 @@ func (f *flow) connect(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-func (f *flow) listen(ctx context.Context) {
+func (f *flow) startSubscribers(ctx context.Context) {
 	for _, s := range f.subs {
-		f.clients.Go(func() { f.fail(s.receive(ctx)) })
+		f.goroutines.Go(func() { f.fail(s.receive(ctx)) })
 	}
 }
 
@@ -147,25 +147,25 @@ func (f *flow) publish(ctx context.Context) error {
 	f.phase.Store(Publishing)
 	began, finished := f.now(), make(chan struct{}, len(f.pubs))
 	for _, p := range f.pubs {
-		f.clients.Go(func() {
+		f.goroutines.Go(func() {
 			if err := p.publish(ctx, began); err != nil {
 				f.fail(err)
 			}
 			finished <- struct{}{}
 		})
 	}
-	look, moving := time.Tick(lookEvery), silence{looked: began}
+	check, silence := time.Tick(silenceCheckInterval), silenceTimer{lastCheck: began}
 	for left := len(f.pubs); left > 0; {
 		select {
 		case <-finished:
 			left--
-		case <-look:
+		case <-check:
 			// A publisher is silent between its messages, and a pause is what Pause is there to measure.
 			now, allowed := f.now(), f.Patience
 			if f.Rate > 0 {
 				allowed += time.Second / time.Duration(f.Rate)
 			}
-			silent := moving.length(now, f.published.Load()+f.delivered.Load()) > allowed
+			silent := silence.length(now, f.published.Load()+f.delivered.Load()) > allowed
 			if silent && (f.Workload != Pause || now > began+f.Duration) {
 				f.fail(fmt.Errorf("the broker has left messages unacknowledged for %s", f.Patience))
 			}
@@ -178,13 +178,13 @@ func (f *flow) publish(ctx context.Context) error {
 func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
 	f.phase.Store(Draining)
 	owed, began := f.published.Load()*uint64(len(f.pubs[0].streams)), f.now()
-	moving := silence{looked: began}
-	for !f.cutShort && f.delivered.Load() < owed && wake.Sleep(ctx, drainLookEvery) {
+	silence := silenceTimer{lastCheck: began}
+	for !f.drainTimedOut && f.delivered.Load() < owed && wake.Sleep(ctx, drainCheckInterval) {
 		now := f.now()
-		if moving.length(now, f.delivered.Load()) > f.Patience {
+		if silence.length(now, f.delivered.Load()) > f.Patience {
 			break
 		}
-		f.cutShort = f.Duration > 0 && now-began > f.Duration+drainPatiences*f.Patience
+		f.drainTimedOut = f.Duration > 0 && now-began > f.Duration+drainTimeouts*f.Patience
 	}
 	for _, s := range f.subs {
 		last = max(last, time.Duration(s.last.Load()))
@@ -198,10 +198,10 @@ func (f *flow) count(result *Result) {
 	var missing uint64
 	for _, p := range f.pubs {
 		if f.QoS > 0 {
-			result.Acknowledged += p.acked.within(span{0, p.sent})
+			result.Acknowledged += p.acked.countIn(span{0, p.sent})
 		}
 		for _, st := range p.streams {
-			missing += p.acked.without(&st.seen)
+			missing += p.acked.countMissingFrom(&st.seen)
 		}
 		lateness.merge(&p.lateness)
 		result.PauseSeconds = max(result.PauseSeconds, p.longestPause.Seconds())
@@ -211,7 +211,7 @@ func (f *flow) count(result *Result) {
 		result.Reordered += s.reordered
 		latency.merge(&s.latency)
 	}
-	if f.cutShort {
+	if f.drainTimedOut {
 		result.Undrained = missing
 	} else {
 		result.Lost = missing
@@ -223,18 +223,18 @@ func (f *flow) count(result *Result) {
 	result.TimerLateness = lateness.percentiles()
 }
 
-// silence tells how long a counter has stood still. A long time between two looks counts as a
+// silenceTimer tells how long a counter has stood still. A long time between two looks counts as a
 // short one, since a generator that was itself held up has yet to read what came meanwhile.
-type silence struct {
-	count       uint64
-	looked, sum time.Duration
+type silenceTimer struct {
+	count          uint64
+	lastCheck, sum time.Duration
 }
 
-func (s *silence) length(now time.Duration, count uint64) time.Duration {
-	s.sum += min(now-s.looked, 2*lookEvery)
+func (s *silenceTimer) length(now time.Duration, count uint64) time.Duration {
+	s.sum += min(now-s.lastCheck, 2*silenceCheckInterval)
 	if count != s.count {
 		s.sum = 0
 	}
-	s.count, s.looked = count, now
+	s.count, s.lastCheck = count, now
 	return s.sum
 }

@@ -45,7 +45,7 @@ func TestAgainstANode(t *testing.T) {
 				want = counts{connected: 3}
 			default:
 			}
-			r := measure(t, target, counted(w, 3, 20))
+			r := measure(t, target, specWithCount(w, 3, 20))
 			expectCounts(t, r, want)
 			if r.PerSecond <= 0 || r.SessionsLeft > 0 || (r.Latency == nil) != (w == Backlog) {
 				t.Errorf("got %+v", r)
@@ -55,8 +55,8 @@ func TestAgainstANode(t *testing.T) {
 	})
 
 	t.Run("payloads from the smallest to one above the read buffer", func(t *testing.T) {
-		for _, size := range []int{stampBytes, mostReadBytes + limits.KiB} {
-			s := counted(Pairs, 1, 3)
+		for _, size := range []int{stampBytes, maxReadBytes + limits.KiB} {
+			s := specWithCount(Pairs, 1, 3)
 			s.Size = size
 			expectCounts(t, measure(t, target, s), counts{published: 3, acknowledged: 3, delivered: 3})
 		}
@@ -65,7 +65,7 @@ func TestAgainstANode(t *testing.T) {
 	t.Run("an interrupted run removes its sessions", func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		_, err := Run(ctx, target, counted(Pairs, 2, 1<<30), Observer{Began: func() {
+		_, err := Run(ctx, target, specWithCount(Pairs, 2, 1<<30), Observer{Began: func() {
 			awaitSessions(t, 4)
 			cancel()
 		}})

@@ -34,9 +34,9 @@ type packet struct {
 
 func (p packet) kind() byte { return p.first & 0xf0 }
 
-// cut returns the packet at the start of b, and its whole size. If that is above len(b), the
+// cutPacket returns the packet at the start of b, and its whole size. If that is above len(b), the
 // packet is not all there, and at least so much is needed.
-func cut(b []byte) (_ packet, size int, _ error) {
+func cutPacket(b []byte) (_ packet, size int, _ error) {
 	length := 0
 	for i := 1; i <= 4; i++ {
 		if i >= len(b) {

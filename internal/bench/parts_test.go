@@ -29,7 +29,7 @@ func TestSeqSetAgreesWithAList(t *testing.T) {
 			}
 		}
 		only := slices.DeleteFunc(lists[0], func(seq uint64) bool { return slices.Contains(lists[1], seq) })
-		if got := sets[0].without(&sets[1]); got != uint64(len(only)) {
+		if got := sets[0].countMissingFrom(&sets[1]); got != uint64(len(only)) {
 			t.Fatalf("%d are in the first alone, want %v", got, only)
 		}
 	})
@@ -66,11 +66,11 @@ func TestLatencyHasTheBrokersStallsAndNotTheGeneratorsLateness(t *testing.T) {
 }
 
 func TestSilenceLeavesOutTheGeneratorsOwnStall(t *testing.T) {
-	var s silence
-	if got := s.length(time.Hour, 0); got != 2*lookEvery {
+	var s silenceTimer
+	if got := s.length(time.Hour, 0); got != 2*silenceCheckInterval {
 		t.Errorf("one look makes a silence of %s", got)
 	}
-	if got := s.length(time.Hour+lookEvery, 1); got != 0 {
+	if got := s.length(time.Hour+silenceCheckInterval, 1); got != 0 {
 		t.Errorf("a delivery leaves a silence of %s", got)
 	}
 }
@@ -95,19 +95,19 @@ func (p *pipe) Read(b []byte) (int, error) {
 
 // A publisher and a subscriber that face each other need no broker: each sends what the other expects.
 func TestMessagesCostNoAllocationAndOutlastThePacketIDs(t *testing.T) {
-	s := counted(Pairs, 1, math.MaxInt32)
+	s := specWithCount(Pairs, 1, math.MaxInt32)
 	s.Window, s.Ahead, s.Size = 1000, 0, stampBytes
-	f := newFlow(&run{Spec: s, epoch: time.Now(), sessions: make([]bool, 1)})
+	f := newFlow(&run{Spec: s, began: time.Now(), sessions: make([]bool, 1)})
 	pub, sub, there, back := f.pubs[0], f.subs[0], new(pipe), new(pipe)
 	there.from, back.from = back, there
-	pub.conn = &conn{socket: there, in: make([]byte, mostReadBytes)}
-	sub.conn = &conn{socket: back, in: make([]byte, mostReadBytes)}
+	pub.conn = &conn{socket: there, in: make([]byte, maxReadBytes)}
+	sub.conn = &conn{socket: back, in: make([]byte, maxReadBytes)}
 
 	const windows = 70
 	if n := testing.AllocsPerRun(windows-1, func() {
 		must(t, pub.send(f.now()))
 		must(t, sub.read())
-		must(t, sub.answer())
+		must(t, sub.handlePackets())
 		must(t, pub.readAcks())
 	}); n > 0 {
 		t.Errorf("%g allocations for a window of messages", n)

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// writeBytes is where a write is cut.
-	writeBytes = 64 * limits.KiB
-	// stallsPerPatience sets how soon a publisher takes what its subscribers lack for dropped, and goes on.
-	stallsPerPatience = 10
+	// maxWriteBytes is where a write is cut.
+	maxWriteBytes = 64 * limits.KiB
+	// stallTimeoutDivisor sets how soon a publisher takes what its subscribers lack for dropped, and goes on.
+	stallTimeoutDivisor = 10
 )
 
 type publisher struct {
@@ -52,7 +52,7 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 		now, unacked := r.now(), p.sent-p.acked.firstMissing()
 		due := p.schedule.due(p.sent)
 		finished := p.sent == p.quota || max(now, due) >= end
-		held := p.sent >= p.allowed && !p.lookBack()
+		held := p.sent >= p.allowed && !p.raiseAllowed()
 		var err error
 		switch {
 		case finished && unacked == 0:
@@ -88,7 +88,7 @@ func (p *publisher) send(now time.Duration) error {
 	if p.run.QoS > 0 {
 		to = min(to, p.acked.firstMissing()+uint64(p.run.Window))
 	}
-	for p.out = p.out[:0]; p.sent < to && len(p.out) < writeBytes && p.schedule.due(p.sent) <= now; p.sent++ {
+	for p.out = p.out[:0]; p.sent < to && len(p.out) < maxWriteBytes && p.schedule.due(p.sent) <= now; p.sent++ {
 		start := p.schedule.start(p.sent, now)
 		p.starts[p.sent%uint64(len(p.starts))] = start
 		p.out = p.template.append(p.out, stamp{p.number, p.sent, start})
@@ -135,8 +135,8 @@ func (p *publisher) readAcks() error {
 	}
 }
 
-// lookBack reports whether the slowest subscriber has made room for half of Ahead, so that writes stay large.
-func (p *publisher) lookBack() bool {
+// raiseAllowed reports whether the slowest subscriber has made room for half of Ahead, so that writes stay large.
+func (p *publisher) raiseAllowed() bool {
 	slowest, ahead := p.sent, uint64(p.run.Ahead)
 	for _, st := range p.streams {
 		slowest = min(slowest, st.reached.Load())
@@ -156,7 +156,7 @@ func (p *publisher) awaitSubscribers(ctx context.Context, end time.Duration) {
 		st.awaited.Store(p.sent - half)
 		for st.reached.Load() < p.sent-half && p.sent >= p.allowed && ctx.Err() == nil && p.run.now() < end {
 			delivered := p.run.delivered.Load()
-			p.timer.Reset(p.run.Patience / stallsPerPatience)
+			p.timer.Reset(p.run.Patience / stallTimeoutDivisor)
 			select {
 			case <-ctx.Done():
 			case <-p.caughtUp:

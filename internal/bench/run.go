@@ -24,7 +24,7 @@ type run struct {
 	observer  Observer
 	// name sets this run's topics and client ids apart.
 	name  string
-	epoch time.Time
+	began time.Time
 	// sessions marks the subscribers for which the broker may hold a persistent session.
 	sessions []bool
 
@@ -43,42 +43,42 @@ func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Resu
 	}
 	r := &run{
 		Spec: spec, target: target, endpoints: endpoints, observer: observer,
-		name: strings.ToLower(rand.Text()[:8]), epoch: time.Now(), sessions: make([]bool, spec.subscribers()),
+		name: strings.ToLower(rand.Text()[:8]), began: time.Now(), sessions: make([]bool, spec.subscribers()),
 	}
 	r.phase.Store(Connecting)
-	defer r.report()()
+	defer r.reportProgress()()
 
 	result := Result{Spec: spec, ClientPrefix: r.clientPrefix()}
 	if spec.Workload == Connect {
-		err = r.storm(ctx, &result)
+		err = r.measureConnects(ctx, &result)
 	} else {
 		err = newFlow(r).measure(ctx, &result)
 	}
 	if result.Seconds > 0 {
 		result.PerSecond = float64(result.Operations()) / result.Seconds
 	}
-	if !r.shutOut(err) {
+	if !r.loginRefused(err) {
 		result.SessionsLeft = r.removeSessions(context.WithoutCancel(ctx))
 	}
 	return result, err
 }
 
-// shutOut means that the broker let no client in. The clients share their credentials, so
+// loginRefused means that the broker let no client in. The clients share their credentials, so
 // those that the first refusal cut short have no session either.
-func (r *run) shutOut(err error) bool {
+func (r *run) loginRefused(err error) bool {
 	return r.connected.Load() == 0 && (errors.Is(err, badCredentials) || errors.Is(err, notAuthorized))
 }
 
 // now reads only the monotonic clock.
-func (r *run) now() time.Duration { return time.Since(r.epoch) }
+func (r *run) now() time.Duration { return time.Since(r.began) }
 
 // clientPrefix keeps ids within the 23 letters and digits that every broker must accept.
 func (r *run) clientPrefix() string { return "bench" + r.name }
 
 func (r *run) topic(level any) string { return fmt.Sprintf("%s/%s/%v", r.Topic, r.name, level) }
 
-// report calls the observer's Progress once a second, until stop is called.
-func (r *run) report() (stop func()) {
+// reportProgress calls the observer's Progress once a second, until stop is called.
+func (r *run) reportProgress() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var reporter sync.WaitGroup
 	reporter.Go(func() {
@@ -106,8 +106,8 @@ func (r *run) timed(result *Result, work func() (last time.Duration, _ error)) e
 	return err
 }
 
-// each calls do for 0 to n-1, Concurrency at a time, and starts no more once one returns false.
-func (r *run) each(n int, do func(i int) bool) {
+// forEach calls do for 0 to n-1, Concurrency at a time, and starts no more once one returns false.
+func (r *run) forEach(n int, do func(i int) bool) {
 	var workers sync.WaitGroup
 	var next atomic.Int64
 	for range min(n, r.Concurrency) {

@@ -55,8 +55,8 @@ func (s *seqSet) firstMissing() uint64 {
 	return s.next
 }
 
-// within counts the numbers of s in a span.
-func (s *seqSet) within(of span) uint64 {
+// countIn counts the numbers of s in a span.
+func (s *seqSet) countIn(of span) uint64 {
 	to := min(of.to, s.next)
 	if to <= of.from {
 		return 0
@@ -71,11 +71,11 @@ func (s *seqSet) within(of span) uint64 {
 	return n
 }
 
-// without counts the numbers of s that other lacks.
-func (s *seqSet) without(other *seqSet) uint64 {
-	n := s.within(span{other.next, s.next})
+// countMissingFrom counts the numbers of s that other lacks.
+func (s *seqSet) countMissingFrom(other *seqSet) uint64 {
+	n := s.countIn(span{other.next, s.next})
 	for _, gap := range other.gaps {
-		n += s.within(gap)
+		n += s.countIn(gap)
 	}
 	return n
 }

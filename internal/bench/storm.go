@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// storm is the workload [Connect]. Its clients stay connected until the last has subscribed.
-func (r *run) storm(ctx context.Context, result *Result) error {
+// measureConnects is the workload [Connect]. Its clients stay connected until the last has subscribed.
+func (r *run) measureConnects(ctx context.Context, result *Result) error {
 	var (
 		mu      sync.Mutex
 		conns   []*conn
@@ -18,7 +18,7 @@ func (r *run) storm(ctx context.Context, result *Result) error {
 	)
 	err := r.timed(result, func() (time.Duration, error) {
 		began := r.now()
-		r.each(r.Clients, func(i int) bool {
+		r.forEach(r.Clients, func(i int) bool {
 			c, dialed := r.subscriberClient(i, r.topic(i)), r.now()
 			err := c.open(ctx, r.Patience)
 			now := r.now()
@@ -34,8 +34,8 @@ func (r *run) storm(ctx context.Context, result *Result) error {
 			if failure == nil || errors.Is(err, errOpenFiles) {
 				failure = err
 			}
-			hopeless := errors.Is(failure, errOpenFiles) || len(conns) == 0 && int(result.Failed) >= r.Concurrency
-			return !hopeless && ctx.Err() == nil && (r.Duration == 0 || now-began < r.Duration)
+			giveUp := errors.Is(failure, errOpenFiles) || len(conns) == 0 && int(result.Failed) >= r.Concurrency
+			return !giveUp && ctx.Err() == nil && (r.Duration == 0 || now-began < r.Duration)
 		})
 		if len(conns) == 0 || errors.Is(failure, errOpenFiles) {
 			return last, failure

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-var errForeign = errors.New("the broker delivered a message that was not published to this subscriber, or not like this")
+var errUnexpectedMessage = errors.New("the broker delivered a message that was not published to this subscriber, or not like this")
 
 // stream is what one subscriber has had from one publisher.
 type stream struct {
@@ -22,9 +22,9 @@ type subscriber struct {
 	// streams are those of the publishers from number first on.
 	streams []stream
 	first   uint32
-	// moved are the streams that the current read has advanced.
-	moved []*stream
-	acks  []byte
+	// advanced are the streams that the current read has advanced.
+	advanced []*stream
+	acks     []byte
 
 	latency             histogram
 	repeated, reordered uint64
@@ -35,7 +35,7 @@ type subscriber struct {
 // receive returns only with an error, which means nothing once ctx has ended.
 func (s *subscriber) receive(ctx context.Context) error {
 	for {
-		err := s.answer()
+		err := s.handlePackets()
 		if err == nil {
 			err = s.read()
 		}
@@ -47,46 +47,46 @@ func (s *subscriber) receive(ctx context.Context) error {
 	}
 }
 
-// answer handles all that is read, with one look at the clock and one write.
-func (s *subscriber) answer() error {
+// handlePackets handles all that is read, with one look at the clock and one write.
+func (s *subscriber) handlePackets() error {
 	now := s.run.now()
-	s.acks, s.moved = s.acks[:0], s.moved[:0]
-	fresh, err := s.tally(now)
+	s.acks, s.advanced = s.acks[:0], s.advanced[:0]
+	delivered, err := s.countDeliveries(now)
 	if err == nil && len(s.acks) > 0 {
 		err = s.write(s.acks)
 	}
-	for _, st := range s.moved {
+	for _, st := range s.advanced {
 		st.reached.Store(st.seen.next)
 		if awaited := st.awaited.Load(); awaited != 0 && st.seen.next >= awaited {
 			st.from.caughtUp.Raise()
 		}
 	}
-	if fresh > 0 {
+	if delivered > 0 {
 		s.last.Store(int64(now))
-		s.run.delivered.Add(fresh)
+		s.run.delivered.Add(delivered)
 	}
 	return err
 }
 
-func (s *subscriber) tally(now time.Duration) (fresh uint64, _ error) {
+func (s *subscriber) countDeliveries(now time.Duration) (delivered uint64, _ error) {
 	for {
 		p, ok, err := s.next()
 		if !ok {
-			return fresh, err
+			return delivered, err
 		}
 		if p.kind() != typePublish {
-			return fresh, errMalformed
+			return delivered, errMalformed
 		}
 		id, payload, err := p.message()
 		if err != nil {
-			return fresh, err
+			return delivered, err
 		}
 		if len(payload) != s.run.Size {
-			return fresh, errForeign
+			return delivered, errUnexpectedMessage
 		}
 		m := readStamp(payload)
 		if m.publisher-s.first >= uint32(len(s.streams)) {
-			return fresh, errForeign
+			return delivered, errUnexpectedMessage
 		}
 		if len(id) > 0 {
 			s.acks = append(s.acks, typePuback, 2, id[0], id[1])
@@ -99,11 +99,11 @@ func (s *subscriber) tally(now time.Duration) (fresh uint64, _ error) {
 		case reordered:
 			s.reordered++
 		case inOrder:
-			if len(s.moved) == 0 || s.moved[len(s.moved)-1] != st {
-				s.moved = append(s.moved, st)
+			if len(s.advanced) == 0 || s.advanced[len(s.advanced)-1] != st {
+				s.advanced = append(s.advanced, st)
 			}
 		}
-		fresh++
+		delivered++
 		s.latency.add(now - m.at)
 	}
 }

@@ -6,12 +6,12 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
-// unnamed is a level that no rule can name, so only wildcards match it.
-const unnamed = "++"
+// unnamedLevel is a level that no rule can name, so only wildcards match it.
+const unnamedLevel = "++"
 
 // MayReadAll reports whether every topic that a valid filter matches may be read.
 func (r *Rights) MayReadAll(filter string) bool {
-	return r == nil || !r.anyTopic(filter, deny, func(v verdict) bool { return !v.allows(read, deny) })
+	return r == nil || !r.anyTopic(filter, deny, func(m matches) bool { return !m.allows(read, deny) })
 }
 
 // anyTopic reports whether a valid filter matches a topic whose verdict is wanted. Being wanted
@@ -21,32 +21,32 @@ func (r *Rights) MayReadAll(filter string) bool {
 // if some topic is wanted, then so is the one with unnamed under all of the filter's wildcards,
 // or the one that has there only the levels which that one rule names. Those few are all that
 // need judging.
-func (r *Rights) anyTopic(filter string, kind access, wanted func(verdict) bool) bool {
-	suspects, deepest := []string{"#"}, 0
-	note := func(filter string, a access) {
+func (r *Rights) anyTopic(filter string, kind access, wanted func(matches) bool) bool {
+	candidates, deepest := []string{"#"}, 0
+	consider := func(filter string, a access) {
 		deepest = max(deepest, topic.Levels(filter))
 		if a&kind != 0 {
-			suspects = append(suspects, filter)
+			candidates = append(candidates, filter)
 		}
 	}
 	if r.own != nil {
 		for _, own := range r.own.Filters() {
 			a, _ := r.own.Get(own)
-			note(own, a)
+			consider(own, a)
 		}
 	}
 	for _, p := range r.patterns {
-		note(p.filter, p.access)
+		consider(p.filter, p.access)
 	}
 	levels := strings.Split(filter, "/")
 	shortest, longest := len(levels), len(levels)
 	if levels[len(levels)-1] == "#" { // no rule tells apart the depths past its own
 		shortest, longest = shortest-1, max(longest, deepest+1)
 	}
-	for _, suspect := range suspects {
-		named := strings.Split(suspect, "/")
+	for _, candidate := range candidates {
+		named := strings.Split(candidate, "/")
 		for depth := shortest; depth <= longest; depth++ {
-			if name := witness(levels, named, depth); name != "" && wanted(r.judge(name)) {
+			if name := sampleTopic(levels, named, depth); name != "" && wanted(r.match(name)) {
 				return true
 			}
 		}
@@ -54,8 +54,8 @@ func (r *Rights) anyTopic(filter string, kind access, wanted func(verdict) bool)
 	return false
 }
 
-// witness is the topic of this depth that filter matches, with a rule's levels under its wildcards.
-func witness(filter, rule []string, depth int) string {
+// sampleTopic is the topic of this depth that filter matches, with a rule's levels under its wildcards.
+func sampleTopic(filter, rule []string, depth int) string {
 	isNamed := func(levels []string, i int) bool { return i < len(levels) && !topic.HasWildcard(levels[i]) }
 	levels := make([]string, depth)
 	for i := range levels {
@@ -65,7 +65,7 @@ func witness(filter, rule []string, depth int) string {
 		case isNamed(rule, i) && (i > 0 || !strings.HasPrefix(rule[0], "$")): // a leading wildcard does not reach $
 			levels[i] = rule[i]
 		default:
-			levels[i] = unnamed
+			levels[i] = unnamedLevel
 		}
 	}
 	return strings.Join(levels, "/")

@@ -53,7 +53,7 @@ func Parse(text string) (*File, error) {
 		case keyword == "topic" || keyword == "pattern":
 			var r rule
 			if r, err = parseRule(rest); err == nil && keyword == "topic" {
-				f.grant(user, r)
+				f.addRule(user, r)
 			} else if err == nil {
 				f.patterns = append(f.patterns, r)
 			}
@@ -85,12 +85,12 @@ func parseRule(text string) (rule, error) {
 	}
 	// This is decided by the line alone, so that no name that fills in a pattern can open history.
 	if filter, ok := strings.CutPrefix(r.filter, ReplayPrefix); ok && filter != "" {
-		r = rule{filter, r.access.forHistory()}
+		r = rule{filter, r.access.forReplay()}
 	}
 	return r, topic.CheckWildcards(r.filter)
 }
 
-func (f *File) grant(user string, r rule) {
+func (f *File) addRule(user string, r rule) {
 	if f.users[user] == nil {
 		f.users[user] = new(topic.Index[access])
 	}

@@ -3,8 +3,8 @@ package acl
 // ReplayPrefix goes before a filter in the rules for that filter's history.
 const ReplayPrefix = "$replay/"
 
-// forHistory turns what a line says of a filter behind ReplayPrefix into its access to that filter.
-func (a access) forHistory() access {
+// forReplay turns what a line says of a filter behind ReplayPrefix into its access to that filter.
+func (a access) forReplay() access {
 	switch {
 	case a&deny != 0:
 		return denyReplay
@@ -19,8 +19,8 @@ func (r *Rights) MayReplay(name string) bool {
 	if r == nil {
 		return true
 	}
-	v := r.judge(name)
-	return v.allows(read, deny) && v.allows(replay, denyReplay)
+	m := r.match(name)
+	return m.allows(read, deny) && m.allows(replay, denyReplay)
 }
 
 // HasReplayRule reports whether a replay of a valid filter may start. Some rule must allow
@@ -30,7 +30,7 @@ func (r *Rights) HasReplayRule(filter string) bool {
 	if r == nil {
 		return true
 	}
-	says := func(v verdict, a access) bool { return (v.own|v.patterns)&a != 0 }
-	return r.anyTopic(filter, replay, func(v verdict) bool { return says(v, replay) }) &&
-		!r.anyTopic(filter, read, func(v verdict) bool { return v.allows(read, deny) && !says(v, replay|denyReplay) })
+	has := func(m matches, a access) bool { return (m.own|m.patterns)&a != 0 }
+	return r.anyTopic(filter, replay, func(m matches) bool { return has(m, replay) }) &&
+		!r.anyTopic(filter, read, func(m matches) bool { return m.allows(read, deny) && !has(m, replay|denyReplay) })
 }

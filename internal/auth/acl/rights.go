@@ -32,42 +32,42 @@ func (f *File) For(c Client) *Rights {
 	}
 	names := strings.NewReplacer("%u", c.User, "%c", c.ID)
 	for _, p := range f.patterns {
-		if p.takes("%u", c.User, c.Authenticated) && p.takes("%c", c.ID, false) {
+		if p.accepts("%u", c.User, c.Authenticated) && p.accepts("%c", c.ID, false) {
 			r.patterns = append(r.patterns, rule{names.Replace(p.filter), p.access})
 		}
 	}
 	return r
 }
 
-// takes reports whether a name may fill in a placeholder. A name of several levels that a client
+// accepts reports whether a name may fill in a placeholder. A name of several levels that a client
 // has chosen fills in only a deny, or the client could pick its way into another's topics.
-func (pattern rule) takes(placeholder, name string, proved bool) bool {
+func (pattern rule) accepts(placeholder, name string, authenticated bool) bool {
 	return !strings.Contains(pattern.filter, placeholder) ||
-		name != "" && (proved || pattern.access&(deny|denyReplay) != 0 || !strings.Contains(name, "/"))
+		name != "" && (authenticated || pattern.access&(deny|denyReplay) != 0 || !strings.Contains(name, "/"))
 }
 
-// verdict is what the user's own rules, and the patterns, say of one topic.
-type verdict struct{ own, patterns access }
+// matches is what the user's own rules, and the patterns, say of one topic.
+type matches struct{ own, patterns access }
 
 // allows goes by the first of: own deny, own allow, pattern deny, pattern allow.
-func (v verdict) allows(wanted, denial access) bool {
-	return v.own&denial == 0 && (v.own&wanted != 0 || v.patterns&denial == 0 && v.patterns&wanted != 0)
+func (m matches) allows(wanted, denial access) bool {
+	return m.own&denial == 0 && (m.own&wanted != 0 || m.patterns&denial == 0 && m.patterns&wanted != 0)
 }
 
 // MayRead judges a topic name.
-func (r *Rights) MayRead(name string) bool { return r == nil || r.judge(name).allows(read, deny) }
+func (r *Rights) MayRead(name string) bool { return r == nil || r.match(name).allows(read, deny) }
 
 // MayWrite judges a topic name.
-func (r *Rights) MayWrite(name string) bool { return r == nil || r.judge(name).allows(write, deny) }
+func (r *Rights) MayWrite(name string) bool { return r == nil || r.match(name).allows(write, deny) }
 
-func (r *Rights) judge(name string) (v verdict) {
+func (r *Rights) match(name string) (m matches) {
 	if r.own != nil {
-		r.own.Match(name, func(a access) { v.own |= a })
+		r.own.Match(name, func(a access) { m.own |= a })
 	}
 	for _, p := range r.patterns {
 		if topic.Match(p.filter, name) {
-			v.patterns |= p.access
+			m.patterns |= p.access
 		}
 	}
-	return v
+	return m
 }

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// leeway allows for an issuer whose clock is ahead.
-const leeway = time.Minute
+// clockLeeway allows for an issuer whose clock is ahead.
+const clockLeeway = time.Minute
 
 // ErrOutOfDate means that the node cannot tell whether a certificate is revoked today.
 var ErrOutOfDate = errors.New("the node has no revocation list that is in date")
@@ -26,9 +26,9 @@ type List struct {
 	signed  *pkix.CertificateList
 	// signer is nil unless a trusted issuer has signed the list.
 	signer *x509.Certificate
-	// verdicts holds, by public key, whether that key has signed the list. Without it each login
+	// signedBy holds, by public key, whether that key has signed the list. Without it each login
 	// would hash the whole list. Only the keys of verified issuers get here.
-	verdicts sync.Map
+	signedBy sync.Map
 }
 
 // ParseLists reads revocation lists of versions 1 and 2, in PEM.
@@ -55,18 +55,18 @@ func (l *List) isSignedBy(issuer *x509.Certificate) bool {
 		return false
 	}
 	key := string(issuer.RawSubjectPublicKeyInfo)
-	verdict, known := l.verdicts.Load(key)
+	signed, known := l.signedBy.Load(key)
 	if !known {
-		verdict = issuer.CheckCRLSignature(l.signed) == nil //nolint:staticcheck // see parseList
-		l.verdicts.Store(key, verdict)
+		signed = issuer.CheckCRLSignature(l.signed) == nil //nolint:staticcheck // see parseList
+		l.signedBy.Store(key, signed)
 	}
-	return verdict == true
+	return signed == true
 }
 
 // CheckDates returns an ErrOutOfDate unless the list holds at this time.
 func (l *List) CheckDates(now time.Time) error {
 	switch {
-	case now.Add(leeway).Before(l.ThisUpdate):
+	case now.Add(clockLeeway).Before(l.ThisUpdate):
 		return fmt.Errorf("%w: that of %.200q starts only at %s", ErrOutOfDate, l.Issuer, l.ThisUpdate.UTC().Format(time.RFC3339))
 	case !l.NextUpdate.IsZero() && !now.Before(l.NextUpdate):
 		return fmt.Errorf("%w: that of %.200q ran out at %s", ErrOutOfDate, l.Issuer, l.NextUpdate.UTC().Format(time.RFC3339))
@@ -74,13 +74,13 @@ func (l *List) CheckDates(now time.Time) error {
 	return nil
 }
 
-// best picks, from lists of one issuer, the one in date that lasts longest, or else the newest.
-func best(lists []*List, now time.Time) *List {
+// decidingList picks, from lists of one issuer, the one in date that lasts longest, or else the newest.
+func decidingList(lists []*List, now time.Time) *List {
 	return slices.MaxFunc(lists, func(a, b *List) int {
-		switch aHolds, bHolds := a.CheckDates(now) == nil, b.CheckDates(now) == nil; {
-		case aHolds && (!bHolds || a.NextUpdate.IsZero()):
+		switch aInDate, bInDate := a.CheckDates(now) == nil, b.CheckDates(now) == nil; {
+		case aInDate && (!bInDate || a.NextUpdate.IsZero()):
 			return 1
-		case bHolds && (!aHolds || b.NextUpdate.IsZero()):
+		case bInDate && (!aInDate || b.NextUpdate.IsZero()):
 			return -1
 		}
 		return a.NextUpdate.Compare(b.NextUpdate)
@@ -95,7 +95,7 @@ func (a Authority) DecidingLists(now time.Time) (deciding []*List) {
 			bySigner[list.signer] = append(bySigner[list.signer], list)
 		}
 		for _, lists := range bySigner {
-			deciding = append(deciding, best(lists, now))
+			deciding = append(deciding, decidingList(lists, now))
 		}
 	}
 	return deciding
@@ -118,7 +118,7 @@ func (a Authority) checkRevocation(path []*x509.Certificate, now time.Time) (out
 			return errors.New("the client certificate is revoked")
 		case isLast:
 		case len(lists) > 0:
-			if err := best(lists, now).CheckDates(now); err != nil {
+			if err := decidingList(lists, now).CheckDates(now); err != nil {
 				outOfDate = err
 			}
 		case i == 0 || len(named) > 0:

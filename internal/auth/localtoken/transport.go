@@ -57,7 +57,7 @@ func provenToken(refusal http.Header, node net.Addr, challenge string) (string, 
 	if err != nil || filepath.Base(path) != FileName {
 		return "", errors.New("the file that it names is not a node's")
 	}
-	token, err := read(path)
+	token, err := readTokenFile(path)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return "", fmt.Errorf("user %d may not read %s, so run this command as the node's user", os.Geteuid(), path)
@@ -69,8 +69,8 @@ func provenToken(refusal http.Header, node net.Addr, challenge string) (string, 
 	return token, nil
 }
 
-// read follows no link and opens no device, since the other side has chosen the path.
-func read(path string) (string, error) {
+// readTokenFile follows no link and opens no device, since the other side has chosen the path.
+func readTokenFile(path string) (string, error) {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return "", err

@@ -121,7 +121,7 @@ func parseHash(text string) (h Hash, err error) {
 	default:
 		return h, errors.New("want $6$salt$hash, $7$iterations$salt$hash or $argon2id$v=19$costs$salt$hash")
 	}
-	h.salt, h.sum = decode(fields[len(fields)-2]), decode(fields[len(fields)-1])
+	h.salt, h.sum = decodeBase64(fields[len(fields)-2]), decodeBase64(fields[len(fields)-1])
 	if len(h.salt) == 0 || len(h.sum) < 16 || h.scheme != Argon2id && len(h.sum) != sha512.Size {
 		return h, errors.New("the salt or the hash is cut short, or is not base64")
 	}
@@ -132,8 +132,8 @@ func isHashed(text string) bool {
 	return strings.HasPrefix(text, "$6$") || strings.HasPrefix(text, "$7$") || strings.HasPrefix(text, "$argon2id$")
 }
 
-// decode returns nil for what is not base64.
-func decode(text string) []byte {
+// decodeBase64 returns nil for what is not base64.
+func decodeBase64(text string) []byte {
 	if b, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(text, "=")); err == nil {
 		return b
 	}

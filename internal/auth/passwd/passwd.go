@@ -35,8 +35,8 @@ type user struct {
 	// hash is zero if the user's line has none that can be used.
 	hash Hash
 	line int
-	// passed spares a client that comes back the slow hash, and the wait behind guessers.
-	passed atomic.Pointer[[sha256.Size]byte]
+	// accepted spares a client that comes back the slow hash, and the wait behind guessers.
+	accepted atomic.Pointer[[sha256.Size]byte]
 }
 
 // Parse passes over a line without a usable hash, as Mosquitto does: its user cannot log in.
@@ -109,8 +109,8 @@ func (h Hash) sameAs(other Hash) bool { return h.Encode() == other.Encode() }
 // Inherit takes over what old has learnt of the users whose hashes are the same.
 func (f *File) Inherit(old *File) {
 	for name, u := range f.users {
-		if old.Has(name) && old.users[name].passed.Load() != nil && u.hash.sameAs(old.users[name].hash) {
-			u.passed.Store(old.users[name].passed.Load())
+		if old.Has(name) && old.users[name].accepted.Load() != nil && u.hash.sameAs(old.users[name].hash) {
+			u.accepted.Store(old.users[name].accepted.Load())
 		}
 	}
 }
@@ -119,20 +119,20 @@ func (u *user) quickHash(password string) [sha256.Size]byte {
 	return sha256.Sum256(slices.Concat(u.hash.salt, []byte(password)))
 }
 
-func (u *user) hasPassed(password string) bool {
-	quick, passed := u.quickHash(password), u.passed.Load()
-	return passed != nil && subtle.ConstantTimeCompare(passed[:], quick[:]) == 1
+func (u *user) wasAccepted(password string) bool {
+	quick, accepted := u.quickHash(password), u.accepted.Load()
+	return accepted != nil && subtle.ConstantTimeCompare(accepted[:], quick[:]) == 1
 }
 
 // HasPassed reports whether Check has accepted this password of this user before, and so would at once.
 func (f *File) HasPassed(name, password string) bool {
-	return f.Has(name) && f.users[name].hasPassed(password)
+	return f.Has(name) && f.users[name].wasAccepted(password)
 }
 
 // Hasher bounds the memory of the checks under way, and leaves half the cores to other work.
 type Hasher struct {
-	memory *semaphore.Weighted
-	share  int64
+	memory    *semaphore.Weighted
+	minWeight int64
 }
 
 // NewHasher serves all of a node's files.
@@ -150,18 +150,18 @@ func (h *Hasher) Check(ctx context.Context, f *File, name, password string) erro
 	if !known {
 		u = &user{hash: f.decoy}
 	}
-	if u.hasPassed(password) {
+	if u.wasAccepted(password) {
 		return nil
 	}
-	weight := max(h.share, int64(u.hash.memory)*limits.KiB)
+	weight := max(h.minWeight, int64(u.hash.memory)*limits.KiB)
 	if h.memory.Acquire(ctx, weight) != nil {
 		return context.Cause(ctx)
 	}
 	defer h.memory.Release(weight)
 	// A fleet with one user name comes all at once.
-	if !u.hasPassed(password) && !u.hash.matches(password) || !known {
+	if !u.wasAccepted(password) && !u.hash.matches(password) || !known {
 		return ErrWrong
 	}
-	u.passed.Store(new(u.quickHash(password)))
+	u.accepted.Store(new(u.quickHash(password)))
 	return nil
 }

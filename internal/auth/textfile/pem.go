@@ -9,22 +9,22 @@ import (
 	"fmt"
 )
 
-// tidied is text with plain line ends, and without blank lines or the spaces around lines.
-func tidied(text string) []byte {
-	var tidy []byte
+// normalize is text with plain line ends, and without blank lines or the spaces around lines.
+func normalize(text string) []byte {
+	var normal []byte
 	for _, line := range Lines(text) {
-		tidy = append(append(tidy, line...), '\n')
+		normal = append(append(normal, line...), '\n')
 	}
-	return tidy
+	return normal
 }
 
 // PEM returns all of a file's blocks. Package pem alone would pass over a damaged one.
 func PEM(text string) (blocks []*pem.Block, _ error) {
-	tidy := tidied(text)
-	for block, rest := pem.Decode(tidy); block != nil; block, rest = pem.Decode(rest) {
+	normal := normalize(text)
+	for block, rest := pem.Decode(normal); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
 	}
-	if len(blocks) != max(bytes.Count(tidy, []byte("-----BEGIN")), bytes.Count(tidy, []byte("-----END"))) {
+	if len(blocks) != max(bytes.Count(normal, []byte("-----BEGIN")), bytes.Count(normal, []byte("-----END"))) {
 		return nil, errors.New("a PEM block is damaged or cut short")
 	}
 	return blocks, nil
@@ -40,12 +40,12 @@ func KeyPair(certPath, keyPath string) ([]tls.Certificate, error) {
 	case certPath == "":
 		return nil, errors.New("--tls-key needs --tls-cert, the file with the key's certificate")
 	}
-	whole := func(text string) ([]byte, error) {
+	checkPEM := func(text string) ([]byte, error) {
 		_, err := PEM(text)
-		return tidied(text), err
+		return normalize(text), err
 	}
-	cert, certErr := Load("tls-cert", certPath, whole)
-	key, keyErr := Load("tls-key", keyPath, whole)
+	cert, certErr := Load("tls-cert", certPath, checkPEM)
+	key, keyErr := Load("tls-key", keyPath, checkPEM)
 	if err := cmp.Or(certErr, keyErr); err != nil {
 		return nil, err
 	}

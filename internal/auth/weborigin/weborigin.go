@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	everyone = "*"
-	// opaque is the origin of a local file in some browsers, and of any site's sandboxed frame.
-	opaque = "null"
+	anyOrigin = "*"
+	// opaqueOrigin is the origin of a local file in some browsers, and of any site's sandboxed frame.
+	opaqueOrigin = "null"
 )
 
 // wholeScheme matches an entry such as file:// or capacitor://, which stands for every origin of its scheme.
@@ -34,7 +34,7 @@ func covers(listed, origin string) bool {
 	if scheme := schemeOf(listed); scheme != "" {
 		return strings.HasPrefix(strings.ToLower(origin), scheme+"://")
 	}
-	return listed == everyone || canonical(listed) == canonical(origin)
+	return listed == anyOrigin || canonical(listed) == canonical(origin)
 }
 
 // Policy admits requests without an origin, pages from the host that they ask for,
@@ -50,11 +50,11 @@ type Policy struct {
 
 // Check refuses an entry for Listed that no browser would send.
 func Check(origin string) error {
-	if origin == everyone || origin == opaque || schemeOf(origin) != "" {
+	if origin == anyOrigin || origin == opaqueOrigin || schemeOf(origin) != "" {
 		return nil
 	}
 	u, err := url.Parse(origin)
-	if err != nil || u.Hostname() == "" || strings.Contains(origin, everyone) ||
+	if err != nil || u.Hostname() == "" || strings.Contains(origin, anyOrigin) ||
 		!strings.EqualFold(strings.TrimSuffix(origin, "/"), u.Scheme+"://"+u.Host) {
 		return errors.New("want a scheme and a host without a path, such as https://app.example.com or http://10.0.0.5:3000; an app's scheme, such as file://; null; or * alone")
 	}
@@ -69,12 +69,12 @@ func (p Policy) Allows(origin, host string) bool {
 	// Scheme and port are ignored: clients that are no browser make them up.
 	_, site, ok := strings.Cut(origin, "://")
 	page, asked := hostname(site), hostname(host)
-	sameHost := page == asked && (IsFixed(asked) || !p.LocalOnly)
+	sameHost := page == asked && (isIPOrLocalhost(asked) || !p.LocalOnly)
 	return ok && (sameHost || isLoopback(page) && isLoopback(asked))
 }
 
-// IsFixed reports whether a Host header is an IP address or localhost, which no site can claim as its own.
-func IsFixed(host string) bool {
+// isIPOrLocalhost reports whether a Host header is an IP address or localhost, which no site can claim as its own.
+func isIPOrLocalhost(host string) bool {
 	name := hostname(host)
 	_, err := netip.ParseAddr(name)
 	return err == nil || isLoopback(name)

@@ -42,7 +42,7 @@ func ParseSecrets(text string) (keys []Key, _ error) {
 // ParsePublicKeys reads a JWK set, or public keys and certificates in PEM.
 func ParsePublicKeys(text string) (keys []Key, err error) {
 	if strings.HasPrefix(strings.TrimSpace(text), "{") {
-		keys, err = parseSet(text)
+		keys, err = parseJWKSet(text)
 	} else {
 		keys, err = parsePEM(text)
 	}
@@ -66,8 +66,8 @@ func ParsePublicKeys(text string) (keys []Key, err error) {
 	return keys, nil
 }
 
-// parseSet passes over the kinds of key that the library does not know, as RFC 7517 asks.
-func parseSet(text string) (keys []Key, _ error) {
+// parseJWKSet passes over the kinds of key that the library does not know, as RFC 7517 asks.
+func parseJWKSet(text string) (keys []Key, _ error) {
 	var set struct{ Keys []json.RawMessage }
 	if err := json.Unmarshal([]byte(text), &set); err != nil {
 		return nil, fmt.Errorf("it is not a JWK set: %w", err)

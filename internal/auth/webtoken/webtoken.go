@@ -9,8 +9,8 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 )
 
-// leeway allows for an issuer whose clock is ahead.
-const leeway = time.Minute
+// clockLeeway allows for an issuer whose clock is ahead.
+const clockLeeway = time.Minute
 
 // ErrNotAToken is a password that must be of some other kind.
 var ErrNotAToken = errors.New("the password is not a signed JWT")
@@ -33,14 +33,14 @@ func (v Verifier) Verify(password string, now time.Time) (user string, expires t
 	if err != nil {
 		return "", expires, ErrNotAToken
 	}
-	claims, err := v.claims(token)
+	claims, err := v.verifiedClaims(token)
 	switch {
 	case err != nil:
 	case claims.Subject == "" || claims.Expiry == nil:
 		err = errors.New("the JWT needs the claims sub and exp")
 	case !now.Before(claims.Expiry.Time()):
 		err = errors.New("the JWT has expired")
-	case claims.NotBefore != nil && now.Add(leeway).Before(claims.NotBefore.Time()):
+	case claims.NotBefore != nil && now.Add(clockLeeway).Before(claims.NotBefore.Time()):
 		err = errors.New("the JWT is not valid yet")
 	case v.Issuer != "" && claims.Issuer != v.Issuer:
 		err = errors.New("the JWT is from another issuer")
@@ -54,17 +54,17 @@ func (v Verifier) Verify(password string, now time.Time) (user string, expires t
 	return "", expires, err
 }
 
-func (v Verifier) claims(token *jwt.JSONWebToken) (claims jwt.Claims, _ error) {
+func (v Verifier) verifiedClaims(token *jwt.JSONWebToken) (verifiedClaims jwt.Claims, _ error) {
 	header := token.Headers[0]
 	for _, k := range v.Keys {
 		ruledOut := k.KeyID != "" && header.KeyID != "" && k.KeyID != header.KeyID || k.Algorithm != "" && k.Algorithm != header.Algorithm
 		if ruledOut || token.Claims(k.Key) != nil {
 			continue
 		}
-		if token.UnsafeClaimsWithoutVerification(&claims) != nil { // it is verified just above
-			return claims, errors.New("a claim of the JWT has the wrong type")
+		if token.UnsafeClaimsWithoutVerification(&verifiedClaims) != nil { // it is verified just above
+			return verifiedClaims, errors.New("a claim of the JWT has the wrong type")
 		}
-		return claims, nil
+		return verifiedClaims, nil
 	}
-	return claims, errors.New("the JWT is not signed by a key that this node trusts")
+	return verifiedClaims, errors.New("the JWT is not signed by a key that this node trusts")
 }

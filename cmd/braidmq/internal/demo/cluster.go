@@ -23,7 +23,7 @@ type node struct {
 	path         string
 	running, cut atomic.Bool
 	process      *os.Process
-	orders       io.Writer
+	stdin        io.Writer
 	exited       chan struct{}
 }
 
@@ -32,7 +32,7 @@ var actions = map[string]func(*demo, *node) error{
 	"kill": func(d *demo, n *node) error {
 		if n.running.Load() {
 			n.kill()
-			d.story.tellf("%s was killed, with no chance to say goodbye.", n.Node)
+			d.events.addf("%s was killed, with no chance to say goodbye.", n.Node)
 		}
 		return nil
 	},
@@ -40,26 +40,26 @@ var actions = map[string]func(*demo, *node) error{
 		if n.running.Load() {
 			return nil
 		}
-		d.story.tellf("%s starts again, from its disk.", n.Node)
+		d.events.addf("%s starts again, from its disk.", n.Node)
 		return d.start(n)
 	},
 	"cut": func(d *demo, n *node) error {
 		if !n.cut.Swap(true) {
-			d.story.tellf("%s is cut off from the other nodes. Its devices can still reach it.", n.Node)
-			d.orderFaults()
+			d.events.addf("%s is cut off from the other nodes. Its devices can still reach it.", n.Node)
+			d.sendFaults()
 		}
 		return nil
 	},
 	"heal": func(d *demo, n *node) error {
 		if n.cut.Swap(false) {
-			d.story.tellf("%s has its link back. What it took meanwhile now reaches the others, late.", n.Node)
-			d.orderFaults()
+			d.events.addf("%s has its link back. What it took meanwhile now reaches the others, late.", n.Node)
+			d.sendFaults()
 		}
 		return nil
 	},
 }
 
-func (d *demo) act(action func(*demo, *node) error, n *node) error {
+func (d *demo) runAction(action func(*demo, *node) error, n *node) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {
@@ -85,7 +85,7 @@ func (d *demo) start(n *node) error {
 	}
 	defer log.Close()
 	cmd.Stderr = log
-	if n.orders, err = cmd.StdinPipe(); err == nil {
+	if n.stdin, err = cmd.StdinPipe(); err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
@@ -98,15 +98,15 @@ func (d *demo) start(n *node) error {
 		defer close(exited)
 		_ = cmd.Wait() // The node's log has the cause.
 		if n.running.Swap(false) {
-			d.story.tellf("%s has ended by itself: %s", n.Node, n.lastWords())
+			d.events.addf("%s has ended by itself: %s", n.Node, n.lastLogLine())
 		}
 	}()
-	d.orderFaults()
+	d.sendFaults()
 	return nil
 }
 
-// orderFaults cuts each link that has a cut-off node at either end.
-func (d *demo) orderFaults() {
+// sendFaults cuts each link that has a cut-off node at either end.
+func (d *demo) sendFaults() {
 	for _, n := range d.nodes {
 		var f faults.Faults
 		for _, peer := range d.nodes {
@@ -115,7 +115,7 @@ func (d *demo) orderFaults() {
 			}
 		}
 		if n.running.Load() {
-			_ = json.NewEncoder(n.orders).Encode(f) // fails only if it has just ended, which is told of
+			_ = json.NewEncoder(n.stdin).Encode(f) // fails only if it has just ended, which is told of
 		}
 	}
 }
@@ -137,7 +137,7 @@ func (n *node) kill() {
 	}
 }
 
-func (n *node) lastWords() string {
+func (n *node) lastLogLine() string {
 	log, _ := os.ReadFile(n.path + ".log") // without one, there is nothing to say
 	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
 	return lines[len(lines)-1]

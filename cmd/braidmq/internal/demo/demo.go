@@ -22,8 +22,8 @@ const (
 	nodeCount = 3
 	// Ports is how many a demo takes: the dashboard's, and three for each node.
 	Ports = 1 + 3*nodeCount
-	// startPatience is for a machine that is busy with much else.
-	startPatience = time.Minute
+	// startTimeout is for a machine that is busy with much else.
+	startTimeout = time.Minute
 )
 
 // Config sets up a demo.
@@ -76,7 +76,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		d.nodes = append(d.nodes, &node{NodeAddresses: a, path: filepath.Join(dir, a.Node)})
 	}
 	defer d.close()
-	if err := d.form(ctx); err != nil || ctx.Err() != nil {
+	if err := d.startCluster(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr(0))
@@ -90,7 +90,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer running.Wait()
 	defer stop()
 	for _, device := range d.devices {
-		running.Go(func() { device.run(ctx, addresses.Nodes, &d.story) })
+		running.Go(func() { device.run(ctx, addresses.Nodes, &d.events) })
 	}
 	server := &http.Server{Handler: d.handler(), ReadHeaderTimeout: 10 * time.Second}
 	context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve reports what matters
@@ -108,40 +108,40 @@ type demo struct {
 	command []string
 	nodes   []*node
 	devices []*device
-	story   story
+	events  eventLog
 	// mu allows one action at a time, and guards closed and the nodes' processes.
 	mu     sync.Mutex
 	closed bool
 }
 
-// form returns nil if ctx ends.
-func (d *demo) form(ctx context.Context) error {
+// startCluster returns nil if ctx ends.
+func (d *demo) startCluster(ctx context.Context) error {
 	for _, n := range d.nodes {
 		if err := d.start(n); err != nil {
 			return err
 		}
 	}
-	patient, cancel := context.WithTimeout(ctx, startPatience)
+	startCtx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for _, n := range d.nodes {
-		for !isServing(patient, n.NodeAddresses) {
-			isLate := !wake.Sleep(patient, 50*time.Millisecond)
+		for !isServing(startCtx, n.NodeAddresses) {
+			timedOut := !wake.Sleep(startCtx, 50*time.Millisecond)
 			if ctx.Err() != nil {
 				return nil
 			}
-			if isLate || !n.running.Load() {
-				return fmt.Errorf("node %s did not become ready, and last said: %s", n.Node, n.lastWords())
+			if timedOut || !n.running.Load() {
+				return fmt.Errorf("node %s did not become ready, and last said: %s", n.Node, n.lastLogLine())
 			}
 		}
 	}
 	return nil
 }
 
-// storyLength is about what fits beside the nodes.
-const storyLength = 40
+// maxEvents is about what fits beside the nodes.
+const maxEvents = 40
 
-// story is the last things that happened, newest first.
-type story struct {
+// eventLog is the last things that happened, newest first.
+type eventLog struct {
 	mu     sync.Mutex
 	events []event
 }
@@ -151,14 +151,14 @@ type event struct {
 	Text string    `json:"text"`
 }
 
-func (s *story) tellf(format string, args ...any) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.events = slices.Insert(s.events[:min(len(s.events), storyLength-1)], 0, event{time.Now(), fmt.Sprintf(format, args...)})
+func (l *eventLog) addf(format string, args ...any) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.events = slices.Insert(l.events[:min(len(l.events), maxEvents-1)], 0, event{time.Now(), fmt.Sprintf(format, args...)})
 }
 
-func (s *story) told() []event {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return append([]event{}, s.events...)
+func (l *eventLog) list() []event {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return append([]event{}, l.events...)
 }

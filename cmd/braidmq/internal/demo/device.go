@@ -13,10 +13,10 @@ import (
 
 const (
 	redialPause = 300 * time.Millisecond
-	// homeEvery is how often a device that has moved looks whether its own node is back.
-	homeEvery = 5 * time.Second
-	// answerPatience outlasts an election.
-	answerPatience = 10 * time.Second
+	// homeCheckInterval is how often a device that has moved looks whether its own node is back.
+	homeCheckInterval = 5 * time.Second
+	// packetTimeout outlasts an election.
+	packetTimeout  = 10 * time.Second
 	sessionSeconds = 24 * 60 * 60
 )
 
@@ -24,31 +24,31 @@ const (
 type device struct {
 	name string
 	// home is the index of its own node. One that is wired to that node tries no other.
-	home  int
-	wired bool
-	// status, if set, is the topic on which it says that it is online, and its will that it is not.
-	status    string
-	subscribe *paho.Subscribe
+	home     int
+	homeOnly bool
+	// statusTopic, if set, is the topic on which it says that it is online, and its will that it is not.
+	statusTopic string
+	subscribe   *paho.Subscribe
 	// It publishes what say returns at each tick.
-	tick time.Duration
-	say  func(tick int) []*paho.Publish
+	interval time.Duration
+	messages func(tick int) []*paho.Publish
 	// One that has a nap stays for one tick, and then sleeps for that long.
-	nap time.Duration
+	sleep time.Duration
 
 	// node names where it is connected, and is nil while it is not.
-	node  atomic.Pointer[string]
-	last  string
-	ticks int
+	node     atomic.Pointer[string]
+	lastNode string
+	ticks    int
 }
 
-func (d *device) run(ctx context.Context, nodes []NodeAddresses, s *story) {
+func (d *device) run(ctx context.Context, nodes []NodeAddresses, events *eventLog) {
 	for at := d.home; ; {
 		pause := redialPause
-		switch d.visit(ctx, nodes[at], nodes[d.home], s) {
-		case left:
-			at, pause = d.home, d.nap
+		switch d.runConnection(ctx, nodes[at], nodes[d.home], events) {
+		case leftByChoice:
+			at, pause = d.home, d.sleep
 		case refused:
-			if !d.wired {
+			if !d.homeOnly {
 				at = (at + 1) % len(nodes)
 			}
 		case dropped:
@@ -59,23 +59,23 @@ func (d *device) run(ctx context.Context, nodes []NodeAddresses, s *story) {
 	}
 }
 
-// ending is how a visit to a node ends.
-type ending int
+// connectionEnd is how a visit to a node ends.
+type connectionEnd int
 
 const (
-	refused ending = iota
+	refused connectionEnd = iota
 	dropped
-	left
+	leftByChoice
 )
 
-func (d *device) visit(ctx context.Context, at, home NodeAddresses, s *story) ending {
+func (d *device) runConnection(ctx context.Context, at, home NodeAddresses, events *eventLog) connectionEnd {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.MQTT)
 	if err != nil {
 		return refused
 	}
 	defer conn.Close()
-	client := paho.NewClient(paho.ClientConfig{Conn: conn, PacketTimeout: answerPatience})
-	connack, err := client.Connect(ctx, d.hello())
+	client := paho.NewClient(paho.ClientConfig{Conn: conn, PacketTimeout: packetTimeout})
+	connack, err := client.Connect(ctx, d.connectPacket())
 	if err != nil {
 		return refused
 	}
@@ -89,46 +89,46 @@ func (d *device) visit(ctx context.Context, at, home NodeAddresses, s *story) en
 		_ = client.Disconnect(&paho.Disconnect{}) // fails if the connection has ended
 		<-ctx.Done()
 	}()
-	if connack.SessionPresent && d.last != at.Node {
-		s.tellf("%s moved from %s to %s, with its session.", d.name, d.last, at.Node)
+	if connack.SessionPresent && d.lastNode != at.Node {
+		events.addf("%s moved from %s to %s, with its session.", d.name, d.lastNode, at.Node)
 	}
-	d.last = at.Node
+	d.lastNode = at.Node
 	d.node.Store(&at.Node)
 	if d.subscribe != nil {
 		if _, err := client.Subscribe(ctx, d.subscribe); err != nil {
 			return dropped
 		}
 	}
-	if d.status != "" && !publish(ctx, client, retained(d.status, "online")) {
+	if d.statusTopic != "" && !publish(ctx, client, retained(d.statusTopic, "online")) {
 		return dropped
 	}
 	// Ticks do not drift, so the gateways keep their turns.
-	for looked := time.Now(); wake.NextTick(ctx, d.tick); d.ticks++ {
-		if d.say != nil && !publish(ctx, client, d.say(d.ticks)...) {
+	for lastCheck := time.Now(); wake.NextTick(ctx, d.interval); d.ticks++ {
+		if d.messages != nil && !publish(ctx, client, d.messages(d.ticks)...) {
 			return dropped
 		}
-		if d.nap > 0 {
-			return left
+		if d.sleep > 0 {
+			return leftByChoice
 		}
-		if at != home && time.Since(looked) > homeEvery {
-			looked = time.Now()
+		if at != home && time.Since(lastCheck) > homeCheckInterval {
+			lastCheck = time.Now()
 			if isServing(ctx, home) {
-				return left
+				return leftByChoice
 			}
 		}
 	}
 	return dropped
 }
 
-func (d *device) hello() *paho.Connect {
-	hello := &paho.Connect{
+func (d *device) connectPacket() *paho.Connect {
+	connect := &paho.Connect{
 		ClientID: d.name, KeepAlive: 30,
 		Properties: &paho.ConnectProperties{SessionExpiryInterval: new(uint32(sessionSeconds)), RequestProblemInfo: true},
 	}
-	if d.status != "" {
-		hello.WillMessage = &paho.WillMessage{Topic: d.status, Payload: []byte("offline"), QoS: 1, Retain: true}
+	if d.statusTopic != "" {
+		connect.WillMessage = &paho.WillMessage{Topic: d.statusTopic, Payload: []byte("offline"), QoS: 1, Retain: true}
 	}
-	return hello
+	return connect
 }
 
 func publish(ctx context.Context, client *paho.Client, messages ...*paho.Publish) bool {

@@ -22,8 +22,8 @@ func fleet() (devices []*device) {
 	for i := range nodeCount {
 		devices = append(devices, gateway(i), biller(i))
 	}
-	meter := &device{name: "meter-1", home: 1, subscribe: subscription("meters/meter-1/orders"), tick: 2 * time.Second, nap: time.Minute}
-	office := &device{name: "office", tick: 4 * time.Second, say: func(tick int) []*paho.Publish {
+	meter := &device{name: "meter-1", home: 1, subscribe: subscription("meters/meter-1/orders"), interval: 2 * time.Second, sleep: time.Minute}
+	office := &device{name: "office", interval: 4 * time.Second, messages: func(tick int) []*paho.Publish {
 		return []*paho.Publish{
 			{Topic: "meters/meter-1/orders", QoS: 1, Payload: fmt.Appendf(nil, `{"read":%d}`, tick)},
 			{Topic: fmt.Sprintf("fleet/truck-%d/orders", tick%truckCount+1), QoS: 1, Payload: fmt.Appendf(nil, `{"dock":%d}`, tick%7+1)},
@@ -36,9 +36,9 @@ func truck(i int) *device {
 	name := fmt.Sprint("truck-", i+1)
 	under := "fleet/" + name + "/"
 	return &device{
-		name: name, home: i % nodeCount, status: under + "status", subscribe: subscription(under + "orders"),
-		tick: time.Duration(200+40*i) * time.Millisecond,
-		say: func(tick int) []*paho.Publish {
+		name: name, home: i % nodeCount, statusTopic: under + "status", subscribe: subscription(under + "orders"),
+		interval: time.Duration(200+40*i) * time.Millisecond,
+		messages: func(tick int) []*paho.Publish {
 			sin, cos := math.Sincos(float64(tick)/200 + float64(i))
 			frame := binary.BigEndian.AppendUint16([]byte{0x0c, 0xf0, 0x04, byte(i)}, uint16(1500+600*sin))
 			return []*paho.Publish{
@@ -53,7 +53,7 @@ func truck(i int) *device {
 func gateway(i int) *device {
 	const turn = 500 * time.Millisecond
 	name := fmt.Sprint("gateway-", i+1)
-	return &device{name: name, home: i, wired: true, tick: turn, say: func(int) []*paho.Publish {
+	return &device{name: name, home: i, homeOnly: true, interval: turn, messages: func(int) []*paho.Publish {
 		now := time.Now()
 		if int(now.UnixMilli()/turn.Milliseconds()%nodeCount) != i {
 			return nil
@@ -66,7 +66,7 @@ func gateway(i int) *device {
 func biller(i int) *device {
 	subscribe := subscription("$share/billing/fleet/+/position")
 	subscribe.Properties = &paho.SubscribeProperties{User: paho.UserProperties{{Key: "braid-order", Value: "topic"}}}
-	return &device{name: fmt.Sprint("billing-", i+1), home: i, subscribe: subscribe, tick: time.Second}
+	return &device{name: fmt.Sprint("billing-", i+1), home: i, subscribe: subscribe, interval: time.Second}
 }
 
 func subscription(filter string) *paho.Subscribe {

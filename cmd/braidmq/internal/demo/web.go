@@ -22,16 +22,16 @@ var embedded embed.FS
 // /nodes/, so that the page outlives any of them.
 func (d *demo) handler() http.Handler {
 	guarded := http.NewServeMux()
-	guarded.HandleFunc("GET /demo", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, d.scene()) })
+	guarded.HandleFunc("GET /demo", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, d.panelState()) })
 	for _, n := range d.nodes {
 		guarded.Handle("/nodes/"+n.Node+"/", http.StripPrefix("/nodes/"+n.Node, proxyTo(n.NodeAddresses)))
 		for name, action := range actions {
 			guarded.HandleFunc("POST /demo/"+n.Node+"/"+name, func(w http.ResponseWriter, _ *http.Request) {
-				if err := d.act(action, n); err != nil {
+				if err := d.runAction(action, n); err != nil {
 					reply(w, http.StatusInternalServerError, api.Error{Cause: err.Error()})
 					return
 				}
-				reply(w, http.StatusOK, d.scene())
+				reply(w, http.StatusOK, d.panelState())
 			})
 		}
 	}
@@ -57,23 +57,23 @@ func proxyTo(n NodeAddresses) http.Handler {
 	return proxy
 }
 
-// scene is what the panel shows, beside what it asks the nodes.
-type scene struct {
-	Nodes  []nodeScene `json:"nodes"`
+// panelState is what the panel shows, beside what it asks the nodes.
+type panelState struct {
+	Nodes  []nodeState `json:"nodes"`
 	Events []event     `json:"events"`
 	// Topic is the one whose record the panel follows.
 	Topic string `json:"topic"`
 }
 
-type nodeScene struct {
+type nodeState struct {
 	NodeAddresses
 	Running bool     `json:"running"`
 	Cut     bool     `json:"cut"`
 	Devices []string `json:"devices"`
 }
 
-func (d *demo) scene() scene {
-	s := scene{Events: d.story.told(), Topic: forkliftTopic}
+func (d *demo) panelState() panelState {
+	s := panelState{Events: d.events.list(), Topic: forkliftTopic}
 	for _, n := range d.nodes {
 		devices := []string{}
 		for _, device := range d.devices {
@@ -81,12 +81,12 @@ func (d *demo) scene() scene {
 				devices = append(devices, device.name)
 			}
 		}
-		s.Nodes = append(s.Nodes, nodeScene{n.NodeAddresses, n.running.Load(), n.cut.Load(), devices})
+		s.Nodes = append(s.Nodes, nodeState{n.NodeAddresses, n.running.Load(), n.cut.Load(), devices})
 	}
 	return s
 }
 
-func reply[T scene | api.Error](w http.ResponseWriter, status int, body T) {
+func reply[T panelState | api.Error](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone
