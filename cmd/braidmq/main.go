@@ -3,11 +3,18 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"net"
 	"os"
 	"os/signal"
+	"regexp"
+	"runtime"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -54,4 +61,74 @@ func rootCommand(stdout io.Writer) *cobra.Command {
 	addCompletion(root)
 	addHelp(root)
 	return root
+}
+
+func versionCommand() *cobra.Command {
+	return withJSON(&cobra.Command{
+		Use:     "version",
+		Short:   "Print the release",
+		Example: "  braidmq version\n  braidmq version --json | jq -r .version",
+		Args:    noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return report(cmd, thisBuild(), func(w io.Writer, b buildInfo) { fmt.Fprintln(w, b) })
+		},
+	})
+}
+
+type buildInfo struct {
+	Version string `json:"version"`
+	Go      string `json:"go"`
+	OS      string `json:"os"`
+	Arch    string `json:"arch"`
+}
+
+func thisBuild() buildInfo {
+	return buildInfo{Version: release.Version(), Go: runtime.Version(), OS: runtime.GOOS, Arch: runtime.GOARCH}
+}
+
+func (b buildInfo) String() string {
+	return fmt.Sprintf("braidmq %s %s %s/%s", b.Version, b.Go, b.OS, b.Arch)
+}
+
+// lineBreaks leaves runs of plain spaces alone, which may be part of a quoted name.
+var lineBreaks = regexp.MustCompile(` *[\t-\r\x{85}\p{Zl}\p{Zp}][\t-\r ]*`)
+
+// errorLine is a command's last words. It adds what to do about the system's errors, which any file can give.
+func errorLine(err error) string {
+	line := quoteIfUnsafe(lineBreaks.ReplaceAllString(strings.TrimSpace(err.Error()), " "))
+	switch _, isSocket := errors.AsType[*net.OpError](err); {
+	case isSocket:
+	case errors.Is(err, fs.ErrPermission):
+		line += fmt.Sprintf(": give user %d access to it, or choose another path", os.Geteuid())
+	case errors.Is(err, syscall.EROFS):
+		line += ": choose a path that can be written, such as a volume"
+	}
+	return line
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// withGracePeriod returns a context that ends, with cause, a while after ctx has.
+func withGracePeriod(ctx context.Context, grace time.Duration, cause error) (context.Context, context.CancelFunc) {
+	extended, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		time.AfterFunc(grace, func() { cancel(cause) })
+	})
+	return extended, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// unlessCancelled runs work, which cannot be cancelled, and returns its error. If ctx ends first, it
+// returns onCancel and leaves work to end with the process.
+func unlessCancelled(ctx context.Context, onCancel error, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return onCancel
+	}
 }

@@ -58,33 +58,6 @@ Put -- before a message that starts with a dash.`,
 	return cmd
 }
 
-func (p *publisher) parse(cmd *cobra.Command, args []string) error {
-	switch given := cmd.Flags().Changed; {
-	case len(args) == 0:
-		return usageError(cmd, errors.New("no topic is given"))
-	case given("file") && (len(args) > 1 || p.file == ""):
-		return errors.New("--file needs a file's name, and takes the place of messages as arguments")
-	case p.exact && (len(args) > 1 || given("file")):
-		return errors.New("--exact is for lines from the standard input: arguments and --file are never changed")
-	case given("producer") && p.producer == "":
-		return errors.New("--producer needs a name")
-	case p.firstSeq != 0 && p.producer == "":
-		return errors.New("--first-seq needs --producer")
-	}
-	p.template.Topic, p.arguments, p.stdin = args[0], args[1:], cmd.InOrStdin()
-	for _, text := range p.properties {
-		key, value, ok := strings.Cut(text, "=")
-		if !ok {
-			return fmt.Errorf("--property %.80q: want key=value", text)
-		}
-		p.template.Properties = append(p.template.Properties, client.Property{Key: key, Value: value})
-	}
-	if err := topic.CheckName(args[0]); err != nil {
-		return fmt.Errorf("topic %.80q: %w", args[0], err)
-	}
-	return p.open()
-}
-
 func (p *publisher) run(cmd *cobra.Command, args []string) error {
 	cluster, err := p.cluster(cmd)
 	if err = cmp.Or(err, p.parse(cmd, args)); err != nil {
@@ -125,19 +98,31 @@ func (p *publisher) run(cmd *cobra.Command, args []string) error {
 	return err
 }
 
-// describePublished says how far a run got that has failed.
-func describePublished(published, inDoubt int) string {
-	text := "nothing is published"
-	switch {
-	case published == 1:
-		text = "only the first message is published"
-	case published > 1:
-		text = fmt.Sprintf("only the first %d messages are published", published)
+func (p *publisher) parse(cmd *cobra.Command, args []string) error {
+	switch given := cmd.Flags().Changed; {
+	case len(args) == 0:
+		return usageError(cmd, errors.New("no topic is given"))
+	case given("file") && (len(args) > 1 || p.file == ""):
+		return errors.New("--file needs a file's name, and takes the place of messages as arguments")
+	case p.exact && (len(args) > 1 || given("file")):
+		return errors.New("--exact is for lines from the standard input: arguments and --file are never changed")
+	case given("producer") && p.producer == "":
+		return errors.New("--producer needs a name")
+	case p.firstSeq != 0 && p.producer == "":
+		return errors.New("--first-seq needs --producer")
 	}
-	if inDoubt > 0 {
-		text += fmt.Sprintf(" for certain, and the next %d may be", inDoubt)
+	p.template.Topic, p.arguments, p.stdin = args[0], args[1:], cmd.InOrStdin()
+	for _, text := range p.properties {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok {
+			return fmt.Errorf("--property %.80q: want key=value", text)
+		}
+		p.template.Properties = append(p.template.Properties, client.Property{Key: key, Value: value})
 	}
-	return text
+	if err := topic.CheckName(args[0]); err != nil {
+		return fmt.Errorf("topic %.80q: %w", args[0], err)
+	}
+	return p.open()
 }
 
 // write counts the messages that w has taken.
@@ -177,4 +162,19 @@ func (p *publisher) writeOne(ctx context.Context, w *client.Writer, next payload
 		return w.WriteNumbered(ctx, p.firstSeq+uint64(before), m)
 	}
 	return w.Write(ctx, m)
+}
+
+// describePublished says how far a run got that has failed.
+func describePublished(published, inDoubt int) string {
+	text := "nothing is published"
+	switch {
+	case published == 1:
+		text = "only the first message is published"
+	case published > 1:
+		text = fmt.Sprintf("only the first %d messages are published", published)
+	}
+	if inDoubt > 0 {
+		text += fmt.Sprintf(" for certain, and the next %d may be", inDoubt)
+	}
+	return text
 }

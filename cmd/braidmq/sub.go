@@ -6,15 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/spf13/cobra"
 
 	"github.com/braidmq/braidmq/client"
+	"github.com/braidmq/braidmq/internal/auth/textfile"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 type subscriber struct {
@@ -63,30 +70,6 @@ it, unless --reset is given.`,
 	return cmd
 }
 
-func (s *subscriber) parse(cmd *cobra.Command, args []string) (err error) {
-	// An unset shell variable must not quietly start from now.
-	for _, name := range [...]string{"from", "token-file", "session", "group"} {
-		if f := cmd.Flags().Lookup(name); f.Changed && f.Value.String() == "" {
-			return fmt.Errorf("--%s cannot be empty", name)
-		}
-	}
-	if s.tokenFile != "" && s.config.Group+s.config.Session != "" {
-		return errors.New("--token-file cannot go with --group or --session, whose place the cluster keeps")
-	}
-	if s.config.Reset && s.config.Group+s.config.Session == "" && s.tokenFile == "" {
-		return errors.New("--reset needs --session or --token-file")
-	}
-	s.config.Filters, s.count = args, cmp.Or(s.count, math.MaxUint64)
-	if s.config.Cluster, err = s.cluster(cmd); err != nil {
-		return err
-	}
-	from, err := s.tokenFile.load()
-	if from != "" && !s.config.Reset {
-		s.config.From, s.config.Last, s.resumed = from, 0, true
-	}
-	return err
-}
-
 func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 	if err := s.parse(cmd, args); err != nil {
 		return err
@@ -115,6 +98,30 @@ func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%w; also, %w", err, lost) // no later run would be told
 	}
 	return cmp.Or(err, closeErr)
+}
+
+func (s *subscriber) parse(cmd *cobra.Command, args []string) (err error) {
+	// An unset shell variable must not quietly start from now.
+	for _, name := range [...]string{"from", "token-file", "session", "group"} {
+		if f := cmd.Flags().Lookup(name); f.Changed && f.Value.String() == "" {
+			return fmt.Errorf("--%s cannot be empty", name)
+		}
+	}
+	if s.tokenFile != "" && s.config.Group+s.config.Session != "" {
+		return errors.New("--token-file cannot go with --group or --session, whose place the cluster keeps")
+	}
+	if s.config.Reset && s.config.Group+s.config.Session == "" && s.tokenFile == "" {
+		return errors.New("--reset needs --session or --token-file")
+	}
+	s.config.Filters, s.count = args, cmp.Or(s.count, math.MaxUint64)
+	if s.config.Cluster, err = s.cluster(cmd); err != nil {
+		return err
+	}
+	from, err := s.tokenFile.load()
+	if from != "" && !s.config.Reset {
+		s.config.From, s.config.Last, s.resumed = from, 0, true
+	}
+	return err
 }
 
 // keepsPlace reports whether a later run carries on from this one.
@@ -168,4 +175,50 @@ func (s *subscriber) savePlace(ctx context.Context, r *client.Reader, batch []*c
 		_, err = fmt.Fprintf(stderr, "braidmq: another member of the group may print %d of these messages again\n", len(moved.Deliveries))
 	}
 	return err
+}
+
+// tokenFile is where sub keeps its place, as one value of --from. The empty name keeps none.
+type tokenFile string
+
+// load returns "" if there is no place yet.
+func (name tokenFile) load() (string, error) {
+	if name == "" {
+		return "", nil
+	}
+	f, err := os.Open(string(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", fmt.Errorf("--token-file: %w", err)
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() { // saving would replace it
+		return "", errors.Join(fmt.Errorf("--token-file: %s is not a regular file", name), err)
+	}
+	content, err := io.ReadAll(io.LimitReader(f, limits.KiB))
+	if err != nil {
+		return "", fmt.Errorf("--token-file: %w", err)
+	}
+	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\uFEFF"))
+	switch {
+	case textfile.IsUTF16(content):
+		return "", fmt.Errorf("--token-file: %s is UTF-16: save it as UTF-8", name)
+	case len(content) == limits.KiB || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return "", fmt.Errorf("--token-file: %s holds something other than a token: name another file, or delete this one to start anew", name)
+	}
+	return token, nil
+}
+
+func (name tokenFile) save(token string) error {
+	if name == "" {
+		return nil
+	}
+	path := string(name)
+	if target, err := filepath.EvalSymlinks(path); err == nil { // or the link itself would be replaced
+		path = target
+	}
+	if err := fsutil.WriteFile(vfs.Default, path, []byte(token+"\n")); err != nil {
+		return fmt.Errorf("--token-file: cannot save %s: %w", name, err)
+	}
+	return nil
 }

@@ -124,3 +124,23 @@ func didYouMean(names []string) string {
 	slices.Sort(names)
 	return ": did you mean " + english.WordSeries(slices.Compact(names), "or") + "?"
 }
+
+// refuseRepeats fails if the command line gives two different values to a flag that holds one.
+// Left to pflag, the last would win without a word. The values may be secrets, so it names neither.
+func refuseRepeats(cmd *cobra.Command, commandLine []string) error {
+	if cmd.DisableFlagParsing {
+		return nil
+	}
+	_, args, err := cmd.Root().Find(commandLine)
+	if err != nil {
+		return err
+	}
+	given := map[string]string{}
+	return cmd.Flags().ParseAll(args, func(f *pflag.Flag, value string) error {
+		if earlier, isRepeat := given[f.Name]; isRepeat && earlier != value && !isList(f) {
+			return usageError(cmd, fmt.Errorf("--%s takes one value, and is given two: leave one out", f.Name))
+		}
+		given[f.Name] = value
+		return nil
+	})
+}

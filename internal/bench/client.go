@@ -2,15 +2,27 @@ package bench
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
+
+// Target says how to reach a broker.
+type Target struct {
+	// Nodes are each host:port, or an mqtt:// or mqtts:// URL. Clients are spread over them.
+	Nodes []string
+	// TLS, if not nil, is used for every node but those given as mqtt://.
+	TLS                *tls.Config
+	Username, Password string
+}
 
 const (
 	// failoverTimeout is how long a client of [Pause] waits for a node before it tries the next.
@@ -84,6 +96,24 @@ func (c *client) handshake(ctx context.Context, e endpoint.Endpoint, deadline ti
 	_ = socket.SetDeadline(time.Time{})
 	c.conn = opened
 	return nil
+}
+
+var errOpenFiles = errors.New("too few open files are allowed: raise the limit with ulimit -n, or use fewer clients")
+
+func (t Target) dial(ctx context.Context, e endpoint.Endpoint) (socket net.Conn, err error) {
+	plain := &net.Dialer{KeepAlive: -1}
+	if e.TLS {
+		socket, err = (&tls.Dialer{NetDialer: plain, Config: t.TLS}).DialContext(ctx, "tcp", e.Address)
+	} else {
+		socket, err = plain.DialContext(ctx, "tcp", e.Address)
+	}
+	switch {
+	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE):
+		return nil, errOpenFiles
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return nil, errors.New("the connection is refused (is a broker running at this address?)")
+	}
+	return socket, err
 }
 
 // read is fill. Only a client that would go elsewhere pays for a deadline.

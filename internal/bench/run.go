@@ -1,3 +1,10 @@
+// Package bench loads any MQTT 3.1.1 broker, and checks what that delivers.
+//
+// A caller takes a [Spec] from [Workload.Spec], changes what it likes, and passes it to [Run].
+// Each run has topics and client ids of its own, and removes its sessions afterwards.
+//
+// The generator often shares its cores with the broker. So a connection has one goroutine, which
+// reads a buffer-full and answers it with one write, and a message costs no allocation.
 package bench
 
 import (
@@ -15,22 +22,6 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
-
-// run is what the clients of one run share.
-type run struct {
-	Spec
-	target    Target
-	endpoints []endpoint.Endpoint
-	observer  Observer
-	// name sets this run's topics and client ids apart.
-	name  string
-	began time.Time
-	// sessions marks the subscribers for which the broker may hold a persistent session.
-	sessions []bool
-
-	phase                                                atomic.Value
-	connected, published, delivered, removed, reconnects atomic.Uint64
-}
 
 // Run puts one load on a broker. Even with an error, the result says which sessions are left.
 func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Result, error) {
@@ -61,6 +52,22 @@ func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Resu
 		result.SessionsLeft = r.removeSessions(context.WithoutCancel(ctx))
 	}
 	return result, err
+}
+
+// run is what the clients of one run share.
+type run struct {
+	Spec
+	target    Target
+	endpoints []endpoint.Endpoint
+	observer  Observer
+	// name sets this run's topics and client ids apart.
+	name  string
+	began time.Time
+	// sessions marks the subscribers for which the broker may hold a persistent session.
+	sessions []bool
+
+	phase                                                atomic.Value
+	connected, published, delivered, removed, reconnects atomic.Uint64
 }
 
 // loginRefused means that the broker let no client in. The clients share their credentials, so
@@ -120,4 +127,49 @@ func (r *run) forEach(n int, do func(i int) bool) {
 		})
 	}
 	workers.Wait()
+}
+
+// measureConnects is the workload [Connect]. Its clients stay connected until the last has subscribed.
+func (r *run) measureConnects(ctx context.Context, result *Result) error {
+	var (
+		mu      sync.Mutex
+		conns   []*conn
+		latency histogram
+		last    time.Duration
+		failure error
+	)
+	err := r.timed(result, func() (time.Duration, error) {
+		began := r.now()
+		r.forEach(r.Clients, func(i int) bool {
+			c, dialed := r.subscriberClient(i, r.topic(i)), r.now()
+			err := c.open(ctx, r.Patience)
+			now := r.now()
+			mu.Lock()
+			defer mu.Unlock()
+			if err == nil {
+				conns, last = append(conns, c.conn), max(last, now)
+				latency.add(now - dialed)
+				r.connected.Add(1)
+			} else {
+				result.Failed++
+			}
+			if failure == nil || errors.Is(err, errOpenFiles) {
+				failure = err
+			}
+			giveUp := errors.Is(failure, errOpenFiles) || len(conns) == 0 && int(result.Failed) >= r.Concurrency
+			return !giveUp && ctx.Err() == nil && (r.Duration == 0 || now-began < r.Duration)
+		})
+		if len(conns) == 0 || errors.Is(failure, errOpenFiles) {
+			return last, failure
+		}
+		return last, context.Cause(ctx)
+	})
+	for _, c := range conns {
+		c.close()
+	}
+	result.Connected, result.Latency = uint64(len(conns)), latency.percentiles()
+	if failure != nil {
+		result.Failure = failure.Error()
+	}
+	return err
 }

@@ -97,3 +97,17 @@ func (f *File) addRule(user string, r rule) {
 	before, _ := f.users[user].Get(r.filter)
 	f.users[user].Set(r.filter, before|r.access)
 }
+
+// ReplayPrefix goes before a filter in the rules for that filter's history.
+const ReplayPrefix = "$replay/"
+
+// forReplay turns what a line says of a filter behind ReplayPrefix into its access to that filter.
+func (a access) forReplay() access {
+	switch {
+	case a&deny != 0:
+		return denyReplay
+	case a&read != 0:
+		return replay
+	}
+	return 0
+}

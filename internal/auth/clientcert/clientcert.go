@@ -47,46 +47,6 @@ func NewAuthority(roots []*x509.Certificate, lists []*List) (Authority, error) {
 	return a, nil
 }
 
-// ParseRoots reads the certificates, in PEM, by which a client trusts a node.
-func ParseRoots(text string) (*x509.CertPool, error) {
-	certificates, err := ParseCertificates(text)
-	return poolOf(certificates), err
-}
-
-func poolOf(certificates []*x509.Certificate) *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, c := range certificates {
-		pool.AddCert(c)
-	}
-	return pool
-}
-
-// ParseCertificates reads certificates in PEM.
-func ParseCertificates(text string) ([]*x509.Certificate, error) {
-	return parseAll(text, "CERTIFICATE", x509.ParseCertificate)
-}
-
-func parseAll[T any](text, kind string, parse func(der []byte) (T, error)) (all []T, _ error) {
-	blocks, err := textfile.PEM(text)
-	if err != nil {
-		return nil, err
-	}
-	for i, block := range blocks {
-		if block.Type != kind {
-			continue
-		}
-		item, err := parse(block.Bytes)
-		if err != nil {
-			return nil, fmt.Errorf("block %d: %w", i+1, err)
-		}
-		all = append(all, item)
-	}
-	if len(all) == 0 {
-		return nil, fmt.Errorf("it has no PEM block that starts with BEGIN %s", kind)
-	}
-	return all, nil
-}
-
 // Verify judges a chain whose first key a handshake has proved, and returns when it expires.
 // If the only fault is a revocation list's dates, it returns that time with an ErrOutOfDate.
 func (a Authority) Verify(chain []*x509.Certificate, now time.Time) (expires time.Time, _ error) {
@@ -148,4 +108,44 @@ func User(c *x509.Certificate) (string, error) {
 		return c.DNSNames[0], nil
 	}
 	return "", errors.New("the client certificate has neither a common name nor a DNS name")
+}
+
+// ParseRoots reads the certificates, in PEM, by which a client trusts a node.
+func ParseRoots(text string) (*x509.CertPool, error) {
+	certificates, err := ParseCertificates(text)
+	return poolOf(certificates), err
+}
+
+// ParseCertificates reads certificates in PEM.
+func ParseCertificates(text string) ([]*x509.Certificate, error) {
+	return parseAll(text, "CERTIFICATE", x509.ParseCertificate)
+}
+
+func parseAll[T any](text, kind string, parse func(der []byte) (T, error)) (all []T, _ error) {
+	blocks, err := textfile.PEM(text)
+	if err != nil {
+		return nil, err
+	}
+	for i, block := range blocks {
+		if block.Type != kind {
+			continue
+		}
+		item, err := parse(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("block %d: %w", i+1, err)
+		}
+		all = append(all, item)
+	}
+	if len(all) == 0 {
+		return nil, fmt.Errorf("it has no PEM block that starts with BEGIN %s", kind)
+	}
+	return all, nil
+}
+
+func poolOf(certificates []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, c := range certificates {
+		pool.AddCert(c)
+	}
+	return pool
 }

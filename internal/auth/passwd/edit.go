@@ -24,28 +24,6 @@ func CheckName(name string) error {
 	return nil
 }
 
-// rewrite passes each user's line to change, which returns what follows the colon, and whether
-// to keep the line. All else stays as it is.
-func rewrite(text string, change func(name, rest string) (string, bool)) string {
-	var out strings.Builder
-	for line := range textfile.Split(text) {
-		name, rest := splitLine(textfile.Trim(line))
-		changed, keep := rest, true
-		if name != "" && name[0] != '#' {
-			changed, keep = change(name, rest)
-		}
-		if changed != rest {
-			line = name + ":" + changed + lineEnd(line)
-		}
-		if keep {
-			out.WriteString(line)
-		}
-	}
-	return out.String()
-}
-
-func lineEnd(line string) string { return line[len(strings.TrimRight(line, "\r\n")):] }
-
 // Set gives a user this hash, on the user's first line or else on a new last one.
 func Set(text, name string, hash Hash) string {
 	pending := hash.Encode()
@@ -91,3 +69,25 @@ func HashAll(text string, scheme Scheme) (_ string, err error) {
 	})
 	return text, err
 }
+
+// rewrite passes each user's line to change, which returns what follows the colon, and whether
+// to keep the line. All else stays as it is.
+func rewrite(text string, change func(name, rest string) (string, bool)) string {
+	var out strings.Builder
+	for line := range textfile.Split(text) {
+		name, rest := splitLine(textfile.Trim(line))
+		changed, keep := rest, true
+		if name != "" && name[0] != '#' {
+			changed, keep = change(name, rest)
+		}
+		if changed != rest {
+			line = name + ":" + changed + lineEnd(line)
+		}
+		if keep {
+			out.WriteString(line)
+		}
+	}
+	return out.String()
+}
+
+func lineEnd(line string) string { return line[len(strings.TrimRight(line, "\r\n")):] }

@@ -139,3 +139,5 @@ func decodeBase64(text string) []byte {
 	}
 	return nil
 }
+
+func (h Hash) sameAs(other Hash) bool { return h.Encode() == other.Encode() }

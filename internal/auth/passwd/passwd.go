@@ -104,8 +104,6 @@ func (f *File) Rehashed(old *File, name string) bool {
 	return f.Has(name) && old.Has(name) && !f.users[name].hash.sameAs(old.users[name].hash)
 }
 
-func (h Hash) sameAs(other Hash) bool { return h.Encode() == other.Encode() }
-
 // Inherit takes over what old has learnt of the users whose hashes are the same.
 func (f *File) Inherit(old *File) {
 	for name, u := range f.users {

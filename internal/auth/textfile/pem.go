@@ -9,15 +9,6 @@ import (
 	"fmt"
 )
 
-// normalize is text with plain line ends, and without blank lines or the spaces around lines.
-func normalize(text string) []byte {
-	var normal []byte
-	for _, line := range Lines(text) {
-		normal = append(append(normal, line...), '\n')
-	}
-	return normal
-}
-
 // PEM returns all of a file's blocks. Package pem alone would pass over a damaged one.
 func PEM(text string) (blocks []*pem.Block, _ error) {
 	normal := normalize(text)
@@ -28,6 +19,15 @@ func PEM(text string) (blocks []*pem.Block, _ error) {
 		return nil, errors.New("a PEM block is damaged or cut short")
 	}
 	return blocks, nil
+}
+
+// normalize is text with plain line ends, and without blank lines or the spaces around lines.
+func normalize(text string) []byte {
+	var normal []byte
+	for _, line := range Lines(text) {
+		normal = append(append(normal, line...), '\n')
+	}
+	return normal
 }
 
 // KeyPair loads what --tls-cert and --tls-key name: one certificate, or nil if they name none.

@@ -19,6 +19,25 @@ const byteOrderMark = "\uFEFF"
 // ErrNotUTF8 is for a user's name that no client could ever give.
 var ErrNotUTF8 = errors.New("the name is in another encoding: save the file as UTF-8")
 
+// Load parses the text of the file that a flag names. It returns the zero T for no name.
+func Load[T any](flag, path string, parse func(text string) (T, error)) (parsed T, _ error) {
+	if path == "" {
+		return parsed, nil
+	}
+	var text string
+	content, err := Read(path, limits.RulesFileBytes)
+	if err == nil {
+		text, err = Text(content)
+	}
+	if err == nil {
+		parsed, err = parse(text)
+	}
+	if err != nil {
+		return parsed, fmt.Errorf("--%s %s: %w", flag, path, err)
+	}
+	return parsed, nil
+}
+
 // Read returns a file's bytes, unless they are more than maxBytes, a whole number of MiB.
 // Its error does not name the file.
 func Read(path string, maxBytes int) ([]byte, error) {
@@ -45,28 +64,22 @@ func Text(content []byte) (string, error) {
 	return strings.TrimPrefix(string(content), byteOrderMark), nil
 }
 
-// Load parses the text of the file that a flag names. It returns the zero T for no name.
-func Load[T any](flag, path string, parse func(text string) (T, error)) (parsed T, _ error) {
-	if path == "" {
-		return parsed, nil
-	}
-	var text string
-	content, err := Read(path, limits.RulesFileBytes)
-	if err == nil {
-		text, err = Text(content)
-	}
-	if err == nil {
-		parsed, err = parse(text)
-	}
-	if err != nil {
-		return parsed, fmt.Errorf("--%s %s: %w", flag, path, err)
-	}
-	return parsed, nil
-}
-
 // IsUTF16 goes by the byte-order mark, which Windows PowerShell's > writes.
 func IsUTF16(content []byte) bool {
 	return bytes.HasPrefix(content, []byte{0xFF, 0xFE}) || bytes.HasPrefix(content, []byte{0xFE, 0xFF})
+}
+
+// Lines yields each line that is neither blank nor a # comment, trimmed, with its number.
+func Lines(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		number := 0
+		for line := range Split(text) {
+			number++
+			if line = Trim(line); line != "" && line[0] != '#' && !yield(number, line) {
+				return
+			}
+		}
+	}
 }
 
 // Split yields every line with its end, which is LF, CR LF or CR.
@@ -90,16 +103,3 @@ func Split(text string) iter.Seq[string] {
 // Trim takes off the white space around a line, and the byte-order mark of a file that was
 // appended to another.
 func Trim(line string) string { return strings.TrimSpace(strings.TrimPrefix(line, byteOrderMark)) }
-
-// Lines yields each line that is neither blank nor a # comment, trimmed, with its number.
-func Lines(text string) iter.Seq2[int, string] {
-	return func(yield func(int, string) bool) {
-		number := 0
-		for line := range Split(text) {
-			number++
-			if line = Trim(line); line != "" && line[0] != '#' && !yield(number, line) {
-				return
-			}
-		}
-	}
-}

@@ -4,7 +4,9 @@ package weborigin
 
 import (
 	"errors"
+	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"regexp"
@@ -18,25 +20,6 @@ const (
 	opaqueOrigin = "null"
 )
 
-// wholeScheme matches an entry such as file:// or capacitor://, which stands for every origin of its scheme.
-var wholeScheme = regexp.MustCompile(`^([a-z][a-z0-9+.-]*):///?$`)
-
-// schemeOf returns the scheme that an entry stands for, or "". The web's own schemes cannot be named whole.
-func schemeOf(listed string) string {
-	match := wholeScheme.FindStringSubmatch(strings.ToLower(listed))
-	if match == nil || match[1] == "http" || match[1] == "https" {
-		return ""
-	}
-	return match[1]
-}
-
-func covers(listed, origin string) bool {
-	if scheme := schemeOf(listed); scheme != "" {
-		return strings.HasPrefix(strings.ToLower(origin), scheme+"://")
-	}
-	return listed == anyOrigin || canonical(listed) == canonical(origin)
-}
-
 // Policy admits requests without an origin, pages from the host that they ask for,
 // and the listed origins.
 type Policy struct {
@@ -46,6 +29,18 @@ type Policy struct {
 	// name at 127.0.0.1 and so be the host that it asks for, so no name but
 	// localhost is believed.
 	LocalOnly bool
+}
+
+// Allows judges a request by its Origin and Host headers.
+func (p Policy) Allows(origin, host string) bool {
+	if origin == "" || slices.ContainsFunc(p.Listed, func(listed string) bool { return covers(listed, origin) }) {
+		return true
+	}
+	// Scheme and port are ignored: clients that are no browser make them up.
+	_, site, ok := strings.Cut(origin, "://")
+	page, asked := hostname(site), hostname(host)
+	sameHost := page == asked && (isIPOrLocalhost(asked) || !p.LocalOnly)
+	return ok && (sameHost || isLoopback(page) && isLoopback(asked))
 }
 
 // Check refuses an entry for Listed that no browser would send.
@@ -61,16 +56,35 @@ func Check(origin string) error {
 	return nil
 }
 
-// Allows judges a request by its Origin and Host headers.
-func (p Policy) Allows(origin, host string) bool {
-	if origin == "" || slices.ContainsFunc(p.Listed, func(listed string) bool { return covers(listed, origin) }) {
-		return true
+// CheckLocal stands in for a token on loopback, which every page in a browser here can reach.
+func CheckLocal(r *http.Request) error {
+	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
+	switch {
+	case !isIPOrLocalhost(r.Host):
+		return fmt.Errorf("without --admin-token-file this node answers only to localhost and IP addresses, not to %.200q", r.Host)
+	case site != "" && site != "same-origin" && site != "none", origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host:
+		return errors.New("a web page of another origin may not use this node")
 	}
-	// Scheme and port are ignored: clients that are no browser make them up.
-	_, site, ok := strings.Cut(origin, "://")
-	page, asked := hostname(site), hostname(host)
-	sameHost := page == asked && (isIPOrLocalhost(asked) || !p.LocalOnly)
-	return ok && (sameHost || isLoopback(page) && isLoopback(asked))
+	return nil
+}
+
+func covers(listed, origin string) bool {
+	if scheme := schemeOf(listed); scheme != "" {
+		return strings.HasPrefix(strings.ToLower(origin), scheme+"://")
+	}
+	return listed == anyOrigin || canonical(listed) == canonical(origin)
+}
+
+// wholeScheme matches an entry such as file:// or capacitor://, which stands for every origin of its scheme.
+var wholeScheme = regexp.MustCompile(`^([a-z][a-z0-9+.-]*):///?$`)
+
+// schemeOf returns the scheme that an entry stands for, or "". The web's own schemes cannot be named whole.
+func schemeOf(listed string) string {
+	match := wholeScheme.FindStringSubmatch(strings.ToLower(listed))
+	if match == nil || match[1] == "http" || match[1] == "https" {
+		return ""
+	}
+	return match[1]
 }
 
 // isIPOrLocalhost reports whether a Host header is an IP address or localhost, which no site can claim as its own.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/faults"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
@@ -25,6 +26,74 @@ type node struct {
 	process      *os.Process
 	stdin        io.Writer
 	exited       chan struct{}
+}
+
+// startCluster returns nil if ctx ends.
+func (d *demo) startCluster(ctx context.Context) error {
+	for _, n := range d.nodes {
+		if err := d.start(n); err != nil {
+			return err
+		}
+	}
+	startCtx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for _, n := range d.nodes {
+		for !isServing(startCtx, n.NodeAddresses) {
+			timedOut := !wake.Sleep(startCtx, 50*time.Millisecond)
+			if ctx.Err() != nil {
+				return nil
+			}
+			if timedOut || !n.running.Load() {
+				return fmt.Errorf("node %s did not become ready, and last said: %s", n.Node, n.lastLogLine())
+			}
+		}
+	}
+	return nil
+}
+
+func (d *demo) start(n *node) error {
+	var seeds []string
+	for _, peer := range d.nodes {
+		seeds = append(seeds, peer.Cluster)
+	}
+	cmd := exec.Command(d.command[0], slices.Concat(d.command[1:], []string{
+		"--node-id", n.Node, "--data", n.path, "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster,
+		"--join", strings.Join(seeds, ","), "--expect", strconv.Itoa(len(seeds)), "--ack", "local", "--retention-size", "256MiB",
+	})...)
+	// The settings of the user's own node are not the demo's.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "BRAIDMQ_") })
+	log, err := os.OpenFile(n.path+".log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd.Stderr = log
+	if n.stdin, err = cmd.StdinPipe(); err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return fmt.Errorf("node %s cannot be started: %w", n.Node, err)
+	}
+	exited := make(chan struct{})
+	n.process, n.exited = cmd.Process, exited
+	n.running.Store(true)
+	go func() {
+		defer close(exited)
+		_ = cmd.Wait() // The node's log has the cause.
+		if n.running.Swap(false) {
+			d.events.addf("%s has ended by itself: %s", n.Node, n.lastLogLine())
+		}
+	}()
+	d.sendFaults()
+	return nil
+}
+
+// isServing reports whether a node is ready, and with its cluster.
+func isServing(ctx context.Context, n NodeAddresses) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	status, err := api.Get[api.Status](ctx, "http://"+n.HTTP+"/v1/status")
+	return err == nil && status.Ready && !status.Island
 }
 
 // actions are what the dashboard can do to a node. Each does nothing if it is done already.
@@ -68,43 +137,6 @@ func (d *demo) runAction(action func(*demo, *node) error, n *node) error {
 	return action(d, n)
 }
 
-func (d *demo) start(n *node) error {
-	var seeds []string
-	for _, peer := range d.nodes {
-		seeds = append(seeds, peer.Cluster)
-	}
-	cmd := exec.Command(d.command[0], slices.Concat(d.command[1:], []string{
-		"--node-id", n.Node, "--data", n.path, "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster,
-		"--join", strings.Join(seeds, ","), "--expect", strconv.Itoa(len(seeds)), "--ack", "local", "--retention-size", "256MiB",
-	})...)
-	// The settings of the user's own node are not the demo's.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "BRAIDMQ_") })
-	log, err := os.OpenFile(n.path+".log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	cmd.Stderr = log
-	if n.stdin, err = cmd.StdinPipe(); err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		return fmt.Errorf("node %s cannot be started: %w", n.Node, err)
-	}
-	exited := make(chan struct{})
-	n.process, n.exited = cmd.Process, exited
-	n.running.Store(true)
-	go func() {
-		defer close(exited)
-		_ = cmd.Wait() // The node's log has the cause.
-		if n.running.Swap(false) {
-			d.events.addf("%s has ended by itself: %s", n.Node, n.lastLogLine())
-		}
-	}()
-	d.sendFaults()
-	return nil
-}
-
 // sendFaults cuts each link that has a cut-off node at either end.
 func (d *demo) sendFaults() {
 	for _, n := range d.nodes {
@@ -141,12 +173,4 @@ func (n *node) lastLogLine() string {
 	log, _ := os.ReadFile(n.path + ".log") // without one, there is nothing to say
 	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
 	return lines[len(lines)-1]
-}
-
-// isServing reports whether a node is ready, and with its cluster.
-func isServing(ctx context.Context, n NodeAddresses) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	status, err := api.Get[api.Status](ctx, "http://"+n.HTTP+"/v1/status")
-	return err == nil && status.Ready && !status.Island
 }

@@ -14,8 +14,6 @@ import (
 	"strconv"
 	"sync"
 	"time"
-
-	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 const (
@@ -112,29 +110,6 @@ type demo struct {
 	// mu allows one action at a time, and guards closed and the nodes' processes.
 	mu     sync.Mutex
 	closed bool
-}
-
-// startCluster returns nil if ctx ends.
-func (d *demo) startCluster(ctx context.Context) error {
-	for _, n := range d.nodes {
-		if err := d.start(n); err != nil {
-			return err
-		}
-	}
-	startCtx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	for _, n := range d.nodes {
-		for !isServing(startCtx, n.NodeAddresses) {
-			timedOut := !wake.Sleep(startCtx, 50*time.Millisecond)
-			if ctx.Err() != nil {
-				return nil
-			}
-			if timedOut || !n.running.Load() {
-				return fmt.Errorf("node %s did not become ready, and last said: %s", n.Node, n.lastLogLine())
-			}
-		}
-	}
-	return nil
 }
 
 // maxEvents is about what fits beside the nodes.

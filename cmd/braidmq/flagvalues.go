@@ -10,9 +10,21 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
 )
 
-// These flag types say what they want in place of a parser's error.
+// listValue is a flag's value that each use of the flag adds to.
+type listValue interface{ accumulates() }
+
+func isList(f *pflag.Flag) bool {
+	_, isOwnList := f.Value.(listValue)
+	_, isSlice := f.Value.(pflag.SliceValue)
+	return isOwnList || isSlice
+}
+
+// nonEmptyValue is a value that cannot be empty, as a flag, a variable or a key: an unset shell variable
+// must not quietly take a guard away.
+type nonEmptyValue interface{ refusesEmpty() }
 
 type addressList []string
 
@@ -46,10 +58,6 @@ func (l *listenAddresses) Set(text string) error {
 	*l.setting = l.given.String()
 	return err
 }
-
-// nonEmptyValue is a value that cannot be empty, as a flag, a variable or a key: an unset shell variable
-// must not quietly take a guard away.
-type nonEmptyValue interface{ refusesEmpty() }
 
 type networkList []netip.Prefix
 
@@ -206,6 +214,7 @@ type durationWithUnit time.Duration
 func (a *durationWithUnit) String() string {
 	return strings.Replace(time.Duration(*a).String(), "h0m0s", "h", 1)
 }
+
 func (*durationWithUnit) Type() string { return "duration" }
 
 func (a *durationWithUnit) Set(text string) error {

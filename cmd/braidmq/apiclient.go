@@ -2,11 +2,16 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,6 +24,11 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/node"
 )
+
+const tokenFileFlag = "admin-token-file"
+
+// defaultAPITimeout is longer than the node's own timeouts, so that the node gets to say what is wrong.
+const defaultAPITimeout = 40 * time.Second
 
 // apiClient is how a command reaches a node's HTTP API. It reads the same environment variables and
 // configuration file as serve, so on the node's machine the command needs no flags.
@@ -33,8 +43,6 @@ type apiClient struct {
 	baseURL string
 	caller  api.Caller
 }
-
-const tokenFileFlag = "admin-token-file"
 
 // withAPI gives cmd the flags for reaching a node's HTTP API, and has it call run with a client that is ready for use.
 func withAPI(cmd *cobra.Command, run func(c *apiClient, args []string) error) *cobra.Command {
@@ -61,9 +69,6 @@ func (c *apiClient) attach(cmd *cobra.Command, run func(c *apiClient, args []str
 	return withJSON(cmd)
 }
 
-// firstAddress picks one of the addresses that a node listens on, any of which would do.
-func firstAddress(setting string) string { return cmp.Or(splitList(setting)...) }
-
 // fillFromConfig takes from the node's configuration file what no flag and no variable has given.
 func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
 	if c.configFile == "" {
@@ -83,6 +88,9 @@ func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
 	}
 	return cmp.Or(addrsErr, tokenErr)
 }
+
+// firstAddress picks one of the addresses that a node listens on, any of which would do.
+func firstAddress(setting string) string { return cmp.Or(splitList(setting)...) }
 
 func (c *apiClient) prepare() (err error) {
 	tokens, tokensErr := textfile.Load(tokenFileFlag, string(c.tokenFile), secret.Parse)
@@ -118,4 +126,78 @@ func dialable(addr string) string {
 		return net.JoinHostPort("127.0.0.1", port)
 	}
 	return addr
+}
+
+// callAndReport sends a request and prints the answer.
+func callAndReport[T any](c *apiClient, method, path string, query url.Values, isValid func(T) bool, printText func(io.Writer, T)) error {
+	answer, err := call(c.cmd.Context(), c, method, path, query, isValid)
+	if err != nil {
+		return c.explain(method, err)
+	}
+	return report(c.cmd, answer, printText)
+}
+
+// call sends a request and decodes the answer. isValid tells a node's answer from another program's
+// JSON, since many programs use the default HTTP port.
+func call[T any](ctx context.Context, c *apiClient, method, path string, query url.Values, isValid func(T) bool) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, defaultAPITimeout))
+	defer cancel()
+	answer, err := api.Call[T](ctx, c.caller, method, strings.TrimSuffix(c.baseURL+path+"?"+query.Encode(), "?"))
+	if err == nil && !isValid(answer) {
+		err = errors.New("the answer is not BraidMQ's")
+	}
+	return answer, err
+}
+
+func (c *apiClient) explain(method string, err error) error {
+	refusal, refused := errors.AsType[*api.Refusal](err)
+	switch {
+	case !refused || refusal.Body.Cause == "":
+		return explainNoAnswer(c.addr, err)
+	case len(refusal.Body.Costs) > 0:
+		printCosts(c.cmd.ErrOrStderr(), "This would have a cost:", refusal.Body.Costs)
+		return errors.New("nothing was done: give --force to accept that")
+	case refusal.Status != http.StatusServiceUnavailable:
+		return errors.New(quoteIfUnsafe(refusal.Body.Cause))
+	case method == http.MethodGet:
+		return fmt.Errorf("%s; --stale gives what this node last knew, without a quorum", quoteIfUnsafe(refusal.Body.Cause))
+	}
+	return fmt.Errorf("%s; this needs a quorum, and braidmq status shows who is missing", quoteIfUnsafe(refusal.Body.Cause))
+}
+
+// explainNoAnswer words a request to addr that got no answer from a node's API.
+func explainNoAnswer(addr string, err error) error {
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err // the route is of no help
+	}
+	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	refusal, isRefusal := errors.AsType[*api.Refusal](err)
+	switch {
+	case errors.Is(err, api.ErrUnauthorized):
+		return fmt.Errorf("%s says that %w: give the node's --admin-token-file", addr, api.ErrUnauthorized)
+	case errors.Is(err, localtoken.ErrUnusable):
+		return fmt.Errorf("%s needs a token, and %w", addr, err)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return fmt.Errorf("nothing listens at %s: is a node running? Start one with braidmq serve, or give its --http address", addr)
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		return fmt.Errorf("%s hung up without an answer: give --http the node's HTTP port (8080 by default), not its MQTT or cluster port", addr)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("%s did not answer in time: the node may still be starting, or --http may be wrong", addr)
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return fmt.Errorf("%s has no TLS: give the node's --https address, or leave out https:// and --tls-ca-file", addr)
+	case isUntrusted:
+		return fmt.Errorf("cannot trust %s (give its issuer with --tls-ca-file, and a name that the certificate has with --http): %w", addr, err)
+	case isRefusal && refusal.Status == http.StatusBadRequest:
+		return fmt.Errorf("%s answers with status 400: if that is the node's --https address, put https:// before it", addr)
+	}
+	return fmt.Errorf("cannot ask %s (is a node running, with this --http address?): %w", addr, err)
+}
+
+func printCosts(w io.Writer, heading string, costs []string) {
+	if len(costs) > 0 {
+		fmt.Fprintln(w, heading)
+	}
+	for _, cost := range costs {
+		fmt.Fprintln(w, "  -", quoteIfUnsafe(cost))
+	}
 }

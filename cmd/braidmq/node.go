@@ -42,3 +42,21 @@ func printRemoval(w io.Writer, r api.Removal) {
 		fmt.Fprintln(w, "With fewer than three, the loss of a voter stops the cluster.")
 	}
 }
+
+func reloadCommand() *cobra.Command {
+	return withAPI(&cobra.Command{
+		Use:   "reload",
+		Short: "Have a node read its passwords, ACLs, certificates and tokens again",
+		Long: `Have one node read its passwords, ACLs, certificates, JWT keys and admin tokens again, as SIGHUP does,
+and wait for the outcome. If a file is bad, the old rules stay in force, and this exits with 1 and the cause.
+
+The node also takes an admin token that has just been put in its file.`,
+		Example: "  braidmq reload\n  braidmq reload --config /etc/braidmq/braidmq.yaml",
+		Args:    noArgs,
+	}, func(c *apiClient, _ []string) error {
+		isValid := func(r api.Reload) bool { return r.Node != "" }
+		return callAndReport(c, http.MethodPost, "/v1/reload", nil, isValid, printReload)
+	})
+}
+
+func printReload(w io.Writer, r api.Reload) { fmt.Fprintln(w, "reloaded", quoteIfUnsafe(r.Node)) }

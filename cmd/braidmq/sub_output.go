@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/braidmq/braidmq/client"
 )
@@ -23,17 +25,6 @@ type destination interface {
 	batchSize() int
 	// deliver prints a batch, and returns nil once all of it is safe.
 	deliver(ctx context.Context, batch []*client.Delivery) error
-}
-
-// interruptTimeout is how long an interrupted sub waits for the reader of its output.
-const interruptTimeout = 2 * time.Second
-
-// deliver gives up interruptWait after ctx has ended. Nothing can cancel a write to a full pipe,
-// so that is left to end with the process.
-func deliver(ctx context.Context, to destination, batch []*client.Delivery) error {
-	graceCtx, cancel := withGracePeriod(ctx, interruptTimeout, errReaderStopped)
-	defer cancel()
-	return unlessCancelled(graceCtx, errReaderStopped, func() error { return to.deliver(graceCtx, batch) })
 }
 
 // outputFile is the part of an *os.File that a destination uses.
@@ -64,6 +55,17 @@ func destinationOf(w io.Writer, out *messagePrinter) (destination, error) {
 		return &pipeOutput{out: out, raw: raw, isSocket: info.Mode()&fs.ModeSocket != 0, size: 1}, nil
 	}
 	return plainOutput{out: out}, nil
+}
+
+// interruptTimeout is how long an interrupted sub waits for the reader of its output.
+const interruptTimeout = 2 * time.Second
+
+// deliver gives up interruptWait after ctx has ended. Nothing can cancel a write to a full pipe,
+// so that is left to end with the process.
+func deliver(ctx context.Context, to destination, batch []*client.Delivery) error {
+	graceCtx, cancel := withGracePeriod(ctx, interruptTimeout, errReaderStopped)
+	defer cancel()
+	return unlessCancelled(graceCtx, errReaderStopped, func() error { return to.deliver(graceCtx, batch) })
 }
 
 // plainOutput is a destination that needs no reader. With a file, it syncs each batch, so that a power loss
@@ -109,4 +111,75 @@ func endLastLine(f outputFile, raw syscall.RawConn, size int64) error {
 	}
 	_, err := f.Write([]byte{'\n'})
 	return err
+}
+
+// messagePrinter is how sub prints messages.
+type messagePrinter struct {
+	json, verbose bool
+	to            *bufio.Writer
+	// terminal means that a payload's control characters would be obeyed.
+	terminal bool
+}
+
+func (o *messagePrinter) open(w io.Writer) {
+	o.to = bufio.NewWriter(w)
+	if f, ok := w.(*os.File); ok {
+		info, err := f.Stat()
+		o.terminal = err == nil && info.Mode()&os.ModeCharDevice != 0
+	}
+}
+
+// print leaves the errors of its writes to Flush, which repeats them.
+func (o *messagePrinter) print(batch []*client.Delivery) error {
+	for _, d := range batch {
+		if o.json {
+			_ = printJSON(o.to, asJSON(d))
+			continue
+		}
+		if o.verbose {
+			_, _ = o.to.WriteString(quoteIfUnsafe(d.Topic) + " ")
+		}
+		if o.terminal {
+			_, _ = o.to.WriteString(quoteIfUnsafe(string(d.Payload)))
+		} else {
+			_, _ = o.to.Write(d.Payload)
+		}
+		_ = o.to.WriteByte('\n')
+	}
+	return o.to.Flush()
+}
+
+// jsonMessage has exactly one of the two payloads.
+type jsonMessage struct {
+	Topic           string      `json:"topic"`
+	Payload         *string     `json:"payload,omitempty"`
+	PayloadBase64   []byte      `json:"payload_base64,omitempty"`
+	Token           string      `json:"token"`
+	Version         string      `json:"version"`
+	Origin          string      `json:"origin"`
+	Retain          bool        `json:"retain"`
+	Late            bool        `json:"late"`
+	Replay          bool        `json:"replay"`
+	Seq             uint64      `json:"seq,omitempty"`
+	ExpirySeconds   float64     `json:"expiry_seconds,omitempty"`
+	ContentType     string      `json:"content_type,omitempty"`
+	ResponseTopic   string      `json:"response_topic,omitempty"`
+	CorrelationData []byte      `json:"correlation_data,omitempty"`
+	Properties      [][2]string `json:"properties,omitempty"`
+}
+
+func asJSON(d *client.Delivery) jsonMessage {
+	m := jsonMessage{
+		Topic: d.Topic, Token: d.Token, Version: d.Version, Origin: d.Origin, Retain: d.Retain, Late: d.Late, Replay: d.Replayed, Seq: d.Seq,
+		ExpirySeconds: d.Expiry.Seconds(), ContentType: d.ContentType, ResponseTopic: d.ResponseTopic, CorrelationData: d.CorrelationData,
+	}
+	if utf8.Valid(d.Payload) {
+		m.Payload = new(string(d.Payload))
+	} else {
+		m.PayloadBase64 = d.Payload
+	}
+	for _, p := range d.Properties {
+		m.Properties = append(m.Properties, [2]string{p.Key, p.Value})
+	}
+	return m
 }

@@ -17,14 +17,6 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// offlineConfig defines --data for a command that works on a stopped node.
-func offlineConfig(cmd *cobra.Command) *node.Config {
-	config := &node.Config{DataDir: cmp.Or(fromEnvironment("data"), node.Defaults().DataDir)}
-	cmd.Flags().Var((*directory)(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")
-	cmd.PreRun = func(cmd *cobra.Command, _ []string) { config.Logger = newLogger(cmd, slog.LevelWarn) }
-	return config
-}
-
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
@@ -126,6 +118,14 @@ func printRecovery(w io.Writer, r recoveryReport) {
 	if after := r.Recovered; after != nil {
 		fmt.Fprintf(w, "Recovered, as cluster %s.\n"+nextSteps, after.Generation, after.NodeID)
 	}
+}
+
+// offlineConfig defines --data for a command that works on a stopped node.
+func offlineConfig(cmd *cobra.Command) *node.Config {
+	config := &node.Config{DataDir: cmp.Or(fromEnvironment("data"), node.Defaults().DataDir)}
+	cmd.Flags().Var((*directory)(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")
+	cmd.PreRun = func(cmd *cobra.Command, _ []string) { config.Logger = newLogger(cmd, slog.LevelWarn) }
+	return config
 }
 
 func printData(w io.Writer, r node.DataReport) {

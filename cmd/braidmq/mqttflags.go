@@ -100,15 +100,3 @@ func firstConnectError(ctx context.Context, err error) error {
 func finishContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return withGracePeriod(ctx, finishTimeout, fmt.Errorf("interrupted, and no node answered within %s", finishTimeout))
 }
-
-// withGracePeriod returns a context that ends, with cause, a while after ctx has.
-func withGracePeriod(ctx context.Context, grace time.Duration, cause error) (context.Context, context.CancelFunc) {
-	extended, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		time.AfterFunc(grace, func() { cancel(cause) })
-	})
-	return extended, func() {
-		stop()
-		cancel(nil)
-	}
-}
