@@ -90,7 +90,8 @@ func (m *machine) expectGreeting(password string) {
 	})
 }
 
-// expectGuards is for what a node insists on only off loopback.
+// expectCredentialsRequired checks for the password, admin token and cluster key that a node requires when it listens
+// beyond loopback.
 func (m *machine) expectCredentialsRequired() {
 	m.t.Helper()
 	if _, err := m.braidmq("pub", greeting, "anonymous", "--mqtt", "127.0.0.1:1883"); err == nil {

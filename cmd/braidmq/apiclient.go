@@ -69,7 +69,8 @@ func (c *apiClient) attach(cmd *cobra.Command, run func(c *apiClient, args []str
 	return withJSON(cmd)
 }
 
-// fillFromConfig takes from the node's configuration file what no flag and no variable has given.
+// fillFromConfig reads the address and the token file from the node's configuration file, unless a flag or an
+// environment variable has set them.
 func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
 	if c.configFile == "" {
 		return nil
@@ -92,6 +93,7 @@ func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
 // firstAddress picks one of the addresses that a node listens on, any of which would do.
 func firstAddress(setting string) string { return cmp.Or(splitList(setting)...) }
 
+// prepare reads the token and the CA file, and builds the HTTP client.
 func (c *apiClient) prepare() (err error) {
 	tokens, tokensErr := textfile.Load(tokenFileFlag, string(c.tokenFile), secret.Parse)
 	if len(tokens) > 0 {
@@ -107,7 +109,7 @@ func (c *apiClient) prepare() (err error) {
 	return cmp.Or(err, tokensErr, rootsErr)
 }
 
-// baseURL takes a URL, or an address as serve does.
+// baseURL turns the value of --http, which is a URL or a host:port, into a URL.
 func baseURL(scheme, addr string) (string, error) {
 	trimmed := strings.TrimSuffix(addr, "/")
 	if strings.Contains(addr, "://") {
@@ -119,8 +121,8 @@ func baseURL(scheme, addr string) (string, error) {
 	return scheme + "://" + dialable(trimmed), nil
 }
 
-// dialable takes a wildcard, as in a container's settings for serve, to mean this machine.
-// As it stands, it could be sent to an HTTP proxy.
+// dialable replaces a wildcard host such as 0.0.0.0 with loopback. A container's settings for serve often have one, and
+// a request to that host could be routed to an HTTP proxy.
 func dialable(addr string) string {
 	if host, port, err := net.SplitHostPort(addr); err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
 		return net.JoinHostPort("127.0.0.1", port)
@@ -149,6 +151,8 @@ func call[T any](ctx context.Context, c *apiClient, method, path string, query u
 	return answer, err
 }
 
+// explain turns the error of a request into a message that says what to do next. If the node refused for want of
+// --force, explain also prints what forcing would cost.
 func (c *apiClient) explain(method string, err error) error {
 	refusal, refused := errors.AsType[*api.Refusal](err)
 	switch {
@@ -165,10 +169,10 @@ func (c *apiClient) explain(method string, err error) error {
 	return fmt.Errorf("%s; this needs a quorum, and braidmq status shows who is missing", quoteIfUnsafe(refusal.Body.Cause))
 }
 
-// explainNoAnswer words a request to addr that got no answer from a node's API.
+// explainNoAnswer is explain for a request that no node's API answered.
 func explainNoAnswer(addr string, err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err // the route is of no help
+		err = request.Err // The URL would only clutter the message.
 	}
 	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	refusal, isRefusal := errors.AsType[*api.Refusal](err)

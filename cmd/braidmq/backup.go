@@ -45,7 +45,7 @@ acknowledged when it began, and its checksums are checked as it arrives.`,
 		}
 		if args[0] == "-" {
 			err = fetch(cmd.OutOrStdout())
-			cmd.SetOut(cmd.ErrOrStderr()) // the report must not end up in the backup
+			cmd.SetOut(cmd.ErrOrStderr()) // The report must not end up in the backup.
 		} else {
 			err = writeNewFile(args[0], fetch)
 		}
@@ -67,6 +67,7 @@ func printBackup(w io.Writer, r backupReport) {
 	fmt.Fprintf(w, "backed up %s of cluster %s, up to position %d or later\nsha256 %s\n", humanize.IBytes(r.Bytes), r.Generation, r.Position, r.SHA256)
 }
 
+// fetchBackup copies a node's backup to a writer, and verifies its checksums on the way.
 func fetchBackup(cmd *cobra.Command, c *apiClient, stale bool, to io.Writer) (backupReport, error) {
 	body, err := api.Open(cmd.Context(), c.caller, http.MethodGet, c.baseURL+"/v1/backup?stale="+strconv.FormatBool(stale))
 	if err != nil {
@@ -81,7 +82,7 @@ func fetchBackup(cmd *cobra.Command, c *apiClient, stale bool, to io.Writer) (ba
 		return nil
 	})
 	if err == nil {
-		_, err = io.Copy(io.Discard, copied) // tar's closing blocks
+		_, err = io.Copy(io.Discard, copied) // This copies tar's closing blocks.
 	}
 	if errors.Is(err, backup.ErrDamaged) {
 		err = fmt.Errorf("%w; if the node broke off, its log says why", err)
@@ -94,7 +95,7 @@ func fetchBackup(cmd *cobra.Command, c *apiClient, stale bool, to io.Writer) (ba
 	}, nil
 }
 
-// writeNewFile gives the file its name only once it is whole and on disk.
+// writeNewFile writes a temporary file, and renames it to path only once it is complete and synced. It refuses a path that exists.
 func writeNewFile(path string, write func(io.Writer) error) error {
 	if _, err := os.Lstat(path); err == nil {
 		return fmt.Errorf("%s exists: choose another name", path)
@@ -111,13 +112,13 @@ func writeNewFile(path string, write func(io.Writer) error) error {
 	return errors.Join(err, os.Remove(partial.Name()))
 }
 
-// progressReader reads until ctx ends, and says once a second how far it has come. It writes whole
-// lines, which suit a job's log as well as a terminal.
+// progressReader passes reads on until ctx ends, and prints once a second how much it has read. It prints whole lines,
+// which suit a job's log as well as a terminal.
 type progressReader struct {
 	ctx  context.Context
 	from io.Reader
 	to   io.Writer
-	// total is zero if it is not known.
+	// done and total count bytes. total is zero if it is not known.
 	done, total int64
 	lastReport  time.Time
 }

@@ -17,7 +17,7 @@ import (
 
 type benchOptions struct {
 	mqttFlags
-	// given has the flags' values, which count only where a flag is given.
+	// given holds the flags' values. A value overrides a workload's default only if its flag was given.
 	given bench.Spec
 	quiet bool
 }
@@ -67,7 +67,7 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 	for _, name := range [...]string{"size", "duration", "patience"} {
 		flags.Lookup(name).DefValue = ""
 	}
-	b.defineConnection(cmd) // with no recovery, since here a failure is a finding
+	b.defineConnection(cmd) // bench has no --recovery-window, since it must report failures.
 	return cmd
 }
 
@@ -113,7 +113,7 @@ func (b *benchOptions) run(cmd *cobra.Command, args []string) error {
 	return failure
 }
 
-// specs checks them all, so that a slip in the last does not wait for the first to run.
+// specs builds and checks the specs of all the named workloads, so that a mistake in the last is reported before the first runs.
 func (b *benchOptions) specs(given func(flag string) bool, names []string) ([]bench.Spec, error) {
 	var workloads []bench.Workload
 	for _, name := range names {
@@ -136,6 +136,7 @@ func (b *benchOptions) specs(given func(flag string) bool, names []string) ([]be
 	return specs, nil
 }
 
+// spec returns a workload's defaults with the given flags applied.
 func (b *benchOptions) spec(given func(flag string) bool, w bench.Workload) bench.Spec {
 	s, g := w.Spec(), b.given
 	s.Clean, s.Topic = g.Clean, g.Topic
@@ -159,20 +160,21 @@ func (b *benchOptions) spec(given func(flag string) bool, w bench.Workload) benc
 		}
 	}
 	switch {
-	case w == bench.Backlog: // its subscriber is offline
+	case w == bench.Backlog: // The subscriber is offline, so publishers cannot wait for it.
 		s.Ahead = 0
 	case given("ahead"):
-	case s.Rate > 0: // an open loop waits for no subscriber
+	case s.Rate > 0: // At a set rate, publishers wait for no subscriber.
 		s.Ahead = 0
-	case s.Ahead == 0 && s.QoS == 0: // or nothing would hold the publishers back
+	case s.Ahead == 0 && s.QoS == 0: // QoS 0 has no window, so only Ahead holds the publishers back.
 		s.Ahead = bench.FanOut0.Spec().Ahead
-	case s.Ahead > 0: // or a wide window would never fill
+	case s.Ahead > 0: // A small Ahead would keep a wide window from ever filling.
 		s.Ahead = max(s.Ahead, 4*s.Window)
 	}
 	return s
 }
 
-// benchFailure is what fails a run. MQTT allows repeats at QoS 1, and loss at QoS 0.
+// benchFailure returns an error for a result that must give exit status 1. Repeats at QoS 1 and loss at QoS 0 are no
+// failure, since MQTT allows them.
 func benchFailure(r bench.Result) error {
 	switch {
 	case r.Lost > 0 && r.QoS > 0:
@@ -183,7 +185,7 @@ func benchFailure(r bench.Result) error {
 	return nil
 }
 
-// benchProgress writes whole lines, as progress does.
+// benchProgress returns a callback that prints one line for each progress report.
 func benchProgress(to io.Writer, w bench.Workload) func(bench.Progress) {
 	var before bench.Progress
 	return func(p bench.Progress) {

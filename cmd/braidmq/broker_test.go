@@ -44,7 +44,7 @@ func (b broker) sub(t *testing.T, args ...string) commandResult {
 	return braidmq(t, b.commandLine("sub", args...)...)
 }
 
-// logged asks over HTTP, so that pub and sub cannot hide each other's faults.
+// logged returns a topic's history. It uses the HTTP API, so that a bug in pub cannot be hidden by one in sub.
 func (b broker) logged(t *testing.T, topic string) (payloads []string) {
 	t.Helper()
 	history, err := api.GetAs[api.History](t.Context(), api.Caller{Token: b.AdminToken()}, "http://"+b.HTTPAddr()+"/v1/history?from=earliest&topic="+url.QueryEscape(topic))
@@ -62,7 +62,7 @@ func (b broker) expectLogged(t *testing.T, topic string, want ...string) {
 	}
 }
 
-// expect checks for a success that has printed just this.
+// expect checks that the command succeeded and printed exactly this.
 func (o commandResult) expect(t *testing.T, stdout string) {
 	t.Helper()
 	if o != (commandResult{stdout: stdout}) {
@@ -77,7 +77,7 @@ func writeFile(t *testing.T, content string) string {
 	return path
 }
 
-// syncBuffer can be read while a command writes it.
+// syncBuffer is a buffer that a test can read while a command writes to it.
 type syncBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
@@ -95,7 +95,7 @@ func (w *syncBuffer) String() string {
 	return w.text.String()
 }
 
-// background is a command in the background, whose input stays open.
+// background is a command that runs in the background, with its standard input held open.
 type background struct {
 	stdin          io.Writer
 	stdout, stderr syncBuffer

@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// flagChoices are the values of the flags that have few, in whichever command.
+// flagChoices are the values to suggest for a flag, by its name, in every command that has it.
 var flagChoices = map[string][]cobra.Completion{
 	"ack":            {string(node.AckQuorum), string(node.AckLocal)},
 	"from":           {"earliest", "10m", "1h"},
@@ -20,7 +20,7 @@ var flagChoices = map[string][]cobra.Completion{
 	"qos":            {"0", "1"},
 }
 
-// addCompletion must come after the commands whose flags it completes.
+// addCompletion sets up shell completion. It must be called after the commands have been added to root.
 func addCompletion(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	completeFlags(root)
@@ -41,7 +41,8 @@ func addCompletion(root *cobra.Command) {
 	refuseUnknownCommands(cmd)
 }
 
-// completeFlags goes by what the help calls a flag's value, so that the two cannot differ.
+// completeFlags registers completions for the flags of cmd and its subcommands. It recognises files and directories by
+// the placeholder in a flag's help, so that help and completion cannot disagree.
 func completeFlags(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		var complete cobra.CompletionFunc
@@ -55,14 +56,14 @@ func completeFlags(cmd *cobra.Command) {
 		default:
 			return
 		}
-		_ = cmd.RegisterFlagCompletionFunc(f.Name, complete) // fails only for a flag that has its own
+		_ = cmd.RegisterFlagCompletionFunc(f.Name, complete) // This fails only if the flag has a completion already.
 	})
 	for _, child := range cmd.Commands() {
 		completeFlags(child)
 	}
 }
 
-// completeFileFirst completes the arguments of a command whose first is a file.
+// completeFileFirst completes file names for a command's first argument, and nothing for the others.
 func completeFileFirst(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return nil, cobra.ShellCompDirectiveDefault

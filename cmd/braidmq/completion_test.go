@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// The shells' scripts all ask the program itself, as this does.
+// Every shell's script gets its completions by running the program, as this test does.
 func TestCompletions(t *testing.T) {
 	t.Parallel()
 	const files, directories, noFiles = cobra.ShellCompDirectiveDefault, cobra.ShellCompDirectiveFilterDirs, cobra.ShellCompDirectiveNoFileComp

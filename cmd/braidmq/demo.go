@@ -41,7 +41,7 @@ The nodes use --ack local, and listen on loopback. Their data is deleted at the 
 			}
 			config.NodeCommand = []string{self, "demo", "node"}
 			config.Started = func(addresses demo.Addresses) error { return report(cmd, addresses, printDemo) }
-			ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGHUP) // so that closing the terminal cleans up too
+			ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGHUP) // Closing the terminal must clean up too.
 			defer restore()
 			return demo.Run(ctx, config)
 		},
@@ -57,7 +57,7 @@ func printDemo(w io.Writer, a demo.Addresses) {
 		fmt.Fprintf(w, "  %s   MQTT %s   HTTP %s\n", n.Node, n.MQTT, n.HTTP)
 	}
 	first := a.Nodes[0]
-	_, port, _ := net.SplitHostPort(first.MQTT) // the demo made it
+	_, port, _ := net.SplitHostPort(first.MQTT) // The demo built this address, so it is valid.
 	fmt.Fprintf(w, `
 Any MQTT client can join in:
 
@@ -69,8 +69,8 @@ Ctrl-C ends the demo and deletes %s, which has the nodes' data and logs.
 `, port, first.MQTT, first.HTTP, quoteIfUnsafe(a.Data))
 }
 
-// demoNodeCommand is serve for a parent, the demo or a test, that orders faults on its
-// standard input. It ends with that input, so it cannot outlive the parent.
+// demoNodeCommand is a hidden variant of serve for the demo and for tests. It reads the network and clock faults to
+// inject from its standard input. It exits when that input closes, so it cannot outlive its parent process.
 func demoNodeCommand() *cobra.Command {
 	cmd := serveCommand()
 	cmd.Use, cmd.Hidden, cmd.GroupID = "node", true, ""

@@ -45,7 +45,7 @@ func TestSilentNodeIsGivenUp(t *testing.T) {
 	}
 }
 
-// The errors are made up, since no mode keeps out root, who runs the tests in many containers.
+// The errors are constructed, since tests often run as root, for whom file modes cause no errors.
 func TestErrorLine(t *testing.T) {
 	t.Parallel()
 	for want, err := range map[string]error{

@@ -13,7 +13,9 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// listValue is a flag's value that each use of the flag adds to.
+// listValue marks a flag value that accumulates when its flag is repeated.
+//
+// The types in this file implement pflag.Value. Their errors say what the flag wants, in place of a parser's error.
 type listValue interface{ accumulates() }
 
 func isList(f *pflag.Flag) bool {
@@ -22,8 +24,8 @@ func isList(f *pflag.Flag) bool {
 	return isOwnList || isSlice
 }
 
-// nonEmptyValue is a value that cannot be empty, as a flag, a variable or a key: an unset shell variable
-// must not quietly take a guard away.
+// nonEmptyValue marks a flag value that refuses empty text, also from the environment or the configuration file, where
+// empty text is otherwise ignored. An unset shell variable must not silently turn off a security setting.
 type nonEmptyValue interface{ refusesEmpty() }
 
 type addressList []string
@@ -40,8 +42,8 @@ func (l *addressList) Set(text string) error {
 // splitList splits text at commas and white space.
 func splitList(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
-// listenAddresses is one of a node's listener settings, in which commas part the addresses.
-// The first that is given replaces the default.
+// listenAddresses fills a listener setting of node.Config, which is a comma-separated string. The first use of the flag
+// replaces the default, and later uses add to it.
 type listenAddresses struct {
 	setting *string
 	given   addressList
@@ -59,6 +61,7 @@ func (l *listenAddresses) Set(text string) error {
 	return err
 }
 
+// networkList takes networks in CIDR notation, and single IP addresses.
 type networkList []netip.Prefix
 
 var errNoNetwork = errors.New("want IP addresses or networks, such as 10.0.0.5 or 10.0.0.0/24")
@@ -101,7 +104,7 @@ func (f *fileName) Set(text string) error {
 	return nil
 }
 
-// jwtClaim is what a JWT must name.
+// jwtClaim is the issuer or the audience that a JWT must name.
 type jwtClaim string
 
 func (c *jwtClaim) String() string { return string(*c) }
@@ -116,7 +119,7 @@ func (c *jwtClaim) Set(text string) error {
 	return nil
 }
 
-// yesNo also takes the yes, no, on and off that people write in YAML.
+// yesNo is a bool that also accepts yes, no, on and off, which people write in YAML.
 type yesNo bool
 
 func (t *yesNo) String() string { return strconv.FormatBool(bool(*t)) }
@@ -134,6 +137,7 @@ func (t *yesNo) Set(text string) error {
 	return nil
 }
 
+// byteSize is a size above zero, such as 16MiB.
 type byteSize[T int | int64] struct{ bytes *T }
 
 func (s byteSize[T]) String() string {
@@ -155,6 +159,7 @@ func (s byteSize[T]) Set(text string) error {
 	return nil
 }
 
+// count is a whole number that may be zero.
 type count int
 
 func (c *count) String() string { return strconv.Itoa(int(*c)) }
@@ -169,7 +174,8 @@ func (c *count) Set(text string) error {
 	return nil
 }
 
-// positive is always decimal, where pflag would read a padded 010 as 8. Zero is "not given".
+// positive is a whole number from 1, so a zero in the variable means that the flag was not given. It is always read as
+// decimal, whereas pflag would read a padded 010 as 8.
 type positive[T int | uint64] struct{ number *T }
 
 func (p positive[T]) String() string { return fmt.Sprint(*p.number) }
@@ -208,7 +214,8 @@ func (s *seconds) Set(text string) error {
 	return nil
 }
 
-// durationWithUnit needs its unit: a bare 72 that was meant as hours must not delete all but a minute.
+// durationWithUnit is a positive duration that must have a unit. A retention age of 72 that was meant as hours must not
+// be read as seconds, which would delete all but a minute of history.
 type durationWithUnit time.Duration
 
 func (a *durationWithUnit) String() string {
@@ -231,7 +238,7 @@ type directory string
 func (d *directory) String() string { return string(*d) }
 func (*directory) Type() string     { return "directory" }
 
-// Set refuses two slips that would start an empty node in an unexpected place.
+// Set refuses an empty name and an unexpanded ~. Either would start an empty node in an unexpected place.
 func (d *directory) Set(text string) error {
 	switch {
 	case text == "":

@@ -11,19 +11,19 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// By default Go lets the heap grow to twice what is live, so that collections stay a fixed share of
-// the work. But a collection costs only as much as the memory that holds pointers, and payloads hold
-// none. A heap of large messages can thus be collected much sooner at little cost.
+// By default Go lets the heap grow to twice the live memory, so that collections stay a fixed share of the work. But
+// the cost of a collection depends only on the memory that holds pointers, and payloads hold none. So a heap of large
+// messages can be collected much sooner at little cost, and serve lowers GOGC while the heap is of that kind.
 const (
-	// minGarbageBytes is how much garbage may always gather, if at least as much is live.
+	// minGarbageBytes is the least garbage to allow between collections, unless the live heap is smaller still.
 	minGarbageBytes = 96 * limits.MiB
-	// garbagePerScanned is how much may gather for each byte that a collection has to scan.
+	// garbagePerScanned is the bytes of garbage to allow for each byte that a collection has to scan.
 	garbagePerScanned = 4
 	defaultGCPercent  = 100
 	gcTuneInterval    = 100 * time.Millisecond
 )
 
-// gcPercent is the GOGC for a heap of live bytes, of which a collection scans scanned.
+// gcPercent returns the GOGC for a heap, given its live bytes and the bytes that a collection scans.
 func gcPercent(live, scanned uint64) int {
 	garbage := max(minGarbageBytes, garbagePerScanned*scanned)
 	if garbage >= live {
@@ -33,8 +33,8 @@ func gcPercent(live, scanned uint64) int {
 	return (int(100*garbage/live)/step + 1) * step
 }
 
-// tuneGC follows the heap until ctx ends, unless the operator has set up the collector. It is for
-// the braidmq program alone: one that embeds a node decides this itself.
+// tuneGC adjusts GOGC to the heap until ctx ends. It does nothing if the GOGC variable is set. It lives here and not in
+// package node, because a program that embeds a node must control its own collector.
 func tuneGC(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return

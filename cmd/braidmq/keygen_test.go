@@ -22,7 +22,7 @@ func TestKeygenMakesAPrivateFileAndReplacesNone(t *testing.T) {
 	if readFile(t, path) != first {
 		t.Error("the secret has changed")
 	}
-	// A JWT secret has the most to meet.
+	// A JWT secret has the strictest requirements.
 	second := braidmq(t, "keygen").stdout
 	if keys, err := webtoken.ParseSecrets(first + second); len(keys) != 2 || first == second {
 		t.Errorf("%q and %q in one file: %v", first, second, err)

@@ -1,4 +1,8 @@
-// Command braidmq is an MQTT broker that runs as one node or as a cluster.
+// Command braidmq is an MQTT broker that runs as one node or as a cluster, together with its clients and tools.
+//
+// This package holds only flags and printing. Start at rootCommand, which lists the commands. They fall into four
+// kinds: serve.go runs a node; pub.go, sub.go and bench.go connect over MQTT (mqttflags.go); the operator's commands,
+// such as status.go, call a node's HTTP API (apiclient.go); and restore.go works on a stopped node's directory.
 package main
 
 import (
@@ -23,11 +27,11 @@ import (
 
 func main() {
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, restore) // a second signal ends the process at once
+	context.AfterFunc(ctx, restore) // A second signal ends the process at once.
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
-// run returns the exit status.
+// run executes one command line and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := rootCommand(stdout)
 	root.SetArgs(args)
@@ -51,7 +55,7 @@ func rootCommand(stdout io.Writer) *cobra.Command {
 	root.Version, root.SilenceErrors, root.SilenceUsage = release.Version(), true, true
 	root.SetVersionTemplate(thisBuild().String() + "\n")
 	root.SetFlagErrorFunc(explainFlagError)
-	root.SetOut(stdout) // cobra's completion commands keep the writer that they are made with
+	root.SetOut(stdout) // cobra's completion commands capture this writer when they are created.
 
 	addGroup(root, "Run a broker:", serveCommand(), demoCommand(), passwdCommand(), keygenCommand())
 	addGroup(root, "Send and receive messages:", pubCommand(), subCommand(), benchCommand())
@@ -90,10 +94,12 @@ func (b buildInfo) String() string {
 	return fmt.Sprintf("braidmq %s %s %s/%s", b.Version, b.Go, b.OS, b.Arch)
 }
 
-// lineBreaks leaves runs of plain spaces alone, which may be part of a quoted name.
+// lineBreaks matches a line break or a tab, with the spaces around it. It does not match plain spaces alone, which may
+// be part of a quoted name.
 var lineBreaks = regexp.MustCompile(` *[\t-\r\x{85}\p{Zl}\p{Zp}][\t-\r ]*`)
 
-// errorLine is a command's last words. It adds what to do about the system's errors, which any file can give.
+// errorLine formats a failed command's error as one line. It adds advice to file system errors here, because any
+// command can meet those.
 func errorLine(err error) string {
 	line := quoteIfUnsafe(lineBreaks.ReplaceAllString(strings.TrimSpace(err.Error()), " "))
 	switch _, isSocket := errors.AsType[*net.OpError](err); {
@@ -108,7 +114,7 @@ func errorLine(err error) string {
 
 var errInterrupted = errors.New("interrupted")
 
-// withGracePeriod returns a context that ends, with cause, a while after ctx has.
+// withGracePeriod returns a context that is cancelled with cause once the grace period has passed since ctx ended.
 func withGracePeriod(ctx context.Context, grace time.Duration, cause error) (context.Context, context.CancelFunc) {
 	extended, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {

@@ -67,7 +67,7 @@ func (o commandResult) expectOneLine(t *testing.T, parts ...string) {
 	}
 }
 
-// serveArgs stays off the default ports.
+// serveArgs returns a command line for serve that avoids the default ports.
 func serveArgs(dir string, flags ...string) []string {
 	return append([]string{"serve", "--data", dir, "--mqtt", anyPort, "--http", anyPort, "--cluster", anyPort}, flags...)
 }
@@ -90,7 +90,7 @@ func start(t *testing.T, name, dir string) *node.Node {
 	return n
 }
 
-// holdPort returns an address that is taken, and where nobody answers.
+// holdPort returns an address that is bound, but on which nothing answers.
 func holdPort(t *testing.T) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", anyPort)

@@ -19,13 +19,13 @@ import (
 )
 
 const (
-	// firstConnectTimeout is short, since a node that never answered is most likely a wrong address.
+	// firstConnectTimeout is short, since a node that has never answered most likely means a wrong address.
 	firstConnectTimeout = 10 * time.Second
-	// finishTimeout is how long a command that was interrupted has to finish what it began.
+	// finishTimeout is how long an interrupted command may take to finish what it began.
 	finishTimeout = 10 * time.Second
 )
 
-// mqttFlags are how pub and sub reach their cluster.
+// mqttFlags are the flags with which pub, sub and bench reach a cluster over MQTT.
 type mqttFlags struct {
 	nodes             addressList
 	caFile            string
@@ -34,6 +34,7 @@ type mqttFlags struct {
 	recoveryWindow    seconds
 }
 
+// define adds the connection flags and --recovery-window to cmd.
 func (f *mqttFlags) define(cmd *cobra.Command) {
 	f.defineConnection(cmd)
 	f.recoveryWindow = seconds(time.Minute)
@@ -44,7 +45,8 @@ func (f *mqttFlags) define(cmd *cobra.Command) {
 func (f *mqttFlags) defineConnection(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(&f.nodes, "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
-	// Mosquitto's clients take the host after -h. Left to mean help, it would send nothing and exit with 0.
+	// In Mosquitto's clients -h names the host, so here it is an error. If it meant help, a command copied from those
+	// would send nothing and exit with 0.
 	cmd.Flags().Bool("help", false, "help for "+cmd.Name())
 	cmd.Flags().FuncP("host", "h", "", func(string) error { return errors.New("give the node as --mqtt HOST:PORT") })
 	cmd.Flags().Lookup("help").Hidden, cmd.Flags().Lookup("host").Hidden = true, true
@@ -55,6 +57,7 @@ func (f *mqttFlags) defineConnection(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.password, "password", "P", "", "the `password` or JWT; also read from BRAIDMQ_PASSWORD, which other users of this machine cannot see")
 }
 
+// cluster builds the client's configuration from the flags and the environment.
 func (f *mqttFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 	// An unset shell variable must not quietly mean another cluster, or no TLS.
 	switch given := cmd.Flags().Changed; {
@@ -79,7 +82,7 @@ func (f *mqttFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 	return c, cmp.Or(rootsErr, pairErr)
 }
 
-// connectContext bounds the wait for the first connection, unless the user has said how long to try.
+// connectContext limits the wait for the first connection, unless --recovery-window says how long to try.
 func (f *mqttFlags) connectContext(ctx context.Context, cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	if cmd.Flags().Changed("recovery-window") {
 		return context.WithCancel(ctx)
@@ -88,7 +91,7 @@ func (f *mqttFlags) connectContext(ctx context.Context, cmd *cobra.Command) (con
 		fmt.Errorf("no node could be used within %s (is one running and ready, with this --mqtt address?): %s", firstConnectTimeout, f.nodes.String()))
 }
 
-// firstConnectError words the failure of the first connection.
+// firstConnectError returns the error to show when the first connection has failed with err.
 func firstConnectError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return errors.New("interrupted before any node could be used")
@@ -96,7 +99,7 @@ func firstConnectError(ctx context.Context, err error) error {
 	return err
 }
 
-// finishContext outlasts ctx by a while.
+// finishContext returns the context for flushing and closing, which goes on for finishTimeout after an interrupt.
 func finishContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return withGracePeriod(ctx, finishTimeout, fmt.Errorf("interrupted, and no node answered within %s", finishTimeout))
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// deadAddress takes connections and ends them, so that its port stays the test's own.
+// deadAddress returns an address that closes every connection. It stays bound, so no other test can get its port.
 func deadAddress(t *testing.T) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", anyPort)

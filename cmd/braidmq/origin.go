@@ -38,7 +38,7 @@ silent or have lost entries. Those that were sealed with nothing lost need --all
 	})
 }
 
-// urgency is how soon an origin needs an operator's eye.
+// urgency ranks origins by how soon they need an operator's attention. The lowest is the most urgent.
 type urgency int
 
 const (

@@ -18,7 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// passwordEditor has the short flags of mosquitto_passwd, so that scripts carry over.
+// passwordEditor holds passwd's flags. Their short forms are those of mosquitto_passwd, so that existing scripts keep working.
 type passwordEditor struct {
 	batch, create, remove, hashAll bool
 	scheme                         passwd.Scheme
@@ -47,7 +47,7 @@ made, readable by its owner alone. Running nodes take the change on SIGHUP.`,
 	flags.StringVarP((*string)(&e.scheme), "hash", "H", string(passwd.PBKDF2), "the `scheme`; argon2id is slower to guess, and to check")
 	cmd.MarkFlagsMutuallyExclusive("batch", "hash-all")
 	cmd.MarkFlagsMutuallyExclusive("create", "delete", "hash-all")
-	// A password may start with a dash, and must not show up in an error.
+	// pflag's error would quote the unknown flag, which may be a password that starts with a dash.
 	cmd.SetFlagErrorFunc(func(*cobra.Command, error) error {
 		return errors.New("a flag is unknown or lacks its value; put -- before a password that starts with a dash (see braidmq passwd --help)")
 	})
@@ -77,6 +77,7 @@ func (e *passwordEditor) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// change returns the edit that the flags ask for, as a function of the file's text.
 func (e *passwordEditor) change(cmd *cobra.Command, args []string) (_ func(text string) (string, error), err error) {
 	switch {
 	case e.hashAll:
@@ -105,6 +106,7 @@ func (e *passwordEditor) change(cmd *cobra.Command, args []string) (_ func(text 
 	}, err
 }
 
+// askPassword prompts twice on a terminal. Otherwise it reads the first line of the standard input.
 func askPassword(cmd *cobra.Command) (string, error) {
 	terminal, ok := cmd.InOrStdin().(*os.File)
 	if !ok || !term.IsTerminal(int(terminal.Fd())) {
@@ -121,7 +123,7 @@ func askPassword(cmd *cobra.Command) (string, error) {
 	}
 	fd := int(terminal.Fd())
 	if echoing, err := term.GetState(fd); err == nil {
-		defer func() { _ = term.Restore(fd, echoing) }() // for an interrupt
+		defer func() { _ = term.Restore(fd, echoing) }() // An interrupt would otherwise leave the echo off.
 	}
 	var typed [2]string
 	for i, prompt := range [...]string{"Password: ", "Again: "} {
@@ -142,8 +144,8 @@ func askPassword(cmd *cobra.Command) (string, error) {
 	return typed[0], nil
 }
 
-// editInPlace keeps the file's owner, mode and links, and works on a container's mount of one file.
-// The backup is both the lock against a second editor, and what a crash leaves.
+// editInPlace overwrites the file instead of replacing it. That keeps its owner, mode and links, and works when a
+// container mounts the single file. The backup file locks out a second editor, and holds the old content after a crash.
 func editInPlace(path string, mayCreate bool, change func(text string) (string, error)) error {
 	backup, err := os.OpenFile(path+".backup", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
@@ -171,7 +173,7 @@ func editInPlace(path string, mayCreate bool, change func(text string) (string, 
 	return os.Remove(backup.Name())
 }
 
-// changeText refuses a result that a node would.
+// changeText returns the file's content before and after the change. It fails if a node would refuse the result.
 func changeText(path string, mayCreate bool, change func(text string) (string, error)) (old []byte, text string, err error) {
 	if old, err = textfile.Read(path, limits.RulesFileBytes); err == nil || mayCreate && errors.Is(err, fs.ErrNotExist) {
 		text, err = textfile.Text(old)

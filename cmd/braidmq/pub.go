@@ -15,6 +15,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
+// publisher is the state of one run of pub.
 type publisher struct {
 	mqttFlags
 	input
@@ -71,23 +72,25 @@ func (p *publisher) run(cmd *cobra.Command, args []string) error {
 	finishCtx, cancel := finishContext(ctx)
 	defer cancel()
 
-	// Connected first, so that a message which is too large is refused by its line.
+	// This Flush makes the connection. The Writer then knows the node's size limit, so a message that is too large is
+	// reported with its line number.
 	connectCtx, cancelConnect := p.connectContext(ctx, cmd)
 	defer cancelConnect()
 	before, err := w.Flush(connectCtx)
 	if err != nil {
-		_ = w.Close(finishCtx) // it has no messages to report
+		_ = w.Close(finishCtx) // Nothing was written, so nothing can be lost.
 		return firstConnectError(ctx, err)
 	}
 	taken, stopped := p.write(ctx, w)
-	last, _ := w.Flush(finishCtx) // Close reports the same, and what is left
+	last, _ := w.Flush(finishCtx) // Close returns the same error, and lists the unpublished messages.
 	if failure, ok := errors.AsType[*client.WriteError](w.Close(finishCtx)); ok {
 		return fmt.Errorf("%w; %s", failure.Cause, describePublished(taken-len(failure.InDoubt)-len(failure.Unwritten), len(failure.InDoubt)))
 	}
 	if stopped != nil {
 		return fmt.Errorf("%w; %s", stopped, describePublished(taken, 0))
 	}
-	// Said aloud, since a producer that was used for other input before would swallow this one.
+	// Warn about skipped messages. If the producer name was used for other input before, this input would otherwise
+	// vanish silently.
 	if p.firstSeq != 0 && p.firstSeq <= before && taken > 0 {
 		fmt.Fprintf(cmd.ErrOrStderr(), "braidmq: passed over %d of %s, since producer %q had got to number %d\n",
 			min(before-p.firstSeq+1, uint64(taken)), english.Plural(taken, "message", ""), p.producer, before)
@@ -125,7 +128,7 @@ func (p *publisher) parse(cmd *cobra.Command, args []string) error {
 	return p.open()
 }
 
-// write counts the messages that w has taken.
+// write passes the input to w, and returns how many messages w accepted.
 func (p *publisher) write(ctx context.Context, w *client.Writer) (taken int, _ error) {
 	check := time.Tick(time.Second) // While no input comes, nothing else would notice that the Writer has failed.
 	ctx, cancel := context.WithCancel(ctx)
@@ -164,7 +167,7 @@ func (p *publisher) writeOne(ctx context.Context, w *client.Writer, next payload
 	return w.Write(ctx, m)
 }
 
-// describePublished says how far a run got that has failed.
+// describePublished says how much of the input was published by a run that failed.
 func describePublished(published, inDoubt int) string {
 	text := "nothing is published"
 	switch {

@@ -27,12 +27,12 @@ type input struct {
 	content   []byte
 }
 
-// payload is one message, or why the input ends there.
+// payload is one message of the input, or the error that ends the input.
 type payload struct {
 	bytes  []byte
 	err    error
 	source string
-	// number counts lines or arguments, and is zero for a file.
+	// source and number locate the message for errors, as in "line 7". number is zero for a file.
 	number int
 }
 
@@ -43,7 +43,7 @@ func (p payload) where() string {
 	return fmt.Sprintf("%s %d", p.source, p.number)
 }
 
-// open reads --file, so that a wrong name is reported without a node.
+// open reads --file. It runs before pub connects, so that a wrong name is reported even if no node is reachable.
 func (in *input) open() (err error) {
 	if in.file == "" {
 		return nil
@@ -67,8 +67,8 @@ func (in *input) open() (err error) {
 	return nil
 }
 
-// payloads is closed only at the end of the input. It reads on a goroutine that nobody waits
-// for, since a read of the standard input cannot be interrupted.
+// payloads returns a channel of the input's messages, which is closed at the end of the input but not when ctx ends.
+// Nobody waits for its goroutine, since a read of the standard input cannot be interrupted.
 func (in *input) payloads(ctx context.Context) <-chan payload {
 	const ahead = 4
 	out := make(chan payload, ahead)
@@ -99,14 +99,14 @@ func (in *input) all(yield func(payload) bool) {
 	}
 }
 
-// lines yields each line without its line end. Unless in.exact is set, that includes the carriage
-// return of a Windows line end, a byte-order mark is dropped, and a blank line is no message.
+// lines yields each line of the standard input without its line feed. Unless in.exact is set, it also strips a trailing
+// carriage return and a byte-order mark, and skips blank lines.
 func (in *input) lines(yield func(payload) bool) {
 	scanner := bufio.NewScanner(in.stdin)
 	scanner.Buffer(make([]byte, 64*limits.KiB), maxPayload)
 	scanner.Split(lineSplitter())
 	p := payload{source: "line", number: 1}
-	for ; scanner.Scan() && scanner.Err() == nil; p.number++ { // a failed read leaves part of a line
+	for ; scanner.Scan() && scanner.Err() == nil; p.number++ { // After a failed read, Scan returns a partial line.
 		line := scanner.Bytes()
 		if !in.exact {
 			if p.number == 1 && textfile.IsUTF16(line) {
@@ -132,7 +132,8 @@ func (in *input) lines(yield func(payload) bool) {
 	}
 }
 
-// lineSplitter keeps carriage returns, and unlike bufio.ScanLines looks at each byte of a long line once.
+// lineSplitter differs from bufio.ScanLines in two ways: it keeps carriage returns, and it does not search a long line
+// again from its start after each read.
 func lineSplitter() bufio.SplitFunc {
 	searched := 0
 	return func(data []byte, atEOF bool) (advance int, line []byte, _ error) {

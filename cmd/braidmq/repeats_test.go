@@ -47,7 +47,7 @@ func TestRepeatedListenerFlagServesOnBoth(t *testing.T) {
 
 func TestNoFlagOfAnyCommandDropsAValue(t *testing.T) {
 	t.Parallel()
-	// Each flag takes two of these.
+	// Each flag accepts at least two of these values.
 	candidates := []string{"10.0.0.1", "10.0.0.2", "1s", "2s", "1", "0", "2", "info", "warn"}
 	for _, listed := range visibleCommands(rootCommand(io.Discard)) {
 		path := strings.Fields(listed.CommandPath())[1:]

@@ -17,14 +17,14 @@ import (
 
 const jsonFlag = "json"
 
-// withJSON lets a command use report.
+// withJSON adds the --json flag, which report obeys.
 func withJSON(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().Bool(jsonFlag, false, "print JSON")
 	return cmd
 }
 
 func wantsJSON(cmd *cobra.Command) bool {
-	wanted, _ := cmd.Flags().GetBool(jsonFlag) // a command without the flag prints text
+	wanted, _ := cmd.Flags().GetBool(jsonFlag) // A command without the flag prints text.
 	return wanted
 }
 
@@ -47,7 +47,8 @@ func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 
-// printJSON writes one line. It also escapes what JSON need not and a terminal would obey, such as U+009B.
+// printJSON writes value as one line of JSON. It also escapes the characters that JSON allows but a terminal would
+// interpret, such as U+009B.
 func printJSON[T any](w io.Writer, value T) error {
 	var encoded, line strings.Builder
 	encoder := json.NewEncoder(&encoded)
@@ -69,7 +70,7 @@ func printJSON[T any](w io.Writer, value T) error {
 	return err
 }
 
-// quoteIfUnsafe quotes text that could break a line or drive a terminal.
+// quoteIfUnsafe quotes text that could break a line or control a terminal, and returns other text unchanged.
 func quoteIfUnsafe(text string) string {
 	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) && r != '\t' }) {
 		return strconv.QuoteToGraphic(text)
@@ -77,7 +78,7 @@ func quoteIfUnsafe(text string) string {
 	return text
 }
 
-// quoteCell is inert for a table, where text is also quoted if it would not read as one word.
+// quoteCell is quoteIfUnsafe for a table's cell. It also quotes text that would not read as one word.
 func quoteCell(text string) string {
 	if quoted := strconv.Quote(text); text == "" || strings.Contains(text, " ") || len(quoted) > len(text)+len(`""`) {
 		return quoted

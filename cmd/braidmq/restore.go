@@ -104,7 +104,7 @@ func recoverCommand() *cobra.Command {
 	return withJSON(cmd)
 }
 
-// recoveryReport is a node as it was found and, if it was recovered, as it is now.
+// recoveryReport describes the node's data before the command and, if it was recovered, afterwards.
 type recoveryReport struct {
 	node.DataReport
 	Recovered *node.DataReport `json:"recovered,omitempty"`
@@ -120,7 +120,7 @@ func printRecovery(w io.Writer, r recoveryReport) {
 	}
 }
 
-// offlineConfig defines --data for a command that works on a stopped node.
+// offlineConfig adds --data to a command that works on a stopped node, and returns the configuration that the flag fills.
 func offlineConfig(cmd *cobra.Command) *node.Config {
 	config := &node.Config{DataDir: cmp.Or(fromEnvironment("data"), node.Defaults().DataDir)}
 	cmd.Flags().Var((*directory)(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")

@@ -64,7 +64,7 @@ func TestBadSecuritySettingsAreRefused(t *testing.T) {
 		"--admin-token-file=" + bad: bad + ": line 2: a secret needs",
 		"--cluster-key-file=" + bad: bad + ": line 2: a secret needs",
 	}
-	// An unset shell variable must not take a guard away.
+	// An unset shell variable must not turn off a security setting.
 	for _, name := range strings.Fields(`password-file acl-file tls-client-ca-file tls-crl-file jwt-key-file jwt-secret-file
 		jwt-issuer jwt-audience cluster-key-file admin-token-file proxy-from`) {
 		cases["--"+name+"="] = `invalid argument ""`

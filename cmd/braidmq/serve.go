@@ -61,14 +61,14 @@ SIGHUP reads passwords, ACLs, certificates, JWT keys and the admin token again.`
 	return cmd
 }
 
-// reloadUntilStopped reloads the node on each signal, until it has stopped.
+// reloadUntilStopped reloads the node at each SIGHUP, and returns the node's error once it has stopped.
 func reloadUntilStopped(n *node.Node, hangups <-chan os.Signal) error {
 	stopped := make(chan error, 1)
 	go func() { stopped <- n.Wait() }()
 	for {
 		select {
 		case <-hangups:
-			_ = n.Reload() // the node logs the outcome
+			_ = n.Reload() // The node logs the outcome.
 		case err := <-stopped:
 			return err
 		}

@@ -55,7 +55,7 @@ func sessionListCommand() *cobra.Command {
 	})
 }
 
-// listSessions prints each page before it asks for the next.
+// listSessions prints each page of sessions before it requests the next.
 func listSessions(cmd *cobra.Command, c *apiClient, query url.Values) error {
 	for listed := 0; ; {
 		page, err := call(cmd.Context(), c, http.MethodGet, "/v1/sessions", query, func(p api.Sessions) bool { return p.Sessions != nil })
@@ -73,14 +73,14 @@ func listSessions(cmd *cobra.Command, c *apiClient, query url.Values) error {
 			return nil
 		}
 		query.Set("after", page.Next)
-		query.Set("stale", "true") // the first page has made the node catch up
+		query.Set("stale", "true") // The node caught up for the first page, so later pages need no quorum.
 	}
 }
 
-// printSessions has the client id last, where its length shifts no other column.
+// printSessions prints one page. The client id is the last column, where its length shifts no other.
 func printSessions(w io.Writer, sessions []api.SessionSummary, asJSON, first bool) error {
 	table := newTable(w)
-	// The widths keep one page in line with the next.
+	// The minimum widths keep the columns of one page aligned with those of the next.
 	const row = "%-9s\t%-8s\t%s\t%-16s\t%-4v\t%s\n"
 	for i, s := range sessions {
 		if asJSON {
@@ -113,7 +113,7 @@ func sessionShowCommand() *cobra.Command {
 	})
 }
 
-// printSession leaves out what the session does not have.
+// printSession prints a session's details, and omits the rows that do not apply.
 func printSession(w io.Writer, s api.Session) {
 	table := newTable(w)
 	defer table.Flush()

@@ -24,7 +24,7 @@ func variableOf(flag string) string {
 	return "BRAIDMQ_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// fromEnvironment is what the environment gives one of serve's flags.
+// fromEnvironment returns the value of the environment variable that stands for one of serve's flags.
 func fromEnvironment(flag string) string { return strings.TrimSpace(os.Getenv(variableOf(flag))) }
 
 // fillFlags gives each flag that was not set its value from the environment or,
@@ -50,7 +50,8 @@ func fillFlags(flags *pflag.FlagSet) (err error) {
 	return nil
 }
 
-// isGiven passes over an empty value, unless it is a guard's, which refuses it.
+// isGiven reports whether text from the environment or the configuration file should be passed to a flag. Empty text
+// counts as not given, except for a nonEmptyValue, which then refuses it.
 func isGiven(f *pflag.Flag, value string) bool {
 	_, refusesEmpty := f.Value.(nonEmptyValue)
 	return value != "" || refusesEmpty
@@ -81,7 +82,7 @@ func fillFromFile(flags *pflag.FlagSet, path string) error {
 	return nil
 }
 
-// readSettings returns the file's keys and values, by turns.
+// readSettings parses a configuration file, and returns its keys and values alternately.
 func readSettings(path string) ([]*yaml.Node, error) {
 	text, err := textfile.Read(path, maxConfigBytes)
 	if err != nil {
@@ -93,7 +94,7 @@ func readSettings(path string) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return settings, nil
 		} else if err != nil {
-			// The parser often notices a slip a line late, and these two are invisible.
+			// The parser often reports a mistake one line late, and tabs and non-breaking spaces are invisible.
 			return nil, fmt.Errorf("%w (want key: value lines; look there and just above for a tab or a non-breaking space)", err)
 		}
 		if root := document.Content[0]; root.Kind == yaml.MappingNode {
@@ -126,7 +127,7 @@ func textOf(value *yaml.Node, mayBeList bool) (text string, _ error) {
 	}
 	items := make([]string, len(value.Content))
 	for i, item := range value.Content {
-		if item.Value == "null" { // In a list this is the origin of that name, and not a missing value.
+		if item.Value == "null" { // In a list, null is the web origin of that name and not a missing value.
 			items[i] = item.Value
 		} else if err := item.Decode(&items[i]); err != nil {
 			return "", err
@@ -135,7 +136,7 @@ func textOf(value *yaml.Node, mayBeList bool) (text string, _ error) {
 	return strings.TrimSpace(strings.Join(items, ",")), nil
 }
 
-// settingInFile returns what a configuration file gives one of serve's flags, or "".
+// settingInFile returns the value that a configuration file has for one of serve's flags, or "" if it has none.
 func settingInFile(settings []*yaml.Node, flag string) (string, error) {
 	for i := 0; i < len(settings); i += 2 {
 		if key := settings[i]; key.Value == flag {

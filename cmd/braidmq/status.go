@@ -72,7 +72,7 @@ func printStatus(w io.Writer, s api.Status) {
 	}
 }
 
-// printRules prints nothing for a node whose release is too old to report its level.
+// printRules prints the rules level. A node whose release is too old to report one gets no row.
 func printRules(w io.Writer, r api.Rules) {
 	switch {
 	case len(r.HeldBy) > 0:
@@ -96,7 +96,7 @@ func printOriginLog(w io.Writer, l api.OriginLog) {
 	}
 }
 
-// printRetention leaves out what has not happened.
+// printRetention prints the log's size and limits, and the other rows only if they are not zero.
 func printRetention(w io.Writer, r api.Retention) {
 	age := time.Duration(r.AgeSeconds * float64(time.Second))
 	fmt.Fprintf(w, "log\t%s, kept up to %s or %s\n", humanize.IBytes(r.LogBytes), humanize.IBytes(r.SizeBytes), age)
@@ -115,7 +115,7 @@ func printRetention(w io.Writer, r api.Retention) {
 }
 
 const (
-	// healthTimeout is below that of the image's HEALTHCHECK, so that a failure has a cause.
+	// healthTimeout is shorter than the timeout of the image's HEALTHCHECK, so that a failed check can say why.
 	healthTimeout       = 2 * time.Second
 	healthRetryInterval = 100 * time.Millisecond
 )

@@ -24,12 +24,14 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
+// subscriber is the state of one run of sub. Its "place" is the point from which the next run resumes, which is kept in
+// a token file, a session or a group.
 type subscriber struct {
 	mqttFlags
 	config    client.ReaderConfig
 	printer   messagePrinter
 	tokenFile tokenFile
-	// resumed means that the token file had a place.
+	// resumed means that this run started from the token file's token.
 	resumed bool
 	count   uint64
 }
@@ -78,14 +80,16 @@ func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 	connectCtx, cancelConnect := s.connectContext(ctx, cmd)
 	defer cancelConnect()
 	r, err := client.NewReader(connectCtx, s.config)
-	// After any other refusal, such as of a password or by the ACL, the token is still good.
+	// Only this code means that the token was refused. After other refusals, such as a wrong password or an ACL denial,
+	// the token is still good.
 	if refusal, ok := errors.AsType[*client.RefusedError](err); ok && s.resumed && refusal.Code == packets.SubackImplementationspecificerror {
 		return fmt.Errorf("cannot carry on from %s (--reset starts anew): %w", s.tokenFile, err)
 	} else if err != nil {
 		return firstConnectError(ctx, err)
 	}
 	if s.keepsPlace() {
-		// A write to a pipe without a reader then returns an error, so that sub can close its session and say why it ends.
+		// With SIGPIPE caught, a write to a pipe that has no reader returns an error instead of killing the process.
+		// sub can then close its session and say why it ends.
 		broken := make(chan os.Signal, 1)
 		signal.Notify(broken, syscall.SIGPIPE)
 		defer signal.Stop(broken)
@@ -95,7 +99,7 @@ func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 	err = s.printAll(finishCtx, cmd, r)
 	closeErr := r.Close(finishCtx)
 	if lost, ok := errors.AsType[*client.LostError](closeErr); ok && err != nil {
-		return fmt.Errorf("%w; also, %w", err, lost) // no later run would be told
+		return fmt.Errorf("%w; also, %w", err, lost) // No later run would be told of this loss.
 	}
 	return cmp.Or(err, closeErr)
 }
@@ -129,7 +133,8 @@ func (s *subscriber) keepsPlace() bool {
 	return s.tokenFile != "" || s.config.Session != "" || s.config.Group != ""
 }
 
-// printAll returns nil after --count messages or an interrupt. finishing outlasts an interrupt.
+// printAll prints messages and saves the place after each batch. It returns nil after --count messages or an interrupt.
+// It saves with finishCtx, so an interrupt does not cancel that.
 func (s *subscriber) printAll(finishCtx context.Context, cmd *cobra.Command, r *client.Reader) (err error) {
 	ctx := cmd.Context()
 	s.printer.open(cmd.OutOrStdout())
@@ -139,7 +144,7 @@ func (s *subscriber) printAll(finishCtx context.Context, cmd *cobra.Command, r *
 			return fmt.Errorf("print: %w", err)
 		}
 	}
-	if !s.resumed { // or a run that printed nothing would leave a gap before the next
+	if !s.resumed { // Save the start, or a run that prints nothing would leave a gap before the next run.
 		if err := s.tokenFile.save(r.Start()); err != nil {
 			return err
 		}
@@ -151,7 +156,7 @@ func (s *subscriber) printAll(finishCtx context.Context, cmd *cobra.Command, r *
 		} else if err != nil {
 			return err
 		}
-		// Ctrl-C ends the reader of a pipe too, which is no failure.
+		// Ctrl-C also ends the program that reads the pipe, and that is no failure.
 		if err := deliver(ctx, to, batch); ctx.Err() != nil && errors.Is(err, errReaderStopped) {
 			return nil
 		} else if err != nil {
@@ -177,10 +182,11 @@ func (s *subscriber) savePlace(ctx context.Context, r *client.Reader, batch []*c
 	return err
 }
 
-// tokenFile is where sub keeps its place, as one value of --from. The empty name keeps none.
+// tokenFile names the file in which sub keeps its place, as a token that --from accepts. With an empty name, load and
+// save do nothing.
 type tokenFile string
 
-// load returns "" if there is no place yet.
+// load returns the saved token, or "" if there is none yet.
 func (name tokenFile) load() (string, error) {
 	if name == "" {
 		return "", nil
@@ -192,7 +198,7 @@ func (name tokenFile) load() (string, error) {
 		return "", fmt.Errorf("--token-file: %w", err)
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() { // saving would replace it
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() { // save would replace a device or a pipe with a file.
 		return "", errors.Join(fmt.Errorf("--token-file: %s is not a regular file", name), err)
 	}
 	content, err := io.ReadAll(io.LimitReader(f, limits.KiB))
@@ -214,7 +220,7 @@ func (name tokenFile) save(token string) error {
 		return nil
 	}
 	path := string(name)
-	if target, err := filepath.EvalSymlinks(path); err == nil { // or the link itself would be replaced
+	if target, err := filepath.EvalSymlinks(path); err == nil { // Replace the link's target, not the link.
 		path = target
 	}
 	if err := fsutil.WriteFile(vfs.Default, path, []byte(token+"\n")); err != nil {

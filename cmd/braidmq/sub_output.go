@@ -18,10 +18,10 @@ import (
 // maxBatchSize is the most messages that are printed, and then committed, together.
 const maxBatchSize = 1024
 
-// destination is the kind of thing that sub prints to. Each kind has its own moment at which a
-// printed message is safe, and sub's place may move past it.
+// destination is what sub prints to: a terminal, a file or a pipe. They differ in when a printed message is safe from
+// being lost. sub saves its place past a message only after that.
 type destination interface {
-	// batchSize is the most messages that the next call of deliver should get.
+	// batchSize returns the most messages that the next call of deliver should get.
 	batchSize() int
 	// deliver prints a batch, and returns nil once all of it is safe.
 	deliver(ctx context.Context, batch []*client.Delivery) error
@@ -35,7 +35,7 @@ type outputFile interface {
 	Sync() error
 }
 
-// destinationOf finds out what w is. out must print to w.
+// destinationOf returns the destination that suits w. out must print to w.
 func destinationOf(w io.Writer, out *messagePrinter) (destination, error) {
 	f, ok := w.(outputFile)
 	if !ok {
@@ -60,8 +60,8 @@ func destinationOf(w io.Writer, out *messagePrinter) (destination, error) {
 // interruptTimeout is how long an interrupted sub waits for the reader of its output.
 const interruptTimeout = 2 * time.Second
 
-// deliver gives up interruptWait after ctx has ended. Nothing can cancel a write to a full pipe,
-// so that is left to end with the process.
+// deliver delivers a batch, and gives up interruptTimeout after ctx has ended. A write to a full pipe cannot be
+// cancelled, so it is then abandoned.
 func deliver(ctx context.Context, to destination, batch []*client.Delivery) error {
 	graceCtx, cancel := withGracePeriod(ctx, interruptTimeout, errReaderStopped)
 	defer cancel()
@@ -92,7 +92,7 @@ func (p plainOutput) deliver(_ context.Context, batch []*client.Delivery) error 
 // endLastLine adds a line feed to a file that an earlier run left in the middle of a line, as a
 // crash or a full disk can. Otherwise this run's first message would be joined to that fragment.
 func endLastLine(f outputFile, raw syscall.RawConn, size int64) error {
-	// A descriptor that is not at offset 0 has been written to already, perhaps with a label for this run's first line.
+	// At any other offset than 0, something has already written to this descriptor, perhaps a label for this run's first line.
 	if offset, err := f.Seek(0, io.SeekCurrent); err != nil || offset != 0 || size == 0 {
 		return err
 	}
@@ -113,11 +113,11 @@ func endLastLine(f outputFile, raw syscall.RawConn, size int64) error {
 	return err
 }
 
-// messagePrinter is how sub prints messages.
+// messagePrinter formats messages for sub's output.
 type messagePrinter struct {
 	json, verbose bool
 	to            *bufio.Writer
-	// terminal means that a payload's control characters would be obeyed.
+	// terminal means that the output would interpret a payload's control characters, so they must be quoted.
 	terminal bool
 }
 
@@ -129,7 +129,7 @@ func (o *messagePrinter) open(w io.Writer) {
 	}
 }
 
-// print leaves the errors of its writes to Flush, which repeats them.
+// print writes and flushes a batch. It ignores the errors of single writes, because Flush returns them too.
 func (o *messagePrinter) print(batch []*client.Delivery) error {
 	for _, d := range batch {
 		if o.json {
@@ -149,7 +149,7 @@ func (o *messagePrinter) print(batch []*client.Delivery) error {
 	return o.to.Flush()
 }
 
-// jsonMessage has exactly one of the two payloads.
+// jsonMessage is a line of sub --json. It has Payload if the payload is valid UTF-8, and PayloadBase64 otherwise.
 type jsonMessage struct {
 	Topic           string      `json:"topic"`
 	Payload         *string     `json:"payload,omitempty"`

@@ -12,29 +12,29 @@ import (
 )
 
 const (
-	// pipeBatchTime is how long a pipe's reader should need for one batch. It bounds the work that
-	// is repeated if the reader dies, and lets a slow member of a group hand over its lanes in time.
+	// pipeBatchTime is how long a pipe's reader should need for one batch. It bounds the work that is repeated if the
+	// reader dies, and lets a slow member of a group release its lanes in time.
 	pipeBatchTime = 250 * time.Millisecond
-	// No system call waits for a pipe to be empty, so sub checks at intervals between these two.
+	// No system call waits for a pipe to be empty, so sub polls, at intervals within these bounds.
 	minPipeCheck, maxPipeCheck = 20 * time.Microsecond, 20 * time.Millisecond
 )
 
 var errReaderStopped = errors.New("the program that reads the output has stopped; the next run repeats what it may have missed")
 
-// pipeOutput is a pipe or a socket. A message is safe once the program at the other end has read it.
+// pipeOutput is the destination for a pipe or a socket. A message is safe once the program at the other end has read it.
 type pipeOutput struct {
 	out      *messagePrinter
 	raw      syscall.RawConn
 	isSocket bool
-	// size is the next batch's, and follows the reader's speed.
+	// size is the size of the next batch. It adapts to the reader's speed.
 	size int
 }
 
 func (p *pipeOutput) batchSize() int { return p.size }
 
-// deliver writes the last message only after the others have left the pipe. Most programs read
-// ahead into a buffer, which is lost with them, so an empty pipe alone shows little. But a program
-// that comes back for the last message has used up its buffer.
+// deliver writes the batch's last message only after the others have been read. An empty pipe alone proves little,
+// since most programs read ahead into a buffer that is lost if they die. But a program that reads again for the last
+// message has used up its buffer.
 func (p *pipeOutput) deliver(ctx context.Context, batch []*client.Delivery) error {
 	began, last := time.Now(), len(batch)-1
 	for _, part := range [...][]*client.Delivery{batch[:last], batch[last:]} {
@@ -54,7 +54,7 @@ func (p *pipeOutput) deliver(ctx context.Context, batch []*client.Delivery) erro
 	return nil
 }
 
-// resize sets the next batch's size from the time that the reader took for so many messages.
+// resize sets the size of the next batch from the time that the reader took for the last one.
 func (p *pipeOutput) resize(messages int, took time.Duration) {
 	switch {
 	case took > pipeBatchTime:
@@ -64,13 +64,13 @@ func (p *pipeOutput) resize(messages int, took time.Duration) {
 	}
 }
 
-// awaitRead returns nil once the reader has taken all that the pipe holds now. Another process may
-// write to the same pipe and keep it from ever being empty, so each fall in its content counts.
+// awaitRead returns nil once the reader has read all that the pipe holds now. Another process may write to the same
+// pipe so that it is never empty. awaitRead therefore adds up the decreases in the unread bytes.
 func (p *pipeOutput) awaitRead(ctx context.Context) error {
 	var (
 		began = time.Now()
 		pause time.Duration
-		// ours is how many of the bytes that the pipe held at the first check are still in it, at most.
+		// ours is an upper bound on the bytes from the first check that are still in the pipe.
 		ours, lastUnread = math.MaxInt, 0
 	)
 	for {
@@ -100,7 +100,7 @@ func (p *pipeOutput) awaitRead(ctx context.Context) error {
 type pipeState struct {
 	// unread is the number of bytes that the pipe holds.
 	unread int
-	// closed means that the reader has gone. discarded means that the system may have emptied the
-	// pipe when it did, so that unread says nothing.
+	// closed means that the reader has closed its end. discarded means that the system may then have dropped the unread
+	// bytes, so an unread of zero does not prove that they were read.
 	closed, discarded bool
 }

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// checkPipe pauses, and then returns the pipe's state. macOS gives a pipe's unread bytes as its
-// size, but only while it has a reader. It does not tell a socket's writer what is unread.
+// checkPipe waits for pause, and then returns the pipe's state. macOS reports a pipe's unread bytes as its size, but
+// only while the pipe has a reader. It does not report a socket's unread bytes, so a socket counts as empty.
 func checkPipe(fd int, isSocket bool, pause time.Duration) (state pipeState, err error) {
 	if isSocket {
 		return state, nil

@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// checkPipe pauses, unless the reader has gone, and then returns the pipe's state.
+// checkPipe waits for pause, or until the reader closes its end, and then returns the pipe's state.
 func checkPipe(fd int, isSocket bool, pause time.Duration) (state pipeState, err error) {
-	// Errors and hang-ups are reported without being asked for.
+	// poll reports errors and hang-ups even if no events are requested.
 	polled := []unix.PollFd{{Fd: int32(fd)}}
 	if _, err := unix.Ppoll(polled, new(unix.NsecToTimespec(pause.Nanoseconds())), nil); err != nil {
 		return state, err
@@ -23,7 +23,7 @@ func checkPipe(fd int, isSocket bool, pause time.Duration) (state pipeState, err
 	if err != nil || !isSocket {
 		return state, err
 	}
-	// A socket that is closed with unread bytes sets an error at this end, and then drops them.
+	// When the reader closes a socket that has unread bytes, the kernel sets an error at this end and then drops them.
 	_, err = unix.Poll(polled, 0)
 	state.discarded = polled[0].Revents&unix.POLLERR != 0
 	return state, err

@@ -70,7 +70,7 @@ func numbered(first, last int) string {
 	return lines.String()
 }
 
-// backlog returns sub's arguments for a place of that kind, which is owed the lines from 1 to count.
+// backlog creates a session, group or token file that is owed the lines from 1 to count, and returns sub's arguments for it.
 func (b broker) backlog(t *testing.T, kind string, count int) []string {
 	t.Helper()
 	name := strings.ReplaceAll(t.Name(), "/", "-")
@@ -80,7 +80,7 @@ func (b broker) backlog(t *testing.T, kind string, count int) []string {
 		"group":      {name, "--group", "g", "--ordered"},
 	}[kind]
 	first := startCommand(t, b.commandLine("sub", args...)...)
-	// A place is owed only what comes after it exists, and sub shows that it does by printing.
+	// A place is owed only the messages published after it is created. sub's first output proves that it exists.
 	await(t, "the place to exist", func() bool {
 		b.pub(t, name, "probe").expect(t, "")
 		return first.stdout.String() != ""
@@ -201,7 +201,7 @@ func TestPipeWithoutAReaderEndsSubWithAnError(t *testing.T) {
 	b.expectResumeBetween(t, args, 1, 1)
 }
 
-// busyPipe reads a byte before each check, and after each has another writer add one and checks again.
+// busyPipe alternates between a second writer that adds a byte and a reader that takes one, before each of sub's checks.
 type busyPipe struct {
 	syscall.RawConn
 	t      *testing.T

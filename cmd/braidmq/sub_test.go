@@ -105,7 +105,7 @@ func TestGroupSharesMessagesAndKeepsItsBacklog(t *testing.T) {
 	t.Parallel()
 	b := startBroker(t, node.Config{})
 	members := []*background{startCommand(t, b.commandLine("sub", "jobs", "--group", "g")...), startCommand(t, b.commandLine("sub", "jobs", "--group", "g")...)}
-	// A group is owed only what comes after it exists, and each member shows that by printing.
+	// A group is owed only the messages published after it is created. A member's first output proves that it has joined.
 	await(t, "both members to get work", func() bool {
 		b.pubLines(t, strings.Repeat("probe\n", 128), "jobs").expect(t, "")
 		return members[0].stdout.String() != "" && members[1].stdout.String() != ""

@@ -22,7 +22,7 @@ func addGroup(root *cobra.Command, title string, children ...*cobra.Command) {
 	root.AddCommand(children...)
 }
 
-// parentCommand is a command that only has others. Its examples are the first of each.
+// parentCommand returns a command that only groups subcommands. Its help shows the first example of each.
 func parentCommand(name, short string, children ...*cobra.Command) *cobra.Command {
 	var examples []string
 	for _, child := range children {
@@ -35,7 +35,7 @@ func parentCommand(name, short string, children ...*cobra.Command) *cobra.Comman
 	return cmd
 }
 
-// refuseUnknownCommands makes a mistyped member an error. Left to cobra, it would print help and succeed.
+// refuseUnknownCommands makes a mistyped subcommand an error. By default cobra would print the help and succeed.
 func refuseUnknownCommands(parent *cobra.Command) {
 	parent.Args, parent.SuggestionsMinimumDistance = noUnknownCommand, maxTypoDistance
 	parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
@@ -61,13 +61,13 @@ func addHelp(root *cobra.Command) {
 	}
 }
 
-// subcommand finds one of the commands that cobra makes itself.
+// subcommand returns the subcommand of that name, which must exist.
 func subcommand(parent *cobra.Command, name string) *cobra.Command {
 	children := parent.Commands()
 	return children[slices.IndexFunc(children, func(cmd *cobra.Command) bool { return cmd.Name() == name })]
 }
 
-// noArgs is cobra.NoArgs, which would call a stray word an unknown command.
+// noArgs replaces cobra.NoArgs, whose error calls a stray argument an unknown command.
 func noArgs(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return usageError(cmd, fmt.Errorf("unexpected argument %q", args[0]))
@@ -75,7 +75,7 @@ func noArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// oneArg wants exactly the argument that the command's Use names.
+// oneArg requires exactly one argument. Its error takes the argument's name from the command's Use.
 func oneArg(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 || args[0] == "" {
 		_, name, _ := strings.Cut(cmd.Use, " ")
@@ -92,8 +92,9 @@ func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 }
 
+// explainFlagError adds suggestions to an error about a flag.
 func explainFlagError(cmd *cobra.Command, err error) error {
-	// The flag may be right, and meant for a member whose name is wrong.
+	// The flag may be correct, and belong to a subcommand whose name is mistyped.
 	if before := cmd.Flags().Args(); cmd.HasAvailableSubCommands() && len(before) > 0 {
 		return noUnknownCommand(cmd, before)
 	}
@@ -107,9 +108,10 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	return usageError(cmd, err)
 }
 
-// similarFlags dresses the flags as commands, since cobra suggests only those.
+// similarFlags returns the flags whose names are close to typed. It wraps the flags in dummy commands, since cobra
+// computes suggestions only for commands.
 func similarFlags(cmd *cobra.Command, typed string) []string {
-	// A short name is within two letters of too many others.
+	// Allow fewer typos in a short name, which would otherwise match too many flags.
 	flags := cobra.Command{SuggestionsMinimumDistance: min(maxTypoDistance, len(typed)/3)}
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		flags.AddCommand(&cobra.Command{Use: "--" + f.Name, Run: func(*cobra.Command, []string) {}})
@@ -125,8 +127,8 @@ func didYouMean(names []string) string {
 	return ": did you mean " + english.WordSeries(slices.Compact(names), "or") + "?"
 }
 
-// refuseRepeats fails if the command line gives two different values to a flag that holds one.
-// Left to pflag, the last would win without a word. The values may be secrets, so it names neither.
+// refuseRepeats fails if the command line gives two different values to a flag that holds one. By default pflag would
+// silently keep the last. The error shows neither value, since they may be secrets.
 func refuseRepeats(cmd *cobra.Command, commandLine []string) error {
 	if cmd.DisableFlagParsing {
 		return nil

@@ -1,4 +1,6 @@
-// Package auth is a node's rules for its MQTT clients, as read from its files at one time.
+// Package auth defines Rules, which say who may connect to a node over MQTT and what they may do. Package node loads
+// the Rules from files, and mqttbridge/internal/gate enforces them. The packages below this one each parse and check
+// one kind of credential or rule.
 package auth
 
 import (
@@ -8,23 +10,25 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/webtoken"
 )
 
-// Rules are never changed once they are in force. The zero Rules admit everyone to everything.
+// Rules are a node's access rules, as read from its files at one time. They never change once they are in force: a
+// reload makes new ones. The zero Rules allow everyone everything.
 type Rules struct {
-	// Passwords and ACL are nil without their files.
+	// Passwords and ACL are nil if their files are not configured.
 	Passwords    *passwd.File
 	ACL          *acl.File
 	Tokens       webtoken.Verifier
 	Certificates clientcert.Authority
-	// CertificateLogin lets a certificate do without a password where passwords are checked too.
+	// CertificateLogin lets a client with a certificate log in without a password, even if passwords are checked.
 	CertificateLogin bool
-	// Anonymous admits clients without credentials beside those with.
+	// Anonymous also admits clients that have no credentials.
 	Anonymous bool
-	// HooksCheckReplays lets hooks alone allow a replay.
+	// HooksCheckReplays means that the embedding program's hooks were written with replays in mind, so they can allow a
+	// replay when there is no ACL file.
 	HooksCheckReplays bool
 }
 
-// ChecksPasswords reports whether a CONNECT's password can prove anything.
+// ChecksPasswords reports whether a CONNECT's password is checked, against a password file or as a JWT.
 func (r *Rules) ChecksPasswords() bool { return r.Passwords != nil || len(r.Tokens.Keys) > 0 }
 
-// ChecksCertificates reports whether a client's certificate can.
+// ChecksCertificates reports whether client certificates are checked.
 func (r *Rules) ChecksCertificates() bool { return r.Certificates.Roots != nil }

@@ -27,21 +27,21 @@ type Target struct {
 const (
 	// failoverTimeout is how long a client of [Pause] waits for a node before it tries the next.
 	failoverTimeout = 2 * time.Second
-	// redialInterval keeps clients from spinning while no node takes them.
+	// redialInterval keeps clients from spinning while no node accepts them.
 	redialInterval = 10 * time.Millisecond
 )
 
-// client is an identity, and its connection if it has one.
+// client is one MQTT client id, with its current connection. conn is nil until the client has connected.
 type client struct {
 	*conn
 	run   *run
 	id    string
 	clean bool
-	// node counts round the endpoints.
+	// node selects the endpoint, modulo their number.
 	node int
 	// filter is empty for a publisher.
 	filter string
-	// hasSession, if not nil, is set once the broker may hold a session for the client.
+	// hasSession, if not nil, is set to true once the broker may hold a persistent session for the client.
 	hasSession *bool
 }
 
@@ -49,7 +49,7 @@ func (r *run) publisherClient(i int) client {
 	return client{run: r, id: r.clientPrefix() + "p" + strconv.Itoa(i), clean: true, node: i}
 }
 
-// subscriberClient is one node on from the publisher of the same number.
+// subscriberClient returns subscriber i. It uses the node after that of publisher i, so that messages cross the cluster.
 func (r *run) subscriberClient(i int, filter string) client {
 	c := client{run: r, id: r.clientPrefix() + "s" + strconv.Itoa(i), clean: r.Clean, node: i + 1, filter: filter}
 	if !c.clean {
@@ -58,7 +58,7 @@ func (r *run) subscriberClient(i int, filter string) client {
 	return c
 }
 
-// open connects, and subscribes unless the session is resumed. The connection ends with ctx.
+// open connects, and subscribes unless the session was resumed. The connection is closed when ctx ends.
 func (c *client) open(ctx context.Context, timeout time.Duration) error {
 	e := c.run.endpoints[c.node%len(c.run.endpoints)]
 	err := c.handshake(ctx, e, time.Now().Add(timeout))
@@ -81,7 +81,7 @@ func (c *client) handshake(ctx context.Context, e endpoint.Endpoint, deadline ti
 		return err
 	}
 	opened := newConn(ctx, socket, e.Address)
-	_ = socket.SetDeadline(deadline) // fails only once it is closed, as will what follows
+	_ = socket.SetDeadline(deadline) // This fails only on a closed socket, and then so does the next write.
 	err = opened.connect(connectPacket(c.id, c.clean, c.run.target.Username, c.run.target.Password))
 	if _, refused := errors.AsType[refusal](err); c.hasSession != nil && !refused && !errors.Is(err, errMalformed) {
 		*c.hasSession = true
@@ -116,7 +116,7 @@ func (t Target) dial(ctx context.Context, e endpoint.Endpoint) (socket net.Conn,
 	return socket, err
 }
 
-// read is fill. Only a client that would go elsewhere pays for a deadline.
+// read reads from the socket once. Only the clients of [Pause] fail over, so only they pay for a deadline.
 func (c *client) read() error {
 	if c.run.Workload == Pause {
 		_ = c.socket.SetReadDeadline(time.Now().Add(failoverTimeout))
@@ -124,7 +124,8 @@ func (c *client) read() error {
 	return c.fill()
 }
 
-// failOver tries the nodes in turn after an error, if the workload is one that does.
+// failOver handles a connection's error. In the [Pause] workload it tries the nodes in turn until one accepts the
+// client. In the others, and after a protocol error, it returns the error.
 func (c *client) failOver(ctx context.Context, cause error) error {
 	if c.run.Workload != Pause || errors.Is(cause, errMalformed) || errors.Is(cause, errUnexpectedMessage) {
 		return fmt.Errorf("client %s on %s: %w", c.id, c.address, cause)
@@ -140,7 +141,7 @@ func (c *client) failOver(ctx context.Context, cause error) error {
 	return context.Cause(ctx)
 }
 
-// removeSessions connects as each subscriber with a clean session, and counts those that are left.
+// removeSessions deletes each subscriber's persistent session by connecting with a clean one. It returns how many remain.
 func (r *run) removeSessions(ctx context.Context) (left int) {
 	r.phase.Store(Cleaning)
 	ctx, cancel := context.WithTimeout(ctx, r.Cleanup)

@@ -17,29 +17,29 @@ const (
 	// A read buffer starts small, for the sake of many idle clients, and doubles whenever a read fills it.
 	minReadBytes = 256
 	maxReadBytes = 256 * limits.KiB
-	// disconnectTimeout is how long a DISCONNECT may wait for room in the socket.
+	// disconnectTimeout is how long a DISCONNECT may wait for a full socket, or for the broker to close.
 	disconnectTimeout = time.Second
 )
 
 var errClosed = errors.New("the broker closed the connection")
 
-// conn is one MQTT connection. Only close may be called beside its goroutine.
+// conn is one MQTT connection. It belongs to one goroutine, but any goroutine may call close.
 type conn struct {
 	socket  net.Conn
 	address string
 	// resumed means that the broker had the session.
 	resumed bool
-	// in[start:end] is read and not yet handled, and need is what the next packet takes at least.
+	// in[start:end] is read but not yet handled. need is a lower bound on the size of the next packet.
 	in               []byte
 	start, end, need int
 	close            func()
 }
 
-// newConn closes the socket when ctx ends, which is what ends a read: none has a deadline.
+// newConn wraps a socket, and closes it when ctx ends. That unblocks a read, so reads need no deadline.
 func newConn(ctx context.Context, socket net.Conn, address string) *conn {
 	disconnect := sync.OnceFunc(func() {
 		_ = socket.SetWriteDeadline(time.Now().Add(disconnectTimeout))
-		_, _ = socket.Write([]byte{typeDisconnect, 0}) // a courtesy, to a broker that may be gone
+		_, _ = socket.Write([]byte{typeDisconnect, 0}) // The broker may be gone already.
 		_ = socket.Close()
 	})
 	stop := context.AfterFunc(ctx, disconnect)
@@ -49,7 +49,7 @@ func newConn(ctx context.Context, socket net.Conn, address string) *conn {
 	}}
 }
 
-// fill reads once, and spoils the packets that next has returned.
+// fill reads from the socket once. It invalidates the packets that next has returned, which point into the buffer.
 func (c *conn) fill() error {
 	size := max(len(c.in), c.need)
 	if c.end == len(c.in) && size < maxReadBytes {
@@ -71,7 +71,7 @@ func (c *conn) fill() error {
 	return err
 }
 
-// next returns a packet that is read already, if there is one.
+// next returns the next packet in the buffer. ok is false if no whole packet is there.
 func (c *conn) next() (_ packet, ok bool, _ error) {
 	p, size, err := cutPacket(c.in[c.start:c.end])
 	if err != nil || size > c.end-c.start {
@@ -87,7 +87,8 @@ func (c *conn) write(b []byte) error {
 	return err
 }
 
-// request returns the body of the answer. Deliveries that overtake it stay for next to return.
+// request sends a packet, and returns the body of the answer, which must have the given type and size. Deliveries that
+// arrive before the answer stay in the buffer for next.
 func (c *conn) request(request []byte, answer byte, size int) ([]byte, error) {
 	if err := c.write(request); err != nil {
 		return nil, err
@@ -118,7 +119,7 @@ func (c *conn) request(request []byte, answer byte, size int) ([]byte, error) {
 	}
 }
 
-// refusal is a CONNACK's return code.
+// refusal is the return code of a CONNACK that refuses the connection.
 type refusal byte
 
 const (
@@ -161,11 +162,12 @@ func (c *conn) subscribe(filter string, qos int) error {
 	return nil
 }
 
-// disconnectAndWait waits for the broker to close its end, by when it knows that the client is offline.
+// disconnectAndWait sends DISCONNECT, and waits for the broker to close its end. By then the broker knows that the
+// client is offline.
 func (c *conn) disconnectAndWait() {
 	_ = c.socket.SetDeadline(time.Now().Add(disconnectTimeout))
 	if c.write([]byte{typeDisconnect, 0}) == nil {
-		_, _ = io.Copy(io.Discard, c.socket) // a broker need not close first
+		_, _ = io.Copy(io.Discard, c.socket) // A broker need not close, so a timeout is no error.
 	}
 	_ = c.socket.Close()
 	c.close()

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// cpuTime is what this process has used, in the kernel too.
+// cpuTime returns the user and system CPU time that this process has used.
 func cpuTime() time.Duration {
 	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a bad argument
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // This fails only for a bad argument.
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// cpuTime is what this process has used, in the kernel too.
+// cpuTime returns the user and system CPU time that this process has used.
 func cpuTime() time.Duration {
 	var created, exited, kernel, user windows.Filetime
-	_ = windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &kernel, &user) // fails only for a bad handle
+	_ = windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &kernel, &user) // This fails only for a bad handle.
 	length := func(t windows.Filetime) time.Duration {
 		return (time.Duration(t.HighDateTime)<<32 | time.Duration(t.LowDateTime)) * 100
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-// fakeBroker is a broker of two nodes that does with each message what a test tells it to.
+// fakeBroker is a broker of two nodes, which passes each message to a function that the test supplies.
 type fakeBroker struct {
 	target Target
 	// handle is called for one message at a time.
@@ -21,7 +21,7 @@ type fakeBroker struct {
 	peers []*peer
 }
 
-// peer is a connection, and stays on record once that has ended.
+// peer is one client's connection. It stays in the broker's list after it has closed.
 type peer struct {
 	*conn
 	id, filter string
@@ -126,7 +126,7 @@ func (f *fakeBroker) nodes(id string) (nodes []int) {
 	return nodes
 }
 
-// specWithCount is a run that its count alone ends, with a patience that only a failing test uses up.
+// specWithCount returns a spec that only its count ends. Its timeouts are so long that only a failing test reaches them.
 func specWithCount(w Workload, clients, count int) Spec {
 	s := w.Spec()
 	s.Clients, s.Count, s.Duration, s.Patience, s.Cleanup = clients, count, 0, eventually.Timeout, eventually.Timeout

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// shortTimeout is for runs that must use it up.
+// shortTimeout is for runs that are expected to time out.
 const shortTimeout = 500 * time.Millisecond
 
 // unreliably drops 3 of each publisher's first 40 messages, repeats 2 and reorders 1.

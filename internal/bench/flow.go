@@ -14,32 +14,33 @@ import (
 )
 
 const (
-	// silenceCheckInterval is how often a run checks that the broker is not silent, and drainLookEvery how
-	// often whether all has come. Neither is in the result, which goes by the last delivery.
+	// A run checks at these intervals whether the broker has fallen silent, and whether all deliveries have arrived.
+	// Neither affects the result, which is timed to the last delivery.
 	silenceCheckInterval = 50 * time.Millisecond
 	drainCheckInterval   = 2 * time.Millisecond
-	// drainTimeouts is how much longer than Duration a drain may take.
+	// A drain may take Duration plus drainTimeouts times the silence timeout.
 	drainTimeouts = 3
 )
 
-// flow is a workload in which messages go from publishers to subscribers.
+// flow runs a workload in which messages go from publishers to subscribers. It connects the clients, publishes, waits
+// for the remaining deliveries (the drain), and counts the result.
 type flow struct {
 	*run
 	pubs []*publisher
 	subs []*subscriber
 	// subClients and pubClients are the clients that subs and pubs embed.
 	subClients, pubClients []*client
-	// fail ends the run, and with it every connection. Only its first cause counts.
+	// fail ends the run and closes every connection. Only the first cause is kept.
 	fail       context.CancelCauseFunc
 	goroutines sync.WaitGroup
-	// drainTimedOut means that the drain ran out of time.
+	// drainTimedOut means that time ran out while deliveries were still arriving.
 	drainTimedOut bool
 }
 
 func newFlow(r *run) *flow {
 	f := &flow{run: r}
 	payload := make([]byte, r.Size)
-	_, _ = rand.Read(payload) // never fails; zeroes would flatter a broker that compresses
+	_, _ = rand.Read(payload) // Read never fails. Zeroes would favour a broker that compresses.
 	for i := range r.publishers() {
 		p := &publisher{
 			client: r.publisherClient(i), number: uint32(i), template: newTemplate(r.topic(i), r.QoS, payload),
@@ -102,6 +103,7 @@ func (f *flow) runPhases(ctx context.Context, result *Result) error {
 	})
 }
 
+// runBacklog subscribes on one node and disconnects, publishes, and then times the drain on the next node.
 func (f *flow) runBacklog(ctx context.Context, result *Result) error {
 	s := f.subs[0]
 	s.node--
@@ -122,7 +124,7 @@ func (f *flow) runBacklog(ctx context.Context, result *Result) error {
 	})
 }
 
-// connect has every subscription made before the first publisher dials.
+// connect connects the subscribers and then the publishers, so that every subscription exists before the first publish.
 func (f *flow) connect(ctx context.Context) error {
 	for _, clients := range [...][]*client{f.subClients, f.pubClients} {
 		f.forEach(len(clients), func(i int) bool {
@@ -143,6 +145,7 @@ func (f *flow) startSubscribers(ctx context.Context) {
 	}
 }
 
+// publish runs the publishers until they have all finished. It fails the run if the broker stays silent for too long.
 func (f *flow) publish(ctx context.Context) error {
 	f.phase.Store(Publishing)
 	began, finished := f.now(), make(chan struct{}, len(f.pubs))
@@ -160,7 +163,8 @@ func (f *flow) publish(ctx context.Context) error {
 		case <-finished:
 			left--
 		case <-check:
-			// A publisher is silent between its messages, and a pause is what Pause is there to measure.
+			// At a set rate, the wait between two messages is not the broker's silence. Pause exists to measure
+			// silence, so it tolerates any until its duration is over.
 			now, allowed := f.now(), f.Patience
 			if f.Rate > 0 {
 				allowed += time.Second / time.Duration(f.Rate)
@@ -174,7 +178,8 @@ func (f *flow) publish(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// drain waits for what is owed, and returns the time of the last delivery.
+// drain waits until every published message is delivered, the broker falls silent or time runs out. It returns the time
+// of the last delivery.
 func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
 	f.phase.Store(Draining)
 	owed, began := f.published.Load()*uint64(len(f.pubs[0].streams)), f.now()
@@ -192,7 +197,7 @@ func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
 	return last, context.Cause(ctx)
 }
 
-// count reads what the clients' goroutines have left.
+// count adds up the clients' counters. Their goroutines must have ended.
 func (f *flow) count(result *Result) {
 	var latency, lateness histogram
 	var missing uint64
@@ -223,8 +228,8 @@ func (f *flow) count(result *Result) {
 	result.TimerLateness = lateness.percentiles()
 }
 
-// silenceTimer tells how long a counter has stood still. A long time between two looks counts as a
-// short one, since a generator that was itself held up has yet to read what came meanwhile.
+// silenceTimer measures how long a counter has not changed. A long gap between two checks counts as a short one,
+// because the generator itself was then stalled, and has yet to read what the broker sent meanwhile.
 type silenceTimer struct {
 	count          uint64
 	lastCheck, sum time.Duration

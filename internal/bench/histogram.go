@@ -11,7 +11,7 @@ const (
 	columns    = 1 << columnBits
 )
 
-// histogram keeps durations to within 0.4%. Each doubling has a row, made when it is first needed.
+// histogram records durations to within 0.4%. Each power of two has a row of equal buckets, which is allocated on first use.
 type histogram struct {
 	rows    [64 - columnBits]*[columns]uint64
 	count   uint64
@@ -46,7 +46,7 @@ func (h *histogram) merge(other *histogram) {
 	h.longest = max(h.longest, other.longest)
 }
 
-// quantile is the middle of the cell that has the duration of that rank.
+// quantile returns the middle of the bucket that holds the q-quantile.
 func (h *histogram) quantile(q float64) time.Duration {
 	rank, seen := uint64(math.Ceil(q*float64(h.count))), uint64(0)
 	for i, row := range &h.rows {
@@ -68,7 +68,7 @@ func (h *histogram) quantile(q float64) time.Duration {
 	return 0
 }
 
-// percentiles is nil if h is empty.
+// percentiles returns nil if h is empty.
 func (h *histogram) percentiles() *Percentiles {
 	if h.count == 0 {
 		return nil

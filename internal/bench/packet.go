@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// The packet types of MQTT 3.1.1, as they stand in a packet's first byte.
+// The packet types of MQTT 3.1.1, as the high four bits of a packet's first byte.
 const (
 	typeConnect    = 0x10
 	typeConnack    = 0x20
@@ -20,13 +20,13 @@ const (
 
 const (
 	flagDup = 0x08
-	// packetIDs is how many there are, since zero is none.
+	// packetIDs is the number of valid packet ids. Zero is not one.
 	packetIDs = math.MaxUint16
 )
 
 var errMalformed = errors.New("the broker sent a malformed packet (does it speak MQTT on this port, and with or without TLS?)")
 
-// packet points into the buffer that it was cut from.
+// packet is one MQTT packet. Its body points into the read buffer.
 type packet struct {
 	first byte
 	body  []byte
@@ -34,8 +34,8 @@ type packet struct {
 
 func (p packet) kind() byte { return p.first & 0xf0 }
 
-// cutPacket returns the packet at the start of b, and its whole size. If that is above len(b), the
-// packet is not all there, and at least so much is needed.
+// cutPacket returns the packet at the start of b, and its size with the header. A size above len(b) means that the
+// packet is incomplete, and that at least so many bytes are needed.
 func cutPacket(b []byte) (_ packet, size int, _ error) {
 	length := 0
 	for i := 1; i <= 4; i++ {
@@ -54,7 +54,7 @@ func cutPacket(b []byte) (_ packet, size int, _ error) {
 	return packet{}, 0, errMalformed
 }
 
-// message takes a PUBLISH apart. The id is empty at QoS 0.
+// message returns a PUBLISH's packet id and payload. The id is empty at QoS 0.
 func (p packet) message() (id, payload []byte, _ error) {
 	if len(p.body) < 2 {
 		return nil, nil, errMalformed
@@ -76,14 +76,14 @@ func appendText(b []byte, text string) []byte {
 	return append(binary.BigEndian.AppendUint16(b, uint16(len(text))), text...)
 }
 
-// connectPacket asks for the longest keepalive, since some brokers refuse to have none.
+// connectPacket encodes a CONNECT. It asks for the longest keepalive, since some brokers refuse a keepalive of zero.
 func connectPacket(id string, clean bool, user, password string) []byte {
 	const level, flagsAt = 4, 7
 	body := appendText(append(appendText(nil, "MQTT"), level, 0, 0xff, 0xff), id)
 	if clean {
 		body[flagsAt] |= 0x02
 	}
-	if user != "" || password != "" { // MQTT 3.1.1 has no password without a name
+	if user != "" || password != "" { // MQTT 3.1.1 allows no password without a user name.
 		body[flagsAt] |= 0x80
 		body = appendText(body, user)
 	}
@@ -98,11 +98,11 @@ func subscribePacket(filter string, qos int) []byte {
 	return encode(typeSubscribe|0x02, append(appendText([]byte{0, 1}, filter), byte(qos)))
 }
 
-// stamp is the start of each payload.
+// stamp is the header of each payload. Subscribers use it to find loss, repeats and latency.
 type stamp struct {
 	publisher uint32
 	seq       uint64
-	// at is counted from the start of the run.
+	// at is when the message's latency starts, counted from the start of the run.
 	at time.Duration
 }
 
@@ -112,7 +112,7 @@ func readStamp(b []byte) stamp {
 	return stamp{binary.BigEndian.Uint32(b), binary.BigEndian.Uint64(b[4:]), time.Duration(binary.BigEndian.Uint64(b[12:]))}
 }
 
-// template is a publisher's PUBLISH, encoded once.
+// template is a publisher's PUBLISH, encoded once. Only the packet id and the stamp change from one message to the next.
 type template struct {
 	bytes     []byte
 	payloadAt int

@@ -11,12 +11,14 @@ import (
 )
 
 const (
-	// maxWriteBytes is where a write is cut.
+	// maxWriteBytes is the size at which a publisher stops adding messages to one write.
 	maxWriteBytes = 64 * limits.KiB
-	// stallTimeoutDivisor sets how soon a publisher takes what its subscribers lack for dropped, and goes on.
+	// If nothing is delivered for the silence timeout divided by stallTimeoutDivisor, a publisher that waits for its
+	// subscribers assumes that the broker has dropped the messages, and goes on.
 	stallTimeoutDivisor = 10
 )
 
+// publisher numbers its messages from 0. It is limited by its window, its schedule, and its slowest subscriber.
 type publisher struct {
 	client
 	number   uint32
@@ -27,18 +29,19 @@ type publisher struct {
 	timer    *time.Timer
 	out      []byte
 
-	// quota is the publisher's part of the count, and allowed is how far its subscribers let it go.
+	// sent counts messages. It may rise to quota, which is this publisher's share of Count, and for now to allowed,
+	// which is Ahead beyond its slowest subscriber.
 	sent, quota, allowed uint64
-	// acked has every sent message at QoS 0.
+	// acked holds the acknowledged messages. At QoS 0 every sent message counts as acknowledged.
 	acked seqSet
-	// starts are the stamps' times of the window, for sending it again.
+	// starts is a ring of the stamp times of the unacknowledged messages, which sendAgain needs after a failover.
 	starts []time.Duration
 
 	lastAck, longestPause time.Duration
 	lateness              histogram
 }
 
-// publish returns once all that it has sent is acknowledged.
+// publish sends until the quota or the duration is reached, and returns once everything is acknowledged.
 func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 	r := p.run
 	p.schedule, p.lastAck = newSchedule(began, r.Rate, int(p.number), r.publishers()), began
@@ -82,7 +85,7 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 	return context.Cause(ctx)
 }
 
-// send writes all that may go now.
+// send writes the messages that are due and within the limits, in one write.
 func (p *publisher) send(now time.Duration) error {
 	from, to := p.sent, min(p.quota, p.allowed)
 	if p.run.QoS > 0 {
@@ -126,7 +129,7 @@ func (p *publisher) readAcks() error {
 		if ack.kind() != typePuback || len(ack.body) != 2 {
 			return errMalformed
 		}
-		// The id is that of the newest message which had it.
+		// Packet ids wrap around, so the id stands for the newest message that had it.
 		back := (p.sent + packetIDs - uint64(binary.BigEndian.Uint16(ack.body))) % packetIDs
 		if back >= p.sent {
 			return errMalformed
@@ -135,7 +138,8 @@ func (p *publisher) readAcks() error {
 	}
 }
 
-// raiseAllowed reports whether the slowest subscriber has made room for half of Ahead, so that writes stay large.
+// raiseAllowed moves allowed forward if the slowest subscriber is within half of Ahead, and reports whether it did.
+// Waiting for half keeps the writes large.
 func (p *publisher) raiseAllowed() bool {
 	slowest, ahead := p.sent, uint64(p.run.Ahead)
 	for _, st := range p.streams {
@@ -148,8 +152,8 @@ func (p *publisher) raiseAllowed() bool {
 	return true
 }
 
-// awaitSubscribers waits until lookBack holds. If the newest messages were dropped it never will,
-// so the publisher also goes on once nothing is delivered to anyone.
+// awaitSubscribers waits until raiseAllowed would succeed. That never happens if the broker dropped the newest
+// messages, so it also lets the publisher go on once nothing is being delivered to anyone.
 func (p *publisher) awaitSubscribers(ctx context.Context, end time.Duration) {
 	half := uint64(p.run.Ahead) / 2
 	for _, st := range p.streams {
@@ -170,16 +174,16 @@ func (p *publisher) awaitSubscribers(ctx context.Context, end time.Duration) {
 	}
 }
 
-// schedule is one publisher's part of an open loop: when each message is due does not depend on the broker.
+// schedule says when a publisher's messages are due at a set rate. It is an open loop: the times do not depend on the broker.
 type schedule struct {
 	first time.Duration
 	// interval is in nanoseconds, and zero for a publisher that goes as fast as it can.
 	interval float64
-	// woke is when the publisher last came back from waiting for its own timer.
+	// woke is when the publisher last woke from sleeping until a message was due.
 	woke time.Duration
 }
 
-// newSchedule has the publishers take turns.
+// newSchedule staggers the publishers, so that together they publish at even intervals.
 func newSchedule(began time.Duration, rate, publisher, publishers int) schedule {
 	if rate == 0 {
 		return schedule{}
@@ -192,8 +196,9 @@ func (s *schedule) due(seq uint64) time.Duration {
 	return s.first + time.Duration(s.interval*float64(seq))
 }
 
-// start is when a message's latency begins. One that fell due while the publisher overslept starts
-// when that woke. One that fell due while the broker held the publisher up starts when it was due.
+// start returns the time from which a message's latency counts. If the message fell due while the publisher overslept,
+// that is when the publisher woke. Otherwise it is when the message was due, so any time for which the broker held the
+// publisher up is included.
 func (s *schedule) start(seq uint64, now time.Duration) time.Duration {
 	if s.interval == 0 {
 		return now

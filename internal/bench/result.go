@@ -3,23 +3,23 @@ package bench
 // Result is what one run measured. docs/bench.md describes each field.
 type Result struct {
 	Spec
-	// Seconds is the length of the timed part.
+	// Seconds is the duration of the timed part of the run.
 	Seconds float64 `json:"seconds"`
-	// PerSecond is Operations over Seconds.
+	// PerSecond is Operations divided by Seconds.
 	PerSecond float64 `json:"per_second"`
 
 	Published    uint64 `json:"published"`
 	Acknowledged uint64 `json:"acknowledged"`
-	// Delivered counts each message once for each subscriber that got it, as do the next four.
+	// Delivered counts each message once for each subscriber that got it. The next four fields count in the same way.
 	Delivered uint64 `json:"delivered"`
-	// Lost were acknowledged, or at QoS 0 sent, and had not come when the broker fell silent.
+	// Lost counts messages that were acknowledged (at QoS 0, sent) and had not arrived when the broker fell silent.
 	Lost uint64 `json:"lost"`
-	// Undrained takes the place of Lost if time ran out while deliveries still came.
+	// Undrained replaces Lost if time ran out while deliveries were still arriving.
 	Undrained uint64 `json:"undrained"`
 	Repeated  uint64 `json:"repeated"`
 	Reordered uint64 `json:"reordered"`
 
-	// Connected and Failed count the clients of [Connect], and Failure is the first one's reason.
+	// Connected and Failed count the clients of [Connect]. Failure is the error of the first that failed.
 	Connected uint64 `json:"connected,omitempty"`
 	Failed    uint64 `json:"failed,omitempty"`
 	Failure   string `json:"failure,omitempty"`
@@ -30,10 +30,10 @@ type Result struct {
 
 	// Latency is from publish to delivery, or from dial to SUBACK. [Backlog] has none.
 	Latency *Percentiles `json:"latency_ms,omitempty"`
-	// TimerLateness is how late the generator woke for messages at a set rate. It is not in Latency.
+	// TimerLateness is how late the generator woke for messages at a set rate. Latency does not include it.
 	TimerLateness *Percentiles `json:"timer_lateness_ms,omitempty"`
 
-	// CPUSeconds is what this process used in the timed part.
+	// CPUSeconds is the CPU time that this process used in the timed part.
 	CPUSeconds float64 `json:"generator_cpu_seconds"`
 	// SessionsLeft counts the persistent sessions that may still be on the broker.
 	SessionsLeft int `json:"sessions_left"`
@@ -50,7 +50,7 @@ type Percentiles struct {
 	Max  float64 `json:"max"`
 }
 
-// Operations counts what the workload is about: deliveries, or clients that connected.
+// Operations returns what the workload measures: deliveries, or for [Connect] the clients that connected.
 func (r Result) Operations() uint64 { return r.Delivered + r.Connected }
 
 // Phase is a part of a run.
@@ -72,8 +72,8 @@ type Progress struct {
 
 // Observer follows a run. Any of its functions may be nil.
 type Observer struct {
-	// Progress is called once a second, beside the run.
+	// Progress is called once a second, on a goroutine of its own.
 	Progress func(Progress)
-	// Began and Ended bracket the timed part. The run waits for them, with its clients connected.
+	// Began and Ended are called just before and after the timed part. The run waits for them, with its clients connected.
 	Began, Ended func()
 }

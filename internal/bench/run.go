@@ -1,10 +1,10 @@
-// Package bench loads any MQTT 3.1.1 broker, and checks what that delivers.
+// Package bench puts load on any MQTT 3.1.1 broker, and checks what the broker delivers.
 //
-// A caller takes a [Spec] from [Workload.Spec], changes what it likes, and passes it to [Run].
-// Each run has topics and client ids of its own, and removes its sessions afterwards.
+// A caller takes a [Spec] from [Workload.Spec], adjusts it, and passes it to [Run]. Each run has topics and client ids
+// of its own, and removes its sessions afterwards. Start at Run, and go on to flow.go for the workloads that publish.
 //
-// The generator often shares its cores with the broker. So a connection has one goroutine, which
-// reads a buffer-full and answers it with one write, and a message costs no allocation.
+// The generator often shares its cores with the broker, so it has its own minimal MQTT client. Each connection has one
+// goroutine, which handles all the packets of one read and answers them with one write. A message costs no allocation.
 package bench
 
 import (
@@ -23,7 +23,7 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
-// Run puts one load on a broker. Even with an error, the result says which sessions are left.
+// Run runs one workload against a broker. Even with an error, the result says how many sessions are left on the broker.
 func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Result, error) {
 	if max(len(target.Username), len(target.Password)) > math.MaxUint16 {
 		return Result{}, errors.New("MQTT allows a name or a password 65,535 bytes at most")
@@ -54,13 +54,13 @@ func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Resu
 	return result, err
 }
 
-// run is what the clients of one run share.
+// run is the state that the clients of one run share.
 type run struct {
 	Spec
 	target    Target
 	endpoints []endpoint.Endpoint
 	observer  Observer
-	// name sets this run's topics and client ids apart.
+	// name is random, and makes this run's topics and client ids unique.
 	name  string
 	began time.Time
 	// sessions marks the subscribers for which the broker may hold a persistent session.
@@ -70,16 +70,16 @@ type run struct {
 	connected, published, delivered, removed, reconnects atomic.Uint64
 }
 
-// loginRefused means that the broker let no client in. The clients share their credentials, so
-// those that the first refusal cut short have no session either.
+// loginRefused reports whether the broker refused the credentials, and no client connected. All clients use the same
+// credentials, so there are then no sessions to remove, even for clients whose CONNECT was not answered.
 func (r *run) loginRefused(err error) bool {
 	return r.connected.Load() == 0 && (errors.Is(err, badCredentials) || errors.Is(err, notAuthorized))
 }
 
-// now reads only the monotonic clock.
+// now returns the time since the run began, on the monotonic clock.
 func (r *run) now() time.Duration { return time.Since(r.began) }
 
-// clientPrefix keeps ids within the 23 letters and digits that every broker must accept.
+// clientPrefix is short enough to keep client ids within the 23 letters and digits that every broker must accept.
 func (r *run) clientPrefix() string { return "bench" + r.name }
 
 func (r *run) topic(level any) string { return fmt.Sprintf("%s/%s/%v", r.Topic, r.name, level) }
@@ -99,7 +99,8 @@ func (r *run) reportProgress() (stop func()) {
 	}
 }
 
-// timed brackets the timed part, which work ends by returning the time of its last operation.
+// timed runs the measured part of a workload, and records its duration and CPU time. The duration ends at the time that
+// work returns, which is that of its last operation.
 func (r *run) timed(result *Result, work func() (last time.Duration, _ error)) error {
 	if r.observer.Began != nil {
 		r.observer.Began()
@@ -113,7 +114,7 @@ func (r *run) timed(result *Result, work func() (last time.Duration, _ error)) e
 	return err
 }
 
-// forEach calls do for 0 to n-1, Concurrency at a time, and starts no more once one returns false.
+// forEach calls do for 0 to n-1, Concurrency at a time. It starts no more calls once one has returned false.
 func (r *run) forEach(n int, do func(i int) bool) {
 	var workers sync.WaitGroup
 	var next atomic.Int64
@@ -129,7 +130,7 @@ func (r *run) forEach(n int, do func(i int) bool) {
 	workers.Wait()
 }
 
-// measureConnects is the workload [Connect]. Its clients stay connected until the last has subscribed.
+// measureConnects runs the [Connect] workload. Its clients stay connected until the last has subscribed.
 func (r *run) measureConnects(ctx context.Context, result *Result) error {
 	var (
 		mu      sync.Mutex

@@ -5,21 +5,21 @@ import (
 	"sort"
 )
 
-// seqSet holds the numbers below next, but for its gaps. Numbers that come in order cost no memory.
+// seqSet is a set of sequence numbers: all those below next, except those in gaps. Numbers that arrive in order cost no memory.
 type seqSet struct {
 	next uint64
 	// gaps are in order, and none is empty.
 	gaps []span
 }
 
-// span leaves out its end.
+// span is the half-open range [from, to).
 type span struct{ from, to uint64 }
 
 type arrival int
 
 const (
 	inOrder arrival = iota
-	// reordered is the first arrival of a number, after a higher one.
+	// reordered means that the number is new, but a higher one arrived before it.
 	reordered
 	repeated
 )
@@ -43,7 +43,7 @@ func (s *seqSet) add(seq uint64) arrival {
 	return reordered
 }
 
-// gapAfter finds the first gap that ends above seq.
+// gapAfter returns the index of the first gap that ends above seq.
 func (s *seqSet) gapAfter(seq uint64) int {
 	return sort.Search(len(s.gaps), func(i int) bool { return s.gaps[i].to > seq })
 }
@@ -55,7 +55,7 @@ func (s *seqSet) firstMissing() uint64 {
 	return s.next
 }
 
-// countIn counts the numbers of s in a span.
+// countIn counts the numbers of s that lie in a span.
 func (s *seqSet) countIn(of span) uint64 {
 	to := min(of.to, s.next)
 	if to <= of.from {
@@ -71,7 +71,7 @@ func (s *seqSet) countIn(of span) uint64 {
 	return n
 }
 
-// countMissingFrom counts the numbers of s that other lacks.
+// countMissingFrom counts the numbers that are in s and not in other.
 func (s *seqSet) countMissingFrom(other *seqSet) uint64 {
 	n := s.countIn(span{other.next, s.next})
 	for _, gap := range other.gaps {

@@ -35,7 +35,7 @@ const (
 	maxDuration = 12 * time.Hour
 )
 
-// Workloads lists them all.
+// Workloads returns every workload.
 func Workloads() []Workload {
 	return []Workload{FanIn, Pairs, FanOut, FanOut0, Backlog, Latency, Connect, Pause}
 }
@@ -52,32 +52,32 @@ func ParseWorkload(name string) (Workload, error) {
 	return "", fmt.Errorf("no workload is called %.80q: choose from %s", name, strings.Join(names, ", "))
 }
 
-// Spec is one run's load.
+// Spec describes the load of one run.
 type Spec struct {
 	Workload Workload `json:"workload"`
-	// Clients counts the side of which the workload has many: publishers, subscribers or pairs.
+	// Clients is the number of publishers, subscribers or pairs, whichever the workload has many of.
 	Clients int `json:"clients"`
 	// Window bounds a publisher's unacknowledged messages.
 	Window int `json:"window"`
 	// Ahead bounds how far a publisher gets ahead of its slowest subscriber. Zero is no bound.
 	Ahead int `json:"ahead"`
-	// Size is that of a payload, in bytes.
+	// Size is the size of each payload, in bytes.
 	Size int `json:"size"`
 	QoS  int `json:"qos"`
 	// Clean gives the subscribers sessions that end with their connections.
 	Clean bool `json:"clean"`
-	// Rate is the messages a second of all publishers together. Zero is as fast as they can.
+	// Rate is the messages per second of all publishers together. Zero means as fast as they can.
 	Rate int `json:"rate"`
 	// Publishing ends after Count messages in all, or after Duration. Zero is no bound.
 	Count    int           `json:"count"`
 	Duration time.Duration `json:"-"`
 	// Concurrency is how many clients connect at a time.
 	Concurrency int `json:"concurrency"`
-	// Patience is how long the broker may be silent before what it owes counts as lost.
+	// Patience is how long the broker may be silent before the missing deliveries count as lost.
 	Patience time.Duration `json:"-"`
-	// Cleanup bounds the removal of the run's sessions. Zero leaves them.
+	// Cleanup is the timeout for removing the run's sessions. Zero leaves them on the broker.
 	Cleanup time.Duration `json:"-"`
-	// Topic is the level or levels under which the run makes its own.
+	// Topic is the prefix of the run's topics.
 	Topic string `json:"-"`
 }
 
@@ -101,7 +101,8 @@ func (w Workload) Spec() Spec {
 	case Latency:
 		s.Clients, s.Window, s.Rate = 1, 1024, 1000
 	case Connect:
-		// More at a time overflow a listen queue of 100, such as Mosquitto's, and measure the second that TCP then waits.
+		// A higher concurrency would overflow a listen queue of 100, such as Mosquitto's, and so measure TCP's
+		// one-second retry.
 		s.Clients, s.Concurrency, s.Duration = 5000, 100, 10*time.Second
 	case Pause:
 		s.Clients, s.Window, s.Rate, s.Duration = 3, 1, 300, 20*time.Second
@@ -109,7 +110,7 @@ func (w Workload) Spec() Spec {
 	return s
 }
 
-// Check says what is wrong with s.
+// Check returns an error if s cannot be run.
 func (s Spec) Check() error {
 	if _, err := ParseWorkload(string(s.Workload)); err != nil {
 		return err

@@ -9,30 +9,31 @@ import (
 
 var errUnexpectedMessage = errors.New("the broker delivered a message that was not published to this subscriber, or not like this")
 
-// stream is what one subscriber has had from one publisher.
+// stream tracks the messages that one subscriber has received from one publisher.
 type stream struct {
 	from *publisher
 	seen seqSet
-	// reached is seen.next, for the publisher to read. It wants to be woken when that gets to awaited.
+	// reached is a copy of seen.next that the publisher can read. If awaited is not zero, the publisher is waiting to
+	// be woken when reached gets that far.
 	reached, awaited atomic.Uint64
 }
 
 type subscriber struct {
 	client
-	// streams are those of the publishers from number first on.
+	// streams[i] is the stream from publisher number first+i.
 	streams []stream
 	first   uint32
-	// advanced are the streams that the current read has advanced.
+	// advanced lists the streams that got newer messages in the current read.
 	advanced []*stream
 	acks     []byte
 
 	latency             histogram
 	repeated, reordered uint64
-	// last is the time of the newest delivery that was no repeat.
+	// last is the time of the latest delivery that was not a repeat.
 	last atomic.Int64
 }
 
-// receive returns only with an error, which means nothing once ctx has ended.
+// receive handles deliveries until the connection fails, and so always returns an error. That is expected once ctx has ended.
 func (s *subscriber) receive(ctx context.Context) error {
 	for {
 		err := s.handlePackets()
@@ -47,7 +48,7 @@ func (s *subscriber) receive(ctx context.Context) error {
 	}
 }
 
-// handlePackets handles all that is read, with one look at the clock and one write.
+// handlePackets handles all the packets in the buffer. It reads the clock once, and sends all their PUBACKs in one write.
 func (s *subscriber) handlePackets() error {
 	now := s.run.now()
 	s.acks, s.advanced = s.acks[:0], s.advanced[:0]
@@ -68,6 +69,7 @@ func (s *subscriber) handlePackets() error {
 	return err
 }
 
+// countDeliveries records each PUBLISH in the buffer, and queues its PUBACK. It returns how many were not repeats.
 func (s *subscriber) countDeliveries(now time.Duration) (delivered uint64, _ error) {
 	for {
 		p, ok, err := s.next()

@@ -1,4 +1,5 @@
-// Package acl reads Mosquitto's ACL files, and says what one client may read and write.
+// Package acl reads Mosquitto's ACL files, and decides which topics a client may read, write and replay. Parse returns
+// a File, and File.For returns one client's Rights, which answer those questions.
 package acl
 
 import (
@@ -12,14 +13,14 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
-// access is what some rules say of a topic, together.
+// access is a set of what rules allow or deny for a topic.
 type access uint8
 
 const (
 	read access = 1 << iota
 	write
 	deny
-	// replay and denyReplay are read and deny for a topic's history.
+	// replay and denyReplay are the equivalents of read and deny for replays of a topic's history.
 	replay
 	denyReplay
 )
@@ -31,14 +32,15 @@ type rule struct {
 	access access
 }
 
-// File is never changed once it is parsed.
+// File is a parsed ACL file. It never changes, so it is safe for concurrent use.
 type File struct {
-	// users has the anonymous clients' rules under "".
-	users    map[string]*topic.Index[access]
+	// users holds each user's "topic" lines. Those of anonymous clients are under "".
+	users map[string]*topic.Index[access]
+	// patterns holds the "pattern" lines, which apply to every client.
 	patterns []rule
 }
 
-// Parse names the first bad line.
+// Parse parses the text of an ACL file. Its error names the first bad line.
 func Parse(text string) (*File, error) {
 	f, user := &File{users: map[string]*topic.Index[access]{}}, ""
 	for number, line := range textfile.Lines(text) {
@@ -74,7 +76,8 @@ func cutWord(text string) (word, rest string) {
 	return text, ""
 }
 
-// parseRule refuses, as Mosquitto does, to take a misspelt "deny" for the start of a filter.
+// parseRule parses "[access] filter". As in Mosquitto, the first of several words must be an access, so that a misspelt
+// "deny" is not taken for the start of a filter.
 func parseRule(text string) (rule, error) {
 	r := rule{filter: text, access: read | write}
 	if word, rest := cutWord(text); rest != "" {
@@ -83,7 +86,8 @@ func parseRule(text string) (rule, error) {
 			return r, fmt.Errorf("%.40q is not read, write, readwrite or deny, and a filter that holds a space needs one of those", word)
 		}
 	}
-	// This is decided by the line alone, so that no name that fills in a pattern can open history.
+	// The prefix is recognised before placeholders are filled in, so a client named "$replay" cannot turn a pattern
+	// into a replay rule.
 	if filter, ok := strings.CutPrefix(r.filter, ReplayPrefix); ok && filter != "" {
 		r = rule{filter, r.access.forReplay()}
 	}
@@ -98,10 +102,10 @@ func (f *File) addRule(user string, r rule) {
 	f.users[user].Set(r.filter, before|r.access)
 }
 
-// ReplayPrefix goes before a filter in the rules for that filter's history.
+// ReplayPrefix marks a rule about replays: a rule for ReplayPrefix plus a filter governs that filter's history.
 const ReplayPrefix = "$replay/"
 
-// forReplay turns what a line says of a filter behind ReplayPrefix into its access to that filter.
+// forReplay converts the access of a line with ReplayPrefix: read becomes replay, and deny becomes denyReplay.
 func (a access) forReplay() access {
 	switch {
 	case a&deny != 0:

@@ -6,28 +6,28 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
-// Rights are one client's. Nil Rights allow everything.
+// Rights are the rules that apply to one client. A nil *Rights allows everything.
 type Rights struct {
-	// own is nil if the user has no rules.
+	// own holds the user's "topic" lines, and is nil if there are none. patterns have their placeholders filled in.
 	own      *topic.Index[access]
 	patterns []rule
 }
 
-// Client is whose rights are asked for.
+// Client identifies a client to File.For.
 type Client struct {
 	// User is "" for an anonymous client.
 	User, ID string
-	// Authenticated means that a credential has proved User, which the client has thus not chosen.
+	// Authenticated means that a credential has proved User, so the client could not choose that name freely.
 	Authenticated bool
 }
 
-// For returns the rights of a client. A nil File gives nil.
+// For returns the rights of a client. A nil File returns nil, which allows everything.
 func (f *File) For(c Client) *Rights {
 	if f == nil {
 		return nil
 	}
 	r := &Rights{own: f.users[c.User]}
-	if strings.ContainsAny(c.User+c.ID, "+#") { // as in Mosquitto, no pattern is theirs
+	if strings.ContainsAny(c.User+c.ID, "+#") { // As in Mosquitto, no pattern applies to a name that holds a wildcard.
 		return r
 	}
 	names := strings.NewReplacer("%u", c.User, "%c", c.ID)
@@ -39,20 +39,22 @@ func (f *File) For(c Client) *Rights {
 	return r
 }
 
-// accepts reports whether a name may fill in a placeholder. A name of several levels that a client
-// has chosen fills in only a deny, or the client could pick its way into another's topics.
+// accepts reports whether a pattern applies when name fills in a placeholder. An empty name never does. A name that has
+// a slash and is not authenticated applies only to a deny, since a client could otherwise choose a name that reaches
+// into another client's topics.
 func (pattern rule) accepts(placeholder, name string, authenticated bool) bool {
 	return !strings.Contains(pattern.filter, placeholder) ||
 		name != "" && (authenticated || pattern.access&(deny|denyReplay) != 0 || !strings.Contains(name, "/"))
 }
 
-// MayRead judges a topic name.
+// MayRead reports whether the client may receive messages on a topic.
 func (r *Rights) MayRead(name string) bool { return r == nil || r.match(name).allows(read, deny) }
 
-// MayWrite judges a topic name.
+// MayWrite reports whether the client may publish to a topic.
 func (r *Rights) MayWrite(name string) bool { return r == nil || r.match(name).allows(write, deny) }
 
-// MayReplay judges a message from a topic's history. The topic itself must be readable too.
+// MayReplay reports whether the client may receive a message from a topic's history. The client must also be allowed to
+// read the topic.
 func (r *Rights) MayReplay(name string) bool {
 	if r == nil {
 		return true
@@ -61,10 +63,10 @@ func (r *Rights) MayReplay(name string) bool {
 	return m.allows(read, deny) && m.allows(replay, denyReplay)
 }
 
-// matches is what the user's own rules, and the patterns, say of one topic.
+// matches is the combined access of the rules that match one topic: the user's own, and the patterns.
 type matches struct{ own, patterns access }
 
-// allows goes by the first of: own deny, own allow, pattern deny, pattern allow.
+// allows decides by the first of these that applies: own deny, own allow, pattern deny, pattern allow.
 func (m matches) allows(wanted, denial access) bool {
 	return m.own&denial == 0 && (m.own&wanted != 0 || m.patterns&denial == 0 && m.patterns&wanted != 0)
 }
@@ -86,9 +88,9 @@ func (r *Rights) MayReadAll(filter string) bool {
 	return r == nil || !r.anyTopic(filter, deny, func(m matches) bool { return !m.allows(read, deny) })
 }
 
-// HasReplayRule reports whether a replay of a valid filter may start. Some rule must allow
-// history under the filter, and the rules for history must speak of every topic under it that
-// may be read. A replay thus leaves out only what cannot be read, and what a line denies.
+// HasReplayRule reports whether a replay of a valid filter may start. Some rule must allow the replay of a topic that
+// the filter matches, and every readable topic that it matches must have a replay rule, which may be a deny. So a
+// replay omits only unreadable topics and those that a line explicitly denies.
 func (r *Rights) HasReplayRule(filter string) bool {
 	if r == nil {
 		return true
@@ -98,13 +100,13 @@ func (r *Rights) HasReplayRule(filter string) bool {
 		!r.anyTopic(filter, read, func(m matches) bool { return m.allows(read, deny) && !has(m, replay|denyReplay) })
 }
 
-// anyTopic reports whether a valid filter matches a topic whose verdict is wanted. Being wanted
-// may depend on the match of one rule of the given kind, and on other rules' not matching.
+// anyTopic reports whether a valid filter matches any topic for which wanted is true. wanted may require that one rule
+// of the given kind matches the topic, and that other rules do not.
 //
-// A rule that matches a topic with unnamed levels matches it with any others in their place. So
-// if some topic is wanted, then so is the one with unnamed under all of the filter's wildcards,
-// or the one that has there only the levels which that one rule names. Those few are all that
-// need judging.
+// The filter may match infinitely many topics, but a few samples are enough. A rule that matches a topic with
+// unnamedLevel in some levels also matches it with any other text there, so such topics match the fewest rules. If any
+// topic is wanted, then so is one of these samples: the topic with unnamedLevel for all of the filter's wildcards, or
+// the topic that has the one required rule's literal levels there, and unnamedLevel for the rest.
 func (r *Rights) anyTopic(filter string, kind access, wanted func(matches) bool) bool {
 	candidates, deepest := []string{"#"}, 0
 	consider := func(filter string, a access) {
@@ -124,7 +126,7 @@ func (r *Rights) anyTopic(filter string, kind access, wanted func(matches) bool)
 	}
 	levels := strings.Split(filter, "/")
 	shortest, longest := len(levels), len(levels)
-	if levels[len(levels)-1] == "#" { // no rule tells apart the depths past its own
+	if levels[len(levels)-1] == "#" { // All depths beyond the deepest rule behave alike.
 		shortest, longest = shortest-1, max(longest, deepest+1)
 	}
 	for _, candidate := range candidates {
@@ -138,10 +140,11 @@ func (r *Rights) anyTopic(filter string, kind access, wanted func(matches) bool)
 	return false
 }
 
-// unnamedLevel is a level that no rule can name, so only wildcards match it.
+// unnamedLevel is a topic level that no valid rule can contain, so only wildcards match it.
 const unnamedLevel = "++"
 
-// sampleTopic is the topic of this depth that filter matches, with a rule's levels under its wildcards.
+// sampleTopic returns a topic of the given depth that filter matches. In place of the filter's wildcards it has the
+// rule's literal levels, or else unnamedLevel.
 func sampleTopic(filter, rule []string, depth int) string {
 	isNamed := func(levels []string, i int) bool { return i < len(levels) && !topic.HasWildcard(levels[i]) }
 	levels := make([]string, depth)
@@ -149,7 +152,7 @@ func sampleTopic(filter, rule []string, depth int) string {
 		switch {
 		case isNamed(filter, i):
 			levels[i] = filter[i]
-		case isNamed(rule, i) && (i > 0 || !strings.HasPrefix(rule[0], "$")): // a leading wildcard does not reach $
+		case isNamed(rule, i) && (i > 0 || !strings.HasPrefix(rule[0], "$")): // A leading wildcard does not match a $ topic.
 			levels[i] = rule[i]
 		default:
 			levels[i] = unnamedLevel

@@ -1,5 +1,6 @@
-// Package clientcert decides whether a client's certificate holds, and whose it is. That is done
-// here and not in the TLS handshake, so that a client can be told why, and a reload can decide again.
+// Package clientcert verifies client certificates, checks them against revocation lists, and finds the user that they
+// name. Start at Authority.Verify. It runs after the TLS handshake and not inside it, so that a refused client can be
+// told why, and so that a reload can check connected clients again.
 package clientcert
 
 import (
@@ -13,7 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
-// Authority is the trusted issuers and their revocation lists. It is safe for concurrent use.
+// Authority holds the trusted issuers and their revocation lists. It is safe for concurrent use.
 type Authority struct {
 	// Roots is nil if no issuer is trusted.
 	Roots *x509.CertPool
@@ -22,8 +23,8 @@ type Authority struct {
 	lists   map[string][]*List
 }
 
-// NewAuthority refuses a list that bears the name of a trusted issuer without that issuer's
-// signature. The list of any other issuer is verified when a client presents that issuer.
+// NewAuthority returns an Authority that trusts roots. It refuses a list that names one of those as its issuer but is
+// not signed by it. The signature of any other list is verified when a client presents that issuer's certificate.
 func NewAuthority(roots []*x509.Certificate, lists []*List) (Authority, error) {
 	if len(roots) == 0 {
 		return Authority{}, nil
@@ -47,8 +48,9 @@ func NewAuthority(roots []*x509.Certificate, lists []*List) (Authority, error) {
 	return a, nil
 }
 
-// Verify judges a chain whose first key a handshake has proved, and returns when it expires.
-// If the only fault is a revocation list's dates, it returns that time with an ErrOutOfDate.
+// Verify checks a client's certificate chain, and returns when it expires. The TLS handshake must have proved that the
+// client holds the first certificate's key. If the only problem is a revocation list that is out of date, Verify
+// returns the expiry together with an ErrOutOfDate.
 func (a Authority) Verify(chain []*x509.Certificate, now time.Time) (expires time.Time, _ error) {
 	options := x509.VerifyOptions{
 		Roots: a.Roots, Intermediates: poolOf(chain[1:]), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
@@ -68,8 +70,8 @@ func (a Authority) Verify(chain []*x509.Certificate, now time.Time) (expires tim
 	return Expiry(paths), outOfDate
 }
 
-// withTrustedIssuers continues a path that ends at a trusted intermediate, as far as its issuers
-// are trusted too. One of them may have revoked it.
+// withTrustedIssuers extends a path that ends at a trusted intermediate by that certificate's own trusted issuers,
+// because one of them may have revoked it.
 func (a Authority) withTrustedIssuers(path []*x509.Certificate) []*x509.Certificate {
 	for len(a.lists) > 0 {
 		last := path[len(path)-1]
@@ -88,7 +90,7 @@ func (a Authority) withTrustedIssuers(path []*x509.Certificate) []*x509.Certific
 	return path
 }
 
-// Expiry is when none of a certificate's verified paths holds any longer. It is zero without paths.
+// Expiry returns when the last of a certificate's verified paths expires. It returns zero if there are no paths.
 func Expiry(paths [][]*x509.Certificate) (expires time.Time) {
 	for _, path := range paths {
 		first := slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
@@ -99,7 +101,7 @@ func Expiry(paths [][]*x509.Certificate) (expires time.Time) {
 	return expires
 }
 
-// User is a certificate's common name, or else its first DNS name.
+// User returns the user that a certificate names: its common name, or else its first DNS name.
 func User(c *x509.Certificate) (string, error) {
 	switch {
 	case c.Subject.CommonName != "":
@@ -110,7 +112,7 @@ func User(c *x509.Certificate) (string, error) {
 	return "", errors.New("the client certificate has neither a common name nor a DNS name")
 }
 
-// ParseRoots reads the certificates, in PEM, by which a client trusts a node.
+// ParseRoots reads certificates in PEM into a pool, with which a client verifies a node.
 func ParseRoots(text string) (*x509.CertPool, error) {
 	certificates, err := ParseCertificates(text)
 	return poolOf(certificates), err
@@ -121,6 +123,7 @@ func ParseCertificates(text string) ([]*x509.Certificate, error) {
 	return parseAll(text, "CERTIFICATE", x509.ParseCertificate)
 }
 
+// parseAll parses each PEM block of the given type, and fails if there is none.
 func parseAll[T any](text, kind string, parse func(der []byte) (T, error)) (all []T, _ error) {
 	blocks, err := textfile.PEM(text)
 	if err != nil {

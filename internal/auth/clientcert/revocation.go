@@ -13,7 +13,8 @@ import (
 // clockLeeway allows for an issuer whose clock is ahead.
 const clockLeeway = time.Minute
 
-// ErrOutOfDate means that the node cannot tell whether a certificate is revoked today.
+// ErrOutOfDate means that the issuer has no revocation list that is valid now, so the node cannot tell whether a
+// certificate is revoked.
 var ErrOutOfDate = errors.New("the node has no revocation list that is in date")
 
 // List is one certificate revocation list.
@@ -26,8 +27,8 @@ type List struct {
 	signed  *pkix.CertificateList
 	// signer is nil unless a trusted issuer has signed the list.
 	signer *x509.Certificate
-	// signedBy holds, by public key, whether that key has signed the list. Without it each login
-	// would hash the whole list. Only the keys of verified issuers get here.
+	// signedBy caches, for each public key, whether that key has signed the list. Without it each login would hash the
+	// whole list. It stays small, since only the keys of verified issuers are added.
 	signedBy sync.Map
 }
 
@@ -46,7 +47,7 @@ func parseList(der []byte) (*List, error) {
 	for _, revoked := range content.RevokedCertificates {
 		list.serials[revoked.SerialNumber.String()] = true
 	}
-	content.RevokedCertificates = nil // the signature is checked against the raw bytes
+	content.RevokedCertificates = nil // This frees memory. The signature is checked against the raw bytes.
 	return list, nil
 }
 
@@ -63,7 +64,7 @@ func (l *List) isSignedBy(issuer *x509.Certificate) bool {
 	return signed == true
 }
 
-// CheckDates returns an ErrOutOfDate unless the list holds at this time.
+// CheckDates returns an ErrOutOfDate unless the list is valid at the given time.
 func (l *List) CheckDates(now time.Time) error {
 	switch {
 	case now.Add(clockLeeway).Before(l.ThisUpdate):
@@ -74,7 +75,8 @@ func (l *List) CheckDates(now time.Time) error {
 	return nil
 }
 
-// decidingList picks, from lists of one issuer, the one in date that lasts longest, or else the newest.
+// decidingList picks one of an issuer's lists, preferring those that are valid now, and among equals the one with the
+// latest NextUpdate.
 func decidingList(lists []*List, now time.Time) *List {
 	return slices.MaxFunc(lists, func(a, b *List) int {
 		switch aInDate, bInDate := a.CheckDates(now) == nil, b.CheckDates(now) == nil; {
@@ -87,7 +89,7 @@ func decidingList(lists []*List, now time.Time) *List {
 	})
 }
 
-// DecidingLists returns, for each issuer, the list by whose dates its certificates are now judged.
+// DecidingLists returns, for each issuer, the list whose dates Verify would check now.
 func (a Authority) DecidingLists(now time.Time) (deciding []*List) {
 	for _, named := range a.lists {
 		bySigner := map[*x509.Certificate][]*List{}
@@ -101,9 +103,9 @@ func (a Authority) DecidingLists(now time.Time) (deciding []*List) {
 	return deciding
 }
 
-// checkRevocation judges a verified path. As in OpenSSL, the issuer of the client's own
-// certificate must have a list, once there are any. Issuers further up need none, but a list
-// in their name must be theirs and in date. A list that is out of date still revokes.
+// checkRevocation checks a verified path against the revocation lists, if there are any. As in OpenSSL, the issuer of
+// the client's own certificate must then have a list. Higher issuers need none, but a list in their name must be signed
+// by them and be valid now. A list that is out of date still revokes the certificates on it.
 func (a Authority) checkRevocation(path []*x509.Certificate, now time.Time) (outOfDate error) {
 	if len(a.lists) == 0 {
 		return nil
@@ -111,7 +113,8 @@ func (a Authority) checkRevocation(path []*x509.Certificate, now time.Time) (out
 	for i, c := range path {
 		name, isLast := c.Issuer.String(), i == len(path)-1
 		named := a.lists[name]
-		// The last certificate's issuer is not at hand, so any list in that name may revoke it.
+		// The last certificate's issuer is not in the path, so no signature can be checked, and any list in that
+		// issuer's name counts.
 		lists := slices.DeleteFunc(slices.Clone(named), func(l *List) bool { return !isLast && !l.isSignedBy(path[i+1]) })
 		switch {
 		case slices.ContainsFunc(lists, func(l *List) bool { return l.serials[c.SerialNumber.String()] }):

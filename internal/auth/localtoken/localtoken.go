@@ -1,10 +1,10 @@
-// Package localtoken is the admin token that a node makes for itself, and the way in which a
-// command on the same machine finds it.
+// Package localtoken implements the admin token that a node generates for itself, and the way in which a command on the
+// same machine finds it. Token is the node's side, and Transport is the command's.
 //
-// The node writes the token to a file that only its own user can read. A command that has no token
-// sends a random challenge with its request. The node refuses the request, names the file, and
-// proves that it knows what is in it. The proof covers the address at which the node took the
-// connection, so a program on another port cannot pass a node's answer off as its own.
+// The node writes the token to a file that only its own user can read. A command that has no token sends a random
+// challenge with its request. The node refuses the request, names the file, and proves that it knows the file's
+// content. The command then repeats the request with the token. The proof covers the address at which the node accepted
+// the connection, so a program on another port cannot relay a node's proof to obtain the token.
 package localtoken
 
 import (
@@ -22,7 +22,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/secret"
 )
 
-// FileName is the token's file in a data directory.
+// FileName is the name of the token's file in a data directory.
 const FileName = "local-admin.token"
 
 const (
@@ -64,7 +64,7 @@ func (t *Token) Remove() error {
 	return nil
 }
 
-// Answer adds the file's path and the proof to the header of a refusal, if r has a challenge.
+// Answer adds the file's path and the proof to the header of a 401 response, if r has a challenge.
 func (t *Token) Answer(header http.Header, r *http.Request) {
 	challenge := r.Header.Get(challengeHeader)
 	if addr, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok && challenge != "" {

@@ -22,8 +22,8 @@ import (
 // ErrUnusable means that a node asks for its local token, and that the token cannot be sent.
 var ErrUnusable = errors.New("its local admin token cannot be used")
 
-// Transport sends a request again with a node's local token, if a node on loopback refuses it for
-// want of one. It leaves a request alone that has a token or a body.
+// Transport repeats a request with a node's local token, if a node on loopback refuses it for lack of a token. A
+// request that has a token or a body is passed on unchanged.
 type Transport struct{ Base *http.Transport }
 
 // RoundTrip implements http.RoundTripper.
@@ -50,8 +50,8 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return t.pinnedTo(node).RoundTrip(second)
 }
 
-// provenToken returns the token in the file that a refusal names, if the refusal proves that the
-// program at that address has it already.
+// provenToken reads the token from the file that a 401 response names. It returns the token only if the response proves
+// that the program at that address already knows it.
 func provenToken(refusal http.Header, node net.Addr, challenge string) (string, error) {
 	path, err := url.PathUnescape(refusal.Get(fileHeader))
 	if err != nil || filepath.Base(path) != FileName {
@@ -69,7 +69,7 @@ func provenToken(refusal http.Header, node net.Addr, challenge string) (string, 
 	return token, nil
 }
 
-// readTokenFile follows no link and opens no device, since the other side has chosen the path.
+// readTokenFile refuses links and devices, since the server has chosen the path and is not yet trusted.
 func readTokenFile(path string) (string, error) {
 	info, err := os.Lstat(path)
 	if err != nil {
@@ -85,7 +85,8 @@ func readTokenFile(path string) (string, error) {
 	return strings.TrimSpace(string(content)), nil
 }
 
-// pinnedTo dials only the address that gave the proof. A name such as localhost may lead to others too.
+// pinnedTo returns a transport that dials only the address that gave the proof. A name such as localhost may resolve to
+// other addresses too.
 func (t Transport) pinnedTo(node net.Addr) *http.Transport {
 	pinned := t.Base.Clone()
 	pinned.Proxy, pinned.DisableKeepAlives = nil, true

@@ -11,7 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
-// CheckName says why a file cannot hold a user of this name, if it cannot.
+// CheckName returns an error if a password file cannot hold a user of this name.
 func CheckName(name string) error {
 	switch {
 	case name == "" || name != textfile.Trim(name):
@@ -24,7 +24,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Set gives a user this hash, on the user's first line or else on a new last one.
+// Set returns text with the user's hash replaced, or with a line appended for a new user. It drops any further lines of that user.
 func Set(text, name string, hash Hash) string {
 	pending := hash.Encode()
 	text = rewrite(text, func(other, rest string) (string, bool) {
@@ -48,7 +48,7 @@ func Set(text, name string, hash Hash) string {
 	return text + name + ":" + pending + end
 }
 
-// Delete fails if the user is not there.
+// Delete returns text without the user's lines. It fails if there are none.
 func Delete(text, name string) (string, error) {
 	left := rewrite(text, func(other, rest string) (string, bool) { return rest, other != name })
 	if left == text {
@@ -57,7 +57,7 @@ func Delete(text, name string) (string, error) {
 	return left, nil
 }
 
-// HashAll hashes the passwords that are in plain text.
+// HashAll returns text with each plain-text password replaced by its hash.
 func HashAll(text string, scheme Scheme) (_ string, err error) {
 	text = rewrite(text, func(_, rest string) (string, bool) {
 		if rest == "" || isHashed(rest) {
@@ -70,8 +70,8 @@ func HashAll(text string, scheme Scheme) (_ string, err error) {
 	return text, err
 }
 
-// rewrite passes each user's line to change, which returns what follows the colon, and whether
-// to keep the line. All else stays as it is.
+// rewrite calls change for each user's line, with the name and the text after the colon. change returns the new text,
+// and whether to keep the line. Comments, blank lines and line ends stay as they are.
 func rewrite(text string, change func(name, rest string) (string, bool)) string {
 	var out strings.Builder
 	for line := range textfile.Split(text) {

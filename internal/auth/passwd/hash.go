@@ -17,10 +17,10 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// Scheme is a way of hashing, named as mosquitto_passwd -H does.
+// Scheme is a hash algorithm, by the name that mosquitto_passwd -H uses.
 type Scheme string
 
-// The schemes. New hashes are not made with SHA512.
+// The supported schemes. SHA512 hashes can be checked but not created.
 const (
 	SHA512   Scheme = "sha512"
 	PBKDF2   Scheme = "sha512-pbkdf2"
@@ -28,24 +28,24 @@ const (
 )
 
 const (
-	// newIterations lets a core check a few thousand devices a second.
+	// newIterations is for new PBKDF2 hashes. It lets one core check a few thousand passwords a second.
 	newIterations = 1000
-	// newMemory, in KiB, is what Mosquitto uses.
+	// newMemory is for new Argon2id hashes, in KiB. Mosquitto uses the same.
 	newMemory = 47104
-	// Past these, one check would take many seconds, or the node's memory.
+	// Above these limits, one check would take many seconds or too much of the node's memory.
 	maxIterations = 10_000_000
 	maxPasses     = 64
 	maxMemory     = limits.HashingBytes / limits.KiB
-	// maxThreads bounds the goroutines of one check, behind which all other work would queue.
+	// maxThreads bounds the goroutines of one check, which would otherwise delay all of the node's other work.
 	maxThreads = 16
 
 	argonCosts = "m=%d,t=%d,p=%d"
 )
 
-// Hash is one user's.
+// Hash is one user's salted password hash, with the parameters of its scheme.
 type Hash struct {
 	scheme Scheme
-	// rounds are PBKDF2's iterations, or Argon2's passes over memory KiB.
+	// rounds is PBKDF2's iterations or Argon2's passes. memory is Argon2's, in KiB.
 	rounds, memory uint32
 	threads        uint8
 	salt, sum      []byte
@@ -55,14 +55,14 @@ type Hash struct {
 func NewHash(scheme Scheme, password string) (Hash, error) {
 	var h Hash
 	switch scheme {
-	case PBKDF2: // Mosquitto 2.0 takes no other length of salt
+	case PBKDF2: // Mosquitto 2.0 accepts only a salt of 12 bytes.
 		h = Hash{scheme: scheme, rounds: newIterations, salt: make([]byte, 12), sum: make([]byte, sha512.Size)}
 	case Argon2id:
 		h = Hash{scheme: scheme, rounds: 1, memory: newMemory, threads: 1, salt: make([]byte, 16), sum: make([]byte, 32)}
 	default:
 		return h, fmt.Errorf("the hash must be %s or %s, not %q", PBKDF2, Argon2id, scheme)
 	}
-	_, _ = rand.Read(h.salt) // never fails
+	_, _ = rand.Read(h.salt) // Read never fails.
 	h.sum = h.compute(password)
 	return h, nil
 }
@@ -70,7 +70,7 @@ func NewHash(scheme Scheme, password string) (Hash, error) {
 func (h Hash) compute(password string) []byte {
 	switch h.scheme {
 	case PBKDF2:
-		sum, _ := pbkdf2.Key(sha512.New, password, h.salt, int(h.rounds), len(h.sum)) // none matches nothing
+		sum, _ := pbkdf2.Key(sha512.New, password, h.salt, int(h.rounds), len(h.sum)) // After an error sum is nil, which matches no hash.
 		return sum
 	case Argon2id:
 		return argon2.IDKey([]byte(password), h.salt, h.rounds, h.memory, h.threads, uint32(len(h.sum)))
@@ -83,7 +83,7 @@ func (h Hash) matches(password string) bool {
 	return subtle.ConstantTimeCompare(h.compute(password), h.sum) == 1
 }
 
-// Encode is what follows the user's name in a file.
+// Encode returns the hash as it is written after the colon in a password file.
 func (h Hash) Encode() string {
 	padded, bare := base64.StdEncoding.EncodeToString, base64.RawStdEncoding.EncodeToString
 	switch h.scheme {
@@ -113,7 +113,7 @@ func parseHash(text string) (h Hash, err error) {
 		h.scheme, h.rounds = PBKDF2, uint32(rounds)
 	case fields[1] == "argon2id" && n == 6 && fields[2] == "v=19":
 		h.scheme = Argon2id
-		_, _ = fmt.Sscanf(fields[3], argonCosts, &h.memory, &h.rounds, &h.threads) // they then do not print the same
+		_, _ = fmt.Sscanf(fields[3], argonCosts, &h.memory, &h.rounds, &h.threads) // The comparison below catches a failed scan.
 		if fields[3] != fmt.Sprintf(argonCosts, h.memory, h.rounds, h.threads) ||
 			h.memory == 0 || h.memory > maxMemory || h.rounds == 0 || h.rounds > maxPasses || h.threads == 0 || h.threads > maxThreads {
 			return h, fmt.Errorf("the hash must have m from 1 to %d, t from 1 to %d and p from 1 to %d", maxMemory, maxPasses, maxThreads)
@@ -132,7 +132,7 @@ func isHashed(text string) bool {
 	return strings.HasPrefix(text, "$6$") || strings.HasPrefix(text, "$7$") || strings.HasPrefix(text, "$argon2id$")
 }
 
-// decodeBase64 returns nil for what is not base64.
+// decodeBase64 accepts text with or without padding, and returns nil if it is not base64.
 func decodeBase64(text string) []byte {
 	if b, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(text, "=")); err == nil {
 		return b

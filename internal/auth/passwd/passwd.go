@@ -1,4 +1,5 @@
-// Package passwd reads, checks and edits Mosquitto's password files.
+// Package passwd handles Mosquitto's password files. A node calls Parse and then Hasher.Check for each login. hash.go
+// has the hash formats, and edit.go has the edits that "braidmq passwd" makes.
 package passwd
 
 import (
@@ -19,29 +20,30 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// ErrWrong does not tell an unknown user from a wrong password.
+// ErrWrong is returned for an unknown user and for a wrong password alike, so that it does not reveal which users exist.
 var ErrWrong = errors.New("the user name or the password is wrong")
 
-// File is safe for concurrent use. A nil File has no users.
+// File is a parsed password file. It is safe for concurrent use. A nil File has no users.
 type File struct {
 	users map[string]*user
-	// decoy is checked for a user who is not there, who then takes as long to refuse.
+	// decoy is the hash that is computed for an unknown user, so that the refusal takes as long as for a known one.
 	decoy Hash
-	// Unusable says, for each line by which nobody can log in, its number and why.
+	// Unusable has an error, with the line's number, for each line with which nobody can log in.
 	Unusable []error
 }
 
 type user struct {
-	// hash is zero if the user's line has none that can be used.
+	// hash is zero if the user's line has no usable hash.
 	hash Hash
 	line int
-	// accepted spares a client that comes back the slow hash, and the wait behind guessers.
+	// accepted is the quickHash of the last password that was accepted. It lets a client that reconnects skip the slow
+	// hash, and the queue in which it would wait behind wrong passwords.
 	accepted atomic.Pointer[[sha256.Size]byte]
 }
 
-// Parse passes over a line without a usable hash, as Mosquitto does: its user cannot log in.
-// It refuses a user with two different lines. It also refuses a text that has faults and no
-// usable line, which is more likely the wrong file than a wish to lock everyone out.
+// Parse parses the text of a password file. As in Mosquitto, a line without a usable hash only keeps its user from
+// logging in. Parse fails if a user has two different lines. It also fails if there are malformed lines and no usable
+// one, which is more likely the wrong file than a wish to lock everyone out.
 func Parse(text string) (*File, error) {
 	f := &File{users: map[string]*user{}}
 	var firstFault error
@@ -72,7 +74,7 @@ func Parse(text string) (*File, error) {
 
 var errEmptyHash = errors.New("the user has no hash")
 
-// parseLine returns the name beside an error too, and then the zero Hash.
+// parseLine parses "user:hash". With an error it still returns the name, and the zero Hash.
 func parseLine(line string) (name string, _ Hash, _ error) {
 	name, rest := splitLine(line)
 	switch {
@@ -83,7 +85,7 @@ func parseLine(line string) (name string, _ Hash, _ error) {
 	case rest == "":
 		return name, Hash{}, errEmptyHash
 	}
-	rest, _, _ = strings.Cut(rest, ":") // Mosquitto ignores further fields
+	rest, _, _ = strings.Cut(rest, ":") // Mosquitto ignores further fields.
 	hash, err := parseHash(strings.TrimSpace(rest))
 	if err != nil {
 		return name, Hash{}, err
@@ -96,15 +98,15 @@ func splitLine(line string) (name, rest string) {
 	return strings.TrimSpace(name), strings.TrimSpace(rest)
 }
 
-// Has reports whether the file has the user, with a hash or without.
+// Has reports whether the file lists the user, even without a usable hash.
 func (f *File) Has(name string) bool { return f != nil && f.users[name] != nil }
 
-// Rehashed reports whether f gives a user of old another hash, which may be of the same password.
+// Rehashed reports whether a user is in both files with different hashes. The password may still be the same.
 func (f *File) Rehashed(old *File, name string) bool {
 	return f.Has(name) && old.Has(name) && !f.users[name].hash.sameAs(old.users[name].hash)
 }
 
-// Inherit takes over what old has learnt of the users whose hashes are the same.
+// Inherit copies old's cache of accepted passwords, for the users whose hashes have not changed.
 func (f *File) Inherit(old *File) {
 	for name, u := range f.users {
 		if old.Has(name) && old.users[name].accepted.Load() != nil && u.hash.sameAs(old.users[name].hash) {
@@ -122,23 +124,25 @@ func (u *user) wasAccepted(password string) bool {
 	return accepted != nil && subtle.ConstantTimeCompare(accepted[:], quick[:]) == 1
 }
 
-// HasPassed reports whether Check has accepted this password of this user before, and so would at once.
+// HasPassed reports whether Check has accepted this user's password before, and so would return without hashing.
 func (f *File) HasPassed(name, password string) bool {
 	return f.Has(name) && f.users[name].wasAccepted(password)
 }
 
-// Hasher bounds the memory of the checks under way, and leaves half the cores to other work.
+// Hasher checks passwords. It bounds the memory of concurrent checks, and uses at most half the cores.
 type Hasher struct {
-	memory    *semaphore.Weighted
+	memory *semaphore.Weighted
+	// minWeight is the least that a check takes from memory, which bounds the number of concurrent checks.
 	minWeight int64
 }
 
-// NewHasher serves all of a node's files.
+// NewHasher returns a Hasher. A node needs only one, and keeps it across reloads.
 func NewHasher() *Hasher {
 	return &Hasher{semaphore.NewWeighted(limits.HashingBytes), int64(limits.HashingBytes / max(runtime.GOMAXPROCS(0)/2, 1))}
 }
 
-// Check returns nil, ErrWrong, or the cause of ctx if that ends before the check has its turn.
+// Check returns nil if the password is the user's, and ErrWrong otherwise. If ctx ends while the check waits for its
+// turn, it returns the cause of ctx.
 func (h *Hasher) Check(ctx context.Context, f *File, name, password string) error {
 	if f == nil || len(f.users) == 0 {
 		return ErrWrong
@@ -156,7 +160,7 @@ func (h *Hasher) Check(ctx context.Context, f *File, name, password string) erro
 		return context.Cause(ctx)
 	}
 	defer h.memory.Release(weight)
-	// A fleet with one user name comes all at once.
+	// Look at the cache again. When devices that share a user name connect together, one may have been accepted during the wait.
 	if !u.wasAccepted(password) && !u.hash.matches(password) || !known {
 		return ErrWrong
 	}

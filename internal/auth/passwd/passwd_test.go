@@ -119,7 +119,7 @@ func TestWhichFilesAreRefused(t *testing.T) {
 	}
 }
 
-// full returns a Hasher at which no check gets its turn.
+// full returns a Hasher whose capacity is used up, so that every check has to wait.
 func full(t *testing.T) *Hasher {
 	h := NewHasher()
 	must(t, h.memory.Acquire(t.Context(), limits.HashingBytes))

@@ -1,5 +1,5 @@
-// Package secret makes and reads the files that hold a cluster key, an admin token or a
-// JWT secret. A file has one secret a line, so that old and new can overlap.
+// Package secret generates and parses the files that hold a cluster key, an admin token or a JWT secret. A file has one
+// secret on each line, so that an old and a new one can both be valid during a rotation.
 package secret
 
 import (
@@ -14,19 +14,19 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
-// minLength is that of a cluster key or an admin token.
+// minLength is the fewest characters that a secret may have.
 const minLength = 16
 
 const howToMake = "braidmq keygen FILE makes one"
 
-// New has 256 random bits, in characters that no shell, URL or header minds.
+// New returns a secret of 256 random bits, in hex, which needs no escaping in a shell, a URL or a header.
 func New() string {
 	var bits [32]byte
-	_, _ = rand.Read(bits[:]) // never fails
+	_, _ = rand.Read(bits[:]) // Read never fails.
 	return hex.EncodeToString(bits[:])
 }
 
-// Parse returns at least one secret. A line that starts with # is a comment.
+// Parse returns a file's secrets, and fails if it has none. A line that starts with # is a comment.
 func Parse(text string) (secrets []string, _ error) {
 	for number, line := range textfile.Lines(text) {
 		switch {
@@ -34,7 +34,7 @@ func Parse(text string) (secrets []string, _ error) {
 			return nil, fmt.Errorf("line %d: a secret must be printable ASCII (%s)", number, howToMake)
 		case len(line) < minLength:
 			return nil, fmt.Errorf("line %d: a secret needs at least %d characters (%s)", number, minLength, howToMake)
-		// A PEM header is the same in everyone's file, and a JWK set is public.
+		// Neither is secret: a PEM header is the same in everyone's file, and a JWK set is public.
 		case strings.HasPrefix(line, "-----") || line[0] == '{' && json.Valid([]byte(line)):
 			return nil, fmt.Errorf("line %d: want a secret on one line, not PEM or JSON (%s)", number, howToMake)
 		}
@@ -46,7 +46,7 @@ func Parse(text string) (secrets []string, _ error) {
 	return secrets, nil
 }
 
-// CreateFile makes a file that must not exist, and that only its owner can read. It leaves no file if it fails.
+// CreateFile writes a new file that only its owner can read. It fails if the file exists, and leaves no partial file.
 func CreateFile(path string, content []byte) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

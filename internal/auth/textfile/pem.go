@@ -9,7 +9,7 @@ import (
 	"fmt"
 )
 
-// PEM returns all of a file's blocks. Package pem alone would pass over a damaged one.
+// PEM returns all of a file's blocks. It fails if one is damaged, which package pem would silently skip.
 func PEM(text string) (blocks []*pem.Block, _ error) {
 	normal := normalize(text)
 	for block, rest := pem.Decode(normal); block != nil; block, rest = pem.Decode(rest) {
@@ -21,7 +21,7 @@ func PEM(text string) (blocks []*pem.Block, _ error) {
 	return blocks, nil
 }
 
-// normalize is text with plain line ends, and without blank lines or the spaces around lines.
+// normalize returns text with LF line ends, and without blank lines, comments or the spaces around lines.
 func normalize(text string) []byte {
 	var normal []byte
 	for _, line := range Lines(text) {
@@ -30,7 +30,7 @@ func normalize(text string) []byte {
 	return normal
 }
 
-// KeyPair loads what --tls-cert and --tls-key name: one certificate, or nil if they name none.
+// KeyPair loads the files of --tls-cert and --tls-key. It returns one certificate, or nil if both paths are empty.
 func KeyPair(certPath, keyPath string) ([]tls.Certificate, error) {
 	switch {
 	case certPath == "" && keyPath == "":

@@ -1,5 +1,5 @@
-// Package textfile reads the files that operators write, as editors really save them.
-// They may hold secrets, so no error quotes their text.
+// Package textfile reads the text files that operators write. It tolerates what editors add, such as byte-order marks
+// and any kind of line end. The files may hold secrets, so no error quotes their text. Start at Load.
 package textfile
 
 import (
@@ -16,10 +16,10 @@ import (
 
 const byteOrderMark = "\uFEFF"
 
-// ErrNotUTF8 is for a user's name that no client could ever give.
+// ErrNotUTF8 is for a user name that is not valid UTF-8, which no MQTT client could ever send.
 var ErrNotUTF8 = errors.New("the name is in another encoding: save the file as UTF-8")
 
-// Load parses the text of the file that a flag names. It returns the zero T for no name.
+// Load reads and parses the file that a flag names, and names both in its error. For an empty path it returns the zero T.
 func Load[T any](flag, path string, parse func(text string) (T, error)) (parsed T, _ error) {
 	if path == "" {
 		return parsed, nil
@@ -38,8 +38,8 @@ func Load[T any](flag, path string, parse func(text string) (T, error)) (parsed 
 	return parsed, nil
 }
 
-// Read returns a file's bytes, unless they are more than maxBytes, a whole number of MiB.
-// Its error does not name the file.
+// Read returns a file's bytes, and fails if there are more than maxBytes, which must be a whole number of MiB. Its
+// error does not name the file.
 func Read(path string, maxBytes int) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -56,7 +56,7 @@ func Read(path string, maxBytes int) ([]byte, error) {
 	return content, nil
 }
 
-// Text is content without a byte-order mark.
+// Text returns content without its byte-order mark. It refuses UTF-16.
 func Text(content []byte) (string, error) {
 	if IsUTF16(content) {
 		return "", errors.New("it is UTF-16: save it as UTF-8")
@@ -64,7 +64,7 @@ func Text(content []byte) (string, error) {
 	return strings.TrimPrefix(string(content), byteOrderMark), nil
 }
 
-// IsUTF16 goes by the byte-order mark, which Windows PowerShell's > writes.
+// IsUTF16 reports whether content starts with a UTF-16 byte-order mark, as files do that Windows PowerShell's > writes.
 func IsUTF16(content []byte) bool {
 	return bytes.HasPrefix(content, []byte{0xFF, 0xFE}) || bytes.HasPrefix(content, []byte{0xFE, 0xFF})
 }
@@ -100,6 +100,6 @@ func Split(text string) iter.Seq[string] {
 	}
 }
 
-// Trim takes off the white space around a line, and the byte-order mark of a file that was
+// Trim removes the white space around a line. It also removes a byte-order mark, which a line has if one file was
 // appended to another.
 func Trim(line string) string { return strings.TrimSpace(strings.TrimPrefix(line, byteOrderMark)) }

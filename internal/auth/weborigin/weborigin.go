@@ -1,5 +1,6 @@
-// Package weborigin decides which web pages may connect. A browser lets any page
-// open a WebSocket to any address, and only names the page's site in Origin.
+// Package weborigin decides which web pages may use a node. A browser lets any page send requests and open WebSockets
+// to any address, so the server must check the Origin header itself. Policy does that for MQTT over WebSocket, and
+// CheckLocal for an HTTP API that has no admin token.
 package weborigin
 
 import (
@@ -16,34 +17,33 @@ import (
 
 const (
 	anyOrigin = "*"
-	// opaqueOrigin is the origin of a local file in some browsers, and of any site's sandboxed frame.
+	// opaqueOrigin is what browsers send for any site's sandboxed frame, and some for a local file.
 	opaqueOrigin = "null"
 )
 
-// Policy admits requests without an origin, pages from the host that they ask for,
-// and the listed origins.
+// Policy admits requests that have no Origin, those whose Origin has the same host as the request, and those from the
+// listed origins.
 type Policy struct {
 	// Listed are origins that have passed Check.
 	Listed []string
-	// LocalOnly is for a loopback listener without TLS. Any site can point its own
-	// name at 127.0.0.1 and so be the host that it asks for, so no name but
-	// localhost is believed.
+	// LocalOnly is for a loopback listener without TLS. Any site can point its own name at 127.0.0.1 (DNS rebinding), which makes its
+	// Origin equal the Host. So with LocalOnly that equality counts only for localhost and IP addresses.
 	LocalOnly bool
 }
 
-// Allows judges a request by its Origin and Host headers.
+// Allows reports whether a request with these Origin and Host headers is admitted.
 func (p Policy) Allows(origin, host string) bool {
 	if origin == "" || slices.ContainsFunc(p.Listed, func(listed string) bool { return covers(listed, origin) }) {
 		return true
 	}
-	// Scheme and port are ignored: clients that are no browser make them up.
+	// The scheme and the port are ignored, since clients other than browsers make them up.
 	_, site, ok := strings.Cut(origin, "://")
 	page, asked := hostname(site), hostname(host)
 	sameHost := page == asked && (isIPOrLocalhost(asked) || !p.LocalOnly)
 	return ok && (sameHost || isLoopback(page) && isLoopback(asked))
 }
 
-// Check refuses an entry for Listed that no browser would send.
+// Check returns an error for an entry of Policy.Listed that could match nothing that a browser sends.
 func Check(origin string) error {
 	if origin == anyOrigin || origin == opaqueOrigin || schemeOf(origin) != "" {
 		return nil
@@ -56,7 +56,8 @@ func Check(origin string) error {
 	return nil
 }
 
-// CheckLocal stands in for a token on loopback, which every page in a browser here can reach.
+// CheckLocal refuses a request that a web page of another origin may have sent. It protects an API that listens on
+// loopback without a token, which every page in a browser on this machine can reach.
 func CheckLocal(r *http.Request) error {
 	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
 	switch {
@@ -68,6 +69,7 @@ func CheckLocal(r *http.Request) error {
 	return nil
 }
 
+// covers reports whether an entry of Policy.Listed admits an origin.
 func covers(listed, origin string) bool {
 	if scheme := schemeOf(listed); scheme != "" {
 		return strings.HasPrefix(strings.ToLower(origin), scheme+"://")
@@ -78,7 +80,8 @@ func covers(listed, origin string) bool {
 // wholeScheme matches an entry such as file:// or capacitor://, which stands for every origin of its scheme.
 var wholeScheme = regexp.MustCompile(`^([a-z][a-z0-9+.-]*):///?$`)
 
-// schemeOf returns the scheme that an entry stands for, or "". The web's own schemes cannot be named whole.
+// schemeOf returns the scheme of an entry such as file://, and "" for other entries. It does not accept http:// and
+// https://, which would admit every site.
 func schemeOf(listed string) string {
 	match := wholeScheme.FindStringSubmatch(strings.ToLower(listed))
 	if match == nil || match[1] == "http" || match[1] == "https" {
@@ -87,14 +90,14 @@ func schemeOf(listed string) string {
 	return match[1]
 }
 
-// isIPOrLocalhost reports whether a Host header is an IP address or localhost, which no site can claim as its own.
+// isIPOrLocalhost reports whether a Host header is an IP address or localhost. DNS rebinding cannot produce those.
 func isIPOrLocalhost(host string) bool {
 	name := hostname(host)
 	_, err := netip.ParseAddr(name)
 	return err == nil || isLoopback(name)
 }
 
-// canonical spells an origin as a browser does.
+// canonical returns an origin as a browser writes it: in lower case, without a default port or a trailing slash.
 func canonical(origin string) string {
 	origin = strings.TrimSuffix(strings.ToLower(origin), "/")
 	switch scheme, _, _ := strings.Cut(origin, "://"); scheme {

@@ -17,17 +17,17 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
-// Key checks signatures. The library ties each kind of key to its algorithms, so a public key
-// is never taken for a shared secret.
+// Key is a public key or a shared secret that verifies signatures. go-jose ties each kind of key to its own algorithms,
+// so a public key is never used as a shared secret.
 type Key = jose.JSONWebKey
 
-// These are the least that RFC 7518 allows.
+// These are the smallest key sizes that RFC 7518 allows.
 const (
 	minSecretBytes = 32
 	minRSABits     = 2048
 )
 
-// ParseSecrets reads shared secrets, one a line.
+// ParseSecrets reads shared secrets, one on each line.
 func ParseSecrets(text string) (keys []Key, _ error) {
 	secrets, err := secret.Parse(text)
 	for i, s := range secrets {
@@ -66,7 +66,7 @@ func ParsePublicKeys(text string) (keys []Key, err error) {
 	return keys, nil
 }
 
-// parseJWKSet passes over the kinds of key that the library does not know, as RFC 7517 asks.
+// parseJWKSet skips encryption keys and, as RFC 7517 asks, the kinds of key that go-jose does not know.
 func parseJWKSet(text string) (keys []Key, _ error) {
 	var set struct{ Keys []json.RawMessage }
 	if err := json.Unmarshal([]byte(text), &set); err != nil {

@@ -1,4 +1,5 @@
-// Package webtoken checks the JSON Web Tokens that clients give as their passwords.
+// Package webtoken checks the JSON Web Tokens that clients give as their passwords. Start at Verifier.Verify. keys.go
+// parses the files of keys and secrets.
 package webtoken
 
 import (
@@ -12,7 +13,7 @@ import (
 // clockLeeway allows for an issuer whose clock is ahead.
 const clockLeeway = time.Minute
 
-// ErrNotAToken is a password that must be of some other kind.
+// ErrNotAToken means that the password is no JWT at all, so the caller may check it as an ordinary password.
 var ErrNotAToken = errors.New("the password is not a signed JWT")
 
 var algorithms = []jose.SignatureAlgorithm{
@@ -20,14 +21,14 @@ var algorithms = []jose.SignatureAlgorithm{
 	jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 }
 
-// Verifier takes the tokens that one of its keys has signed. An empty Issuer allows any. An
-// empty Audience allows only tokens that name none, since any other is for someone else (RFC 7519, 4.1.3).
+// Verifier accepts the tokens that are signed by one of its keys. An empty Issuer allows any issuer. An empty Audience
+// allows only tokens that name no audience, since any other token is meant for another service (RFC 7519, 4.1.3).
 type Verifier struct {
 	Keys             []Key
 	Issuer, Audience string
 }
 
-// Verify returns a token's subject, and when it expires. No error quotes the token.
+// Verify checks a token, and returns its subject and when it expires. No error quotes the token.
 func (v Verifier) Verify(password string, now time.Time) (user string, expires time.Time, _ error) {
 	token, err := jwt.ParseSigned(password, algorithms)
 	if err != nil {
@@ -61,7 +62,7 @@ func (v Verifier) verifiedClaims(token *jwt.JSONWebToken) (verifiedClaims jwt.Cl
 		if ruledOut || token.Claims(k.Key) != nil {
 			continue
 		}
-		if token.UnsafeClaimsWithoutVerification(&verifiedClaims) != nil { // it is verified just above
+		if token.UnsafeClaimsWithoutVerification(&verifiedClaims) != nil { // token.Claims has just verified the signature.
 			return verifiedClaims, errors.New("a claim of the JWT has the wrong type")
 		}
 		return verifiedClaims, nil

@@ -18,9 +18,10 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
+// node is one node's process.
 type node struct {
 	NodeAddresses
-	// path is its data directory and, with .log, its log.
+	// path is the node's data directory. Its log file is path plus ".log".
 	path         string
 	running, cut atomic.Bool
 	process      *os.Process
@@ -28,7 +29,7 @@ type node struct {
 	exited       chan struct{}
 }
 
-// startCluster returns nil if ctx ends.
+// startCluster starts the nodes and waits until they are all ready. It returns nil if ctx ends first.
 func (d *demo) startCluster(ctx context.Context) error {
 	for _, n := range d.nodes {
 		if err := d.start(n); err != nil {
@@ -60,7 +61,7 @@ func (d *demo) start(n *node) error {
 		"--node-id", n.Node, "--data", n.path, "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster,
 		"--join", strings.Join(seeds, ","), "--expect", strconv.Itoa(len(seeds)), "--ack", "local", "--retention-size", "256MiB",
 	})...)
-	// The settings of the user's own node are not the demo's.
+	// The user's BRAIDMQ_ variables are meant for their own node, not for these.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "BRAIDMQ_") })
 	log, err := os.OpenFile(n.path+".log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -88,7 +89,7 @@ func (d *demo) start(n *node) error {
 	return nil
 }
 
-// isServing reports whether a node is ready, and with its cluster.
+// isServing reports whether a node is ready and is not an island.
 func isServing(ctx context.Context, n NodeAddresses) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
@@ -96,7 +97,7 @@ func isServing(ctx context.Context, n NodeAddresses) bool {
 	return err == nil && status.Ready && !status.Island
 }
 
-// actions are what the dashboard can do to a node. Each does nothing if it is done already.
+// actions are what the dashboard can do to a node. An action does nothing if the node is already in that state.
 var actions = map[string]func(*demo, *node) error{
 	"kill": func(d *demo, n *node) error {
 		if n.running.Load() {
@@ -137,7 +138,7 @@ func (d *demo) runAction(action func(*demo, *node) error, n *node) error {
 	return action(d, n)
 }
 
-// sendFaults cuts each link that has a cut-off node at either end.
+// sendFaults tells each running node which peers it cannot reach. A link is down if either end is cut off.
 func (d *demo) sendFaults() {
 	for _, n := range d.nodes {
 		var f faults.Faults
@@ -147,7 +148,7 @@ func (d *demo) sendFaults() {
 			}
 		}
 		if n.running.Load() {
-			_ = json.NewEncoder(n.stdin).Encode(f) // fails only if it has just ended, which is told of
+			_ = json.NewEncoder(n.stdin).Encode(f) // This fails only if the node has just exited, which is reported anyway.
 		}
 	}
 }
@@ -164,13 +165,13 @@ func (d *demo) close() {
 func (n *node) kill() {
 	n.running.Store(false)
 	if n.process != nil {
-		_ = n.process.Kill() // fails only if it has ended
+		_ = n.process.Kill() // This fails only if the process has already exited.
 		<-n.exited
 	}
 }
 
 func (n *node) lastLogLine() string {
-	log, _ := os.ReadFile(n.path + ".log") // without one, there is nothing to say
+	log, _ := os.ReadFile(n.path + ".log") // A missing log gives an empty line.
 	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
 	return lines[len(lines)-1]
 }

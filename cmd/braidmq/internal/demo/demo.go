@@ -1,5 +1,7 @@
-// Package demo runs three nodes and some sample devices on loopback, behind a dashboard
-// from which a node can be killed or cut off. The nodes are real processes with real disks.
+// Package demo runs three nodes and some sample devices on loopback, with a dashboard from which a node can be killed
+// or cut off. The nodes are real processes with real disks.
+//
+// Start at Run. cluster.go controls the nodes' processes, device.go and fleet.go are the devices, and web.go serves the dashboard.
 package demo
 
 import (
@@ -18,17 +20,17 @@ import (
 
 const (
 	nodeCount = 3
-	// Ports is how many a demo takes: the dashboard's, and three for each node.
+	// Ports is how many consecutive ports a demo uses: one for the dashboard, and three for each node.
 	Ports = 1 + 3*nodeCount
-	// startTimeout is for a machine that is busy with much else.
+	// startTimeout is generous, to allow for a busy machine.
 	startTimeout = time.Minute
 )
 
 // Config sets up a demo.
 type Config struct {
-	// NodeCommand starts a node that takes its faults from standard input.
+	// NodeCommand is the command line of a node that reads the faults to inject from its standard input.
 	NodeCommand []string
-	// Port is the first of Ports.
+	// Port is the first of the demo's ports.
 	Port uint16
 	// Started is called once the cluster is ready.
 	Started func(Addresses) error
@@ -49,16 +51,16 @@ type NodeAddresses struct {
 	Cluster string `json:"cluster"`
 }
 
-// Run returns when ctx ends, and leaves no process or file behind.
+// Run runs the demo until ctx ends. It leaves no process or file behind.
 func Run(ctx context.Context, config Config) (err error) {
 	addr := func(offset int) string { return fmt.Sprint("127.0.0.1:", int(config.Port)+offset) }
-	// All are tried first, so that nothing is ever sent to a port that another program has.
+	// Check that all the ports are free, so that the demo never sends anything to another program.
 	for offset := range Ports {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr(offset))
 		if err != nil {
 			return fmt.Errorf("%w: the demo takes %d ports in a row, so choose another first one with --port", err, Ports)
 		}
-		_ = listener.Close() // nothing was written
+		_ = listener.Close()
 	}
 	dir, err := os.MkdirTemp("", "braidmq-demo-")
 	if err != nil {
@@ -91,7 +93,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		running.Go(func() { device.run(ctx, addresses.Nodes, &d.events) })
 	}
 	server := &http.Server{Handler: d.handler(), ReadHeaderTimeout: 10 * time.Second}
-	context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve reports what matters
+	context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve returns any error that matters.
 	if err := config.Started(addresses); err != nil {
 		return err
 	}
@@ -112,10 +114,10 @@ type demo struct {
 	closed bool
 }
 
-// maxEvents is about what fits beside the nodes.
+// maxEvents is about as many as fit in the panel.
 const maxEvents = 40
 
-// eventLog is the last things that happened, newest first.
+// eventLog holds the latest events for the panel, newest first.
 type eventLog struct {
 	mu     sync.Mutex
 	events []event

@@ -13,29 +13,29 @@ import (
 
 const (
 	redialPause = 300 * time.Millisecond
-	// homeCheckInterval is how often a device that has moved looks whether its own node is back.
+	// homeCheckInterval is how often a device on another node checks whether its home node is back.
 	homeCheckInterval = 5 * time.Second
-	// packetTimeout outlasts an election.
+	// packetTimeout is longer than an election takes.
 	packetTimeout  = 10 * time.Second
 	sessionSeconds = 24 * 60 * 60
 )
 
-// device is a plain MQTT client with a persistent session. If its node does not take it, it tries the next.
+// device is a plain MQTT client with a persistent session. If a node refuses it, it tries the next.
 type device struct {
 	name string
-	// home is the index of its own node. One that is wired to that node tries no other.
+	// home is the index of the node that the device prefers. With homeOnly it tries no other.
 	home     int
 	homeOnly bool
-	// statusTopic, if set, is the topic on which it says that it is online, and its will that it is not.
+	// statusTopic, if set, gets "online" when the device connects, and "offline" as its will.
 	statusTopic string
 	subscribe   *paho.Subscribe
-	// It publishes what say returns at each tick.
+	// Once every interval, the device publishes what messages returns.
 	interval time.Duration
 	messages func(tick int) []*paho.Publish
-	// One that has a nap stays for one tick, and then sleeps for that long.
+	// If sleep is set, the device stays connected for one interval, and then disconnects for that long.
 	sleep time.Duration
 
-	// node names where it is connected, and is nil while it is not.
+	// node is the name of the node that the device is connected to, or nil.
 	node     atomic.Pointer[string]
 	lastNode string
 	ticks    int
@@ -59,7 +59,7 @@ func (d *device) run(ctx context.Context, nodes []NodeAddresses, events *eventLo
 	}
 }
 
-// connectionEnd is how a visit to a node ends.
+// connectionEnd is how a device's connection, or its attempt at one, ended.
 type connectionEnd int
 
 const (
@@ -68,6 +68,7 @@ const (
 	leftByChoice
 )
 
+// runConnection connects to one node, and publishes until the connection fails or the device leaves.
 func (d *device) runConnection(ctx context.Context, at, home NodeAddresses, events *eventLog) connectionEnd {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.MQTT)
 	if err != nil {
@@ -80,13 +81,13 @@ func (d *device) runConnection(ctx context.Context, at, home NodeAddresses, even
 		return refused
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	go func() { // or a publish would wait out its patience on a dead connection
+	go func() { // Without this, a publish on a dead connection would wait for packetTimeout.
 		defer cancel()
 		<-client.Done()
 	}()
 	defer func() {
 		d.node.Store(nil)
-		_ = client.Disconnect(&paho.Disconnect{}) // fails if the connection has ended
+		_ = client.Disconnect(&paho.Disconnect{}) // This fails if the connection has already ended.
 		<-ctx.Done()
 	}()
 	if connack.SessionPresent && d.lastNode != at.Node {
@@ -102,7 +103,7 @@ func (d *device) runConnection(ctx context.Context, at, home NodeAddresses, even
 	if d.statusTopic != "" && !publish(ctx, client, retained(d.statusTopic, "online")) {
 		return dropped
 	}
-	// Ticks do not drift, so the gateways keep their turns.
+	// NextTick does not drift, which the gateways need in order to take turns.
 	for lastCheck := time.Now(); wake.NextTick(ctx, d.interval); d.ticks++ {
 		if d.messages != nil && !publish(ctx, client, d.messages(d.ticks)...) {
 			return dropped

@@ -9,12 +9,12 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 )
 
-// forkliftTopic is written on every node, so a node that was cut off has late messages for it.
+// forkliftTopic is published to on every node, so a node that was cut off has late messages for it.
 const forkliftTopic = "yard/forklift/position"
 
 const truckCount = 2 * nodeCount
 
-// fleet is the sample devices. What they report is made up.
+// fleet returns the sample devices. The data that they publish is made up.
 func fleet() (devices []*device) {
 	for i := range truckCount {
 		devices = append(devices, truck(i))
@@ -49,7 +49,7 @@ func truck(i int) *device {
 	}
 }
 
-// gateway takes turns with the others to report where the forklift is.
+// gateway returns a device that takes turns with the other gateways to report the forklift's position.
 func gateway(i int) *device {
 	const turn = 500 * time.Millisecond
 	name := fmt.Sprint("gateway-", i+1)
@@ -62,7 +62,7 @@ func gateway(i int) *device {
 	}}
 }
 
-// biller is a member of a shared group.
+// biller returns a member of an ordered shared group.
 func biller(i int) *device {
 	subscribe := subscription("$share/billing/fleet/+/position")
 	subscribe.Properties = &paho.SubscribeProperties{User: paho.UserProperties{{Key: "braid-order", Value: "topic"}}}

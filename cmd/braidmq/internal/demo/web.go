@@ -18,8 +18,8 @@ import (
 //go:embed assets
 var embedded embed.FS
 
-// handler serves the dashboard with the demo's panel. It passes on the nodes' APIs under
-// /nodes/, so that the page outlives any of them.
+// handler serves the dashboard with the demo's panel. It proxies each node's API under /nodes/, so that the page keeps
+// working when a node is killed.
 func (d *demo) handler() http.Handler {
 	guarded := http.NewServeMux()
 	guarded.HandleFunc("GET /demo", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, d.panelState()) })
@@ -36,7 +36,7 @@ func (d *demo) handler() http.Handler {
 		}
 	}
 	mux := http.NewServeMux()
-	overlay, _ := fs.Sub(embedded, "assets") // the name is valid
+	overlay, _ := fs.Sub(embedded, "assets") // Sub fails only for an invalid name.
 	dashboard.Mount(mux, overlay)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if err := weborigin.CheckLocal(r); err != nil {
@@ -50,18 +50,18 @@ func (d *demo) handler() http.Handler {
 
 func proxyTo(n NodeAddresses) http.Handler {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: n.HTTP})
-	proxy.ErrorLog = log.New(io.Discard, "", 0) // nodes are killed here on purpose
+	proxy.ErrorLog = log.New(io.Discard, "", 0) // Proxy errors are expected, since the demo kills nodes.
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) {
 		reply(w, http.StatusBadGateway, api.Error{Cause: "Node " + n.Node + " does not answer."})
 	}
 	return proxy
 }
 
-// panelState is what the panel shows, beside what it asks the nodes.
+// panelState is what the panel shows, apart from what it fetches from the nodes themselves.
 type panelState struct {
 	Nodes  []nodeState `json:"nodes"`
 	Events []event     `json:"events"`
-	// Topic is the one whose record the panel follows.
+	// Topic is the topic whose retained value the panel shows for each node.
 	Topic string `json:"topic"`
 }
 
@@ -89,5 +89,5 @@ func (d *demo) panelState() panelState {
 func reply[T panelState | api.Error](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone
+	_ = json.NewEncoder(w).Encode(body) // This fails only if the browser has disconnected.
 }
