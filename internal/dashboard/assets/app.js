@@ -18,7 +18,7 @@ const views = new Map([
 const main = document.querySelector('main');
 const signIn = document.querySelector('#sign-in');
 // The status never waits for the cluster, so a node that takes this long is hung or out of reach.
-const statusPatience = 4000;
+const statusTimeout = 4000;
 let running, shown;
 
 export function start() {
@@ -61,9 +61,9 @@ function route() {
   const [wanted, query] = location.hash.slice(1).split('?');
   const name = views.has(wanted) ? wanted : 'cluster';
   if (shown?.name !== name) {
-    shown?.leaving.abort();
-    const leaving = new AbortController();
-    shown = { name, leaving, ...views.get(name)(AbortSignal.any([running.signal, leaving.signal])) };
+    shown?.controller.abort();
+    const controller = new AbortController();
+    shown = { name, controller, ...views.get(name)(AbortSignal.any([running.signal, controller.signal])) };
     main.replaceChildren(shown.element);
     for (const link of document.querySelectorAll('nav a')) link.ariaCurrent = link.hash === '#' + name ? 'page' : null;
   }
@@ -91,7 +91,7 @@ function watchNode(running) {
   const warn = texts => show(warnings, texts.map(text => el('p', { class: 'problem' }, text)));
   poll(running, null, async signal => {
     try {
-      const status = await node.get('v1/status', {}, AbortSignal.any([signal, AbortSignal.timeout(statusPatience)]));
+      const status = await node.get('v1/status', {}, AbortSignal.any([signal, AbortSignal.timeout(statusTimeout)]));
       document.title = `${status.node} · BraidMQ`;
       show(line, el('b', {}, status.node), stateOf(status), el('span', { class: 'note' }, `--ack ${status.ack} · ${status.release}`));
       warn(warningsOf(status));

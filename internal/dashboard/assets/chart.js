@@ -3,9 +3,9 @@ import { el, svg } from './dom.js';
 import { points, spanSeconds } from './metrics.js';
 
 // lines maps fields of the points to their names. least is the lowest top that the scale may have.
-export function chart(title, lines, format, least) {
+export function chart(title, lines, format, minTop) {
   const fields = Object.keys(lines);
-  const top = roundUp(Math.max(least, ...points.flatMap(point => fields.map(field => point[field] ?? 0))));
+  const top = roundUp(Math.max(minTop, ...points.flatMap(point => fields.map(field => point[field] ?? 0))));
   return el('section', { class: 'card chart' },
     el('h2', {}, title),
     el('p', { class: 'legend' }, fields.map((field, i) => {
@@ -28,10 +28,10 @@ function roundUp(value) {
 // path breaks where there is no figure. A point with no neighbour is a dot.
 function path(field, top) {
   const now = Date.now() / 1000;
-  const seen = points.filter(point => now - point.at <= spanSeconds);
-  return seen.map((point, i) => {
+  const visible = points.filter(point => now - point.at <= spanSeconds);
+  return visible.map((point, i) => {
     if (point[field] === undefined) return '';
-    const place = `${(spanSeconds - now + point.at).toFixed(1)} ${(100 - 100 * point[field] / top).toFixed(1)}`;
-    return seen[i - 1]?.[field] === undefined ? `M${place}h0` : `L${place}`;
+    const xy = `${(spanSeconds - now + point.at).toFixed(1)} ${(100 - 100 * point[field] / top).toFixed(1)}`;
+    return visible[i - 1]?.[field] === undefined ? `M${xy}h0` : `L${xy}`;
   }).join('');
 }

@@ -1,8 +1,8 @@
 // The cluster: its members, the node's traffic, the log, and the origins that need attention.
 import { node } from './api.js';
 import { chart } from './chart.js';
-import { badge, card, el, facts, note, problemLine, show, table } from './dom.js';
-import { about, count, duration, number, size, time } from './format.js';
+import { badge, card, el, definitionList, note, problemLine, show, table } from './dom.js';
+import { approximate, count, duration, number, size, time } from './format.js';
 import { poll } from './poll.js';
 
 export function clusterView(signal) {
@@ -10,13 +10,13 @@ export function clusterView(signal) {
   const problem = problemLine();
   charts.className = 'charts';
   poll(signal, null, () => show(charts,
-    chart('Messages a second on this node', { received: 'received', sent: 'delivered' }, about, 10),
-    chart('Messages a second into the log', { logged: 'all', late: 'late' }, about, 10),
+    chart('Messages a second on this node', { received: 'received', sent: 'delivered' }, approximate, 10),
+    chart('Messages a second into the log', { logged: 'all', late: 'late' }, approximate, 10),
     chart('Time to acknowledge', { p50: 'median', p99: '99th percentile' }, duration, 0.001)));
   poll(signal, null, async signal => show(members, memberTable(await node.get('v1/members', {}, signal))));
   poll(signal, problem, async signal => {
     const [status, all] = await Promise.all([node.get('v1/status', {}, signal), node.get('v1/origins', {}, signal)]);
-    show(log, logFacts(status));
+    show(log, logSummary(status));
     show(origins, originTable(all.origins));
   });
   return {
@@ -37,8 +37,8 @@ function memberTable({ leader, members }) {
   ];
 }
 
-function logFacts({ position, sessions, term, retention: r, origin_log: own }) {
-  return facts([
+function logSummary({ position, sessions, term, retention: r, origin_log: own }) {
+  return definitionList([
     ['Messages logged', number(position)],
     ['Sessions', number(sessions)],
     ['Size', `${size(r.log_bytes)} of ${size(r.size_bytes)}`],

@@ -20,10 +20,10 @@ function fill(element, attributes, children) {
 // show makes parent's children equal to these, and leaves alone what already is, so that a
 // refresh does not take away a selection, the focus, or the button under a click.
 export function show(parent, ...children) {
-  mend(parent, el('div', {}, children));
+  reconcile(parent, el('div', {}, children));
 }
 
-function mend(old, wanted) {
+function reconcile(old, wanted) {
   const children = [...wanted.childNodes];
   // A row with a key stays the same element, whatever comes or goes around it.
   const keys = new Set(children.map(keyOf));
@@ -39,7 +39,7 @@ function mend(old, wanted) {
     if (present.nodeName !== child.nodeName || !child.attributes) return present.replaceWith(child);
     for (const name of present.getAttributeNames()) if (!child.hasAttribute(name)) present.removeAttribute(name);
     for (const { name, value } of child.attributes) present.setAttribute(name, value);
-    mend(present, child);
+    reconcile(present, child);
   });
   while (old.childNodes.length > children.length) old.lastChild.remove();
 }
@@ -55,13 +55,13 @@ export function onAction(root, handle) {
 }
 
 // An emoji is matched whole, so that the joiners in it are spared.
-const unseen = /(\p{RGI_Emoji})|[\p{Cc}\p{Default_Ignorable_Code_Point}\p{Zl}\p{Zp}]|^\s|\s$/gv;
+const invisible = /(\p{RGI_Emoji})|[\p{Cc}\p{Default_Ignorable_Code_Point}\p{Zl}\p{Zp}]|^\s|\s$/gv;
 
 // words is users' text. What would hide in it, or turn its neighbours round, is spelled out.
-export function words(text, most = 160, spare = '') {
-  const cut = text.length > most ? text.slice(0, most).toWellFormed() + '…' : text;
-  const spell = (c, emoji) => emoji || spare.includes(c) ? c : `\\u{${c.codePointAt(0).toString(16)}}`;
-  return el('bdi', {}, /^[!-~]*$/.test(cut) ? cut : cut.replace(unseen, spell));
+export function userText(text, maxLength = 160, allowed = '') {
+  const cut = text.length > maxLength ? text.slice(0, maxLength).toWellFormed() + '…' : text;
+  const escape = (c, emoji) => emoji || allowed.includes(c) ? c : `\\u{${c.codePointAt(0).toString(16)}}`;
+  return el('bdi', {}, /^[!-~]*$/.test(cut) ? cut : cut.replace(invisible, escape));
 }
 
 export const badge = (text, tone = '', title) => el('span', { class: `badge ${tone}`, title }, text);
@@ -69,7 +69,7 @@ export const note = (...children) => el('p', { class: 'note' }, children);
 export const problemLine = () => el('p', { class: 'problem', role: 'alert' });
 export const card = (title, ...children) => el('section', { class: 'card' }, el('h2', {}, title), children);
 
-export function linkTo(view, name, label = words(name)) {
+export function linkTo(view, name, label = userText(name)) {
   return el('a', { href: `#${view}?${new URLSearchParams({ open: name })}` }, label);
 }
 
@@ -77,17 +77,17 @@ export function linkTo(view, name, label = words(name)) {
 export function table(headings, rows, whenEmpty) {
   if (!rows.length && whenEmpty) return note(whenEmpty);
   return el('div', { class: 'wide' }, el('table', {},
-    el('thead', {}, el('tr', {}, headings.map(heading => el('th', { class: kindOf(heading) }, heading.replace('#', ''))))),
+    el('thead', {}, el('tr', {}, headings.map(heading => el('th', { class: columnClass(heading) }, heading.replace('#', ''))))),
     el('tbody', {}, rows.map(row => tableRow(headings, row)))));
 }
 
 export function tableRow(headings, [key, ...cells]) {
-  return el('tr', { 'data-key': key }, cells.map((cell, i) => el('td', { class: kindOf(headings[i]) }, cell)));
+  return el('tr', { 'data-key': key }, cells.map((cell, i) => el('td', { class: columnClass(headings[i]) }, cell)));
 }
 
-const kindOf = heading => heading.endsWith('#') && 'figure';
+const columnClass = heading => heading.endsWith('#') && 'figure';
 
-export function facts(pairs) {
+export function definitionList(pairs) {
   return el('dl', {}, pairs.filter(Boolean).map(([name, ...value]) => [el('dt', {}, name), el('dd', {}, value)]));
 }
 

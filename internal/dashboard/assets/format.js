@@ -1,10 +1,10 @@
 // Figures and times as people read them.
 
-const whole = new Intl.NumberFormat('en');
-const rough = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
+const exact = new Intl.NumberFormat('en');
+const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
 
-export const number = n => n === undefined ? '–' : whole.format(n);
-export const about = n => rough.format(n);
+export const number = n => n === undefined ? '–' : exact.format(n);
+export const approximate = n => compact.format(n);
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
 
 export function size(bytes) {

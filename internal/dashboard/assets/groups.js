@@ -1,7 +1,7 @@
 // Shared groups, and who holds their lanes.
 import { node } from './api.js';
-import { detail, list, pageSize, sideBySide } from './browser.js';
-import { badge, el, facts, linkTo, note, searchBox, table } from './dom.js';
+import { detail, list, pageSize, sideBySide } from './listdetail.js';
+import { badge, el, definitionList, linkTo, note, searchBox, table } from './dom.js';
 import { count, number } from './format.js';
 
 const share = '$share/';
@@ -25,19 +25,19 @@ const colourOf = member => member === undefined ? 'free' : `line-${member % 6}`;
 
 function describe(g) {
   const sum = (field, lanes) => number(lanes.reduce((total, lane) => total + lane[field], 0));
-  const lanesOf = place => g.lanes.filter(lane => lane.member === place);
+  const lanesOf = index => g.lanes.filter(lane => lane.member === index);
   const label = n => n > 99 ? '99+' : n || '';
   return [
-    facts([
+    definitionList([
       ['Owed', `${g.owed_more ? 'At least ' : ''}${count(g.owed, 'message')} waiting, ${sum('in_flight', g.lanes)} sent and not acknowledged, as last committed.`],
       ['Order', g.ordered ? 'Each topic stays in one lane.' : 'None: messages are spread over the lanes.'],
       g.carried && ['Carried over', count(g.carried, 'message')],
       g.lost && ['Lost', badge(number(g.lost), 'bad')],
     ]),
     el('h3', {}, 'Members'),
-    table(['Client', 'Node', 'Lanes#', 'Waiting#', 'In flight#'], g.members.slice(0, pageSize).map((m, place) => [
-      m.client, [el('span', { class: `key ${colourOf(place)}` }, linkTo('sessions', m.client)), m.stalled && badge('stalled', 'bad'), m.leaving && badge('leaving')],
-      m.node, number(m.lanes), sum('owed', lanesOf(place)), sum('in_flight', lanesOf(place)),
+    table(['Client', 'Node', 'Lanes#', 'Waiting#', 'In flight#'], g.members.slice(0, pageSize).map((m, index) => [
+      m.client, [el('span', { class: `key ${colourOf(index)}` }, linkTo('sessions', m.client)), m.stalled && badge('stalled', 'bad'), m.leaving && badge('leaving')],
+      m.node, number(m.lanes), sum('owed', lanesOf(index)), sum('in_flight', lanesOf(index)),
     ]), 'No member is connected. The backlog waits for one.'),
     g.members.length > pageSize && note(`And ${number(g.members.length - pageSize)} more.`),
     el('h3', {}, 'Lanes'),

@@ -2,13 +2,13 @@
 import { node } from './api.js';
 import { card, el, linkTo, note, problemLine, show, table, tableRow } from './dom.js';
 import { count, number, time } from './format.js';
-import { decode, marks, nodeOf, preview } from './payload.js';
+import { decode, flagBadges, nodeOf, preview } from './payload.js';
 import { follow } from './stream.js';
 
 const tailLength = 200;
 const headings = ['Position#', 'Logged', 'From', 'Topic', '', 'Payload'];
 // The node itself gives up on a quorum after ten seconds.
-const publishPatience = 20_000;
+const publishTimeout = 20_000;
 
 export function liveView(signal) {
   return { element: el('div', { class: 'columns uneven' }, tail(signal), publishBox()) };
@@ -27,7 +27,7 @@ function tail(signal) {
     if (isPaused) return;
     body.prepend(...events.splice(0).reverse().map(event => {
       const m = typeof event === 'string' ? parse(event) : event;
-      return tableRow(headings, [m.position, number(m.position), time(m.time), nodeOf(m), linkTo('topics', m.topic), marks(m), preview(m.payload)]);
+      return tableRow(headings, [m.position, number(m.position), time(m.time), nodeOf(m), linkTo('topics', m.topic), flagBadges(m), preview(m.payload)]);
     }));
     while (body.children.length > tailLength) body.lastChild.remove();
     rows.hidden = seen === 0;
@@ -100,7 +100,7 @@ function publishBox() {
     send.disabled = true;
     try {
       const body = encodings[format.value](payload.value);
-      const response = await node.request('v1/publish', { topic: topic.value, qos: qos.value, retain: retain.checked }, { method: 'POST', body, signal: AbortSignal.timeout(publishPatience) });
+      const response = await node.request('v1/publish', { topic: topic.value, qos: qos.value, retain: retain.checked }, { method: 'POST', body, signal: AbortSignal.timeout(publishTimeout) });
       const { position } = await response.json();
       receipt.textContent = position ? `Acknowledged by a quorum, at position ${number(position)}.` : 'Acknowledged from this node\'s disk.';
     } catch (error) {

@@ -9,16 +9,16 @@ export const spanSeconds = 120;
 export const points = [];
 
 export function sample(signal) {
-  let before;
+  let latest;
   points.length = 0;
   poll(signal, null, async signal => {
-    const last = before;
-    before = null;
+    const last = latest;
+    latest = null;
     try {
-      before = parse(await (await node.request('metrics', {}, { signal })).text());
+      latest = parse(await (await node.request('metrics', {}, { signal })).text());
     } finally { // a scrape that fails leaves a gap
       const at = Date.now() / 1000;
-      points.push({ at, ...last && before && between(last, before) });
+      points.push({ at, ...last && latest && between(last, latest) });
       while (points[0].at < at - spanSeconds) points.shift();
     }
   });

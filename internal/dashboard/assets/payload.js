@@ -1,20 +1,20 @@
 // Payloads, which are any bytes, and what apply said of their messages.
-import { badge, el, words } from './dom.js';
+import { badge, el, userText } from './dom.js';
 import { size } from './format.js';
 
 const previewBytes = 120;
-const wholeBytes = 16 * 1024;
+const fullPayloadBytes = 16 * 1024;
 
 // decode takes only as much of the base64 as is ever shown.
 export function decode(base64) {
-  const start = Uint8Array.from(atob(base64.slice(0, wholeBytes / 2 * 4)), c => c.charCodeAt(0));
+  const start = Uint8Array.from(atob(base64.slice(0, fullPayloadBytes / 2 * 4)), c => c.charCodeAt(0));
   return { start, length: base64.length / 4 * 3 - base64.slice(-2).replace(/[^=]/g, '').length };
 }
 
 // asText is null for bytes that are not UTF-8, or that hold control characters.
-function asText(bytes, isCut) {
+function asText(bytes, isTruncated) {
   try {
-    const text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes, { stream: isCut });
+    const text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes, { stream: isTruncated });
     return /[\0-\x08\x0b\x0c\x0e-\x1f\x7f]/.test(text) ? null : text;
   } catch {
     return null;
@@ -26,10 +26,10 @@ const hex = bytes => Array.from(bytes, b => b.toString(16).padStart(2, '0')).joi
 export function preview({ start, length }) {
   if (length === 0) return el('span', { class: 'note' }, 'empty');
   const text = asText(start.subarray(0, previewBytes), length > previewBytes);
-  const most = text === null ? 16 : previewBytes;
+  const maxLength = text === null ? 16 : previewBytes;
   return el('span', { class: 'payload' },
-    text === null ? [badge('binary'), el('code', {}, hex(start.subarray(0, most)))] : el('code', {}, words(text.replace(/\r?\n|\t/g, ' '), previewBytes, ' ')),
-    length > most && el('span', { class: 'note' }, `… ${size(length)}`));
+    text === null ? [badge('binary'), el('code', {}, hex(start.subarray(0, maxLength)))] : el('code', {}, userText(text.replace(/\r?\n|\t/g, ' '), previewBytes, ' ')),
+    length > maxLength && el('span', { class: 'note' }, `… ${size(length)}`));
 }
 
 function dump(bytes) {
@@ -42,16 +42,16 @@ function dump(bytes) {
   return lines.join('\n');
 }
 
-export function whole({ start, length }) {
-  const bytes = start.subarray(0, wholeBytes);
-  const text = asText(bytes, length > wholeBytes);
+export function fullPayload({ start, length }) {
+  const bytes = start.subarray(0, fullPayloadBytes);
+  const text = asText(bytes, length > fullPayloadBytes);
   return [
-    el('pre', { class: text === null && 'dump' }, text === null ? dump(bytes) : words(text, wholeBytes, ' \t\r\n')),
-    length > wholeBytes && el('p', { class: 'note' }, `The first ${size(wholeBytes)} of ${size(length)}.`),
+    el('pre', { class: text === null && 'dump' }, text === null ? dump(bytes) : userText(text, fullPayloadBytes, ' \t\r\n')),
+    length > fullPayloadBytes && el('p', { class: 'note' }, `The first ${size(fullPayloadBytes)} of ${size(length)}.`),
   ];
 }
 
-export function marks(message) {
+export function flagBadges(message) {
   return [
     message.late && badge('late', 'warn', 'Its topic already had a newer message when this one reached the log.'),
     message.superseded ? badge('superseded', '', 'A retained write that lost to a newer one, so the record kept its value.')

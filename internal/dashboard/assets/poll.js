@@ -1,6 +1,6 @@
 // Keeping what is shown up to date.
 
-const patience = 15_000;
+const refreshTimeout = 15_000;
 
 // poll runs refresh now and after each pause, until signal ends, and writes its failure into
 // problem. The function that it returns drops the run under way and starts another.
@@ -13,17 +13,17 @@ export function poll(signal, problem, refresh, pause = 1000) {
     const mine = current = new AbortController();
     let failure = '';
     try {
-      await refresh(AbortSignal.any([signal, mine.signal, AbortSignal.timeout(patience)]));
+      await refresh(AbortSignal.any([signal, mine.signal, AbortSignal.timeout(refreshTimeout)]));
     } catch (error) {
       failure = error.message;
     }
     if (mine.signal.aborted || signal.aborted) return;
     if (problem) problem.textContent = failure;
-    timer = setTimeout(whenSeen, pause);
+    timer = setTimeout(runIfVisible, pause);
   }
   // A tab that nobody looks at costs the node nothing.
-  function whenSeen() {
-    if (document.hidden) timer = setTimeout(whenSeen, pause);
+  function runIfVisible() {
+    if (document.hidden) timer = setTimeout(runIfVisible, pause);
     else run();
   }
   run();

@@ -2,7 +2,7 @@
 import { node } from './api.js';
 import { badge, el, note, table } from './dom.js';
 import { count, number, size, time } from './format.js';
-import { decode, marks, nodeOf, preview, whole } from './payload.js';
+import { decode, flagBadges, nodeOf, preview, fullPayload } from './payload.js';
 
 const historyLength = 200;
 
@@ -20,7 +20,7 @@ export function watchRecord(topic) {
       el('h3', {}, 'Retained value'), drawValue(value, listed),
       // The style sheet does the filtering.
       el('h3', {}, 'History', el('label', {}, el('input', { type: 'checkbox', name: 'late-only' }), ' late only')), drawHistory(history, value),
-      retention.floor_time && !history.isCut && note(`Retention has dropped what was logged up to ${time(retention.floor_time)}.`),
+      retention.floor_time && !history.isTruncated && note(`Retention has dropped what was logged up to ${time(retention.floor_time)}.`),
     ];
   };
 }
@@ -41,7 +41,7 @@ async function fetchHistory(topic, signal) {
   for (let last = historyLength; ;) {
     const page = await node.read('v1/history', { topic, last }, signal);
     if (!page.next || last === 1) {
-      return { token: page.token, isCut: page.messages.length === last, messages: page.messages.reverse().map(m => ({ ...m, payload: decode(m.payload) })) };
+      return { token: page.token, isTruncated: page.messages.length === last, messages: page.messages.reverse().map(m => ({ ...m, payload: decode(m.payload) })) };
     }
     last = Math.max(1, Math.min(page.messages.length, last >> 1));
   }
@@ -49,17 +49,17 @@ async function fetchHistory(topic, signal) {
 
 function drawValue(value, { unreadable }) {
   if (unreadable) return note(badge('unreadable', 'bad'), 'This node cannot read it. Its log says why.');
-  return value ? el('div', { class: 'value' }, whole(value), note(`${size(value.length)}, version ${value.version}`)) : note('None.');
+  return value ? el('div', { class: 'value' }, fullPayload(value), note(`${size(value.length)}, version ${value.version}`)) : note('None.');
 }
 
-function drawHistory({ messages, isCut }, value) {
+function drawHistory({ messages, isTruncated }, value) {
   const late = messages.filter(m => m.late).length;
   return [
-    messages.length > 0 && note(`${isCut ? 'The newest ' : ''}${count(messages.length, 'message')}, by version. `,
+    messages.length > 0 && note(`${isTruncated ? 'The newest ' : ''}${count(messages.length, 'message')}, by version. `,
       late > 0 && `${number(late)} came late: they sit where they were written, and have a higher position than their neighbours.`),
     table(['Position#', 'Logged', 'From', '', 'Payload'], messages.map(m => [
       m.position, number(m.position), time(m.time), nodeOf(m),
-      marks(m.version === value?.version ? { late: m.late } : m).concat(m.version === value?.version && badge('the value', 'accent')),
+      flagBadges(m.version === value?.version ? { late: m.late } : m).concat(m.version === value?.version && badge('the value', 'accent')),
       preview(m.payload),
     ]), 'The log has no message of this topic.'),
   ];

@@ -1,10 +1,10 @@
 // Where a device is, why it last left, what it is owed and what it has lost.
 import { node } from './api.js';
-import { detail, list, pageSize, sideBySide } from './browser.js';
-import { badge, el, facts, linkTo, note, searchBox, table, words } from './dom.js';
+import { detail, list, pageSize, sideBySide } from './listdetail.js';
+import { badge, el, definitionList, linkTo, note, searchBox, table, userText } from './dom.js';
 import { count, duration, number, size, time } from './format.js';
 
-const departures = {
+const disconnectReasons = {
   'disconnected': 'It said goodbye with DISCONNECT.',
   'dropped': 'Its socket closed without a DISCONNECT.',
   'timed-out': 'Its keep-alive ran out.',
@@ -17,7 +17,7 @@ const departures = {
   'node-lost': 'Its node died or fell silent.',
 };
 
-const forEver = 2 ** 32 - 1;
+const neverExpires = 2 ** 32 - 1;
 
 export function sessionsView(signal) {
   const search = searchBox('Client id starts with…');
@@ -53,21 +53,21 @@ function owed(s) {
 
 function ends(s) {
   if (s.expires) return `At ${time(s.expires)}, unless it returns.`;
-  return { 0: 'With its connection.', [forEver]: 'Never.' }[s.expiry_seconds] ?? `${duration(s.expiry_seconds)} after it leaves.`;
+  return { 0: 'With its connection.', [neverExpires]: 'Never.' }[s.expiry_seconds] ?? `${duration(s.expiry_seconds)} after it leaves.`;
 }
 
 function describe(s) {
-  const filterOf = sub => isShared(sub) ? linkTo('groups', sub.filter) : words(sub.filter);
+  const filterOf = sub => isShared(sub) ? linkTo('groups', sub.filter) : userText(sub.filter);
   return [
-    facts([
+    definitionList([
       ['Where', stateOf(s), where(s)],
-      ['Last left', s.last_left ? [badge(s.last_left), departures[s.last_left]] : 'This session has never left.'],
+      ['Last left', s.last_left ? [badge(s.last_left), disconnectReasons[s.last_left]] : 'This session has never left.'],
       ['Owed', owed(s)],
       ['Lost', s.lost ? [lost(s.lost), 'Retention dropped these owed messages, and the client has not yet been told.'] : 'Nothing that it has not been told of.'],
       ['Session ends', ends(s)],
       s.will && ['Will', linkTo('topics', s.will.topic), s.will.due ? `, due at ${time(s.will.due)}` : s.will.delay_seconds > 0 && `, after ${duration(s.will.delay_seconds)}`],
-      s.owner && ['User', words(s.owner)],
-      s.producer && ['Producer', words(s.producer)],
+      s.owner && ['User', userText(s.owner)],
+      s.producer && ['Producer', userText(s.producer)],
       s.cursor !== undefined && ['Served up to', `position ${number(s.cursor)}`],
     ]),
     el('h3', {}, 'Subscriptions'),

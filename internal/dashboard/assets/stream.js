@@ -3,27 +3,27 @@ import { node } from './api.js';
 
 const retryPause = 1000;
 // The node sends a keep-alive every five seconds.
-const longestSilence = 12_000;
+const silenceTimeout = 12_000;
 
 // follow resumes from its last token after a failure, so nothing is skipped. It gives up on a
 // refusal that another try would only repeat. A hidden tab lets go of its stream, since a
 // browser has only six connections to a node for all its tabs.
 export async function follow(filter, signal, listener) {
-  const place = { from: undefined };
+  const resume = { from: undefined };
   for (; !signal.aborted; await new Promise(resolve => setTimeout(resolve, retryPause))) {
     if (document.hidden) continue;
     const attempt = new AbortController();
     let watchdog;
-    function heard() {
+    function resetWatchdog() {
       clearTimeout(watchdog);
-      watchdog = setTimeout(() => attempt.abort(), longestSilence);
-      if (document.hidden && place.from) attempt.abort();
+      watchdog = setTimeout(() => attempt.abort(), silenceTimeout);
+      if (document.hidden && resume.from) attempt.abort();
     }
     try {
-      heard();
-      const response = await node.request('v1/stream', { filter, from: place.from, stale: true }, { signal: AbortSignal.any([signal, attempt.signal]) });
+      resetWatchdog();
+      const response = await node.request('v1/stream', { filter, from: resume.from, stale: true }, { signal: AbortSignal.any([signal, attempt.signal]) });
       listener.state('');
-      await read(response, place, listener, heard);
+      await read(response, resume, listener, resetWatchdog);
     } catch (error) {
       const isFinal = error.status < 500;
       if (!signal.aborted && (isFinal || !document.hidden)) listener.state(isFinal ? error.message : `${error.message} Trying again.`);
@@ -35,7 +35,7 @@ export async function follow(filter, signal, listener) {
   }
 }
 
-async function read(response, place, listener, heard) {
+async function read(response, resume, listener, resetWatchdog) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = '', id; ;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
@@ -51,10 +51,10 @@ async function read(response, place, listener, heard) {
         throw new Error(JSON.parse(line.slice(6)).error + '.');
       } else {
         if (line.startsWith('data: ')) events.push(line.slice(6));
-        place.from = id ?? place.from; // only now has its event come whole
+        resume.from = id ?? resume.from; // only now has its event come whole
       }
     }
     listener.events(events);
-    heard();
+    resetWatchdog();
   }
 }

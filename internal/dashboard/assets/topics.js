@@ -1,7 +1,7 @@
 // The topic tree. Only the branches that are open are fetched, a page of each.
 import { node } from './api.js';
-import { detail, pageSize, sideBySide } from './browser.js';
-import { badge, card, el, linkTo, note, onAction, pager, problemLine, searchBox, show, words } from './dom.js';
+import { detail, pageSize, sideBySide } from './listdetail.js';
+import { badge, card, el, linkTo, note, onAction, pager, problemLine, searchBox, show, userText } from './dom.js';
 import { decode, preview } from './payload.js';
 import { Pages, poll } from './poll.js';
 import { watchRecord } from './record.js';
@@ -18,7 +18,7 @@ export function topicsView(signal) {
     pages.next = page.next ?? '';
     const levelOf = topic => prefix === top ? topic.name : topic.name.slice(prefix.length);
     const rows = await Promise.all(page.topics.map(async topic => el('li', { 'data-key': topic.name }, topic.branch ? [
-      el('button', { class: 'branch', 'data-action': 'toggle', 'data-name': topic.name, 'aria-expanded': String(open.has(topic.name)) }, words(levelOf(topic))),
+      el('button', { class: 'branch', 'data-action': 'toggle', 'data-name': topic.name, 'aria-expanded': String(open.has(topic.name)) }, userText(levelOf(topic))),
       open.has(topic.name) && await level(topic.name, signal),
     ] : leaf(topic, levelOf(topic)))));
     return [rows.length ? el('ul', {}, rows) : note(prefix ? 'No topic starts with that.' : 'Nothing has been published yet.'), pager(pages, prefix)];
@@ -42,7 +42,7 @@ export function topicsView(signal) {
 
 function leaf({ name, value, unreadable }, label) {
   return el('div', { class: 'leaf' },
-    linkTo('topics', name, label ? words(label) : el('i', {}, 'empty level')),
+    linkTo('topics', name, label ? userText(label) : el('i', {}, 'empty level')),
     value && preview({ ...decode(value.preview), length: value.size }),
     unreadable && badge('unreadable', 'bad'));
 }

@@ -12,7 +12,7 @@ const baseOf = name => `nodes/${name}/`;
 const [problem, panel] = [problemLine(), el('div', { class: 'demo' })];
 
 // ask is undefined for a node that is down, or not yet up.
-async function ask({ node: name, running }, topic, signal) {
+async function fetchNode({ node: name, running }, topic, signal) {
   if (!running) return undefined;
   const one = new Node(baseOf(name));
   try {
@@ -27,22 +27,22 @@ async function ask({ node: name, running }, topic, signal) {
   }
 }
 
-function drawNode(n, seen, topic) {
+function drawNode(n, fetched, topic) {
   const isShown = node.base === baseOf(n.node);
   const button = (action, label, disabled) => el('button', { 'data-action': action, 'data-name': n.node, disabled }, label);
   return el('section', { class: `card node${isShown ? ' shown' : ''}${n.cut ? ' cut' : ''}`, 'data-node': n.node },
-    el('h2', {}, n.node, seen ? stateOf(seen.status) : badge(n.running ? 'starting' : 'down', 'bad'),
-      n.cut && badge('cut off', 'bad'), seen?.status.leader === n.node && badge('leader', 'accent'), el('span', { class: 'note' }, n.mqtt)),
+    el('h2', {}, n.node, fetched ? stateOf(fetched.status) : badge(n.running ? 'starting' : 'down', 'bad'),
+      n.cut && badge('cut off', 'bad'), fetched?.status.leader === n.node && badge('leader', 'accent'), el('span', { class: 'note' }, n.mqtt)),
     el('div', { class: 'controls' },
       n.running ? button('kill', 'Kill') : button('start', 'Start'),
       n.cut ? button('heal', 'Heal') : button('cut', 'Cut off'),
       button('show', isShown ? 'Shown below' : 'Show below', isShown || !n.running)),
     el('p', { class: 'devices' }, n.devices.map(name => linkTo('sessions', name, badge(name)))),
-    seen && [
+    fetched && [
       el('p', {}, 'Its record of ', linkTo('topics', topic)),
-      el('p', { class: 'record' }, seen.value && preview(decode(seen.value.preview))),
-      note('Late since it started ', seen.late ? badge(number(seen.late), 'warn') : '0',
-        seen.status.island && [' · to ship ', badge(number(seen.status.origin_log.unshipped), 'warn')]),
+      el('p', { class: 'record' }, fetched.value && preview(decode(fetched.value.preview))),
+      note('Late since it started ', fetched.late ? badge(number(fetched.late), 'warn') : '0',
+        fetched.status.island && [' · to ship ', badge(number(fetched.status.origin_log.unshipped), 'warn')]),
     ]);
 }
 
@@ -52,11 +52,11 @@ const hint = el('p', { class: 'note hint' },
 
 const refresh = poll(new AbortController().signal, problem, async signal => {
   const { nodes, events, topic } = await demo.get('demo', {}, signal).catch(() => Promise.reject(new Error('The demo has ended.')));
-  const seen = await Promise.all(nodes.map(n => ask(n, topic, signal)));
+  const fetched = await Promise.all(nodes.map(n => fetchNode(n, topic, signal)));
   signal.throwIfAborted();
   const up = nodes.filter(n => n.running).map(n => baseOf(n.node));
   if (up.length && !up.includes(node.base)) node.switchTo(up[0]);
-  show(panel, nodes.map((n, i) => drawNode(n, seen[i], topic)),
+  show(panel, nodes.map((n, i) => drawNode(n, fetched[i], topic)),
     el('section', { class: 'card story' }, el('div', {},
       events.length ? events.map(event => el('p', {}, el('span', { class: 'note' }, time(event.time)), ' ', event.text)) : note('Nothing has gone wrong yet.'))));
 });

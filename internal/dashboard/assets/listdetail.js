@@ -1,6 +1,6 @@
 // The layout that sessions, groups and topics share: a list to search, and one item beside it.
 import { node } from './api.js';
-import { card, el, note, onAction, pager, problemLine, show, words } from './dom.js';
+import { card, el, note, onAction, pager, problemLine, show, userText } from './dom.js';
 import { Pages, poll } from './poll.js';
 
 export const pageSize = 100;
@@ -14,7 +14,7 @@ export function detail(signal, hint, watch) {
     closing = new AbortController();
     if (!name) return element.replaceChildren(note(hint));
     const [problem, body, draw] = [problemLine(), el('div', {}), watch(name)];
-    element.replaceChildren(el('h2', { class: 'name' }, words(name, 2000)), problem, body);
+    element.replaceChildren(el('h2', { class: 'name' }, userText(name, 2000)), problem, body);
     element.scrollIntoView({ block: 'nearest' });
     poll(AbortSignal.any([signal, closing.signal]), problem, async signal => {
       try {
