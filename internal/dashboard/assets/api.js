@@ -1,4 +1,4 @@
-// The HTTP API of the node that is shown.
+// The client for the HTTP API of the node that the page shows.
 
 export class Node extends EventTarget {
   // base is relative, so that the page also works under a proxy's path.
@@ -33,7 +33,7 @@ export class Node extends EventTarget {
     return (await this.request(route, params, { signal })).json();
   }
 
-  // A stale read costs the cluster no commit, and works on a node that is cut off.
+  // read is get with stale=true. Such a read needs no commit, and works on a node that is cut off.
   read(route, params, signal) {
     return this.get(route, { ...params, stale: true }, signal);
   }
@@ -41,7 +41,7 @@ export class Node extends EventTarget {
 
 export const node = new Node();
 
-// Not URLSearchParams: that writes a space as +, which the API takes for a mistyped wildcard.
+// queryOf avoids URLSearchParams, which writes a space as +. The API would take that for a mistyped wildcard.
 function queryOf(params) {
   const pairs = Object.entries(params).filter(([, value]) => value !== '' && value !== undefined);
   return pairs.length ? '?' + pairs.map(([name, value]) => `${name}=${encodeURIComponent(value)}`).join('&') : '';

@@ -1,4 +1,4 @@
-// The frame: which view is shown, the line about the node, and signing in.
+// The page's entry point. It switches between the views, shows the node's status in the header, and asks for the admin token.
 import { node } from './api.js';
 import { badge, el, show } from './dom.js';
 import { clusterView } from './cluster.js';
@@ -10,14 +10,15 @@ import { poll } from './poll.js';
 import { sessionsView } from './sessions.js';
 import { topicsView } from './topics.js';
 
-// A view is given a signal that ends with it. It returns its element and, if it has items, how to open one.
+// A view is a function that takes a signal, which is aborted when the view is left. It returns { element, open }, where
+// the optional open(name) shows one of its items.
 const views = new Map([
   ['cluster', clusterView], ['topics', topicsView], ['sessions', sessionsView], ['groups', groupsView], ['live', liveView],
 ]);
 
 const main = document.querySelector('main');
 const signIn = document.querySelector('#sign-in');
-// The status never waits for the cluster, so a node that takes this long is hung or out of reach.
+// A status request never waits for the cluster, so a node that takes this long is hung or unreachable.
 const statusTimeout = 4000;
 let running, shown;
 

@@ -2,7 +2,7 @@
 import { el, svg } from './dom.js';
 import { points, spanSeconds } from './metrics.js';
 
-// lines maps fields of the points to their names. least is the lowest top that the scale may have.
+// chart draws one line for each entry of lines, which maps a field of the points to its label. The scale reaches at least minTop.
 export function chart(title, lines, format, minTop) {
   const fields = Object.keys(lines);
   const top = roundUp(Math.max(minTop, ...points.flatMap(point => fields.map(field => point[field] ?? 0))));
@@ -25,7 +25,7 @@ function roundUp(value) {
   return [1, 2, 5, 10].map(step => step * power).find(round => round >= value);
 }
 
-// path breaks where there is no figure. A point with no neighbour is a dot.
+// path returns the SVG path for one field. It has a gap where a point lacks that field, and a dot for an isolated point.
 function path(field, top) {
   const now = Date.now() / 1000;
   const visible = points.filter(point => now - point.at <= spanSeconds);

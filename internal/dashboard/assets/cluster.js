@@ -1,4 +1,4 @@
-// The cluster: its members, the node's traffic, the log, and the origins that need attention.
+// The cluster view: the members, this node's traffic, the log, and the origins that need attention.
 import { node } from './api.js';
 import { chart } from './chart.js';
 import { badge, card, el, definitionList, note, problemLine, show, table } from './dom.js';

@@ -1,4 +1,4 @@
-// Building the page. Strings only ever become text nodes and attribute values.
+// Helpers that build the page. Strings only ever become text nodes and attribute values, never markup.
 
 export function el(tag, attributes, ...children) {
   const element = document.createElement(tag);
@@ -17,15 +17,15 @@ function fill(element, attributes, children) {
   return element;
 }
 
-// show makes parent's children equal to these, and leaves alone what already is, so that a
-// refresh does not take away a selection, the focus, or the button under a click.
+// show updates parent to have these children. It keeps the elements that have not changed, so that a refresh does not
+// lose a selection, the focus, or the button that is being clicked.
 export function show(parent, ...children) {
   reconcile(parent, el('div', {}, children));
 }
 
 function reconcile(old, wanted) {
   const children = [...wanted.childNodes];
-  // A row with a key stays the same element, whatever comes or goes around it.
+  // A row with a key keeps its element, even if rows are added or removed around it.
   const keys = new Set(children.map(keyOf));
   const kept = new Map();
   for (const present of [...old.children].filter(child => keyOf(child) !== undefined)) {
@@ -46,7 +46,7 @@ function reconcile(old, wanted) {
 
 const keyOf = child => child?.dataset?.key;
 
-// onAction handles the buttons under root that have data-action, which show may have replaced.
+// onAction handles clicks on the buttons under root that have data-action. It listens on root, because show may replace the buttons.
 export function onAction(root, handle) {
   root.addEventListener('click', event => {
     const button = event.target.closest('[data-action]');
@@ -54,10 +54,11 @@ export function onAction(root, handle) {
   });
 }
 
-// An emoji is matched whole, so that the joiners in it are spared.
+// An emoji is matched as a whole, so that the zero-width joiners in it are not escaped.
 const invisible = /(\p{RGI_Emoji})|[\p{Cc}\p{Default_Ignorable_Code_Point}\p{Zl}\p{Zp}]|^\s|\s$/gv;
 
-// words is users' text. What would hide in it, or turn its neighbours round, is spelled out.
+// userText returns an element for text that a user supplied. It escapes characters that are invisible or that change
+// the text's direction, except those in allowed.
 export function userText(text, maxLength = 160, allowed = '') {
   const cut = text.length > maxLength ? text.slice(0, maxLength).toWellFormed() + '…' : text;
   const escape = (c, emoji) => emoji || allowed.includes(c) ? c : `\\u{${c.codePointAt(0).toString(16)}}`;
@@ -73,7 +74,7 @@ export function linkTo(view, name, label = userText(name)) {
   return el('a', { href: `#${view}?${new URLSearchParams({ open: name })}` }, label);
 }
 
-// A heading that ends in # is over a column of figures. A row is its key, and then its cells.
+// A heading that ends in # marks a column of numbers. Each row is an array of its key, followed by its cells.
 export function table(headings, rows, whenEmpty) {
   if (!rows.length && whenEmpty) return note(whenEmpty);
   return el('div', { class: 'wide' }, el('table', {},

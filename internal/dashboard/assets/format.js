@@ -1,4 +1,4 @@
-// Figures and times as people read them.
+// Formatting of numbers, sizes, durations and times.
 
 const exact = new Intl.NumberFormat('en');
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
@@ -20,7 +20,7 @@ export function duration(seconds) {
 const clock = new Intl.DateTimeFormat('en-GB', { timeStyle: 'medium' });
 const calendar = new Intl.DateTimeFormat('en-CA');
 
-// time is in the reader's zone, with the date unless it is today.
+// time formats a timestamp in the browser's time zone, with the date unless it is today.
 export function time(text) {
   const then = new Date(text);
   return (then.toDateString() === new Date().toDateString() ? '' : calendar.format(then) + ' ') + clock.format(then);

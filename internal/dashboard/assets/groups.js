@@ -1,4 +1,4 @@
-// Shared groups, and who holds their lanes.
+// The groups view: the shared groups, and which member holds each lane.
 import { node } from './api.js';
 import { detail, list, pageSize, sideBySide } from './listdetail.js';
 import { badge, el, definitionList, linkTo, note, searchBox, table } from './dom.js';

@@ -1,11 +1,12 @@
-// The layout that sessions, groups and topics share: a list to search, and one item beside it.
+// The layout that the sessions, groups and topics views share: a searchable list, with the details of one item beside it.
 import { node } from './api.js';
 import { card, el, note, onAction, pager, problemLine, show, userText } from './dom.js';
 import { Pages, poll } from './poll.js';
 
 export const pageSize = 100;
 
-// detail keeps one item up to date. watch(name) returns the function that fetches and draws it.
+// detail returns a panel that shows one item and keeps it up to date. watch(name) returns the function that fetches and
+// draws the item.
 export function detail(signal, hint, watch) {
   const element = el('section', { class: 'card detail' });
   let closing;
@@ -28,7 +29,8 @@ export function detail(signal, hint, watch) {
   return { element, open };
 }
 
-// list pages through what route has under key. query reads the controls.
+// list returns a paged list of the items that the API's route returns under key. query() turns the controls' values
+// into parameters.
 export function list(signal, { title, route, key, controls, query, draw }) {
   const [problem, body] = [problemLine(), el('div', {})];
   const element = card(title, el('div', { class: 'controls' }, controls), problem, body);

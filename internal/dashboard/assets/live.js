@@ -1,4 +1,4 @@
-// A live tail, and a box to publish from.
+// The live view: a tail of the messages that match a filter, and a form to publish from.
 import { node } from './api.js';
 import { card, el, linkTo, note, problemLine, show, table, tableRow } from './dom.js';
 import { count, number, time } from './format.js';
@@ -7,7 +7,7 @@ import { follow } from './stream.js';
 
 const tailLength = 200;
 const headings = ['Position#', 'Logged', 'From', 'Topic', '', 'Payload'];
-// The node itself gives up on a quorum after ten seconds.
+// This is longer than the ten seconds for which the node waits for a quorum.
 const publishTimeout = 20_000;
 
 export function liveView(signal) {
@@ -20,7 +20,7 @@ function tail(signal) {
   const form = el('form', { class: 'controls' }, filter, el('button', { class: 'primary' }, 'Follow'), pause);
   const [problem, summary, rows] = [problemLine(), note(), table(headings, [])];
   const body = rows.querySelector('tbody');
-  // Events stay unparsed until they are drawn, since most of a flood never is.
+  // Events stay unparsed until they are drawn, since in a flood most are never drawn.
   let following, events, seen, isPaused, isOpen;
 
   function draw() {

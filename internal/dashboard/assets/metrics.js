@@ -1,11 +1,10 @@
-// Rates and latencies, from the differences between scrapes of /metrics. They are kept
-// while another view is shown.
+// Rates and latencies, computed from the differences between scrapes of /metrics. Sampling goes on whichever view is shown.
 import { node } from './api.js';
 import { poll } from './poll.js';
 
 export const spanSeconds = 120;
 
-// Each point has its time, at, and the figures since the one before.
+// Each point has its time in the field at, and the rates and latencies since the previous point.
 export const points = [];
 
 export function sample(signal) {
@@ -16,7 +15,7 @@ export function sample(signal) {
     latest = null;
     try {
       latest = parse(await (await node.request('metrics', {}, { signal })).text());
-    } finally { // a scrape that fails leaves a gap
+    } finally { // A failed scrape leaves a gap in the charts.
       const at = Date.now() / 1000;
       points.push({ at, ...last && latest && between(last, latest) });
       while (points[0].at < at - spanSeconds) points.shift();
@@ -24,7 +23,7 @@ export function sample(signal) {
   });
 }
 
-// parse sums each of our metrics over its labels, but keeps a histogram's buckets apart.
+// parse sums each BraidMQ metric over its labels, but keeps a histogram's buckets apart.
 export function parse(text) {
   const scrape = { at: Date.now() / 1000, values: new Map(), buckets: new Map() };
   for (const [, name, labels, value] of text.matchAll(/^braidmq_(\w+)(\{.*\})? (\S+)$/gm)) {
@@ -52,7 +51,7 @@ function between(then, now) {
   };
 }
 
-// quantile takes the samples to be spread evenly within their bucket, as Prometheus does.
+// quantile assumes that the samples are spread evenly within their bucket, as Prometheus does.
 function quantile(buckets, fraction) {
   const rank = buckets.at(-1).count * fraction;
   if (rank <= 0) return undefined;

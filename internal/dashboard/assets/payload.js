@@ -1,17 +1,17 @@
-// Payloads, which are any bytes, and what apply said of their messages.
+// Display of payloads, which may be any bytes, and of a message's flags and origin.
 import { badge, el, userText } from './dom.js';
 import { size } from './format.js';
 
 const previewBytes = 120;
 const fullPayloadBytes = 16 * 1024;
 
-// decode takes only as much of the base64 as is ever shown.
+// decode returns a base64 payload's length and its first bytes. It decodes little more than is ever shown.
 export function decode(base64) {
   const start = Uint8Array.from(atob(base64.slice(0, fullPayloadBytes / 2 * 4)), c => c.charCodeAt(0));
   return { start, length: base64.length / 4 * 3 - base64.slice(-2).replace(/[^=]/g, '').length };
 }
 
-// asText is null for bytes that are not UTF-8, or that hold control characters.
+// asText returns null for bytes that are not UTF-8, or that contain control characters.
 function asText(bytes, isTruncated) {
   try {
     const text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes, { stream: isTruncated });

@@ -1,9 +1,9 @@
-// Keeping what is shown up to date.
+// Polling and paging, which keep the views up to date.
 
 const refreshTimeout = 15_000;
 
-// poll runs refresh now and after each pause, until signal ends, and writes its failure into
-// problem. The function that it returns drops the run under way and starts another.
+// poll calls refresh at once and then after each pause, until signal is aborted. It shows any error in the element
+// problem, which may be null. The function that it returns cancels the current refresh and starts another.
 export function poll(signal, problem, refresh, pause = 1000) {
   let current, timer;
   async function run() {
@@ -21,7 +21,7 @@ export function poll(signal, problem, refresh, pause = 1000) {
     if (problem) problem.textContent = failure;
     timer = setTimeout(runIfVisible, pause);
   }
-  // A tab that nobody looks at costs the node nothing.
+  // A hidden tab sends no requests.
   function runIfVisible() {
     if (document.hidden) timer = setTimeout(runIfVisible, pause);
     else run();
@@ -30,7 +30,7 @@ export function poll(signal, problem, refresh, pause = 1000) {
   return run;
 }
 
-// Pages walks a list that has only "next", and remembers the way back.
+// Pages tracks the position in a paged list. The API gives only a "next" cursor, so Pages keeps the earlier cursors for going back.
 export class Pages {
   #afters = [''];
   next = '';

@@ -1,4 +1,4 @@
-// One topic: its retained value and its history. Each is fetched again only when it has changed.
+// The details of one topic: its retained value and its history. Each is fetched again only when it has changed.
 import { node } from './api.js';
 import { badge, el, note, table } from './dom.js';
 import { count, number, size, time } from './format.js';
@@ -11,14 +11,14 @@ export function watchRecord(topic) {
   return async signal => {
     const { retention } = await node.get('v1/status', {}, signal);
     const isPruned = history?.messages.some(m => m.position <= retention.floor_position);
-    // The history first, so that the value is never older than what it shows.
+    // Fetch the history first, so that the value is never older than the history.
     if (!history || isPruned || await hasGrown(topic, history, signal)) history = await fetchHistory(topic, signal);
     const [first] = (await node.read('v1/topics', { prefix: topic, limit: 1 }, signal)).topics;
     const listed = first?.name === topic ? first : {};
     if (listed.value?.version !== value?.version) value = listed.value && await fetchValue(topic, signal);
     return [
       el('h3', {}, 'Retained value'), drawValue(value, listed),
-      // The style sheet does the filtering.
+      // A rule in style.css applies the "late only" filter.
       el('h3', {}, 'History', el('label', {}, el('input', { type: 'checkbox', name: 'late-only' }), ' late only')), drawHistory(history, value),
       retention.floor_time && !history.isTruncated && note(`Retention has dropped what was logged up to ${time(retention.floor_time)}.`),
     ];
@@ -31,7 +31,7 @@ async function fetchValue(topic, signal) {
   return { start, length: start.length, version: response.headers.get('ETag').split('"')[1] };
 }
 
-// A token that retention has passed is no failure here: the history is read afresh.
+// hasGrown also returns true after an error, such as for a token that retention has passed. The history is then fetched again.
 function hasGrown(topic, history, signal) {
   return node.read('v1/history', { topic, from: history.token }, signal).then(page => page.messages.length > 0, () => true);
 }

@@ -1,4 +1,4 @@
-// Where a device is, why it last left, what it is owed and what it has lost.
+// The sessions view: where each client is connected, why it last disconnected, what it is owed and what it has lost.
 import { node } from './api.js';
 import { detail, list, pageSize, sideBySide } from './listdetail.js';
 import { badge, el, definitionList, linkTo, note, searchBox, table, userText } from './dom.js';

@@ -1,4 +1,4 @@
-// The demo serves a file of its own in place of this one.
+// The script that index.html loads. braidmq demo replaces this file with one that adds its panel.
 import { start } from './app.js';
 
 start();

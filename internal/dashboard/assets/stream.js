@@ -1,13 +1,13 @@
-// Reads /v1/stream. EventSource would, but it cannot send the admin token.
+// A reader for the server-sent events of /v1/stream. It does not use EventSource, which cannot send the admin token.
 import { node } from './api.js';
 
 const retryPause = 1000;
 // The node sends a keep-alive every five seconds.
 const silenceTimeout = 12_000;
 
-// follow resumes from its last token after a failure, so nothing is skipped. It gives up on a
-// refusal that another try would only repeat. A hidden tab lets go of its stream, since a
-// browser has only six connections to a node for all its tabs.
+// follow streams a filter's messages to listener. After a failure it resumes from its last token, so nothing is
+// skipped, but it gives up on a 4xx status. A hidden tab closes its stream, since a browser allows only six connections
+// to a node across all its tabs.
 export async function follow(filter, signal, listener) {
   const resume = { from: undefined };
   for (; !signal.aborted; await new Promise(resolve => setTimeout(resolve, retryPause))) {
@@ -51,7 +51,7 @@ async function read(response, resume, listener, resetWatchdog) {
         throw new Error(JSON.parse(line.slice(6)).error + '.');
       } else {
         if (line.startsWith('data: ')) events.push(line.slice(6));
-        resume.from = id ?? resume.from; // only now has its event come whole
+        resume.from = id ?? resume.from; // The event with this id is now complete.
       }
     }
     listener.events(events);

@@ -1,4 +1,4 @@
-// The topic tree. Only the branches that are open are fetched, a page of each.
+// The topics view: a tree of the topics. Only the open branches are fetched, one page of each.
 import { node } from './api.js';
 import { detail, pageSize, sideBySide } from './listdetail.js';
 import { badge, card, el, linkTo, note, onAction, pager, problemLine, searchBox, show, userText } from './dom.js';
@@ -8,7 +8,7 @@ import { watchRecord } from './record.js';
 
 export function topicsView(signal) {
   const [search, problem, tree] = [searchBox('Topic starts with…'), problemLine(), el('div', { class: 'tree' })];
-  // The open branches, and the top, by their prefixes.
+  // open maps the prefix of each open branch, and of the root, to its paging state.
   const open = new Map([['', new Pages()]]);
   let top = '';
 

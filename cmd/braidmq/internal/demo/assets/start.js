@@ -1,4 +1,4 @@
-// The dashboard with the demo's panel above it. No node serves this file.
+// The demo's replacement for the dashboard's start.js. It adds the demo's panel above the dashboard.
 import { Node, node } from './api.js';
 import { start, stateOf } from './app.js';
 import { badge, el, linkTo, note, onAction, problemLine, show } from './dom.js';
@@ -11,7 +11,7 @@ const demo = new Node();
 const baseOf = name => `nodes/${name}/`;
 const [problem, panel] = [problemLine(), el('div', { class: 'demo' })];
 
-// ask is undefined for a node that is down, or not yet up.
+// fetchNode returns what the panel shows of a node, or undefined if the node is down or still starting.
 async function fetchNode({ node: name, running }, topic, signal) {
   if (!running) return undefined;
   const one = new Node(baseOf(name));
