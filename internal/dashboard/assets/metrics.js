@@ -11,13 +11,13 @@ export function sample(signal) {
   let latest;
   points.length = 0;
   poll(signal, null, async signal => {
-    const last = latest;
+    const previous = latest;
     latest = null;
     try {
       latest = parse(await (await node.request('metrics', {}, { signal })).text());
     } finally { // A failed scrape leaves a gap in the charts.
       const at = Date.now() / 1000;
-      points.push({ at, ...last && latest && between(last, latest) });
+      points.push({ at, ...previous && latest && between(previous, latest) });
       while (points[0].at < at - spanSeconds) points.shift();
     }
   });
