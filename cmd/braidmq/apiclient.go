@@ -151,8 +151,8 @@ func call[T any](ctx context.Context, c *apiClient, method, path string, query u
 	return answer, err
 }
 
-// explain turns the error of a request into a message that says what to do next. If the node refused for want of
-// --force, explain also prints what forcing would cost.
+// explain turns the error of a request into a message that says what to do next. If the node refused because --force is
+// missing, explain also prints what forcing would cost.
 func (c *apiClient) explain(method string, err error) error {
 	refusal, refused := errors.AsType[*api.Refusal](err)
 	switch {

@@ -1,8 +1,8 @@
 // Command braidmq is an MQTT broker that runs as one node or as a cluster, together with its clients and tools.
 //
-// This package holds only flags and printing. Start at rootCommand, which lists the commands. They fall into four
-// kinds: serve.go runs a node; pub.go, sub.go and bench.go connect over MQTT (mqttflags.go); the operator's commands,
-// such as status.go, call a node's HTTP API (apiclient.go); and restore.go works on a stopped node's directory.
+// This package parses flags and prints results, and other packages do the work. Start at rootCommand, which lists the commands.
+// serve.go runs a node. pub.go, sub.go and bench.go connect over MQTT, through mqttflags.go. The operator's commands, such as
+// status.go, call a node's HTTP API through apiclient.go. restore.go works on a stopped node's directory.
 package main
 
 import (

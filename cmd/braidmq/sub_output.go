@@ -60,17 +60,17 @@ func destinationOf(w io.Writer, out *messagePrinter) (destination, error) {
 // interruptTimeout is how long an interrupted sub waits for the reader of its output.
 const interruptTimeout = 2 * time.Second
 
-// deliver delivers a batch, and gives up interruptTimeout after ctx has ended. A write to a full pipe cannot be
-// cancelled, so it is then abandoned.
+// deliver passes a batch to a destination. Once ctx has ended, it waits interruptTimeout more and then abandons the
+// write, since a write to a full pipe cannot be cancelled.
 func deliver(ctx context.Context, to destination, batch []*client.Delivery) error {
 	graceCtx, cancel := withGracePeriod(ctx, interruptTimeout, errReaderStopped)
 	defer cancel()
 	return unlessCancelled(graceCtx, errReaderStopped, func() error { return to.deliver(graceCtx, batch) })
 }
 
-// plainOutput is a destination that needs no reader. With a file, it syncs each batch, so that a power loss
-// cannot keep sub's place and lose the messages. Without one, a message is safe once it is written,
-// which suits a terminal and a run that keeps no place.
+// plainOutput is the destination for anything but a pipe. If file is set, each batch is synced, so that a power loss
+// cannot keep sub's place and lose the messages. Otherwise a message is safe once it is written, which suits a terminal
+// and a run that keeps no place.
 type plainOutput struct {
 	out  *messagePrinter
 	file outputFile
@@ -92,7 +92,7 @@ func (p plainOutput) deliver(_ context.Context, batch []*client.Delivery) error 
 // endLastLine adds a line feed to a file that an earlier run left in the middle of a line, as a
 // crash or a full disk can. Otherwise this run's first message would be joined to that fragment.
 func endLastLine(f outputFile, raw syscall.RawConn, size int64) error {
-	// At any other offset than 0, something has already written to this descriptor, perhaps a label for this run's first line.
+	// If the offset is not 0, something has already written to this descriptor, perhaps a label for this run's first line.
 	if offset, err := f.Seek(0, io.SeekCurrent); err != nil || offset != 0 || size == 0 {
 		return err
 	}
