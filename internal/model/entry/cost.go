@@ -8,7 +8,7 @@ const (
 	sessionCost = 2 * limits.KiB
 	// filterByteCost stands in for a count of the filters, which would take decoding.
 	filterByteCost = 64
-	mostFilterCost = limits.Filters * sessionCost
+	maxFilterCost  = limits.Filters * sessionCost
 )
 
 // Cost estimates the work of replicating and applying an encoded entry. It only paces
@@ -17,7 +17,7 @@ func Cost(encoded []byte) int {
 	size := len(encoded)
 	switch kind(encoded[0]) {
 	case kindSubscribe, kindUnsubscribe:
-		return size + min(size*filterByteCost, mostFilterCost)
+		return size + min(size*filterByteCost, maxFilterCost)
 	case kindConnect, kindProgress, kindDisconnect:
 		return size + sessionCost
 	default:

@@ -26,12 +26,12 @@ const (
 	StopMillis = 10_000
 	// TimersPerTick bounds the timers that one tick handles.
 	TimersPerTick = 1024
-	// EndsPerStep is how many connections of a lost origin one command ends. Ticks end the rest.
-	EndsPerStep = 1024
+	// DisconnectsPerStep is how many connections of a lost origin one command ends. Ticks end the rest.
+	DisconnectsPerStep = 1024
 	// RefsPerWill is how many late messages are searched for one that an island's will must follow.
 	RefsPerWill = 64
-	// LingerMillis is how long a restarted island has to ship the wills of its earlier run.
-	LingerMillis = 5000
+	// DisconnectDelayMillis is how long a restarted island has to ship the wills of its earlier run.
+	DisconnectDelayMillis = 5000
 	// ProducerIdleMillis is how long a numbered producer is remembered without a connection.
 	ProducerIdleMillis = 7 * 24 * 60 * 60 * 1000
 	// ReleasesPerCommit bounds the carried-over messages that one commit frees.

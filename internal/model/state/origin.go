@@ -95,13 +95,13 @@ func (rs Ranges) Count() uint64 {
 
 // Contains reports whether seq is in the set.
 func (rs Ranges) Contains(seq ident.Seq) bool {
-	i := rs.reaching(seq)
+	i := rs.search(seq)
 	return i < len(rs) && rs[i].First <= seq
 }
 
 // With adds a seq that is not in the set, reusing the set's memory.
 func (rs Ranges) With(seq ident.Seq) Ranges {
-	i := rs.reaching(seq)
+	i := rs.search(seq)
 	extendsLeft := i > 0 && rs[i-1].Last+1 == seq
 	extendsRight := i < len(rs) && rs[i].First == seq+1
 	switch {
@@ -118,14 +118,14 @@ func (rs Ranges) With(seq ident.Seq) Ranges {
 	return rs
 }
 
-// Then adds a range that lies above all of the set.
-func (rs Ranges) Then(r Range) Ranges {
+// Append adds a range that lies above all of the set.
+func (rs Ranges) Append(r Range) Ranges {
 	rs = rs.With(r.First)
 	rs[len(rs)-1].Last = r.Last
 	return rs
 }
 
-// reaching finds the first range that ends at or above seq.
-func (rs Ranges) reaching(seq ident.Seq) int {
+// search finds the first range that ends at or above seq.
+func (rs Ranges) search(seq ident.Seq) int {
 	return sort.Search(len(rs), func(i int) bool { return rs[i].Last >= seq })
 }

@@ -54,7 +54,7 @@ func TestThenAddsARangeAbove(t *testing.T) {
 		for first := ident.Seq(5); first <= universe; first++ {
 			for last := first; last <= universe; last++ {
 				want := (s | (2<<last - 1<<first)).ranges()
-				if got := s.ranges().Then(state.Range{First: first, Last: last}); !slices.Equal(got, want) {
+				if got := s.ranges().Append(state.Range{First: first, Last: last}); !slices.Equal(got, want) {
 					t.Fatalf("%v and then %d-%d is %v, want %v", s.ranges(), first, last, got, want)
 				}
 			}

@@ -27,8 +27,8 @@ const (
 	MaxLast Count = 1_000_000
 
 	maxPosition ident.Position = math.MaxInt64
-	// form leads the text's bytes, so that other forms can stand beside it.
-	form uint8 = 1
+	// formatNumber leads the text's bytes, so that other forms can stand beside it.
+	formatNumber uint8 = 1
 	// maxText is well above the longest token.
 	maxText = 256
 )
@@ -49,7 +49,7 @@ func ScopeOf(filters []string) Scope {
 
 // Text is the opaque, URL-safe form of t.
 func (t Token) Text(generation ident.Generation) string {
-	b := t.Append(wire.AppendWord(wire.AppendUint(make([]byte, 0, 64), form), generation))
+	b := t.Append(wire.AppendWord(wire.AppendUint(make([]byte, 0, 64), formatNumber), generation))
 	return text.EncodeToString(binary.BigEndian.AppendUint32(b, crc32.Checksum(b, wire.Castagnoli)))
 }
 
@@ -86,7 +86,7 @@ func decode(s string) (Token, ident.Generation, error) {
 		return Token{}, 0, ErrGarbled
 	}
 	r := wire.NewReader(b[:end])
-	known, from, t := wire.Uint[uint8](r) == form, wire.Word[ident.Generation](r), Read(r)
+	known, from, t := wire.Uint[uint8](r) == formatNumber, wire.Word[ident.Generation](r), Read(r)
 	if !known || r.Finish() != nil {
 		return Token{}, 0, ErrGarbled
 	}

@@ -66,30 +66,30 @@ func (c *class) add(m *message) {
 	}
 }
 
-// reach selects the messages of some classes, each above a position.
-type reach map[*class]ident.Position
+// selection selects the messages of some classes, each above a position.
+type selection map[*class]ident.Position
 
-func (r reach) extend(c *class, after ident.Position) {
+func (r selection) extend(c *class, after ident.Position) {
 	if known, ok := r[c]; !ok || after < known {
 		r[c] = after
 	}
 }
 
-func (r reach) has(m *message) bool {
+func (r selection) has(m *message) bool {
 	after, ok := r[m.class]
 	return ok && m.position > after
 }
 
 // backlog is what one owner is owed. It costs what is taken from it or left out.
 type backlog struct {
-	reach   reach
-	runs    runs
-	leftOut map[*message]bool
-	count   int
+	selection selection
+	runs      runs
+	excluded  map[*message]bool
+	count     int
 }
 
-func newBacklog(r reach) *backlog {
-	b := &backlog{reach: r, leftOut: map[*message]bool{}}
+func newBacklog(r selection) *backlog {
+	b := &backlog{selection: r, excluded: map[*message]bool{}}
 	for c, after := range r {
 		if run := c.messages.above(after); len(run) > 0 {
 			b.runs, b.count = append(b.runs, run), b.count+len(run)
@@ -99,10 +99,10 @@ func newBacklog(r reach) *backlog {
 	return b
 }
 
-// leaveOut must come before any take.
-func (b *backlog) leaveOut(m *message) {
-	if b.reach.has(m) && !b.leftOut[m] {
-		b.leftOut[m] = true
+// exclude must come before any take.
+func (b *backlog) exclude(m *message) {
+	if b.selection.has(m) && !b.excluded[m] {
+		b.excluded[m] = true
 		b.count--
 	}
 }
@@ -111,7 +111,7 @@ func (b *backlog) leaveOut(m *message) {
 func (b *backlog) take(accept func(*message) bool) *message {
 	for b.count > 0 {
 		m := b.runs[0][0]
-		if !b.leftOut[m] && !accept(m) {
+		if !b.excluded[m] && !accept(m) {
 			break
 		}
 		if b.runs[0] = b.runs[0][1:]; len(b.runs[0]) == 0 {
@@ -119,7 +119,7 @@ func (b *backlog) take(accept func(*message) bool) *message {
 		} else {
 			heap.Fix(&b.runs, 0)
 		}
-		if !b.leftOut[m] {
+		if !b.excluded[m] {
 			b.count--
 			return m
 		}

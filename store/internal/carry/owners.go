@@ -62,7 +62,7 @@ func (p *Plan) HearSession(s Session) error {
 	}
 	for _, sub := range s.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); !shared && s.Cursor < p.through.Position {
-			p.hear(sub.Pattern)
+			p.addFilter(sub.Pattern)
 		}
 		if after, needsLog := replayNeeds(sub.Scan); needsLog && p.Lossless() && after >= p.from.Trimmed.Position {
 			p.block(entry.Owner{Name: s.Client}, after)
@@ -71,8 +71,8 @@ func (p *Plan) HearSession(s Session) error {
 			p.byClient[s.Client] = nil
 		}
 	}
-	p.quota.hear(entry.Owner{Name: s.Client}, s.CarriedOver)
-	p.hearInflight(s.inflight())
+	p.quota.addOwner(entry.Owner{Name: s.Client}, s.CarriedOver)
+	p.addInflight(s.inflight())
 	return nil
 }
 
@@ -86,14 +86,14 @@ func replayNeeds(scan entry.Scan) (after ident.Position, needsLog bool) {
 func (p *Plan) HearGroup(g Group) error {
 	if g.Served() < p.through.Position {
 		pattern, _ := topic.Shared(g.Pattern)
-		p.hear(pattern)
+		p.addFilter(pattern)
 	}
-	p.quota.hear(entry.Owner{IsGroup: true, Name: g.Pattern}, g.CarriedOver)
-	p.hearInflight(g.inflight())
+	p.quota.addOwner(entry.Owner{IsGroup: true, Name: g.Pattern}, g.CarriedOver)
+	p.addInflight(g.inflight())
 	return nil
 }
 
-func (p *Plan) hearInflight(positions []ident.Position) {
+func (p *Plan) addInflight(positions []ident.Position) {
 	for _, position := range positions {
 		if position > p.from.Trimmed.Position && position <= p.through.Position {
 			p.inflight[position] = true
@@ -109,7 +109,7 @@ func (p *Plan) SettleSession(s Session) error {
 	if needsLog {
 		after = s.Cursor
 	}
-	all, own := reach{}, reach{}
+	all, own := selection{}, selection{}
 	for _, sub := range s.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared || sub.QoS == 0 {
 			continue
@@ -127,10 +127,10 @@ func (p *Plan) SettleSession(s Session) error {
 	owed := newBacklog(all)
 	for _, m := range p.byClient[s.Client] {
 		if !own.has(m) {
-			owed.leaveOut(m)
+			owed.exclude(m)
 		}
 	}
-	leaveOutServed(owed, s.Served)
+	excludeServed(owed, s.Served)
 	owner := entry.Owner{Name: s.Client}
 	if needsLog {
 		if first := owed.takeOldest(); first != nil {
@@ -138,11 +138,11 @@ func (p *Plan) SettleSession(s Session) error {
 		}
 		owed, listensAfter = newBacklog(nil), p.through.Position
 	}
-	return p.settle(account{owner, s.CarriedOver, s.Held}, s.inflight(), owed, max(after, listensAfter))
+	return p.planOwner(account{owner, s.CarriedOver, s.Held}, s.inflight(), owed, max(after, listensAfter))
 }
 
-// leaveOutServed keeps an island's backlog from filling the quota of those who have had it.
-func leaveOutServed(owed *backlog, served entry.Served) {
+// excludeServed keeps an island's backlog from filling the quota of those who have had it.
+func excludeServed(owed *backlog, served entry.Served) {
 	if served.Site == 0 {
 		return
 	}
@@ -153,7 +153,7 @@ func leaveOutServed(owed *backlog, served entry.Served) {
 	for _, run := range owed.runs {
 		for _, m := range run {
 			if m.site == served.Site && m.version <= served.Through && !unacknowledged[m.version] {
-				owed.leaveOut(m)
+				owed.exclude(m)
 			}
 		}
 	}
@@ -165,7 +165,7 @@ func (p *Plan) SettleGroup(g Group) error {
 		return nil
 	}
 	pattern, _ := topic.Shared(g.Pattern)
-	after, ahead, all := max(g.Served(), g.CarriedOver.Through), ident.Position(0), reach{}
+	after, ahead, all := max(g.Served(), g.CarriedOver.Through), ident.Position(0), selection{}
 	for _, c := range p.classesOf(pattern) {
 		all.extend(c, after)
 	}
@@ -177,45 +177,45 @@ func (p *Plan) SettleGroup(g Group) error {
 		for _, m := range run[:len(run)-len(run.above(ahead))] {
 			lane := g.Routing.Lane(&state.Message{Position: m.position, Publish: entry.Publish{Topic: m.topic}})
 			if m.position <= g.Lanes[lane].Cursor {
-				owed.leaveOut(m)
+				owed.exclude(m)
 			}
 		}
 	}
-	return p.settle(account{entry.Owner{IsGroup: true, Name: g.Pattern}, g.CarriedOver, g.Held}, g.inflight(), owed, after)
+	return p.planOwner(account{entry.Owner{IsGroup: true, Name: g.Pattern}, g.CarriedOver, g.Held}, g.inflight(), owed, after)
 }
 
 // account is an owner, with what it will have once the claims so far are applied.
 type account struct {
-	owner entry.Owner
-	carry state.CarriedOver
-	held  Held
+	owner   entry.Owner
+	carried state.CarriedOver
+	held    Held
 }
 
-// settle keeps what is in flight, and then the oldest of what is owed while the quota
+// planOwner keeps what is in flight, and then the oldest of what is owed while the quota
 // lasts. The rest is lost, or blocks a lossless plan. Whatever was unreadable above after
 // may have been owed too.
-func (p *Plan) settle(a account, inflight []ident.Position, owed *backlog, after ident.Position) error {
+func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, after ident.Position) error {
 	slices.Sort(inflight)
 	for _, position := range slices.Concat(a.held, slices.Compact(inflight)) {
-		i, noted := p.all.find(position)
+		i, noted := p.candidates.find(position)
 		if !noted {
 			continue
 		}
-		owed.leaveOut(p.all[i])
+		owed.exclude(p.candidates[i])
 		if _, held := slices.BinarySearch(a.held, position); held {
-			p.all[i].kept = true
-		} else if err := p.keep(&a, p.all[i], 0); err != nil {
+			p.candidates[i].kept = true
+		} else if err := p.keep(&a, p.candidates[i], 0); err != nil {
 			return err
 		}
 	}
 	// A claim's Through spares a later plan from counting its losses again.
-	passed, _ := slices.BinarySearch(p.damaged, after+1)
-	damaged := p.damaged[passed:]
+	passed, _ := slices.BinarySearch(p.unreadable, after+1)
+	damaged := p.unreadable[passed:]
 	admitted := func(m *message) bool {
 		if p.Lossless() {
-			return m.position <= p.end() && p.quota.admitsAged(&a.carry, m.size)
+			return m.position <= p.end() && p.quota.admitsAged(&a.carried, m.size)
 		}
-		return p.quota.admits(&a.carry, m.size)
+		return p.quota.admits(&a.carried, m.size)
 	}
 	for m := owed.take(admitted); m != nil; m = owed.take(admitted) {
 		through := m.position
@@ -237,25 +237,25 @@ func (p *Plan) settle(a account, inflight []ident.Position, owed *backlog, after
 		p.block(a.owner, first-1)
 		return nil
 	}
-	claim := p.claim(a.owner)
+	claim := p.owedTo(a.owner)
 	claim.Through, claim.Lost = p.through.Position, uint64(owed.count+len(damaged))
-	return p.count(schema.HoldSize(a.owner))
+	return p.addToSweep(schema.HoldSize(a.owner))
 }
 
 func (p *Plan) keep(a *account, m *message, through ident.Position) error {
-	claim := p.claim(a.owner)
+	claim := p.owedTo(a.owner)
 	claim.Keep, claim.Through = append(claim.Keep, m.position), max(claim.Through, through)
-	a.carry.Count, a.carry.Size = a.carry.Count+1, a.carry.Size+m.size
+	a.carried.Count, a.carried.Size = a.carried.Count+1, a.carried.Size+m.size
 	cost := schema.HoldSize(a.owner)
 	if !m.kept {
 		m.kept, cost = true, cost+m.size
 	}
-	p.quota.add(a.carry, cost)
-	return p.count(cost)
+	p.quota.add(a.carried, cost)
+	return p.addToSweep(cost)
 }
 
-// claim is owner's claim in the next sweep.
-func (p *Plan) claim(owner entry.Owner) *entry.OwedMessages {
+// owedTo is owner's claim in the next sweep.
+func (p *Plan) owedTo(owner entry.Owner) *entry.OwedMessages {
 	if n := len(p.next.Owed); n == 0 || p.next.Owed[n-1].Owner != owner {
 		p.next.Owed = append(p.next.Owed, entry.OwedMessages{Owner: owner})
 	}

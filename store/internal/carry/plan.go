@@ -38,14 +38,14 @@ type Plan struct {
 	inflight map[ident.Position]bool
 	// onTime and late match no filter. All other classes widen one of them.
 	onTime, late class
-	all          messages
+	candidates   messages
 	// byClient has an entry for each client that is not to get all of its own messages.
-	byClient map[string]messages
-	damaged  []ident.Position
+	byClient   map[string]messages
+	unreadable []ident.Position
 
-	// cuts are the places at which a lossless plan can end, and nil for any other plan.
-	cuts    []entry.CutPoint
-	blocker *Blocker
+	// cutPoints are the places at which a lossless plan can end, and nil for any other plan.
+	cutPoints []entry.CutPoint
+	blocker   *Blocker
 
 	next  entry.Sweep
 	keys  int
@@ -69,14 +69,14 @@ type Blocker struct {
 
 // DropNothing makes the plan lossless. marks are those inside its part of the log, in order.
 func (p *Plan) DropNothing(marks []entry.CutPoint) {
-	p.cuts = append([]entry.CutPoint{p.from.Trimmed}, marks...)
+	p.cutPoints = append([]entry.CutPoint{p.from.Trimmed}, marks...)
 }
 
 // CarryUpTo lifts the quotas for as long as all that is carried over for owners is less than room.
-func (p *Plan) CarryUpTo(room entry.Size) { p.quota.room = room }
+func (p *Plan) CarryUpTo(room entry.Size) { p.quota.capacity = room }
 
 // Lossless reports whether DropNothing was called.
-func (p *Plan) Lossless() bool { return p.cuts != nil }
+func (p *Plan) Lossless() bool { return p.cutPoints != nil }
 
 // Blocker is the owner that ends a lossless plan early, or nil.
 func (p *Plan) Blocker() *Blocker { return p.blocker }
@@ -101,7 +101,7 @@ func (p *Plan) Span() state.Span {
 	return state.Span{After: p.from.Trimmed.Position, Through: p.through.Position}
 }
 
-func (p *Plan) hear(pattern string) {
+func (p *Plan) addFilter(pattern string) {
 	if _, ok := p.filters.Get(pattern); !ok {
 		p.filters.Set(pattern, new(filter))
 	}
@@ -128,7 +128,7 @@ func (p *Plan) Read(m *state.Message, isValue bool, now ident.SteadyTime) error 
 		if !m.AwaitsQuorum {
 			noted.site = p.sites(m.Stamp.Origin)
 		}
-		if p.all = append(p.all, noted); matches {
+		if p.candidates = append(p.candidates, noted); matches {
 			c.add(noted)
 		}
 		if own, ok := p.byClient[m.Client]; ok {
@@ -139,17 +139,17 @@ func (p *Plan) Read(m *state.Message, isValue bool, now ident.SteadyTime) error 
 		return nil
 	}
 	p.next.Values = append(p.next.Values, m.Position)
-	return p.count(schema.CarriedSize(m))
+	return p.addToSweep(schema.CarriedSize(m))
 }
 
 // Unreadable takes the next position in place of its message.
-func (p *Plan) Unreadable(position ident.Position) { p.damaged = append(p.damaged, position) }
+func (p *Plan) Unreadable(position ident.Position) { p.unreadable = append(p.unreadable, position) }
 
 // OwesAny reports whether there can be anything to settle.
-func (p *Plan) OwesAny() bool { return len(p.all)+len(p.damaged) > 0 }
+func (p *Plan) OwesAny() bool { return len(p.candidates)+len(p.unreadable) > 0 }
 
-// count adds one key and some bytes to the next sweep, and commits that once it is full.
-func (p *Plan) count(bytes entry.Size) error {
+// addToSweep adds one key and some bytes to the next sweep, and commits that once it is full.
+func (p *Plan) addToSweep(bytes entry.Size) error {
 	if p.keys, p.bytes = p.keys+1, p.bytes+bytes; p.keys < limits.SweepKeys && p.bytes < limits.SweepBytes {
 		return nil
 	}
@@ -167,8 +167,8 @@ func (p *Plan) flush() error {
 func (p *Plan) Finish() error {
 	gone := p.through
 	if p.blocker != nil {
-		above := sort.Search(len(p.cuts), func(i int) bool { return p.cuts[i].Position > p.blocker.After })
-		gone = p.cuts[above-1]
+		above := sort.Search(len(p.cutPoints), func(i int) bool { return p.cutPoints[i].Position > p.blocker.After })
+		gone = p.cutPoints[above-1]
 	}
 	horizon := min(p.horizon, gone.Version)
 	if gone == p.from.Trimmed && horizon <= p.from.Horizon && p.keys == 0 {

@@ -18,15 +18,15 @@ import (
 
 var zeros = make([]byte, 16*limits.MiB)
 
-// scene is a part of the log and its owners.
-type scene struct {
+// scenario is a part of the log and its owners.
+type scenario struct {
 	size, used entry.Size
 	sessions   []carry.Session
 	// log has nil for an unreadable message.
 	log []*state.Message
 }
 
-func (s *scene) sleeper(client string, patterns ...string) *carry.Session {
+func (s *scenario) offlineSession(client string, patterns ...string) *carry.Session {
 	session := carry.Session{Client: client}
 	for _, pattern := range patterns {
 		session.Subscriptions = append(session.Subscriptions, state.Subscription{Filter: entry.Filter{Pattern: pattern, QoS: 1}})
@@ -36,15 +36,15 @@ func (s *scene) sleeper(client string, patterns ...string) *carry.Session {
 }
 
 // shareOutUsed adds the small owners that keep what is used.
-func (s *scene) shareOutUsed() {
+func (s *scenario) shareOutUsed() {
 	const share = 64 * limits.KiB
 	for range s.used/share + 1 {
-		s.sleeper("other").CarriedOver.Size = share
+		s.offlineSession("other").CarriedOver.Size = share
 	}
 }
 
 // publish adds messages that each count for size.
-func (s *scene) publish(topic string, count, size int) {
+func (s *scenario) publish(topic string, count, size int) {
 	for range count {
 		m := &state.Message{Position: ident.Position(len(s.log) + 1), Publish: entry.Publish{Topic: topic, QoS: 1}}
 		m.Payload = zeros[:size-int(schema.CarriedSize(m))]
@@ -62,7 +62,7 @@ func check(t testing.TB, err error) {
 func siteOf(origin ident.Incarnation) ident.Site { return ident.Site(origin) }
 
 // read makes a plan that has yet to settle.
-func (s *scene) read(t testing.TB, commit func(entry.Command) error) *carry.Plan {
+func (s *scenario) read(t testing.TB, commit func(entry.Command) error) *carry.Plan {
 	through := entry.CutPoint{Position: ident.Position(len(s.log))}
 	p := carry.NewPlan(state.Retention{Owed: s.used}, through, state.Policy{Size: s.size}, 0, siteOf, commit)
 	for _, session := range s.sessions {
@@ -78,7 +78,7 @@ func (s *scene) read(t testing.TB, commit func(entry.Command) error) *carry.Plan
 	return p
 }
 
-func (s *scene) settle(t testing.TB, p *carry.Plan) {
+func (s *scenario) planSessions(t testing.TB, p *carry.Plan) {
 	for _, session := range s.sessions {
 		check(t, p.SettleSession(session))
 	}
@@ -88,11 +88,11 @@ func (s *scene) settle(t testing.TB, p *carry.Plan) {
 type outcome struct{ Kept, Lost int }
 
 // plan checks that the sweeps are one chain, each within its bounds but for its last message.
-func (s *scene) plan(t *testing.T) map[string]outcome {
+func (s *scenario) plan(t *testing.T) map[string]outcome {
 	t.Helper()
 	var last entry.Sweep
 	outcomes, written := map[string]outcome{}, map[ident.Position]bool{}
-	s.settle(t, s.read(t, func(command entry.Command) error {
+	s.planSessions(t, s.read(t, func(command entry.Command) error {
 		sweep := command.(entry.Sweep)
 		positions, keys, bytes := sweep.Values, len(sweep.Values), 0
 		for _, claim := range sweep.Owed {
@@ -145,28 +145,28 @@ func TestEachBoundOfTheQuota(t *testing.T) {
 		"all, by the policy":         {policy: gib, used: 256*mib - 1, count: 99, size: kib, kept: 1},
 		"nothing left":               {used: 20 * mib, count: 99, size: kib},
 	} {
-		s := scene{size: c.policy, used: c.used}
+		s := scenario{size: c.policy, used: c.used}
 		s.shareOutUsed()
-		s.sleeper("device", "t").CarriedOver = c.has
+		s.offlineSession("device", "t").CarriedOver = c.has
 		s.publish("t", c.count, c.size)
 		same(t, name, outcome{c.kept, c.count - c.kept}, s.plan(t)["device"])
 	}
 }
 
 func TestWhatALargeOwnerKeepsBeyondItsQuotaLeavesTheReserveAlone(t *testing.T) {
-	s := scene{size: limits.GiB, used: limits.GiB}
-	s.sleeper("backend", "t").CarriedOver = state.CarriedOver{Count: 1000, Size: limits.GiB}
-	s.sleeper("device", "t")
+	s := scenario{size: limits.GiB, used: limits.GiB}
+	s.offlineSession("backend", "t").CarriedOver = state.CarriedOver{Count: 1000, Size: limits.GiB}
+	s.offlineSession("device", "t")
 	s.publish("t", 10, limits.KiB)
 	same(t, "outcomes", map[string]outcome{"backend": {0, 10}, "device": {10, 0}}, s.plan(t))
 }
 
 func TestIslandsBacklogTakesNoQuotaOfThoseItHasServed(t *testing.T) {
-	var s scene
-	s.sleeper("elsewhere", "#")
-	s.sleeper("served", "#").Served.Served = token.Served{Site: 1, Through: 990}
-	s.sleeper("of another site", "#").Served.Served = token.Served{Site: 2, Through: 990}
-	s.sleeper("unacknowledged", "#").Served = entry.Served{Served: token.Served{Site: 1, Through: 990}, Unpositioned: []entry.Unpositioned{{Version: 7}}}
+	var s scenario
+	s.offlineSession("elsewhere", "#")
+	s.offlineSession("served", "#").Served.Served = token.Served{Site: 1, Through: 990}
+	s.offlineSession("of another site", "#").Served.Served = token.Served{Site: 2, Through: 990}
+	s.offlineSession("unacknowledged", "#").Served = entry.Served{Served: token.Served{Site: 1, Through: 990}, Unpositioned: []entry.Unpositioned{{Version: 7}}}
 	s.publish("t", 1000, limits.KiB)
 	for i, m := range s.log {
 		m.Stamp, m.AwaitsQuorum = ident.Stamp{Version: ident.Version(i + 1), Origin: 1}, i < 3
@@ -177,16 +177,16 @@ func TestIslandsBacklogTakesNoQuotaOfThoseItHasServed(t *testing.T) {
 }
 
 func TestCommandOutlivesSleepersThatHaveUsedUpTheirTotal(t *testing.T) {
-	var s scene
+	var s scenario
 	for i := range 40 {
-		s.sleeper(fmt.Sprint("backend", i), fmt.Sprint("large/", i))
+		s.offlineSession(fmt.Sprint("backend", i), fmt.Sprint("large/", i))
 		s.publish(fmt.Sprint("large/", i), 5, 100*limits.KiB)
 	}
 	for i := range 1000 {
-		s.sleeper(fmt.Sprint("fleet", i), "broadcast")
+		s.offlineSession(fmt.Sprint("fleet", i), "broadcast")
 	}
 	s.publish("broadcast", 1000, 128)
-	s.sleeper("the last device", "command")
+	s.offlineSession("the last device", "command")
 	s.publish("command", 1, 200)
 	got := s.plan(t)
 	same(t, "the last backend", outcome{Lost: 5}, got["backend39"])
@@ -195,23 +195,23 @@ func TestCommandOutlivesSleepersThatHaveUsedUpTheirTotal(t *testing.T) {
 }
 
 func TestBroadcastIsPaidForOnce(t *testing.T) {
-	var s scene
+	var s scenario
 	for i := range 5000 {
-		s.sleeper(fmt.Sprint("device", i), "firmware")
+		s.offlineSession(fmt.Sprint("device", i), "firmware")
 	}
 	s.publish("firmware", 1, limits.MiB)
 	same(t, "the last device", outcome{Kept: 1}, s.plan(t)["device4999"])
 }
 
 func TestValuesAndDeliveriesInFlightAreKeptPastEveryQuotaInBoundedSweeps(t *testing.T) {
-	s := scene{used: limits.GiB}
+	s := scenario{used: limits.GiB}
 	s.publish("t", 3000, 128)
 	s.publish("t", 30, 100*limits.KiB)
 	for _, m := range s.log {
 		m.Retain = true
 	}
 	s.publish("t", 30, 100*limits.KiB)
-	device := s.sleeper("device", "t")
+	device := s.offlineSession("device", "t")
 	for _, m := range s.log[3030:] {
 		device.Inflight = append(device.Inflight, entry.Inflight{Position: m.Position})
 	}
@@ -219,29 +219,29 @@ func TestValuesAndDeliveriesInFlightAreKeptPastEveryQuotaInBoundedSweeps(t *test
 }
 
 func TestUnreadableMessageIsLostToAllWhoMayHaveBeenOwedIt(t *testing.T) {
-	var s scene
+	var s scenario
 	s.publish("t", 3, 128)
 	s.log[1] = nil
-	s.sleeper("owed", "t")
-	s.sleeper("other topic", "u")
-	s.sleeper("served", "t").Cursor = 2
-	s.sleeper("later", "t").Subscriptions[0].Start = 2
-	s.sleeper("at QoS 0", "t").Subscriptions[0].QoS = 0
-	s.sleeper("no subscription")
+	s.offlineSession("owed", "t")
+	s.offlineSession("other topic", "u")
+	s.offlineSession("served", "t").Cursor = 2
+	s.offlineSession("later", "t").Subscriptions[0].Start = 2
+	s.offlineSession("at QoS 0", "t").Subscriptions[0].QoS = 0
+	s.offlineSession("no subscription")
 	// A plan that was cut short had kept both others, and not yet counted it.
-	again := s.sleeper("again", "t")
+	again := s.offlineSession("again", "t")
 	again.Held, again.CarriedOver = carry.Held{1, 3}, state.CarriedOver{Through: 1, Count: 2, Size: limits.MiB}
 	same(t, "outcomes", map[string]outcome{
 		"owed": {2, 1}, "other topic": {0, 1}, "served": {1, 0}, "later": {1, 0}, "again": {0, 1},
 	}, s.plan(t))
 }
 
-// flooded has sleepers that are past their quota, with filters that overlap.
-func flooded(sessions, messages int) *scene {
-	s := &scene{used: limits.GiB}
+// overQuota has sleepers that are past their quota, with filters that overlap.
+func overQuota(sessions, messages int) *scenario {
+	s := &scenario{used: limits.GiB}
 	for i := range sessions {
 		own := fmt.Sprint("command/", i)
-		s.sleeper(fmt.Sprint("device", i), "flood/#", "flood/a", own).Subscriptions[0].NoLocal = true
+		s.offlineSession(fmt.Sprint("device", i), "flood/#", "flood/a", own).Subscriptions[0].NoLocal = true
 		s.publish(own, 1, 128)
 	}
 	s.shareOutUsed()
@@ -253,16 +253,16 @@ func flooded(sessions, messages int) *scene {
 func discard(entry.Command) error { return nil }
 
 func TestSleeperPastItsQuotaCostsTheSameHoweverMuchItLoses(t *testing.T) {
-	allocated := func(s *scene) uint64 {
+	allocated := func(s *scenario) uint64 {
 		var before, after runtime.MemStats
 		p := s.read(t, discard)
 		runtime.ReadMemStats(&before)
-		s.settle(t, p)
+		s.planSessions(t, p)
 		runtime.ReadMemStats(&after)
 		return after.TotalAlloc - before.TotalAlloc
 	}
-	flood := flooded(2000, 50_000)
-	if few, many := allocated(flooded(2000, 50)), allocated(flood); many > 2*few {
+	flood := overQuota(2000, 50_000)
+	if few, many := allocated(overQuota(2000, 50)), allocated(flood); many > 2*few {
 		t.Errorf("settling takes %d bytes for 50 messages and %d for 50,000", few, many)
 	}
 	same(t, "outcome", outcome{Lost: 50_001}, flood.plan(t)["device1999"])
@@ -271,10 +271,10 @@ func TestSleeperPastItsQuotaCostsTheSameHoweverMuchItLoses(t *testing.T) {
 func BenchmarkSettleFloodedSleepers(b *testing.B) {
 	for _, messages := range []int{200, 200_000} {
 		b.Run(fmt.Sprint(messages, " messages"), func(b *testing.B) {
-			s := flooded(5000, messages)
+			s := overQuota(5000, messages)
 			p := s.read(b, discard)
 			for b.Loop() {
-				s.settle(b, p)
+				s.planSessions(b, p)
 			}
 		})
 	}

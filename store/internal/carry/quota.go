@@ -23,8 +23,8 @@ const (
 // quota says what owed messages may take. Each bound can be passed by one message.
 type quota struct {
 	each, large, small, all entry.Size
-	// room, if not zero, is how much all owners together may keep whatever their quotas.
-	room entry.Size
+	// capacity, if not zero, is how much all owners together may keep whatever their quotas.
+	capacity entry.Size
 	// used is what all owners keep. usedBySmall is the part of those that are within
 	// smallShare, and counts a message once for each of them.
 	used, usedBySmall entry.Size
@@ -59,11 +59,11 @@ func (q *quota) admits(owner *state.CarriedOver, size entry.Size) bool {
 	}
 	// What large owners keep beyond their total takes nothing from the small ones' reserve.
 	counted := min(q.used, q.large+q.usedBySmall)
-	return q.used < q.room || owner.Count < limits.CarriedMessages && owner.Size < q.each && counted < total
+	return q.used < q.capacity || owner.Count < limits.CarriedMessages && owner.Size < q.each && counted < total
 }
 
-// hear counts what an owner keeps already.
-func (q *quota) hear(owner entry.Owner, carry state.CarriedOver) {
+// addOwner counts what an owner keeps already.
+func (q *quota) addOwner(owner entry.Owner, carry state.CarriedOver) {
 	if carry.Size <= smallShare {
 		q.usedBySmall += carry.Size + entry.Size(carry.Count)*schema.HoldSize(owner)
 	}

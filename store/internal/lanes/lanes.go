@@ -34,8 +34,8 @@ func Revoke(lane *state.Lane, head ident.Position) {
 	lane.Since = head
 }
 
-// Holds reports whether a point is made under its lane's current grant.
-func Holds(g *state.Group, holder ident.Epoch, point entry.LaneProgress) bool {
+// IsGranted reports whether a point is made under its lane's current grant.
+func IsGranted(g *state.Group, holder ident.Epoch, point entry.LaneProgress) bool {
 	lane := &g.Lanes[point.Lane]
 	return lane.Holder == holder && lane.Grant == point.Grant
 }
@@ -43,7 +43,7 @@ func Holds(g *state.Group, holder ident.Epoch, point entry.LaneProgress) bool {
 // Report takes a holder's points, and reports whether they freed a lane.
 func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now ident.RunTime) (freed bool) {
 	for _, point := range report.Lanes {
-		if !Holds(g, holder, point) {
+		if !IsGranted(g, holder, point) {
 			continue
 		}
 		lane := &g.Lanes[point.Lane]
@@ -65,7 +65,7 @@ func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now 
 // Balance moves the group towards an even share for each member that can work.
 // It calls changed for the holder of each lane that it stops or grants.
 func Balance(g *state.Group, members []state.Member, head state.Head, changed func(ident.Epoch)) {
-	apportion(g, members)
+	assign(g, members)
 	for i := range g.Lanes {
 		switch lane := &g.Lanes[i]; {
 		case lane.Holder == lane.Assignee || lane.Deadline != 0:
@@ -79,14 +79,14 @@ func Balance(g *state.Group, members []state.Member, head state.Head, changed fu
 	}
 }
 
-// apportion names each lane's heir. It does not look at which lanes are free: those
+// assign names each lane's heir. It does not look at which lanes are free: those
 // are the idle ones, and whoever came first would get no work.
-func apportion(g *state.Group, members []state.Member) {
+func assign(g *state.Group, members []state.Member) {
 	surplus := map[ident.Epoch]int{}
 	for i := range g.Lanes {
 		surplus[g.Lanes[i].Assignee]++
 	}
-	workers, working := able(members)
+	workers, working := eligible(members)
 	g.MemberForEveryLane = working && len(workers) >= ruleset.Lanes
 	// Those who have most keep the odd lanes, so that fewest move.
 	slices.SortStableFunc(workers, func(a, b ident.Epoch) int { return cmp.Compare(surplus[b], surplus[a]) })
@@ -109,9 +109,9 @@ func apportion(g *state.Group, members []state.Member) {
 	}
 }
 
-// able lists who should have lanes. Stalled members keep theirs if there is
+// eligible lists who should have lanes. Stalled members keep theirs if there is
 // nobody else: they may only be slow, and moving their work would repeat it.
-func able(members []state.Member) (_ []ident.Epoch, areWorking bool) {
+func eligible(members []state.Member) (_ []ident.Epoch, areWorking bool) {
 	var working, stalled []ident.Epoch
 	for _, m := range members {
 		switch {

@@ -17,8 +17,8 @@ import (
 
 func TestMain(m *testing.M) { proptest.Main(m) }
 
-// world is a group, and what each member believes from what it has been told.
-type world struct {
+// model is a group, and what each member believes from what it has been told.
+type model struct {
 	t       rapid.TB
 	group   state.Group
 	members []state.Member
@@ -28,20 +28,20 @@ type world struct {
 	grants  int
 }
 
-func newWorld(t rapid.TB) *world {
-	w := &world{t: t, beliefs: map[ident.Epoch][]state.Lane{}}
+func newModel(t rapid.TB) *model {
+	w := &model{t: t, beliefs: map[ident.Epoch][]state.Lane{}}
 	lanes.Reset(&w.group, 0)
 	return w
 }
 
-func (w *world) join(n int) {
+func (w *model) join(n int) {
 	for range n {
 		w.epochs++
 		w.members = append(w.members, state.Member{Client: fmt.Sprint(w.epochs), Epoch: ident.Epoch{Version: w.epochs}})
 	}
 }
 
-func (w *world) crash(i int) {
+func (w *model) crash(i int) {
 	epoch := w.members[i].Epoch
 	for _, lane := range w.beliefs[epoch] {
 		lanes.Revoke(&w.group.Lanes[lane.Number], w.head.Position)
@@ -51,7 +51,7 @@ func (w *world) crash(i int) {
 }
 
 // release hands over up to n of the lanes that a member was asked to stop.
-func (w *world) release(epoch ident.Epoch, n int) {
+func (w *model) release(epoch ident.Epoch, n int) {
 	var points []entry.LaneProgress
 	w.beliefs[epoch] = slices.DeleteFunc(w.beliefs[epoch], func(l state.Lane) bool {
 		if l.Deadline == 0 || len(points) == n {
@@ -66,7 +66,7 @@ func (w *world) release(epoch ident.Epoch, n int) {
 }
 
 // commit balances, tells only those whom Balance names, and checks what must always hold.
-func (w *world) commit() {
+func (w *model) commit() {
 	w.head.Index++
 	w.head.Time++
 	before, told := w.group, map[ident.Epoch]bool{}
@@ -97,7 +97,7 @@ func (w *world) commit() {
 	w.checkBeliefs()
 }
 
-func (w *world) checkBeliefs() {
+func (w *model) checkBeliefs() {
 	var believers [ruleset.Lanes]ident.Epoch
 	for epoch, held := range w.beliefs {
 		for _, lane := range held {
@@ -118,7 +118,7 @@ func (w *world) checkBeliefs() {
 }
 
 // workers are those who neither leave nor stall or, if there are none, those who only stall.
-func (w *world) workers() map[ident.Epoch]bool {
+func (w *model) workers() map[ident.Epoch]bool {
 	anyWorks := slices.ContainsFunc(w.members, func(m state.Member) bool { return !m.Leaving && !m.Stalled })
 	workers := map[ident.Epoch]bool{}
 	for _, m := range w.members {
@@ -131,7 +131,7 @@ func (w *world) workers() map[ident.Epoch]bool {
 
 // settle has every stopped lane handed over, which must be all that an even share
 // takes. It returns how many lanes were granted meanwhile.
-func (w *world) settle() (moves int) {
+func (w *model) settle() (moves int) {
 	before := w.grants
 	w.commit()
 	for _, m := range w.members {
@@ -153,7 +153,7 @@ var groupSizes = rapid.OneOf(rapid.IntRange(1, 9), rapid.IntRange(100, 2*ruleset
 
 func TestLanesHaveOneHolderAndSettleEvenlyAfterAnything(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(t)
+		w := newModel(t)
 		w.join(groupSizes.Draw(t, "members"))
 		w.commit()
 		someone := func(t *rapid.T) int {
@@ -185,7 +185,7 @@ func TestLanesHaveOneHolderAndSettleEvenlyAfterAnything(t *testing.T) {
 // A lane that moves stands still for a while, so only those that must may move.
 func TestOnlyTheShareOfWhoComesOrGoesMoves(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(t)
+		w := newModel(t)
 		w.join(groupSizes.Draw(t, "members"))
 		w.settle()
 		for range 8 {
@@ -206,7 +206,7 @@ func TestOnlyTheShareOfWhoComesOrGoesMoves(t *testing.T) {
 }
 
 func TestReleaseRenewsOnlyItsHoldersDeadlines(t *testing.T) {
-	w := newWorld(t)
+	w := newModel(t)
 	w.join(2)
 	w.settle()
 	w.join(2)
@@ -230,7 +230,7 @@ func TestReleaseRenewsOnlyItsHoldersDeadlines(t *testing.T) {
 
 // Idle lanes are released at once and busy ones later, here after a third member has come.
 func TestMembersThatJoinDuringAHandOverAllGetBusyLanes(t *testing.T) {
-	w := newWorld(t)
+	w := newModel(t)
 	w.join(1)
 	w.settle()
 	busy := func(l state.Lane) bool { return l.Number%4 == 0 }

@@ -14,21 +14,21 @@ import (
 )
 
 func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) error {
-	s, err := m.session(e.Client)
+	s, err := m.loadSession(e.Client)
 	if err != nil {
 		return err
 	}
-	outdated, err := m.isProducerOutdated(c.Producer)
+	outdated, err := m.isProducerStale(c.Producer)
 	if err != nil {
 		return err
 	}
-	afresh := m.startsAfresh(s, e, c)
+	afresh := m.isNewOnIsland(s, e, c)
 	if outdated || c.Previous != s.Epoch && !afresh {
-		m.tell(e.Client, e.Epoch, state.StaleConnect{})
+		m.notify(e.Client, e.Epoch, state.StaleConnect{})
 		return nil
 	}
 	// Published here, the will would outrank all that the device has said on the island since.
-	s.islandPublishes = c.AcceptedOnIsland && m.sameSite(s.Epoch.Origin, e.Epoch.Origin)
+	s.islandPublishesWill = c.AcceptedOnIsland && m.sameSite(s.Epoch.Origin, e.Epoch.Origin)
 	if err := m.makeWay(s, c.Clean || afresh); err != nil {
 		return err
 	}
@@ -45,20 +45,20 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) erro
 		schema.PutWill(m.tables, e.Client, c.Will)
 	}
 	if connected.Resumed {
-		if err := m.resume(s, &connected); err != nil {
+		if err := m.resumeSubscriptions(s, &connected); err != nil {
 			return err
 		}
 	}
 	if c.Producer != nil {
-		if connected.Written, err = m.claimProducer(s, c.Producer); err != nil {
+		if connected.Written, err = m.connectProducer(s, c.Producer); err != nil {
 			return err
 		}
 	}
 	o.DeclaredLost, o.LocalAck = false, o.LocalAck || c.SurvivesCutOff
 	schema.PutConnection(m.tables, e.Epoch.Origin, e.Client)
-	m.save(s)
+	m.saveSession(s)
 	connected.Session = s.Session
-	m.tell(e.Client, e.Epoch, connected)
+	m.notify(e.Client, e.Epoch, connected)
 	return nil
 }
 
@@ -68,7 +68,7 @@ func (m *Machine) makeWay(s *session, clean bool) (err error) {
 	if s.Connected {
 		err = m.disconnect(s, state.TakenOver)
 	} else {
-		err = m.age(s)
+		err = m.runDeadlines(s)
 	}
 	if err == nil && clean && !s.Epoch.IsZero() {
 		err = m.endSession(s)
@@ -76,20 +76,20 @@ func (m *Machine) makeWay(s *session, clean bool) (err error) {
 	return err
 }
 
-func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
+func (m *Machine) resumeSubscriptions(s *session, connected *state.Connected) (err error) {
 	if connected.Unreleased, err = schema.Unreleased(m.tables, s.client); err != nil {
 		return err
 	}
 	read := schema.Subscriptions
-	if s.ManySubscriptions && m.mayUnlist() {
+	if s.ManySubscriptions && m.supportsManySubscriptions() {
 		read = schema.SharedSubscriptions
 	}
 	subscriptions, err := read(m.tables, s.client)
 	if err != nil {
 		return err
 	}
-	s.ManySubscriptions = m.mayUnlist() && (s.ManySubscriptions || len(subscriptions) > ruleset.ListedSubscriptions)
-	if err := m.dropUncarried(s); err != nil {
+	s.ManySubscriptions = m.supportsManySubscriptions() && (s.ManySubscriptions || len(subscriptions) > ruleset.ListedSubscriptions)
+	if err := m.dropTrimmedInflight(s); err != nil {
 		return err
 	}
 	for _, sub := range subscriptions {
@@ -99,14 +99,14 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 		}
 		s.ManySubscriptions = s.ManySubscriptions && !sub.Resumed
 		if _, shared := topic.Shared(sub.Pattern); shared {
-			if err := m.join(s, sub.Filter, false); err != nil {
+			if err := m.joinGroup(s, sub.Filter, false); err != nil {
 				return err
 			}
-			g := m.touched[sub.Pattern]
-			if err := m.dropUncarriedPending(g); err != nil {
+			g := m.groupsByPattern[sub.Pattern]
+			if err := m.dropTrimmedPending(g); err != nil {
 				return err
 			}
-			s.takeLoss(g)
+			s.takeOverLosses(g)
 		}
 	}
 	if !s.ManySubscriptions {
@@ -115,13 +115,13 @@ func (m *Machine) resume(s *session, connected *state.Connected) (err error) {
 	return nil
 }
 
-// leave ends a connection by its own word. A withdrawn one leaves no new session,
+// applyDisconnect ends a connection by its own word. A withdrawn one leaves no new session,
 // which its client would be told of at its next try, and no will but in place of another.
-func (m *Machine) leave(s *session, op *entry.Disconnect) error {
-	if err := m.progress(s, op.Progress); err != nil {
+func (m *Machine) applyDisconnect(s *session, op *entry.Disconnect) error {
+	if err := m.applyProgress(s, op.Progress); err != nil {
 		return err
 	}
-	if err := m.leaveProducer(s, op.Retires); err != nil {
+	if err := m.disconnectProducer(s, op.Retires); err != nil {
 		return err
 	}
 	if s.Expiry = op.Expiry; op.Withdrawn && s.FirstEpoch == s.Epoch {
@@ -132,18 +132,18 @@ func (m *Machine) leave(s *session, op *entry.Disconnect) error {
 	}
 	s.mayEndLater = true
 	if s.SurvivesCutOff, s.DisconnectReason = false, op.Reason; !s.Connected {
-		return m.age(s)
+		return m.runDeadlines(s)
 	}
 	return m.disconnect(s, state.Left)
 }
 
 func (m *Machine) disconnect(s *session, cause state.EndCause) error {
 	schema.DeleteConnection(m.tables, s.Epoch.Origin, s.client)
-	m.tell(s.client, s.Epoch, state.Ended{Cause: cause})
+	m.notify(s.client, s.Epoch, state.Ended{Cause: cause})
 	if err := m.leaveGroups(s, cause); err != nil {
 		return err
 	}
-	if err := m.leaveProducer(s, false); err != nil {
+	if err := m.disconnectProducer(s, false); err != nil {
 		return err
 	}
 	head := &m.meta.Head
@@ -164,30 +164,30 @@ func (m *Machine) disconnect(s *session, cause state.EndCause) error {
 		}
 		s.Will.Version = head.Version
 	}
-	return m.age(s)
+	return m.runDeadlines(s)
 }
 
 // endConnections ends some connections of a lost or sealed origin, from a client on.
 // It leaves the rest to a tick, so that a large node's end does not hold up apply.
 func (m *Machine) endConnections(o *state.Origin, from string) error {
-	clients, err := schema.Connections(m.tables, o.Incarnation, from, ruleset.EndsPerStep+1)
+	clients, err := schema.Connections(m.tables, o.Incarnation, from, ruleset.DisconnectsPerStep+1)
 	if err != nil {
 		return err
 	}
-	if len(clients) > ruleset.EndsPerStep {
-		rest := schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[ruleset.EndsPerStep]}
+	if len(clients) > ruleset.DisconnectsPerStep {
+		rest := schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[ruleset.DisconnectsPerStep]}
 		m.moveTimer(rest, max(m.meta.Head.RunTime(), 1))
-		clients = clients[:ruleset.EndsPerStep]
+		clients = clients[:ruleset.DisconnectsPerStep]
 	}
 	end := func(s *session) error {
 		if s.SurvivesCutOff && !s.Will.Armed && !o.Sealed {
-			return m.sideline(s)
+			return m.revokeLanes(s)
 		}
 		s.mayEndLater = true
 		return m.disconnect(s, state.Lost)
 	}
 	for _, client := range clients {
-		if err := m.change(client, end); err != nil {
+		if err := m.updateSession(client, end); err != nil {
 			return err
 		}
 	}
@@ -197,14 +197,14 @@ func (m *Machine) endConnections(o *state.Origin, from string) error {
 // endMoreConnections stops if the origin is back: it ends what it has closed itself.
 func (m *Machine) endMoreConnections(t schema.Timer) error {
 	m.moveTimer(t, 0)
-	if o := m.peek(t.Origin); o.DeclaredLost || o.Sealed {
+	if o := m.peekOrigin(t.Origin); o.DeclaredLost || o.Sealed {
 		return m.endConnections(o, t.Name)
 	}
 	return nil
 }
 
-// age carries out what is due in a session that has no connection.
-func (m *Machine) age(s *session) (err error) {
+// runDeadlines carries out what is due in a session that has no connection.
+func (m *Machine) runDeadlines(s *session) (err error) {
 	for due, ever := s.Due(); err == nil && ever && !s.endsLater && due <= m.meta.Head.RunTime(); due, ever = s.Due() {
 		if s.Will.Armed {
 			err = m.publishWill(s)
@@ -218,16 +218,16 @@ func (m *Machine) age(s *session) (err error) {
 // ageInSteps is age for a tick, which may leave the end of a large session to later ones.
 func (m *Machine) ageInSteps(s *session) error {
 	s.mayEndLater = true
-	return m.age(s)
+	return m.runDeadlines(s)
 }
 
-// dropSubscriptions deletes those of a session that is ending, or sets endsLater if the commit has no room for
+// deleteSubscriptions deletes those of a session that is ending, or sets endsLater if the commit has no room for
 // them all. The session then stays due, so nobody resumes it: a connect first finishes its end.
-func (m *Machine) dropSubscriptions(s *session) error {
+func (m *Machine) deleteSubscriptions(s *session) error {
 	room := math.MaxInt - 1
 	// An island may yet speak for a connection that stays, and revive its session.
 	if s.mayEndLater && !s.SurvivesCutOff && m.meta.Rules >= ruleset.Level2 {
-		room = max(ruleset.DropsPerCommit-m.dropped, ruleset.DropsPerSession)
+		room = max(ruleset.DropsPerCommit-m.deletedSubscriptions, ruleset.DropsPerSession)
 	}
 	patterns, err := schema.Patterns(m.tables, s.client, room+1)
 	if s.endsLater = len(patterns) > room; err == nil && s.endsLater {
@@ -237,9 +237,9 @@ func (m *Machine) dropSubscriptions(s *session) error {
 		shared, err = schema.SharedPatterns(m.tables, s.client)
 		patterns = slices.Concat(shared, slices.DeleteFunc(patterns[:room], func(p string) bool { return strings.HasPrefix(p, topic.SharePrefix) }))
 	}
-	m.dropped += len(patterns)
+	m.deletedSubscriptions += len(patterns)
 	for i := 0; err == nil && i < len(patterns); i++ {
-		err = m.dropSubscription(s, patterns[i])
+		err = m.deleteSubscription(s, patterns[i])
 	}
 	return err
 }
@@ -249,7 +249,7 @@ func (m *Machine) endSession(s *session) error {
 	if err := m.publishWill(s); err != nil {
 		return err
 	}
-	if err := m.dropSubscriptions(s); err != nil || s.endsLater {
+	if err := m.deleteSubscriptions(s); err != nil || s.endsLater {
 		return err
 	}
 	unreleased, err := schema.Unreleased(m.tables, s.client)
@@ -260,7 +260,7 @@ func (m *Machine) endSession(s *session) error {
 		schema.DeleteUnreleased(m.tables, s.client, id)
 	}
 	s.Session = state.Session{CarriedOver: state.CarriedOver{Count: s.CarriedOver.Count, Size: s.CarriedOver.Size, Releasing: s.CarriedOver.Releasing}}
-	return m.followProgress(s)
+	return m.releaseSessionHolds(s)
 }
 
 func (m *Machine) publishWill(s *session) error {
@@ -275,17 +275,17 @@ func (m *Machine) publishWill(s *session) error {
 	stays := s.Will.SurvivesCutOff
 	switch m.dropWill(s); {
 	case m.fork != nil:
-		m.handOverWill(s, will)
+		m.leaveWillToIsland(s, will)
 		return nil
-	case s.islandPublishes:
+	case s.islandPublishesWill:
 		return nil
 	case stays:
 		will.WillOf = new(s.Epoch)
-		schema.PutTwin(m.tables, s.Epoch, schema.Twin{Position: m.meta.Head.Position + 1})
+		schema.PutPublishedWill(m.tables, s.Epoch, schema.Twin{Position: m.meta.Head.Position + 1})
 	}
-	m.tally[state.PublishedWill]++
+	m.counts[state.PublishedWill]++
 	encoded := e.Append(nil)
-	return m.record(e, will, encoded[:len(encoded)-len(will.Payload)])
+	return m.write(e, will, encoded[:len(encoded)-len(will.Payload)])
 }
 
 func (m *Machine) dropWill(s *session) {

@@ -8,15 +8,15 @@ import (
 )
 
 // fence is the first and the latest epoch of a session.
-type fence struct{ born, latest ident.Epoch }
+type fence struct{ first, latest ident.Epoch }
 
 // resumedSince reports whether a later connection carried on the session that
 // epoch had. Only then does the client send its unacknowledged publishes again.
 func (f fence) resumedSince(epoch ident.Epoch) bool {
-	return !epoch.Before(f.born) && epoch.Before(f.latest)
+	return !epoch.Before(f.first) && epoch.Before(f.latest)
 }
 
-func (m *Machine) fence(client string) (fence, error) {
+func (m *Machine) fenceOf(client string) (fence, error) {
 	if f, ok := m.fences[client]; ok {
 		return f, nil
 	}
@@ -36,18 +36,18 @@ func (m *Machine) cacheFence(client string, s state.Session) {
 // publish logs a client's message, unless it is fenced or a repeat by its packet id or its number.
 func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, head []byte) error {
 	if p.WillOf != nil {
-		if keep, err := m.takeIslandWill(e, p); !keep || err != nil {
+		if keep, err := m.acceptIslandWill(e, p); !keep || err != nil {
 			return err
 		}
 	}
 	if !p.AwaitsQuorum {
-		return m.record(e, p, head)
+		return m.write(e, p, head)
 	}
-	f, err := m.fence(e.Client)
+	f, err := m.fenceOf(e.Client)
 	if err != nil {
 		return err
 	}
-	producer, fenced, err := m.producerOf(e, p.Numbering)
+	producer, fenced, err := m.checkProducer(e, p.Numbering)
 	if err != nil {
 		return err
 	}
@@ -56,27 +56,27 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, head [
 	// Once its session is gone, nothing can tell whether a QoS 2 publish is a repeat.
 	if fenced || f.resumedSince(e.Epoch) || p.QoS == 2 && f.latest != e.Epoch {
 		m.events = append(m.events, state.Fenced{Origin: e.Epoch.Origin, Seq: seq})
-		m.tally[state.FencedPublish]++
+		m.counts[state.FencedPublish]++
 		return nil
 	}
 	if p.QoS == 2 {
 		if repeat, err := schema.IsUnreleased(m.tables, e.Client, p.ID); repeat || err != nil {
-			m.tally[state.RepeatedID]++
+			m.counts[state.RepeatedID]++
 			return err
 		}
 		schema.PutUnreleased(m.tables, e.Client, p.ID)
 	}
 	if n := p.Numbering; n != nil && n.Number != 0 && !m.takeNumber(n.Producer, producer, n.Number) {
-		m.tally[state.RepeatedNumber]++
+		m.counts[state.RepeatedNumber]++
 		return nil
 	}
-	return m.record(e, p, head)
+	return m.write(e, p, head)
 }
 
 // releaseID is fenced aloud: after a PUBCOMP the client would use the id again,
 // and its new message would be taken for a repeat.
 func (m *Machine) releaseID(e entry.Entry, r *entry.Release, seq ident.Seq) error {
-	f, err := m.fence(e.Client)
+	f, err := m.fenceOf(e.Client)
 	if f.latest == e.Epoch {
 		schema.DeleteUnreleased(m.tables, e.Client, r.ID)
 	} else {

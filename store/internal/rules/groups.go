@@ -15,41 +15,41 @@ import (
 type group struct {
 	*state.Group
 	pattern string
-	// timer is when its stored timer is due.
-	timer ident.RunTime
+	// storedDue is when its stored timer is due.
+	storedDue ident.RunTime
 	// vacant means that it has had no member since an earlier commit.
 	vacant bool
 
 	// What is left to do at the end of the commit.
-	unbalanced, overdue, toOrder, served bool
-	restart                              *ident.Position
-	changed                              map[ident.Epoch]bool
+	unbalanced, overdue, wantsOrder, progressed bool
+	startAt                                     *ident.Position
+	changed                                     map[ident.Epoch]bool
 }
 
-func (m *Machine) group(pattern string) (*group, error) {
-	if g := m.touched[pattern]; g != nil {
+func (m *Machine) loadGroup(pattern string) (*group, error) {
+	if g := m.groupsByPattern[pattern]; g != nil {
 		return g, nil
 	}
 	stored, err := schema.GetGroup(m.tables, pattern)
 	if stored == nil {
 		stored = new(state.Group)
 	}
-	g := &group{Group: stored, pattern: pattern, timer: stored.Due(), changed: map[ident.Epoch]bool{}}
+	g := &group{Group: stored, pattern: pattern, storedDue: stored.Due(), changed: map[ident.Epoch]bool{}}
 	g.vacant = stored.Lanes[0].Holder.IsZero() // between commits, a member leaves no lane free
-	m.touched[pattern], m.groups = g, append(m.groups, g)
+	m.groupsByPattern[pattern], m.groups = g, append(m.groups, g)
 	return g, err
 }
 
-// join makes the session's connection a member. isNew says that the session did not subscribe before.
-func (m *Machine) join(s *session, filter entry.Filter, isNew bool) error {
-	g, err := m.group(filter.Pattern)
+// joinGroup makes the session's connection a member. isNew says that the session did not subscribe before.
+func (m *Machine) joinGroup(s *session, filter entry.Filter, isNew bool) error {
+	g, err := m.loadGroup(filter.Pattern)
 	if err != nil {
 		return err
 	}
 	here := m.meta.Head.Position
 	if isNew {
 		if g.Subscribers++; g.Subscribers == 1 {
-			g.restart, g.toOrder, g.CarriedOver.Lost = &here, false, 0
+			g.startAt, g.wantsOrder, g.CarriedOver.Lost = &here, false, 0
 		}
 	}
 	if !s.Connected { // it was declared lost, and joins when it is resumed
@@ -60,7 +60,7 @@ func (m *Machine) join(s *session, filter entry.Filter, isNew bool) error {
 	for i := 0; g.vacant && i < len(g.Lanes); i++ {
 		g.Lanes[i].Since = here
 	}
-	g.vacant, g.toOrder = false, g.toOrder || filter.Ordered
+	g.vacant, g.wantsOrder = false, g.wantsOrder || filter.Ordered
 	g.unbalanced = g.unbalanced || !g.MemberForEveryLane || filter.Ordered && !g.Routing.Ordered
 
 	member, err := schema.GetMember(m.tables, g.pattern, s.client)
@@ -69,10 +69,10 @@ func (m *Machine) join(s *session, filter entry.Filter, isNew bool) error {
 	return err
 }
 
-// resign takes away a session's subscription. Its connection stays a member until
+// unsubscribeFromGroup takes away a session's subscription. Its connection stays a member until
 // it has handed over its lanes.
-func (m *Machine) resign(s *session, pattern string) error {
-	g, err := m.group(pattern)
+func (m *Machine) unsubscribeFromGroup(s *session, pattern string) error {
+	g, err := m.loadGroup(pattern)
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (m *Machine) leaveGroups(s *session, cause state.EndCause) error {
 		return err
 	}
 	for _, pattern := range patterns {
-		g, err := m.group(pattern)
+		g, err := m.loadGroup(pattern)
 		if err != nil {
 			return err
 		}
@@ -116,23 +116,23 @@ func (m *Machine) leaveGroups(s *session, cause state.EndCause) error {
 	return nil
 }
 
-// groupProgress takes a member's lane points. It returns what is in flight for the
+// applyGroupProgress takes a member's lane points. It returns what is in flight for the
 // session: a QoS 2 message is the session's or the lane's, and never both.
-func (m *Machine) groupProgress(s *session, p *entry.Progress) ([]entry.Inflight, error) {
+func (m *Machine) applyGroupProgress(s *session, p *entry.Progress) ([]entry.Inflight, error) {
 	if len(p.Groups) == 0 {
 		return p.Inflight, nil
 	}
 	before, now := positionsByID(s.Inflight), positionsByID(p.Inflight)
 	for _, point := range p.Groups {
-		g, err := m.group(point.Pattern)
+		g, err := m.loadGroup(point.Pattern)
 		if err != nil {
 			return nil, err
 		}
-		g.served = g.served || len(point.Lanes) > 0
+		g.progressed = g.progressed || len(point.Lanes) > 0
 		for _, lane := range point.Lanes {
-			holds := lanes.Holds(g.Group, s.Epoch, lane)
+			holds := lanes.IsGranted(g.Group, s.Epoch, lane)
 			if holds {
-				if err := m.holdPending(g, lane); err != nil {
+				if err := m.holdNewPending(g, lane); err != nil {
 					return nil, err
 				}
 			}
@@ -166,18 +166,18 @@ func positionsByID(inflight []entry.Inflight) map[ident.PacketID]ident.Position 
 }
 
 func (m *Machine) markOverdue(pattern string) error {
-	g, err := m.group(pattern)
+	g, err := m.loadGroup(pattern)
 	g.overdue, g.unbalanced = true, true
 	return err
 }
 
 func (m *Machine) markServed(pattern string) error {
-	g, err := m.group(pattern)
-	g.served = true
+	g, err := m.loadGroup(pattern)
+	g.progressed = true
 	return err
 }
 
-// takeLoss makes this the one member that is told of the group's loss.
-func (s *session) takeLoss(g *group) {
+// takeOverLosses makes this the one member that is told of the group's loss.
+func (s *session) takeOverLosses(g *group) {
 	s.CarriedOver.Lost, g.CarriedOver.Lost = s.CarriedOver.Lost+g.CarriedOver.Lost, 0
 }

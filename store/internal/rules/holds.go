@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-const everything ident.Position = math.MaxUint64
+const maxPosition ident.Position = math.MaxUint64
 
 func (s *session) owner() entry.Owner { return entry.Owner{Name: s.client} }
 func (g *group) owner() entry.Owner   { return entry.Owner{IsGroup: true, Name: g.pattern} }
@@ -28,9 +28,9 @@ func (s *session) unreceived() map[ident.Position]bool {
 	return positions
 }
 
-// heldAmong finds an owner's holds in the span of some positions. One scan costs far less than
+// holdsAmong finds an owner's holds in the span of some positions. One scan costs far less than
 // a look for each, of which a flooded fleet would need millions.
-func (m *Machine) heldAmong(owner entry.Owner, carry *state.CarriedOver, positions []ident.Position) (map[ident.Position]bool, error) {
+func (m *Machine) holdsAmong(owner entry.Owner, carry *state.CarriedOver, positions []ident.Position) (map[ident.Position]bool, error) {
 	held := make(map[ident.Position]bool, len(positions))
 	if carry.Count == 0 || len(positions) == 0 {
 		return held, nil
@@ -62,7 +62,7 @@ func (m *Machine) releaseHolds(owner entry.Owner, carry *state.CarriedOver, thro
 	}
 	var (
 		done []ident.Position
-		room = ruleset.ReleasesPerCommit - m.released
+		room = ruleset.ReleasesPerCommit - m.releasedHolds
 	)
 	if room > 0 {
 		err := schema.ScanHolds(m.tables, owner, 0, func(h schema.Hold) bool {
@@ -83,7 +83,7 @@ func (m *Machine) releaseHolds(owner entry.Owner, carry *state.CarriedOver, thro
 		carry.Releasing = max(m.meta.Head.RunTime(), 1)
 	}
 	m.moveTimer(timer, carry.Releasing)
-	m.released += len(done)
+	m.releasedHolds += len(done)
 	r := &m.meta.Retention
 	for _, p := range done {
 		c, err := schema.GetCarried(m.tables, p)
@@ -101,9 +101,9 @@ func (m *Machine) releaseHolds(owner entry.Owner, carry *state.CarriedOver, thro
 	return nil
 }
 
-// holdSent holds what goes in flight from below the floor, where a plan that is
+// holdNewInflight holds what goes in flight from below the floor, where a plan that is
 // under way may have looked already. What was in flight before, the plan finds.
-func (m *Machine) holdSent(s *session, inflight []entry.Inflight) error {
+func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) error {
 	var before map[ident.Position]bool
 	for _, f := range inflight {
 		if f.Position > m.meta.Retention.Floor.Position || f.Awaits == entry.Pubcomp {
@@ -113,7 +113,7 @@ func (m *Machine) holdSent(s *session, inflight []entry.Inflight) error {
 			before = s.unreceived()
 		}
 		if !before[f.Position] {
-			if err := m.keepFor(s.owner(), &s.CarriedOver, schema.Hold{Position: f.Position}); err != nil {
+			if err := m.ensureHold(s.owner(), &s.CarriedOver, schema.Hold{Position: f.Position}); err != nil {
 				return err
 			}
 		}
@@ -121,11 +121,11 @@ func (m *Machine) holdSent(s *session, inflight []entry.Inflight) error {
 	return nil
 }
 
-// holdPending is holdSent for a lane.
-func (m *Machine) holdPending(g *group, point entry.LaneProgress) error {
+// holdNewPending is holdSent for a lane.
+func (m *Machine) holdNewPending(g *group, point entry.LaneProgress) error {
 	for _, p := range point.Pending {
 		if p <= m.meta.Retention.Floor.Position && !slices.Contains(g.Lanes[point.Lane].Pending, p) {
-			if err := m.keepFor(g.owner(), &g.CarriedOver, schema.Hold{Position: p, Lane: point.Lane}); err != nil {
+			if err := m.ensureHold(g.owner(), &g.CarriedOver, schema.Hold{Position: p, Lane: point.Lane}); err != nil {
 				return err
 			}
 		}
@@ -133,43 +133,43 @@ func (m *Machine) holdPending(g *group, point entry.LaneProgress) error {
 	return nil
 }
 
-// followProgress lets go of what the session is done with.
-func (m *Machine) followProgress(s *session) error {
+// releaseSessionHolds lets go of what the session is done with.
+func (m *Machine) releaseSessionHolds(s *session) error {
 	if s.CarriedOver.Count == 0 {
 		return nil
 	}
 	inflight, through := s.unreceived(), s.Cursor
 	if s.Epoch.IsZero() {
-		through = everything
+		through = maxPosition
 	}
 	return m.releaseHolds(s.owner(), &s.CarriedOver, through, func(h schema.Hold) bool { return inflight[h.Position] })
 }
 
-func (m *Machine) followLanes(g *group) error {
-	return m.releaseHolds(g.owner(), &g.CarriedOver, everything, func(h schema.Hold) bool {
+func (m *Machine) releaseGroupHolds(g *group) error {
+	return m.releaseHolds(g.owner(), &g.CarriedOver, maxPosition, func(h schema.Hold) bool {
 		return g.Subscribers > 0 && g.Lanes[h.Lane].Owes(h.Position)
 	})
 }
 
-// isMissing reports whether owner can no longer be sent the message at p.
-func (m *Machine) isMissing(owner entry.Owner, p ident.Position) (bool, error) {
+// isTrimmedFor reports whether owner can no longer be sent the message at p.
+func (m *Machine) isTrimmedFor(owner entry.Owner, p ident.Position) (bool, error) {
 	if p > m.meta.Retention.Trimmed.Position {
 		return false, nil
 	}
-	held, err := schema.IsHeld(m.tables, owner, p)
+	held, err := schema.HasHold(m.tables, owner, p)
 	return !held, err
 }
 
-// dropUncarried gives up the deliveries that were reported in flight only after their
+// dropTrimmedInflight gives up the deliveries that were reported in flight only after their
 // messages were gone. At QoS 2 the client may hold the id, which is therefore released.
 // A claim may have counted them too, but too many is better than none.
-func (m *Machine) dropUncarried(s *session) error {
+func (m *Machine) dropTrimmedInflight(s *session) error {
 	var (
 		inflight []entry.Inflight
 		lost     uint64
 	)
 	for _, f := range s.Inflight {
-		missing, err := m.isMissing(s.owner(), f.Position)
+		missing, err := m.isTrimmedFor(s.owner(), f.Position)
 		if err != nil {
 			return err
 		}
@@ -187,18 +187,18 @@ func (m *Machine) dropUncarried(s *session) error {
 	return nil
 }
 
-// dropUncarriedPending is dropUncarried for the free lanes of a group. A holder has
+// dropTrimmedPending is dropUncarried for the free lanes of a group. A holder has
 // such messages in memory, and may yet be done with them.
-func (m *Machine) dropUncarriedPending(g *group) (err error) {
+func (m *Machine) dropTrimmedPending(g *group) (err error) {
 	var lost uint64
 	isMissing := func(p ident.Position) bool {
-		missing, failure := m.isMissing(g.owner(), p)
+		missing, failure := m.isTrimmedFor(g.owner(), p)
 		if err = cmp.Or(err, failure); missing {
 			lost++
 		}
 		return missing
 	}
-	for i := 0; g.restart == nil && i < len(g.Lanes); i++ {
+	for i := 0; g.startAt == nil && i < len(g.Lanes); i++ {
 		if lane := &g.Lanes[i]; lane.Holder.IsZero() {
 			lane.Pending = slices.DeleteFunc(slices.Clone(lane.Pending), isMissing)
 		}

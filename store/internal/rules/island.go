@@ -10,35 +10,35 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// site is zero for the cluster's own wills.
-func (m *Machine) site(incarnation ident.Incarnation) ident.Site {
-	if o := m.peek(incarnation); o.Node != "" {
+// siteOf is zero for the cluster's own wills.
+func (m *Machine) siteOf(incarnation ident.Incarnation) ident.Site {
+	if o := m.peekOrigin(incarnation); o.Node != "" {
 		return ident.SiteOf(o.Node)
 	}
 	return 0
 }
 
-func (m *Machine) sameSite(a, b ident.Incarnation) bool { return m.site(a) == m.site(b) }
+func (m *Machine) sameSite(a, b ident.Incarnation) bool { return m.siteOf(a) == m.siteOf(b) }
 
-// startsAfresh lets an island's connect through although it names another epoch than the
+// isNewOnIsland lets an island's connect through although it names another epoch than the
 // session's. It has resumed nothing, and no other node's client has the session to lose. The
 // island could not judge the owner of a session that it did not see.
-func (m *Machine) startsAfresh(s *session, e entry.Entry, c *entry.Connect) bool {
+func (m *Machine) isNewOnIsland(s *session, e entry.Entry, c *entry.Connect) bool {
 	return c.AcceptedOnIsland && (c.Clean || c.Previous.IsZero()) && (s.User == "" || s.User == c.User) &&
 		(s.Epoch.IsZero() || s.Epoch.Before(e.Epoch) && m.sameSite(s.Epoch.Origin, e.Epoch.Origin))
 }
 
-// islandProgress keeps whatever the island cannot speak for: QoS 2, and what was reported
+// applyIslandProgress keeps whatever the island cannot speak for: QoS 2, and what was reported
 // beyond its reach, on another node or before a power loss took its store back.
-func (m *Machine) islandProgress(s *session, p *entry.Progress) error {
+func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) error {
 	base := p.Island.Base
 	ahead := s.Reported && s.Cursor > p.Cursor
 	inflight := slices.DeleteFunc(slices.Clone(s.Inflight), func(f entry.Inflight) bool {
 		unreached := ahead && f.Position > p.Cursor && !slices.ContainsFunc(p.Inflight, func(g entry.Inflight) bool { return g.Position == f.Position })
 		return !f.NeedsQuorum(base) && !unreached
 	})
-	inflight = inOrderOf(s.Inflight, append(inflight, p.Inflight...))
-	if err := m.holdSent(s, inflight); err != nil {
+	inflight = sortByFirstSending(s.Inflight, append(inflight, p.Inflight...))
+	if err := m.holdNewInflight(s, inflight); err != nil {
 		return err
 	}
 	// A session that was born on the island has its cursor where that was shipped.
@@ -49,15 +49,15 @@ func (m *Machine) islandProgress(s *session, p *entry.Progress) error {
 	if !s.Served.IsZero() {
 		s.Served.Until = m.meta.Head.Position
 	}
-	if err := m.moveScans(s, p.Scans, base); err != nil || !p.Island.Rebases {
+	if err := m.updateScans(s, p.Scans, base); err != nil || !p.Island.Rebases {
 		return err
 	}
-	return m.anchor(s, base)
+	return m.rebaseSubscriptions(s, base)
 }
 
-// inOrderOf keeps the order of first sending, or the token of a delivery that goes again would
+// sortByFirstSending keeps the order of first sending, or the token of a delivery that goes again would
 // cover one that has yet to.
-func inOrderOf(before, now []entry.Inflight) []entry.Inflight {
+func sortByFirstSending(before, now []entry.Inflight) []entry.Inflight {
 	type delivery struct {
 		id       ident.PacketID
 		position ident.Position
@@ -72,9 +72,9 @@ func inOrderOf(before, now []entry.Inflight) []entry.Inflight {
 	return now
 }
 
-// anchor gives the subscriptions that were made on the island what the cluster has logged
+// rebaseSubscriptions gives the subscriptions that were made on the island what the cluster has logged
 // since the cut. What retention has dropped of that counts as one loss.
-func (m *Machine) anchor(s *session, base ident.Position) error {
+func (m *Machine) rebaseSubscriptions(s *session, base ident.Position) error {
 	subscriptions, err := schema.Subscriptions(m.tables, s.client)
 	if err != nil {
 		return err
@@ -92,8 +92,8 @@ func (m *Machine) anchor(s *session, base ident.Position) error {
 	return m.leaveGroups(s, state.Left)
 }
 
-// rejoin puts a connection that was on an island back into its groups, under new grants.
-func (m *Machine) rejoin(s *session) error {
+// rejoinGroups puts a connection that was on an island back into its groups, under new grants.
+func (m *Machine) rejoinGroups(s *session) error {
 	subscriptions, err := schema.Subscriptions(m.tables, s.client)
 	if err != nil || !s.Connected {
 		return err
@@ -103,21 +103,21 @@ func (m *Machine) rejoin(s *session) error {
 	}
 	for _, sub := range subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared {
-			if err := m.join(s, sub.Filter, false); err != nil {
+			if err := m.joinGroup(s, sub.Filter, false); err != nil {
 				return err
 			}
-			g := m.touched[sub.Pattern]
+			g := m.groupsByPattern[sub.Pattern]
 			g.unbalanced, g.changed[s.Epoch] = true, true
 		}
 	}
 	return nil
 }
 
-// sideline is how a silent node's connection is treated if it may well be alive, and no
+// revokeLanes is how a silent node's connection is treated if it may well be alive, and no
 // will waits for its end.
-func (m *Machine) sideline(s *session) error {
+func (m *Machine) revokeLanes(s *session) error {
 	if s.Shares {
-		m.tell(s.client, s.Epoch, state.LanesRevoked{})
+		m.notify(s.client, s.Epoch, state.LanesRevoked{})
 	}
 	return m.leaveGroups(s, state.Lost)
 }

@@ -19,7 +19,7 @@ func (m *Machine) expire(s *session) error {
 	if s.Expiry == entry.WithConnection {
 		return m.endSession(s)
 	}
-	last, err := m.isLastMember(s)
+	last, err := m.isLastUnnamedMember(s)
 	switch {
 	case err != nil:
 		return err
@@ -28,13 +28,13 @@ func (m *Machine) expire(s *session) error {
 		return nil
 	}
 	if err = m.endSession(s); !s.endsLater {
-		m.tally[state.ExpiredSession]++
+		m.counts[state.ExpiredSession]++
 	}
 	return err
 }
 
-// isLastMember reports whether s is an unnamed member's session, and the only one that subscribes to some group.
-func (m *Machine) isLastMember(s *session) (bool, error) {
+// isLastUnnamedMember reports whether s is an unnamed member's session, and the only one that subscribes to some group.
+func (m *Machine) isLastUnnamedMember(s *session) (bool, error) {
 	if m.meta.Rules < ruleset.Level2 || !strings.HasPrefix(s.client, extension.MemberPrefix) {
 		return false, nil
 	}
@@ -43,7 +43,7 @@ func (m *Machine) isLastMember(s *session) (bool, error) {
 		return false, err
 	}
 	for _, pattern := range patterns {
-		if g, err := m.group(pattern); err != nil || g.Subscribers == 1 {
+		if g, err := m.loadGroup(pattern); err != nil || g.Subscribers == 1 {
 			return err == nil, err
 		}
 	}

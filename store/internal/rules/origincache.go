@@ -45,9 +45,9 @@ func (m *Machine) LiveOrigins() (live []ident.Origin) {
 	return live
 }
 
-// peek is for a rule that reads an origin other than that of its batch. It returns the zero value for
+// peekOrigin is for a rule that reads an origin other than that of its batch. It returns the zero value for
 // an unknown origin. It also does after a read error, which it keeps in peekErr to fail the commit.
-func (m *Machine) peek(incarnation ident.Incarnation) *state.Origin {
+func (m *Machine) peekOrigin(incarnation ident.Incarnation) *state.Origin {
 	if o := m.origins[incarnation]; o != nil {
 		return o
 	}
@@ -56,8 +56,8 @@ func (m *Machine) peek(incarnation ident.Incarnation) *state.Origin {
 	return &o
 }
 
-// lookUp brings an origin into memory, and creates it if it is unknown.
-func (m *Machine) lookUp(origin ident.Origin) (*state.Origin, error) {
+// loadOrigin brings an origin into memory, and creates it if it is unknown.
+func (m *Machine) loadOrigin(origin ident.Origin) (*state.Origin, error) {
 	if o := m.origins[origin.Incarnation]; o != nil {
 		return o, nil
 	}
@@ -72,8 +72,8 @@ func (m *Machine) lookUp(origin ident.Origin) (*state.Origin, error) {
 	return &o, nil
 }
 
-// forgetOldOrigins runs between commits, when no rule holds an origin.
-func (m *Machine) forgetOldOrigins() {
+// evictOldOrigins runs between commits, when no rule holds an origin.
+func (m *Machine) evictOldOrigins() {
 	m.originsChanged = false
 	var ended []*state.Origin
 	for _, o := range m.origins {

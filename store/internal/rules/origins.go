@@ -11,8 +11,8 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-func (m *Machine) batch(b entry.Batch) error {
-	o, err := m.lookUp(b.Origin)
+func (m *Machine) applyBatch(b entry.Batch) error {
+	o, err := m.loadOrigin(b.Origin)
 	if err != nil {
 		return err
 	}
@@ -22,29 +22,29 @@ func (m *Machine) batch(b entry.Batch) error {
 		switch {
 		case o.Applied(seq) || o.Held.Contains(seq) || seq <= o.AppliedThrough && !o.Sealed:
 			o.Duplicates++
-			m.tally[state.RepeatedEntry]++
+			m.counts[state.RepeatedEntry]++
 			continue
 		case o.Sealed:
 			o.Refused++
-			m.tally[state.RefusedSealed]++
+			m.counts[state.RefusedSealed]++
 			continue
 		case seq == o.AppliedThrough+1:
-			if err := m.apply(o, seq, encoded); err != nil {
+			if err := m.applyEntry(o, seq, encoded); err != nil {
 				return err
 			}
-			released, err := m.release(o)
+			released, err := m.applyBuffered(o)
 			if err != nil {
 				return err
 			}
 			held -= released
 		case held < ruleset.HeldEntries && o.HeldBytes+uint64(len(encoded)) <= ruleset.HeldBytes:
-			schema.PutHeld(m.tables, o.Incarnation, seq, bytes.Clone(encoded))
+			schema.PutBuffered(m.tables, o.Incarnation, seq, bytes.Clone(encoded))
 			o.Held, o.HeldBytes = o.Held.With(seq), o.HeldBytes+uint64(len(encoded))
 			held++
-			m.tally[state.HeldEntry]++
+			m.counts[state.HeldEntry]++
 		default:
 			o.Refused++ // the origin sends it again with what is missing
-			m.tally[state.RefusedFull]++
+			m.counts[state.RefusedFull]++
 		}
 		o.Highest = max(o.Highest, seq)
 	}
@@ -52,21 +52,21 @@ func (m *Machine) batch(b entry.Batch) error {
 	return nil
 }
 
-// release applies the held entries that follow the mark, and counts them.
-func (m *Machine) release(o *state.Origin) (uint64, error) {
+// applyBuffered applies the held entries that follow the mark, and counts them.
+func (m *Machine) applyBuffered(o *state.Origin) (uint64, error) {
 	if len(o.Held) == 0 || o.Held[0].First != o.AppliedThrough+1 {
 		return 0, nil
 	}
 	run := o.Held[:1]
 	o.Held = o.Held[1:]
 	for seq := run[0].First; seq <= run[0].Last; seq++ {
-		encoded, err := schema.GetHeld(m.tables, o.Incarnation, seq)
+		encoded, err := schema.GetBuffered(m.tables, o.Incarnation, seq)
 		if err != nil {
 			return 0, err
 		}
-		schema.DeleteHeld(m.tables, o.Incarnation, seq)
+		schema.DeleteBuffered(m.tables, o.Incarnation, seq)
 		o.HeldBytes -= uint64(len(encoded))
-		if err := m.apply(o, seq, encoded); err != nil {
+		if err := m.applyEntry(o, seq, encoded); err != nil {
 			return 0, err
 		}
 	}
@@ -82,7 +82,7 @@ func (m *Machine) recordLost(o *state.Origin, seq ident.Seq) {
 // seal records what never came, releases what waited for it, and ends the
 // origin's connections.
 func (m *Machine) seal(s entry.Seal) error {
-	o, err := m.lookUp(s.Origin)
+	o, err := m.loadOrigin(s.Origin)
 	if err != nil {
 		return err
 	}
@@ -92,8 +92,8 @@ func (m *Machine) seal(s entry.Seal) error {
 	m.originsChanged = true
 	o.Sealed, o.Highest = true, max(o.Highest, s.Last)
 	for _, gap := range o.Gaps() {
-		o.AppliedThrough, o.Lost = gap.Last, o.Lost.Then(gap)
-		if _, err := m.release(o); err != nil {
+		o.AppliedThrough, o.Lost = gap.Last, o.Lost.Append(gap)
+		if _, err := m.applyBuffered(o); err != nil {
 			return err
 		}
 	}
@@ -101,15 +101,15 @@ func (m *Machine) seal(s entry.Seal) error {
 	schema.PutOrigin(m.tables, o)
 	m.events = append(m.events, state.Sealed{Origin: o.Origin, Lost: slices.Clone(o.Lost)})
 	if s.DelaysDisconnects {
-		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.RunTime()+ruleset.LingerMillis)
+		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.RunTime()+ruleset.DisconnectDelayMillis)
 		return nil
 	}
 	return m.endConnections(o, "")
 }
 
-// lose ends the connections of a silent origin, and leaves its log open.
-func (m *Machine) lose(l entry.DeclareLost) error {
-	o, err := m.lookUp(l.Origin)
+// declareLost ends the connections of a silent origin, and leaves its log open.
+func (m *Machine) declareLost(l entry.DeclareLost) error {
+	o, err := m.loadOrigin(l.Origin)
 	if err != nil {
 		return err
 	}

@@ -7,9 +7,9 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// stage keeps a piece if it begins a payload or continues the one that is staged. Any other piece
+// stagePiece keeps a piece if it begins a payload or continues the one that is staged. Any other piece
 // follows a lost one, so its payload can never be whole.
-func (m *Machine) stage(o *state.Origin, p *entry.Piece) error {
+func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) error {
 	staged := &o.Staged
 	if p.Offset == 0 {
 		m.dropStaged(o)
@@ -63,7 +63,7 @@ func (m *Machine) assemble(o *state.Origin, e entry.Entry, a *entry.Assemble, se
 		m.recordLost(o, seq)
 		return nil
 	}
-	if e.Op = &a.Publish; m.fork != nil && m.forkLeavesOut(e) {
+	if e.Op = &a.Publish; m.fork != nil && m.forkSkips(e) {
 		return nil
 	}
 	head := e.Append(nil)

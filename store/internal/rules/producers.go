@@ -7,9 +7,9 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// changeProducer forgets a producer that is due before it shows it to change. It does not
+// updateProducer forgets a producer that is due before it shows it to change. It does not
 // count on a tick: after an outage the client may well come first.
-func (m *Machine) changeProducer(name string, change func(*state.Producer)) error {
+func (m *Machine) updateProducer(name string, change func(*state.Producer)) error {
 	p, err := schema.GetProducer(m.tables, name)
 	if err != nil {
 		return err
@@ -27,8 +27,8 @@ func (m *Machine) changeProducer(name string, change func(*state.Producer)) erro
 	return nil
 }
 
-// isProducerOutdated keeps a connect that was stuck on a cut-off node from fencing a newer one.
-func (m *Machine) isProducerOutdated(claim *entry.ProducerConnect) (bool, error) {
+// isProducerStale keeps a connect that was stuck on a cut-off node from fencing a newer one.
+func (m *Machine) isProducerStale(claim *entry.ProducerConnect) (bool, error) {
 	if claim == nil {
 		return false, nil
 	}
@@ -36,25 +36,25 @@ func (m *Machine) isProducerOutdated(claim *entry.ProducerConnect) (bool, error)
 	return p.Epoch != claim.Previous, err
 }
 
-// claimProducer fences the producer's earlier connections and reads its last write, in one step.
-func (m *Machine) claimProducer(s *session, claim *entry.ProducerConnect) (last state.LastWrite, _ error) {
+// connectProducer fences the producer's earlier connections and reads its last write, in one step.
+func (m *Machine) connectProducer(s *session, claim *entry.ProducerConnect) (last state.LastWrite, _ error) {
 	s.Producer = claim.Name
-	err := m.changeProducer(claim.Name, func(p *state.Producer) {
+	err := m.updateProducer(claim.Name, func(p *state.Producer) {
 		if last = p.Written; p.Connected {
-			m.tell(p.Client, p.Epoch, state.ProducerReplaced{})
+			m.notify(p.Client, p.Epoch, state.ProducerReplaced{})
 		}
 		*p = state.Producer{Client: s.client, Epoch: s.Epoch, Instance: claim.Instance, Connected: true, User: s.User, Written: last}
 	})
 	return last, err
 }
 
-// leaveProducer starts the idle time of the connection's producer, or forgets it at once.
-func (m *Machine) leaveProducer(s *session, retire bool) error {
+// disconnectProducer starts the idle time of the connection's producer, or forgets it at once.
+func (m *Machine) disconnectProducer(s *session, retire bool) error {
 	name := s.Producer
 	if s.Producer = ""; name == "" {
 		return nil
 	}
-	return m.changeProducer(name, func(p *state.Producer) {
+	return m.updateProducer(name, func(p *state.Producer) {
 		switch {
 		case p.Epoch != s.Epoch:
 		case retire:
@@ -65,8 +65,8 @@ func (m *Machine) leaveProducer(s *session, retire bool) error {
 	})
 }
 
-// producerOf reads the producer of a publish, and reports whether that is fenced by it.
-func (m *Machine) producerOf(e entry.Entry, n *entry.Numbering) (p state.Producer, fenced bool, err error) {
+// checkProducer reads the producer of a publish, and reports whether that is fenced by it.
+func (m *Machine) checkProducer(e entry.Entry, n *entry.Numbering) (p state.Producer, fenced bool, err error) {
 	if n == nil {
 		return p, false, nil
 	}
@@ -74,7 +74,7 @@ func (m *Machine) producerOf(e entry.Entry, n *entry.Numbering) (p state.Produce
 		return p, true, err
 	}
 	if fenced = n.Follows > p.Written.Number; fenced {
-		m.tell(e.Client, e.Epoch, state.PublishLost{})
+		m.notify(e.Client, e.Epoch, state.PublishLost{})
 	}
 	return p, fenced, nil
 }

@@ -11,9 +11,9 @@ import (
 // chainPrime is FNV's 64-bit prime.
 const chainPrime = 0x100000001b3
 
-// record logs a message and updates its topic's record, unless it expects another value.
+// write logs a message and updates its topic's record, unless it expects another value.
 // head is the encoding of e up to its payload.
-func (m *Machine) record(e entry.Entry, p *entry.Publish, head []byte) error {
+func (m *Machine) write(e entry.Entry, p *entry.Publish, head []byte) error {
 	var (
 		value state.Value
 		msg   *state.Message
@@ -40,12 +40,12 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, entryHead []
 	if err != nil {
 		return err
 	}
-	keys := m.indexKeys(previous)
+	keys := m.indexBytes(previous)
 	levels := m.levelBytes(msg.Topic, keys > 0)
 	if msg.Late = late; late {
 		schema.PutRef(m.tables, msg.Topic, msg.Ref())
 		keys++
-		m.tally[state.LoggedLate]++
+		m.counts[state.LoggedLate]++
 	}
 	if msg.Retain {
 		if err := m.retain(msg, value); err != nil {
@@ -53,22 +53,22 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, entryHead []
 		}
 	}
 
-	m.verdict = append(schema.AppendVerdict(m.verdict[:0], msg), entryHead...)
-	checksum, err := m.log.Append(m.verdict, msg.Payload)
+	m.header = append(schema.AppendMessageHeader(m.header[:0], msg), entryHead...)
+	checksum, err := m.log.Append(m.header, msg.Payload)
 	m.meta.Chain = (m.meta.Chain ^ uint64(checksum)) * chainPrime
-	m.extendTail(entry.Size(framing + levels + len(m.verdict) + len(msg.Payload) + keys*(ruleset.KeyBytes+len(msg.Topic))))
+	m.extendTail(entry.Size(framing + levels + len(m.header) + len(msg.Payload) + keys*(ruleset.KeyBytes+len(msg.Topic))))
 	m.events = append(m.events, msg)
-	m.tally[state.Logged]++
+	m.counts[state.Logged]++
 	return err
 }
 
-// indexKeys estimates the keys that a message adds under its topic's name. The real
+// indexBytes estimates the keys that a message adds under its topic's name. The real
 // number depends on when each node flushes, so it cannot be what is replicated.
-func (m *Machine) indexKeys(previous ident.Position) int {
+func (m *Machine) indexBytes(previous ident.Position) int {
 	switch {
 	case previous == 0:
 		return 3 // a chunk, the record, and the record's deletion
-	case previous <= m.meta.Marked.Position:
+	case previous <= m.meta.LastCutPoint.Position:
 		return 1 // most likely a chunk of its own
 	}
 	return 0
@@ -92,9 +92,9 @@ const framing = 16
 
 // extendTail counts the message at the head, and marks the place before it now and then.
 func (m *Machine) extendTail(size entry.Size) {
-	head, tail, marked := &m.meta.Head, &m.meta.Retention.Tail, &m.meta.Marked
+	head, tail, marked := &m.meta.Head, &m.meta.Retention.Tail, &m.meta.LastCutPoint
 	if tail.Position > 0 && (tail.Size-marked.Size >= ruleset.CutPointBytes || head.Time-marked.Time >= ruleset.CutPointMillis) {
-		schema.PutMark(m.tables, *tail)
+		schema.PutCutPoint(m.tables, *tail)
 		*marked, size = *tail, size+ruleset.KeyBytes
 	}
 	*tail = entry.CutPoint{Position: head.Position, Time: head.Time, Size: tail.Size + size, Version: head.Version}
@@ -107,7 +107,7 @@ func (m *Machine) retain(msg *state.Message, value state.Value) error {
 	mayBeDeleted := value.Position == 0 && msg.Stamp.Version <= m.meta.Retention.Horizon
 	if mayBeDeleted || msg.Stamp.Compare(value.Stamp) < 0 {
 		msg.Superseded = true
-		m.tally[state.LoggedSuperseded]++
+		m.counts[state.LoggedSuperseded]++
 		return nil
 	}
 	msg.Replaces = value.Position

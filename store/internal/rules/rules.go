@@ -61,14 +61,14 @@ type Machine struct {
 	// due is no later than the first timer, and zero if there is none.
 	due ident.RunTime
 	// groups are those that the commit has touched, in the order in which it did.
-	groups  []*group
-	touched map[string]*group
-	// released counts the holds that the commit has freed, and dropped the subscriptions of sessions that it has ended.
-	released, dropped int
+	groups          []*group
+	groupsByPattern map[string]*group
+	// releasedHolds counts the holds that the commit has freed, and dropped the subscriptions of sessions that it has ended.
+	releasedHolds, deletedSubscriptions int
 
 	events  []state.Event
-	tally   state.OutcomeCounts
-	verdict []byte
+	counts  state.OutcomeCounts
+	header  []byte
 	decoder entry.Decoder
 }
 
@@ -89,15 +89,15 @@ func New(tables Tables, topics Topics, log Log) (*Machine, error) {
 	meta.Head.Skipped = skips.Total()
 	m := &Machine{
 		tables: tables, topics: topics, log: log, meta: meta, skips: skips,
-		origins:  map[ident.Incarnation]*state.Origin{},
-		payloads: map[ident.Incarnation][]byte{},
-		fences:   map[string]fence{},
-		touched:  map[string]*group{},
+		origins:         map[ident.Incarnation]*state.Origin{},
+		payloads:        map[ident.Incarnation][]byte{},
+		fences:          map[string]fence{},
+		groupsByPattern: map[string]*group{},
 	}
 	for _, o := range origins {
 		m.origins[o.Incarnation] = o
 	}
-	m.forgetOldOrigins()
+	m.evictOldOrigins()
 	return m, m.findDue()
 }
 
@@ -118,18 +118,18 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 	head := &m.meta.Head
 	previous := *head
 	head.Index, head.Time = index, max(head.Time, commit.Time)
-	m.released, m.dropped, m.tally = 0, 0, state.OutcomeCounts{}
+	m.releasedHolds, m.deletedSubscriptions, m.counts = 0, 0, state.OutcomeCounts{}
 	for _, command := range commit.Commands {
 		var err error
 		switch c := command.(type) {
 		case entry.Batch:
-			err = m.batch(c)
+			err = m.applyBatch(c)
 		case entry.Seal:
 			err = m.seal(c)
 		case entry.Tick:
 			err = m.tick()
 		case entry.DeclareLost:
-			err = m.lose(c)
+			err = m.declareLost(c)
 		case entry.Floor:
 			m.raiseFloor(c.To)
 		case entry.Sweep:
@@ -148,14 +148,14 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 			return state.Applied{}, err
 		}
 	}
-	if err := cmp.Or(m.settleGroups(), m.peekErr); err != nil {
+	if err := cmp.Or(m.saveGroups(), m.peekErr); err != nil {
 		return state.Applied{}, err
 	}
 	if m.originsChanged {
-		m.forgetOldOrigins()
+		m.evictOldOrigins()
 	}
 	schema.PutMeta(m.tables, m.meta)
-	applied := state.Applied{Head: *head, Events: m.events, Counts: m.tally, Skipped: head.Skipped.Since(previous.Skipped)}
+	applied := state.Applied{Head: *head, Events: m.events, Counts: m.counts, Skipped: head.Skipped.Since(previous.Skipped)}
 	m.events, m.decoder = nil, entry.Decoder{} // which would keep the commit in memory
 	return applied, nil
 }
@@ -169,15 +169,15 @@ func (m *Machine) upgrade(to ident.RulesLevel) error {
 	return nil
 }
 
-// apply carries out the next entry of an origin.
-func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
+// applyEntry carries out the next entry of an origin.
+func (m *Machine) applyEntry(o *state.Origin, seq ident.Seq, encoded []byte) error {
 	e, err := m.decoder.Decode(encoded, o.Incarnation)
 	if err != nil {
 		return fmt.Errorf("seq %d of origin %s: %w", seq, o.Origin, err)
 	}
 	o.AppliedThrough, o.Version = seq, max(o.Version, e.Version)
 	m.meta.Head.Version = max(m.meta.Head.Version, e.Version)
-	if m.fork != nil && m.forkLeavesOut(e) {
+	if m.fork != nil && m.forkSkips(e) {
 		return nil
 	}
 	switch op := e.Op.(type) {
@@ -187,7 +187,7 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 	case *entry.Publish:
 		return m.publish(e, op, seq, encoded[:len(encoded)-len(op.Payload)])
 	case *entry.Piece:
-		return m.stage(o, op)
+		return m.stagePiece(o, op)
 	case *entry.Assemble:
 		return m.assemble(o, e, op, seq)
 	case *entry.Release:
@@ -195,18 +195,18 @@ func (m *Machine) apply(o *state.Origin, seq ident.Seq, encoded []byte) error {
 	case *entry.Noop:
 		return nil
 	case *entry.Evict:
-		m.tell(e.Client, op.Holder, state.Evicted{})
+		m.notify(e.Client, op.Holder, state.Evicted{})
 		return nil
 	case *entry.Connect:
 		return m.connect(o, e, op)
 	case *entry.StillConnected:
-		return m.revive(o, e, op)
+		return m.restoreConnection(o, e, op)
 	case *entry.DropWill:
 		return m.dropWillOf(e.Client, op.Of)
 	}
-	return m.sessionOp(e)
+	return m.applySessionOp(e)
 }
 
-func (m *Machine) tell(client string, epoch ident.Epoch, change state.Change) {
+func (m *Machine) notify(client string, epoch ident.Epoch, change state.Change) {
 	m.events = append(m.events, state.SessionEvent{Client: client, Epoch: epoch, At: m.meta.Head.Position, Change: change})
 }

@@ -13,23 +13,23 @@ import (
 type session struct {
 	state.Session
 	client string
-	// timer is when its stored timer is due.
-	timer ident.RunTime
+	// storedDue is when its stored timer is due.
+	storedDue ident.RunTime
 	// counted means that Meta.Sessions has it.
 	counted bool
-	// islandPublishes means that a will which falls due now follows in its origin's log.
-	islandPublishes bool
+	// islandPublishesWill means that a will which falls due now follows in its origin's log.
+	islandPublishesWill bool
 	// mayEndLater means that nothing waits for the session's end. endsLater means that it is left to a tick.
 	mayEndLater, endsLater bool
 }
 
-func (m *Machine) session(client string) (*session, error) {
+func (m *Machine) loadSession(client string) (*session, error) {
 	stored, err := schema.GetSession(m.tables, client)
 	due, _ := stored.Due()
-	return &session{Session: stored, client: client, timer: due, counted: !stored.Epoch.IsZero()}, err
+	return &session{Session: stored, client: client, storedDue: due, counted: !stored.Epoch.IsZero()}, err
 }
 
-func (m *Machine) save(s *session) {
+func (m *Machine) saveSession(s *session) {
 	if s.Epoch.IsZero() && s.CarriedOver.Count == 0 {
 		schema.DeleteSession(m.tables, s.client)
 	} else {
@@ -42,22 +42,22 @@ func (m *Machine) save(s *session) {
 		m.meta.Sessions++
 	}
 	due, _ := s.Due()
-	m.moveTimer(schema.Timer{Due: s.timer, Kind: schema.SessionTimer, Name: s.client}, due)
+	m.moveTimer(schema.Timer{Due: s.storedDue, Kind: schema.SessionTimer, Name: s.client}, due)
 	m.cacheFence(s.client, s.Session)
 }
 
-func (m *Machine) change(client string, change func(*session) error) error {
-	s, err := m.session(client)
+func (m *Machine) updateSession(client string, updateSession func(*session) error) error {
+	s, err := m.loadSession(client)
 	if err == nil {
-		err = change(s)
-		m.save(s)
+		err = updateSession(s)
+		m.saveSession(s)
 	}
 	return err
 }
 
 // deleteSession is an expiry that does not wait, not even for the connection's end.
 func (m *Machine) deleteSession(d entry.Delete) error {
-	return m.change(d.Client, func(s *session) error {
+	return m.updateSession(d.Client, func(s *session) error {
 		switch {
 		case s.Epoch.IsZero() || s.FirstEpoch != d.FirstEpoch:
 			return nil
@@ -71,26 +71,26 @@ func (m *Machine) deleteSession(d entry.Delete) error {
 
 // dropWillOf discards the will of one connection, unless its client has connected again since.
 func (m *Machine) dropWillOf(client string, connection ident.Epoch) error {
-	s, err := m.session(client)
+	s, err := m.loadSession(client)
 	if err == nil && s.Will.Armed && s.Epoch == connection {
 		m.dropWill(s)
-		m.save(s)
+		m.saveSession(s)
 	}
 	return err
 }
 
-// sessionOp carries out what only the session's present connection may do.
-func (m *Machine) sessionOp(e entry.Entry) error {
-	s, err := m.session(e.Client)
+// applySessionOp carries out what only the session's present connection may do.
+func (m *Machine) applySessionOp(e entry.Entry) error {
+	s, err := m.loadSession(e.Client)
 	if err != nil || !s.Connected && !s.SurvivesCutOff || e.Epoch != s.Epoch {
 		return err
 	}
-	defer m.save(s)
+	defer m.saveSession(s)
 	switch op := e.Op.(type) {
 	case *entry.Subscribe:
 		return m.subscribe(s, op, e.Version)
 	case *entry.Unsubscribe:
-		m.tell(e.Client, e.Epoch, state.Unsubscribed{Patterns: op.Patterns})
+		m.notify(e.Client, e.Epoch, state.Unsubscribed{Patterns: op.Patterns})
 		for _, pattern := range op.Patterns {
 			if err := m.unsubscribe(s, pattern); err != nil {
 				return err
@@ -98,27 +98,27 @@ func (m *Machine) sessionOp(e entry.Entry) error {
 		}
 		return nil
 	case *entry.Progress:
-		m.tell(e.Client, e.Epoch, state.ProgressApplied{})
-		return m.progress(s, op)
+		m.notify(e.Client, e.Epoch, state.ProgressApplied{})
+		return m.applyProgress(s, op)
 	case *entry.LossReported:
 		s.CarriedOver.Lost -= min(op.Lost, s.CarriedOver.Lost)
 		return nil
 	case *entry.Disconnect:
-		return m.leave(s, op)
+		return m.applyDisconnect(s, op)
 	}
 	return fmt.Errorf("no rule for entry %T", e.Op)
 }
 
-func (m *Machine) progress(s *session, p *entry.Progress) (err error) {
+func (m *Machine) applyProgress(s *session, p *entry.Progress) (err error) {
 	switch {
 	case p == nil:
 		return nil
 	case p.Island != nil:
-		err = m.islandProgress(s, p)
+		err = m.applyIslandProgress(s, p)
 	case m.fork != nil:
-		err = m.clusterProgress(s, m.belowBase(*p))
+		err = m.applyClusterProgress(s, m.clipToBase(*p))
 	default:
-		err = m.clusterProgress(s, p)
+		err = m.applyClusterProgress(s, p)
 	}
 	if err != nil {
 		return err
@@ -126,26 +126,26 @@ func (m *Machine) progress(s *session, p *entry.Progress) (err error) {
 	if p.CutShort {
 		m.countLost(s.owner(), &s.CarriedOver, 1)
 	}
-	return m.followProgress(s)
+	return m.releaseSessionHolds(s)
 }
 
-func (m *Machine) clusterProgress(s *session, p *entry.Progress) error {
-	inflight, err := m.groupProgress(s, p)
+func (m *Machine) applyClusterProgress(s *session, p *entry.Progress) error {
+	inflight, err := m.applyGroupProgress(s, p)
 	if err == nil {
-		err = m.holdSent(s, inflight)
+		err = m.holdNewInflight(s, inflight)
 	}
 	if err != nil {
 		return err
 	}
 	s.Cursor, s.LastID, s.Inflight, s.Served, s.Reported = p.Cursor, p.LastID, inflight, p.Served, true
-	if err := m.moveScans(s, p.Scans, everything); err != nil || !p.Rejoins {
+	if err := m.updateScans(s, p.Scans, maxPosition); err != nil || !p.Rejoins {
 		return err
 	}
-	return m.rejoin(s)
+	return m.rejoinGroups(s)
 }
 
-// moveScans takes from a scan above base, which a fork has begun, only what holds in any log.
-func (m *Machine) moveScans(s *session, points []entry.ScanProgress, base ident.Position) error {
+// updateScans takes from a scan above base, which a fork has begun, only what holds in any log.
+func (m *Machine) updateScans(s *session, points []entry.ScanProgress, base ident.Position) error {
 	for _, point := range points {
 		sub, err := schema.GetSubscription(m.tables, s.client, point.Pattern)
 		switch scan := point.Scan; {

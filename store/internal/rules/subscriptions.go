@@ -14,7 +14,7 @@ import (
 
 func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version) error {
 	if len(op.Filters) > ruleset.ListedSubscriptions {
-		if err := m.unlist(s); err != nil {
+		if err := m.flagManySubscriptions(s); err != nil {
 			return err
 		}
 	}
@@ -30,13 +30,13 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version
 			sub.Start = m.meta.Head.Position
 		}
 		if _, shared := topic.Shared(filter.Pattern); shared {
-			if err := m.join(s, filter, isNew); err != nil {
+			if err := m.joinGroup(s, filter, isNew); err != nil {
 				return err
 			}
 			// Only a CONNACK can tell it, and a member that always starts a new session never resumes.
-			if g := m.touched[filter.Pattern]; filter.WantsPastLosses && g.CarriedOver.Lost > 0 && s.Expiry != entry.WithConnection {
-				s.takeLoss(g)
-				m.tell(s.client, s.Epoch, state.BacklogDropped{})
+			if g := m.groupsByPattern[filter.Pattern]; filter.WantsPastLosses && g.CarriedOver.Lost > 0 && s.Expiry != entry.WithConnection {
+				s.takeOverLosses(g)
+				m.notify(s.client, s.Epoch, state.BacklogDropped{})
 			}
 		} else if refusal := m.startScan(&sub, filter, round); refusal != nil {
 			subscribed.Refused = append(subscribed.Refused, state.Refusal{Filter: i, Cause: refusal.Error()})
@@ -47,16 +47,18 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version
 		m.putSubscription(s, sub)
 		subscribed.Subscriptions = append(subscribed.Subscriptions, sub)
 	}
-	m.tell(s.client, s.Epoch, subscribed)
+	m.notify(s.client, s.Epoch, subscribed)
 	return nil
 }
 
-// mayUnlist is false in a fork, since a connection reads its subscriptions only from the cluster's store.
-func (m *Machine) mayUnlist() bool { return m.fork == nil && m.meta.Rules >= ruleset.Level2 }
+// supportsManySubscriptions is false in a fork, since a connection reads its subscriptions only from the cluster's store.
+func (m *Machine) supportsManySubscriptions() bool {
+	return m.fork == nil && m.meta.Rules >= ruleset.Level2
+}
 
-// unlist makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
-func (m *Machine) unlist(s *session) error {
-	if s.ManySubscriptions || !m.mayUnlist() {
+// flagManySubscriptions makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
+func (m *Machine) flagManySubscriptions(s *session) error {
+	if s.ManySubscriptions || !m.supportsManySubscriptions() {
 		return nil
 	}
 	patterns, err := schema.Patterns(m.tables, s.client, ruleset.ListedSubscriptions+1)
@@ -111,14 +113,14 @@ func (m *Machine) unsubscribe(s *session, pattern string) error {
 	if err != nil || sub.Pattern == "" {
 		return err
 	}
-	return m.dropSubscription(s, pattern)
+	return m.deleteSubscription(s, pattern)
 }
 
-// dropSubscription removes one that is known to exist.
-func (m *Machine) dropSubscription(s *session, pattern string) error {
+// deleteSubscription removes one that is known to exist.
+func (m *Machine) deleteSubscription(s *session, pattern string) error {
 	schema.DeleteSubscription(m.tables, s.client, pattern)
 	if _, shared := topic.Shared(pattern); shared {
-		return m.resign(s, pattern)
+		return m.unsubscribeFromGroup(s, pattern)
 	}
 	return nil
 }

@@ -25,16 +25,16 @@ func (m *Machine) sweep(s entry.Sweep) error {
 	}
 	r.Sweep = s.ID
 	for _, p := range s.Values {
-		if err := m.keepValue(p); err != nil {
+		if err := m.carryValue(p); err != nil {
 			return err
 		}
 	}
 	for _, claim := range s.Owed {
 		var err error
 		if claim.Owner.IsGroup {
-			err = m.claimForGroup(claim)
+			err = m.carryForGroup(claim)
 		} else {
-			err = m.change(claim.Owner.Name, func(s *session) error { return m.claimForSession(s, claim) })
+			err = m.updateSession(claim.Owner.Name, func(s *session) error { return m.carryForSession(s, claim) })
 		}
 		if err != nil {
 			return err
@@ -47,43 +47,43 @@ func (m *Machine) sweep(s entry.Sweep) error {
 	return nil
 }
 
-func (m *Machine) claimForSession(s *session, claim entry.OwedMessages) error {
+func (m *Machine) carryForSession(s *session, claim entry.OwedMessages) error {
 	if s.Epoch.IsZero() {
 		return nil
 	}
 	inflight := s.unreceived()
-	held, err := m.heldAmong(claim.Owner, &s.CarriedOver, claim.Keep)
+	held, err := m.holdsAmong(claim.Owner, &s.CarriedOver, claim.Keep)
 	if err != nil {
 		return err
 	}
 	for _, p := range claim.Keep {
 		if !held[p] && (p > s.Cursor || inflight[p]) {
 			held[p] = true
-			if err := m.keepUnheld(claim.Owner, &s.CarriedOver, schema.Hold{Position: p}); err != nil {
+			if err := m.addHold(claim.Owner, &s.CarriedOver, schema.Hold{Position: p}); err != nil {
 				return err
 			}
 		}
 	}
 	if s.CarriedOver.Through = max(s.CarriedOver.Through, claim.Through); claim.Lost > 0 && s.Cursor < claim.Through {
 		if m.countLost(claim.Owner, &s.CarriedOver, claim.Lost); s.Connected {
-			m.tell(s.client, s.Epoch, state.BacklogDropped{})
+			m.notify(s.client, s.Epoch, state.BacklogDropped{})
 		}
 	}
 	return nil
 }
 
-func (m *Machine) claimForGroup(claim entry.OwedMessages) error {
-	g, err := m.group(claim.Owner.Name)
-	if err != nil || g.Subscribers == 0 || g.restart != nil { // the plan was for a group that has ended
+func (m *Machine) carryForGroup(claim entry.OwedMessages) error {
+	g, err := m.loadGroup(claim.Owner.Name)
+	if err != nil || g.Subscribers == 0 || g.startAt != nil { // the plan was for a group that has ended
 		return err
 	}
 	for _, p := range claim.Keep {
-		if !m.isLeaving(p) {
+		if !m.awaitsTrim(p) {
 			continue
 		}
-		msg, _, err := m.read(p)
+		msg, _, err := m.readMessage(p)
 		if err == nil && g.Lanes[g.Routing.Lane(msg)].Owes(p) {
-			err = m.keepFor(claim.Owner, &g.CarriedOver, schema.Hold{Position: p, Lane: g.Routing.Lane(msg)})
+			err = m.ensureHold(claim.Owner, &g.CarriedOver, schema.Hold{Position: p, Lane: g.Routing.Lane(msg)})
 		}
 		if err != nil {
 			return err
@@ -93,17 +93,17 @@ func (m *Machine) claimForGroup(claim entry.OwedMessages) error {
 	if claim.Lost == 0 || g.Served() >= claim.Through {
 		return nil
 	}
-	witness, err := m.witness(g)
+	witness, err := m.memberToTellOfLoss(g)
 	if m.countLost(claim.Owner, &g.CarriedOver, claim.Lost); !witness.Epoch.IsZero() {
-		m.tell(witness.Client, witness.Epoch, state.BacklogDropped{})
+		m.notify(witness.Client, witness.Epoch, state.BacklogDropped{})
 	}
 	return err
 }
 
-// witness is the member whose connection a group's loss ends, if any. One that can resume
+// memberToTellOfLoss is the member whose connection a group's loss ends, if any. One that can resume
 // is then told the count. Ending all that cannot would end the group and its backlog, so
 // the last of them is spared if an earlier loss has ended another.
-func (m *Machine) witness(g *group) (first state.Member, _ error) {
+func (m *Machine) memberToTellOfLoss(g *group) (first state.Member, _ error) {
 	members, err := schema.Members(m.tables, g.pattern)
 	members = slices.DeleteFunc(members, func(member state.Member) bool { return member.Leaving })
 	for _, member := range members {
@@ -120,18 +120,18 @@ func (m *Machine) witness(g *group) (first state.Member, _ error) {
 func (m *Machine) countLost(owner entry.Owner, carry *state.CarriedOver, count uint64) {
 	carry.Lost += count
 	m.meta.Retention.Lost += count
-	m.tally[state.OwedDropped] += int(count)
+	m.counts[state.OwedDropped] += int(count)
 	m.events = append(m.events, state.Dropped{Owner: owner, Count: count})
 }
 
-// isLeaving reports whether p is below the floor and still in the log.
-func (m *Machine) isLeaving(p ident.Position) bool {
+// awaitsTrim reports whether p is below the floor and still in the log.
+func (m *Machine) awaitsTrim(p ident.Position) bool {
 	return p > m.meta.Retention.Trimmed.Position && p <= m.meta.Retention.Floor.Position
 }
 
-// read fails, and so stops the node, if a message that must be kept is damaged
+// readMessage fails, and so stops the node, if a message that must be kept is damaged
 // here: to go on without it would fork this replica.
-func (m *Machine) read(p ident.Position) (*state.Message, []byte, error) {
+func (m *Machine) readMessage(p ident.Position) (*state.Message, []byte, error) {
 	body, err := m.log.ReadOne(p)
 	if err != nil {
 		return nil, nil, fmt.Errorf("carry over a message: %w", err)
@@ -140,22 +140,22 @@ func (m *Machine) read(p ident.Position) (*state.Message, []byte, error) {
 	return msg, body, err
 }
 
-// keepFor holds a message for owner, if it is carried over or can be copied out of the log.
-func (m *Machine) keepFor(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
-	if held, err := schema.IsHeld(m.tables, owner, h.Position); held || err != nil {
+// ensureHold holds a message for owner, if it is carried over or can be copied out of the log.
+func (m *Machine) ensureHold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
+	if held, err := schema.HasHold(m.tables, owner, h.Position); held || err != nil {
 		return err
 	}
-	return m.keepUnheld(owner, carry, h)
+	return m.addHold(owner, carry, h)
 }
 
-// keepUnheld is keepFor where owner is known not to hold the message.
-func (m *Machine) keepUnheld(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
+// addHold is keepFor where owner is known not to hold the message.
+func (m *Machine) addHold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
 	c, err := schema.GetCarried(m.tables, h.Position)
-	if err != nil || c.Size == 0 && !m.isLeaving(h.Position) {
+	if err != nil || c.Size == 0 && !m.awaitsTrim(h.Position) {
 		return err
 	}
 	if c.Size == 0 {
-		msg, body, err := m.read(h.Position)
+		msg, body, err := m.readMessage(h.Position)
 		if err != nil {
 			return err
 		}
@@ -166,11 +166,11 @@ func (m *Machine) keepUnheld(owner entry.Owner, carry *state.CarriedOver, h sche
 	return nil
 }
 
-func (m *Machine) keepValue(p ident.Position) error {
-	if !m.isLeaving(p) {
+func (m *Machine) carryValue(p ident.Position) error {
+	if !m.awaitsTrim(p) {
 		return nil
 	}
-	msg, body, err := m.read(p)
+	msg, body, err := m.readMessage(p)
 	if err != nil {
 		return err
 	}

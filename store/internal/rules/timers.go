@@ -49,7 +49,7 @@ func (m *Machine) tick() error {
 	for i := 0; err == nil && i < len(due); i++ {
 		switch t := due[i]; t.Kind {
 		case schema.SessionTimer:
-			err = m.change(t.Name, m.ageInSteps)
+			err = m.updateSession(t.Name, m.ageInSteps)
 		case schema.GroupTimer:
 			err = m.markOverdue(t.Name)
 		case schema.OriginTimer:
@@ -57,11 +57,11 @@ func (m *Machine) tick() error {
 		case schema.ValueTimer:
 			err = m.expireValue(t.Name)
 		case schema.SessionHoldsTimer:
-			err = m.change(t.Name, m.followProgress)
+			err = m.updateSession(t.Name, m.releaseSessionHolds)
 		case schema.GroupHoldsTimer:
 			err = m.markServed(t.Name)
 		case schema.ProducerTimer:
-			err = m.changeProducer(t.Name, func(*state.Producer) {})
+			err = m.updateProducer(t.Name, func(*state.Producer) {})
 		}
 	}
 	if err != nil {

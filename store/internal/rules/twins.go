@@ -7,41 +7,41 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// takeIslandWill reports whether a will that an island has published is to be logged. It is
+// acceptIslandWill reports whether a will that an island has published is to be logged. It is
 // not if its device has since turned up on another node, where it would read as offline, or
 // if the cluster's copy says it all.
-func (m *Machine) takeIslandWill(e entry.Entry, will *entry.Publish) (keep bool, _ error) {
+func (m *Machine) acceptIslandWill(e entry.Entry, will *entry.Publish) (keep bool, _ error) {
 	of := *will.WillOf
-	repeats, err := m.meetTwin(e, will)
+	repeats, err := m.onlyRepeats(e, will)
 	if err != nil {
 		return false, err
 	}
-	err = m.change(e.Client, func(s *session) error {
+	err = m.updateSession(e.Client, func(s *session) error {
 		keep = s.Epoch.IsZero() || m.sameSite(s.Epoch.Origin, e.Epoch.Origin) || !s.Connected && s.Epoch.Before(of)
 		if s.Epoch != of {
 			return nil
 		}
-		if m.dropWill(s); s.Connected && m.peek(of.Origin).Sealed {
+		if m.dropWill(s); s.Connected && m.peekOrigin(of.Origin).Sealed {
 			return m.disconnect(s, state.Lost)
 		}
 		return nil
 	})
 	if repeats {
-		m.tally[state.RepeatedWill]++
+		m.counts[state.RepeatedWill]++
 	}
 	return keep && !repeats, err
 }
 
-// meetTwin notes that the island has published a will which the cluster has published too. It
+// onlyRepeats notes that the island has published a will which the cluster has published too. It
 // is a mere repeat unless the log has a message of the island's after the cluster's, on its topic,
 // or a value that it replaces.
-func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ error) {
+func (m *Machine) onlyRepeats(e entry.Entry, will *entry.Publish) (repeats bool, _ error) {
 	twin, err := schema.GetTwin(m.tables, &m.meta.Retention, *will.WillOf)
 	if err != nil || twin.Position == 0 {
 		return false, err
 	}
 	if twin.Island == 0 {
-		schema.PutTwin(m.tables, *will.WillOf, schema.Twin{Position: twin.Position, Island: e.Version})
+		schema.PutPublishedWill(m.tables, *will.WillOf, schema.Twin{Position: twin.Position, Island: e.Version})
 	}
 	newest, err := m.topics.Newest(will.Topic)
 	if err != nil {
@@ -65,10 +65,10 @@ func (m *Machine) meetTwin(e entry.Entry, will *entry.Publish) (repeats bool, _ 
 	return repeats, err
 }
 
-// revive takes back the end of a connection that was declared lost. A session that has expired
+// restoreConnection takes back the end of a connection that was declared lost. A session that has expired
 // since stays gone, or it would be resumed without its subscriptions.
-func (m *Machine) revive(o *state.Origin, e entry.Entry, alive *entry.StillConnected) error {
-	s, err := m.session(e.Client)
+func (m *Machine) restoreConnection(o *state.Origin, e entry.Entry, alive *entry.StillConnected) error {
+	s, err := m.loadSession(e.Client)
 	switch {
 	case err != nil || s.Connected:
 		return err
@@ -86,6 +86,6 @@ func (m *Machine) revive(o *state.Origin, e entry.Entry, alive *entry.StillConne
 	s.Will = state.Will{Armed: true, SurvivesCutOff: true, Delay: alive.WillDelay}
 	schema.PutWill(m.tables, e.Client, &alive.Will)
 	schema.PutConnection(m.tables, e.Epoch.Origin, e.Client)
-	m.save(s)
+	m.saveSession(s)
 	return nil
 }

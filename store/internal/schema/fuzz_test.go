@@ -12,24 +12,24 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// cell keeps the first key and value written to it, and answers every read with them.
-type cell struct{ key, value []byte }
+// oneKeyDB keeps the first key and value written to it, and answers every read with them.
+type oneKeyDB struct{ key, value []byte }
 
-func (c *cell) Get([]byte) ([]byte, error) { return c.value, nil }
-func (c *cell) Delete([]byte)              {}
+func (c *oneKeyDB) Get([]byte) ([]byte, error) { return c.value, nil }
+func (c *oneKeyDB) Delete([]byte)              {}
 
-func (c *cell) Set(key, value []byte) {
+func (c *oneKeyDB) Set(key, value []byte) {
 	if c.key == nil {
 		c.key, c.value = key, value
 	}
 }
 
-func (c *cell) Scan(prefix, _ []byte, visit func(key, value []byte) bool) error {
+func (c *oneKeyDB) Scan(prefix, _ []byte, visit func(key, value []byte) bool) error {
 	visit(slices.Concat(prefix, c.key[min(len(prefix), len(c.key)):]), c.value)
 	return nil
 }
 
-func (c *cell) ScanBack(prefix, below []byte, visit func(key, value []byte) bool) error {
+func (c *oneKeyDB) ScanBack(prefix, below []byte, visit func(key, value []byte) bool) error {
 	return c.Scan(prefix, below, visit)
 }
 
@@ -68,9 +68,9 @@ var (
 	will  = entry.Publish{
 		Topic: "t", QoS: 2, ID: 1, Retain: true, AwaitsQuorum: true, Expires: true, Expiry: 2, WillOf: &epoch, Properties: []byte{3}, Payload: []byte{4},
 	}
-	mark  = entry.CutPoint{Position: 1, Time: 2, Size: 3, Version: 4}
-	carry = state.CarriedOver{Through: 11, Count: 12, Size: 13, Lost: 14, Releasing: 15}
-	owner = entry.Owner{IsGroup: true, Name: "n"}
+	cutPoint = entry.CutPoint{Position: 1, Time: 2, Size: 3, Version: 4}
+	carry    = state.CarriedOver{Through: 11, Count: 12, Size: 13, Lost: 14, Releasing: 15}
+	owner    = entry.Owner{IsGroup: true, Name: "n"}
 )
 
 // sampleGroup has neighbours that differ in one term each.
@@ -86,7 +86,7 @@ func sampleGroup() *state.Group {
 
 var tables = []table{
 	tableOf(schema.Meta{
-		Rules: 1, Head: state.Head{Index: 2, Position: 3, Time: 4, Version: 5}, Chain: 6, Marked: mark,
+		Rules: 1, Head: state.Head{Index: 2, Position: 3, Time: 4, Version: 5}, Chain: 6, LastCutPoint: cutPoint,
 		Retention: state.Retention{
 			Trimmed: entry.CutPoint{Position: 7}, Floor: entry.CutPoint{Position: 8}, Tail: entry.CutPoint{Position: 9},
 			Raised: 10, Sweep: 11, Horizon: 12, Owed: 13, Values: 14, Lost: 15,
@@ -102,15 +102,15 @@ var tables = []table{
 		c.Holders = max(c.Holders, 1) // without a reason it is not written
 		return c, err
 	}, func(db schema.Writer, c schema.Carried) { schema.PutCarried(db, 1, c) }),
-	scanned(mark, func(db schema.Reader, visit func(entry.CutPoint) bool) error {
+	scanned(cutPoint, func(db schema.Reader, visit func(entry.CutPoint) bool) error {
 		return schema.ScanMarks(db, entry.CutPoint{}, visit)
-	}, schema.PutMark),
+	}, schema.PutCutPoint),
 	scanned(schema.Hold{Position: 1, Lane: 2}, func(db schema.Reader, visit func(schema.Hold) bool) error {
 		return schema.ScanHolds(db, owner, 0, visit)
 	}, func(db schema.Writer, h schema.Hold) { schema.PutHold(db, owner, h) }),
 	tableOf(schema.Twin{Position: 1, Island: 2}, func(db schema.Reader) (schema.Twin, error) {
 		return schema.GetTwin(db, new(state.Retention), epoch)
-	}, func(db schema.Writer, t schema.Twin) { schema.PutTwin(db, epoch, t) }),
+	}, func(db schema.Writer, t schema.Twin) { schema.PutPublishedWill(db, epoch, t) }),
 	named(&will, schema.GetWill, schema.PutWill),
 	named(sampleGroup(), schema.GetGroup, schema.PutGroup),
 	named(state.Session{
@@ -156,7 +156,7 @@ var tables = []table{
 
 func (tb table) checkRoundTrip(t *testing.T, want any) {
 	t.Helper()
-	var c cell
+	var c oneKeyDB
 	tb.put(&c, want)
 	if got, err := tb.get(&c); err != nil || !reflect.DeepEqual(want, got) {
 		t.Errorf("wrote %+v and read %+v, error %v", want, got, err)
@@ -171,7 +171,7 @@ func TestEveryFieldIsStored(t *testing.T) {
 
 func FuzzTables(f *testing.F) {
 	for i, tb := range tables {
-		var c cell
+		var c oneKeyDB
 		tb.put(&c, tb.sample)
 		f.Add(uint8(i), c.key, c.value)
 	}
@@ -180,32 +180,32 @@ func FuzzTables(f *testing.F) {
 			return
 		}
 		tb := tables[int(i)%len(tables)]
-		if v, err := tb.get(&cell{key, value}); err == nil {
+		if v, err := tb.get(&oneKeyDB{key, value}); err == nil {
 			tb.checkRoundTrip(t, v)
 		}
 	})
 }
 
 // withoutMeta is a database of one other key.
-type withoutMeta struct{ *cell }
+type withoutMeta struct{ *oneKeyDB }
 
 func (withoutMeta) Get([]byte) ([]byte, error) { return nil, nil }
 
 func TestDigestReportsAKeyThatIsTooShort(t *testing.T) {
 	for _, key := range []string{"", "i", "i1234567", "r1234567", "k1234567"} {
-		if _, err := schema.Digest(withoutMeta{&cell{[]byte(key), []byte{1}}}); err == nil {
+		if _, err := schema.Digest(withoutMeta{&oneKeyDB{[]byte(key), []byte{1}}}); err == nil {
 			t.Errorf("%q was hashed", key)
 		}
 	}
 }
 
 func encodeMessage(m *state.Message) []byte {
-	return entry.Entry{Version: m.Stamp.Version, Client: m.Client, Op: &m.Publish}.Append(schema.AppendVerdict(nil, m))
+	return entry.Entry{Version: m.Stamp.Version, Client: m.Client, Op: &m.Publish}.Append(schema.AppendMessageHeader(nil, m))
 }
 
 func FuzzDecodeMessage(f *testing.F) {
 	f.Add(encodeMessage(&state.Message{Publish: will, Stamp: ref.Stamp, Time: 6, Client: "c", Late: true, Superseded: true, Replaces: 7}))
-	f.Add(entry.Entry{Op: &entry.Release{}}.Append(schema.AppendVerdict(nil, &state.Message{})))
+	f.Add(entry.Entry{Op: &entry.Release{}}.Append(schema.AppendMessageHeader(nil, &state.Message{})))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		first, err := schema.DecodeMessage(1, body)
 		if err != nil {

@@ -15,7 +15,7 @@ import (
 // until each node gets round to them, and count for nothing meanwhile.
 
 // GarbageTables are the first bytes of the keys that can become garbage.
-var GarbageTables = []byte{tableIndex, tableRef, tableMark, tableNewest, tableValue, tableTwin}
+var GarbageTables = []byte{tableIndex, tableRef, tableCutPoint, tableNewest, tableValue, tablePublishedWill}
 
 const wordSize = 8
 
@@ -25,7 +25,7 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 		return false, errors.New("a stored key is empty")
 	}
 	switch key[0] {
-	case tableIndex, tableRef, tableMark: // these end with their last position
+	case tableIndex, tableRef, tableCutPoint: // these end with their last position
 		if len(key) <= wordSize {
 			return false, fmt.Errorf("stored key %q is too short", key)
 		}
@@ -35,9 +35,9 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 		return err == nil && n.Live(r) == Newest{}, err
 	case tableValue:
 		v, err := decode(key, value, readValue)
-		return err == nil && isCollected(v, r), err
-	case tableTwin:
-		t, err := decode(key, value, readTwin)
+		return err == nil && isVoidTombstone(v, r), err
+	case tablePublishedWill:
+		t, err := decode(key, value, readPublishedWill)
 		return err == nil && t.isVoid(r), err
 	}
 	return false, nil

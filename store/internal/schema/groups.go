@@ -25,7 +25,7 @@ func readGroup(r *wire.Reader) *state.Group {
 	r.Flags(&g.Routing.Ordered, &g.MemberForEveryLane)
 	g.Routing.After = wire.Uint[ident.Position](r)
 	g.Subscribers = wire.Uint[uint64](r)
-	g.CarriedOver = readCarry(r)
+	g.CarriedOver = readCarriedOver(r)
 	var lane state.Lane
 	for i := range g.Lanes {
 		var differs bool
@@ -50,7 +50,7 @@ func PutGroup(db Writer, pattern string, g *state.Group) {
 	b := wire.AppendFlags(make([]byte, 0, 8*len(g.Lanes)), g.Routing.Ordered, g.MemberForEveryLane)
 	b = wire.AppendUint(b, g.Routing.After)
 	b = wire.AppendUint(b, g.Subscribers)
-	b = appendCarry(b, g.CarriedOver)
+	b = appendCarriedOver(b, g.CarriedOver)
 	var last state.Lane
 	for _, lane := range &g.Lanes {
 		differs := lane.Assignee != last.Assignee || lane.Holder != last.Holder ||

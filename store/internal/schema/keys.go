@@ -17,31 +17,31 @@ const Format = 1
 
 // The first byte of a key says what it holds.
 const (
-	tableMeta         = 'm' // → Meta
-	tableSkips        = 'z' // → state.Skips, from rules level 2
-	tableNewest       = 'n' // topic → Newest
-	tableValue        = 'v' // topic → its retained value or tombstone
-	tableIndex        = 'i' // topic, last position → a chunk of its positions
-	tableLevels       = 'l' // → where the index begins to have lists of levels, from rules level 2
-	tableRef          = 'r' // topic, stamp, position of a late message
-	tableOrigin       = 'o' // incarnation → origin
-	tableHeld         = 'h' // incarnation, seq → entry in the gap buffer
-	tablePiece        = 'a' // incarnation, number → staged piece of a payload, from rules level 2
-	tableSession      = 's' // client → session
-	tableSubscription = 'u' // client, pattern → subscription
-	tableConnection   = 'c' // incarnation, client of a connected session
-	tableWill         = 'w' // client → its will, as an entry
-	tableTwin         = 'y' // epoch → Twin
-	tableUnreleased   = 'q' // client, packet id of a QoS 2 publish that awaits its PUBREL
-	tableProducer     = 'p' // name → numbered producer
-	tableTimer        = 't' // a Timer
-	tableGroup        = 'g' // pattern → shared group
-	tableMember       = 'e' // pattern, client → member of a group
-	tableJoined       = 'j' // client, pattern of a group that its connection is a member of
-	tableMark         = 'k' // time, position → a mark of the log
-	tableCarried      = 'x' // position → Carried
-	tableBody         = 'b' // position → the segment record of a carried message
-	tableHold         = 'd' // owner, position of a message that is carried over for it → its lane
+	tableMeta          = 'm' // → Meta
+	tableSkips         = 'z' // → state.Skips, from rules level 2
+	tableNewest        = 'n' // topic → Newest
+	tableValue         = 'v' // topic → its retained value or tombstone
+	tableIndex         = 'i' // topic, last position → a chunk of its positions
+	tableLevels        = 'l' // → where the index begins to have lists of levels, from rules level 2
+	tableRef           = 'r' // topic, stamp, position of a late message
+	tableOrigin        = 'o' // incarnation → origin
+	tableBuffered      = 'h' // incarnation, seq → entry in the gap buffer
+	tablePiece         = 'a' // incarnation, number → staged piece of a payload, from rules level 2
+	tableSession       = 's' // client → session
+	tableSubscription  = 'u' // client, pattern → subscription
+	tableConnection    = 'c' // incarnation, client of a connected session
+	tableWill          = 'w' // client → its will, as an entry
+	tablePublishedWill = 'y' // epoch → Twin
+	tableUnreleased    = 'q' // client, packet id of a QoS 2 publish that awaits its PUBREL
+	tableProducer      = 'p' // name → numbered producer
+	tableTimer         = 't' // a Timer
+	tableGroup         = 'g' // pattern → shared group
+	tableMember        = 'e' // pattern, client → member of a group
+	tableJoined        = 'j' // client, pattern of a group that its connection is a member of
+	tableCutPoint      = 'k' // time, position → a mark of the log
+	tableCarried       = 'x' // position → Carried
+	tableBody          = 'b' // position → the segment record of a carried message
+	tableHold          = 'd' // owner, position of a message that is carried over for it → its lane
 )
 
 // CarriedTables are the first bytes of the keys that hold what is carried over.

@@ -19,8 +19,8 @@ type Meta struct {
 	// the log without reading it.
 	Chain     uint64
 	Retention state.Retention
-	// Marked is the last mark in the table.
-	Marked entry.CutPoint
+	// LastCutPoint is the last mark in the table.
+	LastCutPoint entry.CutPoint
 	// Sessions counts those that have not ended.
 	Sessions uint64
 }
@@ -39,10 +39,10 @@ func GetMeta(db Reader) (Meta, error) {
 				Time:     wire.Uint[ident.CommitTime](r),
 				Version:  wire.Word[ident.Version](r),
 			},
-			Chain:     wire.Word[uint64](r),
-			Retention: readRetention(r),
-			Marked:    entry.ReadCutPoint(r),
-			Sessions:  wire.Uint[uint64](r),
+			Chain:        wire.Word[uint64](r),
+			Retention:    readRetention(r),
+			LastCutPoint: entry.ReadCutPoint(r),
+			Sessions:     wire.Uint[uint64](r),
 		}
 	})
 	if err == nil && meta.Rules > ruleset.Latest {
@@ -61,5 +61,5 @@ func PutMeta(db Writer, m Meta) {
 	b = wire.AppendUint(b, m.Head.Time)
 	b = wire.AppendWord(b, m.Head.Version)
 	b = appendRetention(wire.AppendWord(b, m.Chain), &m.Retention)
-	db.Set([]byte{tableMeta}, wire.AppendUint(m.Marked.Append(b), m.Sessions))
+	db.Set([]byte{tableMeta}, wire.AppendUint(m.LastCutPoint.Append(b), m.Sessions))
 }

@@ -63,23 +63,25 @@ func readRange(r *wire.Reader) state.Range {
 	return state.Range{First: wire.Uint[ident.Seq](r), Last: wire.Uint[ident.Seq](r)}
 }
 
-func heldKey(origin ident.Incarnation, seq ident.Seq) []byte {
-	return wire.AppendWord(originKey(tableHeld, origin), seq)
+func bufferedKey(origin ident.Incarnation, seq ident.Seq) []byte {
+	return wire.AppendWord(originKey(tableBuffered, origin), seq)
 }
 
-// PutHeld puts an encoded entry into the gap buffer.
-func PutHeld(db Writer, origin ident.Incarnation, seq ident.Seq, encoded []byte) {
-	db.Set(heldKey(origin, seq), encoded)
+// PutBuffered puts an encoded entry into the gap buffer.
+func PutBuffered(db Writer, origin ident.Incarnation, seq ident.Seq, encoded []byte) {
+	db.Set(bufferedKey(origin, seq), encoded)
 }
 
-// GetHeld reads an entry that is known to be in the gap buffer.
-func GetHeld(db Reader, origin ident.Incarnation, seq ident.Seq) ([]byte, error) {
-	encoded, err := db.Get(heldKey(origin, seq))
+// GetBuffered reads an entry that is known to be in the gap buffer.
+func GetBuffered(db Reader, origin ident.Incarnation, seq ident.Seq) ([]byte, error) {
+	encoded, err := db.Get(bufferedKey(origin, seq))
 	if encoded == nil && err == nil {
 		err = fmt.Errorf("seq %d of origin %s is missing from the gap buffer", seq, origin)
 	}
 	return encoded, err
 }
 
-// DeleteHeld takes an entry out of the gap buffer.
-func DeleteHeld(db Writer, origin ident.Incarnation, seq ident.Seq) { db.Delete(heldKey(origin, seq)) }
+// DeleteBuffered takes an entry out of the gap buffer.
+func DeleteBuffered(db Writer, origin ident.Incarnation, seq ident.Seq) {
+	db.Delete(bufferedKey(origin, seq))
+}

@@ -24,34 +24,34 @@ func readRetention(r *wire.Reader) state.Retention {
 	}
 }
 
-func appendCarry(b []byte, c state.CarriedOver) []byte {
+func appendCarriedOver(b []byte, c state.CarriedOver) []byte {
 	b = wire.AppendUint(wire.AppendUint(b, c.Through), c.Count)
 	return wire.AppendUint(wire.AppendUint(wire.AppendUint(b, c.Size), c.Lost), c.Releasing)
 }
 
-func readCarry(r *wire.Reader) state.CarriedOver {
+func readCarriedOver(r *wire.Reader) state.CarriedOver {
 	return state.CarriedOver{
 		Through: wire.Uint[ident.Position](r), Count: wire.Uint[uint64](r),
 		Size: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r), Releasing: wire.Uint[ident.RunTime](r),
 	}
 }
 
-func markKey(t ident.CommitTime, p ident.Position) []byte {
-	return wire.AppendWord(wire.AppendWord([]byte{tableMark}, t), p)
+func cutPointKey(t ident.CommitTime, p ident.Position) []byte {
+	return wire.AppendWord(wire.AppendWord([]byte{tableCutPoint}, t), p)
 }
 
-// PutMark writes a mark.
-func PutMark(db Writer, m entry.CutPoint) { db.Set(markKey(m.Time, m.Position), m.Append(nil)) }
+// PutCutPoint writes a mark.
+func PutCutPoint(db Writer, m entry.CutPoint) { db.Set(cutPointKey(m.Time, m.Position), m.Append(nil)) }
 
 // ScanMarks visits the marks above after, in order.
 func ScanMarks(db Reader, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
-	return scan(db.Scan, []byte{tableMark}, markKey(after.Time, after.Position+1), entry.ReadCutPoint,
+	return scan(db.Scan, []byte{tableCutPoint}, cutPointKey(after.Time, after.Position+1), entry.ReadCutPoint,
 		func(_ []byte, m entry.CutPoint) bool { return visit(m) })
 }
 
 // MarkBefore is the last mark whose time is before t, or zero.
 func MarkBefore(db Reader, t ident.CommitTime) (mark entry.CutPoint, err error) {
-	err = scan(db.ScanBack, []byte{tableMark}, markKey(t, 0), entry.ReadCutPoint, func(_ []byte, m entry.CutPoint) bool {
+	err = scan(db.ScanBack, []byte{tableCutPoint}, cutPointKey(t, 0), entry.ReadCutPoint, func(_ []byte, m entry.CutPoint) bool {
 		mark = m
 		return false
 	})
@@ -116,8 +116,8 @@ func holdPrefix(o entry.Owner) []byte {
 	return wire.AppendFlags(ownerKey(tableHold, o.Name), o.IsGroup)
 }
 
-// IsHeld reports whether the message at p is carried over for o.
-func IsHeld(db Reader, o entry.Owner, p ident.Position) (bool, error) {
+// HasHold reports whether the message at p is carried over for o.
+func HasHold(db Reader, o entry.Owner, p ident.Position) (bool, error) {
 	value, err := db.Get(wire.AppendWord(holdPrefix(o), p))
 	return value != nil, err
 }

@@ -49,7 +49,7 @@ func readSession(r *wire.Reader) state.Session {
 	s.Cursor = wire.Uint[ident.Position](r)
 	s.LastID = wire.Uint[ident.PacketID](r)
 	s.Inflight = wire.List(r, entry.ReadInflight)
-	s.CarriedOver = readCarry(r)
+	s.CarriedOver = readCarriedOver(r)
 	return s
 }
 
@@ -77,7 +77,7 @@ func PutSession(db Writer, client string, s state.Session) {
 	b = wire.AppendUint(b, s.Will.Version)
 	b = wire.AppendUint(b, s.Cursor)
 	b = wire.AppendUint(b, s.LastID)
-	db.Set(textKey(tableSession, client), appendCarry(wire.AppendList(b, s.Inflight, entry.Inflight.Append), s.CarriedOver))
+	db.Set(textKey(tableSession, client), appendCarriedOver(wire.AppendList(b, s.Inflight, entry.Inflight.Append), s.CarriedOver))
 }
 
 // DeleteSession removes a session, but not what other tables hold of it.

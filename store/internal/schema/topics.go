@@ -53,13 +53,13 @@ func ScanTopics(db Reader, prefix, after string, visit func(topic string) bool) 
 // GetValue reads a topic's newest retained write. A collected tombstone is none.
 func GetValue(db Reader, r *state.Retention, topic string) (state.Value, error) {
 	v, err := get(db, textKey(tableValue, topic), readValue)
-	if isCollected(v, r) {
+	if isVoidTombstone(v, r) {
 		return state.Value{}, err
 	}
 	return v, err
 }
 
-func isCollected(v state.Value, r *state.Retention) bool {
+func isVoidTombstone(v state.Value, r *state.Retention) bool {
 	return v.Deleted && r.Collected(v.Position, v.Stamp.Version)
 }
 
@@ -171,8 +171,8 @@ func ScanChunksBack(db Reader, topic string, through ident.Position, visit func(
 		func(_ []byte, slots []Slot) bool { return visit(slots) })
 }
 
-// AppendVerdict appends the start of a segment record. The entry's own bytes follow it.
-func AppendVerdict(b []byte, m *state.Message) []byte {
+// AppendMessageHeader appends the start of a segment record. The entry's own bytes follow it.
+func AppendMessageHeader(b []byte, m *state.Message) []byte {
 	b = wire.AppendFlags(b, m.Late, m.Superseded, m.Jumps != 0)
 	b = wire.AppendUint(b, m.Time)
 	if m.Jumps != 0 { // never below rules level 2

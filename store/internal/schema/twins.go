@@ -17,22 +17,24 @@ type Twin struct {
 
 func (t Twin) isVoid(r *state.Retention) bool { return t.Position <= r.Trimmed.Position }
 
-func twinKey(of ident.Epoch) []byte { return entry.AppendStamp([]byte{tableTwin}, ident.Stamp(of)) }
+func publishedWillKey(of ident.Epoch) []byte {
+	return entry.AppendStamp([]byte{tablePublishedWill}, ident.Stamp(of))
+}
 
-func readTwin(r *wire.Reader) Twin {
+func readPublishedWill(r *wire.Reader) Twin {
 	return Twin{Position: wire.Uint[ident.Position](r), Island: wire.Uint[ident.Version](r)}
 }
 
 // GetTwin reads the twin of a connection's will, which is zero if there is none.
 func GetTwin(db Reader, r *state.Retention, of ident.Epoch) (Twin, error) {
-	t, err := get(db, twinKey(of), readTwin)
+	t, err := get(db, publishedWillKey(of), readPublishedWill)
 	if t.isVoid(r) {
 		return Twin{}, err
 	}
 	return t, err
 }
 
-// PutTwin writes a twin.
-func PutTwin(db Writer, of ident.Epoch, t Twin) {
-	db.Set(twinKey(of), wire.AppendUint(wire.AppendUint(nil, t.Position), t.Island))
+// PutPublishedWill writes a twin.
+func PutPublishedWill(db Writer, of ident.Epoch, t Twin) {
+	db.Set(publishedWillKey(of), wire.AppendUint(wire.AppendUint(nil, t.Position), t.Island))
 }
