@@ -143,3 +143,19 @@ func AppendStamp(b []byte, s ident.Stamp) []byte {
 func ReadStamp(r *wire.Reader) ident.Stamp {
 	return ident.Stamp{Version: wire.Word[ident.Version](r), Origin: wire.Word[ident.Incarnation](r)}
 }
+
+// Missing stands in for an entry that its origin's disk has lost. Apply records the gap
+// for good, and goes on with what follows.
+type Missing struct{}
+
+func (*Missing) kind() kind             { return kindMissing }
+func (*Missing) append(b []byte) []byte { return b }
+func (*Missing) read(*wire.Reader)      {}
+
+// Noop changes nothing but its origin's version, which tells the cluster that the
+// node will write nothing older. Once it is applied, so is all that was committed before it.
+type Noop struct{}
+
+func (*Noop) kind() kind             { return kindNoop }
+func (*Noop) append(b []byte) []byte { return b }
+func (*Noop) read(*wire.Reader)      {}

@@ -56,14 +56,6 @@ func ReadServed(r *wire.Reader) Served {
 	return s
 }
 
-// Missing stands in for an entry that its origin's disk has lost. Apply records the gap
-// for good, and goes on with what follows.
-type Missing struct{}
-
-func (*Missing) kind() kind             { return kindMissing }
-func (*Missing) append(b []byte) []byte { return b }
-func (*Missing) read(*wire.Reader)      {}
-
 // StillConnected comes before a publish to the topic of the connection's will. If the cluster has
 // ended the connection as lost, it takes that back, so that the will has the last word again.
 type StillConnected struct {

@@ -105,11 +105,3 @@ type LossReported struct{ Lost uint64 }
 func (*LossReported) kind() kind               { return kindLossReported }
 func (t *LossReported) append(b []byte) []byte { return wire.AppendUint(b, t.Lost) }
 func (t *LossReported) read(r *wire.Reader)    { t.Lost = wire.Uint[uint64](r) }
-
-// Noop changes nothing but its origin's version, which tells the cluster that the
-// node will write nothing older. Once it is applied, so is all that was committed before it.
-type Noop struct{}
-
-func (*Noop) kind() kind             { return kindNoop }
-func (*Noop) append(b []byte) []byte { return b }
-func (*Noop) read(*wire.Reader)      {}

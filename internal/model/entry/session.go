@@ -158,41 +158,17 @@ func (u *Unsubscribe) append(b []byte) []byte {
 	return wire.AppendList(b, u.Patterns, func(p string, b []byte) []byte { return wire.AppendBytes(b, p) })
 }
 
-// Disconnect ends the entry's connection.
-type Disconnect struct {
-	Expiry Expiry
-	// DropWill says that the client took its leave, so no will is published.
-	DropWill bool
-	// Withdrawn says that the client never heard that it was connected.
-	Withdrawn bool
-	// Retires forgets the connection's producer.
-	Retires bool
-	Reason  DisconnectReason
-	// Progress is nil if the connection never began to deliver.
-	Progress *Progress
+// ProducerConnect makes a Connect the one connection of a numbered producer.
+type ProducerConnect struct {
+	Name, Instance string
+	// Previous is the producer's epoch as the origin last saw it, and must still hold.
+	Previous ident.Epoch
 }
 
-func (*Disconnect) kind() kind { return kindDisconnect }
-
-func (d *Disconnect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires, d.Reason != 0)
-	if b = wire.AppendUint(b, d.Expiry); d.Reason != 0 {
-		b = wire.AppendUint(b, d.Reason)
-	}
-	if d.Progress != nil {
-		b = d.Progress.append(b)
-	}
-	return b
+func (p *ProducerConnect) append(b []byte) []byte {
+	return AppendStamp(wire.AppendBytes(wire.AppendBytes(b, p.Name), p.Instance), ident.Stamp(p.Previous))
 }
 
-func (d *Disconnect) read(r *wire.Reader) {
-	var hasProgress, explained bool
-	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires, &explained)
-	if d.Expiry = wire.Uint[Expiry](r); explained {
-		d.Reason = ReadDisconnectReason(r)
-	}
-	if hasProgress {
-		d.Progress = new(Progress)
-		d.Progress.read(r)
-	}
+func readProducerConnect(r *wire.Reader) *ProducerConnect {
+	return &ProducerConnect{Name: r.Text(), Instance: r.Text(), Previous: ident.Epoch(ReadStamp(r))}
 }

@@ -86,6 +86,12 @@ type Evicted struct{}
 // BacklogDropped asks the connection to end, because retention has dropped what it was owed.
 type BacklogDropped struct{}
 
+// ProducerReplaced asks a connection to end, because its producer has connected again.
+type ProducerReplaced struct{}
+
+// PublishLost asks a producer's connection to end, because its node has lost one of its publishes.
+type PublishLost struct{}
+
 // Ended says that the connection no longer has the session.
 type Ended struct{ Cause EndCause }
 
@@ -134,12 +140,46 @@ type Granted struct {
 	Gained bool
 }
 
-func (Connected) change()       {}
-func (StaleConnect) change()    {}
-func (Evicted) change()         {}
-func (BacklogDropped) change()  {}
-func (Ended) change()           {}
-func (Subscribed) change()      {}
-func (Unsubscribed) change()    {}
-func (ProgressApplied) change() {}
-func (Granted) change()         {}
+func (Connected) change()        {}
+func (StaleConnect) change()     {}
+func (Evicted) change()          {}
+func (BacklogDropped) change()   {}
+func (ProducerReplaced) change() {}
+func (PublishLost) change()      {}
+func (Ended) change()            {}
+func (Subscribed) change()       {}
+func (Unsubscribed) change()     {}
+func (ProgressApplied) change()  {}
+func (Granted) change()          {}
+
+// Outcome is something that apply does with an entry, a message or a session, and that operators count.
+type Outcome uint8
+
+// The verdicts.
+const (
+	// Logged is any message that gets a position. It may also be LoggedLate or LoggedSuperseded.
+	Logged Outcome = iota
+	LoggedLate
+	LoggedSuperseded
+	// Repeats are skipped: by the origin lookup, a QoS 2 packet id, a producer's number, or a will's twin.
+	RepeatedEntry
+	RepeatedID
+	RepeatedNumber
+	RepeatedWill
+	// FencedPublish is dropped unacknowledged.
+	FencedPublish
+	// HeldEntry goes into a gap buffer. RefusedFull finds that full, and RefusedSealed its origin sealed.
+	HeldEntry
+	RefusedFull
+	RefusedSealed
+	// OwedDropped is by retention, once for each owner.
+	OwedDropped
+	// PublishedWill is by the cluster, and ExpiredSession one that had outlived its connection.
+	PublishedWill
+	ExpiredSession
+	// Outcomes is how many there are.
+	Outcomes
+)
+
+// OutcomeCounts counts one commit's verdicts. It is no part of the replicated state.
+type OutcomeCounts [Outcomes]int

@@ -7,7 +7,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/model/token"
 )
 
 // ErrPruned refuses a read that retention has made incomplete.
@@ -75,29 +74,4 @@ type CarriedOver struct {
 	// Releasing, if not zero, is when more of what it no longer needs is to be freed. An
 	// owner that has ended is stored until that is done, and a new one inherits the task.
 	Releasing ident.RunTime
-}
-
-// ReplayPage is a run of a replay. It can be empty before the end.
-type ReplayPage struct {
-	Items []Replayed
-	// Next is the scan after all of them. It is not Pending if they were the last.
-	Next entry.Scan
-}
-
-// Order is the way in which a replay came to a message.
-type Order uint8
-
-// The orders.
-const (
-	ByPosition Order = iota
-	ByVersion
-	// AsValue is for the retained values of a subscription that asked for tokens.
-	AsValue
-)
-
-// Replayed is one message of a replay, and the token that resumes after it.
-type Replayed struct {
-	Message *Message
-	Token   token.Token
-	Order   Order
 }

@@ -3,6 +3,7 @@ package topic
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"strings"
 	"unicode/utf8"
@@ -106,3 +107,29 @@ func Match(filter, name string) bool {
 
 // A leading wildcard does not reach names that start with $ [MQTT-4.7.2-1].
 func isSystem(s string) bool { return strings.HasPrefix(s, "$") }
+
+// bridgeStatusPrefix is where a Mosquitto bridge says whether it is connected. Those are ordinary topics.
+const bridgeStatusPrefix = "$SYS/broker/connection/"
+
+// IsReserved reports whether a topic name, or what a filter is for, is the node's own.
+func IsReserved(name string) bool {
+	rest, ok := strings.CutPrefix(name, "$SYS")
+	return ok && (rest == "" || rest[0] == '/') && !strings.HasPrefix(name, bridgeStatusPrefix)
+}
+
+// Limit is a node's bound on names and filters, within MQTT's own. Zero means none.
+type Limit struct{ Bytes, Levels int }
+
+// Check says which bound a name or a filter is past, if any.
+func (l Limit) Check(text string) error {
+	switch {
+	case l.Bytes > 0 && len(text) > l.Bytes:
+		return fmt.Errorf("a topic of %d bytes is over the limit of %d (--max-topic-length)", len(text), l.Bytes)
+	case l.Levels > 0 && len(text) >= l.Levels && Levels(text) > l.Levels:
+		return fmt.Errorf("a topic of %d levels is over the limit of %d (--max-topic-levels)", Levels(text), l.Levels)
+	}
+	return nil
+}
+
+// Levels counts those of a name or a filter.
+func Levels(text string) int { return strings.Count(text, "/") + 1 }

@@ -15,17 +15,33 @@ import (
 const maxPosition ident.Position = math.MaxUint64
 
 func (s *session) owner() entry.Owner { return entry.Owner{Name: s.client} }
-func (g *group) owner() entry.Owner   { return entry.Owner{IsGroup: true, Name: g.pattern} }
 
-// unreceived is the positions in flight that a resume would send again.
-func (s *session) unreceived() map[ident.Position]bool {
-	positions := make(map[ident.Position]bool, len(s.Inflight))
-	for _, f := range s.Inflight {
-		if f.Awaits != entry.Pubcomp {
-			positions[f.Position] = true
-		}
+func (g *group) owner() entry.Owner { return entry.Owner{IsGroup: true, Name: g.pattern} }
+
+// addHold is keepFor where owner is known not to hold the message.
+func (m *Machine) addHold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
+	c, err := schema.GetCarried(m.tables, h.Position)
+	if err != nil || c.Size == 0 && !m.awaitsTrim(h.Position) {
+		return err
 	}
-	return positions
+	if c.Size == 0 {
+		msg, body, err := m.readMessage(h.Position)
+		if err != nil {
+			return err
+		}
+		c.Size = schema.CarriedSize(msg)
+		schema.PutBody(m.tables, h.Position, body)
+	}
+	m.hold(owner, carry, h, c)
+	return nil
+}
+
+// ensureHold holds a message for owner, if it is carried over or can be copied out of the log.
+func (m *Machine) ensureHold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
+	if held, err := schema.HasHold(m.tables, owner, h.Position); held || err != nil {
+		return err
+	}
+	return m.addHold(owner, carry, h)
 }
 
 // holdsAmong finds an owner's holds in the span of some positions. One scan costs far less than
@@ -42,16 +58,65 @@ func (m *Machine) holdsAmong(owner entry.Owner, carry *state.CarriedOver, positi
 	})
 }
 
-// hold keeps a message whose body is carried for one more owner.
-func (m *Machine) hold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold, c schema.Carried) {
-	r := &m.meta.Retention
-	if c.Holders++; c.Holders == 1 {
-		r.Owed += c.Size
+// holdNewInflight holds what goes in flight from below the floor, where a plan that is
+// under way may have looked already. What was in flight before, the plan finds.
+func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) error {
+	var before map[ident.Position]bool
+	for _, f := range inflight {
+		if f.Position > m.meta.Retention.Floor.Position || f.Awaits == entry.Pubcomp {
+			continue
+		}
+		if before == nil {
+			before = s.unreceived()
+		}
+		if !before[f.Position] {
+			if err := m.ensureHold(s.owner(), &s.CarriedOver, schema.Hold{Position: f.Position}); err != nil {
+				return err
+			}
+		}
 	}
-	r.Owed += schema.HoldSize(owner)
-	carry.Count, carry.Size = carry.Count+1, carry.Size+c.Size
-	schema.PutHold(m.tables, owner, h)
-	schema.PutCarried(m.tables, h.Position, c)
+	return nil
+}
+
+// holdNewPending is holdSent for a lane.
+func (m *Machine) holdNewPending(g *group, point entry.LaneProgress) error {
+	for _, p := range point.Pending {
+		if p <= m.meta.Retention.Floor.Position && !slices.Contains(g.Lanes[point.Lane].Pending, p) {
+			if err := m.ensureHold(g.owner(), &g.CarriedOver, schema.Hold{Position: p, Lane: point.Lane}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// unreceived is the positions in flight that a resume would send again.
+func (s *session) unreceived() map[ident.Position]bool {
+	positions := make(map[ident.Position]bool, len(s.Inflight))
+	for _, f := range s.Inflight {
+		if f.Awaits != entry.Pubcomp {
+			positions[f.Position] = true
+		}
+	}
+	return positions
+}
+
+// releaseSessionHolds lets go of what the session is done with.
+func (m *Machine) releaseSessionHolds(s *session) error {
+	if s.CarriedOver.Count == 0 {
+		return nil
+	}
+	inflight, through := s.unreceived(), s.Cursor
+	if s.Epoch.IsZero() {
+		through = maxPosition
+	}
+	return m.releaseHolds(s.owner(), &s.CarriedOver, through, func(h schema.Hold) bool { return inflight[h.Position] })
+}
+
+func (m *Machine) releaseGroupHolds(g *group) error {
+	return m.releaseHolds(g.owner(), &g.CarriedOver, maxPosition, func(h schema.Hold) bool {
+		return g.Subscribers > 0 && g.Lanes[h.Lane].Owes(h.Position)
+	})
 }
 
 // releaseHolds lets go of an owner's holds up to through, but for those that it still
@@ -101,63 +166,16 @@ func (m *Machine) releaseHolds(owner entry.Owner, carry *state.CarriedOver, thro
 	return nil
 }
 
-// holdNewInflight holds what goes in flight from below the floor, where a plan that is
-// under way may have looked already. What was in flight before, the plan finds.
-func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) error {
-	var before map[ident.Position]bool
-	for _, f := range inflight {
-		if f.Position > m.meta.Retention.Floor.Position || f.Awaits == entry.Pubcomp {
-			continue
-		}
-		if before == nil {
-			before = s.unreceived()
-		}
-		if !before[f.Position] {
-			if err := m.ensureHold(s.owner(), &s.CarriedOver, schema.Hold{Position: f.Position}); err != nil {
-				return err
-			}
-		}
+// hold keeps a message whose body is carried for one more owner.
+func (m *Machine) hold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold, c schema.Carried) {
+	r := &m.meta.Retention
+	if c.Holders++; c.Holders == 1 {
+		r.Owed += c.Size
 	}
-	return nil
-}
-
-// holdNewPending is holdSent for a lane.
-func (m *Machine) holdNewPending(g *group, point entry.LaneProgress) error {
-	for _, p := range point.Pending {
-		if p <= m.meta.Retention.Floor.Position && !slices.Contains(g.Lanes[point.Lane].Pending, p) {
-			if err := m.ensureHold(g.owner(), &g.CarriedOver, schema.Hold{Position: p, Lane: point.Lane}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// releaseSessionHolds lets go of what the session is done with.
-func (m *Machine) releaseSessionHolds(s *session) error {
-	if s.CarriedOver.Count == 0 {
-		return nil
-	}
-	inflight, through := s.unreceived(), s.Cursor
-	if s.Epoch.IsZero() {
-		through = maxPosition
-	}
-	return m.releaseHolds(s.owner(), &s.CarriedOver, through, func(h schema.Hold) bool { return inflight[h.Position] })
-}
-
-func (m *Machine) releaseGroupHolds(g *group) error {
-	return m.releaseHolds(g.owner(), &g.CarriedOver, maxPosition, func(h schema.Hold) bool {
-		return g.Subscribers > 0 && g.Lanes[h.Lane].Owes(h.Position)
-	})
-}
-
-// isTrimmedFor reports whether owner can no longer be sent the message at p.
-func (m *Machine) isTrimmedFor(owner entry.Owner, p ident.Position) (bool, error) {
-	if p > m.meta.Retention.Trimmed.Position {
-		return false, nil
-	}
-	held, err := schema.HasHold(m.tables, owner, p)
-	return !held, err
+	r.Owed += schema.HoldSize(owner)
+	carry.Count, carry.Size = carry.Count+1, carry.Size+c.Size
+	schema.PutHold(m.tables, owner, h)
+	schema.PutCarried(m.tables, h.Position, c)
 }
 
 // dropTrimmedInflight gives up the deliveries that were reported in flight only after their
@@ -209,33 +227,11 @@ func (m *Machine) dropTrimmedPending(g *group) (err error) {
 	return err
 }
 
-// releaseValue is told of a value that no longer is one.
-func (m *Machine) releaseValue(topic string, old state.Value) error {
-	if !old.Exists() || old.Position > m.meta.Retention.Floor.Position {
-		return nil
+// isTrimmedFor reports whether owner can no longer be sent the message at p.
+func (m *Machine) isTrimmedFor(owner entry.Owner, p ident.Position) (bool, error) {
+	if p > m.meta.Retention.Trimmed.Position {
+		return false, nil
 	}
-	c, err := schema.GetCarried(m.tables, old.Position)
-	if err != nil || !c.IsValue {
-		return err
-	}
-	m.moveTimer(schema.Timer{Due: c.Expires, Kind: schema.ValueTimer, Name: topic}, 0)
-	c.IsValue, c.Expires = false, 0
-	m.meta.Retention.Values -= c.Size
-	schema.PutCarried(m.tables, old.Position, c)
-	return nil
-}
-
-// expireValue leaves a tombstone, since the value still outranks older writes. A will
-// in the same tick may have replaced the value, and its timer with it.
-func (m *Machine) expireValue(topic string) error {
-	value, err := schema.GetValue(m.tables, &m.meta.Retention, topic)
-	if err != nil || !value.Exists() || value.Position > m.meta.Retention.Floor.Position {
-		return err
-	}
-	if m.meta.Retention.Collected(value.Position, value.Stamp.Version) {
-		schema.DeleteValue(m.tables, topic) // the collection has been here
-	} else {
-		schema.PutValue(m.tables, topic, state.Value{Ref: value.Ref, Deleted: true})
-	}
-	return m.releaseValue(topic, value)
+	held, err := schema.HasHold(m.tables, owner, p)
+	return !held, err
 }

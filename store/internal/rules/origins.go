@@ -1,83 +1,16 @@
 package rules
 
 import (
-	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
-
-func (m *Machine) applyBatch(b entry.Batch) error {
-	o, err := m.loadOrigin(b.Origin)
-	if err != nil {
-		return err
-	}
-	held := o.Held.Count()
-	m.events = slices.Grow(m.events, min(int(b.Count), len(b.Body)))
-	for seq, encoded := range b.Entries() {
-		switch {
-		case o.Applied(seq) || o.Held.Contains(seq) || seq <= o.AppliedThrough && !o.Sealed:
-			o.Duplicates++
-			m.counts[state.RepeatedEntry]++
-			continue
-		case o.Sealed:
-			o.Refused++
-			m.counts[state.RefusedSealed]++
-			continue
-		case seq == o.AppliedThrough+1:
-			if err := m.applyEntry(o, seq, encoded); err != nil {
-				return err
-			}
-			released, err := m.applyBuffered(o)
-			if err != nil {
-				return err
-			}
-			held -= released
-		case held < ruleset.HeldEntries && o.HeldBytes+uint64(len(encoded)) <= ruleset.HeldBytes:
-			schema.PutBuffered(m.tables, o.Incarnation, seq, bytes.Clone(encoded))
-			o.Held, o.HeldBytes = o.Held.With(seq), o.HeldBytes+uint64(len(encoded))
-			held++
-			m.counts[state.HeldEntry]++
-		default:
-			o.Refused++ // the origin sends it again with what is missing
-			m.counts[state.RefusedFull]++
-		}
-		o.Highest = max(o.Highest, seq)
-	}
-	schema.PutOrigin(m.tables, o)
-	return nil
-}
-
-// applyBuffered applies the held entries that follow the mark, and counts them.
-func (m *Machine) applyBuffered(o *state.Origin) (uint64, error) {
-	if len(o.Held) == 0 || o.Held[0].First != o.AppliedThrough+1 {
-		return 0, nil
-	}
-	run := o.Held[:1]
-	o.Held = o.Held[1:]
-	for seq := run[0].First; seq <= run[0].Last; seq++ {
-		encoded, err := schema.GetBuffered(m.tables, o.Incarnation, seq)
-		if err != nil {
-			return 0, err
-		}
-		schema.DeleteBuffered(m.tables, o.Incarnation, seq)
-		o.HeldBytes -= uint64(len(encoded))
-		if err := m.applyEntry(o, seq, encoded); err != nil {
-			return 0, err
-		}
-	}
-	return run.Count(), nil
-}
-
-// recordLost notes an entry that can never be applied, and tells a client that may be waiting for it.
-func (m *Machine) recordLost(o *state.Origin, seq ident.Seq) {
-	o.Lost = o.Lost.With(seq)
-	m.events = append(m.events, state.Fenced{Origin: o.Incarnation, Seq: seq})
-}
 
 // seal records what never came, releases what waited for it, and ends the
 // origin's connections.
@@ -116,4 +49,125 @@ func (m *Machine) declareLost(l entry.DeclareLost) error {
 	o.DeclaredLost = true
 	schema.PutOrigin(m.tables, o)
 	return m.endConnections(o, "")
+}
+
+// endConnections ends some connections of a lost or sealed origin, from a client on.
+// It leaves the rest to a tick, so that a large node's end does not hold up apply.
+func (m *Machine) endConnections(o *state.Origin, from string) error {
+	clients, err := schema.Connections(m.tables, o.Incarnation, from, ruleset.DisconnectsPerStep+1)
+	if err != nil {
+		return err
+	}
+	if len(clients) > ruleset.DisconnectsPerStep {
+		rest := schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[ruleset.DisconnectsPerStep]}
+		m.moveTimer(rest, max(m.meta.Head.RunTime(), 1))
+		clients = clients[:ruleset.DisconnectsPerStep]
+	}
+	end := func(s *session) error {
+		if s.SurvivesCutOff && !s.Will.Armed && !o.Sealed {
+			return m.revokeLanes(s)
+		}
+		s.mayEndLater = true
+		return m.disconnect(s, state.Lost)
+	}
+	for _, client := range clients {
+		if err := m.updateSession(client, end); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// endMoreConnections stops if the origin is back: it ends what it has closed itself.
+func (m *Machine) endMoreConnections(t schema.Timer) error {
+	m.moveTimer(t, 0)
+	if o := m.peekOrigin(t.Origin); o.DeclaredLost || o.Sealed {
+		return m.endConnections(o, t.Name)
+	}
+	return nil
+}
+
+// recordLost notes an entry that can never be applied, and tells a client that may be waiting for it.
+func (m *Machine) recordLost(o *state.Origin, seq ident.Seq) {
+	o.Lost = o.Lost.With(seq)
+	m.events = append(m.events, state.Fenced{Origin: o.Incarnation, Seq: seq})
+}
+
+// loadOrigin brings an origin into memory, and creates it if it is unknown.
+func (m *Machine) loadOrigin(origin ident.Origin) (*state.Origin, error) {
+	if o := m.origins[origin.Incarnation]; o != nil {
+		return o, nil
+	}
+	o, err := schema.GetOrigin(m.tables, origin.Incarnation)
+	if err != nil {
+		return nil, err
+	}
+	if !o.Sealed { // Only a sealed origin ever leaves memory.
+		o.Origin = origin
+	}
+	m.origins[origin.Incarnation], m.originsChanged = &o, true
+	return &o, nil
+}
+
+// peekOrigin is for a rule that reads an origin other than that of its batch. It returns the zero value for
+// an unknown origin. It also does after a read error, which it keeps in peekErr to fail the commit.
+func (m *Machine) peekOrigin(incarnation ident.Incarnation) *state.Origin {
+	if o := m.origins[incarnation]; o != nil {
+		return o
+	}
+	o, err := schema.GetOrigin(m.tables, incarnation)
+	m.peekErr = cmp.Or(m.peekErr, err)
+	return &o
+}
+
+// evictOldOrigins runs between commits, when no rule holds an origin.
+func (m *Machine) evictOldOrigins() {
+	m.originsChanged = false
+	var ended []*state.Origin
+	for _, o := range m.origins {
+		if o.Sealed && len(o.Lost) == 0 {
+			ended = append(ended, o)
+		}
+	}
+	slices.SortFunc(ended, func(a, b *state.Origin) int {
+		return cmp.Or(cmp.Compare(a.Version, b.Version), cmp.Compare(a.Incarnation, b.Incarnation))
+	})
+	for _, o := range ended[:max(len(ended)-limits.SealedOrigins, 0)] {
+		delete(m.origins, o.Incarnation)
+	}
+}
+
+// Each start of a node adds an origin, so the machine keeps in memory only those that are open,
+// have lost entries or ended lately. The others keep a row of some 50 bytes in the tables: a node
+// may return at any time with an old origin log, and a retained value names its origin for good.
+// What is in memory never changes the outcome of a commit.
+
+// Origin returns an origin if it is in memory.
+func (m *Machine) Origin(incarnation ident.Incarnation) (_ state.Origin, inMemory bool) {
+	if o := m.origins[incarnation]; o != nil {
+		return o.Clone(), true
+	}
+	return state.Origin{}, false
+}
+
+// Origins returns the origins in memory, by node and then by incarnation.
+func (m *Machine) Origins() []state.Origin {
+	origins := make([]state.Origin, 0, len(m.origins))
+	for _, o := range m.origins {
+		origins = append(origins, o.Clone())
+	}
+	slices.SortFunc(origins, func(a, b state.Origin) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Incarnation, b.Incarnation))
+	})
+	return origins
+}
+
+// LiveOrigins names the origins that are neither sealed nor declared lost.
+func (m *Machine) LiveOrigins() (live []ident.Origin) {
+	for _, o := range m.origins {
+		if !o.Sealed && !o.DeclaredLost {
+			live = append(live, o.Origin)
+		}
+	}
+	return live
 }

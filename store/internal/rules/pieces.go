@@ -30,6 +30,26 @@ func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) error {
 	return nil
 }
 
+// assemble applies a publish with the payload that is staged. If a piece was lost, the publish
+// counts as lost too.
+func (m *Machine) assemble(o *state.Origin, e entry.Entry, a *entry.Assemble, seq ident.Seq) error {
+	defer m.dropStaged(o)
+	if staged := o.Staged; staged.Size == 0 || staged.Start != a.Start || staged.Bytes < staged.Size {
+		m.recordLost(o, seq)
+		return nil
+	}
+	if e.Op = &a.Publish; m.fork != nil && m.forkSkips(e) {
+		return nil
+	}
+	head := e.Append(nil)
+	payload, err := m.stagedPayload(o)
+	if err != nil {
+		return err
+	}
+	a.Publish.Payload = payload
+	return m.publish(e, &a.Publish, seq, head)
+}
+
 // stagedPayload returns the staged bytes, with capacity for the rest. It reads the tables only if
 // the store was opened in the middle of the payload.
 func (m *Machine) stagedPayload(o *state.Origin) ([]byte, error) {
@@ -53,24 +73,4 @@ func (m *Machine) dropStaged(o *state.Origin) {
 	}
 	o.Staged = state.Staged{}
 	delete(m.payloads, o.Incarnation)
-}
-
-// assemble applies a publish with the payload that is staged. If a piece was lost, the publish
-// counts as lost too.
-func (m *Machine) assemble(o *state.Origin, e entry.Entry, a *entry.Assemble, seq ident.Seq) error {
-	defer m.dropStaged(o)
-	if staged := o.Staged; staged.Size == 0 || staged.Start != a.Start || staged.Bytes < staged.Size {
-		m.recordLost(o, seq)
-		return nil
-	}
-	if e.Op = &a.Publish; m.fork != nil && m.forkSkips(e) {
-		return nil
-	}
-	head := e.Append(nil)
-	payload, err := m.stagedPayload(o)
-	if err != nil {
-		return err
-	}
-	a.Publish.Payload = payload
-	return m.publish(e, &a.Publish, seq, head)
 }

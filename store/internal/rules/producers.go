@@ -7,26 +7,6 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// updateProducer forgets a producer that is due before it shows it to change. It does not
-// count on a tick: after an outage the client may well come first.
-func (m *Machine) updateProducer(name string, change func(*state.Producer)) error {
-	p, err := schema.GetProducer(m.tables, name)
-	if err != nil {
-		return err
-	}
-	timer := schema.Timer{Due: p.Due(), Kind: schema.ProducerTimer, Name: name}
-	if timer.Due != 0 && timer.Due <= m.meta.Head.RunTime() {
-		p = state.Producer{}
-	}
-	if change(&p); p.Epoch.IsZero() {
-		schema.DeleteProducer(m.tables, name)
-	} else {
-		schema.PutProducer(m.tables, name, p)
-	}
-	m.moveTimer(timer, p.Due())
-	return nil
-}
-
 // isProducerStale keeps a connect that was stuck on a cut-off node from fencing a newer one.
 func (m *Machine) isProducerStale(claim *entry.ProducerConnect) (bool, error) {
 	if claim == nil {
@@ -46,23 +26,6 @@ func (m *Machine) connectProducer(s *session, claim *entry.ProducerConnect) (las
 		*p = state.Producer{Client: s.client, Epoch: s.Epoch, Instance: claim.Instance, Connected: true, User: s.User, Written: last}
 	})
 	return last, err
-}
-
-// disconnectProducer starts the idle time of the connection's producer, or forgets it at once.
-func (m *Machine) disconnectProducer(s *session, retire bool) error {
-	name := s.Producer
-	if s.Producer = ""; name == "" {
-		return nil
-	}
-	return m.updateProducer(name, func(p *state.Producer) {
-		switch {
-		case p.Epoch != s.Epoch:
-		case retire:
-			*p = state.Producer{}
-		default:
-			p.Connected, p.DisconnectedAt = false, m.meta.Head.RunTime()
-		}
-	})
 }
 
 // checkProducer reads the producer of a publish, and reports whether that is fenced by it.
@@ -86,4 +49,41 @@ func (m *Machine) takeNumber(name string, p state.Producer, number ident.Number)
 		schema.PutProducer(m.tables, name, p)
 	}
 	return isNew
+}
+
+// disconnectProducer starts the idle time of the connection's producer, or forgets it at once.
+func (m *Machine) disconnectProducer(s *session, retire bool) error {
+	name := s.Producer
+	if s.Producer = ""; name == "" {
+		return nil
+	}
+	return m.updateProducer(name, func(p *state.Producer) {
+		switch {
+		case p.Epoch != s.Epoch:
+		case retire:
+			*p = state.Producer{}
+		default:
+			p.Connected, p.DisconnectedAt = false, m.meta.Head.RunTime()
+		}
+	})
+}
+
+// updateProducer forgets a producer that is due before it shows it to change. It does not
+// count on a tick: after an outage the client may well come first.
+func (m *Machine) updateProducer(name string, change func(*state.Producer)) error {
+	p, err := schema.GetProducer(m.tables, name)
+	if err != nil {
+		return err
+	}
+	timer := schema.Timer{Due: p.Due(), Kind: schema.ProducerTimer, Name: name}
+	if timer.Due != 0 && timer.Due <= m.meta.Head.RunTime() {
+		p = state.Producer{}
+	}
+	if change(&p); p.Epoch.IsZero() {
+		schema.DeleteProducer(m.tables, name)
+	} else {
+		schema.PutProducer(m.tables, name, p)
+	}
+	m.moveTimer(timer, p.Due())
+	return nil
 }

@@ -55,30 +55,6 @@ func (m *Machine) updateSession(client string, updateSession func(*session) erro
 	return err
 }
 
-// deleteSession is an expiry that does not wait, not even for the connection's end.
-func (m *Machine) deleteSession(d entry.Delete) error {
-	return m.updateSession(d.Client, func(s *session) error {
-		switch {
-		case s.Epoch.IsZero() || s.FirstEpoch != d.FirstEpoch:
-			return nil
-		case s.Connected:
-			s.Expiry = entry.WithConnection
-			return m.disconnect(s, state.Deleted)
-		}
-		return m.endSession(s)
-	})
-}
-
-// dropWillOf discards the will of one connection, unless its client has connected again since.
-func (m *Machine) dropWillOf(client string, connection ident.Epoch) error {
-	s, err := m.loadSession(client)
-	if err == nil && s.Will.Armed && s.Epoch == connection {
-		m.dropWill(s)
-		m.saveSession(s)
-	}
-	return err
-}
-
 // applySessionOp carries out what only the session's present connection may do.
 func (m *Machine) applySessionOp(e entry.Entry) error {
 	s, err := m.loadSession(e.Client)

@@ -51,36 +51,6 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version
 	return nil
 }
 
-// supportsManySubscriptions is false in a fork, since a connection reads its subscriptions only from the cluster's store.
-func (m *Machine) supportsManySubscriptions() bool {
-	return m.fork == nil && m.meta.Rules >= ruleset.Level2
-}
-
-// flagManySubscriptions makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
-func (m *Machine) flagManySubscriptions(s *session) error {
-	if s.ManySubscriptions || !m.supportsManySubscriptions() {
-		return nil
-	}
-	patterns, err := schema.Patterns(m.tables, s.client, ruleset.ListedSubscriptions+1)
-	if err != nil || len(patterns) > ruleset.ListedSubscriptions {
-		return err
-	}
-	subscriptions, err := schema.Subscriptions(m.tables, s.client)
-	s.ManySubscriptions = !slices.ContainsFunc(subscriptions, isInReplay)
-	return err
-}
-
-// isInReplay reports whether the next resume has to look at sub.
-func isInReplay(sub state.Subscription) bool {
-	return sub.Resumed || sub.Scan.Pending && sub.Scan.RequestHash != 0
-}
-
-// putSubscription is for a change that may begin a replay.
-func (m *Machine) putSubscription(s *session, sub state.Subscription) {
-	s.ManySubscriptions = s.ManySubscriptions && !isInReplay(sub)
-	schema.PutSubscription(m.tables, s.client, sub)
-}
-
 // startScan gives sub what filter asks to be sent first, or says why it cannot.
 func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, round ident.Version) (refusal error) {
 	var (
@@ -106,6 +76,36 @@ func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, round 
 	scan.Round = round
 	sub.Scan = scan
 	return nil
+}
+
+// putSubscription is for a change that may begin a replay.
+func (m *Machine) putSubscription(s *session, sub state.Subscription) {
+	s.ManySubscriptions = s.ManySubscriptions && !isInReplay(sub)
+	schema.PutSubscription(m.tables, s.client, sub)
+}
+
+// flagManySubscriptions makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
+func (m *Machine) flagManySubscriptions(s *session) error {
+	if s.ManySubscriptions || !m.supportsManySubscriptions() {
+		return nil
+	}
+	patterns, err := schema.Patterns(m.tables, s.client, ruleset.ListedSubscriptions+1)
+	if err != nil || len(patterns) > ruleset.ListedSubscriptions {
+		return err
+	}
+	subscriptions, err := schema.Subscriptions(m.tables, s.client)
+	s.ManySubscriptions = !slices.ContainsFunc(subscriptions, isInReplay)
+	return err
+}
+
+// supportsManySubscriptions is false in a fork, since a connection reads its subscriptions only from the cluster's store.
+func (m *Machine) supportsManySubscriptions() bool {
+	return m.fork == nil && m.meta.Rules >= ruleset.Level2
+}
+
+// isInReplay reports whether the next resume has to look at sub.
+func isInReplay(sub state.Subscription) bool {
+	return sub.Resumed || sub.Scan.Pending && sub.Scan.RequestHash != 0
 }
 
 func (m *Machine) unsubscribe(s *session, pattern string) error {

@@ -1,9 +1,6 @@
 package schema
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
@@ -147,28 +144,6 @@ func Connections(db Reader, origin ident.Incarnation, from string, limit int) ([
 	return suffixes(db, connectionKey(origin, ""), connectionKey(origin, from), limit)
 }
 
-// PutWill stores a client's will.
-func PutWill(db Writer, client string, will *entry.Publish) {
-	db.Set(textKey(tableWill, client), entry.Entry{Op: will}.Append(nil))
-}
-
-// GetWill reads a will that is known to be armed.
-func GetWill(db Reader, client string) (*entry.Publish, error) {
-	encoded, err := db.Get(textKey(tableWill, client))
-	if err != nil {
-		return nil, err
-	}
-	e, err := entry.Decode(encoded, ident.Cluster)
-	will, ok := e.Op.(*entry.Publish)
-	if !ok {
-		return nil, errors.Join(fmt.Errorf("the will of client %q is unreadable", client), err)
-	}
-	return will, nil
-}
-
-// DeleteWill reverses PutWill.
-func DeleteWill(db Writer, client string) { db.Delete(textKey(tableWill, client)) }
-
 func unreleasedKey(client string, id ident.PacketID) []byte {
 	return wire.AppendWord(ownerKey(tableUnreleased, client), uint64(id))
 }
@@ -193,3 +168,28 @@ func DeleteUnreleased(db Writer, client string, id ident.PacketID) {
 func Unreleased(db Reader, client string) ([]ident.PacketID, error) {
 	return all(db, ownerKey(tableUnreleased, client), wire.Uint[ident.PacketID])
 }
+
+// GetProducer reads a producer. Its Epoch is zero if there is none.
+func GetProducer(db Reader, name string) (state.Producer, error) {
+	return get(db, textKey(tableProducer, name), readProducer)
+}
+
+func readProducer(r *wire.Reader) state.Producer {
+	var p state.Producer
+	r.Flags(&p.Connected)
+	p.Client, p.Epoch, p.Instance = r.Text(), ident.Epoch(entry.ReadStamp(r)), r.Text()
+	p.User, p.DisconnectedAt = r.Text(), wire.Uint[ident.RunTime](r)
+	p.Written = state.LastWrite{Number: wire.Uint[ident.Number](r), Instance: r.Text()}
+	return p
+}
+
+// PutProducer writes a producer.
+func PutProducer(db Writer, name string, p state.Producer) {
+	b := wire.AppendBytes(wire.AppendFlags(make([]byte, 0, 160), p.Connected), p.Client)
+	b = wire.AppendBytes(entry.AppendStamp(b, ident.Stamp(p.Epoch)), p.Instance)
+	b = wire.AppendUint(wire.AppendUint(wire.AppendBytes(b, p.User), p.DisconnectedAt), p.Written.Number)
+	db.Set(textKey(tableProducer, name), wire.AppendBytes(b, p.Written.Instance))
+}
+
+// DeleteProducer reverses PutProducer.
+func DeleteProducer(db Writer, name string) { db.Delete(textKey(tableProducer, name)) }

@@ -7,8 +7,10 @@
 package rules
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -101,18 +103,6 @@ func New(tables Tables, topics Topics, log Log) (*Machine, error) {
 	return m, m.findDue()
 }
 
-// Head is how far the machine has got.
-func (m *Machine) Head() state.Head { return m.meta.Head }
-
-// Rules is the level that the machine applies commits by.
-func (m *Machine) Rules() ident.RulesLevel { return m.meta.Rules }
-
-// Sessions counts those that have not ended.
-func (m *Machine) Sessions() uint64 { return m.meta.Sessions }
-
-// Retention is how much of the log is left.
-func (m *Machine) Retention() state.Retention { return m.meta.Retention }
-
 // Apply applies the commit at index, which must be above the head's.
 func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
 	head := &m.meta.Head
@@ -160,13 +150,66 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, 
 	return applied, nil
 }
 
-// upgrade fails on a level that this build does not know, since going on would make replicas differ.
-func (m *Machine) upgrade(to ident.RulesLevel) error {
-	if to > ruleset.Latest {
-		return fmt.Errorf("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, ruleset.Latest)
+func (m *Machine) applyBatch(b entry.Batch) error {
+	o, err := m.loadOrigin(b.Origin)
+	if err != nil {
+		return err
 	}
-	m.meta.Rules = max(m.meta.Rules, to)
+	held := o.Held.Count()
+	m.events = slices.Grow(m.events, min(int(b.Count), len(b.Body)))
+	for seq, encoded := range b.Entries() {
+		switch {
+		case o.Applied(seq) || o.Held.Contains(seq) || seq <= o.AppliedThrough && !o.Sealed:
+			o.Duplicates++
+			m.counts[state.RepeatedEntry]++
+			continue
+		case o.Sealed:
+			o.Refused++
+			m.counts[state.RefusedSealed]++
+			continue
+		case seq == o.AppliedThrough+1:
+			if err := m.applyEntry(o, seq, encoded); err != nil {
+				return err
+			}
+			released, err := m.applyBuffered(o)
+			if err != nil {
+				return err
+			}
+			held -= released
+		case held < ruleset.HeldEntries && o.HeldBytes+uint64(len(encoded)) <= ruleset.HeldBytes:
+			schema.PutBuffered(m.tables, o.Incarnation, seq, bytes.Clone(encoded))
+			o.Held, o.HeldBytes = o.Held.With(seq), o.HeldBytes+uint64(len(encoded))
+			held++
+			m.counts[state.HeldEntry]++
+		default:
+			o.Refused++ // the origin sends it again with what is missing
+			m.counts[state.RefusedFull]++
+		}
+		o.Highest = max(o.Highest, seq)
+	}
+	schema.PutOrigin(m.tables, o)
 	return nil
+}
+
+// applyBuffered applies the held entries that follow the mark, and counts them.
+func (m *Machine) applyBuffered(o *state.Origin) (uint64, error) {
+	if len(o.Held) == 0 || o.Held[0].First != o.AppliedThrough+1 {
+		return 0, nil
+	}
+	run := o.Held[:1]
+	o.Held = o.Held[1:]
+	for seq := run[0].First; seq <= run[0].Last; seq++ {
+		encoded, err := schema.GetBuffered(m.tables, o.Incarnation, seq)
+		if err != nil {
+			return 0, err
+		}
+		schema.DeleteBuffered(m.tables, o.Incarnation, seq)
+		o.HeldBytes -= uint64(len(encoded))
+		if err := m.applyEntry(o, seq, encoded); err != nil {
+			return 0, err
+		}
+	}
+	return run.Count(), nil
 }
 
 // applyEntry carries out the next entry of an origin.
@@ -207,6 +250,27 @@ func (m *Machine) applyEntry(o *state.Origin, seq ident.Seq, encoded []byte) err
 	return m.applySessionOp(e)
 }
 
+// upgrade fails on a level that this build does not know, since going on would make replicas differ.
+func (m *Machine) upgrade(to ident.RulesLevel) error {
+	if to > ruleset.Latest {
+		return fmt.Errorf("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, ruleset.Latest)
+	}
+	m.meta.Rules = max(m.meta.Rules, to)
+	return nil
+}
+
 func (m *Machine) notify(client string, epoch ident.Epoch, change state.Change) {
 	m.events = append(m.events, state.SessionEvent{Client: client, Epoch: epoch, At: m.meta.Head.Position, Change: change})
 }
+
+// Head is how far the machine has got.
+func (m *Machine) Head() state.Head { return m.meta.Head }
+
+// Rules is the level that the machine applies commits by.
+func (m *Machine) Rules() ident.RulesLevel { return m.meta.Rules }
+
+// Sessions counts those that have not ended.
+func (m *Machine) Sessions() uint64 { return m.meta.Sessions }
+
+// Retention is how much of the log is left.
+func (m *Machine) Retention() state.Retention { return m.meta.Retention }

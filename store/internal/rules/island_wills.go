@@ -7,6 +7,14 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
+// leaveWillToIsland leaves the wills of other nodes' connections to the cluster.
+func (m *Machine) leaveWillToIsland(s *session, will *entry.Publish) {
+	if m.siteOf(s.Epoch.Origin) == m.fork.Site {
+		will.WillOf = new(s.Epoch)
+		m.events = append(m.events, state.WillDue{Client: s.client, Will: will})
+	}
+}
+
 // acceptIslandWill reports whether a will that an island has published is to be logged. It is
 // not if its device has since turned up on another node, where it would read as offline, or
 // if the cluster's copy says it all.

@@ -47,6 +47,68 @@ func (m *Machine) sweep(s entry.Sweep) error {
 	return nil
 }
 
+func (m *Machine) carryValue(p ident.Position) error {
+	if !m.awaitsTrim(p) {
+		return nil
+	}
+	msg, body, err := m.readMessage(p)
+	if err != nil {
+		return err
+	}
+	value, err := schema.GetValue(m.tables, &m.meta.Retention, msg.Topic)
+	if err != nil || value.Position != p || value.Deleted {
+		return err
+	}
+	c, err := schema.GetCarried(m.tables, p)
+	if err != nil || c.IsValue {
+		return err
+	}
+	if c.Size == 0 {
+		schema.PutBody(m.tables, p, body)
+	}
+	if c.Size, c.IsValue = schema.CarriedSize(msg), true; msg.Expires {
+		// Downtime can make this timer late, but readers check a value's expiry themselves.
+		head := m.meta.Head
+		left := max(msg.Deadline(), head.SteadyTime()) - head.SteadyTime()
+		c.Expires = max(head.RunTime()+ident.RunTime(left), 1)
+		m.moveTimer(schema.Timer{Kind: schema.ValueTimer, Name: msg.Topic}, c.Expires)
+	}
+	m.meta.Retention.Values += c.Size
+	schema.PutCarried(m.tables, p, c)
+	return nil
+}
+
+// releaseValue is told of a value that no longer is one.
+func (m *Machine) releaseValue(topic string, old state.Value) error {
+	if !old.Exists() || old.Position > m.meta.Retention.Floor.Position {
+		return nil
+	}
+	c, err := schema.GetCarried(m.tables, old.Position)
+	if err != nil || !c.IsValue {
+		return err
+	}
+	m.moveTimer(schema.Timer{Due: c.Expires, Kind: schema.ValueTimer, Name: topic}, 0)
+	c.IsValue, c.Expires = false, 0
+	m.meta.Retention.Values -= c.Size
+	schema.PutCarried(m.tables, old.Position, c)
+	return nil
+}
+
+// expireValue leaves a tombstone, since the value still outranks older writes. A will
+// in the same tick may have replaced the value, and its timer with it.
+func (m *Machine) expireValue(topic string) error {
+	value, err := schema.GetValue(m.tables, &m.meta.Retention, topic)
+	if err != nil || !value.Exists() || value.Position > m.meta.Retention.Floor.Position {
+		return err
+	}
+	if m.meta.Retention.Collected(value.Position, value.Stamp.Version) {
+		schema.DeleteValue(m.tables, topic) // the collection has been here
+	} else {
+		schema.PutValue(m.tables, topic, state.Value{Ref: value.Ref, Deleted: true})
+	}
+	return m.releaseValue(topic, value)
+}
+
 func (m *Machine) carryForSession(s *session, claim entry.OwedMessages) error {
 	if s.Epoch.IsZero() {
 		return nil
@@ -138,61 +200,4 @@ func (m *Machine) readMessage(p ident.Position) (*state.Message, []byte, error) 
 	}
 	msg, err := schema.DecodeMessage(p, body)
 	return msg, body, err
-}
-
-// ensureHold holds a message for owner, if it is carried over or can be copied out of the log.
-func (m *Machine) ensureHold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
-	if held, err := schema.HasHold(m.tables, owner, h.Position); held || err != nil {
-		return err
-	}
-	return m.addHold(owner, carry, h)
-}
-
-// addHold is keepFor where owner is known not to hold the message.
-func (m *Machine) addHold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
-	c, err := schema.GetCarried(m.tables, h.Position)
-	if err != nil || c.Size == 0 && !m.awaitsTrim(h.Position) {
-		return err
-	}
-	if c.Size == 0 {
-		msg, body, err := m.readMessage(h.Position)
-		if err != nil {
-			return err
-		}
-		c.Size = schema.CarriedSize(msg)
-		schema.PutBody(m.tables, h.Position, body)
-	}
-	m.hold(owner, carry, h, c)
-	return nil
-}
-
-func (m *Machine) carryValue(p ident.Position) error {
-	if !m.awaitsTrim(p) {
-		return nil
-	}
-	msg, body, err := m.readMessage(p)
-	if err != nil {
-		return err
-	}
-	value, err := schema.GetValue(m.tables, &m.meta.Retention, msg.Topic)
-	if err != nil || value.Position != p || value.Deleted {
-		return err
-	}
-	c, err := schema.GetCarried(m.tables, p)
-	if err != nil || c.IsValue {
-		return err
-	}
-	if c.Size == 0 {
-		schema.PutBody(m.tables, p, body)
-	}
-	if c.Size, c.IsValue = schema.CarriedSize(msg), true; msg.Expires {
-		// Downtime can make this timer late, but readers check a value's expiry themselves.
-		head := m.meta.Head
-		left := max(msg.Deadline(), head.SteadyTime()) - head.SteadyTime()
-		c.Expires = max(head.RunTime()+ident.RunTime(left), 1)
-		m.moveTimer(schema.Timer{Kind: schema.ValueTimer, Name: msg.Topic}, c.Expires)
-	}
-	m.meta.Retention.Values += c.Size
-	schema.PutCarried(m.tables, p, c)
-	return nil
 }

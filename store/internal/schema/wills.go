@@ -1,11 +1,36 @@
 package schema
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
+
+// PutWill stores a client's will.
+func PutWill(db Writer, client string, will *entry.Publish) {
+	db.Set(textKey(tableWill, client), entry.Entry{Op: will}.Append(nil))
+}
+
+// GetWill reads a will that is known to be armed.
+func GetWill(db Reader, client string) (*entry.Publish, error) {
+	encoded, err := db.Get(textKey(tableWill, client))
+	if err != nil {
+		return nil, err
+	}
+	e, err := entry.Decode(encoded, ident.Cluster)
+	will, ok := e.Op.(*entry.Publish)
+	if !ok {
+		return nil, errors.Join(fmt.Errorf("the will of client %q is unreadable", client), err)
+	}
+	return will, nil
+}
+
+// DeleteWill reverses PutWill.
+func DeleteWill(db Writer, client string) { db.Delete(textKey(tableWill, client)) }
 
 // Twin is a will that the cluster has published and that an island may publish too. It lasts
 // as long as the cluster's message is in the log.
