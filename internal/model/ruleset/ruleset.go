@@ -56,6 +56,8 @@ const (
 	// ListedSubscriptions is the most subscriptions that apply reads for a session that resumes.
 	// The connection of a larger session reads them itself.
 	ListedSubscriptions = 1024
+	// LastMemberSeconds is how much longer the session of a group's last unnamed member is kept each time it is due.
+	LastMemberSeconds = 7 * 24 * 60 * 60
 	// StagedBytes bounds the pieces that apply keeps for one origin. It is MQTT's largest packet.
 	StagedBytes = 256 << 20
 )

@@ -8,7 +8,6 @@ package rules
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -28,6 +27,7 @@ type Tables interface {
 
 // Topics indexes messages by topic, and knows which are late.
 type Topics interface {
+	// Add indexes a message. It reports whether the message is late, and the position of the topic's previous message.
 	Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error)
 	Newest(topic string) (schema.Newest, error)
 }
@@ -44,118 +44,105 @@ type Machine struct {
 	tables Tables
 	topics Topics
 	log    Log
-
-	// fork is nil in a replica.
+	// fork is nil unless this is the machine of an island's fork.
 	fork *state.Island
+
+	// These fields cache what the tables hold.
 
 	meta    schema.Meta
 	skips   state.Skips
 	origins map[ident.Incarnation]*state.Origin
-	// originsChanged means that there may be more sealed origins in memory than are kept.
+	// originsChanged means that there may be more sealed origins in memory than the limit.
 	originsChanged bool
-	peekErr        error
 	// payloads has each origin's staged pieces in one buffer, which the tables' rows point into. A
 	// message is thus put together a piece at a time, and no commit has to copy all of it.
 	payloads map[ident.Incarnation][]byte
-	// fences spares a publish from reading its session. It holds connected sessions only.
+	// fences has the epochs of each connected session, so that a publish need not read its session.
 	fences map[string]fence
-
 	// due is no later than the first timer, and zero if there is none.
 	due ident.RunTime
-	// groups are those that the commit has touched, in the order in which it did.
+
+	// These fields belong to the commit that is being applied.
+
+	// groups are the shared groups that the commit has loaded, in the order of loading.
 	groups          []*group
 	groupsByPattern map[string]*group
-	// releasedHolds counts the holds that the commit has freed, and dropped the subscriptions of sessions that it has ended.
+	// releasedHolds and deletedSubscriptions count work that is limited for each commit.
 	releasedHolds, deletedSubscriptions int
 
 	events  []state.Event
 	counts  state.OutcomeCounts
-	header  []byte
 	decoder entry.Decoder
+	// header is a reused buffer for the part of a message's record that precedes the payload.
+	header []byte
 }
 
 // New loads the machine whose state is in tables.
-func New(tables Tables, topics Topics, log Log) (*Machine, error) {
-	meta, err := schema.GetMeta(tables)
-	if err != nil {
-		return nil, err
-	}
-	origins, err := schema.Origins(tables)
-	if err != nil {
-		return nil, err
-	}
-	skips, err := schema.GetSkips(tables)
-	if err != nil {
-		return nil, err
-	}
-	meta.Head.Skipped = skips.Total()
+func New(tables Tables, topics Topics, log Log) (_ *Machine, err error) {
+	defer catchFailure(&err)
 	m := &Machine{
-		tables: tables, topics: topics, log: log, meta: meta, skips: skips,
+		tables: tables, topics: topics, log: log,
+		meta:            must(schema.GetMeta(tables)),
+		skips:           must(schema.GetSkips(tables)),
 		origins:         map[ident.Incarnation]*state.Origin{},
 		payloads:        map[ident.Incarnation][]byte{},
 		fences:          map[string]fence{},
 		groupsByPattern: map[string]*group{},
 	}
-	for _, o := range origins {
+	m.meta.Head.Skipped = m.skips.Total()
+	for _, o := range must(schema.Origins(tables)) {
 		m.origins[o.Incarnation] = o
 	}
 	m.evictOldOrigins()
-	return m, m.findDue()
+	m.findDue()
+	return m, nil
 }
 
 // Apply applies the commit at index, which must be above the head's.
-func (m *Machine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
+func (m *Machine) Apply(index ident.Index, commit entry.Commit) (_ state.Applied, err error) {
+	defer catchFailure(&err)
 	head := &m.meta.Head
 	previous := *head
 	head.Index, head.Time = index, max(head.Time, commit.Time)
 	m.releasedHolds, m.deletedSubscriptions, m.counts = 0, 0, state.OutcomeCounts{}
 	for _, command := range commit.Commands {
-		var err error
 		switch c := command.(type) {
 		case entry.Batch:
-			err = m.applyBatch(c)
+			m.applyBatch(c)
 		case entry.Seal:
-			err = m.seal(c)
-		case entry.Tick:
-			err = m.tick()
+			m.seal(c)
 		case entry.DeclareLost:
-			err = m.declareLost(c)
+			m.declareLost(c)
+		case entry.Tick:
+			m.tick()
+		case entry.Skip:
+			m.skip(c, previous.Time)
 		case entry.Floor:
 			m.raiseFloor(c.To)
 		case entry.Sweep:
-			err = m.sweep(c)
+			m.sweep(c)
 		case entry.Delete:
-			err = m.deleteSession(c)
+			m.deleteSession(c)
 		case entry.Upgrade:
-			err = m.upgrade(c.To)
-		case entry.Skip:
-			m.skip(c, previous.Time)
+			m.upgrade(c.To)
 		case entry.Barrier:
 		default:
-			err = fmt.Errorf("no rule for command %T", c)
-		}
-		if err != nil {
-			return state.Applied{}, err
+			fail("no rule for command %T", c)
 		}
 	}
-	if err := cmp.Or(m.saveGroups(), m.peekErr); err != nil {
-		return state.Applied{}, err
-	}
+	m.saveGroups()
 	if m.originsChanged {
 		m.evictOldOrigins()
 	}
 	schema.PutMeta(m.tables, m.meta)
 	applied := state.Applied{Head: *head, Events: m.events, Counts: m.counts, Skipped: head.Skipped.Since(previous.Skipped)}
-	m.events, m.decoder = nil, entry.Decoder{} // which would keep the commit in memory
+	m.events, m.decoder = nil, entry.Decoder{} // Both point into the commit, and would keep it in memory.
 	return applied, nil
 }
 
-func (m *Machine) applyBatch(b entry.Batch) error {
-	o, err := m.loadOrigin(b.Origin)
-	if err != nil {
-		return err
-	}
-	held := o.Held.Count()
+func (m *Machine) applyBatch(b entry.Batch) {
+	o := m.loadOrigin(b.Origin)
+	buffered := o.Held.Count()
 	m.events = slices.Grow(m.events, min(int(b.Count), len(b.Body)))
 	for seq, encoded := range b.Entries() {
 		switch {
@@ -168,95 +155,81 @@ func (m *Machine) applyBatch(b entry.Batch) error {
 			m.counts[state.RefusedSealed]++
 			continue
 		case seq == o.AppliedThrough+1:
-			if err := m.applyEntry(o, seq, encoded); err != nil {
-				return err
-			}
-			released, err := m.applyBuffered(o)
-			if err != nil {
-				return err
-			}
-			held -= released
-		case held < ruleset.HeldEntries && o.HeldBytes+uint64(len(encoded)) <= ruleset.HeldBytes:
+			m.applyEntry(o, seq, encoded)
+			buffered -= m.applyBuffered(o)
+		case buffered < ruleset.HeldEntries && o.HeldBytes+uint64(len(encoded)) <= ruleset.HeldBytes:
 			schema.PutBuffered(m.tables, o.Incarnation, seq, bytes.Clone(encoded))
 			o.Held, o.HeldBytes = o.Held.With(seq), o.HeldBytes+uint64(len(encoded))
-			held++
+			buffered++
 			m.counts[state.HeldEntry]++
-		default:
-			o.Refused++ // the origin sends it again with what is missing
+		default: // The gap buffer is full. The origin will send the entry again, after the missing ones.
+			o.Refused++
 			m.counts[state.RefusedFull]++
 		}
 		o.Highest = max(o.Highest, seq)
 	}
 	schema.PutOrigin(m.tables, o)
-	return nil
 }
 
 // applyBuffered applies the held entries that follow the mark, and counts them.
-func (m *Machine) applyBuffered(o *state.Origin) (uint64, error) {
+func (m *Machine) applyBuffered(o *state.Origin) uint64 {
 	if len(o.Held) == 0 || o.Held[0].First != o.AppliedThrough+1 {
-		return 0, nil
+		return 0
 	}
 	run := o.Held[:1]
 	o.Held = o.Held[1:]
 	for seq := run[0].First; seq <= run[0].Last; seq++ {
-		encoded, err := schema.GetBuffered(m.tables, o.Incarnation, seq)
-		if err != nil {
-			return 0, err
-		}
+		encoded := must(schema.GetBuffered(m.tables, o.Incarnation, seq))
 		schema.DeleteBuffered(m.tables, o.Incarnation, seq)
 		o.HeldBytes -= uint64(len(encoded))
-		if err := m.applyEntry(o, seq, encoded); err != nil {
-			return 0, err
-		}
+		m.applyEntry(o, seq, encoded)
 	}
-	return run.Count(), nil
+	return run.Count()
 }
 
 // applyEntry carries out the next entry of an origin.
-func (m *Machine) applyEntry(o *state.Origin, seq ident.Seq, encoded []byte) error {
+func (m *Machine) applyEntry(o *state.Origin, seq ident.Seq, encoded []byte) {
 	e, err := m.decoder.Decode(encoded, o.Incarnation)
 	if err != nil {
-		return fmt.Errorf("seq %d of origin %s: %w", seq, o.Origin, err)
+		fail("seq %d of origin %s: %w", seq, o.Origin, err)
 	}
 	o.AppliedThrough, o.Version = seq, max(o.Version, e.Version)
 	m.meta.Head.Version = max(m.meta.Head.Version, e.Version)
 	if m.fork != nil && m.forkSkips(e) {
-		return nil
+		return
 	}
 	switch op := e.Op.(type) {
-	case *entry.Missing:
-		m.recordLost(o, seq)
-		return nil
 	case *entry.Publish:
-		return m.publish(e, op, seq, encoded[:len(encoded)-len(op.Payload)])
-	case *entry.Piece:
-		return m.stagePiece(o, op)
-	case *entry.Assemble:
-		return m.assemble(o, e, op, seq)
+		m.publish(e, op, seq, encoded[:len(encoded)-len(op.Payload)])
 	case *entry.Release:
-		return m.releaseID(e, op, seq)
-	case *entry.Noop:
-		return nil
+		m.releaseID(e, op, seq)
+	case *entry.Piece:
+		m.stagePiece(o, op)
+	case *entry.Assemble:
+		m.assemble(o, e, op, seq)
+		m.dropStaged(o)
 	case *entry.Evict:
 		m.notify(e.Client, op.Holder, state.Evicted{})
-		return nil
 	case *entry.Connect:
-		return m.connect(o, e, op)
+		m.connect(o, e, op)
 	case *entry.StillConnected:
-		return m.restoreConnection(o, e, op)
+		m.restoreConnection(o, e, op)
 	case *entry.DropWill:
-		return m.dropWillOf(e.Client, op.Of)
+		m.dropWillOf(e.Client, op.Of)
+	case *entry.Missing:
+		m.recordLost(o, seq)
+	case *entry.Noop:
+	default:
+		m.applySessionOp(e)
 	}
-	return m.applySessionOp(e)
 }
 
 // upgrade fails on a level that this build does not know, since going on would make replicas differ.
-func (m *Machine) upgrade(to ident.RulesLevel) error {
+func (m *Machine) upgrade(to ident.RulesLevel) {
 	if to > ruleset.Latest {
-		return fmt.Errorf("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, ruleset.Latest)
+		fail("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, ruleset.Latest)
 	}
 	m.meta.Rules = max(m.meta.Rules, to)
-	return nil
 }
 
 func (m *Machine) notify(client string, epoch ident.Epoch, change state.Change) {
@@ -274,3 +247,33 @@ func (m *Machine) Sessions() uint64 { return m.meta.Sessions }
 
 // Retention is how much of the log is left.
 func (m *Machine) Retention() state.Retention { return m.meta.Retention }
+
+// failure is the value of the panic that aborts a commit. No rule can handle an error, because a
+// replica that went on after one would differ from the others. So, as in encoding/json, the
+// first error unwinds to the exported function, which returns it.
+type failure struct{ err error }
+
+func fail(format string, args ...any) { check(fmt.Errorf(format, args...)) }
+
+func check(err error) {
+	if err != nil {
+		panic(failure{err})
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+// catchFailure stores the error of a failure in *err, and lets any other panic go on. Each exported
+// function that can reach check must defer it.
+func catchFailure(err *error) {
+	switch r := recover().(type) {
+	case nil:
+	case failure:
+		*err = r.err
+	default:
+		panic(r)
+	}
+}

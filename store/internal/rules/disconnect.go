@@ -9,42 +9,37 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
 // applyDisconnect ends a connection by its own word. A withdrawn one leaves no new session,
 // which its client would be told of at its next try, and no will but in place of another.
-func (m *Machine) applyDisconnect(s *session, op *entry.Disconnect) error {
-	if err := m.applyProgress(s, op.Progress); err != nil {
-		return err
+func (m *Machine) applyDisconnect(s *session, op *entry.Disconnect) {
+	if op.Progress != nil {
+		m.applyProgress(s, op.Progress)
 	}
-	if err := m.disconnectProducer(s, op.Retires); err != nil {
-		return err
-	}
-	if s.Expiry = op.Expiry; op.Withdrawn && s.FirstEpoch == s.Epoch {
+	m.disconnectProducer(s, op.Retires)
+	s.Expiry = op.Expiry
+	if op.Withdrawn && s.FirstEpoch == s.Epoch {
 		s.Expiry = entry.WithConnection
 	}
 	if op.DropWill || op.Withdrawn && !s.Will.ReplacesDelayed {
 		m.dropWill(s)
 	}
-	s.mayEndLater = true
-	if s.SurvivesCutOff, s.DisconnectReason = false, op.Reason; !s.Connected {
-		return m.runDeadlines(s)
+	s.SurvivesCutOff, s.DisconnectReason, s.mayEndLater = false, op.Reason, true
+	if s.Connected {
+		m.disconnect(s, state.Left)
+	} else { // The cluster has declared the connection lost, while it went on as part of an island.
+		m.runDeadlines(s)
 	}
-	return m.disconnect(s, state.Left)
 }
 
-func (m *Machine) disconnect(s *session, cause state.EndCause) error {
+func (m *Machine) disconnect(s *session, cause state.EndCause) {
 	schema.DeleteConnection(m.tables, s.Epoch.Origin, s.client)
 	m.notify(s.client, s.Epoch, state.Ended{Cause: cause})
-	if err := m.leaveGroups(s, cause); err != nil {
-		return err
-	}
-	if err := m.disconnectProducer(s, false); err != nil {
-		return err
-	}
+	m.leaveGroups(s, cause)
+	m.disconnectProducer(s, false)
 	head := &m.meta.Head
 	s.Connected, s.DisconnectedAt = false, head.RunTime()
 	switch cause {
@@ -54,53 +49,46 @@ func (m *Machine) disconnect(s *session, cause state.EndCause) error {
 		s.DisconnectReason = entry.NodeLost
 	default:
 	}
-	// Stamped now, so that it outranks all that the connection said, and nothing that
-	// is said by anyone who has seen the connection end.
+	// The will gets its version now, just above the highest applied, so it outranks all that the
+	// connection published. A later connection publishes only after its own connect is
+	// applied, so its "online" outranks the will.
 	if s.Will.Armed {
 		head.Version++
-		if cause == state.Lost || cause == state.Deleted { // its node may yet ship what the connection said until now
+		if cause == state.Lost || cause == state.Deleted { // The connection's node may still ship publishes from up to now.
 			head.Version = max(head.Version, head.Time.Version())
 		}
 		s.Will.Version = head.Version
 	}
-	return m.runDeadlines(s)
+	m.runDeadlines(s)
 }
 
 // runDeadlines carries out what is due in a session that has no connection.
-func (m *Machine) runDeadlines(s *session) (err error) {
-	for due, ever := s.Due(); err == nil && ever && !s.endsLater && due <= m.meta.Head.RunTime(); due, ever = s.Due() {
-		if s.Will.Armed {
-			err = m.publishWill(s)
-			continue
+func (m *Machine) runDeadlines(s *session) {
+	for !s.endsLater {
+		switch due, ok := s.Due(); {
+		case !ok || due > m.meta.Head.RunTime():
+			return
+		case s.Will.Armed:
+			m.publishWill(s)
+		default:
+			m.expire(s)
 		}
-		err = m.expire(s)
 	}
-	return err
 }
 
-func (m *Machine) publishWill(s *session) error {
+func (m *Machine) publishWill(s *session) {
 	if !s.Will.Armed {
-		return nil
+		return
 	}
-	will, err := schema.GetWill(m.tables, s.client)
-	if err != nil {
-		return err
-	}
-	e := entry.Entry{Version: s.Will.Version, Client: s.client, Epoch: ident.Epoch{Origin: ident.Cluster}, Op: will}
-	stays := s.Will.SurvivesCutOff
-	switch m.dropWill(s); {
-	case m.fork != nil:
-		m.leaveWillToIsland(s, will)
-		return nil
-	case s.islandPublishesWill:
-		return nil
-	case stays:
-		will.WillOf = new(s.Epoch)
-		schema.PutPublishedWill(m.tables, s.Epoch, schema.Twin{Position: m.meta.Head.Position + 1})
+	will, armed := must(schema.GetWill(m.tables, s.client)), s.Will
+	m.dropWill(s)
+	if m.leaveWillToIsland(s, will, armed.SurvivesCutOff) {
+		return
 	}
 	m.counts[state.PublishedWill]++
+	e := entry.Entry{Version: armed.Version, Client: s.client, Epoch: ident.Epoch{Origin: ident.Cluster}, Op: will}
 	encoded := e.Append(nil)
-	return m.write(e, will, encoded[:len(encoded)-len(will.Payload)])
+	m.write(e, will, encoded[:len(encoded)-len(will.Payload)])
 }
 
 func (m *Machine) dropWill(s *session) {
@@ -111,113 +99,86 @@ func (m *Machine) dropWill(s *session) {
 }
 
 // dropWillOf discards the will of one connection, unless its client has connected again since.
-func (m *Machine) dropWillOf(client string, connection ident.Epoch) error {
-	s, err := m.loadSession(client)
-	if err == nil && s.Will.Armed && s.Epoch == connection {
+func (m *Machine) dropWillOf(client string, connection ident.Epoch) {
+	if s := m.loadSession(client); s.Will.Armed && s.Epoch == connection {
 		m.dropWill(s)
 		m.saveSession(s)
 	}
-	return err
 }
-
-// memberExtension is how much longer the last member of a group is kept each time it is due, in seconds.
-const memberExtension = 7 * 24 * 60 * 60
 
 // expire ends a session whose time is up. An unnamed member's session is extended instead while it
 // is the last of its group, because the group's backlog would end with it.
-func (m *Machine) expire(s *session) error {
-	if s.Expiry == entry.WithConnection {
-		return m.endSession(s)
-	}
-	last, err := m.isLastUnnamedMember(s)
+func (m *Machine) expire(s *session) {
 	switch {
-	case err != nil:
-		return err
-	case last:
-		s.Expiry = entry.Expiry(min(uint64(s.Expiry)+memberExtension, uint64(entry.Never)))
-		return nil
+	case s.Expiry == entry.WithConnection:
+		m.endSession(s)
+	case m.isLastUnnamedMember(s):
+		s.Expiry = entry.Expiry(min(uint64(s.Expiry)+ruleset.LastMemberSeconds, uint64(entry.Never)))
+	default:
+		m.endSession(s)
+		if !s.endsLater {
+			m.counts[state.ExpiredSession]++
+		}
 	}
-	if err = m.endSession(s); !s.endsLater {
-		m.counts[state.ExpiredSession]++
-	}
-	return err
 }
 
 // isLastUnnamedMember reports whether s is an unnamed member's session, and the only one that subscribes to some group.
-func (m *Machine) isLastUnnamedMember(s *session) (bool, error) {
+func (m *Machine) isLastUnnamedMember(s *session) bool {
 	if m.meta.Rules < ruleset.Level2 || !strings.HasPrefix(s.client, extension.MemberPrefix) {
-		return false, nil
+		return false
 	}
-	patterns, err := schema.SharedPatterns(m.tables, s.client)
-	if err != nil {
-		return false, err
-	}
-	for _, pattern := range patterns {
-		if g, err := m.loadGroup(pattern); err != nil || g.Subscribers == 1 {
-			return err == nil, err
-		}
-	}
-	return false, nil
+	patterns := must(schema.SharedPatterns(m.tables, s.client))
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return m.loadGroup(pattern).Subscribers == 1 })
 }
 
 // deleteSession is an expiry that does not wait, not even for the connection's end.
-func (m *Machine) deleteSession(d entry.Delete) error {
-	return m.updateSession(d.Client, func(s *session) error {
+func (m *Machine) deleteSession(d entry.Delete) {
+	m.updateSession(d.Client, func(s *session) {
 		switch {
-		case s.Epoch.IsZero() || s.FirstEpoch != d.FirstEpoch:
-			return nil
+		case !s.exists() || s.FirstEpoch != d.FirstEpoch:
 		case s.Connected:
 			s.Expiry = entry.WithConnection
-			return m.disconnect(s, state.Deleted)
+			m.disconnect(s, state.Deleted)
+		default:
+			m.endSession(s)
 		}
-		return m.endSession(s)
 	})
 }
 
 // endSession cuts a will's delay short [MQTT-3.1.2-8].
-func (m *Machine) endSession(s *session) error {
-	if err := m.publishWill(s); err != nil {
-		return err
+func (m *Machine) endSession(s *session) {
+	m.publishWill(s)
+	m.deleteSubscriptions(s)
+	if s.endsLater {
+		return
 	}
-	if err := m.deleteSubscriptions(s); err != nil || s.endsLater {
-		return err
-	}
-	unreleased, err := schema.Unreleased(m.tables, s.client)
-	if err != nil {
-		return err
-	}
-	for _, id := range unreleased {
+	for _, id := range must(schema.Unreleased(m.tables, s.client)) {
 		schema.DeleteUnreleased(m.tables, s.client, id)
 	}
-	s.Session = state.Session{CarriedOver: state.CarriedOver{Count: s.CarriedOver.Count, Size: s.CarriedOver.Size, Releasing: s.CarriedOver.Releasing}}
-	return m.releaseSessionHolds(s)
+	// Only the count of the session's holds remains, because releasing them may take several commits.
+	holds := s.CarriedOver
+	s.Session = state.Session{CarriedOver: state.CarriedOver{Count: holds.Count, Size: holds.Size, Releasing: holds.Releasing}}
+	m.releaseSessionHolds(s)
 }
 
 // deleteSubscriptions deletes those of a session that is ending, or sets endsLater if the commit has no room for
 // them all. The session then stays due, so nobody resumes it: a connect first finishes its end.
-func (m *Machine) deleteSubscriptions(s *session) error {
-	room := math.MaxInt - 1
-	// An island may yet speak for a connection that stays, and revive its session.
+func (m *Machine) deleteSubscriptions(s *session) {
+	limit := math.MaxInt - 1
+	// An island could restore a session that SurvivesCutOff, so such a session must not be left half deleted.
 	if s.mayEndLater && !s.SurvivesCutOff && m.meta.Rules >= ruleset.Level2 {
-		room = max(ruleset.DropsPerCommit-m.deletedSubscriptions, ruleset.DropsPerSession)
+		limit = max(ruleset.DropsPerCommit-m.deletedSubscriptions, ruleset.DropsPerSession)
 	}
-	patterns, err := schema.Patterns(m.tables, s.client, room+1)
-	if s.endsLater = len(patterns) > room; err == nil && s.endsLater {
-		s.User = "" // Its client id is free for any user, as that of a session that has ended.
-		// It leaves its groups now, or it could become a last member and be kept with half of its subscriptions.
-		var shared []string
-		shared, err = schema.SharedPatterns(m.tables, s.client)
-		patterns = slices.Concat(shared, slices.DeleteFunc(patterns[:room], func(p string) bool { return strings.HasPrefix(p, topic.SharePrefix) }))
+	patterns := must(schema.Patterns(m.tables, s.client, limit+1))
+	s.endsLater = len(patterns) > limit
+	if s.endsLater {
+		s.User = "" // Any user may now take the client id, as if the session had ended.
+		// All shared subscriptions go now. Otherwise the session could become the last member of a
+		// group, and be extended with only some of its subscriptions.
+		patterns = slices.Concat(must(schema.SharedPatterns(m.tables, s.client)), slices.DeleteFunc(patterns[:limit], isShared))
 	}
 	m.deletedSubscriptions += len(patterns)
-	for i := 0; err == nil && i < len(patterns); i++ {
-		err = m.deleteSubscription(s, patterns[i])
+	for _, pattern := range patterns {
+		m.deleteSubscription(s, pattern)
 	}
-	return err
-}
-
-// ageInSteps is age for a tick, which may leave the end of a large session to later ones.
-func (m *Machine) ageInSteps(s *session) error {
-	s.mayEndLater = true
-	return m.runDeadlines(s)
 }

@@ -19,9 +19,21 @@ import (
 type countedTables struct {
 	*kv.DB
 	misses int
+	// beforeRead can fail a read.
+	beforeRead func() error
+}
+
+func (c *countedTables) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
+	if err := c.beforeRead(); err != nil {
+		return err
+	}
+	return c.DB.Scan(prefix, from, visit)
 }
 
 func (c *countedTables) Get(key []byte) ([]byte, error) {
+	if err := c.beforeRead(); err != nil {
+		return nil, err
+	}
 	value, err := c.DB.Get(key)
 	if value == nil {
 		c.misses++
@@ -44,7 +56,7 @@ func newFixture(t testing.TB) *fixture {
 	log, err := seglog.Open(fs, "/log", 0, limits.SegmentBytes)
 	f.check(err)
 	t.Cleanup(func() { f.check(log.Close()) })
-	f.tables = &countedTables{DB: db}
+	f.tables = &countedTables{DB: db, beforeRead: func() error { return nil }}
 	f.Machine, err = rules.New(f.tables, topics.New(db), log)
 	f.check(err)
 	return f

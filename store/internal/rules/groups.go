@@ -15,146 +15,134 @@ import (
 type group struct {
 	*state.Group
 	pattern string
-	// storedDue is when its stored timer is due.
+	// storedDue is the time of the group's stored timer, or zero.
 	storedDue ident.RunTime
-	// vacant means that it has had no member since an earlier commit.
+	// vacant means that the group had no member before this commit, and has had none since.
 	vacant bool
 
-	// What is left to do at the end of the commit.
-	unbalanced, overdue, wantsOrder, progressed bool
-	startAt                                     *ident.Position
-	changed                                     map[ident.Epoch]bool
+	// The other fields tell saveGroups what to do.
+
+	// unbalanced means that lanes may have to move, and overdue that a lane's deadline has passed.
+	unbalanced, overdue bool
+	// wantsOrder means that a member has asked for routing by topic.
+	wantsOrder bool
+	// progressed means that the group may no longer need some of its holds.
+	progressed bool
+	// startAt is where the backlog starts if the group got its first subscriber in this commit, and otherwise nil.
+	startAt *ident.Position
+	// changed is the members whose lanes have changed, and who must be told.
+	changed map[ident.Epoch]bool
 }
 
-func (m *Machine) loadGroup(pattern string) (*group, error) {
+func (m *Machine) loadGroup(pattern string) *group {
 	if g := m.groupsByPattern[pattern]; g != nil {
-		return g, nil
+		return g
 	}
-	stored, err := schema.GetGroup(m.tables, pattern)
+	stored := must(schema.GetGroup(m.tables, pattern))
 	if stored == nil {
 		stored = new(state.Group)
 	}
 	g := &group{Group: stored, pattern: pattern, storedDue: stored.Due(), changed: map[ident.Epoch]bool{}}
-	g.vacant = stored.Lanes[0].Holder.IsZero() // between commits, a member leaves no lane free
+	g.vacant = stored.Lanes[0].Holder.IsZero() // Between commits, a group that has a member has no free lane.
 	m.groupsByPattern[pattern], m.groups = g, append(m.groups, g)
-	return g, err
+	return g
 }
 
 // joinGroup makes the session's connection a member. isNew says that the session did not subscribe before.
-func (m *Machine) joinGroup(s *session, filter entry.Filter, isNew bool) error {
-	g, err := m.loadGroup(filter.Pattern)
-	if err != nil {
-		return err
-	}
-	here := m.meta.Head.Position
+func (m *Machine) joinGroup(s *session, filter entry.Filter, isNew bool) *group {
+	g, head := m.loadGroup(filter.Pattern), m.meta.Head.Position
 	if isNew {
-		if g.Subscribers++; g.Subscribers == 1 {
-			g.startAt, g.wantsOrder, g.CarriedOver.Lost = &here, false, 0
+		g.Subscribers++
+		if g.Subscribers == 1 {
+			g.startAt, g.wantsOrder, g.CarriedOver.Lost = new(head), false, 0
 		}
 	}
-	if !s.Connected { // it was declared lost, and joins when it is resumed
+	if !s.Connected { // The connection was declared lost. The session joins when it is resumed.
 		g.unbalanced = true
-		return nil
+		return g
 	}
-	m.origins[s.Epoch.Origin].DeclaredLost = false // or a second silence would not move its lanes
+	m.origins[s.Epoch.Origin].DeclaredLost = false // If the node falls silent again, it must be declared lost again to free these lanes.
 	for i := 0; g.vacant && i < len(g.Lanes); i++ {
-		g.Lanes[i].Since = here
+		g.Lanes[i].Since = head
 	}
 	g.vacant, g.wantsOrder = false, g.wantsOrder || filter.Ordered
 	g.unbalanced = g.unbalanced || !g.MemberForEveryLane || filter.Ordered && !g.Routing.Ordered
 
-	member, err := schema.GetMember(m.tables, g.pattern, s.client)
-	schema.PutMember(m.tables, g.pattern, state.Member{Client: s.client, Epoch: s.Epoch, Stalled: member.Stalled})
+	stalled := must(schema.GetMember(m.tables, g.pattern, s.client)).Stalled
+	schema.PutMember(m.tables, g.pattern, state.Member{Client: s.client, Epoch: s.Epoch, Stalled: stalled})
 	s.Shares = true
-	return err
+	return g
 }
 
 // unsubscribeFromGroup takes away a session's subscription. Its connection stays a member until
 // it has handed over its lanes.
-func (m *Machine) unsubscribeFromGroup(s *session, pattern string) error {
-	g, err := m.loadGroup(pattern)
-	if err != nil {
-		return err
-	}
+func (m *Machine) unsubscribeFromGroup(s *session, pattern string) {
+	g := m.loadGroup(pattern)
 	g.Subscribers--
-	if g.unbalanced = g.unbalanced || s.Connected || g.Subscribers == 0; s.Connected {
+	g.unbalanced = g.unbalanced || s.Connected || g.Subscribers == 0
+	if s.Connected {
 		schema.PutMember(m.tables, pattern, state.Member{Client: s.client, Epoch: s.Epoch, Leaving: true})
 	}
-	return nil
 }
 
 // leaveGroups frees the lanes of a connection that ends, so that a session which
 // is offline holds none.
-func (m *Machine) leaveGroups(s *session, cause state.EndCause) error {
+func (m *Machine) leaveGroups(s *session, cause state.EndCause) {
 	if !s.Shares {
-		return nil
+		return
 	}
 	s.Shares = false
-	patterns, err := schema.Joined(m.tables, s.client)
-	if err != nil {
-		return err
-	}
-	for _, pattern := range patterns {
-		g, err := m.loadGroup(pattern)
-		if err != nil {
-			return err
-		}
+	for _, pattern := range must(schema.Joined(m.tables, s.client)) {
+		g := m.loadGroup(pattern)
 		schema.DeleteMember(m.tables, pattern, s.client)
 		for i := range g.Lanes {
-			switch lane := &g.Lanes[i]; {
+			lane := &g.Lanes[i]
+			g.unbalanced = g.unbalanced || lane.Holder == s.Epoch || lane.Assignee == s.Epoch
+			switch {
 			case lane.Holder != s.Epoch:
-				g.unbalanced = g.unbalanced || lane.Assignee == s.Epoch
-				continue
-			case cause == state.Left:
+			case cause == state.Left: // The connection has reported how far it got.
 				lanes.Free(lane)
 			default:
 				lanes.Revoke(lane, m.meta.Head.Position)
 			}
-			g.unbalanced = true
 		}
 	}
-	return nil
 }
 
 // applyGroupProgress takes a member's lane points. It returns what is in flight for the
 // session: a QoS 2 message is the session's or the lane's, and never both.
-func (m *Machine) applyGroupProgress(s *session, p *entry.Progress) ([]entry.Inflight, error) {
+func (m *Machine) applyGroupProgress(s *session, p *entry.Progress) []entry.Inflight {
 	if len(p.Groups) == 0 {
-		return p.Inflight, nil
+		return p.Inflight
 	}
 	before, now := positionsByID(s.Inflight), positionsByID(p.Inflight)
-	for _, point := range p.Groups {
-		g, err := m.loadGroup(point.Pattern)
-		if err != nil {
-			return nil, err
-		}
-		g.progressed = g.progressed || len(point.Lanes) > 0
-		for _, lane := range point.Lanes {
-			holds := lanes.IsGranted(g.Group, s.Epoch, lane)
-			if holds {
-				if err := m.holdNewPending(g, lane); err != nil {
-					return nil, err
-				}
+	for _, progress := range p.Groups {
+		g := m.loadGroup(progress.Pattern)
+		g.progressed = g.progressed || len(progress.Lanes) > 0
+		for _, lane := range progress.Lanes {
+			granted := lanes.IsGranted(g.Group, s.Epoch, lane)
+			if granted {
+				m.holdNewPending(g, lane)
 			}
 			for _, id := range lane.Bound {
-				if holds && slices.Contains(lane.Pending, now[id]) || !holds && before[id] != now[id] {
+				handedBack := granted && slices.Contains(lane.Pending, now[id])
+				boundTooLate := !granted && before[id] != now[id]
+				if handedBack || boundTooLate {
 					delete(now, id)
 				}
 			}
 		}
-		if lanes.Report(g.Group, s.Epoch, point, m.meta.Head.RunTime()) {
+		freed := lanes.Report(g.Group, s.Epoch, progress, m.meta.Head.RunTime())
+		if freed {
 			g.unbalanced, g.changed[s.Epoch] = true, true
 		}
-		member, err := schema.GetMember(m.tables, point.Pattern, s.client)
-		if err != nil {
-			return nil, err
-		}
-		if member.Epoch == s.Epoch && member.Stalled != point.Stalled {
-			member.Stalled, g.unbalanced = point.Stalled, true
-			schema.PutMember(m.tables, point.Pattern, member)
+		member := must(schema.GetMember(m.tables, g.pattern, s.client))
+		if member.Epoch == s.Epoch && member.Stalled != progress.Stalled {
+			member.Stalled, g.unbalanced = progress.Stalled, true
+			schema.PutMember(m.tables, g.pattern, member)
 		}
 	}
-	return slices.DeleteFunc(p.Inflight, func(f entry.Inflight) bool { return now[f.ID] == 0 }), nil
+	return slices.DeleteFunc(p.Inflight, func(f entry.Inflight) bool { return now[f.ID] == 0 })
 }
 
 func positionsByID(inflight []entry.Inflight) map[ident.PacketID]ident.Position {
@@ -167,63 +155,42 @@ func positionsByID(inflight []entry.Inflight) map[ident.PacketID]ident.Position 
 
 // takeOverLosses makes this the one member that is told of the group's loss.
 func (s *session) takeOverLosses(g *group) {
-	s.CarriedOver.Lost, g.CarriedOver.Lost = s.CarriedOver.Lost+g.CarriedOver.Lost, 0
-}
-
-func (m *Machine) markServed(pattern string) error {
-	g, err := m.loadGroup(pattern)
-	g.progressed = true
-	return err
-}
-
-func (m *Machine) markOverdue(pattern string) error {
-	g, err := m.loadGroup(pattern)
-	g.overdue, g.unbalanced = true, true
-	return err
+	s.CarriedOver.Lost += g.CarriedOver.Lost
+	g.CarriedOver.Lost = 0
 }
 
 // saveGroups ends a commit: it deals out the lanes of the groups that the commit
 // touched, and writes those groups back.
-func (m *Machine) saveGroups() error {
+func (m *Machine) saveGroups() {
 	for _, g := range m.groups {
-		var err error
 		if g.unbalanced {
-			err = m.rebalance(g)
+			m.rebalance(g)
 		}
-		if err == nil && (g.progressed || g.Subscribers == 0 || g.startAt != nil) {
-			err = m.releaseGroupHolds(g)
-		}
-		if err != nil {
-			return err
+		if g.progressed || g.Subscribers == 0 || g.startAt != nil {
+			m.releaseGroupHolds(g)
 		}
 		m.moveTimer(schema.Timer{Due: g.storedDue, Kind: schema.GroupTimer, Name: g.pattern}, g.Due())
-		if g.Subscribers == 0 && g.CarriedOver.Count == 0 {
-			schema.DeleteGroup(m.tables, g.pattern)
-		} else {
+		if g.Subscribers > 0 || g.CarriedOver.Count > 0 {
 			schema.PutGroup(m.tables, g.pattern, g.Group)
+		} else {
+			schema.DeleteGroup(m.tables, g.pattern)
 		}
 		delete(m.groupsByPattern, g.pattern)
 	}
 	m.groups = nil
-	return nil
 }
 
-func (m *Machine) rebalance(g *group) error {
-	members, err := schema.Members(m.tables, g.pattern)
-	if err != nil {
-		return err
-	}
+func (m *Machine) rebalance(g *group) {
 	head := m.meta.Head
-	tellAll := g.resetOrReroute(head.Position)
+	notifyAll := g.resetOrReroute(head.Position)
 	for i := 0; g.overdue && i < len(g.Lanes); i++ {
 		if lane := &g.Lanes[i]; lane.Deadline != 0 && lane.Deadline <= head.RunTime() {
 			g.changed[lane.Holder] = true
 			lanes.Revoke(lane, head.Position)
 		}
 	}
-	if err := m.dropTrimmedPending(g); err != nil {
-		return err
-	}
+	m.dropTrimmedPending(g)
+	members := must(schema.Members(m.tables, g.pattern))
 	lanes.Balance(g.Group, members, head, func(holder ident.Epoch) { g.changed[holder] = true })
 
 	counts := map[ident.Epoch]int{}
@@ -231,14 +198,13 @@ func (m *Machine) rebalance(g *group) error {
 		counts[g.Lanes[i].Holder]++
 	}
 	for _, member := range members {
-		if tellAll || g.changed[member.Epoch] {
+		if notifyAll || g.changed[member.Epoch] {
 			m.notify(member.Client, member.Epoch, g.grantedTo(member.Epoch, counts[member.Epoch], ident.Grant(head.Index)))
 		}
 		if member.Leaving && counts[member.Epoch] == 0 {
 			schema.DeleteMember(m.tables, g.pattern, member.Client)
 		}
 	}
-	return nil
 }
 
 // resetOrReroute starts, ends or orders the group, and reports whether it did any of these.
@@ -250,7 +216,7 @@ func (g *group) resetOrReroute(head ident.Position) bool {
 		lanes.Reset(g.Group, *g.startAt)
 		g.Routing = state.Routing{Ordered: g.wantsOrder}
 	case g.wantsOrder && !g.Routing.Ordered:
-		// What is logged already keeps its lane, so no cursor loses its meaning.
+		// The messages that are logged already keep their lanes, so that the cursors stay valid.
 		g.Routing = state.Routing{Ordered: true, After: head}
 	default:
 		return false

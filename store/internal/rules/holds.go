@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -19,48 +18,50 @@ func (s *session) owner() entry.Owner { return entry.Owner{Name: s.client} }
 func (g *group) owner() entry.Owner { return entry.Owner{IsGroup: true, Name: g.pattern} }
 
 // addHold is keepFor where owner is known not to hold the message.
-func (m *Machine) addHold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
-	c, err := schema.GetCarried(m.tables, h.Position)
-	if err != nil || c.Size == 0 && !m.awaitsTrim(h.Position) {
-		return err
-	}
+func (m *Machine) addHold(owner entry.Owner, carried *state.CarriedOver, h schema.Hold) {
+	c, r := must(schema.GetCarried(m.tables, h.Position)), &m.meta.Retention
 	if c.Size == 0 {
-		msg, body, err := m.readMessage(h.Position)
-		if err != nil {
-			return err
+		if !m.awaitsTrim(h.Position) {
+			return
 		}
+		msg, body := m.readMessage(h.Position)
 		c.Size = schema.CarriedSize(msg)
 		schema.PutBody(m.tables, h.Position, body)
 	}
-	m.hold(owner, carry, h, c)
-	return nil
+	if c.Holders == 0 {
+		r.Owed += c.Size
+	}
+	c.Holders++
+	r.Owed += schema.HoldSize(owner)
+	carried.Count, carried.Size = carried.Count+1, carried.Size+c.Size
+	schema.PutHold(m.tables, owner, h)
+	schema.PutCarried(m.tables, h.Position, c)
 }
 
 // ensureHold holds a message for owner, if it is carried over or can be copied out of the log.
-func (m *Machine) ensureHold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold) error {
-	if held, err := schema.HasHold(m.tables, owner, h.Position); held || err != nil {
-		return err
+func (m *Machine) ensureHold(owner entry.Owner, carried *state.CarriedOver, h schema.Hold) {
+	if !must(schema.HasHold(m.tables, owner, h.Position)) {
+		m.addHold(owner, carried, h)
 	}
-	return m.addHold(owner, carry, h)
 }
 
 // holdsAmong finds an owner's holds in the span of some positions. One scan costs far less than
 // a look for each, of which a flooded fleet would need millions.
-func (m *Machine) holdsAmong(owner entry.Owner, carry *state.CarriedOver, positions []ident.Position) (map[ident.Position]bool, error) {
+func (m *Machine) holdsAmong(s *session, positions []ident.Position) map[ident.Position]bool {
 	held := make(map[ident.Position]bool, len(positions))
-	if carry.Count == 0 || len(positions) == 0 {
-		return held, nil
+	if s.CarriedOver.Count > 0 && len(positions) > 0 {
+		last := slices.Max(positions)
+		check(schema.ScanHolds(m.tables, s.owner(), max(slices.Min(positions), 1)-1, func(h schema.Hold) bool {
+			held[h.Position] = true
+			return h.Position < last
+		}))
 	}
-	last := slices.Max(positions)
-	return held, schema.ScanHolds(m.tables, owner, max(slices.Min(positions), 1)-1, func(h schema.Hold) bool {
-		held[h.Position] = true
-		return h.Position < last
-	})
+	return held
 }
 
 // holdNewInflight holds what goes in flight from below the floor, where a plan that is
 // under way may have looked already. What was in flight before, the plan finds.
-func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) error {
+func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) {
 	var before map[ident.Position]bool
 	for _, f := range inflight {
 		if f.Position > m.meta.Retention.Floor.Position || f.Awaits == entry.Pubcomp {
@@ -70,24 +71,18 @@ func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) error {
 			before = s.unreceived()
 		}
 		if !before[f.Position] {
-			if err := m.ensureHold(s.owner(), &s.CarriedOver, schema.Hold{Position: f.Position}); err != nil {
-				return err
-			}
+			m.ensureHold(s.owner(), &s.CarriedOver, schema.Hold{Position: f.Position})
 		}
 	}
-	return nil
 }
 
 // holdNewPending is holdSent for a lane.
-func (m *Machine) holdNewPending(g *group, point entry.LaneProgress) error {
-	for _, p := range point.Pending {
-		if p <= m.meta.Retention.Floor.Position && !slices.Contains(g.Lanes[point.Lane].Pending, p) {
-			if err := m.ensureHold(g.owner(), &g.CarriedOver, schema.Hold{Position: p, Lane: point.Lane}); err != nil {
-				return err
-			}
+func (m *Machine) holdNewPending(g *group, progress entry.LaneProgress) {
+	for _, p := range progress.Pending {
+		if p <= m.meta.Retention.Floor.Position && !slices.Contains(g.Lanes[progress.Lane].Pending, p) {
+			m.ensureHold(g.owner(), &g.CarriedOver, schema.Hold{Position: p, Lane: progress.Lane})
 		}
 	}
-	return nil
 }
 
 // unreceived is the positions in flight that a resume would send again.
@@ -102,136 +97,102 @@ func (s *session) unreceived() map[ident.Position]bool {
 }
 
 // releaseSessionHolds lets go of what the session is done with.
-func (m *Machine) releaseSessionHolds(s *session) error {
+func (m *Machine) releaseSessionHolds(s *session) {
 	if s.CarriedOver.Count == 0 {
-		return nil
+		return
 	}
 	inflight, through := s.unreceived(), s.Cursor
-	if s.Epoch.IsZero() {
+	if !s.exists() {
 		through = maxPosition
 	}
-	return m.releaseHolds(s.owner(), &s.CarriedOver, through, func(h schema.Hold) bool { return inflight[h.Position] })
+	m.releaseHolds(s.owner(), &s.CarriedOver, schema.SessionHoldsTimer, through, func(h schema.Hold) bool { return inflight[h.Position] })
 }
 
-func (m *Machine) releaseGroupHolds(g *group) error {
-	return m.releaseHolds(g.owner(), &g.CarriedOver, maxPosition, func(h schema.Hold) bool {
+func (m *Machine) releaseGroupHolds(g *group) {
+	if g.CarriedOver.Count == 0 {
+		return
+	}
+	m.releaseHolds(g.owner(), &g.CarriedOver, schema.GroupHoldsTimer, maxPosition, func(h schema.Hold) bool {
 		return g.Subscribers > 0 && g.Lanes[h.Lane].Owes(h.Position)
 	})
 }
 
 // releaseHolds lets go of an owner's holds up to through, but for those that it still
 // needs. It leaves to a tick what is too much for one commit: a fleet can end at once.
-func (m *Machine) releaseHolds(owner entry.Owner, carry *state.CarriedOver, through ident.Position, needs func(schema.Hold) bool) error {
-	if carry.Count == 0 {
-		return nil
-	}
-	var (
-		done []ident.Position
-		room = ruleset.ReleasesPerCommit - m.releasedHolds
-	)
-	if room > 0 {
-		err := schema.ScanHolds(m.tables, owner, 0, func(h schema.Hold) bool {
+func (m *Machine) releaseHolds(owner entry.Owner, carried *state.CarriedOver, kind schema.TimerKind, through ident.Position, needs func(schema.Hold) bool) {
+	var released []ident.Position
+	limit := ruleset.ReleasesPerCommit - m.releasedHolds
+	if limit > 0 {
+		check(schema.ScanHolds(m.tables, owner, 0, func(h schema.Hold) bool {
 			if h.Position <= through && !needs(h) {
-				done = append(done, h.Position)
+				released = append(released, h.Position)
 			}
-			return h.Position < through && len(done) < room
-		})
-		if err != nil {
-			return err
-		}
+			return h.Position < through && len(released) < limit
+		}))
 	}
-	timer := schema.Timer{Due: carry.Releasing, Kind: schema.SessionHoldsTimer, Name: owner.Name}
-	if owner.IsGroup {
-		timer.Kind = schema.GroupHoldsTimer
+	m.releasedHolds += len(released)
+
+	var due ident.RunTime
+	if len(released) == limit && uint64(limit) < carried.Count {
+		due = m.nextTick()
 	}
-	if carry.Releasing = 0; len(done) == room && uint64(room) < carry.Count {
-		carry.Releasing = max(m.meta.Head.RunTime(), 1)
-	}
-	m.moveTimer(timer, carry.Releasing)
-	m.releasedHolds += len(done)
+	m.moveTimer(schema.Timer{Due: carried.Releasing, Kind: kind, Name: owner.Name}, due)
+	carried.Releasing = due
+
 	r := &m.meta.Retention
-	for _, p := range done {
-		c, err := schema.GetCarried(m.tables, p)
-		if err != nil {
-			return err
-		}
-		if c.Holders--; c.Holders == 0 {
+	for _, p := range released {
+		c := must(schema.GetCarried(m.tables, p))
+		c.Holders--
+		if c.Holders == 0 {
 			r.Owed -= c.Size
 		}
 		r.Owed -= schema.HoldSize(owner)
-		carry.Count, carry.Size = carry.Count-1, carry.Size-c.Size
+		carried.Count, carried.Size = carried.Count-1, carried.Size-c.Size
 		schema.DeleteHold(m.tables, owner, p)
 		schema.PutCarried(m.tables, p, c)
 	}
-	return nil
-}
-
-// hold keeps a message whose body is carried for one more owner.
-func (m *Machine) hold(owner entry.Owner, carry *state.CarriedOver, h schema.Hold, c schema.Carried) {
-	r := &m.meta.Retention
-	if c.Holders++; c.Holders == 1 {
-		r.Owed += c.Size
-	}
-	r.Owed += schema.HoldSize(owner)
-	carry.Count, carry.Size = carry.Count+1, carry.Size+c.Size
-	schema.PutHold(m.tables, owner, h)
-	schema.PutCarried(m.tables, h.Position, c)
 }
 
 // dropTrimmedInflight gives up the deliveries that were reported in flight only after their
 // messages were gone. At QoS 2 the client may hold the id, which is therefore released.
 // A claim may have counted them too, but too many is better than none.
-func (m *Machine) dropTrimmedInflight(s *session) error {
+func (m *Machine) dropTrimmedInflight(s *session) {
 	var (
-		inflight []entry.Inflight
-		lost     uint64
+		kept []entry.Inflight
+		lost uint64
 	)
 	for _, f := range s.Inflight {
-		missing, err := m.isTrimmedFor(s.owner(), f.Position)
-		if err != nil {
-			return err
-		}
-		if missing && f.Awaits != entry.Pubcomp {
-			if lost++; f.Awaits == entry.Puback {
+		if f.Awaits != entry.Pubcomp && m.isTrimmedFor(s.owner(), f.Position) {
+			lost++
+			if f.Awaits == entry.Puback {
 				continue
 			}
 			f.Awaits = entry.Pubcomp
 		}
-		inflight = append(inflight, f)
+		kept = append(kept, f)
 	}
-	if s.Inflight = inflight; lost > 0 {
-		m.countLost(s.owner(), &s.CarriedOver, lost)
-	}
-	return nil
+	s.Inflight = kept
+	m.countLost(s.owner(), &s.CarriedOver, lost)
 }
 
 // dropTrimmedPending is dropUncarried for the free lanes of a group. A holder has
 // such messages in memory, and may yet be done with them.
-func (m *Machine) dropTrimmedPending(g *group) (err error) {
-	var lost uint64
-	isMissing := func(p ident.Position) bool {
-		missing, failure := m.isTrimmedFor(g.owner(), p)
-		if err = cmp.Or(err, failure); missing {
-			lost++
-		}
-		return missing
+func (m *Machine) dropTrimmedPending(g *group) {
+	if g.startAt != nil { // The lanes are reset in this commit.
+		return
 	}
-	for i := 0; g.startAt == nil && i < len(g.Lanes); i++ {
+	lost := 0
+	for i := range g.Lanes {
 		if lane := &g.Lanes[i]; lane.Holder.IsZero() {
-			lane.Pending = slices.DeleteFunc(slices.Clone(lane.Pending), isMissing)
+			kept := slices.DeleteFunc(slices.Clone(lane.Pending), func(p ident.Position) bool { return m.isTrimmedFor(g.owner(), p) })
+			lost += len(lane.Pending) - len(kept)
+			lane.Pending = kept
 		}
 	}
-	if lost > 0 {
-		m.countLost(g.owner(), &g.CarriedOver, lost)
-	}
-	return err
+	m.countLost(g.owner(), &g.CarriedOver, uint64(lost))
 }
 
 // isTrimmedFor reports whether owner can no longer be sent the message at p.
-func (m *Machine) isTrimmedFor(owner entry.Owner, p ident.Position) (bool, error) {
-	if p > m.meta.Retention.Trimmed.Position {
-		return false, nil
-	}
-	held, err := schema.HasHold(m.tables, owner, p)
-	return !held, err
+func (m *Machine) isTrimmedFor(owner entry.Owner, p ident.Position) bool {
+	return p <= m.meta.Retention.Trimmed.Position && !must(schema.HasHold(m.tables, owner, p))
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -20,7 +19,7 @@ func (m *Machine) forkSkips(e entry.Entry) bool {
 	switch op := e.Op.(type) {
 	case *entry.Publish:
 		return op.AwaitsQuorum
-	case *entry.Subscribe: // one that was on its way at the cut
+	case *entry.Subscribe: // A replay gets here only if it was requested just before the node was cut off.
 		if slices.ContainsFunc(op.Filters, func(f entry.Filter) bool { return f.Replay != nil }) {
 			m.notify(e.Client, e.Epoch, state.NeedsQuorum{})
 			return true
@@ -54,99 +53,85 @@ func (m *Machine) sameSite(a, b ident.Incarnation) bool { return m.siteOf(a) == 
 // island could not judge the owner of a session that it did not see.
 func (m *Machine) isNewOnIsland(s *session, e entry.Entry, c *entry.Connect) bool {
 	return c.AcceptedOnIsland && (c.Clean || c.Previous.IsZero()) && (s.User == "" || s.User == c.User) &&
-		(s.Epoch.IsZero() || s.Epoch.Before(e.Epoch) && m.sameSite(s.Epoch.Origin, e.Epoch.Origin))
+		(!s.exists() || s.Epoch.Before(e.Epoch) && m.sameSite(s.Epoch.Origin, e.Epoch.Origin))
 }
 
 // applyIslandProgress keeps whatever the island cannot speak for: QoS 2, and what was reported
 // beyond its reach, on another node or before a power loss took its store back.
-func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) error {
+func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) {
 	base := p.Island.Base
-	ahead := s.Reported && s.Cursor > p.Cursor
+	// Without a report, the stored cursor is only the place where the session's connect was applied.
+	clusterIsAhead := s.Reported && s.Cursor > p.Cursor
 	inflight := slices.DeleteFunc(slices.Clone(s.Inflight), func(f entry.Inflight) bool {
-		unreached := ahead && f.Position > p.Cursor && !slices.ContainsFunc(p.Inflight, func(g entry.Inflight) bool { return g.Position == f.Position })
-		return !f.NeedsQuorum(base) && !unreached
+		unknownToIsland := clusterIsAhead && f.Position > p.Cursor &&
+			!slices.ContainsFunc(p.Inflight, func(g entry.Inflight) bool { return g.Position == f.Position })
+		return !f.NeedsQuorum(base) && !unknownToIsland
 	})
-	inflight = sortByFirstSending(s.Inflight, append(inflight, p.Inflight...))
-	if err := m.holdNewInflight(s, inflight); err != nil {
-		return err
-	}
-	// A session that was born on the island has its cursor where that was shipped.
-	if !ahead {
+	inflight = append(inflight, p.Inflight...)
+	sortByFirstSending(inflight, s.Inflight)
+	m.holdNewInflight(s, inflight)
+	if !clusterIsAhead {
 		s.Cursor = p.Cursor
 	}
 	s.LastID, s.Inflight, s.Served = p.LastID, inflight, p.Served
 	if !s.Served.IsZero() {
 		s.Served.Until = m.meta.Head.Position
 	}
-	if err := m.updateScans(s, p.Scans, base); err != nil || !p.Island.Rebases {
-		return err
+	m.updateScans(s, p.Scans, base)
+	if p.Island.Rebases {
+		m.rebaseSubscriptions(s, base)
+		m.leaveGroups(s, state.Left)
 	}
-	return m.rebaseSubscriptions(s, base)
 }
 
 // sortByFirstSending keeps the order of first sending, or the token of a delivery that goes again would
 // cover one that has yet to.
-func sortByFirstSending(before, now []entry.Inflight) []entry.Inflight {
+func sortByFirstSending(inflight, before []entry.Inflight) {
 	type delivery struct {
 		id       ident.PacketID
 		position ident.Position
 	}
-	rank := map[delivery]int{} // below zero, so that new ones come last
+	rank := map[delivery]int{} // The ranks are negative, so that new deliveries, with rank zero, come last.
 	for i, f := range before {
 		rank[delivery{f.ID, f.Position}] = i - len(before)
 	}
-	slices.SortStableFunc(now, func(a, b entry.Inflight) int {
+	slices.SortStableFunc(inflight, func(a, b entry.Inflight) int {
 		return rank[delivery{a.ID, a.Position}] - rank[delivery{b.ID, b.Position}]
 	})
-	return now
 }
 
 // rebaseSubscriptions gives the subscriptions that were made on the island what the cluster has logged
 // since the cut. What retention has dropped of that counts as one loss.
-func (m *Machine) rebaseSubscriptions(s *session, base ident.Position) error {
-	subscriptions, err := schema.Subscriptions(m.tables, s.client)
-	if err != nil {
-		return err
-	}
-	start, short := max(base, m.meta.Retention.Floor.Position), false
-	for _, sub := range subscriptions {
-		if _, shared := topic.Shared(sub.Pattern); !shared && sub.Start > base && !sub.Rebased {
-			sub.Start, sub.Rebased, short = min(sub.Start, start), true, start > base
+func (m *Machine) rebaseSubscriptions(s *session, base ident.Position) {
+	start, incomplete := max(base, m.meta.Retention.Floor.Position), false
+	for _, sub := range must(schema.Subscriptions(m.tables, s.client)) {
+		if !isShared(sub.Pattern) && sub.Start > base && !sub.Rebased {
+			sub.Start, sub.Rebased, incomplete = min(sub.Start, start), true, start > base
 			schema.PutSubscription(m.tables, s.client, sub)
 		}
 	}
-	if short && s.Expiry != entry.WithConnection {
+	if incomplete && s.Expiry != entry.WithConnection {
 		m.countLost(s.owner(), &s.CarriedOver, 1)
 	}
-	return m.leaveGroups(s, state.Left)
 }
 
 // rejoinGroups puts a connection that was on an island back into its groups, under new grants.
-func (m *Machine) rejoinGroups(s *session) error {
-	subscriptions, err := schema.Subscriptions(m.tables, s.client)
-	if err != nil || !s.Connected {
-		return err
+func (m *Machine) rejoinGroups(s *session) {
+	if !s.Connected {
+		return
 	}
-	if err := m.leaveGroups(s, state.Left); err != nil {
-		return err
+	m.leaveGroups(s, state.Left)
+	for _, sub := range must(schema.SharedSubscriptions(m.tables, s.client)) {
+		g := m.joinGroup(s, sub.Filter, false)
+		g.unbalanced, g.changed[s.Epoch] = true, true
 	}
-	for _, sub := range subscriptions {
-		if _, shared := topic.Shared(sub.Pattern); shared {
-			if err := m.joinGroup(s, sub.Filter, false); err != nil {
-				return err
-			}
-			g := m.groupsByPattern[sub.Pattern]
-			g.unbalanced, g.changed[s.Epoch] = true, true
-		}
-	}
-	return nil
 }
 
 // revokeLanes is how a silent node's connection is treated if it may well be alive, and no
 // will waits for its end.
-func (m *Machine) revokeLanes(s *session) error {
+func (m *Machine) revokeLanes(s *session) {
 	if s.Shares {
 		m.notify(s.client, s.Epoch, state.LanesRevoked{})
 	}
-	return m.leaveGroups(s, state.Lost)
+	m.leaveGroups(s, state.Lost)
 }

@@ -14,77 +14,62 @@ import (
 
 // seal records what never came, releases what waited for it, and ends the
 // origin's connections.
-func (m *Machine) seal(s entry.Seal) error {
-	o, err := m.loadOrigin(s.Origin)
-	if err != nil {
-		return err
-	}
+func (m *Machine) seal(s entry.Seal) {
+	o := m.loadOrigin(s.Origin)
 	if o.Sealed {
-		return nil
+		return
 	}
 	m.originsChanged = true
 	o.Sealed, o.Highest = true, max(o.Highest, s.Last)
 	for _, gap := range o.Gaps() {
 		o.AppliedThrough, o.Lost = gap.Last, o.Lost.Append(gap)
-		if _, err := m.applyBuffered(o); err != nil {
-			return err
-		}
+		m.applyBuffered(o)
 	}
 	m.dropStaged(o)
 	schema.PutOrigin(m.tables, o)
 	m.events = append(m.events, state.Sealed{Origin: o.Origin, Lost: slices.Clone(o.Lost)})
 	if s.DelaysDisconnects {
 		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation}, m.meta.Head.RunTime()+ruleset.DisconnectDelayMillis)
-		return nil
+	} else {
+		m.endConnections(o, "")
 	}
-	return m.endConnections(o, "")
 }
 
 // declareLost ends the connections of a silent origin, and leaves its log open.
-func (m *Machine) declareLost(l entry.DeclareLost) error {
-	o, err := m.loadOrigin(l.Origin)
-	if err != nil {
-		return err
-	}
+func (m *Machine) declareLost(l entry.DeclareLost) {
+	o := m.loadOrigin(l.Origin)
 	o.DeclaredLost = true
 	schema.PutOrigin(m.tables, o)
-	return m.endConnections(o, "")
+	m.endConnections(o, "")
 }
 
 // endConnections ends some connections of a lost or sealed origin, from a client on.
 // It leaves the rest to a tick, so that a large node's end does not hold up apply.
-func (m *Machine) endConnections(o *state.Origin, from string) error {
-	clients, err := schema.Connections(m.tables, o.Incarnation, from, ruleset.DisconnectsPerStep+1)
-	if err != nil {
-		return err
-	}
-	if len(clients) > ruleset.DisconnectsPerStep {
-		rest := schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[ruleset.DisconnectsPerStep]}
-		m.moveTimer(rest, max(m.meta.Head.RunTime(), 1))
-		clients = clients[:ruleset.DisconnectsPerStep]
-	}
-	end := func(s *session) error {
-		if s.SurvivesCutOff && !s.Will.Armed && !o.Sealed {
-			return m.revokeLanes(s)
-		}
-		s.mayEndLater = true
-		return m.disconnect(s, state.Lost)
+func (m *Machine) endConnections(o *state.Origin, from string) {
+	const limit = ruleset.DisconnectsPerStep
+	clients := must(schema.Connections(m.tables, o.Incarnation, from, limit+1))
+	if len(clients) > limit {
+		m.moveTimer(schema.Timer{Kind: schema.OriginTimer, Origin: o.Incarnation, Name: clients[limit]}, m.nextTick())
+		clients = clients[:limit]
 	}
 	for _, client := range clients {
-		if err := m.updateSession(client, end); err != nil {
-			return err
+		s := m.loadSession(client)
+		if s.SurvivesCutOff && !s.Will.Armed && !o.Sealed {
+			m.revokeLanes(s)
+		} else {
+			s.mayEndLater = true
+			m.disconnect(s, state.Lost)
 		}
+		m.saveSession(s)
 	}
-	return nil
 }
 
 // endMoreConnections stops if the origin is back: it ends what it has closed itself.
-func (m *Machine) endMoreConnections(t schema.Timer) error {
+func (m *Machine) endMoreConnections(t schema.Timer) {
 	m.moveTimer(t, 0)
 	if o := m.peekOrigin(t.Origin); o.DeclaredLost || o.Sealed {
-		return m.endConnections(o, t.Name)
+		m.endConnections(o, t.Name)
 	}
-	return nil
 }
 
 // recordLost notes an entry that can never be applied, and tells a client that may be waiting for it.
@@ -94,19 +79,16 @@ func (m *Machine) recordLost(o *state.Origin, seq ident.Seq) {
 }
 
 // loadOrigin brings an origin into memory, and creates it if it is unknown.
-func (m *Machine) loadOrigin(origin ident.Origin) (*state.Origin, error) {
+func (m *Machine) loadOrigin(origin ident.Origin) *state.Origin {
 	if o := m.origins[origin.Incarnation]; o != nil {
-		return o, nil
+		return o
 	}
-	o, err := schema.GetOrigin(m.tables, origin.Incarnation)
-	if err != nil {
-		return nil, err
-	}
-	if !o.Sealed { // Only a sealed origin ever leaves memory.
+	o := m.peekOrigin(origin.Incarnation)
+	if !o.Sealed { // Only sealed origins ever leave memory, so this one is new.
 		o.Origin = origin
 	}
-	m.origins[origin.Incarnation], m.originsChanged = &o, true
-	return &o, nil
+	m.origins[origin.Incarnation], m.originsChanged = o, true
+	return o
 }
 
 // peekOrigin is for a rule that reads an origin other than that of its batch. It returns the zero value for
@@ -115,9 +97,7 @@ func (m *Machine) peekOrigin(incarnation ident.Incarnation) *state.Origin {
 	if o := m.origins[incarnation]; o != nil {
 		return o
 	}
-	o, err := schema.GetOrigin(m.tables, incarnation)
-	m.peekErr = cmp.Or(m.peekErr, err)
-	return &o
+	return new(must(schema.GetOrigin(m.tables, incarnation)))
 }
 
 // evictOldOrigins runs between commits, when no rule holds an origin.
@@ -136,11 +116,6 @@ func (m *Machine) evictOldOrigins() {
 		delete(m.origins, o.Incarnation)
 	}
 }
-
-// Each start of a node adds an origin, so the machine keeps in memory only those that are open,
-// have lost entries or ended lately. The others keep a row of some 50 bytes in the tables: a node
-// may return at any time with an old origin log, and a retained value names its origin for good.
-// What is in memory never changes the outcome of a commit.
 
 // Origin returns an origin if it is in memory.
 func (m *Machine) Origin(incarnation ident.Incarnation) (_ state.Origin, inMemory bool) {

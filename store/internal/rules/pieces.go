@@ -9,7 +9,7 @@ import (
 
 // stagePiece keeps a piece if it begins a payload or continues the one that is staged. Any other piece
 // follows a lost one, so its payload can never be whole.
-func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) error {
+func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) {
 	staged := &o.Staged
 	if p.Offset == 0 {
 		m.dropStaged(o)
@@ -17,54 +17,41 @@ func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) error {
 	}
 	if p.Size == 0 || p.Start != staged.Start || p.Size != staged.Size || p.Offset != staged.Bytes {
 		m.dropStaged(o)
-		return nil
+		return
 	}
-	payload, err := m.stagedPayload(o)
-	if err != nil {
-		return err
-	}
-	payload = append(payload, p.Data...)
+	payload := append(m.stagedPayload(o), p.Data...)
 	m.payloads[o.Incarnation] = payload
 	schema.PutPiece(m.tables, o.Incarnation, staged.Pieces, payload[p.Offset:])
 	staged.Pieces, staged.Bytes = staged.Pieces+1, uint32(len(payload))
-	return nil
 }
 
 // assemble applies a publish with the payload that is staged. If a piece was lost, the publish
 // counts as lost too.
-func (m *Machine) assemble(o *state.Origin, e entry.Entry, a *entry.Assemble, seq ident.Seq) error {
-	defer m.dropStaged(o)
+func (m *Machine) assemble(o *state.Origin, e entry.Entry, a *entry.Assemble, seq ident.Seq) {
 	if staged := o.Staged; staged.Size == 0 || staged.Start != a.Start || staged.Bytes < staged.Size {
 		m.recordLost(o, seq)
-		return nil
+		return
 	}
-	if e.Op = &a.Publish; m.fork != nil && m.forkSkips(e) {
-		return nil
+	e.Op = &a.Publish
+	if m.fork != nil && m.forkSkips(e) {
+		return
 	}
-	head := e.Append(nil)
-	payload, err := m.stagedPayload(o)
-	if err != nil {
-		return err
-	}
-	a.Publish.Payload = payload
-	return m.publish(e, &a.Publish, seq, head)
+	encodedHead := e.Append(nil)
+	a.Publish.Payload = m.stagedPayload(o)
+	m.publish(e, &a.Publish, seq, encodedHead)
 }
 
 // stagedPayload returns the staged bytes, with capacity for the rest. It reads the tables only if
 // the store was opened in the middle of the payload.
-func (m *Machine) stagedPayload(o *state.Origin) ([]byte, error) {
-	if payload, ok := m.payloads[o.Incarnation]; ok {
-		return payload, nil
-	}
-	payload := make([]byte, 0, o.Staged.Size)
-	for number := range o.Staged.Pieces {
-		data, err := schema.GetPiece(m.tables, o.Incarnation, number)
-		if err != nil {
-			return nil, err
+func (m *Machine) stagedPayload(o *state.Origin) []byte {
+	payload, ok := m.payloads[o.Incarnation]
+	if !ok {
+		payload = make([]byte, 0, o.Staged.Size)
+		for number := range o.Staged.Pieces {
+			payload = append(payload, must(schema.GetPiece(m.tables, o.Incarnation, number))...)
 		}
-		payload = append(payload, data...)
 	}
-	return payload, nil
+	return payload
 }
 
 func (m *Machine) dropStaged(o *state.Origin) {

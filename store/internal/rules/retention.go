@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
@@ -18,172 +17,149 @@ func (m *Machine) raiseFloor(to entry.CutPoint) {
 
 // sweep follows the leader's plan. That was made a moment ago, so some of what it
 // keeps is no longer needed. What has gone in flight since is held already.
-func (m *Machine) sweep(s entry.Sweep) error {
+func (m *Machine) sweep(s entry.Sweep) {
 	r := &m.meta.Retention
 	if s.Follows != r.Sweep {
-		return nil
+		return
 	}
 	r.Sweep = s.ID
 	for _, p := range s.Values {
-		if err := m.carryValue(p); err != nil {
-			return err
-		}
+		m.carryValue(p)
 	}
-	for _, claim := range s.Owed {
-		var err error
-		if claim.Owner.IsGroup {
-			err = m.carryForGroup(claim)
+	for _, owed := range s.Owed {
+		if owed.Owner.IsGroup {
+			m.carryForGroup(m.loadGroup(owed.Owner.Name), owed)
 		} else {
-			err = m.updateSession(claim.Owner.Name, func(s *session) error { return m.carryForSession(s, claim) })
-		}
-		if err != nil {
-			return err
+			m.updateSession(owed.Owner.Name, func(s *session) { m.carryForSession(s, owed) })
 		}
 	}
 	if s.Trimmed.Position > r.Trimmed.Position && s.Trimmed.Position <= r.Floor.Position {
 		r.Trimmed = s.Trimmed
 	}
 	r.Horizon = max(r.Horizon, s.Horizon)
-	return nil
 }
 
-func (m *Machine) carryValue(p ident.Position) error {
+func (m *Machine) carryValue(p ident.Position) {
 	if !m.awaitsTrim(p) {
-		return nil
+		return
 	}
-	msg, body, err := m.readMessage(p)
-	if err != nil {
-		return err
+	msg, body := m.readMessage(p)
+	if value := m.retainedValue(msg.Topic); value.Position != p || value.Deleted {
+		return
 	}
-	value, err := schema.GetValue(m.tables, &m.meta.Retention, msg.Topic)
-	if err != nil || value.Position != p || value.Deleted {
-		return err
-	}
-	c, err := schema.GetCarried(m.tables, p)
-	if err != nil || c.IsValue {
-		return err
+	c := must(schema.GetCarried(m.tables, p))
+	if c.IsValue {
+		return
 	}
 	if c.Size == 0 {
 		schema.PutBody(m.tables, p, body)
 	}
-	if c.Size, c.IsValue = schema.CarriedSize(msg), true; msg.Expires {
+	c.Size, c.IsValue = schema.CarriedSize(msg), true
+	if msg.Expires {
 		// Downtime can make this timer late, but readers check a value's expiry themselves.
 		head := m.meta.Head
-		left := max(msg.Deadline(), head.SteadyTime()) - head.SteadyTime()
-		c.Expires = max(head.RunTime()+ident.RunTime(left), 1)
+		remaining := max(msg.Deadline(), head.SteadyTime()) - head.SteadyTime()
+		c.Expires = max(head.RunTime()+ident.RunTime(remaining), 1)
 		m.moveTimer(schema.Timer{Kind: schema.ValueTimer, Name: msg.Topic}, c.Expires)
 	}
 	m.meta.Retention.Values += c.Size
 	schema.PutCarried(m.tables, p, c)
-	return nil
 }
 
 // releaseValue is told of a value that no longer is one.
-func (m *Machine) releaseValue(topic string, old state.Value) error {
+func (m *Machine) releaseValue(topic string, old state.Value) {
 	if !old.Exists() || old.Position > m.meta.Retention.Floor.Position {
-		return nil
+		return
 	}
-	c, err := schema.GetCarried(m.tables, old.Position)
-	if err != nil || !c.IsValue {
-		return err
+	if c := must(schema.GetCarried(m.tables, old.Position)); c.IsValue {
+		m.moveTimer(schema.Timer{Due: c.Expires, Kind: schema.ValueTimer, Name: topic}, 0)
+		c.IsValue, c.Expires = false, 0
+		m.meta.Retention.Values -= c.Size
+		schema.PutCarried(m.tables, old.Position, c)
 	}
-	m.moveTimer(schema.Timer{Due: c.Expires, Kind: schema.ValueTimer, Name: topic}, 0)
-	c.IsValue, c.Expires = false, 0
-	m.meta.Retention.Values -= c.Size
-	schema.PutCarried(m.tables, old.Position, c)
-	return nil
 }
 
 // expireValue leaves a tombstone, since the value still outranks older writes. A will
 // in the same tick may have replaced the value, and its timer with it.
-func (m *Machine) expireValue(topic string) error {
-	value, err := schema.GetValue(m.tables, &m.meta.Retention, topic)
-	if err != nil || !value.Exists() || value.Position > m.meta.Retention.Floor.Position {
-		return err
+func (m *Machine) expireValue(topic string) {
+	value := m.retainedValue(topic)
+	if !value.Exists() || value.Position > m.meta.Retention.Floor.Position {
+		return // A will in the same tick has replaced the value, and deleted its timer.
 	}
 	if m.meta.Retention.Collected(value.Position, value.Stamp.Version) {
-		schema.DeleteValue(m.tables, topic) // the collection has been here
+		schema.DeleteValue(m.tables, topic) // The tombstone would be void already, and garbage collection may have passed it.
 	} else {
 		schema.PutValue(m.tables, topic, state.Value{Ref: value.Ref, Deleted: true})
 	}
-	return m.releaseValue(topic, value)
+	m.releaseValue(topic, value)
 }
 
-func (m *Machine) carryForSession(s *session, claim entry.OwedMessages) error {
-	if s.Epoch.IsZero() {
-		return nil
+func (m *Machine) carryForSession(s *session, owed entry.OwedMessages) {
+	if !s.exists() {
+		return
 	}
-	inflight := s.unreceived()
-	held, err := m.holdsAmong(claim.Owner, &s.CarriedOver, claim.Keep)
-	if err != nil {
-		return err
-	}
-	for _, p := range claim.Keep {
+	inflight, held := s.unreceived(), m.holdsAmong(s, owed.Keep)
+	for _, p := range owed.Keep {
 		if !held[p] && (p > s.Cursor || inflight[p]) {
 			held[p] = true
-			if err := m.addHold(claim.Owner, &s.CarriedOver, schema.Hold{Position: p}); err != nil {
-				return err
-			}
+			m.addHold(owed.Owner, &s.CarriedOver, schema.Hold{Position: p})
 		}
 	}
-	if s.CarriedOver.Through = max(s.CarriedOver.Through, claim.Through); claim.Lost > 0 && s.Cursor < claim.Through {
-		if m.countLost(claim.Owner, &s.CarriedOver, claim.Lost); s.Connected {
+	s.CarriedOver.Through = max(s.CarriedOver.Through, owed.Through)
+	if owed.Lost > 0 && s.Cursor < owed.Through {
+		m.countLost(owed.Owner, &s.CarriedOver, owed.Lost)
+		if s.Connected {
 			m.notify(s.client, s.Epoch, state.BacklogDropped{})
 		}
 	}
-	return nil
 }
 
-func (m *Machine) carryForGroup(claim entry.OwedMessages) error {
-	g, err := m.loadGroup(claim.Owner.Name)
-	if err != nil || g.Subscribers == 0 || g.startAt != nil { // the plan was for a group that has ended
-		return err
+func (m *Machine) carryForGroup(g *group, owed entry.OwedMessages) {
+	if g.Subscribers == 0 || g.startAt != nil { // The group that the plan was made for has ended.
+		return
 	}
-	for _, p := range claim.Keep {
+	for _, p := range owed.Keep {
 		if !m.awaitsTrim(p) {
 			continue
 		}
-		msg, _, err := m.readMessage(p)
-		if err == nil && g.Lanes[g.Routing.Lane(msg)].Owes(p) {
-			err = m.ensureHold(claim.Owner, &g.CarriedOver, schema.Hold{Position: p, Lane: g.Routing.Lane(msg)})
-		}
-		if err != nil {
-			return err
+		msg, _ := m.readMessage(p)
+		if lane := g.Routing.Lane(msg); g.Lanes[lane].Owes(p) {
+			m.ensureHold(owed.Owner, &g.CarriedOver, schema.Hold{Position: p, Lane: lane})
 		}
 	}
-	g.CarriedOver.Through = max(g.CarriedOver.Through, claim.Through)
-	if claim.Lost == 0 || g.Served() >= claim.Through {
-		return nil
+	g.CarriedOver.Through = max(g.CarriedOver.Through, owed.Through)
+	if owed.Lost > 0 && g.Served() < owed.Through {
+		member := m.memberToTellOfLoss(g)
+		m.countLost(owed.Owner, &g.CarriedOver, owed.Lost)
+		if !member.Epoch.IsZero() {
+			m.notify(member.Client, member.Epoch, state.BacklogDropped{})
+		}
 	}
-	witness, err := m.memberToTellOfLoss(g)
-	if m.countLost(claim.Owner, &g.CarriedOver, claim.Lost); !witness.Epoch.IsZero() {
-		m.notify(witness.Client, witness.Epoch, state.BacklogDropped{})
-	}
-	return err
 }
 
 // memberToTellOfLoss is the member whose connection a group's loss ends, if any. One that can resume
 // is then told the count. Ending all that cannot would end the group and its backlog, so
 // the last of them is spared if an earlier loss has ended another.
-func (m *Machine) memberToTellOfLoss(g *group) (first state.Member, _ error) {
-	members, err := schema.Members(m.tables, g.pattern)
-	members = slices.DeleteFunc(members, func(member state.Member) bool { return member.Leaving })
+func (m *Machine) memberToTellOfLoss(g *group) state.Member {
+	members := slices.DeleteFunc(must(schema.Members(m.tables, g.pattern)), func(member state.Member) bool { return member.Leaving })
 	for _, member := range members {
-		if s, err := schema.GetSession(m.tables, member.Client); err != nil || s.Expiry != entry.WithConnection {
-			return member, err
+		if must(schema.GetSession(m.tables, member.Client)).Expiry != entry.WithConnection {
+			return member
 		}
 	}
 	if len(members) > 0 && (g.Subscribers > 1 || g.CarriedOver.Lost == 0) {
-		first = members[0]
+		return members[0]
 	}
-	return first, err
+	return state.Member{}
 }
 
-func (m *Machine) countLost(owner entry.Owner, carry *state.CarriedOver, count uint64) {
-	carry.Lost += count
-	m.meta.Retention.Lost += count
-	m.counts[state.OwedDropped] += int(count)
-	m.events = append(m.events, state.Dropped{Owner: owner, Count: count})
+func (m *Machine) countLost(owner entry.Owner, carried *state.CarriedOver, count uint64) {
+	if count > 0 {
+		carried.Lost += count
+		m.meta.Retention.Lost += count
+		m.counts[state.OwedDropped] += int(count)
+		m.events = append(m.events, state.Dropped{Owner: owner, Count: count})
+	}
 }
 
 // awaitsTrim reports whether p is below the floor and still in the log.
@@ -193,11 +169,10 @@ func (m *Machine) awaitsTrim(p ident.Position) bool {
 
 // readMessage fails, and so stops the node, if a message that must be kept is damaged
 // here: to go on without it would fork this replica.
-func (m *Machine) readMessage(p ident.Position) (*state.Message, []byte, error) {
+func (m *Machine) readMessage(p ident.Position) (*state.Message, []byte) {
 	body, err := m.log.ReadOne(p)
 	if err != nil {
-		return nil, nil, fmt.Errorf("carry over a message: %w", err)
+		fail("carry over a message: %w", err)
 	}
-	msg, err := schema.DecodeMessage(p, body)
-	return msg, body, err
+	return must(schema.DecodeMessage(p, body)), body
 }

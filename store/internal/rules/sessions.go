@@ -1,8 +1,6 @@
 package rules
 
 import (
-	"fmt"
-
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
@@ -13,32 +11,38 @@ import (
 type session struct {
 	state.Session
 	client string
-	// storedDue is when its stored timer is due.
+	// storedDue is the time of the session's stored timer, or zero.
 	storedDue ident.RunTime
-	// counted means that Meta.Sessions has it.
+	// counted means that Meta.Sessions includes the session.
 	counted bool
-	// islandPublishesWill means that a will which falls due now follows in its origin's log.
-	islandPublishesWill bool
-	// mayEndLater means that nothing waits for the session's end. endsLater means that it is left to a tick.
+	// mayEndLater allows endSession to leave some subscriptions to later commits, because
+	// nothing waits for the session's end. endsLater means that it has done so.
 	mayEndLater, endsLater bool
+	// islandPublishesWill means that the session's island has logged the will as a publish of its own.
+	// If apply published it too, it would outrank all that the device has published on the island since.
+	islandPublishesWill bool
 }
 
-func (m *Machine) loadSession(client string) (*session, error) {
-	stored, err := schema.GetSession(m.tables, client)
-	due, _ := stored.Due()
-	return &session{Session: stored, client: client, storedDue: due, counted: !stored.Epoch.IsZero()}, err
+// exists is false if the client has no session, or if the session has ended.
+func (s *session) exists() bool { return !s.Epoch.IsZero() }
+
+func (m *Machine) loadSession(client string) *session {
+	s := &session{Session: must(schema.GetSession(m.tables, client)), client: client}
+	s.storedDue, _ = s.Due()
+	s.counted = s.exists()
+	return s
 }
 
 func (m *Machine) saveSession(s *session) {
-	if s.Epoch.IsZero() && s.CarriedOver.Count == 0 {
-		schema.DeleteSession(m.tables, s.client)
-	} else {
+	if s.exists() || s.CarriedOver.Count > 0 {
 		schema.PutSession(m.tables, s.client, s.Session)
+	} else {
+		schema.DeleteSession(m.tables, s.client)
 	}
 	if s.counted {
 		m.meta.Sessions--
 	}
-	if s.counted = !s.Epoch.IsZero(); s.counted {
+	if s.exists() {
 		m.meta.Sessions++
 	}
 	due, _ := s.Due()
@@ -46,87 +50,66 @@ func (m *Machine) saveSession(s *session) {
 	m.cacheFence(s.client, s.Session)
 }
 
-func (m *Machine) updateSession(client string, updateSession func(*session) error) error {
-	s, err := m.loadSession(client)
-	if err == nil {
-		err = updateSession(s)
-		m.saveSession(s)
-	}
-	return err
+func (m *Machine) updateSession(client string, update func(*session)) {
+	s := m.loadSession(client)
+	update(s)
+	m.saveSession(s)
 }
 
 // applySessionOp carries out what only the session's present connection may do.
-func (m *Machine) applySessionOp(e entry.Entry) error {
-	s, err := m.loadSession(e.Client)
-	if err != nil || !s.Connected && !s.SurvivesCutOff || e.Epoch != s.Epoch {
-		return err
+func (m *Machine) applySessionOp(e entry.Entry) {
+	s := m.loadSession(e.Client)
+	if e.Epoch != s.Epoch || !s.Connected && !s.SurvivesCutOff {
+		return
 	}
-	defer m.saveSession(s)
 	switch op := e.Op.(type) {
 	case *entry.Subscribe:
-		return m.subscribe(s, op, e.Version)
+		m.subscribe(s, op, e.Version)
 	case *entry.Unsubscribe:
-		m.notify(e.Client, e.Epoch, state.Unsubscribed{Patterns: op.Patterns})
-		for _, pattern := range op.Patterns {
-			if err := m.unsubscribe(s, pattern); err != nil {
-				return err
-			}
-		}
-		return nil
+		m.unsubscribe(s, op)
 	case *entry.Progress:
 		m.notify(e.Client, e.Epoch, state.ProgressApplied{})
-		return m.applyProgress(s, op)
+		m.applyProgress(s, op)
 	case *entry.LossReported:
 		s.CarriedOver.Lost -= min(op.Lost, s.CarriedOver.Lost)
-		return nil
 	case *entry.Disconnect:
-		return m.applyDisconnect(s, op)
+		m.applyDisconnect(s, op)
+	default:
+		fail("no rule for entry %T", e.Op)
 	}
-	return fmt.Errorf("no rule for entry %T", e.Op)
+	m.saveSession(s)
 }
 
-func (m *Machine) applyProgress(s *session, p *entry.Progress) (err error) {
+func (m *Machine) applyProgress(s *session, p *entry.Progress) {
 	switch {
-	case p == nil:
-		return nil
 	case p.Island != nil:
-		err = m.applyIslandProgress(s, p)
+		m.applyIslandProgress(s, p)
 	case m.fork != nil:
-		err = m.applyClusterProgress(s, m.clipToBase(*p))
+		m.applyClusterProgress(s, m.clipToBase(*p))
 	default:
-		err = m.applyClusterProgress(s, p)
-	}
-	if err != nil {
-		return err
+		m.applyClusterProgress(s, p)
 	}
 	if p.CutShort {
 		m.countLost(s.owner(), &s.CarriedOver, 1)
 	}
-	return m.releaseSessionHolds(s)
+	m.releaseSessionHolds(s)
 }
 
-func (m *Machine) applyClusterProgress(s *session, p *entry.Progress) error {
-	inflight, err := m.applyGroupProgress(s, p)
-	if err == nil {
-		err = m.holdNewInflight(s, inflight)
-	}
-	if err != nil {
-		return err
-	}
+func (m *Machine) applyClusterProgress(s *session, p *entry.Progress) {
+	inflight := m.applyGroupProgress(s, p)
+	m.holdNewInflight(s, inflight)
 	s.Cursor, s.LastID, s.Inflight, s.Served, s.Reported = p.Cursor, p.LastID, inflight, p.Served, true
-	if err := m.updateScans(s, p.Scans, maxPosition); err != nil || !p.Rejoins {
-		return err
+	m.updateScans(s, p.Scans, maxPosition)
+	if p.Rejoins {
+		m.rejoinGroups(s)
 	}
-	return m.rejoinGroups(s)
 }
 
 // updateScans takes from a scan above base, which a fork has begun, only what holds in any log.
-func (m *Machine) updateScans(s *session, points []entry.ScanProgress, base ident.Position) error {
-	for _, point := range points {
-		sub, err := schema.GetSubscription(m.tables, s.client, point.Pattern)
-		switch scan := point.Scan; {
-		case err != nil:
-			return err
+func (m *Machine) updateScans(s *session, scans []entry.ScanProgress, base ident.Position) {
+	for _, progress := range scans {
+		sub := must(schema.GetSubscription(m.tables, s.client, progress.Pattern))
+		switch scan := progress.Scan; {
 		case sub.Pattern == "" || sub.Scan.Round != scan.Round:
 			continue
 		case scan.At <= base:
@@ -136,5 +119,4 @@ func (m *Machine) updateScans(s *session, points []entry.ScanProgress, base iden
 		}
 		m.putSubscription(s, sub)
 	}
-	return nil
 }

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -12,33 +13,26 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version) error {
+func (m *Machine) subscribe(s *session, op *entry.Subscribe, version ident.Version) {
 	if len(op.Filters) > ruleset.ListedSubscriptions {
-		if err := m.flagManySubscriptions(s); err != nil {
-			return err
-		}
+		m.flagManySubscriptions(s)
 	}
-	subscribed := state.Subscribed{Version: round}
+	subscribed := state.Subscribed{Version: version}
 	for i, filter := range op.Filters {
-		sub, err := schema.GetSubscription(m.tables, s.client, filter.Pattern)
-		if err != nil {
-			return err
-		}
-		// Most devices subscribe again at every connect. That must not skip their backlog.
+		sub := must(schema.GetSubscription(m.tables, s.client, filter.Pattern))
 		isNew := sub.Pattern == ""
-		if isNew {
+		if isNew { // Most devices subscribe again at every connect, and that must not skip their backlog.
 			sub.Start = m.meta.Head.Position
 		}
-		if _, shared := topic.Shared(filter.Pattern); shared {
-			if err := m.joinGroup(s, filter, isNew); err != nil {
-				return err
-			}
-			// Only a CONNACK can tell it, and a member that always starts a new session never resumes.
-			if g := m.groupsByPattern[filter.Pattern]; filter.WantsPastLosses && g.CarriedOver.Lost > 0 && s.Expiry != entry.WithConnection {
+		if isShared(filter.Pattern) {
+			g := m.joinGroup(s, filter, isNew)
+			// Only the CONNACK of a resume reports losses, and a member that always starts a new
+			// session would never resume. So its connection is ended, to make it resume.
+			if filter.WantsPastLosses && g.CarriedOver.Lost > 0 && s.Expiry != entry.WithConnection {
 				s.takeOverLosses(g)
 				m.notify(s.client, s.Epoch, state.BacklogDropped{})
 			}
-		} else if refusal := m.startScan(&sub, filter, round); refusal != nil {
+		} else if refusal := m.startScan(&sub, filter, version); refusal != nil {
 			subscribed.Refused = append(subscribed.Refused, state.Refusal{Filter: i, Cause: refusal.Error()})
 			continue
 		}
@@ -48,33 +42,30 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, round ident.Version
 		subscribed.Subscriptions = append(subscribed.Subscriptions, sub)
 	}
 	m.notify(s.client, s.Epoch, subscribed)
-	return nil
 }
 
 // startScan gives sub what filter asks to be sent first, or says why it cannot.
-func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, round ident.Version) (refusal error) {
-	var (
-		head      = m.meta.Head
-		replaying = sub.Scan.RequestHash != 0 && (sub.Scan.Pending || sub.Resumed)
-		scan      entry.Scan
-	)
+func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, version ident.Version) error {
+	head := m.meta.Head
+	replaying := sub.Scan.RequestHash != 0 && (sub.Scan.Pending || sub.Resumed)
 	switch {
 	case replaying && (filter.Replay == nil || filter.Replay.RequestHash == sub.Scan.RequestHash),
 		filter.RetainHandling == entry.SendRetainedIfNew && sub.Pattern != "":
 		return nil
 	case filter.Replay != nil:
-		if scan, refusal = replay.Begin(filter.Replay, head, m.meta.Retention.Floor); refusal != nil {
-			return refusal
+		scan, err := replay.Begin(filter.Replay, head, m.meta.Retention.Floor)
+		if err != nil {
+			return err
 		}
+		sub.Scan = scan
 	case filter.RetainHandling == entry.SendNoRetained:
 		return nil
 	case filter.Meta:
-		scan = replay.Values(head)
+		sub.Scan = replay.Values(head)
 	default:
-		scan = entry.Scan{At: head.Position, Pending: true}
+		sub.Scan = entry.Scan{At: head.Position, Pending: true}
 	}
-	scan.Round = round
-	sub.Scan = scan
+	sub.Scan.Round = version
 	return nil
 }
 
@@ -85,17 +76,13 @@ func (m *Machine) putSubscription(s *session, sub state.Subscription) {
 }
 
 // flagManySubscriptions makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
-func (m *Machine) flagManySubscriptions(s *session) error {
+func (m *Machine) flagManySubscriptions(s *session) {
 	if s.ManySubscriptions || !m.supportsManySubscriptions() {
-		return nil
+		return
 	}
-	patterns, err := schema.Patterns(m.tables, s.client, ruleset.ListedSubscriptions+1)
-	if err != nil || len(patterns) > ruleset.ListedSubscriptions {
-		return err
+	if len(must(schema.Patterns(m.tables, s.client, ruleset.ListedSubscriptions+1))) <= ruleset.ListedSubscriptions {
+		s.ManySubscriptions = !slices.ContainsFunc(must(schema.Subscriptions(m.tables, s.client)), isInReplay)
 	}
-	subscriptions, err := schema.Subscriptions(m.tables, s.client)
-	s.ManySubscriptions = !slices.ContainsFunc(subscriptions, isInReplay)
-	return err
 }
 
 // supportsManySubscriptions is false in a fork, since a connection reads its subscriptions only from the cluster's store.
@@ -108,19 +95,21 @@ func isInReplay(sub state.Subscription) bool {
 	return sub.Resumed || sub.Scan.Pending && sub.Scan.RequestHash != 0
 }
 
-func (m *Machine) unsubscribe(s *session, pattern string) error {
-	sub, err := schema.GetSubscription(m.tables, s.client, pattern)
-	if err != nil || sub.Pattern == "" {
-		return err
+func isShared(pattern string) bool { return strings.HasPrefix(pattern, topic.SharePrefix) }
+
+func (m *Machine) unsubscribe(s *session, op *entry.Unsubscribe) {
+	m.notify(s.client, s.Epoch, state.Unsubscribed{Patterns: op.Patterns})
+	for _, pattern := range op.Patterns {
+		if must(schema.GetSubscription(m.tables, s.client, pattern)).Pattern != "" {
+			m.deleteSubscription(s, pattern)
+		}
 	}
-	return m.deleteSubscription(s, pattern)
 }
 
 // deleteSubscription removes one that is known to exist.
-func (m *Machine) deleteSubscription(s *session, pattern string) error {
+func (m *Machine) deleteSubscription(s *session, pattern string) {
 	schema.DeleteSubscription(m.tables, s.client, pattern)
-	if _, shared := topic.Shared(pattern); shared {
-		return m.unsubscribeFromGroup(s, pattern)
+	if isShared(pattern) {
+		m.unsubscribeFromGroup(s, pattern)
 	}
-	return nil
 }

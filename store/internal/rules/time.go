@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
@@ -10,47 +11,48 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-func (m *Machine) tick() error {
+func (m *Machine) tick() {
 	var due []schema.Timer
-	err := schema.ScanTimers(m.tables, m.due, func(t schema.Timer) bool {
+	check(schema.ScanTimers(m.tables, m.due, func(t schema.Timer) bool {
 		if t.Due > m.meta.Head.RunTime() {
 			return false
 		}
 		due = append(due, t)
 		return len(due) < ruleset.TimersPerTick
-	})
-	for i := 0; err == nil && i < len(due); i++ {
-		switch t := due[i]; t.Kind {
+	}))
+	for _, t := range due {
+		switch t.Kind {
 		case schema.SessionTimer:
-			err = m.updateSession(t.Name, m.ageInSteps)
+			m.updateSession(t.Name, func(s *session) {
+				s.mayEndLater = true
+				m.runDeadlines(s)
+			})
 		case schema.GroupTimer:
-			err = m.markOverdue(t.Name)
+			g := m.loadGroup(t.Name)
+			g.overdue, g.unbalanced = true, true
 		case schema.OriginTimer:
-			err = m.endMoreConnections(t)
+			m.endMoreConnections(t)
 		case schema.ValueTimer:
-			err = m.expireValue(t.Name)
+			m.expireValue(t.Name)
 		case schema.SessionHoldsTimer:
-			err = m.updateSession(t.Name, m.releaseSessionHolds)
+			m.updateSession(t.Name, m.releaseSessionHolds)
 		case schema.GroupHoldsTimer:
-			err = m.markServed(t.Name)
+			m.loadGroup(t.Name).progressed = true
 		case schema.ProducerTimer:
-			err = m.updateProducer(t.Name, func(*state.Producer) {})
+			m.updateProducer(t.Name, func(*state.Producer) {}) // updateProducer itself forgets an idle producer.
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return m.findDue()
+	m.findDue()
 }
 
 // findDue starts from the last due time, to pass over no deleted timers twice.
-func (m *Machine) findDue() error {
+func (m *Machine) findDue() {
 	from := m.due
 	m.due = 0
-	return schema.ScanTimers(m.tables, from, func(t schema.Timer) bool {
+	check(schema.ScanTimers(m.tables, from, func(t schema.Timer) bool {
 		m.due = t.Due
 		return false
-	})
+	}))
 }
 
 // Due is no later than the first timer, and zero if there is none. It is not
@@ -65,20 +67,24 @@ func (m *Machine) moveTimer(t schema.Timer, due ident.RunTime) {
 	if t.Due != 0 {
 		schema.DeleteTimer(m.tables, t)
 	}
-	if t.Due = due; due != 0 {
+	if due != 0 {
+		t.Due = due
 		schema.PutTimer(m.tables, t)
-		if m.due == 0 || due < m.due {
-			m.due = due
-		}
+		m.due = min(cmp.Or(m.due, due), due)
 	}
 }
+
+// nextTick returns the time for a timer that is due at once. It is never zero, which would mean no timer.
+func (m *Machine) nextTick() ident.RunTime { return max(m.meta.Head.RunTime(), 1) }
 
 // skip keeps the time between the previous commit and this one from counting, as far as the leader
 // did not see it pass. A leader repeats the command until it has applied it, and the repeats find
 // nothing left to skip. Nor does the first commit of a cluster, which has nothing to age.
 func (m *Machine) skip(c entry.Skip, previous ident.CommitTime) {
-	head := &m.meta.Head
-	from := max(c.From, previous, m.lastSkipEnd())
+	head, from := &m.meta.Head, max(c.From, previous)
+	if len(m.skips) > 0 {
+		from = max(from, m.skips[len(m.skips)-1].To)
+	}
 	if previous == 0 || from >= head.Time || head.Time-from <= ruleset.SkipMillis {
 		return
 	}
@@ -90,13 +96,6 @@ func (m *Machine) skip(c entry.Skip, previous ident.CommitTime) {
 	kept := m.skips[max(len(m.skips)+1-ruleset.Skips, 0):]
 	m.skips = append(slices.Clip(kept), state.Skip{From: from, To: head.Time, Total: head.Skipped})
 	schema.PutSkips(m.tables, m.skips)
-}
-
-func (m *Machine) lastSkipEnd() ident.CommitTime {
-	if len(m.skips) == 0 {
-		return 0
-	}
-	return m.skips[len(m.skips)-1].To
 }
 
 // Skips is the stretches of commit time that did not count.
