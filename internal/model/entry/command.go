@@ -139,7 +139,7 @@ type Delete struct {
 
 // Append implements Command.
 func (d Delete) Append(b []byte) []byte {
-	return AppendStamp(wire.AppendBytes(wire.AppendUint(b, kindDelete), d.Client), ident.Stamp(d.FirstEpoch))
+	return AppendEpoch(wire.AppendBytes(wire.AppendUint(b, kindDelete), d.Client), d.FirstEpoch)
 }
 
 // Upgrade raises the rules level. The commands that follow it are applied by the new rules.
@@ -190,7 +190,7 @@ func readCommand(r *wire.Reader) Command {
 	case kindSweep:
 		return readSweep(r)
 	case kindDelete:
-		return Delete{Client: r.Text(), FirstEpoch: ident.Epoch(ReadStamp(r))}
+		return Delete{Client: r.Text(), FirstEpoch: ReadEpoch(r)}
 	case kindUpgrade:
 		return Upgrade{To: wire.Uint[ident.RulesLevel](r)}
 	case kindSkip:

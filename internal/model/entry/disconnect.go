@@ -25,7 +25,8 @@ func (*Disconnect) kind() kind { return kindDisconnect }
 
 func (d *Disconnect) append(b []byte) []byte {
 	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires, d.Reason != 0)
-	if b = wire.AppendUint(b, d.Expiry); d.Reason != 0 {
+	b = wire.AppendUint(b, d.Expiry)
+	if d.Reason != 0 {
 		b = wire.AppendUint(b, d.Reason)
 	}
 	if d.Progress != nil {
@@ -35,9 +36,10 @@ func (d *Disconnect) append(b []byte) []byte {
 }
 
 func (d *Disconnect) read(r *wire.Reader) {
-	var hasProgress, explained bool
-	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires, &explained)
-	if d.Expiry = wire.Uint[Expiry](r); explained {
+	var hasProgress, hasReason bool
+	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires, &hasReason)
+	d.Expiry = wire.Uint[Expiry](r)
+	if hasReason {
 		d.Reason = ReadDisconnectReason(r)
 	}
 	if hasProgress {
@@ -89,5 +91,5 @@ func ReadDisconnectReason(r *wire.Reader) DisconnectReason {
 type DropWill struct{ Of ident.Epoch }
 
 func (*DropWill) kind() kind               { return kindDropWill }
-func (d *DropWill) append(b []byte) []byte { return AppendStamp(b, ident.Stamp(d.Of)) }
-func (d *DropWill) read(r *wire.Reader)    { d.Of = ident.Epoch(ReadStamp(r)) }
+func (d *DropWill) append(b []byte) []byte { return AppendEpoch(b, d.Of) }
+func (d *DropWill) read(r *wire.Reader)    { d.Of = ReadEpoch(r) }

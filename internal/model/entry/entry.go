@@ -144,6 +144,12 @@ func ReadStamp(r *wire.Reader) ident.Stamp {
 	return ident.Stamp{Version: wire.Word[ident.Version](r), Origin: wire.Word[ident.Incarnation](r)}
 }
 
+// AppendEpoch appends e as a stamp.
+func AppendEpoch(b []byte, e ident.Epoch) []byte { return AppendStamp(b, ident.Stamp(e)) }
+
+// ReadEpoch reverses AppendEpoch.
+func ReadEpoch(r *wire.Reader) ident.Epoch { return ident.Epoch(ReadStamp(r)) }
+
 // Missing stands in for an entry that its origin's disk has lost. Apply records the gap
 // for good, and goes on with what follows.
 type Missing struct{}

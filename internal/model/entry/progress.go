@@ -47,11 +47,12 @@ func (p *Progress) append(b []byte) []byte {
 }
 
 func (p *Progress) read(r *wire.Reader) {
-	var served, island bool
-	if r.Flags(&p.CutShort, &served, &island, &p.Rejoins); served {
+	var hasServed, hasIsland bool
+	r.Flags(&p.CutShort, &hasServed, &hasIsland, &p.Rejoins)
+	if hasServed {
 		p.Served = ReadServed(r)
 	}
-	if island {
+	if hasIsland {
 		p.Island = &Island{Base: wire.Uint[ident.Position](r)}
 		r.Flags(&p.Island.Rebases)
 	}
@@ -96,7 +97,8 @@ func (f Inflight) Append(b []byte) []byte {
 	b = wire.AppendUint(b, f.ID)
 	b = wire.AppendUint(b, f.Position)
 	b = wire.AppendUint(b, f.Awaits)
-	if b = wire.AppendUints(b, f.Subscriptions); f.Meta != nil {
+	b = wire.AppendUints(b, f.Subscriptions)
+	if f.Meta != nil {
 		b = f.Meta.Token.Append(wire.AppendFlags(b, f.Meta.Replayed))
 	}
 	return b
@@ -104,15 +106,14 @@ func (f Inflight) Append(b []byte) []byte {
 
 // ReadInflight reverses Inflight.Append.
 func ReadInflight(r *wire.Reader) Inflight {
-	var (
-		f       Inflight
-		hasMeta bool
-	)
+	var f Inflight
+	var hasMeta bool
 	r.Flags(&f.Retain, &hasMeta)
 	f.ID = wire.Uint[ident.PacketID](r)
 	f.Position = wire.Uint[ident.Position](r)
 	f.Awaits = wire.UpTo(r, Pubcomp)
-	if f.Subscriptions = wire.List(r, wire.Uint[SubscriptionID]); hasMeta {
+	f.Subscriptions = wire.List(r, wire.Uint[SubscriptionID])
+	if hasMeta {
 		f.Meta = new(Meta)
 		r.Flags(&f.Meta.Replayed)
 		f.Meta.Token = token.Read(r)

@@ -54,7 +54,7 @@ func (p *Publish) append(b []byte) []byte {
 		b = AppendStamp(b, *p.Expects)
 	}
 	if p.WillOf != nil {
-		b = AppendStamp(b, ident.Stamp(*p.WillOf))
+		b = AppendEpoch(b, *p.WillOf)
 	}
 	if p.Numbering != nil {
 		b = p.Numbering.append(b)
@@ -67,7 +67,8 @@ func (p *Publish) append(b []byte) []byte {
 func (p *Publish) read(r *wire.Reader) {
 	var conditional, will, numbered bool
 	r.Flags(&p.Retain, &p.AwaitsQuorum, &p.Expires, &p.Confirm, &conditional, &will, &numbered)
-	if p.QoS = wire.UpTo(r, maxQoS); p.QoS == 2 {
+	p.QoS = wire.UpTo(r, maxQoS)
+	if p.QoS == 2 {
 		p.ID = wire.Uint[ident.PacketID](r)
 	}
 	if p.Expires {
@@ -77,7 +78,7 @@ func (p *Publish) read(r *wire.Reader) {
 		p.Expects = new(ReadStamp(r))
 	}
 	if will {
-		p.WillOf = new(ident.Epoch(ReadStamp(r)))
+		p.WillOf = new(ReadEpoch(r))
 	}
 	if numbered {
 		p.Numbering = readNumbering(r)
@@ -152,7 +153,8 @@ func (a *Assemble) append(b []byte) []byte { return a.Publish.append(wire.Append
 
 func (a *Assemble) read(r *wire.Reader) {
 	a.Start = wire.Uint[ident.Seq](r)
-	if a.Publish.read(r); len(a.Publish.Payload) > 0 {
+	a.Publish.read(r)
+	if len(a.Publish.Payload) > 0 {
 		r.Fail(fmt.Errorf("%d bytes follow a publish whose payload came in pieces", len(a.Publish.Payload)))
 	}
 }

@@ -69,7 +69,8 @@ func (s Scan) Append(b []byte) []byte {
 	b = wire.AppendFlags(b, s.Pending, s.Replays)
 	b = wire.AppendWord(b, s.Round)
 	b = wire.AppendUint(b, s.At)
-	if b = wire.AppendBytes(b, s.After); s.Replays {
+	b = wire.AppendBytes(b, s.After)
+	if s.Replays {
 		b = wire.AppendUint(s.Token.Append(wire.AppendUint(b, s.RequestHash)), s.Since)
 	}
 	return b
@@ -81,7 +82,8 @@ func ReadScan(r *wire.Reader) Scan {
 	r.Flags(&s.Pending, &s.Replays)
 	s.Round = wire.Word[ident.Version](r)
 	s.At = wire.Uint[ident.Position](r)
-	if s.After = r.Text(); s.Replays {
+	s.After = r.Text()
+	if s.Replays {
 		s.RequestHash, s.Token, s.Since = wire.Uint[RequestHash](r), token.Read(r), wire.Uint[ident.CommitTime](r)
 	}
 	return s

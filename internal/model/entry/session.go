@@ -25,8 +25,8 @@ func (e Expiry) After(t ident.RunTime) ident.RunTime { return t + ident.RunTime(
 type Evict struct{ Holder ident.Epoch }
 
 func (*Evict) kind() kind               { return kindEvict }
-func (e *Evict) append(b []byte) []byte { return AppendStamp(b, ident.Stamp(e.Holder)) }
-func (e *Evict) read(r *wire.Reader)    { e.Holder = ident.Epoch(ReadStamp(r)) }
+func (e *Evict) append(b []byte) []byte { return AppendEpoch(b, e.Holder) }
+func (e *Evict) read(r *wire.Reader)    { e.Holder = ReadEpoch(r) }
 
 // Connect gives the client's session to the entry's epoch.
 type Connect struct {
@@ -51,7 +51,7 @@ func (*Connect) kind() kind { return kindConnect }
 
 func (c *Connect) append(b []byte) []byte {
 	b = wire.AppendFlags(b, c.Clean, c.Will != nil, c.SurvivesCutOff, c.AcceptedOnIsland, c.Producer != nil, c.User != "")
-	b = AppendStamp(b, ident.Stamp(c.Previous))
+	b = AppendEpoch(b, c.Previous)
 	b = wire.AppendUint(b, c.Expiry)
 	if c.User != "" {
 		b = wire.AppendBytes(b, c.User)
@@ -66,14 +66,14 @@ func (c *Connect) append(b []byte) []byte {
 }
 
 func (c *Connect) read(r *wire.Reader) {
-	var hasWill, produces, owned bool
-	r.Flags(&c.Clean, &hasWill, &c.SurvivesCutOff, &c.AcceptedOnIsland, &produces, &owned)
-	c.Previous = ident.Epoch(ReadStamp(r))
+	var hasWill, hasProducer, hasUser bool
+	r.Flags(&c.Clean, &hasWill, &c.SurvivesCutOff, &c.AcceptedOnIsland, &hasProducer, &hasUser)
+	c.Previous = ReadEpoch(r)
 	c.Expiry = wire.Uint[Expiry](r)
-	if owned {
+	if hasUser {
 		c.User = r.Text()
 	}
-	if produces {
+	if hasProducer {
 		c.Producer = readProducerConnect(r)
 	}
 	if hasWill {
@@ -119,7 +119,8 @@ func (f Filter) Append(b []byte) []byte {
 	b = wire.AppendBytes(b, f.Pattern)
 	b = wire.AppendUint(b, f.QoS)
 	b = wire.AppendUint(b, f.RetainHandling)
-	if b = wire.AppendUint(b, f.ID); f.Replay != nil {
+	b = wire.AppendUint(b, f.ID)
+	if f.Replay != nil {
 		b = f.Replay.append(b)
 	}
 	return b
@@ -127,15 +128,14 @@ func (f Filter) Append(b []byte) []byte {
 
 // ReadFilter reverses Filter.Append.
 func ReadFilter(r *wire.Reader) Filter {
-	var (
-		f       Filter
-		replays bool
-	)
-	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered, &f.Meta, &f.SkipLate, &replays, &f.WantsPastLosses)
+	var f Filter
+	var hasReplay bool
+	r.Flags(&f.NoLocal, &f.RetainAsPublished, &f.Ordered, &f.Meta, &f.SkipLate, &hasReplay, &f.WantsPastLosses)
 	f.Pattern = r.Text()
 	f.QoS = wire.UpTo(r, maxQoS)
 	f.RetainHandling = wire.UpTo(r, SendNoRetained)
-	if f.ID = wire.Uint[SubscriptionID](r); replays {
+	f.ID = wire.Uint[SubscriptionID](r)
+	if hasReplay {
 		f.Replay = readReplay(r)
 	}
 	return f
@@ -166,9 +166,9 @@ type ProducerConnect struct {
 }
 
 func (p *ProducerConnect) append(b []byte) []byte {
-	return AppendStamp(wire.AppendBytes(wire.AppendBytes(b, p.Name), p.Instance), ident.Stamp(p.Previous))
+	return AppendEpoch(wire.AppendBytes(wire.AppendBytes(b, p.Name), p.Instance), p.Previous)
 }
 
 func readProducerConnect(r *wire.Reader) *ProducerConnect {
-	return &ProducerConnect{Name: r.Text(), Instance: r.Text(), Previous: ident.Epoch(ReadStamp(r))}
+	return &ProducerConnect{Name: r.Text(), Instance: r.Text(), Previous: ReadEpoch(r)}
 }

@@ -34,11 +34,12 @@ func (o Options) Parse(generation ident.Generation, filters []string) (*entry.Re
 	if !o.Any() {
 		return nil, nil
 	}
-	words := wire.AppendFlags(wire.AppendBytes(wire.AppendBytes(nil, o.From), o.Last), o.SkipLate)
-	r := &entry.Replay{RequestHash: entry.RequestHash(max(crc32.Checksum(words, wire.Castagnoli), 1))}
+	request := wire.AppendFlags(wire.AppendBytes(wire.AppendBytes(nil, o.From), o.Last), o.SkipLate)
+	r := &entry.Replay{RequestHash: entry.RequestHash(max(crc32.Checksum(request, wire.Castagnoli), 1))}
 	if o.Last != "" {
 		last, err := strconv.ParseUint(o.Last, 10, 32)
-		if r.Last = token.Count(last); err != nil || r.Last == 0 || r.Last > token.MaxLast {
+		r.Last = token.Count(last)
+		if err != nil || r.Last == 0 || r.Last > token.MaxLast {
 			return nil, fmt.Errorf("last must be a number from 1 to %d, not %.40q", token.MaxLast, o.Last)
 		}
 	}

@@ -50,9 +50,9 @@ type Raft struct {
 type Applied [state.Outcomes]meter.Counter
 
 // Add takes one commit's.
-func (a *Applied) Add(tally *state.OutcomeCounts) {
-	for verdict, n := range tally {
-		a[verdict].Add(n)
+func (a *Applied) Add(counts *state.OutcomeCounts) {
+	for outcome, n := range counts {
+		a[outcome].Add(n)
 	}
 }
 

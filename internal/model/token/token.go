@@ -92,7 +92,8 @@ func (t Token) Advance(p ident.Position) Token {
 // A message that was not late also moves the lower bound. Whatever is newer is either
 // not late, or was late behind a message that is newer still, and so lies above it.
 func (t Token) AdvanceSorted(key Key, late bool) Token {
-	switch t.Key = key; {
+	t.Key = key
+	switch {
 	case late:
 	case t.ByTopic():
 		t.Within, t.LateUntil = key.Position, 0
@@ -110,7 +111,8 @@ func (t Token) NextTopic() Token {
 // Append appends the encoding of t, which names no cluster.
 func (t Token) Append(b []byte) []byte {
 	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.Pinned, t.Served.Site != 0)
-	if b = wire.AppendUint(b, t.After); !t.IsPlain() {
+	b = wire.AppendUint(b, t.After)
+	if !t.IsPlain() {
 		b = wire.AppendUint(b, t.Live-t.After)
 	}
 	if t.IsGapAware() {
@@ -131,30 +133,29 @@ func (t Token) Append(b []byte) []byte {
 
 // Read reverses Append.
 func Read(r *wire.Reader) Token {
-	var (
-		t                                Token
-		replay, gaps, limit, run, served bool
-	)
-	r.Flags(&replay, &gaps, &limit, &t.Values, &run, &t.Pinned, &served)
-	if t.After = wire.UpTo(r, maxPosition); replay {
+	var t Token
+	var isReplay, hasKey, hasLast, hasLateUntil, hasServed bool
+	r.Flags(&isReplay, &hasKey, &hasLast, &t.Values, &hasLateUntil, &t.Pinned, &hasServed)
+	t.After = wire.UpTo(r, maxPosition)
+	if isReplay {
 		t.Live = t.After + wire.UpTo(r, maxPosition-t.After)
 	}
-	if gaps {
+	if hasKey {
 		t.Key.Stamp = ident.Stamp{Version: wire.Word[ident.Version](r), Origin: wire.Word[ident.Incarnation](r)}
 		t.Key.Position, t.Scope = wire.UpTo(r, t.Live), wire.Uint[Scope](r)
 	}
-	if limit {
+	if hasLast {
 		t.Last, t.Within = wire.UpTo(r, MaxLast), wire.UpTo(r, t.Live)
 	}
-	if run {
+	if hasLateUntil {
 		t.LateUntil = wire.UpTo(r, t.Live)
 	}
-	if served {
+	if hasServed {
 		t.Served = ReadServed(r)
 	}
-	flagged := replay != t.IsPlain() && gaps == t.IsGapAware() && limit == (t.Last != 0) && run == (t.LateUntil != 0) &&
-		served == (t.Served.Site != 0)
-	if !flagged || !replay && (gaps || t.ByTopic() || t.Pinned) || limit && t.Values || run && !gaps {
+	flagsMatch := isReplay != t.IsPlain() && hasKey == t.IsGapAware() && hasLast == (t.Last != 0) &&
+		hasLateUntil == (t.LateUntil != 0) && hasServed == (t.Served.Site != 0)
+	if !flagsMatch || !isReplay && (hasKey || t.ByTopic() || t.Pinned) || hasLast && t.Values || hasLateUntil && !hasKey {
 		r.Fail(errContradicts)
 	}
 	return t

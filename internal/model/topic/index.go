@@ -1,6 +1,10 @@
 package topic
 
-import "strings"
+import (
+	"maps"
+	"slices"
+	"strings"
+)
 
 // Index maps filters to values and finds those that match a name, at a cost
 // that follows the name's depth and the matches. The zero Index is empty.
@@ -54,11 +58,7 @@ func (x *Index[V]) Get(filter string) (V, bool) {
 
 // Filters lists the filters, in no order.
 func (x *Index[V]) Filters() []string {
-	filters := make([]string, 0, len(x.values))
-	for filter := range x.values {
-		filters = append(filters, filter)
-	}
-	return filters
+	return slices.AppendSeq(make([]string, 0, len(x.values)), maps.Keys(x.values))
 }
 
 // Set stores v under a valid filter.

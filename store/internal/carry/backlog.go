@@ -59,7 +59,8 @@ func (c *class) with(f *filter) *class {
 }
 
 func (c *class) add(m *message) {
-	if m.class, c.messages = c, append(c.messages, m); len(c.messages) == 1 {
+	m.class, c.messages = c, append(c.messages, m)
+	if len(c.messages) == 1 {
 		for _, f := range c.filters {
 			f.classes = append(f.classes, c)
 		}
@@ -69,14 +70,14 @@ func (c *class) add(m *message) {
 // selection selects the messages of some classes, each above a position.
 type selection map[*class]ident.Position
 
-func (r selection) extend(c *class, after ident.Position) {
-	if known, ok := r[c]; !ok || after < known {
-		r[c] = after
+func (s selection) extend(c *class, after ident.Position) {
+	if known, ok := s[c]; !ok || after < known {
+		s[c] = after
 	}
 }
 
-func (r selection) has(m *message) bool {
-	after, ok := r[m.class]
+func (s selection) has(m *message) bool {
+	after, ok := s[m.class]
 	return ok && m.position > after
 }
 
@@ -88,9 +89,9 @@ type backlog struct {
 	count     int
 }
 
-func newBacklog(r selection) *backlog {
-	b := &backlog{selection: r, excluded: map[*message]bool{}}
-	for c, after := range r {
+func newBacklog(s selection) *backlog {
+	b := &backlog{selection: s, excluded: map[*message]bool{}}
+	for c, after := range s {
 		if run := c.messages.above(after); len(run) > 0 {
 			b.runs, b.count = append(b.runs, run), b.count+len(run)
 		}
@@ -114,7 +115,8 @@ func (b *backlog) take(accept func(*message) bool) *message {
 		if !b.excluded[m] && !accept(m) {
 			break
 		}
-		if b.runs[0] = b.runs[0][1:]; len(b.runs[0]) == 0 {
+		b.runs[0] = b.runs[0][1:]
+		if len(b.runs[0]) == 0 {
 			heap.Pop(&b.runs)
 		} else {
 			heap.Fix(&b.runs, 0)

@@ -103,30 +103,31 @@ func (p *Plan) addInflight(positions []ident.Position) {
 
 // SettleSession claims what a session is owed.
 func (p *Plan) SettleSession(s Session) error {
-	after, listensAfter := max(s.Cursor, s.CarriedOver.Through), p.through.Position
+	after, subscribedAfter := max(s.Cursor, s.CarriedOver.Through), p.through.Position
 	// A session that cannot be resumed reads nothing that was carried over after it connected.
 	needsLog := p.Lossless() && s.Expiry == entry.WithConnection
 	if needsLog {
 		after = s.Cursor
 	}
-	all, own := selection{}, selection{}
+	all, withOwn := selection{}, selection{}
 	for _, sub := range s.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared || sub.QoS == 0 {
 			continue
 		}
-		listensAfter = min(listensAfter, sub.Start)
+		subscribedAfter = min(subscribedAfter, sub.Start)
 		for _, c := range p.classesOf(sub.Pattern) {
 			if c.late && sub.SkipLate {
 				continue
 			}
-			if all.extend(c, max(after, sub.Start)); !sub.NoLocal {
-				own.extend(c, max(after, sub.Start))
+			all.extend(c, max(after, sub.Start))
+			if !sub.NoLocal {
+				withOwn.extend(c, max(after, sub.Start))
 			}
 		}
 	}
 	owed := newBacklog(all)
 	for _, m := range p.byClient[s.Client] {
-		if !own.has(m) {
+		if !withOwn.has(m) {
 			owed.exclude(m)
 		}
 	}
@@ -136,9 +137,9 @@ func (p *Plan) SettleSession(s Session) error {
 		if first := owed.takeOldest(); first != nil {
 			p.block(owner, first.position-1)
 		}
-		owed, listensAfter = newBacklog(nil), p.through.Position
+		owed, subscribedAfter = newBacklog(nil), p.through.Position
 	}
-	return p.planOwner(account{owner, s.CarriedOver, s.Held}, s.inflight(), owed, max(after, listensAfter))
+	return p.planOwner(account{owner, s.CarriedOver, s.Held}, s.inflight(), owed, max(after, subscribedAfter))
 }
 
 // excludeServed keeps an island's backlog from filling the quota of those who have had it.
@@ -147,8 +148,8 @@ func excludeServed(owed *backlog, served entry.Served) {
 		return
 	}
 	unacknowledged := map[ident.Version]bool{}
-	for _, early := range served.Unpositioned {
-		unacknowledged[early.Version] = true
+	for _, delivery := range served.Unpositioned {
+		unacknowledged[delivery.Version] = true
 	}
 	for _, run := range owed.runs {
 		for _, m := range run {
@@ -165,16 +166,16 @@ func (p *Plan) SettleGroup(g Group) error {
 		return nil
 	}
 	pattern, _ := topic.Shared(g.Pattern)
-	after, ahead, all := max(g.Served(), g.CarriedOver.Through), ident.Position(0), selection{}
+	after, maxCursor, all := max(g.Served(), g.CarriedOver.Through), ident.Position(0), selection{}
 	for _, c := range p.classesOf(pattern) {
 		all.extend(c, after)
 	}
 	for i := range g.Lanes {
-		ahead = max(ahead, g.Lanes[i].Cursor)
+		maxCursor = max(maxCursor, g.Lanes[i].Cursor)
 	}
 	owed := newBacklog(all)
 	for _, run := range owed.runs {
-		for _, m := range run[:len(run)-len(run.above(ahead))] {
+		for _, m := range run[:len(run)-len(run.above(maxCursor))] {
 			lane := g.Routing.Lane(&state.Message{Position: m.position, Publish: entry.Publish{Topic: m.topic}})
 			if m.position <= g.Lanes[lane].Cursor {
 				owed.exclude(m)
@@ -197,8 +198,8 @@ type account struct {
 func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, after ident.Position) error {
 	slices.Sort(inflight)
 	for _, position := range slices.Concat(a.held, slices.Compact(inflight)) {
-		i, noted := p.candidates.find(position)
-		if !noted {
+		i, found := p.candidates.find(position)
+		if !found {
 			continue
 		}
 		owed.exclude(p.candidates[i])
@@ -210,7 +211,7 @@ func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, af
 	}
 	// A claim's Through spares a later plan from counting its losses again.
 	passed, _ := slices.BinarySearch(p.unreadable, after+1)
-	damaged := p.unreadable[passed:]
+	unreadable := p.unreadable[passed:]
 	admitted := func(m *message) bool {
 		if p.Lossless() {
 			return m.position <= p.end() && p.quota.admitsAged(&a.carried, m.size)
@@ -219,32 +220,32 @@ func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, af
 	}
 	for m := owed.take(admitted); m != nil; m = owed.take(admitted) {
 		through := m.position
-		if len(damaged) > 0 {
-			through = min(through, damaged[0]-1)
+		if len(unreadable) > 0 {
+			through = min(through, unreadable[0]-1)
 		}
 		if err := p.keep(&a, m, through); err != nil {
 			return err
 		}
 	}
-	if owed.count+len(damaged) == 0 {
+	if owed.count+len(unreadable) == 0 {
 		return nil
 	}
 	if p.Lossless() && owed.count > 0 {
 		first := owed.takeOldest().position
-		if len(damaged) > 0 { // a claim can count it only together with the rest of the part
-			first = min(first, damaged[0])
+		if len(unreadable) > 0 { // a next can count it only together with the rest of the part
+			first = min(first, unreadable[0])
 		}
 		p.block(a.owner, first-1)
 		return nil
 	}
-	claim := p.owedTo(a.owner)
-	claim.Through, claim.Lost = p.through.Position, uint64(owed.count+len(damaged))
+	next := p.owedTo(a.owner)
+	next.Through, next.Lost = p.through.Position, uint64(owed.count+len(unreadable))
 	return p.addToSweep(schema.HoldSize(a.owner))
 }
 
 func (p *Plan) keep(a *account, m *message, through ident.Position) error {
-	claim := p.owedTo(a.owner)
-	claim.Keep, claim.Through = append(claim.Keep, m.position), max(claim.Through, through)
+	next := p.owedTo(a.owner)
+	next.Keep, next.Through = append(next.Keep, m.position), max(next.Through, through)
 	a.carried.Count, a.carried.Size = a.carried.Count+1, a.carried.Size+m.size
 	cost := schema.HoldSize(a.owner)
 	if !m.kept {

@@ -67,13 +67,13 @@ type Blocker struct {
 	After ident.Position
 }
 
-// DropNothing makes the plan lossless. marks are those inside its part of the log, in order.
-func (p *Plan) DropNothing(marks []entry.CutPoint) {
-	p.cutPoints = append([]entry.CutPoint{p.from.Trimmed}, marks...)
+// DropNothing makes the plan lossless. cutPoints are those inside its part of the log, in order.
+func (p *Plan) DropNothing(cutPoints []entry.CutPoint) {
+	p.cutPoints = append([]entry.CutPoint{p.from.Trimmed}, cutPoints...)
 }
 
 // CarryUpTo lifts the quotas for as long as all that is carried over for owners is less than room.
-func (p *Plan) CarryUpTo(room entry.Size) { p.quota.capacity = room }
+func (p *Plan) CarryUpTo(capacity entry.Size) { p.quota.capacity = capacity }
 
 // Lossless reports whether DropNothing was called.
 func (p *Plan) Lossless() bool { return p.cutPoints != nil }
@@ -124,15 +124,16 @@ func (p *Plan) Read(m *state.Message, isValue bool, now ident.SteadyTime) error 
 		p.filters.Match(m.Topic, func(f *filter) { c = c.with(f) })
 	}
 	if matches := len(c.filters) > 0; matches || p.inflight[m.Position] {
-		noted := &message{position: m.Position, size: schema.CarriedSize(m), topic: m.Topic, version: m.Stamp.Version}
+		candidate := &message{position: m.Position, size: schema.CarriedSize(m), topic: m.Topic, version: m.Stamp.Version}
 		if !m.AwaitsQuorum {
-			noted.site = p.sites(m.Stamp.Origin)
+			candidate.site = p.sites(m.Stamp.Origin)
 		}
-		if p.candidates = append(p.candidates, noted); matches {
-			c.add(noted)
+		p.candidates = append(p.candidates, candidate)
+		if matches {
+			c.add(candidate)
 		}
 		if own, ok := p.byClient[m.Client]; ok {
-			p.byClient[m.Client] = append(own, noted)
+			p.byClient[m.Client] = append(own, candidate)
 		}
 	}
 	if !isValue {
@@ -150,7 +151,8 @@ func (p *Plan) OwesAny() bool { return len(p.candidates)+len(p.unreadable) > 0 }
 
 // addToSweep adds one key and some bytes to the next sweep, and commits that once it is full.
 func (p *Plan) addToSweep(bytes entry.Size) error {
-	if p.keys, p.bytes = p.keys+1, p.bytes+bytes; p.keys < limits.SweepKeys && p.bytes < limits.SweepBytes {
+	p.keys, p.bytes = p.keys+1, p.bytes+bytes
+	if p.keys < limits.SweepKeys && p.bytes < limits.SweepBytes {
 		return nil
 	}
 	return p.flush()
@@ -165,15 +167,15 @@ func (p *Plan) flush() error {
 
 // Finish commits that the part is gone, as far as no Blocker needs it, and moves the horizon.
 func (p *Plan) Finish() error {
-	gone := p.through
+	trimmed := p.through
 	if p.blocker != nil {
 		above := sort.Search(len(p.cutPoints), func(i int) bool { return p.cutPoints[i].Position > p.blocker.After })
-		gone = p.cutPoints[above-1]
+		trimmed = p.cutPoints[above-1]
 	}
-	horizon := min(p.horizon, gone.Version)
-	if gone == p.from.Trimmed && horizon <= p.from.Horizon && p.keys == 0 {
+	horizon := min(p.horizon, trimmed.Version)
+	if trimmed == p.from.Trimmed && horizon <= p.from.Horizon && p.keys == 0 {
 		return nil
 	}
-	p.next.Trimmed, p.next.Horizon = gone, horizon
+	p.next.Trimmed, p.next.Horizon = trimmed, horizon
 	return p.flush()
 }

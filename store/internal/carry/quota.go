@@ -63,15 +63,16 @@ func (q *quota) admits(owner *state.CarriedOver, size entry.Size) bool {
 }
 
 // addOwner counts what an owner keeps already.
-func (q *quota) addOwner(owner entry.Owner, carry state.CarriedOver) {
-	if carry.Size <= smallShare {
-		q.usedBySmall += carry.Size + entry.Size(carry.Count)*schema.HoldSize(owner)
+func (q *quota) addOwner(owner entry.Owner, carried state.CarriedOver) {
+	if carried.Size <= smallShare {
+		q.usedBySmall += carried.Size + entry.Size(carried.Count)*schema.HoldSize(owner)
 	}
 }
 
 // add counts one more message, which carry includes.
-func (q *quota) add(carry state.CarriedOver, cost entry.Size) {
-	if q.used += cost; carry.Size <= smallShare {
+func (q *quota) add(carried state.CarriedOver, cost entry.Size) {
+	q.used += cost
+	if carried.Size <= smallShare {
 		q.usedBySmall += cost
 	}
 }

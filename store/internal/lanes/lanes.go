@@ -35,20 +35,20 @@ func Revoke(lane *state.Lane, head ident.Position) {
 }
 
 // IsGranted reports whether a point is made under its lane's current grant.
-func IsGranted(g *state.Group, holder ident.Epoch, point entry.LaneProgress) bool {
-	lane := &g.Lanes[point.Lane]
-	return lane.Holder == holder && lane.Grant == point.Grant
+func IsGranted(g *state.Group, holder ident.Epoch, progress entry.LaneProgress) bool {
+	lane := &g.Lanes[progress.Lane]
+	return lane.Holder == holder && lane.Grant == progress.Grant
 }
 
 // Report takes a holder's points, and reports whether they freed a lane.
 func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now ident.RunTime) (freed bool) {
-	for _, point := range report.Lanes {
-		if !IsGranted(g, holder, point) {
+	for _, progress := range report.Lanes {
+		if !IsGranted(g, holder, progress) {
 			continue
 		}
-		lane := &g.Lanes[point.Lane]
-		lane.Cursor, lane.Pending = point.Cursor, point.Pending
-		if point.Released {
+		lane := &g.Lanes[progress.Lane]
+		lane.Cursor, lane.Pending = progress.Cursor, progress.Pending
+		if progress.Released {
 			Free(lane)
 			freed = true
 		}
@@ -102,7 +102,8 @@ func assign(g *state.Group, members []state.Member) {
 		for len(workers) > 0 && surplus[workers[0]] >= 0 {
 			workers = workers[1:]
 		}
-		if lane.Assignee = (ident.Epoch{}); len(workers) > 0 {
+		lane.Assignee = ident.Epoch{}
+		if len(workers) > 0 {
 			lane.Assignee = workers[0]
 			surplus[lane.Assignee]++
 		}

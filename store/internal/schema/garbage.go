@@ -73,7 +73,8 @@ func Digest(db Reader) (state.Digest, error) {
 	err = db.Scan(nil, nil, func(key, value []byte) bool {
 		var void bool
 		void, damaged = IsGarbage(key, value, &meta.Retention)
-		switch buf = buf[:0]; {
+		buf = buf[:0]
+		switch {
 		case void || damaged != nil:
 		case key[0] != tableIndex:
 			buf = wire.AppendBytes(wire.AppendBytes(buf, key), value)

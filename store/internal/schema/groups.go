@@ -16,8 +16,7 @@ func GetGroup(db Reader, pattern string) (*state.Group, error) {
 
 // ScanGroups visits the groups whose patterns start with prefix and sort after after.
 func ScanGroups(db Reader, prefix, after string, visit func(pattern string, g *state.Group) bool) error {
-	return scan(db.Scan, textKey(tableGroup, prefix), textKey(tableGroup, after+"\x00"), readGroup,
-		func(key []byte, g *state.Group) bool { return visit(string(key[1:]), g) })
+	return scanByName(db, tableGroup, prefix, after, readGroup, visit)
 }
 
 func readGroup(r *wire.Reader) *state.Group {
@@ -29,9 +28,10 @@ func readGroup(r *wire.Reader) *state.Group {
 	var lane state.Lane
 	for i := range g.Lanes {
 		var differs bool
-		if r.Flags(&differs); differs {
-			lane.Assignee = ident.Epoch(entry.ReadStamp(r))
-			lane.Holder = ident.Epoch(entry.ReadStamp(r))
+		r.Flags(&differs)
+		if differs {
+			lane.Assignee = entry.ReadEpoch(r)
+			lane.Holder = entry.ReadEpoch(r)
 			lane.Grant = wire.Uint[ident.Grant](r)
 			lane.Deadline = wire.Uint[ident.RunTime](r)
 			lane.Since = wire.Uint[ident.Position](r)
@@ -55,9 +55,10 @@ func PutGroup(db Writer, pattern string, g *state.Group) {
 	for _, lane := range &g.Lanes {
 		differs := lane.Assignee != last.Assignee || lane.Holder != last.Holder ||
 			lane.Grant != last.Grant || lane.Deadline != last.Deadline || lane.Since != last.Since
-		if b = wire.AppendFlags(b, differs); differs {
-			b = entry.AppendStamp(b, ident.Stamp(lane.Assignee))
-			b = entry.AppendStamp(b, ident.Stamp(lane.Holder))
+		b = wire.AppendFlags(b, differs)
+		if differs {
+			b = entry.AppendEpoch(b, lane.Assignee)
+			b = entry.AppendEpoch(b, lane.Holder)
 			b = wire.AppendUint(b, lane.Grant)
 			b = wire.AppendUint(b, lane.Deadline)
 			b = wire.AppendUint(b, lane.Since)
@@ -81,7 +82,7 @@ func joinedKey(client, pattern string) []byte {
 func readMember(r *wire.Reader) state.Member {
 	var m state.Member
 	r.Flags(&m.Stalled, &m.Leaving)
-	m.Epoch = ident.Epoch(entry.ReadStamp(r))
+	m.Epoch = entry.ReadEpoch(r)
 	m.Client = r.Text()
 	return m
 }
@@ -103,7 +104,7 @@ func Joined(db Reader, client string) ([]string, error) {
 
 // PutMember writes a member of a group.
 func PutMember(db Writer, pattern string, m state.Member) {
-	b := entry.AppendStamp(wire.AppendFlags(nil, m.Stalled, m.Leaving), ident.Stamp(m.Epoch))
+	b := entry.AppendEpoch(wire.AppendFlags(nil, m.Stalled, m.Leaving), m.Epoch)
 	db.Set(memberKey(pattern, m.Client), wire.AppendBytes(b, m.Client))
 	db.Set(joinedKey(m.Client, pattern), present)
 }

@@ -37,8 +37,8 @@ func Origins(db Reader) ([]*state.Origin, error) { return all(db, []byte{tableOr
 
 func readOrigin(r *wire.Reader) *state.Origin {
 	o := new(state.Origin)
-	var stages bool
-	r.Flags(&o.Sealed, &o.DeclaredLost, &o.LocalAck, &stages)
+	var hasStaged bool
+	r.Flags(&o.Sealed, &o.DeclaredLost, &o.LocalAck, &hasStaged)
 	o.Node = r.Text()
 	o.Incarnation = wire.Word[ident.Incarnation](r)
 	o.AppliedThrough = wire.Uint[ident.Seq](r)
@@ -49,7 +49,7 @@ func readOrigin(r *wire.Reader) *state.Origin {
 	o.Lost = wire.List(r, readRange)
 	o.Duplicates = wire.Uint[uint64](r)
 	o.Refused = wire.Uint[uint64](r)
-	if stages {
+	if hasStaged {
 		o.Staged = state.Staged{Start: wire.Uint[ident.Seq](r), Size: wire.Uint[uint32](r), Pieces: wire.Uint[uint32](r), Bytes: wire.Uint[uint32](r)}
 	}
 	return o
@@ -96,7 +96,7 @@ func pieceKey(origin ident.Incarnation, number uint32) []byte {
 	return wire.AppendWord(originKey(tablePiece, origin), uint64(number))
 }
 
-// PutPiece stages a piece of a payload. An origin's pieces are numbered from zero.
+// PutPiece hasStaged a piece of a payload. An origin's pieces are numbered from zero.
 func PutPiece(db TransientWriter, origin ident.Incarnation, number uint32, data []byte) {
 	db.SetTransient(pieceKey(origin, number), data)
 }

@@ -118,8 +118,7 @@ func holdPrefix(o entry.Owner) []byte {
 
 // HasHold reports whether the message at p is carried over for o.
 func HasHold(db Reader, o entry.Owner, p ident.Position) (bool, error) {
-	value, err := db.Get(wire.AppendWord(holdPrefix(o), p))
-	return value != nil, err
+	return has(db, wire.AppendWord(holdPrefix(o), p))
 }
 
 // PutHold writes a hold.

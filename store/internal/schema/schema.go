@@ -3,6 +3,8 @@
 package schema
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -70,8 +72,8 @@ func textKey(table byte, text string) []byte {
 
 // ownerKey starts the keys that belong to one topic, client or group.
 func ownerKey(table byte, text string) []byte {
-	const roomForSuffix = 32
-	return wire.AppendBytes(append(make([]byte, 0, roomForSuffix+len(text)), table), text)
+	const suffixCapacity = 32
+	return wire.AppendBytes(append(make([]byte, 0, suffixCapacity+len(text)), table), text)
 }
 
 func originKey(table byte, origin ident.Incarnation) []byte {
@@ -96,6 +98,11 @@ func get[T any](db Reader, key []byte, read func(*wire.Reader) T) (T, error) {
 	return decode(key, value, read)
 }
 
+func has(db Reader, key []byte) (bool, error) {
+	value, err := db.Get(key)
+	return value != nil, err
+}
+
 func decode[T any](key, value []byte, read func(*wire.Reader) T) (T, error) {
 	r := wire.NewReader(value)
 	v := read(r)
@@ -116,10 +123,24 @@ func scan[T any](over scanner, prefix, bound []byte, read func(*wire.Reader) T, 
 		v, damaged = decode(key, value, read)
 		return damaged == nil && visit(key, v)
 	})
-	if err != nil {
-		return err
-	}
-	return damaged
+	return cmp.Or(err, damaged)
+}
+
+// scanKeys is scan for a table whose keys hold the data. It decodes what follows prefix in each key.
+func scanKeys[T any](over scanner, prefix, bound []byte, read func(*wire.Reader) T, visit func(T) bool) error {
+	var damaged error
+	err := over(prefix, bound, func(key, _ []byte) bool {
+		var v T
+		v, damaged = decode(key, key[len(prefix):], read)
+		return damaged == nil && visit(v)
+	})
+	return errors.Join(err, damaged)
+}
+
+// scanByName scans a table of textKeys, for the names that start with prefix and sort after after.
+func scanByName[T any](db Reader, table byte, prefix, after string, read func(*wire.Reader) T, visit func(name string, v T) bool) error {
+	return scan(db.Scan, textKey(table, prefix), textKey(table, after+"\x00"), read,
+		func(key []byte, v T) bool { return visit(string(key[1:]), v) })
 }
 
 // all decodes every value under prefix.

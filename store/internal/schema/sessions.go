@@ -15,30 +15,27 @@ func GetSession(db Reader, client string) (state.Session, error) {
 
 // ScanSessions visits the sessions of the clients that start with prefix and sort after after.
 func ScanSessions(db Reader, prefix, after string, visit func(client string, s state.Session) bool) error {
-	return scan(db.Scan, textKey(tableSession, prefix), textKey(tableSession, after+"\x00"), readSession,
-		func(key []byte, s state.Session) bool { return visit(string(key[1:]), s) })
+	return scanByName(db, tableSession, prefix, after, readSession, visit)
 }
 
 func readSession(r *wire.Reader) state.Session {
-	var (
-		s                                 state.Session
-		served, produces, owned, departed bool
-	)
-	if r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.ReplacesDelayed, &s.SurvivesCutOff, &s.Reported, &served, &s.Will.SurvivesCutOff, &produces, &owned, &departed, &s.ManySubscriptions); served {
+	var s state.Session
+	var hasServed, hasProducer, hasUser, hasReason bool
+	r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.ReplacesDelayed, &s.SurvivesCutOff, &s.Reported,
+		&hasServed, &s.Will.SurvivesCutOff, &hasProducer, &hasUser, &hasReason, &s.ManySubscriptions)
+	if hasServed {
 		s.Served = entry.ReadServed(r)
 	}
-	if produces {
+	if hasProducer {
 		s.Producer = r.Text()
 	}
-	if owned {
+	if hasUser {
 		s.User = r.Text()
 	}
-	if departed {
+	if hasReason {
 		s.DisconnectReason = entry.ReadDisconnectReason(r)
 	}
-	for _, epoch := range [...]*ident.Epoch{&s.FirstEpoch, &s.Epoch} {
-		*epoch = ident.Epoch(entry.ReadStamp(r))
-	}
+	s.FirstEpoch, s.Epoch = entry.ReadEpoch(r), entry.ReadEpoch(r)
 	s.Expiry = wire.Uint[entry.Expiry](r)
 	s.DisconnectedAt = wire.Uint[ident.RunTime](r)
 	s.Will.Delay = wire.Uint[entry.Expiry](r)
@@ -52,7 +49,8 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.ReplacesDelayed, s.SurvivesCutOff, s.Reported, !s.Served.IsZero(), s.Will.SurvivesCutOff, s.Producer != "", s.User != "", s.DisconnectReason != 0, s.ManySubscriptions)
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.ReplacesDelayed, s.SurvivesCutOff, s.Reported,
+		!s.Served.IsZero(), s.Will.SurvivesCutOff, s.Producer != "", s.User != "", s.DisconnectReason != 0, s.ManySubscriptions)
 	if !s.Served.IsZero() {
 		b = s.Served.Append(b)
 	}
@@ -65,9 +63,7 @@ func PutSession(db Writer, client string, s state.Session) {
 	if s.DisconnectReason != 0 {
 		b = wire.AppendUint(b, s.DisconnectReason)
 	}
-	for _, epoch := range [...]ident.Epoch{s.FirstEpoch, s.Epoch} {
-		b = entry.AppendStamp(b, ident.Stamp(epoch))
-	}
+	b = entry.AppendEpoch(entry.AppendEpoch(b, s.FirstEpoch), s.Epoch)
 	b = wire.AppendUint(b, s.Expiry)
 	b = wire.AppendUint(b, s.DisconnectedAt)
 	b = wire.AppendUint(b, s.Will.Delay)
@@ -150,8 +146,7 @@ func unreleasedKey(client string, id ident.PacketID) []byte {
 
 // IsUnreleased reports whether the client has a QoS 2 publish under id.
 func IsUnreleased(db Reader, client string, id ident.PacketID) (bool, error) {
-	value, err := db.Get(unreleasedKey(client, id))
-	return value != nil, err
+	return has(db, unreleasedKey(client, id))
 }
 
 // PutUnreleased records a QoS 2 publish.
@@ -177,7 +172,7 @@ func GetProducer(db Reader, name string) (state.Producer, error) {
 func readProducer(r *wire.Reader) state.Producer {
 	var p state.Producer
 	r.Flags(&p.Connected)
-	p.Client, p.Epoch, p.Instance = r.Text(), ident.Epoch(entry.ReadStamp(r)), r.Text()
+	p.Client, p.Epoch, p.Instance = r.Text(), entry.ReadEpoch(r), r.Text()
 	p.User, p.DisconnectedAt = r.Text(), wire.Uint[ident.RunTime](r)
 	p.Written = state.LastWrite{Number: wire.Uint[ident.Number](r), Instance: r.Text()}
 	return p
@@ -186,7 +181,7 @@ func readProducer(r *wire.Reader) state.Producer {
 // PutProducer writes a producer.
 func PutProducer(db Writer, name string, p state.Producer) {
 	b := wire.AppendBytes(wire.AppendFlags(make([]byte, 0, 160), p.Connected), p.Client)
-	b = wire.AppendBytes(entry.AppendStamp(b, ident.Stamp(p.Epoch)), p.Instance)
+	b = wire.AppendBytes(entry.AppendEpoch(b, p.Epoch), p.Instance)
 	b = wire.AppendUint(wire.AppendUint(wire.AppendBytes(b, p.User), p.DisconnectedAt), p.Written.Number)
 	db.Set(textKey(tableProducer, name), wire.AppendBytes(b, p.Written.Instance))
 }

@@ -1,8 +1,6 @@
 package schema
 
 import (
-	"errors"
-
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
@@ -53,13 +51,7 @@ func DeleteTimer(db Writer, t Timer) { db.Delete(t.key()) }
 
 // ScanTimers visits the timers that are not due before from, earliest first.
 func ScanTimers(db Reader, from ident.RunTime, visit func(Timer) bool) error {
-	var damaged error
-	err := db.Scan([]byte{tableTimer}, Timer{Due: from}.key(), func(key, _ []byte) bool {
-		var t Timer
-		t, damaged = decode(key, key[1:], readTimer)
-		return damaged == nil && visit(t)
-	})
-	return errors.Join(err, damaged)
+	return scanKeys(db.Scan, []byte{tableTimer}, Timer{Due: from}.key(), readTimer, visit)
 }
 
 // GetSkips reads the stretches of commit time that did not count.

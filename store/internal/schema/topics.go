@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"errors"
 	"math"
 	"slices"
 
@@ -78,8 +77,7 @@ func readValue(r *wire.Reader) state.Value {
 
 // ScanValues visits the values of the topics that start with prefix and sort after after.
 func ScanValues(db Reader, prefix, after string, visit func(topic string, v state.Value) bool) error {
-	return scan(db.Scan, textKey(tableValue, prefix), textKey(tableValue, after+"\x00"), readValue,
-		func(key []byte, v state.Value) bool { return visit(string(key[1:]), v) })
+	return scanByName(db, tableValue, prefix, after, readValue, visit)
 }
 
 // PutRef records a late message of topic.
@@ -90,24 +88,14 @@ func PutRef(db Writer, topic string, ref state.Ref) {
 // ScanRefs visits the late messages of topic that follow after, in version order.
 func ScanRefs(db Reader, topic string, after state.Ref, visit func(state.Ref) bool) error {
 	prefix := ownerKey(tableRef, topic)
-	return scanRefs(db.Scan, prefix, append(appendRef(slices.Clone(prefix), after), 0), visit)
+	return scanKeys(db.Scan, prefix, append(appendRef(slices.Clone(prefix), after), 0), readRef, visit)
 }
 
 // ScanRefsBack visits the late messages of topic that are not newer than version, newest first.
 func ScanRefsBack(db Reader, topic string, version ident.Version, visit func(state.Ref) bool) error {
 	prefix := ownerKey(tableRef, topic)
 	last := state.Ref{Stamp: ident.Stamp{Version: version, Origin: math.MaxUint64}, Position: math.MaxUint64}
-	return scanRefs(db.ScanBack, prefix, appendRef(slices.Clone(prefix), last), visit)
-}
-
-func scanRefs(over scanner, prefix, bound []byte, visit func(state.Ref) bool) error {
-	var damaged error
-	err := over(prefix, bound, func(key, _ []byte) bool {
-		var ref state.Ref
-		ref, damaged = decode(key, key[len(prefix):], readRef)
-		return damaged == nil && visit(ref)
-	})
-	return errors.Join(err, damaged)
+	return scanKeys(db.ScanBack, prefix, appendRef(slices.Clone(prefix), last), readRef, visit)
 }
 
 // Slot is a position in a topic's index, and whether its message was late.

@@ -43,7 +43,7 @@ type Twin struct {
 func (t Twin) isVoid(r *state.Retention) bool { return t.Position <= r.Trimmed.Position }
 
 func publishedWillKey(of ident.Epoch) []byte {
-	return entry.AppendStamp([]byte{tablePublishedWill}, ident.Stamp(of))
+	return entry.AppendEpoch([]byte{tablePublishedWill}, of)
 }
 
 func readPublishedWill(r *wire.Reader) Twin {
