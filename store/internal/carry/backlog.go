@@ -9,7 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// message is one that somebody may be owed.
+// message is a message that may be owed to somebody.
 type message struct {
 	position ident.Position
 	size     entry.Size
@@ -17,9 +17,9 @@ type message struct {
 	version  ident.Version
 	// site is zero unless an island can have served the message.
 	site ident.Site
-	// class is nil if it is only in flight.
+	// class is nil if the message matches no filter, and is only in flight.
 	class *class
-	// kept means that an earlier claim of this plan has paid for its body.
+	// kept means that the message is carried over already, so that a further owner adds only the size of a hold.
 	kept bool
 }
 
@@ -35,19 +35,20 @@ func (ms messages) above(position ident.Position) messages {
 	return ms[start:]
 }
 
-// filter is one that somebody listens to.
+// filter is a topic filter that some owner subscribes to, with the classes of the messages that match it.
 type filter struct{ classes []*class }
 
-// class is the messages that match the same filters, and are all late or all not. No
-// message is in two, so what overlapping filters are owed is counted without visiting it.
+// class is the messages that match exactly the same filters, and are either all late or all on time. No message is in
+// two classes, so a backlog can be counted without visiting its messages, even if filters overlap.
 type class struct {
 	late     bool
 	filters  []*filter
 	messages messages
-	wider    map[*filter]*class
+	// wider caches the results of with.
+	wider map[*filter]*class
 }
 
-// with is the class of the messages that match f as well.
+// with returns the class of the messages that match c's filters and also f.
 func (c *class) with(f *filter) *class {
 	if c.wider == nil {
 		c.wider = map[*filter]*class{}
@@ -67,7 +68,7 @@ func (c *class) add(m *message) {
 	}
 }
 
-// selection selects the messages of some classes, each above a position.
+// selection selects the messages of some classes, each class above a position of its own.
 type selection map[*class]ident.Position
 
 func (s selection) extend(c *class, after ident.Position) {
@@ -81,12 +82,13 @@ func (s selection) has(m *message) bool {
 	return ok && m.position > after
 }
 
-// backlog is what one owner is owed. It costs what is taken from it or left out.
+// backlog is the messages that one owner is owed. Only the messages that are taken or excluded are ever visited.
 type backlog struct {
 	selection selection
 	runs      runs
 	excluded  map[*message]bool
-	count     int
+	// count is the number of messages that are neither taken nor excluded.
+	count int
 }
 
 func newBacklog(s selection) *backlog {
@@ -100,7 +102,7 @@ func newBacklog(s selection) *backlog {
 	return b
 }
 
-// exclude must come before any take.
+// exclude removes m from the backlog. It must not be called after take.
 func (b *backlog) exclude(m *message) {
 	if b.selection.has(m) && !b.excluded[m] {
 		b.excluded[m] = true
@@ -108,7 +110,7 @@ func (b *backlog) exclude(m *message) {
 	}
 }
 
-// take removes the oldest message if there is one that accept agrees to.
+// take removes and returns the oldest message. It returns nil if there is none, or if accept refuses that message.
 func (b *backlog) take(accept func(*message) bool) *message {
 	for b.count > 0 {
 		m := b.runs[0][0]
@@ -132,7 +134,7 @@ func (b *backlog) take(accept func(*message) bool) *message {
 // takeOldest removes the oldest message, if there is one.
 func (b *backlog) takeOldest() *message { return b.take(func(*message) bool { return true }) }
 
-// runs is a heap by first position.
+// runs has the remaining messages of each class, as a heap that is ordered by their first position.
 type runs []messages
 
 func (r *runs) Len() int           { return len(*r) }

@@ -10,11 +10,11 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Held is what is already carried over for an owner of the part that is not yet gone: by
-// a plan that was cut short, or because it went in flight.
+// Held lists, in order, the messages that an owner already has holds on and that are not yet trimmed. They come from a
+// plan that was interrupted, or were carried over when they went in flight.
 type Held []ident.Position
 
-// Session is a stored session. It has Subscriptions only if the plan NeedsSubscriptions.
+// Session is a stored session. Subscriptions is needed only if the plan's NeedsSubscriptions says so.
 type Session struct {
 	Client string
 	state.Session
@@ -55,9 +55,9 @@ func (g *Group) inflight() (positions []ident.Position) {
 	return positions
 }
 
-// HearSession notes what a session listens to.
+// HearSession records a session's filters and its deliveries in flight.
 func (p *Plan) HearSession(s Session) error {
-	if s.Will.Armed && !s.Connected { // stamped already, and yet to be written
+	if s.Will.Armed && !s.Connected { // The delayed will has its version, and is yet to be published.
 		p.horizon = min(p.horizon, s.Will.Version-1)
 	}
 	for _, sub := range s.Subscriptions {
@@ -76,13 +76,13 @@ func (p *Plan) HearSession(s Session) error {
 	return nil
 }
 
-// replayNeeds is the position above which an unfinished replay has yet to read the log.
+// replayNeeds returns the position above which an unfinished replay has yet to read the log.
 func replayNeeds(scan entry.Scan) (after ident.Position, needsLog bool) {
 	after = scan.Token.LowerBound()
 	return after, scan.Pending && scan.Replays && after < scan.At
 }
 
-// HearGroup notes what a group listens to.
+// HearGroup records a group's filter and its pending messages.
 func (p *Plan) HearGroup(g Group) error {
 	if g.Served() < p.through.Position {
 		pattern, _ := topic.Shared(g.Pattern)
@@ -101,14 +101,15 @@ func (p *Plan) addInflight(positions []ident.Position) {
 	}
 }
 
-// SettleSession claims what a session is owed.
+// SettleSession decides which of the messages that a session is owed are carried over, and which are lost.
 func (p *Plan) SettleSession(s Session) error {
 	after, subscribedAfter := max(s.Cursor, s.CarriedOver.Through), p.through.Position
-	// A session that cannot be resumed reads nothing that was carried over after it connected.
+	// A session that cannot be resumed never reads what is carried over after it has connected.
 	needsLog := p.Lossless() && s.Expiry == entry.WithConnection
 	if needsLog {
 		after = s.Cursor
 	}
+	// withOwn is the part of all that the client also gets if it has published the message itself.
 	all, withOwn := selection{}, selection{}
 	for _, sub := range s.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared || sub.QoS == 0 {
@@ -142,7 +143,8 @@ func (p *Plan) SettleSession(s Session) error {
 	return p.planOwner(account{owner, s.CarriedOver, s.Held}, s.inflight(), owed, max(after, subscribedAfter))
 }
 
-// excludeServed keeps an island's backlog from filling the quota of those who have had it.
+// excludeServed excludes the messages that an island has already delivered to the session, so that they do not use up
+// its quota.
 func excludeServed(owed *backlog, served entry.Served) {
 	if served.Site == 0 {
 		return
@@ -160,7 +162,7 @@ func excludeServed(owed *backlog, served entry.Served) {
 	}
 }
 
-// SettleGroup claims what a group is owed.
+// SettleGroup decides which of the messages that a group is owed are carried over, and which are lost.
 func (p *Plan) SettleGroup(g Group) error {
 	if g.Subscribers == 0 {
 		return nil
@@ -174,6 +176,7 @@ func (p *Plan) SettleGroup(g Group) error {
 		maxCursor = max(maxCursor, g.Lanes[i].Cursor)
 	}
 	owed := newBacklog(all)
+	// The selection starts at the lowest cursor, so exclude what the other lanes have passed already.
 	for _, run := range owed.runs {
 		for _, m := range run[:len(run)-len(run.above(maxCursor))] {
 			lane := g.Routing.Lane(&state.Message{Position: m.position, Publish: entry.Publish{Topic: m.topic}})
@@ -185,16 +188,16 @@ func (p *Plan) SettleGroup(g Group) error {
 	return p.planOwner(account{entry.Owner{IsGroup: true, Name: g.Pattern}, g.CarriedOver, g.Held}, g.inflight(), owed, after)
 }
 
-// account is an owner, with what it will have once the claims so far are applied.
+// account is an owner, with what will be carried over for it once the sweeps so far are applied.
 type account struct {
 	owner   entry.Owner
 	carried state.CarriedOver
 	held    Held
 }
 
-// planOwner keeps what is in flight, and then the oldest of what is owed while the quota
-// lasts. The rest is lost, or blocks a lossless plan. Whatever was unreadable above after
-// may have been owed too.
+// planOwner keeps an owner's deliveries in flight, and then the oldest of its backlog for as long as its quota lasts.
+// The rest is lost, or blocks a lossless plan. Any unreadable message above after counts as lost too, because it may
+// have been owed.
 func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, after ident.Position) error {
 	slices.Sort(inflight)
 	for _, position := range slices.Concat(a.held, slices.Compact(inflight)) {
@@ -209,7 +212,8 @@ func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, af
 			return err
 		}
 	}
-	// A claim's Through spares a later plan from counting its losses again.
+	// An unreadable message must be counted exactly once. A later plan starts after the owner's Through, so Through may
+	// pass that message only in the sweep that counts it.
 	passed, _ := slices.BinarySearch(p.unreadable, after+1)
 	unreadable := p.unreadable[passed:]
 	admitted := func(m *message) bool {
@@ -243,6 +247,7 @@ func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, af
 	return p.addToSweep(schema.HoldSize(a.owner))
 }
 
+// keep adds a message to what the next sweep carries over for an owner.
 func (p *Plan) keep(a *account, m *message, through ident.Position) error {
 	next := p.owedTo(a.owner)
 	next.Keep, next.Through = append(next.Keep, m.position), max(next.Through, through)
@@ -255,7 +260,7 @@ func (p *Plan) keep(a *account, m *message, through ident.Position) error {
 	return p.addToSweep(cost)
 }
 
-// owedTo is owner's claim in the next sweep.
+// owedTo returns owner's item in the next sweep, and adds one if needed.
 func (p *Plan) owedTo(owner entry.Owner) *entry.OwedMessages {
 	if n := len(p.next.Owed); n == 0 || p.next.Owed[n-1].Owner != owner {
 		p.next.Owed = append(p.next.Owed, entry.OwedMessages{Owner: owner})

@@ -1,16 +1,19 @@
-// Package carry plans what outlives a part of the log. Only the leader runs it, and
-// apply follows the sweeps that it gives out. It does no I/O. Its user must
+// Package carry plans which messages to carry over when a part of the log is trimmed: the retained values, and what
+// sessions and groups are still owed. Only the leader runs it. It does no I/O, and hands out its decisions as
+// entry.Sweep commands for apply to follow. Start with Plan. The caller must
 //
-//  1. pass every session and group to Hear,
+//  1. pass every session and group to AddSession and AddGroup,
 //  2. pass every position of the Span to Read or Unreadable, in order,
-//  3. pass every session and group to Settle, read anew, and
+//  3. read every session and group again, and pass them to PlanSession and PlanGroup, and
 //  4. call Finish.
 //
-// The log is read once, and matched against distinct filters. An owner that is past
-// its quota then costs a search, however many messages it loses.
+// The part lies below the floor, where what is needed can only become less. So the plan can be made beside apply, from
+// a state that is a little old. The log is read once, and matched against the distinct filters. An owner that is past
+// its quota then costs one search, however many messages it loses.
 //
-// A plan is lossless after DropNothing: it then ends before the first message that is owed and
-// cannot be carried over.
+// Only the size of the log may cause owed messages to be dropped. For any other reason the caller makes the plan
+// lossless with DropNothing. It then ends before the first message that is owed and cannot be carried over, or that a
+// replay or a session that cannot be resumed has yet to read.
 package carry
 
 import (
@@ -25,7 +28,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Plan is not safe for concurrent use.
+// Plan is the plan for one part of the log. It is not safe for concurrent use.
 type Plan struct {
 	from    state.Retention
 	through entry.CutPoint
@@ -34,12 +37,14 @@ type Plan struct {
 	sites   state.SiteLookup
 	commit  func(entry.Command) error
 
+	// filters has the distinct filters of the owners that are behind, and inflight their deliveries in flight.
 	filters  topic.Index[*filter]
 	inflight map[ident.Position]bool
-	// onTime and late match no filter. All other classes widen one of them.
+	// onTime and late are the classes that match no filter. All other classes are derived from one of them.
 	onTime, late class
-	candidates   messages
-	// byClient has an entry for each client that is not to get all of its own messages.
+	// candidates is every message that matches a filter or is in flight.
+	candidates messages
+	// byClient has the candidates that were published by each client that has a No Local subscription.
 	byClient   map[string]messages
 	unreadable []ident.Position
 
@@ -47,12 +52,14 @@ type Plan struct {
 	cutPoints []entry.CutPoint
 	blocker   *Blocker
 
+	// next is the sweep that is being filled, and keys and bytes are its size.
 	next  entry.Sweep
 	keys  int
 	bytes entry.Size
 }
 
-// NewPlan begins to plan the part of the log from r.Gone up to through.
+// NewPlan begins the plan for the log from r.Trimmed up to through. shipped is a version that every member has shipped
+// past. The plan passes each sweep to commit.
 func NewPlan(r state.Retention, through entry.CutPoint, policy state.Policy, shipped ident.Version, sites state.SiteLookup, commit func(entry.Command) error) *Plan {
 	return &Plan{
 		from: r, through: through, horizon: min(shipped, through.Version), quota: newQuota(policy, r.Owed), sites: sites, commit: commit,
@@ -72,16 +79,16 @@ func (p *Plan) DropNothing(cutPoints []entry.CutPoint) {
 	p.cutPoints = append([]entry.CutPoint{p.from.Trimmed}, cutPoints...)
 }
 
-// CarryUpTo lifts the quotas for as long as all that is carried over for owners is less than room.
+// CarryUpTo lifts the quotas for as long as the total that is carried over for all owners is below capacity.
 func (p *Plan) CarryUpTo(capacity entry.Size) { p.quota.capacity = capacity }
 
 // Lossless reports whether DropNothing was called.
 func (p *Plan) Lossless() bool { return p.cutPoints != nil }
 
-// Blocker is the owner that ends a lossless plan early, or nil.
+// Blocker returns the owner that makes a lossless plan end early, or nil.
 func (p *Plan) Blocker() *Blocker { return p.blocker }
 
-// end is the last position that may leave the log, going by the owners so far.
+// end returns the last position that may leave the log, going by the owners that have been seen so far.
 func (p *Plan) end() ident.Position {
 	if p.blocker != nil {
 		return p.blocker.After
@@ -89,14 +96,14 @@ func (p *Plan) end() ident.Position {
 	return p.through.Position
 }
 
-// block keeps the log above after for owner.
+// block records that owner needs the log above after.
 func (p *Plan) block(owner entry.Owner, after ident.Position) {
 	if after < p.end() {
 		p.blocker = &Blocker{owner, after}
 	}
 }
 
-// Span is the part of the log.
+// Span returns the part of the log that the plan is for.
 func (p *Plan) Span() state.Span {
 	return state.Span{After: p.from.Trimmed.Position, Through: p.through.Position}
 }
@@ -114,7 +121,8 @@ func (p *Plan) classesOf(pattern string) []*class {
 	return nil
 }
 
-// Read takes the next message. QoS 0 is never owed, nor is what has expired.
+// Read takes the next message of the Span. isValue means that it is its topic's retained value. QoS 0 messages and
+// expired ones are owed to nobody.
 func (p *Plan) Read(m *state.Message, isValue bool, now ident.SteadyTime) error {
 	c := &p.onTime
 	if m.Late {
@@ -143,13 +151,13 @@ func (p *Plan) Read(m *state.Message, isValue bool, now ident.SteadyTime) error 
 	return p.addToSweep(schema.CarriedSize(m))
 }
 
-// Unreadable takes the next position in place of its message.
+// Unreadable is called instead of Read for a message that is damaged.
 func (p *Plan) Unreadable(position ident.Position) { p.unreadable = append(p.unreadable, position) }
 
-// OwesAny reports whether there can be anything to settle.
+// OwesAny reports whether any message may be owed. If not, the caller can skip PlanSession and PlanGroup.
 func (p *Plan) OwesAny() bool { return len(p.candidates)+len(p.unreadable) > 0 }
 
-// addToSweep adds one key and some bytes to the next sweep, and commits that once it is full.
+// addToSweep counts one key and some bytes towards the next sweep, and commits that sweep once it is full.
 func (p *Plan) addToSweep(bytes entry.Size) error {
 	p.keys, p.bytes = p.keys+1, p.bytes+bytes
 	if p.keys < limits.SweepKeys && p.bytes < limits.SweepBytes {
@@ -165,7 +173,7 @@ func (p *Plan) flush() error {
 	return p.commit(sweep)
 }
 
-// Finish commits that the part is gone, as far as no Blocker needs it, and moves the horizon.
+// Finish commits the last sweep, which trims the part of the log as far as no Blocker needs it, and moves the horizon.
 func (p *Plan) Finish() error {
 	trimmed := p.through
 	if p.blocker != nil {

@@ -7,33 +7,35 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// The less an owner has, the more of the total is open to it.
+// The less an owner has carried over, the more of the total is open to it.
 const (
-	// smallShare is what it may keep even when the large ones have used up their total,
-	// so that a few sleeping backends cannot crowd out every device's commands.
+	// smallShare is what an owner may keep even when the large owners have used up their total, so that a few offline
+	// backends cannot crowd out every device's commands.
 	smallShare = 64 * limits.KiB
-	// fewMessages is how many of those it may keep even when a sleeping fleet, flooded
-	// on a topic that it shares, has used up the small shares' total.
+	// fewMessages is how many messages a small owner may keep even when the small owners have used up their total, as a
+	// flood on a topic that an offline fleet shares would do.
 	fewMessages = 4
-	// agedMessages is how many an owner may keep of messages that leave the log for their age.
-	// Further ones cost less in the log, so they stay there until it reaches its size.
+	// agedMessages is how many messages an owner may keep of those that leave the log for their age. Any more cost less
+	// in the log, so they stay there until it reaches its size.
 	agedMessages = 10 * limits.CarriedMessages
 )
 
-// quota says what owed messages may take. Each bound can be passed by one message.
+// quota limits the size of the owed messages that are carried over. Each bound can be exceeded by one message.
 type quota struct {
+	// each bounds one owner. The others bound the total of all owners: large for an owner above smallShare, small for
+	// one within it, and all for one that also has fewer than fewMessages.
 	each, large, small, all entry.Size
-	// capacity, if not zero, is how much all owners together may keep whatever their quotas.
+	// capacity, if not zero, is how much all owners together may keep whatever their quotas are.
 	capacity entry.Size
-	// used is what all owners keep. usedBySmall is the part of those that are within
-	// smallShare, and counts a message once for each of them.
+	// used is what all owners keep. usedBySmall is the part of the owners that are within smallShare, with a message
+	// counted once for each of them.
 	used, usedBySmall entry.Size
 }
 
 func largeTotal(policy state.Policy) entry.Size { return max(policy.Size/8, 4*limits.MiB) }
 
-// LogSize is how much of the policy's size is left for the log while owed bytes are carried
-// over. The large owners' total comes on top of the size, and anything more comes out of it.
+// LogSize returns how much of the policy's size is left for the log while owed bytes are carried over. The large
+// owners' total comes on top of the policy's size, and anything more is taken out of it.
 func LogSize(policy state.Policy, owed entry.Size) entry.Size {
 	large := largeTotal(policy)
 	return policy.Size - min(owed-min(owed, large), policy.Size-min(policy.Size, large))
@@ -62,14 +64,14 @@ func (q *quota) admits(owner *state.CarriedOver, size entry.Size) bool {
 	return q.used < q.capacity || owner.Count < limits.CarriedMessages && owner.Size < q.each && counted < total
 }
 
-// addOwner counts what an owner keeps already.
+// addOwner counts what is already carried over for an owner.
 func (q *quota) addOwner(owner entry.Owner, carried state.CarriedOver) {
 	if carried.Size <= smallShare {
 		q.usedBySmall += carried.Size + entry.Size(carried.Count)*schema.HoldSize(owner)
 	}
 }
 
-// add counts one more message, which carry includes.
+// add counts one more message for an owner. carried must include that message.
 func (q *quota) add(carried state.CarriedOver, cost entry.Size) {
 	q.used += cost
 	if carried.Size <= smallShare {
@@ -77,9 +79,9 @@ func (q *quota) add(carried state.CarriedOver, cost entry.Size) {
 	}
 }
 
-// admitsAged is admits for a message that leaves the log for its age. An owner may then pass its
-// own quota, so that history which nobody is owed can go. That takes half of the large owners'
-// total at most, which leaves them the other half under the size limit.
+// admitsAged is admits for a message that leaves the log for its age. An owner may then exceed its own quota, so that
+// the history which nobody is owed can go. That may use half of the large owners' total, and leaves the other half for
+// sweeps that are caused by the size limit.
 func (q *quota) admitsAged(owner *state.CarriedOver, size entry.Size) bool {
 	return q.admits(owner, size) || owner.Count < agedMessages && q.used < q.large/2
 }

@@ -1,10 +1,11 @@
-// Package lanes decides who holds each lane of a shared group. It does no I/O.
+// Package lanes decides which member holds each lane of a shared group. It does no I/O. Start with Balance.
 //
-// A lane is free, held, or held with a deadline, which asks its holder to stop.
-// It passes from one member to another only by way of being free, so it never has
-// two holders. Its user must call Balance at the end of each commit that freed a lane
-// or changed who should have one, and must Revoke only there or when the holder's
-// connection ends: a holder learns of both in the order of the log.
+// A lane is free, held, or held with a deadline, which asks its holder to hand it over. It becomes free when the holder
+// releases it, the deadline passes or the holder's connection ends. Only a free lane goes to its next holder, under a
+// new grant, so a lane never has two holders.
+//
+// The caller must call Balance at the end of each commit that freed a lane or changed who should have one. It may call
+// Revoke only there, or when the holder's connection ends, because a holder learns of both in the order of the log.
 package lanes
 
 import (
@@ -24,23 +25,23 @@ func Reset(g *state.Group, start ident.Position) {
 	}
 }
 
-// Free takes a lane from a holder that has said how far it got.
+// Free takes a lane from a holder that has reported how far it got.
 func Free(lane *state.Lane) { lane.Holder, lane.Grant, lane.Deadline = ident.Epoch{}, 0, 0 }
 
-// Revoke takes a lane from a holder that may have sent more than it has said.
-// QoS 1 is then sent again, and QoS 0 must not be.
+// Revoke takes a lane from a holder that may have sent more than it has reported. The next holder sends those messages
+// again at QoS 1, but must not at QoS 0.
 func Revoke(lane *state.Lane, head ident.Position) {
 	Free(lane)
 	lane.Since = head
 }
 
-// IsGranted reports whether a point is made under its lane's current grant.
+// IsGranted reports whether progress comes from the lane's holder, under the lane's current grant.
 func IsGranted(g *state.Group, holder ident.Epoch, progress entry.LaneProgress) bool {
 	lane := &g.Lanes[progress.Lane]
 	return lane.Holder == holder && lane.Grant == progress.Grant
 }
 
-// Report takes a holder's points, and reports whether they freed a lane.
+// Report stores a holder's progress in the lanes that are granted to it, and reports whether it released any.
 func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now ident.RunTime) (freed bool) {
 	for _, progress := range report.Lanes {
 		if !IsGranted(g, holder, progress) {
@@ -53,7 +54,7 @@ func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now 
 			freed = true
 		}
 	}
-	// A slow holder that is getting there is not a stuck one.
+	// A holder that is slow but makes progress gets more time.
 	for i := 0; (freed || report.Draining) && i < len(g.Lanes); i++ {
 		if lane := &g.Lanes[i]; lane.Holder == holder && lane.Deadline != 0 {
 			lane.Deadline = now + ruleset.StopMillis
@@ -62,8 +63,9 @@ func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now 
 	return freed
 }
 
-// Balance moves the group towards an even share for each member that can work.
-// It calls changed for the holder of each lane that it stops or grants.
+// Balance moves the group towards an even share of lanes for each member that can work. It grants free lanes to their
+// assignees, and asks the holders of other members' lanes to hand them over. It calls changed for the holder of each
+// such lane.
 func Balance(g *state.Group, members []state.Member, head state.Head, changed func(ident.Epoch)) {
 	assign(g, members)
 	for i := range g.Lanes {
@@ -79,16 +81,17 @@ func Balance(g *state.Group, members []state.Member, head state.Head, changed fu
 	}
 }
 
-// assign names each lane's heir. It does not look at which lanes are free: those
-// are the idle ones, and whoever came first would get no work.
+// assign sets each lane's Assignee, and changes as few as it can. It does not prefer free lanes. Those tend to be the
+// idle ones, so the member that came first would get no work.
 func assign(g *state.Group, members []state.Member) {
+	// surplus is how many lanes each member has beyond its share.
 	surplus := map[ident.Epoch]int{}
 	for i := range g.Lanes {
 		surplus[g.Lanes[i].Assignee]++
 	}
 	workers, working := eligible(members)
 	g.MemberForEveryLane = working && len(workers) >= ruleset.Lanes
-	// Those who have most keep the odd lanes, so that fewest move.
+	// If the lanes do not divide evenly, the members that have most keep the extra ones, so that fewest move.
 	slices.SortStableFunc(workers, func(a, b ident.Epoch) int { return cmp.Compare(surplus[b], surplus[a]) })
 	for i, worker := range workers {
 		surplus[worker] -= (ruleset.Lanes + len(workers) - 1 - i) / len(workers)
@@ -110,8 +113,8 @@ func assign(g *state.Group, members []state.Member) {
 	}
 }
 
-// eligible lists who should have lanes. Stalled members keep theirs if there is
-// nobody else: they may only be slow, and moving their work would repeat it.
+// eligible lists the members that should have lanes, and reports whether they are working ones. Stalled members keep
+// their lanes if there is nobody else: they may only be slow, and moving their work would repeat it.
 func eligible(members []state.Member) (_ []ident.Epoch, areWorking bool) {
 	var working, stalled []ident.Epoch
 	for _, m := range members {

@@ -1,9 +1,20 @@
-// Package rules is apply: how a commit changes the replicated state. An entry
-// passes the origin lookup, the gap buffer and the fence, and then changes a
-// session or is logged.
+// Package rules implements apply: how a commit changes the replicated state.
 //
-// The outcome depends on the state and the commit alone. Nothing here reads a
-// clock, draws a random number, looks at configuration or walks a map.
+// Start with Machine.Apply in apply.go. Each entry of a batch passes four steps:
+//
+//  1. The origin lookup skips an entry that has been applied before (applyBatch).
+//  2. The gap buffer keeps an entry that arrives early until those before it are applied (applyBatch).
+//  3. The fence stops an old connection from acting after a newer one (publish, applySessionOp).
+//  4. A message is logged and its topic's record is updated (publish.go), or a session
+//     changes (connect.go, sessions.go, disconnect.go).
+//
+// The files island*.go matter only under --ack local.
+//
+// Every replica must get the same result, so that result depends on the state and the commit
+// alone. No rule reads a clock, a random number or configuration, or depends on the order of a map.
+// The limits that the rules use are in package ruleset.
+//
+// The rules return no errors. A read or write that fails calls check or must, which abort the commit.
 package rules
 
 import (
@@ -18,21 +29,21 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Tables holds everything but the log and the topic index.
+// Tables holds all replicated state except the message log and the topic index.
 type Tables interface {
 	schema.Reader
 	schema.Writer
 	schema.TransientWriter
 }
 
-// Topics indexes messages by topic, and knows which are late.
+// Topics indexes messages by topic.
 type Topics interface {
 	// Add indexes a message. It reports whether the message is late, and the position of the topic's previous message.
 	Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error)
 	Newest(topic string) (schema.Newest, error)
 }
 
-// Log keeps the messages' bytes.
+// Log stores the bytes of the messages.
 type Log interface {
 	Append(head, tail []byte) (checksum uint32, err error)
 	ReadOne(p ident.Position) ([]byte, error)
@@ -140,6 +151,7 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (_ state.Applied
 	return applied, nil
 }
 
+// applyBatch passes each entry through the origin lookup and the gap buffer.
 func (m *Machine) applyBatch(b entry.Batch) {
 	o := m.loadOrigin(b.Origin)
 	buffered := o.Held.Count()
@@ -171,7 +183,7 @@ func (m *Machine) applyBatch(b entry.Batch) {
 	schema.PutOrigin(m.tables, o)
 }
 
-// applyBuffered applies the held entries that follow the mark, and counts them.
+// applyBuffered applies the entries of the gap buffer that no longer follow a gap, and returns their number.
 func (m *Machine) applyBuffered(o *state.Origin) uint64 {
 	if len(o.Held) == 0 || o.Held[0].First != o.AppliedThrough+1 {
 		return 0
@@ -187,7 +199,7 @@ func (m *Machine) applyBuffered(o *state.Origin) uint64 {
 	return run.Count()
 }
 
-// applyEntry carries out the next entry of an origin.
+// applyEntry applies the next entry of an origin.
 func (m *Machine) applyEntry(o *state.Origin, seq ident.Seq, encoded []byte) {
 	e, err := m.decoder.Decode(encoded, o.Incarnation)
 	if err != nil {
@@ -224,7 +236,8 @@ func (m *Machine) applyEntry(o *state.Origin, seq ident.Seq, encoded []byte) {
 	}
 }
 
-// upgrade fails on a level that this build does not know, since going on would make replicas differ.
+// upgrade raises the rules level. It fails on a level that this build does not know, because
+// going on under the old rules would make the replicas differ.
 func (m *Machine) upgrade(to ident.RulesLevel) {
 	if to > ruleset.Latest {
 		fail("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, ruleset.Latest)
@@ -232,20 +245,21 @@ func (m *Machine) upgrade(to ident.RulesLevel) {
 	m.meta.Rules = max(m.meta.Rules, to)
 }
 
+// notify adds an event for one connection.
 func (m *Machine) notify(client string, epoch ident.Epoch, change state.Change) {
 	m.events = append(m.events, state.SessionEvent{Client: client, Epoch: epoch, At: m.meta.Head.Position, Change: change})
 }
 
-// Head is how far the machine has got.
+// Head returns how far the machine has applied the log.
 func (m *Machine) Head() state.Head { return m.meta.Head }
 
-// Rules is the level that the machine applies commits by.
+// Rules returns the current rules level.
 func (m *Machine) Rules() ident.RulesLevel { return m.meta.Rules }
 
-// Sessions counts those that have not ended.
+// Sessions returns the number of sessions, connected or not.
 func (m *Machine) Sessions() uint64 { return m.meta.Sessions }
 
-// Retention is how much of the log is left.
+// Retention returns how much of the log is left.
 func (m *Machine) Retention() state.Retention { return m.meta.Retention }
 
 // failure is the value of the panic that aborts a commit. No rule can handle an error, because a

@@ -13,8 +13,11 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// applyDisconnect ends a connection by its own word. A withdrawn one leaves no new session,
-// which its client would be told of at its next try, and no will but in place of another.
+// applyDisconnect ends a connection at its own request.
+//
+// A withdrawn connection was never confirmed to its client. It must not leave a new session behind,
+// or the client's next attempt would be told that a session is present. Its will is published only
+// if it has replaced a delayed one.
 func (m *Machine) applyDisconnect(s *session, op *entry.Disconnect) {
 	if op.Progress != nil {
 		m.applyProgress(s, op.Progress)
@@ -35,6 +38,7 @@ func (m *Machine) applyDisconnect(s *session, op *entry.Disconnect) {
 	}
 }
 
+// disconnect ends the session's connection. It also publishes the will and ends the session, if those have no delay.
 func (m *Machine) disconnect(s *session, cause state.EndCause) {
 	schema.DeleteConnection(m.tables, s.Epoch.Origin, s.client)
 	m.notify(s.client, s.Epoch, state.Ended{Cause: cause})
@@ -62,7 +66,7 @@ func (m *Machine) disconnect(s *session, cause state.EndCause) {
 	m.runDeadlines(s)
 }
 
-// runDeadlines carries out what is due in a session that has no connection.
+// runDeadlines publishes the will of a disconnected session and expires the session, each if it is due.
 func (m *Machine) runDeadlines(s *session) {
 	for !s.endsLater {
 		switch due, ok := s.Due(); {
@@ -76,6 +80,7 @@ func (m *Machine) runDeadlines(s *session) {
 	}
 }
 
+// publishWill publishes the session's will, if it has one.
 func (m *Machine) publishWill(s *session) {
 	if !s.Will.Armed {
 		return
@@ -122,7 +127,7 @@ func (m *Machine) expire(s *session) {
 	}
 }
 
-// isLastUnnamedMember reports whether s is an unnamed member's session, and the only one that subscribes to some group.
+// isLastUnnamedMember reports whether s has the client id of an unnamed member, and is the only subscriber of some group.
 func (m *Machine) isLastUnnamedMember(s *session) bool {
 	if m.meta.Rules < ruleset.Level2 || !strings.HasPrefix(s.client, extension.MemberPrefix) {
 		return false
@@ -131,7 +136,7 @@ func (m *Machine) isLastUnnamedMember(s *session) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return m.loadGroup(pattern).Subscribers == 1 })
 }
 
-// deleteSession is an expiry that does not wait, not even for the connection's end.
+// deleteSession ends a session at an operator's request, together with its connection.
 func (m *Machine) deleteSession(d entry.Delete) {
 	m.updateSession(d.Client, func(s *session) {
 		switch {
@@ -145,7 +150,7 @@ func (m *Machine) deleteSession(d entry.Delete) {
 	})
 }
 
-// endSession cuts a will's delay short [MQTT-3.1.2-8].
+// endSession deletes a session's state. It publishes a delayed will at once [MQTT-3.1.2-8].
 func (m *Machine) endSession(s *session) {
 	m.publishWill(s)
 	m.deleteSubscriptions(s)
@@ -161,8 +166,9 @@ func (m *Machine) endSession(s *session) {
 	m.releaseSessionHolds(s)
 }
 
-// deleteSubscriptions deletes those of a session that is ending, or sets endsLater if the commit has no room for
-// them all. The session then stays due, so nobody resumes it: a connect first finishes its end.
+// deleteSubscriptions deletes the subscriptions of a session that is ending. If they are too many for
+// this commit, it deletes some and sets endsLater. The session then stays due, so nobody can resume
+// it: a tick or the client's next connect finishes its end.
 func (m *Machine) deleteSubscriptions(s *session) {
 	limit := math.MaxInt - 1
 	// An island could restore a session that SurvivesCutOff, so such a session must not be left half deleted.

@@ -10,8 +10,8 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// group is a shared group that the present commit has touched. Lanes are granted
-// and revoked once, at its end, however many members come and go in it.
+// group is a shared group that the current commit has loaded. Its lanes are granted and revoked
+// once, by saveGroups at the end of the commit, however many members come and go in that commit.
 type group struct {
 	*state.Group
 	pattern string
@@ -34,6 +34,7 @@ type group struct {
 	changed map[ident.Epoch]bool
 }
 
+// loadGroup returns a group, which is empty if it is unknown, and keeps it for saveGroups.
 func (m *Machine) loadGroup(pattern string) *group {
 	if g := m.groupsByPattern[pattern]; g != nil {
 		return g
@@ -48,7 +49,8 @@ func (m *Machine) loadGroup(pattern string) *group {
 	return g
 }
 
-// joinGroup makes the session's connection a member. isNew says that the session did not subscribe before.
+// joinGroup makes the session's connection a member of a group, and returns the group. isNew
+// means that the session did not subscribe to it before.
 func (m *Machine) joinGroup(s *session, filter entry.Filter, isNew bool) *group {
 	g, head := m.loadGroup(filter.Pattern), m.meta.Head.Position
 	if isNew {
@@ -74,8 +76,8 @@ func (m *Machine) joinGroup(s *session, filter entry.Filter, isNew bool) *group 
 	return g
 }
 
-// unsubscribeFromGroup takes away a session's subscription. Its connection stays a member until
-// it has handed over its lanes.
+// unsubscribeFromGroup removes a session from a group's subscribers. Its connection stays a
+// member until it has handed over its lanes.
 func (m *Machine) unsubscribeFromGroup(s *session, pattern string) {
 	g := m.loadGroup(pattern)
 	g.Subscribers--
@@ -85,8 +87,8 @@ func (m *Machine) unsubscribeFromGroup(s *session, pattern string) {
 	}
 }
 
-// leaveGroups frees the lanes of a connection that ends, so that a session which
-// is offline holds none.
+// leaveGroups takes the session's connection out of all its groups and frees its lanes, so that
+// an offline session holds none.
 func (m *Machine) leaveGroups(s *session, cause state.EndCause) {
 	if !s.Shares {
 		return
@@ -109,8 +111,12 @@ func (m *Machine) leaveGroups(s *session, cause state.EndCause) {
 	}
 }
 
-// applyGroupProgress takes a member's lane points. It returns what is in flight for the
-// session: a QoS 2 message is the session's or the lane's, and never both.
+// applyGroupProgress stores a member's progress in its lanes, and returns those deliveries of
+// p.Inflight that belong to its session.
+//
+// A QoS 1 delivery stays pending in its lane until it is acknowledged. A QoS 2 delivery moves from
+// the lane to the session in the progress that binds its packet id, and only under the lane's
+// current grant, so it never has two owners.
 func (m *Machine) applyGroupProgress(s *session, p *entry.Progress) []entry.Inflight {
 	if len(p.Groups) == 0 {
 		return p.Inflight
@@ -153,14 +159,13 @@ func positionsByID(inflight []entry.Inflight) map[ident.PacketID]ident.Position 
 	return positions
 }
 
-// takeOverLosses makes this the one member that is told of the group's loss.
+// takeOverLosses moves a group's count of lost messages to the session, so that exactly one member is told of them.
 func (s *session) takeOverLosses(g *group) {
 	s.CarriedOver.Lost += g.CarriedOver.Lost
 	g.CarriedOver.Lost = 0
 }
 
-// saveGroups ends a commit: it deals out the lanes of the groups that the commit
-// touched, and writes those groups back.
+// saveGroups ends a commit: it rebalances the groups that the commit has loaded, and stores them.
 func (m *Machine) saveGroups() {
 	for _, g := range m.groups {
 		if g.unbalanced {
@@ -180,6 +185,7 @@ func (m *Machine) saveGroups() {
 	m.groups = nil
 }
 
+// rebalance revokes the overdue lanes of a group, moves lanes towards even shares, and notifies the members whose lanes have changed.
 func (m *Machine) rebalance(g *group) {
 	head := m.meta.Head
 	notifyAll := g.resetOrReroute(head.Position)
@@ -207,7 +213,8 @@ func (m *Machine) rebalance(g *group) {
 	}
 }
 
-// resetOrReroute starts, ends or orders the group, and reports whether it did any of these.
+// resetOrReroute resets the lanes of a group that has just ended or begun, or switches the group to
+// routing by topic. It reports whether it did either.
 func (g *group) resetOrReroute(head ident.Position) bool {
 	switch {
 	case g.Subscribers == 0:
@@ -224,6 +231,7 @@ func (g *group) resetOrReroute(head ident.Position) bool {
 	return true
 }
 
+// grantedTo returns the event that lists the count lanes of a holder. newest is the grant that this commit gives.
 func (g *group) grantedTo(holder ident.Epoch, count int, newest ident.Grant) state.Granted {
 	granted := state.Granted{Pattern: g.pattern, Routing: g.Routing}
 	granted.Lanes = slices.Grow(granted.Lanes, count)

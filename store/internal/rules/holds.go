@@ -11,13 +11,16 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
+// A hold records that a carried-over message is owed to one owner, which is a session or a shared group.
+// The message is stored once, until it has no hold left and is no retained value.
+
 const maxPosition ident.Position = math.MaxUint64
 
 func (s *session) owner() entry.Owner { return entry.Owner{Name: s.client} }
+func (g *group) owner() entry.Owner   { return entry.Owner{IsGroup: true, Name: g.pattern} }
 
-func (g *group) owner() entry.Owner { return entry.Owner{IsGroup: true, Name: g.pattern} }
-
-// addHold is keepFor where owner is known not to hold the message.
+// addHold adds a hold that owner does not have yet, and copies its message out of the log if it is
+// the first. It does nothing if the message is neither carried over nor waiting to be trimmed.
 func (m *Machine) addHold(owner entry.Owner, carried *state.CarriedOver, h schema.Hold) {
 	c, r := must(schema.GetCarried(m.tables, h.Position)), &m.meta.Retention
 	if c.Size == 0 {
@@ -38,15 +41,15 @@ func (m *Machine) addHold(owner entry.Owner, carried *state.CarriedOver, h schem
 	schema.PutCarried(m.tables, h.Position, c)
 }
 
-// ensureHold holds a message for owner, if it is carried over or can be copied out of the log.
+// ensureHold is addHold for a hold that owner may have already.
 func (m *Machine) ensureHold(owner entry.Owner, carried *state.CarriedOver, h schema.Hold) {
 	if !must(schema.HasHold(m.tables, owner, h.Position)) {
 		m.addHold(owner, carried, h)
 	}
 }
 
-// holdsAmong finds an owner's holds in the span of some positions. One scan costs far less than
-// a look for each, of which a flooded fleet would need millions.
+// holdsAmong returns the session's holds from the lowest to the highest of positions. One scan costs far less
+// than a lookup for each position, of which a large fleet with long backlogs would need millions.
 func (m *Machine) holdsAmong(s *session, positions []ident.Position) map[ident.Position]bool {
 	held := make(map[ident.Position]bool, len(positions))
 	if s.CarriedOver.Count > 0 && len(positions) > 0 {
@@ -59,8 +62,8 @@ func (m *Machine) holdsAmong(s *session, positions []ident.Position) map[ident.P
 	return held
 }
 
-// holdNewInflight holds what goes in flight from below the floor, where a plan that is
-// under way may have looked already. What was in flight before, the plan finds.
+// holdNewInflight adds holds for the deliveries below the floor that a progress newly puts in flight,
+// because a plan that is under way may have read the session before. The plan finds the earlier ones itself.
 func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) {
 	var before map[ident.Position]bool
 	for _, f := range inflight {
@@ -76,7 +79,7 @@ func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) {
 	}
 }
 
-// holdNewPending is holdSent for a lane.
+// holdNewPending is holdNewInflight for the pending messages of a lane.
 func (m *Machine) holdNewPending(g *group, progress entry.LaneProgress) {
 	for _, p := range progress.Pending {
 		if p <= m.meta.Retention.Floor.Position && !slices.Contains(g.Lanes[progress.Lane].Pending, p) {
@@ -85,7 +88,7 @@ func (m *Machine) holdNewPending(g *group, progress entry.LaneProgress) {
 	}
 }
 
-// unreceived is the positions in flight that a resume would send again.
+// unreceived returns the positions of the deliveries in flight whose PUBLISH a resume would send again.
 func (s *session) unreceived() map[ident.Position]bool {
 	positions := make(map[ident.Position]bool, len(s.Inflight))
 	for _, f := range s.Inflight {
@@ -96,7 +99,7 @@ func (s *session) unreceived() map[ident.Position]bool {
 	return positions
 }
 
-// releaseSessionHolds lets go of what the session is done with.
+// releaseSessionHolds releases the holds on the messages that a session has received, or all its holds if it has ended.
 func (m *Machine) releaseSessionHolds(s *session) {
 	if s.CarriedOver.Count == 0 {
 		return
@@ -108,6 +111,7 @@ func (m *Machine) releaseSessionHolds(s *session) {
 	m.releaseHolds(s.owner(), &s.CarriedOver, schema.SessionHoldsTimer, through, func(h schema.Hold) bool { return inflight[h.Position] })
 }
 
+// releaseGroupHolds releases the holds on the messages that a group's lanes have delivered, or all its holds if it has ended.
 func (m *Machine) releaseGroupHolds(g *group) {
 	if g.CarriedOver.Count == 0 {
 		return
@@ -117,8 +121,8 @@ func (m *Machine) releaseGroupHolds(g *group) {
 	})
 }
 
-// releaseHolds lets go of an owner's holds up to through, but for those that it still
-// needs. It leaves to a tick what is too much for one commit: a fleet can end at once.
+// releaseHolds releases an owner's holds up to through, except those that it still needs. A whole fleet
+// can end at once, so beyond the commit's limit it sets a timer of the given kind for the rest.
 func (m *Machine) releaseHolds(owner entry.Owner, carried *state.CarriedOver, kind schema.TimerKind, through ident.Position, needs func(schema.Hold) bool) {
 	var released []ident.Position
 	limit := ruleset.ReleasesPerCommit - m.releasedHolds
@@ -153,9 +157,9 @@ func (m *Machine) releaseHolds(owner entry.Owner, carried *state.CarriedOver, ki
 	}
 }
 
-// dropTrimmedInflight gives up the deliveries that were reported in flight only after their
-// messages were gone. At QoS 2 the client may hold the id, which is therefore released.
-// A claim may have counted them too, but too many is better than none.
+// dropTrimmedInflight gives up the deliveries that were reported in flight only after their messages
+// were trimmed. A QoS 2 delivery goes on to its PUBREL, because the client may have stored its packet id.
+// A sweep may have counted the same losses, but counting twice is better than missing one.
 func (m *Machine) dropTrimmedInflight(s *session) {
 	var (
 		kept []entry.Inflight
@@ -175,8 +179,8 @@ func (m *Machine) dropTrimmedInflight(s *session) {
 	m.countLost(s.owner(), &s.CarriedOver, lost)
 }
 
-// dropTrimmedPending is dropUncarried for the free lanes of a group. A holder has
-// such messages in memory, and may yet be done with them.
+// dropTrimmedPending is dropTrimmedInflight for the free lanes of a group. It leaves the other lanes
+// alone, because their holders have the pending messages in memory and may still deliver them.
 func (m *Machine) dropTrimmedPending(g *group) {
 	if g.startAt != nil { // The lanes are reset in this commit.
 		return
@@ -192,7 +196,7 @@ func (m *Machine) dropTrimmedPending(g *group) {
 	m.countLost(g.owner(), &g.CarriedOver, uint64(lost))
 }
 
-// isTrimmedFor reports whether owner can no longer be sent the message at p.
+// isTrimmedFor reports whether the message at p has left the log without being carried over for owner.
 func (m *Machine) isTrimmedFor(owner entry.Owner, p ident.Position) bool {
 	return p <= m.meta.Retention.Trimmed.Position && !must(schema.HasHold(m.tables, owner, p))
 }

@@ -9,12 +9,20 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Fork makes this the machine of a copy that one node applies its own entries to. It then
-// leaves out what needs a quorum, and logs nothing but that node's publishes, so that the
-// log above the base is in version order.
+// An island applies its own entries to a fork of its store. When the link returns, the cluster
+// applies the same entries. This file has the rules that differ in a fork, and those by which both
+// the fork and the cluster apply what an island's connections have written.
+//
+// The base is the position at which the fork was made. The fork's positions above it mean nothing to
+// the cluster, so an island's progress stops at the base and describes the rest by version
+// (entry.ServedAhead). After the island has ended, the session reads the cluster's log from the base, and
+// skips the messages that it was served.
+
+// Fork turns m into the machine of an island's fork. A fork skips whatever needs a quorum, and logs
+// only its own node's publishes, so its log above the base is in version order.
 func (m *Machine) Fork(island state.Island) { m.fork = &island }
 
-// forkSkips reports whether e is for the cluster alone to decide.
+// forkSkips reports whether only the cluster can apply e. If e is a subscribe, it also asks its connection to end.
 func (m *Machine) forkSkips(e entry.Entry) bool {
 	switch op := e.Op.(type) {
 	case *entry.Publish:
@@ -28,8 +36,9 @@ func (m *Machine) forkSkips(e entry.Entry) bool {
 	return false
 }
 
-// clipToBase is p without the positions that are not the fork's. There are some only if a
-// power loss has taken the store back behind its own sessions.
+// clipToBase returns a progress from before the island without its groups, and without the cluster's
+// positions above the base. It has such positions only if a power loss has rolled back the store
+// behind what its sessions were sent.
 func (m *Machine) clipToBase(p entry.Progress) *entry.Progress {
 	base := m.fork.Base
 	p.Cursor, p.Groups = min(p.Cursor, base), nil
@@ -38,7 +47,7 @@ func (m *Machine) clipToBase(p entry.Progress) *entry.Progress {
 	return &p
 }
 
-// siteOf is zero for the cluster's own wills.
+// siteOf returns the node that an origin is a run of. It is zero for ident.Cluster.
 func (m *Machine) siteOf(incarnation ident.Incarnation) ident.Site {
 	if o := m.peekOrigin(incarnation); o.Node != "" {
 		return ident.SiteOf(o.Node)
@@ -48,16 +57,18 @@ func (m *Machine) siteOf(incarnation ident.Incarnation) ident.Site {
 
 func (m *Machine) sameSite(a, b ident.Incarnation) bool { return m.siteOf(a) == m.siteOf(b) }
 
-// isNewOnIsland lets an island's connect through although it names another epoch than the
-// session's. It has resumed nothing, and no other node's client has the session to lose. The
-// island could not judge the owner of a session that it did not see.
+// isNewOnIsland reports whether an island has started a new session with c, and the cluster can follow
+// it whatever epoch c names. That is so if the stored session is absent or an older one of the same
+// node, so that no client of another node loses it. The stored session must also not belong to
+// another user, since the island may not have seen it to check that.
 func (m *Machine) isNewOnIsland(s *session, e entry.Entry, c *entry.Connect) bool {
 	return c.AcceptedOnIsland && (c.Clean || c.Previous.IsZero()) && (s.User == "" || s.User == c.User) &&
 		(!s.exists() || s.Epoch.Before(e.Epoch) && m.sameSite(s.Epoch.Origin, e.Epoch.Origin))
 }
 
-// applyIslandProgress keeps whatever the island cannot speak for: QoS 2, and what was reported
-// beyond its reach, on another node or before a power loss took its store back.
+// applyIslandProgress applies a progress that was made on an island. It leaves alone what the island
+// cannot know about: QoS 2, shared groups, and whatever the session has reported beyond the island's
+// cursor, on another node or before a power loss rolled back the island's store.
 func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) {
 	base := p.Island.Base
 	// Without a report, the stored cursor is only the place where the session's connect was applied.
@@ -84,8 +95,8 @@ func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) {
 	}
 }
 
-// sortByFirstSending keeps the order of first sending, or the token of a delivery that goes again would
-// cover one that has yet to.
+// sortByFirstSending sorts inflight into the order that its deliveries had in before, with new ones last.
+// In any other order, the token of a delivery that is resent could cover one that has yet to be resent.
 func sortByFirstSending(inflight, before []entry.Inflight) {
 	type delivery struct {
 		id       ident.PacketID
@@ -100,8 +111,8 @@ func sortByFirstSending(inflight, before []entry.Inflight) {
 	})
 }
 
-// rebaseSubscriptions gives the subscriptions that were made on the island what the cluster has logged
-// since the cut. What retention has dropped of that counts as one loss.
+// rebaseSubscriptions moves the start of the subscriptions that were made on the island back to the base,
+// so that they get what the cluster has logged since. If the floor has passed the base, that counts as one loss.
 func (m *Machine) rebaseSubscriptions(s *session, base ident.Position) {
 	start, incomplete := max(base, m.meta.Retention.Floor.Position), false
 	for _, sub := range must(schema.Subscriptions(m.tables, s.client)) {
@@ -127,8 +138,8 @@ func (m *Machine) rejoinGroups(s *session) {
 	}
 }
 
-// revokeLanes is how a silent node's connection is treated if it may well be alive, and no
-// will waits for its end.
+// revokeLanes takes a silent node's connection out of its groups, but does not end it. The connection
+// may well be alive on an island, and it has no will that waits for its end.
 func (m *Machine) revokeLanes(s *session) {
 	if s.Shares {
 		m.notify(s.client, s.Epoch, state.LanesRevoked{})

@@ -8,7 +8,13 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// leaveWillToIsland leaves the wills of other nodes' connections to the cluster.
+// If apply published an island's wills, it would give them versions only when the link returns, above
+// all that their devices had published since. So the island logs each will as a publish of its own.
+// Meanwhile the cluster may have declared the node lost and published the same will. It records that as
+// a schema.PublishedWill, by which it later recognises the island's copy.
+
+// leaveWillToIsland reports whether a will that is due must be left to an island to publish. If it is
+// not, but an island may publish it too, the will is recorded for acceptIslandWill.
 func (m *Machine) leaveWillToIsland(s *session, will *entry.Publish, survivesCutOff bool) bool {
 	switch {
 	case m.fork != nil:
@@ -26,9 +32,9 @@ func (m *Machine) leaveWillToIsland(s *session, will *entry.Publish, survivesCut
 	return false
 }
 
-// acceptIslandWill reports whether a will that an island has published is to be logged. It is
-// not if its device has since turned up on another node, where it would read as offline, or
-// if the cluster's copy says it all.
+// acceptIslandWill disarms the will that an island has published, and reports whether the island's
+// copy is to be logged. It is not if it only repeats the cluster's copy, or if the device has since
+// connected to another node, where it would wrongly read as offline.
 func (m *Machine) acceptIslandWill(e entry.Entry, will *entry.Publish) bool {
 	connection := *will.WillOf
 	published := must(schema.GetTwin(m.tables, &m.meta.Retention, connection))
@@ -53,9 +59,9 @@ func (m *Machine) acceptIslandWill(e entry.Entry, will *entry.Publish) bool {
 	return !repeats && !movedAway
 }
 
-// onlyRepeats notes that the island has published a will which the cluster has published too. It
-// is a mere repeat unless the log has a message of the island's after the cluster's, on its topic,
-// or a value that it replaces.
+// onlyRepeats reports whether an island's will adds nothing to the cluster's copy at clusterCopy. It
+// does add something if, after that copy, the topic has got a message from the island, or a retained
+// value that the will replaces.
 func (m *Machine) onlyRepeats(e entry.Entry, will *entry.Publish, clusterCopy ident.Position) bool {
 	isLaterFromIsland := func(ref state.Ref) bool {
 		return ref.Position > clusterCopy && m.sameSite(ref.Stamp.Origin, e.Epoch.Origin)
@@ -75,8 +81,8 @@ func (m *Machine) onlyRepeats(e entry.Entry, will *entry.Publish, clusterCopy id
 	return !found
 }
 
-// restoreConnection takes back the end of a connection that was declared lost. A session that has expired
-// since stays gone, or it would be resumed without its subscriptions.
+// restoreConnection undoes the end of a connection that was declared lost, and arms its will again.
+// A persistent session that has expired since is not restored, or it would be resumed without its subscriptions.
 func (m *Machine) restoreConnection(o *state.Origin, e entry.Entry, op *entry.StillConnected) {
 	s := m.loadSession(e.Client)
 	switch {

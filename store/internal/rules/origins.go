@@ -12,8 +12,8 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// seal records what never came, releases what waited for it, and ends the
-// origin's connections.
+// seal ends an origin. It records the gaps as lost, applies the entries that waited behind them in
+// the gap buffer, and ends the origin's connections.
 func (m *Machine) seal(s entry.Seal) {
 	o := m.loadOrigin(s.Origin)
 	if o.Sealed {
@@ -35,7 +35,7 @@ func (m *Machine) seal(s entry.Seal) {
 	}
 }
 
-// declareLost ends the connections of a silent origin, and leaves its log open.
+// declareLost ends the connections of a silent origin, but still accepts its entries.
 func (m *Machine) declareLost(l entry.DeclareLost) {
 	o := m.loadOrigin(l.Origin)
 	o.DeclaredLost = true
@@ -43,8 +43,8 @@ func (m *Machine) declareLost(l entry.DeclareLost) {
 	m.endConnections(o, "")
 }
 
-// endConnections ends some connections of a lost or sealed origin, from a client on.
-// It leaves the rest to a tick, so that a large node's end does not hold up apply.
+// endConnections ends the connections of a lost or sealed origin, in client order and starting at
+// from. Beyond a limit it leaves the rest to a tick, so that the end of a large node does not stall apply.
 func (m *Machine) endConnections(o *state.Origin, from string) {
 	const limit = ruleset.DisconnectsPerStep
 	clients := must(schema.Connections(m.tables, o.Incarnation, from, limit+1))
@@ -64,7 +64,8 @@ func (m *Machine) endConnections(o *state.Origin, from string) {
 	}
 }
 
-// endMoreConnections stops if the origin is back: it ends what it has closed itself.
+// endMoreConnections continues endConnections at a tick. It stops if the origin has come back,
+// because that node then ends the connections that it has closed.
 func (m *Machine) endMoreConnections(t schema.Timer) {
 	m.moveTimer(t, 0)
 	if o := m.peekOrigin(t.Origin); o.DeclaredLost || o.Sealed {
@@ -72,7 +73,7 @@ func (m *Machine) endMoreConnections(t schema.Timer) {
 	}
 }
 
-// recordLost notes an entry that can never be applied, and tells a client that may be waiting for it.
+// recordLost records that an entry can never be applied, and tells the client that may be waiting for it.
 func (m *Machine) recordLost(o *state.Origin, seq ident.Seq) {
 	o.Lost = o.Lost.With(seq)
 	m.events = append(m.events, state.Fenced{Origin: o.Incarnation, Seq: seq})
@@ -91,8 +92,7 @@ func (m *Machine) loadOrigin(origin ident.Origin) *state.Origin {
 	return o
 }
 
-// peekOrigin is for a rule that reads an origin other than that of its batch. It returns the zero value for
-// an unknown origin. It also does after a read error, which it keeps in peekErr to fail the commit.
+// peekOrigin reads an origin without keeping it in memory. An unknown origin is zero.
 func (m *Machine) peekOrigin(incarnation ident.Incarnation) *state.Origin {
 	if o := m.origins[incarnation]; o != nil {
 		return o
@@ -100,7 +100,12 @@ func (m *Machine) peekOrigin(incarnation ident.Incarnation) *state.Origin {
 	return new(must(schema.GetOrigin(m.tables, incarnation)))
 }
 
-// evictOldOrigins runs between commits, when no rule holds an origin.
+// evictOldOrigins keeps in memory only the origins that are open, have lost entries or ended lately,
+// since each start of a node adds one. It must run between commits, when no rule is using an origin.
+//
+// An evicted origin keeps a row of some 50 bytes in the tables: a node may return at any time with an
+// old origin log, and a retained value names its origin for good. So which origins are in memory
+// never changes the outcome of a commit.
 func (m *Machine) evictOldOrigins() {
 	m.originsChanged = false
 	var ended []*state.Origin
@@ -125,7 +130,7 @@ func (m *Machine) Origin(incarnation ident.Incarnation) (_ state.Origin, inMemor
 	return state.Origin{}, false
 }
 
-// Origins returns the origins in memory, by node and then by incarnation.
+// Origins returns the origins in memory, sorted by node and then by incarnation.
 func (m *Machine) Origins() []state.Origin {
 	origins := make([]state.Origin, 0, len(m.origins))
 	for _, o := range m.origins {
@@ -137,7 +142,7 @@ func (m *Machine) Origins() []state.Origin {
 	return origins
 }
 
-// LiveOrigins names the origins that are neither sealed nor declared lost.
+// LiveOrigins returns the origins that are neither sealed nor declared lost, in no order.
 func (m *Machine) LiveOrigins() (live []ident.Origin) {
 	for _, o := range m.origins {
 		if !o.Sealed && !o.DeclaredLost {

@@ -7,8 +7,8 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// stagePiece keeps a piece if it begins a payload or continues the one that is staged. Any other piece
-// follows a lost one, so its payload can never be whole.
+// stagePiece stores a piece of a large payload in the replicated state, if it begins a payload or
+// continues the staged one. Any other piece follows a lost one, so its payload is dropped.
 func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) {
 	staged := &o.Staged
 	if p.Offset == 0 {
@@ -25,7 +25,7 @@ func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) {
 	staged.Pieces, staged.Bytes = staged.Pieces+1, uint32(len(payload))
 }
 
-// assemble applies a publish with the payload that is staged. If a piece was lost, the publish
+// assemble publishes the staged payload as one ordinary message. If a piece was lost, the publish
 // counts as lost too.
 func (m *Machine) assemble(o *state.Origin, e entry.Entry, a *entry.Assemble, seq ident.Seq) {
 	if staged := o.Staged; staged.Size == 0 || staged.Start != a.Start || staged.Bytes < staged.Size {
@@ -54,6 +54,7 @@ func (m *Machine) stagedPayload(o *state.Origin) []byte {
 	return payload
 }
 
+// dropStaged deletes an origin's pieces: after their assemble, when their sender gives up, and at the seal.
 func (m *Machine) dropStaged(o *state.Origin) {
 	for number := range o.Staged.Pieces {
 		schema.DeletePiece(m.tables, o.Incarnation, number)

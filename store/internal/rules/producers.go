@@ -6,12 +6,13 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// isProducerStale keeps a connect that was stuck on a cut-off node from fencing a newer one.
+// isProducerStale reports whether a connect names a producer whose epoch has changed since its node read it.
 func (m *Machine) isProducerStale(c *entry.ProducerConnect) bool {
 	return c != nil && must(schema.GetProducer(m.tables, c.Name)).Epoch != c.Previous
 }
 
-// connectProducer fences the producer's earlier connections and reads its last write, in one step.
+// connectProducer makes the session's connection the producer's only one, and returns the producer's
+// last write. Earlier connections are fenced in the same step, so none can write after that.
 func (m *Machine) connectProducer(s *session, c *entry.ProducerConnect) (last state.LastWrite) {
 	s.Producer = c.Name
 	m.updateProducer(c.Name, func(p *state.Producer) {
@@ -24,7 +25,11 @@ func (m *Machine) connectProducer(s *session, c *entry.ProducerConnect) (last st
 	return last
 }
 
-// checkProducer reads the producer of a publish, and reports whether that is fenced by it.
+// checkProducer reads the producer of a publish, if it has one, and reports whether the publish is fenced.
+//
+// It is fenced if the producer has connected again, or if the publish before it on its connection
+// is not logged. Without the second rule, a damaged origin log or a seal over a gap could let the
+// producer's last number pass a message that is missing.
 func (m *Machine) checkProducer(e entry.Entry, n *entry.Numbering) (p state.Producer, fenced bool) {
 	if n == nil {
 		return p, false
@@ -37,7 +42,7 @@ func (m *Machine) checkProducer(e entry.Entry, n *entry.Numbering) (p state.Prod
 	return p, p.Epoch != e.Epoch
 }
 
-// disconnectProducer starts the idle time of the connection's producer, or forgets it at once.
+// disconnectProducer starts the idle time of the connection's producer, or deletes the producer if retire is set.
 func (m *Machine) disconnectProducer(s *session, retire bool) {
 	if s.Producer == "" {
 		return
@@ -54,8 +59,8 @@ func (m *Machine) disconnectProducer(s *session, retire bool) {
 	s.Producer = ""
 }
 
-// updateProducer forgets a producer that is due before it shows it to change. It does not
-// count on a tick: after an outage the client may well come first.
+// updateProducer reads a producer, calls update, and stores the result. It first forgets a producer
+// that has been idle for too long, because after an outage the client may come before the tick.
 func (m *Machine) updateProducer(name string, update func(*state.Producer)) {
 	p := must(schema.GetProducer(m.tables, name))
 	timer := schema.Timer{Due: p.Due(), Kind: schema.ProducerTimer, Name: name}

@@ -8,7 +8,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// publish logs a client's message, unless it is fenced or a repeat by its packet id or its number.
+// publish applies a client's message. encodedHead is the encoding of e without its payload.
 func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encodedHead []byte) {
 	if p.WillOf != nil && !m.acceptIslandWill(e, p) {
 		return
@@ -56,11 +56,11 @@ func (m *Machine) passFence(e entry.Entry, p *entry.Publish, seq ident.Seq) bool
 	return true
 }
 
-// fence is the first and the latest epoch of a session.
+// fence is the first and the latest epoch of a session. Both are zero if there is no session.
 type fence struct{ first, latest ident.Epoch }
 
-// resumedSince reports whether a later connection carried on the session that
-// epoch had. Only then does the client send its unacknowledged publishes again.
+// resumedSince reports whether a later connection has resumed the session that epoch had. Only
+// then does the client send its unacknowledged publishes again.
 func (f fence) resumedSince(epoch ident.Epoch) bool {
 	return !epoch.Before(f.first) && epoch.Before(f.latest)
 }
@@ -82,8 +82,7 @@ func (m *Machine) cacheFence(client string, s state.Session) {
 	}
 }
 
-// write logs a message and updates its topic's record, unless it expects another value.
-// head is the encoding of e up to its payload.
+// write logs a message, unless it is conditional and its topic's value is not the one that it expects.
 func (m *Machine) write(e entry.Entry, p *entry.Publish, encodedHead []byte) {
 	var (
 		value state.Value
@@ -106,6 +105,7 @@ func (m *Machine) retainedValue(topic string) state.Value {
 	return must(schema.GetValue(m.tables, &m.meta.Retention, topic))
 }
 
+// logMessage gives msg the next position, updates its topic's record, and appends it to the log.
 func (m *Machine) logMessage(msg *state.Message, value state.Value, encodedHead []byte) {
 	head := &m.meta.Head
 	head.Position++
@@ -130,8 +130,14 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, encodedHead 
 	m.counts[state.Logged]++
 }
 
-// retain weighs a retained write against the value alone: it can be late,
-// behind a plain publish, and still be the newest value.
+// retain makes a retained write its topic's value, unless the current value is newer. It ignores the
+// topic's other messages, so a write can be late and still win. Below, put is a retained publish,
+// and the number is the version:
+//
+//	arrives in this order               value  newest  late
+//	put B@200, publish@150, put A@170   B      200     150, 170
+//	put B@200, publish@300, put C@250   C      300     250
+//	delete@200, put A@100               none   200     100
 func (m *Machine) retain(msg *state.Message, value state.Value) {
 	// Below the horizon, a tombstone that outranks the write may have been forgotten. Only a node
 	// that was removed and taken back writes there.
@@ -146,8 +152,9 @@ func (m *Machine) retain(msg *state.Message, value state.Value) {
 	m.releaseValue(msg.Topic, value)
 }
 
-// indexBytes estimates the keys that a message adds under its topic's name. The real
-// number depends on when each node flushes, so it cannot be what is replicated.
+// indexBytes estimates what a message takes on disk besides its own bytes. previous is the position
+// of its topic's previous message. The real size depends on when each node flushes, so it
+// cannot be part of the replicated state.
 func (m *Machine) indexBytes(msg *state.Message, previous ident.Position) int {
 	const (
 		framingBytes = 16 // in the segment and in the topic's index
@@ -171,7 +178,8 @@ func (m *Machine) indexBytes(msg *state.Message, previous ident.Position) int {
 	return size
 }
 
-// extendTail counts the message at the head, and marks the place before it now and then.
+// extendTail adds the newest message to the size of the log. If enough bytes or time have passed since
+// the last cut point, it first stores the place before that message as the next one.
 func (m *Machine) extendTail(size entry.Size) {
 	head, tail, last := &m.meta.Head, &m.meta.Retention.Tail, &m.meta.LastCutPoint
 	if tail.Position > 0 && (tail.Size-last.Size >= ruleset.CutPointBytes || head.Time-last.Time >= ruleset.CutPointMillis) {
@@ -181,8 +189,8 @@ func (m *Machine) extendTail(size entry.Size) {
 	*tail = entry.CutPoint{Position: head.Position, Time: head.Time, Size: tail.Size + size, Version: head.Version}
 }
 
-// releaseID is fenced aloud: after a PUBCOMP the client would use the id again,
-// and its new message would be taken for a repeat.
+// releaseID frees a QoS 2 packet id. It tells a superseded connection that it was refused, because
+// after a PUBCOMP the client would reuse the id, and its new message would be taken for a repeat.
 func (m *Machine) releaseID(e entry.Entry, r *entry.Release, seq ident.Seq) {
 	if m.fenceOf(e.Client).latest == e.Epoch {
 		schema.DeleteUnreleased(m.tables, e.Client, r.ID)

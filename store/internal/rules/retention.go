@@ -9,14 +9,24 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
+// Retention drops old messages in three steps:
+//
+//  1. The leader raises the floor to a cut point. No replay may start below the floor, so what is
+//     needed of that part of the log can only become less.
+//  2. The leader plans what is still needed of that part (package carry), and commits the plan as
+//     sweeps. Apply copies those messages into the tables. The last sweep trims that part.
+//  3. Each node deletes the trimmed segments and the keys that have become void, in its own time
+//     (schema.IsGarbage). Only this step is not replicated.
+
 func (m *Machine) raiseFloor(to entry.CutPoint) {
 	if r := &m.meta.Retention; to.Position > r.Floor.Position && to.Position <= r.Tail.Position {
 		r.Floor, r.Raised = to, m.meta.Head.Time
 	}
 }
 
-// sweep follows the leader's plan. That was made a moment ago, so some of what it
-// keeps is no longer needed. What has gone in flight since is held already.
+// sweep applies one part of the leader's plan. The plan was made a moment ago, so each message is
+// carried over only if it is still needed. Messages that have gone in flight since then are
+// carried over by holdNewInflight and holdNewPending.
 func (m *Machine) sweep(s entry.Sweep) {
 	r := &m.meta.Retention
 	if s.Follows != r.Sweep {
@@ -39,6 +49,7 @@ func (m *Machine) sweep(s entry.Sweep) {
 	r.Horizon = max(r.Horizon, s.Horizon)
 }
 
+// carryValue carries over the message at p, if it is still its topic's retained value.
 func (m *Machine) carryValue(p ident.Position) {
 	if !m.awaitsTrim(p) {
 		return
@@ -66,7 +77,7 @@ func (m *Machine) carryValue(p ident.Position) {
 	schema.PutCarried(m.tables, p, c)
 }
 
-// releaseValue is told of a value that no longer is one.
+// releaseValue stops carrying over a retained value that has been replaced, deleted or has expired.
 func (m *Machine) releaseValue(topic string, old state.Value) {
 	if !old.Exists() || old.Position > m.meta.Retention.Floor.Position {
 		return
@@ -79,8 +90,7 @@ func (m *Machine) releaseValue(topic string, old state.Value) {
 	}
 }
 
-// expireValue leaves a tombstone, since the value still outranks older writes. A will
-// in the same tick may have replaced the value, and its timer with it.
+// expireValue replaces a carried-over value with a tombstone, because it must still outrank older writes.
 func (m *Machine) expireValue(topic string) {
 	value := m.retainedValue(topic)
 	if !value.Exists() || value.Position > m.meta.Retention.Floor.Position {
@@ -94,6 +104,7 @@ func (m *Machine) expireValue(topic string) {
 	m.releaseValue(topic, value)
 }
 
+// carryForSession carries over the messages that a session is still owed, and counts those that it loses.
 func (m *Machine) carryForSession(s *session, owed entry.OwedMessages) {
 	if !s.exists() {
 		return
@@ -114,6 +125,7 @@ func (m *Machine) carryForSession(s *session, owed entry.OwedMessages) {
 	}
 }
 
+// carryForGroup carries over the messages that a group is still owed, and counts those that it loses.
 func (m *Machine) carryForGroup(g *group, owed entry.OwedMessages) {
 	if g.Subscribers == 0 || g.startAt != nil { // The group that the plan was made for has ended.
 		return
@@ -137,9 +149,11 @@ func (m *Machine) carryForGroup(g *group, owed entry.OwedMessages) {
 	}
 }
 
-// memberToTellOfLoss is the member whose connection a group's loss ends, if any. One that can resume
-// is then told the count. Ending all that cannot would end the group and its backlog, so
-// the last of them is spared if an earlier loss has ended another.
+// memberToTellOfLoss picks the member whose connection is ended to report a group's loss, or none.
+//
+// It prefers a member whose session outlasts its connection, because the resume tells that one the
+// count. If all the other kind were disconnected, the group and its backlog would end. So the last
+// subscriber is spared if the group has had a loss before.
 func (m *Machine) memberToTellOfLoss(g *group) state.Member {
 	members := slices.DeleteFunc(must(schema.Members(m.tables, g.pattern)), func(member state.Member) bool { return member.Leaving })
 	for _, member := range members {
@@ -153,6 +167,7 @@ func (m *Machine) memberToTellOfLoss(g *group) state.Member {
 	return state.Member{}
 }
 
+// countLost records that owner has lost count messages, if that is not zero.
 func (m *Machine) countLost(owner entry.Owner, carried *state.CarriedOver, count uint64) {
 	if count > 0 {
 		carried.Lost += count
@@ -162,13 +177,13 @@ func (m *Machine) countLost(owner entry.Owner, carried *state.CarriedOver, count
 	}
 }
 
-// awaitsTrim reports whether p is below the floor and still in the log.
+// awaitsTrim reports whether p is at or below the floor, but still in the log.
 func (m *Machine) awaitsTrim(p ident.Position) bool {
 	return p > m.meta.Retention.Trimmed.Position && p <= m.meta.Retention.Floor.Position
 }
 
-// readMessage fails, and so stops the node, if a message that must be kept is damaged
-// here: to go on without it would fork this replica.
+// readMessage returns a message that is to be carried over, and its stored form. If the message is
+// damaged here, the commit fails and the node stops, because this replica would otherwise differ.
 func (m *Machine) readMessage(p ident.Position) (*state.Message, []byte) {
 	body, err := m.log.ReadOne(p)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// session is a session between being read and being saved.
+// session is a session between loadSession and saveSession.
 type session struct {
 	state.Session
 	client string
@@ -33,6 +33,7 @@ func (m *Machine) loadSession(client string) *session {
 	return s
 }
 
+// saveSession stores a session, and updates the session count, the session's timer and its cached fence.
 func (m *Machine) saveSession(s *session) {
 	if s.exists() || s.CarriedOver.Count > 0 {
 		schema.PutSession(m.tables, s.client, s.Session)
@@ -56,7 +57,8 @@ func (m *Machine) updateSession(client string, update func(*session)) {
 	m.saveSession(s)
 }
 
-// applySessionOp carries out what only the session's present connection may do.
+// applySessionOp applies an entry that only the session's current connection may write. The same
+// entry from a superseded or ended connection does nothing.
 func (m *Machine) applySessionOp(e entry.Entry) {
 	s := m.loadSession(e.Client)
 	if e.Epoch != s.Epoch || !s.Connected && !s.SurvivesCutOff {
@@ -80,6 +82,7 @@ func (m *Machine) applySessionOp(e entry.Entry) {
 	m.saveSession(s)
 }
 
+// applyProgress stores how far a session's deliveries have got, and releases the carried-over messages that it no longer needs.
 func (m *Machine) applyProgress(s *session, p *entry.Progress) {
 	switch {
 	case p.Island != nil:
@@ -95,6 +98,7 @@ func (m *Machine) applyProgress(s *session, p *entry.Progress) {
 	m.releaseSessionHolds(s)
 }
 
+// applyClusterProgress applies a progress that was not made on an island.
 func (m *Machine) applyClusterProgress(s *session, p *entry.Progress) {
 	inflight := m.applyGroupProgress(s, p)
 	m.holdNewInflight(s, inflight)
@@ -105,7 +109,8 @@ func (m *Machine) applyClusterProgress(s *session, p *entry.Progress) {
 	}
 }
 
-// updateScans takes from a scan above base, which a fork has begun, only what holds in any log.
+// updateScans stores the progress of a session's scans. A scan that lies above base was begun on an
+// island, where positions differ from the cluster's, so only its last topic and its end are stored.
 func (m *Machine) updateScans(s *session, scans []entry.ScanProgress, base ident.Position) {
 	for _, progress := range scans {
 		sub := must(schema.GetSubscription(m.tables, s.client, progress.Pattern))

@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
+// subscribe adds or changes the subscriptions of one SUBSCRIBE, whose entry has the given version.
 func (m *Machine) subscribe(s *session, op *entry.Subscribe, version ident.Version) {
 	if len(op.Filters) > ruleset.ListedSubscriptions {
 		m.flagManySubscriptions(s)
@@ -44,7 +45,8 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, version ident.Versi
 	m.notify(s.client, s.Epoch, subscribed)
 }
 
-// startScan gives sub what filter asks to be sent first, or says why it cannot.
+// startScan gives sub the scan that filter asks for, or returns why its replay cannot start. A
+// replay that is under way goes on, unless filter asks for a different one.
 func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, version ident.Version) error {
 	head := m.meta.Head
 	replaying := sub.Scan.RequestHash != 0 && (sub.Scan.Pending || sub.Resumed)
@@ -69,13 +71,15 @@ func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, versio
 	return nil
 }
 
-// putSubscription is for a change that may begin a replay.
+// putSubscription stores a subscription whose scan may have changed. A replay clears
+// ManySubscriptions, because the next resume must then read the subscription.
 func (m *Machine) putSubscription(s *session, sub state.Subscription) {
 	s.ManySubscriptions = s.ManySubscriptions && !isInReplay(sub)
 	schema.PutSubscription(m.tables, s.client, sub)
 }
 
-// flagManySubscriptions makes a session Unlisted that is about to become large. One that is large already is left to its next resume.
+// flagManySubscriptions sets ManySubscriptions on a small session that is about to become large. A session
+// that is large already gets the flag at its next resume, which has to read all its subscriptions anyway.
 func (m *Machine) flagManySubscriptions(s *session) {
 	if s.ManySubscriptions || !m.supportsManySubscriptions() {
 		return
@@ -85,12 +89,12 @@ func (m *Machine) flagManySubscriptions(s *session) {
 	}
 }
 
-// supportsManySubscriptions is false in a fork, since a connection reads its subscriptions only from the cluster's store.
+// supportsManySubscriptions is false in a fork, because a connection can read its subscriptions only from the cluster's store.
 func (m *Machine) supportsManySubscriptions() bool {
 	return m.fork == nil && m.meta.Rules >= ruleset.Level2
 }
 
-// isInReplay reports whether the next resume has to look at sub.
+// isInReplay reports whether the next resume may have to change sub.Resumed.
 func isInReplay(sub state.Subscription) bool {
 	return sub.Resumed || sub.Scan.Pending && sub.Scan.RequestHash != 0
 }
@@ -106,7 +110,7 @@ func (m *Machine) unsubscribe(s *session, op *entry.Unsubscribe) {
 	}
 }
 
-// deleteSubscription removes one that is known to exist.
+// deleteSubscription removes a subscription that is known to exist.
 func (m *Machine) deleteSubscription(s *session, pattern string) {
 	schema.DeleteSubscription(m.tables, s.client, pattern)
 	if isShared(pattern) {

@@ -11,6 +11,10 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
+// tick handles the timers that are due, earliest first and up to a limit.
+//
+// Apply reads no clock, so the leader turns time into commands. Every deadline is a timer in one
+// replicated table that is sorted by time, and the leader commits a tick when the first is due.
 func (m *Machine) tick() {
 	var due []schema.Timer
 	check(schema.ScanTimers(m.tables, m.due, func(t schema.Timer) bool {
@@ -45,7 +49,8 @@ func (m *Machine) tick() {
 	m.findDue()
 }
 
-// findDue starts from the last due time, to pass over no deleted timers twice.
+// findDue sets m.due to the time of the first timer. It searches from the old value, so that it
+// does not step over the same deleted keys again.
 func (m *Machine) findDue() {
 	from := m.due
 	m.due = 0
@@ -55,11 +60,11 @@ func (m *Machine) findDue() {
 	}))
 }
 
-// Due is no later than the first timer, and zero if there is none. It is not
+// Due returns a time that is no later than the first timer, or zero if there is none. It is not
 // replicated: it only tells the leader when a tick is worth a commit.
 func (m *Machine) Due() ident.RunTime { return m.due }
 
-// moveTimer makes a timer due at another time. Zero, for either, means no timer.
+// moveTimer moves a timer from t.Due to due. Zero means no timer, so it also creates and deletes timers.
 func (m *Machine) moveTimer(t schema.Timer, due ident.RunTime) {
 	if t.Due == due {
 		return
@@ -77,9 +82,9 @@ func (m *Machine) moveTimer(t schema.Timer, due ident.RunTime) {
 // nextTick returns the time for a timer that is due at once. It is never zero, which would mean no timer.
 func (m *Machine) nextTick() ident.RunTime { return max(m.meta.Head.RunTime(), 1) }
 
-// skip keeps the time between the previous commit and this one from counting, as far as the leader
-// did not see it pass. A leader repeats the command until it has applied it, and the repeats find
-// nothing left to skip. Nor does the first commit of a cluster, which has nothing to age.
+// skip records the time between the previous commit and this one as a jump or as downtime, as far as
+// the leader did not see it pass. A leader repeats the command until it has applied it, and the
+// repeats find nothing left to skip. A cluster's first commit skips nothing, since nothing can age yet.
 func (m *Machine) skip(c entry.Skip, previous ident.CommitTime) {
 	head, from := &m.meta.Head, max(c.From, previous)
 	if len(m.skips) > 0 {
@@ -98,5 +103,5 @@ func (m *Machine) skip(c entry.Skip, previous ident.CommitTime) {
 	schema.PutSkips(m.tables, m.skips)
 }
 
-// Skips is the stretches of commit time that did not count.
+// Skips returns the latest intervals of commit time that did not count as run time.
 func (m *Machine) Skips() state.Skips { return m.skips }

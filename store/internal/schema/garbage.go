@@ -11,10 +11,10 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Retention only moves a few numbers in Meta. The keys that these make void stay
-// until each node gets round to them, and count for nothing meanwhile.
+// Trimming the log only changes a few numbers in Meta. The keys that this makes void stay on disk until
+// each node deletes them in its own time. Until then, apply, readers and the digest treat them as absent.
 
-// GarbageTables are the first bytes of the keys that can become garbage.
+// GarbageTables are the tables whose keys can become void.
 var GarbageTables = []byte{tableIndex, tableRef, tableCutPoint, tableNewest, tableValue, tablePublishedWill}
 
 const wordSize = 8
@@ -25,7 +25,7 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 		return false, errors.New("a stored key is empty")
 	}
 	switch key[0] {
-	case tableIndex, tableRef, tableCutPoint: // these end with their last position
+	case tableIndex, tableRef, tableCutPoint: // These keys end with the last position that they refer to.
 		if len(key) <= wordSize {
 			return false, fmt.Errorf("stored key %q is too short", key)
 		}
@@ -43,8 +43,8 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 	return false, nil
 }
 
-// IsStillGarbage is for a key that was garbage. Only a topic's record can have come back
-// since, and newest knows the part of it that is written behind.
+// IsStillGarbage checks a void key again, just before it is deleted. Only a topic's record can have been written again
+// since. newest must also see the records that are still only in memory.
 func IsStillGarbage(db Reader, newest func(topic string) (Newest, error), key []byte, r *state.Retention) (bool, error) {
 	switch topic := string(key[1:]); key[0] {
 	case tableNewest:
@@ -57,8 +57,8 @@ func IsStillGarbage(db Reader, newest func(topic string) (Newest, error), key []
 	return true, nil
 }
 
-// Digest hashes every table, but for garbage. Index chunks are hashed as the positions
-// in them, because where a chunk ends depends on when this node flushed.
+// Digest hashes every table, without the void keys. It hashes the positions in the index rather than its chunks,
+// because where a chunk ends depends on when this node flushed.
 func Digest(db Reader) (state.Digest, error) {
 	meta, err := GetMeta(db)
 	if err != nil {
@@ -66,9 +66,9 @@ func Digest(db Reader) (state.Digest, error) {
 	}
 	hash := sha256.New()
 	var (
-		buf       []byte
-		lastTopic string
-		damaged   error
+		buf        []byte
+		lastPrefix string
+		damaged    error
 	)
 	err = db.Scan(nil, nil, func(key, value []byte) bool {
 		var void bool
@@ -79,8 +79,8 @@ func Digest(db Reader) (state.Digest, error) {
 		case key[0] != tableIndex:
 			buf = wire.AppendBytes(wire.AppendBytes(buf, key), value)
 		default:
-			if topic := key[:len(key)-wordSize]; string(topic) != lastTopic {
-				lastTopic, buf = string(topic), wire.AppendBytes(buf, topic)
+			if prefix := key[:len(key)-wordSize]; string(prefix) != lastPrefix {
+				lastPrefix, buf = string(prefix), wire.AppendBytes(buf, prefix)
 			}
 			var slots []Slot
 			slots, damaged = decode(key, value, readChunk)

@@ -9,7 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// GetGroup reads a group, or returns nil if there is none. One without subscribers has ended.
+// GetGroup reads a group, or returns nil if there is none. A group without subscribers has ended.
 func GetGroup(db Reader, pattern string) (*state.Group, error) {
 	return get(db, textKey(tableGroup, pattern), readGroup)
 }
@@ -44,8 +44,8 @@ func readGroup(r *wire.Reader) *state.Group {
 	return g
 }
 
-// PutGroup writes a group. Neighbouring lanes are mostly granted together, so a
-// lane's terms are written only where they differ from the one before.
+// PutGroup writes a group. Neighbouring lanes are mostly granted together, so the fields of a lane's grant are written
+// only if they differ from those of the lane before.
 func PutGroup(db Writer, pattern string, g *state.Group) {
 	b := wire.AppendFlags(make([]byte, 0, 8*len(g.Lanes)), g.Routing.Ordered, g.MemberForEveryLane)
 	b = wire.AppendUint(b, g.Routing.After)
@@ -87,7 +87,7 @@ func readMember(r *wire.Reader) state.Member {
 	return m
 }
 
-// GetMember reads a member of a group. Its Epoch is zero if the client is none.
+// GetMember reads a member of a group. Its Epoch is zero if the client is not a member.
 func GetMember(db Reader, pattern, client string) (state.Member, error) {
 	return get(db, memberKey(pattern, client), readMember)
 }

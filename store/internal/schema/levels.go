@@ -18,26 +18,28 @@ const (
 	// indexedLevels is how many of a topic's first levels have lists.
 	indexedLevels = 8
 	// levelBuckets is how many lists the texts at one depth share, by their hash. It bounds the keys
-	// that a flush adds. About one in so many of the other messages is a false candidate for a filter.
+	// that a flush adds. About one in levelBuckets of the other messages is a false candidate for a filter.
 	levelBuckets = 1 << 14
 )
 
-// Level names one list of positions: the topics that have some text at some depth, some number of levels, or some lane.
+// Level names one list of positions in the index. A list has the messages whose topics have a certain text at a certain
+// depth, a certain number of levels, or a certain lane.
 type Level struct {
-	// depth is indexedLevels for the lists that go by the number of levels, and one more for those of lanes.
+	// depth is indexedLevels for the lists by number of levels, and indexedLevels+1 for the lists by lane.
 	depth  uint8
 	bucket uint16
 }
 
-// Topic is the name that the list has in the index. No real topic has it, since it holds a wildcard.
+// Topic returns the name of the list in the index. No real topic has that name, because it contains a wildcard.
 func (l Level) Topic() string {
 	return string([]byte{'+', l.depth, byte(l.bucket >> 8), byte(l.bucket)})
 }
 
-// LaneLevel is the list of the topics that have a lane in an ordered group.
+// LaneLevel returns the list of the messages that belong to lane in an ordered group.
 func LaneLevel(lane ident.Lane) Level { return Level{indexedLevels + 1, uint16(lane)} }
 
-// Levels yields the other lists that have a topic's messages. For a filter it yields those that have all its messages.
+// Levels yields the lists by text and by number of levels that a topic's messages are in. For a filter, it yields the
+// lists that every matching message is in.
 func Levels(name string) iter.Seq[Level] {
 	return func(yield func(Level) bool) {
 		depth := uint8(0)
@@ -56,15 +58,15 @@ func Levels(name string) iter.Seq[Level] {
 	}
 }
 
-// CountLists counts the lists of levels that have a topic's messages, with that of its lane.
+// CountLists counts the lists that a topic's messages are in, including the list of its lane.
 func CountLists(topic string) int { return min(strings.Count(topic, "/")+1, indexedLevels) + 2 }
 
-// GetFirstLevelled is the first position that the lists of levels have, or zero if they have not begun.
+// GetFirstLevelled reads the first position that the lists of levels cover, or zero if they have not begun.
 func GetFirstLevelled(db Reader) (ident.Position, error) {
 	return get(db, []byte{tableLevels}, wire.Uint[ident.Position])
 }
 
-// PutFirstLevelled writes what GetFirstLevelled reads.
+// PutFirstLevelled writes the first position that the lists of levels cover.
 func PutFirstLevelled(db Writer, p ident.Position) {
 	db.Set([]byte{tableLevels}, wire.AppendUint(nil, p))
 }

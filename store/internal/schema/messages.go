@@ -10,7 +10,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// AppendMessageHeader appends the start of a segment record. The entry's own bytes follow it.
+// AppendMessageHeader appends the start of a segment record, which holds what apply decided about the message. The
+// encoded entry follows it.
 func AppendMessageHeader(b []byte, m *state.Message) []byte {
 	b = wire.AppendFlags(b, m.Late, m.Superseded, m.Jumps != 0)
 	b = wire.AppendUint(b, m.Time)
@@ -26,7 +27,7 @@ func DecodeMessage(p ident.Position, body []byte) (*state.Message, error) {
 	return DecodeNext(new(entry.Decoder), p, body)
 }
 
-// DecodeNext is DecodeMessage for one of many.
+// DecodeNext is like DecodeMessage, but reuses a decoder to save allocations.
 func DecodeNext(decoder *entry.Decoder, p ident.Position, body []byte) (*state.Message, error) {
 	m := &state.Message{Position: p}
 	r := wire.NewReader(body)

@@ -12,16 +12,15 @@ import (
 
 // Meta is the state that belongs to no topic, origin or session.
 type Meta struct {
-	// Rules is the level of the rules that apply follows, their limits included.
+	// Rules is the current rules level.
 	Rules ident.RulesLevel
 	Head  state.Head
-	// Chain folds in the checksum of every message, so that the digest covers
-	// the log without reading it.
+	// Chain is a running hash of the checksums of all messages, so that the digest covers the log without reading it.
 	Chain     uint64
 	Retention state.Retention
-	// LastCutPoint is the last mark in the table.
+	// LastCutPoint is the last cut point that was stored.
 	LastCutPoint entry.CutPoint
-	// Sessions counts those that have not ended.
+	// Sessions counts the sessions, connected or not.
 	Sessions uint64
 }
 

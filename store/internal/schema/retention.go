@@ -40,31 +40,31 @@ func cutPointKey(t ident.CommitTime, p ident.Position) []byte {
 	return wire.AppendWord(wire.AppendWord([]byte{tableCutPoint}, t), p)
 }
 
-// PutCutPoint writes a mark.
+// PutCutPoint writes a cut point.
 func PutCutPoint(db Writer, m entry.CutPoint) { db.Set(cutPointKey(m.Time, m.Position), m.Append(nil)) }
 
-// ScanMarks visits the marks above after, in order.
+// ScanMarks visits the cut points above after, in order.
 func ScanMarks(db Reader, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	return scan(db.Scan, []byte{tableCutPoint}, cutPointKey(after.Time, after.Position+1), entry.ReadCutPoint,
 		func(_ []byte, m entry.CutPoint) bool { return visit(m) })
 }
 
-// MarkBefore is the last mark whose time is before t, or zero.
-func MarkBefore(db Reader, t ident.CommitTime) (mark entry.CutPoint, err error) {
+// MarkBefore returns the last cut point whose time is before t, or zero.
+func MarkBefore(db Reader, t ident.CommitTime) (last entry.CutPoint, err error) {
 	err = scan(db.ScanBack, []byte{tableCutPoint}, cutPointKey(t, 0), entry.ReadCutPoint, func(_ []byte, m entry.CutPoint) bool {
-		mark = m
+		last = m
 		return false
 	})
-	return mark, err
+	return last, err
 }
 
-// Carried says why a message is kept below the floor. It goes with the last reason.
+// Carried records why a message is carried over. The message is deleted when no reason is left.
 type Carried struct {
-	// Size is zero if the message is not carried.
+	// Size is the message's CarriedSize, or zero if it is not carried over.
 	Size entry.Size
-	// Holders counts the owners that are owed it.
+	// Holders counts the owners that have a Hold on it.
 	Holders uint64
-	// IsValue means that it is its topic's value, until Expires if that is not zero.
+	// IsValue means that it is its topic's retained value. Expires, if not zero, is when that value expires.
 	IsValue bool
 	Expires ident.RunTime
 }
@@ -80,7 +80,7 @@ func GetCarried(db Reader, p ident.Position) (Carried, error) {
 	})
 }
 
-// PutCarried writes c or, if that has no reason left, removes the message.
+// PutCarried writes c. If c has no holder and is no value, it deletes the carried-over message instead.
 func PutCarried(db Writer, p ident.Position, c Carried) {
 	if c.Holders == 0 && !c.IsValue {
 		db.Delete(positionKey(tableCarried, p))
@@ -91,24 +91,24 @@ func PutCarried(db Writer, p ident.Position, c Carried) {
 	db.Set(positionKey(tableCarried, p), wire.AppendFlags(b, c.IsValue))
 }
 
-// PutBody keeps a segment record.
+// PutBody stores the segment record of a message that is carried over.
 func PutBody(db Writer, p ident.Position, body []byte) { db.Set(positionKey(tableBody, p), body) }
 
-// GetBody returns a carried segment record, or nil.
+// GetBody reads the segment record of a carried-over message, or returns nil.
 func GetBody(db Reader, p ident.Position) ([]byte, error) { return db.Get(positionKey(tableBody, p)) }
 
-// CarriedSize is what a message counts for while it is carried.
+// CarriedSize estimates what a message takes on disk while it is carried over.
 func CarriedSize(m *state.Message) entry.Size {
 	return entry.Size(3*ruleset.KeyBytes + len(m.Topic) + len(m.Client) + len(m.Properties) + len(m.Payload))
 }
 
-// HoldSize is what each owner's hold on a message adds.
+// HoldSize estimates what each hold of an owner takes on disk.
 func HoldSize(o entry.Owner) entry.Size { return entry.Size(ruleset.KeyBytes + len(o.Name)) }
 
-// Hold is one message that is carried over for one owner.
+// Hold records that a carried-over message is owed to one owner.
 type Hold struct {
 	Position ident.Position
-	// Lane is where it falls, if the owner is a group.
+	// Lane is the message's lane, if the owner is a group.
 	Lane ident.Lane
 }
 
@@ -116,7 +116,7 @@ func holdPrefix(o entry.Owner) []byte {
 	return wire.AppendFlags(ownerKey(tableHold, o.Name), o.IsGroup)
 }
 
-// HasHold reports whether the message at p is carried over for o.
+// HasHold reports whether o has a hold on the message at p.
 func HasHold(db Reader, o entry.Owner, p ident.Position) (bool, error) {
 	return has(db, wire.AppendWord(holdPrefix(o), p))
 }

@@ -1,5 +1,5 @@
-// Package schema is the store's layout: the keys and values in Pebble, and the
-// body of a segment record. Changing any of it takes a new format number.
+// Package schema defines what the store writes to disk: the keys and values in Pebble, and the body of a segment
+// record. Start with the list of tables in schema.go. Changing any of it needs a new format number.
 package schema
 
 import (
@@ -17,7 +17,7 @@ import (
 // Format is the number of this layout.
 const Format = 1
 
-// The first byte of a key says what it holds.
+// The first byte of a key is its table. Each comment gives the rest of the key, and after → the value.
 const (
 	tableMeta          = 'm' // → Meta
 	tableSkips         = 'z' // → state.Skips, from rules level 2
@@ -33,23 +33,23 @@ const (
 	tableSubscription  = 'u' // client, pattern → subscription
 	tableConnection    = 'c' // incarnation, client of a connected session
 	tableWill          = 'w' // client → its will, as an entry
-	tablePublishedWill = 'y' // epoch → Twin
+	tablePublishedWill = 'y' // epoch → PublishedWill
 	tableUnreleased    = 'q' // client, packet id of a QoS 2 publish that awaits its PUBREL
 	tableProducer      = 'p' // name → numbered producer
-	tableTimer         = 't' // a Timer
+	tableTimer         = 't' // due time, kind, origin, name of a Timer
 	tableGroup         = 'g' // pattern → shared group
 	tableMember        = 'e' // pattern, client → member of a group
 	tableJoined        = 'j' // client, pattern of a group that its connection is a member of
-	tableCutPoint      = 'k' // time, position → a mark of the log
+	tableCutPoint      = 'k' // time, position → cut point of the log
 	tableCarried       = 'x' // position → Carried
 	tableBody          = 'b' // position → the segment record of a carried message
 	tableHold          = 'd' // owner, position of a message that is carried over for it → its lane
 )
 
-// CarriedTables are the first bytes of the keys that hold what is carried over.
+// CarriedTables are the tables that hold the carried-over messages.
 var CarriedTables = []byte{tableBody, tableCarried, tableHold}
 
-// present is the value of a key that says everything itself.
+// present is the value of a key that holds all its data itself.
 var present = []byte{1}
 
 // Reader is the ordered key-value store that the tables are read from.
@@ -65,12 +65,12 @@ type Writer interface {
 	Delete(key []byte)
 }
 
-// textKey sorts by text, which must therefore end the key.
+// textKey returns a key that sorts by text. The text has no length prefix, so nothing may follow it.
 func textKey(table byte, text string) []byte {
 	return append(append(make([]byte, 0, 1+len(text)), table), text...)
 }
 
-// ownerKey starts the keys that belong to one topic, client or group.
+// ownerKey returns the prefix of the keys that belong to one topic, client or group.
 func ownerKey(table byte, text string) []byte {
 	const suffixCapacity = 32
 	return wire.AppendBytes(append(make([]byte, 0, suffixCapacity+len(text)), table), text)
@@ -156,7 +156,7 @@ func all[T any](db Reader, prefix []byte, read func(*wire.Reader) T) ([]T, error
 	return values, err
 }
 
-// suffixes lists what follows prefix in up to limit keys that have it.
+// suffixes returns what follows prefix in up to limit keys, starting at the key from.
 func suffixes(db Reader, prefix, from []byte, limit int) ([]string, error) {
 	var found []string
 	err := db.Scan(prefix, from, func(key, _ []byte) bool {

@@ -73,7 +73,7 @@ func PutSession(db Writer, client string, s state.Session) {
 	db.Set(textKey(tableSession, client), appendCarriedOver(wire.AppendList(b, s.Inflight, entry.Inflight.Append), s.CarriedOver))
 }
 
-// DeleteSession removes a session, but not what other tables hold of it.
+// DeleteSession removes a session's row, but not its rows in other tables.
 func DeleteSession(db Writer, client string) { db.Delete(textKey(tableSession, client)) }
 
 func subscriptionKey(client, pattern string) []byte {
@@ -125,7 +125,7 @@ func connectionKey(origin ident.Incarnation, client string) []byte {
 	return append(originKey(tableConnection, origin), client...)
 }
 
-// PutConnection records that origin holds the client's connection.
+// PutConnection records that the client is connected to origin.
 func PutConnection(db Writer, origin ident.Incarnation, client string) {
 	db.Set(connectionKey(origin, client), present)
 }
@@ -135,7 +135,7 @@ func DeleteConnection(db Writer, origin ident.Incarnation, client string) {
 	db.Delete(connectionKey(origin, client))
 }
 
-// Connections lists up to limit clients whose connection origin holds, in order, from one on.
+// Connections lists up to limit clients that are connected to origin, in order, starting at from.
 func Connections(db Reader, origin ident.Incarnation, from string, limit int) ([]string, error) {
 	return suffixes(db, connectionKey(origin, ""), connectionKey(origin, from), limit)
 }
@@ -144,12 +144,12 @@ func unreleasedKey(client string, id ident.PacketID) []byte {
 	return wire.AppendWord(ownerKey(tableUnreleased, client), uint64(id))
 }
 
-// IsUnreleased reports whether the client has a QoS 2 publish under id.
+// IsUnreleased reports whether the client has a QoS 2 publish with this id that awaits its PUBREL.
 func IsUnreleased(db Reader, client string, id ident.PacketID) (bool, error) {
 	return has(db, unreleasedKey(client, id))
 }
 
-// PutUnreleased records a QoS 2 publish.
+// PutUnreleased records that a QoS 2 publish awaits its PUBREL.
 func PutUnreleased(db Writer, client string, id ident.PacketID) {
 	db.Set(unreleasedKey(client, id), wire.AppendUint(nil, id))
 }
@@ -159,7 +159,7 @@ func DeleteUnreleased(db Writer, client string, id ident.PacketID) {
 	db.Delete(unreleasedKey(client, id))
 }
 
-// Unreleased lists the ids of the client's QoS 2 publishes, in order.
+// Unreleased lists the ids of the client's QoS 2 publishes that await their PUBREL, in order.
 func Unreleased(db Reader, client string) ([]ident.PacketID, error) {
 	return all(db, ownerKey(tableUnreleased, client), wire.Uint[ident.PacketID])
 }

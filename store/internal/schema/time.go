@@ -6,29 +6,27 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// TimerKind says what a Timer names.
+// TimerKind says what is due, and what a Timer's Name is.
 type TimerKind uint8
 
 // These numbers are stored.
 const (
-	SessionTimer      TimerKind = 0
-	GroupTimer        TimerKind = 1
-	OriginTimer       TimerKind = 2
-	ValueTimer        TimerKind = 3
-	SessionHoldsTimer TimerKind = 4
-	GroupHoldsTimer   TimerKind = 5
-	ProducerTimer     TimerKind = 6
+	SessionTimer      TimerKind = 0 // The will or the expiry of the client Name is due.
+	GroupTimer        TimerKind = 1 // A lane of the group Name reaches its deadline.
+	OriginTimer       TimerKind = 2 // More connections of Origin are to end, starting at the client Name.
+	ValueTimer        TimerKind = 3 // The carried-over retained value of the topic Name expires.
+	SessionHoldsTimer TimerKind = 4 // More holds of the client Name are to be released.
+	GroupHoldsTimer   TimerKind = 5 // More holds of the group Name are to be released.
+	ProducerTimer     TimerKind = 6 // The idle producer Name is forgotten.
 )
 
-// Timer says that a session, a group or a producer has something due, and each has one at most.
-// An origin's says that more of its connections are to end, and a value's that it
-// expires while it is carried over. That of an owner's holds says that more are to be freed.
+// Timer is a row in the table of deadlines. Each session, group, producer or value has at most one of each kind.
 type Timer struct {
-	Due    ident.RunTime
-	Kind   TimerKind
+	Due  ident.RunTime
+	Kind TimerKind
+	// Origin is set only for an OriginTimer.
 	Origin ident.Incarnation
-	// Name is the client, the pattern, the origin's next client, the topic, or the producer.
-	Name string
+	Name   string
 }
 
 func (t Timer) key() []byte {
@@ -54,7 +52,7 @@ func ScanTimers(db Reader, from ident.RunTime, visit func(Timer) bool) error {
 	return scanKeys(db.Scan, []byte{tableTimer}, Timer{Due: from}.key(), readTimer, visit)
 }
 
-// GetSkips reads the stretches of commit time that did not count.
+// GetSkips reads the intervals of commit time that were skipped.
 func GetSkips(db Reader) (state.Skips, error) {
 	return get(db, []byte{tableSkips}, func(r *wire.Reader) state.Skips {
 		return wire.List(r, func(r *wire.Reader) state.Skip {
@@ -66,7 +64,7 @@ func GetSkips(db Reader) (state.Skips, error) {
 	})
 }
 
-// PutSkips writes them.
+// PutSkips writes what GetSkips reads.
 func PutSkips(db Writer, skips state.Skips) {
 	db.Set([]byte{tableSkips}, wire.AppendList(nil, skips, func(s state.Skip, b []byte) []byte {
 		b = wire.AppendUint(wire.AppendUint(b, s.From), s.To)

@@ -9,7 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Newest is the part of a topic's record that every message touches.
+// Newest is the part of a topic's record that every message updates. The other part is the topic's state.Value.
 type Newest struct {
 	// Ref is the message with the highest version.
 	state.Ref
@@ -17,7 +17,7 @@ type Newest struct {
 	Last ident.Position
 }
 
-// Live is n, or zero if it has been collected.
+// Live returns n, or zero if retention has made it void.
 func (n Newest) Live(r *state.Retention) Newest {
 	if r.Collected(n.Last, n.Stamp.Version) {
 		return Newest{}
@@ -25,7 +25,7 @@ func (n Newest) Live(r *state.Retention) Newest {
 	return n
 }
 
-// GetNewest reads what is stored, collected or not.
+// GetNewest reads a topic's Newest, even if it is void.
 func GetNewest(db Reader, topic string) (Newest, error) {
 	return get(db, textKey(tableNewest, topic), readNewest)
 }
@@ -36,7 +36,7 @@ func readNewest(r *wire.Reader) Newest {
 	return n
 }
 
-// NewestItem is the key and value that GetNewest reads.
+// NewestItem returns the key and value that GetNewest reads.
 func NewestItem(topic string, n Newest) (key, value []byte) {
 	return textKey(tableNewest, topic), wire.AppendUint(appendRef(make([]byte, 0, 32), n.Ref), n.Last-n.Position)
 }
@@ -47,7 +47,7 @@ func ScanTopics(db Reader, prefix, after string, visit func(topic string) bool) 
 		func(key, _ []byte) bool { return visit(string(key[1:])) })
 }
 
-// GetValue reads a topic's newest retained write. A collected tombstone is none.
+// GetValue reads a topic's retained value or tombstone. It returns zero for a tombstone that is void.
 func GetValue(db Reader, r *state.Retention, topic string) (state.Value, error) {
 	v, err := get(db, textKey(tableValue, topic), readValue)
 	if isVoidTombstone(v, r) {
@@ -80,7 +80,9 @@ func ScanValues(db Reader, prefix, after string, visit func(topic string, v stat
 	return scanByName(db, tableValue, prefix, after, readValue, visit)
 }
 
-// PutRef records a late message of topic.
+// PutRef records a late message of topic. The messages that are not late are already in version order, so a topic's
+// history is its index of positions merged with these refs. Refs are keys of their own, and so cost nothing to a reader
+// of the newest message.
 func PutRef(db Writer, topic string, ref state.Ref) {
 	db.Set(appendRef(ownerKey(tableRef, topic), ref), present)
 }
@@ -116,8 +118,8 @@ func (s Slot) Position() ident.Position { return ident.Position(s >> 1) }
 // Late reports whether the message was late.
 func (s Slot) Late() bool { return s&1 != 0 }
 
-// ChunkItem is the key and value of a run of a topic's index. The key has the
-// run's last position, so one seek finds the chunk that holds any position.
+// ChunkItem returns the key and value of a chunk: consecutive slots of a topic's index. The key has the chunk's last
+// position, so one seek finds the chunk that holds any position.
 func ChunkItem(topic string, slots []Slot) (key, value []byte) {
 	var previous Slot
 	for _, slot := range slots {
@@ -135,14 +137,14 @@ func readChunk(r *wire.Reader) []Slot {
 	return slots
 }
 
-// ScanChunks visits the chunks of topic that reach above after.
+// ScanChunks visits the chunks of topic that have a position above after, in order.
 func ScanChunks(db Reader, topic string, after ident.Position, visit func([]Slot) bool) error {
 	prefix := ownerKey(tableIndex, topic)
 	return scan(db.Scan, prefix, wire.AppendWord(slices.Clone(prefix), after+1), readChunk,
 		func(_ []byte, slots []Slot) bool { return visit(slots) })
 }
 
-// ScanChunksBack visits the chunks of topic from the one that holds through down.
+// ScanChunksBack visits the chunks of topic in reverse, starting with the one that holds the position through.
 func ScanChunksBack(db Reader, topic string, through ident.Position, visit func([]Slot) bool) error {
 	more := true
 	err := ScanChunks(db, topic, through-1, func(slots []Slot) bool {

@@ -32,9 +32,11 @@ func GetWill(db Reader, client string) (*entry.Publish, error) {
 // DeleteWill reverses PutWill.
 func DeleteWill(db Writer, client string) { db.Delete(textKey(tableWill, client)) }
 
-// Twin is a will that the cluster has published and that an island may publish too. It lasts
-// as long as the cluster's message is in the log.
+// Twin records a will that the cluster has published and that an island may publish too. By it, apply drops the
+// island's copy as a repeat, and readers that have had the island's copy skip the cluster's. It lasts as long as the
+// cluster's copy is in the log.
 type Twin struct {
+	// Position is the position of the cluster's copy.
 	Position ident.Position
 	// Island is the version of the island's copy, once that has arrived.
 	Island ident.Version
@@ -50,7 +52,7 @@ func readPublishedWill(r *wire.Reader) Twin {
 	return Twin{Position: wire.Uint[ident.Position](r), Island: wire.Uint[ident.Version](r)}
 }
 
-// GetTwin reads the twin of a connection's will, which is zero if there is none.
+// GetTwin reads the record of a connection's published will, which is zero if there is none.
 func GetTwin(db Reader, r *state.Retention, of ident.Epoch) (Twin, error) {
 	t, err := get(db, publishedWillKey(of), readPublishedWill)
 	if t.isVoid(r) {
@@ -59,7 +61,7 @@ func GetTwin(db Reader, r *state.Retention, of ident.Epoch) (Twin, error) {
 	return t, err
 }
 
-// PutPublishedWill writes a twin.
+// PutPublishedWill writes the record of a connection's published will.
 func PutPublishedWill(db Writer, of ident.Epoch, t Twin) {
 	db.Set(publishedWillKey(of), wire.AppendUint(wire.AppendUint(nil, t.Position), t.Island))
 }
