@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Command is one of Batch, Seal, Barrier, Tick, Lose, Floor, Sweep, Delete, Upgrade and Skip.
+// Command is one step of a commit: a Batch, Seal, Barrier, Tick, DeclareLost, Floor, Sweep, Delete, Upgrade or Skip.
 type Command interface {
 	// Append appends the command's encoding.
 	Append(b []byte) []byte
@@ -30,12 +30,12 @@ const (
 	kindSkip        kind = 10
 )
 
-// Batch is the entries First, First+1… of one origin.
+// Batch is Count consecutive entries of one origin. The first has the seq First.
 type Batch struct {
 	Origin ident.Origin
 	First  ident.Seq
 	Count  uint32
-	// Body is the encoded entries, each behind its length.
+	// Body is the encoded entries, each preceded by its length.
 	Body []byte
 }
 
@@ -45,7 +45,7 @@ func (b *Batch) Add(encoded []byte) {
 	b.Count++
 }
 
-// Last is the seq of the last entry.
+// Last returns the seq of the last entry.
 func (b Batch) Last() ident.Seq { return b.First + ident.Seq(b.Count) - 1 }
 
 // Entries yields each encoded entry with its seq.
@@ -90,13 +90,13 @@ func (b Batch) Append(out []byte) []byte {
 	return wire.AppendBytes(out, b.Body)
 }
 
-// Seal ends an origin and its connections for good.
+// Seal ends an origin for good. It ends that origin's connections, and no later entry of it is applied.
 type Seal struct {
 	Origin ident.Origin
 	// Last is the highest seq that the origin is known to have written, or zero.
 	Last ident.Seq
-	// DelaysDisconnects ends the connections only after a while, because the node's next origin
-	// is an island's, which publishes their wills itself.
+	// DelaysDisconnects ends the connections only after ruleset.DisconnectDelayMillis. A node that has restarted as an
+	// island sets it, to have time to ship the wills of those connections itself.
 	DelaysDisconnects bool
 }
 
@@ -112,16 +112,15 @@ type Barrier struct{}
 // Append implements Command.
 func (Barrier) Append(b []byte) []byte { return wire.AppendUint(b, kindBarrier) }
 
-// Tick carries out what has fallen due by its commit's time: delayed wills,
-// the expiry of sessions and of carried values, and the deadlines of lanes.
+// Tick makes apply handle the deadlines that have passed by the commit's time: those of delayed wills, sessions,
+// producers, lanes and carried-over retained values.
 type Tick struct{}
 
 // Append implements Command.
 func (Tick) Append(b []byte) []byte { return wire.AppendUint(b, kindTick) }
 
-// DeclareLost ends the connections of an origin that has fallen silent. Unlike a seal,
-// it lets the origin ship the rest of its log if it returns, and spares a connection that
-// stays and has no will.
+// DeclareLost ends the connections of an origin whose node has missed its heartbeats. Unlike a Seal, it lets the origin
+// ship the rest of its log if it returns. It also spares connections that survive a cut-off and have no will.
 type DeclareLost struct{ Origin ident.Origin }
 
 // Append implements Command.
@@ -129,11 +128,11 @@ func (l DeclareLost) Append(b []byte) []byte {
 	return appendOrigin(wire.AppendUint(b, kindDeclareLost), l.Origin)
 }
 
-// Delete ends a session, and its connection if it has one, at an operator's word.
+// Delete ends a session, and its connection if it has one, at an operator's request.
 type Delete struct {
 	Client string
-	// FirstEpoch is the session's first epoch. A repeated or delayed command thus spares the client's
-	// next session, and a client that keeps resuming cannot outrun it.
+	// FirstEpoch identifies the session. If the client resumes that session meanwhile, it is still deleted. If the
+	// client starts a new session meanwhile, the delete leaves that one alone.
 	FirstEpoch ident.Epoch
 }
 
@@ -150,9 +149,9 @@ func (u Upgrade) Append(b []byte) []byte {
 	return wire.AppendUint(wire.AppendUint(b, kindUpgrade), u.To)
 }
 
-// Skip says that the leader did not see the time pass between From and its commit, so that this
-// time must end no session and drop no history. It needs rules level 2, and comes before any
-// command that could age something.
+// Skip says that the leader did not see the time pass between From and this commit, so that time must not expire
+// sessions or age history. It needs rules level 2, and must come first in its commit, before any command that could
+// expire something.
 type Skip struct {
 	From ident.CommitTime
 	// Downtime means that the time may really have passed, while the cluster was down. Otherwise the clocks jumped.
@@ -211,16 +210,16 @@ func readOrigin(r *wire.Reader) ident.Origin {
 	return ident.Origin{Node: r.Text(), Incarnation: wire.Word[ident.Incarnation](r)}
 }
 
-// Commit is what the leader ordered in one round.
+// Commit is the content of one Raft entry: the leader's time, and the commands that it ordered in one round.
 type Commit struct {
 	Time     ident.CommitTime
 	Commands []Command
 }
 
-// BeginCommit appends the start of a commit. Encoded commands follow it.
+// BeginCommit appends the start of a commit. The caller appends the encoded commands.
 func BeginCommit(b []byte, t ident.CommitTime) []byte { return wire.AppendUint(b, t) }
 
-// DecodeCommit reads a commit. Batches in it alias b.
+// DecodeCommit reads a commit. The bodies of its batches alias b.
 func DecodeCommit(b []byte) (Commit, error) {
 	r := wire.NewReader(b)
 	commit := Commit{Time: wire.Uint[ident.CommitTime](r)}

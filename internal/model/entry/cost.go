@@ -2,17 +2,18 @@ package entry
 
 import "github.com/braidmq/braidmq/internal/platform/limits"
 
-// What applying an entry costs, as the number of payload bytes that would take as long.
+// The work of applying an entry is given as the number of payload bytes that would take as long.
 const (
 	messageCost = 256
 	sessionCost = 2 * limits.KiB
-	// filterByteCost stands in for a count of the filters, which would take decoding.
+	// filterByteCost is charged for each byte of a subscribe or unsubscribe, because counting its filters would mean
+	// decoding it.
 	filterByteCost = 64
 	maxFilterCost  = limits.Filters * sessionCost
 )
 
-// Cost estimates the work of replicating and applying an encoded entry. It only paces
-// writers, so nodes need not agree on it.
+// Cost estimates the work of replicating and applying an encoded entry, in bytes. It only paces writers, so nodes need
+// not agree on it.
 func Cost(encoded []byte) int {
 	size := len(encoded)
 	switch kind(encoded[0]) {
@@ -25,7 +26,7 @@ func Cost(encoded []byte) int {
 	}
 }
 
-// Cost sums that of the batch's entries.
+// Cost returns the sum of the costs of the batch's entries.
 func (b Batch) Cost() (cost int) {
 	for _, encoded := range b.Entries() {
 		cost += Cost(encoded)
@@ -33,7 +34,7 @@ func (b Batch) Cost() (cost int) {
 	return cost
 }
 
-// ProgressCost is about the Cost of a progress or a disconnect with so many deliveries in flight.
+// ProgressCost estimates the Cost of a Progress or a Disconnect with the given number of deliveries in flight.
 func ProgressCost(inflight int) int {
 	const bytesEach = 8
 	return sessionCost + inflight*bytesEach

@@ -9,15 +9,16 @@ import (
 
 // Disconnect ends the entry's connection.
 type Disconnect struct {
+	// Expiry replaces the session expiry interval of the Connect.
 	Expiry Expiry
-	// DropWill says that the client took its leave, so no will is published.
+	// DropWill discards the will, as after a normal DISCONNECT.
 	DropWill bool
-	// Withdrawn says that the client never heard that it was connected.
+	// Withdrawn means that the client never got a successful CONNACK, because it was refused or had gone.
 	Withdrawn bool
-	// Retires forgets the connection's producer.
+	// Retires deletes the connection's numbered producer.
 	Retires bool
 	Reason  DisconnectReason
-	// Progress is nil if the connection never began to deliver.
+	// Progress is the connection's last progress, or nil if it never began to deliver.
 	Progress *Progress
 }
 
@@ -48,27 +49,29 @@ func (d *Disconnect) read(r *wire.Reader) {
 	}
 }
 
-// DisconnectReason is why a connection ended, for operators: no rule depends on it. Zero means none.
+// DisconnectReason tells operators why a connection ended. No rule of apply depends on it. Zero means none.
 type DisconnectReason uint8
 
 // These numbers are stored.
 const (
-	// Disconnected is by the client's DISCONNECT, and Dropped without one.
+	// Disconnected means that the client sent a DISCONNECT, and Dropped that its socket closed without one.
 	Disconnected DisconnectReason = 1
 	Dropped      DisconnectReason = 2
 	TimedOut     DisconnectReason = 3
 	TakenOver    DisconnectReason = 4
-	// NotAllowed, OverLimit and Rejected are the node's verdicts on the client.
+	// With NotAllowed, OverLimit and Rejected, the node closed the connection because of the client's rights, a limit,
+	// or any other error.
 	NotAllowed DisconnectReason = 5
 	OverLimit  DisconnectReason = 6
 	Rejected   DisconnectReason = 7
-	// NodeStopped and NodeUnavailable are its verdicts on itself, and NodeLost is the cluster's.
+	// With NodeStopped and NodeUnavailable, the node closed it because of its own state. With NodeLost, the cluster
+	// ended it because its origin was declared lost or sealed.
 	NodeStopped     DisconnectReason = 8
 	NodeUnavailable DisconnectReason = 9
 	NodeLost        DisconnectReason = 10
 )
 
-// String is the name that the HTTP API promises.
+// String returns the name that the HTTP API uses.
 func (d DisconnectReason) String() string {
 	return [...]string{
 		Disconnected: "disconnected", Dropped: "dropped", TimedOut: "timed-out", TakenOver: "taken-over",
@@ -77,7 +80,7 @@ func (d DisconnectReason) String() string {
 	}[d]
 }
 
-// ReadDisconnectReason reads one that is not zero, which is never written.
+// ReadDisconnectReason reads a reason. It refuses zero, which is never written.
 func ReadDisconnectReason(r *wire.Reader) DisconnectReason {
 	d := wire.UpTo(r, NodeLost)
 	if d == 0 {
@@ -86,8 +89,8 @@ func ReadDisconnectReason(r *wire.Reader) DisconnectReason {
 	return d
 }
 
-// DropWill discards the will that a client's connection Of has left, unless the client has
-// connected again since. Any node may append it, from rules level 2.
+// DropWill discards the will of the connection Of, unless the client has connected again since. Any node may append it
+// when its ACL denies that will. It needs rules level 2.
 type DropWill struct{ Of ident.Epoch }
 
 func (*DropWill) kind() kind               { return kindDropWill }

@@ -1,12 +1,14 @@
-// Package entry is the format of everything that is replicated. An Entry is one
-// act of one client. A Batch is a run of one origin's entries. A Commit is the
-// commands, batches among them, that the leader ordered in one round.
+// Package entry defines the format of everything that is replicated. Start with Entry, then read Command.
 //
-// An entry is encoded once, at its origin. The origin log, the shipper, the Raft
-// log and the store's segments all pass those bytes along.
+// An Entry is one action of one client, such as a publish or a connect. Its origin is the run of a node that wrote it.
+// A Batch is consecutive entries of one origin. A Commit is one Raft entry: the cluster's time, and the commands,
+// batches among them, that the leader ordered in one round.
 //
-// Decoding refuses unknown kinds and flags, so a node stops at an entry from a
-// newer release instead of applying it wrongly.
+// An entry is encoded once, at its origin. The origin log, the shipper, the Raft log and the store's segments all pass
+// those bytes along.
+//
+// Decoding refuses unknown kinds and flags, so a node stops at an entry from a newer release instead of applying it
+// wrongly.
 package entry
 
 import (
@@ -16,18 +18,17 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Entry is an operation, and who did it when.
+// Entry is an operation, with the client and the connection that caused it.
 type Entry struct {
-	// Version is given by the origin log.
+	// Version orders the entry against those of other origins. The origin log assigns it.
 	Version ident.Version
 	Client  string
-	// Epoch is the connection that acts. Its origin is not encoded: it is the batch's.
+	// Epoch names the connection. Its Origin is not encoded, because it is the origin of the batch.
 	Epoch ident.Epoch
 	Op    Op
 }
 
-// Op is one of *Publish, *Release, *Evict, *Connect, *Subscribe, *Unsubscribe,
-// *Progress, *Told, *Disconnect, *Pulse, *Missing, *Alive, *DropWill, *Piece and *Assemble.
+// Op is an entry's operation: a pointer to one of the types that newOp lists.
 type Op interface {
 	kind() kind
 	append(b []byte) []byte
@@ -101,17 +102,17 @@ func (e Entry) Append(b []byte) []byte {
 	return e.Op.append(b)
 }
 
-// Decode reads an entry that origin wrote. Byte slices in it alias b.
+// Decode reads an entry that origin wrote. The entry's byte slices alias b.
 func Decode(b []byte, origin ident.Incarnation) (Entry, error) { return new(Decoder).Decode(b, origin) }
 
-// Decoder reads many entries. A run of publishes by one client to one topic allocates nothing.
+// Decoder reads many entries. It allocates nothing for consecutive publishes by one client to one topic.
 type Decoder struct {
 	reader  wire.Reader
 	client  string
 	publish Publish
 }
 
-// Decode is the function of that name, but a *Publish that it returns holds only until the next call.
+// Decode is like the function Decode, but a *Publish that it returns is valid only until the next call.
 func (d *Decoder) Decode(b []byte, origin ident.Incarnation) (Entry, error) {
 	r := &d.reader
 	*r = *wire.NewReader(b)
@@ -150,16 +151,17 @@ func AppendEpoch(b []byte, e ident.Epoch) []byte { return AppendStamp(b, ident.S
 // ReadEpoch reverses AppendEpoch.
 func ReadEpoch(r *wire.Reader) ident.Epoch { return ident.Epoch(ReadStamp(r)) }
 
-// Missing stands in for an entry that its origin's disk has lost. Apply records the gap
-// for good, and goes on with what follows.
+// Missing takes the place of an entry that is damaged in its origin log. Apply records that seq as lost, and goes on
+// with the next.
 type Missing struct{}
 
 func (*Missing) kind() kind             { return kindMissing }
 func (*Missing) append(b []byte) []byte { return b }
 func (*Missing) read(*wire.Reader)      {}
 
-// Noop changes nothing but its origin's version, which tells the cluster that the
-// node will write nothing older. Once it is applied, so is all that was committed before it.
+// Noop only raises its origin's version, which tells the cluster that the node will write nothing older. An idle node
+// appends one so that it does not hold back the retention horizon. A node that has applied its own Noop has also
+// applied everything that was committed before it.
 type Noop struct{}
 
 func (*Noop) kind() kind             { return kindNoop }

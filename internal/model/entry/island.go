@@ -8,34 +8,38 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Island marks a Progress that was made on an island. Such a Progress names no position
-// above Base, and says nothing of QoS 2 or of shared groups.
+// Island marks a Progress that was made on an island, that is, on a node that went on serving while it was cut off.
+// Such a Progress names no position above Base, and says nothing about QoS 2 or shared groups.
 type Island struct {
-	// Base is where the island's copy of the cluster log ends.
+	// Base is the last position of the cluster's log that the island had.
 	Base ident.Position
-	// Rebases takes the session's new subscriptions back to Base, and the connection out
-	// of its groups.
+	// Rebases moves the start of the subscriptions that were made on the island back to Base. It also takes the
+	// connection out of its shared groups.
 	Rebases bool
 }
 
-// Served is what a session has had from an island, above its cursor.
+// Served describes the messages above a session's cursor that an island has already sent to it. The session skips them
+// when it reads the cluster's log.
 type Served struct {
 	token.Served
-	// Passed covers everything up to it but QoS 2, which an island leaves for later.
+	// Passed is a position up to which the QoS 0 and QoS 1 messages were sent too. An island cannot send QoS 2, so the
+	// cursor itself stays before the first such message.
 	Passed ident.Position
-	// Unpositioned are the island's deliveries that are not acknowledged.
+	// Unpositioned lists the island's deliveries that the client has not acknowledged.
 	Unpositioned []Unpositioned
-	// Until is a position above which nothing is covered. Apply sets it for an island.
+	// Until is a position above which no message was served, so the session forgets all this once its cursor is there.
+	// Apply sets it when it applies an island's progress.
 	Until ident.Position
 }
 
-// Unpositioned is a delivery in flight whose message had no position yet.
+// Unpositioned is a delivery in flight whose message has no position in the cluster's log yet, and is known by its
+// version.
 type Unpositioned struct {
 	Version ident.Version
 	Inflight
 }
 
-// IsZero reports whether s covers nothing.
+// IsZero reports whether s describes no message.
 func (s Served) IsZero() bool { return s.Site == 0 && s.Passed == 0 }
 
 // Append appends the encoding of s.
@@ -44,7 +48,7 @@ func (s Served) Append(b []byte) []byte {
 	return wire.AppendList(b, s.Unpositioned, func(e Unpositioned, b []byte) []byte { return e.Append(wire.AppendWord(b, e.Version)) })
 }
 
-// ReadServed reverses Served.Append. One that IsZero is never written.
+// ReadServed reverses Append. It refuses the zero value, which is never written.
 func ReadServed(r *wire.Reader) Served {
 	s := Served{
 		Served: token.ReadServed(r), Passed: wire.Uint[ident.Position](r), Until: wire.Uint[ident.Position](r),
@@ -56,10 +60,11 @@ func ReadServed(r *wire.Reader) Served {
 	return s
 }
 
-// StillConnected comes before a publish to the topic of the connection's will. If the cluster has
-// ended the connection as lost, it takes that back, so that the will has the last word again.
+// StillConnected precedes a publish to the topic of the connection's own will. If the cluster has declared the
+// connection lost and published the will, that publish would leave the device "online" for good. So this entry undoes
+// the end of the connection, and arms the will again.
 type StillConnected struct {
-	// These are as in the Connect.
+	// These fields repeat those of the Connect.
 	User      string
 	Expiry    Expiry
 	Will      Publish

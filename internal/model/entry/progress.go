@@ -6,24 +6,23 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Progress says how far a session has been served. Every message that it was
-// owed at or below Cursor is either acknowledged or in Inflight, so one
-// acknowledgement never covers another message.
+// Progress reports how far a session's deliveries have got. Every message that the session was owed at or below Cursor
+// is either acknowledged or in Inflight, so one acknowledgement never covers another message.
 type Progress struct {
 	Cursor ident.Position
-	// LastID is the packet id given last. A resume goes on from it, so that a late
-	// acknowledgement from the connection before does not meet a new delivery.
+	// LastID is the last packet id that was assigned. A resumed session goes on from it, so that a late acknowledgement
+	// from the previous connection does not match a new delivery.
 	LastID   ident.PacketID
 	Inflight []Inflight
-	// Scans has every unfinished scan, and those finished since the connection's
-	// previous Progress.
+	// Scans has every unfinished scan, and those that have finished since the connection's previous Progress.
 	Scans  []ScanProgress
 	Groups []GroupProgress
-	// CutShort says that retention has overtaken a replay, which counts as a loss.
+	// CutShort means that retention has dropped part of a replay before it was sent. That counts as one lost message.
 	CutShort bool
 	Served   Served
-	// Island is nil unless the connection is on one. Rejoins marks its first Progress after that.
-	Island  *Island
+	// Island is nil unless the connection is on an island.
+	Island *Island
+	// Rejoins marks the first Progress after an island has ended. It puts the connection back into its shared groups.
 	Rejoins bool
 }
 
@@ -80,13 +79,14 @@ type Inflight struct {
 	Position ident.Position
 	ID       ident.PacketID
 	Awaits   Awaited
-	// Retain, Subscriptions and Meta are what it was sent with.
+	// Retain, Subscriptions and Meta record how the PUBLISH was sent, so that a resend is the same.
 	Retain        bool
 	Subscriptions []SubscriptionID
 	Meta          *Meta
 }
 
-// NeedsQuorum reports whether an island with this base must leave f as it is.
+// NeedsQuorum reports whether an island with this base cannot complete f, because f has QoS 2 or the island lacks its
+// message.
 func (f Inflight) NeedsQuorum(base ident.Position) bool {
 	return f.Awaits != Puback || f.Position > base
 }
@@ -124,26 +124,27 @@ func ReadInflight(r *wire.Reader) Inflight {
 // GroupProgress is a member's progress in one shared group.
 type GroupProgress struct {
 	Pattern string
-	// Stalled asks that the member's work go to others while there are any.
+	// Stalled means that the member's client has stopped taking messages, so its lanes should go to other members if
+	// there are any.
 	Stalled bool
-	// Draining says that it has finished work which it had when it was asked to stop.
+	// Draining means that the member has completed a delivery that it already had when it was asked to hand over lanes.
+	// That renews its deadline.
 	Draining bool
-	// Lanes may leave out those in which nothing was delivered or completed.
+	// Lanes may omit the lanes in which nothing was delivered or completed.
 	Lanes []LaneProgress
 }
 
-// LaneProgress says how far a lane has been served. It counts only under the lane's
-// current grant.
+// LaneProgress reports how far one lane has been delivered. Apply ignores it unless Grant is the lane's current grant.
 type LaneProgress struct {
 	Lane   ident.Lane
 	Grant  ident.Grant
 	Cursor ident.Position
-	// Pending are the messages at or below Cursor that are still the group's.
+	// Pending lists the messages at or below Cursor that the group is still owed.
 	Pending []ident.Position
-	// Bound names the QoS 2 deliveries in Progress.Inflight that came from this
-	// lane. One that is also Pending was never sent, and goes back to the group.
+	// Bound lists the QoS 2 deliveries in Progress.Inflight that came from this lane. They now belong to the member's
+	// session, unless they are also Pending: those were never sent, and go back to the group.
 	Bound []ident.PacketID
-	// Released hands the lane over.
+	// Released gives up the lane, so that another member can get it.
 	Released bool
 }
 

@@ -10,31 +10,30 @@ import (
 
 const maxQoS ident.QoS = 2
 
-// Publish logs a message.
+// Publish appends a message to the cluster's log.
 type Publish struct {
 	Topic string
 	QoS   ident.QoS
-	// ID is the client's packet id at QoS 2. Until it is released, another publish
-	// under it is a repeat.
+	// ID is the client's packet id at QoS 2. Until a Release frees it, another publish with this id is a repeat.
 	ID ident.PacketID
-	// Retain makes the message a put of its topic's value, or a delete if it is empty.
+	// Retain makes the message its topic's retained value, or deletes that value if the payload is empty.
 	Retain bool
-	// AwaitsQuorum says that the client is acknowledged only once this entry is
-	// applied. Only such a publish may be fenced: its client still has it.
+	// AwaitsQuorum means that the client is acknowledged only once this entry is applied. Apply may fence only such a
+	// publish, because its client can still send it again.
 	AwaitsQuorum bool
-	// Confirm asks for the outcome as an event, for a writer that has no session.
+	// Confirm asks for a state.Written event with the outcome, for a writer that has no session.
 	Confirm bool
-	// Expects, if not nil, drops the publish unless its topic's value or tombstone
-	// has this stamp. The zero stamp expects neither.
+	// Expects, if not nil, makes the publish conditional: it is logged only if its topic's retained value or tombstone
+	// has this stamp. The zero stamp expects that the topic has neither.
 	Expects *ident.Stamp
-	// WillOf, if not nil, is the connection whose will this is, if an island has published it or may do so too.
+	// WillOf is set on a will that both an island and the cluster may publish. It names the will's connection.
 	WillOf *ident.Epoch
-	// Numbering is nil unless the connection is a producer's. The publish then awaits the quorum.
+	// Numbering is nil unless the connection is that of a numbered producer. If it is set, so is AwaitsQuorum.
 	Numbering *Numbering
-	// Expires says that the message is not delivered once Expiry has passed.
+	// Expires means that the message is not delivered once Expiry has passed.
 	Expires bool
 	Expiry  Expiry
-	// Properties are the other MQTT 5 properties to forward, opaque below the bridge.
+	// Properties holds the other MQTT 5 properties to forward. Only mqttbridge reads them.
 	Properties []byte
 	Payload    []byte
 }
@@ -88,20 +87,20 @@ func (p *Publish) read(r *wire.Reader) {
 	p.Payload = r.Rest()
 }
 
-// Release frees the packet id of a QoS 2 publish for a new message.
+// Release frees the packet id of a QoS 2 publish for a new message. It is written for a PUBREL.
 type Release struct{ ID ident.PacketID }
 
 func (*Release) kind() kind                 { return kindRelease }
 func (rel *Release) append(b []byte) []byte { return wire.AppendUint(b, rel.ID) }
 func (rel *Release) read(r *wire.Reader)    { rel.ID = wire.Uint[ident.PacketID](r) }
 
-// Numbering marks a Publish that came on a producer's connection.
+// Numbering marks a Publish that came on the connection of a numbered producer.
 type Numbering struct {
 	Producer string
 	// Number is zero if the client gave none.
 	Number ident.Number
-	// Follows is the highest number that came before on the connection. If that is not
-	// logged, neither is this: the producer's last number must stand for all below it.
+	// Follows is the highest number that came before on the connection. Apply logs this publish only if it has logged
+	// that one, because a producer's last number must vouch for all lower ones.
 	Follows ident.Number
 }
 
@@ -113,13 +112,13 @@ func readNumbering(r *wire.Reader) *Numbering {
 	return &Numbering{Producer: r.Text(), Number: wire.Uint[ident.Number](r), Follows: wire.Uint[ident.Number](r)}
 }
 
-// Piece is a part of a large payload, from rules level 2. Other entries may come between the pieces,
-// but an origin sends only one such payload at a time, in order, and then an Assemble.
-// The zero Piece says that the origin has given up on the payload that it had begun.
+// Piece is a part of a large payload. Other entries may come between the pieces, but an origin sends only one such
+// payload at a time, in order, and then an Assemble. The zero Piece means that the origin has given up on the payload
+// that it had begun. Pieces need rules level 2.
 type Piece struct {
-	// Start names the payload within its origin. None of its pieces has a lower seq.
+	// Start identifies the payload within its origin. None of its pieces has a lower seq.
 	Start ident.Seq
-	// Size is that of the whole payload, and Offset is where Data belongs in it.
+	// Size is the length of the whole payload, and Offset is where Data belongs in it.
 	Size, Offset uint32
 	Data         []byte
 }
@@ -138,10 +137,10 @@ func (p *Piece) read(r *wire.Reader) {
 	}
 }
 
-// Assemble is a publish whose payload has gone before it in pieces. The message has the version of
-// this entry, and is fenced and acknowledged with it.
+// Assemble is a publish whose payload has been sent ahead in pieces. The message has the version of this entry, and is
+// fenced and acknowledged with it.
 type Assemble struct {
-	// Start is as in the pieces.
+	// Start is the Start of those pieces.
 	Start ident.Seq
 	// Publish has no payload.
 	Publish Publish

@@ -6,10 +6,11 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// RequestHash is a hash of the words in which a replay was asked for. It is never zero.
+// RequestHash is a hash of the options with which a client asked for a replay. It tells a repeated request from a new
+// one. Zero means that no replay was requested.
 type RequestHash uint32
 
-// Start says which of a Replay's fields is its lower end.
+// Start says where a Replay begins.
 type Start uint8
 
 // These numbers are stored.
@@ -17,17 +18,17 @@ const (
 	FromEarliest Start = 0
 	FromToken    Start = 1
 	FromTime     Start = 2
-	// FromAgo counts Time back from the commit time.
+	// FromAgo takes Replay.Time as a duration, and begins that long before the commit time.
 	FromAgo Start = 3
 )
 
-// Replay asks for history ahead of live messages.
+// Replay asks for earlier messages to be sent before the live ones.
 type Replay struct {
 	RequestHash RequestHash
 	Start       Start
 	Token       token.Token
 	Time        ident.CommitTime
-	// Last, if not zero, keeps only the newest messages of each topic.
+	// Last, if not zero, limits the replay to that many of the newest messages of each topic.
 	Last token.Count
 }
 
@@ -43,24 +44,28 @@ func readReplay(r *wire.Reader) *Replay {
 	}
 }
 
-// Scan is what a subscription is sent at its own place in the log: the retained
-// values in topic order, or a replay.
+// Scan is what a new subscription is sent before its live messages: the retained values in topic order, or a replay. It
+// also records how far that has got.
+//
+// The session's stream pauses at the position At, sends the scan, and goes on. A replay's messages are chosen by
+// position, and versions only sort them. So a late message that is committed meanwhile lies above At, and comes live.
 type Scan struct {
-	// Round is the version of the subscribe that asked for the scan. It keeps
-	// progress in an earlier scan from finishing a later one.
+	// Round is the version of the subscribe that asked for the scan. It keeps the progress of an earlier scan from
+	// finishing a later one.
 	Round ident.Version
-	// At is that place. The scan is sent once the backlog up to it is.
+	// At is the last position before that subscribe.
 	At ident.Position
-	// After is the last topic dealt with.
-	After   string
+	// After is the last topic whose retained value has been sent or skipped.
+	After string
+	// Pending means that the scan is not finished.
 	Pending bool
 
-	// Replays means that Token says what is left, up to At. The subscriptions of one
-	// Round and Wording have one such scan between them.
+	// Replays means that Token, not After, says what is left. Subscriptions with the same SubscribeVersion and
+	// RequestHash share one such scan.
 	Replays     bool
 	RequestHash RequestHash
 	Token       token.Token
-	// Since, until the first read has looked it up, is the commit time to start from.
+	// Since is the commit time at which a replay by time begins. The first read turns it into a position in Token.
 	Since ident.CommitTime
 }
 
@@ -95,8 +100,11 @@ type ScanProgress struct {
 	Scan    Scan
 }
 
-// Meta is what a delivery tells a subscriber that asked, beside what the message says.
+// Meta is the part of a delivery's metadata that the message itself does not have. Only subscriptions with Filter.Meta
+// get it.
 type Meta struct {
-	Token    token.Token
+	// Token resumes after this delivery.
+	Token token.Token
+	// Replayed means that the delivery is part of a replay.
 	Replayed bool
 }

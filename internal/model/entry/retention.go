@@ -5,16 +5,17 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Size is a number of stored bytes, counted from the replicated state.
+// Size is a number of stored bytes. It is estimated from the replicated state, so it is the same on every node.
 type Size uint64
 
-// CutPoint is a place at which the log can be cut, with the totals up to there.
+// CutPoint is a position after which retention can cut the log, with totals up to that position.
 type CutPoint struct {
 	Position ident.Position
-	// Time is that of the message at Position.
+	// Time is the commit time of the message at Position.
 	Time ident.CommitTime
+	// Size is the size of all messages up to Position, including those that are trimmed.
 	Size Size
-	// Version is no lower than that of any message so far.
+	// Version is at least as high as the version of each of those messages.
 	Version ident.Version
 }
 
@@ -24,7 +25,7 @@ func (m CutPoint) Append(b []byte) []byte {
 	return wire.AppendUint(wire.AppendUint(b, m.Size), m.Version)
 }
 
-// ReadCutPoint reverses Mark.Append.
+// ReadCutPoint reverses CutPoint.Append.
 func ReadCutPoint(r *wire.Reader) CutPoint {
 	return CutPoint{
 		Position: wire.Uint[ident.Position](r), Time: wire.Uint[ident.CommitTime](r),
@@ -32,25 +33,26 @@ func ReadCutPoint(r *wire.Reader) CutPoint {
 	}
 }
 
-// Floor raises the retention floor. No replay starts below it from then on, so
-// what is still needed of that part can only become less.
+// Floor raises the retention floor. From then on no replay may start below it, so what is still needed of that part of
+// the log can only become less.
 type Floor struct{ To CutPoint }
 
 // Append implements Command.
 func (f Floor) Append(b []byte) []byte { return f.To.Append(wire.AppendUint(b, kindFloor)) }
 
-// SweepID names one Sweep.
+// SweepID is the random identifier of one Sweep.
 type SweepID uint64
 
-// Sweep carries over what is still needed from below the floor, and gives up the rest.
+// Sweep carries over messages from below the floor that are still needed: apply copies them out of the log. The leader
+// commits its plan for a part of the log as a series of sweeps, and the last one trims that part.
 type Sweep struct {
-	// Follows must be the last sweep that was applied. A plan's sweeps thus count
-	// either in order or not at all, whoever else has led meanwhile.
+	// Apply ignores the sweep unless Follows is the ID of the last one that it applied. So a plan's sweeps apply in
+	// order or not at all, and those of a deposed leader do nothing.
 	Follows, ID SweepID
-	// Values are retained values.
+	// Values lists the retained values to carry over.
 	Values []ident.Position
 	Owed   []OwedMessages
-	// Trimmed and Horizon are zero in all but a plan's last sweep.
+	// Trimmed and Horizon are the new values for state.Retention. Only a plan's last sweep sets them.
 	Trimmed CutPoint
 	Horizon ident.Version
 }
@@ -58,16 +60,17 @@ type Sweep struct {
 // Owner is a session or a shared group that is owed messages.
 type Owner struct {
 	IsGroup bool
-	// Name is the client or the pattern.
+	// Name is the session's client id or the group's pattern.
 	Name string
 }
 
-// OwedMessages settles what an owner is owed up to Through.
+// OwedMessages decides what happens to the messages that Owner is owed up to the position Through.
 type OwedMessages struct {
 	Owner   Owner
 	Through ident.Position
-	Keep    []ident.Position
-	// Lost counts those that are past its quota.
+	// Keep lists the messages to carry over.
+	Keep []ident.Position
+	// Lost counts the messages that are dropped, because they exceed the owner's quota or are unreadable.
 	Lost uint64
 }
 
@@ -99,7 +102,7 @@ func readOwedMessages(r *wire.Reader) OwedMessages {
 	return c
 }
 
-// LossReported says that the client has heard of this many lost messages.
+// LossReported says that the client has been told of this many lost messages, so they need not be reported again.
 type LossReported struct{ Lost uint64 }
 
 func (*LossReported) kind() kind               { return kindLossReported }

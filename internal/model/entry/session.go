@@ -7,38 +7,42 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Expiry is how many seconds something is to last: a message, a session after its
-// connection, or the wait before a will.
+// Expiry is an interval in seconds: a message expiry interval, a session expiry interval or a will delay.
 type Expiry uint32
 
-// The two ends of a session's Expiry.
+// A session ends together with its connection at the lowest Expiry, and never at the highest.
 const (
 	WithConnection Expiry = 0
 	Never          Expiry = math.MaxUint32
 )
 
-// After is when a span that began at t is over.
+// After returns the end of an interval that begins at t.
 func (e Expiry) After(t ident.RunTime) ident.RunTime { return t + ident.RunTime(e)*1000 }
 
-// Evict asks the connection that has the client's session to end, so that it has
-// its last word before a Connect takes the session. It changes no state.
+// Evict asks the connection Holder to end, because another connection wants its session. It changes no state.
+//
+// A takeover writes it before the Connect. The old connection's last progress and its client's DISCONNECT thus come
+// before the Connect in the log, and a session never has two connections. Only if the old connection stays silent does
+// the Connect itself end it.
 type Evict struct{ Holder ident.Epoch }
 
 func (*Evict) kind() kind               { return kindEvict }
 func (e *Evict) append(b []byte) []byte { return AppendEpoch(b, e.Holder) }
 func (e *Evict) read(r *wire.Reader)    { e.Holder = ReadEpoch(r) }
 
-// Connect gives the client's session to the entry's epoch.
+// Connect gives the client's session to the entry's connection. If the client is refused or has gone by the time that
+// it is applied, a Disconnect with Withdrawn follows.
 type Connect struct {
-	// Previous is the session's epoch as the origin last saw it. The connect
-	// applies only if that still holds, so a stale one cannot wipe a newer session.
+	// Previous is the session's epoch as the origin last saw it. The connect applies only if that is still current, so
+	// a stale connect cannot wipe a newer session.
 	Previous ident.Epoch
-	Clean    bool
-	// SurvivesCutOff says that the connection goes on if its node is cut off, and Provisional
-	// that an island has accepted it already.
+	// Clean is MQTT's Clean Start.
+	Clean bool
+	// SurvivesCutOff means that the connection goes on if its node is cut off and becomes an island. AcceptedOnIsland
+	// means that an island has sent the CONNACK without waiting for the cluster.
 	SurvivesCutOff, AcceptedOnIsland bool
 	Expiry                           Expiry
-	// User is who the session and the producer belong to from now on, or "" for nobody.
+	// User is the owner of the session and of the producer from now on, or "" for nobody.
 	User string
 	// Producer is nil unless the client is a numbered producer.
 	Producer *ProducerConnect
@@ -85,7 +89,7 @@ func (c *Connect) read(r *wire.Reader) {
 // RetainHandling says when a subscription is sent retained values.
 type RetainHandling uint8
 
-// The values are MQTT's.
+// These are the values of MQTT 5's Retain Handling option.
 const (
 	SendRetained      RetainHandling = 0
 	SendRetainedIfNew RetainHandling = 1
@@ -95,8 +99,9 @@ const (
 // SubscriptionID is an MQTT 5 subscription identifier. Zero means none.
 type SubscriptionID uint32
 
-// Filter is a topic filter with the options that the client asked for.
+// Filter is a topic filter with the subscription options that the client asked for.
 type Filter struct {
+	// Pattern is the filter as the client wrote it, with any $share/name/ prefix.
 	Pattern           string
 	QoS               ident.QoS
 	NoLocal           bool
@@ -105,11 +110,11 @@ type Filter struct {
 	ID                SubscriptionID
 	// Ordered asks a shared group to keep each topic on one member at a time.
 	Ordered bool
-	// Meta asks for tokens and versions, and SkipLate for no late messages.
+	// Meta asks for a token and a version with each delivery. SkipLate asks not to be sent late messages.
 	Meta, SkipLate bool
-	// WantsPastLosses asks to be told of the losses that a shared group has had before.
+	// WantsPastLosses asks to be told of the messages that a shared group lost before this subscribe.
 	WantsPastLosses bool
-	// Replay is set only in a Subscribe. A subscription keeps it as its Scan.
+	// Replay is set only in a Subscribe. The stored subscription has a Scan instead.
 	Replay *Replay
 }
 
@@ -158,10 +163,12 @@ func (u *Unsubscribe) append(b []byte) []byte {
 	return wire.AppendList(b, u.Patterns, func(p string, b []byte) []byte { return wire.AppendBytes(b, p) })
 }
 
-// ProducerConnect makes a Connect the one connection of a numbered producer.
+// ProducerConnect makes a connection the only one of a numbered producer: a client that numbers its publishes, so that
+// apply can skip those that it sends twice.
 type ProducerConnect struct {
+	// Name identifies the producer, and Instance one run of its program.
 	Name, Instance string
-	// Previous is the producer's epoch as the origin last saw it, and must still hold.
+	// Previous is the producer's epoch as the origin last saw it. The connect applies only if that is still current.
 	Previous ident.Epoch
 }
 

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Version is a hybrid logical clock stamp: Unix milliseconds above a 16-bit
-// counter. A full counter carries into the milliseconds.
+// Version is a hybrid logical clock stamp, which decides which of two writes is newer. It has Unix milliseconds above a
+// 16-bit counter. A full counter carries into the milliseconds.
 type Version uint64
 
 const counterBits = 16
@@ -14,10 +14,11 @@ const counterBits = 16
 // String has a fixed width, so versions sort as text.
 func (v Version) String() string { return hex(uint64(v)) }
 
-// Version is the lowest version that a clock gives at t.
+// Version returns the lowest version that a Clock gives at time t.
 func (t CommitTime) Version() Version { return Version(t) << counterBits }
 
-// Time is the reading of the clock that gave v, unless that was behind other versions.
+// Time returns the wall time at which v was given. It is later than that if the Clock had observed versions from a
+// faster one.
 func (v Version) Time() time.Time { return CommitTime(v >> counterBits).Time() }
 
 // Clock gives rising versions. It is safe for concurrent use.
@@ -26,7 +27,7 @@ type Clock struct {
 	last atomic.Uint64
 }
 
-// NewClock returns a clock that follows now whenever now is ahead.
+// NewClock returns a Clock whose versions are never behind the time that now returns.
 func NewClock(now func() time.Time) *Clock { return &Clock{now: now} }
 
 // Next returns a version above all that the clock has given or observed.
@@ -40,7 +41,7 @@ func (c *Clock) Next() Version {
 	}
 }
 
-// Peek is what Next would return. It leaves the clock as it is, should now turn out to be wrong.
+// Peek returns what Next would return. It does not advance the clock, so a wrong wall time leaves no trace.
 func (c *Clock) Peek() Version {
 	return max(Version(c.last.Load()+1), CommitTimeOf(c.now()).Version())
 }
@@ -55,12 +56,12 @@ func (c *Clock) Observe(v Version) {
 	}
 }
 
-// driftLimit is how far a CommitClock may run ahead of the commits that it sees.
-// Less than that is taken for their travel time.
+// driftLimit is how far a CommitClock may be ahead of a commit that it observes before it is set back. A smaller lead
+// is taken for the time that the commit needed to get here.
 const driftLimit = 250 * time.Millisecond
 
-// CommitClock carries the commit time forward between commits, by the monotonic
-// clock. One goroutine observes; any may read.
+// CommitClock estimates the commit time between commits, by the monotonic clock. Only one goroutine may call Observe,
+// but any may call Now.
 type CommitClock struct {
 	start time.Time
 	// atStart is the commit time at start, in microseconds.
@@ -74,7 +75,7 @@ func NewCommitClock(t CommitTime) *CommitClock {
 	return c
 }
 
-// Observe is told the time of a commit that has just been applied.
+// Observe adjusts the clock to the time of a commit that has just been applied.
 func (c *CommitClock) Observe(t CommitTime) {
 	seen := int64(t)*1000 - time.Since(c.start).Microseconds()
 	if lead := c.atStart.Load() - seen; lead < 0 || lead > driftLimit.Microseconds() {
@@ -82,7 +83,7 @@ func (c *CommitClock) Observe(t CommitTime) {
 	}
 }
 
-// Now is the time that a commit would have now.
+// Now returns the time that a commit would have now.
 func (c *CommitClock) Now() CommitTime {
 	return CommitTime(max(c.atStart.Load()+time.Since(c.start).Microseconds(), 0) / 1000)
 }

@@ -1,5 +1,5 @@
-// Package ident has the names and numbers that every layer shares, each as a
-// type of its own so that they cannot be mixed up.
+// Package ident defines the identifiers, counters and clocks that every layer shares. Each has a type of its own, so
+// that they cannot be mixed up. Start with Position, Origin and Epoch here, and Version in clock.go.
 package ident
 
 import (
@@ -19,11 +19,10 @@ type Position uint64
 // Seq numbers the entries of one origin: 1, 2, 3…
 type Seq uint64
 
-// Number is a producer's own number for a message. Zero means none.
+// Number is the sequence number that a numbered producer gives to a message. Zero means none.
 type Number uint64
 
-// Index numbers commits. It rises, with holes where consensus spent a number
-// on its own affairs.
+// Index is a commit's index in the Raft log. Indexes have gaps where Raft has written entries of its own.
 type Index uint64
 
 // PacketID is an MQTT packet identifier.
@@ -32,13 +31,14 @@ type PacketID uint16
 // QoS is an MQTT quality of service.
 type QoS uint8
 
-// Lane numbers one part of a shared group's backlog. Every value is a lane.
+// Lane numbers one of the 256 parts of a shared group's backlog.
 type Lane uint8
 
-// Grant names one holding of a lane: the index of the commit that gave it.
+// Grant identifies one period in which a member holds a lane. It is the index of the commit that gave it the lane.
 type Grant Index
 
-// CommitTime is the leader's clock in a commit, in Unix milliseconds.
+// CommitTime is the cluster's time in Unix milliseconds. The leader stamps each commit with it, and it never goes back.
+// It is the time that users see, and that a replay by time goes by.
 type CommitTime uint64
 
 // CommitTimeOf converts a clock reading. Times before 1970 count as 1970.
@@ -47,19 +47,20 @@ func CommitTimeOf(t time.Time) CommitTime { return CommitTime(max(t.UnixMilli(),
 // Time returns t in UTC.
 func (t CommitTime) Time() time.Time { return time.UnixMilli(int64(t)).UTC() }
 
-// SteadyTime is the commit time less what the clocks have jumped while the cluster was running.
-// Messages expire by it, so they age while the cluster is down, but not by a jump.
+// SteadyTime is the commit time minus the jumps that the clocks made while the cluster was running. Messages expire by
+// it, so they age while the cluster is down, but not when a clock jumps.
 type SteadyTime uint64
 
-// RunTime is the commit time less jumps and downtime. Sessions, wills, producers, lanes and
-// history age by it.
+// RunTime is the commit time minus jumps and downtime. The deadlines of sessions, wills, producers and lanes go by it,
+// and so does the age of history.
 type RunTime uint64
 
 // RulesLevel numbers the rules by which commits are applied. It is part of the replicated state,
 // starts at 1, and rises once every member supports a higher one.
 type RulesLevel uint32
 
-// Generation names one cluster's history. Zero means no cluster yet.
+// Generation is the random name of one cluster's history. A restore or a recovery draws a new one. Zero means no
+// cluster yet.
 type Generation uint64
 
 // NewGeneration draws a random Generation.
@@ -67,7 +68,7 @@ func NewGeneration() Generation { return Generation(random()) }
 
 func (g Generation) String() string { return hex(uint64(g)) }
 
-// MarshalText keeps all 64 bits, which a JSON number would not.
+// MarshalText writes g in hex, because a JSON number would not keep all 64 bits.
 func (g Generation) MarshalText() ([]byte, error) { return []byte(g.String()), nil }
 
 // UnmarshalText reverses MarshalText.
@@ -81,15 +82,15 @@ func (g *Generation) UnmarshalText(text []byte) error {
 // origin without the node's name.
 type Incarnation uint64
 
-// Cluster stands in for the origin of a will, which apply stamps and no node does.
+// Cluster is the origin of the wills that apply publishes, whose versions come from no node.
 const Cluster Incarnation = 0
 
 // NewIncarnation draws a random Incarnation.
 func NewIncarnation() Incarnation { return Incarnation(random()) }
 
-// Successor is the incarnation that carries what i could not ship before it
-// was sealed. It is derived, not drawn, so that a rescue which is cut short and
-// run again is skipped by origin lookup like any other repeat.
+// Successor returns the incarnation under which a node ships again what i had not shipped when it was sealed. It is
+// derived from i, not random. So if that shipping is interrupted and starts over, apply skips the repeats like any
+// other duplicates.
 func (i Incarnation) Successor() Incarnation {
 	sum := sha256.Sum256(binary.BigEndian.AppendUint64(nil, uint64(i)))
 	return Incarnation(binary.BigEndian.Uint64(sum[:]))
@@ -97,7 +98,7 @@ func (i Incarnation) Successor() Incarnation {
 
 func (i Incarnation) String() string { return hex(uint64(i)) }
 
-// Origin is the author of one origin log.
+// Origin is one run of one node. Each origin writes one origin log.
 type Origin struct {
 	Node        string
 	Incarnation Incarnation
@@ -105,22 +106,22 @@ type Origin struct {
 
 func (o Origin) String() string { return o.Node + "/" + o.Incarnation.String() }
 
-// Site names a node across its restarts, in a fixed size. Zero means none.
+// Site is a hash of a node's name. Unlike an Incarnation, it stays the same when the node restarts. Zero means none.
 type Site uint64
 
-// SiteOf is part of the stored format.
+// SiteOf returns the Site of a node. Sessions and tokens store the result, so it must never change.
 func SiteOf(node string) Site {
 	sum := sha256.Sum256([]byte(node))
 	return Site(max(binary.BigEndian.Uint64(sum[:]), 1))
 }
 
-// Stamp is a version with the origin that gave it, which breaks ties.
+// Stamp is a version and the origin that gave it. The origin breaks ties between equal versions.
 type Stamp struct {
 	Version Version
 	Origin  Incarnation
 }
 
-// String is how users see a version. Such texts sort as stamps do.
+// String returns the form in which users see a version. These strings sort as the stamps do.
 func (s Stamp) String() string { return s.Version.String() + "-" + s.Origin.String() }
 
 // Compare orders stamps from oldest to newest.
@@ -128,8 +129,8 @@ func (s Stamp) Compare(other Stamp) int {
 	return cmp.Or(cmp.Compare(s.Version, other.Version), cmp.Compare(s.Origin, other.Origin))
 }
 
-// Epoch names one connection of a session. Its origin holds the connection,
-// and each epoch of a session is above the one before. Zero means none.
+// Epoch names one connection of a session. Its Origin is the run of the node that has the connection. Each epoch of a
+// session is above the one before. Zero means none.
 type Epoch Stamp
 
 // Before reports whether e is older than other.

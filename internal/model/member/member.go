@@ -1,4 +1,5 @@
-// Package member names the nodes of a cluster and says how they stand.
+// Package member defines how the nodes of a cluster are named, and the types that report their status. Start with ID
+// and Status.
 package member
 
 import (
@@ -12,15 +13,14 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// ID is a node's name and a random part that is drawn once per data directory.
-// A node that lost its disk has forgotten its votes, so it must never pass for
-// its former self.
+// ID is a node's name and a random part that is drawn once for each data directory. A node that has lost its disk has
+// forgotten its votes, so Raft must take it for a new node.
 type ID string
 
 // NewID draws an ID for a node name.
 func NewID(name string) ID { return ID(name + "~" + strings.ToLower(rand.Text()[:12])) }
 
-// Name is the name that operators see.
+// Name returns the node name, which is the part that operators see.
 func (id ID) Name() string {
 	name, _, _ := strings.Cut(string(id), "~")
 	return name
@@ -28,7 +28,7 @@ func (id ID) Name() string {
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,253}$`)
 
-// CheckName says why name cannot name a node, if it cannot.
+// CheckName returns an error if name is not a valid node name.
 func CheckName(name string) error {
 	if !validName.MatchString(name) {
 		return fmt.Errorf("node id %q must be 1 to 253 letters, digits, dots, dashes or underscores", name)
@@ -36,30 +36,30 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Peer is where one run of a node can be reached.
+// Peer is the address of one run of a node.
 type Peer struct {
 	ID   ID     `json:"id"`
 	Addr string `json:"addr"`
-	// Boot counts the node's starts, so that a newer address beats an older one.
+	// Boot counts the node's starts, so that a newer address replaces an older one.
 	Boot uint64 `json:"boot"`
 }
 
-// Seat is a place in the cluster.
+// Seat is a node's entry in the Raft configuration.
 type Seat struct {
 	ID    ID   `json:"id"`
 	Voter bool `json:"voter"`
 }
 
-// Member is a seat as one node sees it.
+// Member is a member of the cluster, with its address and liveness as one node sees them.
 type Member struct {
 	Seat
 	Addr  string
 	Alive bool
 }
 
-// Report is how a member says that it stands.
+// Report is what a member tells its peers about its own state.
 type Report struct {
-	// Problem is empty if it is ready.
+	// Problem says why the member is not ready, and is empty if it is.
 	Problem     string         `json:"problem,omitempty"`
 	Island      bool           `json:"island"`
 	Position    ident.Position `json:"position"`
@@ -67,31 +67,31 @@ type Report struct {
 	Unshipped   uint64         `json:"unshipped"`
 }
 
-// Why a member is not removed.
+// These errors say why a member was not removed.
 var (
 	ErrUnknown = errors.New("the cluster has no such member")
 	ErrStays   = errors.New("the cluster cannot do without it")
 )
 
-// Term rises with every election and hand-over.
+// Term is a Raft term.
 type Term uint64
 
-// Survey is what a stopped node knows of its cluster.
+// Survey is what the data directory of a stopped node says about its cluster.
 type Survey struct {
 	Self       ID
 	Generation ident.Generation
-	// Term and Index are those of its last commit, which may be unconfirmed.
+	// Term and Index are those of the last entry in its Raft log, which may not have been committed.
 	Term  Term
 	Index ident.Index
 	Seats []Seat
-	// HasServed is false of a node that never caught up.
+	// HasServed is false if the node has never caught up with the cluster.
 	HasServed bool
 }
 
-// Unshipped is a node's entries that it has not yet seen applied.
+// Unshipped describes the entries that a node has written and not yet seen applied.
 type Unshipped struct {
 	Entries uint64
-	// Age is that of the oldest.
+	// Age is the age of the oldest one.
 	Age time.Duration
 }
 
@@ -104,20 +104,21 @@ type Status struct {
 	Members    []Member
 	Island     bool
 	Unshipped  Unshipped
-	// LogBytes is the size of this node's origin logs on disk, and LostEntries counts their gaps.
+	// LogBytes is the size of this node's origin logs on disk, and LostEntries counts the entries of its origins that
+	// the cluster has recorded as lost.
 	LogBytes, LostEntries uint64
-	// Damage is what the only voter has found in its store, and goes on with.
+	// Damage describes damage that the node has found in its store, and runs on with because it is the only voter.
 	Damage string
-	// SnapshotsInstalled counts those since the node started.
+	// SnapshotsInstalled counts the snapshots that the node has installed since it started.
 	SnapshotsInstalled uint64
 	// ClockOffset is how far this node's clock is ahead of the cluster's time or, if negative,
 	// behind. It is zero while they agree.
 	ClockOffset time.Duration
-	// HoldingTombstones names the members that may yet ship a write which is older than
-	// the start of the log. Tombstones are kept for as long.
+	// HoldingTombstones names the members that may still ship a write that is older than the start of the log.
+	// Tombstones are kept until there are none.
 	HoldingTombstones []string
-	// Rules is the cluster's level, and HoldingRules names the members that keep it from rising:
-	// those that run an older release or do not answer.
+	// Rules is the cluster's rules level. HoldingRules names the members that keep it from rising, because they run an
+	// older release or do not answer.
 	Rules        ident.RulesLevel
 	HoldingRules []string
 }

@@ -1,5 +1,5 @@
-// Package replay reads what a user asks of a replay, in the same words over MQTT
-// and HTTP, and decides where it begins.
+// Package replay parses the options of a replay, which are the same over MQTT and HTTP (Options.Parse), and decides
+// where the replay begins (Begin).
 package replay
 
 import (
@@ -17,10 +17,10 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// ErrAhead refuses a token that no node of this cluster can have given.
+// ErrAhead is the error for a token that no node of this cluster can have given out.
 var ErrAhead = errors.New("the token points past the end of the log")
 
-// Options are the user's words. An empty one was not given.
+// Options are a replay's options as the user wrote them. An empty string means that the option was not given.
 type Options struct {
 	From, Last string
 	SkipLate   bool
@@ -29,7 +29,7 @@ type Options struct {
 // Any reports whether o asks for a replay.
 func (o Options) Any() bool { return o.From != "" || o.Last != "" }
 
-// Parse returns the replay that o asks of filters, or nil if it asks for none.
+// Parse returns the replay that o asks for on the given filters, or nil if it asks for none.
 func (o Options) Parse(generation ident.Generation, filters []string) (*entry.Replay, error) {
 	if !o.Any() {
 		return nil, nil
@@ -46,7 +46,7 @@ func (o Options) Parse(generation ident.Generation, filters []string) (*entry.Re
 	if o.From == "" || o.From == "earliest" {
 		return r, nil
 	}
-	if t, err := time.Parse(time.RFC3339, strings.ToUpper(o.From)); err == nil { // the RFC allows t and z
+	if t, err := time.Parse(time.RFC3339, strings.ToUpper(o.From)); err == nil { // RFC 3339 also allows a lower-case t and z.
 		r.Start, r.Time = entry.FromTime, ident.CommitTimeOf(t)
 		return r, nil
 	}
@@ -65,8 +65,8 @@ func (o Options) Parse(generation ident.Generation, filters []string) (*entry.Re
 	return r, nil
 }
 
-// Begin is the scan that answers r for a reader whose live messages follow head.
-// Apply calls it, so it depends on its arguments alone.
+// Begin returns the scan that answers r, for a reader whose live messages start after head. It fails if retention has
+// dropped part of that replay. Apply calls it, so it must depend on its arguments alone.
 func Begin(r *entry.Replay, head state.Head, floor entry.CutPoint) (entry.Scan, error) {
 	scan := entry.Scan{At: head.Position, Pending: true, Replays: true, RequestHash: r.RequestHash, Token: token.Plain(floor.Position)}
 	switch r.Start {
@@ -84,7 +84,7 @@ func Begin(r *entry.Replay, head state.Head, floor entry.CutPoint) (entry.Scan, 
 		return entry.Scan{}, ErrAhead
 	case t.LowerBound() < floor.Position, scan.Since != 0 && scan.Since <= floor.Time:
 		return entry.Scan{}, fmt.Errorf("%w: the log starts after %s", state.ErrPruned, floor.Time.Time().Format(timeLayout))
-	case t.IsPlain() && t.After < head.Position: // a replay in progress keeps its own terms
+	case t.IsPlain() && t.After < head.Position: // The token of a replay in progress keeps its own Live and Last.
 		t.Live, t.Last = head.Position, r.Last
 	}
 	return scan, nil
@@ -92,7 +92,7 @@ func Begin(r *entry.Replay, head state.Head, floor entry.CutPoint) (entry.Scan, 
 
 const timeLayout = "2006-01-02T15:04:05.000Z07:00"
 
-// Values is the scan that sends the retained values at head, each with a token.
+// Values returns the scan that sends the retained values at head, each with a token.
 func Values(head state.Head) entry.Scan {
 	scan := entry.Scan{At: head.Position, Pending: true, Replays: true}
 	if head.Position > 0 {

@@ -13,44 +13,45 @@ const (
 	Latest = Level2
 )
 
-// These hold from level 1.
+// These limits apply from level 1.
 const (
-	// HeldEntries and HeldBytes bound one origin's gap buffer.
+	// HeldEntries and HeldBytes bound one origin's gap buffer, where entries wait that have arrived ahead of a gap.
 	HeldEntries = 65536
 	HeldBytes   = 32 << 20
 	// Lanes is how many parts a shared group's backlog has, and so how many of its
 	// members can be busy at once.
 	Lanes = 256
-	// StopMillis is how long a member has to hand over a lane. The time starts again
-	// whenever the member finishes work that it had when it was asked.
+	// StopMillis is how long a member has to hand over a lane. The time starts again whenever the member completes work
+	// that it had when it was asked.
 	StopMillis = 10_000
 	// TimersPerTick bounds the timers that one tick handles.
 	TimersPerTick = 1024
-	// DisconnectsPerStep is how many connections of a lost origin one command ends. Ticks end the rest.
+	// DisconnectsPerStep bounds the connections of a lost or sealed origin that apply ends at once. Ticks end the rest.
 	DisconnectsPerStep = 1024
-	// RefsPerWill is how many late messages are searched for one that an island's will must follow.
+	// RefsPerWill bounds the late messages that apply searches to decide whether an island's will repeats the
+	// cluster's.
 	RefsPerWill = 64
 	// DisconnectDelayMillis is how long a restarted island has to ship the wills of its earlier run.
 	DisconnectDelayMillis = 5000
 	// ProducerIdleMillis is how long a numbered producer is remembered without a connection.
 	ProducerIdleMillis = 7 * 24 * 60 * 60 * 1000
-	// ReleasesPerCommit bounds the carried-over messages that one commit frees.
+	// ReleasesPerCommit bounds the holds on carried-over messages that one commit releases.
 	ReleasesPerCommit = 4096
 	// CutPointBytes and CutPointMillis are how far apart the places are at which retention can cut the log.
 	CutPointBytes  = 64 << 10
 	CutPointMillis = 1000
-	// KeyBytes is what a key is taken to cost on disk, beside its topic or client id.
+	// KeyBytes is the estimated size of a key on disk, not counting its topic or client id.
 	KeyBytes = 32
 )
 
-// These hold from level 2.
+// These limits apply from level 2.
 const (
 	// SkipMillis is the longest gap in commit time that counts as time that has passed.
 	SkipMillis = 10_000
-	// Skips is how many longer gaps are remembered.
+	// Skips is how many of the longer gaps are remembered.
 	Skips = 1024
-	// DropsPerCommit bounds the subscriptions that one commit deletes for sessions that expire. Beyond
-	// that, each session may delete DropsPerSession, and leaves the rest to ticks.
+	// DropsPerCommit bounds the subscriptions that one commit deletes for sessions that expire. Beyond that, each
+	// session may still delete SubscriptionDeletesPerSession, and leaves the rest to ticks.
 	DropsPerCommit  = 8192
 	DropsPerSession = 16
 	// ListedSubscriptions is the most subscriptions that apply reads for a session that resumes.

@@ -5,50 +5,50 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// Applied is the outcome of one commit.
+// Applied is the result of applying one commit.
 type Applied struct {
 	Head Head
 	// Events are in the order in which they happened.
 	Events []Event
 	Counts OutcomeCounts
-	// Skipped is the time before the commit that did not count.
+	// Skipped is the commit time that this commit has skipped.
 	Skipped Skipped
 }
 
-// Event is one of *Message, Fenced, Written, Sealed, Dropped, WillDue and SessionEvent.
+// Event is something that a commit did: a *Message, Fenced, Written, Sealed, Dropped, WillDue or SessionEvent.
 type Event interface{ event() }
 
-// Fenced is an entry that did nothing because its connection was superseded, or
-// because its origin's disk has lost it. It must not be acknowledged.
+// Fenced reports an entry that had no effect, because its connection was superseded or because it was lost in its
+// origin log. The entry must not be acknowledged.
 type Fenced struct {
 	Origin ident.Incarnation
 	Seq    ident.Seq
 }
 
-// Written is the outcome of a publish that asked to have it confirmed.
+// Written reports the outcome of a publish that had entry.Publish.Confirm set.
 type Written struct {
 	Epoch ident.Epoch
-	// Message is nil if the value was not the one that the publish expected.
+	// Message is nil if the publish was conditional and the retained value was not the expected one.
 	Message *Message
 }
 
-// Dropped is owed messages that retention could not keep.
+// Dropped reports messages that Owner was owed and that retention could not keep.
 type Dropped struct {
 	Owner entry.Owner
 	Count uint64
 }
 
-// Sealed is the end of an origin.
+// Sealed reports the end of an origin, and which of its entries are lost.
 type Sealed struct {
 	Origin ident.Origin
 	Lost   Ranges
 }
 
-// SessionEvent is news for one connection.
+// SessionEvent tells one connection of a change to its session.
 type SessionEvent struct {
 	Client string
 	Epoch  ident.Epoch
-	// At is the last position logged before it.
+	// At is the last position that was logged before the change.
 	At     ident.Position
 	Change Change
 }
@@ -60,18 +60,19 @@ func (Dropped) event()      {}
 func (Sealed) event()       {}
 func (SessionEvent) event() {}
 
-// Change is one of the types below, or of those in island.go and producer.go.
+// Change is the content of a SessionEvent: one of the types below, or of those in island.go.
 type Change interface{ change() }
 
-// Connected gives the session to the connection.
+// Connected says that the connection now has the session.
 type Connected struct {
 	Session Session
-	// Subscriptions is empty if the Session is Unlisted. Its connection then reads them from the store.
+	// Subscriptions is empty if the session has ManySubscriptions. The connection then reads them from the store.
 	Subscriptions []Subscription
 	// Unreleased are the ids of the client's QoS 2 publishes that await its PUBREL.
 	Unreleased []ident.PacketID
-	Resumed    bool
-	// Trimmed is where the log starts. What the session is owed below it is carried over.
+	// Resumed is MQTT's Session Present.
+	Resumed bool
+	// Trimmed is the last position that has left the log. What the session is owed up to there has been carried over.
 	Trimmed ident.Position
 	// Written is the last write of the connection's producer, if it has one.
 	Written LastWrite
@@ -83,7 +84,7 @@ type StaleConnect struct{}
 // Evicted asks the connection to end, because another wants its session.
 type Evicted struct{}
 
-// BacklogDropped asks the connection to end, because retention has dropped what it was owed.
+// BacklogDropped asks the connection to end, because retention has dropped messages that it was owed.
 type BacklogDropped struct{}
 
 // ProducerReplaced asks a connection to end, because its producer has connected again.
@@ -98,45 +99,45 @@ type Ended struct{ Cause EndCause }
 // EndCause is why a connection ended.
 type EndCause uint8
 
-// The endings.
+// These are the ways in which a connection ends.
 const (
-	// Left is by the connection's own Disconnect.
+	// Left means that the connection wrote a Disconnect.
 	Left EndCause = iota
-	// TakenOver is by a Connect that did not wait for that.
+	// TakenOver means that a newer Connect came before any Disconnect.
 	TakenOver
-	// Lost is with its origin.
+	// Lost means that the connection's origin was declared lost or sealed.
 	Lost
-	// Deleted is with its session, by an operator.
+	// Deleted means that an operator deleted the session.
 	Deleted
 )
 
-// Subscribed is the subscriptions that one subscribe made or changed.
+// Subscribed answers a subscribe with the subscriptions that it made or changed.
 type Subscribed struct {
 	Subscriptions []Subscription
 	Refused       []Refusal
-	// Version is the subscribe's.
+	// Version is the version of the subscribe's entry.
 	Version ident.Version
 }
 
-// Refusal is a filter of a subscribe whose replay could not be complete. It changed nothing.
+// Refusal reports a filter that was not subscribed to, because its replay would have been incomplete.
 type Refusal struct {
-	// Filter is its index in the subscribe.
+	// Filter is the filter's index in the subscribe.
 	Filter int
 	Cause  string
 }
 
-// Unsubscribed is the patterns of one unsubscribe.
+// Unsubscribed answers an unsubscribe.
 type Unsubscribed struct{ Patterns []string }
 
-// ProgressApplied answers a Progress. It is an event, so that it keeps its order with Granted.
+// ProgressApplied answers a Progress. It is an event so that the connection sees it in order with Granted.
 type ProgressApplied struct{}
 
-// Granted is all the lanes of one group that the connection now holds.
+// Granted lists all the lanes of one group that the connection now holds.
 type Granted struct {
 	Pattern string
 	Routing Routing
 	Lanes   []Lane
-	// Gained means that some of them are new, so their backlog is not yet seen.
+	// Gained means that some of the lanes are new to the connection, so it has yet to read their backlog.
 	Gained bool
 }
 
@@ -152,34 +153,37 @@ func (Unsubscribed) change()     {}
 func (ProgressApplied) change()  {}
 func (Granted) change()          {}
 
-// Outcome is something that apply does with an entry, a message or a session, and that operators count.
+// Outcome is something that apply does with an entry, a message or a session, and that the metrics count.
 type Outcome uint8
 
-// The verdicts.
+// These are the outcomes.
 const (
-	// Logged is any message that gets a position. It may also be LoggedLate or LoggedSuperseded.
+	// Logged counts every message that gets a position. LoggedLate and LoggedSuperseded count some of those again.
 	Logged Outcome = iota
 	LoggedLate
 	LoggedSuperseded
-	// Repeats are skipped: by the origin lookup, a QoS 2 packet id, a producer's number, or a will's twin.
+	// The next four count repeats that were skipped, by what showed the repeat: an origin's seq, a QoS 2 packet id, a
+	// producer's number, or the cluster's copy of an island's will.
 	RepeatedEntry
 	RepeatedID
 	RepeatedNumber
 	RepeatedWill
-	// FencedPublish is dropped unacknowledged.
+	// FencedPublish counts the publishes that were dropped without an acknowledgement.
 	FencedPublish
-	// HeldEntry goes into a gap buffer. RefusedFull finds that full, and RefusedSealed its origin sealed.
+	// HeldEntry counts the entries that went into a gap buffer, RefusedFull those that found it full, and RefusedSealed
+	// those whose origin was sealed.
 	HeldEntry
 	RefusedFull
 	RefusedSealed
-	// OwedDropped is by retention, once for each owner.
+	// OwedDropped counts the owed messages that retention has dropped, once for each owner.
 	OwedDropped
-	// PublishedWill is by the cluster, and ExpiredSession one that had outlived its connection.
+	// PublishedWill counts the wills that apply itself has published.
 	PublishedWill
+	// ExpiredSession counts the persistent sessions that have expired.
 	ExpiredSession
-	// Outcomes is how many there are.
+	// Outcomes is the number of outcomes.
 	Outcomes
 )
 
-// OutcomeCounts counts one commit's verdicts. It is no part of the replicated state.
+// OutcomeCounts counts the outcomes of one commit. It is not part of the replicated state.
 type OutcomeCounts [Outcomes]int

@@ -9,21 +9,21 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Group is a shared subscription. Its backlog is whatever matches its filter and
-// is above the cursor of its lane, or pending there.
+// Group is a shared subscription. Its messages are divided among lanes, and each lane is delivered by one member at a
+// time. Its backlog is whatever matches its filter and is above the cursor of its lane, or pending there.
 type Group struct {
 	// Subscribers counts the sessions that subscribe, connected or not. The group
 	// ends with the last.
 	Subscribers uint64
-	// MemberForEveryLane means that there was a working member for every lane when they were
-	// last dealt, so that one more or less who holds none changes nothing.
+	// MemberForEveryLane means that the last rebalancing found at least as many working members as lanes. A member
+	// without lanes can then join or leave without another rebalancing.
 	MemberForEveryLane bool
 	Routing            Routing
 	CarriedOver        CarriedOver
 	Lanes              [ruleset.Lanes]Lane
 }
 
-// Due is the earliest deadline of a lane, or zero.
+// Due returns the earliest deadline of a lane, or zero.
 func (g *Group) Due() (due ident.RunTime) {
 	for i := range g.Lanes {
 		if deadline := g.Lanes[i].Deadline; deadline != 0 && (due == 0 || deadline < due) {
@@ -33,7 +33,7 @@ func (g *Group) Due() (due ident.RunTime) {
 	return due
 }
 
-// Served is the lowest cursor of a lane.
+// Served returns the lowest cursor of the lanes.
 func (g *Group) Served() ident.Position {
 	served := g.Lanes[0].Cursor
 	for i := range g.Lanes {
@@ -42,43 +42,46 @@ func (g *Group) Served() ident.Position {
 	return served
 }
 
-// Lane is one part of a group's backlog, served by one member at a time.
+// Lane is one part of a group's backlog.
 type Lane struct {
 	Number ident.Lane
-	// Assignee is the member whose share the lane is. It gets the lane once that is free.
+	// Assignee is the member that should have the lane. It becomes the holder once the lane is free.
 	Assignee ident.Epoch
-	// Holder is zero while the lane is free.
+	// Holder is the member that delivers the lane's messages, under Grant. It is zero while the lane is free.
 	Holder ident.Epoch
 	Grant  ident.Grant
 	// Deadline, if not zero, asks the holder to hand the lane over by then.
 	Deadline ident.RunTime
-	Cursor   ident.Position
-	Pending  []ident.Position
-	// Since is where QoS 0 messages start. Those before it came while no member was
-	// connected, or may have been sent by a holder that never said so.
+	// Every message of the lane at or below Cursor is either done with or in Pending.
+	Cursor  ident.Position
+	Pending []ident.Position
+	// Since is the position after which QoS 0 messages are delivered. Earlier ones came while no member was connected,
+	// or may have been sent by a holder that never reported them.
 	Since ident.Position
 }
 
-// Owes reports whether the lane still has to serve p, if that falls into it.
+// Owes reports whether the message at p, which must belong to this lane, has yet to be delivered.
 func (l *Lane) Owes(p ident.Position) bool { return p > l.Cursor || slices.Contains(l.Pending, p) }
 
 // Member is a connection that takes part in a group.
 type Member struct {
-	Client  string
-	Epoch   ident.Epoch
+	Client string
+	Epoch  ident.Epoch
+	// Stalled means that the member's client has stopped taking messages.
 	Stalled bool
-	// Leaving means that it has unsubscribed, and only finishes what it has.
+	// Leaving means that the member has unsubscribed, and only completes the deliveries that it has begun.
 	Leaving bool
 }
 
-// Routing says which lane a message falls into.
+// Routing decides which lane a message belongs to, by a hash of its position or of its topic.
 type Routing struct {
-	// Ordered routes the messages above After by topic. All others go by position.
+	// Ordered routes the messages above After by topic. All others are routed by position.
 	Ordered bool
 	After   ident.Position
 }
 
-// Lane is part of the stored format: cursors mean nothing under another function.
+// Lane returns the lane of m. It is part of the stored format, because the lanes' cursors would be wrong under another
+// function.
 func (r Routing) Lane(m *Message) ident.Lane {
 	if r.ByTopic(m.Position) {
 		return TopicLane(m.Topic)
@@ -86,21 +89,22 @@ func (r Routing) Lane(m *Message) ident.Lane {
 	return laneOf(uint64(m.Position))
 }
 
-// ByTopic reports whether the lane of the message at p goes by its topic.
+// ByTopic reports whether the message at p is routed by its topic.
 func (r Routing) ByTopic(p ident.Position) bool { return r.Ordered && p > r.After }
 
-// TopicLane is a topic's lane in an ordered group.
+// TopicLane returns a topic's lane in an ordered group.
 func TopicLane(topic string) ident.Lane {
 	return laneOf(uint64(crc32.Checksum([]byte(topic), wire.Castagnoli)))
 }
 
-// Share is the part of a group's messages that one member serves.
+// Share is the set of lanes that one member holds, with the group's routing.
 type Share struct {
 	Routing
 	Lanes [ruleset.Lanes]bool
 }
 
-// MayHave is false if the message at p is another member's, whatever its topic. A nil Share has every message.
+// MayHave is false if the position alone shows that the message at p is in another member's lane. A nil Share has every
+// message.
 func (s *Share) MayHave(p ident.Position) bool {
 	return s == nil || s.ByTopic(p) || s.Lanes[laneOf(uint64(p))]
 }

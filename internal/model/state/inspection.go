@@ -5,20 +5,20 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 )
 
-// NameQuery selects a page of things that go by name.
+// NameQuery selects a page of sessions, groups or topics by name.
 type NameQuery struct {
-	// Prefix starts each name, and each sorts after After.
+	// The page has the names that start with Prefix and sort after After.
 	Prefix, After string
 	Limit         int
 }
 
-// SessionQuery selects a page of sessions.
+// SessionQuery selects a page of the sessions for which Wants returns true.
 type SessionQuery struct {
 	NameQuery
 	Wants func(Session) bool
 }
 
-// SessionPage is sessions in the order of their client ids. It can be empty before the end.
+// SessionPage is a page of sessions, sorted by client id. A page can be empty without being the last.
 type SessionPage struct {
 	Sessions []NamedSession
 	// Next is the After of the next page, and empty on the last.
@@ -37,8 +37,8 @@ type Inspection struct {
 	Subscriptions []Subscription
 	// WillTopic is empty unless a will is armed.
 	WillTopic string
-	// Owed counts what waits above the cursor, at QoS 1 or 2, for subscriptions that are not
-	// shared. OwedMore means that the count stopped before the end of the log.
+	// Owed counts the QoS 1 and QoS 2 messages above the cursor that wait for the session, without those of shared
+	// groups. OwedMore means that counting stopped before the end of the log.
 	Owed     uint64
 	OwedMore bool
 }
@@ -54,12 +54,12 @@ type TreePage struct {
 type TreeNode struct {
 	Name     string
 	IsBranch bool
-	// Value is a topic's retained message, expired or not. It is nil if there is none, or if it is Unreadable.
+	// Value is a topic's retained message, expired or not. It is nil if there is none, or if Unreadable is set.
 	Value      *Message
 	Unreadable bool
 }
 
-// GroupPage is groups in the order of their patterns. It can be empty before the end.
+// GroupPage is a page of groups, sorted by pattern. A page can be empty without being the last.
 type GroupPage struct {
 	Groups []GroupSummary
 	// Next is the After of the next page, and empty on the last.
@@ -77,7 +77,7 @@ type GroupSummary struct {
 	CarriedOver CarriedOver
 }
 
-// Summary leaves out the lanes.
+// Summary returns the summary of g, whose pattern is given.
 func (g *Group) Summary(pattern string) GroupSummary {
 	holders := map[ident.Epoch]bool{}
 	for i := range g.Lanes {
@@ -93,8 +93,8 @@ func (g *Group) Summary(pattern string) GroupSummary {
 type GroupInspection struct {
 	*Group
 	Members []Member
-	// Owed counts what waits above each lane's cursor, at QoS 1 or 2. OwedMore means that
-	// the count stopped before the end of the log.
+	// Owed counts the QoS 1 and QoS 2 messages that wait above each lane's cursor. OwedMore means that counting stopped
+	// before the end of the log.
 	Owed     [ruleset.Lanes]uint64
 	OwedMore bool
 }

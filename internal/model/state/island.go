@@ -6,23 +6,24 @@ import (
 	"github.com/braidmq/braidmq/internal/model/token"
 )
 
-// Island is the terms of a fork: a copy of the store to which a cut-off node applies its
-// own entries. Positions above Base are the fork's alone, and must not leave the node.
+// Island describes a node that goes on serving while it is cut off. It applies its own entries to a fork, which is a
+// copy of its store at the position Base. The fork's positions above Base differ from the cluster's, and must not leave
+// the node.
 type Island struct {
 	Site ident.Site
 	Base ident.Position
 }
 
-// SiteLookup tells which node an origin is a run of.
+// SiteLookup returns the node that an origin is a run of.
 type SiteLookup func(ident.Incarnation) ident.Site
 
-// Served reports whether a reader that was served s has had m.
+// Served reports whether m is one of the messages that s describes.
 func (sites SiteLookup) Served(m *Message, s token.Served) bool {
 	return s.Site != 0 && m.Stamp.Version <= s.Through && !m.AwaitsQuorum && sites(m.Stamp.Origin) == s.Site
 }
 
-// WillDue is a fork's event. The node is to log the will as a publish of its own, which
-// then has one version on both sides.
+// WillDue is an event of a fork. It asks the node to log a will as a publish of its own, so that the will has the same
+// version in the fork and in the cluster.
 type WillDue struct {
 	Client string
 	Will   *entry.Publish
@@ -31,19 +32,18 @@ type WillDue struct {
 // LanesRevoked asks a connection to end, because its lanes have moved while its node was silent.
 type LanesRevoked struct{}
 
-// NeedsQuorum asks a connection to end, because a fork cannot answer its subscribe. It takes
-// the place of that subscribe's Subscribed.
+// NeedsQuorum asks a connection to end, because a fork cannot answer its subscribe. It comes instead of Subscribed.
 type NeedsQuorum struct{}
 
-// IslandStarted says that what follows comes from a fork.
+// IslandStarted says that the following events come from a fork.
 type IslandStarted struct{ Island }
 
-// IslandEnded says that what follows comes from the cluster again, which by now has applied
-// all that the fork had.
+// IslandEnded says that the following events come from the cluster again, which has by now applied all entries of the
+// fork.
 type IslandEnded struct {
 	// WillPublished means that the cluster has published a will of this client meanwhile.
 	WillPublished bool
-	// AfterSnapshot means that a snapshot has hidden some of what the cluster did.
+	// AfterSnapshot means that the node has caught up by a snapshot, so it has missed some of the cluster's events.
 	AfterSnapshot bool
 }
 

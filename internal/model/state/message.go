@@ -11,21 +11,21 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// Message is a logged publish with apply's verdict on it. It is never changed
-// once it is logged, so goroutines share it.
+// Message is a publish that has been logged, with what apply decided about it. It is never changed once it is logged,
+// so goroutines share it.
 type Message struct {
 	entry.Publish
 	Position ident.Position
 	Stamp    ident.Stamp
 	Time     ident.CommitTime
-	// Jumps is what the clocks had jumped by Time, in milliseconds.
+	// Jumps is the total of the clock jumps up to Time, in milliseconds.
 	Jumps  uint64
 	Client string
-	// Late means that its topic already had a newer message.
+	// Late means that the topic already had a message with a newer stamp.
 	Late bool
-	// Superseded means that it is a retained write that lost to a newer one.
+	// Superseded means that this is a retained write that did not become the value, because the value was newer.
 	Superseded bool
-	// Replaces is the retained write that it displaced, if any.
+	// Replaces is the position of the retained value or tombstone that this message replaced, or zero.
 	Replaces ident.Position
 	// Omitted is nil unless Payload has been left out.
 	Omitted *Omitted
@@ -37,13 +37,13 @@ func (m *Message) Size() int {
 	return fixed + len(m.Topic) + len(m.Client) + len(m.Properties) + m.PayloadSize()
 }
 
-// Logged is when m was committed, on the scale that it expires by.
+// Logged returns when m was committed, on the time scale by which messages expire.
 func (m *Message) Logged() ident.SteadyTime { return ident.SteadyTime(uint64(m.Time) - m.Jumps) }
 
-// Deadline is when m expires, if it does.
+// Deadline returns when m expires, if m.Expires is set.
 func (m *Message) Deadline() ident.SteadyTime { return m.Logged() + ident.SteadyTime(m.Expiry)*1000 }
 
-// Age is how long m has waited.
+// Age returns how long ago m was committed.
 func (m *Message) Age(now ident.SteadyTime) time.Duration {
 	return time.Duration(now-min(now, m.Logged())) * time.Millisecond
 }
@@ -53,8 +53,8 @@ func (m *Message) Expired(now ident.SteadyTime) bool {
 	return m.Expires && max(now, m.Logged()) >= m.Deadline()
 }
 
-// Remaining is m's expiry interval less the whole seconds that it has waited. It
-// does not run down to zero, which some receivers take for no expiry at all.
+// Remaining returns m's expiry interval minus the whole seconds that it has waited. It does not run down to zero, which
+// some receivers take for no expiry at all.
 func (m *Message) Remaining(now ident.SteadyTime) entry.Expiry {
 	if m.Expired(now) {
 		return min(m.Expiry, 1)
@@ -62,8 +62,8 @@ func (m *Message) Remaining(now ident.SteadyTime) entry.Expiry {
 	return m.Expiry - entry.Expiry(m.Age(now)/time.Second)
 }
 
-// Detach copies m, so that keeping it does not keep its whole batch in memory. A payload that is
-// larger than a batch is shared, since little else goes with it.
+// Detach copies m, so that keeping it does not keep its whole batch in memory. A payload that is larger than a batch is
+// not copied, because it keeps little else in memory.
 func (m *Message) Detach() *Message {
 	detached := *m
 	detached.Properties = bytes.Clone(m.Properties)
@@ -73,24 +73,24 @@ func (m *Message) Detach() *Message {
 	return &detached
 }
 
-// Ref locates one version of a topic in the log. Zero means none.
+// Ref is the stamp and the position of a message. Zero means none.
 type Ref = token.Key
 
-// Ref is where m is.
+// Ref returns m's stamp and position.
 func (m *Message) Ref() Ref { return Ref{Stamp: m.Stamp, Position: m.Position} }
 
 // Value is a topic's newest retained write.
 type Value struct {
 	Ref
-	// Deleted makes it a tombstone, which keeps older puts from coming back.
+	// Deleted makes it a tombstone, which keeps older retained writes from becoming the value.
 	Deleted bool
 }
 
 // Exists reports whether the topic has a retained value.
 func (v Value) Exists() bool { return v.Position != 0 && !v.Deleted }
 
-// Omitted stands in for a large payload in a message that waits for a subscriber. However many
-// subscribers are behind, they then keep no payload in memory.
+// Omitted replaces a large payload in a message that waits for a subscriber, so that slow subscribers keep no large
+// payloads in memory.
 type Omitted struct {
 	Size int
 	// Checksum is the payload's CRC-32C.
@@ -99,7 +99,7 @@ type Omitted struct {
 	Cached atomic.Pointer[[]byte]
 }
 
-// PayloadSize counts the payload even if it is omitted.
+// PayloadSize returns the length of the payload, even if it is omitted.
 func (m *Message) PayloadSize() int {
 	if m.Omitted != nil {
 		return m.Omitted.Size

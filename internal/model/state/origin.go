@@ -7,28 +7,29 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// Origin is what the cluster knows of one origin.
+// Origin is the cluster's record of one origin: which of its entries are applied, waiting or lost.
 type Origin struct {
 	ident.Origin
-	// AppliedThrough is the contiguous applied mark: nothing at or below it is applied again.
+	// AppliedThrough is the seq up to which every entry is applied or lost. An entry at or below it is never applied
+	// again.
 	AppliedThrough ident.Seq
-	// Version is that of the entry at Mark. The node's later entries are above it.
+	// Version is the highest version among those entries. The node's later entries are above it.
 	Version ident.Version
 	// Highest is the highest seq that has been seen.
 	Highest ident.Seq
-	// Held is the entries in the gap buffer.
+	// Held is the entries that have arrived ahead of a gap and wait in the gap buffer. HeldBytes is their size.
 	Held      Ranges
 	HeldBytes uint64
 	Sealed    bool
-	// DeclaredLost means that it was declared lost, and has taken no connection since.
+	// DeclaredLost means that the origin was declared lost, and has shown no live connection since.
 	DeclaredLost bool
-	// LocalAck means that it has taken a connection under local acknowledgement.
+	// LocalAck means that the origin has accepted a connection under --ack local.
 	LocalAck bool
-	// Lost is the entries that were missing when the origin was sealed, or damaged on its disk.
+	// Lost is the entries that were missing when the origin was sealed, or were damaged in its log.
 	Lost Ranges
 	// Duplicates counts entries that arrived again and were skipped.
 	Duplicates uint64
-	// Refused counts entries that met a full gap buffer, or a seal.
+	// Refused counts entries that arrived when the gap buffer was full or the origin was sealed.
 	Refused uint64
 	// Staged is zero unless the origin is in the middle of a large payload.
 	Staged Staged
@@ -36,15 +37,15 @@ type Origin struct {
 
 // Staged describes the pieces of a payload that wait for their entry.Assemble.
 type Staged struct {
-	// Start and Size are as in each entry.Piece.
+	// Start and Size are those of each entry.Piece.
 	Start ident.Seq
 	Size  uint32
-	// Pieces and Bytes count what has come.
+	// Pieces and Bytes count what has arrived so far.
 	Pieces, Bytes uint32
 }
 
-// TrimPoint is the seq up to which the origin's node need not keep its log. Staged pieces
-// are still needed: a seal drops them, and the node must then send their message again.
+// TrimPoint returns the seq up to which the node may trim its origin log. It must keep staged pieces, because a seal
+// drops them and the node must then ship their message again.
 func (o Origin) TrimPoint() ident.Seq {
 	switch {
 	case o.Sealed:
@@ -81,10 +82,10 @@ func (o Origin) Clone() Origin {
 // Range is the entries from First to Last, both included.
 type Range struct{ First, Last ident.Seq }
 
-// Ranges is a set of entries as rising ranges that do not touch.
+// Ranges is a set of seqs, as ascending ranges that neither overlap nor touch.
 type Ranges []Range
 
-// Count is the number of entries in the set.
+// Count returns the number of seqs in the set.
 func (rs Ranges) Count() uint64 {
 	var n uint64
 	for _, r := range rs {
@@ -125,7 +126,7 @@ func (rs Ranges) Append(r Range) Ranges {
 	return rs
 }
 
-// search finds the first range that ends at or above seq.
+// search returns the index of the first range that ends at or above seq.
 func (rs Ranges) search(seq ident.Seq) int {
 	return sort.Search(len(rs), func(i int) bool { return rs[i].Last >= seq })
 }

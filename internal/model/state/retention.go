@@ -9,22 +9,22 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// ErrPruned refuses a read that retention has made incomplete.
+// ErrPruned is the error for a read that would be incomplete, because retention has dropped part of it.
 var ErrPruned = errors.New("retention has dropped part of this history")
 
-// UnreadableError is a message that this node should have and cannot read.
+// UnreadableError reports a message that this node should have and cannot read.
 type UnreadableError struct {
 	Position ident.Position
-	// Topic is set for a retained value that retention had to give up, on every node.
+	// Topic is set if the message was a retained value that retention could not carry over, so that no node has it.
 	Topic string
-	// Cause may name files.
+	// Cause may name files, so it is not for clients.
 	Cause error
 }
 
 func (e *UnreadableError) Error() string { return e.Cause.Error() }
 func (e *UnreadableError) Unwrap() error { return e.Cause }
 
-// Public is what a client may be told.
+// Public returns a description that may be shown to a client.
 func (e *UnreadableError) Public() string {
 	if e.Topic != "" {
 		return fmt.Sprintf("the retained value of %.200q is damaged: replace or delete it", e.Topic)
@@ -32,46 +32,49 @@ func (e *UnreadableError) Public() string {
 	return fmt.Sprintf("the message at position %d is unreadable on this node", e.Position)
 }
 
-// Policy is how much of the log to keep.
+// Policy says how much of the log to keep.
 type Policy struct {
 	Age  time.Duration
 	Size entry.Size
 }
 
-// Retention is how much of the log is left.
+// Retention is the replicated state of retention.
 type Retention struct {
-	// Trimmed is where the log has been given up, but for what is carried over. Floor is
-	// where replays may start: it is ahead, so that one from there has time to get going.
-	// Tail is the last message.
+	// The log has been dropped up to Trimmed, except for the messages that are carried over. No replay may start below
+	// Floor, which runs ahead of Trimmed so that a replay from there has time to get going. Tail is the last message.
 	Trimmed, Floor, Tail entry.CutPoint
 	// Raised is when the floor last moved.
 	Raised ident.CommitTime
-	Sweep  entry.SweepID
-	// Horizon is a version at or below which nothing more will be written.
+	// Sweep is the last sweep that was applied.
+	Sweep entry.SweepID
+	// Horizon is a version at or below which nothing more will be written: every member has shipped past it, and it is
+	// below every delayed will. Tombstones, and records without a value, are kept until it passes them, so that they
+	// outlast any older write that may still arrive.
 	Horizon ident.Version
-	// Owed and Values are the size of what is carried over for sessions and groups,
-	// and as retained values.
+	// Owed is the size of what is carried over for sessions and groups, and Values that of the carried-over retained
+	// values.
 	Owed, Values entry.Size
 	// Lost counts the owed messages that were dropped, once for each owner.
 	Lost uint64
 }
 
-// Collected reports whether a record or tombstone counts as absent, given its last
-// position and its version. Each node deletes it in its own time.
+// Collected reports whether a topic's record or tombstone counts as absent, because its last position is trimmed and
+// its version is not above the horizon. Each node deletes it in its own time.
 func (r *Retention) Collected(last ident.Position, version ident.Version) bool {
 	return last <= r.Trimmed.Position && version <= r.Horizon
 }
 
-// CarriedOver is what retention has done for one session or group.
+// CarriedOver sums up the messages that retention has kept or dropped for one session or group.
 type CarriedOver struct {
-	// Through is how far its claims are settled.
+	// Through is the position up to which sweeps have dealt with this owner, so that a plan that starts again counts no
+	// loss twice.
 	Through ident.Position
-	// Count and Size are what is carried over for it.
+	// Count and Size measure the messages that are carried over for the owner.
 	Count uint64
 	Size  entry.Size
-	// Lost counts what was dropped and it has not yet been told of.
+	// Lost counts the dropped messages that have not yet been reported to a client.
 	Lost uint64
-	// Releasing, if not zero, is when more of what it no longer needs is to be freed. An
-	// owner that has ended is stored until that is done, and a new one inherits the task.
+	// Releasing, if not zero, is when a tick will release more of the messages that the owner no longer needs. An owner
+	// that has ended stays stored until all are released, and a new one of the same name takes them over.
 	Releasing ident.RunTime
 }

@@ -6,41 +6,44 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 )
 
-// Session is a client's state. It has no queue: what it is owed is whatever
-// matches its subscriptions above Cursor, and Inflight.
+// Session is a client's MQTT session. It has no queue: it is owed the messages above Cursor that match its
+// subscriptions, and those in Inflight.
 type Session struct {
-	// FirstEpoch is the first epoch of this session, and Epoch the latest.
+	// FirstEpoch is the session's first connection, and Epoch its latest. Both are zero if there is no session.
 	FirstEpoch, Epoch ident.Epoch
 	Connected         bool
-	// Shares means that the present connection has joined a shared group.
+	// Shares means that the current connection has joined a shared group.
 	Shares bool
-	// SurvivesCutOff means that the latest connection outlives a cut, and has not itself left. What
-	// it says then counts even after its node was declared lost.
+	// SurvivesCutOff means that the latest connection goes on if its node is cut off, and has not written a Disconnect.
+	// Its entries then apply even after its node was declared lost.
 	SurvivesCutOff bool
-	// Reported means that Cursor has come from a Progress outside an island.
+	// Reported means that Cursor has been set by a Progress that was not made on an island.
 	Reported bool
-	// ManySubscriptions means that the session has had very many subscriptions, and that none is in a replay. A
-	// resume then changes none of them, so apply does not read them.
+	// ManySubscriptions means that the session has had very many subscriptions, and that none is in a replay. A resume
+	// then changes none of them, so apply does not read them.
 	ManySubscriptions bool
 	Expiry            entry.Expiry
-	// User is who the session belongs to. One without belongs to whoever connects next.
+	// User is the session's owner. A session without one goes to whoever connects next.
 	User string
-	// Producer is the numbered producer that the present connection is, if any.
+	// Producer is the name of the current connection's numbered producer, if any.
 	Producer string
 	// DisconnectedAt is when the last connection ended.
 	DisconnectedAt ident.RunTime
-	// DisconnectReason is why. It outlasts a resume, to explain a client that keeps coming back.
+	// DisconnectReason is why it ended. A resume does not clear it, so that it can explain a client that keeps
+	// reconnecting.
 	DisconnectReason entry.DisconnectReason
 	Will             Will
-	Cursor           ident.Position
-	LastID           ident.PacketID
-	Inflight         []entry.Inflight
-	Served           entry.Served
-	CarriedOver      CarriedOver
+	// Cursor and the next three fields come from the session's last entry.Progress.
+	Cursor      ident.Position
+	LastID      ident.PacketID
+	Inflight    []entry.Inflight
+	Served      entry.Served
+	CarriedOver CarriedOver
 }
 
-// Due is when the session's will or its end falls due, if either will.
-func (s Session) Due() (due ident.RunTime, ever bool) {
+// Due returns when the will of a disconnected session is published, or else when the session expires. ok is false if
+// neither will happen.
+func (s Session) Due() (due ident.RunTime, ok bool) {
 	switch {
 	case s.Connected || s.Epoch.IsZero():
 		return 0, false
@@ -52,42 +55,43 @@ func (s Session) Due() (due ident.RunTime, ever bool) {
 	return s.Expiry.After(s.DisconnectedAt), true
 }
 
-// Will is the state of a session's will. The message itself is stored apart.
+// Will is the state of a session's will. The message itself is stored separately.
 type Will struct {
-	// Armed means that there is one, neither published nor dropped.
+	// Armed means that the session has a will that is neither published nor dropped.
 	Armed bool
-	// ReplacesDelayed means that its connect dropped a will that was waiting out its delay.
+	// ReplacesDelayed means that the will's connect dropped an earlier will that was waiting out its delay.
 	ReplacesDelayed bool
-	// SurvivesCutOff means that its connection does, so that an island may publish it too.
+	// SurvivesCutOff means that the will's connection survives a cut-off, so an island may publish the will too.
 	SurvivesCutOff bool
 	Delay          entry.Expiry
-	// Version is given when the connection ends, however long the delay.
+	// Version is assigned when the connection ends, however long the delay is.
 	Version ident.Version
 }
 
-// Subscription is a filter and its place in the log.
+// Subscription is a filter that a session has subscribed to, and its place in the log.
 type Subscription struct {
 	entry.Filter
-	// Start is the last position that the subscription is not owed.
+	// Start is the last position before the subscription was made. It is owed only later messages.
 	Start ident.Position
 	Scan  entry.Scan
-	// Resumed means that its replay was unfinished when the present connection began.
-	// Asking for it again then means to carry on, however far it has got meanwhile.
+	// Resumed means that the subscription's replay was unfinished when the current connection began. A subscribe that
+	// asks for the same replay then does not start it again, even if it has finished meanwhile.
 	Resumed bool
-	// Rebased means that Start has been taken back to an island's base.
+	// Rebased means that Start has been moved back to an island's base.
 	Rebased bool
 }
 
-// Producer is a numbered producer. Its Epoch is zero if the cluster knows none of that name.
+// Producer is a numbered producer: a client that numbers its publishes, so that apply can skip those that it sends
+// twice. Its Epoch is zero if the cluster knows no producer of that name.
 type Producer struct {
 	// Client, Epoch and Instance are those of its latest connection.
 	Client    string
 	Epoch     ident.Epoch
 	Instance  string
 	Connected bool
-	// User is who it belongs to, as in a Session.
+	// User is the producer's owner, as in a Session.
 	User string
-	// DisconnectedAt is when that ended.
+	// DisconnectedAt is when its latest connection ended.
 	DisconnectedAt ident.RunTime
 	Written        LastWrite
 }
@@ -98,7 +102,7 @@ type LastWrite struct {
 	Instance string
 }
 
-// Due is when the producer is forgotten, or zero.
+// Due returns when an idle producer is forgotten, or zero.
 func (p Producer) Due() ident.RunTime {
 	if p.Connected || p.Epoch.IsZero() {
 		return 0

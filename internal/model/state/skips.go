@@ -6,35 +6,35 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// Skipped is how many milliseconds of commit time the cluster has not seen pass.
+// Skipped totals the milliseconds of commit time that the cluster has not seen pass.
 type Skipped struct {
 	// Jumps is what the clocks gained while the cluster was running.
 	Jumps uint64
-	// Downtime is what they gained while it was not. That may have been a jump too.
+	// Downtime is what they gained while the cluster was down, whether that time really passed or not.
 	Downtime uint64
 }
 
-// Since is what has been skipped on top of an earlier total.
+// Since returns what has been skipped since an earlier total.
 func (s Skipped) Since(earlier Skipped) Skipped {
 	return Skipped{Jumps: s.Jumps - earlier.Jumps, Downtime: s.Downtime - earlier.Downtime}
 }
 
-// SteadyTime is the head's commit time without the clocks' jumps.
+// SteadyTime returns the head's commit time minus jumps.
 func (h Head) SteadyTime() ident.SteadyTime {
 	return ident.SteadyTime(uint64(h.Time) - h.Skipped.Jumps)
 }
 
-// RunTime is the head's commit time without jumps and downtime.
+// RunTime returns the head's commit time minus jumps and downtime.
 func (h Head) RunTime() ident.RunTime { return Skip{To: h.Time, Total: h.Skipped}.runTime() }
 
-// Skip is a stretch of commit time that ages no session and no history.
+// Skip is an interval of commit time during which the run time stands still.
 type Skip struct {
 	From, To ident.CommitTime
 	// Total adds up this skip and all earlier ones.
 	Total Skipped
 }
 
-// runTime is the same throughout the skip.
+// runTime returns the run time during the skip.
 func (s Skip) runTime() ident.RunTime {
 	return ident.RunTime(uint64(s.To) - s.Total.Jumps - s.Total.Downtime)
 }
@@ -43,7 +43,7 @@ func (s Skip) runTime() ident.RunTime {
 // A Skips is never changed, so goroutines share it.
 type Skips []Skip
 
-// Total adds up every skip that there has been.
+// Total adds up all skips so far, including those that are forgotten.
 func (all Skips) Total() Skipped {
 	if len(all) == 0 {
 		return Skipped{}
@@ -51,8 +51,8 @@ func (all Skips) Total() Skipped {
 	return all[len(all)-1].Total
 }
 
-// RunTime converts a commit time. If skips before the first have been forgotten, an earlier time
-// counts as that of the first, so that nothing seems older than it is.
+// RunTime converts a commit time. If older skips have been forgotten, a time before the first remembered skip counts as
+// the time of that skip, so that nothing seems older than it is.
 func (all Skips) RunTime(t ident.CommitTime) ident.RunTime {
 	begun := sort.Search(len(all), func(i int) bool { return all[i].From >= t })
 	switch {
@@ -65,7 +65,7 @@ func (all Skips) RunTime(t ident.CommitTime) ident.RunTime {
 	return ident.RunTime(t)
 }
 
-// CommitTime converts a run time. For one in the future it assumes no further skip.
+// CommitTime converts a run time. For a time in the future it assumes that there is no further skip.
 func (all Skips) CommitTime(t ident.RunTime) ident.CommitTime {
 	ended := sort.Search(len(all), func(i int) bool { return all[i].runTime() > t })
 	switch {

@@ -1,5 +1,5 @@
-// Package state has the values that the store hands to the layers above it:
-// what is replicated, and the events that applying a commit gives rise to.
+// Package state defines the values that the store hands to the layers above it: the replicated state, the results of
+// reads, and the events that applying a commit produces. Start with Message, Session and Applied.
 package state
 
 import (
@@ -8,14 +8,14 @@ import (
 	"github.com/braidmq/braidmq/internal/model/token"
 )
 
-// Head is how far a store has got.
+// Head says how far a store has applied the log: its last commit, its last message and the cluster's time.
 type Head struct {
 	Index    ident.Index
 	Position ident.Position
 	Time     ident.CommitTime
-	// Version is the highest that has been applied.
+	// Version is the highest version that has been applied.
 	Version ident.Version
-	// Skipped is the part of Time that has not counted.
+	// Skipped is the part of Time that the cluster has not seen pass.
 	Skipped Skipped
 }
 
@@ -25,12 +25,13 @@ type LogPage struct {
 	Through  ident.Position
 }
 
-// LivePage is a LogPage that is complete only above After.
+// LivePage is a page of live messages. It is complete only above After, so a reader that is not yet there must read up
+// to After from the store.
 type LivePage struct {
 	After ident.Position
 	LogPage
-	// Unmatched is a part below After in which nothing matched. It spares a reader that
-	// was idle from asking the store for what retention may have dropped long since.
+	// Unmatched is a span below After in which no message matched. With it, a reader that was idle need not ask the
+	// store for a part of the log that retention may have dropped long ago.
 	Unmatched Span
 }
 
@@ -51,10 +52,10 @@ type Digest struct {
 	Sum  [32]byte
 }
 
-// ReplayPage is a run of a replay. It can be empty before the end.
+// ReplayPage is a page of a replay. A page can be empty without being the last.
 type ReplayPage struct {
 	Items []Replayed
-	// Next is the scan after all of them. It is not Pending if they were the last.
+	// Next is the scan that continues after Items. It is not Pending if this page is the last.
 	Next entry.Scan
 }
 
@@ -65,10 +66,10 @@ type Replayed struct {
 	Order   Order
 }
 
-// Order is the way in which a replay came to a message.
+// Order says in which order a replay is sending its messages.
 type Order uint8
 
-// The orders.
+// These are the orders of a replay.
 const (
 	ByPosition Order = iota
 	ByVersion

@@ -9,58 +9,61 @@ import (
 
 // Clients is what the MQTT server counts.
 type Clients struct {
-	// Sockets is those that were opened, and Connects the CONNECT packets read from them.
+	// Sockets counts the sockets that were opened, and Connects the CONNECT packets that were read from them.
 	Sockets, Connects meter.Counter
-	// Refused is the sockets that got no session, and Ended those that had one.
+	// Refused counts the sockets that closed without getting a session, and Ended those that closed after having one.
 	Refused, Ended Disconnects
-	// Logins is the CONNECTs whose credentials are being checked, or wait for that.
+	// Logins is the number of CONNECTs whose credentials are being checked or wait for that.
 	Logins meter.Gauge
-	// Connect is the time from an accepted CONNECT until its session is committed.
+	// Connect is the time from reading a CONNECT that is accepted until its session is committed.
 	Connect meter.Latency
 
 	In, Out Traffic
-	// Denied is the publishes that were not allowed, Skipped those that came while their
-	// connection was ending, and Paced those that waited for the limit on their rate.
+	// Denied counts the publishes that were not allowed, Skipped those that came while their connection was ending, and
+	// Paced those that waited for the publish rate limit.
 	Denied, Skipped, Paced meter.Counter
 	DeniedWills            meter.Counter
 	// UnansweredWaits counts the times that reading waited for a client's earlier packets to be answered.
 	UnansweredWaits meter.Counter
 
-	// Subscriptions and Shared are those of the connected clients.
+	// Subscriptions and Shared are the numbers of ordinary and shared subscriptions of the connected clients.
 	Subscriptions, Shared meter.Gauge
 	RefusedFilters        meter.Counter
 
-	// Resent is the deliveries with DUP, and Inflight those that are not yet complete.
+	// Resent counts the deliveries that were sent with DUP, and Inflight those that are not yet complete.
 	Resent   meter.Counter
 	Inflight meter.Gauge
 	Dropped  Drops
-	// Lost is the owed messages that retention has dropped, and Expired the sessions, of any node's clients.
+	// Lost counts the owed messages that retention has dropped, and Expired the sessions that have expired. Both cover
+	// the whole cluster.
 	Lost, Expired meter.Counter
-	// Age is that of the first message of each run of deliveries.
+	// Age is the time from a message's commit until it is sent, measured for the first message of each write.
 	Age meter.Latency
-	// Stalls counts the times that a connection has let go of its messages.
+	// Stalls counts the times that a client took nothing for so long that its connection released its messages from
+	// memory.
 	Stalls meter.Counter
-	// Read is the time of each read of the store for a connection.
+	// Read is the duration of each read of the store for a connection.
 	Read meter.Latency
 }
 
-// Traffic is what goes one way. Messages are PUBLISH packets, and Payload is their payloads' bytes.
+// Traffic counts one direction. Messages counts the PUBLISH packets, and Payload the bytes of their payloads.
 type Traffic struct{ Bytes, Packets, Messages, Payload meter.Counter }
 
-// Disconnects counts by entry.Departure.
+// Disconnects has a counter for each entry.DisconnectReason.
 type Disconnects [entry.NodeLost + 1]meter.Counter
 
 // Drop is why a message that matches a subscription is not sent.
 type Drop uint8
 
-// The drops.
+// These are the reasons for not sending a message.
 const (
 	Expired Drop = iota
-	// Denied is by the subscriber's rights.
+	// Denied means that the subscriber may not read the message's topic.
 	Denied
 	TooLarge
-	// Offline and Superseded are at QoS 0: from before the connection, and a retained write that has lost.
+	// Offline is for a QoS 0 message that was logged while its subscriber was not connected.
 	Offline
+	// Superseded is for a QoS 0 retained write that has lost to a newer one.
 	Superseded
 )
 
@@ -68,23 +71,24 @@ var dropNames = [...]string{Expired: "expired", Denied: "denied", TooLarge: "too
 
 func (d Drop) String() string { return dropNames[d] }
 
-// Drops counts by Drop.
+// Drops has a counter for each Drop.
 type Drops [len(dropNames)]meter.Counter
 
-// Load is what a node's clients hold at one moment, and how often they have met a limit.
+// Load is what a node's clients are using at one moment, and how often they have met a limit.
 type Load struct {
 	Connections, Replays meter.Queue
-	// Inbound and Greetings are in bytes.
+	// Inbound and ConnectPackets are the bytes of the large packets, and of the large CONNECTs, that are being read.
 	Inbound, ConnectPackets          meter.Queue
 	InboundWaits, ConnectPacketWaits uint64
 	Hub                              Hub
 	Passwords, Connects              meter.Admission
 }
 
-// Hub is how the dispatcher stands.
+// Hub is the state of the hub, which hands applied messages to the node's connections.
 type Hub struct {
 	Connections, MostConnections int
-	// Bytes is what all inboxes hold, and Overflows how often one was full.
+	// Bytes is the size of all messages in the connections' inboxes, and Overflows counts the times that an inbox was
+	// full.
 	Bytes     int
 	Overflows uint64
 }

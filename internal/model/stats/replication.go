@@ -5,7 +5,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
-// Replication is what happens to entries, from the origin log to apply.
+// Replication counts what happens to entries, from the origin log to apply.
 type Replication struct {
 	Origin  Origin
 	Shipper Shipper
@@ -15,10 +15,10 @@ type Replication struct {
 
 // Origin is what a node's origin logs count.
 type Origin struct {
-	// Ack and Commit are the time from taking an entry until it may be acknowledged, and
-	// until it is applied here. Each has the oldest such entry of every batch.
+	// Ack is the time from taking an entry until it may be acknowledged, and Commit until it is applied here. Both are
+	// measured for the oldest entry of each batch.
 	Ack, Commit meter.Latency
-	// Sync is the time of each write to a log on disk.
+	// Sync is the duration of each write and fsync of an origin log.
 	Sync meter.Latency
 	// Waits counts the entries that waited for their writer's turn, or found the log full.
 	Waits meter.Counter
@@ -26,49 +26,51 @@ type Origin struct {
 
 // Shipper is what a node's shipper counts.
 type Shipper struct {
-	// Sent is the commands that were put on a stream to the leader, and Broken the streams that
-	// ended with some of them unconfirmed.
+	// Sent counts the commands that were sent to a leader, and Broken the streams to a leader that ended with commands
+	// unconfirmed.
 	Sent, Broken meter.Counter
 	Unconfirmed  meter.Gauge
-	// Reshipped is the publishes that went again under a derived incarnation.
+	// Reshipped counts the publishes that were shipped again because their origin was sealed without them.
 	Reshipped meter.Counter
 }
 
 // Raft is what a node's part in the Raft group counts.
 type Raft struct {
-	// Commit, Failed and Uncommitted are of the commits that this node has proposed as leader.
+	// Commit, Failed and Uncommitted measure the commits that this node has proposed as leader.
 	Commit      meter.Latency
 	Failed      meter.Counter
 	Uncommitted meter.Gauge
-	// Append is the time of each write to the Raft log, and Apply that of each commit.
-	Append, Apply                 meter.Latency
+	// Append is the duration of each write to the Raft log, and Apply that of applying each commit.
+	Append, Apply meter.Latency
+	// Leaders counts the times that this node has learnt of a new leader.
 	Leaders                       meter.Counter
 	SnapshotsTaken, SnapshotsSent meter.Counter
 }
 
-// Applied sums the tallies of the commits that a node has applied.
+// Applied has a counter for each state.Outcome, over all commits that the node has applied.
 type Applied [state.Outcomes]meter.Counter
 
-// Add takes one commit's.
+// Add adds the counts of one commit.
 func (a *Applied) Add(counts *state.OutcomeCounts) {
 	for outcome, n := range counts {
 		a[outcome].Add(n)
 	}
 }
 
-// Replica is how a node's replication stands at one moment, beyond its status.
+// Replica is the state of a node's replication at one moment, in addition to member.Status.
 type Replica struct {
 	Leads, DiskFull bool
-	// Queued is the bytes that the origin log has neither shipped nor written.
+	// Queued is the bytes in the origin log that are neither shipped nor written to disk.
 	Queued meter.Queue
-	// Unapplied is its entries. They have a limit only while it is in memory.
+	// Unapplied is the entries in the origin log that are not yet applied. They have a limit only if that log is in
+	// memory.
 	Unapplied meter.Queue
 	Pacing    Pacing
 }
 
-// Pacing is how a node's write path is shared at one moment.
+// Pacing is the state of the queue in which writers take turns to append to the origin log.
 type Pacing struct {
-	// Writers counts those that wait for their turn.
+	// Writers counts the writers that wait for their turn.
 	Writers int
 	// Window is the cost of the entries that are shipped and not applied.
 	Window meter.Queue

@@ -27,7 +27,7 @@ const (
 	MaxLast Count = 1_000_000
 
 	maxPosition ident.Position = math.MaxInt64
-	// formatNumber leads the text's bytes, so that other forms can stand beside it.
+	// formatNumber is the first byte of a token's text before base64, so that other formats can be added.
 	formatNumber uint8 = 1
 	// maxText is well above the longest token.
 	maxText = 256
@@ -35,10 +35,10 @@ const (
 
 var text = base64.RawURLEncoding.Strict()
 
-// Scope names a set of filters.
+// Scope is a hash of a set of filters.
 type Scope uint32
 
-// ScopeOf does not depend on the order of filters, or on repeats.
+// ScopeOf returns the Scope of filters. It ignores their order, and duplicates.
 func ScopeOf(filters []string) Scope {
 	var b []byte
 	for _, filter := range slices.Compact(slices.Sorted(slices.Values(filters))) {
@@ -47,13 +47,14 @@ func ScopeOf(filters []string) Scope {
 	return Scope(crc32.Checksum(b, wire.Castagnoli))
 }
 
-// Text is the opaque, URL-safe form of t.
+// Text returns the opaque, URL-safe form of t.
 func (t Token) Text(generation ident.Generation) string {
 	b := t.Append(wire.AppendWord(wire.AppendUint(make([]byte, 0, 64), formatNumber), generation))
 	return text.EncodeToString(binary.BigEndian.AppendUint32(b, crc32.Checksum(b, wire.Castagnoli)))
 }
 
-// Parse reverses Text, for a reader of filters in the cluster of this generation.
+// Parse reverses Text. It refuses a token from another generation, and a gap-aware token that was made for other
+// filters.
 func Parse(s string, generation ident.Generation, filters []string) (Token, error) {
 	switch t, from, err := decode(s); {
 	case err != nil:
@@ -67,7 +68,8 @@ func Parse(s string, generation ident.Generation, filters []string) (Token, erro
 	}
 }
 
-// Place reads a token that covers just what lies up to a position, as those of a shared group do.
+// Place returns the generation and the position of a token that is only a position, as the tokens of a shared group
+// are.
 func Place(s string) (ident.Generation, ident.Position, error) {
 	t, from, err := decode(s)
 	if err == nil && t != Plain(t.After) {
@@ -77,7 +79,7 @@ func Place(s string) (ident.Generation, ident.Position, error) {
 }
 
 func decode(s string) (Token, ident.Generation, error) {
-	if len(s) > maxText || strings.ContainsAny(s, "\r\n") { // base64 would pass over those
+	if len(s) > maxText || strings.ContainsAny(s, "\r\n") { // The base64 decoder would ignore line breaks.
 		return Token{}, 0, ErrGarbled
 	}
 	b, err := text.DecodeString(s)

@@ -1,9 +1,15 @@
-// Package token has resume points: what a reader has had of the log, in a form
-// that is valid on every node of one cluster.
+// Package token defines resume tokens. A token says which messages a reader has received, and is valid on every node of
+// one cluster. Start with Token. The form that users see is in text.go.
 //
-// A plain token is a position. A replay token also remembers where live began. A
-// gap-aware token is a replay token with a key, for a replay that is not in position order.
-// Any of them may also say what an island has served.
+// There are three kinds:
+//
+//   - A plain token covers everything up to a position, After.
+//   - A replay token covers the same. It also has a second position, Live, after which live messages begin,
+//     and it becomes plain when it gets there.
+//   - A gap-aware token is a replay token that also covers the messages up to Live whose key is not above Key.
+//     A replay in version order needs it, because that replay does not follow positions.
+//
+// Any of them may also say which messages an island has sent.
 package token
 
 import (
@@ -27,37 +33,38 @@ func (k Key) Compare(other Key) int {
 // Count is a number of messages of one topic.
 type Count uint32
 
-// Token is a resume point. The zero Token is the place before the first message.
+// Token is a point from which a reader can resume. The zero Token is the start of the log.
 type Token struct {
-	// After is where the reader's part of the log begins.
+	// After is the position up to which the reader needs nothing more.
 	After ident.Position
-	// Live is the last position of the replay, and zero once that is over.
+	// Live is the last position of the replay, and zero once the replay is over.
 	Live ident.Position
-	// Pinned marks the token of a next page: a reader that pages stops at Live.
+	// Pinned marks the token of a next page, whose reader stops at Live instead of going on to newer messages.
 	Pinned bool
-	// Key is the last message sent out of position order, and Scope the filters that
-	// it was sent for: under others it would skip messages.
+	// Key is the last message that was sent out of position order. Scope is the filters that it was sent for, because
+	// with other filters the token would skip messages that were never sent.
 	Key   Key
 	Scope Scope
-	// LateUntil, if not zero, says that what is left of Key's topic up to there is all
-	// late. It spares each page of a long run of late messages the search for its end.
+	// LateUntil, if not zero, says that all remaining messages of Key's topic up to that position are late. With it,
+	// each page of a long run of late messages need not search for the end of the run.
 	LateUntil ident.Position
 
-	// Last or Values makes the replay go topic by topic, with the newest messages of
-	// each, or with its retained value. Key's topic is then the one being sent, and
-	// Within stands in for After there.
+	// Last and Values each make the replay go topic by topic, and send the Last newest messages of each topic or its
+	// retained value. The current topic is that of the message at Key, so the token need not hold a topic and has a
+	// bounded length.
 	Last   Count
 	Values bool
+	// Within takes the place of After for the current topic.
 	Within ident.Position
 
-	// Served is left out of the next replay, and ends with it.
+	// Served is the messages that the next replay leaves out. The token drops it when that replay ends.
 	Served Served
 }
 
-// Plain is the token that covers everything up to p.
+// Plain returns the token that covers everything up to p.
 func Plain(p ident.Position) Token { return Token{After: p} }
 
-// IsPlain reports whether a position says it all.
+// IsPlain reports whether no replay is in progress.
 func (t Token) IsPlain() bool { return t.Live == 0 }
 
 // IsGapAware reports whether t covers messages above its lower bound.
@@ -66,19 +73,19 @@ func (t Token) IsGapAware() bool { return t.Key != Key{} }
 // ByTopic reports whether the replay goes topic by topic.
 func (t Token) ByTopic() bool { return t.Last != 0 || t.Values }
 
-// LowerBound is the position at or below which a resume needs nothing of the log.
+// LowerBound returns the position at or below which a resume needs nothing of the log.
 func (t Token) LowerBound() ident.Position { return t.After }
 
-// UpperBound is the position above which t covers nothing.
+// UpperBound returns the position above which t covers nothing.
 func (t Token) UpperBound() ident.Position { return max(t.After, t.Live) }
 
-// Covers reports whether a resume from t leaves out the message at key. If t goes
-// by topic, that must be a message of the topic being sent.
+// Covers reports whether a resume from t leaves out the message at key. If t goes topic by topic, that message must be
+// of the current topic.
 func (t Token) Covers(key Key) bool {
 	return key.Position <= max(t.After, t.Within) || key.Position <= t.Live && key.Compare(t.Key) <= 0
 }
 
-// Advance covers the log up to p, for a reader that goes in position order.
+// Advance returns a token that also covers the log up to p, for a reader that goes in position order.
 func (t Token) Advance(p ident.Position) Token {
 	if p >= t.Live {
 		return Plain(max(p, t.After))
@@ -87,10 +94,10 @@ func (t Token) Advance(p ident.Position) Token {
 	return t
 }
 
-// AdvanceSorted covers the next message of a topic in version order.
+// AdvanceSorted returns a token that also covers the next message of a topic in version order.
 //
-// A message that was not late also moves the lower bound. Whatever is newer is either
-// not late, or was late behind a message that is newer still, and so lies above it.
+// A message that was not late also moves the lower bound up to itself, because every newer message of its topic was
+// logged after it. Otherwise it would have been late.
 func (t Token) AdvanceSorted(key Key, late bool) Token {
 	t.Key = key
 	switch {
@@ -103,12 +110,12 @@ func (t Token) AdvanceSorted(key Key, late bool) Token {
 	return t
 }
 
-// NextTopic forgets the topic that was being sent.
+// NextTopic returns t without its state for the current topic.
 func (t Token) NextTopic() Token {
 	return Token{After: t.After, Live: t.Live, Last: t.Last, Values: t.Values, Served: t.Served}
 }
 
-// Append appends the encoding of t, which names no cluster.
+// Append appends the encoding of t. Unlike Text, it does not name the cluster.
 func (t Token) Append(b []byte) []byte {
 	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.Pinned, t.Served.Site != 0)
 	b = wire.AppendUint(b, t.After)
@@ -161,9 +168,9 @@ func Read(r *wire.Reader) Token {
 	return t
 }
 
-// Served is the messages that a reader had from an island before they had positions:
-// those that one node acknowledged by itself, up to a version. A node's versions rise
-// across its restarts. The zero Served is none.
+// Served describes the messages that an island sent to a reader before they had positions in the cluster's log. They
+// are those that the node Site acknowledged locally, with versions up to Through. One version is enough, because a
+// node's versions keep rising across restarts. The zero value describes none.
 type Served struct {
 	Site    ident.Site
 	Through ident.Version
@@ -174,7 +181,7 @@ func (s Served) Append(b []byte) []byte {
 	return wire.AppendWord(wire.AppendWord(b, s.Site), s.Through)
 }
 
-// ReadServed reverses Served.Append.
+// ReadServed reverses Append.
 func ReadServed(r *wire.Reader) Served {
 	return Served{Site: wire.Word[ident.Site](r), Through: wire.Word[ident.Version](r)}
 }

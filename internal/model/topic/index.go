@@ -6,13 +6,14 @@ import (
 	"strings"
 )
 
-// Index maps filters to values and finds those that match a name, at a cost
-// that follows the name's depth and the matches. The zero Index is empty.
+// Index maps filters to values, and finds the filters that match a name. The cost of that depends only on the name's
+// depth and on the filters that match it so far. The zero Index is empty.
 type Index[V any] struct {
 	values    map[string]V
 	wildcards branch[V]
 }
 
+// branch is a node in the trie of the filters that have a wildcard.
 type branch[V any] struct {
 	// children has the literal levels. The wildcards are kept apart, since a map for them alone would
 	// take most of a filter's memory.
@@ -117,15 +118,17 @@ func (x *Index[V]) Match(name string, visit func(V)) {
 	}
 }
 
-func (b *branch[V]) match(name string, wild bool, visit func(V)) {
+// match visits the filters below b that match name, which is the remaining levels of a topic.
+func (b *branch[V]) match(name string, allowWildcards bool, visit func(V)) {
 	level, rest, more := strings.Cut(name, "/")
 	b.children[level].enter(rest, more, visit)
-	if wild {
+	if allowWildcards {
 		b.plus.enter(rest, more, visit)
 		b.hash.report(visit)
 	}
 }
 
+// enter continues a match at b, which has matched one level. more is false if that was the last level.
 func (b *branch[V]) enter(rest string, more bool, visit func(V)) {
 	switch {
 	case b == nil:

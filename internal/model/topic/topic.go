@@ -1,4 +1,5 @@
-// Package topic checks MQTT topic names and filters, and matches them.
+// Package topic validates MQTT topic names and filters, and matches them. Match tests one filter, and Index finds the
+// matching ones among many.
 package topic
 
 import (
@@ -9,7 +10,7 @@ import (
 	"unicode/utf8"
 )
 
-// CheckName says why name cannot be published to, if it cannot.
+// CheckName returns an error if name is not a valid topic name.
 func CheckName(name string) error {
 	if HasWildcard(name) {
 		return errors.New("a topic name cannot hold + or #")
@@ -20,7 +21,8 @@ func CheckName(name string) error {
 // SharePrefix starts the pattern of a shared subscription: $share/name/filter.
 const SharePrefix = "$share/"
 
-// Shared returns the filter of a shared subscription's pattern, if it is one.
+// Shared reports whether pattern is that of a shared subscription, and returns the filter after its $share/name/
+// prefix.
 func Shared(pattern string) (filter string, ok bool) {
 	rest, ok := strings.CutPrefix(pattern, SharePrefix)
 	if ok {
@@ -29,7 +31,7 @@ func Shared(pattern string) (filter string, ok bool) {
 	return filter, ok
 }
 
-// CheckFilter says why filter cannot be subscribed to, if it cannot.
+// CheckFilter returns an error if filter is not a valid filter or shared subscription.
 func CheckFilter(filter string) error {
 	if rest, shared := strings.CutPrefix(filter, SharePrefix); shared {
 		if name, inner, _ := strings.Cut(rest, "/"); name == "" || HasWildcard(name) || inner == "" {
@@ -39,7 +41,7 @@ func CheckFilter(filter string) error {
 	return CheckWildcards(filter)
 }
 
-// CheckWildcards is CheckFilter for a filter in which $share means nothing.
+// CheckWildcards is like CheckFilter, but gives $share no special meaning.
 func CheckWildcards(filter string) error {
 	for rest, more := filter, true; more; {
 		var level string
@@ -105,22 +107,22 @@ func Match(filter, name string) bool {
 	}
 }
 
-// A leading wildcard does not reach names that start with $ [MQTT-4.7.2-1].
+// isSystem reports whether s starts with $. A leading wildcard does not match such names [MQTT-4.7.2-1].
 func isSystem(s string) bool { return strings.HasPrefix(s, "$") }
 
-// bridgeStatusPrefix is where a Mosquitto bridge says whether it is connected. Those are ordinary topics.
+// bridgeStatusPrefix starts the topics on which a Mosquitto bridge says whether it is connected. They are not reserved.
 const bridgeStatusPrefix = "$SYS/broker/connection/"
 
-// IsReserved reports whether a topic name, or what a filter is for, is the node's own.
+// IsReserved reports whether a topic name or filter lies in the $SYS tree, which only the node publishes to.
 func IsReserved(name string) bool {
 	rest, ok := strings.CutPrefix(name, "$SYS")
 	return ok && (rest == "" || rest[0] == '/') && !strings.HasPrefix(name, bridgeStatusPrefix)
 }
 
-// Limit is a node's bound on names and filters, within MQTT's own. Zero means none.
+// Limit is a node's configured bound on names and filters, in addition to MQTT's own. A zero field means no bound.
 type Limit struct{ Bytes, Levels int }
 
-// Check says which bound a name or a filter is past, if any.
+// Check returns an error if a name or a filter exceeds the limit.
 func (l Limit) Check(text string) error {
 	switch {
 	case l.Bytes > 0 && len(text) > l.Bytes:
@@ -131,5 +133,5 @@ func (l Limit) Check(text string) error {
 	return nil
 }
 
-// Levels counts those of a name or a filter.
+// Levels counts the levels of a name or a filter.
 func Levels(text string) int { return strings.Count(text, "/") + 1 }

@@ -1,5 +1,5 @@
-// Package wire has the primitives of BraidMQ's binary formats: varints,
-// big-endian words and length-prefixed bytes.
+// Package wire has the primitives of BraidMQ's binary formats: varints, big-endian words and length-prefixed bytes.
+// Each Append function has a counterpart that takes a Reader.
 package wire
 
 import (
@@ -30,7 +30,7 @@ func AppendWord[T ~uint64](b []byte, v T) []byte {
 	return binary.BigEndian.AppendUint64(b, uint64(v))
 }
 
-// AppendBytes appends v behind its length.
+// AppendBytes appends the length of v, then v.
 func AppendBytes[T ~string | ~[]byte](b []byte, v T) []byte {
 	return append(AppendUint(b, uint64(len(v))), v...)
 }
@@ -71,7 +71,7 @@ type Reader struct {
 // NewReader reads from b. Slices that it returns alias b.
 func NewReader(b []byte) *Reader { return &Reader{rest: b} }
 
-// Fail records err unless an earlier error stands.
+// Fail records err, unless there is an earlier error.
 func (r *Reader) Fail(err error) {
 	if r.err == nil {
 		r.err, r.rest = err, nil
@@ -139,7 +139,7 @@ func (r *Reader) Bytes() []byte { return r.take(Uint[uint64](r)) }
 // Text reads what AppendBytes wrote, as a copy.
 func (r *Reader) Text() string { return string(r.Bytes()) }
 
-// TextLike is Text, but spares the copy if the text is likely.
+// TextLike is like Text, but returns likely without allocating if the text equals it.
 func (r *Reader) TextLike(likely string) string {
 	if b := r.Bytes(); string(b) != likely {
 		return string(b)
