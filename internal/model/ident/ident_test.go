@@ -43,8 +43,8 @@ func TestGenerationKeepsAllItsBitsInJSON(t *testing.T) {
 	}
 }
 
-// A rescue that one release began may be run again by the next, and is skipped
-// only if both derive the same incarnation.
+// One release may begin to ship a sealed origin's entries again, and the next may start over. The
+// repeats are skipped only if both derive the same incarnation.
 func TestSuccessorIsFixed(t *testing.T) {
 	const want = "cd2662154e6d76b2" // the start of the SHA-256 of 00 00 00 00 00 00 00 01
 	if got := ident.Incarnation(1).Successor().String(); got != want {
@@ -52,7 +52,7 @@ func TestSuccessorIsFixed(t *testing.T) {
 	}
 }
 
-// Sessions and tokens hold sites.
+// Sessions and tokens store sites, so a name must always give the same one.
 func TestSiteIsFixed(t *testing.T) {
 	const want ident.Site = 0xca978112ca1bbdca // the start of the SHA-256 of "a"
 	if got := ident.SiteOf("a"); got != want {

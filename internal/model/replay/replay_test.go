@@ -19,7 +19,7 @@ var (
 	midway  = token.Token{After: 10, Live: 20, Key: token.Key{Position: 15}, Scope: token.ScopeOf(filters)}
 )
 
-func TestEveryWordIsRead(t *testing.T) {
+func TestEveryOptionIsRead(t *testing.T) {
 	wordings := map[entry.RequestHash]replay.Options{0: {}}
 	for options, want := range map[replay.Options]entry.Replay{
 		{From: "earliest"}:                      {},
@@ -50,8 +50,8 @@ func TestEveryWordIsRead(t *testing.T) {
 	}
 }
 
-// A session stores the wording, to know the same words after an upgrade.
-func TestWordingIsPinned(t *testing.T) {
+// A session stores the request hash, and must recognise the same request after an upgrade.
+func TestRequestHashIsPinned(t *testing.T) {
 	if got, err := (replay.Options{From: "10m", Last: "5", SkipLate: true}).Parse(generation, filters); err != nil || got.RequestHash != 1536544655 {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -63,7 +63,7 @@ func TestSkippingLateMessagesIsNoReplay(t *testing.T) {
 	}
 }
 
-func TestBadWordsAreNamed(t *testing.T) {
+func TestBadOptionsAreNamed(t *testing.T) {
 	refused := func(options replay.Options, want string) {
 		t.Helper()
 		if got, err := options.Parse(generation, filters); got != nil || err == nil || err.Error() != want {

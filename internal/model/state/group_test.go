@@ -41,7 +41,7 @@ func TestLanesAreThoseOfFormat1(t *testing.T) {
 	}
 }
 
-// checkSpread wants each of so many runs of lanes, as members are dealt them, to
+// checkSpread wants each of so many runs of lanes, as they are assigned to members, to
 // get between half and twice its share of the messages.
 func checkSpread(t *testing.T, what string, runs, messages int, lane func(i int) ident.Lane) {
 	t.Helper()

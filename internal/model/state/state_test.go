@@ -49,7 +49,7 @@ func TestRangesAreASet(t *testing.T) {
 	}
 }
 
-func TestThenAddsARangeAbove(t *testing.T) {
+func TestAppendAddsARangeAbove(t *testing.T) {
 	for s := set(0); s < 1<<5; s += 2 {
 		for first := ident.Seq(5); first <= universe; first++ {
 			for last := first; last <= universe; last++ {
@@ -85,7 +85,7 @@ func TestServedIsWhatOneSiteAcknowledgedAlone(t *testing.T) {
 }
 
 func TestGapsAreWhatIsNeitherAppliedNorHeld(t *testing.T) {
-	// With the mark at 2, seq 3 cannot be held: it would have been applied.
+	// With seq 2 applied, seq 3 cannot be held: it would have been applied.
 	const aboveMark = set(2<<universe - 1<<3)
 	for held := set(0); held < 2<<universe; held += 1 << 4 {
 		o := state.Origin{AppliedThrough: 2, Highest: universe, Held: held.ranges()}
@@ -95,7 +95,7 @@ func TestGapsAreWhatIsNeitherAppliedNorHeld(t *testing.T) {
 	}
 }
 
-// An origin trims its log by this, and rescues what it says was not applied.
+// An origin trims its log by this, and ships again whatever was not applied.
 func TestLostEntryIsNotApplied(t *testing.T) {
 	o := state.Origin{AppliedThrough: 4, Sealed: true, Lost: state.Ranges{{First: 2, Last: 3}}}
 	for seq, want := range map[ident.Seq]bool{1: true, 2: false, 3: false, 4: true, 5: false} {

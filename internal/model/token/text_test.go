@@ -154,23 +154,23 @@ func TestOnlyAGapAwareTokenIsBoundToItsFilters(t *testing.T) {
 	}
 }
 
-// sealed is the text of any bytes, with a sound checksum.
-func sealed(form byte, fields []byte) string {
+// withChecksum returns the text of a token with any content and a valid checksum.
+func withChecksum(form byte, fields []byte) string {
 	b := append(wire.AppendWord([]byte{form}, generation), fields...)
 	return base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(b, crc32.Checksum(b, wire.Castagnoli)))
 }
 
 func TestMadeUpTokensAreRefused(t *testing.T) {
-	if _, err := token.Parse(sealed(1, []byte{0, 5}), generation, filters); err != nil {
+	if _, err := token.Parse(withChecksum(1, []byte{0, 5}), generation, filters); err != nil {
 		t.Fatalf("the test cannot make up a token: %v", err)
 	}
-	garbled(t, "a later form", sealed(2, []byte{0, 5}))
+	garbled(t, "a later form", withChecksum(2, []byte{0, 5}))
 	for what, fields := range map[string][]byte{
 		"nothing": {}, "an unknown flag": {128, 1, 5}, "bytes left over": {0, 5, 0},
 		"a replay of nothing": {1, 0, 0}, "the last none": {5, 0, 9, 0, 0},
 		"served by no site": token.Served{Through: 9}.Append([]byte{64, 5}),
 	} {
-		garbled(t, what, sealed(1, fields))
+		garbled(t, what, withChecksum(1, fields))
 	}
 	for what, tok := range map[string]token.Token{
 		"past every log":       {After: math.MaxInt64 + 1},
@@ -196,7 +196,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(tok.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, text := range []string{string(data), sealed(1, data)} {
+		for _, text := range []string{string(data), withChecksum(1, data)} {
 			tok, err := token.Parse(text, generation, filters)
 			if err != nil {
 				continue

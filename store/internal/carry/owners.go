@@ -236,7 +236,7 @@ func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, af
 	}
 	if p.Lossless() && owed.count > 0 {
 		first := owed.takeOldest().position
-		if len(unreadable) > 0 { // a next can count it only together with the rest of the part
+		if len(unreadable) > 0 { // Its loss can be counted only when the whole part is trimmed.
 			first = min(first, unreadable[0])
 		}
 		p.block(a.owner, first-1)

@@ -61,7 +61,7 @@ func check(t testing.TB, err error) {
 
 func siteOf(origin ident.Incarnation) ident.Site { return ident.Site(origin) }
 
-// read makes a plan that has yet to settle.
+// read makes a plan that has read the log, and has yet to plan its sessions.
 func (s *scenario) read(t testing.TB, commit func(entry.Command) error) *carry.Plan {
 	through := entry.CutPoint{Position: ident.Position(len(s.log))}
 	p := carry.NewPlan(state.Retention{Owed: s.used}, through, state.Policy{Size: s.size}, 0, siteOf, commit)
@@ -95,10 +95,10 @@ func (s *scenario) plan(t *testing.T) map[string]outcome {
 	s.planSessions(t, s.read(t, func(command entry.Command) error {
 		sweep := command.(entry.Sweep)
 		positions, keys, bytes := sweep.Values, len(sweep.Values), 0
-		for _, claim := range sweep.Owed {
-			o := outcomes[claim.Owner.Name]
-			outcomes[claim.Owner.Name] = outcome{o.Kept + len(claim.Keep), o.Lost + int(claim.Lost)}
-			positions, keys = append(positions, claim.Keep...), keys+max(len(claim.Keep), 1)
+		for _, owed := range sweep.Owed {
+			o := outcomes[owed.Owner.Name]
+			outcomes[owed.Owner.Name] = outcome{o.Kept + len(owed.Keep), o.Lost + int(owed.Lost)}
+			positions, keys = append(positions, owed.Keep...), keys+max(len(owed.Keep), 1)
 		}
 		for i, p := range positions {
 			if !written[p] && i < len(positions)-1 {
@@ -176,7 +176,7 @@ func TestIslandsBacklogTakesNoQuotaOfThoseItHasServed(t *testing.T) {
 	}, s.plan(t))
 }
 
-func TestCommandOutlivesSleepersThatHaveUsedUpTheirTotal(t *testing.T) {
+func TestCommandOutlivesOfflineSessionsThatHaveUsedUpTheirTotal(t *testing.T) {
 	var s scenario
 	for i := range 40 {
 		s.offlineSession(fmt.Sprint("backend", i), fmt.Sprint("large/", i))
@@ -236,7 +236,7 @@ func TestUnreadableMessageIsLostToAllWhoMayHaveBeenOwedIt(t *testing.T) {
 	}, s.plan(t))
 }
 
-// overQuota has sleepers that are past their quota, with filters that overlap.
+// overQuota has offline sessions that are past their quota, with filters that overlap.
 func overQuota(sessions, messages int) *scenario {
 	s := &scenario{used: limits.GiB}
 	for i := range sessions {
@@ -252,7 +252,7 @@ func overQuota(sessions, messages int) *scenario {
 
 func discard(entry.Command) error { return nil }
 
-func TestSleeperPastItsQuotaCostsTheSameHoweverMuchItLoses(t *testing.T) {
+func TestOfflineSessionPastItsQuotaCostsTheSameHoweverMuchItLoses(t *testing.T) {
 	allocated := func(s *scenario) uint64 {
 		var before, after runtime.MemStats
 		p := s.read(t, discard)
@@ -263,12 +263,12 @@ func TestSleeperPastItsQuotaCostsTheSameHoweverMuchItLoses(t *testing.T) {
 	}
 	flood := overQuota(2000, 50_000)
 	if few, many := allocated(overQuota(2000, 50)), allocated(flood); many > 2*few {
-		t.Errorf("settling takes %d bytes for 50 messages and %d for 50,000", few, many)
+		t.Errorf("planning takes %d bytes for 50 messages and %d for 50,000", few, many)
 	}
 	same(t, "outcome", outcome{Lost: 50_001}, flood.plan(t)["device1999"])
 }
 
-func BenchmarkSettleFloodedSleepers(b *testing.B) {
+func BenchmarkSettleFloodedOfflineSessions(b *testing.B) {
 	for _, messages := range []int{200, 200_000} {
 		b.Run(fmt.Sprint(messages, " messages"), func(b *testing.B) {
 			s := overQuota(5000, messages)

@@ -22,7 +22,7 @@ func failAt(n int, reads *int) func() error {
 	}
 }
 
-// sessionLife is a commit that connects, subscribes, publishes, resumes and is sealed.
+// sessionLife returns a commit in which a client connects, subscribes, publishes and resumes, and its origin is sealed.
 func sessionLife() entry.Commit {
 	origin := ident.Origin{Node: "a", Incarnation: 1}
 	first, second := ident.Epoch{Version: 1, Origin: 1}, ident.Epoch{Version: 2, Origin: 1}
