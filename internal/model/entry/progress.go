@@ -124,11 +124,11 @@ func ReadInflight(r *wire.Reader) Inflight {
 // GroupProgress is a member's progress in one shared group.
 type GroupProgress struct {
 	Pattern string
-	// Stalled means that the member's client has stopped taking messages, so its lanes should go to other members if
+	// Stalled means that the member's client has stopped acknowledging, so its lanes should go to other members if
 	// there are any.
 	Stalled bool
-	// Draining means that the member has completed a delivery that it already had when it was asked to hand over lanes.
-	// That renews its deadline.
+	// Draining means that the member has completed work that it already had when it was asked to hand over lanes. That
+	// renews its deadline.
 	Draining bool
 	// Lanes may omit the lanes in which nothing was delivered or completed.
 	Lanes []LaneProgress

@@ -72,7 +72,7 @@ type Connected struct {
 	Unreleased []ident.PacketID
 	// Resumed is MQTT's Session Present.
 	Resumed bool
-	// Trimmed is the last position that has left the log. What the session is owed up to there has been carried over.
+	// Trimmed is the last position that has left the log. Up to there, the session can read only what is carried over.
 	Trimmed ident.Position
 	// Written is the last write of the connection's producer, if it has one.
 	Written LastWrite

@@ -67,7 +67,7 @@ func (l *Lane) Owes(p ident.Position) bool { return p > l.Cursor || slices.Conta
 type Member struct {
 	Client string
 	Epoch  ident.Epoch
-	// Stalled means that the member's client has stopped taking messages.
+	// Stalled means that the member's client has stopped acknowledging.
 	Stalled bool
 	// Leaving means that the member has unsubscribed, and only completes the deliveries that it has begun.
 	Leaving bool
