@@ -47,9 +47,9 @@ type Retention struct {
 	Raised ident.CommitTime
 	// Sweep is the last sweep that was applied.
 	Sweep entry.SweepID
-	// Horizon is a version at or below which nothing more will be written: every member has shipped past it, and it is
-	// below every delayed will. Tombstones, and records without a value, are kept until it passes them, so that they
-	// outlast any older write that may still arrive.
+	// Horizon is a version at or below which nothing more will be written: every member has shipped past it, it is
+	// below every delayed will, and a joining node applies the log before it writes. Tombstones, and records without a
+	// value, are kept until it passes them, so that they outlast any older write that may still arrive.
 	Horizon ident.Version
 	// Owed is the size of what is carried over for sessions and groups, and Values that of the carried-over retained
 	// values.
