@@ -66,11 +66,13 @@ func (a *readAhead) fill(need int) error {
 		buffer = a.lent[:]
 	}
 	kept := copy(buffer, a.unread)
-	if a.unread = buffer[:kept]; len(buffer) == ownBytes {
+	a.unread = buffer[:kept]
+	if len(buffer) == ownBytes {
 		a.giveBack()
 	}
 	n, err := a.from.Read(buffer[kept:])
-	if a.unread, a.filled = buffer[:kept+n], kept+n == len(buffer); n > 0 {
+	a.unread, a.filled = buffer[:kept+n], kept+n == len(buffer)
+	if n > 0 {
 		return nil // the next read meets any error again
 	}
 	return err

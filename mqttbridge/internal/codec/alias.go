@@ -53,7 +53,7 @@ func (a *outboundAliases) choose(name string) (alias topicAlias, known bool) {
 	if a.limit == 0 || len(name) > maxAliasedTopic {
 		return 0, false
 	}
-	if alias, known = a.byTopic[name]; known {
+	if alias, known := a.byTopic[name]; known {
 		return alias, true
 	}
 	return a.last%a.limit + 1, false

@@ -34,17 +34,13 @@ func kindName(kind byte) string {
 	return strings.ToUpper(packets.PacketNames[kind])
 }
 
-type codeSet []byte
-
-func (s codeSet) has(code byte) bool { return slices.Contains(s, code) }
-
 // The codes with which a CONNACK may refuse (3.2.2.2), and those that a server's DISCONNECT may carry (3.14.2.1).
 var (
-	connackCodes = codeSet{
+	connackCodes = []byte{
 		0x80, 0x81, 0x82, 0x83, 0x84, 0x85, 0x86, 0x87, 0x88, 0x89, 0x8A, 0x8C,
 		0x90, 0x95, 0x97, 0x99, 0x9A, 0x9B, 0x9C, 0x9D, 0x9F,
 	}
-	disconnectCodes = codeSet{
+	disconnectCodes = []byte{
 		0x00, 0x80, 0x81, 0x82, 0x83, 0x87, 0x89, 0x8B, 0x8D, 0x8E, 0x8F,
 		0x90, 0x93, 0x94, 0x95, 0x96, 0x97, 0x98, 0x99, 0x9A, 0x9B, 0x9C, 0x9D, 0x9E, 0x9F,
 		0xA0, 0xA1, 0xA2,
@@ -54,7 +50,7 @@ var (
 // connackCode is the nearest code that a CONNACK can refuse with.
 func connackCode(code byte) byte {
 	switch {
-	case connackCodes.has(code):
+	case slices.Contains(connackCodes, code):
 		return code
 	case code == packets.ErrServerShuttingDown.Code:
 		return packets.ErrServerUnavailable.Code
@@ -65,7 +61,7 @@ func connackCode(code byte) byte {
 // disconnectCode is the nearest code that a server's DISCONNECT can carry.
 func disconnectCode(code byte) byte {
 	switch {
-	case disconnectCodes.has(code):
+	case slices.Contains(disconnectCodes, code):
 		return code
 	case code == packets.ErrServerUnavailable.Code:
 		return packets.ErrServerBusy.Code

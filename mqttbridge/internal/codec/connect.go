@@ -96,7 +96,8 @@ func (pk *Packet) connect(c *cursor) error {
 // checkConnectFlags returns the flags without those that MQTT 3.1 ignores.
 func (c *cursor) checkConnectFlags(flags byte) byte {
 	if c.version == V31 { // it gives these bits no meaning, and no required value
-		if flags &^= reservedFlag; flags&willFlag == 0 {
+		flags &^= reservedFlag
+		if flags&willFlag == 0 {
 			flags &^= willQoSBits | willRetainFlag
 		}
 	}

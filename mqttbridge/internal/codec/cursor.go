@@ -2,6 +2,7 @@ package codec
 
 import (
 	"bytes"
+	"math/bits"
 	"unicode/utf8"
 )
 
@@ -83,16 +84,12 @@ func (c *cursor) text(what string) []byte {
 	return s
 }
 
-func (c *cursor) packetID() {
-	if c.integer(2, "the packet identifier") == 0 {
+func (c *cursor) packetID() uint16 {
+	id := c.integer(2, "the packet identifier")
+	if id == 0 {
 		c.fail(violation("a packet identifier cannot be 0")) // [MQTT-2.2.1-3]
 	}
+	return uint16(id)
 }
 
-func varintSize(n int) int {
-	size := 1
-	for ; n >= 0x80; n >>= 7 {
-		size++
-	}
-	return size
-}
+func varintSize(n int) int { return (bits.Len(uint(n)|1) + 6) / 7 }

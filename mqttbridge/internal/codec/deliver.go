@@ -18,19 +18,19 @@ const (
 // client. It copies the stored bytes as they are: this runs once per delivery.
 func (w *Writer) Publish(b []byte, d session.Delivery) ([]byte, bool) {
 	name := d.Message.Topic
-	if alias, known := w.aliases.choose(name); alias != 0 {
-		if known {
-			name = ""
-		}
-		if b, ok := w.publish(b, &d, name, alias); ok {
-			if !known {
-				w.aliases.set(alias, name)
-			}
+	switch alias, known := w.aliases.choose(name); {
+	case known:
+		if b, ok := w.publish(b, &d, "", alias); ok {
 			return b, true
 		}
-		// The alias may be just what made it too large.
+	case alias != 0:
+		if b, ok := w.publish(b, &d, name, alias); ok {
+			w.aliases.set(alias, name)
+			return b, true
+		}
 	}
-	return w.publish(b, &d, d.Message.Topic, 0)
+	// Either the topic has no alias, or the alias may be just what made the packet too large.
+	return w.publish(b, &d, name, 0)
 }
 
 func (w *Writer) publish(b []byte, d *session.Delivery, name string, alias topicAlias) ([]byte, bool) {

@@ -82,7 +82,8 @@ func forwarded(properties []byte) iter.Seq[property] {
 			default:
 				return
 			}
-			if p.whole = start[:len(start)-len(list.rest)]; !yield(p) {
+			p.whole = start[:len(start)-len(list.rest)]
+			if !yield(p) {
 				return
 			}
 		}

@@ -55,40 +55,21 @@ func (pk *Packet) decode(body []byte, aliases *inboundAliases) (err error) {
 	case packets.Publish:
 		return pk.publish(&c, aliases)
 	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
-		return pk.ack(&c)
+		// Bytes after the last field are ignored. mochi is left out, because it would allocate for the properties.
+		pk.PacketID = c.packetID()
+		pk.ReasonCode = c.outcome(pk.FixedHeader.Type)
+		return c.fault
 	case packets.Subscribe, packets.Unsubscribe:
 		return pk.filters(&c)
 	case packets.Disconnect:
-		return pk.disconnect(&c)
+		pk.ReasonCode = c.outcome(packets.Disconnect) // mochi skips a code that has no properties after it.
+		if err := c.end(); err != nil {
+			return err
+		}
+		return decoded(pk.DisconnectDecode(body))
 	default: // A PINGREQ needs no body. A stray PINGRESP, SUBACK or UNSUBACK asks for nothing.
 		return nil
 	}
-}
-
-// ack decodes a PUBACK, PUBREC, PUBREL or PUBCOMP, and ignores any bytes after its last field.
-func (pk *Packet) ack(c *cursor) error {
-	body := c.rest
-	c.packetID()
-	c.outcome(pk.FixedHeader.Type)
-	if c.fault != nil {
-		return c.fault
-	}
-	// mochi allocates even for an empty list of properties, and nothing reads these.
-	const idAndCode = 3
-	header := pk.FixedHeader
-	pk.FixedHeader.Remaining = min(len(body), idAndCode)
-	err := pk.PubackDecode(body) // all four have one layout
-	pk.FixedHeader = header
-	return decoded(err)
-}
-
-func (pk *Packet) disconnect(c *cursor) error {
-	body := c.rest
-	pk.ReasonCode = c.outcome(packets.Disconnect) // mochi skips a code that stands alone
-	if err := c.end(); err != nil {
-		return err
-	}
-	return decoded(pk.DisconnectDecode(body))
 }
 
 // outcome reads the reason code and the properties that may end an MQTT 5 packet. It takes

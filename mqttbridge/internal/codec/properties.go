@@ -36,13 +36,6 @@ const (
 	anywhere            = ^places(0)
 )
 
-func placeOf(kind byte) places {
-	if kind == packets.WillProperties {
-		return inWill
-	}
-	return 1 << kind
-}
-
 type propertyRule struct {
 	name    string
 	shape   shape
@@ -93,7 +86,10 @@ func (c *cursor) properties(kind byte) (p properties) {
 	}
 	length := c.varint("the property length")
 	list := cursor{rest: c.take(int(length), "the list of properties")}
-	place := placeOf(kind)
+	place := inWill
+	if kind != packets.WillProperties {
+		place = 1 << kind
+	}
 	if place == inPublish {
 		// They close up where they lie. A will's are copied, since mochi reads those too.
 		p.forwarded = list.rest[:0]

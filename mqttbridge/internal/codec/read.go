@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -40,9 +41,6 @@ func NewReader(r io.Reader, maxSize int) *Reader {
 	return &Reader{ReadLarge: readGrowing, in: readAhead{from: r, own: new([ownBytes]byte)}, maxSize: maxSize}
 }
 
-// Version is the level that the client's CONNECT named, even if it was refused.
-func (r *Reader) Version() Version { return r.version }
-
 // Probe reads ahead without consuming. It reports whether unread bytes have come,
 // and the error that stopped it.
 func (r *Reader) Probe() (pipelined bool, err error) {
@@ -68,7 +66,8 @@ func (r *Reader) AckFollows() bool {
 // packet that comes with an error is good only for NewWriter, to refuse it with.
 func (r *Reader) Read() (*Packet, error) {
 	if r.packet != nil {
-		if *r.packet = (Packet{}); r.Buffered() == 0 {
+		*r.packet = Packet{}
+		if r.Buffered() == 0 {
 			sparePackets.Put(r.packet)
 			r.packet = nil
 		}
@@ -77,7 +76,8 @@ func (r *Reader) Read() (*Packet, error) {
 	if r.packet == nil {
 		r.packet = sparePackets.Get().(*Packet)
 	}
-	if r.packet.ProtocolVersion = byte(r.version); err == nil {
+	r.packet.ProtocolVersion = byte(r.version)
+	if err == nil {
 		err = r.read(r.packet, first)
 	}
 	return r.packet, err
@@ -147,7 +147,7 @@ func (r *Reader) decodeFirst(header *packets.FixedHeader, first byte) error {
 		if qos == 0 {
 			flags &^= dupFlag
 		}
-	case r.version == V31 || !hasStrictFlags(kind):
+	case r.version == V31 || !slices.Contains(strictFlags, kind):
 		flags = fixedFlags(kind)
 	case flags != fixedFlags(kind):
 		return malformed("%s cannot have the flags %04b", kindName(kind), flags) // [MQTT-2.1.3-1]
@@ -157,21 +157,15 @@ func (r *Reader) decodeFirst(header *packets.FixedHeader, first byte) error {
 	return decoded(header.Decode(kind<<4 | flags))
 }
 
+// strictFlags lists the packet types on which wrong flags end a connection of MQTT 3.1.1 or 5.
+var strictFlags = []byte{packets.Connect, packets.Pubrel, packets.Subscribe, packets.Unsubscribe, packets.Disconnect, packets.Auth}
+
 // fixedFlags returns the flags that MQTT prescribes for a packet other than a PUBLISH.
 func fixedFlags(kind byte) byte {
 	if kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe {
 		return 0x02
 	}
 	return 0
-}
-
-// hasStrictFlags reports whether wrong flags on this kind of packet end a connection of MQTT 3.1.1 or 5.
-func hasStrictFlags(kind byte) bool {
-	switch kind {
-	case packets.Connect, packets.Pubrel, packets.Subscribe, packets.Unsubscribe, packets.Disconnect, packets.Auth:
-		return true
-	}
-	return false
 }
 
 // readLength also takes a length that is padded, as from firmware that fills it in afterwards.

@@ -85,12 +85,9 @@ type Connack struct {
 }
 
 // Fits reports whether the client can take the CONNACK for welcome.
-func (w *Writer) Fits(welcome Connack) bool {
-	if w.maxSize == 0 {
-		return true
-	}
+func (w *Writer) Fits(ack Connack) bool {
 	trial := Writer{Version: w.Version, maxSize: w.maxSize}
-	return len(trial.Connack(nil, welcome)) > 0
+	return w.maxSize == 0 || len(trial.Connack(nil, ack)) > 0
 }
 
 // Connack accepts a connection. It appends nothing unless welcome Fits.
@@ -101,7 +98,8 @@ func (w *Writer) Connack(b []byte, welcome Connack) []byte {
 		tell(extension.Lost, decimal(welcome.Lost))
 	}
 	if last := welcome.Written; last != nil {
-		if tell(extension.LastSeq, decimal(last.Number)); last.Number != 0 {
+		tell(extension.LastSeq, decimal(last.Number))
+		if last.Number != 0 {
 			tell(extension.LastInstance, last.Instance)
 		}
 	}

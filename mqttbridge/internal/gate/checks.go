@@ -3,11 +3,9 @@ package gate
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/braidmq/braidmq/internal/auth/passwd"
 	"github.com/braidmq/braidmq/internal/platform/accept"
-	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
@@ -17,11 +15,6 @@ type checker interface {
 	password(ctx context.Context, f *passwd.File, name, password string) error
 	// signature calls verify, unless it returns an error.
 	signature(ctx context.Context, verify func()) error
-}
-
-// newPasswordQueue is apart from the handshakes' queue, since one hash can take seconds.
-func newPasswordQueue() *accept.Queue {
-	return accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), MaxWait: 8 * time.Second})
 }
 
 // PasswordLoad is how the password checks of new clients stand.

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"sync"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -17,37 +16,16 @@ var (
 // expiry is when each of a connection's credentials ends, or zero for one that it does not have.
 type expiry struct{ token, certificate time.Time }
 
-// first returns the earlier of the two times, and what the client is told then.
-func (e expiry) first() (time.Time, error) {
-	if e.token.IsZero() || !e.certificate.IsZero() && e.certificate.Before(e.token) {
-		return e.certificate, errCertificateExpired
-	}
-	return e.token, errTokenExpired
-}
-
-// expiryTimer is safe for concurrent use, since a reload may move it while its connection closes.
-type expiryTimer struct {
-	mu      sync.Mutex
-	timer   *time.Timer
-	stopped bool
-}
-
 // set has revoke called at the first time of e, in place of any time that was set before.
-func (t *expiryTimer) set(e expiry, revoke func(verdict error)) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.timer != nil {
-		t.timer.Stop()
+func (p *Rights) setExpiry(e expiry) {
+	if p.expiry != nil {
+		p.expiry.Stop()
 	}
-	if at, verdict := e.first(); !at.IsZero() && !t.stopped {
-		t.timer = time.AfterFunc(time.Until(at), func() { revoke(verdict) })
+	at, cause := e.token, errTokenExpired
+	if at.IsZero() || !e.certificate.IsZero() && e.certificate.Before(at) {
+		at, cause = e.certificate, errCertificateExpired
 	}
-}
-
-func (t *expiryTimer) stop() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.stopped = true; t.timer != nil {
-		t.timer.Stop()
+	if !at.IsZero() {
+		p.expiry = time.AfterFunc(time.Until(at), func() { p.revoke(cause) })
 	}
 }

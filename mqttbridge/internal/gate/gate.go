@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/clientcert"
 	"github.com/braidmq/braidmq/internal/auth/passwd"
 	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
@@ -29,13 +31,14 @@ type Gate struct {
 
 	// mu orders a new pass and a change of the rules.
 	mu       sync.Mutex
-	passes   map[*Rights]struct{}
+	passes   map[*Rights]bool
 	reloaded wake.Broadcast
 }
 
 // New returns a gate that goes by rules and hooks.
 func New(rules *auth.Rules, hooks *Hooks) *Gate {
-	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: newPasswordQueue(), passes: map[*Rights]struct{}{}}
+	passwords := accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), MaxWait: 8 * time.Second})
+	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: passwords, passes: map[*Rights]bool{}}
 	g.rules.Store(rules)
 	return g
 }
@@ -88,8 +91,8 @@ func (g *Gate) enter(p *Rights, rules *auth.Rules) bool {
 	if g.rules.Load() != rules {
 		return false
 	}
-	g.passes[p] = struct{}{}
-	p.expiry.set(p.expires, p.revoke)
+	g.passes[p] = true
+	p.setExpiry(p.expires)
 	return true
 }
 

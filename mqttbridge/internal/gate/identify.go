@@ -32,26 +32,19 @@ type identity struct {
 	byPassword, byHook bool
 }
 
-func wrong(cause error) error {
-	return codec.WithReason(packets.ErrBadUsernameOrPassword, cause.Error())
-}
-
 // identify checks every credential of a client that is logging in.
 func (p *Rights) identify(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	expires, err := p.checkCertificate(ctx, rules, check)
-	if isUnjudged(ctx, err) {
-		return identity{}, err
-	} else if err != nil {
+	if err != nil {
+		// A check that got no turn says nothing about the certificate.
+		if errors.Is(err, accept.ErrBusy) || errors.Is(err, accept.ErrGone) || ctx.Err() != nil {
+			return identity{}, err
+		}
 		return identity{}, notAuthorized(err)
 	}
 	id, err := p.findUser(ctx, rules, check)
 	id.expires.certificate = expires
 	return id, err
-}
-
-// isUnjudged reports whether a check has failed for lack of a turn, which says nothing of the credential.
-func isUnjudged(ctx context.Context, err error) bool {
-	return err != nil && (errors.Is(err, accept.ErrBusy) || errors.Is(err, accept.ErrGone) || ctx.Err() != nil)
 }
 
 func notAuthorized(cause error) error {
@@ -84,8 +77,10 @@ func (p *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker)
 		return identity{User: user}, nil
 	case checksPasswords:
 		return p.checkPassword(ctx, rules, check)
-	case rules.ChecksCertificates(): // a name that nothing proves must not pass for a certificate's
-		return anonymous(rules)
+	case rules.ChecksCertificates() && !rules.Anonymous:
+		return identity{}, errAnonymous
+	case rules.ChecksCertificates(): // A name that nothing proves must not be taken for a certificate's.
+		return identity{}, nil
 	case rules.ACL != nil || p.gate.hooks.authorizes:
 		return identity{User: p.name}, nil // as Mosquitto does without a password file
 	}
@@ -111,23 +106,18 @@ func (p *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 		}
 	}
 	certified := p.showsCertificate(rules)
-	hasCredentials := p.name != "" || badToken != nil || certified && p.password != ""
-	switch {
-	case !hasCredentials && certified && !rules.Anonymous:
+	switch hasCredentials := p.name != "" || badToken != nil || certified && p.password != ""; {
+	case hasCredentials:
+	case rules.Anonymous:
+		return identity{}, nil
+	case certified:
 		return identity{}, errCertificateAlone
-	case !hasCredentials:
-		return anonymous(rules)
+	default:
+		return identity{}, errAnonymous
 	}
 	err := check.password(ctx, rules.Passwords, p.name, p.password)
 	if errors.Is(err, passwd.ErrWrong) {
-		err = wrong(cmp.Or(badToken, err))
+		err = codec.WithReason(packets.ErrBadUsernameOrPassword, cmp.Or(badToken, err).Error())
 	}
 	return identity{User: p.name, byPassword: true}, err
-}
-
-func anonymous(rules *auth.Rules) (identity, error) {
-	if !rules.Anonymous {
-		return identity{}, errAnonymous
-	}
-	return identity{}, nil
 }

@@ -36,7 +36,7 @@ type Rights struct {
 	rights  atomic.Pointer[acl.Rights]
 	edition atomic.Uint64
 	revoked atomic.Bool
-	expiry  expiryTimer
+	expiry  *time.Timer
 }
 
 // Restricted reports whether any topic could be denied.
@@ -114,7 +114,11 @@ func (p *Rights) judgeAgain(ctx context.Context, rules, old *auth.Rules, check c
 		p.revoke(codec.WithReason(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
 	default:
 		p.expires = expiry{token: now.expires.token, certificate: expires}
-		p.expiry.set(p.expires, p.revoke)
+		p.gate.mu.Lock()
+		if p.gate.passes[p] {
+			p.setExpiry(p.expires)
+		}
+		p.gate.mu.Unlock()
 		p.review(nil)
 	}
 }
@@ -122,15 +126,14 @@ func (p *Rights) judgeAgain(ctx context.Context, rules, old *auth.Rules, check c
 func (g *Gate) holds(p *Rights) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	_, ok := g.passes[p]
-	return ok
+	return g.passes[p]
 }
 
 // Close says why the connection has ended, and whether its session has too.
 func (p *Rights) Close(cause error, sessionEnds bool) {
 	p.gate.mu.Lock()
 	delete(p.gate.passes, p)
+	p.setExpiry(expiry{})
 	p.gate.mu.Unlock()
-	p.expiry.stop()
 	p.hooked.disconnect(cause, sessionEnds)
 }

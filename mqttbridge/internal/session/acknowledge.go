@@ -30,7 +30,7 @@ func (s *Session) Acknowledge(ack Ack) AckResult {
 	if f == nil || s.outbox.holds(ack.ID) {
 		return Accepted
 	}
-	answered, refused := *f, ack.Refuses()
+	answered, refused := *f, ack.Code >= 0x80
 	switch {
 	case ack.Kind == Puback && f.Awaits == entry.Puback,
 		ack.Kind == Pubcomp && f.Awaits == entry.Pubcomp,
@@ -72,7 +72,8 @@ func (s *Session) Discard(d Delivery) {
 
 func (s *Session) received(f *flight) {
 	r := release{id: f.ID}
-	if f.Awaits = entry.Pubcomp; s.conn.Persistent {
+	f.Awaits = entry.Pubcomp
+	if s.conn.Persistent {
 		r.needs = s.nextRound()
 	}
 	s.outbox.releases = append(s.outbox.releases, r)
@@ -85,7 +86,8 @@ func (s *Session) completed(f flight) {
 		s.window.inUse.add(f.ID)
 	}
 	l := f.lane
-	if s.changed(l); l != nil {
+	s.changed(l)
+	if l != nil {
 		l.open--
 		l.share.open--
 		if l.share.toDrain > 0 {

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
@@ -43,17 +41,6 @@ type ledger struct {
 
 func (s *Session) commits() bool { return s.conn.Commits != nil }
 
-// asCommitted is what an earlier connection left in flight, for one that knows no QoS 2.
-func asCommitted(inflight []entry.Inflight) (left []entry.Inflight) {
-	for _, f := range inflight {
-		if f.Awaits != entry.Pubcomp {
-			f.Awaits = entry.Puback
-			left = append(left, f)
-		}
-	}
-	return left
-}
-
 // Reports takes what the client is to be told, in order and ahead of any later delivery.
 func (s *Session) Reports() []Report {
 	reports := s.ledger.reports
@@ -61,14 +48,11 @@ func (s *Session) Reports() []Report {
 	return reports
 }
 
-func (s *Session) ledgerFull() bool {
-	return len(s.window.sent) >= limits.Uncommitted || len(s.ledger.unread) >= s.conn.Window || s.ledger.unreadBytes >= s.conn.Commits.Bytes
-}
-
 // enter labels the delivery that has just been put at the end of the window.
 func (s *Session) enter(d *Delivery) {
 	f := &s.window.sent[len(s.window.sent)-1]
-	if d.Serial = f.serial; f.lane != nil {
+	d.Serial = f.serial
+	if f.lane != nil {
 		d.Lane = &f.lane.Number
 	}
 	if s.ledger.unread == nil {
@@ -87,7 +71,8 @@ func (l *ledger) read(id ident.PacketID) {
 // bindingRound lets a trickle gather behind a long list in flight, which each Progress repeats.
 func (s *Session) bindingRound() round {
 	const shortList, ratio = 64, 8
-	if s.ledger.unbound++; len(s.window.sent) <= shortList+ratio*s.ledger.unbound {
+	s.ledger.unbound++
+	if len(s.window.sent) <= shortList+ratio*s.ledger.unbound {
 		return s.nextRound()
 	}
 	s.urgency = max(s.urgency, Soon)
@@ -114,20 +99,21 @@ func (s *Session) receipt(ack Ack) AckResult {
 // Commit completes the messages that a request names, and releases its lanes. What is not
 // owed, or is said under an old grant, is ignored. A Report confirms id once that is recorded.
 func (s *Session) Commit(id ident.PacketID, r extension.Request) {
-	if len(r.Deliveries)+len(r.Positions) > 0 {
+	namesMessages := len(r.Deliveries)+len(r.Positions) > 0
+	if namesMessages {
 		s.drop(func(f flight) bool { return r.Deliveries.Contains(f.serial) || r.Positions.Contains(f.Position) })
 	}
 	for _, sh := range s.shares {
 		if len(r.Positions) > 0 {
 			s.commitPending(sh, r.Positions)
 		}
-		if len(r.Release) == 0 || len(r.Deliveries)+len(r.Positions) > 0 {
+		if namesMessages || len(r.Release) == 0 {
 			s.alive(sh)
 		}
 	}
-	for _, g := range r.Release {
-		if sh := s.byPattern[r.Group]; sh != nil {
-			if l := sh.lanes[g.Lane]; l != nil && l.Grant == g.Grant && l.stopping() {
+	if sh := s.byPattern[r.Group]; sh != nil {
+		for _, released := range r.Release {
+			if l := sh.lanes[released.Lane]; l != nil && l.Grant == released.Grant && l.stopping() {
 				l.yielded = true
 			}
 		}

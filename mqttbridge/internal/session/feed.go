@@ -12,37 +12,42 @@ import (
 // NeedsInput reports whether a stream has dealt with all that it was fed, and with the
 // scans that this made due. group is the pattern of a shared subscription,
 // or "" for the session's own stream.
-func (s *Session) NeedsInput(group string) bool {
-	if group == "" {
-		return s.own.starved() && s.own.cursor < s.scanDue()
+func (s *Session) NeedsInput(pattern string) bool {
+	if pattern == "" {
+		return s.own.exhausted() && !s.own.hasLive && s.own.cursor < s.scanDue()
 	}
-	sh := s.byPattern[group]
-	return sh != nil && sh.log.starved()
+	sh := s.byPattern[pattern]
+	return sh != nil && sh.log.exhausted() && !sh.log.hasLive
 }
 
 // FeedLive gives a starved stream what has been dispatched since it was last fed.
 // That may hold more than what matches.
-func (s *Session) FeedLive(group string, live state.LivePage) {
-	if group == "" {
-		s.own.feedLive(live)
+func (s *Session) FeedLive(pattern string, live state.LivePage) {
+	if pattern == "" {
+		s.own.live, s.own.hasLive = live, true
 		s.own.advance(s.scanDue())
-	} else if sh := s.byPattern[group]; sh != nil {
-		sh.log.feedLive(live)
+	} else if sh := s.byPattern[pattern]; sh != nil {
+		sh.log.live, sh.log.hasLive = live, true
 		sh.log.advance(noLimit)
 	}
 }
 
 // Positions is what ReadMessages is to read. A part from the front will do.
-func (s *Session) Positions() []ident.Position {
-	if s.reader != nil {
+func (s *Session) Positions() (positions []ident.Position) {
+	switch {
+	case s.reader != nil:
 		return s.reader.redo
-	} else if len(s.window.unsent) == 0 {
-		return s.outbox.hollows()
-	}
-	var positions []ident.Position
-	for _, f := range s.window.unsent {
-		if f.Awaits != entry.Pubcomp {
-			positions = append(positions, f.Position)
+	case len(s.window.unsent) > 0:
+		for _, f := range s.window.unsent {
+			if f.Awaits != entry.Pubcomp {
+				positions = append(positions, f.Position)
+			}
+		}
+	default:
+		for _, p := range s.outbox.parcels {
+			if p.hollow {
+				positions = append(positions, p.Message.Position)
+			}
 		}
 	}
 	return positions
@@ -53,10 +58,15 @@ func (s *Session) FeedMessages(messages []*state.Message) {
 	switch {
 	case s.reader != nil:
 		s.reader.again = messages
-	case len(s.window.unsent) == 0:
-		s.outbox.refill(messages)
-	default:
+	case len(s.window.unsent) > 0:
 		s.again = messages
+	default:
+		for i := range s.outbox.parcels {
+			if p := &s.outbox.parcels[i]; p.hollow && len(messages) > 0 {
+				m := pop(&messages)
+				p.Message.Properties, p.Message.Payload, p.hollow = m.Properties, m.Payload, false
+			}
+		}
 	}
 }
 

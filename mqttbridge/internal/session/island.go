@@ -30,6 +30,15 @@ type island struct {
 	anchored round
 }
 
+type islandState struct {
+	island   *island
+	served   entry.Served
+	early    map[ident.Version]entry.Inflight
+	adrift   map[ident.Version]bool
+	rejoins  bool
+	rejoined round
+}
+
 type subscribe struct {
 	at      ident.Position
 	version ident.Version
@@ -42,7 +51,7 @@ func (s *Session) BeforeIsland() *entry.Progress {
 		return nil
 	}
 	bound := func(p parcel) bool { return !s.isUnbound(p) }
-	return s.progress(func(*lane) bool { return true }, slices.DeleteFunc(slices.Clone(s.outbox.parcels), bound))
+	return s.progress(true, slices.DeleteFunc(slices.Clone(s.outbox.parcels), bound))
 }
 
 func (s *Session) isUnbound(p parcel) bool { return p.needs > s.recorded }
@@ -116,6 +125,17 @@ func (s *Session) passSubscribes() {
 	}
 }
 
+func (s *Session) adaptToIsland(d *Delivery, f *flight) {
+	d.Meta = s.outsideMeta(d.Meta)
+	f.Meta = d.Meta
+	if s.awaitsQuorum(*d) { // It is part of a scan, which would otherwise hold up the own stream until the heal.
+		d.QoS = 1
+	}
+	if s.isEarly(f.Position) {
+		f.version = d.Message.Stamp.Version
+	}
+}
+
 // isEarly reports whether the message at p has no position in the cluster yet.
 func (s *Session) isEarly(p ident.Position) bool { return s.island != nil && p > s.island.Base }
 
@@ -182,9 +202,10 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 		return false
 	}
 	s.settleServed()
-	if s.own = (stream{cursor: cursor, unreported: true}); ahead {
-		s.own.cursor = stored.Cursor
+	if ahead {
+		cursor = stored.Cursor
 	}
+	s.own = stream{cursor: cursor, unreported: true}
 	s.rebaseSubscriptions(base, at)
 	s.adrift = map[ident.Version]bool{}
 	for _, f := range s.window.sent {
@@ -207,7 +228,8 @@ func (s *Session) rebaseSubscriptions(base, at ident.Position) {
 	}
 	for _, pattern := range s.subs.Filters() {
 		sub, _ := s.subs.Get(pattern)
-		switch sub.Start = min(sub.Start, base); {
+		sub.Start = min(sub.Start, base)
+		switch {
 		case sub.Scan.At <= base:
 		case sub.Scan.Replays && sub.Scan.Pending:
 			round := sub.Scan.Round

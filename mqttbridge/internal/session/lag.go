@@ -11,12 +11,7 @@ func (s *Session) Unreported() bool {
 
 // Reported is a position above which the cluster may take the session to need the log.
 func (s *Session) Reported() ident.Position {
-	for pattern := range s.finished {
-		if sub, _ := s.subs.Get(pattern); sub.Scan.RequestHash != 0 {
-			return 0
-		}
-	}
-	if s.Replaying() {
+	if s.hasFinishedReplay() || s.Replaying() {
 		return 0
 	}
 	return max(s.own.reported, s.conn.Since)

@@ -8,6 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/token"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // Step is what a Session asks its user to do.
@@ -34,7 +35,8 @@ const (
 // Next returns the next step. now is the time that messages expire by.
 func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 	d, step := s.next(now)
-	if d.Meta = s.outsideMeta(d.Meta); step == Publish && d.Message.Expires {
+	d.Meta = s.outsideMeta(d.Meta)
+	if step == Publish && d.Message.Expires {
 		d.Expiry = d.Message.Remaining(now)
 	}
 	return d, step
@@ -42,8 +44,8 @@ func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 
 func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 	for {
-		if id, ok := s.outbox.takeRelease(s.committed()); ok {
-			return Delivery{ID: id}, Release
+		if pubrels := &s.outbox.releases; len(*pubrels) > 0 && (*pubrels)[0].needs <= s.committed() {
+			return Delivery{ID: pop(pubrels).id}, Release
 		}
 		if len(s.window.unsent) == 0 {
 			break
@@ -56,19 +58,22 @@ func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 		s.reader = nil
 		return d, step
 	}
-	for !s.outbox.full() {
+	for s.outbox.bytes < limits.UnboundBytes {
 		p, step := s.choose(now)
 		if step != Publish || p.needs == 0 && len(s.outbox.parcels) == 0 {
 			return p.Delivery, step
 		}
-		s.outbox.add(p)
+		p.size = p.Message.Size()
+		s.outbox.parcels = append(s.outbox.parcels, p)
+		s.outbox.bytes += p.size
 	}
 	return Delivery{}, Wait
 }
 
 // nextResend does not look at expiry: the delivery has begun [MQTT-4.3.3-7].
 func (s *Session) nextResend() (Delivery, Step) {
-	switch s.reader = nil; {
+	s.reader = nil
+	switch {
 	case s.window.unsent[0].Awaits == entry.Pubcomp:
 		return Delivery{ID: s.window.resend().ID}, Release
 	case s.full():
@@ -83,19 +88,23 @@ func (s *Session) nextResend() (Delivery, Step) {
 	case len(s.again) == 0:
 		return Delivery{}, ReadMessages
 	}
-	f, m := s.window.resend(), pop(&s.again)
-	if !s.mayResend(m) {
-		s.withhold(f)
-		return s.leaveOut(stats.Denied), Publish
-	}
-	d := Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
+	f := s.window.resend()
+	d := redelivery(pop(&s.again), f.Inflight)
 	if f.Awaits == entry.Pubrec {
 		d.QoS = 2
+	}
+	if !s.mayResend(d.Message) {
+		s.Discard(d)
+		return s.leaveOut(stats.Denied), Publish
 	}
 	if s.commits() {
 		s.enter(&d)
 	}
 	return d, Publish
+}
+
+func redelivery(m *state.Message, f entry.Inflight) Delivery {
+	return Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
 }
 
 // choose lets the streams take turns, so that a backlog in one starves no other.
@@ -114,9 +123,13 @@ func (s *Session) choose(now ident.SteadyTime) (p parcel, step Step) {
 
 func (s *Session) full() bool {
 	if s.commits() {
-		return s.ledgerFull()
+		return len(s.window.sent) >= limits.Uncommitted || len(s.ledger.unread) >= s.conn.Window || s.ledger.unreadBytes >= s.conn.Commits.Bytes
 	}
-	return len(s.window.sent) >= s.windowSize()
+	size := s.conn.Window
+	if s.conn.FirstWindow != 0 {
+		size = min(size, s.conn.FirstWindow+s.growth.added+s.pubrelsAwaitingHeal())
+	}
+	return len(s.window.sent) >= size
 }
 
 // admit puts a delivery above QoS 0 in flight, unless the window is full. from is
@@ -128,13 +141,9 @@ func (s *Session) admit(d Delivery, from *lane) (p parcel, ok bool) {
 	if s.full() {
 		return parcel{}, false
 	}
-	// A value or a replay would hold up the own stream until the heal.
-	if d.Meta = s.outsideMeta(d.Meta); s.awaitsQuorum(d) {
-		d.QoS = 1
-	}
 	f := flight{Inflight: entry.Inflight{ID: d.ID, Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions, Meta: d.Meta}, lane: from}
-	if s.isEarly(f.Position) {
-		f.version = d.Message.Stamp.Version
+	if s.island != nil {
+		s.adaptToIsland(&d, &f)
 	}
 	if d.QoS == 2 {
 		f.Awaits = entry.Pubrec
@@ -143,12 +152,14 @@ func (s *Session) admit(d Delivery, from *lane) (p parcel, ok bool) {
 			p.needs = s.nextRound()
 		}
 	}
-	if d.ID = s.window.add(f); s.commits() {
+	d.ID = s.window.add(f)
+	if s.commits() {
 		s.enter(&d)
 		p.needs = s.bindingRound()
 	}
 	p.Delivery, p.lane = d, from
-	if s.changed(from); from != nil {
+	s.changed(from)
+	if from != nil {
 		from.open++
 		from.share.open++
 	}
@@ -167,7 +178,8 @@ func stale(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 // match adds what one subscription asks of a logged message. To a client that commits,
 // everything goes at QoS 1 and with its token.
 func (s *Session) match(d *Delivery, filter *entry.Filter, m *state.Message) {
-	if d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS)); s.commits() {
+	d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS))
+	if s.commits() {
 		d.QoS = 1
 	}
 	d.Retain = d.Retain || filter.RetainAsPublished && m.Retain && !m.Superseded

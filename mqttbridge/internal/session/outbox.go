@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // round counts a connection's Progress entries: 1, 2, 3…
@@ -34,13 +33,6 @@ type outbox struct {
 	releases []release
 }
 
-func (o *outbox) full() bool { return o.bytes >= limits.UnboundBytes }
-
-func (o *outbox) add(p parcel) {
-	p.size = p.Message.Size()
-	o.parcels, o.bytes = append(o.parcels, p), o.bytes+p.size
-}
-
 func (o *outbox) take(recorded round) (Delivery, Step) {
 	switch {
 	case len(o.parcels) == 0 || o.parcels[0].needs > recorded:
@@ -51,13 +43,6 @@ func (o *outbox) take(recorded round) (Delivery, Step) {
 	p := pop(&o.parcels)
 	o.bytes -= p.size
 	return p.Delivery, Publish
-}
-
-func (o *outbox) takeRelease(recorded round) (ident.PacketID, bool) {
-	if len(o.releases) == 0 || o.releases[0].needs > recorded {
-		return 0, false
-	}
-	return pop(&o.releases).id, true
 }
 
 // recall takes parcels out unsent, and returns their ids.

@@ -21,7 +21,8 @@ func (s *Session) nextOwn(now ident.SteadyTime) (p parcel, step Step) {
 	}
 	for step = Publish; step == Publish && p.Message == nil; {
 		s.own.advance(s.scanDue())
-		switch s.passSubscribes(); {
+		s.passSubscribes()
+		switch {
 		case s.own.cursor < s.scanDue():
 			p, step = s.nextLogged(now)
 		case s.scans[0].Scan.Replays:
@@ -39,7 +40,8 @@ func (s *Session) nextRetained(now ident.SteadyTime) (parcel, Step) {
 		return parcel{}, ReadRetained
 	}
 	if len(page.Messages) == 0 {
-		if sub.Scan.After, s.retained = page.Last, nil; page.Done {
+		sub.Scan.After, s.retained = page.Last, nil
+		if page.Done {
 			s.markFinished(pop(&s.scans))
 		}
 		return parcel{}, Publish
@@ -76,32 +78,12 @@ func (s *Session) nextLogged(now ident.SteadyTime) (parcel, Step) {
 	if m == nil {
 		return parcel{}, step
 	}
-	d, resent := s.resendEarly(m)
-	switch {
-	case resent && !s.mayRead(m):
-		s.window.inUse.remove(d.ID)
-		d = s.leaveOut(stats.Denied)
-	case resent:
-	case s.hasHad(m):
-		s.moor(m)
-	default:
-		d = s.logged(m, now)
+	if s.island != nil || !s.served.IsZero() {
+		return s.nextAfterIsland(m, now)
 	}
-	islands := s.isIslands(m)
-	if islands {
-		d.QoS = min(d.QoS, 1) // only a will can have QoS 2 there
-	} else if s.holds(m, d) {
-		d = Delivery{}
-	}
-	p, ok := s.admit(d, nil)
+	p, ok := s.admit(s.logged(m, now), nil)
 	if !ok {
 		return parcel{}, Wait
-	}
-	if resent {
-		delete(s.early, m.Stamp.Version)
-	}
-	if islands {
-		s.serve(m.Stamp.Version)
 	}
 	s.own.pass()
 	return p, Publish

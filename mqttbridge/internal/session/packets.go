@@ -34,9 +34,6 @@ type Ack struct {
 	Code byte
 }
 
-// Refuses reports whether the reason code is one of MQTT's failures.
-func (a Ack) Refuses() bool { return a.Code >= 0x80 }
-
 // AckKind is the MQTT packet type of an Ack.
 type AckKind byte
 

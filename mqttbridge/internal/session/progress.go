@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // Urgency says when the next Progress should be appended.
@@ -51,23 +52,27 @@ func (s *Session) nextRound() round {
 }
 
 // Progress is what to commit. Each one must be appended.
-func (s *Session) Progress() *entry.Progress {
-	return s.progress(func(l *lane) bool {
-		return l.releasedIn == 0 && (l.dirty || l.mayRelease() || l.share.reports%allLanesEvery == allLanesEvery-1)
-	}, nil)
-}
+func (s *Session) Progress() *entry.Progress { return s.progress(false, nil) }
 
 // BeforeSubscribe is the Progress to append ahead of a subscribe, or nil. Apply takes a
 // subscribe in mid-replay for a wish to carry on, so it must know of those that have ended.
 func (s *Session) BeforeSubscribe() *entry.Progress {
+	if !s.hasFinishedReplay() {
+		return nil
+	}
+	return s.progress(true, nil)
+}
+
+func (s *Session) hasFinishedReplay() bool {
 	for pattern := range s.finished {
-		if sub, _ := s.subs.Get(pattern); sub.Scan.RequestHash != 0 {
-			// Like the last one, it may follow a Progress whose bindings are refused.
-			return s.progress(func(*lane) bool { return true }, nil)
+		if sub, _ := s.subs.Get(pattern); isRequestedReplay(sub) {
+			return true
 		}
 	}
-	return nil
+	return false
 }
+
+func isRequestedReplay(sub *state.Subscription) bool { return sub.Scan.RequestHash != 0 }
 
 // LastProgress is the Progress that a connection ends with, or nil if nobody needs
 // one. A group gets back the QoS 2 messages that were never sent.
@@ -76,84 +81,90 @@ func (s *Session) LastProgress() *entry.Progress {
 		return nil
 	}
 	// Released lanes too: if their release was refused, so are their bindings.
-	return s.progress(func(*lane) bool { return true }, s.outbox.parcels)
+	return s.progress(true, s.outbox.parcels)
 }
 
 // progress begins the next round.
-func (s *Session) progress(wanted func(*lane) bool, unsent []parcel) *entry.Progress {
+func (s *Session) progress(allLanes bool, unsent []parcel) *entry.Progress {
 	s.reported++
 	p := &entry.Progress{
 		Cursor: s.outside(s.own.cursor), LastID: s.window.lastID, Scans: s.scanPoints(), Served: s.reportServed(),
 		CutShort: s.cutShort, Rejoins: s.rejoins,
 	}
-	shares := s.shares
+	lanes := map[*lane]*entry.LaneProgress{}
 	if i := s.island; i != nil {
-		p.Island, i.anchors, shares = &entry.Island{Base: i.Base, Rebases: i.anchors}, false, nil
+		p.Island, i.anchors = &entry.Island{Base: i.Base, Rebases: i.anchors}, false
+	} else {
+		s.reportGroups(p, allLanes, lanes)
 	}
-	points := map[*lane]*entry.LaneProgress{}
-	for _, sh := range shares {
-		group := entry.GroupProgress{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: sh.points(wanted, s.reported)}
-		if len(group.Lanes) == 0 && !sh.news {
-			continue // apply reads and writes each group that is named
-		}
-		sh.draining, sh.news = false, false
-		sh.reports++
-		for i := range group.Lanes {
-			points[sh.lanes[group.Lanes[i].Lane]] = &group.Lanes[i]
-		}
-		p.Groups = append(p.Groups, group)
-	}
-	if s.conn.Persistent && len(shares) == 0 && s.island == nil {
-		p.Inflight = slices.Grow(p.Inflight, s.Inflight())
-	}
-	flights := s.window.sent
-	if len(s.window.unsent) > 0 {
-		flights = slices.Concat(flights, s.window.unsent)
-	}
-	for _, f := range flights {
-		if f.version != 0 || s.island != nil && f.NeedsQuorum(s.island.Base) {
-			continue
-		}
-		// A lane's QoS 1 message stays the group's. Its QoS 2 message becomes the session's.
-		point, groups := points[f.lane], f.lane != nil && f.Awaits == entry.Puback
-		if point != nil && groups {
-			point.Pending = append(point.Pending, f.Position)
-		}
-		// Even a session that cannot be resumed keeps from retention what it may yet
-		// give back to a lane, or has yet to send again.
-		if groups || !s.conn.Persistent && f.lane == nil && len(s.window.unsent) == 0 {
-			continue
-		}
-		if p.Inflight = append(p.Inflight, f.Inflight); point != nil {
-			point.Bound = append(point.Bound, f.ID)
+	s.reportInflight(p, lanes)
+	for _, d := range unsent {
+		if report := lanes[d.lane]; report != nil && d.QoS == 2 {
+			report.Pending = append(report.Pending, d.Message.Position)
 		}
 	}
-	for _, parcel := range unsent {
-		if point := points[parcel.lane]; point != nil && parcel.QoS == 2 {
-			point.Pending = append(point.Pending, parcel.Message.Position)
-		}
-	}
-	for _, point := range points {
-		slices.Sort(point.Pending)
+	for _, report := range lanes {
+		slices.Sort(report.Pending)
 	}
 	s.own.reported, s.own.unreported = p.Cursor, false
 	s.urgency, s.cutShort, s.rejoins, s.ledger.unbound = Never, false, false, 0
 	return p
 }
 
-func (sh *share) points(wanted func(*lane) bool, now round) (points []entry.LaneProgress) {
-	for number, l := range sh.lanes {
-		if wanted(l) {
-			if l.dirty = false; l.mayRelease() {
-				l.releasedIn = now
+func (s *Session) reportGroups(p *entry.Progress, allLanes bool, lanes map[*lane]*entry.LaneProgress) {
+	for _, sh := range s.shares {
+		reports := sh.points(allLanes, s.reported)
+		if len(reports) == 0 && !sh.news {
+			continue // Apply reads and writes each group that is named.
+		}
+		p.Groups = append(p.Groups, entry.GroupProgress{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: reports})
+		sh.draining, sh.news = false, false
+		sh.reports++
+		for i := range reports {
+			lanes[sh.lanes[reports[i].Lane]] = &reports[i]
+		}
+	}
+}
+
+func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneProgress) {
+	if s.conn.Persistent && !s.Shares() && s.island == nil {
+		p.Inflight = slices.Grow(p.Inflight, s.Inflight())
+	}
+	all := s.window.sent
+	if len(s.window.unsent) > 0 {
+		all = slices.Concat(all, s.window.unsent)
+	}
+	for _, f := range all {
+		switch report := lanes[f.lane]; {
+		case f.version != 0 || s.island != nil && f.NeedsQuorum(s.island.Base):
+		case f.lane != nil && f.Awaits == entry.Puback:
+			if report != nil {
+				report.Pending = append(report.Pending, f.Position)
 			}
-			points = append(points, entry.LaneProgress{
+		case s.conn.Persistent || f.lane != nil || len(s.window.unsent) > 0:
+			p.Inflight = append(p.Inflight, f.Inflight)
+			if report != nil {
+				report.Bound = append(report.Bound, f.ID)
+			}
+		}
+	}
+}
+
+func (sh *share) points(allLanes bool, current round) (reports []entry.LaneProgress) {
+	idleToo := sh.reports%allLanesEvery == allLanesEvery-1
+	for number, l := range sh.lanes {
+		if allLanes || l.releasedIn == 0 && (l.dirty || l.mayRelease() || idleToo) {
+			l.dirty = false
+			if l.mayRelease() {
+				l.releasedIn = current
+			}
+			reports = append(reports, entry.LaneProgress{
 				Lane: number, Grant: l.Grant, Cursor: l.cursor(), Pending: slices.Clone(l.Pending), Released: l.releasedIn != 0,
 			})
 		}
 	}
-	slices.SortFunc(points, func(a, b entry.LaneProgress) int { return cmp.Compare(a.Lane, b.Lane) })
-	return points
+	slices.SortFunc(reports, func(a, b entry.LaneProgress) int { return cmp.Compare(a.Lane, b.Lane) })
+	return reports
 }
 
 func (s *Session) scanPoints() (points []entry.ScanProgress) {

@@ -17,7 +17,7 @@ func together(a, b *state.Subscription) bool {
 
 // Replaying reports whether a replay that the client asked for is unfinished.
 func (s *Session) Replaying() bool {
-	s.hadReplay = s.hadReplay && slices.ContainsFunc(s.scans, func(sub *state.Subscription) bool { return sub.Scan.RequestHash != 0 })
+	s.hadReplay = s.hadReplay && slices.ContainsFunc(s.scans, isRequestedReplay)
 	return s.hadReplay
 }
 
@@ -43,7 +43,7 @@ func (s *Session) CutShort() { s.cutReplay(s.scans[0]) }
 // CutReplays does as CutShort for each unfinished replay of which a filter is refused.
 func (s *Session) CutReplays(refused func(filter string) bool) {
 	for _, sub := range slices.Clone(s.scans) {
-		if sub.Scan.Pending && sub.Scan.RequestHash != 0 && refused(sub.Pattern) {
+		if sub.Scan.Pending && isRequestedReplay(sub) && refused(sub.Pattern) {
 			s.cutReplay(sub)
 		}
 	}
@@ -74,7 +74,8 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (parcel, Step) {
 	scan := first.Scan
 	if len(page.Items) > 1 {
 		item := pop(&page.Items)
-		if scan.Token, scan.Since, scan.After = item.Token, 0, ""; item.Token.ByTopic() {
+		scan.Token, scan.Since, scan.After = item.Token, 0, ""
+		if item.Token.ByTopic() {
 			scan.After = item.Message.Topic
 		}
 	} else { // with its last message, so that a replay has ended once its client has it all
@@ -101,7 +102,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 		return s.leaveOut(stats.Expired)
 	case d.QoS == 0 && misleads:
 		return s.leaveOut(stats.Superseded)
-	case first.Scan.RequestHash == 0 && !s.mayRead(m), first.Scan.RequestHash != 0 && !s.mayReplay(m):
+	case !isRequestedReplay(first) && !s.mayRead(m), isRequestedReplay(first) && !s.mayReplay(m):
 		return s.leaveOut(stats.Denied)
 	case d.Meta != nil:
 		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
@@ -112,17 +113,15 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 
 // moveReplay gives a new scan to the subscriptions that have one replay with first.
 func (s *Session) moveReplay(first state.Subscription, scan entry.Scan) {
-	rest := s.scans[:0]
-	for _, sub := range s.scans {
-		if together(&first, sub) {
-			if sub.Scan = scan; !scan.Pending {
-				s.markFinished(sub)
-				continue
-			}
+	s.scans = slices.DeleteFunc(s.scans, func(sub *state.Subscription) bool {
+		if !together(&first, sub) {
+			return false
 		}
-		rest = append(rest, sub)
-	}
-	clear(s.scans[len(rest):])
-	s.scans = rest
+		sub.Scan = scan
+		if !scan.Pending {
+			s.markFinished(sub)
+		}
+		return !scan.Pending
+	})
 	s.changed(nil)
 }

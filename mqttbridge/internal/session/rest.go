@@ -3,24 +3,27 @@ package session
 import (
 	"slices"
 
-	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 )
 
 // HoldsMessages reports whether the session has messages in hand that Shed would let go of.
 func (s *Session) HoldsMessages() bool {
-	return len(s.again) > 0 || s.outbox.laden() || s.ownLaden() || slices.ContainsFunc(s.shares, (*share).laden)
+	return len(s.again) > 0 || s.ownLaden() || slices.ContainsFunc(s.shares, (*share).laden) ||
+		slices.ContainsFunc(s.outbox.parcels, func(p parcel) bool { return !p.hollow })
 }
 
 func (s *Session) ownLaden() bool { return s.own.laden() || s.retained != nil || s.replayed != nil }
-func (sh *share) laden() bool     { return sh.log.laden() || len(sh.again) > 0 }
-func (st *stream) laden() bool    { return len(st.page.Messages)+len(st.live.Messages) > 0 }
+
+func (sh *share) laden() bool { return sh.log.laden() || len(sh.again) > 0 }
+
+func (st *stream) laden() bool { return len(st.page.Messages)+len(st.live.Messages) > 0 }
 
 // ReleaseMessages lets go of the messages that can be read again, for a client that is not taking them.
 // The streams that had any then wait for Stir, or they would read them again at once.
 func (s *Session) ReleaseMessages() {
 	s.outbox.shed()
-	if s.again = nil; s.ownLaden() {
+	s.again = nil
+	if s.ownLaden() {
 		s.own.shed()
 		s.retained, s.replayed = nil, nil
 	}
@@ -42,7 +45,8 @@ func (s *Session) ResumeReads() {
 
 // shed leaves the stream as if all that it had been fed lay in the store.
 func (st *stream) shed() {
-	if st.resting = true; !st.laden() {
+	st.resting = true
+	if !st.laden() {
 		return
 	}
 	through, quiet := max(st.page.Through, st.live.Through), st.live.Unmatched
@@ -50,11 +54,7 @@ func (st *stream) shed() {
 		quiet = state.Span{After: st.cursor, Through: st.page.Messages[0].Position - 1}
 	}
 	st.page = state.LogPage{}
-	st.feedLive(state.LivePage{After: through, LogPage: state.LogPage{Through: through}, Unmatched: quiet})
-}
-
-func (o *outbox) laden() bool {
-	return slices.ContainsFunc(o.parcels, func(p parcel) bool { return !p.hollow })
+	st.live, st.hasLive = state.LivePage{After: through, LogPage: state.LogPage{Through: through}, Unmatched: quiet}, true
 }
 
 // shed needs no rest, since a parcel is read again only once it can be sent. Nothing is put in
@@ -65,25 +65,6 @@ func (o *outbox) shed() {
 			m := *p.Message // others may share it
 			m.Properties, m.Payload, m.Omitted = nil, nil, nil
 			p.Message, p.hollow = &m, true
-		}
-	}
-}
-
-func (o *outbox) hollows() (positions []ident.Position) {
-	for _, p := range o.parcels {
-		if p.hollow {
-			positions = append(positions, p.Message.Position)
-		}
-	}
-	return positions
-}
-
-// refill takes the messages at the front of hollows.
-func (o *outbox) refill(messages []*state.Message) {
-	for i := range o.parcels {
-		if p := &o.parcels[i]; p.hollow && len(messages) > 0 {
-			m := pop(&messages)
-			p.Message.Properties, p.Message.Payload, p.hollow = m.Properties, m.Payload, false
 		}
 	}
 }

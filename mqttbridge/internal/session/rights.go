@@ -2,7 +2,6 @@ package session
 
 import (
 	"github.com/braidmq/braidmq/internal/auth/acl"
-	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/state"
 )
 
@@ -22,7 +21,7 @@ func (s *Session) mayResend(m *state.Message) bool {
 	}
 	var owed, replayed bool
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
-		owed, replayed = owed || m.Position > sub.Start, replayed || sub.Scan.RequestHash != 0
+		owed, replayed = owed || m.Position > sub.Start, replayed || isRequestedReplay(sub)
 	})
 	if replayed && !owed {
 		return s.mayReplay(m)
@@ -42,14 +41,4 @@ func (s *Session) Groups() (patterns []string) {
 		}
 	}
 	return patterns
-}
-
-// withhold gives up a delivery that an earlier connection began under other rights. At QoS 2
-// the client may have it, and would hold its id for good without a PUBREL.
-func (s *Session) withhold(resent flight) {
-	if f, _ := s.window.find(resent.ID); f.Awaits == entry.Pubrec {
-		s.received(f)
-	} else {
-		s.complete(f.ID)
-	}
 }

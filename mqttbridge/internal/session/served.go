@@ -7,6 +7,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/token"
 )
 
@@ -61,19 +62,41 @@ func (s *Session) sent() token.Served {
 	return sent
 }
 
-// hasHad reports whether an island has dealt with m for this session.
-func (s *Session) hasHad(m *state.Message) bool {
-	return m.Position <= s.served.Passed && m.QoS < 2 || s.conn.Sites.Served(m, s.served.Served)
-}
-
 // resendEarly is the delivery of m that an earlier connection left unacknowledged, if any.
 // It is found only when the stream comes to its message.
-func (s *Session) resendEarly(m *state.Message) (d Delivery, due bool) {
-	f, due := s.early[m.Stamp.Version]
-	if !due || s.conn.Sites(m.Stamp.Origin) != s.served.Site {
-		return d, false
+func (s *Session) nextAfterIsland(m *state.Message, now ident.SteadyTime) (parcel, Step) {
+	var d Delivery
+	f, resend := s.early[m.Stamp.Version]
+	resend = resend && s.conn.Sites(m.Stamp.Origin) == s.served.Site
+	switch {
+	case resend && s.mayRead(m):
+		d = redelivery(m, f)
+	case resend:
+		s.window.inUse.remove(f.ID)
+		d = s.leaveOut(stats.Denied)
+	case m.Position <= s.served.Passed && m.QoS < 2 || s.conn.Sites.Served(m, s.served.Served):
+		s.moor(m)
+	default:
+		d = s.logged(m, now)
 	}
-	return Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}, true
+	byVersion := s.isIslands(m)
+	if byVersion {
+		d.QoS = min(d.QoS, 1) // Only a will can have QoS 2 here.
+	} else if s.holds(m, d) {
+		d = Delivery{}
+	}
+	p, ok := s.admit(d, nil)
+	if !ok {
+		return parcel{}, Wait
+	}
+	if resend {
+		delete(s.early, m.Stamp.Version)
+	}
+	if byVersion {
+		s.serve(m.Stamp.Version)
+	}
+	s.own.pass()
+	return p, Publish
 }
 
 // moor gives the deliveries of m that are in flight since before the heal their position.
@@ -113,7 +136,8 @@ func (s *Session) reportServed() entry.Served {
 		served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: version, Inflight: s.early[version]})
 	}
 	for _, f := range s.window.sent {
-		if f.Position = 0; f.version != 0 {
+		if f.version != 0 {
+			f.Position = 0
 			served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: f.version, Inflight: f.Inflight})
 		}
 	}

@@ -26,6 +26,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // Connection is what a Session knows of the connection that it serves.
@@ -83,18 +84,9 @@ type Session struct {
 	reader *share
 	barred string
 	// heard is the earliest delivery that the client has answered since the last Tick, or zero.
-	heard serial
+	heard extension.Serial
 
-	// island is nil unless the session is fed from a fork.
-	island *island
-	// served has no Early. early has those of earlier connections, and adrift the versions
-	// of this one's that were in flight at the heal.
-	served entry.Served
-	early  map[ident.Version]entry.Inflight
-	adrift map[ident.Version]bool
-	// rejoins means that the next Progress must do so, and rejoined is its round.
-	rejoins  bool
-	rejoined round
+	islandState
 
 	urgency            Urgency
 	reported, recorded round
@@ -102,10 +94,19 @@ type Session struct {
 
 // New resumes a stored session.
 func New(conn Connection, stored state.Session, subscriptions []state.Subscription) *Session {
-	if conn.Commits != nil {
-		stored.Inflight = asCommitted(stored.Inflight)
+	s := &Session{conn: conn, own: stream{cursor: stored.Cursor}, window: window{lastID: stored.LastID}}
+	for _, f := range stored.Inflight {
+		// A client that commits knows no QoS 2: a delivery that has its PUBREC is done, and any other goes at QoS 1.
+		if s.commits() {
+			if f.Awaits == entry.Pubcomp {
+				continue
+			}
+			f.Awaits = entry.Puback
+		}
+		s.window.serial++
+		f.ID = s.window.claim(f.ID)
+		s.window.unsent = append(s.window.unsent, flight{Inflight: f, serial: s.window.serial})
 	}
-	s := &Session{conn: conn, own: stream{cursor: stored.Cursor}, window: newWindow(stored.Inflight, stored.LastID)}
 	s.resumeServed(stored.Served)
 	s.subscribe(subscriptions)
 	slices.SortStableFunc(s.scans, func(a, b *state.Subscription) int { return cmp.Compare(a.Scan.At, b.Scan.At) })
@@ -118,7 +119,8 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 	switch change := event.Change.(type) {
 	case state.Subscribed:
 		s.growth.pause(len(s.window.sent))
-		if s.subscribe(change.Subscriptions); s.island != nil {
+		s.subscribe(change.Subscriptions)
+		if s.island != nil {
 			s.subscribedOnIsland(event.At, change)
 		}
 	case state.Unsubscribed:
@@ -126,7 +128,8 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 			existed = append(existed, s.unsubscribe(pattern))
 		}
 	case state.ProgressApplied:
-		if s.recorded++; s.commits() {
+		s.recorded++
+		if s.commits() {
 			s.confirm()
 		}
 	case state.Granted:
@@ -142,7 +145,8 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 	for _, sub := range subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared {
 			sh := s.share(sub.Pattern)
-			if sh.filter = &sub.Filter; sh.stalled || s.reported > s.recorded {
+			sh.filter = &sub.Filter
+			if sh.stalled || s.reported > s.recorded {
 				// A group takes a new member for a working one, or for what a Progress under way says.
 				s.announce(sh)
 			}
@@ -163,7 +167,7 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 		s.unsubscribe(sub.Pattern)
 		s.subs.Set(sub.Pattern, &sub)
 		if sub.Scan.Pending {
-			s.scans, s.hadReplay = append(s.scans, &sub), s.hadReplay || sub.Scan.RequestHash != 0
+			s.scans, s.hadReplay = append(s.scans, &sub), s.hadReplay || isRequestedReplay(&sub)
 		}
 	}
 }
@@ -180,7 +184,8 @@ func (s *Session) unsubscribe(pattern string) bool {
 		if together(s.scans[0], sub) {
 			s.replayed = nil
 		}
-		if s.scans = slices.Delete(s.scans, i, i+1); i == 0 {
+		s.scans = slices.Delete(s.scans, i, i+1)
+		if i == 0 {
 			s.retained = nil
 		}
 	}

@@ -26,8 +26,9 @@ type share struct {
 	redo  []ident.Position
 	again []*state.Message
 	// open counts its deliveries in flight.
-	open int
-	watch
+	open              int
+	silence, patience int
+	stalled           bool
 	// toDrain counts down those that were open when a lane was last asked to stop.
 	// Finishing one of them earns more time; later work does not.
 	toDrain  int
@@ -72,9 +73,6 @@ func (s *Session) share(pattern string) *share {
 	sh := s.byPattern[pattern]
 	if sh == nil {
 		sh = &share{pattern: pattern, commits: s.commits()}
-		if sh.least = firstPatience; sh.commits {
-			sh.least = s.conn.Commits.Timeout
-		}
 		s.byPattern[pattern], s.shares = sh, append(s.shares, sh)
 	}
 	return sh
@@ -103,7 +101,8 @@ func (s *Session) grant(granted state.Granted, at ident.Position) {
 		} else {
 			l = &lane{Lane: terms, share: sh}
 		}
-		if sh.lanes[l.Number] = l; !l.stopping() {
+		sh.lanes[l.Number] = l
+		if !l.stopping() {
 			lowest, sh.redo = min(lowest, l.Cursor), append(sh.redo, l.Pending...)
 		} else if l.mayRelease() {
 			s.urgency = Now
@@ -124,13 +123,14 @@ func (s *Session) grant(granted state.Granted, at ident.Position) {
 // recall takes back what apply will not bind, since the lost lanes' next holders
 // are to have it. What is behind it in its lane must not overtake it.
 func (s *Session) recall(lost map[ident.Lane]*lane) {
-	broken := map[*lane]bool{}
-	for _, id := range s.outbox.recall(func(p parcel) bool {
-		if p.needs > s.recorded && p.lane != nil && lost[p.lane.Number] == p.lane {
-			broken[p.lane] = true
+	recalling := map[*lane]bool{}
+	ids := s.outbox.recall(func(p parcel) bool {
+		if s.isUnbound(p) && p.lane != nil && lost[p.lane.Number] == p.lane {
+			recalling[p.lane] = true
 		}
-		return broken[p.lane]
-	}) {
+		return recalling[p.lane]
+	})
+	for _, id := range ids {
 		if id != 0 {
 			s.complete(id)
 		}

@@ -1,6 +1,10 @@
 package session
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/protocol/extension"
+)
 
 // How many seconds a member may leave its work unanswered.
 const (
@@ -8,16 +12,13 @@ const (
 	maxPatience   = 300
 )
 
-// watch tells whether a member is stuck in one group. It may be working in others.
-type watch struct {
-	// least is the patience that it starts with.
-	silence, patience, least int
-	stalled                  bool
-}
-
 // Tick counts one second. blocked says that a write to the client took all of it.
 func (s *Session) Tick(blocked bool) {
-	oldest := map[*share]serial{}
+	minTimeout := firstPatience
+	if s.commits() {
+		minTimeout = s.conn.Commits.Timeout
+	}
+	oldest := map[*share]extension.Serial{}
 	for _, f := range slices.Backward(s.window.sent) {
 		if f.lane != nil {
 			oldest[f.lane.share] = f.serial
@@ -26,7 +27,8 @@ func (s *Session) Tick(blocked bool) {
 	for _, sh := range s.shares {
 		switch {
 		case s.heard != 0 && s.heard < oldest[sh]: // it is working its way towards the group's
-			if s.alive(sh); sh.toDrain > 0 {
+			s.alive(sh)
+			if sh.toDrain > 0 {
 				sh.draining = true
 				s.announce(sh)
 			}
@@ -35,7 +37,8 @@ func (s *Session) Tick(blocked bool) {
 		case sh.open == 0 && (s.heard != 0 || !blocked && !s.full()):
 			s.alive(sh)
 		default:
-			if sh.silence++; !sh.stalled && sh.silence > max(sh.patience, sh.least) {
+			sh.silence++
+			if !sh.stalled && sh.silence > max(sh.patience, minTimeout) {
 				sh.stalled = true
 				s.announce(sh)
 			}

@@ -26,10 +26,6 @@ type stream struct {
 
 func (st *stream) exhausted() bool { return len(st.page.Messages) == 0 && st.cursor >= st.page.Through }
 
-func (st *stream) starved() bool { return st.exhausted() && !st.hasLive }
-
-func (st *stream) feedLive(live state.LivePage) { st.live, st.hasLive = live, true }
-
 // advance moves the cursor over positions that did not match, but not past limit.
 func (st *stream) advance(limit ident.Position) {
 	for {
@@ -70,7 +66,8 @@ func (st *stream) pass() {
 func pop[T any](items *[]T) T {
 	var zero T
 	item := (*items)[0]
-	if (*items)[0], *items = zero, (*items)[1:]; len(*items) == 0 {
+	(*items)[0], *items = zero, (*items)[1:]
+	if len(*items) == 0 {
 		*items = nil
 	}
 	return item

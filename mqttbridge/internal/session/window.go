@@ -13,13 +13,10 @@ import (
 type flight struct {
 	entry.Inflight
 	lane   *lane
-	serial serial
+	serial extension.Serial
 	// version is set while its position is one of a fork's.
 	version ident.Version
 }
-
-// serial counts a connection's deliveries, from 1. Unlike a packet id it never wraps.
-type serial = extension.Serial
 
 // window is the incomplete deliveries, in the order in which they were first sent.
 type window struct {
@@ -27,17 +24,7 @@ type window struct {
 	sent, unsent []flight
 	inUse        idSet
 	lastID       ident.PacketID
-	serial       serial
-}
-
-func newWindow(inflight []entry.Inflight, lastID ident.PacketID) window {
-	w := window{lastID: lastID}
-	for _, f := range inflight {
-		w.serial++
-		f.ID = w.claim(f.ID)
-		w.unsent = append(w.unsent, flight{Inflight: f, serial: w.serial})
-	}
-	return w
+	serial       extension.Serial
 }
 
 // claim puts id in use or, if it is zero or taken, the next free one. A stored id is taken
@@ -137,13 +124,9 @@ func (g *growth) completed() {
 }
 
 // windowSize is how many deliveries may be in flight now.
-func (s *Session) windowSize() int {
-	if s.conn.FirstWindow == 0 {
-		return s.conn.Window
+func (s *Session) pubrelsAwaitingHeal() int {
+	if s.island == nil {
+		return 0
 	}
-	size := s.conn.FirstWindow + s.growth.added
-	if s.island != nil { // These wait for the heal, and could fill a small window that would then never grow.
-		size += len(s.outbox.releases)
-	}
-	return min(size, s.conn.Window)
+	return len(s.outbox.releases)
 }

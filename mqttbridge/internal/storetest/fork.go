@@ -18,7 +18,7 @@ type Fork struct {
 func (s *Store) Fork(node string) *Fork {
 	s.t.Helper()
 	fork, err := s.Store.Fork(node, func() {})
-	s.must(err)
+	must(s.t, err)
 	f := &Fork{Fork: fork, t: s.t}
 	s.t.Cleanup(f.Close)
 	return f
@@ -33,11 +33,8 @@ func (f *Fork) CommitAt(now ident.CommitTime, commands ...entry.Command) state.A
 // Close removes the fork.
 func (f *Fork) Close() {
 	f.t.Helper()
-	if f.closed {
-		return
-	}
-	f.closed = true
-	if err := f.Fork.Close(); err != nil {
-		f.t.Fatal(err)
+	if !f.closed {
+		f.closed = true
+		must(f.t, f.Fork.Close())
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store"
@@ -27,7 +28,8 @@ const Aged = 2000
 func (s *Store) RaiseFloor(commit func(entry.Command)) {
 	s.t.Helper()
 	mark, err := s.NextFloor(policy, s.Head().Time)
-	if s.must(err); mark.Position > 0 {
+	must(s.t, err)
+	if mark.Position > 0 {
 		commit(entry.Floor{To: mark})
 	}
 }
@@ -35,7 +37,7 @@ func (s *Store) RaiseFloor(commit func(entry.Command)) {
 // SweepAll has commit give up the log below the floor.
 func (s *Store) SweepAll(commit func(entry.Command)) {
 	s.t.Helper()
-	s.must(s.Sweep(store.SweepTerms{Policy: policy, Commit: func(c entry.Command) error {
+	must(s.t, s.Sweep(store.SweepTerms{Policy: policy, Commit: func(c entry.Command) error {
 		commit(c)
 		return nil
 	}}))
@@ -46,25 +48,33 @@ func (s *Store) Damage(payload string) {
 	s.t.Helper()
 	const dir = "store/current/log"
 	names, err := s.fs.List(dir)
-	s.must(err)
+	must(s.t, err)
 	for _, name := range names {
 		f, err := s.fs.OpenReadWrite(s.fs.PathJoin(dir, name), vfs.WriteCategoryUnspecified)
-		s.must(err)
+		must(s.t, err)
 		data, err := io.ReadAll(f)
 		at := bytes.Index(data, []byte(payload))
 		if err == nil && at >= 0 {
 			_, err = f.WriteAt([]byte{^data[at]}, int64(at))
 		}
-		if s.must(errors.Join(err, f.Close())); at >= 0 {
+		must(s.t, errors.Join(err, f.Close()))
+		if at >= 0 {
 			return
 		}
 	}
 	s.t.Fatal("no segment holds ", payload)
 }
 
-func (s *Store) must(err error) {
-	s.t.Helper()
+func must(t T, err error) {
+	t.Helper()
 	if err != nil {
-		s.t.Fatal(err)
+		t.Fatal(err)
 	}
+}
+
+func commit(t T, s *store.Store, now ident.CommitTime, commands []entry.Command) state.Applied {
+	t.Helper()
+	applied, err := s.Apply(s.Head().Index+1, entry.Commit{Time: now, Commands: commands})
+	must(t, err)
+	return applied
 }

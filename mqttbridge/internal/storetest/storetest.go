@@ -39,14 +39,8 @@ func Open(t T) *Store {
 	h := host.Real()
 	h.FS = vfs.NewMem()
 	s, err := store.Open(h, "store", slog.New(slog.DiscardHandler))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := s.Close(); err != nil {
-			t.Fatal(err)
-		}
-	})
+	must(t, err)
+	t.Cleanup(func() { must(t, s.Close()) })
 	return &Store{Store: s, fs: h.FS, t: t, last: map[ident.Origin]ident.Seq{}}
 }
 
@@ -60,7 +54,8 @@ func (s *Store) Commit(entries ...entry.Entry) state.Applied {
 func (s *Store) Batch(origin ident.Origin, entries ...entry.Entry) entry.Batch {
 	batch := entry.Batch{Origin: origin, First: s.last[origin] + 1}
 	for _, e := range entries {
-		if s.version++; e.Version == 0 {
+		s.version++
+		if e.Version == 0 {
 			e.Version = s.version
 		}
 		batch.Add(e.Append(nil))
@@ -73,13 +68,4 @@ func (s *Store) Batch(origin ident.Origin, entries ...entry.Entry) entry.Batch {
 func (s *Store) CommitAt(now ident.CommitTime, commands ...entry.Command) state.Applied {
 	s.t.Helper()
 	return commit(s.t, s.Store, now, commands)
-}
-
-func commit(t T, s *store.Store, now ident.CommitTime, commands []entry.Command) state.Applied {
-	t.Helper()
-	applied, err := s.Apply(s.Head().Index+1, entry.Commit{Time: now, Commands: commands})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return applied
 }

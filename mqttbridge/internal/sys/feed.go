@@ -56,7 +56,7 @@ func (f *Feed) Update(sample Sample) {
 // Subscribe makes the filter's topics due as retained values, as its Retain Handling says.
 func (f *Feed) Subscribe(filter entry.Filter) {
 	sub, existed := f.put(filter)
-	if sub != nil && (filter.RetainHandling != entry.SendNoRetained && (!existed || filter.RetainHandling != entry.SendRetainedIfNew)) {
+	if sub != nil && (filter.RetainHandling == entry.SendRetained || filter.RetainHandling == entry.SendRetainedIfNew && !existed) {
 		sub.retained = sub.topics
 	}
 }
@@ -116,7 +116,8 @@ func (f *Feed) Next() (m Message, ok bool) {
 }
 
 func (s *subscription) match(m *Message, v value) {
-	if m.Topic, m.Payload, m.Retain = v.topic, v.payload, m.Retain || s.RetainAsPublished; s.ID != 0 {
+	m.Topic, m.Payload, m.Retain = v.topic, v.payload, m.Retain || s.RetainAsPublished
+	if s.ID != 0 {
 		m.Subscriptions = append(m.Subscriptions, s.ID)
 	}
 }
