@@ -10,52 +10,52 @@ import (
 )
 
 func TestAccess_OnlyWhatMayBeReadIsDelivered(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		// Before the readable topic in a scan of values, and after it.
-		first, boss := p.topic+"/a", p.boss()
+		first, admin := p.topic+"/a", p.connectAdmin()
 		p.allow("read "+p.both, "deny "+first, "deny "+p.out)
-		boss.Publish(retained(first, "denied", 1), retained(p.in, "value", 1), retained(p.out, "denied", 1))
+		admin.Publish(retained(first, "denied", 1), retained(p.in, "value", 1), retained(p.out, "denied", 1))
 		c := p.connect(as(p.user, p.device()), filter("#", 2), filter(p.out, 2))
 		c.ExpectPayloads("value")
 
 		for qos := range byte(3) {
-			boss.Publish(message(p.out, "denied", qos), message(p.in, "live", qos))
+			admin.Publish(message(p.out, "denied", qos), message(p.in, "live", qos))
 			c.ExpectPayloads("live")
 		}
 		c.Disconnect()
-		boss.Publish(message(p.out, "denied", 1), message(p.in, "backlog", 1), message(p.out, "denied", 2))
+		admin.Publish(message(p.out, "denied", 1), message(p.in, "backlog", 1), message(p.out, "denied", 2))
 		c = c.resume()
-		boss.Publish(message(p.in, "marker", 1))
+		admin.Publish(message(p.in, "marker", 1))
 		c.ExpectPayloads("backlog", "marker")
 	})
 }
 
 func TestAccess_RightToWriteIsNoRightToRead(t *testing.T) {
-	guarded(t, only5, func(p post) {
+	withAuth(t, only5, func(p authScene) {
 		p.allow(p.in, "write "+p.out)
-		c := p.connect(as(p.user, p.visitor()), filter(p.both, 1))
+		c := p.connect(as(p.user, p.transient()), filter(p.both, 1))
 		c.Publish(message(p.out, "unread", 1), message(p.in, "marker", 1))
 		c.ExpectPayloads("marker")
 	})
 }
 
 func TestAccess_ReplayLeavesOutWhatMayNotBeRead(t *testing.T) {
-	guarded(t, since311, func(p post) {
-		boss, marker := p.boss(), p.topic+"/marker"
+	withAuth(t, since311, func(p authScene) {
+		admin, marker := p.connectAdmin(), p.topic+"/marker"
 		p.allow(p.both, "deny "+p.out, history(p.both))
-		boss.Publish(retained(p.out, "denied", 1), message(p.in, "1", 1), message(p.out, "denied", 1), message(p.in, "2", 1), message(p.out, "denied", 1))
+		admin.Publish(retained(p.out, "denied", 1), message(p.in, "1", 1), message(p.out, "denied", 1), message(p.in, "2", 1), message(p.out, "denied", 1))
 		readers := map[*client][]string{}
 		for _, asked := range []struct{ options, history []string }{
 			{[]string{"from", "earliest"}, []string{"1", "2"}},
 			{[]string{"last", "1"}, []string{"2"}},
 		} {
 			for pattern, history := range map[string][]string{p.both: asked.history, p.out: nil} {
-				c := p.connect(as(p.user, p.visitor()), filter(marker, 1))
+				c := p.connect(as(p.user, p.transient()), filter(marker, 1))
 				p.equal("the codes", c.ask(asked.options, pattern).ReasonCodes, []byte{1})
 				readers[c] = history
 			}
 		}
-		boss.Publish(message(p.out, "denied", 1), message(marker, "marker", 1))
+		admin.Publish(message(p.out, "denied", 1), message(marker, "marker", 1))
 		for c, history := range readers {
 			c.ExpectPayloads(append(history, "marker")...)
 		}
@@ -63,10 +63,10 @@ func TestAccess_ReplayLeavesOutWhatMayNotBeRead(t *testing.T) {
 }
 
 func TestAccess_DeliveryInFlightIsNotSentAgainOnceDenied(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		p.allow(p.both)
-		boss, c := p.boss(), p.connect(as(p.user, p.device()), filter(p.both, 2))
-		boss.Publish(message(p.out, "a", 1), message(p.out, "b", 2), message(p.in, "c", 1), message(p.out, "d", 1))
+		admin, c := p.connectAdmin(), p.connect(as(p.user, p.device()), filter(p.both, 2))
+		admin.Publish(message(p.out, "a", 1), message(p.out, "b", 2), message(p.in, "c", 1), message(p.out, "d", 1))
 		id := c.ExpectSeen(fresh("a", 1), fresh("b", 2), fresh("c", 1), fresh("d", 1))[1].PacketID
 		c.Disconnect()
 		p.allow(p.in)
@@ -75,25 +75,25 @@ func TestAccess_DeliveryInFlightIsNotSentAgainOnceDenied(t *testing.T) {
 		// The client may hold the id of the QoS 2 message, and only a PUBREL frees it.
 		c.ExpectAnswer(packets.Pubrel, id)
 		c.answer(packets.Pubcomp, id)
-		boss.Publish(message(p.in, "marker", 1))
+		admin.Publish(message(p.in, "marker", 1))
 		c.ExpectPayloads("c", "marker")
 		c.Disconnect()
 
 		p.allow(p.both)
 		c = c.resume()
-		boss.Publish(message(p.out, "nothing was left in flight", 1))
+		admin.Publish(message(p.out, "nothing was left in flight", 1))
 		c.ExpectPayloads("nothing was left in flight")
 	})
 }
 
 func TestAccess_ManyDeniedMessagesNeitherStallNorStayInASession(t *testing.T) {
-	guarded(t, only5, func(p post) {
+	withAuth(t, only5, func(p authScene) {
 		o := as(p.user, p.device())
 		o.Properties.ReceiveMaximum = 1
-		boss, c := p.boss(), p.connect(o, filter(p.both, 1))
+		admin, c := p.connectAdmin(), p.connect(o, filter(p.both, 1))
 		flood := func() {
-			p.must(boss.Stream(unlessRaced(limits.PageMessages+limits.Window, 50), 512, func(i int) packets.Packet { return message(p.out, strconv.Itoa(i), 1) }))
-			boss.Publish(message(p.in, "marker", 1))
+			p.must(admin.Stream(unlessRaced(limits.PageMessages+limits.Window, 50), 512, func(i int) packets.Packet { return message(p.out, strconv.Itoa(i), 1) }))
+			admin.Publish(message(p.in, "marker", 1))
 		}
 		flood()
 		c.ExpectPayloads("marker")
@@ -105,31 +105,31 @@ func TestAccess_ManyDeniedMessagesNeitherStallNorStayInASession(t *testing.T) {
 
 		p.allow(p.both)
 		c = c.resume()
-		boss.Publish(message(p.out, "none of them is owed", 1))
+		admin.Publish(message(p.out, "none of them is owed", 1))
 		c.ExpectPayloads("none of them is owed")
 	})
 }
 
 func TestAccess_GroupNeedsItsWholeFilterReadable(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		p.allow(p.in, p.topic+"/tree/#", "deny "+p.topic+"/tree/secret", "write "+p.out)
-		boss, c, no := p.boss(), p.connect(as(p.user, p.visitor())), p.code(0x87, 0x80)
+		admin, c, no := p.connectAdmin(), p.connect(as(p.user, p.transient())), p.code(0x87, 0x80)
 		for pattern, want := range map[string]byte{"/in": 1, "/tree/open/#": 1, "/#": no, "/+": no, "/out": no, "/tree/+": no} {
 			p.equal("the code for "+pattern, c.Subscribe(filter("$share/g/"+p.topic+pattern, 1)), []byte{want})
 		}
-		boss.Publish(message(p.out, "denied", 1), message(p.topic+"/tree/secret", "denied", 1), message(p.in, "work", 1))
+		admin.Publish(message(p.out, "denied", 1), message(p.topic+"/tree/secret", "denied", 1), message(p.in, "work", 1))
 		c.ExpectPayloads("work")
 		c.expectQuiet()
 	})
 }
 
 func TestAccess_MemberThatLosesItsRightsLeavesTheBacklog(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		p.allow(p.both)
-		boss, c := p.boss(), p.connect(as(p.user, p.device()), filter("$share/g/"+p.both, 1))
+		admin, c := p.connectAdmin(), p.connect(as(p.user, p.device()), filter("$share/g/"+p.both, 1))
 		p.allow(p.in)
 		c.ExpectEnd(0x87)
-		boss.Publish(message(p.out, "backlog", 1))
+		admin.Publish(message(p.out, "backlog", 1))
 		p.open(c.options).expectRefusal(0x87, 5)
 
 		p.allow(p.both)

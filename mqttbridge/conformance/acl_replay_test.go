@@ -12,17 +12,17 @@ import (
 func history(filter string) string { return "read $replay/" + filter }
 
 func TestAccess_ReplayWithoutItsRuleIsRefusedWithTheRule(t *testing.T) {
-	guarded(t, all, func(p post) {
+	withAuth(t, all, func(p authScene) {
 		p.allow(p.both)
-		boss := p.boss()
-		boss.Publish(retained(p.in, "value", 1))
+		admin := p.connectAdmin()
+		admin.Publish(retained(p.in, "value", 1))
 		// A token is to be had without any replay.
 		holder := p.connect(as(p.user, mqtttest.Options{ID: unique(), Version: v5}))
 		holder.ask([]string{"meta", "true"}, p.in)
 		token := mqtttest.User(holder.Receive(), "braid-token")
-		boss.Publish(retained(p.out, "a deleted secret", 1), retained(p.out, "", 1))
+		admin.Publish(retained(p.out, "a deleted secret", 1), retained(p.out, "", 1))
 
-		c := p.connect(as(p.user, p.visitor()))
+		c := p.connect(as(p.user, p.transient()))
 		expectRefusal := func(ack packets.Packet, filter string) {
 			p.Helper()
 			p.equal("the codes", ack.ReasonCodes, []byte{p.code(0x87, 0x80)})
@@ -42,26 +42,26 @@ func TestAccess_ReplayWithoutItsRuleIsRefusedWithTheRule(t *testing.T) {
 		}
 		p.equal("a group's codes", c.ask([]string{"last", "1"}, "$share/g/"+p.in).ReasonCodes, []byte{p.code(0x83, 0x80)})
 		p.equal("the codes", c.ask([]string{"from", "earliest"}, p.out, p.in).ReasonCodes, []byte{p.code(0x87, 0x80), 1})
-		boss.Publish(message(p.out, "not subscribed", 1), message(p.in, "marker", 1))
+		admin.Publish(message(p.out, "not subscribed", 1), message(p.in, "marker", 1))
 		c.ExpectPayloads("value", "marker")
 	})
 }
 
 func TestAccess_DenyOfHistoryLeavesLiveMessages(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		p.allow(p.both, history("#"), "deny $replay/"+p.out)
-		boss, c := p.boss(), p.connect(as(p.user, p.visitor()))
-		boss.Publish(message(p.out, "denied", 1), message(p.in, "history", 1))
+		admin, c := p.connectAdmin(), p.connect(as(p.user, p.transient()))
+		admin.Publish(message(p.out, "denied", 1), message(p.in, "history", 1))
 		c.ask([]string{"from", "1h"}, p.both)
-		boss.Publish(message(p.out, "live", 1))
+		admin.Publish(message(p.out, "live", 1))
 		c.ExpectPayloads("history", "live")
 	})
 }
 
 func TestAccess_ReplayThatLosesItsRuleEnds(t *testing.T) {
-	guarded(t, only5, func(p post) {
-		boss := p.boss()
-		boss.Publish(message(p.in, "1", 1), message(p.in, "2", 1), message(p.in, "3", 1))
+	withAuth(t, only5, func(p authScene) {
+		admin := p.connectAdmin()
+		admin.Publish(message(p.in, "1", 1), message(p.in, "2", 1), message(p.in, "3", 1))
 		// Each client stops in mid-replay, with its first message in flight.
 		begin := func() *client {
 			o := as(p.user, p.device())
@@ -78,7 +78,7 @@ func TestAccess_ReplayThatLosesItsRuleEnds(t *testing.T) {
 		connected.expectReason(0x87, "topic read $replay/"+p.in)
 		offline.resume().expectReason(0x87, "topic read $replay/"+p.in)
 
-		boss.Publish(message(p.in, "backlog", 1))
+		admin.Publish(message(p.in, "backlog", 1))
 		for _, c := range []*client{connected, offline} {
 			c = c.resume()
 			p.equal("the losses", mqtttest.User(c.Connack, "braid-lost"), "1")
@@ -89,14 +89,14 @@ func TestAccess_ReplayThatLosesItsRuleEnds(t *testing.T) {
 
 // The group that a member joins owes it nothing from before the group began.
 func TestAccess_GroupAndSessionBacklogsAreNoReplay(t *testing.T) {
-	guarded(t, only5, func(p post) {
+	withAuth(t, only5, func(p authScene) {
 		p.allow(p.both)
-		boss := p.boss()
-		boss.Publish(message(p.in, "history", 1), message(p.out, "history", 1))
+		admin := p.connectAdmin()
+		admin.Publish(message(p.in, "history", 1), message(p.out, "history", 1))
 		own, member := p.connect(as(p.user, p.device()), filter(p.in, 1)), p.connect(as(p.user, p.device()), filter("$share/g/"+p.out, 1))
 		own.Disconnect()
 		member.Disconnect()
-		boss.Publish(message(p.in, "own", 1), message(p.out, "shared", 1))
+		admin.Publish(message(p.in, "own", 1), message(p.out, "shared", 1))
 		own.resume().ExpectPayloads("own")
 		member.resume().ExpectPayloads("shared")
 	})

@@ -12,9 +12,9 @@ import (
 )
 
 func TestAccess_DeniedPublishIsDroppedAndAcknowledgedInItsTurn(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		p.allow(p.in, "read "+p.out)
-		boss, c := p.boss(filter(p.both, 1)), p.connect(as(p.user, p.visitor()))
+		admin, c := p.connectAdmin(filter(p.both, 1)), p.connect(as(p.user, p.transient()))
 		topics := []string{p.out, p.in, p.out, p.out, p.in, p.in, p.out}
 		for _, topic := range topics {
 			c.Queue(message(topic, topic, 0))
@@ -36,14 +36,14 @@ func TestAccess_DeniedPublishIsDroppedAndAcknowledgedInItsTurn(t *testing.T) {
 			}
 		}
 		c.Publish(message(p.in, "marker", 1))
-		boss.ExpectPayloads(append(slices.Repeat([]string{p.in}, 3*3), "marker")...)
+		admin.ExpectPayloads(append(slices.Repeat([]string{p.in}, 3*3), "marker")...)
 	})
 }
 
 func TestAccess_ManyDeniedPublishesUseUpNoQuota(t *testing.T) {
-	guarded(t, only5, func(p post) {
+	withAuth(t, only5, func(p authScene) {
 		const batch = 1024
-		c := p.connect(as(p.user, p.visitor()))
+		c := p.connect(as(p.user, p.transient()))
 		for sent := 0; sent <= limits.Unanswered+limits.Window; sent += batch {
 			for range batch {
 				c.QueueWithID(message(p.out, "", 2))
@@ -59,8 +59,8 @@ func TestAccess_ManyDeniedPublishesUseUpNoQuota(t *testing.T) {
 }
 
 func TestAccess_RepeatOfALoggedQoS2PublishIsCompletedThoughNowDenied(t *testing.T) {
-	guarded(t, only5, func(p post) {
-		boss, c, pk := p.boss(filter(p.both, 1)), p.connect(as(p.user, p.device())), message(p.in, "first", 2)
+	withAuth(t, only5, func(p authScene) {
+		admin, c, pk := p.connectAdmin(filter(p.both, 1)), p.connect(as(p.user, p.device())), message(p.in, "first", 2)
 		pk.PacketID = c.QueueWithID(pk)
 		c.ExpectAnswer(packets.Pubrec, pk.PacketID)
 		c.Disconnect()
@@ -71,13 +71,13 @@ func TestAccess_RepeatOfALoggedQoS2PublishIsCompletedThoughNowDenied(t *testing.
 		c.answer(packets.Pubrel, pk.PacketID)
 		c.ExpectAnswer(packets.Pubcomp, pk.PacketID)
 		c.Publish(message(p.out, "under the same id", 2))
-		boss.ExpectPayloads("first", "under the same id")
+		admin.ExpectPayloads("first", "under the same id")
 	})
 }
 
 func TestAccess_AliasIsJudgedByItsTopic(t *testing.T) {
-	guarded(t, only5, func(p post) {
-		boss, c := p.boss(filter(p.both, 1)), p.connect(as(p.user, p.visitor()))
+	withAuth(t, only5, func(p authScene) {
+		admin, c := p.connectAdmin(filter(p.both, 1)), p.connect(as(p.user, p.transient()))
 		c.Publish(aliased(p.in, 1), aliased(p.in, 2), aliased("", 1))
 		c.expectDenied(aliased(p.out, 1))
 		c.expectDenied(aliased("", 1))
@@ -85,26 +85,26 @@ func TestAccess_AliasIsJudgedByItsTopic(t *testing.T) {
 		c.expectDenied(aliased("", 2))
 		c.Publish(aliased("", 1))
 		for _, want := range []string{p.in, p.in, p.in, p.out} {
-			p.equal("the topic", boss.Receive().TopicName, want)
+			p.equal("the topic", admin.Receive().TopicName, want)
 		}
 	})
 }
 
 func TestAccess_DeniedRetainedPublishLeavesTheValue(t *testing.T) {
-	guarded(t, since311, func(p post) {
-		boss, c := p.boss(), p.connect(as(p.user, p.visitor()))
-		boss.Publish(retained(p.out, "value", 1))
+	withAuth(t, since311, func(p authScene) {
+		admin, c := p.connectAdmin(), p.connect(as(p.user, p.transient()))
+		admin.Publish(retained(p.out, "value", 1))
 		c.expectDenied(retained(p.out, "overwritten", 1))
 		c.expectDenied(retained(p.out, "", 1))
 		c.Publish(message(p.in, "after them in the log", 1))
-		boss.Subscribe(filter(p.out, 1))
-		boss.ExpectSeen(kept("value", 1))
+		admin.Subscribe(filter(p.out, 1))
+		admin.ExpectSeen(kept("value", 1))
 	})
 }
 
 func TestAccess_DeniedWillIsDropped(t *testing.T) {
-	guarded(t, since311, func(p post) {
-		boss, o := p.boss(filter(p.both, 1)), as(p.user, p.device())
+	withAuth(t, since311, func(p authScene) {
+		admin, o := p.connectAdmin(filter(p.both, 1)), as(p.user, p.device())
 		o.Will = new(retained(p.out, "denied from the start", 1))
 		c := p.connect(o)
 		p.allow(p.both) // too late for it
@@ -117,15 +117,15 @@ func TestAccess_DeniedWillIsDropped(t *testing.T) {
 
 		o.Will = new(message(p.in, "allowed", 1))
 		p.resume(o).Close()
-		boss.ExpectPayloads("allowed")
+		admin.ExpectPayloads("allowed")
 	})
 }
 
 // A later number that was logged would tell the producer that the denied one is too.
 func TestAccess_DeniedNumberedPublishEndsTheConnection(t *testing.T) {
-	guarded(t, only5, func(p post) {
-		o := as(p.user, with(p.visitor(), "braid-producer", p.topic))
-		boss, c := p.boss(filter(p.both, 1)), p.connect(o)
+	withAuth(t, only5, func(p authScene) {
+		o := as(p.user, with(p.transient(), "braid-producer", p.topic))
+		admin, c := p.connectAdmin(filter(p.both, 1)), p.connect(o)
 		c.expectDenied(message(p.out, "without a number", 1))
 		send := func(seq int, topic string) uint16 {
 			pk := p.withSeq(strconv.Itoa(seq), strconv.Itoa(seq), 1)
@@ -141,6 +141,6 @@ func TestAccess_DeniedNumberedPublishEndsTheConnection(t *testing.T) {
 		c = p.connect(o)
 		p.equal("the last number", mqtttest.User(c.Connack, "braid-last-seq"), "1")
 		c.ExpectAnswer(packets.Puback, send(4, p.in))
-		boss.ExpectPayloads("1", "4")
+		admin.ExpectPayloads("1", "4")
 	})
 }

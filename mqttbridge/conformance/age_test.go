@@ -71,7 +71,7 @@ func TestChoice_AgeDropsNothingThatIsOwed(t *testing.T) {
 		"an offline 3.1.1 session": offline(4, ""),
 		"an offline group":         offline(v5, "$share/g/"),
 		"a slow session":           slow((*scene).device),
-		"a slow clean session":     slow((*scene).visitor),
+		"a slow clean session":     slow((*scene).transient),
 		"a client that commits":    slow(func(s *scene) mqtttest.Options { return s.committer() }),
 	} {
 		t.Run(name, func(t *testing.T) {

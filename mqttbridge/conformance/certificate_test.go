@@ -26,7 +26,7 @@ func (s *scene) openSecure(n *node.Node, scheme string, config *tls.Config, o mq
 }
 
 // show opens a connection with a certificate, unless that is nil.
-func (p post) show(scheme string, own *tls.Certificate, o mqtttest.Options) *client {
+func (p authScene) show(scheme string, own *tls.Certificate, o mqtttest.Options) *client {
 	p.Helper()
 	return p.openSecure(p.nodes[0], scheme, p.authority.Client(own), o)
 }
@@ -38,27 +38,27 @@ func (c *client) admitted() *client {
 }
 
 func TestAccess_CertificateLoginNamesTheUser(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		own := p.authority.Issue(p, p.user)
 		for _, scheme := range secureSchemes {
-			for _, o := range []mqtttest.Options{p.visitor(), claiming(p.admin, "", p.visitor())} {
+			for _, o := range []mqtttest.Options{p.transient(), claiming(p.admin, "", p.transient())} {
 				p.expectToBeUser(p.show(scheme, own, o).admitted())
 			}
-			p.show(scheme, own, claiming(p.user, "wrong", p.visitor())).expectRefusal(0x86, 4)
-			p.show(scheme, p.authority.Issue(p, ""), p.visitor()).expectRefusal(0x87, 5)
-			p.expectToBeUser(p.show(scheme, nil, as(p.user, p.visitor())).admitted())
-			p.show(scheme, nil, p.visitor()).expectRefusal(0x87, 5)
+			p.show(scheme, own, claiming(p.user, "wrong", p.transient())).expectRefusal(0x86, 4)
+			p.show(scheme, p.authority.Issue(p, ""), p.transient()).expectRefusal(0x87, 5)
+			p.expectToBeUser(p.show(scheme, nil, as(p.user, p.transient())).admitted())
+			p.show(scheme, nil, p.transient()).expectRefusal(0x87, 5)
 		}
 	})
 }
 
 func TestAccess_BadCertificateIsRefusedDespiteAPassword(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		revoked := p.authority.Issue(p, p.user)
 		p.change(p.user, map[string]string{crlFile: p.authority.Revoke(p, revoked)})
 		for _, bad := range []*tls.Certificate{revoked, mqtttest.NewAuthority(p).Issue(p, p.user), p.authority.IssueUntil(p, p.user, time.Now().Add(-time.Hour))} {
 			for _, scheme := range secureSchemes {
-				p.show(scheme, bad, as(p.user, p.visitor())).expectRefusal(0x87, 5)
+				p.show(scheme, bad, as(p.user, p.transient())).expectRefusal(0x87, 5)
 			}
 		}
 	})
@@ -76,10 +76,10 @@ func TestAccess_PasswordBesideACertificateMustHoldAndNamesTheUser(t *testing.T) 
 		ACLFile: mqtttest.File(t, rules("ann", "#")+rules("bob", "+/in")+rules("tenant-cat", "+/in")),
 	})
 	inVersions(t, since311, func(s *scene) {
-		p := newPost(s, nil, "bob", "ann")
+		p := newAuthScene(s, nil, "bob", "ann")
 		for _, own := range []*tls.Certificate{authority.Issue(s, "ann"), authority.Issue(s, "")} {
 			show := func(name, password string) *client {
-				return s.openSecure(n, "mqtts", authority.Client(own), claiming(name, password, s.visitor()))
+				return s.openSecure(n, "mqtts", authority.Client(own), claiming(name, password, s.transient()))
 			}
 			for _, good := range [][2]string{{"bob", "bob-secret"}, {"ann", p.jwt(jwtSecret, time.Now().Add(time.Hour))}, {"cat", "open"}} {
 				p.expectToBeUser(show(good[0], good[1]).admitted())
@@ -105,8 +105,8 @@ func TestAccess_ConnectionEndsWithItsCertificate(t *testing.T) {
 		DataDir: t.TempDir(), MQTTS: "127.0.0.1:0", CertificateLogin: true, JWTSecretFile: mqtttest.File(t, jwtSecret),
 		TLSCertFile: mqtttest.File(t, certificate), TLSKeyFile: mqtttest.File(t, key), TLSClientCAFile: mqtttest.File(t, authority.PEM()),
 	})
-	p := newPost(newScene(t, v5), nil, "bob", "")
-	for _, o := range []mqtttest.Options{p.visitor(), claiming("", p.jwt(jwtSecret, time.Now().Add(time.Hour)), p.visitor())} {
+	p := newAuthScene(newScene(t, v5), nil, "bob", "")
+	for _, o := range []mqtttest.Options{p.transient(), claiming("", p.jwt(jwtSecret, time.Now().Add(time.Hour)), p.transient())} {
 		var (
 			c   *client
 			own *tls.Certificate
@@ -137,8 +137,8 @@ func TestAccess_RequiredCertificate(t *testing.T) {
 	})
 	s := newScene(t, v5, n.MQTTAddr())
 	for _, scheme := range secureSchemes {
-		s.openSecure(n, scheme, authority.Client(authority.Issue(t, "ann")), s.visitor()).admitted().send(1, "allowed")
-		s.openSecure(n, scheme, authority.Client(mqtttest.NewAuthority(t).Issue(t, "ann")), s.visitor()).expectRefusal(0x87, 0)
+		s.openSecure(n, scheme, authority.Client(authority.Issue(t, "ann")), s.transient()).admitted().send(1, "allowed")
+		s.openSecure(n, scheme, authority.Client(mqtttest.NewAuthority(t).Issue(t, "ann")), s.transient()).expectRefusal(0x87, 0)
 	}
 	for _, addr := range []string{n.MQTTSAddr(), n.WSSAddr()} {
 		// In TLS 1.3 the client's handshake has ended before it is refused.
@@ -148,5 +148,5 @@ func TestAccess_RequiredCertificate(t *testing.T) {
 		}
 	}
 	// Where there is no certificate to show, a name must not pass for one.
-	s.connect(as("ann", s.visitor())).expectDenied(message(s.topic, "denied", 1))
+	s.connect(as("ann", s.transient())).expectDenied(message(s.topic, "denied", 1))
 }

@@ -232,7 +232,7 @@ func TestPublisherCannotForgeLabelsOrNotices(t *testing.T) {
 		}
 
 		// Every scene has these topics, so each waits for its own message.
-		c = s.connect(with(s.visitor(), "braid-commit", "true"), filter("$braid/+", 1))
+		c = s.connect(with(s.transient(), "braid-commit", "true"), filter("$braid/+", 1))
 		for _, name := range []string{"$braid/grant", "$braid/commit"} {
 			s.publisher().Publish(message(name, s.topic, 0))
 			for payload := ""; payload != s.topic; {

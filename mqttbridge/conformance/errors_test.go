@@ -57,7 +57,7 @@ func TestMQTT_4_13_1_1_BadPacketEndsThatConnectionAlone(t *testing.T) {
 				continue
 			}
 			s.Run(b.name, func(t *testing.T) {
-				c := mqtttest.Connect(t, s.place(""), s.visitor())
+				c := mqtttest.Connect(t, s.place(""), s.transient())
 				c.QueueBytes([]byte(b.packet)...)
 				c.Queue(message(s.topic, "after "+b.name, 0))
 				c.ExpectEnd(b.code)

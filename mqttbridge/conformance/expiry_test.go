@@ -10,13 +10,13 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// grain allows for the cluster's clock, which counts milliseconds and reaches a
+// clockSlack allows for the cluster's clock, which counts milliseconds and reaches a
 // follower with some delay.
-const grain = 100 * time.Millisecond
+const clockSlack = 100 * time.Millisecond
 
 func (s *scene) expectWaited(start time.Time, least time.Duration) {
 	s.Helper()
-	if waited := time.Since(start); waited < least-grain {
+	if waited := time.Since(start); waited < least-clockSlack {
 		s.Fatalf("it came after %s, want at least %s", waited, least)
 	}
 }
@@ -24,7 +24,7 @@ func (s *scene) expectWaited(start time.Time, least time.Duration) {
 // expectRemaining checks the expiry of a message that waited between least and most.
 func (s *scene) expectRemaining(p packets.Properties, expiry int, least, most time.Duration) {
 	s.Helper()
-	low, high := expiry-int((most+grain)/time.Second), expiry-int((least-grain)/time.Second)
+	low, high := expiry-int((most+clockSlack)/time.Second), expiry-int((least-clockSlack)/time.Second)
 	if got := int(p.MessageExpiryInterval); got < low || got > high {
 		s.Fatalf("%d seconds remain, want %d to %d", got, low, high)
 	}
@@ -86,7 +86,7 @@ func TestMQTT_4_1_0_1_SessionDoesNotExpireWhileConnected(t *testing.T) {
 func TestSection_3_1_2_11_2_EachConnectSetsTheExpiry(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		// Clean Start says nothing of how long the new session is kept.
-		o := s.visitor()
+		o := s.transient()
 		o.Properties = sessionExpiry(3600)
 		s.connect(o).Disconnect()
 		o.Persistent, o.Properties = true, sessionExpiry(0)
@@ -98,8 +98,8 @@ func TestSection_3_1_2_11_2_EachConnectSetsTheExpiry(t *testing.T) {
 
 func TestSection_3_14_2_2_2_DisconnectCannotRaiseAnExpiryOfZero(t *testing.T) {
 	each(t, only5, func(s *scene) {
-		o := s.visitor()
-		published := s.witness(&o)
+		o := s.transient()
+		published := s.watchWill(&o)
 		c := s.connect(o)
 		c.Queue(disconnect(0, sessionExpiry(3600)))
 		c.ExpectEnd(0x82)
@@ -124,7 +124,7 @@ func TestMQTT_3_3_2_5_ExpiredMessageIsNotDelivered(t *testing.T) {
 		sub.resume().ExpectPayloads("lasting", "for good")
 		member.resume().ExpectPayloads("lasting", "for good")
 
-		late := s.connect(s.visitor(), filter(s.topic+"/#", 1))
+		late := s.connect(s.transient(), filter(s.topic+"/#", 1))
 		pub.send(1, "marker")
 		late.ExpectPayloads("marker")
 	})
@@ -132,7 +132,7 @@ func TestMQTT_3_3_2_5_ExpiredMessageIsNotDelivered(t *testing.T) {
 
 func TestMQTT_3_3_2_5_MessageExpiresBehindAFullWindow(t *testing.T) {
 	each(t, only5, func(s *scene) {
-		o := s.visitor()
+		o := s.transient()
 		o.Properties.ReceiveMaximum = 1
 		sub := s.connect(o, filter(s.topic, 1))
 		s.publisher().Publish(message(s.topic, "first", 1), expiring(message(s.topic, "brief", 1), 1), message(s.topic, "marker", 1))

@@ -44,7 +44,7 @@ func TestMQTT_3_3_4_9_ClientsReceiveMaximumIsKept(t *testing.T) {
 
 func TestMQTT_3_3_4_9_ReceiveMaximumCoversSharedAndPlainTogether(t *testing.T) {
 	each(t, only5, func(s *scene) {
-		o := s.visitor()
+		o := s.transient()
 		o.Properties.ReceiveMaximum = 1
 		sub := s.connect(o, filter(s.topic, 1), s.shared(1))
 		s.publisher().send(1, "twice")
@@ -164,7 +164,7 @@ func TestChoice_SlowSubscribersLoseNothingAndSlowNobody(t *testing.T) {
 		}
 
 		// The first two stall in the socket, the third in its window.
-		narrow := s.visitor()
+		narrow := s.transient()
 		narrow.Properties.ReceiveMaximum = 10
 		slow, healthy := []*client{s.listener(0), s.listener(1), s.connect(narrow, filter(s.topic, 1))}, s.listener(1)
 		stream(0, count)

@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-func (s *scene) crewPattern() string { return "$share/crew/" + s.topic }
+func (s *scene) groupPattern() string { return "$share/crew/" + s.topic }
 
 // expectGrants reads a notice, which must come next.
 func (c *client) expectGrants(lanes, stopping int) (stop []extension.Grant) {
@@ -26,7 +26,7 @@ func (c *client) expectGrants(lanes, stopping int) (stop []extension.Grant) {
 			stop = append(stop, extension.Grant{Lane: g.Lane, Grant: g.Grant})
 		}
 	}
-	c.s.equal("the group, its lanes, and those to stop", []any{notice.Group, len(notice.Grants), len(stop)}, []any{c.s.crewPattern(), lanes, stopping})
+	c.s.equal("the group, its lanes, and those to stop", []any{notice.Group, len(notice.Grants), len(stop)}, []any{c.s.groupPattern(), lanes, stopping})
 	return stop
 }
 
@@ -43,13 +43,13 @@ func (c *client) awaitLanes(count int) {
 
 func (c *client) release(r extension.Request) {
 	c.s.Helper()
-	r.Group = c.s.crewPattern()
+	r.Group = c.s.groupPattern()
 	c.commit("%s", r.Encode())
 }
 
 func (s *scene) soleMember(o mqtttest.Options) *client {
 	s.Helper()
-	c := s.connect(o, filter(s.crewPattern(), 1))
+	c := s.connect(o, filter(s.groupPattern(), 1))
 	c.expectGrants(ruleset.Lanes, 0)
 	return c
 }
@@ -63,9 +63,9 @@ func TestLanesPassOnlyByARelease(t *testing.T) {
 		if lane, err := strconv.Atoi(mqtttest.User(first.Receive(), "braid-lane")); err != nil || lane >= ruleset.Lanes {
 			s.Errorf("the lane is %d, error %v", lane, err)
 		}
-		second := s.connect(s.committer(), filter(s.crewPattern(), 1))
+		second := s.connect(s.committer(), filter(s.groupPattern(), 1))
 		first.expectGrants(ruleset.Lanes, half)
-		first.Unsubscribe(s.crewPattern())
+		first.Unsubscribe(s.groupPattern())
 		stop := first.expectGrants(ruleset.Lanes, ruleset.Lanes)
 
 		first.release(extension.Request{Release: []extension.Grant{{Lane: stop[0].Lane, Grant: stop[0].Grant + 1}}})
@@ -73,7 +73,7 @@ func TestLanesPassOnlyByARelease(t *testing.T) {
 		second.expectNothingOwed()
 
 		// The confirmation comes first, or it would not speak for these lanes.
-		request := extension.Request{Deliveries: extension.Ranges[extension.Serial]{{1, 1}}, Group: s.crewPattern(), Release: stop}
+		request := extension.Request{Deliveries: extension.Ranges[extension.Serial]{{1, 1}}, Group: s.groupPattern(), Release: stop}
 		first.expectAnswer(packets.Puback, first.QueueWithID(message("$braid/commit", string(request.Encode()), 1)), 0)
 		first.expectGrants(0, 0)
 		second.expectGrants(ruleset.Lanes, 0)
@@ -103,7 +103,7 @@ func TestMemberThatOutlastsItsPatienceLosesItsLanesUntilItsNextRequest(t *testin
 		slow := s.soleMember(s.committer("braid-patience", "1"))
 		s.publisher().send(1, "job")
 		slow.ExpectPayloads("job")
-		plain := s.connect(s.visitor(), filter(s.crewPattern(), 1))
+		plain := s.connect(s.transient(), filter(s.groupPattern(), 1))
 		plain.ExpectPayloads("job")
 		plain.Ping() // sends its PUBACK
 		slow.awaitLanes(0)
@@ -116,6 +116,6 @@ func TestNoticeOverTheMaximumPacketSizeEndsTheConnection(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		o := s.committer()
 		o.Properties.MaximumPacketSize = 1000
-		s.connect(o, filter(s.crewPattern(), 1)).expectReason(0x95, "grant notice")
+		s.connect(o, filter(s.groupPattern(), 1)).expectReason(0x95, "grant notice")
 	})
 }

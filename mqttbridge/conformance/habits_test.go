@@ -51,7 +51,7 @@ func TestHabit_AnotherConnectionPublishesWithoutWaitingForSuback(t *testing.T) {
 func TestHabit_ConnectPublishAndCloseWithoutWaitingManyTimesUnderOneID(t *testing.T) {
 	const count = 20
 	cases(t, all, map[string]bool{"with DISCONNECT": true, "without": false}, func(s *scene, polite bool) {
-		sub, o := s.listener(0), s.visitor()
+		sub, o := s.listener(0), s.transient()
 		for n := range count {
 			c := s.open(o)
 			if c.Queue(message(s.topic, numbered(n, 0), 0)); polite {
@@ -79,7 +79,7 @@ func TestHabit_GivingUpOnConnackAndRetryingLosesNothing(t *testing.T) {
 			s.must(impatient.Flush())
 			impatient.Close()
 			// A client's wait is long enough for the node to have taken up its CONNECT.
-			mqtttest.Connect(s.T, s.last[sub.options.ID], s.visitor())
+			mqtttest.Connect(s.T, s.last[sub.options.ID], s.transient())
 		}
 		sub = sub.resume()
 		pub.send(1, "marker")
@@ -129,7 +129,7 @@ func withLength(s string) string { return string([]byte{0, byte(len(s))}) + s }
 func TestHabit_MQTT31FirmwareGetsEveryFlagWrong(t *testing.T) {
 	each(t, []byte{v31}, func(s *scene) {
 		const id, cleanWithWill = "\x00\x07", "\x06"
-		watcher, o := s.listener(1), s.visitor()
+		watcher, o := s.listener(1), s.transient()
 		c := &client{mqtttest.Open(s.T, s.place(o.ID), v31), s, o}
 		c.queueRaw(0x12, withLength("MQIsdp")+"\x03"+cleanWithWill+"\x00\x00"+withLength(o.ID)+withLength(s.topic)+withLength("will"))
 		s.equal("the CONNACK's code", c.Expect(packets.Connack).ReasonCode, byte(0))
@@ -169,7 +169,7 @@ func TestHabit_SlowlyReading50000RetainedTopics(t *testing.T) {
 	eachHeavy(t, since311, func(s *scene) {
 		// The socket holds back a scan at QoS 0, and the window one at QoS 1.
 		qos, pub := s.version%2, s.publisher()
-		sub := s.connect(s.visitor(), filter(root+"/#", qos), filter(s.topic, qos))
+		sub := s.connect(s.transient(), filter(root+"/#", qos), filter(s.topic, qos))
 		for n := range count {
 			if n%(count/pauses) == 0 { // it reads nothing while a commit goes by
 				pub.send(1, "live")
@@ -184,7 +184,7 @@ func TestHabit_PingingWhileFloodedKeepsTheConnection(t *testing.T) {
 	// Far more than the socket holds.
 	const count, size, keepalive = 128, 32 * limits.KiB, 3
 	each(t, []byte{v311}, func(s *scene) {
-		o, pub := s.visitor(), s.publisher()
+		o, pub := s.transient(), s.publisher()
 		o.Keepalive = keepalive
 		sub, start := s.connect(o, filter(s.topic, 0)), time.Now()
 		flooded := make(chan error, 1)

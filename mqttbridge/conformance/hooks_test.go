@@ -59,44 +59,44 @@ func TestAccess_Hooks(t *testing.T) {
 		PasswordFile: mqtttest.File(t, passwordOf(t, "ann")),
 		ACLFile:      mqtttest.File(t, rules("ann", "#")+rules("tenant-bob", "#", "deny +/filed/x", history("#"))),
 	})
-	run := func(name string, test func(post)) {
+	run := func(name string, test func(authScene)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			inVersions(t, since311, func(s *scene) { test(newPost(s, nil, "bob", "ann")) }, n.MQTTAddr())
+			inVersions(t, since311, func(s *scene) { test(newAuthScene(s, nil, "bob", "ann")) }, n.MQTTAddr())
 		})
 	}
-	run("refusals", func(p post) {
-		p.open(claiming("bob", "wrong", p.visitor())).expectRefusal(0x86, 4)
-		p.open(claiming("ann", "open", p.visitor())).expectRefusal(0x86, 4) // the file has her
-		p.open(claiming("bob", "banned", p.visitor())).expectRefusal(0x8A, 5)
-		c := p.open(claiming("bob", "broken", p.visitor()))
+	run("refusals", func(p authScene) {
+		p.open(claiming("bob", "wrong", p.transient())).expectRefusal(0x86, 4)
+		p.open(claiming("ann", "open", p.transient())).expectRefusal(0x86, 4) // the file has her
+		p.open(claiming("bob", "banned", p.transient())).expectRefusal(0x8A, 5)
+		c := p.open(claiming("bob", "broken", p.transient()))
 		c.expectRefusal(0x87, 5)
 		p.equal("whether the hook's words are passed on", strings.Contains(c.Connack.Properties.ReasonString, "broken"), false)
 	})
-	run("a topic needs both the hook and the file", func(p post) {
-		boss, c, no := p.boss(), p.connect(claiming("bob", "open", p.visitor())), p.code(0x87, 0x80)
+	run("a topic needs both the hook and the file", func(p authScene) {
+		admin, c, no := p.connectAdmin(), p.connect(claiming("bob", "open", p.transient())), p.code(0x87, 0x80)
 		p.expectToBeUser(c)
 		c.expectDenied(message(p.topic+"/filed/x", "denied", 1))
 		p.equal("the codes", c.Subscribe(filter(p.out, 1), filter("$replay/last=1/"+p.out, 1), filter("$share/g/"+p.out, 1)), []byte{no, no, no})
-		boss.Publish(message(p.out, "denied", 1), message(p.topic+"/filed/x", "denied", 1), message(p.in, "marker", 1))
+		admin.Publish(message(p.out, "denied", 1), message(p.topic+"/filed/x", "denied", 1), message(p.in, "marker", 1))
 		c.ExpectPayloads("marker")
 	})
-	run("history is asked for under a name of its own", func(p post) {
-		live, boss, c := p.topic+"/live", p.boss(), p.connect(claiming("bob", "open", p.visitor()))
-		boss.Publish(message(live, "denied", 1), message(p.out, "denied", 1), message(p.in, "history", 1))
+	run("history is asked for under a name of its own", func(p authScene) {
+		live, admin, c := p.topic+"/live", p.connectAdmin(), p.connect(claiming("bob", "open", p.transient()))
+		admin.Publish(message(live, "denied", 1), message(p.out, "denied", 1), message(p.in, "history", 1))
 		p.equal("the codes", c.ask([]string{"from", "1h"}, live, p.both).ReasonCodes, []byte{p.code(0x87, 0x80), 1})
-		boss.Publish(message(live, "live", 1))
+		admin.Publish(message(live, "live", 1))
 		c.ExpectPayloads("history", "live")
 	})
-	run("a group keeps the message that a member is denied", func(p post) {
+	run("a group keeps the message that a member is denied", func(p authScene) {
 		group := filter("$share/g/"+p.topic+"/+", 1)
-		boss, c := p.boss(), p.connect(claiming("bob", "open", p.device()), group)
-		boss.Publish(message(p.out, "work", 1))
+		admin, c := p.connectAdmin(), p.connect(claiming("bob", "open", p.device()), group)
+		admin.Publish(message(p.out, "work", 1))
 		c.ExpectEnd(0x87)
-		p.boss(group).ExpectPayloads("work")
+		p.connectAdmin(group).ExpectPayloads("work")
 	})
-	run("a reload asks again", func(p post) {
-		staying, cut := p.connect(claiming("bob", "open", p.visitor())), p.connect(claiming("bob", "open", p.visitor()))
+	run("a reload asks again", func(p authScene) {
+		staying, cut := p.connect(claiming("bob", "open", p.transient())), p.connect(claiming("bob", "open", p.transient()))
 		hook.closed.Store(cut.options.ID, true)
 		p.must(n.Reload())
 		cut.ExpectEnd(0x87)
@@ -115,7 +115,7 @@ func TestAccess_HookAloneAllowsAReplayOnlyIfItIsSaidToCheckThem(t *testing.T) {
 	for _, checks := range []bool{false, true} {
 		n := ownNode(t, node.Config{DataDir: t.TempDir(), Hooks: []mqtt.HookLoadConfig{{Hook: new(tenantHook)}}, HooksCheckReplays: checks})
 		inVersions(t, since311, func(s *scene) {
-			c, want := s.connect(claiming("bob", "open", s.visitor())), s.code(0x87, 0x80)
+			c, want := s.connect(claiming("bob", "open", s.transient())), s.code(0x87, 0x80)
 			if checks {
 				want = 1
 			}

@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-func (p post) jwt(secret string, expires time.Time) string {
+func (p authScene) jwt(secret string, expires time.Time) string {
 	p.Helper()
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.HS256, Key: []byte(secret)}, nil)
 	p.must(err)
@@ -22,22 +22,22 @@ func (p post) jwt(secret string, expires time.Time) string {
 }
 
 func TestAccess_JWTNamesTheUser(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		later, names := time.Now().Add(time.Hour), []string{p.admin, "nobody"}
 		if p.version == v5 { // which allows a password alone
 			names = append(names, "")
 		}
 		for _, name := range names {
-			p.expectToBeUser(p.connect(claiming(name, p.jwt(jwtSecret, later), p.visitor())))
+			p.expectToBeUser(p.connect(claiming(name, p.jwt(jwtSecret, later), p.transient())))
 			for _, bad := range []string{p.jwt(strings.ToUpper(jwtSecret), later), p.jwt(jwtSecret, time.Now())} {
-				p.open(claiming(name, bad, p.visitor())).expectRefusal(0x86, 4)
+				p.open(claiming(name, bad, p.transient())).expectRefusal(0x86, 4)
 			}
 		}
 	})
 }
 
 func TestAccess_ConnectionEndsWithItsJWT(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		var (
 			c       *client
 			expires time.Time
@@ -45,7 +45,7 @@ func TestAccess_ConnectionEndsWithItsJWT(t *testing.T) {
 		// The token is good for under a second, which a slow machine may miss.
 		eventually.Check(p, func() error {
 			expires = time.Now().Add(time.Second).Truncate(time.Second)
-			c = p.open(claiming(p.user, p.jwt(jwtSecret, expires), p.visitor()))
+			c = p.open(claiming(p.user, p.jwt(jwtSecret, expires), p.transient()))
 			connack, err := c.Await(packets.Connack)
 			if err == nil && connack.ReasonCode != 0 {
 				err = packets.Code{Code: connack.ReasonCode, Reason: connack.Properties.ReasonString}

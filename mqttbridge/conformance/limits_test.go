@@ -56,7 +56,7 @@ func limitsTopics(s *scene, fits, over, flag string) {
 	}
 	sub.Unsubscribe("$share/g/" + fits)
 
-	o := s.visitor()
+	o := s.transient()
 	o.Will = new(message(over, "will", 1))
 	s.open(o).expectRefusal(0x90, 0)
 	o.Will.TopicName = fits
@@ -124,31 +124,31 @@ func TestLimit_OfConnections(t *testing.T) {
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), MaxConnections: 2})
 	s, old := newScene(t, v5, n.MQTTAddr()), newScene(t, v311, n.MQTTAddr())
 	a, b := s.publisher(), old.publisher()
-	s.hasReason(s.open(s.visitor()).Expect(packets.Connack), 0x97, "--max-connections")
-	old.open(old.visitor()).expectRefusal(0x97, 3)
+	s.hasReason(s.open(s.transient()).Expect(packets.Connack), 0x97, "--max-connections")
+	old.open(old.transient()).expectRefusal(0x97, 3)
 	a.Disconnect()
 	b.Close()
 	// One that is refused after it has had its place.
-	s.awaitConnack(with(s.visitor(), "braid-instance", "alone"), 0x83)
-	s.awaitConnack(s.visitor(), 0)
-	s.awaitConnack(s.visitor(), 0)
-	s.open(s.visitor()).expectRefusal(0x97, 3)
+	s.awaitConnack(with(s.transient(), "braid-instance", "alone"), 0x83)
+	s.awaitConnack(s.transient(), 0)
+	s.awaitConnack(s.transient(), 0)
+	s.open(s.transient()).expectRefusal(0x97, 3)
 }
 
 func TestLimit_OfSessions(t *testing.T) {
 	t.Parallel()
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), MaxSessions: 2})
 	s, old := newScene(t, v5, n.MQTTAddr()), newScene(t, v311, n.MQTTAddr())
-	away, visitor := s.connect(s.device()), s.publisher()
+	away, transient := s.connect(s.device()), s.publisher()
 	away.Disconnect()
-	s.hasReason(s.open(s.visitor()).Expect(packets.Connack), 0x97, "--max-sessions")
-	old.open(old.visitor()).expectRefusal(0x97, 3)
+	s.hasReason(s.open(s.transient()).Expect(packets.Connack), 0x97, "--max-sessions")
+	old.open(old.transient()).expectRefusal(0x97, 3)
 	away.resume()
 	away.options.Persistent = false
 	s.connect(away.options) // a clean start replaces one
-	visitor.Disconnect()
+	transient.Disconnect()
 	s.awaitConnack(s.device(), 0)
-	s.open(s.visitor()).expectRefusal(0x97, 3)
+	s.open(s.transient()).expectRefusal(0x97, 3)
 }
 
 func TestLimit_OfReplays(t *testing.T) {
@@ -156,7 +156,7 @@ func TestLimit_OfReplays(t *testing.T) {
 	s := newScene(t, v5, ownNode(t, node.Config{DataDir: t.TempDir(), MaxReplays: 2}).MQTTAddr())
 	s.publisher().send(1, "1", "2", "3")
 	replay := func() (*client, packets.Packet) {
-		o := s.visitor()
+		o := s.transient()
 		o.Properties.ReceiveMaximum = 1
 		c := s.connect(o)
 		return c, c.ask([]string{"from", "earliest"}, s.topic)
@@ -191,7 +191,7 @@ func TestLimit_OfReplays(t *testing.T) {
 func TestLimit_OfAConnectPacket(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		sized := func(size int) *client {
-			o := s.visitor()
+			o := s.transient()
 			o.Properties.User = slices.Repeat(mqtttest.Users("", strings.Repeat("x", 60_000)), limits.ConnectBytes/60_000)
 			pk, encoded := mqtttest.ConnectPacket(o), new(bytes.Buffer)
 			pk.ProtocolVersion = v5

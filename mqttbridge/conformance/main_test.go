@@ -61,7 +61,7 @@ func withCluster(m *testing.M) error {
 		defer n.Close()
 		nodes[i], join = n.MQTTAddr(), append(join, n.ClusterAddr())
 	}
-	defer guardedCluster.close()
+	defer sharedAuthCluster.close()
 	m.Run()
 	return nil
 }

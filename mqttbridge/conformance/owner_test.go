@@ -9,15 +9,15 @@ import (
 )
 
 func TestAccess_ClientIDIsFreeOnceItsSessionHasEnded(t *testing.T) {
-	guarded(t, since311, func(p post) {
-		boss, o := p.boss(filter(p.in, 1)), as(p.user, p.device())
+	withAuth(t, since311, func(p authScene) {
+		admin, o := p.connectAdmin(filter(p.in, 1)), as(p.user, p.device())
 		p.connect(o, filter(p.in, 1)).Disconnect()
 		o.Persistent, o.Will = false, new(message(p.in, "gone", 1))
 		last := p.connect(o)
 		o.Will = nil
 		p.open(as(p.admin, o)).expectRefusal(0x87, 5)
 		last.Close()
-		boss.ExpectPayloads("gone")
+		admin.ExpectPayloads("gone")
 
 		o.Persistent = true
 		p.connect(as(p.admin, o))
@@ -26,9 +26,9 @@ func TestAccess_ClientIDIsFreeOnceItsSessionHasEnded(t *testing.T) {
 }
 
 func TestAccess_ProducerBelongsToItsUser(t *testing.T) {
-	guarded(t, only5, func(p post) {
+	withAuth(t, only5, func(p authScene) {
 		p.allow(p.topic)
-		producer := func(user string) mqtttest.Options { return as(user, with(p.visitor(), "braid-producer", p.topic)) }
+		producer := func(user string) mqtttest.Options { return as(user, with(p.transient(), "braid-producer", p.topic)) }
 		owner := p.connect(producer(p.user))
 		owner.Publish(p.withSeq("1", "a", 1))
 		p.hasReason(p.open(producer(p.admin)).Expect(packets.Connack), 0x87, "producer belongs to another user")
@@ -38,11 +38,11 @@ func TestAccess_ProducerBelongsToItsUser(t *testing.T) {
 
 		o := producer(p.user)
 		o.Will = new(message(p.topic, "retired", 1))
-		boss, owner := p.boss(filter(p.topic, 1)), p.connect(o)
+		admin, owner := p.connectAdmin(filter(p.topic, 1)), p.connect(o)
 		p.equal("the last number", mqtttest.User(owner.Connack, "braid-last-seq"), "2")
 		owner.Queue(disconnect(0x04, packets.Properties{User: mqtttest.Users("braid-retire", "true")}))
 		owner.ExpectClosed()
-		boss.ExpectPayloads("retired")
+		admin.ExpectPayloads("retired")
 		p.equal("the last number of its next user", mqtttest.User(p.connect(producer(p.admin)).Connack, "braid-last-seq"), "0")
 	})
 }

@@ -10,30 +10,30 @@ import (
 )
 
 func TestAccess_PasswordMustBeTheUsersOwn(t *testing.T) {
-	guarded(t, all, func(p post) {
+	withAuth(t, all, func(p authScene) {
 		// First, since a node remembers the password that has passed.
 		for range p.nodes {
-			p.expectToBeUser(p.connect(as(p.user, p.visitor())))
+			p.expectToBeUser(p.connect(as(p.user, p.transient())))
 		}
 		reasons := map[string]bool{}
 		for _, o := range []mqtttest.Options{
-			claiming(p.user, "wrong", p.visitor()),
-			claiming(p.user, "", p.visitor()),
-			claiming(p.admin, p.user+"-secret", p.visitor()),
-			claiming("nobody", p.user+"-secret", p.visitor()),
+			claiming(p.user, "wrong", p.transient()),
+			claiming(p.user, "", p.transient()),
+			claiming(p.admin, p.user+"-secret", p.transient()),
+			claiming("nobody", p.user+"-secret", p.transient()),
 		} {
 			c := p.open(o)
 			c.expectRefusal(0x86, 4)
 			reasons[c.Connack.Properties.ReasonString] = true
 		}
 		p.equal("different reasons, which would tell who is a user", len(reasons), 1)
-		p.open(p.visitor()).expectRefusal(0x87, 5)
+		p.open(p.transient()).expectRefusal(0x87, 5)
 	})
 }
 
 func TestAccess_RefusedConnectChangesNothing(t *testing.T) {
-	guarded(t, since311, func(p post) {
-		boss, o := p.boss(filter(p.both, 1)), as(p.user, p.device())
+	withAuth(t, since311, func(p authScene) {
+		admin, o := p.connectAdmin(filter(p.both, 1)), as(p.user, p.device())
 		o.Will = new(message(p.in, "the holder's will", 1))
 		intrude := func() {
 			for _, persistent := range []bool{false, true} {
@@ -49,11 +49,11 @@ func TestAccess_RefusedConnectChangesNothing(t *testing.T) {
 		intrude()
 		holder.expectQuiet()
 		holder.Disconnect()
-		boss.Publish(message(p.in, "backlog", 1))
+		admin.Publish(message(p.in, "backlog", 1))
 		intrude()
 		holder.resume().ExpectPayloads("backlog")
-		boss.Publish(message(p.in, "marker", 1))
-		boss.ExpectPayloads("backlog", "marker")
+		admin.Publish(message(p.in, "marker", 1))
+		admin.ExpectPayloads("backlog", "marker")
 	})
 }
 
@@ -68,15 +68,15 @@ func TestAccess_AnonymousClientsBesideUsers(t *testing.T) {
 		t.Run(name, func(t *testing.T) { t.Parallel(); inVersions(t, since311, test, n.MQTTAddr()) })
 	}
 	run("a name still needs its password", func(s *scene) {
-		s.open(claiming("ann", "wrong", s.visitor())).expectRefusal(0x86, 4)
-		s.open(claiming("ann", "", s.visitor())).expectRefusal(0x86, 4)
-		s.open(as("nobody", s.visitor())).expectRefusal(0x86, 4)
+		s.open(claiming("ann", "wrong", s.transient())).expectRefusal(0x86, 4)
+		s.open(claiming("ann", "", s.transient())).expectRefusal(0x86, 4)
+		s.open(as("nobody", s.transient())).expectRefusal(0x86, 4)
 	})
 	run("rights", func(s *scene) {
-		o := s.visitor()
+		o := s.transient()
 		own, public, anns, byName := "clients/"+o.ID, "public/"+s.topic, "ann/"+s.topic, "users/ann/"+s.topic
 		filters := []packets.Subscription{filter(own, 1), filter(public, 1), filter(anns, 1), filter(byName, 1)}
-		guest, ann := s.connect(o, filters...), s.connect(as("ann", s.visitor()), filters...)
+		guest, ann := s.connect(o, filters...), s.connect(as("ann", s.transient()), filters...)
 		for _, topic := range []string{anns, byName, "users//x", "clients/other"} {
 			guest.expectDenied(message(topic, "denied", 1))
 		}
@@ -86,7 +86,7 @@ func TestAccess_AnonymousClientsBesideUsers(t *testing.T) {
 		ann.ExpectPayloads("ann's", "by name", "public")
 	})
 	run("a name of several levels", func(s *scene) {
-		bob, own := s.connect(as("eu/bob", s.visitor())), "users/eu/bob/"+s.topic
+		bob, own := s.connect(as("eu/bob", s.transient())), "users/eu/bob/"+s.topic
 		bob.Subscribe(filter(own, 1))
 		bob.expectDenied(message("users/eu/"+s.topic, "denied", 1))
 		bob.Publish(message(own, "by name", 1))

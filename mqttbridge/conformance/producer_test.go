@@ -18,7 +18,7 @@ func with(o mqtttest.Options, pairs ...string) mqtttest.Options {
 // produce connects the scene's producer under a new client id.
 func (s *scene) produce(pairs ...string) *client {
 	s.Helper()
-	return s.connect(with(with(s.visitor(), "braid-producer", s.topic), pairs...))
+	return s.connect(with(with(s.transient(), "braid-producer", s.topic), pairs...))
 }
 
 func (s *scene) withSeq(seq, payload string, qos byte) packets.Packet {
@@ -81,7 +81,7 @@ func TestProducersNumbersAreLoggedOnce(t *testing.T) {
 		first.Disconnect()
 
 		// The properties are an answer, which a client that wants no problem information gets too.
-		terse := with(s.visitor(), "braid-producer", s.topic, "braid-instance", "two")
+		terse := with(s.transient(), "braid-producer", s.topic, "braid-instance", "two")
 		terse.Properties.RequestProblemInfoFlag = true
 		second := s.connect(terse)
 		s.equal("the CONNACK", second.Connack.Properties.User, mqtttest.Users("braid-last-seq", "5", "braid-last-instance", first.options.ID))
@@ -99,7 +99,7 @@ func TestProducersConnectFencesWhatIsUnderWay(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		listener, old := s.listener(0), s.produce()
 		old.Publish(s.withSeq("1", "1", 1))
-		next := s.open(with(s.visitor(), "braid-producer", s.topic))
+		next := s.open(with(s.transient(), "braid-producer", s.topic))
 		s.must(next.Flush())
 		for n := 2; n <= count; n++ {
 			old.QueueWithID(s.withSeq(numbered(n, 0), numbered(n, 0), 1))
@@ -146,8 +146,8 @@ func TestSeqThatIsNotValidEndsOnlyAProducersConnection(t *testing.T) {
 func TestRetiredProducerIsForgotten(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		for _, c := range [][2]string{{"false", "7"}, {"true", "0"}} {
-			o := with(s.visitor(), "braid-producer", s.topic)
-			gone := s.witness(&o)
+			o := with(s.transient(), "braid-producer", s.topic)
+			gone := s.watchWill(&o)
 			producer := s.connect(o)
 			producer.Publish(s.withSeq("7", "", 1))
 			producer.Queue(disconnect(0x04, packets.Properties{User: mqtttest.Users("braid-retire", c[0])}))

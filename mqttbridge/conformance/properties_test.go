@@ -12,7 +12,7 @@ import (
 // The other properties have [MQTT-3.3.2-4], [MQTT-3.3.2-15] to [MQTT-3.3.2-17] and [MQTT-3.3.2-20].
 func TestMQTT_3_3_2_18_PropertiesAreForwardedUnalteredAndInOrder(t *testing.T) {
 	each(t, all, func(s *scene) {
-		live, offline, member := s.subscriber(1), s.subscriber(1), s.connect(s.visitor(), s.shared(1))
+		live, offline, member := s.subscriber(1), s.subscriber(1), s.connect(s.transient(), s.shared(1))
 		offline.Disconnect()
 		pk := retained(s.topic, "body", 1)
 		pk.Properties = everyProperty
@@ -38,7 +38,7 @@ func TestSection_4_10_ResponseFindsItsRequest(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		responder, request := s.listener(1), message(s.topic, "question", 1)
 		request.Properties = packets.Properties{ResponseTopic: unique(), CorrelationData: []byte{0, 7}}
-		requester := s.connect(s.visitor(), filter(request.Properties.ResponseTopic, 1))
+		requester := s.connect(s.transient(), filter(request.Properties.ResponseTopic, 1))
 		requester.Publish(request)
 
 		asked := responder.Receive().Properties
@@ -57,7 +57,7 @@ func aliased(topic string, alias uint16) packets.Packet {
 
 func TestMQTT_3_3_2_12_ClientsAliasesAreResolved(t *testing.T) {
 	each(t, only5, func(s *scene) {
-		sub, pub, other := s.connect(s.visitor(), filter(s.topic+"/+", 1)), s.connect(s.device()), s.publisher()
+		sub, pub, other := s.connect(s.transient(), filter(s.topic+"/+", 1)), s.connect(s.device()), s.publisher()
 		a, b, c, highest := s.topic+"/a", s.topic+"/b", s.topic+"/c", pub.Connack.Properties.TopicAliasMaximum
 		pub.Publish(aliased(a, 1), aliased(b, highest))
 		other.Publish(aliased(c, 1))

@@ -257,7 +257,7 @@ func TestMQTT_4_6_0_5_PipelinedPublishersKeepTheirOrderAcrossTopics(t *testing.T
 	// the Receive Maximum would forbid that.
 	const count, publishers = limits.Unanswered + 2000, 3
 	eachHeavy(t, []byte{v311}, func(s *scene) {
-		sub := s.connect(s.visitor(), filter(s.topic+"/#", 1))
+		sub := s.connect(s.transient(), filter(s.topic+"/#", 1))
 		var publishing errgroup.Group
 		for p := range publishers {
 			pub := s.publisher()

@@ -11,8 +11,8 @@ import (
 )
 
 func TestAccess_ReloadCutsOffAPasswordThatNoLongerHolds(t *testing.T) {
-	guarded(t, since311, func(p post) {
-		boss, o := p.boss(), as(p.user, p.device())
+	withAuth(t, since311, func(p authScene) {
+		admin, o := p.connectAdmin(), as(p.user, p.device())
 		c := p.connect(o, filter(p.in, 1))
 		p.change(p.user, map[string]string{passwordFile: passwordOf(p, p.user)}) // only the salt is new
 		c.expectQuiet()
@@ -20,7 +20,7 @@ func TestAccess_ReloadCutsOffAPasswordThatNoLongerHolds(t *testing.T) {
 		p.change(p.user, map[string]string{passwordFile: mqtttest.PasswordLine(p, p.user, "new")})
 		c.ExpectEnd(0x87)
 		p.open(o).expectRefusal(0x86, 4)
-		boss.Publish(message(p.in, "backlog", 1))
+		admin.Publish(message(p.in, "backlog", 1))
 		c = p.resume(claiming(p.user, "new", o))
 		c.ExpectPayloads("backlog")
 		c.Ping()
@@ -28,24 +28,24 @@ func TestAccess_ReloadCutsOffAPasswordThatNoLongerHolds(t *testing.T) {
 		p.change(p.user, map[string]string{passwordFile: ""})
 		c.ExpectEnd(0x87)
 		p.open(c.options).expectRefusal(0x86, 4)
-		boss.expectQuiet()
+		admin.expectQuiet()
 	})
 }
 
 func TestAccess_ReloadCutsOffARevokedCertificateOrKey(t *testing.T) {
-	guarded(t, since311, func(p post) {
+	withAuth(t, since311, func(p authScene) {
 		other, secret := mqtttest.NewAuthority(p), p.user+jwtSecret
 		p.change(p.user, map[string]string{caFile: other.PEM(), crlFile: other.Revoke(p), secretFile: secret + "\n"})
 		revoked, later := p.authority.Issue(p, p.user), time.Now().Add(time.Hour)
 		cut := []*client{
-			p.show("mqtts", revoked, p.visitor()).admitted(),
-			p.show("wss", revoked, as(p.user, p.visitor())).admitted(),
-			p.show("mqtts", other.Issue(p, p.user), p.visitor()).admitted(),
-			p.connect(claiming(p.user, p.jwt(secret, later), p.visitor())),
+			p.show("mqtts", revoked, p.transient()).admitted(),
+			p.show("wss", revoked, as(p.user, p.transient())).admitted(),
+			p.show("mqtts", other.Issue(p, p.user), p.transient()).admitted(),
+			p.connect(claiming(p.user, p.jwt(secret, later), p.transient())),
 		}
 		staying := []*client{
-			p.show("mqtts", p.authority.Issue(p, p.user), p.visitor()).admitted(),
-			p.connect(claiming(p.user, p.jwt(jwtSecret, later), p.visitor())),
+			p.show("mqtts", p.authority.Issue(p, p.user), p.transient()).admitted(),
+			p.connect(claiming(p.user, p.jwt(jwtSecret, later), p.transient())),
 		}
 		p.change(p.user, map[string]string{caFile: "", secretFile: "", crlFile: p.authority.Revoke(p, revoked)})
 		for _, c := range cut {
@@ -58,9 +58,9 @@ func TestAccess_ReloadCutsOffARevokedCertificateOrKey(t *testing.T) {
 }
 
 func TestAccess_ReloadJudgesThePasswordBesideACertificate(t *testing.T) {
-	guarded(t, only5, func(p post) {
+	withAuth(t, only5, func(p authScene) {
 		own := p.authority.Issue(p, p.user)
-		both, alone := p.show("mqtts", own, as(p.user, p.visitor())).admitted(), p.show("mqtts", own, p.visitor()).admitted()
+		both, alone := p.show("mqtts", own, as(p.user, p.transient())).admitted(), p.show("mqtts", own, p.transient()).admitted()
 		p.change(p.user, map[string]string{passwordFile: p.user + ":\n"})
 		both.ExpectEnd(0x87)
 		p.expectToBeUser(alone)
@@ -68,20 +68,20 @@ func TestAccess_ReloadJudgesThePasswordBesideACertificate(t *testing.T) {
 }
 
 func TestAccess_ReloadChangesTheRightsOfLiveConnections(t *testing.T) {
-	guarded(t, since311, func(p post) {
-		boss, c := p.boss(), p.connect(as(p.user, p.visitor()))
+	withAuth(t, since311, func(p authScene) {
+		admin, c := p.connectAdmin(), p.connect(as(p.user, p.transient()))
 		p.expectToBeUser(c)
 		p.allow(p.out)
 		c.expectDenied(message(p.in, "denied", 1))
-		boss.Publish(message(p.in, "withheld", 1))
+		admin.Publish(message(p.in, "withheld", 1))
 		c.Publish(message(p.out, "allowed", 1))
 		c.ExpectPayloads("allowed")
 	})
 }
 
 func TestAccess_ReloadServesTheNewCertificate(t *testing.T) {
-	guarded(t, only5, func(p post) {
-		before := p.show("mqtts", nil, as(p.user, p.visitor())).admitted()
+	withAuth(t, only5, func(p authScene) {
+		before := p.show("mqtts", nil, as(p.user, p.transient())).admitted()
 		certificate, key := mqtttest.KeyPair(p, p.authority.Issue(p, p.topic))
 		p.change("", map[string]string{certFile: certificate, keyFile: key})
 		for _, scheme := range secureSchemes {
@@ -91,7 +91,7 @@ func TestAccess_ReloadServesTheNewCertificate(t *testing.T) {
 				served = state.PeerCertificates[0].Subject.CommonName
 				return nil
 			}
-			p.openSecure(p.nodes[0], scheme, config, as(p.user, p.visitor())).admitted()
+			p.openSecure(p.nodes[0], scheme, config, as(p.user, p.transient())).admitted()
 			p.equal("the name served over "+scheme, served, p.topic)
 		}
 		before.expectQuiet()
@@ -99,8 +99,8 @@ func TestAccess_ReloadServesTheNewCertificate(t *testing.T) {
 }
 
 func TestAccess_ReloadWithOneBadFileChangesNothing(t *testing.T) {
-	guarded(t, only5, func(p post) {
-		c := p.connect(as(p.user, p.visitor()))
+	withAuth(t, only5, func(p authScene) {
+		c := p.connect(as(p.user, p.transient()))
 		// No other test's reload may put the rules right before they are looked at.
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -119,6 +119,6 @@ func TestAccess_ReloadWithOneBadFileChangesNothing(t *testing.T) {
 			}
 			p.expectToBeUser(c)
 		}
-		p.expectToBeUser(p.show("mqtts", nil, as(p.user, p.visitor())).admitted())
+		p.expectToBeUser(p.show("mqtts", nil, as(p.user, p.transient())).admitted())
 	})
 }

@@ -29,7 +29,7 @@ func (c *client) ask(options []string, filters ...string) packets.Packet {
 	return c.SubscribeWith(mqtttest.Users(user...), subscriptions...)
 }
 
-// replaying is a visitor whose options were granted.
+// replaying is a transient client whose options were granted.
 func (s *scene) replaying(pattern string, options ...string) *client {
 	s.Helper()
 	c := s.publisher()
@@ -38,8 +38,8 @@ func (s *scene) replaying(pattern string, options ...string) *client {
 	return c
 }
 
-// labelled is an MQTT 5 visitor that gets the scene's topic with braid-meta.
-func (s *scene) labelled() *client {
+// metaSubscriber is an MQTT 5 transient client that gets the scene's topic with braid-meta.
+func (s *scene) metaSubscriber() *client {
 	s.Helper()
 	c := s.connect(mqtttest.Options{ID: unique(), Version: v5})
 	c.ask([]string{"meta", "true"}, s.topic)
@@ -48,9 +48,9 @@ func (s *scene) labelled() *client {
 
 func TestChoice_ReplayFromEachKindOfPlace(t *testing.T) {
 	each(t, since311, func(s *scene) {
-		p, witness := s.publisher(), s.labelled()
+		p, watchWill := s.publisher(), s.metaSubscriber()
 		p.Publish(retained(s.topic, "1", 1))
-		token := mqtttest.User(witness.Receive(), "braid-token")
+		token := mqtttest.User(watchWill.Receive(), "braid-token")
 		// The nodes share this clock. A second on each side leaves no doubt about the order.
 		s.elapse(1)
 		between := time.Now()
@@ -80,7 +80,7 @@ func TestChoice_ReplayOfTheLastGoesTopicByTopicInPlaceOfRetainedValues(t *testin
 	each(t, all, func(s *scene) {
 		p, a, b := s.publisher(), s.topic+"/a", s.topic+"/b"
 		p.Publish(retained(b, "b1", 1), message(a, "a1", 1), message(b, "b2", 0), retained(a, "a2", 1), message(b, "b3", 2))
-		c := s.connect(s.visitor(), filter("$replay/last=2/"+s.topic+"/+", 2))
+		c := s.connect(s.transient(), filter("$replay/last=2/"+s.topic+"/+", 2))
 		p.Publish(message(b, "live", 1))
 		got := c.ExpectSeen(fresh("a1", 1), fresh("a2", 1), fresh("b2", 0), fresh("b3", 2), fresh("live", 1))
 		s.equal("the topic", got[0].TopicName, a)
@@ -101,7 +101,7 @@ func TestChoice_FiltersOfOneSubscribeShareAReplay(t *testing.T) {
 func TestChoice_UnsubscribeTakesEitherSpellingOfAReplay(t *testing.T) {
 	each(t, since311, func(s *scene) {
 		a, b := s.topic+"/a", s.topic+"/b"
-		c := s.connect(s.visitor(), filter("$replay/last=1/"+a, 1), filter("$replay/last=1/"+b, 1), filter(s.topic, 1))
+		c := s.connect(s.transient(), filter("$replay/last=1/"+a, 1), filter("$replay/last=1/"+b, 1), filter(s.topic, 1))
 		c.Unsubscribe(a, "$replay/last=1/"+b)
 		c.Publish(message(a, "a", 1), message(b, "b", 1), message(s.topic, "marker", 1))
 		c.ExpectPayloads("marker")
@@ -140,7 +140,7 @@ func TestChoice_ReplayThatCannotBeHadIsRefused(t *testing.T) {
 
 func TestChoice_MetaLabelsDeliveriesTheSameOnEveryNode(t *testing.T) {
 	each(t, only5, func(s *scene) {
-		live, plain := s.labelled(), s.listener(1)
+		live, plain := s.metaSubscriber(), s.listener(1)
 		sent := message(s.topic, "1", 1)
 		sent.Properties = everyProperty
 		sent.Properties.User = slices.Concat(mqtttest.Users("braid-token", "spoofed", "braid-late", "true"), everyProperty.User)
@@ -169,7 +169,7 @@ func TestChoice_MetaLabelsDeliveriesTheSameOnEveryNode(t *testing.T) {
 
 func TestChoice_WillIsLabelledAsOne(t *testing.T) {
 	each(t, only5, func(s *scene) {
-		c, o := s.labelled(), s.visitor()
+		c, o := s.metaSubscriber(), s.transient()
 		o.Will = new(message(s.topic, "gone", 1))
 		s.connect(o).Close()
 		s.equal("the origin", mqtttest.User(c.Receive(), "braid-origin"), "will")
@@ -179,7 +179,7 @@ func TestChoice_WillIsLabelledAsOne(t *testing.T) {
 // A will has its version from the end of its connection, however long its delay.
 func TestChoice_LateMessageIsLabelledOrSkipped(t *testing.T) {
 	each(t, since311, func(s *scene) {
-		witness, skipping := s.labelled(), s.replaying(s.topic, "late", "skip")
+		watchWill, skipping := s.metaSubscriber(), s.replaying(s.topic, "late", "skip")
 		o := mqtttest.Options{ID: unique(), Version: v5, Persistent: true, Will: new(message(s.topic, "late", 1))}
 		o.Will.Properties.WillDelayInterval = 3600
 		s.connect(o).Close()
@@ -189,8 +189,8 @@ func TestChoice_LateMessageIsLabelledOrSkipped(t *testing.T) {
 		s.connect(mqtttest.Options{ID: o.ID, Version: v5}) // ends the session, and so the delay
 		p.send(1, "newest")
 
-		witness.ExpectPayloads("newer")
-		late := witness.Receive()
+		watchWill.ExpectPayloads("newer")
+		late := watchWill.Receive()
 		s.equal("the late message", []string{string(late.Payload), mqtttest.User(late, "braid-late")}, []string{"late", "true"})
 		skipping.ExpectPayloads("newer", "newest")
 		s.replaying(s.topic, "from", "earliest").ExpectPayloads("late", "newer", "newest")

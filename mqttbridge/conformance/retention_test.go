@@ -24,20 +24,20 @@ func TestChoice_RetentionKeepsValuesAndCommandsAndTellsOfTheRest(t *testing.T) {
 			config.DataDir = t.TempDir()
 			s := newScene(t, v5, ownNode(t, config).MQTTAddr())
 			flood, value := unique(), unique()
-			device, backend, witness := s.subscriber(1), s.connect(s.device(), filter(flood, 1)), s.labelled()
+			device, backend, watchWill := s.subscriber(1), s.connect(s.device(), filter(flood, 1)), s.metaSubscriber()
 			device.Disconnect()
 			backend.Disconnect()
 
 			p := s.publisher()
 			p.Publish(retained(value, "value", 1))
 			p.send(1, "command")
-			witness.ExpectPayloads("command")
+			watchWill.ExpectPayloads("command")
 			s.must(p.Stream(count, 8, func(i int) packets.Packet { return message(flood, numbered(i, size), 1) }))
 
 			// The floor passes the flood, and moves again only once that is swept.
 			for range 2 {
 				p.send(0, "tick")
-				token := mqtttest.User(witness.Receive(), "braid-token")
+				token := mqtttest.User(watchWill.Receive(), "braid-token")
 				s.must(p.Stream(2*count, 8, func(int) packets.Packet { return message("filler", numbered(0, size), 1) }))
 				eventually.Check(t, func() error {
 					probe := s.publisher()
@@ -49,7 +49,7 @@ func TestChoice_RetentionKeepsValuesAndCommandsAndTellsOfTheRest(t *testing.T) {
 				})
 			}
 
-			s.connect(s.visitor(), filter(value, 1)).ExpectSeen(kept("value", 1))
+			s.connect(s.transient(), filter(value, 1)).ExpectSeen(kept("value", 1))
 			device = device.resume()
 			s.equal("the device's braid-lost", mqtttest.User(device.Connack, "braid-lost"), "")
 			device.ExpectPayloads("command")

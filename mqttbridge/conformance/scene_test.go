@@ -101,8 +101,8 @@ func (s *scene) place(id string) string {
 	return s.last[id]
 }
 
-// visitor is the options of a session that ends with its connection.
-func (s *scene) visitor() mqtttest.Options {
+// transient is the options of a session that ends with its connection.
+func (s *scene) transient() mqtttest.Options {
 	return mqtttest.Options{ID: unique(), Version: s.version}
 }
 
@@ -144,16 +144,16 @@ func (s *scene) enter(o mqtttest.Options, present bool) *client {
 	return c
 }
 
-// publisher is a visitor without subscriptions.
+// publisher is a transient client without subscriptions.
 func (s *scene) publisher() *client {
 	s.Helper()
-	return s.connect(s.visitor())
+	return s.connect(s.transient())
 }
 
-// listener is a visitor that subscribes to the scene's topic.
+// listener is a transient client that subscribes to the scene's topic.
 func (s *scene) listener(qos byte) *client {
 	s.Helper()
-	return s.connect(s.visitor(), filter(s.topic, qos))
+	return s.connect(s.transient(), filter(s.topic, qos))
 }
 
 // subscriber is a device that subscribes to the scene's topic.
@@ -162,13 +162,13 @@ func (s *scene) subscriber(qos byte) *client {
 	return s.connect(s.device(), filter(s.topic, qos))
 }
 
-// witness gives o a will, and returns a function that waits for it. The cluster
+// watchWill gives o a will, and returns a function that waits for it. The cluster
 // has then ended that connection.
-func (s *scene) witness(o *mqtttest.Options) (wait func()) {
+func (s *scene) watchWill(o *mqtttest.Options) (wait func()) {
 	s.Helper()
 	topic := unique()
 	o.Will = new(message(topic, "gone", 1))
-	watcher := s.connect(s.visitor(), filter(topic, 1))
+	watcher := s.connect(s.transient(), filter(topic, 1))
 	return func() {
 		s.Helper()
 		watcher.ExpectPayloads("gone")
@@ -179,7 +179,7 @@ func (s *scene) witness(o *mqtttest.Options) (wait func()) {
 func (s *scene) elapse(seconds uint32) {
 	s.Helper()
 	o := mqtttest.Options{ID: unique(), Version: v5, Persistent: true}
-	wait := s.witness(&o)
+	wait := s.watchWill(&o)
 	o.Will.Properties.WillDelayInterval = seconds
 	s.connect(o).Close()
 	wait()

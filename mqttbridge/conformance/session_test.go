@@ -51,7 +51,7 @@ func TestMQTT_3_1_4_3_TakeoversUnderLoadLoseNothingAndRepeatNoQoS2(t *testing.T)
 	for _, qos := range []byte{1, 2} {
 		t.Run("QoS "+strconv.Itoa(int(qos)), func(t *testing.T) {
 			eachHeavy(t, since311, func(s *scene) {
-				sub, w := s.connect(s.device(), filter(s.topic+"/+", qos)), s.newCrew()
+				sub, w := s.connect(s.device(), filter(s.topic+"/+", qos)), s.newWorkGroup()
 				w.qos = qos
 				w.publish(perConnection)
 				// unreleased is what a client keeps, to know a repeat at QoS 2.

@@ -13,7 +13,7 @@ import (
 
 func TestSection_4_8_2_OneBusyTopicSpreadsAndEachMessageGoesToOneMember(t *testing.T) {
 	cases(t, all, map[string]byte{"QoS 0": 0, "QoS 1": 1, "QoS 2": 2}, func(s *scene, qos byte) {
-		w := s.newCrew()
+		w := s.newWorkGroup()
 		w.qos = qos
 		// Each joins with work under way, and so has it handed over.
 		for range 3 {
@@ -26,9 +26,9 @@ func TestSection_4_8_2_OneBusyTopicSpreadsAndEachMessageGoesToOneMember(t *testi
 
 func TestSection_4_8_2_EachGroupAndEachPlainSubscriptionGetsItsOwnCopy(t *testing.T) {
 	each(t, all, func(s *scene) {
-		both, pub := s.connect(s.visitor(), s.shared(1), filter(s.topic, 2)), s.publisher()
-		otherName := s.connect(s.visitor(), filter("$share/h/"+s.topic+"/#", 1))
-		otherFilter := s.connect(s.visitor(), filter("$share/g/"+s.topic, 0))
+		both, pub := s.connect(s.transient(), s.shared(1), filter(s.topic, 2)), s.publisher()
+		otherName := s.connect(s.transient(), filter("$share/h/"+s.topic+"/#", 1))
+		otherFilter := s.connect(s.transient(), filter("$share/g/"+s.topic, 0))
 		for _, payload := range []string{"first", "marker"} {
 			pub.send(2, payload)
 			otherName.ExpectSeen(fresh(payload, 1))
@@ -47,7 +47,7 @@ func TestSection_4_8_2_NoRetainedValueIsSentOnSubscribing(t *testing.T) {
 	each(t, all, func(s *scene) {
 		pub := s.publisher()
 		pub.Publish(retained(s.topic, "before", 1))
-		member := s.connect(s.visitor(), s.shared(1))
+		member := s.connect(s.transient(), s.shared(1))
 		member.expectQuiet()
 		pub.Publish(retained(s.topic, "after", 1))
 		member.ExpectSeen(fresh("after", 1))
@@ -65,7 +65,7 @@ func TestSection_4_8_2_GroupEndsWithItsLastSubscriber(t *testing.T) {
 		last.ExpectSeen(fresh("in flight", 1))
 		leave(last)
 		pub.send(1, "unheard")
-		first := s.connect(s.visitor(), s.shared(1))
+		first := s.connect(s.transient(), s.shared(1))
 		pub.send(1, "marker")
 		first.ExpectPayloads("marker")
 	})
@@ -73,7 +73,7 @@ func TestSection_4_8_2_GroupEndsWithItsLastSubscriber(t *testing.T) {
 
 func TestSection_4_8_2_UnacknowledgedQoS1GoesToAnotherMember(t *testing.T) {
 	cases(t, all, map[string]bool{"kept session": true, "clean session": false}, func(s *scene, persistent bool) {
-		w, o := s.newCrew(), s.visitor()
+		w, o := s.newWorkGroup(), s.transient()
 		o.Persistent = persistent
 		leaver := s.connect(o, s.shared(1))
 		w.publish(60)
@@ -88,7 +88,7 @@ func TestSection_4_8_2_UnacknowledgedQoS1GoesToAnotherMember(t *testing.T) {
 		leaver.Close()
 		w.expectSpread()
 		if persistent { // and does not go to the first one too
-			w.hire(leaver.resume())
+			w.addMember(leaver.resume())
 			w.expectSpread()
 		}
 	})
@@ -98,11 +98,11 @@ func TestSection_4_8_2_UnacknowledgedQoS1GoesToAnotherMember(t *testing.T) {
 func holdQoS2(s *scene) (chosen, other *client, id uint16) {
 	s.Helper()
 	o := s.device()
-	gone := s.witness(&o)
+	gone := s.watchWill(&o)
 	chosen = s.connect(o, s.shared(2))
 	s.publisher().send(2, "chosen")
 	id = chosen.ExpectSeen(fresh("chosen", 2))[0].PacketID
-	other = s.connect(s.visitor(), s.shared(2))
+	other = s.connect(s.transient(), s.shared(2))
 	chosen.Close()
 	gone()
 	return chosen, other, id
@@ -131,7 +131,7 @@ func TestMQTT_4_8_2_5_QoS2GoesToNobodyElseWhenTheChosenSessionEnds(t *testing.T)
 func TestMQTT_4_8_2_6_RejectedMessageGoesToNobodyElse(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		o, pub := s.device(), s.publisher()
-		gone := s.witness(&o)
+		gone := s.watchWill(&o)
 		chosen := s.connect(o, s.shared(2))
 		for qos := byte(1); qos <= 2; qos++ {
 			pub.send(qos, "rejected")
@@ -140,7 +140,7 @@ func TestMQTT_4_8_2_6_RejectedMessageGoesToNobodyElse(t *testing.T) {
 		chosen.Ping()
 		chosen.Close()
 		gone()
-		other := s.connect(s.visitor(), s.shared(2))
+		other := s.connect(s.transient(), s.shared(2))
 		pub.send(1, "marker")
 		other.ExpectPayloads("marker")
 	})
@@ -148,7 +148,7 @@ func TestMQTT_4_8_2_6_RejectedMessageGoesToNobodyElse(t *testing.T) {
 
 func TestMQTT_3_10_4_3_MemberThatUnsubscribesFinishesWhatItHasAndGetsNoMore(t *testing.T) {
 	each(t, all, func(s *scene) {
-		w, leaver := s.newCrew(), s.connect(s.device(), s.shared(1))
+		w, leaver := s.newWorkGroup(), s.connect(s.device(), s.shared(1))
 		w.publish(20)
 		var open []packets.Packet
 		for range 20 {
@@ -172,8 +172,8 @@ func TestMQTT_3_10_4_3_MemberThatUnsubscribesFinishesWhatItHasAndGetsNoMore(t *t
 
 func TestChoice_BacklogIsTheGroupsWhileAllMembersAreOffline(t *testing.T) {
 	each(t, all, func(s *scene) {
-		w, o := s.newCrew(), s.device()
-		gone := s.witness(&o)
+		w, o := s.newWorkGroup(), s.device()
+		gone := s.watchWill(&o)
 		s.connect(o, s.shared(1)).Close()
 		gone()
 		w.pub.send(0, "not kept")
@@ -181,7 +181,7 @@ func TestChoice_BacklogIsTheGroupsWhileAllMembersAreOffline(t *testing.T) {
 		// A newcomer gets all of it: the member that is still offline hoards nothing.
 		w.join()
 		w.expectSpread()
-		w.hire(s.resume(o))
+		w.addMember(s.resume(o))
 		w.expectSpread()
 	})
 }
@@ -192,7 +192,7 @@ func TestChoice_MemberThatNeverAcknowledgesHoardsNothing(t *testing.T) {
 		if s.version == v5 {
 			o.Properties.ReceiveMaximum, held = limits.Window, limits.GroupWindow
 		}
-		w, stuck := s.newCrew(), s.connect(o, s.shared(1))
+		w, stuck := s.newWorkGroup(), s.connect(o, s.shared(1))
 		w.publish(2 * limits.GroupWindow)
 		for range held {
 			stuck.Expect(packets.Publish)
@@ -208,7 +208,7 @@ func TestChoice_MemberThatNeverReadsHoardsNothing(t *testing.T) {
 	// Far more than the socket holds. At QoS 0 what it does hold counts as delivered.
 	const count, inSocket = 96, 64
 	cases(t, []byte{v311}, map[string]byte{"QoS 0": 0, "QoS 1": 1}, func(s *scene, qos byte) {
-		w := s.newCrew()
+		w := s.newWorkGroup()
 		s.connect(s.device(), s.shared(qos))
 		w.size = 32 * limits.KiB
 		w.publish(count)
@@ -235,10 +235,10 @@ func subscribeWithOrder(c *client, order string) packets.Packet {
 func TestChoice_BraidOrderKeepsEachTopicInOrderWhileMembersJoin(t *testing.T) {
 	each(t, all, func(s *scene) {
 		// One member asks for the whole group, so the others may be of any version.
-		w, asker := s.newCrew(), s.connect(mqtttest.Options{ID: unique(), Version: v5})
+		w, asker := s.newWorkGroup(), s.connect(mqtttest.Options{ID: unique(), Version: v5})
 		w.topics = 60
 		s.equal("the SUBACK", subscribeWithOrder(asker, "topic").ReasonCodes, []byte{1})
-		hurry := w.hireSlow(asker)
+		hurry := w.addSlowMember(asker)
 		w.publish(100)
 		for range 2 {
 			w.join()
@@ -260,7 +260,7 @@ func TestChoice_BraidOrderKeepsEachTopicInOrderWhileMembersJoin(t *testing.T) {
 
 func TestChoice_BraidOrderWithAnotherValueIsRefused(t *testing.T) {
 	cases(t, only5, map[string]byte{"with its reason": 1, "without problem information": 0}, func(s *scene, wanted byte) {
-		o := s.visitor()
+		o := s.transient()
 		o.Properties.RequestProblemInfo, o.Properties.RequestProblemInfoFlag = wanted, true
 		c := s.connect(o, filter(s.topic+"/marker", 1))
 		suback := subscribeWithOrder(c, "time")

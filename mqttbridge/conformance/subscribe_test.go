@@ -34,14 +34,14 @@ func TestSection_4_7_Wildcards(t *testing.T) {
 		// The dispatcher, the backlog and the retained scan each match in their own way.
 		live, offline := map[string]*client{}, map[string]*client{}
 		for pattern := range matches {
-			live[pattern] = s.connect(s.visitor(), filter(own(pattern), 1), filter(last, 1))
+			live[pattern] = s.connect(s.transient(), filter(own(pattern), 1), filter(last, 1))
 			offline[pattern] = s.connect(s.device(), filter(own(pattern), 1), filter(last, 1))
 			offline[pattern].Disconnect()
 		}
 		names := append(slices.Clone(topics), last)
 		s.must(s.publisher().Stream(len(names), len(names), func(i int) packets.Packet { return retained(own(names[i]), names[i], 1) }))
 		for pattern, want := range matches {
-			late := s.connect(s.visitor(), filter(own(pattern), 1), filter(last, 1))
+			late := s.connect(s.transient(), filter(own(pattern), 1), filter(last, 1))
 			for _, c := range []*client{live[pattern], offline[pattern].resume(), late} {
 				c.ExpectPayloads(append(slices.Clone(want), last)...)
 			}
@@ -94,7 +94,7 @@ func TestMQTT_3_8_4_3_SameFilterReplacesTheSubscription(t *testing.T) {
 
 func TestMQTT_3_3_4_2_OverlappingSubscriptionsGetOneCopyAtTheHighestQoS(t *testing.T) {
 	each(t, all, func(s *scene) {
-		sub := s.connect(s.visitor(), filter(s.topic+"/#", 0), filter(s.topic+"/a", 2), filter(s.topic+"/+", 1))
+		sub := s.connect(s.transient(), filter(s.topic+"/#", 0), filter(s.topic+"/a", 2), filter(s.topic+"/+", 1))
 		s.publisher().Publish(message(s.topic+"/a", "three", 2), message(s.topic+"/b", "two", 2), message(s.topic, "one", 2))
 		sub.ExpectSeen(fresh("three", 2), fresh("two", 1), fresh("one", 0))
 	})

@@ -37,15 +37,15 @@ func TestSysIsRetainedAtQoS0AndFollowsItsSession(t *testing.T) {
 
 func TestSysIsBeyondALeadingWildcard(t *testing.T) {
 	each(t, since311, func(s *scene) {
-		s.connect(s.visitor(), filter("+/broker/uptime", 0)).expectQuiet()
+		s.connect(s.transient(), filter("+/broker/uptime", 0)).expectQuiet()
 	})
 }
 
 func TestSysCannotBeWritten(t *testing.T) {
 	each(t, since311, func(s *scene) {
 		name := "$SYS/" + s.topic
-		watcher := s.connect(s.visitor(), filter(name, 1), filter(s.topic, 1))
-		o := s.visitor()
+		watcher := s.connect(s.transient(), filter(name, 1), filter(s.topic, 1))
+		o := s.transient()
 		o.Will = new(message(name, "will", 1))
 		c := s.connect(o)
 		c.Queue(retained(name, "q0", 0))
@@ -60,8 +60,8 @@ func TestSysCannotBeWritten(t *testing.T) {
 func TestSysCannotBeSharedReplayedOrCommitted(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		for pattern, o := range map[string]mqtttest.Options{
-			"$share/g/$SYS/#":       s.visitor(),
-			"$replay/last=1/$SYS/#": s.visitor(),
+			"$share/g/$SYS/#":       s.transient(),
+			"$replay/last=1/$SYS/#": s.transient(),
 			"$SYS/#":                with(s.device(), "braid-commit", "true"),
 		} {
 			ack := s.connect(o).SubscribeWith(nil, filter(pattern, 1))
@@ -75,7 +75,7 @@ func TestSysObeysTheACL(t *testing.T) {
 	t.Parallel()
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), ACLFile: mqtttest.File(t, "topic readwrite #\ntopic readwrite "+uptime+"\n")})
 	s := newScene(t, v5, n.MQTTAddr())
-	c := s.connect(s.visitor(), filter("$SYS/#", 0))
+	c := s.connect(s.transient(), filter("$SYS/#", 0))
 	c.expectUptime(true)
 	c.expectAnswer(packets.Puback, c.QueueWithID(message(uptime, "forged", 1)), 0x87)
 }

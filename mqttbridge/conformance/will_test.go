@@ -9,8 +9,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// testator is a device whose will is "offline" on the scene's topic.
-func (s *scene) testator(delay uint32) mqtttest.Options {
+// withWill is a device whose will is "offline" on the scene's topic.
+func (s *scene) withWill(delay uint32) mqtttest.Options {
 	o := s.device()
 	o.Will = new(message(s.topic, "offline", 1))
 	o.Will.Properties.WillDelayInterval = delay
@@ -59,7 +59,7 @@ func TestMQTT_3_1_2_8_WillIsPublishedOnce(t *testing.T) {
 			old.ExpectEnd(0x8E)
 		},
 	}, func(s *scene, live func(*scene, mqtttest.Options)) {
-		watcher, o := s.listener(1), s.testator(0)
+		watcher, o := s.listener(1), s.withWill(0)
 		live(s, o)
 		watcher.ExpectPayloads("offline")
 		s.returnAndMark(o)
@@ -69,7 +69,7 @@ func TestMQTT_3_1_2_8_WillIsPublishedOnce(t *testing.T) {
 
 func TestSection_3_14_2_1_DisconnectWithAnyOtherCodeKeepsTheWill(t *testing.T) {
 	cases(t, only5, map[string]byte{"with will message": 0x04, "unspecified error": 0x80}, func(s *scene, code byte) {
-		watcher, c := s.listener(1), s.connect(s.testator(0))
+		watcher, c := s.listener(1), s.connect(s.withWill(0))
 		c.Queue(disconnect(code, packets.Properties{}))
 		s.equal("packets after DISCONNECT", len(c.ExpectClosed()), 0)
 		watcher.ExpectPayloads("offline")
@@ -78,7 +78,7 @@ func TestSection_3_14_2_1_DisconnectWithAnyOtherCodeKeepsTheWill(t *testing.T) {
 
 func TestMQTT_3_14_4_3_DisconnectDiscardsTheWillThoughAReconnectFollowsAtOnce(t *testing.T) {
 	cases(t, all, map[string]bool{"kept session": true, "clean session": false}, func(s *scene, persistent bool) {
-		watcher, o := s.listener(1), s.testator(0)
+		watcher, o := s.listener(1), s.withWill(0)
 		o.Persistent = persistent
 		for range 10 {
 			c := mqtttest.Connect(s.T, s.place(o.ID), o)
@@ -96,7 +96,7 @@ func TestMQTT_3_1_2_15_WillHasItsQoSAndRetain(t *testing.T) {
 		"QoS 0 retained": kept("offline", 0), "QoS 2 retained": kept("offline", 2),
 		"QoS 1": fresh("offline", 1), // [MQTT-3.1.2-14]
 	}, func(s *scene, will seen) {
-		watcher, o := s.listener(2), s.visitor()
+		watcher, o := s.listener(2), s.transient()
 		o.Will = new(message(s.topic, will.Payload, will.QoS))
 		o.Will.FixedHeader.Retain = will.Retain
 		s.connect(o).Close()
@@ -114,7 +114,7 @@ func TestMQTT_3_1_2_15_WillHasItsQoSAndRetain(t *testing.T) {
 func TestMQTT_3_1_3_10_WillCarriesItsPropertiesAndItsExpiryStartsWhenItIsPublished(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		const expiry, delay = 600, 2
-		watcher, o := s.listener(1), s.testator(0)
+		watcher, o := s.listener(1), s.withWill(0)
 		o.Will.Properties = everyProperty
 		o.Will.Properties.MessageExpiryInterval, o.Will.Properties.WillDelayInterval = expiry, delay
 		c, start := s.connect(o), time.Now()
@@ -133,7 +133,7 @@ func TestSection_3_1_3_2_2_WillWaitsForItsDelayOrTheSessionsEnd(t *testing.T) {
 		"cut short by expiry":      {delay: 3600, expiry: 2, due: 2},
 		"session that is not kept": {delay: 3600},
 	}, func(s *scene, c timing) {
-		watcher, o := s.listener(1), s.testator(c.delay)
+		watcher, o := s.listener(1), s.withWill(c.delay)
 		o.Properties = sessionExpiry(c.expiry)
 		device, start := s.connect(o), time.Now()
 		device.Close()
@@ -148,7 +148,7 @@ func TestSection_3_1_3_2_2_WillWaitsForItsDelayOrTheSessionsEnd(t *testing.T) {
 
 func TestSection_3_1_3_2_2_CleanStartPublishesADelayedWill(t *testing.T) {
 	cases(t, only5, map[string]bool{"offline": true, "connected": false}, func(s *scene, offline bool) {
-		watcher, old := s.listener(1), s.connect(s.testator(3600))
+		watcher, old := s.listener(1), s.connect(s.withWill(3600))
 		if offline {
 			old.Close()
 		}
@@ -160,7 +160,7 @@ func TestSection_3_1_3_2_2_CleanStartPublishesADelayedWill(t *testing.T) {
 func TestMQTT_3_1_3_9_ReconnectWithinTheDelayDiscardsTheWill(t *testing.T) {
 	const delay = 5 // longer than a reconnect takes, on a loaded machine too
 	each(t, only5, func(s *scene) {
-		watcher, lost, replaced := s.listener(1), s.connect(s.testator(delay)), s.connect(s.testator(delay))
+		watcher, lost, replaced := s.listener(1), s.connect(s.withWill(delay)), s.connect(s.withWill(delay))
 		lost.Close()
 		lost.resume()
 		// A connection without a will must not inherit one.
@@ -174,7 +174,7 @@ func TestMQTT_3_1_3_9_ReconnectWithinTheDelayDiscardsTheWill(t *testing.T) {
 
 func TestChoice_OldOfflineNeverOverwritesANewerOnline(t *testing.T) {
 	cases(t, all, map[string]bool{"hang-up": true, "takeover": false}, func(s *scene, hangUp bool) {
-		watcher, o := s.listener(1), s.testator(0)
+		watcher, o := s.listener(1), s.withWill(0)
 		o.Will.FixedHeader.Retain = true
 		for i := range 6 {
 			c := s.open(o)

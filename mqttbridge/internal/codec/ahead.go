@@ -8,23 +8,23 @@ import (
 )
 
 const (
-	// ownBytes is held by every connection, idle or not. A device's usual packet fits.
-	ownBytes = 512
-	// lentBytes is borrowed by one that has more than that to read.
-	lentBytes = limits.SmallPacketBytes
+	// smallBufferBytes is held by every connection, idle or not. A device's usual packet fits.
+	smallBufferBytes = 512
+	// largeBufferBytes is borrowed by one that has more than that to read.
+	largeBufferBytes = limits.SmallPacketBytes
 )
 
-var lentBuffers = sync.Pool{New: func() any { return new([lentBytes]byte) }}
+var largeBuffers = sync.Pool{New: func() any { return new([largeBufferBytes]byte) }}
 
 // readAhead is a buffered reader that waits for a quiet client with only a small buffer.
 type readAhead struct {
 	from io.Reader
 	// unread lies in own or in lent.
 	unread []byte
-	lent   *[lentBytes]byte
+	large  *[largeBufferBytes]byte
 	// filled means that the last read took all that fitted, so more has most likely come.
 	filled bool
-	own    *[ownBytes]byte
+	small  *[smallBufferBytes]byte
 }
 
 // peek returns the next n bytes, lentBytes at most. With an error it returns those that have come.
@@ -58,17 +58,17 @@ func (a *readAhead) takeByte() (byte, error) {
 }
 
 func (a *readAhead) fill(need int) error {
-	buffer := a.own[:]
-	if need > ownBytes || a.filled {
-		if a.lent == nil {
-			a.lent = lentBuffers.Get().(*[lentBytes]byte)
+	buffer := a.small[:]
+	if need > smallBufferBytes || a.filled {
+		if a.large == nil {
+			a.large = largeBuffers.Get().(*[largeBufferBytes]byte)
 		}
-		buffer = a.lent[:]
+		buffer = a.large[:]
 	}
 	kept := copy(buffer, a.unread)
 	a.unread = buffer[:kept]
-	if len(buffer) == ownBytes {
-		a.giveBack()
+	if len(buffer) == smallBufferBytes {
+		a.releaseLarge()
 	}
 	n, err := a.from.Read(buffer[kept:])
 	a.unread, a.filled = buffer[:kept+n], kept+n == len(buffer)
@@ -78,10 +78,10 @@ func (a *readAhead) fill(need int) error {
 	return err
 }
 
-func (a *readAhead) giveBack() {
-	if a.lent != nil {
-		lentBuffers.Put(a.lent)
-		a.lent = nil
+func (a *readAhead) releaseLarge() {
+	if a.large != nil {
+		largeBuffers.Put(a.large)
+		a.large = nil
 	}
 }
 
@@ -89,7 +89,7 @@ func (a *readAhead) giveBack() {
 func (a *readAhead) Read(p []byte) (int, error) {
 	if len(a.unread) == 0 {
 		a.unread, a.filled = nil, false
-		a.giveBack()
+		a.releaseLarge()
 		return a.from.Read(p)
 	}
 	n := copy(p, a.unread)

@@ -20,16 +20,16 @@ const (
 
 const (
 	bridgeBit = 0x80
-	// greetingSize covers the longest protocol name and the level after it.
-	greetingSize = 2 + len("MQIsdp") + 1
+	// protocolHeaderSize covers the longest protocol name and the level after it.
+	protocolHeaderSize = 2 + len("MQIsdp") + 1
 )
 
-// greet reads the protocol name and level from the start of a CONNECT's body. They
+// decodeProtocol reads the protocol name and level from the start of a CONNECT's body. They
 // decide how the rest is read, and in what form a refusal is written.
-func (pk *Packet) greet(start []byte) error {
-	c := cursor{rest: start}
+func (pk *Packet) decodeProtocol(start []byte) error {
+	c := parser{rest: start}
 	name, level := string(c.binary("the protocol name")), c.uint8("the protocol level")
-	if c.fault != nil {
+	if c.err != nil {
 		return malformed("the CONNECT does not start with MQTT's protocol name and level")
 	}
 	pk.ProtocolVersion, pk.Bridge = level&^bridgeBit, level&bridgeBit != 0
@@ -43,15 +43,15 @@ func (pk *Packet) greet(start []byte) error {
 	return violation("protocol %q is not MQTT", name) // and before MQTT 5 it gets no answer
 }
 
-func (pk *Packet) connect(c *cursor) error {
+func (pk *Packet) decodeConnect(c *parser) error {
 	body := c.rest
 	c.binary("the protocol name")
 	levelAt := len(body) - len(c.rest)
 	c.uint8("the protocol level")
 	flags := c.uint8("the connect flags byte")
 	c.integer(2, "the keep alive")
-	own := c.properties(packets.Connect)
-	pk.Properties.MaximumPacketSize = own.maxSize // it binds a refusal too
+	props := c.properties(packets.Connect)
+	pk.Properties.MaximumPacketSize = props.maxSize // it binds a refusal too
 	flags = c.checkConnectFlags(flags)
 	c.text("the client identifier")
 	var will properties
@@ -60,10 +60,10 @@ func (pk *Packet) connect(c *cursor) error {
 		c.text("the will topic")
 		c.binary("the will payload")
 	}
-	if c.credential(&flags, userNameFlag) {
+	if c.hasCredential(&flags, userNameFlag) {
 		c.text("the user name")
 	}
-	if c.credential(&flags, passwordFlag) {
+	if c.hasCredential(&flags, passwordFlag) {
 		c.binary("the password")
 	}
 	if err := c.end(); err != nil {
@@ -72,7 +72,7 @@ func (pk *Packet) connect(c *cursor) error {
 
 	// mochi knows neither the bridge bit nor the liberties of MQTT 3.1.
 	body[levelAt], body[levelAt+1] = pk.ProtocolVersion, flags
-	if err := decoded(pk.ConnectDecode(body)); err != nil {
+	if err := mochiError(pk.ConnectDecode(body)); err != nil {
 		return err
 	}
 	params := &pk.Connect
@@ -83,7 +83,7 @@ func (pk *Packet) connect(c *cursor) error {
 		pk.Message = will.message(params.WillTopic, params.WillQos, params.WillRetain, params.WillPayload)
 	}
 	switch {
-	case own.has(packets.PropAuthenticationMethod):
+	case props.has(packets.PropAuthenticationMethod):
 		return WithReason(packets.ErrBadAuthenticationMethod, "enhanced authentication is not supported") // [MQTT-4.12.0-1]
 	case params.ClientIdentifier == "" && c.version == V31:
 		return WithReason(packets.ErrClientIdentifierNotValid, "MQTT 3.1 needs a client identifier")
@@ -94,7 +94,7 @@ func (pk *Packet) connect(c *cursor) error {
 }
 
 // checkConnectFlags returns the flags without those that MQTT 3.1 ignores.
-func (c *cursor) checkConnectFlags(flags byte) byte {
+func (c *parser) checkConnectFlags(flags byte) byte {
 	if c.version == V31 { // it gives these bits no meaning, and no required value
 		flags &^= reservedFlag
 		if flags&willFlag == 0 {
@@ -114,9 +114,9 @@ func (c *cursor) checkConnectFlags(flags byte) byte {
 	return flags
 }
 
-// credential reports whether a user name or password comes next. In MQTT 3.1 the
+// hasCredential reports whether a user name or password comes next. In MQTT 3.1 the
 // end of the packet overrules the flag, which is then cleared.
-func (c *cursor) credential(flags *byte, which byte) bool {
+func (c *parser) hasCredential(flags *byte, which byte) bool {
 	if c.version == V31 && !c.more() {
 		*flags &^= which
 	}

@@ -13,32 +13,32 @@ const (
 	maxVarint     = 1<<28 - 1
 )
 
-// cursor walks a packet's body. The first fault sticks and later reads give
+// parser walks a packet's body. The first fault sticks and later reads give
 // zeros, so a grammar reads straight through and asks once, at its end.
-type cursor struct {
+type parser struct {
 	rest    []byte
 	version Version
-	fault   error
+	err     error
 }
 
-func (c *cursor) fail(fault error) {
-	if c.fault == nil {
-		c.fault = fault
+func (c *parser) fail(err error) {
+	if c.err == nil {
+		c.err = err
 	}
 	c.rest = nil
 }
 
-func (c *cursor) more() bool { return len(c.rest) > 0 }
+func (c *parser) more() bool { return len(c.rest) > 0 }
 
 // end returns the first fault. Bytes left over are one.
-func (c *cursor) end() error {
+func (c *parser) end() error {
 	if c.more() {
 		c.fail(malformed("the packet goes on after its last field"))
 	}
-	return c.fault
+	return c.err
 }
 
-func (c *cursor) take(n int, what string) []byte {
+func (c *parser) take(n int, what string) []byte {
 	if n > len(c.rest) {
 		c.fail(malformed("%s is cut short", what))
 		return nil
@@ -48,16 +48,16 @@ func (c *cursor) take(n int, what string) []byte {
 	return taken
 }
 
-func (c *cursor) integer(size int, what string) (n uint32) {
+func (c *parser) integer(size int, what string) (n uint32) {
 	for _, b := range c.take(size, what) {
 		n = n<<8 | uint32(b)
 	}
 	return n
 }
 
-func (c *cursor) uint8(what string) byte { return byte(c.integer(1, what)) }
+func (c *parser) uint8(what string) byte { return byte(c.integer(1, what)) }
 
-func (c *cursor) varint(what string) (n uint32) {
+func (c *parser) varint(what string) (n uint32) {
 	for i := range maxVarintSize {
 		b := c.uint8(what)
 		if n |= uint32(b&0x7f) << (7 * i); b >= 0x80 {
@@ -72,9 +72,9 @@ func (c *cursor) varint(what string) (n uint32) {
 	return 0
 }
 
-func (c *cursor) binary(what string) []byte { return c.take(int(c.integer(2, what)), what) }
+func (c *parser) binary(what string) []byte { return c.take(int(c.integer(2, what)), what) }
 
-func (c *cursor) text(what string) []byte {
+func (c *parser) text(what string) []byte {
 	s := c.binary(what)
 	if !utf8.Valid(s) {
 		c.fail(malformed("%s is not UTF-8", what)) // [MQTT-1.5.4-1]
@@ -84,7 +84,7 @@ func (c *cursor) text(what string) []byte {
 	return s
 }
 
-func (c *cursor) packetID() uint16 {
+func (c *parser) packetID() uint16 {
 	id := c.integer(2, "the packet identifier")
 	if id == 0 {
 		c.fail(violation("a packet identifier cannot be 0")) // [MQTT-2.2.1-3]

@@ -54,7 +54,7 @@ func (w *Writer) publish(b []byte, d *session.Delivery, name string, alias topic
 		return b, false
 	}
 
-	w.packets++
+	w.count++
 	b = binary.AppendUvarint(append(b, first), uint64(remaining))
 	b = append(binary.BigEndian.AppendUint16(b, uint16(len(name))), name...)
 	if d.QoS > 0 {

@@ -16,11 +16,11 @@ import (
 // goes by. Any of these that its publisher set are left out, or a reader could be made to resume
 // from the wrong place. token is empty for a delivery that began without one.
 func WithMetadata(d session.Delivery, token, origin string) *state.Message {
-	const roomForLabels = 256
+	const metadataBytes = 256
 	m := d.Message
-	b := make([]byte, 0, len(m.Properties)+roomForLabels)
-	for p := range forwarded(m.Properties) {
-		if !isLabel(p.key, d.Serial != 0) {
+	b := make([]byte, 0, len(m.Properties)+metadataBytes)
+	for p := range allProperties(m.Properties) {
+		if !isMetadata(p.key, d.Serial != 0) {
 			b = append(b, p.whole...)
 		}
 	}
@@ -40,12 +40,12 @@ func WithMetadata(d session.Delivery, token, origin string) *state.Message {
 	if d.Lane != nil {
 		b = appendUser(b, extension.Lane, decimal(*d.Lane))
 	}
-	labelled := *m
-	labelled.Properties = b
-	return &labelled
+	copied := *m
+	copied.Properties = b
+	return &copied
 }
 
-func isLabel(key []byte, commits bool) bool {
+func isMetadata(key []byte, commits bool) bool {
 	switch string(key) {
 	case extension.Token, extension.Version, extension.Origin, extension.Late, extension.Replay:
 		return true
@@ -57,7 +57,7 @@ func isLabel(key []byte, commits bool) bool {
 
 // UserValues lists the values that a message's properties have under a key.
 func UserValues(properties []byte, key string) (values []string) {
-	for p := range forwarded(properties) {
+	for p := range allProperties(properties) {
 		if string(p.key) == key {
 			values = append(values, string(p.value))
 		}
@@ -68,10 +68,10 @@ func UserValues(properties []byte, key string) (values []string) {
 // property has a key and a value only if it is a user property.
 type property struct{ whole, key, value []byte }
 
-// forwarded yields a message's properties, which were checked when they came.
-func forwarded(properties []byte) iter.Seq[property] {
+// allProperties yields a message's properties, which were checked when they came.
+func allProperties(properties []byte) iter.Seq[property] {
 	return func(yield func(property) bool) {
-		for list := (cursor{rest: properties}); list.more(); {
+		for list := (parser{rest: properties}); list.more(); {
 			var p property
 			start := list.rest
 			switch id := list.uint8("a property"); {

@@ -48,33 +48,33 @@ func (pk *Packet) decode(body []byte, aliases *inboundAliases) (err error) {
 			err = WithReason(packets.ErrImplementationSpecificError, "the packet could not be decoded")
 		}
 	}()
-	c := cursor{rest: body, version: Version(pk.ProtocolVersion)}
+	c := parser{rest: body, version: Version(pk.ProtocolVersion)}
 	switch pk.FixedHeader.Type {
 	case packets.Connect:
-		return pk.connect(&c)
+		return pk.decodeConnect(&c)
 	case packets.Publish:
-		return pk.publish(&c, aliases)
+		return pk.decodePublish(&c, aliases)
 	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
 		// Bytes after the last field are ignored. mochi is left out, because it would allocate for the properties.
 		pk.PacketID = c.packetID()
-		pk.ReasonCode = c.outcome(pk.FixedHeader.Type)
-		return c.fault
+		pk.ReasonCode = c.reasonCode(pk.FixedHeader.Type)
+		return c.err
 	case packets.Subscribe, packets.Unsubscribe:
-		return pk.filters(&c)
+		return pk.decodeFilters(&c)
 	case packets.Disconnect:
-		pk.ReasonCode = c.outcome(packets.Disconnect) // mochi skips a code that has no properties after it.
+		pk.ReasonCode = c.reasonCode(packets.Disconnect) // mochi skips a code that has no properties after it.
 		if err := c.end(); err != nil {
 			return err
 		}
-		return decoded(pk.DisconnectDecode(body))
+		return mochiError(pk.DisconnectDecode(body))
 	default: // A PINGREQ needs no body. A stray PINGRESP, SUBACK or UNSUBACK asks for nothing.
 		return nil
 	}
 }
 
-// outcome reads the reason code and the properties that may end an MQTT 5 packet. It takes
+// reasonCode reads the reason code and the properties that may end an MQTT 5 packet. It takes
 // any code, since even an unknown one means success below 0x80 and failure from there on (2.4).
-func (c *cursor) outcome(kind byte) (code byte) {
+func (c *parser) reasonCode(kind byte) (code byte) {
 	if c.version != V5 || !c.more() {
 		return 0
 	}
@@ -85,8 +85,8 @@ func (c *cursor) outcome(kind byte) (code byte) {
 	return code
 }
 
-// decoded reports a refusal by mochi of what the walk let through.
-func decoded(err error) error {
+// mochiError reports a refusal by mochi of what the walk let through.
+func mochiError(err error) error {
 	if err != nil {
 		return WithReason(packets.ErrImplementationSpecificError, "the packet could not be decoded: "+err.Error())
 	}

@@ -8,11 +8,11 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 )
 
-// shape is how a property's value is encoded.
-type shape byte
+// valueType is how a property's value is encoded.
+type valueType byte
 
 const (
-	flag shape = iota // one byte, 0 or 1
+	flag valueType = iota // one byte, 0 or 1
 	twoBytes
 	fourBytes
 	varint
@@ -22,50 +22,50 @@ const (
 	textPair
 )
 
-// places is a set of packet types. A will has the bit of the unused type 0.
-type places uint16
+// packetSet is a set of packet types. A will has the bit of the unused type 0.
+type packetSet uint16
 
 const (
-	inWill       places = 1
-	inConnect    places = 1 << packets.Connect
-	inPublish    places = 1 << packets.Publish
-	inSubscribe  places = 1 << packets.Subscribe
-	inDisconnect places = 1 << packets.Disconnect
-	inAcks       places = 1<<packets.Puback | 1<<packets.Pubrec | 1<<packets.Pubrel | 1<<packets.Pubcomp
-	inMessage           = inPublish | inWill
-	anywhere            = ^places(0)
+	inWill       packetSet = 1
+	inConnect    packetSet = 1 << packets.Connect
+	inPublish    packetSet = 1 << packets.Publish
+	inSubscribe  packetSet = 1 << packets.Subscribe
+	inDisconnect packetSet = 1 << packets.Disconnect
+	inAcks       packetSet = 1<<packets.Puback | 1<<packets.Pubrec | 1<<packets.Pubrel | 1<<packets.Pubcomp
+	inMessage              = inPublish | inWill
+	anywhere               = ^packetSet(0)
 )
 
 type propertyRule struct {
-	name    string
-	shape   shape
-	places  places
-	nonZero bool
+	name      string
+	valueType valueType
+	allowedIn packetSet
+	nonZero   bool
 	// forwarded properties reach subscribers as they were sent.
 	forwarded bool
 }
 
 // propertyRules has the properties of section 2.2.2.2 that a client's packets can hold.
 var propertyRules = [...]propertyRule{
-	packets.PropPayloadFormat:          {name: "Payload Format Indicator", shape: flag, places: inMessage, forwarded: true},
-	packets.PropMessageExpiryInterval:  {name: "Message Expiry Interval", shape: fourBytes, places: inMessage},
-	packets.PropContentType:            {name: "Content Type", shape: text, places: inMessage, forwarded: true},
-	packets.PropResponseTopic:          {name: "Response Topic", shape: topicName, places: inMessage, forwarded: true},
-	packets.PropCorrelationData:        {name: "Correlation Data", shape: blob, places: inMessage, forwarded: true},
-	packets.PropSubscriptionIdentifier: {name: "Subscription Identifier", shape: varint, places: inPublish | inSubscribe, nonZero: true},
-	packets.PropSessionExpiryInterval:  {name: "Session Expiry Interval", shape: fourBytes, places: inConnect | inDisconnect},
-	packets.PropAuthenticationMethod:   {name: "Authentication Method", shape: text, places: inConnect},
-	packets.PropAuthenticationData:     {name: "Authentication Data", shape: blob, places: inConnect},
-	packets.PropRequestProblemInfo:     {name: "Request Problem Information", shape: flag, places: inConnect},
-	packets.PropWillDelayInterval:      {name: "Will Delay Interval", shape: fourBytes, places: inWill},
-	packets.PropRequestResponseInfo:    {name: "Request Response Information", shape: flag, places: inConnect},
-	packets.PropServerReference:        {name: "Server Reference", shape: text, places: inDisconnect},
-	packets.PropReasonString:           {name: "Reason String", shape: text, places: inAcks | inDisconnect},
-	packets.PropReceiveMaximum:         {name: "Receive Maximum", shape: twoBytes, places: inConnect, nonZero: true},
-	packets.PropTopicAliasMaximum:      {name: "Topic Alias Maximum", shape: twoBytes, places: inConnect},
-	packets.PropTopicAlias:             {name: "Topic Alias", shape: twoBytes, places: inPublish},
-	packets.PropUser:                   {name: "User Property", shape: textPair, places: anywhere, forwarded: true},
-	packets.PropMaximumPacketSize:      {name: "Maximum Packet Size", shape: fourBytes, places: inConnect, nonZero: true},
+	packets.PropPayloadFormat:          {name: "Payload Format Indicator", valueType: flag, allowedIn: inMessage, forwarded: true},
+	packets.PropMessageExpiryInterval:  {name: "Message Expiry Interval", valueType: fourBytes, allowedIn: inMessage},
+	packets.PropContentType:            {name: "Content Type", valueType: text, allowedIn: inMessage, forwarded: true},
+	packets.PropResponseTopic:          {name: "Response Topic", valueType: topicName, allowedIn: inMessage, forwarded: true},
+	packets.PropCorrelationData:        {name: "Correlation Data", valueType: blob, allowedIn: inMessage, forwarded: true},
+	packets.PropSubscriptionIdentifier: {name: "Subscription Identifier", valueType: varint, allowedIn: inPublish | inSubscribe, nonZero: true},
+	packets.PropSessionExpiryInterval:  {name: "Session Expiry Interval", valueType: fourBytes, allowedIn: inConnect | inDisconnect},
+	packets.PropAuthenticationMethod:   {name: "Authentication Method", valueType: text, allowedIn: inConnect},
+	packets.PropAuthenticationData:     {name: "Authentication Data", valueType: blob, allowedIn: inConnect},
+	packets.PropRequestProblemInfo:     {name: "Request Problem Information", valueType: flag, allowedIn: inConnect},
+	packets.PropWillDelayInterval:      {name: "Will Delay Interval", valueType: fourBytes, allowedIn: inWill},
+	packets.PropRequestResponseInfo:    {name: "Request Response Information", valueType: flag, allowedIn: inConnect},
+	packets.PropServerReference:        {name: "Server Reference", valueType: text, allowedIn: inDisconnect},
+	packets.PropReasonString:           {name: "Reason String", valueType: text, allowedIn: inAcks | inDisconnect},
+	packets.PropReceiveMaximum:         {name: "Receive Maximum", valueType: twoBytes, allowedIn: inConnect, nonZero: true},
+	packets.PropTopicAliasMaximum:      {name: "Topic Alias Maximum", valueType: twoBytes, allowedIn: inConnect},
+	packets.PropTopicAlias:             {name: "Topic Alias", valueType: twoBytes, allowedIn: inPublish},
+	packets.PropUser:                   {name: "User Property", valueType: textPair, allowedIn: anywhere, forwarded: true},
+	packets.PropMaximumPacketSize:      {name: "Maximum Packet Size", valueType: fourBytes, allowedIn: inConnect, nonZero: true},
 }
 
 // properties is what the walk keeps of a list of properties.
@@ -80,12 +80,12 @@ type properties struct {
 func (p *properties) has(id byte) bool { return p.seen&(1<<id) != 0 }
 
 // properties reads a list of properties, if the version has them.
-func (c *cursor) properties(kind byte) (p properties) {
+func (c *parser) properties(kind byte) (p properties) {
 	if c.version != V5 {
 		return p
 	}
 	length := c.varint("the property length")
-	list := cursor{rest: c.take(int(length), "the list of properties")}
+	list := parser{rest: c.take(int(length), "the list of properties")}
 	place := inWill
 	if kind != packets.WillProperties {
 		place = 1 << kind
@@ -97,23 +97,23 @@ func (c *cursor) properties(kind byte) (p properties) {
 	for users := 0; list.more(); {
 		start := list.rest
 		id := list.uint8("a property")
-		if int(id) >= len(propertyRules) || propertyRules[id].places&place == 0 {
+		if int(id) >= len(propertyRules) || propertyRules[id].allowedIn&place == 0 {
 			list.fail(malformed("%s has no property 0x%02X", kindName(kind), id)) // 2.2.2.2
 			break
 		}
 		rule := &propertyRules[id]
 		value := list.value(rule)
 		// A client that publishes a delivery again may leave its Subscription Identifiers in it.
-		leftOver := id == packets.PropSubscriptionIdentifier && place == inPublish
-		if id != packets.PropUser && !leftOver && p.has(id) {
+		republished := id == packets.PropSubscriptionIdentifier && place == inPublish
+		if id != packets.PropUser && !republished && p.has(id) {
 			list.fail(violation("%s is given twice", rule.name))
 		}
-		if list.fault != nil {
+		if list.err != nil {
 			break
 		}
 		p.seen |= 1 << id
 		// An empty Response Topic stands for none, and a subscriber could refuse it [MQTT-4.7.3-1].
-		if empty := rule.shape == topicName && value == 0; rule.forwarded && place&inMessage != 0 && !empty {
+		if empty := rule.valueType == topicName && value == 0; rule.forwarded && place&inMessage != 0 && !empty {
 			p.forwarded = append(p.forwarded, start[:len(start)-len(list.rest)]...)
 		}
 		switch id {
@@ -129,8 +129,8 @@ func (c *cursor) properties(kind byte) (p properties) {
 			}
 		}
 	}
-	if list.fault != nil {
-		c.fail(list.fault)
+	if list.err != nil {
+		c.fail(list.err)
 	}
 	if len(p.forwarded) == 0 {
 		p.forwarded = nil
@@ -139,8 +139,8 @@ func (c *cursor) properties(kind byte) (p properties) {
 }
 
 // value checks a property's value, and returns it if it is a number. For a topic name it returns the length.
-func (c *cursor) value(rule *propertyRule) (n uint32) {
-	switch rule.shape {
+func (c *parser) value(rule *propertyRule) (n uint32) {
+	switch rule.valueType {
 	case flag:
 		if n = c.integer(1, rule.name); n > 1 {
 			c.fail(violation("%s must be 0 or 1", rule.name))

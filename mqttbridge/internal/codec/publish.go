@@ -8,7 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
-func (pk *Packet) publish(c *cursor, aliases *inboundAliases) error {
+func (pk *Packet) decodePublish(c *parser, aliases *inboundAliases) error {
 	body := c.rest
 	c.text("the topic name")
 	if pk.FixedHeader.Qos > 0 {
@@ -16,8 +16,8 @@ func (pk *Packet) publish(c *cursor, aliases *inboundAliases) error {
 	}
 	head := body[:len(body)-len(c.rest)]
 	p := c.properties(packets.Publish)
-	if c.fault != nil {
-		return c.fault
+	if c.err != nil {
+		return c.err
 	}
 
 	// mochi gets only the part that all versions share. It would allocate for the
@@ -27,7 +27,7 @@ func (pk *Packet) publish(c *cursor, aliases *inboundAliases) error {
 	pk.ProtocolVersion, pk.Payload = byte(c.version), c.rest
 	switch {
 	case err != nil:
-		return decoded(err)
+		return mochiError(err)
 	case topic.HasWildcard(pk.TopicName):
 		return WithReason(packets.ErrTopicNameInvalid, "a topic name cannot hold + or #") // [MQTT-3.3.2-2]
 	case p.has(packets.PropTopicAlias):

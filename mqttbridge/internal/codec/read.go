@@ -34,11 +34,11 @@ type Reader struct {
 	packet *Packet
 }
 
-var sparePackets = sync.Pool{New: func() any { return new(Packet) }}
+var packetPool = sync.Pool{New: func() any { return new(Packet) }}
 
 // NewReader refuses packets of more than maxSize bytes.
 func NewReader(r io.Reader, maxSize int) *Reader {
-	return &Reader{ReadLarge: readGrowing, in: readAhead{from: r, own: new([ownBytes]byte)}, maxSize: maxSize}
+	return &Reader{ReadLarge: readGrowing, in: readAhead{from: r, small: new([smallBufferBytes]byte)}, maxSize: maxSize}
 }
 
 // Probe reads ahead without consuming. It reports whether unread bytes have come,
@@ -68,13 +68,13 @@ func (r *Reader) Read() (*Packet, error) {
 	if r.packet != nil {
 		*r.packet = Packet{}
 		if r.Buffered() == 0 {
-			sparePackets.Put(r.packet)
+			packetPool.Put(r.packet)
 			r.packet = nil
 		}
 	}
 	first, err := r.in.takeByte()
 	if r.packet == nil {
-		r.packet = sparePackets.Get().(*Packet)
+		r.packet = packetPool.Get().(*Packet)
 	}
 	r.packet.ProtocolVersion = byte(r.version)
 	if err == nil {
@@ -91,7 +91,7 @@ func (r *Reader) read(pk *Packet, first byte) error {
 	connects := first>>4 == packets.Connect
 	if connects {
 		pk.FixedHeader.Type = packets.Connect
-	} else if err := r.decodeFirst(&pk.FixedHeader, first); err != nil {
+	} else if err := r.decodeFirstByte(&pk.FixedHeader, first); err != nil {
 		return err
 	}
 	length, lengthSize, err := r.readLength()
@@ -101,7 +101,7 @@ func (r *Reader) read(pk *Packet, first byte) error {
 	pk.FixedHeader.Remaining = length
 	limit := r.maxSize
 	if connects {
-		if err := r.readGreeting(pk); err != nil {
+		if err := r.readProtocol(pk); err != nil {
 			return err
 		}
 		limit = min(limit, limits.ConnectBytes) // anyone can send one
@@ -120,7 +120,7 @@ func (r *Reader) read(pk *Packet, first byte) error {
 	if err := pk.decode(bytes.Clone(body), &r.aliases); err != nil {
 		return err
 	}
-	return r.decodeFirst(&pk.FixedHeader, first)
+	return r.decodeFirstByte(&pk.FixedHeader, first)
 }
 
 func (r *Reader) checkKind(kind byte) error {
@@ -137,8 +137,8 @@ func (r *Reader) checkKind(kind byte) error {
 	return nil
 }
 
-// decodeFirst decodes a packet's first byte. It corrects the wrong flags that Mosquitto accepts.
-func (r *Reader) decodeFirst(header *packets.FixedHeader, first byte) error {
+// decodeFirstByte decodes a packet's first byte. It corrects the wrong flags that Mosquitto accepts.
+func (r *Reader) decodeFirstByte(header *packets.FixedHeader, first byte) error {
 	kind, flags := first>>4, first&0x0f
 	switch qos := flags >> 1 & qosBits; {
 	case kind == packets.Publish && qos == qosBits:
@@ -154,7 +154,7 @@ func (r *Reader) decodeFirst(header *packets.FixedHeader, first byte) error {
 	case kind == packets.Auth: // no CONNECT with a method is accepted
 		return violation("AUTH needs an Authentication Method in the CONNECT") // [MQTT-4.12.0-7]
 	}
-	return decoded(header.Decode(kind<<4 | flags))
+	return mochiError(header.Decode(kind<<4 | flags))
 }
 
 // strictFlags lists the packet types on which wrong flags end a connection of MQTT 3.1.1 or 5.
@@ -182,24 +182,24 @@ func (r *Reader) readLength() (length, size int, err error) {
 	return 0, 0, malformed("the remaining length takes more than four bytes")
 }
 
-// readGreeting learns the version ahead of the body, so that even a CONNECT too
+// readProtocol learns the version ahead of the body, so that even a CONNECT too
 // large to read is refused in a form that its client understands.
-func (r *Reader) readGreeting(pk *Packet) error {
-	start, err := r.in.peek(min(pk.FixedHeader.Remaining, greetingSize))
+func (r *Reader) readProtocol(pk *Packet) error {
+	start, err := r.in.peek(min(pk.FixedHeader.Remaining, protocolHeaderSize))
 	if err != nil {
 		return err
 	}
-	err = pk.greet(start)
+	err = pk.decodeProtocol(start)
 	r.version = Version(pk.ProtocolVersion)
 	return err
 }
 
 func (r *Reader) readBody(length int) ([]byte, error) {
-	if length <= lentBytes {
+	if length <= largeBufferBytes {
 		return r.in.take(length)
 	}
 	// A length alone, without the start of its body, takes no room.
-	if _, err := r.in.peek(lentBytes); err != nil {
+	if _, err := r.in.peek(largeBufferBytes); err != nil {
 		return nil, err
 	}
 	return r.ReadLarge(&r.in, length)

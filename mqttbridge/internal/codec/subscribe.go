@@ -13,8 +13,8 @@ const (
 	reservedOptionBits = 0xC0
 )
 
-// filters decodes a SUBSCRIBE or an UNSUBSCRIBE.
-func (pk *Packet) filters(c *cursor) error {
+// decodeFilters decodes a SUBSCRIBE or an UNSUBSCRIBE.
+func (pk *Packet) decodeFilters(c *parser) error {
 	body, kind := c.rest, pk.FixedHeader.Type
 	c.packetID()
 	c.properties(kind)
@@ -30,15 +30,15 @@ func (pk *Packet) filters(c *cursor) error {
 			c.fail(overQuota("topic filters", MaxFilters))
 		}
 	}
-	if c.fault != nil {
-		return c.fault
+	if c.err != nil {
+		return c.err
 	}
 
 	decode := pk.UnsubscribeDecode
 	if kind == packets.Subscribe {
 		decode = pk.SubscribeDecode
 	}
-	if err := decoded(decode(body)); err != nil {
+	if err := mochiError(decode(body)); err != nil {
 		return err
 	}
 	for i, f := range pk.Filters {
@@ -52,7 +52,7 @@ func (pk *Packet) filters(c *cursor) error {
 	return nil
 }
 
-func (c *cursor) subscriptionOptions() {
+func (c *parser) subscriptionOptions() {
 	switch options := c.uint8("a subscription's options byte"); {
 	case c.version != V5 && options > 2:
 		c.fail(malformed("the requested QoS must be 0, 1 or 2")) // [MQTT-3-8.3-4] of 3.1.1

@@ -25,10 +25,10 @@ type Writer struct {
 	Version Version
 	// maxSize is the client's Maximum Packet Size, or zero.
 	maxSize uint32
-	// terse says that the client wants reason strings only as a connection ends.
-	terse bool
-	// packets counts those since TakeCount.
-	packets int32
+	// noProblemInfo says that the client wants reason strings only as a connection ends.
+	noProblemInfo bool
+	// count counts those since TakeCount.
+	count   int32
 	aliases outboundAliases
 }
 
@@ -36,16 +36,16 @@ type Writer struct {
 func NewWriter(connect *Packet) Writer {
 	p := &connect.Properties
 	return Writer{
-		Version: Version(connect.ProtocolVersion),
-		maxSize: p.MaximumPacketSize,
-		terse:   p.RequestProblemInfoFlag && p.RequestProblemInfo == 0,
-		aliases: outboundAliases{limit: topicAlias(min(p.TopicAliasMaximum, limits.TopicAliases))},
+		Version:       Version(connect.ProtocolVersion),
+		maxSize:       p.MaximumPacketSize,
+		noProblemInfo: p.RequestProblemInfoFlag && p.RequestProblemInfo == 0,
+		aliases:       outboundAliases{limit: topicAlias(min(p.TopicAliasMaximum, limits.TopicAliases))},
 	}
 }
 
 // TakeCount is the number of packets that were encoded since it was last called.
 func (w *Writer) TakeCount() (n int) {
-	n, w.packets = int(w.packets), 0
+	n, w.count = int(w.count), 0
 	return n
 }
 
@@ -54,7 +54,7 @@ func (w *Writer) fits(size int) bool { return w.maxSize == 0 || int64(size) <= i
 // Ack does without mochi, which allocates, and drops the code 0x10. It always fits, because no
 // CONNACK is smaller.
 func (w *Writer) Ack(b []byte, a session.Ack) []byte {
-	w.packets++
+	w.count++
 	first := byte(a.Kind)<<4 | fixedFlags(byte(a.Kind))
 	if w.Version != V5 || a.Code == packets.CodeSuccess.Code {
 		return binary.BigEndian.AppendUint16(append(b, first, 2), uint16(a.ID))
@@ -64,7 +64,7 @@ func (w *Writer) Ack(b []byte, a session.Ack) []byte {
 
 // Pingresp answers a PINGREQ.
 func (w *Writer) Pingresp(b []byte) []byte {
-	w.packets++
+	w.count++
 	return append(b, packets.Pingresp<<4, 0)
 }
 
@@ -91,34 +91,34 @@ func (w *Writer) Fits(ack Connack) bool {
 }
 
 // Connack accepts a connection. It appends nothing unless welcome Fits.
-func (w *Writer) Connack(b []byte, welcome Connack) []byte {
+func (w *Writer) Connack(b []byte, ack Connack) []byte {
 	var user []packets.UserProperty
-	tell := func(key, value string) { user = append(user, packets.UserProperty{Key: key, Val: value}) }
-	if welcome.Lost > 0 {
-		tell(extension.Lost, decimal(welcome.Lost))
+	addUser := func(key, value string) { user = append(user, packets.UserProperty{Key: key, Val: value}) }
+	if ack.Lost > 0 {
+		addUser(extension.Lost, decimal(ack.Lost))
 	}
-	if last := welcome.Written; last != nil {
-		tell(extension.LastSeq, decimal(last.Number))
+	if last := ack.Written; last != nil {
+		addUser(extension.LastSeq, decimal(last.Number))
 		if last.Number != 0 {
-			tell(extension.LastInstance, last.Instance)
+			addUser(extension.LastInstance, last.Instance)
 		}
 	}
-	if welcome.Generation != 0 {
-		tell(extension.Generation, welcome.Generation.String())
+	if ack.Generation != 0 {
+		addUser(extension.Generation, ack.Generation.String())
 	}
-	for _, filter := range welcome.Filters {
-		tell(extension.Filter, filter)
+	for _, filter := range ack.Filters {
+		addUser(extension.Filter, filter)
 	}
 	b, _ = w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, packets.Packet{
-		SessionPresent: welcome.SessionPresent && w.Version != V31, // 3.1 has no such flag
+		SessionPresent: ack.SessionPresent && w.Version != V31, // 3.1 has no such flag
 		Properties: packets.Properties{
 			User:                user,
-			AssignedClientID:    welcome.AssignedID,
-			ServerKeepAlive:     welcome.Keepalive,
-			ServerKeepAliveFlag: welcome.Keepalive != 0,
+			AssignedClientID:    ack.AssignedID,
+			ServerKeepAlive:     ack.Keepalive,
+			ServerKeepAliveFlag: ack.Keepalive != 0,
 			ReceiveMaximum:      limits.Unanswered,
 			TopicAliasMaximum:   limits.TopicAliases,
-			MaximumPacketSize:   uint32(min(welcome.MaxPacketSize, 1+maxVarintSize+maxVarint)),
+			MaximumPacketSize:   uint32(min(ack.MaxPacketSize, 1+maxVarintSize+maxVarint)),
 		},
 	})
 	return b
@@ -127,7 +127,7 @@ func (w *Writer) Connack(b []byte, welcome Connack) []byte {
 // Refuse is the CONNACK that refuses a connection. Before MQTT 5 most reasons
 // have no code, and the connection is just closed. So it is for a client that can take no CONNACK at all.
 func (w *Writer) Refuse(b []byte, code packets.Code) []byte {
-	pk := withReason(connackCode(code.Code), code.Reason)
+	pk := reasonPacket(connackCode(code.Code), code.Reason)
 	if w.Version != V5 {
 		var ok bool
 		if pk.ReasonCode, ok = returnCode(pk.ReasonCode); !ok {
@@ -143,7 +143,7 @@ func (w *Writer) Disconnect(b []byte, code packets.Code) []byte {
 	if w.Version != V5 {
 		return b
 	}
-	b, _ = w.encode(b, packets.Disconnect, (*packets.Packet).DisconnectEncode, withReason(disconnectCode(code.Code), code.Reason))
+	b, _ = w.encode(b, packets.Disconnect, (*packets.Packet).DisconnectEncode, reasonPacket(disconnectCode(code.Code), code.Reason))
 	return b
 }
 
@@ -151,7 +151,7 @@ func (w *Writer) Disconnect(b []byte, code packets.Code) []byte {
 // and from may be empty. It reports false, and appends nothing, if the codes are too many for the client.
 func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from string) ([]byte, bool) {
 	pk := packets.Packet{PacketID: uint16(id), ReasonCodes: codes}
-	if !w.terse { // [MQTT-3.1.2-29]
+	if !w.noProblemInfo { // [MQTT-3.1.2-29]
 		pk.Properties.ReasonString = printable(reason)
 		if from != "" {
 			pk.Properties.User = []packets.UserProperty{{Key: extension.From, Val: from}}
@@ -171,7 +171,7 @@ func (w *Writer) Unsuback(b []byte, id ident.PacketID, codes []byte) ([]byte, bo
 	return w.encode(b, packets.Unsuback, (*packets.Packet).UnsubackEncode, packets.Packet{PacketID: uint16(id), ReasonCodes: codes})
 }
 
-func withReason(code byte, reason string) packets.Packet {
+func reasonPacket(code byte, reason string) packets.Packet {
 	return packets.Packet{ReasonCode: code, Properties: packets.Properties{ReasonString: printable(reason)}}
 }
 
@@ -193,17 +193,17 @@ func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes
 		buf := bytes.NewBuffer(b)
 		_ = encode(&pk, buf) // these encoders have no way to fail
 		if w.fits(buf.Len() - len(b)) {
-			w.packets++
+			w.count++
 			return buf.Bytes(), true
 		}
-		if !shed(&pk) {
+		if !dropOptionalProperty(&pk) {
 			return b, false
 		}
 	}
 }
 
-// shed drops the property that a client can best do without, if any is left.
-func shed(pk *packets.Packet) bool {
+// dropOptionalProperty drops the property that a client can best do without, if any is left.
+func dropOptionalProperty(pk *packets.Packet) bool {
 	switch p := &pk.Properties; {
 	case p.ReasonString != "":
 		p.ReasonString = ""

@@ -22,15 +22,15 @@ func (g *Gate) PasswordLoad() meter.Admission { return g.passwords.Load() }
 
 // loginChecker takes turns with the other clients that are logging in.
 type loginChecker struct {
-	gate    *Gate
-	arrival Login
+	gate  *Gate
+	login Login
 }
 
 func (c loginChecker) password(ctx context.Context, f *passwd.File, name, password string) error {
 	if f.HasPassed(name, password) {
 		return nil
 	}
-	turn, err := c.gate.passwords.Wait(ctx, accept.Request{From: c.arrival.Socket.RemoteAddr(), Gone: c.arrival.Gone})
+	turn, err := c.gate.passwords.Wait(ctx, accept.Request{From: c.login.Socket.RemoteAddr(), Gone: c.login.Gone})
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (c loginChecker) password(ctx context.Context, f *passwd.File, name, passwo
 }
 
 func (c loginChecker) signature(ctx context.Context, verify func()) error {
-	turn, err := accept.SignatureTurn(ctx, c.arrival.Socket, c.arrival.Gone)
+	turn, err := accept.SignatureTurn(ctx, c.login.Socket, c.login.Gone)
 	if err != nil {
 		return err
 	}

@@ -17,15 +17,15 @@ var (
 type expiry struct{ token, certificate time.Time }
 
 // set has revoke called at the first time of e, in place of any time that was set before.
-func (p *Rights) setExpiry(e expiry) {
-	if p.expiry != nil {
-		p.expiry.Stop()
+func (r *Rights) setExpiry(e expiry) {
+	if r.expiryTimer != nil {
+		r.expiryTimer.Stop()
 	}
 	at, cause := e.token, errTokenExpired
 	if at.IsZero() || !e.certificate.IsZero() && e.certificate.Before(at) {
 		at, cause = e.certificate, errCertificateExpired
 	}
 	if !at.IsZero() {
-		p.expiry = time.AfterFunc(time.Until(at), func() { p.revoke(cause) })
+		r.expiryTimer = time.AfterFunc(time.Until(at), func() { r.revoke(cause) })
 	}
 }

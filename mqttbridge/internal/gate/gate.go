@@ -31,14 +31,14 @@ type Gate struct {
 
 	// mu orders a new pass and a change of the rules.
 	mu       sync.Mutex
-	passes   map[*Rights]bool
+	admitted map[*Rights]bool
 	reloaded wake.Broadcast
 }
 
 // New returns a gate that goes by rules and hooks.
 func New(rules *auth.Rules, hooks *Hooks) *Gate {
 	passwords := accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), MaxWait: 8 * time.Second})
-	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: passwords, passes: map[*Rights]bool{}}
+	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: passwords, admitted: map[*Rights]bool{}}
 	g.rules.Store(rules)
 	return g
 }
@@ -53,46 +53,46 @@ type Login struct {
 	// Gone, which may be nil, reports whether the client has given up.
 	Gone func() bool
 	// Review is told that the pass no longer holds or, with nil, that its rights may have changed.
-	Review func(verdict error)
+	Review func(cause error)
 }
 
 // Admit returns a pass, which must be closed. An error is a packets.Code, accept.ErrBusy, accept.ErrGone or the cause of ctx.
-func (g *Gate) Admit(ctx context.Context, a Login) (*Rights, error) {
-	p := &Rights{
-		gate: g, client: a.Client, review: a.Review,
-		name: string(a.Connect.Connect.Username), password: string(a.Connect.Connect.Password),
+func (g *Gate) Admit(ctx context.Context, login Login) (*Rights, error) {
+	r := &Rights{
+		gate: g, client: login.Client, onRecheck: login.Review,
+		username: string(login.Connect.Connect.Username), password: string(login.Connect.Connect.Password),
 	}
-	if secure, ok := accept.FindLayer[*tls.Conn](a.Socket); ok {
+	if secure, ok := accept.FindLayer[*tls.Conn](login.Socket); ok {
 		handshake := secure.ConnectionState()
-		p.chain, p.handshakeExpires, a.Socket = handshake.PeerCertificates, clientcert.Expiry(handshake.VerifiedChains), secure
+		r.chain, r.handshakeExpires, login.Socket = handshake.PeerCertificates, clientcert.Expiry(handshake.VerifiedChains), secure
 	}
 	var err error
-	if p.hooked, err = g.hooks.connect(a); err != nil {
+	if r.hookClient, err = g.hooks.connect(login); err != nil {
 		return nil, err
 	}
 	for {
 		rules := g.rules.Load()
-		if p.identity, err = p.identify(ctx, rules, loginChecker{g, a}); err != nil {
-			p.hooked.disconnect(err, true)
+		if r.identity, err = r.identify(ctx, rules, loginChecker{g, login}); err != nil {
+			r.hookClient.disconnect(err, true)
 			return nil, err
 		}
-		if g.enter(p, rules) {
-			return p, nil
+		if g.register(r, rules) {
+			return r, nil
 		}
 	}
 }
 
-// enter reports false if the rules have changed meanwhile.
-func (g *Gate) enter(p *Rights, rules *auth.Rules) bool {
-	p.hooked.rename(p.User)
-	p.setRights(rules)
+// register reports false if the rules have changed meanwhile.
+func (g *Gate) register(r *Rights, rules *auth.Rules) bool {
+	r.hookClient.setUser(r.User)
+	r.setACL(rules)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.rules.Load() != rules {
 		return false
 	}
-	g.passes[p] = true
-	p.setExpiry(p.expires)
+	g.admitted[r] = true
+	r.setExpiry(r.expires)
 	return true
 }
 
@@ -100,8 +100,8 @@ func (g *Gate) checksPasswords(rules *auth.Rules) bool {
 	return rules.ChecksPasswords() || g.hooks.authenticates
 }
 
-// rightsOf relies on this: a node that checks any credential gives no client a name that it has only claimed.
-func (g *Gate) rightsOf(rules *auth.Rules, user, client string) *acl.Rights {
+// aclFor relies on this: a node that checks any credential gives no client a name that it has only claimed.
+func (g *Gate) aclFor(rules *auth.Rules, user, client string) *acl.Rights {
 	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: g.checksPasswords(rules) || rules.ChecksCertificates()})
 }
 
@@ -110,7 +110,7 @@ func (g *Gate) HasACL() bool { return g.rules.Load().ACL != nil }
 
 // MayWrite judges a topic for a client that is not connected. Hooks cannot be asked about one.
 func (g *Gate) MayWrite(user, client, name string) bool {
-	return g.rightsOf(g.rules.Load(), user, client).MayWrite(name)
+	return g.aclFor(g.rules.Load(), user, client).MayWrite(name)
 }
 
 // NextReload is closed once other rules are in force.
@@ -129,24 +129,24 @@ func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
 	g.mu.Lock()
 	g.rules.Store(rules)
 	g.reloaded.Notify()
-	passes := slices.Collect(maps.Keys(g.passes))
+	clients := slices.Collect(maps.Keys(g.admitted))
 	g.mu.Unlock()
 
 	// Hashes and hooks may be slow, and must not hold up what can be said at once.
-	for _, p := range passes {
-		p.setRights(rules)
+	for _, r := range clients {
+		r.setACL(rules)
 	}
 	var slow []*Rights
 	check := reloadChecker{g.hasher, map[[2]string]bool{}}
-	for _, p := range passes {
-		if p.byHook || rules.Passwords.Rehashed(old.Passwords, p.name) {
-			slow = append(slow, p)
+	for _, r := range clients {
+		if r.byHook || rules.Passwords.Rehashed(old.Passwords, r.username) {
+			slow = append(slow, r)
 		} else {
-			p.judgeAgain(ctx, rules, old, check)
+			r.recheck(ctx, rules, old, check)
 		}
 	}
-	for _, p := range slow {
-		p.judgeAgain(ctx, rules, old, check)
+	for _, r := range slow {
+		r.recheck(ctx, rules, old, check)
 	}
 }
 

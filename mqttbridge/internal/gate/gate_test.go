@@ -36,13 +36,13 @@ func TestUserWhoLeavesTheFileForAHookAndComesBackIsCheckedAgain(t *testing.T) {
 	g := gate.New(rules(mqtttest.PasswordLine(t, "ann", "old")), hooks)
 	socket, _ := net.Pipe()
 	connect := mqtttest.ConnectPacket(mqtttest.Options{Username: "ann", Password: "old"})
-	pass := must(g.Admit(t.Context(), gate.Login{Socket: socket, Client: "c", Connect: &connect, Review: func(error) {}}))
-	defer pass.Close(nil, true)
+	rights := must(g.Admit(t.Context(), gate.Login{Socket: socket, Client: "c", Connect: &connect, Review: func(error) {}}))
+	defer rights.Close(nil, true)
 
-	if g.Reload(t.Context(), rules("")); pass.Revoked() {
+	if g.Reload(t.Context(), rules("")); rights.Revoked() {
 		t.Fatal("the pass is revoked, though the hook admits it")
 	}
-	if g.Reload(t.Context(), rules(mqtttest.PasswordLine(t, "ann", "new"))); !pass.Revoked() {
+	if g.Reload(t.Context(), rules(mqtttest.PasswordLine(t, "ann", "new"))); !rights.Revoked() {
 		t.Fatal("the pass holds, though the file has another password")
 	}
 }
@@ -65,8 +65,8 @@ func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
 			g, judged := gate.New(rules(passwd.PBKDF2, "fleet", "old"), new(gate.Hooks)), 0
 			connect := &packets.Packet{Connect: packets.ConnectParams{Username: []byte("fleet"), Password: []byte("old")}}
 			for range fleet {
-				if _, err := g.Admit(t.Context(), gate.Login{Socket: socket, Connect: connect, Review: func(verdict error) {
-					if (verdict != nil) == c.revoked {
+				if _, err := g.Admit(t.Context(), gate.Login{Socket: socket, Connect: connect, Review: func(cause error) {
+					if (cause != nil) == c.revoked {
 						judged++
 					}
 				}}); err != nil {

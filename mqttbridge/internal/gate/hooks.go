@@ -14,8 +14,8 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-// called are the events that reach a hook. The others belong to mochi's engine.
-var called = []byte{mqtt.SetOptions, mqtt.OnStarted, mqtt.OnStopped, mqtt.OnConnect, mqtt.OnConnectAuthenticate, mqtt.OnACLCheck, mqtt.OnDisconnect}
+// supportedEvents are the events that reach a hook. The others belong to mochi's engine.
+var supportedEvents = []byte{mqtt.SetOptions, mqtt.OnStarted, mqtt.OnStopped, mqtt.OnConnect, mqtt.OnConnectAuthenticate, mqtt.OnACLCheck, mqtt.OnDisconnect}
 
 // Hooks are an embedder's mochi hooks.
 type Hooks struct {
@@ -40,7 +40,7 @@ func StartHooks(server *mqtt.Server, configs []mqtt.HookLoadConfig, logger *slog
 
 func (h *Hooks) add(c mqtt.HookLoadConfig, logger *slog.Logger) error {
 	for event := range mqtt.StoredSysInfo + 1 {
-		if c.Hook.Provides(event) && !slices.Contains(called, event) {
+		if c.Hook.Provides(event) && !slices.Contains(supportedEvents, event) {
 			return fmt.Errorf("hook %q provides mochi's event %d, and BraidMQ calls only OnConnect, OnConnectAuthenticate, "+
 				"OnACLCheck, OnDisconnect, OnStarted and OnStopped: leave the others out of its Provides", c.Hook.ID(), event)
 		}
@@ -55,8 +55,8 @@ func (h *Hooks) Stop() {
 	h.all.Stop()
 }
 
-// hooked is a connection as hooks see it. It is nil if there are none.
-type hooked struct {
+// hookClient is a connection as hooks see it. It is nil if there are none.
+type hookClient struct {
 	hooks   *Hooks
 	connect packets.Packet
 	// claimed is the user name as OnConnect has left it.
@@ -67,61 +67,61 @@ type hooked struct {
 	client *mqtt.Client
 }
 
-func (h *Hooks) connect(a Login) (*hooked, error) {
+func (h *Hooks) connect(login Login) (*hookClient, error) {
 	if h.all.Len() == 0 {
 		return nil, nil
 	}
 	// Without its socket, for which mochi would make a buffer.
-	k := &hooked{hooks: h, client: h.server.NewClient(nil, a.Listener, a.Client, false), connect: *a.Connect}
-	k.client.ParseConnect(a.Listener, k.connect)
-	k.client.ID, k.client.Net.Conn, k.client.Net.Remote = a.Client, a.Socket, a.Socket.RemoteAddr().String()
-	err := h.all.OnConnect(k.client, k.connect)
+	c := &hookClient{hooks: h, client: h.server.NewClient(nil, login.Listener, login.Client, false), connect: *login.Connect}
+	c.client.ParseConnect(login.Listener, c.connect)
+	c.client.ID, c.client.Net.Conn, c.client.Net.Remote = login.Client, login.Socket, login.Socket.RemoteAddr().String()
+	err := h.all.OnConnect(c.client, c.connect)
 	if code, ok := errors.AsType[packets.Code](err); ok && code.Code >= packets.ErrUnspecifiedError.Code {
 		return nil, code
 	} else if err != nil { // its words may hold the password
 		return nil, codec.WithReason(packets.ErrNotAuthorized, "a hook has refused the connection")
 	}
-	k.claimed = string(k.client.Properties.Username)
-	return k, nil
+	c.claimed = string(c.client.Properties.Username)
+	return c, nil
 }
 
 // authenticate takes the user from the client, where a hook may have put another. The hook is
 // asked the same question each time, and no topic is judged by the name that it leaves.
-func (k *hooked) authenticate() (user string, ok bool) {
-	if k == nil || !k.hooks.authenticates {
+func (c *hookClient) authenticate() (user string, ok bool) {
+	if c == nil || !c.hooks.authenticates {
 		return "", false
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	name := &k.client.Properties.Username
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	name := &c.client.Properties.Username
 	defer func(admitted []byte) { *name = admitted }(*name)
-	*name = []byte(k.claimed)
-	ok = k.hooks.all.OnConnectAuthenticate(k.client, k.connect)
+	*name = []byte(c.claimed)
+	ok = c.hooks.all.OnConnectAuthenticate(c.client, c.connect)
 	return string(*name), ok
 }
 
-// rename keeps a hook from judging topics by a name that the client has only claimed. It comes
+// setUser keeps a hook from judging topics by a name that the client has only claimed. It comes
 // before the pass is shared.
-func (k *hooked) rename(user string) {
-	if k != nil {
-		k.client.Properties.Username = []byte(user)
+func (c *hookClient) setUser(user string) {
+	if c != nil {
+		c.client.Properties.Username = []byte(user)
 	}
 }
 
-func (k *hooked) allows(topic string, write bool) bool {
-	if k == nil || !k.hooks.authorizes {
+func (c *hookClient) allows(topic string, write bool) bool {
+	if c == nil || !c.hooks.authorizes {
 		return true
 	}
-	k.mu.RLock()
-	defer k.mu.RUnlock()
+	c.mu.RLock()
+	defer c.mu.RUnlock()
 	// The topic of a publish lies in the read buffer, and a hook may keep it.
-	return k.hooks.all.OnACLCheck(k.client, strings.Clone(topic), write)
+	return c.hooks.all.OnACLCheck(c.client, strings.Clone(topic), write)
 }
 
-func (k *hooked) disconnect(cause error, sessionEnds bool) {
-	if k != nil {
-		k.mu.RLock()
-		defer k.mu.RUnlock()
-		k.hooks.all.OnDisconnect(k.client, cause, sessionEnds)
+func (c *hookClient) disconnect(cause error, sessionEnds bool) {
+	if c != nil {
+		c.mu.RLock()
+		defer c.mu.RUnlock()
+		c.hooks.all.OnDisconnect(c.client, cause, sessionEnds)
 	}
 }

@@ -33,8 +33,8 @@ type identity struct {
 }
 
 // identify checks every credential of a client that is logging in.
-func (p *Rights) identify(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
-	expires, err := p.checkCertificate(ctx, rules, check)
+func (r *Rights) identify(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
+	expires, err := r.checkCertificate(ctx, rules, check)
 	if err != nil {
 		// A check that got no turn says nothing about the certificate.
 		if errors.Is(err, accept.ErrBusy) || errors.Is(err, accept.ErrGone) || ctx.Err() != nil {
@@ -42,7 +42,7 @@ func (p *Rights) identify(ctx context.Context, rules *auth.Rules, check checker)
 		}
 		return identity{}, notAuthorized(err)
 	}
-	id, err := p.findUser(ctx, rules, check)
+	id, err := r.findUser(ctx, rules, check)
 	id.expires.certificate = expires
 	return id, err
 }
@@ -51,48 +51,48 @@ func notAuthorized(cause error) error {
 	return codec.WithReason(packets.ErrNotAuthorized, cause.Error())
 }
 
-func (p *Rights) showsCertificate(rules *auth.Rules) bool {
-	return rules.ChecksCertificates() && len(p.chain) > 0
+func (r *Rights) hasCertificate(rules *auth.Rules) bool {
+	return rules.ChecksCertificates() && len(r.chain) > 0
 }
 
 // checkCertificate returns when the client's certificate expires, or zero if it has none that counts.
-func (p *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, verdict error) {
-	if !p.showsCertificate(rules) {
-		return p.handshakeExpires, nil
+func (r *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, cause error) {
+	if !r.hasCertificate(rules) {
+		return r.handshakeExpires, nil
 	}
-	err := check.signature(ctx, func() { expires, verdict = rules.Certificates.Verify(p.chain, time.Now()) })
-	return expires, cmp.Or(err, verdict)
+	err := check.signature(ctx, func() { expires, cause = rules.Certificates.Verify(r.chain, time.Now()) })
+	return expires, cmp.Or(err, cause)
 }
 
 // findUser goes by the password wherever the node checks passwords, and by the certificate's
 // name only where it may do without one. The certificate has been verified.
-func (p *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
-	checksPasswords := p.gate.checksPasswords(rules)
+func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
+	checksPasswords := r.gate.checksPasswords(rules)
 	switch {
-	case p.showsCertificate(rules) && (!checksPasswords || rules.CertificateLogin && p.password == ""):
-		user, err := clientcert.User(p.chain[0])
+	case r.hasCertificate(rules) && (!checksPasswords || rules.CertificateLogin && r.password == ""):
+		user, err := clientcert.User(r.chain[0])
 		if err != nil {
 			return identity{}, notAuthorized(err)
 		}
 		return identity{User: user}, nil
 	case checksPasswords:
-		return p.checkPassword(ctx, rules, check)
+		return r.checkPassword(ctx, rules, check)
 	case rules.ChecksCertificates() && !rules.Anonymous:
 		return identity{}, errAnonymous
 	case rules.ChecksCertificates(): // A name that nothing proves must not be taken for a certificate's.
 		return identity{}, nil
-	case rules.ACL != nil || p.gate.hooks.authorizes:
-		return identity{User: p.name}, nil // as Mosquitto does without a password file
+	case rules.ACL != nil || r.gate.hooks.authorizes:
+		return identity{User: r.username}, nil // as Mosquitto does without a password file
 	}
 	return identity{Unchecked: true}, nil
 }
 
 // checkPassword goes by the first that applies of: token, password file, hooks.
-func (p *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
+func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
 		var id identity
-		verify := func() { id.User, id.expires.token, badToken = rules.Tokens.Verify(p.password, time.Now()) }
+		verify := func() { id.User, id.expires.token, badToken = rules.Tokens.Verify(r.password, time.Now()) }
 		if err := check.signature(ctx, verify); err != nil || badToken == nil {
 			return id, err
 		} else if errors.Is(badToken, webtoken.ErrNotAToken) {
@@ -100,13 +100,13 @@ func (p *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 		}
 	}
 	// A hook cannot overrule the file on one of the file's users.
-	if !rules.Passwords.Has(p.name) {
-		if user, ok := p.hooked.authenticate(); ok {
+	if !rules.Passwords.Has(r.username) {
+		if user, ok := r.hookClient.authenticate(); ok {
 			return identity{User: user, byHook: true}, nil
 		}
 	}
-	certified := p.showsCertificate(rules)
-	switch hasCredentials := p.name != "" || badToken != nil || certified && p.password != ""; {
+	certified := r.hasCertificate(rules)
+	switch hasCredentials := r.username != "" || badToken != nil || certified && r.password != ""; {
 	case hasCredentials:
 	case rules.Anonymous:
 		return identity{}, nil
@@ -115,9 +115,9 @@ func (p *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 	default:
 		return identity{}, errAnonymous
 	}
-	err := check.password(ctx, rules.Passwords, p.name, p.password)
+	err := check.password(ctx, rules.Passwords, r.username, r.password)
 	if errors.Is(err, passwd.ErrWrong) {
 		err = codec.WithReason(packets.ErrBadUsernameOrPassword, cmp.Or(badToken, err).Error())
 	}
-	return identity{User: p.name, byPassword: true}, err
+	return identity{User: r.username, byPassword: true}, err
 }

@@ -33,7 +33,7 @@ func (l tlsListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	c := &tlsConn{Conn: socket, failures: l.failures}
-	secure, handshake := accept.TLSServer(lent{socket}, l.config)
+	secure, handshake := accept.TLSServer(noWriteDeadline{socket}, l.config)
 	c.secure, c.handshake = secure, sync.OnceValue(func() error { return c.afterHandshake(handshake()) })
 	return c, nil
 }
@@ -44,9 +44,9 @@ type tlsConn struct {
 	handshake func() error
 	failures  *accept.HandshakeLog
 
-	mu              sync.Mutex
-	established     bool
-	readBy, writeBy time.Time
+	mu                          sync.Mutex
+	established                 bool
+	readDeadline, writeDeadline time.Time
 }
 
 func (c *tlsConn) afterHandshake(err error) error {
@@ -78,25 +78,25 @@ func (c *tlsConn) CloseWrite() error { return c.secure.CloseWrite() }
 func (c *tlsConn) Close() error { return closeAfter(c.Conn, c.CloseWrite) }
 
 func (c *tlsConn) SetDeadline(t time.Time) error {
-	return c.changeDeadlines(func() { c.readBy, c.writeBy = t, t })
+	return c.changeDeadlines(func() { c.readDeadline, c.writeDeadline = t, t })
 }
 
 func (c *tlsConn) SetReadDeadline(t time.Time) error {
-	return c.changeDeadlines(func() { c.readBy = t })
+	return c.changeDeadlines(func() { c.readDeadline = t })
 }
 
 func (c *tlsConn) SetWriteDeadline(t time.Time) error {
-	return c.changeDeadlines(func() { c.writeBy = t })
+	return c.changeDeadlines(func() { c.writeDeadline = t })
 }
 
 func (c *tlsConn) changeDeadlines(change func()) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change()
-	writeBy := c.writeBy
+	writeDeadline := c.writeDeadline
 	// The handshake writes during a read, and the client may not be reading.
-	if !c.established && !c.readBy.IsZero() && (writeBy.IsZero() || c.readBy.Before(writeBy)) {
-		writeBy = c.readBy
+	if !c.established && !c.readDeadline.IsZero() && (writeDeadline.IsZero() || c.readDeadline.Before(writeDeadline)) {
+		writeDeadline = c.readDeadline
 	}
-	return errors.Join(c.Conn.SetReadDeadline(c.readBy), c.Conn.SetWriteDeadline(writeBy))
+	return errors.Join(c.Conn.SetReadDeadline(c.readDeadline), c.Conn.SetWriteDeadline(writeDeadline))
 }

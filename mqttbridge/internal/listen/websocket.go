@@ -24,11 +24,11 @@ const (
 
 // WebSocket serves MQTT at any path, to the web pages that pages allows and to other
 // clients. Closing it leaves the connections that Accept has returned open.
-func WebSocket(inner net.Listener, pages weborigin.Policy, logger *slog.Logger) net.Listener {
+func WebSocket(inner net.Listener, origins weborigin.Policy, logger *slog.Logger) net.Listener {
 	l := &wsListener{
-		addr:   inner.Addr(),
-		pages:  pages,
-		logger: logger,
+		addr:    inner.Addr(),
+		origins: origins,
+		logger:  logger,
 		upgrader: websocket.Upgrader{
 			Subprotocols: []string{"mqtt", "mqttv3.1"},
 			CheckOrigin:  func(*http.Request) bool { return true }, // ServeHTTP has
@@ -45,7 +45,7 @@ func WebSocket(inner net.Listener, pages weborigin.Policy, logger *slog.Logger) 
 		WriteTimeout:   handshakeWait,
 		MaxHeaderBytes: headerBytes,
 		ErrorLog:       slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
-		ConnState:      l.count,
+		ConnState:      l.trackConn,
 	}
 	// A refused client must not keep its socket by asking again.
 	l.server.SetKeepAlivesEnabled(false)
@@ -58,7 +58,7 @@ func WebSocket(inner net.Listener, pages weborigin.Policy, logger *slog.Logger) 
 
 type wsListener struct {
 	addr     net.Addr
-	pages    weborigin.Policy
+	origins  weborigin.Policy
 	logger   *slog.Logger
 	upgrader websocket.Upgrader
 	server   *http.Server
@@ -68,9 +68,9 @@ type wsListener struct {
 	serving  sync.WaitGroup
 }
 
-// count lets Close wait for the server's goroutines, which Server.Close does not.
+// trackConn lets Close wait for the server's goroutines, which Server.Close does not.
 // A hijacked connection is counted off by ServeHTTP.
-func (l *wsListener) count(_ net.Conn, state http.ConnState) {
+func (l *wsListener) trackConn(_ net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
 		l.serving.Add(1)
@@ -81,23 +81,23 @@ func (l *wsListener) count(_ net.Conn, state http.ConnState) {
 }
 
 func (l *wsListener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if origin := r.Header.Get("Origin"); !l.pages.Allows(origin, r.Host) {
+	if origin := r.Header.Get("Origin"); !l.origins.Allows(origin, r.Host) {
 		refusal := fmt.Sprintf("pages from %.200q may not connect: allow that origin with --ws-origins", origin)
 		// A browser hides the answer from its page, so the log has to say it too.
 		l.logger.Warn("refused a WebSocket", "from", r.RemoteAddr, "cause", refusal)
 		http.Error(w, refusal, http.StatusForbidden)
 		return
 	}
-	taken := &lender{ResponseWriter: w}
-	ws, err := l.upgrader.Upgrade(taken, r, nil)
-	if taken.socket != nil {
+	recorder := &hijackRecorder{ResponseWriter: w}
+	ws, err := l.upgrader.Upgrade(recorder, r, nil)
+	if recorder.socket != nil {
 		defer l.serving.Done()
 	}
 	if err != nil {
 		l.logger.Debug("a WebSocket handshake failed", "from", r.RemoteAddr, "error", err)
 		return
 	}
-	c := newWSConn(taken.socket, ws)
+	c := newWSConn(recorder.socket, ws)
 	select {
 	case l.upgraded <- c:
 	case <-l.closed:
@@ -105,20 +105,20 @@ func (l *wsListener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// lender keeps the socket that the upgrade takes, and passes it on as lent.
-type lender struct {
+// hijackRecorder keeps the socket that the upgrade takes, and passes it on as lent.
+type hijackRecorder struct {
 	http.ResponseWriter
 	socket net.Conn
 }
 
-func (l *lender) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+func (l *hijackRecorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	socket, buffers, err := http.NewResponseController(l.ResponseWriter).Hijack()
 	if err != nil {
 		return nil, nil, err
 	}
 	l.socket = socket
 	_ = socket.SetWriteDeadline(time.Now().Add(handshakeWait)) // fails only if the answer will
-	return lent{socket}, buffers, nil
+	return noWriteDeadline{socket}, buffers, nil
 }
 
 func (l *wsListener) Accept() (net.Conn, error) {

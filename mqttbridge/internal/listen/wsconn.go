@@ -29,10 +29,10 @@ type wsConn struct {
 	net.Conn
 	ws *websocket.Conn
 
-	pumped  net.Conn
+	pipe    net.Conn
 	pumping sync.WaitGroup
-	// ended is why the pump has stopped. It is set before the pipe is closed.
-	ended   error
+	// pumpErr is why the pump has stopped. It is set before the pipe is closed.
+	pumpErr error
 	sawText atomic.Bool
 
 	// writing is held for a write, since the library panics at two.
@@ -42,7 +42,7 @@ type wsConn struct {
 func newWSConn(socket net.Conn, ws *websocket.Conn) *wsConn {
 	_ = socket.SetDeadline(time.Time{}) // fails only if the pump will
 	out, in := net.Pipe()
-	c := &wsConn{Conn: socket, ws: ws, pumped: out}
+	c := &wsConn{Conn: socket, ws: ws, pipe: out}
 	// CloseWrite answers a close frame, after the answers to what came before it.
 	ws.SetCloseHandler(func(int, string) error { return nil })
 	ws.SetPingHandler(func(data string) error {
@@ -51,7 +51,7 @@ func newWSConn(socket net.Conn, ws *websocket.Conn) *wsConn {
 	})
 	c.pumping.Go(func() {
 		defer in.Close()
-		c.ended = c.pump(in)
+		c.pumpErr = c.pump(in)
 	})
 	return c
 }
@@ -77,9 +77,9 @@ func (c *wsConn) pump(pipe io.Writer) error {
 }
 
 func (c *wsConn) Read(p []byte) (int, error) {
-	n, err := c.pumped.Read(p)
+	n, err := c.pipe.Read(p)
 	if errors.Is(err, io.EOF) {
-		err = c.ended
+		err = c.pumpErr
 	}
 	return n, err
 }
@@ -109,7 +109,7 @@ func (c *wsConn) CloseWrite() error {
 
 func (c *wsConn) Close() error {
 	defer c.pumping.Wait()
-	_ = c.pumped.Close() // a pipe's cannot fail
+	_ = c.pipe.Close() // a pipe's cannot fail
 	return closeAfter(c.Conn, c.CloseWrite)
 }
 
@@ -118,6 +118,6 @@ func (c *wsConn) SetDeadline(t time.Time) error {
 }
 
 func (c *wsConn) SetReadDeadline(t time.Time) error {
-	_ = c.pumped.SetReadDeadline(t) // fails only once a read would not wait
+	_ = c.pipe.SetReadDeadline(t) // fails only once a read would not wait
 	return nil
 }

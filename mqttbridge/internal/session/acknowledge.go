@@ -21,13 +21,13 @@ const (
 // Acknowledge takes a PUBACK, PUBREC or PUBCOMP. One that is not what its delivery awaits changes nothing.
 func (s *Session) Acknowledge(ack Ack) AckResult {
 	if s.commits() {
-		return s.receipt(ack)
+		return s.acknowledgeReceipt(ack)
 	}
 	if !s.window.inUse.has(ack.ID) {
 		return UnknownID
 	}
 	f, sent := s.window.find(ack.ID)
-	if f == nil || s.outbox.holds(ack.ID) {
+	if f == nil || s.held.contains(ack.ID) {
 		return Accepted
 	}
 	answered, refused := *f, ack.Code >= 0x80
@@ -38,7 +38,7 @@ func (s *Session) Acknowledge(ack Ack) AckResult {
 		s.complete(ack.ID)
 		s.growth.completed()
 	case ack.Kind == Pubrec && f.Awaits != entry.Puback:
-		s.received(f)
+		s.queuePubrel(f)
 		if !sent {
 			s.window.skipResend(ack.ID)
 		}
@@ -48,13 +48,13 @@ func (s *Session) Acknowledge(ack Ack) AckResult {
 		return Accepted
 	}
 	if !sent {
-		s.again = nil
+		s.resendMessages = nil
 	}
-	if s.heard == 0 || answered.serial < s.heard {
-		s.heard = answered.serial
+	if s.oldestAcked == 0 || answered.serial < s.oldestAcked {
+		s.oldestAcked = answered.serial
 	}
 	if answered.lane != nil {
-		s.alive(answered.lane.share)
+		s.markWorking(answered.lane.group)
 	}
 	return Accepted
 }
@@ -64,35 +64,35 @@ func (s *Session) Discard(d Delivery) {
 	switch f, _ := s.window.find(d.ID); {
 	case f == nil:
 	case d.QoS == 2 && d.Dup:
-		s.received(f) // the client may have it, and would then hold its id for good
+		s.queuePubrel(f) // the client may have it, and would then hold its id for good
 	default:
 		s.complete(d.ID)
 	}
 }
 
-func (s *Session) received(f *flight) {
-	r := release{id: f.ID}
+func (s *Session) queuePubrel(f *inflight) {
+	r := heldAck{id: f.ID}
 	f.Awaits = entry.Pubcomp
 	if s.conn.Persistent {
-		r.needs = s.nextRound()
+		r.waitsFor = s.requestProgress()
 	}
-	s.outbox.releases = append(s.outbox.releases, r)
+	s.held.pubrels = append(s.held.pubrels, r)
 }
 
-func (s *Session) complete(id ident.PacketID) { s.completed(s.window.remove(id)) }
+func (s *Session) complete(id ident.PacketID) { s.afterCompletion(s.window.remove(id)) }
 
-func (s *Session) completed(f flight) {
-	if f.Awaits != entry.Puback && s.isAside(f.ID) {
+func (s *Session) afterCompletion(f inflight) {
+	if f.Awaits != entry.Puback && s.isSuspended(f.ID) {
 		s.window.inUse.add(f.ID)
 	}
 	l := f.lane
-	s.changed(l)
+	s.noteChange(l)
 	if l != nil {
-		l.open--
-		l.share.open--
-		if l.share.toDrain > 0 {
-			l.share.toDrain--
-			l.share.draining, l.share.news = true, true
+		l.inflight--
+		l.group.inflight--
+		if l.group.toDrain > 0 {
+			l.group.toDrain--
+			l.group.draining, l.group.mustReport = true, true
 		}
 		if l.mayRelease() {
 			s.urgency = Now

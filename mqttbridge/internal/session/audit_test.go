@@ -9,9 +9,9 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// audit holds one session against the reference, and its client against MQTT's promises.
+// audit checks one session against the reference, and its client against MQTT's promises.
 type audit struct {
-	heedless
+	nopObserver
 	fatalf func(format string, args ...any)
 
 	want reference

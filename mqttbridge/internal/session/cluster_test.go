@@ -27,29 +27,29 @@ type observer interface {
 	arrived(*link, session.Delivery)
 	answered(*link, session.Ack)
 	reported(*link, *entry.Progress)
-	// idle says that the session has all the news, and nothing to send.
+	// idle says that the session has had all its input, and nothing to send.
 	idle(*link)
 	closed(*link)
 	// cutShort says that retention has overtaken the replay that was being read.
 	cutShort(entry.Scan)
 }
 
-// heedless is embedded for the news that a model has no use for.
-type heedless struct{}
+// nopObserver is embedded by a checker that needs only some of the calls.
+type nopObserver struct{}
 
-func (heedless) handled(*link, state.SessionEvent) {}
-func (heedless) recalled(*link, session.Delivery)  {}
-func (heedless) answered(*link, session.Ack)       {}
-func (heedless) idle(*link)                        {}
-func (heedless) closed(*link)                      {}
-func (heedless) cutShort(entry.Scan)               {}
+func (nopObserver) handled(*link, state.SessionEvent) {}
+func (nopObserver) recalled(*link, session.Delivery)  {}
+func (nopObserver) answered(*link, session.Ack)       {}
+func (nopObserver) idle(*link)                        {}
+func (nopObserver) closed(*link)                      {}
+func (nopObserver) cutShort(entry.Scan)               {}
 
 // cluster is a real store and real hubs. The model stands in for replication: it
 // says what each commit holds, and what time it is.
 type cluster struct {
 	t       *rapid.T
 	observe observer
-	reached tally
+	reached pathCounts
 	store   *storetest.Store
 	hubs    [2]*hub.Hub
 	now     ident.CommitTime
@@ -60,7 +60,7 @@ type cluster struct {
 	midway bool
 }
 
-func newCluster(t *rapid.T, observe observer, reached tally) *cluster {
+func newCluster(t *rapid.T, observe observer, reached pathCounts) *cluster {
 	return &cluster{t: t, observe: observe, reached: reached, store: storetest.Open(t), hubs: [2]*hub.Hub{hub.New(0), hub.New(0)}, now: 1000}
 }
 

@@ -28,14 +28,14 @@ type Report struct {
 	Notice   *extension.Notice
 }
 
-type ledger struct {
-	// unread has the sizes of the deliveries that await their PUBACK.
-	unread      map[ident.PacketID]int
-	unreadBytes int
-	// unbound counts the deliveries that no Progress has yet.
-	unbound int
+type commitState struct {
+	// unacked has the sizes of the deliveries that await their PUBACK.
+	unacked      map[ident.PacketID]int
+	unackedBytes int
+	// unrecorded counts the deliveries that no Progress has yet.
+	unrecorded int
 	// unconfirmed are the commits, each with the round that it needs.
-	unconfirmed []release
+	unconfirmed []heldAck
 	reports     []Report
 }
 
@@ -43,54 +43,54 @@ func (s *Session) commits() bool { return s.conn.Commits != nil }
 
 // Reports takes what the client is to be told, in order and ahead of any later delivery.
 func (s *Session) Reports() []Report {
-	reports := s.ledger.reports
-	s.ledger.reports = nil
+	reports := s.commit.reports
+	s.commit.reports = nil
 	return reports
 }
 
-// enter labels the delivery that has just been put at the end of the window.
-func (s *Session) enter(d *Delivery) {
+// trackUnacked labels the delivery that has just been put at the end of the window.
+func (s *Session) trackUnacked(d *Delivery) {
 	f := &s.window.sent[len(s.window.sent)-1]
 	d.Serial = f.serial
 	if f.lane != nil {
 		d.Lane = &f.lane.Number
 	}
-	if s.ledger.unread == nil {
-		s.ledger.unread = map[ident.PacketID]int{}
+	if s.commit.unacked == nil {
+		s.commit.unacked = map[ident.PacketID]int{}
 	}
-	s.ledger.read(d.ID)
-	s.ledger.unread[d.ID] = d.Message.Size()
-	s.ledger.unreadBytes += d.Message.Size()
+	s.commit.forget(d.ID)
+	s.commit.unacked[d.ID] = d.Message.Size()
+	s.commit.unackedBytes += d.Message.Size()
 }
 
-func (l *ledger) read(id ident.PacketID) {
-	l.unreadBytes -= l.unread[id]
-	delete(l.unread, id)
+func (l *commitState) forget(id ident.PacketID) {
+	l.unackedBytes -= l.unacked[id]
+	delete(l.unacked, id)
 }
 
-// bindingRound lets a trickle gather behind a long list in flight, which each Progress repeats.
-func (s *Session) bindingRound() round {
+// requestCommitProgress lets a trickle gather behind a long list in flight, which each Progress repeats.
+func (s *Session) requestCommitProgress() progressNumber {
 	const shortList, ratio = 64, 8
-	s.ledger.unbound++
-	if len(s.window.sent) <= shortList+ratio*s.ledger.unbound {
-		return s.nextRound()
+	s.commit.unrecorded++
+	if len(s.window.sent) <= shortList+ratio*s.commit.unrecorded {
+		return s.requestProgress()
 	}
 	s.urgency = max(s.urgency, Soon)
-	return s.reported + 1
+	return s.progressMade + 1
 }
 
-// receipt does not revive a stalled member, whose library throws away what it has lost.
-func (s *Session) receipt(ack Ack) AckResult {
-	if _, unread := s.ledger.unread[ack.ID]; !unread {
+// acknowledgeReceipt does not revive a stalled member, whose library throws away what it has lost.
+func (s *Session) acknowledgeReceipt(ack Ack) AckResult {
+	if _, unread := s.commit.unacked[ack.ID]; !unread {
 		return UnknownID
 	}
 	if ack.Kind != Puback {
 		return WrongType
 	}
-	s.ledger.read(ack.ID)
-	for _, sh := range s.shares {
-		if !sh.stalled {
-			s.alive(sh)
+	s.commit.forget(ack.ID)
+	for _, g := range s.groups {
+		if !g.stalled {
+			s.markWorking(g)
 		}
 	}
 	return Accepted
@@ -101,86 +101,88 @@ func (s *Session) receipt(ack Ack) AckResult {
 func (s *Session) Commit(id ident.PacketID, r extension.Request) {
 	namesMessages := len(r.Deliveries)+len(r.Positions) > 0
 	if namesMessages {
-		s.drop(func(f flight) bool { return r.Deliveries.Contains(f.serial) || r.Positions.Contains(f.Position) })
+		s.completeMatching(func(f inflight) bool { return r.Deliveries.Contains(f.serial) || r.Positions.Contains(f.Position) })
 	}
-	for _, sh := range s.shares {
+	for _, g := range s.groups {
 		if len(r.Positions) > 0 {
-			s.commitPending(sh, r.Positions)
+			s.commitPending(g, r.Positions)
 		}
 		if namesMessages || len(r.Release) == 0 {
-			s.alive(sh)
+			s.markWorking(g)
 		}
 	}
-	if sh := s.byPattern[r.Group]; sh != nil {
+	if g := s.groupByPattern[r.Group]; g != nil {
 		for _, released := range r.Release {
-			if l := sh.lanes[released.Lane]; l != nil && l.Grant == released.Grant && l.stopping() {
-				l.yielded = true
+			if l := g.lanes[released.Lane]; l != nil && l.Grant == released.Grant && l.stopping() {
+				l.releasedByClient = true
 			}
 		}
 	}
-	s.ledger.unconfirmed = append(s.ledger.unconfirmed, release{id: id, needs: s.nextRound()})
+	s.commit.unconfirmed = append(s.commit.unconfirmed, heldAck{id: id, waitsFor: s.requestProgress()})
 }
 
-func (s *Session) commitPending(sh *share, positions extension.Ranges[ident.Position]) {
-	for _, l := range sh.lanes {
+func (s *Session) commitPending(g *group, positions extension.Ranges[ident.Position]) {
+	for _, l := range g.lanes {
 		if slices.ContainsFunc(l.Pending, positions.Contains) {
 			l.Pending = slices.DeleteFunc(slices.Clone(l.Pending), positions.Contains)
-			s.changed(l)
+			s.noteChange(l)
 		}
 	}
-	sh.redo, sh.again = slices.DeleteFunc(sh.redo, positions.Contains), nil
+	g.pending, g.pendingMessages = slices.DeleteFunc(g.pending, positions.Contains), nil
 }
 
-// drop takes deliveries out of the window, sent or not, in one pass.
-func (s *Session) drop(unwanted func(flight) bool) {
-	unsent := len(s.window.unsent)
-	for _, list := range [...]*[]flight{&s.window.sent, &s.window.unsent} {
-		*list = slices.DeleteFunc(*list, func(f flight) bool {
+// completeMatching takes deliveries out of the window, sent or not, in one pass.
+func (s *Session) completeMatching(unwanted func(inflight) bool) {
+	unsent := len(s.window.toResend)
+	for _, list := range [...]*[]inflight{&s.window.sent, &s.window.toResend} {
+		*list = slices.DeleteFunc(*list, func(f inflight) bool {
 			if !unwanted(f) {
 				return false
 			}
 			s.window.inUse.remove(f.ID)
-			s.completed(f)
+			s.afterCompletion(f)
 			return true
 		})
 	}
-	if len(s.window.unsent) < unsent { // or each commit after a resume would cost a page of the store
-		s.again = nil
+	if len(s.window.toResend) < unsent { // or each commit after a resume would cost a page of the store
+		s.resendMessages = nil
 	}
-	for _, id := range s.outbox.recall(func(p parcel) bool { return !s.window.inUse.has(p.ID) }) {
-		s.ledger.read(id)
+	for _, id := range s.held.remove(func(p outgoing) bool { return !s.window.inUse.has(p.ID) }) {
+		s.commit.forget(id)
 	}
 }
 
-// confirm follows a round's recording. Lanes that it released go only after its
+// confirmCommits follows a round's recording. Lanes that it released go only after its
 // confirmations, and before those of any later round.
-func (s *Session) confirm() {
-	for l := &s.ledger; len(l.unconfirmed) > 0 && l.unconfirmed[0].needs <= s.recorded; {
+func (s *Session) confirmCommits() {
+	for l := &s.commit; len(l.unconfirmed) > 0 && l.unconfirmed[0].waitsFor <= s.progressApplied; {
 		l.reports = append(l.reports, Report{Confirms: pop(&l.unconfirmed).id})
 	}
-	for _, sh := range s.shares {
-		for _, l := range sh.lanes {
-			if l.releasedIn == s.recorded {
-				s.notify(sh)
+	for _, g := range s.groups {
+		for _, l := range g.lanes {
+			if l.releasedIn == s.progressApplied {
+				s.notifyGrants(g)
 				break
 			}
 		}
 	}
 }
 
-// notify tells the client of its lanes, and forgets the deliveries of those that are gone.
-func (s *Session) notify(sh *share) {
-	holds := func(l *lane) bool { return sh.lanes[l.Number] == l && (l.releasedIn == 0 || l.releasedIn > s.recorded) }
-	s.drop(func(f flight) bool { return f.lane != nil && f.lane.share == sh && !holds(f.lane) })
+// notifyGrants tells the client of its lanes, and forgets the deliveries of those that are gone.
+func (s *Session) notifyGrants(g *group) {
+	holds := func(l *lane) bool {
+		return g.lanes[l.Number] == l && (l.releasedIn == 0 || l.releasedIn > s.progressApplied)
+	}
+	s.completeMatching(func(f inflight) bool { return f.lane != nil && f.lane.group == g && !holds(f.lane) })
 	grants := []extension.Grant{}
-	for _, l := range sh.lanes {
+	for _, l := range g.lanes {
 		if holds(l) {
 			grants = append(grants, extension.Grant{Lane: l.Number, Grant: l.Grant, Stop: l.stopping()})
 		}
 	}
 	slices.SortFunc(grants, func(a, b extension.Grant) int { return cmp.Compare(a.Lane, b.Lane) })
-	if !slices.Equal(grants, sh.told) {
-		sh.told = grants
-		s.ledger.reports = append(s.ledger.reports, Report{Notice: &extension.Notice{Group: sh.pattern, Grants: grants}})
+	if !slices.Equal(grants, g.notified) {
+		g.notified = grants
+		s.commit.reports = append(s.commit.reports, Report{Notice: &extension.Notice{Group: g.pattern, Grants: grants}})
 	}
 }

@@ -15,37 +15,37 @@ import (
 )
 
 const (
-	crew     = "$share/crew/t/#"
-	ownTopic = "own"
+	workGroup = "$share/crew/t/#"
+	ownTopic  = "own"
 )
 
 // readsAlone says that a device has a subscription of its own, beside the group's.
 func readsAlone(d *device) bool { return d.commits != nil && d.expiry == entry.Never }
 
-// shift is clients that commit, plain members beside them, and all that can happen to them.
-type shift struct {
-	*promises
+// commitModel is clients that commit, plain members beside them, and the actions that a test draws for them.
+type commitModel struct {
+	*commitChecker
 	shares bool
 }
 
 func TestCommitsKeepTheirPromisesAlone(t *testing.T) {
 	t.Parallel()
-	reached := tally{}
-	rapid.Check(t, func(t *rapid.T) { runShift(t, reached, false) })
+	reached := pathCounts{}
+	rapid.Check(t, func(t *rapid.T) { runCommitModel(t, reached, false) })
 	reached.require(t, "own commit after a reconnect")
 }
 
 func TestCommitsKeepTheirPromisesInAGroup(t *testing.T) {
 	t.Parallel()
-	reached := tally{}
-	rapid.Check(t, func(t *rapid.T) { runShift(t, reached, true) })
+	reached := pathCounts{}
+	rapid.Check(t, func(t *rapid.T) { runCommitModel(t, reached, true) })
 	reached.require(t, "group's commit after a reconnect", "commit for a lane that is gone", "release", "release under an old grant",
 		"recorded under an old grant", "stalled hand-over", "deadline")
 }
 
-func runShift(t *rapid.T, reached tally, shares bool) {
-	w := shift{newPromises(), shares}
-	w.cluster = newCluster(t, w.promises, reached)
+func runCommitModel(t *rapid.T, reached pathCounts, shares bool) {
+	w := commitModel{newCommitChecker(), shares}
+	w.cluster = newCluster(t, w.commitChecker, reached)
 	w.upgradeMostly("t")
 	w.start(t)
 	moves := map[string]func(*rapid.T){
@@ -60,14 +60,14 @@ func runShift(t *rapid.T, reached tally, shares bool) {
 		"fail":       w.onLink(w.fail),
 	}
 	if shares {
-		moves["wait"], moves["change its mind"] = w.wait, w.onLink(w.changeMind)
+		moves["wait"], moves["change its mind"] = w.wait, w.onLink(w.toggleSubscription)
 	}
 	t.Repeat(moves)
 	w.drain(t)
 }
 
 // start makes the first device one that commits and keeps the group alive.
-func (w shift) start(t *rapid.T) {
+func (w commitModel) start(t *rapid.T) {
 	count := 1
 	if w.shares {
 		count = rapid.IntRange(1, 3).Draw(t, "devices")
@@ -93,13 +93,13 @@ func (w shift) start(t *rapid.T) {
 	}
 }
 
-func (w shift) join(t *rapid.T, d *device) {
+func (w commitModel) join(t *rapid.T, d *device) {
 	if l := w.connect(d, anyWindow.Draw(t, "window")); w.shares {
-		l.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: crew, QoS: 1, Ordered: oneIn(t, 10, "ordered")}}})
+		l.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: workGroup, QoS: 1, Ordered: oneIn(t, 10, "ordered")}}})
 	}
 }
 
-func (w shift) onLink(move func(*link)) func(*rapid.T) {
+func (w commitModel) onLink(move func(*link)) func(*rapid.T) {
 	return func(t *rapid.T) {
 		if open := w.open(); len(open) == 0 {
 			w.comeOrGo(t)
@@ -109,7 +109,7 @@ func (w shift) onLink(move func(*link)) func(*rapid.T) {
 	}
 }
 
-func (w shift) publish(t *rapid.T) {
+func (w commitModel) publish(t *rapid.T) {
 	topics := []string{"t/a", "t/b", "t/c", ownTopic, "unheard"}
 	if !w.shares {
 		topics = topics[3:]
@@ -121,7 +121,7 @@ func (w shift) publish(t *rapid.T) {
 	w.commitAmid(w.publishes(messages...))
 }
 
-func (w shift) exchange(l *link) {
+func (w commitModel) exchange(l *link) {
 	if l.device.stuck {
 		return
 	}
@@ -135,7 +135,7 @@ func (w shift) exchange(l *link) {
 }
 
 // commitSome may release lanes too: those that are to stop, or any under a grant that it has made up.
-func (w shift) commitSome(l *link) {
+func (w commitModel) commitSome(l *link) {
 	c := w.committer(l)
 	if c == nil || l.device.stuck {
 		return
@@ -166,13 +166,13 @@ func (w shift) commitSome(l *link) {
 	}
 }
 
-func (w shift) takeAll(c *committer) {
+func (w commitModel) takeAll(c *committer) {
 	for len(c.outgoing) > 0 {
 		w.take(c)
 	}
 }
 
-func (w shift) roundTrip(*rapid.T) {
+func (w commitModel) roundTrip(*rapid.T) {
 	for range 2 {
 		w.commitAll()
 		for _, l := range w.open() {
@@ -182,16 +182,16 @@ func (w shift) roundTrip(*rapid.T) {
 	}
 }
 
-func (w shift) changeMind(l *link) {
+func (w commitModel) toggleSubscription(l *link) {
 	if l.device != w.devices[0] && rapid.Bool().Draw(w.t, "leaves") {
-		l.append(&entry.Unsubscribe{Patterns: []string{crew}})
+		l.append(&entry.Unsubscribe{Patterns: []string{workGroup}})
 	} else {
-		l.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: crew, QoS: 1}}})
+		l.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: workGroup, QoS: 1}}})
 	}
 }
 
 // comeOrGo gives the application back the jobs whose commits were not confirmed.
-func (w shift) comeOrGo(t *rapid.T) {
+func (w commitModel) comeOrGo(t *rapid.T) {
 	d := w.devices[rapid.IntRange(0, len(w.devices)-1).Draw(t, "device")]
 	old := d.link
 	if !old.closed {
@@ -207,7 +207,7 @@ func (w shift) comeOrGo(t *rapid.T) {
 
 // drain has every application forget its jobs, so that all which is not committed must come
 // again. No time passes: among clients that answer, nothing may wait for a deadline.
-func (w shift) drain(t *rapid.T) {
+func (w commitModel) drain(t *rapid.T) {
 	for _, l := range w.links {
 		if l.cutOff = false; !l.closed {
 			l.finish()
@@ -237,9 +237,9 @@ func (w shift) drain(t *rapid.T) {
 		}
 	}
 	var skipped []ident.Position
-	for duty, owed := range w.owed {
+	for owedMessage, owed := range w.owed {
 		if owed {
-			skipped = append(skipped, duty.position)
+			skipped = append(skipped, owedMessage.position)
 		}
 	}
 	if slices.Sort(skipped); len(skipped) > 0 {

@@ -71,7 +71,7 @@ func (c *committer) request(jobs []job, release []extension.Grant) {
 			positions = append(positions, j.Message.Position)
 		}
 	}
-	c.outgoing = append(c.outgoing, extension.Request{Deliveries: extension.Merge(serials), Positions: extension.Merge(positions), Group: crew, Release: release})
+	c.outgoing = append(c.outgoing, extension.Request{Deliveries: extension.Merge(serials), Positions: extension.Merge(positions), Group: workGroup, Release: release})
 	c.unconfirmed = append(c.unconfirmed, jobs)
 }
 

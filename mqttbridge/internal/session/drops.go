@@ -2,9 +2,9 @@ package session
 
 import "github.com/braidmq/braidmq/internal/model/stats"
 
-// leaveOut returns the delivery of nothing. That needs no room in the window, so its
+// drop returns the delivery of nothing. That needs no room in the window, so its
 // message is passed at once, and counted once.
-func (s *Session) leaveOut(why stats.Drop) Delivery {
+func (s *Session) drop(why stats.Drop) Delivery {
 	if s.conn.Dropped != nil {
 		s.conn.Dropped[why].Add(1)
 	}

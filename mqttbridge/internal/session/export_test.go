@@ -2,8 +2,8 @@ package session
 
 // Waiting is the deliveries that have begun and are held back for a commit.
 func (s *Session) Waiting() []Delivery {
-	deliveries := make([]Delivery, len(s.outbox.parcels))
-	for i, p := range s.outbox.parcels {
+	deliveries := make([]Delivery, len(s.held.deliveries))
+	for i, p := range s.held.deliveries {
 		deliveries[i] = p.Delivery
 	}
 	return deliveries

@@ -14,10 +14,10 @@ import (
 // or "" for the session's own stream.
 func (s *Session) NeedsInput(pattern string) bool {
 	if pattern == "" {
-		return s.own.exhausted() && !s.own.hasLive && s.own.cursor < s.scanDue()
+		return s.own.exhausted() && !s.own.hasLive && s.own.cursor < s.nextScanAt()
 	}
-	sh := s.byPattern[pattern]
-	return sh != nil && sh.log.exhausted() && !sh.log.hasLive
+	g := s.groupByPattern[pattern]
+	return g != nil && g.stream.exhausted() && !g.stream.hasLive
 }
 
 // FeedLive gives a starved stream what has been dispatched since it was last fed.
@@ -25,27 +25,27 @@ func (s *Session) NeedsInput(pattern string) bool {
 func (s *Session) FeedLive(pattern string, live state.LivePage) {
 	if pattern == "" {
 		s.own.live, s.own.hasLive = live, true
-		s.own.advance(s.scanDue())
-	} else if sh := s.byPattern[pattern]; sh != nil {
-		sh.log.live, sh.log.hasLive = live, true
-		sh.log.advance(noLimit)
+		s.own.advance(s.nextScanAt())
+	} else if g := s.groupByPattern[pattern]; g != nil {
+		g.stream.live, g.stream.hasLive = live, true
+		g.stream.advance(noLimit)
 	}
 }
 
 // Positions is what ReadMessages is to read. A part from the front will do.
 func (s *Session) Positions() (positions []ident.Position) {
 	switch {
-	case s.reader != nil:
-		return s.reader.redo
-	case len(s.window.unsent) > 0:
-		for _, f := range s.window.unsent {
+	case s.reading != nil:
+		return s.reading.pending
+	case len(s.window.toResend) > 0:
+		for _, f := range s.window.toResend {
 			if f.Awaits != entry.Pubcomp {
 				positions = append(positions, f.Position)
 			}
 		}
 	default:
-		for _, p := range s.outbox.parcels {
-			if p.hollow {
+		for _, p := range s.held.deliveries {
+			if p.stripped {
 				positions = append(positions, p.Message.Position)
 			}
 		}
@@ -56,15 +56,15 @@ func (s *Session) Positions() (positions []ident.Position) {
 // FeedMessages completes ReadMessages.
 func (s *Session) FeedMessages(messages []*state.Message) {
 	switch {
-	case s.reader != nil:
-		s.reader.again = messages
-	case len(s.window.unsent) > 0:
-		s.again = messages
+	case s.reading != nil:
+		s.reading.pendingMessages = messages
+	case len(s.window.toResend) > 0:
+		s.resendMessages = messages
 	default:
-		for i := range s.outbox.parcels {
-			if p := &s.outbox.parcels[i]; p.hollow && len(messages) > 0 {
+		for i := range s.held.deliveries {
+			if p := &s.held.deliveries[i]; p.stripped && len(messages) > 0 {
 				m := pop(&messages)
-				p.Message.Properties, p.Message.Payload, p.hollow = m.Properties, m.Payload, false
+				p.Message.Properties, p.Message.Payload, p.stripped = m.Properties, m.Payload, false
 			}
 		}
 	}
@@ -76,24 +76,24 @@ func (s *Session) RetainedScan() entry.ScanProgress {
 }
 
 // FeedRetained completes ReadRetained.
-func (s *Session) FeedRetained(page state.RetainedPage) { s.retained = &page }
+func (s *Session) FeedRetained(page state.RetainedPage) { s.retainedPage = &page }
 
 // Backlog is what ReadLog is to read. Its first page will do.
 func (s *Session) Backlog() (filters []string, after, through ident.Position) {
-	if sh := s.reader; sh != nil {
-		filter, _ := topic.Shared(sh.pattern)
-		return []string{filter}, sh.log.cursor, sh.log.live.After
+	if g := s.reading; g != nil {
+		filter, _ := topic.Shared(g.pattern)
+		return []string{filter}, g.stream.cursor, g.stream.live.After
 	}
 	return s.subs.Filters(), s.own.cursor, s.own.live.After
 }
 
 // Share is the part of a group's backlog that ReadLog is to read, or nil if it reads the session's own.
 func (s *Session) Share() *state.Share {
-	if s.reader == nil {
+	if s.reading == nil {
 		return nil
 	}
-	share := &state.Share{Routing: s.reader.routing}
-	for number := range s.reader.lanes {
+	share := &state.Share{Routing: s.reading.routing}
+	for number := range s.reading.lanes {
 		share.Lanes[number] = true
 	}
 	return share
@@ -101,8 +101,8 @@ func (s *Session) Share() *state.Share {
 
 // Owner is whose backlog ReadLog is to read.
 func (s *Session) Owner() entry.Owner {
-	if s.reader != nil {
-		return entry.Owner{IsGroup: true, Name: s.reader.pattern}
+	if s.reading != nil {
+		return entry.Owner{IsGroup: true, Name: s.reading.pattern}
 	}
 	return entry.Owner{Name: s.conn.Client}
 }
@@ -118,8 +118,8 @@ func (s *Session) WouldMissQoS0(through ident.Position) bool {
 
 // FeedBacklog completes ReadLog.
 func (s *Session) FeedBacklog(page state.LogPage) {
-	if s.reader != nil {
-		s.reader.log.page = page
+	if s.reading != nil {
+		s.reading.stream.page = page
 	} else {
 		s.own.page = page
 	}

@@ -18,39 +18,39 @@ var (
 	anyWindow = rapid.SampledFrom([]int{limits.Window, 3, 1, 8})
 )
 
-// team is the members of two shared groups, and all that can happen to them.
-type team struct{ *ledger }
+// groupModel is the members of two shared groups, and the actions that a test draws for them.
+type groupModel struct{ *groupChecker }
 
-func newTeam(t *rapid.T, reached tally, graceful bool) team {
-	g := &ledger{graceful: graceful, grants: map[holding][]state.Lane{}, progress: map[ident.Epoch][]*entry.Progress{}}
+func newGroupModel(t *rapid.T, reached pathCounts, graceful bool) groupModel {
+	g := &groupChecker{graceful: graceful, grants: map[holding][]state.Lane{}, progress: map[ident.Epoch][]*entry.Progress{}}
 	g.cluster = newCluster(t, g, reached)
 	g.upgradeMostly("t")
 	for _, pattern := range groups {
-		g.openAccount(pattern)
+		g.addBacklog(pattern)
 	}
-	return team{g}
+	return groupModel{g}
 }
 
 func TestGroupRepeatsNothingWhileAllIsGraceful(t *testing.T) {
 	t.Parallel()
-	reached := tally{}
-	rapid.Check(t, func(t *rapid.T) { newTeam(t, reached, true).run(t) })
+	reached := pathCounts{}
+	rapid.Check(t, func(t *rapid.T) { newGroupModel(t, reached, true).run(t) })
 	reached.require(t, "give-back", "redo", "group overflow", "ordered hand-over")
 }
 
 func TestGroupKeepsItsPromisesThroughFailures(t *testing.T) {
 	t.Parallel()
-	reached := tally{}
-	rapid.Check(t, func(t *rapid.T) { newTeam(t, reached, false).run(t) })
+	reached := pathCounts{}
+	rapid.Check(t, func(t *rapid.T) { newGroupModel(t, reached, false).run(t) })
 	reached.require(t, "binding under a stale grant", "recall", "redo", "group overflow", "deadline",
 		"stalled hand-over", "ordered hand-over", "repeat held back by the client")
 }
 
-func (w team) run(t *rapid.T) {
+func (w groupModel) run(t *rapid.T) {
 	ordered := oneIn(t, 3, "ordered")
 	for range rapid.IntRange(2, 4).Draw(t, "devices") {
 		d := w.newDevice(rapid.SampledFrom([]entry.Expiry{entry.Never, entry.WithConnection}).Draw(t, "expiry"))
-		w.openAccount("t/+")
+		w.addBacklog("t/+")
 		w.join(t, d, ordered)
 	}
 	w.commitAll()
@@ -93,16 +93,16 @@ func (w team) run(t *rapid.T) {
 			t.Fatalf("%s is left without a PUBREL for %v", d.name, d.received)
 		}
 	}
-	if !w.accounts[0].asked {
+	if !w.backlogs[0].asked {
 		w.checkSpread()
 	}
 }
 
-// drain waits out the longest patience, and the deadline after it.
-func (w team) drain() {
+// drain waits out the longest stall timeout, and the deadline after it.
+func (w groupModel) drain() {
 	for seconds := 0; ; seconds++ {
 		w.settle()
-		pattern, position := w.unpaid()
+		pattern, position := w.undelivered()
 		if position == 0 {
 			return
 		}
@@ -114,7 +114,7 @@ func (w team) drain() {
 }
 
 // checkSpread floods one topic, with enough to meet every lane.
-func (w team) checkSpread() {
+func (w groupModel) checkSpread() {
 	const flood = 2 * ruleset.Lanes
 	for _, d := range w.devices {
 		w.subscribe(d.link, 0, 1, false)
@@ -124,8 +124,8 @@ func (w team) checkSpread() {
 	w.settle()
 	w.flood("t/busy/topic", 1, flood)
 	w.drain()
-	shares, debts := map[*device]int{}, w.accounts[0].debts
-	for _, d := range debts[len(debts)-flood:] {
+	shares, messages := map[*device]int{}, w.backlogs[0].messages
+	for _, d := range messages[len(messages)-flood:] {
 		shares[d.writers[0].device]++
 	}
 	for _, d := range w.devices {
@@ -135,7 +135,7 @@ func (w team) checkSpread() {
 	}
 }
 
-func (w team) onLink(move func(*link)) func(*rapid.T) {
+func (w groupModel) onLink(move func(*link)) func(*rapid.T) {
 	return func(t *rapid.T) {
 		if open := w.open(); len(open) == 0 {
 			w.comeOrGo(t)
@@ -145,18 +145,18 @@ func (w team) onLink(move func(*link)) func(*rapid.T) {
 	}
 }
 
-func (w team) anyGroup() int {
+func (w groupModel) anyGroup() int {
 	if oneIn(w.t, 4, "second group") {
 		return 1
 	}
 	return 0
 }
 
-func (w team) subscribe(l *link, account int, qos ident.QoS, ordered bool) {
-	l.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: w.patterns[account], QoS: qos, ID: entry.SubscriptionID(account + 1), Ordered: ordered}}})
+func (w groupModel) subscribe(l *link, groupBacklog int, qos ident.QoS, ordered bool) {
+	l.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: w.patterns[groupBacklog], QoS: qos, ID: entry.SubscriptionID(groupBacklog + 1), Ordered: ordered}}})
 }
 
-func (w team) join(t *rapid.T, d *device, ordered bool) {
+func (w groupModel) join(t *rapid.T, d *device, ordered bool) {
 	isNew := d.link == nil || d.expiry == entry.WithConnection
 	l := w.connect(d, anyWindow.Draw(t, "window"))
 	if isNew || rapid.Bool().Draw(t, "subscribes again") {
@@ -167,7 +167,7 @@ func (w team) join(t *rapid.T, d *device, ordered bool) {
 	}
 }
 
-func (w team) publish(t *rapid.T) {
+func (w groupModel) publish(t *rapid.T) {
 	messages := make([]entry.Publish, rapid.IntRange(2, 8).Draw(t, "count"))
 	var payload []byte
 	if oneIn(t, 25, "large") {
@@ -183,13 +183,13 @@ func (w team) publish(t *rapid.T) {
 	w.commitAmid(w.publishes(messages...))
 }
 
-func (w team) exchange(l *link) {
+func (w groupModel) exchange(l *link) {
 	if !l.device.stuck {
 		l.exchange()
 	}
 }
 
-func (w team) roundTrip(*rapid.T) {
+func (w groupModel) roundTrip(*rapid.T) {
 	w.commitAll()
 	for _, l := range w.open() {
 		l.fill(plenty)
@@ -197,7 +197,7 @@ func (w team) roundTrip(*rapid.T) {
 	}
 }
 
-func (w team) comeOrGo(t *rapid.T) {
+func (w groupModel) comeOrGo(t *rapid.T) {
 	d := w.devices[rapid.IntRange(0, len(w.devices)-1).Draw(t, "device")]
 	l := d.link
 	if l.closed {
@@ -215,7 +215,7 @@ func (w team) comeOrGo(t *rapid.T) {
 
 // fallBehind has a member's node lag from just before the member is to stop until
 // past the deadline. Single moves would seldom add up to that.
-func (w team) fallBehind(l *link) {
+func (w groupModel) fallBehind(l *link) {
 	w.publish(w.t)
 	l.fill(plenty)
 	l.cutOff = true

@@ -17,22 +17,22 @@ var (
 	anySiteTopic  = rapid.SampledFrom([]string{"one/a", "two/a", "zero/a", "one/b", "two/b", "zero/b", "unheard"})
 )
 
-// islander is one device, whose node is cut off again and again.
-type islander struct {
+// islandModel is one device, whose node is cut off again and again.
+type islandModel struct {
 	*site
-	*diary
+	*islandChecker
 	device *device
 	// roams lets the device change sides during a cut, and meta has it ask for tokens.
 	roams, meta bool
 }
 
-// The diary has the promises. It knows nothing of how a session keeps them.
+// The islandChecker has the promises. It knows nothing of how a session keeps them.
 func TestIslandsRepeatNothingAndLeaveNoGap(t *testing.T) {
 	t.Parallel()
-	reached := tally{}
+	reached := pathCounts{}
 	rapid.Check(t, func(t *rapid.T) {
-		w := &islander{diary: newDiary(t, reached), roams: oneIn(t, 4, "roams"), meta: rapid.Bool().Draw(t, "meta")}
-		w.site = newSite(newCluster(t, w.diary, reached))
+		w := &islandModel{islandChecker: newIslandChecker(t, reached), roams: oneIn(t, 4, "roams"), meta: rapid.Bool().Draw(t, "meta")}
+		w.site = newSite(newCluster(t, w.islandChecker, reached))
 		if !oneIn(t, 4, "first rules level") {
 			w.decide(entry.Upgrade{To: ruleset.Latest})
 		}
@@ -66,7 +66,7 @@ func TestIslandsRepeatNothingAndLeaveNoGap(t *testing.T) {
 		"cut before the last heal was handled", "fork closed under a reader", "token of an island", "own overflow", "roamed")
 }
 
-func (w *islander) publish(t *rapid.T, log func(entry.Entry)) {
+func (w *islandModel) publish(t *rapid.T, log func(entry.Entry)) {
 	payload := []byte("x")
 	if oneIn(t, 25, "large") {
 		payload = large
@@ -80,20 +80,20 @@ func (w *islander) publish(t *rapid.T, log func(entry.Entry)) {
 	}
 }
 
-func (w *islander) subscribe(t *rapid.T) {
+func (w *islandModel) subscribe(t *rapid.T) {
 	pattern, handling := anyFilter.Draw(t, "pattern"), entry.RetainHandling(rapid.IntRange(0, 2).Draw(t, "handling"))
 	filter := entry.Filter{Pattern: pattern, QoS: islandFilters[pattern], RetainHandling: handling, Meta: w.meta}
 	w.device.link.append(&entry.Subscribe{Filters: []entry.Filter{filter}})
 }
 
-func (w *islander) unsubscribe(t *rapid.T) {
+func (w *islandModel) unsubscribe(t *rapid.T) {
 	if pattern := anyFilter.Draw(t, "pattern"); oneIn(t, 3, "unsubscribes") {
 		w.dropped(pattern, w.clock)
 		w.device.link.append(&entry.Unsubscribe{Patterns: []string{pattern}})
 	}
 }
 
-func (w *islander) roundTrip(*rapid.T) {
+func (w *islandModel) roundTrip(*rapid.T) {
 	l := w.device.link
 	for range 2 {
 		w.serve(len(w.log))
@@ -102,7 +102,7 @@ func (w *islander) roundTrip(*rapid.T) {
 	l.exchange()
 }
 
-func (w *islander) changeLink(t *rapid.T) {
+func (w *islandModel) changeLink(t *rapid.T) {
 	l := w.device.link
 	switch {
 	case w.fork == nil:
@@ -119,7 +119,7 @@ func (w *islander) changeLink(t *rapid.T) {
 	}
 }
 
-func (w *islander) reconnect(t *rapid.T) {
+func (w *islandModel) reconnect(t *rapid.T) {
 	old := w.device.link
 	atSite := old.origin != majority
 	old.read(rapid.IntRange(0, len(old.wire)).Draw(t, "last read"))
@@ -133,7 +133,7 @@ func (w *islander) reconnect(t *rapid.T) {
 		if oneIn(t, 2, "progress first") {
 			old.reportSoon()
 			w.serve(len(w.log))
-			old.takeNews()
+			old.takeInput()
 		}
 		old.crash()
 		w.crashed()
@@ -154,7 +154,7 @@ func (w *islander) reconnect(t *rapid.T) {
 }
 
 // resume has the device roam if the side that it comes to has not heard its last word.
-func (w *islander) resume(t *rapid.T, atSite bool) {
+func (w *islandModel) resume(t *rapid.T, atSite bool) {
 	if old := w.device.link; old != nil && w.fork != nil && (!atSite || old.origin == majority) {
 		if w.roams {
 			w.roamed()
@@ -171,7 +171,7 @@ func (w *islander) resume(t *rapid.T, atSite bool) {
 }
 
 // replaceStranded has the device come back from a connection that cannot go on.
-func (w *islander) replaceStranded(t *rapid.T) {
+func (w *islandModel) replaceStranded(t *rapid.T) {
 	if l := w.device.link; l.stranded || l.interrupted || l.session.WindowAwaitsQuorum() {
 		w.reached["stranded"]++
 		l.finish()
@@ -179,7 +179,7 @@ func (w *islander) replaceStranded(t *rapid.T) {
 	}
 }
 
-func (w *islander) settle(t *rapid.T) {
+func (w *islandModel) settle(t *rapid.T) {
 	if w.fork != nil {
 		w.heal()
 	}

@@ -6,7 +6,7 @@ import "github.com/braidmq/braidmq/internal/model/ident"
 // Progress says. Its Urgency ignores that, since only retention needs to know. Like Urgency,
 // it allows one Progress at a time.
 func (s *Session) Unreported() bool {
-	return !s.conn.Persistent && s.own.unreported && s.reported == s.recorded
+	return !s.conn.Persistent && s.own.unreported && s.progressMade == s.progressApplied
 }
 
 // Reported is a position above which the cluster may take the session to need the log.

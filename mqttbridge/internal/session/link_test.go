@@ -68,10 +68,10 @@ func (l *link) ship(n int) entry.Batch {
 
 // fill takes up to this many steps.
 func (l *link) fill(steps int) {
-	l.stir()
-	l.takeNews()
+	l.resumeReads()
+	l.takeInput()
 	for ; steps > 0 && !l.blocked && !l.session.AwaitsRebase(); steps-- {
-		if !l.step() && !l.takeNews() {
+		if !l.step() && !l.takeInput() {
 			if !l.midway && !l.interrupted && !l.cutOff {
 				l.observe.idle(l)
 			}
@@ -83,7 +83,7 @@ func (l *link) fill(steps int) {
 
 // step reports false if the session must wait.
 func (l *link) step() bool {
-	l.stir()
+	l.resumeReads()
 	s := l.session
 	held := len(s.Waiting())
 	d, step := s.Next(ident.SteadyTime(l.now))
@@ -154,7 +154,7 @@ func (l *link) write(p packet) {
 	l.wire = append(l.wire, p)
 }
 
-func (l *link) takeNews() (isNews bool) {
+func (l *link) takeInput() (isNews bool) {
 	if l.cutOff {
 		return false
 	}
@@ -261,7 +261,7 @@ func (l *link) rejoin(at ident.Position) {
 
 func (l *link) tick() {
 	if l.session.Shares() {
-		l.takeNews()
+		l.takeInput()
 		l.session.Tick(l.blocked)
 		l.schedule()
 	}
@@ -269,7 +269,7 @@ func (l *link) tick() {
 
 // finish ends the connection in order. What is on the wire is lost.
 func (l *link) finish() {
-	l.takeNews()
+	l.takeInput()
 	p := l.session.LastProgress()
 	l.observe.reported(l, p)
 	l.append(&entry.Disconnect{Expiry: l.device.expiry, Progress: p})

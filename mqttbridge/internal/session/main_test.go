@@ -28,11 +28,11 @@ func oneIn(t *rapid.T, n uint32, label string) bool {
 	return drawn != 0 && drawn*0x9e3779b1>>16%n == 0
 }
 
-// tally counts the rare paths that a model has taken, over all of its cases.
-type tally map[string]int
+// pathCounts counts the rare paths that a model has taken, over all of its cases.
+type pathCounts map[string]int
 
 // require keeps a model from passing because it no longer gets anywhere.
-func (reached tally) require(t *testing.T, paths ...string) {
+func (reached pathCounts) require(t *testing.T, paths ...string) {
 	t.Helper()
 	t.Log(reached)
 	for _, path := range paths {

@@ -19,8 +19,8 @@ var (
 	anyQoS     = rapid.SampledFrom([]ident.QoS{2, 1, 0})
 )
 
-// solo is one persistent session, and all that can happen to it.
-type solo struct {
+// soloModel is one persistent session, and the actions that a test draws for it.
+type soloModel struct {
 	*cluster
 	*audit
 	device *device
@@ -31,9 +31,9 @@ type solo struct {
 // Apart from that, the client's application must get what each QoS promises.
 func TestSessionSendsWhatTheReferenceDoes(t *testing.T) {
 	t.Parallel()
-	reached := tally{}
+	reached := pathCounts{}
 	rapid.Check(t, func(t *rapid.T) {
-		w := &solo{audit: newAudit(t)}
+		w := &soloModel{audit: newAudit(t)}
 		w.cluster = newCluster(t, w.audit, reached)
 		w.upgradeMostly("a", "x")
 		w.device = w.newDevice(entry.Never)
@@ -62,7 +62,7 @@ func TestSessionSendsWhatTheReferenceDoes(t *testing.T) {
 		"expired and sent again", "waits for a smaller window", "answered before it went again", "committed late", "shed", "shed behind a commit")
 }
 
-func (w *solo) publish(t *rapid.T) {
+func (w *soloModel) publish(t *rapid.T) {
 	messages := make([]entry.Publish, rapid.IntRange(1, 4).Draw(t, "count"))
 	payload := []byte("x")
 	if oneIn(t, 6, "empty") {
@@ -80,20 +80,20 @@ func (w *solo) publish(t *rapid.T) {
 	w.commitAmid(w.publishes(messages...))
 }
 
-func (w *solo) subscribe(t *rapid.T) {
+func (w *soloModel) subscribe(t *rapid.T) {
 	pattern, handling := anyPattern.Draw(t, "pattern"), entry.RetainHandling(rapid.IntRange(0, 2).Draw(t, "handling"))
 	w.device.link.append(&entry.Subscribe{Filters: []entry.Filter{{Pattern: pattern, QoS: patterns[pattern], RetainHandling: handling}}})
 }
 
-func (w *solo) unsubscribe(t *rapid.T) {
+func (w *soloModel) unsubscribe(t *rapid.T) {
 	w.device.link.append(&entry.Unsubscribe{Patterns: []string{anyPattern.Draw(t, "pattern")}})
 }
 
-func (w *solo) deliver(t *rapid.T) { deliver(t, w.device.link) }
+func (w *soloModel) deliver(t *rapid.T) { deliver(t, w.device.link) }
 
 func deliver(t *rapid.T, l *link) {
 	if oneIn(t, 4, "stalls") {
-		defer l.shed()
+		defer l.releaseMessages()
 	}
 	steps := rapid.IntRange(1, 12).Draw(t, "steps")
 	if rapid.Bool().Draw(t, "look first") {
@@ -107,7 +107,7 @@ func deliver(t *rapid.T, l *link) {
 }
 
 // roundTrip gets a case deep into QoS 2 sooner than single moves would.
-func (w *solo) roundTrip(*rapid.T) {
+func (w *soloModel) roundTrip(*rapid.T) {
 	l := w.device.link
 	l.fill(plenty)
 	w.commitAll()
@@ -117,16 +117,16 @@ func (w *solo) roundTrip(*rapid.T) {
 
 // progress is committed only if the session asks, so it must ask whenever a
 // delivery above QoS 0 or a retained value would otherwise be repeated.
-func (w *solo) progress(*rapid.T) {
+func (w *soloModel) progress(*rapid.T) {
 	l := w.device.link
-	l.takeNews()
+	l.takeInput()
 	if len(w.reports[l.epoch]) == 0 && l.session.Urgency() == session.Never {
 		w.saved = w.want.clone()
 	}
 	l.reportSoon()
 }
 
-func (w *solo) reconnect(t *rapid.T) {
+func (w *soloModel) reconnect(t *rapid.T) {
 	old := w.device.link
 	old.read(rapid.IntRange(0, len(old.wire)).Draw(t, "last read"))
 	how := rapid.SampledFrom([]string{"crash", "in order", "lost", "overtaken", "interrupted"}).Draw(t, "how")
@@ -167,6 +167,6 @@ func (w *solo) reconnect(t *rapid.T) {
 	}
 }
 
-func (w *solo) resume(t *rapid.T) {
+func (w *soloModel) resume(t *rapid.T) {
 	w.connect(w.device, rapid.SampledFrom([]int{4, 1, 2, 3, 20}).Draw(t, "window"))
 }

@@ -35,7 +35,7 @@ const (
 // Next returns the next step. now is the time that messages expire by.
 func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 	d, step := s.next(now)
-	d.Meta = s.outsideMeta(d.Meta)
+	d.Meta = s.clusterMeta(d.Meta)
 	if step == Publish && d.Message.Expires {
 		d.Expiry = d.Message.Remaining(now)
 	}
@@ -44,61 +44,61 @@ func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 
 func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 	for {
-		if pubrels := &s.outbox.releases; len(*pubrels) > 0 && (*pubrels)[0].needs <= s.committed() {
+		if pubrels := &s.held.pubrels; len(*pubrels) > 0 && (*pubrels)[0].waitsFor <= s.clusterProgress() {
 			return Delivery{ID: pop(pubrels).id}, Release
 		}
-		if len(s.window.unsent) == 0 {
+		if len(s.window.toResend) == 0 {
 			break
 		}
 		if d, step := s.nextResend(); step != Publish || d.Message != nil {
 			return d, step
 		}
 	}
-	if d, step := s.outbox.take(s.committed()); step != Wait {
-		s.reader = nil
+	if d, step := s.held.take(s.clusterProgress()); step != Wait {
+		s.reading = nil
 		return d, step
 	}
-	for s.outbox.bytes < limits.UnboundBytes {
-		p, step := s.choose(now)
-		if step != Publish || p.needs == 0 && len(s.outbox.parcels) == 0 {
+	for s.held.bytes < limits.UnboundBytes {
+		p, step := s.nextFromStreams(now)
+		if step != Publish || p.waitsFor == 0 && len(s.held.deliveries) == 0 {
 			return p.Delivery, step
 		}
 		p.size = p.Message.Size()
-		s.outbox.parcels = append(s.outbox.parcels, p)
-		s.outbox.bytes += p.size
+		s.held.deliveries = append(s.held.deliveries, p)
+		s.held.bytes += p.size
 	}
 	return Delivery{}, Wait
 }
 
 // nextResend does not look at expiry: the delivery has begun [MQTT-4.3.3-7].
 func (s *Session) nextResend() (Delivery, Step) {
-	s.reader = nil
+	s.reading = nil
 	switch {
-	case s.window.unsent[0].Awaits == entry.Pubcomp:
+	case s.window.toResend[0].Awaits == entry.Pubcomp:
 		return Delivery{ID: s.window.resend().ID}, Release
-	case s.full():
+	case s.windowFull():
 		// A full window holds back only PUBLISH [MQTT-3.3.4-10].
-		for _, f := range s.window.unsent {
+		for _, f := range s.window.toResend {
 			if f.Awaits == entry.Pubcomp {
 				s.window.skipResend(f.ID)
 				return Delivery{ID: f.ID}, Release
 			}
 		}
 		return Delivery{}, Wait
-	case len(s.again) == 0:
+	case len(s.resendMessages) == 0:
 		return Delivery{}, ReadMessages
 	}
 	f := s.window.resend()
-	d := redelivery(pop(&s.again), f.Inflight)
+	d := redelivery(pop(&s.resendMessages), f.Inflight)
 	if f.Awaits == entry.Pubrec {
 		d.QoS = 2
 	}
 	if !s.mayResend(d.Message) {
 		s.Discard(d)
-		return s.leaveOut(stats.Denied), Publish
+		return s.drop(stats.Denied), Publish
 	}
 	if s.commits() {
-		s.enter(&d)
+		s.trackUnacked(&d)
 	}
 	return d, Publish
 }
@@ -107,23 +107,23 @@ func redelivery(m *state.Message, f entry.Inflight) Delivery {
 	return Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
 }
 
-// choose lets the streams take turns, so that a backlog in one starves no other.
-func (s *Session) choose(now ident.SteadyTime) (p parcel, step Step) {
-	for tries := len(s.shares) + 1; tries > 0 && step == Wait; tries-- {
-		if s.turn++; s.turn > len(s.shares) {
-			s.turn, s.reader = 0, nil
+// nextFromStreams lets the streams take turns, so that a backlog in one starves no other.
+func (s *Session) nextFromStreams(now ident.SteadyTime) (p outgoing, step Step) {
+	for tries := len(s.groups) + 1; tries > 0 && step == Wait; tries-- {
+		if s.turn++; s.turn > len(s.groups) {
+			s.turn, s.reading = 0, nil
 			p, step = s.nextOwn(now)
 		} else {
-			s.reader = s.shares[s.turn-1]
-			p, step = s.nextShared(s.reader, now)
+			s.reading = s.groups[s.turn-1]
+			p, step = s.nextFromGroup(s.reading, now)
 		}
 	}
 	return p, step
 }
 
-func (s *Session) full() bool {
+func (s *Session) windowFull() bool {
 	if s.commits() {
-		return len(s.window.sent) >= limits.Uncommitted || len(s.ledger.unread) >= s.conn.Window || s.ledger.unreadBytes >= s.conn.Commits.Bytes
+		return len(s.window.sent) >= limits.Uncommitted || len(s.commit.unacked) >= s.conn.Window || s.commit.unackedBytes >= s.conn.Commits.Bytes
 	}
 	size := s.conn.Window
 	if s.conn.FirstWindow != 0 {
@@ -132,16 +132,16 @@ func (s *Session) full() bool {
 	return len(s.window.sent) >= size
 }
 
-// admit puts a delivery above QoS 0 in flight, unless the window is full. from is
+// startDelivery puts a delivery above QoS 0 in flight, unless the window is full. from is
 // its lane, if it has one.
-func (s *Session) admit(d Delivery, from *lane) (p parcel, ok bool) {
+func (s *Session) startDelivery(d Delivery, from *lane) (p outgoing, ok bool) {
 	if d.QoS == 0 {
-		return parcel{Delivery: d, lane: from}, true
+		return outgoing{Delivery: d, lane: from}, true
 	}
-	if s.full() {
-		return parcel{}, false
+	if s.windowFull() {
+		return outgoing{}, false
 	}
-	f := flight{Inflight: entry.Inflight{ID: d.ID, Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions, Meta: d.Meta}, lane: from}
+	f := inflight{Inflight: entry.Inflight{ID: d.ID, Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions, Meta: d.Meta}, lane: from}
 	if s.island != nil {
 		s.adaptToIsland(&d, &f)
 	}
@@ -149,35 +149,35 @@ func (s *Session) admit(d Delivery, from *lane) (p parcel, ok bool) {
 		f.Awaits = entry.Pubrec
 		// Otherwise no other connection could ever be sent this message in its place.
 		if s.conn.Persistent || from != nil {
-			p.needs = s.nextRound()
+			p.waitsFor = s.requestProgress()
 		}
 	}
 	d.ID = s.window.add(f)
 	if s.commits() {
-		s.enter(&d)
-		p.needs = s.bindingRound()
+		s.trackUnacked(&d)
+		p.waitsFor = s.requestCommitProgress()
 	}
 	p.Delivery, p.lane = d, from
-	s.changed(from)
+	s.noteChange(from)
 	if from != nil {
-		from.open++
-		from.share.open++
+		from.inflight++
+		from.group.inflight++
 	}
 	return p, true
 }
 
-// stale reports whether it is too late to send m. An interval of zero reaches only
+// tooOld reports whether it is too late to send m. An interval of zero reaches only
 // those who have been listening since before it, and are not behind.
-func stale(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
+func tooOld(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 	if m.Expires && m.Expiry == 0 && m.Position > since {
 		return m.Age(now) >= time.Second
 	}
 	return m.Expired(now)
 }
 
-// match adds what one subscription asks of a logged message. To a client that commits,
+// addMatch adds what one subscription asks of a logged message. To a client that commits,
 // everything goes at QoS 1 and with its token.
-func (s *Session) match(d *Delivery, filter *entry.Filter, m *state.Message) {
+func (s *Session) addMatch(d *Delivery, filter *entry.Filter, m *state.Message) {
 	d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS))
 	if s.commits() {
 		d.QoS = 1

@@ -11,20 +11,20 @@ func (s *Session) OmitPayloads(omit func(*state.Message) *state.Message) {
 		}
 	}
 	replace(s.own.page.Messages)
-	replace(s.again)
-	if s.reader != nil {
-		replace(s.reader.log.page.Messages)
-		replace(s.reader.again)
+	replace(s.resendMessages)
+	if s.reading != nil {
+		replace(s.reading.stream.page.Messages)
+		replace(s.reading.pendingMessages)
 	}
-	if s.retained != nil {
-		replace(s.retained.Messages)
+	if s.retainedPage != nil {
+		replace(s.retainedPage.Messages)
 	}
-	if s.replayed != nil {
-		for i, item := range s.replayed.Items {
-			s.replayed.Items[i].Message = omit(item.Message)
+	if s.replayPage != nil {
+		for i, item := range s.replayPage.Items {
+			s.replayPage.Items[i].Message = omit(item.Message)
 		}
 	}
-	for i, p := range s.outbox.parcels {
-		s.outbox.parcels[i].Message = omit(p.Message)
+	for i, p := range s.held.deliveries {
+		s.held.deliveries[i].Message = omit(p.Message)
 	}
 }

@@ -6,48 +6,48 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// round counts a connection's Progress entries: 1, 2, 3…
-type round uint64
+// progressNumber counts a connection's Progress entries: 1, 2, 3…
+type progressNumber uint64
 
-// parcel is a delivery that may be sent once the round it needs is recorded.
-type parcel struct {
+// outgoing is a delivery that may be sent once the round it needs is recorded.
+type outgoing struct {
 	Delivery
-	lane  *lane
-	needs round
+	lane     *lane
+	waitsFor progressNumber
 	// size is its message's, even while that is hollow: without its properties and its payload.
-	size   int
-	hollow bool
+	size     int
+	stripped bool
 }
 
-type release struct {
-	id    ident.PacketID
-	needs round
+type heldAck struct {
+	id       ident.PacketID
+	waitsFor progressNumber
 }
 
-// outbox is what QoS 2 may not send before it is committed: a PUBLISH before its
+// holdQueue is what QoS 2 may not send before it is committed: a PUBLISH before its
 // packet id is, and a PUBREL before the PUBREC is. Any node then goes on where
 // this one left off. Other deliveries queue behind, to keep their order.
-type outbox struct {
-	parcels  []parcel
-	bytes    int
-	releases []release
+type holdQueue struct {
+	deliveries []outgoing
+	bytes      int
+	pubrels    []heldAck
 }
 
-func (o *outbox) take(recorded round) (Delivery, Step) {
+func (o *holdQueue) take(recorded progressNumber) (Delivery, Step) {
 	switch {
-	case len(o.parcels) == 0 || o.parcels[0].needs > recorded:
+	case len(o.deliveries) == 0 || o.deliveries[0].waitsFor > recorded:
 		return Delivery{}, Wait
-	case o.parcels[0].hollow:
+	case o.deliveries[0].stripped:
 		return Delivery{}, ReadMessages
 	}
-	p := pop(&o.parcels)
+	p := pop(&o.deliveries)
 	o.bytes -= p.size
 	return p.Delivery, Publish
 }
 
-// recall takes parcels out unsent, and returns their ids.
-func (o *outbox) recall(unwanted func(parcel) bool) (ids []ident.PacketID) {
-	o.parcels = slices.DeleteFunc(o.parcels, func(p parcel) bool {
+// remove takes parcels out unsent, and returns their ids.
+func (o *holdQueue) remove(unwanted func(outgoing) bool) (ids []ident.PacketID) {
+	o.deliveries = slices.DeleteFunc(o.deliveries, func(p outgoing) bool {
 		if !unwanted(p) {
 			return false
 		}
@@ -57,13 +57,13 @@ func (o *outbox) recall(unwanted func(parcel) bool) (ids []ident.PacketID) {
 	return ids
 }
 
-// holds reports whether a packet with this id is waiting. The client cannot have
+// contains reports whether a packet with this id is waiting. The client cannot have
 // seen it, so whatever it says under that id is about something else.
-func (o *outbox) holds(id ident.PacketID) bool {
-	for i := range o.parcels {
-		if o.parcels[i].ID == id {
+func (o *holdQueue) contains(id ident.PacketID) bool {
+	for i := range o.deliveries {
+		if o.deliveries[i].ID == id {
 			return true
 		}
 	}
-	return slices.ContainsFunc(o.releases, func(r release) bool { return r.id == id })
+	return slices.ContainsFunc(o.pubrels, func(r heldAck) bool { return r.id == id })
 }

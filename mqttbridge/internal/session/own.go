@@ -6,8 +6,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/stats"
 )
 
-// scanDue is where the own stream must pause for retained values or a replay.
-func (s *Session) scanDue() ident.Position {
+// nextScanAt is where the own stream must pause for retained values or a replay.
+func (s *Session) nextScanAt() ident.Position {
 	if len(s.scans) == 0 {
 		return noLimit
 	}
@@ -15,16 +15,16 @@ func (s *Session) scanDue() ident.Position {
 }
 
 // nextOwn passes over what is not to be sent, until it has a step.
-func (s *Session) nextOwn(now ident.SteadyTime) (p parcel, step Step) {
-	if s.own.resting {
+func (s *Session) nextOwn(now ident.SteadyTime) (p outgoing, step Step) {
+	if s.own.paused {
 		return p, Wait
 	}
 	for step = Publish; step == Publish && p.Message == nil; {
-		s.own.advance(s.scanDue())
-		s.passSubscribes()
+		s.own.advance(s.nextScanAt())
+		s.servePassedSubscribes()
 		switch {
-		case s.own.cursor < s.scanDue():
-			p, step = s.nextLogged(now)
+		case s.own.cursor < s.nextScanAt():
+			p, step = s.nextFromLog(now)
 		case s.scans[0].Scan.Replays:
 			p, step = s.nextReplayed(now)
 		default:
@@ -34,84 +34,84 @@ func (s *Session) nextOwn(now ident.SteadyTime) (p parcel, step Step) {
 	return p, step
 }
 
-func (s *Session) nextRetained(now ident.SteadyTime) (parcel, Step) {
-	sub, page := s.scans[0], s.retained
+func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
+	sub, page := s.scans[0], s.retainedPage
 	if page == nil {
-		return parcel{}, ReadRetained
+		return outgoing{}, ReadRetained
 	}
 	if len(page.Messages) == 0 {
-		sub.Scan.After, s.retained = page.Last, nil
+		sub.Scan.After, s.retainedPage = page.Last, nil
 		if page.Done {
 			s.markFinished(pop(&s.scans))
 		}
-		return parcel{}, Publish
+		return outgoing{}, Publish
 	}
 	var d Delivery
-	if m := page.Messages[0]; s.hears(sub, m) && !m.Expired(now) { // an expired value is no value
+	if m := page.Messages[0]; s.passesNoLocal(sub, m) && !m.Expired(now) { // an expired value is no value
 		if s.mayRead(m) {
-			s.match(&d, &sub.Filter, m)
+			s.addMatch(&d, &sub.Filter, m)
 			d.Retain = true
 		} else {
-			d = s.leaveOut(stats.Denied)
+			d = s.drop(stats.Denied)
 		}
 	}
-	p, ok := s.admit(d, nil)
+	p, ok := s.startDelivery(d, nil)
 	if !ok {
-		return parcel{}, Wait
+		return outgoing{}, Wait
 	}
 	sub.Scan.After = pop(&page.Messages).Topic
-	s.changed(nil)
+	s.noteChange(nil)
 	return p, Publish
 }
 
 func (s *Session) markFinished(sub *state.Subscription) {
 	sub.Scan.Pending, sub.Scan.After = false, ""
-	if s.finished == nil {
-		s.finished = map[string]bool{}
+	if s.finishedScans == nil {
+		s.finishedScans = map[string]bool{}
 	}
-	s.finished[sub.Pattern] = true
-	s.changed(nil)
+	s.finishedScans[sub.Pattern] = true
+	s.noteChange(nil)
 }
 
-func (s *Session) nextLogged(now ident.SteadyTime) (parcel, Step) {
-	m, step := s.own.front()
+func (s *Session) nextFromLog(now ident.SteadyTime) (outgoing, Step) {
+	m, step := s.own.peek()
 	if m == nil {
-		return parcel{}, step
+		return outgoing{}, step
 	}
 	if s.island != nil || !s.served.IsZero() {
-		return s.nextAfterIsland(m, now)
+		return s.nextWithIslands(m, now)
 	}
-	p, ok := s.admit(s.logged(m, now), nil)
+	p, ok := s.startDelivery(s.logDelivery(m, now), nil)
 	if !ok {
-		return parcel{}, Wait
+		return outgoing{}, Wait
 	}
-	s.own.pass()
+	s.own.consume()
 	return p, Publish
 }
 
-// logged makes one copy for all subscriptions that match, at their highest QoS.
-func (s *Session) logged(m *state.Message, now ident.SteadyTime) (d Delivery) {
+// logDelivery makes one copy for all subscriptions that match, at their highest QoS.
+func (s *Session) logDelivery(m *state.Message, now ident.SteadyTime) (d Delivery) {
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
-		if m.Position > sub.Start && s.hears(sub, m) && (!m.Late || !sub.SkipLate) {
-			s.match(&d, &sub.Filter, m)
+		if m.Position > sub.Start && s.passesNoLocal(sub, m) && (!m.Late || !sub.SkipLate) {
+			s.addMatch(&d, &sub.Filter, m)
 		}
 	})
 	switch {
 	case d.Message == nil:
 	case d.QoS == 0 && m.Position <= s.conn.Since:
-		return s.leaveOut(stats.Offline)
+		return s.drop(stats.Offline)
 	case d.QoS == 0 && m.Superseded: // whoever shows the last value that it heard must not hear one that has lost
-		return s.leaveOut(stats.Superseded)
-	case stale(m, s.conn.Since, now):
-		return s.leaveOut(stats.Expired)
+		return s.drop(stats.Superseded)
+	case tooOld(m, s.conn.Since, now):
+		return s.drop(stats.Expired)
 	case !s.mayRead(m):
-		return s.leaveOut(stats.Denied)
+		return s.drop(stats.Denied)
 	case d.Meta != nil:
 		d.Meta.Token = s.tokenAfter(m)
 	}
 	return d
 }
 
-func (s *Session) hears(sub *state.Subscription, m *state.Message) bool {
+func (s *Session) passesNoLocal(sub *state.Subscription, m *state.Message) bool {
 	return !sub.NoLocal || m.Client != s.conn.Client
 }

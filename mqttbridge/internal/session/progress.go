@@ -28,14 +28,14 @@ const allLanesEvery = 16
 
 // Urgency allows one Progress at a time.
 func (s *Session) Urgency() Urgency {
-	if s.reported > s.recorded {
+	if s.progressMade > s.progressApplied {
 		return Never
 	}
 	return s.urgency
 }
 
-// changed notes progress in a lane or, for nil, in the session's own stream.
-func (s *Session) changed(l *lane) {
+// noteChange notes progress in a lane or, for nil, in the session's own stream.
+func (s *Session) noteChange(l *lane) {
 	if l != nil {
 		l.dirty = true
 	} else {
@@ -46,9 +46,9 @@ func (s *Session) changed(l *lane) {
 	}
 }
 
-func (s *Session) nextRound() round {
+func (s *Session) requestProgress() progressNumber {
 	s.urgency = Now
-	return s.reported + 1
+	return s.progressMade + 1
 }
 
 // Progress is what to commit. Each one must be appended.
@@ -64,7 +64,7 @@ func (s *Session) BeforeSubscribe() *entry.Progress {
 }
 
 func (s *Session) hasFinishedReplay() bool {
-	for pattern := range s.finished {
+	for pattern := range s.finishedScans {
 		if sub, _ := s.subs.Get(pattern); isRequestedReplay(sub) {
 			return true
 		}
@@ -81,19 +81,19 @@ func (s *Session) LastProgress() *entry.Progress {
 		return nil
 	}
 	// Released lanes too: if their release was refused, so are their bindings.
-	return s.progress(true, s.outbox.parcels)
+	return s.progress(true, s.held.deliveries)
 }
 
 // progress begins the next round.
-func (s *Session) progress(allLanes bool, unsent []parcel) *entry.Progress {
-	s.reported++
+func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
+	s.progressMade++
 	p := &entry.Progress{
-		Cursor: s.outside(s.own.cursor), LastID: s.window.lastID, Scans: s.scanPoints(), Served: s.reportServed(),
-		CutShort: s.cutShort, Rejoins: s.rejoins,
+		Cursor: s.clusterPosition(s.own.cursor), LastID: s.window.lastID, Scans: s.scanProgress(), Served: s.reportServed(),
+		CutShort: s.replayAborted, Rejoins: s.mustRejoin,
 	}
 	lanes := map[*lane]*entry.LaneProgress{}
 	if i := s.island; i != nil {
-		p.Island, i.anchors = &entry.Island{Base: i.Base, Rebases: i.anchors}, false
+		p.Island, i.mustRebase = &entry.Island{Base: i.Base, Rebases: i.mustRebase}, false
 	} else {
 		s.reportGroups(p, allLanes, lanes)
 	}
@@ -107,21 +107,21 @@ func (s *Session) progress(allLanes bool, unsent []parcel) *entry.Progress {
 		slices.Sort(report.Pending)
 	}
 	s.own.reported, s.own.unreported = p.Cursor, false
-	s.urgency, s.cutShort, s.rejoins, s.ledger.unbound = Never, false, false, 0
+	s.urgency, s.replayAborted, s.mustRejoin, s.commit.unrecorded = Never, false, false, 0
 	return p
 }
 
 func (s *Session) reportGroups(p *entry.Progress, allLanes bool, lanes map[*lane]*entry.LaneProgress) {
-	for _, sh := range s.shares {
-		reports := sh.points(allLanes, s.reported)
-		if len(reports) == 0 && !sh.news {
+	for _, g := range s.groups {
+		reports := g.laneProgress(allLanes, s.progressMade)
+		if len(reports) == 0 && !g.mustReport {
 			continue // Apply reads and writes each group that is named.
 		}
-		p.Groups = append(p.Groups, entry.GroupProgress{Pattern: sh.pattern, Stalled: sh.stalled, Draining: sh.draining, Lanes: reports})
-		sh.draining, sh.news = false, false
-		sh.reports++
+		p.Groups = append(p.Groups, entry.GroupProgress{Pattern: g.pattern, Stalled: g.stalled, Draining: g.draining, Lanes: reports})
+		g.draining, g.mustReport = false, false
+		g.reportCount++
 		for i := range reports {
-			lanes[sh.lanes[reports[i].Lane]] = &reports[i]
+			lanes[g.lanes[reports[i].Lane]] = &reports[i]
 		}
 	}
 }
@@ -131,17 +131,17 @@ func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneP
 		p.Inflight = slices.Grow(p.Inflight, s.Inflight())
 	}
 	all := s.window.sent
-	if len(s.window.unsent) > 0 {
-		all = slices.Concat(all, s.window.unsent)
+	if len(s.window.toResend) > 0 {
+		all = slices.Concat(all, s.window.toResend)
 	}
 	for _, f := range all {
 		switch report := lanes[f.lane]; {
-		case f.version != 0 || s.island != nil && f.NeedsQuorum(s.island.Base):
+		case f.islandVersion != 0 || s.island != nil && f.NeedsQuorum(s.island.Base):
 		case f.lane != nil && f.Awaits == entry.Puback:
 			if report != nil {
 				report.Pending = append(report.Pending, f.Position)
 			}
-		case s.conn.Persistent || f.lane != nil || len(s.window.unsent) > 0:
+		case s.conn.Persistent || f.lane != nil || len(s.window.toResend) > 0:
 			p.Inflight = append(p.Inflight, f.Inflight)
 			if report != nil {
 				report.Bound = append(report.Bound, f.ID)
@@ -150,9 +150,9 @@ func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneP
 	}
 }
 
-func (sh *share) points(allLanes bool, current round) (reports []entry.LaneProgress) {
-	idleToo := sh.reports%allLanesEvery == allLanesEvery-1
-	for number, l := range sh.lanes {
+func (g *group) laneProgress(allLanes bool, current progressNumber) (reports []entry.LaneProgress) {
+	idleToo := g.reportCount%allLanesEvery == allLanesEvery-1
+	for number, l := range g.lanes {
 		if allLanes || l.releasedIn == 0 && (l.dirty || l.mayRelease() || idleToo) {
 			l.dirty = false
 			if l.mayRelease() {
@@ -167,19 +167,19 @@ func (sh *share) points(allLanes bool, current round) (reports []entry.LaneProgr
 	return reports
 }
 
-func (s *Session) scanPoints() (points []entry.ScanProgress) {
-	patterns := slices.Collect(maps.Keys(s.finished))
+func (s *Session) scanProgress() (scans []entry.ScanProgress) {
+	patterns := slices.Collect(maps.Keys(s.finishedScans))
 	for _, sub := range s.scans {
 		// A scan of retained values that has not begun is as apply has stored it, unless an island has moved it.
-		if sub.Scan.Replays || sub.Scan.After != "" || s.island != nil || s.rejoined != 0 {
+		if sub.Scan.Replays || sub.Scan.After != "" || s.island != nil || s.rejoinProgress != 0 {
 			patterns = append(patterns, sub.Pattern)
 		}
 	}
 	slices.Sort(patterns)
 	for _, pattern := range patterns {
 		sub, _ := s.subs.Get(pattern)
-		points = append(points, entry.ScanProgress{Pattern: pattern, Scan: sub.Scan})
+		scans = append(scans, entry.ScanProgress{Pattern: pattern, Scan: sub.Scan})
 	}
-	s.finished = nil
-	return points
+	s.finishedScans = nil
+	return scans
 }

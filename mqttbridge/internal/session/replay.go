@@ -9,23 +9,23 @@ import (
 	"github.com/braidmq/braidmq/internal/model/stats"
 )
 
-// together reports whether two subscriptions have one replay between them. Were they
+// sameReplay reports whether two subscriptions have one replay between them. Were they
 // replayed in turn, a token of the first would skip the history of the second.
-func together(a, b *state.Subscription) bool {
+func sameReplay(a, b *state.Subscription) bool {
 	return a.Scan.Replays && b.Scan.Replays && a.Scan.Round == b.Scan.Round && a.Scan.RequestHash == b.Scan.RequestHash
 }
 
 // Replaying reports whether a replay that the client asked for is unfinished.
 func (s *Session) Replaying() bool {
-	s.hadReplay = s.hadReplay && slices.ContainsFunc(s.scans, isRequestedReplay)
-	return s.hadReplay
+	s.mayBeReplaying = s.mayBeReplaying && slices.ContainsFunc(s.scans, isRequestedReplay)
+	return s.mayBeReplaying
 }
 
 // Replay is what ReadReplay is to read.
 func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
 	first, skipLate := s.scans[0], true
 	for _, sub := range s.scans {
-		if together(first, sub) {
+		if sameReplay(first, sub) {
 			// They differ if one has subscribed again meanwhile.
 			filters, skipLate = append(filters, sub.Pattern), skipLate && sub.SkipLate
 		}
@@ -34,42 +34,42 @@ func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
 }
 
 // FeedReplay completes ReadReplay.
-func (s *Session) FeedReplay(page state.ReplayPage) { s.replayed = &page }
+func (s *Session) FeedReplay(page state.ReplayPage) { s.replayPage = &page }
 
 // CutShort completes a ReadReplay that retention has overtaken. The connection must end
 // with an error. A session that is resumed goes on without the rest, and is told of a loss.
-func (s *Session) CutShort() { s.cutReplay(s.scans[0]) }
+func (s *Session) CutShort() { s.abortReplay(s.scans[0]) }
 
 // CutReplays does as CutShort for each unfinished replay of which a filter is refused.
 func (s *Session) CutReplays(refused func(filter string) bool) {
 	for _, sub := range slices.Clone(s.scans) {
 		if sub.Scan.Pending && isRequestedReplay(sub) && refused(sub.Pattern) {
-			s.cutReplay(sub)
+			s.abortReplay(sub)
 		}
 	}
 }
 
-func (s *Session) cutReplay(sub *state.Subscription) {
-	if together(s.scans[0], sub) {
-		s.replayed = nil
+func (s *Session) abortReplay(sub *state.Subscription) {
+	if sameReplay(s.scans[0], sub) {
+		s.replayPage = nil
 	}
 	scan := sub.Scan
-	scan.Pending, s.cutShort = false, true
-	s.moveReplay(*sub, scan)
+	scan.Pending, s.replayAborted = false, true
+	s.advanceReplay(*sub, scan)
 }
 
-func (s *Session) nextReplayed(now ident.SteadyTime) (parcel, Step) {
-	first, page := s.scans[0], s.replayed
+func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
+	first, page := s.scans[0], s.replayPage
 	if page == nil {
-		return parcel{}, ReadReplay
+		return outgoing{}, ReadReplay
 	}
 	var d Delivery
 	if len(page.Items) > 0 {
 		d = s.replayDelivery(first, page.Items[0], now)
 	}
-	p, ok := s.admit(d, nil)
+	p, ok := s.startDelivery(d, nil)
 	if !ok {
-		return parcel{}, Wait
+		return outgoing{}, Wait
 	}
 	scan := first.Scan
 	if len(page.Items) > 1 {
@@ -79,17 +79,17 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (parcel, Step) {
 			scan.After = item.Message.Topic
 		}
 	} else { // with its last message, so that a replay has ended once its client has it all
-		scan, s.replayed = page.Next, nil
+		scan, s.replayPage = page.Next, nil
 	}
-	s.moveReplay(*first, scan)
+	s.advanceReplay(*first, scan)
 	return p, Publish
 }
 
 func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.SteadyTime) (d Delivery) {
 	m, isValue := item.Message, item.Order == state.AsValue
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
-		if together(first, sub) && s.hears(sub, m) && (isValue || !m.Late || !sub.SkipLate) {
-			s.match(&d, &sub.Filter, m)
+		if sameReplay(first, sub) && s.passesNoLocal(sub, m) && (isValue || !m.Late || !sub.SkipLate) {
+			s.addMatch(&d, &sub.Filter, m)
 		}
 	})
 	// In version order, a value that has lost comes before the one that it lost to, unless
@@ -99,11 +99,11 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	case d.Message == nil:
 		return d
 	case m.Expired(now):
-		return s.leaveOut(stats.Expired)
+		return s.drop(stats.Expired)
 	case d.QoS == 0 && misleads:
-		return s.leaveOut(stats.Superseded)
+		return s.drop(stats.Superseded)
 	case !isRequestedReplay(first) && !s.mayRead(m), isRequestedReplay(first) && !s.mayReplay(m):
-		return s.leaveOut(stats.Denied)
+		return s.drop(stats.Denied)
 	case d.Meta != nil:
 		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
 	}
@@ -111,10 +111,10 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	return d
 }
 
-// moveReplay gives a new scan to the subscriptions that have one replay with first.
-func (s *Session) moveReplay(first state.Subscription, scan entry.Scan) {
+// advanceReplay gives a new scan to the subscriptions that have one replay with first.
+func (s *Session) advanceReplay(first state.Subscription, scan entry.Scan) {
 	s.scans = slices.DeleteFunc(s.scans, func(sub *state.Subscription) bool {
-		if !together(&first, sub) {
+		if !sameReplay(&first, sub) {
 			return false
 		}
 		sub.Scan = scan
@@ -123,5 +123,5 @@ func (s *Session) moveReplay(first state.Subscription, scan entry.Scan) {
 		}
 		return !scan.Pending
 	})
-	s.changed(nil)
+	s.noteChange(nil)
 }

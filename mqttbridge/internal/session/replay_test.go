@@ -22,16 +22,16 @@ const groupFilter = "x/#"
 // everything above QoS 0 has arrived, or has been counted as lost.
 func TestReplaysAndSweepsLoseNothingUncounted(t *testing.T) {
 	t.Parallel()
-	reached := tally{}
+	reached := pathCounts{}
 	rapid.Check(t, func(t *rapid.T) {
-		c := &chronicle{
-			requests: map[entry.SubscriptionID]*request{sharedID: nil}, stored: interests{}, histories: map[ident.Version]*history{},
+		c := &replayChecker{
+			requests: map[entry.SubscriptionID]*request{sharedID: nil}, stored: replaySubscriptions{}, histories: map[ident.Version]*history{},
 			metas: map[ident.PacketID]entry.Meta{}, sources: map[ident.PacketID]*history{}, newest: map[*link]ident.Position{},
 			live: map[ident.Position]int{}, shared: map[ident.Position]int{}, exact: map[ident.Position]bool{}, dropped: map[bool]int{},
 		}
 		c.cluster = newCluster(t, c, reached)
 		c.upgradeMostly("a")
-		w := &archive{chronicle: c, crashes: rapid.Bool().Draw(t, "crashes"), floods: oneIn(t, 4, "floods"), skipLate: map[string]bool{}}
+		w := &replayModel{replayChecker: c, crashes: rapid.Bool().Draw(t, "crashes"), floods: oneIn(t, 4, "floods"), skipLate: map[string]bool{}}
 		for _, pattern := range slices.Sorted(maps.Keys(patterns)) {
 			w.skipLate[pattern] = oneIn(t, 4, "skips late")
 		}
@@ -61,26 +61,26 @@ func TestReplaysAndSweepsLoseNothingUncounted(t *testing.T) {
 	reached.require(t, "resumed in mid-replay", "token sent again", "carried on", "replayed again", "reshaped", "refused", "cut short", "carried", "lost")
 }
 
-// archive is all that can happen to a chronicle's reader.
-type archive struct {
-	*chronicle
+// replayModel is the actions that a test draws for a replayChecker's reader.
+type replayModel struct {
+	*replayChecker
 	crashes, floods bool
 	// skipLate is fixed for each pattern, so that what is owed does not depend on when it is sent.
 	skipLate map[string]bool
 }
 
-func (w *archive) anyLink(t *rapid.T) *link {
+func (w *replayModel) anyLink(t *rapid.T) *link {
 	if oneIn(t, 5, "the other member") {
 		return w.devices[1].link
 	}
 	return w.reader.link
 }
 
-func (w *archive) resume(d *device) *link {
+func (w *replayModel) resume(d *device) *link {
 	return w.connect(d, rapid.SampledFrom([]int{1, 2, 3, 20}).Draw(w.t, "window"))
 }
 
-func (w *archive) publish(t *rapid.T) {
+func (w *replayModel) publish(t *rapid.T) {
 	entries := make([]entry.Entry, rapid.IntRange(1, 5).Draw(t, "count"))
 	for i := range entries {
 		m := &entry.Publish{Topic: anyTopic.Draw(t, "topic"), QoS: anyQoS.Draw(t, "qos"), Payload: []byte("x")}
@@ -94,7 +94,7 @@ func (w *archive) publish(t *rapid.T) {
 	w.commitAmid(w.store.Batch(ident.Origin{Node: "publisher", Incarnation: storetest.Origin}, entries...))
 }
 
-func (w *archive) subscribe(t *rapid.T) {
+func (w *replayModel) subscribe(t *rapid.T) {
 	l, r := w.reader.link, new(request)
 	if oneIn(t, 4, "catch up first") {
 		w.catchUp()
@@ -131,11 +131,11 @@ func (w *archive) subscribe(t *rapid.T) {
 	}
 }
 
-func (w *archive) unsubscribe(t *rapid.T) {
+func (w *replayModel) unsubscribe(t *rapid.T) {
 	w.reader.link.append(&entry.Unsubscribe{Patterns: []string{anyPattern.Draw(t, "pattern")}})
 }
 
-func (w *archive) roundTrip(t *rapid.T) {
+func (w *replayModel) roundTrip(t *rapid.T) {
 	l := w.anyLink(t)
 	l.fill(plenty)
 	w.commitAll()
@@ -143,7 +143,7 @@ func (w *archive) roundTrip(t *rapid.T) {
 	l.exchange()
 }
 
-func (w *archive) reconnect(old *link) {
+func (w *replayModel) reconnect(old *link) {
 	old.read(rapid.IntRange(0, len(old.wire)).Draw(w.t, "last read"))
 	if w.crashes && rapid.Bool().Draw(w.t, "crash") {
 		w.crashed = true
@@ -160,7 +160,7 @@ func (w *archive) reconnect(old *link) {
 }
 
 // retain takes one of the leader's steps. Connections commit between a plan and its sweeps.
-func (w *archive) retain(t *rapid.T) {
+func (w *replayModel) retain(t *rapid.T) {
 	if r := w.store.Retention(); r.Trimmed != r.Floor {
 		w.store.SweepAll(func(c entry.Command) { w.commitAmid(c) })
 	} else if oneIn(t, 2, "floor") {
@@ -170,7 +170,7 @@ func (w *archive) retain(t *rapid.T) {
 }
 
 // catchUp runs until the clients have all that they will get.
-func (w *archive) catchUp() {
+func (w *replayModel) catchUp() {
 	for {
 		w.settle()
 		i := slices.IndexFunc(w.devices, func(d *device) bool { return d.link.interrupted })
@@ -183,7 +183,7 @@ func (w *archive) catchUp() {
 	}
 }
 
-func (w *archive) checkComplete() {
+func (w *replayModel) checkComplete() {
 	missing := map[bool][]*state.Message{}
 	for _, m := range w.log {
 		if qos, _ := w.stored.wants(m, nil); qos > 0 && w.live[m.Position] == 0 {

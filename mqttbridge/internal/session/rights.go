@@ -31,13 +31,13 @@ func (s *Session) mayResend(m *state.Message) bool {
 
 // DeniedGroup is the pattern of a shared group that has a message which the client may not read, or
 // "". The connection must then end: to pass the message over would take it from the group.
-func (s *Session) DeniedGroup() string { return s.barred }
+func (s *Session) DeniedGroup() string { return s.deniedGroup }
 
 // Groups lists the patterns of the shared subscriptions.
 func (s *Session) Groups() (patterns []string) {
-	for _, sh := range s.shares {
-		if sh.filter != nil {
-			patterns = append(patterns, sh.pattern)
+	for _, g := range s.groups {
+		if g.filter != nil {
+			patterns = append(patterns, g.pattern)
 		}
 	}
 	return patterns

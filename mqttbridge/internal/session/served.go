@@ -14,49 +14,49 @@ import (
 // resumeServed takes over what an island has served to an earlier connection.
 func (s *Session) resumeServed(served entry.Served) {
 	for _, e := range served.Unpositioned {
-		if _, twice := s.early[e.Version]; twice { // as a value too
+		if _, twice := s.unpositioned[e.Version]; twice { // as a value too
 			continue
 		}
-		if s.early == nil {
-			s.early = map[ident.Version]entry.Inflight{}
+		if s.unpositioned == nil {
+			s.unpositioned = map[ident.Version]entry.Inflight{}
 		}
-		e.ID = s.window.claim(e.ID)
-		s.early[e.Version] = e.Inflight
+		e.ID = s.window.reserveID(e.ID)
+		s.unpositioned[e.Version] = e.Inflight
 	}
 	served.Unpositioned = nil
 	s.served = served
 }
 
-// serve notes that the own stream has dealt with the island's messages up to version.
-func (s *Session) serve(version ident.Version) {
+// markServed notes that the own stream has dealt with the island's messages up to version.
+func (s *Session) markServed(version ident.Version) {
 	if s.served.Site != s.island.Site { // the other island's messages will be repeated
-		s.forgetEarly()
+		s.forgetUnpositioned()
 		s.served.Served = token.Served{Site: s.island.Site}
 	}
 	s.served.Through = max(s.served.Through, version)
-	s.changed(nil)
+	s.noteChange(nil)
 }
 
-func (s *Session) forgetEarly() {
-	for _, f := range s.early {
+func (s *Session) forgetUnpositioned() {
+	for _, f := range s.unpositioned {
 		s.window.inUse.remove(f.ID)
 	}
-	s.early = nil
+	s.unpositioned = nil
 }
 
 // Served is what an island has dealt with for the stream that is to be read. ReadLog has to
 // rejudge its page by it, and may pass over what is sent.
 func (s *Session) Served() (served entry.Served, sent token.Served) {
-	if s.reader != nil {
+	if s.reading != nil {
 		return served, sent
 	}
-	return s.served, s.sent()
+	return s.served, s.servedAndSent()
 }
 
-// sent stops short of what has to go again.
-func (s *Session) sent() token.Served {
+// servedAndSent stops short of what has to go again.
+func (s *Session) servedAndSent() token.Served {
 	sent := s.served.Served
-	for version := range s.early {
+	for version := range s.unpositioned {
 		sent.Through = min(sent.Through, version-1)
 	}
 	return sent
@@ -64,67 +64,67 @@ func (s *Session) sent() token.Served {
 
 // resendEarly is the delivery of m that an earlier connection left unacknowledged, if any.
 // It is found only when the stream comes to its message.
-func (s *Session) nextAfterIsland(m *state.Message, now ident.SteadyTime) (parcel, Step) {
+func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgoing, Step) {
 	var d Delivery
-	f, resend := s.early[m.Stamp.Version]
+	f, resend := s.unpositioned[m.Stamp.Version]
 	resend = resend && s.conn.Sites(m.Stamp.Origin) == s.served.Site
 	switch {
 	case resend && s.mayRead(m):
 		d = redelivery(m, f)
 	case resend:
 		s.window.inUse.remove(f.ID)
-		d = s.leaveOut(stats.Denied)
+		d = s.drop(stats.Denied)
 	case m.Position <= s.served.Passed && m.QoS < 2 || s.conn.Sites.Served(m, s.served.Served):
-		s.moor(m)
+		s.assignPosition(m)
 	default:
-		d = s.logged(m, now)
+		d = s.logDelivery(m, now)
 	}
-	byVersion := s.isIslands(m)
+	byVersion := s.tracksByVersion(m)
 	if byVersion {
 		d.QoS = min(d.QoS, 1) // Only a will can have QoS 2 here.
-	} else if s.holds(m, d) {
+	} else if s.defersToHeal(m, d) {
 		d = Delivery{}
 	}
-	p, ok := s.admit(d, nil)
+	p, ok := s.startDelivery(d, nil)
 	if !ok {
-		return parcel{}, Wait
+		return outgoing{}, Wait
 	}
 	if resend {
-		delete(s.early, m.Stamp.Version)
+		delete(s.unpositioned, m.Stamp.Version)
 	}
 	if byVersion {
-		s.serve(m.Stamp.Version)
+		s.markServed(m.Stamp.Version)
 	}
-	s.own.pass()
+	s.own.consume()
 	return p, Publish
 }
 
-// moor gives the deliveries of m that are in flight since before the heal their position.
-func (s *Session) moor(m *state.Message) {
-	if !s.adrift[m.Stamp.Version] {
+// assignPosition gives the deliveries of m that are in flight since before the heal their position.
+func (s *Session) assignPosition(m *state.Message) {
+	if !s.awaitingPosition[m.Stamp.Version] {
 		return
 	}
 	for i := range s.window.sent {
-		if f := &s.window.sent[i]; f.version == m.Stamp.Version {
-			f.Position, f.version = m.Position, 0
+		if f := &s.window.sent[i]; f.islandVersion == m.Stamp.Version {
+			f.Position, f.islandVersion = m.Position, 0
 		}
 	}
 }
 
-// settleServed brings served up to date with the own stream, and forgets it once that is past all of it.
-func (s *Session) settleServed() {
-	s.passSubscribes()
+// updateServed brings served up to date with the own stream, and forgets it once that is past all of it.
+func (s *Session) updateServed() {
+	s.servePassedSubscribes()
 	switch i := s.island; {
-	case i != nil && i.held != 0:
+	case i != nil && i.firstDeferred != 0:
 		s.served.Passed = max(s.served.Passed, min(s.own.cursor, i.Base))
 	case i == nil && !s.served.IsZero() && s.own.cursor >= s.served.Until:
-		s.forgetEarly()
-		s.served, s.adrift = entry.Served{}, nil
+		s.forgetUnpositioned()
+		s.served, s.awaitingPosition = entry.Served{}, nil
 	}
 }
 
 func (s *Session) reportServed() entry.Served {
-	s.settleServed()
+	s.updateServed()
 	served := s.served
 	if s.island != nil {
 		served.Until = 0 // may be the fork's
@@ -132,13 +132,13 @@ func (s *Session) reportServed() entry.Served {
 	if served.Site == 0 {
 		return served
 	}
-	for _, version := range slices.Sorted(maps.Keys(s.early)) {
-		served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: version, Inflight: s.early[version]})
+	for _, version := range slices.Sorted(maps.Keys(s.unpositioned)) {
+		served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: version, Inflight: s.unpositioned[version]})
 	}
 	for _, f := range s.window.sent {
-		if f.version != 0 {
+		if f.islandVersion != 0 {
 			f.Position = 0
-			served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: f.version, Inflight: f.Inflight})
+			served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: f.islandVersion, Inflight: f.Inflight})
 		}
 	}
 	return served

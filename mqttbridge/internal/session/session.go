@@ -57,39 +57,39 @@ type Session struct {
 	conn   Connection
 	window window
 	growth growth
-	outbox outbox
-	ledger ledger
-	// again are the messages at the front of the window's unsent deliveries.
-	again []*state.Message
+	held   holdQueue
+	commit commitState
+	// resendMessages are the messages at the front of the window's unsent deliveries.
+	resendMessages []*state.Message
 
 	subs topic.Index[*state.Subscription]
 	own  stream
 	// scans are the subscriptions that are owed retained values or a replay, by their place in the log.
-	scans    []*state.Subscription
-	retained *state.RetainedPage
-	replayed *state.ReplayPage
-	// hadReplay is false if no scan is a replay, which spares a search through them all.
-	hadReplay bool
-	// cutShort means that the next Progress must report a replay that was overtaken.
-	cutShort bool
-	// finished are the patterns whose scans ended since the last Progress. It is a
+	scans        []*state.Subscription
+	retainedPage *state.RetainedPage
+	replayPage   *state.ReplayPage
+	// mayBeReplaying is false if no scan is a replay, which spares a search through them all.
+	mayBeReplaying bool
+	// replayAborted means that the next Progress must report a replay that was overtaken.
+	replayAborted bool
+	// finishedScans are the patterns whose scans ended since the last Progress. It is a
 	// set of live subscriptions, so it stays bounded where Progress is never called.
-	finished map[string]bool
+	finishedScans map[string]bool
 
-	shares    []*share
-	byPattern map[string]*share
+	groups         []*group
+	groupByPattern map[string]*group
 	// turn is the stream to try first: 0 for the own one, and then each share.
 	turn int
-	// reader is the share that the last step read for, or nil.
-	reader *share
-	barred string
-	// heard is the earliest delivery that the client has answered since the last Tick, or zero.
-	heard extension.Serial
+	// reading is the share that the last step read for, or nil.
+	reading     *group
+	deniedGroup string
+	// oldestAcked is the earliest delivery that the client has answered since the last Tick, or zero.
+	oldestAcked extension.Serial
 
 	islandState
 
-	urgency            Urgency
-	reported, recorded round
+	urgency                       Urgency
+	progressMade, progressApplied progressNumber
 }
 
 // New resumes a stored session.
@@ -103,9 +103,9 @@ func New(conn Connection, stored state.Session, subscriptions []state.Subscripti
 			}
 			f.Awaits = entry.Puback
 		}
-		s.window.serial++
-		f.ID = s.window.claim(f.ID)
-		s.window.unsent = append(s.window.unsent, flight{Inflight: f, serial: s.window.serial})
+		s.window.lastSerial++
+		f.ID = s.window.reserveID(f.ID)
+		s.window.toResend = append(s.window.toResend, inflight{Inflight: f, serial: s.window.lastSerial})
 	}
 	s.resumeServed(stored.Served)
 	s.subscribe(subscriptions)
@@ -128,14 +128,14 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 			existed = append(existed, s.unsubscribe(pattern))
 		}
 	case state.ProgressApplied:
-		s.recorded++
+		s.progressApplied++
 		if s.commits() {
-			s.confirm()
+			s.confirmCommits()
 		}
 	case state.Granted:
 		// Until it has rejoined, a grant may be one that the session has let go of.
-		if s.island == nil && s.recorded >= s.rejoined {
-			s.grant(change, event.At)
+		if s.island == nil && s.progressApplied >= s.rejoinProgress {
+			s.setLanes(change, event.At)
 		}
 	}
 	return existed
@@ -144,18 +144,18 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 func (s *Session) subscribe(subscriptions []state.Subscription) {
 	for _, sub := range subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared {
-			sh := s.share(sub.Pattern)
-			sh.filter = &sub.Filter
-			if sh.stalled || s.reported > s.recorded {
+			g := s.ensureGroup(sub.Pattern)
+			g.filter = &sub.Filter
+			if g.stalled || s.progressMade > s.progressApplied {
 				// A group takes a new member for a working one, or for what a Progress under way says.
-				s.announce(sh)
+				s.reportGroupNow(g)
 			}
 			continue
 		}
 		old, existed := s.subs.Get(sub.Pattern)
 		if existed && old.Filter != sub.Filter {
 			// What was passed under the old terms must not count as owed under the new.
-			s.changed(nil)
+			s.noteChange(nil)
 		}
 		if existed && old.Scan.Round == sub.Scan.Round && old.Scan.RequestHash == sub.Scan.RequestHash {
 			old.Filter = sub.Filter // the scan here is ahead of the stored one
@@ -167,28 +167,28 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 		s.unsubscribe(sub.Pattern)
 		s.subs.Set(sub.Pattern, &sub)
 		if sub.Scan.Pending {
-			s.scans, s.hadReplay = append(s.scans, &sub), s.hadReplay || isRequestedReplay(&sub)
+			s.scans, s.mayBeReplaying = append(s.scans, &sub), s.mayBeReplaying || isRequestedReplay(&sub)
 		}
 	}
 }
 
 func (s *Session) unsubscribe(pattern string) bool {
-	if sh := s.byPattern[pattern]; sh != nil {
-		existed := sh.filter != nil
-		sh.filter = nil
-		s.prune(sh)
+	if g := s.groupByPattern[pattern]; g != nil {
+		existed := g.filter != nil
+		g.filter = nil
+		s.forgetIfLeft(g)
 		return existed
 	}
 	if sub, ok := s.subs.Get(pattern); ok && sub.Scan.Pending {
 		i := slices.Index(s.scans, sub)
-		if together(s.scans[0], sub) {
-			s.replayed = nil
+		if sameReplay(s.scans[0], sub) {
+			s.replayPage = nil
 		}
 		s.scans = slices.Delete(s.scans, i, i+1)
 		if i == 0 {
-			s.retained = nil
+			s.retainedPage = nil
 		}
 	}
-	delete(s.finished, pattern)
+	delete(s.finishedScans, pattern)
 	return s.subs.Delete(pattern)
 }

@@ -11,47 +11,47 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// share is this connection's part in one shared group.
-type share struct {
+// group is this connection's part in one shared group.
+type group struct {
 	pattern string
 	// filter is nil once the client has unsubscribed and only hands over.
 	filter  *entry.Filter
 	routing state.Routing
 	commits bool
 	lanes   map[ident.Lane]*lane
-	// log serves all lanes. Each ignores what lies at or below its own cursor.
-	log stream
-	// redo are the pending positions of the lanes being served, in order, and again
+	// stream serves all lanes. Each ignores what lies at or below its own cursor.
+	stream stream
+	// pending are the pending positions of the lanes being served, in order, and again
 	// are the messages at its front.
-	redo  []ident.Position
-	again []*state.Message
-	// open counts its deliveries in flight.
-	open              int
-	silence, patience int
-	stalled           bool
+	pending         []ident.Position
+	pendingMessages []*state.Message
+	// inflight counts its deliveries in flight.
+	inflight                      int
+	silentSeconds, timeoutSeconds int
+	stalled                       bool
 	// toDrain counts down those that were open when a lane was last asked to stop.
 	// Finishing one of them earns more time; later work does not.
 	toDrain  int
 	draining bool
-	// news means that the next Progress must have the group, with or without lanes.
-	news bool
-	// reports counts the Progress entries that had it.
-	reports int
-	// told is what a client that commits was last told.
-	told []extension.Grant
+	// mustReport means that the next Progress must have the group, with or without lanes.
+	mustReport bool
+	// reportCount counts the Progress entries that had it.
+	reportCount int
+	// notified is what a client that commits was last told.
+	notified []extension.Grant
 }
 
 // lane is one holding of a lane. Its Pending are only those not yet sent.
 type lane struct {
 	state.Lane
-	share *share
-	open  int
+	group    *group
+	inflight int
 	// dirty means that the next Progress must have it.
 	dirty bool
 	// releasedIn is the round that has handed it over, or zero.
-	releasedIn round
-	// yielded means that a client that commits is done with it.
-	yielded bool
+	releasedIn progressNumber
+	// releasedByClient means that a client that commits is done with it.
+	releasedByClient bool
 }
 
 func (l *lane) stopping() bool { return l.Deadline != 0 }
@@ -60,72 +60,72 @@ func (l *lane) cursor() ident.Position {
 	if l.stopping() {
 		return l.Cursor
 	}
-	return max(l.Cursor, l.share.log.cursor)
+	return max(l.Cursor, l.group.stream.cursor)
 }
 
 // Shares reports whether the session takes part in a shared group.
-func (s *Session) Shares() bool { return len(s.shares) > 0 }
+func (s *Session) Shares() bool { return len(s.groups) > 0 }
 
-func (s *Session) share(pattern string) *share {
-	if s.byPattern == nil {
-		s.byPattern = map[string]*share{}
+func (s *Session) ensureGroup(pattern string) *group {
+	if s.groupByPattern == nil {
+		s.groupByPattern = map[string]*group{}
 	}
-	sh := s.byPattern[pattern]
-	if sh == nil {
-		sh = &share{pattern: pattern, commits: s.commits()}
-		s.byPattern[pattern], s.shares = sh, append(s.shares, sh)
+	g := s.groupByPattern[pattern]
+	if g == nil {
+		g = &group{pattern: pattern, commits: s.commits()}
+		s.groupByPattern[pattern], s.groups = g, append(s.groups, g)
 	}
-	return sh
+	return g
 }
 
-func (s *Session) prune(sh *share) {
-	if sh.filter == nil && len(sh.lanes) == 0 {
-		delete(s.byPattern, sh.pattern)
-		s.shares = slices.DeleteFunc(s.shares, func(other *share) bool { return other == sh })
+func (s *Session) forgetIfLeft(g *group) {
+	if g.filter == nil && len(g.lanes) == 0 {
+		delete(s.groupByPattern, g.pattern)
+		s.groups = slices.DeleteFunc(s.groups, func(other *group) bool { return other == g })
 	}
 }
 
-// grant takes the lanes that the connection holds as of position at.
-func (s *Session) grant(granted state.Granted, at ident.Position) {
-	sh := s.share(granted.Pattern)
-	before, lowest := sh.lanes, at
-	sh.routing, sh.lanes, sh.redo, sh.again = granted.Routing, map[ident.Lane]*lane{}, nil, nil
-	for _, terms := range granted.Lanes {
-		l := before[terms.Number]
-		if l != nil && l.Grant == terms.Grant {
-			if !l.stopping() && terms.Deadline != 0 {
-				sh.toDrain = sh.open
+// setLanes takes the lanes that the connection holds as of position at.
+func (s *Session) setLanes(granted state.Granted, at ident.Position) {
+	g := s.ensureGroup(granted.Pattern)
+	before, lowest := g.lanes, at
+	g.routing, g.lanes, g.pending, g.pendingMessages = granted.Routing, map[ident.Lane]*lane{}, nil, nil
+	for _, stored := range granted.Lanes {
+		l := before[stored.Number]
+		if l != nil && l.Grant == stored.Grant {
+			if !l.stopping() && stored.Deadline != 0 {
+				g.toDrain = g.inflight
 			}
-			l.Cursor, l.Deadline = l.cursor(), terms.Deadline
-			delete(before, terms.Number)
+			l.Cursor, l.Deadline = l.cursor(), stored.Deadline
+			delete(before, stored.Number)
 		} else {
-			l = &lane{Lane: terms, share: sh}
+			l = &lane{Lane: stored, group: g}
 		}
-		sh.lanes[l.Number] = l
+		g.lanes[l.Number] = l
 		if !l.stopping() {
-			lowest, sh.redo = min(lowest, l.Cursor), append(sh.redo, l.Pending...)
+			lowest, g.pending = min(lowest, l.Cursor), append(g.pending, l.Pending...)
 		} else if l.mayRelease() {
 			s.urgency = Now
 		}
 	}
-	slices.Sort(sh.redo)
+	slices.Sort(g.pending)
 	if granted.Gained || lowest == at {
-		sh.log = stream{cursor: lowest}
+		g.stream = stream{cursor: lowest}
 	}
 	if s.commits() {
-		s.notify(sh)
+		s.notifyGrants(g)
 	} else {
-		s.recall(before)
+		s.recallFromLanes(before)
 	}
-	s.prune(sh)
+	s.forgetIfLeft(g)
 }
 
-// recall takes back what apply will not bind, since the lost lanes' next holders
+// recallFromLanes takes back what apply will not bind, since the lost lanes' next holders
 // are to have it. What is behind it in its lane must not overtake it.
-func (s *Session) recall(lost map[ident.Lane]*lane) {
+func (s *Session) recallFromLanes(lost map[ident.Lane]*lane) {
 	recalling := map[*lane]bool{}
-	ids := s.outbox.recall(func(p parcel) bool {
-		if s.isUnbound(p) && p.lane != nil && lost[p.lane.Number] == p.lane {
+	ids := s.held.remove(func(p outgoing) bool {
+		if s.awaitsProgress(p) && p.lane != nil && lost[p.lane.Number] == p.lane {
 			recalling[p.lane] = true
 		}
 		return recalling[p.lane]
@@ -139,71 +139,71 @@ func (s *Session) recall(lost map[ident.Lane]*lane) {
 
 // mayRelease says that a lane which is to stop need not wait any longer.
 func (l *lane) mayRelease() bool {
-	return l.stopping() && l.releasedIn == 0 && (l.yielded || l.open == 0 && !l.share.commits || l.share.stalled)
+	return l.stopping() && l.releasedIn == 0 && (l.releasedByClient || l.inflight == 0 && !l.group.commits || l.group.stalled)
 }
 
-// nextShared sends what an earlier holder left unacknowledged, and then the log.
-func (s *Session) nextShared(sh *share, now ident.SteadyTime) (p parcel, step Step) {
+// nextFromGroup sends what an earlier holder left unacknowledged, and then the log.
+func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (p outgoing, step Step) {
 	for p.Message == nil {
 		var m *state.Message
-		if m, step = sh.front(); m == nil {
-			return parcel{}, step
+		if m, step = g.peek(); m == nil {
+			return outgoing{}, step
 		}
-		l, redo := sh.lanes[sh.routing.Lane(m)], len(sh.redo) > 0
-		if redo || l != nil && !l.stopping() && m.Position > l.Cursor {
+		l, isPending := g.lanes[g.routing.Lane(m)], len(g.pending) > 0
+		if isPending || l != nil && !l.stopping() && m.Position > l.Cursor {
 			var ok bool
-			if p, ok = s.admitShared(l, m, redo, now); !ok {
-				return parcel{}, Wait
+			if p, ok = s.startGroupDelivery(l, m, isPending, now); !ok {
+				return outgoing{}, Wait
 			}
 		}
-		if redo {
-			pop(&sh.again)
-			sh.redo, l.Pending = sh.redo[1:], l.Pending[1:]
+		if isPending {
+			pop(&g.pendingMessages)
+			g.pending, l.Pending = g.pending[1:], l.Pending[1:]
 		} else {
-			sh.log.pass()
+			g.stream.consume()
 		}
 	}
 	return p, Publish
 }
 
-func (sh *share) front() (*state.Message, Step) {
+func (g *group) peek() (*state.Message, Step) {
 	switch {
-	case sh.filter == nil || sh.log.resting:
+	case g.filter == nil || g.stream.paused:
 		return nil, Wait
-	case len(sh.again) > 0:
-		return sh.again[0], Publish
-	case len(sh.redo) > 0:
+	case len(g.pendingMessages) > 0:
+		return g.pendingMessages[0], Publish
+	case len(g.pending) > 0:
 		return nil, ReadMessages
 	}
-	sh.log.advance(noLimit)
-	return sh.log.front()
+	g.stream.advance(noLimit)
+	return g.stream.peek()
 }
 
-// admitShared goes by the message's QoS to tell what is kept: the backlog is the
+// startGroupDelivery goes by the message's QoS to tell what is kept: the backlog is the
 // group's, whatever QoS this member has. A QoS 0 message is kept too if it is pending,
 // since a client that commits has then been promised it.
-func (s *Session) admitShared(l *lane, m *state.Message, pending bool, now ident.SteadyTime) (parcel, bool) {
+func (s *Session) startGroupDelivery(l *lane, m *state.Message, pending bool, now ident.SteadyTime) (outgoing, bool) {
 	var d Delivery
-	s.match(&d, l.share.filter, m)
+	s.addMatch(&d, l.group.filter, m)
 	switch {
-	case m.Late && l.share.filter.SkipLate:
+	case m.Late && l.group.filter.SkipLate:
 		d = Delivery{}
 	case m.QoS == 0 && m.Position <= l.Since && !pending:
-		d = s.leaveOut(stats.Offline)
+		d = s.drop(stats.Offline)
 	case d.QoS == 0 && m.Superseded:
-		d = s.leaveOut(stats.Superseded)
-	case stale(m, l.Since, now):
-		d = s.leaveOut(stats.Expired)
+		d = s.drop(stats.Superseded)
+	case tooOld(m, l.Since, now):
+		d = s.drop(stats.Expired)
 	case !s.mayRead(m):
-		s.barred = l.share.pattern
-		return parcel{}, false
+		s.deniedGroup = l.group.pattern
+		return outgoing{}, false
 	}
-	if d.QoS > 0 && !s.commits() && l.share.open >= limits.GroupWindow {
-		return parcel{}, false
+	if d.QoS > 0 && !s.commits() && l.group.inflight >= limits.GroupWindow {
+		return outgoing{}, false
 	}
-	p, ok := s.admit(d, l)
+	p, ok := s.startDelivery(d, l)
 	if ok {
-		s.changed(l) // also for what is not in flight: its next holder must not send it
+		s.noteChange(l) // also for what is not in flight: its next holder must not send it
 	}
 	return p, ok
 }

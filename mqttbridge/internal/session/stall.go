@@ -8,53 +8,53 @@ import (
 
 // How many seconds a member may leave its work unanswered.
 const (
-	firstPatience = 5
-	maxPatience   = 300
+	minStallSeconds = 5
+	maxStallSeconds = 300
 )
 
 // Tick counts one second. blocked says that a write to the client took all of it.
 func (s *Session) Tick(blocked bool) {
-	minTimeout := firstPatience
+	minTimeout := minStallSeconds
 	if s.commits() {
 		minTimeout = s.conn.Commits.Timeout
 	}
-	oldest := map[*share]extension.Serial{}
+	oldest := map[*group]extension.Serial{}
 	for _, f := range slices.Backward(s.window.sent) {
 		if f.lane != nil {
-			oldest[f.lane.share] = f.serial
+			oldest[f.lane.group] = f.serial
 		}
 	}
-	for _, sh := range s.shares {
+	for _, g := range s.groups {
 		switch {
-		case s.heard != 0 && s.heard < oldest[sh]: // it is working its way towards the group's
-			s.alive(sh)
-			if sh.toDrain > 0 {
-				sh.draining = true
-				s.announce(sh)
+		case s.oldestAcked != 0 && s.oldestAcked < oldest[g]: // it is working its way towards the group's
+			s.markWorking(g)
+			if g.toDrain > 0 {
+				g.draining = true
+				s.reportGroupNow(g)
 			}
-		case sh.stalled && sh.commits: // its deliveries went with its lanes, so only a commit tells
-			sh.silence++
-		case sh.open == 0 && (s.heard != 0 || !blocked && !s.full()):
-			s.alive(sh)
+		case g.stalled && g.commits: // its deliveries went with its lanes, so only a commit tells
+			g.silentSeconds++
+		case g.inflight == 0 && (s.oldestAcked != 0 || !blocked && !s.windowFull()):
+			s.markWorking(g)
 		default:
-			sh.silence++
-			if !sh.stalled && sh.silence > max(sh.patience, minTimeout) {
-				sh.stalled = true
-				s.announce(sh)
+			g.silentSeconds++
+			if !g.stalled && g.silentSeconds > max(g.timeoutSeconds, minTimeout) {
+				g.stalled = true
+				s.reportGroupNow(g)
 			}
 		}
 	}
-	s.heard = 0
+	s.oldestAcked = 0
 }
 
-// alive gives a member that was only slow more time from now on. Otherwise its
+// markWorking gives a member that was only slow more time from now on. Otherwise its
 // work would pass from one slow member to the next, and never count as done.
-func (s *Session) alive(sh *share) {
-	if sh.stalled {
-		sh.stalled, sh.patience = false, min(2*sh.silence, maxPatience)
-		s.announce(sh)
+func (s *Session) markWorking(g *group) {
+	if g.stalled {
+		g.stalled, g.timeoutSeconds = false, min(2*g.silentSeconds, maxStallSeconds)
+		s.reportGroupNow(g)
 	}
-	sh.silence = 0
+	g.silentSeconds = 0
 }
 
-func (s *Session) announce(sh *share) { sh.news, s.urgency = true, Now }
+func (s *Session) reportGroupNow(g *group) { g.mustReport, s.urgency = true, Now }

@@ -16,25 +16,25 @@ import (
 )
 
 // scripted runs one case, in which every choice is the plainest.
-func scripted(t *testing.T, script func(team)) {
+func scripted(t *testing.T, script func(groupModel)) {
 	t.Helper()
-	rapid.MakeFuzz(func(t *rapid.T) { script(newTeam(t, tally{}, false)) })(t, make([]byte, limits.MiB))
+	rapid.MakeFuzz(func(t *rapid.T) { script(newGroupModel(t, pathCounts{}, false)) })(t, make([]byte, limits.MiB))
 }
 
 // member connects a persistent device and subscribes it to the first group.
-func (w team) member(window int, qos ident.QoS) *link {
+func (w groupModel) member(window int, qos ident.QoS) *link {
 	l := w.connect(w.newDevice(entry.Never), window)
 	w.subscribe(l, 0, qos, false)
 	w.settle()
 	return l
 }
 
-func (w team) flood(name string, qos ident.QoS, n int) {
+func (w groupModel) flood(name string, qos ident.QoS, n int) {
 	w.commit(w.publishes(slices.Repeat([]entry.Publish{{Topic: name, QoS: qos}}, n)...))
 }
 
 // stall lets just enough time pass for a silent member to count as stalled.
-func (w team) stall() {
+func (w groupModel) stall() {
 	for range 6 {
 		w.settle()
 		w.second()
@@ -44,7 +44,7 @@ func (w team) stall() {
 
 func TestStuckMemberTakesLittleAndHandsOverBeforeTheDeadline(t *testing.T) {
 	for _, window := range []int{1, limits.Window} {
-		scripted(t, func(w team) {
+		scripted(t, func(w groupModel) {
 			stuck := w.member(window, 1)
 			stuck.device.stuck = true
 			w.flood("t/a", 1, limits.GroupWindow+1)
@@ -53,7 +53,7 @@ func TestStuckMemberTakesLittleAndHandsOverBeforeTheDeadline(t *testing.T) {
 			if w.stall(); len(stuck.wire) != min(window, limits.GroupWindow) {
 				t.Fatalf("took %d messages with a window of %d", len(stuck.wire), window)
 			}
-			if _, position := w.unpaid(); position != 0 {
+			if _, position := w.undelivered(); position != 0 {
 				t.Fatalf("position %d is still held back", position)
 			}
 		})
@@ -62,13 +62,13 @@ func TestStuckMemberTakesLittleAndHandsOverBeforeTheDeadline(t *testing.T) {
 
 // releaseLate has a member's release, with bindings in it, wait until past the deadline.
 // meanwhile runs before the deadline, with the member that was to get the lanes.
-func (w team) releaseLate(meanwhile func(other *link)) *link {
+func (w groupModel) releaseLate(meanwhile func(other *link)) *link {
 	late, other := w.member(limits.Window, 2), w.connect(w.newDevice(entry.Never), limits.Window)
 	late.device.stuck = true
 	w.flood("t/a", 2, 1)
 	w.stall()
 	w.flood("t/a", 2, 4)
-	late.takeNews()
+	late.takeInput()
 	for range 8 {
 		late.step()
 	}
@@ -86,7 +86,7 @@ func (w team) releaseLate(meanwhile func(other *link)) *link {
 
 // The member leaves before it has heard that its release was refused.
 func TestLateReleaseBindsNothing(t *testing.T) {
-	scripted(t, func(w team) {
+	scripted(t, func(w groupModel) {
 		late := w.releaseLate(func(*link) {})
 		late.finish()
 		late.cutOff = false
@@ -98,7 +98,7 @@ func TestLateReleaseBindsNothing(t *testing.T) {
 }
 
 func TestLateReleaseDoesNotCountForALaneThatCameBack(t *testing.T) {
-	scripted(t, func(w team) {
+	scripted(t, func(w groupModel) {
 		late := w.releaseLate((*link).finish)
 		late.cutOff, late.device.stuck = false, false
 		w.commitAll()
@@ -108,7 +108,7 @@ func TestLateReleaseDoesNotCountForALaneThatCameBack(t *testing.T) {
 }
 
 func TestSteadyHandOverOutlastsTheDeadlineAndRepeatsNothing(t *testing.T) {
-	scripted(t, func(w team) {
+	scripted(t, func(w groupModel) {
 		w.graceful = true
 		slow := w.member(limits.Window, 1)
 		slow.device.stuck = true
@@ -131,9 +131,9 @@ func TestSteadyHandOverOutlastsTheDeadlineAndRepeatsNothing(t *testing.T) {
 func TestSlowMembersFinish(t *testing.T) {
 	t.Parallel()
 	const messages = 12
-	reached := tally{}
+	reached := pathCounts{}
 	rapid.Check(t, func(t *rapid.T) {
-		w := newTeam(t, reached, false)
+		w := newGroupModel(t, reached, false)
 		paces := rapid.SliceOfN(rapid.IntRange(7, 40), 2, 4).Draw(t, "seconds per packet")
 		arrival := rapid.IntRange(0, 60).Draw(t, "the last one joins")
 		join := func() { w.member(anyWindow.Draw(t, "window"), max(1, anyQoS.Draw(t, "qos"))).device.stuck = true }
@@ -141,7 +141,7 @@ func TestSlowMembersFinish(t *testing.T) {
 			join()
 		}
 		w.flood("t/a", max(1, anyQoS.Draw(t, "qos")), messages)
-		debts := w.accounts[0].debts
+		backlog := w.backlogs[0].messages
 		// Enough for the slowest to do all the work alone, twice, at two packets each.
 		patience := arrival + 4*messages*slices.Max(paces)
 		for seconds, busy := 0, true; busy || seconds <= arrival; seconds++ {
@@ -151,7 +151,7 @@ func TestSlowMembersFinish(t *testing.T) {
 				t.Fatalf("still busy after %d s", seconds)
 			}
 			w.settle()
-			busy = slices.ContainsFunc(debts, func(d *debt) bool { return d.arrivals == 0 })
+			busy = slices.ContainsFunc(backlog, func(d *groupMessage) bool { return d.arrivals == 0 })
 			for i, d := range w.devices {
 				if l := d.link; len(l.wire) > 0 {
 					if busy = true; (seconds+1)%paces[i] == 0 {
@@ -163,7 +163,7 @@ func TestSlowMembersFinish(t *testing.T) {
 			w.second()
 		}
 		arrivals := 0
-		for _, d := range debts {
+		for _, d := range backlog {
 			arrivals += d.arrivals
 		}
 		if arrivals > 2*messages*len(paces) {
@@ -179,7 +179,7 @@ func TestStalledMemberHoardsNothingOfAGroupThatItJoins(t *testing.T) {
 		group         int
 		commitBetween bool
 	}{{0, false}, {0, true}, {1, false}} {
-		scripted(t, func(w team) {
+		scripted(t, func(w groupModel) {
 			stuck := w.member(1, 1)
 			stuck.device.stuck = true
 			w.flood("t/b", 1, 1)
@@ -199,7 +199,7 @@ func TestStalledMemberHoardsNothingOfAGroupThatItJoins(t *testing.T) {
 }
 
 func TestMemberThatWorksOffOneOrderedTopicKeepsItPastTheDeadline(t *testing.T) {
-	scripted(t, func(w team) {
+	scripted(t, func(w groupModel) {
 		w.graceful = true
 		slow := w.connect(w.newDevice(entry.Never), limits.Window)
 		w.subscribe(slow, 0, 1, true)

@@ -16,8 +16,8 @@ type stream struct {
 	// live follows page. If it starts above it, the store has what lies between.
 	live    state.LivePage
 	hasLive bool
-	// resting lasts from Shed to Stir.
-	resting bool
+	// paused lasts from Shed to Stir.
+	paused bool
 	// reported is the cursor in the last Progress, and unreported means that a message has
 	// been dealt with since.
 	reported   ident.Position
@@ -37,8 +37,8 @@ func (st *stream) advance(limit ident.Position) {
 		if !st.exhausted() || !st.hasLive {
 			return
 		}
-		if quiet := st.live.Unmatched; st.cursor >= quiet.After {
-			st.cursor = max(st.cursor, min(quiet.Through, limit))
+		if skip := st.live.Unmatched; st.cursor >= skip.After {
+			st.cursor = max(st.cursor, min(skip.Through, limit))
 		}
 		if st.cursor < st.live.After {
 			return
@@ -47,8 +47,8 @@ func (st *stream) advance(limit ident.Position) {
 	}
 }
 
-// front is the next message or, if there is none, the step that could bring one.
-func (st *stream) front() (*state.Message, Step) {
+// peek is the next message or, if there is none, the step that could bring one.
+func (st *stream) peek() (*state.Message, Step) {
 	switch {
 	case len(st.page.Messages) > 0:
 		return st.page.Messages[0], Publish
@@ -58,7 +58,7 @@ func (st *stream) front() (*state.Message, Step) {
 	return nil, Wait
 }
 
-func (st *stream) pass() {
+func (st *stream) consume() {
 	st.cursor, st.unreported = max(st.cursor, pop(&st.page.Messages).Position), true
 }
 

@@ -9,27 +9,27 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// flight is a delivery in flight, and the lane that it came from, if any.
-type flight struct {
+// inflight is a delivery in flight, and the lane that it came from, if any.
+type inflight struct {
 	entry.Inflight
 	lane   *lane
 	serial extension.Serial
-	// version is set while its position is one of a fork's.
-	version ident.Version
+	// islandVersion is set while its position is one of a fork's.
+	islandVersion ident.Version
 }
 
 // window is the incomplete deliveries, in the order in which they were first sent.
 type window struct {
 	// sent are this connection's. unsent went out on an earlier one, and go again.
-	sent, unsent []flight
-	inUse        idSet
-	lastID       ident.PacketID
-	serial       extension.Serial
+	sent, toResend []inflight
+	inUse          idSet
+	lastID         ident.PacketID
+	lastSerial     extension.Serial
 }
 
-// claim puts id in use or, if it is zero or taken, the next free one. A stored id is taken
+// reserveID puts id in use or, if it is zero or taken, the next free one. A stored id is taken
 // if both sides of a cut have given it.
-func (w *window) claim(id ident.PacketID) ident.PacketID {
+func (w *window) reserveID(id ident.PacketID) ident.PacketID {
 	for id == 0 || !w.inUse.add(id) {
 		w.lastID++
 		id = w.lastID
@@ -38,46 +38,46 @@ func (w *window) claim(id ident.PacketID) ident.PacketID {
 }
 
 // add gives f a packet id, unless it has one.
-func (w *window) add(f flight) ident.PacketID {
+func (w *window) add(f inflight) ident.PacketID {
 	if f.ID == 0 {
-		f.ID = w.claim(0)
+		f.ID = w.reserveID(0)
 	}
-	w.serial++
-	f.serial = w.serial
+	w.lastSerial++
+	f.serial = w.lastSerial
 	w.sent = append(w.sent, f)
 	return f.ID
 }
 
-func (w *window) resend() flight {
-	f := pop(&w.unsent)
+func (w *window) resend() inflight {
+	f := pop(&w.toResend)
 	w.sent = append(w.sent, f)
 	return f
 }
 
 // find returns the delivery with this id, or nil. It is valid until the window changes.
-func (w *window) find(id ident.PacketID) (f *flight, sent bool) {
+func (w *window) find(id ident.PacketID) (f *inflight, sent bool) {
 	if !w.inUse.has(id) {
 		return nil, false
 	}
 	if i := indexOf(w.sent, id); i >= 0 {
 		return &w.sent[i], true
 	}
-	if i := indexOf(w.unsent, id); i >= 0 {
-		return &w.unsent[i], false
+	if i := indexOf(w.toResend, id); i >= 0 {
+		return &w.toResend[i], false
 	}
 	return nil, false // an island has set it aside
 }
 
 // remove takes out a delivery that is in the window.
-func (w *window) remove(id ident.PacketID) flight {
+func (w *window) remove(id ident.PacketID) inflight {
 	w.inUse.remove(id)
 	list, i := &w.sent, indexOf(w.sent, id)
 	if i < 0 {
-		list, i = &w.unsent, indexOf(w.unsent, id)
+		list, i = &w.toResend, indexOf(w.toResend, id)
 	}
 	f := (*list)[i]
 	if i == 0 { // clients acknowledge in order, as a rule
-		(*list)[0], *list = flight{}, (*list)[1:]
+		(*list)[0], *list = inflight{}, (*list)[1:]
 	} else {
 		*list = slices.Delete(*list, i, i+1)
 	}
@@ -91,7 +91,7 @@ func (w *window) skipResend(id ident.PacketID) {
 	w.sent = append(w.sent, f)
 }
 
-func indexOf(flights []flight, id ident.PacketID) int {
+func indexOf(flights []inflight, id ident.PacketID) int {
 	for i := range flights {
 		if flights[i].ID == id {
 			return i
@@ -101,7 +101,7 @@ func indexOf(flights []flight, id ident.PacketID) int {
 }
 
 // Inflight counts the deliveries that are not complete.
-func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.unsent) }
+func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.toResend) }
 
 // growth is how far the limit on deliveries in flight has risen above FirstWindow. It rises by one
 // for each that is completed, and so doubles with every round trip.
@@ -128,5 +128,5 @@ func (s *Session) pubrelsAwaitingHeal() int {
 	if s.island == nil {
 		return 0
 	}
-	return len(s.outbox.releases)
+	return len(s.held.pubrels)
 }

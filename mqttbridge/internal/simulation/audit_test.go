@@ -23,17 +23,17 @@ type audit struct {
 	sendings []*sending
 	conns    map[ident.Epoch]*conn
 	// versions has each origin's last message, and numbers each device's last that was not a repeat.
-	versions map[ident.Incarnation]ident.Version
-	numbers  map[*device]ident.Number
-	records  map[string]record
-	lives    map[string]*life
-	speakers map[*device]speaker
-	debts    []*debt
+	versions    map[ident.Incarnation]ident.Version
+	numbers     map[*device]ident.Number
+	records     map[string]record
+	lives       map[string]*clientHistory
+	latestConns map[*device]latestConn
+	backlogs    []*backlog
 }
 
-// sending is one try at getting a letter logged.
+// sending is one try at getting a message logged.
 type sending struct {
-	*letter
+	*message
 	conn *conn
 	at   ident.Position
 }
@@ -41,18 +41,18 @@ type sending struct {
 func newAudit(w *world) audit {
 	return audit{
 		world: w, conns: map[ident.Epoch]*conn{}, versions: map[ident.Incarnation]ident.Version{},
-		numbers: map[*device]ident.Number{}, records: map[string]record{}, lives: map[string]*life{},
-		speakers: map[*device]speaker{},
+		numbers: map[*device]ident.Number{}, records: map[string]record{}, lives: map[string]*clientHistory{},
+		latestConns: map[*device]latestConn{},
 	}
 }
 
-// post makes a publish that can be told from all others by its properties, since a delete has no payload.
-func (a *audit) post(c *conn, l *letter) (*entry.Publish, *sending) {
+// newPublish makes a publish that can be told from all others by its properties, since a delete has no payload.
+func (a *audit) newPublish(c *conn, l *message) (*entry.Publish, *sending) {
 	p := &entry.Publish{Topic: l.topic, QoS: l.qos, Retain: l.retain, Properties: strconv.AppendInt(nil, int64(len(a.sendings)), 10)}
 	if !l.empty {
 		p.Payload = []byte(l.name)
 	}
-	s := &sending{letter: l, conn: c}
+	s := &sending{message: l, conn: c}
 	a.sendings = append(a.sendings, s)
 	return p, s
 }
@@ -118,7 +118,7 @@ func (a *audit) logged(m *state.Message) {
 	if a.log = append(a.log, m); int(m.Position) != len(a.log) {
 		a.fail("position %d follows %d", m.Position, len(a.log)-1)
 	}
-	// Only a device that could not know may have a letter logged twice, and only at QoS 1.
+	// Only a device that could not know may have a message logged twice, and only at QoS 1.
 	if s.at != 0 || s.logged != 0 && (s.qos != 1 || s.conn.device.producer) {
 		a.fail("logged once: %s is at positions %d and %d", s.name, s.logged, m.Position)
 	}
@@ -127,12 +127,12 @@ func (a *audit) logged(m *state.Message) {
 		a.willLogged(s, m)
 	} else {
 		a.checkOrder(s, m)
-		a.checkSpeaker(s, m)
+		a.checkLatestConn(s, m)
 	}
 	s.at, s.logged = m.Position, cmp.Or(s.logged, m.Position)
 	a.record(m)
-	for _, d := range a.debts {
-		d.incur(m)
+	for _, d := range a.backlogs {
+		d.owe(m)
 	}
 }
 
@@ -152,7 +152,7 @@ func (a *audit) checkOrder(s *sending, m *state.Message) {
 }
 
 func (a *audit) unfinished() error {
-	for _, d := range a.debts {
+	for _, d := range a.backlogs {
 		if len(d.owed) > 0 || len(d.values) > 0 {
 			return fmt.Errorf("nothing goes missing: %s never gets positions %v, or the retained values at %v", d.owner, d.owed, d.values)
 		}

@@ -75,16 +75,16 @@ func (d *device) act() {
 	for len(d.conn.down) > 0 && (d.healing || d.chance(90)) {
 		d.receive(take(&d.conn.down, 0))
 	}
-	if d.conn.closed && (len(d.conn.down) == 0 || d.chance(50)) || d.chance(d.weather.death) {
+	if d.conn.closed && (len(d.conn.down) == 0 || d.chance(50)) || d.chance(d.faultRates.death) {
 		d.leave()
 		return
 	}
 	if !d.online {
 		return
 	}
-	d.stalled = d.stalled && !d.healing && d.chance(92) || d.chance(d.weather.stall)
+	d.stalled = d.stalled && !d.healing && d.chance(92) || d.chance(d.faultRates.stall)
 	for len(d.acks) > 0 && !d.stalled && (d.healing || d.chance(75)) {
-		i := d.dice.IntN(len(d.acks))
+		i := d.random.IntN(len(d.acks))
 		d.sawIf(i > 0, ackOvertook)
 		d.send(take(&d.acks, i))
 	}
@@ -115,7 +115,7 @@ func (d *device) connect() {
 		c.op.Producer = &entry.ProducerConnect{Name: d.name, Instance: d.name}
 	}
 	if d.chance(60) {
-		c.op.Will, _ = d.audit.post(c, &letter{name: "will of " + c.label, topic: pick(d.world, topics...), qos: pick[ident.QoS](d.world, 1, 2), retain: d.chance(50)})
+		c.op.Will, _ = d.audit.newPublish(c, &message{name: "will of " + c.label, topic: pick(d.world, topics...), qos: pick[ident.QoS](d.world, 1, 2), retain: d.chance(50)})
 	}
 	c.farewell.Expiry = c.op.Expiry
 	d.note("%s connects", c)
@@ -127,9 +127,9 @@ func (d *device) leave() {
 	c := d.conn
 	d.note("%s gives up %s", d.name, c)
 	if d.online && d.chance(25) {
-		d.send(goodbye{})
+		d.send(disconnect{})
 	} else {
-		c.up = c.up[:d.dice.IntN(len(c.up)+1)]
+		c.up = c.up[:d.random.IntN(len(c.up)+1)]
 	}
 	c.abandoned, d.conn, d.online, d.acks = true, nil, false, nil
 }
@@ -137,7 +137,7 @@ func (d *device) leave() {
 func (d *device) receive(p packet) {
 	switch p := p.(type) {
 	case connack:
-		d.welcome(p)
+		d.takeConnack(p)
 	case session.Delivery:
 		d.consume(p)
 	case session.Ack:
@@ -150,7 +150,7 @@ func (d *device) receive(p packet) {
 	}
 }
 
-func (d *device) welcome(p connack) {
+func (d *device) takeConnack(p connack) {
 	d.note("%s gets its CONNACK %+v", d.conn, p)
 	if d.persistent && d.home != nil && !p.resumed {
 		d.fail("the session of %s is gone", d.name)

@@ -8,7 +8,7 @@
 // These parts are the product's own: the store with its rules, flushes and snapshots, on a file
 // system in memory; the clock, the origin log and the shipper; the hub; and the session with
 // its reads. These are stand-ins: Raft, by one log that is always there (leader_test.go), and
-// package conn, whose goroutines race by design (claim_test.go and serve_test.go). Islands,
+// package conn, whose goroutines race by design (connect_test.go and serve_test.go). Islands,
 // --ack local, retention and clients that commit are left out.
 //
 // One goroutine makes every choice, from one source, in a synctest bubble. The shippers and the

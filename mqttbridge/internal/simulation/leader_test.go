@@ -14,7 +14,7 @@ type leader struct {
 	*world
 	// node is whose clock and store it decides by.
 	node *node
-	wire []*parcel
+	wire []*transmission
 	// decided are its own commands for the next commit.
 	decided []entry.Command
 	// log has the commit with index 1 first.
@@ -77,7 +77,7 @@ func (l *leader) collect(n *node) {
 		return
 	}
 	for _, p := range n.uplink.takeSent() {
-		if p.from, p.lost = n, l.chance(l.weather.loss); p.lost {
+		if p.from, p.lost = n, l.chance(l.faultRates.loss); p.lost {
 			l.saw(batchLost)
 		} else {
 			l.wire = append(l.wire, p)
@@ -101,16 +101,16 @@ func (l *leader) decide(now ident.CommitTime) {
 	}
 }
 
-// arrivals takes parcels off the wire. One that is to be repeated stays on it, and may come much later.
-func (l *leader) arrivals() (arrived []*parcel) {
-	var stay []*parcel
+// arrivals takes transmissions off the wire. One that is to be repeated stays on it, and may come much later.
+func (l *leader) arrivals() (arrived []*transmission) {
+	var stay []*transmission
 	for _, p := range l.wire {
-		if p.from.muted || l.chance(l.weather.delay) || p.index != 0 && !l.healing && l.chance(80) {
+		if p.from.muted || l.chance(l.faultRates.delay) || p.index != 0 && !l.healing && l.chance(80) {
 			stay = append(stay, p)
 			continue
 		}
-		l.sawIf(slices.ContainsFunc(stay, func(q *parcel) bool { return q.from == p.from && q.index == 0 }), batchOvertook)
-		if arrived = append(arrived, p); l.chance(l.weather.repeat) {
+		l.sawIf(slices.ContainsFunc(stay, func(q *transmission) bool { return q.from == p.from && q.index == 0 }), batchOvertook)
+		if arrived = append(arrived, p); l.chance(l.faultRates.repeat) {
 			stay = append(stay, p)
 		}
 	}

@@ -45,7 +45,7 @@ type run struct {
 func (r *run) Applied(applied state.Applied) { r.hub.Dispatch(applied) }
 func (r *run) Interrupted(cause error)       { r.hub.Interrupt(cause) }
 
-func (n *node) wall() time.Time { return dawn.Add(n.now() + n.skew) }
+func (n *node) wall() time.Time { return startTime.Add(n.now() + n.skew) }
 
 func (n *node) setClock() {
 	most := pick(n.world, 0, 300*time.Millisecond, 5*time.Second, time.Minute)
@@ -62,7 +62,7 @@ func (n *node) boot() {
 	r := &run{store: st, hub: hub.New(st.Head().Position), shipped: make(chan error, 1)}
 	r.replicator = replication.NewSimulated(replication.SimulatedConfig{
 		Node: n.name, Store: st, Wall: n.wall, Observer: r, Cluster: &r.uplink,
-		Incarnation: func() ident.Incarnation { return ident.Incarnation(n.dice.Uint64() | 1) },
+		Incarnation: func() ident.Incarnation { return ident.Incarnation(n.random.Uint64() | 1) },
 	})
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(context.Background())
@@ -106,8 +106,8 @@ func (n *node) crash() {
 	n.must(n.halt())
 }
 
-// mend ends each of the node's troubles, sooner or later.
-func (n *node) mend() {
+// repair ends each of the node's troubles, sooner or later.
+func (n *node) repair() {
 	over := func() bool { return n.healing || n.chance(12) }
 	if n.run == nil && over() {
 		n.boot()
@@ -144,7 +144,7 @@ func (n *node) follow() {
 	if n.run == nil || n.lagging {
 		return
 	}
-	if ahead := n.leader.node; ahead.store.Head().Index > n.store.Head().Index+2 && n.chance(10*n.weather.snapshot) {
+	if ahead := n.leader.node; ahead.store.Head().Index > n.store.Head().Index+2 && n.chance(10*n.faultRates.snapshot) {
 		n.restore(ahead)
 	}
 	for index := n.store.Head().Index + 1; int(index) <= len(n.leader.log) && (n.healing || n.chance(90)); index++ {

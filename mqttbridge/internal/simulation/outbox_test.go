@@ -10,14 +10,14 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// letter is a message as its device means it, however often that sends it.
-type letter struct {
+// message is one publish of a device, however often the device sends it.
+type message struct {
 	name  string
 	topic string
 	qos   ident.QoS
 	// retain makes it a put or, if it is empty, a delete.
 	retain, empty bool
-	// number counts a device's letters. A will has none.
+	// number counts a device's messages. A will has none.
 	number ident.Number
 	id     ident.PacketID
 	// releasing means that its PUBREC has come.
@@ -29,12 +29,12 @@ type letter struct {
 // outbox is a device's publishing side.
 type outbox struct {
 	written    ident.Number
-	unanswered []*letter
+	unanswered []*message
 }
 
 func (d *device) write() {
 	d.written++
-	l := &letter{
+	l := &message{
 		name: fmt.Sprintf("%s#%d", d.name, d.written), number: d.written,
 		topic: pick(d.world, topics...), qos: pick[ident.QoS](d.world, 0, 1, 1, 1, 2, 2, 2), retain: d.chance(40),
 	}
@@ -52,7 +52,7 @@ func (d *device) write() {
 }
 
 func (o *outbox) find(id ident.PacketID) int {
-	return slices.IndexFunc(o.unanswered, func(l *letter) bool { return l.id == id })
+	return slices.IndexFunc(o.unanswered, func(l *message) bool { return l.id == id })
 }
 
 func (d *device) answered(ack session.Ack) {

@@ -19,7 +19,7 @@ const (
 )
 
 // packet is a connack, a session.Ack or a session.Delivery on its way down. On its way up it
-// is a *letter, a session.Ack, a *entry.Subscribe, a *entry.Unsubscribe or a goodbye.
+// is a *message, a session.Ack, a *entry.Subscribe, a *entry.Unsubscribe or a disconnect.
 type packet any
 
 type connack struct {
@@ -27,7 +27,7 @@ type connack struct {
 	last    ident.Number
 }
 
-type goodbye struct{}
+type disconnect struct{}
 
 // serve carries out the duties that package session lists.
 func (c *conn) serve() {
@@ -41,7 +41,7 @@ func (c *conn) serve() {
 		return
 	}
 	c.deliver()
-	if c.chance(c.weather.shed) {
+	if c.chance(c.faultRates.shed) {
 		c.inbox.Park(true)
 		c.session.ReleaseMessages()
 	}
@@ -60,7 +60,7 @@ func (c *conn) serve() {
 // read takes only what needs no answer once the connection is to end.
 func (c *conn) read(p packet) {
 	switch p := p.(type) {
-	case goodbye:
+	case disconnect:
 		c.farewell.DropWill = true
 		c.end(errLeft)
 	case session.Ack:
@@ -71,7 +71,7 @@ func (c *conn) read(p packet) {
 		} else if c.cause == nil {
 			c.append(&entry.Release{ID: p.ID}, func() { c.answer(packets.Pubcomp, p.ID) })
 		}
-	case *letter:
+	case *message:
 		if c.cause == nil {
 			c.publish(p)
 		}
@@ -88,8 +88,8 @@ func (c *conn) answer(kind byte, id ident.PacketID) {
 	}
 }
 
-func (c *conn) publish(l *letter) {
-	p, sent := c.audit.post(c, l)
+func (c *conn) publish(l *message) {
+	p, sent := c.audit.newPublish(c, l)
 	if l.qos == 0 {
 		c.append(p, nil)
 		return

@@ -17,13 +17,13 @@ import (
 type uplink struct {
 	mu      sync.Mutex
 	stream  *stream
-	sent    []*parcel
+	sent    []*transmission
 	applied ident.Index
 	changed wake.Broadcast
 }
 
-// parcel is a command on its way to the leader.
-type parcel struct {
+// transmission is a command on its way to the leader.
+type transmission struct {
 	from    *node
 	encoded []byte
 	// index is where it was first committed, or zero.
@@ -66,7 +66,7 @@ func (u *uplink) reach(index ident.Index) {
 	u.step(func() { u.applied = index; u.changed.Notify() })
 }
 
-func (u *uplink) takeSent() (sent []*parcel) {
+func (u *uplink) takeSent() (sent []*transmission) {
 	u.step(func() { sent, u.sent = u.sent, nil })
 	return sent
 }
@@ -105,7 +105,7 @@ type stream struct {
 	hangUp   context.CancelFunc
 	answers  chan ident.Index
 
-	unanswered []*parcel
+	unanswered []*transmission
 }
 
 // Write counts on one whole command at a time, which holds for those as small as these.
@@ -114,7 +114,7 @@ func (s *stream) Write(frame []byte) (int, error) {
 	if s.open.Err() != nil {
 		return 0, net.ErrClosed
 	}
-	p := &parcel{encoded: append([]byte(nil), frame[lengthSize:]...)}
+	p := &transmission{encoded: append([]byte(nil), frame[lengthSize:]...)}
 	s.uplink.mu.Lock()
 	defer s.uplink.mu.Unlock()
 	s.unanswered, s.uplink.sent = append(s.unanswered, p), append(s.uplink.sent, p)

@@ -21,15 +21,15 @@ const (
 	healPace   = 250 * time.Millisecond
 )
 
-// dawn is the true time at the start of every run, however long its bubble has lasted.
-var dawn = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+// startTime is the true time at the start of every run, however long its bubble has lasted.
+var startTime = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // percent is a probability.
 type percent float64
 
-// weather is how likely each fault is. Each seed leaves some out and has others in
+// faultRates is how likely each fault is. Each seed leaves some out and has others in
 // plenty, since one that has all of them at once gets nothing done.
-type weather struct {
+type faultRates struct {
 	// For each batch.
 	loss, repeat, delay percent
 	// For each round.
@@ -40,12 +40,12 @@ type weather struct {
 
 // world is one run.
 type world struct {
-	dice    *rand.Rand
-	weather weather
-	healing bool
-	start   time.Time
-	met     tally
-	trace   io.Writer
+	random     *rand.Rand
+	faultRates faultRates
+	healing    bool
+	start      time.Time
+	met        tally
+	trace      io.Writer
 	// busy says that something has happened in this round.
 	busy bool
 
@@ -65,7 +65,7 @@ type broken struct{ error }
 
 // simulate runs one seed. It must be called in a synctest bubble. trace may be nil.
 func simulate(s seed, met tally, trace io.Writer) (err error) {
-	w := &world{dice: rand.New(rand.NewPCG(uint64(s), 0)), start: time.Now(), met: met, trace: trace}
+	w := &world{random: rand.New(rand.NewPCG(uint64(s), 0)), start: time.Now(), met: met, trace: trace}
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
@@ -81,7 +81,7 @@ func simulate(s seed, met tally, trace io.Writer) (err error) {
 	}()
 	w.create()
 	for range *rounds {
-		w.strike()
+		w.injectFaults()
 		w.round(w.upTo(200 * time.Millisecond))
 	}
 	w.heal()
@@ -91,12 +91,12 @@ func simulate(s seed, met tally, trace io.Writer) (err error) {
 
 func (w *world) create() {
 	some := func(most percent) percent { return most * pick[percent](w, 0, 0.3, 1) }
-	w.weather = weather{
+	w.faultRates = faultRates{
 		loss: some(12), repeat: some(15), delay: some(40),
 		hangUp: some(6), mute: some(8), lag: some(8), crash: some(5), snapshot: some(3), seal: some(3), lose: some(3), step: some(4), pause: some(12),
 		death: some(6), stall: some(4), shed: some(10),
 	}
-	w.note("%+v", w.weather)
+	w.note("%+v", w.faultRates)
 	w.leader.world, w.audit = w, newAudit(w)
 	for _, name := range []string{"n1", "n2", "n3"}[:pick(w, 2, 2, 3)] {
 		n := &node{world: w, name: name}
@@ -109,7 +109,7 @@ func (w *world) create() {
 		w.leader.decided = append(w.leader.decided, entry.Upgrade{To: ruleset.Latest})
 	}
 	w.group = pick(w, nil, nil, &groups[0], &groups[0], &groups[1])
-	for i := range 2 + w.dice.IntN(3) {
+	for i := range 2 + w.random.IntN(3) {
 		w.devices = append(w.devices, newDevice(w, fmt.Sprintf("d%d", i+1)))
 	}
 }
@@ -137,39 +137,39 @@ func (w *world) wait(d time.Duration) {
 	synctest.Wait()
 }
 
-// strike brings this round's faults.
-func (w *world) strike() {
+// injectFaults brings this round's faults.
+func (w *world) injectFaults() {
 	for _, n := range w.nodes {
-		n.mend()
+		n.repair()
 	}
-	if n := w.handingOver; n != nil && w.chance(2*w.weather.mute) {
+	if n := w.handingOver; n != nil && w.chance(2*w.faultRates.mute) {
 		w.note("%s is not heard, and misses a deadline", n.name)
 		n.muted, n.lagging = true, w.chance(50)
 		w.wait(ruleset.StopMillis * time.Millisecond)
-	} else if w.chance(w.weather.pause) {
+	} else if w.chance(w.faultRates.pause) {
 		w.wait(w.upTo(12 * time.Second)) // enough for a member to stall, or a shipper to give up
 	}
 	w.handingOver = nil
 	n := pick(w, w.nodes...)
 	switch {
 	case n.run == nil:
-	case n.hasGap() && w.chance(8*w.weather.seal): // gaps are too brief to leave this to luck
+	case n.hasGap() && w.chance(8*w.faultRates.seal): // gaps are too brief to leave this to luck
 		w.leader.seal(n)
-	case w.chance(w.weather.crash) && n != w.leader.node:
+	case w.chance(w.faultRates.crash) && n != w.leader.node:
 		n.crash()
-	case w.chance(w.weather.mute):
+	case w.chance(w.faultRates.mute):
 		w.note("%s is not heard", n.name)
 		n.muted, n.lagging = true, n.lagging || w.chance(50)
-	case w.chance(w.weather.lag):
+	case w.chance(w.faultRates.lag):
 		w.note("%s lags", n.name)
 		n.lagging = true
-	case w.chance(w.weather.hangUp):
+	case w.chance(w.faultRates.hangUp):
 		w.leader.moveTo(n)
-	case w.chance(w.weather.seal):
+	case w.chance(w.faultRates.seal):
 		w.leader.seal(n)
-	case w.chance(w.weather.lose):
+	case w.chance(w.faultRates.lose):
 		w.leader.lose(n)
-	case w.chance(w.weather.step):
+	case w.chance(w.faultRates.step):
 		w.saw(clockStepped)
 		n.setClock()
 	case w.chance(10):
@@ -181,9 +181,9 @@ func (w *world) strike() {
 // heal ends the faults, and runs until nothing is left to do and nothing more happens.
 func (w *world) heal() {
 	w.note("the faults end")
-	w.healing, w.weather = true, weather{}
+	w.healing, w.faultRates = true, faultRates{}
 	for _, n := range w.nodes {
-		n.mend()
+		n.repair()
 	}
 	quiet := 0
 	for range healRounds + 20**rounds { // a window of one takes several rounds for each message
@@ -210,13 +210,13 @@ func (w *world) unfinished() error {
 
 func (w *world) now() time.Duration { return time.Since(w.start) }
 
-func (w *world) chance(p percent) bool { return p > 0 && percent(w.dice.Float64()*100) < p }
+func (w *world) chance(p percent) bool { return p > 0 && percent(w.random.Float64()*100) < p }
 
 func (w *world) upTo(most time.Duration) time.Duration {
-	return time.Duration(w.dice.Int64N(most.Milliseconds()+1)) * time.Millisecond
+	return time.Duration(w.random.Int64N(most.Milliseconds()+1)) * time.Millisecond
 }
 
-func pick[T any](w *world, choices ...T) T { return choices[w.dice.IntN(len(choices))] }
+func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
 
 // take removes the item at i.
 func take[T any](items *[]T, i int) T {

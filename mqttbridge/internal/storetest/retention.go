@@ -27,10 +27,10 @@ const Aged = 2000
 // RaiseFloor has commit raise the floor, if that is due as of the last commit.
 func (s *Store) RaiseFloor(commit func(entry.Command)) {
 	s.t.Helper()
-	mark, err := s.NextFloor(policy, s.Head().Time)
+	floor, err := s.NextFloor(policy, s.Head().Time)
 	must(s.t, err)
-	if mark.Position > 0 {
-		commit(entry.Floor{To: mark})
+	if floor.Position > 0 {
+		commit(entry.Floor{To: floor})
 	}
 }
 

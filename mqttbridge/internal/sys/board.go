@@ -12,7 +12,7 @@ import (
 type Sampler struct {
 	read    func() Figures
 	version string
-	began   time.Time
+	started time.Time
 
 	mu     sync.Mutex
 	taken  time.Time
@@ -27,31 +27,31 @@ type Sample []value
 // NewSampler is for a node that starts now, with nothing counted.
 func NewSampler(read func() Figures) *Sampler {
 	now := time.Now()
-	return &Sampler{read: read, version: release.Version(), began: now, taken: now}
+	return &Sampler{read: read, version: release.Version(), started: now, taken: now}
 }
 
 // Sample takes a new one, unless the last is younger than maxAge.
-func (b *Sampler) Sample(maxAge time.Duration) Sample {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (s *Sampler) Sample(maxAge time.Duration) Sample {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	now := time.Now()
-	if elapsed := now.Sub(b.taken); b.last == nil || elapsed >= maxAge {
-		figures := b.read()
+	if elapsed := now.Sub(s.taken); s.last == nil || elapsed >= maxAge {
+		figures := s.read()
 		if elapsed > 0 {
-			b.average(figures.Totals, elapsed)
-			b.taken, b.totals = now, figures.Totals
+			s.updateLoads(figures.Totals, elapsed)
+			s.taken, s.totals = now, figures.Totals
 		}
-		b.last = render(&figures, &b.loads, b.version, now.Sub(b.began))
+		s.last = render(&figures, &s.loads, s.version, now.Sub(s.started))
 	}
-	return b.last
+	return s.last
 }
 
-// average takes the rate to have been even since the last sample, however long ago that was.
-func (b *Sampler) average(now [totals]uint64, elapsed time.Duration) {
+// updateLoads takes the rate to have been even since the last sample, however long ago that was.
+func (s *Sampler) updateLoads(now [totals]uint64, elapsed time.Duration) {
 	for total := range totals {
-		rate := float64(now[total]-b.totals[total]) / elapsed.Minutes()
+		rate := float64(now[total]-s.totals[total]) / elapsed.Minutes()
 		for i, window := range windows {
-			load := &b.loads[total][i]
+			load := &s.loads[total][i]
 			*load += (*load - rate) * math.Expm1(-float64(elapsed)/float64(window))
 		}
 	}

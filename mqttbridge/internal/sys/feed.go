@@ -41,13 +41,13 @@ type Message struct {
 
 // Update makes due what has changed. The first call comes before all others.
 func (f *Feed) Update(sample Sample) {
-	var heard topicSet
+	var subscribed topicSet
 	for _, sub := range f.subs {
-		heard |= sub.topics
+		subscribed |= sub.topics
 	}
 	for i, old := range f.sample {
 		if old != sample[i] {
-			f.changed |= heard & (1 << i)
+			f.changed |= subscribed & (1 << i)
 		}
 	}
 	f.sample = sample
@@ -55,7 +55,7 @@ func (f *Feed) Update(sample Sample) {
 
 // Subscribe makes the filter's topics due as retained values, as its Retain Handling says.
 func (f *Feed) Subscribe(filter entry.Filter) {
-	sub, existed := f.put(filter)
+	sub, existed := f.addFilter(filter)
 	if sub != nil && (filter.RetainHandling == entry.SendRetained || filter.RetainHandling == entry.SendRetainedIfNew && !existed) {
 		sub.retained = sub.topics
 	}
@@ -63,13 +63,13 @@ func (f *Feed) Subscribe(filter entry.Filter) {
 
 // Resume is for a filter of an earlier connection, perhaps to another node. All its topics count as changed.
 func (f *Feed) Resume(filter entry.Filter) {
-	if sub, _ := f.put(filter); sub != nil {
+	if sub, _ := f.addFilter(filter); sub != nil {
 		f.changed |= sub.topics
 	}
 }
 
-// put returns nil for a filter that matches nothing.
-func (f *Feed) put(filter entry.Filter) (_ *subscription, existed bool) {
+// addFilter returns nil for a filter that matches nothing.
+func (f *Feed) addFilter(filter entry.Filter) (_ *subscription, existed bool) {
 	if i := slices.IndexFunc(f.subs, func(sub subscription) bool { return sub.Pattern == filter.Pattern }); i >= 0 {
 		f.subs[i].Filter = filter
 		return &f.subs[i], true
@@ -99,7 +99,7 @@ func (f *Feed) Empty() bool { return len(f.subs) == 0 }
 func (f *Feed) Next() (m Message, ok bool) {
 	for s := range f.subs {
 		if sub := &f.subs[s]; sub.retained != 0 {
-			sub.match(&m, f.sample[sub.retained.pop()])
+			sub.addTo(&m, f.sample[sub.retained.pop()])
 			m.Retain = true
 			return m, true
 		}
@@ -108,14 +108,14 @@ func (f *Feed) Next() (m Message, ok bool) {
 		i := f.changed.pop()
 		for s := range f.subs {
 			if sub := &f.subs[s]; sub.topics&(1<<i) != 0 {
-				sub.match(&m, f.sample[i])
+				sub.addTo(&m, f.sample[i])
 			}
 		}
 	}
 	return m, m.Topic != ""
 }
 
-func (s *subscription) match(m *Message, v value) {
+func (s *subscription) addTo(m *Message, v value) {
 	m.Topic, m.Payload, m.Retain = v.topic, v.payload, m.Retain || s.RetainAsPublished
 	if s.ID != 0 {
 		m.Subscriptions = append(m.Subscriptions, s.ID)

@@ -9,60 +9,60 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// duty is a message that is owed to one device, or to the group if that is nil.
-type duty struct {
+// owedMessage is a message that is owed to one device, or to the group if that is nil.
+type owedMessage struct {
 	to       *device
 	position ident.Position
 }
 
-// tenure is one connection's holding of a lane.
-type tenure struct {
+// laneGrant is one connection's holding of a lane.
+type laneGrant struct {
 	epoch ident.Epoch
 	lane  ident.Lane
 	grant ident.Grant
 }
 
-// promises holds what sessions do against what is promised to a client that commits.
-type promises struct {
-	heedless
+// commitChecker checks what sessions do against what is promised to a client that commits.
+type commitChecker struct {
+	nopObserver
 	*cluster
 	committers map[*link]*committer
 	jobs       map[*device][]job
 
 	// owed is true until a commit that names it reaches a session, or a plain member has it.
-	owed map[duty]bool
+	owed map[owedMessage]bool
 	// settled says under which grant, or on which connection, a commit was confirmed.
-	settled map[duty]uint64
+	settled map[owedMessage]uint64
 	// recorded is what the store has had in flight or pending for a connection.
 	recorded map[ident.Epoch]map[ident.Position]bool
 	progress map[ident.Epoch][]*entry.Progress
 	// stored are each connection's lanes as the store has them, and known as its session does.
 	stored, known map[ident.Epoch]state.Granted
 	// yielded are the lanes that a session may hand over.
-	yielded map[tenure]bool
+	yielded map[laneGrant]bool
 }
 
-func newPromises() *promises {
-	return &promises{
-		committers: map[*link]*committer{}, jobs: map[*device][]job{}, owed: map[duty]bool{}, settled: map[duty]uint64{},
+func newCommitChecker() *commitChecker {
+	return &commitChecker{
+		committers: map[*link]*committer{}, jobs: map[*device][]job{}, owed: map[owedMessage]bool{}, settled: map[owedMessage]uint64{},
 		recorded: map[ident.Epoch]map[ident.Position]bool{}, progress: map[ident.Epoch][]*entry.Progress{},
-		stored: map[ident.Epoch]state.Granted{}, known: map[ident.Epoch]state.Granted{}, yielded: map[tenure]bool{},
+		stored: map[ident.Epoch]state.Granted{}, known: map[ident.Epoch]state.Granted{}, yielded: map[laneGrant]bool{},
 	}
 }
 
 // committer is nil for a plain member.
-func (p *promises) committer(l *link) *committer {
+func (p *commitChecker) committer(l *link) *committer {
 	if p.committers[l] == nil && l.device.commits != nil {
 		p.committers[l] = &committer{link: l, sizes: map[ident.PacketID]int{}}
 	}
 	return p.committers[l]
 }
 
-func dutyOf(l *link, d session.Delivery) duty {
+func owedMessageOf(l *link, d session.Delivery) owedMessage {
 	if d.Message.Topic == ownTopic {
-		return duty{l.device, d.Message.Position}
+		return owedMessage{l.device, d.Message.Position}
 	}
-	return duty{nil, d.Message.Position}
+	return owedMessage{nil, d.Message.Position}
 }
 
 func laneIn(granted state.Granted, number ident.Lane) state.Lane {
@@ -72,16 +72,16 @@ func laneIn(granted state.Granted, number ident.Lane) state.Lane {
 	return state.Lane{}
 }
 
-func (p *promises) applied(event state.Event) {
+func (p *commitChecker) applied(event state.Event) {
 	switch e := event.(type) {
 	case *state.Message:
 		for _, d := range p.devices {
 			if e.Topic == ownTopic && readsAlone(d) {
-				p.owed[duty{d, e.Position}] = true
+				p.owed[owedMessage{d, e.Position}] = true
 			}
 		}
 		if e.Topic != ownTopic && e.Topic != "unheard" && e.QoS > 0 {
-			p.owed[duty{nil, e.Position}] = true
+			p.owed[owedMessage{nil, e.Position}] = true
 		}
 	case state.SessionEvent:
 		switch change := e.Change.(type) {
@@ -97,7 +97,7 @@ func (p *promises) applied(event state.Event) {
 	}
 }
 
-func (p *promises) record(epoch ident.Epoch, progress *entry.Progress) {
+func (p *commitChecker) record(epoch ident.Epoch, progress *entry.Progress) {
 	for _, f := range progress.Inflight {
 		p.recorded[epoch][f.Position] = true
 	}
@@ -114,14 +114,14 @@ func (p *promises) record(epoch ident.Epoch, progress *entry.Progress) {
 	}
 }
 
-func (p *promises) reported(l *link, progress *entry.Progress) {
+func (p *commitChecker) reported(l *link, progress *entry.Progress) {
 	p.progress[l.epoch] = append(p.progress[l.epoch], progress)
 	if progress == nil || p.committer(l) == nil {
 		return
 	}
 	for _, group := range progress.Groups {
 		for _, point := range group.Lanes {
-			switch held := (tenure{l.epoch, point.Lane, point.Grant}); {
+			switch held := (laneGrant{l.epoch, point.Lane, point.Grant}); {
 			case !point.Released:
 			case p.yielded[held]:
 				p.reached["release"]++
@@ -136,14 +136,14 @@ func (p *promises) reported(l *link, progress *entry.Progress) {
 }
 
 // take gives the session the client's next request.
-func (p *promises) take(c *committer) {
+func (p *commitChecker) take(c *committer) {
 	r := c.outgoing[0]
 	for _, j := range c.unconfirmed[c.taken-c.confirmed] {
-		p.owed[dutyOf(c.link, j.Delivery)] = false
+		p.owed[owedMessageOf(c.link, j.Delivery)] = false
 	}
 	for _, g := range r.Release {
 		if lane := laneIn(p.known[c.epoch], g.Lane); lane.Grant == g.Grant && lane.Deadline != 0 {
-			p.yielded[tenure{c.epoch, g.Lane, g.Grant}] = true
+			p.yielded[laneGrant{c.epoch, g.Lane, g.Grant}] = true
 		} else if lane.Deadline != 0 {
 			p.reached["release under an old grant"]++
 		}
@@ -153,7 +153,7 @@ func (p *promises) take(c *committer) {
 	c.schedule()
 }
 
-func (p *promises) handled(l *link, event state.SessionEvent) {
+func (p *commitChecker) handled(l *link, event state.SessionEvent) {
 	if granted, ok := event.Change.(state.Granted); ok {
 		p.known[l.epoch] = granted
 	}
@@ -167,7 +167,7 @@ func (p *promises) handled(l *link, event state.SessionEvent) {
 	}
 }
 
-func (p *promises) confirm(c *committer, id ident.PacketID) {
+func (p *commitChecker) confirm(c *committer, id ident.PacketID) {
 	if c.confirmed++; id != c.confirmed || id > c.taken {
 		p.t.Fatalf("%s is confirmed request %d, want %d of %d", c.device.name, id, c.confirmed, c.taken)
 	}
@@ -179,7 +179,7 @@ func (p *promises) confirm(c *committer, id ident.PacketID) {
 				continue
 			}
 		}
-		if owed := dutyOf(c.link, j.Delivery); p.settled[owed] == 0 || since < p.settled[owed] {
+		if owed := owedMessageOf(c.link, j.Delivery); p.settled[owed] == 0 || since < p.settled[owed] {
 			p.settled[owed] = since
 		}
 		if j.on != c.link {
@@ -189,8 +189,8 @@ func (p *promises) confirm(c *committer, id ident.PacketID) {
 	c.unconfirmed = c.unconfirmed[1:]
 }
 
-func (p *promises) written(l *link, d packet) {
-	owed, known, under := dutyOf(l, d), p.known[l.epoch], uint64(l.epoch.Version)
+func (p *commitChecker) written(l *link, d packet) {
+	owed, known, under := owedMessageOf(l, d), p.known[l.epoch], uint64(l.epoch.Version)
 	lane := known.Routing.Lane(d.Message)
 	if owed.to == nil {
 		under = uint64(laneIn(known, lane).Grant)
@@ -226,10 +226,10 @@ func (p *promises) written(l *link, d packet) {
 	c.serial, c.sizes[d.ID], c.incoming = d.Serial, d.Message.Size(), append(c.incoming, session.Report{})
 }
 
-func (p *promises) arrived(l *link, d session.Delivery) {
+func (p *commitChecker) arrived(l *link, d session.Delivery) {
 	c := p.committer(l)
 	if c == nil {
-		p.owed[dutyOf(l, d)] = false
+		p.owed[owedMessageOf(l, d)] = false
 		return
 	}
 	c.readReports()
@@ -241,10 +241,10 @@ func (p *promises) arrived(l *link, d session.Delivery) {
 	p.jobs[l.device] = append(p.jobs[l.device], j)
 }
 
-func (p *promises) answered(l *link, ack session.Ack) {
+func (p *commitChecker) answered(l *link, ack session.Ack) {
 	if c := p.committer(l); c != nil {
 		delete(c.sizes, ack.ID)
 	}
 }
 
-func (*promises) begun(*link, session.Delivery) {}
+func (*commitChecker) begun(*link, session.Delivery) {}

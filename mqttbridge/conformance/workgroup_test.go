@@ -18,9 +18,9 @@ import (
 // shared is a subscription of the scene's group to the scene's topics.
 func (s *scene) shared(qos byte) packets.Subscription { return filter("$share/g/"+s.topic+"/#", qos) }
 
-// crew is the members of a group that do their work, and the publisher of that
+// workGroup is the members of a group that do their work, and the publisher of that
 // work. It fails the test if a message comes twice.
-type crew struct {
+type workGroup struct {
 	s   *scene
 	pub *client
 	// qos, size and topics shape the messages, which are numbered from zero.
@@ -37,26 +37,26 @@ type delivery struct {
 	packets.Packet
 }
 
-func (s *scene) newCrew() *crew {
+func (s *scene) newWorkGroup() *workGroup {
 	s.Helper()
-	return &crew{s: s, pub: s.publisher(), qos: 1, topics: 1, deliveries: make(chan delivery, 4096), done: map[int]bool{}}
+	return &workGroup{s: s, pub: s.publisher(), qos: 1, topics: 1, deliveries: make(chan delivery, 4096), done: map[int]bool{}}
 }
 
-// hire has a subscribed client acknowledge all that it gets. The test must not use it again.
-func (w *crew) hire(c *client) { w.hireAt(c, func() {}) }
+// addMember has a subscribed client acknowledge all that it gets. The test must not use it again.
+func (w *workGroup) addMember(c *client) { w.addPacedMember(c, func() {}) }
 
-// hireSlow has a client finish five messages a second, until it is told to hurry.
+// addSlowMember has a client finish five messages a second, until it is told to hurry.
 // That pace is its own, so it is not taken for stuck however long the test's steps take.
-func (w *crew) hireSlow(c *client) (hurry func()) {
+func (w *workGroup) addSlowMember(c *client) (hurry func()) {
 	slow, hurry := context.WithCancel(w.s.Context())
-	w.hireAt(c, func() {
+	w.addPacedMember(c, func() {
 		_ = c.Flush() // the next read reports it
 		wake.Sleep(slow, 200*time.Millisecond)
 	})
 	return hurry
 }
 
-func (w *crew) hireAt(c *client, pace func()) {
+func (w *workGroup) addPacedMember(c *client, pace func()) {
 	member := w.members
 	w.members++
 	var working sync.WaitGroup
@@ -87,14 +87,14 @@ func (w *crew) hireAt(c *client, pace func()) {
 	})
 }
 
-// join hires a new visitor.
-func (w *crew) join() {
+// join hires a new transient client.
+func (w *workGroup) join() {
 	w.s.Helper()
-	w.hire(w.s.connect(w.s.visitor(), w.s.shared(w.qos)))
+	w.addMember(w.s.connect(w.s.transient(), w.s.shared(w.qos)))
 }
 
 // publish sends count more messages.
-func (w *crew) publish(count int) {
+func (w *workGroup) publish(count int) {
 	w.s.Helper()
 	for n := w.published; n < w.published+count; n++ {
 		pk := message(w.s.topic+"/"+strconv.Itoa(n%w.topics), numbered(n, w.size), w.qos)
@@ -124,7 +124,7 @@ func (w *crew) publish(count int) {
 }
 
 // note counts a message as done, whoever got it.
-func (w *crew) note(pk packets.Packet) {
+func (w *workGroup) note(pk packets.Packet) {
 	w.s.Helper()
 	n := number(pk)
 	if w.done[n] || n < 0 || n >= w.published {
@@ -133,7 +133,7 @@ func (w *crew) note(pk packets.Packet) {
 	w.done[n] = true
 }
 
-func (w *crew) next() (d delivery) {
+func (w *workGroup) next() (d delivery) {
 	w.s.Helper()
 	select {
 	case d = <-w.deliveries:
@@ -145,7 +145,7 @@ func (w *crew) next() (d delivery) {
 }
 
 // finish waits until all that was published is done, and returns what came meanwhile.
-func (w *crew) finish() (came []delivery) {
+func (w *workGroup) finish() (came []delivery) {
 	w.s.Helper()
 	for len(w.done) < w.published {
 		came = append(came, w.next())
@@ -155,7 +155,7 @@ func (w *crew) finish() (came []delivery) {
 
 // expectSpread publishes until each member gets at least half of an even share.
 // These messages are the markers that bring any repeat to light.
-func (w *crew) expectSpread() {
+func (w *workGroup) expectSpread() {
 	w.s.Helper()
 	const count = 300
 	w.finish()

@@ -11,8 +11,8 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// debt is what a device's own subscription, or a shared group, has yet to receive.
-type debt struct {
+// backlog is what a device's own subscription, or a shared group, has yet to receive.
+type backlog struct {
 	owner       string
 	filter      string
 	subscribers map[*device]bool
@@ -24,23 +24,23 @@ type debt struct {
 	holdings map[*conn][]state.Lane
 }
 
-func (a *audit) debtOf(d *device, filter entry.Filter) *debt {
+func (a *audit) backlogOf(d *device, filter entry.Filter) *backlog {
 	owner, pattern := d.name, filter.Pattern
 	if inner, shared := topic.Shared(pattern); shared {
 		owner, pattern = pattern, inner
 	}
-	if i := slices.IndexFunc(a.debts, func(d *debt) bool { return d.owner == owner }); i >= 0 {
-		return a.debts[i]
+	if i := slices.IndexFunc(a.backlogs, func(d *backlog) bool { return d.owner == owner }); i >= 0 {
+		return a.backlogs[i]
 	}
-	a.debts = append(a.debts, &debt{
+	a.backlogs = append(a.backlogs, &backlog{
 		owner: owner, filter: pattern, holdings: map[*conn][]state.Lane{},
 		subscribers: map[*device]bool{}, matched: map[ident.Position]bool{}, exactly: map[ident.Position]bool{},
 	})
-	return a.debts[len(a.debts)-1]
+	return a.backlogs[len(a.backlogs)-1]
 }
 
 func (a *audit) subscribed(c *conn, filter entry.Filter) {
-	d := a.debtOf(c.device, filter)
+	d := a.backlogOf(c.device, filter)
 	if d.subscribers[c.device] = true; filter.ID == groupID {
 		return
 	}
@@ -55,7 +55,7 @@ func (a *audit) subscribed(c *conn, filter entry.Filter) {
 
 // unsubscribed forgives what is owed, once nobody is left to get it.
 func (a *audit) unsubscribed(c *conn, pattern string) {
-	d := a.debtOf(c.device, entry.Filter{Pattern: pattern})
+	d := a.backlogOf(c.device, entry.Filter{Pattern: pattern})
 	if delete(d.subscribers, c.device); len(d.subscribers) == 0 {
 		d.owed, d.values = nil, nil
 		clear(d.holdings)
@@ -65,7 +65,7 @@ func (a *audit) unsubscribed(c *conn, pattern string) {
 // granted checks that a member keeps each grant until it has been asked to stop. A release
 // under an old grant, if it counted, would end the new one unasked.
 func (a *audit) granted(c *conn, granted state.Granted) {
-	d := a.debtOf(c.device, entry.Filter{Pattern: granted.Pattern})
+	d := a.backlogOf(c.device, entry.Filter{Pattern: granted.Pattern})
 	var grants [ruleset.Lanes]ident.Grant
 	for _, lane := range granted.Lanes {
 		grants[lane.Number] = lane.Grant
@@ -78,7 +78,7 @@ func (a *audit) granted(c *conn, granted state.Granted) {
 	d.holdings[c] = granted.Lanes
 }
 
-func (d *debt) incur(m *state.Message) {
+func (d *backlog) owe(m *state.Message) {
 	if len(d.subscribers) == 0 || !topic.Match(d.filter, m.Topic) {
 		return
 	}
@@ -90,7 +90,7 @@ func (d *debt) incur(m *state.Message) {
 // received is a delivery as the device's application sees it.
 func (a *audit) received(to *device, p session.Delivery) {
 	filter := to.filters[slices.IndexFunc(to.filters, func(f entry.Filter) bool { return f.ID == p.Subscriptions[0] })]
-	d, at := a.debtOf(to, filter), p.Message.Position
+	d, at := a.backlogOf(to, filter), p.Message.Position
 	switch m := a.log[at-1]; {
 	case !sameMessage(m, p.Message) || p.QoS != min(m.QoS, filter.QoS):
 		a.fail("%s gets something else than was logged at position %d", to.name, at)

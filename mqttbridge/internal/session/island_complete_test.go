@@ -13,25 +13,25 @@ import (
 )
 
 // owed finds the subscription that m is owed to, and the QoS that it is owed at.
-func (d *diary) owed(m *state.Message) (_ terms, _ ident.QoS, ok bool) {
-	for pattern, terms := range d.terms {
+func (d *islandChecker) owed(m *state.Message) (_ subscriptionStart, _ ident.QoS, ok bool) {
+	for pattern, sub := range d.subs {
 		if topic.Match(pattern, m.Topic) {
 			elsewhere := m.Stamp.Origin == majority.Incarnation
-			return terms, min(m.QoS, islandFilters[pattern]), m.Position > terms.from && (elsewhere || m.Stamp.Version > terms.version)
+			return sub, min(m.QoS, islandFilters[pattern]), m.Position > sub.from && (elsewhere || m.Stamp.Version > sub.version)
 		}
 	}
-	return terms{}, 0, false
+	return subscriptionStart{}, 0, false
 }
 
-func (d *diary) arrival(m *state.Message) int {
-	if f := d.fates[m.Stamp.Version]; f != nil {
+func (d *islandChecker) arrival(m *state.Message) int {
+	if f := d.messages[m.Stamp.Version]; f != nil {
 		return f.arrived
 	}
 	return 0
 }
 
 // checkComplete is for when all has settled.
-func (d *diary) checkComplete(cluster *store.Store, device *device) {
+func (d *islandChecker) checkComplete(cluster *store.Store, device *device) {
 	type publisher struct{ elsewhere, atQoS2 bool }
 	last := map[publisher]int{}
 	for _, m := range d.logged {
@@ -63,7 +63,7 @@ func (d *diary) checkComplete(cluster *store.Store, device *device) {
 }
 
 // checkToken demands that a resume brings all that had not arrived before the token.
-func (d *diary) checkToken(cluster *store.Store, t given) {
+func (d *islandChecker) checkToken(cluster *store.Store, t givenToken) {
 	if t.Served.Site != 0 {
 		d.paths["token of an island"]++
 	}
@@ -81,8 +81,8 @@ func (d *diary) checkToken(cluster *store.Store, t given) {
 		d.t.Fatalf("resume from %+v: %v", t.Token, err)
 	}
 	for _, m := range d.logged {
-		terms, qos, owed := d.owed(m)
-		if owed && qos > 0 && terms.granted < t.at && d.arrival(m) > t.at && !brought[m.Position] {
+		sub, qos, owed := d.owed(m)
+		if owed && qos > 0 && sub.granted < t.at && d.arrival(m) > t.at && !brought[m.Position] {
 			d.t.Fatalf("a resume from %+v leaves out version %d at position %d", t.Token, m.Stamp.Version, m.Position)
 		}
 	}

@@ -33,17 +33,17 @@ type history struct {
 	next map[*link]int
 }
 
-// interest is a subscription.
-type interest struct {
+// replaySubscription is a subscription, and the replay that it is part of.
+type replaySubscription struct {
 	id       entry.SubscriptionID
 	start    ident.Position
 	skipLate bool
 	history  *history
 }
 
-type interests map[string]interest
+type replaySubscriptions map[string]replaySubscription
 
-func (in interests) wants(m *state.Message, of *history) (qos ident.QoS, wanted bool) {
+func (in replaySubscriptions) wants(m *state.Message, of *history) (qos ident.QoS, wanted bool) {
 	for pattern, sub := range in {
 		concerns := of == nil && m.Position > sub.start || of != nil && sub.history == of
 		if concerns && topic.Match(pattern, m.Topic) && (!m.Late || !sub.skipLate) {
@@ -53,9 +53,9 @@ func (in interests) wants(m *state.Message, of *history) (qos ident.QoS, wanted 
 	return qos, wanted
 }
 
-// chronicle holds a reader, and the group that it is in, against the promises for replay and retention.
-type chronicle struct {
-	heedless
+// replayChecker checks a reader, and the group that it is in, against the promises for replay and retention.
+type replayChecker struct {
+	nopObserver
 	*cluster
 	reader *device
 	log    []*state.Message
@@ -63,8 +63,8 @@ type chronicle struct {
 	// requests are by subscription identifier, which is sharedID for the group.
 	requests map[entry.SubscriptionID]*request
 	// stored are the subscriptions that the store has, and known those that the session has.
-	stored, known interests
-	untold        []interests
+	stored, known replaySubscriptions
+	untold        []replaySubscriptions
 	histories     map[ident.Version]*history
 	// crashed means that some progress may have been lost, and midReplay that the
 	// reader's connection began with a replay unfinished.
@@ -82,7 +82,7 @@ type chronicle struct {
 
 const sharedID entry.SubscriptionID = 1
 
-func (c *chronicle) applied(event state.Event) {
+func (c *replayChecker) applied(event state.Event) {
 	switch e := event.(type) {
 	case *state.Message:
 		c.log = append(c.log, e)
@@ -109,13 +109,13 @@ func (c *chronicle) applied(event state.Event) {
 }
 
 // change notes that a pattern leaves its replay for another.
-func (c *chronicle) change(pattern string, to *history) {
+func (c *replayChecker) change(pattern string, to *history) {
 	if from := c.stored[pattern].history; from != nil && from != to {
 		from.reshaped = true
 	}
 }
 
-func (c *chronicle) subscribed(change state.Subscribed) {
+func (c *replayChecker) subscribed(change state.Subscribed) {
 	c.reached["refused"] += len(change.Refused)
 	begins := map[ident.Version][]string{}
 	for _, sub := range change.Subscriptions {
@@ -152,7 +152,7 @@ func byVersion(a, b *state.Message) int {
 	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Stamp.Version, b.Stamp.Version))
 }
 
-func (c *chronicle) newHistory(r *request, filters []string) *history {
+func (c *replayChecker) newHistory(r *request, filters []string) *history {
 	h := &history{at: ident.Position(len(c.log)), begun: map[ident.Position]int{}, arrived: map[ident.Position]int{}, next: map[*link]int{}}
 	for _, m := range c.log[max(c.floor, r.replay.Token.After):] {
 		matches := slices.ContainsFunc(filters, func(filter string) bool { return topic.Match(filter, m.Topic) })
@@ -175,7 +175,7 @@ func (c *chronicle) newHistory(r *request, filters []string) *history {
 	return h
 }
 
-func (c *chronicle) handled(l *link, event state.SessionEvent) {
+func (c *replayChecker) handled(l *link, event state.SessionEvent) {
 	switch event.Change.(type) {
 	case state.Subscribed, state.Unsubscribed:
 		if l.device == c.reader {
@@ -184,14 +184,14 @@ func (c *chronicle) handled(l *link, event state.SessionEvent) {
 	}
 }
 
-func (c *chronicle) cutShort(scan entry.Scan) {
+func (c *replayChecker) cutShort(scan entry.Scan) {
 	c.reached["cut short"]++
 	c.histories[scan.Round].ended = true
 }
 
 func isShared(d session.Delivery) bool { return d.Subscriptions[0] == sharedID }
 
-func (c *chronicle) begun(l *link, d session.Delivery) {
+func (c *replayChecker) begun(l *link, d session.Delivery) {
 	switch {
 	case isShared(d):
 	case d.Dup:
@@ -208,7 +208,7 @@ func (c *chronicle) begun(l *link, d session.Delivery) {
 }
 
 // historyOf finds the replay that a delivery is part of.
-func (c *chronicle) historyOf(d session.Delivery) *history {
+func (c *replayChecker) historyOf(d session.Delivery) *history {
 	for _, sub := range c.known {
 		if sub.history != nil && sub.id == d.Subscriptions[0] {
 			return sub.history
@@ -218,7 +218,7 @@ func (c *chronicle) historyOf(d session.Delivery) *history {
 	return nil
 }
 
-func (c *chronicle) begunReplayed(l *link, d session.Delivery) {
+func (c *replayChecker) begunReplayed(l *link, d session.Delivery) {
 	h, m := c.historyOf(d), d.Message
 	i := slices.IndexFunc(h.owed, func(owed *state.Message) bool { return owed.Position == m.Position })
 	if qos, wanted := c.known.wants(m, h); i < 0 || !wanted || qos != d.QoS {
@@ -244,7 +244,7 @@ func (c *chronicle) begunReplayed(l *link, d session.Delivery) {
 	}
 }
 
-func (c *chronicle) begunLive(l *link, d session.Delivery) {
+func (c *replayChecker) begunLive(l *link, d session.Delivery) {
 	m := d.Message
 	if qos, wanted := c.known.wants(m, nil); !wanted || qos != d.QoS || m.Position <= c.newest[l] || d.Meta.Token != token.Plain(m.Position) {
 		c.t.Fatalf("began %+v with %+v after position %d; wanted at QoS %d: %t", seen(d), d.Meta, c.newest[l], qos, wanted)
@@ -259,10 +259,10 @@ func (c *chronicle) begunLive(l *link, d session.Delivery) {
 	}
 }
 
-func (*chronicle) written(*link, packet)           {}
-func (*chronicle) reported(*link, *entry.Progress) {}
+func (*replayChecker) written(*link, packet)           {}
+func (*replayChecker) reported(*link, *entry.Progress) {}
 
-func (c *chronicle) arrived(_ *link, d session.Delivery) {
+func (c *replayChecker) arrived(_ *link, d session.Delivery) {
 	p := d.Message.Position
 	switch {
 	case isShared(d):

@@ -22,7 +22,7 @@ func (d *dribble) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func anySize(random *rand.Rand) int { return 1 + random.IntN(lentBytes>>random.IntN(12)) }
+func anySize(random *rand.Rand) int { return 1 + random.IntN(largeBufferBytes>>random.IntN(12)) }
 
 // Two readers take turns, so that a buffer which one gave back too early is overwritten.
 func TestReadAheadKeepsTheStreamWhateverItsPieces(t *testing.T) {
@@ -30,11 +30,11 @@ func TestReadAheadKeepsTheStreamWhateverItsPieces(t *testing.T) {
 	var readers [2]readAhead
 	var wanted [2][]byte
 	for i := range readers {
-		wanted[i] = make([]byte, 256*lentBytes)
+		wanted[i] = make([]byte, 256*largeBufferBytes)
 		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(wanted[i])
-		readers[i] = readAhead{from: &dribble{wanted[i], random}, own: new([ownBytes]byte)}
+		readers[i] = readAhead{from: &dribble{wanted[i], random}, small: new([smallBufferBytes]byte)}
 	}
-	for i := 0; len(wanted[i]) >= lentBytes; i = 1 - i {
+	for i := 0; len(wanted[i]) >= largeBufferBytes; i = 1 - i {
 		var err error
 		got := make([]byte, anySize(random))
 		if random.IntN(8) == 0 {
@@ -50,11 +50,11 @@ func TestReadAheadKeepsTheStreamWhateverItsPieces(t *testing.T) {
 }
 
 func TestQuietClientIsAwaitedWithoutALentBuffer(t *testing.T) {
-	a := readAhead{from: bytes.NewReader(make([]byte, 3*ownBytes)), own: new([ownBytes]byte)}
-	if _, err := a.take(3 * ownBytes); err != nil || a.lent == nil {
+	a := readAhead{from: bytes.NewReader(make([]byte, 3*smallBufferBytes)), small: new([smallBufferBytes]byte)}
+	if _, err := a.take(3 * smallBufferBytes); err != nil || a.large == nil {
 		t.Fatalf("a large packet borrowed nothing (%v)", err)
 	}
-	if _, err := a.takeByte(); err == nil || a.lent != nil {
+	if _, err := a.takeByte(); err == nil || a.large != nil {
 		t.Errorf("the next read kept the buffer (%v)", err)
 	}
 }

@@ -13,24 +13,24 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// diary holds what one device hears against the promises of island mode. It knows messages
+// islandChecker checks what one device hears against the promises of island mode. It knows messages
 // by their versions, which are the same on both sides.
-type diary struct {
-	heedless
+type islandChecker struct {
+	nopObserver
 	t     *rapid.T
-	paths tally
-	// now counts what the diary has seen.
+	paths pathCounts
+	// now counts what the islandChecker has seen.
 	now int
 
 	// logged is the cluster's log.
 	logged []*state.Message
-	// terms are the subscriptions whose SUBACK is out, and unanswered those whose SUBACK waits.
-	terms, unanswered map[string]terms
+	// subs are the subscriptions whose SUBACK is out, and unanswered those whose SUBACK waits.
+	subs, unanswered map[string]subscriptionStart
 	// unsubscribed is when each pattern was last given up.
 	unsubscribed map[string]ident.Version
-	fates        map[ident.Version]*fate
+	messages     map[ident.Version]*messageState
 	// byID is the last delivery under each packet id.
-	byID map[ident.PacketID]*fate
+	byID map[ident.PacketID]*messageState
 	// reports are the times of the progress that is not recorded, and saved that of the last one that is.
 	reports []int
 	saved   int
@@ -40,94 +40,94 @@ type diary struct {
 	// Of the present connection: the last value heard at QoS 0, and the patterns whose values it was sent.
 	values  map[string]ident.Version
 	scanned map[string]bool
-	tokens  []given
+	tokens  []givenToken
 }
 
-// terms say what a subscription is owed: what the cluster logs after from, but of its own
+// subscriptionStart says what a subscription is owed: what the cluster logs after from, but of its own
 // island only what is newer than the subscribe.
-type terms struct {
+type subscriptionStart struct {
 	from    ident.Position
 	version ident.Version
 	granted int
 }
 
-// fate is what has become of one message, apart from its deliveries as a retained value.
-type fate struct {
+// messageState is what has become of one message, apart from its deliveries as a retained value.
+type messageState struct {
 	id ident.PacketID
 	// changed is when it was last written or answered, and arrived when it first arrived.
 	changed, arrived    int
 	answered, mayRepeat bool
 }
 
-type given struct {
+type givenToken struct {
 	token.Token
 	at int
 }
 
-func newDiary(t *rapid.T, reached tally) *diary {
-	return &diary{
-		t: t, paths: reached, terms: map[string]terms{}, unanswered: map[string]terms{}, unsubscribed: map[string]ident.Version{},
-		fates: map[ident.Version]*fate{}, byID: map[ident.PacketID]*fate{},
+func newIslandChecker(t *rapid.T, reached pathCounts) *islandChecker {
+	return &islandChecker{
+		t: t, paths: reached, subs: map[string]subscriptionStart{}, unanswered: map[string]subscriptionStart{}, unsubscribed: map[string]ident.Version{},
+		messages: map[ident.Version]*messageState{}, byID: map[ident.PacketID]*messageState{},
 	}
 }
 
-func (d *diary) tick() int {
+func (d *islandChecker) tick() int {
 	d.now++
 	return d.now
 }
 
-func (d *diary) applied(event state.Event) {
+func (d *islandChecker) applied(event state.Event) {
 	if m, ok := event.(*state.Message); ok {
 		d.logged = append(d.logged, m)
 	}
 }
 
-func (d *diary) dropped(pattern string, at ident.Version) {
+func (d *islandChecker) dropped(pattern string, at ident.Version) {
 	d.unsubscribed[pattern] = at
-	delete(d.terms, pattern)
+	delete(d.subs, pattern)
 	delete(d.unanswered, pattern)
 	delete(d.scanned, pattern)
 }
 
 // crashed allows repeats of what has changed since the last progress that is sure to be kept.
-func (d *diary) crashed() {
-	for _, f := range d.fates {
+func (d *islandChecker) crashed() {
+	for _, f := range d.messages {
 		f.mayRepeat = f.mayRepeat || f.changed > d.saved
 	}
 }
 
-func (d *diary) closed(*link) {
+func (d *islandChecker) closed(*link) {
 	d.reports = nil
 	clear(d.unanswered)
 }
 
-func (d *diary) roamed() {
+func (d *islandChecker) roamed() {
 	d.paths["roamed"]++
 	d.loose = true
 }
 
-func (d *diary) connected(l *link, c state.Connected) {
+func (d *islandChecker) connected(l *link, c state.Connected) {
 	d.t.Logf("connected at %s: %+v", l.origin, c.Session)
 	d.saved = d.tick()
 	d.values, d.scanned = map[string]ident.Version{}, map[string]bool{}
 	if !l.conn.Persistent {
-		d.terms, d.fates, d.tokens = map[string]terms{}, map[ident.Version]*fate{}, nil
+		d.subs, d.messages, d.tokens = map[string]subscriptionStart{}, map[ident.Version]*messageState{}, nil
 	}
-	for pattern, terms := range d.terms {
+	for pattern, sub := range d.subs {
 		i := slices.IndexFunc(c.Subscriptions, func(sub state.Subscription) bool { return sub.Pattern == pattern })
 		switch {
 		case i < 0 && !d.loose:
 			d.t.Fatalf("the subscription to %s is gone", pattern)
 		case i < 0: // it was made by a connection that has lost
-			delete(d.terms, pattern)
+			delete(d.subs, pattern)
 		case d.loose && l.source.Fork == nil:
-			terms.from = max(terms.from, c.Subscriptions[i].Start)
-			d.terms[pattern] = terms
+			sub.from = max(sub.from, c.Subscriptions[i].Start)
+			d.subs[pattern] = sub
 		}
 	}
 }
 
-func (d *diary) handled(l *link, event state.SessionEvent) {
+func (d *islandChecker) handled(l *link, event state.SessionEvent) {
 	switch change := event.Change.(type) {
 	case state.ProgressApplied:
 		d.saved, d.reports = d.reports[0], d.reports[1:]
@@ -139,27 +139,27 @@ func (d *diary) handled(l *link, event state.SessionEvent) {
 		if fork := l.source.Fork; fork != nil {
 			from = fork.Island.Base
 		}
-		d.unanswered[sub.Pattern] = terms{from: from, version: change.Version}
+		d.unanswered[sub.Pattern] = subscriptionStart{from: from, version: change.Version}
 		d.scanned[sub.Pattern] = d.scanned[sub.Pattern] || sub.Scan.Round == change.Version
 	case state.IslandEnded:
-		// These SUBACKs go out before their anchors are kept.
+		// These SUBACKs go out before their rebase is applied.
 		for pattern := range d.unanswered {
-			d.unanswered[pattern] = terms{from: event.At}
+			d.unanswered[pattern] = subscriptionStart{from: event.At}
 		}
 	}
 	if l.session.AwaitsRebase() || l.stranded {
 		return
 	}
-	for pattern, terms := range d.unanswered {
-		if _, earlier := d.terms[pattern]; !earlier {
-			terms.granted = d.tick()
-			d.terms[pattern] = terms
+	for pattern, sub := range d.unanswered {
+		if _, earlier := d.subs[pattern]; !earlier {
+			sub.granted = d.tick()
+			d.subs[pattern] = sub
 		}
 	}
 	clear(d.unanswered)
 }
 
-func (d *diary) reported(_ *link, p *entry.Progress) {
+func (d *islandChecker) reported(_ *link, p *entry.Progress) {
 	if p == nil {
 		return
 	}
@@ -185,9 +185,9 @@ func (d *diary) reported(_ *link, p *entry.Progress) {
 	}
 }
 
-func (*diary) begun(*link, session.Delivery) {}
+func (*islandChecker) begun(*link, session.Delivery) {}
 
-func (d *diary) written(l *link, p packet) {
+func (d *islandChecker) written(l *link, p packet) {
 	fork := l.source.Fork
 	if p.Message == nil {
 		return
@@ -198,10 +198,10 @@ func (d *diary) written(l *link, p packet) {
 	if d.byID[p.ID] = nil; p.Retain {
 		return
 	}
-	f, again := d.fates[p.Message.Stamp.Version]
+	f, again := d.messages[p.Message.Stamp.Version]
 	if !again {
-		f = new(fate)
-		d.fates[p.Message.Stamp.Version] = f
+		f = new(messageState)
+		d.messages[p.Message.Stamp.Version] = f
 	}
 	// An island cannot record a PUBREC. The client holds that repeat back.
 	exact := p.Dup && p.ID == f.id && (!f.answered || p.QoS == 2)
@@ -216,21 +216,21 @@ func (d *diary) written(l *link, p packet) {
 	f.id, f.changed, f.answered, d.byID[p.ID] = p.ID, d.tick(), false, f
 }
 
-func (d *diary) answered(_ *link, ack session.Ack) {
+func (d *islandChecker) answered(_ *link, ack session.Ack) {
 	if f := d.byID[ack.ID]; f != nil {
 		f.changed, f.answered = d.tick(), true
 	}
 }
 
-func (d *diary) arrived(_ *link, p session.Delivery) {
+func (d *islandChecker) arrived(_ *link, p session.Delivery) {
 	m, now := p.Message, d.tick()
 	if m.Retain && topic.Match("zero/#", m.Topic) {
 		d.values[m.Topic] = m.Stamp.Version
 	}
 	if p.Meta != nil {
-		d.tokens = append(d.tokens, given{p.Meta.Token, now})
+		d.tokens = append(d.tokens, givenToken{p.Meta.Token, now})
 	}
-	switch f := d.fates[m.Stamp.Version]; {
+	switch f := d.messages[m.Stamp.Version]; {
 	case p.Retain:
 	case f.arrived == 0:
 		f.arrived = now

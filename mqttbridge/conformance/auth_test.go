@@ -16,7 +16,7 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// The files of a guard.
+// The files of an authCluster.
 const (
 	passwordFile = "passwords"
 	aclFile      = "acl"
@@ -30,9 +30,9 @@ const (
 
 const jwtSecret = "thirty-two characters, or a few more"
 
-// guard is two nodes that take passwords, certificates and JWTs, under an ACL. Tests share it,
+// authCluster is two nodes that take passwords, certificates and JWTs, under an ACL. Tests share it,
 // each with users of its own, so every test also runs through the others' reloads.
-type guard struct {
+type authCluster struct {
 	once      sync.Once
 	started   bool
 	dir       string
@@ -44,9 +44,9 @@ type guard struct {
 	parts map[string]map[string]string
 }
 
-var guardedCluster guard
+var sharedAuthCluster authCluster
 
-func (g *guard) start(s *scene) {
+func (g *authCluster) start(s *scene) {
 	var err error
 	g.dir, err = os.MkdirTemp("", "guarded")
 	s.must(err)
@@ -73,44 +73,44 @@ func (g *guard) start(s *scene) {
 	g.started = true
 }
 
-func (g *guard) close() {
+func (g *authCluster) close() {
 	for _, n := range slices.Backward(g.nodes) {
 		_ = n.Close()
 	}
 	_ = os.RemoveAll(g.dir)
 }
 
-func (g *guard) path(file string) string { return filepath.Join(g.dir, file) }
+func (g *authCluster) path(file string) string { return filepath.Join(g.dir, file) }
 
-func (g *guard) save(file string) error {
+func (g *authCluster) save(file string) error {
 	return os.WriteFile(g.path(file), []byte(strings.Join(slices.Collect(maps.Values(g.parts[file])), "")), 0o600)
 }
 
-func (g *guard) reload() error { return errors.Join(g.nodes[0].Reload(), g.nodes[1].Reload()) }
+func (g *authCluster) reload() error { return errors.Join(g.nodes[0].Reload(), g.nodes[1].Reload()) }
 
-// post is a scene on the guard. Its user may read and write in, and its admin also out and
+// authScene is a scene on the authCluster. Its user may read and write in, and its admin also out and
 // all else that matches the filter both.
-type post struct {
+type authScene struct {
 	*scene
-	*guard
+	*authCluster
 	user, admin   string
 	in, out, both string
 }
 
-func newPost(s *scene, g *guard, user, admin string) post {
-	return post{scene: s, guard: g, user: user, admin: admin, in: s.topic + "/in", out: s.topic + "/out", both: s.topic + "/#"}
+func newAuthScene(s *scene, g *authCluster, user, admin string) authScene {
+	return authScene{scene: s, authCluster: g, user: user, admin: admin, in: s.topic + "/in", out: s.topic + "/out", both: s.topic + "/#"}
 }
 
-// guarded runs a test in these versions, with each connection on the other node than the one before.
-func guarded(t *testing.T, versions []byte, test func(post)) {
+// withAuth runs a test in these versions, with each connection on the other node than the one before.
+func withAuth(t *testing.T, versions []byte, test func(authScene)) {
 	t.Parallel()
 	inVersions(t, versions, func(s *scene) {
-		g := &guardedCluster
+		g := &sharedAuthCluster
 		if g.once.Do(func() { g.start(s) }); !g.started {
 			s.Fatal("the guarded cluster has not started")
 		}
 		s.addrs = []string{g.nodes[0].MQTTAddr(), g.nodes[1].MQTTAddr()}
-		p := newPost(s, g, unique(), unique())
+		p := newAuthScene(s, g, unique(), unique())
 		p.change(p.admin, map[string]string{passwordFile: passwordOf(s, p.admin), aclFile: rules(p.admin, p.both)})
 		p.change(p.user, map[string]string{passwordFile: passwordOf(s, p.user), aclFile: rules(p.user, p.in)})
 		test(p)
@@ -131,7 +131,7 @@ func inVersions(t *testing.T, versions []byte, test func(*scene), addrs ...strin
 }
 
 // change replaces one owner's parts of files, and reloads.
-func (p post) change(owner string, texts map[string]string) {
+func (p authScene) change(owner string, texts map[string]string) {
 	p.Helper()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -142,16 +142,16 @@ func (p post) change(owner string, texts map[string]string) {
 	p.must(p.reload())
 }
 
-// allow replaces the rights of the post's user.
-func (p post) allow(topics ...string) {
+// allow replaces the rights of the authScene's user.
+func (p authScene) allow(topics ...string) {
 	p.Helper()
 	p.change(p.user, map[string]string{aclFile: rules(p.user, topics...)})
 }
 
-// boss is a visitor who may read and write all of the post's topics.
-func (p post) boss(filters ...packets.Subscription) *client {
+// connectAdmin connects a client that may read and write all of the authScene's topics.
+func (p authScene) connectAdmin(filters ...packets.Subscription) *client {
 	p.Helper()
-	return p.connect(as(p.admin, p.visitor()), filters...)
+	return p.connect(as(p.admin, p.transient()), filters...)
 }
 
 // rules is a user's part of an ACL file. Each of topics is what follows the word "topic".
@@ -191,7 +191,7 @@ func (c *client) expectDenied(pk packets.Packet) {
 }
 
 // expectToBeUser shows whose rights a client has.
-func (p post) expectToBeUser(c *client) {
+func (p authScene) expectToBeUser(c *client) {
 	p.Helper()
 	c.Subscribe(filter(p.both, 1))
 	c.expectDenied(message(p.out, "denied", 1))

@@ -1,7 +1,7 @@
 package session_test
 
-// shed is what package conn does for a client that has stalled. It must change no delivery.
-func (l *link) shed() {
+// releaseMessages is what package conn does for a client that has stalled. It must change no delivery.
+func (l *link) releaseMessages() {
 	if l.session.HoldsMessages() {
 		l.reached["shed"]++
 	}
@@ -17,7 +17,7 @@ func (l *link) shed() {
 	}
 }
 
-func (l *link) stir() {
+func (l *link) resumeReads() {
 	if l.stalled {
 		l.stalled = false
 		l.session.ResumeReads()

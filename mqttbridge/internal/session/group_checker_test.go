@@ -10,8 +10,8 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// debt is one message that a group is owed.
-type debt struct {
+// groupMessage is one message that a group is owed.
+type groupMessage struct {
 	*state.Message
 	ordered bool
 	// excused means that no promise covers it any longer.
@@ -25,27 +25,27 @@ type debt struct {
 	arrivals, exact int
 }
 
-func (d *debt) paid(now ident.CommitTime) bool {
+func (d *groupMessage) settled(now ident.CommitTime) bool {
 	return d.arrivals > 0 || d.excused || expired(d.Message, false, now)
 }
 
-// account is what one group is owed. A device's own subscription is a group of one.
-type account struct {
+// groupBacklog is what one group is owed. A device's own subscription is a group of one.
+type groupBacklog struct {
 	filter string
 	// ordered follows asked at the end of the commit.
 	asked, ordered bool
 	// subscribers says of each whether it is connected.
 	subscribers map[string]bool
-	debts       []*debt
+	messages    []*groupMessage
 }
 
-func (a *account) excuse(upTo ident.QoS) {
-	for _, d := range a.debts {
+func (a *groupBacklog) excuse(upTo ident.QoS) {
+	for _, d := range a.messages {
 		d.excused = d.excused || d.QoS <= upTo
 	}
 }
 
-func (a *account) attended() bool {
+func (a *groupBacklog) attended() bool {
 	for _, connected := range a.subscribers {
 		if connected {
 			return true
@@ -54,15 +54,15 @@ func (a *account) attended() bool {
 	return false
 }
 
-// ledger knows nothing of how lanes work. It holds what members get against the
+// groupChecker knows nothing of how lanes work. It checks what members get against the
 // promises made for groups, and looks at grants only to count rare paths.
-type ledger struct {
-	heedless
+type groupChecker struct {
+	nopObserver
 	*cluster
 	// graceful means that nothing crashes, stalls or loses an answer.
 	graceful bool
-	// accounts are by subscription identifier, less one.
-	accounts []*account
+	// backlogs are by subscription identifier, less one.
+	backlogs []*groupBacklog
 	patterns []string
 	grants   map[holding][]state.Lane
 	// progress is what each connection has reported, and is not committed.
@@ -74,18 +74,18 @@ type holding struct {
 	pattern string
 }
 
-func (g *ledger) openAccount(pattern string) {
+func (g *groupChecker) addBacklog(pattern string) {
 	filter, shared := topic.Shared(pattern)
 	if !shared {
 		filter = pattern
 	}
-	g.accounts = append(g.accounts, &account{filter: filter, subscribers: map[string]bool{}})
+	g.backlogs = append(g.backlogs, &groupBacklog{filter: filter, subscribers: map[string]bool{}})
 	g.patterns = append(g.patterns, pattern)
 }
 
-func (g *ledger) debt(d session.Delivery) (*account, *debt) {
-	a := g.accounts[d.Subscriptions[0]-1]
-	for _, owed := range slices.Backward(a.debts) {
+func (g *groupChecker) groupMessage(d session.Delivery) (*groupBacklog, *groupMessage) {
+	a := g.backlogs[d.Subscriptions[0]-1]
+	for _, owed := range slices.Backward(a.messages) {
 		if owed.Position == d.Message.Position {
 			return a, owed
 		}
@@ -94,18 +94,18 @@ func (g *ledger) debt(d session.Delivery) (*account, *debt) {
 	return nil, nil
 }
 
-func (g *ledger) applied(event state.Event) {
+func (g *groupChecker) applied(event state.Event) {
 	switch e := event.(type) {
 	case *state.Message:
-		for _, a := range g.accounts {
+		for _, a := range g.backlogs {
 			if len(a.subscribers) > 0 && topic.Match(a.filter, e.Topic) {
-				a.debts = append(a.debts, &debt{Message: e, ordered: a.ordered})
+				a.messages = append(a.messages, &groupMessage{Message: e, ordered: a.ordered})
 			}
 		}
 	case state.SessionEvent:
 		g.sessionEvent(e)
 	}
-	for _, a := range g.accounts {
+	for _, a := range g.backlogs {
 		if len(a.subscribers) == 0 {
 			a.asked, a.ordered = false, false
 			a.excuse(2)
@@ -115,23 +115,23 @@ func (g *ledger) applied(event state.Event) {
 	}
 }
 
-func (g *ledger) sessionEvent(e state.SessionEvent) {
+func (g *groupChecker) sessionEvent(e state.SessionEvent) {
 	switch change := e.Change.(type) {
 	case state.Connected:
 		for _, sub := range change.Subscriptions {
-			g.accounts[sub.ID-1].subscribers[e.Client] = true
+			g.backlogs[sub.ID-1].subscribers[e.Client] = true
 		}
 	case state.Subscribed:
 		for _, sub := range change.Subscriptions {
-			a := g.accounts[sub.ID-1]
+			a := g.backlogs[sub.ID-1]
 			a.subscribers[e.Client], a.ordered = true, a.ordered || a.filter == sub.Pattern
 			a.asked = a.asked || sub.Ordered
 		}
 	case state.Unsubscribed:
-		delete(g.accounts[slices.Index(g.patterns, change.Patterns[0])].subscribers, e.Client)
+		delete(g.backlogs[slices.Index(g.patterns, change.Patterns[0])].subscribers, e.Client)
 	case state.Ended:
 		persistent := g.links[e.Epoch.Version-1].device.expiry != entry.WithConnection
-		for _, a := range g.accounts {
+		for _, a := range g.backlogs {
 			if !persistent {
 				delete(a.subscribers, e.Client)
 			} else if a.subscribers[e.Client] {
@@ -148,21 +148,21 @@ func (g *ledger) sessionEvent(e state.SessionEvent) {
 	}
 }
 
-func (g *ledger) granted(h holding, granted state.Granted) {
-	a := g.accounts[slices.Index(g.patterns, h.pattern)]
+func (g *groupChecker) granted(h holding, granted state.Granted) {
+	a := g.backlogs[slices.Index(g.patterns, h.pattern)]
 	a.ordered = a.asked
 	if slices.ContainsFunc(g.grants[h], func(l state.Lane) bool { return l.Deadline != 0 && l.Deadline <= ident.RunTime(g.now) }) {
 		a.excuse(0)
 	}
 	g.grants[h] = granted.Lanes
 	for _, lane := range granted.Lanes {
-		for i := 0; len(lane.Pending) > 0 && i < len(a.debts); i++ {
-			a.debts[i].pending = a.debts[i].pending || slices.Contains(lane.Pending, a.debts[i].Position)
+		for i := 0; len(lane.Pending) > 0 && i < len(a.messages); i++ {
+			a.messages[i].pending = a.messages[i].pending || slices.Contains(lane.Pending, a.messages[i].Position)
 		}
 	}
 }
 
-func (g *ledger) recorded(epoch ident.Epoch) {
+func (g *groupChecker) recorded(epoch ident.Epoch) {
 	p := g.progress[epoch][0]
 	g.progress[epoch] = g.progress[epoch][1:]
 	for _, group := range p.Groups {
@@ -178,47 +178,47 @@ func (g *ledger) recorded(epoch ident.Epoch) {
 	}
 }
 
-func (g *ledger) reported(l *link, p *entry.Progress) {
+func (g *groupChecker) reported(l *link, p *entry.Progress) {
 	g.progress[l.epoch] = append(g.progress[l.epoch], p)
 }
 
-func (g *ledger) begun(l *link, d session.Delivery) {
+func (g *groupChecker) begun(l *link, d session.Delivery) {
 	if !d.Dup && expired(d.Message, true, g.now) {
 		g.t.Fatalf("began %+v, which has expired", seen(d))
 	}
-	if _, owed := g.debt(d); d.QoS == 2 {
+	if _, owed := g.groupMessage(d); d.QoS == 2 {
 		owed.bindings = append(owed.bindings, l)
 	} else if d.QoS == 0 {
 		owed.excused = true
 	}
 }
 
-func (g *ledger) recalled(l *link, d session.Delivery) {
+func (g *groupChecker) recalled(l *link, d session.Delivery) {
 	g.reached["recall"]++
-	_, owed := g.debt(d)
+	_, owed := g.groupMessage(d)
 	owed.bindings = slices.DeleteFunc(owed.bindings, func(other *link) bool { return other == l })
 }
 
 // closed excuses the QoS 2 messages that end with a session.
-func (g *ledger) closed(l *link) {
+func (g *groupChecker) closed(l *link) {
 	for _, d := range l.session.Waiting() {
-		if _, owed := g.debt(d); d.QoS == 2 && g.graceful && g.patterns[d.Subscriptions[0]-1][0] == '$' {
+		if _, owed := g.groupMessage(d); d.QoS == 2 && g.graceful && g.patterns[d.Subscriptions[0]-1][0] == '$' {
 			g.reached["give-back"]++
 			owed.bindings = slices.DeleteFunc(owed.bindings, func(other *link) bool { return other == l })
 		}
 	}
-	for _, a := range g.accounts {
-		for _, owed := range a.debts {
+	for _, a := range g.backlogs {
+		for _, owed := range a.messages {
 			owed.excused = owed.excused || !l.conn.Persistent && slices.Contains(owed.bindings, l)
 		}
 	}
 }
 
-func (g *ledger) written(l *link, p packet) {
+func (g *groupChecker) written(l *link, p packet) {
 	if p.Message == nil {
 		return
 	}
-	a, owed := g.debt(p)
+	a, owed := g.groupMessage(p)
 	if owed.pending && !p.Dup {
 		g.reached["redo"]++
 	}
@@ -231,8 +231,8 @@ func (g *ledger) written(l *link, p packet) {
 // checkOrder demands that all before it on its topic has arrived, or is ahead of it
 // on the same wire. A QoS 2 message that stays with a member that failed or left
 // holds nothing back.
-func (g *ledger) checkOrder(l *link, a *account, next *debt) {
-	for _, d := range a.debts[:slices.Index(a.debts, next)] {
+func (g *groupChecker) checkOrder(l *link, a *groupBacklog, next *groupMessage) {
+	for _, d := range a.messages[:slices.Index(a.messages, next)] {
 		if d.Topic != next.Topic || !d.ordered || d.QoS == 0 {
 			continue
 		}
@@ -240,14 +240,14 @@ func (g *ledger) checkOrder(l *link, a *account, next *debt) {
 			g.reached["ordered hand-over"]++
 		}
 		stays := slices.ContainsFunc(d.bindings, func(other *link) bool { return other != l && (other.closed || !g.graceful) })
-		if !d.paid(g.now) && !stays && !slices.Contains(d.writers, l) {
+		if !d.settled(g.now) && !stays && !slices.Contains(d.writers, l) {
 			g.t.Fatalf("%s is sent position %d of %s while %d is outstanding", l.device.name, next.Position, d.Topic, d.Position)
 		}
 	}
 }
 
-func (g *ledger) arrived(l *link, d session.Delivery) {
-	_, owed := g.debt(d)
+func (g *groupChecker) arrived(l *link, d session.Delivery) {
+	_, owed := g.groupMessage(d)
 	if owed.exact > 0 && d.QoS == 2 || owed.arrivals > 0 && (g.graceful || owed.QoS == 0) {
 		g.t.Fatalf("%s got %+v, which has arrived before", l.device.name, seen(d))
 	}
@@ -256,16 +256,16 @@ func (g *ledger) arrived(l *link, d session.Delivery) {
 	}
 }
 
-// unpaid finds a message that a working subscriber should have been given. One that
+// undelivered finds a message that a working subscriber should have been given. One that
 // is bound to a member which is away or stuck is that member's.
-func (g *ledger) unpaid() (pattern string, position ident.Position) {
+func (g *groupChecker) undelivered() (pattern string, position ident.Position) {
 	working := func(d *device) bool { return !d.stuck && !d.link.closed }
-	for i, a := range g.accounts {
+	for i, a := range g.backlogs {
 		if !slices.ContainsFunc(g.devices, func(d *device) bool { return a.subscribers[d.name] && working(d) }) {
 			continue
 		}
-		for _, d := range a.debts {
-			if !d.paid(g.now) && !slices.ContainsFunc(d.bindings, func(l *link) bool { return !working(l.device) }) {
+		for _, d := range a.messages {
+			if !d.settled(g.now) && !slices.ContainsFunc(d.bindings, func(l *link) bool { return !working(l.device) }) {
 				return g.patterns[i], d.Position
 			}
 		}

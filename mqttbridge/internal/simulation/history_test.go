@@ -5,8 +5,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 )
 
-// life is a client's connections and wills, in the order of the log.
-type life struct {
+// clientHistory is a client's connections and wills, in the order of the log.
+type clientHistory struct {
 	// conn has the session, or is nil. displaces says that it has cancelled a will.
 	conn      *conn
 	displaces bool
@@ -21,7 +21,7 @@ type life struct {
 
 func (a *audit) sessionEvent(e state.SessionEvent, now ident.CommitTime) {
 	if a.lives[e.Client] == nil {
-		a.lives[e.Client] = new(life)
+		a.lives[e.Client] = new(clientHistory)
 	}
 	c, l := a.conns[e.Epoch], a.lives[e.Client]
 	a.note("  %s is told %T", c, e.Change)
@@ -49,7 +49,7 @@ func (a *audit) sessionEvent(e state.SessionEvent, now ident.CommitTime) {
 	}
 }
 
-func (a *audit) connected(c *conn, l *life, now ident.CommitTime) {
+func (a *audit) connected(c *conn, l *clientHistory, now ident.CommitTime) {
 	switch {
 	case l.conn != nil:
 		a.fail("%s and %s have one session", l.conn, c)
@@ -60,10 +60,10 @@ func (a *audit) connected(c *conn, l *life, now ident.CommitTime) {
 	}
 	a.sawIf(l.dead != nil, willCancelled)
 	l.conn, l.displaces, l.dead, l.ousted = c, l.dead != nil, nil, ident.Epoch{}
-	a.speakers[c.device] = speaker{conn: c, after: l.will}
+	a.latestConns[c.device] = latestConn{conn: c, after: l.will}
 }
 
-func (a *audit) ended(c *conn, l *life, cause state.EndCause, now ident.CommitTime) {
+func (a *audit) ended(c *conn, l *clientHistory, cause state.EndCause, now ident.CommitTime) {
 	if l.conn != c {
 		a.fail("%s ends, and does not have its session", c)
 	}
@@ -95,15 +95,15 @@ func (a *audit) willLogged(s *sending, m *state.Message) {
 	a.sawIf(s.conn.op.WillDelay > 0, willDelayed)
 }
 
-// speaker is a device's latest connection, and the will that came before it.
-type speaker struct {
+// latestConn is a device's latest connection, and the will that came before it.
+type latestConn struct {
 	conn  *conn
 	after ident.Version
 }
 
-func (a *audit) checkSpeaker(s *sending, m *state.Message) {
+func (a *audit) checkLatestConn(s *sending, m *state.Message) {
 	d := s.conn.device
-	switch latest := a.speakers[d]; {
+	switch latest := a.latestConns[d]; {
 	case latest.conn == s.conn && m.Stamp.Version <= latest.after:
 		a.fail("%s is older than the will of the connection before", s.name)
 	case latest.conn != s.conn && s.qos > 0 && (d.persistent || d.producer):
