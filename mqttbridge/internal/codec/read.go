@@ -12,15 +12,6 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// probeSize is how far Probe reads ahead.
-const probeSize = 4 * limits.KiB
-
-// The flags of a PUBLISH's first byte, beside its QoS.
-const (
-	retainFlag = 0x01
-	dupFlag    = 0x08
-)
-
 // Reader reads one client's packets.
 type Reader struct {
 	// ReadLarge reads the size bytes of a large packet that has begun to arrive. It may wait.
@@ -39,26 +30,6 @@ var packetPool = sync.Pool{New: func() any { return new(Packet) }}
 // NewReader refuses packets of more than maxSize bytes.
 func NewReader(r io.Reader, maxSize int) *Reader {
 	return &Reader{ReadLarge: readGrowing, in: readAhead{from: r, small: new([smallBufferBytes]byte)}, maxSize: maxSize}
-}
-
-// Probe reads ahead without consuming. It reports whether unread bytes have come,
-// and the error that stopped it.
-func (r *Reader) Probe() (pipelined bool, err error) {
-	ahead, err := r.in.peek(probeSize)
-	return len(ahead) > 0, err
-}
-
-// Buffered is how many bytes have come and are unread.
-func (r *Reader) Buffered() int { return len(r.in.unread) }
-
-// AckFollows reports whether all of a next packet has come, and it answers a delivery.
-func (r *Reader) AckFollows() bool {
-	next := r.in.unread
-	if len(next) < 2 || next[1] >= 0x80 || len(next) < 2+int(next[1]) {
-		return false
-	}
-	kind := next[0] >> 4
-	return kind == packets.Puback || kind == packets.Pubrec || kind == packets.Pubcomp
 }
 
 // Read returns the next packet, which with all its strings is valid only until the
@@ -137,6 +108,12 @@ func (r *Reader) checkKind(kind byte) error {
 	return nil
 }
 
+// The flags of a PUBLISH's first byte, beside its QoS.
+const (
+	retainFlag = 0x01
+	dupFlag    = 0x08
+)
+
 // decodeFirstByte decodes a packet's first byte. It corrects the wrong flags that Mosquitto accepts.
 func (r *Reader) decodeFirstByte(header *packets.FixedHeader, first byte) error {
 	kind, flags := first>>4, first&0x0f
@@ -212,4 +189,27 @@ func readGrowing(from io.Reader, size int) ([]byte, error) {
 		err = io.ErrUnexpectedEOF
 	}
 	return body, err
+}
+
+// probeSize is how far Probe reads ahead.
+const probeSize = 4 * limits.KiB
+
+// Probe reads ahead without consuming. It reports whether unread bytes have come,
+// and the error that stopped it.
+func (r *Reader) Probe() (pipelined bool, err error) {
+	ahead, err := r.in.peek(probeSize)
+	return len(ahead) > 0, err
+}
+
+// Buffered is how many bytes have come and are unread.
+func (r *Reader) Buffered() int { return len(r.in.unread) }
+
+// AckFollows reports whether all of a next packet has come, and it answers a delivery.
+func (r *Reader) AckFollows() bool {
+	next := r.in.unread
+	if len(next) < 2 || next[1] >= 0x80 || len(next) < 2+int(next[1]) {
+		return false
+	}
+	kind := next[0] >> 4
+	return kind == packets.Puback || kind == packets.Pubrec || kind == packets.Pubcomp
 }

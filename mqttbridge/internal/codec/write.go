@@ -15,9 +15,6 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// maxReason is where a reason string is cut.
-const maxReason = 1 * limits.KiB
-
 // Writer encodes packets for one client. Each method appends to a buffer. It keeps
 // the connection's topic aliases, so it must not be copied once it has published.
 // With only its Version set it can Refuse.
@@ -174,6 +171,9 @@ func (w *Writer) Unsuback(b []byte, id ident.PacketID, codes []byte) ([]byte, bo
 func reasonPacket(code byte, reason string) packets.Packet {
 	return packets.Packet{ReasonCode: code, Properties: packets.Properties{ReasonString: printable(reason)}}
 }
+
+// maxReason is where a reason string is cut.
+const maxReason = 1 * limits.KiB
 
 // printable makes any error's text a string that no client may refuse (1.5.4).
 func printable(reason string) string {

@@ -4,9 +4,7 @@ package gate
 import (
 	"context"
 	"crypto/tls"
-	"maps"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/passwd"
 	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
@@ -96,13 +95,13 @@ func (g *Gate) register(r *Rights, rules *auth.Rules) bool {
 	return true
 }
 
-func (g *Gate) checksPasswords(rules *auth.Rules) bool {
-	return rules.ChecksPasswords() || g.hooks.authenticates
-}
-
 // aclFor relies on this: a node that checks any credential gives no client a name that it has only claimed.
 func (g *Gate) aclFor(rules *auth.Rules, user, client string) *acl.Rights {
 	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: g.checksPasswords(rules) || rules.ChecksCertificates()})
+}
+
+func (g *Gate) checksPasswords(rules *auth.Rules) bool {
+	return rules.ChecksPasswords() || g.hooks.authenticates
 }
 
 // HasACL reports whether an ACL file is in force.
@@ -113,43 +112,6 @@ func (g *Gate) MayWrite(user, client, name string) bool {
 	return g.aclFor(g.rules.Load(), user, client).MayWrite(name)
 }
 
-// NextReload is closed once other rules are in force.
-func (g *Gate) NextReload() <-chan struct{} {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.reloaded.Changed()
-}
-
-// Reload puts rules in force, and returns once every pass has been judged by them.
-func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
-	old := g.rules.Load()
-	if rules.Passwords != nil {
-		rules.Passwords.Inherit(old.Passwords)
-	}
-	g.mu.Lock()
-	g.rules.Store(rules)
-	g.reloaded.Notify()
-	clients := slices.Collect(maps.Keys(g.admitted))
-	g.mu.Unlock()
-
-	// Hashes and hooks may be slow, and must not hold up what can be said at once.
-	for _, r := range clients {
-		r.setACL(rules)
-	}
-	var slow []*Rights
-	check := reloadChecker{g.hasher, map[[2]string]bool{}}
-	for _, r := range clients {
-		if r.byHook || rules.Passwords.Rehashed(old.Passwords, r.username) {
-			slow = append(slow, r)
-		} else {
-			r.recheck(ctx, rules, old, check)
-		}
-	}
-	for _, r := range slow {
-		r.recheck(ctx, rules, old, check)
-	}
-}
-
 // KnownUser is the user name of a CONNECT if the password file has it, and so fit for the log.
 // Some firmware puts its secret in the user name.
 func (g *Gate) KnownUser(connect *packets.Packet) string {
@@ -158,3 +120,6 @@ func (g *Gate) KnownUser(connect *packets.Packet) string {
 	}
 	return ""
 }
+
+// PasswordLoad is how the password checks of new clients stand.
+func (g *Gate) PasswordLoad() meter.Admission { return g.passwords.Load() }

@@ -5,6 +5,25 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
+// Ack is one step in the exchange that follows a PUBLISH.
+type Ack struct {
+	Kind AckKind
+	ID   ident.PacketID
+	// Code is the reason code, which is left out before MQTT 5.
+	Code byte
+}
+
+// AckKind is the MQTT packet type of an Ack.
+type AckKind byte
+
+// The values are MQTT's.
+const (
+	Puback  AckKind = 4
+	Pubrec  AckKind = 5
+	Pubrel  AckKind = 6
+	Pubcomp AckKind = 7
+)
+
 // AckResult is what the session made of an acknowledgement.
 type AckResult int
 

@@ -41,13 +41,6 @@ type commitState struct {
 
 func (s *Session) commits() bool { return s.conn.Commits != nil }
 
-// Reports takes what the client is to be told, in order and ahead of any later delivery.
-func (s *Session) Reports() []Report {
-	reports := s.commit.reports
-	s.commit.reports = nil
-	return reports
-}
-
 // trackUnacked labels the delivery that has just been put at the end of the window.
 func (s *Session) trackUnacked(d *Delivery) {
 	f := &s.window.sent[len(s.window.sent)-1]
@@ -61,11 +54,6 @@ func (s *Session) trackUnacked(d *Delivery) {
 	s.commit.forget(d.ID)
 	s.commit.unacked[d.ID] = d.Message.Size()
 	s.commit.unackedBytes += d.Message.Size()
-}
-
-func (l *commitState) forget(id ident.PacketID) {
-	l.unackedBytes -= l.unacked[id]
-	delete(l.unacked, id)
 }
 
 // requestCommitProgress lets a trickle gather behind a long list in flight, which each Progress repeats.
@@ -94,6 +82,11 @@ func (s *Session) acknowledgeReceipt(ack Ack) AckResult {
 		}
 	}
 	return Accepted
+}
+
+func (l *commitState) forget(id ident.PacketID) {
+	l.unackedBytes -= l.unacked[id]
+	delete(l.unacked, id)
 }
 
 // Commit completes the messages that a request names, and releases its lanes. What is not
@@ -185,4 +178,11 @@ func (s *Session) notifyGrants(g *group) {
 		g.notified = grants
 		s.commit.reports = append(s.commit.reports, Report{Notice: &extension.Notice{Group: g.pattern, Grants: grants}})
 	}
+}
+
+// Reports takes what the client is to be told, in order and ahead of any later delivery.
+func (s *Session) Reports() []Report {
+	reports := s.commit.reports
+	s.commit.reports = nil
+	return reports
 }

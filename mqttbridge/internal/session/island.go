@@ -1,14 +1,23 @@
 package session
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/replay"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/token"
 )
+
+type islandState struct {
+	island           *island
+	served           entry.Served
+	unpositioned     map[ident.Version]entry.Inflight
+	awaitingPosition map[ident.Version]bool
+	mustRejoin       bool
+	rejoinProgress   progressNumber
+}
 
 // island is a session's state while it is fed from a fork. What it says to the outside, in
 // a Progress or a token, then has versions in place of the positions above the base.
@@ -30,15 +39,6 @@ type island struct {
 	rebaseProgress progressNumber
 }
 
-type islandState struct {
-	island           *island
-	served           entry.Served
-	unpositioned     map[ident.Version]entry.Inflight
-	awaitingPosition map[ident.Version]bool
-	mustRejoin       bool
-	rejoinProgress   progressNumber
-}
-
 type islandSubscribe struct {
 	at      ident.Position
 	version ident.Version
@@ -53,8 +53,6 @@ func (s *Session) BeforeIsland() *entry.Progress {
 	bound := func(p outgoing) bool { return !s.awaitsProgress(p) }
 	return s.progress(true, slices.DeleteFunc(slices.Clone(s.held.deliveries), bound))
 }
-
-func (s *Session) awaitsProgress(p outgoing) bool { return p.waitsFor > s.progressApplied }
 
 // StartIsland goes on with what needs no quorum. A persistent session's QoS 2 delivery that has
 // begun stays as the cluster has it.
@@ -93,16 +91,28 @@ func (s *Session) isSuspended(id ident.PacketID) bool {
 	return s.island != nil && slices.ContainsFunc(s.island.suspended, func(f entry.Inflight) bool { return f.ID == id })
 }
 
+// clusterProgress is the last round that QoS 2 may count on.
+func (s *Session) clusterProgress() progressNumber {
+	if s.island != nil {
+		return s.island.lastClusterProgress
+	}
+	return s.progressApplied
+}
+
+// windowSize is how many deliveries may be in flight now.
+func (s *Session) pubrelsAwaitingHeal() int {
+	if s.island == nil {
+		return 0
+	}
+	return len(s.held.pubrels)
+}
+
 // WindowAwaitsQuorum reports whether the window is full of QoS 2 deliveries whose PUBREL must wait for
 // the heal. The connection must then end: the next one has a window without them.
 func (s *Session) WindowAwaitsQuorum() bool {
 	releases := s.held.pubrels
 	return s.island != nil && len(releases) >= s.conn.Window && releases[0].waitsFor > s.island.lastClusterProgress
 }
-
-// needsRebase reports whether the fork may have made sub. It starts at the base if the
-// island had logged nothing by then, and yet the cluster starts it later.
-func (s *Session) needsRebase(sub state.Subscription) bool { return sub.Start >= s.island.Base }
 
 func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed) {
 	i := s.island
@@ -115,16 +125,14 @@ func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed)
 	s.servePassedSubscribes()
 }
 
+// needsRebase reports whether the fork may have made sub. It starts at the base if the
+// island had logged nothing by then, and yet the cluster starts it later.
+func (s *Session) needsRebase(sub state.Subscription) bool { return sub.Start >= s.island.Base }
+
 // AwaitsRebase reports whether a SUBACK must wait. If the node died now, the subscription
 // would start only where the cluster applies it.
 func (s *Session) AwaitsRebase() bool {
 	return s.island != nil && s.progressApplied < s.island.rebaseProgress
-}
-
-func (s *Session) servePassedSubscribes() {
-	for i := s.island; i != nil && len(i.subscribes) > 0 && i.subscribes[0].at <= s.own.cursor; {
-		s.markServed(pop(&i.subscribes).version)
-	}
 }
 
 func (s *Session) adaptToIsland(d *Delivery, f *inflight) {
@@ -138,38 +146,13 @@ func (s *Session) adaptToIsland(d *Delivery, f *inflight) {
 	}
 }
 
-// isForkPosition reports whether the message at p has no position in the cluster yet.
-func (s *Session) isForkPosition(p ident.Position) bool { return s.island != nil && p > s.island.Base }
-
-// tracksByVersion reports whether the session is on an island, and counts m by its version there.
-// That goes for an earlier island's wills too, or a later version would cover them unsent.
-func (s *Session) tracksByVersion(m *state.Message) bool {
-	return s.isForkPosition(m.Position) || s.island != nil && m.QoS == 2 && !m.AwaitsQuorum && s.conn.Sites(m.Stamp.Origin) == s.island.Site
-}
-
 // awaitsQuorum reports whether d cannot be sent before the heal.
 func (s *Session) awaitsQuorum(d Delivery) bool {
 	return s.island != nil && d.QoS == 2 && s.conn.Persistent
 }
 
-// defersToHeal reports whether the delivery d of m is left for after the heal. From the first on,
-// all QoS 2 messages are, so that Passed can tell them by the message alone.
-func (s *Session) defersToHeal(m *state.Message, d Delivery) bool {
-	i := s.island
-	if i == nil || m.QoS < 2 || i.firstDeferred == 0 && !s.awaitsQuorum(d) {
-		return false
-	}
-	i.firstDeferred = cmp.Or(i.firstDeferred, m.Position)
-	return true
-}
-
-// clusterProgress is the last round that QoS 2 may count on.
-func (s *Session) clusterProgress() progressNumber {
-	if s.island != nil {
-		return s.island.lastClusterProgress
-	}
-	return s.progressApplied
-}
+// isForkPosition reports whether the message at p has no position in the cluster yet.
+func (s *Session) isForkPosition(p ident.Position) bool { return s.island != nil && p > s.island.Base }
 
 // clusterPosition is the position in the cluster's log that stands for p.
 func (s *Session) clusterPosition(p ident.Position) ident.Position {
@@ -181,6 +164,31 @@ func (s *Session) clusterPosition(p ident.Position) ident.Position {
 	default:
 		return min(p, i.Base)
 	}
+}
+
+// clusterMeta is meta with a token that holds in the cluster's log: it covers no position of
+// the fork's, and no QoS 2 message that the island has left for later.
+func (s *Session) clusterMeta(meta *entry.Meta) *entry.Meta {
+	if s.island == nil || meta == nil {
+		return meta
+	}
+	t, limit := meta.Token, s.clusterPosition(noLimit)
+	for _, f := range s.island.suspended {
+		limit = min(limit, f.Position-1)
+	}
+	switch {
+	case t.UpperBound() <= limit:
+	case t.Values: // a resume repeats the other values
+		t = token.Token{After: limit, Live: limit, Values: limit > 0}
+	case t.IsPlain() && t.Served.Site == 0:
+		t = token.Token{After: limit, Served: s.servedAndSent()}
+	default:
+		t = token.Token{After: min(t.After, limit), Served: t.Served}
+	}
+	if len(s.island.suspended) > 0 { // one of them may be an earlier island's will, which a version covers
+		t.Served = token.Served{}
+	}
+	return &entry.Meta{Token: t, Replayed: meta.Replayed}
 }
 
 // BeforeRejoin is the Progress to append ahead of Rejoin, or nil.

@@ -3,12 +3,14 @@ package session
 import (
 	"time"
 
+	"github.com/braidmq/braidmq/internal/auth/acl"
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/token"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
 // Step is what a Session asks its user to do.
@@ -31,6 +33,25 @@ const (
 	// ReadLog as Backlog says, for FeedBacklog.
 	ReadLog
 )
+
+// Delivery is a message as one client is to get it.
+type Delivery struct {
+	Message *state.Message
+	// ID is zero at QoS 0.
+	ID            ident.PacketID
+	QoS           ident.QoS
+	Retain, Dup   bool
+	Subscriptions []entry.SubscriptionID
+	// Expiry is the time that the message has left. It is written if the message expires.
+	Expiry entry.Expiry
+	// Meta, if not nil, asks for a Message that is Labelled. Publish does not look at it.
+	Meta *entry.Meta
+	// Serial, and Lane in a shared group, are for a client that commits. They too ask for labels.
+	Serial extension.Serial
+	Lane   *ident.Lane
+	// OmitsPayload leaves the payload, which ends the packet, for the caller to send. It must be set if that is omitted.
+	OmitsPayload bool
+}
 
 // Next returns the next step. now is the time that messages expire by.
 func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
@@ -107,6 +128,22 @@ func redelivery(m *state.Message, f entry.Inflight) Delivery {
 	return Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
 }
 
+// mayResend judges a delivery that an earlier connection began. It counts as history if only
+// a replay can have brought it: it is older than every subscription that matches it.
+func (s *Session) mayResend(m *state.Message) bool {
+	if s.conn.MayRead == nil {
+		return true
+	}
+	var owed, replayed bool
+	s.subs.Match(m.Topic, func(sub *state.Subscription) {
+		owed, replayed = owed || m.Position > sub.Start, replayed || isRequestedReplay(sub)
+	})
+	if replayed && !owed {
+		return s.mayReplay(m)
+	}
+	return s.mayRead(m)
+}
+
 // nextFromStreams lets the streams take turns, so that a backlog in one starves no other.
 func (s *Session) nextFromStreams(now ident.SteadyTime) (p outgoing, step Step) {
 	for tries := len(s.groups) + 1; tries > 0 && step == Wait; tries-- {
@@ -119,17 +156,6 @@ func (s *Session) nextFromStreams(now ident.SteadyTime) (p outgoing, step Step) 
 		}
 	}
 	return p, step
-}
-
-func (s *Session) windowFull() bool {
-	if s.commits() {
-		return len(s.window.sent) >= limits.Uncommitted || len(s.commit.unacked) >= s.conn.Window || s.commit.unackedBytes >= s.conn.Commits.Bytes
-	}
-	size := s.conn.Window
-	if s.conn.FirstWindow != 0 {
-		size = min(size, s.conn.FirstWindow+s.growth.added+s.pubrelsAwaitingHeal())
-	}
-	return len(s.window.sent) >= size
 }
 
 // startDelivery puts a delivery above QoS 0 in flight, unless the window is full. from is
@@ -166,15 +192,6 @@ func (s *Session) startDelivery(d Delivery, from *lane) (p outgoing, ok bool) {
 	return p, true
 }
 
-// tooOld reports whether it is too late to send m. An interval of zero reaches only
-// those who have been listening since before it, and are not behind.
-func tooOld(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
-	if m.Expires && m.Expiry == 0 && m.Position > since {
-		return m.Age(now) >= time.Second
-	}
-	return m.Expired(now)
-}
-
 // addMatch adds what one subscription asks of a logged message. To a client that commits,
 // everything goes at QoS 1 and with its token.
 func (s *Session) addMatch(d *Delivery, filter *entry.Filter, m *state.Message) {
@@ -189,4 +206,34 @@ func (s *Session) addMatch(d *Delivery, filter *entry.Filter, m *state.Message) 
 	if filter.ID != 0 {
 		d.Subscriptions = append(d.Subscriptions, filter.ID)
 	}
+}
+
+func (s *Session) passesNoLocal(sub *state.Subscription, m *state.Message) bool {
+	return !sub.NoLocal || m.Client != s.conn.Client
+}
+
+func (s *Session) mayRead(m *state.Message) bool {
+	return s.conn.MayRead == nil || s.conn.MayRead(m.Topic)
+}
+
+func (s *Session) mayReplay(m *state.Message) bool {
+	return s.conn.MayRead == nil || s.conn.MayRead(acl.ReplayPrefix+m.Topic)
+}
+
+// tooOld reports whether it is too late to send m. An interval of zero reaches only
+// those who have been listening since before it, and are not behind.
+func tooOld(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
+	if m.Expires && m.Expiry == 0 && m.Position > since {
+		return m.Age(now) >= time.Second
+	}
+	return m.Expired(now)
+}
+
+// drop returns the delivery of nothing. That needs no room in the window, so its
+// message is passed at once, and counted once.
+func (s *Session) drop(why stats.Drop) Delivery {
+	if s.conn.Dropped != nil {
+		s.conn.Dropped[why].Add(1)
+	}
+	return Delivery{}
 }

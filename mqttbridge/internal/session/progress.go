@@ -6,8 +6,11 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/ident"
 )
+
+// progressNumber counts a connection's Progress entries: 1, 2, 3…
+type progressNumber uint64
 
 // Urgency says when the next Progress should be appended.
 type Urgency int
@@ -21,10 +24,6 @@ const (
 	// Now means that a packet or another member waits for it.
 	Now
 )
-
-// allLanesEvery is how often a group's point has the idle lanes too. Their cursors only
-// spare the next holder from reading what does not match.
-const allLanesEvery = 16
 
 // Urgency allows one Progress at a time.
 func (s *Session) Urgency() Urgency {
@@ -63,17 +62,6 @@ func (s *Session) BeforeSubscribe() *entry.Progress {
 	return s.progress(true, nil)
 }
 
-func (s *Session) hasFinishedReplay() bool {
-	for pattern := range s.finishedScans {
-		if sub, _ := s.subs.Get(pattern); isRequestedReplay(sub) {
-			return true
-		}
-	}
-	return false
-}
-
-func isRequestedReplay(sub *state.Subscription) bool { return sub.Scan.RequestHash != 0 }
-
 // LastProgress is the Progress that a connection ends with, or nil if nobody needs
 // one. A group gets back the QoS 2 messages that were never sent.
 func (s *Session) LastProgress() *entry.Progress {
@@ -111,21 +99,6 @@ func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 	return p
 }
 
-func (s *Session) reportGroups(p *entry.Progress, allLanes bool, lanes map[*lane]*entry.LaneProgress) {
-	for _, g := range s.groups {
-		reports := g.laneProgress(allLanes, s.progressMade)
-		if len(reports) == 0 && !g.mustReport {
-			continue // Apply reads and writes each group that is named.
-		}
-		p.Groups = append(p.Groups, entry.GroupProgress{Pattern: g.pattern, Stalled: g.stalled, Draining: g.draining, Lanes: reports})
-		g.draining, g.mustReport = false, false
-		g.reportCount++
-		for i := range reports {
-			lanes[g.lanes[reports[i].Lane]] = &reports[i]
-		}
-	}
-}
-
 func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneProgress) {
 	if s.conn.Persistent && !s.Shares() && s.island == nil {
 		p.Inflight = slices.Grow(p.Inflight, s.Inflight())
@@ -149,6 +122,25 @@ func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneP
 		}
 	}
 }
+
+func (s *Session) reportGroups(p *entry.Progress, allLanes bool, lanes map[*lane]*entry.LaneProgress) {
+	for _, g := range s.groups {
+		reports := g.laneProgress(allLanes, s.progressMade)
+		if len(reports) == 0 && !g.mustReport {
+			continue // Apply reads and writes each group that is named.
+		}
+		p.Groups = append(p.Groups, entry.GroupProgress{Pattern: g.pattern, Stalled: g.stalled, Draining: g.draining, Lanes: reports})
+		g.draining, g.mustReport = false, false
+		g.reportCount++
+		for i := range reports {
+			lanes[g.lanes[reports[i].Lane]] = &reports[i]
+		}
+	}
+}
+
+// allLanesEvery is how often a group's point has the idle lanes too. Their cursors only
+// spare the next holder from reading what does not match.
+const allLanesEvery = 16
 
 func (g *group) laneProgress(allLanes bool, current progressNumber) (reports []entry.LaneProgress) {
 	idleToo := g.reportCount%allLanesEvery == allLanesEvery-1
@@ -182,4 +174,19 @@ func (s *Session) scanProgress() (scans []entry.ScanProgress) {
 	}
 	s.finishedScans = nil
 	return scans
+}
+
+// Unreported reports whether a session that cannot be resumed has got further than its last
+// Progress says. Its Urgency ignores that, since only retention needs to know. Like Urgency,
+// it allows one Progress at a time.
+func (s *Session) Unreported() bool {
+	return !s.conn.Persistent && s.own.unreported && s.progressMade == s.progressApplied
+}
+
+// Reported is a position above which the cluster may take the session to need the log.
+func (s *Session) Reported() ident.Position {
+	if s.hasFinishedReplay() || s.Replaying() {
+		return 0
+	}
+	return max(s.own.reported, s.conn.Since)
 }

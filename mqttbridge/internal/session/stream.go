@@ -5,6 +5,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
 )
 
 const noLimit ident.Position = math.MaxUint64
@@ -23,8 +24,6 @@ type stream struct {
 	reported   ident.Position
 	unreported bool
 }
-
-func (st *stream) exhausted() bool { return len(st.page.Messages) == 0 && st.cursor >= st.page.Through }
 
 // advance moves the cursor over positions that did not match, but not past limit.
 func (st *stream) advance(limit ident.Position) {
@@ -47,6 +46,8 @@ func (st *stream) advance(limit ident.Position) {
 	}
 }
 
+func (st *stream) exhausted() bool { return len(st.page.Messages) == 0 && st.cursor >= st.page.Through }
+
 // peek is the next message or, if there is none, the step that could bring one.
 func (st *stream) peek() (*state.Message, Step) {
 	switch {
@@ -60,6 +61,65 @@ func (st *stream) peek() (*state.Message, Step) {
 
 func (st *stream) consume() {
 	st.cursor, st.unreported = max(st.cursor, pop(&st.page.Messages).Position), true
+}
+
+// nextOwn passes over what is not to be sent, until it has a step.
+func (s *Session) nextOwn(now ident.SteadyTime) (p outgoing, step Step) {
+	if s.own.paused {
+		return p, Wait
+	}
+	for step = Publish; step == Publish && p.Message == nil; {
+		s.own.advance(s.nextScanAt())
+		s.servePassedSubscribes()
+		switch {
+		case s.own.cursor < s.nextScanAt():
+			p, step = s.nextFromLog(now)
+		case s.scans[0].Scan.Replays:
+			p, step = s.nextReplayed(now)
+		default:
+			p, step = s.nextRetained(now)
+		}
+	}
+	return p, step
+}
+
+func (s *Session) nextFromLog(now ident.SteadyTime) (outgoing, Step) {
+	m, step := s.own.peek()
+	if m == nil {
+		return outgoing{}, step
+	}
+	if s.island != nil || !s.served.IsZero() {
+		return s.nextWithIslands(m, now)
+	}
+	p, ok := s.startDelivery(s.logDelivery(m, now), nil)
+	if !ok {
+		return outgoing{}, Wait
+	}
+	s.own.consume()
+	return p, Publish
+}
+
+// logDelivery makes one copy for all subscriptions that match, at their highest QoS.
+func (s *Session) logDelivery(m *state.Message, now ident.SteadyTime) (d Delivery) {
+	s.subs.Match(m.Topic, func(sub *state.Subscription) {
+		if m.Position > sub.Start && s.passesNoLocal(sub, m) && (!m.Late || !sub.SkipLate) {
+			s.addMatch(&d, &sub.Filter, m)
+		}
+	})
+	switch {
+	case d.Message == nil:
+	case d.QoS == 0 && m.Position <= s.conn.Since:
+		return s.drop(stats.Offline)
+	case d.QoS == 0 && m.Superseded: // whoever shows the last value that it heard must not hear one that has lost
+		return s.drop(stats.Superseded)
+	case tooOld(m, s.conn.Since, now):
+		return s.drop(stats.Expired)
+	case !s.mayRead(m):
+		return s.drop(stats.Denied)
+	case d.Meta != nil:
+		d.Meta.Token = s.tokenAfter(m)
+	}
+	return d
 }
 
 // pop leaves no pointer behind, so that an idle session keeps no message alive.

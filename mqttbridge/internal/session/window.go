@@ -9,6 +9,15 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
+// window is the incomplete deliveries, in the order in which they were first sent.
+type window struct {
+	// sent are this connection's. unsent went out on an earlier one, and go again.
+	sent, toResend []inflight
+	inUse          idSet
+	lastID         ident.PacketID
+	lastSerial     extension.Serial
+}
+
 // inflight is a delivery in flight, and the lane that it came from, if any.
 type inflight struct {
 	entry.Inflight
@@ -18,13 +27,18 @@ type inflight struct {
 	islandVersion ident.Version
 }
 
-// window is the incomplete deliveries, in the order in which they were first sent.
-type window struct {
-	// sent are this connection's. unsent went out on an earlier one, and go again.
-	sent, toResend []inflight
-	inUse          idSet
-	lastID         ident.PacketID
-	lastSerial     extension.Serial
+// Inflight counts the deliveries that are not complete.
+func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.toResend) }
+
+func (s *Session) windowFull() bool {
+	if s.commits() {
+		return len(s.window.sent) >= limits.Uncommitted || len(s.commit.unacked) >= s.conn.Window || s.commit.unackedBytes >= s.conn.Commits.Bytes
+	}
+	size := s.conn.Window
+	if s.conn.FirstWindow != 0 {
+		size = min(size, s.conn.FirstWindow+s.growth.added+s.pubrelsAwaitingHeal())
+	}
+	return len(s.window.sent) >= size
 }
 
 // reserveID puts id in use or, if it is zero or taken, the next free one. A stored id is taken
@@ -100,9 +114,6 @@ func indexOf(flights []inflight, id ident.PacketID) int {
 	return -1
 }
 
-// Inflight counts the deliveries that are not complete.
-func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.toResend) }
-
 // growth is how far the limit on deliveries in flight has risen above FirstWindow. It rises by one
 // for each that is completed, and so doubles with every round trip.
 //
@@ -123,10 +134,47 @@ func (g *growth) completed() {
 	g.completedSince = min(g.completedSince+1, limits.Window)
 }
 
-// windowSize is how many deliveries may be in flight now.
-func (s *Session) pubrelsAwaitingHeal() int {
-	if s.island == nil {
-		return 0
+// idSet is packet ids, 64 to a word. Those in use are mostly consecutive, and so take a few words.
+type idSet struct{ words []idWord }
+
+type idWord struct {
+	number ident.PacketID
+	bits   uint64
+}
+
+// locate finds the place of id's word, which is never empty, and id's bit in it.
+func (s *idSet) locate(id ident.PacketID) (i int, bit uint64, exists bool) {
+	number := id / 64
+	for end := len(s.words); i < end; {
+		if middle := (i + end) / 2; s.words[middle].number < number {
+			i = middle + 1
+		} else {
+			end = middle
+		}
 	}
-	return len(s.held.pubrels)
+	return i, 1 << (id % 64), i < len(s.words) && s.words[i].number == number
+}
+
+func (s *idSet) has(id ident.PacketID) bool {
+	i, bit, exists := s.locate(id)
+	return exists && s.words[i].bits&bit != 0
+}
+
+// add reports whether id is new.
+func (s *idSet) add(id ident.PacketID) bool {
+	i, bit, exists := s.locate(id)
+	if !exists {
+		s.words = slices.Insert(s.words, i, idWord{number: id / 64})
+	}
+	was := s.words[i].bits
+	s.words[i].bits |= bit
+	return was&bit == 0
+}
+
+func (s *idSet) remove(id ident.PacketID) {
+	if i, bit, exists := s.locate(id); exists {
+		if s.words[i].bits &^= bit; s.words[i].bits == 0 {
+			s.words = slices.Delete(s.words, i, i+1)
+		}
+	}
 }

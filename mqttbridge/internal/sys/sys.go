@@ -3,8 +3,143 @@
 package sys
 
 import (
+	"fmt"
+	"math"
+	"strconv"
+	"sync"
 	"time"
+
+	"github.com/braidmq/braidmq/internal/platform/release"
 )
 
 // Every is how often a subscriber is sent the values that have changed.
 const Every = 10 * time.Second
+
+// Figures is how a node stands at one moment.
+type Figures struct {
+	Connected, MostConnected uint64
+	// Sessions, Expired, Stored and StoredBytes are the cluster's, of which the node has a copy.
+	Sessions, Expired, Stored, StoredBytes uint64
+	Subscriptions, Shared                  uint64
+	Inflight, Heap                         uint64
+	PayloadIn, PayloadOut                  uint64
+	Totals                                 [totals]uint64
+}
+
+// Total is a count since the node's start whose rate is averaged too.
+type Total uint8
+
+// The totals.
+const (
+	PacketsIn Total = iota
+	PacketsOut
+	PublishesIn
+	PublishesOut
+	Dropped
+	BytesIn
+	BytesOut
+	Sockets
+	Connects
+	totals
+)
+
+var loadNames = [totals]string{
+	PacketsIn: "messages/received", PacketsOut: "messages/sent", PublishesIn: "publish/received", PublishesOut: "publish/sent",
+	Dropped: "publish/dropped", BytesIn: "bytes/received", BytesOut: "bytes/sent", Sockets: "sockets", Connects: "connections",
+}
+
+// windows are those of the load averages.
+var windows = [...]time.Duration{time.Minute, 5 * time.Minute, 15 * time.Minute}
+
+// loads are moving averages, for a minute.
+type loads [totals][len(windows)]float64
+
+// Sampler takes a node's samples, and only when it is asked. It is safe for concurrent use.
+type Sampler struct {
+	read    func() Figures
+	version string
+	started time.Time
+
+	mu     sync.Mutex
+	taken  time.Time
+	totals [totals]uint64
+	loads  loads
+	last   Sample
+}
+
+// NewSampler is for a node that starts now, with nothing counted.
+func NewSampler(read func() Figures) *Sampler {
+	now := time.Now()
+	return &Sampler{read: read, version: release.Version(), started: now, taken: now}
+}
+
+// Sample is the value of every topic at one moment. It is never changed.
+type Sample []value
+
+type value struct{ topic, payload string }
+
+// Sample takes a new one, unless the last is younger than maxAge.
+func (s *Sampler) Sample(maxAge time.Duration) Sample {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	if elapsed := now.Sub(s.taken); s.last == nil || elapsed >= maxAge {
+		figures := s.read()
+		if elapsed > 0 {
+			s.updateLoads(figures.Totals, elapsed)
+			s.taken, s.totals = now, figures.Totals
+		}
+		s.last = render(&figures, &s.loads, s.version, now.Sub(s.started))
+	}
+	return s.last
+}
+
+// updateLoads takes the rate to have been even since the last sample, however long ago that was.
+func (s *Sampler) updateLoads(now [totals]uint64, elapsed time.Duration) {
+	for total := range totals {
+		rate := float64(now[total]-s.totals[total]) / elapsed.Minutes()
+		for i, window := range windows {
+			load := &s.loads[total][i]
+			*load += (*load - rate) * math.Expm1(-float64(elapsed)/float64(window))
+		}
+	}
+}
+
+// render always gives the same topics, in the same order, and no more than a topicSet holds.
+func render(f *Figures, l *loads, version string, uptime time.Duration) (values []value) {
+	text := func(name, payload string) { values = append(values, value{"$SYS/broker/" + name, payload}) }
+	count := func(n uint64, names ...string) {
+		for _, name := range names {
+			text(name, strconv.FormatUint(n, 10))
+		}
+	}
+	text("version", "braidmq version "+version)
+	text("uptime", fmt.Sprintf("%d seconds", uptime/time.Second))
+	sessions := max(f.Sessions, f.Connected) // an island's new ones are not yet the cluster's
+	count(sessions, "clients/total")
+	count(f.Connected, "clients/connected", "clients/active")
+	count(sessions-f.Connected, "clients/disconnected", "clients/inactive")
+	count(f.Expired, "clients/expired")
+	count(f.MostConnected, "clients/maximum")
+	count(f.Subscriptions, "subscriptions/count")
+	count(f.Shared, "shared_subscriptions/count")
+	count(f.Stored, "store/messages/count", "messages/stored")
+	count(f.StoredBytes, "store/messages/bytes")
+	count(f.Inflight, "messages/inflight")
+	count(f.Heap, "heap/current")
+	count(f.Totals[PacketsIn], "messages/received")
+	count(f.Totals[PacketsOut], "messages/sent")
+	count(f.Totals[BytesIn], "bytes/received")
+	count(f.Totals[BytesOut], "bytes/sent")
+	count(f.Totals[PublishesIn], "publish/messages/received")
+	count(f.Totals[PublishesOut], "publish/messages/sent")
+	count(f.Totals[Dropped], "publish/messages/dropped")
+	count(f.PayloadIn, "publish/bytes/received")
+	count(f.PayloadOut, "publish/bytes/sent")
+	for total, name := range loadNames {
+		for i, window := range windows {
+			text(fmt.Sprintf("load/%s/%dmin", name, window/time.Minute), strconv.FormatFloat(l[total][i], 'f', 2, 64))
+		}
+	}
+	return values
+}

@@ -1,9 +1,7 @@
 package gate
 
 import (
-	"context"
 	"crypto/x509"
-	"errors"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -12,12 +10,9 @@ import (
 
 	"github.com/braidmq/braidmq/internal/auth"
 	"github.com/braidmq/braidmq/internal/auth/acl"
-	"github.com/braidmq/braidmq/internal/auth/clientcert"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
-
-var errOtherUser = errors.New("they now stand for another user")
 
 // Rights is a connection's identity and rights, from its login until it ends. It is safe for concurrent use.
 type Rights struct {
@@ -41,14 +36,6 @@ type Rights struct {
 
 // Restricted reports whether any topic could be denied.
 func (r *Rights) Restricted() bool { return r.acl.Load() != nil || r.gate.hooks.authorizes }
-
-// Revoked reports whether the credentials have stopped holding.
-func (r *Rights) Revoked() bool { return r.revoked.Load() }
-
-func (r *Rights) setACL(rules *auth.Rules) {
-	r.acl.Store(r.gate.aclFor(rules, r.User, r.client))
-	r.revision.Add(1)
-}
 
 // Revision is above zero, and rises with each reload.
 func (r *Rights) Revision() uint64 { return r.revision.Load() }
@@ -86,48 +73,40 @@ func (r *Rights) HooksOverlookReplays() bool {
 	return r.gate.hooks.authorizes && rules.ACL == nil && !rules.HooksCheckReplays
 }
 
+func (r *Rights) setACL(rules *auth.Rules) {
+	r.acl.Store(r.gate.aclFor(rules, r.User, r.client))
+	r.revision.Add(1)
+}
+
+var (
+	errTokenExpired       = codec.WithReason(packets.ErrMaxConnectTime, "the JWT has expired")
+	errCertificateExpired = codec.WithReason(packets.ErrMaxConnectTime, "the client certificate, or one of its issuers', has expired")
+)
+
+// expiry is when each of a connection's credentials ends, or zero for one that it does not have.
+type expiry struct{ token, certificate time.Time }
+
+// set has revoke called at the first time of e, in place of any time that was set before.
+func (r *Rights) setExpiry(e expiry) {
+	if r.expiryTimer != nil {
+		r.expiryTimer.Stop()
+	}
+	at, cause := e.token, errTokenExpired
+	if at.IsZero() || !e.certificate.IsZero() && e.certificate.Before(at) {
+		at, cause = e.certificate, errCertificateExpired
+	}
+	if !at.IsZero() {
+		r.expiryTimer = time.AfterFunc(time.Until(at), func() { r.revoke(cause) })
+	}
+}
+
 func (r *Rights) revoke(cause error) {
 	r.revoked.Store(true)
 	r.onRecheck(cause)
 }
 
-func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check checker) {
-	if !r.gate.isAdmitted(r) || r.Revoked() {
-		return
-	}
-	expires, err := r.checkCertificate(ctx, rules, check)
-	// A list that has run out stops logins. It says nothing new of a client that is already in.
-	if errors.Is(err, clientcert.ErrOutOfDate) {
-		err = nil
-	}
-	now := r.identity
-	if samePassword := r.byPassword && rules.Passwords.Has(r.username) && !rules.Passwords.Rehashed(old.Passwords, r.username); err == nil && !samePassword {
-		now, err = r.findUser(ctx, rules, check)
-		r.byPassword, r.byHook = now.byPassword, now.byHook
-	}
-	if err == nil && now.User != r.User {
-		err = errOtherUser
-	}
-	switch {
-	case ctx.Err() != nil: // the node is stopping
-	case err != nil:
-		r.revoke(codec.WithReason(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
-	default:
-		r.expires = expiry{token: now.expires.token, certificate: expires}
-		r.gate.mu.Lock()
-		if r.gate.admitted[r] {
-			r.setExpiry(r.expires)
-		}
-		r.gate.mu.Unlock()
-		r.onRecheck(nil)
-	}
-}
-
-func (g *Gate) isAdmitted(r *Rights) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.admitted[r]
-}
+// Revoked reports whether the credentials have stopped holding.
+func (r *Rights) Revoked() bool { return r.revoked.Load() }
 
 // Close says why the connection has ended, and whether its session has too.
 func (r *Rights) Close(cause error, sessionEnds bool) {

@@ -121,3 +121,39 @@ func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 	}
 	return identity{User: r.username, byPassword: true}, err
 }
+
+// checker does the parts of judging a client that cost processor time.
+type checker interface {
+	// password is passwd.Hasher.Check.
+	password(ctx context.Context, f *passwd.File, name, password string) error
+	// signature calls verify, unless it returns an error.
+	signature(ctx context.Context, verify func()) error
+}
+
+// loginChecker takes turns with the other clients that are logging in.
+type loginChecker struct {
+	gate  *Gate
+	login Login
+}
+
+func (c loginChecker) password(ctx context.Context, f *passwd.File, name, password string) error {
+	if f.HasPassed(name, password) {
+		return nil
+	}
+	turn, err := c.gate.passwords.Wait(ctx, accept.Request{From: c.login.Socket.RemoteAddr(), Gone: c.login.Gone})
+	if err != nil {
+		return err
+	}
+	defer turn.End()
+	return c.gate.hasher.Check(ctx, f, name, password)
+}
+
+func (c loginChecker) signature(ctx context.Context, verify func()) error {
+	turn, err := accept.SignatureTurn(ctx, c.login.Socket, c.login.Gone)
+	if err != nil {
+		return err
+	}
+	defer turn.End()
+	verify()
+	return nil
+}

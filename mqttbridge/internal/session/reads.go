@@ -78,6 +78,21 @@ func (s *Session) RetainedScan() entry.ScanProgress {
 // FeedRetained completes ReadRetained.
 func (s *Session) FeedRetained(page state.RetainedPage) { s.retainedPage = &page }
 
+// Replay is what ReadReplay is to read.
+func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
+	first, skipLate := s.scans[0], true
+	for _, sub := range s.scans {
+		if sameReplay(first, sub) {
+			// They differ if one has subscribed again meanwhile.
+			filters, skipLate = append(filters, sub.Pattern), skipLate && sub.SkipLate
+		}
+	}
+	return filters, first.Scan, skipLate
+}
+
+// FeedReplay completes ReadReplay.
+func (s *Session) FeedReplay(page state.ReplayPage) { s.replayPage = &page }
+
 // Backlog is what ReadLog is to read. Its first page will do.
 func (s *Session) Backlog() (filters []string, after, through ident.Position) {
 	if g := s.reading; g != nil {

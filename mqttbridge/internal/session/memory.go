@@ -6,6 +6,33 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 )
 
+// OmitPayloads follows a read of the store. It replaces each message that the read may have
+// brought with what omit makes of it.
+func (s *Session) OmitPayloads(omit func(*state.Message) *state.Message) {
+	replace := func(messages []*state.Message) {
+		for i, m := range messages {
+			messages[i] = omit(m)
+		}
+	}
+	replace(s.own.page.Messages)
+	replace(s.resendMessages)
+	if s.reading != nil {
+		replace(s.reading.stream.page.Messages)
+		replace(s.reading.pendingMessages)
+	}
+	if s.retainedPage != nil {
+		replace(s.retainedPage.Messages)
+	}
+	if s.replayPage != nil {
+		for i, item := range s.replayPage.Items {
+			s.replayPage.Items[i].Message = omit(item.Message)
+		}
+	}
+	for i, p := range s.held.deliveries {
+		s.held.deliveries[i].Message = omit(p.Message)
+	}
+}
+
 // HoldsMessages reports whether the session has messages in hand that Shed would let go of.
 func (s *Session) HoldsMessages() bool {
 	return len(s.resendMessages) > 0 || s.ownHoldsMessages() || slices.ContainsFunc(s.groups, (*group).holdsMessages) ||
@@ -39,14 +66,6 @@ func (s *Session) ReleaseMessages() {
 	}
 }
 
-// ResumeReads ends the wait that Shed began. It must follow whatever may let a delivery go on.
-func (s *Session) ResumeReads() {
-	s.own.paused = false
-	for _, g := range s.groups {
-		g.stream.paused = false
-	}
-}
-
 // releaseMessages leaves the stream as if all that it had been fed lay in the store.
 func (st *stream) releaseMessages() {
 	st.paused = true
@@ -70,5 +89,13 @@ func (o *holdQueue) stripMessages() {
 			m.Properties, m.Payload, m.Omitted = nil, nil, nil
 			p.Message, p.stripped = &m, true
 		}
+	}
+}
+
+// ResumeReads ends the wait that Shed began. It must follow whatever may let a delivery go on.
+func (s *Session) ResumeReads() {
+	s.own.paused = false
+	for _, g := range s.groups {
+		g.stream.paused = false
 	}
 }

@@ -6,8 +6,14 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// progressNumber counts a connection's Progress entries: 1, 2, 3…
-type progressNumber uint64
+// holdQueue is what QoS 2 may not send before it is committed: a PUBLISH before its
+// packet id is, and a PUBREL before the PUBREC is. Any node then goes on where
+// this one left off. Other deliveries queue behind, to keep their order.
+type holdQueue struct {
+	deliveries []outgoing
+	bytes      int
+	pubrels    []heldAck
+}
 
 // outgoing is a delivery that may be sent once the round it needs is recorded.
 type outgoing struct {
@@ -24,14 +30,7 @@ type heldAck struct {
 	waitsFor progressNumber
 }
 
-// holdQueue is what QoS 2 may not send before it is committed: a PUBLISH before its
-// packet id is, and a PUBREL before the PUBREC is. Any node then goes on where
-// this one left off. Other deliveries queue behind, to keep their order.
-type holdQueue struct {
-	deliveries []outgoing
-	bytes      int
-	pubrels    []heldAck
-}
+func (s *Session) awaitsProgress(p outgoing) bool { return p.waitsFor > s.progressApplied }
 
 func (o *holdQueue) take(recorded progressNumber) (Delivery, Step) {
 	switch {

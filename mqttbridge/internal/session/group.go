@@ -63,8 +63,27 @@ func (l *lane) cursor() ident.Position {
 	return max(l.Cursor, l.group.stream.cursor)
 }
 
+// mayRelease says that a lane which is to stop need not wait any longer.
+func (l *lane) mayRelease() bool {
+	return l.stopping() && l.releasedIn == 0 && (l.releasedByClient || l.inflight == 0 && !l.group.commits || l.group.stalled)
+}
+
 // Shares reports whether the session takes part in a shared group.
 func (s *Session) Shares() bool { return len(s.groups) > 0 }
+
+// Groups lists the patterns of the shared subscriptions.
+func (s *Session) Groups() (patterns []string) {
+	for _, g := range s.groups {
+		if g.filter != nil {
+			patterns = append(patterns, g.pattern)
+		}
+	}
+	return patterns
+}
+
+// DeniedGroup is the pattern of a shared group that has a message which the client may not read, or
+// "". The connection must then end: to pass the message over would take it from the group.
+func (s *Session) DeniedGroup() string { return s.deniedGroup }
 
 func (s *Session) ensureGroup(pattern string) *group {
 	if s.groupByPattern == nil {
@@ -137,11 +156,6 @@ func (s *Session) recallFromLanes(lost map[ident.Lane]*lane) {
 	}
 }
 
-// mayRelease says that a lane which is to stop need not wait any longer.
-func (l *lane) mayRelease() bool {
-	return l.stopping() && l.releasedIn == 0 && (l.releasedByClient || l.inflight == 0 && !l.group.commits || l.group.stalled)
-}
-
 // nextFromGroup sends what an earlier holder left unacknowledged, and then the log.
 func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (p outgoing, step Step) {
 	for p.Message == nil {
@@ -207,3 +221,56 @@ func (s *Session) startGroupDelivery(l *lane, m *state.Message, pending bool, no
 	}
 	return p, ok
 }
+
+// How many seconds a member may leave its work unanswered.
+const (
+	minStallSeconds = 5
+	maxStallSeconds = 300
+)
+
+// Tick counts one second. blocked says that a write to the client took all of it.
+func (s *Session) Tick(blocked bool) {
+	minTimeout := minStallSeconds
+	if s.commits() {
+		minTimeout = s.conn.Commits.Timeout
+	}
+	oldest := map[*group]extension.Serial{}
+	for _, f := range slices.Backward(s.window.sent) {
+		if f.lane != nil {
+			oldest[f.lane.group] = f.serial
+		}
+	}
+	for _, g := range s.groups {
+		switch {
+		case s.oldestAcked != 0 && s.oldestAcked < oldest[g]: // it is working its way towards the group's
+			s.markWorking(g)
+			if g.toDrain > 0 {
+				g.draining = true
+				s.reportGroupNow(g)
+			}
+		case g.stalled && g.commits: // its deliveries went with its lanes, so only a commit tells
+			g.silentSeconds++
+		case g.inflight == 0 && (s.oldestAcked != 0 || !blocked && !s.windowFull()):
+			s.markWorking(g)
+		default:
+			g.silentSeconds++
+			if !g.stalled && g.silentSeconds > max(g.timeoutSeconds, minTimeout) {
+				g.stalled = true
+				s.reportGroupNow(g)
+			}
+		}
+	}
+	s.oldestAcked = 0
+}
+
+// markWorking gives a member that was only slow more time from now on. Otherwise its
+// work would pass from one slow member to the next, and never count as done.
+func (s *Session) markWorking(g *group) {
+	if g.stalled {
+		g.stalled, g.timeoutSeconds = false, min(2*g.silentSeconds, maxStallSeconds)
+		s.reportGroupNow(g)
+	}
+	g.silentSeconds = 0
+}
+
+func (s *Session) reportGroupNow(g *group) { g.mustReport, s.urgency = true, Now }

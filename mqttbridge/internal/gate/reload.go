@@ -1,0 +1,158 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
+	"github.com/braidmq/braidmq/internal/auth/passwd"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+)
+
+// Reload puts rules in force, and returns once every pass has been judged by them.
+func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
+	old := g.rules.Load()
+	if rules.Passwords != nil {
+		rules.Passwords.Inherit(old.Passwords)
+	}
+	g.mu.Lock()
+	g.rules.Store(rules)
+	g.reloaded.Notify()
+	clients := slices.Collect(maps.Keys(g.admitted))
+	g.mu.Unlock()
+
+	// Hashes and hooks may be slow, and must not hold up what can be said at once.
+	for _, r := range clients {
+		r.setACL(rules)
+	}
+	var slow []*Rights
+	check := reloadChecker{g.hasher, map[[2]string]bool{}}
+	for _, r := range clients {
+		if r.byHook || rules.Passwords.Rehashed(old.Passwords, r.username) {
+			slow = append(slow, r)
+		} else {
+			r.recheck(ctx, rules, old, check)
+		}
+	}
+	for _, r := range slow {
+		r.recheck(ctx, rules, old, check)
+	}
+}
+
+var errOtherUser = errors.New("they now stand for another user")
+
+func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check checker) {
+	if !r.gate.isAdmitted(r) || r.Revoked() {
+		return
+	}
+	expires, err := r.checkCertificate(ctx, rules, check)
+	// A list that has run out stops logins. It says nothing new of a client that is already in.
+	if errors.Is(err, clientcert.ErrOutOfDate) {
+		err = nil
+	}
+	now := r.identity
+	if samePassword := r.byPassword && rules.Passwords.Has(r.username) && !rules.Passwords.Rehashed(old.Passwords, r.username); err == nil && !samePassword {
+		now, err = r.findUser(ctx, rules, check)
+		r.byPassword, r.byHook = now.byPassword, now.byHook
+	}
+	if err == nil && now.User != r.User {
+		err = errOtherUser
+	}
+	switch {
+	case ctx.Err() != nil: // the node is stopping
+	case err != nil:
+		r.revoke(codec.WithReason(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
+	default:
+		r.expires = expiry{token: now.expires.token, certificate: expires}
+		r.gate.mu.Lock()
+		if r.gate.admitted[r] {
+			r.setExpiry(r.expires)
+		}
+		r.gate.mu.Unlock()
+		r.onRecheck(nil)
+	}
+}
+
+func (g *Gate) isAdmitted(r *Rights) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.admitted[r]
+}
+
+// reloadChecker is for one reload, which judges one client at a time. A fleet with one password costs it
+// one hash, and a user who is gone none: those clients learn nothing from the time that it takes.
+type reloadChecker struct {
+	hasher  *passwd.Hasher
+	refused map[[2]string]bool
+}
+
+func (c reloadChecker) password(ctx context.Context, f *passwd.File, name, password string) error {
+	if !f.Has(name) || c.refused[[2]string{name, password}] {
+		return passwd.ErrWrong
+	}
+	err := c.hasher.Check(ctx, f, name, password)
+	if errors.Is(err, passwd.ErrWrong) {
+		c.refused[[2]string{name, password}] = true
+	}
+	return err
+}
+
+func (reloadChecker) signature(_ context.Context, verify func()) error {
+	verify()
+	return nil
+}
+
+// NextReload is closed once other rules are in force.
+func (g *Gate) NextReload() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.reloaded.Changed()
+}
+
+// remindEvery is how often the log repeats that a revocation list must be renewed.
+const remindEvery = time.Hour
+
+// WatchLists logs each revocation list that is out of date or soon will be, until ctx ends.
+func (g *Gate) WatchLists(ctx context.Context, logger *slog.Logger) {
+	for {
+		reloaded := g.NextReload()
+		var due <-chan time.Time
+		if lists := g.rules.Load().Certificates.DecidingLists(time.Now()); len(lists) > 0 {
+			due = time.After(logLists(lists, time.Now(), logger))
+		}
+		select {
+		case <-due:
+		case <-reloaded:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// logLists warns in the last quarter of a list's life, and returns when to look again.
+func logLists(lists []*clientcert.List, now time.Time, logger *slog.Logger) time.Duration {
+	wait := remindEvery
+	for _, list := range lists {
+		left := list.NextUpdate.Sub(now)
+		notice := list.NextUpdate.Sub(list.ThisUpdate) / 4
+		switch err := list.CheckDates(now); {
+		case err != nil:
+			logger.Error("an issuer's client certificates are refused: put a new list in --tls-crl-file, and reload", "error", err)
+		case list.NextUpdate.IsZero():
+		case left <= notice:
+			logger.Warn("an issuer's client certificates will be refused once its revocation list runs out: put a new list in --tls-crl-file, and reload",
+				"issuer", list.Issuer, "at", list.NextUpdate)
+			wait = min(wait, left)
+		default:
+			wait = min(wait, left-notice)
+		}
+	}
+	return wait
+}

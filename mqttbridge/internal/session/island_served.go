@@ -1,0 +1,180 @@
+package session
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
+	"github.com/braidmq/braidmq/internal/model/token"
+)
+
+// resumeServed takes over what an island has served to an earlier connection.
+func (s *Session) resumeServed(served entry.Served) {
+	for _, e := range served.Unpositioned {
+		if _, twice := s.unpositioned[e.Version]; twice { // as a value too
+			continue
+		}
+		if s.unpositioned == nil {
+			s.unpositioned = map[ident.Version]entry.Inflight{}
+		}
+		e.ID = s.window.reserveID(e.ID)
+		s.unpositioned[e.Version] = e.Inflight
+	}
+	served.Unpositioned = nil
+	s.served = served
+}
+
+// resendEarly is the delivery of m that an earlier connection left unacknowledged, if any.
+// It is found only when the stream comes to its message.
+func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgoing, Step) {
+	var d Delivery
+	f, resend := s.unpositioned[m.Stamp.Version]
+	resend = resend && s.conn.Sites(m.Stamp.Origin) == s.served.Site
+	switch {
+	case resend && s.mayRead(m):
+		d = redelivery(m, f)
+	case resend:
+		s.window.inUse.remove(f.ID)
+		d = s.drop(stats.Denied)
+	case m.Position <= s.served.Passed && m.QoS < 2 || s.conn.Sites.Served(m, s.served.Served):
+		s.assignPosition(m)
+	default:
+		d = s.logDelivery(m, now)
+	}
+	byVersion := s.tracksByVersion(m)
+	if byVersion {
+		d.QoS = min(d.QoS, 1) // Only a will can have QoS 2 here.
+	} else if s.defersToHeal(m, d) {
+		d = Delivery{}
+	}
+	p, ok := s.startDelivery(d, nil)
+	if !ok {
+		return outgoing{}, Wait
+	}
+	if resend {
+		delete(s.unpositioned, m.Stamp.Version)
+	}
+	if byVersion {
+		s.markServed(m.Stamp.Version)
+	}
+	s.own.consume()
+	return p, Publish
+}
+
+// tracksByVersion reports whether the session is on an island, and counts m by its version there.
+// That goes for an earlier island's wills too, or a later version would cover them unsent.
+func (s *Session) tracksByVersion(m *state.Message) bool {
+	return s.isForkPosition(m.Position) || s.island != nil && m.QoS == 2 && !m.AwaitsQuorum && s.conn.Sites(m.Stamp.Origin) == s.island.Site
+}
+
+// defersToHeal reports whether the delivery d of m is left for after the heal. From the first on,
+// all QoS 2 messages are, so that Passed can tell them by the message alone.
+func (s *Session) defersToHeal(m *state.Message, d Delivery) bool {
+	i := s.island
+	if i == nil || m.QoS < 2 || i.firstDeferred == 0 && !s.awaitsQuorum(d) {
+		return false
+	}
+	i.firstDeferred = cmp.Or(i.firstDeferred, m.Position)
+	return true
+}
+
+// assignPosition gives the deliveries of m that are in flight since before the heal their position.
+func (s *Session) assignPosition(m *state.Message) {
+	if !s.awaitingPosition[m.Stamp.Version] {
+		return
+	}
+	for i := range s.window.sent {
+		if f := &s.window.sent[i]; f.islandVersion == m.Stamp.Version {
+			f.Position, f.islandVersion = m.Position, 0
+		}
+	}
+}
+
+// tokenAfter resumes after m, which the own stream is about to pass.
+func (s *Session) tokenAfter(m *state.Message) token.Token {
+	t := token.Plain(m.Position)
+	if s.isForkPosition(m.Position) {
+		t.Served = token.Served{Site: s.island.Site, Through: m.Stamp.Version}
+	} else if s.island != nil || m.Position < s.served.Until {
+		t.Served = s.servedAndSent()
+	}
+	return t
+}
+
+// markServed notes that the own stream has dealt with the island's messages up to version.
+func (s *Session) markServed(version ident.Version) {
+	if s.served.Site != s.island.Site { // the other island's messages will be repeated
+		s.forgetUnpositioned()
+		s.served.Served = token.Served{Site: s.island.Site}
+	}
+	s.served.Through = max(s.served.Through, version)
+	s.noteChange(nil)
+}
+
+func (s *Session) servePassedSubscribes() {
+	for i := s.island; i != nil && len(i.subscribes) > 0 && i.subscribes[0].at <= s.own.cursor; {
+		s.markServed(pop(&i.subscribes).version)
+	}
+}
+
+func (s *Session) forgetUnpositioned() {
+	for _, f := range s.unpositioned {
+		s.window.inUse.remove(f.ID)
+	}
+	s.unpositioned = nil
+}
+
+// Served is what an island has dealt with for the stream that is to be read. ReadLog has to
+// rejudge its page by it, and may pass over what is sent.
+func (s *Session) Served() (served entry.Served, sent token.Served) {
+	if s.reading != nil {
+		return served, sent
+	}
+	return s.served, s.servedAndSent()
+}
+
+// servedAndSent stops short of what has to go again.
+func (s *Session) servedAndSent() token.Served {
+	sent := s.served.Served
+	for version := range s.unpositioned {
+		sent.Through = min(sent.Through, version-1)
+	}
+	return sent
+}
+
+func (s *Session) reportServed() entry.Served {
+	s.updateServed()
+	served := s.served
+	if s.island != nil {
+		served.Until = 0 // may be the fork's
+	}
+	if served.Site == 0 {
+		return served
+	}
+	for _, version := range slices.Sorted(maps.Keys(s.unpositioned)) {
+		served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: version, Inflight: s.unpositioned[version]})
+	}
+	for _, f := range s.window.sent {
+		if f.islandVersion != 0 {
+			f.Position = 0
+			served.Unpositioned = append(served.Unpositioned, entry.Unpositioned{Version: f.islandVersion, Inflight: f.Inflight})
+		}
+	}
+	return served
+}
+
+// updateServed brings served up to date with the own stream, and forgets it once that is past all of it.
+func (s *Session) updateServed() {
+	s.servePassedSubscribes()
+	switch i := s.island; {
+	case i != nil && i.firstDeferred != 0:
+		s.served.Passed = max(s.served.Passed, min(s.own.cursor, i.Base))
+	case i == nil && !s.served.IsZero() && s.own.cursor >= s.served.Until:
+		s.forgetUnpositioned()
+		s.served, s.awaitingPosition = entry.Served{}, nil
+	}
+}

@@ -1,0 +1,170 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/stats"
+)
+
+// nextScanAt is where the own stream must pause for retained values or a replay.
+func (s *Session) nextScanAt() ident.Position {
+	if len(s.scans) == 0 {
+		return noLimit
+	}
+	return s.scans[0].Scan.At
+}
+
+func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
+	sub, page := s.scans[0], s.retainedPage
+	if page == nil {
+		return outgoing{}, ReadRetained
+	}
+	if len(page.Messages) == 0 {
+		sub.Scan.After, s.retainedPage = page.Last, nil
+		if page.Done {
+			s.markFinished(pop(&s.scans))
+		}
+		return outgoing{}, Publish
+	}
+	var d Delivery
+	if m := page.Messages[0]; s.passesNoLocal(sub, m) && !m.Expired(now) { // an expired value is no value
+		if s.mayRead(m) {
+			s.addMatch(&d, &sub.Filter, m)
+			d.Retain = true
+		} else {
+			d = s.drop(stats.Denied)
+		}
+	}
+	p, ok := s.startDelivery(d, nil)
+	if !ok {
+		return outgoing{}, Wait
+	}
+	sub.Scan.After = pop(&page.Messages).Topic
+	s.noteChange(nil)
+	return p, Publish
+}
+
+func (s *Session) markFinished(sub *state.Subscription) {
+	sub.Scan.Pending, sub.Scan.After = false, ""
+	if s.finishedScans == nil {
+		s.finishedScans = map[string]bool{}
+	}
+	s.finishedScans[sub.Pattern] = true
+	s.noteChange(nil)
+}
+
+func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
+	first, page := s.scans[0], s.replayPage
+	if page == nil {
+		return outgoing{}, ReadReplay
+	}
+	var d Delivery
+	if len(page.Items) > 0 {
+		d = s.replayDelivery(first, page.Items[0], now)
+	}
+	p, ok := s.startDelivery(d, nil)
+	if !ok {
+		return outgoing{}, Wait
+	}
+	scan := first.Scan
+	if len(page.Items) > 1 {
+		item := pop(&page.Items)
+		scan.Token, scan.Since, scan.After = item.Token, 0, ""
+		if item.Token.ByTopic() {
+			scan.After = item.Message.Topic
+		}
+	} else { // with its last message, so that a replay has ended once its client has it all
+		scan, s.replayPage = page.Next, nil
+	}
+	s.advanceReplay(*first, scan)
+	return p, Publish
+}
+
+func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.SteadyTime) (d Delivery) {
+	m, isValue := item.Message, item.Order == state.AsValue
+	s.subs.Match(m.Topic, func(sub *state.Subscription) {
+		if sameReplay(first, sub) && s.passesNoLocal(sub, m) && (isValue || !m.Late || !sub.SkipLate) {
+			s.addMatch(&d, &sub.Filter, m)
+		}
+	})
+	// In version order, a value that has lost comes before the one that it lost to, unless
+	// an island has served that.
+	misleads := m.Superseded && (item.Order == state.ByPosition || first.Scan.Token.Served.Site != 0)
+	switch {
+	case d.Message == nil:
+		return d
+	case m.Expired(now):
+		return s.drop(stats.Expired)
+	case d.QoS == 0 && misleads:
+		return s.drop(stats.Superseded)
+	case !isRequestedReplay(first) && !s.mayRead(m), isRequestedReplay(first) && !s.mayReplay(m):
+		return s.drop(stats.Denied)
+	case d.Meta != nil:
+		*d.Meta = entry.Meta{Token: item.Token, Replayed: !isValue}
+	}
+	d.Retain = d.Retain || isValue
+	return d
+}
+
+// advanceReplay gives a new scan to the subscriptions that have one replay with first.
+func (s *Session) advanceReplay(first state.Subscription, scan entry.Scan) {
+	s.scans = slices.DeleteFunc(s.scans, func(sub *state.Subscription) bool {
+		if !sameReplay(&first, sub) {
+			return false
+		}
+		sub.Scan = scan
+		if !scan.Pending {
+			s.markFinished(sub)
+		}
+		return !scan.Pending
+	})
+	s.noteChange(nil)
+}
+
+// sameReplay reports whether two subscriptions have one replay between them. Were they
+// replayed in turn, a token of the first would skip the history of the second.
+func sameReplay(a, b *state.Subscription) bool {
+	return a.Scan.Replays && b.Scan.Replays && a.Scan.Round == b.Scan.Round && a.Scan.RequestHash == b.Scan.RequestHash
+}
+
+func isRequestedReplay(sub *state.Subscription) bool { return sub.Scan.RequestHash != 0 }
+
+// Replaying reports whether a replay that the client asked for is unfinished.
+func (s *Session) Replaying() bool {
+	s.mayBeReplaying = s.mayBeReplaying && slices.ContainsFunc(s.scans, isRequestedReplay)
+	return s.mayBeReplaying
+}
+
+func (s *Session) hasFinishedReplay() bool {
+	for pattern := range s.finishedScans {
+		if sub, _ := s.subs.Get(pattern); isRequestedReplay(sub) {
+			return true
+		}
+	}
+	return false
+}
+
+// CutShort completes a ReadReplay that retention has overtaken. The connection must end
+// with an error. A session that is resumed goes on without the rest, and is told of a loss.
+func (s *Session) CutShort() { s.abortReplay(s.scans[0]) }
+
+// CutReplays does as CutShort for each unfinished replay of which a filter is refused.
+func (s *Session) CutReplays(refused func(filter string) bool) {
+	for _, sub := range slices.Clone(s.scans) {
+		if sub.Scan.Pending && isRequestedReplay(sub) && refused(sub.Pattern) {
+			s.abortReplay(sub)
+		}
+	}
+}
+
+func (s *Session) abortReplay(sub *state.Subscription) {
+	if sameReplay(s.scans[0], sub) {
+		s.replayPage = nil
+	}
+	scan := sub.Scan
+	scan.Pending, s.replayAborted = false, true
+	s.advanceReplay(*sub, scan)
+}
