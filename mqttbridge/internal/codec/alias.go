@@ -12,10 +12,10 @@ import (
 // topicAlias stands for a topic, on one connection and in one direction. Zero is none.
 type topicAlias uint16
 
-// inboundAliases has the topic of alias n at n-1. It grows as aliases are set.
+// inboundAliases has the topic of alias n at index n-1. It grows as the client sets aliases.
 type inboundAliases []string
 
-// resolve returns the topic of a PUBLISH that has an alias. A name sets the alias.
+// resolve returns the topic of a PUBLISH that has an alias. A name that is not empty sets the alias.
 func (a *inboundAliases) resolve(alias topicAlias, name string) (string, error) {
 	if alias == 0 || alias > limits.TopicAliases { // [MQTT-3.3.2-8] [MQTT-3.3.2-9]
 		return "", WithReason(packets.ErrTopicAliasInvalid,
@@ -26,7 +26,7 @@ func (a *inboundAliases) resolve(alias topicAlias, name string) (string, error) 
 	}
 	known := &(*a)[alias-1]
 	if name != "" && name != *known {
-		*known = strings.Clone(name) // name lies in the read buffer
+		*known = strings.Clone(name) // name points into the read buffer.
 	}
 	if *known == "" {
 		return "", violation("topic alias %d has not been set on this connection", alias) // 3.3.4
@@ -34,16 +34,14 @@ func (a *inboundAliases) resolve(alias topicAlias, name string) (string, error) 
 	return *known, nil
 }
 
-// maxAliasedTopic keeps publishers of long topics from filling the memory of
-// every subscriber's connection.
+// maxAliasedTopic keeps publishers of long topics from filling the memory of every subscriber's connection.
 const maxAliasedTopic = 1 * limits.KiB
 
-// outboundAliases gives aliases in turn, so that a new topic displaces the oldest.
-// It holds no memory until the first is set.
+// outboundAliases gives out aliases in rotation, so that a new topic replaces the oldest. It allocates at the first.
 type outboundAliases struct {
 	limit   topicAlias
 	last    topicAlias
-	topics  []string // of alias n at n-1
+	topics  []string // Alias n is at index n-1.
 	byTopic map[string]topicAlias
 }
 
@@ -59,9 +57,9 @@ func (a *outboundAliases) choose(name string) (alias topicAlias, known bool) {
 	return a.last%a.limit + 1, false
 }
 
-// set records a new alias that choose gave.
+// set records a new alias that choose returned.
 func (a *outboundAliases) set(alias topicAlias, name string) {
-	name = strings.Clone(name) // or it could pin a whole page of messages
+	name = strings.Clone(name) // The original could keep a whole page of messages in memory.
 	if a.byTopic == nil {
 		a.byTopic = map[string]topicAlias{}
 	}

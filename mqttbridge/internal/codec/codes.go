@@ -8,17 +8,17 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 )
 
-// WithReason gives a reason code its cause in words.
+// WithReason returns code with another reason string.
 func WithReason(code packets.Code, reason string) packets.Code {
 	return packets.Code{Code: code.Code, Reason: reason}
 }
 
-// malformed is for a packet that cannot be parsed.
+// malformed is the error for a packet that cannot be parsed.
 func malformed(format string, args ...any) error {
 	return WithReason(packets.ErrMalformedPacket, fmt.Sprintf(format, args...))
 }
 
-// violation is for a packet that parses, but says what MQTT does not allow.
+// violation is the error for a packet that parses, but says what MQTT does not allow.
 func violation(format string, args ...any) error {
 	return WithReason(packets.ErrProtocolViolation, fmt.Sprintf(format, args...))
 }
@@ -71,7 +71,7 @@ func disconnectCode(code byte) byte {
 	return packets.ErrUnspecifiedError.Code
 }
 
-// returnCode is a CONNACK's code as it was before MQTT 5, if there was one.
+// returnCode converts a CONNACK's reason code to the return code of earlier versions, if they have one.
 func returnCode(code byte) (byte, bool) {
 	switch code {
 	case packets.ErrUnsupportedProtocolVersion.Code:

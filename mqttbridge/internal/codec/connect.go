@@ -24,8 +24,8 @@ const (
 	protocolHeaderSize = 2 + len("MQIsdp") + 1
 )
 
-// decodeProtocol reads the protocol name and level from the start of a CONNECT's body. They
-// decide how the rest is read, and in what form a refusal is written.
+// decodeProtocol reads the protocol name and level from the start of a CONNECT's body. They decide how the rest is
+// read, and in what form a refusal is written.
 func (pk *Packet) decodeProtocol(start []byte) error {
 	c := parser{rest: start}
 	name, level := string(c.binary("the protocol name")), c.uint8("the protocol level")
@@ -40,7 +40,7 @@ func (pk *Packet) decodeProtocol(start []byte) error {
 		return WithReason(packets.ErrUnsupportedProtocolVersion,
 			fmt.Sprintf("protocol %q level %d is not supported: use MQTT 3.1, 3.1.1 or 5", name, version))
 	}
-	return violation("protocol %q is not MQTT", name) // and before MQTT 5 it gets no answer
+	return violation("protocol %q is not MQTT", name) // Before MQTT 5 this reason has no CONNACK.
 }
 
 func (pk *Packet) decodeConnect(c *parser) error {
@@ -51,7 +51,7 @@ func (pk *Packet) decodeConnect(c *parser) error {
 	flags := c.uint8("the connect flags byte")
 	c.integer(2, "the keep alive")
 	props := c.properties(packets.Connect)
-	pk.Properties.MaximumPacketSize = props.maxSize // it binds a refusal too
+	pk.Properties.MaximumPacketSize = props.maxSize // The limit applies to a refusal too.
 	flags = c.checkConnectFlags(flags)
 	c.text("the client identifier")
 	var will properties
@@ -70,7 +70,7 @@ func (pk *Packet) decodeConnect(c *parser) error {
 		return err
 	}
 
-	// mochi knows neither the bridge bit nor the liberties of MQTT 3.1.
+	// mochi knows neither the bridge bit nor the flags that MQTT 3.1 ignores, so it gets the corrected bytes.
 	body[levelAt], body[levelAt+1] = pk.ProtocolVersion, flags
 	if err := mochiError(pk.ConnectDecode(body)); err != nil {
 		return err
@@ -93,9 +93,9 @@ func (pk *Packet) decodeConnect(c *parser) error {
 	return nil
 }
 
-// checkConnectFlags returns the flags without those that MQTT 3.1 ignores.
+// checkConnectFlags checks the flags, and returns them without those that MQTT 3.1 ignores.
 func (c *parser) checkConnectFlags(flags byte) byte {
-	if c.version == V31 { // it gives these bits no meaning, and no required value
+	if c.version == V31 { // MQTT 3.1 gives these bits no meaning and no required value.
 		flags &^= reservedFlag
 		if flags&willFlag == 0 {
 			flags &^= willQoSBits | willRetainFlag
@@ -114,8 +114,8 @@ func (c *parser) checkConnectFlags(flags byte) byte {
 	return flags
 }
 
-// hasCredential reports whether a user name or password comes next. In MQTT 3.1 the
-// end of the packet overrules the flag, which is then cleared.
+// hasCredential reports whether the user name or password that a flag stands for comes next. In MQTT 3.1 the end of the
+// packet overrules the flag, which is then cleared.
 func (c *parser) hasCredential(flags *byte, which byte) bool {
 	if c.version == V31 && !c.more() {
 		*flags &^= which

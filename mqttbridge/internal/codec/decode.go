@@ -19,8 +19,8 @@ const (
 	V5   Version = 5
 )
 
-// mochi makes a struct of each filter and user property, over ten times the size
-// of the smallest on the wire. These limits bound what one packet can cost.
+// mochi decodes each filter and user property into a struct, which is over ten times the size of the smallest on the
+// wire. These limits bound the memory that one packet can cost.
 const (
 	// MaxFilters bounds the filters of one SUBSCRIBE or UNSUBSCRIBE.
 	MaxFilters = limits.Filters
@@ -31,8 +31,8 @@ const (
 
 // Packet is a client's packet that has passed every check.
 type Packet struct {
-	// Packet has the topic alias of a PUBLISH resolved. Its Properties are empty for
-	// a PUBLISH, which has them in Message, and for the four acknowledgements.
+	// Packet has the topic alias of a PUBLISH resolved. Its Properties are empty for a PUBLISH, which has them in
+	// Message, and for the four acknowledgements.
 	packets.Packet
 	// Message is the PUBLISH, or the will of a CONNECT. Its Properties are those to
 	// forward, in the order sent and without their length.
@@ -42,11 +42,10 @@ type Packet struct {
 	Bridge bool
 }
 
-// decode checks a body and fills the packet, whose fixed header is known. It may
-// rewrite the body.
+// decode checks a body and fills in the packet, whose fixed header is already set. It may overwrite the body.
 func (pk *Packet) decode(body []byte, aliases *inboundAliases) (err error) {
 	defer func() {
-		if recover() != nil { // a gap in the walk must not take the node down
+		if recover() != nil { // Input that the parser has missed, and that makes mochi panic, must not end the node.
 			err = WithReason(packets.ErrImplementationSpecificError, "the packet could not be decoded")
 		}
 	}()
@@ -74,8 +73,8 @@ func (pk *Packet) decode(body []byte, aliases *inboundAliases) (err error) {
 	}
 }
 
-// reasonCode reads the reason code and the properties that may end an MQTT 5 packet. It takes
-// any code, since even an unknown one means success below 0x80 and failure from there on (2.4).
+// reasonCode reads the reason code and the properties that may end an MQTT 5 packet. It accepts any code, since even an
+// unknown one means success below 0x80 and failure from there on (2.4).
 func (c *parser) reasonCode(kind byte) (code byte) {
 	if c.version != V5 || !c.more() {
 		return 0
@@ -99,8 +98,7 @@ func (pk *Packet) decodePublish(c *parser, aliases *inboundAliases) error {
 		return c.err
 	}
 
-	// mochi gets only the part that all versions share. It would allocate for the
-	// properties, which are forwarded as bytes.
+	// mochi gets only the topic and the id. It would allocate for the properties, which are forwarded as bytes.
 	pk.ProtocolVersion = byte(V311)
 	err := pk.PublishDecode(head)
 	pk.ProtocolVersion, pk.Payload = byte(c.version), c.rest
@@ -191,7 +189,7 @@ func (c *parser) subscriptionOptions() {
 	}
 }
 
-// mochiError reports a refusal by mochi of what the walk let through.
+// mochiError gives a reason code to an error of mochi's about a packet that the parser has accepted.
 func mochiError(err error) error {
 	if err != nil {
 		return WithReason(packets.ErrImplementationSpecificError, "the packet could not be decoded: "+err.Error())

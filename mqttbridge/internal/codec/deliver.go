@@ -12,8 +12,8 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// Publish reports false, and appends nothing, if the packet is too large for the
-// client. It copies the stored bytes as they are: this runs once per delivery.
+// Publish appends a PUBLISH. It reports false, and appends nothing, if the packet is too large for the client. It runs
+// once for each delivery, so it copies the stored properties as they are and does not use mochi.
 func (w *Writer) Publish(b []byte, d session.Delivery) ([]byte, bool) {
 	name := d.Message.Topic
 	switch alias, known := w.aliases.choose(name); {
@@ -105,9 +105,9 @@ func appendProperties(b []byte, alias topicAlias, d *session.Delivery) []byte {
 	return b
 }
 
-// WithMetadata is d's message with the properties that braid-meta asks for, and those that a commit
-// goes by. Any of these that its publisher set are left out, or a reader could be made to resume
-// from the wrong place. token is empty for a delivery that began without one.
+// WithMetadata returns a copy of d's message with the properties of braid-meta, and those that a commit request refers
+// to. It removes any of these that the publisher set, or a publisher could make a reader resume from the wrong place.
+// token is empty for a delivery that began without one.
 func WithMetadata(d session.Delivery, token, origin string) *state.Message {
 	const metadataBytes = 256
 	m := d.Message
@@ -158,10 +158,10 @@ func UserValues(properties []byte, key string) (values []string) {
 	return values
 }
 
-// property has a key and a value only if it is a user property.
+// property is one encoded property. It has a key and a value only if it is a user property.
 type property struct{ whole, key, value []byte }
 
-// allProperties yields a message's properties, which were checked when they came.
+// allProperties yields a stored message's properties, which were checked when the message arrived.
 func allProperties(properties []byte) iter.Seq[property] {
 	return func(yield func(property) bool) {
 		for list := (parser{rest: properties}); list.more(); {

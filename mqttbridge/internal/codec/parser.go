@@ -6,15 +6,14 @@ import (
 	"unicode/utf8"
 )
 
-// maxVarintSize is the most bytes that a variable byte integer takes, and
-// maxVarint the most that it can say.
+// The most bytes that a variable byte integer takes, and its highest value.
 const (
 	maxVarintSize = 4
 	maxVarint     = 1<<28 - 1
 )
 
-// parser walks a packet's body. The first fault sticks and later reads give
-// zeros, so a grammar reads straight through and asks once, at its end.
+// parser reads the fields of a packet's body. It keeps the first error and returns zeros after it, so its caller can
+// read straight through and check once at the end. Each what names a field for the error's text.
 type parser struct {
 	rest    []byte
 	version Version
@@ -30,7 +29,7 @@ func (c *parser) fail(err error) {
 
 func (c *parser) more() bool { return len(c.rest) > 0 }
 
-// end returns the first fault. Bytes left over are one.
+// end returns the first error. Bytes that are left over are an error too.
 func (c *parser) end() error {
 	if c.more() {
 		c.fail(malformed("the packet goes on after its last field"))

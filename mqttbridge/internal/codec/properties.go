@@ -22,7 +22,7 @@ const (
 	textPair
 )
 
-// packetSet is a set of packet types. A will has the bit of the unused type 0.
+// packetSet has a bit for each packet type. A will has the bit of the unused type 0.
 type packetSet uint16
 
 const (
@@ -68,7 +68,7 @@ var propertyRules = [...]propertyRule{
 	packets.PropMaximumPacketSize:      {name: "Maximum Packet Size", valueType: fourBytes, allowedIn: inConnect, nonZero: true},
 }
 
-// properties is what the walk keeps of a list of properties.
+// properties is what the parser keeps of a list of properties.
 type properties struct {
 	seen      uint64 // a bit for each identifier
 	forwarded []byte
@@ -79,7 +79,7 @@ type properties struct {
 
 func (p *properties) has(id byte) bool { return p.seen&(1<<id) != 0 }
 
-// properties reads a list of properties, if the version has them.
+// properties reads the properties of a packet of this kind, if the version has any.
 func (c *parser) properties(kind byte) (p properties) {
 	if c.version != V5 {
 		return p
@@ -91,7 +91,7 @@ func (c *parser) properties(kind byte) (p properties) {
 		place = 1 << kind
 	}
 	if place == inPublish {
-		// They close up where they lie. A will's are copied, since mochi reads those too.
+		// The forwarded properties are compacted in place. A will's are copied, since mochi has yet to read them.
 		p.forwarded = list.rest[:0]
 	}
 	for users := 0; list.more(); {

@@ -14,27 +14,27 @@ import (
 
 // Reader reads one client's packets.
 type Reader struct {
-	// ReadLarge reads the size bytes of a large packet that has begun to arrive. It may wait.
+	// ReadLarge reads a body that does not fit in the buffer, once it has begun to arrive. It may wait for memory.
 	ReadLarge func(from io.Reader, size int) ([]byte, error)
 
 	in      readAhead
 	maxSize int
 	version Version
 	aliases inboundAliases
-	// packet is nil while the client is waited for.
+	// packet goes back to packetPool while the reader waits for the client.
 	packet *Packet
 }
 
 var packetPool = sync.Pool{New: func() any { return new(Packet) }}
 
-// NewReader refuses packets of more than maxSize bytes.
+// NewReader returns a Reader that refuses packets of more than maxSize bytes.
 func NewReader(r io.Reader, maxSize int) *Reader {
 	return &Reader{ReadLarge: readGrowing, in: readAhead{from: r, small: new([smallBufferBytes]byte)}, maxSize: maxSize}
 }
 
-// Read returns the next packet, which with all its strings is valid only until the
-// reader is used again, though a copy of a CONNECT stays so. An error is the connection's own, or a packets.Code. The
-// packet that comes with an error is good only for NewWriter, to refuse it with.
+// Read returns the next packet. The packet and its strings are valid only until the Reader is used again, except that a
+// copy of a CONNECT stays valid. An error is the connection's own or a packets.Code. The packet that comes with an
+// error is good only for NewWriter, so that the client can be refused.
 func (r *Reader) Read() (*Packet, error) {
 	if r.packet != nil {
 		*r.packet = Packet{}
@@ -55,7 +55,7 @@ func (r *Reader) Read() (*Packet, error) {
 }
 
 func (r *Reader) read(pk *Packet, first byte) error {
-	// Checked before more is awaited, so that a stranger to MQTT is turned away at once.
+	// The type is checked before any more is read, so that a client of another protocol is refused at once.
 	if err := r.checkKind(first >> 4); err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (r *Reader) read(pk *Packet, first byte) error {
 		if err := r.readProtocol(pk); err != nil {
 			return err
 		}
-		limit = min(limit, limits.ConnectBytes) // anyone can send one
+		limit = min(limit, limits.ConnectBytes) // The client is not yet authenticated.
 	}
 	if size := 1 + lengthSize + length; size > limit {
 		return WithReason(packets.ErrPacketTooLarge, fmt.Sprintf("a packet of %d bytes is over the limit of %d", size, limit))
@@ -87,7 +87,7 @@ func (r *Reader) read(pk *Packet, first byte) error {
 	if !connects {
 		return pk.decode(body, &r.aliases)
 	}
-	// The flags come last, because the body says which of them are allowed and how large a refusal may be.
+	// A CONNECT's flags are checked last, because its body says which of them are allowed and how large a refusal may be.
 	if err := pk.decode(bytes.Clone(body), &r.aliases); err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ const (
 	dupFlag    = 0x08
 )
 
-// decodeFirstByte decodes a packet's first byte. It corrects the wrong flags that Mosquitto accepts.
+// decodeFirstByte decodes a packet's type and flags. It corrects the wrong flags that Mosquitto accepts.
 func (r *Reader) decodeFirstByte(header *packets.FixedHeader, first byte) error {
 	kind, flags := first>>4, first&0x0f
 	switch qos := flags >> 1 & qosBits; {
@@ -128,7 +128,7 @@ func (r *Reader) decodeFirstByte(header *packets.FixedHeader, first byte) error 
 		flags = fixedFlags(kind)
 	case flags != fixedFlags(kind):
 		return malformed("%s cannot have the flags %04b", kindName(kind), flags) // [MQTT-2.1.3-1]
-	case kind == packets.Auth: // no CONNECT with a method is accepted
+	case kind == packets.Auth: // No CONNECT that has an Authentication Method is accepted.
 		return violation("AUTH needs an Authentication Method in the CONNECT") // [MQTT-4.12.0-7]
 	}
 	return mochiError(header.Decode(kind<<4 | flags))
@@ -145,7 +145,7 @@ func fixedFlags(kind byte) byte {
 	return 0
 }
 
-// readLength also takes a length that is padded, as from firmware that fills it in afterwards.
+// readLength reads the remaining length. It accepts a padded one, as from firmware that fills it in afterwards.
 func (r *Reader) readLength() (length, size int, err error) {
 	for i := range maxVarintSize {
 		b, err := r.in.takeByte()
@@ -159,8 +159,8 @@ func (r *Reader) readLength() (length, size int, err error) {
 	return 0, 0, malformed("the remaining length takes more than four bytes")
 }
 
-// readProtocol learns the version ahead of the body, so that even a CONNECT too
-// large to read is refused in a form that its client understands.
+// readProtocol learns the version ahead of the body, so that even a CONNECT that is too large to read is refused in a
+// form that its client understands.
 func (r *Reader) readProtocol(pk *Packet) error {
 	start, err := r.in.peek(min(pk.FixedHeader.Remaining, protocolHeaderSize))
 	if err != nil {
@@ -175,14 +175,14 @@ func (r *Reader) readBody(length int) ([]byte, error) {
 	if length <= largeBufferBytes {
 		return r.in.take(length)
 	}
-	// A length alone, without the start of its body, takes no room.
+	// Wait for the start of the body, so that a length alone reserves no memory.
 	if _, err := r.in.peek(largeBufferBytes); err != nil {
 		return nil, err
 	}
 	return r.ReadLarge(&r.in, length)
 }
 
-// readGrowing lets memory follow the bytes that arrive, and not the length that is claimed.
+// readGrowing is the default ReadLarge. It allocates for the bytes that arrive, not for the length that is claimed.
 func readGrowing(from io.Reader, size int) ([]byte, error) {
 	body, err := io.ReadAll(io.LimitReader(from, int64(size)))
 	if err == nil && len(body) < size {
@@ -194,8 +194,7 @@ func readGrowing(from io.Reader, size int) ([]byte, error) {
 // probeSize is how far Probe reads ahead.
 const probeSize = 4 * limits.KiB
 
-// Probe reads ahead without consuming. It reports whether unread bytes have come,
-// and the error that stopped it.
+// Probe reads ahead without consuming. It reports whether there are unread bytes, and the error that stopped it.
 func (r *Reader) Probe() (pipelined bool, err error) {
 	ahead, err := r.in.peek(probeSize)
 	return len(ahead) > 0, err
@@ -204,7 +203,7 @@ func (r *Reader) Probe() (pipelined bool, err error) {
 // Buffered is how many bytes have come and are unread.
 func (r *Reader) Buffered() int { return len(r.in.unread) }
 
-// AckFollows reports whether all of a next packet has come, and it answers a delivery.
+// AckFollows reports whether the next packet is wholly buffered, and is a PUBACK, PUBREC or PUBCOMP.
 func (r *Reader) AckFollows() bool {
 	next := r.in.unread
 	if len(next) < 2 || next[1] >= 0x80 || len(next) < 2+int(next[1]) {

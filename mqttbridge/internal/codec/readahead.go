@@ -8,36 +8,36 @@ import (
 )
 
 const (
-	// smallBufferBytes is held by every connection, idle or not. A device's usual packet fits.
+	// smallBufferBytes is the buffer that every connection holds, idle or not. A device's usual packet fits.
 	smallBufferBytes = 512
-	// largeBufferBytes is borrowed by one that has more than that to read.
+	// largeBufferBytes is the buffer that a connection borrows while it has more than that to read.
 	largeBufferBytes = limits.SmallPacketBytes
 )
 
 var largeBuffers = sync.Pool{New: func() any { return new([largeBufferBytes]byte) }}
 
-// readAhead is a buffered reader that waits for a quiet client with only a small buffer.
+// readAhead is a buffered reader that holds only a small buffer while it waits for an idle client.
 type readAhead struct {
 	from io.Reader
-	// unread lies in own or in lent.
+	// unread is a part of small or of large.
 	unread []byte
 	large  *[largeBufferBytes]byte
-	// filled means that the last read took all that fitted, so more has most likely come.
+	// filled means that the last read filled its buffer, so that more bytes have most likely arrived.
 	filled bool
 	small  *[smallBufferBytes]byte
 }
 
-// peek returns the next n bytes, lentBytes at most. With an error it returns those that have come.
+// peek returns the next n bytes, at most largeBufferBytes. With an error it returns those that have arrived.
 func (a *readAhead) peek(n int) ([]byte, error) {
 	for len(a.unread) < n {
 		if err := a.fill(n); err != nil {
 			return a.unread, err
 		}
 	}
-	return a.unread[:n:n], nil // an append must not reach the next packet
+	return a.unread[:n:n], nil // An append must not overwrite the next packet.
 }
 
-// take is peek, and consumes the bytes.
+// take returns the next n bytes, and consumes them.
 func (a *readAhead) take(n int) ([]byte, error) {
 	b, err := a.peek(n)
 	if err == nil {
@@ -73,7 +73,7 @@ func (a *readAhead) fill(need int) error {
 	n, err := a.from.Read(buffer[kept:])
 	a.unread, a.filled = buffer[:kept+n], kept+n == len(buffer)
 	if n > 0 {
-		return nil // the next read meets any error again
+		return nil // If there was an error too, the next read returns it again.
 	}
 	return err
 }
@@ -85,7 +85,7 @@ func (a *readAhead) releaseLarge() {
 	}
 }
 
-// Read is for what is too large for the buffer.
+// Read serves a body that is too large for the buffer. It returns what is buffered, and then reads directly.
 func (a *readAhead) Read(p []byte) (int, error) {
 	if len(a.unread) == 0 {
 		a.unread, a.filled = nil, false

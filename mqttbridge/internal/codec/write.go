@@ -15,21 +15,20 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// Writer encodes packets for one client. Each method appends to a buffer. It keeps
-// the connection's topic aliases, so it must not be copied once it has published.
-// With only its Version set it can Refuse.
+// Writer encodes packets for one client. Each method appends to a buffer. A Writer keeps the connection's topic
+// aliases, so it must not be copied after its first Publish. Refuse needs only the Version to be set.
 type Writer struct {
 	Version Version
 	// maxSize is the client's Maximum Packet Size, or zero.
 	maxSize uint32
-	// noProblemInfo says that the client wants reason strings only as a connection ends.
+	// noProblemInfo means that the client wants reason strings only in a CONNACK or a DISCONNECT.
 	noProblemInfo bool
-	// count counts those since TakeCount.
+	// count is the number of packets since TakeCount.
 	count   int32
 	aliases outboundAliases
 }
 
-// NewWriter writes for the client that sent connect.
+// NewWriter returns a Writer for the client that sent connect.
 func NewWriter(connect *Packet) Writer {
 	p := &connect.Properties
 	return Writer{
@@ -48,8 +47,8 @@ func (w *Writer) TakeCount() (n int) {
 
 func (w *Writer) fits(size int) bool { return w.maxSize == 0 || int64(size) <= int64(w.maxSize) }
 
-// Ack does without mochi, which allocates, and drops the code 0x10. It always fits, because no
-// CONNACK is smaller.
+// Ack appends an acknowledgement. It always fits, because no CONNACK is smaller. It does not use mochi, which allocates
+// and drops the code 0x10.
 func (w *Writer) Ack(b []byte, a session.Ack) []byte {
 	w.count++
 	first := byte(a.Kind)<<4 | fixedFlags(byte(a.Kind))
@@ -81,13 +80,13 @@ type Connack struct {
 	Filters    []string
 }
 
-// Fits reports whether the client can take the CONNACK for welcome.
+// Fits reports whether the CONNACK is within the client's Maximum Packet Size.
 func (w *Writer) Fits(ack Connack) bool {
 	trial := Writer{Version: w.Version, maxSize: w.maxSize}
 	return w.maxSize == 0 || len(trial.Connack(nil, ack)) > 0
 }
 
-// Connack accepts a connection. It appends nothing unless welcome Fits.
+// Connack accepts a connection. It appends nothing if the packet does not fit.
 func (w *Writer) Connack(b []byte, ack Connack) []byte {
 	var user []packets.UserProperty
 	addUser := func(key, value string) { user = append(user, packets.UserProperty{Key: key, Val: value}) }
@@ -121,8 +120,8 @@ func (w *Writer) Connack(b []byte, ack Connack) []byte {
 	return b
 }
 
-// Refuse is the CONNACK that refuses a connection. Before MQTT 5 most reasons
-// have no code, and the connection is just closed. So it is for a client that can take no CONNACK at all.
+// Refuse appends the CONNACK that refuses a connection. It appends nothing if the packet does not fit, or if the
+// client's version has no code for the reason, as is true of most reasons before MQTT 5.
 func (w *Writer) Refuse(b []byte, code packets.Code) []byte {
 	pk := reasonPacket(connackCode(code.Code), code.Reason)
 	if w.Version != V5 {
@@ -144,8 +143,8 @@ func (w *Writer) Disconnect(b []byte, code packets.Code) []byte {
 	return b
 }
 
-// Suback answers a SUBSCRIBE with MQTT 5's codes, or their like in earlier versions. reason
-// and from may be empty. It reports false, and appends nothing, if the codes are too many for the client.
+// Suback answers a SUBSCRIBE with MQTT 5's codes, which it converts for earlier versions. reason, and from for the
+// braid-from property, may be empty. It reports false, and appends nothing, if the packet does not fit.
 func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from string) ([]byte, bool) {
 	pk := packets.Packet{PacketID: uint16(id), ReasonCodes: codes}
 	if !w.noProblemInfo { // [MQTT-3.1.2-29]
@@ -163,7 +162,7 @@ func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from 
 	return b, fits
 }
 
-// Unsuback answers an UNSUBSCRIBE. It reports false, and appends nothing, if the codes are too many for the client.
+// Unsuback answers an UNSUBSCRIBE. It reports false, and appends nothing, if the packet does not fit.
 func (w *Writer) Unsuback(b []byte, id ident.PacketID, codes []byte) ([]byte, bool) {
 	return w.encode(b, packets.Unsuback, (*packets.Packet).UnsubackEncode, packets.Packet{PacketID: uint16(id), ReasonCodes: codes})
 }
@@ -172,10 +171,10 @@ func reasonPacket(code byte, reason string) packets.Packet {
 	return packets.Packet{ReasonCode: code, Properties: packets.Properties{ReasonString: printable(reason)}}
 }
 
-// maxReason is where a reason string is cut.
+// maxReason is the length at which a reason string is cut.
 const maxReason = 1 * limits.KiB
 
-// printable makes any error's text a string that no client may refuse (1.5.4).
+// printable turns any error's text into a string that no client may refuse (1.5.4).
 func printable(reason string) string {
 	return strings.Map(func(r rune) rune {
 		if !unicode.IsGraphic(r) {
@@ -191,7 +190,7 @@ func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes
 	pk.FixedHeader.Type, pk.ProtocolVersion = kind, byte(w.Version)
 	for {
 		buf := bytes.NewBuffer(b)
-		_ = encode(&pk, buf) // these encoders have no way to fail
+		_ = encode(&pk, buf) // These encoders cannot fail.
 		if w.fits(buf.Len() - len(b)) {
 			w.count++
 			return buf.Bytes(), true
@@ -202,7 +201,7 @@ func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes
 	}
 }
 
-// dropOptionalProperty drops the property that a client can best do without, if any is left.
+// dropOptionalProperty removes the property that a client can best do without, and reports whether there was one.
 func dropOptionalProperty(pk *packets.Packet) bool {
 	switch p := &pk.Properties; {
 	case p.ReasonString != "":

@@ -1,4 +1,8 @@
-// Package gate decides who a client is and what it may do, and decides again when the rules change.
+// Package gate authenticates MQTT clients, says which topics they may use, and checks both again when the rules change.
+// Start at [Gate.Admit], and go on to login.go, rights.go and reload.go.
+//
+// Each node checks its own clients, before anything is logged and as each delivery leaves. Apply never sees the rules,
+// which may differ between nodes during a reload. It only records the user of each session and producer.
 package gate
 
 import (
@@ -21,20 +25,21 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Gate is safe for concurrent use, but for two calls of Reload at once.
+// Gate holds a node's rules and its admitted clients. It is safe for concurrent use, but calls of Reload must not
+// overlap.
 type Gate struct {
 	hooks     *Hooks
 	hasher    *passwd.Hasher
 	passwords *accept.Queue
 	rules     atomic.Pointer[auth.Rules]
 
-	// mu orders a new pass and a change of the rules.
+	// mu makes sure that a new client is either checked by the new rules or seen by their Reload.
 	mu       sync.Mutex
 	admitted map[*Rights]bool
 	reloaded wake.Broadcast
 }
 
-// New returns a gate that goes by rules and hooks.
+// New returns a Gate that applies rules and hooks.
 func New(rules *auth.Rules, hooks *Hooks) *Gate {
 	passwords := accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), MaxWait: 8 * time.Second})
 	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: passwords, admitted: map[*Rights]bool{}}
@@ -46,16 +51,18 @@ func New(rules *auth.Rules, hooks *Hooks) *Gate {
 type Login struct {
 	Listener string
 	Socket   net.Conn
-	// Client is its own id, or the one that it is assigned.
+	// Client is the client id, which the node may have assigned.
 	Client  string
 	Connect *packets.Packet
 	// Gone, which may be nil, reports whether the client has given up.
 	Gone func() bool
-	// Review is told that the pass no longer holds or, with nil, that its rights may have changed.
+	// Review is called with the reason when the credentials stop being valid, or with nil when the rights may have
+	// changed.
 	Review func(cause error)
 }
 
-// Admit returns a pass, which must be closed. An error is a packets.Code, accept.ErrBusy, accept.ErrGone or the cause of ctx.
+// Admit authenticates a client and returns its Rights, which the caller must close. An error is a packets.Code,
+// accept.ErrBusy, accept.ErrGone or the cause of ctx.
 func (g *Gate) Admit(ctx context.Context, login Login) (*Rights, error) {
 	r := &Rights{
 		gate: g, client: login.Client, onRecheck: login.Review,
@@ -81,7 +88,7 @@ func (g *Gate) Admit(ctx context.Context, login Login) (*Rights, error) {
 	}
 }
 
-// register reports false if the rules have changed meanwhile.
+// register adds a client to the admitted ones. It reports false if the rules that checked it are no longer in force.
 func (g *Gate) register(r *Rights, rules *auth.Rules) bool {
 	r.hookClient.setUser(r.User)
 	r.setACL(rules)
@@ -95,7 +102,8 @@ func (g *Gate) register(r *Rights, rules *auth.Rules) bool {
 	return true
 }
 
-// aclFor relies on this: a node that checks any credential gives no client a name that it has only claimed.
+// aclFor returns a client's part of the ACL. The user counts as authenticated if the node checks any credential,
+// because such a node never gives a client a name that it has only claimed.
 func (g *Gate) aclFor(rules *auth.Rules, user, client string) *acl.Rights {
 	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: g.checksPasswords(rules) || rules.ChecksCertificates()})
 }
@@ -107,13 +115,13 @@ func (g *Gate) checksPasswords(rules *auth.Rules) bool {
 // HasACL reports whether an ACL file is in force.
 func (g *Gate) HasACL() bool { return g.rules.Load().ACL != nil }
 
-// MayWrite judges a topic for a client that is not connected. Hooks cannot be asked about one.
+// MayWrite checks a topic for a client that is not connected. It uses only the ACL, since hooks need a connection.
 func (g *Gate) MayWrite(user, client, name string) bool {
 	return g.aclFor(g.rules.Load(), user, client).MayWrite(name)
 }
 
-// KnownUser is the user name of a CONNECT if the password file has it, and so fit for the log.
-// Some firmware puts its secret in the user name.
+// KnownUser returns the user name of a CONNECT if the password file has it, and otherwise "". No other name is safe to
+// log, because some firmware puts its secret there.
 func (g *Gate) KnownUser(connect *packets.Packet) string {
 	if name := string(connect.Connect.Username); g.rules.Load().Passwords.Has(name) {
 		return name
@@ -121,5 +129,6 @@ func (g *Gate) KnownUser(connect *packets.Packet) string {
 	return ""
 }
 
-// PasswordLoad is how the password checks of new clients stand.
+// PasswordLoad reports on the queue of password checks. That is apart from the handshakes', since a hash can take
+// seconds.
 func (g *Gate) PasswordLoad() meter.Admission { return g.passwords.Load() }

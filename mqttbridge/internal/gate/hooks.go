@@ -14,7 +14,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-// supportedEvents are the events that reach a hook. The others belong to mochi's engine.
+// supportedEvents are the events that reach a hook. The others belong to mochi's broker engine, which is not used.
 var supportedEvents = []byte{mqtt.SetOptions, mqtt.OnStarted, mqtt.OnStopped, mqtt.OnConnect, mqtt.OnConnectAuthenticate, mqtt.OnACLCheck, mqtt.OnDisconnect}
 
 // Hooks are an embedder's mochi hooks.
@@ -24,7 +24,7 @@ type Hooks struct {
 	authenticates, authorizes bool
 }
 
-// StartHooks refuses a hook that counts on an event which never comes: it may be its only guard.
+// StartHooks refuses a hook that provides an unsupported event, because the hook may rely on it to keep clients out.
 func StartHooks(server *mqtt.Server, configs []mqtt.HookLoadConfig, logger *slog.Logger) (*Hooks, error) {
 	h := &Hooks{server: server, all: mqtt.Hooks{Log: slog.New(slog.DiscardHandler)}}
 	for _, c := range configs {
@@ -49,20 +49,20 @@ func (h *Hooks) add(c mqtt.HookLoadConfig, logger *slog.Logger) error {
 	return h.all.Add(c.Hook, c.Config)
 }
 
-// Stop comes after the last pass is closed.
+// Stop stops the hooks. It must follow the Close of every client's Rights.
 func (h *Hooks) Stop() {
 	h.all.OnStopped()
 	h.all.Stop()
 }
 
-// hookClient is a connection as hooks see it. It is nil if there are none.
+// hookClient is a connection as the hooks see it. It is nil if there are no hooks, and its methods allow that.
 type hookClient struct {
 	hooks   *Hooks
 	connect packets.Packet
 	// claimed is the user name as OnConnect has left it.
 	claimed string
 
-	// mu guards the client's user name, which a reload has hooks look at again.
+	// mu guards the client's user name, which authenticate changes during a reload.
 	mu     sync.RWMutex
 	client *mqtt.Client
 }
@@ -71,22 +71,22 @@ func (h *Hooks) connect(login Login) (*hookClient, error) {
 	if h.all.Len() == 0 {
 		return nil, nil
 	}
-	// Without its socket, for which mochi would make a buffer.
+	// The socket is set afterwards, since NewClient would allocate a buffer for it.
 	c := &hookClient{hooks: h, client: h.server.NewClient(nil, login.Listener, login.Client, false), connect: *login.Connect}
 	c.client.ParseConnect(login.Listener, c.connect)
 	c.client.ID, c.client.Net.Conn, c.client.Net.Remote = login.Client, login.Socket, login.Socket.RemoteAddr().String()
 	err := h.all.OnConnect(c.client, c.connect)
 	if code, ok := errors.AsType[packets.Code](err); ok && code.Code >= packets.ErrUnspecifiedError.Code {
 		return nil, code
-	} else if err != nil { // its words may hold the password
+	} else if err != nil { // The hook's text is not passed on, since it may hold the password.
 		return nil, codec.WithReason(packets.ErrNotAuthorized, "a hook has refused the connection")
 	}
 	c.claimed = string(c.client.Properties.Username)
 	return c, nil
 }
 
-// authenticate takes the user from the client, where a hook may have put another. The hook is
-// asked the same question each time, and no topic is judged by the name that it leaves.
+// authenticate asks the hooks, and returns the user name as they leave it, since a hook may replace it. They are always
+// shown the claimed name. The admitted name is put back afterwards, so no topic is checked under another.
 func (c *hookClient) authenticate() (user string, ok bool) {
 	if c == nil || !c.hooks.authenticates {
 		return "", false
@@ -100,8 +100,8 @@ func (c *hookClient) authenticate() (user string, ok bool) {
 	return string(*name), ok
 }
 
-// setUser keeps a hook from judging topics by a name that the client has only claimed. It comes
-// before the pass is shared.
+// setUser keeps hooks from checking topics under a name that the client has only claimed. It needs no lock, because it
+// is called before the Rights are shared.
 func (c *hookClient) setUser(user string) {
 	if c != nil {
 		c.client.Properties.Username = []byte(user)
@@ -114,7 +114,7 @@ func (c *hookClient) allows(topic string, write bool) bool {
 	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	// The topic of a publish lies in the read buffer, and a hook may keep it.
+	// The topic of a publish points into the read buffer, and a hook may keep it.
 	return c.hooks.all.OnACLCheck(c.client, strings.Clone(topic), write)
 }
 

@@ -22,12 +22,13 @@ var (
 		"this node checks passwords, so a certificate alone does not log in: send a password too, or give the node --certificate-login")
 )
 
+// identity is the result of checking a client's credentials.
 type identity struct {
 	// User is "" for an anonymous client.
 	User string
 	// Unchecked means that the node has no rules at all, and so knows no users.
 	Unchecked bool
-	// These follow each reload, and once the client is admitted only a reload reads them.
+	// Each reload updates these fields. Once the client is admitted, nothing else reads them.
 	expires            expiry
 	byPassword, byHook bool
 }
@@ -55,7 +56,7 @@ func (r *Rights) hasCertificate(rules *auth.Rules) bool {
 	return rules.ChecksCertificates() && len(r.chain) > 0
 }
 
-// checkCertificate returns when the client's certificate expires, or zero if it has none that counts.
+// checkCertificate verifies the client's certificate. It returns when that expires, or zero if no certificate counts.
 func (r *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, cause error) {
 	if !r.hasCertificate(rules) {
 		return r.handshakeExpires, nil
@@ -64,8 +65,8 @@ func (r *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check 
 	return expires, cmp.Or(err, cause)
 }
 
-// findUser goes by the password wherever the node checks passwords, and by the certificate's
-// name only where it may do without one. The certificate has been verified.
+// findUser decides who the client is, once its certificate is verified. A node that checks passwords goes by the
+// password, and takes the certificate's name only if the rules allow a login without one.
 func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	checksPasswords := r.gate.checksPasswords(rules)
 	switch {
@@ -82,12 +83,12 @@ func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker)
 	case rules.ChecksCertificates(): // A name that nothing proves must not be taken for a certificate's.
 		return identity{}, nil
 	case rules.ACL != nil || r.gate.hooks.authorizes:
-		return identity{User: r.username}, nil // as Mosquitto does without a password file
+		return identity{User: r.username}, nil // Mosquitto too trusts the name if it has no password file.
 	}
 	return identity{Unchecked: true}, nil
 }
 
-// checkPassword goes by the first that applies of: token, password file, hooks.
+// checkPassword tries the password as a JWT, and then asks the hooks or, for one of its own users, the password file.
 func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
@@ -122,15 +123,15 @@ func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 	return identity{User: r.username, byPassword: true}, err
 }
 
-// checker does the parts of judging a client that cost processor time.
+// checker runs the checks that cost much processor time. A login and a reload limit them in different ways.
 type checker interface {
-	// password is passwd.Hasher.Check.
+	// password checks a password as passwd.Hasher.Check does.
 	password(ctx context.Context, f *passwd.File, name, password string) error
-	// signature calls verify, unless it returns an error.
+	// signature either calls verify or returns an error.
 	signature(ctx context.Context, verify func()) error
 }
 
-// loginChecker takes turns with the other clients that are logging in.
+// loginChecker makes a client take turns with the others that are logging in.
 type loginChecker struct {
 	gate  *Gate
 	login Login

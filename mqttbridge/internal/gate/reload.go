@@ -16,7 +16,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-// Reload puts rules in force, and returns once every pass has been judged by them.
+// Reload puts rules in force, and returns once every admitted client has been checked against them.
 func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
 	old := g.rules.Load()
 	if rules.Passwords != nil {
@@ -28,7 +28,7 @@ func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
 	clients := slices.Collect(maps.Keys(g.admitted))
 	g.mu.Unlock()
 
-	// Hashes and hooks may be slow, and must not hold up what can be said at once.
+	// Hashes and hooks may be slow, so the new ACL comes first, and then the clients that need neither.
 	for _, r := range clients {
 		r.setACL(rules)
 	}
@@ -48,12 +48,13 @@ func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
 
 var errOtherUser = errors.New("they now stand for another user")
 
+// recheck checks a client's credentials against new rules, and tells its connection the result.
 func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check checker) {
 	if !r.gate.isAdmitted(r) || r.Revoked() {
 		return
 	}
 	expires, err := r.checkCertificate(ctx, rules, check)
-	// A list that has run out stops logins. It says nothing new of a client that is already in.
+	// An outdated revocation list stops new logins, but says nothing against a client that is already admitted.
 	if errors.Is(err, clientcert.ErrOutOfDate) {
 		err = nil
 	}
@@ -66,7 +67,7 @@ func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check chec
 		err = errOtherUser
 	}
 	switch {
-	case ctx.Err() != nil: // the node is stopping
+	case ctx.Err() != nil: // The node is stopping.
 	case err != nil:
 		r.revoke(codec.WithReason(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
 	default:
@@ -86,8 +87,8 @@ func (g *Gate) isAdmitted(r *Rights) bool {
 	return g.admitted[r]
 }
 
-// reloadChecker is for one reload, which judges one client at a time. A fleet with one password costs it
-// one hash, and a user who is gone none: those clients learn nothing from the time that it takes.
+// reloadChecker serves one reload, which checks one client at a time. A fleet with one password costs it one hash, and
+// a removed user none. Those clients are already admitted, so they learn nothing from the time that it takes.
 type reloadChecker struct {
 	hasher  *passwd.Hasher
 	refused map[[2]string]bool
@@ -109,7 +110,7 @@ func (reloadChecker) signature(_ context.Context, verify func()) error {
 	return nil
 }
 
-// NextReload is closed once other rules are in force.
+// NextReload returns a channel that is closed at the next Reload.
 func (g *Gate) NextReload() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -136,7 +137,7 @@ func (g *Gate) WatchLists(ctx context.Context, logger *slog.Logger) {
 	}
 }
 
-// logLists warns in the last quarter of a list's life, and returns when to look again.
+// logLists warns in the last quarter of a list's validity, and returns how long to wait before the next look.
 func logLists(lists []*clientcert.List, now time.Time, logger *slog.Logger) time.Duration {
 	wait := remindEvery
 	for _, list := range lists {

@@ -14,23 +14,24 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
-// Rights is a connection's identity and rights, from its login until it ends. It is safe for concurrent use.
+// Rights is a connection's identity and permissions, from its login until it ends. It is safe for concurrent use.
 type Rights struct {
 	identity
 	gate      *Gate
 	client    string
 	onRecheck func(cause error)
 
-	// The credentials are kept for a reload: a new hash may be of the same password.
+	// The credentials are kept for a reload, since a new hash may be of the same password.
 	username, password string
 	chain              []*x509.Certificate
 	hookClient         *hookClient
 	// handshakeExpires is zero unless an embedder's own tls.Config has verified the chain.
 	handshakeExpires time.Time
 
-	acl         atomic.Pointer[acl.Rights]
-	revision    atomic.Uint64
-	revoked     atomic.Bool
+	acl      atomic.Pointer[acl.Rights]
+	revision atomic.Uint64
+	revoked  atomic.Bool
+	// expiryTimer is guarded by the gate's lock.
 	expiryTimer *time.Timer
 }
 
@@ -40,8 +41,8 @@ func (r *Rights) Restricted() bool { return r.acl.Load() != nil || r.gate.hooks.
 // Revision is above zero, and rises with each reload.
 func (r *Rights) Revision() uint64 { return r.revision.Load() }
 
-// MayRead judges a delivery. One from a topic's history has acl.ReplayPrefix before its name,
-// which no other has: no filter reaches a topic that starts so.
+// MayRead checks a delivery. The caller puts acl.ReplayPrefix before the topic of a replayed message, which must pass
+// under both names. No other delivery has that prefix, because no filter reaches such a topic.
 func (r *Rights) MayRead(name string) bool {
 	if plain, replayed := strings.CutPrefix(name, acl.ReplayPrefix); replayed {
 		return r.acl.Load().MayReplay(plain) && !r.HooksOverlookReplays() && r.hookClient.allows(plain, false) && r.hookClient.allows(name, false)
@@ -49,16 +50,16 @@ func (r *Rights) MayRead(name string) bool {
 	return r.acl.Load().MayRead(name) && r.hookClient.allows(name, false)
 }
 
-// MayWrite judges a publish or a will. No rule lets a client speak for the node.
+// MayWrite checks a publish or a will. No rule lets a client write to the node's own topics.
 func (r *Rights) MayWrite(name string) bool {
 	return !topic.IsReserved(name) && r.acl.Load().MayWrite(name) && r.hookClient.allows(name, true)
 }
 
-// MaySubscribe leaves the ACL file to each delivery, as Mosquitto does, and asks hooks as mochi does.
+// MaySubscribe asks only the hooks, as mochi does. The ACL file applies to each delivery instead, as in Mosquitto.
 func (r *Rights) MaySubscribe(filter string) bool { return r.hookClient.allows(filter, false) }
 
-// MayJoin judges a shared group's filter. A member that could not be sent all of it would
-// take messages from the others.
+// MayJoin checks a shared group's filter. A member must be able to read all of it, or it would take messages from the
+// others.
 func (r *Rights) MayJoin(filter string) bool {
 	return r.acl.Load().MayReadAll(filter) && r.MaySubscribe(filter)
 }
@@ -66,8 +67,8 @@ func (r *Rights) MayJoin(filter string) bool {
 // HasReplayRule reports whether the ACL file lets a replay of a filter start.
 func (r *Rights) HasReplayRule(filter string) bool { return r.acl.Load().HasReplayRule(filter) }
 
-// HooksOverlookReplays reports whether only hooks check topics, by rules that may not know of replays.
-// Such rules often allow "#", or whatever they do not name, and so would open all history.
+// HooksOverlookReplays reports whether topics are checked only by hooks that are not declared to check replays. Such
+// hooks often allow "#", or whatever they do not name, and so would open all history.
 func (r *Rights) HooksOverlookReplays() bool {
 	rules := r.gate.rules.Load()
 	return r.gate.hooks.authorizes && rules.ACL == nil && !rules.HooksCheckReplays
@@ -83,10 +84,11 @@ var (
 	errCertificateExpired = codec.WithReason(packets.ErrMaxConnectTime, "the client certificate, or one of its issuers', has expired")
 )
 
-// expiry is when each of a connection's credentials ends, or zero for one that it does not have.
+// expiry is when each of a connection's credentials expires, or zero for one that it does not have.
 type expiry struct{ token, certificate time.Time }
 
-// set has revoke called at the first time of e, in place of any time that was set before.
+// setExpiry has the rights revoked at the earlier time in e, and cancels any time set before. The caller holds the
+// gate's lock.
 func (r *Rights) setExpiry(e expiry) {
 	if r.expiryTimer != nil {
 		r.expiryTimer.Stop()
@@ -105,10 +107,10 @@ func (r *Rights) revoke(cause error) {
 	r.onRecheck(cause)
 }
 
-// Revoked reports whether the credentials have stopped holding.
+// Revoked reports whether the credentials have stopped being valid.
 func (r *Rights) Revoked() bool { return r.revoked.Load() }
 
-// Close says why the connection has ended, and whether its session has too.
+// Close forgets the client, and tells the hooks why its connection has ended and whether its session has too.
 func (r *Rights) Close(cause error, sessionEnds bool) {
 	r.gate.mu.Lock()
 	delete(r.gate.admitted, r)

@@ -1,13 +1,13 @@
-// Package listen makes TCP, TLS and WebSocket look alike to a connection. Accept
-// never waits for one client's handshake, and fails only once its listener is
-// closed. Every net.Conn that it returns keeps these promises:
+// Package listen makes TCP, TLS and WebSocket look alike to a connection. Start at [TCP], on which [TLS] and [WebSocket]
+// are layered. Accept never waits for one client's handshake, and fails only once its listener is closed. Every
+// net.Conn that it returns keeps these promises:
 //
 //   - A read past its deadline gives os.ErrDeadlineExceeded, and loses nothing:
 //     reads and writes can go on. Only a TLS handshake does not survive that.
-//   - Any goroutine may set a deadline, which reaches a call that is blocked.
+//   - Any goroutine may set a deadline, which also applies to a call that is already blocked.
 //   - CloseWrite tells the client that nothing follows, and reading can go on. It
 //     is a write, and so waits until the write deadline.
-//   - Close does not wait for the client beyond a moment.
+//   - Close waits for the client for at most closeWait.
 //   - RemoteAddr is the client's.
 //
 // A write that times out ends writing for good. TLS and WebSocket also write by
@@ -38,8 +38,8 @@ func (l tcpListener) Accept() (net.Conn, error) {
 	return socket, err
 }
 
-// noWriteDeadline is a socket as a library gets it. Both crypto/tls and gorilla/websocket set
-// write deadlines of their own, which would undo the connection's.
+// noWriteDeadline is the socket that crypto/tls or gorilla/websocket gets. It ignores the write deadlines that those
+// libraries set, which would undo the connection's own.
 type noWriteDeadline struct{ net.Conn }
 
 func (l noWriteDeadline) NetConn() net.Conn { return l.Conn }
@@ -48,14 +48,14 @@ func (noWriteDeadline) SetDeadline(time.Time) error { return nil }
 
 func (noWriteDeadline) SetWriteDeadline(time.Time) error { return nil }
 
-// closeWait is how long Close may try to tell the client.
+// closeWait is how long Close may spend on telling the client.
 const closeWait = 100 * time.Millisecond
 
-// closeAfter gives farewell a moment to write, and closes the socket. It uses no
-// deadline, since another goroutine could move that.
+// closeAfter calls notify, and closes the socket when that returns or after closeWait. It uses a timer, since another
+// goroutine could move a deadline.
 func closeAfter(socket net.Conn, notify func() error) error {
 	cutOff := time.AfterFunc(closeWait, func() { _ = socket.Close() })
-	_ = notify() // the client may be gone, or told already
+	_ = notify() // The client may be gone, or may have been told already.
 	if !cutOff.Stop() {
 		return nil
 	}

@@ -18,12 +18,12 @@ import (
 const (
 	// handshakeWait is how long a client has to send its request, TLS included.
 	handshakeWait = 10 * time.Second
-	// headerBytes leaves room for a browser's cookies.
+	// headerBytes is large enough for a browser's cookies.
 	headerBytes = 64 * limits.KiB
 )
 
-// WebSocket serves MQTT at any path, to the web pages that pages allows and to other
-// clients. Closing it leaves the connections that Accept has returned open.
+// WebSocket serves MQTT at any path, to web pages from the allowed origins and to clients that are not browsers.
+// Closing the listener leaves the connections that Accept has returned open.
 func WebSocket(inner net.Listener, origins weborigin.Policy, logger *slog.Logger) net.Listener {
 	l := &wsListener{
 		addr:    inner.Addr(),
@@ -31,7 +31,7 @@ func WebSocket(inner net.Listener, origins weborigin.Policy, logger *slog.Logger
 		logger:  logger,
 		upgrader: websocket.Upgrader{
 			Subprotocols: []string{"mqtt", "mqttv3.1"},
-			CheckOrigin:  func(*http.Request) bool { return true }, // ServeHTTP has
+			CheckOrigin:  func(*http.Request) bool { return true }, // ServeHTTP has checked it.
 			// A usual write fits in one piece, and an idle connection holds no buffer.
 			WriteBufferSize: 2 * limits.WriteBytes,
 			WriteBufferPool: new(sync.Pool),
@@ -51,7 +51,7 @@ func WebSocket(inner net.Listener, origins weborigin.Policy, logger *slog.Logger
 	l.server.SetKeepAlivesEnabled(false)
 	l.serving.Go(func() {
 		defer close(l.closed)
-		_ = l.server.Serve(inner) // fails only once inner is closed
+		_ = l.server.Serve(inner) // It fails only once inner is closed.
 	})
 	return l
 }
@@ -68,8 +68,8 @@ type wsListener struct {
 	serving  sync.WaitGroup
 }
 
-// trackConn lets Close wait for the server's goroutines, which Server.Close does not.
-// A hijacked connection is counted off by ServeHTTP.
+// trackConn counts the server's connections, so that Close can wait for their goroutines, which Server.Close does not.
+// ServeHTTP ends the count of a hijacked connection.
 func (l *wsListener) trackConn(_ net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
@@ -83,7 +83,7 @@ func (l *wsListener) trackConn(_ net.Conn, state http.ConnState) {
 func (l *wsListener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if origin := r.Header.Get("Origin"); !l.origins.Allows(origin, r.Host) {
 		refusal := fmt.Sprintf("pages from %.200q may not connect: allow that origin with --ws-origins", origin)
-		// A browser hides the answer from its page, so the log has to say it too.
+		// A browser hides the response from its page, so the reason is logged too.
 		l.logger.Warn("refused a WebSocket", "from", r.RemoteAddr, "cause", refusal)
 		http.Error(w, refusal, http.StatusForbidden)
 		return
@@ -105,7 +105,7 @@ func (l *wsListener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// hijackRecorder keeps the socket that the upgrade takes, and passes it on as lent.
+// hijackRecorder records the socket that the upgrade hijacks, and gives the library a noWriteDeadline in its place.
 type hijackRecorder struct {
 	http.ResponseWriter
 	socket net.Conn
@@ -117,7 +117,7 @@ func (l *hijackRecorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	l.socket = socket
-	_ = socket.SetWriteDeadline(time.Now().Add(handshakeWait)) // fails only if the answer will
+	_ = socket.SetWriteDeadline(time.Now().Add(handshakeWait)) // If this fails, so will the response.
 	return noWriteDeadline{socket}, buffers, nil
 }
 

@@ -17,14 +17,14 @@ import (
 const (
 	// pumpBytes is how much of a message is held at once, however long it is.
 	pumpBytes = 4 * limits.KiB
-	// pongWait is how long a pong, and so reading, waits behind a blocked write.
+	// pongWait is how long a pong may wait behind a blocked write. Reading stands still meanwhile.
 	pongWait = time.Second
 )
 
 var errTextFrame = errors.New("the client sent a WebSocket text frame, and MQTT needs binary frames")
 
-// wsConn is a WebSocket as a stream of bytes. A read that times out would break the
-// WebSocket, so a pump reads it without a deadline, and the deadline is a pipe's.
+// wsConn is a WebSocket as a stream of bytes. A read that times out would break the WebSocket. So a goroutine pumps it
+// into a pipe without a deadline, and the read deadline is set on the pipe.
 type wsConn struct {
 	net.Conn
 	ws *websocket.Conn
@@ -35,18 +35,18 @@ type wsConn struct {
 	pumpErr error
 	sawText atomic.Bool
 
-	// writing is held for a write, since the library panics at two.
+	// writing is held during a write, since the library panics at concurrent ones.
 	writing sync.Mutex
 }
 
 func newWSConn(socket net.Conn, ws *websocket.Conn) *wsConn {
-	_ = socket.SetDeadline(time.Time{}) // fails only if the pump will
+	_ = socket.SetDeadline(time.Time{}) // If this fails, so will the pump.
 	out, in := net.Pipe()
 	c := &wsConn{Conn: socket, ws: ws, pipe: out}
-	// CloseWrite answers a close frame, after the answers to what came before it.
+	// A close frame is answered by CloseWrite, so that the answers to earlier packets go first.
 	ws.SetCloseHandler(func(int, string) error { return nil })
 	ws.SetPingHandler(func(data string) error {
-		_ = ws.WriteControl(websocket.PongMessage, []byte(data), time.Now().Add(pongWait)) // reading goes on
+		_ = ws.WriteControl(websocket.PongMessage, []byte(data), time.Now().Add(pongWait)) // A lost pong does not stop reading.
 		return nil
 	})
 	c.pumping.Go(func() {
@@ -56,7 +56,7 @@ func newWSConn(socket net.Conn, ws *websocket.Conn) *wsConn {
 	return c
 }
 
-// pump ignores where messages end, since packets need not end there [MQTT-6.0.0-2].
+// pump copies the messages into the pipe. It ignores where they end, since packets need not end there [MQTT-6.0.0-2].
 func (c *wsConn) pump(pipe io.Writer) error {
 	buffer := make([]byte, pumpBytes)
 	for {
@@ -109,7 +109,7 @@ func (c *wsConn) CloseWrite() error {
 
 func (c *wsConn) Close() error {
 	defer c.pumping.Wait()
-	_ = c.pipe.Close() // a pipe's cannot fail
+	_ = c.pipe.Close() // Closing a pipe cannot fail.
 	return closeAfter(c.Conn, c.CloseWrite)
 }
 
@@ -118,6 +118,6 @@ func (c *wsConn) SetDeadline(t time.Time) error {
 }
 
 func (c *wsConn) SetReadDeadline(t time.Time) error {
-	_ = c.pipe.SetReadDeadline(t) // fails only once a read would not wait
+	_ = c.pipe.SetReadDeadline(t) // It fails only on a closed pipe, where no read waits.
 	return nil
 }

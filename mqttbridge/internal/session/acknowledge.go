@@ -5,7 +5,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// Ack is one step in the exchange that follows a PUBLISH.
+// Ack is a PUBACK, PUBREC, PUBREL or PUBCOMP.
 type Ack struct {
 	Kind AckKind
 	ID   ident.PacketID
@@ -24,20 +24,20 @@ const (
 	Pubcomp AckKind = 7
 )
 
-// AckResult is what the session made of an acknowledgement.
+// AckResult tells the caller how an acknowledgement fitted its delivery.
 type AckResult int
 
 // The results.
 const (
-	// UnknownID means that no delivery in flight has its id.
+	// UnknownID means that no delivery in flight has the packet id.
 	UnknownID AckResult = iota
-	// WrongType means that its delivery awaits another type of packet. The connection must end.
+	// WrongType means that the delivery awaits another type of packet. The caller must end the connection.
 	WrongType
-	// Accepted means that the caller has nothing to do about it.
+	// Accepted means that the caller has nothing more to do.
 	Accepted
 )
 
-// Acknowledge takes a PUBACK, PUBREC or PUBCOMP. One that is not what its delivery awaits changes nothing.
+// Acknowledge takes the client's PUBACK, PUBREC or PUBCOMP. One that its delivery does not await changes nothing.
 func (s *Session) Acknowledge(ack Ack) AckResult {
 	if s.commits() {
 		return s.acknowledgeReceipt(ack)
@@ -49,7 +49,7 @@ func (s *Session) Acknowledge(ack Ack) AckResult {
 	if f == nil || s.held.contains(ack.ID) {
 		return Accepted
 	}
-	answered, refused := *f, ack.Code >= 0x80
+	answered, refused := *f, ack.Code >= 0x80 // MQTT's failures start at 0x80.
 	switch {
 	case ack.Kind == Puback && f.Awaits == entry.Puback,
 		ack.Kind == Pubcomp && f.Awaits == entry.Pubcomp,
@@ -63,11 +63,11 @@ func (s *Session) Acknowledge(ack Ack) AckResult {
 		}
 	case sent:
 		return WrongType
-	default: // It may answer another delivery, which had this id on an earlier connection.
+	default: // The packet may answer another delivery, which had this id on an earlier connection.
 		return Accepted
 	}
 	if !sent {
-		s.resendMessages = nil
+		s.resendMessages = nil // They no longer line up with toResend.
 	}
 	if s.oldestAcked == 0 || answered.serial < s.oldestAcked {
 		s.oldestAcked = answered.serial
@@ -78,17 +78,18 @@ func (s *Session) Acknowledge(ack Ack) AckResult {
 	return Accepted
 }
 
-// Discard treats a delivery that cannot be sent as done [MQTT-3.1.2-25].
+// Discard ends a delivery that cannot be sent, as if the client had taken it [MQTT-3.1.2-25].
 func (s *Session) Discard(d Delivery) {
 	switch f, _ := s.window.find(d.ID); {
 	case f == nil:
 	case d.QoS == 2 && d.Dup:
-		s.queuePubrel(f) // the client may have it, and would then hold its id for good
+		s.queuePubrel(f) // The client may have the message, and would keep its id for ever without a PUBREL.
 	default:
 		s.complete(d.ID)
 	}
 }
 
+// queuePubrel moves a QoS 2 delivery on to its second half, as a PUBREC does.
 func (s *Session) queuePubrel(f *inflight) {
 	r := heldAck{id: f.ID}
 	f.Awaits = entry.Pubcomp
@@ -100,8 +101,9 @@ func (s *Session) queuePubrel(f *inflight) {
 
 func (s *Session) complete(id ident.PacketID) { s.afterCompletion(s.window.remove(id)) }
 
+// afterCompletion updates the lane and the next progress for a delivery that has left the window.
 func (s *Session) afterCompletion(f inflight) {
-	if f.Awaits != entry.Puback && s.isSuspended(f.ID) {
+	if f.Awaits != entry.Puback && s.isSuspended(f.ID) { // The cluster still has the delivery under this id.
 		s.window.inUse.add(f.ID)
 	}
 	l := f.lane

@@ -8,40 +8,40 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// Commits are the terms of a client that completes its deliveries by committing them. Its
-// PUBACK only makes room for more.
+// Commits are the options of a client that completes its deliveries with commit requests. Its PUBACK only lets more be
+// sent, and a request is confirmed when the progress that holds it is applied.
 //
-// Each of its deliveries is recorded as in flight before it is sent. So whatever it has seen
-// on any connection is either committed, in the window, or pending in a lane, and a commit
-// by position never has to wait for the stream.
+// Each delivery waits for a progress, as at QoS 2. That costs a round trip, but whatever the client has seen is then
+// committed, in the window, or pending in a lane. After a reconnect it can thus commit by position at once, without
+// waiting for deliveries that its own full buffer may be holding up.
 type Commits struct {
 	// Bytes bounds the deliveries that await their PUBACK. The last may go over.
 	Bytes int
-	// Timeout is how many seconds a member may neither read nor commit.
+	// Timeout is how many seconds a group's member may neither read nor commit before it counts as stalled.
 	Timeout int
 }
 
-// Report is the confirmation of a commit, or a notice. A confirmation speaks for the lanes
+// Report is either the confirmation of a commit request or a notice of grants. A confirmation covers only the lanes
 // that the notices before it have left to the client.
 type Report struct {
 	Confirms ident.PacketID
 	Notice   *extension.Notice
 }
 
+// commitState is used only for a client that commits.
 type commitState struct {
-	// unacked has the sizes of the deliveries that await their PUBACK.
+	// unacked has the size of each delivery that awaits its PUBACK.
 	unacked      map[ident.PacketID]int
 	unackedBytes int
-	// unrecorded counts the deliveries that no Progress has yet.
-	unrecorded int
-	// unconfirmed are the commits, each with the round that it needs.
+	// unrecorded counts the deliveries that were begun since the last progress.
+	unrecorded  int
 	unconfirmed []heldAck
 	reports     []Report
 }
 
 func (s *Session) commits() bool { return s.conn.Commits != nil }
 
-// trackUnacked labels the delivery that has just been put at the end of the window.
+// trackUnacked adds the serial and the lane to d, the window's newest delivery, and starts the wait for its PUBACK.
 func (s *Session) trackUnacked(d *Delivery) {
 	f := &s.window.sent[len(s.window.sent)-1]
 	d.Serial = f.serial
@@ -56,7 +56,8 @@ func (s *Session) trackUnacked(d *Delivery) {
 	s.commit.unackedBytes += d.Message.Size()
 }
 
-// requestCommitProgress lets a trickle gather behind a long list in flight, which each Progress repeats.
+// requestCommitProgress is requestProgress for a new delivery. Each progress repeats the whole window. So if the window
+// is long and the new deliveries are few, the progress is not urgent, and more deliveries gather meanwhile.
 func (s *Session) requestCommitProgress() progressNumber {
 	const shortList, ratio = 64, 8
 	s.commit.unrecorded++
@@ -67,9 +68,10 @@ func (s *Session) requestCommitProgress() progressNumber {
 	return s.progressMade + 1
 }
 
-// acknowledgeReceipt does not revive a stalled member, whose library throws away what it has lost.
+// acknowledgeReceipt takes the PUBACK of a client that commits. That does not end a stall, because the client's library
+// acknowledges and discards the messages of lanes that it has lost.
 func (s *Session) acknowledgeReceipt(ack Ack) AckResult {
-	if _, unread := s.commit.unacked[ack.ID]; !unread {
+	if _, awaited := s.commit.unacked[ack.ID]; !awaited {
 		return UnknownID
 	}
 	if ack.Kind != Puback {
@@ -84,13 +86,14 @@ func (s *Session) acknowledgeReceipt(ack Ack) AckResult {
 	return Accepted
 }
 
-func (l *commitState) forget(id ident.PacketID) {
-	l.unackedBytes -= l.unacked[id]
-	delete(l.unacked, id)
+func (c *commitState) forget(id ident.PacketID) {
+	c.unackedBytes -= c.unacked[id]
+	delete(c.unacked, id)
 }
 
-// Commit completes the messages that a request names, and releases its lanes. What is not
-// owed, or is said under an old grant, is ignored. A Report confirms id once that is recorded.
+// Commit completes the deliveries that a request names, and releases the lanes that it names. A message that is not
+// owed is ignored, and so is a lane that is named with an old grant. A Report confirms id once the next progress is
+// applied.
 func (s *Session) Commit(id ident.PacketID, r extension.Request) {
 	namesMessages := len(r.Deliveries)+len(r.Positions) > 0
 	if namesMessages {
@@ -114,6 +117,7 @@ func (s *Session) Commit(id ident.PacketID, r extension.Request) {
 	s.commit.unconfirmed = append(s.commit.unconfirmed, heldAck{id: id, waitsFor: s.requestProgress()})
 }
 
+// commitPending removes positions that the client has committed from those that are yet to be sent to it.
 func (s *Session) commitPending(g *group, positions extension.Ranges[ident.Position]) {
 	for _, l := range g.lanes {
 		if slices.ContainsFunc(l.Pending, positions.Contains) {
@@ -124,12 +128,12 @@ func (s *Session) commitPending(g *group, positions extension.Ranges[ident.Posit
 	g.pending, g.pendingMessages = slices.DeleteFunc(g.pending, positions.Contains), nil
 }
 
-// completeMatching takes deliveries out of the window, sent or not, in one pass.
-func (s *Session) completeMatching(unwanted func(inflight) bool) {
-	unsent := len(s.window.toResend)
+// completeMatching completes the deliveries that match, whether or not they were sent, in one pass over the window.
+func (s *Session) completeMatching(matches func(inflight) bool) {
+	toResend := len(s.window.toResend)
 	for _, list := range [...]*[]inflight{&s.window.sent, &s.window.toResend} {
 		*list = slices.DeleteFunc(*list, func(f inflight) bool {
-			if !unwanted(f) {
+			if !matches(f) {
 				return false
 			}
 			s.window.inUse.remove(f.ID)
@@ -137,19 +141,19 @@ func (s *Session) completeMatching(unwanted func(inflight) bool) {
 			return true
 		})
 	}
-	if len(s.window.toResend) < unsent { // or each commit after a resume would cost a page of the store
+	if len(s.window.toResend) < toResend { // To drop them always would make each commit after a resume cost a read.
 		s.resendMessages = nil
 	}
-	for _, id := range s.held.remove(func(p outgoing) bool { return !s.window.inUse.has(p.ID) }) {
+	for _, id := range s.held.remove(func(out outgoing) bool { return !s.window.inUse.has(out.ID) }) {
 		s.commit.forget(id)
 	}
 }
 
-// confirmCommits follows a round's recording. Lanes that it released go only after its
-// confirmations, and before those of any later round.
+// confirmCommits confirms the requests that the progress just applied has covered. It then tells the client of the
+// lanes that this progress released, so that the notice comes between its confirmations and those of the next.
 func (s *Session) confirmCommits() {
-	for l := &s.commit; len(l.unconfirmed) > 0 && l.unconfirmed[0].waitsFor <= s.progressApplied; {
-		l.reports = append(l.reports, Report{Confirms: pop(&l.unconfirmed).id})
+	for c := &s.commit; len(c.unconfirmed) > 0 && c.unconfirmed[0].waitsFor <= s.progressApplied; {
+		c.reports = append(c.reports, Report{Confirms: pop(&c.unconfirmed).id})
 	}
 	for _, g := range s.groups {
 		for _, l := range g.lanes {
@@ -161,7 +165,7 @@ func (s *Session) confirmCommits() {
 	}
 }
 
-// notifyGrants tells the client of its lanes, and forgets the deliveries of those that are gone.
+// notifyGrants tells the client which lanes it holds, if they have changed, and forgets the deliveries of the others.
 func (s *Session) notifyGrants(g *group) {
 	holds := func(l *lane) bool {
 		return g.lanes[l.Number] == l && (l.releasedIn == 0 || l.releasedIn > s.progressApplied)
@@ -180,7 +184,7 @@ func (s *Session) notifyGrants(g *group) {
 	}
 }
 
-// Reports takes what the client is to be told, in order and ahead of any later delivery.
+// Reports takes what is to be sent to a client that commits, in order and ahead of any later delivery.
 func (s *Session) Reports() []Report {
 	reports := s.commit.reports
 	s.commit.reports = nil

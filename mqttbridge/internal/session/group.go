@@ -11,49 +11,50 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// group is this connection's part in one shared group.
+// group is this connection's membership of one shared group.
 type group struct {
 	pattern string
-	// filter is nil once the client has unsubscribed and only hands over.
+	// filter is nil once the client has unsubscribed, and only has lanes left to hand over.
 	filter  *entry.Filter
 	routing state.Routing
 	commits bool
 	lanes   map[ident.Lane]*lane
-	// stream serves all lanes. Each ignores what lies at or below its own cursor.
+	// stream serves all the lanes. Each lane ignores what lies at or below its own cursor.
 	stream stream
-	// pending are the pending positions of the lanes being served, in order, and again
-	// are the messages at its front.
+	// pending are the positions that earlier holders left unacknowledged in the lanes being served, in order.
+	// pendingMessages are the messages of the first few.
 	pending         []ident.Position
 	pendingMessages []*state.Message
-	// inflight counts its deliveries in flight.
-	inflight                      int
+	// inflight counts the group's deliveries in the window.
+	inflight int
+	// The member counts as stalled in this group once silentSeconds passes the timeout. It may be working in others.
 	silentSeconds, timeoutSeconds int
 	stalled                       bool
-	// toDrain counts down those that were open when a lane was last asked to stop.
-	// Finishing one of them earns more time; later work does not.
+	// toDrain counts down the deliveries that were in flight when a lane was last asked to stop. Completing one sets
+	// draining, which makes apply renew the hand-over's deadline. Later deliveries do not.
 	toDrain  int
 	draining bool
-	// mustReport means that the next Progress must have the group, with or without lanes.
-	mustReport bool
-	// reportCount counts the Progress entries that had it.
+	// mustReport means that the next progress must have the group, even without lanes.
+	mustReport  bool
 	reportCount int
-	// notified is what a client that commits was last told.
+	// notified is the last list of grants that a client that commits was sent.
 	notified []extension.Grant
 }
 
-// lane is one holding of a lane. Its Pending are only those not yet sent.
+// lane is a lane under one grant. Its Pending has only the positions that are not yet sent.
 type lane struct {
 	state.Lane
 	group    *group
 	inflight int
-	// dirty means that the next Progress must have it.
+	// dirty means that the next progress must report the lane.
 	dirty bool
-	// releasedIn is the round that has handed it over, or zero.
+	// releasedIn is the progress that has handed the lane over, or zero.
 	releasedIn progressNumber
-	// releasedByClient means that a client that commits is done with it.
+	// releasedByClient means that a client that commits is done with the lane.
 	releasedByClient bool
 }
 
+// stopping reports whether apply has asked for the lane to be handed over.
 func (l *lane) stopping() bool { return l.Deadline != 0 }
 
 func (l *lane) cursor() ident.Position {
@@ -63,7 +64,7 @@ func (l *lane) cursor() ident.Position {
 	return max(l.Cursor, l.group.stream.cursor)
 }
 
-// mayRelease says that a lane which is to stop need not wait any longer.
+// mayRelease reports whether a stopping lane can be handed over now: its work is done, or the member has stalled.
 func (l *lane) mayRelease() bool {
 	return l.stopping() && l.releasedIn == 0 && (l.releasedByClient || l.inflight == 0 && !l.group.commits || l.group.stalled)
 }
@@ -81,8 +82,8 @@ func (s *Session) Groups() (patterns []string) {
 	return patterns
 }
 
-// DeniedGroup is the pattern of a shared group that has a message which the client may not read, or
-// "". The connection must then end: to pass the message over would take it from the group.
+// DeniedGroup is the pattern of a shared group whose next message the client may not read, or "". The caller must then
+// end the connection, because to skip the message would take it from the whole group.
 func (s *Session) DeniedGroup() string { return s.deniedGroup }
 
 func (s *Session) ensureGroup(pattern string) *group {
@@ -97,6 +98,7 @@ func (s *Session) ensureGroup(pattern string) *group {
 	return g
 }
 
+// forgetIfLeft removes a group once the client has unsubscribed and has handed over all its lanes.
 func (s *Session) forgetIfLeft(g *group) {
 	if g.filter == nil && len(g.lanes) == 0 {
 		delete(s.groupByPattern, g.pattern)
@@ -104,19 +106,20 @@ func (s *Session) forgetIfLeft(g *group) {
 	}
 }
 
-// setLanes takes the lanes that the connection holds as of position at.
+// setLanes replaces a group's lanes with those that the connection holds as of position at. A lane whose grant is
+// unchanged keeps its state. The stream goes back to the lowest cursor if lanes were gained.
 func (s *Session) setLanes(granted state.Granted, at ident.Position) {
 	g := s.ensureGroup(granted.Pattern)
-	before, lowest := g.lanes, at
+	lost, lowest := g.lanes, at
 	g.routing, g.lanes, g.pending, g.pendingMessages = granted.Routing, map[ident.Lane]*lane{}, nil, nil
 	for _, stored := range granted.Lanes {
-		l := before[stored.Number]
+		l := lost[stored.Number]
 		if l != nil && l.Grant == stored.Grant {
 			if !l.stopping() && stored.Deadline != 0 {
 				g.toDrain = g.inflight
 			}
 			l.Cursor, l.Deadline = l.cursor(), stored.Deadline
-			delete(before, stored.Number)
+			delete(lost, stored.Number)
 		} else {
 			l = &lane{Lane: stored, group: g}
 		}
@@ -134,20 +137,20 @@ func (s *Session) setLanes(granted state.Granted, at ident.Position) {
 	if s.commits() {
 		s.notifyGrants(g)
 	} else {
-		s.recallFromLanes(before)
+		s.recallFromLanes(lost)
 	}
 	s.forgetIfLeft(g)
 }
 
-// recallFromLanes takes back what apply will not bind, since the lost lanes' next holders
-// are to have it. What is behind it in its lane must not overtake it.
+// recallFromLanes takes back the held deliveries of lost lanes. Apply will not bind them, since the lanes' next holders
+// are to send them. The deliveries behind them in the same lane are taken back too, so that they do not overtake.
 func (s *Session) recallFromLanes(lost map[ident.Lane]*lane) {
 	recalling := map[*lane]bool{}
-	ids := s.held.remove(func(p outgoing) bool {
-		if s.awaitsProgress(p) && p.lane != nil && lost[p.lane.Number] == p.lane {
-			recalling[p.lane] = true
+	ids := s.held.remove(func(out outgoing) bool {
+		if s.awaitsProgress(out) && out.lane != nil && lost[out.lane.Number] == out.lane {
+			recalling[out.lane] = true
 		}
-		return recalling[p.lane]
+		return recalling[out.lane]
 	})
 	for _, id := range ids {
 		if id != 0 {
@@ -156,9 +159,9 @@ func (s *Session) recallFromLanes(lost map[ident.Lane]*lane) {
 	}
 }
 
-// nextFromGroup sends what an earlier holder left unacknowledged, and then the log.
-func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (p outgoing, step Step) {
-	for p.Message == nil {
+// nextFromGroup returns a group's next step. It sends the pending messages first, and then the log.
+func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (out outgoing, step Step) {
+	for out.Message == nil {
 		var m *state.Message
 		if m, step = g.peek(); m == nil {
 			return outgoing{}, step
@@ -166,7 +169,7 @@ func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (p outgoing, ste
 		l, isPending := g.lanes[g.routing.Lane(m)], len(g.pending) > 0
 		if isPending || l != nil && !l.stopping() && m.Position > l.Cursor {
 			var ok bool
-			if p, ok = s.startGroupDelivery(l, m, isPending, now); !ok {
+			if out, ok = s.startGroupDelivery(l, m, isPending, now); !ok {
 				return outgoing{}, Wait
 			}
 		}
@@ -177,7 +180,7 @@ func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (p outgoing, ste
 			g.stream.consume()
 		}
 	}
-	return p, Publish
+	return out, Publish
 }
 
 func (g *group) peek() (*state.Message, Step) {
@@ -193,9 +196,9 @@ func (g *group) peek() (*state.Message, Step) {
 	return g.stream.peek()
 }
 
-// startGroupDelivery goes by the message's QoS to tell what is kept: the backlog is the
-// group's, whatever QoS this member has. A QoS 0 message is kept too if it is pending,
-// since a client that commits has then been promised it.
+// startGroupDelivery is startDelivery for a lane's message. The backlog belongs to the group, so the message's own QoS
+// decides whether it was kept while no member was connected. A pending QoS 0 message is kept too, because it has been
+// promised to a client that commits.
 func (s *Session) startGroupDelivery(l *lane, m *state.Message, pending bool, now ident.SteadyTime) (outgoing, bool) {
 	var d Delivery
 	s.addMatch(&d, l.group.filter, m)
@@ -215,20 +218,21 @@ func (s *Session) startGroupDelivery(l *lane, m *state.Message, pending bool, no
 	if d.QoS > 0 && !s.commits() && l.group.inflight >= limits.GroupWindow {
 		return outgoing{}, false
 	}
-	p, ok := s.startDelivery(d, l)
+	out, ok := s.startDelivery(d, l)
 	if ok {
-		s.noteChange(l) // also for what is not in flight: its next holder must not send it
+		s.noteChange(l) // Also at QoS 0 or after a drop, so that the lane's next holder does not send the message.
 	}
-	return p, ok
+	return out, ok
 }
 
-// How many seconds a member may leave its work unanswered.
+// The bounds of how long a member may leave its deliveries unanswered. A client that commits sets its own lower bound.
 const (
 	minStallSeconds = 5
 	maxStallSeconds = 300
 )
 
-// Tick counts one second. blocked says that a write to the client took all of it.
+// Tick counts one second, and finds the groups in which the member has stalled, so that its lanes go to others. blocked
+// means that a write to the client took the whole second.
 func (s *Session) Tick(blocked bool) {
 	minTimeout := minStallSeconds
 	if s.commits() {
@@ -242,13 +246,13 @@ func (s *Session) Tick(blocked bool) {
 	}
 	for _, g := range s.groups {
 		switch {
-		case s.oldestAcked != 0 && s.oldestAcked < oldest[g]: // it is working its way towards the group's
+		case s.oldestAcked != 0 && s.oldestAcked < oldest[g]: // The client is answering deliveries ahead of the group's.
 			s.markWorking(g)
 			if g.toDrain > 0 {
 				g.draining = true
 				s.reportGroupNow(g)
 			}
-		case g.stalled && g.commits: // its deliveries went with its lanes, so only a commit tells
+		case g.stalled && g.commits: // Its deliveries went with its lanes, so only a commit ends the stall.
 			g.silentSeconds++
 		case g.inflight == 0 && (s.oldestAcked != 0 || !blocked && !s.windowFull()):
 			s.markWorking(g)
@@ -263,8 +267,8 @@ func (s *Session) Tick(blocked bool) {
 	s.oldestAcked = 0
 }
 
-// markWorking gives a member that was only slow more time from now on. Otherwise its
-// work would pass from one slow member to the next, and never count as done.
+// markWorking ends a member's silence. One that had stalled was only slow, and gets a longer timeout from now on.
+// Otherwise its work would pass from one slow member to the next, and never count as done.
 func (s *Session) markWorking(g *group) {
 	if g.stalled {
 		g.stalled, g.timeoutSeconds = false, min(2*g.silentSeconds, maxStallSeconds)

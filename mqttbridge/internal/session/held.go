@@ -6,63 +6,66 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// holdQueue is what QoS 2 may not send before it is committed: a PUBLISH before its
-// packet id is, and a PUBREL before the PUBREC is. Any node then goes on where
-// this one left off. Other deliveries queue behind, to keep their order.
+// holdQueue holds packets until the progress that they rely on is applied, so that any node can continue a QoS 2
+// exchange. A PUBLISH waits for the progress that binds its packet id to its position, and a PUBREL for the one that
+// has the client's PUBREC. One progress covers a whole window. A session that cannot be resumed skips both waits,
+// except to bind a shared group's message. Later deliveries queue behind held ones, to keep their order.
 type holdQueue struct {
 	deliveries []outgoing
 	bytes      int
 	pubrels    []heldAck
 }
 
-// outgoing is a delivery that may be sent once the round it needs is recorded.
+// outgoing is a delivery that may be sent once the progress that it waits for, if any, is applied.
 type outgoing struct {
 	Delivery
 	lane     *lane
 	waitsFor progressNumber
-	// size is its message's, even while that is hollow: without its properties and its payload.
+	// size is that of the whole message, even while it is stripped of its properties and its payload.
 	size     int
 	stripped bool
 }
 
+// heldAck is a PUBREL, or the confirmation of a commit, that waits for a progress.
 type heldAck struct {
 	id       ident.PacketID
 	waitsFor progressNumber
 }
 
-func (s *Session) awaitsProgress(p outgoing) bool { return p.waitsFor > s.progressApplied }
+func (s *Session) awaitsProgress(d outgoing) bool { return d.waitsFor > s.progressApplied }
 
-func (o *holdQueue) take(recorded progressNumber) (Delivery, Step) {
+// take returns the first delivery if it is due. A stripped one must first be read again.
+func (q *holdQueue) take(applied progressNumber) (Delivery, Step) {
 	switch {
-	case len(o.deliveries) == 0 || o.deliveries[0].waitsFor > recorded:
+	case len(q.deliveries) == 0 || q.deliveries[0].waitsFor > applied:
 		return Delivery{}, Wait
-	case o.deliveries[0].stripped:
+	case q.deliveries[0].stripped:
 		return Delivery{}, ReadMessages
 	}
-	p := pop(&o.deliveries)
-	o.bytes -= p.size
-	return p.Delivery, Publish
+	d := pop(&q.deliveries)
+	q.bytes -= d.size
+	return d.Delivery, Publish
 }
 
-// remove takes parcels out unsent, and returns their ids.
-func (o *holdQueue) remove(unwanted func(outgoing) bool) (ids []ident.PacketID) {
-	o.deliveries = slices.DeleteFunc(o.deliveries, func(p outgoing) bool {
-		if !unwanted(p) {
+// remove takes deliveries out unsent, and returns their packet ids.
+func (q *holdQueue) remove(matches func(outgoing) bool) (ids []ident.PacketID) {
+	q.deliveries = slices.DeleteFunc(q.deliveries, func(d outgoing) bool {
+		if !matches(d) {
 			return false
 		}
-		ids, o.bytes = append(ids, p.ID), o.bytes-p.size
+		ids, q.bytes = append(ids, d.ID), q.bytes-d.size
 		return true
 	})
 	return ids
 }
 
-// contains reports whether a packet with this id is waiting. The client cannot have
-// seen it, so whatever it says under that id is about something else.
-func (o *holdQueue) contains(id ident.PacketID) bool {
-	for i := range o.deliveries {
-		if o.deliveries[i].ID == id {
+// contains reports whether a packet with this id is held. The client cannot have seen that packet, so an
+// acknowledgement with the id is about something else.
+func (q *holdQueue) contains(id ident.PacketID) bool {
+	for i := range q.deliveries {
+		if q.deliveries[i].ID == id {
 			return true
 		}
 	}
-	return slices.ContainsFunc(o.pubrels, func(r heldAck) bool { return r.id == id })
+	return slices.ContainsFunc(q.pubrels, func(r heldAck) bool { return r.id == id })
 }

@@ -10,31 +10,42 @@ import (
 	"github.com/braidmq/braidmq/internal/model/token"
 )
 
+// islandState is all that a session keeps for islands. It is zero in a session that no island has served.
+//
+// An island serves its sessions from a fork of the store. The base is the position at which the fork was made, and
+// positions above it mean nothing to the cluster. So an island's progress and tokens stop at the base, and describe the
+// rest as served: the messages that this node acknowledged by itself up to a version, less those in flight. After the
+// heal the session reads the cluster's log from the base, and skips what it was served (island_served.go). A progress
+// made on an island leaves QoS 2 and shared groups as the cluster has them.
 type islandState struct {
-	island           *island
-	served           entry.Served
-	unpositioned     map[ident.Version]entry.Inflight
+	// island is nil unless the session is fed from a fork now.
+	island *island
+	// served is what an island has dealt with. Its Unpositioned list is empty: the next two fields stand in for it.
+	served entry.Served
+	// unpositioned are the island's deliveries that earlier connections left in flight.
+	unpositioned map[ident.Version]entry.Inflight
+	// awaitingPosition has the island's deliveries that this connection had in flight at the heal.
 	awaitingPosition map[ident.Version]bool
-	mustRejoin       bool
-	rejoinProgress   progressNumber
+	// mustRejoin makes the next progress say that the island has ended, and rejoinProgress is that one's number.
+	mustRejoin     bool
+	rejoinProgress progressNumber
 }
 
-// island is a session's state while it is fed from a fork. What it says to the outside, in
-// a Progress or a token, then has versions in place of the positions above the base.
+// island is the state that lasts from StartIsland to Rejoin.
 type island struct {
 	state.Island
-	// lastClusterProgress is the last round that a quorum has recorded.
+	// lastClusterProgress is the last progress that a quorum committed. The later ones are applied only by the fork.
 	lastClusterProgress progressNumber
-	// suspended are the QoS 2 deliveries that were in flight at the cut. The cluster has them as
-	// they were then, so their ids stay in use.
+	// suspended are the QoS 2 deliveries that were in flight when the island started. The cluster has them as they were
+	// then, so their ids stay in use.
 	suspended []entry.Inflight
-	// firstDeferred is the first message that was left for after the heal, or zero.
+	// firstDeferred is the first QoS 2 message that was left for after the heal, or zero.
 	firstDeferred ident.Position
-	// subscribes are those that the own stream has not reached. Once it has, all that the
-	// node wrote before them counts as served, or they would get that at the heal.
+	// subscribes are those that the own stream has not reached. Once it reaches one, all that the node wrote before it
+	// counts as served, or the new subscription would get those messages after the heal.
 	subscribes []islandSubscribe
-	// mustRebase means that the next Progress must do so, and anchored is the round of the
-	// last that a SUBACK waits for.
+	// mustRebase makes the next progress move the island's subscriptions back to the base, and leave the groups.
+	// rebaseProgress is the last such progress that a SUBACK waits for.
 	mustRebase     bool
 	rebaseProgress progressNumber
 }
@@ -44,18 +55,18 @@ type islandSubscribe struct {
 	version ident.Version
 }
 
-// BeforeIsland is the Progress to append ahead of Cut, or nil. It is the last word on QoS 2
-// and on shared groups until the heal. A group gets back the QoS 2 messages that Cut recalls.
+// BeforeIsland returns the progress to append ahead of StartIsland, or nil. It is the last report on QoS 2 and on
+// shared groups until the heal. It gives the groups back the QoS 2 messages that StartIsland recalls.
 func (s *Session) BeforeIsland() *entry.Progress {
 	if s.urgency == Never && !slices.ContainsFunc(s.groups, func(g *group) bool { return len(g.lanes) > 0 }) {
 		return nil
 	}
-	bound := func(p outgoing) bool { return !s.awaitsProgress(p) }
-	return s.progress(true, slices.DeleteFunc(slices.Clone(s.held.deliveries), bound))
+	isDue := func(d outgoing) bool { return !s.awaitsProgress(d) }
+	return s.progress(true, slices.DeleteFunc(slices.Clone(s.held.deliveries), isDue))
 }
 
-// StartIsland goes on with what needs no quorum. A persistent session's QoS 2 delivery that has
-// begun stays as the cluster has it.
+// StartIsland makes the session go on from a fork, with all that needs no quorum. It gives up its lanes, and suspends a
+// persistent session's QoS 2 deliveries.
 func (s *Session) StartIsland(fork state.Island) {
 	i := &island{Island: fork, lastClusterProgress: s.progressApplied, mustRebase: s.Shares()}
 	for _, g := range slices.Clone(s.groups) {
@@ -91,7 +102,7 @@ func (s *Session) isSuspended(id ident.PacketID) bool {
 	return s.island != nil && slices.ContainsFunc(s.island.suspended, func(f entry.Inflight) bool { return f.ID == id })
 }
 
-// clusterProgress is the last round that QoS 2 may count on.
+// clusterProgress is the last progress that a quorum has committed, and so the last that held packets may rely on.
 func (s *Session) clusterProgress() progressNumber {
 	if s.island != nil {
 		return s.island.lastClusterProgress
@@ -99,7 +110,8 @@ func (s *Session) clusterProgress() progressNumber {
 	return s.progressApplied
 }
 
-// windowSize is how many deliveries may be in flight now.
+// pubrelsAwaitingHeal counts the held PUBRELs on an island. They do not count against a window that is still growing,
+// because they could fill it so that it never grows.
 func (s *Session) pubrelsAwaitingHeal() int {
 	if s.island == nil {
 		return 0
@@ -107,11 +119,11 @@ func (s *Session) pubrelsAwaitingHeal() int {
 	return len(s.held.pubrels)
 }
 
-// WindowAwaitsQuorum reports whether the window is full of QoS 2 deliveries whose PUBREL must wait for
-// the heal. The connection must then end: the next one has a window without them.
+// WindowAwaitsQuorum reports whether the window is full of QoS 2 deliveries whose PUBREL must wait for the heal. The
+// caller must then end the connection, since the next one gets a window without them.
 func (s *Session) WindowAwaitsQuorum() bool {
-	releases := s.held.pubrels
-	return s.island != nil && len(releases) >= s.conn.Window && releases[0].waitsFor > s.island.lastClusterProgress
+	pubrels := s.held.pubrels
+	return s.island != nil && len(pubrels) >= s.conn.Window && pubrels[0].waitsFor > s.island.lastClusterProgress
 }
 
 func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed) {
@@ -125,20 +137,21 @@ func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed)
 	s.servePassedSubscribes()
 }
 
-// needsRebase reports whether the fork may have made sub. It starts at the base if the
-// island had logged nothing by then, and yet the cluster starts it later.
+// needsRebase reports whether the fork may have made sub. That includes one that starts exactly at the base: the island
+// may have logged nothing by then, and the cluster would still start it later.
 func (s *Session) needsRebase(sub state.Subscription) bool { return sub.Start >= s.island.Base }
 
-// AwaitsRebase reports whether a SUBACK must wait. If the node died now, the subscription
-// would start only where the cluster applies it.
+// AwaitsRebase reports whether a SUBACK must wait for the progress that moves its subscription back to the base. If the
+// node died before that, the subscription would start only where the cluster applies the subscribe.
 func (s *Session) AwaitsRebase() bool {
 	return s.island != nil && s.progressApplied < s.island.rebaseProgress
 }
 
+// adaptToIsland changes a new delivery and its place in the window so that both stay valid after the heal.
 func (s *Session) adaptToIsland(d *Delivery, f *inflight) {
 	d.Meta = s.clusterMeta(d.Meta)
 	f.Meta = d.Meta
-	if s.awaitsQuorum(*d) { // It is part of a scan, which would otherwise hold up the own stream until the heal.
+	if s.awaitsQuorum(*d) { // d is part of a scan, which would otherwise hold up the own stream until the heal.
 		d.QoS = 1
 	}
 	if s.isForkPosition(f.Position) {
@@ -154,7 +167,7 @@ func (s *Session) awaitsQuorum(d Delivery) bool {
 // isForkPosition reports whether the message at p has no position in the cluster yet.
 func (s *Session) isForkPosition(p ident.Position) bool { return s.island != nil && p > s.island.Base }
 
-// clusterPosition is the position in the cluster's log that stands for p.
+// clusterPosition is the position from which the cluster's log must be read to miss nothing that follows p.
 func (s *Session) clusterPosition(p ident.Position) ident.Position {
 	switch i := s.island; {
 	case i == nil:
@@ -166,8 +179,8 @@ func (s *Session) clusterPosition(p ident.Position) ident.Position {
 	}
 }
 
-// clusterMeta is meta with a token that holds in the cluster's log: it covers no position of
-// the fork's, and no QoS 2 message that the island has left for later.
+// clusterMeta returns meta with a token that is valid in the cluster's log. That token covers no position of the fork,
+// and no QoS 2 message that the island has left for after the heal.
 func (s *Session) clusterMeta(meta *entry.Meta) *entry.Meta {
 	if s.island == nil || meta == nil {
 		return meta
@@ -178,20 +191,20 @@ func (s *Session) clusterMeta(meta *entry.Meta) *entry.Meta {
 	}
 	switch {
 	case t.UpperBound() <= limit:
-	case t.Values: // a resume repeats the other values
+	case t.Values: // A resume then repeats the retained values.
 		t = token.Token{After: limit, Live: limit, Values: limit > 0}
 	case t.IsPlain() && t.Served.Site == 0:
 		t = token.Token{After: limit, Served: s.servedAndSent()}
 	default:
 		t = token.Token{After: min(t.After, limit), Served: t.Served}
 	}
-	if len(s.island.suspended) > 0 { // one of them may be an earlier island's will, which a version covers
+	if len(s.island.suspended) > 0 { // One of them may be an earlier island's will, which Served would cover.
 		t.Served = token.Served{}
 	}
 	return &entry.Meta{Token: t, Replayed: meta.Replayed}
 }
 
-// BeforeRejoin is the Progress to append ahead of Rejoin, or nil.
+// BeforeRejoin returns the progress to append ahead of Rejoin, or nil.
 func (s *Session) BeforeRejoin() *entry.Progress {
 	if !s.island.mustRebase {
 		return nil
@@ -199,16 +212,16 @@ func (s *Session) BeforeRejoin() *entry.Progress {
 	return s.Progress()
 }
 
-// Rejoin goes back to the cluster's log, which ends at at. stored is the session there. It
-// changes nothing and reports false if that has deliveries which the island has set aside:
-// the connection must then end, and a resume sends them.
+// Rejoin goes back to the cluster's log, which ends at position at. stored is the session as the cluster has it. If
+// that has deliveries which this connection cannot continue, Rejoin changes nothing and reports false. The caller must
+// then end the connection, and a resume sends them.
 func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 	base, cursor := s.island.Base, s.clusterPosition(s.own.cursor)
 	// A connection on another node may have got further than the fork knew.
 	ahead := stored.Reported && stored.Cursor > cursor
-	unknown := func(f entry.Inflight) bool { return f.NeedsQuorum(base) || ahead && f.Position > cursor }
-	// stored alone would not do: BeforeCut may still be on its way.
-	if len(s.island.suspended) > 0 || s.conn.Persistent && slices.ContainsFunc(stored.Inflight, unknown) {
+	cannotContinue := func(f entry.Inflight) bool { return f.NeedsQuorum(base) || ahead && f.Position > cursor }
+	// stored alone does not tell, since the progress from BeforeIsland may still be on its way.
+	if len(s.island.suspended) > 0 || s.conn.Persistent && slices.ContainsFunc(stored.Inflight, cannotContinue) {
 		return false
 	}
 	s.updateServed()
@@ -230,8 +243,8 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 	return true
 }
 
-// rebaseSubscriptions starts the island's subscriptions at base. Their scans go to at, since
-// the cluster's log has no place that matches the fork's.
+// rebaseSubscriptions starts the island's subscriptions at base. Their scans move to the end of the cluster's log,
+// which has no position that corresponds to theirs in the fork.
 func (s *Session) rebaseSubscriptions(base, at ident.Position) {
 	if len(s.scans) > 0 && s.scans[0].Scan.At > base {
 		s.retainedPage, s.replayPage = nil, nil

@@ -12,10 +12,10 @@ import (
 	"github.com/braidmq/braidmq/internal/model/token"
 )
 
-// resumeServed takes over what an island has served to an earlier connection.
+// resumeServed restores what an island served to an earlier connection, and reserves the ids that were in flight.
 func (s *Session) resumeServed(served entry.Served) {
 	for _, e := range served.Unpositioned {
-		if _, twice := s.unpositioned[e.Version]; twice { // as a value too
+		if _, twice := s.unpositioned[e.Version]; twice { // The message was also in flight as a retained value.
 			continue
 		}
 		if s.unpositioned == nil {
@@ -28,8 +28,8 @@ func (s *Session) resumeServed(served entry.Served) {
 	s.served = served
 }
 
-// resendEarly is the delivery of m that an earlier connection left unacknowledged, if any.
-// It is found only when the stream comes to its message.
+// nextWithIslands is nextFromLog for a session that is on an island, or has yet to get past what one served. An
+// unpositioned delivery is sent again only when the stream reaches its message, which it knows by the version.
 func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgoing, Step) {
 	var d Delivery
 	f, resend := s.unpositioned[m.Stamp.Version]
@@ -40,7 +40,7 @@ func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgo
 	case resend:
 		s.window.inUse.remove(f.ID)
 		d = s.drop(stats.Denied)
-	case m.Position <= s.served.Passed && m.QoS < 2 || s.conn.Sites.Served(m, s.served.Served):
+	case m.Position <= s.served.Passed && m.QoS < 2 || s.conn.Sites.Served(m, s.served.Served): // An island has served m.
 		s.assignPosition(m)
 	default:
 		d = s.logDelivery(m, now)
@@ -51,7 +51,7 @@ func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgo
 	} else if s.defersToHeal(m, d) {
 		d = Delivery{}
 	}
-	p, ok := s.startDelivery(d, nil)
+	out, ok := s.startDelivery(d, nil)
 	if !ok {
 		return outgoing{}, Wait
 	}
@@ -62,17 +62,17 @@ func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgo
 		s.markServed(m.Stamp.Version)
 	}
 	s.own.consume()
-	return p, Publish
+	return out, Publish
 }
 
-// tracksByVersion reports whether the session is on an island, and counts m by its version there.
-// That goes for an earlier island's wills too, or a later version would cover them unsent.
+// tracksByVersion reports whether the session is on an island that counts m as served by its version. That includes the
+// wills of an earlier island on this node, which a later version would otherwise cover unsent.
 func (s *Session) tracksByVersion(m *state.Message) bool {
 	return s.isForkPosition(m.Position) || s.island != nil && m.QoS == 2 && !m.AwaitsQuorum && s.conn.Sites(m.Stamp.Origin) == s.island.Site
 }
 
-// defersToHeal reports whether the delivery d of m is left for after the heal. From the first on,
-// all QoS 2 messages are, so that Passed can tell them by the message alone.
+// defersToHeal reports whether the delivery d of m is left for after the heal. Once one is, so is every later QoS 2
+// message, so that served.Passed can tell the deferred ones by their QoS alone.
 func (s *Session) defersToHeal(m *state.Message, d Delivery) bool {
 	i := s.island
 	if i == nil || m.QoS < 2 || i.firstDeferred == 0 && !s.awaitsQuorum(d) {
@@ -82,7 +82,7 @@ func (s *Session) defersToHeal(m *state.Message, d Delivery) bool {
 	return true
 }
 
-// assignPosition gives the deliveries of m that are in flight since before the heal their position.
+// assignPosition gives m's position in the cluster's log to its deliveries that are in flight since before the heal.
 func (s *Session) assignPosition(m *state.Message) {
 	if !s.awaitingPosition[m.Stamp.Version] {
 		return
@@ -94,7 +94,7 @@ func (s *Session) assignPosition(m *state.Message) {
 	}
 }
 
-// tokenAfter resumes after m, which the own stream is about to pass.
+// tokenAfter returns the token that resumes after m, which is the own stream's next message.
 func (s *Session) tokenAfter(m *state.Message) token.Token {
 	t := token.Plain(m.Position)
 	if s.isForkPosition(m.Position) {
@@ -107,7 +107,7 @@ func (s *Session) tokenAfter(m *state.Message) token.Token {
 
 // markServed notes that the own stream has dealt with the island's messages up to version.
 func (s *Session) markServed(version ident.Version) {
-	if s.served.Site != s.island.Site { // the other island's messages will be repeated
+	if s.served.Site != s.island.Site { // Only one island is remembered, so the other's messages will be repeated.
 		s.forgetUnpositioned()
 		s.served.Served = token.Served{Site: s.island.Site}
 	}
@@ -128,8 +128,8 @@ func (s *Session) forgetUnpositioned() {
 	s.unpositioned = nil
 }
 
-// Served is what an island has dealt with for the stream that is to be read. ReadLog has to
-// rejudge its page by it, and may pass over what is sent.
+// Served tells ReadLog what an island has dealt with. The read must decide anew which messages of its page are
+// superseded, given served, and may skip those that sent covers. Both are zero for a group.
 func (s *Session) Served() (served entry.Served, sent token.Served) {
 	if s.reading != nil {
 		return served, sent
@@ -137,7 +137,7 @@ func (s *Session) Served() (served entry.Served, sent token.Served) {
 	return s.served, s.servedAndSent()
 }
 
-// servedAndSent stops short of what has to go again.
+// servedAndSent is what was served, up to the first delivery that must be sent again.
 func (s *Session) servedAndSent() token.Served {
 	sent := s.served.Served
 	for version := range s.unpositioned {
@@ -146,11 +146,12 @@ func (s *Session) servedAndSent() token.Served {
 	return sent
 }
 
+// reportServed is the Served of the next progress. It lists the island's deliveries in flight by their versions.
 func (s *Session) reportServed() entry.Served {
 	s.updateServed()
 	served := s.served
 	if s.island != nil {
-		served.Until = 0 // may be the fork's
+		served.Until = 0 // It may be a position of the fork, and apply sets it for an island.
 	}
 	if served.Site == 0 {
 		return served
@@ -167,7 +168,7 @@ func (s *Session) reportServed() entry.Served {
 	return served
 }
 
-// updateServed brings served up to date with the own stream, and forgets it once that is past all of it.
+// updateServed brings served up to date with the own stream, and forgets it once the stream is past all of it.
 func (s *Session) updateServed() {
 	s.servePassedSubscribes()
 	switch i := s.island; {

@@ -6,8 +6,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 )
 
-// OmitPayloads follows a read of the store. It replaces each message that the read may have
-// brought with what omit makes of it.
+// OmitPayloads replaces each message that the last read of the store may have brought with omit's result for it.
 func (s *Session) OmitPayloads(omit func(*state.Message) *state.Message) {
 	replace := func(messages []*state.Message) {
 		for i, m := range messages {
@@ -28,15 +27,15 @@ func (s *Session) OmitPayloads(omit func(*state.Message) *state.Message) {
 			s.replayPage.Items[i].Message = omit(item.Message)
 		}
 	}
-	for i, p := range s.held.deliveries {
-		s.held.deliveries[i].Message = omit(p.Message)
+	for i, d := range s.held.deliveries {
+		s.held.deliveries[i].Message = omit(d.Message)
 	}
 }
 
-// HoldsMessages reports whether the session has messages in hand that Shed would let go of.
+// HoldsMessages reports whether the session has messages in memory that ReleaseMessages would free.
 func (s *Session) HoldsMessages() bool {
 	return len(s.resendMessages) > 0 || s.ownHoldsMessages() || slices.ContainsFunc(s.groups, (*group).holdsMessages) ||
-		slices.ContainsFunc(s.held.deliveries, func(p outgoing) bool { return !p.stripped })
+		slices.ContainsFunc(s.held.deliveries, func(d outgoing) bool { return !d.stripped })
 }
 
 func (s *Session) ownHoldsMessages() bool {
@@ -49,8 +48,8 @@ func (g *group) holdsMessages() bool {
 
 func (st *stream) holdsMessages() bool { return len(st.page.Messages)+len(st.live.Messages) > 0 }
 
-// ReleaseMessages lets go of the messages that can be read again, for a client that is not taking them.
-// The streams that had any then wait for Stir, or they would read them again at once.
+// ReleaseMessages frees the messages that can be read again, for a client that has stopped taking them. Each stream
+// that had any is paused until ResumeReads, because it would otherwise read them again at once.
 func (s *Session) ReleaseMessages() {
 	s.held.stripMessages()
 	s.resendMessages = nil
@@ -66,7 +65,7 @@ func (s *Session) ReleaseMessages() {
 	}
 }
 
-// releaseMessages leaves the stream as if all that it had been fed lay in the store.
+// releaseMessages pauses the stream, and turns all that it was fed into a gap to be read from the store.
 func (st *stream) releaseMessages() {
 	st.paused = true
 	if !st.holdsMessages() {
@@ -80,19 +79,19 @@ func (st *stream) releaseMessages() {
 	st.live, st.hasLive = state.LivePage{After: through, LogPage: state.LogPage{Through: through}, Unmatched: skip}, true
 }
 
-// stripMessages needs no rest, since a parcel is read again only once it can be sent. Nothing is put in
-// the outbox on an island, so its positions stay good.
-func (o *holdQueue) stripMessages() {
-	for i := range o.deliveries {
-		if p := &o.deliveries[i]; !p.stripped {
-			m := *p.Message // others may share it
+// stripMessages frees the properties and payloads of the held deliveries. They are read again only once they can be
+// sent, so no pause is needed. An island adds nothing to the queue, so the positions in it stay valid.
+func (q *holdQueue) stripMessages() {
+	for i := range q.deliveries {
+		if d := &q.deliveries[i]; !d.stripped {
+			m := *d.Message // Other sessions may share the message.
 			m.Properties, m.Payload, m.Omitted = nil, nil, nil
-			p.Message, p.stripped = &m, true
+			d.Message, d.stripped = &m, true
 		}
 	}
 }
 
-// ResumeReads ends the wait that Shed began. It must follow whatever may let a delivery go on.
+// ResumeReads ends the pause that ReleaseMessages began. It must follow whatever may let a delivery go on.
 func (s *Session) ResumeReads() {
 	s.own.paused = false
 	for _, g := range s.groups {

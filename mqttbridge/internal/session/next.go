@@ -13,24 +13,24 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// Step is what a Session asks its user to do.
+// Step is what a Session asks its caller to do.
 type Step int
 
 // The steps.
 const (
-	// Wait until there is an event, an acknowledgement or more of the log.
+	// Wait means to call Next again after an event, an acknowledgement or more live messages.
 	Wait Step = iota
-	// Publish the delivery, or Discard it.
+	// Publish means to send the delivery, or to Discard it.
 	Publish
-	// Release the delivery's ID with a PUBREL.
+	// Release means to send a PUBREL with the delivery's ID.
 	Release
-	// ReadMessages at Positions, for FeedMessages.
+	// ReadMessages means to read the PositionsToRead, and to call FeedMessages.
 	ReadMessages
-	// ReadRetained from RetainedScan, for FeedRetained.
+	// ReadRetained means to read the RetainedToRead, and to call FeedRetained.
 	ReadRetained
-	// ReadReplay as Replay says, for FeedReplay or CutShort.
+	// ReadReplay means to read the ReplayToRead, and to call FeedReplay or AbortReplay.
 	ReadReplay
-	// ReadLog as Backlog says, for FeedBacklog.
+	// ReadLog means to read the BacklogToRead, and to call FeedBacklog.
 	ReadLog
 )
 
@@ -42,18 +42,18 @@ type Delivery struct {
 	QoS           ident.QoS
 	Retain, Dup   bool
 	Subscriptions []entry.SubscriptionID
-	// Expiry is the time that the message has left. It is written if the message expires.
+	// Expiry is the time that the message has left, if it expires.
 	Expiry entry.Expiry
-	// Meta, if not nil, asks for a Message that is Labelled. Publish does not look at it.
+	// Meta is nil unless the client is to get the braid-meta properties.
 	Meta *entry.Meta
-	// Serial, and Lane in a shared group, are for a client that commits. They too ask for labels.
+	// Serial, and Lane in a shared group, are set for a client that commits, which gets them as properties.
 	Serial extension.Serial
 	Lane   *ident.Lane
-	// OmitsPayload leaves the payload, which ends the packet, for the caller to send. It must be set if that is omitted.
+	// OmitsPayload is set by a caller that sends the payload itself, as it must if the Message has its payload omitted.
 	OmitsPayload bool
 }
 
-// Next returns the next step. now is the time that messages expire by.
+// Next returns the next step, with the delivery for a Publish or a Release. now is the time that messages expire by.
 func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 	d, step := s.next(now)
 	d.Meta = s.clusterMeta(d.Meta)
@@ -63,6 +63,8 @@ func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 	return d, step
 }
 
+// next looks for a step in this order: a PUBREL that is due, a delivery of an earlier connection, a held delivery that
+// is due, and a new delivery. A new delivery is held if it waits for a progress, or if earlier ones are held.
 func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 	for {
 		if pubrels := &s.held.pubrels; len(*pubrels) > 0 && (*pubrels)[0].waitsFor <= s.clusterProgress() {
@@ -80,18 +82,19 @@ func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 		return d, step
 	}
 	for s.held.bytes < limits.UnboundBytes {
-		p, step := s.nextFromStreams(now)
-		if step != Publish || p.waitsFor == 0 && len(s.held.deliveries) == 0 {
-			return p.Delivery, step
+		out, step := s.nextFromStreams(now)
+		if step != Publish || out.waitsFor == 0 && len(s.held.deliveries) == 0 {
+			return out.Delivery, step
 		}
-		p.size = p.Message.Size()
-		s.held.deliveries = append(s.held.deliveries, p)
-		s.held.bytes += p.size
+		out.size = out.Message.Size()
+		s.held.deliveries = append(s.held.deliveries, out)
+		s.held.bytes += out.size
 	}
 	return Delivery{}, Wait
 }
 
-// nextResend does not look at expiry: the delivery has begun [MQTT-4.3.3-7].
+// nextResend takes the next delivery that an earlier connection left in flight. It ignores message expiry, because the
+// delivery has begun [MQTT-4.3.3-7]. It returns Publish without a message if it has dropped the delivery.
 func (s *Session) nextResend() (Delivery, Step) {
 	s.reading = nil
 	switch {
@@ -128,8 +131,8 @@ func redelivery(m *state.Message, f entry.Inflight) Delivery {
 	return Delivery{Message: m, ID: f.ID, QoS: 1, Retain: f.Retain, Dup: true, Subscriptions: f.Subscriptions, Meta: f.Meta}
 }
 
-// mayResend judges a delivery that an earlier connection began. It counts as history if only
-// a replay can have brought it: it is older than every subscription that matches it.
+// mayResend checks the client's present rights to a message that an earlier connection began to deliver. The message
+// counts as replayed if only a replay can have brought it: it is older than every subscription that matches it.
 func (s *Session) mayResend(m *state.Message) bool {
 	if s.conn.MayRead == nil {
 		return true
@@ -145,22 +148,22 @@ func (s *Session) mayResend(m *state.Message) bool {
 }
 
 // nextFromStreams lets the streams take turns, so that a backlog in one starves no other.
-func (s *Session) nextFromStreams(now ident.SteadyTime) (p outgoing, step Step) {
+func (s *Session) nextFromStreams(now ident.SteadyTime) (out outgoing, step Step) {
 	for tries := len(s.groups) + 1; tries > 0 && step == Wait; tries-- {
 		if s.turn++; s.turn > len(s.groups) {
 			s.turn, s.reading = 0, nil
-			p, step = s.nextOwn(now)
+			out, step = s.nextOwn(now)
 		} else {
 			s.reading = s.groups[s.turn-1]
-			p, step = s.nextFromGroup(s.reading, now)
+			out, step = s.nextFromGroup(s.reading, now)
 		}
 	}
-	return p, step
+	return out, step
 }
 
-// startDelivery puts a delivery above QoS 0 in flight, unless the window is full. from is
-// its lane, if it has one.
-func (s *Session) startDelivery(d Delivery, from *lane) (p outgoing, ok bool) {
+// startDelivery gives a delivery above QoS 0 a packet id and a place in the window, or reports false if the window is
+// full. from is the delivery's lane, if it has one. An empty delivery counts as QoS 0.
+func (s *Session) startDelivery(d Delivery, from *lane) (out outgoing, ok bool) {
 	if d.QoS == 0 {
 		return outgoing{Delivery: d, lane: from}, true
 	}
@@ -173,27 +176,27 @@ func (s *Session) startDelivery(d Delivery, from *lane) (p outgoing, ok bool) {
 	}
 	if d.QoS == 2 {
 		f.Awaits = entry.Pubrec
-		// Otherwise no other connection could ever be sent this message in its place.
+		// The id must be committed first only if another connection could be sent this message.
 		if s.conn.Persistent || from != nil {
-			p.waitsFor = s.requestProgress()
+			out.waitsFor = s.requestProgress()
 		}
 	}
 	d.ID = s.window.add(f)
 	if s.commits() {
 		s.trackUnacked(&d)
-		p.waitsFor = s.requestCommitProgress()
+		out.waitsFor = s.requestCommitProgress()
 	}
-	p.Delivery, p.lane = d, from
+	out.Delivery, out.lane = d, from
 	s.noteChange(from)
 	if from != nil {
 		from.inflight++
 		from.group.inflight++
 	}
-	return p, true
+	return out, true
 }
 
-// addMatch adds what one subscription asks of a logged message. To a client that commits,
-// everything goes at QoS 1 and with its token.
+// addMatch merges into d what one matching subscription asks for. A client that commits gets every message at QoS 1 and
+// with its token.
 func (s *Session) addMatch(d *Delivery, filter *entry.Filter, m *state.Message) {
 	d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS))
 	if s.commits() {
@@ -220,8 +223,8 @@ func (s *Session) mayReplay(m *state.Message) bool {
 	return s.conn.MayRead == nil || s.conn.MayRead(acl.ReplayPrefix+m.Topic)
 }
 
-// tooOld reports whether it is too late to send m. An interval of zero reaches only
-// those who have been listening since before it, and are not behind.
+// tooOld reports whether m has expired for a reader that has listened from position since. A message with an expiry
+// interval of zero still reaches those who were listening when it was logged, for one second.
 func tooOld(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 	if m.Expires && m.Expiry == 0 && m.Position > since {
 		return m.Age(now) >= time.Second
@@ -229,8 +232,8 @@ func tooOld(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 	return m.Expired(now)
 }
 
-// drop returns the delivery of nothing. That needs no room in the window, so its
-// message is passed at once, and counted once.
+// drop counts a message that is not sent, and returns an empty delivery. A full window never holds that back, so the
+// stream moves on at once and the message is counted only once.
 func (s *Session) drop(why stats.Drop) Delivery {
 	if s.conn.Dropped != nil {
 		s.conn.Dropped[why].Add(1)

@@ -9,23 +9,23 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// progressNumber counts a connection's Progress entries: 1, 2, 3…
+// progressNumber counts a connection's progress entries from 1. They are applied in that order.
 type progressNumber uint64
 
-// Urgency says when the next Progress should be appended.
+// Urgency says when the next progress should be appended.
 type Urgency int
 
 // The urgencies, in rising order.
 const (
-	// Never means that there is nothing to say, or that the last one is not yet recorded.
+	// Never means that there is nothing to report, or that the last progress is not yet applied.
 	Never Urgency = iota
-	// Soon means that a crash would repeat something.
+	// Soon means that a crash would now repeat a delivery.
 	Soon
-	// Now means that a packet or another member waits for it.
+	// Now means that a packet, or another member of a group, waits for the progress.
 	Now
 )
 
-// Urgency allows one Progress at a time.
+// Urgency says when to call Progress. It lets only one progress be on its way at a time.
 func (s *Session) Urgency() Urgency {
 	if s.progressMade > s.progressApplied {
 		return Never
@@ -33,7 +33,7 @@ func (s *Session) Urgency() Urgency {
 	return s.urgency
 }
 
-// noteChange notes progress in a lane or, for nil, in the session's own stream.
+// noteChange notes that the next progress has something to report for lane l or, if l is nil, for the own stream.
 func (s *Session) noteChange(l *lane) {
 	if l != nil {
 		l.dirty = true
@@ -45,16 +45,17 @@ func (s *Session) noteChange(l *lane) {
 	}
 }
 
+// requestProgress asks for a progress at once, and returns the number that it will have.
 func (s *Session) requestProgress() progressNumber {
 	s.urgency = Now
 	return s.progressMade + 1
 }
 
-// Progress is what to commit. Each one must be appended.
+// Progress makes the next progress entry, which the caller must append.
 func (s *Session) Progress() *entry.Progress { return s.progress(false, nil) }
 
-// BeforeSubscribe is the Progress to append ahead of a subscribe, or nil. Apply takes a
-// subscribe in mid-replay for a wish to carry on, so it must know of those that have ended.
+// BeforeSubscribe returns the progress to append ahead of a subscribe, or nil. Apply treats a subscribe during a replay
+// as a request to continue it, so apply must first learn which replays have ended.
 func (s *Session) BeforeSubscribe() *entry.Progress {
 	if !s.hasFinishedReplay() {
 		return nil
@@ -62,17 +63,18 @@ func (s *Session) BeforeSubscribe() *entry.Progress {
 	return s.progress(true, nil)
 }
 
-// LastProgress is the Progress that a connection ends with, or nil if nobody needs
-// one. A group gets back the QoS 2 messages that were never sent.
+// LastProgress returns the progress that the connection ends with, or nil if none is needed. It gives the QoS 2
+// messages that were never sent back to their groups.
 func (s *Session) LastProgress() *entry.Progress {
 	if !s.conn.Persistent && !s.Shares() {
 		return nil
 	}
-	// Released lanes too: if their release was refused, so are their bindings.
 	return s.progress(true, s.held.deliveries)
 }
 
-// progress begins the next round.
+// progress makes the next progress. unsent are held deliveries to give back to their groups. allLanes includes even the
+// released lanes. That is needed when an earlier progress may still be on its way: if apply refuses a lane's release in
+// that one, it must refuse the lane's QoS 2 bindings in this one too.
 func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 	s.progressMade++
 	p := &entry.Progress{
@@ -99,6 +101,9 @@ func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 	return p
 }
 
+// reportInflight adds the window to p and to the reports of its lanes. A lane's QoS 1 delivery stays pending in the
+// lane until it is acknowledged. Its QoS 2 delivery is bound to the session instead, which apply accepts only under a
+// current grant, so that the message never has two owners.
 func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneProgress) {
 	if s.conn.Persistent && !s.Shares() && s.island == nil {
 		p.Inflight = slices.Grow(p.Inflight, s.Inflight())
@@ -110,11 +115,13 @@ func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneP
 	for _, f := range all {
 		switch report := lanes[f.lane]; {
 		case f.islandVersion != 0 || s.island != nil && f.NeedsQuorum(s.island.Base):
+			// reportServed lists an island's own deliveries, and an island must leave QoS 2 as the cluster has it.
 		case f.lane != nil && f.Awaits == entry.Puback:
 			if report != nil {
 				report.Pending = append(report.Pending, f.Position)
 			}
 		case s.conn.Persistent || f.lane != nil || len(s.window.toResend) > 0:
+			// Even a session that cannot be resumed lists what it may give back or must resend, so that retention keeps it.
 			p.Inflight = append(p.Inflight, f.Inflight)
 			if report != nil {
 				report.Bound = append(report.Bound, f.ID)
@@ -123,6 +130,7 @@ func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneP
 	}
 }
 
+// reportGroups adds the groups to p, and puts the report of each lane that it adds in lanes.
 func (s *Session) reportGroups(p *entry.Progress, allLanes bool, lanes map[*lane]*entry.LaneProgress) {
 	for _, g := range s.groups {
 		reports := g.laneProgress(allLanes, s.progressMade)
@@ -138,10 +146,11 @@ func (s *Session) reportGroups(p *entry.Progress, allLanes bool, lanes map[*lane
 	}
 }
 
-// allLanesEvery is how often a group's point has the idle lanes too. Their cursors only
-// spare the next holder from reading what does not match.
+// allLanesEvery is how often a group's report includes its idle lanes. Their cursors only spare the next holder from
+// reading messages that do not match.
 const allLanesEvery = 16
 
+// laneProgress reports the lanes that have changed, and releases those that may be released in the current progress.
 func (g *group) laneProgress(allLanes bool, current progressNumber) (reports []entry.LaneProgress) {
 	idleToo := g.reportCount%allLanesEvery == allLanesEvery-1
 	for number, l := range g.lanes {
@@ -162,7 +171,7 @@ func (g *group) laneProgress(allLanes bool, current progressNumber) (reports []e
 func (s *Session) scanProgress() (scans []entry.ScanProgress) {
 	patterns := slices.Collect(maps.Keys(s.finishedScans))
 	for _, sub := range s.scans {
-		// A scan of retained values that has not begun is as apply has stored it, unless an island has moved it.
+		// A scan of retained values that has not begun needs no report, unless an island has moved it.
 		if sub.Scan.Replays || sub.Scan.After != "" || s.island != nil || s.rejoinProgress != 0 {
 			patterns = append(patterns, sub.Pattern)
 		}
@@ -176,14 +185,13 @@ func (s *Session) scanProgress() (scans []entry.ScanProgress) {
 	return scans
 }
 
-// Unreported reports whether a session that cannot be resumed has got further than its last
-// Progress says. Its Urgency ignores that, since only retention needs to know. Like Urgency,
-// it allows one Progress at a time.
+// Unreported reports whether a session that cannot be resumed has got further than its last progress says. Urgency
+// ignores that, since only retention needs to know. It is false while a progress is on its way.
 func (s *Session) Unreported() bool {
 	return !s.conn.Persistent && s.own.unreported && s.progressMade == s.progressApplied
 }
 
-// Reported is a position above which the cluster may take the session to need the log.
+// Reported is a position above which the cluster may believe that the session still needs the log.
 func (s *Session) Reported() ident.Position {
 	if s.hasFinishedReplay() || s.Replaying() {
 		return 0

@@ -9,9 +9,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
-// NeedsInput reports whether a stream has dealt with all that it was fed, and with the
-// scans that this made due. group is the pattern of a shared subscription,
-// or "" for the session's own stream.
+// NeedsInput reports whether a stream has used up all that it was fed, and has no scan due. pattern names a shared
+// subscription, or is "" for the own stream.
 func (s *Session) NeedsInput(pattern string) bool {
 	if pattern == "" {
 		return s.own.exhausted() && !s.own.hasLive && s.own.cursor < s.nextScanAt()
@@ -20,8 +19,7 @@ func (s *Session) NeedsInput(pattern string) bool {
 	return g != nil && g.stream.exhausted() && !g.stream.hasLive
 }
 
-// FeedLive gives a starved stream what has been dispatched since it was last fed.
-// That may hold more than what matches.
+// FeedLive gives a stream that NeedsInput what the hub has dispatched since, which may be more than what matches.
 func (s *Session) FeedLive(pattern string, live state.LivePage) {
 	if pattern == "" {
 		s.own.live, s.own.hasLive = live, true
@@ -32,7 +30,8 @@ func (s *Session) FeedLive(pattern string, live state.LivePage) {
 	}
 }
 
-// Positions is what ReadMessages is to read. A part from the front will do.
+// Positions lists the messages for ReadMessages: a group's pending messages, those to resend, or those of stripped held
+// deliveries. It is enough to read the first few.
 func (s *Session) Positions() (positions []ident.Position) {
 	switch {
 	case s.reading != nil:
@@ -44,9 +43,9 @@ func (s *Session) Positions() (positions []ident.Position) {
 			}
 		}
 	default:
-		for _, p := range s.held.deliveries {
-			if p.stripped {
-				positions = append(positions, p.Message.Position)
+		for _, out := range s.held.deliveries {
+			if out.stripped {
+				positions = append(positions, out.Message.Position)
 			}
 		}
 	}
@@ -62,15 +61,15 @@ func (s *Session) FeedMessages(messages []*state.Message) {
 		s.resendMessages = messages
 	default:
 		for i := range s.held.deliveries {
-			if p := &s.held.deliveries[i]; p.stripped && len(messages) > 0 {
+			if out := &s.held.deliveries[i]; out.stripped && len(messages) > 0 {
 				m := pop(&messages)
-				p.Message.Properties, p.Message.Payload, p.stripped = m.Properties, m.Payload, false
+				out.Message.Properties, out.Message.Payload, out.stripped = m.Properties, m.Payload, false
 			}
 		}
 	}
 }
 
-// RetainedScan is what ReadRetained is to read.
+// RetainedScan is the scan that ReadRetained is to continue.
 func (s *Session) RetainedScan() entry.ScanProgress {
 	return entry.ScanProgress{Pattern: s.scans[0].Pattern, Scan: s.scans[0].Scan}
 }
@@ -78,12 +77,12 @@ func (s *Session) RetainedScan() entry.ScanProgress {
 // FeedRetained completes ReadRetained.
 func (s *Session) FeedRetained(page state.RetainedPage) { s.retainedPage = &page }
 
-// Replay is what ReadReplay is to read.
+// Replay is the scan that ReadReplay is to continue, with the filters of all the subscriptions that share it.
 func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
 	first, skipLate := s.scans[0], true
 	for _, sub := range s.scans {
 		if sameReplay(first, sub) {
-			// They differ if one has subscribed again meanwhile.
+			// SkipLate can differ if the client has subscribed to one of the filters again.
 			filters, skipLate = append(filters, sub.Pattern), skipLate && sub.SkipLate
 		}
 	}
@@ -93,7 +92,7 @@ func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
 // FeedReplay completes ReadReplay.
 func (s *Session) FeedReplay(page state.ReplayPage) { s.replayPage = &page }
 
-// Backlog is what ReadLog is to read. Its first page will do.
+// Backlog is the part of the log that ReadLog is to read. It is enough to read its first page.
 func (s *Session) Backlog() (filters []string, after, through ident.Position) {
 	if g := s.reading; g != nil {
 		filter, _ := topic.Shared(g.pattern)
@@ -102,7 +101,7 @@ func (s *Session) Backlog() (filters []string, after, through ident.Position) {
 	return s.subs.Filters(), s.own.cursor, s.own.live.After
 }
 
-// Share is the part of a group's backlog that ReadLog is to read, or nil if it reads the session's own.
+// Share is the lanes that ReadLog is to read, or nil if it reads for the own stream.
 func (s *Session) Share() *state.Share {
 	if s.reading == nil {
 		return nil
@@ -114,7 +113,7 @@ func (s *Session) Share() *state.Share {
 	return share
 }
 
-// Owner is whose backlog ReadLog is to read.
+// Owner is the session or the group whose backlog ReadLog is to read.
 func (s *Session) Owner() entry.Owner {
 	if s.reading != nil {
 		return entry.Owner{IsGroup: true, Name: s.reading.pattern}
@@ -122,8 +121,8 @@ func (s *Session) Owner() entry.Owner {
 	return entry.Owner{Name: s.conn.Client}
 }
 
-// WouldMissQoS0 reports whether a subscription at QoS 0, for which nothing is carried
-// over or counted, could miss messages if the own stream skipped the log up to through.
+// WouldMissQoS0 reports whether a QoS 0 subscription could miss messages if the own stream skipped the log up to
+// through. Retention neither carries over such messages nor counts them as lost.
 func (s *Session) WouldMissQoS0(through ident.Position) bool {
 	return slices.ContainsFunc(s.subs.Filters(), func(pattern string) bool {
 		sub, _ := s.subs.Get(pattern)

@@ -9,7 +9,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/stats"
 )
 
-// nextScanAt is where the own stream must pause for retained values or a replay.
+// nextScanAt is the position at which the own stream must pause for its next scan. A scan holds what was logged up to
+// there, so a late message that is committed meanwhile lies above it and comes from the log.
 func (s *Session) nextScanAt() ident.Position {
 	if len(s.scans) == 0 {
 		return noLimit
@@ -17,6 +18,7 @@ func (s *Session) nextScanAt() ident.Position {
 	return s.scans[0].Scan.At
 }
 
+// nextRetained takes the next retained value of the first scan.
 func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
 	sub, page := s.scans[0], s.retainedPage
 	if page == nil {
@@ -30,7 +32,7 @@ func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
 		return outgoing{}, Publish
 	}
 	var d Delivery
-	if m := page.Messages[0]; s.passesNoLocal(sub, m) && !m.Expired(now) { // an expired value is no value
+	if m := page.Messages[0]; s.passesNoLocal(sub, m) && !m.Expired(now) {
 		if s.mayRead(m) {
 			s.addMatch(&d, &sub.Filter, m)
 			d.Retain = true
@@ -38,13 +40,13 @@ func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
 			d = s.drop(stats.Denied)
 		}
 	}
-	p, ok := s.startDelivery(d, nil)
+	out, ok := s.startDelivery(d, nil)
 	if !ok {
 		return outgoing{}, Wait
 	}
 	sub.Scan.After = pop(&page.Messages).Topic
 	s.noteChange(nil)
-	return p, Publish
+	return out, Publish
 }
 
 func (s *Session) markFinished(sub *state.Subscription) {
@@ -56,6 +58,7 @@ func (s *Session) markFinished(sub *state.Subscription) {
 	s.noteChange(nil)
 }
 
+// nextReplayed takes the next message of the first scan's replay, and moves the scan's token past it.
 func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
 	first, page := s.scans[0], s.replayPage
 	if page == nil {
@@ -65,7 +68,7 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
 	if len(page.Items) > 0 {
 		d = s.replayDelivery(first, page.Items[0], now)
 	}
-	p, ok := s.startDelivery(d, nil)
+	out, ok := s.startDelivery(d, nil)
 	if !ok {
 		return outgoing{}, Wait
 	}
@@ -76,11 +79,11 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
 		if item.Token.ByTopic() {
 			scan.After = item.Message.Topic
 		}
-	} else { // with its last message, so that a replay has ended once its client has it all
+	} else { // The page ends with its last message, so that a replay has ended once its client has all of it.
 		scan, s.replayPage = page.Next, nil
 	}
 	s.advanceReplay(*first, scan)
-	return p, Publish
+	return out, Publish
 }
 
 func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.SteadyTime) (d Delivery) {
@@ -90,8 +93,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 			s.addMatch(&d, &sub.Filter, m)
 		}
 	})
-	// In version order, a value that has lost comes before the one that it lost to, unless
-	// an island has served that.
+	// In version order a superseded value comes before the newer one, unless an island has already served that.
 	misleads := m.Superseded && (item.Order == state.ByPosition || first.Scan.Token.Served.Site != 0)
 	switch {
 	case d.Message == nil:
@@ -109,7 +111,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 	return d
 }
 
-// advanceReplay gives a new scan to the subscriptions that have one replay with first.
+// advanceReplay sets the scan of all the subscriptions that share first's replay.
 func (s *Session) advanceReplay(first state.Subscription, scan entry.Scan) {
 	s.scans = slices.DeleteFunc(s.scans, func(sub *state.Subscription) bool {
 		if !sameReplay(&first, sub) {
@@ -124,12 +126,13 @@ func (s *Session) advanceReplay(first state.Subscription, scan entry.Scan) {
 	s.noteChange(nil)
 }
 
-// sameReplay reports whether two subscriptions have one replay between them. Were they
-// replayed in turn, a token of the first would skip the history of the second.
+// sameReplay reports whether two subscriptions share one replay. If they were replayed one after the other, a token
+// from the first would skip the history of the second.
 func sameReplay(a, b *state.Subscription) bool {
 	return a.Scan.Replays && b.Scan.Replays && a.Scan.Round == b.Scan.Round && a.Scan.RequestHash == b.Scan.RequestHash
 }
 
+// isRequestedReplay is false for retained values, which are sent as a replay too if they need tokens.
 func isRequestedReplay(sub *state.Subscription) bool { return sub.Scan.RequestHash != 0 }
 
 // Replaying reports whether a replay that the client asked for is unfinished.
@@ -138,6 +141,7 @@ func (s *Session) Replaying() bool {
 	return s.mayBeReplaying
 }
 
+// hasFinishedReplay reports whether a requested replay has ended since the last progress.
 func (s *Session) hasFinishedReplay() bool {
 	for pattern := range s.finishedScans {
 		if sub, _ := s.subs.Get(pattern); isRequestedReplay(sub) {
@@ -147,11 +151,11 @@ func (s *Session) hasFinishedReplay() bool {
 	return false
 }
 
-// CutShort completes a ReadReplay that retention has overtaken. The connection must end
-// with an error. A session that is resumed goes on without the rest, and is told of a loss.
+// CutShort completes a ReadReplay whose messages retention has dropped. The caller must end the connection with an
+// error. If the session is resumed, it goes on without the rest of the replay and is told of a loss.
 func (s *Session) CutShort() { s.abortReplay(s.scans[0]) }
 
-// CutReplays does as CutShort for each unfinished replay of which a filter is refused.
+// CutReplays aborts, as AbortReplay does, each unfinished replay that has a refused filter.
 func (s *Session) CutReplays(refused func(filter string) bool) {
 	for _, sub := range slices.Clone(s.scans) {
 		if sub.Scan.Pending && isRequestedReplay(sub) && refused(sub.Pattern) {

@@ -1,20 +1,3 @@
-// Package session decides what one connected client is sent next. It does no
-// I/O and reads no clock. Its user must
-//
-//  1. pass every event of the connection to Handle, before it feeds the log past it,
-//  2. give FeedLive what has been dispatched for each stream that is Starved,
-//  3. call Next until it says Wait, and carry out each step before any other call,
-//  4. append a Progress as soon as Urgency asks, BeforeSubscribe ahead of each
-//     subscribe, and LastProgress at the end,
-//  5. call Tick every second while the session Shares,
-//  6. call BeforeCut and Cut, or BeforeRejoin and Rejoin, for the events of those names,
-//  7. send nothing while it is Unanchored, and end the connection once it is Clogged or Barred,
-//  8. for a client that commits, pass on the Reports after each event, and
-//  9. after Shed, call Stir for the next acknowledgement, commit or event.
-//
-// What was in flight goes first. The session's own stream then takes turns with
-// those of its shared groups. Each is in position order, and the own stream has
-// each subscription's retained values or replay at the place where it was made.
 package session
 
 import (
@@ -31,56 +14,56 @@ import (
 
 // Connection is what a Session knows of the connection that it serves.
 type Connection struct {
+	// Client is the client id.
 	Client string
-	// Since is where the log ended when it connected. QoS 0 is not kept from before.
+	// Since is where the log ended when the client connected. Its QoS 0 messages up to there are not sent.
 	Since ident.Position
 	// Window is how many deliveries may be unacknowledged.
 	Window int
-	// FirstWindow, if not zero, is a lower limit at the start, which grows towards Window as the
-	// client completes deliveries. It does not bind a client that commits.
+	// FirstWindow, if not zero, replaces Window at first and grows towards it, unless the client commits.
 	FirstWindow int
-	// Persistent means that the session can be resumed. Only then must what is in
-	// flight be committed.
+	// Persistent means that the session can be resumed, so that its deliveries in flight must be committed.
 	Persistent bool
-	// Commits is nil unless the client commits. Such a session must not be Cut.
+	// Commits is nil unless the client commits. StartIsland must not be called for such a session.
 	Commits *Commits
-	// MayRead is asked before each delivery. Nil allows all.
+	// MayRead is asked before each delivery. Nil allows every topic.
 	MayRead func(topic string) bool
-	// Sites is needed only where an island has served the session.
+	// Sites tells which node an origin ran on. It is needed only if an island has served the session.
 	Sites state.SiteLookup
-	// Dropped, if not nil, counts what matches and is not sent.
+	// Dropped, if not nil, counts the messages that match and are not sent.
 	Dropped *stats.Drops
 }
 
-// Session is not safe for concurrent use.
+// Session is the delivery state of one connection. It is not safe for concurrent use.
 type Session struct {
 	conn   Connection
 	window window
 	growth growth
 	held   holdQueue
 	commit commitState
-	// resendMessages are the messages at the front of the window's unsent deliveries.
+	// resendMessages are the messages of the first deliveries in window.toResend.
 	resendMessages []*state.Message
 
+	// subs are the subscriptions that are not shared, and own is the stream that serves them.
 	subs topic.Index[*state.Subscription]
 	own  stream
-	// scans are the subscriptions that are owed retained values or a replay, by their place in the log.
+	// scans are the subscriptions whose scan is unfinished, in log order. A page that is not nil belongs to the first.
 	scans        []*state.Subscription
 	retainedPage *state.RetainedPage
 	replayPage   *state.ReplayPage
-	// mayBeReplaying is false if no scan is a replay, which spares a search through them all.
+	// mayBeReplaying is false if no scan is a requested replay, which spares Replaying a search.
 	mayBeReplaying bool
-	// replayAborted means that the next Progress must report a replay that was overtaken.
+	// replayAborted makes the next progress report a replay that was given up.
 	replayAborted bool
-	// finishedScans are the patterns whose scans ended since the last Progress. It is a
-	// set of live subscriptions, so it stays bounded where Progress is never called.
+	// finishedScans has the patterns whose scans ended since the last progress. It holds only current subscriptions, so
+	// it stays bounded in a session that never reports.
 	finishedScans map[string]bool
 
 	groups         []*group
 	groupByPattern map[string]*group
-	// turn is the stream to try first: 0 for the own one, and then each share.
+	// turn is the stream that was tried last: 0 for the own stream, and i+1 for groups[i].
 	turn int
-	// reading is the share that the last step read for, or nil.
+	// reading is the group that the last step asked to read for. It is nil for any other read.
 	reading     *group
 	deniedGroup string
 	// oldestAcked is the earliest delivery that the client has answered since the last Tick, or zero.
@@ -88,11 +71,12 @@ type Session struct {
 
 	islandState
 
-	urgency                       Urgency
+	urgency Urgency
+	// progressMade is the last progress that was handed to the caller, and progressApplied the last that is applied.
 	progressMade, progressApplied progressNumber
 }
 
-// New resumes a stored session.
+// New resumes a stored session, which is empty for a new client. The deliveries that it had in flight are sent first.
 func New(conn Connection, stored state.Session, subscriptions []state.Subscription) *Session {
 	s := &Session{conn: conn, own: stream{cursor: stored.Cursor}, window: window{lastID: stored.LastID}}
 	for _, f := range stored.Inflight {
@@ -113,8 +97,8 @@ func New(conn Connection, stored state.Session, subscriptions []state.Subscripti
 	return s
 }
 
-// Handle takes one event. For an Unsubscribed it reports which of the patterns
-// were subscribed. What is in flight for them stays so.
+// Handle takes one of apply's events. For an Unsubscribed it reports which of the patterns were subscribed. Their
+// deliveries in flight are still completed.
 func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 	switch change := event.Change.(type) {
 	case state.Subscribed:
@@ -133,7 +117,7 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 			s.confirmCommits()
 		}
 	case state.Granted:
-		// Until it has rejoined, a grant may be one that the session has let go of.
+		// Until apply has learnt that the island has ended, a grant may be one that the session has given up.
 		if s.island == nil && s.progressApplied >= s.rejoinProgress {
 			s.setLanes(change, event.At)
 		}
@@ -141,28 +125,29 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 	return existed
 }
 
+// subscribe adds or replaces subscriptions, and queues the scans that they are owed.
 func (s *Session) subscribe(subscriptions []state.Subscription) {
 	for _, sub := range subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared {
 			g := s.ensureGroup(sub.Pattern)
 			g.filter = &sub.Filter
 			if g.stalled || s.progressMade > s.progressApplied {
-				// A group takes a new member for a working one, or for what a Progress under way says.
+				// Apply assumes that a new member is working, unless a progress on its way says otherwise. Either may be wrong.
 				s.reportGroupNow(g)
 			}
 			continue
 		}
 		old, existed := s.subs.Get(sub.Pattern)
 		if existed && old.Filter != sub.Filter {
-			// What was passed under the old terms must not count as owed under the new.
+			// Report the cursor, so that messages passed under the old options do not count as owed under the new.
 			s.noteChange(nil)
 		}
 		if existed && old.Scan.Round == sub.Scan.Round && old.Scan.RequestHash == sub.Scan.RequestHash {
-			old.Filter = sub.Filter // the scan here is ahead of the stored one
+			old.Filter = sub.Filter // The scan is the same one, and has got further here than in the store.
 			continue
 		}
 		if existed {
-			sub.Start = old.Start // the stored one is later, if an island made it and it has no anchor
+			sub.Start = old.Start // The stored start is later if an island made it and it is not yet rebased.
 		}
 		s.unsubscribe(sub.Pattern)
 		s.subs.Set(sub.Pattern, &sub)

@@ -10,22 +10,23 @@ import (
 
 const noLimit ident.Position = math.MaxUint64
 
-// stream is a reader's place in the log, and what it has been fed beyond that.
+// stream is a reader's position in the log, and the messages that it has been fed beyond that.
 type stream struct {
 	cursor ident.Position
-	page   state.LogPage
-	// live follows page. If it starts above it, the store has what lies between.
+	// page has the messages that are being sent.
+	page state.LogPage
+	// live follows page. If it starts above the end of page, the gap must be read from the store.
 	live    state.LivePage
 	hasLive bool
-	// paused lasts from Shed to Stir.
+	// paused lasts from ReleaseMessages to ResumeReads.
 	paused bool
-	// reported is the cursor in the last Progress, and unreported means that a message has
-	// been dealt with since.
+	// reported is the own stream's cursor in the last progress. unreported means that it has done more since.
 	reported   ident.Position
 	unreported bool
 }
 
-// advance moves the cursor over positions that did not match, but not past limit.
+// advance moves the cursor over positions that did not match, but not past limit. Once the page is used up and no gap
+// is left, the live messages become the page.
 func (st *stream) advance(limit ident.Position) {
 	for {
 		unmatched := st.page.Through
@@ -48,7 +49,7 @@ func (st *stream) advance(limit ident.Position) {
 
 func (st *stream) exhausted() bool { return len(st.page.Messages) == 0 && st.cursor >= st.page.Through }
 
-// peek is the next message or, if there is none, the step that could bring one.
+// peek returns the next message or, if there is none, the step that could bring one.
 func (st *stream) peek() (*state.Message, Step) {
 	switch {
 	case len(st.page.Messages) > 0:
@@ -63,24 +64,25 @@ func (st *stream) consume() {
 	st.cursor, st.unreported = max(st.cursor, pop(&st.page.Messages).Position), true
 }
 
-// nextOwn passes over what is not to be sent, until it has a step.
-func (s *Session) nextOwn(now ident.SteadyTime) (p outgoing, step Step) {
+// nextOwn returns the own stream's next step, from the log or from the scan that the cursor has reached. Its callees
+// return Publish without a message when they have passed over something, and are then called again.
+func (s *Session) nextOwn(now ident.SteadyTime) (out outgoing, step Step) {
 	if s.own.paused {
-		return p, Wait
+		return out, Wait
 	}
-	for step = Publish; step == Publish && p.Message == nil; {
+	for step = Publish; step == Publish && out.Message == nil; {
 		s.own.advance(s.nextScanAt())
 		s.servePassedSubscribes()
 		switch {
 		case s.own.cursor < s.nextScanAt():
-			p, step = s.nextFromLog(now)
+			out, step = s.nextFromLog(now)
 		case s.scans[0].Scan.Replays:
-			p, step = s.nextReplayed(now)
+			out, step = s.nextReplayed(now)
 		default:
-			p, step = s.nextRetained(now)
+			out, step = s.nextRetained(now)
 		}
 	}
-	return p, step
+	return out, step
 }
 
 func (s *Session) nextFromLog(now ident.SteadyTime) (outgoing, Step) {
@@ -91,15 +93,16 @@ func (s *Session) nextFromLog(now ident.SteadyTime) (outgoing, Step) {
 	if s.island != nil || !s.served.IsZero() {
 		return s.nextWithIslands(m, now)
 	}
-	p, ok := s.startDelivery(s.logDelivery(m, now), nil)
+	out, ok := s.startDelivery(s.logDelivery(m, now), nil)
 	if !ok {
 		return outgoing{}, Wait
 	}
 	s.own.consume()
-	return p, Publish
+	return out, Publish
 }
 
-// logDelivery makes one copy for all subscriptions that match, at their highest QoS.
+// logDelivery makes one delivery of m for all the subscriptions that match it, at their highest QoS. The delivery is
+// empty if m is not to be sent.
 func (s *Session) logDelivery(m *state.Message, now ident.SteadyTime) (d Delivery) {
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if m.Position > sub.Start && s.passesNoLocal(sub, m) && (!m.Late || !sub.SkipLate) {
@@ -110,7 +113,7 @@ func (s *Session) logDelivery(m *state.Message, now ident.SteadyTime) (d Deliver
 	case d.Message == nil:
 	case d.QoS == 0 && m.Position <= s.conn.Since:
 		return s.drop(stats.Offline)
-	case d.QoS == 0 && m.Superseded: // whoever shows the last value that it heard must not hear one that has lost
+	case d.QoS == 0 && m.Superseded: // A client that shows the last value received must not get an older one.
 		return s.drop(stats.Superseded)
 	case tooOld(m, s.conn.Since, now):
 		return s.drop(stats.Expired)
@@ -122,7 +125,7 @@ func (s *Session) logDelivery(m *state.Message, now ident.SteadyTime) (d Deliver
 	return d
 }
 
-// pop leaves no pointer behind, so that an idle session keeps no message alive.
+// pop removes the first item. It leaves no pointer behind, so that an idle session keeps no message alive.
 func pop[T any](items *[]T) T {
 	var zero T
 	item := (*items)[0]

@@ -9,21 +9,22 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// window is the incomplete deliveries, in the order in which they were first sent.
+// window holds the deliveries that are not complete, in the order in which they were first sent.
 type window struct {
-	// sent are this connection's. unsent went out on an earlier one, and go again.
+	// sent were begun or sent again by this connection. toResend were sent only by an earlier one.
 	sent, toResend []inflight
 	inUse          idSet
 	lastID         ident.PacketID
-	lastSerial     extension.Serial
+	// lastSerial counts the connection's deliveries. Unlike a packet id, a serial never wraps.
+	lastSerial extension.Serial
 }
 
-// inflight is a delivery in flight, and the lane that it came from, if any.
+// inflight is one delivery in the window. Its lane is nil unless it belongs to a shared group.
 type inflight struct {
 	entry.Inflight
 	lane   *lane
 	serial extension.Serial
-	// islandVersion is set while its position is one of a fork's.
+	// islandVersion names the message while it has a position only in an island's fork, and is otherwise zero.
 	islandVersion ident.Version
 }
 
@@ -41,8 +42,8 @@ func (s *Session) windowFull() bool {
 	return len(s.window.sent) >= size
 }
 
-// reserveID puts id in use or, if it is zero or taken, the next free one. A stored id is taken
-// if both sides of a cut have given it.
+// reserveID marks id as in use or, if it is zero or taken, the next free one. A stored id can be taken if both an
+// island and the cluster have given it out.
 func (w *window) reserveID(id ident.PacketID) ident.PacketID {
 	for id == 0 || !w.inUse.add(id) {
 		w.lastID++
@@ -51,7 +52,7 @@ func (w *window) reserveID(id ident.PacketID) ident.PacketID {
 	return id
 }
 
-// add gives f a packet id, unless it has one.
+// add appends f, and gives it a packet id unless it has one.
 func (w *window) add(f inflight) ident.PacketID {
 	if f.ID == 0 {
 		f.ID = w.reserveID(0)
@@ -79,7 +80,7 @@ func (w *window) find(id ident.PacketID) (f *inflight, sent bool) {
 	if i := indexOf(w.toResend, id); i >= 0 {
 		return &w.toResend[i], false
 	}
-	return nil, false // an island has set it aside
+	return nil, false // An island has suspended the delivery.
 }
 
 // remove takes out a delivery that is in the window.
@@ -90,7 +91,7 @@ func (w *window) remove(id ident.PacketID) inflight {
 		list, i = &w.toResend, indexOf(w.toResend, id)
 	}
 	f := (*list)[i]
-	if i == 0 { // clients acknowledge in order, as a rule
+	if i == 0 { // This is the usual case, since most clients acknowledge in order.
 		(*list)[0], *list = inflight{}, (*list)[1:]
 	} else {
 		*list = slices.Delete(*list, i, i+1)
@@ -98,34 +99,31 @@ func (w *window) remove(id ident.PacketID) inflight {
 	return f
 }
 
-// skipResend counts an unsent delivery as sent.
+// skipResend moves a delivery from toResend to sent.
 func (w *window) skipResend(id ident.PacketID) {
 	f := w.remove(id)
 	w.inUse.add(id)
 	w.sent = append(w.sent, f)
 }
 
-func indexOf(flights []inflight, id ident.PacketID) int {
-	for i := range flights {
-		if flights[i].ID == id {
+func indexOf(list []inflight, id ident.PacketID) int {
+	for i := range list {
+		if list[i].ID == id {
 			return i
 		}
 	}
 	return -1
 }
 
-// growth is how far the limit on deliveries in flight has risen above FirstWindow. It rises by one
-// for each that is completed, and so doubles with every round trip.
-//
-// The deliveries that were in flight at a SUBACK count as one together. The window thus stays
-// small while a device subscribes to one filter after another, and still grows for a client
-// that never stops subscribing.
+// growth is how far the window has grown above FirstWindow. It grows by one for each completed delivery, and so doubles
+// with every round trip. The deliveries that were in flight at a SUBACK count as one together. The window thus stays
+// small while a device subscribes to one filter after another, and still grows if it never stops subscribing.
 type growth struct {
 	added                            int
 	inflightAtSuback, completedSince int
 }
 
-func (g *growth) pause(inflight int) { g.inflightAtSuback, g.completedSince = inflight, 0 }
+func (g *growth) pause(count int) { g.inflightAtSuback, g.completedSince = count, 0 }
 
 func (g *growth) completed() {
 	if g.completedSince == 0 || g.completedSince >= g.inflightAtSuback {
@@ -134,7 +132,7 @@ func (g *growth) completed() {
 	g.completedSince = min(g.completedSince+1, limits.Window)
 }
 
-// idSet is packet ids, 64 to a word. Those in use are mostly consecutive, and so take a few words.
+// idSet is a sparse bit set of packet ids. The ids in use are mostly consecutive, so they take only a few words.
 type idSet struct{ words []idWord }
 
 type idWord struct {
@@ -142,7 +140,7 @@ type idWord struct {
 	bits   uint64
 }
 
-// locate finds the place of id's word, which is never empty, and id's bit in it.
+// locate finds the index of id's word, and id's bit in that word. The set keeps no empty word.
 func (s *idSet) locate(id ident.PacketID) (i int, bit uint64, exists bool) {
 	number := id / 64
 	for end := len(s.words); i < end; {
@@ -160,7 +158,7 @@ func (s *idSet) has(id ident.PacketID) bool {
 	return exists && s.words[i].bits&bit != 0
 }
 
-// add reports whether id is new.
+// add reports whether id was absent.
 func (s *idSet) add(id ident.PacketID) bool {
 	i, bit, exists := s.locate(id)
 	if !exists {

@@ -2,16 +2,16 @@
 // seed, under faults, then heal them, and check the promises at every step and at the end.
 //
 //	go test ./mqttbridge/internal/simulation                     # 2,000 seeds
-//	go test ./mqttbridge/internal/simulation -v -sim.seeds=50000 # more, and what they met
+//	go test ./mqttbridge/internal/simulation -v -sim.seeds=50000 # more, and the situations reached
 //	go test ./mqttbridge/internal/simulation -v -sim.seed=17     # one, with its trace
 //
 // These parts are the product's own: the store with its rules, flushes and snapshots, on a file
 // system in memory; the clock, the origin log and the shipper; the hub; and the session with
-// its reads. These are stand-ins: Raft, by one log that is always there (leader_test.go), and
+// its reads. Two parts are simulated: Raft, by one log that never fails (leader_test.go), and
 // package conn, whose goroutines race by design (connect_test.go and serve_test.go). Islands,
 // --ack local, retention and clients that commit are left out.
 //
 // One goroutine makes every choice, from one source, in a synctest bubble. The shippers and the
 // stores have goroutines too. Whatever wakes one is followed by synctest.Wait, so that none of
-// them ever has two things to choose between, and a seed repeats exactly.
+// them ever has two things to choose between, and a seed repeats exactly. Start at simulate, in world_test.go.
 package simulation

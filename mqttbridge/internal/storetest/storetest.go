@@ -19,17 +19,17 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// Origin is the author of the entries given to Commit.
+// Origin is the origin of the entries that are given to Commit.
 const Origin ident.Incarnation = 1
 
-// T is what both testing and rapid offer.
+// T is the part of testing.T that rapid.T has too.
 type T interface {
 	Helper()
 	Fatal(args ...any)
 	Cleanup(func())
 }
 
-// Store is in memory. Only the test's goroutine may change it.
+// Store is a store on a file system in memory. Only the test's goroutine may change it.
 type Store struct {
 	*store.Store
 	fs      vfs.FS
@@ -55,7 +55,7 @@ func (s *Store) Commit(entries ...entry.Entry) state.Applied {
 	return s.CommitAt(0, s.Batch(ident.Origin{Node: "test", Incarnation: Origin}, entries...))
 }
 
-// Batch numbers an origin's next entries. One without a version gets a count as that.
+// Batch gives entries an origin's next seqs. An entry without a version gets one from a counter.
 func (s *Store) Batch(origin ident.Origin, entries ...entry.Entry) entry.Batch {
 	batch := entry.Batch{Origin: origin, First: s.last[origin] + 1}
 	for _, e := range entries {
@@ -82,16 +82,16 @@ func commit(t T, s *store.Store, now ident.CommitTime, commands []entry.Command)
 	return applied
 }
 
-// Quota is what a sweep carries over for one owner. The last message may pass it.
+// Quota is how many bytes a sweep carries over for one session or group. The last message may go over it.
 const Quota = 256 * limits.KiB
 
-// policy is the least that a node accepts.
+// policy is the shortest and smallest retention that a node accepts.
 var policy = state.Policy{Age: time.Second, Size: limits.MiB}
 
 // Aged is how many milliseconds it takes for a message to be due to leave the log.
 const Aged = 2000
 
-// RaiseFloor has commit raise the floor, if that is due as of the last commit.
+// RaiseFloor gives commit the command that raises the floor, if that is due as of the last commit.
 func (s *Store) RaiseFloor(commit func(entry.Command)) {
 	s.t.Helper()
 	floor, err := s.NextFloor(policy, s.Head().Time)
@@ -101,7 +101,7 @@ func (s *Store) RaiseFloor(commit func(entry.Command)) {
 	}
 }
 
-// SweepAll has commit give up the log below the floor.
+// SweepAll gives commit the sweeps that drop all the log below the floor.
 func (s *Store) SweepAll(commit func(entry.Command)) {
 	s.t.Helper()
 	must(s.t, s.Sweep(store.SweepTerms{Policy: policy, Commit: func(c entry.Command) error {
@@ -110,7 +110,7 @@ func (s *Store) SweepAll(commit func(entry.Command)) {
 	}}))
 }
 
-// Damage spoils a logged message that has this payload.
+// Damage flips a byte of the logged message that has this payload.
 func (s *Store) Damage(payload string) {
 	s.t.Helper()
 	const dir = "store/current/log"

@@ -17,18 +17,18 @@ func (s *topicSet) pop() int {
 	return i
 }
 
-// Feed is what one connection is owed. It queues nothing: a client that falls behind gets each
+// Feed tracks the $SYS messages that one connection is owed. It queues nothing, so a client that falls behind gets each
 // topic's latest value. It is not safe for concurrent use.
 type Feed struct {
 	sample Sample
-	// subs are those that match a topic, which only so many filters can.
+	// subs has only the subscriptions that match a topic, which bounds their number.
 	subs    []subscription
 	changed topicSet
 }
 
 type subscription struct {
 	entry.Filter
-	// retained is the topics that it has yet to get as retained values.
+	// topics are those that the filter matches, and retained those that are yet to be sent as retained values.
 	topics, retained topicSet
 }
 
@@ -39,7 +39,7 @@ type Message struct {
 	Subscriptions  []entry.SubscriptionID
 }
 
-// Update makes due what has changed. The first call comes before all others.
+// Update makes the subscribed topics that have changed due. It must be the first call on a Feed.
 func (f *Feed) Update(sample Sample) {
 	var subscribed topicSet
 	for _, sub := range f.subs {
@@ -61,14 +61,14 @@ func (f *Feed) Subscribe(filter entry.Filter) {
 	}
 }
 
-// Resume is for a filter of an earlier connection, perhaps to another node. All its topics count as changed.
+// Resume adds a filter of an earlier connection, which may have been to another node. All its topics count as changed.
 func (f *Feed) Resume(filter entry.Filter) {
 	if sub, _ := f.addFilter(filter); sub != nil {
 		f.changed |= sub.topics
 	}
 }
 
-// addFilter returns nil for a filter that matches nothing.
+// addFilter adds or replaces a subscription. It returns nil for a filter that matches no topic.
 func (f *Feed) addFilter(filter entry.Filter) (_ *subscription, existed bool) {
 	if i := slices.IndexFunc(f.subs, func(sub subscription) bool { return sub.Pattern == filter.Pattern }); i >= 0 {
 		f.subs[i].Filter = filter
@@ -87,15 +87,15 @@ func (f *Feed) addFilter(filter entry.Filter) (_ *subscription, existed bool) {
 	return &f.subs[len(f.subs)-1], false
 }
 
-// Unsubscribe ignores a pattern that the Feed does not have.
+// Unsubscribe removes the subscription to pattern, if there is one.
 func (f *Feed) Unsubscribe(pattern string) {
 	f.subs = slices.DeleteFunc(f.subs, func(sub subscription) bool { return sub.Pattern == pattern })
 }
 
-// Empty reports whether nothing can become due.
+// Empty reports whether the Feed has no subscription.
 func (f *Feed) Empty() bool { return len(f.subs) == 0 }
 
-// Next returns what is due. A change goes once for all the subscriptions that match.
+// Next returns the next message that is due. A change is sent once for all the subscriptions that match it.
 func (f *Feed) Next() (m Message, ok bool) {
 	for s := range f.subs {
 		if sub := &f.subs[s]; sub.retained != 0 {

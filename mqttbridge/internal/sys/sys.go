@@ -1,5 +1,5 @@
-// Package sys is the $SYS topics: a node's figures under Mosquitto's names. They are made
-// for the connections that subscribe, and never enter a log.
+// Package sys makes the $SYS topics: a node's statistics under Mosquitto's names. They are made only for the connections
+// that subscribe, and never enter a log. A node has one [Sampler], and each such connection has a [Feed].
 package sys
 
 import (
@@ -15,7 +15,7 @@ import (
 // Every is how often a subscriber is sent the values that have changed.
 const Every = 10 * time.Second
 
-// Figures is how a node stands at one moment.
+// Figures is a node's statistics at one moment.
 type Figures struct {
 	Connected, MostConnected uint64
 	// Sessions, Expired, Stored and StoredBytes are the cluster's, of which the node has a copy.
@@ -26,7 +26,7 @@ type Figures struct {
 	Totals                                 [totals]uint64
 }
 
-// Total is a count since the node's start whose rate is averaged too.
+// Total names a counter that runs from the node's start, and whose rate also has load averages.
 type Total uint8
 
 // The totals.
@@ -48,13 +48,13 @@ var loadNames = [totals]string{
 	Dropped: "publish/dropped", BytesIn: "bytes/received", BytesOut: "bytes/sent", Sockets: "sockets", Connects: "connections",
 }
 
-// windows are those of the load averages.
+// windows are the periods of the load averages.
 var windows = [...]time.Duration{time.Minute, 5 * time.Minute, 15 * time.Minute}
 
-// loads are moving averages, for a minute.
+// loads are the moving averages of each total's increase per minute.
 type loads [totals][len(windows)]float64
 
-// Sampler takes a node's samples, and only when it is asked. It is safe for concurrent use.
+// Sampler takes a node's samples on demand. It is safe for concurrent use.
 type Sampler struct {
 	read    func() Figures
 	version string
@@ -67,7 +67,7 @@ type Sampler struct {
 	last   Sample
 }
 
-// NewSampler is for a node that starts now, with nothing counted.
+// NewSampler returns the Sampler of a node that starts now, with all its totals at zero.
 func NewSampler(read func() Figures) *Sampler {
 	now := time.Now()
 	return &Sampler{read: read, version: release.Version(), started: now, taken: now}
@@ -78,7 +78,7 @@ type Sample []value
 
 type value struct{ topic, payload string }
 
-// Sample takes a new one, unless the last is younger than maxAge.
+// Sample returns the last sample if that is younger than maxAge, and otherwise takes a new one.
 func (s *Sampler) Sample(maxAge time.Duration) Sample {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,7 +94,7 @@ func (s *Sampler) Sample(maxAge time.Duration) Sample {
 	return s.last
 }
 
-// updateLoads takes the rate to have been even since the last sample, however long ago that was.
+// updateLoads assumes that each rate was constant since the last sample, however long ago that was.
 func (s *Sampler) updateLoads(now [totals]uint64, elapsed time.Duration) {
 	for total := range totals {
 		rate := float64(now[total]-s.totals[total]) / elapsed.Minutes()
@@ -105,7 +105,7 @@ func (s *Sampler) updateLoads(now [totals]uint64, elapsed time.Duration) {
 	}
 }
 
-// render always gives the same topics, in the same order, and no more than a topicSet holds.
+// render always returns the same topics in the same order, and no more than a topicSet holds.
 func render(f *Figures, l *loads, version string, uptime time.Duration) (values []value) {
 	text := func(name, payload string) { values = append(values, value{"$SYS/broker/" + name, payload}) }
 	count := func(n uint64, names ...string) {
