@@ -27,9 +27,9 @@ const (
 // decodeProtocol reads the protocol name and level from the start of a CONNECT's body. They decide how the rest is
 // read, and in what form a refusal is written.
 func (pk *Packet) decodeProtocol(start []byte) error {
-	c := parser{rest: start}
-	name, level := string(c.binary("the protocol name")), c.uint8("the protocol level")
-	if c.err != nil {
+	p := parser{rest: start}
+	name, level := string(p.binary("the protocol name")), p.uint8("the protocol level")
+	if p.err != nil {
 		return malformed("the CONNECT does not start with MQTT's protocol name and level")
 	}
 	pk.ProtocolVersion, pk.Bridge = level&^bridgeBit, level&bridgeBit != 0
@@ -43,30 +43,30 @@ func (pk *Packet) decodeProtocol(start []byte) error {
 	return violation("protocol %q is not MQTT", name) // Before MQTT 5 this reason has no CONNACK.
 }
 
-func (pk *Packet) decodeConnect(c *parser) error {
-	body := c.rest
-	c.binary("the protocol name")
-	levelAt := len(body) - len(c.rest)
-	c.uint8("the protocol level")
-	flags := c.uint8("the connect flags byte")
-	c.integer(2, "the keep alive")
-	props := c.properties(packets.Connect)
+func (pk *Packet) decodeConnect(p *parser) error {
+	body := p.rest
+	p.binary("the protocol name")
+	levelAt := len(body) - len(p.rest)
+	p.uint8("the protocol level")
+	flags := p.uint8("the connect flags byte")
+	p.integer(2, "the keep alive")
+	props := p.properties(packets.Connect)
 	pk.Properties.MaximumPacketSize = props.maxSize // The limit applies to a refusal too.
-	flags = c.checkConnectFlags(flags)
-	c.text("the client identifier")
+	flags = p.checkConnectFlags(flags)
+	p.text("the client identifier")
 	var will properties
 	if flags&willFlag != 0 {
-		will = c.properties(packets.WillProperties)
-		c.text("the will topic")
-		c.binary("the will payload")
+		will = p.properties(packets.WillProperties)
+		p.text("the will topic")
+		p.binary("the will payload")
 	}
-	if c.hasCredential(&flags, userNameFlag) {
-		c.text("the user name")
+	if p.hasCredential(&flags, userNameFlag) {
+		p.text("the user name")
 	}
-	if c.hasCredential(&flags, passwordFlag) {
-		c.binary("the password")
+	if p.hasCredential(&flags, passwordFlag) {
+		p.binary("the password")
 	}
-	if err := c.end(); err != nil {
+	if err := p.end(); err != nil {
 		return err
 	}
 
@@ -85,17 +85,17 @@ func (pk *Packet) decodeConnect(c *parser) error {
 	switch {
 	case props.has(packets.PropAuthenticationMethod):
 		return WithReason(packets.ErrBadAuthenticationMethod, "enhanced authentication is not supported") // [MQTT-4.12.0-1]
-	case params.ClientIdentifier == "" && c.version == V31:
+	case params.ClientIdentifier == "" && p.version == V31:
 		return WithReason(packets.ErrClientIdentifierNotValid, "MQTT 3.1 needs a client identifier")
-	case params.ClientIdentifier == "" && c.version == V311 && !params.Clean: // [MQTT-3.1.3-8] of 3.1.1
+	case params.ClientIdentifier == "" && p.version == V311 && !params.Clean: // [MQTT-3.1.3-8] of 3.1.1
 		return WithReason(packets.ErrClientIdentifierNotValid, "a session that is kept needs a client identifier")
 	}
 	return nil
 }
 
 // checkConnectFlags checks the flags, and returns them without those that MQTT 3.1 ignores.
-func (c *parser) checkConnectFlags(flags byte) byte {
-	if c.version == V31 { // MQTT 3.1 gives these bits no meaning and no required value.
+func (p *parser) checkConnectFlags(flags byte) byte {
+	if p.version == V31 { // MQTT 3.1 gives these bits no meaning and no required value.
 		flags &^= reservedFlag
 		if flags&willFlag == 0 {
 			flags &^= willQoSBits | willRetainFlag
@@ -103,21 +103,21 @@ func (c *parser) checkConnectFlags(flags byte) byte {
 	}
 	switch {
 	case flags&reservedFlag != 0:
-		c.fail(malformed("the reserved connect flag is set")) // [MQTT-3.1.2-3]
+		p.fail(malformed("the reserved connect flag is set")) // [MQTT-3.1.2-3]
 	case flags&willQoSBits == willQoSBits:
-		c.fail(malformed("a will cannot have QoS 3")) // [MQTT-3.1.2-12]
+		p.fail(malformed("a will cannot have QoS 3")) // [MQTT-3.1.2-12]
 	case flags&willFlag == 0 && flags&(willQoSBits|willRetainFlag) != 0:
-		c.fail(violation("Will QoS and Will Retain need a will")) // [MQTT-3.1.2-11] [MQTT-3.1.2-13]
-	case c.version != V5 && flags&(userNameFlag|passwordFlag) == passwordFlag:
-		c.fail(violation("before MQTT 5 a password needs a user name")) // [MQTT-3.1.2-22] of 3.1.1
+		p.fail(violation("Will QoS and Will Retain need a will")) // [MQTT-3.1.2-11] [MQTT-3.1.2-13]
+	case p.version != V5 && flags&(userNameFlag|passwordFlag) == passwordFlag:
+		p.fail(violation("before MQTT 5 a password needs a user name")) // [MQTT-3.1.2-22] of 3.1.1
 	}
 	return flags
 }
 
 // hasCredential reports whether the user name or password that a flag stands for comes next. In MQTT 3.1 the end of the
 // packet overrules the flag, which is then cleared.
-func (c *parser) hasCredential(flags *byte, which byte) bool {
-	if c.version == V31 && !c.more() {
+func (p *parser) hasCredential(flags *byte, which byte) bool {
+	if p.version == V31 && !p.more() {
 		*flags &^= which
 	}
 	return *flags&which != 0

@@ -24,21 +24,20 @@ const (
 const (
 	// MaxFilters bounds the filters of one SUBSCRIBE or UNSUBSCRIBE.
 	MaxFilters = limits.Filters
-	// MaxUserProperties bounds the user properties of a will, and of any packet but
-	// a PUBLISH, whose properties stay bytes.
+	// MaxUserProperties bounds the user properties of a will or a packet. A PUBLISH has no limit, as it keeps them
+	// encoded.
 	MaxUserProperties = 1024
 )
 
 // Packet is a client's packet that has passed every check.
 type Packet struct {
-	// Packet has the topic alias of a PUBLISH resolved. Its Properties are empty for a PUBLISH, which has them in
-	// Message, and for the four acknowledgements.
+	// Packet has a PUBLISH's topic alias resolved. Its Properties are empty for a PUBLISH and for its acknowledgements.
 	packets.Packet
-	// Message is the PUBLISH, or the will of a CONNECT. Its Properties are those to
-	// forward, in the order sent and without their length.
+	// Message is the PUBLISH or a CONNECT's will. Its Properties are those to forward, in order and without their
+	// length.
 	Message entry.Publish
-	// Bridge says that a CONNECT set the top bit of its protocol level, as
-	// Mosquitto's try_private does. ProtocolVersion has the bit cleared.
+	// Bridge means that a CONNECT set the top bit of its protocol level, as Mosquitto's try_private does.
+	// ProtocolVersion has the bit cleared.
 	Bridge bool
 }
 
@@ -49,22 +48,22 @@ func (pk *Packet) decode(body []byte, aliases *inboundAliases) (err error) {
 			err = WithReason(packets.ErrImplementationSpecificError, "the packet could not be decoded")
 		}
 	}()
-	c := parser{rest: body, version: Version(pk.ProtocolVersion)}
+	p := parser{rest: body, version: Version(pk.ProtocolVersion)}
 	switch pk.FixedHeader.Type {
 	case packets.Connect:
-		return pk.decodeConnect(&c)
+		return pk.decodeConnect(&p)
 	case packets.Publish:
-		return pk.decodePublish(&c, aliases)
+		return pk.decodePublish(&p, aliases)
 	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
 		// Bytes after the last field are ignored. mochi is left out, because it would allocate for the properties.
-		pk.PacketID = c.packetID()
-		pk.ReasonCode = c.reasonCode(pk.FixedHeader.Type)
-		return c.err
+		pk.PacketID = p.packetID()
+		pk.ReasonCode = p.reasonCode(pk.FixedHeader.Type)
+		return p.err
 	case packets.Subscribe, packets.Unsubscribe:
-		return pk.decodeFilters(&c)
+		return pk.decodeFilters(&p)
 	case packets.Disconnect:
-		pk.ReasonCode = c.reasonCode(packets.Disconnect) // mochi skips a code that has no properties after it.
-		if err := c.end(); err != nil {
+		pk.ReasonCode = p.reasonCode(packets.Disconnect) // mochi skips a code that has no properties after it.
+		if err := p.end(); err != nil {
 			return err
 		}
 		return mochiError(pk.DisconnectDecode(body))
@@ -75,80 +74,80 @@ func (pk *Packet) decode(body []byte, aliases *inboundAliases) (err error) {
 
 // reasonCode reads the reason code and the properties that may end an MQTT 5 packet. It accepts any code, since even an
 // unknown one means success below 0x80 and failure from there on (2.4).
-func (c *parser) reasonCode(kind byte) (code byte) {
-	if c.version != V5 || !c.more() {
+func (p *parser) reasonCode(kind byte) (code byte) {
+	if p.version != V5 || !p.more() {
 		return 0
 	}
-	code = c.uint8("the reason code")
-	if c.more() {
-		c.properties(kind)
+	code = p.uint8("the reason code")
+	if p.more() {
+		p.properties(kind)
 	}
 	return code
 }
 
-func (pk *Packet) decodePublish(c *parser, aliases *inboundAliases) error {
-	body := c.rest
-	c.text("the topic name")
+func (pk *Packet) decodePublish(p *parser, aliases *inboundAliases) error {
+	body := p.rest
+	p.text("the topic name")
 	if pk.FixedHeader.Qos > 0 {
-		c.packetID()
+		p.packetID()
 	}
-	head := body[:len(body)-len(c.rest)]
-	p := c.properties(packets.Publish)
-	if c.err != nil {
-		return c.err
+	head := body[:len(body)-len(p.rest)]
+	props := p.properties(packets.Publish)
+	if p.err != nil {
+		return p.err
 	}
 
 	// mochi gets only the topic and the id. It would allocate for the properties, which are forwarded as bytes.
 	pk.ProtocolVersion = byte(V311)
 	err := pk.PublishDecode(head)
-	pk.ProtocolVersion, pk.Payload = byte(c.version), c.rest
+	pk.ProtocolVersion, pk.Payload = byte(p.version), p.rest
 	switch {
 	case err != nil:
 		return mochiError(err)
 	case topic.HasWildcard(pk.TopicName):
 		return WithReason(packets.ErrTopicNameInvalid, "a topic name cannot hold + or #") // [MQTT-3.3.2-2]
-	case p.has(packets.PropTopicAlias):
-		if pk.TopicName, err = aliases.resolve(p.alias, pk.TopicName); err != nil {
+	case props.has(packets.PropTopicAlias):
+		if pk.TopicName, err = aliases.resolve(props.alias, pk.TopicName); err != nil {
 			return err
 		}
 	case pk.TopicName == "":
 		return violation("a PUBLISH needs a topic name") // 3.3.2.1
 	}
-	pk.Message = p.message(pk.TopicName, pk.FixedHeader.Qos, pk.FixedHeader.Retain, pk.Payload)
+	pk.Message = props.message(pk.TopicName, pk.FixedHeader.Qos, pk.FixedHeader.Retain, pk.Payload)
 	return nil
 }
 
-func (p *properties) message(name string, qos byte, retain bool, payload []byte) entry.Publish {
+func (props *properties) message(name string, qos byte, retain bool, payload []byte) entry.Publish {
 	return entry.Publish{
 		Topic:      name,
 		QoS:        ident.QoS(qos),
 		Retain:     retain,
-		Expires:    p.has(packets.PropMessageExpiryInterval),
-		Expiry:     p.expiry,
-		Properties: p.forwarded,
+		Expires:    props.has(packets.PropMessageExpiryInterval),
+		Expiry:     props.expiry,
+		Properties: props.forwarded,
 		Payload:    payload,
 	}
 }
 
 // decodeFilters decodes a SUBSCRIBE or an UNSUBSCRIBE.
-func (pk *Packet) decodeFilters(c *parser) error {
-	body, kind := c.rest, pk.FixedHeader.Type
-	c.packetID()
-	c.properties(kind)
-	if !c.more() && c.version != V31 { // MQTT 3.1 does not forbid an empty list.
-		c.fail(violation("%s needs a topic filter", kindName(kind))) // [MQTT-3.8.3-2] [MQTT-3.10.3-2]
+func (pk *Packet) decodeFilters(p *parser) error {
+	body, kind := p.rest, pk.FixedHeader.Type
+	p.packetID()
+	p.properties(kind)
+	if !p.more() && p.version != V31 { // MQTT 3.1 does not forbid an empty list.
+		p.fail(violation("%s needs a topic filter", kindName(kind))) // [MQTT-3.8.3-2] [MQTT-3.10.3-2]
 	}
-	for n := 1; c.more(); n++ {
-		c.text("a topic filter")
+	for n := 1; p.more(); n++ {
+		p.text("a topic filter")
 		if kind == packets.Subscribe {
-			c.subscriptionOptions()
+			p.subscriptionOptions()
 		}
 		if n > MaxFilters {
-			c.fail(overQuota("topic filters", MaxFilters))
+			p.fail(overQuota("topic filters", MaxFilters))
 		}
 	}
-	if c.err != nil {
-		return c.err
+	if p.err != nil {
+		return p.err
 	}
 
 	decode := pk.UnsubscribeDecode
@@ -169,23 +168,23 @@ func (pk *Packet) decodeFilters(c *parser) error {
 	return nil
 }
 
-// The subscription options that have values to refuse.
+// The parts of a subscription's options byte that can hold an invalid value.
 const (
 	qosBits            = 0x03
 	retainHandlingBits = 0x30
 	reservedOptionBits = 0xC0
 )
 
-func (c *parser) subscriptionOptions() {
-	switch options := c.uint8("a subscription's options byte"); {
-	case c.version != V5 && options > 2:
-		c.fail(malformed("the requested QoS must be 0, 1 or 2")) // [MQTT-3-8.3-4] of 3.1.1
+func (p *parser) subscriptionOptions() {
+	switch options := p.uint8("a subscription's options byte"); {
+	case p.version != V5 && options > 2:
+		p.fail(malformed("the requested QoS must be 0, 1 or 2")) // [MQTT-3-8.3-4] of 3.1.1
 	case options&reservedOptionBits != 0:
-		c.fail(malformed("a reserved subscription option is set")) // [MQTT-3.8.3-5]
+		p.fail(malformed("a reserved subscription option is set")) // [MQTT-3.8.3-5]
 	case options&qosBits == qosBits:
-		c.fail(violation("Maximum QoS must be 0, 1 or 2")) // 3.8.3.1
+		p.fail(violation("Maximum QoS must be 0, 1 or 2")) // 3.8.3.1
 	case options&retainHandlingBits == retainHandlingBits:
-		c.fail(violation("Retain Handling must be 0, 1 or 2")) // 3.8.3.1
+		p.fail(violation("Retain Handling must be 0, 1 or 2")) // 3.8.3.1
 	}
 }
 

@@ -20,73 +20,73 @@ type parser struct {
 	err     error
 }
 
-func (c *parser) fail(err error) {
-	if c.err == nil {
-		c.err = err
+func (p *parser) fail(err error) {
+	if p.err == nil {
+		p.err = err
 	}
-	c.rest = nil
+	p.rest = nil
 }
 
-func (c *parser) more() bool { return len(c.rest) > 0 }
+func (p *parser) more() bool { return len(p.rest) > 0 }
 
 // end returns the first error. Bytes that are left over are an error too.
-func (c *parser) end() error {
-	if c.more() {
-		c.fail(malformed("the packet goes on after its last field"))
+func (p *parser) end() error {
+	if p.more() {
+		p.fail(malformed("the packet goes on after its last field"))
 	}
-	return c.err
+	return p.err
 }
 
-func (c *parser) take(n int, what string) []byte {
-	if n > len(c.rest) {
-		c.fail(malformed("%s is cut short", what))
+func (p *parser) take(n int, what string) []byte {
+	if n > len(p.rest) {
+		p.fail(malformed("%s is cut short", what))
 		return nil
 	}
-	taken := c.rest[:n:n]
-	c.rest = c.rest[n:]
+	taken := p.rest[:n:n]
+	p.rest = p.rest[n:]
 	return taken
 }
 
-func (c *parser) integer(size int, what string) (n uint32) {
-	for _, b := range c.take(size, what) {
+func (p *parser) integer(size int, what string) (n uint32) {
+	for _, b := range p.take(size, what) {
 		n = n<<8 | uint32(b)
 	}
 	return n
 }
 
-func (c *parser) uint8(what string) byte { return byte(c.integer(1, what)) }
+func (p *parser) uint8(what string) byte { return byte(p.integer(1, what)) }
 
-func (c *parser) varint(what string) (n uint32) {
+func (p *parser) varint(what string) (n uint32) {
 	for i := range maxVarintSize {
-		b := c.uint8(what)
+		b := p.uint8(what)
 		if n |= uint32(b&0x7f) << (7 * i); b >= 0x80 {
 			continue
 		}
 		if b == 0 && i > 0 {
-			c.fail(malformed("%s is not in its shortest form", what)) // [MQTT-1.5.5-1]
+			p.fail(malformed("%s is not in its shortest form", what)) // [MQTT-1.5.5-1]
 		}
 		return n
 	}
-	c.fail(malformed("%s takes more than four bytes", what))
+	p.fail(malformed("%s takes more than four bytes", what))
 	return 0
 }
 
-func (c *parser) binary(what string) []byte { return c.take(int(c.integer(2, what)), what) }
+func (p *parser) binary(what string) []byte { return p.take(int(p.integer(2, what)), what) }
 
-func (c *parser) text(what string) []byte {
-	s := c.binary(what)
+func (p *parser) text(what string) []byte {
+	s := p.binary(what)
 	if !utf8.Valid(s) {
-		c.fail(malformed("%s is not UTF-8", what)) // [MQTT-1.5.4-1]
+		p.fail(malformed("%s is not UTF-8", what)) // [MQTT-1.5.4-1]
 	} else if bytes.IndexByte(s, 0) >= 0 {
-		c.fail(malformed("%s holds a NUL", what)) // [MQTT-1.5.4-2]
+		p.fail(malformed("%s holds a NUL", what)) // [MQTT-1.5.4-2]
 	}
 	return s
 }
 
-func (c *parser) packetID() uint16 {
-	id := c.integer(2, "the packet identifier")
+func (p *parser) packetID() uint16 {
+	id := p.integer(2, "the packet identifier")
 	if id == 0 {
-		c.fail(violation("a packet identifier cannot be 0")) // [MQTT-2.2.1-3]
+		p.fail(violation("a packet identifier cannot be 0")) // [MQTT-2.2.1-3]
 	}
 	return uint16(id)
 }

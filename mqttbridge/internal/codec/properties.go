@@ -77,22 +77,22 @@ type properties struct {
 	maxSize   uint32
 }
 
-func (p *properties) has(id byte) bool { return p.seen&(1<<id) != 0 }
+func (props *properties) has(id byte) bool { return props.seen&(1<<id) != 0 }
 
 // properties reads the properties of a packet of this kind, if the version has any.
-func (c *parser) properties(kind byte) (p properties) {
-	if c.version != V5 {
-		return p
+func (p *parser) properties(kind byte) (props properties) {
+	if p.version != V5 {
+		return props
 	}
-	length := c.varint("the property length")
-	list := parser{rest: c.take(int(length), "the list of properties")}
+	length := p.varint("the property length")
+	list := parser{rest: p.take(int(length), "the list of properties")}
 	place := inWill
 	if kind != packets.WillProperties {
 		place = 1 << kind
 	}
 	if place == inPublish {
 		// The forwarded properties are compacted in place. A will's are copied, since mochi has yet to read them.
-		p.forwarded = list.rest[:0]
+		props.forwarded = list.rest[:0]
 	}
 	for users := 0; list.more(); {
 		start := list.rest
@@ -105,24 +105,24 @@ func (c *parser) properties(kind byte) (p properties) {
 		value := list.value(rule)
 		// A client that publishes a delivery again may leave its Subscription Identifiers in it.
 		republished := id == packets.PropSubscriptionIdentifier && place == inPublish
-		if id != packets.PropUser && !republished && p.has(id) {
+		if id != packets.PropUser && !republished && props.has(id) {
 			list.fail(violation("%s is given twice", rule.name))
 		}
 		if list.err != nil {
 			break
 		}
-		p.seen |= 1 << id
+		props.seen |= 1 << id
 		// An empty Response Topic stands for none, and a subscriber could refuse it [MQTT-4.7.3-1].
 		if empty := rule.valueType == topicName && value == 0; rule.forwarded && place&inMessage != 0 && !empty {
-			p.forwarded = append(p.forwarded, start[:len(start)-len(list.rest)]...)
+			props.forwarded = append(props.forwarded, start[:len(start)-len(list.rest)]...)
 		}
 		switch id {
 		case packets.PropMessageExpiryInterval:
-			p.expiry = entry.Expiry(value)
+			props.expiry = entry.Expiry(value)
 		case packets.PropTopicAlias:
-			p.alias = topicAlias(value)
+			props.alias = topicAlias(value)
 		case packets.PropMaximumPacketSize:
-			p.maxSize = value
+			props.maxSize = value
 		case packets.PropUser:
 			if users++; users > MaxUserProperties && place != inPublish {
 				list.fail(overQuota("user properties", MaxUserProperties))
@@ -130,43 +130,43 @@ func (c *parser) properties(kind byte) (p properties) {
 		}
 	}
 	if list.err != nil {
-		c.fail(list.err)
+		p.fail(list.err)
 	}
-	if len(p.forwarded) == 0 {
-		p.forwarded = nil
+	if len(props.forwarded) == 0 {
+		props.forwarded = nil
 	}
-	return p
+	return props
 }
 
 // value checks a property's value, and returns it if it is a number. For a topic name it returns the length.
-func (c *parser) value(rule *propertyRule) (n uint32) {
+func (p *parser) value(rule *propertyRule) (n uint32) {
 	switch rule.valueType {
 	case flag:
-		if n = c.integer(1, rule.name); n > 1 {
-			c.fail(violation("%s must be 0 or 1", rule.name))
+		if n = p.integer(1, rule.name); n > 1 {
+			p.fail(violation("%s must be 0 or 1", rule.name))
 		}
 	case twoBytes:
-		n = c.integer(2, rule.name)
+		n = p.integer(2, rule.name)
 	case fourBytes:
-		n = c.integer(4, rule.name)
+		n = p.integer(4, rule.name)
 	case varint:
-		n = c.varint(rule.name)
+		n = p.varint(rule.name)
 	case blob:
-		c.binary(rule.name)
+		p.binary(rule.name)
 	case text:
-		c.text(rule.name)
+		p.text(rule.name)
 	case topicName:
-		name := c.text(rule.name)
+		name := p.text(rule.name)
 		if bytes.ContainsAny(name, "+#") {
-			c.fail(violation("%s cannot hold + or #", rule.name)) // [MQTT-3.3.2-14]
+			p.fail(violation("%s cannot hold + or #", rule.name)) // [MQTT-3.3.2-14]
 		}
 		n = uint32(len(name))
 	case textPair:
-		c.text(rule.name)
-		c.text(rule.name)
+		p.text(rule.name)
+		p.text(rule.name)
 	}
 	if rule.nonZero && n == 0 {
-		c.fail(violation("%s cannot be 0", rule.name))
+		p.fail(violation("%s cannot be 0", rule.name))
 	}
 	return n
 }

@@ -30,12 +30,12 @@ type Writer struct {
 
 // NewWriter returns a Writer for the client that sent connect.
 func NewWriter(connect *Packet) Writer {
-	p := &connect.Properties
+	props := &connect.Properties
 	return Writer{
 		Version:       Version(connect.ProtocolVersion),
-		maxSize:       p.MaximumPacketSize,
-		noProblemInfo: p.RequestProblemInfoFlag && p.RequestProblemInfo == 0,
-		aliases:       outboundAliases{limit: topicAlias(min(p.TopicAliasMaximum, limits.TopicAliases))},
+		maxSize:       props.MaximumPacketSize,
+		noProblemInfo: props.RequestProblemInfoFlag && props.RequestProblemInfo == 0,
+		aliases:       outboundAliases{limit: topicAlias(min(props.TopicAliasMaximum, limits.TopicAliases))},
 	}
 }
 
@@ -203,17 +203,17 @@ func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes
 
 // dropOptionalProperty removes the property that a client can best do without, and reports whether there was one.
 func dropOptionalProperty(pk *packets.Packet) bool {
-	switch p := &pk.Properties; {
-	case p.ReasonString != "":
-		p.ReasonString = ""
-	case p.User != nil && pk.FixedHeader.Type == packets.Suback: // [MQTT-3.9.2-2]
-		p.User = nil
-	case p.TopicAliasMaximum != 0:
-		p.TopicAliasMaximum = 0
-	case p.ReceiveMaximum != 0:
-		p.ReceiveMaximum = 0
-	case p.MaximumPacketSize != 0:
-		p.MaximumPacketSize = 0
+	switch props := &pk.Properties; {
+	case props.ReasonString != "":
+		props.ReasonString = ""
+	case props.User != nil && pk.FixedHeader.Type == packets.Suback: // [MQTT-3.9.2-2]
+		props.User = nil
+	case props.TopicAliasMaximum != 0:
+		props.TopicAliasMaximum = 0
+	case props.ReceiveMaximum != 0:
+		props.ReceiveMaximum = 0
+	case props.MaximumPacketSize != 0:
+		props.MaximumPacketSize = 0
 	default:
 		return false
 	}

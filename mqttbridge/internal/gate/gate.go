@@ -25,11 +25,11 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Gate holds a node's rules and its admitted clients. It is safe for concurrent use, but calls of Reload must not
-// overlap.
+// Gate holds a node's rules and its admitted clients. It is safe for concurrent use, except for two Reloads at once.
 type Gate struct {
-	hooks     *Hooks
-	hasher    *passwd.Hasher
+	hooks  *Hooks
+	hasher *passwd.Hasher
+	// passwords is not the queue of the TLS handshakes, because one hash can take seconds.
 	passwords *accept.Queue
 	rules     atomic.Pointer[auth.Rules]
 
@@ -56,8 +56,7 @@ type Login struct {
 	Connect *packets.Packet
 	// Gone, which may be nil, reports whether the client has given up.
 	Gone func() bool
-	// Review is called with the reason when the credentials stop being valid, or with nil when the rights may have
-	// changed.
+	// Review is given the reason when the credentials stop being valid, or nil when the rights may have changed.
 	Review func(cause error)
 }
 
@@ -129,6 +128,5 @@ func (g *Gate) KnownUser(connect *packets.Packet) string {
 	return ""
 }
 
-// PasswordLoad reports on the queue of password checks. That is apart from the handshakes', since a hash can take
-// seconds.
+// PasswordLoad reports on the queue in which new clients wait for their password check.
 func (g *Gate) PasswordLoad() meter.Admission { return g.passwords.Load() }

@@ -57,12 +57,12 @@ func (r *Rights) hasCertificate(rules *auth.Rules) bool {
 }
 
 // checkCertificate verifies the client's certificate. It returns when that expires, or zero if no certificate counts.
-func (r *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, cause error) {
+func (r *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, invalid error) {
 	if !r.hasCertificate(rules) {
 		return r.handshakeExpires, nil
 	}
-	err := check.signature(ctx, func() { expires, cause = rules.Certificates.Verify(r.chain, time.Now()) })
-	return expires, cmp.Or(err, cause)
+	err := check.signature(ctx, func() { expires, invalid = rules.Certificates.Verify(r.chain, time.Now()) })
+	return expires, cmp.Or(err, invalid)
 }
 
 // findUser decides who the client is, once its certificate is verified. A node that checks passwords goes by the
@@ -88,7 +88,8 @@ func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker)
 	return identity{Unchecked: true}, nil
 }
 
-// checkPassword tries the password as a JWT, and then asks the hooks or, for one of its own users, the password file.
+// checkPassword first tries the password as a JWT. It then asks the hooks, unless the password file has the user, and
+// lastly the file.
 func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
@@ -100,7 +101,6 @@ func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 			badToken = nil
 		}
 	}
-	// A hook cannot overrule the file on one of the file's users.
 	if !rules.Passwords.Has(r.username) {
 		if user, ok := r.hookClient.authenticate(); ok {
 			return identity{User: user, byHook: true}, nil

@@ -58,12 +58,13 @@ func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check chec
 	if errors.Is(err, clientcert.ErrOutOfDate) {
 		err = nil
 	}
-	now := r.identity
-	if samePassword := r.byPassword && rules.Passwords.Has(r.username) && !rules.Passwords.Rehashed(old.Passwords, r.username); err == nil && !samePassword {
-		now, err = r.findUser(ctx, rules, check)
-		r.byPassword, r.byHook = now.byPassword, now.byHook
+	current := r.identity
+	samePassword := r.byPassword && rules.Passwords.Has(r.username) && !rules.Passwords.Rehashed(old.Passwords, r.username)
+	if err == nil && !samePassword {
+		current, err = r.findUser(ctx, rules, check)
+		r.byPassword, r.byHook = current.byPassword, current.byHook
 	}
-	if err == nil && now.User != r.User {
+	if err == nil && current.User != r.User {
 		err = errOtherUser
 	}
 	switch {
@@ -71,7 +72,7 @@ func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check chec
 	case err != nil:
 		r.revoke(codec.WithReason(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
 	default:
-		r.expires = expiry{token: now.expires.token, certificate: expires}
+		r.expires = expiry{token: current.expires.token, certificate: expires}
 		r.gate.mu.Lock()
 		if r.gate.admitted[r] {
 			r.setExpiry(r.expires)

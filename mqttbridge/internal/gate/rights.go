@@ -58,8 +58,7 @@ func (r *Rights) MayWrite(name string) bool {
 // MaySubscribe asks only the hooks, as mochi does. The ACL file applies to each delivery instead, as in Mosquitto.
 func (r *Rights) MaySubscribe(filter string) bool { return r.hookClient.allows(filter, false) }
 
-// MayJoin checks a shared group's filter. A member must be able to read all of it, or it would take messages from the
-// others.
+// MayJoin checks a shared group's filter. A member that could not read all of it would take messages from the others.
 func (r *Rights) MayJoin(filter string) bool {
 	return r.acl.Load().MayReadAll(filter) && r.MaySubscribe(filter)
 }

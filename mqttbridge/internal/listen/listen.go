@@ -23,7 +23,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/accept"
 )
 
-// TCP prepares a bound listener for MQTT. TLS and WebSocket go on top of it.
+// TCP prepares a bound listener for MQTT.
 func TCP(bound net.Listener, logger *slog.Logger) net.Listener {
 	return tcpListener{accept.Retrying(bound, logger)}
 }
@@ -42,10 +42,8 @@ func (l tcpListener) Accept() (net.Conn, error) {
 // libraries set, which would undo the connection's own.
 type noWriteDeadline struct{ net.Conn }
 
-func (l noWriteDeadline) NetConn() net.Conn { return l.Conn }
-
-func (noWriteDeadline) SetDeadline(time.Time) error { return nil }
-
+func (c noWriteDeadline) NetConn() net.Conn              { return c.Conn }
+func (noWriteDeadline) SetDeadline(time.Time) error      { return nil }
 func (noWriteDeadline) SetWriteDeadline(time.Time) error { return nil }
 
 // closeWait is how long Close may spend on telling the client.
@@ -54,9 +52,9 @@ const closeWait = 100 * time.Millisecond
 // closeAfter calls notify, and closes the socket when that returns or after closeWait. It uses a timer, since another
 // goroutine could move a deadline.
 func closeAfter(socket net.Conn, notify func() error) error {
-	cutOff := time.AfterFunc(closeWait, func() { _ = socket.Close() })
+	timer := time.AfterFunc(closeWait, func() { _ = socket.Close() })
 	_ = notify() // The client may be gone, or may have been told already.
-	if !cutOff.Stop() {
+	if !timer.Stop() {
 		return nil
 	}
 	return socket.Close()
