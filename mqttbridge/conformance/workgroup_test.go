@@ -87,7 +87,7 @@ func (w *workGroup) addPacedMember(c *client, pace func()) {
 	})
 }
 
-// join hires a new transient client.
+// join adds a new transient client as a member.
 func (w *workGroup) join() {
 	w.s.Helper()
 	w.addMember(w.s.connect(w.s.transient(), w.s.shared(w.qos)))

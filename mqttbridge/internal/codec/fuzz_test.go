@@ -57,7 +57,7 @@ func transcript(t *testing.T, in io.Reader) (lines []string) {
 }
 
 // checkEnd wants the end of the input, or a code that can be sent as it is. That
-// rules out 0x83, which means that mochi refused or panicked after the walk.
+// rules out 0x83, which means that mochi refused or panicked after the parser had accepted the packet.
 func checkEnd(t *testing.T, err error, first bool) {
 	var code packets.Code
 	if !errors.As(err, &code) {

@@ -20,7 +20,7 @@ func TestLabelled(t *testing.T) {
 	labels := user("braid-token", "T") + user("braid-version", stamp.String()) + user("braid-origin", "O")
 	late, replayed := user("braid-late", "true"), user("braid-replay", "true")
 	spoofed := user("braid-token", "x") + user("braid-version", "x") + user("braid-origin", "x") + late + replayed
-	// Each of these holds a label's bytes, or a label's name, and is none.
+	// Each of these holds the bytes or the name of a metadata property, without being one.
 	lookalikes := "\x09" + str(spoofed) + "\x03" + str("braid-token") + "\x08" + str("braid-late") +
 		user("k", "braid-token") + user("Braid-Token", "x") + user("braid-tokens", "x") + user("braid-seq", "1") + user("", "")
 	long := user(strings.Repeat("k", 65535), strings.Repeat("v", 65535))

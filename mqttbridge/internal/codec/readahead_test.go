@@ -49,7 +49,7 @@ func TestReadAheadKeepsTheStreamWhateverItsPieces(t *testing.T) {
 	}
 }
 
-func TestQuietClientIsAwaitedWithoutALentBuffer(t *testing.T) {
+func TestIdleClientIsAwaitedWithoutALargeBuffer(t *testing.T) {
 	a := readAhead{from: bytes.NewReader(make([]byte, 3*smallBufferBytes)), small: new([smallBufferBytes]byte)}
 	if _, err := a.take(3 * smallBufferBytes); err != nil || a.large == nil {
 		t.Fatalf("a large packet borrowed nothing (%v)", err)

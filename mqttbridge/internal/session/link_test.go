@@ -48,7 +48,7 @@ type link struct {
 	interrupted, closed bool
 	// stranded means that it could not go on at a heal.
 	stranded bool
-	// stalled means that it has shed its messages, and taken no step since.
+	// stalled means that it has released its messages, and taken no step since.
 	stalled bool
 }
 

@@ -70,7 +70,7 @@ type replayChecker struct {
 	// reader's connection began with a replay unfinished.
 	crashed, midReplay bool
 
-	// metas and sources are the labels and the replay of each packet id.
+	// metas and sources are the metadata and the replay of each packet id.
 	metas        map[ident.PacketID]entry.Meta
 	sources      map[ident.PacketID]*history
 	live, shared map[ident.Position]int

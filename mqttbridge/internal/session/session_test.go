@@ -60,8 +60,8 @@ func feed(s *session.Session, p ident.Position, qos ident.QoS) {
 	s.FeedLive("", state.LivePage{After: p - 1, LogPage: state.LogPage{Messages: []*state.Message{m}, Through: p}})
 }
 
-// The connection sleeps if what it feeds leaves the stream starved.
-func TestStreamThatReachesItsRetainedValuesIsNotStarved(t *testing.T) {
+// The connection sleeps if what it feeds leaves the stream in need of input.
+func TestStreamThatReachesItsRetainedValuesNeedsNoInput(t *testing.T) {
 	sub := state.Subscription{Filter: entry.Filter{Pattern: "t"}, Start: 5, Scan: entry.Scan{Round: 1, At: 5, Pending: true}}
 	s := session.New(session.Connection{Window: 1}, state.Session{}, []state.Subscription{sub})
 	expect(t, s, session.Wait)

@@ -9,7 +9,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-func TestStreamDoesNotReadWhatWasQuiet(t *testing.T) {
+func TestStreamDoesNotReadWhatWasUnmatched(t *testing.T) {
 	live := state.LivePage{After: 90, Unmatched: state.Span{After: 10, Through: 50}, LogPage: state.LogPage{Through: 91}}
 	expectRead := func(s *session.Session, want ident.Position) {
 		t.Helper()

@@ -36,10 +36,10 @@ type conn struct {
 
 	epoch ident.Epoch
 	inbox *hub.Inbox
-	// asked is the connection that was last asked to make way, and patience is how long for.
-	asked    ident.Epoch
-	patience time.Duration
-	claiming bool
+	// asked is the connection that was last asked to make way, and evictWait is how long for.
+	asked     ident.Epoch
+	evictWait time.Duration
+	claiming  bool
 
 	// session is nil until the connect is applied.
 	session   *session.Session
@@ -83,7 +83,7 @@ func (c *conn) work() {
 		c.awaitConnect()
 	case c.cause != nil:
 		c.close()
-	case len(c.inbox.Events()) > 0 || c.now() > c.patience:
+	case len(c.inbox.Events()) > 0 || c.now() > c.evictWait:
 		c.inbox.Close()
 		c.attempt()
 	}
@@ -105,7 +105,7 @@ func (c *conn) attempt() {
 		c.append(&c.op, nil)
 		return
 	}
-	c.asked, c.patience = current.Epoch, c.now()+c.upTo(time.Second)
+	c.asked, c.evictWait = current.Epoch, c.now()+c.upTo(time.Second)
 	c.inbox.Follow(current.Epoch)
 	c.append(&entry.Evict{Holder: current.Epoch}, nil)
 }

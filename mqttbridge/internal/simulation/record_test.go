@@ -22,7 +22,7 @@ func (r record) value() (value state.Value) {
 	return value
 }
 
-// record sorts a message in, and checks apply's verdict on it.
+// record sorts a message in, and checks what apply has decided about it.
 func (a *audit) record(m *state.Message) {
 	r := a.records[m.Topic]
 	i, _ := slices.BinarySearchFunc(r, m, func(x, y *state.Message) int { return x.Ref().Compare(y.Ref()) })
