@@ -1,9 +1,11 @@
 package store
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
@@ -104,104 +106,54 @@ func (r Reader) matching(wanted *topic.Index[struct{}], found *search, deadline 
 	return page, err
 }
 
-// find adds the candidates for the filters to a search. It calls pause between short pieces of that work, outside any view.
-func (r Reader) find(found *search, filters []string, pause func()) error {
-	for len(filters) > 0 {
-		sets, err := read(r.Store, nil, func(v *view) (sets [][]string, err error) {
-			sets, filters, err = v.listsFor(filters, found)
-			return sets, err
+// Carried returns the first page of what is carried over for owner, above after and not
+// above through. It ends where the log starts, at the latest.
+func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
+	return read(r.Store, nil, func(v *view) (state.LogPage, error) {
+		through = max(after, min(through, v.retention.Trimmed.Position))
+		v.deadline = r.Turn.Deadline()
+		var positions []ident.Position
+		seen := 0
+		err := schema.ScanHolds(v.tables, owner, after, func(h schema.Hold) bool {
+			if h.Position <= through && (r.Share == nil || r.Share.Lanes[h.Lane]) {
+				positions = append(positions, h.Position)
+			}
+			if seen++; seen == limits.PageMessages {
+				through = min(through, h.Position)
+			}
+			return h.Position < through
 		})
-		for err == nil && len(sets) > 0 {
-			if sets, err = r.addSets(found, sets); len(sets) > 0 {
-				pause()
-			}
-		}
 		if err != nil {
-			return err
+			return state.LogPage{}, err
 		}
-		pause()
-	}
-	return nil
-}
-
-// addSets adds the first sets of lists to a search, and returns those that are left.
-func (r Reader) addSets(found *search, sets [][]string) (left [][]string, _ error) {
-	err := r.readTopics(slices.Concat(sets...), func(v *view) error {
-		for indexes, end := v.indexes, found.steps+searchSteps; len(sets) > 0 && found.steps < end; {
-			if err := found.add(v.cursors(indexes[:len(sets[0])])); err != nil {
-				return err
-			}
-			indexes, sets = indexes[len(sets[0]):], sets[1:]
-		}
-		return nil
+		return v.page(positions, through)
 	})
-	return sets, err
 }
 
-// listsFor returns sets of lists in the index for the first filters, and the filters that are left. Each
-// message that matches a filter is in all the lists of some set. A filter of a few topics gets a set
-// for each of them, and any other the set of its levels.
-//
-// The sets are good up to the search's end, since a topic that is made later has nothing there.
-func (v *view) listsFor(filters []string, found *search) (sets [][]string, left []string, _ error) {
-	if err := v.has(found.after, found.through); err != nil {
-		return nil, nil, err
-	}
-	first, err := schema.GetFirstLevelled(v.tables)
-	if err != nil {
-		return nil, nil, err
-	}
-	hasLevels, most := first != 0 && found.after+1 >= first, fewNames
-	if !hasLevels {
-		// This part of the log is from before rules level 2. Only a scan can stand in for the topics.
-		most = pageOfNames
-		if first != 0 {
-			found.endAt(first - 1)
-		}
-	}
-	left = filters
-	for _, filter := range filters[:min(len(filters), filtersPerView)] {
-		names, complete, err := v.topicNames().expand(filter, most)
-		switch left = left[1:]; {
-		case err != nil:
-			return nil, nil, err
-		case complete:
-			sets = slices.AppendSeq(sets, slices.Chunk(names, 1))
-		case hasLevels:
-			sets = append(sets, found.splitByLane(levelLists(filter))...)
-		default:
-			return [][]string{nil}, nil, nil // The scan finds the messages of all the filters.
-		}
-		if !hasLevels && topic.HasWildcard(filter) { // It may have taken a page of names.
-			break
-		}
-	}
-	return sets, left, nil
+// Messages reads the messages at positions, in that order. It stops after about
+// a page, and returns at least one.
+func (s *Store) Messages(positions []ident.Position) ([]*state.Message, error) {
+	return read(s, nil, func(v *view) ([]*state.Message, error) { return v.messages(positions, limits.PageBytes) })
 }
 
-func levelLists(filter string) (names []string) {
-	for level := range schema.Levels(filter) {
-		names = append(names, level.Topic())
-	}
-	return names
-}
-
-// splitByLane narrows a set of lists to the lanes of an ordered group's member, if that has few.
-func (s *search) splitByLane(set []string) (sets [][]string) {
-	if s.share == nil || !s.share.Ordered {
-		return [][]string{set}
-	}
-	if !s.share.ByTopic(s.after + 1) {
-		s.endAt(s.share.After)
-		return [][]string{set}
-	}
-	for lane, held := range s.share.Lanes {
-		if held {
-			sets = append(sets, append(slices.Clip(set), schema.LaneLevel(ident.Lane(lane)).Topic()))
+// PayloadPart reads on in the payload at p, of which left bytes remain.
+// It returns a page at most, unchecked, since a record's checksum covers only the whole. Of a
+// message that has been carried over it returns all that is left, since that can only be read whole.
+func (s *Store) PayloadPart(p ident.Position, left int) ([]byte, error) {
+	return read(s, nil, func(v *view) ([]byte, error) {
+		if p > v.retention.Trimmed.Position {
+			if err := v.reaches(p); err != nil {
+				return nil, err
+			}
+			part := make([]byte, min(left, limits.PageBytes))
+			return part, v.log.ReadFromEnd(p, left, part)
 		}
-	}
-	if len(sets) > fewLanes {
-		return [][]string{set}
-	}
-	return sets
+		m, err := v.message(p)
+		if err != nil {
+			return nil, err
+		} else if left > len(m.Payload) {
+			return nil, fmt.Errorf("the payload at position %d has fewer than %d bytes", p, left)
+		}
+		return m.Payload[len(m.Payload)-left:], nil
+	})
 }

@@ -3,12 +3,11 @@ package store
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
 // flushEvery bounds how much a quiet node applies again after a crash.
@@ -58,16 +57,6 @@ func (s *Store) syncLog() {
 	}
 }
 
-// Flushed is the last commit that a crash would not take back.
-func (s *Store) Flushed() ident.Index {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.flushed
-}
-
-// Flushes are how long each has taken.
-func (s *Store) Flushes() *meter.Latency { return &s.flushes }
-
 // Flush makes everything applied so far durable. Apply goes on meanwhile. On a full disk it
 // waits for space. After Discard it has nothing to do.
 func (s *Store) Flush() error {
@@ -111,5 +100,48 @@ func (s *Store) flushHoldingFiles() error {
 	return nil
 }
 
-// Digest is DigestInPieces without a pause.
-func (s *Store) Digest() (state.Digest, error) { return s.DigestInPieces(func() error { return nil }) }
+// durable is retention as of the last flush. Only what that has given up may be deleted,
+// since a crash takes the store back there.
+func (s *Store) durable() state.Retention {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.flushedRetention
+}
+
+// trim removes the segments that are gone, once the reads that may be in them are over.
+func (s *Store) trim() error {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
+	s.mu.Lock()
+	gone, earlier := s.flushedRetention.Trimmed.Position, s.readers
+	if s.refusal() != nil || !s.log.Spent(gone) {
+		s.mu.Unlock()
+		return nil
+	}
+	s.readers = new(sync.WaitGroup)
+	s.mu.Unlock()
+	earlier.Wait()
+	return s.log.Trim(gone)
+}
+
+// link takes the tables before the log. The log may then be longer than the
+// tables say, which is what Open expects after a crash anyway.
+func (s *Store) link(root string) error {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
+	if err := s.flushHoldingFiles(); err != nil {
+		return err
+	}
+	gone := s.durable().Trimmed.Position // no later than the checkpoint's
+	s.flushing.Lock()
+	err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir))
+	s.flushing.Unlock()
+	if err == nil {
+		err = s.log.Link(s.fs.PathJoin(root, logDir), gone)
+	}
+	return s.health.Note(err)
+}

@@ -30,15 +30,6 @@ type history struct {
 	skipLate bool
 }
 
-// room is what a page can still take.
-type room struct{ messages, bytes int }
-
-func pageRoom() room { return room{limits.PageMessages, limits.PageBytes} }
-
-func (r *room) full() bool { return r.messages <= 0 || r.bytes <= 0 }
-
-func (r *room) take(m *state.Message) { r.messages, r.bytes = r.messages-1, r.bytes-m.Size() }
-
 // page reads on from t, and reports whether it came to the end. Otherwise it reads at least one.
 func (h history) page(t token.Token, slots slots, r *room) (messages []*state.Message, done bool, _ error) {
 	ahead, err := h.messages(slots.inOrder, r.bytes)

@@ -3,9 +3,10 @@ package store
 import (
 	"bytes"
 	"cmp"
-	"sync"
+	"context"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -22,32 +23,6 @@ const (
 	// no rest: more would gather during it, and each rest would be longer than the last.
 	collectRest = 9
 )
-
-// durable is retention as of the last flush. Only what that has given up may be deleted,
-// since a crash takes the store back there.
-func (s *Store) durable() state.Retention {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.flushedRetention
-}
-
-// trim removes the segments that are gone, once the reads that may be in them are over.
-func (s *Store) trim() error {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	s.trimming.Lock()
-	defer s.trimming.Unlock()
-	s.mu.Lock()
-	gone, earlier := s.flushedRetention.Trimmed.Position, s.readers
-	if s.refusal() != nil || !s.log.Spent(gone) {
-		s.mu.Unlock()
-		return nil
-	}
-	s.readers = new(sync.WaitGroup)
-	s.mu.Unlock()
-	earlier.Wait()
-	return s.log.Trim(gone)
-}
 
 func (s *Store) collectInBackground() {
 	var (
@@ -149,4 +124,51 @@ func (s *Store) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]byte,
 		s.flushSoon.Raise()
 	}
 	return keys[turn:], nil
+}
+
+// Pebble frees a deleted value only when later writes cause a compaction of its range. No write may
+// ever come near a backlog that was carried over and then delivered, so the store asks for one.
+
+// leastReleased is the smallest release that is worth a compaction. It must also be an eighth of
+// what is still carried over, since the compaction may write all of that again.
+const leastReleased = 8 * limits.MiB
+
+func carriedSize(r state.Retention) entry.Size { return r.Owed + r.Values }
+
+func (s *Store) compactInBackground() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	s.background.Go(func() {
+		<-s.closing
+		cancel()
+	})
+	for {
+		select {
+		case <-s.closing:
+			return
+		case <-s.compactSoon:
+		}
+		if err := s.compactReleased(ctx); err != nil && ctx.Err() == nil {
+			s.logger.Warn("cannot free the space of messages that are no longer carried over", "error", err)
+		}
+	}
+}
+
+func (s *Store) compactReleased(ctx context.Context) error {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	s.mu.Lock()
+	// A release counts only once it is flushed, and Pebble has the deletions.
+	left := max(carriedSize(s.flushedRetention), carriedSize(s.machine.Retention()))
+	isDue := s.refusal() == nil && s.mostCarried >= left+max(leastReleased, left/8)
+	if isDue {
+		s.mostCarried = left
+	}
+	s.mu.Unlock()
+	for i := 0; isDue && i < len(schema.CarriedTables); i++ {
+		if err := s.tables.CompactPrefix(ctx, schema.CarriedTables[i]); err != nil {
+			return err
+		}
+	}
+	return nil
 }

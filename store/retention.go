@@ -6,7 +6,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/carry"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
@@ -27,13 +26,6 @@ const (
 func millis(d time.Duration) ident.CommitTime { return ident.CommitTime(d.Milliseconds()) }
 
 func ageStep(policy state.Policy) time.Duration { return min(policy.Age/floorSteps, maxAgeStep) }
-
-// Retention says how much of the log is left.
-func (s *Store) Retention() state.Retention {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Retention()
-}
 
 // SweepDue is when the part below the floor is to be swept, unless the floor is to move before then.
 func SweepDue(r state.Retention, policy state.Policy) ident.CommitTime {
@@ -100,28 +92,4 @@ func (v *view) marks(after entry.CutPoint, visit func(entry.CutPoint) bool) erro
 		visit(v.retention.Tail)
 	}
 	return err
-}
-
-// Carried returns the first page of what is carried over for owner, above after and not
-// above through. It ends where the log starts, at the latest.
-func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
-	return read(r.Store, nil, func(v *view) (state.LogPage, error) {
-		through = max(after, min(through, v.retention.Trimmed.Position))
-		v.deadline = r.Turn.Deadline()
-		var positions []ident.Position
-		seen := 0
-		err := schema.ScanHolds(v.tables, owner, after, func(h schema.Hold) bool {
-			if h.Position <= through && (r.Share == nil || r.Share.Lanes[h.Lane]) {
-				positions = append(positions, h.Position)
-			}
-			if seen++; seen == limits.PageMessages {
-				through = min(through, h.Position)
-			}
-			return h.Position < through
-		})
-		if err != nil {
-			return state.LogPage{}, err
-		}
-		return v.page(positions, through)
-	})
 }

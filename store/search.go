@@ -5,6 +5,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 	"github.com/braidmq/braidmq/store/internal/topics"
@@ -26,6 +27,108 @@ type search struct {
 	share *state.Share
 	// steps counts the work so far.
 	steps int
+}
+
+// find adds the candidates for the filters to a search. It calls pause between short pieces of that work, outside any view.
+func (r Reader) find(found *search, filters []string, pause func()) error {
+	for len(filters) > 0 {
+		sets, err := read(r.Store, nil, func(v *view) (sets [][]string, err error) {
+			sets, filters, err = v.listsFor(filters, found)
+			return sets, err
+		})
+		for err == nil && len(sets) > 0 {
+			if sets, err = r.addSets(found, sets); len(sets) > 0 {
+				pause()
+			}
+		}
+		if err != nil {
+			return err
+		}
+		pause()
+	}
+	return nil
+}
+
+// listsFor returns sets of lists in the index for the first filters, and the filters that are left. Each
+// message that matches a filter is in all the lists of some set. A filter of a few topics gets a set
+// for each of them, and any other the set of its levels.
+//
+// The sets are good up to the search's end, since a topic that is made later has nothing there.
+func (v *view) listsFor(filters []string, found *search) (sets [][]string, left []string, _ error) {
+	if err := v.has(found.after, found.through); err != nil {
+		return nil, nil, err
+	}
+	first, err := schema.GetFirstLevelled(v.tables)
+	if err != nil {
+		return nil, nil, err
+	}
+	hasLevels, most := first != 0 && found.after+1 >= first, fewNames
+	if !hasLevels {
+		// This part of the log is from before rules level 2. Only a scan can stand in for the topics.
+		most = pageOfNames
+		if first != 0 {
+			found.endAt(first - 1)
+		}
+	}
+	left = filters
+	for _, filter := range filters[:min(len(filters), filtersPerView)] {
+		names, complete, err := v.topicNames().expand(filter, most)
+		switch left = left[1:]; {
+		case err != nil:
+			return nil, nil, err
+		case complete:
+			sets = slices.AppendSeq(sets, slices.Chunk(names, 1))
+		case hasLevels:
+			sets = append(sets, found.splitByLane(levelLists(filter))...)
+		default:
+			return [][]string{nil}, nil, nil // The scan finds the messages of all the filters.
+		}
+		if !hasLevels && topic.HasWildcard(filter) { // It may have taken a page of names.
+			break
+		}
+	}
+	return sets, left, nil
+}
+
+func levelLists(filter string) (names []string) {
+	for level := range schema.Levels(filter) {
+		names = append(names, level.Topic())
+	}
+	return names
+}
+
+// splitByLane narrows a set of lists to the lanes of an ordered group's member, if that has few.
+func (s *search) splitByLane(set []string) (sets [][]string) {
+	if s.share == nil || !s.share.Ordered {
+		return [][]string{set}
+	}
+	if !s.share.ByTopic(s.after + 1) {
+		s.endAt(s.share.After)
+		return [][]string{set}
+	}
+	for lane, held := range s.share.Lanes {
+		if held {
+			sets = append(sets, append(slices.Clip(set), schema.LaneLevel(ident.Lane(lane)).Topic()))
+		}
+	}
+	if len(sets) > fewLanes {
+		return [][]string{set}
+	}
+	return sets
+}
+
+// addSets adds the first sets of lists to a search, and returns those that are left.
+func (r Reader) addSets(found *search, sets [][]string) (left [][]string, _ error) {
+	err := r.readTopics(slices.Concat(sets...), func(v *view) error {
+		for indexes, end := v.indexes, found.steps+searchSteps; len(sets) > 0 && found.steps < end; {
+			if err := found.add(v.cursors(indexes[:len(sets[0])])); err != nil {
+				return err
+			}
+			indexes, sets = indexes[len(sets[0]):], sets[1:]
+		}
+		return nil
+	})
+	return sets, err
 }
 
 // add adds the positions that are in all of the lists. With no lists that is every position. It

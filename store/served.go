@@ -5,25 +5,15 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sort"
 
+	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/token"
 	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/topics"
 )
-
-// Site tells which node an origin is a run of. It is zero if the origin is unknown.
-func (s *Store) Site(incarnation ident.Incarnation) ident.Site {
-	if site, ok := s.sites.Load(incarnation); ok {
-		return site.(ident.Site)
-	}
-	o := s.Origin(incarnation)
-	if o.Node == "" {
-		return 0
-	}
-	s.sites.Store(incarnation, ident.SiteOf(o.Node))
-	return ident.SiteOf(o.Node)
-}
 
 // Rejudge corrects the verdicts on messages for a reader that an island has served. The log
 // has the majority's writes before the island's, but that reader has had them the other way
@@ -90,4 +80,126 @@ func (s *Store) unserved(items []state.Replayed, served token.Served, skipLate b
 		return heard || state.SiteLookup(s.Site).Served(item.Message, served) || skipLate && item.Message.Late
 	})
 	return items, err
+}
+
+// heard finds the newest message and the newest value of one topic that an island has served.
+// It looks only above after, since apply's own verdicts allow for what is below.
+type heard struct {
+	*view
+	index      topics.Index
+	sites      state.SiteLookup
+	served     token.Served
+	after      ident.Position
+	needsValue bool
+
+	latest, value ident.Stamp
+}
+
+func (h *heard) mayHave(ref state.Ref) bool {
+	return ref.Position > h.after && h.sites.Served(&state.Message{Stamp: ref.Stamp}, h.served)
+}
+
+// note reports whether older messages than m can matter.
+func (h *heard) note(m *state.Message) (more bool) {
+	if !h.sites.Served(m, h.served) {
+		return true
+	}
+	if m.Stamp.Compare(h.latest) > 0 {
+		h.latest = m.Stamp
+	}
+	if m.Retain && m.Stamp.Compare(h.value) > 0 {
+		h.value = m.Stamp
+	}
+	return h.needsValue && !m.Retain
+}
+
+// kept is nil if retention has dropped the message.
+func (h *heard) kept(p ident.Position) (*state.Message, error) {
+	m, err := h.message(p)
+	if errors.Is(err, state.ErrPruned) {
+		return nil, nil
+	}
+	return m, err
+}
+
+func (h *heard) findValue() error {
+	value, err := schema.GetValue(h.tables, &h.retention, h.index.Topic())
+	if err != nil || !h.mayHave(value.Ref) {
+		return err
+	}
+	m, err := h.kept(value.Position)
+	h.note(cmp.Or(m, &state.Message{Stamp: value.Stamp, Publish: entry.Publish{Retain: true}})) // a tombstone outlives its message
+	return err
+}
+
+// findLate looks among the island's messages that the majority had outranked in its turn.
+func (h *heard) findLate() (err error) {
+	steps := 0
+	scanned := schema.ScanRefsBack(h.tables, h.index.Topic(), h.served.Through, func(ref state.Ref) bool {
+		var m *state.Message
+		if steps++; h.mayHave(ref) {
+			m, err = h.kept(ref.Position)
+		}
+		return err == nil && (m == nil || h.note(m)) && steps < maxRewind
+	})
+	return errors.Join(err, scanned)
+}
+
+// findInOrder looks at the island's run of messages that were not late.
+func (h *heard) findInOrder() error {
+	last, err := h.lastInOrder()
+	if err != nil || last == 0 {
+		return err
+	}
+	return h.back(last, maxRewind, func(p ident.Position) (bool, error) {
+		m, err := h.message(p)
+		return err == nil && h.sites(m.Stamp.Origin) == h.served.Site && h.note(m), err
+	})
+}
+
+// lastInOrder finds the last of them that is old enough to have been served, by strides that double.
+func (h *heard) lastInOrder() (ident.Position, error) {
+	newest, err := h.index.Newest(h.tables)
+	if err != nil {
+		return 0, err
+	}
+	tooNew := func(p ident.Position) (bool, error) {
+		m, err := h.message(p)
+		return err == nil && m.Stamp.Version > h.served.Through, err
+	}
+	var unread []ident.Position
+	stride := 1
+	err = h.back(newest, longRun, func(p ident.Position) (more bool, err error) {
+		if unread = append(unread, p); len(unread) < stride {
+			return true, nil
+		}
+		if more, err = tooNew(p); more {
+			unread, stride = unread[:0], 2*stride
+		}
+		return more, err
+	})
+	i := sort.Search(len(unread), func(i int) bool {
+		newer, failure := tooNew(unread[i])
+		err = cmp.Or(err, failure)
+		return !newer
+	})
+	if i == len(unread) {
+		return 0, err
+	}
+	return unread[i], err
+}
+
+// back visits the positions that were not late, among so many of the index from through down.
+func (h *heard) back(through ident.Position, steps int, visit func(ident.Position) (more bool, _ error)) (err error) {
+	after := max(h.after, h.retention.Trimmed.Position)
+	if through <= after {
+		return nil
+	}
+	scanned := h.index.ScanBack(h.tables, through, func(slot schema.Slot) (more bool) {
+		if more, steps = slot.Position() > after, steps-1; more && !slot.Late() {
+			more, err = visit(slot.Position())
+		}
+		return more && steps > 0
+	})
+	return errors.Join(err, scanned)
 }

@@ -8,34 +8,64 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-const (
-	// sessionsPerLook bounds the work for a page of a query that wants few.
-	sessionsPerLook = 16 * limits.PageMessages
-	// owedPages bounds the reads that count one backlog.
-	owedPages = 16
-)
+// Session returns a client's session. Its Epoch is zero if there is none.
+func (s *Store) Session(client string) (state.Session, error) {
+	return read(s, nil, func(v *view) (state.Session, error) { return schema.GetSession(v.tables, client) })
+}
 
-// ListSessions returns one page, of about limits.PageBytes at most. It leaves out what is in flight.
-func (s *Store) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
-	return read(s, nil, func(v *view) (page state.SessionPage, _ error) {
-		last, looked, size := "", 0, 0
-		err := schema.ScanSessions(v.tables, q.Prefix, q.After, func(client string, session state.Session) bool {
-			if len(page.Sessions) == q.Limit || looked == sessionsPerLook || size >= limits.PageBytes {
-				page.Next = last
-				return false
-			}
-			if last, looked = client, looked+1; !session.Epoch.IsZero() && q.Wants(session) {
-				session.Inflight, session.Served.Unpositioned = nil, nil
-				page.Sessions = append(page.Sessions, state.NamedSession{Client: client, Session: session})
-				size += len(client) + len(session.User) + len(session.Producer)
-			}
-			return true
-		})
-		return page, err
+// Groups lists the patterns of a client's shared subscriptions.
+func (s *Store) Groups(client string) ([]string, error) {
+	return read(s, nil, func(v *view) ([]string, error) { return schema.SharedPatterns(v.tables, client) })
+}
+
+// Producer returns a numbered producer. Its Epoch is zero if there is none.
+func (s *Store) Producer(name string) (state.Producer, error) {
+	return read(s, nil, func(v *view) (state.Producer, error) { return schema.GetProducer(v.tables, name) })
+}
+
+var errSessionMoved = errors.New("the connection lost its session before its subscriptions were read: try again")
+
+// SubscriptionsOf reads those of a connection whose session is Unlisted, and fails if the connection has ended.
+// Only the connection changes them, so until it appends an entry they are as its connect found them.
+func (s *Store) SubscriptionsOf(client string, connection ident.Epoch) ([]state.Subscription, error) {
+	var holds bool
+	subscriptions, err := read(s, nil, func(v *view) ([]state.Subscription, error) {
+		session, err := schema.GetSession(v.tables, client)
+		if holds = session.Connected && session.Epoch == connection; err != nil || !holds {
+			return nil, err
+		}
+		return schema.Subscriptions(v.tables, client)
+	})
+	if err == nil && !holds {
+		err = errSessionMoved
+	}
+	return subscriptions, err
+}
+
+// CountSubscriptions counts those of a client's session, up to limit.
+func (s *Store) CountSubscriptions(client string, limit int) (int, error) {
+	return read(s, nil, func(v *view) (int, error) {
+		patterns, err := schema.Patterns(v.tables, client, limit)
+		return len(patterns), err
+	})
+}
+
+// WillTopic returns the topic of the will that one connection of a client has left. It returns ""
+// if that will has been published, dropped or replaced.
+func (s *Store) WillTopic(client string, of ident.Epoch) (string, error) {
+	return read(s, nil, func(v *view) (string, error) {
+		session, err := schema.GetSession(v.tables, client)
+		if err != nil || session.Epoch != of || !session.Will.Armed {
+			return "", err
+		}
+		will, err := schema.GetWill(v.tables, client)
+		if err != nil {
+			return "", err
+		}
+		return will.Topic, nil
 	})
 }
 
@@ -92,6 +122,32 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err erro
 		return err
 	})
 	return err
+}
+
+// InspectGroup describes a shared group. Its Group is nil if there is none.
+func (r Reader) InspectGroup(pattern string) (state.GroupInspection, error) {
+	var head ident.Position
+	i, err := read(r.Store, nil, func(v *view) (i state.GroupInspection, err error) {
+		head = v.head
+		if i.Group, err = schema.GetGroup(v.tables, pattern); err == nil {
+			i.Members, err = schema.Members(v.tables, pattern)
+		}
+		return i, err
+	})
+	if err != nil || i.Group == nil || i.Subscribers == 0 {
+		return state.GroupInspection{}, err
+	}
+	filter, _ := topic.Shared(pattern)
+	now := r.SteadyNow()
+	i.OwedMore, err = r.walkBacklog(entry.Owner{IsGroup: true, Name: pattern}, []string{filter}, i.Served(), head, func(page []*state.Message) error {
+		for _, m := range page {
+			if lane := i.Routing.Lane(m); m.Position > i.Lanes[lane].Cursor && m.QoS > 0 && !m.Expired(now) {
+				i.Owed[lane]++
+			}
+		}
+		return nil
+	})
+	return i, err
 }
 
 // walkBacklog visits the first pages of a session's or a group's backlog, and reports whether there are more.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -17,49 +18,10 @@ import (
 	"github.com/braidmq/braidmq/store/internal/disk"
 )
 
-// The directories of a store.
-const (
-	currentDir = "current"
-	// nextDir is a whole, durable copy that replaces currentDir. Naming it is the
-	// one step that decides an install; Open finishes what a crash cut short.
-	nextDir = "next"
-	// scratchDir holds exports, forks and the copy being received. Open empties it.
-	scratchDir  = "scratch"
-	receivedDir = scratchDir + "/received"
-	// discardedDir is what currentDir becomes for Discard to delete.
-	discardedDir = scratchDir + "/discarded"
-)
-
 // exportLook is how often an export looks whether the disk still has room for its links.
 const exportLook = 100 * time.Millisecond
 
 var errExportOvertaken = errors.New("the copy of the store was read too slowly: this node's disk has no room for the files that retention has dropped since it began")
-
-func (s *Store) tidy() error {
-	if err := s.fs.RemoveAll(s.path(scratchDir)); err != nil {
-		return err
-	}
-	return s.finishInstall()
-}
-
-func (s *Store) finishInstall() error {
-	if _, err := s.fs.Stat(s.path(nextDir)); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := s.fs.RemoveAll(s.path(currentDir)); err != nil {
-		return err
-	}
-	return s.rename(nextDir, currentDir)
-}
-
-func (s *Store) rename(from, to string) error {
-	if err := s.health.Retry(func() error { return s.fs.Rename(s.path(from), s.path(to)) }); err != nil {
-		return err
-	}
-	return fsutil.SyncDir(s.fs, s.dir)
-}
 
 // Export returns a stream of the store that holds at least everything applied so
 // far, and its exact size. It reads from hard links, so nothing is copied and
@@ -132,26 +94,6 @@ type export struct {
 }
 
 func (e export) Close() error { return e.close() }
-
-// link takes the tables before the log. The log may then be longer than the
-// tables say, which is what Open expects after a crash anyway.
-func (s *Store) link(root string) error {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	s.trimming.Lock()
-	defer s.trimming.Unlock()
-	if err := s.flushHoldingFiles(); err != nil {
-		return err
-	}
-	gone := s.durable().Trimmed.Position // no later than the checkpoint's
-	s.flushing.Lock()
-	err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir))
-	s.flushing.Unlock()
-	if err == nil {
-		err = s.log.Link(s.fs.PathJoin(root, logDir), gone)
-	}
-	return s.health.Note(err)
-}
 
 // Receive durably stages what another store exported, and checks every checksum in it. It
 // changes nothing until Install, and its errors, a full disk or damage.Err among them, are no
@@ -233,3 +175,44 @@ func (s *Store) swap() error {
 	s.closed, s.received = nil, 0
 	return nil
 }
+
+// ErrDiscarded is the error of every read and of Apply, from Discard until Install.
+var ErrDiscarded = errors.New("this node has deleted its store to make room for a snapshot, and has not yet received that")
+
+// Discard deletes the store's files, to make room for Receive. Until Install, only the methods
+// that need no file work, such as Head and Origin, and they answer as they did before. A crash
+// leaves the store whole or empty. A fork keeps its files until it is closed.
+func (s *Store) Discard() error {
+	if err := s.moveAside(); err != nil {
+		return fmt.Errorf("delete the store: %w", err)
+	}
+	return s.fs.RemoveAll(s.path(discardedDir))
+}
+
+func (s *Store) moveAside() error {
+	// A write that waits for space holds the lock that comes next.
+	if err := cmp.Or(s.Trouble(), fsutil.MkdirAll(s.fs, s.path(scratchDir))); err != nil {
+		return err
+	}
+	s.files.Lock()
+	defer s.files.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.isDiscarded() {
+		return nil
+	}
+	if err := s.refusal(); err != nil {
+		return err
+	}
+	err := errors.Join(s.close(), s.health.Failure())
+	if err == nil {
+		err = s.rename(currentDir, discardedDir)
+	}
+	if s.closed = ErrDiscarded; err != nil {
+		s.closed = fmt.Errorf("%w: %w", errClosed, s.health.Fail(err))
+	}
+	return err
+}
+
+// isDiscarded needs mu.
+func (s *Store) isDiscarded() bool { return errors.Is(s.closed, ErrDiscarded) }

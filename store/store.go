@@ -28,12 +28,6 @@ import (
 	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
 
-// The directories of one copy of the state.
-const (
-	tablesDir = "tables"
-	logDir    = "log"
-)
-
 var errClosed = errors.New("the store is closed")
 
 // Store is safe for concurrent use. Its locks are taken in the order listed.
@@ -128,10 +122,6 @@ func open(h host.Host, dir string, logger *slog.Logger, l layout, parent *disk.H
 	s.background.Go(s.collectInBackground)
 	s.background.Go(s.compactInBackground)
 	return s, nil
-}
-
-func (s *Store) path(elem ...string) string {
-	return s.fs.PathJoin(append([]string{s.dir}, elem...)...)
 }
 
 func (s *Store) openReplica(name string, health *disk.Health) (*replica, error) {
@@ -263,30 +253,46 @@ func (s *Store) apply(index ident.Index, commit entry.Commit) (applied state.App
 // fork. Whoever reads a page for a client takes a turn first. A lookup of one key needs none.
 func (s *Store) Reads() *fair.Scheduler { return s.reads }
 
-// Head says how far the store has got.
-func (s *Store) Head() state.Head {
+// read runs use on a view. If capture is given it runs first, at the view's
+// moment and under the lock, to take what the view needs from memory.
+func read[T any](s *Store, capture func(*view), use func(*view) (T, error)) (T, error) {
+	s.files.RLock()
+	defer s.files.RUnlock()
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Head()
+	if err := s.refusal(); err != nil {
+		s.mu.Unlock()
+		var zero T
+		return zero, err
+	}
+	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position, retention: s.machine.Retention(), skips: s.machine.Skips()}
+	v.unmatchedTopics, v.unmatchedValues = &s.topics.Unmatched, &s.unmatchedValues
+	v.rewinds = pageRoom()
+	if capture != nil {
+		capture(v)
+	}
+	s.readers.Add(1)
+	defer s.readers.Done()
+	s.mu.Unlock()
+	defer v.tables.Close()
+	defer v.log.Close()
+	result, err := use(v)
+	return result, s.readFailed(err)
 }
 
-// Rules is the cluster's rules level, as far as this store has applied.
-func (s *Store) Rules() ident.RulesLevel {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Rules()
+// readFailed notes damage, unless the store has failed meanwhile: it then lacks what it could not write.
+func (s *Store) readFailed(err error) error {
+	if failure := s.health.Failure(); err != nil && failure != nil {
+		return failure
+	}
+	return s.health.Note(err)
 }
 
-// Sessions counts the cluster's sessions, connected or not.
-func (s *Store) Sessions() uint64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Sessions()
-}
-
-// Unflushed is the bytes of changes that only memory has.
-func (s *Store) Unflushed() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.unflushed()
+// readTopics runs use on a view that has the indexes of some topics.
+func (s *Store) readTopics(names []string, use func(*view) error) error {
+	_, err := read(s, func(v *view) {
+		for _, name := range names {
+			v.indexes = append(v.indexes, s.topics.Index(name))
+		}
+	}, func(v *view) (struct{}, error) { return struct{}{}, use(v) })
+	return err
 }

@@ -7,9 +7,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/seglog"
 )
 
 const (
@@ -133,4 +138,110 @@ func (p *pace) wait(d time.Duration) error {
 	}
 	p.since = time.Now()
 	return p.err
+}
+
+// copyChecker checks the files of a copy of the store that nothing has open.
+type copyChecker struct {
+	fs   vfs.FS
+	root string
+	log  *seglog.Reader
+	// The log is unchecked from next up to head.
+	next, head ident.Position
+}
+
+// inspectCopy checks all but the contents of tables and segments.
+func inspectCopy(fsys vfs.FS, root string) (*copyChecker, error) {
+	c := &copyChecker{fs: fsys, root: root}
+	err := kv.Inspect(fsys, fsys.PathJoin(root, tablesDir), func(tables kv.Reader) error {
+		meta, err := schema.GetMeta(tables)
+		c.next, c.head = firstNeeded(meta.Retention.Trimmed.Position, meta.Head.Position), meta.Head.Position
+		return err
+	})
+	if err == nil {
+		c.log, err = seglog.Inspect(fsys, fsys.PathJoin(root, logDir))
+	}
+	if err == nil { // from here on, a missing segment shows as a short one before it
+		err = c.logThrough(c.next)
+	}
+	return c, err
+}
+
+// checkCopy checks every file.
+func checkCopy(fsys vfs.FS, root string) error {
+	c, err := inspectCopy(fsys, root)
+	if err != nil {
+		return err
+	}
+	names, err := fsys.List(fsys.PathJoin(root, tablesDir))
+	for _, name := range names {
+		if err := c.file(tablesDir, name); err != nil {
+			return err
+		}
+	}
+	return errors.Join(err, c.logThrough(c.head))
+}
+
+func (c *copyChecker) file(dir, name string) error {
+	if dir == tablesDir {
+		return kv.CheckFile(context.Background(), c.fs, c.fs.PathJoin(c.root, dir, name))
+	}
+	first, _ := seglog.First(name)
+	return c.logThrough(first)
+}
+
+// logThrough checks the segments up to the one that holds p.
+func (c *copyChecker) logThrough(p ident.Position) (err error) {
+	for err == nil && c.next <= min(p, c.head) {
+		c.next, err = c.log.Check(c.fs, c.next, c.head)
+	}
+	return err
+}
+
+// Digest is DigestInPieces without a pause.
+func (s *Store) Digest() (state.Digest, error) { return s.DigestInPieces(func() error { return nil }) }
+
+// keysPerPause is how many keys a digest reads between two calls of its pause.
+const keysPerPause = 1024
+
+// DigestInPieces hashes the replicated state. Stores that have applied the same commits have the
+// same digest. It reads every table, beside Apply, and calls pause between short pieces of that
+// work. It fails with pause's error. pause may sleep, but must not wait for another read of the store.
+func (s *Store) DigestInPieces(pause func() error) (state.Digest, error) {
+	s.files.RLock()
+	defer s.files.RUnlock()
+	if err := s.flushHoldingFiles(); err != nil {
+		return state.Digest{}, err
+	}
+	view := s.tables.Flushed()
+	defer view.Close()
+	tables := pausingReader{Reader: view, pause: func() error {
+		// An install that waits for the files holds up every new reader, so the digest then hurries.
+		if !s.files.TryRLock() {
+			return nil
+		}
+		s.files.RUnlock()
+		return pause()
+	}}
+	digest, err := schema.Digest(&tables)
+	if tables.stopped != nil {
+		return state.Digest{}, tables.stopped
+	}
+	return digest, s.readFailed(err)
+}
+
+// pausingReader calls pause during its scans, and ends a scan if that fails.
+type pausingReader struct {
+	schema.Reader
+	pause   func() error
+	keys    int
+	stopped error
+}
+
+func (r *pausingReader) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
+	return r.Reader.Scan(prefix, from, func(key, value []byte) bool {
+		if r.keys++; r.keys%keysPerPause == 0 {
+			r.stopped = r.pause()
+		}
+		return r.stopped == nil && visit(key, value)
+	})
 }

@@ -31,49 +31,14 @@ type view struct {
 	indexes []topics.Index
 }
 
-// read runs use on a view. If capture is given it runs first, at the view's
-// moment and under the lock, to take what the view needs from memory.
-func read[T any](s *Store, capture func(*view), use func(*view) (T, error)) (T, error) {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	s.mu.Lock()
-	if err := s.refusal(); err != nil {
-		s.mu.Unlock()
-		var zero T
-		return zero, err
-	}
-	v := &view{tables: s.tables.View(), log: s.log.Reader(), head: s.machine.Head().Position, retention: s.machine.Retention(), skips: s.machine.Skips()}
-	v.unmatchedTopics, v.unmatchedValues = &s.topics.Unmatched, &s.unmatchedValues
-	v.rewinds = pageRoom()
-	if capture != nil {
-		capture(v)
-	}
-	s.readers.Add(1)
-	defer s.readers.Done()
-	s.mu.Unlock()
-	defer v.tables.Close()
-	defer v.log.Close()
-	result, err := use(v)
-	return result, s.readFailed(err)
-}
+// room is what a page can still take.
+type room struct{ messages, bytes int }
 
-// readFailed notes damage, unless the store has failed meanwhile: it then lacks what it could not write.
-func (s *Store) readFailed(err error) error {
-	if failure := s.health.Failure(); err != nil && failure != nil {
-		return failure
-	}
-	return s.health.Note(err)
-}
+func pageRoom() room { return room{limits.PageMessages, limits.PageBytes} }
 
-// readTopics runs use on a view that has the indexes of some topics.
-func (s *Store) readTopics(names []string, use func(*view) error) error {
-	_, err := read(s, func(v *view) {
-		for _, name := range names {
-			v.indexes = append(v.indexes, s.topics.Index(name))
-		}
-	}, func(v *view) (struct{}, error) { return struct{}{}, use(v) })
-	return err
-}
+func (r *room) full() bool { return r.messages <= 0 || r.bytes <= 0 }
+
+func (r *room) take(m *state.Message) { r.messages, r.bytes = r.messages-1, r.bytes-m.Size() }
 
 // overdue reports whether a page is to end although it is not full.
 func (v *view) overdue() bool {
@@ -96,57 +61,13 @@ func (v *view) reaches(p ident.Position) error {
 	return nil
 }
 
-// run reads messages from from on: at least one, and none after through.
-func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
-	bodies, err := v.bodies(from, through, maxBytes)
-	if err != nil {
-		return nil, err
+// page reads from the front of positions, which are all that is wanted up to through.
+func (v *view) page(positions []ident.Position, through ident.Position) (state.LogPage, error) {
+	messages, err := v.messages(positions, limits.PageBytes)
+	if err == nil && len(messages) < len(positions) {
+		through = positions[len(messages)] - 1
 	}
-	messages := make([]*state.Message, len(bodies))
-	var decoder entry.Decoder
-	for i, body := range bodies {
-		if messages[i], err = decodeMessage(&decoder, from+ident.Position(i), body); err != nil {
-			return nil, err
-		}
-	}
-	return messages, nil
-}
-
-func decodeMessage(decoder *entry.Decoder, p ident.Position, body []byte) (*state.Message, error) {
-	m, err := schema.DecodeNext(decoder, p, body)
-	if err != nil {
-		return nil, &state.UnreadableError{Position: p, Cause: err}
-	}
-	return m, nil
-}
-
-func (v *view) bodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
-	if from == 0 || through > v.head {
-		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.head)
-	}
-	if from > v.retention.Trimmed.Position {
-		return v.log.Read(from, min(through, from+limits.PageMessages-1), maxBytes)
-	}
-	carried, err := schema.GetCarried(v.tables, from)
-	if err != nil {
-		return nil, err
-	}
-	body, err := v.log.Shared(from, int64(carried.Size), func() ([]byte, error) {
-		body, err := schema.GetBody(v.tables, from)
-		if body == nil && err == nil {
-			err = state.ErrPruned
-		}
-		return body, err
-	})
-	return [][]byte{body}, err
-}
-
-func (v *view) message(p ident.Position) (*state.Message, error) {
-	messages, err := v.run(p, p, 0)
-	if err != nil {
-		return nil, err
-	}
-	return messages[0], nil
+	return state.LogPage{Messages: messages, Through: through}, err
 }
 
 // nearby is how far apart two positions may be for one read of all between them to cost less than two reads.
@@ -186,32 +107,55 @@ func (v *view) messages(positions []ident.Position, budget int) ([]*state.Messag
 	return messages, nil
 }
 
-// page reads from the front of positions, which are all that is wanted up to through.
-func (v *view) page(positions []ident.Position, through ident.Position) (state.LogPage, error) {
-	messages, err := v.messages(positions, limits.PageBytes)
-	if err == nil && len(messages) < len(positions) {
-		through = positions[len(messages)] - 1
+func (v *view) message(p ident.Position) (*state.Message, error) {
+	messages, err := v.run(p, p, 0)
+	if err != nil {
+		return nil, err
 	}
-	return state.LogPage{Messages: messages, Through: through}, err
+	return messages[0], nil
 }
 
-// Messages reads the messages at positions, in that order. It stops after about
-// a page, and returns at least one.
-func (s *Store) Messages(positions []ident.Position) ([]*state.Message, error) {
-	return read(s, nil, func(v *view) ([]*state.Message, error) { return v.messages(positions, limits.PageBytes) })
+// run reads messages from from on: at least one, and none after through.
+func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
+	bodies, err := v.bodies(from, through, maxBytes)
+	if err != nil {
+		return nil, err
+	}
+	messages := make([]*state.Message, len(bodies))
+	var decoder entry.Decoder
+	for i, body := range bodies {
+		if messages[i], err = decodeMessage(&decoder, from+ident.Position(i), body); err != nil {
+			return nil, err
+		}
+	}
+	return messages, nil
 }
 
-// Session returns a client's session. Its Epoch is zero if there is none.
-func (s *Store) Session(client string) (state.Session, error) {
-	return read(s, nil, func(v *view) (state.Session, error) { return schema.GetSession(v.tables, client) })
+func (v *view) bodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
+	if from == 0 || through > v.head {
+		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.head)
+	}
+	if from > v.retention.Trimmed.Position {
+		return v.log.Read(from, min(through, from+limits.PageMessages-1), maxBytes)
+	}
+	carried, err := schema.GetCarried(v.tables, from)
+	if err != nil {
+		return nil, err
+	}
+	body, err := v.log.Shared(from, int64(carried.Size), func() ([]byte, error) {
+		body, err := schema.GetBody(v.tables, from)
+		if body == nil && err == nil {
+			err = state.ErrPruned
+		}
+		return body, err
+	})
+	return [][]byte{body}, err
 }
 
-// Groups lists the patterns of a client's shared subscriptions.
-func (s *Store) Groups(client string) ([]string, error) {
-	return read(s, nil, func(v *view) ([]string, error) { return schema.SharedPatterns(v.tables, client) })
-}
-
-// Producer returns a numbered producer. Its Epoch is zero if there is none.
-func (s *Store) Producer(name string) (state.Producer, error) {
-	return read(s, nil, func(v *view) (state.Producer, error) { return schema.GetProducer(v.tables, name) })
+func decodeMessage(decoder *entry.Decoder, p ident.Position, body []byte) (*state.Message, error) {
+	m, err := schema.DecodeNext(decoder, p, body)
+	if err != nil {
+		return nil, &state.UnreadableError{Position: p, Cause: err}
+	}
+	return m, nil
 }

@@ -12,11 +12,56 @@ import (
 )
 
 const (
+	// sessionsPerLook bounds the work for a page of a query that wants few.
+	sessionsPerLook = 16 * limits.PageMessages
+	// owedPages bounds the reads that count one backlog.
+	owedPages = 16
+)
+
+const (
 	// stepsPerSeek is how many topics a scan passes in about the time that it takes to start another.
 	stepsPerSeek = 16
 	// listedValueBytes bounds the values of one page. Each is read whole, for its checksum.
 	listedValueBytes = 4 * limits.MiB
 )
+
+// ListSessions returns one page, of about limits.PageBytes at most. It leaves out what is in flight.
+func (s *Store) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
+	return read(s, nil, func(v *view) (page state.SessionPage, _ error) {
+		last, looked, size := "", 0, 0
+		err := schema.ScanSessions(v.tables, q.Prefix, q.After, func(client string, session state.Session) bool {
+			if len(page.Sessions) == q.Limit || looked == sessionsPerLook || size >= limits.PageBytes {
+				page.Next = last
+				return false
+			}
+			if last, looked = client, looked+1; !session.Epoch.IsZero() && q.Wants(session) {
+				session.Inflight, session.Served.Unpositioned = nil, nil
+				page.Sessions = append(page.Sessions, state.NamedSession{Client: client, Session: session})
+				size += len(client) + len(session.User) + len(session.Producer)
+			}
+			return true
+		})
+		return page, err
+	})
+}
+
+// ListGroups returns one page of the shared groups, by pattern.
+func (s *Store) ListGroups(q state.NameQuery) (state.GroupPage, error) {
+	return read(s, nil, func(v *view) (page state.GroupPage, _ error) {
+		last, looked, size := "", 0, 0
+		err := schema.ScanGroups(v.tables, q.Prefix, q.After, func(pattern string, g *state.Group) bool {
+			if len(page.Groups) == q.Limit || looked == limits.PageMessages || size >= limits.PageBytes {
+				page.Next = last
+				return false
+			}
+			if last, looked = pattern, looked+1; g.Subscribers > 0 {
+				page.Groups, size = append(page.Groups, g.Summary(pattern)), size+len(pattern)
+			}
+			return true
+		})
+		return page, err
+	})
+}
 
 // ListTopics returns one page of the topics that start with the prefix, with their retained values.
 // Those that have a further level are folded into one branch, which costs at most a seek however
