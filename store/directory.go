@@ -5,124 +5,104 @@ import (
 	"errors"
 	"io/fs"
 	"math"
-	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/platform/budget"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/store/internal/disk"
 )
 
-// The directories of a store.
+// The folders in a store's directory.
 const (
+	// currentDir is the replica in use. Like every copy of the state, it holds a tablesDir and a logDir.
 	currentDir = "current"
-	// nextDir is a whole, durable copy that replaces currentDir. Naming it is the
-	// one step that decides an install; Open finishes what a crash cut short.
+	tablesDir  = "tables"
+	logDir     = "log"
+	// nextDir is a complete, durable copy that is about to replace currentDir. The rename to nextDir
+	// is the one step that decides an install. If a crash follows it, Open does the rest.
 	nextDir = "next"
-	// scratchDir holds exports, forks and the copy being received. Open empties it.
-	scratchDir  = "scratch"
+	// scratchDir holds exports, forks, uploads and the two folders below. Open empties it.
+	scratchDir = "scratch"
+	// receivedDir is a snapshot between Receive and Install.
 	receivedDir = scratchDir + "/received"
-	// discardedDir is what currentDir becomes for Discard to delete.
+	// discardedDir is the old currentDir while Discard deletes it.
 	discardedDir = scratchDir + "/discarded"
 )
 
-// The directories of one copy of the state.
-const (
-	tablesDir = "tables"
-	logDir    = "log"
-)
+var errNoScratchSpace = errors.New("the disk has too little room for temporary files")
 
-func (s *Store) path(elem ...string) string {
-	return s.fs.PathJoin(append([]string{s.dir}, elem...)...)
+// directory is the folder in which a store keeps its files, and the health of its disk.
+type directory struct {
+	fs     vfs.FS
+	root   string
+	health *disk.Health
 }
 
-func (s *Store) tidy() error {
-	if err := s.fs.RemoveAll(s.path(scratchDir)); err != nil {
+func (d directory) path(elem ...string) string {
+	return d.fs.PathJoin(append([]string{d.root}, elem...)...)
+}
+
+func (d directory) newScratchPath() string { return d.path(scratchDir, rand.Text()) }
+
+func (d directory) exists(elem ...string) (bool, error) {
+	_, err := d.fs.Stat(d.path(elem...))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// rename durably renames a folder, and waits for space if it must.
+func (d directory) rename(from, to string) error {
+	if err := d.health.Retry(func() error { return d.fs.Rename(d.path(from), d.path(to)) }); err != nil {
 		return err
 	}
-	return s.finishInstall()
+	return fsutil.SyncDir(d.fs, d.root)
 }
 
-func (s *Store) finishInstall() error {
-	if _, err := s.fs.Stat(s.path(nextDir)); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := s.fs.RemoveAll(s.path(currentDir)); err != nil {
-		return err
-	}
-	return s.rename(nextDir, currentDir)
-}
-
-func (s *Store) rename(from, to string) error {
-	if err := s.health.Retry(func() error { return s.fs.Rename(s.path(from), s.path(to)) }); err != nil {
-		return err
-	}
-	return fsutil.SyncDir(s.fs, s.dir)
-}
-
-// inCurrent makes an error about links in dir name the store's own files, which outlast them.
-func (s *Store) inCurrent(err error, dir string, elem ...string) error {
-	if err == nil {
-		return nil
-	}
-	return renamedError{err, strings.ReplaceAll(err.Error(), dir, s.path(append([]string{currentDir}, elem...)...))}
-}
-
-type renamedError struct {
-	error
-	text string
-}
-
-func (e renamedError) Error() string { return e.text }
-
-func (e renamedError) Unwrap() error { return e.error }
-
-// Room is the space on the store's disk, in bytes.
+// Room is the free space on the store's disk, in bytes.
 type Room struct {
-	// Free is the highest there is if the file system does not say.
+	// Free is math.MaxInt64 if the file system does not report it.
 	Free int64
-	// Spare is how much of that should stay free.
+	// Spare is how much of Free should stay unused.
 	Spare int64
 }
 
-// Fits reports whether so many more bytes leave the spare space free.
+// Fits reports whether writing so many bytes would leave the spare space free.
 func (r Room) Fits(bytes int64) bool { return bytes <= r.Free-r.Spare }
 
-// Room asks the file system.
-func (s *Store) Room() Room {
-	disk, err := s.fs.GetDiskUsage(s.dir)
+// Room asks the file system how much space is free.
+func (d directory) Room() Room {
+	usage, err := d.fs.GetDiskUsage(d.root)
 	if err != nil {
 		return Room{Free: math.MaxInt64}
 	}
-	return Room{Free: int64(min(disk.AvailBytes, math.MaxInt64)), Spare: int64(fsutil.Spare(disk))}
+	return Room{Free: int64(min(usage.AvailBytes, math.MaxInt64)), Spare: int64(fsutil.Spare(usage))}
 }
 
-// DiskBytes estimates what removing the store and its fork frees. A fork shares the store's files
-// by hard links, so only the larger of the two counts.
-func (s *Store) DiskBytes() int64 {
-	return max(fsutil.TreeSize(s.fs, s.path(currentDir)), fsutil.TreeSize(s.fs, s.path(scratchDir)))
+// DiskBytes estimates how much removing the store and its fork would free. A fork shares the
+// store's files by hard links, so only the larger of the two counts.
+func (d directory) DiskBytes() int64 {
+	return max(fsutil.TreeSize(d.fs, d.path(currentDir)), fsutil.TreeSize(d.fs, d.path(scratchDir)))
 }
 
-var errNoScratchRoom = errors.New("the disk has too little room for temporary files")
-
-// UploadFile creates a temporary file for an upload. It fails unless the disk has room for all that
-// MQTT and HTTP may upload at once, so that uploads never take the space that apply needs.
-func (s *Store) UploadFile() (budget.File, error) {
-	if !s.Room().Fits(2 * limits.InboundBytes) {
-		return nil, errNoScratchRoom
+// UploadFile creates a temporary file for an upload, which Close removes. It fails unless the disk can take
+// all that MQTT and HTTP may upload at once, so that uploads never use the space that apply needs.
+func (d directory) UploadFile() (budget.File, error) {
+	if !d.Room().Fits(2 * limits.InboundBytes) {
+		return nil, errNoScratchSpace
 	}
-	if err := s.fs.MkdirAll(s.path(scratchDir), 0o700); err != nil {
+	if err := d.fs.MkdirAll(d.path(scratchDir), 0o700); err != nil {
 		return nil, err
 	}
-	path := s.path(scratchDir, rand.Text())
-	file, err := s.fs.Create(path, vfs.WriteCategoryUnspecified)
+	path := d.newScratchPath()
+	file, err := d.fs.Create(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return nil, err
 	}
-	return uploadFile{file, s.fs, path}, nil
+	return uploadFile{file, d.fs, path}, nil
 }
 
 type uploadFile struct {

@@ -8,21 +8,26 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/host"
+	"github.com/braidmq/braidmq/store/internal/disk"
+	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/query"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
 // OpenSmall is Open with segments of a message or two.
 func OpenSmall(fs vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
-	return openLasting(host.Host{FS: fs}, dir, logger, 100)
+	s, err := open(directory{fs, dir, new(disk.Health)}, options{logger, kv.Open, 100})
+	if err == nil {
+		s.health.WaitForSpace(true)
+	}
+	return s, err
 }
 
 // ReadTables lets tests see the tables that no method of Store shows.
 func (s *Store) ReadTables(use func(schema.Reader)) error {
-	_, err := read(s, nil, func(v *view) (struct{}, error) {
-		use(v.tables)
+	_, err := query.Read(s, func(v *query.View) (struct{}, error) {
+		use(v.Tables)
 		return struct{}{}, nil
 	})
 	return err
@@ -34,29 +39,34 @@ func (s *Store) Reclaim() error { return errors.Join(s.Flush(), s.ReclaimFlushed
 // ReclaimFlushed is Reclaim without the flush.
 func (s *Store) ReclaimFlushed() error {
 	trimmed := s.trim()
-	_, err := s.collect(s.durable())
+	_, err := s.reclaimer.collect(s.running, s.lastFlushedRetention())
 	return errors.Join(trimmed, err)
+}
+
+func (s *Store) lastFlushedRetention() (retention state.Retention) {
+	s.locked(func(r *replica) { retention = r.flushedRetention })
+	return retention
 }
 
 // Readers changes when a trim begins to wait for reads.
 func (s *Store) Readers() *sync.WaitGroup {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.readers
+	return &s.openViews.WaitGroup
 }
 
-// FlushSoon does not wait for the next turn of the background flush.
+// FlushSoon starts the background flush without waiting for its ticker.
 func (s *Store) FlushSoon() { s.flushSoon.Raise() }
 
-// CollectAround runs between after a collection has taken its view.
+// CollectAround collects garbage, and calls between once the collector has opened its view.
 func (s *Store) CollectAround(between func()) error {
-	r := s.durable()
-	_, err := read(s, nil, func(v *view) (_ struct{}, err error) {
+	r := s.lastFlushedRetention()
+	_, err := query.Read(s, func(v *query.View) (_ struct{}, err error) {
 		between()
 		for _, table := range schema.GarbageTables {
-			garbage, _, failure := v.garbage([]byte{table}, &r)
+			garbage, _, failure := findGarbage(v, []byte{table}, &r)
 			for err = errors.Join(err, failure); len(garbage) > 0 && err == nil; {
-				garbage, err = s.deleteGarbage(garbage, &r)
+				garbage, err = s.reclaimer.deleteGarbage(garbage, &r)
 			}
 		}
 		return struct{}{}, err
@@ -64,10 +74,10 @@ func (s *Store) CollectAround(between func()) error {
 	return err
 }
 
-// TurnSize is how many keys the collector deletes if it takes a turn now.
+// TurnSize returns how many keys the collector deletes if it takes the lock now.
 func (s *Store) TurnSize() (int, error) {
-	r, absent := s.durable(), slices.Repeat([][]byte{{0xff}}, collectKeys)
-	left, err := s.deleteGarbage(absent, &r)
+	r, absent := s.lastFlushedRetention(), slices.Repeat([][]byte{{0xff}}, collectKeys)
+	left, err := s.reclaimer.deleteGarbage(absent, &r)
 	return len(absent) - len(left), err
 }
 
@@ -81,21 +91,12 @@ type Record struct {
 // Record returns a topic's record, which is zero if it has no message. Its cost
 // does not depend on the topic's history or refs.
 func (s *Store) Record(topic string) (Record, error) {
-	var (
-		newest schema.Newest
-		err    error
-	)
-	return read(s, func(*view) { newest, err = s.topics.Newest(topic) }, func(v *view) (Record, error) {
-		record := Record{Newest: newest.Live(&v.retention).Ref}
-		if err == nil {
-			record.Value, err = schema.GetValue(v.tables, &v.retention, topic)
+	return query.Read(s, func(v *query.View) (record Record, err error) {
+		var newest schema.Newest
+		s.locked(func(r *replica) { newest, err = r.topics.Newest(topic) })
+		if record.Newest = newest.Live(&v.Retention).Ref; err == nil {
+			record.Value, err = schema.GetValue(v.Tables, &v.Retention, topic)
 		}
 		return record, err
 	})
-}
-
-// SearchPauses counts the places at which the search for one page of a backlog lets other clients go first.
-func (s *Store) SearchPauses(filters []string, through ident.Position) (pauses int, _ error) {
-	err := Reader{Store: s}.find(&search{through: through}, filters, func() { pauses++ })
-	return pauses, err
 }

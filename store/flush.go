@@ -1,147 +1,140 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// flushEvery bounds how much a quiet node applies again after a crash.
-const flushEvery = 5 * time.Second
+const (
+	// flushEvery bounds how much a quiet node has to apply again after a crash.
+	flushEvery = 5 * time.Second
+	// syncEvery is how much may be written to the log before it is synced ahead of the flush. That keeps
+	// the flush's own sync short, which matters because Raft's syncs wait behind it.
+	syncEvery = 2 * limits.MiB
+)
 
-// syncEvery bounds what a flush has left to sync of the log. Raft's own syncs wait behind that.
-const syncEvery = 2 * limits.MiB
-
-func (s *Store) flushInBackground() {
+// flushLoop flushes and trims until ctx ends, and raises the given signals after each time.
+func (e *engine) flushLoop(ctx context.Context, afterFlush ...wake.Signal) {
 	ticker := time.NewTicker(flushEvery)
 	defer ticker.Stop()
 	for {
 		select {
-		case <-s.closing:
+		case <-ctx.Done():
 			return
 		case <-ticker.C:
-		case <-s.flushSoon:
-		case <-s.syncSoon:
-			s.syncLog()
+		case <-e.flushSoon:
+		case <-e.syncSoon:
+			e.syncLog()
 			continue
 		}
-		if s.Flush() != nil {
-			return // the next Apply reports it
+		if err := e.Flush(); err != nil {
+			return // The next Apply reports the error.
 		}
-		if err := s.trim(); err != nil {
-			s.logger.Warn("cannot remove the segments that retention has given up", "error", err)
+		if err := e.trim(); err != nil {
+			e.logger.Warn("cannot remove the segments that retention has given up", "error", err)
 		}
-		s.collectSoon.Raise()
-		s.compactSoon.Raise()
+		for _, signal := range afterFlush {
+			signal.Raise()
+		}
 	}
 }
 
-// syncLog keeps flushes out, since after a failed sync the next may succeed without the data.
-func (s *Store) syncLog() {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	s.flushing.Lock()
-	defer s.flushing.Unlock()
-	s.mu.Lock()
-	refusal := s.refusal()
-	s.mu.Unlock()
-	if refusal != nil {
-		return
-	}
-	if err := s.log.Sync(); err != nil {
-		_ = s.health.Fail(fmt.Errorf("sync the log in %s: %w", s.dir, err)) // the next Apply reports it
-	}
-}
-
-// Flush makes everything applied so far durable. Apply goes on meanwhile. On a full disk it
-// waits for space. After Discard it has nothing to do.
-func (s *Store) Flush() error {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	if err := s.flushHoldingFiles(); !errors.Is(err, ErrDiscarded) {
+// Flush makes everything applied so far durable, while Apply goes on. On a full disk it waits for
+// space. After Discard it does nothing.
+func (e *engine) Flush() error {
+	e.files.RLock()
+	defer e.files.RUnlock()
+	if err := e.flushHoldingFiles(); !errors.Is(err, ErrDiscarded) {
 		return err
 	}
 	return nil
 }
 
-func (s *Store) flushHoldingFiles() error {
-	s.flushing.Lock()
-	defer s.flushing.Unlock()
-	s.mu.Lock()
-	index, retention := s.machine.Head().Index, s.machine.Retention()
-	if err := s.refusal(); err != nil || index == s.flushed && s.unflushed() == 0 {
-		s.mu.Unlock()
+// flushHoldingFiles syncs the log, and then commits all changes to the tables as one Pebble batch.
+// In that order, the tables never point past the durable end of the log.
+func (e *engine) flushHoldingFiles() error {
+	e.flushing.Lock()
+	defer e.flushing.Unlock()
+	e.mu.Lock()
+	index, retention := e.machine.Head().Index, e.machine.Retention()
+	if err := e.checkUsable(); err != nil || index == e.flushed && e.unflushed() == 0 {
+		e.mu.Unlock()
 		return err
 	}
-	tables, topics := s.tables.Freeze(), s.topics.Freeze()
-	s.mu.Unlock()
+	tables, topics := e.tables.Freeze(), e.topics.Freeze()
+	e.mu.Unlock()
 
-	defer s.flushes.Since(time.Now())
-	// The log goes first, so that the tables never point past its durable end.
-	err := s.health.Retry(s.log.Drain)
+	defer e.flushes.Since(time.Now())
+	err := e.health.Retry(e.log.Drain)
 	if err == nil {
-		err = s.log.Sync()
+		err = e.log.Sync()
 	}
 	if err == nil {
 		err = tables.Commit(topics)
 	}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if err != nil {
-		return s.health.Fail(fmt.Errorf("flush the store in %s: %w", s.dir, err))
+		return e.health.Fail(fmt.Errorf("flush the store in %s: %w", e.root, err))
 	}
-	s.tables.Thaw()
-	s.flushed, s.flushedRetention = index, retention
+	e.tables.Thaw()
+	e.flushed, e.flushedRetention = index, retention
 	return nil
 }
 
-// durable is retention as of the last flush. Only what that has given up may be deleted,
-// since a crash takes the store back there.
-func (s *Store) durable() state.Retention {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.flushedRetention
+// syncLog syncs the log between flushes. No flush may run meanwhile: if this sync fails, the
+// kernel may drop the data, and the flush's sync would succeed without it.
+func (e *engine) syncLog() {
+	e.files.RLock()
+	defer e.files.RUnlock()
+	e.flushing.Lock()
+	defer e.flushing.Unlock()
+	if e.checkUsable() != nil {
+		return
+	}
+	if err := e.log.Sync(); err != nil {
+		_ = e.health.Fail(fmt.Errorf("sync the log in %s: %w", e.root, err)) // The next Apply reports the error.
+	}
 }
 
-// trim removes the segments that are gone, once the reads that may be in them are over.
-func (s *Store) trim() error {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	s.trimming.Lock()
-	defer s.trimming.Unlock()
-	s.mu.Lock()
-	gone, earlier := s.flushedRetention.Trimmed.Position, s.readers
-	if s.refusal() != nil || !s.log.Spent(gone) {
-		s.mu.Unlock()
-		return nil
-	}
-	s.readers = new(sync.WaitGroup)
-	s.mu.Unlock()
-	earlier.Wait()
-	return s.log.Trim(gone)
+// trim removes the segments that retention had dropped by the last flush. It first waits for the
+// views that are open, which may still read those segments.
+func (e *engine) trim() error {
+	return e.ifUsable(func(r *replica) error {
+		e.trimming.Lock()
+		defer e.trimming.Unlock()
+		e.mu.Lock()
+		trimmed, earlier := r.flushedRetention.Trimmed.Position, e.openViews
+		if e.checkUsable() != nil || !r.log.Spent(trimmed) {
+			e.mu.Unlock()
+			return nil
+		}
+		e.openViews = &viewGroup{engine: e}
+		e.mu.Unlock()
+		earlier.Wait()
+		return r.log.Trim(trimmed)
+	})
 }
 
-// link takes the tables before the log. The log may then be longer than the
-// tables say, which is what Open expects after a crash anyway.
-func (s *Store) link(root string) error {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	s.trimming.Lock()
-	defer s.trimming.Unlock()
-	if err := s.flushHoldingFiles(); err != nil {
-		return err
-	}
-	gone := s.durable().Trimmed.Position // no later than the checkpoint's
-	s.flushing.Lock()
-	err := s.tables.Checkpoint(s.fs.PathJoin(root, tablesDir))
-	s.flushing.Unlock()
-	if err == nil {
-		err = s.log.Link(s.fs.PathJoin(root, logDir), gone)
-	}
-	return s.health.Note(err)
+// Flushed returns the last commit that a crash would not take back.
+func (e *engine) Flushed() (index ident.Index) {
+	e.locked(func(r *replica) { index = r.flushed })
+	return index
 }
+
+// Unflushed estimates the bytes of the changes that are only in memory.
+func (e *engine) Unflushed() (bytes int) {
+	e.locked(func(r *replica) { bytes = r.unflushed() })
+	return bytes
+}
+
+// Flushes returns the histogram of how long flushes have taken.
+func (e *engine) Flushes() *meter.Latency { return &e.flushes }

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
-	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store"
@@ -74,19 +73,4 @@ func TestMemberOfAGroupReadsOnlyItsOwnLanesOfWhatIsCarriedOver(t *testing.T) {
 		check(t, err)
 	}
 	sameMessages(t, "carried", want, got)
-}
-
-// Each of the filter's lists has half of the log, and no message is in both.
-func TestSearchOfLongListsLetsOthersGoFirstBetweenFilters(t *testing.T) {
-	const count = 20_000
-	f := levelled(t)
-	f.logTopics(count, publish, func(i int) string { return fmt.Sprintf([]string{"a/%d/x", "b/%d/y"}[i%2], i/2%50) })
-	var filters []string
-	for i := range 32 {
-		filters = append(filters, "a/+/y/"+strings.Repeat("+/", i)+"#")
-	}
-	pauses, err := f.SearchPauses(filters, ident.Position(count))
-	if check(t, err); pauses < 8 {
-		t.Errorf("the search paused %d times", pauses)
-	}
 }

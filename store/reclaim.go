@@ -4,98 +4,120 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/store/internal/query"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
 const (
-	// collectKeys is how many keys one view of a collection looks at.
+	// collectKeys is how many keys the collector examines in one view.
 	collectKeys = 16384
-	// A turn at the lock deletes deleteKeys of them, and keysPerMessage for each message since the last
-	// turn. A busy apply takes every other turn, and would otherwise make garbage faster than it goes.
+	// Each time it has the lock, the collector deletes deleteKeys keys, plus keysPerMessage for each message
+	// logged since the last time. A busy apply would otherwise make garbage faster than it is deleted.
 	deleteKeys     = 256
 	keysPerMessage = 8
-	// collectRest makes passing over live keys take a tenth of one core at most. Garbage earns
-	// no rest: more would gather during it, and each rest would be longer than the last.
-	collectRest = 9
+	// collectRestRatio limits the time spent on live keys to a tenth of one core. Time spent on garbage
+	// earns no rest: more would gather meanwhile, and each rest would be longer than the last.
+	collectRestRatio = 9
+	// minReleased is how much carried-over data must have been released to make a compaction worthwhile. It
+	// must also be an eighth of what is still carried over, since the compaction may rewrite all of that.
+	minReleased = 8 * limits.MiB
 )
 
-func (s *Store) collectInBackground() {
-	var (
-		collected state.Retention
-		// in is the copy that was collected. An installed one brings its sender's garbage.
-		in *replica
-	)
-	for {
-		select {
-		case <-s.closing:
-			return
-		case <-s.collectSoon:
-		}
-		s.mu.Lock()
-		r, current := s.flushedRetention, s.replica
-		s.mu.Unlock()
-		if r.Trimmed.Position == 0 || current == in && r.Trimmed == collected.Trimmed && r.Horizon == collected.Horizon {
+// reclaimer frees the space in the tables that retention has given up. Index keys below the start of the
+// log already count as absent to apply, to readers and to the digest, so each node deletes them in its own
+// time. It goes by the retention of the last flush, because a crash takes the store back there.
+type reclaimer struct {
+	engine interface {
+		query.Store
+		locked(use func(*replica))
+		ifUsable(use func(*replica) error) error
+	}
+	logger    *slog.Logger
+	flushSoon wake.Signal
+	// deletedAt is where the log ended at the last call of deleteGarbage. The engine's lock guards it.
+	deletedAt ident.Position
+}
+
+// collectLoop deletes garbage keys after each flush that has moved retention on.
+func (c *reclaimer) collectLoop(ctx context.Context, flushed wake.Signal) {
+	// A pass is also due for another replica, since an installed snapshot brings its sender's garbage.
+	type pass struct {
+		replica *replica
+		trimmed entry.CutPoint
+		horizon ident.Version
+	}
+	var last pass
+	for await(ctx, flushed) {
+		var (
+			r    state.Retention
+			next pass
+		)
+		c.engine.locked(func(current *replica) {
+			r = current.flushedRetention
+			next = pass{current, r.Trimmed, r.Horizon}
+		})
+		if r.Trimmed.Position == 0 || next == last {
 			continue
 		}
-		wasted, err := s.collect(r)
+		wasted, err := c.collect(ctx, r)
 		if err != nil {
-			s.logger.Warn("cannot delete the keys that retention has made void", "error", err)
+			c.logger.Warn("cannot delete the keys that retention has made void", "error", err)
 		}
-		collected, in = r, current
-		select {
-		case <-s.closing:
-			return
-		case <-time.After(collectRest * wasted):
-		}
+		last = next
+		wake.Sleep(ctx, collectRestRatio*wasted)
 	}
 }
 
-// collect deletes the keys that r makes void, and returns the time that it spent on
-// others. It changes nothing that can be read.
-func (s *Store) collect(r state.Retention) (wasted time.Duration, _ error) {
+// await waits for a signal, and reports false if ctx has ended.
+func await(ctx context.Context, signal wake.Signal) bool {
+	select {
+	case <-ctx.Done():
+	case <-signal:
+	}
+	return ctx.Err() == nil
+}
+
+// collect deletes the keys that are garbage under r, and returns the time that it spent on live keys.
+// No reader can tell the difference.
+func (c *reclaimer) collect(ctx context.Context, r state.Retention) (wasted time.Duration, err error) {
 	for _, table := range schema.GarbageTables {
-		for from := []byte{table}; from != nil; {
-			select {
-			case <-s.closing:
-				return wasted, nil
-			default:
-			}
-			var err error
-			from, err = read(s, nil, func(v *view) ([]byte, error) {
+		for from := []byte{table}; from != nil && err == nil && ctx.Err() == nil; {
+			from, err = query.Read(c.engine, func(v *query.View) ([]byte, error) {
 				began := time.Now()
-				garbage, next, err := v.garbage(from, &r)
+				garbage, next, err := findGarbage(v, from, &r)
 				wasted += time.Since(began) * time.Duration(collectKeys-len(garbage)) / collectKeys
 				for len(garbage) > 0 && err == nil {
-					garbage, err = s.deleteGarbage(garbage, &r)
+					garbage, err = c.deleteGarbage(garbage, &r)
 				}
 				return next, err
 			})
-			if err != nil {
-				return wasted, err
-			}
 		}
 	}
-	return wasted, nil
+	return wasted, err
 }
 
-// garbage also returns the key to go on from, or nil at the end of from's table.
-func (v *view) garbage(from []byte, r *state.Retention) (garbage [][]byte, next []byte, _ error) {
+// findGarbage examines collectKeys keys, starting at from. next is the key to go on from, or nil at the end of the table.
+func findGarbage(v *query.View, from []byte, r *state.Retention) (garbage [][]byte, next []byte, _ error) {
 	var (
 		seen    int
 		damaged error
 	)
-	err := v.tables.Scan(from[:1], from, func(key, value []byte) bool {
-		if seen++; seen > collectKeys {
+	err := v.Tables.Scan(from[:1], from, func(key, value []byte) bool {
+		seen++
+		if seen > collectKeys {
 			next = bytes.Clone(key)
 			return false
 		}
-		var void bool
-		if void, damaged = schema.IsGarbage(key, value, r); void {
+		var isGarbage bool
+		if isGarbage, damaged = schema.IsGarbage(key, value, r); isGarbage {
 			garbage = append(garbage, bytes.Clone(key))
 		}
 		return damaged == nil
@@ -103,72 +125,59 @@ func (v *view) garbage(from []byte, r *state.Retention) (garbage [][]byte, next 
 	return garbage, next, cmp.Or(err, damaged)
 }
 
-// deleteGarbage takes one turn, and returns the keys that are left. It looks at each record
-// again, which apply may have begun anew meanwhile.
-func (s *Store) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]byte, _ error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tables.BeginBurst()
-	defer s.tables.EndBurst()
-	head := s.machine.Head().Position
-	turn := min(len(keys), deleteKeys+keysPerMessage*int(min(head-s.deletedAt, collectKeys)))
-	s.deletedAt = head
-	for _, key := range keys[:turn] {
-		if void, err := schema.IsStillGarbage(s.tables, s.topics.Newest, key, r); err != nil {
-			return nil, err
-		} else if void {
-			s.tables.Delete(key)
+// deleteGarbage takes the engine's lock once, deletes the first keys, and returns the others. It checks
+// each key again, because apply may have written the topic's record anew since the key was found.
+func (c *reclaimer) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]byte, err error) {
+	c.engine.locked(func(current *replica) {
+		current.tables.BeginBurst()
+		defer current.tables.EndBurst()
+		head := current.machine.Head().Position
+		count := min(len(keys), deleteKeys+keysPerMessage*int(min(head-c.deletedAt, collectKeys)))
+		c.deletedAt, left = head, keys[count:]
+		for _, key := range keys[:count] {
+			var isGarbage bool
+			if isGarbage, err = schema.IsStillGarbage(current.tables, current.topics.Newest, key, r); err != nil {
+				return
+			} else if isGarbage {
+				current.tables.Delete(key)
+			}
 		}
-	}
-	if s.unflushed() > limits.UnflushedBytes {
-		s.flushSoon.Raise()
-	}
-	return keys[turn:], nil
+		if current.unflushed() > limits.UnflushedBytes {
+			c.flushSoon.Raise()
+		}
+	})
+	return left, err
 }
 
-// Pebble frees a deleted value only when later writes cause a compaction of its range. No write may
-// ever come near a backlog that was carried over and then delivered, so the store asks for one.
+// compactLoop has Pebble compact the carried-over messages once many of them have been released. Pebble
+// frees a deleted value only when later writes cause a compaction of its range, and no write may ever
+// come near a backlog that was carried over and then delivered.
+func (c *reclaimer) compactLoop(ctx context.Context, flushed wake.Signal) {
+	for await(ctx, flushed) {
+		err := c.engine.ifUsable(func(current *replica) (err error) {
+			isDue := c.startCompaction()
+			for i := 0; isDue && err == nil && i < len(schema.CarriedTables); i++ {
+				err = current.tables.CompactPrefix(ctx, schema.CarriedTables[i])
+			}
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			c.logger.Warn("cannot free the space of messages that are no longer carried over", "error", err)
+		}
+	}
+}
 
-// leastReleased is the smallest release that is worth a compaction. It must also be an eighth of
-// what is still carried over, since the compaction may write all of that again.
-const leastReleased = 8 * limits.MiB
+// startCompaction reports whether enough has been released for a compaction, and if so starts to count anew.
+func (c *reclaimer) startCompaction() (isDue bool) {
+	c.engine.locked(func(current *replica) {
+		// A release counts only once it is flushed, since Pebble has the deletions only then.
+		left := max(carriedSize(current.flushedRetention), carriedSize(current.machine.Retention()))
+		isDue = current.peakCarried >= left+max(minReleased, left/8)
+		if isDue {
+			current.peakCarried = left
+		}
+	})
+	return isDue
+}
 
 func carriedSize(r state.Retention) entry.Size { return r.Owed + r.Values }
-
-func (s *Store) compactInBackground() {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	s.background.Go(func() {
-		<-s.closing
-		cancel()
-	})
-	for {
-		select {
-		case <-s.closing:
-			return
-		case <-s.compactSoon:
-		}
-		if err := s.compactReleased(ctx); err != nil && ctx.Err() == nil {
-			s.logger.Warn("cannot free the space of messages that are no longer carried over", "error", err)
-		}
-	}
-}
-
-func (s *Store) compactReleased(ctx context.Context) error {
-	s.files.RLock()
-	defer s.files.RUnlock()
-	s.mu.Lock()
-	// A release counts only once it is flushed, and Pebble has the deletions.
-	left := max(carriedSize(s.flushedRetention), carriedSize(s.machine.Retention()))
-	isDue := s.refusal() == nil && s.mostCarried >= left+max(leastReleased, left/8)
-	if isDue {
-		s.mostCarried = left
-	}
-	s.mu.Unlock()
-	for i := 0; isDue && i < len(schema.CarriedTables); i++ {
-		if err := s.tables.CompactPrefix(ctx, schema.CarriedTables[i]); err != nil {
-			return err
-		}
-	}
-	return nil
-}

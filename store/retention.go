@@ -7,6 +7,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/store/internal/carry"
+	"github.com/braidmq/braidmq/store/internal/query"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -23,6 +24,14 @@ const (
 	maxGrace = 5 * time.Second
 )
 
+// planner works out, on the leader, the commands that drop old messages. That takes three steps:
+//
+//  1. The leader moves the floor (NextFloor). From then on, what is needed below it can only become less.
+//  2. The leader commits which messages below the floor to carry over, and that the rest is trimmed
+//     (Sweep). Because of step 1, it can plan that beside Apply, from a state that is a little old.
+//  3. Each node deletes what is trimmed, in its own time (engine.trim and reclaimer).
+type planner struct{ views query.Store }
+
 func millis(d time.Duration) ident.CommitTime { return ident.CommitTime(d.Milliseconds()) }
 
 func ageStep(policy state.Policy) time.Duration { return min(policy.Age/floorSteps, maxAgeStep) }
@@ -33,18 +42,18 @@ func SweepDue(r state.Retention, policy state.Policy) ident.CommitTime {
 }
 
 // NextFloor is where policy wants the floor at the commit time now, or zero if it may stay.
-func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.CutPoint, error) {
-	return read(s, nil, func(v *view) (entry.CutPoint, error) {
-		floor, tail := v.retention.Floor, v.retention.Tail
+func (p planner) NextFloor(policy state.Policy, now ident.CommitTime) (entry.CutPoint, error) {
+	return query.Read(p.views, func(v *query.View) (entry.CutPoint, error) {
+		floor, tail := v.Retention.Floor, v.Retention.Tail
 		if floor == tail {
 			return entry.CutPoint{}, nil
 		}
-		size := carry.LogSize(policy, v.retention.Owed)
+		size := carry.LogSize(policy, v.Retention.Owed)
 		olderThan := func(m entry.CutPoint, age ident.CommitTime) bool {
-			return v.skips.RunTime(m.Time)+ident.RunTime(age) <= v.skips.RunTime(now)
+			return v.Skips.RunTime(m.Time)+ident.RunTime(age) <= v.Skips.RunTime(now)
 		}
 		var next entry.CutPoint
-		err := v.marks(floor, func(m entry.CutPoint) bool {
+		err := marks(v, floor, func(m entry.CutPoint) bool {
 			left, age, spare := tail.Size-max(floor.Size, next.Size), millis(policy.Age), entry.Size(0)
 			if next.Position == 0 {
 				age, spare = age+millis(ageStep(policy)), policy.Size/floorSteps
@@ -61,13 +70,13 @@ func (s *Store) NextFloor(policy state.Policy, now ident.CommitTime) (entry.CutP
 
 // Excess is the position up to which the log must go for its size, or zero.
 // The part that is kept below the floor counts. Like the floor, it moves in steps.
-func (s *Store) Excess(policy state.Policy) (ident.Position, error) {
-	return read(s, nil, func(v *view) (through ident.Position, _ error) {
-		r, size := v.retention, carry.LogSize(policy, v.retention.Owed)
+func (p planner) Excess(policy state.Policy) (ident.Position, error) {
+	return query.Read(p.views, func(v *query.View) (through ident.Position, _ error) {
+		r, size := v.Retention, carry.LogSize(policy, v.Retention.Owed)
 		if kept := r.Tail.Size - r.Trimmed.Size; r.Trimmed == r.Floor || kept-min(kept, policy.Size/floorSteps) <= size {
 			return 0, nil
 		}
-		err := v.marks(r.Trimmed, func(m entry.CutPoint) bool {
+		err := marks(v, r.Trimmed, func(m entry.CutPoint) bool {
 			through = min(m.Position, r.Floor.Position)
 			return through < r.Floor.Position && r.Tail.Size-m.Size > size
 		})
@@ -82,14 +91,14 @@ func RoomForOwed(r state.Retention, policy state.Policy) entry.Size {
 }
 
 // marks visits the places above after at which the log can be cut, its end included.
-func (v *view) marks(after entry.CutPoint, visit func(entry.CutPoint) bool) error {
+func marks(v *query.View, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	more := true
-	err := schema.ScanMarks(v.tables, after, func(m entry.CutPoint) bool {
+	err := schema.ScanMarks(v.Tables, after, func(m entry.CutPoint) bool {
 		more = visit(m)
 		return more
 	})
-	if err == nil && more && after.Position < v.head {
-		visit(v.retention.Tail)
+	if err == nil && more && after.Position < v.Head {
+		visit(v.Retention.Tail)
 	}
 	return err
 }

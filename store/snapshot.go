@@ -1,218 +1,153 @@
 package store
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/store/internal/archive"
 	"github.com/braidmq/braidmq/store/internal/disk"
 )
 
-// exportLook is how often an export looks whether the disk still has room for its links.
-const exportLook = 100 * time.Millisecond
+// exportCheckEvery is how often an export checks that the disk can still afford its hard links.
+const exportCheckEvery = 100 * time.Millisecond
 
-var errExportOvertaken = errors.New("the copy of the store was read too slowly: this node's disk has no room for the files that retention has dropped since it began")
+var errExportTooSlow = errors.New("the copy of the store was read too slowly: this node's disk has no room for the files that retention has dropped since it began")
 
-// Export returns a stream of the store that holds at least everything applied so
-// far, and its exact size. It reads from hard links, so nothing is copied and
-// Apply goes on. The stream fails with damage.Err before a damaged file. It also fails
-// once it holds a segment that retention has dropped and the disk is short of space. The caller
-// closes it.
-func (s *Store) Export() (io.ReadCloser, int64, error) {
-	root := s.path(scratchDir, rand.Text())
+// snapshots sends and receives copies of the whole store, for Raft and for backups. It works in
+// scratchDir, and leaves the replica in use to the engine.
+type snapshots struct {
+	dir    directory
+	engine interface {
+		link(root string) error
+		openReplica(name string, health *disk.Health) (*replica, error)
+		needs(snapshot ident.Index) bool
+		installReceived() error
+	}
+	// received is the index of the snapshot in receivedDir, or zero if there is none.
+	received ident.Index
+}
+
+// Export returns a stream of the store that holds at least everything applied so far, and its exact
+// size. It reads from hard links, so nothing is copied and Apply goes on. The stream fails with
+// damage.Err before it gets to a damaged file. It also fails if the disk is short of space while the
+// links keep alive a segment that retention has dropped. The caller closes it.
+func (s *snapshots) Export() (io.ReadCloser, int64, error) {
+	fsys, root := s.dir.fs, s.dir.newScratchPath()
+	failed := func(err error) error {
+		return s.dir.health.Note(fmt.Errorf("export the store: %w", replacePath(err, root, s.dir.path(currentDir))))
+	}
 	var files *archive.Archive
-	err := s.link(root)
+	err := s.engine.link(root)
 	if err == nil {
-		files, err = archive.List(s.fs, root, tablesDir, logDir)
+		files, err = archive.List(fsys, root, tablesDir, logDir)
 	}
 	var checker *copyChecker
 	if err == nil {
-		checker, err = inspectCopy(s.fs, root)
-	}
-	failed := func(err error) error {
-		return s.health.Note(fmt.Errorf("export the store: %w", s.inCurrent(err, root)))
+		checker, err = inspectCopy(fsys, root)
 	}
 	if err != nil {
-		return nil, 0, errors.Join(failed(err), s.fs.RemoveAll(root))
+		return nil, 0, errors.Join(failed(err), fsys.RemoveAll(root))
 	}
 	files.Check = func(dir, name string) error {
-		if err := checker.file(dir, name); err != nil {
+		if err := checker.checkFile(dir, name); err != nil {
 			return failed(err)
 		}
 		return nil
 	}
-	// A link that cannot be removed now goes with root.
-	files.Sent = func(dir, name string) { _ = s.fs.Remove(s.fs.PathJoin(root, dir, name)) }
+	// A link that cannot be removed now is removed with root.
+	files.Sent = func(dir, name string) { _ = fsys.Remove(fsys.PathJoin(root, dir, name)) }
+
 	reader, writer := io.Pipe()
+	stream := &exportStream{PipeReader: reader}
 	streaming, ended := context.WithCancel(context.Background())
-	var (
-		running sync.WaitGroup
-		removal error
-	)
-	running.Go(func() {
+	stream.running.Go(func() {
 		defer ended()
 		writer.CloseWithError(files.Stream(writer))
 	})
-	running.Go(func() {
-		for wake.Sleep(streaming, exportLook) {
-			if !s.Room().Fits(0) && s.holdsDropped(root) {
-				writer.CloseWithError(errExportOvertaken)
+	stream.running.Go(func() {
+		for wake.Sleep(streaming, exportCheckEvery) {
+			if !s.dir.Room().Fits(0) && s.linksDroppedSegment(root) {
+				writer.CloseWithError(errExportTooSlow)
 			}
 		}
-		removal = s.fs.RemoveAll(root) // at once, since a reader that has stalled does not close the stream
+		stream.removeErr = fsys.RemoveAll(root) // A reader that has stalled may never call Close.
 	})
-	return export{Reader: reader, close: sync.OnceValue(func() error {
-		reader.CloseWithError(errClosed)
-		running.Wait()
-		return removal
-	})}, files.Size(), nil
+	return stream, files.Size(), nil
 }
 
-// holdsDropped reports whether the links in root include a segment that the store has removed.
-func (s *Store) holdsDropped(root string) bool {
-	names, err := s.fs.List(s.fs.PathJoin(root, logDir))
+// linksDroppedSegment reports whether the links in root include a segment that the store has removed.
+func (s *snapshots) linksDroppedSegment(root string) bool {
+	names, err := s.dir.fs.List(s.dir.fs.PathJoin(root, logDir))
 	if err != nil || len(names) == 0 {
 		return false
 	}
-	_, err = s.fs.Stat(s.path(currentDir, logDir, slices.Min(names)))
-	return errors.Is(err, fs.ErrNotExist)
+	exists, err := s.dir.exists(currentDir, logDir, slices.Min(names))
+	return err == nil && !exists
 }
 
-type export struct {
-	io.Reader
-	close func() error
+type exportStream struct {
+	*io.PipeReader
+	running   sync.WaitGroup
+	removeErr error
 }
 
-func (e export) Close() error { return e.close() }
+func (s *exportStream) Close() error {
+	s.CloseWithError(errClosed)
+	s.running.Wait()
+	return s.removeErr
+}
 
-// Receive durably stages what another store exported, and checks every checksum in it. It
-// changes nothing until Install, and its errors, a full disk or damage.Err among them, are no
-// Trouble for this store. Only one Receive or Install may run at a time.
-func (s *Store) Receive(stream io.Reader) error {
+// Receive durably stages what another store has exported, and checks every checksum in it. The store's
+// state stays as it is until Install. No error of Receive, not even a full disk or a damage.Err,
+// counts as Trouble for this store. Only one Receive or Install may run at a time.
+func (s *snapshots) Receive(stream io.Reader) error {
 	return s.ReceiveAfter(stream, func(int64) error { return nil })
 }
 
 // ReceiveAfter is Receive, but first tells prepare how many bytes it will write. prepare may call Discard.
-func (s *Store) ReceiveAfter(stream io.Reader, prepare func(size int64) error) error {
+func (s *snapshots) ReceiveAfter(stream io.Reader, prepare func(size int64) error) error {
+	fsys, root := s.dir.fs, s.dir.path(receivedDir)
 	s.received = 0
-	err := s.fs.RemoveAll(s.path(receivedDir))
+	err := fsys.RemoveAll(root)
 	if err == nil {
-		err = archive.Extract(s.fs, s.path(receivedDir), stream, prepare)
+		err = archive.Extract(fsys, root, stream, prepare)
 	}
 	if err == nil {
-		err = checkCopy(s.fs, s.path(receivedDir))
+		err = checkCopy(fsys, root)
 	}
 	var (
 		staged *replica
 		health disk.Health
 	)
 	if err == nil {
-		staged, err = s.openReplica(receivedDir, &health)
+		staged, err = s.engine.openReplica(receivedDir, &health)
 	}
 	if err == nil {
 		err = errors.Join(staged.close(), health.Failure())
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("receive a snapshot: %w", err), s.fs.RemoveAll(s.path(receivedDir)))
+		return errors.Join(fmt.Errorf("receive a snapshot: %w", err), fsys.RemoveAll(root))
 	}
-	s.received = staged.machine.Head().Index
+	s.received = staged.flushed
 	return nil
 }
 
-// Install replaces the state with what Receive staged, unless the store is
-// already as far, and reports whether it did. A crash leaves the old state or the
-// new one. It must not run beside Apply.
-func (s *Store) Install() (replaced bool, err error) {
-	s.mu.Lock()
-	needed := s.received > s.machine.Head().Index || s.received > 0 && s.isDiscarded()
-	s.mu.Unlock()
-	if !needed {
-		return false, s.fs.RemoveAll(s.path(receivedDir))
+// Install replaces the state with what Receive has staged, unless the store is already as far, and
+// reports whether it did. A crash leaves the old state or the new one. It must not run beside Apply.
+func (s *snapshots) Install() (replaced bool, _ error) {
+	if !s.engine.needs(s.received) {
+		return false, s.dir.fs.RemoveAll(s.dir.path(receivedDir))
 	}
-	err = s.swap()
-	return err == nil, err
+	if err := s.engine.installReceived(); err != nil {
+		return false, err
+	}
+	s.received = 0
+	return true, nil
 }
-
-func (s *Store) swap() error {
-	s.files.Lock()
-	defer s.files.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var err error
-	if !s.isDiscarded() {
-		if err := s.refusal(); err != nil {
-			return err
-		}
-		err = s.close()
-	}
-	err = errors.Join(err, s.health.Failure())
-	if err == nil {
-		err = s.rename(receivedDir, nextDir)
-	}
-	if err == nil {
-		err = s.finishInstall()
-	}
-	var installed *replica
-	if err == nil {
-		installed, err = s.openReplica(currentDir, s.health)
-	}
-	if err != nil {
-		s.closed = fmt.Errorf("%w: %w", errClosed, s.health.Fail(fmt.Errorf("install a snapshot: %w", err)))
-		return s.closed
-	}
-	s.replica, s.flushed, s.flushedRetention = installed, installed.machine.Head().Index, installed.machine.Retention()
-	s.clocks.observe(installed.machine.Head())
-	s.closed, s.received = nil, 0
-	return nil
-}
-
-// ErrDiscarded is the error of every read and of Apply, from Discard until Install.
-var ErrDiscarded = errors.New("this node has deleted its store to make room for a snapshot, and has not yet received that")
-
-// Discard deletes the store's files, to make room for Receive. Until Install, only the methods
-// that need no file work, such as Head and Origin, and they answer as they did before. A crash
-// leaves the store whole or empty. A fork keeps its files until it is closed.
-func (s *Store) Discard() error {
-	if err := s.moveAside(); err != nil {
-		return fmt.Errorf("delete the store: %w", err)
-	}
-	return s.fs.RemoveAll(s.path(discardedDir))
-}
-
-func (s *Store) moveAside() error {
-	// A write that waits for space holds the lock that comes next.
-	if err := cmp.Or(s.Trouble(), fsutil.MkdirAll(s.fs, s.path(scratchDir))); err != nil {
-		return err
-	}
-	s.files.Lock()
-	defer s.files.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.isDiscarded() {
-		return nil
-	}
-	if err := s.refusal(); err != nil {
-		return err
-	}
-	err := errors.Join(s.close(), s.health.Failure())
-	if err == nil {
-		err = s.rename(currentDir, discardedDir)
-	}
-	if s.closed = ErrDiscarded; err != nil {
-		s.closed = fmt.Errorf("%w: %w", errClosed, s.health.Fail(err))
-	}
-	return err
-}
-
-// isDiscarded needs mu.
-func (s *Store) isDiscarded() bool { return errors.Is(s.closed, ErrDiscarded) }

@@ -3,149 +3,93 @@ package store
 import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/store/internal/rules"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Head says how far the store has got.
-func (s *Store) Head() state.Head {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Head()
+// fromMachine returns what get reads from the state machine's memory, under mu.
+func fromMachine[T any](e *engine, get func(*rules.Machine) T) T {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return get(e.machine)
 }
 
-// Rules is the cluster's rules level, as far as this store has applied.
-func (s *Store) Rules() ident.RulesLevel {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Rules()
-}
+// Head describes the last commit that was applied.
+func (e *engine) Head() state.Head { return fromMachine(e, (*rules.Machine).Head) }
+
+// Rules returns the cluster's rules level, as far as this store has applied.
+func (e *engine) Rules() ident.RulesLevel { return fromMachine(e, (*rules.Machine).Rules) }
 
 // Sessions counts the cluster's sessions, connected or not.
-func (s *Store) Sessions() uint64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Sessions()
-}
+func (e *engine) Sessions() uint64 { return fromMachine(e, (*rules.Machine).Sessions) }
 
 // Retention says how much of the log is left.
-func (s *Store) Retention() state.Retention {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Retention()
+func (e *engine) Retention() state.Retention { return fromMachine(e, (*rules.Machine).Retention) }
+
+// Skips returns the gaps in the cluster's time, which convert between commit time and run time.
+func (e *engine) Skips() state.Skips { return fromMachine(e, (*rules.Machine).Skips) }
+
+// Due returns when an entry.Tick may next have something to do, or zero if no timer is set.
+func (e *engine) Due() ident.CommitTime {
+	return fromMachine(e, func(m *rules.Machine) ident.CommitTime {
+		if m.Due() == 0 {
+			return 0
+		}
+		return m.Skips().CommitTime(m.Due())
+	})
 }
 
-// Flushed is the last commit that a crash would not take back.
-func (s *Store) Flushed() ident.Index {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.flushed
-}
+// Now returns the time of the last commit, plus the time that has passed since on the monotonic clock.
+func (e *engine) Now() ident.CommitTime { return e.commitClock.Now() }
 
-// Unflushed is the bytes of changes that only memory has.
-func (s *Store) Unflushed() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.unflushed()
-}
+// SteadyNow is like Now, but leaves out jumps of the clocks. Messages expire by it.
+func (e *engine) SteadyNow() ident.SteadyTime { return ident.SteadyTime(e.steadyClock.Now()) }
 
-// Flushes are how long each has taken.
-func (s *Store) Flushes() *meter.Latency { return &s.flushes }
+// Origins lists, by node, the origins that are open or have lost entries, and the latest
+// limits.SealedOrigins of the others.
+func (e *engine) Origins() []state.Origin { return fromMachine(e, (*rules.Machine).Origins) }
 
-// clocks carry the last commit's times forward, without regard to this node's wall clock.
-type clocks struct{ commit, steady *ident.CommitClock }
+// LiveOrigins lists the origins that may have connections, in no particular order.
+func (e *engine) LiveOrigins() []ident.Origin { return fromMachine(e, (*rules.Machine).LiveOrigins) }
 
-func newClocks(head state.Head) clocks {
-	return clocks{ident.NewCommitClock(head.Time), ident.NewCommitClock(ident.CommitTime(head.SteadyTime()))}
-}
-
-func (c clocks) observe(head state.Head) {
-	c.commit.Observe(head.Time)
-	c.steady.Observe(ident.CommitTime(head.SteadyTime()))
-}
-
-// follow sets the clocks of a fork to those of its store.
-func (c clocks) follow(other clocks) {
-	c.commit.Observe(other.commit.Now())
-	c.steady.Observe(other.steady.Now())
-}
-
-// Now is the commit time as it would be now, if no clock had jumped since the last commit.
-func (s *Store) Now() ident.CommitTime { return s.clocks.commit.Now() }
-
-// SteadyNow is the time that messages expire by.
-func (s *Store) SteadyNow() ident.SteadyTime { return ident.SteadyTime(s.clocks.steady.Now()) }
-
-// Skips converts between commit time and run time.
-func (s *Store) Skips() state.Skips {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Skips()
-}
-
-// Due is when an entry.Tick may next have something to do, or zero if nothing waits.
-func (s *Store) Due() ident.CommitTime {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if due := s.machine.Due(); due != 0 {
-		return s.machine.Skips().CommitTime(due)
-	}
-	return 0
-}
-
-// Origin returns what is known of one origin, however old. That is zero if nothing is, or if
-// the origin cannot be read; Trouble then reports the damage.
-func (s *Store) Origin(incarnation ident.Incarnation) state.Origin {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	o, inMemory := s.machine.Origin(incarnation)
-	if inMemory || s.refusal() != nil {
+// Origin returns what is known of one origin, however old. The result is zero if the origin is
+// unknown, or if it cannot be read; Trouble then reports the damage.
+func (e *engine) Origin(incarnation ident.Incarnation) state.Origin {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	o, inMemory := e.machine.Origin(incarnation)
+	if inMemory || e.checkUsable() != nil {
 		return o
 	}
-	o, err := schema.GetOrigin(s.tables, incarnation)
-	if s.health.Note(err) != nil {
+	o, err := schema.GetOrigin(e.tables, incarnation)
+	if err != nil {
+		_ = e.health.Note(err)
 		return state.Origin{}
 	}
 	return o
 }
 
-// OriginName is how users see the origin of a message.
-func (s *Store) OriginName(incarnation ident.Incarnation) string {
+// OriginName returns the name under which users see the origin of a message.
+func (e *engine) OriginName(incarnation ident.Incarnation) string {
 	if incarnation == ident.Cluster {
 		return "will"
 	}
-	name, ok := s.originNames.Load(incarnation)
+	name, ok := e.originNames.Load(incarnation)
 	if !ok {
-		name = s.Origin(incarnation).String()
-		s.originNames.Store(incarnation, name)
+		name = e.Origin(incarnation).String()
+		e.originNames.Store(incarnation, name)
 	}
 	return name.(string)
 }
 
-// Origins lists, by node, the origins that are open or have lost entries, and the latest
-// limits.SealedOrigins of the others.
-func (s *Store) Origins() []state.Origin {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.Origins()
-}
+// Trouble returns nil while the store is healthy, and never waits for the disk. Otherwise it
+// returns the first of these that applies:
+//
+//   - the failure that has stopped the store, such as a failed sync,
+//   - an error that wraps syscall.ENOSPC, while a write waits for space,
+//   - a damage.Err, for good, once any read has found damage.
+func (e *engine) Trouble() error { return e.health.Trouble() }
 
-// LiveOrigins names the origins that may have connections, in no order.
-func (s *Store) LiveOrigins() []ident.Origin {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.machine.LiveOrigins()
-}
-
-// Site tells which node an origin is a run of. It is zero if the origin is unknown.
-func (s *Store) Site(incarnation ident.Incarnation) ident.Site {
-	if site, ok := s.sites.Load(incarnation); ok {
-		return site.(ident.Site)
-	}
-	o := s.Origin(incarnation)
-	if o.Node == "" {
-		return 0
-	}
-	s.sites.Store(incarnation, ident.SiteOf(o.Node))
-	return ident.SiteOf(o.Node)
-}
+// StopWaiting makes every write that finds the disk full fail the store, including one that is waiting
+// now. A caller that must wait for Apply or Flush before it calls Close would otherwise hang on a full disk.
+func (e *engine) StopWaiting() { e.health.WaitForSpace(false) }

@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/carry"
+	"github.com/braidmq/braidmq/store/internal/query"
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
@@ -49,13 +50,13 @@ func (e *BlockedError) Error() string {
 // Sweep works out what is still needed of the next part of the log below the floor, and
 // commits that, and then that the part is gone. It reads beside Apply. If it is cut
 // short, this node or another can begin again.
-func (s *Store) Sweep(terms SweepTerms) error {
-	plan, err := read(s, nil, func(v *view) (*carry.Plan, error) {
+func (p planner) Sweep(terms SweepTerms) error {
+	plan, err := query.Read(p.views, func(v *query.View) (*carry.Plan, error) {
 		// The floor may have been the end of the log, and so be missing from the marks.
-		r, through := v.retention, v.retention.Floor
+		r, through := v.Retention, v.Retention.Floor
 		enough := min(r.Trimmed.Position+limits.PlanMessages, cmp.Or(terms.Through, through.Position))
 		var inside []entry.CutPoint
-		err := v.marks(r.Trimmed, func(m entry.CutPoint) bool {
+		err := marks(v, r.Trimmed, func(m entry.CutPoint) bool {
 			switch {
 			case m.Position >= through.Position:
 			case m.Position >= enough:
@@ -65,7 +66,7 @@ func (s *Store) Sweep(terms SweepTerms) error {
 			}
 			return m.Position < through.Position
 		})
-		plan := carry.NewPlan(r, through, terms.Policy, terms.Shipped, s.Site, terms.Commit)
+		plan := carry.NewPlan(r, through, terms.Policy, terms.Shipped, p.views.Site, terms.Commit)
 		plan.CarryUpTo(terms.Room)
 		if terms.Lossless {
 			plan.DropNothing(inside)
@@ -73,13 +74,13 @@ func (s *Store) Sweep(terms SweepTerms) error {
 		return plan, err
 	})
 	if err == nil {
-		err = s.eachOwner(plan, plan.HearSession, plan.HearGroup)
+		err = p.eachOwner(plan, plan.HearSession, plan.HearGroup)
 	}
 	if err == nil {
-		err = s.readSwept(plan, terms.GiveUp)
+		err = p.readSwept(plan, terms.GiveUp)
 	}
 	if err == nil && plan.OwesAny() {
-		err = s.eachOwner(plan, plan.SettleSession, plan.SettleGroup)
+		err = p.eachOwner(plan, plan.SettleSession, plan.SettleGroup)
 	}
 	if err == nil {
 		err = plan.Finish()
@@ -90,16 +91,16 @@ func (s *Store) Sweep(terms SweepTerms) error {
 	return err
 }
 
-func (s *Store) eachOwner(plan *carry.Plan, session func(carry.Session) error, group func(carry.Group) error) error {
-	err := eachPaged(s, session, func(v *view, after *carry.Session) (page []carry.Session, err error) {
-		err = schema.ScanSessions(v.tables, "", after.Client, func(client string, stored state.Session) bool {
+func (p planner) eachOwner(plan *carry.Plan, session func(carry.Session) error, group func(carry.Group) error) error {
+	err := eachPaged(p.views, session, func(v *query.View, after *carry.Session) (page []carry.Session, err error) {
+		err = schema.ScanSessions(v.Tables, "", after.Client, func(client string, stored state.Session) bool {
 			page = append(page, carry.Session{Client: client, Session: stored})
 			return len(page) < ownersPerView
 		})
 		for i := 0; err == nil && i < len(page); i++ {
 			o := &page[i]
-			if o.Held, err = v.held(entry.Owner{Name: o.Client}, o.CarriedOver); err == nil && plan.NeedsSubscriptions(o) {
-				o.Subscriptions, err = schema.Subscriptions(v.tables, o.Client)
+			if o.Held, err = held(v, entry.Owner{Name: o.Client}, o.CarriedOver); err == nil && plan.NeedsSubscriptions(o) {
+				o.Subscriptions, err = schema.Subscriptions(v.Tables, o.Client)
 			}
 		}
 		return page, err
@@ -107,21 +108,21 @@ func (s *Store) eachOwner(plan *carry.Plan, session func(carry.Session) error, g
 	if err != nil {
 		return err
 	}
-	return eachPaged(s, group, func(v *view, after *carry.Group) (page []carry.Group, err error) {
-		err = schema.ScanGroups(v.tables, "", after.Pattern, func(pattern string, stored *state.Group) bool {
+	return eachPaged(p.views, group, func(v *query.View, after *carry.Group) (page []carry.Group, err error) {
+		err = schema.ScanGroups(v.Tables, "", after.Pattern, func(pattern string, stored *state.Group) bool {
 			page = append(page, carry.Group{Pattern: pattern, Group: stored})
 			return len(page) < ownersPerView
 		})
 		for i := 0; err == nil && i < len(page); i++ {
-			page[i].Held, err = v.held(entry.Owner{IsGroup: true, Name: page[i].Pattern}, page[i].CarriedOver)
+			page[i].Held, err = held(v, entry.Owner{IsGroup: true, Name: page[i].Pattern}, page[i].CarriedOver)
 		}
 		return page, err
 	})
 }
 
-func (v *view) held(owner entry.Owner, c state.CarriedOver) (held carry.Held, err error) {
+func held(v *query.View, owner entry.Owner, c state.CarriedOver) (held carry.Held, err error) {
 	if c.Count > 0 {
-		err = schema.ScanHolds(v.tables, owner, v.retention.Trimmed.Position, func(h schema.Hold) bool {
+		err = schema.ScanHolds(v.Tables, owner, v.Retention.Trimmed.Position, func(h schema.Hold) bool {
 			held = append(held, h.Position)
 			return true
 		})
@@ -130,9 +131,9 @@ func (v *view) held(owner entry.Owner, c state.CarriedOver) (held carry.Held, er
 }
 
 // eachPaged visits what list gives, outside any view, until that is nothing.
-func eachPaged[T any](s *Store, visit func(T) error, list func(v *view, after *T) ([]T, error)) error {
+func eachPaged[T any](views query.Store, visit func(T) error, list func(v *query.View, after *T) ([]T, error)) error {
 	for last := new(T); ; {
-		page, err := read(s, nil, func(v *view) ([]T, error) { return list(v, last) })
+		page, err := query.Read(views, func(v *query.View) ([]T, error) { return list(v, last) })
 		for i := 0; err == nil && i < len(page); i++ {
 			last, err = &page[i], visit(page[i])
 		}
@@ -142,51 +143,51 @@ func eachPaged[T any](s *Store, visit func(T) error, list func(v *view, after *T
 	}
 }
 
-func (s *Store) readSwept(plan *carry.Plan, giveUp bool) error {
+func (p planner) readSwept(plan *carry.Plan, giveUp bool) error {
 	span := plan.Span()
-	for p, through := span.After, span.Through; p < span.Through; {
+	for after, through := span.After, span.Through; after < span.Through; {
 		var isValue []bool
-		run, err := read(s, nil, func(v *view) ([]*state.Message, error) {
-			if err := v.has(p, through); err != nil {
+		run, err := query.Read(p.views, func(v *query.View) ([]*state.Message, error) {
+			if err := v.CheckRange(after, through); err != nil {
 				return nil, err
 			}
-			run, err := v.run(p+1, through, limits.PageBytes)
+			run, err := v.ReadRange(after+1, through, limits.PageBytes)
 			if err == nil {
-				isValue, err = v.areValues(run)
+				isValue, err = areValues(v, run)
 			}
 			return run, err
 		})
 		damage, isDamage := errors.AsType[*state.UnreadableError](err)
-		alone := through == p+1
+		alone := through == after+1
 		switch through = span.Through; {
 		case isDamage && giveUp && !alone: // a file that is cut short fails a whole run at its start
-			through = max(damage.Position-1, p+1)
+			through = max(damage.Position-1, after+1)
 		case isDamage && giveUp:
-			p++
-			plan.Unreadable(p)
+			after++
+			plan.Unreadable(after)
 		case err != nil:
 			return err
 		}
-		now := s.SteadyNow()
+		now := p.views.SteadyNow()
 		for i, m := range run {
 			if err := plan.Read(m, isValue[i], now); err != nil {
 				return err
 			}
-			p++
+			after++
 		}
 	}
 	return nil
 }
 
 // areValues tells which messages are their topic's retained value, and not yet carried over as that.
-func (v *view) areValues(messages []*state.Message) ([]bool, error) {
+func areValues(v *query.View, messages []*state.Message) ([]bool, error) {
 	are := make([]bool, len(messages))
 	for i, m := range messages {
 		if m.Retain && !m.Superseded && len(m.Payload) > 0 {
-			value, err := schema.GetValue(v.tables, &v.retention, m.Topic)
+			value, err := schema.GetValue(v.Tables, &v.Retention, m.Topic)
 			if err == nil && value.Position == m.Position {
 				var carried schema.Carried
-				carried, err = schema.GetCarried(v.tables, m.Position)
+				carried, err = schema.GetCarried(v.Tables, m.Position)
 				are[i] = !carried.IsValue
 			}
 			if err != nil {

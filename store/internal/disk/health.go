@@ -84,6 +84,15 @@ func (h *Health) Note(err error) error {
 	return err
 }
 
+// ReadFailed is Note for the error of a read. If the store has failed meanwhile, it returns that
+// failure instead: the files then lack what could not be written, which is not damage.
+func (h *Health) ReadFailed(err error) error {
+	if failure := h.Failure(); err != nil && failure != nil {
+		return failure
+	}
+	return h.Note(err)
+}
+
 // Fail stops the store for good, and returns the first reason that was given.
 func (h *Health) Fail(err error) error {
 	h.failure.set(h.Note(err))

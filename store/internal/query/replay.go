@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"errors"
@@ -18,33 +18,31 @@ import (
 //
 // Up to where its token's live began, one topic goes in version order, the newest of
 // several go topic by topic, and all else in position order. So does the rest, up to At.
-func (reader Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (page state.ReplayPage, err error) {
-	s := reader.Store
+func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.ReplayPage, error) {
 	if scan.Since != 0 {
-		start, err := read(s, nil, func(v *view) (ident.Position, error) { return v.before(scan.Since) })
+		start, err := Read(r.Store, func(v *View) (ident.Position, error) { return v.before(scan.Since) })
 		if err != nil {
 			return state.ReplayPage{}, err
 		}
 		scan.Since, scan.Token = 0, scan.Token.Advance(min(start, scan.At))
 	}
-	r := replayer{Reader: reader, filters: filters, skipLate: skipLate, scope: token.ScopeOf(filters), page: &page, room: pageRoom()}
-	page.Next = scan
+	page := state.ReplayPage{Next: scan}
+	filler := replayer{Reader: r, filters: filters, skipLate: skipLate, scope: token.ScopeOf(filters), page: &page, room: pageRoom()}
 	oneTopic := len(slices.Compact(slices.Clone(filters))) == 1 && !topic.HasWildcard(filters[0])
+	var err error
 	switch t := scan.Token; {
 	case t.ByTopic() && (!oneTopic || t.Values || t.IsGapAware() || scan.After != ""):
-		err = r.byTopic()
+		err = filler.byTopic()
 	case oneTopic && !t.IsPlain():
-		err = r.byVersion()
+		err = filler.byVersion()
 	default:
-		err = r.byPosition()
+		err = filler.byPosition()
+	}
+	if served := scan.Token.Served; err == nil && served.Site != 0 {
+		page.Items, err = r.unserved(page.Items, served, skipLate)
 	}
 	if err != nil {
 		return state.ReplayPage{}, err
-	}
-	if served := scan.Token.Served; served.Site != 0 {
-		if page.Items, err = s.unserved(page.Items, served, skipLate); err != nil {
-			return state.ReplayPage{}, err
-		}
 	}
 	next := page.Next.Token
 	if last := len(page.Items) - 1; last >= 0 && !next.ByTopic() {
@@ -86,12 +84,12 @@ func (r *replayer) byPosition() error {
 
 func (r *replayer) byVersion() error {
 	t := &r.page.Next.Token
-	return r.readTopics(r.filters, func(v *view) (err error) {
-		if err := v.has(t.After, t.Live); err != nil {
+	return withView(r.Store, r.filters, func(v *View) (err error) {
+		if err := v.CheckRange(t.After, t.Live); err != nil {
 			return err
 		}
 		v.deadline = r.Turn.Deadline()
-		h := history{v, v.indexes[0], r.skipLate}
+		h := history{v, v.Indexes[0], r.skipLate}
 		if t.Last != 0 {
 			if t.After, t.Key, err = h.newest(*t); err != nil {
 				return err
@@ -128,14 +126,14 @@ func (r *replayer) byTopic() error {
 	if err != nil {
 		return err
 	}
-	return r.readTopics(listed.names, func(v *view) error {
+	return withView(r.Store, listed.names, func(v *View) error {
 		t := &scan.Token
 		// The retained values are carried over, and need nothing of the log.
-		if err := v.has(t.After, t.Live); err != nil && (!t.Values || t.Live > v.head) {
+		if err := v.CheckRange(t.After, t.Live); err != nil && (!t.Values || t.Live > v.Head) {
 			return err
 		}
 		v.deadline = r.deadline(r.filters)
-		for i, index := range v.indexes {
+		for i, index := range v.Indexes {
 			if r.room.full() || i > 0 && v.overdue() {
 				return nil
 			}
@@ -177,7 +175,7 @@ func (r *replayer) nextTopics() (topicList, error) {
 	t := &scan.Token
 	// A token does not spell out its topic, which could make it too long to send. Its key's message has that.
 	if t.IsGapAware() && scan.After == "" {
-		switch m, err := read(r.Store, nil, func(v *view) (*state.Message, error) { return v.message(t.Key.Position) }); {
+		switch m, err := Read(r.Store, func(v *View) (*state.Message, error) { return v.Message(t.Key.Position) }); {
 		case err == nil:
 			scan.After = m.Topic
 		case t.Values && errors.Is(err, state.ErrPruned):
@@ -186,9 +184,9 @@ func (r *replayer) nextTopics() (topicList, error) {
 			return topicList{}, err
 		}
 	}
-	names := (*view).topicNames
+	names := (*View).topicNames
 	if t.Values {
-		names = (*view).valueNames
+		names = (*View).valueNames
 	}
 	// The reader may have dropped the topic's filter since, or have made the token up.
 	if t.Values || !slices.ContainsFunc(r.filters, func(filter string) bool { return topic.Match(filter, scan.After) }) {
@@ -196,9 +194,7 @@ func (r *replayer) nextTopics() (topicList, error) {
 	}
 	listed := topicList{done: true}
 	for _, filter := range r.filters {
-		_, err := read(r.Store, nil, func(v *view) (struct{}, error) {
-			return struct{}{}, names(v).addTo(&listed, filter, scan.After, pageOfNames)
-		})
+		err := withView(r.Store, nil, func(v *View) error { return names(v).addTo(&listed, filter, scan.After, pageOfNames) })
 		if err != nil {
 			return topicList{}, err
 		}
@@ -211,17 +207,17 @@ func (r *replayer) nextTopics() (topicList, error) {
 }
 
 // before is the last position that was committed before t.
-func (v *view) before(t ident.CommitTime) (ident.Position, error) {
+func (v *View) before(t ident.CommitTime) (ident.Position, error) {
 	switch {
-	case t <= v.retention.Trimmed.Time:
+	case t <= v.Retention.Trimmed.Time:
 		return 0, state.ErrPruned
-	case t > v.retention.Tail.Time:
-		return v.head, nil
+	case t > v.Retention.Tail.Time:
+		return v.Head, nil
 	}
-	mark, err := schema.MarkBefore(v.tables, t)
-	for p := max(mark.Position, v.retention.Trimmed.Position); err == nil; {
+	mark, err := schema.MarkBefore(v.Tables, t)
+	for p := max(mark.Position, v.Retention.Trimmed.Position); err == nil; {
 		var run []*state.Message
-		run, err = v.run(p+1, v.head, ruleset.CutPointBytes)
+		run, err = v.ReadRange(p+1, v.Head, ruleset.CutPointBytes)
 		for _, m := range run {
 			if m.Time >= t {
 				return p, nil

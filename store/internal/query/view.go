@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"fmt"
@@ -15,20 +15,31 @@ import (
 	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
 
-// view is the store at one moment. Reading it does not hold up Apply.
-type view struct {
-	tables                           kv.View
-	log                              *seglog.Reader
-	head                             ident.Position
-	retention                        state.Retention
-	skips                            state.Skips
-	unmatchedTopics, unmatchedValues *unmatched.Cache
+// View is the store at one moment, for one goroutine. Reading it does not delay Apply.
+type View struct {
+	Tables    kv.View
+	Log       *seglog.Reader
+	Head      ident.Position
+	Retention state.Retention
+	Skips     state.Skips
+	// Indexes has the index of each topic that OpenView was given, in that order.
+	Indexes []topics.Index
+	// These caches belong to the table of topics and to the table of retained values. All views share them.
+	UnmatchedTopics, UnmatchedValues *unmatched.Cache
+	Owner                            ViewOwner
+
 	// deadline, if not zero, is when a page ends although it is not full.
 	deadline time.Time
-	// rewinds is how much more may be read of retained values that are newer than was asked for, before a page ends.
+	// rewinds bounds what a page reads of retained values that turn out to be too new. See valueAt.
 	rewinds room
-	// indexes are those of the topics that readTopics was given.
-	indexes []topics.Index
+}
+
+// ViewOwner is the store's side of an open view.
+type ViewOwner interface {
+	// ReadFailed records any damage that err shows, and returns the error to report. err may be nil.
+	ReadFailed(err error) error
+	// Release tells the store that the view no longer needs its files.
+	Release()
 }
 
 // room is what a page can still take.
@@ -41,28 +52,28 @@ func (r *room) full() bool { return r.messages <= 0 || r.bytes <= 0 }
 func (r *room) take(m *state.Message) { r.messages, r.bytes = r.messages-1, r.bytes-m.Size() }
 
 // overdue reports whether a page is to end although it is not full.
-func (v *view) overdue() bool {
+func (v *View) overdue() bool {
 	return v.rewinds.full() || !v.deadline.IsZero() && time.Now().After(v.deadline)
 }
 
-// has fails unless the log has every message above after, up to through.
-func (v *view) has(after, through ident.Position) error {
-	if after < v.retention.Trimmed.Position {
+// CheckRange fails unless the log has every message above after, up to through.
+func (v *View) CheckRange(after, through ident.Position) error {
+	if after < v.Retention.Trimmed.Position {
 		return state.ErrPruned
 	}
 	return v.reaches(through)
 }
 
 // reaches keeps a read up to a position that is not yet logged from counting as complete.
-func (v *view) reaches(p ident.Position) error {
-	if p > v.head {
-		return fmt.Errorf("position %d is not in the log, which ends at %d", p, v.head)
+func (v *View) reaches(p ident.Position) error {
+	if p > v.Head {
+		return fmt.Errorf("position %d is not in the log, which ends at %d", p, v.Head)
 	}
 	return nil
 }
 
 // page reads from the front of positions, which are all that is wanted up to through.
-func (v *view) page(positions []ident.Position, through ident.Position) (state.LogPage, error) {
+func (v *View) page(positions []ident.Position, through ident.Position) (state.LogPage, error) {
 	messages, err := v.messages(positions, limits.PageBytes)
 	if err == nil && len(messages) < len(positions) {
 		through = positions[len(messages)] - 1
@@ -75,7 +86,7 @@ const nearby = 8
 
 // messages reads about budget bytes from the front of positions. Those that are near each other
 // in the log are read together.
-func (v *view) messages(positions []ident.Position, budget int) ([]*state.Message, error) {
+func (v *View) messages(positions []ident.Position, budget int) ([]*state.Message, error) {
 	var (
 		messages = make([]*state.Message, 0, min(len(positions), limits.PageMessages))
 		decoder  entry.Decoder
@@ -107,16 +118,16 @@ func (v *view) messages(positions []ident.Position, budget int) ([]*state.Messag
 	return messages, nil
 }
 
-func (v *view) message(p ident.Position) (*state.Message, error) {
-	messages, err := v.run(p, p, 0)
+func (v *View) Message(p ident.Position) (*state.Message, error) {
+	messages, err := v.ReadRange(p, p, 0)
 	if err != nil {
 		return nil, err
 	}
 	return messages[0], nil
 }
 
-// run reads messages from from on: at least one, and none after through.
-func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
+// ReadRange reads messages from from on: at least one, and none after through.
+func (v *View) ReadRange(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
 	bodies, err := v.bodies(from, through, maxBytes)
 	if err != nil {
 		return nil, err
@@ -131,19 +142,19 @@ func (v *view) run(from, through ident.Position, maxBytes int) ([]*state.Message
 	return messages, nil
 }
 
-func (v *view) bodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
-	if from == 0 || through > v.head {
-		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.head)
+func (v *View) bodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
+	if from == 0 || through > v.Head {
+		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.Head)
 	}
-	if from > v.retention.Trimmed.Position {
-		return v.log.Read(from, min(through, from+limits.PageMessages-1), maxBytes)
+	if from > v.Retention.Trimmed.Position {
+		return v.Log.Read(from, min(through, from+limits.PageMessages-1), maxBytes)
 	}
-	carried, err := schema.GetCarried(v.tables, from)
+	carried, err := schema.GetCarried(v.Tables, from)
 	if err != nil {
 		return nil, err
 	}
-	body, err := v.log.Shared(from, int64(carried.Size), func() ([]byte, error) {
-		body, err := schema.GetBody(v.tables, from)
+	body, err := v.Log.Shared(from, int64(carried.Size), func() ([]byte, error) {
+		body, err := schema.GetBody(v.Tables, from)
 		if body == nil && err == nil {
 			err = state.ErrPruned
 		}

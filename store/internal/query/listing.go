@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"errors"
@@ -26,10 +26,10 @@ const (
 )
 
 // ListSessions returns one page, of about limits.PageBytes at most. It leaves out what is in flight.
-func (s *Store) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
-	return read(s, nil, func(v *view) (page state.SessionPage, _ error) {
+func (r Reader) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
+	return Read(r.Store, func(v *View) (page state.SessionPage, _ error) {
 		last, looked, size := "", 0, 0
-		err := schema.ScanSessions(v.tables, q.Prefix, q.After, func(client string, session state.Session) bool {
+		err := schema.ScanSessions(v.Tables, q.Prefix, q.After, func(client string, session state.Session) bool {
 			if len(page.Sessions) == q.Limit || looked == sessionsPerLook || size >= limits.PageBytes {
 				page.Next = last
 				return false
@@ -46,10 +46,10 @@ func (s *Store) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 }
 
 // ListGroups returns one page of the shared groups, by pattern.
-func (s *Store) ListGroups(q state.NameQuery) (state.GroupPage, error) {
-	return read(s, nil, func(v *view) (page state.GroupPage, _ error) {
+func (r Reader) ListGroups(q state.NameQuery) (state.GroupPage, error) {
+	return Read(r.Store, func(v *View) (page state.GroupPage, _ error) {
 		last, looked, size := "", 0, 0
-		err := schema.ScanGroups(v.tables, q.Prefix, q.After, func(pattern string, g *state.Group) bool {
+		err := schema.ScanGroups(v.Tables, q.Prefix, q.After, func(pattern string, g *state.Group) bool {
 			if len(page.Groups) == q.Limit || looked == limits.PageMessages || size >= limits.PageBytes {
 				page.Next = last
 				return false
@@ -66,17 +66,17 @@ func (s *Store) ListGroups(q state.NameQuery) (state.GroupPage, error) {
 // ListTopics returns one page of the topics that start with the prefix, with their retained values.
 // Those that have a further level are folded into one branch, which costs at most a seek however
 // many they are.
-func (s *Store) ListTopics(q state.NameQuery) (state.TreePage, error) {
-	return read(s, nil, func(v *view) (page state.TreePage, _ error) {
+func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
+	return Read(r.Store, func(v *View) (page state.TreePage, _ error) {
 		// Both tables are needed, since a value outlives its topic's history.
 		withHistory, err := level(q, func(after string, visit func(string, state.Value) bool) error {
-			return schema.ScanTopics(v.tables, q.Prefix, after, func(name string) bool { return visit(name, state.Value{}) })
+			return schema.ScanTopics(v.Tables, q.Prefix, after, func(name string) bool { return visit(name, state.Value{}) })
 		})
 		if err != nil {
 			return page, err
 		}
 		values, err := level(q, func(after string, visit func(string, state.Value) bool) error {
-			return schema.ScanValues(v.tables, q.Prefix, after, visit)
+			return schema.ScanValues(v.Tables, q.Prefix, after, visit)
 		})
 		if err != nil {
 			return page, err
@@ -91,9 +91,9 @@ func (s *Store) ListTopics(q state.NameQuery) (state.TreePage, error) {
 			}
 			twig := fold(q.Prefix, name)
 			if value, has := values[name]; has && !twig.IsBranch {
-				twig.Value, err = v.valueAt(name, value, v.head)
+				twig.Value, err = v.valueAt(name, value, v.Head)
 				// One damaged value must not hide its neighbours.
-				if _, twig.Unreadable = errors.AsType[*state.UnreadableError](s.readFailed(err)); err != nil && !twig.Unreadable {
+				if _, twig.Unreadable = errors.AsType[*state.UnreadableError](v.Owner.ReadFailed(err)); err != nil && !twig.Unreadable {
 					return page, err
 				}
 			}

@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"slices"
@@ -32,7 +32,7 @@ type search struct {
 // find adds the candidates for the filters to a search. It calls pause between short pieces of that work, outside any view.
 func (r Reader) find(found *search, filters []string, pause func()) error {
 	for len(filters) > 0 {
-		sets, err := read(r.Store, nil, func(v *view) (sets [][]string, err error) {
+		sets, err := Read(r.Store, func(v *View) (sets [][]string, err error) {
 			sets, filters, err = v.listsFor(filters, found)
 			return sets, err
 		})
@@ -50,15 +50,15 @@ func (r Reader) find(found *search, filters []string, pause func()) error {
 }
 
 // listsFor returns sets of lists in the index for the first filters, and the filters that are left. Each
-// message that matches a filter is in all the lists of some set. A filter of a few topics gets a set
+// Message that matches a filter is in all the lists of some set. A filter of a few topics gets a set
 // for each of them, and any other the set of its levels.
 //
 // The sets are good up to the search's end, since a topic that is made later has nothing there.
-func (v *view) listsFor(filters []string, found *search) (sets [][]string, left []string, _ error) {
-	if err := v.has(found.after, found.through); err != nil {
+func (v *View) listsFor(filters []string, found *search) (sets [][]string, left []string, _ error) {
+	if err := v.CheckRange(found.after, found.through); err != nil {
 		return nil, nil, err
 	}
-	first, err := schema.GetFirstLevelled(v.tables)
+	first, err := schema.GetFirstLevelled(v.Tables)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -119,8 +119,8 @@ func (s *search) splitByLane(set []string) (sets [][]string) {
 
 // addSets adds the first sets of lists to a search, and returns those that are left.
 func (r Reader) addSets(found *search, sets [][]string) (left [][]string, _ error) {
-	err := r.readTopics(slices.Concat(sets...), func(v *view) error {
-		for indexes, end := v.indexes, found.steps+searchSteps; len(sets) > 0 && found.steps < end; {
+	err := withView(r.Store, slices.Concat(sets...), func(v *View) error {
+		for indexes, end := v.Indexes, found.steps+searchSteps; len(sets) > 0 && found.steps < end; {
 			if err := found.add(v.cursors(indexes[:len(sets[0])])); err != nil {
 				return err
 			}
@@ -189,10 +189,10 @@ type cursor struct {
 	idle bool
 }
 
-func (v *view) cursors(indexes []topics.Index) []cursor {
+func (v *View) cursors(indexes []topics.Index) []cursor {
 	cursors := make([]cursor, len(indexes))
 	for i, index := range indexes {
-		cursors[i] = cursor{index: index, tables: v.tables}
+		cursors[i] = cursor{index: index, tables: v.Tables}
 	}
 	return cursors
 }

@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"cmp"
@@ -25,7 +25,7 @@ const (
 // history is one topic in version order. Messages that were not late are in that
 // order already, so it is the topic's index merged with its refs.
 type history struct {
-	*view
+	*View
 	index    topics.Index
 	skipLate bool
 }
@@ -50,7 +50,7 @@ func (h history) page(t token.Token, slots slots, r *room) (messages []*state.Me
 		var m *state.Message
 		if len(late) == 0 || len(ahead) > 0 && ahead[0].Ref().Compare(late[0]) < 0 {
 			m, ahead = ahead[0], ahead[1:]
-		} else if m, err = h.message(late[0].Position); err == nil {
+		} else if m, err = h.Message(late[0].Position); err == nil {
 			late = late[1:]
 		} else {
 			return nil, false, err
@@ -74,13 +74,13 @@ type slots struct {
 }
 
 func (h history) slots(t token.Token, limit int) (s slots, err error) {
-	newest, err := h.index.Newest(h.tables)
+	newest, err := h.index.Newest(h.Tables)
 	if err != nil {
 		return s, err
 	}
 	s.lateUntil, s.many = t.LateUntil, t.LateUntil != 0
 	seen := 0
-	err = h.index.Scan(h.tables, max(t.After, t.Within, t.LateUntil), func(slot schema.Slot) bool {
+	err = h.index.Scan(h.Tables, max(t.After, t.Within, t.LateUntil), func(slot schema.Slot) bool {
 		p := slot.Position()
 		if p > t.Live || p > newest && (h.skipLate || s.many) {
 			return false
@@ -109,7 +109,7 @@ func (h history) late(t token.Token, s slots, before *state.Ref, limit int) (ref
 	switch {
 	case h.skipLate:
 	case s.cut || s.many:
-		err = schema.ScanRefs(h.tables, h.index.Topic(), t.Key, func(ref state.Ref) bool {
+		err = schema.ScanRefs(h.Tables, h.index.Topic(), t.Key, func(ref state.Ref) bool {
 			if inTime(ref) && ref.Position <= t.Live && !t.Covers(ref) {
 				refs = append(refs, ref)
 			}
@@ -125,7 +125,7 @@ func (h history) late(t token.Token, s slots, before *state.Ref, limit int) (ref
 // sorted reads messages to put them in version order.
 func (h history) sorted(positions []ident.Position) (refs []state.Ref, _ error) {
 	for _, p := range positions {
-		m, err := h.message(p)
+		m, err := h.Message(p)
 		if err != nil {
 			return nil, err
 		}
@@ -151,7 +151,7 @@ func (h history) newest(t token.Token) (after ident.Position, key token.Key, _ e
 	// whose last late message is newer than the first of inOrder that it leaves out.
 	least := max(n-len(inOrder), 0)
 	k := least + sort.Search(min(n, len(late))-least, func(i int) bool {
-		m, failure := h.message(inOrder[n-least-i-1])
+		m, failure := h.Message(inOrder[n-least-i-1])
 		err = cmp.Or(err, failure)
 		return err != nil || late[least+i].Compare(m.Ref()) < 0
 	})
@@ -169,11 +169,11 @@ func (h history) newest(t token.Token) (after ident.Position, key token.Key, _ e
 
 // newestInOrder lists up to t.Last messages that were not late, newest first.
 func (h history) newestInOrder(t token.Token) (inOrder []ident.Position, _ error) {
-	newest, err := h.index.Newest(h.tables)
+	newest, err := h.index.Newest(h.Tables)
 	if err != nil {
 		return nil, err
 	}
-	err = h.index.ScanBack(h.tables, min(newest, t.Live), func(slot schema.Slot) bool {
+	err = h.index.ScanBack(h.Tables, min(newest, t.Live), func(slot schema.Slot) bool {
 		if slot.Position() > t.After && !slot.Late() {
 			inOrder = append(inOrder, slot.Position())
 		}
@@ -205,9 +205,9 @@ func (h history) newestLate(t token.Token, inOrder []ident.Position) (late []sta
 		oldest     *state.Message
 		unreadable error
 	)
-	err := schema.ScanRefsBack(h.tables, h.index.Topic(), math.MaxUint64, func(ref state.Ref) bool {
+	err := schema.ScanRefsBack(h.Tables, h.index.Topic(), math.MaxUint64, func(ref state.Ref) bool {
 		if oldest == nil && len(inOrder) == n {
-			if oldest, unreadable = h.message(inOrder[n-1]); unreadable != nil {
+			if oldest, unreadable = h.Message(inOrder[n-1]); unreadable != nil {
 				return false
 			}
 		}

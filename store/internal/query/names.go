@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"slices"
@@ -46,15 +46,15 @@ type nameTable struct {
 	head      ident.Position
 }
 
-func (v *view) topicNames() nameTable {
-	return nameTable{unmatched: v.unmatchedTopics, head: v.head, scan: func(prefix, after string, visit func(string, state.Value) bool) error {
-		return schema.ScanTopics(v.tables, prefix, after, func(name string) bool { return visit(name, state.Value{}) })
+func (v *View) topicNames() nameTable {
+	return nameTable{unmatched: v.UnmatchedTopics, head: v.Head, scan: func(prefix, after string, visit func(string, state.Value) bool) error {
+		return schema.ScanTopics(v.Tables, prefix, after, func(name string) bool { return visit(name, state.Value{}) })
 	}}
 }
 
-func (v *view) valueNames() nameTable {
-	return nameTable{unmatched: v.unmatchedValues, head: v.head, scan: func(prefix, after string, visit func(string, state.Value) bool) error {
-		return schema.ScanValues(v.tables, prefix, after, visit)
+func (v *View) valueNames() nameTable {
+	return nameTable{unmatched: v.UnmatchedValues, head: v.Head, scan: func(prefix, after string, visit func(string, state.Value) bool) error {
+		return schema.ScanValues(v.Tables, prefix, after, visit)
 	}}
 }
 

@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"cmp"
@@ -20,7 +20,7 @@ const maxRewind = 64
 // that has since been replaced more than 64 times, or replaced and then dropped by
 // retention, is left out.
 func (r Reader) Retained(filter, after string, at ident.Position) (state.RetainedPage, error) {
-	return read(r.Store, nil, func(v *view) (state.RetainedPage, error) {
+	return Read(r.Store, func(v *View) (state.RetainedPage, error) {
 		if err := v.reaches(at); err != nil {
 			return state.RetainedPage{}, err
 		}
@@ -47,19 +47,19 @@ func (r Reader) Retained(filter, after string, at ident.Position) (state.Retaine
 }
 
 // Value returns a topic's newest retained write, and its message unless it is a tombstone.
-func (s *Store) Value(topic string) (state.Value, *state.Message, error) {
+func (r Reader) Value(topic string) (state.Value, *state.Message, error) {
 	var value state.Value
-	m, err := read(s, nil, func(v *view) (_ *state.Message, err error) {
-		if value, err = schema.GetValue(v.tables, &v.retention, topic); err != nil {
+	m, err := Read(r.Store, func(v *View) (_ *state.Message, err error) {
+		if value, err = schema.GetValue(v.Tables, &v.Retention, topic); err != nil {
 			return nil, err
 		}
-		return v.valueAt(topic, value, v.head)
+		return v.valueAt(topic, value, v.Head)
 	})
 	return value, m, err
 }
 
-func (v *view) valueOf(topic string, at ident.Position) (*state.Message, error) {
-	value, err := schema.GetValue(v.tables, &v.retention, topic)
+func (v *View) valueOf(topic string, at ident.Position) (*state.Message, error) {
+	value, err := schema.GetValue(v.Tables, &v.Retention, topic)
 	if err != nil {
 		return nil, err
 	}
@@ -67,12 +67,12 @@ func (v *view) valueOf(topic string, at ident.Position) (*state.Message, error) 
 }
 
 // valueAt walks back from a topic's latest retained write to the one in force at at.
-func (v *view) valueAt(topic string, latest state.Value, at ident.Position) (*state.Message, error) {
+func (v *View) valueAt(topic string, latest state.Value, at ident.Position) (*state.Message, error) {
 	if latest.Position <= at && !latest.Exists() {
 		return nil, nil
 	}
 	for p, steps := latest.Position, 0; p != 0 && steps <= maxRewind; steps++ {
-		m, err := v.message(p)
+		m, err := v.Message(p)
 		switch {
 		case errors.Is(err, state.ErrPruned) && latest.Position > at:
 			return nil, nil

@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"cmp"
@@ -16,13 +16,13 @@ import (
 )
 
 // Rejudge corrects the verdicts on messages for a reader that an island has served. The log
-// has the majority's writes before the island's, but that reader has had them the other way
+// CheckRange the majority's writes before the island's, but that reader has had them the other way
 // round: for it, one that the island has outranked is late, and as a value superseded.
 //
 // It never marks a message that the reader has had nothing newer than. Its search is bounded,
 // so it may overlook one, but then a value or message that is newer still follows in the log.
-func (s *Store) Rejudge(messages []*state.Message, served token.Served) error {
-	sites, suspects := state.SiteLookup(s.Site), map[string][]*state.Message{}
+func (r Reader) Rejudge(messages []*state.Message, served token.Served) error {
+	sites, suspects := state.SiteLookup(r.Site), map[string][]*state.Message{}
 	for _, m := range messages {
 		if m.Stamp.Version <= served.Through && !sites.Served(m, served) {
 			suspects[m.Topic] = append(suspects[m.Topic], m)
@@ -31,9 +31,9 @@ func (s *Store) Rejudge(messages []*state.Message, served token.Served) error {
 	if served.Site == 0 || len(suspects) == 0 {
 		return nil
 	}
-	return s.readTopics(slices.Collect(maps.Keys(suspects)), func(v *view) error {
-		for _, index := range v.indexes {
-			h := heard{view: v, index: index, sites: sites, served: served, after: v.head}
+	return withView(r.Store, slices.Collect(maps.Keys(suspects)), func(v *View) error {
+		for _, index := range v.Indexes {
+			h := heard{View: v, index: index, sites: sites, served: served, after: v.Head}
 			for _, m := range suspects[index.Topic()] {
 				h.after, h.needsValue = min(h.after, m.Position), h.needsValue || m.Retain
 			}
@@ -50,34 +50,34 @@ func (s *Store) Rejudge(messages []*state.Message, served token.Served) error {
 }
 
 // Unheard removes from messages the cluster's wills that a reader has had from an island.
-func (s *Store) Unheard(messages []*state.Message, served token.Served) (_ []*state.Message, err error) {
+func (r Reader) Unheard(messages []*state.Message, served token.Served) (_ []*state.Message, err error) {
 	messages = slices.DeleteFunc(messages, func(m *state.Message) bool {
-		heard, failure := s.heardTwin(m, served)
+		heard, failure := r.heardTwin(m, served)
 		err = cmp.Or(err, failure)
 		return heard
 	})
 	return messages, err
 }
 
-func (s *Store) heardTwin(m *state.Message, served token.Served) (bool, error) {
-	if m.WillOf == nil || m.Stamp.Origin != ident.Cluster || s.Site(m.WillOf.Origin) != served.Site {
+func (r Reader) heardTwin(m *state.Message, served token.Served) (bool, error) {
+	if m.WillOf == nil || m.Stamp.Origin != ident.Cluster || r.Site(m.WillOf.Origin) != served.Site {
 		return false, nil
 	}
-	twin, err := read(s, nil, func(v *view) (schema.Twin, error) { return schema.GetTwin(v.tables, &v.retention, *m.WillOf) })
+	twin, err := Read(r.Store, func(v *View) (schema.Twin, error) { return schema.GetTwin(v.Tables, &v.Retention, *m.WillOf) })
 	return twin.Island != 0 && twin.Island <= served.Through, err
 }
 
 // unserved is what is left of a page of a replay for a reader that an island has served.
-func (s *Store) unserved(items []state.Replayed, served token.Served, skipLate bool) ([]state.Replayed, error) {
+func (r Reader) unserved(items []state.Replayed, served token.Served, skipLate bool) ([]state.Replayed, error) {
 	messages := make([]*state.Message, len(items))
 	for i, item := range items {
 		messages[i] = item.Message
 	}
-	err := s.Rejudge(messages, served)
+	err := r.Rejudge(messages, served)
 	items = slices.DeleteFunc(items, func(item state.Replayed) bool {
-		heard, failure := s.heardTwin(item.Message, served)
+		heard, failure := r.heardTwin(item.Message, served)
 		err = cmp.Or(err, failure)
-		return heard || state.SiteLookup(s.Site).Served(item.Message, served) || skipLate && item.Message.Late
+		return heard || state.SiteLookup(r.Site).Served(item.Message, served) || skipLate && item.Message.Late
 	})
 	return items, err
 }
@@ -85,7 +85,7 @@ func (s *Store) unserved(items []state.Replayed, served token.Served, skipLate b
 // heard finds the newest message and the newest value of one topic that an island has served.
 // It looks only above after, since apply's own verdicts allow for what is below.
 type heard struct {
-	*view
+	*View
 	index      topics.Index
 	sites      state.SiteLookup
 	served     token.Served
@@ -115,7 +115,7 @@ func (h *heard) note(m *state.Message) (more bool) {
 
 // kept is nil if retention has dropped the message.
 func (h *heard) kept(p ident.Position) (*state.Message, error) {
-	m, err := h.message(p)
+	m, err := h.Message(p)
 	if errors.Is(err, state.ErrPruned) {
 		return nil, nil
 	}
@@ -123,7 +123,7 @@ func (h *heard) kept(p ident.Position) (*state.Message, error) {
 }
 
 func (h *heard) findValue() error {
-	value, err := schema.GetValue(h.tables, &h.retention, h.index.Topic())
+	value, err := schema.GetValue(h.Tables, &h.Retention, h.index.Topic())
 	if err != nil || !h.mayHave(value.Ref) {
 		return err
 	}
@@ -135,7 +135,7 @@ func (h *heard) findValue() error {
 // findLate looks among the island's messages that the majority had outranked in its turn.
 func (h *heard) findLate() (err error) {
 	steps := 0
-	scanned := schema.ScanRefsBack(h.tables, h.index.Topic(), h.served.Through, func(ref state.Ref) bool {
+	scanned := schema.ScanRefsBack(h.Tables, h.index.Topic(), h.served.Through, func(ref state.Ref) bool {
 		var m *state.Message
 		if steps++; h.mayHave(ref) {
 			m, err = h.kept(ref.Position)
@@ -152,19 +152,19 @@ func (h *heard) findInOrder() error {
 		return err
 	}
 	return h.back(last, maxRewind, func(p ident.Position) (bool, error) {
-		m, err := h.message(p)
+		m, err := h.Message(p)
 		return err == nil && h.sites(m.Stamp.Origin) == h.served.Site && h.note(m), err
 	})
 }
 
 // lastInOrder finds the last of them that is old enough to have been served, by strides that double.
 func (h *heard) lastInOrder() (ident.Position, error) {
-	newest, err := h.index.Newest(h.tables)
+	newest, err := h.index.Newest(h.Tables)
 	if err != nil {
 		return 0, err
 	}
 	tooNew := func(p ident.Position) (bool, error) {
-		m, err := h.message(p)
+		m, err := h.Message(p)
 		return err == nil && m.Stamp.Version > h.served.Through, err
 	}
 	var unread []ident.Position
@@ -191,11 +191,11 @@ func (h *heard) lastInOrder() (ident.Position, error) {
 
 // back visits the positions that were not late, among so many of the index from through down.
 func (h *heard) back(through ident.Position, steps int, visit func(ident.Position) (more bool, _ error)) (err error) {
-	after := max(h.after, h.retention.Trimmed.Position)
+	after := max(h.after, h.Retention.Trimmed.Position)
 	if through <= after {
 		return nil
 	}
-	scanned := h.index.ScanBack(h.tables, through, func(slot schema.Slot) (more bool) {
+	scanned := h.index.ScanBack(h.Tables, through, func(slot schema.Slot) (more bool) {
 		if more, steps = slot.Position() > after, steps-1; more && !slot.Late() {
 			more, err = visit(slot.Position())
 		}

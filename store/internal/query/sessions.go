@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"errors"
@@ -12,32 +12,32 @@ import (
 )
 
 // Session returns a client's session. Its Epoch is zero if there is none.
-func (s *Store) Session(client string) (state.Session, error) {
-	return read(s, nil, func(v *view) (state.Session, error) { return schema.GetSession(v.tables, client) })
+func (r Reader) Session(client string) (state.Session, error) {
+	return Read(r.Store, func(v *View) (state.Session, error) { return schema.GetSession(v.Tables, client) })
 }
 
 // Groups lists the patterns of a client's shared subscriptions.
-func (s *Store) Groups(client string) ([]string, error) {
-	return read(s, nil, func(v *view) ([]string, error) { return schema.SharedPatterns(v.tables, client) })
+func (r Reader) Groups(client string) ([]string, error) {
+	return Read(r.Store, func(v *View) ([]string, error) { return schema.SharedPatterns(v.Tables, client) })
 }
 
 // Producer returns a numbered producer. Its Epoch is zero if there is none.
-func (s *Store) Producer(name string) (state.Producer, error) {
-	return read(s, nil, func(v *view) (state.Producer, error) { return schema.GetProducer(v.tables, name) })
+func (r Reader) Producer(name string) (state.Producer, error) {
+	return Read(r.Store, func(v *View) (state.Producer, error) { return schema.GetProducer(v.Tables, name) })
 }
 
 var errSessionMoved = errors.New("the connection lost its session before its subscriptions were read: try again")
 
 // SubscriptionsOf reads those of a connection whose session is Unlisted, and fails if the connection has ended.
 // Only the connection changes them, so until it appends an entry they are as its connect found them.
-func (s *Store) SubscriptionsOf(client string, connection ident.Epoch) ([]state.Subscription, error) {
+func (r Reader) SubscriptionsOf(client string, connection ident.Epoch) ([]state.Subscription, error) {
 	var holds bool
-	subscriptions, err := read(s, nil, func(v *view) ([]state.Subscription, error) {
-		session, err := schema.GetSession(v.tables, client)
+	subscriptions, err := Read(r.Store, func(v *View) ([]state.Subscription, error) {
+		session, err := schema.GetSession(v.Tables, client)
 		if holds = session.Connected && session.Epoch == connection; err != nil || !holds {
 			return nil, err
 		}
-		return schema.Subscriptions(v.tables, client)
+		return schema.Subscriptions(v.Tables, client)
 	})
 	if err == nil && !holds {
 		err = errSessionMoved
@@ -46,22 +46,22 @@ func (s *Store) SubscriptionsOf(client string, connection ident.Epoch) ([]state.
 }
 
 // CountSubscriptions counts those of a client's session, up to limit.
-func (s *Store) CountSubscriptions(client string, limit int) (int, error) {
-	return read(s, nil, func(v *view) (int, error) {
-		patterns, err := schema.Patterns(v.tables, client, limit)
+func (r Reader) CountSubscriptions(client string, limit int) (int, error) {
+	return Read(r.Store, func(v *View) (int, error) {
+		patterns, err := schema.Patterns(v.Tables, client, limit)
 		return len(patterns), err
 	})
 }
 
 // WillTopic returns the topic of the will that one connection of a client has left. It returns ""
 // if that will has been published, dropped or replaced.
-func (s *Store) WillTopic(client string, of ident.Epoch) (string, error) {
-	return read(s, nil, func(v *view) (string, error) {
-		session, err := schema.GetSession(v.tables, client)
+func (r Reader) WillTopic(client string, of ident.Epoch) (string, error) {
+	return Read(r.Store, func(v *View) (string, error) {
+		session, err := schema.GetSession(v.Tables, client)
 		if err != nil || session.Epoch != of || !session.Will.Armed {
 			return "", err
 		}
-		will, err := schema.GetWill(v.tables, client)
+		will, err := schema.GetWill(v.Tables, client)
 		if err != nil {
 			return "", err
 		}
@@ -72,19 +72,19 @@ func (s *Store) WillTopic(client string, of ident.Epoch) (string, error) {
 // Inspect describes a client's session. Its Epoch is zero if there is none.
 func (r Reader) Inspect(client string) (state.Inspection, error) {
 	var head ident.Position
-	i, err := read(r.Store, nil, func(v *view) (i state.Inspection, err error) {
-		head, i.Client = v.head, client
-		if i.Session, err = schema.GetSession(v.tables, client); err != nil {
+	i, err := Read(r.Store, func(v *View) (i state.Inspection, err error) {
+		head, i.Client = v.Head, client
+		if i.Session, err = schema.GetSession(v.Tables, client); err != nil {
 			return i, err
 		}
 		if i.Will.Armed {
-			will, err := schema.GetWill(v.tables, client)
+			will, err := schema.GetWill(v.Tables, client)
 			if err != nil {
 				return i, err
 			}
 			i.WillTopic = will.Topic
 		}
-		i.Subscriptions, err = schema.Subscriptions(v.tables, client)
+		i.Subscriptions, err = schema.Subscriptions(v.Tables, client)
 		return i, err
 	})
 	// A session that ends with its connection commits no cursor to count from.
@@ -127,10 +127,10 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err erro
 // InspectGroup describes a shared group. Its Group is nil if there is none.
 func (r Reader) InspectGroup(pattern string) (state.GroupInspection, error) {
 	var head ident.Position
-	i, err := read(r.Store, nil, func(v *view) (i state.GroupInspection, err error) {
-		head = v.head
-		if i.Group, err = schema.GetGroup(v.tables, pattern); err == nil {
-			i.Members, err = schema.Members(v.tables, pattern)
+	i, err := Read(r.Store, func(v *View) (i state.GroupInspection, err error) {
+		head = v.Head
+		if i.Group, err = schema.GetGroup(v.Tables, pattern); err == nil {
+			i.Members, err = schema.Members(v.Tables, pattern)
 		}
 		return i, err
 	})

@@ -1,4 +1,4 @@
-package store
+package query
 
 import (
 	"fmt"
@@ -56,11 +56,11 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 
 // scanEnd is how far a scan of the log gets in the time that it takes to look up so many filters.
 func (r Reader) scanEnd(filters int, after, through ident.Position) (ident.Position, error) {
-	return read(r.Store, nil, func(v *view) (ident.Position, error) {
-		if err := v.has(after, through); err != nil {
+	return Read(r.Store, func(v *View) (ident.Position, error) {
+		if err := v.CheckRange(after, through); err != nil {
 			return 0, err
 		}
-		return v.log.Within(after, min(through, after+seekCost*ident.Position(filters)), seekBytes*int64(filters)), nil
+		return v.Log.Within(after, min(through, after+seekCost*ident.Position(filters)), seekBytes*int64(filters)), nil
 	})
 }
 
@@ -91,8 +91,8 @@ func (r Reader) scan(wanted *topic.Index[struct{}], after, through ident.Positio
 
 // matching reads the candidates that a search has found, and keeps those that match.
 func (r Reader) matching(wanted *topic.Index[struct{}], found *search, deadline time.Time) (state.LogPage, error) {
-	page, err := read(r.Store, nil, func(v *view) (state.LogPage, error) {
-		if err := v.has(found.after, found.through); err != nil {
+	page, err := Read(r.Store, func(v *View) (state.LogPage, error) {
+		if err := v.CheckRange(found.after, found.through); err != nil {
 			return state.LogPage{}, err
 		}
 		v.deadline = deadline
@@ -109,12 +109,12 @@ func (r Reader) matching(wanted *topic.Index[struct{}], found *search, deadline 
 // Carried returns the first page of what is carried over for owner, above after and not
 // above through. It ends where the log starts, at the latest.
 func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
-	return read(r.Store, nil, func(v *view) (state.LogPage, error) {
-		through = max(after, min(through, v.retention.Trimmed.Position))
+	return Read(r.Store, func(v *View) (state.LogPage, error) {
+		through = max(after, min(through, v.Retention.Trimmed.Position))
 		v.deadline = r.Turn.Deadline()
 		var positions []ident.Position
 		seen := 0
-		err := schema.ScanHolds(v.tables, owner, after, func(h schema.Hold) bool {
+		err := schema.ScanHolds(v.Tables, owner, after, func(h schema.Hold) bool {
 			if h.Position <= through && (r.Share == nil || r.Share.Lanes[h.Lane]) {
 				positions = append(positions, h.Position)
 			}
@@ -132,23 +132,23 @@ func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state
 
 // Messages reads the messages at positions, in that order. It stops after about
 // a page, and returns at least one.
-func (s *Store) Messages(positions []ident.Position) ([]*state.Message, error) {
-	return read(s, nil, func(v *view) ([]*state.Message, error) { return v.messages(positions, limits.PageBytes) })
+func (r Reader) Messages(positions []ident.Position) ([]*state.Message, error) {
+	return Read(r.Store, func(v *View) ([]*state.Message, error) { return v.messages(positions, limits.PageBytes) })
 }
 
 // PayloadPart reads on in the payload at p, of which left bytes remain.
 // It returns a page at most, unchecked, since a record's checksum covers only the whole. Of a
-// message that has been carried over it returns all that is left, since that can only be read whole.
-func (s *Store) PayloadPart(p ident.Position, left int) ([]byte, error) {
-	return read(s, nil, func(v *view) ([]byte, error) {
-		if p > v.retention.Trimmed.Position {
+// Message that has been carried over it returns all that is left, since that can only be read whole.
+func (r Reader) PayloadPart(p ident.Position, left int) ([]byte, error) {
+	return Read(r.Store, func(v *View) ([]byte, error) {
+		if p > v.Retention.Trimmed.Position {
 			if err := v.reaches(p); err != nil {
 				return nil, err
 			}
 			part := make([]byte, min(left, limits.PageBytes))
-			return part, v.log.ReadFromEnd(p, left, part)
+			return part, v.Log.ReadFromEnd(p, left, part)
 		}
-		m, err := v.message(p)
+		m, err := v.Message(p)
 		if err != nil {
 			return nil, err
 		} else if left > len(m.Payload) {

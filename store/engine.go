@@ -1,0 +1,272 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/store/internal/disk"
+	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/query"
+	"github.com/braidmq/braidmq/store/internal/rules"
+	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/seglog"
+	"github.com/braidmq/braidmq/store/internal/topics"
+	"github.com/braidmq/braidmq/store/internal/unmatched"
+)
+
+// engine keeps the open replica. It applies commits to it, flushes it, hands out views of it, and
+// replaces it with a snapshot. Its locks are taken in the order in which they are listed.
+type engine struct {
+	directory
+	options
+
+	// commitClock and steadyClock run on from the last commit's times, whatever the wall clock does.
+	commitClock, steadyClock *ident.CommitClock
+	// originNames and sites are caches by incarnation, so that a delivery need not take mu.
+	originNames, sites  sync.Map
+	flushes             meter.Latency
+	syncSoon, flushSoon wake.Signal
+
+	// files is held for reading while the replica's files are in use, and for writing to close them.
+	files sync.RWMutex
+	// trimming keeps segments from being removed while link makes hard links to them.
+	trimming sync.Mutex
+	// flushing allows one flush, sync or checkpoint at a time.
+	flushing sync.Mutex
+	// mu guards the fields below, and all that the replica has in memory. A reader holds it only to open a view.
+	mu sync.Mutex
+	*replica
+	// closed says why the replica's files are closed. It is nil while they are open.
+	closed error
+	// openViews counts the open views that were taken since the last trim.
+	openViews *viewGroup
+}
+
+// options are the settings with which an engine opens a replica.
+type options struct {
+	logger       *slog.Logger
+	openTables   func(vfs.FS, string, *slog.Logger, *disk.Health) (*kv.DB, error)
+	segmentBytes int64
+}
+
+// replica is one open copy of the state: its tables, its log, and the state machine that writes them.
+type replica struct {
+	tables  *kv.DB
+	topics  *topics.Table
+	log     *seglog.Log
+	machine *rules.Machine
+	// flushed and flushedRetention are as of the last flush, which is where a crash leads back to.
+	flushed          ident.Index
+	flushedRetention state.Retention
+	// unmatchedValues speeds up wildcard searches among the topics that have a retained value.
+	unmatchedValues unmatched.Cache
+	// peakCarried is the most that was carried over at any time since those tables were last compacted.
+	peakCarried entry.Size
+}
+
+func (r *replica) close() error { return errors.Join(r.log.Close(), r.tables.Close()) }
+
+func (r *replica) unflushed() int { return r.tables.Unflushed() + r.topics.Unflushed() }
+
+func openEngine(dir directory, o options) (_ *engine, err error) {
+	e := &engine{directory: dir, options: o, syncSoon: wake.NewSignal(), flushSoon: wake.NewSignal()}
+	if err := dir.fs.RemoveAll(dir.path(scratchDir)); err != nil {
+		return nil, err
+	}
+	if e.replica, err = e.openCurrent(); err != nil {
+		return nil, err
+	}
+	head := e.machine.Head()
+	e.commitClock, e.steadyClock = ident.NewCommitClock(head.Time), ident.NewCommitClock(ident.CommitTime(head.SteadyTime()))
+	e.openViews = &viewGroup{engine: e}
+	return e, nil
+}
+
+// openCurrent opens the replica in currentDir. If there is a nextDir, that first takes its place.
+func (e *engine) openCurrent() (*replica, error) {
+	hasNext, err := e.exists(nextDir)
+	if hasNext {
+		if err = e.fs.RemoveAll(e.path(currentDir)); err == nil {
+			err = e.rename(nextDir, currentDir)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return e.openReplica(currentDir, e.health)
+}
+
+func (e *engine) openReplica(name string, health *disk.Health) (*replica, error) {
+	// The log's directory is created last. So if it exists, missing tables are damage, and not a new store.
+	hasLog, err := e.exists(name, logDir)
+	if hasLog {
+		_, err = inspectTables(e.fs, e.path(name))
+	}
+	if err != nil {
+		return nil, err
+	}
+	tables, err := e.openTables(e.fs, e.path(name, tablesDir), e.logger, health)
+	if err != nil {
+		return nil, err
+	}
+	r := &replica{tables: tables, topics: topics.New(tables)}
+	meta, err := schema.GetMeta(tables)
+	if err == nil {
+		err = health.Retry(func() (err error) {
+			r.log, err = seglog.Open(e.fs, e.path(name, logDir), meta.Head.Position, e.segmentBytes)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(err, tables.Close())
+	}
+	if r.machine, err = rules.New(tables, r.topics, r.log); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	r.flushed, r.flushedRetention = r.machine.Head().Index, r.machine.Retention()
+	return r, nil
+}
+
+// Apply applies the commit at index, or skips it if the store is already past it. The messages
+// that it logged can be read when it returns. On a full disk it waits for space, while reads go on.
+// After an error the store refuses all further use.
+func (e *engine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
+	applied, unflushed, err := e.applyInMemory(index, commit)
+	if err != nil {
+		return applied, err
+	}
+	// The wait for space is outside mu. Only Install changes e.log, and it never runs beside Apply.
+	if err := e.health.Retry(e.log.Drain); err != nil {
+		return state.Applied{}, e.health.Fail(fmt.Errorf("apply commit %d: %w", index, err))
+	}
+	switch {
+	case unflushed > limits.MostUnflushedBytes:
+		err = e.Flush()
+	case unflushed > limits.UnflushedBytes:
+		e.flushSoon.Raise()
+	case e.log.Dirty() > syncEvery:
+		e.syncSoon.Raise()
+	}
+	return applied, err
+}
+
+// applyInMemory is the part of Apply that holds mu. If the disk is full, the log keeps the new messages in memory.
+func (e *engine) applyInMemory(index ident.Index, commit entry.Commit) (applied state.Applied, unflushed int, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	head, retention, level := e.machine.Head(), e.machine.Retention(), e.machine.Rules()
+	if err := e.checkUsable(); err != nil || index <= head.Index {
+		return state.Applied{Head: head}, 0, err
+	}
+	e.tables.BeginBurst()
+	defer e.tables.EndBurst()
+	e.peakCarried = max(e.peakCarried, carriedSize(retention))
+	if level >= ruleset.Level2 {
+		err = e.topics.IndexLevels(head.Position + 1)
+	}
+	if err == nil {
+		applied, err = e.machine.Apply(index, commit)
+	}
+	if err == nil {
+		err = e.log.Write()
+	}
+	if err != nil {
+		return state.Applied{}, 0, e.health.Fail(fmt.Errorf("apply commit %d: %w", index, err))
+	}
+	e.advanceClocks(applied.Head)
+	for _, event := range applied.Events {
+		if m, ok := event.(*state.Message); ok && m.Retain && m.Replaces == 0 {
+			e.unmatchedValues.Add(m.Topic, m.Position)
+		}
+	}
+	if trimmed := e.machine.Retention().Trimmed.Position; trimmed != retention.Trimmed.Position && e.log.Spent(trimmed) {
+		e.flushSoon.Raise() // Segments can be removed only after a flush.
+	}
+	if e.machine.Rules() != level {
+		e.flushSoon.Raise() // Once the new level is on disk, an older release refuses to open the store.
+	}
+	return applied, e.unflushed(), nil
+}
+
+func (e *engine) advanceClocks(head state.Head) {
+	e.commitClock.Observe(head.Time)
+	e.steadyClock.Observe(ident.CommitTime(head.SteadyTime()))
+}
+
+// checkUsable fails if the store is closed, discarded or stopped by an error. The caller holds mu or files.
+func (e *engine) checkUsable() error { return cmp.Or(e.closed, e.health.Failure()) }
+
+// OpenView implements query.Store, through which all queries read.
+func (e *engine) OpenView(topicNames []string) (*query.View, error) {
+	e.files.RLock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := e.checkUsable(); err != nil {
+		e.files.RUnlock()
+		return nil, err
+	}
+	v := &query.View{
+		Tables: e.tables.View(), Log: e.log.Reader(), Owner: e.openViews,
+		Head: e.machine.Head().Position, Retention: e.machine.Retention(), Skips: e.machine.Skips(),
+		UnmatchedTopics: &e.topics.Unmatched, UnmatchedValues: &e.unmatchedValues,
+	}
+	for _, name := range topicNames {
+		v.Indexes = append(v.Indexes, e.topics.Index(name))
+	}
+	e.openViews.Add(1)
+	return v, nil
+}
+
+// viewGroup is the query.ViewOwner of a set of views that a trim can wait for.
+type viewGroup struct {
+	sync.WaitGroup
+	engine *engine
+}
+
+func (g *viewGroup) ReadFailed(err error) error { return g.engine.health.ReadFailed(err) }
+
+func (g *viewGroup) Release() {
+	g.Done()
+	g.engine.files.RUnlock()
+}
+
+// locked calls use with the replica, under mu.
+func (e *engine) locked(use func(*replica)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	use(e.replica)
+}
+
+// ifUsable calls use with the replica, and keeps its files open meanwhile. It does nothing if the store is not usable.
+func (e *engine) ifUsable(use func(*replica) error) error {
+	e.files.RLock()
+	defer e.files.RUnlock()
+	if e.checkUsable() != nil {
+		return nil
+	}
+	return use(e.replica)
+}
+
+func (e *engine) closeFiles() error {
+	e.files.Lock()
+	defer e.files.Unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed != nil { // Discard, or an install that failed, has closed them already.
+		return nil
+	}
+	e.closed = errClosed
+	return e.close()
+}

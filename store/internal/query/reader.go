@@ -1,0 +1,62 @@
+package query
+
+import (
+	"time"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+)
+
+// Store is all that a query can see of a store.
+type Store interface {
+	// OpenView returns the present state, with the indexes of the given topics. Use it through Read, which closes the view.
+	OpenView(topics []string) (*View, error)
+	SteadyNow() ident.SteadyTime
+	Site(ident.Incarnation) ident.Site
+}
+
+// Reader runs queries for one client.
+type Reader struct {
+	Store
+	// Turn, if not nil, is the client's turn from the store's read scheduler. While other clients wait, a
+	// page then ends when the turn's time is up, and a long search yields to them from time to time. A
+	// query never yields inside a view, because an install may be waiting for that view.
+	Turn *fair.Turn
+	// Share, if not nil, lets Backlog and Carried leave out the messages of a group's other members.
+	Share *state.Share
+}
+
+// Read runs use on a new view of s.
+func Read[T any](s Store, use func(*View) (T, error)) (result T, _ error) {
+	err := withView(s, nil, func(v *View) (err error) {
+		result, err = use(v)
+		return err
+	})
+	return result, err
+}
+
+// withView runs use on a new view of s that has the indexes of the given topics.
+func withView(s Store, topics []string, use func(*View) error) error {
+	v, err := s.OpenView(topics)
+	if err != nil {
+		return err
+	}
+	defer v.Owner.Release()
+	defer v.Tables.Close()
+	defer v.Log.Close()
+	v.rewinds = pageRoom()
+	return v.Owner.ReadFailed(use(v))
+}
+
+// filtersPerView is how many filters are looked up in one view.
+const filtersPerView = 32
+
+// deadline returns when a page for these filters should end, or zero for never. A search for many
+// filters costs too much to repeat soon, so its page is always filled.
+func (r Reader) deadline(filters []string) time.Time {
+	if len(filters) > filtersPerView {
+		return time.Time{}
+	}
+	return r.Turn.Deadline()
+}
