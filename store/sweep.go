@@ -159,7 +159,8 @@ func (p planner) readSwept(plan *carry.Plan, giveUp bool) error {
 		})
 		damage, isDamage := errors.AsType[*state.UnreadableError](err)
 		alone := through == after+1
-		switch through = span.Through; {
+		through = span.Through
+		switch {
 		case isDamage && giveUp && !alone: // a file that is cut short fails a whole run at its start
 			through = max(damage.Position-1, after+1)
 		case isDamage && giveUp:

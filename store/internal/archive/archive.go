@@ -93,11 +93,7 @@ func (a *Archive) Stream(w io.Writer) error {
 		if err != nil {
 			return err
 		}
-		sum, err := copySummed(w, source, f.Size)
-		if err := errors.Join(err, source.Close()); err != nil {
-			return err
-		}
-		if err := binary.Write(w, binary.BigEndian, sum); err != nil {
+		if err := errors.Join(writeSummed(w, source, f.Size), source.Close()); err != nil {
 			return err
 		}
 		if a.Sent != nil {
@@ -145,10 +141,7 @@ func readManifest(r io.Reader) (files []file, err error) {
 		return nil, fmt.Errorf("it claims %d bytes", length)
 	}
 	var list bytes.Buffer
-	sum, err := copySummed(&list, r, int64(length))
-	if err == nil {
-		err = checkSum(r, sum)
-	}
+	err = readSummed(&list, r, int64(length))
 	if err == nil {
 		err = json.Unmarshal(list.Bytes(), &files)
 	}
@@ -186,26 +179,28 @@ func extractFile(fsys vfs.FS, dir string, f file, r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	got, err := copySummed(target, r, f.Size)
-	if err := errors.Join(err, target.Sync(), target.Close()); err != nil {
-		return err
-	}
-	return checkSum(r, got)
+	return errors.Join(readSummed(target, r, f.Size), target.Sync(), target.Close())
 }
 
-func checkSum(r io.Reader, got uint32) error {
-	var want uint32
-	if err := binary.Read(r, binary.BigEndian, &want); err != nil {
-		return err
-	}
-	if got != want {
-		return fmt.Errorf("%w: checksum mismatch", damage.Err)
-	}
-	return nil
-}
-
-func copySummed(w io.Writer, r io.Reader, size int64) (uint32, error) {
+// writeSummed copies size bytes from r to the stream w, and then writes their checksum.
+func writeSummed(w io.Writer, r io.Reader, size int64) error {
 	hash := crc32.New(wire.Castagnoli)
+	if _, err := io.CopyN(io.MultiWriter(hash, w), r, size); err != nil {
+		return err
+	}
+	return binary.Write(w, binary.BigEndian, hash.Sum32())
+}
+
+// readSummed copies size bytes from the stream r to w, and verifies the checksum that follows them.
+func readSummed(w io.Writer, r io.Reader, size int64) error {
+	hash := crc32.New(wire.Castagnoli)
+	var want uint32
 	_, err := io.CopyN(io.MultiWriter(hash, w), r, size)
-	return hash.Sum32(), err
+	if err == nil {
+		err = binary.Read(r, binary.BigEndian, &want)
+	}
+	if err == nil && hash.Sum32() != want {
+		err = fmt.Errorf("%w: checksum mismatch", damage.Err)
+	}
+	return err
 }

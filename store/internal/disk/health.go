@@ -65,7 +65,8 @@ func (h *Health) Retry(write func() error) error {
 func (h *Health) countWaiting(change int, cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.waiting += change; h.waiting == 0 {
+	h.waiting += change
+	if h.waiting == 0 {
 		h.full = nil
 	} else if errors.Is(cause, syscall.ENOSPC) {
 		h.full = fmt.Errorf("the store waits for space: %w", cause)

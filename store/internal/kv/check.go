@@ -36,9 +36,7 @@ func Inspect(fsys vfs.FS, dir string, use func(Reader) error) error {
 	if err != nil {
 		return blame(suspects(dir, names), err)
 	}
-	if _, err = lastFlush(db, slices.Max(append(witnesses(names), 0))); err != nil {
-		err = blame(suspects(dir, names), err)
-	} else {
+	if _, err = checkFlushes(db, dir, names); err == nil {
 		err = use(Reader{active: newLayer(), frozen: newLayer(), base: db, dir: dir})
 	}
 	return errors.Join(err, db.Close())

@@ -31,7 +31,9 @@ const (
 
 func (n flushNumber) key() []byte { return binary.BigEndian.AppendUint64([]byte(flushKeys), uint64(n)) }
 
-func (n flushNumber) witness() string { return witnessPrefix + strconv.FormatUint(uint64(n), 10) }
+func (n flushNumber) witness(fsys vfs.FS, dir string) string {
+	return fsys.PathJoin(dir, witnessPrefix+strconv.FormatUint(uint64(n), 10))
+}
 
 func (n flushNumber) record(set func(key, value []byte)) {
 	if n == 1 {
@@ -42,8 +44,17 @@ func (n flushNumber) record(set func(key, value []byte)) {
 	set(n.key(), []byte{1})
 }
 
-// lastFlush fails unless db has every flush up to its last, and at least those witnessed.
-func lastFlush(db *pebble.DB, witnessed flushNumber) (flushNumber, error) {
+// checkFlushes returns the number of db's last flush, or a damage.Err if any is missing. names are the files in dir.
+func checkFlushes(db *pebble.DB, dir string, names []string) (flushNumber, error) {
+	last, err := lastFlush(db)
+	if marked := slices.Max(append(witnesses(names), 0)); err == nil && last < marked {
+		err = fmt.Errorf("only %d of %d flushes can be read", last, marked)
+	}
+	return last, blame(suspects(dir, names), err)
+}
+
+// lastFlush fails unless db has every flush up to its last.
+func lastFlush(db *pebble.DB) (flushNumber, error) {
 	keys, err := db.NewIter(&pebble.IterOptions{LowerBound: []byte(flushKeys)})
 	if err != nil {
 		return 0, err
@@ -52,36 +63,28 @@ func lastFlush(db *pebble.DB, witnessed flushNumber) (flushNumber, error) {
 	for keys.First(); keys.Valid(); keys.Next() {
 		found = append(found, flushNumber(binary.BigEndian.Uint64(bytes.TrimPrefix(keys.Key(), []byte(flushKeys)))))
 	}
-	if err := keys.Close(); err != nil {
+	if err := keys.Close(); err != nil || len(found) == 0 {
 		return 0, err
 	}
-	var last flushNumber
-	if len(found) == 2 && found[0] == 0 {
-		last = found[1]
-	} else if len(found) > 0 {
+	if len(found) != 2 || found[0] != 0 {
 		return 0, errors.New("some flushes are missing before the last")
 	}
-	if last < witnessed {
-		return 0, fmt.Errorf("only %d of %d flushes can be read", last, witnessed)
-	}
-	return last, nil
+	return found[1], nil
 }
 
 // witnesses lists, in order, the flushes that files in a directory are named after.
 func witnesses(names []string) (flushes []flushNumber) {
 	for _, name := range names {
-		if number, ok := strings.CutPrefix(name, witnessPrefix); ok {
-			if n, err := strconv.ParseUint(number, 10, 64); err == nil {
-				flushes = append(flushes, flushNumber(n))
-			}
+		number, hasPrefix := strings.CutPrefix(name, witnessPrefix)
+		if n, err := strconv.ParseUint(number, 10, 64); hasPrefix && err == nil {
+			flushes = append(flushes, flushNumber(n))
 		}
 	}
-	slices.Sort(flushes)
 	return flushes
 }
 
 func createWitness(fsys vfs.FS, dir string, n flushNumber) error {
-	f, err := fsys.Create(fsys.PathJoin(dir, n.witness()), vfs.WriteCategoryUnspecified)
+	f, err := fsys.Create(n.witness(fsys, dir), vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
@@ -96,12 +99,8 @@ func (db *DB) resetWitness(old []flushNumber) error {
 	}
 	for _, n := range old {
 		if n != db.flushes {
-			err = errors.Join(err, db.fs.Remove(db.fs.PathJoin(db.dir, n.witness())))
+			err = errors.Join(err, db.fs.Remove(n.witness(db.fs, db.dir)))
 		}
 	}
 	return err
-}
-
-func (db *DB) witness(n flushNumber) error {
-	return db.fs.Rename(db.fs.PathJoin(db.dir, db.flushes.witness()), db.fs.PathJoin(db.dir, n.witness()))
 }

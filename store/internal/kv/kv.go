@@ -104,8 +104,7 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 	}
 	db.base = db.pebble
 	db.weighFilters()
-	db.flushes, err = lastFlush(db.pebble, slices.Max(append(witnesses(names), 0)))
-	err = blame(suspects(dir, names), err)
+	db.flushes, err = checkFlushes(db.pebble, dir, names)
 	if err == nil {
 		err = db.beginManifest(names)
 	}
@@ -213,13 +212,14 @@ type Flush struct {
 // It runs beside the DB's reads and writes. It fails once damage has been seen,
 // because Pebble cannot compact past that and would in the end stall for good.
 func (f *Flush) Commit(more func(set func(key, value []byte))) error {
-	if damage := f.db.damage.Load(); damage != nil {
+	db := f.db
+	if damage := db.damage.Load(); damage != nil {
 		return *damage
 	}
-	if err := f.db.health.Failure(); err != nil {
+	if err := db.health.Failure(); err != nil {
 		return err
 	}
-	batch := f.db.pebble.NewBatchWithSize(f.batchSize())
+	batch := db.pebble.NewBatchWithSize(f.batchSize())
 	var err error
 	set := func(key, value []byte) {
 		if value == nil {
@@ -233,17 +233,17 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 		return true
 	})
 	more(set)
-	number := f.db.flushes + 1
+	number := db.flushes + 1
 	number.record(set)
 	if err == nil {
-		err = batch.Commit(f.db.write)
+		err = batch.Commit(db.write)
 	}
-	if err == nil && f.db.write.Sync {
-		err = f.db.witness(number)
+	if err == nil && db.write.Sync {
+		err = db.fs.Rename(db.flushes.witness(db.fs, db.dir), number.witness(db.fs, db.dir))
 	}
-	f.db.flushes = number
-	f.db.weighFilters()
-	return cmp.Or(f.db.health.Failure(), errors.Join(err, batch.Close()))
+	db.flushes = number
+	db.weighFilters()
+	return cmp.Or(db.health.Failure(), errors.Join(err, batch.Close()))
 }
 
 // batchSize has room for the layer and a little more. Left to grow, a batch of large values would

@@ -36,11 +36,18 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 	}
 	if len(filters) > filtersPerView {
 		// Looking up so many takes as long as reading some of the log, which may well fill the page.
-		end, err := r.scanEnd(len(filters), after, through)
+		end, err := Read(r.Store, func(v *View) (ident.Position, error) {
+			if err := v.CheckRange(after, through); err != nil {
+				return 0, err
+			}
+			last := min(through, after+seekCost*ident.Position(len(filters)))
+			return v.Log.Within(after, last, seekBytes*int64(len(filters))), nil
+		})
 		if err != nil {
 			return state.LogPage{}, err
 		}
-		if page, err := r.scan(&wanted, after, end); err != nil || page.Through < end || end == through {
+		page, err := r.scan(&wanted, after, end)
+		if err != nil || page.Through < end || end == through {
 			return page, err
 		}
 	}
@@ -52,16 +59,6 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 		return r.matching(&wanted, &found, time.Time{})
 	}
 	return r.matching(&wanted, &found, r.deadline(filters))
-}
-
-// scanEnd is how far a scan of the log gets in the time that it takes to look up so many filters.
-func (r Reader) scanEnd(filters int, after, through ident.Position) (ident.Position, error) {
-	return Read(r.Store, func(v *View) (ident.Position, error) {
-		if err := v.CheckRange(after, through); err != nil {
-			return 0, err
-		}
-		return v.Log.Within(after, min(through, after+seekCost*ident.Position(filters)), seekBytes*int64(filters)), nil
-	})
 }
 
 // scan reads every message until the matches fill a page.
@@ -118,7 +115,8 @@ func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state
 			if h.Position <= through && (r.Share == nil || r.Share.Lanes[h.Lane]) {
 				positions = append(positions, h.Position)
 			}
-			if seen++; seen == limits.PageMessages {
+			seen++
+			if seen == limits.PageMessages {
 				through = min(through, h.Position)
 			}
 			return h.Position < through

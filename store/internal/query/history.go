@@ -88,7 +88,8 @@ func (h history) slots(t token.Token, limit int) (s slots, err error) {
 		if s.cut = len(s.inOrder) == limit || len(s.inOrder) > 0 && seen > longRun; s.cut {
 			return false
 		}
-		switch seen++; {
+		seen++
+		switch {
 		case !slot.Late():
 			s.inOrder = append(s.inOrder, p)
 		case len(s.inOrder) == 0 && seen > longRun:
@@ -155,7 +156,8 @@ func (h history) newest(t token.Token) (after ident.Position, key token.Key, _ e
 		err = cmp.Or(err, failure)
 		return err != nil || late[least+i].Compare(m.Ref()) < 0
 	})
-	if after = t.Live; k < n {
+	after = t.Live
+	if k < n {
 		after = inOrder[n-k-1] - 1
 	}
 	for _, ref := range late[:k] {

@@ -137,7 +137,8 @@ func (h *heard) findLate() (err error) {
 	steps := 0
 	scanned := schema.ScanRefsBack(h.Tables, h.index.Topic(), h.served.Through, func(ref state.Ref) bool {
 		var m *state.Message
-		if steps++; h.mayHave(ref) {
+		steps++
+		if h.mayHave(ref) {
 			m, err = h.kept(ref.Position)
 		}
 		return err == nil && (m == nil || h.note(m)) && steps < maxRewind
@@ -170,7 +171,8 @@ func (h *heard) lastInOrder() (ident.Position, error) {
 	var unread []ident.Position
 	stride := 1
 	err = h.back(newest, longRun, func(p ident.Position) (more bool, err error) {
-		if unread = append(unread, p); len(unread) < stride {
+		unread = append(unread, p)
+		if len(unread) < stride {
 			return true, nil
 		}
 		if more, err = tooNew(p); more {
@@ -196,7 +198,8 @@ func (h *heard) back(through ident.Position, steps int, visit func(ident.Positio
 		return nil
 	}
 	scanned := h.index.ScanBack(h.Tables, through, func(slot schema.Slot) (more bool) {
-		if more, steps = slot.Position() > after, steps-1; more && !slot.Late() {
+		more, steps = slot.Position() > after, steps-1
+		if more && !slot.Late() {
 			more, err = visit(slot.Position())
 		}
 		return more && steps > 0

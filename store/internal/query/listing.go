@@ -34,7 +34,8 @@ func (r Reader) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 				page.Next = last
 				return false
 			}
-			if last, looked = client, looked+1; !session.Epoch.IsZero() && q.Wants(session) {
+			last, looked = client, looked+1
+			if !session.Epoch.IsZero() && q.Wants(session) {
 				session.Inflight, session.Served.Unpositioned = nil, nil
 				page.Sessions = append(page.Sessions, state.NamedSession{Client: client, Session: session})
 				size += len(client) + len(session.User) + len(session.Producer)
@@ -54,7 +55,8 @@ func (r Reader) ListGroups(q state.NameQuery) (state.GroupPage, error) {
 				page.Next = last
 				return false
 			}
-			if last, looked = pattern, looked+1; g.Subscribers > 0 {
+			last, looked = pattern, looked+1
+			if g.Subscribers > 0 {
 				page.Groups, size = append(page.Groups, g.Summary(pattern)), size+len(pattern)
 			}
 			return true
@@ -69,15 +71,11 @@ func (r Reader) ListGroups(q state.NameQuery) (state.GroupPage, error) {
 func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 	return Read(r.Store, func(v *View) (page state.TreePage, _ error) {
 		// Both tables are needed, since a value outlives its topic's history.
-		withHistory, err := level(q, func(after string, visit func(string, state.Value) bool) error {
-			return schema.ScanTopics(v.Tables, q.Prefix, after, func(name string) bool { return visit(name, state.Value{}) })
-		})
+		withHistory, err := nameTable{View: v}.level(q)
 		if err != nil {
 			return page, err
 		}
-		values, err := level(q, func(after string, visit func(string, state.Value) bool) error {
-			return schema.ScanValues(v.Tables, q.Prefix, after, visit)
-		})
+		values, err := nameTable{View: v, ofValues: true}.level(q)
 		if err != nil {
 			return page, err
 		}
@@ -93,7 +91,8 @@ func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 			if value, has := values[name]; has && !twig.IsBranch {
 				twig.Value, err = v.valueAt(name, value, v.Head)
 				// One damaged value must not hide its neighbours.
-				if _, twig.Unreadable = errors.AsType[*state.UnreadableError](v.Owner.ReadFailed(err)); err != nil && !twig.Unreadable {
+				_, twig.Unreadable = errors.AsType[*state.UnreadableError](v.Owner.ReadFailed(err))
+				if err != nil && !twig.Unreadable {
 					return page, err
 				}
 			}
@@ -107,12 +106,12 @@ func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 }
 
 // level collects from one table the first names of q's level: one more than a page can take, if it has them.
-func level(q state.NameQuery, scan func(after string, visit func(string, state.Value) bool) error) (map[string]state.Value, error) {
+func (t nameTable) level(q state.NameQuery) (map[string]state.Value, error) {
 	found, size := map[string]state.Value{}, 0
 	for last, seek := q.After, true; seek; {
 		seek = false
 		steps := 0
-		err := scan(pastBranch(q.Prefix, last), func(name string, value state.Value) bool {
+		err := t.scan(q.Prefix, pastBranch(q.Prefix, last), func(name string, value state.Value) bool {
 			twig := fold(q.Prefix, name)
 			if twig.Name == last {
 				steps++
@@ -141,7 +140,7 @@ func fold(prefix, name string) state.TreeNode {
 // pastBranch sorts after all that is folded with name, since UTF-8 has no byte 0xff.
 func pastBranch(prefix, name string) string {
 	if twig := fold(prefix, name); twig.IsBranch {
-		return twig.Name + "\xff"
+		return twig.Name + afterAll
 	}
 	return name
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -32,30 +31,25 @@ var (
 
 // spend counts one name, and reports whether any effort is left.
 func (e *effort) spend(matches bool) bool {
-	if e.names--; matches {
+	e.names--
+	if matches {
 		e.matches--
 	}
 	return e.names > 0 && e.matches > 0
 }
 
-// nameTable is the topics that have history, or those that have a retained value, in one view.
+// nameTable is one of a view's two tables of topic names: those that have history, or those that have a retained value.
 type nameTable struct {
-	// scan visits the topics that start with prefix and sort after after.
-	scan      func(prefix, after string, visit func(name string, value state.Value) bool) error
-	unmatched *unmatched.Cache
-	head      ident.Position
+	*View
+	ofValues bool
 }
 
-func (v *View) topicNames() nameTable {
-	return nameTable{unmatched: v.UnmatchedTopics, head: v.Head, scan: func(prefix, after string, visit func(string, state.Value) bool) error {
-		return schema.ScanTopics(v.Tables, prefix, after, func(name string) bool { return visit(name, state.Value{}) })
-	}}
-}
-
-func (v *View) valueNames() nameTable {
-	return nameTable{unmatched: v.UnmatchedValues, head: v.Head, scan: func(prefix, after string, visit func(string, state.Value) bool) error {
-		return schema.ScanValues(v.Tables, prefix, after, visit)
-	}}
+// scan visits the topics that start with prefix and sort after after. Only the table of values passes a value.
+func (t nameTable) scan(prefix, after string, visit func(name string, value state.Value) bool) error {
+	if t.ofValues {
+		return schema.ScanValues(t.Tables, prefix, after, visit)
+	}
+	return schema.ScanTopics(t.Tables, prefix, after, func(name string) bool { return visit(name, state.Value{}) })
 }
 
 // walk visits, in order, the topics after after that match filter, and some that do not. One that the
@@ -72,23 +66,29 @@ func (t nameTable) walk(filter, after string, visit func(name string, value stat
 		}
 		after, prefix = max(after, prefix), prefix+"/"
 	}
+	cache := t.UnmatchedTopics
+	if t.ofValues {
+		cache = t.UnmatchedValues
+	}
 	misses, missed := 0, unmatched.Range{After: after}
 	endMisses := func() {
 		if misses >= rememberAfter {
-			t.unmatched.Record(filter, missed, t.head)
+			cache.Record(filter, missed, t.Head)
 		}
 	}
 	for more, seek := true, true; more && seek; {
 		seek = false
 		err := t.scan(prefix, after, func(name string, value state.Value) bool {
 			matches := topic.Match(filter, name)
-			if more = visit(name, value, matches); matches {
+			more = visit(name, value, matches)
+			if matches {
 				endMisses()
 				misses, missed.After = 0, name
 				return more
 			}
-			if misses, missed.Through = misses+1, name; more && misses%seekAfter == 0 {
-				after = t.unmatched.Skip(filter, name)
+			misses, missed.Through = misses+1, name
+			if more && misses%seekAfter == 0 {
+				after = cache.Skip(filter, name)
 				if base, level, out := ruledOut(filter, name); out {
 					after = max(after, beforeNext(base, level, name))
 				}
@@ -132,13 +132,6 @@ func beforeNext(base, level, name string) string {
 		}
 	}
 	return base + afterAll
-}
-
-// expand lists the topics that filter matches, unless that takes more than the effort.
-func (t nameTable) expand(filter string, left effort) (names []string, complete bool, _ error) {
-	list := topicList{done: true}
-	err := t.addTo(&list, filter, "", left)
-	return list.names, list.done, err
 }
 
 // topicList is all the matching topics up to and including through, in order. If it is done, that is all there are.

@@ -143,7 +143,8 @@ func (r *replayer) byTopic() error {
 			}
 			*t = t.NextTopic()
 		}
-		if scan.After = listed.through; listed.done {
+		scan.After = listed.through
+		if listed.done {
 			*t = t.Advance(t.Live)
 		}
 		return nil
@@ -175,7 +176,8 @@ func (r *replayer) nextTopics() (topicList, error) {
 	t := &scan.Token
 	// A token does not spell out its topic, which could make it too long to send. Its key's message has that.
 	if t.IsGapAware() && scan.After == "" {
-		switch m, err := Read(r.Store, func(v *View) (*state.Message, error) { return v.Message(t.Key.Position) }); {
+		m, err := Read(r.Store, func(v *View) (*state.Message, error) { return v.Message(t.Key.Position) })
+		switch {
 		case err == nil:
 			scan.After = m.Topic
 		case t.Values && errors.Is(err, state.ErrPruned):
@@ -184,17 +186,15 @@ func (r *replayer) nextTopics() (topicList, error) {
 			return topicList{}, err
 		}
 	}
-	names := (*View).topicNames
-	if t.Values {
-		names = (*View).valueNames
-	}
 	// The reader may have dropped the topic's filter since, or have made the token up.
 	if t.Values || !slices.ContainsFunc(r.filters, func(filter string) bool { return topic.Match(filter, scan.After) }) {
 		*t = t.NextTopic()
 	}
 	listed := topicList{done: true}
 	for _, filter := range r.filters {
-		err := withView(r.Store, nil, func(v *View) error { return names(v).addTo(&listed, filter, scan.After, pageOfNames) })
+		err := withView(r.Store, nil, func(v *View) error {
+			return nameTable{View: v, ofValues: t.Values}.addTo(&listed, filter, scan.After, pageOfNames)
+		})
 		if err != nil {
 			return topicList{}, err
 		}

@@ -28,12 +28,11 @@ func (r Reader) Retained(filter, after string, at ident.Position) (state.Retaine
 		v.deadline = r.Turn.Deadline()
 		var failure error
 		left, bytes := pageOfNames, 0
-		err := v.valueNames().walk(filter, after, func(name string, value state.Value, matches bool) bool {
+		err := nameTable{View: v, ofValues: true}.walk(filter, after, func(name string, value state.Value, matches bool) bool {
 			var m *state.Message
-			switch {
-			case matches && value.Position == 0:
+			if matches && value.Position == 0 { // The filter names this topic, so walk has not read its value.
 				m, failure = v.valueOf(name, at)
-			case matches:
+			} else if matches {
 				m, failure = v.valueAt(name, value, at)
 			}
 			if m != nil {

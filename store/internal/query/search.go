@@ -37,7 +37,8 @@ func (r Reader) find(found *search, filters []string, pause func()) error {
 			return sets, err
 		})
 		for err == nil && len(sets) > 0 {
-			if sets, err = r.addSets(found, sets); len(sets) > 0 {
+			sets, err = r.addSets(found, sets)
+			if len(sets) > 0 {
 				pause()
 			}
 		}
@@ -72,14 +73,16 @@ func (v *View) listsFor(filters []string, found *search) (sets [][]string, left 
 	}
 	left = filters
 	for _, filter := range filters[:min(len(filters), filtersPerView)] {
-		names, complete, err := v.topicNames().expand(filter, most)
-		switch left = left[1:]; {
+		matched := topicList{done: true}
+		err := nameTable{View: v}.addTo(&matched, filter, "", most)
+		left = left[1:]
+		switch {
 		case err != nil:
 			return nil, nil, err
-		case complete:
-			sets = slices.AppendSeq(sets, slices.Chunk(names, 1))
+		case matched.done:
+			sets = slices.AppendSeq(sets, slices.Chunk(matched.names, 1))
 		case hasLevels:
-			sets = append(sets, found.splitByLane(levelLists(filter))...)
+			sets = append(sets, found.levelSets(filter)...)
 		default:
 			return [][]string{nil}, nil, nil // The scan finds the messages of all the filters.
 		}
@@ -90,15 +93,12 @@ func (v *View) listsFor(filters []string, found *search) (sets [][]string, left 
 	return sets, left, nil
 }
 
-func levelLists(filter string) (names []string) {
+// levelSets narrows a set of lists to the lanes of an ordered group's member, if that has few.
+func (s *search) levelSets(filter string) (sets [][]string) {
+	var set []string
 	for level := range schema.Levels(filter) {
-		names = append(names, level.Topic())
+		set = append(set, level.Topic())
 	}
-	return names
-}
-
-// splitByLane narrows a set of lists to the lanes of an ordered group's member, if that has few.
-func (s *search) splitByLane(set []string) (sets [][]string) {
 	if s.share == nil || !s.share.Ordered {
 		return [][]string{set}
 	}
@@ -121,10 +121,14 @@ func (s *search) splitByLane(set []string) (sets [][]string) {
 func (r Reader) addSets(found *search, sets [][]string) (left [][]string, _ error) {
 	err := withView(r.Store, slices.Concat(sets...), func(v *View) error {
 		for indexes, end := v.Indexes, found.steps+searchSteps; len(sets) > 0 && found.steps < end; {
-			if err := found.add(v.cursors(indexes[:len(sets[0])])); err != nil {
+			lists := make([]cursor, len(sets[0]))
+			for i := range lists {
+				lists[i] = cursor{index: indexes[i], tables: v.Tables}
+			}
+			if err := found.add(lists); err != nil {
 				return err
 			}
-			indexes, sets = indexes[len(sets[0]):], sets[1:]
+			indexes, sets = indexes[len(lists):], sets[1:]
 		}
 		return nil
 	})
@@ -156,7 +160,8 @@ func (s *search) add(lists []cursor) error {
 			c.idle = c.idle && next == p
 		}
 		if next == p {
-			if next++; s.share.MayHave(p) {
+			next++
+			if s.share.MayHave(p) {
 				found = append(found, p)
 			}
 		}
@@ -167,7 +172,8 @@ func (s *search) add(lists []cursor) error {
 		slices.Sort(s.positions)
 		s.positions = slices.Compact(s.positions)
 	}
-	if s.endAt(p - 1); len(s.positions) >= limits.PageMessages {
+	s.endAt(p - 1)
+	if len(s.positions) >= limits.PageMessages {
 		s.endAt(s.positions[limits.PageMessages-1])
 	}
 	return nil
@@ -187,14 +193,6 @@ type cursor struct {
 	ahead []ident.Position
 	// idle means that the list has had every position that it was asked for since its last fetch.
 	idle bool
-}
-
-func (v *View) cursors(indexes []topics.Index) []cursor {
-	cursors := make([]cursor, len(indexes))
-	for i, index := range indexes {
-		cursors[i] = cursor{index: index, tables: v.Tables}
-	}
-	return cursors
 }
 
 // reaches passes the positions below p, and reports whether any are left.

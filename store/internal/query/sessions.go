@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -31,18 +32,13 @@ var errSessionMoved = errors.New("the connection lost its session before its sub
 // SubscriptionsOf reads those of a connection whose session is Unlisted, and fails if the connection has ended.
 // Only the connection changes them, so until it appends an entry they are as its connect found them.
 func (r Reader) SubscriptionsOf(client string, connection ident.Epoch) ([]state.Subscription, error) {
-	var holds bool
-	subscriptions, err := Read(r.Store, func(v *View) ([]state.Subscription, error) {
+	return Read(r.Store, func(v *View) ([]state.Subscription, error) {
 		session, err := schema.GetSession(v.Tables, client)
-		if holds = session.Connected && session.Epoch == connection; err != nil || !holds {
-			return nil, err
+		if err != nil || !session.Connected || session.Epoch != connection {
+			return nil, cmp.Or(err, errSessionMoved)
 		}
 		return schema.Subscriptions(v.Tables, client)
 	})
-	if err == nil && !holds {
-		err = errSessionMoved
-	}
-	return subscriptions, err
 }
 
 // CountSubscriptions counts those of a client's session, up to limit.
@@ -58,15 +54,22 @@ func (r Reader) CountSubscriptions(client string, limit int) (int, error) {
 func (r Reader) WillTopic(client string, of ident.Epoch) (string, error) {
 	return Read(r.Store, func(v *View) (string, error) {
 		session, err := schema.GetSession(v.Tables, client)
-		if err != nil || session.Epoch != of || !session.Will.Armed {
+		if err != nil || session.Epoch != of {
 			return "", err
 		}
-		will, err := schema.GetWill(v.Tables, client)
-		if err != nil {
-			return "", err
-		}
-		return will.Topic, nil
+		return v.willTopic(client, session)
 	})
+}
+
+func (v *View) willTopic(client string, session state.Session) (string, error) {
+	if !session.Will.Armed {
+		return "", nil
+	}
+	will, err := schema.GetWill(v.Tables, client)
+	if err != nil {
+		return "", err
+	}
+	return will.Topic, nil
 }
 
 // Inspect describes a client's session. Its Epoch is zero if there is none.
@@ -74,17 +77,13 @@ func (r Reader) Inspect(client string) (state.Inspection, error) {
 	var head ident.Position
 	i, err := Read(r.Store, func(v *View) (i state.Inspection, err error) {
 		head, i.Client = v.Head, client
-		if i.Session, err = schema.GetSession(v.Tables, client); err != nil {
-			return i, err
+		i.Session, err = schema.GetSession(v.Tables, client)
+		if err == nil {
+			i.WillTopic, err = v.willTopic(client, i.Session)
 		}
-		if i.Will.Armed {
-			will, err := schema.GetWill(v.Tables, client)
-			if err != nil {
-				return i, err
-			}
-			i.WillTopic = will.Topic
+		if err == nil {
+			i.Subscriptions, err = schema.Subscriptions(v.Tables, client)
 		}
-		i.Subscriptions, err = schema.Subscriptions(v.Tables, client)
 		return i, err
 	})
 	// A session that ends with its connection commits no cursor to count from.

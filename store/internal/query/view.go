@@ -118,12 +118,13 @@ func (v *View) messages(positions []ident.Position, budget int) ([]*state.Messag
 	return messages, nil
 }
 
+// Message reads the message at p, from the log or from what is carried over.
 func (v *View) Message(p ident.Position) (*state.Message, error) {
-	messages, err := v.ReadRange(p, p, 0)
+	bodies, err := v.bodies(p, p, 0)
 	if err != nil {
 		return nil, err
 	}
-	return messages[0], nil
+	return decodeMessage(new(entry.Decoder), p, bodies[0])
 }
 
 // ReadRange reads messages from from on: at least one, and none after through.

@@ -50,7 +50,8 @@ func (t *Table) IndexLevels(next ident.Position) error {
 		return nil
 	}
 	first, err := schema.GetFirstLevelled(t.db)
-	if t.hasLevels = err == nil; t.hasLevels && first == 0 {
+	t.hasLevels = err == nil
+	if t.hasLevels && first == 0 {
 		schema.PutFirstLevelled(t.db, next)
 	}
 	return err
@@ -80,7 +81,8 @@ func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool,
 	}
 	c.newest = c.newest.Live(r)
 	late, previous = ref.Stamp.Compare(c.newest.Stamp) < 0, c.newest.Last
-	if c.newest.Last = ref.Position; !late {
+	c.newest.Last = ref.Position
+	if !late {
 		c.newest.Ref = ref
 	}
 	if previous == 0 { // written through, so that a scan of the topics is always complete
