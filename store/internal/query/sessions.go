@@ -9,7 +9,15 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/schema"
+)
+
+const (
+	// sessionsPerLook bounds the work for a page of a query that wants few.
+	sessionsPerLook = 16 * limits.PageMessages
+	// owedPages bounds the reads that count one backlog.
+	owedPages = 16
 )
 
 // Session returns a client's session. Its Epoch is zero if there is none.
@@ -70,6 +78,46 @@ func (v *View) willTopic(client string, session state.Session) (string, error) {
 		return "", err
 	}
 	return will.Topic, nil
+}
+
+// ListSessions returns one page, of about limits.PageBytes at most. It leaves out what is in flight.
+func (r Reader) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
+	return Read(r.Store, func(v *View) (page state.SessionPage, _ error) {
+		last, looked, size := "", 0, 0
+		err := schema.ScanSessions(v.Tables, q.Prefix, q.After, func(client string, session state.Session) bool {
+			if len(page.Sessions) == q.Limit || looked == sessionsPerLook || size >= limits.PageBytes {
+				page.Next = last
+				return false
+			}
+			last, looked = client, looked+1
+			if !session.Epoch.IsZero() && q.Wants(session) {
+				session.Inflight, session.Served.Unpositioned = nil, nil
+				page.Sessions = append(page.Sessions, state.NamedSession{Client: client, Session: session})
+				size += len(client) + len(session.User) + len(session.Producer)
+			}
+			return true
+		})
+		return page, err
+	})
+}
+
+// ListGroups returns one page of the shared groups, by pattern.
+func (r Reader) ListGroups(q state.NameQuery) (state.GroupPage, error) {
+	return Read(r.Store, func(v *View) (page state.GroupPage, _ error) {
+		last, looked, size := "", 0, 0
+		err := schema.ScanGroups(v.Tables, q.Prefix, q.After, func(pattern string, g *state.Group) bool {
+			if len(page.Groups) == q.Limit || looked == limits.PageMessages || size >= limits.PageBytes {
+				page.Next = last
+				return false
+			}
+			last, looked = pattern, looked+1
+			if g.Subscribers > 0 {
+				page.Groups, size = append(page.Groups, g.Summary(pattern)), size+len(pattern)
+			}
+			return true
+		})
+		return page, err
+	})
 }
 
 // Inspect describes a client's session. Its Epoch is zero if there is none.
