@@ -16,7 +16,7 @@ func ownerNamed(name string) entry.Owner {
 	return entry.Owner{IsGroup: strings.HasPrefix(name, "$share/"), Name: name}
 }
 
-func placesOf(messages []*state.Message) (positions []ident.Position) {
+func positionsOfMessages(messages []*state.Message) (positions []ident.Position) {
 	for _, m := range messages {
 		positions = append(positions, m.Position)
 	}

@@ -48,8 +48,8 @@ func (f *fixture) expectReadable(owner, filter string, count int) {
 func TestAgeCarriesOverMoreThanAQuotaSoThatOtherHistoryCanGo(t *testing.T) {
 	t.Parallel()
 	f := fresh(t)
-	f.sleeper("backend", "owed")
-	f.sleeper("idle", "silent")
+	f.offlineSession("backend", "owed")
+	f.offlineSession("idle", "silent")
 	f.owe("owed", 4*leastQuota/ruleset.CutPointBytes)
 	f.owe("other", 10)
 	same(t, "blocker", "", f.ageAll())
@@ -62,8 +62,8 @@ func TestAgeKeepsInTheLogWhatCannotBeCarriedOver(t *testing.T) {
 	const before, count = 5, 50
 	for owner, filter := range map[string]string{"backend": "owed", "$share/g/owed": "$share/g/owed"} {
 		f := fresh(t)
-		f.sleeper("backend", filter)
-		f.sleeper("device", "command")
+		f.offlineSession("backend", filter)
+		f.offlineSession("device", "command")
 		f.owe("other", before)
 		f.owe("owed", count)
 		f.ship(a1, put("value", "kept", f.Head().Version+1))
@@ -88,7 +88,7 @@ func TestLogThatIsKeptPastItsAgeCountsTowardTheSize(t *testing.T) {
 	t.Parallel()
 	const count = 100
 	f := fresh(t)
-	f.sleeper("backend", "owed")
+	f.offlineSession("backend", "owed")
 	f.owe("owed", count)
 	same(t, "blocker", "backend", f.ageAll())
 	r := f.Retention()
@@ -112,7 +112,7 @@ func TestWhatIsCarriedOverBeyondTheQuotasLeavesLessOfTheSizeToTheLog(t *testing.
 	t.Parallel()
 	const size = 16 * limits.MiB
 	f, policy := fresh(t), state.Policy{Age: anyAge, Size: size}
-	f.sleeper("backend", "owed")
+	f.offlineSession("backend", "owed")
 	f.owe("owed", 12*limits.MiB/ruleset.CutPointBytes)
 	f.sweepAll(store.SweepTerms{Policy: policy, Room: size})
 	same(t, "lost", 0, f.Retention().Lost)

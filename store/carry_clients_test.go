@@ -22,11 +22,11 @@ var (
 	fillsQuota = make([]byte, leastQuota)
 )
 
-func (w *world) dice(sides int, label string) int {
+func (w *replicaPair) draw(sides int, label string) int {
 	return rapid.IntRange(0, sides-1).Draw(w.t, label)
 }
 
-func (w *world) ship(client string, epoch ident.Epoch, ops ...entry.Op) {
+func (w *replicaPair) ship(client string, epoch ident.Epoch, ops ...entry.Op) {
 	var entries []entry.Entry
 	for _, op := range ops {
 		entries = append(entries, entry.Entry{Version: w.stamp(), Client: client, Epoch: epoch, Op: op})
@@ -34,30 +34,30 @@ func (w *world) ship(client string, epoch ident.Epoch, ops ...entry.Op) {
 	w.commit(batch(a1, w.steady.Origin(a1.Incarnation).AppliedThrough+1, entries...))
 }
 
-func (w *world) stamp() ident.Version {
+func (w *replicaPair) stamp() ident.Version {
 	w.version = max(w.version, w.steady.Head().Version) + 2
 	return w.version
 }
 
 // act does one thing that clients do.
-func (w *world) act() {
-	client := churnClients[w.dice(len(churnClients), "client")]
+func (w *replicaPair) act() {
+	client := churnClients[w.draw(len(churnClients), "client")]
 	session := w.steady.session(client)
-	switch choice := w.dice(10, "act"); {
+	switch choice := w.draw(10, "act"); {
 	case choice%3 == 0:
 		w.publish(client)
 	case !session.Connected || choice == 8:
-		op := &entry.Connect{Previous: session.Epoch, Clean: w.dice(8, "clean") == 5, Expiry: entry.Never}
-		if w.dice(2, "will") == 1 {
+		op := &entry.Connect{Previous: session.Epoch, Clean: w.draw(8, "clean") == 5, Expiry: entry.Never}
+		if w.draw(2, "will") == 1 {
 			op.Will, op.WillDelay = &entry.Publish{Topic: "u", QoS: 1, Retain: true, Payload: []byte("will")}, 20
 		}
 		w.ship(client, ident.Epoch{Version: w.stamp()}, op)
 		fallthrough
 	case choice == 5:
-		filter := carryFilters[w.dice(len(carryFilters), "filter")]
+		filter := carryFilters[w.draw(len(carryFilters), "filter")]
 		w.ship(client, w.steady.session(client).Epoch, &entry.Subscribe{Filters: []entry.Filter{filter}})
 	case choice == 7:
-		w.ship(client, session.Epoch, &entry.Disconnect{Expiry: []entry.Expiry{entry.Never, 30}[w.dice(2, "expiry")]})
+		w.ship(client, session.Epoch, &entry.Disconnect{Expiry: []entry.Expiry{entry.Never, 30}[w.draw(2, "expiry")]})
 	default:
 		progress := w.serveSession(client, session)
 		for _, pattern := range carryGroups {
@@ -70,20 +70,20 @@ func (w *world) act() {
 }
 
 // publish stamps some messages as low as a member that is behind still may.
-func (w *world) publish(client string) {
+func (w *replicaPair) publish(client string) {
 	var entries []entry.Entry
-	for range 1 + w.dice(5, "messages") {
-		p := &entry.Publish{Topic: carryTopics[w.dice(len(carryTopics), "topic")], QoS: 1}
-		if size := w.dice(16, "payload"); size == 5 {
+	for range 1 + w.draw(5, "messages") {
+		p := &entry.Publish{Topic: carryTopics[w.draw(len(carryTopics), "topic")], QoS: 1}
+		if size := w.draw(16, "payload"); size == 5 {
 			p.Payload = fillsQuota
 		} else if size%4 != 2 {
 			p.Payload = []byte("small")
 		}
-		if p.Retain = len(p.Payload) == 0 || w.dice(2, "retain") == 1; w.dice(6, "fleeting") == 4 {
+		if p.Retain = len(p.Payload) == 0 || w.draw(2, "retain") == 1; w.draw(6, "fleeting") == 4 {
 			p.QoS, p.Expires, p.Expiry = 0, true, 7
 		}
 		e := entry.Entry{Version: w.stamp(), Client: client, Op: p}
-		if w.dice(4, "late") == 2 {
+		if w.draw(4, "late") == 2 {
 			e.Version = w.shipped + 1
 		}
 		entries = append(entries, e)
@@ -91,37 +91,37 @@ func (w *world) publish(client string) {
 	w.commit(batch(b1, w.steady.Origin(b1.Incarnation).AppliedThrough+1, entries...))
 }
 
-func (w *world) serve(name string) (*ledger, []*state.Message) {
+func (w *replicaPair) serve(name string) (*owedModel, []*state.Message) {
 	l, r := w.ledgers[name], w.steady.Retention()
 	l.raced = l.raced || r.Trimmed != r.Floor
-	ahead := l.ahead(w.steady, l.standing(w.steady))
-	return l, ahead[:min(len(ahead), w.dice(4, "served"))]
+	ahead := l.ahead(w.steady, l.stored(w.steady))
+	return l, ahead[:min(len(ahead), w.draw(4, "served"))]
 }
 
-func (w *world) serveSession(client string, session state.Session) *entry.Progress {
+func (w *replicaPair) serveSession(client string, session state.Session) *entry.Progress {
 	l, served := w.serve(client)
 	p := &entry.Progress{Cursor: session.Cursor}
-	p.Inflight = slices.DeleteFunc(session.Inflight, func(entry.Inflight) bool { return w.dice(2, "acknowledged") == 1 })
+	p.Inflight = slices.DeleteFunc(session.Inflight, func(entry.Inflight) bool { return w.draw(2, "acknowledged") == 1 })
 	send := func(position ident.Position) {
 		p.Inflight = append(p.Inflight, entry.Inflight{ID: ident.PacketID(position), Position: position})
 	}
 	for _, m := range served {
-		if p.Cursor, l.sent[m.Position] = m.Position, true; w.dice(2, "in flight") == 1 {
+		if p.Cursor, l.sent[m.Position] = m.Position, true; w.draw(2, "in flight") == 1 {
 			send(m.Position)
 		}
 	}
 	// Scans send what is not owed: a value, or the oldest message that the log has.
-	if value := w.steady.record(carryTopics[w.dice(len(carryTopics), "scanned")]).Value; value.Exists() && w.dice(3, "value") == 1 {
+	if value := w.steady.record(carryTopics[w.draw(len(carryTopics), "scanned")]).Value; value.Exists() && w.draw(3, "value") == 1 {
 		send(value.Position)
 		l.raced = l.raced || value.Position > p.Cursor && value.Position <= w.steady.Retention().Trimmed.Position // it may have been lost
 	}
-	if r := w.steady.Retention(); r.Trimmed != r.Tail && w.dice(3, "replay") == 1 {
+	if r := w.steady.Retention(); r.Trimmed != r.Tail && w.draw(3, "replay") == 1 {
 		send(r.Trimmed.Position + 1)
 	}
 	return p
 }
 
-func (w *world) serveLanes(pattern string, holder ident.Epoch) entry.GroupProgress {
+func (w *replicaPair) serveLanes(pattern string, holder ident.Epoch) entry.GroupProgress {
 	l, served := w.serve(pattern)
 	g, point := stored(w.steady, schema.GetGroup, pattern), entry.GroupProgress{Pattern: pattern}
 	for _, m := range served {
@@ -131,7 +131,7 @@ func (w *world) serveLanes(pattern string, holder ident.Epoch) entry.GroupProgre
 	}
 	for _, lane := range &g.Lanes {
 		if lane.Holder == holder && len(lane.Pending) > 0 {
-			pending := slices.DeleteFunc(lane.Pending, func(ident.Position) bool { return w.dice(2, "acknowledged") == 1 })
+			pending := slices.DeleteFunc(lane.Pending, func(ident.Position) bool { return w.draw(2, "acknowledged") == 1 })
 			point.Lanes = append(point.Lanes, entry.LaneProgress{Lane: lane.Number, Grant: lane.Grant, Cursor: lane.Cursor, Pending: pending})
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// ledger is what has become of the messages that one session or group was owed.
-type ledger struct {
+// owedModel is what has become of the messages that one session or group was owed.
+type owedModel struct {
 	owner entry.Owner
 	// born tells one session of a client from the next, and start is where a group began.
 	born  ident.Epoch
@@ -25,18 +25,18 @@ type ledger struct {
 	slack int
 }
 
-// standing is an owner as the store has it.
-type standing struct {
+// ownerState is an owner as the store has it.
+type ownerState struct {
 	// owes reports whether the owner was ever owed a message, and awaits whether that is still ahead of it.
 	owes, awaits func(*state.Message) bool
 	inflight     []ident.Position
 }
 
-func (l *ledger) standing(f *fixture) standing {
+func (l *owedModel) stored(f *fixture) ownerState {
 	if l.owner.IsGroup {
 		g := stored(f, schema.GetGroup, l.owner.Name)
 		filter, _ := topic.Shared(l.owner.Name)
-		s := standing{
+		s := ownerState{
 			owes:   func(m *state.Message) bool { return m.QoS > 0 && m.Position > l.start && topic.Match(filter, m.Topic) },
 			awaits: func(m *state.Message) bool { return m.Position > g.Lanes[g.Routing.Lane(m)].Cursor },
 		}
@@ -46,7 +46,7 @@ func (l *ledger) standing(f *fixture) standing {
 		return s
 	}
 	session, subscriptions := f.session(l.owner.Name), stored(f, schema.Subscriptions, l.owner.Name)
-	s := standing{
+	s := ownerState{
 		owes: func(m *state.Message) bool {
 			return slices.ContainsFunc(subscriptions, func(sub state.Subscription) bool {
 				return min(sub.QoS, m.QoS) > 0 && m.Position > sub.Start && topic.Match(sub.Pattern, m.Topic) &&
@@ -62,7 +62,7 @@ func (l *ledger) standing(f *fixture) standing {
 }
 
 // ahead is what a connection would now be sent for the first time. Other tests read the log.
-func (l *ledger) ahead(f *fixture, s standing) []*state.Message {
+func (l *owedModel) ahead(f *fixture, s ownerState) []*state.Message {
 	carried := f.carried(l.owner)
 	for _, m := range carried {
 		sameMessages(f.t, "a carried message", f.log[m.Position-1:m.Position], []*state.Message{m})
@@ -71,12 +71,12 @@ func (l *ledger) ahead(f *fixture, s standing) []*state.Message {
 		func(m *state.Message) bool { return !s.owes(m) || !s.awaits(m) })
 }
 
-func (l *ledger) check(f *fixture) {
-	s, r := l.standing(f), f.Retention()
+func (l *owedModel) check(f *fixture) {
+	s, r := l.stored(f), f.Retention()
 	for _, p := range s.inflight {
 		sameMessages(f.t, "a message in flight", f.log[p-1:p], []*state.Message{f.message(p)})
 	}
-	ahead, missing := placesOf(l.ahead(f, s)), 0
+	ahead, missing := positionsOfMessages(l.ahead(f, s)), 0
 	for _, m := range f.log {
 		if s.owes(m) && !l.sent[m.Position] && !slices.Contains(ahead, m.Position) {
 			missing++

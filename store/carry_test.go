@@ -34,14 +34,14 @@ type pastCommit struct {
 	events []state.Event
 }
 
-// world is two replicas, either of which may lead, and their clients.
-type world struct {
+// replicaPair is two replicas, either of which may lead, and their clients.
+type replicaPair struct {
 	t *rapid.T
 	// steady is never disturbed. The other is flushed, moved and crashed.
 	steady, other *fixture
 	disk          *vfs.MemFS
 	past          []pastCommit
-	ledgers       map[string]*ledger
+	ledgers       map[string]*owedModel
 
 	version, shipped ident.Version
 	// stale are the commands of deposed leaders, which may be committed yet.
@@ -51,8 +51,8 @@ type world struct {
 	reading atomic.Bool
 }
 
-func newWorld(t *rapid.T) *world {
-	w := &world{t: t, disk: vfs.NewCrashableMem(), ledgers: map[string]*ledger{}}
+func newReplicaPair(t *rapid.T) *replicaPair {
+	w := &replicaPair{t: t, disk: vfs.NewCrashableMem(), ledgers: map[string]*owedModel{}}
 	w.other = open(t, w.disk)
 	w.steady = open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpOpen && strings.HasSuffix(op.Path, ".seg") && w.reading.Swap(false) {
@@ -64,13 +64,13 @@ func newWorld(t *rapid.T) *world {
 	return w
 }
 
-func (w *world) actSome() {
-	for range w.dice(3, "acts") {
+func (w *replicaPair) actSome() {
+	for range w.draw(3, "acts") {
 		w.act()
 	}
 }
 
-func (w *world) commit(command entry.Command) {
+func (w *replicaPair) commit(command entry.Command) {
 	f := w.steady
 	w.other.now = f.now
 	events := f.commit(command)
@@ -82,7 +82,7 @@ func (w *world) commit(command entry.Command) {
 		if born.IsZero() && stored(f, schema.GetGroup, name) == nil {
 			delete(w.ledgers, name)
 		} else if l := w.ledgers[name]; l == nil || l.born != born {
-			w.ledgers[name] = &ledger{owner: owner, born: born, start: f.Head().Position, sent: map[ident.Position]bool{}}
+			w.ledgers[name] = &owedModel{owner: owner, born: born, start: f.Head().Position, sent: map[ident.Position]bool{}}
 		}
 	}
 	for _, event := range events {
@@ -95,7 +95,7 @@ func (w *world) commit(command entry.Command) {
 	}
 }
 
-func (w *world) check() {
+func (w *replicaPair) check() {
 	for _, name := range slices.Concat(churnClients, carryGroups) {
 		if l := w.ledgers[name]; l != nil {
 			l.check(w.steady)
@@ -106,28 +106,28 @@ func (w *world) check() {
 }
 
 // retain is one step of a leader, beside which clients go on.
-func (w *world) retain() {
-	leader := []*fixture{w.steady, w.other}[w.dice(2, "leader")]
-	w.steady.now += ident.CommitTime(w.dice(4, "pause")) * 2000
+func (w *replicaPair) retain() {
+	leader := []*fixture{w.steady, w.other}[w.draw(2, "leader")]
+	w.steady.now += ident.CommitTime(w.draw(4, "pause")) * 2000
 	w.commit(entry.Tick{})
-	if r := leader.Retention(); r.Trimmed == r.Floor || w.dice(4, "raise again") == 2 {
+	if r := leader.Retention(); r.Trimmed == r.Floor || w.draw(4, "raise again") == 2 {
 		floor, err := leader.NextFloor(carryPolicy, w.steady.now)
 		check(w.t, err)
 		w.commit(entry.Floor{To: floor})
 		w.actSome()
 	}
-	if w.dice(2, "shipped") == 0 {
+	if w.draw(2, "shipped") == 0 {
 		w.shipped = w.version
 	}
 	w.reading.Store(leader == w.steady)
 	err := leader.Sweep(store.SweepTerms{Policy: carryPolicy, Shipped: w.shipped, Commit: func(command entry.Command) error {
 		w.reading.Store(false)
 		for _, part := range inParts(command.(entry.Sweep)) {
-			if w.actSome(); w.dice(6, "deposed") == 4 {
+			if w.actSome(); w.draw(6, "deposed") == 4 {
 				w.stale = append(w.stale, part)
 				return errDeposed
 			}
-			if len(w.stale) > 0 && w.dice(2, "overtaken") == 1 {
+			if len(w.stale) > 0 && w.draw(2, "overtaken") == 1 {
 				w.commit(w.stale[len(w.stale)-1])
 			}
 			w.commit(part)
@@ -156,9 +156,9 @@ func inParts(s entry.Sweep) (chain []entry.Sweep) {
 }
 
 // disturb must not change what the other replica has, or decides.
-func (w *world) disturb() {
+func (w *replicaPair) disturb() {
 	f := w.other
-	switch w.dice(4, "disturbance") {
+	switch w.draw(4, "disturbance") {
 	case 0, 1:
 		check(w.t, f.Reclaim())
 		return
@@ -181,7 +181,7 @@ func (w *world) disturb() {
 }
 
 // end leaves no session, group or value, and gives up the log.
-func (w *world) end() {
+func (w *replicaPair) end() {
 	for _, client := range churnClients {
 		w.ship(client, ident.Epoch{Version: w.stamp()}, &entry.Connect{Previous: w.steady.session(client).Epoch, Clean: true}, &entry.Disconnect{})
 	}
@@ -198,17 +198,17 @@ func (w *world) end() {
 func TestWhatIsOwedIsKeptOrCountedWhateverHappensBesideASweep(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(t)
-		upgradeAt := w.dice(6, "upgrade")
-		for round := range 4 + w.dice(6, "rounds") {
+		w := newReplicaPair(t)
+		upgradeAt := w.draw(6, "upgrade")
+		for round := range 4 + w.draw(6, "rounds") {
 			if round == upgradeAt {
 				w.commit(entry.Upgrade{To: ruleset.Latest})
 			}
-			for range 2 + w.dice(6, "acts") {
+			for range 2 + w.draw(6, "acts") {
 				w.act()
 			}
 			w.retain()
-			if w.check(); w.dice(3, "disturb") == 1 {
+			if w.check(); w.draw(3, "disturb") == 1 {
 				w.disturb()
 			}
 		}

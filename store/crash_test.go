@@ -20,13 +20,13 @@ import (
 func TestPowerLossGoesBackToAFlushAndApplyingAgainGivesTheSameState(t *testing.T) {
 	t.Parallel()
 	var (
-		s               = newStory(t)
+		s               = newExpectation(t)
 		crashes         []crash
 		previous        faultfs.Op
 		seen            ident.Index
 		rolled, trimmed bool
 	)
-	l := s.newLife(func(l *life, d *faultfs.Frozen, op faultfs.Op) error {
+	l := s.newLifecycle(func(l *lifecycle, d *faultfs.Frozen, op faultfs.Op) error {
 		promised := ident.Index(l.promised.Load())
 		// Only a sync changes what is left when all else is gone.
 		if promised > seen || previous.Verb == faultfs.Sync && (strings.HasPrefix(previous.Path, logDir) || faultfs.Picks(op.Number, 2)) {
@@ -44,7 +44,7 @@ func TestPowerLossGoesBackToAFlushAndApplyingAgainGivesTheSameState(t *testing.T
 		previous, seen = op, promised
 		return nil
 	})
-	check(t, l.live())
+	check(t, l.run())
 	reached := map[ident.Index]bool{}
 	for _, c := range crashes {
 		reached[s.recovers(t, c)] = true
@@ -58,7 +58,7 @@ func TestPowerLossGoesBackToAFlushAndApplyingAgainGivesTheSameState(t *testing.T
 // The disk fails once, and works again at once, which must not tempt the store to go on.
 func TestErrorAtAnyChangeIsReportedAndLosesNothingThatWasFlushed(t *testing.T) {
 	t.Parallel()
-	s := newStory(t)
+	s := newExpectation(t)
 	for _, target := range s.ops(t) {
 		if !faultfs.Picks(target.Number, 8) {
 			continue
@@ -67,14 +67,14 @@ func TestErrorAtAnyChangeIsReportedAndLosesNothingThatWasFlushed(t *testing.T) {
 			failed   faultfs.Op
 			promised uint64
 		)
-		l := s.newLife(func(l *life, _ *faultfs.Frozen, op faultfs.Op) error {
+		l := s.newLifecycle(func(l *lifecycle, _ *faultfs.Frozen, op faultfs.Op) error {
 			if op.Number != target.Number {
 				return nil
 			}
 			failed, promised = op, l.promised.Load()
 			return syscall.EIO
 		})
-		err := l.live()
+		err := l.run()
 		if err != nil && (!errors.Is(err, syscall.EIO) || errors.Is(err, damage.Err)) {
 			t.Errorf("%v was reported as %v", failed, err)
 		}

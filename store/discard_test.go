@@ -147,7 +147,7 @@ func TestBacklogThatWasCarriedOverLeavesTheDiskOnceItIsReleased(t *testing.T) {
 	t.Parallel()
 	const messages, size = 96, 512 * limits.KiB
 	f, dice := fresh(t), rand.NewChaCha8([32]byte{})
-	f.sleeper("sleeper", "t")
+	f.offlineSession("sleeper", "t")
 	for i := range ident.Version(messages) {
 		payload := make([]byte, size) // random, since Pebble compresses
 		_, _ = dice.Read(payload)

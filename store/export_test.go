@@ -48,8 +48,8 @@ func (s *Store) lastFlushedRetention() (retention state.Retention) {
 	return retention
 }
 
-// Readers changes when a trim begins to wait for reads.
-func (s *Store) Readers() *sync.WaitGroup {
+// OpenViews changes when a trim begins to wait for reads.
+func (s *Store) OpenViews() *sync.WaitGroup {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return &s.openViews.WaitGroup
@@ -74,8 +74,8 @@ func (s *Store) CollectAround(between func()) error {
 	return err
 }
 
-// TurnSize returns how many keys the collector deletes if it takes the lock now.
-func (s *Store) TurnSize() (int, error) {
+// KeysPerDelete returns how many keys the collector deletes if it takes the lock now.
+func (s *Store) KeysPerDelete() (int, error) {
 	r, absent := s.lastFlushedRetention(), slices.Repeat([][]byte{{0xff}}, collectKeys)
 	left, err := s.reclaimer.deleteGarbage(absent, &r)
 	return len(absent) - len(left), err

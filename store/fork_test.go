@@ -97,7 +97,7 @@ func TestForkThatACrashLeftIsRemovedAtTheNextOpen(t *testing.T) {
 	forked, _ := f.fork("a")
 	diverge(f, forked, 1)
 
-	after := open(t, disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: newJumble(1).Rand}))
+	after := open(t, disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: newLateWriter(1).Rand}))
 	after.hasNoScratch()
 	same(t, "digest", f.digest(), after.digest())
 	after.hasLog(f.log)

@@ -74,7 +74,7 @@ func TestRejudgeFindsTheLastServedBehindAnyNumberOfLaterMessages(t *testing.T) {
 
 func TestRejudgeOutlivesTheIslandsMessages(t *testing.T) {
 	f := fresh(t)
-	f.sleeper("device", "t")
+	f.offlineSession("device", "t")
 	f.ship(b1, put("t", "M", 20))
 	f.ship(a2, put("t", "", 30))
 	f.commit(entry.Floor{To: f.Retention().Tail})
@@ -85,7 +85,7 @@ func TestRejudgeOutlivesTheIslandsMessages(t *testing.T) {
 // healed is a log in which each side has written the same topics during a cut. It ends
 // with what both write while the island's backlog arrives.
 func healed(t tester, seed, each int) *fixture {
-	f, j := fresh(t), newJumble(seed, "a", "a", "a/1", "b/1")
+	f, j := fresh(t), newLateWriter(seed, "a", "a", "a/1", "b/1")
 	write := func(origin ident.Origin, from, count int) {
 		var entries []entry.Entry
 		for i := range count {
@@ -117,7 +117,7 @@ func TestRejudgeIsNeverWrongAndLeavesNoReaderOnAStaleValue(t *testing.T) {
 				}
 			}
 			shown := maps.Clone(value)
-			for i, m := range f.rejudged(servedBy("a", through), placesOf(f.log)...) {
+			for i, m := range f.rejudged(servedBy("a", through), positionsOfMessages(f.log)...) {
 				logged := f.log[i]
 				switch {
 				case m.Late && !logged.Late && m.Stamp.Compare(latest[m.Topic]) >= 0, m.Superseded && !logged.Superseded && m.Stamp.Compare(value[m.Topic]) >= 0:
@@ -142,7 +142,7 @@ func TestReplayLeavesOutWhatAnIslandHasServedAndNothingElse(t *testing.T) {
 		next.ship(b1, put("a", "later", 900), put("a/1", "later and late", 2))
 		nodes := []*fixture{f, next}
 		for _, filters := range [][]string{{"a"}, {"#"}, {"a", "+/1"}} {
-			for _, a := range []replayAsk{{after: 3}, {after: 3, last: 9}, {last: 1}} {
+			for _, a := range []replayRequest{{after: 3}, {after: 3, last: 9}, {last: 1}} {
 				for _, through := range []ident.Version{1, 40, 500} {
 					a.filters = filters
 					scan, err := a.beginFrom(f, token.Token{After: a.after, Served: servedBy("a", through)}.Text(replayGeneration), a.last)
@@ -166,7 +166,7 @@ func TestReaderIsSparedTheClustersCopyOfAWillThatItHasHadFromAnIsland(t *testing
 		unheard, err := f.Unheard(f.backlog(t, []string{"#"}, 0, f.Head().Position), served)
 		check(t, err)
 		same(t, "unheard", want, payloads(unheard))
-		replayed, err := replayAsk{filters: []string{"#"}}.read(t, f, entry.Scan{At: 2, Pending: true, Replays: true, Token: token.Token{Live: 2, Served: served}})
+		replayed, err := replayRequest{filters: []string{"#"}}.read(t, f, entry.Scan{At: 2, Pending: true, Replays: true, Token: token.Token{Live: 2, Served: served}})
 		check(t, err)
 		same(t, "replayed", want, payloads(messagesOf(replayed)))
 	}
@@ -191,7 +191,7 @@ func TestReplayPassesWholePagesThatWereServed(t *testing.T) {
 	f.steps("t", long, 10, 1)
 	f.ship(b1, publish("t", "newest", 2*long))
 	from := token.Token{Served: servedBy("a", 10+long-2)}.Text(replayGeneration)
-	for ask, want := range map[*replayAsk][]ident.Position{
+	for ask, want := range map[*replayRequest][]ident.Position{
 		{filters: []string{"t"}}:                 {1, long + 2, long + 3},
 		{filters: []string{"#"}}:                 {1, 2, long + 2, long + 3},
 		{filters: []string{"#"}, last: 2 * long}: {1, long + 2, long + 3, 2},
@@ -202,6 +202,6 @@ func TestReplayPassesWholePagesThatWereServed(t *testing.T) {
 		check(t, err)
 		all, err := ask.read(t, f, scan)
 		check(t, err)
-		same(t, ask.String(), want, placesOf(messagesOf(all)))
+		same(t, ask.String(), want, positionsOfMessages(messagesOf(all)))
 	}
 }

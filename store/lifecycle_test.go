@@ -18,10 +18,10 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// life takes a store through all that it does to a disk: it is created, applies the workload,
+// lifecycle takes a store through all that it does to a disk: it is created, applies the workload,
 // rolls and trims segments, flushes, restarts, installs a snapshot, exports and verifies.
-type life struct {
-	*story
+type lifecycle struct {
+	*expectation
 	disk  *faultfs.Disk
 	store atomic.Pointer[store.Store]
 	// promised is how far the store has said that it is durable.
@@ -30,8 +30,8 @@ type life struct {
 	again func(error) bool
 }
 
-// story is what a life must come to.
-type story struct {
+// expectation is what a life must come to.
+type expectation struct {
 	commands []entry.Command
 	digests  []state.Digest
 	log      []*state.Message
@@ -41,9 +41,9 @@ type story struct {
 // A life restarts after restartAt, and goes from installAt to snapshotAt by a snapshot.
 const restartAt, installAt, snapshotAt = 4, 8, 11
 
-func newStory(t *testing.T) *story {
+func newExpectation(t *testing.T) *expectation {
 	f := openSmall(t, vfs.NewMem())
-	s := &story{commands: workload(), digests: []state.Digest{f.digest()}}
+	s := &expectation{commands: workload(), digests: []state.Digest{f.digest()}}
 	for _, command := range s.commands {
 		f.commit(command)
 		if s.digests = append(s.digests, f.digest()); f.Head().Index == snapshotAt {
@@ -62,14 +62,14 @@ func openSmall(t tester, fs vfs.FS) *fixture {
 	return &fixture{Store: s, t: t, fs: fs, dir: dir}
 }
 
-func (s *story) newLife(before func(*life, *faultfs.Frozen, faultfs.Op) error) *life {
-	l := &life{story: s, again: func(error) bool { return false }}
+func (s *expectation) newLifecycle(before func(*lifecycle, *faultfs.Frozen, faultfs.Op) error) *lifecycle {
+	l := &lifecycle{expectation: s, again: func(error) bool { return false }}
 	l.disk = faultfs.New(func(d *faultfs.Frozen, op faultfs.Op) error { return before(l, d, op) })
 	return l
 }
 
-// live ends at the first error, with the store closed.
-func (l *life) live() error {
+// run ends at the first error, with the store closed.
+func (l *lifecycle) run() error {
 	err := l.try(l.open)
 	for index := ident.Index(1); err == nil && int(index) <= len(l.commands); index++ {
 		err = l.step(l.store.Load(), index)
@@ -80,7 +80,7 @@ func (l *life) live() error {
 	return errors.Join(err, l.close())
 }
 
-func (l *life) try(do func() error) error {
+func (l *lifecycle) try(do func() error) error {
 	err := do()
 	for err != nil && l.again(err) {
 		err = do()
@@ -88,35 +88,35 @@ func (l *life) try(do func() error) error {
 	return err
 }
 
-func (l *life) open() error {
+func (l *lifecycle) open() error {
 	s, err := store.OpenSmall(l.disk, dir, quiet)
 	l.store.Store(s)
 	return err
 }
 
-func (l *life) close() error {
+func (l *lifecycle) close() error {
 	if s := l.store.Swap(nil); s != nil {
 		// Close does not wait for space, and all that counts was flushed before.
-		if err := l.promise(s, s.Close()); err != nil && !l.again(err) {
+		if err := l.noteFlushed(s, s.Close()); err != nil && !l.again(err) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *life) promise(s *store.Store, err error) error {
+func (l *lifecycle) noteFlushed(s *store.Store, err error) error {
 	if err == nil {
 		l.promised.Store(uint64(s.Head().Index))
 	}
 	return err
 }
 
-func (l *life) step(s *store.Store, index ident.Index) error {
+func (l *lifecycle) step(s *store.Store, index ident.Index) error {
 	_, err := s.Apply(index, entry.Commit{Time: ident.CommitTime(index) * 1000, Commands: l.commands[index-1 : index]})
 	switch {
 	case err != nil:
 	case index == restartAt:
-		if err = l.promise(s, s.Flush()); err == nil {
+		if err = l.noteFlushed(s, s.Flush()); err == nil {
 			err = l.close()
 		}
 		if err == nil {
@@ -125,10 +125,10 @@ func (l *life) step(s *store.Store, index ident.Index) error {
 	case index == installAt:
 		if err = l.try(func() error { return s.Receive(bytes.NewReader(l.snapshot)) }); err == nil {
 			_, err = s.Install()
-			err = l.promise(s, err)
+			err = l.noteFlushed(s, err)
 		}
 	case index%3 == 0 || int(index) == len(l.commands):
-		if err = l.promise(s, s.Flush()); err == nil {
+		if err = l.noteFlushed(s, s.Flush()); err == nil {
 			err = s.ReclaimFlushed()
 		}
 		if err == nil { // what that has deleted
@@ -154,13 +154,13 @@ type crash struct {
 	promised ident.Index
 }
 
-func (l *life) crash(d *faultfs.Frozen, loss faultfs.Loss, when any) crash {
+func (l *lifecycle) crash(d *faultfs.Frozen, loss faultfs.Loss, when any) crash {
 	return crash{fmt.Sprintf("%v, with what was not synced %s", when, loss), d.PowerLoss(loss, 1), ident.Index(l.promised.Load())}
 }
 
 // recovers checks that a crash left the state after some commit, and that the
 // rest of the workload leads on to the story's end.
-func (s *story) recovers(t *testing.T, c crash) (from ident.Index) {
+func (s *expectation) recovers(t *testing.T, c crash) (from ident.Index) {
 	defer func() {
 		if t.Failed() {
 			t.Log("the crash was at", c.when)
@@ -183,10 +183,10 @@ func (s *story) recovers(t *testing.T, c crash) (from ident.Index) {
 }
 
 // ops lists the changes of a life that nothing disturbs.
-func (s *story) ops(t *testing.T) (ops []faultfs.Op) {
-	check(t, s.newLife(func(_ *life, _ *faultfs.Frozen, op faultfs.Op) error {
+func (s *expectation) ops(t *testing.T) (ops []faultfs.Op) {
+	check(t, s.newLifecycle(func(_ *lifecycle, _ *faultfs.Frozen, op faultfs.Op) error {
 		ops = append(ops, op)
 		return nil
-	}).live())
+	}).run())
 	return ops
 }

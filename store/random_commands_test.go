@@ -19,8 +19,8 @@ var (
 	churnExpiries = rapid.SampledFrom([]entry.Expiry{30, 0, 2, entry.Never})
 )
 
-// churn draws commands of every kind, most of which apply and some of which are stale.
-type churn struct {
+// randomCommands draws commands of every kind, most of which apply and some of which are stale.
+type randomCommands struct {
 	t       *rapid.T
 	f       *fixture
 	origins []ident.Origin
@@ -31,11 +31,11 @@ type churn struct {
 	stays  map[ident.Epoch]bool
 }
 
-func (c *churn) upTo(n int, label string) int { return rapid.IntRange(0, n).Draw(c.t, label) }
-func (c *churn) maybe(label string) bool      { return rapid.Bool().Draw(c.t, label) }
-func (c *churn) seldom(label string) bool     { return c.upTo(9, label) == 7 }
+func (c *randomCommands) upTo(n int, label string) int { return rapid.IntRange(0, n).Draw(c.t, label) }
+func (c *randomCommands) maybe(label string) bool      { return rapid.Bool().Draw(c.t, label) }
+func (c *randomCommands) seldom(label string) bool     { return c.upTo(9, label) == 7 }
 
-func (c *churn) command() entry.Command {
+func (c *randomCommands) command() entry.Command {
 	i := c.upTo(len(c.origins)-1, "origin")
 	switch origin := c.origins[i]; c.upTo(24, "command") {
 	case 10, 11, 12, 13:
@@ -58,7 +58,7 @@ func (c *churn) command() entry.Command {
 	return c.ship(client, epoch, c.op(epoch))
 }
 
-func (c *churn) connect(origin ident.Origin, client string, previous ident.Epoch) entry.Command {
+func (c *randomCommands) connect(origin ident.Origin, client string, previous ident.Epoch) entry.Command {
 	op := &entry.Connect{Previous: previous, Clean: c.seldom("clean"), Expiry: churnExpiries.Draw(c.t, "expiry")}
 	if op.SurvivesCutOff, op.AcceptedOnIsland = c.maybe("stays"), c.seldom("provisional"); op.AcceptedOnIsland {
 		op.Previous = ident.Epoch{}
@@ -72,7 +72,7 @@ func (c *churn) connect(origin ident.Origin, client string, previous ident.Epoch
 	return c.ship(client, epoch, op, c.subscribe())
 }
 
-func (c *churn) ship(client string, epoch ident.Epoch, ops ...entry.Op) entry.Command {
+func (c *randomCommands) ship(client string, epoch ident.Epoch, ops ...entry.Op) entry.Command {
 	origin := ident.Origin{Node: "n", Incarnation: epoch.Origin}
 	b := entry.Batch{Origin: origin, First: c.next[origin] + 1}
 	for _, op := range ops {
@@ -83,13 +83,15 @@ func (c *churn) ship(client string, epoch ident.Epoch, ops ...entry.Op) entry.Co
 	return b
 }
 
-func (c *churn) pattern() string { return rapid.SampledFrom(churnPatterns).Draw(c.t, "pattern") }
+func (c *randomCommands) pattern() string {
+	return rapid.SampledFrom(churnPatterns).Draw(c.t, "pattern")
+}
 
-func (c *churn) subscribe() entry.Op {
+func (c *randomCommands) subscribe() entry.Op {
 	return &entry.Subscribe{Filters: []entry.Filter{{Pattern: c.pattern(), QoS: 2, Ordered: c.seldom("ordered")}}}
 }
 
-func (c *churn) op(epoch ident.Epoch) entry.Op {
+func (c *randomCommands) op(epoch ident.Epoch) entry.Op {
 	id := ident.PacketID(1 + c.upTo(2, "id"))
 	switch c.upTo(11, "op") {
 	case 0, 1:
@@ -114,7 +116,7 @@ func (c *churn) op(epoch ident.Epoch) entry.Op {
 	return &entry.Publish{Topic: "t", QoS: 2, ID: id, AwaitsQuorum: true, Retain: c.maybe("retain"), Payload: []byte("x")}
 }
 
-func (c *churn) progress(epoch ident.Epoch) *entry.Progress {
+func (c *randomCommands) progress(epoch ident.Epoch) *entry.Progress {
 	head := c.f.Head().Position
 	point := entry.GroupProgress{Pattern: c.pattern(), Stalled: c.seldom("stalled")}
 	if g := stored(c.f, schema.GetGroup, point.Pattern); g != nil {
@@ -133,7 +135,7 @@ func TestChurnLeavesNothingBehindAndDoesNotDependOnRestarts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		steady, interrupted := fresh(t), fresh(t)
 		upgradeMostly(t, steady, interrupted)
-		c := &churn{
+		c := &randomCommands{
 			t: t, f: steady, origins: []ident.Origin{{Node: "n", Incarnation: 1}, {Node: "n", Incarnation: 2}},
 			next: map[ident.Origin]ident.Seq{}, epochs: map[string][]ident.Epoch{}, stays: map[ident.Epoch]bool{},
 		}

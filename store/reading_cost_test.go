@@ -12,7 +12,7 @@ import (
 )
 
 func TestSmallMessagesDoNotPayForLargeOnesBetweenThem(t *testing.T) {
-	f, image := levelled(t), strings.Repeat("x", 60*limits.KiB)
+	f, image := withLevelLists(t), strings.Repeat("x", 60*limits.KiB)
 	for range 100 {
 		f.ship(a1, publish("command", "x", f.Head().Version+1), publish("image", image, f.Head().Version+2))
 	}
@@ -32,7 +32,7 @@ func TestSmallMessagesDoNotPayForLargeOnesBetweenThem(t *testing.T) {
 
 func TestPageOfValuesThatWereReplacedSinceHasABoundedCost(t *testing.T) {
 	const topics, rounds = 200, 30
-	f := levelled(t)
+	f := withLevelLists(t)
 	f.logTopics(topics*rounds, put, func(i int) string { return fmt.Sprint("fleet/", i%topics) })
 	for name, page := range map[string]func() error{
 		"retained": func() error {
@@ -40,7 +40,7 @@ func TestPageOfValuesThatWereReplacedSinceHasABoundedCost(t *testing.T) {
 			return err
 		},
 		"replayed": func() error {
-			scan := replayAsk{values: true}.begin(t, f)
+			scan := replayRequest{values: true}.begin(t, f)
 			scan.At, scan.Token.Live = topics, topics
 			_, err := f.Replay([]string{"#"}, scan, false)
 			return err
@@ -55,8 +55,8 @@ func TestPageOfValuesThatWereReplacedSinceHasABoundedCost(t *testing.T) {
 
 func TestMemberOfAGroupReadsOnlyItsOwnLanesOfWhatIsCarriedOver(t *testing.T) {
 	const pattern, count = "$share/g/jobs/#", 5000
-	f := levelled(t)
-	f.sleeper("worker", pattern)
+	f := withLevelLists(t)
+	f.offlineSession("worker", pattern)
 	f.logTopics(count, publish, func(i int) string { return fmt.Sprint("jobs/", i) })
 	f.sweepAll(store.SweepTerms{Policy: state.Policy{Size: limits.GiB}})
 	share := new(state.Share)

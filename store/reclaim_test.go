@@ -125,7 +125,7 @@ func TestCrashAtEachStepOfASweepAndItsTrimReopensWhole(t *testing.T) {
 		return nil
 	})
 	f := open(t, disk)
-	f.sleeper("device", "deleted")
+	f.offlineSession("device", "deleted")
 	f.nextSegment()
 	f.ship(a1, publish("t", "in the second segment", 9))
 	f.commit(entry.Floor{To: f.Retention().Tail})
@@ -177,11 +177,11 @@ func TestReadThatBeganBeforeASweepOutlivesItsTrim(t *testing.T) {
 		done <- err
 	}()
 	<-paused
-	readers := f.Readers()
+	readers := f.OpenViews()
 	f.sweepAll(store.SweepTerms{})
 	go func() { done <- f.Reclaim() }()
 	eventually.Check(t, func() error {
-		if f.Readers() == readers {
+		if f.OpenViews() == readers {
 			return errors.New("no trim has begun")
 		}
 		return nil
@@ -273,8 +273,8 @@ func TestCollectorsTurnOutweighsTheCommitBeforeIt(t *testing.T) {
 		entries[i] = publish(fmt.Sprint("t/", i), "x", ident.Version(i+1))
 	}
 	f.ship(a1, entries...)
-	busy, err := f.TurnSize()
-	idle, idleErr := f.TurnSize()
+	busy, err := f.KeysPerDelete()
+	idle, idleErr := f.KeysPerDelete()
 	if err := errors.Join(err, idleErr); err != nil || busy <= 3*messages || idle >= messages {
 		t.Errorf("a turn takes %d keys after %d messages, and %d after none (%v)", busy, messages, idle, err)
 	}

@@ -34,7 +34,7 @@ func TestHoldsAreFreedInBoundedSteps(t *testing.T) {
 		entries := make([]entry.Entry, devices*len(c.ops))
 		for i := range devices {
 			client := fmt.Sprint("device", i)
-			f.sleeper(client, "t", group)
+			f.offlineSession(client, "t", group)
 			for step, op := range c.ops { // in step, so that the group ends before it starts again
 				entries[step*devices+i] = connection(client, 9)(op)
 			}

@@ -26,7 +26,7 @@ const handful = 32
 
 // replayCost checks the answer, and what it costs with nothing cached. The store is
 // allowed this many reads of the log beside the two that each message takes.
-func (f *fixture) replayCost(t *testing.T, a replayAsk, want []*state.Message, spareLogReads int) {
+func (f *fixture) replayCost(t *testing.T, a replayRequest, want []*state.Message, spareLogReads int) {
 	t.Helper()
 	got := f.coldCost(func() { a.expect(t, "cold", f, a.begin(t, f), want) })
 	t.Logf("%d of %d messages, %v: %+v", len(want), f.Head().Position, a, got)
@@ -46,7 +46,7 @@ func (f *fixture) bulk(count, from int) {
 
 func TestNewestOfAMillionTakesAHandfulOfReads(t *testing.T) {
 	million := replaySize(1_000_000, 20_000)
-	newest := func(t *testing.T, f *fixture, a replayAsk, want ...*state.Message) {
+	newest := func(t *testing.T, f *fixture, a replayRequest, want ...*state.Message) {
 		t.Helper()
 		for _, filter := range []string{"t", "#"} {
 			a.filters = []string{filter}
@@ -56,23 +56,23 @@ func TestNewestOfAMillionTakesAHandfulOfReads(t *testing.T) {
 	t.Run("in order", func(t *testing.T) {
 		f := fresh(t)
 		f.bulk(million, 1)
-		newest(t, f, replayAsk{last: 1}, f.log[len(f.log)-1])
-		newest(t, f, replayAsk{last: 5}, f.log[len(f.log)-5:]...)
+		newest(t, f, replayRequest{last: 1}, f.log[len(f.log)-1])
+		newest(t, f, replayRequest{last: 5}, f.log[len(f.log)-5:]...)
 	})
 	t.Run("late", func(t *testing.T) {
 		f := fresh(t)
 		f.steps("t", 1, 1<<40, 1)
 		first := f.log[0]
 		f.bulk(million, 1)
-		newest(t, f, replayAsk{last: 1}, first)
-		newest(t, f, replayAsk{last: 2}, f.log[len(f.log)-1], first)
-		newest(t, f, replayAsk{last: 5, skipLate: true}, first)
+		newest(t, f, replayRequest{last: 1}, first)
+		newest(t, f, replayRequest{last: 2}, f.log[len(f.log)-1], first)
+		newest(t, f, replayRequest{last: 5, skipLate: true}, first)
 
 		before := f.Head().Position
 		f.log = nil
 		f.steps("t", 2, 1<<41, -1)
-		newest(t, f, replayAsk{last: 1}, f.log[0])
-		newest(t, f, replayAsk{last: 5, after: before}, f.log[1], f.log[0])
+		newest(t, f, replayRequest{last: 1}, f.log[0])
+		newest(t, f, replayRequest{last: 5, after: before}, f.log[1], f.log[0])
 	})
 }
 
@@ -96,10 +96,10 @@ func TestOneDevicesMessagesTakeAHandfulOfReads(t *testing.T) {
 		}
 		for _, filter := range []string{"dev/7/x", "dev/7/#", "+/7/x"} {
 			filters := []string{filter}
-			f.replayCost(t, replayAsk{filters: filters}, mine, 0)
-			f.replayCost(t, replayAsk{filters: filters, after: mine[4].Position}, mine[5:], 0)
-			f.replayCost(t, replayAsk{filters: filters, since: mine[5].Time}, mine[5:], 6)
-			f.replayCost(t, replayAsk{filters: filters, last: 3}, mine[7:], 0)
+			f.replayCost(t, replayRequest{filters: filters}, mine, 0)
+			f.replayCost(t, replayRequest{filters: filters, after: mine[4].Position}, mine[5:], 0)
+			f.replayCost(t, replayRequest{filters: filters, since: mine[5].Time}, mine[5:], 6)
+			f.replayCost(t, replayRequest{filters: filters, last: 3}, mine[7:], 0)
 		}
 		f.close()
 	}
@@ -117,7 +117,7 @@ func TestWholeReplayTakesLinearWorkAndAPageOfMemory(t *testing.T) {
 	f.bulk(run, 1<<40)
 	f.log = nil
 	f.reopen()
-	asks := []replayAsk{
+	asks := []replayRequest{
 		{filters: []string{"t"}, after: 1}, {filters: []string{"t"}}, {filters: []string{"#"}},
 		{filters: []string{"t", "u"}}, {filters: []string{"#"}, after: 1, last: 4 * run},
 	}
@@ -158,7 +158,7 @@ func TestReplayThatWaitsForTheDiskDoesNotHoldUpApply(t *testing.T) {
 	})))
 	f.ship(a1, put("t", "x", 100), put("t", "late", 99))
 	for _, filter := range []string{"t", "#"} {
-		for _, a := range []replayAsk{{}, {last: 2}, {since: 1}, {values: true}} {
+		for _, a := range []replayRequest{{}, {last: 2}, {since: 1}, {values: true}} {
 			a.filters = []string{filter}
 			scan, want := a.begin(t, f), a.answer(f)
 			stall.Store(true)

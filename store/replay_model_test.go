@@ -18,9 +18,9 @@ import (
 
 const replayGeneration ident.Generation = 7
 
-// replayAsk is what a reader asks for, and the model of its answer. With none of
+// replayRequest is what a reader asks for, and the model of its answer. With none of
 // after, since and values, it is from the earliest.
-type replayAsk struct {
+type replayRequest struct {
 	filters []string
 	after   ident.Position
 	since   ident.CommitTime
@@ -31,21 +31,21 @@ type replayAsk struct {
 	values   bool
 }
 
-func (a replayAsk) String() string {
-	type fields replayAsk
+func (a replayRequest) String() string {
+	type fields replayRequest
 	return fmt.Sprintf("%+v", fields(a))
 }
 
-func (a replayAsk) oneTopic() bool {
+func (a replayRequest) oneTopic() bool {
 	return !topic.HasWildcard(a.filters[0]) && !slices.ContainsFunc(a.filters, func(f string) bool { return f != a.filters[0] })
 }
 
-func (a replayAsk) matches(m *state.Message) bool {
+func (a replayRequest) matches(m *state.Message) bool {
 	return slices.ContainsFunc(a.filters, func(filter string) bool { return topic.Match(filter, m.Topic) })
 }
 
 // live is what the reader is sent of a part of the log that it follows.
-func (a replayAsk) live(log []*state.Message) []*state.Message {
+func (a replayRequest) live(log []*state.Message) []*state.Message {
 	return slices.DeleteFunc(slices.Clone(log), func(m *state.Message) bool { return !a.matches(m) || a.skipLate && m.Late })
 }
 
@@ -54,7 +54,7 @@ func inVersionOrder(messages []*state.Message) []*state.Message {
 }
 
 // answer is what f must send ahead of live messages.
-func (a replayAsk) answer(f *fixture) (messages []*state.Message) {
+func (a replayRequest) answer(f *fixture) (messages []*state.Message) {
 	selected := slices.DeleteFunc(a.live(f.log[max(a.after, f.Retention().Floor.Position):]), func(m *state.Message) bool { return m.Time < a.since })
 	if a.values {
 		selected = slices.DeleteFunc(slices.Clone(f.log), func(m *state.Message) bool { return !a.matches(m) || !m.Retain })
@@ -80,7 +80,7 @@ func (a replayAsk) answer(f *fixture) (messages []*state.Message) {
 }
 
 // begin goes by way of the user's words.
-func (a replayAsk) begin(t tester, f *fixture) entry.Scan {
+func (a replayRequest) begin(t tester, f *fixture) entry.Scan {
 	t.Helper()
 	from := "earliest"
 	switch {
@@ -98,7 +98,7 @@ func (a replayAsk) begin(t tester, f *fixture) entry.Scan {
 	return scan
 }
 
-func (a replayAsk) beginFrom(f *fixture, from string, last int) (entry.Scan, error) {
+func (a replayRequest) beginFrom(f *fixture, from string, last int) (entry.Scan, error) {
 	options := replay.Options{From: from, SkipLate: a.skipLate}
 	if last != 0 {
 		options.Last = strconv.Itoa(last)
@@ -111,7 +111,7 @@ func (a replayAsk) beginFrom(f *fixture, from string, last int) (entry.Scan, err
 }
 
 // resume is a new subscription from a token. It repeats last wherever that is to be ignored.
-func (a replayAsk) resume(f *fixture, from token.Token) (entry.Scan, error) {
+func (a replayRequest) resume(f *fixture, from token.Token) (entry.Scan, error) {
 	if from.IsPlain() {
 		a.last = 0
 	}
@@ -130,7 +130,7 @@ func scanAfter(t tester, scan entry.Scan, item state.Replayed) entry.Scan {
 }
 
 // eachPage visits the pages of scan, until the end or an error.
-func (a replayAsk) eachPage(t tester, f *fixture, scan entry.Scan, visit func(state.ReplayPage)) error {
+func (a replayRequest) eachPage(t tester, f *fixture, scan entry.Scan, visit func(state.ReplayPage)) error {
 	t.Helper()
 	for scan.Pending {
 		page, err := f.Replay(a.filters, scan, a.skipLate)
@@ -150,13 +150,13 @@ func (a replayAsk) eachPage(t tester, f *fixture, scan entry.Scan, visit func(st
 }
 
 // read returns all that scan gives, and what it gave before an error.
-func (a replayAsk) read(t tester, f *fixture, scan entry.Scan) (all state.ReplayPage, _ error) {
+func (a replayRequest) read(t tester, f *fixture, scan entry.Scan) (all state.ReplayPage, _ error) {
 	t.Helper()
 	err := a.eachPage(t, f, scan, func(page state.ReplayPage) { all.Items = append(all.Items, page.Items...) })
 	return all, err
 }
 
-func (a replayAsk) expect(t tester, what string, f *fixture, scan entry.Scan, want []*state.Message) []state.Replayed {
+func (a replayRequest) expect(t tester, what string, f *fixture, scan entry.Scan, want []*state.Message) []state.Replayed {
 	t.Helper()
 	all, err := a.read(t, f, scan)
 	check(t, err)
@@ -166,12 +166,12 @@ func (a replayAsk) expect(t tester, what string, f *fixture, scan entry.Scan, wa
 
 // follow reads the answer of the first node. Then it stops after some message and goes
 // on with the next node, whose log is longer, and so on. It must miss and repeat nothing.
-func (a replayAsk) follow(t tester, nodes []*fixture, stops func(delivered int) []int) {
+func (a replayRequest) follow(t tester, nodes []*fixture, stops func(delivered int) []int) {
 	t.Helper()
 	a.followFrom(t, nodes, a.begin(t, nodes[0]), a.answer(nodes[0]), stops)
 }
 
-func (a replayAsk) followFrom(t tester, nodes []*fixture, scan entry.Scan, want []*state.Message, stops func(int) []int) {
+func (a replayRequest) followFrom(t tester, nodes []*fixture, scan entry.Scan, want []*state.Message, stops func(int) []int) {
 	t.Helper()
 	items := a.expect(t, "as asked", nodes[0], scan, want)
 	if len(nodes) == 1 || len(items) == 0 {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
-	f, j := fresh(t), newJumble(1, jumbleTopics...)
+	f, j := fresh(t), newLateWriter(1, jumbleTopics...)
 	var marks []entry.CutPoint
 	for round := range 4 {
 		if round == 2 {
@@ -29,12 +29,12 @@ func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
 		node := fresh(t)
 		node.install(f.export())
 		node.now = f.now
-		node.giveUpThrough(mark)
+		node.trimThrough(mark)
 		swept = append(swept, node)
 	}
 	outcomes := map[bool]int{}
 	rapid.Check(t, func(t *rapid.T) {
-		a := drawReplayAsk(t, f)
+		a := drawReplayRequest(t, f)
 		scan, want := a.begin(t, f), a.answer(f)
 		items := a.expect(t, "in time", f, scan, want)
 		if sent := rapid.IntRange(0, len(items)).Draw(t, "sent"); sent > 0 {
@@ -62,9 +62,9 @@ func TestReplayFromTheTimeOfWhatIsGoneIsPruned(t *testing.T) {
 	f.ship(a1, publish("t", "gone", 1))
 	mark := f.endOfSecond()
 	f.ship(a1, publish("t", "kept", 2))
-	at, later := replayAsk{filters: []string{"t"}, since: mark.Time}, replayAsk{filters: []string{"t"}, since: mark.Time + 1}
+	at, later := replayRequest{filters: []string{"t"}, since: mark.Time}, replayRequest{filters: []string{"t"}, since: mark.Time + 1}
 	overtaken, inTime := at.begin(t, f), later.begin(t, f)
-	f.giveUpThrough(mark)
+	f.trimThrough(mark)
 	_, err := at.read(t, f, overtaken)
 	failsWith(t, "Replay", err, state.ErrPruned.Error())
 	later.expect(t, "a moment later", f, inTime, f.log[1:])
@@ -73,15 +73,15 @@ func TestReplayFromTheTimeOfWhatIsGoneIsPruned(t *testing.T) {
 func TestTokenAmongCarriedValuesResumes(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, put("c", "x", 1), put("b", "x", 2), put("a", "x", 3))
-	f.giveUpThrough(f.Retention().Tail)
-	replayAsk{filters: []string{"#"}, values: true}.follow(t, []*fixture{f, f}, everyStop)
+	f.trimThrough(f.Retention().Tail)
+	replayRequest{filters: []string{"#"}, values: true}.follow(t, []*fixture{f, f}, everyStop)
 }
 
 func TestTokenOfACarriedValueThatIsReplacedMissesNothing(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, put("a", "x", 1), put("b", "x", 2), put("c", "x", 3))
-	f.giveUpThrough(f.Retention().Tail)
-	a := replayAsk{filters: []string{"#"}, values: true}
+	f.trimThrough(f.Retention().Tail)
+	a := replayRequest{filters: []string{"#"}, values: true}
 	items := a.expect(t, "carried", f, a.begin(t, f), f.log)
 	f.ship(a1, put("b", "replaced", 4))
 	scan, err := a.resume(f, items[1].Token)
@@ -93,8 +93,8 @@ func TestValueThatWasTooDamagedToCarryNamesItsTopic(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, put("d/t", "precious", 1), put("e", "sound", 2))
 	f.flipBitOf("precious")
-	f.giveUpThrough(f.Retention().Tail)
-	a := replayAsk{filters: []string{"#"}, values: true}
+	f.trimThrough(f.Retention().Tail)
+	a := replayRequest{filters: []string{"#"}, values: true}
 	_, err := a.read(t, f, a.begin(t, f))
 	failsWith(t, "Replay", err, `value of "d/t", at position 1`)
 	_, err = f.Retained("#", "", 2)
@@ -127,7 +127,7 @@ func TestUnreadableMessageFailsEveryReplayThatNeedsIt(t *testing.T) {
 			f.flipBitOf("precious")
 
 			for _, filters := range [][]string{{"d/t"}, {"d/#"}, {"#"}, {"d/t", "absent"}} {
-				for _, a := range []replayAsk{{}, {after: 200}, {since: start}, {last: 2}, {last: 100}, {values: true}} {
+				for _, a := range []replayRequest{{}, {after: 200}, {since: start}, {last: 2}, {last: 100}, {values: true}} {
 					a.filters = filters
 					got, err := a.read(t, f, a.begin(t, f))
 					if unreadable, ok := errors.AsType[*state.UnreadableError](err); !ok || unreadable.Position != damaged {
@@ -135,7 +135,7 @@ func TestUnreadableMessageFailsEveryReplayThatNeedsIt(t *testing.T) {
 					}
 				}
 			}
-			replayAsk{filters: []string{"noise"}, last: 3}.follow(t, []*fixture{f}, nil)
+			replayRequest{filters: []string{"noise"}, last: 3}.follow(t, []*fixture{f}, nil)
 		})
 	}
 }

@@ -28,8 +28,8 @@ func replaySize(full, reduced int) int {
 	return full
 }
 
-// jumble writes logs that are full of late messages and equal stamps.
-type jumble struct {
+// lateWriter writes logs that are full of late messages and equal stamps.
+type lateWriter struct {
 	*rand.Rand
 	topics []string
 	// padding is the most that is added to a payload.
@@ -37,11 +37,11 @@ type jumble struct {
 	clock   int
 }
 
-func newJumble(seed int, topics ...string) *jumble {
-	return &jumble{Rand: rand.New(rand.NewPCG(uint64(seed), 1)), topics: topics, clock: 100}
+func newLateWriter(seed int, topics ...string) *lateWriter {
+	return &lateWriter{Rand: rand.New(rand.NewPCG(uint64(seed), 1)), topics: topics, clock: 100}
 }
 
-func (j *jumble) write(f *fixture, messages int) {
+func (j *lateWriter) write(f *fixture, messages int) {
 	for perCommit := 3 + messages/20; messages > 0; {
 		entries := make([]entry.Entry, min(1+j.IntN(perCommit), messages))
 		for i := range entries {
@@ -59,7 +59,7 @@ func (j *jumble) write(f *fixture, messages int) {
 }
 
 // successors returns f and n more nodes. Each has the snapshot of the one before, and then more.
-func (j *jumble) successors(f *fixture, n int) []*fixture {
+func (j *lateWriter) successors(f *fixture, n int) []*fixture {
 	nodes := []*fixture{f}
 	for range n {
 		next := fresh(f.t)
@@ -73,8 +73,8 @@ func (j *jumble) successors(f *fixture, n int) []*fixture {
 	return nodes
 }
 
-// giveUpThrough has retention give up the log up to a mark.
-func (f *fixture) giveUpThrough(mark entry.CutPoint) {
+// trimThrough has retention give up the log up to a mark.
+func (f *fixture) trimThrough(mark entry.CutPoint) {
 	f.commit(entry.Floor{To: mark})
 	check(f.t, f.Sweep(store.SweepTerms{GiveUp: true, Commit: func(c entry.Command) error {
 		f.commit(c)
@@ -96,8 +96,8 @@ var (
 	jumbleFilters = []string{"a", "a/1", "a/#", "#", "+/1", "a!", "+", "$SYS/#", "absent"}
 )
 
-func drawReplayAsk(t *rapid.T, f *fixture) replayAsk {
-	a := replayAsk{
+func drawReplayRequest(t *rapid.T, f *fixture) replayRequest {
+	a := replayRequest{
 		filters:  rapid.SliceOfN(rapid.SampledFrom(jumbleFilters), 1, rapid.SampledFrom([]int{1, 3}).Draw(t, "most")).Draw(t, "filters"),
 		last:     rapid.OneOf(rapid.Just(0), rapid.IntRange(1, 8), rapid.IntRange(1, 100)).Draw(t, "last"),
 		skipLate: rapid.IntRange(0, 4).Draw(t, "late") == 3,
@@ -123,7 +123,7 @@ func TestReplayStoppedAnywhereResumesAnywhere(t *testing.T) {
 	for seed := range replaySize(3*len(shapes), 3) {
 		shape := shapes[seed%len(shapes)]
 		t.Run(fmt.Sprintf("%d:%+v", seed, shape), func(t *testing.T) {
-			f, j := fresh(t), newJumble(seed, jumbleTopics...)
+			f, j := fresh(t), newLateWriter(seed, jumbleTopics...)
 			j.padding = shape.padding
 			j.write(f, shape.gone)
 			if seed%3 != 1 {
@@ -131,11 +131,11 @@ func TestReplayStoppedAnywhereResumesAnywhere(t *testing.T) {
 			}
 			mark := f.endOfSecond()
 			if j.write(f, shape.messages); shape.gone > 0 {
-				f.giveUpThrough(mark)
+				f.trimThrough(mark)
 			}
 			nodes := j.successors(f, 2)
 			rapid.Check(t, func(t *rapid.T) {
-				drawReplayAsk(t, f).follow(t, nodes, func(n int) []int { return []int{rapid.IntRange(0, n-1).Draw(t, "stop")} })
+				drawReplayRequest(t, f).follow(t, nodes, func(n int) []int { return []int{rapid.IntRange(0, n-1).Draw(t, "stop")} })
 			})
 		})
 	}
@@ -149,11 +149,11 @@ func everyStop(n int) (stops []int) {
 }
 
 func TestEveryTokenOfAReplayResumesIt(t *testing.T) {
-	f, j := fresh(t), newJumble(1, jumbleTopics...)
+	f, j := fresh(t), newLateWriter(1, jumbleTopics...)
 	j.write(f, replaySize(200, 40))
 	nodes := j.successors(f, 1)
 	for _, filters := range [][]string{{"a"}, {"a", "a"}, {"#"}, {"a", "+/1"}} {
-		for _, a := range []replayAsk{{}, {after: 9}, {last: 1}, {last: 7}, {last: 50, after: 9}, {last: 3, skipLate: true}, {values: true}} {
+		for _, a := range []replayRequest{{}, {after: 9}, {last: 1}, {last: 7}, {last: 50, after: 9}, {last: 3, skipLate: true}, {values: true}} {
 			a.filters = filters
 			a.follow(t, nodes, everyStop)
 		}
@@ -174,7 +174,7 @@ func (f *fixture) steps(name string, count, from, step int) {
 
 func TestLongRunsReplayAcrossPages(t *testing.T) {
 	const long = 4*limits.PageMessages + 200
-	f, j := fresh(t), newJumble(1, "t", "u")
+	f, j := fresh(t), newLateWriter(1, "t", "u")
 	f.steps("t", 2, 100_000, 1)
 	f.steps("t", long, 95_000, 1)
 	f.steps("t", 1, 200_000, 1)
@@ -185,7 +185,7 @@ func TestLongRunsReplayAcrossPages(t *testing.T) {
 	f.flush()
 	f.steps("t", 32, 300_001, 64)
 	nodes := j.successors(f, 1)
-	asks := []replayAsk{
+	asks := []replayRequest{
 		{after: 2}, {last: long + 1500, filters: []string{"+"}, after: long + 3}, {skipLate: true},
 		{}, {after: long + 3}, {after: 2*long + 3}, {after: 2*long + 7}, {after: 2, filters: []string{"#"}},
 		{last: 1}, {last: limits.PageMessages}, {last: limits.PageMessages + 34}, {last: 2 * long, after: 2, filters: []string{"+"}},
@@ -206,14 +206,14 @@ func TestReplayThatStartsInARunOfLateMessages(t *testing.T) {
 	f.steps("t", 4*limits.PageMessages+200, 90_000, -1)
 	for range 2 { // with nothing after the run, and with a message that is in order
 		for _, last := range []int{0, 1, 40} {
-			replayAsk{filters: []string{"t"}, after: 1, last: last}.follow(t, []*fixture{f}, nil)
+			replayRequest{filters: []string{"t"}, after: 1, last: last}.follow(t, []*fixture{f}, nil)
 		}
 		f.steps("t", 1, 200_000, 1)
 	}
 }
 
 func TestManyTopicsReplayAcrossLists(t *testing.T) {
-	f, j := fresh(t), newJumble(1, "dev/7/x", "dev/999/x", "dev/3/y", "dev/new/x", "zone/7/x")
+	f, j := fresh(t), newLateWriter(1, "dev/7/x", "dev/999/x", "dev/3/y", "dev/new/x", "zone/7/x")
 	var entries []entry.Entry
 	for i := range 4500 {
 		entries = append(entries, put(fmt.Sprint("dev/", i, "/x"), "v", 200))
@@ -226,7 +226,7 @@ func TestManyTopicsReplayAcrossLists(t *testing.T) {
 	nodes := j.successors(f, 1)
 	sets := [][]string{{"+/+/y", "dev/999/#", "+/7/x"}, {"dev/+/x"}, {"+/+/+/none", "zone/#"}, {"dev/+/y"}, {"#", "dev/+/y"}}
 	for _, filters := range sets[:replaySize(len(sets), 1)] {
-		for _, a := range []replayAsk{{}, {last: 2}, {values: true}} {
+		for _, a := range []replayRequest{{}, {last: 2}, {values: true}} {
 			a.filters = filters
 			a.follow(t, nodes, func(n int) []int { return []int{min(255, n-1), j.IntN(n)}[:replaySize(2, 1)] })
 		}
@@ -249,7 +249,7 @@ func TestSeekingPastTopicsMissesNone(t *testing.T) {
 	f.ship(a1, entries...)
 	for _, level := range append(levels, "5", "7 ") {
 		for _, shape := range []string{"+/%s", "+/%s/#", "+/%s/7", "+/+/%s", "7/+/%s", "+/7!/%s"} {
-			a := replayAsk{filters: []string{fmt.Sprintf(shape, level)}, last: 1}
+			a := replayRequest{filters: []string{fmt.Sprintf(shape, level)}, last: 1}
 			a.follow(t, []*fixture{f}, nil)
 		}
 	}
@@ -258,7 +258,7 @@ func TestSeekingPastTopicsMissesNone(t *testing.T) {
 func TestReplaySaysHowItCameToEachMessage(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, put("t", "x", 2), put("t", "late", 1))
-	orders := func(a replayAsk, more ...entry.Entry) (got []state.Order) {
+	orders := func(a replayRequest, more ...entry.Entry) (got []state.Order) {
 		scan := a.begin(t, f)
 		f.ship(a1, more...)
 		scan.At = f.Head().Position
@@ -270,18 +270,18 @@ func TestReplaySaysHowItCameToEachMessage(t *testing.T) {
 		return got
 	}
 	one, all := []string{"t"}, []string{"#"}
-	same(t, "a wildcard", []state.Order{state.ByPosition, state.ByPosition}, orders(replayAsk{filters: all}))
-	same(t, "the last", []state.Order{state.ByVersion}, orders(replayAsk{filters: all, last: 1}))
-	same(t, "the values", []state.Order{state.AsValue}, orders(replayAsk{filters: all, values: true}))
+	same(t, "a wildcard", []state.Order{state.ByPosition, state.ByPosition}, orders(replayRequest{filters: all}))
+	same(t, "the last", []state.Order{state.ByVersion}, orders(replayRequest{filters: all, last: 1}))
+	same(t, "the values", []state.Order{state.AsValue}, orders(replayRequest{filters: all, values: true}))
 	same(t, "one topic, and what came since", []state.Order{state.ByVersion, state.ByVersion, state.ByPosition},
-		orders(replayAsk{filters: one}, put("t", "since", 1)))
+		orders(replayRequest{filters: one}, put("t", "since", 1)))
 }
 
 // Anyone can make up a token, and the filters are what access is checked against.
 func TestTokenCannotLeadOutsideTheFilters(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, publish("closed", "1", 1), publish("closed", "2", 2), publish("open/1", "3", 3))
-	a := replayAsk{filters: []string{"open/#"}}
+	a := replayRequest{filters: []string{"open/#"}}
 	scan, err := a.resume(f, token.Token{Live: 3, Last: 5, Key: f.log[0].Ref(), Scope: token.ScopeOf(a.filters)})
 	check(t, err)
 	a.expect(t, "with a key in another topic", f, scan, f.log[2:])

@@ -24,8 +24,8 @@ const (
 	// minAge is kept whatever its size, so that a subscriber that keeps up is never behind
 	// the floor for want of having committed its progress.
 	minAge = time.Second
-	// maxGrace is how long a replay from the floor has to get going.
-	maxGrace = 5 * time.Second
+	// maxSweepDelay is how long a replay from the floor has to get going.
+	maxSweepDelay = 5 * time.Second
 )
 
 // planner works out, on the leader, the commands that drop old messages. That takes three steps:
@@ -48,7 +48,7 @@ func (p planner) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Cut
 			return v.Skips.RunTime(m.Time)+ident.RunTime(age) <= v.Skips.RunTime(now)
 		}
 		var next entry.CutPoint
-		err := marks(v, floor, func(m entry.CutPoint) bool {
+		err := visitCutPoints(v, floor, func(m entry.CutPoint) bool {
 			left, age, spare := tail.Size-max(floor.Size, next.Size), millis(policy.Age), entry.Size(0)
 			if next.Position == 0 {
 				age, spare = age+millis(ageStep(policy)), policy.Size/floorSteps
@@ -67,8 +67,8 @@ func millis(d time.Duration) ident.CommitTime { return ident.CommitTime(d.Millis
 
 func ageStep(policy state.Policy) time.Duration { return min(policy.Age/floorSteps, maxAgeStep) }
 
-// marks visits the places above after at which the log can be cut, its end included.
-func marks(v *query.View, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
+// visitCutPoints visits the places above after at which the log can be cut, its end included.
+func visitCutPoints(v *query.View, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	more := true
 	err := schema.ScanMarks(v.Tables, after, func(m entry.CutPoint) bool {
 		more = visit(m)
@@ -88,7 +88,7 @@ func (p planner) Excess(policy state.Policy) (ident.Position, error) {
 		if kept := r.Tail.Size - r.Trimmed.Size; r.Trimmed == r.Floor || kept-min(kept, policy.Size/floorSteps) <= size {
 			return 0, nil
 		}
-		err := marks(v, r.Trimmed, func(m entry.CutPoint) bool {
+		err := visitCutPoints(v, r.Trimmed, func(m entry.CutPoint) bool {
 			through = min(m.Position, r.Floor.Position)
 			return through < r.Floor.Position && r.Tail.Size-m.Size > size
 		})
@@ -104,7 +104,7 @@ func RoomForOwed(r state.Retention, policy state.Policy) entry.Size {
 
 // SweepDue is when the part below the floor is to be swept, unless the floor is to move before then.
 func SweepDue(r state.Retention, policy state.Policy) ident.CommitTime {
-	return r.Raised + millis(min(ageStep(policy), maxGrace))
+	return r.Raised + millis(min(ageStep(policy), maxSweepDelay))
 }
 
 // ownersPerView keeps a sweep's reads short, since it commits between them.
@@ -149,7 +149,7 @@ func (p planner) Sweep(terms SweepTerms) error {
 		r, through := v.Retention, v.Retention.Floor
 		enough := min(r.Trimmed.Position+limits.PlanMessages, cmp.Or(terms.Through, through.Position))
 		var inside []entry.CutPoint
-		err := marks(v, r.Trimmed, func(m entry.CutPoint) bool {
+		err := visitCutPoints(v, r.Trimmed, func(m entry.CutPoint) bool {
 			switch {
 			case m.Position >= through.Position:
 			case m.Position >= enough:
@@ -170,7 +170,7 @@ func (p planner) Sweep(terms SweepTerms) error {
 		err = p.eachOwner(plan, plan.HearSession, plan.HearGroup)
 	}
 	if err == nil {
-		err = p.readSwept(plan, terms.GiveUp)
+		err = p.readSweptPart(plan, terms.GiveUp)
 	}
 	if err == nil && plan.OwesAny() {
 		err = p.eachOwner(plan, plan.SettleSession, plan.SettleGroup)
@@ -192,7 +192,7 @@ func (p planner) eachOwner(plan *carry.Plan, session func(carry.Session) error, 
 		})
 		for i := 0; err == nil && i < len(page); i++ {
 			o := &page[i]
-			if o.Held, err = held(v, entry.Owner{Name: o.Client}, o.CarriedOver); err == nil && plan.NeedsSubscriptions(o) {
+			if o.Held, err = heldPositions(v, entry.Owner{Name: o.Client}, o.CarriedOver); err == nil && plan.NeedsSubscriptions(o) {
 				o.Subscriptions, err = schema.Subscriptions(v.Tables, o.Client)
 			}
 		}
@@ -207,20 +207,20 @@ func (p planner) eachOwner(plan *carry.Plan, session func(carry.Session) error, 
 			return len(page) < ownersPerView
 		})
 		for i := 0; err == nil && i < len(page); i++ {
-			page[i].Held, err = held(v, entry.Owner{IsGroup: true, Name: page[i].Pattern}, page[i].CarriedOver)
+			page[i].Held, err = heldPositions(v, entry.Owner{IsGroup: true, Name: page[i].Pattern}, page[i].CarriedOver)
 		}
 		return page, err
 	})
 }
 
-func held(v *query.View, owner entry.Owner, c state.CarriedOver) (held carry.Held, err error) {
+func heldPositions(v *query.View, owner entry.Owner, c state.CarriedOver) (heldPositions carry.Held, err error) {
 	if c.Count > 0 {
 		err = schema.ScanHolds(v.Tables, owner, v.Retention.Trimmed.Position, func(h schema.Hold) bool {
-			held = append(held, h.Position)
+			heldPositions = append(heldPositions, h.Position)
 			return true
 		})
 	}
-	return held, err
+	return heldPositions, err
 }
 
 // eachPaged visits what list gives, outside any view, until that is nothing.
@@ -236,7 +236,7 @@ func eachPaged[T any](views query.Store, visit func(T) error, list func(v *query
 	}
 }
 
-func (p planner) readSwept(plan *carry.Plan, giveUp bool) error {
+func (p planner) readSweptPart(plan *carry.Plan, giveUp bool) error {
 	span := plan.Span()
 	for after, through := span.After, span.Through; after < span.Through; {
 		var isValue []bool
@@ -246,17 +246,17 @@ func (p planner) readSwept(plan *carry.Plan, giveUp bool) error {
 			}
 			run, err := v.ReadRange(after+1, through, limits.PageBytes)
 			if err == nil {
-				isValue, err = areValues(v, run)
+				isValue, err = findValues(v, run)
 			}
 			return run, err
 		})
-		damage, isDamage := errors.AsType[*state.UnreadableError](err)
+		unreadable, isUnreadable := errors.AsType[*state.UnreadableError](err)
 		alone := through == after+1
 		through = span.Through
 		switch {
-		case isDamage && giveUp && !alone: // a file that is cut short fails a whole run at its start
-			through = max(damage.Position-1, after+1)
-		case isDamage && giveUp:
+		case isUnreadable && giveUp && !alone: // a file that is cut short fails a whole run at its start
+			through = max(unreadable.Position-1, after+1)
+		case isUnreadable && giveUp:
 			after++
 			plan.Unreadable(after)
 		case err != nil:
@@ -273,21 +273,21 @@ func (p planner) readSwept(plan *carry.Plan, giveUp bool) error {
 	return nil
 }
 
-// areValues tells which messages are their topic's retained value, and not yet carried over as that.
-func areValues(v *query.View, messages []*state.Message) ([]bool, error) {
-	are := make([]bool, len(messages))
+// findValues tells which messages are their topic's retained value, and not yet carried over as that.
+func findValues(v *query.View, messages []*state.Message) ([]bool, error) {
+	isValue := make([]bool, len(messages))
 	for i, m := range messages {
 		if m.Retain && !m.Superseded && len(m.Payload) > 0 {
 			value, err := schema.GetValue(v.Tables, &v.Retention, m.Topic)
 			if err == nil && value.Position == m.Position {
 				var carried schema.Carried
 				carried, err = schema.GetCarried(v.Tables, m.Position)
-				are[i] = !carried.IsValue
+				isValue[i] = !carried.IsValue
 			}
 			if err != nil {
 				return nil, err
 			}
 		}
 	}
-	return are, nil
+	return isValue, nil
 }

@@ -29,8 +29,8 @@ func (f *fixture) bytesIn(sub string) (total float64) {
 	return total
 }
 
-// churnDisk renews a log of some size many times, and gives the most that it took on disk.
-func churnDisk(t testing.TB, size entry.Size, renewals int, topic func(*rand.Rand) string) (log, tables float64) {
+// peakDiskUse renews a log of some size many times, and gives the most that it took on disk.
+func peakDiskUse(t testing.TB, size entry.Size, renewals int, topic func(*rand.Rand) string) (log, tables float64) {
 	f, random, policy := onDisk(t), rand.New(rand.NewPCG(1, 1)), state.Policy{Age: anyAge, Size: size}
 	f.commit(entry.Upgrade{To: ruleset.Latest})
 	for flushed := entry.Size(0); flushed < entry.Size(renewals)*size; {
@@ -94,7 +94,7 @@ func BenchmarkDiskUnderSteadyLoad(b *testing.B) {
 		for _, mib := range []float64{16, 64} {
 			b.Run(fmt.Sprint(name, ", ", mib, " MiB"), func(b *testing.B) {
 				for b.Loop() {
-					log, tables := churnDisk(b, entry.Size(mib*limits.MiB), 4, topic)
+					log, tables := peakDiskUse(b, entry.Size(mib*limits.MiB), 4, topic)
 					b.ReportMetric(log/limits.MiB, "log-MiB")
 					b.ReportMetric(tables/limits.MiB, "tables-MiB")
 					b.ReportMetric((log+tables)/limits.MiB/mib, "disk/size")
@@ -118,7 +118,7 @@ func BenchmarkSweep(b *testing.B) {
 				b.StopTimer()
 				f := onDisk(b)
 				for i := range c.sessions {
-					f.sleeper(fmt.Sprint("device", i), fmt.Sprint("command/", i), c.filter)
+					f.offlineSession(fmt.Sprint("device", i), fmt.Sprint("command/", i), c.filter)
 				}
 				f.fill(messages, func(i int, version ident.Version) entry.Entry {
 					if i < c.sessions {

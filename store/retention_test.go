@@ -42,11 +42,11 @@ func (f *fixture) fill(count int, next func(i int, version ident.Version) entry.
 	}
 }
 
-func (f *fixture) sleeper(client string, patterns ...string) {
-	f.ship(b1, sleeperEntries(client, patterns...)...)
+func (f *fixture) offlineSession(client string, patterns ...string) {
+	f.ship(b1, offlineSessionEntries(client, patterns...)...)
 }
 
-func sleeperEntries(client string, patterns ...string) []entry.Entry {
+func offlineSessionEntries(client string, patterns ...string) []entry.Entry {
 	device, subscribe := connection(client, 1), new(entry.Subscribe)
 	for _, pattern := range patterns {
 		subscribe.Filters = append(subscribe.Filters, entry.Filter{Pattern: pattern, QoS: 1})
@@ -104,7 +104,7 @@ func TestLongLogIsSweptInPartsAndCarriedIsPaged(t *testing.T) {
 	t.Parallel()
 	const count, commands = limits.PlanMessages + 5000, 2*limits.PageMessages + 1
 	f := fresh(t)
-	f.sleeper("device", "command")
+	f.offlineSession("device", "command")
 	f.fill(count, func(i int, version ident.Version) entry.Entry {
 		if i >= count-commands || i == 0 {
 			return publish("command", "", version)
@@ -121,7 +121,7 @@ func TestLongLogIsSweptInPartsAndCarriedIsPaged(t *testing.T) {
 	same(t, "commands", commands+1, len(f.carried(ownerNamed("device"))))
 	page, err := f.Carried(ownerNamed("device"), 0, count-commands)
 	check(t, err)
-	same(t, "a bounded page", []ident.Position{1, count - commands}, append(placesOf(page.Messages), page.Through))
+	same(t, "a bounded page", []ident.Position{1, count - commands}, append(positionsOfMessages(page.Messages), page.Through))
 }
 
 func TestSweepHearsOwnersPastOneView(t *testing.T) {
@@ -129,7 +129,7 @@ func TestSweepHearsOwnersPastOneView(t *testing.T) {
 	f := fresh(t)
 	var entries []entry.Entry
 	for i := range owners {
-		entries = append(entries, sleeperEntries(fmt.Sprint("device", i), "t", fmt.Sprint("$share/g", i, "/t"))...)
+		entries = append(entries, offlineSessionEntries(fmt.Sprint("device", i), "t", fmt.Sprint("$share/g", i, "/t"))...)
 	}
 	f.ship(b1, entries...)
 	f.ship(a1, publish("t", "x", 2))
@@ -140,7 +140,7 @@ func TestSweepHearsOwnersPastOneView(t *testing.T) {
 // damaged has five messages that a sleeper is owed, and a sixth in the next segment.
 func damaged(t *testing.T, spoil func(segment []byte) []byte) *fixture {
 	f := fresh(t)
-	f.sleeper("device", "t", "$share/g/t")
+	f.offlineSession("device", "t", "$share/g/t")
 	f.ship(a1, publish("t", "first", 1), put("t", "second", 2), publish("t", "third", 3), publish("t", "fourth", 4))
 	f.ship(a1, publish("u", strings.Repeat("x", limits.SegmentBytes), 5), publish("t", "sixth", 6))
 	f.commit(entry.Floor{To: f.Retention().Tail})
@@ -169,7 +169,7 @@ func TestSweepStopsAtDamageUnlessItIsToGiveUp(t *testing.T) {
 		}
 		f.sweepAll(store.SweepTerms{GiveUp: true})
 		for _, owner := range []entry.Owner{ownerNamed("device"), ownerNamed("$share/g/t")} {
-			same(t, name+": kept", c.kept, placesOf(f.carried(owner)))
+			same(t, name+": kept", c.kept, positionsOfMessages(f.carried(owner)))
 			same(t, name+": lost", c.lost, f.carry(owner).Lost)
 		}
 		f.checkValues([]string{"t"})

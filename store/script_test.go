@@ -189,7 +189,7 @@ func (f *fixture) runRetention(verb string, w *words) []string {
 		return []string{showFields("retention", "gone", r.Trimmed.Position, "floor", r.Floor.Position, "horizon", uint64(r.Horizon), "lost", r.Lost)}
 	case "carried":
 		owner := ownerNamed(cmp.Or(w.next(), "device"))
-		return []string{showFields("carried", "positions", showList(placesOf(f.carried(owner))), "lost", f.carry(owner).Lost)}
+		return []string{showFields("carried", "positions", showList(positionsOfMessages(f.carried(owner))), "lost", f.carry(owner).Lost)}
 	case "read":
 		messages, err := f.Messages([]ident.Position{ident.Position(w.number(w.next()))})
 		if errors.Is(err, state.ErrPruned) {

@@ -114,7 +114,7 @@ func (w *words) progress() *entry.Progress {
 		p.Scans = []entry.ScanProgress{{Pattern: pattern, Scan: scan}}
 	}
 	if pattern := w.text("group"); pattern != "" {
-		p.Groups = []entry.GroupProgress{{Pattern: pattern, Stalled: w.flag("stalled"), Draining: w.flag("draining"), Lanes: w.lanePoints()}}
+		p.Groups = []entry.GroupProgress{{Pattern: pattern, Stalled: w.flag("stalled"), Draining: w.flag("draining"), Lanes: w.laneProgress()}}
 	}
 	return p
 }
@@ -130,7 +130,7 @@ func (w *words) served() (s entry.Served) {
 	return s
 }
 
-func (w *words) lanePoints() (points []entry.LaneProgress) {
+func (w *words) laneProgress() (points []entry.LaneProgress) {
 	first, last, _ := strings.Cut(w.text("lanes"), "-")
 	if first == "" {
 		return nil

@@ -22,8 +22,8 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// levelled is an empty store that indexes messages by their levels.
-func levelled(t tester) *fixture {
+// withLevelLists is an empty store that indexes messages by their levels.
+func withLevelLists(t tester) *fixture {
 	f := fresh(t)
 	f.commit(entry.Upgrade{To: ruleset.Level2})
 	return f
@@ -54,7 +54,7 @@ func (f *fixture) matching(filters ...string) []*state.Message {
 }
 
 func TestBacklogOfManyTopicsCostsWhatIsOwed(t *testing.T) {
-	f := levelled(t)
+	f := withLevelLists(t)
 	for round := range 4 {
 		f.logTopics(5000, publish, func(i int) string {
 			return fmt.Sprint([]string{"fleet/", "depot/"}[i%2], i/2, []string{"/state", "/alarm"}[i%2])
@@ -94,7 +94,7 @@ func TestBacklogOfManyFiltersIsWholeWhetherTheyAreDenseOrSparse(t *testing.T) {
 }
 
 func TestMemberOfAGroupReadsOnlyItsOwnLanes(t *testing.T) {
-	f := levelled(t)
+	f := withLevelLists(t)
 	f.logTopics(5000, publish, func(i int) string { return fmt.Sprint("jobs/", i) })
 	for _, routing := range []state.Routing{{}, {Ordered: true}, {Ordered: true, After: 2500}} {
 		share := &state.Share{Routing: routing}
@@ -115,7 +115,7 @@ func TestMemberOfAGroupReadsOnlyItsOwnLanes(t *testing.T) {
 }
 
 func TestFilterIsFoundAtAnyDepth(t *testing.T) {
-	f := levelled(t)
+	f := withLevelLists(t)
 	const deepest = 12
 	f.logTopics(40*deepest, publish, func(i int) string { return strings.Repeat("a/", i%deepest) + fmt.Sprint(i) })
 	for depth := range deepest {
@@ -189,8 +189,8 @@ func BenchmarkScatteredValues(b *testing.B) {
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/values/float64(b.N), "ns/value")
 }
 
-// crowdedTurn is a turn that another client is waiting behind.
-func crowdedTurn(t *testing.T) *fair.Turn {
+// contendedTurn is a turn that another client is waiting behind.
+func contendedTurn(t *testing.T) *fair.Turn {
 	s := fair.NewScheduler(1)
 	turn, _ := s.Try(new(fair.Account))
 	ctx, stop := context.WithCancel(t.Context())
@@ -215,7 +215,7 @@ func crowdedTurn(t *testing.T) *fair.Turn {
 
 func TestPagesThatEndWithTheirTurnMissNothing(t *testing.T) {
 	f := busy(t)
-	r, head := store.Reader{Store: f.Store, Turn: crowdedTurn(t)}, f.Head().Position
+	r, head := store.Reader{Store: f.Store, Turn: contendedTurn(t)}, f.Head().Position
 	for _, filter := range []string{"#", "fleet/+", "room/+/t", "hot"} {
 		var backlog, values []*state.Message
 		for page := (state.LogPage{}); page.Through < head; backlog = append(backlog, page.Messages...) {
@@ -230,7 +230,7 @@ func TestPagesThatEndWithTheirTurnMissNothing(t *testing.T) {
 			check(t, err)
 		}
 		sameMessages(t, "values of "+filter, f.retained(t, filter, head), values)
-		for _, a := range []replayAsk{{}, {last: 3}, {values: true}} {
+		for _, a := range []replayRequest{{}, {last: 3}, {values: true}} {
 			a.filters = []string{filter}
 			var replayed []*state.Message
 			for page := (state.ReplayPage{Next: a.begin(t, f)}); page.Next.Pending; replayed = append(replayed, messagesOf(page)...) {
@@ -246,7 +246,7 @@ func TestPagesThatEndWithTheirTurnMissNothing(t *testing.T) {
 // Reads that began before a topic was made record their ranges after it, and flushes move the lists under them.
 func TestSparseFilterMissesNothingBesideApplyAndFlush(t *testing.T) {
 	const filter, alarms = "fleet/+/alarm", 100
-	f := levelled(t)
+	f := withLevelLists(t)
 	f.logTopics(1000, put, func(i int) string { return fmt.Sprint("fleet/", i, "/state") })
 	base, heads := f.Head().Position, make(chan ident.Position)
 	var others errgroup.Group

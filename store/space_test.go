@@ -20,13 +20,13 @@ import (
 
 func TestDiskThatFillsAtAnyChangeOnlyDelays(t *testing.T) {
 	t.Parallel()
-	s := newStory(t)
+	s := newExpectation(t)
 	for _, target := range s.ops(t) {
 		if !target.NeedsSpace() || !faultfs.Picks(target.Number, 12) {
 			continue
 		}
 		var freed atomic.Bool
-		l := s.newLife(func(l *life, _ *faultfs.Frozen, op faultfs.Op) error {
+		l := s.newLifecycle(func(l *lifecycle, _ *faultfs.Frozen, op faultfs.Op) error {
 			if op.Number < target.Number || !op.NeedsSpace() || freed.Load() {
 				return nil
 			}
@@ -39,7 +39,7 @@ func TestDiskThatFillsAtAnyChangeOnlyDelays(t *testing.T) {
 			freed.Store(true)
 			return errors.Is(err, syscall.ENOSPC) && !errors.Is(err, damage.Err)
 		}
-		if err := l.live(); err != nil {
+		if err := l.run(); err != nil {
 			t.Fatalf("full from %v on: %v", target, err)
 		}
 		l.disk.Freeze(func(d *faultfs.Frozen) {
@@ -48,8 +48,8 @@ func TestDiskThatFillsAtAnyChangeOnlyDelays(t *testing.T) {
 	}
 }
 
-// stuck is a store whose second commit, or the flush of it, waits for space.
-type stuck struct {
+// fullStore is a store whose second commit, or the flush of it, waits for space.
+type fullStore struct {
 	*fixture
 	disk  *faultfs.Disk
 	full  atomic.Bool
@@ -66,8 +66,8 @@ var fullAt = map[string]func(faultfs.Op) bool{
 
 var stuckPayloads = []string{"flushed", strings.Repeat("2", 100), "3", strings.Repeat("4", 100), "5"}
 
-func getStuck(t *testing.T, refuses func(faultfs.Op) bool, cause syscall.Errno) *stuck {
-	s := &stuck{ended: make(chan error, 1)}
+func fillDisk(t *testing.T, refuses func(faultfs.Op) bool, cause syscall.Errno) *fullStore {
+	s := &fullStore{ended: make(chan error, 1)}
 	s.disk = faultfs.New(func(_ *faultfs.Frozen, op faultfs.Op) error {
 		if s.full.Load() && refuses(op) {
 			return cause
@@ -102,7 +102,7 @@ func (f *fixture) payloadsOf(topic string) (payloads []string) {
 	return payloads
 }
 
-func (s *stuck) afterPowerLoss(t *testing.T, loss faultfs.Loss) []string {
+func (s *fullStore) afterPowerLoss(t *testing.T, loss faultfs.Loss) []string {
 	var left vfs.FS
 	s.disk.Freeze(func(d *faultfs.Frozen) { left = d.PowerLoss(loss, 1) })
 	return open(t, left).payloadsOf("t")
@@ -113,7 +113,7 @@ func TestReadsGoOnWhileAWriteWaitsForSpace(t *testing.T) {
 		for _, cause := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT} {
 			t.Run(name+"/"+cause.Error(), func(t *testing.T) {
 				t.Parallel()
-				s := getStuck(t, refuses, cause)
+				s := fillDisk(t, refuses, cause)
 				same(t, "history while waiting", stuckPayloads, s.payloadsOf("t"))
 				same(t, "flushed while waiting", 1, s.Flushed())
 				same(t, "writes that have ended", 0, len(s.ended))
@@ -134,7 +134,7 @@ func TestCloseEndsAWaitForSpace(t *testing.T) {
 		for _, first := range []string{"Close", "StopWaiting"} {
 			t.Run(name+"/"+first, func(t *testing.T) {
 				t.Parallel()
-				s := getStuck(t, refuses, syscall.ENOSPC)
+				s := fillDisk(t, refuses, syscall.ENOSPC)
 				if first == "StopWaiting" {
 					s.StopWaiting()
 					failsWith(t, "the write", <-s.ended, "no space left")

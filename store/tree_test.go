@@ -18,7 +18,7 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-func (f *fixture) level(prefix string, limit int) (twigs []state.TreeNode) {
+func (f *fixture) level(prefix string, limit int) (nodes []state.TreeNode) {
 	for q := (state.NameQuery{Prefix: prefix, Limit: limit}); ; {
 		page, err := f.ListTopics(q)
 		if check(f.t, err); len(page.Nodes) > limit || page.Next != "" && len(page.Nodes) == 0 {
@@ -27,8 +27,8 @@ func (f *fixture) level(prefix string, limit int) (twigs []state.TreeNode) {
 		for i := range page.Nodes {
 			page.Nodes[i].Value = nil
 		}
-		if twigs, q.After = append(twigs, page.Nodes...), page.Next; q.After == "" {
-			return twigs
+		if nodes, q.After = append(nodes, page.Nodes...), page.Next; q.After == "" {
+			return nodes
 		}
 	}
 }
@@ -87,9 +87,9 @@ func TestBranchesOfEverySizeAreListedOnceAndValuesComeWithTheirTopics(t *testing
 	}
 	page, err := f.ListTopics(state.NameQuery{Limit: 1000})
 	check(t, err)
-	for _, twig := range page.Nodes {
-		if twig.IsBranch != (twig.Value == nil) || !twig.IsBranch && string(twig.Value.Payload) != twig.Name {
-			t.Errorf("%s has the value %+v", twig.Name, twig.Value)
+	for _, node := range page.Nodes {
+		if node.IsBranch != (node.Value == nil) || !node.IsBranch && string(node.Value.Payload) != node.Name {
+			t.Errorf("%s has the value %+v", node.Name, node.Value)
 		}
 	}
 }

@@ -27,7 +27,7 @@ import (
 )
 
 // aged applies the story so that the store has several tables and segments, and several flushes in Pebble's log.
-func (s *story) aged(f *fixture, reopen func() *fixture) *fixture {
+func (s *expectation) aged(f *fixture, reopen func() *fixture) *fixture {
 	for i, command := range s.commands[:agedAt] {
 		f.commit(command)
 		if f.flush(); i == 3 || i == 9 {
@@ -53,7 +53,7 @@ func isDamageIn(t *testing.T, what string, err error, path string) {
 }
 
 // servesNothingWrong allows any read to fail, as damage.
-func (s *story) servesNothingWrong(t *testing.T, f *fixture) {
+func (s *expectation) servesNothingWrong(t *testing.T, f *fixture) {
 	t.Helper()
 	want := s.digests[agedAt]
 	same(t, "head", want.Head, f.Head())
@@ -71,7 +71,7 @@ func (s *story) servesNothingWrong(t *testing.T, f *fixture) {
 
 func TestDamageToAnyFileIsRefusedReportedOrHarmless(t *testing.T) {
 	t.Parallel()
-	s, sound := newStory(t), vfs.NewCrashableMem()
+	s, sound := newExpectation(t), vfs.NewCrashableMem()
 	s.aged(openSmall(t, sound), func() *fixture { return openSmall(t, sound) }).close()
 	sound = sound.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(1, 1))})
 	damages, err := faultfs.Damages(sound, 3, tablesDir, logDir)
@@ -89,7 +89,7 @@ func TestDamageToAnyFileIsRefusedReportedOrHarmless(t *testing.T) {
 	}
 }
 
-func (s *story) survives(t *testing.T, disk vfs.FS, harm faultfs.Damage) (outcome string) {
+func (s *expectation) survives(t *testing.T, disk vfs.FS, harm faultfs.Damage) (outcome string) {
 	opened, err := store.OpenSmall(disk, dir, quiet)
 	if err != nil {
 		isDamageIn(t, "Open", err, harm.Path)
@@ -116,7 +116,7 @@ func (s *story) survives(t *testing.T, disk vfs.FS, harm faultfs.Damage) (outcom
 // The sender's archive has sound checksums of damaged files, as it would if they changed just after its check.
 func TestDamagedFilesAreNeverInstalled(t *testing.T) {
 	t.Parallel()
-	s, sender := newStory(t), vfs.NewMem()
+	s, sender := newExpectation(t), vfs.NewMem()
 	s.aged(openSmall(t, sender), func() *fixture { return openSmall(t, sender) }).close()
 	damages, err := faultfs.Damages(sender, 1, tablesDir, logDir)
 	check(t, err)
@@ -150,7 +150,7 @@ func TestDamagedFilesAreNeverInstalled(t *testing.T) {
 // On real files, which can change under a store that has them open and cached.
 func TestVerifyFindsDamageBehindARunningStore(t *testing.T) {
 	t.Parallel()
-	s := newStory(t)
+	s := newExpectation(t)
 	for how, spoil := range map[string]func(path string, content []byte) error{
 		"deleted": func(path string, _ []byte) error { return os.Remove(path) },
 		"cut":     func(path string, content []byte) error { return os.Truncate(path, int64(len(content)/2)) },
@@ -189,8 +189,8 @@ func TestVerifyBesideCommitsTrimsAndInstallsFindsNothing(t *testing.T) {
 	t.Parallel()
 	var (
 		verifying sync.WaitGroup
-		s         = newStory(t)
-		l         = s.newLife(func(*life, *faultfs.Frozen, faultfs.Op) error { return nil })
+		s         = newExpectation(t)
+		l         = s.newLifecycle(func(*lifecycle, *faultfs.Frozen, faultfs.Op) error { return nil })
 		passes    = make(chan error)
 	)
 	ctx, cancel := context.WithCancel(t.Context())

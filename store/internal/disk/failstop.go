@@ -7,23 +7,25 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// Fuse returns the file system for a Pebble in dir, which must exist. Pebble panics when a write to its log or
+// FailStop returns the file system for a Pebble in dir, which must exist. Pebble panics when a write to its log or
 // manifest fails, often in a goroutine of its own, so it is never told. A write in dir waits
 // for space, and any other error fails h. From then on every change in dir is dropped and
 // reported as done, which leaves the files as a power loss would. Whoever wants to believe a
 // write must therefore check h.Failure after it.
-func Fuse(fsys vfs.FS, dir string, h *Health) vfs.FS { return &fuse{FS: fsys, dir: dir, health: h} }
+func FailStop(fsys vfs.FS, dir string, h *Health) vfs.FS {
+	return &failStopFS{FS: fsys, dir: dir, health: h}
+}
 
-type fuse struct {
+type failStopFS struct {
 	vfs.FS
 	dir    string
 	health *Health
 }
 
-// guards leaves out checkpoints, which can fail without harm.
-func (f *fuse) guards(path string) bool { return path == f.dir || f.PathDir(path) == f.dir }
+// covers leaves out checkpoints, which can fail without harm.
+func (f *failStopFS) covers(path string) bool { return path == f.dir || f.PathDir(path) == f.dir }
 
-func (f *fuse) once(verb, path string, change func() error) {
+func (f *failStopFS) try(verb, path string, change func() error) {
 	if f.health.Failure() != nil {
 		return
 	}
@@ -35,24 +37,24 @@ func (f *fuse) once(verb, path string, change func() error) {
 	}
 }
 
-func (f *fuse) change(verb, path string, change func() error) error {
-	if !f.guards(path) {
-		return change()
+func (f *failStopFS) retry(verb, path string, retry func() error) error {
+	if !f.covers(path) {
+		return retry()
 	}
-	f.once(verb, path, func() error { return f.health.Retry(change) })
+	f.try(verb, path, func() error { return f.health.Retry(retry) })
 	return nil
 }
 
-func (f *fuse) create(path string, create func() (vfs.File, error)) (vfs.File, error) {
-	if !f.guards(path) {
+func (f *failStopFS) create(path string, create func() (vfs.File, error)) (vfs.File, error) {
+	if !f.covers(path) {
 		file, err := create()
 		if err != nil {
 			return nil, err
 		}
-		return unsynced{file}, nil
+		return checkpointFile{file}, nil
 	}
 	var created vfs.File
-	_ = f.change("create", path, func() error {
+	_ = f.retry("create", path, func() error {
 		file, err := create()
 		if err == nil {
 			created = file
@@ -62,76 +64,76 @@ func (f *fuse) create(path string, create func() (vfs.File, error)) (vfs.File, e
 	if created == nil {
 		created, _ = vfs.NewMem().Create("dropped", vfs.WriteCategoryUnspecified) // cannot fail
 	}
-	return &fusedFile{File: created, fuse: f, path: path}, nil
+	return &failStopFile{File: created, fs: f, path: path}, nil
 }
 
-func (f *fuse) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
+func (f *failStopFS) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	return f.create(path, func() (vfs.File, error) { return f.FS.Create(path, category) })
 }
 
-func (f *fuse) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
+func (f *failStopFS) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	return f.create(to, func() (vfs.File, error) { return f.FS.ReuseForWrite(from, to, category) })
 }
 
-func (f *fuse) OpenDir(path string) (vfs.File, error) {
+func (f *failStopFS) OpenDir(path string) (vfs.File, error) {
 	return f.create(path, func() (vfs.File, error) { return f.FS.OpenDir(path) })
 }
 
-func (f *fuse) Rename(from, to string) error {
-	return f.change("rename", from, func() error { return f.FS.Rename(from, to) })
+func (f *failStopFS) Rename(from, to string) error {
+	return f.retry("rename", from, func() error { return f.FS.Rename(from, to) })
 }
 
 // Remove passes its error on: Pebble only logs it, and a file too many does no harm.
-func (f *fuse) Remove(path string) error {
-	if f.guards(path) && f.health.Failure() != nil {
+func (f *failStopFS) Remove(path string) error {
+	if f.covers(path) && f.health.Failure() != nil {
 		return nil
 	}
 	return f.FS.Remove(path)
 }
 
-// unsynced is a file of a checkpoint. None outlives the process, and Pebble would panic if the
+// checkpointFile is a file of a checkpoint. None outlives the process, and Pebble would panic if the
 // sync of its directory failed.
-type unsynced struct{ vfs.File }
+type checkpointFile struct{ vfs.File }
 
-func (unsynced) Sync() error                { return nil }
-func (unsynced) SyncData() error            { return nil }
-func (unsynced) SyncTo(int64) (bool, error) { return false, nil }
+func (checkpointFile) Sync() error                { return nil }
+func (checkpointFile) SyncData() error            { return nil }
+func (checkpointFile) SyncTo(int64) (bool, error) { return false, nil }
 
-type fusedFile struct {
+type failStopFile struct {
 	vfs.File
-	fuse *fuse
+	fs   *failStopFS
 	path string
 }
 
-func (f *fusedFile) Write(p []byte) (int, error) {
+func (f *failStopFile) Write(p []byte) (int, error) {
 	rest := p
-	return len(p), f.fuse.change("write", f.path, func() error {
+	return len(p), f.fs.retry("write", f.path, func() error {
 		n, err := f.File.Write(rest)
 		rest = rest[max(n, 0):]
 		return err
 	})
 }
 
-func (f *fusedFile) Sync() error {
-	f.fuse.once("sync", f.path, f.File.Sync)
+func (f *failStopFile) Sync() error {
+	f.fs.try("sync", f.path, f.File.Sync)
 	return nil
 }
 
-func (f *fusedFile) SyncData() error {
-	f.fuse.once("sync", f.path, f.File.SyncData)
+func (f *failStopFile) SyncData() error {
+	f.fs.try("sync", f.path, f.File.SyncData)
 	return nil
 }
 
-func (f *fusedFile) SyncTo(length int64) (full bool, _ error) {
-	f.fuse.once("sync", f.path, func() (err error) {
+func (f *failStopFile) SyncTo(length int64) (full bool, _ error) {
+	f.fs.try("sync", f.path, func() (err error) {
 		full, err = f.File.SyncTo(length)
 		return err
 	})
 	return full, nil
 }
 
-func (f *fusedFile) Close() error {
+func (f *failStopFile) Close() error {
 	err := f.File.Close()
-	f.fuse.once("close", f.path, func() error { return err })
+	f.fs.try("close", f.path, func() error { return err })
 	return nil
 }

@@ -17,12 +17,12 @@ import (
 // retryEvery is how often a write that waits for space looks for it.
 const retryEvery = 50 * time.Millisecond
 
-// first keeps the first error that it is given.
-type first struct{ err atomic.Pointer[error] }
+// firstError keeps the first error that it is given.
+type firstError struct{ err atomic.Pointer[error] }
 
-func (f *first) set(err error) { f.err.CompareAndSwap(nil, &err) }
+func (f *firstError) set(err error) { f.err.CompareAndSwap(nil, &err) }
 
-func (f *first) get() error {
+func (f *firstError) get() error {
 	if err := f.err.Load(); err != nil {
 		return *err
 	}
@@ -35,8 +35,8 @@ type Health struct {
 	// Parent is told of damage too, since it shares files with this store.
 	Parent *Health
 
-	damage, failure first
-	patient         atomic.Bool
+	damage, failure firstError
+	waits           atomic.Bool
 
 	mu      sync.Mutex
 	waiting int
@@ -44,7 +44,7 @@ type Health struct {
 }
 
 // WaitForSpace says whether Retry waits, from now on and for those that are waiting.
-func (h *Health) WaitForSpace(wait bool) { h.patient.Store(wait) }
+func (h *Health) WaitForSpace(wait bool) { h.waits.Store(wait) }
 
 // Retry repeats write for as long as it finds the disk full. It must not be given a sync:
 // a second one may report success for bytes that the first has dropped.
@@ -55,7 +55,7 @@ func (h *Health) Retry(write func() error) error {
 	}
 	h.countWaiting(1, err)
 	defer h.countWaiting(-1, err)
-	for fsutil.IsFull(err) && h.patient.Load() && h.Failure() == nil {
+	for fsutil.IsFull(err) && h.waits.Load() && h.Failure() == nil {
 		time.Sleep(retryEvery)
 		err = write()
 	}

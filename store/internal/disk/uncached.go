@@ -32,18 +32,18 @@ func (u uncached) Open(path string, options ...vfs.OpenOption) (vfs.File, error)
 	if f.Fd() != vfs.InvalidFd {
 		bypassCache(f.Fd())
 	}
-	return &windowed{File: f, before: u.before, window: make([]byte, 0, windowBytes)}, nil
+	return &windowedFile{File: f, before: u.before, window: make([]byte, 0, windowBytes)}, nil
 }
 
-// windowed reads in whole blocks.
-type windowed struct {
+// windowedFile reads in whole blocks.
+type windowedFile struct {
 	vfs.File
 	before func() error
 	window []byte
 	start  int64
 }
 
-func (w *windowed) ReadAt(p []byte, at int64) (n int, _ error) {
+func (w *windowedFile) ReadAt(p []byte, at int64) (n int, _ error) {
 	for n < len(p) {
 		if !w.holds(at) {
 			if err := w.move(at); err != nil {
@@ -56,9 +56,11 @@ func (w *windowed) ReadAt(p []byte, at int64) (n int, _ error) {
 	return n, nil
 }
 
-func (w *windowed) holds(at int64) bool { return at >= w.start && at < w.start+int64(len(w.window)) }
+func (w *windowedFile) holds(at int64) bool {
+	return at >= w.start && at < w.start+int64(len(w.window))
+}
 
-func (w *windowed) move(at int64) error {
+func (w *windowedFile) move(at int64) error {
 	if err := w.before(); err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ const tableExt = ".sst"
 func Inspect(fsys vfs.FS, dir string, use func(Reader) error) error {
 	names, err := fsys.List(dir)
 	if err != nil {
-		return blame(dir, err)
+		return asDamage(dir, err)
 	}
 	options := newOptions(fsys, slog.New(slog.DiscardHandler), func(error) {})
 	options.ReadOnly = true
@@ -37,7 +37,7 @@ func Inspect(fsys vfs.FS, dir string, use func(Reader) error) error {
 	defer options.Lock.Close()
 	db, err := pebble.Open(dir, options)
 	if err != nil {
-		return blame(suspects(dir, names), err)
+		return asDamage(suspectFiles(dir, names), err)
 	}
 	if _, err = checkFlushes(db, dir, names); err == nil {
 		err = use(Reader{active: newLayer(), frozen: newLayer(), base: db, dir: dir})
@@ -45,8 +45,8 @@ func Inspect(fsys vfs.FS, dir string, use func(Reader) error) error {
 	return errors.Join(err, db.Close())
 }
 
-// suspects stands for the file where Pebble does not say which it was.
-func suspects(dir string, names []string) string {
+// suspectFiles stands for the file where Pebble does not say which it was.
+func suspectFiles(dir string, names []string) string {
 	names = slices.DeleteFunc(slices.Sorted(slices.Values(names)), func(name string) bool {
 		return !strings.HasPrefix(name, "MANIFEST") && !strings.HasPrefix(name, "OPTIONS") && !strings.HasSuffix(name, ".log")
 	})
@@ -61,7 +61,7 @@ func CheckFile(ctx context.Context, fsys vfs.FS, path string) error {
 	}
 	f, err := fsys.Open(path)
 	if err != nil {
-		return blame(path, err)
+		return asDamage(path, err)
 	}
 	readable, err := sstable.NewSimpleReadable(f)
 	if err != nil {
@@ -78,12 +78,12 @@ func CheckFile(ctx context.Context, fsys vfs.FS, path string) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return blame(path, err)
+	return asDamage(path, err)
 }
 
-// blame takes any error of a check for damage unless the system reported it: Pebble marks
+// asDamage takes any error of a check for damage unless the system reported it: Pebble marks
 // only some of what it cannot parse.
-func blame(path string, err error) error {
+func asDamage(path string, err error) error {
 	if _, system := errors.AsType[syscall.Errno](err); err == nil || system && !fsutil.IsMissing(err) {
 		return err
 	}
@@ -96,7 +96,7 @@ func blame(path string, err error) error {
 // readError marks the error of a read from the tables in dir, if it is damage.
 func readError(dir string, err error) error {
 	if err != nil && (pebble.IsCorruptionError(err) || fsutil.IsMissing(err)) {
-		return blame(dir, err)
+		return asDamage(dir, err)
 	}
 	return err
 }
@@ -113,14 +113,14 @@ type flushNumber uint64
 
 const (
 	// flushKeys is above every key of the DB's user.
-	flushKeys     = "\xff\xff\xff\xff"
-	witnessPrefix = "flushed."
+	flushKeys       = "\xff\xff\xff\xff"
+	flushFilePrefix = "flushed."
 )
 
 func (n flushNumber) key() []byte { return binary.BigEndian.AppendUint64([]byte(flushKeys), uint64(n)) }
 
-func (n flushNumber) witness(fsys vfs.FS, dir string) string {
-	return fsys.PathJoin(dir, witnessPrefix+strconv.FormatUint(uint64(n), 10))
+func (n flushNumber) file(fsys vfs.FS, dir string) string {
+	return fsys.PathJoin(dir, flushFilePrefix+strconv.FormatUint(uint64(n), 10))
 }
 
 func (n flushNumber) record(set func(key, value []byte)) {
@@ -135,10 +135,10 @@ func (n flushNumber) record(set func(key, value []byte)) {
 // checkFlushes returns the number of db's last flush, or a damage.Err if any is missing. names are the files in dir.
 func checkFlushes(db *pebble.DB, dir string, names []string) (flushNumber, error) {
 	last, err := lastFlush(db)
-	if marked := slices.Max(append(witnesses(names), 0)); err == nil && last < marked {
-		err = fmt.Errorf("only %d of %d flushes can be read", last, marked)
+	if named := slices.Max(append(flushFiles(names), 0)); err == nil && last < named {
+		err = fmt.Errorf("only %d of %d flushes can be read", last, named)
 	}
-	return last, blame(suspects(dir, names), err)
+	return last, asDamage(suspectFiles(dir, names), err)
 }
 
 // lastFlush fails unless db has every flush up to its last.
@@ -160,10 +160,10 @@ func lastFlush(db *pebble.DB) (flushNumber, error) {
 	return found[1], nil
 }
 
-// witnesses lists, in order, the flushes that files in a directory are named after.
-func witnesses(names []string) (flushes []flushNumber) {
+// flushFiles lists, in order, the flushes that files in a directory are named after.
+func flushFiles(names []string) (flushes []flushNumber) {
 	for _, name := range names {
-		number, hasPrefix := strings.CutPrefix(name, witnessPrefix)
+		number, hasPrefix := strings.CutPrefix(name, flushFilePrefix)
 		if n, err := strconv.ParseUint(number, 10, 64); hasPrefix && err == nil {
 			flushes = append(flushes, flushNumber(n))
 		}
@@ -171,23 +171,23 @@ func witnesses(names []string) (flushes []flushNumber) {
 	return flushes
 }
 
-func createWitness(fsys vfs.FS, dir string, n flushNumber) error {
-	f, err := fsys.Create(n.witness(fsys, dir), vfs.WriteCategoryUnspecified)
+func createFlushFile(fsys vfs.FS, dir string, n flushNumber) error {
+	f, err := fsys.Create(n.file(fsys, dir), vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
 	return f.Close()
 }
 
-// resetWitness leaves one witness, for Commit to rename.
-func (db *DB) resetWitness(old []flushNumber) error {
+// resetFlushFile leaves one witness, for Commit to rename.
+func (db *DB) resetFlushFile(old []flushNumber) error {
 	var err error
 	if !slices.Contains(old, db.flushes) {
-		err = createWitness(db.fs, db.dir, db.flushes)
+		err = createFlushFile(db.fs, db.dir, db.flushes)
 	}
 	for _, n := range old {
 		if n != db.flushes {
-			err = errors.Join(err, db.fs.Remove(n.witness(db.fs, db.dir)))
+			err = errors.Join(err, db.fs.Remove(n.file(db.fs, db.dir)))
 		}
 	}
 	return err

@@ -36,9 +36,9 @@ func valueOf(commit int) []byte {
 	return []byte{byte(commit)}
 }
 
-// live makes commits, each with a key of its own, while Pebble writes tables, compacts them,
+// runCommits makes commits, each with a key of its own, while Pebble writes tables, compacts them,
 // and begins and reuses logs. done is told of each commit that has succeeded.
-func live(fsys vfs.FS, health *disk.Health, commits int, done func(commit int)) error {
+func runCommits(fsys vfs.FS, health *disk.Health, commits int, done func(commit int)) error {
 	db, err := kv.Open(fsys, dir, quiet, health)
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func live(fsys vfs.FS, health *disk.Health, commits int, done func(commit int)) 
 		db.Thaw()
 		switch done(commit); commit {
 		case 1, 2, 4, 6:
-			err = db.Spill()
+			err = db.FlushMemtable()
 		case 3:
 			err = db.Compact()
 		}
@@ -108,7 +108,7 @@ func TestErrorOrPowerLossAtAnyChangeKeepsEveryCommit(t *testing.T) {
 			failed, before, torn = op, promised.Load(), d.PowerLoss(faultfs.Torn, 1)
 			return syscall.EIO
 		})
-		err := live(fsys, new(disk.Health), commits, func(commit int) { promised.Store(int64(commit)) })
+		err := runCommits(fsys, new(disk.Health), commits, func(commit int) { promised.Store(int64(commit)) })
 		if reached = failed.Number > 0; !reached {
 			break
 		}
@@ -139,7 +139,7 @@ func TestFullDiskAtAnyChangeOnlyDelays(t *testing.T) {
 			reached = true
 			return syscall.ENOSPC
 		})
-		if err := errors.Join(live(fsys, &health, commits, func(int) {}), health.Trouble()); err != nil {
+		if err := errors.Join(runCommits(fsys, &health, commits, func(int) {}), health.Trouble()); err != nil {
 			t.Fatalf("full at change %d: %v", number, err)
 		}
 		fsys.Freeze(func(d *faultfs.Frozen) {
@@ -153,7 +153,7 @@ func TestFullDiskAtAnyChangeOnlyDelays(t *testing.T) {
 func TestDamagedManifestOrLogLeavesNoHole(t *testing.T) {
 	t.Parallel()
 	sound := vfs.NewCrashableMem()
-	if err := live(sound, new(disk.Health), allCommits, func(int) {}); err != nil {
+	if err := runCommits(sound, new(disk.Health), allCommits, func(int) {}); err != nil {
 		t.Fatal(err)
 	}
 	sound = sound.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(1, 1))})
@@ -166,10 +166,10 @@ func TestDamagedManifestOrLogLeavesNoHole(t *testing.T) {
 		if info, err := sound.Stat(harm.Path); err == nil && info.Size() > 100<<10 && strings.HasPrefix(harm.How, "flipped") {
 			continue // Pebble takes half a second to work out which bit it was
 		}
-		for _, witnessed := range []bool{true, false} {
+		for _, hasFlushFile := range []bool{true, false} {
 			fsys := sound.CrashClone(vfs.CrashCloneCfg{})
 			err := harm.Do(fsys)
-			for n := 0; n <= allCommits && !witnessed; n++ {
+			for n := 0; n <= allCommits && !hasFlushFile; n++ {
 				_ = fsys.Remove(fmt.Sprint(dir, "/flushed.", n)) // most are not there
 			}
 			if err != nil {
@@ -179,7 +179,7 @@ func TestDamagedManifestOrLogLeavesNoHole(t *testing.T) {
 			if err = kv.Inspect(fsys, dir, func(kv.Reader) error { return nil }); err == nil {
 				found, err = reopen(t, fsys, harm)
 			}
-			if err != nil && !errors.Is(err, damage.Err) || err == nil && witnessed && found != allCommits {
+			if err != nil && !errors.Is(err, damage.Err) || err == nil && hasFlushFile && found != allCommits {
 				t.Fatalf("%v: %d commits are left (%v)", harm, found, err)
 			} else if err != nil && strings.Contains(err.Error(), "missing before the last") {
 				holes++

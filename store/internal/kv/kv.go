@@ -64,7 +64,7 @@ func OpenScratch(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health)
 	return open(fsys, dir, log, health, pebble.NoSync)
 }
 
-func newOptions(fsys vfs.FS, log *slog.Logger, met func(error)) *pebble.Options {
+func newOptions(fsys vfs.FS, log *slog.Logger, onError func(error)) *pebble.Options {
 	options := &pebble.Options{
 		FS: fsys,
 		// Pebble takes its memtables out of the cache: one that fills, one that is being
@@ -77,8 +77,8 @@ func newOptions(fsys vfs.FS, log *slog.Logger, met func(error)) *pebble.Options 
 		Logger:             pebbleLogger{log},
 		EventListener: &pebble.EventListener{
 			// Left to itself, Pebble panics in whichever goroutine happened to be reading.
-			DataCorruption:  func(info pebble.DataCorruptionInfo) { met(damage.In(info.Path, info.Details)) },
-			BackgroundError: met,
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { onError(damage.In(info.Path, info.Details)) },
+			BackgroundError: onError,
 		},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
@@ -88,12 +88,12 @@ func newOptions(fsys vfs.FS, log *slog.Logger, met func(error)) *pebble.Options 
 func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write *pebble.WriteOptions) (*DB, error) {
 	db := &DB{
 		Reader: Reader{active: newLayer(), frozen: newLayer(), dir: dir, burst: new(burst)},
-		write:  write, fs: disk.Fuse(fsys, dir, health), health: health,
+		write:  write, fs: disk.FailStop(fsys, dir, health), health: health,
 	}
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, err
 	}
-	options := newOptions(db.fs, log, func(err error) { db.met(err, log) })
+	options := newOptions(db.fs, log, func(err error) { db.onPebbleError(err, log) })
 	options.DisableWAL = !write.Sync
 	names, err := fsys.List(dir)
 	if err != nil {
@@ -103,13 +103,13 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 		return nil, cmp.Or(health.Failure(), err)
 	}
 	db.base = db.pebble
-	db.weighFilters()
+	db.updateFilterUse()
 	db.flushes, err = checkFlushes(db.pebble, dir, names)
 	if err == nil {
-		err = db.beginManifest(names)
+		err = db.startManifest(names)
 	}
 	if err == nil {
-		err = db.resetWitness(witnesses(names))
+		err = db.resetFlushFile(flushFiles(names))
 	}
 	if err = cmp.Or(health.Failure(), err); err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -117,9 +117,9 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 	return db, nil
 }
 
-// beginManifest is for a Pebble that had no log to replay. It has then begun no manifest
+// startManifest is for a Pebble that had no log to replay. It has then begun no manifest
 // besides those in old, and until it does would put an empty one in a checkpoint.
-func (db *DB) beginManifest(old []string) error {
+func (db *DB) startManifest(old []string) error {
 	found, err := pebble.Peek(db.dir, db.fs)
 	if err == nil && slices.Contains(old, db.fs.PathBase(found.ManifestFilename)) {
 		err = db.pebble.Flush()
@@ -127,8 +127,8 @@ func (db *DB) beginManifest(old []string) error {
 	return err
 }
 
-// met is told what Pebble runs into by itself.
-func (db *DB) met(err error, log *slog.Logger) {
+// onPebbleError is told what Pebble runs into by itself.
+func (db *DB) onPebbleError(err error, log *slog.Logger) {
 	if db.health.Failure() != nil {
 		return // it has read what the fuse dropped
 	}
@@ -195,9 +195,9 @@ func (db *DB) Checkpoint(dir string) error {
 		err = damage.In(link.Old, link.Err)
 	} else if err != nil {
 		names, _ := db.fs.List(db.dir) // only for the message
-		err = blame(suspects(db.dir, names), err)
+		err = asDamage(suspectFiles(db.dir, names), err)
 	} else {
-		err = createWitness(db.fs, dir, db.flushes)
+		err = createFlushFile(db.fs, dir, db.flushes)
 	}
 	return cmp.Or(db.health.Failure(), err)
 }
@@ -239,10 +239,10 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 		err = batch.Commit(db.write)
 	}
 	if err == nil && db.write.Sync {
-		err = db.fs.Rename(db.flushes.witness(db.fs, db.dir), number.witness(db.fs, db.dir))
+		err = db.fs.Rename(db.flushes.file(db.fs, db.dir), number.file(db.fs, db.dir))
 	}
 	db.flushes = number
-	db.weighFilters()
+	db.updateFilterUse()
 	return cmp.Or(db.health.Failure(), errors.Join(err, batch.Close()))
 }
 

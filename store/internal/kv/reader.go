@@ -98,7 +98,7 @@ func (r Reader) scan(from, end []byte, back bool, visit func(key, value []byte) 
 	if back {
 		first, step = disk.Last, disk.Prev
 	}
-	onDisk, memory := first(), walk{layers: [...]*layer{r.active, r.frozen}, from: string(from), end: string(end), back: back}
+	onDisk, memory := first(), layerIterator{layers: [...]*layer{r.active, r.frozen}, from: string(from), end: string(end), back: back}
 	recent, inMemory := memory.next()
 	for (onDisk || inMemory) && disk.Error() == nil {
 		same := onDisk && inMemory && string(disk.Key()) == recent.key
@@ -121,14 +121,14 @@ func (r Reader) scan(from, end []byte, back bool, visit func(key, value []byte) 
 	return nil
 }
 
-// walk goes through the layers' keys from from up to end.
-type walk struct {
+// layerIterator goes through the layers' keys from from up to end.
+type layerIterator struct {
 	layers    [2]*layer
 	from, end string
 	back      bool
 }
 
-func (w *walk) next() (next item, found bool) {
+func (w *layerIterator) next() (next item, found bool) {
 	consider := func(it item) bool {
 		if it.key >= w.from && it.key < w.end && (!found || it.key != next.key && it.key < next.key != w.back) {
 			next, found = it, true
@@ -160,9 +160,9 @@ func prefixEnd(prefix []byte) []byte {
 	return nil
 }
 
-// filteredBytes is the largest last level whose filters are used. They take up to a twelfth of
+// maxFilteredBytes is the largest last level whose filters are used. They take up to a twelfth of
 // it, and one that has fallen out of the cache costs far more than the block that it saves.
-const filteredBytes = 8 * limits.BlockCacheBytes
+const maxFilteredBytes = 8 * limits.BlockCacheBytes
 
 // burst is the iterator that a run of Gets shares. Pebble's own Get opens each table
 // anew, and passes over the filters of its last level, so that every new topic or client
@@ -174,9 +174,9 @@ type burst struct {
 	filtersFit atomic.Bool
 }
 
-func (db *DB) weighFilters() {
+func (db *DB) updateFilterUse() {
 	levels := db.pebble.Metrics().Levels
-	db.burst.filtersFit.Store(levels[len(levels)-1].TablesSize <= filteredBytes)
+	db.burst.filtersFit.Store(levels[len(levels)-1].TablesSize <= maxFilteredBytes)
 }
 
 // BeginBurst makes Get cheaper until EndBurst, which must come before the next Thaw or Close.

@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// seekCost is how many messages a scan of the log passes in the time that it takes to look up one filter.
-	seekCost = 8
-	// seekBytes is how many bytes it passes in that time.
-	seekBytes = 16 * limits.KiB
+	// messagesPerLookup is how many messages a scan of the log passes in the time that it takes to look up one filter.
+	messagesPerLookup = 8
+	// bytesPerLookup is how many bytes it passes in that time.
+	bytesPerLookup = 16 * limits.KiB
 	// fewLanes is the most for which it is cheaper to look up each than to read those of the other members too.
 	fewLanes = 16
 )
@@ -40,45 +40,45 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 			if err := v.CheckRange(after, through); err != nil {
 				return 0, err
 			}
-			last := min(through, after+seekCost*ident.Position(len(filters)))
-			return v.Log.Within(after, last, seekBytes*int64(len(filters))), nil
+			last := min(through, after+messagesPerLookup*ident.Position(len(filters)))
+			return v.Log.Within(after, last, bytesPerLookup*int64(len(filters))), nil
 		})
 		if err != nil {
 			return state.LogPage{}, err
 		}
-		page, err := r.scan(&wanted, after, end)
+		page, err := r.scanLog(&wanted, after, end)
 		if err != nil || page.Through < end || end == through {
 			return page, err
 		}
 	}
 	found := search{after: after, through: through, share: r.Share}
-	if err := r.find(&found, filters, r.Turn.Yield); err != nil {
+	if err := r.findCandidates(&found, filters, r.Turn.Yield); err != nil {
 		return state.LogPage{}, err
 	}
 	if found.steps >= searchSteps { // Such a search is too dear to do again for a short page.
-		return r.matching(&wanted, &found, time.Time{})
+		return r.readMatching(&wanted, &found, time.Time{})
 	}
-	return r.matching(&wanted, &found, r.deadline(filters))
+	return r.readMatching(&wanted, &found, r.deadline(filters))
 }
 
-// scan reads every message until the matches fill a page.
-func (r Reader) scan(wanted *topic.Index[struct{}], after, through ident.Position) (state.LogPage, error) {
+// scanLog reads every message until the matches fill a page.
+func (r Reader) scanLog(wanted *topic.Index[struct{}], after, through ident.Position) (state.LogPage, error) {
 	page := state.LogPage{Through: after}
-	for room := pageRoom(); page.Through < through && !room.full(); r.Turn.Yield() {
+	for space := newPageSpace(); page.Through < through && !space.isFull(); r.Turn.Yield() {
 		all := search{after: page.Through, through: through, share: r.Share}
 		if err := all.add(nil); err != nil {
 			return state.LogPage{}, err
 		}
-		next, err := r.matching(wanted, &all, time.Time{})
+		next, err := r.readMatching(wanted, &all, time.Time{})
 		if err != nil {
 			return state.LogPage{}, err
 		}
 		for _, m := range next.Messages {
-			if room.full() {
+			if space.isFull() {
 				page.Through = m.Position - 1
 				return page, nil
 			}
-			room.take(m)
+			space.take(m)
 			page.Messages = append(page.Messages, m)
 		}
 		page.Through = next.Through
@@ -86,14 +86,14 @@ func (r Reader) scan(wanted *topic.Index[struct{}], after, through ident.Positio
 	return page, nil
 }
 
-// matching reads the candidates that a search has found, and keeps those that match.
-func (r Reader) matching(wanted *topic.Index[struct{}], found *search, deadline time.Time) (state.LogPage, error) {
+// readMatching reads the candidates that a search has found, and keeps those that match.
+func (r Reader) readMatching(wanted *topic.Index[struct{}], found *search, deadline time.Time) (state.LogPage, error) {
 	page, err := Read(r.Store, func(v *View) (state.LogPage, error) {
 		if err := v.CheckRange(found.after, found.through); err != nil {
 			return state.LogPage{}, err
 		}
 		v.deadline = deadline
-		return v.page(found.positions, found.through)
+		return v.readPage(found.positions, found.through)
 	})
 	page.Messages = slices.DeleteFunc(page.Messages, func(m *state.Message) bool {
 		matched := false
@@ -124,14 +124,14 @@ func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state
 		if err != nil {
 			return state.LogPage{}, err
 		}
-		return v.page(positions, through)
+		return v.readPage(positions, through)
 	})
 }
 
 // Messages reads the messages at positions, in that order. It stops after about
 // a page, and returns at least one.
 func (r Reader) Messages(positions []ident.Position) ([]*state.Message, error) {
-	return Read(r.Store, func(v *View) ([]*state.Message, error) { return v.messages(positions, limits.PageBytes) })
+	return Read(r.Store, func(v *View) ([]*state.Message, error) { return v.readMessages(positions, limits.PageBytes) })
 }
 
 // PayloadPart reads on in the payload at p, of which left bytes remain.
@@ -140,7 +140,7 @@ func (r Reader) Messages(positions []ident.Position) ([]*state.Message, error) {
 func (r Reader) PayloadPart(p ident.Position, left int) ([]byte, error) {
 	return Read(r.Store, func(v *View) ([]byte, error) {
 		if p > v.Retention.Trimmed.Position {
-			if err := v.reaches(p); err != nil {
+			if err := v.checkLogged(p); err != nil {
 				return nil, err
 			}
 			part := make([]byte, min(left, limits.PageBytes))

@@ -30,62 +30,62 @@ type history struct {
 	skipLate bool
 }
 
-// page reads on from t, and reports whether it came to the end. Otherwise it reads at least one.
-func (h history) page(t token.Token, slots slots, r *room) (messages []*state.Message, done bool, _ error) {
-	ahead, err := h.messages(slots.inOrder, r.bytes)
+// readPage reads on from t, and reports whether it came to the end. Otherwise it reads at least one.
+func (h history) readPage(t token.Token, slots indexPage, space *pageSpace) (messages []*state.Message, done bool, _ error) {
+	inOrder, err := h.readMessages(slots.inOrder, space.bytes)
 	if err != nil {
 		return nil, false, err
 	}
 	// Late messages that are newer than all that was read wait for a later page.
 	var before *state.Ref
-	more := slots.cut || len(ahead) < len(slots.inOrder)
+	more := slots.truncated || len(inOrder) < len(slots.inOrder)
 	if more {
-		before = new(ahead[len(ahead)-1].Ref())
+		before = new(inOrder[len(inOrder)-1].Ref())
 	}
-	late, err := h.late(t, slots, before, r.messages+1)
+	late, err := h.lateRefs(t, slots, before, space.messages+1)
 	if err != nil {
 		return nil, false, err
 	}
-	for len(ahead)+len(late) > 0 && !r.full() {
+	for len(inOrder)+len(late) > 0 && !space.isFull() {
 		var m *state.Message
-		if len(late) == 0 || len(ahead) > 0 && ahead[0].Ref().Compare(late[0]) < 0 {
-			m, ahead = ahead[0], ahead[1:]
+		if len(late) == 0 || len(inOrder) > 0 && inOrder[0].Ref().Compare(late[0]) < 0 {
+			m, inOrder = inOrder[0], inOrder[1:]
 		} else if m, err = h.Message(late[0].Position); err == nil {
 			late = late[1:]
 		} else {
 			return nil, false, err
 		}
-		r.take(m)
+		space.take(m)
 		messages = append(messages, m)
 	}
-	return messages, !more && len(ahead)+len(late) == 0, nil
+	return messages, !more && len(inOrder)+len(late) == 0, nil
 }
 
-// slots is the front of a topic's index.
-type slots struct {
+// indexPage is the front of a topic's index.
+type indexPage struct {
 	inOrder []ident.Position
-	// cut means that more may follow inOrder.
-	cut bool
+	// truncated means that more may follow inOrder.
+	truncated bool
 	// late are all the late ones, unless the index is cut or they are many.
-	late []ident.Position
-	many bool
+	late     []ident.Position
+	manyLate bool
 	// lateUntil is the end of a long run of late ones that comes first, or zero.
 	lateUntil ident.Position
 }
 
-func (h history) slots(t token.Token, limit int) (s slots, err error) {
+func (h history) readIndex(t token.Token, limit int) (s indexPage, err error) {
 	newest, err := h.index.Newest(h.Tables)
 	if err != nil {
 		return s, err
 	}
-	s.lateUntil, s.many = t.LateUntil, t.LateUntil != 0
+	s.lateUntil, s.manyLate = t.LateUntil, t.LateUntil != 0
 	seen := 0
 	err = h.index.Scan(h.Tables, max(t.After, t.Within, t.LateUntil), func(slot schema.Slot) bool {
 		p := slot.Position()
-		if p > t.Live || p > newest && (h.skipLate || s.many) {
+		if p > t.Live || p > newest && (h.skipLate || s.manyLate) {
 			return false
 		}
-		if s.cut = len(s.inOrder) == limit || len(s.inOrder) > 0 && seen > longRun; s.cut {
+		if s.truncated = len(s.inOrder) == limit || len(s.inOrder) > 0 && seen > longRun; s.truncated {
 			return false
 		}
 		seen++
@@ -97,34 +97,34 @@ func (h history) slots(t token.Token, limit int) (s slots, err error) {
 		case len(s.late) < fewLate:
 			s.late = append(s.late, p)
 		default:
-			s.many = true
+			s.manyLate = true
 		}
 		return true
 	})
 	return s, err
 }
 
-// late lists up to limit late messages that t has yet to cover, in version order.
-func (h history) late(t token.Token, s slots, before *state.Ref, limit int) (refs []state.Ref, err error) {
-	inTime := func(ref state.Ref) bool { return before == nil || ref.Compare(*before) < 0 }
+// lateRefs lists up to limit late messages that t has yet to cover, in version order.
+func (h history) lateRefs(t token.Token, s indexPage, before *state.Ref, limit int) (refs []state.Ref, err error) {
+	isOnPage := func(ref state.Ref) bool { return before == nil || ref.Compare(*before) < 0 }
 	switch {
 	case h.skipLate:
-	case s.cut || s.many:
+	case s.truncated || s.manyLate:
 		err = schema.ScanRefs(h.Tables, h.index.Topic(), t.Key, func(ref state.Ref) bool {
-			if inTime(ref) && ref.Position <= t.Live && !t.Covers(ref) {
+			if isOnPage(ref) && ref.Position <= t.Live && !t.Covers(ref) {
 				refs = append(refs, ref)
 			}
-			return inTime(ref) && len(refs) < limit
+			return isOnPage(ref) && len(refs) < limit
 		})
 	default:
-		refs, err = h.sorted(s.late)
-		refs = slices.DeleteFunc(refs, func(ref state.Ref) bool { return !inTime(ref) || t.Covers(ref) })
+		refs, err = h.sortedRefs(s.late)
+		refs = slices.DeleteFunc(refs, func(ref state.Ref) bool { return !isOnPage(ref) || t.Covers(ref) })
 	}
 	return refs, err
 }
 
-// sorted reads messages to put them in version order.
-func (h history) sorted(positions []ident.Position) (refs []state.Ref, _ error) {
+// sortedRefs reads messages to put them in version order.
+func (h history) sortedRefs(positions []ident.Position) (refs []state.Ref, _ error) {
 	for _, p := range positions {
 		m, err := h.Message(p)
 		if err != nil {
@@ -136,9 +136,9 @@ func (h history) sorted(positions []ident.Position) (refs []state.Ref, _ error) 
 	return refs, nil
 }
 
-// newest finds where the newest t.Last messages start: above a position, and among
+// startOfNewest finds where the newest t.Last messages start: above a position, and among
 // the late ones above a key. It works back from the end, and reads few of them.
-func (h history) newest(t token.Token) (after ident.Position, key token.Key, _ error) {
+func (h history) startOfNewest(t token.Token) (after ident.Position, key token.Key, _ error) {
 	n := int(t.Last)
 	inOrder, err := h.newestInOrder(t)
 	if err != nil {
@@ -152,8 +152,8 @@ func (h history) newest(t token.Token) (after ident.Position, key token.Key, _ e
 	// whose last late message is newer than the first of inOrder that it leaves out.
 	least := max(n-len(inOrder), 0)
 	k := least + sort.Search(min(n, len(late))-least, func(i int) bool {
-		m, failure := h.Message(inOrder[n-least-i-1])
-		err = cmp.Or(err, failure)
+		m, readErr := h.Message(inOrder[n-least-i-1])
+		err = cmp.Or(err, readErr)
 		return err != nil || late[least+i].Compare(m.Ref()) < 0
 	})
 	after = t.Live
@@ -193,23 +193,23 @@ func (h history) newestLate(t token.Token, inOrder []ident.Position) (late []sta
 	}
 	if len(inOrder) < n {
 		// Nothing would then stop a walk through all the refs from before t.After.
-		s, err := h.slots(t, n)
+		s, err := h.readIndex(t, n)
 		if err != nil {
 			return nil, err
 		}
-		if !s.cut && !s.many {
-			late, err = h.sorted(s.late)
+		if !s.truncated && !s.manyLate {
+			late, err = h.sortedRefs(s.late)
 			slices.Reverse(late)
 			return late, err
 		}
 	}
 	var (
-		oldest     *state.Message
-		unreadable error
+		oldest  *state.Message
+		readErr error
 	)
 	err := schema.ScanRefsBack(h.Tables, h.index.Topic(), math.MaxUint64, func(ref state.Ref) bool {
 		if oldest == nil && len(inOrder) == n {
-			if oldest, unreadable = h.Message(inOrder[n-1]); unreadable != nil {
+			if oldest, readErr = h.Message(inOrder[n-1]); readErr != nil {
 				return false
 			}
 		}
@@ -219,5 +219,5 @@ func (h history) newestLate(t token.Token, inOrder []ident.Position) (late []sta
 		}
 		return !tooOld && len(late) <= n
 	})
-	return late, cmp.Or(err, unreadable)
+	return late, cmp.Or(err, readErr)
 }

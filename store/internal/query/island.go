@@ -22,27 +22,27 @@ import (
 // It never marks a message that the reader has had nothing newer than. Its search is bounded,
 // so it may overlook one, but then a value or message that is newer still follows in the log.
 func (r Reader) Rejudge(messages []*state.Message, served token.Served) error {
-	sites, suspects := state.SiteLookup(r.Site), map[string][]*state.Message{}
+	sites, candidates := state.SiteLookup(r.Site), map[string][]*state.Message{}
 	for _, m := range messages {
 		if m.Stamp.Version <= served.Through && !sites.Served(m, served) {
-			suspects[m.Topic] = append(suspects[m.Topic], m)
+			candidates[m.Topic] = append(candidates[m.Topic], m)
 		}
 	}
-	if served.Site == 0 || len(suspects) == 0 {
+	if served.Site == 0 || len(candidates) == 0 {
 		return nil
 	}
-	return withView(r.Store, slices.Collect(maps.Keys(suspects)), func(v *View) error {
+	return withView(r.Store, slices.Collect(maps.Keys(candidates)), func(v *View) error {
 		for _, index := range v.Indexes {
-			h := heard{View: v, index: index, sites: sites, served: served, after: v.Head}
-			for _, m := range suspects[index.Topic()] {
-				h.after, h.needsValue = min(h.after, m.Position), h.needsValue || m.Retain
+			s := servedSearch{View: v, index: index, sites: sites, served: served, after: v.Head}
+			for _, m := range candidates[index.Topic()] {
+				s.after, s.needsValue = min(s.after, m.Position), s.needsValue || m.Retain
 			}
-			if err := errors.Join(h.findValue(), h.findLate(), h.findInOrder()); err != nil {
+			if err := errors.Join(s.findValue(), s.findLate(), s.findInOrder()); err != nil {
 				return err
 			}
-			for _, m := range suspects[index.Topic()] {
-				m.Superseded = m.Superseded || m.Retain && m.Stamp.Compare(h.value) < 0
-				m.Late = m.Late || m.Stamp.Compare(h.latest) < 0
+			for _, m := range candidates[index.Topic()] {
+				m.Superseded = m.Superseded || m.Retain && m.Stamp.Compare(s.newestValue) < 0
+				m.Late = m.Late || m.Stamp.Compare(s.newestMessage) < 0
 			}
 		}
 		return nil
@@ -52,39 +52,39 @@ func (r Reader) Rejudge(messages []*state.Message, served token.Served) error {
 // Unheard removes from messages the cluster's wills that a reader has had from an island.
 func (r Reader) Unheard(messages []*state.Message, served token.Served) (_ []*state.Message, err error) {
 	messages = slices.DeleteFunc(messages, func(m *state.Message) bool {
-		heard, failure := r.heardTwin(m, served)
-		err = cmp.Or(err, failure)
-		return heard
+		wasServed, readErr := r.isServedWill(m, served)
+		err = cmp.Or(err, readErr)
+		return wasServed
 	})
 	return messages, err
 }
 
-func (r Reader) heardTwin(m *state.Message, served token.Served) (bool, error) {
+func (r Reader) isServedWill(m *state.Message, served token.Served) (bool, error) {
 	if m.WillOf == nil || m.Stamp.Origin != ident.Cluster || r.Site(m.WillOf.Origin) != served.Site {
 		return false, nil
 	}
-	twin, err := Read(r.Store, func(v *View) (schema.Twin, error) { return schema.GetTwin(v.Tables, &v.Retention, *m.WillOf) })
-	return twin.Island != 0 && twin.Island <= served.Through, err
+	will, err := Read(r.Store, func(v *View) (schema.Twin, error) { return schema.GetTwin(v.Tables, &v.Retention, *m.WillOf) })
+	return will.Island != 0 && will.Island <= served.Through, err
 }
 
-// unserved is what is left of a page of a replay for a reader that an island has served.
-func (r Reader) unserved(items []state.Replayed, served token.Served, skipLate bool) ([]state.Replayed, error) {
+// dropServed is what is left of a page of a replay for a reader that an island has served.
+func (r Reader) dropServed(items []state.Replayed, served token.Served, skipLate bool) ([]state.Replayed, error) {
 	messages := make([]*state.Message, len(items))
 	for i, item := range items {
 		messages[i] = item.Message
 	}
 	err := r.Rejudge(messages, served)
 	items = slices.DeleteFunc(items, func(item state.Replayed) bool {
-		heard, failure := r.heardTwin(item.Message, served)
-		err = cmp.Or(err, failure)
-		return heard || state.SiteLookup(r.Site).Served(item.Message, served) || skipLate && item.Message.Late
+		wasServed, readErr := r.isServedWill(item.Message, served)
+		err = cmp.Or(err, readErr)
+		return wasServed || state.SiteLookup(r.Site).Served(item.Message, served) || skipLate && item.Message.Late
 	})
 	return items, err
 }
 
-// heard finds the newest message and the newest value of one topic that an island has served.
+// servedSearch finds the newest message and the newest value of one topic that an island has served.
 // It looks only above after, since apply's own verdicts allow for what is below.
-type heard struct {
+type servedSearch struct {
 	*View
 	index      topics.Index
 	sites      state.SiteLookup
@@ -92,85 +92,85 @@ type heard struct {
 	after      ident.Position
 	needsValue bool
 
-	latest, value ident.Stamp
+	newestMessage, newestValue ident.Stamp
 }
 
-func (h *heard) mayHave(ref state.Ref) bool {
-	return ref.Position > h.after && h.sites.Served(&state.Message{Stamp: ref.Stamp}, h.served)
+func (s *servedSearch) mayBeServed(ref state.Ref) bool {
+	return ref.Position > s.after && s.sites.Served(&state.Message{Stamp: ref.Stamp}, s.served)
 }
 
-// note reports whether older messages than m can matter.
-func (h *heard) note(m *state.Message) (more bool) {
-	if !h.sites.Served(m, h.served) {
+// consider reports whether older messages than m can matter.
+func (s *servedSearch) consider(m *state.Message) (more bool) {
+	if !s.sites.Served(m, s.served) {
 		return true
 	}
-	if m.Stamp.Compare(h.latest) > 0 {
-		h.latest = m.Stamp
+	if m.Stamp.Compare(s.newestMessage) > 0 {
+		s.newestMessage = m.Stamp
 	}
-	if m.Retain && m.Stamp.Compare(h.value) > 0 {
-		h.value = m.Stamp
+	if m.Retain && m.Stamp.Compare(s.newestValue) > 0 {
+		s.newestValue = m.Stamp
 	}
-	return h.needsValue && !m.Retain
+	return s.needsValue && !m.Retain
 }
 
-// kept is nil if retention has dropped the message.
-func (h *heard) kept(p ident.Position) (*state.Message, error) {
-	m, err := h.Message(p)
+// messageIfKept is nil if retention has dropped the message.
+func (s *servedSearch) messageIfKept(p ident.Position) (*state.Message, error) {
+	m, err := s.Message(p)
 	if errors.Is(err, state.ErrPruned) {
 		return nil, nil
 	}
 	return m, err
 }
 
-func (h *heard) findValue() error {
-	value, err := schema.GetValue(h.Tables, &h.Retention, h.index.Topic())
-	if err != nil || !h.mayHave(value.Ref) {
+func (s *servedSearch) findValue() error {
+	value, err := schema.GetValue(s.Tables, &s.Retention, s.index.Topic())
+	if err != nil || !s.mayBeServed(value.Ref) {
 		return err
 	}
-	m, err := h.kept(value.Position)
-	h.note(cmp.Or(m, &state.Message{Stamp: value.Stamp, Publish: entry.Publish{Retain: true}})) // a tombstone outlives its message
+	m, err := s.messageIfKept(value.Position)
+	s.consider(cmp.Or(m, &state.Message{Stamp: value.Stamp, Publish: entry.Publish{Retain: true}})) // a tombstone outlives its message
 	return err
 }
 
 // findLate looks among the island's messages that the majority had outranked in its turn.
-func (h *heard) findLate() (err error) {
+func (s *servedSearch) findLate() (err error) {
 	steps := 0
-	scanned := schema.ScanRefsBack(h.Tables, h.index.Topic(), h.served.Through, func(ref state.Ref) bool {
+	scanned := schema.ScanRefsBack(s.Tables, s.index.Topic(), s.served.Through, func(ref state.Ref) bool {
 		var m *state.Message
 		steps++
-		if h.mayHave(ref) {
-			m, err = h.kept(ref.Position)
+		if s.mayBeServed(ref) {
+			m, err = s.messageIfKept(ref.Position)
 		}
-		return err == nil && (m == nil || h.note(m)) && steps < maxRewind
+		return err == nil && (m == nil || s.consider(m)) && steps < maxRewind
 	})
 	return errors.Join(err, scanned)
 }
 
 // findInOrder looks at the island's run of messages that were not late.
-func (h *heard) findInOrder() error {
-	last, err := h.lastInOrder()
+func (s *servedSearch) findInOrder() error {
+	last, err := s.lastInOrder()
 	if err != nil || last == 0 {
 		return err
 	}
-	return h.back(last, maxRewind, func(p ident.Position) (bool, error) {
-		m, err := h.Message(p)
-		return err == nil && h.sites(m.Stamp.Origin) == h.served.Site && h.note(m), err
+	return s.visitBackward(last, maxRewind, func(p ident.Position) (bool, error) {
+		m, err := s.Message(p)
+		return err == nil && s.sites(m.Stamp.Origin) == s.served.Site && s.consider(m), err
 	})
 }
 
 // lastInOrder finds the last of them that is old enough to have been served, by strides that double.
-func (h *heard) lastInOrder() (ident.Position, error) {
-	newest, err := h.index.Newest(h.Tables)
+func (s *servedSearch) lastInOrder() (ident.Position, error) {
+	newest, err := s.index.Newest(s.Tables)
 	if err != nil {
 		return 0, err
 	}
 	tooNew := func(p ident.Position) (bool, error) {
-		m, err := h.Message(p)
-		return err == nil && m.Stamp.Version > h.served.Through, err
+		m, err := s.Message(p)
+		return err == nil && m.Stamp.Version > s.served.Through, err
 	}
 	var unread []ident.Position
 	stride := 1
-	err = h.back(newest, longRun, func(p ident.Position) (more bool, err error) {
+	err = s.visitBackward(newest, longRun, func(p ident.Position) (more bool, err error) {
 		unread = append(unread, p)
 		if len(unread) < stride {
 			return true, nil
@@ -181,8 +181,8 @@ func (h *heard) lastInOrder() (ident.Position, error) {
 		return more, err
 	})
 	i := sort.Search(len(unread), func(i int) bool {
-		newer, failure := tooNew(unread[i])
-		err = cmp.Or(err, failure)
+		newer, readErr := tooNew(unread[i])
+		err = cmp.Or(err, readErr)
 		return !newer
 	})
 	if i == len(unread) {
@@ -191,13 +191,13 @@ func (h *heard) lastInOrder() (ident.Position, error) {
 	return unread[i], err
 }
 
-// back visits the positions that were not late, among so many of the index from through down.
-func (h *heard) back(through ident.Position, steps int, visit func(ident.Position) (more bool, _ error)) (err error) {
-	after := max(h.after, h.Retention.Trimmed.Position)
+// visitBackward visits the positions that were not late, among so many of the index from through down.
+func (s *servedSearch) visitBackward(through ident.Position, steps int, visit func(ident.Position) (more bool, _ error)) (err error) {
+	after := max(s.after, s.Retention.Trimmed.Position)
 	if through <= after {
 		return nil
 	}
-	scanned := h.index.ScanBack(h.Tables, through, func(slot schema.Slot) (more bool) {
+	scanned := s.index.ScanBack(s.Tables, through, func(slot schema.Slot) (more bool) {
 		more, steps = slot.Position() > after, steps-1
 		if more && !slot.Late() {
 			more, err = visit(slot.Position())

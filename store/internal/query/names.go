@@ -19,23 +19,23 @@ const (
 	afterAll = "\xff"
 )
 
-// effort bounds a walk: the names that it looks at, and those among them that match.
-type effort struct{ names, matches int }
+// walkBudget bounds a walk: the names that it looks at, and those among them that match.
+type walkBudget struct{ names, matches int }
 
 var (
 	// fewNames is as much as the levels' lists of a filter cost.
-	fewNames = effort{names: 32, matches: 8}
+	fewNames = walkBudget{names: 32, matches: 8}
 	// pageOfNames takes about a millisecond, if each match costs a read.
-	pageOfNames = effort{names: 2048, matches: 256}
+	pageOfNames = walkBudget{names: 2048, matches: 256}
 )
 
 // spend counts one name, and reports whether any effort is left.
-func (e *effort) spend(matches bool) bool {
-	e.names--
+func (b *walkBudget) spend(matches bool) bool {
+	b.names--
 	if matches {
-		e.matches--
+		b.matches--
 	}
-	return e.names > 0 && e.matches > 0
+	return b.names > 0 && b.matches > 0
 }
 
 // nameTable is one of a view's two tables of topic names: those that have history, or those that have a retained value.
@@ -89,7 +89,7 @@ func (t nameTable) walk(filter, after string, visit func(name string, value stat
 			misses, missed.Through = misses+1, name
 			if more && misses%seekAfter == 0 {
 				after = cache.Skip(filter, name)
-				if base, level, out := ruledOut(filter, name); out {
+				if base, level, ok := firstMismatch(filter, name); ok {
 					after = max(after, beforeNext(base, level, name))
 				}
 				seek = after > name
@@ -107,9 +107,9 @@ func (t nameTable) walk(filter, after string, visit func(name string, value stat
 	return nil
 }
 
-// ruledOut finds the first level that filter spells otherwise than name
+// firstMismatch finds the first level that filter spells otherwise than name
 // does, and the start of name that leads up to it.
-func ruledOut(filter, name string) (base, level string, out bool) {
+func firstMismatch(filter, name string) (base, level string, ok bool) {
 	for rest := name; ; {
 		want, filterRest, filterMore := strings.Cut(filter, "/")
 		got, nameRest, nameMore := strings.Cut(rest, "/")
@@ -141,8 +141,8 @@ type topicList struct {
 	done    bool
 }
 
-// addTo adds the topics after after that filter matches, and ends the list where the effort is spent.
-func (t nameTable) addTo(list *topicList, filter, after string, left effort) error {
+// addMatches adds the topics after after that filter matches, and ends the list where the effort is spent.
+func (t nameTable) addMatches(list *topicList, filter, after string, left walkBudget) error {
 	before := len(list.names)
 	err := t.walk(filter, after, func(name string, _ state.Value, matches bool) bool {
 		if !list.done && name > list.through {

@@ -45,7 +45,7 @@ func withView(s Store, topics []string, use func(*View) error) error {
 	defer v.Owner.Release()
 	defer v.Tables.Close()
 	defer v.Log.Close()
-	v.rewinds = pageRoom()
+	v.rewindSpace = newPageSpace()
 	return v.Owner.ReadFailed(use(v))
 }
 

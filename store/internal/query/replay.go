@@ -20,14 +20,14 @@ import (
 // several go topic by topic, and all else in position order. So does the rest, up to At.
 func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.ReplayPage, error) {
 	if scan.Since != 0 {
-		start, err := Read(r.Store, func(v *View) (ident.Position, error) { return v.before(scan.Since) })
+		start, err := Read(r.Store, func(v *View) (ident.Position, error) { return v.lastBefore(scan.Since) })
 		if err != nil {
 			return state.ReplayPage{}, err
 		}
 		scan.Since, scan.Token = 0, scan.Token.Advance(min(start, scan.At))
 	}
 	page := state.ReplayPage{Next: scan}
-	filler := replayer{Reader: r, filters: filters, skipLate: skipLate, scope: token.ScopeOf(filters), page: &page, room: pageRoom()}
+	filler := replayer{Reader: r, filters: filters, skipLate: skipLate, scope: token.ScopeOf(filters), page: &page, space: newPageSpace()}
 	oneTopic := len(slices.Compact(slices.Clone(filters))) == 1 && !topic.HasWildcard(filters[0])
 	var err error
 	switch t := scan.Token; {
@@ -39,7 +39,7 @@ func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.
 		err = filler.byPosition()
 	}
 	if served := scan.Token.Served; err == nil && served.Site != 0 {
-		page.Items, err = r.unserved(page.Items, served, skipLate)
+		page.Items, err = r.dropServed(page.Items, served, skipLate)
 	}
 	if err != nil {
 		return state.ReplayPage{}, err
@@ -59,7 +59,7 @@ type replayer struct {
 	skipLate bool
 	scope    token.Scope
 	page     *state.ReplayPage
-	room     room
+	space    pageSpace
 }
 
 func (r *replayer) add(m *state.Message, t token.Token, order state.Order) {
@@ -91,7 +91,7 @@ func (r *replayer) byVersion() error {
 		v.deadline = r.Turn.Deadline()
 		h := history{v, v.Indexes[0], r.skipLate}
 		if t.Last != 0 {
-			if t.After, t.Key, err = h.newest(*t); err != nil {
+			if t.After, t.Key, err = h.startOfNewest(*t); err != nil {
 				return err
 			}
 			t.Last = 0
@@ -106,11 +106,11 @@ func (r *replayer) byVersion() error {
 
 func (r *replayer) addHistory(h history) (done bool, err error) {
 	t := r.page.Next.Token
-	slots, err := h.slots(t, r.room.messages)
+	slots, err := h.readIndex(t, r.space.messages)
 	if err != nil {
 		return false, err
 	}
-	messages, done, err := h.page(t, slots, &r.room)
+	messages, done, err := h.readPage(t, slots, &r.space)
 	t.Scope, t.LateUntil = r.scope, slots.lateUntil
 	for _, m := range messages {
 		t = t.AdvanceSorted(m.Ref(), m.Late)
@@ -134,7 +134,7 @@ func (r *replayer) byTopic() error {
 		}
 		v.deadline = r.deadline(r.filters)
 		for i, index := range v.Indexes {
-			if r.room.full() || i > 0 && v.overdue() {
+			if r.space.isFull() || i > 0 && v.mustEndPage() {
 				return nil
 			}
 			scan.After = index.Topic()
@@ -157,13 +157,13 @@ func (r *replayer) addTopic(h history) (done bool, err error) {
 		m, err := h.valueOf(h.index.Topic(), t.Live)
 		if m != nil {
 			t.Key, t.Scope = m.Ref(), r.scope
-			r.room.take(m)
+			r.space.take(m)
 			r.add(m, *t, state.AsValue)
 		}
 		return err == nil, err
 	}
 	if !t.IsGapAware() {
-		if t.Within, t.Key, err = h.newest(*t); err != nil {
+		if t.Within, t.Key, err = h.startOfNewest(*t); err != nil {
 			return false, err
 		}
 	}
@@ -193,7 +193,7 @@ func (r *replayer) nextTopics() (topicList, error) {
 	listed := topicList{done: true}
 	for _, filter := range r.filters {
 		err := withView(r.Store, nil, func(v *View) error {
-			return nameTable{View: v, ofValues: t.Values}.addTo(&listed, filter, scan.After, pageOfNames)
+			return nameTable{View: v, ofValues: t.Values}.addMatches(&listed, filter, scan.After, pageOfNames)
 		})
 		if err != nil {
 			return topicList{}, err
@@ -206,16 +206,16 @@ func (r *replayer) nextTopics() (topicList, error) {
 	return listed, nil
 }
 
-// before is the last position that was committed before t.
-func (v *View) before(t ident.CommitTime) (ident.Position, error) {
+// lastBefore is the last position that was committed before t.
+func (v *View) lastBefore(t ident.CommitTime) (ident.Position, error) {
 	switch {
 	case t <= v.Retention.Trimmed.Time:
 		return 0, state.ErrPruned
 	case t > v.Retention.Tail.Time:
 		return v.Head, nil
 	}
-	mark, err := schema.MarkBefore(v.Tables, t)
-	for p := max(mark.Position, v.Retention.Trimmed.Position); err == nil; {
+	cut, err := schema.MarkBefore(v.Tables, t)
+	for p := max(cut.Position, v.Retention.Trimmed.Position); err == nil; {
 		var run []*state.Message
 		run, err = v.ReadRange(p+1, v.Head, ruleset.CutPointBytes)
 		for _, m := range run {

@@ -24,27 +24,27 @@ const maxRewind = 64
 // retention, is left out.
 func (r Reader) Retained(filter, after string, at ident.Position) (state.RetainedPage, error) {
 	return Read(r.Store, func(v *View) (state.RetainedPage, error) {
-		if err := v.reaches(at); err != nil {
+		if err := v.checkLogged(at); err != nil {
 			return state.RetainedPage{}, err
 		}
 		page := state.RetainedPage{Last: after, Done: true}
 		v.deadline = r.Turn.Deadline()
-		var failure error
+		var readErr error
 		left, bytes := pageOfNames, 0
 		err := nameTable{View: v, ofValues: true}.walk(filter, after, func(name string, value state.Value, matches bool) bool {
 			var m *state.Message
 			if matches && value.Position == 0 { // The filter names this topic, so walk has not read its value.
-				m, failure = v.valueOf(name, at)
+				m, readErr = v.valueOf(name, at)
 			} else if matches {
-				m, failure = v.valueAt(name, value, at)
+				m, readErr = v.valueAt(name, value, at)
 			}
 			if m != nil {
 				page.Messages, bytes = append(page.Messages, m), bytes+m.Size()
 			}
-			page.Last, page.Done = name, left.spend(matches) && bytes < limits.PageBytes && (!matches || !v.overdue())
-			return page.Done && failure == nil
+			page.Last, page.Done = name, left.spend(matches) && bytes < limits.PageBytes && (!matches || !v.mustEndPage())
+			return page.Done && readErr == nil
 		})
-		return page, cmp.Or(err, failure)
+		return page, cmp.Or(err, readErr)
 	})
 }
 
@@ -84,7 +84,7 @@ func (v *View) valueAt(topic string, latest state.Value, at ident.Position) (*st
 		case err != nil:
 			return nil, err
 		case p > at:
-			v.rewinds.take(m)
+			v.rewindSpace.take(m)
 			p = m.Replaces
 		case len(m.Payload) == 0:
 			return nil, nil
@@ -108,11 +108,11 @@ const (
 func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 	return Read(r.Store, func(v *View) (page state.TreePage, _ error) {
 		// Both tables are needed, since a value outlives its topic's history.
-		withHistory, err := nameTable{View: v}.level(q)
+		withHistory, err := nameTable{View: v}.listLevel(q)
 		if err != nil {
 			return page, err
 		}
-		values, err := nameTable{View: v, ofValues: true}.level(q)
+		values, err := nameTable{View: v, ofValues: true}.listLevel(q)
 		if err != nil {
 			return page, err
 		}
@@ -124,39 +124,39 @@ func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 				page.Next = page.Nodes[i-1].Name
 				break
 			}
-			twig := fold(q.Prefix, name)
-			if value, has := values[name]; has && !twig.IsBranch {
-				twig.Value, err = v.valueAt(name, value, v.Head)
+			node := treeNode(q.Prefix, name)
+			if value, has := values[name]; has && !node.IsBranch {
+				node.Value, err = v.valueAt(name, value, v.Head)
 				// One damaged value must not hide its neighbours.
-				_, twig.Unreadable = errors.AsType[*state.UnreadableError](v.Owner.ReadFailed(err))
-				if err != nil && !twig.Unreadable {
+				_, node.Unreadable = errors.AsType[*state.UnreadableError](v.Owner.ReadFailed(err))
+				if err != nil && !node.Unreadable {
 					return page, err
 				}
 			}
-			if twig.Value != nil {
-				valueBytes += len(twig.Value.Payload)
+			if node.Value != nil {
+				valueBytes += len(node.Value.Payload)
 			}
-			page.Nodes, nameBytes = append(page.Nodes, twig), nameBytes+len(name)
+			page.Nodes, nameBytes = append(page.Nodes, node), nameBytes+len(name)
 		}
 		return page, nil
 	})
 }
 
-// level collects from one table the first names of q's level: one more than a page can take, if it has them.
-func (t nameTable) level(q state.NameQuery) (map[string]state.Value, error) {
+// listLevel collects from one table the first names of q's level: one more than a page can take, if it has them.
+func (t nameTable) listLevel(q state.NameQuery) (map[string]state.Value, error) {
 	found, size := map[string]state.Value{}, 0
 	for last, seek := q.After, true; seek; {
 		seek = false
 		steps := 0
 		err := t.scan(q.Prefix, pastBranch(q.Prefix, last), func(name string, value state.Value) bool {
-			twig := fold(q.Prefix, name)
-			if twig.Name == last {
+			node := treeNode(q.Prefix, name)
+			if node.Name == last {
 				steps++
 				seek = steps == stepsPerSeek
 				return !seek
 			}
 			more := len(found) < q.Limit && size < limits.PageBytes
-			found[twig.Name], last, steps, size = value, twig.Name, 0, size+len(twig.Name)
+			found[node.Name], last, steps, size = value, node.Name, 0, size+len(node.Name)
 			return more
 		})
 		if err != nil {
@@ -166,7 +166,7 @@ func (t nameTable) level(q state.NameQuery) (map[string]state.Value, error) {
 	return found, nil
 }
 
-func fold(prefix, name string) state.TreeNode {
+func treeNode(prefix, name string) state.TreeNode {
 	rest, under := strings.CutPrefix(name, prefix)
 	if level, _, deeper := strings.Cut(rest, "/"); under && deeper {
 		return state.TreeNode{Name: name[:len(prefix)+len(level)+1], IsBranch: true}
@@ -176,8 +176,8 @@ func fold(prefix, name string) state.TreeNode {
 
 // pastBranch sorts after all that is folded with name, since UTF-8 has no byte 0xff.
 func pastBranch(prefix, name string) string {
-	if twig := fold(prefix, name); twig.IsBranch {
-		return twig.Name + afterAll
+	if node := treeNode(prefix, name); node.IsBranch {
+		return node.Name + afterAll
 	}
 	return name
 }

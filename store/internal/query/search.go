@@ -29,8 +29,8 @@ type search struct {
 	steps int
 }
 
-// find adds the candidates for the filters to a search. It calls pause between short pieces of that work, outside any view.
-func (r Reader) find(found *search, filters []string, pause func()) error {
+// findCandidates adds the candidates for the filters to a search. It calls pause between short pieces of that work, outside any view.
+func (r Reader) findCandidates(found *search, filters []string, pause func()) error {
 	for len(filters) > 0 {
 		sets, err := Read(r.Store, func(v *View) (sets [][]string, err error) {
 			sets, filters, err = v.listsFor(filters, found)
@@ -74,7 +74,7 @@ func (v *View) listsFor(filters []string, found *search) (sets [][]string, left 
 	left = filters
 	for _, filter := range filters[:min(len(filters), filtersPerView)] {
 		matched := topicList{done: true}
-		err := nameTable{View: v}.addTo(&matched, filter, "", most)
+		err := nameTable{View: v}.addMatches(&matched, filter, "", most)
 		left = left[1:]
 		switch {
 		case err != nil:
@@ -144,9 +144,9 @@ func (s *search) add(lists []cursor) error {
 		next := p
 		for i := 0; i < len(lists) && next == p; i++ {
 			c := &lists[i]
-			if !c.reaches(p) {
+			if !c.skipTo(p) {
 				// A list that has ruled out nothing costs more to fetch than it saves in reads of the log.
-				if c.idle && len(lists) > 1 {
+				if c.unselective && len(lists) > 1 {
 					lists = slices.Delete(lists, i, i+1)
 					i--
 					continue
@@ -157,7 +157,7 @@ func (s *search) add(lists []cursor) error {
 				s.steps += fetchSteps
 			}
 			next = c.ahead[0]
-			c.idle = c.idle && next == p
+			c.unselective = c.unselective && next == p
 		}
 		if next == p {
 			next++
@@ -191,12 +191,12 @@ type cursor struct {
 	tables schema.Reader
 	// ahead is what has been fetched and not yet passed.
 	ahead []ident.Position
-	// idle means that the list has had every position that it was asked for since its last fetch.
-	idle bool
+	// unselective means that the list has had every position that it was asked for since its last fetch.
+	unselective bool
 }
 
-// reaches passes the positions below p, and reports whether any are left.
-func (c *cursor) reaches(p ident.Position) bool {
+// skipTo passes the positions below p, and reports whether any are left.
+func (c *cursor) skipTo(p ident.Position) bool {
 	for len(c.ahead) > 0 && c.ahead[0] < p {
 		c.ahead = c.ahead[1:]
 	}
@@ -205,7 +205,7 @@ func (c *cursor) reaches(p ident.Position) bool {
 
 // fetch gets a page of positions from p on. The position after through stands for the end of the list.
 func (c *cursor) fetch(p, through ident.Position) error {
-	c.ahead, c.idle = nil, true
+	c.ahead, c.unselective = nil, true
 	err := c.index.Scan(c.tables, p-1, func(slot schema.Slot) bool {
 		c.ahead = append(c.ahead, slot.Position())
 		return slot.Position() < through && len(c.ahead) < limits.PageMessages

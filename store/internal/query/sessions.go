@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// sessionsPerLook bounds the work for a page of a query that wants few.
-	sessionsPerLook = 16 * limits.PageMessages
+	// sessionsPerPage bounds the work for a page of a query that wants few.
+	sessionsPerPage = 16 * limits.PageMessages
 	// owedPages bounds the reads that count one backlog.
 	owedPages = 16
 )
@@ -85,7 +85,7 @@ func (r Reader) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 	return Read(r.Store, func(v *View) (page state.SessionPage, _ error) {
 		last, looked, size := "", 0, 0
 		err := schema.ScanSessions(v.Tables, q.Prefix, q.After, func(client string, session state.Session) bool {
-			if len(page.Sessions) == q.Limit || looked == sessionsPerLook || size >= limits.PageBytes {
+			if len(page.Sessions) == q.Limit || looked == sessionsPerPage || size >= limits.PageBytes {
 				page.Next = last
 				return false
 			}
@@ -154,7 +154,7 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err erro
 			subscriptions.Set(sub.Pattern, sub)
 		}
 	}
-	isSpared := func(m *state.Message) bool {
+	notOwed := func(m *state.Message) bool {
 		wanted := false
 		subscriptions.Match(m.Topic, func(sub state.Subscription) {
 			skips := m.Position <= sub.Start || sub.NoLocal && m.Client == i.Client || sub.SkipLate && m.Late
@@ -164,7 +164,7 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err erro
 			m.QoS < 2 && m.Position <= i.Served.Passed || state.SiteLookup(r.Site).Served(m, i.Served.Served)
 	}
 	i.OwedMore, err = r.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, func(page []*state.Message) error {
-		owed, err := r.Unheard(slices.DeleteFunc(page, isSpared), i.Served.Served)
+		owed, err := r.Unheard(slices.DeleteFunc(page, notOwed), i.Served.Served)
 		i.Owed += uint64(len(owed))
 		return err
 	})

@@ -30,8 +30,8 @@ type View struct {
 
 	// deadline, if not zero, is when a page ends although it is not full.
 	deadline time.Time
-	// rewinds bounds what a page reads of retained values that turn out to be too new. See valueAt.
-	rewinds room
+	// rewindSpace bounds what a page reads of retained values that turn out to be too new. See valueAt.
+	rewindSpace pageSpace
 }
 
 // ViewOwner is the store's side of an open view.
@@ -42,18 +42,18 @@ type ViewOwner interface {
 	Release()
 }
 
-// room is what a page can still take.
-type room struct{ messages, bytes int }
+// pageSpace is what a page can still take.
+type pageSpace struct{ messages, bytes int }
 
-func pageRoom() room { return room{limits.PageMessages, limits.PageBytes} }
+func newPageSpace() pageSpace { return pageSpace{limits.PageMessages, limits.PageBytes} }
 
-func (r *room) full() bool { return r.messages <= 0 || r.bytes <= 0 }
+func (s *pageSpace) isFull() bool { return s.messages <= 0 || s.bytes <= 0 }
 
-func (r *room) take(m *state.Message) { r.messages, r.bytes = r.messages-1, r.bytes-m.Size() }
+func (s *pageSpace) take(m *state.Message) { s.messages, s.bytes = s.messages-1, s.bytes-m.Size() }
 
-// overdue reports whether a page is to end although it is not full.
-func (v *View) overdue() bool {
-	return v.rewinds.full() || !v.deadline.IsZero() && time.Now().After(v.deadline)
+// mustEndPage reports whether a page is to end although it is not full.
+func (v *View) mustEndPage() bool {
+	return v.rewindSpace.isFull() || !v.deadline.IsZero() && time.Now().After(v.deadline)
 }
 
 // CheckRange fails unless the log has every message above after, up to through.
@@ -61,45 +61,45 @@ func (v *View) CheckRange(after, through ident.Position) error {
 	if after < v.Retention.Trimmed.Position {
 		return state.ErrPruned
 	}
-	return v.reaches(through)
+	return v.checkLogged(through)
 }
 
-// reaches keeps a read up to a position that is not yet logged from counting as complete.
-func (v *View) reaches(p ident.Position) error {
+// checkLogged keeps a read up to a position that is not yet logged from counting as complete.
+func (v *View) checkLogged(p ident.Position) error {
 	if p > v.Head {
 		return fmt.Errorf("position %d is not in the log, which ends at %d", p, v.Head)
 	}
 	return nil
 }
 
-// page reads from the front of positions, which are all that is wanted up to through.
-func (v *View) page(positions []ident.Position, through ident.Position) (state.LogPage, error) {
-	messages, err := v.messages(positions, limits.PageBytes)
+// readPage reads from the front of positions, which are all that is wanted up to through.
+func (v *View) readPage(positions []ident.Position, through ident.Position) (state.LogPage, error) {
+	messages, err := v.readMessages(positions, limits.PageBytes)
 	if err == nil && len(messages) < len(positions) {
 		through = positions[len(messages)] - 1
 	}
 	return state.LogPage{Messages: messages, Through: through}, err
 }
 
-// nearby is how far apart two positions may be for one read of all between them to cost less than two reads.
-const nearby = 8
+// maxGapInRead is how far apart two positions may be for one read of all between them to cost less than two reads.
+const maxGapInRead = 8
 
-// messages reads about budget bytes from the front of positions. Those that are near each other
+// readMessages reads about budget bytes from the front of positions. Those that are near each other
 // in the log are read together.
-func (v *View) messages(positions []ident.Position, budget int) ([]*state.Message, error) {
+func (v *View) readMessages(positions []ident.Position, budget int) ([]*state.Message, error) {
 	var (
 		messages = make([]*state.Message, 0, min(len(positions), limits.PageMessages))
 		decoder  entry.Decoder
 	)
-	for len(positions) > 0 && budget > 0 && (len(messages) == 0 || !v.overdue()) {
+	for len(positions) > 0 && budget > 0 && (len(messages) == 0 || !v.mustEndPage()) {
 		from, n := positions[0], 1
-		for n < len(positions) && positions[n] > positions[n-1] && positions[n] <= positions[n-1]+nearby {
+		for n < len(positions) && positions[n] > positions[n-1] && positions[n] <= positions[n-1]+maxGapInRead {
 			n++
 		}
-		bodies, err := v.bodies(from, positions[n-1], budget)
+		bodies, err := v.readBodies(from, positions[n-1], budget)
 		if err != nil && n > 1 { // The damage may be in a message that nobody has asked for.
 			n = 1
-			bodies, err = v.bodies(from, from, budget)
+			bodies, err = v.readBodies(from, from, budget)
 		}
 		if err != nil {
 			return nil, err
@@ -120,7 +120,7 @@ func (v *View) messages(positions []ident.Position, budget int) ([]*state.Messag
 
 // Message reads the message at p, from the log or from what is carried over.
 func (v *View) Message(p ident.Position) (*state.Message, error) {
-	bodies, err := v.bodies(p, p, 0)
+	bodies, err := v.readBodies(p, p, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func (v *View) Message(p ident.Position) (*state.Message, error) {
 
 // ReadRange reads messages from from on: at least one, and none after through.
 func (v *View) ReadRange(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
-	bodies, err := v.bodies(from, through, maxBytes)
+	bodies, err := v.readBodies(from, through, maxBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +143,7 @@ func (v *View) ReadRange(from, through ident.Position, maxBytes int) ([]*state.M
 	return messages, nil
 }
 
-func (v *View) bodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
+func (v *View) readBodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
 	if from == 0 || through > v.Head {
 		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.Head)
 	}

@@ -16,11 +16,11 @@ import (
 // chunkSlots bounds what a reader decodes to find one position.
 const chunkSlots = 1024
 
-type change struct {
+type pendingList struct {
 	newest schema.Newest
 	slots  []schema.Slot
 	// levels are the other lists that get the topic's messages.
-	levels []*change
+	levels []*pendingList
 }
 
 // Table is not safe for concurrent use.
@@ -31,17 +31,17 @@ type Table struct {
 	db *kv.DB
 	// hasLevels means that messages are added to the lists of their levels too.
 	hasLevels bool
-	active    map[string]*change
+	active    map[string]*pendingList
 	// levels finds the lists of levels in active faster than their names would.
-	levels map[schema.Level]*change
+	levels map[schema.Level]*pendingList
 	// previous is the last flush. It stays after it is on disk, as a cache.
-	previous map[string]*change
+	previous map[string]*pendingList
 	bytes    int
 }
 
 // New returns a table over db.
 func New(db *kv.DB) *Table {
-	return &Table{db: db, active: map[string]*change{}, levels: map[schema.Level]*change{}}
+	return &Table{db: db, active: map[string]*pendingList{}, levels: map[schema.Level]*pendingList{}}
 }
 
 // IndexLevels has the lists of levels kept from now on. If they never were, they begin at next.
@@ -76,7 +76,7 @@ func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool,
 		if err != nil {
 			return false, 0, err
 		}
-		c = t.begin(topic)
+		c = t.newList(topic)
 		c.newest = newest
 	}
 	c.newest = c.newest.Live(r)
@@ -101,26 +101,26 @@ func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool,
 	return late, previous, nil
 }
 
-func (t *Table) begin(topic string) *change {
-	c := new(change)
+func (t *Table) newList(topic string) *pendingList {
+	c := new(pendingList)
 	t.active[topic] = c
 	t.bytes += 104 + len(topic)
 	return c
 }
 
-func (t *Table) levelsOf(topic string) []*change {
+func (t *Table) levelsOf(topic string) []*pendingList {
 	const usual = 6
-	levels := append(make([]*change, 0, usual), t.level(schema.LaneLevel(state.TopicLane(topic))))
+	levels := append(make([]*pendingList, 0, usual), t.level(schema.LaneLevel(state.TopicLane(topic))))
 	for level := range schema.Levels(topic) {
 		levels = append(levels, t.level(level))
 	}
 	return levels
 }
 
-func (t *Table) level(level schema.Level) *change {
+func (t *Table) level(level schema.Level) *pendingList {
 	c := t.levels[level]
 	if c == nil {
-		c = t.begin(level.Topic())
+		c = t.newList(level.Topic())
 		t.levels[level] = c
 	}
 	return c
@@ -133,7 +133,7 @@ func (t *Table) Unflushed() int { return t.bytes }
 // the table's use. What the last Freeze returned must be on disk.
 func (t *Table) Freeze() func(set func(key, value []byte)) {
 	frozen := t.active
-	t.previous, t.active, t.bytes = frozen, map[string]*change{}, 0
+	t.previous, t.active, t.bytes = frozen, map[string]*pendingList{}, 0
 	clear(t.levels)
 	return func(set func(key, value []byte)) {
 		for topic, c := range frozen {
@@ -158,7 +158,7 @@ type Index struct {
 // Index returns the topic's index, to be read with a view of the same moment.
 func (t *Table) Index(topic string) Index {
 	index := Index{topic: topic}
-	for i, changes := range [...]map[string]*change{t.previous, t.active} {
+	for i, changes := range [...]map[string]*pendingList{t.previous, t.active} {
 		if c := changes[topic]; c != nil {
 			index.recent[i], index.newest = c.slots, c.newest.Position
 		}

@@ -24,21 +24,21 @@ func (r Range) size() int {
 // Cache is for one table. Its zero value is empty, and it is safe for concurrent use.
 type Cache struct {
 	mu      sync.Mutex
-	filters topic.Index[*ranges]
+	filters topic.Index[*filterRanges]
 	bytes   int
 	// added is the position of the last message that added a name.
 	added ident.Position
 }
 
-// ranges are those of one filter, in order and apart from each other.
-type ranges struct {
+// filterRanges are those of one filter, in order and apart from each other.
+type filterRanges struct {
 	list []Range
 	// added is at or after the last position that added a matching name.
 	added ident.Position
 }
 
 // find returns the first range that does not end before name, and whether it holds name.
-func (rs *ranges) find(name string) (i int, holds bool) {
+func (rs *filterRanges) find(name string) (i int, holds bool) {
 	i = sort.Search(len(rs.list), func(i int) bool { return rs.list[i].Through >= name })
 	return i, i < len(rs.list) && rs.list[i].After < name
 }
@@ -48,7 +48,7 @@ func (c *Cache) Add(name string, at ident.Position) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.added = at
-	c.filters.Match(name, func(rs *ranges) {
+	c.filters.Match(name, func(rs *filterRanges) {
 		rs.added = at
 		if i, holds := rs.find(name); holds {
 			c.replace(rs, i, i+1)
@@ -74,12 +74,12 @@ func (c *Cache) Record(filter string, r Range, asOf ident.Position) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bytes > limits.UnmatchedBytes {
-		c.filters, c.bytes = topic.Index[*ranges]{}, 0
+		c.filters, c.bytes = topic.Index[*filterRanges]{}, 0
 	}
 	rs, ok := c.filters.Get(filter)
 	if !ok {
 		const levelOverhead = 256
-		rs = &ranges{added: c.added}
+		rs = &filterRanges{added: c.added}
 		c.filters.Set(filter, rs)
 		c.bytes += len(filter) + levelOverhead*topic.Levels(filter)
 	}
@@ -94,7 +94,7 @@ func (c *Cache) Record(filter string, r Range, asOf ident.Position) {
 	c.replace(rs, from, to, r)
 }
 
-func (c *Cache) replace(rs *ranges, from, to int, with ...Range) {
+func (c *Cache) replace(rs *filterRanges, from, to int, with ...Range) {
 	for _, r := range rs.list[from:to] {
 		c.bytes -= r.size()
 	}
