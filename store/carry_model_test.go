@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// owedModel is what has become of the messages that one session or group was owed.
+// owedModel tracks what has become of the messages that one session or group was owed.
 type owedModel struct {
 	owner entry.Owner
 	// born tells one session of a client from the next, and start is where a group began.
@@ -25,7 +25,7 @@ type owedModel struct {
 	slack int
 }
 
-// ownerState is an owner as the store has it.
+// ownerState is a session or group as the store has it.
 type ownerState struct {
 	// owes reports whether the owner was ever owed a message, and awaits whether that is still ahead of it.
 	owes, awaits func(*state.Message) bool

@@ -46,8 +46,8 @@ type replicaPair struct {
 	version, shipped ident.Version
 	// stale are the commands of deposed leaders, which may be committed yet.
 	stale []entry.Command
-	// reading makes clients act when steady next opens the log: after a plan has heard
-	// the owners, and before it settles with them.
+	// reading makes clients act when steady next opens the log: after a plan has listed the owners, and before it decides
+	// what each of them keeps.
 	reading atomic.Bool
 }
 

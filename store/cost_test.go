@@ -98,7 +98,7 @@ func TestHistoryPagesIgnoreWhatArrivesBetweenThem(t *testing.T) {
 	check(t, err)
 	same(t, "more after one page", true, page.Next.Pending)
 	f.ship(a1, put("t", "oldest", 1), put("t", "late but ahead of the reader", 1<<59), put("t", "newer", 1<<61))
-	f.move() // the point is good on any node
+	f.move() // The token is valid on any node.
 	sameMessages(t, "history", want, append(messagesOf(page), f.historyFrom("t", page.Next)...))
 }
 

@@ -1,17 +1,19 @@
-// Package store is BraidMQ's replicated state: the cluster log, each topic's
-// record and refs, the origins and the sessions. It knows neither Raft nor MQTT
-// packets. It serves the other packages of this module, and speaks in their
-// internal types; programs embed package node.
+// Package store is BraidMQ's replicated state: the cluster log, each topic's record and refs, the origins and the
+// sessions. It knows neither Raft nor MQTT packets. It serves the other packages of this module, in their internal
+// types; programs embed package node instead.
 //
-// Its user must
+// Message bytes are stored once, in checksummed segment files (internal/seglog). Everything else is in Pebble
+// (internal/kv), in the tables of internal/schema. The Raft log is the write-ahead log of both: changes gather in
+// memory, and a flush makes them durable every 5 s or 16 MiB. A crash takes the store back to its last flush, and
+// since apply is deterministic, the same commits then give the same state again. So the store's user must
 //
 //  1. call Apply for each commit in order, from one goroutine,
 //  2. keep every commit that it has applied until a later Flush has returned, and
 //  3. after Open, apply again the commits above Head.
 //
-// The store has no write-ahead log of its own. A crash takes it back to its last
-// flush, and since apply is deterministic, those commits give the same state again.
+// A write that finds the disk full waits for space. Any other failed write, and any failed sync, stops the store for
+// good. Trouble reports both, and damage.
 //
-// A write that finds the disk full waits for space. Any other failed write, and any
-// failed sync, stops the store for good. Trouble tells of both, and of damage.
+// Start with Store, which lists the parts, and then read Apply in engine.go. The rules that it applies are in
+// internal/rules, and the queries are in internal/query.
 package store

@@ -19,7 +19,7 @@ func servedBy(node string, through ident.Version) token.Served {
 	return token.Served{Site: ident.SiteOf(node), Through: through}
 }
 
-// hadFromA is the model of Sites.Served.
+// hadFromA is the model of SiteLookup.Served.
 func hadFromA(m *state.Message, through ident.Version) bool {
 	return (m.Stamp.Origin == a1.Incarnation || m.Stamp.Origin == a2.Incarnation) && m.Stamp.Version <= through && !m.AwaitsQuorum
 }

@@ -10,8 +10,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Apply spares itself the dealing while a group has a member for every lane. It must
-// take it up again in time.
+// Apply skips assigning lanes while a group has a member for every lane. It must start again in time.
 func TestGroupWithMoreMembersThanLanesKeepsEveryLaneServed(t *testing.T) {
 	const pattern, members = "$share/g/t", ruleset.Lanes + 10
 	f, seq := fresh(t), ident.Seq(0)

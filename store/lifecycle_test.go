@@ -26,11 +26,11 @@ type lifecycle struct {
 	store atomic.Pointer[store.Store]
 	// promised is how far the store has said that it is durable.
 	promised atomic.Uint64
-	// again is asked about an error that leaves the store as it was.
+	// again decides whether to retry after an error that leaves the store as it was.
 	again func(error) bool
 }
 
-// expectation is what a life must come to.
+// expectation is the states that a lifecycle must go through.
 type expectation struct {
 	commands []entry.Command
 	digests  []state.Digest
@@ -38,7 +38,7 @@ type expectation struct {
 	snapshot []byte
 }
 
-// A life restarts after restartAt, and goes from installAt to snapshotAt by a snapshot.
+// A lifecycle restarts after restartAt, and goes from installAt to snapshotAt by a snapshot.
 const restartAt, installAt, snapshotAt = 4, 8, 11
 
 func newExpectation(t *testing.T) *expectation {
@@ -158,8 +158,8 @@ func (l *lifecycle) crash(d *faultfs.Frozen, loss faultfs.Loss, when any) crash 
 	return crash{fmt.Sprintf("%v, with what was not synced %s", when, loss), d.PowerLoss(loss, 1), ident.Index(l.promised.Load())}
 }
 
-// recovers checks that a crash left the state after some commit, and that the
-// rest of the workload leads on to the story's end.
+// recovers checks that a crash left the state after some commit, and that the rest of the workload leads to the expected
+// end.
 func (s *expectation) recovers(t *testing.T, c crash) (from ident.Index) {
 	defer func() {
 		if t.Failed() {
@@ -182,7 +182,7 @@ func (s *expectation) recovers(t *testing.T, c crash) (from ident.Index) {
 	return from
 }
 
-// ops lists the changes of a life that nothing disturbs.
+// ops lists the disk operations of a lifecycle without faults.
 func (s *expectation) ops(t *testing.T) (ops []faultfs.Op) {
 	check(t, s.newLifecycle(func(_ *lifecycle, _ *faultfs.Frozen, op faultfs.Op) error {
 		ops = append(ops, op)

@@ -73,7 +73,7 @@ func (j *lateWriter) successors(f *fixture, n int) []*fixture {
 	return nodes
 }
 
-// trimThrough has retention give up the log up to a mark.
+// trimThrough has retention trim the log up to a cut point.
 func (f *fixture) trimThrough(mark entry.CutPoint) {
 	f.commit(entry.Floor{To: mark})
 	check(f.t, f.Sweep(store.SweepTerms{GiveUp: true, Commit: func(c entry.Command) error {

@@ -16,15 +16,15 @@ import (
 )
 
 const (
-	// floorSteps is how many moves of the floor it takes to renew the log. Each costs
-	// the leader a look at every session, and may overtake a replay.
+	// floorSteps is how many moves of the floor it takes to replace the whole log. Each move makes the leader read every
+	// session, and may cut a replay short.
 	floorSteps = 16
-	// maxAgeStep keeps a long retention from being overstayed by hours.
+	// maxAgeStep bounds one move, so that a long retention period is not exceeded by hours.
 	maxAgeStep = 10 * time.Minute
-	// minAge is kept whatever its size, so that a subscriber that keeps up is never behind
-	// the floor for want of having committed its progress.
+	// Messages younger than minAge stay whatever their size. A subscriber that keeps up is thus never below the floor
+	// merely because it has not yet committed its progress.
 	minAge = time.Second
-	// maxSweepDelay is how long a replay from the floor has to get going.
+	// maxSweepDelay bounds the time that a replay from the floor gets to start, before the sweep.
 	maxSweepDelay = 5 * time.Second
 )
 
@@ -36,7 +36,8 @@ const (
 //  3. Each node deletes what is trimmed, in its own time (engine.trim and reclaimer).
 type planner struct{ views query.Store }
 
-// NextFloor is where policy wants the floor at the commit time now, or zero if it may stay.
+// NextFloor returns where policy wants the floor at the commit time now, or zero if the floor may stay. The floor moves
+// only once the log exceeds its age or size by a step, and then as far as the policy asks.
 func (p planner) NextFloor(policy state.Policy, now ident.CommitTime) (entry.CutPoint, error) {
 	return query.Read(p.views, func(v *query.View) (entry.CutPoint, error) {
 		floor, tail := v.Retention.Floor, v.Retention.Tail
@@ -67,7 +68,7 @@ func millis(d time.Duration) ident.CommitTime { return ident.CommitTime(d.Millis
 
 func ageStep(policy state.Policy) time.Duration { return min(policy.Age/floorSteps, maxAgeStep) }
 
-// visitCutPoints visits the places above after at which the log can be cut, its end included.
+// visitCutPoints visits the places above after at which the log can be cut, including its end.
 func visitCutPoints(v *query.View, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	more := true
 	err := schema.ScanMarks(v.Tables, after, func(m entry.CutPoint) bool {
@@ -80,12 +81,13 @@ func visitCutPoints(v *query.View, after entry.CutPoint, visit func(entry.CutPoi
 	return err
 }
 
-// Excess is the position up to which the log must go for its size, or zero.
-// The part that is kept below the floor counts. Like the floor, it moves in steps.
+// Excess returns the position up to which the log must be trimmed to fit its size, or zero if it fits. It counts the part
+// that lossless sweeps have kept below the floor. Like the floor, it moves in steps.
 func (p planner) Excess(policy state.Policy) (ident.Position, error) {
 	return query.Read(p.views, func(v *query.View) (through ident.Position, _ error) {
 		r, size := v.Retention, carry.LogSize(policy, v.Retention.Owed)
-		if kept := r.Tail.Size - r.Trimmed.Size; r.Trimmed == r.Floor || kept-min(kept, policy.Size/floorSteps) <= size {
+		kept := r.Tail.Size - r.Trimmed.Size
+		if r.Trimmed == r.Floor || kept-min(kept, policy.Size/floorSteps) <= size {
 			return 0, nil
 		}
 		err := visitCutPoints(v, r.Trimmed, func(m entry.CutPoint) bool {
@@ -96,36 +98,36 @@ func (p planner) Excess(policy state.Policy) (ident.Position, error) {
 	})
 }
 
-// RoomForOwed is what the history above the floor leaves of the size. A sweep of the Excess may
-// carry over that much, so history that is past its age never costs a message that is owed.
+// RoomForOwed returns how much of the policy's size the history above the floor leaves unused. A sweep of the Excess may
+// carry over that much, so history that is past its age never displaces a message that is owed.
 func RoomForOwed(r state.Retention, policy state.Policy) entry.Size {
 	return policy.Size - min(policy.Size, r.Tail.Size-r.Floor.Size)
 }
 
-// SweepDue is when the part below the floor is to be swept, unless the floor is to move before then.
+// SweepDue returns when to sweep the part below the floor, unless the floor moves before then.
 func SweepDue(r state.Retention, policy state.Policy) ident.CommitTime {
 	return r.Raised + millis(min(ageStep(policy), maxSweepDelay))
 }
 
-// ownersPerView keeps a sweep's reads short, since it commits between them.
+// ownersPerView is how many sessions or groups a sweep reads in one view. It commits between views.
 const ownersPerView = 256
 
-// SweepTerms are the leader's part in a sweep.
+// SweepTerms are what the leader decides about a sweep.
 type SweepTerms struct {
 	Policy state.Policy
-	// Shipped is a version that every member has shipped past.
+	// Shipped is a version that every member has shipped past. The sweep moves the horizon no further than that.
 	Shipped ident.Version
-	// Through, if not zero, ends the sweep at the first mark at or above it.
+	// Through, if not zero, ends the sweep at the first cut point at or above it.
 	Through ident.Position
-	// Lossless keeps in the log what is owed and cannot be carried over, and all that follows it.
-	// The sweep then returns a *BlockedError. Without it, what is beyond the quotas is dropped.
+	// Lossless ends the sweep, with a *BlockedError, before the first message that is owed and cannot be carried over.
+	// Without it, the sweep drops what exceeds the quotas.
 	Lossless bool
-	// Room lifts the quotas for as long as all that is carried over for sessions and groups is less.
+	// Room lifts the quotas while the total carried over for sessions and groups is below it.
 	Room entry.Size
-	// GiveUp counts an unreadable message as lost to all who may have been owed it.
-	// Without it, the sweep fails with a *state.UnreadableError.
+	// GiveUp counts an unreadable message as lost to everyone who may have been owed it. Without it, the sweep fails with
+	// a *state.UnreadableError.
 	GiveUp bool
-	// Commit returns once the command is applied to this store.
+	// Commit commits a command, and returns once this store has applied it.
 	Commit func(entry.Command) error
 }
 
@@ -140,12 +142,11 @@ func (e *BlockedError) Error() string {
 	return fmt.Sprintf("%.200q needs the log above position %d", e.Owner.Name, e.After)
 }
 
-// Sweep works out what is still needed of the next part of the log below the floor, and
-// commits that, and then that the part is gone. It reads beside Apply. If it is cut
-// short, this node or another can begin again.
+// Sweep plans the next part of the log below the floor. It commits which messages are to be carried over, and then that
+// the part is trimmed. It reads beside Apply. If it is interrupted, any leader can begin again.
 func (p planner) Sweep(terms SweepTerms) error {
 	plan, err := query.Read(p.views, func(v *query.View) (*carry.Plan, error) {
-		// The floor may have been the end of the log, and so be missing from the marks.
+		// The floor may have been the end of the log when it was set, and then is not among the stored cut points.
 		r, through := v.Retention, v.Retention.Floor
 		enough := min(r.Trimmed.Position+limits.PlanMessages, cmp.Or(terms.Through, through.Position))
 		var inside []entry.CutPoint
@@ -192,7 +193,8 @@ func (p planner) eachOwner(plan *carry.Plan, session func(carry.Session) error, 
 		})
 		for i := 0; err == nil && i < len(page); i++ {
 			o := &page[i]
-			if o.Held, err = heldPositions(v, entry.Owner{Name: o.Client}, o.CarriedOver); err == nil && plan.NeedsSubscriptions(o) {
+			o.Held, err = heldPositions(v, entry.Owner{Name: o.Client}, o.CarriedOver)
+			if err == nil && plan.NeedsSubscriptions(o) {
 				o.Subscriptions, err = schema.Subscriptions(v.Tables, o.Client)
 			}
 		}
@@ -213,17 +215,17 @@ func (p planner) eachOwner(plan *carry.Plan, session func(carry.Session) error, 
 	})
 }
 
-func heldPositions(v *query.View, owner entry.Owner, c state.CarriedOver) (heldPositions carry.Held, err error) {
+func heldPositions(v *query.View, owner entry.Owner, c state.CarriedOver) (held carry.Held, err error) {
 	if c.Count > 0 {
 		err = schema.ScanHolds(v.Tables, owner, v.Retention.Trimmed.Position, func(h schema.Hold) bool {
-			heldPositions = append(heldPositions, h.Position)
+			held = append(held, h.Position)
 			return true
 		})
 	}
-	return heldPositions, err
+	return held, err
 }
 
-// eachPaged visits what list gives, outside any view, until that is nothing.
+// eachPaged calls list for one page after another, until a page is empty. It visits the items outside any view.
 func eachPaged[T any](views query.Store, visit func(T) error, list func(v *query.View, after *T) ([]T, error)) error {
 	for last := new(T); ; {
 		page, err := query.Read(views, func(v *query.View) ([]T, error) { return list(v, last) })
@@ -236,6 +238,7 @@ func eachPaged[T any](views query.Store, visit func(T) error, list func(v *query
 	}
 }
 
+// readSweptPart passes each message of the plan's span to the plan.
 func (p planner) readSweptPart(plan *carry.Plan, giveUp bool) error {
 	span := plan.Span()
 	for after, through := span.After, span.Through; after < span.Through; {
@@ -246,7 +249,7 @@ func (p planner) readSweptPart(plan *carry.Plan, giveUp bool) error {
 			}
 			run, err := v.ReadRange(after+1, through, limits.PageBytes)
 			if err == nil {
-				isValue, err = findValues(v, run)
+				isValue, err = whichAreValues(v, run)
 			}
 			return run, err
 		})
@@ -254,7 +257,7 @@ func (p planner) readSweptPart(plan *carry.Plan, giveUp bool) error {
 		alone := through == after+1
 		through = span.Through
 		switch {
-		case isUnreadable && giveUp && !alone: // a file that is cut short fails a whole run at its start
+		case isUnreadable && giveUp && !alone: // A truncated file fails a whole run, so read less.
 			through = max(unreadable.Position-1, after+1)
 		case isUnreadable && giveUp:
 			after++
@@ -273,8 +276,8 @@ func (p planner) readSweptPart(plan *carry.Plan, giveUp bool) error {
 	return nil
 }
 
-// findValues tells which messages are their topic's retained value, and not yet carried over as that.
-func findValues(v *query.View, messages []*state.Message) ([]bool, error) {
+// whichAreValues reports for each message whether it is its topic's retained value, and not yet carried over as that.
+func whichAreValues(v *query.View, messages []*state.Message) ([]bool, error) {
 	isValue := make([]bool, len(messages))
 	for i, m := range messages {
 		if m.Retain && !m.Superseded && len(m.Payload) > 0 {

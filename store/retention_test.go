@@ -79,7 +79,7 @@ func TestFloorRisesByAgeInSteps(t *testing.T) {
 func TestFloorRisesBySizeInSteps(t *testing.T) {
 	f, sizes := fresh(t), []entry.Size{0}
 	f.now = 5000
-	for i := range ident.Version(20) { // each is marked for its size alone
+	for i := range ident.Version(20) { // Each gets a cut point for its size alone.
 		f.ship(a1, publish("t", strings.Repeat("x", ruleset.CutPointBytes), i+1))
 		sizes = append(sizes, f.Retention().Tail.Size)
 	}
@@ -137,7 +137,7 @@ func TestSweepHearsOwnersPastOneView(t *testing.T) {
 	same(t, "holds", 2*owners, f.sessionKeys()["holds"])
 }
 
-// damaged has five messages that a sleeper is owed, and a sixth in the next segment.
+// damaged returns a store with five messages that an offline session is owed, and a sixth in the next segment.
 func damaged(t *testing.T, spoil func(segment []byte) []byte) *fixture {
 	f := fresh(t)
 	f.offlineSession("device", "t", "$share/g/t")

@@ -93,7 +93,7 @@ func (f *fixture) checkTables(clients, groups []string) {
 		}
 		for _, sub := range stored(f, schema.Subscriptions, client) {
 			count("subscriptions", true)
-			// One that stays is out of its groups from a cut until it rejoins or subscribes again.
+			// A session that survives a cut-off is out of its groups until it rejoins or subscribes again.
 			if subscribers[sub.Pattern]++; s.Connected && (!s.SurvivesCutOff || slices.Contains(stored(f, schema.Joined, client), sub.Pattern)) {
 				members[sub.Pattern] = append(members[sub.Pattern], s.Epoch)
 			}

@@ -26,7 +26,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/archive"
 )
 
-// aged applies the story so that the store has several tables and segments, and several flushes in Pebble's log.
+// aged applies the workload so that the store has several tables and segments, and several flushes in Pebble's log.
 func (s *expectation) aged(f *fixture, reopen func() *fixture) *fixture {
 	for i, command := range s.commands[:agedAt] {
 		f.commit(command)

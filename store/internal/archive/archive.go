@@ -1,8 +1,8 @@
-// Package archive streams a directory of directories of files. Unlike tar it
-// knows its exact size before the first byte, which Raft's snapshots need.
+// Package archive streams a directory of directories of files: List and Stream on one side, and Extract on the other.
+// Unlike tar, it knows the stream's exact size before the first byte, which Raft's snapshots need.
 //
-// The stream is a length, a JSON list of the files, and then each file's bytes.
-// The list and each file are followed by their CRC-32C.
+// The stream is a 32-bit length, a JSON list of the files, and then each file's bytes. The list and each file are
+// followed by their CRC-32C.
 package archive
 
 import (
@@ -35,9 +35,9 @@ type file struct {
 
 // Archive is the files under a root, each at the length that it had when listed.
 type Archive struct {
-	// Check, if set, is asked before each file is streamed.
+	// Check, if set, is called before each file is streamed. An error from it ends the stream.
 	Check func(dir, name string) error
-	// Sent, if set, is told of each file that the stream is done with.
+	// Sent, if set, is called after each file is streamed.
 	Sent func(dir, name string)
 
 	fs       vfs.FS
@@ -151,7 +151,7 @@ func readManifest(r io.Reader) (files []file, err error) {
 	return files, err
 }
 
-// checkFiles makes sure that each file gets a place of its own under the root.
+// checkFiles makes sure that each file has its own path under the root, and a valid size.
 func checkFiles(files []file) error {
 	seen := map[[2]string]bool{}
 	for _, f := range files {

@@ -7,11 +7,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// FailStop returns the file system for a Pebble in dir, which must exist. Pebble panics when a write to its log or
-// manifest fails, often in a goroutine of its own, so it is never told. A write in dir waits
-// for space, and any other error fails h. From then on every change in dir is dropped and
-// reported as done, which leaves the files as a power loss would. Whoever wants to believe a
-// write must therefore check h.Failure after it.
+// FailStop returns the file system for a Pebble database in dir, which must exist. Pebble panics when a write to its log
+// or manifest fails, often in a goroutine of its own, so this file system hides all write errors from it. A write in dir
+// that finds the disk full waits for space, and any other error fails h. From then on, every change in dir is dropped and
+// reported as done, which leaves the files as a power loss would. So a write counts only if h.Failure is still nil after
+// it.
 func FailStop(fsys vfs.FS, dir string, h *Health) vfs.FS {
 	return &failStopFS{FS: fsys, dir: dir, health: h}
 }
@@ -22,9 +22,10 @@ type failStopFS struct {
 	health *Health
 }
 
-// covers leaves out checkpoints, which can fail without harm.
+// covers reports whether errors on path are hidden. Those of checkpoints are not, since they do no harm.
 func (f *failStopFS) covers(path string) bool { return path == f.dir || f.PathDir(path) == f.dir }
 
+// try makes a change once, unless the store has failed. An error fails the store.
 func (f *failStopFS) try(verb, path string, change func() error) {
 	if f.health.Failure() != nil {
 		return
@@ -37,6 +38,7 @@ func (f *failStopFS) try(verb, path string, change func() error) {
 	}
 }
 
+// retry is try, but waits for space. On a path that is not covered, it simply makes the change.
 func (f *failStopFS) retry(verb, path string, retry func() error) error {
 	if !f.covers(path) {
 		return retry()
@@ -62,7 +64,7 @@ func (f *failStopFS) create(path string, create func() (vfs.File, error)) (vfs.F
 		return err
 	})
 	if created == nil {
-		created, _ = vfs.NewMem().Create("dropped", vfs.WriteCategoryUnspecified) // cannot fail
+		created, _ = vfs.NewMem().Create("dropped", vfs.WriteCategoryUnspecified) // This cannot fail.
 	}
 	return &failStopFile{File: created, fs: f, path: path}, nil
 }
@@ -83,7 +85,7 @@ func (f *failStopFS) Rename(from, to string) error {
 	return f.retry("rename", from, func() error { return f.FS.Rename(from, to) })
 }
 
-// Remove passes its error on: Pebble only logs it, and a file too many does no harm.
+// Remove does return its error: Pebble only logs that, and a file that is left over does no harm.
 func (f *failStopFS) Remove(path string) error {
 	if f.covers(path) && f.health.Failure() != nil {
 		return nil
@@ -91,8 +93,7 @@ func (f *failStopFS) Remove(path string) error {
 	return f.FS.Remove(path)
 }
 
-// checkpointFile is a file of a checkpoint. None outlives the process, and Pebble would panic if the
-// sync of its directory failed.
+// checkpointFile skips syncs. No checkpoint outlives the process, and Pebble would panic if its sync failed.
 type checkpointFile struct{ vfs.File }
 
 func (checkpointFile) Sync() error                { return nil }

@@ -1,4 +1,5 @@
-// Package disk stands between the store and a disk that may be full, failing or damaged.
+// Package disk stands between the store and a disk that may be full, failing or damaged. Start with Health, which records
+// what went wrong. FailStop keeps write errors from Pebble, and Uncached reads past the kernel's cache.
 package disk
 
 import (
@@ -14,7 +15,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// retryEvery is how often a write that waits for space looks for it.
+// retryEvery is how often a write is repeated while the disk is full.
 const retryEvery = 50 * time.Millisecond
 
 // firstError keeps the first error that it is given.
@@ -29,10 +30,10 @@ func (f *firstError) get() error {
 	return nil
 }
 
-// Health is what one store has met on its disk. It is safe for concurrent use, and none of
-// its methods but Retry waits for the disk. The zero value does not wait for space.
+// Health records the errors that one store has had from its disk. It is safe for concurrent use, and only Retry waits for
+// the disk. The zero value does not wait for space.
 type Health struct {
-	// Parent is told of damage too, since it shares files with this store.
+	// Parent, if not nil, belongs to a store that shares files with this one, and is told of damage too.
 	Parent *Health
 
 	damage, failure firstError
@@ -43,11 +44,11 @@ type Health struct {
 	full    error
 }
 
-// WaitForSpace says whether Retry waits, from now on and for those that are waiting.
+// WaitForSpace sets whether Retry waits for space. It also affects the calls that are waiting now.
 func (h *Health) WaitForSpace(wait bool) { h.waits.Store(wait) }
 
-// Retry repeats write for as long as it finds the disk full. It must not be given a sync:
-// a second one may report success for bytes that the first has dropped.
+// Retry repeats write for as long as it finds the disk full. write must not be a sync: a second sync may report success
+// for bytes that the first has dropped.
 func (h *Health) Retry(write func() error) error {
 	err := write()
 	if !fsutil.IsFull(err) {
@@ -75,7 +76,7 @@ func (h *Health) countWaiting(change int, cause error) {
 	}
 }
 
-// Note remembers err if it is damage, and returns it.
+// Note records err if it is damage, and returns err.
 func (h *Health) Note(err error) error {
 	if errors.Is(err, damage.Err) {
 		for ; h != nil; h = h.Parent {
@@ -100,15 +101,15 @@ func (h *Health) Fail(err error) error {
 	return h.Failure()
 }
 
-// Failure is why the store has stopped, or nil.
+// Failure returns why the store has stopped, or nil.
 func (h *Health) Failure() error { return h.failure.get() }
 
-// Trouble is the failure, or else the wait for space, or else the damage, or nil. A failure
-// after damage may only follow from it.
+// Trouble returns the failure, or else the wait for space, or else the damage, or nil. If there is both a failure and
+// damage, it returns the damage, which is the likely cause.
 func (h *Health) Trouble() error {
 	failure := h.Failure()
 	if fsutil.IsFull(failure) {
-		failure = errors.New(failure.Error()) // space would no longer help, so it must not look like a wait
+		failure = errors.New(failure.Error()) // Space would no longer help, so this must not look like a wait.
 	}
 	if failure != nil {
 		return cmp.Or(h.damage.get(), failure)

@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// windowBytes is large enough for Go to put it at the start of a page, as direct reads need.
+	// windowBytes is large enough that Go allocates it on a page boundary, as direct reads require.
 	windowBytes = 256 << 10
 	blockBytes  = 4096
 )
 
-// Uncached returns a file system whose ReadAt goes to the device, and neither uses nor fills
-// the kernel's cache, where the system allows that. It is for reading files from start to
-// end. It calls before ahead of each read, and fails with its error.
+// Uncached returns a file system whose ReadAt goes to the device, and neither uses nor fills the kernel's cache, where
+// the system allows that. It suits reading files from start to end. It calls before ahead of each read of the device, and
+// fails if before does.
 func Uncached(fsys vfs.FS, before func() error) vfs.FS { return uncached{fsys, before} }
 
 type uncached struct {
@@ -35,7 +35,7 @@ func (u uncached) Open(path string, options ...vfs.OpenOption) (vfs.File, error)
 	return &windowedFile{File: f, before: u.before, window: make([]byte, 0, windowBytes)}, nil
 }
 
-// windowedFile reads in whole blocks.
+// windowedFile serves ReadAt from a window that it fills by aligned reads.
 type windowedFile struct {
 	vfs.File
 	before func() error
@@ -70,7 +70,7 @@ func (w *windowedFile) move(at int64) error {
 	switch {
 	case w.holds(at):
 		return nil
-	case err == nil, errors.Is(err, syscall.EINVAL) && n > 0: // Go reads on from the file's end
+	case err == nil, errors.Is(err, syscall.EINVAL) && n > 0: // After a short read, Go tries an unaligned one at the file's end.
 		return io.EOF
 	}
 	return err

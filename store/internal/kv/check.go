@@ -22,8 +22,8 @@ import (
 
 const tableExt = ".sst"
 
-// Inspect checks, without changing it, that the closed database in dir has all its flushes
-// and each table at its size, and then lets use read it. CheckFile does the rest.
+// Inspect checks that the closed database in dir has all its flushes and that each table has the right size, and then
+// lets use read it. It changes nothing. CheckFile checks the contents of the tables.
 func Inspect(fsys vfs.FS, dir string, use func(Reader) error) error {
 	names, err := fsys.List(dir)
 	if err != nil {
@@ -45,7 +45,7 @@ func Inspect(fsys vfs.FS, dir string, use func(Reader) error) error {
 	return errors.Join(err, db.Close())
 }
 
-// suspectFiles stands for the file where Pebble does not say which it was.
+// suspectFiles names the files that may be damaged, for an error in which Pebble names none.
 func suspectFiles(dir string, names []string) string {
 	names = slices.DeleteFunc(slices.Sorted(slices.Values(names)), func(name string) bool {
 		return !strings.HasPrefix(name, "MANIFEST") && !strings.HasPrefix(name, "OPTIONS") && !strings.HasSuffix(name, ".log")
@@ -53,8 +53,7 @@ func suspectFiles(dir string, names []string) string {
 	return fmt.Sprintf("%s (%s)", dir, strings.Join(append(names, "or a file that is missing"), ", "))
 }
 
-// CheckFile reads every block of a table against its checksum. It passes other files, which
-// Inspect reads.
+// CheckFile verifies the checksum of every block of a table. It ignores other files, which Inspect reads.
 func CheckFile(ctx context.Context, fsys vfs.FS, path string) error {
 	if !strings.HasSuffix(path, tableExt) {
 		return nil
@@ -73,7 +72,7 @@ func CheckFile(ctx context.Context, fsys vfs.FS, path string) error {
 	if err == nil {
 		err = errors.Join(table.ValidateBlockChecksums(), table.Close())
 	} else {
-		_ = readable.Close() // nothing was written
+		_ = readable.Close() // Nothing was written.
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -81,8 +80,8 @@ func CheckFile(ctx context.Context, fsys vfs.FS, path string) error {
 	return asDamage(path, err)
 }
 
-// asDamage takes any error of a check for damage unless the system reported it: Pebble marks
-// only some of what it cannot parse.
+// asDamage marks an error of a check as damage, since Pebble marks only some of what it cannot parse. It leaves alone the
+// errors of the operating system, other than a missing file.
 func asDamage(path string, err error) error {
 	if _, system := errors.AsType[syscall.Errno](err); err == nil || system && !fsutil.IsMissing(err) {
 		return err
@@ -101,18 +100,17 @@ func readError(dir string, err error) error {
 	return err
 }
 
-// Pebble takes damage in its manifest or its log for the end that a crash left, and a missing
-// log for none. It then opens without some flushes, which need not be the last. So flushes
-// are numbered:
+// flushNumber counts flushes. Pebble mistakes damage in its manifest or log for the torn end that a crash leaves,
+// and a missing log for an empty one. It then opens without some flushes, not always the last ones. To detect that:
 //
-//   - Each sets the key of its number and deletes that of the one before, and the first also
-//     sets key 0. If any is missing from the start or the middle, other keys remain than 0 and one more.
-//   - Once one is durable, an empty file is named after it. That shows a missing end. The name
-//     is not synced, since an older one, or none, only claims less.
+//   - Each flush sets the key of its number and deletes that of the flush before, and the first also sets key 0. So
+//     unless an earlier flush is missing, exactly key 0 and the last flush's key remain.
+//   - Once a flush is durable, an empty file is named after it, which shows when the last flushes are missing. The
+//     name is not synced, since an older name, or none, only claims less.
 type flushNumber uint64
 
 const (
-	// flushKeys is above every key of the DB's user.
+	// flushKeys is the prefix of the flushes' keys. It sorts after every other key.
 	flushKeys       = "\xff\xff\xff\xff"
 	flushFilePrefix = "flushed."
 )
@@ -123,6 +121,7 @@ func (n flushNumber) file(fsys vfs.FS, dir string) string {
 	return fsys.PathJoin(dir, flushFilePrefix+strconv.FormatUint(uint64(n), 10))
 }
 
+// record writes the keys that number a flush.
 func (n flushNumber) record(set func(key, value []byte)) {
 	if n == 1 {
 		set(flushNumber(0).key(), []byte{1})
@@ -141,7 +140,7 @@ func checkFlushes(db *pebble.DB, dir string, names []string) (flushNumber, error
 	return last, asDamage(suspectFiles(dir, names), err)
 }
 
-// lastFlush fails unless db has every flush up to its last.
+// lastFlush returns the number of db's last flush, and fails if an earlier one is missing.
 func lastFlush(db *pebble.DB) (flushNumber, error) {
 	keys, err := db.NewIter(&pebble.IterOptions{LowerBound: []byte(flushKeys)})
 	if err != nil {
@@ -160,7 +159,7 @@ func lastFlush(db *pebble.DB) (flushNumber, error) {
 	return found[1], nil
 }
 
-// flushFiles lists, in order, the flushes that files in a directory are named after.
+// flushFiles returns the flush numbers that files among names are named after.
 func flushFiles(names []string) (flushes []flushNumber) {
 	for _, name := range names {
 		number, hasPrefix := strings.CutPrefix(name, flushFilePrefix)
@@ -179,7 +178,7 @@ func createFlushFile(fsys vfs.FS, dir string, n flushNumber) error {
 	return f.Close()
 }
 
-// resetFlushFile leaves one witness, for Commit to rename.
+// resetFlushFile leaves only the file that is named after the last flush, which Commit then renames.
 func (db *DB) resetFlushFile(old []flushNumber) error {
 	var err error
 	if !slices.Contains(old, db.flushes) {

@@ -88,7 +88,7 @@ func keeps(t *testing.T, fsys vfs.FS, promised int64, when string) {
 	}
 }
 
-// Without the fuse, most of these errors are a panic in Pebble.
+// Without disk.FailStop, most of these errors are a panic in Pebble.
 func TestErrorOrPowerLossAtAnyChangeKeepsEveryCommit(t *testing.T) {
 	t.Parallel()
 	for number, reached := 1, true; reached; number++ {
@@ -148,8 +148,8 @@ func TestFullDiskAtAnyChangeOnlyDelays(t *testing.T) {
 	}
 }
 
-// Pebble by itself opens with later commits and without earlier ones, if its manifest is cut
-// or a log is gone. A power loss may have taken the witness, so that must not be what finds it.
+// Pebble by itself opens with later commits and without earlier ones, if its manifest is truncated or a log is missing. A
+// power loss may have taken the file "flushed.N", so the check must not depend on it.
 func TestDamagedManifestOrLogLeavesNoHole(t *testing.T) {
 	t.Parallel()
 	sound := vfs.NewCrashableMem()

@@ -1,6 +1,6 @@
-// Package kv is Pebble behind two layers of memory. Writes gather in the active
-// layer. A flush freezes that layer and commits it as one Pebble batch while
-// writes go on, so what is on disk is always the state between two commits.
+// Package kv is Pebble behind two layers of memory. Writes gather in the active layer. A flush freezes that layer and
+// commits it as one Pebble batch while writes go on, so what is on disk is always the state between two commits. Start
+// with DB; reader.go merges the layers with Pebble, and check.go finds damage.
 //
 // Keys must not start with four 0xff bytes. A DB is not safe for concurrent use, except where a method says so.
 package kv
@@ -29,7 +29,7 @@ import (
 
 type item struct {
 	key   string
-	value []byte // nil deletes the key
+	value []byte // nil marks the key as deleted.
 }
 
 type layer = btree.BTreeG[item]
@@ -46,20 +46,20 @@ type DB struct {
 	write  *pebble.WriteOptions
 	fs     vfs.FS
 	health *disk.Health
-	// flushes counts those that were committed.
+	// flushes is the number of the last flush that was committed.
 	flushes flushNumber
-	// damage is the first damaged file that a read or a compaction has met.
+	// damage is the first damage that a read or a compaction has found.
 	damage atomic.Pointer[error]
 }
 
-// Open opens or creates the database in dir. Its writes wait for space as health says, and
-// any other error in one fails health. One that exists should pass Inspect first, since
-// Pebble deletes the tables that a damaged manifest no longer lists.
+// Open opens or creates the database in dir. Its writes wait for space if health allows that, and any other write error
+// fails health. An existing database should pass Inspect first, because Pebble deletes the tables that a damaged manifest
+// no longer lists.
 func Open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health) (*DB, error) {
 	return open(fsys, dir, log, health, pebble.Sync)
 }
 
-// OpenScratch is Open without a write-ahead log.
+// OpenScratch is Open without a write-ahead log, for a database that need not survive a crash.
 func OpenScratch(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health) (*DB, error) {
 	return open(fsys, dir, log, health, pebble.NoSync)
 }
@@ -67,16 +67,16 @@ func OpenScratch(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health)
 func newOptions(fsys vfs.FS, log *slog.Logger, onError func(error)) *pebble.Options {
 	options := &pebble.Options{
 		FS: fsys,
-		// Pebble takes its memtables out of the cache: one that fills, one that is being
-		// written out and a spare. What they would leave does not even hold the filters.
+		// Pebble charges its memtables to the cache: one that fills, one that is being written out, and a spare. Without
+		// this allowance, the cache could not even hold the Bloom filters.
 		CacheSize:    limits.BlockCacheBytes + 3*limits.MemTableBytes,
 		MemTableSize: limits.MemTableBytes,
-		// Named, so that upgrading Pebble does not change the stored format unasked. This is
-		// the first with a checksum in a table's footer.
+		// The format is named so that an upgrade of Pebble does not change it. This one is the first with a checksum in a
+		// table's footer.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		Logger:             pebbleLogger{log},
 		EventListener: &pebble.EventListener{
-			// Left to itself, Pebble panics in whichever goroutine happened to be reading.
+			// By default Pebble panics, in whichever goroutine happened to be reading.
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { onError(damage.In(info.Path, info.Details)) },
 			BackgroundError: onError,
 		},
@@ -117,8 +117,8 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 	return db, nil
 }
 
-// startManifest is for a Pebble that had no log to replay. It has then begun no manifest
-// besides those in old, and until it does would put an empty one in a checkpoint.
+// startManifest makes Pebble start a new manifest if it still uses one of the old files, as it does when it had no log to
+// replay. Until it has a new one, it would put an empty manifest into a checkpoint.
 func (db *DB) startManifest(old []string) error {
 	found, err := pebble.Peek(db.dir, db.fs)
 	if err == nil && slices.Contains(old, db.fs.PathBase(found.ManifestFilename)) {
@@ -127,10 +127,10 @@ func (db *DB) startManifest(old []string) error {
 	return err
 }
 
-// onPebbleError is told what Pebble runs into by itself.
+// onPebbleError handles the errors that Pebble reports by callback. It records damage, and logs anything else.
 func (db *DB) onPebbleError(err error, log *slog.Logger) {
 	if db.health.Failure() != nil {
-		return // it has read what the fuse dropped
+		return // Pebble has probably read a file whose writes disk.FailStop has dropped.
 	}
 	if !errors.Is(err, damage.Err) {
 		err = readError(db.dir, err)
@@ -142,10 +142,10 @@ func (db *DB) onPebbleError(err error, log *slog.Logger) {
 	}
 }
 
-// Close drops unflushed writes.
+// Close closes the database, and drops the writes that are not flushed.
 func (db *DB) Close() error { return db.pebble.Close() }
 
-// Set keeps value, which must not be empty or be changed afterwards.
+// Set writes a key. It keeps value, which must not be empty or be changed afterwards.
 func (db *DB) Set(key, value []byte) {
 	const overhead = 64
 	if old, replaced := db.active.ReplaceOrInsert(item{string(key), value}); replaced {
@@ -155,8 +155,8 @@ func (db *DB) Set(key, value []byte) {
 	}
 }
 
-// SetTransient is Set, or Delete if value is nil, but does not count in Unflushed. The caller
-// bounds these writes, and uses no other method to write their keys.
+// SetTransient is Set, or Delete if value is nil, but does not count in Unflushed. The caller must bound these writes,
+// and write their keys by no other method.
 func (db *DB) SetTransient(key, value []byte) { db.active.ReplaceOrInsert(item{string(key), value}) }
 
 // Delete removes key.
@@ -171,11 +171,11 @@ func (db *DB) Freeze() *Flush {
 	return &Flush{layer: db.frozen, db: db}
 }
 
-// Thaw drops the frozen layer, once it is committed.
+// Thaw ends a flush that has been committed, and drops its frozen layer.
 func (db *DB) Thaw() { db.frozen = newLayer() }
 
-// CompactPrefix frees the space of the deleted keys that start with a byte. It is safe to call beside
-// any other method but Close.
+// CompactPrefix frees the space of the deleted keys whose first byte is first. It is safe to call beside any other method
+// but Close.
 func (db *DB) CompactPrefix(ctx context.Context, first byte) error {
 	return db.pebble.Compact(ctx, []byte{first}, []byte{first + 1}, false)
 }
@@ -183,7 +183,7 @@ func (db *DB) CompactPrefix(ctx context.Context, first byte) error {
 // Checkpoint makes dir a copy of the flushed state, from hard links. It is safe to call
 // beside any other method but Close and Commit. It does not wait for space.
 func (db *DB) Checkpoint(dir string) error {
-	// The copy gets new markers, so it would not show that these are gone.
+	// Pebble writes new marker files into the copy, which would hide that the originals are missing.
 	found, err := pebble.Peek(db.dir, db.fs)
 	if err == nil && (!found.Exists || found.FormatMajorVersion != db.pebble.FormatMajorVersion()) {
 		err = errors.New("a marker file is missing")
@@ -194,7 +194,7 @@ func (db *DB) Checkpoint(dir string) error {
 	if link, ok := errors.AsType[*os.LinkError](err); ok && fsutil.IsMissing(err) {
 		err = damage.In(link.Old, link.Err)
 	} else if err != nil {
-		names, _ := db.fs.List(db.dir) // only for the message
+		names, _ := db.fs.List(db.dir) // The names only go into the error's text.
 		err = asDamage(suspectFiles(db.dir, names), err)
 	} else {
 		err = createFlushFile(db.fs, dir, db.flushes)
@@ -208,9 +208,8 @@ type Flush struct {
 	db    *DB
 }
 
-// Commit durably writes the layer and then whatever more sets, all or nothing.
-// It runs beside the DB's reads and writes. It fails once damage has been seen,
-// because Pebble cannot compact past that and would in the end stall for good.
+// Commit durably writes the layer and then whatever more sets, all or nothing. It runs beside the DB's reads and writes.
+// It fails once damage has been found, because Pebble cannot compact past that and would stall for good.
 func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 	db := f.db
 	if damage := db.damage.Load(); damage != nil {
@@ -246,8 +245,8 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 	return cmp.Or(db.health.Failure(), errors.Join(err, batch.Close()))
 }
 
-// batchSize has room for the layer and a little more. Left to grow, a batch of large values would
-// take up to four times their memory.
+// batchSize returns the size of the layer and a little more. If it had to grow, a batch of large values would take up to
+// four times their memory.
 func (f *Flush) batchSize() int {
 	const perItem = 1 + 2*binary.MaxVarintLen32
 	size := 0
@@ -268,7 +267,7 @@ func (l pebbleLogger) Errorf(format string, args ...any) {
 	l.log.Error("pebble", "detail", fmt.Sprintf(format, args...))
 }
 
-// Fatalf must not return. Behind the fuse, only a broken invariant leads here.
+// Fatalf must not return. Since disk.FailStop hides write errors, only a broken invariant leads here.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
 	panic("pebble: " + fmt.Sprintf(format, args...))
 }

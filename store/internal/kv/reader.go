@@ -20,8 +20,7 @@ type Reader struct {
 	burst *burst
 }
 
-// View is a Reader that later writes do not change. One goroutine may use it
-// beside the DB's own user.
+// View is a Reader that later writes do not change. One goroutine may read it while another uses the DB.
 type View struct{ Reader }
 
 // View returns the present state, without copying it. The caller closes it.
@@ -37,7 +36,7 @@ func (db *DB) Flushed() View {
 
 // Close releases the view.
 func (v View) Close() {
-	_ = v.base.Close() // closing a snapshot cannot fail
+	_ = v.base.Close() // Closing a snapshot cannot fail.
 }
 
 // Get returns the value of key, or nil. The caller must not change it.
@@ -61,8 +60,8 @@ func (r Reader) Get(key []byte) ([]byte, error) {
 	return bytes.Clone(value), closer.Close()
 }
 
-// Scan visits, in order, the keys that start with prefix and are not below from,
-// until visit returns false. Its arguments are valid only during the call.
+// Scan visits, in order, the keys that start with prefix and are not below from, until visit returns false. The arguments
+// of visit are valid only during its call.
 func (r Reader) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
@@ -72,8 +71,8 @@ func (r Reader) Scan(prefix, from []byte, visit func(key, value []byte) bool) er
 	return r.scan(from, prefixEnd(prefix), false, visit)
 }
 
-// ScanBack is Scan in reverse, for the keys below below, which is nil or starts
-// with prefix. The prefix must have an end.
+// ScanBack is Scan in reverse, for the keys less than below, which is nil or starts with prefix. The prefix must have a
+// byte other than 0xff.
 func (r Reader) ScanBack(prefix, below []byte, visit func(key, value []byte) bool) error {
 	if below == nil {
 		below = prefixEnd(prefix)
@@ -81,9 +80,10 @@ func (r Reader) ScanBack(prefix, below []byte, visit func(key, value []byte) boo
 	return r.scan(prefix, below, true, visit)
 }
 
+// scan merges the keys in Pebble with those in memory. Where both have a key, memory wins.
 func (r Reader) scan(from, end []byte, back bool, visit func(key, value []byte) bool) (err error) {
 	if len(from) == 0 {
-		from = nil // under the race detector, Pebble panics on a bound that is empty but not nil
+		from = nil // Under the race detector, Pebble panics on a bound that is empty but not nil.
 	}
 	if end == nil {
 		end = []byte(flushKeys)
@@ -121,7 +121,7 @@ func (r Reader) scan(from, end []byte, back bool, visit func(key, value []byte) 
 	return nil
 }
 
-// layerIterator goes through the layers' keys from from up to end.
+// layerIterator iterates over the keys of both layers in the range [from, end). The first layer's item wins.
 type layerIterator struct {
 	layers    [2]*layer
 	from, end string
@@ -150,7 +150,7 @@ func (w *layerIterator) next() (next item, found bool) {
 	return next, found
 }
 
-// prefixEnd is the lowest key above all that start with prefix, or nil if there is none.
+// prefixEnd returns the lowest key above all that start with prefix, or nil if there is none.
 func prefixEnd(prefix []byte) []byte {
 	for i := len(prefix) - 1; i >= 0; i-- {
 		if prefix[i] != 0xff {
@@ -160,17 +160,16 @@ func prefixEnd(prefix []byte) []byte {
 	return nil
 }
 
-// maxFilteredBytes is the largest last level whose filters are used. They take up to a twelfth of
-// it, and one that has fallen out of the cache costs far more than the block that it saves.
+// maxFilteredBytes is the size of Pebble's last level up to which a burst uses its Bloom filters. They take up to a
+// twelfth of that size, and a filter that is no longer cached costs far more than the block read that it saves.
 const maxFilteredBytes = 8 * limits.BlockCacheBytes
 
-// burst is the iterator that a run of Gets shares. Pebble's own Get opens each table
-// anew, and passes over the filters of its last level, so that every new topic or client
-// would read a block to find nothing.
+// burst holds an iterator that a run of Gets shares. Pebble's own Get opens each table anew and ignores the Bloom filters
+// of the last level, so every new topic or client would cost a block read that finds nothing.
 type burst struct {
 	on   bool
 	iter *pebble.Iterator
-	// filtersFit is set beside the DB's user.
+	// filtersFit is atomic because a flush sets it while the DB is in use.
 	filtersFit atomic.Bool
 }
 
@@ -179,14 +178,14 @@ func (db *DB) updateFilterUse() {
 	db.burst.filtersFit.Store(levels[len(levels)-1].TablesSize <= maxFilteredBytes)
 }
 
-// BeginBurst makes Get cheaper until EndBurst, which must come before the next Thaw or Close.
-// Meanwhile Pebble can delete none of the tables that it has now.
+// BeginBurst makes Get cheaper until EndBurst, which must come before the next Thaw or Close. Meanwhile Pebble cannot
+// delete any of its present tables.
 func (db *DB) BeginBurst() { db.burst.on = true }
 
 // EndBurst reverses BeginBurst.
 func (db *DB) EndBurst() {
 	if db.burst.iter != nil {
-		_ = db.burst.iter.Close() // it repeats the error that Get has returned
+		_ = db.burst.iter.Close() // Get has already returned any error.
 	}
 	db.burst.on, db.burst.iter = false, nil
 }
@@ -197,7 +196,7 @@ func (b *burst) get(base pebble.Reader, key []byte) (_ []byte, err error) {
 			return nil, err
 		}
 	}
-	if !b.iter.SeekPrefixGE(key) { // a key's prefix is all of it
+	if !b.iter.SeekPrefixGE(key) { // With Pebble's default comparer, the prefix is the whole key.
 		return nil, b.iter.Error()
 	}
 	value, err := b.iter.ValueAndErr()

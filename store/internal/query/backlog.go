@@ -14,17 +14,16 @@ import (
 )
 
 const (
-	// messagesPerLookup is how many messages a scan of the log passes in the time that it takes to look up one filter.
+	// Looking up one filter takes as long as scanning messagesPerLookup messages, or bytesPerLookup bytes, of the log.
 	messagesPerLookup = 8
-	// bytesPerLookup is how many bytes it passes in that time.
-	bytesPerLookup = 16 * limits.KiB
-	// fewLanes is the most for which it is cheaper to look up each than to read those of the other members too.
+	bytesPerLookup    = 16 * limits.KiB
+	// fewLanes is the most lanes for which looking up each is cheaper than also reading other members' messages.
 	fewLanes = 16
 )
 
-// Backlog returns the first page of the messages that match any of filters, above after and not
-// above through. Its cost follows what matches, and not what else is in the log. A page may be
-// empty, but always gets further. It fails with state.ErrPruned if after is below the start of the log.
+// Backlog returns the first page of the messages that match any of filters, above after and up to through. Its cost
+// follows what matches, and not what else is in the log. A page may be empty, but its Through always advances. Backlog
+// fails with state.ErrPruned if after is below the start of the log.
 func (r Reader) Backlog(filters []string, after, through ident.Position) (state.LogPage, error) {
 	if len(filters) == 0 || after >= through {
 		return state.LogPage{Through: through}, nil
@@ -35,7 +34,7 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 		r.Turn.Yield()
 	}
 	if len(filters) > filtersPerView {
-		// Looking up so many takes as long as reading some of the log, which may well fill the page.
+		// First scan the log for as long as the lookups would take, since that may well fill the page.
 		end, err := Read(r.Store, func(v *View) (ident.Position, error) {
 			if err := v.CheckRange(after, through); err != nil {
 				return 0, err
@@ -55,13 +54,13 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 	if err := r.findCandidates(&found, filters, r.Turn.Yield); err != nil {
 		return state.LogPage{}, err
 	}
-	if found.steps >= searchSteps { // Such a search is too dear to do again for a short page.
+	if found.steps >= searchSteps { // The search cost too much to repeat after a short page.
 		return r.readMatching(&wanted, &found, time.Time{})
 	}
 	return r.readMatching(&wanted, &found, r.deadline(filters))
 }
 
-// scanLog reads every message until the matches fill a page.
+// scanLog reads every message, without the index, until the matches fill a page.
 func (r Reader) scanLog(wanted *topic.Index[struct{}], after, through ident.Position) (state.LogPage, error) {
 	page := state.LogPage{Through: after}
 	for space := newPageSpace(); page.Through < through && !space.isFull(); r.Turn.Yield() {
@@ -103,8 +102,8 @@ func (r Reader) readMatching(wanted *topic.Index[struct{}], found *search, deadl
 	return page, err
 }
 
-// Carried returns the first page of what is carried over for owner, above after and not
-// above through. It ends where the log starts, at the latest.
+// Carried returns the first page of the messages that are carried over for owner, above after and up to through. The page
+// ends no later than where the log starts.
 func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state.LogPage, error) {
 	return Read(r.Store, func(v *View) (state.LogPage, error) {
 		through = max(after, min(through, v.Retention.Trimmed.Position))
@@ -134,9 +133,9 @@ func (r Reader) Messages(positions []ident.Position) ([]*state.Message, error) {
 	return Read(r.Store, func(v *View) ([]*state.Message, error) { return v.readMessages(positions, limits.PageBytes) })
 }
 
-// PayloadPart reads on in the payload at p, of which left bytes remain.
-// It returns a page at most, unchecked, since a record's checksum covers only the whole. Of a
-// Message that has been carried over it returns all that is left, since that can only be read whole.
+// PayloadPart returns the next part of the payload at p, of which left bytes remain. From the log it returns at most a
+// page, and unchecked, since the checksum covers only the whole message. If the message has been carried over, it can
+// only be read whole, and PayloadPart returns all that remains.
 func (r Reader) PayloadPart(p ident.Position, left int) ([]byte, error) {
 	return Read(r.Store, func(v *View) ([]byte, error) {
 		if p > v.Retention.Trimmed.Position {

@@ -15,22 +15,21 @@ import (
 )
 
 const (
-	// fewLate is how many late messages are read for their versions, instead of being
-	// looked for among all the refs of their topic.
+	// fewLate is the most late messages that are read to learn their versions. With more, the refs are scanned.
 	fewLate = 32
-	// longRun is how many late slots are too many to pass over again for every page.
+	// longRun is the length from which a run of late slots costs too much to skip again for every page.
 	longRun = 4 * limits.PageMessages
 )
 
-// history is one topic in version order. Messages that were not late are in that
-// order already, so it is the topic's index merged with its refs.
+// history reads one topic in version order. Messages that were not late are in that order already, so it merges those of
+// the topic's index with the topic's refs.
 type history struct {
 	*View
 	index    topics.Index
 	skipLate bool
 }
 
-// readPage reads on from t, and reports whether it came to the end. Otherwise it reads at least one.
+// readPage reads the messages after the token t, and reports whether it came to the end. If not, it returns at least one.
 func (h history) readPage(t token.Token, slots indexPage, space *pageSpace) (messages []*state.Message, done bool, _ error) {
 	inOrder, err := h.readMessages(slots.inOrder, space.bytes)
 	if err != nil {
@@ -61,18 +60,20 @@ func (h history) readPage(t token.Token, slots indexPage, space *pageSpace) (mes
 	return messages, !more && len(inOrder)+len(late) == 0, nil
 }
 
-// indexPage is the front of a topic's index.
+// indexPage is the next part of a topic's index.
 type indexPage struct {
+	// inOrder are the positions of the messages that were not late.
 	inOrder []ident.Position
-	// truncated means that more may follow inOrder.
+	// truncated means that more of them may follow.
 	truncated bool
-	// late are all the late ones, unless the index is cut or they are many.
+	// late are the positions of the late messages. They are incomplete if truncated or manyLate is set.
 	late     []ident.Position
 	manyLate bool
-	// lateUntil is the end of a long run of late ones that comes first, or zero.
+	// lateUntil, if not zero, is the end of a long run of late messages at the start of this part.
 	lateUntil ident.Position
 }
 
+// readIndex reads the index from t on, until it has limit messages that were not late.
 func (h history) readIndex(t token.Token, limit int) (s indexPage, err error) {
 	newest, err := h.index.Newest(h.Tables)
 	if err != nil {
@@ -104,7 +105,7 @@ func (h history) readIndex(t token.Token, limit int) (s indexPage, err error) {
 	return s, err
 }
 
-// lateRefs lists up to limit late messages that t has yet to cover, in version order.
+// lateRefs lists, in version order, up to limit late messages that t does not cover and that are older than before.
 func (h history) lateRefs(t token.Token, s indexPage, before *state.Ref, limit int) (refs []state.Ref, err error) {
 	isOnPage := func(ref state.Ref) bool { return before == nil || ref.Compare(*before) < 0 }
 	switch {
@@ -123,7 +124,7 @@ func (h history) lateRefs(t token.Token, s indexPage, before *state.Ref, limit i
 	return refs, err
 }
 
-// sortedRefs reads messages to put them in version order.
+// sortedRefs reads the messages at positions, and returns their refs in version order.
 func (h history) sortedRefs(positions []ident.Position) (refs []state.Ref, _ error) {
 	for _, p := range positions {
 		m, err := h.Message(p)
@@ -136,8 +137,8 @@ func (h history) sortedRefs(positions []ident.Position) (refs []state.Ref, _ err
 	return refs, nil
 }
 
-// startOfNewest finds where the newest t.Last messages start: above a position, and among
-// the late ones above a key. It works back from the end, and reads few of them.
+// startOfNewest finds where the topic's newest t.Last messages start: they are above the position after, and the late
+// ones among them are also newer than key. It works back from the end, and reads few messages.
 func (h history) startOfNewest(t token.Token) (after ident.Position, key token.Key, _ error) {
 	n := int(t.Last)
 	inOrder, err := h.newestInOrder(t)
@@ -184,15 +185,15 @@ func (h history) newestInOrder(t token.Token) (inOrder []ident.Position, _ error
 	return inOrder, err
 }
 
-// newestLate lists the late messages that may be among the newest t.Last, newest
-// first. If it leaves out any that t selects, it ends with one that is too old.
+// newestLate lists the late messages that may be among the newest t.Last, newest first. If it leaves out any in t's
+// range, the list ends with one that is too old to be among them.
 func (h history) newestLate(t token.Token, inOrder []ident.Position) (late []state.Ref, _ error) {
 	n := int(t.Last)
 	if h.skipLate {
 		return nil, nil
 	}
 	if len(inOrder) < n {
-		// Nothing would then stop a walk through all the refs from before t.After.
+		// With too few messages in order, the scan below would go through all the refs. So try the index first.
 		s, err := h.readIndex(t, n)
 		if err != nil {
 			return nil, err

@@ -15,12 +15,15 @@ import (
 	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
-// Rejudge corrects the verdicts on messages for a reader that an island has served. The log
-// CheckRange the majority's writes before the island's, but that reader has had them the other way
-// round: for it, one that the island has outranked is late, and as a value superseded.
+// A client on an island gets that node's messages before they have positions in the cluster's log. A token.Served says
+// which those were. After the heal the client reads the log from where the island began, and this file adjusts what it finds.
+
+// Rejudge corrects the Late and Superseded flags of messages for a client that an island has served. The log has the
+// majority's writes before the island's, but that client got the island's first. So for it, a message is late if the
+// island has served it a newer one, and a retained value is then superseded.
 //
-// It never marks a message that the reader has had nothing newer than. Its search is bounded,
-// so it may overlook one, but then a value or message that is newer still follows in the log.
+// Rejudge never flags a message unless the client has had a newer one. Its search is bounded, so it may miss a message,
+// but then a newer message or value still follows in the log.
 func (r Reader) Rejudge(messages []*state.Message, served token.Served) error {
 	sites, candidates := state.SiteLookup(r.Site), map[string][]*state.Message{}
 	for _, m := range messages {
@@ -49,7 +52,7 @@ func (r Reader) Rejudge(messages []*state.Message, served token.Served) error {
 	})
 }
 
-// Unheard removes from messages the cluster's wills that a reader has had from an island.
+// Unheard removes from messages each will of the cluster's that the client has already had from an island.
 func (r Reader) Unheard(messages []*state.Message, served token.Served) (_ []*state.Message, err error) {
 	messages = slices.DeleteFunc(messages, func(m *state.Message) bool {
 		wasServed, readErr := r.isServedWill(m, served)
@@ -67,7 +70,7 @@ func (r Reader) isServedWill(m *state.Message, served token.Served) (bool, error
 	return will.Island != 0 && will.Island <= served.Through, err
 }
 
-// dropServed is what is left of a page of a replay for a reader that an island has served.
+// dropServed removes from a page of a replay what an island has served the client, and corrects the flags of the rest.
 func (r Reader) dropServed(items []state.Replayed, served token.Served, skipLate bool) ([]state.Replayed, error) {
 	messages := make([]*state.Message, len(items))
 	for i, item := range items {
@@ -82,8 +85,8 @@ func (r Reader) dropServed(items []state.Replayed, served token.Served, skipLate
 	return items, err
 }
 
-// servedSearch finds the newest message and the newest value of one topic that an island has served.
-// It looks only above after, since apply's own verdicts allow for what is below.
+// servedSearch finds the newest message and the newest retained value of one topic that an island has served. It looks
+// only above after, since the flags that apply has set already allow for the messages below.
 type servedSearch struct {
 	*View
 	index      topics.Index
@@ -99,7 +102,7 @@ func (s *servedSearch) mayBeServed(ref state.Ref) bool {
 	return ref.Position > s.after && s.sites.Served(&state.Message{Stamp: ref.Stamp}, s.served)
 }
 
-// consider reports whether older messages than m can matter.
+// consider takes m into account if it was served, and reports whether older messages can still matter.
 func (s *servedSearch) consider(m *state.Message) (more bool) {
 	if !s.sites.Served(m, s.served) {
 		return true
@@ -113,7 +116,7 @@ func (s *servedSearch) consider(m *state.Message) (more bool) {
 	return s.needsValue && !m.Retain
 }
 
-// messageIfKept is nil if retention has dropped the message.
+// messageIfKept returns nil if retention has dropped the message.
 func (s *servedSearch) messageIfKept(p ident.Position) (*state.Message, error) {
 	m, err := s.Message(p)
 	if errors.Is(err, state.ErrPruned) {
@@ -128,11 +131,11 @@ func (s *servedSearch) findValue() error {
 		return err
 	}
 	m, err := s.messageIfKept(value.Position)
-	s.consider(cmp.Or(m, &state.Message{Stamp: value.Stamp, Publish: entry.Publish{Retain: true}})) // a tombstone outlives its message
+	s.consider(cmp.Or(m, &state.Message{Stamp: value.Stamp, Publish: entry.Publish{Retain: true}})) // A tombstone outlives its message.
 	return err
 }
 
-// findLate looks among the island's messages that the majority had outranked in its turn.
+// findLate searches the island's messages that were logged as late, because the majority had newer ones.
 func (s *servedSearch) findLate() (err error) {
 	steps := 0
 	scanned := schema.ScanRefsBack(s.Tables, s.index.Topic(), s.served.Through, func(ref state.Ref) bool {
@@ -146,7 +149,7 @@ func (s *servedSearch) findLate() (err error) {
 	return errors.Join(err, scanned)
 }
 
-// findInOrder looks at the island's run of messages that were not late.
+// findInOrder searches the island's run of messages that were not late.
 func (s *servedSearch) findInOrder() error {
 	last, err := s.lastInOrder()
 	if err != nil || last == 0 {
@@ -158,7 +161,8 @@ func (s *servedSearch) findInOrder() error {
 	})
 }
 
-// lastInOrder finds the last of them that is old enough to have been served, by strides that double.
+// lastInOrder finds the last message that was not late and is old enough to have been served. It goes back in doubling
+// strides, and then bisects the last stride.
 func (s *servedSearch) lastInOrder() (ident.Position, error) {
 	newest, err := s.index.Newest(s.Tables)
 	if err != nil {
@@ -191,7 +195,7 @@ func (s *servedSearch) lastInOrder() (ident.Position, error) {
 	return unread[i], err
 }
 
-// visitBackward visits the positions that were not late, among so many of the index from through down.
+// visitBackward goes back from through over at most steps slots of the index, and visits those that are not late.
 func (s *servedSearch) visitBackward(through ident.Position, steps int, visit func(ident.Position) (more bool, _ error)) (err error) {
 	after := max(s.after, s.Retention.Trimmed.Position)
 	if through <= after {

@@ -11,25 +11,25 @@ import (
 )
 
 const (
-	// seekAfter is how many names in a row must fail to match to make a seek worth its price.
+	// seekAfter is how many names in a row must fail to match before a seek is worthwhile.
 	seekAfter = 8
-	// rememberAfter is how many make their range worth remembering.
+	// rememberAfter is how many must fail before their range is worth caching.
 	rememberAfter = 32
 	// afterAll sorts after every topic, since none holds the byte 0xff.
 	afterAll = "\xff"
 )
 
-// walkBudget bounds a walk: the names that it looks at, and those among them that match.
+// walkBudget bounds how many names a walk examines, and how many of them may match.
 type walkBudget struct{ names, matches int }
 
 var (
-	// fewNames is as much as the levels' lists of a filter cost.
+	// fewNames costs about as much as searching the lists of a filter's levels.
 	fewNames = walkBudget{names: 32, matches: 8}
 	// pageOfNames takes about a millisecond, if each match costs a read.
 	pageOfNames = walkBudget{names: 2048, matches: 256}
 )
 
-// spend counts one name, and reports whether any effort is left.
+// spend counts one name, and reports whether any of the budget is left.
 func (b *walkBudget) spend(matches bool) bool {
 	b.names--
 	if matches {
@@ -44,7 +44,7 @@ type nameTable struct {
 	ofValues bool
 }
 
-// scan visits the topics that start with prefix and sort after after. Only the table of values passes a value.
+// scan visits the topics that start with prefix and sort above after. Only the table of values passes a value.
 func (t nameTable) scan(prefix, after string, visit func(name string, value state.Value) bool) error {
 	if t.ofValues {
 		return schema.ScanValues(t.Tables, prefix, after, visit)
@@ -52,11 +52,11 @@ func (t nameTable) scan(prefix, after string, visit func(name string, value stat
 	return schema.ScanTopics(t.Tables, prefix, after, func(name string) bool { return visit(name, state.Value{}) })
 }
 
-// walk visits, in order, the topics after after that match filter, and some that do not. One that the
-// filter spells out is visited whether or not it exists, and without its value.
+// walk visits, in order, the topics above after that match filter, and some that do not. The topic that the filter names
+// literally (a/1 for both a/1 and a/1/#) is visited whether or not it exists, and without its value.
 //
-// It seeks past the others where it can tell where they end: under +/7 from the filter, and under
-// fleet/+/alarm from what earlier walks have found.
+// walk seeks past other topics where it can tell how far. Under +/7/state the filter shows that. Under fleet/+/alarm it
+// does not, so the first walk caches the ranges that have no match, and later walks seek past them.
 func (t nameTable) walk(filter, after string, visit func(name string, value state.Value, matches bool) bool) error {
 	prefix, wild := topic.Prefix(filter), topic.HasWildcard(filter)
 	if !wild || filter == prefix+"/#" {
@@ -107,8 +107,7 @@ func (t nameTable) walk(filter, after string, visit func(name string, value stat
 	return nil
 }
 
-// firstMismatch finds the first level that filter spells otherwise than name
-// does, and the start of name that leads up to it.
+// firstMismatch finds the filter's first literal level that differs from name's. base is the part of name before it.
 func firstMismatch(filter, name string) (base, level string, ok bool) {
 	for rest := name; ; {
 		want, filterRest, filterMore := strings.Cut(filter, "/")
@@ -123,8 +122,8 @@ func firstMismatch(filter, name string) (base, level string, ok bool) {
 	}
 }
 
-// beforeNext sorts just before the next topic after name that has level after base, or
-// that does not start with base.
+// beforeNext returns a key to seek to. It sorts just before the first topic after name that either has level after base,
+// or does not start with base.
 func beforeNext(base, level, name string) string {
 	for _, next := range []string{base + level, base + level + "/"} {
 		if end := len(next) - 1; name < next {
@@ -134,14 +133,14 @@ func beforeNext(base, level, name string) string {
 	return base + afterAll
 }
 
-// topicList is all the matching topics up to and including through, in order. If it is done, that is all there are.
+// topicList holds, in order, all the matching topics up to and including through. If done is set, there are no more.
 type topicList struct {
 	names   []string
 	through string
 	done    bool
 }
 
-// addMatches adds the topics after after that filter matches, and ends the list where the effort is spent.
+// addMatches merges into list the topics above after that match filter. The list ends where the budget runs out.
 func (t nameTable) addMatches(list *topicList, filter, after string, left walkBudget) error {
 	before := len(list.names)
 	err := t.walk(filter, after, func(name string, _ state.Value, matches bool) bool {

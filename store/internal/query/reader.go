@@ -1,3 +1,10 @@
+// Package query answers every read of the store, one bounded page at a time. It sees the store only through read-only
+// views, which it reads outside the store's lock. A read should cost what it returns, whatever else the store holds.
+//
+// Start with Reader and View. Backlog (backlog.go) finds a filter's messages through the index (search.go). Retained
+// (retained.go) walks a table of topic names (names.go). Replay (replay.go) uses both, and reads one topic in version
+// order through history.go. sessions.go describes sessions and groups, and island.go corrects results for a client that
+// an island has served.
 package query
 
 import (

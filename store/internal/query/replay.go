@@ -13,11 +13,13 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Replay returns the next page of a scan that Replays. It fails with state.ErrPruned
-// if retention has overtaken it.
+// Replay returns the next page of a scan that has Replays set. It fails with state.ErrPruned if retention has trimmed
+// what the scan still needs.
 //
-// Up to where its token's live began, one topic goes in version order, the newest of
-// several go topic by topic, and all else in position order. So does the rest, up to At.
+// Positions decide what a replay contains, and versions only sort it. So a late message that is committed meanwhile lies
+// above scan.At, and is delivered live. Up to the token's Live position, a single topic is sent in version order, the
+// newest messages or values of several topics are sent topic by topic, and anything else is sent in position order. The
+// rest, up to scan.At, is always in position order.
 func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.ReplayPage, error) {
 	if scan.Since != 0 {
 		start, err := Read(r.Store, func(v *View) (ident.Position, error) { return v.lastBefore(scan.Since) })
@@ -46,13 +48,13 @@ func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.
 	}
 	next := page.Next.Token
 	if last := len(page.Items) - 1; last >= 0 && !next.ByTopic() {
-		page.Items[last].Token = next // it also covers what did not match, and may be plain
+		page.Items[last].Token = next // This token also covers what did not match, and may be plain.
 	}
 	page.Next.Pending = !next.IsPlain() || next.After < scan.At
 	return page, nil
 }
 
-// replayer fills one page. Its Next is where it has got to.
+// replayer fills one page, and keeps page.Next at the point that it has reached.
 type replayer struct {
 	Reader
 	filters  []string
@@ -104,6 +106,7 @@ func (r *replayer) byVersion() error {
 	})
 }
 
+// addHistory adds the next messages of one topic in version order, and reports whether they were the last.
 func (r *replayer) addHistory(h history) (done bool, err error) {
 	t := r.page.Next.Token
 	slots, err := h.readIndex(t, r.space.messages)
@@ -119,7 +122,7 @@ func (r *replayer) addHistory(h history) (done bool, err error) {
 	return done, err
 }
 
-// byTopic goes on with the scan's last topic if its token has a key, and then with those that follow.
+// byTopic finishes the scan's current topic, if the token has a key in it, and goes on with the topics that follow.
 func (r *replayer) byTopic() error {
 	scan := &r.page.Next
 	listed, err := r.nextTopics()
@@ -151,6 +154,7 @@ func (r *replayer) byTopic() error {
 	})
 }
 
+// addTopic adds one topic's value or its newest messages, and reports whether the topic is finished.
 func (r *replayer) addTopic(h history) (done bool, err error) {
 	t := &r.page.Next.Token
 	if t.Values {
@@ -174,19 +178,19 @@ func (r *replayer) addTopic(h history) (done bool, err error) {
 func (r *replayer) nextTopics() (topicList, error) {
 	scan := &r.page.Next
 	t := &scan.Token
-	// A token does not spell out its topic, which could make it too long to send. Its key's message has that.
+	// A token holds no topic name, which could make it too long to send. The message at its key has the name.
 	if t.IsGapAware() && scan.After == "" {
 		m, err := Read(r.Store, func(v *View) (*state.Message, error) { return v.Message(t.Key.Position) })
 		switch {
 		case err == nil:
 			scan.After = m.Topic
 		case t.Values && errors.Is(err, state.ErrPruned):
-			// A carried value goes when it is replaced. Starting again repeats values, and misses none.
+			// A carried-over value is deleted when it is replaced. Starting again repeats values, but misses none.
 		default:
 			return topicList{}, err
 		}
 	}
-	// The reader may have dropped the topic's filter since, or have made the token up.
+	// The client may have dropped this topic's filter since, or may have made the token up.
 	if t.Values || !slices.ContainsFunc(r.filters, func(filter string) bool { return topic.Match(filter, scan.After) }) {
 		*t = t.NextTopic()
 	}
@@ -206,7 +210,7 @@ func (r *replayer) nextTopics() (topicList, error) {
 	return listed, nil
 }
 
-// lastBefore is the last position that was committed before t.
+// lastBefore returns the last position that was committed before t.
 func (v *View) lastBefore(t ident.CommitTime) (ident.Position, error) {
 	switch {
 	case t <= v.Retention.Trimmed.Time:

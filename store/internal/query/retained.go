@@ -14,14 +14,12 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// maxRewind bounds the search for a topic's earlier value.
+// maxRewind bounds how many messages a search goes back in a topic's history.
 const maxRewind = 64
 
-// Retained returns a page of the values that matched filter when the log ended
-// at position at, for the topics that sort after after. A reader that follows
-// the log from at therefore sees each value before those that replace it. A value
-// that has since been replaced more than 64 times, or replaced and then dropped by
-// retention, is left out.
+// Retained returns a page of the values that matched filter when the log ended at position at, for the topics that sort
+// above after. A reader that follows the log from at therefore sees each value before those that replace it. A value is
+// left out if it has since been replaced over maxRewind times, or replaced and trimmed.
 func (r Reader) Retained(filter, after string, at ident.Position) (state.RetainedPage, error) {
 	return Read(r.Store, func(v *View) (state.RetainedPage, error) {
 		if err := v.checkLogged(at); err != nil {
@@ -60,6 +58,7 @@ func (r Reader) Value(topic string) (state.Value, *state.Message, error) {
 	return value, m, err
 }
 
+// valueOf returns the retained value that a topic had when the log ended at position at, or nil.
 func (v *View) valueOf(topic string, at ident.Position) (*state.Message, error) {
 	value, err := schema.GetValue(v.Tables, &v.Retention, topic)
 	if err != nil {
@@ -68,7 +67,7 @@ func (v *View) valueOf(topic string, at ident.Position) (*state.Message, error) 
 	return v.valueAt(topic, value, at)
 }
 
-// valueAt walks back from a topic's latest retained write to the one in force at at.
+// valueAt is valueOf for a topic whose latest retained write is known. It rewinds from there, write by write.
 func (v *View) valueAt(topic string, latest state.Value, at ident.Position) (*state.Message, error) {
 	if latest.Position <= at && !latest.Exists() {
 		return nil, nil
@@ -96,15 +95,14 @@ func (v *View) valueAt(topic string, latest state.Value, at ident.Position) (*st
 }
 
 const (
-	// stepsPerSeek is how many topics a scan passes in about the time that it takes to start another.
+	// stepsPerSeek is how many topics a scan passes in about the time that a seek takes.
 	stepsPerSeek = 16
-	// listedValueBytes bounds the values of one page. Each is read whole, for its checksum.
+	// listedValueBytes bounds the values of one page. Each is read whole, to verify its checksum.
 	listedValueBytes = 4 * limits.MiB
 )
 
-// ListTopics returns one page of the topics that start with the prefix, with their retained values.
-// Those that have a further level are folded into one branch, which costs at most a seek however
-// many they are.
+// ListTopics returns one page of the topics that start with the prefix, with their retained values. Topics that go on
+// below the next level are listed as one branch, which costs at most one seek however many they are.
 func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 	return Read(r.Store, func(v *View) (page state.TreePage, _ error) {
 		// Both tables are needed, since a value outlives its topic's history.
@@ -142,7 +140,7 @@ func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 	})
 }
 
-// listLevel collects from one table the first names of q's level: one more than a page can take, if it has them.
+// listLevel returns the first tree nodes of q's level, with their values: if possible, one more than a page can take.
 func (t nameTable) listLevel(q state.NameQuery) (map[string]state.Value, error) {
 	found, size := map[string]state.Value{}, 0
 	for last, seek := q.After, true; seek; {
@@ -166,6 +164,7 @@ func (t nameTable) listLevel(q state.NameQuery) (map[string]state.Value, error) 
 	return found, nil
 }
 
+// treeNode returns the node under prefix that lists a topic: the topic itself, or its branch.
 func treeNode(prefix, name string) state.TreeNode {
 	rest, under := strings.CutPrefix(name, prefix)
 	if level, _, deeper := strings.Cut(rest, "/"); under && deeper {
@@ -174,7 +173,7 @@ func treeNode(prefix, name string) state.TreeNode {
 	return state.TreeNode{Name: name}
 }
 
-// pastBranch sorts after all that is folded with name, since UTF-8 has no byte 0xff.
+// pastBranch returns a key that sorts after every topic of name's tree node.
 func pastBranch(prefix, name string) string {
 	if node := treeNode(prefix, name); node.IsBranch {
 		return node.Name + afterAll

@@ -12,24 +12,26 @@ import (
 )
 
 const (
-	// searchSteps bounds the work on one set of lists for one page. A step passes one position
-	// in memory, and fetching more of a list counts as fetchSteps.
+	// searchSteps bounds the work on one set of lists for one page. Passing a position in memory is one step, and
+	// fetching more of a list counts as fetchSteps.
 	searchSteps = 64 * limits.PageMessages
 	fetchSteps  = limits.PageMessages
 )
 
-// search gathers from the index the candidates for one page of a backlog.
+// search gathers the candidates for one page of a backlog from the index. The index has a list of positions for each
+// topic and, from rules level 2, for each schema.Level. The candidates for fleet/+/alarm are the positions that are in
+// the lists of "fleet", of "alarm" and of topics with three levels. Different texts may share a list, so each
+// candidate is checked against the filters later.
 type search struct {
-	// positions are all the candidates above after and not above through, in order.
+	// positions are all the candidates above after and up to through, in order.
 	after, through ident.Position
 	positions      []ident.Position
-	// share may be nil.
+	// share is nil unless the reader is a member of a group.
 	share *state.Share
-	// steps counts the work so far.
 	steps int
 }
 
-// findCandidates adds the candidates for the filters to a search. It calls pause between short pieces of that work, outside any view.
+// findCandidates adds the candidates for the filters to found. It calls pause between its views.
 func (r Reader) findCandidates(found *search, filters []string, pause func()) error {
 	for len(filters) > 0 {
 		sets, err := Read(r.Store, func(v *View) (sets [][]string, err error) {
@@ -50,11 +52,11 @@ func (r Reader) findCandidates(found *search, filters []string, pause func()) er
 	return nil
 }
 
-// listsFor returns sets of lists in the index for the first filters, and the filters that are left. Each
-// Message that matches a filter is in all the lists of some set. A filter of a few topics gets a set
-// for each of them, and any other the set of its levels.
+// listsFor names the lists to search for the first filters, and returns the filters that are left. Each message that
+// matches a filter is in every list of some set. A filter that matches few topics gets one set for each topic, and any
+// other filter gets the set of its levels.
 //
-// The sets are good up to the search's end, since a topic that is made later has nothing there.
+// The sets stay valid in later views, since a topic that is created later has no message up to found.through.
 func (v *View) listsFor(filters []string, found *search) (sets [][]string, left []string, _ error) {
 	if err := v.CheckRange(found.after, found.through); err != nil {
 		return nil, nil, err
@@ -65,7 +67,7 @@ func (v *View) listsFor(filters []string, found *search) (sets [][]string, left 
 	}
 	hasLevels, most := first != 0 && found.after+1 >= first, fewNames
 	if !hasLevels {
-		// This part of the log is from before rules level 2. Only a scan can stand in for the topics.
+		// This part of the log is from before rules level 2. A filter of too many topics has to scan it.
 		most = pageOfNames
 		if first != 0 {
 			found.endAt(first - 1)
@@ -84,16 +86,17 @@ func (v *View) listsFor(filters []string, found *search) (sets [][]string, left 
 		case hasLevels:
 			sets = append(sets, found.levelSets(filter)...)
 		default:
-			return [][]string{nil}, nil, nil // The scan finds the messages of all the filters.
+			return [][]string{nil}, nil, nil // The empty set scans the log, which serves all the filters.
 		}
-		if !hasLevels && topic.HasWildcard(filter) { // It may have taken a page of names.
+		if !hasLevels && topic.HasWildcard(filter) { // This filter may have walked a whole page of names.
 			break
 		}
 	}
 	return sets, left, nil
 }
 
-// levelSets narrows a set of lists to the lanes of an ordered group's member, if that has few.
+// levelSets returns the set of the lists of a filter's levels. For a member of an ordered group that holds few lanes, it
+// returns one set for each lane, with that lane's list added.
 func (s *search) levelSets(filter string) (sets [][]string) {
 	var set []string
 	for level := range schema.Levels(filter) {
@@ -117,7 +120,7 @@ func (s *search) levelSets(filter string) (sets [][]string) {
 	return sets
 }
 
-// addSets adds the first sets of lists to a search, and returns those that are left.
+// addSets adds the candidates of the first sets to found, in one view, and returns the sets that are left.
 func (r Reader) addSets(found *search, sets [][]string) (left [][]string, _ error) {
 	err := withView(r.Store, slices.Concat(sets...), func(v *View) error {
 		for indexes, end := v.Indexes, found.steps+searchSteps; len(sets) > 0 && found.steps < end; {
@@ -135,8 +138,8 @@ func (r Reader) addSets(found *search, sets [][]string) (left [][]string, _ erro
 	return sets, err
 }
 
-// add adds the positions that are in all of the lists. With no lists that is every position. It
-// may add some that are not, and lowers through where the page is full or the work is too much.
+// add adds the positions that are in all of the lists, which with no lists is every position. It may add others too. It
+// lowers s.through to where the page is full or the steps are used up.
 func (s *search) add(lists []cursor) error {
 	var found []ident.Position
 	p := s.after + 1
@@ -145,7 +148,7 @@ func (s *search) add(lists []cursor) error {
 		for i := 0; i < len(lists) && next == p; i++ {
 			c := &lists[i]
 			if !c.skipTo(p) {
-				// A list that has ruled out nothing costs more to fetch than it saves in reads of the log.
+				// Drop a list that has ruled out nothing: fetching more of it costs more than it saves.
 				if c.unselective && len(lists) > 1 {
 					lists = slices.Delete(lists, i, i+1)
 					i--
@@ -179,6 +182,7 @@ func (s *search) add(lists []cursor) error {
 	return nil
 }
 
+// endAt lowers s.through to p, and drops the candidates above it.
 func (s *search) endAt(p ident.Position) {
 	s.through = min(s.through, p)
 	end, _ := slices.BinarySearch(s.positions, s.through+1)
@@ -189,13 +193,13 @@ func (s *search) endAt(p ident.Position) {
 type cursor struct {
 	index  topics.Index
 	tables schema.Reader
-	// ahead is what has been fetched and not yet passed.
+	// ahead are the positions that have been fetched and not yet skipped.
 	ahead []ident.Position
-	// unselective means that the list has had every position that it was asked for since its last fetch.
+	// unselective means that the list has ruled out no position since its last fetch.
 	unselective bool
 }
 
-// skipTo passes the positions below p, and reports whether any are left.
+// skipTo skips the fetched positions below p, and reports whether any are left.
 func (c *cursor) skipTo(p ident.Position) bool {
 	for len(c.ahead) > 0 && c.ahead[0] < p {
 		c.ahead = c.ahead[1:]
@@ -203,7 +207,7 @@ func (c *cursor) skipTo(p ident.Position) bool {
 	return len(c.ahead) > 0
 }
 
-// fetch gets a page of positions from p on. The position after through stands for the end of the list.
+// fetch reads a page of positions from p on. It marks the end of the list with the position after through.
 func (c *cursor) fetch(p, through ident.Position) error {
 	c.ahead, c.unselective = nil, true
 	err := c.index.Scan(c.tables, p-1, func(slot schema.Slot) bool {

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// sessionsPerPage bounds the work for a page of a query that wants few.
+	// sessionsPerPage bounds how many sessions one page of a listing examines, however few of them match.
 	sessionsPerPage = 16 * limits.PageMessages
-	// owedPages bounds the reads that count one backlog.
+	// owedPages bounds how many pages are read to count one backlog.
 	owedPages = 16
 )
 
@@ -37,7 +37,7 @@ func (r Reader) Producer(name string) (state.Producer, error) {
 
 var errSessionMoved = errors.New("the connection lost its session before its subscriptions were read: try again")
 
-// SubscriptionsOf reads those of a connection whose session is Unlisted, and fails if the connection has ended.
+// SubscriptionsOf reads the subscriptions of a session that has ManySubscriptions, and fails if the connection has ended.
 // Only the connection changes them, so until it appends an entry they are as its connect found them.
 func (r Reader) SubscriptionsOf(client string, connection ident.Epoch) ([]state.Subscription, error) {
 	return Read(r.Store, func(v *View) ([]state.Subscription, error) {
@@ -49,7 +49,7 @@ func (r Reader) SubscriptionsOf(client string, connection ident.Epoch) ([]state.
 	})
 }
 
-// CountSubscriptions counts those of a client's session, up to limit.
+// CountSubscriptions counts the subscriptions of a client's session, up to limit.
 func (r Reader) CountSubscriptions(client string, limit int) (int, error) {
 	return Read(r.Store, func(v *View) (int, error) {
 		patterns, err := schema.Patterns(v.Tables, client, limit)
@@ -80,7 +80,7 @@ func (v *View) willTopic(client string, session state.Session) (string, error) {
 	return will.Topic, nil
 }
 
-// ListSessions returns one page, of about limits.PageBytes at most. It leaves out what is in flight.
+// ListSessions returns one page of sessions, of about limits.PageBytes at most, without their deliveries in flight.
 func (r Reader) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 	return Read(r.Store, func(v *View) (page state.SessionPage, _ error) {
 		last, looked, size := "", 0, 0
@@ -141,7 +141,7 @@ func (r Reader) Inspect(client string) (state.Inspection, error) {
 	return i, err
 }
 
-// countOwed reads what a resume would.
+// countOwed counts the messages that a resume of the session would deliver.
 func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err error) {
 	var (
 		filters       []string

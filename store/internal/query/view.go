@@ -42,7 +42,7 @@ type ViewOwner interface {
 	Release()
 }
 
-// pageSpace is what a page can still take.
+// pageSpace is how much more a page can take.
 type pageSpace struct{ messages, bytes int }
 
 func newPageSpace() pageSpace { return pageSpace{limits.PageMessages, limits.PageBytes} }
@@ -51,7 +51,7 @@ func (s *pageSpace) isFull() bool { return s.messages <= 0 || s.bytes <= 0 }
 
 func (s *pageSpace) take(m *state.Message) { s.messages, s.bytes = s.messages-1, s.bytes-m.Size() }
 
-// mustEndPage reports whether a page is to end although it is not full.
+// mustEndPage reports whether the page has used up its time or its rewinds.
 func (v *View) mustEndPage() bool {
 	return v.rewindSpace.isFull() || !v.deadline.IsZero() && time.Now().After(v.deadline)
 }
@@ -64,7 +64,7 @@ func (v *View) CheckRange(after, through ident.Position) error {
 	return v.checkLogged(through)
 }
 
-// checkLogged keeps a read up to a position that is not yet logged from counting as complete.
+// checkLogged fails if p is not yet in the log. A read up to p would otherwise pass for complete.
 func (v *View) checkLogged(p ident.Position) error {
 	if p > v.Head {
 		return fmt.Errorf("position %d is not in the log, which ends at %d", p, v.Head)
@@ -72,7 +72,7 @@ func (v *View) checkLogged(p ident.Position) error {
 	return nil
 }
 
-// readPage reads from the front of positions, which are all that is wanted up to through.
+// readPage reads a page from the front of positions, which must list every wanted message up to through.
 func (v *View) readPage(positions []ident.Position, through ident.Position) (state.LogPage, error) {
 	messages, err := v.readMessages(positions, limits.PageBytes)
 	if err == nil && len(messages) < len(positions) {
@@ -81,11 +81,10 @@ func (v *View) readPage(positions []ident.Position, through ident.Position) (sta
 	return state.LogPage{Messages: messages, Through: through}, err
 }
 
-// maxGapInRead is how far apart two positions may be for one read of all between them to cost less than two reads.
+// maxGapInRead is the largest gap between two positions at which one read across it is cheaper than two reads.
 const maxGapInRead = 8
 
-// readMessages reads about budget bytes from the front of positions. Those that are near each other
-// in the log are read together.
+// readMessages reads about budget bytes from the front of positions. It reads neighbours in the log together.
 func (v *View) readMessages(positions []ident.Position, budget int) ([]*state.Message, error) {
 	var (
 		messages = make([]*state.Message, 0, min(len(positions), limits.PageMessages))
@@ -127,7 +126,7 @@ func (v *View) Message(p ident.Position) (*state.Message, error) {
 	return decodeMessage(new(entry.Decoder), p, bodies[0])
 }
 
-// ReadRange reads messages from from on: at least one, and none after through.
+// ReadRange reads about maxBytes of consecutive messages, starting at from: at least one, and none above through.
 func (v *View) ReadRange(from, through ident.Position, maxBytes int) ([]*state.Message, error) {
 	bodies, err := v.readBodies(from, through, maxBytes)
 	if err != nil {
@@ -143,6 +142,7 @@ func (v *View) ReadRange(from, through ident.Position, maxBytes int) ([]*state.M
 	return messages, nil
 }
 
+// readBodies is ReadRange without the decoding. Below the start of the log, it reads one carried-over message.
 func (v *View) readBodies(from, through ident.Position, maxBytes int) ([][]byte, error) {
 	if from == 0 || through > v.Head {
 		return nil, fmt.Errorf("positions %d to %d are not in the log, which ends at %d", from, through, v.Head)

@@ -1,6 +1,9 @@
-// Package topics writes each topic's newest ref and index of positions behind:
-// a message costs a map lookup and an append, and a flush writes one ref and one
-// chunk for each topic that changed. The lists of each schema.Level are kept in the same way.
+// Package topics buffers each topic's newest ref and its index of positions between flushes. A message costs a map lookup
+// and an append, and a flush writes one ref and one chunk for each topic that changed. The list of each schema.Level is
+// kept in the same way. Apply writes through Table.Add, and queries read an Index.
+//
+// Topics written since the flush before last are in memory. Any other topic costs apply a read of Pebble, which is why
+// quiet topics cost more than busy ones.
 package topics
 
 import (
@@ -16,25 +19,26 @@ import (
 // chunkSlots bounds what a reader decodes to find one position.
 const chunkSlots = 1024
 
+// pendingList is what one topic or level has gained between two flushes.
 type pendingList struct {
 	newest schema.Newest
 	slots  []schema.Slot
-	// levels are the other lists that get the topic's messages.
+	// levels are the lists of the topic's levels, which get its messages too.
 	levels []*pendingList
 }
 
-// Table is not safe for concurrent use.
+// Table holds the buffered topics. It is not safe for concurrent use.
 type Table struct {
-	// Unmatched is about the topics' names.
+	// Unmatched speeds up wildcard searches among the topics' names.
 	Unmatched unmatched.Cache
 
 	db *kv.DB
 	// hasLevels means that messages are added to the lists of their levels too.
 	hasLevels bool
 	active    map[string]*pendingList
-	// levels finds the lists of levels in active faster than their names would.
+	// levels indexes the levels' lists in active, which saves building their names.
 	levels map[schema.Level]*pendingList
-	// previous is the last flush. It stays after it is on disk, as a cache.
+	// previous is what the last flush wrote. It stays in memory as a cache.
 	previous map[string]*pendingList
 	bytes    int
 }
@@ -44,7 +48,7 @@ func New(db *kv.DB) *Table {
 	return &Table{db: db, active: map[string]*pendingList{}, levels: map[schema.Level]*pendingList{}}
 }
 
-// IndexLevels has the lists of levels kept from now on. If they never were, they begin at next.
+// IndexLevels turns on the lists of levels. If the store has never had them, they start at position next.
 func (t *Table) IndexLevels(next ident.Position) error {
 	if t.hasLevels {
 		return nil
@@ -57,7 +61,7 @@ func (t *Table) IndexLevels(next ident.Position) error {
 	return err
 }
 
-// Newest returns what is stored of the topic, collected or not.
+// Newest returns a topic's stored record of its newest message, even if retention has made that void.
 func (t *Table) Newest(topic string) (schema.Newest, error) {
 	if c := t.active[topic]; c != nil {
 		return c.newest, nil
@@ -68,7 +72,7 @@ func (t *Table) Newest(topic string) (schema.Newest, error) {
 	return schema.GetNewest(t.db, topic)
 }
 
-// Add indexes a message. It reports whether that is late, and where the topic's last one was.
+// Add indexes a message. It reports whether the message is late, and the position of the topic's previous one.
 func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error) {
 	c := t.active[topic]
 	if c == nil {
@@ -85,7 +89,7 @@ func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool,
 	if !late {
 		c.newest.Ref = ref
 	}
-	if previous == 0 { // written through, so that a scan of the topics is always complete
+	if previous == 0 { // A new topic is written at once, so that a scan of the topics finds it.
 		t.db.Set(schema.NewestItem(topic, c.newest))
 		t.Unmatched.Add(topic, ref.Position)
 	}
@@ -129,8 +133,8 @@ func (t *Table) level(level schema.Level) *pendingList {
 // Unflushed estimates the memory of the changes since the last Freeze.
 func (t *Table) Unflushed() int { return t.bytes }
 
-// Freeze returns a function that writes the changes so far, and may run beside
-// the table's use. What the last Freeze returned must be on disk.
+// Freeze returns a function that writes the changes so far, and that may run while the table is in use. The changes of
+// the previous Freeze must be on disk.
 func (t *Table) Freeze() func(set func(key, value []byte)) {
 	frozen := t.active
 	t.previous, t.active, t.bytes = frozen, map[string]*pendingList{}, 0
@@ -151,7 +155,7 @@ func (t *Table) Freeze() func(set func(key, value []byte)) {
 type Index struct {
 	topic  string
 	recent [2][]schema.Slot
-	// newest is zero unless the topic is recent.
+	// newest is zero unless the topic is in memory.
 	newest ident.Position
 }
 
@@ -166,10 +170,10 @@ func (t *Table) Index(topic string) Index {
 	return index
 }
 
-// Topic is whose index it is.
+// Topic returns the name of the topic.
 func (x Index) Topic() string { return x.topic }
 
-// Newest is the position of the last message that was not late, or zero.
+// Newest returns the position of the last message that was not late, or zero.
 func (x Index) Newest(db schema.Reader) (ident.Position, error) {
 	if x.newest != 0 {
 		return x.newest, nil

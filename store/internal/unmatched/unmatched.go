@@ -1,6 +1,6 @@
-// Package unmatched remembers, for wildcard filters, long ranges of a table's names in which nothing
-// matches. The first reader of fleet/+/alarm must look at every name under fleet/, and those that
-// follow seek past the ranges that it has found. It is a cache: it changes no answer, and is not replicated.
+// Package unmatched caches, for each wildcard filter, the long ranges of topic names in which nothing matches. The first
+// reader of fleet/+/alarm must examine every name under fleet/, and later readers seek past the ranges that it has
+// recorded in the Cache. The cache changes no answer, and is not replicated.
 package unmatched
 
 import (
@@ -21,7 +21,7 @@ func (r Range) size() int {
 	return overhead + len(r.After) + len(r.Through)
 }
 
-// Cache is for one table. Its zero value is empty, and it is safe for concurrent use.
+// Cache holds the ranges of one table of names. Its zero value is empty, and it is safe for concurrent use.
 type Cache struct {
 	mu      sync.Mutex
 	filters topic.Index[*filterRanges]
@@ -30,7 +30,7 @@ type Cache struct {
 	added ident.Position
 }
 
-// filterRanges are those of one filter, in order and apart from each other.
+// filterRanges are the ranges of one filter. They are sorted and do not overlap.
 type filterRanges struct {
 	list []Range
 	// added is at or after the last position that added a matching name.
@@ -43,7 +43,7 @@ func (rs *filterRanges) find(name string) (i int, holds bool) {
 	return i, i < len(rs.list) && rs.list[i].After < name
 }
 
-// Add must be told of each name that enters the table, before any reader can see it there.
+// Add drops the ranges in which a new name matches. Call it for each name, before any reader can see it in the table.
 func (c *Cache) Add(name string, at ident.Position) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -68,8 +68,7 @@ func (c *Cache) Skip(filter, name string) string {
 	return name
 }
 
-// Record takes a range that had no match when the log ended at asOf. It ignores the range if a
-// matching name may have been added since.
+// Record adds a range that had no match when the log ended at asOf, unless a matching name may have been added since.
 func (c *Cache) Record(filter string, r Range, asOf ident.Position) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
