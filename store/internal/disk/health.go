@@ -67,11 +67,12 @@ func (h *Health) countWaiting(change int, cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.waiting += change
-	if h.waiting == 0 {
+	switch {
+	case h.waiting == 0:
 		h.full = nil
-	} else if errors.Is(cause, syscall.ENOSPC) {
+	case errors.Is(cause, syscall.ENOSPC):
 		h.full = fmt.Errorf("the store waits for space: %w", cause)
-	} else {
+	default:
 		h.full = fmt.Errorf("the store waits for space: %w: %w", syscall.ENOSPC, cause)
 	}
 }
