@@ -41,7 +41,7 @@ func (w *replicaPair) stamp() ident.Version {
 
 // act does one thing that clients do.
 func (w *replicaPair) act() {
-	client := churnClients[w.draw(len(churnClients), "client")]
+	client := randomClients[w.draw(len(randomClients), "client")]
 	session := w.steady.session(client)
 	switch choice := w.draw(10, "act"); {
 	case choice%3 == 0:

@@ -77,7 +77,7 @@ func (w *replicaPair) commit(command entry.Command) {
 	same(w.t, "events", events, w.other.commit(command))
 	w.past = append(w.past, pastCommit{entry.Commit{Time: f.now, Commands: []entry.Command{command}}, events})
 
-	for _, name := range slices.Concat(churnClients, carryGroups) {
+	for _, name := range slices.Concat(randomClients, carryGroups) {
 		owner, born := ownerNamed(name), f.session(name).FirstEpoch
 		if born.IsZero() && stored(f, schema.GetGroup, name) == nil {
 			delete(w.ledgers, name)
@@ -96,7 +96,7 @@ func (w *replicaPair) commit(command entry.Command) {
 }
 
 func (w *replicaPair) check() {
-	for _, name := range slices.Concat(churnClients, carryGroups) {
+	for _, name := range slices.Concat(randomClients, carryGroups) {
 		if l := w.ledgers[name]; l != nil {
 			l.check(w.steady)
 		}
@@ -182,7 +182,7 @@ func (w *replicaPair) disturb() {
 
 // end leaves no session, group or value, and gives up the log.
 func (w *replicaPair) end() {
-	for _, client := range churnClients {
+	for _, client := range randomClients {
 		w.ship(client, ident.Epoch{Version: w.stamp()}, &entry.Connect{Previous: w.steady.session(client).Epoch, Clean: true}, &entry.Disconnect{})
 	}
 	for _, name := range carryTopics {

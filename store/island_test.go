@@ -156,7 +156,7 @@ func TestReplayLeavesOutWhatAnIslandHasServedAndNothingElse(t *testing.T) {
 
 func TestReaderIsSparedTheClustersCopyOfAWillThatItHasHadFromAnIsland(t *testing.T) {
 	f := startScript(t)
-	f.run("batch a1 1: connect stays epoch=10 will=both; connect client=alive stays epoch=11 will=majority")
+	f.run("batch a1 1: connect survives-cut-off epoch=10 will=both; connect client=alive survives-cut-off epoch=11 will=majority")
 	f.run("lose a1")
 	expect := func(served token.Served, want ...string) {
 		t.Helper()
@@ -180,7 +180,7 @@ func TestReaderIsSparedTheClustersCopyOfAWillThatItHasHadFromAnIsland(t *testing
 	f.sweepAll(store.SweepTerms{})
 	want := f.digest()
 	check(t, f.Reclaim())
-	same(t, "twins that outlive their wills", 0, stored(f, countKeys, nil)["twins"])
+	same(t, "records of published wills that outlive their messages", 0, stored(f, countKeys, nil)["published-wills"])
 	same(t, "digest", want, f.digest())
 }
 

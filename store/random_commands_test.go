@@ -13,10 +13,10 @@ import (
 
 // Few of each, so that they meet often. Some names start with others, as keys then do.
 var (
-	churnClients  = []string{"x", "xx", "y"}
-	churnGroups   = []string{"$share/g/t", "$share/g/t/#"}
-	churnPatterns = slices.Concat(churnGroups, []string{"t"})
-	churnExpiries = rapid.SampledFrom([]entry.Expiry{30, 0, 2, entry.Never})
+	randomClients  = []string{"x", "xx", "y"}
+	randomGroups   = []string{"$share/g/t", "$share/g/t/#"}
+	randomPatterns = slices.Concat(randomGroups, []string{"t"})
+	randomExpiries = rapid.SampledFrom([]entry.Expiry{30, 0, 2, entry.Never})
 )
 
 // randomCommands draws commands of every kind, most of which apply and some of which are stale.
@@ -44,9 +44,9 @@ func (c *randomCommands) command() entry.Command {
 		return entry.DeclareLost{Origin: origin}
 	case 15:
 		c.origins[i].Incarnation += 0x100
-		return entry.Seal{Origin: origin, DelaysDisconnects: c.maybe("lingers")}
+		return entry.Seal{Origin: origin, DelaysDisconnects: c.maybe("delays disconnects")}
 	}
-	client := rapid.SampledFrom(churnClients).Draw(c.t, "client")
+	client := rapid.SampledFrom(randomClients).Draw(c.t, "client")
 	session := c.f.session(client)
 	if len(c.epochs[client]) == 0 || !session.Connected && !c.seldom("late") && (!session.SurvivesCutOff || c.maybe("gives up")) || c.seldom("takeover") {
 		return c.connect(c.origins[i], client, session.Epoch)
@@ -59,14 +59,14 @@ func (c *randomCommands) command() entry.Command {
 }
 
 func (c *randomCommands) connect(origin ident.Origin, client string, previous ident.Epoch) entry.Command {
-	op := &entry.Connect{Previous: previous, Clean: c.seldom("clean"), Expiry: churnExpiries.Draw(c.t, "expiry")}
-	if op.SurvivesCutOff, op.AcceptedOnIsland = c.maybe("stays"), c.seldom("provisional"); op.AcceptedOnIsland {
+	op := &entry.Connect{Previous: previous, Clean: c.seldom("clean"), Expiry: randomExpiries.Draw(c.t, "expiry")}
+	if op.SurvivesCutOff, op.AcceptedOnIsland = c.maybe("survives cut-off"), c.seldom("on island"); op.AcceptedOnIsland {
 		op.Previous = ident.Epoch{}
 	}
 	epoch := ident.Epoch{Version: c.version + 1, Origin: origin.Incarnation}
 	if c.maybe("will") {
 		op.Will = &entry.Publish{Topic: "will/" + showEpoch(epoch), Payload: []byte("offline")}
-		op.WillDelay = churnExpiries.Draw(c.t, "delay")
+		op.WillDelay = randomExpiries.Draw(c.t, "delay")
 	}
 	c.epochs[client], c.stays[epoch] = slices.Insert(c.epochs[client], 0, epoch), op.SurvivesCutOff
 	return c.ship(client, epoch, op, c.subscribe())
@@ -84,7 +84,7 @@ func (c *randomCommands) ship(client string, epoch ident.Epoch, ops ...entry.Op)
 }
 
 func (c *randomCommands) pattern() string {
-	return rapid.SampledFrom(churnPatterns).Draw(c.t, "pattern")
+	return rapid.SampledFrom(randomPatterns).Draw(c.t, "pattern")
 }
 
 func (c *randomCommands) subscribe() entry.Op {
@@ -97,7 +97,7 @@ func (c *randomCommands) op(epoch ident.Epoch) entry.Op {
 	case 0, 1:
 		return c.progress(epoch)
 	case 2:
-		return &entry.Disconnect{Expiry: churnExpiries.Draw(c.t, "expiry"), DropWill: c.seldom("leave"), Progress: c.progress(epoch)}
+		return &entry.Disconnect{Expiry: randomExpiries.Draw(c.t, "expiry"), DropWill: c.seldom("leave"), Progress: c.progress(epoch)}
 	case 3:
 		return &entry.Unsubscribe{Patterns: []string{c.pattern()}}
 	case 4:
@@ -131,7 +131,7 @@ func (c *randomCommands) progress(epoch ident.Epoch) *entry.Progress {
 	return &entry.Progress{Cursor: head, Inflight: []entry.Inflight{{ID: 1, Position: head}}, Groups: []entry.GroupProgress{point}}
 }
 
-func TestChurnLeavesNothingBehindAndDoesNotDependOnRestarts(t *testing.T) {
+func TestRandomCommandsLeaveNothingBehindAndDoNotDependOnRestarts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		steady, interrupted := fresh(t), fresh(t)
 		upgradeMostly(t, steady, interrupted)
@@ -143,7 +143,7 @@ func TestChurnLeavesNothingBehindAndDoesNotDependOnRestarts(t *testing.T) {
 			steady.now += after
 			interrupted.now = steady.now
 			same(t, "events", steady.commit(commands...), interrupted.commit(commands...))
-			interrupted.checkTables(churnClients, churnGroups)
+			interrupted.checkTables(randomClients, randomGroups)
 		}
 		for range 5 + c.upTo(40, "commits") {
 			commands := make([]entry.Command, 1+c.upTo(3, "commands"))
@@ -164,7 +164,7 @@ func TestChurnLeavesNothingBehindAndDoesNotDependOnRestarts(t *testing.T) {
 			commit(1, entry.Seal{Origin: o.Origin})
 		}
 		commit(30_000, entry.Tick{})
-		for _, client := range churnClients { // for those that never expire
+		for _, client := range randomClients { // for those that never expire
 			epoch := ident.Epoch{Version: c.version + 1, Origin: a1.Incarnation}
 			commit(1, c.ship(client, epoch, &entry.Connect{Previous: steady.session(client).Epoch, Clean: true}, &entry.Disconnect{}))
 		}

@@ -38,7 +38,7 @@ func (f *fixture) segments() int {
 
 func (f *fixture) reclaimed(values int) error {
 	keys := stored(f, countKeys, nil)
-	if n := f.segments(); n != 1 || keys["values"] != values || keys["newest"]+keys["index"]+keys["refs"]+keys["marks"] > 0 {
+	if n := f.segments(); n != 1 || keys["values"] != values || keys["newest"]+keys["index"]+keys["refs"]+keys["cut-points"] > 0 {
 		return fmt.Errorf("%d segments and the keys %v are left", n, keys)
 	}
 	return nil
@@ -266,7 +266,7 @@ func TestExportOutlivesTheTrimOfItsSegmentsAndALaterOneLeavesThemOut(t *testing.
 }
 
 // A message to a new topic leaves two keys of garbage, or three if it is late or retained.
-func TestCollectorsTurnOutweighsTheCommitBeforeIt(t *testing.T) {
+func TestCollectorDeletesMoreThanTheCommitBeforeItLeft(t *testing.T) {
 	const messages = 1000
 	f, entries := open(t, vfs.NewMem()), make([]entry.Entry, messages)
 	for i := range entries {

@@ -14,8 +14,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 )
 
-func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
-	f, j := fresh(t), newLateWriter(1, jumbleTopics...)
+func TestReplayBesideRetentionIsCompleteOrPruned(t *testing.T) {
+	f, j := fresh(t), newLateWriter(1, replayTopics...)
 	var marks []entry.CutPoint
 	for round := range 4 {
 		if round == 2 {
@@ -57,7 +57,7 @@ func TestOvertakenReplayIsCompleteOrPruned(t *testing.T) {
 	}
 }
 
-func TestReplayFromTheTimeOfWhatIsGoneIsPruned(t *testing.T) {
+func TestReplayFromTheTimeOfWhatIsTrimmedIsPruned(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, publish("t", "gone", 1))
 	mark := f.endOfSecond()

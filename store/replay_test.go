@@ -92,13 +92,13 @@ func (f *fixture) endOfSecond() entry.CutPoint {
 
 var (
 	// There are enough for # and +/1 to be read from the lists of levels.
-	jumbleTopics  = slices.Concat(slices.Repeat([]string{"a", "a", "a", "a/1", "a/1", "a!", "b/1", "$SYS/1"}, 3), strings.Fields("c/1 d/1 e/1 f/1 g/1 h/1 i/1"))
-	jumbleFilters = []string{"a", "a/1", "a/#", "#", "+/1", "a!", "+", "$SYS/#", "absent"}
+	replayTopics  = slices.Concat(slices.Repeat([]string{"a", "a", "a", "a/1", "a/1", "a!", "b/1", "$SYS/1"}, 3), strings.Fields("c/1 d/1 e/1 f/1 g/1 h/1 i/1"))
+	replayFilters = []string{"a", "a/1", "a/#", "#", "+/1", "a!", "+", "$SYS/#", "absent"}
 )
 
 func drawReplayRequest(t *rapid.T, f *fixture) replayRequest {
 	a := replayRequest{
-		filters:  rapid.SliceOfN(rapid.SampledFrom(jumbleFilters), 1, rapid.SampledFrom([]int{1, 3}).Draw(t, "most")).Draw(t, "filters"),
+		filters:  rapid.SliceOfN(rapid.SampledFrom(replayFilters), 1, rapid.SampledFrom([]int{1, 3}).Draw(t, "most")).Draw(t, "filters"),
 		last:     rapid.OneOf(rapid.Just(0), rapid.IntRange(1, 8), rapid.IntRange(1, 100)).Draw(t, "last"),
 		skipLate: rapid.IntRange(0, 4).Draw(t, "late") == 3,
 	}
@@ -123,7 +123,7 @@ func TestReplayStoppedAnywhereResumesAnywhere(t *testing.T) {
 	for seed := range replaySize(3*len(shapes), 3) {
 		shape := shapes[seed%len(shapes)]
 		t.Run(fmt.Sprintf("%d:%+v", seed, shape), func(t *testing.T) {
-			f, j := fresh(t), newLateWriter(seed, jumbleTopics...)
+			f, j := fresh(t), newLateWriter(seed, replayTopics...)
 			j.padding = shape.padding
 			j.write(f, shape.gone)
 			if seed%3 != 1 {
@@ -149,7 +149,7 @@ func everyStop(n int) (stops []int) {
 }
 
 func TestEveryTokenOfAReplayResumesIt(t *testing.T) {
-	f, j := fresh(t), newLateWriter(1, jumbleTopics...)
+	f, j := fresh(t), newLateWriter(1, replayTopics...)
 	j.write(f, replaySize(200, 40))
 	nodes := j.successors(f, 1)
 	for _, filters := range [][]string{{"a"}, {"a", "a"}, {"#"}, {"a", "+/1"}} {

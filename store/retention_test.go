@@ -124,7 +124,7 @@ func TestLongLogIsSweptInPartsAndCarriedIsPaged(t *testing.T) {
 	same(t, "a bounded page", []ident.Position{1, count - commands}, append(positionsOfMessages(page.Messages), page.Through))
 }
 
-func TestSweepHearsOwnersPastOneView(t *testing.T) {
+func TestSweepReadsOwnersPastOneView(t *testing.T) {
 	const owners = 300
 	f := fresh(t)
 	var entries []entry.Entry

@@ -94,8 +94,8 @@ func showRanges(ranges state.Ranges) string {
 }
 
 func showOrigin(o state.Origin) string {
-	return showFields(fmt.Sprintf("%x", uint64(o.Incarnation)), "mark", o.AppliedThrough, "held", showRanges(o.Held), "gaps", showRanges(o.Gaps()),
-		"sealed", o.Sealed, "absent", o.DeclaredLost, "lost", showRanges(o.Lost), "duplicates", o.Duplicates, "refused", o.Refused)
+	return showFields(fmt.Sprintf("%x", uint64(o.Incarnation)), "applied", o.AppliedThrough, "held", showRanges(o.Held), "gaps", showRanges(o.Gaps()),
+		"sealed", o.Sealed, "declared-lost", o.DeclaredLost, "lost", showRanges(o.Lost), "duplicates", o.Duplicates, "refused", o.Refused)
 }
 
 func showEpoch(e ident.Epoch) string {
@@ -112,10 +112,10 @@ func showSession(s state.Session) string {
 	inflight := showEach(s.Inflight, func(f entry.Inflight) string {
 		return fmt.Sprint(f.Position, map[entry.Awaited]string{entry.Pubrec: ":pubrec", entry.Pubcomp: ":pubcomp"}[f.Awaits])
 	})
-	return showFields(showEpoch(s.Epoch), "connected", s.Connected, "born", showEpoch(s.FirstEpoch), "will", s.Will.Armed,
+	return showFields(showEpoch(s.Epoch), "connected", s.Connected, "first-epoch", showEpoch(s.FirstEpoch), "will", s.Will.Armed,
 		"expiry", s.Expiry, "left", s.DisconnectedAt, "cursor", s.Cursor, "inflight", strings.Join(inflight, ","),
 		"had", uint64(s.Served.Through), "passed", s.Served.Passed, "until", s.Served.Until,
-		"early", showList(showEach(s.Served.Unpositioned, func(e entry.Unpositioned) string { return fmt.Sprint(uint64(e.Version)) })))
+		"unpositioned", showList(showEach(s.Served.Unpositioned, func(e entry.Unpositioned) string { return fmt.Sprint(uint64(e.Version)) })))
 }
 
 func showProducer(p state.Producer) string {
@@ -131,7 +131,7 @@ func showSubscriptions(subscriptions []state.Subscription) string {
 		line := showFields(s.Pattern, "qos", s.QoS, "start", s.Start)
 		if s.Scan.Pending {
 			line = showFields(line, "scanning", true, "at", s.Scan.At, "after", s.Scan.After,
-				"words", s.Scan.RequestHash, "values", s.Scan.Token.Values, "from", s.Scan.Token.After, "since", s.Scan.Since)
+				"hash", s.Scan.RequestHash, "values", s.Scan.Token.Values, "from", s.Scan.Token.After, "since", s.Scan.Since)
 		}
 		return " [" + line + "]"
 	}), "")
@@ -141,18 +141,18 @@ func showChange(change state.Change) string {
 	switch c := change.(type) {
 	case state.Connected:
 		return showFields("connected", "resumed", c.Resumed, "cursor", c.Session.Cursor, "unreleased", showList(c.Unreleased),
-			"gone", c.Trimmed, "lost", c.Session.CarriedOver.Lost, "last", c.Written.Number, "by", c.Written.Instance) +
+			"trimmed", c.Trimmed, "lost", c.Session.CarriedOver.Lost, "last", c.Written.Number, "by", c.Written.Instance) +
 			showSubscriptions(c.Subscriptions)
 	case state.Ended:
 		return map[state.EndCause]string{state.Left: "left", state.TakenOver: "taken over", state.Lost: "lost", state.Deleted: "deleted"}[c.Cause]
 	case state.Evicted:
 		return "evicted"
 	case state.ProducerReplaced:
-		return "displaced"
+		return "producer-replaced"
 	case state.PublishLost:
-		return "broken"
+		return "publish-lost"
 	case state.ProgressApplied:
-		return "recorded"
+		return "progress-applied"
 	case state.Granted:
 		line := showFields("holds "+c.Pattern, "gained", c.Gained, "ordered", c.Routing.Ordered, "after", c.Routing.After)
 		return strings.Join(append([]string{line}, showLanes(c.Lanes, false)...), " ")
@@ -160,15 +160,15 @@ func showChange(change state.Change) string {
 		refusals := showEach(c.Refused, func(r state.Refusal) string { return fmt.Sprintf(" [%d refused: %s]", r.Filter, r.Cause) })
 		return "subscribed" + showSubscriptions(c.Subscriptions) + strings.Join(refusals, "")
 	case state.LanesRevoked:
-		return "sidelined"
+		return "lanes-revoked"
 	case state.NeedsQuorum:
 		return "needs a quorum"
 	case state.BacklogDropped:
-		return "overtaken"
+		return "backlog-dropped"
 	case state.Unsubscribed:
 		return "unsubscribed " + strings.Join(c.Patterns, " ")
 	case state.StaleConnect:
-		return "outdated"
+		return "stale-connect"
 	}
 	return fmt.Sprintf("%#v", change)
 }

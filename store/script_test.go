@@ -126,7 +126,7 @@ func (f *fixture) run(command string) []string {
 		}
 		return showEvents(f.commit(b))
 	case "seal":
-		return showEvents(f.commit(entry.Seal{Origin: w.origin(), Last: ident.Seq(w.option("last")), DelaysDisconnects: w.flag("lingers")}))
+		return showEvents(f.commit(entry.Seal{Origin: w.origin(), Last: ident.Seq(w.option("last")), DelaysDisconnects: w.flag("delays-disconnects")}))
 	case "lose":
 		return showEvents(f.commit(entry.DeclareLost{Origin: w.origin()}))
 	case "delete":
@@ -167,7 +167,7 @@ func (f *fixture) run(command string) []string {
 	case "inspect":
 		i, err := store.Reader{Store: f.Store}.Inspect(cmp.Or(w.next(), "device"))
 		check(f.t, err)
-		return []string{showFields("inspected", "departure", i.DisconnectReason, "will", i.WillTopic, "owed", i.Owed, "more", i.OwedMore)}
+		return []string{showFields("inspected", "reason", i.DisconnectReason, "will", i.WillTopic, "owed", i.Owed, "more", i.OwedMore)}
 	case "session":
 		return []string{showSession(f.session(cmp.Or(w.next(), "device")))}
 	default:
@@ -186,7 +186,7 @@ func (f *fixture) runRetention(verb string, w *words) []string {
 	case "step":
 		return showEvents(f.commit(w.sweep(r)))
 	case "retention":
-		return []string{showFields("retention", "gone", r.Trimmed.Position, "floor", r.Floor.Position, "horizon", uint64(r.Horizon), "lost", r.Lost)}
+		return []string{showFields("retention", "trimmed", r.Trimmed.Position, "floor", r.Floor.Position, "horizon", uint64(r.Horizon), "lost", r.Lost)}
 	case "carried":
 		owner := ownerNamed(cmp.Or(w.next(), "device"))
 		return []string{showFields("carried", "positions", showList(positionsOfMessages(f.carried(owner))), "lost", f.carry(owner).Lost)}

@@ -92,7 +92,7 @@ func (w *words) progress() *entry.Progress {
 	p := &entry.Progress{Cursor: ident.Position(w.option("cursor"))}
 	p.CutShort, p.Rejoins, p.Served = w.flag("cut-short"), w.flag("rejoins"), w.served()
 	if w.options["base"] != "" {
-		p.Island = &entry.Island{Base: ident.Position(w.option("base")), Rebases: w.flag("anchors")}
+		p.Island = &entry.Island{Base: ident.Position(w.option("base")), Rebases: w.flag("rebases")}
 	}
 	awaits := entry.Puback
 	if w.flag("pubrec") {
@@ -109,7 +109,7 @@ func (w *words) progress() *entry.Progress {
 	if pattern := w.text("scan"); pattern != "" {
 		scan := entry.Scan{Round: ident.Version(w.option("round")), At: ident.Position(w.option("at")), After: w.text("after")}
 		scan.Pending = scan.After != ""
-		scan.RequestHash = entry.RequestHash(w.option("words"))
+		scan.RequestHash = entry.RequestHash(w.option("hash"))
 		scan.Replays = scan.RequestHash != 0
 		p.Scans = []entry.ScanProgress{{Pattern: pattern, Scan: scan}}
 	}
@@ -123,7 +123,7 @@ func (w *words) served() (s entry.Served) {
 	if node, through, ok := strings.Cut(w.text("had"), "@"); ok {
 		s.Served = token.Served{Site: ident.SiteOf(node), Through: ident.Version(w.number(through))}
 	}
-	for _, version := range w.positions("early") {
+	for _, version := range w.positions("unpositioned") {
 		s.Unpositioned = append(s.Unpositioned, entry.Unpositioned{Version: ident.Version(version)})
 	}
 	s.Passed = ident.Position(w.option("passed"))
@@ -149,7 +149,7 @@ func (w *words) laneProgress() (points []entry.LaneProgress) {
 
 func (w *words) connect() *entry.Connect {
 	c := &entry.Connect{Previous: w.epoch(w.text("previous")), Clean: w.flag("clean"), Expiry: w.expiry()}
-	c.SurvivesCutOff, c.AcceptedOnIsland, c.User = w.flag("stays"), w.flag("provisional"), w.text("user")
+	c.SurvivesCutOff, c.AcceptedOnIsland, c.User = w.flag("survives-cut-off"), w.flag("on-island"), w.text("user")
 	if name := w.text("producer"); name != "" {
 		c.Producer = &entry.ProducerConnect{Name: name, Instance: w.text("instance"), Previous: w.epoch(w.text("after"))}
 	}
@@ -169,7 +169,7 @@ func (w *words) expiry() entry.Expiry {
 
 func (w *words) sweep(r state.Retention) entry.Sweep {
 	s := entry.Sweep{Follows: r.Sweep, ID: r.Sweep + 1, Values: w.positions("values"), Horizon: ident.Version(w.option("horizon"))}
-	if s.Trimmed.Position = ident.Position(w.option("gone")); w.flag("stale") {
+	if s.Trimmed.Position = ident.Position(w.option("trimmed")); w.flag("stale") {
 		s.Follows--
 	}
 	if name := w.text("owner"); name != "" {
@@ -181,7 +181,7 @@ func (w *words) sweep(r state.Retention) entry.Sweep {
 }
 
 func (w *words) replay() *entry.Replay {
-	r := &entry.Replay{RequestHash: entry.RequestHash(w.option("words"))}
+	r := &entry.Replay{RequestHash: entry.RequestHash(w.option("hash"))}
 	switch {
 	case r.RequestHash == 0:
 		return nil
@@ -230,9 +230,9 @@ func parseEntry(t tester, text string) entry.Entry {
 		e.Op = &entry.StillConnected{Expiry: c.Expiry, Will: *c.Will, WillDelay: c.WillDelay}
 	case "release":
 		e.Op = &entry.Release{ID: ident.PacketID(w.option("id"))}
-	case "told":
+	case "loss-reported":
 		e.Op = &entry.LossReported{Lost: w.option("lost")}
-	case "pulse":
+	case "noop":
 		e.Op = new(entry.Noop)
 	case "missing":
 		e = entry.Entry{Op: new(entry.Missing)}
@@ -241,7 +241,7 @@ func parseEntry(t tester, text string) entry.Entry {
 	case "subscribe":
 		filter := entry.Filter{Pattern: w.next(), QoS: ident.QoS(w.option("qos")), RetainHandling: entry.SendNoRetained}
 		filter.Ordered, filter.Meta, filter.Replay = w.flag("ordered"), w.flag("meta"), w.replay()
-		if filter.WantsPastLosses = w.flag("witness"); w.flag("retained") {
+		if filter.WantsPastLosses = w.flag("past-losses"); w.flag("retained") {
 			filter.RetainHandling = entry.SendRetained
 		} else if w.flag("retained-if-new") {
 			filter.RetainHandling = entry.SendRetainedIfNew

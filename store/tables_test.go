@@ -16,7 +16,7 @@ var sessionTables = map[byte]string{
 }
 
 var otherTables = map[byte]string{
-	'm': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held", 'k': "marks", 'y': "twins", 'z': "skips",
+	'm': "meta", 'n': "newest", 'v': "values", 'i': "index", 'r': "refs", 'o': "origins", 'h': "held", 'k': "cut-points", 'y': "published-wills", 'z': "skips",
 	'l': "levels",
 	'a': "pieces",
 }
