@@ -44,7 +44,8 @@ func (w pacedWriter) Write(p []byte) (written int, _ error) {
 			w.giveWay()
 		}
 		n, err := w.ResponseWriter.Write(part)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

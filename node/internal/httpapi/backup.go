@@ -11,9 +11,6 @@ import (
 
 // backup allows one at a time, since each holds on to the files that retention frees meanwhile.
 func (a *API) backup(w http.ResponseWriter, r *request) error {
-	if err := a.catchUp(r); err != nil {
-		return err
-	}
 	if !a.backingUp.TryLock() {
 		return failf(http.StatusConflict, "this node is already sending a backup: wait for that, or ask another node")
 	}

@@ -19,18 +19,14 @@ func (a *API) tooLarge(what string) error {
 
 // withBody calls use with the topic and the body, of whatever content type. The body keeps its
 // room until use returns, so use should leave a large answer to its caller.
-func (a *API) withBody(w http.ResponseWriter, r *request, use func(topic string, body []byte) error) error {
-	name, err := r.topic()
-	if err != nil {
-		return err
-	}
+func (a *API) withBody(w http.ResponseWriter, r *request, use func(body []byte) error) error {
 	body, hold, err := a.readBody(w, r)
 	if err != nil {
 		w.Header().Set("Connection", "close") // or the answer would wait for the rest of the body
 		return a.badBody(r.Context(), err)
 	}
 	defer hold.Release()
-	return use(name, body)
+	return use(body)
 }
 
 // readBody takes room only once the start of a body has come, so a header alone holds none.

@@ -56,7 +56,8 @@ func (e *events) send(encoded []byte) error {
 		if time.Now().Before(e.keepAliveDue()) {
 			return nil
 		}
-		if encoded = []byte(": keep-alive\n"); e.resume != "" {
+		encoded = []byte(": keep-alive\n")
+		if e.resume != "" {
 			encoded = append(encoded, "id: "+e.resume+"\n"...)
 		}
 		encoded = append(encoded, '\n')

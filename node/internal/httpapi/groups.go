@@ -9,12 +9,8 @@ import (
 )
 
 func (a *API) listGroups(w http.ResponseWriter, r *request) error {
-	q, err := r.page()
-	if err != nil {
-		return err
-	}
-	return serveRead(a, w, r, func(reading) (api.Groups, error) {
-		page, err := a.Store.ListGroups(q)
+	return answerWith(a, w, r, func(reading) (api.Groups, error) {
+		page, err := a.Store.ListGroups(r.page())
 		answer := api.Groups{Groups: []api.GroupSummary{}, Next: page.Next}
 		for _, g := range page.Groups {
 			answer.Groups = append(answer.Groups, summarizeGroup(g))
@@ -32,10 +28,7 @@ func summarizeGroup(g state.GroupSummary) api.GroupSummary {
 
 func (a *API) getGroup(w http.ResponseWriter, r *request) error {
 	pattern := r.query.Get("group")
-	if pattern == "" {
-		return failf(http.StatusBadRequest, "give the parameter group, as $share/name/filter from /v1/groups")
-	}
-	return serveRead(a, w, r, func(from reading) (none api.Group, _ error) {
+	return answerWith(a, w, r, func(from reading) (none api.Group, _ error) {
 		i, err := from.InspectGroup(pattern)
 		if err != nil {
 			return none, err

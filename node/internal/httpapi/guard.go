@@ -101,7 +101,7 @@ func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (con
 	switch {
 	case !needed:
 		if err := weborigin.CheckLocal(r); err != nil {
-			return nil, failure{http.StatusForbidden, err}
+			return nil, failure{error: err, status: http.StatusForbidden}
 		}
 		untilRevoked = context.Background()
 	case untilRevoked != nil:

@@ -15,14 +15,7 @@ import (
 )
 
 func (a *API) history(w http.ResponseWriter, r *request) error {
-	name, err := r.topic()
-	if err != nil {
-		return err
-	}
-	if err := a.catchUp(r); err != nil {
-		return err
-	}
-	filters, options := []string{name}, r.replayOptions()
+	filters, options := []string{r.topic()}, r.replayOptions()
 	if !options.Any() {
 		options.From = "earliest"
 	}
@@ -69,7 +62,8 @@ func (p pager) page(scan entry.Scan, from reading) (answer api.History, err erro
 	}
 	next := resume
 	if !p.pinned && !page.Next.Pending && scan.At < p.head {
-		if p.pinned, next.Live = true, p.head; len(page.Items) == 0 {
+		p.pinned, next.Live = true, p.head
+		if len(page.Items) == 0 {
 			return p.page(entry.Scan{Pending: true, Replays: true, Token: next}, from)
 		}
 	}
@@ -79,7 +73,8 @@ func (p pager) page(scan entry.Scan, from reading) (answer api.History, err erro
 	for i, item := range page.Items {
 		answer.Messages[i] = p.describe(item.Message, item.Token)
 	}
-	if next.Pinned = p.pinned; !next.IsPlain() {
+	next.Pinned = p.pinned
+	if !next.IsPlain() {
 		answer.Next = next.Text(generation)
 	}
 	return answer, nil
@@ -120,9 +115,9 @@ func (a *API) begin(r *request, options replay.Options, filters []string) (entry
 
 func refuseStart(err error) error {
 	if errors.Is(err, token.ErrForeign) || errors.Is(err, state.ErrPruned) {
-		return failure{http.StatusGone, err}
+		return failure{error: err, status: http.StatusGone}
 	}
-	return failure{http.StatusBadRequest, err}
+	return failure{error: err, status: http.StatusBadRequest}
 }
 
 func (a *API) describe(m *state.Message, resume token.Token) api.Message {

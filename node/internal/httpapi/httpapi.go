@@ -7,13 +7,17 @@
 package httpapi
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
@@ -56,8 +60,9 @@ type Config struct {
 // API is the state that requests share.
 type API struct {
 	Config
-	service  service
-	outcomes outcomes
+	service service
+	// outcomes maps the ident.Epoch of each write that waits to a chan *state.Message with a buffer of one.
+	outcomes sync.Map
 	watchers watchers
 	turns    turns
 	// A request may wait for merges while it holds bodies, never the other way round.
@@ -77,7 +82,10 @@ type API struct {
 	tokens tokens
 	// reloadFailure is the error of the last reload, if that failed.
 	reloadFailure atomic.Pointer[error]
-	metrics       http.Handler
+
+	registry  *prometheus.Registry
+	gathering *sharedJob[[]*dto.MetricFamily]
+	encoding  *fair.Scheduler
 }
 
 // New returns an API that is ready to serve.
@@ -96,7 +104,7 @@ func New(config Config) *API {
 
 // Applied implements replication.Observer.
 func (a *API) Applied(applied state.Applied) {
-	a.outcomes.applied(applied)
+	a.passOutcomes(applied)
 	a.watchers.applied(applied)
 }
 
@@ -137,7 +145,7 @@ func Routes() []Route {
 	return []Route{
 		{http.MethodGet, "/healthz", nil, probe, (*API).health},
 		{http.MethodGet, "/readyz", nil, probe, (*API).readiness},
-		{http.MethodGet, "/metrics", nil, report, (*API).serveMetrics},
+		{http.MethodGet, "/metrics", nil, report, (*API).metrics},
 		{http.MethodGet, "/v1/status", nil, report, (*API).status},
 		{http.MethodGet, "/v1/members", nil, report, (*API).listMembers},
 		{http.MethodGet, "/v1/digest", nil, report, (*API).digest},
@@ -176,7 +184,8 @@ func (a *API) Handler(doors map[string]*accept.Limiter) http.Handler {
 		mux.Handle(route.Method+" "+route.Path, a.handle(func(w http.ResponseWriter, r *http.Request) error {
 			return a.admit(route, slots[route.kind], reads, w, r)
 		}))
-		if allowed[route.Path] = append(allowed[route.Path], route.Method); route.Method == http.MethodGet {
+		allowed[route.Path] = append(allowed[route.Path], route.Method)
+		if route.Method == http.MethodGet {
 			allowed[route.Path] = append(allowed[route.Path], http.MethodHead)
 		}
 	}
@@ -200,42 +209,54 @@ func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.
 		if r.ContentLength != 0 { // the server reads a body even if the route does not
 			allowRead(w, 0)
 		}
-		if err := serve(w, r); err != nil {
-			status, body := a.explain(r, err)
-			if status == http.StatusUnauthorized {
-				w.Header().Set("WWW-Authenticate", `Bearer realm="braidmq"`)
-			}
-			if status == http.StatusServiceUnavailable {
-				if isReconnect(r) { // a browser tries again after a stream's end, but never after a 503
-					(&events{w: w}).fail(body)
-					return
-				}
-				w.Header().Set("Retry-After", "1")
-			}
-			reply(w, status, body)
+		err := serve(w, r)
+		if err == nil || errors.Is(err, errHungUp) {
+			return
 		}
+		status, body := a.explain(r, err)
+		switch {
+		case status == http.StatusUnauthorized:
+			w.Header().Set("WWW-Authenticate", `Bearer realm="braidmq"`)
+		case status == http.StatusServiceUnavailable && isReconnect(r): // a browser tries again after a stream's end, but never after a 503
+			(&events{w: w}).fail(body)
+			return
+		case status == http.StatusServiceUnavailable:
+			w.Header().Set("Retry-After", "1")
+		}
+		_ = reply(w, status, body) // fails only if the caller has gone
 	}
 }
 
-func (a *API) admit(route Route, slots *semaphore.Weighted, reads *readQueue, w http.ResponseWriter, r *http.Request) error {
-	leave, err := a.authorize(w, r, route.kind)
+func (a *API) admit(route Route, slots *semaphore.Weighted, reads *readQueue, w http.ResponseWriter, plain *http.Request) error {
+	untilRevoked, err := a.authorize(w, plain, route.kind)
 	if err != nil {
 		return err
 	}
+	r := &request{Request: plain, caller: plain.Context()}
 	if route.kind == report || route.kind == probe { // its query is ignored: monitors add parameters to get past caches
-		return route.serve(a, w, &request{Request: r})
+		return route.serve(a, w, r)
 	}
-	query, err := parseQuery(r.URL.RawQuery, route.Params)
-	if err != nil {
+	if r.query, err = parseQuery(r.URL.RawQuery, route.Params); err != nil {
 		return err
 	}
 	if !slots.TryAcquire(1) {
 		return failf(http.StatusServiceUnavailable, "this node has too many requests to %s open: try again, or ask another node", route.Path)
 	}
 	defer slots.Release(1)
-	ctx, release := a.service.join(r.Context(), leave)
+	for _, name := range route.Params {
+		if err := r.checkParam(name, a.Topics); err != nil {
+			return err
+		}
+	}
+	ctx, release := a.service.join(r.caller, untilRevoked)
 	defer release()
-	return route.serve(a, w, &request{Request: r.WithContext(ctx), caller: r.Context(), query: query, topics: a.Topics, reader: socketOf(r).readerIn(reads)})
+	r.Request, r.reader = plain.WithContext(ctx), socketOf(plain).readerIn(reads)
+	if slices.Contains(route.Params, "stale") {
+		if err := a.catchUp(r); err != nil {
+			return err
+		}
+	}
+	return route.serve(a, w, r)
 }
 
 // A client has clientPatience to send or take some bytes, and longer at slowestRate a second.

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -30,18 +31,15 @@ func newJob() job { return job{running: semaphore.NewWeighted(1)} }
 
 // run fails without calling work if ctx ends first.
 func (j *job) run(ctx context.Context, work func()) error {
-	return j.runUnless(ctx, func() bool { return false }, work)
-}
-
-// runUnless asks isDone once it is the caller's turn, and then skips the work if that says so.
-func (j *job) runUnless(ctx context.Context, isDone func() bool, work func()) error {
 	if j.running.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
 	defer j.running.Release(1)
-	if isDone() {
-		return nil
-	}
+	return j.runAfterRest(ctx, work)
+}
+
+// runAfterRest is run for a caller that holds j.running.
+func (j *job) runAfterRest(ctx context.Context, work func()) error {
 	if !wake.Sleep(ctx, time.Until(j.restsUntil)) {
 		return context.Cause(ctx)
 	}
@@ -69,20 +67,21 @@ func newSharedJob[T any]() *sharedJob[T] { return &sharedJob[T]{job: newJob()} }
 // result returns what work does, or what another caller's did. work may stop early if ctx ends.
 func (j *sharedJob[T]) result(ctx context.Context, work func() (T, error)) (result T, err error) {
 	tooOld := j.begun.Load()
-	gaveUp := j.runUnless(ctx, func() bool {
-		result, err = j.last.result, j.last.err
-		return j.last.number > tooOld
-	}, func() {
+	if j.running.Acquire(ctx, 1) != nil {
+		return result, context.Cause(ctx)
+	}
+	defer j.running.Release(1)
+	if j.last.number > tooOld {
+		return j.last.result, j.last.err
+	}
+	gaveUp := j.runAfterRest(ctx, func() {
 		number := j.begun.Add(1)
-		if result, err = work(); ctx.Err() == nil {
+		result, err = work()
+		if ctx.Err() == nil {
 			j.last.number, j.last.result, j.last.err = number, result, err
 		}
 	})
-	if gaveUp != nil {
-		var none T
-		return none, gaveUp
-	}
-	return result, err
+	return result, cmp.Or(gaveUp, err)
 }
 
 // pace keeps a long job that reads the disk to half of one core. Such a job takes no turns of the

@@ -44,6 +44,5 @@ func (a *API) removeMember(w http.ResponseWriter, r *request) error {
 		answer.Members = append(answer.Members, seat.ID.Name())
 	}
 	slices.Sort(answer.Members)
-	reply(w, http.StatusOK, answer)
-	return nil
+	return reply(w, http.StatusOK, answer)
 }

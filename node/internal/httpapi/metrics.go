@@ -7,9 +7,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/protocol/api"
@@ -22,23 +24,14 @@ func (a *API) measure(handler http.Handler, doors map[string]*accept.Limiter) ht
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "http_requests_total", Help: "HTTP requests that have ended, by status code."}, []string{"code"})
 	requests.WithLabelValues("200") // or the first scrape would lack it
 	open := prometheus.NewGauge(prometheus.GaugeOpts{Name: metricPrefix + "http_requests", Help: "HTTP requests under way, with streams and this one."})
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(requests, open, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(func(s scrape) {
+	a.registry, a.gathering, a.encoding = prometheus.NewRegistry(), newSharedJob[[]*dto.MetricFamily](), fair.NewScheduler(1)
+	a.registry.MustRegister(requests, open, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(func(s scrape) {
 		a.collect(s)
 		for service, door := range doors {
 			s.door(service, door.Load())
 		}
 	}))
-	a.metrics = serveScrapes(registry)
 	return promhttp.InstrumentHandlerInFlight(open, promhttp.InstrumentHandlerCounter(requests, handler))
-}
-
-func (a *API) serveMetrics(w http.ResponseWriter, r *request) error {
-	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(0)); err != nil {
-		return err
-	}
-	a.metrics.ServeHTTP(w, r.Request)
-	return nil
 }
 
 // statusPatience is how long a scrape waits for the store, whose lock a hung disk holds.
@@ -84,7 +77,12 @@ func (a *API) collect(s scrape) {
 		s.queue(inBytes, name, meter.Queue{Depth: r.used.Load(), Limit: r.size})
 		s.full(name, r.waits.Load())
 	}
-	a.collectReads(s)
+	waiting, refused := 0, uint64(0)
+	for _, queue := range a.reads {
+		waiting, refused = waiting+queue.Waiting(), refused+queue.refused.Load()
+	}
+	s.queue(inItems, "http-reads", meter.Queue{Depth: waiting})
+	s.full("http-reads", refused)
 	a.watchers.mu.Lock()
 	streams := a.watchers.count
 	a.watchers.mu.Unlock()

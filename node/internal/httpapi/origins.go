@@ -18,8 +18,7 @@ func (a *API) origins(w http.ResponseWriter, _ *request) error {
 	for _, o := range a.Store.Origins() {
 		answer.Origins = append(answer.Origins, describeOrigin(o, members))
 	}
-	reply(w, http.StatusOK, answer)
-	return nil
+	return reply(w, http.StatusOK, answer)
 }
 
 func describeOrigin(o state.Origin, members []member.Member) api.Origin {
@@ -47,9 +46,6 @@ func ranges(rs state.Ranges) []api.Range {
 
 func (a *API) seal(w http.ResponseWriter, r *request) error {
 	name := r.query.Get("origin")
-	if name == "" {
-		return failf(http.StatusBadRequest, "give the parameter origin, as NODE/INCARNATION from /v1/origins")
-	}
 	ctx, cancel := withPatience(r.Context())
 	defer cancel()
 	if err := a.barrier(ctx); err != nil {
@@ -61,8 +57,9 @@ func (a *API) seal(w http.ResponseWriter, r *request) error {
 	}
 	members, answer := a.Replicator.Status().Members, api.Seal{Already: o.Sealed, Costs: []string{}}
 	if !o.Sealed {
-		if answer.Costs = sealCosts(describeOrigin(o, members), o.LocalAck || a.LocalAck); len(answer.Costs) > 0 && !r.is("force") {
-			return costly{"sealing " + o.String(), answer.Costs}
+		answer.Costs = sealCosts(describeOrigin(o, members), o.LocalAck || a.LocalAck)
+		if len(answer.Costs) > 0 && !r.is("force") {
+			return failure{fmt.Errorf("sealing %s has a cost, so nothing was done: send force=true to accept it", o.String()), http.StatusConflict, answer.Costs}
 		}
 		a.Logger.Warn("sealing an origin at an operator's request", "origin", o.String(), "from", r.RemoteAddr)
 		// The seal of this node's own origin interrupts the request, once it is applied.
@@ -71,8 +68,7 @@ func (a *API) seal(w http.ResponseWriter, r *request) error {
 		}
 	}
 	answer.Origin = describeOrigin(a.Store.Origin(o.Incarnation), members)
-	reply(w, http.StatusOK, answer)
-	return nil
+	return reply(w, http.StatusOK, answer)
 }
 
 // order returns once an operator's command is applied here.

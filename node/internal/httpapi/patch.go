@@ -22,22 +22,19 @@ func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 	)
 	release := func() {}
 	defer func() { release() }()
-	err := a.withBody(w, r, func(name string, patch []byte) (err error) {
-		written, err = a.change(r, name, len(patch), func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (*state.Message, error) {
+	err := a.withBody(w, r, func(patch []byte) (err error) {
+		written, err = a.change(r, len(patch), func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (_ *state.Message, err error) {
 			value := payloadOf(visible)
 			cost, readsAgain := mergepatch.Cost(value, patch), len(value) > limits.PageBytes
 			if readsAgain { // Any number of patches may wait for room, so they must not keep their values.
 				value = nil
 			}
 			release()
-			taken, err := a.merges.take(ctx, cost)
-			if err != nil {
-				release = func() {}
+			if release, err = a.merges.take(ctx, cost); err != nil {
 				return nil, a.unavailable(err)
 			}
-			release = taken // kept until the merged value has been sent
 			if readsAgain {
-				stored, again, err := valueIn(a.Store, name)
+				stored, again, err := valueIn(a.Store, r.topic())
 				if err != nil || stored != *expects || again == nil {
 					return nil, err
 				}
@@ -46,15 +43,15 @@ func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 			if merged, err = a.merge(value, patch); err != nil {
 				return nil, err
 			}
-			return a.swap(ctx, name, expects, merged)
+			return a.swap(ctx, r.topic(), expects, merged)
 		})
 		return err
 	})
-	if err == nil {
-		w.Header().Set("ETag", etag(written))
-		replyWith(w, http.StatusOK, "application/json", merged)
+	if err != nil {
+		return err
 	}
-	return err
+	w.Header().Set("ETag", etag(written))
+	return replyWith(w, http.StatusOK, "application/json", merged)
 }
 
 func payloadOf(m *state.Message) []byte {
@@ -69,7 +66,7 @@ func (a *API) merge(value, patch []byte) ([]byte, error) {
 	case errors.Is(err, mergepatch.ErrValue):
 		return nil, failf(http.StatusConflict, "%w; PUT replaces it", err)
 	case err != nil:
-		return nil, failure{http.StatusBadRequest, err}
+		return nil, failure{error: err, status: http.StatusBadRequest}
 	case len(merged) > a.MaxBody:
 		return nil, a.tooLarge("the merged value")
 	default:

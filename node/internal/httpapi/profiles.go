@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"path"
 	"runtime/pprof"
-	"strconv"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/wake"
@@ -16,31 +15,24 @@ import (
 // Package net/http/pprof would do this, but importing it opens the same routes, unguarded,
 // on the http.DefaultServeMux of any program that embeds a node.
 
-const usualProfileSeconds, mostProfileSeconds = 30, 300
+const defaultProfileSeconds = 30
 
 var errTooManyProfiles = errors.New("this node has too many requests for profiles waiting")
 
 // profileCPU answers with what it has if the node is interrupted.
 func (*API) profileCPU(w http.ResponseWriter, r *request) error {
-	seconds := usualProfileSeconds
-	if text := r.query.Get("seconds"); r.query.Has("seconds") {
-		if seconds, _ = strconv.Atoi(text); seconds < 1 || seconds > mostProfileSeconds {
-			return failf(http.StatusBadRequest, "parameter seconds must be a number from 1 to %d, not %.40q", mostProfileSeconds, text)
-		}
-	}
 	var profile bytes.Buffer
 	if err := pprof.StartCPUProfile(&profile); err != nil {
 		return failf(http.StatusConflict, "%w: wait for that profile to end", err)
 	}
-	wake.Sleep(r.Context(), time.Duration(seconds)*time.Second)
+	wake.Sleep(r.Context(), time.Duration(r.number("seconds", defaultProfileSeconds))*time.Second)
 	pprof.StopCPUProfile()
-	replyWith(w, http.StatusOK, "application/octet-stream", profile.Bytes())
-	return nil
+	return replyWith(w, http.StatusOK, "application/octet-stream", profile.Bytes())
 }
 
 // profile serves the one that the path ends in. Taking it may stop every goroutine for a moment.
 func (a *API) profile(w http.ResponseWriter, r *request) error {
-	debug, _ := strconv.Atoi(r.query.Get("debug"))
+	debug := r.number("debug", 0)
 	ctx, cancel := context.WithTimeoutCause(r.Context(), quorumPatience, errTooManyProfiles)
 	defer cancel()
 	body, release, err := within(ctx, a, func() (_ []byte, size int, err error) {
@@ -58,6 +50,5 @@ func (a *API) profile(w http.ResponseWriter, r *request) error {
 	if debug > 0 {
 		contentType = "text/plain; charset=utf-8"
 	}
-	replyWith(w, http.StatusOK, contentType, body)
-	return nil
+	return replyWith(w, http.StatusOK, contentType, body)
 }

@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
@@ -16,16 +15,16 @@ import (
 )
 
 func (a *API) publish(w http.ResponseWriter, r *request) error {
-	return a.withBody(w, r, func(name string, body []byte) error {
-		p := &entry.Publish{Topic: name, QoS: 1, Retain: r.is("retain"), Payload: body}
+	return a.withBody(w, r, func(body []byte) error {
+		p := &entry.Publish{Topic: r.topic(), QoS: 1, Retain: r.is("retain"), Payload: body}
 		if r.query.Get("qos") == "0" {
 			p.QoS = 0
 		}
 		receipt, err := a.acknowledge(r.Context(), p)
-		if err == nil {
-			reply(w, http.StatusOK, receipt)
+		if err != nil {
+			return err
 		}
-		return err
+		return reply(w, http.StatusOK, receipt)
 	})
 }
 
@@ -84,8 +83,8 @@ func (a *API) commit(ctx context.Context, p *entry.Publish) (*state.Message, err
 	}
 	p.AwaitsQuorum, p.Confirm = true, true
 	epoch, outcome := a.Replicator.NewEpoch(outranked), make(chan *state.Message, 1)
-	a.outcomes.waiting.Store(epoch, outcome)
-	defer a.outcomes.waiting.Delete(epoch)
+	a.outcomes.Store(epoch, outcome)
+	defer a.outcomes.Delete(epoch)
 	if err := a.Replicator.Append(ctx, entry.Entry{Epoch: epoch, Op: p}, nil); err != nil {
 		return nil, a.unavailable(err)
 	}
@@ -101,16 +100,10 @@ func unknownOutcome(ctx context.Context) error {
 	return failf(http.StatusServiceUnavailable, "%w: the outcome is unknown, and the write may yet take effect", context.Cause(ctx))
 }
 
-// outcomes hands apply's verdicts to the writes that wait for them.
-type outcomes struct {
-	// waiting maps each write's own ident.Epoch to a chan *state.Message with room for one.
-	waiting sync.Map
-}
-
-func (o *outcomes) applied(applied state.Applied) {
+func (a *API) passOutcomes(applied state.Applied) {
 	for _, event := range applied.Events {
 		if written, ok := event.(state.Written); ok {
-			if outcome, ok := o.waiting.LoadAndDelete(written.Epoch); ok {
+			if outcome, ok := a.outcomes.LoadAndDelete(written.Epoch); ok {
 				outcome.(chan *state.Message) <- written.Message
 			}
 		}

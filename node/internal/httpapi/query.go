@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/braidmq/braidmq/internal/model/topic"
@@ -19,7 +20,6 @@ type request struct {
 	// caller ends with the connection, where Context also ends when the node is interrupted.
 	caller context.Context
 	query  url.Values
-	topics topic.Limit
 	reader reader
 }
 
@@ -53,46 +53,86 @@ func parseQuery(raw string, allowed []string) (url.Values, error) {
 	return query, nil
 }
 
-func (r *request) is(name string) bool { return r.query.Get(name) == "true" }
-
-func (r *request) topic() (string, error) {
-	name := r.query.Get("topic")
-	if name != "" && checkEscapes(r.URL.RawQuery, "topic") != nil {
-		return "", failf(http.StatusBadRequest, "parameter topic: a topic name cannot hold + or #; write a space as %%20, and a last / as %%2F")
-	}
-	if err := cmp.Or(topic.CheckName(name), r.topics.Check(name)); err != nil {
-		return "", failf(http.StatusBadRequest, "parameter topic: %w", err)
-	}
-	if topic.IsReserved(name) && r.Method != http.MethodGet && r.Method != http.MethodHead {
-		return "", failf(http.StatusBadRequest, "parameter topic: $SYS is the node's own, and cannot be written to")
-	}
-	return name, nil
+// required describes the parameters that must not be empty, for the error that asks for them.
+var required = map[string]string{
+	"client": "a client id from /v1/sessions",
+	"group":  "as $share/name/filter from /v1/groups",
+	"origin": "as NODE/INCARNATION from /v1/origins",
 }
 
-// filters are sorted, and have no repeats.
-func (r *request) filters() ([]string, error) {
-	if err := checkEscapes(r.URL.RawQuery, "filter"); err != nil {
-		return nil, err
+// maxima are the highest values of the parameters that are numbers. The lowest is 1.
+var maxima = map[string]int{"limit": limits.PageMessages, "seconds": 300}
+
+// checkParam checks one of the parameters that the route takes, which the request may lack.
+func (r *request) checkParam(name string, limit topic.Limit) error {
+	switch text := r.query.Get(name); {
+	case name == "topic":
+		return r.checkTopic(limit)
+	case name == "filter":
+		return r.checkFilters(limit)
+	case required[name] != "" && text == "":
+		return failf(http.StatusBadRequest, "give the parameter %s, %s", name, required[name])
+	case maxima[name] != 0 && (r.number(name, 1) < 1 || r.number(name, 1) > maxima[name]):
+		return failf(http.StatusBadRequest, "parameter %s must be a number from 1 to %d, not %.40q", name, maxima[name], text)
 	}
-	filters := slices.Compact(slices.Sorted(slices.Values(r.query["filter"])))
+	return nil
+}
+
+func (r *request) is(name string) bool { return r.query.Get(name) == "true" }
+
+func (r *request) topic() string { return r.query.Get("topic") }
+
+// filters returns the parameters named filter, sorted and without repeats.
+func (r *request) filters() []string {
+	return slices.Compact(slices.Sorted(slices.Values(r.query["filter"])))
+}
+
+// number returns a parameter as a number, or ifAbsent. It returns 0 for text that is no number.
+func (r *request) number(name string, ifAbsent int) int {
+	if !r.query.Has(name) {
+		return ifAbsent
+	}
+	n, _ := strconv.Atoi(r.query.Get(name))
+	return n
+}
+
+func (r *request) checkTopic(limit topic.Limit) error {
+	name := r.topic()
+	if name != "" && checkEscapes(r.URL.RawQuery, "topic") != nil {
+		return failf(http.StatusBadRequest, "parameter topic: a topic name cannot hold + or #; write a space as %%20, and a last / as %%2F")
+	}
+	if err := cmp.Or(topic.CheckName(name), limit.Check(name)); err != nil {
+		return failf(http.StatusBadRequest, "parameter topic: %w", err)
+	}
+	if topic.IsReserved(name) && r.Method != http.MethodGet && r.Method != http.MethodHead {
+		return failf(http.StatusBadRequest, "parameter topic: $SYS is the node's own, and cannot be written to")
+	}
+	return nil
+}
+
+func (r *request) checkFilters(limit topic.Limit) error {
+	if err := checkEscapes(r.URL.RawQuery, "filter"); err != nil {
+		return err
+	}
+	filters := r.filters()
 	if len(filters) == 0 || len(filters) > limits.StreamFilters {
-		return nil, failf(http.StatusBadRequest, "give 1 to %d filters, such as filter=sensors/%%23 for sensors/#", limits.StreamFilters)
+		return failf(http.StatusBadRequest, "give 1 to %d filters, such as filter=sensors/%%23 for sensors/#", limits.StreamFilters)
 	}
 	for _, filter := range filters {
 		if _, shared := topic.Shared(filter); shared {
-			return nil, failf(http.StatusBadRequest, "parameter filter: a stream cannot join a shared subscription, since it acknowledges nothing")
+			return failf(http.StatusBadRequest, "parameter filter: a stream cannot join a shared subscription, since it acknowledges nothing")
 		}
 		if strings.HasPrefix(filter, "$replay/") {
-			return nil, failf(http.StatusBadRequest, "parameter filter: $replay/ is for MQTT; give the parameters from and last")
+			return failf(http.StatusBadRequest, "parameter filter: $replay/ is for MQTT; give the parameters from and last")
 		}
 		if topic.IsReserved(filter) {
-			return nil, failf(http.StatusBadRequest, "parameter filter: $SYS is for MQTT; /metrics has its figures")
+			return failf(http.StatusBadRequest, "parameter filter: $SYS is for MQTT; /metrics has its figures")
 		}
-		if err := cmp.Or(topic.CheckFilter(filter), r.topics.Check(filter)); err != nil {
-			return nil, failf(http.StatusBadRequest, "parameter filter: %w", err)
+		if err := cmp.Or(topic.CheckFilter(filter), limit.Check(filter)); err != nil {
+			return failf(http.StatusBadRequest, "parameter filter: %w", err)
 		}
 	}
-	return filters, nil
+	return nil
 }
 
 // checkEscapes catches wildcards that were typed into a URL as they are. What is left

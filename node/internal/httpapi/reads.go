@@ -100,27 +100,9 @@ func answerWith[T any](a *API, w http.ResponseWriter, r *request, read func(read
 		}
 		return err
 	})
-	if err == nil {
-		defer release()
-		replyWith(w, http.StatusOK, "application/json", body)
-	}
-	return err
-}
-
-// serveRead is answerWith, once the node has caught up.
-func serveRead[T any](a *API, w http.ResponseWriter, r *request, read func(reading) (T, error)) error {
-	if err := a.catchUp(r); err != nil {
+	if err != nil {
 		return err
 	}
-	return answerWith(a, w, r, read)
-}
-
-// collectReads adds the queues of all routes to the metrics.
-func (a *API) collectReads(s scrape) {
-	waiting, refused := 0, uint64(0)
-	for _, reads := range a.reads {
-		waiting, refused = waiting+reads.Waiting(), refused+reads.refused.Load()
-	}
-	s.queue(inItems, "http-reads", meter.Queue{Depth: waiting})
-	s.full("http-reads", refused)
+	defer release()
+	return replyWith(w, http.StatusOK, "application/json", body)
 }

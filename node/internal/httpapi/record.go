@@ -39,16 +39,9 @@ func readSite[T any](a *API, r *request, read func(*store.Store) (T, error)) (T,
 func payloadSize(m *state.Message) int { return len(payloadOf(m)) }
 
 func (a *API) getRecord(w http.ResponseWriter, r *request) error {
-	name, err := r.topic()
-	if err != nil {
-		return err
-	}
-	if err := a.catchUp(r); err != nil {
-		return err
-	}
 	value, release, err := within(r.Context(), a, func() (*state.Message, int, error) {
 		value, err := readSite(a, r, func(from *store.Store) (*state.Message, error) {
-			_, m, err := valueIn(from, name)
+			_, m, err := valueIn(from, r.topic())
 			return m, err
 		})
 		return value, payloadSize(value), err
@@ -58,7 +51,7 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 	}
 	defer release()
 	if value == nil {
-		return failf(http.StatusNotFound, "topic %.200q has no retained value", name)
+		return failf(http.StatusNotFound, "topic %.200q has no retained value", r.topic())
 	}
 	if err := r.checkIfMatch(value); err != nil {
 		return err
@@ -70,36 +63,29 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 		return nil
 	}
 	// Never the publisher's content type: a browser must not run what a device sent.
-	replyWith(w, http.StatusOK, "application/octet-stream", value.Payload)
-	return nil
+	return replyWith(w, http.StatusOK, "application/octet-stream", value.Payload)
 }
 
 func (a *API) putRecord(w http.ResponseWriter, r *request) error {
-	return a.withBody(w, r, func(name string, body []byte) error {
+	return a.withBody(w, r, func(body []byte) error {
 		if len(body) == 0 {
 			return failf(http.StatusBadRequest, "the body is empty, and MQTT has no empty value: to remove the value, use DELETE")
 		}
-		return a.replace(w, r, name, body)
+		return a.replace(w, r, body)
 	})
 }
 
-func (a *API) deleteRecord(w http.ResponseWriter, r *request) error {
-	name, err := r.topic()
+func (a *API) deleteRecord(w http.ResponseWriter, r *request) error { return a.replace(w, r, nil) }
+
+func (a *API) replace(w http.ResponseWriter, r *request, payload []byte) error {
+	written, err := a.change(r, len(payload), func(ctx context.Context, expects *ident.Stamp, _ *state.Message) (*state.Message, error) {
+		return a.swap(ctx, r.topic(), expects, payload)
+	})
 	if err != nil {
 		return err
 	}
-	return a.replace(w, r, name, nil)
-}
-
-func (a *API) replace(w http.ResponseWriter, r *request, name string, payload []byte) error {
-	written, err := a.change(r, name, len(payload), func(ctx context.Context, expects *ident.Stamp, _ *state.Message) (*state.Message, error) {
-		return a.swap(ctx, name, expects, payload)
-	})
-	if err == nil {
-		w.Header().Set("ETag", etag(written))
-		reply(w, http.StatusOK, a.receipt(written))
-	}
-	return err
+	w.Header().Set("ETag", etag(written))
+	return reply(w, http.StatusOK, a.receipt(written))
 }
 
 // attempt tries a write against what valueIn returned. It returns nil if that has changed.
@@ -107,10 +93,10 @@ type attempt func(ctx context.Context, expects *ident.Stamp, visible *state.Mess
 
 // change makes attempts until one holds. Even a write without a condition goes this way:
 // it could otherwise lose, by its version, to a patch that never saw it.
-func (a *API) change(r *request, name string, size int, try attempt) (*state.Message, error) {
+func (a *API) change(r *request, size int, try attempt) (*state.Message, error) {
 	ctx, cancel := withPatienceFor(r.Context(), size)
 	defer cancel()
-	done, err := a.turns.take(ctx, name)
+	done, err := a.turns.take(ctx, r.topic())
 	if err != nil {
 		return nil, a.unavailable(err)
 	}
@@ -128,7 +114,7 @@ func (a *API) change(r *request, name string, size int, try attempt) (*state.Mes
 		case ctx.Err() != nil:
 			return nil, a.unavailable(context.Cause(ctx))
 		}
-		stored, visible, err := valueIn(a.Store, name)
+		stored, visible, err := valueIn(a.Store, r.topic())
 		_, damaged := errors.AsType[*state.UnreadableError](err)
 		if err != nil && (!damaged || !blind) {
 			return nil, err // only a write that needs nothing of a damaged value can replace it

@@ -17,8 +17,7 @@ func (a *API) reload(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return failf(http.StatusConflict, "the reload has failed, and %w", err)
 	}
-	reply(w, http.StatusOK, answer)
-	return nil
+	return reply(w, http.StatusOK, answer)
 }
 
 // isTokenAfterReload reports whether a reload would put the token in force. An operator who has

@@ -16,40 +16,30 @@ import (
 
 // failure is an error that the client may read, with its HTTP status.
 type failure struct {
-	status int
 	error
+	status int
+	// costs lists what a refused request would give up if it had force=true.
+	costs []string
 }
 
 func (f failure) Unwrap() error { return f.error }
 
 func failf(status int, format string, args ...any) error {
-	return failure{status, fmt.Errorf(format, args...)}
-}
-
-// costly refuses a request that would give something up, until it has force=true.
-type costly struct {
-	what  string
-	costs []string
-}
-
-func (c costly) Error() string {
-	return c.what + " has a cost, so nothing was done: send force=true to accept it"
+	return failure{error: fmt.Errorf(format, args...), status: status}
 }
 
 // explain keeps the node's own troubles, which may name its files, for the log.
 func (a *API) explain(r *http.Request, err error) (status int, _ api.Error) {
 	if f, ok := errors.AsType[failure](err); ok {
-		return f.status, api.Error{Cause: err.Error()}
-	}
-	if c, ok := errors.AsType[costly](err); ok {
-		return http.StatusConflict, api.Error{Cause: err.Error(), Costs: c.costs}
+		return f.status, api.Error{Cause: err.Error(), Costs: f.costs}
 	}
 	if errors.Is(err, context.Canceled) {
 		return http.StatusServiceUnavailable, api.Error{Cause: "the request was given up, since its connection was closed"}
 	}
 	cause := "this node cannot read its store: its log says why"
 	if unreadable, ok := errors.AsType[*state.UnreadableError](err); ok {
-		if cause = unreadable.Public(); unreadable.Topic == "" {
+		cause = unreadable.Public()
+		if unreadable.Topic == "" {
 			cause += ": ask another node"
 		}
 	} else if errors.Is(err, state.ErrPruned) {
@@ -68,15 +58,18 @@ func encode[T any](b *bytes.Buffer, v T) {
 	_ = encoder.Encode(v) // the API's types always encode
 }
 
-func reply[T any](w http.ResponseWriter, status int, body T) {
+func reply[T any](w http.ResponseWriter, status int, body T) error {
 	var b bytes.Buffer
 	encode(&b, body)
-	replyWith(w, status, "application/json", b.Bytes())
+	return replyWith(w, status, "application/json", b.Bytes())
 }
 
-func replyWith(w http.ResponseWriter, status int, contentType string, body []byte) {
+func replyWith(w http.ResponseWriter, status int, contentType string, body []byte) error {
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
-	_ = write(w, body) // fails only if the caller has gone
+	if write(w, body) != nil {
+		return errHungUp
+	}
+	return nil
 }

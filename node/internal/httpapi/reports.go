@@ -21,10 +21,10 @@ func (a *API) ownReport() member.Report {
 // listMembers lets its callers share rounds of questions, so that the peers' work does not grow with the dashboards.
 func (a *API) listMembers(w http.ResponseWriter, r *request) error {
 	answer, err := a.memberReports.result(r.Context(), func() (api.Members, error) { return a.askMembers(), nil })
-	if err == nil {
-		reply(w, http.StatusOK, answer)
+	if err != nil {
+		return err
 	}
-	return err
+	return reply(w, http.StatusOK, answer)
 }
 
 func (a *API) askMembers() api.Members {

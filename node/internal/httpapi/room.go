@@ -53,7 +53,7 @@ func (r *room) take(ctx context.Context, size int) (release func(), _ error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, quorumPatience, errNoRoom)
 	defer cancel()
 	if r.bytes.Acquire(ctx, int64(weight)) != nil {
-		return nil, context.Cause(ctx)
+		return func() {}, context.Cause(ctx)
 	}
 	r.used.Add(weight)
 	return release, nil
@@ -69,7 +69,8 @@ func within[T any](ctx context.Context, a *API, read func() (_ T, size int, _ er
 		if err == nil && (weight <= held || r.tryTake(weight-held)) {
 			return answer, func() { r.give(max(weight, held)) }, nil
 		}
-		if r.give(held); err != nil {
+		r.give(held)
+		if err != nil {
 			return none, nil, err
 		}
 		if _, err := r.take(ctx, size); err != nil {

@@ -13,20 +13,21 @@ import (
 
 // serveScrapes lets scrapes share the gathering, and take turns to encode it in the format that each
 // asks for. Those turns are not the store's, so a node that is busy with reads still reports on them.
-func serveScrapes(registry prometheus.Gatherer) http.HandlerFunc {
-	gathering, encoding := newSharedJob[[]*dto.MetricFamily](), fair.NewScheduler(1)
-	return func(w http.ResponseWriter, r *http.Request) {
-		families, failed := gathering.result(r.Context(), registry.Gather)
-		gathered := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return families, failed })
-		body, err := fair.Do(r.Context(), encoding, &socketOf(r).scrapes, func() ([]byte, error) {
-			held := heldBody{ResponseWriter: w}
-			promhttp.HandlerFor(gathered, promhttp.HandlerOpts{}).ServeHTTP(&held, r)
-			return held.body.Bytes(), nil
-		})
-		if err != nil || write(w, body) != nil {
-			panic(http.ErrAbortHandler) // The caller has closed its connection.
-		}
+func (a *API) metrics(w http.ResponseWriter, r *request) error {
+	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(0)); err != nil {
+		return err
 	}
+	families, failed := a.gathering.result(r.Context(), a.registry.Gather)
+	gathered := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return families, failed })
+	body, err := fair.Do(r.Context(), a.encoding, &socketOf(r.Request).scrapes, func() ([]byte, error) {
+		held := heldBody{ResponseWriter: w}
+		promhttp.HandlerFor(gathered, promhttp.HandlerOpts{}).ServeHTTP(&held, r.Request)
+		return held.body.Bytes(), nil
+	})
+	if err != nil || write(w, body) != nil {
+		panic(http.ErrAbortHandler) // The caller has closed its connection.
+	}
+	return nil
 }
 
 // heldBody keeps an answer's body in memory.

@@ -31,7 +31,8 @@ func (s *service) begin() { s.current, s.end = context.WithCancelCause(context.B
 func (s *service) interrupt(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.end(cause); !s.stopped {
+	s.end(cause)
+	if !s.stopped {
 		s.begin()
 	}
 }
@@ -61,7 +62,7 @@ func withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
 // unavailable is for a request that has changed nothing.
 func (a *API) unavailable(cause error) error {
 	if errors.Is(cause, errRevoked) {
-		return failure{http.StatusUnauthorized, cause}
+		return failure{error: cause, status: http.StatusUnauthorized}
 	}
 	if errors.Is(cause, errSlow) {
 		now, cancel := context.WithCancel(context.Background())

@@ -12,13 +12,9 @@ import (
 )
 
 func (a *API) listSessions(w http.ResponseWriter, r *request) error {
-	names, err := r.page()
-	if err != nil {
-		return err
-	}
 	wanted := r.query.Get("state")
-	q := state.SessionQuery{NameQuery: names, Wants: func(s state.Session) bool { return wanted == "" || s.Connected == (wanted == api.Connected) }}
-	return serveRead(a, w, r, func(reading) (api.Sessions, error) {
+	q := state.SessionQuery{NameQuery: r.page(), Wants: func(s state.Session) bool { return wanted == "" || s.Connected == (wanted == api.Connected) }}
+	return answerWith(a, w, r, func(reading) (api.Sessions, error) {
 		page, err := a.Store.ListSessions(q)
 		answer, d := api.Sessions{Sessions: make([]api.SessionSummary, len(page.Sessions)), Next: page.Next}, a.newDescriber()
 		for i, s := range page.Sessions {
@@ -62,23 +58,13 @@ func (d describer) summarize(s state.NamedSession) api.SessionSummary {
 	return summary
 }
 
-func (r *request) client() (string, error) {
-	if client := r.query.Get("client"); client != "" {
-		return client, nil
-	}
-	return "", failf(http.StatusBadRequest, "give the parameter client, a client id from /v1/sessions")
-}
-
 func noSession(client string) error {
 	return failf(http.StatusNotFound, "the client %.200q has no session: it never connected, or its session has ended; see braidmq session list", client)
 }
 
 func (a *API) getSession(w http.ResponseWriter, r *request) error {
-	client, err := r.client()
-	if err != nil {
-		return err
-	}
-	return serveRead(a, w, r, func(from reading) (none api.Session, _ error) {
+	client := r.query.Get("client")
+	return answerWith(a, w, r, func(from reading) (none api.Session, _ error) {
 		i, err := from.Inspect(client)
 		if err != nil {
 			return none, err
@@ -110,10 +96,7 @@ func (d describer) session(i state.Inspection) api.Session {
 }
 
 func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
-	client, err := r.client()
-	if err != nil {
-		return err
-	}
+	client := r.query.Get("client")
 	ctx, cancel := withPatience(r.Context())
 	defer cancel()
 	if err := a.barrier(ctx); err != nil {
@@ -133,6 +116,5 @@ func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
 	if err := a.order(ctx, entry.Delete{Client: client, FirstEpoch: s.FirstEpoch}); err != nil {
 		return err
 	}
-	reply(w, http.StatusOK, was)
-	return nil
+	return reply(w, http.StatusOK, was)
 }

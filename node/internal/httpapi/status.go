@@ -17,21 +17,18 @@ const (
 )
 
 func (*API) health(w http.ResponseWriter, _ *request) error {
-	reply(w, http.StatusOK, map[string]bool{"alive": true})
-	return nil
+	return reply(w, http.StatusOK, map[string]bool{"alive": true})
 }
 
 func (a *API) readiness(w http.ResponseWriter, _ *request) error {
 	if err := a.Ready(); err != nil {
-		return failure{http.StatusServiceUnavailable, err}
+		return failure{error: err, status: http.StatusServiceUnavailable}
 	}
-	reply(w, http.StatusOK, map[string]bool{"ready": true})
-	return nil
+	return reply(w, http.StatusOK, map[string]bool{"ready": true})
 }
 
 func (a *API) status(w http.ResponseWriter, _ *request) error {
-	reply(w, http.StatusOK, a.currentStatus())
-	return nil
+	return reply(w, http.StatusOK, a.currentStatus())
 }
 
 func (a *API) currentStatus() api.Status {
@@ -40,7 +37,7 @@ func (a *API) currentStatus() api.Status {
 		Node:        cluster.Origin.Node,
 		Incarnation: cluster.Origin.Incarnation.String(),
 		Release:     release.Version(),
-		Ack:         a.ack(),
+		Ack:         ackQuorum,
 		Ready:       true,
 		Leader:      cluster.Leader.Name(),
 		Term:        cluster.Term,
@@ -59,6 +56,9 @@ func (a *API) currentStatus() api.Status {
 		Members:            []api.Member{},
 		Retention:          a.retention(cluster.HoldingTombstones),
 		Rules:              api.Rules{Level: cluster.Rules, Supported: ruleset.Latest, HeldBy: append([]string{}, cluster.HoldingRules...)},
+	}
+	if a.LocalAck {
+		status.Ack = ackLocal
 	}
 	if cluster.Generation != 0 {
 		status.Generation = cluster.Generation.String()
@@ -93,17 +93,10 @@ func (a *API) retention(holdingTombstones []string) api.Retention {
 	return answer
 }
 
-func (a *API) ack() string {
-	if a.LocalAck {
-		return ackLocal
-	}
-	return ackQuorum
-}
-
 func (a *API) digest(w http.ResponseWriter, r *request) error {
 	digest, err := a.digests.result(r.Context(), func() (state.Digest, error) { return a.Store.DigestInPieces(newPace(r.Context()).pause) })
-	if err == nil {
-		reply(w, http.StatusOK, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
+	if err != nil {
+		return err
 	}
-	return err
+	return reply(w, http.StatusOK, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
 }

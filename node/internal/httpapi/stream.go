@@ -17,13 +17,7 @@ import (
 )
 
 func (a *API) stream(w http.ResponseWriter, r *request) error {
-	filters, err := r.filters()
-	if err != nil {
-		return err
-	}
-	if err := a.catchUp(r); err != nil {
-		return err
-	}
+	filters := r.filters()
 	options, err := a.streamOptions(r, filters)
 	if err != nil {
 		return err
@@ -38,14 +32,11 @@ func (a *API) stream(w http.ResponseWriter, r *request) error {
 	if err = f.replay(r.Context(), scan); err == nil {
 		err = f.follow(r.Context(), scan.At)
 	}
-	switch {
-	case errors.Is(err, errHungUp):
-	case !f.out.started:
+	if errors.Is(err, errHungUp) || !f.out.started {
 		return err
-	default:
-		_, cause := a.explain(r.Request, err)
-		f.out.fail(cause)
 	}
+	_, cause := a.explain(r.Request, err)
+	f.out.fail(cause)
 	return nil
 }
 
@@ -129,14 +120,16 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 			return err
 		}
 		// Between two topics, a token alone does not say which comes next.
-		if scan = next; !scan.Token.ByTopic() {
+		scan = next
+		if !scan.Token.ByTopic() {
 			resume = &scan.Token
 		}
 		if resume != nil {
 			f.reach(*resume)
 		}
 		err = f.out.send(encoded)
-		if release(); err != nil {
+		release()
+		if err != nil {
 			return err
 		}
 	}

@@ -11,12 +11,8 @@ import (
 const previewBytes = 256
 
 func (a *API) listTopics(w http.ResponseWriter, r *request) error {
-	q, err := r.page()
-	if err != nil {
-		return err
-	}
-	return serveRead(a, w, r, func(reading) (api.Topics, error) {
-		return readSite(a, r, func(from *store.Store) (api.Topics, error) { return topicsIn(from, q) })
+	return answerWith(a, w, r, func(reading) (api.Topics, error) {
+		return readSite(a, r, func(from *store.Store) (api.Topics, error) { return topicsIn(from, r.page()) })
 	})
 }
 

@@ -19,33 +19,29 @@ type line struct {
 }
 
 func (t *turns) take(ctx context.Context, name string) (done func(), _ error) {
-	l := t.join(name)
+	l := t.addUsers(name, 1)
 	select {
 	case l.front <- struct{}{}:
-		return func() { <-l.front; t.leave(name) }, nil
+		return func() { <-l.front; t.addUsers(name, -1) }, nil
 	case <-ctx.Done():
-		t.leave(name)
+		t.addUsers(name, -1)
 		return nil, context.Cause(ctx)
 	}
 }
 
-func (t *turns) join(name string) *line {
+func (t *turns) addUsers(name string, n int) *line {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.lines == nil {
 		t.lines = map[string]*line{}
 	}
-	if t.lines[name] == nil {
-		t.lines[name] = &line{front: make(chan struct{}, 1)}
+	l := t.lines[name]
+	if l == nil {
+		l = &line{front: make(chan struct{}, 1)}
+		t.lines[name] = l
 	}
-	t.lines[name].length++
-	return t.lines[name]
-}
-
-func (t *turns) leave(name string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.lines[name].length--; t.lines[name].length == 0 {
+	if l.length += n; l.length == 0 {
 		delete(t.lines, name)
 	}
+	return l
 }

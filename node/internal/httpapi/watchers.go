@@ -82,7 +82,8 @@ func (ws *watchers) take(w *watcher) state.Span {
 func (ws *watchers) applied(applied state.Applied) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if ws.head = applied.Head.Position; ws.count == 0 {
+	ws.head = applied.Head.Position
+	if ws.count == 0 {
 		return
 	}
 	for _, event := range applied.Events {

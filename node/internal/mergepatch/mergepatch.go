@@ -115,7 +115,8 @@ func (c *change) mergeMembers(out []byte, target *text) (_ []byte, err error) {
 		if member.met {
 			return nil, errTwice(name)
 		}
-		if member.met = true; member.removes() {
+		member.met = true
+		if member.removes() {
 			target.value()
 		} else if out, err = member.merge(appendKey(out, key), target); err != nil {
 			return nil, err
