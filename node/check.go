@@ -27,6 +27,13 @@ const (
 const maxKeepalive = math.MaxUint16 * time.Second
 
 func (c Config) check() error {
+	if err := cmp.Or(c.checkValues(), c.checkAddresses(), c.checkAuthentication(), c.checkProxies()); err != nil {
+		return err
+	}
+	return c.checkExposure()
+}
+
+func (c Config) checkValues() error {
 	switch {
 	case c.Ack != AckQuorum && c.Ack != AckLocal:
 		return fmt.Errorf("--ack must be quorum or local, not %q", c.Ack)
@@ -44,7 +51,17 @@ func (c Config) check() error {
 		return fmt.Errorf("--expect must be a number of nodes, not %d", c.Expect)
 	case c.Expect > 1 && len(c.Join) == 0:
 		return errors.New("--expect needs --join, to find the other founders")
+	case min(c.MaxConnections, c.MaxSessions, c.MaxSubscriptions, c.MaxReplays, c.MaxTopicLength, c.MaxTopicLevels, c.MaxPublishRate) < 0:
+		return errors.New("a limit cannot be negative")
+	case c.MaxTopicLength > math.MaxUint16:
+		return fmt.Errorf("--max-topic-length cannot be over MQTT's 65535, as %d is", c.MaxTopicLength)
+	case c.NodeID != "":
+		return member.CheckName(c.NodeID)
 	}
+	return nil
+}
+
+func (c Config) checkAddresses() error {
 	for _, p := range c.ports() {
 		if _, _, ok := splitAddr(p.addr); !ok {
 			return fmt.Errorf("--%s %q: want host:port, where the host is 127.0.0.1 for this machine only or 0.0.0.0 for all interfaces", p.name, p.addr)
@@ -58,11 +75,6 @@ func (c Config) check() error {
 			return fmt.Errorf("--ws-origins %q: %w", origin, err)
 		}
 	}
-	if c.NodeID != "" {
-		if err := member.CheckName(c.NodeID); err != nil {
-			return err
-		}
-	}
 	if c.Advertise != "" {
 		if err := checkPeerAddr(c.Advertise); err != nil {
 			return fmt.Errorf("--advertise %q: %w", c.Advertise, err)
@@ -72,19 +84,6 @@ func (c Config) check() error {
 		if err := checkPeerAddr(addr); err != nil {
 			return fmt.Errorf("--join %q: %w", addr, err)
 		}
-	}
-	if err := cmp.Or(c.checkLimits(), c.checkAuthentication(), c.checkProxies()); err != nil {
-		return err
-	}
-	return c.checkExposure()
-}
-
-func (c Config) checkLimits() error {
-	switch {
-	case min(c.MaxConnections, c.MaxSessions, c.MaxSubscriptions, c.MaxReplays, c.MaxTopicLength, c.MaxTopicLevels, c.MaxPublishRate) < 0:
-		return errors.New("a limit cannot be negative")
-	case c.MaxTopicLength > math.MaxUint16:
-		return fmt.Errorf("--max-topic-length cannot be over MQTT's 65535, as %d is", c.MaxTopicLength)
 	}
 	return nil
 }

@@ -10,6 +10,9 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
@@ -165,4 +168,12 @@ func (c Config) withDefaults() Config {
 	c.MaxTopicLevels = cmp.Or(c.MaxTopicLevels, 256)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
+}
+
+func (c Config) retention() state.Policy {
+	return state.Policy{Age: c.RetentionAge, Size: entry.Size(c.RetentionSize)}
+}
+
+func (c Config) topicLimit() topic.Limit {
+	return topic.Limit{Bytes: c.MaxTopicLength, Levels: c.MaxTopicLevels}
 }

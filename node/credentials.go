@@ -55,13 +55,7 @@ func (c Config) loadCredentials() (*credentials, error) {
 	}}
 	if pairs != nil {
 		loaded.httpTLS = &tls.Config{Certificates: pairs, MinVersion: tls.VersionTLS12}
-		loaded.mqttTLS = loaded.httpTLS.Clone()
-		// The bridge verifies what the handshake has asked for.
-		if loaded.mqttTLS.ClientCAs = authority.Roots; c.RequireCertificate {
-			loaded.mqttTLS.ClientAuth = tls.RequireAnyClientCert
-		} else if roots != nil {
-			loaded.mqttTLS.ClientAuth = tls.RequestClientCert
-		}
+		loaded.mqttTLS = c.mqttTLSFrom(loaded.httpTLS, authority.Roots)
 	}
 	return loaded, nil
 }

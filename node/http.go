@@ -18,10 +18,28 @@ import (
 // lastWords is how long a stopping node lets HTTP requests take to say why they end.
 const lastWords = time.Second
 
-func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
+func (n *Node) serveHTTP(doors map[service]*accept.Limiter) {
+	c, logger := n.config, n.config.Logger
+	n.api = httpapi.New(httpapi.Config{
+		Store:             n.store,
+		Replicator:        n.replicator,
+		Bridge:            n.bridge,
+		LocalAck:          c.Ack == AckLocal,
+		LogSize:           c.OriginLogSize,
+		Retention:         c.retention(),
+		MaxBody:           c.MaxPacketSize,
+		Topics:            c.topicLimit(),
+		Ready:             n.ready,
+		LocalToken:        n.localToken,
+		Reload:            n.Reload,
+		TokensAfterReload: n.tokensAfterReload,
+		Logger:            logger,
+	})
+	n.api.SetTokens(n.adminTokens())
+
 	var serving sync.WaitGroup
 	server := &http.Server{
-		Handler:           handler,
+		Handler:           n.api.Handler(map[string]*accept.Limiter{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    limits.HeaderBytes,
@@ -40,7 +58,7 @@ func (n *Node) serveHTTP(handler http.Handler, logger *slog.Logger) {
 	}
 	listeners := []net.Listener{n.listeners["http"]}
 	if bound := n.listeners["https"]; bound != nil {
-		web := forHTTPS(n.tlsFor(func(c *credentials) *tls.Config { return c.httpTLS }))
+		web := forHTTPS(n.tlsFor(func(loaded *credentials) *tls.Config { return loaded.httpTLS }))
 		listeners = append(listeners, httpsListener{accept.Watched(bound), web, accept.NewHandshakeLog(logger, "")})
 	}
 	for _, listener := range listeners {

@@ -57,9 +57,10 @@ func (c httpsConn) NetConn() net.Conn { return c.Conn }
 // forHTTPS rules out old versions of TLS, and HTTP/2, whose streams would get past the limit on
 // sockets. A configuration that is chosen for one client replaces the whole, so it needs the same.
 func forHTTPS(config *tls.Config) *tls.Config {
-	if config = config.Clone(); config == nil {
+	if config == nil {
 		return nil
 	}
+	config = config.Clone()
 	config.NextProtos, config.MinVersion = nil, max(config.MinVersion, tls.VersionTLS12)
 	if choose := config.GetConfigForClient; choose != nil {
 		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {

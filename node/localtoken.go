@@ -1,6 +1,8 @@
 package node
 
 import (
+	"cmp"
+
 	"github.com/braidmq/braidmq/internal/auth/localtoken"
 	"github.com/braidmq/braidmq/internal/auth/secret"
 	"github.com/braidmq/braidmq/internal/auth/textfile"
@@ -36,9 +38,4 @@ func (n *Node) tokensAfterReload() []string {
 
 // AdminToken returns a bearer token for the HTTP API: the first in AdminTokenFile, or else the one
 // that a node which checks its clients makes at its start. It is "" if the API needs none.
-func (n *Node) AdminToken() string {
-	if tokens := n.adminTokens(); len(tokens) > 0 {
-		return tokens[0]
-	}
-	return ""
-}
+func (n *Node) AdminToken() string { return cmp.Or(n.adminTokens()...) }

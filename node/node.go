@@ -5,9 +5,9 @@ package node
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -18,10 +18,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/auth/localtoken"
-	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/model/topic"
-	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/datadir"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
@@ -47,6 +44,7 @@ type Node struct {
 
 	// listeners are by the name of their port, each for all of its addresses. One that is off is nil.
 	listeners  map[string]net.Listener
+	store      *store.Store
 	replicator *replication.Replicator
 	bridge     *mqttbridge.Bridge
 	api        *httpapi.API
@@ -69,132 +67,116 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	n := &Node{config: config, stopped: make(chan struct{})}
 	n.running, n.stop = context.WithCancel(ctx)
-	if err := n.open(config, host.From(ctx)); err != nil {
+	if err := n.open(host.From(ctx)); err != nil {
 		n.stop()
 		return nil, errors.Join(damage.Explain(config.DataDir, err), n.close())
 	}
-	go n.run(config.Logger)
+	go n.run()
 	return n, nil
 }
 
-func (n *Node) open(config Config, h host.Host) (err error) {
+func (n *Node) open(h host.Host) error {
 	// Read first, so that a slip in one of them leaves no data directory behind.
-	loaded, err := config.loadCredentials()
-	if err != nil {
-		return err
-	}
-	clusterKeys, err := config.clusterKeys()
+	loaded, err := n.config.loadCredentials()
 	if err != nil {
 		return err
 	}
 	n.credentials.Store(loaded)
-	lock, err := datadir.Claim(h.FS, config.DataDir)
+	clusterKeys, err := n.config.clusterKeys()
+	if err != nil {
+		return err
+	}
+	lock, err := datadir.Claim(h.FS, n.config.DataDir)
 	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, lock.Close)
-	sockets := config.share(openFiles())
+
+	sockets := n.config.share(openFiles())
 	doors := sockets.doors()
-	if err := n.listen(config, doors); err != nil {
+	if err := n.listen(doors); err != nil {
 		return err
 	}
 	if err := n.createLocalToken(); err != nil {
 		return err
 	}
-	_, clusterPort, _ := splitAddr(addressesIn(config.Cluster)[0])
-	hasEphemeralPort := config.Advertise == "" && clusterPort == 0
-	if config.Advertise == "" {
-		if config.Advertise, err = reachable(n.listeners["cluster"].Addr().(*net.TCPAddr), addressesIn(config.Cluster)[0]); err != nil {
-			return err
-		}
+	if err := n.openReplica(h, clusterKeys); err != nil {
+		return err
 	}
+	if err := n.serveMQTT(sockets.connections); err != nil {
+		return err
+	}
+	n.serveHTTP(doors)
+	n.logListening(sockets.connections)
+	return nil
+}
 
-	st, err := store.Open(h, filepath.Join(config.DataDir, storeDir), config.Logger)
-	if err != nil {
+func (n *Node) openReplica(h host.Host, clusterKeys []string) (err error) {
+	c, hasEphemeralPort := &n.config, false
+	if c.Advertise == "" {
+		name, port, _ := splitAddr(addressesIn(c.Cluster)[0])
+		bound := n.listeners["cluster"].Addr().(*net.TCPAddr)
+		if bound.IP.IsUnspecified() {
+			if name, err = os.Hostname(); err != nil {
+				return fmt.Errorf("cannot tell how peers reach this node, so give --advertise: %w", err)
+			}
+		}
+		c.Advertise, hasEphemeralPort = net.JoinHostPort(name, strconv.Itoa(bound.Port)), port == 0
+	}
+	if n.store, err = store.Open(h, filepath.Join(c.DataDir, storeDir), c.Logger); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, func() error {
-		if err := st.Close(); !fsutil.IsFull(err) {
+		if err := n.store.Close(); !fsutil.IsFull(err) {
 			return err
 		}
 		return nil // the Raft log has what was not flushed
 	})
-	retention := state.Policy{Age: config.RetentionAge, Size: entry.Size(config.RetentionSize)}
-	if n.replicator, err = replication.Open(replication.Config{
-		Name:        config.NodeID,
-		Dir:         config.DataDir,
-		Listener:    n.listeners["cluster"],
-		Advertise:   config.Advertise,
-		Join:        config.Join,
-		Expect:      config.Expect,
-		ClusterKeys: clusterKeys,
-		LocalAck:    config.Ack == AckLocal,
-		LogSize:     config.OriginLogSize,
-		Retention:   retention,
-		Store:       st,
-		Host:        h,
-		Logger:      config.Logger,
-
+	n.replicator, err = replication.Open(replication.Config{
+		Name:          c.NodeID,
+		Dir:           c.DataDir,
+		Listener:      n.listeners["cluster"],
+		Advertise:     c.Advertise,
 		EphemeralPort: hasEphemeralPort,
-	}); err != nil {
-		return err
+		Join:          c.Join,
+		Expect:        c.Expect,
+		ClusterKeys:   clusterKeys,
+		LocalAck:      c.Ack == AckLocal,
+		LogSize:       c.OriginLogSize,
+		Retention:     c.retention(),
+		Store:         n.store,
+		Host:          h,
+		Logger:        c.Logger,
+	})
+	if err == nil {
+		n.closers = append(n.closers, n.replicator.Close)
 	}
-	n.closers = append(n.closers, n.replicator.Close)
-	topics := topic.Limit{Bytes: config.MaxTopicLength, Levels: config.MaxTopicLevels}
-	if n.bridge, err = mqttbridge.Serve(mqttbridge.Config{
+	return err
+}
+
+func (n *Node) serveMQTT(maxConnections int) (err error) {
+	c := n.config
+	n.bridge, err = mqttbridge.Serve(mqttbridge.Config{
 		Listener:      n.listeners["mqtt"],
 		MQTTS:         n.listeners["mqtts"],
 		WS:            n.listeners["ws"],
 		WSS:           n.listeners["wss"],
-		TLS:           n.mqttTLS(),
-		WSOrigins:     slices.Clone(config.WSOrigins),
+		TLS:           n.tlsFor(func(loaded *credentials) *tls.Config { return loaded.mqttTLS }),
+		WSOrigins:     slices.Clone(c.WSOrigins),
 		Log:           n.replicator,
-		Store:         st,
-		MaxPacketSize: config.MaxPacketSize,
-		MaxKeepalive:  config.MaxKeepalive,
-		LocalAck:      config.Ack == AckLocal,
-		Rules:         loaded.rules,
-		Hooks:         config.Hooks,
+		Store:         n.store,
+		MaxPacketSize: c.MaxPacketSize,
+		MaxKeepalive:  c.MaxKeepalive,
+		LocalAck:      c.Ack == AckLocal,
+		Rules:         n.credentials.Load().rules,
+		Hooks:         c.Hooks,
 		Limits: mqttbridge.Limits{
-			Connections: sockets.connections, Sessions: uint64(config.MaxSessions), Subscriptions: config.MaxSubscriptions,
-			Replays: config.MaxReplays, PublishRate: config.MaxPublishRate, Topic: topics,
+			Connections: maxConnections, Sessions: uint64(c.MaxSessions), Subscriptions: c.MaxSubscriptions,
+			Replays: c.MaxReplays, PublishRate: c.MaxPublishRate, Topic: c.topicLimit(),
 		},
-		Logger: config.Logger,
-	}); err != nil {
-		return err
-	}
-	n.api = httpapi.New(httpapi.Config{
-		Store:      st,
-		Replicator: n.replicator,
-		Bridge:     n.bridge,
-		LocalAck:   config.Ack == AckLocal,
-		LogSize:    config.OriginLogSize,
-		Retention:  retention,
-		MaxBody:    config.MaxPacketSize,
-		Topics:     topics,
-		Ready:      n.ready,
-		Logger:     config.Logger,
-
-		LocalToken:        n.localToken,
-		Reload:            n.Reload,
-		TokensAfterReload: n.tokensAfterReload,
+		Logger: c.Logger,
 	})
-	n.api.SetTokens(n.adminTokens())
-	n.serveHTTP(n.api.Handler(map[string]*accept.Limiter{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}), config.Logger)
-	n.logListening(config, sockets.connections)
-	return nil
-}
-
-// reachable is the address to advertise for a listener that was asked for addr.
-func reachable(bound *net.TCPAddr, addr string) (string, error) {
-	name, _, err := net.SplitHostPort(addr)
-	if bound.IP.IsUnspecified() {
-		name, err = os.Hostname()
-	}
-	if err != nil {
-		return "", fmt.Errorf("cannot tell how peers reach this node, so give --advertise: %w", err)
-	}
-	return net.JoinHostPort(name, strconv.Itoa(bound.Port)), nil
+	return err
 }
 
 // observers tells each of its members in turn.
@@ -213,7 +195,7 @@ func (all observers) Interrupted(cause error) {
 }
 
 // run stops the clients before replication, which then commits their last progress.
-func (n *Node) run(logger *slog.Logger) {
+func (n *Node) run() {
 	defer close(n.stopped)
 	replicating, stopReplicating := context.WithCancel(context.Background())
 	result := make(chan error, 1)
@@ -229,8 +211,9 @@ func (n *Node) run(logger *slog.Logger) {
 	n.api.Stop(errStopping)
 	n.bridge.Close()
 	stopReplicating()
-	if n.err = cmp.Or(<-result, n.close()); n.err == nil {
-		logger.Info("stopped")
+	n.err = cmp.Or(<-result, n.close())
+	if n.err == nil {
+		n.config.Logger.Info("stopped")
 	}
 }
 

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -102,15 +103,16 @@ func (s shares) doors() map[service]*accept.Limiter {
 	}
 }
 
-func (n *Node) listen(config Config, doors map[service]*accept.Limiter) error {
-	ports, bound := config.ports(), map[string][]net.Listener{}
+func (n *Node) listen(doors map[service]*accept.Limiter) error {
+	ports, bound := n.config.ports(), map[string][]net.Listener{}
 	for _, p := range ports {
 		listener, err := new(net.ListenConfig).Listen(n.running, p.network(ports), p.addr)
 		if err != nil {
 			return p.unusable(err)
 		}
-		if listener = doors[p.serves].Listener(listener); slices.Contains(config.ProxyProtocol, p.name) {
-			listener = accept.Proxied(listener, slices.Clone(config.ProxyFrom))
+		listener = doors[p.serves].Listener(listener)
+		if slices.Contains(n.config.ProxyProtocol, p.name) {
+			listener = accept.Proxied(listener, slices.Clone(n.config.ProxyFrom))
 		}
 		bound[p.name] = append(bound[p.name], listener)
 		n.closeAtStop(listener)
@@ -130,8 +132,8 @@ func (n *Node) closeAtStop(listener net.Listener) {
 	})
 }
 
-func (n *Node) logListening(config Config, connections int) {
-	line := []any{"node", n.replicator.Status().Origin.Node}
+func (n *Node) logListening(connections int) {
+	config, line := n.config, []any{"node", n.replicator.Status().Origin.Node}
 	for _, p := range slices.CompactFunc(config.ports(), func(a, b port) bool { return a.name == b.name }) {
 		if p.name != "cluster" { // peers need the advertised address
 			line = append(line, p.name, strings.Join(n.Addrs(p.name), ","))
@@ -153,12 +155,7 @@ func (n *Node) Addrs(listener string) (addrs []string) {
 	return addrs
 }
 
-func (n *Node) addr(name string) string {
-	if listener := n.listeners[name]; listener != nil {
-		return listener.Addr().String()
-	}
-	return ""
-}
+func (n *Node) addr(listener string) string { return cmp.Or(n.Addrs(listener)...) }
 
 // MQTTAddr is the address that clients connect to.
 func (n *Node) MQTTAddr() string { return n.addr("mqtt") }

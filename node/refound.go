@@ -104,7 +104,8 @@ func Restore(ctx context.Context, config Config, from io.Reader) (report DataRep
 			if err = cmp.Or(context.Cause(ctx), err); err == nil {
 				_, err = stopped.Store.Install()
 			}
-			if stopped.Name = cmp.Or(stopped.Name, manifest.Node); err == nil {
+			if err == nil {
+				stopped.Name = cmp.Or(stopped.Name, manifest.Node)
 				err = replication.Refound(stopped, manifest.Generation)
 			}
 			if err == nil {

@@ -13,7 +13,8 @@ func (n *Node) Reload() error {
 	defer n.reloading.Unlock()
 	began := time.Now()
 	loaded, err := n.config.loadCredentials()
-	if n.api.Reloaded(err); err != nil {
+	n.api.Reloaded(err)
+	if err != nil {
 		n.config.Logger.Error("the reload has failed, and the old rules stay in force", "error", err)
 		return fmt.Errorf("the old rules stay in force: %w", err)
 	}

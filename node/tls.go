@@ -2,6 +2,7 @@ package node
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"slices"
 )
 
@@ -13,21 +14,24 @@ var legacyCipherSuites = []uint16{
 	tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256,
 }
 
-// mqttTLS returns the configuration for MQTTS and WSS. With the legacy suites, a client that also
+// mqttTLSFrom returns the configuration for MQTTS and WSS. With the legacy suites, a client that also
 // has a better one still gets that, since crypto/tls chooses by its own order.
-func (n *Node) mqttTLS() *tls.Config {
-	if !n.config.TLSLegacyCiphers {
-		return n.tlsFor(func(c *credentials) *tls.Config { return c.mqttTLS })
+func (c Config) mqttTLSFrom(base *tls.Config, clientCAs *x509.CertPool) *tls.Config {
+	config := base.Clone()
+	// The bridge verifies what the handshake has asked for.
+	config.ClientCAs = clientCAs
+	if c.RequireCertificate {
+		config.ClientAuth = tls.RequireAnyClientCert
+	} else if c.TLSClientCAFile != "" {
+		config.ClientAuth = tls.RequestClientCert
 	}
-	suites := slices.Clone(legacyCipherSuites)
-	for _, suite := range tls.CipherSuites() {
-		suites = append(suites, suite.ID)
+	if c.TLSLegacyCiphers {
+		config.CipherSuites = slices.Clone(legacyCipherSuites)
+		for _, suite := range tls.CipherSuites() {
+			config.CipherSuites = append(config.CipherSuites, suite.ID)
+		}
 	}
-	return n.tlsFor(func(c *credentials) *tls.Config {
-		config := c.mqttTLS.Clone()
-		config.CipherSuites = suites
-		return config
-	})
+	return config
 }
 
 // tlsFor gives each handshake what was loaded last, unless the embedder has its own.

@@ -36,10 +36,10 @@ func Parse(nodes []string, secure bool) ([]Endpoint, error) {
 
 func parse(text string, secure bool) (Endpoint, error) {
 	address := strings.TrimSpace(text)
-	if !strings.Contains(address, "://") {
-		if address = "mqtt://" + address; secure {
-			address = "mqtts" + strings.TrimPrefix(address, "mqtt")
-		}
+	if bare := !strings.Contains(address, "://"); bare && secure {
+		address = "mqtts://" + address
+	} else if bare {
+		address = "mqtt://" + address
 	}
 	if at := strings.LastIndexByte(address, '@'); at >= 0 {
 		return Endpoint{}, fmt.Errorf("node %.80q: give the user name and password apart from the address", address[at+1:])
