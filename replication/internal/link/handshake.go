@@ -26,20 +26,17 @@ const (
 
 // Why a handshake fails.
 var (
-	ErrOtherCluster = errors.New("it belongs to another cluster")
-	ErrOtherNode    = errors.New("another node answers at that address")
-	errNotBraid     = errors.New("it is not a BraidMQ cluster port")
-	errNotServing   = errors.New("it is still starting")
+	ErrOtherNode  = errors.New("another node answers at that address")
+	errNotBraid   = errors.New("it is not a BraidMQ cluster port")
+	errNotServing = errors.New("it is still starting")
 )
 
 // OtherClusterError is ErrOtherCluster, with the generation of the node that was called.
 type OtherClusterError struct{ Generation, wanted ident.Generation }
 
 func (e OtherClusterError) Error() string {
-	return fmt.Sprintf("%v (generation %s, not %s)", ErrOtherCluster, e.Generation, e.wanted)
+	return fmt.Sprintf("it belongs to another cluster (generation %s, not %s)", e.Generation, e.wanted)
 }
-
-func (OtherClusterError) Unwrap() error { return ErrOtherCluster }
 
 type hello struct {
 	Protocol   int              `json:"protocol"`

@@ -165,7 +165,8 @@ func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose P
 	if err = writeGreeting(conn, h); err == nil {
 		err = readGreeting(conn, &w)
 	}
-	if err = explain(err); !keep() {
+	err = explain(err)
+	if !keep() {
 		err = ctx.Err()
 	} else if err == nil {
 		err = agree(h, w)

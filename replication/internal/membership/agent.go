@@ -1,11 +1,11 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,8 +26,6 @@ const (
 	eagerRound   = 200 * time.Millisecond
 	settledRound = time.Second
 )
-
-var errSilent = errors.New("the node does not answer")
 
 // Config sets up an Agent.
 type Config struct {
@@ -99,29 +97,25 @@ func (a *Agent) Alive(id member.ID) bool {
 // Answers asks the node with this name, now, whether it is there. Callers share
 // one question, since all the devices of a dead node come at once.
 func (a *Agent) Answers(name string) bool {
-	_, err, _ := a.pings.Do(name, func() (any, error) {
+	answered, _, _ := a.pings.Do(name, func() (any, error) {
 		for id, p := range a.gossip.Alive() {
 			if id.Name() == name && a.gossip.Ping(p) {
-				return nil, nil
+				return true, nil
 			}
 		}
-		return nil, errSilent
+		return false, nil
 	})
-	return err == nil
+	return answered.(bool)
 }
 
 // Members lists the seats by name, with what this node knows of each.
-func (a *Agent) Members(seats []member.Seat) []member.Member {
+func (a *Agent) Members(seats []member.Seat) (members []member.Member) {
 	alive := a.gossip.Alive()
-	byID := map[member.ID]member.Member{}
 	for _, seat := range seats {
 		_, isAlive := alive[seat.ID]
-		byID[seat.ID] = member.Member{Seat: seat, Addr: a.Directory.Addr(seat.ID), Alive: isAlive}
+		members = append(members, member.Member{Seat: seat, Addr: a.Directory.Addr(seat.ID), Alive: isAlive})
 	}
-	var members []member.Member
-	for _, id := range slices.Sorted(maps.Keys(byID)) {
-		members = append(members, byID[id])
-	}
+	slices.SortFunc(members, func(x, y member.Member) int { return cmp.Compare(x.ID, y.ID) })
 	return members
 }
 

@@ -117,7 +117,7 @@ func (a *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) e
 // checkUnclaimed keeps a node that WatchStrangers has stopped from serving between one restart
 // and the next call. It fails if the other cluster still calls.
 func (a *Agent) checkUnclaimed() error {
-	if !a.Directory.claimed() {
+	if !a.Directory.current().Claimed {
 		return nil
 	}
 	for timeout := time.After(a.listeningTime()); ; {

@@ -3,7 +3,9 @@ package membership
 import (
 	"context"
 	"errors"
+	"iter"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -55,6 +57,39 @@ type description struct {
 
 func (a *Agent) describe(ctx context.Context, p member.Peer) (description, error) {
 	return a.ask(ctx, p, question{})
+}
+
+// askAll sends q to all the peers at once, and yields the answers as they arrive. It leaves out
+// the peers that fail to answer.
+func (a *Agent) askAll(ctx context.Context, peers []member.Peer, q question) iter.Seq2[member.ID, description] {
+	return func(yield func(member.ID, description) bool) {
+		var asking sync.WaitGroup
+		defer asking.Wait()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		answers, errs, done := make([]description, len(peers)), make([]error, len(peers)), make(chan int, len(peers))
+		for i, p := range peers {
+			asking.Go(func() {
+				answers[i], errs[i] = a.ask(ctx, p, q)
+				done <- i
+			})
+		}
+		for range peers {
+			if i := <-done; errs[i] == nil && !yield(peers[i].ID, answers[i]) {
+				return
+			}
+		}
+	}
+}
+
+// peersOf returns the members at their last known addresses. It leaves out those without one.
+func (a *Agent) peersOf(seats []member.Seat) (peers []member.Peer) {
+	for _, seat := range seats {
+		if p := a.Directory.peer(seat.ID); p.Addr != "" {
+			peers = append(peers, p)
+		}
+	}
+	return peers
 }
 
 func (a *Agent) ask(ctx context.Context, p member.Peer, q question) (description, error) {

@@ -3,6 +3,7 @@
 package membership
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -28,10 +29,11 @@ type Directory struct {
 	fs   vfs.FS
 	path string
 
+	mu   sync.Mutex
+	card card
+	// saving guards saved, which is the file's content as last written, or nil if that is unknown.
 	saving sync.Mutex
-	mu     sync.Mutex
-	card   card
-	dirty  bool
+	saved  []byte
 }
 
 type card struct {
@@ -80,7 +82,7 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, arrival Arrival
 		return nil, fmt.Errorf("read the Raft log: %w", err)
 	}
 	name := arrival.Name
-	d := &Directory{fs: fsys, path: path, dirty: true}
+	d := &Directory{fs: fsys, path: path}
 	stored, err := fsutil.ReadFile(fsys, path)
 	if err == nil {
 		err = d.card.decode(stored)
@@ -137,46 +139,21 @@ func (d *Directory) Generation() ident.Generation {
 }
 
 // Standing outlasts a restart.
-func (d *Directory) Standing() Standing {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.card.Standing
-}
+func (d *Directory) Standing() Standing { return d.current().Standing }
 
 // SetStanding holds even if it cannot be saved, which the agent then tries again.
-func (d *Directory) SetStanding(s Standing) error {
-	d.mu.Lock()
-	d.card.Standing, d.dirty = s, d.dirty || s != d.card.Standing
-	d.mu.Unlock()
-	return d.save()
-}
+func (d *Directory) SetStanding(s Standing) error { return d.update(func(c *card) { c.Standing = s }) }
 
 // ClockLead is how far this node's clock was last found to be ahead of the cluster's.
-func (d *Directory) ClockLead() time.Duration {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.card.ClockLead
-}
+func (d *Directory) ClockLead() time.Duration { return d.current().ClockLead }
 
 // SetClockLead is saved as SetStanding is.
 func (d *Directory) SetClockLead(lead time.Duration) error {
-	d.mu.Lock()
-	d.card.ClockLead, d.dirty = lead, true
-	d.mu.Unlock()
-	return d.save()
-}
-
-func (d *Directory) claimed() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.card.Claimed
+	return d.update(func(c *card) { c.ClockLead = lead })
 }
 
 func (d *Directory) setClaimed(claimed bool) error {
-	d.mu.Lock()
-	d.card.Claimed, d.dirty = claimed, true
-	d.mu.Unlock()
-	return d.save()
+	return d.update(func(c *card) { c.Claimed = claimed })
 }
 
 // Addr is the last known address of a node, or "".
@@ -194,7 +171,7 @@ func (d *Directory) Learn(p member.Peer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if p.ID != d.card.Self.ID && p.Boot > d.card.Peers[p.ID].Boot {
-		d.card.Peers[p.ID], d.dirty = p, true
+		d.card.Peers[p.ID] = p
 	}
 }
 
@@ -208,13 +185,26 @@ func (d *Directory) forget(id member.ID) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.card.Peers, id)
-	d.dirty = true
 }
 
 // adopt ties the node to a cluster.
 func (d *Directory) adopt(generation ident.Generation, founders []member.Seat) error {
+	return d.update(func(c *card) { c.Generation, c.Founders = generation, founders })
+}
+
+func (d *Directory) peer(id member.ID) member.Peer { return member.Peer{ID: id, Addr: d.Addr(id)} }
+
+// current returns a copy of the content. The caller must not use its map of peers.
+func (d *Directory) current() card {
 	d.mu.Lock()
-	d.card.Generation, d.card.Founders, d.dirty = generation, founders, true
+	defer d.mu.Unlock()
+	return d.card
+}
+
+// update changes the content and saves it. The change holds in memory even if the write fails.
+func (d *Directory) update(change func(*card)) error {
+	d.mu.Lock()
+	change(&d.card)
 	d.mu.Unlock()
 	return d.save()
 }
@@ -223,21 +213,14 @@ func (d *Directory) save() error {
 	d.saving.Lock()
 	defer d.saving.Unlock()
 	d.mu.Lock()
-	if !d.dirty {
-		d.mu.Unlock()
-		return nil
-	}
-	d.dirty = false
 	encoded, err := d.card.encode()
 	d.mu.Unlock()
-	if err == nil {
-		err = fsutil.WriteFile(d.fs, d.path, encoded)
+	if err == nil && !bytes.Equal(encoded, d.saved) {
+		d.saved, err = nil, fsutil.WriteFile(d.fs, d.path, encoded)
 	}
 	if err != nil {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.dirty = true
 		return fmt.Errorf("write %s: %w", d.path, err)
 	}
+	d.saved = encoded
 	return nil
 }

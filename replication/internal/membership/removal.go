@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/member"
@@ -31,7 +31,7 @@ func (a *Agent) Remove(ctx context.Context, id member.ID) error {
 		if leader = cmp.Or(a.group.Load().Leader(), leader); leader == "" {
 			continue
 		}
-		switch d, err := a.ask(ctx, member.Peer{ID: leader, Addr: a.Directory.Addr(leader)}, question{Remove: id}); {
+		switch d, err := a.ask(ctx, a.Directory.peer(leader), question{Remove: id}); {
 		case err != nil:
 			a.Logger.Debug("cannot ask the leader to remove a member", "error", err)
 		case d.Refusal != "":
@@ -68,7 +68,9 @@ func (a *Agent) unseat(ctx context.Context, group *consensus.Group, id member.ID
 		return refusal{err}
 	}
 	// One that is alive and not ready may be so in a moment, as after a hand-over.
-	present := a.rollCall(ctx, seats)
+	polling, cancel := context.WithTimeout(ctx, rollCallTimeout)
+	defer cancel()
+	present := maps.Collect(a.askAll(polling, a.peersOf(seats), question{}))
 	for other, d := range present { // which counts as up, and soon will not be
 		if d.Dismissed && !present[id].Dismissed {
 			return fmt.Errorf("%s is being removed", other.Name())
@@ -98,27 +100,6 @@ func (a *Agent) unseat(ctx context.Context, group *consensus.Group, id member.ID
 	}
 	a.Logger.Info("removed a member", "member", id.Name())
 	return nil
-}
-
-func (a *Agent) rollCall(ctx context.Context, seats []member.Seat) map[member.ID]description {
-	ctx, cancel := context.WithTimeout(ctx, rollCallTimeout)
-	defer cancel()
-	var (
-		asking  sync.WaitGroup
-		mu      sync.Mutex
-		present = map[member.ID]description{}
-	)
-	for _, seat := range seats {
-		asking.Go(func() {
-			if d, err := a.describe(ctx, member.Peer{ID: seat.ID, Addr: a.Directory.Addr(seat.ID)}); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				present[seat.ID] = d
-			}
-		})
-	}
-	asking.Wait()
-	return present
 }
 
 // planRemoval says why the cluster cannot do without leaver, if it cannot. If that is the only

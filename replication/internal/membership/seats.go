@@ -106,15 +106,15 @@ func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer membe
 func (a *Agent) IsAddingMember() bool { return a.adding.Load() }
 
 func (a *Agent) checkDead(ctx context.Context, id member.ID) error {
-	addr := a.Directory.Addr(id)
-	_, err := a.describe(ctx, member.Peer{ID: id, Addr: addr})
+	p := a.Directory.peer(id)
+	_, err := a.describe(ctx, p)
 	switch {
 	case err == nil:
-		return refusal{fmt.Errorf("a member named %q is alive at %s: give this node another --node-id, or stop that one first", id.Name(), addr)}
+		return refusal{fmt.Errorf("a member named %q is alive at %s: give this node another --node-id, or stop that one first", id.Name(), p.Addr)}
 	case errors.Is(err, link.ErrOtherNode): // it has given up its address
 		return nil
 	case a.Alive(id): // perhaps only the leader cannot reach it
-		return fmt.Errorf("the member named %q at %s is not yet known to be dead", id.Name(), addr)
+		return fmt.Errorf("the member named %q at %s is not yet known to be dead", id.Name(), p.Addr)
 	}
 	return nil
 }

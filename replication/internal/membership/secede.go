@@ -10,10 +10,10 @@ import (
 // Secede gives a stopped node a generation of its own. From then on, no node of the former
 // one gets past a handshake with it, or can make it exit.
 func (d *Directory) Secede(former ident.Generation) error {
-	d.mu.Lock()
-	d.card.Former, d.card.Peers, d.card.Standing = append(d.card.Former, former), map[member.ID]member.Peer{}, Mainland
-	d.mu.Unlock()
-	return d.adopt(ident.NewGeneration(), nil)
+	return d.update(func(c *card) {
+		c.Generation, c.Former, c.Founders = ident.NewGeneration(), append(c.Former, former), nil
+		c.Peers, c.Standing = map[member.ID]member.Peer{}, Mainland
+	})
 }
 
 // hasLeft reports whether this node was restored or recovered from that generation.
