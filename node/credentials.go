@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/auth"
 	"github.com/braidmq/braidmq/internal/auth/acl"
 	"github.com/braidmq/braidmq/internal/auth/clientcert"
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
 	"github.com/braidmq/braidmq/internal/auth/passwd"
 	"github.com/braidmq/braidmq/internal/auth/secret"
 	"github.com/braidmq/braidmq/internal/auth/textfile"
@@ -71,3 +73,55 @@ func (c Config) warnOfUnusableLines(passwords *passwd.File) {
 		c.Logger.Warn("a user of the password file cannot log in", "file", c.PasswordFile, "cause", cause, "such_lines", len(unusable))
 	}
 }
+
+// Reload reads the node's files again, all but the cluster key, and asks hooks again about the
+// clients that they admitted. It cuts off each client whose credentials no longer hold. If any
+// file is bad, nothing changes. POST /v1/reload calls it, and so does braidmq serve on SIGHUP.
+func (n *Node) Reload() error {
+	n.reloading.Lock()
+	defer n.reloading.Unlock()
+	began := time.Now()
+	loaded, err := n.config.loadCredentials()
+	n.api.Reloaded(err)
+	if err != nil {
+		n.config.Logger.Error("the reload has failed, and the old rules stay in force", "error", err)
+		return fmt.Errorf("the old rules stay in force: %w", err)
+	}
+	n.credentials.Store(loaded)
+	n.api.SetTokens(n.adminTokens())
+	n.bridge.Reload(loaded.rules)
+	n.config.Logger.Info("reloaded", "took", time.Since(began).Round(time.Millisecond))
+	return nil
+}
+
+// createLocalToken gives the API a token if the node checks its clients and was given none.
+// Without it, any user or proxy on this machine could read and write every topic over HTTP.
+func (n *Node) createLocalToken() (err error) {
+	if n.config.AdminTokenFile != "" || !n.config.checksClients() {
+		return nil
+	}
+	if n.localToken, err = localtoken.Create(n.config.DataDir); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.localToken.Remove)
+	n.config.Logger.Info("the HTTP API and the dashboard need the token that is made at each start", "file", n.localToken.Path)
+	return nil
+}
+
+// adminTokens returns the tokens that open the API now.
+func (n *Node) adminTokens() []string {
+	if n.localToken != nil {
+		return []string{n.localToken.Secret}
+	}
+	return n.credentials.Load().adminTokens
+}
+
+// tokensAfterReload returns what the admin token file holds now, or nothing if it is bad.
+func (n *Node) tokensAfterReload() []string {
+	tokens, _ := textfile.Load("admin-token-file", n.config.AdminTokenFile, secret.Parse)
+	return tokens
+}
+
+// AdminToken returns a bearer token for the HTTP API: the first in AdminTokenFile, or else the one
+// that a node which checks its clients makes at its start. It is "" if the API needs none.
+func (n *Node) AdminToken() string { return cmp.Or(n.adminTokens()...) }

@@ -179,21 +179,6 @@ func (n *Node) serveMQTT(maxConnections int) (err error) {
 	return err
 }
 
-// observers tells each of its members in turn.
-type observers []replication.Observer
-
-func (all observers) Applied(applied state.Applied) {
-	for _, o := range all {
-		o.Applied(applied)
-	}
-}
-
-func (all observers) Interrupted(cause error) {
-	for _, o := range all {
-		o.Interrupted(cause)
-	}
-}
-
 // run stops the clients before replication, which then commits their last progress.
 func (n *Node) run() {
 	defer close(n.stopped)
@@ -224,11 +209,19 @@ func (n *Node) close() (err error) {
 	return err
 }
 
-func (n *Node) ready() error {
-	if n.running.Err() != nil {
-		return errStopping
+// observers tells each of its members in turn.
+type observers []replication.Observer
+
+func (all observers) Applied(applied state.Applied) {
+	for _, o := range all {
+		o.Applied(applied)
 	}
-	return n.replicator.Ready()
+}
+
+func (all observers) Interrupted(cause error) {
+	for _, o := range all {
+		o.Interrupted(cause)
+	}
 }
 
 // WaitReady returns once the node has caught up with its cluster and would accept
@@ -245,6 +238,13 @@ func (n *Node) WaitReady(ctx context.Context) error {
 			return fmt.Errorf("%w: %w", problem, context.Cause(ctx))
 		}
 	}
+}
+
+func (n *Node) ready() error {
+	if n.running.Err() != nil {
+		return errStopping
+	}
+	return n.replicator.Ready()
 }
 
 // Wait returns once the node has stopped. The error is nil after an orderly stop.

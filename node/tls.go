@@ -6,6 +6,14 @@ import (
 	"slices"
 )
 
+// tlsFor gives each handshake what was loaded last, unless the embedder has its own.
+func (n *Node) tlsFor(pick func(*credentials) *tls.Config) *tls.Config {
+	if n.config.TLSCertFile == "" {
+		return n.config.TLS
+	}
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return pick(n.credentials.Load()), nil }}
+}
+
 // legacyCipherSuites are the AES suites that crypto/tls leaves out by default. Those with RSA key
 // exchange are all that axTLS and a minimal BearSSL have. RC4 and 3DES are broken, and stay out.
 var legacyCipherSuites = []uint16{
@@ -34,10 +42,19 @@ func (c Config) mqttTLSFrom(base *tls.Config, clientCAs *x509.CertPool) *tls.Con
 	return config
 }
 
-// tlsFor gives each handshake what was loaded last, unless the embedder has its own.
-func (n *Node) tlsFor(pick func(*credentials) *tls.Config) *tls.Config {
-	if n.config.TLSCertFile == "" {
-		return n.config.TLS
+// forHTTPS rules out old versions of TLS, and HTTP/2, whose streams would get past the limit on
+// sockets. A configuration that is chosen for one client replaces the whole, so it needs the same.
+func forHTTPS(config *tls.Config) *tls.Config {
+	if config == nil {
+		return nil
 	}
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return pick(n.credentials.Load()), nil }}
+	config = config.Clone()
+	config.NextProtos, config.MinVersion = nil, max(config.MinVersion, tls.VersionTLS12)
+	if choose := config.GetConfigForClient; choose != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			return forHTTPS(chosen), err
+		}
+	}
+	return config
 }

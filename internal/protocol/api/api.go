@@ -3,8 +3,6 @@
 package api
 
 import (
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -91,13 +89,6 @@ type Member struct {
 	Alive   bool   `json:"alive"`
 }
 
-// Removal is the answer of DELETE /v1/member.
-type Removal struct {
-	Node string `json:"node"`
-	// Members are those that are left.
-	Members []string `json:"members"`
-}
-
 // Digest is the answer of /v1/digest. Nodes at the same Index have the same Digest.
 type Digest struct {
 	Position ident.Position `json:"position"`
@@ -105,99 +96,10 @@ type Digest struct {
 	Digest   string         `json:"digest"`
 }
 
-// Origins is the answer of /v1/origins.
-type Origins struct {
-	Origins []Origin `json:"origins"`
-}
-
-// Origin is what the cluster knows of one run of one node.
-type Origin struct {
-	Node        string    `json:"node"`
-	Incarnation string    `json:"incarnation"`
-	Applied     ident.Seq `json:"applied"`
-	Duplicates  uint64    `json:"duplicates"`
-	Held        uint64    `json:"held"`
-	Refused     uint64    `json:"refused"`
-	Gaps        []Range   `json:"gaps"`
-	Sealed      bool      `json:"sealed"`
-	Lost        []Range   `json:"lost"`
-	// Alive means that it is not sealed, and that the node which answers hears from its node.
-	Alive bool `json:"alive"`
-}
-
-// Name is how an operator names the origin.
-func (o Origin) Name() string { return o.Node + "/" + o.Incarnation }
-
-// Seal is the answer of /v1/origins/seal.
-type Seal struct {
-	Origin Origin `json:"origin"`
-	// Already means that it was sealed before, and nothing has changed.
-	Already bool `json:"already"`
-	// Costs are what the seal has given up.
-	Costs []string `json:"costs"`
-}
-
-// Range is the entries from First to Last, both included.
-type Range struct {
-	First ident.Seq `json:"first"`
-	Last  ident.Seq `json:"last"`
-}
-
-// RangesText writes ranges as 3-7,9. It leaves out all but the first few.
-func RangesText(ranges []Range) string {
-	const most = 4
-	var parts []string
-	for _, r := range ranges[:min(len(ranges), most)] {
-		if r.First == r.Last {
-			parts = append(parts, fmt.Sprint(r.First))
-		} else {
-			parts = append(parts, fmt.Sprint(r.First, "-", r.Last))
-		}
-	}
-	if len(ranges) > most {
-		parts = append(parts, fmt.Sprintf("… (%d ranges)", len(ranges)))
-	}
-	return strings.Join(parts, ",")
-}
-
-// History is the answer of /v1/history.
-type History struct {
-	Messages []Message `json:"messages"`
-	// Next is the from of the next page, and absent on the last.
-	Next string `json:"next,omitempty"`
-	// Token resumes after the page, even an empty one.
-	Token string `json:"token"`
-}
-
-// Message is one message of a topic's history.
-type Message struct {
-	Payload  []byte         `json:"payload"`
-	Version  string         `json:"version"`
-	Origin   string         `json:"origin"`
-	Late     bool           `json:"late"`
-	Retain   bool           `json:"retain"`
-	Position ident.Position `json:"position"`
-	Time     time.Time      `json:"time"`
-	// Token resumes after this message.
-	Token string `json:"token"`
-	// Superseded marks a retained write that lost to a newer one.
-	Superseded bool `json:"superseded,omitempty"`
-}
-
-// Event is the data of one event of /v1/stream.
-type Event struct {
-	Topic string `json:"topic"`
-	Message
-	Replay bool `json:"replay"`
-}
-
-// Receipt is the answer to a write.
-type Receipt struct {
-	// Ack is what the answer waited for. The rest is known only after a quorum.
-	Ack      string         `json:"ack"`
-	Version  string         `json:"version,omitempty"`
-	Position ident.Position `json:"position,omitempty"`
-	Token    string         `json:"token,omitempty"`
+// Reload is the answer to a reload that has succeeded.
+type Reload struct {
+	// Node is the node that has read its files again. No other has.
+	Node string `json:"reloaded"`
 }
 
 // Error is the body of every failure.

@@ -13,10 +13,6 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-func (a *API) tooLarge(what string) error {
-	return failf(http.StatusRequestEntityTooLarge, "%s is larger than --max-packet-size, which is %d bytes", what, a.MaxBody)
-}
-
 // withBody calls use with the topic and the body, of whatever content type. The body keeps its
 // room until use returns, so use should leave a large answer to its caller.
 func (a *API) withBody(w http.ResponseWriter, r *request, use func(body []byte) error) error {
@@ -54,6 +50,11 @@ func (a *API) readBody(w http.ResponseWriter, r *request) ([]byte, *budget.Hold,
 	return body, hold, err
 }
 
+// allowRead fails only on a closed connection, which the read then reports.
+func allowRead(w http.ResponseWriter, size int) {
+	_ = http.NewResponseController(w).SetReadDeadline(deadlineFor(size))
+}
+
 // onRead is an empty reader that runs when it is read. It starts the client's time only after the wait for room.
 type onRead func()
 
@@ -76,4 +77,8 @@ func (a *API) badBody(ctx context.Context, err error) error {
 		return a.unavailable(err)
 	}
 	return failf(http.StatusBadRequest, "the body is cut short, and nothing was written: %w", err)
+}
+
+func (a *API) tooLarge(what string) error {
+	return failf(http.StatusRequestEntityTooLarge, "%s is larger than --max-packet-size, which is %d bytes", what, a.MaxBody)
 }

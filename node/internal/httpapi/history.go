@@ -30,6 +30,46 @@ func (a *API) history(w http.ResponseWriter, r *request) error {
 	return answerWith(a, w, r, func(from reading) (api.History, error) { return p.page(scan, from) })
 }
 
+func (r *request) replayOptions() replay.Options {
+	from := r.query.Get("from")
+	// The + of a time's offset arrives as a space, unless it was escaped.
+	if mended := strings.Replace(from, " ", "+", 1); mended != from {
+		if _, err := time.Parse(time.RFC3339, strings.ToUpper(mended)); err == nil {
+			from = mended
+		}
+	}
+	return replay.Options{From: from, Last: r.query.Get("last"), SkipLate: r.query.Has("late")}
+}
+
+// begin is the scan up to this node's head, which is not Pending if options ask for no replay.
+func (a *API) begin(r *request, options replay.Options, filters []string) (entry.Scan, error) {
+	wanted, err := options.Parse(a.Replicator.Generation(), filters)
+	if err != nil {
+		return entry.Scan{}, refuseStart(err)
+	}
+	// In this order, or the floor could be past the head.
+	floor := a.Store.Retention().Floor
+	head := a.Store.Head()
+	if wanted == nil {
+		return entry.Scan{At: head.Position, Token: token.Plain(head.Position)}, nil
+	}
+	scan, err := replay.Begin(wanted, head, floor)
+	switch {
+	case err == nil:
+		return scan, nil
+	case errors.Is(err, replay.ErrAhead) && r.is("stale"):
+		return scan, a.unavailable(errors.New("this node has not yet caught up with the token"))
+	}
+	return scan, refuseStart(err)
+}
+
+func refuseStart(err error) error {
+	if errors.Is(err, token.ErrForeign) || errors.Is(err, state.ErrPruned) {
+		return failure{error: err, status: http.StatusGone}
+	}
+	return failure{error: err, status: http.StatusBadRequest}
+}
+
 // pager reads one page of a history.
 type pager struct {
 	*API
@@ -78,46 +118,6 @@ func (p pager) page(scan entry.Scan, from reading) (answer api.History, err erro
 		answer.Next = next.Text(generation)
 	}
 	return answer, nil
-}
-
-func (r *request) replayOptions() replay.Options {
-	from := r.query.Get("from")
-	// The + of a time's offset arrives as a space, unless it was escaped.
-	if mended := strings.Replace(from, " ", "+", 1); mended != from {
-		if _, err := time.Parse(time.RFC3339, strings.ToUpper(mended)); err == nil {
-			from = mended
-		}
-	}
-	return replay.Options{From: from, Last: r.query.Get("last"), SkipLate: r.query.Has("late")}
-}
-
-// begin is the scan up to this node's head, which is not Pending if options ask for no replay.
-func (a *API) begin(r *request, options replay.Options, filters []string) (entry.Scan, error) {
-	wanted, err := options.Parse(a.Replicator.Generation(), filters)
-	if err != nil {
-		return entry.Scan{}, refuseStart(err)
-	}
-	// In this order, or the floor could be past the head.
-	floor := a.Store.Retention().Floor
-	head := a.Store.Head()
-	if wanted == nil {
-		return entry.Scan{At: head.Position, Token: token.Plain(head.Position)}, nil
-	}
-	scan, err := replay.Begin(wanted, head, floor)
-	switch {
-	case err == nil:
-		return scan, nil
-	case errors.Is(err, replay.ErrAhead) && r.is("stale"):
-		return scan, a.unavailable(errors.New("this node has not yet caught up with the token"))
-	}
-	return scan, refuseStart(err)
-}
-
-func refuseStart(err error) error {
-	if errors.Is(err, token.ErrForeign) || errors.Is(err, state.ErrPruned) {
-		return failure{error: err, status: http.StatusGone}
-	}
-	return failure{error: err, status: http.StatusBadRequest}
 }
 
 func (a *API) describe(m *state.Message, resume token.Token) api.Message {

@@ -14,7 +14,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
@@ -257,27 +256,4 @@ func (a *API) admit(route Route, slots *semaphore.Weighted, reads *readQueue, w 
 		}
 	}
 	return route.serve(a, w, r)
-}
-
-// A client has clientPatience to send or take some bytes, and longer at slowestRate a second.
-const (
-	clientPatience = 10 * time.Second
-	slowestRate    = 128 * limits.KiB
-)
-
-func deadlineFor(size int) time.Time {
-	return time.Now().Add(clientPatience + time.Duration(size/slowestRate)*time.Second)
-}
-
-// allowRead fails only on a closed connection, which the read then reports.
-func allowRead(w http.ResponseWriter, size int) {
-	_ = http.NewResponseController(w).SetReadDeadline(deadlineFor(size))
-}
-
-func write(w http.ResponseWriter, b []byte) error {
-	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(len(b))); err != nil {
-		return err
-	}
-	_, err := w.Write(b)
-	return err
 }

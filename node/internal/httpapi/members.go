@@ -7,9 +7,70 @@ import (
 	"slices"
 	"time"
 
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
+
+// reportPatience is how long a member has to say how it stands.
+const reportPatience = time.Second
+
+// listMembers lets its callers share rounds of questions, so that the peers' work does not grow with the dashboards.
+func (a *API) listMembers(w http.ResponseWriter, r *request) error {
+	answer, err := a.memberReports.result(r.Context(), func() (api.Members, error) { return a.askMembers(), nil })
+	if err != nil {
+		return err
+	}
+	return reply(w, http.StatusOK, answer)
+}
+
+func (a *API) askMembers() api.Members {
+	ctx, cancel := context.WithTimeout(context.Background(), reportPatience)
+	defer cancel()
+	cluster := a.Replicator.Status()
+	reports := a.Replicator.Reports(ctx, cluster.Members)
+	var furthest ident.Position
+	for _, report := range reports {
+		if report != nil {
+			furthest = max(furthest, report.Position)
+		}
+	}
+	acksLocally := map[string]bool{}
+	for _, o := range a.Store.Origins() {
+		acksLocally[o.Node] = acksLocally[o.Node] || o.LocalAck && !o.Sealed
+	}
+	answer := api.Members{Leader: cluster.Leader.Name(), Members: []api.MemberReport{}}
+	for i, m := range cluster.Members {
+		described := api.MemberReport{Member: describeMember(m), State: stateOf(reports[i]), LocalAck: acksLocally[m.ID.Name()]}
+		if report := reports[i]; report != nil {
+			described.Problem, described.Position, described.Lag = report.Problem, &report.Position, new(uint64(furthest-report.Position))
+			described.Connections, described.Unshipped = &report.Connections, &report.Unshipped
+		}
+		answer.Members = append(answer.Members, described)
+	}
+	return answer
+}
+
+func (a *API) ownReport() member.Report {
+	s := a.currentStatus()
+	return member.Report{Problem: s.Problem, Island: s.Island, Position: s.Position, Connections: s.Connections, Unshipped: s.OriginLog.Unshipped}
+}
+
+func describeMember(m member.Member) api.Member {
+	return api.Member{Node: m.ID.Name(), Address: m.Addr, Voter: m.Voter, Alive: m.Alive}
+}
+
+func stateOf(report *member.Report) string {
+	switch {
+	case report == nil:
+		return api.MemberSilent
+	case report.Island:
+		return api.MemberIsland
+	case report.Problem != "":
+		return api.MemberNotReady
+	}
+	return api.MemberReady
+}
 
 // removalPatience lets a node close its connections and ship its log, or be found dead.
 const removalPatience = 20 * time.Second

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"net/http"
 	"time"
 
@@ -34,30 +35,32 @@ func (a *API) measure(handler http.Handler, doors map[string]*accept.Limiter) ht
 	return promhttp.InstrumentHandlerInFlight(open, promhttp.InstrumentHandlerCounter(requests, handler))
 }
 
-// statusPatience is how long a scrape waits for the store, whose lock a hung disk holds.
-const statusPatience = 2 * time.Second
-
-// stored are the figures that need that lock.
-type stored struct {
-	status    api.Status
-	origins   []state.Origin
-	unflushed int
-}
-
-// collectStored leaves one reader waiting for a hung store, however many scrapes come.
-func (a *API) collectStored(s scrape) {
-	stalled := false
-	select {
-	case read := <-a.asking.DoChan("stored", func() (any, error) { return stored{a.currentStatus(), a.Store.Origins(), a.Store.Unflushed()}, nil }):
-		figures := read.Val.(stored)
-		s.status(figures.status)
-		s.origins(figures.origins)
-		s.queue(inBytes, "unflushed", meter.Queue{Depth: figures.unflushed, Limit: limits.MostUnflushedBytes})
-	case <-time.After(statusPatience):
-		stalled = true
+// serveScrapes lets scrapes share the gathering, and take turns to encode it in the format that each
+// asks for. Those turns are not the store's, so a node that is busy with reads still reports on them.
+func (a *API) metrics(w http.ResponseWriter, r *request) error {
+	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(0)); err != nil {
+		return err
 	}
-	s.gauge("store_stalled", "1 if the store did not answer this scrape, which then lacks its figures.", truth(stalled))
+	families, failed := a.gathering.result(r.Context(), a.registry.Gather)
+	gathered := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return families, failed })
+	body, err := fair.Do(r.Context(), a.encoding, &socketOf(r.Request).scrapes, func() ([]byte, error) {
+		held := heldBody{ResponseWriter: w}
+		promhttp.HandlerFor(gathered, promhttp.HandlerOpts{}).ServeHTTP(&held, r.Request)
+		return held.body.Bytes(), nil
+	})
+	if err != nil || write(w, body) != nil {
+		panic(http.ErrAbortHandler) // The caller has closed its connection.
+	}
+	return nil
 }
+
+// heldBody keeps an answer's body in memory.
+type heldBody struct {
+	http.ResponseWriter
+	body bytes.Buffer
+}
+
+func (h *heldBody) Write(p []byte) (int, error) { return h.body.Write(p) }
 
 func (a *API) collect(s scrape) {
 	a.collectStored(s)
@@ -87,6 +90,31 @@ func (a *API) collect(s scrape) {
 	streams := a.watchers.count
 	a.watchers.mu.Unlock()
 	s.queue(inItems, "http-streams", meter.Queue{Depth: streams, Limit: limits.Streams})
+}
+
+// statusPatience is how long a scrape waits for the store, whose lock a hung disk holds.
+const statusPatience = 2 * time.Second
+
+// stored are the figures that need that lock.
+type stored struct {
+	status    api.Status
+	origins   []state.Origin
+	unflushed int
+}
+
+// collectStored leaves one reader waiting for a hung store, however many scrapes come.
+func (a *API) collectStored(s scrape) {
+	stalled := false
+	select {
+	case read := <-a.asking.DoChan("stored", func() (any, error) { return stored{a.currentStatus(), a.Store.Origins(), a.Store.Unflushed()}, nil }):
+		figures := read.Val.(stored)
+		s.status(figures.status)
+		s.origins(figures.origins)
+		s.queue(inBytes, "unflushed", meter.Queue{Depth: figures.unflushed, Limit: limits.MostUnflushedBytes})
+	case <-time.After(statusPatience):
+		stalled = true
+	}
+	s.gauge("store_stalled", "1 if the store did not answer this scrape, which then lacks its figures.", truth(stalled))
 }
 
 // collector describes nothing in advance, since members come and go.

@@ -3,13 +3,11 @@ package httpapi
 import (
 	"context"
 	"net/http"
-	"time"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/token"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
@@ -28,15 +26,6 @@ func (a *API) publish(w http.ResponseWriter, r *request) error {
 	})
 }
 
-// withPatienceFor is withPatience for a write of size bytes. One that goes in pieces gets more time,
-// since it is dropped if the time ends before its last piece, and over a slow link always would be.
-func withPatienceFor(ctx context.Context, size int) (context.Context, context.CancelFunc) {
-	if size <= limits.WholeBytes {
-		return withPatience(ctx)
-	}
-	return context.WithTimeoutCause(ctx, quorumPatience+time.Duration(size/slowestRate)*time.Second, errSlow)
-}
-
 // acknowledge waits for what a PUBACK would.
 func (a *API) acknowledge(ctx context.Context, p *entry.Publish) (api.Receipt, error) {
 	ctx, cancel := withPatienceFor(ctx, len(p.Payload))
@@ -52,13 +41,6 @@ func (a *API) acknowledge(ctx context.Context, p *entry.Publish) (api.Receipt, e
 		return api.Receipt{}, err
 	}
 	return a.receipt(written), nil
-}
-
-func (a *API) receipt(m *state.Message) api.Receipt {
-	return api.Receipt{
-		Ack: ackQuorum, Version: m.Stamp.String(), Position: m.Position,
-		Token: token.Plain(m.Position).Text(a.Replicator.Generation()),
-	}
 }
 
 // keep returns once p is on this node's disk.
@@ -96,10 +78,6 @@ func (a *API) commit(ctx context.Context, p *entry.Publish) (*state.Message, err
 	}
 }
 
-func unknownOutcome(ctx context.Context) error {
-	return failf(http.StatusServiceUnavailable, "%w: the outcome is unknown, and the write may yet take effect", context.Cause(ctx))
-}
-
 func (a *API) passOutcomes(applied state.Applied) {
 	for _, event := range applied.Events {
 		if written, ok := event.(state.Written); ok {
@@ -107,5 +85,12 @@ func (a *API) passOutcomes(applied state.Applied) {
 				outcome.(chan *state.Message) <- written.Message
 			}
 		}
+	}
+}
+
+func (a *API) receipt(m *state.Message) api.Receipt {
+	return api.Receipt{
+		Ack: ackQuorum, Version: m.Stamp.String(), Position: m.Position,
+		Token: token.Plain(m.Position).Text(a.Replicator.Generation()),
 	}
 }

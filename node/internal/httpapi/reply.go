@@ -8,11 +8,57 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/store"
 )
+
+// errHungUp ends a stream to which nothing more can be said.
+var errHungUp = errors.New("the reader has gone")
+
+func reply[T any](w http.ResponseWriter, status int, body T) error {
+	var b bytes.Buffer
+	encode(&b, body)
+	return replyWith(w, status, "application/json", b.Bytes())
+}
+
+// encode appends one line, whatever the strings in v hold.
+func encode[T any](b *bytes.Buffer, v T) {
+	encoder := json.NewEncoder(b)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(v) // the API's types always encode
+}
+
+func replyWith(w http.ResponseWriter, status int, contentType string, body []byte) error {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	if write(w, body) != nil {
+		return errHungUp
+	}
+	return nil
+}
+
+func write(w http.ResponseWriter, b []byte) error {
+	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(len(b))); err != nil {
+		return err
+	}
+	_, err := w.Write(b)
+	return err
+}
+
+// A client has clientPatience to send or take some bytes, and longer at slowestRate a second.
+const (
+	clientPatience = 10 * time.Second
+	slowestRate    = 128 * limits.KiB
+)
+
+func deadlineFor(size int) time.Time {
+	return time.Now().Add(clientPatience + time.Duration(size/slowestRate)*time.Second)
+}
 
 // failure is an error that the client may read, with its HTTP status.
 type failure struct {
@@ -49,27 +95,4 @@ func (a *API) explain(r *http.Request, err error) (status int, _ api.Error) {
 	}
 	a.Logger.Error("an HTTP request has failed", "route", r.Pattern, "error", err)
 	return http.StatusInternalServerError, api.Error{Cause: cause}
-}
-
-// encode appends one line, whatever the strings in v hold.
-func encode[T any](b *bytes.Buffer, v T) {
-	encoder := json.NewEncoder(b)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(v) // the API's types always encode
-}
-
-func reply[T any](w http.ResponseWriter, status int, body T) error {
-	var b bytes.Buffer
-	encode(&b, body)
-	return replyWith(w, status, "application/json", b.Bytes())
-}
-
-func replyWith(w http.ResponseWriter, status int, contentType string, body []byte) error {
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	w.WriteHeader(status)
-	if write(w, body) != nil {
-		return errHungUp
-	}
-	return nil
 }

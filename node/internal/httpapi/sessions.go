@@ -24,6 +24,71 @@ func (a *API) listSessions(w http.ResponseWriter, r *request) error {
 	})
 }
 
+func (a *API) getSession(w http.ResponseWriter, r *request) error {
+	client := r.query.Get("client")
+	return answerWith(a, w, r, func(from reading) (none api.Session, _ error) {
+		i, err := from.Inspect(client)
+		if err != nil {
+			return none, err
+		} else if i.Epoch.IsZero() {
+			return none, noSession(client)
+		}
+		return a.newDescriber().session(i), nil
+	})
+}
+
+func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
+	client := r.query.Get("client")
+	ctx, cancel := withPatience(r.Context())
+	defer cancel()
+	if err := a.barrier(ctx); err != nil {
+		return err
+	}
+	s, err := a.Store.Session(client)
+	if err != nil {
+		return err
+	} else if s.Epoch.IsZero() {
+		return noSession(client)
+	}
+	was := a.newDescriber().summarize(state.NamedSession{Client: client, Session: s})
+	if born := r.query.Get("born"); r.query.Has("born") && born != was.Born {
+		return failf(http.StatusConflict, "the client %.200q has another session, born %s and not %.40q, so nothing was deleted", client, was.Born, born)
+	}
+	a.Logger.Warn("deleting a session at an operator's request", "client", fmt.Sprintf("%.256s", client), "from", r.RemoteAddr)
+	if err := a.order(ctx, entry.Delete{Client: client, FirstEpoch: s.FirstEpoch}); err != nil {
+		return err
+	}
+	return reply(w, http.StatusOK, was)
+}
+
+func noSession(client string) error {
+	return failf(http.StatusNotFound, "the client %.200q has no session: it never connected, or its session has ended; see braidmq session list", client)
+}
+
+func (a *API) listGroups(w http.ResponseWriter, r *request) error {
+	return answerWith(a, w, r, func(reading) (api.Groups, error) {
+		page, err := a.Store.ListGroups(r.page())
+		answer := api.Groups{Groups: []api.GroupSummary{}, Next: page.Next}
+		for _, g := range page.Groups {
+			answer.Groups = append(answer.Groups, summarizeGroup(g))
+		}
+		return answer, err
+	})
+}
+
+func (a *API) getGroup(w http.ResponseWriter, r *request) error {
+	pattern := r.query.Get("group")
+	return answerWith(a, w, r, func(from reading) (none api.Group, _ error) {
+		i, err := from.InspectGroup(pattern)
+		if err != nil {
+			return none, err
+		} else if i.Group == nil {
+			return none, failf(http.StatusNotFound, "no session subscribes to %.200q: /v1/groups lists the groups, and in a query # is %%23 and + is %%2B", pattern)
+		}
+		return a.newDescriber().group(pattern, &i), nil
+	})
+}
+
 // describer asks the store only once for what the items of an answer share, since each question waits for apply.
 type describer struct {
 	store   *store.Store
@@ -58,23 +123,6 @@ func (d describer) summarize(s state.NamedSession) api.SessionSummary {
 	return summary
 }
 
-func noSession(client string) error {
-	return failf(http.StatusNotFound, "the client %.200q has no session: it never connected, or its session has ended; see braidmq session list", client)
-}
-
-func (a *API) getSession(w http.ResponseWriter, r *request) error {
-	client := r.query.Get("client")
-	return answerWith(a, w, r, func(from reading) (none api.Session, _ error) {
-		i, err := from.Inspect(client)
-		if err != nil {
-			return none, err
-		} else if i.Epoch.IsZero() {
-			return none, noSession(client)
-		}
-		return a.newDescriber().session(i), nil
-	})
-}
-
 func (d describer) session(i state.Inspection) api.Session {
 	s := api.Session{
 		SessionSummary: d.summarize(i.NamedSession), Producer: i.Producer, Subscriptions: []api.Subscription{},
@@ -95,26 +143,27 @@ func (d describer) session(i state.Inspection) api.Session {
 	return s
 }
 
-func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
-	client := r.query.Get("client")
-	ctx, cancel := withPatience(r.Context())
-	defer cancel()
-	if err := a.barrier(ctx); err != nil {
-		return err
+func (d describer) group(pattern string, i *state.GroupInspection) api.Group {
+	g := api.Group{GroupSummary: summarizeGroup(i.Summary(pattern)), OwedMore: i.OwedMore, Members: []api.GroupMember{}}
+	places := map[ident.Epoch]int{}
+	for place, m := range i.Members {
+		places[m.Epoch] = place
+		g.Members = append(g.Members, api.GroupMember{Client: m.Client, Node: d.origin(m.Epoch.Origin).Node, Stalled: m.Stalled, Leaving: m.Leaving})
 	}
-	s, err := a.Store.Session(client)
-	if err != nil {
-		return err
-	} else if s.Epoch.IsZero() {
-		return noSession(client)
+	for _, lane := range &i.Lanes {
+		described := api.Lane{Moving: lane.Deadline != 0, Cursor: lane.Cursor, InFlight: len(lane.Pending), Owed: i.Owed[lane.Number]}
+		if place, held := places[lane.Holder]; held {
+			described.Member = &place
+			g.Members[place].Lanes++
+		}
+		g.Lanes, g.Owed = append(g.Lanes, described), g.Owed+described.Owed
 	}
-	was := a.newDescriber().summarize(state.NamedSession{Client: client, Session: s})
-	if born := r.query.Get("born"); r.query.Has("born") && born != was.Born {
-		return failf(http.StatusConflict, "the client %.200q has another session, born %s and not %.40q, so nothing was deleted", client, was.Born, born)
+	return g
+}
+
+func summarizeGroup(g state.GroupSummary) api.GroupSummary {
+	return api.GroupSummary{
+		Group: g.Pattern, Ordered: g.Ordered, Subscribers: g.Subscribers, Holders: g.Holders,
+		Cursor: g.Served, Carried: g.CarriedOver.Count, Lost: g.CarriedOver.Lost,
 	}
-	a.Logger.Warn("deleting a session at an operator's request", "client", fmt.Sprintf("%.256s", client), "from", r.RemoteAddr)
-	if err := a.order(ctx, entry.Delete{Client: client, FirstEpoch: s.FirstEpoch}); err != nil {
-		return err
-	}
-	return reply(w, http.StatusOK, was)
 }

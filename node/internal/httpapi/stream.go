@@ -62,39 +62,6 @@ type follower struct {
 	out      *events
 }
 
-func (f *follower) encode(out *bytes.Buffer, m *state.Message, resume token.Token, replayed bool) {
-	encodeEvent(out, api.Event{Topic: m.Topic, Message: f.describe(m, resume), Replay: replayed})
-}
-
-// read returns the stream's next page. A busy node turns away only a stream that has not started.
-// One that has started waits for as long as it takes, and gets its keep-alives meanwhile.
-func (f *follower) read(ctx context.Context, read readFunc) (_ []byte, release func(), _ error) {
-	if !f.out.started {
-		return f.firstPage(ctx, f.reader, read)
-	}
-	for {
-		waiting, cancel := context.WithDeadlineCause(ctx, f.out.keepAliveDue(), errNoTurn)
-		page, release, err := f.readPage(waiting, f.reader, read)
-		cancel()
-		if !errors.Is(err, errNoTurn) {
-			return page, release, err
-		}
-		if err := f.out.send(nil); err != nil {
-			return nil, nil, err
-		}
-	}
-}
-
-// reach notes that all before resume has been sent.
-func (f *follower) reach(resume token.Token) { f.out.resume = resume.Text(f.Replicator.Generation()) }
-
-func (f *follower) check(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return f.unavailable(context.Cause(ctx))
-	}
-	return nil
-}
-
 func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 	for scan.Pending {
 		if err := f.check(ctx); err != nil {
@@ -136,6 +103,31 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 	return nil
 }
 
+// follow sends what comes after cursor, until something fails.
+func (f *follower) follow(ctx context.Context, cursor ident.Position) (err error) {
+	through := cursor
+	for {
+		if cursor >= through {
+			span := f.watchers.take(f.watcher)
+			cursor, through = max(cursor, span.After), span.Through
+		}
+		// After the take: a snapshot moves the head past messages that no watcher saw.
+		if err := f.check(ctx); err != nil {
+			return err
+		}
+		if cursor, err = f.sendPage(ctx, cursor, through); err != nil {
+			return err
+		}
+		if cursor >= through {
+			select {
+			case <-f.watcher.matched:
+			case <-time.After(time.Until(f.out.keepAliveDue())):
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
 // sendPage sends the first page of a span, which may be empty, and returns where that ends.
 func (f *follower) sendPage(ctx context.Context, after, through ident.Position) (reached ident.Position, _ error) {
 	if after >= through {
@@ -160,27 +152,97 @@ func (f *follower) sendPage(ctx context.Context, after, through ident.Position) 
 	return reached, f.out.send(encoded)
 }
 
-// follow sends what comes after cursor, until something fails.
-func (f *follower) follow(ctx context.Context, cursor ident.Position) (err error) {
-	through := cursor
+// read returns the stream's next page. A busy node turns away only a stream that has not started.
+// One that has started waits for as long as it takes, and gets its keep-alives meanwhile.
+func (f *follower) read(ctx context.Context, read readFunc) (_ []byte, release func(), _ error) {
+	if !f.out.started {
+		return f.firstPage(ctx, f.reader, read)
+	}
 	for {
-		if cursor >= through {
-			span := f.watchers.take(f.watcher)
-			cursor, through = max(cursor, span.After), span.Through
+		waiting, cancel := context.WithDeadlineCause(ctx, f.out.keepAliveDue(), errNoTurn)
+		page, release, err := f.readPage(waiting, f.reader, read)
+		cancel()
+		if !errors.Is(err, errNoTurn) {
+			return page, release, err
 		}
-		// After the take: a snapshot moves the head past messages that no watcher saw.
-		if err := f.check(ctx); err != nil {
-			return err
-		}
-		if cursor, err = f.sendPage(ctx, cursor, through); err != nil {
-			return err
-		}
-		if cursor >= through {
-			select {
-			case <-f.watcher.matched:
-			case <-time.After(time.Until(f.out.keepAliveDue())):
-			case <-ctx.Done():
-			}
+		if err := f.out.send(nil); err != nil {
+			return nil, nil, err
 		}
 	}
+}
+
+func (f *follower) encode(out *bytes.Buffer, m *state.Message, resume token.Token, replayed bool) {
+	encodeEvent(out, api.Event{Topic: m.Topic, Message: f.describe(m, resume), Replay: replayed})
+}
+
+// reach notes that all before resume has been sent.
+func (f *follower) reach(resume token.Token) { f.out.resume = resume.Text(f.Replicator.Generation()) }
+
+func (f *follower) check(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return f.unavailable(context.Cause(ctx))
+	}
+	return nil
+}
+
+// keepAliveEvery is well within what proxies allow a silent connection.
+const keepAliveEvery = 5 * time.Second
+
+// events writes server-sent events. Nothing goes out before the first send, so a
+// failure until then can still be an HTTP error.
+type events struct {
+	w http.ResponseWriter
+	// head means that only the header is wanted.
+	head    bool
+	started bool
+	// resume is the id for a keep-alive, or empty while no place is known.
+	resume string
+	wrote  time.Time
+}
+
+func encodeEvent(out *bytes.Buffer, event api.Event) {
+	out.WriteString("id: " + event.Token + "\ndata: ")
+	encode(out, event)
+	out.WriteByte('\n')
+}
+
+// fail is the last event.
+func (e *events) fail(cause api.Error) {
+	out := bytes.NewBufferString("event: error\ndata: ")
+	encode(out, cause)
+	out.WriteByte('\n')
+	_ = e.send(out.Bytes()) // the stream ends either way
+}
+
+func (e *events) keepAliveDue() time.Time { return e.wrote.Add(keepAliveEvery) }
+
+// send writes encoded events, or else a keep-alive if one is due. One is at the
+// start, so that a reader can resume without a gap before it has had any event.
+func (e *events) send(encoded []byte) error {
+	if !e.started {
+		e.started = true
+		e.w.Header().Set("Content-Type", "text/event-stream")
+		e.w.Header().Set("Cache-Control", "no-store")
+		e.w.Header().Set("X-Accel-Buffering", "no") // for nginx
+	}
+	if len(encoded) == 0 {
+		if time.Now().Before(e.keepAliveDue()) {
+			return nil
+		}
+		encoded = []byte(": keep-alive\n")
+		if e.resume != "" {
+			encoded = append(encoded, "id: "+e.resume+"\n"...)
+		}
+		encoded = append(encoded, '\n')
+	}
+	if write(e.w, encoded) != nil || http.NewResponseController(e.w).Flush() != nil || e.head {
+		return errHungUp
+	}
+	e.wrote = time.Now()
+	return nil
+}
+
+// isReconnect reports whether r is an EventSource's, whose stream has ended.
+func isReconnect(r *http.Request) bool {
+	return r.URL.Path == "/v1/stream" && r.Header.Get("Accept") == "text/event-stream" && r.Header.Get("Last-Event-ID") != ""
 }

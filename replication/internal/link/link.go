@@ -87,24 +87,6 @@ func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, 
 // Handle routes the connections for purpose to handler.
 func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpose, handler) }
 
-// ForeignCall is a call from a cluster that this node is not in, and the node that it was meant for.
-type ForeignCall struct {
-	From       member.Peer
-	Generation ident.Generation
-	To         member.ID
-}
-
-// ForeignCalls gives some of the calls from other clusters. While this node has no cluster, that is any cluster.
-func (m *Mux) ForeignCalls() <-chan ForeignCall { return m.strangers }
-
-// Close closes every connection and waits for the handlers.
-func (m *Mux) Close() error {
-	err := m.listener.Close()
-	m.cancel()
-	m.serving.Wait()
-	return err
-}
-
 func (m *Mux) serve(socket net.Conn) {
 	conn := m.keys.secure(socket, tls.Server)
 	var h hello
@@ -177,6 +159,24 @@ func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose P
 	}
 	m.directory.Learn(w.From)
 	return conn, nil
+}
+
+// ForeignCall is a call from a cluster that this node is not in, and the node that it was meant for.
+type ForeignCall struct {
+	From       member.Peer
+	Generation ident.Generation
+	To         member.ID
+}
+
+// ForeignCalls gives some of the calls from other clusters. While this node has no cluster, that is any cluster.
+func (m *Mux) ForeignCalls() <-chan ForeignCall { return m.strangers }
+
+// Close closes every connection and waits for the handlers.
+func (m *Mux) Close() error {
+	err := m.listener.Close()
+	m.cancel()
+	m.serving.Wait()
+	return err
 }
 
 // CloseWith returns conn, set to close when ctx ends.

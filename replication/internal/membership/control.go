@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -55,6 +56,27 @@ type description struct {
 	Report *member.Report `json:"report,omitempty"`
 }
 
+// refusal is an error that asking again will not mend.
+type refusal struct{ error }
+
+func (a *Agent) ask(ctx context.Context, p member.Peer, q question) (description, error) {
+	if self := a.Directory.Self(); p.ID == self.ID { // it may have no route to its own advertised address
+		return a.respond(ctx, q, self), nil
+	}
+	var d description
+	conn, err := a.Mux.DialAddr(ctx, p.Addr, p.ID, link.Control)
+	if err != nil {
+		return d, err
+	}
+	conn = link.CloseWith(ctx, conn)
+	defer conn.Close()
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(controlTimeout)), link.WriteJSON(conn, q)); err != nil {
+		return d, err
+	}
+	err = link.ReadJSON(conn, &d)
+	return d, err
+}
+
 func (a *Agent) describe(ctx context.Context, p member.Peer) (description, error) {
 	return a.ask(ctx, p, question{})
 }
@@ -92,24 +114,6 @@ func (a *Agent) peersOf(seats []member.Seat) (peers []member.Peer) {
 	return peers
 }
 
-func (a *Agent) ask(ctx context.Context, p member.Peer, q question) (description, error) {
-	if self := a.Directory.Self(); p.ID == self.ID { // it may have no route to its own advertised address
-		return a.respond(ctx, q, self), nil
-	}
-	var d description
-	conn, err := a.Mux.DialAddr(ctx, p.Addr, p.ID, link.Control)
-	if err != nil {
-		return d, err
-	}
-	conn = link.CloseWith(ctx, conn)
-	defer conn.Close()
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(controlTimeout)), link.WriteJSON(conn, q)); err != nil {
-		return d, err
-	}
-	err = link.ReadJSON(conn, &d)
-	return d, err
-}
-
 func (a *Agent) answer(conn net.Conn, from member.Peer) {
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
@@ -140,4 +144,66 @@ func (a *Agent) respond(ctx context.Context, q question, from member.Peer) descr
 	}
 	a.act(ctx, q, from, &d)
 	return d
+}
+
+// act does what a peer asks about the seats, if it is this node's to do.
+func (a *Agent) act(ctx context.Context, q question, from member.Peer, answer *description) {
+	var err error
+	switch group := a.group.Load(); {
+	case group == nil:
+	case q.Dismiss && group.Leader() == from.ID:
+		a.dismiss()
+	case q.Seat && group.Leads():
+		err = a.seat(ctx, group, from, q)
+	case q.Remove != "" && group.Leads():
+		err = a.unseat(ctx, group, q.Remove)
+		answer.Removed = err == nil
+	}
+	if _, final := errors.AsType[refusal](err); final {
+		answer.Refusal = err.Error()
+	} else if err != nil {
+		answer.Wait = err.Error()
+	}
+}
+
+// ReportWith sets what this node tells a member that asks how it stands.
+func (a *Agent) ReportWith(report func() member.Report) { a.report.Store(&report) }
+
+// Reports asks all the members at once. One that does not answer before ctx ends has nil.
+func (a *Agent) Reports(ctx context.Context, members []member.Member) []*member.Report {
+	reports := make([]*member.Report, len(members))
+	var asking sync.WaitGroup
+	for i, m := range members {
+		if m.Alive {
+			asking.Go(func() {
+				if d, err := a.ask(ctx, member.Peer{ID: m.ID, Addr: m.Addr}, question{Report: true}); err == nil {
+					reports[i] = d.Report
+				}
+			})
+		}
+	}
+	asking.Wait()
+	return reports
+}
+
+// Answer is what a member says of its clock and its release.
+type Answer struct {
+	ID member.ID
+	// Clock is its wall clock. It runs on from the answer's arrival, so a slow answer makes
+	// a clock seem behind and never ahead.
+	Clock *ident.CommitClock
+	// Rules is the highest level that it can apply.
+	Rules ident.RulesLevel
+}
+
+// Survey asks the other members at once, and yields their answers as they arrive.
+func (a *Agent) Survey(ctx context.Context, seats []member.Seat) iter.Seq[Answer] {
+	return func(yield func(Answer) bool) {
+		others := slices.DeleteFunc(a.peersOf(seats), func(p member.Peer) bool { return p.ID == a.Directory.Self().ID })
+		for id, d := range a.askAll(ctx, others, question{}) {
+			if !yield(Answer{ID: id, Clock: ident.NewCommitClock(d.Clock), Rules: d.Rules}) {
+				return
+			}
+		}
+	}
 }

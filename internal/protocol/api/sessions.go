@@ -69,3 +69,53 @@ type Will struct {
 	DelaySeconds entry.Expiry `json:"delay_seconds"`
 	Due          time.Time    `json:"due,omitzero"`
 }
+
+// Groups is the answer of /v1/groups.
+type Groups struct {
+	Groups []GroupSummary `json:"groups"`
+	// Next is the after of the next page, and absent on the last.
+	Next string `json:"next,omitempty"`
+}
+
+// GroupSummary is what costs one read to know of a shared group.
+type GroupSummary struct {
+	// Group is $share/name/filter.
+	Group   string `json:"group"`
+	Ordered bool   `json:"ordered"`
+	// Subscribers are sessions, connected or not. Holders are the connections that have a lane.
+	Subscribers uint64 `json:"subscribers"`
+	Holders     int    `json:"holders"`
+	// Cursor is the lowest of the lanes'.
+	Cursor  ident.Position `json:"cursor"`
+	Carried uint64         `json:"carried"`
+	Lost    uint64         `json:"lost"`
+}
+
+// Group is the answer of /v1/group.
+type Group struct {
+	GroupSummary
+	// Owed is the sum over the lanes. OwedMore makes all of these lower bounds.
+	Owed     uint64        `json:"owed"`
+	OwedMore bool          `json:"owed_more,omitempty"`
+	Members  []GroupMember `json:"members"`
+	Lanes    []Lane        `json:"lanes"`
+}
+
+// GroupMember is a connection that takes part in a group.
+type GroupMember struct {
+	Client  string `json:"client"`
+	Node    string `json:"node"`
+	Lanes   int    `json:"lanes"`
+	Stalled bool   `json:"stalled"`
+	Leaving bool   `json:"leaving"`
+}
+
+// Lane is one part of a group's backlog.
+type Lane struct {
+	// Member is the holder's place in the group's members, and absent while the lane is free.
+	Member   *int           `json:"member,omitempty"`
+	Moving   bool           `json:"moving"`
+	Cursor   ident.Position `json:"cursor"`
+	InFlight int            `json:"in_flight"`
+	Owed     uint64         `json:"owed"`
+}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/api"
@@ -78,24 +79,6 @@ func (r *request) checkParam(name string, limit topic.Limit) error {
 	return nil
 }
 
-func (r *request) is(name string) bool { return r.query.Get(name) == "true" }
-
-func (r *request) topic() string { return r.query.Get("topic") }
-
-// filters returns the parameters named filter, sorted and without repeats.
-func (r *request) filters() []string {
-	return slices.Compact(slices.Sorted(slices.Values(r.query["filter"])))
-}
-
-// number returns a parameter as a number, or ifAbsent. It returns 0 for text that is no number.
-func (r *request) number(name string, ifAbsent int) int {
-	if !r.query.Has(name) {
-		return ifAbsent
-	}
-	n, _ := strconv.Atoi(r.query.Get(name))
-	return n
-}
-
 func (r *request) checkTopic(limit topic.Limit) error {
 	name := r.topic()
 	if name != "" && checkEscapes(r.URL.RawQuery, "topic") != nil {
@@ -149,4 +132,26 @@ func checkEscapes(rawQuery, parameter string) error {
 		}
 	}
 	return nil
+}
+
+func (r *request) is(name string) bool { return r.query.Get(name) == "true" }
+func (r *request) topic() string       { return r.query.Get("topic") }
+
+// filters returns the parameters named filter, sorted and without repeats.
+func (r *request) filters() []string {
+	return slices.Compact(slices.Sorted(slices.Values(r.query["filter"])))
+}
+
+// number returns a parameter as a number, or ifAbsent. It returns 0 for text that is no number.
+func (r *request) number(name string, ifAbsent int) int {
+	if !r.query.Has(name) {
+		return ifAbsent
+	}
+	n, _ := strconv.Atoi(r.query.Get(name))
+	return n
+}
+
+// page reads the parameters of a list that goes by name.
+func (r *request) page() state.NameQuery {
+	return state.NameQuery{Prefix: r.query.Get("prefix"), After: r.query.Get("after"), Limit: r.number("limit", limits.PageMessages)}
 }

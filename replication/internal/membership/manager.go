@@ -1,10 +1,11 @@
+// Package membership is how a node comes to belong to a cluster: it founds or
+// finds one, asks for a seat, and, as leader, gives seats to others.
 package membership
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -85,40 +86,6 @@ func Start(config Config) (_ *Agent, err error) {
 	return a, nil
 }
 
-// Close stops the gossip.
-func (a *Agent) Close() error { return errors.Join(a.gossip.Close(), a.Directory.save()) }
-
-// Alive reports whether a node is not known to be dead.
-func (a *Agent) Alive(id member.ID) bool {
-	_, alive := a.gossip.Alive()[id]
-	return alive
-}
-
-// Answers asks the node with this name, now, whether it is there. Callers share
-// one question, since all the devices of a dead node come at once.
-func (a *Agent) Answers(name string) bool {
-	answered, _, _ := a.pings.Do(name, func() (any, error) {
-		for id, p := range a.gossip.Alive() {
-			if id.Name() == name && a.gossip.Ping(p) {
-				return true, nil
-			}
-		}
-		return false, nil
-	})
-	return answered.(bool)
-}
-
-// Members lists the seats by name, with what this node knows of each.
-func (a *Agent) Members(seats []member.Seat) (members []member.Member) {
-	alive := a.gossip.Alive()
-	for _, seat := range seats {
-		_, isAlive := alive[seat.ID]
-		members = append(members, member.Member{Seat: seat, Addr: a.Directory.Addr(seat.ID), Alive: isAlive})
-	}
-	slices.SortFunc(members, func(x, y member.Member) int { return cmp.Compare(x.ID, y.ID) })
-	return members
-}
-
 // Run keeps this node seated and in touch until ctx ends. It fails if the
 // cluster refuses the node for good.
 func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
@@ -164,76 +131,38 @@ func (a *Agent) forgetDeparted(group *consensus.Group) {
 	}
 }
 
-// findings are the outcome of one round of questions.
-type findings struct {
-	seeds []seed
-	// answers are by the address that was asked.
-	answers map[string]description
+// Close stops the gossip.
+func (a *Agent) Close() error { return errors.Join(a.gossip.Close(), a.Directory.save()) }
+
+// Alive reports whether a node is not known to be dead.
+func (a *Agent) Alive(id member.ID) bool {
+	_, alive := a.gossip.Alive()[id]
+	return alive
 }
 
-// meet brings into the gossip every seed and known peer that is not in it. Its
-// error names a seed of another cluster, if that is all that answers.
-func (a *Agent) meet(ctx context.Context) (findings, error) {
-	found := findings{answers: map[string]description{}}
-	alive := a.gossip.Alive()
-	inGossip := map[string]bool{}
-	for _, p := range alive {
-		a.Directory.Learn(p)
-		inGossip[p.Addr] = true
-	}
-	targets := map[string]bool{} // whether each is a seed
-	for id, p := range a.Directory.peers() {
-		if alive[id] != p {
-			targets[p.Addr] = false
-		}
-	}
-	if group := a.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Seats()) {
-		found.seeds = resolve(ctx, a.Seeds)
-	}
-	for _, s := range found.seeds {
-		for _, addr := range s.addrs {
-			if !inGossip[addr] {
-				targets[addr] = true
+// Answers asks the node with this name, now, whether it is there. Callers share
+// one question, since all the devices of a dead node come at once.
+func (a *Agent) Answers(name string) bool {
+	answered, _, _ := a.pings.Do(name, func() (any, error) {
+		for id, p := range a.gossip.Alive() {
+			if id.Name() == name && a.gossip.Ping(p) {
+				return true, nil
 			}
 		}
-	}
+		return false, nil
+	})
+	return answered.(bool)
+}
 
-	var (
-		asking          sync.WaitGroup
-		answersMu       sync.Mutex
-		foreign, locked atomic.Pointer[error]
-	)
-	for addr, isSeed := range targets {
-		asking.Go(func() {
-			d, err := a.describe(ctx, member.Peer{Addr: addr})
-			if err == nil {
-				answersMu.Lock()
-				found.answers[addr] = d
-				answersMu.Unlock()
-			}
-			if err == nil && d.Peer != alive[d.Peer.ID] {
-				err = a.gossip.Join(d.Peer)
-			}
-			switch other, isOther := errors.AsType[link.OtherClusterError](err); {
-			case isSeed && isOther && !a.Directory.hasLeft(other.Generation):
-				foreign.Store(&err)
-			case errors.Is(err, link.ErrOtherKey):
-				locked.Store(&err)
-			case err != nil:
-				a.Logger.Debug("cannot meet a peer", "address", addr, "error", err)
-			}
-		})
+// Members lists the seats by name, with what this node knows of each.
+func (a *Agent) Members(seats []member.Seat) (members []member.Member) {
+	alive := a.gossip.Alive()
+	for _, seat := range seats {
+		_, isAlive := alive[seat.ID]
+		members = append(members, member.Member{Seat: seat, Addr: a.Directory.Addr(seat.ID), Alive: isAlive})
 	}
-	asking.Wait()
-	if err := locked.Load(); err != nil { // not final: the peer may be the one that is about to be put right
-		a.keyWarnings.Do(func() {
-			a.Logger.Warn("cannot meet a peer: give every node the same --cluster-key-file", "error", *err)
-		})
-	}
-	if err := foreign.Load(); err != nil && len(a.gossip.Alive()) == 1 {
-		return found, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
-	}
-	return found, nil
+	slices.SortFunc(members, func(x, y member.Member) int { return cmp.Compare(x.ID, y.ID) })
+	return members
 }
 
 func (a *Agent) note(level slog.Level, message, detail string) {

@@ -17,29 +17,6 @@ import (
 
 var errRemoved = errors.New("it has been removed or replaced: to join as a new node, give it an empty data directory")
 
-// refusal is an error that asking again will not mend.
-type refusal struct{ error }
-
-// act does what a peer asks about the seats, if it is this node's to do.
-func (a *Agent) act(ctx context.Context, q question, from member.Peer, answer *description) {
-	var err error
-	switch group := a.group.Load(); {
-	case group == nil:
-	case q.Dismiss && group.Leader() == from.ID:
-		a.dismiss()
-	case q.Seat && group.Leads():
-		err = a.seat(ctx, group, from, q)
-	case q.Remove != "" && group.Leads():
-		err = a.unseat(ctx, group, q.Remove)
-		answer.Removed = err == nil
-	}
-	if _, final := errors.AsType[refusal](err); final {
-		answer.Refusal = err.Error()
-	} else if err != nil {
-		answer.Wait = err.Error()
-	}
-}
-
 // askForSeat asks every live peer, since only the leader acts and this node may not know it.
 func (a *Agent) askForSeat(ctx context.Context) error {
 	q := question{Seat: true, Rules: ruleset.Latest, OnlyIfMember: a.Directory.Standing() != Newcomer && !a.Owes()}

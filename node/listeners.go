@@ -61,6 +61,28 @@ func addressesIn(setting string) []string {
 	return addrs
 }
 
+func (n *Node) listen(doors map[service]*accept.Limiter) error {
+	ports, bound := n.config.ports(), map[string][]net.Listener{}
+	for _, p := range ports {
+		listener, err := new(net.ListenConfig).Listen(n.running, p.network(ports), p.addr)
+		if err != nil {
+			return p.unusable(err)
+		}
+		listener = doors[p.serves].Listener(listener)
+		if slices.Contains(n.config.ProxyProtocol, p.name) {
+			listener = accept.Proxied(listener, slices.Clone(n.config.ProxyFrom))
+		}
+		bound[p.name] = append(bound[p.name], listener)
+		n.closeAtStop(listener)
+	}
+	n.listeners = map[string]net.Listener{}
+	for name, parts := range bound {
+		n.listeners[name] = accept.Merge(parts...)
+		n.closeAtStop(n.listeners[name])
+	}
+	return nil
+}
+
 // network is what to pass to Listen. On "tcp" a wildcard takes its port for both IPv4 and IPv6, so
 // an address keeps to its own family if another has the same port in the other.
 func (p port) network(all []port) string {
@@ -76,6 +98,24 @@ func (p port) network(all []port) string {
 		return "tcp4"
 	}
 	return "tcp6"
+}
+
+func (n *Node) closeAtStop(listener net.Listener) {
+	n.closers = append(n.closers, func() error {
+		_ = listener.Close() // Its server has closed it already, unless that never started.
+		return nil
+	})
+}
+
+func (n *Node) logListening(connections int) {
+	config, line := n.config, []any{"node", n.replicator.Status().Origin.Node}
+	for _, p := range slices.CompactFunc(config.ports(), func(a, b port) bool { return a.name == b.name }) {
+		if p.name != "cluster" { // peers need the advertised address
+			line = append(line, p.name, strings.Join(n.Addrs(p.name), ","))
+		}
+	}
+	config.Logger.Info("listening", append(line, "cluster", config.Advertise, "data", config.DataDir, "ack", config.Ack, "max-connections", connections)...)
+	config.warnOfExposure()
 }
 
 // shares are how many sockets each service may have. connections is how many MQTT clients fit
@@ -101,46 +141,6 @@ func (s shares) doors() map[service]*accept.Limiter {
 		admins:  accept.NewLimiter(s.admins, s.admins, otherGrace),
 		peers:   accept.NewLimiter(s.peers, s.peers, otherGrace),
 	}
-}
-
-func (n *Node) listen(doors map[service]*accept.Limiter) error {
-	ports, bound := n.config.ports(), map[string][]net.Listener{}
-	for _, p := range ports {
-		listener, err := new(net.ListenConfig).Listen(n.running, p.network(ports), p.addr)
-		if err != nil {
-			return p.unusable(err)
-		}
-		listener = doors[p.serves].Listener(listener)
-		if slices.Contains(n.config.ProxyProtocol, p.name) {
-			listener = accept.Proxied(listener, slices.Clone(n.config.ProxyFrom))
-		}
-		bound[p.name] = append(bound[p.name], listener)
-		n.closeAtStop(listener)
-	}
-	n.listeners = map[string]net.Listener{}
-	for name, parts := range bound {
-		n.listeners[name] = accept.Merge(parts...)
-		n.closeAtStop(n.listeners[name])
-	}
-	return nil
-}
-
-func (n *Node) closeAtStop(listener net.Listener) {
-	n.closers = append(n.closers, func() error {
-		_ = listener.Close() // Its server has closed it already, unless that never started.
-		return nil
-	})
-}
-
-func (n *Node) logListening(connections int) {
-	config, line := n.config, []any{"node", n.replicator.Status().Origin.Node}
-	for _, p := range slices.CompactFunc(config.ports(), func(a, b port) bool { return a.name == b.name }) {
-		if p.name != "cluster" { // peers need the advertised address
-			line = append(line, p.name, strings.Join(n.Addrs(p.name), ","))
-		}
-	}
-	config.Logger.Info("listening", append(line, "cluster", config.Advertise, "data", config.DataDir, "ack", config.Ack, "max-connections", connections)...)
-	config.warnOfExposure()
 }
 
 // Addrs returns all the addresses of a listener, in the order of its setting. The listener is named

@@ -1,15 +1,16 @@
-// Package membership is how a node comes to belong to a cluster: it founds or
-// finds one, asks for a seat, and, as leader, gives seats to others.
 package membership
 
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"maps"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/model/wire"
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
@@ -223,4 +225,37 @@ func (d *Directory) save() error {
 	}
 	d.saved = encoded
 	return nil
+}
+
+// Secede gives a stopped node a generation of its own. From then on, no node of the former
+// one gets past a handshake with it, or can make it exit.
+func (d *Directory) Secede(former ident.Generation) error {
+	return d.update(func(c *card) {
+		c.Generation, c.Former, c.Founders = ident.NewGeneration(), append(c.Former, former), nil
+		c.Peers, c.Standing = map[member.ID]member.Peer{}, Mainland
+	})
+}
+
+// hasLeft reports whether this node was restored or recovered from that generation.
+func (d *Directory) hasLeft(generation ident.Generation) bool {
+	return slices.Contains(d.card.Former, generation)
+}
+
+var errChecksum = errors.New("it fails its checksum")
+
+// withChecksum opens a JSON object with a checksum of every byte of its rest.
+func withChecksum(rest []byte) []byte {
+	return fmt.Appendf(nil, "{\n  \"checksum\": \"%08x\",%s", crc32.Checksum(rest, wire.Castagnoli), rest)
+}
+
+func (c *card) encode() ([]byte, error) {
+	object, err := json.MarshalIndent(c, "", "  ")
+	return withChecksum(append(bytes.TrimPrefix(object, []byte("{")), '\n')), err
+}
+
+func (c *card) decode(stored []byte) error {
+	if _, rest, _ := bytes.Cut(stored, []byte(",")); !bytes.Equal(stored, withChecksum(rest)) {
+		return errChecksum
+	}
+	return json.Unmarshal(stored, c)
 }

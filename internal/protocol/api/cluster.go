@@ -1,0 +1,98 @@
+package api
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+)
+
+// The states of a member.
+const (
+	MemberReady    = "ready"
+	MemberNotReady = "not-ready"
+	MemberIsland   = "island"
+	MemberSilent   = "silent"
+)
+
+// Members is the answer of /v1/members.
+type Members struct {
+	Leader  string         `json:"leader"`
+	Members []MemberReport `json:"members"`
+}
+
+// MemberReport is what a member says of itself. A silent one has nothing from Problem on.
+type MemberReport struct {
+	Member
+	State string `json:"state"`
+	// LocalAck means that it has served clients under --ack local, so a silent one may be an island.
+	LocalAck bool            `json:"local_ack"`
+	Problem  string          `json:"problem,omitempty"`
+	Position *ident.Position `json:"position,omitempty"`
+	// Lag is how many messages it is behind the member that is furthest.
+	Lag         *uint64 `json:"lag,omitempty"`
+	Connections *int    `json:"connections,omitempty"`
+	Unshipped   *uint64 `json:"unshipped,omitempty"`
+}
+
+// Removal is the answer of DELETE /v1/member.
+type Removal struct {
+	Node string `json:"node"`
+	// Members are those that are left.
+	Members []string `json:"members"`
+}
+
+// Origins is the answer of /v1/origins.
+type Origins struct {
+	Origins []Origin `json:"origins"`
+}
+
+// Origin is what the cluster knows of one run of one node.
+type Origin struct {
+	Node        string    `json:"node"`
+	Incarnation string    `json:"incarnation"`
+	Applied     ident.Seq `json:"applied"`
+	Duplicates  uint64    `json:"duplicates"`
+	Held        uint64    `json:"held"`
+	Refused     uint64    `json:"refused"`
+	Gaps        []Range   `json:"gaps"`
+	Sealed      bool      `json:"sealed"`
+	Lost        []Range   `json:"lost"`
+	// Alive means that it is not sealed, and that the node which answers hears from its node.
+	Alive bool `json:"alive"`
+}
+
+// Name is how an operator names the origin.
+func (o Origin) Name() string { return o.Node + "/" + o.Incarnation }
+
+// Seal is the answer of /v1/origins/seal.
+type Seal struct {
+	Origin Origin `json:"origin"`
+	// Already means that it was sealed before, and nothing has changed.
+	Already bool `json:"already"`
+	// Costs are what the seal has given up.
+	Costs []string `json:"costs"`
+}
+
+// Range is the entries from First to Last, both included.
+type Range struct {
+	First ident.Seq `json:"first"`
+	Last  ident.Seq `json:"last"`
+}
+
+// RangesText writes ranges as 3-7,9. It leaves out all but the first few.
+func RangesText(ranges []Range) string {
+	const most = 4
+	var parts []string
+	for _, r := range ranges[:min(len(ranges), most)] {
+		if r.First == r.Last {
+			parts = append(parts, fmt.Sprint(r.First))
+		} else {
+			parts = append(parts, fmt.Sprint(r.First, "-", r.Last))
+		}
+	}
+	if len(ranges) > most {
+		parts = append(parts, fmt.Sprintf("… (%d ranges)", len(ranges)))
+	}
+	return strings.Join(parts, ",")
+}

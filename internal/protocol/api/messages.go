@@ -1,0 +1,70 @@
+package api
+
+import (
+	"time"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+)
+
+// Receipt is the answer to a write.
+type Receipt struct {
+	// Ack is what the answer waited for. The rest is known only after a quorum.
+	Ack      string         `json:"ack"`
+	Version  string         `json:"version,omitempty"`
+	Position ident.Position `json:"position,omitempty"`
+	Token    string         `json:"token,omitempty"`
+}
+
+// History is the answer of /v1/history.
+type History struct {
+	Messages []Message `json:"messages"`
+	// Next is the from of the next page, and absent on the last.
+	Next string `json:"next,omitempty"`
+	// Token resumes after the page, even an empty one.
+	Token string `json:"token"`
+}
+
+// Message is one message of a topic's history.
+type Message struct {
+	Payload  []byte         `json:"payload"`
+	Version  string         `json:"version"`
+	Origin   string         `json:"origin"`
+	Late     bool           `json:"late"`
+	Retain   bool           `json:"retain"`
+	Position ident.Position `json:"position"`
+	Time     time.Time      `json:"time"`
+	// Token resumes after this message.
+	Token string `json:"token"`
+	// Superseded marks a retained write that lost to a newer one.
+	Superseded bool `json:"superseded,omitempty"`
+}
+
+// Event is the data of one event of /v1/stream.
+type Event struct {
+	Topic string `json:"topic"`
+	Message
+	Replay bool `json:"replay"`
+}
+
+// Topics is the answer of /v1/topics.
+type Topics struct {
+	Topics []Topic `json:"topics"`
+	// Next is the after of the next page, and absent on the last.
+	Next string `json:"next,omitempty"`
+}
+
+// Topic is a topic or, as a Branch, all those that start with Name.
+type Topic struct {
+	Name   string `json:"name"`
+	Branch bool   `json:"branch"`
+	Value  *Value `json:"value,omitempty"`
+	// Unreadable means that it has a value which this node cannot read.
+	Unreadable bool `json:"unreadable,omitempty"`
+}
+
+// Value is the start of a retained value.
+type Value struct {
+	Preview []byte `json:"preview"`
+	Size    int    `json:"size"`
+	Version string `json:"version"`
+}

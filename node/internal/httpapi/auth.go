@@ -1,0 +1,118 @@
+package httpapi
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/braidmq/braidmq/internal/auth/localtoken"
+	"github.com/braidmq/braidmq/internal/auth/weborigin"
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/protocol/api"
+)
+
+const tokenNeeded = "send this node's admin token in the header Authorization: Bearer TOKEN"
+
+var errRevoked = errors.New("the admin token has been revoked")
+
+// authorize returns a context that ends if the request's token is revoked.
+func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (context.Context, error) {
+	token := bearerToken(r)
+	untilRevoked, needed := a.tokens.find(token)
+	switch {
+	case !needed:
+		if err := weborigin.CheckLocal(r); err != nil {
+			return nil, failure{error: err, status: http.StatusForbidden}
+		}
+		untilRevoked = context.Background()
+	case untilRevoked != nil:
+	case route == probe: // A probe needs no token, and its socket does not count as logged in.
+		return context.Background(), nil
+	case route == reload && token != "" && a.isTokenAfterReload(r.Context(), token):
+		untilRevoked = context.Background()
+	case a.LocalToken != nil:
+		if weborigin.CheckLocal(r) == nil { // A web page has no need to learn the file's path.
+			a.LocalToken.Answer(w.Header(), r)
+		}
+		return nil, failf(http.StatusUnauthorized, "%s; it is in the file %s of the node's data directory, and new at each start", tokenNeeded, localtoken.FileName)
+	default:
+		return nil, failf(http.StatusUnauthorized, tokenNeeded)
+	}
+	accept.MarkAuthenticated(socketOf(r).conn)
+	return untilRevoked, nil
+}
+
+func bearerToken(r *http.Request) string {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
+
+// tokens go by their hashes, so the time of a lookup says nothing of a token.
+type tokens struct {
+	mu    sync.Mutex
+	valid map[[sha256.Size]byte]lease
+}
+
+// lease ends when its token is revoked.
+type lease struct {
+	ctx    context.Context
+	revoke context.CancelCauseFunc
+}
+
+// find returns nil for a token that is not valid.
+func (t *tokens) find(token string) (_ context.Context, needed bool) {
+	sum := sha256.Sum256([]byte(token))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.valid[sum].ctx, len(t.valid) > 0
+}
+
+// SetTokens replaces the admin tokens, and ends the requests of those that are left out.
+// With none, the API is open to programs on this machine.
+func (a *API) SetTokens(secrets []string) {
+	t := &a.tokens
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	old := t.valid
+	t.valid = map[[sha256.Size]byte]lease{}
+	for _, secret := range secrets {
+		sum := sha256.Sum256([]byte(secret))
+		l, ok := old[sum]
+		if !ok {
+			l.ctx, l.revoke = context.WithCancelCause(context.Background())
+		}
+		t.valid[sum] = l
+	}
+	for sum, l := range old {
+		if _, kept := t.valid[sum]; !kept {
+			l.revoke(errRevoked)
+		}
+	}
+}
+
+func (a *API) reload(w http.ResponseWriter, r *request) error {
+	// A reload may revoke the token that asked for it, which must not end the request.
+	answer, err := a.reloads.result(r.caller, func() (api.Reload, error) {
+		return api.Reload{Node: a.Replicator.Status().Origin.Node}, a.Reload()
+	})
+	if err != nil {
+		return failf(http.StatusConflict, "the reload has failed, and %w", err)
+	}
+	return reply(w, http.StatusOK, answer)
+}
+
+// isTokenAfterReload reports whether a reload would put the token in force. An operator who has
+// just replaced the admin token has only the new one with which to ask for that reload.
+// Anyone can cause this, so callers share the reading of the file.
+func (a *API) isTokenAfterReload(ctx context.Context, token string) bool {
+	tokens, _ := a.nextTokens.result(ctx, func() ([]string, error) { return a.TokensAfterReload(), nil }) // A caller that has gone gets none.
+	sum := sha256.Sum256([]byte(token))
+	return slices.ContainsFunc(tokens, func(next string) bool { return sha256.Sum256([]byte(next)) == sum })
+}

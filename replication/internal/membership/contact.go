@@ -1,0 +1,134 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/replication/internal/link"
+)
+
+// findings are the outcome of one round of questions.
+type findings struct {
+	seeds []seed
+	// answers are by the address that was asked.
+	answers map[string]description
+}
+
+// meet brings into the gossip every seed and known peer that is not in it. Its
+// error names a seed of another cluster, if that is all that answers.
+func (a *Agent) meet(ctx context.Context) (findings, error) {
+	found := findings{answers: map[string]description{}}
+	alive := a.gossip.Alive()
+	inGossip := map[string]bool{}
+	for _, p := range alive {
+		a.Directory.Learn(p)
+		inGossip[p.Addr] = true
+	}
+	targets := map[string]bool{} // whether each is a seed
+	for id, p := range a.Directory.peers() {
+		if alive[id] != p {
+			targets[p.Addr] = false
+		}
+	}
+	if group := a.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Seats()) {
+		found.seeds = resolve(ctx, a.Seeds)
+	}
+	for _, s := range found.seeds {
+		for _, addr := range s.addrs {
+			if !inGossip[addr] {
+				targets[addr] = true
+			}
+		}
+	}
+
+	var (
+		asking          sync.WaitGroup
+		answersMu       sync.Mutex
+		foreign, locked atomic.Pointer[error]
+	)
+	for addr, isSeed := range targets {
+		asking.Go(func() {
+			d, err := a.describe(ctx, member.Peer{Addr: addr})
+			if err == nil {
+				answersMu.Lock()
+				found.answers[addr] = d
+				answersMu.Unlock()
+			}
+			if err == nil && d.Peer != alive[d.Peer.ID] {
+				err = a.gossip.Join(d.Peer)
+			}
+			switch other, isOther := errors.AsType[link.OtherClusterError](err); {
+			case isSeed && isOther && !a.Directory.hasLeft(other.Generation):
+				foreign.Store(&err)
+			case errors.Is(err, link.ErrOtherKey):
+				locked.Store(&err)
+			case err != nil:
+				a.Logger.Debug("cannot meet a peer", "address", addr, "error", err)
+			}
+		})
+	}
+	asking.Wait()
+	if err := locked.Load(); err != nil { // not final: the peer may be the one that is about to be put right
+		a.keyWarnings.Do(func() {
+			a.Logger.Warn("cannot meet a peer: give every node the same --cluster-key-file", "error", *err)
+		})
+	}
+	if err := foreign.Load(); err != nil && len(a.gossip.Alive()) == 1 {
+		return found, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
+	}
+	return found, nil
+}
+
+// seed is one entry of --join, with all the addresses that its name has. A headless service has
+// many, and a name that does not resolve has none.
+type seed struct {
+	name  string
+	addrs []string
+}
+
+func resolve(ctx context.Context, names []string) []seed {
+	seeds := make([]seed, len(names))
+	for i, name := range names {
+		seeds[i].name = name
+		host, port, _ := net.SplitHostPort(name)
+		ips, _ := net.DefaultResolver.LookupHost(ctx, host)
+		for _, ip := range ips {
+			seeds[i].addrs = append(seeds[i].addrs, net.JoinHostPort(ip, port))
+		}
+	}
+	return seeds
+}
+
+// silent lists what must still answer before every node behind the seed has. answered holds the
+// addresses at which nodes answered, and those that these nodes advertise.
+func (s seed) silent(answered map[string]bool) []string {
+	switch {
+	case answered[s.name]: // The name is one node's own, whatever other addresses it has.
+		return nil
+	case len(s.addrs) == 0:
+		return []string{s.name + " (no such name)"}
+	}
+	// A name with IPv4 and IPv6 addresses lists each node twice, and the node may listen on one only.
+	var v4, v6 []string
+	for _, addr := range s.addrs {
+		if parsed, err := netip.ParseAddrPort(addr); err == nil && parsed.Addr().Unmap().Is4() {
+			v4 = append(v4, addr)
+		} else {
+			v6 = append(v6, addr)
+		}
+	}
+	isSilent := func(addr string) bool { return !answered[addr] }
+	for _, family := range [][]string{v4, v6} {
+		if len(family) >= max(len(v4), len(v6)) && !slices.ContainsFunc(family, isSilent) {
+			return nil
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(s.addrs), func(addr string) bool { return answered[addr] })
+}
