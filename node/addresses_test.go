@@ -8,8 +8,8 @@ func TestEveryListenerServesEachOfItsAddresses(t *testing.T) {
 	config := newConfig(t, "a")
 	config.MQTT, config.MQTTS, config.WS, config.WSS, config.HTTP, config.HTTPS, config.Cluster = two, two, two, two, two, two, two
 	config.AdminTokenFile = newFile(t, firstToken)
-	b := &balanced{trust: giveCertificate(t, &config)}
-	b.log.follow(t, &config)
+	b := &proxiedNode{trust: giveCertificate(t, &config)}
+	b.log.attachTo(t, &config)
 	n := start(t, config)
 	for _, listener := range allListeners {
 		addrs := n.Addrs(listener)
@@ -19,7 +19,7 @@ func TestEveryListenerServesEachOfItsAddresses(t *testing.T) {
 		b.log.await(t, " "+listener+"="+addrs[0]+","+addrs[1]+" ")
 		for _, addr := range addrs {
 			b.addrs = map[string]string{listener: addr}
-			if _, served := b.visit(t, listener, "", addr); !served {
+			if _, served := b.tryListener(t, listener, "", addr); !served {
 				t.Errorf("%s does not serve at %s", listener, addr)
 			}
 		}

@@ -62,7 +62,7 @@ func (c Config) checkValues() error {
 }
 
 func (c Config) checkAddresses() error {
-	for _, p := range c.ports() {
+	for _, p := range c.listenAddrs() {
 		if _, _, ok := splitAddr(p.addr); !ok {
 			return fmt.Errorf("--%s %q: want host:port, where the host is 127.0.0.1 for this machine only or 0.0.0.0 for all interfaces", p.name, p.addr)
 		}
@@ -109,7 +109,7 @@ func (c Config) checkAuthentication() error {
 
 func (c Config) checkProxies() error {
 	for _, name := range c.ProxyProtocol {
-		if !slices.ContainsFunc(c.ports(), func(p port) bool { return p.name == name && p.serves != peers }) {
+		if !slices.ContainsFunc(c.listenAddrs(), func(p listenAddr) bool { return p.name == name && p.serves != peers }) {
 			return fmt.Errorf("--proxy-protocol %q: want a listener that is on, out of mqtt, mqtts, ws, wss, http and https", name)
 		}
 	}

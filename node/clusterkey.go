@@ -16,7 +16,7 @@ import (
 // clusterKeys returns the keys that guard the cluster port, or none for a port that stays open.
 // A node that checks its clients always has one, or any local user could join it and get every message.
 func (c Config) clusterKeys() ([]string, error) {
-	if c.ClusterKeyFile != "" || !c.checksClients() {
+	if c.ClusterKeyFile != "" || !c.authenticatesClients() {
 		return textfile.Load("cluster-key-file", c.ClusterKeyFile, secret.Parse)
 	}
 	path, err := userKeyFile()

@@ -31,14 +31,14 @@ func (c Config) loadCredentials() (*credentials, error) {
 		return nil, errors.New("--certificate-login needs --tls-client-ca-file, the issuers whose certificates may log in")
 	}
 	passwords, passwordsErr := textfile.Load("password-file", c.PasswordFile, passwd.Parse)
-	rights, rightsErr := textfile.Load("acl-file", c.ACLFile, acl.Parse)
+	accessList, accessListErr := textfile.Load("acl-file", c.ACLFile, acl.Parse)
 	keys, keysErr := textfile.Load("jwt-key-file", c.JWTKeyFile, webtoken.ParsePublicKeys)
 	secrets, secretsErr := textfile.Load("jwt-secret-file", c.JWTSecretFile, webtoken.ParseSecrets)
 	roots, rootsErr := textfile.Load("tls-client-ca-file", c.TLSClientCAFile, clientcert.ParseCertificates)
 	lists, listsErr := textfile.Load("tls-crl-file", c.TLSCRLFile, clientcert.ParseLists)
 	tokens, tokensErr := textfile.Load("admin-token-file", c.AdminTokenFile, secret.Parse)
 	pairs, pairErr := textfile.KeyPair(c.TLSCertFile, c.TLSKeyFile)
-	if err := cmp.Or(passwordsErr, rightsErr, keysErr, secretsErr, rootsErr, listsErr, tokensErr, pairErr); err != nil {
+	if err := cmp.Or(passwordsErr, accessListErr, keysErr, secretsErr, rootsErr, listsErr, tokensErr, pairErr); err != nil {
 		return nil, err
 	}
 	authority, err := clientcert.NewAuthority(roots, lists)
@@ -48,7 +48,7 @@ func (c Config) loadCredentials() (*credentials, error) {
 	c.warnOfUnusableLines(passwords)
 	loaded := &credentials{adminTokens: tokens, rules: &auth.Rules{
 		Passwords:         passwords,
-		ACL:               rights,
+		ACL:               accessList,
 		Tokens:            webtoken.Verifier{Keys: slices.Concat(keys, secrets), Issuer: c.JWTIssuer, Audience: c.JWTAudience},
 		Certificates:      authority,
 		CertificateLogin:  c.CertificateLogin,
@@ -97,7 +97,7 @@ func (n *Node) Reload() error {
 // createLocalToken gives the API a token if the node checks its clients and was given none.
 // Without it, any user or proxy on this machine could read and write every topic over HTTP.
 func (n *Node) createLocalToken() (err error) {
-	if n.config.AdminTokenFile != "" || !n.config.checksClients() {
+	if n.config.AdminTokenFile != "" || !n.config.authenticatesClients() {
 		return nil
 	}
 	if n.localToken, err = localtoken.Create(n.config.DataDir); err != nil {

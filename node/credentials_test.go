@@ -31,9 +31,9 @@ func TestCertificateSettingsThatCannotWorkStopTheStart(t *testing.T) {
 
 func TestRevocationListThatRunsOutStopsLoginsAndIsLogged(t *testing.T) {
 	t.Parallel()
-	authority, log := mqtttest.NewAuthority(t), new(journal)
+	authority, log := mqtttest.NewAuthority(t), new(logCapture)
 	config := withClientCertificates(t, authority, authority.Revoke(t))
-	log.follow(t, &config)
+	log.attachTo(t, &config)
 	n := start(t, config)
 	connect := func() (*mqtttest.Client, string) {
 		c := mqtttest.Over(t, mqtttest.Dial(t, "mqtts", n.MQTTSAddr(), authority.Client(authority.Issue(t, "ann"))), 5)
@@ -60,10 +60,10 @@ func TestRevocationListThatRunsOutStopsLoginsAndIsLogged(t *testing.T) {
 
 func TestLogNamesAnUnusablePasswordLineAndAMissingReplayRule(t *testing.T) {
 	t.Parallel()
-	config, log := newConfig(t, "a"), new(journal)
+	config, log := newConfig(t, "a"), new(logCapture)
 	config.PasswordFile = newFile(t, "bob:hunter2", mqtttest.PasswordLine(t, "ann", "secret"))
 	config.ACLFile = newFile(t, "user ann", "topic read fleet/#")
-	log.follow(t, &config)
+	log.attachTo(t, &config)
 	c := mqtttest.Connect(t, start(t, config).MQTTAddr(), mqtttest.Options{ID: "c", Version: 4, Username: "ann", Password: "secret"})
 	log.await(t, `cause="line 1: the password is not hashed`)
 	if strings.Contains(log.String(), "hunter2") {

@@ -12,7 +12,7 @@ import (
 
 // isExposed reports whether other machines can reach the port, or a balancer passes them on to it.
 // A name that does not resolve counts, since it may resolve to anything when the node listens.
-func (c Config) isExposed(p port) (bool, error) {
+func (c Config) isExposed(p listenAddr) (bool, error) {
 	addr, err := net.ResolveTCPAddr("tcp", p.addr)
 	return err != nil || !addr.IP.IsLoopback() || slices.Contains(c.ProxyProtocol, p.name), err
 }
@@ -22,22 +22,22 @@ func (c Config) checksPasswords() bool {
 		slices.ContainsFunc(c.Hooks, func(h mqtt.HookLoadConfig) bool { return h.Hook.Provides(mqtt.OnConnectAuthenticate) })
 }
 
-// checksClients reports whether the node has any way to authenticate an MQTT client.
-func (c Config) checksClients() bool { return c.checksPasswords() || c.TLSClientCAFile != "" }
+// authenticatesClients reports whether the node has any way to authenticate an MQTT client.
+func (c Config) authenticatesClients() bool { return c.checksPasswords() || c.TLSClientCAFile != "" }
 
 const clusterKeyRemedy = `run "braidmq keygen cluster.key", copy that file to every node, and give --cluster-key-file cluster.key`
 
 // checkExposure names all that is missing at once, with the way to make it.
 func (c Config) checkExposure() error {
 	open := map[service][]string{}
-	for _, p := range c.ports() {
+	for _, p := range c.listenAddrs() {
 		guarded := map[service]bool{
 			clients: c.AllowAnonymous || c.checksPasswords() || p.secure && c.TLSClientCAFile != "",
 			admins:  c.AdminTokenFile != "",
 			peers:   c.ClusterKeyFile != "",
 		}
 		if exposed, err := c.isExposed(p); err != nil {
-			return p.unusable(err)
+			return p.listenError(err)
 		} else if exposed && !guarded[p.serves] {
 			open[p.serves] = append(open[p.serves], "--"+p.name+" "+p.addr)
 		}
@@ -60,7 +60,7 @@ func (c Config) checkExposure() error {
 
 // warnOfExposure is for what is allowed, and may not be meant.
 func (c Config) warnOfExposure() {
-	for _, p := range c.ports() {
+	for _, p := range c.listenAddrs() {
 		switch exposed, _ := c.isExposed(p); {
 		case p.serves == peers || !exposed:
 		case p.serves == clients && c.AllowAnonymous && c.ACLFile == "":
@@ -69,10 +69,10 @@ func (c Config) warnOfExposure() {
 			c.Logger.Warn("credentials reach this listener unencrypted", "listener", p.name, "address", p.addr)
 		}
 	}
-	if c.ACLFile != "" && !c.checksClients() {
+	if c.ACLFile != "" && !c.authenticatesClients() {
 		c.Logger.Warn("nothing checks user names, so any client can claim any user's rights: give --password-file")
 	}
-	if c.hasCertificate() && !slices.ContainsFunc(c.ports(), func(p port) bool { return p.secure }) {
+	if c.hasCertificate() && !slices.ContainsFunc(c.listenAddrs(), func(p listenAddr) bool { return p.secure }) {
 		c.Logger.Warn("the certificate is unused: give --mqtts, --wss or --https")
 	}
 }

@@ -109,7 +109,7 @@ func TestWildcardsOfBothFamiliesCanShareAPort(t *testing.T) {
 		"localhost:1,[::1]:1": "tcp tcp",
 	} {
 		var networks []string
-		ports := Config{MQTT: addrs}.ports()
+		ports := Config{MQTT: addrs}.listenAddrs()
 		for _, p := range ports {
 			networks = append(networks, p.network(ports))
 		}

@@ -53,7 +53,7 @@ func launchOn(t *testing.T, h host.Host, config node.Config) *node.Node {
 func start(t *testing.T, config node.Config) *node.Node {
 	t.Helper()
 	n := launch(t, config)
-	must(t, n.WaitReady(patiently(t)))
+	must(t, n.WaitReady(testContext(t)))
 	return n
 }
 
@@ -75,7 +75,7 @@ func startTrio(t *testing.T, lastAck node.AckMode) (c trio) {
 			config.Ack, config.OriginLogSize = lastAck, limits.MiB
 		}
 		c.nodes, c.faults = append(c.nodes, launchOn(t, injector.Host(), config)), append(c.faults, injector)
-		must(t, c.nodes[i].WaitReady(patiently(t)))
+		must(t, c.nodes[i].WaitReady(testContext(t)))
 	}
 	t.Cleanup(func() { // together, so that none waits out the loss of its quorum after another
 		c.heal()
@@ -142,7 +142,7 @@ func holdPort(t *testing.T) net.Listener {
 	return listener
 }
 
-func patiently(t *testing.T) context.Context {
+func testContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), eventually.Timeout)
 	t.Cleanup(cancel)
 	return ctx

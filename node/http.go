@@ -16,10 +16,10 @@ import (
 	"github.com/braidmq/braidmq/node/internal/httpapi"
 )
 
-// lastWords is how long a stopping node lets HTTP requests take to say why they end.
-const lastWords = time.Second
+// httpShutdownGrace is how long a stopping node lets HTTP requests take to say why they end.
+const httpShutdownGrace = time.Second
 
-func (n *Node) serveHTTP(doors map[service]*accept.Limiter) {
+func (n *Node) serveHTTP(limiters map[service]*accept.Limiter) {
 	c, logger := n.config, n.config.Logger
 	n.api = httpapi.New(httpapi.Config{
 		Store:             n.store,
@@ -40,7 +40,7 @@ func (n *Node) serveHTTP(doors map[service]*accept.Limiter) {
 
 	var serving sync.WaitGroup
 	server := &http.Server{
-		Handler:           n.api.Handler(map[string]*accept.Limiter{"mqtt": doors[clients], "http": doors[admins], "cluster": doors[peers]}),
+		Handler:           n.api.Handler(map[string]*accept.Limiter{"mqtt": limiters[clients], "http": limiters[admins], "cluster": limiters[peers]}),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    limits.HeaderBytes,
@@ -59,7 +59,7 @@ func (n *Node) serveHTTP(doors map[service]*accept.Limiter) {
 	}
 	listeners := []net.Listener{n.listeners["http"]}
 	if bound := n.listeners["https"]; bound != nil {
-		web := forHTTPS(n.tlsFor(func(loaded *credentials) *tls.Config { return loaded.httpTLS }))
+		web := restrictForHTTPS(n.reloadableTLS(func(loaded *credentials) *tls.Config { return loaded.httpTLS }))
 		listeners = append(listeners, httpsListener{accept.Watched(bound), web, accept.NewHandshakeLog(logger, "")})
 	}
 	for _, listener := range listeners {
@@ -71,7 +71,7 @@ func (n *Node) serveHTTP(doors map[service]*accept.Limiter) {
 	}
 	n.closers = append(n.closers, func() error {
 		defer serving.Wait()
-		ctx, cancel := context.WithTimeout(context.Background(), lastWords)
+		ctx, cancel := context.WithTimeout(context.Background(), httpShutdownGrace)
 		defer cancel()
 		_ = server.Shutdown(ctx) // Close deals with whoever is left
 		return server.Close()

@@ -50,8 +50,8 @@ func expectAdmitted(t *testing.T, n *node.Node, method, route string, headers ..
 	}
 }
 
-// expectShutOut looks at the status before it reads what might be a stream.
-func expectShutOut(t *testing.T, n *node.Node, method, route string, code int, cause string, headers ...string) {
+// expectRejected looks at the status before it reads what might be a stream.
+func expectRejected(t *testing.T, n *node.Node, method, route string, code int, cause string, headers ...string) {
 	t.Helper()
 	response := open(t, n, method, route, strings.NewReader("{}"), headers...)
 	defer response.Body.Close()
@@ -78,7 +78,7 @@ func TestEveryRouteButTheProbesNeedsAToken(t *testing.T) {
 			if isProbe {
 				send(t, n, method, route, "", headers...).ok(t)
 			} else {
-				expectShutOut(t, n, method, route, http.StatusUnauthorized, "Authorization: Bearer", headers...)
+				expectRejected(t, n, method, route, http.StatusUnauthorized, "Authorization: Bearer", headers...)
 			}
 		}
 	})
@@ -104,11 +104,11 @@ func TestWithoutATokenPagesOfOtherSitesAreShutOut(t *testing.T) {
 			{"Sec-Fetch-Site", "cross-site"},
 			{"Sec-Fetch-Site", "same-site"},
 		} {
-			expectShutOut(t, n, method, route, http.StatusForbidden, "another origin", headers...)
+			expectRejected(t, n, method, route, http.StatusForbidden, "another origin", headers...)
 		}
 		// A site that points its own name at 127.0.0.1 is of the same origin, for all the browser knows.
 		for _, name := range []string{"other.example:" + port, "localhost.other.example", "127.0.0.1.other.example"} {
-			expectShutOut(t, n, method, route, http.StatusForbidden, "only to localhost", "Host", name, "Origin", "http://"+name, "Sec-Fetch-Site", "same-origin")
+			expectRejected(t, n, method, route, http.StatusForbidden, "only to localhost", "Host", name, "Origin", "http://"+name, "Sec-Fetch-Site", "same-origin")
 		}
 	})
 	if position := get[api.Status](t, n, "/v1/status").Position; position != 0 {

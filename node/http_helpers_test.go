@@ -27,7 +27,7 @@ type answer struct {
 // open sends a request, with headers as pairs of name and value. The caller closes the body.
 func open(t *testing.T, n *node.Node, method, route string, body io.Reader, headers ...string) *http.Response {
 	t.Helper()
-	r, err := http.NewRequestWithContext(patiently(t), method, "http://"+n.HTTPAddr()+route, body)
+	r, err := http.NewRequestWithContext(testContext(t), method, "http://"+n.HTTPAddr()+route, body)
 	must(t, err)
 	for r.Close = true; len(headers) > 0; headers = headers[2:] {
 		r.Header.Add(headers[0], headers[1])
@@ -44,7 +44,7 @@ func finish(t *testing.T, response *http.Response) answer {
 	body, err := io.ReadAll(response.Body)
 	must(t, err)
 	a, r := answer{response.StatusCode, response.Header, string(body)}, response.Request
-	if err := described(r.Method, r.URL.Path, a); err != nil {
+	if err := checkAgainstOpenAPI(r.Method, r.URL.Path, a); err != nil {
 		t.Errorf("%s %s is not as in openapi.yaml: %v", r.Method, r.URL.Path, err)
 	}
 	return a
@@ -163,7 +163,7 @@ func streamOf(t *testing.T, response *http.Response) *stream {
 		finish(t, response).ok(t)
 	}
 	t.Cleanup(func() { _ = response.Body.Close() })
-	must(t, described(http.MethodGet, "/v1/stream", answer{code: response.StatusCode, header: response.Header}))
+	must(t, checkAgainstOpenAPI(http.MethodGet, "/v1/stream", answer{code: response.StatusCode, header: response.Header}))
 	return &stream{t: t, lines: bufio.NewReader(response.Body), Closer: response.Body}
 }
 
@@ -177,7 +177,7 @@ func (s *stream) block() (name, data string) {
 		case line == "\n" && data == "":
 			return name, ""
 		case line == "\n":
-			must(s.t, openAPI().at("paths", "/v1/stream", "get", "responses", "200", "content", "text/event-stream", "x-event-data", name).admitsJSON(data))
+			must(s.t, openAPI().at("paths", "/v1/stream", "get", "responses", "200", "content", "text/event-stream", "x-event-data", name).validateJSON(data))
 			return name, data
 		case strings.Contains(line, "\r"):
 			s.t.Fatalf("a browser would end a line within %q", line)

@@ -34,7 +34,7 @@ func TestNodeIsAliveButNotReadyUntilItsClusterForms(t *testing.T) {
 	config = newConfig(t, "b")
 	config.Join, config.Expect = []string{a.ClusterAddr()}, 2
 	start(t, config)
-	must(t, a.WaitReady(patiently(t)))
+	must(t, a.WaitReady(testContext(t)))
 	if !get[map[string]bool](t, a, "/readyz")["ready"] {
 		t.Error("/readyz does not say ready")
 	}

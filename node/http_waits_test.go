@@ -29,7 +29,7 @@ func TestWhatTakesRealTime(t *testing.T) {
 		"slow body":                 testSlowBody,
 		"streams are bounded":       testStreamsAreBounded,
 		"retention":                 testRetention,
-		"overtaken":                 testOvertakenStream,
+		"overtaken":                 testStreamBehindRetention,
 	})
 }
 
@@ -89,7 +89,7 @@ func testStreamsAreBounded(t *testing.T) {
 	}
 }
 
-func startBrief(t *testing.T) *node.Node {
+func startWithShortRetention(t *testing.T) *node.Node {
 	config := newConfig(t, "a")
 	config.RetentionAge = time.Second
 	return start(t, config)
@@ -101,7 +101,7 @@ func awaitEmptyLog(t *testing.T, n *node.Node) api.Status {
 }
 
 func testRetention(t *testing.T) {
-	n := startBrief(t)
+	n := startWithShortRetention(t)
 	quiet := openStream(t, n, "filter=quiet")
 	quiet.block()
 	first := quiet.id
@@ -126,8 +126,8 @@ func testRetention(t *testing.T) {
 	expectWords(t, "the quiet stream and its resume", payloadsOf(append(quiet.until("end"), resumed.until("end")...)), "")
 }
 
-func testOvertakenStream(t *testing.T) {
-	n := startBrief(t)
+func testStreamBehindRetention(t *testing.T) {
+	n := startWithShortRetention(t)
 	s := openStuck(t, n, "filter=t")
 	sent := flood(t, n)
 	awaitEmptyLog(t, n)

@@ -24,7 +24,7 @@ func TestReloadRenewsTheCertificateOfEveryListener(t *testing.T) {
 	n := start(t, config)
 	status := func(trust *tls.Config, token string) error {
 		client := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}}
-		_, err := api.GetAs[api.Status](patiently(t), api.Caller{Client: client, Token: token}, "https://"+n.HTTPSAddr()+"/v1/status")
+		_, err := api.GetAs[api.Status](testContext(t), api.Caller{Client: client, Token: token}, "https://"+n.HTTPSAddr()+"/v1/status")
 		return err
 	}
 	expectServed := func(trust *tls.Config) {
@@ -66,7 +66,7 @@ func TestHTTPSRefusesOldTLSAndHTTP2WhateverAnEmbedderAllows(t *testing.T) {
 			t.Errorf("with a configuration %s, HTTPS speaks HTTP/2", name)
 		}
 		offer.MinVersion, offer.MaxVersion = tls.VersionTLS10, tls.VersionTLS11
-		if err := tls.Client(mqtttest.Dial(t, "mqtt", addr, nil), offer).HandshakeContext(patiently(t)); err == nil {
+		if err := tls.Client(mqtttest.Dial(t, "mqtt", addr, nil), offer).HandshakeContext(testContext(t)); err == nil {
 			t.Errorf("with a configuration %s, HTTPS speaks TLS 1.1", name)
 		}
 	}

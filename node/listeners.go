@@ -22,20 +22,20 @@ const (
 	peers
 )
 
-// port is an address to listen on, named as its flag is.
-type port struct {
+// listenAddr is an address to listen on, named as its flag is.
+type listenAddr struct {
 	name, addr string
 	serves     service
 	secure     bool
 }
 
-func (p port) unusable(cause error) error {
+func (p listenAddr) listenError(cause error) error {
 	return fmt.Errorf("%w: choose another address with --%s", cause, p.name)
 }
 
-// ports has an item for each address of each listener that is on.
-func (c Config) ports() (all []port) {
-	for _, p := range []port{
+// listenAddrs has an item for each address of each listener that is on.
+func (c Config) listenAddrs() (all []listenAddr) {
+	for _, p := range []listenAddr{
 		{name: "mqtt", addr: c.MQTT},
 		{name: "mqtts", addr: c.MQTTS, secure: true},
 		{name: "ws", addr: c.WS},
@@ -61,14 +61,14 @@ func addressesIn(setting string) []string {
 	return addrs
 }
 
-func (n *Node) listen(doors map[service]*accept.Limiter) error {
-	ports, bound := n.config.ports(), map[string][]net.Listener{}
+func (n *Node) listen(limiters map[service]*accept.Limiter) error {
+	ports, bound := n.config.listenAddrs(), map[string][]net.Listener{}
 	for _, p := range ports {
 		listener, err := new(net.ListenConfig).Listen(n.running, p.network(ports), p.addr)
 		if err != nil {
-			return p.unusable(err)
+			return p.listenError(err)
 		}
-		listener = doors[p.serves].Listener(listener)
+		listener = limiters[p.serves].Listener(listener)
 		if slices.Contains(n.config.ProxyProtocol, p.name) {
 			listener = accept.Proxied(listener, slices.Clone(n.config.ProxyFrom))
 		}
@@ -85,9 +85,9 @@ func (n *Node) listen(doors map[service]*accept.Limiter) error {
 
 // network is what to pass to Listen. On "tcp" a wildcard takes its port for both IPv4 and IPv6, so
 // an address keeps to its own family if another has the same port in the other.
-func (p port) network(all []port) string {
+func (p listenAddr) network(all []listenAddr) string {
 	own, err := netip.ParseAddrPort(p.addr)
-	sharesPort := err == nil && own.Port() != 0 && slices.ContainsFunc(all, func(other port) bool {
+	sharesPort := err == nil && own.Port() != 0 && slices.ContainsFunc(all, func(other listenAddr) bool {
 		theirs, err := netip.ParseAddrPort(other.addr)
 		return err == nil && theirs.Port() == own.Port() && theirs.Addr().Unmap().Is4() != own.Addr().Unmap().Is4()
 	})
@@ -109,7 +109,7 @@ func (n *Node) closeAtStop(listener net.Listener) {
 
 func (n *Node) logListening(connections int) {
 	config, line := n.config, []any{"node", n.replicator.Status().Origin.Node}
-	for _, p := range slices.CompactFunc(config.ports(), func(a, b port) bool { return a.name == b.name }) {
+	for _, p := range slices.CompactFunc(config.listenAddrs(), func(a, b listenAddr) bool { return a.name == b.name }) {
 		if p.name != "cluster" { // peers need the advertised address
 			line = append(line, p.name, strings.Join(n.Addrs(p.name), ","))
 		}
@@ -118,14 +118,14 @@ func (n *Node) logListening(connections int) {
 	config.warnOfExposure()
 }
 
-// shares are how many sockets each service may have. connections is how many MQTT clients fit
+// socketLimits are how many sockets each service may have. connections is how many MQTT clients fit
 // beside the sockets that have yet to connect.
-type shares struct{ clients, connections, admins, peers int }
+type socketLimits struct{ clients, connections, admins, peers int }
 
-// share deals out the process's open files, so that no crowd leaves the store without any.
-func (c Config) share(files int) shares {
+// socketLimits deals out the process's open files, so that no crowd leaves the store without any.
+func (c Config) socketLimits(files int) socketLimits {
 	sockets := files - min(files/4, 2*limits.HTTPSockets)
-	return shares{
+	return socketLimits{
 		clients:     sockets,
 		connections: min(c.MaxConnections, sockets-min(sockets/16, limits.UnauthenticatedSockets)),
 		admins:      min(limits.HTTPSockets, files/8),
@@ -133,7 +133,7 @@ func (c Config) share(files int) shares {
 	}
 }
 
-func (s shares) doors() map[service]*accept.Limiter {
+func (s socketLimits) limiters() map[service]*accept.Limiter {
 	// An MQTT client may be on a slow radio.
 	const clientGrace, otherGrace = 2 * time.Second, 500 * time.Millisecond
 	return map[service]*accept.Limiter{
@@ -155,25 +155,25 @@ func (n *Node) Addrs(listener string) (addrs []string) {
 	return addrs
 }
 
-func (n *Node) addr(listener string) string { return cmp.Or(n.Addrs(listener)...) }
+func (n *Node) firstAddr(listener string) string { return cmp.Or(n.Addrs(listener)...) }
 
 // MQTTAddr is the address that clients connect to.
-func (n *Node) MQTTAddr() string { return n.addr("mqtt") }
+func (n *Node) MQTTAddr() string { return n.firstAddr("mqtt") }
 
 // MQTTSAddr is the address for clients over TLS, or "" if that is off.
-func (n *Node) MQTTSAddr() string { return n.addr("mqtts") }
+func (n *Node) MQTTSAddr() string { return n.firstAddr("mqtts") }
 
 // WSAddr is the address for clients over WebSocket, or "" if that is off.
-func (n *Node) WSAddr() string { return n.addr("ws") }
+func (n *Node) WSAddr() string { return n.firstAddr("ws") }
 
 // WSSAddr is the address for clients over WebSocket with TLS, or "" if that is off.
-func (n *Node) WSSAddr() string { return n.addr("wss") }
+func (n *Node) WSSAddr() string { return n.firstAddr("wss") }
 
 // HTTPAddr is the address of the HTTP API.
-func (n *Node) HTTPAddr() string { return n.addr("http") }
+func (n *Node) HTTPAddr() string { return n.firstAddr("http") }
 
 // HTTPSAddr is the address of the HTTP API over TLS, or "" if that is off.
-func (n *Node) HTTPSAddr() string { return n.addr("https") }
+func (n *Node) HTTPSAddr() string { return n.firstAddr("https") }
 
 // ClusterAddr is the address that peers connect to.
-func (n *Node) ClusterAddr() string { return n.addr("cluster") }
+func (n *Node) ClusterAddr() string { return n.firstAddr("cluster") }

@@ -21,22 +21,22 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// listening is a node with all of its listeners on.
-type listening struct {
+// allListenersNode is a node with all of its listeners on.
+type allListenersNode struct {
 	*node.Node
 	addrs map[string]string
 	trust *tls.Config
 }
 
-func startListening(t *testing.T, origins ...string) listening {
+func startListening(t *testing.T, origins ...string) allListenersNode {
 	cert := mqtttest.NewCertificate(t)
 	config := newConfig(t, "a")
 	config.MQTTS, config.WS, config.WSS, config.TLS, config.WSOrigins = anyPort, anyPort, anyPort, cert.Server, origins
 	n := start(t, config)
-	return listening{n, map[string]string{"mqtt": n.MQTTAddr(), "mqtts": n.MQTTSAddr(), "ws": n.WSAddr(), "wss": n.WSSAddr()}, cert.Client}
+	return allListenersNode{n, map[string]string{"mqtt": n.MQTTAddr(), "mqtts": n.MQTTSAddr(), "ws": n.WSAddr(), "wss": n.WSSAddr()}, cert.Client}
 }
 
-func (l listening) connect(t *testing.T, scheme string, o mqtttest.Options) *mqtttest.Client {
+func (l allListenersNode) connect(t *testing.T, scheme string, o mqtttest.Options) *mqtttest.Client {
 	return connectOver(t, mqtttest.Dial(t, scheme, l.addrs[scheme], l.trust), o)
 }
 
@@ -52,7 +52,7 @@ func connectOver(t *testing.T, conn net.Conn, o mqtttest.Options) *mqtttest.Clie
 }
 
 // stall opens a socket to each listener, and never finishes a handshake.
-func (l listening) stall(t *testing.T) (stalled []net.Conn) {
+func (l allListenersNode) stall(t *testing.T) (stalled []net.Conn) {
 	for scheme, first := range map[string]string{"mqtt": "\x10", "mqtts": "\x16\x03", "ws": "GET /mqtt HTTP/1.1\r\n", "wss": "\x16\x03"} {
 		conn := mqtttest.Dial(t, "mqtt", l.addrs[scheme], nil)
 		_, err := io.WriteString(conn, first)
@@ -62,7 +62,7 @@ func (l listening) stall(t *testing.T) (stalled []net.Conn) {
 	return stalled
 }
 
-func expectGoodbye(t *testing.T, c *mqtttest.Client, code byte) {
+func expectDisconnect(t *testing.T, c *mqtttest.Client, code byte) {
 	t.Helper()
 	if got := c.Expect(packets.Disconnect).ReasonCode; got != code {
 		t.Errorf("got DISCONNECT %#x, want %#x", got, code)
@@ -102,7 +102,7 @@ func TestPahoOverEachListener(t *testing.T) {
 				if !bytes.Equal(got, payload) {
 					t.Errorf("the payload has changed, and has %d bytes", len(got))
 				}
-			case <-patiently(t).Done():
+			case <-testContext(t).Done():
 				t.Error("nothing was delivered")
 			}
 		})
@@ -117,10 +117,10 @@ func TestLastDisconnectArrivesOverEachListener(t *testing.T) {
 			silent := l.connect(t, scheme, mqtttest.Options{ID: scheme + "-silent", Keepalive: 1})
 			first := l.connect(t, scheme, mqtttest.Options{ID: scheme})
 			second := l.connect(t, scheme, mqtttest.Options{ID: scheme})
-			expectGoodbye(t, first, 0x8E)
+			expectDisconnect(t, first, 0x8E)
 			second.QueueBytes(0x30, 2, 0, 9) // a topic longer than its packet
-			expectGoodbye(t, second, 0x81)
-			expectGoodbye(t, silent, 0x8D)
+			expectDisconnect(t, second, 0x81)
+			expectDisconnect(t, silent, 0x8D)
 		})
 	}
 }
@@ -171,6 +171,6 @@ func TestCloseWithOpenConnectionsLeavesNothing(t *testing.T) {
 		return nil
 	})
 	for _, c := range clients {
-		expectGoodbye(t, c, 0x8B)
+		expectDisconnect(t, c, 0x8B)
 	}
 }

@@ -49,8 +49,8 @@ func expectPrivate(t *testing.T, path string) {
 // expectNotJoined starts a node that must be refused for its key.
 func expectNotJoined(t *testing.T, config node.Config, guarded *node.Node) {
 	t.Helper()
-	var log journal
-	log.follow(t, &config)
+	var log logCapture
+	log.attachTo(t, &config)
 	config.Join = []string{guarded.ClusterAddr()}
 	outsider := launch(t, config)
 	log.await(t, "give every node the same --cluster-key-file")
@@ -80,7 +80,7 @@ func TestEachWayToCheckClientsClosesTheOtherPortsOnLoopback(t *testing.T) {
 			config := newConfig(t, "a")
 			check(t, &config)
 			n := start(t, config)
-			expectShutOut(t, n, http.MethodPut, "/v1/record?topic=t", http.StatusUnauthorized, localtoken.FileName)
+			expectRejected(t, n, http.MethodPut, "/v1/record?topic=t", http.StatusUnauthorized, localtoken.FileName)
 			send(t, n, http.MethodPut, "/v1/record?topic=t", "value", bearer(n.AdminToken())...).ok(t)
 			expectNotJoined(t, newConfig(t, "outsider"), n)
 		})
@@ -89,9 +89,9 @@ func TestEachWayToCheckClientsClosesTheOtherPortsOnLoopback(t *testing.T) {
 
 func TestLocalTokenGuardsEveryRouteForOneRun(t *testing.T) {
 	t.Parallel()
-	var log journal
+	var log logCapture
 	config := withPasswords(t, "a")
-	log.follow(t, &config)
+	log.attachTo(t, &config)
 	n, path := start(t, config), filepath.Join(config.DataDir, localtoken.FileName)
 	first := n.AdminToken()
 	expectPrivate(t, path)
@@ -106,8 +106,8 @@ func TestLocalTokenGuardsEveryRouteForOneRun(t *testing.T) {
 			send(t, n, method, route, "").ok(t)
 			return
 		}
-		expectShutOut(t, n, method, route, http.StatusUnauthorized, "admin token")
-		expectShutOut(t, n, method, route, http.StatusUnauthorized, "admin token", bearer(firstToken)...)
+		expectRejected(t, n, method, route, http.StatusUnauthorized, "admin token")
+		expectRejected(t, n, method, route, http.StatusUnauthorized, "admin token", bearer(firstToken)...)
 	})
 	if backup := send(t, n, http.MethodGet, "/v1/backup", "", bearer(first)...).ok(t).body; strings.Contains(backup+log.String(), first) {
 		t.Error("the token is in the backup or in the log")
@@ -121,7 +121,7 @@ func TestLocalTokenGuardsEveryRouteForOneRun(t *testing.T) {
 	must(t, os.WriteFile(path, content, 0o644))
 	n = start(t, config)
 	expectPrivate(t, path)
-	expectShutOut(t, n, http.MethodGet, "/v1/status", http.StatusUnauthorized, "admin token", bearer(first)...)
+	expectRejected(t, n, http.MethodGet, "/v1/status", http.StatusUnauthorized, "admin token", bearer(first)...)
 }
 
 func TestNodeWithoutAuthenticationMakesNoSecret(t *testing.T) {

@@ -89,7 +89,7 @@ func TestLatenciesAreMeasuredInEitherMode(t *testing.T) {
 	}
 }
 
-func TestRefusalsAndDeparturesAreCountedByReason(t *testing.T) {
+func TestRefusalsAndDisconnectsAreCountedByReason(t *testing.T) {
 	t.Parallel()
 	config := newConfig(t, "a")
 	config.MaxConnections, config.MaxSubscriptions = 2, 1
@@ -102,8 +102,8 @@ func TestRefusalsAndDeparturesAreCountedByReason(t *testing.T) {
 	mqtttest.Open(t, addr, 4).Close()
 	awaitMetrics(t, n, samples{"sockets_accepted_total{service=mqtt}": 3, "sockets{service=mqtt}": 0})
 	old := mqtttest.Connect(t, addr, mqtttest.Options{ID: "a"})
-	heir := mqtttest.Connect(t, addr, mqtttest.Options{ID: "a"})
-	heir.Subscribe(mqtttest.Filter("one"), mqtttest.Filter("too many"))
+	successor := mqtttest.Connect(t, addr, mqtttest.Options{ID: "a"})
+	successor.Subscribe(mqtttest.Filter("one"), mqtttest.Filter("too many"))
 	old.ExpectClosed()
 	awaitMetrics(t, n, samples{"sockets{service=mqtt}": 1})
 	second := mqtttest.Connect(t, addr, mqtttest.Options{ID: "b"})
@@ -114,7 +114,7 @@ func TestRefusalsAndDeparturesAreCountedByReason(t *testing.T) {
 		"refused_connections_total{reason=dropped}": 1, "refused_connections_total{reason=over-limit}": 1,
 		"disconnects_total{reason=taken-over}": 1, "subscriptions{kind=plain}": 1, "refused_subscriptions_total": 1,
 	})
-	heir.Disconnect()
+	successor.Disconnect()
 	second.Close()
 	expectFailure(t, send(t, n, http.MethodGet, "/v1/record?topic=none", "", bearer(n.AdminToken())...), http.StatusNotFound, "")
 	awaitMetrics(t, n, samples{

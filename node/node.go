@@ -92,9 +92,9 @@ func (n *Node) open(h host.Host) error {
 	}
 	n.closers = append(n.closers, lock.Close)
 
-	sockets := n.config.share(openFiles())
-	doors := sockets.doors()
-	if err := n.listen(doors); err != nil {
+	sockets := n.config.socketLimits(maxOpenFiles())
+	limiters := sockets.limiters()
+	if err := n.listen(limiters); err != nil {
 		return err
 	}
 	if err := n.createLocalToken(); err != nil {
@@ -106,7 +106,7 @@ func (n *Node) open(h host.Host) error {
 	if err := n.serveMQTT(sockets.connections); err != nil {
 		return err
 	}
-	n.serveHTTP(doors)
+	n.serveHTTP(limiters)
 	n.logListening(sockets.connections)
 	return nil
 }
@@ -161,7 +161,7 @@ func (n *Node) serveMQTT(maxConnections int) (err error) {
 		MQTTS:         n.listeners["mqtts"],
 		WS:            n.listeners["ws"],
 		WSS:           n.listeners["wss"],
-		TLS:           n.tlsFor(func(loaded *credentials) *tls.Config { return loaded.mqttTLS }),
+		TLS:           n.reloadableTLS(func(loaded *credentials) *tls.Config { return loaded.mqttTLS }),
 		WSOrigins:     slices.Clone(c.WSOrigins),
 		Log:           n.replicator,
 		Store:         n.store,

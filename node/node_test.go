@@ -126,7 +126,7 @@ func TestNodeStopsWithItsContext(t *testing.T) {
 	cancel()
 	c.ExpectClosed()
 	must(t, n.Wait())
-	if err := n.WaitReady(patiently(t)); err == nil || !strings.Contains(err.Error(), "stopping") {
+	if err := n.WaitReady(testContext(t)); err == nil || !strings.Contains(err.Error(), "stopping") {
 		t.Errorf("WaitReady on a stopped node returned %v", err)
 	}
 }

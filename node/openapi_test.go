@@ -22,10 +22,10 @@ import (
 	"github.com/braidmq/braidmq/node/internal/httpapi"
 )
 
-// part is a mapping in docs/openapi.yaml. One that is missing is nil.
-type part map[string]any
+// yamlMap is a mapping in docs/openapi.yaml. One that is missing is nil.
+type yamlMap map[string]any
 
-var openAPI = sync.OnceValue(func() part {
+var openAPI = sync.OnceValue(func() yamlMap {
 	var document map[string]any
 	text, err := os.ReadFile("../docs/openapi.yaml")
 	if err = errors.Join(err, yaml.Unmarshal(text, &document)); err != nil {
@@ -34,7 +34,7 @@ var openAPI = sync.OnceValue(func() part {
 	return document
 })
 
-func resolve(v any) part {
+func resolve(v any) yamlMap {
 	p, _ := v.(map[string]any)
 	if ref, ok := p["$ref"].(string); ok {
 		return openAPI().at(strings.Split(ref, "/")[1:]...)
@@ -42,21 +42,21 @@ func resolve(v any) part {
 	return p
 }
 
-func (p part) at(keys ...string) part {
+func (p yamlMap) at(keys ...string) yamlMap {
 	for _, key := range keys {
 		p = resolve(p[key])
 	}
 	return p
 }
 
-func (p part) list(key string) []any {
+func (p yamlMap) list(key string) []any {
 	list, _ := p[key].([]any)
 	return list
 }
 
 // fields maps the fields of an object's schema to their schemas, and lists the required ones.
-func (p part) fields() (fields part, required []any) {
-	fields, required = part{}, slices.Clone(p.list("required"))
+func (p yamlMap) fields() (fields yamlMap, required []any) {
+	fields, required = yamlMap{}, slices.Clone(p.list("required"))
 	maps.Copy(fields, p.at("properties"))
 	for _, other := range p.list("allOf") {
 		more, moreRequired := resolve(other).fields()
@@ -66,8 +66,8 @@ func (p part) fields() (fields part, required []any) {
 	return fields, required
 }
 
-// admits is stricter than JSON Schema: it refuses a field that p does not name.
-func (p part) admits(v any) (err error) {
+// validate is stricter than JSON Schema: it refuses a field that p does not name.
+func (p yamlMap) validate(v any) (err error) {
 	if len(p) == 0 {
 		return nil
 	}
@@ -84,10 +84,10 @@ func (p part) admits(v any) (err error) {
 	case []any:
 		kinds = []any{"array"}
 		for _, item := range v {
-			err = errors.Join(err, p.at("items").admits(item))
+			err = errors.Join(err, p.at("items").validate(item))
 		}
 	case map[string]any:
-		kinds, err = []any{"object", nil}, p.admitsFields(v)
+		kinds, err = []any{"object", nil}, p.validateFields(v)
 	}
 	if enum := p.list("enum"); !slices.Contains(kinds, p["type"]) || enum != nil && !slices.Contains(enum, v) {
 		return fmt.Errorf("%v does not fit %v", v, p)
@@ -95,7 +95,7 @@ func (p part) admits(v any) (err error) {
 	return err
 }
 
-func (p part) admitsFields(object map[string]any) error {
+func (p yamlMap) validateFields(object map[string]any) error {
 	fields, required := p.fields()
 	for _, name := range required {
 		if _, ok := object[name.(string)]; !ok {
@@ -106,14 +106,14 @@ func (p part) admitsFields(object map[string]any) error {
 		if fields.at(name) == nil {
 			return fmt.Errorf("the field %s is not described", name)
 		}
-		if err := fields.at(name).admits(value); err != nil {
+		if err := fields.at(name).validate(value); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	return nil
 }
 
-func (p part) admitsJSON(text string) error {
+func (p yamlMap) validateJSON(text string) error {
 	if len(p) == 0 {
 		return nil
 	}
@@ -121,17 +121,17 @@ func (p part) admitsJSON(text string) error {
 	if err := json.Unmarshal([]byte(text), &v); err != nil {
 		return err
 	}
-	return p.admits(v)
+	return p.validate(v)
 }
 
-// described checks an answer against the document. Every request of these tests goes through it.
-func described(method, path string, a answer) error {
+// checkAgainstOpenAPI checks an answer against the document. Every request of these tests goes through it.
+func checkAgainstOpenAPI(method, path string, a answer) error {
 	operation := openAPI().at("paths", path, strings.ToLower(strings.Replace(method, http.MethodHead, http.MethodGet, 1)))
 	if operation == nil {
 		if a.code != http.StatusNotFound && a.code != http.StatusMethodNotAllowed {
 			return fmt.Errorf("status %d from a route that is not described", a.code)
 		}
-		return openAPI().at("components", "schemas", "Error").admitsJSON(a.body)
+		return openAPI().at("components", "schemas", "Error").validateJSON(a.body)
 	}
 	response := operation.at("responses", strconv.Itoa(a.code))
 	if response == nil {
@@ -150,7 +150,7 @@ func described(method, path string, a answer) error {
 	case kind != "application/json" || method == http.MethodHead:
 		return nil
 	}
-	return media.at("schema").admitsJSON(a.body)
+	return media.at("schema").validateJSON(a.body)
 }
 
 func TestOpenAPIHasTheRoutesAndTheirParameters(t *testing.T) {

@@ -4,5 +4,5 @@ package node
 
 import "math"
 
-// openFiles has no limit on this system.
-func openFiles() int { return math.MaxInt32 }
+// maxOpenFiles has no limit on this system.
+func maxOpenFiles() int { return math.MaxInt32 }

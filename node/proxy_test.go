@@ -28,16 +28,16 @@ const (
 
 var allListeners = []string{"mqtt", "mqtts", "ws", "wss", "http", "https"}
 
-// balanced is a node with every listener on, and some of them behind a balancer.
-type balanced struct {
+// proxiedNode is a node with every listener on, and some of them behind a balancer.
+type proxiedNode struct {
 	addrs map[string]string
 	trust *tls.Config
-	log   journal
+	log   logCapture
 }
 
-func startBalanced(t *testing.T, proxied []string, balancers ...netip.Prefix) *balanced {
-	b, config := new(balanced), newConfig(t, "a")
-	b.log.follow(t, &config)
+func startProxied(t *testing.T, proxied []string, balancers ...netip.Prefix) *proxiedNode {
+	b, config := new(proxiedNode), newConfig(t, "a")
+	b.log.attachTo(t, &config)
 	config.MQTTS, config.WS, config.WSS, config.HTTPS = anyPort, anyPort, anyPort, anyPort
 	config.AllowAnonymous, config.AdminTokenFile = true, newFile(t, firstToken)
 	config.ProxyProtocol, config.ProxyFrom, b.trust = proxied, balancers, giveCertificate(t, &config)
@@ -46,7 +46,7 @@ func startBalanced(t *testing.T, proxied []string, balancers ...netip.Prefix) *b
 	return b
 }
 
-func (b *balanced) dial(t *testing.T, listener, header string) net.Conn {
+func (b *proxiedNode) dial(t *testing.T, listener, header string) net.Conn {
 	conn := mqtttest.Dial(t, "mqtt", b.addrs[listener], nil)
 	must(t, conn.SetDeadline(time.Now().Add(eventually.Timeout)))
 	_, err := io.WriteString(conn, header)
@@ -54,8 +54,8 @@ func (b *balanced) dial(t *testing.T, listener, header string) net.Conn {
 	return conn
 }
 
-// visit sends the header and then speaks the listener's protocol, as the client id if that is MQTT.
-func (b *balanced) visit(t *testing.T, listener, header, id string) (from net.Addr, served bool) {
+// tryListener sends the header and then speaks the listener's protocol, as the client id if that is MQTT.
+func (b *proxiedNode) tryListener(t *testing.T, listener, header, id string) (from net.Addr, served bool) {
 	conn := b.dial(t, listener, header)
 	defer conn.Close()
 	if from = conn.LocalAddr(); listener == "mqtts" || listener == "wss" || listener == "https" {
@@ -81,12 +81,12 @@ func (b *balanced) visit(t *testing.T, listener, header, id string) (from net.Ad
 }
 
 // expect checks that each listener serves only those who send a header, or only those who send none.
-func (b *balanced) expect(t *testing.T, wantsHeader bool, listeners ...string) {
+func (b *proxiedNode) expect(t *testing.T, wantsHeader bool, listeners ...string) {
 	t.Helper()
 	for _, listener := range listeners {
 		for kind, header := range map[string]string{"no": "", "text": textHeader, "binary": binaryHeader} {
 			id := listener + "-" + kind
-			from, served := b.visit(t, listener, header, id)
+			from, served := b.tryListener(t, listener, header, id)
 			switch {
 			case served != (wantsHeader == (header != "")):
 				t.Errorf("%s with %s header: served is %t", listener, kind, served)
@@ -101,7 +101,7 @@ func (b *balanced) expect(t *testing.T, wantsHeader bool, listeners ...string) {
 }
 
 func TestProxyHeaderIsRequiredAndNamesTheClient(t *testing.T) {
-	b := startBalanced(t, allListeners, netip.MustParsePrefix("127.0.0.1/32"))
+	b := startProxied(t, allListeners, netip.MustParsePrefix("127.0.0.1/32"))
 	for _, listener := range allListeners { // a header that is slow to come must hold up nobody
 		b.dial(t, listener, textHeader[:10])
 	}
@@ -113,11 +113,11 @@ func TestProxyHeaderIsRequiredAndNamesTheClient(t *testing.T) {
 }
 
 func TestOnlyTheNamedListenersTakeAProxyHeader(t *testing.T) {
-	b := startBalanced(t, []string{"mqtts", "http"}, netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("127.0.0.0/8"))
+	b := startProxied(t, []string{"mqtts", "http"}, netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("127.0.0.0/8"))
 	b.expect(t, true, "mqtts", "http")
 	b.expect(t, false, "mqtt", "ws", "wss", "https")
 }
 
 func TestOnlyBalancersMaySendAProxyHeader(t *testing.T) {
-	startBalanced(t, allListeners, netip.MustParsePrefix("192.0.2.0/24")).expect(t, false, allListeners...)
+	startProxied(t, allListeners, netip.MustParsePrefix("192.0.2.0/24")).expect(t, false, allListeners...)
 }

@@ -45,35 +45,35 @@ type DataReport struct {
 // Like Recover and Restore, it uses
 // only the DataDir, NodeID and Logger of config.
 func Inspect(ctx context.Context, config Config) (DataReport, error) {
-	return withSurvivor(ctx, config, func(replication.Config, ident.Generation) error { return nil })
+	return withStoppedNode(ctx, config, func(replication.Config, ident.Generation) error { return nil })
 }
 
 // Recover turns a stopped node, whose cluster has lost its quorum for good, into a cluster of
 // one that others can join. What only the other nodes had is lost, even if it was acknowledged.
 // The new cluster has a new generation, and so refuses the old one's nodes and tokens.
 func Recover(ctx context.Context, config Config) (DataReport, error) {
-	return withSurvivor(ctx, config, replication.Refound)
+	return withStoppedNode(ctx, config, replication.Refound)
 }
 
-func withSurvivor(ctx context.Context, config Config, change func(replication.Config, ident.Generation) error) (report DataReport, _ error) {
+func withStoppedNode(ctx context.Context, config Config, change func(replication.Config, ident.Generation) error) (report DataReport, _ error) {
 	config, h := config.withDefaults(), host.From(ctx)
 	lock, err := datadir.ClaimExisting(h.FS, config.DataDir)
 	if err != nil {
 		return report, err
 	}
 	err = withStore(config, h, func(stopped replication.Config) (err error) {
-		survey, err := replication.Survey(stopped)
-		if err == nil && !survey.HasServed {
+		status, err := replication.Survey(stopped)
+		if err == nil && !status.HasServed {
 			err = fmt.Errorf("the node in %s never caught up with a cluster: use another node, or a backup", config.DataDir)
 		}
 		if err == nil { // it is about to be the only copy
 			err = stopped.Store.Verify(ctx)
 		}
 		if err == nil {
-			err = change(stopped, survey.Generation)
+			err = change(stopped, status.Generation)
 		}
 		if err == nil {
-			report, err = describe(stopped)
+			report, err = newDataReport(stopped)
 		}
 		return err
 	})
@@ -109,7 +109,7 @@ func Restore(ctx context.Context, config Config, from io.Reader) (report DataRep
 				err = replication.Refound(stopped, manifest.Generation)
 			}
 			if err == nil {
-				report, err = describe(stopped)
+				report, err = newDataReport(stopped)
 			}
 			return err
 		})
@@ -126,12 +126,12 @@ func withStore(config Config, h host.Host, use func(replication.Config) error) e
 	return errors.Join(err, st.Close())
 }
 
-func describe(stopped replication.Config) (DataReport, error) {
-	survey, err := replication.Survey(stopped)
+func newDataReport(stopped replication.Config) (DataReport, error) {
+	status, err := replication.Survey(stopped)
 	head := stopped.Store.Head()
 	report := DataReport{
-		NodeID: survey.Self.Name(), Generation: survey.Generation.String(),
-		Term: uint64(survey.Term), Index: uint64(survey.Index), Position: uint64(head.Position), Others: []string{},
+		NodeID: status.Self.Name(), Generation: status.Generation.String(),
+		Term: uint64(status.Term), Index: uint64(status.Index), Position: uint64(head.Position), Others: []string{},
 	}
 	if head.Time != 0 {
 		report.Committed = head.Time.Time().UTC()
@@ -143,9 +143,9 @@ func describe(stopped replication.Config) (DataReport, error) {
 			report.HistoryBytes = uint64(r.Tail.Size - r.Floor.Size)
 		}
 	}
-	for _, seat := range survey.Seats {
-		if seat.ID != survey.Self {
-			report.Others = append(report.Others, seat.ID.Name())
+	for _, m := range status.Seats {
+		if m.ID != status.Self {
+			report.Others = append(report.Others, m.ID.Name())
 		}
 	}
 	slices.Sort(report.Others)

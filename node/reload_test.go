@@ -19,7 +19,7 @@ func TestReloadRevokesATokenAndEndsOnlyItsStreams(t *testing.T) {
 	rewrite(t, config.AdminTokenFile, secondToken, thirdToken)
 	must(t, n.Reload())
 	revoked.expectError("the admin token has been revoked")
-	expectShutOut(t, n, http.MethodGet, "/v1/status", http.StatusUnauthorized, "admin token", bearer(firstToken)...)
+	expectRejected(t, n, http.MethodGet, "/v1/status", http.StatusUnauthorized, "admin token", bearer(firstToken)...)
 	send(t, n, http.MethodPost, "/v1/publish?topic=t", "after", bearer(thirdToken)...).ok(t)
 	if got := string(kept.next().Payload); got != "after" {
 		t.Errorf("the other stream got %q", got)
@@ -59,7 +59,7 @@ func TestOneBadFileLeavesAllTheOldRulesAndShows(t *testing.T) {
 			t.Errorf("got error %v, want %q", err, want)
 		}
 		expectProblem(firstToken, want, "1")
-		expectShutOut(t, n, http.MethodGet, "/v1/status", http.StatusUnauthorized, "admin token", bearer(secondToken)...)
+		expectRejected(t, n, http.MethodGet, "/v1/status", http.StatusUnauthorized, "admin token", bearer(secondToken)...)
 		mqtttest.Connect(t, n.MQTTAddr(), mqtttest.Options{ID: "c", Version: 5}).Publish(mqtttest.Message("t", "still allowed"))
 	}
 

@@ -30,29 +30,29 @@ func rewrite(t *testing.T, path string, lines ...string) {
 	must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
 }
 
-// journal is all that some nodes have logged, down to the debug level.
-type journal struct {
+// logCapture is all that some nodes have logged, down to the debug level.
+type logCapture struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (j *journal) follow(t *testing.T, config *node.Config) {
+func (j *logCapture) attachTo(t *testing.T, config *node.Config) {
 	config.Logger = slog.New(slog.NewTextHandler(io.MultiWriter(j, t.Output()), &slog.HandlerOptions{Level: slog.LevelDebug}))
 }
 
-func (j *journal) Write(p []byte) (int, error) {
+func (j *logCapture) Write(p []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.Write(p)
 }
 
-func (j *journal) String() string {
+func (j *logCapture) String() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.String()
 }
 
-func (j *journal) await(t *testing.T, words string) {
+func (j *logCapture) await(t *testing.T, words string) {
 	t.Helper()
 	eventually.Check(t, func() error {
 		if !strings.Contains(j.String(), words) {

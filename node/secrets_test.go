@@ -29,9 +29,9 @@ func TestSecretsReachNeitherLogsNorMetricsNorStatus(t *testing.T) {
 	valid, expired, forged := signedBy(t, jwtSecret, time.Hour), signedBy(t, jwtSecret, -time.Hour), signedBy(t, wrong, time.Hour)
 	hash, err := passwd.NewHash(passwd.PBKDF2, password)
 	must(t, err)
-	var log journal
+	var log logCapture
 	config := newConfig(t, "a")
-	log.follow(t, &config)
+	log.attachTo(t, &config)
 	config.PasswordFile, config.JWTSecretFile = newFile(t, "alice:"+hash.Encode()), newFile(t, jwtSecret)
 	config.AdminTokenFile, config.ClusterKeyFile = newFile(t, token), newFile(t, key)
 	n := start(t, config)
@@ -57,10 +57,10 @@ func TestSecretsReachNeitherLogsNorMetricsNorStatus(t *testing.T) {
 	}
 	for name, peerKey := range map[string]string{"member": key, "stranger": wrong} {
 		peer := newConfig(t, name)
-		log.follow(t, &peer)
+		log.attachTo(t, &peer)
 		peer.Join, peer.ClusterKeyFile = []string{n.ClusterAddr()}, newFile(t, peerKey)
 		if launched := launch(t, peer); peerKey == key {
-			must(t, launched.WaitReady(patiently(t)))
+			must(t, launched.WaitReady(testContext(t)))
 		}
 	}
 	log.await(t, "refused a caller on the cluster port")

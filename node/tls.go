@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// tlsFor gives each handshake what was loaded last, unless the embedder has its own.
-func (n *Node) tlsFor(pick func(*credentials) *tls.Config) *tls.Config {
+// reloadableTLS gives each handshake what was loaded last, unless the embedder has its own.
+func (n *Node) reloadableTLS(pick func(*credentials) *tls.Config) *tls.Config {
 	if n.config.TLSCertFile == "" {
 		return n.config.TLS
 	}
@@ -42,9 +42,9 @@ func (c Config) mqttTLSFrom(base *tls.Config, clientCAs *x509.CertPool) *tls.Con
 	return config
 }
 
-// forHTTPS rules out old versions of TLS, and HTTP/2, whose streams would get past the limit on
+// restrictForHTTPS rules out old versions of TLS, and HTTP/2, whose streams would get past the limit on
 // sockets. A configuration that is chosen for one client replaces the whole, so it needs the same.
-func forHTTPS(config *tls.Config) *tls.Config {
+func restrictForHTTPS(config *tls.Config) *tls.Config {
 	if config == nil {
 		return nil
 	}
@@ -53,7 +53,7 @@ func forHTTPS(config *tls.Config) *tls.Config {
 	if choose := config.GetConfigForClient; choose != nil {
 		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			chosen, err := choose(hello)
-			return forHTTPS(chosen), err
+			return restrictForHTTPS(chosen), err
 		}
 	}
 	return config

@@ -38,7 +38,7 @@ func offer(t *testing.T, addr string, trust *tls.Config, suites ...uint16) uint1
 	config.CipherSuites = suites
 	conn := tls.Client(mqtttest.Dial(t, "mqtt", addr, nil), config)
 	defer conn.Close()
-	if conn.HandshakeContext(patiently(t)) != nil {
+	if conn.HandshakeContext(testContext(t)) != nil {
 		return 0
 	}
 	return conn.ConnectionState().CipherSuite
@@ -47,9 +47,9 @@ func offer(t *testing.T, addr string, trust *tls.Config, suites ...uint16) uint1
 func TestLegacyCiphersAreAdmittedOnlyOnRequest(t *testing.T) {
 	t.Parallel()
 	const axTLS, modern = tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256
-	var log journal
+	var log logCapture
 	config := newConfig(t, "a")
-	log.follow(t, &config)
+	log.attachTo(t, &config)
 	config.MQTTS, config.WSS, config.HTTPS = anyPort, anyPort, anyPort
 	trust := giveRSACertificate(t, &config)
 	strict := launch(t, config)
@@ -82,9 +82,9 @@ func TestLegacyCiphersAreAdmittedOnlyOnRequest(t *testing.T) {
 func TestFailedHandshakesAreWarnedOfAtALimitedRate(t *testing.T) {
 	t.Parallel()
 	const failures = 40
-	var log journal
+	var log logCapture
 	config := newConfig(t, "a")
-	log.follow(t, &config)
+	log.attachTo(t, &config)
 	config.MQTTS, config.WSS, config.HTTPS = anyPort, anyPort, anyPort
 	giveCertificate(t, &config)
 	n := launch(t, config)

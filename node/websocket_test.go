@@ -13,10 +13,10 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// trickle writes one byte at a time.
-type trickle struct{ net.Conn }
+// byteByByte writes one byte at a time.
+type byteByByte struct{ net.Conn }
 
-func (w trickle) Write(p []byte) (int, error) {
+func (w byteByByte) Write(p []byte) (int, error) {
 	for i := range p {
 		if _, err := w.Conn.Write(p[i : i+1]); err != nil {
 			return i, err
@@ -29,7 +29,7 @@ func (w trickle) Write(p []byte) (int, error) {
 func TestPacketsNeedNotAlignWithFrames(t *testing.T) {
 	l := startListening(t)
 	for name, conn := range map[string]net.Conn{
-		"a byte a frame":   trickle{mqtttest.Dial(t, "ws", l.WSAddr(), nil)},
+		"a byte a frame":   byteByByte{mqtttest.Dial(t, "ws", l.WSAddr(), nil)},
 		"all in one frame": mqtttest.Dial(t, "ws", l.WSAddr(), nil),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -84,7 +84,7 @@ func TestWebSocketPathsAndOrigins(t *testing.T) {
 			header.Set("Host", c.host)
 		}
 		dialer := websocket.Dialer{TLSClientConfig: l.trust}
-		ws, response, err := dialer.DialContext(patiently(t), c.scheme+"://"+l.addrs[c.scheme]+c.path, header)
+		ws, response, err := dialer.DialContext(testContext(t), c.scheme+"://"+l.addrs[c.scheme]+c.path, header)
 		if response == nil {
 			t.Fatalf("%+v: %v", c, err)
 		} else if err == nil {

@@ -13,9 +13,9 @@ func TestWillThatWaitsOutItsDelayIsDroppedOnceDenied(t *testing.T) {
 	for _, change := range []string{"reload", "restart"} {
 		t.Run(change, func(t *testing.T) {
 			t.Parallel()
-			config, log := newConfig(t, "a"), new(journal)
+			config, log := newConfig(t, "a"), new(logCapture)
 			config.ACLFile = newFile(t, "topic wills/#")
-			log.follow(t, &config)
+			log.attachTo(t, &config)
 			n, ids := start(t, config), []string{"denied", "allowed"}
 			for _, id := range ids {
 				will := mqtttest.Message("wills/"+id, id)

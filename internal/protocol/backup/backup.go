@@ -59,7 +59,7 @@ func Write(w io.Writer, m Manifest, store io.Reader) error {
 		if err := archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: m.Taken, Format: tar.FormatGNU}); err != nil {
 			return err
 		}
-		return sum(sums, name, content, func(r io.Reader) error {
+		return consumeAndHash(sums, name, content, func(r io.Reader) error {
 			_, err := io.CopyN(archive, r, size)
 			return err
 		})
@@ -76,8 +76,8 @@ func Write(w io.Writer, m Manifest, store io.Reader) error {
 	return archive.Close()
 }
 
-// sum has consume read content, and adds a line for all of that to sums.
-func sum(sums io.Writer, name string, content io.Reader, consume func(io.Reader) error) error {
+// consumeAndHash has consume read content, and adds a line for all of that to sums.
+func consumeAndHash(sums io.Writer, name string, content io.Reader, consume func(io.Reader) error) error {
 	hash := sha256.New()
 	if err := consume(io.TeeReader(content, hash)); err != nil {
 		return err
@@ -101,7 +101,7 @@ func Read(r io.Reader, use func(m Manifest, store io.Reader) error) (m Manifest,
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
-		return sum(sums, name, whole{archive}, consume)
+		return consumeAndHash(sums, name, truncationReader{archive}, consume)
 	}
 	if err := next(manifestFile, func(r io.Reader) error { return json.NewDecoder(io.LimitReader(r, maxTextBytes)).Decode(&m) }); err != nil {
 		return m, fmt.Errorf("%w, or its start is damaged (%s)", ErrNotBackup, strings.TrimPrefix(err.Error(), ErrDamaged.Error()+": "))
@@ -119,11 +119,11 @@ func Read(r io.Reader, use func(m Manifest, store io.Reader) error) (m Manifest,
 	})
 }
 
-// whole says that it is the backup which ends early, whoever is reading.
-type whole struct{ io.Reader }
+// truncationReader says that it is the backup which ends early, whoever is reading.
+type truncationReader struct{ io.Reader }
 
-func (w whole) Read(p []byte) (int, error) {
-	n, err := w.Reader.Read(p)
+func (t truncationReader) Read(p []byte) (int, error) {
+	n, err := t.Reader.Read(p)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = fmt.Errorf("%w: %w", ErrDamaged, err)
 	}

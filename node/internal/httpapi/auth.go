@@ -20,19 +20,19 @@ const tokenNeeded = "send this node's admin token in the header Authorization: B
 var errRevoked = errors.New("the admin token has been revoked")
 
 // authorize returns a context that ends if the request's token is revoked.
-func (a *API) authorize(w http.ResponseWriter, r *http.Request, route kind) (context.Context, error) {
+func (a *API) authorize(w http.ResponseWriter, r *http.Request, route routeKind) (context.Context, error) {
 	token := bearerToken(r)
 	untilRevoked, needed := a.tokens.find(token)
 	switch {
 	case !needed:
 		if err := weborigin.CheckLocal(r); err != nil {
-			return nil, failure{error: err, status: http.StatusForbidden}
+			return nil, statusError{error: err, status: http.StatusForbidden}
 		}
 		untilRevoked = context.Background()
 	case untilRevoked != nil:
-	case route == probe: // A probe needs no token, and its socket does not count as logged in.
+	case route == probeRoute: // A probe needs no token, and its socket does not count as logged in.
 		return context.Background(), nil
-	case route == reload && token != "" && a.isTokenAfterReload(r.Context(), token):
+	case route == reloadRoute && token != "" && a.isTokenAfterReload(r.Context(), token):
 		untilRevoked = context.Background()
 	case a.LocalToken != nil:
 		if weborigin.CheckLocal(r) == nil { // A web page has no need to learn the file's path.
@@ -54,20 +54,20 @@ func bearerToken(r *http.Request) string {
 	return strings.TrimSpace(token)
 }
 
-// tokens go by their hashes, so the time of a lookup says nothing of a token.
-type tokens struct {
+// adminTokens go by their hashes, so the time of a lookup says nothing of a token.
+type adminTokens struct {
 	mu    sync.Mutex
-	valid map[[sha256.Size]byte]lease
+	valid map[[sha256.Size]byte]tokenContext
 }
 
-// lease ends when its token is revoked.
-type lease struct {
+// tokenContext ends when its token is revoked.
+type tokenContext struct {
 	ctx    context.Context
 	revoke context.CancelCauseFunc
 }
 
 // find returns nil for a token that is not valid.
-func (t *tokens) find(token string) (_ context.Context, needed bool) {
+func (t *adminTokens) find(token string) (_ context.Context, needed bool) {
 	sum := sha256.Sum256([]byte(token))
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -81,25 +81,25 @@ func (a *API) SetTokens(secrets []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	old := t.valid
-	t.valid = map[[sha256.Size]byte]lease{}
+	t.valid = map[[sha256.Size]byte]tokenContext{}
 	for _, secret := range secrets {
 		sum := sha256.Sum256([]byte(secret))
-		l, ok := old[sum]
+		token, ok := old[sum]
 		if !ok {
-			l.ctx, l.revoke = context.WithCancelCause(context.Background())
+			token.ctx, token.revoke = context.WithCancelCause(context.Background())
 		}
-		t.valid[sum] = l
+		t.valid[sum] = token
 	}
-	for sum, l := range old {
+	for sum, token := range old {
 		if _, kept := t.valid[sum]; !kept {
-			l.revoke(errRevoked)
+			token.revoke(errRevoked)
 		}
 	}
 }
 
 func (a *API) reload(w http.ResponseWriter, r *request) error {
 	// A reload may revoke the token that asked for it, which must not end the request.
-	answer, err := a.reloads.result(r.caller, func() (api.Reload, error) {
+	answer, err := a.reloads.result(r.connCtx, func() (api.Reload, error) {
 		return api.Reload{Node: a.Replicator.Status().Origin.Node}, a.Reload()
 	})
 	if err != nil {
@@ -112,7 +112,7 @@ func (a *API) reload(w http.ResponseWriter, r *request) error {
 // just replaced the admin token has only the new one with which to ask for that reload.
 // Anyone can cause this, so callers share the reading of the file.
 func (a *API) isTokenAfterReload(ctx context.Context, token string) bool {
-	tokens, _ := a.nextTokens.result(ctx, func() ([]string, error) { return a.TokensAfterReload(), nil }) // A caller that has gone gets none.
+	tokens, _ := a.tokenFileReads.result(ctx, func() ([]string, error) { return a.TokensAfterReload(), nil }) // A caller that has gone gets none.
 	sum := sha256.Sum256([]byte(token))
 	return slices.ContainsFunc(tokens, func(next string) bool { return sha256.Sum256([]byte(next)) == sum })
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/backup"
 )
 
-// backup allows one at a time, since each holds on to the files that retention frees meanwhile.
-func (a *API) backup(w http.ResponseWriter, r *request) error {
+// getBackup allows one at a time, since each holds on to the files that retention frees meanwhile.
+func (a *API) getBackup(w http.ResponseWriter, r *request) error {
 	if !a.backingUp.TryLock() {
 		return failf(http.StatusConflict, "this node is already sending a backup: wait for that, or ask another node")
 	}
@@ -36,7 +36,7 @@ func (a *API) backup(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	defer export.Close()
-	if err := backup.Write(download{newPace(r.Context()), w}, manifest, export); err != nil {
+	if err := backup.Write(pacedDownload{newPace(r.Context()), w}, manifest, export); err != nil {
 		a.Logger.Warn("a backup was cut short", "error", err)
 		panic(http.ErrAbortHandler) // so that no client takes it for whole
 	}
@@ -44,13 +44,13 @@ func (a *API) backup(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// download is an answer that takes as long as it makes progress. The work between its writes is paced.
-type download struct {
+// pacedDownload is an answer that takes as long as it makes progress. The work between its writes is paced.
+type pacedDownload struct {
 	pace *pace
 	w    http.ResponseWriter
 }
 
-func (d download) Write(p []byte) (int, error) {
+func (d pacedDownload) Write(p []byte) (int, error) {
 	if err := d.pace.pause(); err != nil {
 		return 0, err
 	}

@@ -19,7 +19,7 @@ func (a *API) withBody(w http.ResponseWriter, r *request, use func(body []byte) 
 	body, hold, err := a.readBody(w, r)
 	if err != nil {
 		w.Header().Set("Connection", "close") // or the answer would wait for the rest of the body
-		return a.badBody(r.Context(), err)
+		return a.bodyError(r.Context(), err)
 	}
 	defer hold.Release()
 	return use(body)
@@ -35,14 +35,14 @@ func (a *API) readBody(w http.ResponseWriter, r *request) ([]byte, *budget.Hold,
 	if err != nil || len(start) <= limits.SmallBodyBytes {
 		return start, nil, err
 	}
-	upload := budget.Upload{Size: int(r.ContentLength), Timeout: quorumPatience}
+	upload := budget.Upload{Size: int(r.ContentLength), Timeout: clusterTimeout}
 	if upload.Size < 0 {
 		upload.Size, upload.SizeUnknown = a.MaxBody, true
 	}
-	upload.From = io.MultiReader(onRead(func() { allowRead(w, upload.Size) }), bytes.NewReader(start), source)
+	upload.From = io.MultiReader(onRead(func() { extendReadDeadline(w, upload.Size) }), bytes.NewReader(start), source)
 	control := http.NewResponseController(w)
 	upload.Evict = func() { _ = control.SetReadDeadline(time.Now()) }
-	body, hold, err := a.bodies.Read(r.Context(), upload)
+	body, hold, err := a.bodyMemory.Read(r.Context(), upload)
 	if err == nil {
 		// Left in place, the deadline would cancel the request while it waits for the cluster.
 		_ = control.SetReadDeadline(time.Time{})
@@ -50,8 +50,8 @@ func (a *API) readBody(w http.ResponseWriter, r *request) ([]byte, *budget.Hold,
 	return body, hold, err
 }
 
-// allowRead fails only on a closed connection, which the read then reports.
-func allowRead(w http.ResponseWriter, size int) {
+// extendReadDeadline fails only on a closed connection, which the read then reports.
+func extendReadDeadline(w http.ResponseWriter, size int) {
 	_ = http.NewResponseController(w).SetReadDeadline(deadlineFor(size))
 }
 
@@ -63,11 +63,11 @@ func (run onRead) Read([]byte) (int, error) {
 	return 0, io.EOF
 }
 
-func (a *API) badBody(ctx context.Context, err error) error {
+func (a *API) bodyError(ctx context.Context, err error) error {
 	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case tooLarge:
-		return a.tooLarge("the body")
+		return a.tooLargeError("the body")
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return failf(http.StatusRequestTimeout, "the body came too slowly, and nothing was written")
 	case errors.Is(err, budget.ErrSpool):
@@ -79,6 +79,6 @@ func (a *API) badBody(ctx context.Context, err error) error {
 	return failf(http.StatusBadRequest, "the body is cut short, and nothing was written: %w", err)
 }
 
-func (a *API) tooLarge(what string) error {
+func (a *API) tooLargeError(what string) error {
 	return failf(http.StatusRequestEntityTooLarge, "%s is larger than --max-packet-size, which is %d bytes", what, a.MaxBody)
 }

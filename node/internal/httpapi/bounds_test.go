@@ -14,7 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-func mustTake(t *testing.T, release func(), err error) func() {
+func mustAcquire(t *testing.T, release func(), err error) func() {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -22,17 +22,17 @@ func mustTake(t *testing.T, release func(), err error) func() {
 	return release
 }
 
-func TestFullRoomHoldsUpOnlyLargeBodies(t *testing.T) {
+func TestFullBudgetHoldsUpOnlyLargeBodies(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRoom(limits.BodyBytes)
+		r := newMemoryBudget(limits.BodyBytes)
 		take := func(size int) func() {
-			release, err := r.take(t.Context(), size)
-			return mustTake(t, release, err)
+			release, err := r.acquire(t.Context(), size)
+			return mustAcquire(t, release, err)
 		}
 		release := take(2 * limits.BodyBytes)
 		take(limits.SmallBodyBytes)
-		if _, err := r.take(t.Context(), limits.SmallBodyBytes+1); !errors.Is(err, errNoRoom) {
-			t.Errorf("a large body in a full room gets %v", err)
+		if _, err := r.acquire(t.Context(), limits.SmallBodyBytes+1); !errors.Is(err, errBudgetFull) {
+			t.Errorf("a large body in a full budget gets %v", err)
 		}
 		release()
 		take(limits.BodyBytes)
@@ -42,45 +42,45 @@ func TestFullRoomHoldsUpOnlyLargeBodies(t *testing.T) {
 func TestAnswerThatMustWaitIsReadAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size = 4 * limits.SmallBodyBytes
-		a, reads := &API{answers: newRoom(size)}, 0
+		a, reads := &API{answerMemory: newMemoryBudget(size)}, 0
 		read := func(size int) (int, func(), error) {
-			return within(t.Context(), a, func() (int, int, error) { reads++; return reads, size, nil })
+			return readWithinBudget(t.Context(), a, func() (int, int, error) { reads++; return reads, size, nil })
 		}
 		_, first, err := read(size)
-		time.AfterFunc(time.Second, mustTake(t, first, err))
+		time.AfterFunc(time.Second, mustAcquire(t, first, err))
 		if got, _, err := read(1); got != 2 || err != nil {
 			t.Errorf("a small answer is that of read %d: %v", got, err)
 		}
 		got, second, err := read(size)
-		if mustTake(t, second, err); got != 4 {
+		if mustAcquire(t, second, err); got != 4 {
 			t.Errorf("a large answer is that of read %d, want the one after its wait", got)
 		}
-		if _, _, err := read(size); err == nil || !strings.Contains(err.Error(), errNoRoom.Error()) {
-			t.Errorf("with no room to come, got %v", err)
+		if _, _, err := read(size); err == nil || !strings.Contains(err.Error(), errBudgetFull.Error()) {
+			t.Errorf("with no memory to come, got %v", err)
 		}
-		if second(); a.answers.used.Load() != 0 || a.answers.waits.Load() != 2 || !a.answers.tryTake(size) {
-			t.Error("some room was never given back, or the two waits were not counted")
+		if second(); a.answerMemory.used.Load() != 0 || a.answerMemory.waits.Load() != 2 || !a.answerMemory.tryAcquire(size) {
+			t.Error("some memory was never given back, or the two waits were not counted")
 		}
 	})
 }
 
-func TestTurnsAreByTopicAndLeaveNothing(t *testing.T) {
+func TestTopicLocksAreIndependentAndLeaveNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var lines turns
+		var locks topicLocks
 		take := func(name string) func() {
-			done, err := lines.take(t.Context(), name)
-			return mustTake(t, done, err)
+			done, err := locks.lock(t.Context(), name)
+			return mustAcquire(t, done, err)
 		}
 		done := take("a")
 		take("b")()
-		ctx, cancel := withPatience(t.Context())
+		ctx, cancel := withClusterTimeout(t.Context())
 		defer cancel()
-		if _, err := lines.take(ctx, "a"); !errors.Is(err, errSlow) {
+		if _, err := locks.lock(ctx, "a"); !errors.Is(err, errClusterTimeout) {
 			t.Errorf("a second writer gets %v", err)
 		}
 		done()
-		if take("a")(); len(lines.lines) > 0 {
-			t.Errorf("left: %v", lines.lines)
+		if take("a")(); len(locks.byTopic) > 0 {
+			t.Errorf("left: %v", locks.byTopic)
 		}
 	})
 }
@@ -122,10 +122,10 @@ func TestWatcherIsToldOnlyOfItsFirstMatch(t *testing.T) {
 }
 
 func TestInterruptEndsPresentRequestsAndStopAllOfThem(t *testing.T) {
-	var s service
-	s.begin()
+	var s interrupter
+	s.renew()
 	join := func() context.Context {
-		ctx, release := s.join(t.Context(), context.Background())
+		ctx, release := s.requestContext(t.Context(), context.Background())
 		t.Cleanup(release)
 		return ctx
 	}

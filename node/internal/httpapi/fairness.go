@@ -21,8 +21,8 @@ type socketKey struct{}
 type socket struct {
 	conn net.Conn
 	// These accounts are what its requests have used so far.
-	arrivals, scrapes fair.Account
-	reads             map[*readQueue]*fair.Account
+	throttling, scrapes fair.Account
+	reads               map[*readQueue]*fair.Account
 }
 
 // WithSocket must be the server's ConnContext.
@@ -32,45 +32,45 @@ func WithSocket(ctx context.Context, conn net.Conn) context.Context {
 
 func socketOf(r *http.Request) *socket { return r.Context().Value(socketKey{}).(*socket) }
 
-func (s *socket) readerIn(queue *readQueue) reader {
+func (s *socket) accountIn(queue *readQueue) readAccount {
 	if s.reads[queue] == nil {
 		s.reads[queue] = new(fair.Account)
 	}
-	return reader{queue, s.reads[queue]}
+	return readAccount{queue, s.reads[queue]}
 }
 
-// paceArrivals lets only a few requests start, or send another large part of an answer, each time that
+// throttle lets only a few requests start, or send another large part of an answer, each time that
 // the Go scheduler has gone through the goroutines which are ready to run. Otherwise a thousand
 // connections that need no turn of the store, or are refused, would always be ready to run, and each
 // step of Raft would wait behind them all.
-func paceArrivals(handler http.Handler) http.Handler {
-	arrivals := fair.NewScheduler(limits.StartingRequests * fair.HalfTheCores())
+func throttle(handler http.Handler) http.Handler {
+	scheduler := fair.NewScheduler(limits.StartingRequests * fair.HalfTheCores())
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		paced := pacedWriter{w, r.Context(), arrivals, &socketOf(r).arrivals}
-		paced.giveWay()
-		handler.ServeHTTP(paced, r)
+		throttled := throttledWriter{w, r.Context(), scheduler, &socketOf(r).throttling}
+		throttled.yield()
+		handler.ServeHTTP(throttled, r)
 	})
 }
 
-type pacedWriter struct {
+type throttledWriter struct {
 	http.ResponseWriter
-	ctx      context.Context
-	arrivals *fair.Scheduler
-	account  *fair.Account
+	ctx       context.Context
+	scheduler *fair.Scheduler
+	account   *fair.Account
 }
 
-func (w pacedWriter) giveWay() {
+func (w throttledWriter) yield() {
 	// The wait fails only if the client has closed its side, and that client may still read the answer.
-	if turn, err := w.arrivals.Wait(w.ctx, w.account); err == nil {
+	if turn, err := w.scheduler.Wait(w.ctx, w.account); err == nil {
 		runtime.Gosched()
 		turn.End()
 	}
 }
 
-func (w pacedWriter) Write(p []byte) (written int, _ error) {
+func (w throttledWriter) Write(p []byte) (written int, _ error) {
 	for part := range slices.Chunk(p, limits.PageBytes) {
 		if len(part) > limits.SmallBodyBytes {
-			w.giveWay()
+			w.yield()
 		}
 		n, err := w.ResponseWriter.Write(part)
 		written += n
@@ -82,7 +82,7 @@ func (w pacedWriter) Write(p []byte) (written int, _ error) {
 }
 
 // Unwrap is for http.ResponseController.
-func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w throttledWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 var (
 	errTooManyReads = errors.New("this node has too many reads of this route waiting")
@@ -96,25 +96,25 @@ type readQueue struct {
 	refused meter.Counter
 }
 
-// reader takes the turns of one request.
-type reader struct {
+// readAccount takes the turns of one request.
+type readAccount struct {
 	queue   *readQueue
 	account *fair.Account
 }
 
-// reading is the store, for a request that has its turn.
-type reading struct {
+// storeTurn is the store, for a request that has its turn.
+type storeTurn struct {
 	store.Reader
 	// yield ends the turn and waits for the next. It belongs between the reads of a search that has no bound.
 	yield func() error
 }
 
 // readFunc reads the store and encodes what it has found.
-type readFunc func(out *bytes.Buffer, from reading) error
+type readFunc func(out *bytes.Buffer, from storeTurn) error
 
-// answerWith sends what read returns, as JSON.
-func answerWith[T any](a *API, w http.ResponseWriter, r *request, read func(reading) (T, error)) error {
-	body, release, err := a.firstPage(r.Context(), r.reader, func(out *bytes.Buffer, from reading) error {
+// replyFromStore sends what read returns, as JSON.
+func replyFromStore[T any](a *API, w http.ResponseWriter, r *request, read func(storeTurn) (T, error)) error {
+	body, release, err := a.readFirstPage(r.Context(), r.reads, func(out *bytes.Buffer, from storeTurn) error {
 		answer, err := read(from)
 		if err == nil {
 			encode(out, answer)
@@ -125,34 +125,34 @@ func answerWith[T any](a *API, w http.ResponseWriter, r *request, read func(read
 		return err
 	}
 	defer release()
-	return replyWith(w, http.StatusOK, "application/json", body)
+	return replyBytes(w, http.StatusOK, "application/json", body)
 }
 
-// firstPage is readPage for a request that has had no answer yet, and so can still be turned away.
-func (a *API) firstPage(ctx context.Context, r reader, read readFunc) (_ []byte, release func(), _ error) {
-	if r.queue.Waiting() >= limits.WaitingReads {
-		r.queue.refused.Add(1)
+// readFirstPage is readPage for a request that has had no answer yet, and so can still be turned away.
+func (a *API) readFirstPage(ctx context.Context, reads readAccount, read readFunc) (_ []byte, release func(), _ error) {
+	if reads.queue.Waiting() >= limits.WaitingReads {
+		reads.queue.refused.Add(1)
 		return nil, nil, a.unavailable(errTooManyReads)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, quorumPatience, errNoTurn)
+	ctx, cancel := context.WithTimeoutCause(ctx, clusterTimeout, errNoTurn)
 	defer cancel()
-	page, release, err := a.readPage(ctx, r, read)
+	page, release, err := a.readPage(ctx, reads, read)
 	if errors.Is(err, errNoTurn) {
-		r.queue.refused.Add(1)
+		reads.queue.refused.Add(1)
 	}
 	return page, release, err
 }
 
 // readPage returns what read has encoded, and holds memory for that until release.
-func (a *API) readPage(ctx context.Context, r reader, read readFunc) (_ []byte, release func(), _ error) {
-	return within(ctx, a, func() ([]byte, int, error) {
-		page, err := a.inTurns(ctx, r, read)
+func (a *API) readPage(ctx context.Context, reads readAccount, read readFunc) (_ []byte, release func(), _ error) {
+	return readWithinBudget(ctx, a, func() ([]byte, int, error) {
+		page, err := a.readInTurns(ctx, reads, read)
 		return page, 2 * cap(page), err // The messages that it was made of are not yet collected.
 	})
 }
 
-// inTurns runs read during the request's turns. It stops waiting for one when ctx ends.
-func (a *API) inTurns(ctx context.Context, r reader, read readFunc) ([]byte, error) {
+// readInTurns runs read during the request's turns. It stops waiting for one when ctx ends.
+func (a *API) readInTurns(ctx context.Context, reads readAccount, read readFunc) ([]byte, error) {
 	var (
 		turn    fair.GroupTurn
 		holding bool
@@ -165,7 +165,7 @@ func (a *API) inTurns(ctx context.Context, r reader, read readFunc) ([]byte, err
 	}
 	yield := func() (err error) {
 		end()
-		turn, err = r.queue.Wait(ctx, r.account)
+		turn, err = reads.queue.Wait(ctx, reads.account)
 		if holding = err == nil; !holding {
 			return a.unavailable(err)
 		}
@@ -175,6 +175,6 @@ func (a *API) inTurns(ctx context.Context, r reader, read readFunc) ([]byte, err
 		return nil, err
 	}
 	defer end()
-	err := read(&out, reading{store.Reader{Store: a.Store, Turn: turn.Parent()}, yield})
+	err := read(&out, storeTurn{store.Reader{Store: a.Store, Turn: turn.Parent()}, yield})
 	return out.Bytes(), err
 }

@@ -16,24 +16,24 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// busyNode has the only slot of its store taken until free is called.
-func busyNode() (_ *API, _ *readQueue, free func()) {
+// busyAPI has the only slot of its store taken until free is called.
+func busyAPI() (_ *API, _ *readQueue, free func()) {
 	reads := fair.NewScheduler(1)
 	taken, _ := reads.Try(new(fair.Account))
-	return &API{answers: newRoom(limits.AnswerBytes)}, &readQueue{Group: fair.NewGroup(reads, 1)}, taken.End
+	return &API{answerMemory: newMemoryBudget(limits.AnswerBytes)}, &readQueue{Group: fair.NewGroup(reads, 1)}, taken.End
 }
 
-func readWord(out *bytes.Buffer, _ reading) error {
+func readWord(out *bytes.Buffer, _ storeTurn) error {
 	_, err := out.WriteString("page")
 	return err
 }
 
 func TestBusyRouteTurnsReadsAwayAndRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, queue, free := busyNode()
+		a, queue, free := busyAPI()
 		expect := func(cause error) {
-			page, _, err := a.firstPage(t.Context(), reader{queue, new(fair.Account)}, readWord)
-			if f, _ := errors.AsType[failure](err); !errors.Is(err, cause) || (err == nil) != (string(page) == "page") || err != nil && f.status != http.StatusServiceUnavailable {
+			page, _, err := a.readFirstPage(t.Context(), readAccount{queue, new(fair.Account)}, readWord)
+			if f, _ := errors.AsType[statusError](err); !errors.Is(err, cause) || (err == nil) != (string(page) == "page") || err != nil && f.status != http.StatusServiceUnavailable {
 				t.Errorf("got %q and %v, want %v", page, err, cause)
 			}
 		}
@@ -53,20 +53,20 @@ func TestBusyRouteTurnsReadsAwayAndRecovers(t *testing.T) {
 
 func TestNewConnectionGoesAheadOfThoseThatKeepReading(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, queue, free := busyNode()
+		a, queue, free := busyAPI()
 		free()
 		ctx, stop := context.WithCancel(t.Context())
 		var heavy sync.WaitGroup
 		for range 100 {
 			heavy.Go(func() {
-				for r := (reader{queue, new(fair.Account)}); ctx.Err() == nil; {
-					_, _ = a.inTurns(ctx, r, func(*bytes.Buffer, reading) error { time.Sleep(time.Millisecond); return nil })
+				for r := (readAccount{queue, new(fair.Account)}); ctx.Err() == nil; {
+					_, _ = a.readInTurns(ctx, r, func(*bytes.Buffer, storeTurn) error { time.Sleep(time.Millisecond); return nil })
 				}
 			})
 		}
 		time.Sleep(350 * time.Millisecond)
 		asked := time.Now()
-		if _, err := a.inTurns(ctx, reader{queue, new(fair.Account)}, readWord); err != nil || time.Since(asked) > 2*time.Millisecond {
+		if _, err := a.readInTurns(ctx, readAccount{queue, new(fair.Account)}, readWord); err != nil || time.Since(asked) > 2*time.Millisecond {
 			t.Errorf("it has waited for %d reads: %v", time.Since(asked).Milliseconds(), err)
 		}
 		stop()
@@ -80,9 +80,9 @@ func (recordedSocket) SetWriteDeadline(time.Time) error { return nil }
 
 func TestStartedStreamOutwaitsABusyNodeWithKeepAlives(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, queue, free := busyNode()
+		a, queue, free := busyAPI()
 		sent := httptest.NewRecorder()
-		f := follower{API: a, reader: reader{queue, new(fair.Account)}, out: &events{w: recordedSocket{sent}}}
+		f := streamer{API: a, reads: readAccount{queue, new(fair.Account)}, out: &eventWriter{w: recordedSocket{sent}}}
 		if err := f.out.send(nil); err != nil {
 			t.Fatal(err)
 		}

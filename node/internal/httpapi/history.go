@@ -14,38 +14,38 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
-func (a *API) history(w http.ResponseWriter, r *request) error {
+func (a *API) getHistory(w http.ResponseWriter, r *request) error {
 	filters, options := []string{r.topic()}, r.replayOptions()
 	if !options.Any() {
 		options.From = "earliest"
 	}
-	scan, err := a.begin(r, options, filters)
+	scan, err := a.beginScan(r, options, filters)
 	if err != nil {
 		return err
 	}
-	p := pager{API: a, filters: filters, skipLate: options.SkipLate, head: scan.At, pinned: true}
+	p := historyPager{API: a, filters: filters, skipLate: options.SkipLate, head: scan.At, pinned: true}
 	if from, err := token.Parse(options.From, a.Replicator.Generation(), filters); err == nil {
 		p.pinned = from.IsPlain() || from.Pinned
 	}
-	return answerWith(a, w, r, func(from reading) (api.History, error) { return p.page(scan, from) })
+	return replyFromStore(a, w, r, func(from storeTurn) (api.History, error) { return p.page(scan, from) })
 }
 
 func (r *request) replayOptions() replay.Options {
 	from := r.query.Get("from")
 	// The + of a time's offset arrives as a space, unless it was escaped.
-	if mended := strings.Replace(from, " ", "+", 1); mended != from {
-		if _, err := time.Parse(time.RFC3339, strings.ToUpper(mended)); err == nil {
-			from = mended
+	if repaired := strings.Replace(from, " ", "+", 1); repaired != from {
+		if _, err := time.Parse(time.RFC3339, strings.ToUpper(repaired)); err == nil {
+			from = repaired
 		}
 	}
 	return replay.Options{From: from, Last: r.query.Get("last"), SkipLate: r.query.Has("late")}
 }
 
-// begin is the scan up to this node's head, which is not Pending if options ask for no replay.
-func (a *API) begin(r *request, options replay.Options, filters []string) (entry.Scan, error) {
+// beginScan is the scan up to this node's head, which is not Pending if options ask for no replay.
+func (a *API) beginScan(r *request, options replay.Options, filters []string) (entry.Scan, error) {
 	wanted, err := options.Parse(a.Replicator.Generation(), filters)
 	if err != nil {
-		return entry.Scan{}, refuseStart(err)
+		return entry.Scan{}, startError(err)
 	}
 	// In this order, or the floor could be past the head.
 	floor := a.Store.Retention().Floor
@@ -57,21 +57,21 @@ func (a *API) begin(r *request, options replay.Options, filters []string) (entry
 	switch {
 	case err == nil:
 		return scan, nil
-	case errors.Is(err, replay.ErrAhead) && r.is("stale"):
+	case errors.Is(err, replay.ErrAhead) && r.isTrue("stale"):
 		return scan, a.unavailable(errors.New("this node has not yet caught up with the token"))
 	}
-	return scan, refuseStart(err)
+	return scan, startError(err)
 }
 
-func refuseStart(err error) error {
+func startError(err error) error {
 	if errors.Is(err, token.ErrForeign) || errors.Is(err, state.ErrPruned) {
-		return failure{error: err, status: http.StatusGone}
+		return statusError{error: err, status: http.StatusGone}
 	}
-	return failure{error: err, status: http.StatusBadRequest}
+	return statusError{error: err, status: http.StatusBadRequest}
 }
 
-// pager reads one page of a history.
-type pager struct {
+// historyPager reads one page of a history.
+type historyPager struct {
 	*API
 	filters  []string
 	skipLate bool
@@ -81,7 +81,7 @@ type pager struct {
 	pinned bool
 }
 
-func (p pager) page(scan entry.Scan, from reading) (answer api.History, err error) {
+func (p historyPager) page(scan entry.Scan, from storeTurn) (answer api.History, err error) {
 	if !scan.Token.IsPlain() {
 		scan.At = scan.Token.Live
 	}
@@ -111,7 +111,7 @@ func (p pager) page(scan entry.Scan, from reading) (answer api.History, err erro
 	generation := p.Replicator.Generation()
 	answer = api.History{Messages: make([]api.Message, len(page.Items)), Token: resume.Text(generation)}
 	for i, item := range page.Items {
-		answer.Messages[i] = p.describe(item.Message, item.Token)
+		answer.Messages[i] = p.describeMessage(item.Message, item.Token)
 	}
 	next.Pinned = p.pinned
 	if !next.IsPlain() {
@@ -120,7 +120,7 @@ func (p pager) page(scan entry.Scan, from reading) (answer api.History, err erro
 	return answer, nil
 }
 
-func (a *API) describe(m *state.Message, resume token.Token) api.Message {
+func (a *API) describeMessage(m *state.Message, resume token.Token) api.Message {
 	described := api.Message{
 		Payload:    m.Payload,
 		Version:    m.Stamp.String(),

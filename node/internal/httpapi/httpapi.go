@@ -59,26 +59,26 @@ type Config struct {
 // API is the state that requests share.
 type API struct {
 	Config
-	service service
+	interrupter interrupter
 	// outcomes maps the ident.Epoch of each write that waits to a chan *state.Message with a buffer of one.
-	outcomes sync.Map
-	watchers watchers
-	turns    turns
+	outcomes   sync.Map
+	watchers   watchers
+	topicLocks topicLocks
 	// A request may wait for merges while it holds bodies, never the other way round.
-	bodies          *budget.Budget
-	merges, answers *room
-	// reads has a queue for each route.
-	reads []*readQueue
+	bodyMemory                *budget.Budget
+	mergeMemory, answerMemory *memoryBudget
+	// readQueues has a queue for each route.
+	readQueues []*readQueue
 
 	digests           *sharedJob[state.Digest]
 	memberReports     *sharedJob[api.Members]
 	reloads           *sharedJob[api.Reload]
-	nextTokens        *sharedJob[[]string]
+	tokenFileReads    *sharedJob[[]string]
 	exports, profiles job
 	backingUp         sync.Mutex
 
-	asking singleflight.Group
-	tokens tokens
+	storeQuery singleflight.Group
+	tokens     adminTokens
 	// reloadFailure is the error of the last reload, if that failed.
 	reloadFailure atomic.Pointer[error]
 
@@ -90,12 +90,12 @@ type API struct {
 // New returns an API that is ready to serve.
 func New(config Config) *API {
 	a := &API{
-		Config: config, bodies: budget.NewSpooling(limits.InboundBytes, config.Store.UploadFile),
-		merges: newRoom(limits.BodyBytes), answers: newRoom(limits.AnswerBytes),
+		Config: config, bodyMemory: budget.NewSpooling(limits.InboundBytes, config.Store.UploadFile),
+		mergeMemory: newMemoryBudget(limits.BodyBytes), answerMemory: newMemoryBudget(limits.AnswerBytes),
 		digests: newSharedJob[state.Digest](), memberReports: newSharedJob[api.Members](), reloads: newSharedJob[api.Reload](),
-		nextTokens: newSharedJob[[]string](), exports: newJob(), profiles: newJob(),
+		tokenFileReads: newSharedJob[[]string](), exports: newJob(), profiles: newJob(),
 	}
-	a.service.begin()
+	a.interrupter.renew()
 	a.watchers.head = config.Store.Head().Position
 	config.Replicator.ReportWith(a.ownReport)
 	return a
@@ -108,80 +108,80 @@ func (a *API) Applied(applied state.Applied) {
 }
 
 // Interrupted ends the streams, and the requests that wait for the cluster.
-func (a *API) Interrupted(cause error) { a.service.interrupt(cause) }
+func (a *API) Interrupted(cause error) { a.interrupter.interrupt(cause) }
 
 // Stop does so for good.
-func (a *API) Stop(cause error) { a.service.stop(cause) }
+func (a *API) Stop(cause error) { a.interrupter.stop(cause) }
 
 // Reloaded takes the outcome of a reload, for the status.
-func (a *API) Reloaded(failure error) { a.reloadFailure.Store(&failure) }
+func (a *API) Reloaded(err error) { a.reloadFailure.Store(&err) }
 
 // Route is one method on one path.
 type Route struct {
 	Method, Path string
 	// Params are the query parameters that it takes.
 	Params []string
-	kind   kind
+	kind   routeKind
 	serve  func(*API, http.ResponseWriter, *request) error
 }
 
-// kind says which limit a request counts against.
-type kind uint8
+// routeKind says which limit a request counts against.
+type routeKind uint8
 
 const (
-	// A report is always answered, so that a busy node is not taken for a dead one.
-	report kind = iota
-	// A probe is a report that needs no token.
-	probe
-	// A reload is an exchange that also takes the tokens which it would put in force.
-	reload
-	exchange
-	streaming
+	// A monitorRoute is always answered, so that a busy node is not taken for a dead one.
+	monitorRoute routeKind = iota
+	// A probeRoute is a report that needs no token.
+	probeRoute
+	// A reloadRoute is an exchange that also takes the tokens which it would put in force.
+	reloadRoute
+	plainRoute
+	streamRoute
 )
 
 // Routes is all that the API serves.
 func Routes() []Route {
 	return []Route{
-		{http.MethodGet, "/healthz", nil, probe, (*API).health},
-		{http.MethodGet, "/readyz", nil, probe, (*API).readiness},
-		{http.MethodGet, "/metrics", nil, report, (*API).metrics},
-		{http.MethodGet, "/v1/status", nil, report, (*API).status},
-		{http.MethodGet, "/v1/members", nil, report, (*API).listMembers},
-		{http.MethodGet, "/v1/digest", nil, report, (*API).digest},
-		{http.MethodGet, "/v1/origins", nil, report, (*API).origins},
-		{http.MethodPost, "/v1/origins/seal", []string{"origin", "force"}, exchange, (*API).seal},
-		{http.MethodGet, "/v1/sessions", []string{"prefix", "state", "after", "limit", "stale"}, exchange, (*API).listSessions},
-		{http.MethodGet, "/v1/session", []string{"client", "stale"}, exchange, (*API).getSession},
-		{http.MethodDelete, "/v1/session", []string{"client", "born"}, exchange, (*API).deleteSession},
-		{http.MethodGet, "/v1/groups", []string{"prefix", "after", "limit", "stale"}, exchange, (*API).listGroups},
-		{http.MethodGet, "/v1/group", []string{"group", "stale"}, exchange, (*API).getGroup},
-		{http.MethodGet, "/v1/topics", []string{"prefix", "after", "limit", "stale"}, exchange, (*API).listTopics},
-		{http.MethodDelete, "/v1/member", []string{"node"}, exchange, (*API).removeMember},
-		{http.MethodPost, "/v1/reload", nil, reload, (*API).reload},
-		{http.MethodGet, "/v1/backup", []string{"stale"}, exchange, (*API).backup},
-		{http.MethodGet, "/v1/record", []string{"topic", "stale"}, exchange, (*API).getRecord},
-		{http.MethodPut, "/v1/record", []string{"topic"}, exchange, (*API).putRecord},
-		{http.MethodPatch, "/v1/record", []string{"topic"}, exchange, (*API).patchRecord},
-		{http.MethodDelete, "/v1/record", []string{"topic"}, exchange, (*API).deleteRecord},
-		{http.MethodPost, "/v1/publish", []string{"topic", "retain", "qos"}, exchange, (*API).publish},
-		{http.MethodGet, "/v1/history", []string{"topic", "from", "last", "late", "stale"}, exchange, (*API).history},
-		{http.MethodGet, "/v1/stream", []string{"filter", "from", "last", "late", "stale"}, streaming, (*API).stream},
-		{http.MethodGet, "/debug/pprof/profile", []string{"seconds"}, exchange, (*API).profileCPU},
-		{http.MethodGet, "/debug/pprof/heap", []string{"debug"}, exchange, (*API).profile},
-		{http.MethodGet, "/debug/pprof/goroutine", []string{"debug"}, exchange, (*API).profile},
+		{http.MethodGet, "/healthz", nil, probeRoute, (*API).health},
+		{http.MethodGet, "/readyz", nil, probeRoute, (*API).readiness},
+		{http.MethodGet, "/metrics", nil, monitorRoute, (*API).getMetrics},
+		{http.MethodGet, "/v1/status", nil, monitorRoute, (*API).getStatus},
+		{http.MethodGet, "/v1/members", nil, monitorRoute, (*API).listMembers},
+		{http.MethodGet, "/v1/digest", nil, monitorRoute, (*API).getDigest},
+		{http.MethodGet, "/v1/origins", nil, monitorRoute, (*API).listOrigins},
+		{http.MethodPost, "/v1/origins/seal", []string{"origin", "force"}, plainRoute, (*API).sealOrigin},
+		{http.MethodGet, "/v1/sessions", []string{"prefix", "state", "after", "limit", "stale"}, plainRoute, (*API).listSessions},
+		{http.MethodGet, "/v1/session", []string{"client", "stale"}, plainRoute, (*API).getSession},
+		{http.MethodDelete, "/v1/session", []string{"client", "born"}, plainRoute, (*API).deleteSession},
+		{http.MethodGet, "/v1/groups", []string{"prefix", "after", "limit", "stale"}, plainRoute, (*API).listGroups},
+		{http.MethodGet, "/v1/group", []string{"group", "stale"}, plainRoute, (*API).getGroup},
+		{http.MethodGet, "/v1/topics", []string{"prefix", "after", "limit", "stale"}, plainRoute, (*API).listTopics},
+		{http.MethodDelete, "/v1/member", []string{"node"}, plainRoute, (*API).removeMember},
+		{http.MethodPost, "/v1/reload", nil, reloadRoute, (*API).reload},
+		{http.MethodGet, "/v1/backup", []string{"stale"}, plainRoute, (*API).getBackup},
+		{http.MethodGet, "/v1/record", []string{"topic", "stale"}, plainRoute, (*API).getRecord},
+		{http.MethodPut, "/v1/record", []string{"topic"}, plainRoute, (*API).putRecord},
+		{http.MethodPatch, "/v1/record", []string{"topic"}, plainRoute, (*API).patchRecord},
+		{http.MethodDelete, "/v1/record", []string{"topic"}, plainRoute, (*API).deleteRecord},
+		{http.MethodPost, "/v1/publish", []string{"topic", "retain", "qos"}, plainRoute, (*API).publish},
+		{http.MethodGet, "/v1/history", []string{"topic", "from", "last", "late", "stale"}, plainRoute, (*API).getHistory},
+		{http.MethodGet, "/v1/stream", []string{"filter", "from", "last", "late", "stale"}, streamRoute, (*API).stream},
+		{http.MethodGet, "/debug/pprof/profile", []string{"seconds"}, plainRoute, (*API).profileCPU},
+		{http.MethodGet, "/debug/pprof/heap", []string{"debug"}, plainRoute, (*API).profile},
+		{http.MethodGet, "/debug/pprof/goroutine", []string{"debug"}, plainRoute, (*API).profile},
 	}
 }
 
 // Handler serves the API. The metrics include the doors, by service. Call it once.
-func (a *API) Handler(doors map[string]*accept.Limiter) http.Handler {
+func (a *API) Handler(limiters map[string]*accept.Limiter) http.Handler {
 	mux, allowed := http.NewServeMux(), map[string][]string{}
-	slots := map[kind]*semaphore.Weighted{exchange: semaphore.NewWeighted(limits.Requests), streaming: semaphore.NewWeighted(limits.Streams)}
-	slots[reload] = slots[exchange]
+	slots := map[routeKind]*semaphore.Weighted{plainRoute: semaphore.NewWeighted(limits.Requests), streamRoute: semaphore.NewWeighted(limits.Streams)}
+	slots[reloadRoute] = slots[plainRoute]
 	for _, route := range Routes() {
 		reads := &readQueue{Group: fair.NewGroup(a.Store.Reads(), fair.HalfTheCores())}
-		a.reads = append(a.reads, reads)
-		mux.Handle(route.Method+" "+route.Path, a.handle(func(w http.ResponseWriter, r *http.Request) error {
-			return a.admit(route, slots[route.kind], reads, w, r)
+		a.readQueues = append(a.readQueues, reads)
+		mux.Handle(route.Method+" "+route.Path, a.withErrorReplies(func(w http.ResponseWriter, r *http.Request) error {
+			return a.serveRoute(route, slots[route.kind], reads, w, r)
 		}))
 		allowed[route.Path] = append(allowed[route.Path], route.Method)
 		if route.Method == http.MethodGet {
@@ -190,34 +190,34 @@ func (a *API) Handler(doors map[string]*accept.Limiter) http.Handler {
 	}
 	for path, methods := range allowed {
 		allow := strings.Join(methods, ", ")
-		mux.Handle(path, a.handle(func(w http.ResponseWriter, r *http.Request) error {
+		mux.Handle(path, a.withErrorReplies(func(w http.ResponseWriter, r *http.Request) error {
 			w.Header().Set("Allow", allow)
 			return failf(http.StatusMethodNotAllowed, "%s does not take %.40s, only %s", path, r.Method, allow)
 		}))
 	}
 	dashboard.Mount(mux, nil)
-	mux.Handle("/", a.handle(func(_ http.ResponseWriter, r *http.Request) error {
+	mux.Handle("/", a.withErrorReplies(func(_ http.ResponseWriter, r *http.Request) error {
 		return failf(http.StatusNotFound, "no route %.200q; the dashboard at / and /v1/status are good starts", r.URL.Path)
 	}))
-	return a.measure(paceArrivals(mux), doors)
+	return a.withMetrics(throttle(mux), limiters)
 }
 
-func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+func (a *API) withErrorReplies(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		if r.ContentLength != 0 { // the server reads a body even if the route does not
-			allowRead(w, 0)
+			extendReadDeadline(w, 0)
 		}
 		err := serve(w, r)
-		if err == nil || errors.Is(err, errHungUp) {
+		if err == nil || errors.Is(err, errClientGone) {
 			return
 		}
-		status, body := a.explain(r, err)
+		status, body := a.errorResponse(r, err)
 		switch {
 		case status == http.StatusUnauthorized:
 			w.Header().Set("WWW-Authenticate", `Bearer realm="braidmq"`)
 		case status == http.StatusServiceUnavailable && isReconnect(r): // a browser tries again after a stream's end, but never after a 503
-			(&events{w: w}).fail(body)
+			(&eventWriter{w: w}).fail(body)
 			return
 		case status == http.StatusServiceUnavailable:
 			w.Header().Set("Retry-After", "1")
@@ -226,13 +226,13 @@ func (a *API) handle(serve func(http.ResponseWriter, *http.Request) error) http.
 	}
 }
 
-func (a *API) admit(route Route, slots *semaphore.Weighted, reads *readQueue, w http.ResponseWriter, plain *http.Request) error {
+func (a *API) serveRoute(route Route, slots *semaphore.Weighted, reads *readQueue, w http.ResponseWriter, plain *http.Request) error {
 	untilRevoked, err := a.authorize(w, plain, route.kind)
 	if err != nil {
 		return err
 	}
-	r := &request{Request: plain, caller: plain.Context()}
-	if route.kind == report || route.kind == probe { // its query is ignored: monitors add parameters to get past caches
+	r := &request{Request: plain, connCtx: plain.Context()}
+	if route.kind == monitorRoute || route.kind == probeRoute { // its query is ignored: monitors add parameters to get past caches
 		return route.serve(a, w, r)
 	}
 	if r.query, err = parseQuery(r.URL.RawQuery, route.Params); err != nil {
@@ -247,9 +247,9 @@ func (a *API) admit(route Route, slots *semaphore.Weighted, reads *readQueue, w 
 			return err
 		}
 	}
-	ctx, release := a.service.join(r.caller, untilRevoked)
+	ctx, release := a.interrupter.requestContext(r.connCtx, untilRevoked)
 	defer release()
-	r.Request, r.reader = plain.WithContext(ctx), socketOf(plain).readerIn(reads)
+	r.Request, r.reads = plain.WithContext(ctx), socketOf(plain).accountIn(reads)
 	if slices.Contains(route.Params, "stale") {
 		if err := a.catchUp(r); err != nil {
 			return err

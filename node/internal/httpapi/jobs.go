@@ -53,7 +53,7 @@ func (j *job) runAfterRest(ctx context.Context, work func()) error {
 // after it asked, so it sees all that came before its request, and waits for two runs at most.
 type sharedJob[T any] struct {
 	job
-	begun atomic.Uint64
+	started atomic.Uint64
 	// last is guarded by running.
 	last struct {
 		number uint64
@@ -66,7 +66,7 @@ func newSharedJob[T any]() *sharedJob[T] { return &sharedJob[T]{job: newJob()} }
 
 // result returns what work does, or what another caller's did. work may stop early if ctx ends.
 func (j *sharedJob[T]) result(ctx context.Context, work func() (T, error)) (result T, err error) {
-	tooOld := j.begun.Load()
+	tooOld := j.started.Load()
 	if j.running.Acquire(ctx, 1) != nil {
 		return result, context.Cause(ctx)
 	}
@@ -75,7 +75,7 @@ func (j *sharedJob[T]) result(ctx context.Context, work func() (T, error)) (resu
 		return j.last.result, j.last.err
 	}
 	gaveUp := j.runAfterRest(ctx, func() {
-		number := j.begun.Add(1)
+		number := j.started.Add(1)
 		result, err = work()
 		if ctx.Err() == nil {
 			j.last.number, j.last.result, j.last.err = number, result, err

@@ -36,13 +36,13 @@ func TestRunWhoseCallerHasGoneIsNotShared(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		j := newSharedJob[bool]()
 		var callers sync.WaitGroup
-		for _, patience := range []time.Duration{time.Hour, 2 * time.Second, time.Hour} {
+		for _, timeout := range []time.Duration{time.Hour, 2 * time.Second, time.Hour} {
 			callers.Go(func() {
-				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				ctx, cancel := context.WithTimeout(t.Context(), timeout)
 				defer cancel()
 				_, err := j.result(ctx, func() (bool, error) { time.Sleep(time.Second); return true, ctx.Err() })
-				if (err == nil) != (patience == time.Hour) {
-					t.Errorf("a caller that waits %v gets %v", patience, err)
+				if (err == nil) != (timeout == time.Hour) {
+					t.Errorf("a caller that waits %v gets %v", timeout, err)
 				}
 			})
 			time.Sleep(time.Millisecond)

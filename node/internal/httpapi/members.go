@@ -12,8 +12,8 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
-// reportPatience is how long a member has to say how it stands.
-const reportPatience = time.Second
+// reportTimeout is how long a member has to say how it stands.
+const reportTimeout = time.Second
 
 // listMembers lets its callers share rounds of questions, so that the peers' work does not grow with the dashboards.
 func (a *API) listMembers(w http.ResponseWriter, r *request) error {
@@ -25,7 +25,7 @@ func (a *API) listMembers(w http.ResponseWriter, r *request) error {
 }
 
 func (a *API) askMembers() api.Members {
-	ctx, cancel := context.WithTimeout(context.Background(), reportPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), reportTimeout)
 	defer cancel()
 	cluster := a.Replicator.Status()
 	reports := a.Replicator.Reports(ctx, cluster.Members)
@@ -72,10 +72,10 @@ func stateOf(report *member.Report) string {
 	return api.MemberReady
 }
 
-// removalPatience lets a node close its connections and ship its log, or be found dead.
-const removalPatience = 20 * time.Second
+// removalTimeout lets a node close its connections and ship its log, or be found dead.
+const removalTimeout = 20 * time.Second
 
-var errRemovalSlow = errors.New("the removal was not done within " + removalPatience.String())
+var errRemovalTimeout = errors.New("the removal was not done within " + removalTimeout.String())
 
 func (a *API) removeMember(w http.ResponseWriter, r *request) error {
 	name := r.query.Get("node")
@@ -87,11 +87,11 @@ func (a *API) removeMember(w http.ResponseWriter, r *request) error {
 	}
 	ctx := r.Context()
 	if name == a.Replicator.Status().Origin.Node { // the request must outlast the stop that it causes
-		ctx = r.caller
+		ctx = r.connCtx
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, removalPatience, errRemovalSlow)
+	ctx, cancel := context.WithTimeoutCause(ctx, removalTimeout, errRemovalTimeout)
 	defer cancel()
-	left, err := a.Replicator.RemoveMember(ctx, name)
+	remaining, err := a.Replicator.RemoveMember(ctx, name)
 	switch {
 	case errors.Is(err, member.ErrUnknown):
 		return failf(http.StatusNotFound, "the cluster has no member %s: braidmq status lists them", name)
@@ -101,8 +101,8 @@ func (a *API) removeMember(w http.ResponseWriter, r *request) error {
 		return failf(http.StatusServiceUnavailable, "%s may or may not be removed, so try again: %w", name, err)
 	}
 	answer := api.Removal{Node: name}
-	for _, seat := range left {
-		answer.Members = append(answer.Members, seat.ID.Name())
+	for _, m := range remaining {
+		answer.Members = append(answer.Members, m.ID.Name())
 	}
 	slices.Sort(answer.Members)
 	return reply(w, http.StatusOK, answer)

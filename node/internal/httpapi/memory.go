@@ -10,72 +10,74 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
-var errNoRoom = errors.New("this node has too many large requests under way")
+var errBudgetFull = errors.New("this node has too many large requests under way")
 
-// room is a budget of memory.
-type room struct {
+// memoryBudget is a budget of memory.
+type memoryBudget struct {
 	bytes *semaphore.Weighted
 	size  int
 	used  meter.Gauge
 	waits meter.Counter
 }
 
-func newRoom(size int) *room { return &room{bytes: semaphore.NewWeighted(int64(size)), size: size} }
+func newMemoryBudget(size int) *memoryBudget {
+	return &memoryBudget{bytes: semaphore.NewWeighted(int64(size)), size: size}
+}
 
-// within reads an answer and takes room for it. Its size is known only once it is read,
+// readWithinBudget reads an answer and takes room for it. Its size is known only once it is read,
 // so one that must wait is let go of meanwhile, and read again.
-func within[T any](ctx context.Context, a *API, read func() (_ T, size int, _ error)) (none T, release func(), _ error) {
-	r := a.answers
+func readWithinBudget[T any](ctx context.Context, a *API, read func() (_ T, size int, _ error)) (none T, release func(), _ error) {
+	memory := a.answerMemory
 	for held := 0; ; {
 		answer, size, err := read()
-		weight := r.weight(size)
-		if err == nil && (weight <= held || r.tryTake(weight-held)) {
-			return answer, func() { r.give(max(weight, held)) }, nil
+		weight := memory.weight(size)
+		if err == nil && (weight <= held || memory.tryAcquire(weight-held)) {
+			return answer, func() { memory.release(max(weight, held)) }, nil
 		}
-		r.give(held)
+		memory.release(held)
 		if err != nil {
 			return none, nil, err
 		}
-		if _, err := r.take(ctx, size); err != nil {
+		if _, err := memory.acquire(ctx, size); err != nil {
 			return none, nil, a.unavailable(err)
 		}
 		held = weight
 	}
 }
 
-func (r *room) take(ctx context.Context, size int) (release func(), _ error) {
-	weight := r.weight(size)
-	release = func() { r.give(weight) }
-	if weight == 0 || r.tryTake(weight) {
+func (b *memoryBudget) acquire(ctx context.Context, size int) (release func(), _ error) {
+	weight := b.weight(size)
+	release = func() { b.release(weight) }
+	if weight == 0 || b.tryAcquire(weight) {
 		return release, nil
 	}
-	r.waits.Add(1)
-	ctx, cancel := context.WithTimeoutCause(ctx, quorumPatience, errNoRoom)
+	b.waits.Add(1)
+	ctx, cancel := context.WithTimeoutCause(ctx, clusterTimeout, errBudgetFull)
 	defer cancel()
-	if r.bytes.Acquire(ctx, int64(weight)) != nil {
+	if b.bytes.Acquire(ctx, int64(weight)) != nil {
 		return func() {}, context.Cause(ctx)
 	}
-	r.used.Add(weight)
+	b.used.Add(weight)
 	return release, nil
 }
 
 // weight is what size counts for: nothing if it is small, and all of the room at most.
-func (r *room) weight(size int) int {
+func (b *memoryBudget) weight(size int) int {
 	if size <= limits.SmallBodyBytes {
 		return 0
 	}
-	return min(size, r.size)
+	return min(size, b.size)
 }
 
-func (r *room) tryTake(weight int) bool {
-	taken := r.bytes.TryAcquire(int64(weight))
+func (b *memoryBudget) tryAcquire(weight int) bool {
+	taken := b.bytes.TryAcquire(int64(weight))
 	if taken {
-		r.used.Add(weight)
+		b.used.Add(weight)
 	}
 	return taken
 }
 
-func (r *room) give(weight int) {
-	r.used.Add(-weight)
-	r.bytes.Release(int64(weight))
+func (b *memoryBudget) release(weight int) {
+	b.used.Add(-weight)
+	b.bytes.Release(int64(weight))
 }

@@ -20,16 +20,16 @@ import (
 
 const metricPrefix = "braidmq_"
 
-// measure sets up the metrics, with those of handler's requests and of the node's doors, by service.
-func (a *API) measure(handler http.Handler, doors map[string]*accept.Limiter) http.Handler {
+// withMetrics sets up the metrics, with those of handler's requests and of the node's doors, by service.
+func (a *API) withMetrics(handler http.Handler, limiters map[string]*accept.Limiter) http.Handler {
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "http_requests_total", Help: "HTTP requests that have ended, by status code."}, []string{"code"})
 	requests.WithLabelValues("200") // or the first scrape would lack it
 	open := prometheus.NewGauge(prometheus.GaugeOpts{Name: metricPrefix + "http_requests", Help: "HTTP requests under way, with streams and this one."})
 	a.registry, a.gathering, a.encoding = prometheus.NewRegistry(), newSharedJob[[]*dto.MetricFamily](), fair.NewScheduler(1)
 	a.registry.MustRegister(requests, open, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(func(s scrape) {
 		a.collect(s)
-		for service, door := range doors {
-			s.door(service, door.Load())
+		for service, limiter := range limiters {
+			s.sockets(service, limiter.Load())
 		}
 	}))
 	return promhttp.InstrumentHandlerInFlight(open, promhttp.InstrumentHandlerCounter(requests, handler))
@@ -37,14 +37,14 @@ func (a *API) measure(handler http.Handler, doors map[string]*accept.Limiter) ht
 
 // serveScrapes lets scrapes share the gathering, and take turns to encode it in the format that each
 // asks for. Those turns are not the store's, so a node that is busy with reads still reports on them.
-func (a *API) metrics(w http.ResponseWriter, r *request) error {
+func (a *API) getMetrics(w http.ResponseWriter, r *request) error {
 	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(0)); err != nil {
 		return err
 	}
 	families, failed := a.gathering.result(r.Context(), a.registry.Gather)
 	gathered := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return families, failed })
 	body, err := fair.Do(r.Context(), a.encoding, &socketOf(r.Request).scrapes, func() ([]byte, error) {
-		held := heldBody{ResponseWriter: w}
+		held := bufferedResponse{ResponseWriter: w}
 		promhttp.HandlerFor(gathered, promhttp.HandlerOpts{}).ServeHTTP(&held, r.Request)
 		return held.body.Bytes(), nil
 	})
@@ -54,17 +54,17 @@ func (a *API) metrics(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// heldBody keeps an answer's body in memory.
-type heldBody struct {
+// bufferedResponse keeps an answer's body in memory.
+type bufferedResponse struct {
 	http.ResponseWriter
 	body bytes.Buffer
 }
 
-func (h *heldBody) Write(p []byte) (int, error) { return h.body.Write(p) }
+func (h *bufferedResponse) Write(p []byte) (int, error) { return h.body.Write(p) }
 
 func (a *API) collect(s scrape) {
-	a.collectStored(s)
-	s.gauge("ready", "1 if the node would acknowledge a publish now.", truth(a.Ready() == nil))
+	a.collectFromStore(s)
+	s.gauge("ready", "1 if the node would acknowledge a publish now.", oneIf(a.Ready() == nil))
 	s.replication(a.Replicator.Meters(), a.Replicator.Load())
 	s.applied(&a.Replicator.Meters().Applied)
 	s.connections(a.Bridge.Meters(), a.Bridge.Load())
@@ -73,48 +73,50 @@ func (a *API) collect(s scrape) {
 	s.queue(inItems, "store-reads", meter.Queue{Depth: reads.Waiting()})
 	s.latency("store_read_wait_seconds", "The wait of each read of the store that found no slot free.", &reads.Waited)
 	s.latency("store_flush_seconds", "Each flush of the store.", a.Store.Flushes())
-	bodies, waits := a.bodies.Load()
+	bodies, waits := a.bodyMemory.Load()
 	s.queue(inBytes, "http-bodies", bodies)
-	s.full("http-bodies", waits)
-	for name, r := range map[string]*room{"http-merges": a.merges, "http-answers": a.answers} {
-		s.queue(inBytes, name, meter.Queue{Depth: r.used.Load(), Limit: r.size})
-		s.full(name, r.waits.Load())
+	s.queueFull("http-bodies", waits)
+	for name, memory := range map[string]*memoryBudget{"http-merges": a.mergeMemory, "http-answers": a.answerMemory} {
+		s.queue(inBytes, name, meter.Queue{Depth: memory.used.Load(), Limit: memory.size})
+		s.queueFull(name, memory.waits.Load())
 	}
 	waiting, refused := 0, uint64(0)
-	for _, queue := range a.reads {
+	for _, queue := range a.readQueues {
 		waiting, refused = waiting+queue.Waiting(), refused+queue.refused.Load()
 	}
 	s.queue(inItems, "http-reads", meter.Queue{Depth: waiting})
-	s.full("http-reads", refused)
+	s.queueFull("http-reads", refused)
 	a.watchers.mu.Lock()
 	streams := a.watchers.count
 	a.watchers.mu.Unlock()
 	s.queue(inItems, "http-streams", meter.Queue{Depth: streams, Limit: limits.Streams})
 }
 
-// statusPatience is how long a scrape waits for the store, whose lock a hung disk holds.
-const statusPatience = 2 * time.Second
+// storeStatusTimeout is how long a scrape waits for the store, whose lock a hung disk holds.
+const storeStatusTimeout = 2 * time.Second
 
-// stored are the figures that need that lock.
-type stored struct {
+// storeFigures are the figures that need that lock.
+type storeFigures struct {
 	status    api.Status
 	origins   []state.Origin
 	unflushed int
 }
 
-// collectStored leaves one reader waiting for a hung store, however many scrapes come.
-func (a *API) collectStored(s scrape) {
+// collectFromStore leaves one reader waiting for a hung store, however many scrapes come.
+func (a *API) collectFromStore(s scrape) {
 	stalled := false
 	select {
-	case read := <-a.asking.DoChan("stored", func() (any, error) { return stored{a.currentStatus(), a.Store.Origins(), a.Store.Unflushed()}, nil }):
-		figures := read.Val.(stored)
+	case read := <-a.storeQuery.DoChan("stored", func() (any, error) {
+		return storeFigures{a.currentStatus(), a.Store.Origins(), a.Store.Unflushed()}, nil
+	}):
+		figures := read.Val.(storeFigures)
 		s.status(figures.status)
 		s.origins(figures.origins)
 		s.queue(inBytes, "unflushed", meter.Queue{Depth: figures.unflushed, Limit: limits.MostUnflushedBytes})
-	case <-time.After(statusPatience):
+	case <-time.After(storeStatusTimeout):
 		stalled = true
 	}
-	s.gauge("store_stalled", "1 if the store did not answer this scrape, which then lacks its figures.", truth(stalled))
+	s.gauge("store_stalled", "1 if the store did not answer this scrape, which then lacks its figures.", oneIf(stalled))
 }
 
 // collector describes nothing in advance, since members come and go.
@@ -129,7 +131,7 @@ type scrape chan<- prometheus.Metric
 // label has a fixed word or a node's name, and never what a client has chosen.
 type label struct{ name, value string }
 
-func describe(name, help string, labels []label) *prometheus.Desc {
+func newDesc(name, help string, labels []label) *prometheus.Desc {
 	fixed := prometheus.Labels{}
 	for _, l := range labels {
 		fixed[l.name] = l.value
@@ -138,16 +140,16 @@ func describe(name, help string, labels []label) *prometheus.Desc {
 }
 
 func (s scrape) gauge(name, help string, value float64, labels ...label) {
-	s <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value)
+	s <- prometheus.MustNewConstMetric(newDesc(name, help, labels), prometheus.GaugeValue, value)
 }
 
 func (s scrape) counter(name, help string, count uint64, labels ...label) {
-	s <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.CounterValue, float64(count))
+	s <- prometheus.MustNewConstMetric(newDesc(name, help, labels), prometheus.CounterValue, float64(count))
 }
 
 func (s scrape) latency(name, help string, l *meter.Latency) {
 	count, sum, buckets := l.Load()
-	s <- prometheus.MustNewConstHistogram(describe(name, help, nil), count, sum, buckets)
+	s <- prometheus.MustNewConstHistogram(newDesc(name, help, nil), count, sum, buckets)
 }
 
 // unit is what a queue is measured in.
@@ -165,11 +167,11 @@ func (s scrape) queue(in unit, name string, q meter.Queue) {
 	}
 }
 
-func (s scrape) full(queue string, times uint64) {
+func (s scrape) queueFull(queue string, times uint64) {
 	s.counter("queue_full_total", "Times that a queue had no room.", times, label{"queue", queue})
 }
 
-func truth(b bool) float64 {
+func oneIf(b bool) float64 {
 	if b {
 		return 1
 	}

@@ -6,16 +6,16 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
-func (s scrape) door(name string, door meter.Sockets) {
+func (s scrape) sockets(name string, sockets meter.Sockets) {
 	service := label{"service", name}
-	s.gauge("sockets", "Open sockets.", float64(door.Open.Depth), service)
-	s.gauge("sockets_limit", "The number at which no more are accepted.", float64(door.Open.Limit), service)
-	s.gauge("strangers", "Sockets that have yet to show who they are.", float64(door.Unauthenticated.Depth), service)
-	s.gauge("strangers_limit", "The number at which the oldest makes way.", float64(door.Unauthenticated.Limit), service)
-	s.counter("sockets_accepted_total", "Sockets that were let in.", door.Accepted, service)
-	s.counter("strangers_expelled_total", "Strangers that were closed to make way.", door.Evicted, service)
+	s.gauge("sockets", "Open sockets.", float64(sockets.Open.Depth), service)
+	s.gauge("sockets_limit", "The number at which no more are accepted.", float64(sockets.Open.Limit), service)
+	s.gauge("strangers", "Sockets that have yet to show who they are.", float64(sockets.Unauthenticated.Depth), service)
+	s.gauge("strangers_limit", "The number at which the oldest makes way.", float64(sockets.Unauthenticated.Limit), service)
+	s.counter("sockets_accepted_total", "Sockets that were let in.", sockets.Accepted, service)
+	s.counter("strangers_expelled_total", "Strangers that were closed to make way.", sockets.Evicted, service)
 	if name != "cluster" { // Its handshakes take no turns.
-		s.admission(name+"-handshakes", door.Handshakes)
+		s.admission(name+"-handshakes", sockets.Handshakes)
 	}
 }
 
@@ -49,13 +49,13 @@ func (s scrape) connections(m *stats.Clients, load stats.Load) {
 	s.queue(inItems, "logins", meter.Queue{Depth: m.Logins.Load()})
 	s.queue(inItems, "replays", load.Replays)
 	s.queue(inBytes, "large-packets", load.Inbound)
-	s.full("large-packets", load.InboundWaits)
+	s.queueFull("large-packets", load.InboundWaits)
 	s.queue(inBytes, "large-connects", load.ConnectPackets)
-	s.full("large-connects", load.ConnectPacketWaits)
+	s.queueFull("large-connects", load.ConnectPacketWaits)
 	s.queue(inBytes, "inboxes", meter.Queue{Depth: load.Hub.Bytes})
-	s.full("inboxes", load.Hub.Overflows)
+	s.queueFull("inboxes", load.Hub.Overflows)
 	s.queue(inItems, "inflight", meter.Queue{Depth: m.Inflight.Load()})
-	s.full("unanswered", m.UnansweredWaits.Load())
+	s.queueFull("unanswered", m.UnansweredWaits.Load())
 }
 
 func (s scrape) messages(m *stats.Clients) {

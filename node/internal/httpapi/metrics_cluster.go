@@ -12,17 +12,17 @@ import (
 func (s scrape) status(status api.Status) {
 	s.gauge("info", "Always 1, with the node's name, release and acknowledgement mode.", 1,
 		label{"name", status.Node}, label{"release", status.Release}, label{"ack", status.Ack})
-	s.gauge("island", "1 while the node is cut off and serves its own clients.", truth(status.Island))
+	s.gauge("island", "1 while the node is cut off and serves its own clients.", oneIf(status.Island))
 	s.gauge("position", "The position of the last message that the node has applied.", float64(status.Position))
 	s.gauge("sessions", "The cluster's sessions, connected or not.", float64(status.Sessions))
 	s.gauge("clock_offset_seconds", "How far the node's clock is ahead of its cluster's time; 0 within ten seconds.", status.ClockOffsetSeconds)
-	s.gauge("damaged", "1 if the node is the only voter, and goes on with a damaged store.", truth(status.Damage != ""))
-	s.gauge("reload_failed", "1 if the last reload met a bad file, so that older rules are in force.", truth(status.ReloadProblem != ""))
+	s.gauge("damaged", "1 if the node is the only voter, and goes on with a damaged store.", oneIf(status.Damage != ""))
+	s.gauge("reload_failed", "1 if the last reload met a bad file, so that older rules are in force.", oneIf(status.ReloadProblem != ""))
 
 	s.gauge("rules_level", "The cluster's rules level.", float64(status.Rules.Level))
 	s.gauge("rules_level_supported", "The highest rules level that this node's release knows.", float64(status.Rules.Supported))
 
-	s.gauge("has_leader", "1 if the node hears from a leader, or is one.", truth(status.Leader != ""))
+	s.gauge("has_leader", "1 if the node hears from a leader, or is one.", oneIf(status.Leader != ""))
 	s.gauge("term", "Raft's term, which rises with every election and hand-over.", float64(status.Term))
 	s.snapshots("installed", status.SnapshotsInstalled)
 	s.members(status.Members)
@@ -50,8 +50,8 @@ func (s scrape) members(members []api.Member) {
 		byName[m.Node] = api.Member{Alive: m.Alive || byName[m.Node].Alive, Voter: m.Voter || byName[m.Node].Voter}
 	}
 	for name, m := range byName {
-		s.gauge("member_alive", "1 if this node hears from the member.", truth(m.Alive), label{"member", name})
-		s.gauge("member_voter", "1 if the member votes.", truth(m.Voter), label{"member", name})
+		s.gauge("member_alive", "1 if this node hears from the member.", oneIf(m.Alive), label{"member", name})
+		s.gauge("member_voter", "1 if the member votes.", oneIf(m.Voter), label{"member", name})
 	}
 }
 
@@ -73,15 +73,15 @@ func (s scrape) origins(origins []state.Origin) {
 }
 
 func (s scrape) replication(m *stats.Replication, load stats.Replica) {
-	s.gauge("is_leader", "1 if the node leads.", truth(load.Leads))
-	s.gauge("disk_full", "1 while the node turns clients away for want of space.", truth(load.DiskFull))
+	s.gauge("is_leader", "1 if the node leads.", oneIf(load.Leads))
+	s.gauge("disk_full", "1 while the node turns clients away for want of space.", oneIf(load.DiskFull))
 
 	s.latency("ack_seconds", "From taking an entry until it may be acknowledged, for the oldest such entry of each batch.", &m.Origin.Ack)
 	s.latency("commit_seconds", "From taking an entry until it is applied here, for the oldest entry of each batch.", &m.Origin.Commit)
 	s.latency("origin_log_sync_seconds", "Each write and fsync of the origin log.", &m.Origin.Sync)
 	s.queue(inBytes, "origin-log", load.Queued)
 	s.queue(inItems, "origin-log", load.Unapplied)
-	s.full("origin-log", m.Origin.Waits.Load())
+	s.queueFull("origin-log", m.Origin.Waits.Load())
 	s.queue(inItems, "writers", meter.Queue{Depth: load.Pacing.Writers})
 	s.queue(inBytes, "window", load.Pacing.Window)
 
@@ -104,14 +104,14 @@ func (s scrape) applied(m *stats.Applied) {
 	s.counter("logged_messages_total", "Messages that this node has applied.", m[state.Logged].Load())
 	s.counter("late_messages_total", "Late messages that this node has applied.", m[state.LoggedLate].Load())
 	s.counter("superseded_messages_total", "Retained writes that had lost to a newer one when this node applied them.", m[state.LoggedSuperseded].Load())
-	for by, verdict := range map[string]state.Outcome{
+	for by, outcome := range map[string]state.Outcome{
 		"origin": state.RepeatedEntry, "packet-id": state.RepeatedID, "producer": state.RepeatedNumber, "will": state.RepeatedWill,
 	} {
-		s.counter("duplicates_total", "Repeats that apply has skipped, by what told it.", m[verdict].Load(), label{"by", by})
+		s.counter("duplicates_total", "Repeats that apply has skipped, by what told it.", m[outcome].Load(), label{"by", by})
 	}
 	s.counter("fenced_messages_total", "Publishes that apply has dropped unacknowledged, for their clients to send again.", m[state.FencedPublish].Load())
 	s.counter("held_entries_total", "Entries that have waited in a gap buffer.", m[state.HeldEntry].Load())
-	s.full("gap-buffer", m[state.RefusedFull].Load())
+	s.queueFull("gap-buffer", m[state.RefusedFull].Load())
 	s.counter("sealed_entries_total", "Entries that came after their origin's seal, and were refused.", m[state.RefusedSealed].Load())
 	s.counter("wills_total", "Wills that the cluster has published.", m[state.PublishedWill].Load())
 	s.counter("expired_sessions_total", "Sessions whose client did not come back within their expiry interval.", m[state.ExpiredSession].Load())

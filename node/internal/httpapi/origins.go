@@ -13,7 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
-func (a *API) origins(w http.ResponseWriter, _ *request) error {
+func (a *API) listOrigins(w http.ResponseWriter, _ *request) error {
 	answer, members := api.Origins{Origins: []api.Origin{}}, a.Replicator.Status().Members
 	for _, o := range a.Store.Origins() {
 		answer.Origins = append(answer.Origins, describeOrigin(o, members))
@@ -29,14 +29,14 @@ func describeOrigin(o state.Origin, members []member.Member) api.Origin {
 		Duplicates:  o.Duplicates,
 		Held:        o.Held.Count(),
 		Refused:     o.Refused,
-		Gaps:        ranges(o.Gaps()),
+		Gaps:        describeRanges(o.Gaps()),
 		Sealed:      o.Sealed,
-		Lost:        ranges(o.Lost),
+		Lost:        describeRanges(o.Lost),
 		Alive:       !o.Sealed && slices.ContainsFunc(members, func(m member.Member) bool { return m.Alive && m.ID.Name() == o.Node }),
 	}
 }
 
-func ranges(rs state.Ranges) []api.Range {
+func describeRanges(rs state.Ranges) []api.Range {
 	list := make([]api.Range, len(rs))
 	for i, r := range rs {
 		list[i] = api.Range(r)
@@ -44,9 +44,9 @@ func ranges(rs state.Ranges) []api.Range {
 	return list
 }
 
-func (a *API) seal(w http.ResponseWriter, r *request) error {
+func (a *API) sealOrigin(w http.ResponseWriter, r *request) error {
 	name := r.query.Get("origin")
-	ctx, cancel := withPatience(r.Context())
+	ctx, cancel := withClusterTimeout(r.Context())
 	defer cancel()
 	if err := a.barrier(ctx); err != nil {
 		return err
@@ -58,12 +58,12 @@ func (a *API) seal(w http.ResponseWriter, r *request) error {
 	members, answer := a.Replicator.Status().Members, api.Seal{Already: o.Sealed, Costs: []string{}}
 	if !o.Sealed {
 		answer.Costs = sealCosts(describeOrigin(o, members), o.LocalAck || a.LocalAck)
-		if len(answer.Costs) > 0 && !r.is("force") {
-			return failure{fmt.Errorf("sealing %s has a cost, so nothing was done: send force=true to accept it", o.String()), http.StatusConflict, answer.Costs}
+		if len(answer.Costs) > 0 && !r.isTrue("force") {
+			return statusError{fmt.Errorf("sealing %s has a cost, so nothing was done: send force=true to accept it", o.String()), http.StatusConflict, answer.Costs}
 		}
 		a.Logger.Warn("sealing an origin at an operator's request", "origin", o.String(), "from", r.RemoteAddr)
 		// The seal of this node's own origin interrupts the request, once it is applied.
-		if err := a.order(ctx, entry.Seal{Origin: o.Origin}); err != nil && !a.Store.Origin(o.Incarnation).Sealed {
+		if err := a.commitCommand(ctx, entry.Seal{Origin: o.Origin}); err != nil && !a.Store.Origin(o.Incarnation).Sealed {
 			return err
 		}
 	}
@@ -71,8 +71,8 @@ func (a *API) seal(w http.ResponseWriter, r *request) error {
 	return reply(w, http.StatusOK, answer)
 }
 
-// order returns once an operator's command is applied here.
-func (a *API) order(ctx context.Context, command entry.Command) error {
+// commitCommand returns once an operator's command is applied here.
+func (a *API) commitCommand(ctx context.Context, command entry.Command) error {
 	if a.Replicator.Commit(ctx, command) != nil {
 		return unknownOutcome(ctx)
 	}

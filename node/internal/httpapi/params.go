@@ -18,10 +18,10 @@ import (
 // request has a context that also ends when the node is interrupted.
 type request struct {
 	*http.Request
-	// caller ends with the connection, where Context also ends when the node is interrupted.
-	caller context.Context
-	query  url.Values
-	reader reader
+	// connCtx ends with the connection, where Context also ends when the node is interrupted.
+	connCtx context.Context
+	query   url.Values
+	reads   readAccount
 }
 
 // choices are the values of the parameters that have few.
@@ -134,8 +134,8 @@ func checkEscapes(rawQuery, parameter string) error {
 	return nil
 }
 
-func (r *request) is(name string) bool { return r.query.Get(name) == "true" }
-func (r *request) topic() string       { return r.query.Get("topic") }
+func (r *request) isTrue(name string) bool { return r.query.Get(name) == "true" }
+func (r *request) topic() string           { return r.query.Get("topic") }
 
 // filters returns the parameters named filter, sorted and without repeats.
 func (r *request) filters() []string {

@@ -27,15 +27,15 @@ func (*API) profileCPU(w http.ResponseWriter, r *request) error {
 	}
 	wake.Sleep(r.Context(), time.Duration(r.number("seconds", defaultProfileSeconds))*time.Second)
 	pprof.StopCPUProfile()
-	return replyWith(w, http.StatusOK, "application/octet-stream", profile.Bytes())
+	return replyBytes(w, http.StatusOK, "application/octet-stream", profile.Bytes())
 }
 
 // profile serves the one that the path ends in. Taking it may stop every goroutine for a moment.
 func (a *API) profile(w http.ResponseWriter, r *request) error {
 	debug := r.number("debug", 0)
-	ctx, cancel := context.WithTimeoutCause(r.Context(), quorumPatience, errTooManyProfiles)
+	ctx, cancel := context.WithTimeoutCause(r.Context(), clusterTimeout, errTooManyProfiles)
 	defer cancel()
-	body, release, err := within(ctx, a, func() (_ []byte, size int, err error) {
+	body, release, err := readWithinBudget(ctx, a, func() (_ []byte, size int, err error) {
 		var profile bytes.Buffer
 		if gaveUp := a.profiles.run(ctx, func() { err = pprof.Lookup(path.Base(r.URL.Path)).WriteTo(&profile, debug) }); gaveUp != nil {
 			return nil, 0, a.unavailable(gaveUp)
@@ -50,5 +50,5 @@ func (a *API) profile(w http.ResponseWriter, r *request) error {
 	if debug > 0 {
 		contentType = "text/plain; charset=utf-8"
 	}
-	return replyWith(w, http.StatusOK, contentType, body)
+	return replyBytes(w, http.StatusOK, contentType, body)
 }

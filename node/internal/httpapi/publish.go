@@ -14,11 +14,11 @@ import (
 
 func (a *API) publish(w http.ResponseWriter, r *request) error {
 	return a.withBody(w, r, func(body []byte) error {
-		p := &entry.Publish{Topic: r.topic(), QoS: 1, Retain: r.is("retain"), Payload: body}
+		p := &entry.Publish{Topic: r.topic(), QoS: 1, Retain: r.isTrue("retain"), Payload: body}
 		if r.query.Get("qos") == "0" {
 			p.QoS = 0
 		}
-		receipt, err := a.acknowledge(r.Context(), p)
+		receipt, err := a.publishAndWait(r.Context(), p)
 		if err != nil {
 			return err
 		}
@@ -26,25 +26,25 @@ func (a *API) publish(w http.ResponseWriter, r *request) error {
 	})
 }
 
-// acknowledge waits for what a PUBACK would.
-func (a *API) acknowledge(ctx context.Context, p *entry.Publish) (api.Receipt, error) {
-	ctx, cancel := withPatienceFor(ctx, len(p.Payload))
+// publishAndWait waits for what a PUBACK would.
+func (a *API) publishAndWait(ctx context.Context, p *entry.Publish) (api.Receipt, error) {
+	ctx, cancel := withWriteTimeout(ctx, len(p.Payload))
 	defer cancel()
-	if err := a.awaitStart(ctx, !a.LocalAck); err != nil {
+	if err := a.awaitServing(ctx, !a.LocalAck); err != nil {
 		return api.Receipt{}, err
 	}
 	if a.LocalAck {
-		return api.Receipt{Ack: ackLocal}, a.keep(ctx, p)
+		return api.Receipt{Ack: ackLocal}, a.appendUntilSynced(ctx, p)
 	}
-	written, err := a.commit(ctx, p)
+	written, err := a.appendUntilApplied(ctx, p)
 	if err != nil {
 		return api.Receipt{}, err
 	}
 	return a.receipt(written), nil
 }
 
-// keep returns once p is on this node's disk.
-func (a *API) keep(ctx context.Context, p *entry.Publish) error {
+// appendUntilSynced returns once p is on this node's disk.
+func (a *API) appendUntilSynced(ctx context.Context, p *entry.Publish) error {
 	synced := wake.NewSignal()
 	if err := a.Replicator.Append(ctx, entry.Entry{Epoch: a.Replicator.NewEpoch(ident.Epoch{}), Op: p}, synced.Raise); err != nil {
 		return a.unavailable(err)
@@ -57,8 +57,8 @@ func (a *API) keep(ctx context.Context, p *entry.Publish) error {
 	}
 }
 
-// commit returns once p is applied here: with its message, or nil if it expected another value.
-func (a *API) commit(ctx context.Context, p *entry.Publish) (*state.Message, error) {
+// appendUntilApplied returns once p is applied here: with its message, or nil if it expected another value.
+func (a *API) appendUntilApplied(ctx context.Context, p *entry.Publish) (*state.Message, error) {
 	var outranked ident.Epoch
 	if p.Expects != nil {
 		outranked = ident.Epoch(*p.Expects)

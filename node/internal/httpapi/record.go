@@ -12,9 +12,9 @@ import (
 )
 
 func (a *API) getRecord(w http.ResponseWriter, r *request) error {
-	value, release, err := within(r.Context(), a, func() (*state.Message, int, error) {
-		value, err := readSite(a, r, func(from *store.Store) (*state.Message, error) {
-			_, m, err := valueIn(from, r.topic())
+	value, release, err := readWithinBudget(r.Context(), a, func() (*state.Message, int, error) {
+		value, err := readStoreOrFork(a, r, func(from *store.Store) (*state.Message, error) {
+			_, m, err := retainedValue(from, r.topic())
 			return m, err
 		})
 		return value, payloadSize(value), err
@@ -31,20 +31,20 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 	}
 	w.Header().Set("ETag", etag(value))
 	w.Header().Set("Cache-Control", "no-cache")
-	if r.rulesOut(value) {
+	if r.failsIfNoneMatch(value) {
 		w.WriteHeader(http.StatusNotModified)
 		return nil
 	}
 	// Never the publisher's content type: a browser must not run what a device sent.
-	return replyWith(w, http.StatusOK, "application/octet-stream", value.Payload)
+	return replyBytes(w, http.StatusOK, "application/octet-stream", value.Payload)
 }
 
-// readSite shows an island's own writes to a stale read alone. A barrier can pass while the
+// readStoreOrFork shows an island's own writes to a stale read alone. A barrier can pass while the
 // node is still an island, and the fork then lacks what the barrier has waited for.
-func readSite[T any](a *API, r *request, read func(*store.Store) (T, error)) (T, error) {
+func readStoreOrFork[T any](a *API, r *request, read func(*store.Store) (T, error)) (T, error) {
 	for {
 		fork, from := a.Replicator.Fork(), a.Store
-		if fork != nil && r.is("stale") {
+		if fork != nil && r.isTrue("stale") {
 			from = fork.Store
 		}
 		if result, err := read(from); err == nil || a.Replicator.Fork() == fork {
@@ -53,9 +53,9 @@ func readSite[T any](a *API, r *request, read func(*store.Store) (T, error)) (T,
 	}
 }
 
-// valueIn returns the stamp of a topic's newest retained write, and that write unless
+// retainedValue returns the stamp of a topic's newest retained write, and that write unless
 // it is a tombstone or has expired.
-func valueIn(from *store.Store, name string) (stored ident.Stamp, visible *state.Message, err error) {
+func retainedValue(from *store.Store, name string) (stored ident.Stamp, visible *state.Message, err error) {
 	value, m, err := from.Value(name)
 	if m != nil && m.Expired(from.SteadyNow()) {
 		m = nil
@@ -77,8 +77,8 @@ var entityTag = regexp.MustCompile(`(W/)?"[^"]*"|[^\s,]+`)
 
 func etag(m *state.Message) string { return `"` + m.Stamp.String() + `"` }
 
-// lists reports whether the lines of a header name value, which is nil if there is none.
-func lists(lines []string, value *state.Message, weakly bool) bool {
+// listsETag reports whether the lines of a header name value, which is nil if there is none.
+func listsETag(lines []string, value *state.Message, weakly bool) bool {
 	if value == nil {
 		return false
 	}
@@ -99,7 +99,7 @@ func (r *request) isConditional() bool {
 
 func (r *request) checkIfMatch(value *state.Message) error {
 	switch lines := r.Header["If-Match"]; {
-	case lines == nil || lists(lines, value, false):
+	case lines == nil || listsETag(lines, value, false):
 		return nil
 	case value == nil:
 		return failf(http.StatusPreconditionFailed, "If-Match does not hold: the topic has no retained value")
@@ -107,13 +107,13 @@ func (r *request) checkIfMatch(value *state.Message) error {
 	return failf(http.StatusPreconditionFailed, "If-Match does not hold: the value has the version %s", value.Stamp)
 }
 
-func (r *request) rulesOut(value *state.Message) bool {
-	return lists(r.Header["If-None-Match"], value, true)
+func (r *request) failsIfNoneMatch(value *state.Message) bool {
+	return listsETag(r.Header["If-None-Match"], value, true)
 }
 
 // checkConditions judges a write.
 func (r *request) checkConditions(value *state.Message) error {
-	if err := r.checkIfMatch(value); err != nil || !r.rulesOut(value) {
+	if err := r.checkIfMatch(value); err != nil || !r.failsIfNoneMatch(value) {
 		return err
 	}
 	return failf(http.StatusPreconditionFailed, "If-None-Match does not hold: the topic has a value, with the version %s", value.Stamp)
@@ -122,17 +122,17 @@ func (r *request) checkConditions(value *state.Message) error {
 const previewBytes = 256
 
 func (a *API) listTopics(w http.ResponseWriter, r *request) error {
-	return answerWith(a, w, r, func(reading) (api.Topics, error) {
-		return readSite(a, r, func(from *store.Store) (api.Topics, error) { return topicsIn(from, r.page()) })
+	return replyFromStore(a, w, r, func(storeTurn) (api.Topics, error) {
+		return readStoreOrFork(a, r, func(from *store.Store) (api.Topics, error) { return describeTopics(from, r.page()) })
 	})
 }
 
-func topicsIn(from *store.Store, q state.NameQuery) (api.Topics, error) {
+func describeTopics(from *store.Store, q state.NameQuery) (api.Topics, error) {
 	page, err := from.ListTopics(q)
 	answer, now := api.Topics{Topics: make([]api.Topic, len(page.Nodes)), Next: page.Next}, from.SteadyNow()
-	for i, twig := range page.Nodes {
-		answer.Topics[i] = api.Topic{Name: twig.Name, Branch: twig.IsBranch, Unreadable: twig.Unreadable}
-		if m := twig.Value; m != nil && !m.Expired(now) {
+	for i, node := range page.Nodes {
+		answer.Topics[i] = api.Topic{Name: node.Name, Branch: node.IsBranch, Unreadable: node.Unreadable}
+		if m := node.Value; m != nil && !m.Expired(now) {
 			answer.Topics[i].Value = &api.Value{Preview: m.Payload[:min(len(m.Payload), previewBytes)], Size: len(m.Payload), Version: m.Stamp.String()}
 		}
 	}

@@ -19,15 +19,15 @@ func (a *API) putRecord(w http.ResponseWriter, r *request) error {
 		if len(body) == 0 {
 			return failf(http.StatusBadRequest, "the body is empty, and MQTT has no empty value: to remove the value, use DELETE")
 		}
-		return a.replace(w, r, body)
+		return a.setValue(w, r, body)
 	})
 }
 
-func (a *API) deleteRecord(w http.ResponseWriter, r *request) error { return a.replace(w, r, nil) }
+func (a *API) deleteRecord(w http.ResponseWriter, r *request) error { return a.setValue(w, r, nil) }
 
-func (a *API) replace(w http.ResponseWriter, r *request, payload []byte) error {
-	written, err := a.change(r, len(payload), func(ctx context.Context, expects *ident.Stamp, _ *state.Message) (*state.Message, error) {
-		return a.swap(ctx, r.topic(), expects, payload)
+func (a *API) setValue(w http.ResponseWriter, r *request, payload []byte) error {
+	written, err := a.writeRecord(r, len(payload), func(ctx context.Context, expects *ident.Stamp, _ *state.Message) (*state.Message, error) {
+		return a.compareAndSet(ctx, r.topic(), expects, payload)
 	})
 	if err != nil {
 		return err
@@ -47,18 +47,18 @@ func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 	release := func() {}
 	defer func() { release() }()
 	err := a.withBody(w, r, func(patch []byte) (err error) {
-		written, err = a.change(r, len(patch), func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (_ *state.Message, err error) {
+		written, err = a.writeRecord(r, len(patch), func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (_ *state.Message, err error) {
 			value := payloadOf(visible)
 			cost, readsAgain := mergepatch.Cost(value, patch), len(value) > limits.PageBytes
 			if readsAgain { // Any number of patches may wait for room, so they must not keep their values.
 				value = nil
 			}
 			release()
-			if release, err = a.merges.take(ctx, cost); err != nil {
+			if release, err = a.mergeMemory.acquire(ctx, cost); err != nil {
 				return nil, a.unavailable(err)
 			}
 			if readsAgain {
-				stored, again, err := valueIn(a.Store, r.topic())
+				stored, again, err := retainedValue(a.Store, r.topic())
 				if err != nil || stored != *expects || again == nil {
 					return nil, err
 				}
@@ -67,7 +67,7 @@ func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 			if merged, err = a.merge(value, patch); err != nil {
 				return nil, err
 			}
-			return a.swap(ctx, r.topic(), expects, merged)
+			return a.compareAndSet(ctx, r.topic(), expects, merged)
 		})
 		return err
 	})
@@ -75,7 +75,7 @@ func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	w.Header().Set("ETag", etag(written))
-	return replyWith(w, http.StatusOK, "application/json", merged)
+	return replyBytes(w, http.StatusOK, "application/json", merged)
 }
 
 func (a *API) merge(value, patch []byte) ([]byte, error) {
@@ -83,101 +83,101 @@ func (a *API) merge(value, patch []byte) ([]byte, error) {
 	case errors.Is(err, mergepatch.ErrValue):
 		return nil, failf(http.StatusConflict, "%w; PUT replaces it", err)
 	case err != nil:
-		return nil, failure{error: err, status: http.StatusBadRequest}
+		return nil, statusError{error: err, status: http.StatusBadRequest}
 	case len(merged) > a.MaxBody:
-		return nil, a.tooLarge("the merged value")
+		return nil, a.tooLargeError("the merged value")
 	default:
 		return merged, nil
 	}
 }
 
-// attempt tries a write against what valueIn returned. It returns nil if that has changed.
-type attempt func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (*state.Message, error)
+// writeAttempt tries a write against what valueIn returned. It returns nil if that has changed.
+type writeAttempt func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (*state.Message, error)
 
-// change makes attempts until one holds. Even a write without a condition goes this way:
+// writeRecord makes attempts until one holds. Even a write without a condition goes this way:
 // it could otherwise lose, by its version, to a patch that never saw it.
-func (a *API) change(r *request, size int, try attempt) (*state.Message, error) {
-	ctx, cancel := withPatienceFor(r.Context(), size)
+func (a *API) writeRecord(r *request, size int, try writeAttempt) (*state.Message, error) {
+	ctx, cancel := withWriteTimeout(r.Context(), size)
 	defer cancel()
-	done, err := a.turns.take(ctx, r.topic())
+	unlock, err := a.topicLocks.lock(ctx, r.topic())
 	if err != nil {
 		return nil, a.unavailable(err)
 	}
-	defer done()
+	defer unlock()
 	// Within the turn, the barrier is also the gap in which another node's retry gets
 	// through. Without one the leader, which learns of each write first, would always win.
 	if err := a.barrier(ctx); err != nil {
 		return nil, err
 	}
-	blind := r.Method != http.MethodPatch && !r.isConditional()
-	for conflicts, spent := 0, 0; ; conflicts++ {
+	unconditional := r.Method != http.MethodPatch && !r.isConditional()
+	for conflicts, retriedBytes := 0, 0; ; conflicts++ {
 		switch {
-		case conflicts > 1 && (ctx.Err() != nil || spent > limits.RetryBytes):
+		case conflicts > 1 && (ctx.Err() != nil || retriedBytes > limits.RetryBytes):
 			return nil, failf(http.StatusServiceUnavailable, "the value changed %d times during this write, which was given up: try again", conflicts)
 		case ctx.Err() != nil:
 			return nil, a.unavailable(context.Cause(ctx))
 		}
-		stored, visible, err := valueIn(a.Store, r.topic())
+		stored, visible, err := retainedValue(a.Store, r.topic())
 		_, damaged := errors.AsType[*state.UnreadableError](err)
-		if err != nil && (!damaged || !blind) {
+		if err != nil && (!damaged || !unconditional) {
 			return nil, err // only a write that needs nothing of a damaged value can replace it
 		}
 		if err := r.checkConditions(visible); err != nil {
 			return nil, err
 		}
 		expects := &stored
-		if blind && conflicts > 0 && visible != nil && visible.Expects == nil {
+		if unconditional && conflicts > 0 && visible != nil && visible.Expects == nil {
 			expects = nil // the topic is being published to, and that may never pause for long enough
 		}
-		spent += max(size, payloadSize(visible)) // Counted first, so that the old value need not stay in memory.
+		retriedBytes += max(size, payloadSize(visible)) // Counted first, so that the old value need not stay in memory.
 		if written, err := try(ctx, expects, visible); written != nil || err != nil {
 			return written, err
 		}
 	}
 }
 
-// swap logs a retained write unless the topic's last one is not what it expects, and then returns nil.
-func (a *API) swap(ctx context.Context, name string, expects *ident.Stamp, payload []byte) (*state.Message, error) {
-	return a.commit(ctx, &entry.Publish{Topic: name, QoS: 1, Retain: true, Expects: expects, Payload: payload})
+// compareAndSet logs a retained write unless the topic's last one is not what it expects, and then returns nil.
+func (a *API) compareAndSet(ctx context.Context, name string, expects *ident.Stamp, payload []byte) (*state.Message, error) {
+	return a.appendUntilApplied(ctx, &entry.Publish{Topic: name, QoS: 1, Retain: true, Expects: expects, Payload: payload})
 }
 
-// turns lines up this node's writers of each topic. Of those that wrote at once, all
+// topicLocks lines up this node's writers of each topic. Of those that wrote at once, all
 // but one would have to write again.
-type turns struct {
+type topicLocks struct {
 	mu sync.Mutex
-	// lines has only the topics that are being written.
-	lines map[string]*line
+	// byTopic has only the topics that are being written.
+	byTopic map[string]*topicLock
 }
 
-type line struct {
-	front  chan struct{}
-	length int
+type topicLock struct {
+	held  chan struct{}
+	users int
 }
 
-func (t *turns) take(ctx context.Context, name string) (done func(), _ error) {
+func (t *topicLocks) lock(ctx context.Context, name string) (unlock func(), _ error) {
 	l := t.addUsers(name, 1)
 	select {
-	case l.front <- struct{}{}:
-		return func() { <-l.front; t.addUsers(name, -1) }, nil
+	case l.held <- struct{}{}:
+		return func() { <-l.held; t.addUsers(name, -1) }, nil
 	case <-ctx.Done():
 		t.addUsers(name, -1)
 		return nil, context.Cause(ctx)
 	}
 }
 
-func (t *turns) addUsers(name string, n int) *line {
+func (t *topicLocks) addUsers(name string, n int) *topicLock {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.lines == nil {
-		t.lines = map[string]*line{}
+	if t.byTopic == nil {
+		t.byTopic = map[string]*topicLock{}
 	}
-	l := t.lines[name]
+	l := t.byTopic[name]
 	if l == nil {
-		l = &line{front: make(chan struct{}, 1)}
-		t.lines[name] = l
+		l = &topicLock{held: make(chan struct{}, 1)}
+		t.byTopic[name] = l
 	}
-	if l.length += n; l.length == 0 {
-		delete(t.lines, name)
+	if l.users += n; l.users == 0 {
+		delete(t.byTopic, name)
 	}
 	return l
 }

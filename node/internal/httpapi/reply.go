@@ -16,13 +16,13 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// errHungUp ends a stream to which nothing more can be said.
-var errHungUp = errors.New("the reader has gone")
+// errClientGone ends a stream to which nothing more can be said.
+var errClientGone = errors.New("the reader has gone")
 
 func reply[T any](w http.ResponseWriter, status int, body T) error {
 	var b bytes.Buffer
 	encode(&b, body)
-	return replyWith(w, status, "application/json", b.Bytes())
+	return replyBytes(w, status, "application/json", b.Bytes())
 }
 
 // encode appends one line, whatever the strings in v hold.
@@ -32,12 +32,12 @@ func encode[T any](b *bytes.Buffer, v T) {
 	_ = encoder.Encode(v) // the API's types always encode
 }
 
-func replyWith(w http.ResponseWriter, status int, contentType string, body []byte) error {
+func replyBytes(w http.ResponseWriter, status int, contentType string, body []byte) error {
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	if write(w, body) != nil {
-		return errHungUp
+		return errClientGone
 	}
 	return nil
 }
@@ -52,32 +52,32 @@ func write(w http.ResponseWriter, b []byte) error {
 
 // A client has clientPatience to send or take some bytes, and longer at slowestRate a second.
 const (
-	clientPatience = 10 * time.Second
-	slowestRate    = 128 * limits.KiB
+	clientTimeout = 10 * time.Second
+	slowestRate   = 128 * limits.KiB
 )
 
 func deadlineFor(size int) time.Time {
-	return time.Now().Add(clientPatience + time.Duration(size/slowestRate)*time.Second)
+	return time.Now().Add(clientTimeout + time.Duration(size/slowestRate)*time.Second)
 }
 
-// failure is an error that the client may read, with its HTTP status.
-type failure struct {
+// statusError is an error that the client may read, with its HTTP status.
+type statusError struct {
 	error
 	status int
 	// costs lists what a refused request would give up if it had force=true.
 	costs []string
 }
 
-func (f failure) Unwrap() error { return f.error }
+func (e statusError) Unwrap() error { return e.error }
 
 func failf(status int, format string, args ...any) error {
-	return failure{error: fmt.Errorf(format, args...), status: status}
+	return statusError{error: fmt.Errorf(format, args...), status: status}
 }
 
-// explain keeps the node's own troubles, which may name its files, for the log.
-func (a *API) explain(r *http.Request, err error) (status int, _ api.Error) {
-	if f, ok := errors.AsType[failure](err); ok {
-		return f.status, api.Error{Cause: err.Error(), Costs: f.costs}
+// errorResponse keeps the node's own troubles, which may name its files, for the log.
+func (a *API) errorResponse(r *http.Request, err error) (status int, _ api.Error) {
+	if known, ok := errors.AsType[statusError](err); ok {
+		return known.status, api.Error{Cause: err.Error(), Costs: known.costs}
 	}
 	if errors.Is(err, context.Canceled) {
 		return http.StatusServiceUnavailable, api.Error{Cause: "the request was given up, since its connection was closed"}

@@ -14,7 +14,7 @@ import (
 func (a *API) listSessions(w http.ResponseWriter, r *request) error {
 	wanted := r.query.Get("state")
 	q := state.SessionQuery{NameQuery: r.page(), Wants: func(s state.Session) bool { return wanted == "" || s.Connected == (wanted == api.Connected) }}
-	return answerWith(a, w, r, func(reading) (api.Sessions, error) {
+	return replyFromStore(a, w, r, func(storeTurn) (api.Sessions, error) {
 		page, err := a.Store.ListSessions(q)
 		answer, d := api.Sessions{Sessions: make([]api.SessionSummary, len(page.Sessions)), Next: page.Next}, a.newDescriber()
 		for i, s := range page.Sessions {
@@ -26,12 +26,12 @@ func (a *API) listSessions(w http.ResponseWriter, r *request) error {
 
 func (a *API) getSession(w http.ResponseWriter, r *request) error {
 	client := r.query.Get("client")
-	return answerWith(a, w, r, func(from reading) (none api.Session, _ error) {
+	return replyFromStore(a, w, r, func(from storeTurn) (none api.Session, _ error) {
 		i, err := from.Inspect(client)
 		if err != nil {
 			return none, err
 		} else if i.Epoch.IsZero() {
-			return none, noSession(client)
+			return none, noSessionError(client)
 		}
 		return a.newDescriber().session(i), nil
 	})
@@ -39,7 +39,7 @@ func (a *API) getSession(w http.ResponseWriter, r *request) error {
 
 func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
 	client := r.query.Get("client")
-	ctx, cancel := withPatience(r.Context())
+	ctx, cancel := withClusterTimeout(r.Context())
 	defer cancel()
 	if err := a.barrier(ctx); err != nil {
 		return err
@@ -48,25 +48,25 @@ func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	} else if s.Epoch.IsZero() {
-		return noSession(client)
+		return noSessionError(client)
 	}
-	was := a.newDescriber().summarize(state.NamedSession{Client: client, Session: s})
-	if born := r.query.Get("born"); r.query.Has("born") && born != was.Born {
-		return failf(http.StatusConflict, "the client %.200q has another session, born %s and not %.40q, so nothing was deleted", client, was.Born, born)
+	deleted := a.newDescriber().summarize(state.NamedSession{Client: client, Session: s})
+	if born := r.query.Get("born"); r.query.Has("born") && born != deleted.Born {
+		return failf(http.StatusConflict, "the client %.200q has another session, born %s and not %.40q, so nothing was deleted", client, deleted.Born, born)
 	}
 	a.Logger.Warn("deleting a session at an operator's request", "client", fmt.Sprintf("%.256s", client), "from", r.RemoteAddr)
-	if err := a.order(ctx, entry.Delete{Client: client, FirstEpoch: s.FirstEpoch}); err != nil {
+	if err := a.commitCommand(ctx, entry.Delete{Client: client, FirstEpoch: s.FirstEpoch}); err != nil {
 		return err
 	}
-	return reply(w, http.StatusOK, was)
+	return reply(w, http.StatusOK, deleted)
 }
 
-func noSession(client string) error {
+func noSessionError(client string) error {
 	return failf(http.StatusNotFound, "the client %.200q has no session: it never connected, or its session has ended; see braidmq session list", client)
 }
 
 func (a *API) listGroups(w http.ResponseWriter, r *request) error {
-	return answerWith(a, w, r, func(reading) (api.Groups, error) {
+	return replyFromStore(a, w, r, func(storeTurn) (api.Groups, error) {
 		page, err := a.Store.ListGroups(r.page())
 		answer := api.Groups{Groups: []api.GroupSummary{}, Next: page.Next}
 		for _, g := range page.Groups {
@@ -78,7 +78,7 @@ func (a *API) listGroups(w http.ResponseWriter, r *request) error {
 
 func (a *API) getGroup(w http.ResponseWriter, r *request) error {
 	pattern := r.query.Get("group")
-	return answerWith(a, w, r, func(from reading) (none api.Group, _ error) {
+	return replyFromStore(a, w, r, func(from storeTurn) (none api.Group, _ error) {
 		i, err := from.InspectGroup(pattern)
 		if err != nil {
 			return none, err

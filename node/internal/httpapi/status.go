@@ -22,12 +22,12 @@ func (*API) health(w http.ResponseWriter, _ *request) error {
 
 func (a *API) readiness(w http.ResponseWriter, _ *request) error {
 	if err := a.Ready(); err != nil {
-		return failure{error: err, status: http.StatusServiceUnavailable}
+		return statusError{error: err, status: http.StatusServiceUnavailable}
 	}
 	return reply(w, http.StatusOK, map[string]bool{"ready": true})
 }
 
-func (a *API) status(w http.ResponseWriter, _ *request) error {
+func (a *API) getStatus(w http.ResponseWriter, _ *request) error {
 	return reply(w, http.StatusOK, a.currentStatus())
 }
 
@@ -54,7 +54,7 @@ func (a *API) currentStatus() api.Status {
 		Damage:             cluster.Damage,
 		SnapshotsInstalled: cluster.SnapshotsInstalled,
 		Members:            []api.Member{},
-		Retention:          a.retention(cluster.HoldingTombstones),
+		Retention:          a.describeRetention(cluster.HoldingTombstones),
 		Rules:              api.Rules{Level: cluster.Rules, Supported: ruleset.Latest, HeldBy: append([]string{}, cluster.HoldingRules...)},
 	}
 	if a.LocalAck {
@@ -75,7 +75,7 @@ func (a *API) currentStatus() api.Status {
 	return status
 }
 
-func (a *API) retention(holdingTombstones []string) api.Retention {
+func (a *API) describeRetention(holdingTombstones []string) api.Retention {
 	r := a.Store.Retention()
 	answer := api.Retention{
 		AgeSeconds:        a.Retention.Age.Seconds(),
@@ -93,7 +93,7 @@ func (a *API) retention(holdingTombstones []string) api.Retention {
 	return answer
 }
 
-func (a *API) digest(w http.ResponseWriter, r *request) error {
+func (a *API) getDigest(w http.ResponseWriter, r *request) error {
 	digest, err := a.digests.result(r.Context(), func() (state.Digest, error) { return a.Store.DigestInPieces(newPace(r.Context()).pause) })
 	if err != nil {
 		return err

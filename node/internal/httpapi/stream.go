@@ -24,19 +24,19 @@ func (a *API) stream(w http.ResponseWriter, r *request) error {
 	}
 	watcher, remove := a.watchers.add(filters)
 	defer remove()
-	scan, err := a.begin(r, options, filters)
+	scan, err := a.beginScan(r, options, filters)
 	if err != nil {
 		return err
 	}
-	f := follower{API: a, filters: filters, skipLate: options.SkipLate, watcher: watcher, reader: r.reader, out: &events{w: w, head: r.Method == http.MethodHead}}
-	if err = f.replay(r.Context(), scan); err == nil {
-		err = f.follow(r.Context(), scan.At)
+	s := streamer{API: a, filters: filters, skipLate: options.SkipLate, watcher: watcher, reads: r.reads, out: &eventWriter{w: w, headOnly: r.Method == http.MethodHead}}
+	if err = s.replay(r.Context(), scan); err == nil {
+		err = s.follow(r.Context(), scan.At)
 	}
-	if errors.Is(err, errHungUp) || !f.out.started {
+	if errors.Is(err, errClientGone) || !s.out.started {
 		return err
 	}
-	_, cause := a.explain(r.Request, err)
-	f.out.fail(cause)
+	_, cause := a.errorResponse(r.Request, err)
+	s.out.fail(cause)
 	return nil
 }
 
@@ -45,39 +45,39 @@ func (a *API) streamOptions(r *request, filters []string) (replay.Options, error
 	options := r.replayOptions()
 	if id := r.Header.Get("Last-Event-ID"); id != "" {
 		if _, err := token.Parse(id, a.Replicator.Generation(), filters); err != nil {
-			return options, refuseStart(fmt.Errorf("header Last-Event-ID: %w", err))
+			return options, startError(fmt.Errorf("header Last-Event-ID: %w", err))
 		}
 		options.From, options.Last = id, ""
 	}
 	return options, nil
 }
 
-// follower sends one stream, a page at a time.
-type follower struct {
+// streamer sends one stream, a page at a time.
+type streamer struct {
 	*API
 	filters  []string
 	skipLate bool
 	watcher  *watcher
-	reader   reader
-	out      *events
+	reads    readAccount
+	out      *eventWriter
 }
 
-func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
+func (s *streamer) replay(ctx context.Context, scan entry.Scan) error {
 	for scan.Pending {
-		if err := f.check(ctx); err != nil {
+		if err := s.checkOpen(ctx); err != nil {
 			return err
 		}
 		var (
 			next   entry.Scan
 			resume *token.Token
 		)
-		encoded, release, err := f.read(ctx, func(out *bytes.Buffer, from reading) error {
-			page, err := from.Replay(f.filters, scan, f.skipLate)
+		encoded, release, err := s.read(ctx, func(out *bytes.Buffer, from storeTurn) error {
+			page, err := from.Replay(s.filters, scan, s.skipLate)
 			next, resume = page.Next, nil
-			now := f.Store.SteadyNow()
+			now := s.Store.SteadyNow()
 			for _, item := range page.Items {
 				if !item.Message.Expired(now) {
-					f.encode(out, item.Message, item.Token, true)
+					s.encode(out, item.Message, item.Token, true)
 					resume = new(item.Token)
 				}
 			}
@@ -92,9 +92,9 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 			resume = &scan.Token
 		}
 		if resume != nil {
-			f.reach(*resume)
+			s.markSent(*resume)
 		}
-		err = f.out.send(encoded)
+		err = s.out.send(encoded)
 		release()
 		if err != nil {
 			return err
@@ -104,24 +104,24 @@ func (f *follower) replay(ctx context.Context, scan entry.Scan) error {
 }
 
 // follow sends what comes after cursor, until something fails.
-func (f *follower) follow(ctx context.Context, cursor ident.Position) (err error) {
+func (s *streamer) follow(ctx context.Context, cursor ident.Position) (err error) {
 	through := cursor
 	for {
 		if cursor >= through {
-			span := f.watchers.take(f.watcher)
+			span := s.watchers.take(s.watcher)
 			cursor, through = max(cursor, span.After), span.Through
 		}
 		// After the take: a snapshot moves the head past messages that no watcher saw.
-		if err := f.check(ctx); err != nil {
+		if err := s.checkOpen(ctx); err != nil {
 			return err
 		}
-		if cursor, err = f.sendPage(ctx, cursor, through); err != nil {
+		if cursor, err = s.sendPage(ctx, cursor, through); err != nil {
 			return err
 		}
 		if cursor >= through {
 			select {
-			case <-f.watcher.matched:
-			case <-time.After(time.Until(f.out.keepAliveDue())):
+			case <-s.watcher.matched:
+			case <-time.After(time.Until(s.out.keepAliveDue())):
 			case <-ctx.Done():
 			}
 		}
@@ -129,17 +129,17 @@ func (f *follower) follow(ctx context.Context, cursor ident.Position) (err error
 }
 
 // sendPage sends the first page of a span, which may be empty, and returns where that ends.
-func (f *follower) sendPage(ctx context.Context, after, through ident.Position) (reached ident.Position, _ error) {
+func (s *streamer) sendPage(ctx context.Context, after, through ident.Position) (reached ident.Position, _ error) {
 	if after >= through {
-		f.reach(token.Plain(after))
-		return after, f.out.send(nil)
+		s.markSent(token.Plain(after))
+		return after, s.out.send(nil)
 	}
-	encoded, release, err := f.read(ctx, func(out *bytes.Buffer, from reading) error {
-		page, err := from.Backlog(f.filters, after, through)
+	encoded, release, err := s.read(ctx, func(out *bytes.Buffer, from storeTurn) error {
+		page, err := from.Backlog(s.filters, after, through)
 		reached = page.Through
 		for _, m := range page.Messages {
-			if !f.skipLate || !m.Late {
-				f.encode(out, m, token.Plain(m.Position), false)
+			if !s.skipLate || !m.Late {
+				s.encode(out, m, token.Plain(m.Position), false)
 			}
 		}
 		return err
@@ -148,39 +148,41 @@ func (f *follower) sendPage(ctx context.Context, after, through ident.Position) 
 		return 0, err
 	}
 	defer release()
-	f.reach(token.Plain(reached))
-	return reached, f.out.send(encoded)
+	s.markSent(token.Plain(reached))
+	return reached, s.out.send(encoded)
 }
 
 // read returns the stream's next page. A busy node turns away only a stream that has not started.
 // One that has started waits for as long as it takes, and gets its keep-alives meanwhile.
-func (f *follower) read(ctx context.Context, read readFunc) (_ []byte, release func(), _ error) {
-	if !f.out.started {
-		return f.firstPage(ctx, f.reader, read)
+func (s *streamer) read(ctx context.Context, read readFunc) (_ []byte, release func(), _ error) {
+	if !s.out.started {
+		return s.readFirstPage(ctx, s.reads, read)
 	}
 	for {
-		waiting, cancel := context.WithDeadlineCause(ctx, f.out.keepAliveDue(), errNoTurn)
-		page, release, err := f.readPage(waiting, f.reader, read)
+		waiting, cancel := context.WithDeadlineCause(ctx, s.out.keepAliveDue(), errNoTurn)
+		page, release, err := s.readPage(waiting, s.reads, read)
 		cancel()
 		if !errors.Is(err, errNoTurn) {
 			return page, release, err
 		}
-		if err := f.out.send(nil); err != nil {
+		if err := s.out.send(nil); err != nil {
 			return nil, nil, err
 		}
 	}
 }
 
-func (f *follower) encode(out *bytes.Buffer, m *state.Message, resume token.Token, replayed bool) {
-	encodeEvent(out, api.Event{Topic: m.Topic, Message: f.describe(m, resume), Replay: replayed})
+func (s *streamer) encode(out *bytes.Buffer, m *state.Message, resume token.Token, replayed bool) {
+	encodeEvent(out, api.Event{Topic: m.Topic, Message: s.describeMessage(m, resume), Replay: replayed})
 }
 
-// reach notes that all before resume has been sent.
-func (f *follower) reach(resume token.Token) { f.out.resume = resume.Text(f.Replicator.Generation()) }
+// markSent notes that all before resume has been sent.
+func (s *streamer) markSent(resume token.Token) {
+	s.out.lastID = resume.Text(s.Replicator.Generation())
+}
 
-func (f *follower) check(ctx context.Context) error {
+func (s *streamer) checkOpen(ctx context.Context) error {
 	if ctx.Err() != nil {
-		return f.unavailable(context.Cause(ctx))
+		return s.unavailable(context.Cause(ctx))
 	}
 	return nil
 }
@@ -188,16 +190,16 @@ func (f *follower) check(ctx context.Context) error {
 // keepAliveEvery is well within what proxies allow a silent connection.
 const keepAliveEvery = 5 * time.Second
 
-// events writes server-sent events. Nothing goes out before the first send, so a
+// eventWriter writes server-sent events. Nothing goes out before the first send, so a
 // failure until then can still be an HTTP error.
-type events struct {
+type eventWriter struct {
 	w http.ResponseWriter
-	// head means that only the header is wanted.
-	head    bool
-	started bool
-	// resume is the id for a keep-alive, or empty while no place is known.
-	resume string
-	wrote  time.Time
+	// headOnly means that only the header is wanted.
+	headOnly bool
+	started  bool
+	// lastID is the id for a keep-alive, or empty while no place is known.
+	lastID    string
+	lastWrite time.Time
 }
 
 func encodeEvent(out *bytes.Buffer, event api.Event) {
@@ -207,18 +209,18 @@ func encodeEvent(out *bytes.Buffer, event api.Event) {
 }
 
 // fail is the last event.
-func (e *events) fail(cause api.Error) {
+func (e *eventWriter) fail(cause api.Error) {
 	out := bytes.NewBufferString("event: error\ndata: ")
 	encode(out, cause)
 	out.WriteByte('\n')
 	_ = e.send(out.Bytes()) // the stream ends either way
 }
 
-func (e *events) keepAliveDue() time.Time { return e.wrote.Add(keepAliveEvery) }
+func (e *eventWriter) keepAliveDue() time.Time { return e.lastWrite.Add(keepAliveEvery) }
 
 // send writes encoded events, or else a keep-alive if one is due. One is at the
 // start, so that a reader can resume without a gap before it has had any event.
-func (e *events) send(encoded []byte) error {
+func (e *eventWriter) send(encoded []byte) error {
 	if !e.started {
 		e.started = true
 		e.w.Header().Set("Content-Type", "text/event-stream")
@@ -230,15 +232,15 @@ func (e *events) send(encoded []byte) error {
 			return nil
 		}
 		encoded = []byte(": keep-alive\n")
-		if e.resume != "" {
-			encoded = append(encoded, "id: "+e.resume+"\n"...)
+		if e.lastID != "" {
+			encoded = append(encoded, "id: "+e.lastID+"\n"...)
 		}
 		encoded = append(encoded, '\n')
 	}
-	if write(e.w, encoded) != nil || http.NewResponseController(e.w).Flush() != nil || e.head {
-		return errHungUp
+	if write(e.w, encoded) != nil || http.NewResponseController(e.w).Flush() != nil || e.headOnly {
+		return errClientGone
 	}
-	e.wrote = time.Now()
+	e.lastWrite = time.Now()
 	return nil
 }
 

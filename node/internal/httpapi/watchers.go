@@ -13,25 +13,25 @@ import (
 // quiet stream thus never reads the store, and retention cannot overtake it.
 type watchers struct {
 	mu       sync.Mutex
-	byFilter topic.Index[*audience]
+	byFilter topic.Index[*filterWatchers]
 	count    int
 	// head is as far as all watchers have been told.
 	head ident.Position
 }
 
-// audience is the watchers of one filter.
-type audience struct {
-	members int
-	// untold has the members that have not been told of a match since their last take. Apply thus
+// filterWatchers is the watchers of one filter.
+type filterWatchers struct {
+	count int
+	// waiting has the members that have not been told of a match since their last take. Apply thus
 	// spends nothing on streams that are behind.
-	untold map[*watcher]struct{}
+	waiting map[*watcher]struct{}
 }
 
 type watcher struct {
-	audiences []*audience
-	matched   wake.Signal
-	// first is the first match since the last take, or zero.
-	first ident.Position
+	filters []*filterWatchers
+	matched wake.Signal
+	// firstMatch is the first match since the last take, or zero.
+	firstMatch ident.Position
 }
 
 // add watches at least all that follows the store's head as it is afterwards.
@@ -41,13 +41,13 @@ func (ws *watchers) add(filters []string) (_ *watcher, remove func()) {
 	w := &watcher{matched: wake.NewSignal()}
 	ws.count++
 	for _, filter := range filters {
-		a, ok := ws.byFilter.Get(filter)
+		fw, ok := ws.byFilter.Get(filter)
 		if !ok {
-			a = &audience{untold: map[*watcher]struct{}{}}
-			ws.byFilter.Set(filter, a)
+			fw = &filterWatchers{waiting: map[*watcher]struct{}{}}
+			ws.byFilter.Set(filter, fw)
 		}
-		a.members++
-		a.untold[w], w.audiences = struct{}{}, append(w.audiences, a)
+		fw.count++
+		fw.waiting[w], w.filters = struct{}{}, append(w.filters, fw)
 	}
 	return w, func() { ws.remove(w, filters) }
 }
@@ -57,9 +57,9 @@ func (ws *watchers) remove(w *watcher, filters []string) {
 	defer ws.mu.Unlock()
 	ws.count--
 	for _, filter := range filters {
-		a, _ := ws.byFilter.Get(filter)
-		delete(a.untold, w)
-		if a.members--; a.members == 0 {
+		fw, _ := ws.byFilter.Get(filter)
+		delete(fw.waiting, w)
+		if fw.count--; fw.count == 0 {
 			ws.byFilter.Delete(filter)
 		}
 	}
@@ -70,10 +70,10 @@ func (ws *watchers) take(w *watcher) state.Span {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	span := state.Span{After: ws.head, Through: ws.head}
-	if w.first != 0 {
-		span.After, w.first = w.first-1, 0
-		for _, a := range w.audiences {
-			a.untold[w] = struct{}{}
+	if w.firstMatch != 0 {
+		span.After, w.firstMatch = w.firstMatch-1, 0
+		for _, fw := range w.filters {
+			fw.waiting[w] = struct{}{}
 		}
 	}
 	return span
@@ -88,16 +88,16 @@ func (ws *watchers) applied(applied state.Applied) {
 	}
 	for _, event := range applied.Events {
 		if m, ok := event.(*state.Message); ok {
-			ws.byFilter.Match(m.Topic, func(a *audience) { a.tell(m.Position) })
+			ws.byFilter.Match(m.Topic, func(fw *filterWatchers) { fw.notify(m.Position) })
 		}
 	}
 }
 
-func (a *audience) tell(p ident.Position) {
-	for w := range a.untold {
-		delete(a.untold, w)
-		if w.first == 0 {
-			w.first = p
+func (fw *filterWatchers) notify(p ident.Position) {
+	for w := range fw.waiting {
+		delete(fw.waiting, w)
+		if w.firstMatch == 0 {
+			w.firstMatch = p
 			w.matched.Raise()
 		}
 	}

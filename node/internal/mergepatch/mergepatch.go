@@ -24,7 +24,7 @@ func Cost(value, patch []byte) int { return 3*len(value) + 24*len(patch) }
 // Apply returns value with patch merged in. An empty value is absent.
 func Apply(value, patch []byte) ([]byte, error) {
 	changes, err := compact(patch)
-	var root *change
+	var root *patchValue
 	if err == nil {
 		root, err = parse(&changes)
 	}
@@ -32,7 +32,7 @@ func Apply(value, patch []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%w: %w", ErrPatch, err)
 	}
 	var (
-		target text
+		target scanner
 		merged []byte
 	)
 	if len(value) > 0 {
@@ -47,35 +47,37 @@ func Apply(value, patch []byte) ([]byte, error) {
 	return merged, nil
 }
 
-// change is one value of a patch.
-type change struct {
+// patchValue is one value of a patch.
+type patchValue struct {
 	// key is its name as spelled, with the colon.
 	key []byte
 	// literal is nil for an object.
-	literal []byte
-	members []*change
-	byName  map[string]*change
-	met     bool
+	literal  []byte
+	members  []*patchValue
+	byName   map[string]*patchValue
+	inTarget bool
 }
 
-func (c *change) removes() bool { return string(c.literal) == "null" }
+func (c *patchValue) removes() bool { return string(c.literal) == "null" }
 
 // Parsers differ on which of two members with one name counts.
-func errTwice(name string) error { return fmt.Errorf("an object has the name %.40q twice", name) }
+func duplicateNameError(name string) error {
+	return fmt.Errorf("an object has the name %.40q twice", name)
+}
 
-func parse(t *text) (*change, error) {
-	if !t.take('{') {
-		return &change{literal: t.value()}, nil
+func parse(t *scanner) (*patchValue, error) {
+	if !t.skip('{') {
+		return &patchValue{literal: t.value()}, nil
 	}
-	object := &change{byName: map[string]*change{}}
-	for ; !t.take('}'); t.take(',') {
+	object := &patchValue{byName: map[string]*patchValue{}}
+	for ; !t.skip('}'); t.skip(',') {
 		key, name := t.key()
 		member, err := parse(t)
 		if err != nil {
 			return nil, err
 		}
 		if object.byName[name] != nil {
-			return nil, errTwice(name)
+			return nil, duplicateNameError(name)
 		}
 		member.key, object.byName[name], object.members = key, member, append(object.members, member)
 	}
@@ -83,20 +85,20 @@ func parse(t *text) (*change, error) {
 }
 
 // merge takes one value from target, if that is not empty, and appends what c makes of it.
-func (c *change) merge(out []byte, target *text) (_ []byte, err error) {
+func (c *patchValue) merge(out []byte, target *scanner) (_ []byte, err error) {
 	if c.literal != nil {
 		target.value()
 		return append(out, c.literal...), nil
 	}
 	out = append(out, '{')
-	if !target.take('{') {
+	if !target.skip('{') {
 		target.value()
 	} else if out, err = c.mergeMembers(out, target); err != nil {
 		return nil, err
 	}
 	for _, member := range c.members {
-		if !member.met && !member.removes() {
-			if out, err = member.merge(appendKey(out, member.key), new(text)); err != nil {
+		if !member.inTarget && !member.removes() {
+			if out, err = member.merge(appendKey(out, member.key), new(scanner)); err != nil {
 				return nil, err
 			}
 		}
@@ -104,18 +106,18 @@ func (c *change) merge(out []byte, target *text) (_ []byte, err error) {
 	return append(out, '}'), nil
 }
 
-func (c *change) mergeMembers(out []byte, target *text) (_ []byte, err error) {
-	for ; !target.take('}'); target.take(',') {
+func (c *patchValue) mergeMembers(out []byte, target *scanner) (_ []byte, err error) {
+	for ; !target.skip('}'); target.skip(',') {
 		key, name := target.key()
 		member := c.byName[name]
 		if member == nil {
 			out = append(appendKey(out, key), target.value()...)
 			continue
 		}
-		if member.met {
-			return nil, errTwice(name)
+		if member.inTarget {
+			return nil, duplicateNameError(name)
 		}
-		member.met = true
+		member.inTarget = true
 		if member.removes() {
 			target.value()
 		} else if out, err = member.merge(appendKey(out, key), target); err != nil {
@@ -132,11 +134,11 @@ func appendKey(out, key []byte) []byte {
 	return append(out, key...)
 }
 
-// text is the rest of some valid JSON without white space.
-type text []byte
+// scanner is the rest of some valid JSON without white space.
+type scanner []byte
 
 // compact also bounds the nesting, and so the recursion above.
-func compact(b []byte) (text, error) {
+func compact(b []byte) (scanner, error) {
 	if !utf8.Valid(b) {
 		return nil, errors.New("it is not UTF-8")
 	}
@@ -145,7 +147,7 @@ func compact(b []byte) (text, error) {
 	return out.Bytes(), err
 }
 
-func (t *text) take(c byte) bool {
+func (t *scanner) skip(c byte) bool {
 	if len(*t) == 0 || (*t)[0] != c {
 		return false
 	}
@@ -153,13 +155,13 @@ func (t *text) take(c byte) bool {
 	return true
 }
 
-func (t *text) cut(n int) (front []byte) {
+func (t *scanner) cut(n int) (front []byte) {
 	front, *t = (*t)[:n], (*t)[n:]
 	return front
 }
 
 // closingQuote finds the end of the string that opens at i.
-func (t *text) closingQuote(i int) int {
+func (t *scanner) closingQuote(i int) int {
 	for i++; (*t)[i] != '"'; i++ {
 		if (*t)[i] == '\\' {
 			i++
@@ -168,7 +170,7 @@ func (t *text) closingQuote(i int) int {
 	return i
 }
 
-func (t *text) key() (spelled []byte, name string) {
+func (t *scanner) key() (spelled []byte, name string) {
 	spelled = t.cut(t.closingQuote(0) + len(`":`))
 	quoted := spelled[:len(spelled)-1]
 	if bytes.IndexByte(quoted, '\\') < 0 {
@@ -179,7 +181,7 @@ func (t *text) key() (spelled []byte, name string) {
 	return spelled, unescaped
 }
 
-func (t *text) value() []byte {
+func (t *scanner) value() []byte {
 	for i, depth := 0, 0; i < len(*t); i++ {
 		switch c := (*t)[i]; {
 		case c == '"':

@@ -15,8 +15,8 @@ import (
 
 const (
 	magic = "BRAIDMQ\n"
-	// otherKey answers a caller that lacks the key, or has one where this node has none.
-	otherKey = "OTHERKEY"
+	// wrongKeyReply answers a caller that lacks the key, or has one where this node has none.
+	wrongKeyReply = "OTHERKEY"
 	// tlsHandshake is how TLS starts.
 	tlsHandshake = "\x16\x03"
 	protocol     = 1
@@ -38,7 +38,7 @@ func (e OtherClusterError) Error() string {
 	return fmt.Sprintf("it belongs to another cluster (generation %s, not %s)", e.Generation, e.wanted)
 }
 
-type hello struct {
+type clientHello struct {
 	Protocol   int              `json:"protocol"`
 	Purpose    Purpose          `json:"purpose"`
 	Generation ident.Generation `json:"generation"`
@@ -46,48 +46,48 @@ type hello struct {
 	To         member.ID        `json:"to"`
 }
 
-type welcome struct {
+type serverHello struct {
 	Protocol   int              `json:"protocol"`
 	Generation ident.Generation `json:"generation"`
 	From       member.Peer      `json:"from"`
 	Serving    bool             `json:"serving"`
 }
 
-// agree is run by both sides, so both come to the same answer.
-func agree(h hello, w welcome) error {
+// checkHandshake is run by both sides, so both come to the same answer.
+func checkHandshake(client clientHello, server serverHello) error {
 	switch {
-	case h.Protocol != w.Protocol:
-		return fmt.Errorf("the nodes speak cluster protocols %d and %d", h.Protocol, w.Protocol)
-	case h.Generation != w.Generation && h.Generation != 0 && w.Generation != 0:
-		return OtherClusterError{Generation: w.Generation, wanted: h.Generation}
-	case h.To != "" && h.To != w.From.ID:
+	case client.Protocol != server.Protocol:
+		return fmt.Errorf("the nodes speak cluster protocols %d and %d", client.Protocol, server.Protocol)
+	case client.Generation != server.Generation && client.Generation != 0 && server.Generation != 0:
+		return OtherClusterError{Generation: server.Generation, wanted: client.Generation}
+	case client.To != "" && client.To != server.From.ID:
 		return ErrOtherNode
-	case !w.Serving, (h.Purpose == Raft || h.Purpose == Forward) && (h.Generation == 0 || w.Generation == 0):
+	case !server.Serving, (client.Purpose == Raft || client.Purpose == Forward) && (client.Generation == 0 || server.Generation == 0):
 		return errNotServing
 	}
 	return nil
 }
 
-func writeGreeting[T hello | welcome](w io.Writer, greeting T) error {
+func writeHello[T clientHello | serverHello](w io.Writer, hello T) error {
 	buf := bytes.NewBufferString(magic)
-	if err := WriteJSON(buf, greeting); err != nil {
+	if err := WriteJSON(buf, hello); err != nil {
 		return err
 	}
 	_, err := buf.WriteTo(w)
 	return err
 }
 
-func readGreeting[T hello | welcome](r io.Reader, greeting *T) error {
+func readHello[T clientHello | serverHello](r io.Reader, hello *T) error {
 	start := make([]byte, len(magic))
 	if _, err := io.ReadFull(r, start); err != nil {
 		return fmt.Errorf("no handshake (is it a cluster port?): %w", err)
 	}
-	if string(start) == otherKey || bytes.HasPrefix(start, []byte(tlsHandshake)) {
+	if string(start) == wrongKeyReply || bytes.HasPrefix(start, []byte(tlsHandshake)) {
 		return ErrOtherKey
 	} else if string(start) != magic {
 		return errNotBraid
 	}
-	return ReadJSON(r, greeting)
+	return ReadJSON(r, hello)
 }
 
 // WriteFrame writes data behind its length, in one write.

@@ -33,8 +33,8 @@ func listen(t *testing.T) net.Listener {
 	return listener
 }
 
-// end is a node that echoes one frame, for every purpose.
-type end struct {
+// echoNode is a node that echoes one frame, for every purpose.
+type echoNode struct {
 	*link.Mux
 	self       member.Peer
 	generation ident.Generation
@@ -42,14 +42,14 @@ type end struct {
 	effects atomic.Int64
 }
 
-func (e *end) Self() member.Peer            { return e.self }
-func (e *end) Generation() ident.Generation { return e.generation }
-func (*end) Addr(member.ID) string          { return "" }
-func (e *end) Learn(member.Peer)            { e.effects.Add(1) }
+func (e *echoNode) Self() member.Peer            { return e.self }
+func (e *echoNode) Generation() ident.Generation { return e.generation }
+func (*echoNode) Addr(member.ID) string          { return "" }
+func (e *echoNode) Learn(member.Peer)            { e.effects.Add(1) }
 
-func newEnd(t *testing.T, id member.ID, generation ident.Generation, keys *link.Keys) *end {
+func newEchoNode(t *testing.T, id member.ID, generation ident.Generation, keys *link.Keys) *echoNode {
 	listener := listen(t)
-	e := &end{self: member.Peer{ID: id, Addr: listener.Addr().String()}, generation: generation}
+	e := &echoNode{self: member.Peer{ID: id, Addr: listener.Addr().String()}, generation: generation}
 	e.Mux = link.Serve(listener, host.Real().Dial, keys, e, slog.New(slog.DiscardHandler))
 	t.Cleanup(func() { _ = e.Close() })
 	for _, purpose := range purposes {
@@ -65,18 +65,18 @@ func newEnd(t *testing.T, id member.ID, generation ident.Generation, keys *link.
 }
 
 // expectUntouched closes e first, which waits for whatever a call has set going.
-func (e *end) expectUntouched(t *testing.T) {
+func (e *echoNode) expectUntouched(t *testing.T) {
 	t.Helper()
 	must(t, e.Close())
-	if effects, strangers := e.effects.Load(), len(e.ForeignCalls()); effects > 0 || strangers > 0 {
-		t.Errorf("%s has learned of or served a peer %d times, and reports %d strangers", e.self.ID, effects, strangers)
+	if effects, foreign := e.effects.Load(), len(e.ForeignCalls()); effects > 0 || foreign > 0 {
+		t.Errorf("%s has learned of or served a peer %d times, and reports %d foreign calls", e.self.ID, effects, foreign)
 	}
 }
 
 const payload = "a message that is nobody else's business"
 
 // call goes through a relay, and returns all that the relay has seen each side send.
-func (e *end) call(t *testing.T, callee *end, purpose link.Purpose) (said, answered string, _ error) {
+func (e *echoNode) call(t *testing.T, callee *echoNode, purpose link.Purpose) (said, answered string, _ error) {
 	t.Helper()
 	var (
 		relaying sync.WaitGroup

@@ -67,26 +67,26 @@ func NewKeys(secrets []string) (*Keys, error) {
 	}}, nil
 }
 
-// secure puts TLS on conn, as tls.Client or tls.Server. The first read or write shakes hands.
-func (k *Keys) secure(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn) net.Conn {
+// wrap puts TLS on conn, as tls.Client or tls.Server. The first read or write shakes hands.
+func (k *Keys) wrap(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn) net.Conn {
 	if k == nil {
 		return conn
 	}
-	return secured{side(conn, k.config)}
+	return tlsConn{side(conn, k.config)}
 }
 
-type secured struct{ *tls.Conn }
+type tlsConn struct{ *tls.Conn }
 
 // Close does without TLS's farewell, which could wait for a dead link. Frames have their lengths.
-func (s secured) Close() error { return s.NetConn().Close() }
+func (s tlsConn) Close() error { return s.NetConn().Close() }
 
-// explain names the key as the cause of a greeting's failure, where it is.
-func explain(err error) error {
+// asKeyError names the key as the cause of a greeting's failure, where it is.
+func asKeyError(err error) error {
 	notTLS, _ := errors.AsType[tls.RecordHeaderError](err)
 	start := string(notTLS.RecordHeader[:])
 	op, ok := errors.AsType[*net.OpError](err)
 	alerted := ok && op.Op == "remote error"
-	if alerted || strings.HasPrefix(magic, start) || strings.HasPrefix(otherKey, start) || errors.Is(err, ErrOtherKey) {
+	if alerted || strings.HasPrefix(magic, start) || strings.HasPrefix(wrongKeyReply, start) || errors.Is(err, ErrOtherKey) {
 		return ErrOtherKey
 	}
 	return err

@@ -38,8 +38,8 @@ var (
 	newThenOld = keysIn("the new cluster key\r\nthe old cluster key\r\n")
 )
 
-// legible lists what can be read in the bytes that e has sent.
-func legible(t *testing.T, e *end, sent string) []string {
+// plaintextIn lists what can be read in the bytes that e has sent.
+func plaintextIn(t *testing.T, e *echoNode, sent string) []string {
 	generation, err := json.Marshal(e.generation)
 	must(t, err)
 	return slices.DeleteFunc([]string{string(e.self.ID), e.self.Addr, string(generation), payload},
@@ -58,12 +58,12 @@ func TestNodesThatShareAKeyTalkUnseen(t *testing.T) {
 		"rotation, dropping the old key":    {newThenOld, newKey, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			a, b := newEnd(t, "alpha~1234", ours, c.a()), newEnd(t, "bravo~1234", ours, c.b())
-			for caller, callee := range map[*end]*end{a: b, b: a} {
+			a, b := newEchoNode(t, "alpha~1234", ours, c.a()), newEchoNode(t, "bravo~1234", ours, c.b())
+			for caller, callee := range map[*echoNode]*echoNode{a: b, b: a} {
 				for _, purpose := range purposes {
 					said, answered, err := caller.call(t, callee, purpose)
 					must(t, err)
-					if up, down := legible(t, caller, said), legible(t, callee, answered); len(up) != c.legible || len(down) != c.legible {
+					if up, down := plaintextIn(t, caller, said), plaintextIn(t, callee, answered); len(up) != c.legible || len(down) != c.legible {
 						t.Errorf("%s: the relay can read %q and %q", purpose, up, down)
 					}
 				}
@@ -83,15 +83,15 @@ func TestNodeWithoutTheKeyLearnsAndChangesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			// A call from another cluster must not count either: it can make a lone node exit.
 			for _, generation := range []ident.Generation{ours, theirs} {
-				caller, callee := newEnd(t, "alpha~1234", generation, c.caller()), newEnd(t, "bravo~1234", ours, c.callee())
+				caller, callee := newEchoNode(t, "alpha~1234", generation, c.caller()), newEchoNode(t, "bravo~1234", ours, c.callee())
 				for _, purpose := range purposes {
 					said, answered, err := caller.call(t, callee, purpose)
 					if !errors.Is(err, link.ErrOtherKey) {
 						t.Errorf("%s: got %v, want ErrOtherKey", purpose, err)
 					}
-					leaked := legible(t, callee, answered)
+					leaked := plaintextIn(t, callee, answered)
 					if c.caller() != nil { // one without a key has nothing to hide its greeting with
-						leaked = append(leaked, legible(t, caller, said)...)
+						leaked = append(leaked, plaintextIn(t, caller, said)...)
 					}
 					if len(leaked) > 0 {
 						t.Errorf("%s: the relay can read %q", purpose, leaked)
@@ -106,7 +106,7 @@ func TestNodeWithoutTheKeyLearnsAndChangesNothing(t *testing.T) {
 
 // Whoever connects is shown the certificate, so only its private key may count.
 func TestCertificateWithoutItsKeyIsRefused(t *testing.T) {
-	callee := newEnd(t, "bravo~1234", ours, oldKey())
+	callee := newEchoNode(t, "bravo~1234", ours, oldKey())
 	_, unrelated, err := ed25519.GenerateKey(nil)
 	must(t, err)
 	var shown []tls.Certificate

@@ -40,8 +40,8 @@ const handshakeTimeout = 3 * time.Second
 // Handler takes over an accepted connection, and sees to it that it is closed.
 type Handler func(conn net.Conn, from member.Peer)
 
-// Directory is what a Mux knows of this node and its peers.
-type Directory interface {
+// LocalNode is what a Mux knows of this node and its peers.
+type LocalNode interface {
 	Self() member.Peer
 	Generation() ident.Generation
 	// Addr returns the last known address of a peer, or "".
@@ -52,24 +52,24 @@ type Directory interface {
 
 // Mux accepts and dials peer connections, and closes them all when it closes.
 type Mux struct {
-	listener  net.Listener
-	dial      func(ctx context.Context, addr string) (net.Conn, error)
-	keys      *Keys
-	directory Directory
-	logger    *slog.Logger
+	listener net.Listener
+	dial     func(ctx context.Context, addr string) (net.Conn, error)
+	keys     *Keys
+	local    LocalNode
+	logger   *slog.Logger
 
-	ctx       context.Context
-	cancel    context.CancelFunc
-	handlers  sync.Map // Purpose → Handler
-	serving   sync.WaitGroup
-	strangers chan ForeignCall
+	ctx          context.Context
+	cancel       context.CancelFunc
+	handlers     sync.Map // Purpose → Handler
+	serving      sync.WaitGroup
+	foreignCalls chan ForeignCall
 	// keyWarnings spares the log from a peer that keeps calling.
 	keyWarnings rate.Sometimes
 }
 
 // Serve accepts peers on listener. A purpose is refused until it has a handler.
-func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, error), keys *Keys, directory Directory, logger *slog.Logger) *Mux {
-	m := &Mux{listener: accept.Retrying(listener, logger), dial: dial, keys: keys, directory: directory, logger: logger, strangers: make(chan ForeignCall, 8)}
+func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, error), keys *Keys, local LocalNode, logger *slog.Logger) *Mux {
+	m := &Mux{listener: accept.Retrying(listener, logger), dial: dial, keys: keys, local: local, logger: logger, foreignCalls: make(chan ForeignCall, 8)}
 	m.keyWarnings.Interval = time.Minute
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.serving.Go(func() {
@@ -88,19 +88,19 @@ func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, 
 func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpose, handler) }
 
 func (m *Mux) serve(socket net.Conn) {
-	conn := m.keys.secure(socket, tls.Server)
-	var h hello
-	err := errors.Join(conn.SetDeadline(time.Now().Add(handshakeTimeout)), explain(readGreeting(conn, &h)))
-	stored, _ := m.handlers.Load(h.Purpose)
+	conn := m.keys.wrap(socket, tls.Server)
+	var client clientHello
+	err := errors.Join(conn.SetDeadline(time.Now().Add(handshakeTimeout)), asKeyError(readHello(conn, &client)))
+	stored, _ := m.handlers.Load(client.Purpose)
 	handler, _ := stored.(Handler)
-	generation := m.directory.Generation()
+	generation := m.local.Generation()
 	if err == nil {
-		w := welcome{Protocol: protocol, Generation: generation, From: m.directory.Self(), Serving: handler != nil}
-		err = errors.Join(writeGreeting(conn, w), agree(h, w), conn.SetDeadline(time.Time{}))
+		server := serverHello{Protocol: protocol, Generation: generation, From: m.local.Self(), Serving: handler != nil}
+		err = errors.Join(writeHello(conn, server), checkHandshake(client, server), conn.SetDeadline(time.Time{}))
 	}
-	if h.Generation != 0 && h.Generation != generation {
+	if client.Generation != 0 && client.Generation != generation {
 		select {
-		case m.strangers <- ForeignCall{From: h.From, Generation: h.Generation, To: h.To}:
+		case m.foreignCalls <- ForeignCall{From: client.From, Generation: client.Generation, To: client.To}:
 		default: // it will call again
 		}
 	}
@@ -108,8 +108,8 @@ func (m *Mux) serve(socket net.Conn) {
 		m.keyWarnings.Do(func() {
 			m.logger.Warn("refused a caller on the cluster port", "from", conn.RemoteAddr().String(), "cause", ErrOtherKey)
 		})
-		_, _ = io.WriteString(socket, otherKey) // all that the caller learns
-		_, _ = io.Copy(io.Discard, socket)      // a close with bytes unread could destroy that answer
+		_, _ = io.WriteString(socket, wrongKeyReply) // all that the caller learns
+		_, _ = io.Copy(io.Discard, socket)           // a close with bytes unread could destroy that answer
 	}
 	if err != nil {
 		m.logger.Debug("refused a peer", "from", conn.RemoteAddr().String(), "error", err)
@@ -117,13 +117,13 @@ func (m *Mux) serve(socket net.Conn) {
 		return
 	}
 	accept.MarkAuthenticated(conn)
-	m.directory.Learn(h.From)
-	handler(conn, h.From)
+	m.local.Learn(client.From)
+	handler(conn, client.From)
 }
 
 // Dial connects to a member at its last known address.
 func (m *Mux) Dial(ctx context.Context, to member.ID, purpose Purpose) (net.Conn, error) {
-	addr := m.directory.Addr(to)
+	addr := m.local.Addr(to)
 	if addr == "" {
 		return nil, fmt.Errorf("no address is known for node %s", to.Name())
 	}
@@ -139,25 +139,25 @@ func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose P
 	if err != nil {
 		return nil, err
 	}
-	conn := m.keys.secure(CloseWith(m.ctx, raw), tls.Client)
-	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	conn := m.keys.wrap(CloseWith(m.ctx, raw), tls.Client)
+	stopTimeout := context.AfterFunc(ctx, func() { _ = conn.Close() })
 
-	h := hello{Protocol: protocol, Purpose: purpose, Generation: m.directory.Generation(), From: m.directory.Self(), To: to}
-	var w welcome
-	if err = writeGreeting(conn, h); err == nil {
-		err = readGreeting(conn, &w)
+	client := clientHello{Protocol: protocol, Purpose: purpose, Generation: m.local.Generation(), From: m.local.Self(), To: to}
+	var server serverHello
+	if err = writeHello(conn, client); err == nil {
+		err = readHello(conn, &server)
 	}
-	err = explain(err)
-	if !keep() {
+	err = asKeyError(err)
+	if !stopTimeout() {
 		err = ctx.Err()
 	} else if err == nil {
-		err = agree(h, w)
+		err = checkHandshake(client, server)
 	}
 	if err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("peer %s: %w", addr, err)
 	}
-	m.directory.Learn(w.From)
+	m.local.Learn(server.From)
 	return conn, nil
 }
 
@@ -169,7 +169,7 @@ type ForeignCall struct {
 }
 
 // ForeignCalls gives some of the calls from other clusters. While this node has no cluster, that is any cluster.
-func (m *Mux) ForeignCalls() <-chan ForeignCall { return m.strangers }
+func (m *Mux) ForeignCalls() <-chan ForeignCall { return m.foreignCalls }
 
 // Close closes every connection and waits for the handlers.
 func (m *Mux) Close() error {
@@ -181,17 +181,17 @@ func (m *Mux) Close() error {
 
 // CloseWith returns conn, set to close when ctx ends.
 func CloseWith(ctx context.Context, conn net.Conn) net.Conn {
-	return boundConn{Conn: conn, release: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+	return ctxConn{Conn: conn, release: context.AfterFunc(ctx, func() { _ = conn.Close() })}
 }
 
-type boundConn struct {
+type ctxConn struct {
 	net.Conn
 	release func() bool
 }
 
-func (c boundConn) NetConn() net.Conn { return c.Conn }
+func (c ctxConn) NetConn() net.Conn { return c.Conn }
 
-func (c boundConn) Close() error {
+func (c ctxConn) Close() error {
 	c.release()
 	return c.Conn.Close()
 }

@@ -14,33 +14,33 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-// findings are the outcome of one round of questions.
-type findings struct {
+// contactResult are the outcome of one round of questions.
+type contactResult struct {
 	seeds []seed
 	// answers are by the address that was asked.
-	answers map[string]description
+	answers map[string]response
 }
 
-// meet brings into the gossip every seed and known peer that is not in it. Its
+// contactPeers brings into the gossip every seed and known peer that is not in it. Its
 // error names a seed of another cluster, if that is all that answers.
-func (a *Agent) meet(ctx context.Context) (findings, error) {
-	found := findings{answers: map[string]description{}}
-	alive := a.gossip.Alive()
+func (m *Agent) contactPeers(ctx context.Context) (contactResult, error) {
+	result := contactResult{answers: map[string]response{}}
+	alive := m.gossip.Alive()
 	inGossip := map[string]bool{}
 	for _, p := range alive {
-		a.Directory.Learn(p)
+		m.Directory.Learn(p)
 		inGossip[p.Addr] = true
 	}
 	targets := map[string]bool{} // whether each is a seed
-	for id, p := range a.Directory.peers() {
+	for id, p := range m.Directory.peers() {
 		if alive[id] != p {
 			targets[p.Addr] = false
 		}
 	}
-	if group := a.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Seats()) {
-		found.seeds = resolve(ctx, a.Seeds)
+	if group := m.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Seats()) {
+		result.seeds = resolve(ctx, m.Seeds)
 	}
-	for _, s := range found.seeds {
+	for _, s := range result.seeds {
 		for _, addr := range s.addrs {
 			if !inGossip[addr] {
 				targets[addr] = true
@@ -49,41 +49,41 @@ func (a *Agent) meet(ctx context.Context) (findings, error) {
 	}
 
 	var (
-		asking          sync.WaitGroup
-		answersMu       sync.Mutex
-		foreign, locked atomic.Pointer[error]
+		asking                 sync.WaitGroup
+		answersMu              sync.Mutex
+		otherCluster, otherKey atomic.Pointer[error]
 	)
 	for addr, isSeed := range targets {
 		asking.Go(func() {
-			d, err := a.describe(ctx, member.Peer{Addr: addr})
+			resp, err := m.askStatus(ctx, member.Peer{Addr: addr})
 			if err == nil {
 				answersMu.Lock()
-				found.answers[addr] = d
+				result.answers[addr] = resp
 				answersMu.Unlock()
 			}
-			if err == nil && d.Peer != alive[d.Peer.ID] {
-				err = a.gossip.Join(d.Peer)
+			if err == nil && resp.Peer != alive[resp.Peer.ID] {
+				err = m.gossip.Join(resp.Peer)
 			}
 			switch other, isOther := errors.AsType[link.OtherClusterError](err); {
-			case isSeed && isOther && !a.Directory.hasLeft(other.Generation):
-				foreign.Store(&err)
+			case isSeed && isOther && !m.Directory.isFormerGeneration(other.Generation):
+				otherCluster.Store(&err)
 			case errors.Is(err, link.ErrOtherKey):
-				locked.Store(&err)
+				otherKey.Store(&err)
 			case err != nil:
-				a.Logger.Debug("cannot meet a peer", "address", addr, "error", err)
+				m.Logger.Debug("cannot meet a peer", "address", addr, "error", err)
 			}
 		})
 	}
 	asking.Wait()
-	if err := locked.Load(); err != nil { // not final: the peer may be the one that is about to be put right
-		a.keyWarnings.Do(func() {
-			a.Logger.Warn("cannot meet a peer: give every node the same --cluster-key-file", "error", *err)
+	if err := otherKey.Load(); err != nil { // not final: the peer may be the one that is about to be put right
+		m.keyWarnings.Do(func() {
+			m.Logger.Warn("cannot meet a peer: give every node the same --cluster-key-file", "error", *err)
 		})
 	}
-	if err := foreign.Load(); err != nil && len(a.gossip.Alive()) == 1 {
-		return found, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
+	if err := otherCluster.Load(); err != nil && len(m.gossip.Alive()) == 1 {
+		return result, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
 	}
-	return found, nil
+	return result, nil
 }
 
 // seed is one entry of --join, with all the addresses that its name has. A headless service has
@@ -106,9 +106,9 @@ func resolve(ctx context.Context, names []string) []seed {
 	return seeds
 }
 
-// silent lists what must still answer before every node behind the seed has. answered holds the
+// unanswered lists what must still answer before every node behind the seed has. answered holds the
 // addresses at which nodes answered, and those that these nodes advertise.
-func (s seed) silent(answered map[string]bool) []string {
+func (s seed) unanswered(answered map[string]bool) []string {
 	switch {
 	case answered[s.name]: // The name is one node's own, whatever other addresses it has.
 		return nil
@@ -124,9 +124,9 @@ func (s seed) silent(answered map[string]bool) []string {
 			v6 = append(v6, addr)
 		}
 	}
-	isSilent := func(addr string) bool { return !answered[addr] }
+	isUnanswered := func(addr string) bool { return !answered[addr] }
 	for _, family := range [][]string{v4, v6} {
-		if len(family) >= max(len(v4), len(v6)) && !slices.ContainsFunc(family, isSilent) {
+		if len(family) >= max(len(v4), len(v6)) && !slices.ContainsFunc(family, isUnanswered) {
 			return nil
 		}
 	}

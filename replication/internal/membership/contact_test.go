@@ -20,7 +20,7 @@ func TestSeedIsSilentUntilEveryNodeBehindItHasAnswered(t *testing.T) {
 		for _, addr := range c.answered {
 			answered[addr] = true
 		}
-		if got := (seed{name: "peers:7883", addrs: c.addrs}).silent(answered); !slices.Equal(got, c.want) {
+		if got := (seed{name: "peers:7883", addrs: c.addrs}).unanswered(answered); !slices.Equal(got, c.want) {
 			t.Errorf("%s: %q are silent, want %q", name, got, c.want)
 		}
 	}

@@ -18,22 +18,22 @@ import (
 // controlTimeout bounds one question and its answer.
 const controlTimeout = 10 * time.Second
 
-// question is what one node asks another. Every answer describes the answerer.
-type question struct {
-	// Seat asks the leader to seat the caller.
-	Seat bool `json:"seat"`
+// request is what one node asks another. Every answer describes the answerer.
+type request struct {
+	// Join asks the leader to seat the caller.
+	Join bool `json:"seat"`
 	// OnlyIfMember is set by a caller that has had a seat, and has nothing to bring back.
 	OnlyIfMember bool `json:"only_if_member,omitempty"`
 	// Rules is the highest level that a caller which asks for a seat can apply. Zero means 1.
 	Rules ident.RulesLevel `json:"rules,omitempty"`
 	// Remove asks the leader to take a member's seat, and Dismiss is how the leader tells it to go.
-	Remove  member.ID `json:"remove,omitempty"`
-	Dismiss bool      `json:"dismiss,omitempty"`
+	Remove member.ID `json:"remove,omitempty"`
+	Stop   bool      `json:"dismiss,omitempty"`
 	// Report asks how the node stands, for an operator.
 	Report bool `json:"report,omitempty"`
 }
 
-type description struct {
+type response struct {
 	Peer       member.Peer      `json:"peer"`
 	Generation ident.Generation `json:"generation"`
 	Expect     int              `json:"expect"`
@@ -43,10 +43,10 @@ type description struct {
 	Clock ident.CommitTime `json:"clock"`
 	// Rules is the highest rules level that the node can apply.
 	Rules ident.RulesLevel `json:"rules"`
-	// Dismissed says that the node has been told to go.
-	Dismissed bool `json:"dismissed,omitempty"`
-	// Resigning says that the node has shipped all that it had, and wants its seat taken.
-	Resigning bool `json:"resigning,omitempty"`
+	// Stopping says that the node has been told to go.
+	Stopping bool `json:"dismissed,omitempty"`
+	// Leaving says that the node has shipped all that it had, and wants its seat taken.
+	Leaving bool `json:"resigning,omitempty"`
 	// Removed says that the member asked about has no seat, and that this is committed.
 	Removed bool `json:"removed,omitempty"`
 	// Refusal says why the leader will not do what was asked, and Wait why not yet.
@@ -59,45 +59,45 @@ type description struct {
 // refusal is an error that asking again will not mend.
 type refusal struct{ error }
 
-func (a *Agent) ask(ctx context.Context, p member.Peer, q question) (description, error) {
-	if self := a.Directory.Self(); p.ID == self.ID { // it may have no route to its own advertised address
-		return a.respond(ctx, q, self), nil
+func (m *Agent) ask(ctx context.Context, p member.Peer, req request) (response, error) {
+	if self := m.Directory.Self(); p.ID == self.ID { // it may have no route to its own advertised address
+		return m.respond(ctx, req, self), nil
 	}
-	var d description
-	conn, err := a.Mux.DialAddr(ctx, p.Addr, p.ID, link.Control)
+	var resp response
+	conn, err := m.Mux.DialAddr(ctx, p.Addr, p.ID, link.Control)
 	if err != nil {
-		return d, err
+		return resp, err
 	}
 	conn = link.CloseWith(ctx, conn)
 	defer conn.Close()
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(controlTimeout)), link.WriteJSON(conn, q)); err != nil {
-		return d, err
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(controlTimeout)), link.WriteJSON(conn, req)); err != nil {
+		return resp, err
 	}
-	err = link.ReadJSON(conn, &d)
-	return d, err
+	err = link.ReadJSON(conn, &resp)
+	return resp, err
 }
 
-func (a *Agent) describe(ctx context.Context, p member.Peer) (description, error) {
-	return a.ask(ctx, p, question{})
+func (m *Agent) askStatus(ctx context.Context, p member.Peer) (response, error) {
+	return m.ask(ctx, p, request{})
 }
 
 // askAll sends q to all the peers at once, and yields the answers as they arrive. It leaves out
 // the peers that fail to answer.
-func (a *Agent) askAll(ctx context.Context, peers []member.Peer, q question) iter.Seq2[member.ID, description] {
-	return func(yield func(member.ID, description) bool) {
+func (m *Agent) askAll(ctx context.Context, peers []member.Peer, req request) iter.Seq2[member.ID, response] {
+	return func(yield func(member.ID, response) bool) {
 		var asking sync.WaitGroup
 		defer asking.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		answers, errs, done := make([]description, len(peers)), make([]error, len(peers)), make(chan int, len(peers))
+		responses, errs, done := make([]response, len(peers)), make([]error, len(peers)), make(chan int, len(peers))
 		for i, p := range peers {
 			asking.Go(func() {
-				answers[i], errs[i] = a.ask(ctx, p, q)
+				responses[i], errs[i] = m.ask(ctx, p, req)
 				done <- i
 			})
 		}
 		for range peers {
-			if i := <-done; errs[i] == nil && !yield(peers[i].ID, answers[i]) {
+			if i := <-done; errs[i] == nil && !yield(peers[i].ID, responses[i]) {
 				return
 			}
 		}
@@ -105,79 +105,79 @@ func (a *Agent) askAll(ctx context.Context, peers []member.Peer, q question) ite
 }
 
 // peersOf returns the members at their last known addresses. It leaves out those without one.
-func (a *Agent) peersOf(seats []member.Seat) (peers []member.Peer) {
-	for _, seat := range seats {
-		if p := a.Directory.peer(seat.ID); p.Addr != "" {
+func (m *Agent) peersOf(members []member.Seat) (peers []member.Peer) {
+	for _, s := range members {
+		if p := m.Directory.peer(s.ID); p.Addr != "" {
 			peers = append(peers, p)
 		}
 	}
 	return peers
 }
 
-func (a *Agent) answer(conn net.Conn, from member.Peer) {
+func (m *Agent) serveControl(conn net.Conn, from member.Peer) {
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
 	defer cancel()
-	var q question
-	if conn.SetDeadline(time.Now().Add(controlTimeout)) != nil || link.ReadJSON(conn, &q) != nil {
+	var req request
+	if conn.SetDeadline(time.Now().Add(controlTimeout)) != nil || link.ReadJSON(conn, &req) != nil {
 		return
 	}
-	_ = link.WriteJSON(conn, a.respond(ctx, q, from)) // the caller asks again
+	_ = link.WriteJSON(conn, m.respond(ctx, req, from)) // the caller asks again
 }
 
-func (a *Agent) respond(ctx context.Context, q question, from member.Peer) description {
-	d := description{
-		Peer:       a.Directory.Self(),
-		Generation: a.Directory.Generation(),
-		Expect:     a.Expect,
-		CaughtUp:   a.CaughtUp(),
-		Clock:      ident.CommitTimeOf(a.Now()),
+func (m *Agent) respond(ctx context.Context, req request, from member.Peer) response {
+	resp := response{
+		Peer:       m.Directory.Self(),
+		Generation: m.Directory.Generation(),
+		Expect:     m.Expect,
+		CaughtUp:   m.CaughtUp(),
+		Clock:      ident.CommitTimeOf(m.Now()),
 		Rules:      ruleset.Latest,
-		Dismissed:  a.dismissed.Err() != nil,
-		Resigning:  a.resigning.Load(),
+		Stopping:   m.stopRequested.Err() != nil,
+		Leaving:    m.leaving.Load(),
 	}
-	if founders := a.founders.Load(); founders != nil {
-		d.Founders = *founders
+	if founders := m.founders.Load(); founders != nil {
+		resp.Founders = *founders
 	}
-	if report := a.report.Load(); q.Report && report != nil {
-		d.Report = new((*report)())
+	if report := m.report.Load(); req.Report && report != nil {
+		resp.Report = new((*report)())
 	}
-	a.act(ctx, q, from, &d)
-	return d
+	m.changeMembers(ctx, req, from, &resp)
+	return resp
 }
 
-// act does what a peer asks about the seats, if it is this node's to do.
-func (a *Agent) act(ctx context.Context, q question, from member.Peer, answer *description) {
+// changeMembers does what a peer asks about the seats, if it is this node's to do.
+func (m *Agent) changeMembers(ctx context.Context, req request, from member.Peer, resp *response) {
 	var err error
-	switch group := a.group.Load(); {
+	switch group := m.group.Load(); {
 	case group == nil:
-	case q.Dismiss && group.Leader() == from.ID:
-		a.dismiss()
-	case q.Seat && group.Leads():
-		err = a.seat(ctx, group, from, q)
-	case q.Remove != "" && group.Leads():
-		err = a.unseat(ctx, group, q.Remove)
-		answer.Removed = err == nil
+	case req.Stop && group.Leader() == from.ID:
+		m.requestStop()
+	case req.Join && group.Leads():
+		err = m.addMember(ctx, group, from, req)
+	case req.Remove != "" && group.Leads():
+		err = m.tryRemove(ctx, group, req.Remove)
+		resp.Removed = err == nil
 	}
 	if _, final := errors.AsType[refusal](err); final {
-		answer.Refusal = err.Error()
+		resp.Refusal = err.Error()
 	} else if err != nil {
-		answer.Wait = err.Error()
+		resp.Wait = err.Error()
 	}
 }
 
 // ReportWith sets what this node tells a member that asks how it stands.
-func (a *Agent) ReportWith(report func() member.Report) { a.report.Store(&report) }
+func (m *Agent) ReportWith(report func() member.Report) { m.report.Store(&report) }
 
 // Reports asks all the members at once. One that does not answer before ctx ends has nil.
-func (a *Agent) Reports(ctx context.Context, members []member.Member) []*member.Report {
+func (m *Agent) Reports(ctx context.Context, members []member.Member) []*member.Report {
 	reports := make([]*member.Report, len(members))
 	var asking sync.WaitGroup
-	for i, m := range members {
-		if m.Alive {
+	for i, target := range members {
+		if target.Alive {
 			asking.Go(func() {
-				if d, err := a.ask(ctx, member.Peer{ID: m.ID, Addr: m.Addr}, question{Report: true}); err == nil {
-					reports[i] = d.Report
+				if resp, err := m.ask(ctx, member.Peer{ID: target.ID, Addr: target.Addr}, request{Report: true}); err == nil {
+					reports[i] = resp.Report
 				}
 			})
 		}
@@ -197,11 +197,11 @@ type Answer struct {
 }
 
 // Survey asks the other members at once, and yields their answers as they arrive.
-func (a *Agent) Survey(ctx context.Context, seats []member.Seat) iter.Seq[Answer] {
+func (m *Agent) Survey(ctx context.Context, members []member.Seat) iter.Seq[Answer] {
 	return func(yield func(Answer) bool) {
-		others := slices.DeleteFunc(a.peersOf(seats), func(p member.Peer) bool { return p.ID == a.Directory.Self().ID })
-		for id, d := range a.askAll(ctx, others, question{}) {
-			if !yield(Answer{ID: id, Clock: ident.NewCommitClock(d.Clock), Rules: d.Rules}) {
+		others := slices.DeleteFunc(m.peersOf(members), func(p member.Peer) bool { return p.ID == m.Directory.Self().ID })
+		for id, resp := range m.askAll(ctx, others, request{}) {
+			if !yield(Answer{ID: id, Clock: ident.NewCommitClock(resp.Clock), Rules: resp.Rules}) {
 				return
 			}
 		}

@@ -17,7 +17,7 @@ import (
 // calling every other member, so the node listens this long for a call before it founds a cluster.
 const (
 	// listenOnLoopback is five rounds of calls, which on one machine fail or succeed at once.
-	listenOnLoopback = 5 * eagerRound
+	listenOnLoopback = 5 * fastInterval
 	// listenAloneOnLoopback is for a node without --join, which has nobody to ask. It outlasts the
 	// 1.75 s that a member of an older release may take to miss its only voter and call it.
 	listenAloneOnLoopback = 2 * time.Second
@@ -27,37 +27,37 @@ const (
 )
 
 // listeningTime is how long former peers may need to call this node after it has started.
-func (a *Agent) listeningTime() time.Duration {
-	host, _, _ := net.SplitHostPort(a.Directory.Self().Addr)
+func (m *Agent) listeningTime() time.Duration {
+	host, _, _ := net.SplitHostPort(m.Directory.Self().Addr)
 	switch {
-	case a.EphemeralPort:
+	case m.EphemeralPort:
 		return 0
 	case host != "localhost" && !net.ParseIP(host).IsLoopback():
 		return listenOnNetwork
-	case len(a.Seeds) == 0:
+	case len(m.Seeds) == 0:
 		return listenAloneOnLoopback
 	}
 	return listenOnLoopback
 }
 
-// callMembers keeps a connection open to every other member until ctx ends. A member whose
+// connectToMembers keeps a connection open to every other member until ctx ends. A member whose
 // process ends is thus called again within a round, whether or not there is a leader, and
 // however slow the other members are.
-func (a *Agent) callMembers(ctx context.Context, group *consensus.Group) {
+func (m *Agent) connectToMembers(ctx context.Context, group *consensus.Group) {
 	var (
 		calls   sync.WaitGroup
 		calling sync.Map // member.ID → struct{}
 	)
 	defer calls.Wait()
-	for wake.NextTick(ctx, eagerRound) {
-		for _, seat := range group.Seats() {
-			if seat.ID == a.Directory.Self().ID {
+	for wake.NextTick(ctx, fastInterval) {
+		for _, other := range group.Seats() {
+			if other.ID == m.Directory.Self().ID {
 				continue
 			}
-			if _, busy := calling.LoadOrStore(seat.ID, struct{}{}); !busy {
+			if _, busy := calling.LoadOrStore(other.ID, struct{}{}); !busy {
 				calls.Go(func() {
-					defer calling.Delete(seat.ID)
-					a.holdConnection(ctx, seat.ID)
+					defer calling.Delete(other.ID)
+					m.holdConnection(ctx, other.ID)
 				})
 			}
 		}
@@ -65,8 +65,8 @@ func (a *Agent) callMembers(ctx context.Context, group *consensus.Group) {
 }
 
 // holdConnection connects to a member, asks nothing, and returns when the connection ends.
-func (a *Agent) holdConnection(ctx context.Context, id member.ID) {
-	conn, err := a.Mux.Dial(ctx, id, link.Control)
+func (m *Agent) holdConnection(ctx context.Context, id member.ID) {
+	conn, err := m.Mux.Dial(ctx, id, link.Control)
 	if err != nil {
 		return
 	}
@@ -78,12 +78,12 @@ func (a *Agent) holdConnection(ctx context.Context, id member.ID) {
 }
 
 // pendingCall returns a call that this node has had from a cluster to which it does not belong.
-func (a *Agent) pendingCall() (call link.ForeignCall, called bool) {
-	if a.EphemeralPort { // Any call was meant for an earlier user of the port.
+func (m *Agent) pendingCall() (call link.ForeignCall, called bool) {
+	if m.EphemeralPort { // Any call was meant for an earlier user of the port.
 		return call, false
 	}
 	select {
-	case call = <-a.Mux.ForeignCalls():
+	case call = <-m.Mux.ForeignCalls():
 		return call, true
 	default:
 		return call, false
@@ -92,23 +92,23 @@ func (a *Agent) pendingCall() (call link.ForeignCall, called bool) {
 
 // WatchForeignCalls stops a node that lost its disk and founded a cluster of its own because none
 // of its former peers called in time. It returns an error when the first of them does.
-func (a *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) error {
+func (m *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) error {
 	var warned time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case call := <-a.Mux.ForeignCalls():
+		case call := <-m.Mux.ForeignCalls():
 			switch {
-			case call.Generation == a.Directory.Generation(): // The call came before this node joined the caller.
-			case a.claimedBy(call) && len(group.Seats()) == 1:
-				if err := a.Directory.setClaimed(true); err != nil {
-					a.Logger.Warn("cannot record that another cluster claims this node", "error", err)
+			case call.Generation == m.Directory.Generation(): // The call came before this node joined the caller.
+			case m.claimedBy(call) && len(group.Seats()) == 1:
+				if err := m.Directory.setClaimed(true); err != nil {
+					m.Logger.Warn("cannot record that another cluster claims this node", "error", err)
 				}
 				return secondClusterError(call)
 			case time.Since(warned) > time.Minute:
 				warned = time.Now()
-				a.Logger.Warn("refused a peer of another cluster", "peer", call.From.ID.Name(), "address", call.From.Addr)
+				m.Logger.Warn("refused a peer of another cluster", "peer", call.From.ID.Name(), "address", call.From.Addr)
 			}
 		}
 	}
@@ -116,26 +116,26 @@ func (a *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) e
 
 // checkUnclaimed keeps a node that WatchStrangers has stopped from serving between one restart
 // and the next call. It fails if the other cluster still calls.
-func (a *Agent) checkUnclaimed() error {
-	if !a.Directory.current().Claimed {
+func (m *Agent) checkUnclaimed() error {
+	if !m.Directory.current().Claimed {
 		return nil
 	}
-	for timeout := time.After(a.listeningTime()); ; {
+	for timeout := time.After(m.listeningTime()); ; {
 		select {
-		case call := <-a.Mux.ForeignCalls():
-			if a.claimedBy(call) {
+		case call := <-m.Mux.ForeignCalls():
+			if m.claimedBy(call) {
 				return secondClusterError(call)
 			}
 		case <-timeout:
-			return a.Directory.setClaimed(false)
+			return m.Directory.setClaimed(false)
 		}
 	}
 }
 
 // claimedBy reports whether another cluster takes this node, which has no --join, for its member.
 // A cluster that this node was restored or recovered from has no such claim.
-func (a *Agent) claimedBy(call link.ForeignCall) bool {
-	return call.To.Name() == a.Directory.Self().ID.Name() && len(a.Seeds) == 0 && !a.Directory.hasLeft(call.Generation)
+func (m *Agent) claimedBy(call link.ForeignCall) bool {
+	return call.To.Name() == m.Directory.Self().ID.Name() && len(m.Seeds) == 0 && !m.Directory.isFormerGeneration(call.Generation)
 }
 
 func secondClusterError(call link.ForeignCall) error {

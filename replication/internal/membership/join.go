@@ -17,114 +17,114 @@ import (
 
 var errRemoved = errors.New("it has been removed or replaced: to join as a new node, give it an empty data directory")
 
-// askForSeat asks every live peer, since only the leader acts and this node may not know it.
-func (a *Agent) askForSeat(ctx context.Context) error {
-	q := question{Seat: true, Rules: ruleset.Latest, OnlyIfMember: a.Directory.Standing() != Newcomer && !a.Owes()}
-	for id, p := range a.gossip.Alive() {
-		if id == a.Directory.Self().ID || a.dismissed.Err() != nil {
+// askToJoin asks every live peer, since only the leader acts and this node may not know it.
+func (m *Agent) askToJoin(ctx context.Context) error {
+	req := request{Join: true, Rules: ruleset.Latest, OnlyIfMember: m.Directory.Standing() != Newcomer && !m.Owes()}
+	for id, p := range m.gossip.Alive() {
+		if id == m.Directory.Self().ID || m.stopRequested.Err() != nil {
 			continue
 		}
-		switch d, err := a.ask(ctx, p, q); {
+		switch resp, err := m.ask(ctx, p, req); {
 		case err != nil:
-			a.Logger.Debug("cannot ask for a seat", "peer", id.Name(), "error", err)
-		case d.Refusal != "" && a.dismissed.Err() == nil:
-			return fmt.Errorf("the cluster refused this node: %s", d.Refusal)
-		case d.Wait != "":
-			a.note(slog.LevelInfo, "waiting for a seat", d.Wait)
+			m.Logger.Debug("cannot ask for a seat", "peer", id.Name(), "error", err)
+		case resp.Refusal != "" && m.stopRequested.Err() == nil:
+			return fmt.Errorf("the cluster refused this node: %s", resp.Refusal)
+		case resp.Wait != "":
+			m.logIfChanged(slog.LevelInfo, "waiting for a seat", resp.Wait)
 		}
 	}
 	return nil
 }
 
-// seat adds a node as a non-voter, in place of a dead member of the same name.
-func (a *Agent) seat(ctx context.Context, group *consensus.Group, newcomer member.Peer, q question) error {
-	a.seating.Lock()
-	defer a.seating.Unlock()
-	if group.Seated(newcomer.ID) {
+// addMember adds a node as a non-voter, in place of a dead member of the same name.
+func (m *Agent) addMember(ctx context.Context, group *consensus.Group, joiner member.Peer, req request) error {
+	m.changingMembers.Lock()
+	defer m.changingMembers.Unlock()
+	if group.Seated(joiner.ID) {
 		return nil
 	}
-	name, seats := newcomer.ID.Name(), group.Seats()
-	namesake := slices.IndexFunc(seats, func(s member.Seat) bool { return s.ID.Name() == name })
-	if namesake >= 0 {
-		if err := a.checkDead(ctx, seats[namesake].ID); err != nil {
+	name, members := joiner.ID.Name(), group.Seats()
+	sameName := slices.IndexFunc(members, func(s member.Seat) bool { return s.ID.Name() == name })
+	if sameName >= 0 {
+		if err := m.checkDead(ctx, members[sameName].ID); err != nil {
 			return err
 		}
 	}
-	if q.OnlyIfMember { // a deposed leader may not know of its seat
+	if req.OnlyIfMember { // a deposed leader may not know of its seat
 		return cmp.Or[error](group.Confirm(ctx), refusal{errRemoved})
 	}
 	// After downtime, a leader's first commit raises the level to protect what is stored. It must not be held back.
 	if err := group.Decide(ctx, entry.Barrier{}); err != nil {
 		return err
 	}
-	a.adding.Store(true)
-	defer a.adding.Store(false)
+	m.adding.Store(true)
+	defer m.adding.Store(false)
 	level, err := group.Rules(ctx)
 	if err != nil {
 		return err
 	}
-	if known := max(q.Rules, 1); known < level {
+	if known := max(req.Rules, 1); known < level {
 		return refusal{fmt.Errorf("it follows rules level %d and this release knows level %d: run a newer braidmq", level, known)}
 	}
-	if namesake >= 0 {
-		if err := group.Remove(ctx, seats[namesake].ID); err != nil {
+	if sameName >= 0 {
+		if err := group.Remove(ctx, members[sameName].ID); err != nil {
 			return fmt.Errorf("remove the former %q: %w", name, err)
 		}
-		a.Logger.Info("removed a dead member that a new node replaces", "member", name)
+		m.Logger.Info("removed a dead member that a new node replaces", "member", name)
 	}
-	if err := group.Add(ctx, newcomer.ID); err != nil {
+	if err := group.Add(ctx, joiner.ID); err != nil {
 		return fmt.Errorf("add %q: %w", name, err)
 	}
-	a.Logger.Info("added a member", "member", name, "address", newcomer.Addr)
+	m.Logger.Info("added a member", "member", name, "address", joiner.Addr)
 	return nil
 }
 
 // IsAddingMember reports whether this node, as leader, is between checking a newcomer's rules level and seating it.
-func (a *Agent) IsAddingMember() bool { return a.adding.Load() }
+func (m *Agent) IsAddingMember() bool { return m.adding.Load() }
 
-func (a *Agent) checkDead(ctx context.Context, id member.ID) error {
-	p := a.Directory.peer(id)
-	_, err := a.describe(ctx, p)
+func (m *Agent) checkDead(ctx context.Context, id member.ID) error {
+	p := m.Directory.peer(id)
+	_, err := m.askStatus(ctx, p)
 	switch {
 	case err == nil:
 		return refusal{fmt.Errorf("a member named %q is alive at %s: give this node another --node-id, or stop that one first", id.Name(), p.Addr)}
 	case errors.Is(err, link.ErrOtherNode): // it has given up its address
 		return nil
-	case a.Alive(id): // perhaps only the leader cannot reach it
+	case m.Alive(id): // perhaps only the leader cannot reach it
 		return fmt.Errorf("the member named %q at %s is not yet known to be dead", id.Name(), p.Addr)
 	}
 	return nil
 }
 
-// promote makes voters of members that have caught up, while there are too few.
-func (a *Agent) promote(ctx context.Context, group *consensus.Group) {
-	a.seating.Lock()
-	defer a.seating.Unlock()
-	seats := group.Seats()
-	var others []member.ID
-	for _, seat := range seats {
-		if !seat.Voter {
-			others = append(others, seat.ID)
+// promoteCaughtUp makes voters of members that have caught up, while there are too few.
+func (m *Agent) promoteCaughtUp(ctx context.Context, group *consensus.Group) {
+	m.changingMembers.Lock()
+	defer m.changingMembers.Unlock()
+	members := group.Seats()
+	var nonVoters []member.ID
+	for _, s := range members {
+		if !s.Voter {
+			nonVoters = append(nonVoters, s.ID)
 		}
 	}
-	voters := len(seats) - len(others)
-	if voters >= votersAmong(len(seats)) {
+	voters := len(members) - len(nonVoters)
+	if voters >= voterCount(len(members)) {
 		return
 	}
 	var ready []member.ID
-	alive := a.gossip.Alive()
-	for _, id := range others {
+	alive := m.gossip.Alive()
+	for _, id := range nonVoters {
 		if p, isAlive := alive[id]; isAlive {
-			if d, err := a.describe(ctx, p); err == nil && d.CaughtUp {
+			if resp, err := m.askStatus(ctx, p); err == nil && resp.CaughtUp {
 				ready = append(ready, id)
 			}
 		}
 	}
-	for _, id := range ready[:max(votersAmong(voters+len(ready))-voters, 0)] {
+	for _, id := range ready[:max(voterCount(voters+len(ready))-voters, 0)] {
 		if err := group.Promote(ctx, id); err != nil {
-			a.Logger.Warn("cannot make a member a voter; will try again", "member", id.Name(), "error", err)
+			m.Logger.Warn("cannot make a member a voter; will try again", "member", id.Name(), "error", err)
 			return
 		}
-		a.Logger.Info("made a member a voter", "member", id.Name())
+		m.Logger.Info("made a member a voter", "member", id.Name())
 	}
 }

@@ -24,8 +24,8 @@ import (
 
 // How often an agent looks around: often while it has no seat or no leader.
 const (
-	eagerRound   = 200 * time.Millisecond
-	settledRound = time.Second
+	fastInterval = 200 * time.Millisecond
+	slowInterval = time.Second
 )
 
 // Config sets up an Agent.
@@ -55,97 +55,97 @@ type Agent struct {
 	group   atomic.Pointer[consensus.Group]
 	// founders is who this node would found a cluster with.
 	founders atomic.Pointer[[]member.ID]
-	// seating allows one change of seats at a time.
-	seating sync.Mutex
-	adding  atomic.Bool
-	// dismissed ends when the leader tells this node to go.
-	dismissed           context.Context
-	dismiss             context.CancelFunc
-	resigning, resigned atomic.Bool
-	pings               singleflight.Group
-	report              atomic.Pointer[func() member.Report]
-	// noted keeps a standing condition from being logged every round.
-	noted       map[string]string
+	// changingMembers allows one change of seats at a time.
+	changingMembers sync.Mutex
+	adding          atomic.Bool
+	// stopRequested ends when the leader tells this node to go.
+	stopRequested context.Context
+	requestStop   context.CancelFunc
+	leaving, left atomic.Bool
+	pings         singleflight.Group
+	report        atomic.Pointer[func() member.Report]
+	// lastLogged keeps a standing condition from being logged every round.
+	lastLogged  map[string]string
 	keyWarnings rate.Sometimes
 }
 
 // Start begins to gossip and to answer peers.
 func Start(config Config) (_ *Agent, err error) {
-	a := &Agent{Config: config, started: time.Now(), noted: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
-	if err := a.checkUnclaimed(); err != nil {
+	m := &Agent{Config: config, started: time.Now(), lastLogged: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
+	if err := m.checkUnclaimed(); err != nil {
 		return nil, err
 	}
-	if a.gossip, err = gossip.Start(config.Directory.Self(), config.Mux, config.Logger); err != nil {
+	if m.gossip, err = gossip.Start(config.Directory.Self(), config.Mux, config.Logger); err != nil {
 		return nil, err
 	}
 	if len(config.Seeds) == 0 {
-		a.founders.Store(&[]member.ID{config.Directory.Self().ID})
+		m.founders.Store(&[]member.ID{config.Directory.Self().ID})
 	}
-	a.dismissed, a.dismiss = context.WithCancel(context.Background())
-	config.Mux.Handle(link.Control, a.answer)
-	return a, nil
+	m.stopRequested, m.requestStop = context.WithCancel(context.Background())
+	config.Mux.Handle(link.Control, m.serveControl)
+	return m, nil
 }
 
 // Run keeps this node seated and in touch until ctx ends. It fails if the
 // cluster refuses the node for good.
-func (a *Agent) Run(ctx context.Context, group *consensus.Group) error {
-	a.group.Store(group)
+func (m *Agent) Run(ctx context.Context, group *consensus.Group) error {
+	m.group.Store(group)
 	var calling sync.WaitGroup
 	defer calling.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	calling.Go(func() { a.callMembers(ctx, group) })
+	calling.Go(func() { m.connectToMembers(ctx, group) })
 
-	self := a.Directory.Self().ID
+	self := m.Directory.Self().ID
 	for pause := time.Duration(0); wake.Sleep(ctx, pause); {
-		if _, err := a.meet(ctx); err != nil {
-			a.note(slog.LevelWarn, "a --join address is not a peer", err.Error())
+		if _, err := m.contactPeers(ctx); err != nil {
+			m.logIfChanged(slog.LevelWarn, "a --join address is not a peer", err.Error())
 		}
 		leader := group.Leader()
-		pause = settledRound
+		pause = slowInterval
 		switch {
 		case leader == "" || !group.Seated(self):
-			pause = eagerRound
-			if err := a.askForSeat(ctx); err != nil {
+			pause = fastInterval
+			if err := m.askToJoin(ctx); err != nil {
 				return err
 			}
 		case leader == self:
-			a.promote(ctx, group)
+			m.promoteCaughtUp(ctx, group)
 		}
 		if leader != "" {
-			a.forgetDeparted(group)
+			m.forgetRemovedPeers(group)
 		}
-		if err := a.Directory.save(); err != nil {
-			a.note(slog.LevelWarn, "cannot save the peers' addresses", err.Error())
+		if err := m.Directory.save(); err != nil {
+			m.logIfChanged(slog.LevelWarn, "cannot save the peers' addresses", err.Error())
 		}
 	}
 	return nil
 }
 
-func (a *Agent) forgetDeparted(group *consensus.Group) {
-	alive := a.gossip.Alive()
-	for id := range a.Directory.peers() {
+func (m *Agent) forgetRemovedPeers(group *consensus.Group) {
+	alive := m.gossip.Alive()
+	for id := range m.Directory.peers() {
 		if _, isAlive := alive[id]; !isAlive && !group.Seated(id) {
-			a.Directory.forget(id)
+			m.Directory.forget(id)
 		}
 	}
 }
 
 // Close stops the gossip.
-func (a *Agent) Close() error { return errors.Join(a.gossip.Close(), a.Directory.save()) }
+func (m *Agent) Close() error { return errors.Join(m.gossip.Close(), m.Directory.save()) }
 
 // Alive reports whether a node is not known to be dead.
-func (a *Agent) Alive(id member.ID) bool {
-	_, alive := a.gossip.Alive()[id]
+func (m *Agent) Alive(id member.ID) bool {
+	_, alive := m.gossip.Alive()[id]
 	return alive
 }
 
 // Answers asks the node with this name, now, whether it is there. Callers share
 // one question, since all the devices of a dead node come at once.
-func (a *Agent) Answers(name string) bool {
-	answered, _, _ := a.pings.Do(name, func() (any, error) {
-		for id, p := range a.gossip.Alive() {
-			if id.Name() == name && a.gossip.Ping(p) {
+func (m *Agent) Answers(name string) bool {
+	answered, _, _ := m.pings.Do(name, func() (any, error) {
+		for id, p := range m.gossip.Alive() {
+			if id.Name() == name && m.gossip.Ping(p) {
 				return true, nil
 			}
 		}
@@ -155,19 +155,19 @@ func (a *Agent) Answers(name string) bool {
 }
 
 // Members lists the seats by name, with what this node knows of each.
-func (a *Agent) Members(seats []member.Seat) (members []member.Member) {
-	alive := a.gossip.Alive()
-	for _, seat := range seats {
-		_, isAlive := alive[seat.ID]
-		members = append(members, member.Member{Seat: seat, Addr: a.Directory.Addr(seat.ID), Alive: isAlive})
+func (m *Agent) Members(configured []member.Seat) (members []member.Member) {
+	alive := m.gossip.Alive()
+	for _, s := range configured {
+		_, isAlive := alive[s.ID]
+		members = append(members, member.Member{Seat: s, Addr: m.Directory.Addr(s.ID), Alive: isAlive})
 	}
 	slices.SortFunc(members, func(x, y member.Member) int { return cmp.Compare(x.ID, y.ID) })
 	return members
 }
 
-func (a *Agent) note(level slog.Level, message, detail string) {
-	if a.noted[message] != detail {
-		a.noted[message] = detail
-		a.Logger.Log(context.Background(), level, message, "detail", detail)
+func (m *Agent) logIfChanged(level slog.Level, message, detail string) {
+	if m.lastLogged[message] != detail {
+		m.lastLogged[message] = detail
+		m.Logger.Log(context.Background(), level, message, "detail", detail)
 	}
 }

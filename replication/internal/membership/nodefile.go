@@ -32,13 +32,13 @@ type Directory struct {
 	path string
 
 	mu   sync.Mutex
-	card card
+	info nodeInfo
 	// saving guards saved, which is the file's content as last written, or nil if that is unknown.
 	saving sync.Mutex
 	saved  []byte
 }
 
-type card struct {
+type nodeInfo struct {
 	Self       member.Peer               `json:"self"`
 	Generation ident.Generation          `json:"generation"`
 	Peers      map[member.ID]member.Peer `json:"peers"`
@@ -46,14 +46,14 @@ type card struct {
 	Founders []member.Seat `json:"founders,omitempty"`
 	// Former is the generations that restore and recover have taken this node out of.
 	Former    []ident.Generation `json:"former,omitempty"`
-	Standing  Standing           `json:"standing,omitempty"`
+	SyncState Standing           `json:"standing,omitempty"`
 	ClockLead time.Duration      `json:"clock_lead_ns,omitempty"`
 	// Claimed says that the node last stopped because another cluster called it as its member.
 	Claimed bool `json:"claimed,omitempty"`
 }
 
 // joined reports whether the node belongs to a cluster that it did not found.
-func (c *card) joined() bool { return c.Generation != 0 && c.Founders == nil }
+func (info *nodeInfo) joined() bool { return info.Generation != 0 && info.Founders == nil }
 
 // Standing is what a node last knew of its own state.
 type Standing string
@@ -77,17 +77,17 @@ type Arrival struct {
 }
 
 // OpenDirectory loads or creates the file at path, for the node whose Raft log is log.
-func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, arrival Arrival) (*Directory, error) {
+func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, options Arrival) (*Directory, error) {
 	used, err := log.Used()
 	owner, ownerErr := log.Owner()
 	if err := errors.Join(err, ownerErr); err != nil {
 		return nil, fmt.Errorf("read the Raft log: %w", err)
 	}
-	name := arrival.Name
-	d := &Directory{fs: fsys, path: path}
+	name := options.Name
+	f := &Directory{fs: fsys, path: path}
 	stored, err := fsutil.ReadFile(fsys, path)
 	if err == nil {
-		err = d.card.decode(stored)
+		err = f.info.decode(stored)
 	}
 	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case errors.Is(err, errChecksum):
@@ -97,8 +97,8 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, arrival Arrival
 	case err != nil && !missing:
 		return nil, fmt.Errorf("read this node's identity from %s: %w", path, err)
 	}
-	was := d.card.Self.ID.Name()
-	if name = cmp.Or(name, was); name == "" {
+	storedName := f.info.Self.ID.Name()
+	if name = cmp.Or(name, storedName); name == "" {
 		if name, err = os.Hostname(); err != nil {
 			return nil, fmt.Errorf("no host name to use as the node id, so give --node-id: %w", err)
 		}
@@ -106,139 +106,141 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, arrival Arrival
 	if err := member.CheckName(name); err != nil {
 		return nil, err
 	}
-	if used && name != was {
-		return nil, fmt.Errorf("the data directory belongs to node %q, not %q: fix --node-id or --data", was, name)
+	if used && name != storedName {
+		return nil, fmt.Errorf("the data directory belongs to node %q, not %q: fix --node-id or --data", storedName, name)
 	}
-	switch sameLog := owner == d.card.Self.ID; {
+	switch sameLog := owner == f.info.Self.ID; {
 	case used && !sameLog:
-		return nil, fmt.Errorf("%s is node %s's and the Raft log is node %s's: the data directory is mixed from two", path, d.card.Self.ID, owner)
+		return nil, fmt.Errorf("%s is node %s's and the Raft log is node %s's: the data directory is mixed from two", path, f.info.Self.ID, owner)
 	case used:
-		d.card.Founders = nil
-	case !sameLog || name != was || !arrival.Joining && !d.card.joined():
+		f.info.Founders = nil
+	case !sameLog || name != storedName || !options.Joining && !f.info.joined():
 		// A log that was lost took its votes with it, so its ID is never used again.
 		// One that is merely empty keeps its ID: other founders may be counting on it.
-		d.card = card{Self: member.Peer{ID: member.NewID(name)}}
-		if err := log.Claim(d.card.Self.ID); err != nil {
+		f.info = nodeInfo{Self: member.Peer{ID: member.NewID(name)}}
+		if err := log.Claim(f.info.Self.ID); err != nil {
 			return nil, fmt.Errorf("write the Raft log: %w", err)
 		}
 	}
-	if d.card.Peers == nil {
-		d.card.Peers = map[member.ID]member.Peer{}
+	if f.info.Peers == nil {
+		f.info.Peers = map[member.ID]member.Peer{}
 	}
-	d.card.Self.Addr = arrival.Addr
-	d.card.Self.Boot++
-	return d, d.save()
+	f.info.Self.Addr = options.Addr
+	f.info.Self.Boot++
+	return f, f.save()
 }
 
 // Self is this run of this node.
-func (d *Directory) Self() member.Peer { return d.card.Self }
+func (f *Directory) Self() member.Peer { return f.info.Self }
 
 // Generation is the cluster that this node belongs to, or zero.
-func (d *Directory) Generation() ident.Generation {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.card.Generation
+func (f *Directory) Generation() ident.Generation {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.info.Generation
 }
 
 // Standing outlasts a restart.
-func (d *Directory) Standing() Standing { return d.current().Standing }
+func (f *Directory) Standing() Standing { return f.current().SyncState }
 
 // SetStanding holds even if it cannot be saved, which the agent then tries again.
-func (d *Directory) SetStanding(s Standing) error { return d.update(func(c *card) { c.Standing = s }) }
-
-// ClockLead is how far this node's clock was last found to be ahead of the cluster's.
-func (d *Directory) ClockLead() time.Duration { return d.current().ClockLead }
-
-// SetClockLead is saved as SetStanding is.
-func (d *Directory) SetClockLead(lead time.Duration) error {
-	return d.update(func(c *card) { c.ClockLead = lead })
+func (f *Directory) SetStanding(s Standing) error {
+	return f.update(func(info *nodeInfo) { info.SyncState = s })
 }
 
-func (d *Directory) setClaimed(claimed bool) error {
-	return d.update(func(c *card) { c.Claimed = claimed })
+// ClockLead is how far this node's clock was last found to be ahead of the cluster's.
+func (f *Directory) ClockLead() time.Duration { return f.current().ClockLead }
+
+// SetClockLead is saved as SetStanding is.
+func (f *Directory) SetClockLead(lead time.Duration) error {
+	return f.update(func(info *nodeInfo) { info.ClockLead = lead })
+}
+
+func (f *Directory) setClaimed(claimed bool) error {
+	return f.update(func(info *nodeInfo) { info.Claimed = claimed })
 }
 
 // Addr is the last known address of a node, or "".
-func (d *Directory) Addr(id member.ID) string {
-	if id == d.card.Self.ID {
-		return d.card.Self.Addr
+func (f *Directory) Addr(id member.ID) string {
+	if id == f.info.Self.ID {
+		return f.info.Self.Addr
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.card.Peers[id].Addr
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.info.Peers[id].Addr
 }
 
 // Learn notes a peer's address, unless a later run of it is known.
-func (d *Directory) Learn(p member.Peer) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if p.ID != d.card.Self.ID && p.Boot > d.card.Peers[p.ID].Boot {
-		d.card.Peers[p.ID] = p
+func (f *Directory) Learn(p member.Peer) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if p.ID != f.info.Self.ID && p.Boot > f.info.Peers[p.ID].Boot {
+		f.info.Peers[p.ID] = p
 	}
 }
 
-func (d *Directory) peers() map[member.ID]member.Peer {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return maps.Clone(d.card.Peers)
+func (f *Directory) peers() map[member.ID]member.Peer {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return maps.Clone(f.info.Peers)
 }
 
-func (d *Directory) forget(id member.ID) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.card.Peers, id)
+func (f *Directory) forget(id member.ID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.info.Peers, id)
 }
 
-// adopt ties the node to a cluster.
-func (d *Directory) adopt(generation ident.Generation, founders []member.Seat) error {
-	return d.update(func(c *card) { c.Generation, c.Founders = generation, founders })
+// setGeneration ties the node to a cluster.
+func (f *Directory) setGeneration(generation ident.Generation, founders []member.Seat) error {
+	return f.update(func(info *nodeInfo) { info.Generation, info.Founders = generation, founders })
 }
 
-func (d *Directory) peer(id member.ID) member.Peer { return member.Peer{ID: id, Addr: d.Addr(id)} }
+func (f *Directory) peer(id member.ID) member.Peer { return member.Peer{ID: id, Addr: f.Addr(id)} }
 
 // current returns a copy of the content. The caller must not use its map of peers.
-func (d *Directory) current() card {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.card
+func (f *Directory) current() nodeInfo {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.info
 }
 
 // update changes the content and saves it. The change holds in memory even if the write fails.
-func (d *Directory) update(change func(*card)) error {
-	d.mu.Lock()
-	change(&d.card)
-	d.mu.Unlock()
-	return d.save()
+func (f *Directory) update(change func(*nodeInfo)) error {
+	f.mu.Lock()
+	change(&f.info)
+	f.mu.Unlock()
+	return f.save()
 }
 
-func (d *Directory) save() error {
-	d.saving.Lock()
-	defer d.saving.Unlock()
-	d.mu.Lock()
-	encoded, err := d.card.encode()
-	d.mu.Unlock()
-	if err == nil && !bytes.Equal(encoded, d.saved) {
-		d.saved, err = nil, fsutil.WriteFile(d.fs, d.path, encoded)
+func (f *Directory) save() error {
+	f.saving.Lock()
+	defer f.saving.Unlock()
+	f.mu.Lock()
+	encoded, err := f.info.encode()
+	f.mu.Unlock()
+	if err == nil && !bytes.Equal(encoded, f.saved) {
+		f.saved, err = nil, fsutil.WriteFile(f.fs, f.path, encoded)
 	}
 	if err != nil {
-		return fmt.Errorf("write %s: %w", d.path, err)
+		return fmt.Errorf("write %s: %w", f.path, err)
 	}
-	d.saved = encoded
+	f.saved = encoded
 	return nil
 }
 
 // Secede gives a stopped node a generation of its own. From then on, no node of the former
 // one gets past a handshake with it, or can make it exit.
-func (d *Directory) Secede(former ident.Generation) error {
-	return d.update(func(c *card) {
-		c.Generation, c.Former, c.Founders = ident.NewGeneration(), append(c.Former, former), nil
-		c.Peers, c.Standing = map[member.ID]member.Peer{}, Mainland
+func (f *Directory) Secede(former ident.Generation) error {
+	return f.update(func(info *nodeInfo) {
+		info.Generation, info.Former, info.Founders = ident.NewGeneration(), append(info.Former, former), nil
+		info.Peers, info.SyncState = map[member.ID]member.Peer{}, Mainland
 	})
 }
 
-// hasLeft reports whether this node was restored or recovered from that generation.
-func (d *Directory) hasLeft(generation ident.Generation) bool {
-	return slices.Contains(d.card.Former, generation)
+// isFormerGeneration reports whether this node was restored or recovered from that generation.
+func (f *Directory) isFormerGeneration(generation ident.Generation) bool {
+	return slices.Contains(f.info.Former, generation)
 }
 
 var errChecksum = errors.New("it fails its checksum")
@@ -248,14 +250,14 @@ func withChecksum(rest []byte) []byte {
 	return fmt.Appendf(nil, "{\n  \"checksum\": \"%08x\",%s", crc32.Checksum(rest, wire.Castagnoli), rest)
 }
 
-func (c *card) encode() ([]byte, error) {
-	object, err := json.MarshalIndent(c, "", "  ")
+func (info *nodeInfo) encode() ([]byte, error) {
+	object, err := json.MarshalIndent(info, "", "  ")
 	return withChecksum(append(bytes.TrimPrefix(object, []byte("{")), '\n')), err
 }
 
-func (c *card) decode(stored []byte) error {
+func (info *nodeInfo) decode(stored []byte) error {
 	if _, rest, _ := bytes.Cut(stored, []byte(",")); !bytes.Equal(stored, withChecksum(rest)) {
 		return errChecksum
 	}
-	return json.Unmarshal(stored, c)
+	return json.Unmarshal(stored, info)
 }

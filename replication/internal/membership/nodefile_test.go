@@ -14,14 +14,14 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
 
-func openIn(t *testing.T, dir string, arrival Arrival) *Directory {
+func openIn(t *testing.T, dir string, options Arrival) *Directory {
 	t.Helper()
 	log, err := consensus.OpenLog(filepath.Join(dir, "raft.db"), slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	d, err := OpenDirectory(vfs.Default, filepath.Join(dir, "node.json"), log, arrival)
+	d, err := OpenDirectory(vfs.Default, filepath.Join(dir, "node.json"), log, options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -29,25 +29,25 @@ func openIn(t *testing.T, dir string, arrival Arrival) *Directory {
 }
 
 func TestFounderThatRestartsBeforeItsFirstVoteKeepsItsID(t *testing.T) {
-	dir, arrival := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
-	before := openIn(t, dir, arrival)
-	seats := []member.Seat{{ID: before.Self().ID, Voter: true}}
-	if err := before.adopt(7, seats); err != nil {
+	dir, options := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
+	before := openIn(t, dir, options)
+	members := []member.Seat{{ID: before.Self().ID, Voter: true}}
+	if err := before.setGeneration(7, members); err != nil {
 		t.Fatal(err)
 	}
-	after := openIn(t, dir, arrival)
-	if after.Self().ID != before.Self().ID || after.Self().Boot != 2 || after.Generation() != 7 || !slices.Equal(after.card.Founders, seats) {
-		t.Errorf("after a restart: %+v", after.card)
+	after := openIn(t, dir, options)
+	if after.Self().ID != before.Self().ID || after.Self().Boot != 2 || after.Generation() != 7 || !slices.Equal(after.info.Founders, members) {
+		t.Errorf("after a restart: %+v", after.info)
 	}
 }
 
 func TestLostRaftLogMeansANewID(t *testing.T) {
-	dir, arrival := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
-	before := openIn(t, dir, arrival).Self().ID
+	dir, options := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
+	before := openIn(t, dir, options).Self().ID
 	if err := errors.Join(os.Remove(filepath.Join(dir, "raft.db")), os.RemoveAll(filepath.Join(dir, "raft"))); err != nil {
 		t.Fatal(err)
 	}
-	if after := openIn(t, dir, arrival).Self().ID; after == before || after.Name() != "a" {
+	if after := openIn(t, dir, options).Self().ID; after == before || after.Name() != "a" {
 		t.Errorf("ID %s became %s", before, after)
 	}
 }
@@ -64,15 +64,15 @@ func TestOlderRunOfAPeerDoesNotTakeBackItsAddress(t *testing.T) {
 func TestEveryFlippedBitAndTruncationOfTheIdentityIsFound(t *testing.T) {
 	d := openIn(t, t.TempDir(), Arrival{Name: "a", Addr: "a:1"})
 	d.Learn(member.Peer{ID: "b", Addr: "b:1", Boot: 2})
-	sound, err := d.card.encode()
-	if err := errors.Join(err, new(card).decode(sound)); err != nil {
+	sound, err := d.info.encode()
+	if err := errors.Join(err, new(nodeInfo).decode(sound)); err != nil {
 		t.Fatal(err)
 	}
 	for bit := range 8 * len(sound) {
 		flipped := slices.Clone(sound)
 		flipped[bit/8] ^= 1 << (bit % 8)
 		for _, content := range [][]byte{flipped, sound[:bit/8]} {
-			if err := new(card).decode(content); !errors.Is(err, errChecksum) {
+			if err := new(nodeInfo).decode(content); !errors.Is(err, errChecksum) {
 				t.Fatalf("%q gave %v", content, err)
 			}
 		}

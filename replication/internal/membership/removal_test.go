@@ -9,7 +9,7 @@ import (
 
 func TestRemovalIsRefusedIfItLeavesNoQuorum(t *testing.T) {
 	// A capital is a voter. A always leaves.
-	for _, c := range []struct{ members, down, heir, refusal string }{
+	for _, c := range []struct{ members, down, replacement, refusal string }{
 		{"A", "", "", "only member"},
 		{"Ab", "", "b", ""},
 		{"Ab", "b", "", "only voter"},
@@ -23,13 +23,13 @@ func TestRemovalIsRefusedIfItLeavesNoQuorum(t *testing.T) {
 		{"ABCDE", "AE", "", ""},
 		{"ABCDE", "DE", "", "remove D, E"},
 	} {
-		var seats []member.Seat
+		var members []member.Seat
 		for name := range strings.SplitSeq(c.members, "") {
-			seats = append(seats, member.Seat{ID: member.ID(name), Voter: name < "a"})
+			members = append(members, member.Seat{ID: member.ID(name), Voter: name < "a"})
 		}
-		heir, err := planRemoval(seats, "A", func(id member.ID) bool { return !strings.Contains(c.down, string(id)) })
-		if string(heir) != c.heir || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
-			t.Errorf("%+v: heir %q, error %v", c, heir, err)
+		replacement, err := planRemoval(members, "A", func(id member.ID) bool { return !strings.Contains(c.down, string(id)) })
+		if string(replacement) != c.replacement || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%+v: replacement %q, error %v", c, replacement, err)
 		}
 	}
 }
