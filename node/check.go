@@ -17,15 +17,16 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// MQTT's own bounds on a packet, give or take its header.
+// The range of Config.MaxPacketSize. The maximum is about the largest packet that MQTT allows.
 const (
 	minPacketSize = 128
 	maxPacketSize = 256 * limits.MiB
 )
 
-// maxKeepalive is the most that a CONNACK can say.
+// maxKeepalive is the longest keepalive that a CONNACK can carry.
 const maxKeepalive = math.MaxUint16 * time.Second
 
+// check returns the first problem of a Config that has its defaults. It reads no file.
 func (c Config) check() error {
 	if err := cmp.Or(c.checkValues(), c.checkAddresses(), c.checkAuthentication(), c.checkProxies()); err != nil {
 		return err
@@ -88,7 +89,7 @@ func (c Config) checkAddresses() error {
 	return nil
 }
 
-// checkAuthentication refuses a setting that would guard nothing.
+// checkAuthentication refuses settings that conflict, or that would have no effect without another.
 func (c Config) checkAuthentication() error {
 	switch {
 	case c.TLS != nil && c.TLSCertFile+c.TLSKeyFile != "":

@@ -13,8 +13,9 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
-// clusterKeys returns the keys that guard the cluster port, or none for a port that stays open.
-// A node that checks its clients always has one, or any local user could join it and get every message.
+// clusterKeys returns the keys that guard the cluster port, or none if that port stays open. A node that
+// authenticates its clients always has a key, because otherwise any local user could join it and receive every
+// message.
 func (c Config) clusterKeys() ([]string, error) {
 	if c.ClusterKeyFile != "" || !c.authenticatesClients() {
 		return textfile.Load("cluster-key-file", c.ClusterKeyFile, secret.Parse)
@@ -31,8 +32,9 @@ func (c Config) clusterKeys() ([]string, error) {
 	return []string{secret.New()}, nil
 }
 
-// userKeyFile returns the file with the key that this user's nodes share, and makes it if it is
-// missing. It lies outside the data directories, so that a node that is wiped still knows its peers.
+// userKeyFile returns the path of the key that all nodes of this OS user share, and creates the file if it is
+// missing. The file is outside the data directories, so that a node whose directory is wiped can still join its
+// peers.
 func userKeyFile() (string, error) {
 	dir, err := os.UserConfigDir()
 	if err != nil {
@@ -49,8 +51,8 @@ func userKeyFile() (string, error) {
 	return path, err
 }
 
-// createSharedKey links a finished file into place. Of several nodes that start at once, all then
-// read the whole key of the one that was first.
+// createSharedKey writes a new key to a temporary file, and hard-links that to path. If several nodes start at
+// once, the first link wins, and none of them can read a partly written key.
 func createSharedKey(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err

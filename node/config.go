@@ -23,16 +23,15 @@ type AckMode string
 const (
 	// AckQuorum waits until a majority of the voters has the message on disk.
 	AckQuorum AckMode = "quorum"
-	// AckLocal waits for this node's disk alone. Until the message is shipped, that
-	// disk is the only place where it is. A node that is cut off goes on as an island.
+	// AckLocal waits only for this node's disk, which has the only copy of the message until it
+	// is shipped. A node that is cut off from its cluster keeps serving its clients, as an island.
 	AckLocal AckMode = "local"
 )
 
-// Config sets up a node. A zero field means its default, so the zero Config is a
-// durable cluster of one on loopback. An address with port 0 gets a free port.
+// Config sets up a node. A zero field means its default, so the zero Config is a durable cluster of one on
+// loopback. An address with port 0 gets a free port.
 //
-// MQTT, MQTTS, WS, WSS, HTTP, HTTPS and Cluster each take one address, or several with commas
-// between them.
+// MQTT, MQTTS, WS, WSS, HTTP, HTTPS and Cluster each take one address, or several with commas between them.
 type Config struct {
 	// NodeID is the name that operators see. It defaults to the name that DataDir
 	// was first used with, and for a new DataDir to the host name.
@@ -46,14 +45,15 @@ type Config struct {
 	MQTTS, WS, WSS string
 	// TLSCertFile and TLSKeyFile hold the certificate for MQTTS, WSS and HTTPS, in PEM.
 	TLSCertFile, TLSKeyFile string
-	// TLS may take their place. Versions before TLS 1.2 are refused whatever its
-	// MinVersion, and WSS and HTTPS ignore its NextProtos. It names no users.
+	// TLS may replace TLSCertFile and TLSKeyFile. Versions before TLS 1.2 are refused whatever its
+	// MinVersion, and WSS and HTTPS ignore its NextProtos. Client certificates that it verifies log nobody in.
 	TLS *tls.Config
 	// TLSLegacyCiphers lets MQTTS and WSS also use the AES suites without forward secrecy, or with
 	// CBC and SHA-256, which are all that some small devices have. It needs TLSCertFile.
 	TLSLegacyCiphers bool
 	// WSOrigins lists the other sites whose pages may connect to WS and WSS, such as
-	// "https://app.example.com", "file://" or "null", or "*" for all. Pages from the node's own host may.
+	// "https://app.example.com", "file://" or "null", or "*" for all. Pages from the node's own
+	// host may always connect.
 	WSOrigins []string
 	// HTTP is the address of the API. It defaults to 127.0.0.1:8080.
 	HTTP string
@@ -72,39 +72,39 @@ type Config struct {
 	Expect int
 	// Ack defaults to AckQuorum.
 	Ack AckMode
-	// OriginLogSize, in bytes, bounds what AckLocal keeps on disk until it is shipped. At
+	// OriginLogSize, in bytes, bounds the unshipped messages that AckLocal keeps on disk. At
 	// that size the node stops acknowledging. It defaults to 4 GiB.
 	OriginLogSize int64
-	// RetentionAge and RetentionSize, in bytes, bound the history. Only the size drops
-	// what a session or group is owed. They default to 72 hours and 10 GiB. The leader's values decide,
-	// so give every node the same.
+	// RetentionAge and RetentionSize, in bytes, bound the history. They default to 72 hours and
+	// 10 GiB. Only the size can drop messages that a session or a shared group has yet to receive.
+	// The leader's values decide, so give every node the same.
 	RetentionAge  time.Duration
 	RetentionSize int64
 	// MaxPacketSize is the largest MQTT packet or HTTP body accepted, in bytes. It
 	// defaults to 16 MiB.
 	MaxPacketSize int
 	// MaxKeepalive is the longest keepalive that an MQTT 5 client may use, in whole
-	// seconds up to 65535. Earlier versions cannot be told. It defaults to no limit.
+	// seconds up to 65535. Earlier versions of MQTT cannot tell a client of this limit. It defaults to no limit.
 	MaxKeepalive time.Duration
 
 	// PasswordFile and ACLFile are in Mosquitto's formats.
 	PasswordFile, ACLFile string
 	// AllowAnonymous admits clients without credentials. A node that has no way to check
-	// credentials admits everyone, and starts off loopback only if this is set.
+	// credentials admits everyone, and listens on other addresses than loopback only if this is set.
 	AllowAnonymous bool
 	// TLSClientCAFile holds the issuers of client certificates, and TLSCRLFile their revocation lists.
-	// Both are PEM, and need TLSCertFile. A certificate's common name is the user only where it logs
-	// in alone: see CertificateLogin.
+	// Both are PEM, and need TLSCertFile. A certificate's common name is the user name only
+	// if the client logs in without a password: see CertificateLogin.
 	TLSClientCAFile, TLSCRLFile string
-	// RequireCertificate refuses a client on MQTTS or WSS that has none, whatever else it has.
+	// RequireCertificate refuses a client on MQTTS or WSS that has no certificate, even if it has a password.
 	RequireCertificate bool
 	// CertificateLogin lets a client certificate log in without a password on a node that also
-	// checks passwords. On a node that checks none, a certificate always does.
+	// checks passwords. On a node that checks no passwords, a certificate always logs in.
 	CertificateLogin bool
 	// JWTKeyFile holds public keys, in PEM or as a JWK set, and JWTSecretFile shared secrets. A
 	// password may then be a JWT that one of them has signed, whose subject is the user.
 	JWTKeyFile, JWTSecretFile string
-	// JWTIssuer and JWTAudience, where set, must be a token's. Without JWTAudience, a token that
+	// JWTIssuer and JWTAudience, if set, must match a JWT's claims. Without JWTAudience, a JWT that
 	// names an audience is refused.
 	JWTIssuer, JWTAudience string
 	// Hooks are mochi hooks that provide any of OnConnect, OnConnectAuthenticate, OnACLCheck,
@@ -115,17 +115,18 @@ type Config struct {
 	// "$replay/<topic>" only to clients that may have that topic's history. Where hooks check topics,
 	// a replay needs either this or a rule in ACLFile.
 	HooksCheckReplays bool
-	// ClusterKeyFile holds the secret that all nodes share. Cluster needs it off loopback.
-	// Without it, a node that checks its clients uses braidmq/cluster.key in os.UserConfigDir, and
-	// makes that file if it is missing.
+	// ClusterKeyFile holds the secret that all nodes share. It is required unless Cluster is on
+	// loopback. Without it, a node that authenticates its clients uses braidmq/cluster.key in
+	// os.UserConfigDir, and creates that file if it is missing.
 	ClusterKeyFile string
-	// AdminTokenFile holds the API's bearer token. HTTP and HTTPS need it off loopback.
-	// Without it, a node that checks its clients makes a token, which Node.AdminToken returns.
+	// AdminTokenFile holds the API's bearer token. It is required unless HTTP and HTTPS are on loopback.
+	// Without it, a node that authenticates its clients creates a token, which Node.AdminToken returns.
 	AdminTokenFile string
 	// ProxyProtocol names the listeners whose connections start with a PROXY header, out of
-	// "mqtt", "mqtts", "ws", "wss", "http" and "https". They count as off loopback.
+	// "mqtt", "mqtts", "ws", "wss", "http" and "https". They need authentication even on loopback.
 	ProxyProtocol []string
-	// ProxyFrom is where the balancers are, and ProxyProtocol needs it. Anyone else is a direct client.
+	// ProxyFrom lists the networks of the load balancers, and ProxyProtocol requires it. A connection
+	// from any other address is treated as a direct client.
 	ProxyFrom []netip.Prefix
 
 	// MaxConnections bounds this node's MQTT clients. It defaults to 250,000, and the process's
@@ -133,7 +134,7 @@ type Config struct {
 	MaxConnections int
 	// MaxSessions bounds the cluster's sessions, connected or not. It defaults to 10,000,000.
 	MaxSessions int
-	// MaxSubscriptions bounds those of one session. It defaults to 100,000.
+	// MaxSubscriptions bounds the subscriptions of one session. It defaults to 100,000.
 	MaxSubscriptions int
 	// MaxReplays bounds this node's MQTT connections with a replay under way. It defaults to 4,096.
 	MaxReplays int
@@ -147,7 +148,7 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Defaults returns the Config that the zero Config stands for.
+// Defaults returns a Config that holds the default values.
 func Defaults() Config { return Config{}.withDefaults() }
 
 func (c Config) withDefaults() Config {

@@ -18,7 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/webtoken"
 )
 
-// credentials are all that Reload reads again.
+// credentials holds everything that Reload reads again.
 type credentials struct {
 	rules       *auth.Rules
 	adminTokens []string
@@ -62,7 +62,7 @@ func (c Config) loadCredentials() (*credentials, error) {
 	return loaded, nil
 }
 
-// warnOfUnusableLines gives line numbers and no names, since a damaged line may hold a password.
+// warnOfUnusableLines logs line numbers but no user names, because a damaged line may hold a password.
 func (c Config) warnOfUnusableLines(passwords *passwd.File) {
 	const maxWarnings = 20
 	if passwords == nil {
@@ -74,9 +74,10 @@ func (c Config) warnOfUnusableLines(passwords *passwd.File) {
 	}
 }
 
-// Reload reads the node's files again, all but the cluster key, and asks hooks again about the
-// clients that they admitted. It cuts off each client whose credentials no longer hold. If any
-// file is bad, nothing changes. POST /v1/reload calls it, and so does braidmq serve on SIGHUP.
+// Reload reads the node's password, ACL, key, certificate and token files again, except the cluster key. It also
+// asks the hooks again about the clients that they admitted, and disconnects each client whose credentials are
+// no longer valid. If any file is bad, nothing changes. POST /v1/reload calls Reload, and so does braidmq serve
+// on SIGHUP.
 func (n *Node) Reload() error {
 	n.reloading.Lock()
 	defer n.reloading.Unlock()
@@ -94,8 +95,8 @@ func (n *Node) Reload() error {
 	return nil
 }
 
-// createLocalToken gives the API a token if the node checks its clients and was given none.
-// Without it, any user or proxy on this machine could read and write every topic over HTTP.
+// createLocalToken creates an admin token if the node authenticates its clients and was given no token. Without
+// one, any user or proxy on this machine could read and write every topic over HTTP.
 func (n *Node) createLocalToken() (err error) {
 	if n.config.AdminTokenFile != "" || !n.config.authenticatesClients() {
 		return nil
@@ -108,7 +109,7 @@ func (n *Node) createLocalToken() (err error) {
 	return nil
 }
 
-// adminTokens returns the tokens that open the API now.
+// adminTokens returns the tokens that the API accepts now.
 func (n *Node) adminTokens() []string {
 	if n.localToken != nil {
 		return []string{n.localToken.Secret}
@@ -116,12 +117,13 @@ func (n *Node) adminTokens() []string {
 	return n.credentials.Load().adminTokens
 }
 
-// tokensAfterReload returns what the admin token file holds now, or nothing if it is bad.
+// tokensAfterReload returns the tokens that are in the admin token file now, or none if the file is bad.
 func (n *Node) tokensAfterReload() []string {
 	tokens, _ := textfile.Load("admin-token-file", n.config.AdminTokenFile, secret.Parse)
 	return tokens
 }
 
-// AdminToken returns a bearer token for the HTTP API: the first in AdminTokenFile, or else the one
-// that a node which checks its clients makes at its start. It is "" if the API needs none.
+// AdminToken returns a bearer token for the HTTP API, or "" if the API needs none. It is the first token in
+// AdminTokenFile. Without that file, it is the token that a node which authenticates its clients creates at each
+// start.
 func (n *Node) AdminToken() string { return cmp.Or(n.adminTokens()...) }

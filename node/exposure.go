@@ -10,8 +10,8 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 )
 
-// isExposed reports whether other machines can reach the port, or a balancer passes them on to it.
-// A name that does not resolve counts, since it may resolve to anything when the node listens.
+// isExposed reports whether other machines can reach the address, directly or through a load balancer. A name
+// that does not resolve counts as exposed, because it may resolve to anything when the node listens.
 func (c Config) isExposed(p listenAddr) (bool, error) {
 	addr, err := net.ResolveTCPAddr("tcp", p.addr)
 	return err != nil || !addr.IP.IsLoopback() || slices.Contains(c.ProxyProtocol, p.name), err
@@ -27,7 +27,8 @@ func (c Config) authenticatesClients() bool { return c.checksPasswords() || c.TL
 
 const clusterKeyRemedy = `run "braidmq keygen cluster.key", copy that file to every node, and give --cluster-key-file cluster.key`
 
-// checkExposure names all that is missing at once, with the way to make it.
+// checkExposure refuses listeners that other machines could use without authentication. Its error names every
+// missing secret at once, and says how to create each.
 func (c Config) checkExposure() error {
 	open := map[service][]string{}
 	for _, p := range c.listenAddrs() {
@@ -58,7 +59,7 @@ func (c Config) checkExposure() error {
 	return nil
 }
 
-// warnOfExposure is for what is allowed, and may not be meant.
+// warnOfExposure logs the settings that are allowed but risky, or probably mistakes.
 func (c Config) warnOfExposure() {
 	for _, p := range c.listenAddrs() {
 		switch exposed, _ := c.isExposed(p); {

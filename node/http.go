@@ -16,9 +16,10 @@ import (
 	"github.com/braidmq/braidmq/node/internal/httpapi"
 )
 
-// httpShutdownGrace is how long a stopping node lets HTTP requests take to say why they end.
+// httpShutdownGrace is how long a stopping node lets HTTP requests take to send their error responses.
 const httpShutdownGrace = time.Second
 
+// serveHTTP creates the HTTP API, and serves it on the listeners http and https until the node closes.
 func (n *Node) serveHTTP(limiters map[service]*accept.Limiter) {
 	c, logger := n.config, n.config.Logger
 	n.api = httpapi.New(httpapi.Config{
@@ -73,15 +74,16 @@ func (n *Node) serveHTTP(limiters map[service]*accept.Limiter) {
 		defer serving.Wait()
 		ctx, cancel := context.WithTimeout(context.Background(), httpShutdownGrace)
 		defer cancel()
-		_ = server.Shutdown(ctx) // Close deals with whoever is left
+		_ = server.Shutdown(ctx) // Close ends the connections that remain.
 		return server.Close()
 	})
 }
 
-// plainHTTPRefusal answers a request that came without TLS.
+// plainHTTPRefusal is the response to a request that reaches the HTTPS port without TLS.
 const plainHTTPRefusal = "HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks HTTPS: put https:// before its address.\n"
 
-// httpsListener stands in for tls.NewListener, whose handshakes net/http would run without taking turns.
+// httpsListener replaces tls.NewListener, with which net/http would run all handshakes at once. Here they queue
+// with the other TLS handshakes of the service.
 type httpsListener struct {
 	net.Listener
 	config   *tls.Config
@@ -106,7 +108,8 @@ func (l httpsListener) Accept() (net.Conn, error) {
 	})}, nil
 }
 
-// httpsConn shakes hands in its first read, so the server's time for a header bounds that too.
+// httpsConn runs the TLS handshake in its first Read, so the server's ReadHeaderTimeout also bounds the
+// handshake.
 type httpsConn struct {
 	net.Conn
 	handshake func() error

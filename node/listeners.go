@@ -13,7 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// service is who a port is for.
+// service says who a listener is for. The listeners of one service share a limit on sockets.
 type service int
 
 const (
@@ -22,7 +22,8 @@ const (
 	peers
 )
 
-// listenAddr is an address to listen on, named as its flag is.
+// listenAddr is one address to listen on. Its name is that of the listener's flag, and secure means that it uses
+// TLS.
 type listenAddr struct {
 	name, addr string
 	serves     service
@@ -33,7 +34,7 @@ func (p listenAddr) listenError(cause error) error {
 	return fmt.Errorf("%w: choose another address with --%s", cause, p.name)
 }
 
-// listenAddrs has an item for each address of each listener that is on.
+// listenAddrs returns every address of every listener that is on.
 func (c Config) listenAddrs() (all []listenAddr) {
 	for _, p := range []listenAddr{
 		{name: "mqtt", addr: c.MQTT},
@@ -51,8 +52,8 @@ func (c Config) listenAddrs() (all []listenAddr) {
 	return all
 }
 
-// addressesIn splits a listener's setting. One that has only separators is returned whole, so that
-// it is refused as a bad address and not taken for "off".
+// addressesIn splits a listener's setting into its addresses. A setting that has only separators is returned
+// whole, so that it is refused as a bad address and not taken for "off".
 func addressesIn(setting string) []string {
 	addrs := strings.Fields(strings.ReplaceAll(setting, ",", " "))
 	if len(addrs) == 0 && setting != "" {
@@ -61,6 +62,7 @@ func addressesIn(setting string) []string {
 	return addrs
 }
 
+// listen binds every address, and merges those of one listener into a single net.Listener.
 func (n *Node) listen(limiters map[service]*accept.Limiter) error {
 	ports, bound := n.config.listenAddrs(), map[string][]net.Listener{}
 	for _, p := range ports {
@@ -83,8 +85,8 @@ func (n *Node) listen(limiters map[service]*accept.Limiter) error {
 	return nil
 }
 
-// network is what to pass to Listen. On "tcp" a wildcard takes its port for both IPv4 and IPv6, so
-// an address keeps to its own family if another has the same port in the other.
+// network returns the network to pass to Listen. With "tcp", a wildcard address binds its port for both IPv4 and
+// IPv6. So an address is limited to its own family if an address of the other family has the same port.
 func (p listenAddr) network(all []listenAddr) string {
 	own, err := netip.ParseAddrPort(p.addr)
 	sharesPort := err == nil && own.Port() != 0 && slices.ContainsFunc(all, func(other listenAddr) bool {
@@ -110,7 +112,7 @@ func (n *Node) closeAtStop(listener net.Listener) {
 func (n *Node) logListening(connections int) {
 	config, line := n.config, []any{"node", n.replicator.Status().Origin.Node}
 	for _, p := range slices.CompactFunc(config.listenAddrs(), func(a, b listenAddr) bool { return a.name == b.name }) {
-		if p.name != "cluster" { // peers need the advertised address
+		if p.name != "cluster" { // For the cluster port, the advertised address is logged below.
 			line = append(line, p.name, strings.Join(n.Addrs(p.name), ","))
 		}
 	}
@@ -118,11 +120,12 @@ func (n *Node) logListening(connections int) {
 	config.warnOfExposure()
 }
 
-// socketLimits are how many sockets each service may have. connections is how many MQTT clients fit
-// beside the sockets that have yet to connect.
+// socketLimits says how many sockets each service may have. connections is the limit on connected MQTT clients.
+// It is below clients, to leave sockets for those that have not yet sent their CONNECT.
 type socketLimits struct{ clients, connections, admins, peers int }
 
-// socketLimits deals out the process's open files, so that no crowd leaves the store without any.
+// socketLimits divides the process's limit on open files, so that no flood of connections leaves the store
+// without any.
 func (c Config) socketLimits(files int) socketLimits {
 	sockets := files - min(files/4, 2*limits.HTTPSockets)
 	return socketLimits{
@@ -134,7 +137,7 @@ func (c Config) socketLimits(files int) socketLimits {
 }
 
 func (s socketLimits) limiters() map[service]*accept.Limiter {
-	// An MQTT client may be on a slow radio.
+	// A socket that has not authenticated is safe from eviction for this long. An MQTT client may be on a slow radio.
 	const clientGrace, otherGrace = 2 * time.Second, 500 * time.Millisecond
 	return map[service]*accept.Limiter{
 		clients: accept.NewLimiter(s.clients, limits.UnauthenticatedSockets, clientGrace),
@@ -143,9 +146,9 @@ func (s socketLimits) limiters() map[service]*accept.Limiter {
 	}
 }
 
-// Addrs returns all the addresses of a listener, in the order of its setting. The listener is named
-// as its flag is: "mqtt", "mqtts", "ws", "wss", "http", "https" or "cluster". MQTTAddr and the
-// methods like it return the first.
+// Addrs returns all the addresses of a listener, in the order of its setting. listener is the name of its flag:
+// "mqtt", "mqtts", "ws", "wss", "http", "https" or "cluster". MQTTAddr and the methods like it return only the
+// first address.
 func (n *Node) Addrs(listener string) (addrs []string) {
 	if l := n.listeners[listener]; l != nil {
 		for _, addr := range accept.Addrs(l) {

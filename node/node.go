@@ -1,5 +1,8 @@
-// Package node runs a BraidMQ node, alone or in a cluster, inside a Go program.
-// The braidmq command is a thin layer over it.
+// Package node runs a BraidMQ node, alone or in a cluster, inside a Go program. The braidmq command is a thin
+// layer over it.
+//
+// Start runs a node with a Config, Node.WaitReady waits until it can accept publishes, and Node.Close stops it.
+// Inspect, Recover and Restore work on the data directory of a node that is not running.
 package node
 
 import (
@@ -42,24 +45,25 @@ type Node struct {
 	// localToken is nil unless the node has made its own admin token.
 	localToken *localtoken.Token
 
-	// listeners are by the name of their port, each for all of its addresses. One that is off is nil.
+	// listeners has an entry for each listener that is on, under the name of its flag.
 	listeners  map[string]net.Listener
 	store      *store.Store
 	replicator *replication.Replicator
 	bridge     *mqttbridge.Bridge
 	api        *httpapi.API
-	// closers undo what open did, last first.
+	// closers undo the steps of open, and run in reverse order.
 	closers []func() error
 
+	// running ends when the node begins to stop. stopped is closed when it has stopped, and err is set.
 	running context.Context
 	stop    context.CancelFunc
 	stopped chan struct{}
 	err     error
 }
 
-// Start opens the data directory and the ports, and returns while the node finds
-// its cluster. Clients may connect at once: they are answered when it is ready.
-// The node runs until ctx ends, Close is called, or it fails.
+// Start opens the data directory and the listeners, and returns while the node is still finding its cluster.
+// Clients may connect at once, and are answered when the node is ready. The node runs until ctx ends, Close is
+// called, or it fails.
 func Start(ctx context.Context, config Config) (*Node, error) {
 	config = config.withDefaults()
 	if err := config.check(); err != nil {
@@ -75,8 +79,9 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
+// open starts the parts of the node in order. After an error, close undoes the steps that have succeeded.
 func (n *Node) open(h host.Host) error {
-	// Read first, so that a slip in one of them leaves no data directory behind.
+	// The files of secrets are read first, so that a mistake in one leaves no data directory behind.
 	loaded, err := n.config.loadCredentials()
 	if err != nil {
 		return err
@@ -111,6 +116,8 @@ func (n *Node) open(h host.Host) error {
 	return nil
 }
 
+// openReplica opens the store and the replicator that fills it. It first sets config.Advertise, if that is
+// empty.
 func (n *Node) openReplica(h host.Host, clusterKeys []string) (err error) {
 	c, hasEphemeralPort := &n.config, false
 	if c.Advertise == "" {
@@ -130,7 +137,7 @@ func (n *Node) openReplica(h host.Host, clusterKeys []string) (err error) {
 		if err := n.store.Close(); !fsutil.IsFull(err) {
 			return err
 		}
-		return nil // the Raft log has what was not flushed
+		return nil // A full disk loses nothing here: the Raft log has what was not flushed.
 	})
 	n.replicator, err = replication.Open(replication.Config{
 		Name:          c.NodeID,
@@ -179,7 +186,8 @@ func (n *Node) serveMQTT(maxConnections int) (err error) {
 	return err
 }
 
-// run stops the clients before replication, which then commits their last progress.
+// run replicates until the node is stopped, fails or is removed from its cluster, and then shuts it down. It
+// stops the clients before replication, so that their last progress is still committed.
 func (n *Node) run() {
 	defer close(n.stopped)
 	replicating, stopReplicating := context.WithCancel(context.Background())
@@ -209,7 +217,7 @@ func (n *Node) close() (err error) {
 	return err
 }
 
-// observers tells each of its members in turn.
+// observers passes each call on to all of its elements, in order.
 type observers []replication.Observer
 
 func (all observers) Applied(applied state.Applied) {
@@ -224,8 +232,8 @@ func (all observers) Interrupted(cause error) {
 	}
 }
 
-// WaitReady returns once the node has caught up with its cluster and would accept
-// a publish, or with an error if the node stops or ctx ends first.
+// WaitReady returns nil once the node has caught up with its cluster and would accept a publish. It returns an
+// error if the node stops or ctx ends first.
 func (n *Node) WaitReady(ctx context.Context) error {
 	for {
 		problem := n.ready()
@@ -253,8 +261,8 @@ func (n *Node) Wait() error {
 	return n.err
 }
 
-// Close stops the node in order: it ends its connections, commits their progress,
-// hands over leadership and flushes its store. It returns what Wait does.
+// Close stops the node in order: it ends the connections, commits their progress, hands over leadership and
+// flushes the store. It returns the same error as Wait.
 func (n *Node) Close() error {
 	n.stop()
 	return n.Wait()

@@ -4,5 +4,5 @@ package node
 
 import "math"
 
-// maxOpenFiles has no limit on this system.
+// maxOpenFiles returns a limit that is never reached, because this system has none.
 func maxOpenFiles() int { return math.MaxInt32 }

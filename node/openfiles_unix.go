@@ -7,9 +7,9 @@ import (
 	"syscall"
 )
 
-// maxOpenFiles is how many the process may have. Go has raised that as far as it can.
+// maxOpenFiles returns the process's limit on open files, which the Go runtime has already raised as far as it can.
 func maxOpenFiles() int {
 	limit := syscall.Rlimit{Cur: math.MaxInt32}
-	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // fails only for a resource that it does not know
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // This fails only for an unknown resource.
 	return int(min(limit.Cur, math.MaxInt32))
 }

@@ -25,11 +25,11 @@ import (
 type DataReport struct {
 	NodeID     string `json:"node"`
 	Generation string `json:"generation"`
-	// Term and Index say how far its Raft log reaches. Of two nodes of one generation,
-	// the one with the higher Term, or else the higher Index, has more.
+	// Term and Index are those of the last entry in the node's Raft log. Of two nodes of one
+	// generation, the one with the higher Term, or else the higher Index, has more data.
 	Term  uint64 `json:"term"`
 	Index uint64 `json:"index"`
-	// Position is the last message in its store, and Committed is when that last changed.
+	// Position is the last message in the node's store, and Committed is when the store last changed.
 	// The Raft log may hold more.
 	Position  uint64    `json:"position"`
 	Committed time.Time `json:"committed,omitzero"`
@@ -37,13 +37,12 @@ type DataReport struct {
 	// Committed does not add to that age. A node that starts with a lower retention drops the oldest.
 	HistorySeconds float64 `json:"history_seconds"`
 	HistoryBytes   uint64  `json:"history_bytes"`
-	// Others are the other members.
+	// Others names the other members of the node's cluster.
 	Others []string `json:"others"`
 }
 
-// Inspect reports on the data directory of a stopped node, and checks it for damage.
-// Like Recover and Restore, it uses
-// only the DataDir, NodeID and Logger of config.
+// Inspect reports on the data directory of a stopped node, and checks it for damage. Like Recover and Restore,
+// it uses only the DataDir, NodeID and Logger of config.
 func Inspect(ctx context.Context, config Config) (DataReport, error) {
 	return withStoppedNode(ctx, config, func(replication.Config, ident.Generation) error { return nil })
 }
@@ -55,6 +54,7 @@ func Recover(ctx context.Context, config Config) (DataReport, error) {
 	return withStoppedNode(ctx, config, replication.Refound)
 }
 
+// withStoppedNode locks and verifies a data directory, calls change, and then reports on the directory.
 func withStoppedNode(ctx context.Context, config Config, change func(replication.Config, ident.Generation) error) (report DataReport, _ error) {
 	config, h := config.withDefaults(), host.From(ctx)
 	lock, err := datadir.ClaimExisting(h.FS, config.DataDir)
@@ -66,7 +66,7 @@ func withStoppedNode(ctx context.Context, config Config, change func(replication
 		if err == nil && !status.HasServed {
 			err = fmt.Errorf("the node in %s never caught up with a cluster: use another node, or a backup", config.DataDir)
 		}
-		if err == nil { // it is about to be the only copy
+		if err == nil { // This store may be about to become the only copy.
 			err = stopped.Store.Verify(ctx)
 		}
 		if err == nil {
@@ -83,9 +83,9 @@ func withStoppedNode(ctx context.Context, config Config, change func(replication
 	return report, errors.Join(err, lock.Close())
 }
 
-// Restore makes a new data directory from a backup, as GET /v1/backup gives it. The node that
-// starts there is a cluster of one with a new generation, which others can join. NodeID
-// defaults to the node that the backup was taken from. If Restore fails, it leaves no data.
+// Restore creates a data directory from a backup that GET /v1/backup has returned. The node that starts there is
+// a cluster of one with a new generation, which others can join. NodeID defaults to the node that the backup was
+// taken from. If Restore fails, it leaves no data behind.
 func Restore(ctx context.Context, config Config, from io.Reader) (report DataReport, err error) {
 	config, h := config.withDefaults(), host.From(ctx)
 	if config.NodeID != "" {

@@ -6,7 +6,8 @@ import (
 	"slices"
 )
 
-// reloadableTLS gives each handshake what was loaded last, unless the embedder has its own.
+// reloadableTLS returns a configuration that gives each handshake the certificates of the latest reload. Without
+// a certificate file it returns Config.TLS, which may be nil.
 func (n *Node) reloadableTLS(pick func(*credentials) *tls.Config) *tls.Config {
 	if n.config.TLSCertFile == "" {
 		return n.config.TLS
@@ -14,19 +15,19 @@ func (n *Node) reloadableTLS(pick func(*credentials) *tls.Config) *tls.Config {
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return pick(n.credentials.Load()), nil }}
 }
 
-// legacyCipherSuites are the AES suites that crypto/tls leaves out by default. Those with RSA key
-// exchange are all that axTLS and a minimal BearSSL have. RC4 and 3DES are broken, and stay out.
+// legacyCipherSuites are the AES suites that crypto/tls leaves out by default. axTLS and a minimal BearSSL
+// support only those with RSA key exchange. RC4 and 3DES are broken, and stay out.
 var legacyCipherSuites = []uint16{
 	tls.TLS_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_RSA_WITH_AES_256_GCM_SHA384,
 	tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA, tls.TLS_RSA_WITH_AES_128_CBC_SHA256,
 	tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256,
 }
 
-// mqttTLSFrom returns the configuration for MQTTS and WSS. With the legacy suites, a client that also
-// has a better one still gets that, since crypto/tls chooses by its own order.
+// mqttTLSFrom adds the settings of MQTTS and WSS to a copy of base. With the legacy suites on, a client that
+// also supports a better suite still gets that one, because crypto/tls chooses by its own order.
 func (c Config) mqttTLSFrom(base *tls.Config, clientCAs *x509.CertPool) *tls.Config {
 	config := base.Clone()
-	// The bridge verifies what the handshake has asked for.
+	// The handshake only asks for the client's certificate. The bridge verifies it.
 	config.ClientCAs = clientCAs
 	if c.RequireCertificate {
 		config.ClientAuth = tls.RequireAnyClientCert
@@ -42,8 +43,9 @@ func (c Config) mqttTLSFrom(base *tls.Config, clientCAs *x509.CertPool) *tls.Con
 	return config
 }
 
-// restrictForHTTPS rules out old versions of TLS, and HTTP/2, whose streams would get past the limit on
-// sockets. A configuration that is chosen for one client replaces the whole, so it needs the same.
+// restrictForHTTPS returns a copy of config that refuses old versions of TLS, and HTTP/2, whose streams would
+// bypass the limit on sockets. A configuration from GetConfigForClient replaces the whole, so it is restricted
+// too.
 func restrictForHTTPS(config *tls.Config) *tls.Config {
 	if config == nil {
 		return nil

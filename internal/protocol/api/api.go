@@ -1,5 +1,5 @@
-// Package api is the JSON of the HTTP API, for the server and its callers in this
-// module. The field names are promised to users.
+// Package api has the JSON types of the HTTP API, for the server and for its callers in this module. Users rely
+// on the JSON names, so those must not change. call.go has a small client.
 package api
 
 import (
@@ -25,15 +25,15 @@ type Status struct {
 	Position    ident.Position `json:"position"`
 	Index       ident.Index    `json:"index"`
 	Connections int            `json:"connections"`
-	// Sessions is the cluster's count.
+	// Sessions counts the sessions of the whole cluster.
 	Sessions uint64 `json:"sessions"`
-	// ClockOffsetSeconds is how far the node's clock is ahead of the cluster's time, if it is not believed.
+	// ClockOffsetSeconds is how far the node's clock is ahead of the cluster's time, or 0 while they agree.
 	ClockOffsetSeconds float64 `json:"clock_offset_seconds,omitempty"`
-	// Damage is what the only voter has found in its store. Any other node stops.
+	// Damage describes damage in the store. Only a cluster's sole voter keeps running with it.
 	Damage string `json:"damage,omitempty"`
 	// ReloadProblem says why the last reload changed nothing.
 	ReloadProblem string `json:"reload_problem,omitempty"`
-	// Island is true from a cut until the cluster has all that the node took meanwhile.
+	// Island is true from when the node is cut off until the cluster has all that it accepted meanwhile.
 	Island             bool      `json:"island"`
 	OriginLog          OriginLog `json:"origin_log"`
 	SnapshotsInstalled uint64    `json:"snapshots_installed"`
@@ -42,41 +42,41 @@ type Status struct {
 	Rules              Rules     `json:"rules"`
 }
 
-// Rules says how far an upgrade has got.
+// Rules shows how far an upgrade of the rules level has got.
 type Rules struct {
-	// Level is the cluster's, and Supported the highest that this node's release knows.
+	// Level is the cluster's rules level, and Supported is the highest that this node's release knows.
 	Level     ident.RulesLevel `json:"level"`
 	Supported ident.RulesLevel `json:"supported"`
 	// HeldBy names the members that keep Level below Supported: they run an older release, or do not answer.
 	HeldBy []string `json:"held_by"`
 }
 
-// OriginLog is what a node has taken from its own clients.
+// OriginLog describes the entries that a node has accepted from its own clients.
 type OriginLog struct {
-	// Unshipped counts the entries that it has not yet seen committed.
+	// Unshipped counts the entries that the node has not yet seen committed.
 	Unshipped     uint64  `json:"unshipped"`
 	OldestSeconds float64 `json:"oldest_seconds"`
-	// Bytes are on disk, some of them shipped already.
+	// Bytes is the size on disk, which includes some entries that are shipped already.
 	Bytes      uint64 `json:"bytes"`
 	LimitBytes uint64 `json:"limit_bytes"`
-	// Lost counts the entries in the gaps of its origins.
+	// Lost counts the entries in the gaps of the node's origins.
 	Lost uint64 `json:"lost"`
 }
 
-// Retention is how much of the log is kept.
+// Retention describes how much of the log is kept.
 type Retention struct {
-	// AgeSeconds and SizeBytes are this node's settings, which count while it leads.
+	// AgeSeconds and SizeBytes are this node's settings, which apply while it is the leader.
 	AgeSeconds float64 `json:"age_seconds"`
 	SizeBytes  uint64  `json:"size_bytes"`
-	// FloorPosition and FloorTime are of the last message that can no longer be replayed.
+	// FloorPosition and FloorTime belong to the last message that can no longer be replayed.
 	FloorPosition ident.Position `json:"floor_position"`
 	FloorTime     time.Time      `json:"floor_time,omitzero"`
 	LogBytes      uint64         `json:"log_bytes"`
-	// CarriedOwedBytes and CarriedValueBytes outlive the log: for sessions and groups,
-	// and as retained values.
+	// CarriedOwedBytes and CarriedValueBytes count what is kept beyond the log: messages owed to
+	// sessions and groups, and retained values.
 	CarriedOwedBytes  uint64 `json:"carried_owed_bytes"`
 	CarriedValueBytes uint64 `json:"carried_value_bytes"`
-	// Lost counts the owed messages that were dropped, once for each owner.
+	// Lost counts the owed messages that were dropped, once for each session or group.
 	Lost              uint64   `json:"lost"`
 	HoldingTombstones []string `json:"holding_tombstones"`
 }
@@ -96,15 +96,15 @@ type Digest struct {
 	Digest   string         `json:"digest"`
 }
 
-// Reload is the answer to a reload that has succeeded.
+// Reload is the answer of /v1/reload after a successful reload.
 type Reload struct {
-	// Node is the node that has read its files again. No other has.
+	// Node names the one node that has read its files again.
 	Node string `json:"reloaded"`
 }
 
 // Error is the body of every failure.
 type Error struct {
 	Cause string `json:"error"`
-	// Costs are what a request would give up, if it was refused for want of force=true.
+	// Costs lists what the request would give up, if it was refused because it lacks force=true.
 	Costs []string `json:"costs,omitempty"`
 }

@@ -10,10 +10,10 @@ import (
 	"net/http"
 )
 
-// ErrUnauthorized is status 401.
+// ErrUnauthorized is the error for status 401.
 var ErrUnauthorized = errors.New("the admin token is missing or wrong")
 
-// Refusal is any other status but 200. Its Body is zero unless the answer is BraidMQ's.
+// Refusal is the error for any status but 200 and 401. Its Body is zero unless the answer comes from BraidMQ.
 type Refusal struct {
 	Status int
 	Body   Error
@@ -21,7 +21,7 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return fmt.Sprintf("status %d %q", r.Status, r.Body.Cause) }
 
-// Caller is how to reach a node that has TLS or an admin token. Either field may be zero.
+// Caller holds what is needed to reach a node that has TLS or an admin token. Either field may be zero.
 type Caller struct {
 	Client *http.Client
 	Token  string
@@ -50,7 +50,7 @@ func Call[T any](ctx context.Context, caller Caller, method, url string) (answer
 	return answer, nil
 }
 
-// Open is Call for an answer that is not JSON.
+// Open is like Call, but returns the answer's body undecoded. The caller closes it.
 func Open(ctx context.Context, caller Caller, method, url string) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, nil)
 	if err != nil {
@@ -71,6 +71,6 @@ func Open(ctx context.Context, caller Caller, method, url string) (io.ReadCloser
 		return nil, fmt.Errorf("%s %s: %w", method, url, ErrUnauthorized)
 	}
 	refusal := &Refusal{Status: response.StatusCode}
-	_ = json.NewDecoder(response.Body).Decode(&refusal.Body) // the status says enough without it
+	_ = json.NewDecoder(response.Body).Decode(&refusal.Body) // The status says enough if this fails.
 	return nil, fmt.Errorf("%s %s: %w", method, url, refusal)
 }

@@ -21,15 +21,16 @@ type Members struct {
 	Members []MemberReport `json:"members"`
 }
 
-// MemberReport is what a member says of itself. A silent one has nothing from Problem on.
+// MemberReport is a member's own report of its state. For a silent member, Problem and the fields after it are
+// empty.
 type MemberReport struct {
 	Member
 	State string `json:"state"`
-	// LocalAck means that it has served clients under --ack local, so a silent one may be an island.
+	// LocalAck means that the member has served clients under --ack local. If it is silent, it may be an island.
 	LocalAck bool            `json:"local_ack"`
 	Problem  string          `json:"problem,omitempty"`
 	Position *ident.Position `json:"position,omitempty"`
-	// Lag is how many messages it is behind the member that is furthest.
+	// Lag is how many messages the member is behind the one that is furthest ahead.
 	Lag         *uint64 `json:"lag,omitempty"`
 	Connections *int    `json:"connections,omitempty"`
 	Unshipped   *uint64 `json:"unshipped,omitempty"`
@@ -38,7 +39,7 @@ type MemberReport struct {
 // Removal is the answer of DELETE /v1/member.
 type Removal struct {
 	Node string `json:"node"`
-	// Members are those that are left.
+	// Members names the members that remain.
 	Members []string `json:"members"`
 }
 
@@ -58,29 +59,29 @@ type Origin struct {
 	Gaps        []Range   `json:"gaps"`
 	Sealed      bool      `json:"sealed"`
 	Lost        []Range   `json:"lost"`
-	// Alive means that it is not sealed, and that the node which answers hears from its node.
+	// Alive means that the origin is not sealed, and that the answering node hears from the origin's node.
 	Alive bool `json:"alive"`
 }
 
-// Name is how an operator names the origin.
+// Name returns the name by which an operator refers to the origin.
 func (o Origin) Name() string { return o.Node + "/" + o.Incarnation }
 
 // Seal is the answer of /v1/origins/seal.
 type Seal struct {
 	Origin Origin `json:"origin"`
-	// Already means that it was sealed before, and nothing has changed.
+	// Already means that the origin was sealed before, and nothing has changed.
 	Already bool `json:"already"`
-	// Costs are what the seal has given up.
+	// Costs lists what the seal has given up.
 	Costs []string `json:"costs"`
 }
 
-// Range is the entries from First to Last, both included.
+// Range covers the entries from First to Last, both included.
 type Range struct {
 	First ident.Seq `json:"first"`
 	Last  ident.Seq `json:"last"`
 }
 
-// RangesText writes ranges as 3-7,9. It leaves out all but the first few.
+// RangesText formats ranges like 3-7,9. It leaves out all but the first few.
 func RangesText(ranges []Range) string {
 	const most = 4
 	var parts []string

@@ -8,7 +8,7 @@ import (
 
 // Receipt is the answer to a write.
 type Receipt struct {
-	// Ack is what the answer waited for. The rest is known only after a quorum.
+	// Ack is "quorum" or "local". The other fields are set only for "quorum".
 	Ack      string         `json:"ack"`
 	Version  string         `json:"version,omitempty"`
 	Position ident.Position `json:"position,omitempty"`
@@ -18,7 +18,7 @@ type Receipt struct {
 // History is the answer of /v1/history.
 type History struct {
 	Messages []Message `json:"messages"`
-	// Next is the from of the next page, and absent on the last.
+	// Next is the parameter from for the next page. It is empty on the last page.
 	Next string `json:"next,omitempty"`
 	// Token resumes after the page, even an empty one.
 	Token string `json:"token"`
@@ -49,20 +49,20 @@ type Event struct {
 // Topics is the answer of /v1/topics.
 type Topics struct {
 	Topics []Topic `json:"topics"`
-	// Next is the after of the next page, and absent on the last.
+	// Next is the parameter after for the next page. It is empty on the last page.
 	Next string `json:"next,omitempty"`
 }
 
-// Topic is a topic or, as a Branch, all those that start with Name.
+// Topic is one topic or, if Branch is set, all topics that start with Name.
 type Topic struct {
 	Name   string `json:"name"`
 	Branch bool   `json:"branch"`
 	Value  *Value `json:"value,omitempty"`
-	// Unreadable means that it has a value which this node cannot read.
+	// Unreadable means that the topic has a value which this node cannot read.
 	Unreadable bool `json:"unreadable,omitempty"`
 }
 
-// Value is the start of a retained value.
+// Value describes a retained value, and has its first bytes.
 type Value struct {
 	Preview []byte `json:"preview"`
 	Size    int    `json:"size"`

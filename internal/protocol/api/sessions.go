@@ -16,27 +16,27 @@ const (
 // Sessions is the answer of /v1/sessions.
 type Sessions struct {
 	Sessions []SessionSummary `json:"sessions"`
-	// Next is the after of the next page, and absent on the last.
+	// Next is the parameter after for the next page. It is empty on the last page.
 	Next string `json:"next,omitempty"`
 }
 
-// SessionSummary is what costs one read to know of a session.
+// SessionSummary has the facts about a session that take only one read of the store.
 type SessionSummary struct {
 	Client string `json:"client"`
-	// Born tells this session from the client's earlier and later ones.
+	// Born is the session's first epoch, which tells it from the client's earlier and later sessions.
 	Born  string `json:"born"`
 	State string `json:"state"`
-	// Node has the connection, or had the last.
+	// Node names the node that has the connection, or had the last one.
 	Node string `json:"node"`
-	// NodeLost means that the connection has outlasted its node's being declared lost.
+	// NodeLost means that the session counts as connected although its node was declared lost.
 	NodeLost bool      `json:"node_lost,omitempty"`
 	Since    time.Time `json:"since"`
-	// LastLeft is the name of an entry.Departure.
+	// LastLeft says why the last connection ended, as the name of an entry.DisconnectReason.
 	LastLeft      string       `json:"last_left,omitempty"`
 	Owner         string       `json:"owner,omitempty"`
 	ExpirySeconds entry.Expiry `json:"expiry_seconds"`
 	Expires       time.Time    `json:"expires,omitzero"`
-	// Lost counts what retention has dropped, until the client is told.
+	// Lost counts the owed messages that retention has dropped, until the client is told of them.
 	Lost uint64 `json:"lost"`
 }
 
@@ -45,8 +45,8 @@ type Session struct {
 	SessionSummary
 	Producer      string         `json:"producer,omitempty"`
 	Subscriptions []Subscription `json:"subscriptions"`
-	// Cursor, InFlight and Owed are nil for a session that ends with its connection, of which
-	// only that connection knows them. OwedMore makes Owed a lower bound.
+	// Cursor, InFlight and Owed are nil for a session that ends with its connection, because
+	// only that connection knows them. OwedMore means that Owed is a lower bound.
 	Cursor       *ident.Position `json:"cursor,omitempty"`
 	InFlight     *int            `json:"in_flight,omitempty"`
 	Owed         *uint64         `json:"owed,omitempty"`
@@ -63,7 +63,7 @@ type Subscription struct {
 	Start  ident.Position `json:"start"`
 }
 
-// Will is one that is neither published nor dropped.
+// Will is a will that has been neither published nor dropped.
 type Will struct {
 	Topic        string       `json:"topic"`
 	DelaySeconds entry.Expiry `json:"delay_seconds"`
@@ -73,19 +73,19 @@ type Will struct {
 // Groups is the answer of /v1/groups.
 type Groups struct {
 	Groups []GroupSummary `json:"groups"`
-	// Next is the after of the next page, and absent on the last.
+	// Next is the parameter after for the next page. It is empty on the last page.
 	Next string `json:"next,omitempty"`
 }
 
-// GroupSummary is what costs one read to know of a shared group.
+// GroupSummary has the facts about a shared group that take only one read of the store.
 type GroupSummary struct {
 	// Group is $share/name/filter.
 	Group   string `json:"group"`
 	Ordered bool   `json:"ordered"`
-	// Subscribers are sessions, connected or not. Holders are the connections that have a lane.
+	// Subscribers counts sessions, connected or not. Holders counts the connections that have a lane.
 	Subscribers uint64 `json:"subscribers"`
 	Holders     int    `json:"holders"`
-	// Cursor is the lowest of the lanes'.
+	// Cursor is the lowest cursor of any lane.
 	Cursor  ident.Position `json:"cursor"`
 	Carried uint64         `json:"carried"`
 	Lost    uint64         `json:"lost"`
@@ -94,7 +94,7 @@ type GroupSummary struct {
 // Group is the answer of /v1/group.
 type Group struct {
 	GroupSummary
-	// Owed is the sum over the lanes. OwedMore makes all of these lower bounds.
+	// Owed is the sum over the lanes. OwedMore means that it and each lane's Owed are lower bounds.
 	Owed     uint64        `json:"owed"`
 	OwedMore bool          `json:"owed_more,omitempty"`
 	Members  []GroupMember `json:"members"`
@@ -112,7 +112,7 @@ type GroupMember struct {
 
 // Lane is one part of a group's backlog.
 type Lane struct {
-	// Member is the holder's place in the group's members, and absent while the lane is free.
+	// Member is the holder's index in Group.Members. It is nil while the lane is free.
 	Member   *int           `json:"member,omitempty"`
 	Moving   bool           `json:"moving"`
 	Cursor   ident.Position `json:"cursor"`

@@ -1,5 +1,5 @@
-// Package backup is the format of a backup: a tar file of a manifest, a store's export, and
-// the SHA-256 of both as sha256sum writes it. It can so be checked without BraidMQ.
+// Package backup writes and reads backups. A backup is a tar file that holds a manifest, a store's export (its
+// snapshot), and the SHA-256 of both in the format of sha256sum, so it can be checked without BraidMQ.
 package backup
 
 import (
@@ -30,7 +30,7 @@ const Format = 1
 
 const maxTextBytes = 64 * limits.KiB
 
-// What can be wrong with a backup.
+// Errors of Read.
 var (
 	ErrNotBackup = errors.New("this is not a BraidMQ backup")
 	ErrDamaged   = errors.New("the backup is damaged or cut short")
@@ -43,12 +43,12 @@ type Manifest struct {
 	Node       string           `json:"node"`
 	Generation ident.Generation `json:"generation"`
 	Taken      time.Time        `json:"taken"`
-	// Position is a message that the backup reaches, or passes.
+	// Position is a lower bound of the last message in the backup.
 	Position   ident.Position `json:"position"`
 	StoreBytes int64          `json:"store_bytes"`
 }
 
-// Write writes a backup whose store is m.StoreBytes long.
+// Write writes a backup of store, which must be m.StoreBytes long.
 func Write(w io.Writer, m Manifest, store io.Reader) error {
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
@@ -76,7 +76,8 @@ func Write(w io.Writer, m Manifest, store io.Reader) error {
 	return archive.Close()
 }
 
-// consumeAndHash has consume read content, and adds a line for all of that to sums.
+// consumeAndHash passes content to consume, reads whatever consume has left, and appends the hash of it all to
+// sums.
 func consumeAndHash(sums io.Writer, name string, content io.Reader, consume func(io.Reader) error) error {
 	hash := sha256.New()
 	if err := consume(io.TeeReader(content, hash)); err != nil {
@@ -89,8 +90,8 @@ func consumeAndHash(sums io.Writer, name string, content io.Reader, consume func
 	return err
 }
 
-// Read hands a backup's store to use, and then checks the sums. So what use has made of it
-// is sound only if Read returns nil.
+// Read passes the store in a backup to use, and checks the sums afterwards. Whatever use has built is therefore
+// valid only if Read returns nil.
 func Read(r io.Reader, use func(m Manifest, store io.Reader) error) (m Manifest, _ error) {
 	archive, sums := tar.NewReader(r), new(bytes.Buffer)
 	next := func(name string, consume func(io.Reader) error) error {
@@ -119,7 +120,8 @@ func Read(r io.Reader, use func(m Manifest, store io.Reader) error) (m Manifest,
 	})
 }
 
-// truncationReader says that it is the backup which ends early, whoever is reading.
+// truncationReader marks an unexpected end of the archive as ErrDamaged, so that the error blames the backup
+// whichever code was reading it.
 type truncationReader struct{ io.Reader }
 
 func (t truncationReader) Read(p []byte) (int, error) {

@@ -1,5 +1,4 @@
-// Package endpoint reads the addresses of MQTT listeners, as users give them to the Go client
-// and to the commands.
+// Package endpoint parses the addresses of MQTT listeners that users give to the Go client and to the commands.
 package endpoint
 
 import (
@@ -18,8 +17,8 @@ type Endpoint struct {
 	TLS     bool
 }
 
-// Parse reads a list of at least one node. Each is host:port, or an mqtt:// or mqtts:// URL.
-// secure is what the first form means.
+// Parse parses a list of at least one node. Each is host:port, or an mqtt:// or mqtts:// URL. secure says
+// whether a plain host:port uses TLS.
 func Parse(nodes []string, secure bool) ([]Endpoint, error) {
 	if len(nodes) == 0 {
 		return nil, errors.New("no node is given: name at least one, such as 127.0.0.1:1883")
@@ -55,7 +54,8 @@ func parse(text string, secure bool) (Endpoint, error) {
 	return Endpoint{}, fmt.Errorf("node %.80q: want host:port, mqtt://host:port or mqtts://host:port", text)
 }
 
-// hasHost refuses what package url lets through: a bare IPv6 address, or a list of nodes.
+// hasHost reports whether u names one host. Package url also accepts an IPv6 address without brackets, and a
+// list of nodes.
 func hasHost(u *url.URL) bool {
 	return u.Hostname() != "" && (u.Host[0] == '[' || !strings.ContainsAny(u.Hostname(), ":,"))
 }

@@ -15,47 +15,49 @@ import (
 // Serial numbers the deliveries of one connection, from 1.
 type Serial uint64
 
-// Request commits messages. Those of this connection go by their serials, which positions
-// that did not match do not interrupt. Any may go by its position.
+// Request asks the broker to commit messages. It can name any message by its position, and a delivery of this
+// connection by its serial. Serials give fewer ranges, because they have no gaps for messages that did not
+// match.
 type Request struct {
 	Deliveries Ranges[Serial]         `json:"deliveries,omitempty"`
 	Positions  Ranges[ident.Position] `json:"positions,omitempty"`
-	// Release hands over lanes of Group that were asked to stop, after the commit.
+	// Release lists lanes of Group that the client was asked to stop, and gives up after this commit.
 	Group   string  `json:"group,omitempty"`
 	Release []Grant `json:"release,omitempty"`
 }
 
-// Notice is all the lanes of one group that the connection now holds.
+// Notice lists all the lanes of one group that the connection now holds.
 type Notice struct {
 	Group  string  `json:"group"`
 	Grants []Grant `json:"grants"`
 }
 
-// Grant is one holding of a lane.
+// Grant is one member's hold on a lane.
 type Grant struct {
 	Lane  ident.Lane  `json:"lane"`
 	Grant ident.Grant `json:"grant"`
-	// Stop asks for the lane's release.
+	// Stop asks the client to release the lane.
 	Stop bool `json:"stop,omitempty"`
 }
 
-// Encode is the payload of r.
+// Encode returns r as the payload of a PUBLISH.
 func (r Request) Encode() []byte { return encode(r) }
 
-// Encode is the payload of n.
+// Encode returns n as the payload of a PUBLISH.
 func (n Notice) Encode() []byte { return encode(n) }
 
 func encode[T Request | Notice](body T) []byte {
-	payload, _ := json.Marshal(body) // numbers and strings cannot fail
+	payload, _ := json.Marshal(body) // Numbers and strings always encode.
 	return payload
 }
 
-// ParseRequest refuses what it does not know: to confirm that would promise too much.
+// ParseRequest parses a commit request. It refuses unknown fields, because the broker's confirmation would
+// promise something that it has not done.
 func ParseRequest(payload []byte) (r Request, _ error) {
 	if len(payload) > limits.CommitBytes {
 		return r, fmt.Errorf("a commit cannot be over %d bytes", limits.CommitBytes)
 	}
-	if !bytes.HasPrefix(bytes.TrimSpace(payload), []byte("{")) { // the decoder would take null
+	if !bytes.HasPrefix(bytes.TrimSpace(payload), []byte("{")) { // The decoder would also accept null.
 		return r, errors.New("a commit is a JSON object")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(payload))
@@ -69,10 +71,10 @@ func ParseRequest(payload []byte) (r Request, _ error) {
 	return r, errors.Join(r.Deliveries.check(), r.Positions.check())
 }
 
-// Ranges is a set of numbers, as rising pairs of the first and the last.
+// Ranges is a set of numbers, held as pairs of a first and a last number in rising order.
 type Ranges[T ~uint64] [][]T
 
-// Merge gives the fewest ranges that hold just these numbers. It sorts them.
+// Merge returns the fewest ranges that hold exactly these numbers. It sorts numbers in place.
 func Merge[T ~uint64](numbers []T) (rs Ranges[T]) {
 	slices.Sort(numbers)
 	for _, n := range numbers {

@@ -1,16 +1,16 @@
-// Package extension is what the broker and the Go client say to each other beyond
-// MQTT 5: the names of user properties, and the bodies of commits and grant notices.
-// Other clients speak it too, so none of it may change its meaning.
+// Package extension defines what the broker and the Go client exchange beyond MQTT 5: the names of user
+// properties (this file), and the payloads of commit requests and grant notices (commit.go). docs/extensions.md
+// describes them. Other clients use them too, so their meaning must not change.
 package extension
 
 // Prefix starts the user properties that are meant for the broker, or set by it.
 const Prefix = "braid-"
 
-// MemberPrefix starts the client id of a group's member that has no name of its own. Such a
-// session does not expire while it is the only one that subscribes to a group.
+// MemberPrefix starts the client id of a group member that has no name of its own. The session of such a member
+// does not expire while it is the only one that subscribes to a group.
 const MemberPrefix = "braid-member-"
 
-// On a CONNECT.
+// The user properties of a CONNECT.
 const (
 	Producer = "braid-producer"
 	Instance = "braid-instance"
@@ -19,7 +19,7 @@ const (
 	Patience = "braid-patience"
 )
 
-// On a CONNACK.
+// The user properties of a CONNACK.
 const (
 	Generation   = "braid-generation"
 	LastSeq      = "braid-last-seq"
@@ -28,14 +28,14 @@ const (
 	Filter       = "braid-filter"
 )
 
-// On a SUBSCRIBE, beside Late. From is on a SUBACK too.
+// The user properties of a SUBSCRIBE, which also takes Late. A SUBACK has From too.
 const (
 	From  = "braid-from"
 	Last  = "braid-last"
 	Order = "braid-order"
 )
 
-// On a PUBLISH. Seq is the publisher's, and the others are the broker's.
+// The user properties of a PUBLISH. The publisher sets Seq, and the broker sets the others.
 const (
 	Seq      = "braid-seq"
 	Token    = "braid-token"
@@ -48,10 +48,10 @@ const (
 	Lane     = "braid-lane"
 )
 
-// Retire is on a DISCONNECT.
+// Retire is a user property of a DISCONNECT.
 const Retire = "braid-retire"
 
-// The topics of a Request and of a Notice.
+// A client publishes a CommitRequest to CommitTopic, and the broker sends a GrantNotice on GrantTopic.
 const (
 	CommitTopic = "$braid/commit"
 	GrantTopic  = "$braid/grant"

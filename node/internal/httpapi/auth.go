@@ -19,7 +19,7 @@ const tokenNeeded = "send this node's admin token in the header Authorization: B
 
 var errRevoked = errors.New("the admin token has been revoked")
 
-// authorize returns a context that ends if the request's token is revoked.
+// authorize checks the request's token, and returns a context that ends if the token is revoked.
 func (a *API) authorize(w http.ResponseWriter, r *http.Request, route routeKind) (context.Context, error) {
 	token := bearerToken(r)
 	untilRevoked, needed := a.tokens.find(token)
@@ -30,12 +30,12 @@ func (a *API) authorize(w http.ResponseWriter, r *http.Request, route routeKind)
 		}
 		untilRevoked = context.Background()
 	case untilRevoked != nil:
-	case route == probeRoute: // A probe needs no token, and its socket does not count as logged in.
+	case route == probeRoute: // A probe needs no token, but its socket does not count as authenticated.
 		return context.Background(), nil
 	case route == reloadRoute && token != "" && a.isTokenAfterReload(r.Context(), token):
 		untilRevoked = context.Background()
 	case a.LocalToken != nil:
-		if weborigin.CheckLocal(r) == nil { // A web page has no need to learn the file's path.
+		if weborigin.CheckLocal(r) == nil { // A web page must not learn the file's path.
 			a.LocalToken.Answer(w.Header(), r)
 		}
 		return nil, failf(http.StatusUnauthorized, "%s; it is in the file %s of the node's data directory, and new at each start", tokenNeeded, localtoken.FileName)
@@ -54,19 +54,19 @@ func bearerToken(r *http.Request) string {
 	return strings.TrimSpace(token)
 }
 
-// adminTokens go by their hashes, so the time of a lookup says nothing of a token.
+// adminTokens holds the valid tokens by their hashes, so that the time of a lookup reveals nothing about them.
 type adminTokens struct {
 	mu    sync.Mutex
 	valid map[[sha256.Size]byte]tokenContext
 }
 
-// tokenContext ends when its token is revoked.
+// tokenContext is a context that ends when its token is revoked.
 type tokenContext struct {
 	ctx    context.Context
 	revoke context.CancelCauseFunc
 }
 
-// find returns nil for a token that is not valid.
+// find returns the token's context, or nil if the token is not valid. needed is false if the API has no tokens.
 func (t *adminTokens) find(token string) (_ context.Context, needed bool) {
 	sum := sha256.Sum256([]byte(token))
 	t.mu.Lock()
@@ -74,8 +74,8 @@ func (t *adminTokens) find(token string) (_ context.Context, needed bool) {
 	return t.valid[sum].ctx, len(t.valid) > 0
 }
 
-// SetTokens replaces the admin tokens, and ends the requests of those that are left out.
-// With none, the API is open to programs on this machine.
+// SetTokens replaces the admin tokens, and ends the requests that use a token which is left out. Without tokens,
+// the API is open to programs on this machine.
 func (a *API) SetTokens(secrets []string) {
 	t := &a.tokens
 	t.mu.Lock()
@@ -108,11 +108,11 @@ func (a *API) reload(w http.ResponseWriter, r *request) error {
 	return reply(w, http.StatusOK, answer)
 }
 
-// isTokenAfterReload reports whether a reload would put the token in force. An operator who has
-// just replaced the admin token has only the new one with which to ask for that reload.
-// Anyone can cause this, so callers share the reading of the file.
+// isTokenAfterReload reports whether a reload would make the token valid. An operator who has just replaced the
+// admin token has only the new one with which to ask for that reload. Unauthenticated clients can cause this
+// call, so concurrent callers share one read of the file.
 func (a *API) isTokenAfterReload(ctx context.Context, token string) bool {
-	tokens, _ := a.tokenFileReads.result(ctx, func() ([]string, error) { return a.TokensAfterReload(), nil }) // A caller that has gone gets none.
+	tokens, _ := a.tokenFileReads.result(ctx, func() ([]string, error) { return a.TokensAfterReload(), nil }) // A caller that has gone gets no tokens.
 	sum := sha256.Sum256([]byte(token))
 	return slices.ContainsFunc(tokens, func(next string) bool { return sha256.Sum256([]byte(next)) == sum })
 }

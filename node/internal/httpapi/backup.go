@@ -9,7 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/backup"
 )
 
-// getBackup allows one at a time, since each holds on to the files that retention frees meanwhile.
+// getBackup sends one backup at a time, because each keeps the files that retention deletes meanwhile on disk.
 func (a *API) getBackup(w http.ResponseWriter, r *request) error {
 	if !a.backingUp.TryLock() {
 		return failf(http.StatusConflict, "this node is already sending a backup: wait for that, or ask another node")
@@ -28,7 +28,7 @@ func (a *API) getBackup(w http.ResponseWriter, r *request) error {
 		export io.ReadCloser
 		err    error
 	)
-	// Each export starts with a flush, however little of it is then read.
+	// An export is a job because it starts with a flush, even if the client then reads nothing.
 	if gaveUp := a.exports.run(r.Context(), func() { export, manifest.StoreBytes, err = a.Store.Export() }); gaveUp != nil {
 		return a.unavailable(gaveUp)
 	}
@@ -38,13 +38,14 @@ func (a *API) getBackup(w http.ResponseWriter, r *request) error {
 	defer export.Close()
 	if err := backup.Write(pacedDownload{newPace(r.Context()), w}, manifest, export); err != nil {
 		a.Logger.Warn("a backup was cut short", "error", err)
-		panic(http.ErrAbortHandler) // so that no client takes it for whole
+		panic(http.ErrAbortHandler) // The client must not take a partial backup for a whole one.
 	}
 	a.Logger.Info("sent a backup", "position", uint64(manifest.Position), "bytes", manifest.StoreBytes)
 	return nil
 }
 
-// pacedDownload is an answer that takes as long as it makes progress. The work between its writes is paced.
+// pacedDownload writes a long response, which may take any time while the client keeps reading. It paces the
+// work between its writes.
 type pacedDownload struct {
 	pace *pace
 	w    http.ResponseWriter

@@ -13,19 +13,20 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// withBody calls use with the topic and the body, of whatever content type. The body keeps its
-// room until use returns, so use should leave a large answer to its caller.
+// withBody reads the request's body, whatever its content type, and passes it to use. The body counts against
+// bodyMemory until use returns, so use should leave the sending of a large response to its caller.
 func (a *API) withBody(w http.ResponseWriter, r *request, use func(body []byte) error) error {
 	body, hold, err := a.readBody(w, r)
 	if err != nil {
-		w.Header().Set("Connection", "close") // or the answer would wait for the rest of the body
+		w.Header().Set("Connection", "close") // Otherwise the response would wait for the rest of the body.
 		return a.bodyError(r.Context(), err)
 	}
 	defer hold.Release()
 	return use(body)
 }
 
-// readBody takes room only once the start of a body has come, so a header alone holds none.
+// readBody reserves memory only after the start of a large body has arrived, so a client that sends just a
+// header holds none.
 func (a *API) readBody(w http.ResponseWriter, r *request) ([]byte, *budget.Hold, error) {
 	if r.ContentLength > int64(a.MaxBody) {
 		return nil, nil, new(http.MaxBytesError)
@@ -44,18 +45,20 @@ func (a *API) readBody(w http.ResponseWriter, r *request) ([]byte, *budget.Hold,
 	upload.Evict = func() { _ = control.SetReadDeadline(time.Now()) }
 	body, hold, err := a.bodyMemory.Read(r.Context(), upload)
 	if err == nil {
-		// Left in place, the deadline would cancel the request while it waits for the cluster.
+		// If the deadline stayed, it would cancel the request while it waits for the cluster.
 		_ = control.SetReadDeadline(time.Time{})
 	}
 	return body, hold, err
 }
 
-// extendReadDeadline fails only on a closed connection, which the read then reports.
+// extendReadDeadline gives the client time to send size bytes. It can fail only on a closed connection, which
+// the next read reports.
 func extendReadDeadline(w http.ResponseWriter, size int) {
 	_ = http.NewResponseController(w).SetReadDeadline(deadlineFor(size))
 }
 
-// onRead is an empty reader that runs when it is read. It starts the client's time only after the wait for room.
+// onRead is an empty reader that calls its function when it is read. readBody uses it to start the client's
+// deadline only after the wait for memory.
 type onRead func()
 
 func (run onRead) Read([]byte) (int, error) {

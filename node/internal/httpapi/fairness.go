@@ -17,15 +17,15 @@ import (
 
 type socketKey struct{}
 
-// socket is one connection, which has one request at a time.
+// socket is the state of one connection, which carries one request at a time.
 type socket struct {
 	conn net.Conn
-	// These accounts are what its requests have used so far.
+	// These accounts record what the connection's requests have used so far.
 	throttling, scrapes fair.Account
 	reads               map[*readQueue]*fair.Account
 }
 
-// WithSocket must be the server's ConnContext.
+// WithSocket adds the state of a connection to its context. It must be the http.Server's ConnContext.
 func WithSocket(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, socketKey{}, &socket{conn: conn, reads: map[*readQueue]*fair.Account{}})
 }
@@ -39,10 +39,9 @@ func (s *socket) accountIn(queue *readQueue) readAccount {
 	return readAccount{queue, s.reads[queue]}
 }
 
-// throttle lets only a few requests start, or send another large part of an answer, each time that
-// the Go scheduler has gone through the goroutines which are ready to run. Otherwise a thousand
-// connections that need no turn of the store, or are refused, would always be ready to run, and each
-// step of Raft would wait behind them all.
+// throttle lets only a few requests start, or send another large part of a response, in each pass of the Go
+// scheduler over the runnable goroutines. Otherwise a thousand connections whose requests read nothing from the
+// store, or are refused, would always be runnable, and each step of Raft would wait behind them all.
 func throttle(handler http.Handler) http.Handler {
 	scheduler := fair.NewScheduler(limits.StartingRequests * fair.HalfTheCores())
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -59,8 +58,9 @@ type throttledWriter struct {
 	account   *fair.Account
 }
 
+// yield waits for the connection's turn, and lets the other runnable goroutines run during it.
 func (w throttledWriter) yield() {
-	// The wait fails only if the client has closed its side, and that client may still read the answer.
+	// The wait fails only if the client has closed its side. It may still read the response, so that goes on.
 	if turn, err := w.scheduler.Wait(w.ctx, w.account); err == nil {
 		runtime.Gosched()
 		turn.End()
@@ -81,7 +81,7 @@ func (w throttledWriter) Write(p []byte) (written int, _ error) {
 	return written, nil
 }
 
-// Unwrap is for http.ResponseController.
+// Unwrap lets http.ResponseController reach the connection.
 func (w throttledWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 var (
@@ -89,30 +89,30 @@ var (
 	errNoTurn       = errors.New("this node is busy with other reads")
 )
 
-// readQueue orders the store reads of one route. Against MQTT clients, and against the other
-// routes, they count as one client. Within the route each connection has an equal share.
+// readQueue schedules the store reads of one route, which run in turns of about a millisecond on half the cores.
+// The whole route gets the share of one MQTT client, and its connections divide that share equally.
 type readQueue struct {
 	*fair.Group
 	refused meter.Counter
 }
 
-// readAccount takes the turns of one request.
+// readAccount is one connection's account in the readQueue of one route.
 type readAccount struct {
 	queue   *readQueue
 	account *fair.Account
 }
 
-// storeTurn is the store, for a request that has its turn.
+// storeTurn gives access to the store while a request has its turn.
 type storeTurn struct {
 	store.Reader
-	// yield ends the turn and waits for the next. It belongs between the reads of a search that has no bound.
+	// yield ends the turn and waits for the next. A search of unbounded length must call it between its reads.
 	yield func() error
 }
 
-// readFunc reads the store and encodes what it has found.
+// readFunc reads from the store, and encodes what it finds into out.
 type readFunc func(out *bytes.Buffer, from storeTurn) error
 
-// replyFromStore sends what read returns, as JSON.
+// replyFromStore runs read in the request's turn, and sends the result as JSON.
 func replyFromStore[T any](a *API, w http.ResponseWriter, r *request, read func(storeTurn) (T, error)) error {
 	body, release, err := a.readFirstPage(r.Context(), r.reads, func(out *bytes.Buffer, from storeTurn) error {
 		answer, err := read(from)
@@ -128,7 +128,8 @@ func replyFromStore[T any](a *API, w http.ResponseWriter, r *request, read func(
 	return replyBytes(w, http.StatusOK, "application/json", body)
 }
 
-// readFirstPage is readPage for a request that has had no answer yet, and so can still be turned away.
+// readFirstPage is readPage for a request whose response has not begun. It refuses the request if the route's
+// queue is full, or if no turn comes within clusterTimeout.
 func (a *API) readFirstPage(ctx context.Context, reads readAccount, read readFunc) (_ []byte, release func(), _ error) {
 	if reads.queue.Waiting() >= limits.WaitingReads {
 		reads.queue.refused.Add(1)
@@ -143,15 +144,15 @@ func (a *API) readFirstPage(ctx context.Context, reads readAccount, read readFun
 	return page, release, err
 }
 
-// readPage returns what read has encoded, and holds memory for that until release.
+// readPage returns what read has encoded, which counts against answerMemory until the caller calls release.
 func (a *API) readPage(ctx context.Context, reads readAccount, read readFunc) (_ []byte, release func(), _ error) {
 	return readWithinBudget(ctx, a, func() ([]byte, int, error) {
 		page, err := a.readInTurns(ctx, reads, read)
-		return page, 2 * cap(page), err // The messages that it was made of are not yet collected.
+		return page, 2 * cap(page), err // The messages in the page are also in memory until they are garbage collected.
 	})
 }
 
-// readInTurns runs read during the request's turns. It stops waiting for one when ctx ends.
+// readInTurns runs read during the request's turns. It stops waiting for a turn when ctx ends.
 func (a *API) readInTurns(ctx context.Context, reads readAccount, read readFunc) ([]byte, error) {
 	var (
 		turn    fair.GroupTurn

@@ -41,13 +41,14 @@ func (r *request) replayOptions() replay.Options {
 	return replay.Options{From: from, Last: r.query.Get("last"), SkipLate: r.query.Has("late")}
 }
 
-// beginScan is the scan up to this node's head, which is not Pending if options ask for no replay.
+// beginScan returns the scan that options ask for, up to this node's head. The scan is not Pending if options
+// ask for no replay.
 func (a *API) beginScan(r *request, options replay.Options, filters []string) (entry.Scan, error) {
 	wanted, err := options.Parse(a.Replicator.Generation(), filters)
 	if err != nil {
 		return entry.Scan{}, startError(err)
 	}
-	// In this order, or the floor could be past the head.
+	// The floor is read first, or it could be past the head.
 	floor := a.Store.Retention().Floor
 	head := a.Store.Head()
 	if wanted == nil {
@@ -63,6 +64,7 @@ func (a *API) beginScan(r *request, options replay.Options, filters []string) (e
 	return scan, startError(err)
 }
 
+// startError gives an HTTP status to the reason why a replay cannot start.
 func startError(err error) error {
 	if errors.Is(err, token.ErrForeign) || errors.Is(err, state.ErrPruned) {
 		return statusError{error: err, status: http.StatusGone}
@@ -70,17 +72,18 @@ func startError(err error) error {
 	return statusError{error: err, status: http.StatusBadRequest}
 }
 
-// historyPager reads one page of a history.
+// historyPager reads one page of a topic's history.
 type historyPager struct {
 	*API
 	filters  []string
 	skipLate bool
 	head     ident.Position
-	// pinned means that the pages end where the first request's log did. It is false for
-	// a token from the middle of some other replay, which is finished first.
+	// pinned means that the pages end at the head which the first request saw. It is false for a
+	// token from the middle of another replay. That replay is finished first, and then head is pinned.
 	pinned bool
 }
 
+// page reads until it has some messages or the scan ends.
 func (p historyPager) page(scan entry.Scan, from storeTurn) (answer api.History, err error) {
 	if !scan.Token.IsPlain() {
 		scan.At = scan.Token.Live
@@ -132,7 +135,7 @@ func (a *API) describeMessage(m *state.Message, resume token.Token) api.Message 
 		Time:       m.Time.Time(),
 		Token:      resume.Text(a.Replicator.Generation()),
 	}
-	if m.Payload == nil { // would be null
+	if m.Payload == nil { // JSON would show null.
 		described.Payload = []byte{}
 	}
 	return described

@@ -1,9 +1,10 @@
-// Package httpapi serves a node's HTTP API. docs/openapi.yaml describes it.
+// Package httpapi serves a node's HTTP API, which docs/openapi.yaml describes.
 //
-// Its user must
+// Start at Routes, which names the handler of each route, and serveRoute, which every request passes before its
+// handler. fairness.go, memory.go and jobs.go keep HTTP clients from starving Raft and the MQTT clients.
 //
-//  1. make the API an observer of replication, before anything is applied, and
-//  2. call Stop before it waits for the requests to end.
+// The caller must make the API an observer of replication before anything is applied, and must call Stop before
+// it waits for the requests to end.
 package httpapi
 
 import (
@@ -34,7 +35,7 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// Config is the parts of the node that the API uses.
+// Config holds the parts and settings of the node that the API uses.
 type Config struct {
 	Store      *store.Store
 	Replicator *replication.Replicator
@@ -51,12 +52,12 @@ type Config struct {
 
 	// LocalToken is the admin token that the node has made for itself, or nil.
 	LocalToken *localtoken.Token
-	// Reload reads the node's files again, and TokensAfterReload returns the admin tokens that it would find.
+	// Reload reads the node's files again. TokensAfterReload returns the admin tokens that a reload would find.
 	Reload            func() error
 	TokensAfterReload func() []string
 }
 
-// API is the state that requests share.
+// API holds the state that requests share.
 type API struct {
 	Config
 	interrupter interrupter
@@ -64,12 +65,13 @@ type API struct {
 	outcomes   sync.Map
 	watchers   watchers
 	topicLocks topicLocks
-	// A request may wait for merges while it holds bodies, never the other way round.
+	// A request may wait for mergeMemory while it holds bodyMemory, but never the other way round.
 	bodyMemory                *budget.Budget
 	mergeMemory, answerMemory *memoryBudget
 	// readQueues has a queue for each route.
 	readQueues []*readQueue
 
+	// These jobs are the costly work that clients can ask for.
 	digests           *sharedJob[state.Digest]
 	memberReports     *sharedJob[api.Members]
 	reloads           *sharedJob[api.Reload]
@@ -77,6 +79,7 @@ type API struct {
 	exports, profiles job
 	backingUp         sync.Mutex
 
+	// storeQuery is the query that collectFromStore shares among scrapes.
 	storeQuery singleflight.Group
 	tokens     adminTokens
 	// reloadFailure is the error of the last reload, if that failed.
@@ -107,39 +110,41 @@ func (a *API) Applied(applied state.Applied) {
 	a.watchers.applied(applied)
 }
 
-// Interrupted ends the streams, and the requests that wait for the cluster.
+// Interrupted implements replication.Observer. It ends the open streams and the requests that wait for the
+// cluster.
 func (a *API) Interrupted(cause error) { a.interrupter.interrupt(cause) }
 
-// Stop does so for good.
+// Stop ends the same requests as Interrupted, and all such requests that come later.
 func (a *API) Stop(cause error) { a.interrupter.stop(cause) }
 
-// Reloaded takes the outcome of a reload, for the status.
+// Reloaded records the outcome of a reload, which /v1/status shows.
 func (a *API) Reloaded(err error) { a.reloadFailure.Store(&err) }
 
 // Route is one method on one path.
 type Route struct {
 	Method, Path string
-	// Params are the query parameters that it takes.
+	// Params are the query parameters that the route takes.
 	Params []string
 	kind   routeKind
 	serve  func(*API, http.ResponseWriter, *request) error
 }
 
-// routeKind says which limit a request counts against.
+// routeKind says whether a route needs a token, and which limit its requests count against.
 type routeKind uint8
 
 const (
-	// A monitorRoute is always answered, so that a busy node is not taken for a dead one.
+	// A monitorRoute counts against no limit, so that a busy node is not taken for a dead one.
 	monitorRoute routeKind = iota
-	// A probeRoute is a report that needs no token.
+	// A probeRoute is a monitorRoute that needs no token.
 	probeRoute
-	// A reloadRoute is an exchange that also takes the tokens which it would put in force.
+	// A reloadRoute is a plainRoute that also accepts the tokens which the reload would make valid.
 	reloadRoute
+	// A plainRoute counts against limits.Requests, and a streamRoute against limits.Streams.
 	plainRoute
 	streamRoute
 )
 
-// Routes is all that the API serves.
+// Routes lists everything that the API serves, except the dashboard.
 func Routes() []Route {
 	return []Route{
 		{http.MethodGet, "/healthz", nil, probeRoute, (*API).health},
@@ -172,7 +177,8 @@ func Routes() []Route {
 	}
 }
 
-// Handler serves the API. The metrics include the doors, by service. Call it once.
+// Handler returns the handler of the API and the dashboard, and must be called only once. The metrics report on
+// limiters, whose keys are the values of the label "service".
 func (a *API) Handler(limiters map[string]*accept.Limiter) http.Handler {
 	mux, allowed := http.NewServeMux(), map[string][]string{}
 	slots := map[routeKind]*semaphore.Weighted{plainRoute: semaphore.NewWeighted(limits.Requests), streamRoute: semaphore.NewWeighted(limits.Streams)}
@@ -202,10 +208,11 @@ func (a *API) Handler(limiters map[string]*accept.Limiter) http.Handler {
 	return a.withMetrics(throttle(mux), limiters)
 }
 
+// withErrorReplies adapts a handler that returns an error, and sends that error as JSON.
 func (a *API) withErrorReplies(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		if r.ContentLength != 0 { // the server reads a body even if the route does not
+		if r.ContentLength != 0 { // The server reads a body even if the route does not.
 			extendReadDeadline(w, 0)
 		}
 		err := serve(w, r)
@@ -216,23 +223,25 @@ func (a *API) withErrorReplies(serve func(http.ResponseWriter, *http.Request) er
 		switch {
 		case status == http.StatusUnauthorized:
 			w.Header().Set("WWW-Authenticate", `Bearer realm="braidmq"`)
-		case status == http.StatusServiceUnavailable && isReconnect(r): // a browser tries again after a stream's end, but never after a 503
+		case status == http.StatusServiceUnavailable && isReconnect(r): // A browser reconnects after a stream ends, but never after a 503.
 			(&eventWriter{w: w}).fail(body)
 			return
 		case status == http.StatusServiceUnavailable:
 			w.Header().Set("Retry-After", "1")
 		}
-		_ = reply(w, status, body) // fails only if the caller has gone
+		_ = reply(w, status, body) // This fails only if the client has gone.
 	}
 }
 
+// serveRoute authorizes a request, checks its parameters, takes one of slots and calls the route's handler. A
+// route that takes the parameter stale reads the replicated state, so the node first catches up.
 func (a *API) serveRoute(route Route, slots *semaphore.Weighted, reads *readQueue, w http.ResponseWriter, plain *http.Request) error {
 	untilRevoked, err := a.authorize(w, plain, route.kind)
 	if err != nil {
 		return err
 	}
 	r := &request{Request: plain, connCtx: plain.Context()}
-	if route.kind == monitorRoute || route.kind == probeRoute { // its query is ignored: monitors add parameters to get past caches
+	if route.kind == monitorRoute || route.kind == probeRoute { // The query is ignored, because monitors add parameters to bypass caches.
 		return route.serve(a, w, r)
 	}
 	if r.query, err = parseQuery(r.URL.RawQuery, route.Params); err != nil {

@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	// After each run, a job rests for restRatio times as long as it took, and longestRest at most.
+	// After each run, a job rests for restRatio times as long as the run took, but at most longestRest.
 	restRatio   = 9
 	longestRest = 500 * time.Millisecond
-	// workPerRest is how long a paced job works before it rests for as long.
+	// workPerRest is how long a paced job works between two rests.
 	workPerRest = 5 * time.Millisecond
 )
 
-// job is costly work that clients can ask for again and again. It has one run at a time, and
-// rests between them, so it takes a bounded part of the node however many ask.
+// job is costly work that clients can request repeatedly, such as a digest, a backup or a profile. It runs once
+// at a time and rests between runs, so it takes a bounded part of the node however many clients ask.
 type job struct {
 	running *semaphore.Weighted
 	// restsUntil is guarded by running.
@@ -29,7 +29,8 @@ type job struct {
 
 func newJob() job { return job{running: semaphore.NewWeighted(1)} }
 
-// run fails without calling work if ctx ends first.
+// run waits for other runs and for the rest after them, and then calls work. It fails without calling work if
+// ctx ends first.
 func (j *job) run(ctx context.Context, work func()) error {
 	if j.running.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
@@ -49,8 +50,8 @@ func (j *job) runAfterRest(ctx context.Context, work func()) error {
 	return nil
 }
 
-// sharedJob is a job whose result is the same for all who ask. Each gets that of a run which began
-// after it asked, so it sees all that came before its request, and waits for two runs at most.
+// sharedJob is a job whose callers share results. Each caller gets the result of a run that started after it
+// asked, so the result reflects everything before its request, and the caller waits for at most two runs.
 type sharedJob[T any] struct {
 	job
 	started atomic.Uint64
@@ -64,7 +65,8 @@ type sharedJob[T any] struct {
 
 func newSharedJob[T any]() *sharedJob[T] { return &sharedJob[T]{job: newJob()} }
 
-// result returns what work does, or what another caller's did. work may stop early if ctx ends.
+// result returns the result of work, or that of another caller's run. work may stop early if ctx ends, so its
+// result is then not shared.
 func (j *sharedJob[T]) result(ctx context.Context, work func() (T, error)) (result T, err error) {
 	tooOld := j.started.Load()
 	if j.running.Acquire(ctx, 1) != nil {
@@ -84,18 +86,19 @@ func (j *sharedJob[T]) result(ctx context.Context, work func() (T, error)) (resu
 	return result, cmp.Or(gaveUp, err)
 }
 
-// pace keeps a long job that reads the disk to half of one core. Such a job takes no turns of the
-// store's reads, since it would hold up every other read while it waits for the disk.
+// pace limits a long job that reads the disk to half of one core. Such a job does not use a readQueue, because
+// it would hold up every other read while it waits for the disk.
 type pace struct {
 	ctx context.Context
-	// worked is the work since the last rest, up to since.
+	// worked is the time spent working from the last rest until since.
 	worked time.Duration
 	since  time.Time
 }
 
 func newPace(ctx context.Context) *pace { return &pace{ctx: ctx, since: time.Now()} }
 
-// pause rests if that is due. It fails once the context has ended.
+// pause sleeps for as long as the job has worked, once that reaches workPerRest. It fails if the context has
+// ended.
 func (p *pace) pause() error {
 	if p.worked += time.Since(p.since); p.worked >= workPerRest {
 		wake.Sleep(p.ctx, p.worked)
@@ -105,5 +108,5 @@ func (p *pace) pause() error {
 	return context.Cause(p.ctx)
 }
 
-// resume says that the time since the last pause was spent waiting, and not working.
+// resume excludes the time since the last pause from the job's work, because the job has spent it waiting.
 func (p *pace) resume() { p.since = time.Now() }

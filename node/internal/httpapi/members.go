@@ -12,10 +12,11 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
-// reportTimeout is how long a member has to say how it stands.
+// reportTimeout is how long a member has to report its state.
 const reportTimeout = time.Second
 
-// listMembers lets its callers share rounds of questions, so that the peers' work does not grow with the dashboards.
+// listMembers lets concurrent requests share one poll of the members, so that more dashboards cause no more work
+// for the peers.
 func (a *API) listMembers(w http.ResponseWriter, r *request) error {
 	answer, err := a.memberReports.result(r.Context(), func() (api.Members, error) { return a.askMembers(), nil })
 	if err != nil {
@@ -72,7 +73,7 @@ func stateOf(report *member.Report) string {
 	return api.MemberReady
 }
 
-// removalTimeout lets a node close its connections and ship its log, or be found dead.
+// removalTimeout is long enough for a node to close its connections and ship its log, or to be found dead.
 const removalTimeout = 20 * time.Second
 
 var errRemovalTimeout = errors.New("the removal was not done within " + removalTimeout.String())
@@ -86,7 +87,7 @@ func (a *API) removeMember(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	ctx := r.Context()
-	if name == a.Replicator.Status().Origin.Node { // the request must outlast the stop that it causes
+	if name == a.Replicator.Status().Origin.Node { // The request must outlast the stop that it causes.
 		ctx = r.connCtx
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, removalTimeout, errRemovalTimeout)

@@ -12,7 +12,7 @@ import (
 
 var errBudgetFull = errors.New("this node has too many large requests under way")
 
-// memoryBudget is a budget of memory.
+// memoryBudget limits the bytes that requests hold in memory at once.
 type memoryBudget struct {
 	bytes *semaphore.Weighted
 	size  int
@@ -24,8 +24,9 @@ func newMemoryBudget(size int) *memoryBudget {
 	return &memoryBudget{bytes: semaphore.NewWeighted(int64(size)), size: size}
 }
 
-// readWithinBudget reads an answer and takes room for it. Its size is known only once it is read,
-// so one that must wait is let go of meanwhile, and read again.
+// readWithinBudget calls read, and charges the result to a.answerMemory until the caller calls release. The size
+// is known only after the read. If it does not fit, the result is dropped during the wait for memory, and read
+// is called again.
 func readWithinBudget[T any](ctx context.Context, a *API, read func() (_ T, size int, _ error)) (none T, release func(), _ error) {
 	memory := a.answerMemory
 	for held := 0; ; {
@@ -45,6 +46,7 @@ func readWithinBudget[T any](ctx context.Context, a *API, read func() (_ T, size
 	}
 }
 
+// acquire waits for size bytes, for at most clusterTimeout. The caller may call release even after an error.
 func (b *memoryBudget) acquire(ctx context.Context, size int) (release func(), _ error) {
 	weight := b.weight(size)
 	release = func() { b.release(weight) }
@@ -61,7 +63,7 @@ func (b *memoryBudget) acquire(ctx context.Context, size int) (release func(), _
 	return release, nil
 }
 
-// weight is what size counts for: nothing if it is small, and all of the room at most.
+// weight returns the charge for size bytes: nothing for a small size, and at most the whole budget.
 func (b *memoryBudget) weight(size int) int {
 	if size <= limits.SmallBodyBytes {
 		return 0

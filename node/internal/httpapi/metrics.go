@@ -20,10 +20,10 @@ import (
 
 const metricPrefix = "braidmq_"
 
-// withMetrics sets up the metrics, with those of handler's requests and of the node's doors, by service.
+// withMetrics registers the node's metrics, and returns handler wrapped so that its requests are counted.
 func (a *API) withMetrics(handler http.Handler, limiters map[string]*accept.Limiter) http.Handler {
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "http_requests_total", Help: "HTTP requests that have ended, by status code."}, []string{"code"})
-	requests.WithLabelValues("200") // or the first scrape would lack it
+	requests.WithLabelValues("200") // Otherwise the first scrape would lack this sample.
 	open := prometheus.NewGauge(prometheus.GaugeOpts{Name: metricPrefix + "http_requests", Help: "HTTP requests under way, with streams and this one."})
 	a.registry, a.gathering, a.encoding = prometheus.NewRegistry(), newSharedJob[[]*dto.MetricFamily](), fair.NewScheduler(1)
 	a.registry.MustRegister(requests, open, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(func(s scrape) {
@@ -35,8 +35,9 @@ func (a *API) withMetrics(handler http.Handler, limiters map[string]*accept.Limi
 	return promhttp.InstrumentHandlerInFlight(open, promhttp.InstrumentHandlerCounter(requests, handler))
 }
 
-// serveScrapes lets scrapes share the gathering, and take turns to encode it in the format that each
-// asks for. Those turns are not the store's, so a node that is busy with reads still reports on them.
+// getMetrics lets concurrent scrapes share one gathering, and then take turns to encode it in the format that
+// each asks for. These turns are separate from the store's, so a node that is busy with reads still reports its
+// metrics.
 func (a *API) getMetrics(w http.ResponseWriter, r *request) error {
 	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(0)); err != nil {
 		return err
@@ -54,7 +55,7 @@ func (a *API) getMetrics(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// bufferedResponse keeps an answer's body in memory.
+// bufferedResponse keeps a response's body in memory, so that no turn is held while a slow client reads it.
 type bufferedResponse struct {
 	http.ResponseWriter
 	body bytes.Buffer
@@ -92,17 +93,17 @@ func (a *API) collect(s scrape) {
 	s.queue(inItems, "http-streams", meter.Queue{Depth: streams, Limit: limits.Streams})
 }
 
-// storeStatusTimeout is how long a scrape waits for the store, whose lock a hung disk holds.
+// storeStatusTimeout is how long a scrape waits for the store's lock, which stays held while the disk hangs.
 const storeStatusTimeout = 2 * time.Second
 
-// storeFigures are the figures that need that lock.
+// storeFigures are the figures that need the store's lock.
 type storeFigures struct {
 	status    api.Status
 	origins   []state.Origin
 	unflushed int
 }
 
-// collectFromStore leaves one reader waiting for a hung store, however many scrapes come.
+// collectFromStore adds the storeFigures. Scrapes share one query, so only one goroutine waits for a hung store.
 func (a *API) collectFromStore(s scrape) {
 	stalled := false
 	select {
@@ -119,16 +120,17 @@ func (a *API) collectFromStore(s scrape) {
 	s.gauge("store_stalled", "1 if the store did not answer this scrape, which then lacks its figures.", oneIf(stalled))
 }
 
-// collector describes nothing in advance, since members come and go.
+// collector is a prometheus.Collector that describes no metrics in advance, because members come and go.
 type collector func(scrape)
 
 func (collector) Describe(chan<- *prometheus.Desc)       {}
 func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
 
-// scrape takes the metrics of one request.
+// scrape receives the metrics of one gathering.
 type scrape chan<- prometheus.Metric
 
-// label has a fixed word or a node's name, and never what a client has chosen.
+// label is a metric's label. Its value is a fixed word or a node's name, and never text that a client has
+// chosen.
 type label struct{ name, value string }
 
 func newDesc(name, help string, labels []label) *prometheus.Desc {

@@ -14,7 +14,7 @@ func (s scrape) sockets(name string, sockets meter.Sockets) {
 	s.gauge("strangers_limit", "The number at which the oldest makes way.", float64(sockets.Unauthenticated.Limit), service)
 	s.counter("sockets_accepted_total", "Sockets that were let in.", sockets.Accepted, service)
 	s.counter("strangers_expelled_total", "Strangers that were closed to make way.", sockets.Evicted, service)
-	if name != "cluster" { // Its handshakes take no turns.
+	if name != "cluster" { // The handshakes of peers do not queue.
 		s.admission(name+"-handshakes", sockets.Handshakes)
 	}
 }
@@ -32,7 +32,7 @@ func (s scrape) connections(m *stats.Clients, load stats.Load) {
 	s.gauge("connections_limit", "The number at which more are refused.", float64(load.Connections.Limit))
 	s.counter("connects_total", "CONNECT packets, whether accepted or not.", m.Connects.Load())
 	s.latency("connect_seconds", "From reading a CONNECT that is accepted until its session is committed.", &m.Connect)
-	for d := entry.Disconnected; d < entry.NodeLost; d++ { // the last is the cluster's verdict, and no node's
+	for d := entry.Disconnected; d < entry.NodeLost; d++ { // Only the cluster gives the reason NodeLost, so no node counts it.
 		reason := label{"reason", d.String()}
 		s.counter("disconnects_total", "Connections that have ended.", m.Ended[d].Load(), reason)
 		if d != entry.Disconnected {

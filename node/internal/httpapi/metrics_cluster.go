@@ -43,7 +43,7 @@ func (s scrape) status(status api.Status) {
 	s.gauge("members_holding_tombstones", "Members that may yet ship an old write, so that tombstones are kept.", float64(len(r.HoldingTombstones)))
 }
 
-// members has one sample for each name, which two seats share while a node is being replaced.
+// members adds one sample for each name. Two members share a name while a node is being replaced.
 func (s scrape) members(members []api.Member) {
 	byName := map[string]api.Member{}
 	for _, m := range members {
@@ -59,7 +59,7 @@ func (s scrape) snapshots(what string, count uint64) {
 	s.counter("snapshots_total", "Snapshots that this node has taken, begun to send, or installed.", count, label{"action", what})
 }
 
-// origins gives the fullest gap buffer, since the limit is for each.
+// origins reports the fullest gap buffer and not the sum, because the limit applies to each origin.
 func (s scrape) origins(origins []state.Origin) {
 	var missing, lost, held, heldBytes uint64
 	for _, o := range origins {

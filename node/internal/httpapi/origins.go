@@ -62,7 +62,7 @@ func (a *API) sealOrigin(w http.ResponseWriter, r *request) error {
 			return statusError{fmt.Errorf("sealing %s has a cost, so nothing was done: send force=true to accept it", o.String()), http.StatusConflict, answer.Costs}
 		}
 		a.Logger.Warn("sealing an origin at an operator's request", "origin", o.String(), "from", r.RemoteAddr)
-		// The seal of this node's own origin interrupts the request, once it is applied.
+		// Applying the seal of this node's own origin interrupts the request, although the seal has succeeded.
 		if err := a.commitCommand(ctx, entry.Seal{Origin: o.Origin}); err != nil && !a.Store.Origin(o.Incarnation).Sealed {
 			return err
 		}
@@ -71,7 +71,7 @@ func (a *API) sealOrigin(w http.ResponseWriter, r *request) error {
 	return reply(w, http.StatusOK, answer)
 }
 
-// commitCommand returns once an operator's command is applied here.
+// commitCommand commits an operator's command, and returns once this node has applied it.
 func (a *API) commitCommand(ctx context.Context, command entry.Command) error {
 	if a.Replicator.Commit(ctx, command) != nil {
 		return unknownOutcome(ctx)
@@ -79,7 +79,8 @@ func (a *API) commitCommand(ctx context.Context, command entry.Command) error {
 	return nil
 }
 
-// findOrigin takes no node's name for its origin, which would be another one after a restart.
+// findOrigin looks up NODE/INCARNATION or INCARNATION. It does not accept a node's name alone, because that
+// would mean another origin after a restart.
 func (a *API) findOrigin(name string) (state.Origin, error) {
 	var open []string
 	for _, o := range a.Store.Origins() {
@@ -97,7 +98,8 @@ func (a *API) findOrigin(name string) (state.Origin, error) {
 	return state.Origin{}, failf(http.StatusNotFound, "the cluster knows no origin %.300q: %s", name, advice)
 }
 
-// sealCosts leaves out that the connections of a node which is gone end: they are over anyway.
+// sealCosts describes what sealing an origin would give up. It does not list the connections of a dead node,
+// which have ended anyway.
 func sealCosts(o api.Origin, mayAckLocally bool) []string {
 	costs := []string{}
 	if o.Alive {

@@ -15,16 +15,17 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
-// request has a context that also ends when the node is interrupted.
+// request is an HTTP request with its parsed query. Except on monitor and probe routes, its Context also ends
+// when the API is interrupted or the request's token is revoked.
 type request struct {
 	*http.Request
-	// connCtx ends with the connection, where Context also ends when the node is interrupted.
+	// connCtx ends only when the client closes the connection.
 	connCtx context.Context
 	query   url.Values
 	reads   readAccount
 }
 
-// choices are the values of the parameters that have few.
+// choices lists the allowed values of the parameters that have a fixed set.
 var choices = map[string][]string{
 	"stale":  {"true", "false"},
 	"retain": {"true", "false"},
@@ -35,7 +36,7 @@ var choices = map[string][]string{
 	"debug":  {"0", "1", "2"},
 }
 
-// parseQuery refuses what it does not know, since ignoring it would answer a different question.
+// parseQuery refuses unknown parameters and values, because ignoring them would answer a different question.
 func parseQuery(raw string, allowed []string) (url.Values, error) {
 	query, err := url.ParseQuery(raw)
 	if err != nil {
@@ -118,8 +119,8 @@ func (r *request) checkFilters(limit topic.Limit) error {
 	return nil
 }
 
-// checkEscapes catches wildcards that were typed into a URL as they are. What is left
-// of them is valid, and is not what was meant.
+// checkEscapes detects the wildcards + and # where they were typed into a URL without escaping. The first
+// arrives as a space and the second cuts the URL short, which leaves a valid filter that the user did not mean.
 func checkEscapes(rawQuery, parameter string) error {
 	pairs := strings.Split(rawQuery, "&")
 	for i, pair := range pairs {
@@ -151,7 +152,7 @@ func (r *request) number(name string, ifAbsent int) int {
 	return n
 }
 
-// page reads the parameters of a list that goes by name.
+// page returns the page of a list that the parameters prefix, after and limit ask for.
 func (r *request) page() state.NameQuery {
 	return state.NameQuery{Prefix: r.query.Get("prefix"), After: r.query.Get("after"), Limit: r.number("limit", limits.PageMessages)}
 }

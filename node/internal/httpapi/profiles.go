@@ -12,14 +12,14 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Package net/http/pprof would do this, but importing it opens the same routes, unguarded,
+// This file does not use net/http/pprof, because importing that opens the same routes, unguarded,
 // on the http.DefaultServeMux of any program that embeds a node.
 
 const defaultProfileSeconds = 30
 
 var errTooManyProfiles = errors.New("this node has too many requests for profiles waiting")
 
-// profileCPU answers with what it has if the node is interrupted.
+// profileCPU takes a CPU profile. If the API is interrupted, it sends the samples that it has so far.
 func (*API) profileCPU(w http.ResponseWriter, r *request) error {
 	var profile bytes.Buffer
 	if err := pprof.StartCPUProfile(&profile); err != nil {
@@ -30,7 +30,8 @@ func (*API) profileCPU(w http.ResponseWriter, r *request) error {
 	return replyBytes(w, http.StatusOK, "application/octet-stream", profile.Bytes())
 }
 
-// profile serves the one that the path ends in. Taking it may stop every goroutine for a moment.
+// profile sends the profile that the last part of the path names. Taking one may stop every goroutine for a
+// moment.
 func (a *API) profile(w http.ResponseWriter, r *request) error {
 	debug := r.number("debug", 0)
 	ctx, cancel := context.WithTimeoutCause(r.Context(), clusterTimeout, errTooManyProfiles)

@@ -26,7 +26,7 @@ func (a *API) publish(w http.ResponseWriter, r *request) error {
 	})
 }
 
-// publishAndWait waits for what a PUBACK would.
+// publishAndWait appends p to the origin log, and returns when an MQTT client would get its PUBACK.
 func (a *API) publishAndWait(ctx context.Context, p *entry.Publish) (api.Receipt, error) {
 	ctx, cancel := withWriteTimeout(ctx, len(p.Payload))
 	defer cancel()
@@ -43,7 +43,7 @@ func (a *API) publishAndWait(ctx context.Context, p *entry.Publish) (api.Receipt
 	return a.receipt(written), nil
 }
 
-// appendUntilSynced returns once p is on this node's disk.
+// appendUntilSynced appends p, and returns once it is on this node's disk.
 func (a *API) appendUntilSynced(ctx context.Context, p *entry.Publish) error {
 	synced := wake.NewSignal()
 	if err := a.Replicator.Append(ctx, entry.Entry{Epoch: a.Replicator.NewEpoch(ident.Epoch{}), Op: p}, synced.Raise); err != nil {
@@ -57,7 +57,8 @@ func (a *API) appendUntilSynced(ctx context.Context, p *entry.Publish) error {
 	}
 }
 
-// appendUntilApplied returns once p is applied here: with its message, or nil if it expected another value.
+// appendUntilApplied appends p, and returns its message once this node has applied it. The message is nil if
+// apply dropped p because the topic's value was not the one in p.Expects.
 func (a *API) appendUntilApplied(ctx context.Context, p *entry.Publish) (*state.Message, error) {
 	var outranked ident.Epoch
 	if p.Expects != nil {
@@ -78,6 +79,7 @@ func (a *API) appendUntilApplied(ctx context.Context, p *entry.Publish) (*state.
 	}
 }
 
+// passOutcomes sends the outcome of each applied write to the appendUntilApplied that waits for it.
 func (a *API) passOutcomes(applied state.Applied) {
 	for _, event := range applied.Events {
 		if written, ok := event.(state.Written); ok {

@@ -35,12 +35,13 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 		w.WriteHeader(http.StatusNotModified)
 		return nil
 	}
-	// Never the publisher's content type: a browser must not run what a device sent.
+	// The publisher's content type is never used, because a browser must not run what a device sent.
 	return replyBytes(w, http.StatusOK, "application/octet-stream", value.Payload)
 }
 
-// readStoreOrFork shows an island's own writes to a stale read alone. A barrier can pass while the
-// node is still an island, and the fork then lacks what the barrier has waited for.
+// readStoreOrFork calls read with the island's fork for a stale read on an island, and otherwise with the store.
+// It tries again if the read fails because the island has ended. Other reads must not use the fork: a barrier
+// can pass while the node is still an island, and the fork then lacks what the barrier has waited for.
 func readStoreOrFork[T any](a *API, r *request, read func(*store.Store) (T, error)) (T, error) {
 	for {
 		fork, from := a.Replicator.Fork(), a.Store
@@ -53,8 +54,8 @@ func readStoreOrFork[T any](a *API, r *request, read func(*store.Store) (T, erro
 	}
 }
 
-// retainedValue returns the stamp of a topic's newest retained write, and that write unless
-// it is a tombstone or has expired.
+// retainedValue returns the stamp of a topic's newest retained write. It also returns that write, unless it is a
+// tombstone or has expired.
 func retainedValue(from *store.Store, name string) (stored ident.Stamp, visible *state.Message, err error) {
 	value, m, err := from.Value(name)
 	if m != nil && m.Expired(from.SteadyNow()) {
@@ -72,12 +73,13 @@ func payloadOf(m *state.Message) []byte {
 
 func payloadSize(m *state.Message) int { return len(payloadOf(m)) }
 
-// entityTag also takes a tag without its quotes, as it is after a shell, or in JSON.
+// entityTag matches one ETag. It also matches one without quotes, which is what a shell leaves or JSON shows.
 var entityTag = regexp.MustCompile(`(W/)?"[^"]*"|[^\s,]+`)
 
 func etag(m *state.Message) string { return `"` + m.Stamp.String() + `"` }
 
-// listsETag reports whether the lines of a header name value, which is nil if there is none.
+// listsETag reports whether the lines of an If-Match or If-None-Match header match value, which is nil if the
+// topic has none. weakly selects HTTP's weak comparison.
 func listsETag(lines []string, value *state.Message, weakly bool) bool {
 	if value == nil {
 		return false
@@ -111,7 +113,7 @@ func (r *request) failsIfNoneMatch(value *state.Message) bool {
 	return listsETag(r.Header["If-None-Match"], value, true)
 }
 
-// checkConditions judges a write.
+// checkConditions checks a write's If-Match and If-None-Match against the topic's current value.
 func (r *request) checkConditions(value *state.Message) error {
 	if err := r.checkIfMatch(value); err != nil || !r.failsIfNoneMatch(value) {
 		return err

@@ -25,6 +25,7 @@ func (a *API) putRecord(w http.ResponseWriter, r *request) error {
 
 func (a *API) deleteRecord(w http.ResponseWriter, r *request) error { return a.setValue(w, r, nil) }
 
+// setValue replaces the topic's retained value, or deletes it if payload is nil.
 func (a *API) setValue(w http.ResponseWriter, r *request, payload []byte) error {
 	written, err := a.writeRecord(r, len(payload), func(ctx context.Context, expects *ident.Stamp, _ *state.Message) (*state.Message, error) {
 		return a.compareAndSet(ctx, r.topic(), expects, payload)
@@ -36,6 +37,8 @@ func (a *API) setValue(w http.ResponseWriter, r *request, payload []byte) error 
 	return reply(w, http.StatusOK, a.receipt(written))
 }
 
+// patchRecord merges the body into the topic's value. The merged value counts against mergeMemory until it is
+// sent.
 func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/json-patch+json") {
 		return failf(http.StatusUnsupportedMediaType, "send a merge patch (RFC 7386): taken for one, a JSON Patch would replace the value")
@@ -50,7 +53,7 @@ func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 		written, err = a.writeRecord(r, len(patch), func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (_ *state.Message, err error) {
 			value := payloadOf(visible)
 			cost, readsAgain := mergepatch.Cost(value, patch), len(value) > limits.PageBytes
-			if readsAgain { // Any number of patches may wait for room, so they must not keep their values.
+			if readsAgain { // Any number of patches may wait for memory, so they must not hold large values meanwhile.
 				value = nil
 			}
 			release()
@@ -91,11 +94,12 @@ func (a *API) merge(value, patch []byte) ([]byte, error) {
 	}
 }
 
-// writeAttempt tries a write against what valueIn returned. It returns nil if that has changed.
+// writeAttempt tries one write, given the results of retainedValue. It returns nil and no error if the value has
+// changed meanwhile.
 type writeAttempt func(ctx context.Context, expects *ident.Stamp, visible *state.Message) (*state.Message, error)
 
-// writeRecord makes attempts until one holds. Even a write without a condition goes this way:
-// it could otherwise lose, by its version, to a patch that never saw it.
+// writeRecord reads the topic's value and calls try, until an attempt succeeds. Even an unconditional write goes
+// this way. Otherwise it could have a lower version than a patch that never saw it, and lose to that patch.
 func (a *API) writeRecord(r *request, size int, try writeAttempt) (*state.Message, error) {
 	ctx, cancel := withWriteTimeout(r.Context(), size)
 	defer cancel()
@@ -104,8 +108,8 @@ func (a *API) writeRecord(r *request, size int, try writeAttempt) (*state.Messag
 		return nil, a.unavailable(err)
 	}
 	defer unlock()
-	// Within the turn, the barrier is also the gap in which another node's retry gets
-	// through. Without one the leader, which learns of each write first, would always win.
+	// The barrier runs under the topic's lock, so it also leaves a gap in which another node's retry can
+	// succeed. Without that gap the leader, which learns of each write first, would always win.
 	if err := a.barrier(ctx); err != nil {
 		return nil, err
 	}
@@ -120,29 +124,30 @@ func (a *API) writeRecord(r *request, size int, try writeAttempt) (*state.Messag
 		stored, visible, err := retainedValue(a.Store, r.topic())
 		_, damaged := errors.AsType[*state.UnreadableError](err)
 		if err != nil && (!damaged || !unconditional) {
-			return nil, err // only a write that needs nothing of a damaged value can replace it
+			return nil, err // Only an unconditional write can replace a damaged value.
 		}
 		if err := r.checkConditions(visible); err != nil {
 			return nil, err
 		}
 		expects := &stored
 		if unconditional && conflicts > 0 && visible != nil && visible.Expects == nil {
-			expects = nil // the topic is being published to, and that may never pause for long enough
+			expects = nil // A client is publishing to the topic, and may never pause for long enough.
 		}
-		retriedBytes += max(size, payloadSize(visible)) // Counted first, so that the old value need not stay in memory.
+		retriedBytes += max(size, payloadSize(visible)) // This comes before try, so that the old value can be freed during it.
 		if written, err := try(ctx, expects, visible); written != nil || err != nil {
 			return written, err
 		}
 	}
 }
 
-// compareAndSet logs a retained write unless the topic's last one is not what it expects, and then returns nil.
+// compareAndSet logs a retained write, and returns its message. If expects is not nil and is not the stamp of
+// the topic's last retained write, it logs nothing and returns nil.
 func (a *API) compareAndSet(ctx context.Context, name string, expects *ident.Stamp, payload []byte) (*state.Message, error) {
 	return a.appendUntilApplied(ctx, &entry.Publish{Topic: name, QoS: 1, Retain: true, Expects: expects, Payload: payload})
 }
 
-// topicLocks lines up this node's writers of each topic. Of those that wrote at once, all
-// but one would have to write again.
+// topicLocks lets this node's requests write a topic one at a time. If several wrote at once, all but one would
+// have to retry.
 type topicLocks struct {
 	mu sync.Mutex
 	// byTopic has only the topics that are being written.
@@ -150,6 +155,7 @@ type topicLocks struct {
 }
 
 type topicLock struct {
+	// held has a value while the lock is held. users counts the holder and the waiters.
 	held  chan struct{}
 	users int
 }
@@ -165,6 +171,8 @@ func (t *topicLocks) lock(ctx context.Context, name string) (unlock func(), _ er
 	}
 }
 
+// addUsers adds n to the users of a topic's lock. It creates the lock for the first user, and drops it after the
+// last.
 func (t *topicLocks) addUsers(name string, n int) *topicLock {
 	t.mu.Lock()
 	defer t.mu.Unlock()

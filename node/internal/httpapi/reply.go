@@ -16,20 +16,21 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// errClientGone ends a stream to which nothing more can be said.
+// errClientGone ends a request whose client cannot be sent anything more, not even an error.
 var errClientGone = errors.New("the reader has gone")
 
+// reply sends body as JSON.
 func reply[T any](w http.ResponseWriter, status int, body T) error {
 	var b bytes.Buffer
 	encode(&b, body)
 	return replyBytes(w, status, "application/json", b.Bytes())
 }
 
-// encode appends one line, whatever the strings in v hold.
+// encode appends v as one line of JSON. Line breaks in its strings are escaped.
 func encode[T any](b *bytes.Buffer, v T) {
 	encoder := json.NewEncoder(b)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(v) // the API's types always encode
+	_ = encoder.Encode(v) // The API's types always encode.
 }
 
 func replyBytes(w http.ResponseWriter, status int, contentType string, body []byte) error {
@@ -50,7 +51,7 @@ func write(w http.ResponseWriter, b []byte) error {
 	return err
 }
 
-// A client has clientPatience to send or take some bytes, and longer at slowestRate a second.
+// A client has clientTimeout to send or receive some bytes, plus one second for each slowestRate bytes.
 const (
 	clientTimeout = 10 * time.Second
 	slowestRate   = 128 * limits.KiB
@@ -60,7 +61,7 @@ func deadlineFor(size int) time.Time {
 	return time.Now().Add(clientTimeout + time.Duration(size/slowestRate)*time.Second)
 }
 
-// statusError is an error that the client may read, with its HTTP status.
+// statusError is an error whose text the client may see, with its HTTP status.
 type statusError struct {
 	error
 	status int
@@ -74,7 +75,8 @@ func failf(status int, format string, args ...any) error {
 	return statusError{error: fmt.Errorf(format, args...), status: status}
 }
 
-// errorResponse keeps the node's own troubles, which may name its files, for the log.
+// errorResponse returns the status and the body for err. It logs an internal error and hides its text from the
+// client, because that may name the node's files.
 func (a *API) errorResponse(r *http.Request, err error) (status int, _ api.Error) {
 	if known, ok := errors.AsType[statusError](err); ok {
 		return known.status, api.Error{Cause: err.Error(), Costs: known.costs}

@@ -89,7 +89,8 @@ func (a *API) getGroup(w http.ResponseWriter, r *request) error {
 	})
 }
 
-// describer asks the store only once for what the items of an answer share, since each question waits for apply.
+// describer converts sessions and groups to their JSON types. It caches what the items of one response share,
+// because each query of the store waits for apply.
 type describer struct {
 	store   *store.Store
 	skips   state.Skips

@@ -16,6 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
+// stream sends a replay, if the request asks for one, and then live messages, as server-sent events.
 func (a *API) stream(w http.ResponseWriter, r *request) error {
 	filters := r.filters()
 	options, err := a.streamOptions(r, filters)
@@ -40,7 +41,8 @@ func (a *API) stream(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// streamOptions lets Last-Event-ID decide, since a browser that reconnects repeats its first URL.
+// streamOptions prefers the header Last-Event-ID to the query, because a browser that reconnects repeats its
+// first URL.
 func (a *API) streamOptions(r *request, filters []string) (replay.Options, error) {
 	options := r.replayOptions()
 	if id := r.Header.Get("Last-Event-ID"); id != "" {
@@ -52,7 +54,7 @@ func (a *API) streamOptions(r *request, filters []string) (replay.Options, error
 	return options, nil
 }
 
-// streamer sends one stream, a page at a time.
+// streamer sends the messages of one stream, a page at a time.
 type streamer struct {
 	*API
 	filters  []string
@@ -86,7 +88,7 @@ func (s *streamer) replay(ctx context.Context, scan entry.Scan) error {
 		if err != nil {
 			return err
 		}
-		// Between two topics, a token alone does not say which comes next.
+		// Between two topics, the scan's token does not say which topic is next, so the last message's is kept.
 		scan = next
 		if !scan.Token.ByTopic() {
 			resume = &scan.Token
@@ -103,7 +105,7 @@ func (s *streamer) replay(ctx context.Context, scan entry.Scan) error {
 	return nil
 }
 
-// follow sends what comes after cursor, until something fails.
+// follow sends the messages after cursor as they are applied, until something fails.
 func (s *streamer) follow(ctx context.Context, cursor ident.Position) (err error) {
 	through := cursor
 	for {
@@ -111,7 +113,8 @@ func (s *streamer) follow(ctx context.Context, cursor ident.Position) (err error
 			span := s.watchers.take(s.watcher)
 			cursor, through = max(cursor, span.After), span.Through
 		}
-		// After the take: a snapshot moves the head past messages that no watcher saw.
+		// This check must follow the take. Installing a snapshot interrupts the request, and moves
+		// the head past messages that no watcher has seen.
 		if err := s.checkOpen(ctx); err != nil {
 			return err
 		}
@@ -128,7 +131,8 @@ func (s *streamer) follow(ctx context.Context, cursor ident.Position) (err error
 	}
 }
 
-// sendPage sends the first page of a span, which may be empty, and returns where that ends.
+// sendPage sends the first page of the messages between two positions, and returns the position at which that
+// page ends. The range may be empty.
 func (s *streamer) sendPage(ctx context.Context, after, through ident.Position) (reached ident.Position, _ error) {
 	if after >= through {
 		s.markSent(token.Plain(after))
@@ -152,8 +156,8 @@ func (s *streamer) sendPage(ctx context.Context, after, through ident.Position) 
 	return reached, s.out.send(encoded)
 }
 
-// read returns the stream's next page. A busy node turns away only a stream that has not started.
-// One that has started waits for as long as it takes, and gets its keep-alives meanwhile.
+// read returns the stream's next page. A busy node refuses only a stream that has not started. A stream that has
+// started waits for its turn without a limit, and gets keep-alives meanwhile.
 func (s *streamer) read(ctx context.Context, read readFunc) (_ []byte, release func(), _ error) {
 	if !s.out.started {
 		return s.readFirstPage(ctx, s.reads, read)
@@ -175,7 +179,7 @@ func (s *streamer) encode(out *bytes.Buffer, m *state.Message, resume token.Toke
 	encodeEvent(out, api.Event{Topic: m.Topic, Message: s.describeMessage(m, resume), Replay: replayed})
 }
 
-// markSent notes that all before resume has been sent.
+// markSent records the token from which the client can resume, for the keep-alives to carry.
 func (s *streamer) markSent(resume token.Token) {
 	s.out.lastID = resume.Text(s.Replicator.Generation())
 }
@@ -187,17 +191,17 @@ func (s *streamer) checkOpen(ctx context.Context) error {
 	return nil
 }
 
-// keepAliveEvery is well within what proxies allow a silent connection.
+// keepAliveEvery is well below the idle timeouts of proxies.
 const keepAliveEvery = 5 * time.Second
 
-// eventWriter writes server-sent events. Nothing goes out before the first send, so a
-// failure until then can still be an HTTP error.
+// eventWriter writes server-sent events. It writes nothing before the first send, so a failure until then can
+// still become an HTTP error.
 type eventWriter struct {
 	w http.ResponseWriter
-	// headOnly means that only the header is wanted.
+	// headOnly is set for a HEAD request.
 	headOnly bool
 	started  bool
-	// lastID is the id for a keep-alive, or empty while no place is known.
+	// lastID is the event id that keep-alives carry. It is empty until the stream has a token.
 	lastID    string
 	lastWrite time.Time
 }
@@ -208,24 +212,24 @@ func encodeEvent(out *bytes.Buffer, event api.Event) {
 	out.WriteByte('\n')
 }
 
-// fail is the last event.
+// fail sends an error as the last event.
 func (e *eventWriter) fail(cause api.Error) {
 	out := bytes.NewBufferString("event: error\ndata: ")
 	encode(out, cause)
 	out.WriteByte('\n')
-	_ = e.send(out.Bytes()) // the stream ends either way
+	_ = e.send(out.Bytes()) // The stream ends either way.
 }
 
 func (e *eventWriter) keepAliveDue() time.Time { return e.lastWrite.Add(keepAliveEvery) }
 
-// send writes encoded events, or else a keep-alive if one is due. One is at the
-// start, so that a reader can resume without a gap before it has had any event.
+// send writes encoded events or, if there are none, a keep-alive when one is due. The first keep-alive is due at
+// once, so that a client can resume without a gap before it has had any event.
 func (e *eventWriter) send(encoded []byte) error {
 	if !e.started {
 		e.started = true
 		e.w.Header().Set("Content-Type", "text/event-stream")
 		e.w.Header().Set("Cache-Control", "no-store")
-		e.w.Header().Set("X-Accel-Buffering", "no") // for nginx
+		e.w.Header().Set("X-Accel-Buffering", "no") // This keeps nginx from buffering the stream.
 	}
 	if len(encoded) == 0 {
 		if time.Now().Before(e.keepAliveDue()) {
@@ -244,7 +248,7 @@ func (e *eventWriter) send(encoded []byte) error {
 	return nil
 }
 
-// isReconnect reports whether r is an EventSource's, whose stream has ended.
+// isReconnect reports whether r comes from a browser's EventSource that reconnects after its stream has ended.
 func isReconnect(r *http.Request) bool {
 	return r.URL.Path == "/v1/stream" && r.Header.Get("Accept") == "text/event-stream" && r.Header.Get("Last-Event-ID") != ""
 }

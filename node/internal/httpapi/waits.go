@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// clusterTimeout outlasts the elections that a node sits out before it counts as cut off.
+	// clusterTimeout bounds a request's waits. It is longer than a node waits for a leader before it counts as cut off.
 	clusterTimeout = 10 * time.Second
-	// startTimeout lets a request that comes with the node's start be answered.
+	// startTimeout is how long a request waits for a node that is still starting.
 	startTimeout = 3 * time.Second
 )
 
@@ -24,8 +24,8 @@ func withClusterTimeout(ctx context.Context) (context.Context, context.CancelFun
 	return context.WithTimeoutCause(ctx, clusterTimeout, errClusterTimeout)
 }
 
-// withWriteTimeout is withPatience for a write of size bytes. One that goes in pieces gets more time,
-// since it is dropped if the time ends before its last piece, and over a slow link always would be.
+// withWriteTimeout is withClusterTimeout for a write of size bytes. A write that is shipped in pieces gets more
+// time. It is dropped if the time ends before its last piece, which over a slow link would happen every time.
 func withWriteTimeout(ctx context.Context, size int) (context.Context, context.CancelFunc) {
 	if size <= limits.WholeBytes {
 		return withClusterTimeout(ctx)
@@ -33,10 +33,10 @@ func withWriteTimeout(ctx context.Context, size int) (context.Context, context.C
 	return context.WithTimeoutCause(ctx, clusterTimeout+time.Duration(size/slowestRate)*time.Second, errClusterTimeout)
 }
 
-// catchUp comes before every read.
+// catchUp waits for a barrier, so that a read sees every acknowledged write, unless the request has stale=true.
 func (a *API) catchUp(r *request) error {
 	if r.isTrue("stale") {
-		if a.Replicator.Generation() == 0 { // it has no state, and cannot judge a token
+		if a.Replicator.Generation() == 0 { // The node has no state yet, and cannot check a token.
 			return a.awaitServing(r.Context(), false)
 		}
 		return nil
@@ -46,8 +46,8 @@ func (a *API) catchUp(r *request) error {
 	return a.barrier(ctx)
 }
 
-// barrier returns once this node has applied all that any node had acknowledged
-// after a quorum, and all that this one had acknowledged alone.
+// barrier returns once this node has applied every write that any node had acknowledged after a quorum, and
+// every write that this node had acknowledged locally.
 func (a *API) barrier(ctx context.Context) error {
 	if err := a.awaitServing(ctx, true); err != nil {
 		return err
@@ -58,7 +58,8 @@ func (a *API) barrier(ctx context.Context) error {
 	return nil
 }
 
-// awaitServing fails while the node cannot serve, and, if needsQuorum is set, while it is an island.
+// awaitServing waits up to startTimeout for a node that is starting. It fails if the node cannot serve or, with
+// needsQuorum, if the node is an island.
 func (a *API) awaitServing(ctx context.Context, needsQuorum bool) error {
 	starting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
@@ -75,7 +76,8 @@ func (a *API) awaitServing(ctx context.Context, needsQuorum bool) error {
 	return nil
 }
 
-// unavailable is for a request that has changed nothing.
+// unavailable returns the error for a request that has failed without changing anything. It replaces a timeout
+// by the reason why the node is not ready or has no quorum, if there is one.
 func (a *API) unavailable(cause error) error {
 	if errors.Is(cause, errRevoked) {
 		return statusError{error: cause, status: http.StatusUnauthorized}
@@ -83,16 +85,19 @@ func (a *API) unavailable(cause error) error {
 	if errors.Is(cause, errClusterTimeout) {
 		now, cancel := context.WithCancel(context.Background())
 		cancel()
-		cause = cmp.Or(a.Ready(), a.Replicator.AwaitQuorum(now), cause) // an island is ready
+		cause = cmp.Or(a.Ready(), a.Replicator.AwaitQuorum(now), cause) // An island is ready, but has no quorum.
 	}
 	return failf(http.StatusServiceUnavailable, "%w: try again, or ask another node", cause)
 }
 
+// unknownOutcome returns the error for a write that was handed to replication and not confirmed before ctx
+// ended.
 func unknownOutcome(ctx context.Context) error {
 	return failf(http.StatusServiceUnavailable, "%w: the outcome is unknown, and the write may yet take effect", context.Cause(ctx))
 }
 
-// interrupter is the time since the node was last interrupted.
+// interrupter ends the requests under way. Their contexts derive from current, which each interrupt cancels and
+// replaces.
 type interrupter struct {
 	mu      sync.Mutex
 	current context.Context
@@ -118,8 +123,8 @@ func (i *interrupter) stop(cause error) {
 	i.cancel(cause)
 }
 
-// requestContext returns a context that ends with the client's and with its leave, and has ended by the
-// time that the next interrupt returns.
+// requestContext returns a context that ends with conn, with token, or at the next interrupt. In the last case
+// it has ended by the time that interrupt returns.
 func (i *interrupter) requestContext(conn, token context.Context) (_ context.Context, release func()) {
 	i.mu.Lock()
 	defer i.mu.Unlock()

@@ -9,32 +9,33 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// watchers tells each stream where its next message is, and keeps no messages. A
-// quiet stream thus never reads the store, and retention cannot overtake it.
+// watchers tells each stream the position of its next message, and keeps no messages itself. A stream without
+// matches therefore never reads the store, and never falls behind retention.
 type watchers struct {
 	mu       sync.Mutex
 	byFilter topic.Index[*filterWatchers]
 	count    int
-	// head is as far as all watchers have been told.
+	// head is the position up to which all watchers have been notified.
 	head ident.Position
 }
 
-// filterWatchers is the watchers of one filter.
+// filterWatchers holds the watchers of one filter.
 type filterWatchers struct {
 	count int
-	// waiting has the members that have not been told of a match since their last take. Apply thus
-	// spends nothing on streams that are behind.
+	// waiting holds the watchers that have not been notified since their last take. Streams that
+	// are behind are not in it, and so cost apply nothing.
 	waiting map[*watcher]struct{}
 }
 
+// watcher is the state of one stream.
 type watcher struct {
 	filters []*filterWatchers
 	matched wake.Signal
-	// firstMatch is the first match since the last take, or zero.
+	// firstMatch is the position of the first match since the last take, or zero.
 	firstMatch ident.Position
 }
 
-// add watches at least all that follows the store's head as it is afterwards.
+// add starts a watcher. It sees at least every match beyond a store head that is read after add returns.
 func (ws *watchers) add(filters []string) (_ *watcher, remove func()) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
@@ -65,7 +66,8 @@ func (ws *watchers) remove(w *watcher, filters []string) {
 	}
 }
 
-// take returns the part of the log that holds all of w's matches since the last take.
+// take returns the range of the log that holds all of w's matches since the last take, and lets w be notified
+// again.
 func (ws *watchers) take(w *watcher) state.Span {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()

@@ -1,7 +1,7 @@
-// Package mergepatch applies JSON merge patches (RFC 7386).
+// Package mergepatch applies JSON merge patches (RFC 7386). Start at Apply.
 //
-// It works on the text, in time that is linear whatever the nesting. Numbers and
-// strings keep their spelling and members their order; only white space is dropped.
+// It works on the JSON text, in linear time however deep the nesting is. Numbers and strings keep their
+// spelling, and members keep their order. Only white space is dropped.
 package mergepatch
 
 import (
@@ -18,10 +18,11 @@ var (
 	ErrValue = errors.New("the retained value is not JSON that can be patched")
 )
 
-// Cost estimates the memory that Apply takes. The patch becomes a tree, and the value does not.
+// Cost estimates the bytes of memory that Apply needs. A byte of the patch costs more, because only the patch is
+// parsed into a tree.
 func Cost(value, patch []byte) int { return 3*len(value) + 24*len(patch) }
 
-// Apply returns value with patch merged in. An empty value is absent.
+// Apply returns value with patch merged in. An empty value means that there is none.
 func Apply(value, patch []byte) ([]byte, error) {
 	changes, err := compact(patch)
 	var root *patchValue
@@ -47,20 +48,21 @@ func Apply(value, patch []byte) ([]byte, error) {
 	return merged, nil
 }
 
-// patchValue is one value of a patch.
+// patchValue is one JSON value in the tree of a patch.
 type patchValue struct {
-	// key is its name as spelled, with the colon.
+	// key is the member's name as it is spelled, with its quotes and colon.
 	key []byte
-	// literal is nil for an object.
-	literal  []byte
-	members  []*patchValue
-	byName   map[string]*patchValue
+	// literal is the text of any value but an object, for which it is nil.
+	literal []byte
+	members []*patchValue
+	byName  map[string]*patchValue
+	// inTarget is set once merge has found a member of this name in the target.
 	inTarget bool
 }
 
 func (c *patchValue) removes() bool { return string(c.literal) == "null" }
 
-// Parsers differ on which of two members with one name counts.
+// duplicateNameError refuses two members with one name, because parsers differ on which of them counts.
 func duplicateNameError(name string) error {
 	return fmt.Errorf("an object has the name %.40q twice", name)
 }
@@ -84,7 +86,7 @@ func parse(t *scanner) (*patchValue, error) {
 	return object, nil
 }
 
-// merge takes one value from target, if that is not empty, and appends what c makes of it.
+// merge consumes one value from target, unless that is empty, and appends the result of patching it with c.
 func (c *patchValue) merge(out []byte, target *scanner) (_ []byte, err error) {
 	if c.literal != nil {
 		target.value()
@@ -106,6 +108,7 @@ func (c *patchValue) merge(out []byte, target *scanner) (_ []byte, err error) {
 	return append(out, '}'), nil
 }
 
+// mergeMembers consumes the members of an object from target, and appends those that remain, patched.
 func (c *patchValue) mergeMembers(out []byte, target *scanner) (_ []byte, err error) {
 	for ; !target.skip('}'); target.skip(',') {
 		key, name := target.key()
@@ -134,10 +137,11 @@ func appendKey(out, key []byte) []byte {
 	return append(out, key...)
 }
 
-// scanner is the rest of some valid JSON without white space.
+// scanner is the unread rest of some valid JSON that has no white space.
 type scanner []byte
 
-// compact also bounds the nesting, and so the recursion above.
+// compact validates b and drops its white space. json.Compact also limits the nesting, which bounds the
+// recursion of parse and merge.
 func compact(b []byte) (scanner, error) {
 	if !utf8.Valid(b) {
 		return nil, errors.New("it is not UTF-8")
@@ -147,6 +151,7 @@ func compact(b []byte) (scanner, error) {
 	return out.Bytes(), err
 }
 
+// skip consumes the next byte if it is c, and reports whether it was.
 func (t *scanner) skip(c byte) bool {
 	if len(*t) == 0 || (*t)[0] != c {
 		return false
@@ -160,7 +165,7 @@ func (t *scanner) cut(n int) (front []byte) {
 	return front
 }
 
-// closingQuote finds the end of the string that opens at i.
+// closingQuote returns the index of the quote that ends the string which starts at i.
 func (t *scanner) closingQuote(i int) int {
 	for i++; (*t)[i] != '"'; i++ {
 		if (*t)[i] == '\\' {
@@ -170,6 +175,7 @@ func (t *scanner) closingQuote(i int) int {
 	return i
 }
 
+// key consumes a member's name and colon. It returns them as they are spelled, and the name without escapes.
 func (t *scanner) key() (spelled []byte, name string) {
 	spelled = t.cut(t.closingQuote(0) + len(`":`))
 	quoted := spelled[:len(spelled)-1]
@@ -177,10 +183,11 @@ func (t *scanner) key() (spelled []byte, name string) {
 		return spelled, string(quoted[1 : len(quoted)-1])
 	}
 	var unescaped string
-	_ = json.Unmarshal(quoted, &unescaped) // it is valid
+	_ = json.Unmarshal(quoted, &unescaped) // compact has validated it.
 	return spelled, unescaped
 }
 
+// value consumes one value and returns its text.
 func (t *scanner) value() []byte {
 	for i, depth := 0, 0; i < len(*t); i++ {
 		switch c := (*t)[i]; {

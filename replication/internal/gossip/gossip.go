@@ -1,5 +1,5 @@
-// Package gossip finds peers and tells which are alive, with memberlist. It
-// decides nothing: only the leader changes who the members are.
+// Package gossip uses memberlist to find peers and to tell which of them are alive. It decides nothing, because
+// only the Raft leader changes the membership. transport.go carries memberlist's traffic over the cluster port.
 package gossip
 
 import (
@@ -16,15 +16,15 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-// Gossip is this node's part in the gossip.
+// Gossip is this node's memberlist instance.
 type Gossip struct {
 	list *memberlist.Memberlist
 	log  *log.Logger
 }
 
-// A memberlist name is a whole Peer. Each run of a node is then a member of its
-// own, so a new address never conflicts with an old one, and an address can be
-// a DNS name although memberlist wants an IP.
+// nameFormat encodes a whole Peer as a memberlist name. Each run of a node is then a separate member, so a new
+// address never conflicts with an old one. It also lets an address be a DNS name, although memberlist wants an
+// IP address.
 const nameFormat = "%s %d %s"
 
 func nameOf(p member.Peer) string {
@@ -39,13 +39,13 @@ func peerOf(name string) (p member.Peer, err error) {
 	return p, err
 }
 
-// Start gossips as self over mux.
+// Start begins to gossip as self, over mux.
 func Start(self member.Peer, mux *link.Mux, logger *slog.Logger) (*Gossip, error) {
 	config := memberlist.DefaultLANConfig()
 	config.Name = nameOf(self)
 	config.RequireNodeNames = true
 	config.Transport = newTransport(mux)
-	config.DisableTcpPings = true // packets go over TCP already
+	config.DisableTcpPings = true // Packets go over TCP already.
 	config.ProbeInterval = 600 * time.Millisecond
 	config.ProbeTimeout = 300 * time.Millisecond
 	config.SuspicionMaxTimeoutMult = 2
@@ -60,8 +60,8 @@ func Start(self member.Peer, mux *link.Mux, logger *slog.Logger) (*Gossip, error
 	return &Gossip{list, config.Logger}, nil
 }
 
-// Join exchanges all that is known with a peer. Nothing else mends a gossip that
-// a partition has split.
+// Join exchanges the full gossip state with a peer. It is the only way to reunite nodes that a partition has
+// separated.
 func (g *Gossip) Join(p member.Peer) error {
 	_, err := g.list.Join([]string{nameOf(p) + "/" + placeholder.String()})
 	return err
@@ -73,7 +73,7 @@ func (g *Gossip) Ping(p member.Peer) bool {
 	return err == nil
 }
 
-// Alive returns the latest run of each node that is not known to be dead, this one included.
+// Alive returns the latest run of each node that is not known to be dead, including this node.
 func (g *Gossip) Alive() map[member.ID]member.Peer {
 	alive := map[member.ID]member.Peer{}
 	for _, node := range g.list.Members() {
@@ -84,10 +84,10 @@ func (g *Gossip) Alive() map[member.ID]member.Peer {
 	return alive
 }
 
-// Close tells the peers that this node is going, as far as that is quick, and stops.
+// Close spends a short time telling the peers that this node is leaving, and then stops the gossip.
 func (g *Gossip) Close() error {
-	_ = g.list.Leave(500 * time.Millisecond) // those who miss it find out by probing
-	// Shutdown does not wait for a probe, and the logger is not this node's to use once it has stopped.
+	_ = g.list.Leave(500 * time.Millisecond) // Peers that miss this find out by probing.
+	// Shutdown does not wait for a probe, which must not write to the logger after the node has stopped.
 	defer g.log.SetOutput(io.Discard)
 	return g.list.Shutdown()
 }

@@ -16,15 +16,15 @@ import (
 )
 
 const (
-	// queuedPackets bounds what waits for one peer. Gossip expects packets to be lost.
+	// queuedPackets bounds the packets that wait for one peer. Gossip tolerates lost packets.
 	queuedPackets  = 64
 	maxPacketBytes = 64 * limits.KiB
-	// idleTimeout ends the packet connection to a peer that is no longer spoken to.
+	// idleTimeout closes the packet connection to a peer when there has been nothing to send.
 	idleTimeout = 30 * time.Second
 )
 
-// placeholder stands for every node's IP and port. It is never dialled: the real
-// address is in the node's name.
+// placeholder is the IP address and port that memberlist sees for every node. It is never dialled, because the
+// real address is in the node's name.
 var placeholder = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}
 
 var errNoName = errors.New("gossip needs a node's name to reach it")
@@ -77,7 +77,8 @@ func (t *transport) receive(conn net.Conn, _ member.Peer) {
 	}
 }
 
-// WriteToAddress never blocks, as memberlist expects of a datagram.
+// WriteToAddress queues a packet, or drops it if the peer's queue is full. memberlist expects a datagram never
+// to block.
 func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.Time, error) {
 	peer, err := peerOf(to.Name)
 	t.mu.Lock()
@@ -98,6 +99,7 @@ func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.T
 	return time.Now(), nil
 }
 
+// send writes the queued packets to one peer, until the connection fails or is idle.
 func (t *transport) send(peer member.Peer, queue <-chan []byte) {
 	defer func() {
 		t.mu.Lock()

@@ -15,29 +15,30 @@ import (
 
 const (
 	magic = "BRAIDMQ\n"
-	// wrongKeyReply answers a caller that lacks the key, or has one where this node has none.
+	// wrongKeyReply is sent in plain text to a caller that lacks this node's key, or has a key when this node has none.
 	wrongKeyReply = "OTHERKEY"
-	// tlsHandshake is how TLS starts.
+	// tlsHandshake is the first two bytes of a TLS handshake.
 	tlsHandshake = "\x16\x03"
 	protocol     = 1
 	// maxMessageBytes bounds a handshake or a control message.
 	maxMessageBytes = 256 * limits.KiB
 )
 
-// Why a handshake fails.
+// Errors of a handshake. Their texts follow the peer's address in a message.
 var (
 	ErrOtherNode  = errors.New("another node answers at that address")
 	errNotBraid   = errors.New("it is not a BraidMQ cluster port")
 	errNotServing = errors.New("it is still starting")
 )
 
-// OtherClusterError is ErrOtherCluster, with the generation of the node that was called.
+// OtherClusterError means that the called node belongs to another cluster, whose generation is Generation.
 type OtherClusterError struct{ Generation, wanted ident.Generation }
 
 func (e OtherClusterError) Error() string {
 	return fmt.Sprintf("it belongs to another cluster (generation %s, not %s)", e.Generation, e.wanted)
 }
 
+// clientHello opens a connection. It follows magic, as a frame of JSON.
 type clientHello struct {
 	Protocol   int              `json:"protocol"`
 	Purpose    Purpose          `json:"purpose"`
@@ -46,6 +47,7 @@ type clientHello struct {
 	To         member.ID        `json:"to"`
 }
 
+// serverHello answers a clientHello in the same format. Serving is false if the purpose has no handler yet.
 type serverHello struct {
 	Protocol   int              `json:"protocol"`
 	Generation ident.Generation `json:"generation"`
@@ -53,7 +55,7 @@ type serverHello struct {
 	Serving    bool             `json:"serving"`
 }
 
-// checkHandshake is run by both sides, so both come to the same answer.
+// checkHandshake decides whether a connection may go on. Both sides run it on the same messages, so they agree.
 func checkHandshake(client clientHello, server serverHello) error {
 	switch {
 	case client.Protocol != server.Protocol:
@@ -90,7 +92,7 @@ func readHello[T clientHello | serverHello](r io.Reader, hello *T) error {
 	return ReadJSON(r, hello)
 }
 
-// WriteFrame writes data behind its length, in one write.
+// WriteFrame writes the length of data and then data, in one write.
 func WriteFrame(w io.Writer, data []byte) error {
 	_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(data))), data...))
 	return err
@@ -119,7 +121,7 @@ func WriteJSON[T any](w io.Writer, v T) error {
 	return WriteFrame(w, data)
 }
 
-// ReadJSON reverses WriteJSON.
+// ReadJSON reads a frame that WriteJSON has written.
 func ReadJSON[T any](r io.Reader, v *T) error {
 	data, err := ReadFrame(r, maxMessageBytes)
 	if err != nil {

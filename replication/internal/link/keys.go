@@ -15,22 +15,23 @@ import (
 	"strings"
 )
 
-// These are part of the cluster protocol. Anyone who connects sees the public key, and can test
-// guesses against it, so the derivation is made slow.
+// These constants are part of the cluster protocol. The derivation is slow on purpose, because anyone who
+// connects sees the public key and can test guesses against it.
 const (
 	keySalt       = "braidmq cluster key 1"
 	keyIterations = 100_000
 )
 
-// ErrOtherKey is a peer that does not share a cluster key with this node.
+// ErrOtherKey means that a peer shares no cluster key with this node.
 var ErrOtherKey = errors.New("it has another cluster key, or none")
 
-// Keys turn cluster keys into mutual TLS. Each gives one Ed25519 key pair, the same on every node,
-// and each side must prove one of those. Nothing in that expires, or depends on a clock or a name.
-// Nil Keys leave connections as they are.
+// Keys holds the configuration for mutual TLS. Each cluster key yields one Ed25519 key pair, the same on every
+// node, and each side must prove that it holds one of these. Nothing expires, or depends on a clock or a host
+// name. A nil Keys means no TLS.
 type Keys struct{ config *tls.Config }
 
-// NewKeys proves the first secret and accepts them all. It returns nil for none.
+// NewKeys returns Keys that present the first secret's key pair and accept those of all secrets. It returns nil
+// if there are no secrets.
 func NewKeys(secrets []string) (*Keys, error) {
 	if len(secrets) == 0 {
 		return nil, nil
@@ -67,7 +68,7 @@ func NewKeys(secrets []string) (*Keys, error) {
 	}}, nil
 }
 
-// wrap puts TLS on conn, as tls.Client or tls.Server. The first read or write shakes hands.
+// wrap adds TLS to conn. side is tls.Client or tls.Server. The first read or write runs the TLS handshake.
 func (k *Keys) wrap(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn) net.Conn {
 	if k == nil {
 		return conn
@@ -77,10 +78,12 @@ func (k *Keys) wrap(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn) n
 
 type tlsConn struct{ *tls.Conn }
 
-// Close does without TLS's farewell, which could wait for a dead link. Frames have their lengths.
+// Close skips TLS's close_notify, whose write could block on a dead link. Frames carry their lengths, so a
+// truncation is noticed without it.
 func (s tlsConn) Close() error { return s.NetConn().Close() }
 
-// asKeyError names the key as the cause of a greeting's failure, where it is.
+// asKeyError returns ErrOtherKey if err shows that the peer has another cluster key or none, and otherwise err.
+// A peer with another key sends a TLS alert, and a peer without one answers in plain text.
 func asKeyError(err error) error {
 	notTLS, _ := errors.AsType[tls.RecordHeaderError](err)
 	start := string(notTLS.RecordHeader[:])

@@ -1,7 +1,8 @@
-// Package link carries all traffic between nodes over one TCP port. Every
-// connection opens with a handshake that says what it is for, who is calling,
-// who is meant, and which cluster each side belongs to. With a cluster key, all of
-// that is inside mutual TLS.
+// Package link carries all traffic between nodes, including gossip, over one TCP port. Start at Mux.
+//
+// Every connection opens with a handshake (handshake.go) that names its purpose, the caller, the node that the
+// caller wants, and the generation of each side. With a cluster key, the whole connection is inside mutual TLS
+// (keys.go).
 package link
 
 import (
@@ -25,8 +26,8 @@ import (
 // Purpose says what a connection carries.
 type Purpose string
 
-// Raft and Forward are for members of one cluster. The others are also open to
-// nodes that have no cluster yet.
+// Raft and Forward are open only to nodes of one cluster. The others are also open to nodes that have no cluster
+// yet.
 const (
 	Raft         Purpose = "raft"
 	Forward      Purpose = "forward"
@@ -37,16 +38,16 @@ const (
 
 const handshakeTimeout = 3 * time.Second
 
-// Handler takes over an accepted connection, and sees to it that it is closed.
+// Handler takes over an accepted connection, and must make sure that it is closed.
 type Handler func(conn net.Conn, from member.Peer)
 
-// LocalNode is what a Mux knows of this node and its peers.
+// LocalNode tells a Mux who this node is and where its peers are.
 type LocalNode interface {
 	Self() member.Peer
 	Generation() ident.Generation
 	// Addr returns the last known address of a peer, or "".
 	Addr(member.ID) string
-	// Learn is told of every peer that completes a handshake.
+	// Learn is called with every peer that completes a handshake.
 	Learn(member.Peer)
 }
 
@@ -63,7 +64,7 @@ type Mux struct {
 	handlers     sync.Map // Purpose → Handler
 	serving      sync.WaitGroup
 	foreignCalls chan ForeignCall
-	// keyWarnings spares the log from a peer that keeps calling.
+	// keyWarnings limits the warnings about a peer that keeps calling with the wrong key.
 	keyWarnings rate.Sometimes
 }
 
@@ -87,6 +88,7 @@ func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, 
 // Handle routes the connections for purpose to handler.
 func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpose, handler) }
 
+// serve runs the handshake of an accepted connection, and passes the connection to the handler of its purpose.
 func (m *Mux) serve(socket net.Conn) {
 	conn := m.keys.wrap(socket, tls.Server)
 	var client clientHello
@@ -101,15 +103,15 @@ func (m *Mux) serve(socket net.Conn) {
 	if client.Generation != 0 && client.Generation != generation {
 		select {
 		case m.foreignCalls <- ForeignCall{From: client.From, Generation: client.Generation, To: client.To}:
-		default: // it will call again
+		default: // The peer will call again.
 		}
 	}
 	if errors.Is(err, ErrOtherKey) {
 		m.keyWarnings.Do(func() {
 			m.logger.Warn("refused a caller on the cluster port", "from", conn.RemoteAddr().String(), "cause", ErrOtherKey)
 		})
-		_, _ = io.WriteString(socket, wrongKeyReply) // all that the caller learns
-		_, _ = io.Copy(io.Discard, socket)           // a close with bytes unread could destroy that answer
+		_, _ = io.WriteString(socket, wrongKeyReply) // The caller learns nothing else.
+		_, _ = io.Copy(io.Discard, socket)           // Closing with unread bytes could reset the connection and lose that reply.
 	}
 	if err != nil {
 		m.logger.Debug("refused a peer", "from", conn.RemoteAddr().String(), "error", err)
@@ -121,7 +123,8 @@ func (m *Mux) serve(socket net.Conn) {
 	handler(conn, client.From)
 }
 
-// Dial connects to a member at its last known address.
+// Dial connects to a member. It looks up the member's last known address each time, so a node can move to
+// another address without a change of membership, and thus without a quorum.
 func (m *Mux) Dial(ctx context.Context, to member.ID, purpose Purpose) (net.Conn, error) {
 	addr := m.local.Addr(to)
 	if addr == "" {
@@ -130,7 +133,7 @@ func (m *Mux) Dial(ctx context.Context, to member.ID, purpose Purpose) (net.Conn
 	return m.DialAddr(ctx, addr, to, purpose)
 }
 
-// DialAddr connects to addr. If to is not empty, no other node will do.
+// DialAddr connects to addr and runs the handshake. If to is not empty, the node that answers must have that ID.
 func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose Purpose) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
@@ -161,14 +164,16 @@ func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose P
 	return conn, nil
 }
 
-// ForeignCall is a call from a cluster that this node is not in, and the node that it was meant for.
+// ForeignCall is a connection from a cluster that this node does not belong to. To is the node that the caller
+// wanted.
 type ForeignCall struct {
 	From       member.Peer
 	Generation ident.Generation
 	To         member.ID
 }
 
-// ForeignCalls gives some of the calls from other clusters. While this node has no cluster, that is any cluster.
+// ForeignCalls returns a channel of the calls from other clusters, which drops calls while it is full. For a
+// node that has no cluster yet, every cluster is another one.
 func (m *Mux) ForeignCalls() <-chan ForeignCall { return m.foreignCalls }
 
 // Close closes every connection and waits for the handlers.
@@ -179,7 +184,7 @@ func (m *Mux) Close() error {
 	return err
 }
 
-// CloseWith returns conn, set to close when ctx ends.
+// CloseWith returns conn, wrapped so that it closes when ctx ends.
 func CloseWith(ctx context.Context, conn net.Conn) net.Conn {
 	return ctxConn{Conn: conn, release: context.AfterFunc(ctx, func() { _ = conn.Close() })}
 }

@@ -14,15 +14,15 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-// contactResult are the outcome of one round of questions.
+// contactResult is what one call of contactPeers has found.
 type contactResult struct {
 	seeds []seed
-	// answers are by the address that was asked.
+	// answers holds the responses by the address that was asked.
 	answers map[string]response
 }
 
-// contactPeers brings into the gossip every seed and known peer that is not in it. Its
-// error names a seed of another cluster, if that is all that answers.
+// contactPeers asks each seed and known peer that is missing from the gossip for its status, and joins it to the
+// gossip. It fails only if a seed belongs to another cluster and no peer is alive.
 func (m *Agent) contactPeers(ctx context.Context) (contactResult, error) {
 	result := contactResult{answers: map[string]response{}}
 	alive := m.gossip.Alive()
@@ -31,7 +31,7 @@ func (m *Agent) contactPeers(ctx context.Context) (contactResult, error) {
 		m.Directory.Learn(p)
 		inGossip[p.Addr] = true
 	}
-	targets := map[string]bool{} // whether each is a seed
+	targets := map[string]bool{} // The value says whether the address is a seed's.
 	for id, p := range m.Directory.peers() {
 		if alive[id] != p {
 			targets[p.Addr] = false
@@ -75,7 +75,7 @@ func (m *Agent) contactPeers(ctx context.Context) (contactResult, error) {
 		})
 	}
 	asking.Wait()
-	if err := otherKey.Load(); err != nil { // not final: the peer may be the one that is about to be put right
+	if err := otherKey.Load(); err != nil { // This is not fatal, because it may be the peer that has the wrong key.
 		m.keyWarnings.Do(func() {
 			m.Logger.Warn("cannot meet a peer: give every node the same --cluster-key-file", "error", *err)
 		})
@@ -86,8 +86,8 @@ func (m *Agent) contactPeers(ctx context.Context) (contactResult, error) {
 	return result, nil
 }
 
-// seed is one entry of --join, with all the addresses that its name has. A headless service has
-// many, and a name that does not resolve has none.
+// seed is one entry of --join, with all the addresses that its name resolves to. A Kubernetes headless service
+// has many, and a name that does not resolve has none.
 type seed struct {
 	name  string
 	addrs []string
@@ -106,8 +106,8 @@ func resolve(ctx context.Context, names []string) []seed {
 	return seeds
 }
 
-// unanswered lists what must still answer before every node behind the seed has. answered holds the
-// addresses at which nodes answered, and those that these nodes advertise.
+// unanswered returns the addresses that must still answer before every node behind the seed has been heard.
+// answered holds the addresses at which nodes have answered, and the addresses that those nodes advertise.
 func (s seed) unanswered(answered map[string]bool) []string {
 	switch {
 	case answered[s.name]: // The name is one node's own, whatever other addresses it has.

@@ -15,24 +15,26 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-// controlTimeout bounds one question and its answer.
+// controlTimeout bounds one request and its response.
 const controlTimeout = 10 * time.Second
 
-// request is what one node asks another. Every answer describes the answerer.
+// request is what one node sends another on a link.Control connection, as JSON. An empty request asks only for
+// the status that every response has. Older releases read and write the same JSON names.
 type request struct {
-	// Join asks the leader to seat the caller.
+	// Join asks the leader to add the caller as a member.
 	Join bool `json:"seat"`
-	// OnlyIfMember is set by a caller that has had a seat, and has nothing to bring back.
+	// OnlyIfMember is set by a caller that has been a member, and has no unshipped messages.
 	OnlyIfMember bool `json:"only_if_member,omitempty"`
-	// Rules is the highest level that a caller which asks for a seat can apply. Zero means 1.
+	// Rules is the highest level that a caller which sets Join can apply. Zero means 1.
 	Rules ident.RulesLevel `json:"rules,omitempty"`
-	// Remove asks the leader to take a member's seat, and Dismiss is how the leader tells it to go.
+	// Remove asks the leader to remove a member. Stop is how the leader tells that member to shut down.
 	Remove member.ID `json:"remove,omitempty"`
 	Stop   bool      `json:"dismiss,omitempty"`
-	// Report asks how the node stands, for an operator.
+	// Report asks for a member.Report, on behalf of an operator.
 	Report bool `json:"report,omitempty"`
 }
 
+// response has the status of the node that answers, and the outcome of the request.
 type response struct {
 	Peer       member.Peer      `json:"peer"`
 	Generation ident.Generation `json:"generation"`
@@ -43,24 +45,25 @@ type response struct {
 	Clock ident.CommitTime `json:"clock"`
 	// Rules is the highest rules level that the node can apply.
 	Rules ident.RulesLevel `json:"rules"`
-	// Stopping says that the node has been told to go.
+	// Stopping says that the leader has told the node to stop.
 	Stopping bool `json:"dismissed,omitempty"`
-	// Leaving says that the node has shipped all that it had, and wants its seat taken.
+	// Leaving says that the node has shipped all that it had, and asks to be removed.
 	Leaving bool `json:"resigning,omitempty"`
-	// Removed says that the member asked about has no seat, and that this is committed.
+	// Removed says that the node in request.Remove is no member, and that this is committed.
 	Removed bool `json:"removed,omitempty"`
-	// Refusal says why the leader will not do what was asked, and Wait why not yet.
+	// Refusal says why the leader will never do what was asked. Wait says why it cannot do so yet.
 	Refusal string `json:"refusal,omitempty"`
 	Wait    string `json:"wait,omitempty"`
 
 	Report *member.Report `json:"report,omitempty"`
 }
 
-// refusal is an error that asking again will not mend.
+// refusal is an error that a retry will not fix.
 type refusal struct{ error }
 
+// ask sends one request to a peer, and returns the response.
 func (m *Agent) ask(ctx context.Context, p member.Peer, req request) (response, error) {
-	if self := m.Directory.Self(); p.ID == self.ID { // it may have no route to its own advertised address
+	if self := m.Directory.Self(); p.ID == self.ID { // A node may have no route to its own advertised address.
 		return m.respond(ctx, req, self), nil
 	}
 	var resp response
@@ -81,8 +84,8 @@ func (m *Agent) askStatus(ctx context.Context, p member.Peer) (response, error) 
 	return m.ask(ctx, p, request{})
 }
 
-// askAll sends q to all the peers at once, and yields the answers as they arrive. It leaves out
-// the peers that fail to answer.
+// askAll sends req to all the peers at once, and yields the responses as they arrive. It leaves out the peers
+// that fail to answer.
 func (m *Agent) askAll(ctx context.Context, peers []member.Peer, req request) iter.Seq2[member.ID, response] {
 	return func(yield func(member.ID, response) bool) {
 		var asking sync.WaitGroup
@@ -122,7 +125,7 @@ func (m *Agent) serveControl(conn net.Conn, from member.Peer) {
 	if conn.SetDeadline(time.Now().Add(controlTimeout)) != nil || link.ReadJSON(conn, &req) != nil {
 		return
 	}
-	_ = link.WriteJSON(conn, m.respond(ctx, req, from)) // the caller asks again
+	_ = link.WriteJSON(conn, m.respond(ctx, req, from)) // If this fails, the caller asks again.
 }
 
 func (m *Agent) respond(ctx context.Context, req request, from member.Peer) response {
@@ -146,7 +149,8 @@ func (m *Agent) respond(ctx context.Context, req request, from member.Peer) resp
 	return resp
 }
 
-// changeMembers does what a peer asks about the seats, if it is this node's to do.
+// changeMembers does the part of a request that changes the membership, and records the outcome in resp. Only
+// the leader adds or removes a member, and a node stops only if its leader tells it to.
 func (m *Agent) changeMembers(ctx context.Context, req request, from member.Peer, resp *response) {
 	var err error
 	switch group := m.group.Load(); {
@@ -166,10 +170,11 @@ func (m *Agent) changeMembers(ctx context.Context, req request, from member.Peer
 	}
 }
 
-// ReportWith sets what this node tells a member that asks how it stands.
+// ReportWith sets the function that makes this node's answer to Reports.
 func (m *Agent) ReportWith(report func() member.Report) { m.report.Store(&report) }
 
-// Reports asks all the members at once. One that does not answer before ctx ends has nil.
+// Reports asks all live members at once for their reports, and returns these in the order of members. The report
+// of a member that does not answer before ctx ends is nil.
 func (m *Agent) Reports(ctx context.Context, members []member.Member) []*member.Report {
 	reports := make([]*member.Report, len(members))
 	var asking sync.WaitGroup
@@ -186,17 +191,17 @@ func (m *Agent) Reports(ctx context.Context, members []member.Member) []*member.
 	return reports
 }
 
-// Answer is what a member says of its clock and its release.
+// Answer is what a member reports of its clock and its release.
 type Answer struct {
 	ID member.ID
-	// Clock is its wall clock. It runs on from the answer's arrival, so a slow answer makes
-	// a clock seem behind and never ahead.
+	// Clock is the member's wall clock. It runs on from the answer's arrival, so a slow answer
+	// makes a clock seem behind and never ahead.
 	Clock *ident.CommitClock
-	// Rules is the highest level that it can apply.
+	// Rules is the highest rules level that the member can apply.
 	Rules ident.RulesLevel
 }
 
-// Survey asks the other members at once, and yields their answers as they arrive.
+// Survey asks all other members at once, and yields their answers as they arrive.
 func (m *Agent) Survey(ctx context.Context, members []member.Seat) iter.Seq[Answer] {
 	return func(yield func(Answer) bool) {
 		others := slices.DeleteFunc(m.peersOf(members), func(p member.Peer) bool { return p.ID == m.Directory.Self().ID })

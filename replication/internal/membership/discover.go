@@ -15,15 +15,16 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Discover returns once this node knows which cluster it belongs to. If it is
-// the one to start that cluster, it returns the founders' seats.
+// Discover returns once this node knows which cluster it belongs to. If this node must bootstrap that cluster,
+// Discover returns the founding members. A node without a cluster founds none until former peers have had time
+// to call it.
 func (m *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 	if m.Directory.Generation() != 0 {
 		if len(m.Seeds) == 0 {
 			return nil, nil
 		}
-		// A seed may name an address that another cluster has taken over. A node with peers waits
-		// for them, and Run warns of the seed.
+		// Another cluster may have taken over a seed's address. A node that knows peers still starts
+		// and waits for them, and Run warns of that seed.
 		if _, err := m.contactPeers(ctx); err != nil && len(m.Directory.peers()) == 0 {
 			return nil, err
 		}
@@ -42,7 +43,7 @@ func (m *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 		if err != nil {
 			return nil, err
 		}
-		// The time is read before the calls are, so that no call in time is missed.
+		// The clock is read before the calls, so that a call which comes in time is never missed.
 		listening := time.Until(listenUntil)
 		if call, called := m.pendingCall(); called && generation == 0 {
 			m.Logger.Info("a member of a cluster has called this node", "peer", call.From.ID.Name(), "address", call.From.Addr)
@@ -69,8 +70,8 @@ func (m *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 	return nil, context.Cause(ctx)
 }
 
-// pollPeers asks every node that is behind a seed or in the gossip how it stands. silent lists
-// the addresses that have not said that they are in no cluster and will found none alone.
+// pollPeers asks every node that is behind a seed or in the gossip for its status. unanswered lists the
+// addresses that have not answered, or whose node is about to found a cluster of its own.
 func (m *Agent) pollPeers(ctx context.Context) (peers []response, unanswered []string, _ error) {
 	if len(m.Seeds) == 0 {
 		return nil, nil, nil
@@ -106,6 +107,7 @@ func (m *Agent) pollPeers(ctx context.Context) (peers []response, unanswered []s
 	return slices.Collect(maps.Values(byID)), slices.Compact(unanswered), nil
 }
 
+// existingCluster returns the generation of the cluster that some of the peers belong to, or zero.
 func existingCluster(peers []response) (ident.Generation, error) {
 	var first response
 	for _, resp := range peers {
@@ -121,12 +123,12 @@ func existingCluster(peers []response) (ident.Generation, error) {
 	return first.Generation, nil
 }
 
-// agreeOnFounders picks the Expect lowest IDs among the nodes that know no
-// cluster. The lowest of them starts the cluster once the others name the same
-// founders, and they then find it like any cluster.
+// agreeOnFounders picks as founders the Expect lowest IDs among the nodes that have no cluster. agreed is true
+// only on the lowest of them, once the others name the same founders. That node starts the cluster, and the
+// others then find it like any existing cluster.
 //
-// A node names no founders while an address is silent. A member that is down or cut off
-// looks just like a founder that has not started, so no timeout ends that wait.
+// A node names no founders while any address is unanswered. A member that is down or cut off looks just like a
+// founder that has not started, so no timeout ends that wait.
 func (m *Agent) agreeOnFounders(peers []response, unanswered []string) (founders []member.ID, agreed bool, err error) {
 	self := m.Directory.Self().ID
 	if len(m.Seeds) == 0 {
@@ -139,7 +141,7 @@ func (m *Agent) agreeOnFounders(peers []response, unanswered []string) (founders
 	founders = []member.ID{self}
 	for _, resp := range peers {
 		switch {
-		case resp.Peer.ID.Name() == self.Name() && resp.Peer.ID < self: // of two namesakes, one stays
+		case resp.Peer.ID.Name() == self.Name() && resp.Peer.ID < self: // Of two nodes with one name, the lower ID stays.
 			return nil, false, fmt.Errorf("the node at %s is also named %q: give each node its own --node-id", resp.Peer.Addr, self.Name())
 		case resp.Expect == m.Expect:
 			founders = append(founders, resp.Peer.ID)
@@ -179,7 +181,8 @@ func (m *Agent) foundCluster(founders []member.ID) ([]member.Seat, error) {
 	return members, m.Directory.setGeneration(generation, members)
 }
 
-// voterCount is odd, since one voter more would raise the quorum and survive no more failures.
+// voterCount returns how many of so many nodes should vote. The number is odd, because one voter more would
+// raise the quorum without tolerating more failures.
 func voterCount(nodes int) int {
 	n := min(nodes, limits.Voters)
 	return n - 1 + n%2

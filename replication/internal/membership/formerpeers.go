@@ -13,10 +13,10 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-// A node with an empty disk cannot tell whether it is new or has lost its data. Members keep
-// calling every other member, so the node listens this long for a call before it founds a cluster.
+// A node with an empty disk cannot tell whether it is new or has lost its data. Every member keeps calling every
+// other member, so the node listens for such a call for one of these times before it founds a cluster.
 const (
-	// listenOnLoopback is five rounds of calls, which on one machine fail or succeed at once.
+	// listenOnLoopback covers five calls, which on one machine fail or succeed at once.
 	listenOnLoopback = 5 * fastInterval
 	// listenAloneOnLoopback is for a node without --join, which has nobody to ask. It outlasts the
 	// 1.75 s that a member of an older release may take to miss its only voter and call it.
@@ -26,7 +26,7 @@ const (
 	listenOnNetwork = 5 * time.Second
 )
 
-// listeningTime is how long former peers may need to call this node after it has started.
+// listeningTime returns how long former peers may need to call this node after it has started.
 func (m *Agent) listeningTime() time.Duration {
 	host, _, _ := net.SplitHostPort(m.Directory.Self().Addr)
 	switch {
@@ -40,9 +40,9 @@ func (m *Agent) listeningTime() time.Duration {
 	return listenOnLoopback
 }
 
-// connectToMembers keeps a connection open to every other member until ctx ends. A member whose
-// process ends is thus called again within a round, whether or not there is a leader, and
-// however slow the other members are.
+// connectToMembers keeps an idle connection open to every other member until ctx ends. When a member's process
+// ends, this node notices at once and calls it again within fastInterval. That needs no leader, and slow members
+// do not delay it.
 func (m *Agent) connectToMembers(ctx context.Context, group *consensus.Group) {
 	var (
 		calls   sync.WaitGroup
@@ -77,7 +77,7 @@ func (m *Agent) holdConnection(ctx context.Context, id member.ID) {
 	}
 }
 
-// pendingCall returns a call that this node has had from a cluster to which it does not belong.
+// pendingCall returns a call from a cluster that this node does not belong to, if one has come.
 func (m *Agent) pendingCall() (call link.ForeignCall, called bool) {
 	if m.EphemeralPort { // Any call was meant for an earlier user of the port.
 		return call, false
@@ -90,8 +90,8 @@ func (m *Agent) pendingCall() (call link.ForeignCall, called bool) {
 	}
 }
 
-// WatchForeignCalls stops a node that lost its disk and founded a cluster of its own because none
-// of its former peers called in time. It returns an error when the first of them does.
+// WatchForeignCalls stops a node that lost its disk and founded a cluster of its own because none of its former
+// peers called in time. It returns an error when the first of them calls, and nil when ctx ends.
 func (m *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) error {
 	var warned time.Time
 	for {
@@ -114,8 +114,9 @@ func (m *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) e
 	}
 }
 
-// checkUnclaimed keeps a node that WatchStrangers has stopped from serving between one restart
-// and the next call. It fails if the other cluster still calls.
+// checkUnclaimed runs at the start of a node that WatchForeignCalls has stopped before. It listens for the other
+// cluster, and fails if that still calls. Otherwise the node would serve clients from each restart until the
+// next call.
 func (m *Agent) checkUnclaimed() error {
 	if !m.Directory.current().Claimed {
 		return nil
@@ -132,8 +133,8 @@ func (m *Agent) checkUnclaimed() error {
 	}
 }
 
-// claimedBy reports whether another cluster takes this node, which has no --join, for its member.
-// A cluster that this node was restored or recovered from has no such claim.
+// claimedBy reports whether the calling cluster takes this node for its member, although this node has no
+// --join. A cluster that this node was restored or recovered from has no such claim.
 func (m *Agent) claimedBy(call link.ForeignCall) bool {
 	return call.To.Name() == m.Directory.Self().ID.Name() && len(m.Seeds) == 0 && !m.Directory.isFormerGeneration(call.Generation)
 }

@@ -17,7 +17,11 @@ import (
 
 var errRemoved = errors.New("it has been removed or replaced: to join as a new node, give it an empty data directory")
 
-// askToJoin asks every live peer, since only the leader acts and this node may not know it.
+// askToJoin asks every live peer to add this node, because only the leader acts and this node may not know which
+// peer that is.
+//
+// The cluster keeps no list of removed nodes. Instead, a node that has served before says so in its request, and
+// is refused if it is no longer a member.
 func (m *Agent) askToJoin(ctx context.Context) error {
 	req := request{Join: true, Rules: ruleset.Latest, OnlyIfMember: m.Directory.Standing() != Newcomer && !m.Owes()}
 	for id, p := range m.gossip.Alive() {
@@ -36,7 +40,7 @@ func (m *Agent) askToJoin(ctx context.Context) error {
 	return nil
 }
 
-// addMember adds a node as a non-voter, in place of a dead member of the same name.
+// addMember runs on the leader, and adds a node as a non-voter. A dead member of the same name is removed first.
 func (m *Agent) addMember(ctx context.Context, group *consensus.Group, joiner member.Peer, req request) error {
 	m.changingMembers.Lock()
 	defer m.changingMembers.Unlock()
@@ -50,10 +54,11 @@ func (m *Agent) addMember(ctx context.Context, group *consensus.Group, joiner me
 			return err
 		}
 	}
-	if req.OnlyIfMember { // a deposed leader may not know of its seat
+	if req.OnlyIfMember { // A deposed leader may not know that the node is a member, so leadership is confirmed first.
 		return cmp.Or[error](group.Confirm(ctx), refusal{errRemoved})
 	}
-	// After downtime, a leader's first commit raises the level to protect what is stored. It must not be held back.
+	// After downtime, a leader's first commit raises the rules level to protect the stored messages.
+	// That commit must happen now, because m.adding keeps the level from rising.
 	if err := group.Decide(ctx, entry.Barrier{}); err != nil {
 		return err
 	}
@@ -79,24 +84,27 @@ func (m *Agent) addMember(ctx context.Context, group *consensus.Group, joiner me
 	return nil
 }
 
-// IsAddingMember reports whether this node, as leader, is between checking a newcomer's rules level and seating it.
+// IsAddingMember reports whether this node, as leader, has begun to check a joining node's rules level and has
+// not yet added it. The cluster's level must not rise meanwhile.
 func (m *Agent) IsAddingMember() bool { return m.adding.Load() }
 
+// checkDead returns nil if a member is dead, and a refusal if it answers.
 func (m *Agent) checkDead(ctx context.Context, id member.ID) error {
 	p := m.Directory.peer(id)
 	_, err := m.askStatus(ctx, p)
 	switch {
 	case err == nil:
 		return refusal{fmt.Errorf("a member named %q is alive at %s: give this node another --node-id, or stop that one first", id.Name(), p.Addr)}
-	case errors.Is(err, link.ErrOtherNode): // it has given up its address
+	case errors.Is(err, link.ErrOtherNode): // Another node has taken over the member's address.
 		return nil
-	case m.Alive(id): // perhaps only the leader cannot reach it
+	case m.Alive(id): // Perhaps only the leader cannot reach the member.
 		return fmt.Errorf("the member named %q at %s is not yet known to be dead", id.Name(), p.Addr)
 	}
 	return nil
 }
 
-// promoteCaughtUp makes voters of members that have caught up, while there are too few.
+// promoteCaughtUp makes voters of members that have caught up, while there are too few voters. It keeps their
+// number odd.
 func (m *Agent) promoteCaughtUp(ctx context.Context, group *consensus.Group) {
 	m.changingMembers.Lock()
 	defer m.changingMembers.Unlock()

@@ -1,5 +1,9 @@
-// Package membership is how a node comes to belong to a cluster: it founds or
-// finds one, asks for a seat, and, as leader, gives seats to others.
+// Package membership makes a node a member of a cluster, and lets the leader add, promote and remove members.
+//
+// Start at Manager. Discover (discover.go) finds the node's cluster or founds one. Run then keeps the node in
+// the gossip (contact.go) and asks the leader to add it (join.go). removal.go removes members, and
+// formerpeers.go keeps a node that has lost its disk from starting a second cluster. Nodes ask each other for
+// all this with the requests in control.go. NodeFile holds what the node must remember across restarts.
 package membership
 
 import (
@@ -22,54 +26,56 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-// How often an agent looks around: often while it has no seat or no leader.
+// Run repeats its checks every fastInterval while the node has no leader or is not a member, and otherwise every
+// slowInterval.
 const (
 	fastInterval = 200 * time.Millisecond
 	slowInterval = time.Second
 )
 
-// Config sets up an Agent.
+// Config sets up a Manager.
 type Config struct {
 	Directory *Directory
 	Mux       *link.Mux
 	// Seeds are addresses at which peers may be found.
 	Seeds []string
-	// Expect is how many nodes found a new cluster, or zero to found none with others.
+	// Expect is the number of nodes that found a new cluster together. With zero, a node that has Seeds only joins.
 	Expect int
 	// EphemeralPort says that the system chose this node's port, so no former peer can know it.
 	EphemeralPort bool
 	// CaughtUp reports whether this node has applied what the cluster has committed.
 	CaughtUp func() bool
 	Now      func() time.Time
-	// Owes reports whether this node may have acknowledged what only it has. It is then
-	// taken back even if it was removed.
+	// Owes reports whether this node may have acknowledged messages that only it has. The
+	// cluster then takes the node back even if it was removed.
 	Owes   func() bool
 	Logger *slog.Logger
 }
 
-// Agent speaks for one node.
+// Agent manages the membership of one node, and answers the control requests of its peers.
 type Agent struct {
 	Config
 	started time.Time
 	gossip  *gossip.Gossip
 	group   atomic.Pointer[consensus.Group]
-	// founders is who this node would found a cluster with.
+	// founders lists the nodes that this node would found a cluster with, including itself.
 	founders atomic.Pointer[[]member.ID]
-	// changingMembers allows one change of seats at a time.
+	// changingMembers allows one change of the membership at a time.
 	changingMembers sync.Mutex
 	adding          atomic.Bool
-	// stopRequested ends when the leader tells this node to go.
+	// stopRequested ends when the leader tells this node to stop. leaving is set once the
+	// node has asked to be removed, and left once that is committed.
 	stopRequested context.Context
 	requestStop   context.CancelFunc
 	leaving, left atomic.Bool
 	pings         singleflight.Group
 	report        atomic.Pointer[func() member.Report]
-	// lastLogged keeps a standing condition from being logged every round.
+	// lastLogged holds the last detail of each message of logIfChanged.
 	lastLogged  map[string]string
 	keyWarnings rate.Sometimes
 }
 
-// Start begins to gossip and to answer peers.
+// Start begins to gossip and to answer peers. It fails if another cluster still claims this node.
 func Start(config Config) (_ *Agent, err error) {
 	m := &Agent{Config: config, started: time.Now(), lastLogged: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
 	if err := m.checkUnclaimed(); err != nil {
@@ -86,8 +92,8 @@ func Start(config Config) (_ *Agent, err error) {
 	return m, nil
 }
 
-// Run keeps this node seated and in touch until ctx ends. It fails if the
-// cluster refuses the node for good.
+// Run keeps this node a member and in contact with its peers until ctx ends. On the leader it also promotes
+// members to voters. It fails if the cluster refuses the node for good.
 func (m *Agent) Run(ctx context.Context, group *consensus.Group) error {
 	m.group.Store(group)
 	var calling sync.WaitGroup
@@ -122,6 +128,7 @@ func (m *Agent) Run(ctx context.Context, group *consensus.Group) error {
 	return nil
 }
 
+// forgetRemovedPeers drops the addresses of nodes that are neither members nor alive.
 func (m *Agent) forgetRemovedPeers(group *consensus.Group) {
 	alive := m.gossip.Alive()
 	for id := range m.Directory.peers() {
@@ -131,17 +138,17 @@ func (m *Agent) forgetRemovedPeers(group *consensus.Group) {
 	}
 }
 
-// Close stops the gossip.
+// Close stops the gossip, and saves the peers' addresses.
 func (m *Agent) Close() error { return errors.Join(m.gossip.Close(), m.Directory.save()) }
 
-// Alive reports whether a node is not known to be dead.
+// Alive reports whether the gossip takes a node to be alive.
 func (m *Agent) Alive(id member.ID) bool {
 	_, alive := m.gossip.Alive()[id]
 	return alive
 }
 
-// Answers asks the node with this name, now, whether it is there. Callers share
-// one question, since all the devices of a dead node come at once.
+// Answers pings the node with this name, and reports whether it has answered. Concurrent callers share one ping,
+// because all the devices of a dead node reconnect at once.
 func (m *Agent) Answers(name string) bool {
 	answered, _, _ := m.pings.Do(name, func() (any, error) {
 		for id, p := range m.gossip.Alive() {
@@ -154,7 +161,7 @@ func (m *Agent) Answers(name string) bool {
 	return answered.(bool)
 }
 
-// Members lists the seats by name, with what this node knows of each.
+// Members adds the address and the liveness to each of the configured members, and sorts them by ID.
 func (m *Agent) Members(configured []member.Seat) (members []member.Member) {
 	alive := m.gossip.Alive()
 	for _, s := range configured {
@@ -165,6 +172,8 @@ func (m *Agent) Members(configured []member.Seat) (members []member.Member) {
 	return members
 }
 
+// logIfChanged logs a message unless its detail is the same as last time, so that a lasting condition is logged
+// once.
 func (m *Agent) logIfChanged(level slog.Level, message, detail string) {
 	if m.lastLogged[message] != detail {
 		m.lastLogged[message] = detail

@@ -24,9 +24,9 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
 
-// Directory is who this node is, which cluster it belongs to, and where its
-// peers were last seen. It is kept in a file, so that a cluster finds itself
-// again after a restart with no quorum and no --join.
+// Directory is the file node.json. It says who this node is, which cluster it belongs to, and where its peers
+// were last seen. With those addresses the nodes find each other after a restart, without a quorum and without
+// --join.
 type Directory struct {
 	fs   vfs.FS
 	path string
@@ -38,13 +38,14 @@ type Directory struct {
 	saved  []byte
 }
 
+// nodeInfo is the content of node.json.
 type nodeInfo struct {
 	Self       member.Peer               `json:"self"`
 	Generation ident.Generation          `json:"generation"`
 	Peers      map[member.ID]member.Peer `json:"peers"`
-	// Founders is set on the founding node, which founds again if it crashed before Raft knew.
+	// Founders is set on the founding node, so that it can bootstrap again if it crashes before Raft has stored them.
 	Founders []member.Seat `json:"founders,omitempty"`
-	// Former is the generations that restore and recover have taken this node out of.
+	// Former lists the generations that this node was restored or recovered from.
 	Former    []ident.Generation `json:"former,omitempty"`
 	SyncState Standing           `json:"standing,omitempty"`
 	ClockLead time.Duration      `json:"clock_lead_ns,omitempty"`
@@ -55,28 +56,29 @@ type nodeInfo struct {
 // joined reports whether the node belongs to a cluster that it did not found.
 func (info *nodeInfo) joined() bool { return info.Generation != 0 && info.Founders == nil }
 
-// Standing is what a node last knew of its own state.
+// Standing says how the node's store related to the cluster when the node last knew.
 type Standing string
 
 const (
-	// Newcomer has never caught up, so its store is no state to serve from.
+	// Newcomer means that the node has never caught up, so it must not serve from its store.
 	Newcomer Standing = ""
-	// Mainland has caught up since it was last an island.
+	// Mainland means that the node has caught up, and has not been an island since.
 	Mainland Standing = "mainland"
-	// Island has served on its own, and the cluster may lack some of that.
+	// Island means that the node has served on its own, so the cluster may lack some of its entries.
 	Island Standing = "island"
 )
 
-// Arrival is how a node was started.
+// Arrival holds the settings that the node was started with.
 type Arrival struct {
-	// Name is empty to mean the stored one, or else the host name.
+	// Name defaults to the stored name, or else to the host name.
 	Name string
 	Addr string
-	// Joining says that it was given peers.
+	// Joining says that the node was given --join.
 	Joining bool
 }
 
-// OpenDirectory loads or creates the file at path, for the node whose Raft log is log.
+// OpenDirectory loads or creates the file at path. The node's ID is tied to its Raft log, so the node gets a new
+// ID if log is not the one that it had, and the call fails if log has been used by another node.
 func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, options Arrival) (*Directory, error) {
 	used, err := log.Used()
 	owner, ownerErr := log.Owner()
@@ -115,8 +117,8 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, options Arrival
 	case used:
 		f.info.Founders = nil
 	case !sameLog || name != storedName || !options.Joining && !f.info.joined():
-		// A log that was lost took its votes with it, so its ID is never used again.
-		// One that is merely empty keeps its ID: other founders may be counting on it.
+		// A node that has lost its Raft log has forgotten its votes, so it must join under a new ID.
+		// If the log is only still empty, a joining node keeps its ID, which other founders may have named.
 		f.info = nodeInfo{Self: member.Peer{ID: member.NewID(name)}}
 		if err := log.Claim(f.info.Self.ID); err != nil {
 			return nil, fmt.Errorf("write the Raft log: %w", err)
@@ -130,28 +132,28 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, options Arrival
 	return f, f.save()
 }
 
-// Self is this run of this node.
+// Self returns this node's ID, address and count of starts.
 func (f *Directory) Self() member.Peer { return f.info.Self }
 
-// Generation is the cluster that this node belongs to, or zero.
+// Generation returns the generation of this node's cluster, or zero if it has none.
 func (f *Directory) Generation() ident.Generation {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.info.Generation
 }
 
-// Standing outlasts a restart.
+// Standing returns the state that was last set, which outlasts a restart.
 func (f *Directory) Standing() Standing { return f.current().SyncState }
 
-// SetStanding holds even if it cannot be saved, which the agent then tries again.
+// SetStanding stores s. If the write fails, s still holds in memory, and Manager.Run tries the write again.
 func (f *Directory) SetStanding(s Standing) error {
 	return f.update(func(info *nodeInfo) { info.SyncState = s })
 }
 
-// ClockLead is how far this node's clock was last found to be ahead of the cluster's.
+// ClockLead returns how far this node's clock was last found to be ahead of the cluster's time.
 func (f *Directory) ClockLead() time.Duration { return f.current().ClockLead }
 
-// SetClockLead is saved as SetStanding is.
+// SetClockLead stores lead. A failed write is handled as in SetSyncState.
 func (f *Directory) SetClockLead(lead time.Duration) error {
 	return f.update(func(info *nodeInfo) { info.ClockLead = lead })
 }
@@ -160,7 +162,7 @@ func (f *Directory) setClaimed(claimed bool) error {
 	return f.update(func(info *nodeInfo) { info.Claimed = claimed })
 }
 
-// Addr is the last known address of a node, or "".
+// Addr returns the last known address of a node, or "".
 func (f *Directory) Addr(id member.ID) string {
 	if id == f.info.Self.ID {
 		return f.info.Self.Addr
@@ -170,7 +172,7 @@ func (f *Directory) Addr(id member.ID) string {
 	return f.info.Peers[id].Addr
 }
 
-// Learn notes a peer's address, unless a later run of it is known.
+// Learn records a peer's address in memory, unless a later run of that peer is known.
 func (f *Directory) Learn(p member.Peer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -191,7 +193,7 @@ func (f *Directory) forget(id member.ID) {
 	delete(f.info.Peers, id)
 }
 
-// setGeneration ties the node to a cluster.
+// setGeneration ties the node to a cluster. founders is nil unless this node founds it.
 func (f *Directory) setGeneration(generation ident.Generation, founders []member.Seat) error {
 	return f.update(func(info *nodeInfo) { info.Generation, info.Founders = generation, founders })
 }
@@ -213,6 +215,7 @@ func (f *Directory) update(change func(*nodeInfo)) error {
 	return f.save()
 }
 
+// save writes the file if its content has changed.
 func (f *Directory) save() error {
 	f.saving.Lock()
 	defer f.saving.Unlock()
@@ -229,8 +232,11 @@ func (f *Directory) save() error {
 	return nil
 }
 
-// Secede gives a stopped node a generation of its own. From then on, no node of the former
-// one gets past a handshake with it, or can make it exit.
+// Secede gives a stopped node a new generation, for recover and restore. From then on, no node of the former
+// generation can complete a handshake with it, or make it exit.
+//
+// The caller then appends the Raft entry that makes this node the only member. A crash in between leaves a node
+// that no other talks to, and both steps can be repeated.
 func (f *Directory) Secede(former ident.Generation) error {
 	return f.update(func(info *nodeInfo) {
 		info.Generation, info.Former, info.Founders = ident.NewGeneration(), append(info.Former, former), nil
@@ -245,7 +251,8 @@ func (f *Directory) isFormerGeneration(generation ident.Generation) bool {
 
 var errChecksum = errors.New("it fails its checksum")
 
-// withChecksum opens a JSON object with a checksum of every byte of its rest.
+// withChecksum returns a JSON object whose first member is a checksum of rest, which is the remainder of that
+// object.
 func withChecksum(rest []byte) []byte {
 	return fmt.Appendf(nil, "{\n  \"checksum\": \"%08x\",%s", crc32.Checksum(rest, wire.Castagnoli), rest)
 }

@@ -15,14 +15,16 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
 
-// pollTimeout is how long a member may take to answer, and still count towards a quorum.
+// pollTimeout is how long a member may take to answer before a removal, and still count towards the quorum.
 const pollTimeout = 2 * time.Second
 
-// Remove has the leader take a member's seat, and returns once that is committed. A member
-// that is alive is told to go, and gives up its seat when it has shipped what it holds.
-// It fails with member.ErrStays if the others would have no quorum.
+// Remove asks the leader to remove a member, and returns once that is committed. It fails with
+// member.ErrIndispensable if the others would have no quorum.
+//
+// The leader removes a running member by telling it to stop. That node ships and seals its origin as it would on
+// a signal, and only then calls Leave.
 func (m *Agent) Remove(ctx context.Context, id member.ID) error {
-	// A node that has lost its seat hears of no leader, so the last one is remembered.
+	// A node that has been removed hears of no leader, so the last one is remembered.
 	waiting, leader := "there is no leader", member.ID("")
 	for pause := time.Duration(0); wake.Sleep(ctx, pause); pause = fastInterval {
 		if id == m.Directory.Self().ID && m.left.Load() {
@@ -45,10 +47,11 @@ func (m *Agent) Remove(ctx context.Context, id member.ID) error {
 	return fmt.Errorf("%s: %w", waiting, context.Cause(ctx))
 }
 
-// Dismissed is closed when the leader has told this node to go. It should then stop, and call Resign.
+// Dismissed returns a channel that is closed when the leader has told this node to stop. The node should then
+// shut down in order and call Leave.
 func (m *Agent) Dismissed() <-chan struct{} { return m.stopRequested.Done() }
 
-// Resign gives up this node's seat.
+// Resign asks the leader to remove this node, which has shipped everything that it had.
 func (m *Agent) Resign(ctx context.Context) error {
 	m.leaving.Store(true)
 	err := m.Remove(ctx, m.Directory.Self().ID)
@@ -56,7 +59,8 @@ func (m *Agent) Resign(ctx context.Context) error {
 	return err
 }
 
-// tryRemove is one try, as leader, at removing a member.
+// tryRemove runs on the leader, and takes the next step in removing a member. It returns nil once the removal is
+// committed, a refusal if it cannot be done, and any other error if the caller should ask again.
 func (m *Agent) tryRemove(ctx context.Context, group *consensus.Group, id member.ID) error {
 	m.changingMembers.Lock()
 	defer m.changingMembers.Unlock()
@@ -67,11 +71,12 @@ func (m *Agent) tryRemove(ctx context.Context, group *consensus.Group, id member
 	if _, err := planRemoval(members, id, m.Alive); err != nil {
 		return refusal{err}
 	}
-	// One that is alive and not ready may be so in a moment, as after a hand-over.
+	// The second plan counts only members that have caught up. Its error is no refusal, because
+	// a live member may catch up in a moment, as after a hand-over.
 	polling, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	responses := maps.Collect(m.askAll(polling, m.peersOf(members), request{}))
-	for other, resp := range responses { // which counts as up, and soon will not be
+	for other, resp := range responses { // A member that is stopping would count as up, but soon will not be.
 		if resp.Stopping && !responses[id].Stopping {
 			return fmt.Errorf("%s is being removed", other.Name())
 		}
@@ -92,7 +97,7 @@ func (m *Agent) tryRemove(ctx context.Context, group *consensus.Group, id member
 	case responded && !leaver.Leaving:
 		_, err := m.ask(ctx, leaver.Peer, request{Stop: true})
 		return errors.Join(fmt.Errorf("%s is closing its connections and shipping its log", id.Name()), err)
-	case !responded && m.Alive(id): // perhaps only the leader cannot reach it
+	case !responded && m.Alive(id): // Perhaps only the leader cannot reach the member.
 		return fmt.Errorf("%s does not answer, and is not yet known to be dead", id.Name())
 	}
 	if err := group.Remove(ctx, id); err != nil {
@@ -102,8 +107,8 @@ func (m *Agent) tryRemove(ctx context.Context, group *consensus.Group, id member
 	return nil
 }
 
-// planRemoval says why the cluster cannot do without leaver, if it cannot. If that is the only
-// voter, heir must be made one first.
+// planRemoval returns an error if the cluster cannot do without leaver. If leaver is the only voter, it returns
+// the member that must be made a voter first.
 func planRemoval(members []member.Seat, leaver member.ID, isUp func(member.ID) bool) (replacement member.ID, _ error) {
 	rest := slices.DeleteFunc(slices.Clone(members), func(s member.Seat) bool { return s.ID == leaver })
 	if len(rest) == 0 {
