@@ -13,9 +13,8 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
-// clusterKeys returns the keys that guard the cluster port, or none if that port stays open. A node that
-// authenticates its clients always has a key, because otherwise any local user could join it and receive every
-// message.
+// clusterKeys returns the keys that guard the cluster port, or none if that port stays open. A node that authenticates
+// its clients always has a key, because otherwise any local user could join it and receive every message.
 func (c Config) clusterKeys() ([]string, error) {
 	if c.ClusterKeyFile != "" || !c.authenticatesClients() {
 		return textfile.Load("cluster-key-file", c.ClusterKeyFile, secret.Parse)
@@ -32,9 +31,8 @@ func (c Config) clusterKeys() ([]string, error) {
 	return []string{secret.New()}, nil
 }
 
-// userKeyFile returns the path of the key that all nodes of this OS user share, and creates the file if it is
-// missing. The file is outside the data directories, so that a node whose directory is wiped can still join its
-// peers.
+// userKeyFile returns the path of the key that all nodes of this OS user share, and creates the file if it is missing.
+// The file is outside the data directories, so that a node whose directory is wiped can still join its peers.
 func userKeyFile() (string, error) {
 	dir, err := os.UserConfigDir()
 	if err != nil {

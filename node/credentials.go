@@ -74,10 +74,9 @@ func (c Config) warnOfUnusableLines(passwords *passwd.File) {
 	}
 }
 
-// Reload reads the node's password, ACL, key, certificate and token files again, except the cluster key. It also
-// asks the hooks again about the clients that they admitted, and disconnects each client whose credentials are
-// no longer valid. If any file is bad, nothing changes. POST /v1/reload calls Reload, and so does braidmq serve
-// on SIGHUP.
+// Reload reads all of the node's credential files again, except the cluster key. It also asks the hooks again
+// about the clients that they admitted, and disconnects each client whose credentials are no longer valid. If
+// any file is bad, nothing changes. POST /v1/reload calls Reload, and so does braidmq serve on SIGHUP.
 func (n *Node) Reload() error {
 	n.reloading.Lock()
 	defer n.reloading.Unlock()
@@ -124,6 +123,5 @@ func (n *Node) tokensAfterReload() []string {
 }
 
 // AdminToken returns a bearer token for the HTTP API, or "" if the API needs none. It is the first token in
-// AdminTokenFile. Without that file, it is the token that a node which authenticates its clients creates at each
-// start.
+// AdminTokenFile. Without that file, it is the token that a node which authenticates its clients creates at each start.
 func (n *Node) AdminToken() string { return cmp.Or(n.adminTokens()...) }

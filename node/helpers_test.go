@@ -35,7 +35,7 @@ func newConfig(t *testing.T, name string) node.Config {
 	}
 }
 
-// launch returns a node that may not be ready, and must stop without an error.
+// launch starts a node and does not wait until it is ready. The node must stop without an error.
 func launch(t *testing.T, config node.Config) *node.Node {
 	t.Helper()
 	return launchOn(t, host.Real(), config)
@@ -63,7 +63,7 @@ type trio struct {
 	faults []*faults.Injector
 }
 
-// startTrio gives its last node this mode, and the smallest origin log.
+// startTrio starts three voters. The last has the mode lastAck, and the smallest origin log that is allowed.
 func startTrio(t *testing.T, lastAck node.AckMode) (c trio) {
 	t.Helper()
 	for i, name := range []string{"a", "b", "c"} {
@@ -107,7 +107,8 @@ func (c trio) heal() {
 	}
 }
 
-// awaitQuorumOfLast waits for more than readiness, which an island has too.
+// awaitQuorumOfLast waits until the last node reaches a quorum. Readiness is not enough, because an island is
+// ready too.
 func (c trio) awaitQuorumOfLast(t *testing.T) {
 	t.Helper()
 	eventually.Check(t, func() error {
@@ -155,7 +156,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// expectRefusal starts a node that must not start.
+// expectRefusal checks that Start fails with an error that contains want.
 func expectRefusal(t *testing.T, config node.Config, want string) {
 	t.Helper()
 	n, err := node.Start(t.Context(), config)

@@ -108,8 +108,7 @@ func (l httpsListener) Accept() (net.Conn, error) {
 	})}, nil
 }
 
-// httpsConn runs the TLS handshake in its first Read, so the server's ReadHeaderTimeout also bounds the
-// handshake.
+// httpsConn runs the TLS handshake in its first Read, so the server's ReadHeaderTimeout also bounds the handshake.
 type httpsConn struct {
 	net.Conn
 	handshake func() error

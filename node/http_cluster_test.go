@@ -111,7 +111,7 @@ func TestRequestWaitsForWhatWasAcknowledgedElsewhere(t *testing.T) {
 	}
 }
 
-// askLastAndHeal heals once the request waits for the cluster.
+// askLastAndHeal sends a request to the last node, and heals the links once that request waits for the cluster.
 func (c trio) askLastAndHeal(t *testing.T, method, route string, headers []string) *http.Response {
 	var answered atomic.Bool
 	var healing sync.WaitGroup

@@ -13,7 +13,7 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// queries are those of the routes that take no topic.
+// queries holds a valid query for each route that takes no topic.
 var queries = map[string]string{
 	"/v1/stream": "?filter=t", "/v1/sessions": "?", "/v1/backup": "?", "/v1/reload": "?",
 	"/v1/session": "?client=nobody", "/v1/member": "?node=nobody", "/v1/origins/seal": "?origin=nobody/0000000000000001",
@@ -37,7 +37,7 @@ func eachOperation(t *testing.T, try func(t *testing.T, method, route string, is
 	}
 }
 
-// expectAdmitted does not read the answer, which may be a stream.
+// expectAdmitted checks that a request passes authorization. It does not read the answer, which may be a stream.
 func expectAdmitted(t *testing.T, n *node.Node, method, route string, headers ...string) {
 	t.Helper()
 	publish(t, n, mqtttest.Retained("t", "{}"))
@@ -50,7 +50,8 @@ func expectAdmitted(t *testing.T, n *node.Node, method, route string, headers ..
 	}
 }
 
-// expectRejected looks at the status before it reads what might be a stream.
+// expectRejected checks that a request fails with code and cause. It checks the status first, because an
+// accepted request might be a stream.
 func expectRejected(t *testing.T, n *node.Node, method, route string, code int, cause string, headers ...string) {
 	t.Helper()
 	response := open(t, n, method, route, strings.NewReader("{}"), headers...)

@@ -102,7 +102,7 @@ func expectWords(t *testing.T, what string, got []string, want string) {
 	}
 }
 
-// together runs subtests all at once. Parallel ones would take turns at the cores, even to wait.
+// together runs subtests all at once. t.Parallel would run only one for each core, although they mostly wait.
 func together(t *testing.T, tests map[string]func(*testing.T)) {
 	var running sync.WaitGroup
 	for name, test := range tests {
@@ -111,7 +111,7 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 	running.Wait()
 }
 
-// rawRequest is one that is written and read at the test's own pace.
+// rawRequest is a request that the test writes and reads at its own pace.
 type rawRequest struct {
 	*net.TCPConn
 	request *http.Request

@@ -61,7 +61,7 @@ func testSlowBody(t *testing.T) {
 	expectRecord(t, n, large)
 }
 
-// flood is more than the sockets between a node and a stuck reader hold.
+// flood publishes more than the socket buffers between a node and a stuck reader can hold.
 func flood(t *testing.T, n *node.Node) (messages int) {
 	return len(fill(t, n, 64, limits.PageBytes/2))
 }

@@ -22,8 +22,7 @@ const (
 	peers
 )
 
-// listenAddr is one address to listen on. Its name is that of the listener's flag, and secure means that it uses
-// TLS.
+// listenAddr is one address to listen on. Its name is that of the listener's flag, and secure means that it uses TLS.
 type listenAddr struct {
 	name, addr string
 	serves     service
@@ -124,8 +123,7 @@ func (n *Node) logListening(connections int) {
 // It is below clients, to leave sockets for those that have not yet sent their CONNECT.
 type socketLimits struct{ clients, connections, admins, peers int }
 
-// socketLimits divides the process's limit on open files, so that no flood of connections leaves the store
-// without any.
+// socketLimits divides the process's limit on open files, so that no flood of connections leaves the store without any.
 func (c Config) socketLimits(files int) socketLimits {
 	sockets := files - min(files/4, 2*limits.HTTPSockets)
 	return socketLimits{
@@ -146,9 +144,8 @@ func (s socketLimits) limiters() map[service]*accept.Limiter {
 	}
 }
 
-// Addrs returns all the addresses of a listener, in the order of its setting. listener is the name of its flag:
-// "mqtt", "mqtts", "ws", "wss", "http", "https" or "cluster". MQTTAddr and the methods like it return only the
-// first address.
+// Addrs returns all the addresses of a listener, in the order of its setting. listener is the name of its flag: "mqtt",
+// "mqtts", "ws", "wss", "http", "https" or "cluster". MQTTAddr and the methods like it return only the first address.
 func (n *Node) Addrs(listener string) (addrs []string) {
 	if l := n.listeners[listener]; l != nil {
 		for _, addr := range accept.Addrs(l) {

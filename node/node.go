@@ -116,8 +116,7 @@ func (n *Node) open(h host.Host) error {
 	return nil
 }
 
-// openReplica opens the store and the replicator that fills it. It first sets config.Advertise, if that is
-// empty.
+// openReplica opens the store and the replicator that fills it. It first sets config.Advertise, if that is empty.
 func (n *Node) openReplica(h host.Host, clusterKeys []string) (err error) {
 	c, hasEphemeralPort := &n.config, false
 	if c.Advertise == "" {

@@ -22,7 +22,7 @@ import (
 	"github.com/braidmq/braidmq/node/internal/httpapi"
 )
 
-// yamlMap is a mapping in docs/openapi.yaml. One that is missing is nil.
+// yamlMap is a mapping in docs/openapi.yaml. A missing mapping is nil.
 type yamlMap map[string]any
 
 var openAPI = sync.OnceValue(func() yamlMap {
@@ -66,7 +66,8 @@ func (p yamlMap) fields() (fields yamlMap, required []any) {
 	return fields, required
 }
 
-// validate is stricter than JSON Schema: it refuses a field that p does not name.
+// validate checks v against the schema p. It is stricter than JSON Schema, and refuses a field that p does not
+// name.
 func (p yamlMap) validate(v any) (err error) {
 	if len(p) == 0 {
 		return nil

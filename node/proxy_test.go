@@ -28,7 +28,7 @@ const (
 
 var allListeners = []string{"mqtt", "mqtts", "ws", "wss", "http", "https"}
 
-// proxiedNode is a node with every listener on, and some of them behind a balancer.
+// proxiedNode is a node with every listener on, and some of them behind a load balancer.
 type proxiedNode struct {
 	addrs map[string]string
 	trust *tls.Config

@@ -30,7 +30,7 @@ func rewrite(t *testing.T, path string, lines ...string) {
 	must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
 }
 
-// logCapture is all that some nodes have logged, down to the debug level.
+// logCapture collects all that some nodes have logged, down to the debug level.
 type logCapture struct {
 	mu   sync.Mutex
 	text bytes.Buffer

@@ -19,7 +19,8 @@ func TestOpenFilesAreSharedOut(t *testing.T) {
 	}
 }
 
-// A full node needs a spare socket to tell a client so, and the store needs files whoever crowds in.
+// A full node needs a spare socket to tell a client that it is full, and the store needs files however many
+// clients connect.
 func TestEveryLimitOnFilesLeavesSomeOver(t *testing.T) {
 	for files := 64; files < 1<<24; files += files/50 + 1 {
 		s := Config{MaxConnections: math.MaxInt}.socketLimits(files)

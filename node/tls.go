@@ -43,9 +43,8 @@ func (c Config) mqttTLSFrom(base *tls.Config, clientCAs *x509.CertPool) *tls.Con
 	return config
 }
 
-// restrictForHTTPS returns a copy of config that refuses old versions of TLS, and HTTP/2, whose streams would
-// bypass the limit on sockets. A configuration from GetConfigForClient replaces the whole, so it is restricted
-// too.
+// restrictForHTTPS returns a copy of config that refuses old versions of TLS, and HTTP/2, whose streams would bypass
+// the limit on sockets. A configuration from GetConfigForClient replaces the whole, so it is restricted too.
 func restrictForHTTPS(config *tls.Config) *tls.Config {
 	if config == nil {
 		return nil

@@ -21,8 +21,7 @@ type Members struct {
 	Members []MemberReport `json:"members"`
 }
 
-// MemberReport is a member's own report of its state. For a silent member, Problem and the fields after it are
-// empty.
+// MemberReport is a member's own report of its state. For a silent member, Problem and the fields after it are empty.
 type MemberReport struct {
 	Member
 	State string `json:"state"`

@@ -76,8 +76,7 @@ func Write(w io.Writer, m Manifest, store io.Reader) error {
 	return archive.Close()
 }
 
-// consumeAndHash passes content to consume, reads whatever consume has left, and appends the hash of it all to
-// sums.
+// consumeAndHash passes content to consume, reads whatever consume has left, and appends the hash of it all to sums.
 func consumeAndHash(sums io.Writer, name string, content io.Reader, consume func(io.Reader) error) error {
 	hash := sha256.New()
 	if err := consume(io.TeeReader(content, hash)); err != nil {

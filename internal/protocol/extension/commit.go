@@ -16,8 +16,7 @@ import (
 type Serial uint64
 
 // Request asks the broker to commit messages. It can name any message by its position, and a delivery of this
-// connection by its serial. Serials give fewer ranges, because they have no gaps for messages that did not
-// match.
+// connection by its serial. Serials give fewer ranges, because they have no gaps for messages that did not match.
 type Request struct {
 	Deliveries Ranges[Serial]         `json:"deliveries,omitempty"`
 	Positions  Ranges[ident.Position] `json:"positions,omitempty"`

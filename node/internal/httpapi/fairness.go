@@ -51,6 +51,7 @@ func throttle(handler http.Handler) http.Handler {
 	})
 }
 
+// throttledWriter yields before each large part of a response.
 type throttledWriter struct {
 	http.ResponseWriter
 	ctx       context.Context
@@ -60,7 +61,7 @@ type throttledWriter struct {
 
 // yield waits for the connection's turn, and lets the other runnable goroutines run during it.
 func (w throttledWriter) yield() {
-	// The wait fails only if the client has closed its side. It may still read the response, so that goes on.
+	// The wait fails only if the client has closed its side. It may still read the response, so the request goes on.
 	if turn, err := w.scheduler.Wait(w.ctx, w.account); err == nil {
 		runtime.Gosched()
 		turn.End()
@@ -167,7 +168,8 @@ func (a *API) readInTurns(ctx context.Context, reads readAccount, read readFunc)
 	yield := func() (err error) {
 		end()
 		turn, err = reads.queue.Wait(ctx, reads.account)
-		if holding = err == nil; !holding {
+		holding = err == nil
+		if !holding {
 			return a.unavailable(err)
 		}
 		return nil

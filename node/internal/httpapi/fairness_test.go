@@ -16,7 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// busyAPI has the only slot of its store taken until free is called.
+// busyAPI returns an API whose store has its only read slot taken until free is called.
 func busyAPI() (_ *API, _ *readQueue, free func()) {
 	reads := fair.NewScheduler(1)
 	taken, _ := reads.Try(new(fair.Account))

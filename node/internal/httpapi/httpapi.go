@@ -110,8 +110,7 @@ func (a *API) Applied(applied state.Applied) {
 	a.watchers.applied(applied)
 }
 
-// Interrupted implements replication.Observer. It ends the open streams and the requests that wait for the
-// cluster.
+// Interrupted implements replication.Observer. It ends the open streams and the requests that wait for the cluster.
 func (a *API) Interrupted(cause error) { a.interrupter.interrupt(cause) }
 
 // Stop ends the same requests as Interrupted, and all such requests that come later.

@@ -97,8 +97,7 @@ type pace struct {
 
 func newPace(ctx context.Context) *pace { return &pace{ctx: ctx, since: time.Now()} }
 
-// pause sleeps for as long as the job has worked, once that reaches workPerRest. It fails if the context has
-// ended.
+// pause sleeps for as long as the job has worked, once that reaches workPerRest. It fails if the context has ended.
 func (p *pace) pause() error {
 	if p.worked += time.Since(p.since); p.worked >= workPerRest {
 		wake.Sleep(p.ctx, p.worked)

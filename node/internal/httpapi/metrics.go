@@ -35,9 +35,8 @@ func (a *API) withMetrics(handler http.Handler, limiters map[string]*accept.Limi
 	return promhttp.InstrumentHandlerInFlight(open, promhttp.InstrumentHandlerCounter(requests, handler))
 }
 
-// getMetrics lets concurrent scrapes share one gathering, and then take turns to encode it in the format that
-// each asks for. These turns are separate from the store's, so a node that is busy with reads still reports its
-// metrics.
+// getMetrics lets concurrent scrapes share one gathering, and then take turns to encode it in the format that each asks
+// for. These turns are separate from the store's, so a node that is busy with reads still reports its metrics.
 func (a *API) getMetrics(w http.ResponseWriter, r *request) error {
 	if err := http.NewResponseController(w).SetWriteDeadline(deadlineFor(0)); err != nil {
 		return err
@@ -129,8 +128,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
 // scrape receives the metrics of one gathering.
 type scrape chan<- prometheus.Metric
 
-// label is a metric's label. Its value is a fixed word or a node's name, and never text that a client has
-// chosen.
+// label is a metric's label. Its value is a fixed word or a node's name, and never text that a client has chosen.
 type label struct{ name, value string }
 
 func newDesc(name, help string, labels []label) *prometheus.Desc {

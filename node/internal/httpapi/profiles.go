@@ -30,8 +30,7 @@ func (*API) profileCPU(w http.ResponseWriter, r *request) error {
 	return replyBytes(w, http.StatusOK, "application/octet-stream", profile.Bytes())
 }
 
-// profile sends the profile that the last part of the path names. Taking one may stop every goroutine for a
-// moment.
+// profile sends the profile that the last part of the path names. Taking one may stop every goroutine for a moment.
 func (a *API) profile(w http.ResponseWriter, r *request) error {
 	debug := r.number("debug", 0)
 	ctx, cancel := context.WithTimeoutCause(r.Context(), clusterTimeout, errTooManyProfiles)

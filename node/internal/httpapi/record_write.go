@@ -37,8 +37,7 @@ func (a *API) setValue(w http.ResponseWriter, r *request, payload []byte) error 
 	return reply(w, http.StatusOK, a.receipt(written))
 }
 
-// patchRecord merges the body into the topic's value. The merged value counts against mergeMemory until it is
-// sent.
+// patchRecord merges the body into the topic's value. The merged value counts against mergeMemory until it is sent.
 func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/json-patch+json") {
 		return failf(http.StatusUnsupportedMediaType, "send a merge patch (RFC 7386): taken for one, a JSON Patch would replace the value")
@@ -171,8 +170,7 @@ func (t *topicLocks) lock(ctx context.Context, name string) (unlock func(), _ er
 	}
 }
 
-// addUsers adds n to the users of a topic's lock. It creates the lock for the first user, and drops it after the
-// last.
+// addUsers adds n to the users of a topic's lock. It creates the lock for the first user, and drops it after the last.
 func (t *topicLocks) addUsers(name string, n int) *topicLock {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -41,8 +41,7 @@ func (a *API) stream(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// streamOptions prefers the header Last-Event-ID to the query, because a browser that reconnects repeats its
-// first URL.
+// streamOptions prefers the header Last-Event-ID to the query, because a browser that reconnects repeats its first URL.
 func (a *API) streamOptions(r *request, filters []string) (replay.Options, error) {
 	options := r.replayOptions()
 	if id := r.Header.Get("Last-Event-ID"); id != "" {

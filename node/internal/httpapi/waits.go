@@ -90,8 +90,7 @@ func (a *API) unavailable(cause error) error {
 	return failf(http.StatusServiceUnavailable, "%w: try again, or ask another node", cause)
 }
 
-// unknownOutcome returns the error for a write that was handed to replication and not confirmed before ctx
-// ended.
+// unknownOutcome returns the error for a write that was handed to replication and not confirmed before ctx ended.
 func unknownOutcome(ctx context.Context) error {
 	return failf(http.StatusServiceUnavailable, "%w: the outcome is unknown, and the write may yet take effect", context.Cause(ctx))
 }

@@ -35,7 +35,8 @@ type watcher struct {
 	firstMatch ident.Position
 }
 
-// add starts a watcher. It sees at least every match beyond a store head that is read after add returns.
+// add starts a watcher. The watcher sees every match after the store's head, if the caller reads that head after
+// add has returned.
 func (ws *watchers) add(filters []string) (_ *watcher, remove func()) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
@@ -66,8 +67,7 @@ func (ws *watchers) remove(w *watcher, filters []string) {
 	}
 }
 
-// take returns the range of the log that holds all of w's matches since the last take, and lets w be notified
-// again.
+// take returns the range of the log that holds all of w's matches since the last take, and lets w be notified again.
 func (ws *watchers) take(w *watcher) state.Span {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()

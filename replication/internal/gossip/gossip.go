@@ -22,9 +22,8 @@ type Gossip struct {
 	log  *log.Logger
 }
 
-// nameFormat encodes a whole Peer as a memberlist name. Each run of a node is then a separate member, so a new
-// address never conflicts with an old one. It also lets an address be a DNS name, although memberlist wants an
-// IP address.
+// nameFormat encodes a whole Peer as a memberlist name. Each run of a node is then a separate member, so a new address
+// never conflicts with an old one. It also lets an address be a DNS name, although memberlist wants an IP address.
 const nameFormat = "%s %d %s"
 
 func nameOf(p member.Peer) string {
@@ -60,8 +59,7 @@ func Start(self member.Peer, mux *link.Mux, logger *slog.Logger) (*Gossip, error
 	return &Gossip{list, config.Logger}, nil
 }
 
-// Join exchanges the full gossip state with a peer. It is the only way to reunite nodes that a partition has
-// separated.
+// Join exchanges the full gossip state with a peer. It is the only way to reunite nodes that a partition has separated.
 func (g *Gossip) Join(p member.Peer) error {
 	_, err := g.list.Join([]string{nameOf(p) + "/" + placeholder.String()})
 	return err

@@ -64,7 +64,7 @@ func newEchoNode(t *testing.T, id member.ID, generation ident.Generation, keys *
 	return e
 }
 
-// expectUntouched closes e first, which waits for whatever a call has set going.
+// expectUntouched checks that no call has had any effect on e. It closes e first, which waits for the handlers.
 func (e *echoNode) expectUntouched(t *testing.T) {
 	t.Helper()
 	must(t, e.Close())

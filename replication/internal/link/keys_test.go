@@ -18,7 +18,7 @@ import (
 
 const ours, theirs ident.Generation = 0x1122334455667788, 0x2233445566778899
 
-// keysIn derives once, since that is slow by design.
+// keysIn derives the keys only once, because the derivation is slow on purpose.
 func keysIn(file string) func() *link.Keys {
 	return sync.OnceValue(func() *link.Keys {
 		secrets, parseErr := secret.Parse(file)
@@ -104,7 +104,7 @@ func TestNodeWithoutTheKeyLearnsAndChangesNothing(t *testing.T) {
 	}
 }
 
-// Whoever connects is shown the certificate, so only its private key may count.
+// Anyone who connects sees the certificate, so only its private key may count as proof.
 func TestCertificateWithoutItsKeyIsRefused(t *testing.T) {
 	callee := newEchoNode(t, "bravo~1234", ours, oldKey())
 	_, unrelated, err := ed25519.GenerateKey(nil)

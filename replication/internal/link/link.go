@@ -1,8 +1,7 @@
 // Package link carries all traffic between nodes, including gossip, over one TCP port. Start at Mux.
 //
-// Every connection opens with a handshake (handshake.go) that names its purpose, the caller, the node that the
-// caller wants, and the generation of each side. With a cluster key, the whole connection is inside mutual TLS
-// (keys.go).
+// Every connection opens with a handshake (handshake.go) that names its purpose, the caller, the node that the caller
+// wants, and the generation of each side. With a cluster key, the whole connection is inside mutual TLS (keys.go).
 package link
 
 import (
@@ -26,8 +25,7 @@ import (
 // Purpose says what a connection carries.
 type Purpose string
 
-// Raft and Forward are open only to nodes of one cluster. The others are also open to nodes that have no cluster
-// yet.
+// Raft and Forward are open only to nodes of one cluster. The others are also open to nodes that have no cluster yet.
 const (
 	Raft         Purpose = "raft"
 	Forward      Purpose = "forward"
@@ -164,8 +162,7 @@ func (m *Mux) DialAddr(ctx context.Context, addr string, to member.ID, purpose P
 	return conn, nil
 }
 
-// ForeignCall is a connection from a cluster that this node does not belong to. To is the node that the caller
-// wanted.
+// ForeignCall is a connection from a cluster that this node does not belong to. To is the node that the caller wanted.
 type ForeignCall struct {
 	From       member.Peer
 	Generation ident.Generation

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestSeedIsSilentUntilEveryNodeBehindItHasAnswered(t *testing.T) {
+func TestSeedIsUnansweredUntilEveryNodeBehindItHasAnswered(t *testing.T) {
 	const a4, b4, a6, b6 = "192.0.2.1:7883", "192.0.2.2:7883", "[2001:db8::1]:7883", "[2001:db8::2]:7883"
 	for name, c := range map[string]struct{ addrs, answered, want []string }{
 		"a name that does not resolve":     {want: []string{"peers:7883 (no such name)"}},
@@ -21,7 +21,7 @@ func TestSeedIsSilentUntilEveryNodeBehindItHasAnswered(t *testing.T) {
 			answered[addr] = true
 		}
 		if got := (seed{name: "peers:7883", addrs: c.addrs}).unanswered(answered); !slices.Equal(got, c.want) {
-			t.Errorf("%s: %q are silent, want %q", name, got, c.want)
+			t.Errorf("%s: %q are unanswered, want %q", name, got, c.want)
 		}
 	}
 }

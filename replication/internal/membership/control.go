@@ -41,7 +41,7 @@ type response struct {
 	Expect     int              `json:"expect"`
 	Founders   []member.ID      `json:"founders"`
 	CaughtUp   bool             `json:"caught_up"`
-	// Clock is the node's wall clock, right or wrong.
+	// Clock is the node's own wall clock, without any correction.
 	Clock ident.CommitTime `json:"clock"`
 	// Rules is the highest rules level that the node can apply.
 	Rules ident.RulesLevel `json:"rules"`

@@ -15,9 +15,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Discover returns once this node knows which cluster it belongs to. If this node must bootstrap that cluster,
-// Discover returns the founding members. A node without a cluster founds none until former peers have had time
-// to call it.
+// Discover returns once this node knows which cluster it belongs to. If this node must bootstrap that cluster, Discover
+// returns the founding members. A node without a cluster founds none until former peers have had time to call it.
 func (m *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 	if m.Directory.Generation() != 0 {
 		if len(m.Seeds) == 0 {
@@ -88,7 +87,7 @@ func (m *Agent) pollPeers(ctx context.Context) (peers []response, unanswered []s
 		if resp, err := m.askStatus(ctx, p); err == nil {
 			contacted.answers[p.Addr] = resp
 		} else {
-			unanswered = append(unanswered, p.Addr) // If it is gone, the gossip drops it within seconds.
+			unanswered = append(unanswered, p.Addr) // If the node is dead, the gossip drops it within seconds.
 		}
 	}
 	answered, byID := map[string]bool{self.Addr: true}, map[member.ID]response{}
@@ -181,8 +180,8 @@ func (m *Agent) foundCluster(founders []member.ID) ([]member.Seat, error) {
 	return members, m.Directory.setGeneration(generation, members)
 }
 
-// voterCount returns how many of so many nodes should vote. The number is odd, because one voter more would
-// raise the quorum without tolerating more failures.
+// voterCount returns how many voters a cluster of this many nodes should have. The number is odd, because one
+// voter more would raise the quorum without tolerating more failures.
 func voterCount(nodes int) int {
 	n := min(nodes, limits.Voters)
 	return n - 1 + n%2

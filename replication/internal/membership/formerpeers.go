@@ -100,7 +100,7 @@ func (m *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) e
 			return nil
 		case call := <-m.Mux.ForeignCalls():
 			switch {
-			case call.Generation == m.Directory.Generation(): // The call came before this node joined the caller.
+			case call.Generation == m.Directory.Generation(): // The call came before this node joined the caller's cluster.
 			case m.claimedBy(call) && len(group.Seats()) == 1:
 				if err := m.Directory.setClaimed(true); err != nil {
 					m.Logger.Warn("cannot record that another cluster claims this node", "error", err)
@@ -115,8 +115,7 @@ func (m *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) e
 }
 
 // checkUnclaimed runs at the start of a node that WatchForeignCalls has stopped before. It listens for the other
-// cluster, and fails if that still calls. Otherwise the node would serve clients from each restart until the
-// next call.
+// cluster, and fails if that still calls. Otherwise the node would serve clients from each restart until the next call.
 func (m *Agent) checkUnclaimed() error {
 	if !m.Directory.current().Claimed {
 		return nil
@@ -133,8 +132,8 @@ func (m *Agent) checkUnclaimed() error {
 	}
 }
 
-// claimedBy reports whether the calling cluster takes this node for its member, although this node has no
-// --join. A cluster that this node was restored or recovered from has no such claim.
+// claimedBy reports whether the calling cluster counts this node as a member, although this node has no --join.
+// A cluster that this node was restored or recovered from has no such claim.
 func (m *Agent) claimedBy(call link.ForeignCall) bool {
 	return call.To.Name() == m.Directory.Self().ID.Name() && len(m.Seeds) == 0 && !m.Directory.isFormerGeneration(call.Generation)
 }

@@ -39,7 +39,8 @@ type Config struct {
 	Mux       *link.Mux
 	// Seeds are addresses at which peers may be found.
 	Seeds []string
-	// Expect is the number of nodes that found a new cluster together. With zero, a node that has Seeds only joins.
+	// Expect is the number of nodes that found a new cluster together. If it is zero, a node that
+	// has Seeds can only join a cluster.
 	Expect int
 	// EphemeralPort says that the system chose this node's port, so no former peer can know it.
 	EphemeralPort bool
@@ -141,7 +142,7 @@ func (m *Agent) forgetRemovedPeers(group *consensus.Group) {
 // Close stops the gossip, and saves the peers' addresses.
 func (m *Agent) Close() error { return errors.Join(m.gossip.Close(), m.Directory.save()) }
 
-// Alive reports whether the gossip takes a node to be alive.
+// Alive reports whether the gossip lists a node as alive.
 func (m *Agent) Alive(id member.ID) bool {
 	_, alive := m.gossip.Alive()[id]
 	return alive
@@ -161,7 +162,7 @@ func (m *Agent) Answers(name string) bool {
 	return answered.(bool)
 }
 
-// Members adds the address and the liveness to each of the configured members, and sorts them by ID.
+// Members returns the configured members, sorted by ID, each with its address and whether it is alive.
 func (m *Agent) Members(configured []member.Seat) (members []member.Member) {
 	alive := m.gossip.Alive()
 	for _, s := range configured {
@@ -172,8 +173,7 @@ func (m *Agent) Members(configured []member.Seat) (members []member.Member) {
 	return members
 }
 
-// logIfChanged logs a message unless its detail is the same as last time, so that a lasting condition is logged
-// once.
+// logIfChanged logs a message unless its detail is the same as last time, so that a lasting condition is logged once.
 func (m *Agent) logIfChanged(level slog.Level, message, detail string) {
 	if m.lastLogged[message] != detail {
 		m.lastLogged[message] = detail

@@ -24,9 +24,8 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
 
-// Directory is the file node.json. It says who this node is, which cluster it belongs to, and where its peers
-// were last seen. With those addresses the nodes find each other after a restart, without a quorum and without
-// --join.
+// Directory is the file node.json. It says who this node is, which cluster it belongs to, and where its peers were last
+// seen. With those addresses the nodes find each other after a restart, without a quorum and without --join.
 type Directory struct {
 	fs   vfs.FS
 	path string
@@ -56,7 +55,7 @@ type nodeInfo struct {
 // joined reports whether the node belongs to a cluster that it did not found.
 func (info *nodeInfo) joined() bool { return info.Generation != 0 && info.Founders == nil }
 
-// Standing says how the node's store related to the cluster when the node last knew.
+// Standing records whether the node has ever caught up with its cluster, and whether it was last an island.
 type Standing string
 
 const (
@@ -77,8 +76,8 @@ type Arrival struct {
 	Joining bool
 }
 
-// OpenDirectory loads or creates the file at path. The node's ID is tied to its Raft log, so the node gets a new
-// ID if log is not the one that it had, and the call fails if log has been used by another node.
+// OpenDirectory loads or creates the file at path. The node's ID is tied to its Raft log: a node whose log was
+// lost gets a new ID, and a log that another node has used is an error.
 func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, options Arrival) (*Directory, error) {
 	used, err := log.Used()
 	owner, ownerErr := log.Owner()
@@ -251,8 +250,7 @@ func (f *Directory) isFormerGeneration(generation ident.Generation) bool {
 
 var errChecksum = errors.New("it fails its checksum")
 
-// withChecksum returns a JSON object whose first member is a checksum of rest, which is the remainder of that
-// object.
+// withChecksum returns a JSON object whose first member is a checksum of rest, which is the remainder of that object.
 func withChecksum(rest []byte) []byte {
 	return fmt.Appendf(nil, "{\n  \"checksum\": \"%08x\",%s", crc32.Checksum(rest, wire.Castagnoli), rest)
 }

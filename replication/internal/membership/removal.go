@@ -71,8 +71,8 @@ func (m *Agent) tryRemove(ctx context.Context, group *consensus.Group, id member
 	if _, err := planRemoval(members, id, m.Alive); err != nil {
 		return refusal{err}
 	}
-	// The second plan counts only members that have caught up. Its error is no refusal, because
-	// a live member may catch up in a moment, as after a hand-over.
+	// The removal is planned again, counting only members that have caught up. That plan's error
+	// is no refusal, because a live member may catch up in a moment, as after a hand-over.
 	polling, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	responses := maps.Collect(m.askAll(polling, m.peersOf(members), request{}))
