@@ -3,12 +3,16 @@ package mqttbridge_test
 import (
 	"context"
 	"errors"
+	"net"
+	"runtime"
 	"testing"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
+	"github.com/braidmq/braidmq/mqttbridge"
 )
 
 func TestTakeoverWaitsForTheLastProgress(t *testing.T) {
@@ -168,8 +172,43 @@ func TestRefusedConnectStandsInForTheDelayedWillThatItDrops(t *testing.T) {
 	}
 }
 
+// lateListener's sockets let each short read deadline pass before the read begins, as happens on a loaded machine.
+type lateListener struct{ net.Listener }
+
+func (l lateListener) Accept() (net.Conn, error) {
+	socket, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return lateSocket{socket}, nil
+}
+
+type lateSocket struct{ net.Conn }
+
+func (s lateSocket) NetConn() net.Conn { return s.Conn }
+
+func (s lateSocket) SetReadDeadline(deadline time.Time) error {
+	if !deadline.IsZero() && time.Until(deadline) < 10*time.Millisecond {
+		deadline = time.Now()
+	}
+	return s.Conn.SetReadDeadline(deadline)
+}
+
 func TestImpatientClientGetsPastAConnectionThatNeverEnds(t *testing.T) {
-	s, o := newStepped(t), device(v5)
+	t.Parallel()
+	getPastAConnectionThatNeverEnds(t, newStepped(t))
+}
+
+func TestLoadedNodeNoticesThatAnImpatientClientHasClosed(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells of a close without a read")
+	}
+	t.Parallel()
+	getPastAConnectionThatNeverEnds(t, newStepped(t, func(c *mqttbridge.Config) { c.Listener = lateListener{c.Listener} }))
+}
+
+func getPastAConnectionThatNeverEnds(t *testing.T, s *stepped) {
+	o := device(v5)
 	will := mqtttest.Message("t", "offline")
 	o.Will = &will
 	s.connect(o)

@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
@@ -145,7 +146,13 @@ func (c *conn) stillWanted(harmless bool) bool {
 
 // probe takes in what the client has sent so far.
 func (c *conn) probe() (pipelined bool, err error) {
-	c.input.allow(time.Millisecond, 0)
+	// On a loaded node a short deadline can pass before the read begins, which would hide a close.
+	// Reads of a closed socket never wait, so they can be given more time.
+	wait := time.Millisecond
+	if accept.HasHungUp(c.socket) {
+		wait = linger
+	}
+	c.input.allow(wait, 0)
 	defer c.countBytes(c.input.received)
 	return c.packets.Probe()
 }
