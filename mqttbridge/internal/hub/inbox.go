@@ -61,6 +61,8 @@ type queue struct {
 	after    ident.Position
 	messages []*state.Message
 	bytes    int
+	// lastTaken is how many messages were taken last time. The next slice starts with that capacity.
+	lastTaken int
 	// quiet is what came before the first match that was dropped.
 	quiet state.Span
 	// hasBroadcast means that one of the messages went to a crowd of subscribers.
@@ -176,6 +178,9 @@ func (q *queue) add(m *state.Message, isBroadcast bool) {
 		q.drop(m.Position - 1)
 		in.hub.overflows++
 	}
+	if q.messages == nil && !in.parked {
+		q.messages = make([]*state.Message, 0, q.lastTaken)
+	}
 	size := m.Size()
 	in.hub.queued += uint64(size)
 	q.hasBroadcast = q.hasBroadcast || isBroadcast
@@ -196,7 +201,7 @@ func (q *queue) drop(through ident.Position) {
 func (q *queue) take(head ident.Position) state.LivePage {
 	stretch := state.LivePage{After: q.after, Unmatched: q.quiet, LogPage: state.LogPage{Messages: q.messages, Through: max(head, q.after)}}
 	if n := len(q.messages); n > 0 {
-		stretch.Through = max(stretch.Through, q.messages[n-1].Position)
+		stretch.Through, q.lastTaken = max(stretch.Through, q.messages[n-1].Position), n
 	}
 	q.restart(stretch.Through)
 	return stretch
