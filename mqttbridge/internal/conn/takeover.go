@@ -33,6 +33,10 @@ type claim struct {
 	// found had the session when the CONNECT arrived, and evicted was last asked to end.
 	found, evicted     ident.Epoch
 	retrying, caughtUp bool
+	// stored was read when the hub's count of changes was readAt.
+	stored   state.Session
+	onIsland bool
+	readAt   uint64
 	// endTurn lets the next connect go into the log.
 	endTurn func()
 }
@@ -40,11 +44,12 @@ type claim struct {
 // takeSession commits the connect. Its events start with Connected.
 func (c *conn) takeSession(op *entry.Connect) ([]state.SessionEvent, error) {
 	defer time.AfterFunc(connectCommitWait, func() { c.end(errConnectTimeout) }).Stop()
-	found, _, err := c.storedSession(c.client)
+	readAt := c.Hub.Changes()
+	found, onIsland, err := c.storedSession(c.client)
 	if err != nil {
 		return nil, Unavailable(err)
 	}
-	claim := claim{conn: c, op: op, arrived: time.Now(), found: found.Epoch}
+	claim := claim{conn: c, op: op, arrived: time.Now(), found: found.Epoch, stored: found, onIsland: onIsland, readAt: readAt}
 	defer c.turns.await(c.ctx, c.client)()
 	if err := c.Log.AwaitService(c.ctx); err != nil {
 		return nil, Unavailable(err)
@@ -69,10 +74,12 @@ func (c *claim) attempt() (events []state.SessionEvent, err error) {
 		return nil, err
 	}
 	defer c.endTurn()
-	current, onIsland, err := c.storedSession(c.client)
-	if err != nil {
-		return nil, Unavailable(err)
+	if c.retrying || c.Hub.Changes() != c.readAt {
+		if c.stored, c.onIsland, err = c.storedSession(c.client); err != nil {
+			return nil, Unavailable(err)
+		}
 	}
+	current, onIsland := c.stored, c.onIsland
 	if onIsland && c.terms.needsQuorum() {
 		return nil, errNeedsQuorum
 	}

@@ -35,6 +35,8 @@ type inboxes map[*Inbox]struct{}
 // Hub is safe for concurrent use.
 type Hub struct {
 	fork atomic.Pointer[store.Fork]
+	// changes counts the commits that were dispatched, and the times that the store was replaced.
+	changes atomic.Uint64
 	// freed counts the bytes that have left the inboxes, a queue at a time.
 	freed      meter.Counter
 	broadcasts *fair.Scheduler
@@ -80,6 +82,7 @@ func (h *Hub) Dispatch(applied state.Applied) {
 }
 
 func (h *Hub) dispatch(applied state.Applied) {
+	h.changes.Add(1)
 	var runEnd ident.Position
 	for i, event := range applied.Events {
 		switch e := event.(type) {
@@ -268,6 +271,7 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 func (h *Hub) Interrupt(cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.changes.Add(1)
 	if h.island != nil {
 		h.island.blind = true
 	} else {
@@ -280,6 +284,9 @@ func (h *Hub) endAll(cause error) {
 		h.end(in, ident.Position(h.head.Load()), cause)
 	}
 }
+
+// Changes rises whenever the store that the node serves from may have changed.
+func (h *Hub) Changes() uint64 { return h.changes.Load() }
 
 // Load counts as connections the clients that have their session on this node.
 func (h *Hub) Load() stats.Hub {

@@ -31,6 +31,7 @@ func (h *Hub) StartIsland(fork *store.Fork) {
 	defer h.mu.Unlock()
 	h.island = &island{cut: IslandStarted{state.IslandStarted{Island: fork.Island}, fork}, byClient: map[string]*Inbox{}}
 	h.fork.Store(fork)
+	h.changes.Add(1)
 	for _, in := range h.byEpoch {
 		if in.connected {
 			in.mu.Lock()
@@ -83,6 +84,7 @@ func (h *Hub) Rejoin(head ident.Position, cause error) {
 	blind := h.island.blind
 	h.island, h.head = nil, newHead(head)
 	h.fork.Store(nil)
+	h.changes.Add(1)
 	for _, in := range h.byEpoch {
 		in.mu.Lock()
 		if in.head = h.head; in.connected {
