@@ -1,12 +1,12 @@
-// Package mqttbridge speaks MQTT for a node. It turns clients' packets into
-// entries, and what the store applies into deliveries. It serves package node,
-// and speaks in this module's internal types; programs embed package node.
+// Package mqttbridge is a node's MQTT server. It turns clients' packets into entries, and applied commits into
+// deliveries. It is written for package node and uses this module's internal types, so programs embed node instead.
+// Start at Serve, and go on in internal/conn, which runs each connection, and internal/hub, which dispatches each commit.
 //
-// mochi-mqtt hosts the listeners and supplies the packet codec. Its broker engine
-// is not used: it acknowledges before storing and drops what does not fit.
+// mochi-mqtt hosts the listeners and supplies the packet codec. Its broker engine is not used, because that
+// acknowledges before storing and drops what does not fit.
 //
-// Its user must make the Bridge before anything is applied, pass it every commit
-// in order, and Close it while the log still takes appends.
+// The caller must create the Bridge before anything is applied, pass it every commit in order, and Close it
+// while the log still takes appends.
 package mqttbridge
 
 import (
@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,19 +25,19 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/auth"
+	"github.com/braidmq/braidmq/internal/auth/weborigin"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/accept"
-	"github.com/braidmq/braidmq/internal/platform/budget"
-	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
-	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
+	"github.com/braidmq/braidmq/mqttbridge/internal/listen"
 	"github.com/braidmq/braidmq/store"
 )
 
-// Clients cause most warnings, and must not be able to make a load of the log.
+// Warnings have a rate limit, because clients cause most of them and must not be able to flood the log.
 const warningBurst, warningsPerSecond = 100, 10
 
 // Config sets up a Bridge.
@@ -50,7 +51,7 @@ type Config struct {
 	// WSOrigins are the other sites whose pages may connect, or "*".
 	WSOrigins []string
 
-	Log           conn.Log
+	Log           env.Log
 	Store         *store.Store
 	MaxPacketSize int
 	// MaxKeepalive is the longest keepalive of an MQTT 5 client, or zero for any.
@@ -64,17 +65,16 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Limits are those that an operator sets.
-type Limits = conn.Limits
+// Limits are the limits that an operator sets.
+type Limits = env.Limits
 
 // Bridge is a node's MQTT server.
 type Bridge struct {
-	server    *mqtt.Server
 	release   func()
 	broker    *conn.Broker
 	listeners map[string]net.Listener
 
-	// mu orders a new connection and Close.
+	// mu keeps a connection from starting once Close waits for those that are being served.
 	mu      sync.Mutex
 	ctx     context.Context
 	stop    context.CancelCauseFunc
@@ -91,40 +91,57 @@ func Serve(config Config) (*Bridge, error) {
 		return nil, err
 	}
 	config.Logger = accept.LimitWarnings(config.Logger, warningBurst, warningsPerSecond)
-	b := &Bridge{
-		server: server,
-		broker: &conn.Broker{
-			Log:            config.Log,
-			Store:          config.Store,
-			Hub:            hub.New(config.Store.Head().Position),
-			MaxPacketSize:  config.MaxPacketSize,
-			MaxKeepalive:   config.MaxKeepalive,
-			LocalAck:       config.LocalAck,
-			Gate:           gate.New(cmp.Or(config.Rules, new(auth.Rules)), hooks),
-			Limits:         config.Limits,
-			ConnectPackets: budget.New(limits.ConnectPacketsBytes),
-			Inbound:        budget.NewSpooling(limits.InboundBytes, config.Store.UploadFile),
-			Logger:         config.Logger,
-			SysEvery:       sys.Every,
+	b := &Bridge{listeners: config.listen(), broker: &conn.Broker{
+		Node: env.Node{
+			Log: config.Log, Store: config.Store, Hub: hub.New(config.Store.Head().Position),
+			Logger: config.Logger, Limits: config.Limits, LocalAck: config.LocalAck,
 		},
-	}
-	b.broker.Hub.IsBehind = config.Log.IsBehind
-	b.listeners = config.listen()
+		Gate:          gate.New(cmp.Or(config.Rules, new(auth.Rules)), hooks),
+		MaxPacketSize: config.MaxPacketSize,
+		MaxKeepalive:  config.MaxKeepalive,
+	}}
 	for name, listener := range b.listeners {
-		if err := b.server.AddListener(listeners.NewNet(name, listener)); err != nil {
+		if err := server.AddListener(listeners.NewNet(name, listener)); err != nil {
 			b.closeListeners()
 			hooks.Stop()
 			return nil, fmt.Errorf("add the %s listener: %w", name, err)
 		}
 	}
 	b.release = sync.OnceFunc(func() {
-		b.broker.Close()
+		b.broker.Wait()
 		hooks.Stop()
 	})
 	b.ctx, b.stop = context.WithCancelCause(context.Background())
-	b.broker.Start()
-	b.server.Listeners.ServeAll(b.serve)
+	b.broker.Start(b.ctx)
+	server.Listeners.ServeAll(b.serve)
 	return b, nil
+}
+
+// listen wraps each bound listener in its protocols, and returns the listeners by name.
+func (c Config) listen() map[string]net.Listener {
+	tcp := func(bound net.Listener) net.Listener { return listen.TCP(bound, c.Logger) }
+	all := map[string]net.Listener{"mqtt": tcp(c.Listener)}
+	if c.MQTTS != nil {
+		all["mqtts"] = listen.TLS(tcp(c.MQTTS), c.TLS, c.Logger)
+	}
+	if c.WS != nil {
+		pages := weborigin.Policy{Listed: c.WSOrigins, LocalOnly: isAllLoopback(c.WS)}
+		all["ws"] = listen.WebSocket(tcp(c.WS), pages, c.Logger)
+	}
+	if c.WSS != nil {
+		// The upgrade needs HTTP/1.1, whatever else the configuration is used for.
+		web := c.TLS.Clone()
+		web.NextProtos = nil
+		all["wss"] = listen.WebSocket(listen.TLS(tcp(c.WSS), web, c.Logger), weborigin.Policy{Listed: c.WSOrigins}, c.Logger)
+	}
+	return all
+}
+
+func isAllLoopback(l net.Listener) bool {
+	return !slices.ContainsFunc(accept.Addrs(l), func(addr net.Addr) bool {
+		tcp, ok := addr.(*net.TCPAddr)
+		return !ok || !tcp.IP.IsLoopback()
+	})
 }
 
 func (b *Bridge) serve(listener string, socket net.Conn) error {
@@ -140,41 +157,41 @@ func (b *Bridge) serve(listener string, socket net.Conn) error {
 	return nil
 }
 
-// Applied delivers the outcome of one commit. It never waits for a client.
+// Applied hands the events of one commit to the connections. It never waits for a client.
 func (b *Bridge) Applied(applied state.Applied) {
 	b.broker.Meters.Lost.Add(applied.Counts[state.OwedDropped])
 	b.broker.Meters.Expired.Add(applied.Counts[state.ExpiredSession])
 	b.broker.Hub.Dispatch(applied)
 }
 
-// Interrupted closes every connection but an island's, and tells its client to try again.
-func (b *Bridge) Interrupted(cause error) { b.broker.Hub.Interrupt(conn.Unavailable(cause)) }
+// Interrupted closes every connection, unless the node is an island, and tells the clients to try again.
+func (b *Bridge) Interrupted(cause error) { b.broker.Hub.Interrupt(env.Unavailable(cause)) }
 
-// Cut serves the clients from a fork.
+// Cut makes the node an island, which serves its clients from fork.
 func (b *Bridge) Cut(fork *store.Fork) { b.broker.Hub.StartIsland(fork) }
 
-// ForkApplied delivers the outcome of one commit of the fork.
+// ForkApplied is Applied for a commit of the fork.
 func (b *Bridge) ForkApplied(applied state.Applied) { b.broker.Hub.DispatchFork(applied) }
 
-// Rejoined serves the clients from the store again, which has all that the fork had.
+// Rejoined ends the island. The store, which by now has all that the fork had, serves the clients again.
 func (b *Bridge) Rejoined(head state.Head) { b.broker.Hub.Rejoin(head.Position, nil) }
 
-// Stranded goes back to the store without any connection.
+// Stranded ends the island and closes every connection, for when the store does not have all that the fork had.
 func (b *Bridge) Stranded(head state.Head, cause error) {
-	b.broker.Hub.Rejoin(head.Position, conn.Unavailable(cause))
+	b.broker.Hub.Rejoin(head.Position, env.Unavailable(cause))
 }
 
-// Reload puts rules in force, and returns once it has begun to cut off the clients that they no
-// longer admit. Calls must not overlap.
+// Reload puts rules in force, and returns once it has begun to disconnect the clients that they no
+// longer allow. Calls must not overlap.
 func (b *Bridge) Reload(rules *auth.Rules) { b.broker.Gate.Reload(b.ctx, rules) }
 
 // Connections is the number of connected clients.
 func (b *Bridge) Connections() int { return b.broker.Hub.Load().Connections }
 
-// Meters are what the Bridge has counted.
+// Meters returns the Bridge's counters.
 func (b *Bridge) Meters() *stats.Clients { return &b.broker.Meters }
 
-// Load is how it stands now.
+// Load reports how full the Bridge's queues are.
 func (b *Bridge) Load() stats.Load { return b.broker.Load() }
 
 // Close ends every connection, and returns once each has appended its last progress.
@@ -187,7 +204,7 @@ func (b *Bridge) Close() {
 	b.release()
 }
 
-// closeListeners goes around mochi's CloseAll, which abandons a connection that is
+// closeListeners avoids mochi's CloseAll, which abandons a connection that is
 // accepted meanwhile without closing it.
 func (b *Bridge) closeListeners() {
 	for _, listener := range b.listeners {

@@ -2,184 +2,230 @@ package conn
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"errors"
-	"math"
 	"strings"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
-	"golang.org/x/time/rate"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/options"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/reader"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/writer"
+	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
-	"github.com/braidmq/braidmq/mqttbridge/internal/source"
-	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
 )
 
 const (
-	// connectPacketWait is how long a client has to send its CONNECT.
-	connectPacketWait = 10 * time.Second
+	// loginTimeout is how long the check of a client's credentials may take, with its waits.
+	loginTimeout = 10 * time.Second
 	// firstWindow is how many deliveries may be in flight at first to a client that has not said
 	// how many it can take. Small libraries are written for this number, which is Mosquitto's.
 	firstWindow = 20
 )
 
-var errClientLeft = errors.New("the client left")
+var errBusy = codec.WithReason(packets.ErrServerBusy, "this node has more clients connecting than it can take in time: try again")
 
-// overClientsMaximum ends a connection whose client cannot take a packet that it must get.
-func overClientsMaximum(packet string) packets.Code {
-	return codec.WithReason(packets.ErrPacketTooLarge, "the "+packet+" is over the client's Maximum Packet Size: raise that")
-}
+// connect takes a client from its CONNECT to a reader and a writer that are ready to run.
+func (c *connection) connect() error {
+	// Read the CONNECT.
+	pk, err := c.input.Next()
+	c.encoder = codec.NewWriter(pk)
+	if err != nil {
+		return err
+	}
+	arrived, meters := time.Now(), &c.broker.Meters
+	meters.Connects.Add(1)
+	meters.In.Packets.Add(1)
 
-// connect reads the CONNECT and takes the session. The writer that it returns
-// has the CONNACK in its buffer.
-func (c *conn) connect() (*reader, *writer, error) {
-	c.input.allow(connectPacketWait, 0)
-	pk, err := c.read()
-	if c.encode = codec.NewWriter(pk); err != nil {
-		return nil, nil, err
+	// Check all that needs no session, because a connect that is refused must not take the session from anyone.
+	connack, keepalive := c.negotiate(pk)
+	if err := c.logIn(pk); err != nil {
+		return err
 	}
-	arrived := time.Now()
-	c.Meters.Connects.Add(1)
-	c.Meters.In.Packets.Add(1)
-	welcome := codec.Connack{MaxPacketSize: c.MaxPacketSize}
-	if c.client = strings.Clone(pk.Connect.ClientIdentifier); c.client == "" {
-		c.client = "braid-" + rand.Text()
-		welcome.AssignedID = c.client
+	revision := c.conn.Rights.Revision()
+	op, err := c.connectEntry(pk)
+	if err != nil {
+		return err
 	}
-	if err := c.admit(pk); err != nil {
-		return nil, nil, err
+	if op.Producer != nil {
+		connack.Written = new(state.LastWrite)
 	}
-	keepalive := time.Duration(pk.Connect.Keepalive) * time.Second
-	// Before MQTT 5 a client cannot be told, and would be cut off for keeping its word.
-	if c.MaxKeepalive > 0 && c.encode.Version == codec.V5 && (keepalive == 0 || keepalive > c.MaxKeepalive) {
-		keepalive, welcome.Keepalive = c.MaxKeepalive, uint16(c.MaxKeepalive/time.Second)
+	if !c.encoder.Fits(connack) {
+		return env.TooLargeForClient("CONNACK")
 	}
-	if c.terms, err = termsOf(pk.Properties.User, c.client); err != nil {
-		return nil, nil, cannot(err.Error())
-	}
-	op := connectOp(pk)
-	op.User = c.pass.User
-	if err := c.checkWill(op); err != nil {
-		return nil, nil, err
-	}
-	if c.terms.producer != "" {
-		op.Producer = &entry.ProducerConnect{Name: c.terms.producer, Instance: c.terms.instance}
-		welcome.Written = new(state.LastWrite)
-	}
-	if !c.encode.Fits(welcome) { // A connect that is sure to be refused must not take the session from anyone.
-		return nil, nil, overClientsMaximum("CONNACK")
-	}
-	op.SurvivesCutOff, c.will, c.willDelay = c.LocalAck, op.Will, op.WillDelay
-	r := &reader{conn: c, bridge: pk.Bridge, began: time.Now(), farewell: entry.Disconnect{Expiry: op.Expiry}}
-	r.numbering.Producer = c.terms.producer
-	if n := c.Limits.PublishRate; n > 0 {
-		r.pace = rate.NewLimiter(rate.Limit(n), n)
-	}
-	about := session.Connection{Client: c.client, Window: limits.Window, Persistent: op.Expiry != entry.WithConnection, Commits: c.terms.commits}
-	if c.pass.Restricted() {
-		about.MayRead = c.pass.MayRead
-	}
-	if asked := int(pk.Properties.ReceiveMaximum); asked > 0 {
-		about.Window = min(about.Window, asked)
-	} else if c.terms.commits == nil {
-		about.FirstWindow, c.desk.defersAcks = firstWindow, true
-	}
+	settings := c.sessionSettings(pk, op)
+	queue := pending.New(&c.conn.Wakeup, &meters.UnansweredWaits, settings.FirstWindow != 0)
+	c.reader = reader.New(c.conn, c.input, queue, op.Expiry, pk.Bridge)
+	c.input.ReleasePacket()
 
-	c.input.release()
-	events, err := c.takeSession(op)
-	if errors.Is(err, errClientLeft) {
-		// It is too late for the session, which its QoS 0 publishes do not need.
-		c.end(err)
-		_ = r.run() // ends as the client has
+	// Commit the connect, which takes the session from any other connection.
+	t := takeover{broker: c.broker, conn: c.conn, input: c.input, op: op}
+	events, err := t.run()
+	if errors.Is(err, env.ErrClientLeft) {
+		// The client may have sent QoS 0 publishes before it closed, and those need no session.
+		c.conn.End(err)
+		_ = c.reader.Run() // This returns the client's close again.
 	}
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	c.Meters.Connect.Since(arrived)
-	connected := events[0].Change.(state.Connected)
-	welcome.SessionPresent, about.Since = connected.Resumed, events[0].At
-	if err := c.completeWelcome(&welcome, connected); err != nil {
-		c.inbox.Close()
-		c.withdraw(op, err)
-		return nil, nil, err
-	}
-	if welcome.Lost > 0 {
-		_, _ = c.probe() // the reader will meet any error again
-		r.lost, r.pipelined = welcome.Lost, c.input.received
-	}
-	c.inbox.Resume(connected)
-	c.input.allow(0, keepalive*3/2)
-	r.unreleased.resume(connected.Unreleased)
-	for _, sub := range connected.Subscriptions {
-		r.roster.add(sub.Pattern, &c.Meters)
-	}
-	w := &writer{conn: c, source: source.Source{Cluster: c.Store, Carried: connected.Trimmed}, untold: connected.Session.CarriedOver.Lost - r.lost}
-	about.Sites, about.Dropped = w.source.Site, &c.Meters.Dropped
-	w.session = session.New(about, connected.Session, connected.Subscriptions)
-	if about.Persistent {
-		w.source.Carried = math.MaxUint64
-	}
-	r.writer = w
-	w.out = c.encode.Connack(w.out, welcome)
-	w.mu.Lock() // against the timers that these start
-	defer w.mu.Unlock()
-	w.subscribeSys(connected.Subscriptions, (*sys.Feed).Resume)
-	w.handle(events[1:])
-	c.provisional = w.source.Fork != nil
-	return r, w, nil
-}
+	meters.Connect.Since(arrived)
 
-// completeWelcome adds what the CONNACK says about the session, and fails if the client cannot take that.
-// A count of losses that it leaves out stays with the session, for a later CONNACK.
-func (c *conn) completeWelcome(welcome *codec.Connack, connected state.Connected) error {
-	if c.terms.producer != "" {
-		welcome.Written = &connected.Written
+	// Resume the session, which may be a new one, from the state that apply has returned.
+	c.inbox = t.inbox
+	connected := events[0].Change.(state.Connected)
+	if err := c.completeConnack(&connack, connected); err != nil {
+		c.inbox.Close()
+		t.withdraw(err)
+		return err
 	}
-	if c.encode.Version == codec.V5 {
-		welcome.Lost = connected.Session.CarriedOver.Lost
-	}
-	if c.terms.commits != nil { // Such a client relies on being told of its losses.
-		welcome.Generation = c.Log.Generation()
-		for _, sub := range connected.Subscriptions {
-			welcome.Filters = append(welcome.Filters, sub.Pattern)
-		}
-	} else if !c.encode.Fits(*welcome) {
-		welcome.Lost = 0
-	}
-	if !c.encode.Fits(*welcome) {
-		return overClientsMaximum("CONNACK")
+	w := writer.New(c.conn, c.inbox, queue, c.encoder, settings, connack, events)
+	c.reader.Start(w, connected, connack.Lost)
+	c.input.SetDeadline(time.Time{}, keepalive*3/2)
+	c.writer.Store(w)
+	if c.conn.Rights.Revision() != revision { // The rules were reloaded before there was a writer to tell.
+		w.RecheckRights()
 	}
 	return nil
 }
 
-// connectOp copies what it keeps, so that the rest of the packet is not kept with it.
-func connectOp(pk *codec.Packet) *entry.Connect {
-	op := &entry.Connect{Clean: pk.Connect.Clean, Expiry: entry.Expiry(pk.Properties.SessionExpiryInterval)}
-	if codec.Version(pk.ProtocolVersion) != codec.V5 && !op.Clean {
-		op.Expiry = entry.Never
+// negotiate settles the client id and the keepalive, and returns the CONNACK that tells the client of them.
+func (c *connection) negotiate(pk *codec.Packet) (connack codec.Connack, keepalive time.Duration) {
+	connack.MaxPacketSize = c.broker.MaxPacketSize
+	if pk.Connect.ClientIdentifier == "" {
+		connack.AssignedID = "braid-" + rand.Text()
 	}
-	if will := pk.Message; pk.Connect.WillFlag {
-		will.Topic, will.Properties, will.Payload = strings.Clone(will.Topic), bytes.Clone(will.Properties), bytes.Clone(will.Payload)
-		op.Will, op.WillDelay = &will, entry.Expiry(pk.Connect.WillProperties.WillDelayInterval)
+	c.conn.Client = cmp.Or(connack.AssignedID, strings.Clone(pk.Connect.ClientIdentifier))
+	keepalive = time.Duration(pk.Connect.Keepalive) * time.Second
+	// Before MQTT 5 a client cannot be told of a shorter keepalive, and would be cut off for keeping to its own.
+	if limit := c.broker.MaxKeepalive; limit > 0 && c.encoder.Version == codec.V5 && (keepalive == 0 || keepalive > limit) {
+		keepalive, connack.Keepalive = limit, uint16(limit/time.Second)
 	}
-	return op
+	return connack, keepalive
 }
 
-func (c *conn) refuse(cause error) {
-	c.end(cause)
-	c.Meters.Refused[departure(readFailure(cause))].Add(1)
-	c.logEnd("refused a connection", cause)
-	if code := (packets.Code{}); errors.As(cause, &code) {
-		c.input.linger()
-		n, _ := c.socket.Write(c.encode.Refuse(nil, code)) // the client may be gone already
-		c.Meters.Out.Bytes.Add(n)
-		c.Meters.Out.Packets.Add(c.encode.TakeCount())
-		c.closeWrite()
-		c.drain()
+// logIn checks the client's credentials, and counts the connection against the node's limit.
+func (c *connection) logIn(pk *codec.Packet) (err error) {
+	b, limit := c.broker, c.broker.Limits.Connections
+	const atLimit = "this node has its limit of %d connections (--max-connections)"
+	if limit > 0 && b.connections.Taken() >= limit {
+		return env.OverLimit(atLimit, limit) // To check the credentials first would be wasted work.
 	}
+	timeout := time.AfterFunc(loginTimeout, func() { c.conn.End(errBusy) })
+	defer timeout.Stop()
+	b.Meters.Logins.Add(1)
+	c.conn.Rights, err = b.Gate.Admit(c.conn.Ctx, gate.Login{
+		Listener: c.listener, Socket: c.conn.Socket, Client: c.conn.Client, Connect: &pk.Packet, Gone: c.input.HasGivenUp, Review: c.onRightsChange,
+	})
+	b.Meters.Logins.Add(-1)
+	if err != nil {
+		c.conn.User = b.Gate.KnownUser(&pk.Packet)
+		return queueFailure(err)
+	}
+	c.conn.User, c.hasSlot = c.conn.Rights.User, b.connections.Take(limit)
+	if !c.hasSlot {
+		return env.OverLimit(atLimit, limit)
+	}
+	accept.MarkAuthenticated(c.conn.Socket)
+	c.input.Budget, c.input.BudgetTimeout = b.inbound, 0
+	return nil
+}
+
+// queueFailure turns the errors of an accept.Queue into causes of a connection's end. It returns any other error as it is.
+func queueFailure(err error) error {
+	switch {
+	case errors.Is(err, accept.ErrBusy):
+		return errBusy
+	case errors.Is(err, accept.ErrGone):
+		return env.ErrClientLeft
+	}
+	return err
+}
+
+// onRightsChange is called by the Gate after a reload, or with an error when the client's credentials no longer hold.
+func (c *connection) onRightsChange(revoked error) {
+	if revoked != nil {
+		c.conn.End(revoked)
+	} else if w := c.writer.Load(); w != nil {
+		w.RecheckRights()
+	}
+}
+
+// connectEntry checks the options and the will of a CONNECT, stores them in c.conn, and returns the entry to append.
+func (c *connection) connectEntry(pk *codec.Packet) (_ *entry.Connect, err error) {
+	conn := c.conn
+	if conn.Options, err = options.ParseConnect(pk.Properties.User, conn.Client); err != nil {
+		return nil, env.Cannot(err.Error())
+	}
+	op := &entry.Connect{User: conn.User, Clean: pk.Connect.Clean, Expiry: entry.Expiry(pk.Properties.SessionExpiryInterval), SurvivesCutOff: c.broker.LocalAck}
+	if c.encoder.Version != codec.V5 && !op.Clean {
+		op.Expiry = entry.Never
+	}
+	if conn.Options.Producer != "" {
+		op.Producer = &entry.ProducerConnect{Name: conn.Options.Producer, Instance: conn.Options.Instance}
+	}
+	if !pk.Connect.WillFlag {
+		return op, nil
+	}
+	will := pk.Message
+	if err := c.broker.Limits.Topic.Check(will.Topic); err != nil {
+		return nil, codec.WithReason(packets.ErrTopicNameInvalid, "the will topic is not valid: "+err.Error())
+	}
+	if !conn.Rights.MayWrite(will.Topic) {
+		// The client connects without its will, as firmware that was written for Mosquitto expects.
+		conn.LogDenied("dropped a will that is not allowed", will.Topic)
+		c.broker.Meters.DeniedWills.Add(1)
+		return op, nil
+	}
+	// The copies let the rest of the packet be freed.
+	will.Topic, will.Properties, will.Payload = strings.Clone(will.Topic), bytes.Clone(will.Properties), bytes.Clone(will.Payload)
+	op.Will, op.WillDelay = &will, entry.Expiry(pk.Connect.WillProperties.WillDelayInterval)
+	conn.Will, conn.WillDelay = op.Will, op.WillDelay
+	return op, nil
+}
+
+func (c *connection) sessionSettings(pk *codec.Packet, op *entry.Connect) session.Connection {
+	s := session.Connection{Client: c.conn.Client, Window: limits.Window, Persistent: op.Expiry != entry.WithConnection, Commits: c.conn.Options.Commits}
+	if c.conn.Rights.Restricted() {
+		s.MayRead = c.conn.Rights.MayRead
+	}
+	if asked := int(pk.Properties.ReceiveMaximum); asked > 0 {
+		s.Window = min(s.Window, asked)
+	} else if s.Commits == nil {
+		s.FirstWindow = firstWindow
+	}
+	return s
+}
+
+// completeConnack adds what the CONNACK says about the session, and fails if the client cannot take its size.
+// If it leaves out the count of lost messages, that stays with the session for a later CONNACK.
+func (c *connection) completeConnack(connack *codec.Connack, connected state.Connected) error {
+	connack.SessionPresent = connected.Resumed
+	if c.conn.Options.Producer != "" {
+		connack.Written = &connected.Written
+	}
+	if c.encoder.Version == codec.V5 {
+		connack.Lost = connected.Session.CarriedOver.Lost
+	}
+	if c.conn.Options.Commits != nil { // Such a client relies on being told of its losses.
+		connack.Generation = c.broker.Log.Generation()
+		for _, sub := range connected.Subscriptions {
+			connack.Filters = append(connack.Filters, sub.Pattern)
+		}
+	} else if !c.encoder.Fits(*connack) {
+		connack.Lost = 0
+	}
+	if !c.encoder.Fits(*connack) {
+		return env.TooLargeForClient("CONNACK")
+	}
+	return nil
 }

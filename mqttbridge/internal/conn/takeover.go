@@ -1,234 +1,339 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+	"github.com/braidmq/braidmq/mqttbridge/internal/source"
 )
 
 const (
-	// connectCommitWait is how long the cluster has to commit a connect.
-	connectCommitWait = 10 * time.Second
-	// lastWordWait is how long a connection on a live node has to end when asked.
-	lastWordWait = time.Second
-	// promptly is how long after its CONNECT a client is taken to be still there.
-	promptly = 50 * time.Millisecond
+	// commitTimeout is how long the cluster has to commit a connect, and turnTimeout how much of that may go on waiting for a turn.
+	commitTimeout = 10 * time.Second
+	turnTimeout   = 8 * time.Second
+	// evictTimeout is how long a connection on a live node has to end when it is asked to.
+	evictTimeout = time.Second
+	// recentFor is how long after its CONNECT a client is assumed to be still there.
+	recentFor = 50 * time.Millisecond
 )
 
-var errConnectTimeout = Unavailable(errors.New("the cluster did not commit the connect in time"))
+var errCommitTimeout = env.Unavailable(errors.New("the cluster did not commit the connect in time"))
 
-// claim is one client's way to its session.
-type claim struct {
-	*conn
-	op      *entry.Connect
+// takeover commits one client's connect, and so takes its session from any connection that has it.
+//
+// A connect entry names the epoch that this node last saw, and applies only if that is still the session's. The node
+// tries again only while the client waits, so a connect that was stuck on a cut-off node cannot wipe a newer session.
+//
+// If the session is connected, an evict entry first asks that connection to end. Its last progress and its client's
+// DISCONNECT thus come before the connect in the log. Only a connection that stays silent is ended by the connect itself.
+type takeover struct {
+	broker *Broker
+	conn   *env.Conn
+	input  *input.Input
+	op     *entry.Connect
+
 	arrived time.Time
-	// found had the session when the CONNECT arrived, and evicted was last asked to end.
-	found, evicted     ident.Epoch
-	retrying, caughtUp bool
-	// stored was read when the hub's count of changes was readAt.
+	// stored is the session as it was read when the hub's count of changes was readAt. onIsland is set if it came from a fork.
 	stored   state.Session
-	onIsland bool
 	readAt   uint64
-	// endTurn lets the next connect go into the log.
-	endTurn func()
+	onIsland bool
+	// epochAtArrival had the session when the CONNECT arrived, and evicted was last asked to end.
+	epochAtArrival, evicted ident.Epoch
+	retrying, caughtUp      bool
+	// inbox belongs to the present attempt. It stays open if that succeeds.
+	inbox *hub.Inbox
 }
 
-// takeSession commits the connect. Its events start with Connected.
-func (c *conn) takeSession(op *entry.Connect) ([]state.SessionEvent, error) {
-	defer time.AfterFunc(connectCommitWait, func() { c.end(errConnectTimeout) }).Stop()
-	readAt := c.Hub.Changes()
-	found, onIsland, err := c.storedSession(c.client)
-	if err != nil {
-		return nil, Unavailable(err)
+// run returns the connection's first events, which start with a state.Connected.
+func (t *takeover) run() ([]state.SessionEvent, error) {
+	ctx := t.conn.Ctx
+	timeout := time.AfterFunc(commitTimeout, func() { t.conn.End(errCommitTimeout) })
+	defer timeout.Stop()
+	if err := t.readSession(); err != nil {
+		return nil, err
 	}
-	claim := claim{conn: c, op: op, arrived: time.Now(), found: found.Epoch, stored: found, onIsland: onIsland, readAt: readAt}
-	defer c.turns.await(c.ctx, c.client)()
-	if err := c.Log.AwaitService(c.ctx); err != nil {
-		return nil, Unavailable(err)
+	t.arrived, t.epochAtArrival = time.Now(), t.stored.Epoch
+	unlock := t.broker.clientLocks.Lock(ctx, t.conn.Client)
+	defer unlock()
+	if err := t.broker.Log.AwaitService(ctx); err != nil {
+		return nil, env.Unavailable(err)
 	}
-	// A connect that is sure to be refused must not take the session from anyone.
-	for ; c.ctx.Err() == nil; claim.retrying = true {
-		if events, err := claim.attempt(); err != nil || len(events) > 0 {
+	// A retry always reads the session again, because the log may acknowledge an entry before the hub has its commit.
+	for ; ctx.Err() == nil; t.retrying, t.readAt = true, 0 {
+		if events, err := t.attempt(); err != nil || len(events) > 0 {
 			return events, err
 		}
 	}
-	return nil, context.Cause(c.ctx)
+	return nil, context.Cause(ctx)
 }
 
-func (c *claim) prompt() bool { return time.Since(c.arrived) < promptly }
-
-// attempt returns neither events nor an error if it is to be made again.
-//
-// A connection that has the session is first asked to end. Its last progress, and
-// any DISCONNECT that its client sent, then count before the session is resumed.
-func (c *claim) attempt() (events []state.SessionEvent, err error) {
-	if c.endTurn, err = c.awaitTurn(); err != nil {
+// attempt either evicts the session's connection or appends the connect. It returns neither
+// events nor an error if another attempt is to follow.
+func (t *takeover) attempt() (events []state.SessionEvent, err error) {
+	endTurn, err := t.awaitTurn()
+	if err != nil {
 		return nil, err
 	}
-	defer c.endTurn()
-	if c.retrying || c.Hub.Changes() != c.readAt {
-		if c.stored, c.onIsland, err = c.storedSession(c.client); err != nil {
-			return nil, Unavailable(err)
-		}
-	}
-	current, onIsland := c.stored, c.onIsland
-	if onIsland && c.terms.needsQuorum() {
-		return nil, errNeedsQuorum
-	}
-	producer, err := c.findProducer()
+	defer endTurn()
+	producer, err := t.prepareEntry()
 	if err != nil {
-		return nil, Unavailable(err)
+		return nil, err
 	}
-	c.epoch, c.op.Previous, c.op.AcceptedOnIsland = c.Log.NewEpoch(current.Epoch), current.Epoch, onIsland
-	if refusal := c.judge(current, producer); refusal != nil {
-		return nil, c.confirm(refusal, onIsland)
+	if refusal := t.checkAccess(producer); refusal != nil {
+		return nil, t.confirmRefusal(refusal)
 	}
-	// Forced even for a client that has given up, or each of its retries would wait anew.
-	forced := current.Connected && current.Epoch == c.evicted
-	// Connects to this node take turns, so one of this origin came earlier.
-	older := current.Epoch.IsZero() || current.Epoch == c.found || current.Epoch.Origin == c.epoch.Origin
-	// A CONNECT may also have waited unread, behind a node that was paused.
-	if !forced && (c.retrying || !c.prompt() || current.Connected || producer.Connected) && !c.stillWanted(older || c.prompt()) {
-		return nil, errClientLeft
+	// A connection that has ignored its eviction is ended even if the new client has given up.
+	// Otherwise each retry of an impatient client would wait anew.
+	forced := t.stored.Connected && t.stored.Epoch == t.evicted
+	if !forced && t.isAbandoned(producer) {
+		return nil, env.ErrClientLeft
 	}
 
-	c.inbox = c.Hub.Open(c.epoch, &c.wake, c.end)
+	t.inbox = t.broker.Hub.Open(t.conn.Epoch, &t.conn.Wakeup, t.conn.End)
 	defer func() {
 		if len(events) == 0 {
-			c.inbox.Close()
+			t.inbox.Close()
 		}
 	}()
-	if current.Connected && !forced {
-		c.evicted = current.Epoch
-		return nil, c.evict(current.Epoch)
+	if t.stored.Connected && !forced {
+		t.evicted = t.stored.Epoch
+		return nil, t.evict(endTurn)
 	}
-	if events, err = c.tryConnect(c.op); len(events) > 0 {
-		events, err = c.listSubscriptions(events)
+	events, err = t.appendConnect()
+	endTurn()
+	if len(events) > 0 && !t.isRecent() {
+		if pipelined, closed := t.input.Probe(); closed && !pipelined {
+			err = env.ErrClientLeft
+		}
 	}
-	c.endTurn()
-	if len(events) > 0 && !c.prompt() && !c.stillWanted(true) {
-		events, err = nil, errClientLeft
-	}
-	// A fork may have answered, from a state that the cluster has left behind.
-	if c.terms.needsQuorum() && slices.ContainsFunc(events, isCut) {
-		events, err = nil, errNeedsQuorum
+	// A fork may have applied the connect, from a state that the cluster has left behind.
+	if err == nil && t.conn.Options.NeedsQuorum() && slices.ContainsFunc(events, startsIsland) {
+		err = env.ErrNeedsQuorum
 	}
 	if err != nil {
-		c.withdraw(c.op, err) // the connect may be applied all the same
+		t.withdraw(err)
+		return nil, err
 	}
-	return events, err
+	return events, nil
 }
 
-// listSubscriptions completes a Connected event that apply has left without them.
-func (c *conn) listSubscriptions(events []state.SessionEvent) (_ []state.SessionEvent, err error) {
-	if connected := events[0].Change.(state.Connected); connected.Session.ManySubscriptions {
-		if connected.Subscriptions, err = c.Store.SubscriptionsOf(c.client, c.epoch); err != nil {
-			return nil, Unavailable(err)
+// awaitTurn waits until an attempt may go into the log. endTurn may be called more than once.
+func (t *takeover) awaitTurn() (endTurn func(), _ error) {
+	request := accept.Request{From: t.conn.Socket.RemoteAddr(), Begun: t.retrying}
+	if !t.retrying { // A later attempt may be forced even for a client that has gone.
+		request.Gone = t.input.HasGivenUp
+	}
+	turn, err := t.broker.connects.Wait(t.conn.Ctx, request)
+	if err != nil {
+		return nil, queueFailure(err)
+	}
+	if t.epochAtArrival.IsZero() {
+		return turn.End, nil
+	}
+	from := t.broker.Store
+	if count, err := from.CountSubscriptions(t.conn.Client, limits.ManySubscriptions); err == nil && count < limits.ManySubscriptions {
+		return turn.End, nil
+	}
+
+	// A resume reads all of a session's subscriptions. Large sessions therefore wait apart, and hold up no small one.
+	turn.End()
+	ctx, cancel := context.WithDeadlineCause(t.conn.Ctx, t.arrived.Add(turnTimeout), errBusy)
+	defer cancel()
+	count, err := fair.Do(ctx, from.Reads(), new(fair.Account), func() (int, error) {
+		return from.CountSubscriptions(t.conn.Client, limits.SubscriptionsInFlight)
+	})
+	if err != nil {
+		return nil, cmp.Or[error](context.Cause(ctx), env.Unavailable(err))
+	}
+	return t.broker.Subscriptions.AwaitResume(ctx, count)
+}
+
+// prepareEntry draws the connection's epoch, and names in the entry the epochs that now have the session and the producer.
+func (t *takeover) prepareEntry() (producer state.Producer, err error) {
+	if err := t.readSession(); err != nil {
+		return producer, err
+	}
+	if t.onIsland && t.conn.Options.NeedsQuorum() {
+		return producer, env.ErrNeedsQuorum
+	}
+	if t.op.Producer != nil {
+		if producer, err = t.broker.Store.Producer(t.op.Producer.Name); err != nil {
+			return producer, env.Unavailable(err)
+		}
+		t.op.Producer.Previous = producer.Epoch
+	}
+	t.conn.Epoch, t.op.Previous, t.op.AcceptedOnIsland = t.broker.Log.NewEpoch(t.stored.Epoch), t.stored.Epoch, t.onIsland
+	return producer, nil
+}
+
+// readSession reads the session from the store that the node serves from, unless nothing has changed since the last read.
+func (t *takeover) readSession() error {
+	for changes := t.broker.Hub.Changes(); changes != t.readAt; {
+		from := source.Source{Cluster: t.broker.Store, Fork: t.broker.Hub.Fork()}
+		stored, err := from.Store().Session(t.conn.Client)
+		if err == nil {
+			t.stored, t.readAt, t.onIsland = stored, changes, from.Fork != nil
+		} else if t.broker.Hub.Fork() == from.Fork { // Otherwise the read may have failed because the fork was closed.
+			return env.Unavailable(err)
+		}
+	}
+	return nil
+}
+
+// checkAccess returns why the client cannot have the session and the producer, or nil. Apply need not check again,
+// because the connect names the epochs of both, and holds only if neither has changed hands.
+func (t *takeover) checkAccess(producer state.Producer) error {
+	rights, limit, isNew := t.conn.Rights, t.broker.Limits.Sessions, t.stored.Epoch.IsZero()
+	isForeign := func(owner string) bool { return owner != "" && owner != rights.User && !rights.Unchecked }
+	switch {
+	case isForeign(t.stored.User):
+		return env.Forbidden("this client id belongs to another user")
+	case isForeign(producer.User):
+		return env.Forbidden("this producer belongs to another user")
+	case isNew && limit > 0 && t.broker.Store.Sessions() >= limit:
+		return env.OverLimit("the cluster has its limit of %d sessions (--max-sessions)", limit)
+	case isNew || t.op.Clean || !rights.Restricted():
+		return nil
+	}
+	// To take the session out of a denied group instead could end the group, and its backlog with it.
+	groups, err := t.broker.Store.Groups(t.conn.Client)
+	if err != nil {
+		return env.Unavailable(err)
+	}
+	if pattern := t.conn.DeniedGroup(groups); pattern != "" {
+		return env.Forbidden("%s: allow that, or connect with a clean start", env.GroupForbidden(pattern).Reason)
+	}
+	return nil
+}
+
+// confirmRefusal returns the refusal, except for the first "not authorized". Clients take that code as final, and the
+// other user's session may have ended a moment ago. So the node catches up with the cluster, and tries once more.
+func (t *takeover) confirmRefusal(refusal error) error {
+	if code, _ := errors.AsType[packets.Code](refusal); code.Code != packets.ErrNotAuthorized.Code || t.caughtUp || t.onIsland {
+		return refusal
+	}
+	t.caughtUp = true
+	if err := t.broker.Log.Barrier(t.conn.Ctx); err != nil && t.conn.Ctx.Err() == nil {
+		return env.Unavailable(err)
+	}
+	return nil
+}
+
+func (t *takeover) isRecent() bool { return time.Since(t.arrived) < recentFor }
+
+// isAbandoned reports whether the connect must be dropped because its client has closed. A connect that was held up
+// could otherwise wipe the session that its client has since begun elsewhere.
+func (t *takeover) isAbandoned(producer state.Producer) bool {
+	// Even a recent CONNECT may have waited unread while the node was paused, so it is checked if it would end a connection.
+	if !t.retrying && t.isRecent() && !t.stored.Connected && !producer.Connected {
+		return false
+	}
+	// Connects to this node run in order, so an epoch of this origin is older than this connect.
+	epoch := t.stored.Epoch
+	harmless := epoch.IsZero() || epoch == t.epochAtArrival || epoch.Origin == t.conn.Epoch.Origin || t.isRecent()
+	// A client that sent more packets and closed has not given up: it never meant to wait.
+	pipelined, closed := t.input.Probe()
+	return closed && (!pipelined || !harmless)
+}
+
+// evict asks the connection t.evicted to end, and waits until it has, or until there is no point in waiting.
+// It ends the attempt's turn once the evict entry is through, since the rest of the wait costs the log nothing.
+func (t *takeover) evict(endTurn func()) error {
+	holder := t.evicted
+	t.inbox.Follow(holder)
+	if err := t.readSession(); err != nil { // The holder may have ended before the inbox watched for that.
+		return err
+	}
+	if !t.stored.Connected || t.stored.Epoch != holder || t.onIsland && holder.Origin != t.conn.Epoch.Origin {
+		return nil
+	}
+	committed := wake.NewSignal()
+	if err := t.conn.AppendFor(nil, &entry.Evict{Holder: holder}, committed.Raise); err != nil {
+		return err
+	}
+	// On an island the entry is not committed before the heal, so a ticker stands in for the timeout.
+	if t.broker.Hub.Fork() != nil {
+		endTurn()
+	}
+	islandCheck := time.NewTicker(evictTimeout)
+	defer islandCheck.Stop()
+	var timeout <-chan time.Time
+	for len(t.inbox.Events()) == 0 {
+		select {
+		case <-committed:
+			endTurn()
+			if !t.broker.Log.Answers(holder.Origin) {
+				return nil
+			}
+			timeout = time.After(evictTimeout)
+		case <-timeout:
+			return nil
+		case <-islandCheck.C:
+			if t.broker.Hub.Fork() != nil {
+				return nil
+			}
+		case <-t.conn.Wakeup.Signal:
+		case <-t.conn.Ctx.Done():
+			return context.Cause(t.conn.Ctx)
+		}
+	}
+	return nil
+}
+
+// appendConnect appends the connect and waits until it is applied. It returns neither events
+// nor an error if the session has changed hands meanwhile.
+func (t *takeover) appendConnect() (events []state.SessionEvent, err error) {
+	if err := t.conn.AppendFor(nil, t.op, nil); err != nil {
+		return nil, err
+	}
+	for events = t.inbox.Events(); len(events) == 0; events = t.inbox.Events() {
+		if t.conn.Ctx.Err() != nil {
+			// One commit can both give the session and take it away. CONNACK has no code for that,
+			// so the client is accepted and then disconnected. Close waits for a commit that is being dispatched.
+			t.inbox.Close()
+			events = t.inbox.Events()
+			break
+		}
+		<-t.conn.Wakeup.Signal // The end of the connection raises it too.
+	}
+	if len(events) == 0 {
+		return nil, context.Cause(t.conn.Ctx)
+	}
+	connected, ok := events[0].Change.(state.Connected)
+	if !ok { // It is a state.StaleConnect.
+		return nil, nil
+	}
+	if connected.Session.ManySubscriptions { // Apply has left it to the connection to read them.
+		if connected.Subscriptions, err = t.broker.Store.SubscriptionsOf(t.conn.Client, t.conn.Epoch); err != nil {
+			return nil, env.Unavailable(err)
 		}
 		events[0].Change = connected
 	}
 	return events, nil
 }
 
-// withdraw ends a connection whose client is never told that it was connected.
-func (c *conn) withdraw(op *entry.Connect, cause error) {
-	c.disconnect(entry.Disconnect{Expiry: op.Expiry, Withdrawn: true, Reason: departure(cause)})
+func startsIsland(event state.SessionEvent) bool {
+	_, ok := event.Change.(hub.IslandStarted)
+	return ok
 }
 
-// stillWanted keeps a connect that was held up from wiping the session that its
-// client has since begun elsewhere. A client that sent more and closed did not give
-// up: it never meant to wait, and is served where that can do no such harm.
-func (c *conn) stillWanted(harmless bool) bool {
-	pipelined, err := c.probe()
-	return err == nil || errors.Is(err, os.ErrDeadlineExceeded) || pipelined && harmless
-}
-
-// probe takes in what the client has sent so far.
-func (c *conn) probe() (pipelined bool, err error) {
-	// On a loaded node a short deadline can pass before the read begins, which would hide a close.
-	// Reads of a closed socket never wait, so they can be given more time.
-	wait := time.Millisecond
-	if accept.HasHungUp(c.socket) {
-		wait = linger
-	}
-	c.input.allow(wait, 0)
-	defer c.countBytes(c.input.received)
-	return c.packets.Probe()
-}
-
-// evict asks holder to end, and waits for that while there is hope.
-func (c *claim) evict(holder ident.Epoch) error {
-	c.inbox.Follow(holder)
-	// Looked at again, in case it ended before it was followed.
-	if current, onIsland, err := c.storedSession(c.client); err != nil {
-		return Unavailable(err)
-	} else if !current.Connected || current.Epoch != holder || onIsland && holder.Origin != c.epoch.Origin {
-		return nil
-	}
-	asked := wake.NewSignal()
-	if err := c.append(&entry.Evict{Holder: holder}, asked.Raise); err != nil {
-		return err
-	}
-	var patience <-chan time.Time
-	// An island never learns that the holder was asked. No turn is held while the holder has its last word.
-	if c.Hub.Fork() != nil {
-		c.endTurn()
-	}
-	look := time.NewTicker(lastWordWait)
-	defer look.Stop()
-	for len(c.inbox.Events()) == 0 {
-		select {
-		case <-asked:
-			c.endTurn()
-			if !c.Log.Answers(holder.Origin) {
-				return nil
-			}
-			patience = time.After(lastWordWait)
-		case <-look.C:
-			if c.Hub.Fork() != nil {
-				return nil
-			}
-		case <-patience:
-			return nil
-		case <-c.wake.signal:
-		case <-c.ctx.Done():
-			return context.Cause(c.ctx)
-		}
-	}
-	return nil
-}
-
-// tryConnect returns no events and no error if the session has changed hands meanwhile.
-func (c *conn) tryConnect(op *entry.Connect) ([]state.SessionEvent, error) {
-	if err := c.append(op, nil); err != nil {
-		return nil, err
-	}
-	events := c.inbox.Events()
-	for ; len(events) == 0 && c.ctx.Err() == nil; events = c.inbox.Events() {
-		select {
-		case <-c.wake.signal:
-		case <-c.ctx.Done():
-		}
-	}
-	// One commit can both give the session and take it away. CONNACK has no code for
-	// that, so the client is accepted and then disconnected.
-	if len(events) == 0 {
-		c.inbox.Close()
-		events = c.inbox.Events()
-	}
-	if len(events) == 0 {
-		return nil, context.Cause(c.ctx)
-	}
-	if _, outdated := events[0].Change.(state.StaleConnect); outdated {
-		return nil, nil
-	}
-	return events, nil
+// withdraw undoes a connect that may be applied although its client is refused or has gone.
+func (t *takeover) withdraw(cause error) {
+	// This fails only if the origin has ended, which ends its connections too.
+	_ = t.conn.Append(&entry.Disconnect{Expiry: t.op.Expiry, Withdrawn: true, Reason: env.DisconnectReason(cause)}, nil)
 }

@@ -25,7 +25,7 @@ func TestOnlyACrowdTakesTurnsAtSendingAndABlockedWriteLosesItsTurn(t *testing.T)
 			)
 			for _, l := range all {
 				writers.Go(func() {
-					l.inbox.AwaitTurn(t.Context()) // The turn is never ended.
+					l.inbox.AwaitBroadcastTurn(t.Context()) // The turn is never ended.
 					sending.Add(1)
 				})
 			}

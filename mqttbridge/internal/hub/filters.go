@@ -5,29 +5,69 @@ import (
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// isMany reports whether so many filters would hold up dispatch for too long. Their
-// connection then adds or removes them itself, a part at a time.
-func isMany(filters int) bool { return filters > limits.FiltersPerLock }
-
-func isLeftToResume(c state.Connected) bool {
-	return c.Session.ManySubscriptions || isMany(len(c.Subscriptions))
+// subscribers are the inboxes that have one filter. The hub's lock guards them.
+type subscribers struct {
+	inboxes inboxSet
+	flood   floodState
 }
 
-// Resume must follow the Connected event with its subscriptions, before the first Take. If they are
-// many or unlisted it adds them, and the connection reads from the store what was dispatched meanwhile.
+func (h *Hub) addFilters(in *Inbox, subscriptions []state.Subscription) {
+	for _, sub := range subscriptions {
+		if _, shared := topic.Shared(sub.Pattern); shared {
+			continue // A group's messages are routed by lane.
+		}
+		s, ok := h.filters.Get(sub.Pattern)
+		if !ok {
+			s = &subscribers{inboxes: inboxSet{}}
+			h.filters.Set(sub.Pattern, s)
+		}
+		s.inboxes[in], in.patterns[sub.Pattern] = struct{}{}, struct{}{}
+	}
+}
+
+func (h *Hub) removeFilter(in *Inbox, pattern string) {
+	delete(in.patterns, pattern)
+	if s, ok := h.filters.Get(pattern); ok {
+		delete(s.inboxes, in)
+		if len(s.inboxes) == 0 {
+			h.filters.Delete(pattern)
+		}
+	}
+}
+
+// removeSomeFilters removes as many of an inbox's filters as dispatch can afford to wait for.
+func (h *Hub) removeSomeFilters(in *Inbox) {
+	keep := len(in.patterns) - limits.FiltersPerLock
+	for pattern := range in.patterns {
+		if len(in.patterns) == keep {
+			return
+		}
+		h.removeFilter(in, pattern)
+	}
+}
+
+// hasManyFilters reports whether adding a session's filters would hold up dispatch for too long, and is left to Resume.
+func hasManyFilters(c state.Connected) bool {
+	return c.Session.ManySubscriptions || len(c.Subscriptions) > limits.FiltersPerLock
+}
+
+// Resume must be given the Connected event with all its subscriptions, before the first Take. If they are many
+// it adds them a part at a time, and the connection reads from the store what was dispatched meanwhile.
 func (in *Inbox) Resume(connected state.Connected) {
-	if !isLeftToResume(connected) {
+	if !hasManyFilters(connected) {
 		return
 	}
 	h := in.hub
 	for part := range slices.Chunk(connected.Subscriptions, limits.FiltersPerLock) {
 		h.mu.Lock()
 		if !in.ended {
-			h.subscribe(in, part)
+			h.addFilters(in, part)
 		}
 		h.mu.Unlock()
 		runtime.Gosched()
@@ -39,15 +79,59 @@ func (in *Inbox) Resume(connected state.Connected) {
 	in.own.restart(min(ident.Position(in.head.Load()), in.limit))
 }
 
-// removeFilters takes up to limits.FiltersPerLock of an inbox's filters out, and reports whether more
-// are left. It is called with the hub's lock held.
-func (h *Hub) removeFilters(in *Inbox) (more bool) {
-	removed := 0
-	for pattern := range in.patterns {
-		if removed++; isMany(removed) {
-			return true
+// route sends a shared group's message straight to the holder of its lane, if
+// that is on this node. Its cost does not depend on the number of members.
+type route struct {
+	routing state.Routing
+	holders [ruleset.Lanes]*queue
+}
+
+// grant sets the lanes that an inbox holds in one group, as of position at. It needs the inbox's lock.
+func (h *Hub) grant(in *Inbox, granted state.Granted, at ident.Position) {
+	q := in.groups[granted.Pattern]
+	if q == nil {
+		if in.groups == nil {
+			in.groups = map[string]*queue{}
 		}
-		h.unsubscribe(in, pattern)
+		q = &queue{inbox: in}
+		in.groups[granted.Pattern] = q
 	}
-	return false
+	if granted.Gained || len(granted.Lanes) == 0 {
+		q.restart(at)
+	}
+	h.route(q, granted)
+	if len(granted.Lanes) == 0 {
+		delete(in.groups, granted.Pattern)
+	}
+}
+
+// route makes q the holder of exactly those granted lanes that are not being handed over.
+func (h *Hub) route(q *queue, granted state.Granted) {
+	filter, _ := topic.Shared(granted.Pattern)
+	routes, ok := h.routes.Get(filter)
+	if !ok {
+		routes = map[string]*route{}
+		h.routes.Set(filter, routes)
+	}
+	r := routes[granted.Pattern]
+	if r == nil {
+		r = new(route)
+		routes[granted.Pattern] = r
+	}
+	for i, holder := range &r.holders {
+		if holder == q {
+			r.holders[i] = nil
+		}
+	}
+	for _, lane := range granted.Lanes {
+		if lane.Deadline == 0 {
+			r.routing, r.holders[lane.Number] = granted.Routing, q
+		}
+	}
+	if !slices.ContainsFunc(r.holders[:], func(holder *queue) bool { return holder != nil }) {
+		delete(routes, granted.Pattern)
+	}
+	if len(routes) == 0 {
+		h.routes.Delete(filter)
+	}
 }

@@ -1,5 +1,6 @@
-// Package hub is a node's dispatcher. It matches each applied message once
-// against the connected subscribers, and never waits for any of them.
+// Package hub hands what a node applies to its connections. It matches each message once against the connected
+// subscribers, and queues one shared copy in their inboxes. It never waits for a connection: a full queue is dropped,
+// and its connection reads that part of the log from the store. Start at Hub.Dispatch, and at Inbox.Take for the other side.
 package hub
 
 import (
@@ -13,69 +14,69 @@ import (
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/fair"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/store"
 )
 
+// These end a connection.
 var (
-	errLost      = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "the cluster has declared this node lost"}
-	errDisplaced = packets.Code{Code: packets.ErrSessionTakenOver.Code, Reason: "this producer has connected again"}
-	errBroken    = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node has lost a publish before it was logged: send again from braid-last-seq"}
-	errCutOff    = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node was cut off from its cluster before the replay began"}
+	ErrBacklogDropped = packets.Code{Code: packets.ErrQuotaExceeded.Code, Reason: "retention has dropped messages that this client had yet to get"}
+	ErrDeleted        = packets.Code{Code: packets.ErrAdministrativeAction.Code, Reason: "an operator has deleted this session"}
+
+	errNodeLost         = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "the cluster has declared this node lost"}
+	errProducerReplaced = packets.Code{Code: packets.ErrSessionTakenOver.Code, Reason: "this producer has connected again"}
+	errPublishLost      = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node has lost a publish before it was logged: send again from braid-last-seq"}
+	errReplayOnIsland   = packets.Code{Code: packets.ErrServerUnavailable.Code, Reason: "this node was cut off from its cluster before the replay began"}
 )
 
-// ErrBacklogDropped ends a connection that retention has dropped messages of.
-var ErrBacklogDropped = packets.Code{Code: packets.ErrQuotaExceeded.Code, Reason: "retention has dropped messages that this client had yet to get"}
+type inboxSet map[*Inbox]struct{}
 
-// ErrDeleted ends the connection of a session that an operator has deleted.
-var ErrDeleted = packets.Code{Code: packets.ErrAdministrativeAction.Code, Reason: "an operator has deleted this session"}
-
-type inboxes map[*Inbox]struct{}
-
-// Hub is safe for concurrent use.
+// Hub is safe for concurrent use. Its unexported methods need its lock, which is taken before an Inbox's.
 type Hub struct {
-	fork atomic.Pointer[store.Fork]
-	// changes counts the commits that were dispatched, and the times that the store was replaced.
-	changes atomic.Uint64
-	// freed counts the bytes that have left the inboxes, a queue at a time.
-	freed      meter.Counter
-	broadcasts *fair.Scheduler
-	payloads   payloads
-	// IsBehind, if not nil, reports whether commits are waiting for this node to apply them. It is set
-	// before the first Dispatch.
+	// IsBehind, if not nil, reports whether commits are waiting for this node to apply them. Set it before the first Dispatch.
 	IsBehind func() bool
 
+	fork    atomic.Pointer[store.Fork]
+	changes atomic.Uint64
+	// freedBytes counts the bytes that have left the inboxes.
+	freedBytes meter.Counter
+	broadcasts *fair.Scheduler
+	payloads   payloadCache
+
 	mu sync.Mutex
-	// head moves only after everything up to it is in the inboxes. It is replaced when an
-	// island ends, since positions then mean something else.
+	// head is the position up to which everything is in the inboxes. It is replaced when an
+	// island ends, because an inbox that has ended must keep the head of the store that it was on.
 	head    *atomic.Uint64
 	island  *island
 	byEpoch map[ident.Epoch]*Inbox
-	// heirs are the inboxes that wait for a connection, on any node, to end.
-	heirs                    map[ident.Epoch]inboxes
+	// watchers has, for a connection on any node, the inboxes that wait for it to end.
+	watchers                 map[ident.Epoch]inboxSet
 	connected, mostConnected int
-	// queued counts the bytes that have entered the inboxes, and overflows the queues that were full.
-	queued, overflows uint64
-	filters           topic.Index[*audience]
+	// queuedBytes counts the bytes that have entered the inboxes, and overflows the queues that were dropped.
+	queuedBytes, overflows uint64
+	filters                topic.Index[*subscribers]
 	// routes has the shared groups with a lane on this node, by filter and then by pattern.
-	routes  topic.Index[map[string]*route]
-	touched []*Inbox
+	routes topic.Index[map[string]*route]
+	// toWake are the inboxes that the present commit has given something.
+	toWake []*Inbox
 }
 
 // New returns a hub for a log that ends at head.
 func New(head ident.Position) *Hub {
-	return &Hub{
-		broadcasts: fair.NewScheduler(fair.HalfTheCores()),
-		head:       newHead(head), byEpoch: map[ident.Epoch]*Inbox{}, heirs: map[ident.Epoch]inboxes{},
-	}
+	h := &Hub{head: new(atomic.Uint64), byEpoch: map[ident.Epoch]*Inbox{}, watchers: map[ident.Epoch]inboxSet{}}
+	h.broadcasts, h.payloads.cached = fair.NewScheduler(fair.HalfTheCores()), map[ident.Position]*state.Omitted{}
+	h.head.Store(uint64(head))
+	h.changes.Store(1)
+	return h
 }
 
-// Dispatch hands out the events of one commit of the cluster's.
+// Dispatch hands out the events of one of the cluster's commits.
 func (h *Hub) Dispatch(applied state.Applied) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.island != nil {
-		h.island.overhear(applied)
+		h.island.noteWills(applied)
 	} else {
 		h.dispatch(applied)
 	}
@@ -90,39 +91,41 @@ func (h *Hub) dispatch(applied state.Applied) {
 			if e.Position > runEnd {
 				runEnd = endOfRun(applied.Events[i:])
 			}
-			h.message(e, runEnd)
+			h.dispatchMessage(e, runEnd)
 		case state.SessionEvent:
-			h.sessionEvent(e)
+			h.dispatchEvent(e)
 		}
 	}
 	h.head.Store(uint64(applied.Head.Position))
-	for _, in := range h.touched {
-		in.touched = false
+	for _, in := range h.toWake {
+		in.toWake = false
 		in.wake.Raise()
 	}
-	clear(h.touched)
-	h.touched = h.touched[:0]
+	clear(h.toWake)
+	h.toWake = h.toWake[:0]
 }
 
-func (h *Hub) message(m *state.Message, runEnd ident.Position) {
+// dispatchMessage queues m once for each inbox with a matching filter, and for the holder of its lane in each group.
+func (h *Hub) dispatchMessage(m *state.Message, runEnd ident.Position) {
 	var shared *state.Message
 	give := func(q *queue, isBroadcast bool) {
 		if shared == nil {
-			if shared = m.Detach(); h.island == nil {
+			shared = m.Detach()
+			if h.island == nil {
 				shared = h.OmitPayload(shared)
 			}
 		}
 		q.add(shared, isBroadcast)
-		h.touch(q.inbox)
+		h.wakeLater(q.inbox)
 	}
-	h.filters.Match(m.Topic, func(subscribers *audience) {
-		if h.leavesToStore(subscribers, m, runEnd) {
+	h.filters.Match(m.Topic, func(s *subscribers) {
+		if skipped := h.skipIfFlooded(s, m, runEnd); skipped {
 			return
 		}
-		for in := range subscribers.inboxes {
-			if in.matched != m.Position && m.Position > in.leftThrough && !in.ended {
-				in.matched = m.Position
-				give(&in.own, len(subscribers.inboxes) > broadcastAbove)
+		for in := range s.inboxes {
+			if in.lastMatch != m.Position && m.Position > in.skippedThrough && !in.ended {
+				in.lastMatch = m.Position
+				give(&in.own, len(s.inboxes) > broadcastAbove)
 			}
 		}
 	})
@@ -135,11 +138,11 @@ func (h *Hub) message(m *state.Message, runEnd ident.Position) {
 	})
 }
 
-func (h *Hub) sessionEvent(e state.SessionEvent) {
+// dispatchEvent ends the event's connection, or passes the event on to it.
+func (h *Hub) dispatchEvent(e state.SessionEvent) {
 	if _, ended := e.Change.(state.Ended); ended {
-		for heir := range h.heirs[e.Epoch] {
-			heir.tell(e)
-			h.touch(heir)
+		for watcher := range h.watchers[e.Epoch] {
+			h.queueEvent(watcher, e)
 		}
 	}
 	in := h.byEpoch[e.Epoch]
@@ -147,103 +150,82 @@ func (h *Hub) sessionEvent(e state.SessionEvent) {
 		return
 	}
 	switch change := e.Change.(type) {
-	case state.Connected:
-		in.client, in.connected, h.connected = e.Client, true, h.connected+1
-		h.mostConnected = max(h.mostConnected, h.connected)
-		if !isLeftToResume(change) {
-			h.subscribe(in, change.Subscriptions)
-		}
 	case state.Evicted:
 		in.interrupt(packets.ErrSessionTakenOver)
-		return
 	case state.BacklogDropped:
 		in.interrupt(ErrBacklogDropped)
-		return
 	case state.LanesRevoked:
-		in.interrupt(errLost)
-		return
+		in.interrupt(errNodeLost)
 	case state.ProducerReplaced:
-		in.interrupt(errDisplaced)
-		return
+		in.interrupt(errProducerReplaced)
 	case state.PublishLost:
-		in.interrupt(errBroken)
-		return
+		in.interrupt(errPublishLost)
 	case state.NeedsQuorum:
-		// The connection gets the event too, because it pairs events with its requests in order.
-		in.interrupt(errCutOff)
-	case state.Granted:
-		if h.island != nil {
-			return
-		}
+		in.interrupt(errReplayOnIsland)
+		h.queueEvent(in, e) // The connection pairs events with its requests in order.
 	case state.Ended:
 		switch change.Cause {
 		case state.Lost:
-			h.end(in, e.At, errLost)
+			h.end(in, e.At, errNodeLost)
 		case state.Deleted:
 			h.end(in, e.At, ErrDeleted)
 		default:
 			h.end(in, e.At, packets.ErrSessionTakenOver)
 		}
-		return
-	case state.Subscribed:
-		h.subscribe(in, change.Subscriptions)
-	case state.Unsubscribed:
-		for _, pattern := range change.Patterns {
-			h.unsubscribe(in, pattern)
+	case state.Granted:
+		if h.island == nil { // An island serves no lanes.
+			h.queueEvent(in, e)
 		}
+	default:
+		h.queueEvent(in, e)
 	}
-	// One step, so that no Take sees a queue restarted without the event that says why.
+}
+
+// queueEvent also changes what the inbox is sent. It does both under the inbox's lock,
+// so that no Take sees a queue restarted without the event that says why.
+func (h *Hub) queueEvent(in *Inbox, e state.SessionEvent) {
 	in.mu.Lock()
+	defer in.mu.Unlock()
 	in.events = append(in.events, e)
+	h.wakeLater(in)
 	switch change := e.Change.(type) {
 	case state.Connected:
-		if in.own.restart(e.At); h.island != nil {
-			h.maroon(in, e.At)
+		in.client, in.connected, h.connected = e.Client, true, h.connected+1
+		h.mostConnected = max(h.mostConnected, h.connected)
+		if !hasManyFilters(change) {
+			h.addFilters(in, change.Subscriptions)
+		}
+		in.own.restart(e.At)
+		if h.island != nil {
+			h.moveToIsland(in, e.At)
+		}
+	case state.Subscribed:
+		h.addFilters(in, change.Subscriptions)
+	case state.Unsubscribed:
+		for _, pattern := range change.Patterns {
+			h.removeFilter(in, pattern)
 		}
 	case state.Granted:
 		h.grant(in, change, e.At)
 	}
-	in.mu.Unlock()
-	h.touch(in)
 }
 
-func (h *Hub) touch(in *Inbox) {
-	if !in.touched {
-		in.touched, h.touched = true, append(h.touched, in)
+// wakeLater wakes a connection once, at the end of the commit.
+func (h *Hub) wakeLater(in *Inbox) {
+	if !in.toWake {
+		in.toWake, h.toWake = true, append(h.toWake, in)
 	}
 }
 
-func (h *Hub) subscribe(in *Inbox, subscriptions []state.Subscription) {
-	for _, sub := range subscriptions {
-		if _, shared := topic.Shared(sub.Pattern); shared {
-			continue // its messages come with its lanes
-		}
-		subscribers, ok := h.filters.Get(sub.Pattern)
-		if !ok {
-			subscribers = &audience{inboxes: inboxes{}}
-			h.filters.Set(sub.Pattern, subscribers)
-		}
-		subscribers.inboxes[in], in.patterns[sub.Pattern] = struct{}{}, struct{}{}
-	}
-}
-
-func (h *Hub) unsubscribe(in *Inbox, pattern string) {
-	delete(in.patterns, pattern)
-	if subscribers, ok := h.filters.Get(pattern); ok {
-		if delete(subscribers.inboxes, in); len(subscribers.inboxes) == 0 {
-			h.filters.Delete(pattern)
-		}
-	}
-}
-
-// end takes an inbox out of the hub, having given it everything up to at.
+// end takes an inbox out of the hub, which has given it everything up to at. cause, if not nil, ends its connection.
 func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 	if h.byEpoch[in.epoch] != in {
 		return
 	}
 	delete(h.byEpoch, in.epoch)
-	if delete(h.heirs[in.holder], in); len(h.heirs[in.holder]) == 0 {
-		delete(h.heirs, in.holder)
+	delete(h.watchers[in.watched], in)
+	if len(h.watchers[in.watched]) == 0 {
+		delete(h.watchers, in.watched)
 	}
 	if in.connected {
 		h.connected--
@@ -251,15 +233,15 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 	if h.island != nil && h.island.byClient[in.client] == in {
 		delete(h.island.byClient, in.client)
 	}
-	if in.ended = true; !isMany(len(in.patterns)) {
-		h.removeFilters(in)
+	if len(in.patterns) <= limits.FiltersPerLock { // Otherwise Inbox.Close removes them.
+		h.removeSomeFilters(in)
 	}
 	in.mu.Lock()
 	for pattern, q := range in.groups {
 		h.route(q, state.Granted{Pattern: pattern})
 	}
-	in.limit = at
-	h.freed.Add(in.bytes) // nobody may come for them
+	in.ended, in.limit = true, at
+	h.freedBytes.Add(in.bytes) // The connection may never take them.
 	in.mu.Unlock()
 	if cause != nil {
 		in.interrupt(cause)
@@ -267,13 +249,13 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 }
 
 // Interrupt ends every connection, including those that wait for their connect. An
-// island's connections do not follow the cluster's store, and go on.
+// island's connections do not depend on the cluster's store, and go on.
 func (h *Hub) Interrupt(cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.changes.Add(1)
 	if h.island != nil {
-		h.island.blind = true
+		h.island.missedCommits = true
 	} else {
 		h.endAll(cause)
 	}
@@ -285,12 +267,12 @@ func (h *Hub) endAll(cause error) {
 	}
 }
 
-// Changes rises whenever the store that the node serves from may have changed.
+// Changes is never zero. It rises with each dispatched commit, and whenever the store that the node serves from is replaced.
 func (h *Hub) Changes() uint64 { return h.changes.Load() }
 
-// Load counts as connections the clients that have their session on this node.
+// Load counts as connections only the clients whose connect is applied.
 func (h *Hub) Load() stats.Hub {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return stats.Hub{Connections: h.connected, MostConnections: h.mostConnected, Bytes: int(h.queued - h.freed.Load()), Overflows: h.overflows}
+	return stats.Hub{Connections: h.connected, MostConnections: h.mostConnected, Bytes: int(h.queuedBytes - h.freedBytes.Load()), Overflows: h.overflows}
 }

@@ -15,11 +15,11 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// Signal tells a connection of news, and never blocks.
+// Signal tells a connection that its inbox has something. Raise must not block.
 type Signal interface{ Raise() }
 
 // Inbox is what the hub has for one connection: its events, a queue for its own
-// subscriptions, and one for each shared group in which it holds lanes.
+// subscriptions, and a queue for each shared group in which it holds lanes.
 type Inbox struct {
 	hub       *Hub
 	epoch     ident.Epoch
@@ -28,50 +28,30 @@ type Inbox struct {
 	// broadcasts is the connection's account with the hub's scheduler.
 	broadcasts fair.Account
 
-	// Guarded by the hub's lock.
-	holder             ident.Epoch
-	patterns           map[string]struct{}
-	matched            ident.Position
-	touched, connected bool
-	client             string
-	willPublished      bool
-	// leftThrough is the last position whose message the connection was told to read from the store.
-	leftThrough ident.Position
-	// ended means that the inbox gets nothing more, though Close may have yet to remove its filters.
-	ended bool
+	// The hub's lock guards these.
+	client                           string
+	watched                          ident.Epoch
+	patterns                         map[string]struct{}
+	toWake, connected, willPublished bool
+	// lastMatch keeps a message that several filters match from being queued twice.
+	// skippedThrough is the last position of a flood that the connection is to read from the store.
+	lastMatch, skippedThrough ident.Position
 
 	mu     sync.Mutex
 	head   *atomic.Uint64
 	events []state.SessionEvent
 	own    queue
 	groups map[string]*queue
-	// bytes is what all the queues hold.
-	bytes int
-	// parked means that they are to hold nothing.
-	parked bool
-	// limit is where the hub stopped serving this inbox.
+	// bytes is what all the queues hold. They hold nothing while stalled is set.
+	bytes   int
+	stalled bool
+	// ended is set, under both locks, once the inbox gets nothing more. limit is then the last position that it covers.
+	ended bool
 	limit ident.Position
 }
 
-// queue has every match above after. When the inbox is full the queue is emptied
-// and after moves up, so a slow subscriber reads that stretch from the store and
-// comes back to the queue at an exact position.
-type queue struct {
-	inbox    *Inbox
-	after    ident.Position
-	messages []*state.Message
-	bytes    int
-	// lastTaken is how many messages were taken last time. The next slice starts with that capacity.
-	lastTaken int
-	// quiet is what came before the first match that was dropped.
-	quiet state.Span
-	// hasBroadcast means that one of the messages went to a crowd of subscribers.
-	hasBroadcast bool
-}
-
 // Open returns the inbox of a connection whose connect is about to be appended.
-// The hub raises signal when there is news, and calls interrupt, which must not
-// block, when the connection has to end.
+// The hub calls interrupt, which must not block, when the connection has to end.
 func (h *Hub) Open(epoch ident.Epoch, signal Signal, interrupt func(cause error)) *Inbox {
 	in := &Inbox{hub: h, epoch: epoch, wake: signal, interrupt: interrupt, patterns: map[string]struct{}{}, limit: math.MaxUint64}
 	in.own.inbox = in
@@ -81,72 +61,28 @@ func (h *Hub) Open(epoch ident.Epoch, signal Signal, interrupt func(cause error)
 	return in
 }
 
-// Follow asks for the Ended event of one other connection.
-func (in *Inbox) Follow(holder ident.Epoch) {
+// Follow asks for the state.Ended event of one other connection.
+func (in *Inbox) Follow(other ident.Epoch) {
 	h := in.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.byEpoch[in.epoch] != in {
+	if in.ended {
 		return
 	}
-	if h.heirs[holder] == nil {
-		h.heirs[holder] = inboxes{}
+	if h.watchers[other] == nil {
+		h.watchers[other] = inboxSet{}
 	}
-	in.holder, h.heirs[holder][in] = holder, struct{}{}
+	in.watched, h.watchers[other][in] = other, struct{}{}
 }
 
-// Close stops the inbox from filling. What is in it can still be taken.
-func (in *Inbox) Close() {
-	h := in.hub
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.end(in, ident.Position(h.head.Load()), nil)
-	for h.removeFilters(in) {
-		h.mu.Unlock()
-		runtime.Gosched()
-		h.mu.Lock()
-	}
-}
-
-// Ended reports whether the hub has stopped serving the inbox.
-func (in *Inbox) Ended() bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return in.limit != math.MaxUint64
-}
-
-// Park empties the queues and keeps them empty, or lets them fill again.
-func (in *Inbox) Park(parked bool) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.parked = parked; !parked {
-		return
-	}
-	for _, q := range append(slices.Collect(maps.Values(in.groups)), &in.own) {
-		if n := len(q.messages); n > 0 {
-			q.drop(q.messages[n-1].Position)
-		}
-	}
-}
-
-// Events takes the events alone.
-func (in *Inbox) Events() []state.SessionEvent {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	events := in.events
-	in.events = nil
-	return events
-}
-
-// Live is what one queue had. Group is "" for the connection's own.
+// Live is the messages that one queue had. Group is "" for the connection's own subscriptions.
 type Live struct {
 	Group string
 	state.LivePage
 }
 
-// Take takes the events, and appends to lives the queues that are wanted. The
-// events come before those in the log.
-func (in *Inbox) Take(lives []Live, wanted func(group string) bool) ([]state.SessionEvent, []Live) {
+// Take empties the events, and the wanted queues, which it appends to lives. The caller must handle the events first.
+func (in *Inbox) Take(lives []Live, wanted func(group string) bool) (events []state.SessionEvent, _ []Live) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	head := min(ident.Position(in.head.Load()), in.limit)
@@ -158,59 +94,109 @@ func (in *Inbox) Take(lives []Live, wanted func(group string) bool) ([]state.Ses
 			lives = append(lives, Live{group, q.take(head)})
 		}
 	}
-	events := in.events
-	in.events = nil
+	events, in.events = in.events, nil
 	return events, lives
 }
 
-func (in *Inbox) tell(e state.SessionEvent) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.events = append(in.events, e)
+// Events takes only the events.
+func (in *Inbox) Events() []state.SessionEvent {
+	events, _ := in.Take(nil, func(string) bool { return false })
+	return events
 }
 
-// add is called with the hub's lock held.
+// Park empties the queues and keeps them empty while the client has stalled, or lets them fill again.
+func (in *Inbox) Park(stalled bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.stalled = stalled
+	for _, q := range append(slices.Collect(maps.Values(in.groups)), &in.own) {
+		if n := len(q.messages); stalled && n > 0 {
+			q.drop(q.messages[0].Position, q.messages[n-1].Position)
+		}
+	}
+}
+
+// Close stops the inbox from filling. What is in it can still be taken.
+func (in *Inbox) Close() {
+	h := in.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.end(in, ident.Position(h.head.Load()), nil)
+	for h.removeSomeFilters(in); len(in.patterns) > 0; h.removeSomeFilters(in) {
+		h.mu.Unlock()
+		runtime.Gosched()
+		h.mu.Lock()
+	}
+}
+
+// Ended reports whether the hub has stopped serving the inbox.
+func (in *Inbox) Ended() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.ended
+}
+
+// queue has every matching message above the position after. When the inbox is full the queue is emptied and after
+// moves up. A slow subscriber thus reads up to after from the store, and comes back to the queue at an exact position.
+type queue struct {
+	inbox    *Inbox
+	after    ident.Position
+	messages []*state.Message
+	bytes    int
+	// lastTaken is how many messages were taken last time. The next slice starts with that capacity.
+	lastTaken int
+	// unmatched is the positions before the first dropped message, which the subscriber need not read.
+	unmatched    state.Span
+	hasBroadcast bool
+}
+
+// add takes the inbox's lock, and needs the hub's. The queue's other methods need the inbox's.
 func (q *queue) add(m *state.Message, isBroadcast bool) {
 	in := q.inbox
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if in.stalled {
+		q.drop(m.Position, m.Position)
+		return
+	}
 	if in.bytes >= limits.LiveBytes && len(q.messages) > 0 {
-		q.drop(m.Position - 1)
+		q.drop(m.Position, m.Position-1)
 		in.hub.overflows++
 	}
-	if q.messages == nil && !in.parked {
+	if q.messages == nil {
 		q.messages = make([]*state.Message, 0, q.lastTaken)
 	}
 	size := m.Size()
-	in.hub.queued += uint64(size)
+	in.hub.queuedBytes += uint64(size)
+	q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+size, in.bytes+size
 	q.hasBroadcast = q.hasBroadcast || isBroadcast
-	if q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+size, in.bytes+size; in.parked {
-		q.drop(m.Position)
-	}
 }
 
-// drop leaves the queue's messages, which end at through or before, to the store.
-func (q *queue) drop(through ident.Position) {
+// drop leaves all matches up to through for the subscriber to read from the store. first is the first of them, unless
+// the queue has an earlier one. It may have been taken already, if another of the connection's filters matches it too.
+func (q *queue) drop(first, through ident.Position) {
 	if len(q.messages) > 0 {
-		quiet := cmp.Or(q.quiet, state.Span{After: q.after, Through: q.messages[0].Position - 1})
-		q.restart(through)
-		q.quiet = quiet
+		first = q.messages[0].Position
 	}
+	unmatched := cmp.Or(q.unmatched, state.Span{After: q.after, Through: max(first-1, q.after)})
+	q.restart(through)
+	q.unmatched = unmatched
 }
 
 func (q *queue) take(head ident.Position) state.LivePage {
-	stretch := state.LivePage{After: q.after, Unmatched: q.quiet, LogPage: state.LogPage{Messages: q.messages, Through: max(head, q.after)}}
+	page := state.LivePage{After: q.after, Unmatched: q.unmatched, LogPage: state.LogPage{Messages: q.messages, Through: max(head, q.after)}}
 	if n := len(q.messages); n > 0 {
-		stretch.Through, q.lastTaken = max(stretch.Through, q.messages[n-1].Position), n
+		page.Through, q.lastTaken = max(page.Through, q.messages[n-1].Position), n
 	}
-	q.restart(stretch.Through)
-	return stretch
+	q.restart(page.Through)
+	return page
 }
 
+// restart empties the queue, which is then complete above after.
 func (q *queue) restart(after ident.Position) {
-	in := q.inbox
-	if in.bytes -= q.bytes; in.limit == math.MaxUint64 {
-		in.hub.freed.Add(q.bytes)
+	q.inbox.bytes -= q.bytes
+	if !q.inbox.ended {
+		q.inbox.hub.freedBytes.Add(q.bytes)
 	}
-	q.after, q.messages, q.bytes, q.quiet, q.hasBroadcast = after, nil, 0, state.Span{}, false
+	q.after, q.messages, q.bytes, q.unmatched, q.hasBroadcast = after, nil, 0, state.Span{}, false
 }

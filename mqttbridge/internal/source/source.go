@@ -1,4 +1,4 @@
-// Package source carries out the reads that a session asks for.
+// Package source carries out the reads of the store that a session asks for. Start at Source.Read.
 package source
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// ErrCutShort is a replay that retention has overtaken.
+// ErrCutShort means that retention has dropped messages which a replay had yet to send.
 var ErrCutShort = errors.New("retention has overtaken the replay, which is incomplete")
 
 // Source is where one session's messages come from.
@@ -19,13 +19,13 @@ type Source struct {
 	Cluster *store.Store
 	// Fork is nil unless the session is on an island.
 	Fork *store.Fork
-	// Carried is how far the session's own backlog is carried over when it leaves the log.
+	// Carried is the position up to which retention carries the session's own backlog over, when it trims the log.
 	Carried ident.Position
-	// Turn is the turn of the store's Reads in which the present read runs. It may be nil.
+	// Turn is the turn of Store.Reads that the present read runs in, or nil.
 	Turn *fair.Turn
 }
 
-// Store is the one that the session's positions refer to.
+// Store returns the store that the session's positions refer to.
 func (from *Source) Store() *store.Store {
 	if from.Fork != nil {
 		return from.Fork.Store
@@ -35,49 +35,45 @@ func (from *Source) Store() *store.Store {
 
 func (from *Source) reader() store.Reader { return store.Reader{Store: from.Store(), Turn: from.Turn} }
 
-// Site is the session's state.Sites.
+// Site is the session's state.SiteLookup.
 func (from *Source) Site(origin ident.Incarnation) ident.Site { return from.Store().Site(origin) }
 
-// Read carries out a step that reads. After any error but ErrCutShort the session is as it was.
+// Read reads what a step asks for, and feeds it to the session. Any error but ErrCutShort leaves the session unchanged.
 func (from *Source) Read(s *session.Session, step session.Step) error {
 	switch step {
 	case session.ReadMessages:
 		messages, err := from.Store().Messages(s.Positions())
-		if err == nil {
-			s.FeedMessages(messages)
-		}
-		return err
+		return feed(s.FeedMessages, messages, err)
 	case session.ReadRetained:
-		point := s.RetainedScan()
-		page, err := from.reader().Retained(point.Pattern, point.Scan.After, point.Scan.At)
-		if err == nil {
-			s.FeedRetained(page)
-		}
-		return err
+		scan := s.RetainedScan()
+		page, err := from.reader().Retained(scan.Pattern, scan.Scan.After, scan.Scan.At)
+		return feed(s.FeedRetained, page, err)
 	case session.ReadReplay:
 		page, err := from.reader().Replay(s.Replay())
 		if errors.Is(err, state.ErrPruned) {
 			s.CutShort()
 			return ErrCutShort
-		} else if err == nil {
-			s.FeedReplay(page)
 		}
-		return err
+		return feed(s.FeedReplay, page, err)
 	default:
 		page, err := from.backlog(s)
-		if err == nil {
-			s.FeedBacklog(page)
-		}
-		return err
+		return feed(s.FeedBacklog, page, err)
 	}
 }
 
-// backlog takes what has left the log from what is carried over. If that is not all
-// that was owed, apply has counted the rest, and ends the connection.
+func feed[T any](to func(T), read T, err error) error {
+	if err == nil {
+		to(read)
+	}
+	return err
+}
+
+// backlog reads the next page of the log, or of what retention has carried over if the log is trimmed there.
+// If retention has dropped something that was owed, apply has counted that, and ends the connection.
 func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 	filters, after, through := s.Backlog()
 	served, sent := s.Served()
-	// A resume starts at the base, and may have had hours of the island's messages.
+	// On an island a resume starts at the base. It skips what the session was sent before, which may be hours of messages.
 	if f := from.Fork; f != nil && sent.Site == f.Island.Site && after >= f.Island.Base {
 		if reach, err := f.Reach(after, through, sent.Through); err != nil || reach > after {
 			return state.LogPage{Through: reach}, err
@@ -96,8 +92,9 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 			}
 		}
 	}
+	// The rest matters only if an island has served the session ahead of the cluster's log.
 	if err == nil {
-		err = from.rejudgeHeld(page.Messages, served.Passed)
+		err = from.markSuperseded(page.Messages, served.Passed)
 	}
 	if err == nil {
 		page.Messages, err = from.Store().Unheard(page.Messages, sent)
@@ -108,11 +105,11 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 	return page, err
 }
 
-// rejudgeHeld marks the values that an island has held back, and that have been replaced:
-// the session may have had the newer one first.
-func (from *Source) rejudgeHeld(messages []*state.Message, passed ident.Position) error {
+// markSuperseded marks the retained values at QoS 2 that an island has held back and that have
+// since been replaced, because the session may have been sent the newer value first.
+func (from *Source) markSuperseded(messages []*state.Message, heldThrough ident.Position) error {
 	for _, m := range messages {
-		if m.Position <= passed && m.QoS == 2 && m.Retain {
+		if m.Position <= heldThrough && m.QoS == 2 && m.Retain {
 			value, _, err := from.Store().Value(m.Topic)
 			if err != nil {
 				return err

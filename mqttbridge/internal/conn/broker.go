@@ -1,0 +1,233 @@
+// Package conn runs a node's MQTT connections. Start at Broker.Serve, which shows a connection from its start to its
+// end. connect.go has the steps from CONNECT to CONNACK, and takeover.go those that take the session in the cluster.
+//
+// The other parts are packages below this one, each with its own state:
+//
+//	socket ─► input ─► reader ─► origin log ─► … apply ─► hub
+//	                     │           │                     │
+//	                     └► pending ◄┘                     ▼
+//	                           └────────────────────────► writer ─► socket
+//
+// env has what all parts share, options parses BraidMQ's extensions, worker supplies the writer's goroutines,
+// throttle has the node-wide bounds, and wills checks the wills of clients that are offline.
+package conn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/stats"
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/budget"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/reader"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/throttle"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/wills"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/worker"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/writer"
+	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
+)
+
+// Broker serves all connections of a node. Its user fills in the exported fields, apart from those that Start sets.
+type Broker struct {
+	env.Node
+	Gate          *gate.Gate
+	MaxPacketSize int
+	// MaxKeepalive, if not zero, is imposed on the clients that can be told of it.
+	MaxKeepalive time.Duration
+
+	// connectPackets is the memory for large CONNECTs, and inbound the space for other large packets.
+	connectPackets, inbound *budget.Budget
+	connections             throttle.Slots
+	clientLocks             throttle.ClientLocks
+	// connects bounds the connects that are on their way through the log, and shares them out by source address.
+	connects *accept.Queue
+	// closing bounds the connections that are appending their disconnects because their clients have left.
+	closing *semaphore.Weighted
+	// watchers follow changes of the Gate's rules.
+	watchers sync.WaitGroup
+}
+
+// Start must come before the first Serve. The Broker's background work runs until ctx ends.
+func (b *Broker) Start(ctx context.Context) {
+	b.Hub.IsBehind = b.Log.IsBehind
+	b.Sys, b.SysEvery = sys.NewSampler(b.sysFigures), sys.Every
+	b.Workers, b.Subscriptions = worker.NewPool(), throttle.NewSubscriptions()
+	b.connectPackets, b.inbound = budget.New(limits.ConnectPacketsBytes), budget.NewSpooling(limits.InboundBytes, b.Store.UploadFile)
+	b.connects = accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, MaxWait: turnTimeout})
+	b.closing = semaphore.NewWeighted(limits.ClosingConnections)
+	b.watchers.Go(func() { b.Gate.WatchLists(ctx, b.Logger) })
+	b.watchers.Go(func() { wills.Watch(ctx, &b.Node, b.Gate) })
+}
+
+// connection owns the parts of one connection, and starts and stops them. No part refers back to it.
+type connection struct {
+	broker   *Broker
+	listener string
+	conn     *env.Conn
+	input    *input.Input
+	// hasSlot is set while the connection counts against the node's limit.
+	hasSlot bool
+
+	// connect sets these.
+	encoder codec.Writer
+	inbox   *hub.Inbox
+	reader  *reader.Reader
+	writer  atomic.Pointer[writer.Writer]
+}
+
+// Serve runs a connection until it ends. When ctx ends, its cause is the packets.Code that the client is sent.
+func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
+	b.Meters.Sockets.Add(1)
+	defer socket.Close()
+	conn := env.NewConn(ctx, &b.Node, socket)
+	defer conn.Release()
+	c := &connection{broker: b, listener: listener, conn: conn, input: input.New(conn, b.MaxPacketSize, b.connectPackets)}
+	context.AfterFunc(conn.Ctx, func() {
+		c.input.BeginClose()
+		conn.Wakeup.Raise()
+	})
+
+	// The connect runs on a worker, because it needs a deep stack that this goroutine would keep while the client is idle.
+	connected := make(chan error, 1)
+	b.Workers.Go(func() {
+		err := c.connect()
+		c.input.ReleasePacket()
+		connected <- err
+		if err == nil {
+			c.writer.Load().Run()
+		}
+	})
+	if err := <-connected; err != nil {
+		c.refuse(err)
+		return
+	}
+	cause := c.reader.Run()
+	c.close(cause)
+}
+
+// refuse ends a connection that has no session, with a CONNACK if the cause has a code.
+func (c *connection) refuse(cause error) {
+	meters := &c.broker.Meters
+	c.logOut(cause, entry.WithConnection)
+	c.conn.End(cause)
+	meters.Refused[env.DisconnectReason(env.ReadFailure(cause))].Add(1)
+	c.logEnd("refused a connection", cause)
+	if code, ok := errors.AsType[packets.Code](cause); ok {
+		n, _ := c.conn.Socket.Write(c.encoder.Refuse(nil, code)) // The client may be gone already.
+		meters.Out.Bytes.Add(n)
+		meters.Out.Packets.Add(c.encoder.TakeCount())
+		_ = accept.CloseWrite(c.conn.Socket)
+		c.input.Drain()
+	}
+}
+
+// close ends a connection whose reader has stopped.
+func (c *connection) close(cause error) {
+	c.appendDisconnect(cause)
+	cause = context.Cause(c.conn.Ctx)
+	if !errors.Is(cause, env.ErrClientLeft) {
+		c.input.Drain()
+	}
+	c.writer.Load().Wait()
+	c.inbox.Close()
+	c.logOut(cause, c.reader.Disconnect.Expiry)
+	c.logEnd("connection ended", cause)
+}
+
+// appendDisconnect runs on the reader's goroutine, because a client that has stopped reading can block the writer's.
+func (c *connection) appendDisconnect(cause error) {
+	disconnect := c.reader.Disconnect
+	// Clients that drop together must not wake all their writers at once. A connection does
+	// not wait if the broker ends it, or if another client wants its session.
+	if c.conn.Ctx.Err() == nil && errors.Is(cause, env.ErrClientLeft) {
+		disconnect.Reason = cmp.Or(disconnect.Reason, entry.Dropped) // A takeover during the wait is not the reason.
+		if err := c.broker.closing.Acquire(c.conn.Unhurried, 1); err == nil {
+			defer c.broker.closing.Release(1)
+		}
+	}
+	c.conn.End(cause)
+	disconnect.DropWill = disconnect.DropWill || c.conn.WillIsDenied()
+	disconnect.Reason = cmp.Or(disconnect.Reason, env.DisconnectReason(context.Cause(c.conn.Ctx)))
+	c.broker.Meters.Ended[disconnect.Reason].Add(1)
+	c.writer.Load().Finish(disconnect)
+}
+
+// logOut undoes logIn.
+func (c *connection) logOut(cause error, expiry entry.Expiry) {
+	if c.hasSlot {
+		c.broker.connections.Release()
+	}
+	if c.conn.Rights != nil {
+		c.conn.Rights.Close(cause, expiry == entry.WithConnection || errors.Is(cause, hub.ErrDeleted))
+	}
+}
+
+// logEnd warns only if the client or its operator must change something.
+func (c *connection) logEnd(message string, cause error) {
+	level := slog.LevelDebug
+	if code, ok := errors.AsType[packets.Code](cause); ok {
+		switch code.Code {
+		case packets.ErrServerUnavailable.Code, packets.ErrServerShuttingDown.Code,
+			packets.ErrSessionTakenOver.Code, packets.ErrKeepAliveTimeout.Code:
+		default:
+			level = slog.LevelWarn
+		}
+	}
+	if c.broker.Logger.Enabled(context.Background(), level) {
+		c.conn.Log(level, message, slog.String("cause", cause.Error()))
+	}
+}
+
+// Wait returns when the Broker's goroutines have ended. Call it once, after Start's ctx has ended and each Serve has returned.
+func (b *Broker) Wait() {
+	b.watchers.Wait()
+	b.Workers.Close()
+}
+
+// Load reports how full the node's queues are. It takes no connection's lock.
+func (b *Broker) Load() stats.Load {
+	load := stats.Load{Hub: b.Hub.Load(), Replays: meter.Queue{Depth: b.Replays.Taken(), Limit: b.Limits.Replays}}
+	load.Connections = meter.Queue{Depth: load.Hub.Connections, Limit: b.Limits.Connections}
+	load.Inbound, load.InboundWaits = b.inbound.Load()
+	load.ConnectPackets, load.ConnectPacketWaits = b.connectPackets.Load()
+	load.Passwords, load.Connects = b.Gate.PasswordLoad(), b.connects.Load()
+	return load
+}
+
+func (b *Broker) sysFigures() sys.Figures {
+	load, retention, m := b.Hub.Load(), b.Store.Retention(), &b.Meters
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	metrics.Read(heap)
+	return sys.Figures{
+		Connected: uint64(load.Connections), MostConnected: uint64(load.MostConnections), Sessions: b.Store.Sessions(),
+		Stored: uint64(retention.Tail.Position - retention.Trimmed.Position), StoredBytes: uint64(retention.Tail.Size - retention.Trimmed.Size),
+		Subscriptions: uint64(m.Subscriptions.Load()), Shared: uint64(m.Shared.Load()),
+		Expired: m.Expired.Load(), Inflight: uint64(m.Inflight.Load()), Heap: heap[0].Value.Uint64(),
+		PayloadIn: m.In.Payload.Load(), PayloadOut: m.Out.Payload.Load(),
+		Totals: [...]uint64{
+			sys.PacketsIn: m.In.Packets.Load(), sys.PacketsOut: m.Out.Packets.Load(),
+			sys.PublishesIn: m.In.Messages.Load(), sys.PublishesOut: m.Out.Messages.Load(),
+			sys.BytesIn: m.In.Bytes.Load(), sys.BytesOut: m.Out.Bytes.Load(),
+			sys.Dropped: m.Lost.Load() + m.Dropped[stats.TooLarge].Load(),
+			sys.Sockets: m.Sockets.Load(), sys.Connects: m.Connects.Load(),
+		},
+	}
+}

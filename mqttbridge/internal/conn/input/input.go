@@ -1,0 +1,173 @@
+// Package input reads a client's packets from its socket, first for the connect and then for the reader.
+// It owns the socket's deadlines and the memory of large packets. Start at Input.Next.
+package input
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/budget"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
+)
+
+const (
+	// connectTimeout is how long a client has to send its CONNECT.
+	connectTimeout = 10 * time.Second
+	// Linger is how long an ending connection stays open, for the last packets in both directions.
+	Linger = time.Second
+	// A connection that is taken over is read only while it keeps sending, and only briefly,
+	// because the new connection waits for its CONNACK meanwhile.
+	takenOverIdle  = 50 * time.Millisecond
+	takenOverTotal = 250 * time.Millisecond
+)
+
+var errTooSlow = codec.WithReason(packets.ErrServerBusy, "a large packet came too slowly while others waited for its room")
+
+// Input is read by one goroutine at a time. Any goroutine may call BeginClose.
+type Input struct {
+	Decoder *codec.Reader
+	// Budget is the memory for large packets, and BudgetTimeout, if not zero, limits the wait for it.
+	Budget        *budget.Budget
+	BudgetTimeout time.Duration
+	// Hold is the memory of the last packet if that was large, and else nil.
+	Hold *budget.Hold
+	// Received counts the bytes that were read from the socket.
+	Received uint64
+
+	conn *env.Conn
+	mu   sync.Mutex
+	// deadline limits all reads together, and idle each read. Zero means no limit.
+	deadline time.Time
+	idle     time.Duration
+	// closeAt is when an ending connection is cut off. It is zero until BeginClose.
+	closeAt time.Time
+}
+
+// New returns an Input that is ready for the CONNECT. connects is the memory for a large one.
+func New(conn *env.Conn, maxPacketSize int, connects *budget.Budget) *Input {
+	in := &Input{Budget: connects, BudgetTimeout: connectTimeout, conn: conn}
+	in.Decoder = codec.NewReader(in, maxPacketSize)
+	in.Decoder.ReadLarge = in.readLarge
+	in.SetDeadline(time.Now().Add(connectTimeout), 0)
+	return in
+}
+
+// Next returns the next packet, and gives back the memory of the one before.
+func (in *Input) Next() (*codec.Packet, error) {
+	in.ReleasePacket()
+	return in.Decoder.Read()
+}
+
+// ReleasePacket gives back the memory of the last packet. It must follow the last Next, even one that has failed.
+func (in *Input) ReleasePacket() {
+	in.Hold.Release()
+	in.Hold = nil
+}
+
+// Read supplies the Decoder with bytes.
+func (in *Input) Read(p []byte) (int, error) {
+	in.mu.Lock()
+	if in.idle > 0 {
+		in.setDeadline(in.deadline, in.idle)
+	}
+	in.mu.Unlock()
+	n, err := in.conn.Socket.Read(p)
+	in.Received += uint64(n)
+	in.conn.Node.Meters.In.Bytes.Add(n)
+	return n, err
+}
+
+// readLarge reads the body of a large packet, into memory or a temporary file as the Budget decides.
+func (in *Input) readLarge(from io.Reader, size int) (body []byte, err error) {
+	evict := func() {
+		in.conn.End(errTooSlow)
+		in.BeginClose()
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.setDeadline(time.Now(), 0) // This ends the read that is under way.
+	}
+	body, in.Hold, err = in.Budget.Read(in.conn.Ctx, budget.Upload{From: from, Size: size, Evict: evict, Timeout: in.BudgetTimeout})
+	switch {
+	case errors.Is(err, budget.ErrNoRoom):
+		err = os.ErrDeadlineExceeded
+	case errors.Is(err, budget.ErrSpool):
+		in.conn.Node.Logger.Error("cannot read a large packet", "error", err)
+		err = env.Unavailable(budget.ErrSpool)
+	}
+	return body, err
+}
+
+// Probe buffers what the client has sent so far. It reports whether that is more than the packets which were read,
+// and whether the client has closed. It replaces the deadline, so it is only for the time before the CONNACK.
+func (in *Input) Probe() (pipelined, closed bool) {
+	// On a loaded node a short deadline can pass before the read begins, which would hide a close.
+	// Reads of a closed socket never wait, so they can be given more time.
+	timeout := time.Millisecond
+	if accept.HasHungUp(in.conn.Socket) {
+		timeout = Linger
+	}
+	in.SetDeadline(time.Now().Add(timeout), 0)
+	pipelined, err := in.Decoder.Probe()
+	return pipelined, err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+// HasGivenUp reports whether the client has closed with nothing after its CONNECT. It does not wait for the client.
+func (in *Input) HasGivenUp() bool {
+	if !accept.HasHungUp(in.conn.Socket) {
+		return false
+	}
+	pipelined, closed := in.Probe()
+	return closed && !pipelined
+}
+
+// SetDeadline limits all further reads together, and each one to idle. Zero means no limit. It does nothing after BeginClose.
+func (in *Input) SetDeadline(deadline time.Time, idle time.Duration) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.closeAt.IsZero() {
+		in.setDeadline(deadline, idle)
+	}
+}
+
+// setDeadline is called with the lock held.
+func (in *Input) setDeadline(deadline time.Time, idle time.Duration) {
+	in.deadline, in.idle = deadline, idle
+	if idleAt := time.Now().Add(idle); idle > 0 && (deadline.IsZero() || idleAt.Before(deadline)) {
+		deadline = idleAt
+	}
+	_ = in.conn.Socket.SetReadDeadline(deadline) // If this fails, so does the next read.
+}
+
+// BeginClose sets the last deadlines for reads and writes, once the connection is to end. Only its first call counts.
+func (in *Input) BeginClose() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if !in.closeAt.IsZero() {
+		return
+	}
+	in.closeAt = time.Now().Add(Linger)
+	_ = in.conn.Socket.SetWriteDeadline(in.closeAt) // If this fails, so does the next write.
+	if errors.Is(context.Cause(in.conn.Ctx), packets.ErrSessionTakenOver) {
+		in.setDeadline(time.Now().Add(takenOverTotal), takenOverIdle)
+	} else {
+		in.setDeadline(in.closeAt, 0)
+	}
+}
+
+// Drain discards input until the client closes or Linger is over. To close with unread bytes would
+// reset the connection, which can destroy the last packet before the client has read it.
+func (in *Input) Drain() {
+	in.BeginClose()
+	in.mu.Lock()
+	in.setDeadline(in.closeAt, 0)
+	in.mu.Unlock()
+	_, _ = io.Copy(io.Discard, in.conn.Socket)
+}

@@ -1,0 +1,267 @@
+// Package pending is the queue between a connection's reader and its writer. It tracks each packet of the client
+// from its arrival until the writer is done with it. The queue is bounded: when it is full the reader stops
+// reading, which pushes back on the client. Start at Queue.
+package pending
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/budget"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/worker"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+)
+
+// capacity allows for a whole window of acknowledgements behind a client's unanswered publishes.
+const capacity = limits.Unanswered + limits.Window
+
+// Queue is filled by the reader and by the origin log's callbacks, and emptied by the writer.
+type Queue struct {
+	wakeup *worker.Wakeup
+	freed  wake.Signal
+	waits  *meter.Counter
+	// defersAcks withholds the acknowledgements that follow a SUBSCRIBE or UNSUBSCRIBE until that is answered.
+	// Otherwise a client that acknowledges while it waits would get its whole backlog ahead of its SUBACK.
+	defersAcks bool
+	// awaitingQuorum counts the PUBRECs and PUBCOMPs whose entries are not yet committed.
+	awaitingQuorum atomic.Int32
+
+	mu    sync.Mutex
+	ready Batch
+	// requests await their events. A connection's entries are applied in order, so the next event answers the first.
+	requests []Request
+	// reserved counts the client's packets that the writer has not finished with.
+	reserved int
+	// Each kind of answer has its own order, because a PUBACK may not need the quorum that the others wait for.
+	pubacks, pubrecs, pubcomps answerOrder
+}
+
+// Batch is the work that the writer takes at once.
+type Batch struct {
+	// Answers may now be sent to the client. Acks are the client's answers to deliveries.
+	Answers, Acks []session.Ack
+	Pings         int
+}
+
+// New returns an empty Queue. waits counts the times that it is full.
+func New(wakeup *worker.Wakeup, waits *meter.Counter, defersAcks bool) *Queue {
+	return &Queue{wakeup: wakeup, freed: wake.NewSignal(), waits: waits, defersAcks: defersAcks}
+}
+
+// Reserve counts n more packets, and waits while the queue is full. The reader calls it for each packet that
+// needs an answer. hold is the memory of that packet if it is large, and else nil.
+func (q *Queue) Reserve(ctx context.Context, n int, hold *budget.Hold) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.reserve(ctx, n, hold)
+}
+
+// reserve needs the lock, and releases it while it waits.
+func (q *Queue) reserve(ctx context.Context, n int, hold *budget.Hold) error {
+	if q.reserved+n > capacity {
+		q.waits.Add(1)
+		hold.Resume() // This wait is for the client to read, so a client that does not may lose the memory.
+		defer hold.Pause()
+	}
+	for q.reserved+n > capacity {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		q.mu.Unlock()
+		q.wakeup.Raise() // AddAck may have left work without waking the writer.
+		select {
+		case <-q.freed:
+		case <-ctx.Done():
+		}
+		q.mu.Lock()
+	}
+	q.reserved += n
+	return nil
+}
+
+// Release counts n packets as finished.
+func (q *Queue) Release(n int) {
+	if n == 0 {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.reserved+limits.Filters > capacity { // Only then can the reader be waiting.
+		q.freed.Raise()
+	}
+	q.reserved -= n
+}
+
+// IsEmpty reports whether the writer has finished with all of the client's packets.
+func (q *Queue) IsEmpty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.reserved == 0
+}
+
+// AddAck reserves for and queues the client's answer to a delivery. If another follows at once, it leaves the
+// writer asleep, so that a run of acknowledgements wakes it only once.
+func (q *Queue) AddAck(ctx context.Context, ack session.Ack, hold *budget.Hold, anotherFollows bool) error {
+	q.mu.Lock()
+	err := q.reserve(ctx, 1, hold)
+	switch {
+	case err != nil:
+	case q.defersAcks && len(q.requests) > 0:
+		r := &q.requests[len(q.requests)-1]
+		r.deferred = append(r.deferred, ack)
+	default:
+		q.ready.Acks = append(q.ready.Acks, ack)
+	}
+	q.mu.Unlock()
+	if !anotherFollows {
+		q.wakeup.Raise()
+	}
+	return err
+}
+
+// AddPing asks for a PINGRESP.
+func (q *Queue) AddPing() { q.update(func() { q.ready.Pings++ }) }
+
+// update runs change under the lock, and wakes the writer.
+func (q *Queue) update(change func()) {
+	q.mu.Lock()
+	change()
+	q.mu.Unlock()
+	q.wakeup.Raise()
+}
+
+// Take returns the work that is ready. It reuses the memory of the previous Batch.
+func (q *Queue) Take(previous Batch) Batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	batch := q.ready
+	q.ready = Batch{Answers: previous.Answers[:0], Acks: previous.Acks[:0]}
+	return batch
+}
+
+// answerOrder keeps the answers of one kind in the order of their packets [MQTT-4.6.0-2] [MQTT-4.6.0-3].
+// The origin log calls back in that order, so only denied publishes, which never enter the log, need sorting in.
+type answerOrder struct {
+	// Only the reader uses appended, so it needs no lock.
+	appended, answered uint64
+	denied             []deniedAnswer
+}
+
+// deniedAnswer is due once its order's answered has reached after.
+type deniedAnswer struct {
+	session.Ack
+	after uint64
+}
+
+// AnswerLater returns the callback that queues the answer to a PUBLISH or PUBREL once its entry is kept.
+func (q *Queue) AnswerLater(answer session.Ack) func() {
+	order := q.orderOf(answer)
+	order.appended++
+	if answer.Kind != session.Puback {
+		q.awaitingQuorum.Add(1)
+	}
+	return func() {
+		if answer.Kind != session.Puback {
+			q.awaitingQuorum.Add(-1)
+		}
+		q.update(func() {
+			order.answered++
+			q.ready.Answers = order.appendDue(append(q.ready.Answers, answer))
+		})
+	}
+}
+
+// AnswerDenied queues the answer to a publish that is not appended, behind the answers to earlier publishes.
+func (q *Queue) AnswerDenied(answer session.Ack) {
+	order := q.orderOf(answer)
+	q.update(func() {
+		order.denied = append(order.denied, deniedAnswer{answer, order.appended})
+		q.ready.Answers = order.appendDue(q.ready.Answers)
+	})
+}
+
+// AwaitsQuorum reports whether a PUBREC or a PUBCOMP waits for its commit.
+func (q *Queue) AwaitsQuorum() bool { return q.awaitingQuorum.Load() > 0 }
+
+func (q *Queue) orderOf(answer session.Ack) *answerOrder {
+	switch answer.Kind {
+	case session.Puback:
+		return &q.pubacks
+	case session.Pubrec:
+		return &q.pubrecs
+	default:
+		return &q.pubcomps
+	}
+}
+
+func (o *answerOrder) appendDue(answers []session.Ack) []session.Ack {
+	for ; len(o.denied) > 0 && o.denied[0].after <= o.answered; o.denied = o.denied[1:] {
+		answers = append(answers, o.denied[0].Ack)
+	}
+	return answers
+}
+
+// Request is a SUBSCRIBE or an UNSUBSCRIBE whose entry is not yet applied.
+type Request struct {
+	ID ident.PacketID
+	// Weight is how many packets were reserved for it.
+	Weight int
+	// Codes and Reasons are for the SUBACK. Appended has the index in Codes of each filter of the entry.
+	Codes    []byte
+	Reasons  []string
+	Appended []int
+	// HasReplaySlot is set if the writer has reserved a replay for the request.
+	HasReplaySlot bool
+	// Release, if not nil, gives back the request's share of throttle.Subscriptions. The origin log calls it
+	// even if the client does not read. The writer calls it too, since on an island the log does so only at the heal.
+	Release func()
+	// deferred are the acknowledgements that came between this request and the next.
+	deferred []session.Ack
+}
+
+// Refuse sets the code of one filter. It collects the distinct reasons, since a SUBACK has one string for all filters.
+func (r *Request) Refuse(filter int, code packets.Code) {
+	const maxReasons = 8
+	r.Codes[filter] = code.Code
+	if len(r.Reasons) < maxReasons && !slices.Contains(r.Reasons, code.Reason) {
+		r.Reasons = append(r.Reasons, code.Reason)
+	}
+}
+
+// AddRequest must come before the request's entry is appended.
+func (q *Queue) AddRequest(r Request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.requests = append(q.requests, r)
+}
+
+// TakeRequest removes the oldest request, and makes ready the acknowledgements that waited for its answer.
+func (q *Queue) TakeRequest() Request {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	r := q.requests[0]
+	q.requests[0], q.requests = Request{}, q.requests[1:]
+	if len(r.deferred) > 0 {
+		q.ready.Acks = append(q.ready.Acks, r.deferred...)
+		q.wakeup.Raise()
+	}
+	return r
+}
+
+// StopDeferring makes all deferred acknowledgements ready, so that the session's last progress includes them.
+func (q *Queue) StopDeferring() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i := range q.requests {
+		r := &q.requests[i]
+		q.ready.Acks, r.deferred = append(q.ready.Acks, r.deferred...), nil
+	}
+}

@@ -1,0 +1,195 @@
+// Package reader turns a connected client's packets into entries of the origin log. It never waits for a commit
+// and never writes to the socket: it leaves the answers in a pending.Queue for the writer.
+// Start at Reader.Run. The way of a PUBLISH is in publish.go.
+package reader
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+	"golang.org/x/time/rate"
+
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/protocol/extension"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+)
+
+// meterEvery is how many packets a reader that always has more input counts before it updates the meters.
+const meterEvery = 64
+
+// Writer is what the reader needs of the connection's writer, which owns the session.
+type Writer interface {
+	Commit(id ident.PacketID, request extension.Request)
+	BeforeSubscribe() error
+	ReserveReplay() bool
+}
+
+// Reader is used by one goroutine.
+type Reader struct {
+	// Disconnect is how the connection is to end, as far as the client has said.
+	Disconnect entry.Disconnect
+
+	conn  *env.Conn
+	node  *env.Node
+	input *input.Input
+	queue *pending.Queue
+	// writer is nil until Start.
+	writer      Writer
+	connectedAt time.Time
+	// isBridge is set if the client is a broker, which must not get its own messages back.
+	isBridge bool
+
+	// rate is nil if publishes have no limit.
+	rate *rate.Limiter
+	// skipped is set once a publish was left for the client to send again. No later publish may overtake it.
+	skipped    bool
+	unreleased unreleasedIDs
+	// numbering is that of a producer's latest publish.
+	numbering entry.Numbering
+
+	subscriptions              subscriptionSet
+	subscribes, refusedReplays int
+
+	// lost is the count of lost messages in the CONNACK, until a packet shows that the CONNACK has arrived.
+	// A packet that starts within the connection's first pipelinedBytes was sent too early to show that.
+	lost, pipelinedBytes uint64
+}
+
+// New returns the reader of a client whose connect is not yet committed.
+func New(conn *env.Conn, in *input.Input, queue *pending.Queue, expiry entry.Expiry, isBridge bool) *Reader {
+	r := &Reader{conn: conn, node: conn.Node, input: in, queue: queue, connectedAt: time.Now(), isBridge: isBridge}
+	r.Disconnect.Expiry, r.numbering.Producer, r.subscriptions.meters = expiry, conn.Options.Producer, &r.node.Meters
+	if n := r.node.Limits.PublishRate; n > 0 {
+		r.rate = rate.NewLimiter(rate.Limit(n), n)
+	}
+	return r
+}
+
+// Start gives the reader its session, before the CONNACK is sent. lost is the count of lost messages in that CONNACK.
+func (r *Reader) Start(writer Writer, connected state.Connected, lost uint64) {
+	r.writer = writer
+	if lost > 0 {
+		r.input.Probe()
+		r.lost, r.pipelinedBytes = lost, r.input.Received
+	}
+	for _, id := range connected.Unreleased {
+		r.unreleased.add(id, false)
+	}
+	for _, sub := range connected.Subscriptions {
+		r.subscriptions.add(sub.Pattern)
+	}
+}
+
+// Run handles packets until the client leaves or breaks a rule, and returns the cause. Once the connection is
+// ending, Run takes only packets that need no answer, since the client sends the others again. It may
+// therefore be called without Start on a connection that has ended.
+func (r *Reader) Run() error {
+	defer r.input.ReleasePacket()
+	defer r.subscriptions.stopMetering()
+	var count env.TrafficCount
+	defer count.MoveTo(&r.node.Meters.In)
+	for {
+		offset := r.input.Received - uint64(r.input.Decoder.Buffered())
+		pk, err := r.input.Next()
+		if err != nil {
+			return env.ReadFailure(err)
+		}
+		count.Packets++
+		if pk.FixedHeader.Type == packets.Publish {
+			count.AddMessage(len(pk.Message.Payload))
+		}
+		if count.Packets >= meterEvery || r.input.Decoder.Buffered() == 0 {
+			count.MoveTo(&r.node.Meters.In)
+		}
+		if r.lost > 0 && offset >= r.pipelinedBytes {
+			if err := r.conn.Append(&entry.LossReported{Lost: r.lost}, nil); err == nil {
+				r.lost = 0
+			}
+		}
+		if err := r.handle(pk); err != nil {
+			return err
+		}
+	}
+}
+
+// handle returns an error only if nothing more may be read. After any other failure it ends the
+// connection and lets Run go on, because the client's acknowledgements and DISCONNECT still count.
+func (r *Reader) handle(pk *codec.Packet) error {
+	var err error
+	switch kind, id := pk.FixedHeader.Type, ident.PacketID(pk.PacketID); kind {
+	case packets.Publish:
+		if r.conn.Options.Commits != nil {
+			return r.commit(&pk.Message, id)
+		}
+		return r.publish(&pk.Message, id)
+	case packets.Puback, packets.Pubrec, packets.Pubcomp:
+		ack := session.Ack{Kind: session.AckKind(kind), ID: id, Code: pk.ReasonCode}
+		err = r.queue.AddAck(r.conn.Ctx, ack, r.input.Hold, r.input.Decoder.AckFollows())
+	case packets.Pubrel:
+		err = r.request(1, func() error { return r.release(id) })
+	case packets.Pingreq:
+		err = r.request(1, func() error { r.queue.AddPing(); return nil })
+	case packets.Subscribe:
+		err = r.changeSubscriptions(pk, r.subscribe)
+	case packets.Unsubscribe:
+		err = r.changeSubscriptions(pk, r.unsubscribe)
+	case packets.Disconnect:
+		return r.disconnect(pk)
+	}
+	if err != nil {
+		r.conn.End(err)
+	}
+	return nil
+}
+
+// request runs start for a packet that needs an answer, once the queue has capacity for weight more packets.
+// It fails without running start if the connection is ending.
+func (r *Reader) request(weight int, start func() error) error {
+	if err := context.Cause(r.conn.Ctx); err != nil {
+		return err
+	}
+	if err := r.queue.Reserve(r.conn.Ctx, weight, r.input.Hold); err != nil {
+		return err
+	}
+	err := start()
+	if err != nil {
+		r.queue.Release(weight)
+	}
+	return err
+}
+
+// commit takes a PUBLISH of a client that commits. The writer sends the PUBACK, which confirms the commit,
+// when the progress that holds it is applied.
+func (r *Reader) commit(p *entry.Publish, id ident.PacketID) error {
+	if p.Topic != extension.CommitTopic || p.QoS != 1 {
+		return codec.WithReason(packets.ErrProtocolViolation, "a connection that commits publishes only to "+extension.CommitTopic+", at QoS 1")
+	}
+	request, err := extension.ParseRequest(p.Payload)
+	if err != nil {
+		return codec.WithReason(packets.ErrProtocolViolation, err.Error())
+	}
+	_ = r.request(1, func() error { r.writer.Commit(id, request); return nil }) // If this fails, the client sends it again.
+	return nil
+}
+
+func (r *Reader) disconnect(pk *codec.Packet) error {
+	if pk.Properties.SessionExpiryIntervalFlag {
+		expiry := entry.Expiry(pk.Properties.SessionExpiryInterval)
+		if r.Disconnect.Expiry == entry.WithConnection && expiry != entry.WithConnection {
+			return packets.ErrProtocolViolationZeroNonZeroExpiry
+		}
+		r.Disconnect.Expiry = expiry
+	}
+	r.Disconnect.Reason = entry.Disconnected
+	r.Disconnect.Retires = slices.Contains(pk.Properties.User, packets.UserProperty{Key: extension.Retire, Val: "true"})
+	r.Disconnect.DropWill = pk.ReasonCode == packets.CodeDisconnect.Code // [MQTT-3.14.4-3]
+	return env.ErrClientLeft
+}

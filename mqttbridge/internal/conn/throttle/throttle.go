@@ -1,0 +1,119 @@
+// Package throttle has the node-wide bounds that a connection passes before it writes to the origin log:
+// on connections and replays (Slots), on connects under one client id (ClientLocks), and on entries with many
+// subscriptions (Subscriptions).
+package throttle
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
+)
+
+// Slots counts the holders of something that has a limit. It never waits.
+type Slots struct{ taken atomic.Int64 }
+
+// Take takes a slot, unless limit of them are taken. A limit of zero means none.
+func (s *Slots) Take(limit int) bool {
+	for {
+		taken := s.taken.Load()
+		if limit > 0 && taken >= int64(limit) {
+			return false
+		}
+		if s.taken.CompareAndSwap(taken, taken+1) {
+			return true
+		}
+	}
+}
+
+// Release gives a slot back.
+func (s *Slots) Release() { s.taken.Add(-1) }
+
+// Taken is the number of slots in use.
+func (s *Slots) Taken() int { return int(s.taken.Load()) }
+
+// ClientLocks runs the connects that reach this node under one client id in their order of arrival,
+// so that the last to arrive keeps the session.
+type ClientLocks struct {
+	// last maps a client id to a chan struct{}, which its latest connect closes when it is done.
+	last sync.Map
+}
+
+// Lock returns when the client's previous connect is done, or ctx has ended. unlock must be called in both cases.
+func (l *ClientLocks) Lock(ctx context.Context, client string) (unlock func()) {
+	own := make(chan struct{})
+	if previous, ok := l.last.Swap(client, own); ok {
+		select {
+		case <-previous.(chan struct{}):
+		case <-ctx.Done():
+		}
+	}
+	return func() {
+		close(own)
+		l.last.CompareAndDelete(client, own)
+	}
+}
+
+// After an entry with very many subscriptions, the next waits pauseFactor times as long as that entry took, up to
+// longestPause. The pause is long because each node also applies the entries of all other nodes, and because a
+// subscribe is followed by a progress that costs as much again.
+const (
+	pauseFactor  = 7
+	longestPause = time.Second
+)
+
+// Subscriptions bounds the subscriptions of a node's entries that are not yet applied, since apply reads or writes
+// each of them. Sessions that would fill the bound alone have their own, so that their pauses delay no smaller one.
+type Subscriptions struct{ common, largest *semaphore.Weighted }
+
+// NewSubscriptions returns a Subscriptions with nothing in flight.
+func NewSubscriptions() *Subscriptions {
+	return &Subscriptions{semaphore.NewWeighted(limits.SubscriptionsInFlight), semaphore.NewWeighted(limits.SubscriptionsInFlight)}
+}
+
+// AwaitResume waits until a session may be resumed that has count subscriptions, limits.SubscriptionsInFlight at most.
+func (s *Subscriptions) AwaitResume(ctx context.Context, count int) (release func(), _ error) {
+	bound, isLargest := s.common, count == limits.SubscriptionsInFlight
+	if isLargest {
+		bound = s.largest
+	}
+	if err := bound.Acquire(ctx, int64(count)); err != nil {
+		return nil, context.Cause(ctx)
+	}
+	return releaser(bound, count, isLargest), nil
+}
+
+// AwaitPacket waits until a SUBSCRIBE or UNSUBSCRIBE with so many filters may be appended. release is to be
+// called once its entry is applied, and is nil if the filters are too few to count.
+func (s *Subscriptions) AwaitPacket(ctx context.Context, filters int) (release func(), _ error) {
+	if filters < limits.ManySubscriptions {
+		return nil, nil
+	}
+	// To write a subscription costs apply several times as much as to read one, so the largest packet goes alone.
+	weight := min(filters*limits.SubscriptionsInFlight/limits.Filters, limits.SubscriptionsInFlight)
+	contended := !s.common.TryAcquire(int64(weight))
+	if contended {
+		if err := s.common.Acquire(ctx, int64(weight)); err != nil {
+			return nil, context.Cause(ctx)
+		}
+	}
+	release = releaser(s.common, weight, contended)
+	time.AfterFunc(longestPause, release) // The entry may never be appended.
+	return release, nil
+}
+
+// releaser returns a function that gives back weight, at once or after a pause. Only its first call counts.
+func releaser(bound *semaphore.Weighted, weight int, pauses bool) func() {
+	began, release := time.Now(), func() { bound.Release(int64(weight)) }
+	return sync.OnceFunc(func() {
+		if pauses {
+			time.AfterFunc(min(pauseFactor*time.Since(began), longestPause), release)
+		} else {
+			release()
+		}
+	})
+}

@@ -1,0 +1,101 @@
+package writer
+
+import (
+	"errors"
+
+	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+)
+
+// These end a connection on an island or at the heal. Its client is to connect again.
+var (
+	errWindowAwaitsQuorum = env.Unavailable(errors.New("this node is cut off from its cluster, and QoS 2 fills the Receive Maximum: connect again"))
+	errSuperseded         = env.Unavailable(errors.New("the cluster ended this session's connection while this node was cut off"))
+	errWillPublished      = env.Unavailable(errors.New("the cluster may have published this client's will while this node was cut off"))
+	errQoS2Unfinished     = env.Unavailable(errors.New("this node has rejoined its cluster: connect again to go on with QoS 2"))
+)
+
+type islandState struct {
+	// cannotContinue is set if the session could not follow the hub to a fork, or back. It keeps
+	// the positions of the store that it was on, and has only its disconnect left to append.
+	cannotContinue bool
+	// acceptedConnect is set if the present island has accepted the connect.
+	acceptedConnect bool
+	// untoldLosses counts the session's lost messages that the CONNACK could not report.
+	untoldLosses uint64
+}
+
+// startIsland switches the session to the fork. Producers and clients that commit are disconnected.
+func (w *Writer) startIsland(started hub.IslandStarted) {
+	if w.conn.Options.NeedsQuorum() {
+		w.conn.End(env.ErrNeedsQuorum)
+	}
+	if w.island.cannotContinue {
+		return
+	}
+	if w.conn.Options.Commits != nil {
+		w.island.cannotContinue = true // The fork is set all the same, since the island must log the will.
+	} else {
+		w.appendProgress(w.session.BeforeIsland())
+		w.session.StartIsland(started.Island)
+	}
+	w.source.Fork = started.Fork
+}
+
+// endIsland switches the session back to the cluster's store, or ends the connection if the cluster has moved on
+// without it. It reads the session from that store, so it also works after a snapshot.
+func (w *Writer) endIsland(at ident.Position, ended state.IslandEnded) {
+	if w.island.cannotContinue {
+		return
+	}
+	w.appendProgress(w.session.BeforeRejoin())
+	epoch := w.conn.Epoch
+	stored, err := w.node.Store.Session(w.conn.Client)
+	switch {
+	case err != nil:
+		err = env.Unavailable(err)
+	case stored.Epoch != epoch || !stored.Connected:
+		err = errSuperseded
+		// If the cluster has published a will, that is older than what the client has published here, so the will
+		// is needed again. But a client that has reconnected to this node must not appear to be gone.
+		reconnected := stored.Epoch.Origin == epoch.Origin && epoch.Before(stored.Epoch)
+		if !reconnected && (w.conn.WroteWillTopic.Load() || w.island.acceptedConnect && stored.Epoch != epoch) {
+			w.appendWill()
+		}
+	case ended.WillPublished || ended.AfterSnapshot && w.conn.Will != nil:
+		err = errWillPublished
+	case stored.CarriedOver.Lost > w.island.untoldLosses:
+		err = hub.ErrBacklogDropped
+	case ended.AfterSnapshot && w.queue.AwaitsQuorum():
+		err = errQoS2Unfinished
+	default:
+		if ok := w.session.Rejoin(at, stored); !ok {
+			err = errQoS2Unfinished
+		}
+	}
+	w.source.Fork, w.island.cannotContinue, w.island.acceptedConnect = nil, err != nil, false
+	w.conn.WroteWillTopic.Store(false)
+	if err != nil {
+		w.conn.End(err)
+	}
+}
+
+// appendWillIfDue comes before a disconnect, and acts only on an island. A will with a delay is left to the fork's timers.
+func (w *Writer) appendWillIfDue(disconnect entry.Disconnect) {
+	if w.source.Fork != nil && !disconnect.DropWill && min(w.conn.WillDelay, disconnect.Expiry) == 0 && !w.inbox.Ended() {
+		w.appendWill()
+	}
+}
+
+// appendWill logs the will as a publish of the island's own. Apply would stamp it only at
+// the heal, and it would then outrank all that the device has published since.
+func (w *Writer) appendWill() {
+	if w.conn.Will != nil && !w.finished && !w.conn.WillIsDenied() {
+		will := *w.conn.Will
+		will.WillOf = &w.conn.Epoch
+		_ = w.conn.Append(&will, nil) // This fails only if the origin has ended, whose seal publishes the will.
+	}
+}

@@ -1,0 +1,51 @@
+package writer
+
+// replayState tracks the connection's one slot among the node's replays, which serves for all replays of its own.
+type replayState struct {
+	hasSlot bool
+	// reserved counts the subscribes that rely on the slot and are not yet applied.
+	reserved int
+	// checkedRevision is the revision of the client's rights by which its replays were last checked.
+	checkedRevision uint64
+}
+
+// ReserveReplay holds the slot for one subscribe. It reports false if the node has its limit of replays.
+func (w *Writer) ReserveReplay() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.replays.hasSlot = w.replays.hasSlot || w.node.Replays.Take(w.node.Limits.Replays)
+	if w.replays.hasSlot {
+		w.replays.reserved++
+	}
+	return w.replays.hasSlot
+}
+
+// updateReplaySlot frees the slot of a replay that has ended or stalled. A replay that has begun
+// gets its slot back whatever the limit.
+func (w *Writer) updateReplaySlot() {
+	wanted := !w.finished && (w.replays.reserved > 0 || !w.stall.stalled && w.session.Replaying())
+	switch {
+	case wanted && !w.replays.hasSlot:
+		w.node.Replays.Take(0)
+	case !wanted && w.replays.hasSlot:
+		w.node.Replays.Release()
+	}
+	w.replays.hasSlot = wanted
+}
+
+// recheckReplays gives up the unfinished replays that are no longer allowed, and ends the connection to say so.
+// Otherwise the rest of their history would be left out silently. It checks once for each revision of the rights.
+func (w *Writer) recheckReplays() {
+	revision := w.conn.Rights.Revision()
+	if revision == w.replays.checkedRevision || w.finished || !w.session.Replaying() {
+		return
+	}
+	w.replays.checkedRevision = revision
+	w.session.CutReplays(func(filter string) bool {
+		err := w.conn.CheckReplay(filter)
+		if err != nil {
+			w.conn.End(err)
+		}
+		return err != nil
+	})
+}

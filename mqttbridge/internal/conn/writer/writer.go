@@ -1,0 +1,268 @@
+// Package writer owns a connection's session, and all that is sent from the CONNACK on: answers first, and then
+// deliveries. Package session decides what to send. This package feeds it from the hub and the store, carries out
+// its steps, and appends its progress to the origin log.
+//
+// Start at New, which resumes a session, and Run. The way of a message to its subscriber is in deliver.go.
+package writer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
+	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
+	"github.com/braidmq/braidmq/mqttbridge/internal/session"
+	"github.com/braidmq/braidmq/mqttbridge/internal/source"
+	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
+)
+
+// buffers lets an idle connection hold no output buffer.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// Writer is safe for concurrent use. Its unexported methods need its lock unless they say otherwise.
+type Writer struct {
+	conn  *env.Conn
+	node  *env.Node
+	inbox *hub.Inbox
+	queue *pending.Queue
+	// running counts Run, until it has sent the last packet, and any progress that waits for its turn.
+	running sync.WaitGroup
+
+	// mu is not held during a write to the socket. The session can thus append its progress,
+	// hand over its lanes and end while its client is not reading.
+	mu      sync.Mutex
+	session *session.Session
+	source  source.Source
+	encoder codec.Writer
+	out     output
+	// large is nil unless a large payload belongs in out, or is being written.
+	large *largePayload
+	// writingSince is when the write under way began, or zero. After writeFailed nothing more is written.
+	writingSince time.Time
+	writeFailed  bool
+	// finished is set by Finish.
+	finished bool
+	// batch and lives are kept only to reuse their memory.
+	batch pending.Batch
+	lives []hub.Live
+	// meteredInflight is the connection's part of the meter of deliveries in flight.
+	meteredInflight int
+
+	reads    readState
+	progress progressState
+	stall    stallState
+	replays  replayState
+	island   islandState
+	// sys is nil unless the client subscribes to $SYS. sysTimer updates it.
+	sys      *sys.Feed
+	sysTimer *time.Timer
+}
+
+// output is what the next flush writes.
+type output struct {
+	bytes  []byte
+	pooled *[]byte
+	// answered is the weight of the client's packets that bytes has the answers to.
+	answered    int
+	hasDelivery bool
+}
+
+// New resumes the session that events[0], a state.Connected, describes. The CONNACK is sent when Run is called.
+func New(conn *env.Conn, inbox *hub.Inbox, queue *pending.Queue, encoder codec.Writer,
+	settings session.Connection, connack codec.Connack, events []state.SessionEvent) *Writer {
+	node, connected := conn.Node, events[0].Change.(state.Connected)
+	w := &Writer{conn: conn, node: node, inbox: inbox, queue: queue, encoder: encoder}
+	w.conn.Wakeup.Job = w.Run
+	w.running.Add(1)
+	w.mu.Lock() // The steps below may start timers.
+	defer w.mu.Unlock()
+
+	w.inbox.Resume(connected)
+	w.source = source.Source{Cluster: node.Store, Carried: connected.Trimmed}
+	if settings.Persistent {
+		w.source.Carried = math.MaxUint64
+	}
+	settings.Since, settings.Sites, settings.Dropped = events[0].At, w.source.Site, &node.Meters.Dropped
+	w.session = session.New(settings, connected.Session, connected.Subscriptions)
+	w.out.bytes = w.encoder.Connack(nil, connack)
+	w.subscribeSys(connected.Subscriptions, (*sys.Feed).Resume)
+	w.island.untoldLosses = connected.Session.CarriedOver.Lost - connack.Lost
+	w.handleEvents(events[1:])
+	w.island.acceptedConnect = w.source.Fork != nil
+	return w
+}
+
+// Run sends until nothing is left to do. The connect calls it once, and the Wakeup whenever there is new work.
+func (w *Writer) Run() {
+	for {
+		w.conn.Wakeup.Reset()
+		if w.conn.Ctx.Err() != nil {
+			w.sendLastPackets()
+			w.running.Done()
+			return
+		}
+		endTurn := w.inbox.AwaitBroadcastTurn(w.conn.Ctx)
+		more := w.fillAndFlush()
+		endTurn()
+		if !more && w.conn.Wakeup.TrySleep() {
+			return
+		}
+	}
+}
+
+// fillAndFlush takes the lock, and reports whether more is to do.
+func (w *Writer) fillAndFlush() (more bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	more = w.fill()
+	w.flush()
+	return more
+}
+
+// fill puts answers and then deliveries in the output, and reports whether more is to do.
+func (w *Writer) fill() (more bool) {
+	w.takeWork()
+	if w.conn.Ctx.Err() == nil && !w.writeFailed && !w.session.AwaitsRebase() {
+		var err error
+		// A read may fail because its fork was closed. The inbox then has the event that ends the island.
+		if more, err = w.deliver(); err != nil && (w.source.Fork == nil || w.source.Fork == w.node.Hub.Fork()) {
+			w.failRead(err)
+		}
+	}
+	if w.session.WindowAwaitsQuorum() {
+		w.conn.End(errWindowAwaitsQuorum)
+	}
+	if pattern := w.session.DeniedGroup(); pattern != "" {
+		w.conn.End(env.GroupForbidden(pattern))
+	}
+	w.stall.writerIdle = !more && !w.reads.waiting
+	w.updateReplaySlot()
+	w.scheduleProgress()
+	return more
+}
+
+// takeWork handles what is in the queue and in the inbox. It delivers nothing.
+func (w *Writer) takeWork() {
+	if w.out.pooled == nil {
+		w.out.pooled = buffers.Get().(*[]byte)
+		w.out.bytes = append((*w.out.pooled)[:0], w.out.bytes...)
+	}
+	w.batch, w.stall.writerIdle = w.queue.Take(w.batch), false
+	for _, answer := range w.batch.Answers {
+		w.sendAck(answer)
+	}
+	for range w.batch.Pings {
+		w.out.bytes = w.encoder.Pingresp(w.out.bytes)
+	}
+	if len(w.batch.Acks) > 0 {
+		w.endStall()
+	}
+	unknown := 0
+	for _, ack := range w.batch.Acks {
+		switch result := w.session.Acknowledge(ack); {
+		case result == session.WrongType:
+			w.conn.End(codec.WithReason(packets.ErrProtocolViolation, fmt.Sprintf(
+				"a %s cannot answer delivery %d: QoS 1 takes a PUBACK, and QoS 2 a PUBREC and then a PUBCOMP",
+				strings.ToUpper(packets.PacketNames[byte(ack.Kind)]), ack.ID)))
+		case result == session.UnknownID && ack.Kind == session.Pubrec && !ack.Refuses():
+			// A client that got no PUBREL would never free the id.
+			w.sendAck(session.Ack{Kind: session.Pubrel, ID: ack.ID, Code: packets.ErrPacketIdentifierNotFound.Code})
+			unknown++
+		}
+	}
+	w.out.answered += len(w.batch.Answers) + w.batch.Pings + unknown
+	w.queue.Release(len(w.batch.Acks) - unknown)
+	w.takeInbox()
+}
+
+func (w *Writer) sendAck(ack session.Ack) { w.out.bytes = w.encoder.Ack(w.out.bytes, ack) }
+
+// flush writes the output to the socket.
+func (w *Writer) flush() {
+	if w.session.AwaitsRebase() && !w.finished {
+		return
+	}
+	out := w.out
+	w.out = output{}
+	w.node.Meters.Out.Packets.Add(w.encoder.TakeCount())
+	if w.large != nil {
+		w.writeWithLarge(out.bytes)
+	} else {
+		w.write(out.bytes, out.hasDelivery)
+	}
+	w.updateStallTimer()
+	w.queue.Release(out.answered)
+	if out.pooled != nil && cap(out.bytes) <= 4*limits.WriteBytes {
+		*out.pooled = out.bytes
+		buffers.Put(out.pooled)
+	}
+}
+
+// write unlocks the writer while it waits for the socket.
+func (w *Writer) write(b []byte, isDelivery bool) {
+	if len(b) == 0 || w.writeFailed {
+		return
+	}
+	stallsBefore := w.stall.count
+	w.startStallTimer(isDelivery)
+	w.writingSince = time.Now()
+	w.mu.Unlock()
+	n, err := w.conn.Socket.Write(b)
+	w.node.Meters.Out.Bytes.Add(n)
+	w.mu.Lock()
+	w.writingSince, w.writeFailed = time.Time{}, err != nil
+	// Only the write that stalled ends a stall. A PINGRESP may go through at once to a client that acknowledges nothing.
+	if w.stall.count != stallsBefore {
+		w.endStall()
+	}
+}
+
+// sendLastPackets takes the lock, and sends the outstanding answers and any DISCONNECT. It waits a
+// while for those answers, because the client repeats a publish that is logged and not acknowledged.
+func (w *Writer) sendLastPackets() {
+	for timeout := time.After(input.Linger / 2); timeout != nil; {
+		w.fillAndFlush()
+		if w.queue.IsEmpty() {
+			break
+		}
+		select {
+		case <-w.conn.Wakeup.Signal:
+		case <-timeout:
+			timeout = nil
+		}
+	}
+	if code, ok := errors.AsType[packets.Code](context.Cause(w.conn.Ctx)); ok {
+		w.mu.Lock()
+		w.out.bytes = w.encoder.Disconnect(w.out.bytes, code)
+		w.flush()
+		w.mu.Unlock()
+	}
+	_ = accept.CloseWrite(w.conn.Socket) // The client may be gone already.
+}
+
+// Wait follows Finish, and returns when the writer has stopped.
+func (w *Writer) Wait() { w.running.Wait() }
+
+// after runs do under the lock after d, unless the writer has finished by then.
+func (w *Writer) after(d time.Duration, do func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if !w.finished {
+			do()
+		}
+	})
+}

@@ -1,0 +1,104 @@
+package hub
+
+import (
+	"context"
+	"time"
+
+	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/model/state"
+)
+
+const (
+	// broadcastAbove is how many subscribers a filter has on this node before its messages are broadcasts.
+	broadcastAbove = 1024
+	// broadcastTurn is how long a connection may keep its turn, since its write to the client may be blocked.
+	broadcastTurn = time.Millisecond
+)
+
+// AwaitBroadcastTurn comes before a connection takes and sends its messages. If one of them is a broadcast, it
+// waits until only a few other connections are sending one, or ctx ends. Otherwise thousands of writers
+// would be ready to run at once, and Raft and every other client would queue behind them.
+func (in *Inbox) AwaitBroadcastTurn(ctx context.Context) (end func()) {
+	in.mu.Lock()
+	hasBroadcast := in.own.hasBroadcast
+	in.mu.Unlock()
+	if !hasBroadcast {
+		return func() {}
+	}
+	turn, err := in.hub.broadcasts.Wait(ctx, &in.broadcasts)
+	if err != nil {
+		return func() {}
+	}
+	overdue := time.AfterFunc(broadcastTurn, turn.End)
+	return func() {
+		if overdue.Stop() {
+			turn.End()
+		}
+	}
+}
+
+// Dispatch costs apply a step for each message and subscriber, and nothing slows a publisher on another node to that
+// pace. So a node that falls behind stops queueing a flood of messages for a filter with many subscribers. Those read
+// it from the store in turns, as any slow subscriber does, and apply keeps up for the node's other clients.
+const (
+	// floodSubscribers is how many subscribers make a message cost about as much to dispatch as to apply.
+	floodSubscribers = 32
+	// floodDeliveries is how many deliveries in a row make a flood while the node is behind. They take a
+	// few milliseconds, and spare the subscribers of a short burst from each reading it from the store.
+	floodDeliveries = 1 << 16
+	// floodPause is how long the filter's messages are then skipped. The node catches up much sooner, but would fall behind again.
+	floodPause = 250 * time.Millisecond
+)
+
+type floodState struct {
+	// deliveries counts the filter's deliveries since it last had one while the node kept up.
+	deliveries     int
+	skippedThrough ident.Position
+	skipUntil      time.Time
+}
+
+// endOfRun is the position of the last message before the first session event. A connection must not read
+// the store past such an event before it has been told of it, so messages are skipped a run at a time.
+func endOfRun(events []state.Event) (end ident.Position) {
+	for _, event := range events {
+		switch e := event.(type) {
+		case *state.Message:
+			end = e.Position
+		case state.SessionEvent:
+			return end
+		}
+	}
+	return end
+}
+
+// skipIfFlooded decides whether the subscribers are to read m and the rest of its run from the store, and if so tells them.
+func (h *Hub) skipIfFlooded(s *subscribers, m *state.Message, runEnd ident.Position) (skipped bool) {
+	f := &s.flood
+	if m.Position <= f.skippedThrough {
+		return true
+	}
+	if len(s.inboxes) < floodSubscribers || h.island != nil {
+		return false
+	}
+	f.deliveries += len(s.inboxes)
+	if h.IsBehind == nil || !h.IsBehind() {
+		f.deliveries = 0
+	}
+	if now := time.Now(); f.deliveries > floodDeliveries {
+		f.deliveries, f.skipUntil = 0, now.Add(floodPause)
+	} else if !now.Before(f.skipUntil) {
+		return false
+	}
+	f.skippedThrough = runEnd
+	for in := range s.inboxes {
+		if in.skippedThrough < runEnd && !in.ended {
+			in.mu.Lock()
+			in.own.drop(m.Position, runEnd)
+			in.skippedThrough, in.own.hasBroadcast = runEnd, len(s.inboxes) > broadcastAbove
+			in.mu.Unlock()
+			h.overflows++
+			h.wakeLater(in)
+		}
+	}
+	return true
+}
