@@ -84,7 +84,7 @@ func TestClientThatPublishesAndClosesWhileItWaitsForItsTurnIsServed(t *testing.T
 	}()
 }
 
-func TestClientsThatDropTogetherAreWoundUpAFewAtATime(t *testing.T) {
+func TestClientsThatDropTogetherAreClosedAFewAtATime(t *testing.T) {
 	s := newStepped(t)
 	room, stays := cap(s.appended), s.connect(mqtttest.Options{ID: "stays"})
 	clients := make([]*mqtttest.Client, room+2*limits.ClosingConnections)
@@ -113,13 +113,13 @@ func TestClientsThatDropTogetherAreWoundUpAFewAtATime(t *testing.T) {
 func TestTakeoverHoldsNoTurnWhileItWaitsForTheOldConnection(t *testing.T) {
 	s := newStepped(t)
 	s.connect(mqtttest.Options{ID: "c"})
-	heir := s.dial(mqtttest.Options{ID: "c"})
+	successor := s.dial(mqtttest.Options{ID: "c"})
 	s.commit(next[*entry.Evict](s))
-	lastWord := next[*entry.Disconnect](s)
+	disconnect := next[*entry.Disconnect](s)
 	s.awaitConnects(meter.Admission{})
-	s.commit(lastWord)
+	s.commit(disconnect)
 	s.commit(next[*entry.Connect](s))
-	expectConnack(t, heir, 0)
+	expectConnack(t, successor, 0)
 }
 
 func TestLargeSessionsResumeOneAtATimeAndHoldUpNoSmallOne(t *testing.T) {
@@ -173,7 +173,7 @@ func TestTheLargestSessionHoldsUpNoOtherLargeOne(t *testing.T) {
 	expectConnack(t, largest, 0)
 }
 
-func TestUnlistedSessionMissesNothingAroundItsResume(t *testing.T) {
+func TestSessionWithManySubscriptionsMissesNothingAroundItsResume(t *testing.T) {
 	for _, onIsland := range []bool{false, true} {
 		s := newStepped(t, localAck)
 		s.Applied(s.store.CommitAt(0, entry.Upgrade{To: ruleset.Level2}))
@@ -184,7 +184,7 @@ func TestUnlistedSessionMissesNothingAroundItsResume(t *testing.T) {
 		s.commit(message("1"))
 		apply := func(a appended) { s.commit(a) }
 		if onIsland {
-			apply = s.cut()
+			apply = s.startIsland()
 		}
 		t.Cleanup(s.Close) // The connections must end before the fork is closed.
 		c := s.dial(mqtttest.Options{ID: "c", Persistent: true})
@@ -203,7 +203,7 @@ func TestUnlistedSessionMissesNothingAroundItsResume(t *testing.T) {
 func TestLargeSubscribeOnAnIslandEndsItsTurnWhenTheForkAppliesIt(t *testing.T) {
 	s := newStepped(t, localAck)
 	c := s.connect(mqtttest.Options{ID: "c"})
-	applyInFork := s.cut()
+	applyInFork := s.startIsland()
 	t.Cleanup(s.Close) // The connections must end before the fork is closed.
 	subscribe := func() {
 		c.QueueWithID(mqtttest.SubscribePacket(slices.Repeat([]packets.Subscription{mqtttest.Filter("t")}, limits.Filters)...))

@@ -15,7 +15,7 @@ import (
 )
 
 func extended(pairs ...string) mqtttest.Options {
-	o := device(v5)
+	o := persistent(v5)
 	o.Properties.User = mqtttest.Users(pairs...)
 	return o
 }
@@ -31,8 +31,8 @@ func numbered(seq string) packets.Packet {
 	return pk
 }
 
-// cut makes the bridge an island. What the function that it returns is given, only the fork applies.
-func (s *stepped) cut() (applyInFork func(appended)) {
+// startIsland makes the bridge an island. It returns a function that applies an entry to the fork alone.
+func (s *stepped) startIsland() (applyInFork func(appended)) {
 	origin := ident.Origin{Node: "test", Incarnation: storetest.Origin}
 	fork := s.store.Fork(origin.Node)
 	s.Cut(fork.Fork)
@@ -55,8 +55,8 @@ func (s *stepped) withInflight(n int) appended {
 	}
 }
 
-// holding is a client that commits, and has read and acknowledged these messages.
-func (s *stepped) holding(o mqtttest.Options, payloads ...string) *mqtttest.Client {
+// withUncommitted returns a client that commits, and has read and acknowledged these messages without committing them.
+func (s *stepped) withUncommitted(o mqtttest.Options, payloads ...string) *mqtttest.Client {
 	s.t.Helper()
 	c := s.connect(o)
 	s.subscribe(c, packets.Subscription{Filter: "t", Qos: 1, RetainHandling: 2})
@@ -83,7 +83,7 @@ func (s *stepped) request(c *mqtttest.Client, body string) (id uint16) {
 func TestProducerAwaitsTheQuorumUnderLocalAck(t *testing.T) {
 	t.Parallel()
 	s := newStepped(t, localAck)
-	plain, producing := s.connect(device(v5)), s.connect(producer())
+	plain, producing := s.connect(persistent(v5)), s.connect(producer())
 	for _, c := range []struct {
 		name   string
 		client *mqtttest.Client
@@ -137,7 +137,7 @@ func TestProducerConnectThatWasHeldUpFencesNobody(t *testing.T) {
 
 func TestConfirmationFollowsTheProgressThatHasTheCommit(t *testing.T) {
 	s, o := newStepped(t), committer()
-	c := s.holding(o, "1", "2", "3")
+	c := s.withUncommitted(o, "1", "2", "3")
 	first := s.request(c, `{"deliveries":[[1,1]]}`)
 	underWay := s.withInflight(2)
 	second := s.request(c, `{"deliveries":[[3,3]]}`)
@@ -155,7 +155,7 @@ func TestConfirmationFollowsTheProgressThatHasTheCommit(t *testing.T) {
 
 func TestConnectionThatIsEndingConfirmsNothing(t *testing.T) {
 	s := newStepped(t)
-	c := s.holding(committer(), "1")
+	c := s.withUncommitted(committer(), "1")
 	s.request(c, `{"deliveries":[[1,1]]}`)
 	progress := s.withInflight(0)
 	s.commit(appended{Entry: entry.Entry{Client: progress.Client, Op: &entry.Evict{Holder: progress.Epoch}}}, progress)
@@ -168,7 +168,7 @@ func TestIslandRefusesWhatNeedsAQuorum(t *testing.T) {
 			s := newStepped(t, localAck)
 			underWay := s.dial(options())
 			connect := next[*entry.Connect](s)
-			s.cut()(connect)
+			s.startIsland()(connect)
 			for _, c := range []*mqtttest.Client{underWay, s.dial(options())} {
 				if pk := c.Expect(packets.Connack); pk.ReasonCode != 0x88 || !strings.Contains(pk.Properties.ReasonString, "need a quorum") {
 					t.Errorf("CONNACK has code %#x and reason %q", pk.ReasonCode, pk.Properties.ReasonString)
@@ -189,7 +189,7 @@ func TestIslandEndsWhatNeedsAQuorumAndLogsItsWill(t *testing.T) {
 			s, o := newStepped(t, localAck), options()
 			o.Will = new(mqtttest.Retained("status", "gone"))
 			c := s.connect(o)
-			s.cut()
+			s.startIsland()
 			c.ExpectEnd(0x89)
 			if will := next[*entry.Publish](s).Op.(*entry.Publish); will.WillOf == nil {
 				t.Errorf("logged %+v", will)
@@ -202,12 +202,12 @@ func TestIslandEndsWhatNeedsAQuorumAndLogsItsWill(t *testing.T) {
 func TestIslandConfirmsAndSkipsNothing(t *testing.T) {
 	t.Parallel()
 	s, o := newStepped(t, localAck), committer()
-	c := s.holding(o, "1", "2")
+	c := s.withUncommitted(o, "1", "2")
 	s.request(c, `{"deliveries":[[1,1]]}`)
 	progress := s.withInflight(1)
 
 	// Position 3 is another message on each side of the cut.
-	applyInFork := s.cut()
+	applyInFork := s.startIsland()
 	applyInFork(progress)
 	applyInFork(put("island", 10))
 	c.ExpectEnd(0x89)

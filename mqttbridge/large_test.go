@@ -21,11 +21,11 @@ func withPayload(topic string, version ident.Version, payload []byte) appended {
 
 // behindALargeMessage returns a subscriber whose next delivery, once it acknowledges first, has a
 // payload that is no longer cached.
-func behindALargeMessage(f *flowing) (c *mqtttest.Client, first packets.Packet, payload []byte) {
+func behindALargeMessage(f *autoCommit) (c *mqtttest.Client, first packets.Packet, payload []byte) {
 	payload = make([]byte, 2*limits.PageBytes+1000)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
-	c = f.listen(slow(device(v5)), nil, "t")
-	other := f.listen(slow(visitor(v5)), nil, "other")
+	c = f.listen(slow(persistent(v5)), nil, "t")
+	other := f.listen(slow(transient(v5)), nil, "other")
 	f.log(at("t", 1), at("other", 2))
 	first, _ = c.Expect(packets.Publish), other.Expect(packets.Publish)
 	f.log(withPayload("t", 3, payload), withPayload("other", 4, make([]byte, limits.CachedPayloadBytes)), marker("t"))
@@ -33,7 +33,7 @@ func behindALargeMessage(f *flowing) (c *mqtttest.Client, first packets.Packet, 
 }
 
 func TestPayloadThatHasLeftTheCacheIsSentFromTheStore(t *testing.T) {
-	f := newFlowing(t)
+	f := newAutoCommit(t)
 	c, first, payload := behindALargeMessage(f)
 	c.Ack(first)
 	if got := c.Receive().Payload; !bytes.Equal(got, payload) {
@@ -43,7 +43,7 @@ func TestPayloadThatHasLeftTheCacheIsSentFromTheStore(t *testing.T) {
 }
 
 func TestPayloadThatIsDamagedOnDiskIsNeverSentWhole(t *testing.T) {
-	f := newFlowing(t)
+	f := newAutoCommit(t)
 	c, first, payload := behindALargeMessage(f)
 	f.store.Damage(string(payload[1000:1020]))
 	c.Ack(first)

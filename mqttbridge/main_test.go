@@ -1,4 +1,4 @@
-// These tests step a bridge through races. Package conformance has the rules of MQTT.
+// These tests take a bridge through races step by step. Package conformance tests the rules of MQTT.
 
 package mqttbridge_test
 
@@ -14,8 +14,8 @@ const (
 	maxPacketSize = limits.MiB
 )
 
-// device is the options of a new persistent session.
-func device(version byte) mqtttest.Options {
+// persistent is the options of a new persistent session.
+func persistent(version byte) mqtttest.Options {
 	return mqtttest.Options{ID: mqtttest.Unique(), Version: version, Persistent: true}
 }
 

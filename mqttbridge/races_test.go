@@ -12,7 +12,7 @@ import (
 
 func TestPubacksArePipelinedAndFollowTheCommit(t *testing.T) {
 	s := newStepped(t)
-	c := s.connect(device(v5))
+	c := s.connect(persistent(v5))
 	ids := []uint16{c.QueueWithID(mqtttest.Message("t", "1")), c.QueueWithID(mqtttest.Message("t", "2"))}
 	s.send(c)
 	for i, a := range []appended{next[*entry.Publish](s), next[*entry.Publish](s)} {
@@ -25,7 +25,7 @@ func TestPubacksArePipelinedAndFollowTheCommit(t *testing.T) {
 }
 
 func TestProgressIsCommittedInTheBackground(t *testing.T) {
-	s, o := newStepped(t), device(v5)
+	s, o := newStepped(t), persistent(v5)
 	old := s.connect(o)
 	s.subscribe(old, mqtttest.Filter("t"))
 	s.commit(put("done", 1), put("open", 2))
@@ -37,13 +37,13 @@ func TestProgressIsCommittedInTheBackground(t *testing.T) {
 		p := a.Op.(*entry.Progress)
 		covered = p.Cursor == 2 && len(p.Inflight) == 1
 	}
-	c, _ := s.seize(o)
+	c, _ := s.forceTakeover(o)
 	c.ExpectSeen(again("open"))
 }
 
 func TestInterruptedTurnsAwayConnectedAndWaitingClients(t *testing.T) {
 	s := newStepped(t)
-	connected, waiting := s.connect(device(v5)), s.dial(device(v311))
+	connected, waiting := s.connect(persistent(v5)), s.dial(persistent(v311))
 	next[*entry.Connect](s)
 	if n := s.Connections(); n != 1 {
 		t.Errorf("%d connections, want 1", n)
@@ -58,7 +58,7 @@ func TestInterruptedTurnsAwayConnectedAndWaitingClients(t *testing.T) {
 
 func TestRetainedWriteThatLostIsDeliveredOnlyAtQoS1(t *testing.T) {
 	s := newStepped(t)
-	high, low := s.connect(device(v5)), s.connect(device(v5))
+	high, low := s.connect(persistent(v5)), s.connect(persistent(v5))
 	s.subscribe(high, packets.Subscription{Filter: "t", Qos: 1, RetainAsPublished: true})
 	s.subscribe(low, packets.Subscription{Filter: "t"})
 	s.commit(put("new", 200), put("late", 100), put("newest", 300))
@@ -68,7 +68,7 @@ func TestRetainedWriteThatLostIsDeliveredOnlyAtQoS1(t *testing.T) {
 
 func TestInboundQoS2AnswersFollowTheirCommits(t *testing.T) {
 	s := newStepped(t)
-	c := s.connect(device(v5))
+	c := s.connect(persistent(v5))
 	id := c.QueueWithID(mqtttest.AtQoS2(mqtttest.Message("t", "once")))
 	c.Ping() // fails on a PUBREC
 	s.commit(next[*entry.Publish](s))
@@ -87,7 +87,7 @@ func TestInboundQoS2AnswersFollowTheirCommits(t *testing.T) {
 
 func TestOutboundQoS2PacketsFollowTheirCommits(t *testing.T) {
 	s := newStepped(t)
-	c := s.connect(device(v5))
+	c := s.connect(persistent(v5))
 	s.subscribe(c, packets.Subscription{Filter: "t", Qos: 2, RetainHandling: 2})
 	s.commit(appended{Entry: entry.Entry{Op: &entry.Publish{Topic: "t", QoS: 2, Payload: []byte("once")}}})
 	onlyPong := func() {

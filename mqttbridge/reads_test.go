@@ -12,7 +12,7 @@ import (
 )
 
 // takeAllTurns keeps every other reader of the store waiting, until release is called.
-func (f *flowing) takeAllTurns() (release func()) {
+func (f *autoCommit) takeAllTurns() (release func()) {
 	var turns []fair.Turn
 	for range fair.HalfTheCores() {
 		turn, err := f.store.Reads().Wait(f.t.Context(), new(fair.Account))
@@ -28,7 +28,7 @@ func (f *flowing) takeAllTurns() (release func()) {
 	}
 }
 
-func (f *flowing) awaitWaitingReads(want int) {
+func (f *autoCommit) awaitWaitingReads(want int) {
 	f.t.Helper()
 	eventually.Check(f.t, func() error {
 		if got := f.store.Reads().Waiting(); got != want {
@@ -39,13 +39,13 @@ func (f *flowing) awaitWaitingReads(want int) {
 }
 
 func TestClientsThatWaitToReadAreAnsweredAndHoldUpNobody(t *testing.T) {
-	f := newFlowing(t)
+	f := newAutoCommit(t)
 	f.log(retain(at("t", 1)))
 	release := f.takeAllTurns()
-	live := f.listen(device(v5), nil, "t")
+	live := f.listen(persistent(v5), nil, "t")
 	live.ExpectPayloads("t1")
 
-	subscriber, replayer, quitter := f.listen(device(v5), nil, "+"), f.listen(device(v5), earliest, "t"), f.listen(device(v5), nil, "+")
+	subscriber, replayer, quitter := f.listen(persistent(v5), nil, "+"), f.listen(persistent(v5), earliest, "t"), f.listen(persistent(v5), nil, "+")
 	f.awaitWaitingReads(3)
 	quitter.Close()
 	f.awaitWaitingReads(2)

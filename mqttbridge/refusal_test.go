@@ -11,12 +11,12 @@ import (
 )
 
 func TestRefusedReplayNamesItsCauseAndChangesNothing(t *testing.T) {
-	f := newFlowing(t)
-	f.elapse()
+	f := newAutoCommit(t)
+	f.ageLog()
 	f.log(at("a", 1), at("a", 2))
 	f.raiseFloor() // which refuses, though nothing is swept yet
 	f.log(at("b", 3), at("b", 4))
-	midway := tokenOf(f.listen(visitor(v5), earliest, "b").Receive())
+	midway := tokenOf(f.listen(transient(v5), earliest, "b").Receive())
 
 	for _, c := range []struct{ words, reason string }{
 		{"from=" + token.Plain(1).Text(f.Generation()), "retention has dropped"},
@@ -34,7 +34,7 @@ func TestRefusedReplayNamesItsCauseAndChangesNothing(t *testing.T) {
 		{"first=1", "unknown option"},
 	} {
 		for version, code := range map[byte]byte{v311: 0x80, v5: 0x83} {
-			reader := f.connect(visitor(version))
+			reader := f.connect(transient(version))
 			reader.Subscribe(packets.Subscription{Filter: "a"})
 			prefix := "$replay/" + c.words + "/"
 			ack := reader.SubscribeWith(nil, subscriptions([]string{prefix + "a", "granted", prefix + "new"})...)
@@ -50,9 +50,9 @@ func TestRefusedReplayNamesItsCauseAndChangesNothing(t *testing.T) {
 
 // The connection refuses some filters, and apply others, which it numbers without the former.
 func TestEachFilterHasItsOwnAnswer(t *testing.T) {
-	f := newFlowing(t)
+	f := newAutoCommit(t)
 	f.log(at("a", 1))
-	c, ahead := f.connect(visitor(v5)), "$replay/from="+token.Plain(9).Text(f.Generation())
+	c, ahead := f.connect(transient(v5)), "$replay/from="+token.Plain(9).Text(f.Generation())
 	ack := c.SubscribeWith(nil, subscriptions([]string{"$replay/last=x/b", "$replay/last=1/a", "$replay/last=1/$share/g/c", ahead + "/d", "e"})...)
 	if want := []byte{0x83, 1, 0x83, 0x83, 1}; !slices.Equal(ack.ReasonCodes, want) {
 		t.Fatalf("got %#x, want %#x", ack.ReasonCodes, want)
@@ -72,7 +72,7 @@ func TestReplayThatRetentionOvertakesEndsWithAnError(t *testing.T) {
 	t.Parallel()
 	for name, filter := range map[string]string{"by version": "t", "by position": "#", "by topic": "$replay/last=9/#"} {
 		t.Run(name, func(t *testing.T) {
-			f, o := newFlowing(t), slow(device(v5))
+			f, o := newAutoCommit(t), slow(persistent(v5))
 			f.log(bulky(9)...)
 			c := f.listen(o, earliest, filter)
 			f.await(o, inFlight(1))
@@ -80,38 +80,38 @@ func TestReplayThatRetentionOvertakesEndsWithAnError(t *testing.T) {
 			f.prune()
 			got := expectCause(t, c, 0x83, "overtaken the replay")
 			expectNumbered(t, got, 1)
-			f.await(o, away)
+			f.await(o, isDisconnected)
 
 			// The replay is given up. What was in flight, and what came live, is not.
 			c = f.resume(o, "1")
 			f.log(marker("t"))
 			rest := slices.DeleteFunc(untilMarker(c), func(pk packets.Packet) bool { return pk.FixedHeader.Dup })
-			expectStory(t, rest, "t10")
+			expectSummary(t, rest, "t10")
 		})
 	}
 }
 
 func TestReplayThatIsOvertakenWhileItsClientIsAway(t *testing.T) {
-	f, o := newFlowing(t), slow(device(v5))
+	f, o := newAutoCommit(t), slow(persistent(v5))
 	f.log(at("t", 1), at("t", 2))
 	c := f.listen(o, earliest, "t")
 	c.Expect(packets.Publish)
 	f.leave(o, c)
 	f.prune()
-	expectStory(t, expectCause(t, f.resume(o, ""), 0x83, "overtaken the replay"), "[t1]")
-	f.await(o, away)
+	expectSummary(t, expectCause(t, f.resume(o, ""), 0x83, "overtaken the replay"), "[t1]")
+	f.await(o, isDisconnected)
 	f.resume(o, "1")
 }
 
 func TestDamagedMessageEndsAReplayWithItsPosition(t *testing.T) {
-	f := newFlowing(t)
+	f := newAutoCommit(t)
 	f.log(at("t", 11), at("t", 22), at("t", 33))
 	f.store.Damage("t22")
 	for _, filter := range []string{"$replay/from=earliest/t", "$replay/from=earliest/#", "$replay/last=2/#"} {
-		got := story(expectCause(t, f.listen(visitor(v5), nil, filter), 0x83, "position 2 is unreadable"))
+		got := summarize(expectCause(t, f.listen(transient(v5), nil, filter), 0x83, "position 2 is unreadable"))
 		if got != "" && got != "t11" {
 			t.Errorf("%s went past the damage: %s", filter, got)
 		}
 	}
-	f.listen(visitor(v5), nil, "$replay/last=1/t").ExpectPayloads("t33")
+	f.listen(transient(v5), nil, "$replay/last=1/t").ExpectPayloads("t33")
 }

@@ -18,8 +18,8 @@ var (
 
 func tokenOf(pk packets.Packet) string { return mqtttest.User(pk, "braid-token") }
 
-// story has each payload, with ? if it is late, and in brackets if it is replayed.
-func story(deliveries []packets.Packet) string {
+// summarize lists each payload, with ? if it is late, and in brackets if it is replayed.
+func summarize(deliveries []packets.Packet) string {
 	var words []string
 	for _, pk := range deliveries {
 		word := strings.TrimSpace(string(pk.Payload))
@@ -34,9 +34,9 @@ func story(deliveries []packets.Packet) string {
 	return strings.Join(words, " ")
 }
 
-func expectStory(t *testing.T, deliveries []packets.Packet, want string) {
+func expectSummary(t *testing.T, deliveries []packets.Packet, want string) {
 	t.Helper()
-	if got := story(deliveries); got != want {
+	if got := summarize(deliveries); got != want {
 		t.Fatalf("got %s, want %s", got, want)
 	}
 }
@@ -64,14 +64,14 @@ func TestReplayHandsOverToLiveAndResumesFromEveryToken(t *testing.T) {
 		"values":      {meta, []string{"a", "b"}, "a30 b15 a25? b45 a50"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFlowing(t)
+			f := newAutoCommit(t)
 			f.log(at("a", 10), retain(at("b", 15)), retain(at("a", 30)), at("a", 20), at("b", 5), at("a", 40))
-			reader := f.listen(slow(visitor(v5)), c.user, c.filters...)
+			reader := f.listen(slow(transient(v5)), c.user, c.filters...)
 			first := reader.Expect(packets.Publish)
 			f.log(at("a", 25), at("b", 45), at("a", 50), marker("a"))
 			reader.Ack(first)
 			whole := append([]packets.Packet{first}, untilMarker(reader)...)
-			expectStory(t, whole, c.want)
+			expectSummary(t, whole, c.want)
 
 			bare := strings.NewReplacer("[", "", "]", "")
 			for i, pk := range whole {
@@ -81,8 +81,8 @@ func TestReplayHandsOverToLiveAndResumesFromEveryToken(t *testing.T) {
 				}
 				patterns := slices.Clone(c.filters)
 				patterns[0] = strings.TrimPrefix(patterns[0], "$replay/last=3/")
-				rest := untilMarker(f.listen(visitor(v5), user, patterns...))
-				if got, want := bare.Replace(story(rest)), bare.Replace(story(whole[i+1:])); got != want {
+				rest := untilMarker(f.listen(transient(v5), user, patterns...))
+				if got, want := bare.Replace(summarize(rest)), bare.Replace(summarize(whole[i+1:])); got != want {
 					t.Errorf("after %s came %s, want %s", pk.Payload, got, want)
 				}
 			}
@@ -94,7 +94,7 @@ func TestReconnectInMidReplayCarriesOnAndResendsTheSameToken(t *testing.T) {
 	t.Parallel()
 	for name, words := range map[string][]string{"the same words": earliest, "no replay words": meta, "no subscribe": nil} {
 		t.Run(name, func(t *testing.T) {
-			f, o := newFlowing(t), slow(device(v5))
+			f, o := newAutoCommit(t), slow(persistent(v5))
 			f.log(at("a", 10), at("a", 30), at("a", 20))
 			c := f.listen(o, earliest, "a")
 			c.Receive()
@@ -108,22 +108,22 @@ func TestReconnectInMidReplayCarriesOnAndResendsTheSameToken(t *testing.T) {
 				t.Fatalf("sent again with %v, and at first with %v", resent.Properties.User, open.Properties.User)
 			}
 			c.Ack(resent)
-			expectStory(t, []packets.Packet{c.Receive(), c.Receive()}, "[a30] a25?")
+			expectSummary(t, []packets.Packet{c.Receive(), c.Receive()}, "[a30] a25?")
 			// By now the replay is over, which a client that subscribes at once cannot rule out.
 			if words != nil {
 				f.subscribe(c, words, "a")
 			}
 			f.log(marker("a"))
-			expectStory(t, untilMarker(c), "")
+			expectSummary(t, untilMarker(c), "")
 		})
 	}
 }
 
 func TestSubscribingAgainAfterAReplay(t *testing.T) {
 	t.Parallel()
-	for name, o := range map[string]mqtttest.Options{"visitor": visitor(v5), "device": device(v5)} {
+	for name, o := range map[string]mqtttest.Options{"visitor": transient(v5), "device": persistent(v5)} {
 		t.Run(name, func(t *testing.T) {
-			f := newFlowing(t)
+			f := newAutoCommit(t)
 			f.log(retain(at("a", 1)), at("a", 2))
 			c := f.connect(o)
 			for range 2 {
@@ -133,7 +133,7 @@ func TestSubscribingAgainAfterAReplay(t *testing.T) {
 			c.Subscribe(packets.Subscription{Filter: "$replay/last=2/a", Qos: 1, RetainHandling: 1})
 			f.subscribe(c, nil, "a") // [MQTT-3.8.4-4]
 			f.log(marker("a"))
-			expectStory(t, untilMarker(c), "a1")
+			expectSummary(t, untilMarker(c), "a1")
 		})
 	}
 }
@@ -142,33 +142,33 @@ func TestSubscribingAgainAfterAReplay(t *testing.T) {
 func TestChangingOneFilterOfAReplayLeavesTheOtherWhole(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		change func(*flowing, *mqtttest.Client)
+		change func(*autoCommit, *mqtttest.Client)
 		want   string
 	}{
-		"unsubscribe": {func(_ *flowing, c *mqtttest.Client) { c.Unsubscribe("t") }, "[b10?] [b20]"},
+		"unsubscribe": {func(_ *autoCommit, c *mqtttest.Client) { c.Unsubscribe("t") }, "[b10?] [b20]"},
 		"skip late": {
-			func(f *flowing, c *mqtttest.Client) { f.subscribe(c, append(meta, "braid-late", "skip"), "t") },
+			func(f *autoCommit, c *mqtttest.Client) { f.subscribe(c, append(meta, "braid-late", "skip"), "t") },
 			"[2] [3] [4] [5] [b20] [t20] [b10?]",
 		},
 		"another replay": {
-			func(f *flowing, c *mqtttest.Client) { f.subscribe(c, meta, "$replay/last=1/t") }, "[b10?] [b20] [t20]",
+			func(f *autoCommit, c *mqtttest.Client) { f.subscribe(c, meta, "$replay/last=1/t") }, "[b10?] [b20] [t20]",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFlowing(t)
+			f := newAutoCommit(t)
 			f.log(append(bulky(5), at("b", 20), at("t", 20), at("t", 10), at("b", 10))...)
-			reader := f.listen(slow(visitor(v5)), earliest, "t", "b")
+			reader := f.listen(slow(transient(v5)), earliest, "t", "b")
 			first := reader.Expect(packets.Publish)
 			c.change(f, reader)
 			f.log(marker("b"))
 			reader.Ack(first)
-			expectStory(t, untilMarker(reader), c.want)
+			expectSummary(t, untilMarker(reader), c.want)
 		})
 	}
 }
 
 func TestValuesThatLostAndMessagesThatExpiredInAReplay(t *testing.T) {
-	f := newFlowing(t)
+	f := newAutoCommit(t)
 	expired := at("a", 30)
 	expired.Op.(*entry.Publish).Expires = true
 	f.log(retain(at("a", 20)), retain(at("a", 10)), expired, marker("a"))
@@ -177,17 +177,17 @@ func TestValuesThatLostAndMessagesThatExpiredInAReplay(t *testing.T) {
 		qos    byte
 		want   string
 	}{{"a", 0, "[a10?] [a20]"}, {"+", 0, "[a20]"}, {"+", 1, "[a20] [a10?]"}} {
-		reader := f.connect(visitor(v5))
+		reader := f.connect(transient(v5))
 		reader.SubscribeWith(mqtttest.Users(earliest...), packets.Subscription{Filter: c.filter, Qos: c.qos})
-		expectStory(t, untilMarker(reader), c.want)
+		expectSummary(t, untilMarker(reader), c.want)
 	}
 }
 
-func TestGroupMemberGetsLabelsAndSkipsLateMessages(t *testing.T) {
-	f := newFlowing(t)
-	labelled := f.listen(visitor(v5), meta, "$share/all/a")
-	skipping := f.listen(visitor(v5), []string{"braid-late", "skip"}, "$share/fresh/a")
+func TestGroupMemberGetsMetadataAndSkipsLateMessages(t *testing.T) {
+	f := newAutoCommit(t)
+	labelled := f.listen(transient(v5), meta, "$share/all/a")
+	skipping := f.listen(transient(v5), []string{"braid-late", "skip"}, "$share/fresh/a")
 	f.log(at("a", 20), at("a", 10), marker("a"))
-	expectStory(t, untilMarker(labelled), "a20 a10?")
-	expectStory(t, untilMarker(skipping), "a20")
+	expectSummary(t, untilMarker(labelled), "a20 a10?")
+	expectSummary(t, untilMarker(skipping), "a20")
 }

@@ -13,7 +13,7 @@ import (
 const flood = 20
 
 // stall has a slow client take the first bulky message, and logs the rest of a flood.
-func (f *flowing) stall(c *mqtttest.Client) (open packets.Packet) {
+func (f *autoCommit) stall(c *mqtttest.Client) (open packets.Packet) {
 	f.t.Helper()
 	all := bulky(flood)
 	f.log(all[:2]...)
@@ -22,25 +22,25 @@ func (f *flowing) stall(c *mqtttest.Client) (open packets.Packet) {
 	return open
 }
 
-func TestSlowVisitorIsClosedWhereItsMessagesAreGone(t *testing.T) {
-	f := newFlowing(t)
-	c := f.listen(slow(visitor(v5)), nil, "t")
+func TestSlowTransientSessionIsClosedWhereItsMessagesAreGone(t *testing.T) {
+	f := newAutoCommit(t)
+	c := f.listen(slow(transient(v5)), nil, "t")
 	open := f.stall(c)
 	f.prune()
 	c.Ack(open)
 	expectNumbered(t, expectCause(t, c, 0x97, "retention has dropped"), 2)
 }
 
-func TestSlowDeviceIsClosedAndToldWhatItLost(t *testing.T) {
+func TestSlowPersistentSessionIsClosedAndToldWhatItLost(t *testing.T) {
 	t.Parallel()
 	for name, filter := range map[string]string{"own": "t", "shared": "$share/g/t"} {
 		t.Run(name, func(t *testing.T) {
-			f, o := newFlowing(t), slow(device(v5))
+			f, o := newAutoCommit(t), slow(persistent(v5))
 			c := f.listen(o, nil, filter)
 			f.stall(c)
 			f.prune()
 			c.ExpectEnd(0x97)
-			f.await(o, away)
+			f.await(o, isDisconnected)
 
 			c = f.resume(o, strconv.Itoa(flood-perQuota))
 			f.log(marker("t"))
@@ -57,8 +57,8 @@ func TestSlowDeviceIsClosedAndToldWhatItLost(t *testing.T) {
 	}
 }
 
-func TestDeviceThatFallsBehindAtQoS0IsClosedOnce(t *testing.T) {
-	f, o := newFlowing(t), slow(device(v5))
+func TestPersistentSessionThatFallsBehindAtQoS0IsClosedOnce(t *testing.T) {
+	f, o := newAutoCommit(t), slow(persistent(v5))
 	c := f.listen(o, nil, "u")
 	c.Subscribe(packets.Subscription{Filter: "t"})
 	f.log(at("u", 1), at("u", 2))
@@ -69,7 +69,7 @@ func TestDeviceThatFallsBehindAtQoS0IsClosedOnce(t *testing.T) {
 	if got := expectCause(t, c, 0x97, "retention has dropped"); len(got) != 1 {
 		t.Fatalf("got %d more messages, want the one that was read already", len(got))
 	}
-	f.await(o, away)
+	f.await(o, isDisconnected)
 	c = f.resume(o, "")
 	f.log(marker("u"))
 	if got := untilMarker(c); len(got) > 1 {
@@ -79,14 +79,14 @@ func TestDeviceThatFallsBehindAtQoS0IsClosedOnce(t *testing.T) {
 
 func TestGroupsLossClosesAMemberThatCanBeTold(t *testing.T) {
 	const pattern = "$share/g/t"
-	f, o := newFlowing(t), slow(device(v5))
-	worker, witness := f.listen(slow(visitor(v5)), nil, pattern), f.listen(o, nil, pattern)
+	f, o := newAutoCommit(t), slow(persistent(v5))
+	worker, resumable := f.listen(slow(transient(v5)), nil, pattern), f.listen(o, nil, pattern)
 	f.log(bulky(flood)...)
 	f.prune()
-	if last := witness.ExpectClosed(); last[len(last)-1].ReasonCode != 0x97 {
+	if last := resumable.ExpectClosed(); last[len(last)-1].ReasonCode != 0x97 {
 		t.Fatalf("the member ended with %#x", last[len(last)-1].ReasonCode)
 	}
-	f.await(o, away)
+	f.await(o, isDisconnected)
 	f.log(marker("t"))
 	got, lost := len(untilMarker(worker)), f.store.Retention().Lost
 	if got+int(lost) < flood || got < perQuota || lost == 0 {
@@ -101,9 +101,9 @@ func TestIdleSubscriberIsNotOvertaken(t *testing.T) {
 	for name, c := range map[string]struct {
 		o      mqtttest.Options
 		filter string
-	}{"visitor": {visitor(v5), "t"}, "device": {device(v5), "t"}, "member": {visitor(v5), "$share/g/t"}} {
+	}{"visitor": {transient(v5), "t"}, "device": {persistent(v5), "t"}, "member": {transient(v5), "$share/g/t"}} {
 		t.Run(name, func(t *testing.T) {
-			f := newFlowing(t)
+			f := newAutoCommit(t)
 			reader := f.listen(slow(c.o), nil, c.filter)
 			// These hold its stream still, so that it cannot take the burst as it is dispatched.
 			f.log(at("t", 1), at("t", 2))
@@ -121,10 +121,10 @@ func TestIdleSubscriberIsNotOvertaken(t *testing.T) {
 	}
 }
 
-// sleeper is a device that slept through two more bulky messages than are carried over.
-func (f *flowing) sleeper() mqtttest.Options {
+// offlineWithLosses returns a session that was offline for two more bulky messages than are carried over.
+func (f *autoCommit) offlineWithLosses() mqtttest.Options {
 	f.t.Helper()
-	o := slow(device(v5))
+	o := slow(persistent(v5))
 	f.leave(o, f.listen(o, nil, "t"))
 	f.log(bulky(perQuota + 2)...)
 	f.prune()
@@ -132,11 +132,11 @@ func (f *flowing) sleeper() mqtttest.Options {
 }
 
 func TestLossIsToldUntilTheClientShowsThatItHasHeard(t *testing.T) {
-	f := newFlowing(t)
-	o := f.sleeper()
+	f := newAutoCommit(t)
+	o := f.offlineWithLosses()
 	hangUp := func(c *mqtttest.Client) {
 		c.Close()
-		f.await(o, away)
+		f.await(o, isDisconnected)
 	}
 	hangUp(f.resume(o, "2"))
 
@@ -160,8 +160,8 @@ func TestLossIsToldUntilTheClientShowsThatItHasHeard(t *testing.T) {
 }
 
 func TestClientThatSubscribesAheadOfItsConnackIsToldOnce(t *testing.T) {
-	f := newFlowing(t)
-	o := f.sleeper()
+	f := newAutoCommit(t)
+	o := f.offlineWithLosses()
 	c := mqtttest.Open(t, f.addr, v5)
 	c.Queue(mqtttest.ConnectPacket(o))
 	c.QueueWithID(mqtttest.SubscribePacket(mqtttest.Filter("t")))
@@ -173,8 +173,8 @@ func TestClientThatSubscribesAheadOfItsConnackIsToldOnce(t *testing.T) {
 }
 
 func TestSessionResumedForTheLastTimeGetsWhatWasCarried(t *testing.T) {
-	f := newFlowing(t)
-	o := f.sleeper()
+	f := newAutoCommit(t)
+	o := f.offlineWithLosses()
 	o.Properties.SessionExpiryIntervalFlag = true
 	c := f.resume(o, "2")
 	f.log(marker("t"))
@@ -189,9 +189,9 @@ func TestSessionResumedForTheLastTimeGetsWhatWasCarried(t *testing.T) {
 }
 
 // Nothing more is carried for it, so passing over the rest would be a silent loss.
-func TestSessionResumedForTheLastTimeIsClosedLikeAVisitor(t *testing.T) {
-	f := newFlowing(t)
-	o := f.sleeper()
+func TestSessionResumedForTheLastTimeIsClosedLikeATransientSession(t *testing.T) {
+	f := newAutoCommit(t)
+	o := f.offlineWithLosses()
 	o.Properties.SessionExpiryIntervalFlag = true
 	f.log(at("t", 100))
 	c := f.resume(o, "2")

@@ -19,7 +19,7 @@ func limited(o mqtttest.Options, maxSize uint32) mqtttest.Options {
 	return o
 }
 
-func (f *flowing) expectTooLarge(o mqtttest.Options) {
+func (f *autoCommit) expectTooLarge(o mqtttest.Options) {
 	f.t.Helper()
 	c := mqtttest.Try(f.t, f.addr, o)
 	if size := 2 + c.Connack.FixedHeader.Remaining; c.Connack.ReasonCode != tooLarge || size > int(o.Properties.MaximumPacketSize) {
@@ -29,8 +29,8 @@ func (f *flowing) expectTooLarge(o mqtttest.Options) {
 }
 
 func TestConnectWhoseConnackCannotFitIsRefusedAndTakesNoSession(t *testing.T) {
-	f := newFlowing(t, func(c *mqttbridge.Config) { c.MaxKeepalive = time.Minute })
-	o := device(v5)
+	f := newAutoCommit(t, func(c *mqttbridge.Config) { c.MaxKeepalive = time.Minute })
+	o := persistent(v5)
 	holder := f.connect(o)
 
 	f.expectTooLarge(limited(o, 7))                              // The Server Keep Alive makes it 8 bytes.
@@ -46,19 +46,19 @@ func TestConnectWhoseConnackCannotFitIsRefusedAndTakesNoSession(t *testing.T) {
 }
 
 func TestClientThatCommitsIsRefusedIfItsFiltersDoNotFitInTheConnack(t *testing.T) {
-	f, o := newFlowing(t), device(v5)
+	f, o := newAutoCommit(t), persistent(v5)
 	o.Properties.User = mqtttest.Users("braid-commit", "true")
 	filter := strings.Repeat("t", 100)
 	f.leave(o, f.listen(o, nil, filter))
 	f.expectTooLarge(limited(o, 100))
-	f.await(o, away)
+	f.await(o, isDisconnected)
 	if got := mqtttest.User(f.resume(o, "").Connack, "braid-filter"); got != filter {
 		t.Fatalf("the session has the filter %q", got)
 	}
 }
 
 func TestLossThatDoesNotFitInTheConnackIsToldByALaterOne(t *testing.T) {
-	f, o := newFlowing(t), slow(device(v5))
+	f, o := newAutoCommit(t), slow(persistent(v5))
 	f.leave(o, f.listen(o, nil, "t"))
 	f.log(bulky(flood)...)
 	f.prune()
@@ -76,10 +76,10 @@ func TestLossThatDoesNotFitInTheConnackIsToldByALaterOne(t *testing.T) {
 }
 
 func TestSubackOrUnsubackThatCannotFitEndsTheConnection(t *testing.T) {
-	f := newFlowing(t)
+	f := newAutoCommit(t)
 	const maxSize, fitting = 20, 15
 	for kind, answer := range map[byte]byte{packets.Subscribe: packets.Suback, packets.Unsubscribe: packets.Unsuback} {
-		c := f.connect(limited(visitor(v5), maxSize))
+		c := f.connect(limited(transient(v5), maxSize))
 		ask := func(filters int) {
 			c.QueueWithID(packets.Packet{FixedHeader: packets.FixedHeader{Type: kind, Qos: 1}, Filters: subscriptions(slices.Repeat([]string{"t"}, filters))})
 		}

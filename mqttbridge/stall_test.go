@@ -18,10 +18,10 @@ import (
 
 func oneReplay(c *mqttbridge.Config) { c.Limits.Replays = 1 }
 
-// awaitShed returns once the client that has the one place for a replay has stalled, and so lost it.
-func (f *flowing) awaitShed() {
+// awaitStall returns once the client that has the node's one slot for a replay has stalled, and so lost that slot.
+func (f *autoCommit) awaitStall() {
 	f.t.Helper()
-	other := f.connect(visitor(v5))
+	other := f.connect(transient(v5))
 	eventually.Check(f.t, func() error {
 		if ack := other.SubscribeWith(mqtttest.Users(earliest...), mqtttest.Filter("other")); ack.ReasonCodes[0] != 1 {
 			return errors.New(ack.Properties.ReasonString)
@@ -31,13 +31,13 @@ func (f *flowing) awaitShed() {
 }
 
 func TestClientThatStopsAcknowledgingMissesNothingWhenItGoesOn(t *testing.T) {
-	f := newFlowing(t, oneReplay)
+	f := newAutoCommit(t, oneReplay)
 	messages := bulky(12)
 	f.log(messages[:8]...)
-	c := f.listen(slow(device(v5)), earliest, "t")
+	c := f.listen(slow(persistent(v5)), earliest, "t")
 	first := c.Expect(packets.Publish)
 	f.log(messages[8:10]...)
-	f.awaitShed()
+	f.awaitStall()
 	if stalls := f.Meters().Stalls.Load(); stalls != 1 {
 		t.Errorf("%d stalls were counted, want 1", stalls)
 	}
@@ -51,18 +51,18 @@ func TestClientThatStopsAcknowledgingMissesNothingWhenItGoesOn(t *testing.T) {
 }
 
 func TestClientThatStopsReadingAtQoS2GetsWhatWasBoundForIt(t *testing.T) {
-	f := newFlowing(t, oneReplay)
+	f := newAutoCommit(t, oneReplay)
 	messages := bulky(160) // more than the sockets hold
 	for i, a := range messages {
 		p := a.Op.(*entry.Publish)
 		p.QoS, p.ID = 2, ident.PacketID(i+1)
 	}
 	f.log(messages...)
-	o := device(v5)
+	o := persistent(v5)
 	o.Properties.ReceiveMaximum = limits.Window
 	c := f.connect(o)
 	c.SubscribeWith(mqtttest.Users(earliest...), packets.Subscription{Filter: "t", Qos: 2})
-	f.awaitShed()
+	f.awaitStall()
 
 	var got []packets.Packet
 	for range messages {
@@ -72,14 +72,14 @@ func TestClientThatStopsReadingAtQoS2GetsWhatWasBoundForIt(t *testing.T) {
 }
 
 func TestClientThatStopsReadingInAPayloadGetsTheRestOfIt(t *testing.T) {
-	f := newFlowing(t, oneReplay)
+	f := newAutoCommit(t, oneReplay)
 	payload := make([]byte, 12*limits.MiB) // more than the sockets hold
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
 	image := at("t", 1)
 	image.Op.(*entry.Publish).Payload = payload
 	f.log(image, at("t", 2))
-	c := f.listen(device(v5), earliest, "t")
-	f.awaitShed()
+	c := f.listen(persistent(v5), earliest, "t")
+	f.awaitStall()
 	f.log(marker("t"))
 
 	if got := c.Receive().Payload; !bytes.Equal(got, payload) {
@@ -89,14 +89,14 @@ func TestClientThatStopsReadingInAPayloadGetsTheRestOfIt(t *testing.T) {
 }
 
 func TestUploadThatStallsMakesWayForOneThatMoves(t *testing.T) {
-	f := newFlowing(t, func(c *mqttbridge.Config) { c.MaxPacketSize = limits.InboundBytes })
-	stalled := f.connect(visitor(v5))
+	f := newAutoCommit(t, func(c *mqttbridge.Config) { c.MaxPacketSize = limits.InboundBytes })
+	stalled := f.connect(transient(v5))
 	stalled.QueueBytes(packets.Publish<<4, 0xf0, 0xff, 0xff, 0x7f) // it claims all of the memory
 	stalled.QueueBytes(make([]byte, 2*limits.SmallPacketBytes)...)
 	f.send(stalled)
 
 	// Whichever asks first, some upload comes after the claim.
-	healthy, ended := f.connect(visitor(v5)), make(chan packets.Packet)
+	healthy, ended := f.connect(transient(v5)), make(chan packets.Packet)
 	go func() {
 		pk, _ := stalled.Await(packets.Disconnect)
 		ended <- pk

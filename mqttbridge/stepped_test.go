@@ -20,8 +20,8 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/storetest"
 )
 
-// stepped is a bridge whose log commits only what the test says, in the order
-// that it says. It makes certain the races that a cluster has only now and then.
+// stepped is a bridge whose log commits only the entries that the test names, in that order.
+// It lets a test force the races that a cluster has only now and then.
 type stepped struct {
 	*mqttbridge.Bridge
 	t        *testing.T
@@ -31,8 +31,8 @@ type stepped struct {
 	appended chan appended
 	// awaitService holds what the next client waits for before its connect is made.
 	awaitService chan func(context.Context)
-	// silent makes every connection's node look dead.
-	silent atomic.Bool
+	// nodesAreDead makes every connection's node look dead.
+	nodesAreDead atomic.Bool
 	// busy keeps entries that no client waits for from ever having a turn. held counts them.
 	busy atomic.Bool
 	held atomic.Int32
@@ -78,7 +78,7 @@ func (s *stepped) AwaitService(ctx context.Context) error {
 
 func (s *stepped) IsBehind() bool { return s.behind.Load() }
 
-func (s *stepped) Answers(ident.Incarnation) bool { return !s.silent.Load() }
+func (s *stepped) Answers(ident.Incarnation) bool { return !s.nodesAreDead.Load() }
 
 // Barrier is used only under an ACL, which these tests do not have.
 func (*stepped) Barrier(context.Context) error { return errors.ErrUnsupported }
@@ -184,18 +184,18 @@ func both[A, B entry.Op](s *stepped) (a, b appended) {
 	return a, b
 }
 
-// seize takes a session as if the node of its connection had died. It returns that
-// connection's last word, uncommitted.
-func (s *stepped) seize(o mqtttest.Options) (c *mqtttest.Client, lastWord appended) {
+// forceTakeover takes a session as if the node of its connection had died. It returns that
+// connection's disconnect, uncommitted.
+func (s *stepped) forceTakeover(o mqtttest.Options) (c *mqtttest.Client, disconnect appended) {
 	s.t.Helper()
-	s.silent.Store(true)
-	defer s.silent.Store(false)
+	s.nodesAreDead.Store(true)
+	defer s.nodesAreDead.Store(false)
 	c = s.dial(o)
 	s.commit(next[*entry.Evict](s))
-	connect, lastWord := both[*entry.Connect, *entry.Disconnect](s)
+	connect, disconnect := both[*entry.Connect, *entry.Disconnect](s)
 	s.commit(connect)
 	expectConnack(s.t, c, 0)
-	return c, lastWord
+	return c, disconnect
 }
 
 func (s *stepped) subscribe(c *mqtttest.Client, filter packets.Subscription) {

@@ -16,7 +16,7 @@ import (
 )
 
 func TestTakeoverWaitsForTheLastProgress(t *testing.T) {
-	s, o := newStepped(t), device(v5)
+	s, o := newStepped(t), persistent(v5)
 	s.commit(put("value", 1))
 	old := s.connect(o)
 	s.subscribe(old, mqtttest.Filter("t"))
@@ -33,7 +33,7 @@ func TestTakeoverWaitsForTheLastProgress(t *testing.T) {
 }
 
 func TestDisconnectThatIsOvertakenByAReconnectStillCounts(t *testing.T) {
-	s, o := newStepped(t), device(v5)
+	s, o := newStepped(t), persistent(v5)
 	will := mqtttest.Message("t", "offline")
 	o.Will = &will
 	old := s.connect(o)
@@ -57,7 +57,7 @@ func TestDisconnectThatIsOvertakenByAReconnectStillCounts(t *testing.T) {
 }
 
 func TestConnectionThatNeverEndsIsTakenOverAllTheSame(t *testing.T) {
-	s, o := newStepped(t), device(v5)
+	s, o := newStepped(t), persistent(v5)
 	s.connect(o)
 	c := s.dial(o)
 	s.commit(next[*entry.Evict](s))
@@ -68,13 +68,13 @@ func TestConnectionThatNeverEndsIsTakenOverAllTheSame(t *testing.T) {
 	}
 }
 
-func TestLateLastWordOfASeizedConnectionDoesNothing(t *testing.T) {
-	s, o := newStepped(t), device(v5)
+func TestLateDisconnectAfterAForcedTakeoverDoesNothing(t *testing.T) {
+	s, o := newStepped(t), persistent(v5)
 	will := mqtttest.Message("t", "offline")
 	o.Will = &will
 	s.subscribe(s.connect(o), mqtttest.Filter("t"))
-	c, lastWord := s.seize(o)
-	s.commit(lastWord, put("marker", s.clock.Next()))
+	c, disconnect := s.forceTakeover(o)
+	s.commit(disconnect, put("marker", s.clock.Next()))
 	c.ExpectPayloads("offline", "marker")
 }
 
@@ -87,9 +87,9 @@ func (s *stepped) rival(a appended, previous entry.Entry) appended {
 
 func TestOutdatedConnectIsMadeAgainWhileItsClientWaits(t *testing.T) {
 	s := newStepped(t)
-	c, stuck := s.dial(device(v5)), next[*entry.Connect](s)
+	c, stuck := s.dial(persistent(v5)), next[*entry.Connect](s)
 	rival := s.rival(stuck, entry.Entry{})
-	s.silent.Store(true)
+	s.nodesAreDead.Store(true)
 	s.commit(rival, stuck)
 	s.commit(next[*entry.Evict](s))
 	s.commit(next[*entry.Connect](s))
@@ -107,7 +107,7 @@ func TestOutdatedConnectIsDroppedOnceItsClientHasGone(t *testing.T) {
 
 	// This one's turn comes after the other's, so its entry is the first only if the
 	// other made none.
-	s.silent.Store(true)
+	s.nodesAreDead.Store(true)
 	c = s.dial(mqtttest.Options{ID: o.ID, Version: v5, Persistent: true})
 	s.commit(next[*entry.Evict](s))
 	s.commit(next[*entry.Connect](s))
@@ -118,7 +118,7 @@ func TestOutdatedConnectIsDroppedOnceItsClientHasGone(t *testing.T) {
 
 func TestConnectTakenOverInItsOwnCommitIsAcceptedThenEnded(t *testing.T) {
 	s := newStepped(t)
-	c, own := s.dial(device(v5)), next[*entry.Connect](s)
+	c, own := s.dial(persistent(v5)), next[*entry.Connect](s)
 	s.commit(own, s.rival(own, own.Entry))
 	expectConnack(t, c, 0)
 	c.ExpectEnd(0x8E)
@@ -140,7 +140,7 @@ func TestConnectDuringCloseTouchesNoSession(t *testing.T) {
 }
 
 func TestRefusedConnectThatIsAppliedLaterLeavesNoWillAndNoSession(t *testing.T) {
-	s, o := newStepped(t), device(v5)
+	s, o := newStepped(t), persistent(v5)
 	will := mqtttest.Message("t", "offline")
 	o.Will = &will
 	c, stuck := s.dial(o), next[*entry.Connect](s)
@@ -158,7 +158,7 @@ func TestRefusedConnectThatIsAppliedLaterLeavesNoWillAndNoSession(t *testing.T) 
 }
 
 func TestRefusedConnectStandsInForTheDelayedWillThatItDrops(t *testing.T) {
-	s, o := newStepped(t), device(v5)
+	s, o := newStepped(t), persistent(v5)
 	will := mqtttest.Message("t", "offline")
 	will.Properties.WillDelayInterval, o.Will = 60, &will
 	s.connect(o).Close()
@@ -208,7 +208,7 @@ func TestLoadedNodeNoticesThatAnImpatientClientHasClosed(t *testing.T) {
 }
 
 func getPastAConnectionThatNeverEnds(t *testing.T, s *stepped) {
-	o := device(v5)
+	o := persistent(v5)
 	will := mqtttest.Message("t", "offline")
 	o.Will = &will
 	s.connect(o)
@@ -226,7 +226,7 @@ func getPastAConnectionThatNeverEnds(t *testing.T, s *stepped) {
 
 func TestEndingConnectionLetsNoPublishOvertakeOneThatItSkipped(t *testing.T) {
 	s := newStepped(t)
-	c := s.connect(device(v5))
+	c := s.connect(persistent(v5))
 	s.Interrupted(errors.New("no quorum"))
 	c.QueueWithID(mqtttest.Message("t", "sent again later"))
 	c.Queue(mqtttest.AtQoS0(mqtttest.Message("t", "must not come first")))

@@ -13,7 +13,7 @@ import (
 // withBacklog returns a 3.1.1 client that is owed 200 messages, and has read none.
 func (s *stepped) withBacklog() *mqtttest.Client {
 	s.t.Helper()
-	c := s.connect(device(v311))
+	c := s.connect(persistent(v311))
 	s.subscribe(c, mqtttest.Filter("t"))
 	var backlog []appended
 	for version := range ident.Version(200) {

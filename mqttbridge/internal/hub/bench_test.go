@@ -10,9 +10,9 @@ import (
 
 // BenchmarkDispatch has 20 subscribers take each commit of 100 messages.
 func BenchmarkDispatch(b *testing.B) {
-	h, subscribers := hub.New(10), make([]*listener, 20)
+	h, subscribers := hub.New(10), make([]*subscriber, 20)
 	for i := range subscribers {
-		subscribers[i] = newListener(h, ident.Version(i+1), "")
+		subscribers[i] = newSubscriber(h, ident.Version(i+1), "")
 	}
 	commit := state.Applied{Head: state.Head{Position: 10}, Events: messages("t", 1, 100)}
 	var lives []hub.Live

@@ -11,12 +11,12 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 )
 
-func TestOnlyACrowdTakesTurnsAtSendingAndABlockedWriteLosesItsTurn(t *testing.T) {
+func TestOnlyABroadcastIsSentInTurnsAndABlockedWriteLosesItsTurn(t *testing.T) {
 	for subscribers, atOnce := range map[int]int{1000: 1000, 2000: fair.HalfTheCores()} {
 		synctest.Test(t, func(t *testing.T) {
-			h, all := hub.New(10), make([]*listener, subscribers)
+			h, all := hub.New(10), make([]*subscriber, subscribers)
 			for i := range all {
-				all[i] = newListener(h, ident.Version(i+1), "")
+				all[i] = newSubscriber(h, ident.Version(i+1), "")
 			}
 			all[0].publish(11)
 			var (

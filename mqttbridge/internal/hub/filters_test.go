@@ -16,15 +16,15 @@ func TestManyFiltersAreAddedOutsideDispatchWithoutAGap(t *testing.T) {
 	for i := range 2 * limits.FiltersPerLock {
 		subscriptions = append(subscriptions, state.Subscription{Filter: entry.Filter{Pattern: strconv.Itoa(i)}})
 	}
-	l := &listener{hub: hub.New(10), head: 10}
+	l := &subscriber{hub: hub.New(10), head: 10}
 	l.inbox = l.hub.Open(l.epoch, wake.NewSignal(), func(error) {})
-	l.tell(state.Connected{Subscriptions: subscriptions})
+	l.sendEvent(state.Connected{Subscriptions: subscriptions})
 	if l.publish(11); l.hub.Load().Bytes != 0 {
 		t.Error("dispatch has added the filters")
 	}
 	l.inbox.Resume(state.Connected{Subscriptions: subscriptions})
 	l.publish(12)
-	l.tell(state.Ended{})
+	l.sendEvent(state.Ended{})
 	l.publish(13)
 	_, lives := l.inbox.Take(nil, func(string) bool { return true })
 	if got := lives[0]; got.After != 11 || got.Through != 12 || len(got.Messages) != 1 {

@@ -17,8 +17,8 @@ import (
 
 const group = "$share/g/t"
 
-// listener is an inbox that has heard the topic t since position 10.
-type listener struct {
+// subscriber is an inbox that has subscribed to the topic t since position 10.
+type subscriber struct {
 	hub   *hub.Hub
 	inbox *hub.Inbox
 	epoch ident.Epoch
@@ -27,52 +27,52 @@ type listener struct {
 	cause error
 }
 
-func newListener(h *hub.Hub, version ident.Version, group string) *listener {
-	l := &listener{hub: h, epoch: ident.Epoch{Version: version}, group: group, head: 10}
+func newSubscriber(h *hub.Hub, version ident.Version, group string) *subscriber {
+	l := &subscriber{hub: h, epoch: ident.Epoch{Version: version}, group: group, head: 10}
 	l.inbox = h.Open(l.epoch, wake.NewSignal(), func(cause error) { l.cause = cause })
 	if group == "" {
-		l.tell(state.Connected{Subscriptions: []state.Subscription{{Filter: entry.Filter{Pattern: "t"}}}})
+		l.sendEvent(state.Connected{Subscriptions: []state.Subscription{{Filter: entry.Filter{Pattern: "t"}}}})
 	} else {
-		l.tell(state.Connected{})
+		l.sendEvent(state.Connected{})
 		l.gainLanes()
 	}
 	return l
 }
 
-func (l *listener) dispatch(event state.Event) {
+func (l *subscriber) dispatch(event state.Event) {
 	l.hub.Dispatch(state.Applied{Head: state.Head{Position: l.head}, Events: []state.Event{event}})
 }
 
-func (l *listener) tell(change state.Change) {
+func (l *subscriber) sendEvent(change state.Change) {
 	l.dispatch(state.SessionEvent{Epoch: l.epoch, At: l.head, Change: change})
 }
 
-func (l *listener) gainLanes() {
+func (l *subscriber) gainLanes() {
 	lanes := make([]state.Lane, ruleset.Lanes)
 	for i := range lanes {
 		lanes[i].Number = ident.Lane(i)
 	}
-	l.tell(state.Granted{Pattern: l.group, Lanes: lanes, Gained: true})
+	l.sendEvent(state.Granted{Pattern: l.group, Lanes: lanes, Gained: true})
 }
 
 // publish logs messages of which two fill an inbox.
-func (l *listener) publish(positions ...ident.Position) {
+func (l *subscriber) publish(positions ...ident.Position) {
 	for _, l.head = range positions {
 		l.dispatch(&state.Message{Position: l.head, Publish: entry.Publish{Topic: "t", Payload: make([]byte, limits.LiveBytes/2)}})
 	}
 }
 
-func (l *listener) expect(t *testing.T, after ident.Position, quiet state.Span) {
+func (l *subscriber) expect(t *testing.T, after ident.Position, unmatched state.Span) {
 	t.Helper()
 	_, lives := l.inbox.Take(nil, func(group string) bool { return group == l.group })
-	if got := lives[0]; got.After != after || got.Unmatched != quiet || got.Through != l.head {
-		t.Fatalf("complete from %d to %d and quiet in %+v, want %d to %d and %+v", got.After, got.Through, got.Unmatched, after, l.head, quiet)
+	if got := lives[0]; got.After != after || got.Unmatched != unmatched || got.Through != l.head {
+		t.Fatalf("complete from %d to %d and unmatched in %+v, want %d to %d and %+v", got.After, got.Through, got.Unmatched, after, l.head, unmatched)
 	}
 }
 
-func TestQuietIsWhatCameBeforeTheFirstDroppedMatch(t *testing.T) {
+func TestUnmatchedIsWhatCameBeforeTheFirstDroppedMatch(t *testing.T) {
 	for _, group := range []string{"", group} {
-		l := newListener(hub.New(10), 1, group)
+		l := newSubscriber(hub.New(10), 1, group)
 		l.publish(20, 30)
 		l.expect(t, 10, state.Span{})
 		l.publish(40, 50, 60)
@@ -83,18 +83,18 @@ func TestQuietIsWhatCameBeforeTheFirstDroppedMatch(t *testing.T) {
 	}
 }
 
-// What was quiet for the old lanes may have messages of the new ones.
-func TestNewLanesEndTheQuiet(t *testing.T) {
-	l := newListener(hub.New(10), 1, group)
+// A span that had no match for the old lanes may have messages of the new ones.
+func TestNewLanesEndTheUnmatchedSpan(t *testing.T) {
+	l := newSubscriber(hub.New(10), 1, group)
 	l.publish(20, 30, 40)
 	l.gainLanes()
 	l.expect(t, 40, state.Span{})
 }
 
-func TestOvertakenEndsOneConnectionAndLetsItFinish(t *testing.T) {
+func TestDroppedBacklogEndsOneConnectionAndLetsItFinish(t *testing.T) {
 	h := hub.New(10)
-	slow, other := newListener(h, 1, ""), newListener(h, 2, "")
-	slow.tell(state.BacklogDropped{})
+	slow, other := newSubscriber(h, 1, ""), newSubscriber(h, 2, "")
+	slow.sendEvent(state.BacklogDropped{})
 	if !errors.Is(slow.cause, hub.ErrBacklogDropped) || other.cause != nil {
 		t.Fatalf("ended with %v, and the other with %v", slow.cause, other.cause)
 	}

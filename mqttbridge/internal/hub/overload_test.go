@@ -19,32 +19,32 @@ func messages(topic string, first, last ident.Position) (events []state.Event) {
 	return events
 }
 
-func (l *listener) subscribed(at ident.Position, pattern string) state.Event {
+func (l *subscriber) subscribed(at ident.Position, pattern string) state.Event {
 	return state.SessionEvent{Epoch: l.epoch, At: at, Change: state.Subscribed{Subscriptions: []state.Subscription{{Filter: entry.Filter{Pattern: pattern}}}}}
 }
 
-// expectQueue checks that the queue has every position above after, and where it was quiet.
-func (l *listener) expectQueue(t *testing.T, after, through ident.Position, quiet state.Span) {
+// expectQueue checks that the queue has every position above after, and its unmatched span.
+func (l *subscriber) expectQueue(t *testing.T, after, through ident.Position, unmatched state.Span) {
 	t.Helper()
 	_, lives := l.inbox.Take(nil, func(string) bool { return true })
-	if got := lives[0]; got.After != after || got.Through != through || len(got.Messages) != int(through-after) || got.Unmatched != quiet {
-		t.Errorf("%d messages from %d to %d and quiet in %+v, want all from %d to %d and %+v",
-			len(got.Messages), got.After, got.Through, got.Unmatched, after, through, quiet)
+	if got := lives[0]; got.After != after || got.Through != through || len(got.Messages) != int(through-after) || got.Unmatched != unmatched {
+		t.Errorf("%d messages from %d to %d and unmatched in %+v, want all from %d to %d and %+v",
+			len(got.Messages), got.After, got.Through, got.Unmatched, after, through, unmatched)
 	}
 }
 
-func TestNodeThatIsBehindLeavesACrowdsBurstToTheStore(t *testing.T) {
-	synctest.Test(t, leavesBurstToTheStore)
+func TestNodeThatIsBehindSkipsAFloodForManySubscribers(t *testing.T) {
+	synctest.Test(t, skipsFlood)
 }
 
-func leavesBurstToTheStore(t *testing.T) {
-	h, crowd := hub.New(10), make([]*listener, 100)
-	for i := range crowd {
-		crowd[i] = newListener(h, ident.Version(i+1), "")
+func skipsFlood(t *testing.T) {
+	h, many := hub.New(10), make([]*subscriber, 100)
+	for i := range many {
+		many[i] = newSubscriber(h, ident.Version(i+1), "")
 	}
-	overlapping, alone := crowd[1], &listener{hub: h, epoch: ident.Epoch{Version: 1000}, head: 10}
+	overlapping, alone := many[1], &subscriber{hub: h, epoch: ident.Epoch{Version: 1000}, head: 10}
 	alone.inbox = h.Open(alone.epoch, wake.NewSignal(), func(error) {})
-	alone.tell(state.Connected{})
+	alone.sendEvent(state.Connected{})
 	alone.dispatch(alone.subscribed(10, "+"))
 	overlapping.dispatch(overlapping.subscribed(10, "#"))
 	behind := false
@@ -54,23 +54,23 @@ func leavesBurstToTheStore(t *testing.T) {
 	}
 
 	commit(1000, messages("t", 11, 1000))
-	for _, l := range append(crowd, alone) {
+	for _, l := range append(many, alone) {
 		l.expectQueue(t, 10, 1000, state.Span{})
 	}
 
-	// The burst is left only as far as the session event, so the new filter's message is queued.
+	// The burst is skipped only as far as the session event, so the new filter's message is queued.
 	behind = true
 	burst := append(messages("other", 1001, 1005), messages("t", 1006, 2000)...)
-	commit(2001, append(append(burst, crowd[0].subscribed(2000, "u")), messages("u", 2001, 2001)...))
-	crowd[0].expectQueue(t, 2000, 2001, state.Span{After: 1000, Through: 1005})
+	commit(2001, append(append(burst, many[0].subscribed(2000, "u")), messages("u", 2001, 2001)...))
+	many[0].expectQueue(t, 2000, 2001, state.Span{After: 1000, Through: 1005})
 	overlapping.expectQueue(t, 2000, 2001, state.Span{After: 1000, Through: 1000})
 	alone.expectQueue(t, 1000, 2001, state.Span{})
 
 	commit(2002, messages("t", 2002, 2002))
-	crowd[0].expectQueue(t, 2002, 2002, state.Span{After: 2001, Through: 2001})
+	many[0].expectQueue(t, 2002, 2002, state.Span{After: 2001, Through: 2001})
 
 	// Once the flood is over, a few messages are queued even on a node that is behind.
 	time.Sleep(time.Second)
 	commit(2005, messages("t", 2003, 2005))
-	crowd[0].expectQueue(t, 2002, 2005, state.Span{})
+	many[0].expectQueue(t, 2002, 2005, state.Span{})
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-func TestCrowdOnANodeThatIsBehindGetsAFloodOnceAndInOrder(t *testing.T) {
+func TestManySubscribersOnANodeThatIsBehindGetAFloodOnceAndInOrder(t *testing.T) {
 	t.Parallel()
 	const subscribers, commits, each = 40, 4, 500
 	s := newStepped(t)
-	var crowd []*mqtttest.Client
+	var clients []*mqtttest.Client
 	for i := range subscribers {
 		c := s.connect(mqtttest.Options{ID: strconv.Itoa(i)})
 		filters := []packets.Subscription{{Filter: "t"}, {Filter: "#"}}
@@ -23,7 +23,7 @@ func TestCrowdOnANodeThatIsBehindGetsAFloodOnceAndInOrder(t *testing.T) {
 		s.send(c)
 		s.commit(next[*entry.Subscribe](s))
 		c.Expect(packets.Suback)
-		crowd = append(crowd, c)
+		clients = append(clients, c)
 	}
 	s.behind.Store(true)
 	var payloads []string
@@ -40,7 +40,7 @@ func TestCrowdOnANodeThatIsBehindGetsAFloodOnceAndInOrder(t *testing.T) {
 		publish(each)
 	}
 	publish(1)
-	for i, c := range crowd {
+	for i, c := range clients {
 		for _, want := range payloads {
 			if got := string(c.Receive().Payload); got != want {
 				t.Fatalf("subscriber %d got message %s, want %s", i, got, want)

@@ -15,7 +15,7 @@ func TestQoS2InFlightOutlivesTheLog(t *testing.T) {
 	t.Parallel()
 	for name, filter := range map[string]string{"own": "t", "shared": "$share/g/t", "replayed": "$replay/from=earliest/t"} {
 		t.Run(name, func(t *testing.T) {
-			f, o := newFlowing(t), device(v5)
+			f, o := newAutoCommit(t), persistent(v5)
 			messages := []appended{at("t", 1), at("t", 2)}
 			for _, a := range messages {
 				a.Op.(*entry.Publish).QoS = 2
@@ -45,7 +45,7 @@ func TestQoS2InFlightOutlivesTheLog(t *testing.T) {
 			c.Queue(mqtttest.Answer(packets.Pubcomp, sent[0].PacketID))
 			c.Ack(resent)
 			f.log(marker("t"))
-			expectStory(t, untilMarker(c), "")
+			expectSummary(t, untilMarker(c), "")
 			f.leave(o, c)
 			f.await(o, func(s state.Session) bool { return len(s.Inflight) == 0 && s.CarriedOver.Count == 0 })
 		})
@@ -56,7 +56,7 @@ func TestRetainedValuesOutliveTheLogAndTheirScan(t *testing.T) {
 	t.Parallel()
 	for name, user := range map[string][]string{"plain": nil, "with tokens": meta} {
 		t.Run(name, func(t *testing.T) {
-			f, o := newFlowing(t), slow(device(v5))
+			f, o := newAutoCommit(t), slow(persistent(v5))
 			f.log(retain(at("a", 1)), retain(at("b", 1)), at("b", 2), retain(at("c", 1)))
 			c := f.listen(o, user, "#")
 			c.Expect(packets.Publish)
@@ -64,9 +64,9 @@ func TestRetainedValuesOutliveTheLogAndTheirScan(t *testing.T) {
 			f.prune()
 			c = f.resume(o, "")
 			f.log(marker("t"))
-			expectStory(t, untilMarker(c), "a1 b1 c1")
+			expectSummary(t, untilMarker(c), "a1 b1 c1")
 			// A replay has only the log.
-			expectStory(t, untilMarker(f.listen(visitor(v5), earliest, "#")), "")
+			expectSummary(t, untilMarker(f.listen(transient(v5), earliest, "#")), "")
 		})
 	}
 }
@@ -74,7 +74,7 @@ func TestRetainedValuesOutliveTheLogAndTheirScan(t *testing.T) {
 // A member binds a window of QoS 2 messages before it sends one, and gives back what it has not sent.
 func TestCarriedWorkOutlivesMembersThatComeAndGo(t *testing.T) {
 	const pattern = "$share/g/t"
-	f, o := newFlowing(t), device(v5)
+	f, o := newAutoCommit(t), persistent(v5)
 	member := packets.Subscription{Filter: pattern, Qos: 2}
 	c := f.connect(o)
 	c.Subscribe(member)
@@ -84,10 +84,10 @@ func TestCarriedWorkOutlivesMembersThatComeAndGo(t *testing.T) {
 	f.log(job)
 	f.prune()
 
-	for _, passer := range []mqtttest.Options{visitor(v5), device(v5)} {
+	for _, leaver := range []mqtttest.Options{transient(v5), persistent(v5)} {
 		// The member leaves before it hears that its binding is committed.
 		f.holdProgress.Store(true)
-		c = f.connect(passer)
+		c = f.connect(leaver)
 		c.Subscribe(member)
 		binding := f.nextHeld()
 		c.Disconnect()

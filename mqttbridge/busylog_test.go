@@ -36,7 +36,7 @@ func TestDisconnectThatWaitsForItsTurnGoesAheadOfTheNextConnect(t *testing.T) {
 	}
 }
 
-func TestReportThatWaitsInTheBackgroundIsHurriedByAQoS2Delivery(t *testing.T) {
+func TestProgressThatWaitsInTheBackgroundIsHurriedByAQoS2Delivery(t *testing.T) {
 	s := newStepped(t)
 	device, sender := s.connect(mqtttest.Options{ID: "device", Persistent: true}), s.connect(mqtttest.Options{ID: "sender"})
 	device.QueueWithID(mqtttest.SubscribePacket(packets.Subscription{Filter: "t", Qos: 2}))

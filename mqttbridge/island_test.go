@@ -13,8 +13,8 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/storetest"
 )
 
-// cutOff makes the node an island, whose fork then applies these entries.
-func (s *stepped) cutOff(entries ...entry.Entry) {
+// startIslandWith makes the node an island, whose fork then applies these entries.
+func (s *stepped) startIslandWith(entries ...entry.Entry) {
 	s.t.Helper()
 	origin := ident.Origin{Node: "test", Incarnation: storetest.Origin}
 	fork := s.store.Fork(origin.Node)
@@ -26,14 +26,14 @@ func (s *stepped) cutOff(entries ...entry.Entry) {
 func TestReplayThatAForkLeavesOutDoesNotShiftLaterAnswers(t *testing.T) {
 	t.Parallel()
 	s := newStepped(t, localAck)
-	c := s.connect(visitor(v5))
+	c := s.connect(transient(v5))
 	replay := mqtttest.SubscribePacket(mqtttest.Filter("t"))
 	replay.Properties.User = mqtttest.Users("braid-last", "1")
 	c.QueueWithID(replay)
 	c.QueueWithID(mqtttest.SubscribePacket(packets.Subscription{Filter: "u"}, packets.Subscription{Filter: "v", Qos: 2}))
 	c.QueueWithID(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Unsubscribe, Qos: 1}, Filters: subscriptions([]string{"u"})})
 	s.send(c)
-	s.cutOff(next[*entry.Subscribe](s).Entry, next[*entry.Subscribe](s).Entry, next[*entry.Unsubscribe](s).Entry)
+	s.startIslandWith(next[*entry.Subscribe](s).Entry, next[*entry.Subscribe](s).Entry, next[*entry.Unsubscribe](s).Entry)
 
 	var got []string
 	for _, pk := range c.ExpectClosed() {

@@ -22,9 +22,9 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/storetest"
 )
 
-// flowing is a stepped bridge that commits what its connections append as it comes. The
-// test commits the messages, and plays the leader. A window of one holds a client in place.
-type flowing struct {
+// autoCommit is a stepped bridge that commits each entry of its connections at once. The test
+// commits the messages and the leader's commands. It can pause a client by giving it a window of one.
+type autoCommit struct {
 	*stepped
 	// committing keeps the commits, and their dispatch, in order.
 	committing sync.Mutex
@@ -33,9 +33,9 @@ type flowing struct {
 	held         chan appended
 }
 
-func newFlowing(t *testing.T, changes ...func(*mqttbridge.Config)) *flowing {
+func newAutoCommit(t *testing.T, changes ...func(*mqttbridge.Config)) *autoCommit {
 	t.Parallel()
-	f := &flowing{stepped: newStepped(t, changes...), held: make(chan appended, 10)}
+	f := &autoCommit{stepped: newStepped(t, changes...), held: make(chan appended, 10)}
 	var pump sync.WaitGroup
 	closed := make(chan struct{})
 	pump.Go(func() {
@@ -57,7 +57,7 @@ func newFlowing(t *testing.T, changes ...func(*mqttbridge.Config)) *flowing {
 	return f
 }
 
-func (f *flowing) take(a appended) {
+func (f *autoCommit) take(a appended) {
 	switch a.Op.(type) {
 	case *entry.Progress, *entry.Disconnect:
 		if f.holdProgress.Load() {
@@ -68,7 +68,7 @@ func (f *flowing) take(a appended) {
 	f.log(a)
 }
 
-func (f *flowing) nextHeld() (a appended) {
+func (f *autoCommit) nextHeld() (a appended) {
 	f.t.Helper()
 	select {
 	case a = <-f.held:
@@ -78,32 +78,32 @@ func (f *flowing) nextHeld() (a appended) {
 	return a
 }
 
-func (f *flowing) log(all ...appended) {
+func (f *autoCommit) log(all ...appended) {
 	f.committing.Lock()
 	defer f.committing.Unlock()
 	f.commit(all...)
 }
 
-func (f *flowing) command(c entry.Command) {
+func (f *autoCommit) command(c entry.Command) {
 	f.committing.Lock()
 	defer f.committing.Unlock()
 	f.Applied(f.store.CommitAt(0, c))
 }
 
-// elapse lets commit time pass until all that is logged is due to leave.
-func (f *flowing) elapse() {
+// ageLog moves commit time on until all that is logged is older than the retention period.
+func (f *autoCommit) ageLog() {
 	f.committing.Lock()
 	defer f.committing.Unlock()
 	f.Applied(f.store.CommitAt(f.store.Head().Time+storetest.Aged, entry.Tick{}))
 }
 
-func (f *flowing) raiseFloor() {
-	f.elapse()
+func (f *autoCommit) raiseFloor() {
+	f.ageLog()
 	f.store.RaiseFloor(f.command)
 }
 
 // prune empties the log.
-func (f *flowing) prune() {
+func (f *autoCommit) prune() {
 	f.t.Helper()
 	f.raiseFloor()
 	f.store.SweepAll(f.command)
@@ -112,20 +112,20 @@ func (f *flowing) prune() {
 	}
 }
 
-func (f *flowing) connect(o mqtttest.Options) *mqtttest.Client {
+func (f *autoCommit) connect(o mqtttest.Options) *mqtttest.Client {
 	f.t.Helper()
 	return mqtttest.Connect(f.t, f.addr, o)
 }
 
 // listen connects and subscribes, with user properties if there are any.
-func (f *flowing) listen(o mqtttest.Options, user []string, filters ...string) *mqtttest.Client {
+func (f *autoCommit) listen(o mqtttest.Options, user []string, filters ...string) *mqtttest.Client {
 	f.t.Helper()
 	c := f.connect(o)
 	f.subscribe(c, user, filters...)
 	return c
 }
 
-func (f *flowing) subscribe(c *mqtttest.Client, user []string, filters ...string) {
+func (f *autoCommit) subscribe(c *mqtttest.Client, user []string, filters ...string) {
 	f.t.Helper()
 	ack := c.SubscribeWith(mqtttest.Users(user...), subscriptions(filters)...)
 	if slices.Max(ack.ReasonCodes) != 1 {
@@ -141,7 +141,7 @@ func subscriptions(filters []string) (all []packets.Subscription) {
 }
 
 // resume connects, and checks braid-lost.
-func (f *flowing) resume(o mqtttest.Options, lost string) *mqtttest.Client {
+func (f *autoCommit) resume(o mqtttest.Options, lost string) *mqtttest.Client {
 	f.t.Helper()
 	c := f.connect(o)
 	if got := mqtttest.User(c.Connack, "braid-lost"); got != lost || !c.Connack.SessionPresent {
@@ -151,7 +151,7 @@ func (f *flowing) resume(o mqtttest.Options, lost string) *mqtttest.Client {
 }
 
 // await waits until the stored session is as wanted.
-func (f *flowing) await(o mqtttest.Options, wanted func(state.Session) bool) {
+func (f *autoCommit) await(o mqtttest.Options, wanted func(state.Session) bool) {
 	f.t.Helper()
 	eventually.Check(f.t, func() error {
 		s, err := f.store.Session(o.ID)
@@ -163,19 +163,20 @@ func (f *flowing) await(o mqtttest.Options, wanted func(state.Session) bool) {
 }
 
 // leave returns once the end of the connection is committed.
-func (f *flowing) leave(o mqtttest.Options, c *mqtttest.Client) {
+func (f *autoCommit) leave(o mqtttest.Options, c *mqtttest.Client) {
 	f.t.Helper()
 	c.Disconnect()
-	f.await(o, away)
+	f.await(o, isDisconnected)
 }
 
-func away(s state.Session) bool { return !s.Connected }
+func isDisconnected(s state.Session) bool { return !s.Connected }
 
 func inFlight(n int) func(state.Session) bool {
 	return func(s state.Session) bool { return len(s.Inflight) == n }
 }
 
-func visitor(version byte) mqtttest.Options {
+// transient is the options of a session that ends with its connection.
+func transient(version byte) mqtttest.Options {
 	return mqtttest.Options{ID: mqtttest.Unique(), Version: version}
 }
 

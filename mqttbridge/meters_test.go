@@ -13,21 +13,21 @@ import (
 )
 
 func TestSysSendsWhatHasChangedPastAFullWindow(t *testing.T) {
-	f := newFlowing(t)
+	f := newAutoCommit(t)
 	f.SetSysEvery(5 * time.Millisecond)
-	c := f.listen(slow(device(v5)), nil, "t")
+	c := f.listen(slow(persistent(v5)), nil, "t")
 	f.log(at("t", 1), at("t", 2))
 	c.ExpectSeen(fresh("t1"))
 	c.Subscribe(mqtttest.Filter("$SYS/broker/version"), mqtttest.Filter("$SYS/broker/clients/connected"))
 	c.ExpectSeen(seen{Payload: "braidmq version (devel)", Retain: true}, seen{Payload: "1", Retain: true})
-	other := f.connect(visitor(v311))
+	other := f.connect(transient(v311))
 	c.ExpectSeen(seen{Payload: "2"})
 	other.Disconnect()
 	c.ExpectSeen(seen{Payload: "1"})
 }
 
 func TestOverflowAndLossAreCountedAndAnInboxThatEndsHoldsNothing(t *testing.T) {
-	f, o := newFlowing(t), slow(device(v5))
+	f, o := newAutoCommit(t), slow(persistent(v5))
 	c := f.listen(o, nil, "t")
 	f.stall(c)
 	if hub := f.Load().Hub; hub.Overflows == 0 || hub.Bytes == 0 || hub.Bytes > 2*limits.LiveBytes {
@@ -35,7 +35,7 @@ func TestOverflowAndLossAreCountedAndAnInboxThatEndsHoldsNothing(t *testing.T) {
 	}
 	f.prune()
 	c.ExpectEnd(0x97)
-	f.await(o, away)
+	f.await(o, isDisconnected)
 	if lost := f.Meters().Lost.Load(); lost != flood-perQuota {
 		t.Errorf("%d messages count as lost, want %d", lost, flood-perQuota)
 	}
@@ -49,7 +49,7 @@ func TestOverflowAndLossAreCountedAndAnInboxThatEndsHoldsNothing(t *testing.T) {
 
 func TestPublishesThatWaitForTheirRateOrComeTooLateAreCounted(t *testing.T) {
 	s := newStepped(t, func(c *mqttbridge.Config) { c.Limits.PublishRate = 1 })
-	c := s.connect(device(v5))
+	c := s.connect(persistent(v5))
 	for range 3 {
 		c.QueueWithID(mqtttest.Message("t", ""))
 	}
