@@ -176,7 +176,7 @@ func (b *Bridge) ForkApplied(applied state.Applied) { b.broker.Hub.DispatchFork(
 // Rejoined ends the island. The store, which by now has all that the fork had, serves the clients again.
 func (b *Bridge) Rejoined(head state.Head) { b.broker.Hub.Rejoin(head.Position, nil) }
 
-// Stranded ends the island and closes every connection, for when the store does not have all that the fork had.
+// Stranded ends an island that could not rejoin in good order. It closes every connection, with cause as the reason.
 func (b *Bridge) Stranded(head state.Head, cause error) {
 	b.broker.Hub.Rejoin(head.Position, env.Unavailable(cause))
 }

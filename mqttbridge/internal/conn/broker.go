@@ -45,7 +45,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
 )
 
-// Broker serves all connections of a node. Its user fills in the exported fields, apart from those that Start sets.
+// Broker serves all connections of a node. Its user sets the exported fields, and then calls Start.
 type Broker struct {
 	env.Node
 	Gate          *gate.Gate
@@ -98,7 +98,7 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 	b.Meters.Sockets.Add(1)
 	defer socket.Close()
 	conn := env.NewConn(ctx, &b.Node, socket)
-	defer conn.Release()
+	defer conn.End(nil)
 	c := &connection{broker: b, listener: listener, conn: conn, input: input.New(conn, b.MaxPacketSize, b.connectPackets)}
 	context.AfterFunc(conn.Ctx, func() {
 		c.input.BeginClose()

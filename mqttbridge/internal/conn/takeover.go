@@ -306,13 +306,12 @@ func (t *takeover) appendConnect() (events []state.SessionEvent, err error) {
 			// One commit can both give the session and take it away. CONNACK has no code for that,
 			// so the client is accepted and then disconnected. Close waits for a commit that is being dispatched.
 			t.inbox.Close()
-			events = t.inbox.Events()
-			break
+			if events = t.inbox.Events(); len(events) > 0 {
+				break
+			}
+			return nil, context.Cause(t.conn.Ctx)
 		}
 		<-t.conn.Wakeup.Signal // The end of the connection raises it too.
-	}
-	if len(events) == 0 {
-		return nil, context.Cause(t.conn.Ctx)
 	}
 	connected, ok := events[0].Change.(state.Connected)
 	if !ok { // It is a state.StaleConnect.

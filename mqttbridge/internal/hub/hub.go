@@ -107,7 +107,7 @@ func (h *Hub) dispatch(applied state.Applied) {
 
 // dispatchMessage queues m once for each inbox with a matching filter, and for the holder of its lane in each group.
 func (h *Hub) dispatchMessage(m *state.Message, runEnd ident.Position) {
-	var shared *state.Message
+	var shared *state.Message // The copy is made for the first subscriber.
 	give := func(q *queue, isBroadcast bool) {
 		if shared == nil {
 			shared = m.Detach()

@@ -76,7 +76,8 @@ type Node struct {
 	Limits Limits
 	// LocalAck acknowledges QoS 1 without waiting for the quorum.
 	LocalAck bool
-	// Sys samples the $SYS topics, and SysEvery is the time between their updates.
+
+	// conn.Broker.Start sets the rest. Sys samples the $SYS topics, and SysEvery is the time between their updates.
 	Sys      *sys.Sampler
 	SysEvery time.Duration
 	Workers  *worker.Pool
@@ -92,7 +93,7 @@ const SetupRequests = 8
 // Conn is what all parts of one connection share.
 type Conn struct {
 	Node *Node
-	// Only package input reads from Socket.
+	// Socket is read only through package input.
 	Socket net.Conn
 	Wakeup worker.Wakeup
 	// Ctx ends when the connection is to end. If its cause is a packets.Code, the client is sent that code.
@@ -122,7 +123,7 @@ type Conn struct {
 	WroteWillTopic atomic.Bool
 }
 
-// NewConn returns a connection that ends with ctx at the latest. Its user must call Release.
+// NewConn returns a connection that ends with ctx at the latest. Its user must call End(nil) when done, to free its contexts.
 func NewConn(ctx context.Context, node *Node, socket net.Conn) *Conn {
 	c := &Conn{Node: node, Socket: socket, Wakeup: worker.Wakeup{Signal: wake.NewSignal(), Pool: node.Workers}}
 	c.Ctx, c.cancel = context.WithCancelCause(ctx)
@@ -133,15 +134,9 @@ func NewConn(ctx context.Context, node *Node, socket net.Conn) *Conn {
 // End asks all parts of the connection to end. It never blocks, and only the first cause counts.
 func (c *Conn) End(cause error) {
 	c.cancel(cause)
-	if code, ok := errors.AsType[packets.Code](cause); ok && code.Code != packets.ErrKeepAliveTimeout.Code {
+	if code, ok := errors.AsType[packets.Code](cause); cause == nil || ok && code.Code != packets.ErrKeepAliveTimeout.Code {
 		c.hurry()
 	}
-}
-
-// Release frees the connection's contexts.
-func (c *Conn) Release() {
-	c.cancel(nil)
-	c.hurry()
 }
 
 // Append adds an entry to the origin log, on the connection's own account. acknowledge may be nil.

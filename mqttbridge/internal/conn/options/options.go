@@ -33,11 +33,9 @@ func (o Connect) NeedsQuorum() bool { return o.Producer != "" || o.Commits != ni
 func ParseConnect(properties []packets.UserProperty, client string) (o Connect, err error) {
 	given := map[string]string{}
 	for _, p := range properties {
-		switch _, twice := given[p.Key]; {
-		case !strings.HasPrefix(p.Key, extension.Prefix):
-		case twice:
+		if _, twice := given[p.Key]; twice {
 			return o, fmt.Errorf("%.40s is given twice", p.Key)
-		default:
+		} else if strings.HasPrefix(p.Key, extension.Prefix) {
 			given[p.Key] = strings.Clone(p.Val)
 		}
 	}

@@ -31,8 +31,6 @@ type Queue struct {
 	// defersAcks withholds the acknowledgements that follow a SUBSCRIBE or UNSUBSCRIBE until that is answered.
 	// Otherwise a client that acknowledges while it waits would get its whole backlog ahead of its SUBACK.
 	defersAcks bool
-	// awaitingQuorum counts the PUBRECs and PUBCOMPs whose entries are not yet committed.
-	awaitingQuorum atomic.Int32
 
 	mu    sync.Mutex
 	ready Batch
@@ -148,11 +146,11 @@ func (q *Queue) Take(previous Batch) Batch {
 }
 
 // answerOrder keeps the answers of one kind in the order of their packets [MQTT-4.6.0-2] [MQTT-4.6.0-3].
-// The origin log calls back in that order, so only denied publishes, which never enter the log, need sorting in.
+// The origin log calls back in that order, so only the answers to denied publishes, which are never appended, must be held back.
 type answerOrder struct {
-	// Only the reader uses appended, so it needs no lock.
-	appended, answered uint64
-	denied             []deniedAnswer
+	appended atomic.Uint64
+	answered uint64
+	denied   []deniedAnswer
 }
 
 // deniedAnswer is due once its order's answered has reached after.
@@ -164,14 +162,8 @@ type deniedAnswer struct {
 // AnswerLater returns the callback that queues the answer to a PUBLISH or PUBREL once its entry is kept.
 func (q *Queue) AnswerLater(answer session.Ack) func() {
 	order := q.orderOf(answer)
-	order.appended++
-	if answer.Kind != session.Puback {
-		q.awaitingQuorum.Add(1)
-	}
+	order.appended.Add(1)
 	return func() {
-		if answer.Kind != session.Puback {
-			q.awaitingQuorum.Add(-1)
-		}
 		q.update(func() {
 			order.answered++
 			q.ready.Answers = order.appendDue(append(q.ready.Answers, answer))
@@ -183,13 +175,17 @@ func (q *Queue) AnswerLater(answer session.Ack) func() {
 func (q *Queue) AnswerDenied(answer session.Ack) {
 	order := q.orderOf(answer)
 	q.update(func() {
-		order.denied = append(order.denied, deniedAnswer{answer, order.appended})
+		order.denied = append(order.denied, deniedAnswer{answer, order.appended.Load()})
 		q.ready.Answers = order.appendDue(q.ready.Answers)
 	})
 }
 
 // AwaitsQuorum reports whether a PUBREC or a PUBCOMP waits for its commit.
-func (q *Queue) AwaitsQuorum() bool { return q.awaitingQuorum.Load() > 0 }
+func (q *Queue) AwaitsQuorum() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.pubrecs.appended.Load() > q.pubrecs.answered || q.pubcomps.appended.Load() > q.pubcomps.answered
+}
 
 func (q *Queue) orderOf(answer session.Ack) *answerOrder {
 	switch answer.Kind {

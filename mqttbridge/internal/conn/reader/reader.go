@@ -55,7 +55,8 @@ type Reader struct {
 	// numbering is that of a producer's latest publish.
 	numbering entry.Numbering
 
-	subscriptions              subscriptionSet
+	subscriptions subscriptionSet
+	// subscribes counts up to env.SetupRequests.
 	subscribes, refusedReplays int
 
 	// lost is the count of lost messages in the CONNACK, until a packet shows that the CONNACK has arrived.

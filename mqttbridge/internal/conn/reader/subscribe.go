@@ -63,14 +63,14 @@ func (r *Reader) subscribe(pk *codec.Packet, request pending.Request) error {
 			r.node.Meters.RefusedFilters.Add(1)
 			continue
 		}
-		filter := r.entryFilter(pk.Filters[i], f)
 		r.subscriptions.add(strings.Clone(f.pattern))
+		filter := r.entryFilter(pk.Filters[i], f)
 		op.Filters = append(op.Filters, filter)
 		request.Codes[i], request.Appended = byte(filter.QoS), append(request.Appended, i)
 	}
 	r.queue.AddRequest(request)
-	r.subscribes++
-	if r.subscribes <= env.SetupRequests {
+	if r.subscribes < env.SetupRequests {
+		r.subscribes++
 		return r.conn.AppendFor(nil, op, request.Release)
 	}
 	return r.conn.Append(op, request.Release)
