@@ -119,7 +119,7 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 		c.refuse(err)
 		return
 	}
-	cause := c.reader.Run()
+	cause := c.reader.Run() // This lasts for as long as the client is connected.
 	c.close(cause)
 }
 

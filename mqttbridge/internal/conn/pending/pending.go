@@ -232,11 +232,11 @@ func (r *Request) Refuse(filter int, code packets.Code) {
 	}
 }
 
-// AddRequest must come before the request's entry is appended.
-func (q *Queue) AddRequest(r Request) {
+// AddRequest copies r. It must come before the request's entry is appended.
+func (q *Queue) AddRequest(r *Request) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.requests = append(q.requests, r)
+	q.requests = append(q.requests, *r)
 }
 
 // TakeRequest removes the oldest request, and makes ready the acknowledgements that waited for its answer.

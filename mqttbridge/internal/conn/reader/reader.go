@@ -32,7 +32,7 @@ type Writer interface {
 	ReserveReplay() bool
 }
 
-// Reader is used by one goroutine.
+// Reader is used by one goroutine. An idle connection keeps that goroutine's stack, so large frames here cost memory.
 type Reader struct {
 	// Disconnect is how the connection is to end, as far as the client has said.
 	Disconnect entry.Disconnect
@@ -138,10 +138,8 @@ func (r *Reader) handle(pk *codec.Packet) error {
 		err = r.request(1, func() error { return r.release(id) })
 	case packets.Pingreq:
 		err = r.request(1, func() error { r.queue.AddPing(); return nil })
-	case packets.Subscribe:
-		err = r.changeSubscriptions(pk, r.subscribe)
-	case packets.Unsubscribe:
-		err = r.changeSubscriptions(pk, r.unsubscribe)
+	case packets.Subscribe, packets.Unsubscribe:
+		err = r.changeSubscriptions(pk)
 	case packets.Disconnect:
 		return r.disconnect(pk)
 	}

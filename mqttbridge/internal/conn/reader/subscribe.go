@@ -24,9 +24,9 @@ var (
 	errSysNotLogged   = env.Cannot("$SYS is not logged, so it cannot be shared, replayed or committed: subscribe with a plain client such as mosquitto_sub, or read /metrics")
 )
 
-// changeSubscriptions waits until a SUBSCRIBE or an UNSUBSCRIBE may go ahead, and passes it to change.
+// changeSubscriptions waits until a SUBSCRIBE or an UNSUBSCRIBE may go ahead, and appends it.
 // A long packet weighs as much as several, because its event stays in memory until the client reads.
-func (r *Reader) changeSubscriptions(pk *codec.Packet, change func(*codec.Packet, pending.Request) error) error {
+func (r *Reader) changeSubscriptions(pk *codec.Packet) error {
 	const bytesPerWeight = 256
 	weight := min(max(len(pk.Filters), 1+pk.FixedHeader.Remaining/bytesPerWeight), limits.Filters)
 	return r.request(weight, func() error {
@@ -34,11 +34,15 @@ func (r *Reader) changeSubscriptions(pk *codec.Packet, change func(*codec.Packet
 		if err != nil {
 			return err
 		}
-		return change(pk, pending.Request{ID: ident.PacketID(pk.PacketID), Weight: weight, Release: release})
+		request := pending.Request{ID: ident.PacketID(pk.PacketID), Weight: weight, Release: release}
+		if pk.FixedHeader.Type == packets.Unsubscribe {
+			return r.unsubscribe(pk, &request)
+		}
+		return r.subscribe(pk, &request)
 	})
 }
 
-func (r *Reader) unsubscribe(pk *codec.Packet, request pending.Request) error {
+func (r *Reader) unsubscribe(pk *codec.Packet, request *pending.Request) error {
 	op := new(entry.Unsubscribe)
 	for _, f := range pk.Filters {
 		_, pattern := options.SplitReplay(f.Filter)
@@ -51,14 +55,14 @@ func (r *Reader) unsubscribe(pk *codec.Packet, request pending.Request) error {
 
 // subscribe appends the filters that the client may have. It appends an entry even if
 // there are none, which keeps the SUBACKs in order.
-func (r *Reader) subscribe(pk *codec.Packet, request pending.Request) error {
+func (r *Reader) subscribe(pk *codec.Packet, request *pending.Request) error {
 	if err := r.writer.BeforeSubscribe(); err != nil {
 		return err
 	}
 	op := new(entry.Subscribe)
 	request.Codes = make([]byte, len(pk.Filters))
 	for i, f := range r.parseFilters(pk) {
-		if refusal, refused := errors.AsType[packets.Code](r.check(f, &request)); refused {
+		if refusal, refused := errors.AsType[packets.Code](r.check(f, request)); refused {
 			request.Refuse(i, refusal)
 			r.node.Meters.RefusedFilters.Add(1)
 			continue
@@ -88,13 +92,16 @@ func (r *Reader) parseFilters(pk *codec.Packet) []parsedFilter {
 	common, err := options.ParseSubscribe(pk.Properties.User)
 	filters := make([]parsedFilter, len(pk.Filters))
 	// Filters that ask for the same replay get it together, so a token must suit them all.
-	byReplay := map[replay.Options][]*parsedFilter{}
+	var byReplay map[replay.Options][]*parsedFilter
 	for i := range filters {
 		f := &filters[i]
 		if f.err = err; err == nil {
 			f.options, f.pattern, f.err = common.With(pk.Filters[i].Filter)
 		}
 		if asked := f.options.Replay(); f.err == nil && asked.Any() {
+			if byReplay == nil {
+				byReplay = map[replay.Options][]*parsedFilter{}
+			}
 			byReplay[asked] = append(byReplay[asked], f)
 		}
 	}
