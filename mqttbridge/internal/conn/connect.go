@@ -64,7 +64,7 @@ func (c *connection) connect() error {
 	}
 	settings := c.sessionSettings(pk, op)
 	queue := pending.New(&c.conn.Wakeup, &meters.UnansweredWaits, settings.FirstWindow != 0)
-	c.reader = reader.New(c.conn, c.input, queue, op.Expiry, pk.Bridge)
+	c.reader = reader.New(c.conn, c.input, queue, pk, op.Expiry)
 	c.input.ReleasePacket()
 
 	// Commit the connect, which takes the session from any other connection.

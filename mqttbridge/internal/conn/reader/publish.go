@@ -146,7 +146,7 @@ func (r *Reader) appendAcknowledged(p *entry.Publish, id ident.PacketID) error {
 		// QoS 1 beyond the quota is only slowed down, but these ids would pile up in the session.
 		// On an island they would also fill the queue, and so stop the reader until the heal.
 		r.unreleased.add(id, true)
-		if r.unreleased.countHere > limits.Unanswered && (r.input.Decoder.Version() == codec.V5 || r.node.Hub.Fork() != nil) {
+		if r.unreleased.countHere > limits.Unanswered && (r.isV5 || r.node.Hub.Fork() != nil) {
 			return errOverQuota
 		}
 		p.ID, answer.Kind = id, session.Pubrec

@@ -45,7 +45,7 @@ type Reader struct {
 	writer      Writer
 	connectedAt time.Time
 	// isBridge is set if the client is a broker, which must not get its own messages back.
-	isBridge bool
+	isBridge, isV5 bool
 
 	// rate is nil if publishes have no limit.
 	rate *rate.Limiter
@@ -65,8 +65,8 @@ type Reader struct {
 }
 
 // New returns the reader of a client whose connect is not yet committed.
-func New(conn *env.Conn, in *input.Input, queue *pending.Queue, expiry entry.Expiry, isBridge bool) *Reader {
-	r := &Reader{conn: conn, node: conn.Node, input: in, queue: queue, connectedAt: time.Now(), isBridge: isBridge}
+func New(conn *env.Conn, in *input.Input, queue *pending.Queue, connect *codec.Packet, expiry entry.Expiry) *Reader {
+	r := &Reader{conn: conn, node: conn.Node, input: in, queue: queue, connectedAt: time.Now(), isBridge: connect.Bridge, isV5: codec.Version(connect.ProtocolVersion) == codec.V5}
 	r.Disconnect.Expiry, r.numbering.Producer, r.subscriptions.meters = expiry, conn.Options.Producer, &r.node.Meters
 	if n := r.node.Limits.PublishRate; n > 0 {
 		r.rate = rate.NewLimiter(rate.Limit(n), n)

@@ -177,7 +177,7 @@ func (w *Writer) takeWork() {
 			w.conn.End(codec.WithReason(packets.ErrProtocolViolation, fmt.Sprintf(
 				"a %s cannot answer delivery %d: QoS 1 takes a PUBACK, and QoS 2 a PUBREC and then a PUBCOMP",
 				strings.ToUpper(packets.PacketNames[byte(ack.Kind)]), ack.ID)))
-		case result == session.UnknownID && ack.Kind == session.Pubrec && !ack.Refuses():
+		case result == session.UnknownID && ack.Kind == session.Pubrec && ack.Code < packets.ErrUnspecifiedError.Code:
 			// A client that got no PUBREL would never free the id.
 			w.sendAck(session.Ack{Kind: session.Pubrel, ID: ack.ID, Code: packets.ErrPacketIdentifierNotFound.Code})
 			unknown++
