@@ -21,17 +21,17 @@ const lockFile = "LOCK"
 
 // Claim creates dir if need be, and holds it until the result is closed.
 func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
-	lock, isNew, err := hold(fsys, dir)
+	lock, isNew, err := lockDir(fsys, dir)
 	if err != nil || !isNew {
 		return lock, err
 	}
-	if err := WriteFormat(fsys, dir); err != nil {
+	if err := writeFormat(fsys, dir); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
 }
 
-func hold(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
+func lockDir(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, false, fmt.Errorf("create the data directory: %w", err)
 	}
@@ -39,7 +39,7 @@ func hold(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
 		return nil, false, fmt.Errorf("%s is a file, not a directory: choose another --data", dir)
 	}
 	// Checked before anything is written, so that a refused directory is left as it was.
-	if isNew, err = check(fsys, dir); err != nil {
+	if isNew, err = checkFormat(fsys, dir); err != nil {
 		return nil, false, err
 	}
 	lock, err := fsys.Lock(fsys.PathJoin(canonical(fsys, dir), lockFile))
@@ -67,7 +67,7 @@ func canonical(fsys vfs.FS, dir string) string {
 	return path
 }
 
-func check(fsys vfs.FS, dir string) (isNew bool, err error) {
+func checkFormat(fsys vfs.FS, dir string) (isNew bool, err error) {
 	path := fsys.PathJoin(dir, FormatFile)
 	text, err := fsutil.ReadFile(fsys, path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -92,14 +92,14 @@ func checkEmpty(fsys vfs.FS, dir string) error {
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		if !isBystander(name) {
+		if !isIgnored(name) {
 			return fmt.Errorf("%s is not a BraidMQ data directory and is not empty (it holds %q): choose another --data", dir, name)
 		}
 	}
 	return nil
 }
 
-// isBystander is true of what a directory may hold and still count as empty.
-func isBystander(name string) bool {
+// isIgnored is true of what a directory may hold and still count as empty.
+func isIgnored(name string) bool {
 	return strings.HasPrefix(name, ".") || slices.Contains([]string{lockFile, FormatFile + ".tmp", "lost+found"}, name)
 }

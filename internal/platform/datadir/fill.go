@@ -23,7 +23,7 @@ func Fill(fsys vfs.FS, dir string, fill func() error) error {
 	if _, err := fsys.Stat(fsys.PathJoin(dir, FormatFile)); err == nil {
 		return fmt.Errorf("%s holds a node's data: move it aside, or choose another --data", dir)
 	}
-	lock, _, err := hold(fsys, dir)
+	lock, _, err := lockDir(fsys, dir)
 	if err != nil {
 		return err
 	}
@@ -32,11 +32,11 @@ func Fill(fsys vfs.FS, dir string, fill func() error) error {
 		return errors.Join(err, lock.Close())
 	}
 	if err = fill(); err == nil {
-		return errors.Join(WriteFormat(fsys, dir), lock.Close())
+		return errors.Join(writeFormat(fsys, dir), lock.Close())
 	}
 	names, listErr := fsys.List(dir)
 	for _, name := range names {
-		if !isBystander(name) {
+		if !isIgnored(name) {
 			err = errors.Join(err, fsys.RemoveAll(fsys.PathJoin(dir, name)))
 		}
 	}

@@ -17,8 +17,8 @@ const (
 	FormatFile = "FORMAT"
 )
 
-// WriteFormat marks dir as having the current format.
-func WriteFormat(fsys vfs.FS, dir string) error {
+// writeFormat marks dir as having the current format.
+func writeFormat(fsys vfs.FS, dir string) error {
 	if err := fsutil.WriteFile(fsys, fsys.PathJoin(dir, FormatFile), fmt.Appendln(nil, Format)); err != nil {
 		return fmt.Errorf("write to the data directory: %w", err)
 	}
@@ -32,5 +32,5 @@ func RaiseFormat(fsys vfs.FS, dir string) error {
 	if errors.Is(err, fs.ErrNotExist) || bytes.Equal(text, fmt.Appendln(nil, Format)) {
 		return nil
 	}
-	return WriteFormat(fsys, dir)
+	return writeFormat(fsys, dir)
 }

@@ -12,27 +12,27 @@ import (
 // Damage is one way to spoil one file.
 type Damage struct {
 	Path, How string
-	// sound is what the file held, and spoiled is nil if it is deleted.
-	sound, spoiled []byte
+	// original is what the file held, and spoiled is nil if it is deleted.
+	original, damaged []byte
 }
 
 func (d Damage) String() string { return d.Path + " " + d.How }
 
 // Do spoils the file.
 func (d Damage) Do(fsys vfs.FS) error {
-	if d.spoiled == nil {
+	if d.damaged == nil {
 		return fsys.Remove(d.Path)
 	}
-	return fsutil.WriteFile(fsys, d.Path, d.spoiled)
+	return fsutil.WriteFile(fsys, d.Path, d.damaged)
 }
 
 // Undo puts the sound file back.
-func (d Damage) Undo(fsys vfs.FS) error { return fsutil.WriteFile(fsys, d.Path, d.sound) }
+func (d Damage) Undo(fsys vfs.FS) error { return fsutil.WriteFile(fsys, d.Path, d.original) }
 
 // Damages lists, for each file in dirs, its deletion, and a flipped bit and a cut at its first
 // and last byte and at about so many others. With -every-fault that is up to a thousand.
 func Damages(fsys vfs.FS, places int, dirs ...string) (damages []Damage, _ error) {
-	if *every {
+	if *everyFault {
 		places = 1000
 	}
 	for _, dir := range dirs {

@@ -13,12 +13,12 @@ import (
 
 const sectorBytes = 512
 
-var every = flag.Bool("every-fault", false, "try every disk fault, and not a sample")
+var everyFault = flag.Bool("every-fault", false, "try every disk fault, and not a sample")
 
 // Picks reports whether a test tries its case with this number, which it does for about one
 // in so many, and always the same ones. With -every-fault it tries them all.
 func Picks(number, oneIn int) bool {
-	return *every || rand.New(rand.NewPCG(uint64(number), 0)).IntN(oneIn) == 0
+	return *everyFault || rand.New(rand.NewPCG(uint64(number), 0)).IntN(oneIn) == 0
 }
 
 // Loss is what a power loss does to all that is not synced.

@@ -26,10 +26,10 @@ import (
 )
 
 const (
-	// lookEvery is how late a timer, or the end of the island, may be noticed.
-	lookEvery = 50 * time.Millisecond
-	// handOverPatience is how long the fork may stand still for the cluster to draw level.
-	handOverPatience = 2 * time.Second
+	// pollInterval is how late a timer, or the end of the island, may be noticed.
+	pollInterval = 50 * time.Millisecond
+	// handOverTimeout is how long the fork may stand still for the cluster to draw level.
+	handOverTimeout = 2 * time.Second
 )
 
 // Config sets up an Island.
@@ -53,19 +53,19 @@ type Mark struct {
 }
 
 // Mark is how far the island has followed its log.
-func (i *Island) Mark() Mark { return Mark{i.Own(), i.mark} }
+func (i *Island) Mark() Mark { return Mark{i.Own(), i.applied} }
 
 // Island is not safe for concurrent use, but its Fork is.
 type Island struct {
 	*store.Fork
 	config Config
 	cursor *originlog.Cursor
-	// mark is the last entry of the present log that the fork has.
-	mark ident.Seq
-	// wills are due and not yet in the log, by client.
-	wills map[string]*entry.Publish
-	// holding keeps them out of it, while someone else may have published them.
-	holding bool
+	// applied is the last entry of the present log that the fork has.
+	applied ident.Seq
+	// dueWills are due and not yet in the log, by client.
+	dueWills map[string]*entry.Publish
+	// deferWills keeps them out of it, while someone else may have published them.
+	deferWills bool
 }
 
 // Open forks the store.
@@ -76,7 +76,7 @@ func Open(config Config) (*Island, error) {
 		return nil, err
 	}
 	mark := fork.Origin(own.Incarnation).AppliedThrough
-	return &Island{Fork: fork, config: config, cursor: config.Log.Follow(mark), mark: mark, wills: map[string]*entry.Publish{}}, nil
+	return &Island{Fork: fork, config: config, cursor: config.Log.Follow(mark), applied: mark, dueWills: map[string]*entry.Publish{}}, nil
 }
 
 // Close removes the fork.
@@ -88,7 +88,7 @@ func (i *Island) Close() error {
 // Load applies what earlier runs and islands have left, and ends the runs' connections. The logs have
 // most of the wills that fall due meanwhile, so only the rest are published.
 func (i *Island) Load(ctx context.Context) error {
-	i.holding = true
+	i.deferWills = true
 	for _, left := range i.config.Leftovers {
 		if _, err := shipper.Finish(ctx, i, left); err != nil {
 			return err
@@ -97,12 +97,12 @@ func (i *Island) Load(ctx context.Context) error {
 	if err := shipper.SealWithoutLogs(ctx, i, i.config.Log.Origin()); err != nil {
 		return err
 	}
-	for earlier := i.config.Earlier; earlier.origin == i.Own() && i.mark < earlier.seq; {
-		if err := i.feed(earlier.seq); err != nil {
+	for earlier := i.config.Earlier; earlier.origin == i.Own() && i.applied < earlier.seq; {
+		if err := i.applyNextBatch(earlier.seq); err != nil {
 			return err
 		}
 	}
-	i.holding = false
+	i.deferWills = false
 	// The cluster must apply something of this island's before that can end.
 	if err := i.config.Log.AppendOwn("", new(entry.Noop)); err != nil {
 		return err
@@ -123,10 +123,10 @@ func (i *Island) Seal(_ context.Context, seal entry.Seal) error {
 	if err := i.apply(seal); err != nil {
 		return err
 	}
-	return i.tick()
+	return i.applyDueTimers()
 }
 
-func (i *Island) tick() (err error) {
+func (i *Island) applyDueTimers() (err error) {
 	for due := i.Due(); err == nil && due != 0 && due <= i.Now(); due = i.Due() {
 		err = i.apply(entry.Tick{})
 	}
@@ -143,18 +143,18 @@ func (i *Island) apply(command entry.Command) error {
 	for _, event := range applied.Events {
 		switch e := event.(type) {
 		case state.WillDue:
-			i.wills[e.Client] = e.Will
+			i.dueWills[e.Client] = e.Will
 		case *state.Message:
-			if e.WillOf != nil && i.holding {
-				delete(i.wills, e.Client)
+			if e.WillOf != nil && i.deferWills {
+				delete(i.dueWills, e.Client)
 			}
 		case state.SessionEvent:
-			if _, back := e.Change.(state.Connected); back && i.holding {
-				delete(i.wills, e.Client)
+			if _, back := e.Change.(state.Connected); back && i.deferWills {
+				delete(i.dueWills, e.Client)
 			}
 		}
 	}
-	if !i.holding {
+	if !i.deferWills {
 		err = i.logWills()
 	}
 	i.config.Applied(applied)
@@ -162,52 +162,52 @@ func (i *Island) apply(command entry.Command) error {
 }
 
 func (i *Island) logWills() error {
-	for _, client := range slices.Sorted(maps.Keys(i.wills)) {
-		if err := i.config.Log.AppendOwn(client, i.wills[client]); err != nil {
+	for _, client := range slices.Sorted(maps.Keys(i.dueWills)) {
+		if err := i.config.Log.AppendOwn(client, i.dueWills[client]); err != nil {
 			return err
 		}
-		delete(i.wills, client)
+		delete(i.dueWills, client)
 	}
 	return nil
 }
 
-// feed applies one batch of the entries up to last.
-func (i *Island) feed(last ident.Seq) error {
+// applyNextBatch applies one batch of the entries up to last.
+func (i *Island) applyNextBatch(last ident.Seq) error {
 	batch, err := i.cursor.Batch(last)
 	if err != nil || batch.Count == 0 {
 		return err
 	}
-	i.mark = batch.Last()
+	i.applied = batch.Last()
 	return i.apply(batch)
 }
 
 // Own is the origin whose log the island follows.
 func (i *Island) Own() ident.Incarnation { return i.config.Log.Origin().Incarnation }
 
-func (i *Island) committed() ident.Seq { return i.config.Store.Origin(i.Own()).AppliedThrough }
+func (i *Island) clusterApplied() ident.Seq { return i.config.Store.Origin(i.Own()).AppliedThrough }
 
 // Follow keeps the fork up to date, and returns nil once the cluster has all that it has.
 // Under steady traffic that never happens by itself, so the fork waits when the cluster
 // is close behind.
 func (i *Island) Follow(ctx context.Context) error {
-	look := time.NewTicker(lookEvery)
+	look := time.NewTicker(pollInterval)
 	defer look.Stop()
 	target, _ := i.config.Log.Marks()
 	for set := time.Now(); ctx.Err() == nil; {
-		if i.committed() >= target {
-			if i.committed() >= i.mark || time.Since(set) < handOverPatience && i.awaitCluster(ctx) {
+		if i.clusterApplied() >= target {
+			if i.clusterApplied() >= i.applied || time.Since(set) < handOverTimeout && i.awaitCluster(ctx) {
 				return nil
 			}
-			target, set = i.mark, time.Now()
+			target, set = i.applied, time.Now()
 		}
 		durable, grown := i.config.Log.Durable()
-		if err := i.feed(durable); err != nil {
+		if err := i.applyNextBatch(durable); err != nil {
 			return err
 		}
-		if err := i.tick(); err != nil {
+		if err := i.applyDueTimers(); err != nil {
 			return err
 		}
-		if i.mark == durable {
+		if i.applied == durable {
 			select {
 			case <-grown:
 			case <-look.C:
@@ -219,9 +219,9 @@ func (i *Island) Follow(ctx context.Context) error {
 }
 
 func (i *Island) awaitCluster(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, handOverPatience)
+	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
 	defer cancel()
-	for i.committed() < i.mark {
+	for i.clusterApplied() < i.applied {
 		if !wake.Sleep(ctx, 2*time.Millisecond) {
 			return false
 		}
@@ -233,9 +233,9 @@ func (i *Island) awaitCluster(ctx context.Context) bool {
 // reach the clients from one of the two. The cluster has published the wills that these
 // entries bring about.
 func (i *Island) Finish() (err error) {
-	i.holding = true
-	for committed := i.committed(); err == nil && i.mark < committed; {
-		err = i.feed(committed)
+	i.deferWills = true
+	for committed := i.clusterApplied(); err == nil && i.applied < committed; {
+		err = i.applyNextBatch(committed)
 	}
 	return err
 }

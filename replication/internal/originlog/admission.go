@@ -15,7 +15,7 @@ import (
 // time that it would take at keepingUpRate, up to mostPacedTime ahead.
 const (
 	keepingUpRate = 8 * limits.MiB // cost a second
-	mostPacedTime = 250 * time.Millisecond
+	maxPacedTime  = 250 * time.Millisecond
 	// firstPacedTime is granted in advance when everything before is applied.
 	firstPacedTime = 50 * time.Millisecond
 )
@@ -27,31 +27,31 @@ type admission struct {
 	// gathered is the cost of what has been appended for the next batch.
 	gathered int
 	waiting  fair.Queue[turn]
-	// called is the waiter that has been woken and has yet to run, if any. It wakes the next in its
+	// woken is the waiter that has been woken and has yet to run, if any. It wakes the next in its
 	// turn, so no more are woken than there is room for.
-	called *fair.Waiter[turn]
-	// reports are the entries that no client waits for, and arrivals those that set up new connections.
-	reports, arrivals crowd
+	woken *fair.Waiter[turn]
+	// backgroundAccounts are the entries that no client waits for, and arrivals those that set up new connections.
+	backgroundAccounts, connectAccounts sharedAccounts
 	// pacedUntil and its timer are for a log on disk.
 	pacedUntil time.Time
 	pacedTimer *time.Timer
 }
 
-// crowd is a few accounts that any number of writers use in rotation. If each had its own, ten
+// sharedAccounts is a few accounts that any number of writers use in rotation. If each had its own, ten
 // thousand of them would leave any other writer a ten-thousandth of the log.
-type crowd struct {
+type sharedAccounts struct {
 	accounts [limits.BackgroundWriters]fair.Account
 	last     int
 }
 
-func (c *crowd) next() *fair.Account {
+func (c *sharedAccounts) next() *fair.Account {
 	c.last = (c.last + 1) % len(c.accounts)
 	return &c.accounts[c.last]
 }
 
 type turn struct {
-	come chan struct{}
-	cost fair.Cost
+	ready chan struct{}
+	cost  fair.Cost
 }
 
 // crowding is by how much the log is past the point at which writers take turns. It is negative while
@@ -68,9 +68,9 @@ func (l *Log) crowding() int {
 	return over
 }
 
-// passes reports whether a writer may append without waiting. It charges one that passes others.
-func (l *Log) passes(writer *fair.Account, cost int) bool {
-	if l.waiting.Len() == 0 && l.called == nil && l.crowding() < 0 {
+// tryTurn reports whether a writer may append without waiting. It charges one that passes others.
+func (l *Log) tryTurn(writer *fair.Account, cost int) bool {
+	if l.waiting.Len() == 0 && l.woken == nil && l.crowding() < 0 {
 		return true
 	}
 	// The less of its turn a writer has used, the more of the spare room is open to it.
@@ -86,27 +86,27 @@ func (l *Log) passes(writer *fair.Account, cost int) bool {
 func (l *Log) awaitTurn(ctx context.Context, writer *fair.Account, cost int) error {
 	l.meters.Waits.Add(1)
 	w := l.waiting.Push(writer, fair.Cost(cost), turn{make(chan struct{}), fair.Cost(cost)})
-	l.callNext()
+	l.wakeNextWriter()
 	l.mu.Unlock()
 	select {
-	case <-w.Value.come:
+	case <-w.Value.ready:
 	case <-ctx.Done():
 	}
 	l.mu.Lock()
 	if l.waiting.Remove(w) {
 		return context.Cause(ctx)
 	}
-	l.called = nil
+	l.woken = nil
 	return nil
 }
 
-// callNext wakes the first waiter if there is room. It follows whatever may have made some.
-func (l *Log) callNext() {
+// wakeNextWriter wakes the first waiter if there is room. It follows whatever may have made some.
+func (l *Log) wakeNextWriter() {
 	switch {
-	case l.called != nil || l.waiting.Len() == 0:
+	case l.woken != nil || l.waiting.Len() == 0:
 	case l.crowding() < 0:
-		l.called = l.waiting.First()
-		close(l.waiting.Pop(l.called.Value.cost).come)
+		l.woken = l.waiting.First()
+		close(l.waiting.Pop(l.woken.Value.cost).ready)
 	case l.disk == nil:
 	case l.pacedTimer != nil:
 		l.pacedTimer.Reset(time.Until(l.pacedUntil))
@@ -114,7 +114,7 @@ func (l *Log) callNext() {
 		l.pacedTimer = time.AfterFunc(time.Until(l.pacedUntil), func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.callNext()
+			l.wakeNextWriter()
 		})
 	}
 }
@@ -131,7 +131,7 @@ func (l *Log) paceFor(now time.Time, more, most time.Duration) {
 func (l *Log) TryTurn(writer *fair.Account, cost int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.passes(writer, cost)
+	return l.tryTurn(writer, cost)
 }
 
 // AwaitTurn returns at the writer's turn, or when ctx ends. The writer is nil if no client waits for
@@ -140,10 +140,10 @@ func (l *Log) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if writer == nil {
-		writer = l.reports.next()
+		writer = l.backgroundAccounts.next()
 	}
-	if ctx.Err() == nil && !l.passes(writer, cost) && l.awaitTurn(ctx, writer, cost) == nil {
-		l.callNext()
+	if ctx.Err() == nil && !l.tryTurn(writer, cost) && l.awaitTurn(ctx, writer, cost) == nil {
+		l.wakeNextWriter()
 	}
 }
 

@@ -171,7 +171,7 @@ func TestLogOnDiskPacesWritersOnlyWhileTheClusterKeepsUp(t *testing.T) {
 		if last, applied := l.Marks(); last-applied > count/10 {
 			t.Errorf("the writer is %d entries ahead of a cluster that keeps up", last-applied)
 		}
-		time.Sleep(mostPacedTime)
+		time.Sleep(maxPacedTime)
 		synctest.Wait()
 		if durable, _ := l.Durable(); durable != count {
 			t.Errorf("%d of %d entries are on disk while the cluster is away", durable, count)

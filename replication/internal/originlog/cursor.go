@@ -25,8 +25,8 @@ type Cursor struct {
 	// report, if not nil, is told of each run of missing entries.
 	report func(first, last ident.Seq)
 
-	// at is the seq that the files give next. Above next, what lies between is missing.
-	at      ident.Seq
+	// fileSeq is the seq that the files give next. Above next, what lies between is missing.
+	fileSeq ident.Seq
 	segment ident.Seq
 	file    vfs.File
 	offset  int64
@@ -55,18 +55,18 @@ func (c *Cursor) batch(last ident.Seq, mostCost int) (_ entry.Batch, cost int, _
 }
 
 func (c *Cursor) read(last ident.Seq) ([]byte, error) {
-	for c.at <= c.next {
+	for c.fileSeq <= c.next {
 		if c.frame == nil || !c.frame.More() {
 			if err := c.advance(last); err != nil {
 				return nil, fmt.Errorf("read seq %d of the origin log in %s: %w", c.next, c.dir, err)
 			}
-			if c.at > c.next && c.report != nil {
-				c.report(c.next, c.at-1)
+			if c.fileSeq > c.next && c.report != nil {
+				c.report(c.next, c.fileSeq-1)
 			}
 			continue
 		}
 		encoded := c.frame.Bytes()
-		if c.at++; c.at > c.next {
+		if c.fileSeq++; c.fileSeq > c.next {
 			c.next++
 			return encoded, nil
 		}
@@ -81,7 +81,7 @@ func (c *Cursor) advance(last ident.Seq) error {
 		return c.nextSegment(last)
 	}
 	rest := io.NewSectionReader(c.file, c.offset, math.MaxInt64-c.offset)
-	body, err := readFrame(rest, c.origin.Incarnation, c.at)
+	body, err := readFrame(rest, c.origin.Incarnation, c.fileSeq)
 	switch {
 	case err == nil:
 		c.frame, c.offset = wire.NewReader(body), c.offset+int64(frameHeaderSize+len(body))
@@ -92,8 +92,8 @@ func (c *Cursor) advance(last ident.Seq) error {
 		if err != nil {
 			return err
 		}
-		if offset, header, ok := findFrame(bad, c.origin.Incarnation, c.at); ok {
-			c.offset, c.at = c.offset+int64(offset), header.first
+		if offset, header, ok := findFrame(bad, c.origin.Incarnation, c.fileSeq); ok {
+			c.offset, c.fileSeq = c.offset+int64(offset), header.first
 		} else {
 			c.Close()
 		}
@@ -111,13 +111,13 @@ func (c *Cursor) nextSegment(last ident.Seq) error {
 	}
 	firsts = slices.DeleteFunc(firsts, func(first ident.Seq) bool { return first <= c.segment || first > last })
 	if len(firsts) == 0 {
-		c.at = last + 1
+		c.fileSeq = last + 1
 		c.segment = 0 // a live log may go on in the same file
 		return nil
 	}
 	above, _ := slices.BinarySearch(firsts, c.next+1)
 	c.segment = firsts[max(above-1, 0)]
-	c.at, c.offset = c.segment, 0
+	c.fileSeq, c.offset = c.segment, 0
 	file, err := c.fs.Open(c.segmentPath(c.segment))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // trimmed since it was listed

@@ -18,25 +18,25 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// placed is an entry, and where its frame is.
-type placed struct {
+// entryOnDisk is an entry, and where its frame is.
+type entryOnDisk struct {
 	payload    string
 	path       string
 	start, end int64
 	damaged    bool
 }
 
-// victim is a log in real files, which can be cut short or removed while they are open.
-type victim struct {
-	run
+// damagedLog is a log in real files, which can be cut short or removed while they are open.
+type damagedLog struct {
+	nodeRun
 	log     *Log
-	entries []*placed
+	entries []*entryOnDisk
 	// readers each go on from where they were.
 	readers []*Cursor
 }
 
 // writeFrame goes round Append, which would leave the frame's size to chance.
-func (v *victim) writeFrame(t *rapid.T) {
+func (v *damagedLog) writeFrame(t *rapid.T) {
 	l, first := v.log, len(v.entries)
 	_, grown := l.Durable()
 	paddings := rapid.SliceOfN(rapid.IntRange(0, 60), 1, 3).Draw(t, "paddings")
@@ -45,7 +45,7 @@ func (v *victim) writeFrame(t *rapid.T) {
 		l.last++
 		payload := strconv.Itoa(int(l.last)) + strings.Repeat(" ", padding)
 		l.enqueue(l.encode(publish(payload)))
-		v.entries = append(v.entries, &placed{payload: payload})
+		v.entries = append(v.entries, &entryOnDisk{payload: payload})
 	}
 	size := int64(frameHeaderSize + l.queueBytes)
 	l.mu.Unlock()
@@ -62,7 +62,7 @@ func (v *victim) writeFrame(t *rapid.T) {
 	}
 }
 
-func (v *victim) damage(t *rapid.T) {
+func (v *damagedLog) damage(t *rapid.T) {
 	target := v.entries[rapid.IntRange(0, len(v.entries)-1).Draw(t, "entry")]
 	from := rapid.Int64Range(target.start, target.end-1).Draw(t, "offset")
 	to := int64(1 << 30)
@@ -89,11 +89,11 @@ func (v *victim) damage(t *rapid.T) {
 	}
 }
 
-func (v *victim) drawMark(t *rapid.T) ident.Seq {
+func (v *damagedLog) drawMark(t *rapid.T) ident.Seq {
 	return ident.Seq(rapid.IntRange(0, len(v.entries)).Draw(t, "mark"))
 }
 
-func (v *victim) expect(t *rapid.T, told *journal, seq ident.Seq, got string) {
+func (v *damagedLog) expect(t *rapid.T, told *logRecorder, seq ident.Seq, got string) {
 	switch want := v.entries[seq-1]; {
 	case got != want.payload && (got != gap || !want.damaged):
 		t.Fatalf("seq %d reads as %q, want %+v", seq, got, want)
@@ -102,7 +102,7 @@ func (v *victim) expect(t *rapid.T, told *journal, seq ident.Seq, got string) {
 	}
 }
 
-func (v *victim) read(t *rapid.T) {
+func (v *damagedLog) read(t *rapid.T) {
 	i := rapid.IntRange(0, len(v.readers)).Draw(t, "reader")
 	if i == len(v.readers) {
 		v.readers = append(v.readers, v.log.Follow(v.drawMark(t)))
@@ -117,7 +117,7 @@ func (v *victim) read(t *rapid.T) {
 		t.Fatalf("got seq %d to %d (%v), want %d to %d", batch.First, batch.Last(), err, first, last)
 	}
 	for seq, encoded := range batch.Entries() {
-		v.expect(t, v.told, seq, payloadOf(t, encoded))
+		v.expect(t, v.logged, seq, payloadOf(t, encoded))
 	}
 }
 
@@ -143,7 +143,7 @@ func TestDamageCostsOnlyItsFramesAndIsNeverQuiet(t *testing.T) {
 	newDir := t.TempDir
 	rapid.Check(t, func(t *rapid.T) {
 		config := Config{FS: unsynced{vfs.Default}, Dir: newDir(), Limit: 8 * rapid.Int64Range(1, 800).Draw(t, "segment")}
-		v := &victim{run: start(t, config)}
+		v := &damagedLog{nodeRun: start(t, config)}
 		v.log = v.create(t)
 		v.writeFrame(t)
 		steps := map[string]func(*rapid.T){"write": v.writeFrame, "write more": v.writeFrame, "read": v.read, "read more": v.read}
@@ -154,7 +154,7 @@ func TestDamageCostsOnlyItsFramesAndIsNeverQuiet(t *testing.T) {
 
 		left, stopped := v.log.Retire(), rapid.Bool().Draw(t, "orderly stop")
 		if !stopped {
-			must(t, errors.Join(os.Remove(left.segmentPath(left.Last+1)), os.Remove(left.witnessPath())))
+			must(t, errors.Join(os.Remove(left.segmentPath(left.Last+1)), os.Remove(left.durablePath())))
 		}
 		for range rapid.IntRange(0, 3).Draw(t, "damages") {
 			v.damage(t)
@@ -164,14 +164,14 @@ func TestDamageCostsOnlyItsFramesAndIsNeverQuiet(t *testing.T) {
 		config.Applied = func(ident.Incarnation) ident.Seq { return mark }
 		next := start(t, config)
 		for i, got := range next.found(t, mark) {
-			v.expect(t, next.told, mark+ident.Seq(i)+1, got)
+			v.expect(t, next.logged, mark+ident.Seq(i)+1, got)
 		}
-		for seq := range next.told.missing {
+		for seq := range next.logged.missing {
 			if !v.entries[seq-1].damaged {
 				t.Fatalf("seq %d is sound, and was reported", seq)
 			}
 		}
-		for _, e := range v.entries[next.leftovers[0].Last:] {
+		for _, e := range v.entries[next.ended[0].Last:] {
 			if stopped || !e.damaged {
 				t.Fatalf("%+v was taken for a torn tail", e)
 			}
@@ -189,7 +189,7 @@ func TestOnlyTheLastFrameAfterAPowerLossPassesForATornTail(t *testing.T) {
 			write(t, l, written...)
 			left := l.Retire()
 			if crashed {
-				must(t, errors.Join(r.fs.Remove(left.segmentPath(4)), r.fs.Remove(left.witnessPath())))
+				must(t, errors.Join(r.fs.Remove(left.segmentPath(4)), r.fs.Remove(left.durablePath())))
 			}
 			sound, err := fsutil.ReadFile(r.fs, left.segmentPath(1))
 			if must(t, err); len(sound) < 140 || len(sound)/3*2 >= 140 {
@@ -198,8 +198,8 @@ func TestOnlyTheLastFrameAfterAPowerLossPassesForATornTail(t *testing.T) {
 			expect := func(damage string, at int, content []byte, want []string, torn bool) {
 				must(t, fsutil.WriteFile(r.fs, left.segmentPath(1), content))
 				next := start(t, Config{FS: r.fs})
-				if got := next.found(t, 0); !slices.Equal(got, want) || torn != (next.told.warnings > 0) {
-					t.Fatalf("limit %d, crashed %t, %s at %d: got %q and %d warnings, want %q", limit, crashed, damage, at, got, next.told.warnings, want)
+				if got := next.found(t, 0); !slices.Equal(got, want) || torn != (next.logged.warnings > 0) {
+					t.Fatalf("limit %d, crashed %t, %s at %d: got %q and %d warnings, want %q", limit, crashed, damage, at, got, next.logged.warnings, want)
 				}
 			}
 			for i, frameSize := 0, len(sound)/3; i < len(sound); i++ {

@@ -18,15 +18,15 @@ type disk struct {
 	work        wake.Signal
 	writing     sync.WaitGroup
 	file        vfs.File // the writer's
-	witnessFile vfs.File // the writer's
+	durableFile vfs.File // the writer's
 	reader      *Cursor  // the shipper's
 
 	// Guarded by the Log's lock.
-	held    []segment
-	durable ident.Seq
-	grown   wake.Broadcast
-	// dispensable is how far the log may be trimmed.
-	dispensable ident.Seq
+	held           []segment
+	durable        ident.Seq
+	durableChanged wake.Broadcast
+	// trimThrough is how far the log may be trimmed.
+	trimThrough ident.Seq
 	// written and taken count the bytes of entries, and those that Next has had.
 	written, taken int64
 	finished       bool // closed, and nothing more will be written
@@ -46,7 +46,7 @@ func (l *Log) Follow(mark ident.Seq) *Cursor {
 func (l *Log) Durable() (ident.Seq, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.disk.durable, l.disk.grown.Changed()
+	return l.disk.durable, l.disk.durableChanged.Changed()
 }
 
 func (l *Log) nextFromDisk(onlyFull bool) (entry.Batch, error) {

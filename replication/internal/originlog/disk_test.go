@@ -41,8 +41,8 @@ func TestSegmentsAreShippedInOrderAndTrimmedOnlyOnRequest(t *testing.T) {
 		}
 
 		next := start(t, Config{FS: r.fs, Applied: func(ident.Incarnation) ident.Seq { return 3 }})
-		if got := next.found(t, 3); !slices.Equal(got, []string{"4"}) || len(next.told.missing) > 0 || next.Used() != r.Used() {
-			t.Errorf("a restart finds %.3q in %d bytes of %d, and reports %v", got, next.Used(), r.Used(), next.told.missing)
+		if got := next.found(t, 3); !slices.Equal(got, []string{"4"}) || len(next.logged.missing) > 0 || next.Used() != r.Used() {
+			t.Errorf("a restart finds %.3q in %d bytes of %d, and reports %v", got, next.Used(), r.Used(), next.logged.missing)
 		}
 		must(t, l.Retire().Remove())
 		if names, _ := r.fs.List(r.root); len(names) > 0 || r.Used() != 0 {

@@ -20,17 +20,17 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 )
 
-// life is a log that takes seeded appends, rolls and trims its segments, and stops.
-type life struct {
+// workload is a log that takes seeded appends, rolls and trims its segments, and stops.
+type workload struct {
 	disk                  *faultfs.Disk
 	acknowledged, flushed atomic.Uint64
 	failure               error
 }
 
-const lifeEntries = 24
+const workloadEntries = 24
 
-func live(t *testing.T, seed uint64, before func(*life, *faultfs.Frozen, faultfs.Op) error) *life {
-	v, random := new(life), rand.New(rand.NewPCG(seed, 0))
+func runWorkload(t *testing.T, seed uint64, before func(*workload, *faultfs.Frozen, faultfs.Op) error) *workload {
+	v, random := new(workload), rand.New(rand.NewPCG(seed, 0))
 	v.disk = faultfs.New(func(d *faultfs.Frozen, op faultfs.Op) error { return before(v, d, op) })
 	synctest.Test(t, func(t *testing.T) {
 		r, err := tryStart(Config{FS: v.disk, Limit: 64 * limits.KiB})
@@ -39,7 +39,7 @@ func live(t *testing.T, seed uint64, before func(*life, *faultfs.Frozen, faultfs
 		}
 		l := r.Create(origin, func(err error) { v.failure = err })
 		defer l.Retire()
-		for seq := 1; seq <= lifeEntries && v.failure == nil; seq++ {
+		for seq := 1; seq <= workloadEntries && v.failure == nil; seq++ {
 			mustAppend(t, l, publish(strconv.Itoa(seq)+strings.Repeat(" ", random.IntN(3000))), func() { v.acknowledged.Add(1) })
 			if seq%10 == 0 {
 				time.Sleep(time.Second)
@@ -60,7 +60,7 @@ type crash struct {
 	acknowledged, flushed ident.Seq
 }
 
-func (v *life) crashes(d *faultfs.Frozen, seed uint64, op faultfs.Op) (crashes []crash) {
+func (v *workload) crashes(d *faultfs.Frozen, seed uint64, op faultfs.Op) (crashes []crash) {
 	for _, loss := range faultfs.Losses {
 		when := fmt.Sprintf("seed %d, %v, with what was not synced %s", seed, op, loss)
 		crashes = append(crashes, crash{when, d.PowerLoss(loss, seed), ident.Seq(v.acknowledged.Load()), ident.Seq(v.flushed.Load())})
@@ -74,8 +74,8 @@ func keepAllThatWasAcknowledged(t *testing.T, crashes []crash) {
 		r := start(t, Config{FS: c.fsys, Applied: func(ident.Incarnation) ident.Seq { return c.flushed }})
 		payloads := r.found(t, c.flushed)
 		last := c.flushed + ident.Seq(len(payloads))
-		if last < c.acknowledged || len(r.told.missing) > 0 {
-			t.Fatalf("%s: the log ends at %d of %d, and lacks %v", c.when, last, c.acknowledged, r.told.missing)
+		if last < c.acknowledged || len(r.logged.missing) > 0 {
+			t.Fatalf("%s: the log ends at %d of %d, and lacks %v", c.when, last, c.acknowledged, r.logged.missing)
 		}
 		for n, payload := range payloads {
 			if want := strconv.Itoa(int(c.flushed) + n + 1); strings.TrimSpace(payload) != want {
@@ -96,11 +96,11 @@ func TestPowerLossKeepsEveryAcknowledgedEntryAndMakesNoGap(t *testing.T) {
 			crashes []crash
 			trimmed bool
 		)
-		v := live(t, seed, func(v *life, d *faultfs.Frozen, op faultfs.Op) error {
+		v := runWorkload(t, seed, func(v *workload, d *faultfs.Frozen, op faultfs.Op) error {
 			crashes, trimmed = append(crashes, v.crashes(d, seed, op)...), trimmed || op.Verb == faultfs.Remove
 			return nil
 		})
-		if v.failure != nil || v.acknowledged.Load() != lifeEntries || !trimmed {
+		if v.failure != nil || v.acknowledged.Load() != workloadEntries || !trimmed {
 			t.Fatalf("seed %d: %d were acknowledged, and trimmed is %t (%v)", seed, v.acknowledged.Load(), trimmed, v.failure)
 		}
 		keepAllThatWasAcknowledged(t, crashes)
@@ -116,7 +116,7 @@ func TestErrorEndsAcknowledgementsAndAFullDiskOnlyDelaysThem(t *testing.T) {
 				failed faultfs.Op
 				before uint64
 			)
-			v := live(t, 0, func(v *life, _ *faultfs.Frozen, op faultfs.Op) error {
+			v := runWorkload(t, 0, func(v *workload, _ *faultfs.Frozen, op faultfs.Op) error {
 				if op.Number != number {
 					return nil
 				}
@@ -127,9 +127,9 @@ func TestErrorEndsAcknowledgementsAndAFullDiskOnlyDelaysThem(t *testing.T) {
 				break
 			}
 			starting := failed.Number <= 2
-			harmless := before == lifeEntries && v.failure == nil || strings.HasSuffix(failed.Path, witnessName)
+			harmless := before == workloadEntries && v.failure == nil || strings.HasSuffix(failed.Path, durableFileName)
 			if got := v.acknowledged.Load(); harmless || cause == syscall.ENOSPC && !starting {
-				if got != lifeEntries || v.failure != nil {
+				if got != workloadEntries || v.failure != nil {
 					t.Fatalf("%v at %v: %d were acknowledged (%v)", cause, failed, got, v.failure)
 				}
 			} else if got != before || !errors.Is(v.failure, cause) {
@@ -154,17 +154,17 @@ func TestDamageToAnyFileAfterAKillIsReportedOrHarmless(t *testing.T) {
 		must(t, harm.Do(r.fs))
 		next := start(t, Config{FS: r.fs})
 		want := slices.Clone(written)
-		for seq := range next.told.missing {
+		for seq := range next.logged.missing {
 			want[seq-1] = gap
 		}
-		if got := next.found(t, 0); !slices.Equal(got, want) || slices.Equal(got, written) != (harm.Path == left.witnessPath()) {
-			t.Fatalf("%v: found %q, and reported %v", harm, got, next.told.missing)
+		if got := next.found(t, 0); !slices.Equal(got, want) || slices.Equal(got, written) != (harm.Path == left.durablePath()) {
+			t.Fatalf("%v: found %q, and reported %v", harm, got, next.logged.missing)
 		}
 		must(t, harm.Undo(r.fs))
 	}
 
 	must(t, errors.Join(r.fs.Remove(left.segmentPath(1)), r.fs.Remove(left.segmentPath(4))))
-	if next := start(t, Config{FS: r.fs}); len(next.told.missing) != len(written) || len(next.found(t, 0)) != len(written) {
-		t.Errorf("with every segment gone, found %q and reported %v", next.found(t, 0), next.told.missing)
+	if next := start(t, Config{FS: r.fs}); len(next.logged.missing) != len(written) || len(next.found(t, 0)) != len(written) {
+		t.Errorf("with every segment gone, found %q and reported %v", next.found(t, 0), next.logged.missing)
 	}
 }

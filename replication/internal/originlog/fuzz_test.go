@@ -32,7 +32,7 @@ func recoverSegment(t *testing.T, segment []byte) (shipped entry.Batch, opened b
 	if err != nil {
 		return entry.Batch{}, false
 	}
-	shipped, leftovers := batchOf(1), r.leftovers
+	shipped, leftovers := batchOf(1), r.ended
 	err = leftovers[0].Each(0, func(_ ident.Seq, encoded []byte) error {
 		shipped.Add(encoded)
 		return nil

@@ -65,17 +65,17 @@ func payloadOf(t tester, encoded []byte) string {
 	return gap
 }
 
-// journal is a log handler that keeps what an operator is told of damage.
-type journal struct {
+// logRecorder is a log handler that keeps what an operator is told of damage.
+type logRecorder struct {
 	slog.Handler
 	mu       sync.Mutex
 	missing  map[ident.Seq]bool
 	warnings int
 }
 
-func (*journal) Enabled(context.Context, slog.Level) bool { return true }
+func (*logRecorder) Enabled(context.Context, slog.Level) bool { return true }
 
-func (j *journal) Handle(_ context.Context, r slog.Record) error {
+func (j *logRecorder) Handle(_ context.Context, r slog.Record) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if r.Level == slog.LevelWarn {
@@ -95,24 +95,24 @@ func (j *journal) Handle(_ context.Context, r slog.Record) error {
 	return nil
 }
 
-// run is one start of a node.
-type run struct {
+// nodeRun is one start of a node.
+type nodeRun struct {
 	*Dir
-	leftovers []*Ended
-	told      *journal
+	ended  []*Ended
+	logged *logRecorder
 }
 
 // start opens a shelf, with defaults for what c leaves out.
-func start(t tester, c Config) run {
+func start(t tester, c Config) nodeRun {
 	t.Helper()
 	r, err := tryStart(c)
 	must(t, err)
 	return r
 }
 
-func tryStart(c Config) (r run, err error) {
-	r.told = &journal{Handler: slog.DiscardHandler, missing: map[ident.Seq]bool{}}
-	if c.Node, c.Logger = origin.Node, slog.New(r.told); c.FS == nil {
+func tryStart(c Config) (r nodeRun, err error) {
+	r.logged = &logRecorder{Handler: slog.DiscardHandler, missing: map[ident.Seq]bool{}}
+	if c.Node, c.Logger = origin.Node, slog.New(r.logged); c.FS == nil {
 		c.FS = vfs.NewMem()
 	}
 	if c.Dir == "" {
@@ -127,21 +127,21 @@ func tryStart(c Config) (r run, err error) {
 	if c.Applied == nil {
 		c.Applied = func(ident.Incarnation) ident.Seq { return 0 }
 	}
-	r.Dir, r.leftovers, err = OpenDir(c)
+	r.Dir, r.ended, err = OpenDir(c)
 	return r, err
 }
 
 // create returns a log that must not fail.
-func (r run) create(t tester) *Log {
+func (r nodeRun) create(t tester) *Log {
 	l := r.Create(origin, func(err error) { t.Errorf("%v", err) })
 	t.Cleanup(func() { l.Retire() })
 	return l
 }
 
 // found is the payloads above mark that the run has found.
-func (r run) found(t tester, mark ident.Seq) (payloads []string) {
+func (r nodeRun) found(t tester, mark ident.Seq) (payloads []string) {
 	t.Helper()
-	for _, left := range r.leftovers {
+	for _, left := range r.ended {
 		next := mark + 1
 		must(t, left.Each(mark, func(seq ident.Seq, encoded []byte) error {
 			if seq != next {

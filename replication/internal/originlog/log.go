@@ -40,22 +40,22 @@ type Log struct {
 	mu      sync.Mutex
 	last    ident.Seq
 	applied ident.Seq
-	// forsaken is the last entry of the connections that a gap has ended.
-	forsaken ident.Seq
+	// gapsHandledThrough is the last entry of the connections that a gap has ended.
+	gapsHandledThrough ident.Seq
 	// queue is the entries that are neither shipped nor written.
 	queue      []entry.Batch
 	queueBytes int
 	// lastSize is that of the newest batch, which the next is likely to have too. lastCost is its cost.
-	lastSize   int
-	lastCost   int
-	encoded    []byte
-	untilApply waiters
-	untilSync  waiters
-	ages       timeline
-	batches    stopwatch
-	room       wake.Broadcast
-	closed     bool
-	window     *inflight.Window
+	lastSize        int
+	lastCost        int
+	encoded         []byte
+	untilApply      waiters
+	untilSync       waiters
+	appendTimes     timeline
+	commitTimer     commitTimer
+	capacityChanged wake.Broadcast
+	closed          bool
+	window          *inflight.Window
 	admission
 }
 
@@ -121,18 +121,18 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	defer l.callNext()
+	defer l.wakeNextWriter()
 	if writer == nil {
-		writer = l.arrivals.next()
+		writer = l.connectAccounts.next()
 	}
 	cost := l.encode(e)
-	if passes := !mayWait || l.passes(writer, cost); !passes || mayWait && l.full(begun) {
+	if passes := !mayWait || l.tryTurn(writer, cost); !passes || mayWait && l.isFull(begun) {
 		if !passes {
 			if err := l.awaitTurn(ctx, writer, cost); err != nil && !sentOnce {
 				return err
 			}
 		}
-		err := l.awaitRoom(ctx, begun)
+		err := l.awaitCapacity(ctx, begun)
 		if mustFinish := sentOnce && begun && ctx.Err() != nil; err != nil && !mustFinish {
 			return err
 		}
@@ -144,7 +144,7 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 	l.last++
 	l.enqueue(cost)
 	if acknowledge != nil {
-		waiting.add(waiter{seq: l.last, acknowledge: acknowledge, gone: ctx.Done()}, l.queue[len(l.queue)-1].First)
+		waiting.add(waiter{seq: l.last, acknowledge: acknowledge, cancelled: ctx.Done()}, l.queue[len(l.queue)-1].First)
 	}
 	if l.disk != nil {
 		l.disk.work.Raise()
@@ -159,15 +159,15 @@ func (l *Log) AppendOwn(client string, op entry.Op) error {
 	return l.Append(context.Background(), entry.Entry{Client: client, Epoch: ident.Epoch{Version: l.clock.Next()}, Op: op}, nil)
 }
 
-// awaitRoom lets go of the lock while it waits.
-func (l *Log) awaitRoom(ctx context.Context, begun bool) (err error) {
-	for first := true; err == nil && !l.closed && l.full(begun); first = false {
+// awaitCapacity lets go of the lock while it waits.
+func (l *Log) awaitCapacity(ctx context.Context, begun bool) (err error) {
+	for first := true; err == nil && !l.closed && l.isFull(begun); first = false {
 		if first {
 			l.meters.Waits.Add(1)
-			l.callNext()
+			l.wakeNextWriter()
 		}
-		room := l.room.Changed()
-		if l.mu.Unlock(); l.disk != nil && (!begun || l.disk.stuck.Load()) {
+		room := l.capacityChanged.Changed()
+		if l.mu.Unlock(); l.disk != nil && (!begun || l.disk.writeIsBlocked.Load()) {
 			err = l.disk.Problem()
 		}
 		if err == nil {
@@ -182,12 +182,12 @@ func (l *Log) awaitRoom(ctx context.Context, begun bool) (err error) {
 	return err
 }
 
-func (l *Log) full(begun bool) bool {
+func (l *Log) isFull(begun bool) bool {
 	if l.queueBytes >= limits.UnshippedBytes {
 		return true
 	}
 	if l.disk != nil {
-		return !begun && l.disk.full(l.queueBytes)
+		return !begun && l.disk.isFull(l.queueBytes)
 	}
 	return l.last-l.applied >= limits.UnappliedEntries
 }
@@ -206,8 +206,8 @@ func (l *Log) enqueue(cost int) {
 		l.lastCost = 0
 		l.queue = append(l.queue, entry.Batch{Origin: l.origin, First: l.last, Body: make([]byte, 0, min(l.lastSize, limits.BatchBytes))})
 		now := time.Now()
-		l.ages.add(l.last, now)
-		l.batches.start(l.last, now)
+		l.appendTimes.add(l.last, now)
+		l.commitTimer.start(l.last, now)
 		if l.last == l.applied+1 {
 			l.paceFor(now, firstPacedTime, firstPacedTime)
 		}
@@ -249,7 +249,7 @@ func (l *Log) Next(onlyFull bool) (entry.Batch, error) {
 	}
 	l.queue, l.queueBytes = slices.Delete(l.queue, 0, 1), l.queueBytes-len(batch.Body)
 	l.gathered -= cost
-	l.room.Notify()
+	l.capacityChanged.Notify()
 	l.shipped(batch.Last(), cost)
 	return batch, nil
 }
@@ -265,8 +265,8 @@ func (l *Log) shipped(last ident.Seq, cost int) {
 	if last > l.applied {
 		l.window.Sent(last, cost, now)
 	}
-	l.paceFor(now, time.Duration(cost)*time.Second/keepingUpRate, mostPacedTime)
-	l.callNext()
+	l.paceFor(now, time.Duration(cost)*time.Second/keepingUpRate, maxPacedTime)
+	l.wakeNextWriter()
 }
 
 // Applied tells the log that this node has applied its entries up to mark, and
@@ -277,14 +277,14 @@ func (l *Log) Applied(mark ident.Seq, fenced []ident.Seq) {
 		l.mu.Unlock()
 		return
 	}
-	if l.applied, l.ages = mark, l.ages.above(mark); mark == l.last {
-		l.ages = l.ages[:0]
+	if l.applied, l.appendTimes = mark, l.appendTimes.above(mark); mark == l.last {
+		l.appendTimes = l.appendTimes[:0]
 	}
-	l.batches.stop(mark, &l.meters.Commit)
+	l.commitTimer.stop(mark, &l.meters.Commit)
 	l.window.Applied(mark, time.Now())
-	l.callNext()
+	l.wakeNextWriter()
 	due := l.untilApply.take(mark)
-	if l.room.Notify(); mark < l.last {
+	if l.capacityChanged.Notify(); mark < l.last {
 		l.shippable.Raise()
 	}
 	l.mu.Unlock()
@@ -311,10 +311,10 @@ func (l *Log) Forsake(lost state.Ranges) bool {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if lost[len(lost)-1].Last <= l.forsaken {
+	if lost[len(lost)-1].Last <= l.gapsHandledThrough {
 		return false
 	}
-	l.forsaken = l.last
+	l.gapsHandledThrough = l.last
 	return true
 }
 
@@ -336,7 +336,7 @@ func (l *Log) Queued() int {
 func (l *Log) Since() time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.ages.start()
+	return l.appendTimes.start()
 }
 
 func (l *Log) isClosed() bool {
@@ -350,8 +350,8 @@ func (l *Log) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
-	l.callNext()
-	l.room.Notify()
+	l.wakeNextWriter()
+	l.capacityChanged.Notify()
 	l.shippable.Raise()
 	if l.disk != nil {
 		l.disk.work.Raise()

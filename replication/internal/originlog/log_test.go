@@ -119,7 +119,7 @@ func TestFullLogPushesBackButLetsAConnectionEnd(t *testing.T) {
 	})
 }
 
-func TestWaiterThatIsGoneIsKeptOnlyForItsGoodbye(t *testing.T) {
+func TestCancelledWaiterIsKeptOnlyForItsGracePeriod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, acknowledged := InMemory(origin, stoppedClock()), map[string]bool{}
 		wait := func(name string, leaves bool) {
@@ -139,7 +139,7 @@ func TestWaiterThatIsGoneIsKeptOnlyForItsGoodbye(t *testing.T) {
 		}
 		wait("long gone", true)
 		crowd(10)
-		time.Sleep(2 * goodbye)
+		time.Sleep(2 * cancelledWaiterGrace)
 		wait("just gone", true)
 		crowd(200)
 		last, _ := l.Marks()

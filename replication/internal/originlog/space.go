@@ -15,9 +15,9 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// fullPatience is how long a full log only holds its writers back. One that is being
+// fullTimeout is how long a full log only holds its writers back. One that is being
 // shipped has room again well within that.
-const fullPatience = 2 * time.Second
+const fullTimeout = 2 * time.Second
 
 // raftLogBytes is about as large as the Raft log gets, through which a backlog passes too.
 const raftLogBytes = (limits.TrailingSnapshots + 2) * limits.SnapshotBytes
@@ -32,34 +32,34 @@ type space struct {
 	logger *slog.Logger
 
 	used atomic.Int64
-	// short means that the disk has too little left, and stuck that a write has found none.
-	short, stuck atomic.Bool
+	// diskIsLow means that the disk has too little left, and stuck that a write has found none.
+	diskIsLow, writeIsBlocked atomic.Bool
 
 	mu sync.Mutex
-	// roomAt is when there was last room, or more was made.
-	roomAt  time.Time
-	problem error
+	// hadSpaceAt is when there was last room, or more was made.
+	hadSpaceAt time.Time
+	problem    error
 }
 
 // segmentBytes keeps a small log in enough files to be trimmed.
 func (s *space) segmentBytes() int64 { return min(limits.OriginSegmentBytes, s.limit/8) }
 
-func (s *space) full(queued int) bool {
-	return s.used.Load()+int64(queued) >= s.limit || s.short.Load() || s.stuck.Load()
+func (s *space) isFull(queued int) bool {
+	return s.used.Load()+int64(queued) >= s.limit || s.diskIsLow.Load() || s.writeIsBlocked.Load()
 }
 
 func (s *space) free(bytes int64) {
 	s.used.Add(-bytes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.roomAt = time.Now()
+	s.hadSpaceAt = time.Now()
 }
 
 // Used is the size of the logs, in bytes.
 func (s *space) Used() int64 { return s.used.Load() }
 
 // Tight reports whether what could be trimmed should be, without delay.
-func (s *space) Tight() bool { return s.used.Load() >= s.limit/2 || s.full(0) }
+func (s *space) Tight() bool { return s.used.Load() >= s.limit/2 || s.isFull(0) }
 
 // SpareIsGone reports whether even the store has no room. It asks for less than the logs
 // leave, so that waiting for it is never waiting for them to be trimmed.
@@ -80,16 +80,16 @@ func (s *space) Problem() error {
 func (s *space) Measure() {
 	if disk, err := s.fs.GetDiskUsage(s.root); err == nil { // else a failed write will tell
 		used := uint64(s.used.Load())
-		s.short.Store(disk.AvailBytes < fsutil.Spare(disk)+used+min(2*used, raftLogBytes))
+		s.diskIsLow.Store(disk.AvailBytes < fsutil.Spare(disk)+used+min(2*used, raftLogBytes))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.full(0) || s.roomAt.IsZero() {
-		s.roomAt = time.Now()
+	if !s.isFull(0) || s.hadSpaceAt.IsZero() {
+		s.hadSpaceAt = time.Now()
 	}
 	was := s.problem
 	switch {
-	case time.Since(s.roomAt) < fullPatience:
+	case time.Since(s.hadSpaceAt) < fullTimeout:
 		s.problem = nil
 	case s.used.Load() >= s.limit:
 		s.problem = fmt.Errorf("the origin log has reached --origin-log-size (%s), so this node acknowledges nothing until it is shipped",

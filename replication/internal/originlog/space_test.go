@@ -21,9 +21,9 @@ import (
 
 const smallLimit = 64 * limits.KiB
 
-// tend does what a node does for its log. While linked is true, all that is written is
+// maintain does what a node does for its log. While linked is true, all that is written is
 // applied and flushed by the next round.
-func tend(t *testing.T, l *Log, linked *atomic.Bool) {
+func maintain(t *testing.T, l *Log, linked *atomic.Bool) {
 	var tending sync.WaitGroup
 	t.Cleanup(tending.Wait)
 	tending.Go(func() {
@@ -63,13 +63,13 @@ func TestLogAtItsLimitSaysWhyAndGoesOnOnceShipped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, Config{Limit: smallLimit})
 		l, linked := r.create(t), new(atomic.Bool)
-		tend(t, l, linked)
+		maintain(t, l, linked)
 		began := time.Now()
 		acknowledged, refusal := flood(t, l, 1000, 500)
 		if refusal == nil || !strings.Contains(refusal.Error(), "--origin-log-size (64 KiB)") {
 			t.Fatalf("a full log gave %v", refusal)
 		}
-		if waited := time.Since(began); waited < fullPatience || r.Used() < smallLimit {
+		if waited := time.Since(began); waited < fullTimeout || r.Used() < smallLimit {
 			t.Errorf("refused after %s, at %d bytes", waited, r.Used())
 		}
 		if shipped := ship(t, l); len(shipped) != acknowledged || slices.Contains(shipped, gap) {
@@ -100,7 +100,7 @@ func TestLogThatIsBeingShippedOnlyPushesBack(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			l, linked := start(t, Config{Limit: smallLimit}).create(t), new(atomic.Bool)
 			linked.Store(true)
-			tend(t, l, linked)
+			maintain(t, l, linked)
 			if acknowledged, refusal := flood(t, l, size.count, size.bytes); refusal != nil || acknowledged != 4*size.count {
 				t.Errorf("%d entries of %d bytes were acknowledged: %v", acknowledged, size.bytes, refusal)
 			}
@@ -117,37 +117,37 @@ func TestEarlierRunsCountTowardsTheLimit(t *testing.T) {
 
 		r := start(t, config)
 		l = r.create(t)
-		tend(t, l, nil)
+		maintain(t, l, nil)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		if err := l.Append(ctx, publish("x"), nil); err == nil || ctx.Err() != nil {
 			t.Fatalf("a full shelf gave %v", err)
 		}
-		must(t, r.leftovers[0].Remove())
+		must(t, r.ended[0].Remove())
 		write(t, l, "there is room")
 	})
 }
 
-// gauged is a disk whose free space a test sets.
-type gauged struct {
+// diskWithUsage is a disk whose free space a test sets.
+type diskWithUsage struct {
 	vfs.FS
 	total uint64
 	free  atomic.Uint64
 }
 
-func (g *gauged) GetDiskUsage(string) (vfs.DiskUsage, error) {
+func (g *diskWithUsage) GetDiskUsage(string) (vfs.DiskUsage, error) {
 	return vfs.DiskUsage{AvailBytes: g.free.Load(), TotalBytes: g.total}, nil
 }
 
 func TestLogLeavesTheStoreRoomToApplyIt(t *testing.T) {
 	for total, spare := range map[uint64]uint64{100 * limits.GiB: limits.SpareDiskBytes, 64 * limits.MiB: 8 * limits.MiB} {
 		synctest.Test(t, func(t *testing.T) {
-			disk := &gauged{FS: vfs.NewMem(), total: total}
+			disk := &diskWithUsage{FS: vfs.NewMem(), total: total}
 			r := start(t, Config{FS: disk})
 			l := r.create(t)
 			write(t, l, "one")
 			disk.free.Store(spare + 3*uint64(r.Used())) // once for the store, twice for the Raft log
-			tend(t, l, nil)
+			maintain(t, l, nil)
 			time.Sleep(time.Minute)
 			write(t, l, "two")
 

@@ -9,17 +9,17 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
-// stopwatch has the first entries of the batches that are not yet applied. A node that is cut
+// commitTimer has the first entries of the batches that are not yet applied. A node that is cut
 // off times only the oldest.
-type stopwatch []sample
+type commitTimer []sample
 
-func (s *stopwatch) start(seq ident.Seq, at time.Time) {
+func (s *commitTimer) start(seq ident.Seq, at time.Time) {
 	if len(*s) < limits.TimedBatches {
 		*s = append(*s, sample{seq, at})
 	}
 }
 
-func (s *stopwatch) stop(mark ident.Seq, latency *meter.Latency) {
+func (s *commitTimer) stop(mark ident.Seq, latency *meter.Latency) {
 	n := 0
 	for ; n < len(*s) && (*s)[n].seq <= mark; n++ {
 		latency.Since((*s)[n].at)

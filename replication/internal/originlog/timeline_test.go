@@ -61,7 +61,7 @@ func TestAgeOutlastsARestart(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				fsys := vfs.NewMem()
-				with := func(skew time.Duration) run {
+				with := func(skew time.Duration) nodeRun {
 					return start(t, Config{FS: fsys, Clock: ident.NewClock(func() time.Time { return time.Now().Add(skew) })})
 				}
 				l := with(c.before).create(t)
@@ -71,7 +71,7 @@ func TestAgeOutlastsARestart(t *testing.T) {
 				l.Retire()
 				time.Sleep(2 * time.Hour)
 
-				left := with(c.after).leftovers[0]
+				left := with(c.after).ended[0]
 				time.Sleep(time.Minute)
 				first, second := time.Since(left.Since(0)), time.Since(left.Since(1))
 				if first != c.want+time.Minute || second != first-time.Hour || !left.Since(2).IsZero() {

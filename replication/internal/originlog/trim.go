@@ -8,8 +8,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// spent reports whether the oldest segment is complete and ends at or below mark.
-func (d *disk) spent(mark ident.Seq) bool {
+// canTrim reports whether the oldest segment is complete and ends at or below mark.
+func (d *disk) canTrim(mark ident.Seq) bool {
 	return len(d.held) > 0 && d.held[0].bytes >= d.segmentBytes() && d.held[0].last <= mark
 }
 
@@ -17,7 +17,7 @@ func (d *disk) spent(mark ident.Seq) bool {
 func (l *Log) CanTrim(mark ident.Seq) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.disk != nil && l.disk.spent(mark)
+	return l.disk != nil && l.disk.canTrim(mark)
 }
 
 // Trim lets a log on disk drop the entries up to mark, which the store must have flushed: it
@@ -25,8 +25,8 @@ func (l *Log) CanTrim(mark ident.Seq) bool {
 func (l *Log) Trim(mark ident.Seq) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.room.Notify(); l.disk != nil && l.disk.spent(mark) {
-		l.disk.dispensable = mark
+	if l.capacityChanged.Notify(); l.disk != nil && l.disk.canTrim(mark) {
+		l.disk.trimThrough = mark
 		l.disk.work.Raise()
 	}
 }
@@ -34,7 +34,7 @@ func (l *Log) Trim(mark ident.Seq) {
 // trim removes segments one by one, so that a crash leaves no hole.
 func (l *Log) trim() error {
 	d := l.disk
-	for d.spent(l.dispensable()) {
+	for d.canTrim(l.dispensable()) {
 		oldest := d.held[0]
 		err := d.fs.Remove(d.segmentPath(oldest.first))
 		if err == nil || errors.Is(err, fs.ErrNotExist) {
@@ -48,7 +48,7 @@ func (l *Log) trim() error {
 		d.free(oldest.bytes)
 		l.mu.Lock()
 		d.held = d.held[1:]
-		l.room.Notify()
+		l.capacityChanged.Notify()
 		l.mu.Unlock()
 	}
 	return nil
@@ -57,5 +57,5 @@ func (l *Log) trim() error {
 func (l *Log) dispensable() ident.Seq {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.disk.dispensable
+	return l.disk.trimThrough
 }

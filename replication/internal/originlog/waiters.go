@@ -8,30 +8,30 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
-// goodbye outlasts the time for which a connection that is ending still sends its last answers.
-const goodbye = 10 * time.Second
+// cancelledWaiterGrace outlasts the time for which a connection that is ending still sends its last answers.
+const cancelledWaiterGrace = 10 * time.Second
 
 type waiter struct {
 	seq         ident.Seq
 	acknowledge func()
-	// gone closes when nobody waits any more.
-	gone <-chan struct{}
-	// goneAt is when that was first seen.
-	goneAt time.Time
-	// taken is zero unless it is the first of its batch.
-	taken time.Time
+	// cancelled closes when nobody waits any more.
+	cancelled <-chan struct{}
+	// cancelledAt is when that was first seen.
+	cancelledAt time.Time
+	// appendedAt is zero unless it is the first of its batch.
+	appendedAt time.Time
 }
 
 func (w waiter) answer(latency *meter.Latency) {
-	if !w.taken.IsZero() {
-		latency.Since(w.taken)
+	if !w.appendedAt.IsZero() {
+		latency.Since(w.appendedAt)
 	}
 	w.acknowledge()
 }
 
-func (w waiter) isGone() bool {
+func (w waiter) isCancelled() bool {
 	select {
-	case <-w.gone:
+	case <-w.cancelled:
 		return true
 	default:
 		return false
@@ -45,16 +45,16 @@ type waiters []waiter
 // batch is the first seq of w's batch.
 func (ws *waiters) add(w waiter, batch ident.Seq) {
 	if n := len(*ws); n == 0 || (*ws)[n-1].seq < batch {
-		w.taken = time.Now()
+		w.appendedAt = time.Now()
 	}
 	if len(*ws) == cap(*ws) {
 		now := time.Now()
 		for i := range *ws {
-			if w := &(*ws)[i]; w.goneAt.IsZero() && w.isGone() {
-				w.goneAt = now
+			if w := &(*ws)[i]; w.cancelledAt.IsZero() && w.isCancelled() {
+				w.cancelledAt = now
 			}
 		}
-		*ws = slices.DeleteFunc(*ws, func(w waiter) bool { return !w.goneAt.IsZero() && now.Sub(w.goneAt) > goodbye })
+		*ws = slices.DeleteFunc(*ws, func(w waiter) bool { return !w.cancelledAt.IsZero() && now.Sub(w.cancelledAt) > cancelledWaiterGrace })
 		*ws = slices.Grow(*ws, len(*ws))
 	}
 	*ws = append(*ws, w)

@@ -15,8 +15,8 @@ import (
 // fullDiskPause is how long a write waits before it looks for space again.
 const fullDiskPause = 200 * time.Millisecond
 
-// write is the log's one writer. Whatever gathers during an fsync shares the next.
-func (l *Log) write(fail func(error)) {
+// runWriter is the log's one writer. Whatever gathers during an fsync shares the next.
+func (l *Log) runWriter(fail func(error)) {
 	d := l.disk
 	var err error
 	for closed := false; !closed && err == nil; {
@@ -27,10 +27,10 @@ func (l *Log) write(fail func(error)) {
 			d.used.Add(size) // under the lock, or an append would find these bytes counted nowhere
 		}
 		l.queue, l.queueBytes, closed = nil, 0, l.closed
-		l.room.Notify()
+		l.capacityChanged.Notify()
 		l.mu.Unlock()
 		if len(queue) > 0 {
-			err = l.sync(queue, size)
+			err = l.commitFrame(queue, size)
 		}
 		if err == nil {
 			err = l.trim()
@@ -61,20 +61,20 @@ func (l *Log) markEnd() {
 	}
 }
 
-func (l *Log) sync(queue []entry.Batch, size int64) error {
+func (l *Log) commitFrame(queue []entry.Batch, size int64) error {
 	d := l.disk
-	if err := l.awaitWrite(queue); err != nil {
+	if err := l.retryWhileFull(queue); err != nil {
 		d.used.Add(-size)
 		return err
 	}
 	last := queue[len(queue)-1].Last()
-	d.witness(last)
+	d.noteDurable(last)
 	l.mu.Lock()
 	newest := &d.held[len(d.held)-1]
 	d.durable, d.written = last, d.written+size-frameHeaderSize
 	newest.last, newest.bytes = d.durable, newest.bytes+size
 	due := l.untilSync.take(d.durable)
-	d.grown.Notify()
+	d.durableChanged.Notify()
 	l.mu.Unlock()
 	l.shippable.Raise()
 	for _, w := range due {
@@ -86,16 +86,16 @@ func (l *Log) sync(queue []entry.Batch, size int64) error {
 	return nil
 }
 
-// awaitWrite waits out a full disk, until the log is closed.
-func (l *Log) awaitWrite(queue []entry.Batch) error {
+// retryWhileFull waits out a full disk, until the log is closed.
+func (l *Log) retryWhileFull(queue []entry.Batch) error {
 	defer l.meters.Sync.Since(time.Now())
-	defer l.disk.stuck.Store(false)
+	defer l.disk.writeIsBlocked.Store(false)
 	for {
 		err := l.writeFrame(queue)
 		if !fsutil.IsFull(err) || l.isClosed() {
 			return err
 		}
-		l.disk.stuck.Store(true)
+		l.disk.writeIsBlocked.Store(true)
 		if err := l.trim(); err != nil {
 			return err
 		}

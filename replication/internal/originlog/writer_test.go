@@ -43,7 +43,7 @@ func TestFullDiskHoldsAcknowledgementsUntilThereIsSpace(t *testing.T) {
 					fsys, full := failing(mem, kind, cause)
 					r := start(t, Config{FS: fsys})
 					l, acknowledged := r.create(t), new(atomic.Bool)
-					tend(t, l, nil)
+					maintain(t, l, nil)
 					full.Store(true)
 					mustAppend(t, l, publish("held"), func() { acknowledged.Store(true) })
 					synctest.Wait()
@@ -85,12 +85,12 @@ func TestLogOnAFullDiskIsTrimmedAndClosesInOrder(t *testing.T) {
 
 			left := l.Retire()
 			next := start(t, Config{FS: mem, Applied: func(ident.Incarnation) ident.Seq { return 1 }})
-			if got := next.found(t, 1); left.Last != 2 || len(got) == 0 || got[0] != filler || len(next.told.missing) > 0 {
-				t.Errorf("the log ends at %d, and a restart finds %.9q and reports %v", left.Last, got, next.told.missing)
+			if got := next.found(t, 1); left.Last != 2 || len(got) == 0 || got[0] != filler || len(next.logged.missing) > 0 {
+				t.Errorf("the log ends at %d, and a restart finds %.9q and reports %v", left.Last, got, next.logged.missing)
 			}
 			full.Store(false)
-			if must(t, left.Remove()); r.Used() != 0 || r.full(0) {
-				t.Errorf("%d bytes are on the books, and full is %t", r.Used(), r.full(0))
+			if must(t, left.Remove()); r.Used() != 0 || r.isFull(0) {
+				t.Errorf("%d bytes are on the books, and full is %t", r.Used(), r.isFull(0))
 			}
 		})
 	}

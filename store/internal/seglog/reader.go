@@ -19,13 +19,13 @@ import (
 // Reader reads records that were written before it was made. It opens files of
 // its own, so it neither waits for the writer nor delays it.
 type Reader struct {
-	log    *Log
-	fs     vfs.FS
-	firsts []ident.Position
-	held   []run
-	// open is the segment that was read last. It is one of opened.
-	open   *segment
-	opened []*segment
+	log     *Log
+	fs      vfs.FS
+	firsts  []ident.Position
+	pending []chunk
+	// current is the segment that was read last. It is one of opened.
+	current *segment
+	opened  []*segment
 }
 
 // openSegments is how many a Reader keeps open. Opening one costs as much as several reads, and
@@ -36,19 +36,19 @@ const openSegments = 8
 func (l *Log) Reader() *Reader {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return &Reader{log: l, fs: l.fs, firsts: l.firsts, held: l.held}
+	return &Reader{log: l, fs: l.fs, firsts: l.firsts, pending: l.pending}
 }
 
 // Close releases the reader's files.
 func (r *Reader) Close() {
 	_ = closeAll(r.opened) // nothing was written
-	r.open, r.opened = nil, nil
+	r.current, r.opened = nil, nil
 }
 
 // Read returns the bodies at positions from, from+1… It stops after through, at
 // the end of a segment or at maxBytes, and returns at least one.
 func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, error) {
-	for _, held := range r.held {
+	for _, held := range r.pending {
 		if from >= held.from && from < held.next() {
 			body, err := r.Shared(from, held.size(from), func() ([]byte, error) { return held.body(from), nil })
 			return [][]byte{body}, err
@@ -75,7 +75,7 @@ func (r *Reader) ReadFromEnd(p ident.Position, fromEnd int, part []byte) error {
 	if start < ends[0]+headerSize {
 		return r.damaged(p, offsetsExt, errOffset)
 	}
-	if n, err := r.open.records.ReadAt(part, start); n < len(part) {
+	if n, err := r.current.records.ReadAt(part, start); n < len(part) {
 		return r.damaged(p, recordsExt, r.orOffsets(err))
 	}
 	return nil
@@ -100,8 +100,8 @@ func (r *Reader) Within(after, through ident.Position, maxBytes int64) ident.Pos
 }
 
 func (r *Reader) onDisk(through ident.Position) ident.Position {
-	if len(r.held) > 0 {
-		return min(through, r.held[0].from-1)
+	if len(r.pending) > 0 {
+		return min(through, r.pending[0].from-1)
 	}
 	return through
 }
@@ -164,7 +164,7 @@ func (r *Reader) read(from, through ident.Position, maxBytes int, share sharer) 
 func (r *Reader) records(from ident.Position, ends []int64) ([][]byte, error) {
 	count := len(ends) - 1
 	data := make([]byte, ends[count]-ends[0])
-	if n, err := r.open.records.ReadAt(data, ends[0]); n < len(data) {
+	if n, err := r.current.records.ReadAt(data, ends[0]); n < len(data) {
 		return nil, r.damaged(from, recordsExt, r.orOffsets(err))
 	}
 	bodies := make([][]byte, count)
@@ -187,7 +187,7 @@ func (d corruption) Error() string { return string(d) }
 
 // orOffsets is for where the two files disagree, and either may be wrong.
 func (r *Reader) orOffsets(err error) error {
-	return fmt.Errorf("%w, going by %s", err, r.log.path(r.open.first, offsetsExt))
+	return fmt.Errorf("%w, going by %s", err, r.log.path(r.current.first, offsetsExt))
 }
 
 const (
@@ -202,7 +202,7 @@ func (r *Reader) checkSize(p ident.Position, size, end int64) error {
 	if size <= 1<<20 {
 		return nil
 	}
-	info, err := r.open.records.Stat()
+	info, err := r.current.records.Stat()
 	if err == nil && end > info.Size() {
 		return r.damaged(p, offsetsExt, errOffset)
 	}
@@ -231,7 +231,7 @@ func (r *Reader) bounds(from, through ident.Position) ([]int64, error) {
 	if from == first { // the first record starts at zero, which is not stored
 		target, at = raw[offsetSize:], 0
 	}
-	if n, err := r.open.offsets.ReadAt(target, at); n < len(target) {
+	if n, err := r.current.offsets.ReadAt(target, at); n < len(target) {
 		return nil, r.damaged(from, offsetsExt, err)
 	}
 	ends := make([]int64, len(raw)/offsetSize)
@@ -247,7 +247,7 @@ func (r *Reader) bounds(from, through ident.Position) ([]int64, error) {
 // use makes the segment that starts at first the open one.
 func (r *Reader) use(first ident.Position) error {
 	if i := slices.IndexFunc(r.opened, func(s *segment) bool { return s.first == first }); i >= 0 {
-		r.open = r.opened[i]
+		r.current = r.opened[i]
 		return nil
 	}
 	if len(r.opened) == openSegments {
@@ -255,13 +255,13 @@ func (r *Reader) use(first ident.Position) error {
 	}
 	s, err := r.log.openSegment(first, func(path string) (vfs.File, error) { return r.fs.Open(path) })
 	if err == nil {
-		r.open, r.opened = s, append(r.opened, s)
+		r.current, r.opened = s, append(r.opened, s)
 	}
 	return err
 }
 
 func (r *Reader) damaged(p ident.Position, ext string, cause error) error {
-	return unreadable(p, r.log.path(r.open.first, ext), cause)
+	return unreadable(p, r.log.path(r.current.first, ext), cause)
 }
 
 func unreadable(p ident.Position, path string, cause error) error {

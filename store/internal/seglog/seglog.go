@@ -41,18 +41,18 @@ type Log struct {
 
 	last ident.Position
 	// buffered has the records that Write has not yet taken.
-	buffered run
-	// own keeps a segment open from a ReadOne to the next Write.
-	own   Reader
-	large large
+	buffered chunk
+	// writerReader keeps a segment open from a ReadOne to the next Write.
+	writerReader Reader
+	large        largeCache
 
 	mu       sync.Mutex
 	firsts   []ident.Position
 	unsynced []*segment // oldest first; the last is open for writing
-	// held has the records that are large or found the disk full, and any after them, oldest first.
-	held []run
+	// pending has the records that are large or found the disk full, and any after them, oldest first.
+	pending []chunk
 
-	dirty atomic.Int64
+	unsyncedBytes atomic.Int64
 
 	syncing, draining sync.Mutex
 	closed            bool // guarded by draining
@@ -75,7 +75,7 @@ func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Lo
 		return nil, err
 	}
 	if last == 0 {
-		l.buffered = run{segment: 1, from: 1}
+		l.buffered = chunk{segment: 1, from: 1}
 		return l, l.openForWriting(1)
 	}
 	reader := l.Reader()
@@ -87,7 +87,7 @@ func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Lo
 	if err != nil {
 		return nil, err
 	}
-	l.buffered = run{segment: l.firsts[len(l.firsts)-1], from: last + 1, at: ends[1]}
+	l.buffered = chunk{segment: l.firsts[len(l.firsts)-1], from: last + 1, at: ends[1]}
 	return l, l.openForWriting(l.buffered.segment)
 }
 
@@ -162,14 +162,14 @@ func (l *Log) openForWriting(first ident.Position) error {
 }
 
 // Dirty is about how many bytes were written since the last Sync began.
-func (l *Log) Dirty() int64 { return l.dirty.Load() }
+func (l *Log) Dirty() int64 { return l.unsyncedBytes.Load() }
 
 // Sync makes durable all that Write had written when Sync was called. What was held
 // then must have been drained first.
 func (l *Log) Sync() error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
-	l.dirty.Store(0)
+	l.unsyncedBytes.Store(0)
 	l.mu.Lock()
 	segments := l.unsynced
 	l.mu.Unlock()
@@ -228,10 +228,10 @@ func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
 			return nil, err
 		}
 	}
-	if l.own.open == nil {
-		l.own = *l.Reader()
+	if l.writerReader.current == nil {
+		l.writerReader = *l.Reader()
 	}
-	bodies, err := l.own.Read(p, p, 0)
+	bodies, err := l.writerReader.Read(p, p, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -270,7 +270,7 @@ func (l *Log) Close() error {
 	l.draining.Lock()
 	defer l.draining.Unlock()
 	l.closed = true
-	l.own.Close()
+	l.writerReader.Close()
 	return closeAll(l.unsynced)
 }
 

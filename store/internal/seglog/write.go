@@ -12,8 +12,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// run is consecutive records of one segment, as they will be in its files.
-type run struct {
+// chunk is consecutive records of one segment, as they will be in its files.
+type chunk struct {
 	segment, from    ident.Position
 	at               int64 // where the records start in the segment
 	records, offsets []byte
@@ -22,20 +22,20 @@ type run struct {
 }
 
 // next is the position after the run, and end the offset.
-func (r *run) next() ident.Position { return r.from + ident.Position(len(r.offsets)/offsetSize) }
-func (r *run) end() int64           { return r.at + int64(len(r.records)+len(r.tail)) }
+func (r *chunk) next() ident.Position { return r.from + ident.Position(len(r.offsets)/offsetSize) }
+func (r *chunk) end() int64           { return r.at + int64(len(r.records)+len(r.tail)) }
 
 // endOf is where the record at p ends, counted from the start of the run.
-func (r *run) endOf(p ident.Position) int64 {
+func (r *chunk) endOf(p ident.Position) int64 {
 	if p < r.from {
 		return 0
 	}
 	return int64(binary.BigEndian.Uint32(r.offsets[(p-r.from)*offsetSize:])) - r.at
 }
 
-func (r *run) size(p ident.Position) int64 { return r.endOf(p) - r.endOf(p-1) }
+func (r *chunk) size(p ident.Position) int64 { return r.endOf(p) - r.endOf(p-1) }
 
-func (r *run) body(p ident.Position) []byte {
+func (r *chunk) body(p ident.Position) []byte {
 	start, end := r.endOf(p-1)+headerSize, r.endOf(p)
 	if end > int64(len(r.records)) {
 		return slices.Concat(r.records[start:], r.tail)
@@ -83,11 +83,11 @@ func checksum(p ident.Position, body []byte) uint32 {
 // for space, with Drain, where that holds up nobody else. It leaves a large record to Drain too.
 func (l *Log) Write() error {
 	b := l.buffered
-	if l.own.Close(); len(b.offsets) == 0 {
+	if l.writerReader.Close(); len(b.offsets) == 0 {
 		return nil
 	}
-	l.buffered = run{segment: b.segment, from: b.next(), at: b.end()}
-	if _, holding := l.oldestHeld(); !holding && b.tail == nil {
+	l.buffered = chunk{segment: b.segment, from: b.next(), at: b.end()}
+	if _, holding := l.oldestPending(); !holding && b.tail == nil {
 		if err := l.write(b); !fsutil.IsFull(err) {
 			if cap(b.records) <= 1<<20 { // one huge commit must not keep its memory
 				l.buffered.records, l.buffered.offsets = b.records[:0], b.offsets[:0]
@@ -97,7 +97,7 @@ func (l *Log) Write() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.held = append(l.held, b)
+	l.pending = append(l.pending, b)
 	return nil
 }
 
@@ -105,32 +105,32 @@ func (l *Log) Write() error {
 func (l *Log) Drain() error {
 	l.draining.Lock()
 	defer l.draining.Unlock()
-	for r, holding := l.oldestHeld(); holding; r, holding = l.oldestHeld() {
+	for r, holding := l.oldestPending(); holding; r, holding = l.oldestPending() {
 		if l.closed {
 			return fs.ErrClosed
 		} else if err := l.write(r); err != nil {
 			return err
 		}
 		l.mu.Lock()
-		if l.held = l.held[1:]; len(l.held) == 0 {
-			l.held = nil
+		if l.pending = l.pending[1:]; len(l.pending) == 0 {
+			l.pending = nil
 		}
 		l.mu.Unlock()
 	}
 	return nil
 }
 
-func (l *Log) oldestHeld() (run, bool) {
+func (l *Log) oldestPending() (chunk, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.held) == 0 {
-		return run{}, false
+	if len(l.pending) == 0 {
+		return chunk{}, false
 	}
-	return l.held[0], true
+	return l.pending[0], true
 }
 
 // write can be repeated after an error.
-func (l *Log) write(r run) error {
+func (l *Log) write(r chunk) error {
 	if l.writing().first != r.segment {
 		if err := l.openForWriting(r.segment); err != nil {
 			return err
@@ -145,7 +145,7 @@ func (l *Log) write(r run) error {
 			return err
 		}
 	}
-	l.dirty.Add(r.end() - r.at)
+	l.unsyncedBytes.Add(r.end() - r.at)
 	_, err := s.offsets.WriteAt(r.offsets, int64(r.from-r.segment)*offsetSize)
 	return err
 }

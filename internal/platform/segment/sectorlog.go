@@ -152,11 +152,11 @@ func (l *Log) write(at, from Address, sectors int, record *frameReader) (err err
 	if _, err := l.file.WriteAt(pages, int64(offset-earlier)); err != nil {
 		return err
 	}
-	return final(l.file.SyncData())
+	return notFull(l.file.SyncData())
 }
 
-// final hides the kind of a sync's error. A failed sync may have dropped data, so it must not pass for a full disk.
-func final(err error) error {
+// notFull hides the kind of a sync's error. A failed sync may have dropped data, so it must not pass for a full disk.
+func notFull(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -195,7 +195,7 @@ func (l *Log) adopt(path string) error {
 		return err
 	}
 	if err := fsutil.SyncDir(l.config.FS, l.config.Dir); err != nil {
-		return final(err)
+		return notFull(err)
 	}
 	l.update(func() { l.endFile++ })
 	return nil

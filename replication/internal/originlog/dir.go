@@ -69,7 +69,7 @@ func OpenDir(c Config) (*Dir, []*Ended, error) {
 		}
 	}
 	for _, left := range leftovers {
-		left.ages.rebase(c.Clock.Peek().Time())
+		left.appendTimes.rebase(c.Clock.Peek().Time())
 	}
 	return shelf, leftovers, nil
 }
@@ -82,6 +82,6 @@ func (s *Dir) Create(origin ident.Origin, fail func(error)) *Log {
 	l := InMemory(origin, s.clock)
 	l.disk = &disk{files: files{s, origin, s.fs.PathJoin(s.root, fmt.Sprintf(dirFormat, s.ordinal, uint64(origin.Incarnation)))}, work: wake.NewSignal()}
 	l.disk.reader = l.Follow(0)
-	l.disk.writing.Go(func() { l.write(fail) })
+	l.disk.writing.Go(func() { l.runWriter(fail) })
 	return l
 }

@@ -17,10 +17,10 @@ type Ended struct {
 	// Last is the seq of its last entry.
 	Last ident.Seq
 
-	files // zero if the log was in memory
-	first ident.Seq
-	bytes int64
-	ages  timeline
+	files       // zero if the log was in memory
+	first       ident.Seq
+	bytes       int64
+	appendTimes timeline
 }
 
 // check finds the log's end, reports its gaps, and moves the clock past it.
@@ -29,7 +29,7 @@ func (l *Ended) check(applied ident.Seq) error {
 	if err != nil {
 		return err
 	}
-	witnessed, err := l.witnessed()
+	witnessed, err := l.readDurable()
 	if err != nil || len(firsts) == 0 && witnessed == 0 {
 		return err
 	}
@@ -54,7 +54,7 @@ func (l *Ended) check(applied ident.Seq) error {
 		}
 		if e.Version != 0 {
 			l.clock.Observe(e.Version)
-			l.ages.add(seq, e.Version.Time())
+			l.appendTimes.add(seq, e.Version.Time())
 		}
 		return nil
 	})
@@ -110,7 +110,7 @@ func (l *Ended) Since(mark ident.Seq) time.Time {
 	if mark >= l.Last {
 		return time.Time{}
 	}
-	return l.ages.above(mark).start()
+	return l.appendTimes.above(mark).start()
 }
 
 // Remove deletes the log, all or nothing.

@@ -7,9 +7,9 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// large keeps the records over a page that were read last. A fleet that fetches one firmware
+// largeCache keeps the records over a page that were read last. A fleet that fetches one firmware
 // image thus shares one copy of it, and one read.
-type large struct {
+type largeCache struct {
 	// reading has a lock for each read that may be under way, chosen by position.
 	reading [limits.LargeReads]sync.Mutex
 
@@ -42,7 +42,7 @@ func (r *Reader) Shared(p ident.Position, size int64, load func() ([]byte, error
 }
 
 // keep holds the newest body whatever its size.
-func (c *large) keep(p ident.Position, body []byte) {
+func (c *largeCache) keep(p ident.Position, body []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.bytes += len(body); c.bytes > limits.LargeBytes && len(c.order) > 0; c.order = c.order[1:] {
