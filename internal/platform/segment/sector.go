@@ -7,68 +7,61 @@ import (
 	"slices"
 )
 
-// A file consists of sectors, and a record takes one or more whole sectors, which may span files:
+// A file of a Log consists of sectors. A record takes one or more whole sectors, which may span files:
 //
-//	sector: CRC-32C (4) | address of the record that it belongs to, or 0 (8) | body (500)
+//	sector: CRC-32C (4) | owner: the address of the record that it belongs to, or 0 (8) | body (500)
 //	record: length (8) | CRC-32C (4) | data
 //
-// A disk writes a sector whole or not at all, so after a power loss each one is old or new, and
-// passes its checksum either way. A bad checksum is therefore always damage, even in the last record,
-// while a torn record has a sector that names another record. The record's own checksum tells when
-// its sectors come from two appends that were both torn at the same address.
+// The format relies on the disk to write a sector whole or not at all. After a power loss each sector
+// is then old or new, and passes its checksum either way. A bad checksum is therefore always damage,
+// even in the last record, while a torn record has a sector with another owner. The record's own
+// checksum fails if its sectors come from two appends that were both torn at the same address.
 const (
 	pageSize     = 4096
 	sectorSize   = 512
 	sectorHeader = 12
 	sectorBody   = sectorSize - sectorHeader
-	recordHeader = 12
+	// recordHeader is the common header, after four more bytes of the length.
+	recordHeader = 4 + HeaderSize
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+// recordReader reads a record's header and parts in turn, without joining them first.
+type recordReader = net.Buffers
 
-// frameReader reads a record's header and parts in turn, without joining them first.
-type frameReader = net.Buffers
-
-// frame puts the record's header before its parts, and returns the size of both.
-func frame(parts [][]byte) (_ frameReader, size int) {
-	var sum uint32
-	for _, part := range parts {
-		size, sum = size+len(part), crc32.Update(sum, castagnoli, part)
-	}
-	header := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, uint64(size)), sum)
-	return append(frameReader{header}, parts...), recordHeader + size
+// encodeRecord puts a header before the parts, and returns the size of the whole.
+func encodeRecord(parts [][]byte) (_ recordReader, size int) {
+	header := make([]byte, recordHeader)
+	size, _ = PutHeader(header[4:], 0, parts...)
+	binary.BigEndian.PutUint64(header, uint64(size))
+	return append(recordReader{header}, parts...), recordHeader + size
 }
 
-// unframe returns the data of a record, given the bodies of its first sectors, if it ends in the last of them.
-func unframe(bodies []byte) (data []byte, whole bool) {
+// decodeRecord returns the data of a record, given the bodies of its first sectors. The record is
+// whole if it ends in the last of those and passes its checksum.
+func decodeRecord(bodies []byte) (data []byte, whole bool) {
 	size := binary.BigEndian.Uint64(bodies)
-	if room := uint64(len(bodies) - recordHeader); size > room || room-size >= sectorBody {
+	if given := uint64(len(bodies) - recordHeader); size > given || given-size >= sectorBody {
 		return nil, false
 	}
 	data = bodies[recordHeader:][:size]
-	return data, crc32.Checksum(data, castagnoli) == binary.BigEndian.Uint32(bodies[8:])
+	return data, CheckBody(bodies[4:], 0, data) == nil
 }
 
 func sectorsFor(size int) Address { return Address((size + sectorBody - 1) / sectorBody) }
 
-// fill makes the sectors for an offset in a file, from the next bytes of the record at owner.
-func fill(sectors []byte, offset int, owner Address, record *frameReader) {
+// fill encodes the sectors that go at an offset in a file, from the next bytes of the record at owner.
+func fill(sectors []byte, offset int, owner Address, record *recordReader) {
 	for sector := range slices.Chunk(sectors, sectorSize) {
 		binary.BigEndian.PutUint64(sector[crc32.Size:], uint64(owner))
 		n, _ := record.Read(sector[sectorHeader:]) // The only error is the record's end.
 		clear(sector[sectorHeader+n:])
-		binary.BigEndian.PutUint32(sector, sectorSum(sector, offset))
+		binary.BigEndian.PutUint32(sector, Checksum(uint32(offset), sector[crc32.Size:]))
 		offset += sectorSize
 	}
 }
 
-// sectorSum starts from the offset, so that a sound sector in the wrong place fails too.
-func sectorSum(sector []byte, offset int) uint32 {
-	return crc32.Update(uint32(offset), castagnoli, sector[crc32.Size:])
-}
-
 func isSound(sector []byte, offset int) bool {
-	return binary.BigEndian.Uint32(sector) == sectorSum(sector, offset)
+	return binary.BigEndian.Uint32(sector) == Checksum(uint32(offset), sector[crc32.Size:])
 }
 
 func ownerOf(sector []byte) Address { return Address(binary.BigEndian.Uint64(sector[crc32.Size:])) }

@@ -1,14 +1,7 @@
-// Package segment is an append-only log of records, kept in numbered files of one size.
-//
-// A file is written in full before it joins the log, and a trimmed file is renamed and used again.
-// An append therefore only overwrites, and its sync has no metadata to wait for. The file after the
-// one that is being written always exists, which is how the loss of the newest files is noticed.
-// sector.go describes the contents of a file.
 package segment
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -16,13 +9,13 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Address is a record's place. It counts sectors from the beginning of the log, across files.
+// Address is a record's place in a Log. It counts sectors from the beginning of the log, across files.
 type Address uint64
 
 // First is the address of the first record of a new log.
 const First Address = 1
 
-// Config says where a log is and how large its files are.
+// Config says where a Log is and how large its files are.
 type Config struct {
 	FS  vfs.FS
 	Dir string
@@ -32,7 +25,7 @@ type Config struct {
 	SpareFiles int
 }
 
-// DamageError says that a file is missing, or does not hold what was written to it.
+// DamageError is a damaged file. This package reports those with damage.In.
 type DamageError struct {
 	Path  string
 	Cause error
@@ -40,60 +33,54 @@ type DamageError struct {
 
 func (e *DamageError) Error() string { return e.Path + ": " + e.Cause.Error() }
 
-// Log is safe for concurrent use. Read and Trim do not hold up Append.
+// Log is a log whose appends take one write and one sync. Its files have one size, and sector.go
+// describes their contents. It is safe for concurrent use, and Read and Trim do not hold up Append.
+//
+// A file is written in full before it joins the log, and a trimmed file is renamed and used again.
+// An append therefore only overwrites, and its sync has no metadata to wait for. The file after the
+// one that is being written always exists, which is how the loss of the newest files is noticed.
+// Any files after that one are spares.
 type Log struct {
 	config Config
+	files  *Set[uint64]
+	// firstChecked is the first file that Open read. Earlier ones may hold anything, and are never reused.
+	firstChecked uint64
 
-	// appending guards the file that is open for writing, and the buffer.
-	appending  sync.Mutex
-	file       vfs.File
-	fileNumber uint64
-	buffer     []byte
-	// naming is held to add, rename or remove a file. It is taken after appending.
-	naming sync.Mutex
-	// leftovers are the files that Open found before the log's start. Trim removes them, under naming.
-	leftovers []uint64
+	// appending is held by the writer of files, and guards buffer.
+	appending sync.Mutex
+	buffer    []byte
+	// renaming is held to add, rename or remove a file. It is taken after appending.
+	renaming sync.Mutex
 
 	mu sync.Mutex
-	extent
+	// start is the address of the first record, and end that of the next one to be appended.
+	start, end Address
 }
 
-// extent says which records and which files a log has. Both ranges exclude their end.
-type extent struct {
-	start, end         Address
-	firstFile, endFile uint64
-}
-
-func (l *Log) current() extent {
+func (l *Log) bounds() (start, end Address) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.extent
-}
-
-func (l *Log) update(change func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	change()
+	return l.start, l.end
 }
 
 // End is the address that the next record gets.
-func (l *Log) End() Address { return l.current().end }
-
-const nameFormat = "%012d.seg"
-
-func (l *Log) path(file uint64) string {
-	return l.config.FS.PathJoin(l.config.Dir, fmt.Sprintf(nameFormat, file))
+func (l *Log) End() Address {
+	_, end := l.bounds()
+	return end
 }
 
-func (l *Log) fileOf(a Address) uint64 { return uint64(a) / uint64(l.config.FileBytes/sectorSize) }
-func (l *Log) startOf(file uint64) Address {
-	return Address(file) * Address(l.config.FileBytes/sectorSize)
+// endFile is the number that the next new file gets.
+func (l *Log) endFile() uint64 {
+	if files := l.files.List(); len(files) > 0 {
+		return max(files.Last()+1, l.firstChecked)
+	}
+	return l.firstChecked
 }
-func (l *Log) offsetOf(a Address) int { return int(a-l.startOf(l.fileOf(a))) * sectorSize }
 
-func (l *Log) damaged(file uint64, format string, args ...any) error {
-	return &DamageError{l.path(file), fmt.Errorf(format, args...)}
-}
+func (l *Log) sectorsPerFile() Address     { return Address(l.config.FileBytes / sectorSize) }
+func (l *Log) fileOf(a Address) uint64     { return uint64(a / l.sectorsPerFile()) }
+func (l *Log) offsetOf(a Address) int      { return int(a%l.sectorsPerFile()) * sectorSize }
+func (l *Log) startOf(file uint64) Address { return Address(file) * l.sectorsPerFile() }
 
 // Append makes one record of the parts, and returns its address once it is durable. That takes one
 // write and one sync for each file that the record touches. If the error is fsutil.IsFull, the log
@@ -101,61 +88,65 @@ func (l *Log) damaged(file uint64, format string, args ...any) error {
 func (l *Log) Append(parts ...[]byte) (Address, error) {
 	l.appending.Lock()
 	defer l.appending.Unlock()
-	record, size := frame(parts)
+	record, size := encodeRecord(parts)
 	at := l.End()
 	end := at + sectorsFor(size)
-	for l.current().endFile <= l.fileOf(end-1)+1 {
-		if err := l.addFile(); err != nil {
+	for l.endFile() <= l.fileOf(end-1)+1 {
+		l.renaming.Lock()
+		err := l.writeBlankFile(l.endFile())
+		l.renaming.Unlock()
+		if err != nil {
 			return 0, err
 		}
 	}
-	for from := at; from < end; from = l.startOf(l.fileOf(from) + 1) {
-		sectors := min(end, l.startOf(l.fileOf(from)+1)) - from
-		if err := l.write(at, from, int(sectors), &record); err != nil {
+	for from := at; from < end; {
+		to := min(end, l.startOf(l.fileOf(from)+1))
+		if err := l.write(from, to, at, &record); err != nil {
 			return 0, err
 		}
+		from = to
 	}
-	l.update(func() { l.end = end })
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.end = end
 	return at, nil
 }
 
-// write fills sectors of one file, starting at from, with the next bytes of the record at an address.
+// write fills a range of sectors in one file with the next bytes of the record at owner, and syncs them.
 // It writes whole pages, so that the kernel never has to fetch the rest of one from the disk.
-func (l *Log) write(at, from Address, sectors int, record *frameReader) (err error) {
-	number, offset := l.fileOf(from), l.offsetOf(from)
-	if l.file == nil || l.fileNumber != number {
-		if err := l.closeFile(); err != nil {
-			return err
-		}
-		file, err := l.config.FS.OpenReadWrite(l.path(number), vfs.WriteCategoryUnspecified)
-		if err != nil {
-			return err
-		}
-		l.file, l.fileNumber = file, number
+func (l *Log) write(from, to, owner Address, record *recordReader) error {
+	file, err := l.files.Writable(l.fileOf(from))
+	if err != nil {
+		return err
 	}
-	earlier := offset % pageSize
-	used := earlier + sectors*sectorSize
+	offset := l.offsetOf(from)
+	earlier := offset % pageSize // The first page keeps this many bytes of earlier records.
+	used := earlier + int(to-from)*sectorSize
 	size := (used + pageSize - 1) / pageSize * pageSize
 	if len(l.buffer) < size {
 		l.buffer = make([]byte, size)
 	}
 	pages := l.buffer[:size]
 	// A write to a file that has been cut short would succeed, so its last byte is read first.
-	if err := l.readAt(l.file, number, pages[:1], l.config.FileBytes-1); err != nil {
+	if err := l.readAt(file, pages[:1], l.config.FileBytes-1); err != nil {
 		return err
 	}
-	if err := l.readAt(l.file, number, pages[:earlier], offset-earlier); err != nil {
+	if err := l.readAt(file, pages[:earlier], offset-earlier); err != nil {
 		return err
 	}
-	fill(pages[earlier:used], offset, at, record)
-	fill(pages[used:], offset-earlier+used, 0, new(frameReader))
-	if _, err := l.file.WriteAt(pages, int64(offset-earlier)); err != nil {
+	fill(pages[earlier:used], offset, owner, record)
+	fill(pages[used:], offset-earlier+used, 0, new(recordReader))
+	if _, err := file.Data.WriteAt(pages, int64(offset-earlier)); err != nil {
 		return err
 	}
-	return notFull(l.file.SyncData())
+	if err = l.files.Sync(); err == nil && l.offsetOf(to) == 0 {
+		err = l.files.Close() // The file is full, and the next Sync need not include it.
+	}
+	return notFull(err)
 }
 
-// notFull hides the kind of a sync's error. A failed sync may have dropped data, so it must not pass for a full disk.
+// notFull hides the kind of a sync's error. A failed sync may have dropped data, so it must not
+// pass for a full disk, after which the caller would go on.
 func notFull(err error) error {
 	if err == nil {
 		return nil
@@ -163,10 +154,9 @@ func notFull(err error) error {
 	return errors.New(err.Error())
 }
 
-// addFile adds a file of unused sectors. The file gets its name only once it is whole.
-func (l *Log) addFile() error {
-	l.naming.Lock()
-	defer l.naming.Unlock()
+// writeBlankFile writes a file of unused sectors, which gets its name only once it is whole.
+// Its caller holds renaming.
+func (l *Log) writeBlankFile(number uint64) error {
 	temporary := l.config.FS.PathJoin(l.config.Dir, "new.tmp")
 	file, err := l.config.FS.Create(temporary, vfs.WriteCategoryUnspecified)
 	if err != nil {
@@ -176,7 +166,7 @@ func (l *Log) addFile() error {
 	buffer := make([]byte, 32*pageSize)
 	for offset := 0; offset < l.config.FileBytes && err == nil; offset += len(buffer) {
 		sectors := buffer[:min(len(buffer), l.config.FileBytes-offset)]
-		fill(sectors, offset, 0, new(frameReader))
+		fill(sectors, offset, 0, new(recordReader))
 		_, err = file.WriteAt(sectors, int64(offset))
 	}
 	if err == nil {
@@ -186,65 +176,61 @@ func (l *Log) addFile() error {
 		_ = l.config.FS.Remove(temporary) // This only frees space, and the next attempt replaces the file.
 		return err
 	}
-	return l.adopt(temporary)
+	return l.adopt(temporary, number)
 }
 
-// adopt makes a whole file the log's last. Its caller holds naming.
-func (l *Log) adopt(path string) error {
-	if err := l.config.FS.Rename(path, l.path(l.current().endFile)); err != nil {
+// adopt renames a whole file into the log. Append sees the file only once its name is durable.
+// The caller holds renaming.
+func (l *Log) adopt(path string, number uint64) error {
+	if err := l.config.FS.Rename(path, l.files.Path(number)); err != nil {
 		return err
 	}
 	if err := fsutil.SyncDir(l.config.FS, l.config.Dir); err != nil {
 		return notFull(err)
 	}
-	l.update(func() { l.endFile++ })
+	l.files.mu.Lock()
+	defer l.files.mu.Unlock()
+	l.files.addLocked(number)
 	return nil
 }
 
 // Trim gives up the records before the one at start, and frees the files that hold nothing else.
 // The caller must first have stored start durably, to give it to Open. Errors are as for Append.
 func (l *Log) Trim(start Address) error {
-	l.update(func() { l.start = max(l.start, start) })
+	l.mu.Lock()
+	l.start = max(l.start, start)
+	l.mu.Unlock()
 	for {
-		if freed, err := l.freeFile(); !freed || err != nil {
+		freed, err := l.freeOldestFile()
+		if !freed || err != nil {
 			return err
 		}
 	}
 }
 
-func (l *Log) freeFile() (freed bool, err error) {
-	l.naming.Lock()
-	defer l.naming.Unlock()
-	e := l.current()
-	switch {
-	case len(l.leftovers) > 0:
-		if err = l.config.FS.Remove(l.path(l.leftovers[0])); err == nil {
-			l.leftovers = l.leftovers[1:]
-		}
-		return err == nil, err
-	case e.firstFile >= l.fileOf(e.start):
+// freeOldestFile makes a spare of the oldest file, or deletes it, if it lies before the log's start.
+func (l *Log) freeOldestFile() (freed bool, _ error) {
+	l.renaming.Lock()
+	defer l.renaming.Unlock()
+	start, end := l.bounds()
+	files := l.files.List()
+	if len(files) == 0 || files[0] >= l.fileOf(start) {
 		return false, nil
-	case e.endFile <= l.fileOf(e.end)+uint64(l.config.SpareFiles):
-		err = l.adopt(l.path(e.firstFile))
-	default:
-		err = l.config.FS.Remove(l.path(e.firstFile))
 	}
-	if err == nil {
-		l.update(func() { l.firstFile++ })
+	oldest := files[0]
+	if oldest < l.firstChecked || l.endFile() > l.fileOf(end)+uint64(l.config.SpareFiles) {
+		return true, l.files.Remove(oldest)
 	}
-	return err == nil, err
+	if err := l.adopt(l.files.Path(oldest), l.endFile()); err != nil {
+		return false, err
+	}
+	l.files.forget(oldest)
+	return true, nil
 }
 
 // Close closes the log. All that was appended is durable already.
 func (l *Log) Close() error {
 	l.appending.Lock()
 	defer l.appending.Unlock()
-	return l.closeFile()
-}
-
-func (l *Log) closeFile() (err error) {
-	if l.file != nil {
-		err, l.file = l.file.Close(), nil
-	}
-	return err
+	return l.files.Close()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 )
@@ -31,7 +32,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// model is a log, and what it has confirmed.
+// model is a log together with the records that it has confirmed.
 type model struct {
 	t       testing.TB
 	log     *Log
@@ -92,7 +93,7 @@ func (m *model) run() {
 	}
 }
 
-// reopened wants a disk to hold all that was confirmed, and at most the pending record beside.
+// reopened opens the log on fsys, which must hold every confirmed record, and may hold the pending one.
 func (m *model) reopened(what string, fsys vfs.FS) *model {
 	m.t.Helper()
 	l, found, err := open(fsys, m.start)
@@ -207,7 +208,7 @@ func TestFullDiskAtAnyPointLosesNothingAndTheLogGoesOn(t *testing.T) {
 }
 
 func (m *model) file(number uint64) []byte {
-	content, err := fsutil.ReadFile(m.log.config.FS, m.log.path(number))
+	content, err := fsutil.ReadFile(m.log.config.FS, m.log.files.Path(number))
 	must(m.t, err)
 	return content
 }
@@ -216,7 +217,7 @@ func (m *model) expectDamage(what, path string) {
 	m.t.Helper()
 	_, _, atOpen := open(m.log.config.FS, m.start)
 	for _, err := range []error{atOpen, m.log.Verify(m.t.Context())} {
-		if damage, ok := errors.AsType[*DamageError](err); !ok || damage.Path != path {
+		if !errors.Is(err, damage.Err) || !strings.HasPrefix(err.Error(), path+" is damaged") {
 			m.t.Fatalf("%s gave %v", what, err)
 		}
 	}
@@ -232,7 +233,7 @@ func TestDamageIsNeverTakenForTheEnd(t *testing.T) {
 	damages, err := faultfs.Damages(fsys, 300, dir)
 	must(t, err)
 	for _, d := range damages {
-		if d.Path == m.log.path(0) && flippedBefore(d, sectorSize) {
+		if d.Path == m.log.files.Path(0) && flippedBefore(d, sectorSize) {
 			continue // No record has the first sector.
 		}
 		must(t, d.Do(fsys))
@@ -251,13 +252,13 @@ func TestDamageIsNeverTakenForTheEnd(t *testing.T) {
 	} {
 		sound, spoiled := m.file(harm.file), m.file(harm.file)
 		harm.do(spoiled)
-		must(t, fsutil.WriteFile(fsys, m.log.path(harm.file), spoiled))
-		m.expectDamage(what, m.log.path(harm.file))
-		must(t, fsutil.WriteFile(fsys, m.log.path(harm.file), sound))
+		must(t, fsutil.WriteFile(fsys, m.log.files.Path(harm.file), spoiled))
+		m.expectDamage(what, m.log.files.Path(harm.file))
+		must(t, fsutil.WriteFile(fsys, m.log.files.Path(harm.file), sound))
 	}
 	m.reopened("undamaged", fsys)
-	must(t, errors.Join(fsys.Remove(m.log.path(2)), fsys.Remove(m.log.path(1))))
-	m.expectDamage("the loss of the newest files", m.log.path(1))
+	must(t, errors.Join(fsys.Remove(m.log.files.Path(2)), fsys.Remove(m.log.files.Path(1))))
+	m.expectDamage("the loss of the newest files", m.log.files.Path(1))
 }
 
 func flippedBefore(d faultfs.Damage, offset int) bool {
@@ -276,7 +277,7 @@ func TestTwoTornAppendsDoNotAddUpToARecord(t *testing.T) {
 	}
 	m := attempts[0]
 	mixed := slices.Concat(m.file(0)[:2*sectorSize], attempts[1].file(0)[2*sectorSize:])
-	must(t, fsutil.WriteFile(m.log.config.FS, m.log.path(0), mixed))
+	must(t, fsutil.WriteFile(m.log.config.FS, m.log.files.Path(0), mixed))
 	clear(m.records)
 	m.reopened("a sector of each", m.log.config.FS)
 }
@@ -332,13 +333,13 @@ func FuzzOpen(f *testing.F) {
 	f.Fuzz(func(t *testing.T, owners, bodies []byte) {
 		m := newModel(t, vfs.NewMem())
 		must(t, m.add(0))
-		content, rest := m.file(0), frameReader{bodies}
+		content, rest := m.file(0), recordReader{bodies}
 		for i, owner := range owners[:min(len(owners), fileBytes/sectorSize-1)] {
 			fill(content[(i+1)*sectorSize:][:sectorSize], (i+1)*sectorSize, Address(owner), &rest)
 		}
-		must(t, fsutil.WriteFile(m.log.config.FS, m.log.path(0), content))
+		must(t, fsutil.WriteFile(m.log.config.FS, m.log.files.Path(0), content))
 		_, _, err := open(m.log.config.FS, First)
-		if _, isDamage := errors.AsType[*DamageError](err); err != nil && !isDamage {
+		if err != nil && !errors.Is(err, damage.Err) {
 			t.Fatal(err)
 		}
 	})

@@ -7,32 +7,21 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
+	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Open checks every file of a log, and shows visit each record from start on.
+// Open checks every file of a Log, and calls visit for each record from start on.
 // A torn last record is left out. A directory without files is an empty log.
 // Open removes no file, so start need not be durable yet.
 func Open(config Config, start Address, visit func(at Address, data []byte) error) (*Log, error) {
-	l := &Log{config: config}
-	l.extent = extent{start: start, end: start, firstFile: l.fileOf(start), endFile: l.fileOf(start)}
+	l := &Log{config: config, files: NewSet[uint64](config.FS, config.Dir, Naming{Digits: 12, DataExt: ".seg"}), start: start, end: start}
+	l.firstChecked = l.fileOf(start)
 	if err := fsutil.MkdirAll(config.FS, config.Dir); err != nil {
 		return nil, err
 	}
-	names, err := config.FS.List(config.Dir)
-	if err != nil {
+	if _, err := l.files.Load(); err != nil {
 		return nil, err
-	}
-	for _, name := range names {
-		var file uint64
-		if _, err := fmt.Sscanf(name, nameFormat, &file); err != nil || name != fmt.Sprintf(nameFormat, file) {
-			continue
-		}
-		if l.endFile = max(l.endFile, file+1); file < l.firstFile {
-			l.leftovers = append(l.leftovers, file)
-		}
 	}
 	last, err := l.replay(visit)
 	if err != nil {
@@ -40,7 +29,7 @@ func Open(config Config, start Address, visit func(at Address, data []byte) erro
 	}
 	// The last run may have ended before it synced the last name or record, or because that sync
 	// failed. The record is written again, since a second sync alone could succeed without the data.
-	if err = fsutil.SyncDir(config.FS, config.Dir); err == nil && last != nil {
+	if err = l.files.Sync(); err == nil && last != nil {
 		l.end -= sectorsFor(recordHeader + len(last))
 		_, err = l.Append(last)
 	}
@@ -50,44 +39,50 @@ func Open(config Config, start Address, visit func(at Address, data []byte) erro
 	return l, nil
 }
 
-// replay finds the log's end, and returns the last record.
+// replay visits the records, moves l.end past them, and returns the last one.
 func (l *Log) replay(visit func(Address, []byte) error) (last []byte, _ error) {
-	var bodies []byte
-	next, newest := l.start, Address(0) // next is the first sector that has not continued a record
-	err := l.scan(l.start, l.startOf(l.endFile), func(a Address, sector []byte) error {
+	var (
+		bodies []byte    // those of the record at l.end, as far as it has been read
+		next   = l.start // the sector that would continue that record
+		newest Address   // the last sector that was written since the log's start
+	)
+	readSector := func(a Address, sector []byte) error {
 		owner := ownerOf(sector)
 		if owner >= l.start {
 			newest = a
 		}
 		switch {
-		case owner > l.end:
-			return l.damaged(l.fileOf(next), "it has lost the record at byte %d", l.offsetOf(next))
+		case owner > l.end: // A later record was begun, so the one at l.end had been whole.
+			return l.lostRecord(next)
 		case owner != l.end || a != next:
 			return nil
 		}
 		bodies, next = append(bodies, sector[sectorHeader:]...), a+1
-		data, whole := unframe(bodies)
+		data, whole := decodeRecord(bodies)
 		if !whole {
 			return nil
 		}
 		last, bodies, l.end = data, nil, next
 		return visit(owner, data)
-	})
-	if err == nil && newest != 0 && l.fileOf(newest)+1 == l.endFile {
-		err = l.damaged(l.endFile, "it is missing")
 	}
-	return last, err
+	if err := l.scan(l.start, l.startOf(l.endFile()), readSector); err != nil {
+		return nil, err
+	}
+	if newest != 0 && l.fileOf(newest)+1 == l.endFile() {
+		return nil, l.damaged(l.endFile(), "it is missing")
+	}
+	return last, nil
 }
 
 // Read returns size bytes from an offset in the data of the record at an address.
-// If the record is trimmed meanwhile, the error may be a DamageError.
+// If the record is trimmed meanwhile, the error may claim damage.
 func (l *Log) Read(at Address, offset, size int) ([]byte, error) {
 	offset += recordHeader
 	from, to := at+Address(offset/sectorBody), at+sectorsFor(offset+size)
 	bodies := make([]byte, 0, int(to-from)*sectorBody)
 	err := l.scan(from, to, func(a Address, sector []byte) error {
 		if ownerOf(sector) != at {
-			return l.damaged(l.fileOf(a), "it has lost the record at byte %d", l.offsetOf(a))
+			return l.lostRecord(a)
 		}
 		bodies = append(bodies, sector[sectorHeader:]...)
 		return nil
@@ -100,14 +95,14 @@ func (l *Log) Read(at Address, offset, size int) ([]byte, error) {
 
 // Verify checks every file while the log is in use.
 func (l *Log) Verify(ctx context.Context) error {
-	e := l.current()
-	for file := e.firstFile; file < e.endFile; file++ {
+	start, _ := l.bounds()
+	for file, endFile := l.fileOf(start), l.endFile(); file < endFile; file++ {
 		err := l.verifyFile(file)
 		if err != nil { // The file may have been written or trimmed during that read.
 			l.appending.Lock()
-			l.naming.Lock()
+			l.renaming.Lock()
 			err = l.verifyFile(file)
-			l.naming.Unlock()
+			l.renaming.Unlock()
 			l.appending.Unlock()
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {
@@ -118,16 +113,16 @@ func (l *Log) Verify(ctx context.Context) error {
 }
 
 func (l *Log) verifyFile(file uint64) error {
-	e := l.current()
-	return l.scan(max(e.start, l.startOf(file)), l.startOf(file+1), func(a Address, sector []byte) error {
-		if owner := ownerOf(sector); a < e.end && (owner < e.start || owner > a) {
-			return l.damaged(file, "it has lost the record at byte %d", l.offsetOf(a))
+	start, end := l.bounds()
+	return l.scan(max(start, l.startOf(file)), l.startOf(file+1), func(a Address, sector []byte) error {
+		if owner := ownerOf(sector); a < end && (owner < start || owner > a) {
+			return l.lostRecord(a)
 		}
 		return nil
 	})
 }
 
-// scan checks the sectors in a range, and shows them to visit.
+// scan checks the sectors in a range, and calls visit for each.
 func (l *Log) scan(from, to Address, visit func(a Address, sector []byte) error) error {
 	var buffer []byte
 	for from < to {
@@ -136,13 +131,13 @@ func (l *Log) scan(from, to Address, visit func(a Address, sector []byte) error)
 		if len(buffer) < size {
 			buffer = make([]byte, size)
 		}
-		file, err := l.config.FS.Open(l.path(number))
+		file, err := l.files.Open(l.config.FS, number)
 		if errors.Is(err, fs.ErrNotExist) {
 			return l.damaged(number, "it is missing")
 		} else if err != nil {
 			return err
 		}
-		if err := errors.Join(l.readAt(file, number, buffer[:size], offset), file.Close()); err != nil {
+		if err := errors.Join(l.readAt(file, buffer[:size], offset), file.Close()); err != nil {
 			return err
 		}
 		for i := 0; i < size; i, from = i+sectorSize, from+1 {
@@ -158,13 +153,21 @@ func (l *Log) scan(from, to Address, visit func(a Address, sector []byte) error)
 	return nil
 }
 
-func (l *Log) readAt(file vfs.File, number uint64, into []byte, offset int) error {
-	n, err := file.ReadAt(into, int64(offset))
+func (l *Log) readAt(file *Segment[uint64], into []byte, offset int) error {
+	n, err := file.Data.ReadAt(into, int64(offset))
 	switch {
 	case n == len(into):
 		return nil
 	case err == nil || fsutil.IsMissing(err):
-		return l.damaged(number, "it was cut short, from %d bytes", l.config.FileBytes)
+		return l.damaged(file.Number, "it was cut short, from %d bytes", l.config.FileBytes)
 	}
-	return l.damaged(number, "it cannot be read (%s)", err.Error())
+	return l.damaged(file.Number, "it cannot be read (%s)", err.Error())
+}
+
+func (l *Log) lostRecord(a Address) error {
+	return l.damaged(l.fileOf(a), "it has lost the record at byte %d", l.offsetOf(a))
+}
+
+func (l *Log) damaged(file uint64, format string, args ...any) error {
+	return damage.In(l.files.Path(file), fmt.Errorf(format, args...))
 }
