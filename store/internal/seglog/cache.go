@@ -7,11 +7,12 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// largeCache keeps the records over a page that were read last. A fleet that fetches one firmware
+// largeCache keeps the bodies of over a page that were loaded last. A fleet that fetches one firmware
 // image thus shares one copy of it, and one read.
 type largeCache struct {
-	// reading has a lock for each read that may be under way, chosen by position.
-	reading [limits.LargeReads]sync.Mutex
+	// loading has a lock for each load that may run at once. A position always uses the same lock,
+	// so a second reader of a body waits for the first, and then finds it in the cache.
+	loading [limits.LargeReads]sync.Mutex
 
 	mu     sync.Mutex
 	bodies map[ident.Position][]byte
@@ -19,15 +20,16 @@ type largeCache struct {
 	bytes  int
 }
 
-// Shared returns the body at p, which has about size bytes and which nobody may change. load reads it.
+// Shared returns the body at p, which has about size bytes. It calls load unless the body is large
+// and in the cache. The caller must not change the result.
 func (r *Reader) Shared(p ident.Position, size int64, load func() ([]byte, error)) ([]byte, error) {
-	if size <= limits.PageBytes {
+	c := r.cache
+	if size <= limits.PageBytes || c == nil {
 		return load()
 	}
-	c := &r.log.large
-	turn := &c.reading[p%limits.LargeReads]
-	turn.Lock()
-	defer turn.Unlock()
+	loading := &c.loading[p%limits.LargeReads]
+	loading.Lock()
+	defer loading.Unlock()
 	c.mu.Lock()
 	body := c.bodies[p]
 	c.mu.Unlock()
@@ -36,13 +38,13 @@ func (r *Reader) Shared(p ident.Position, size int64, load func() ([]byte, error
 	}
 	body, err := load()
 	if err == nil {
-		c.keep(p, body)
+		c.add(p, body)
 	}
 	return body, err
 }
 
-// keep holds the newest body whatever its size.
-func (c *largeCache) keep(p ident.Position, body []byte) {
+// add evicts the oldest bodies until the new one fits. It keeps the new one whatever its size.
+func (c *largeCache) add(p ident.Position, body []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.bytes += len(body); c.bytes > limits.LargeBytes && len(c.order) > 0; c.order = c.order[1:] {

@@ -1,21 +1,19 @@
-// Package seglog keeps the cluster log's bytes in segment files.
+// Package seglog is the message log: it keeps the bytes of every message, once, by position.
 //
-// A segment is two files named after its first position. NAME.seg has the
-// records, each a length, a CRC-32C and a body. NAME.off has each record's end
-// offset in four bytes, so finding a position takes no search and no memory.
+// It is built on a segment.Set, whose segments are named after their first position. NAME.seg has the
+// records, each behind a segment header whose checksum is seeded with the position. NAME.off has each
+// record's end offset in four bytes, so finding a position takes no search and no memory. These files
+// travel between releases in snapshots and backups, so their names and bytes must not change.
 //
-// The log does not know its own end: the store commits that elsewhere, after
-// Sync. Bytes past the end are what a crash left, and are written over.
+// The log does not know its own end: the store commits that to Pebble after Sync, and gives it to
+// Open. Bytes past the end are what a crash left, and are written over.
+//
+// Start with Log.Append in write.go, and Reader.Read in reader.go.
 package seglog
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
-	"math"
-	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -24,177 +22,122 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
-const (
-	recordsExt = ".seg"
-	offsetsExt = ".off"
-	headerSize = 8
-	offsetSize = 4
-)
+const offsetSize = 4
 
-// Log has one writer. Sync and Reader are safe to call beside it.
+var naming = segment.Naming{Digits: 20, DataExt: ".seg", IndexExt: ".off"}
+
+// Log has one writer, which calls Append, Write and ReadOne. Unless their comments say otherwise,
+// the other methods are safe to call beside it.
 type Log struct {
-	fs           vfs.FS
-	dir          string
+	segments     *segment.Set[ident.Position]
 	segmentBytes int64
 
-	last ident.Position
-	// buffered has the records that Write has not yet taken.
+	// buffered has the records that were appended since the last Write.
 	buffered chunk
 	// writerReader keeps a segment open from a ReadOne to the next Write.
 	writerReader Reader
-	large        largeCache
+	cache        largeCache
 
-	mu       sync.Mutex
-	firsts   []ident.Position
-	unsynced []*segment // oldest first; the last is open for writing
-	// pending has the records that are large or found the disk full, and any after them, oldest first.
+	mu sync.Mutex
+	// pending has the chunks that Write has left in memory, oldest first.
 	pending []chunk
 
 	unsyncedBytes atomic.Int64
 
-	syncing, draining sync.Mutex
-	closed            bool // guarded by draining
+	// writingPending is held while pending chunks are written, and guards closed.
+	writingPending sync.Mutex
+	closed         bool
 }
 
-type segment struct {
-	first            ident.Position
-	records, offsets vfs.File
-}
-
-func (s *segment) close() error { return errors.Join(s.records.Close(), s.offsets.Close()) }
-
-// Open opens the log in dir, whose last durable record is at position last.
+// Open opens the log in dir, whose last durable record is at position last. It deletes the segments
+// that start after that, and starts a new one whenever a segment has reached segmentBytes.
 func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Log, error) {
-	l := &Log{fs: fsys, dir: dir, segmentBytes: segmentBytes, last: last}
+	l := &Log{segments: segment.NewSet[ident.Position](fsys, dir, naming), segmentBytes: segmentBytes}
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, err
 	}
-	if err := l.list(); err != nil {
+	if _, err := l.segments.Load(); err != nil {
 		return nil, err
 	}
-	if last == 0 {
-		l.buffered = chunk{segment: 1, from: 1}
-		return l, l.openForWriting(1)
+	kept, pastEnd := l.segments.List().Split(last)
+	for _, first := range pastEnd {
+		if err := l.segments.Remove(first); err != nil {
+			return nil, err
+		}
 	}
-	reader := l.Reader()
-	defer reader.Close()
-	if _, err := reader.Read(last, last, 0); err != nil {
-		return nil, err
+	l.buffered = chunk{segment: 1, first: last + 1}
+	if last > 0 {
+		reader := l.Reader()
+		defer reader.Close()
+		if _, err := reader.Read(last, last, 0); err != nil {
+			return nil, err
+		}
+		offsets, err := reader.offsets(last, last)
+		if err != nil {
+			return nil, err
+		}
+		l.buffered.segment, l.buffered.offset = kept.Last(), offsets[1]
 	}
-	ends, err := reader.bounds(last, last)
-	if err != nil {
-		return nil, err
-	}
-	l.buffered = chunk{segment: l.firsts[len(l.firsts)-1], from: last + 1, at: ends[1]}
-	return l, l.openForWriting(l.buffered.segment)
+	_, err := l.segments.Writable(l.buffered.segment)
+	return l, err
 }
 
 // Inspect returns a reader of the segments in dir, and changes nothing.
 func Inspect(fsys vfs.FS, dir string) (*Reader, error) {
-	l := &Log{fs: fsys, dir: dir, last: math.MaxUint64}
-	if err := l.list(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	l := &Log{segments: segment.NewSet[ident.Position](fsys, dir, naming)}
+	if _, err := l.segments.Load(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	return l.Reader(), nil
 }
 
-// First is the position at which the segment starts that a file belongs to, if it does.
+// First returns the first position of the segment that a file belongs to, if it belongs to one.
 func First(name string) (ident.Position, bool) {
-	number, ext, _ := strings.Cut(name, ".")
-	first, err := strconv.ParseUint(number, 10, 64)
-	return ident.Position(first), err == nil && ("."+ext == recordsExt || "."+ext == offsetsExt)
+	first, ok := naming.Parse(name)
+	return ident.Position(first), ok
 }
 
-// list finds the segments and removes those past the end.
-func (l *Log) list() error {
-	names, err := l.fs.List(l.dir)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		switch first, ours := First(name); {
-		case !ours:
-		case first > l.last:
-			if err := l.fs.Remove(l.fs.PathJoin(l.dir, name)); err != nil {
-				return err
-			}
-		default: // a crash in Trim can leave either file
-			l.firsts = append(l.firsts, first)
-		}
-	}
-	slices.Sort(l.firsts)
-	l.firsts = slices.Compact(l.firsts)
-	return nil
+// trimmable splits the segments into those that a trim through this position removes, and the rest.
+// The segment that holds the position stays even if that is its last record, since Open reads that record.
+func (l *Log) trimmable(through ident.Position) (removed, kept segment.List[ident.Position]) {
+	all := l.segments.List()
+	upTo, _ := all.Split(through)
+	count := max(len(upTo)-1, 0)
+	return all[:count], all[count:]
 }
 
-func (l *Log) path(first ident.Position, ext string) string {
-	return l.fs.PathJoin(l.dir, fmt.Sprintf("%020d%s", first, ext))
+// Spent reports whether Trim would remove anything.
+func (l *Log) Spent(through ident.Position) bool {
+	removed, _ := l.trimmable(through)
+	return len(removed) > 0
 }
 
-func (l *Log) openSegment(first ident.Position, open func(path string) (vfs.File, error)) (*segment, error) {
-	records, err := open(l.path(first, recordsExt))
-	if err != nil {
-		return nil, err
-	}
-	offsets, err := open(l.path(first, offsetsExt))
-	if err != nil {
-		return nil, errors.Join(err, records.Close())
-	}
-	return &segment{first: first, records: records, offsets: offsets}, nil
-}
-
-func (l *Log) openForWriting(first ident.Position) error {
-	s, err := l.openSegment(first, func(path string) (vfs.File, error) {
-		return l.fs.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
-	})
-	if err != nil {
-		return err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.firsts) == 0 || first > l.firsts[len(l.firsts)-1] {
-		l.firsts = append(l.firsts, first)
-	}
-	l.unsynced = append(l.unsynced, s)
-	return nil
-}
-
-// Dirty is about how many bytes were written since the last Sync began.
-func (l *Log) Dirty() int64 { return l.unsyncedBytes.Load() }
-
-// Sync makes durable all that Write had written when Sync was called. What was held
-// then must have been drained first.
-func (l *Log) Sync() error {
-	l.syncing.Lock()
-	defer l.syncing.Unlock()
-	l.unsyncedBytes.Store(0)
-	l.mu.Lock()
-	segments := l.unsynced
-	l.mu.Unlock()
-	for _, s := range segments {
-		if err := errors.Join(s.records.SyncData(), s.offsets.SyncData()); err != nil {
+// Trim removes the segments that lie wholly below through. They must be synced, and no reader may
+// need them. It must not run beside Link.
+func (l *Log) Trim(through ident.Position) error {
+	removed, _ := l.trimmable(through)
+	for _, first := range removed {
+		if err := l.segments.Remove(first); err != nil {
 			return err
 		}
 	}
-	full := segments[:len(segments)-1]
-	l.mu.Lock()
-	l.unsynced = l.unsynced[len(full):]
-	l.mu.Unlock()
-	return errors.Join(closeAll(full), fsutil.SyncDir(l.fs, l.dir))
+	return nil
 }
 
-// Link puts into dir hard links to the segments that Trim would leave.
+// Link puts hard links into dir, for the segments that Trim would leave.
 func (l *Log) Link(dir string, through ident.Position) error {
-	if err := l.fs.MkdirAll(dir, 0o700); err != nil {
+	fsys := l.segments.FS
+	if err := fsys.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	r := l.Reader()
-	for _, first := range r.firsts[r.spent(through):] {
-		for _, ext := range []string{recordsExt, offsetsExt} {
-			path := l.path(first, ext)
-			if err := vfs.LinkOrCopy(l.fs, path, l.fs.PathJoin(dir, l.fs.PathBase(path))); errors.Is(err, fs.ErrNotExist) {
+	_, kept := l.trimmable(through)
+	for _, first := range kept {
+		for _, path := range l.segments.Paths(first) {
+			err := vfs.LinkOrCopy(fsys, path, fsys.PathJoin(dir, fsys.PathBase(path)))
+			if errors.Is(err, fs.ErrNotExist) {
 				return damage.In(path, fs.ErrNotExist)
 			} else if err != nil {
 				return err
@@ -205,78 +148,26 @@ func (l *Log) Link(dir string, through ident.Position) error {
 }
 
 // Unshare replaces the last segment that Link has put into dir with a copy, so that another
-// log can go on from there. It must not run beside the writer.
+// log can append to it. It must not run beside the writer.
 func (l *Log) Unshare(dir string) error {
-	firsts := l.Reader().firsts
-	for _, ext := range []string{recordsExt, offsetsExt} {
-		path := l.path(firsts[len(firsts)-1], ext)
-		linked := l.fs.PathJoin(dir, l.fs.PathBase(path))
-		if err := l.fs.Remove(linked); err != nil {
+	fsys := l.segments.FS
+	for _, path := range l.segments.Paths(l.segments.List().Last()) {
+		linked := fsys.PathJoin(dir, fsys.PathBase(path))
+		if err := fsys.Remove(linked); err != nil {
 			return err
 		}
-		if err := vfs.Copy(l.fs, path, linked); err != nil {
+		if err := vfs.Copy(fsys, path, linked); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// ReadOne returns to the writer the body at a position that it has appended.
-func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
-	if p >= l.buffered.from {
-		if err := l.Write(); err != nil {
-			return nil, err
-		}
-	}
-	if l.writerReader.current == nil {
-		l.writerReader = *l.Reader()
-	}
-	bodies, err := l.writerReader.Read(p, p, 0)
-	if err != nil {
-		return nil, err
-	}
-	return bodies[0], nil
-}
-
-// Spent reports whether Trim would remove anything.
-func (l *Log) Spent(through ident.Position) bool { return l.Reader().spent(through) > 0 }
-
-// spent counts the segments that end at or below through. The one that holds through is
-// not among them, since Open looks at the last record.
-func (r *Reader) spent(through ident.Position) int {
-	next, _ := slices.BinarySearch(r.firsts, through+1)
-	return max(next-1, 0)
-}
-
-// Trim removes the segments that lie wholly below through. They must be synced, and
-// no reader may want them. It is safe to call beside the writer, but not beside Link.
-func (l *Log) Trim(through ident.Position) error {
-	r := l.Reader()
-	for _, first := range r.firsts[:r.spent(through)] {
-		for _, ext := range []string{offsetsExt, recordsExt} {
-			if err := l.fs.Remove(l.path(first, ext)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-		}
-		l.mu.Lock()
-		l.firsts = l.firsts[1:]
-		l.mu.Unlock()
-	}
-	return nil
-}
-
-// Close closes the files without syncing them.
+// Close closes the files without syncing them. It must not run beside the writer.
 func (l *Log) Close() error {
-	l.draining.Lock()
-	defer l.draining.Unlock()
+	l.writingPending.Lock()
+	defer l.writingPending.Unlock()
 	l.closed = true
 	l.writerReader.Close()
-	return closeAll(l.unsynced)
-}
-
-func closeAll(segments []*segment) (err error) {
-	for _, s := range segments {
-		err = errors.Join(err, s.close())
-	}
-	return err
+	return l.segments.Close()
 }

@@ -2,95 +2,57 @@ package seglog
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 	"io/fs"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/model/wire"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
-// chunk is consecutive records of one segment, as they will be in its files.
-type chunk struct {
-	segment, from    ident.Position
-	at               int64 // where the records start in the segment
-	records, offsets []byte
-	// tail is the end of the last record, if that was too large to copy into records.
-	tail []byte
-}
-
-// next is the position after the run, and end the offset.
-func (r *chunk) next() ident.Position { return r.from + ident.Position(len(r.offsets)/offsetSize) }
-func (r *chunk) end() int64           { return r.at + int64(len(r.records)+len(r.tail)) }
-
-// endOf is where the record at p ends, counted from the start of the run.
-func (r *chunk) endOf(p ident.Position) int64 {
-	if p < r.from {
-		return 0
-	}
-	return int64(binary.BigEndian.Uint32(r.offsets[(p-r.from)*offsetSize:])) - r.at
-}
-
-func (r *chunk) size(p ident.Position) int64 { return r.endOf(p) - r.endOf(p-1) }
-
-func (r *chunk) body(p ident.Position) []byte {
-	start, end := r.endOf(p-1)+headerSize, r.endOf(p)
-	if end > int64(len(r.records)) {
-		return slices.Concat(r.records[start:], r.tail)
-	}
-	return r.records[start:end]
-}
-
-// Append buffers the record at the next position, whose body is head and then
-// tail, and returns its checksum. A tail of over a page is not copied, so it must not change.
+// Append buffers the record at the next position, whose body is head and then tail, and returns its
+// checksum. A tail of over a page is not copied, so it must not change afterwards.
 func (l *Log) Append(head, tail []byte) (uint32, error) {
 	b := &l.buffered
-	if b.end() >= l.segmentBytes {
+	if b.endOffset() >= l.segmentBytes {
 		if err := l.Write(); err != nil {
 			return 0, err
 		}
-		b.segment, b.at = b.from, 0
+		b.segment, b.offset = b.first, 0
 	}
-	l.last++
 	start := len(b.records)
-	b.records = binary.BigEndian.AppendUint64(b.records, uint64(len(head)+len(tail))<<32)
-	if b.records = append(b.records, head...); len(tail) > limits.PageBytes {
-		b.tail = tail
+	b.records = append(append(b.records, make([]byte, segment.HeaderSize)...), head...)
+	if len(tail) > limits.PageBytes {
+		b.largeTail = tail
 	} else {
 		b.records = append(b.records, tail...)
 	}
-	sum := checksum(l.last, b.records[start+headerSize:])
-	if b.tail != nil {
-		sum = crc32.Update(sum, wire.Castagnoli, b.tail)
-	}
-	binary.BigEndian.PutUint32(b.records[start+4:], sum)
-	b.offsets = binary.BigEndian.AppendUint32(b.offsets, uint32(b.end()))
-	if b.tail != nil {
+	_, sum := segment.PutHeader(b.records[start:], uint32(b.next()), b.records[start+segment.HeaderSize:], b.largeTail)
+	b.index = binary.BigEndian.AppendUint32(b.index, uint32(b.endOffset()))
+	if b.largeTail != nil {
 		return sum, l.Write()
 	}
 	return sum, nil
 }
 
-// checksum starts from the position, so a sound record in the wrong place fails too.
-func checksum(p ident.Position, body []byte) uint32 {
-	return crc32.Update(uint32(p), wire.Castagnoli, body)
-}
-
-// Write hands the buffered records to the file system, which makes them readable. If the disk
-// is full it holds them in memory, where they can be read too, so that the writer can wait
-// for space, with Drain, where that holds up nobody else. It leaves a large record to Drain too.
+// Write hands the buffered records to the file system, which makes them readable.
+//
+// Its caller holds the store's lock, so it neither waits for a full disk nor writes a large record.
+// It leaves those records pending in memory, with any that follow them, and readers find them there.
+// The caller writes pending records once it has released the lock.
 func (l *Log) Write() error {
+	l.writerReader.Close()
 	b := l.buffered
-	if l.writerReader.Close(); len(b.offsets) == 0 {
+	if len(b.index) == 0 {
 		return nil
 	}
-	l.buffered = chunk{segment: b.segment, from: b.next(), at: b.end()}
-	if _, holding := l.oldestPending(); !holding && b.tail == nil {
-		if err := l.write(b); !fsutil.IsFull(err) {
-			if cap(b.records) <= 1<<20 { // one huge commit must not keep its memory
-				l.buffered.records, l.buffered.offsets = b.records[:0], b.offsets[:0]
+	l.buffered = chunk{segment: b.segment, first: b.next(), offset: b.endOffset()}
+	if len(l.pendingChunks()) == 0 && b.largeTail == nil {
+		err := l.writeChunk(b)
+		if !fsutil.IsFull(err) {
+			if cap(b.records) <= limits.MiB { // The buffers are reused, unless one huge commit has grown them.
+				l.buffered.records, l.buffered.index = b.records[:0], b.index[:0]
 			}
 			return err
 		}
@@ -101,14 +63,15 @@ func (l *Log) Write() error {
 	return nil
 }
 
-// Drain writes the records that are held, or fails. It is safe to call beside the writer.
+// Drain writes the pending records. It can be repeated after an error.
 func (l *Log) Drain() error {
-	l.draining.Lock()
-	defer l.draining.Unlock()
-	for r, holding := l.oldestPending(); holding; r, holding = l.oldestPending() {
+	l.writingPending.Lock()
+	defer l.writingPending.Unlock()
+	for pending := l.pendingChunks(); len(pending) > 0; pending = l.pendingChunks() {
 		if l.closed {
 			return fs.ErrClosed
-		} else if err := l.write(r); err != nil {
+		}
+		if err := l.writeChunk(pending[0]); err != nil {
 			return err
 		}
 		l.mu.Lock()
@@ -120,38 +83,67 @@ func (l *Log) Drain() error {
 	return nil
 }
 
-func (l *Log) oldestPending() (chunk, bool) {
+func (l *Log) pendingChunks() []chunk {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.pending) == 0 {
-		return chunk{}, false
-	}
-	return l.pending[0], true
+	return l.pending
 }
 
-// write can be repeated after an error.
-func (l *Log) write(r chunk) error {
-	if l.writing().first != r.segment {
-		if err := l.openForWriting(r.segment); err != nil {
-			return err
-		}
-	}
-	s := l.writing()
-	if _, err := s.records.WriteAt(r.records, r.at); err != nil {
+func (l *Log) writeChunk(c chunk) error {
+	files, err := l.segments.Writable(c.segment)
+	if err != nil {
 		return err
 	}
-	if r.tail != nil {
-		if _, err := s.records.WriteAt(r.tail, r.at+int64(len(r.records))); err != nil {
+	if _, err := files.Data.WriteAt(c.records, c.offset); err != nil {
+		return err
+	}
+	if c.largeTail != nil {
+		if _, err := files.Data.WriteAt(c.largeTail, c.offset+int64(len(c.records))); err != nil {
 			return err
 		}
 	}
-	l.unsyncedBytes.Add(r.end() - r.at)
-	_, err := s.offsets.WriteAt(r.offsets, int64(r.from-r.segment)*offsetSize)
+	l.unsyncedBytes.Add(c.endOffset() - c.offset)
+	_, err = files.Index.WriteAt(c.index, int64(c.first-c.segment)*offsetSize)
 	return err
 }
 
-func (l *Log) writing() *segment {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.unsynced[len(l.unsynced)-1]
+// Dirty is about how many bytes were written since the last Sync began.
+func (l *Log) Dirty() int64 { return l.unsyncedBytes.Load() }
+
+// Sync makes durable all that was written before the call. That does not include pending records.
+func (l *Log) Sync() error {
+	l.unsyncedBytes.Store(0)
+	return l.segments.Sync()
+}
+
+// chunk is consecutive records of one segment, encoded as they will be in its files.
+type chunk struct {
+	// segment is the first position of the segment, and first that of the chunk.
+	segment, first ident.Position
+	// offset is where the records start in the data file.
+	offset         int64
+	records, index []byte
+	// largeTail is the end of the last record, if that was too large to copy into records.
+	largeTail []byte
+}
+
+// next is the position after the chunk's last record.
+func (c *chunk) next() ident.Position { return c.first + ident.Position(len(c.index)/offsetSize) }
+
+func (c *chunk) endOffset() int64 { return c.offset + int64(len(c.records)+len(c.largeTail)) }
+
+// endOf is where the record at p ends, counted from the start of the chunk.
+func (c *chunk) endOf(p ident.Position) int64 {
+	if p < c.first {
+		return 0
+	}
+	return int64(binary.BigEndian.Uint32(c.index[(p-c.first)*offsetSize:])) - c.offset
+}
+
+func (c *chunk) body(p ident.Position) []byte {
+	start, end := c.endOf(p-1)+segment.HeaderSize, c.endOf(p)
+	if end > int64(len(c.records)) {
+		return slices.Concat(c.records[start:], c.largeTail)
+	}
+	return c.records[start:end]
 }
