@@ -11,30 +11,37 @@ import (
 )
 
 // A log on disk holds its writers to the cluster's pace only while the cluster keeps up, so that an
-// island or a slow uplink acknowledges at the pace of its disk. Each batch that is shipped earns the
-// time that it would take at keepingUpRate, up to mostPacedTime ahead.
+// island or a node on a slow uplink acknowledges at the pace of its disk. Each batch that is shipped
+// extends the pacing by the time that it would take at keepingUpRate, up to maxPacedTime from now.
 const (
 	keepingUpRate = 8 * limits.MiB // cost a second
 	maxPacedTime  = 250 * time.Millisecond
-	// firstPacedTime is granted in advance when everything before is applied.
+	// firstPacedTime is how long the pacing lasts after an append that finds all earlier entries applied.
 	firstPacedTime = 50 * time.Millisecond
 )
 
-// admission keeps the log's queue short. Once the next batch has gathered, writers wait outside the
-// log, and take turns in fair order. A writer that has used little passes them, into a little spare
-// room. The Log's lock guards it.
+// admission keeps the log's queue short, and shares it fairly by cost. Once the next batch has gathered,
+// the log is busy: writers wait outside it, and the one that has used least goes first. A writer that has
+// used little need not wait, as long as the batch has some spare capacity. The Log's lock guards all this.
 type admission struct {
 	// gathered is the cost of what has been appended for the next batch.
 	gathered int
 	waiting  fair.Queue[turn]
-	// woken is the waiter that has been woken and has yet to run, if any. It wakes the next in its
-	// turn, so no more are woken than there is room for.
+	// woken is the writer that has been woken and has yet to run, if any. That writer wakes the next
+	// after its append, so no more are woken than fit.
 	woken *fair.Waiter[turn]
-	// backgroundAccounts are the entries that no client waits for, and arrivals those that set up new connections.
+	// backgroundAccounts are for the entries that no client waits for, and connectAccounts for those
+	// that set up new connections.
 	backgroundAccounts, connectAccounts sharedAccounts
-	// pacedUntil and its timer are for a log on disk.
+	// pacedUntil is when a log on disk stops pacing its writers, and pacedTimer wakes them then.
 	pacedUntil time.Time
 	pacedTimer *time.Timer
+}
+
+// turn is a waiting writer, for which ready is closed.
+type turn struct {
+	ready chan struct{}
+	cost  fair.Cost
 }
 
 // sharedAccounts is a few accounts that any number of writers use in rotation. If each had its own, ten
@@ -44,36 +51,36 @@ type sharedAccounts struct {
 	last     int
 }
 
-func (c *sharedAccounts) next() *fair.Account {
-	c.last = (c.last + 1) % len(c.accounts)
-	return &c.accounts[c.last]
+func (s *sharedAccounts) next() *fair.Account {
+	s.last = (s.last + 1) % len(s.accounts)
+	return &s.accounts[s.last]
 }
 
-type turn struct {
-	ready chan struct{}
-	cost  fair.Cost
-}
-
-// crowding is by how much the log is past the point at which writers take turns. It is negative while
-// there is room. What is in flight beyond the window counts too, so that a writer of costly entries
-// does not queue one while its last is being applied.
-func (l *Log) crowding() int {
-	over := l.gathered + max(l.window.Used()-l.window.Size(), 0) - l.window.BatchCost()
-	if over >= 0 && (l.closed || l.disk != nil && !time.Now().Before(l.pacedUntil)) {
-		if l.disk != nil {
-			l.gathered = 0
-		}
-		return -1
+// admit returns once the writer has had its turn and the log has capacity. It reports whether it
+// may have released the lock to wait.
+func (l *Log) admit(ctx context.Context, writer *fair.Account, cost int, p policy) (waited bool, _ error) {
+	hasTurn := l.tryTurn(writer, cost)
+	if hasTurn && !l.isFull(p) {
+		return false, nil
 	}
-	return over
+	if !hasTurn {
+		if err := l.awaitTurn(ctx, writer, cost); err != nil && !p.sentOnce {
+			return true, err
+		}
+	}
+	err := l.awaitCapacity(ctx, p)
+	if p.sentOnce && p.midPayload && ctx.Err() != nil { // Nobody would send the rest of this payload again.
+		return true, nil
+	}
+	return true, err
 }
 
-// tryTurn reports whether a writer may append without waiting. It charges one that passes others.
+// tryTurn reports whether a writer may append without waiting. A writer that overtakes others is charged for it.
 func (l *Log) tryTurn(writer *fair.Account, cost int) bool {
-	if l.waiting.Len() == 0 && l.woken == nil && l.crowding() < 0 {
+	if l.waiting.Len() == 0 && l.woken == nil && !l.isBusy() {
 		return true
 	}
-	// The less of its turn a writer has used, the more of the spare room is open to it.
+	// The less of its turn a writer has used, the more of the spare capacity is open to it.
 	left := limits.TurnCost - int(l.waiting.Used(writer)) - cost
 	if left < 0 || l.gathered >= l.window.BatchCost()+left*(limits.SpareCost/limits.TurnCost) {
 		return false
@@ -82,7 +89,20 @@ func (l *Log) tryTurn(writer *fair.Account, cost int) bool {
 	return true
 }
 
-// awaitTurn lets go of the lock while it waits. Its caller must call callNext before it does so again.
+// isBusy reports whether writers must take turns. What is in flight beyond the window counts towards the
+// next batch, so that a writer of costly entries does not queue one while its last is being applied.
+func (l *Log) isBusy() bool {
+	if l.gathered+max(l.window.Used()-l.window.Size(), 0) < l.window.BatchCost() {
+		return false
+	}
+	if l.disk != nil && (l.closed || !time.Now().Before(l.pacedUntil)) {
+		l.gathered = 0 // What has gathered is now a backlog on disk, and holds no writer back.
+		return false
+	}
+	return !l.closed
+}
+
+// awaitTurn releases the lock while it waits. Its caller must call wakeNextWriter before it releases the lock again.
 func (l *Log) awaitTurn(ctx context.Context, writer *fair.Account, cost int) error {
 	l.meters.Waits.Add(1)
 	w := l.waiting.Push(writer, fair.Cost(cost), turn{make(chan struct{}), fair.Cost(cost)})
@@ -93,18 +113,19 @@ func (l *Log) awaitTurn(ctx context.Context, writer *fair.Account, cost int) err
 	case <-ctx.Done():
 	}
 	l.mu.Lock()
-	if l.waiting.Remove(w) {
+	if wasWaiting := l.waiting.Remove(w); wasWaiting {
 		return context.Cause(ctx)
 	}
 	l.woken = nil
 	return nil
 }
 
-// wakeNextWriter wakes the first waiter if there is room. It follows whatever may have made some.
+// wakeNextWriter wakes the first waiting writer unless the log is busy. It is called after anything
+// that may have made the log less busy.
 func (l *Log) wakeNextWriter() {
 	switch {
 	case l.woken != nil || l.waiting.Len() == 0:
-	case l.crowding() < 0:
+	case !l.isBusy():
 		l.woken = l.waiting.First()
 		close(l.waiting.Pop(l.woken.Value.cost).ready)
 	case l.disk == nil:
@@ -119,35 +140,71 @@ func (l *Log) wakeNextWriter() {
 	}
 }
 
-// paceFor adds to the time for which a log on disk holds its writers back.
-func (l *Log) paceFor(now time.Time, more, most time.Duration) {
+// extendPacing adds to the time for which a log on disk paces its writers, up to limit from now.
+func (l *Log) extendPacing(now time.Time, more, limit time.Duration) {
 	left := max(l.pacedUntil.Sub(now), 0)
-	l.pacedUntil = now.Add(max(left, min(left+more, most)))
+	l.pacedUntil = now.Add(max(left, min(left+more, limit)))
 }
 
-// TryTurn and AwaitTurn pace the entries that AppendFor never holds back, a progress or a disconnect
-// of about this cost. A connection takes its turn first, and only then makes the entry, so that the
-// entry is up to date and no lock is held meanwhile. TryTurn reports whether the turn is now.
+func (l *Log) isFull(p policy) bool {
+	if l.queueBytes >= limits.UnshippedBytes {
+		return true
+	}
+	if l.disk != nil {
+		return !p.midPayload && l.disk.isFull(l.queueBytes)
+	}
+	return l.last-l.applied >= limits.UnappliedEntries
+}
+
+// awaitCapacity releases the lock while it waits. It fails once a log on disk has been full for too long.
+func (l *Log) awaitCapacity(ctx context.Context, p policy) (err error) {
+	for first := true; err == nil && !l.closed && l.isFull(p); first = false {
+		if first {
+			l.meters.Waits.Add(1)
+			l.wakeNextWriter()
+		}
+		changed := l.capacityChanged.Changed()
+		l.mu.Unlock()
+		if l.disk != nil && (!p.midPayload || l.disk.writeIsBlocked.Load()) {
+			err = l.disk.Problem()
+		}
+		if err == nil {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				err = context.Cause(ctx)
+			}
+		}
+		l.mu.Lock()
+	}
+	return err
+}
+
+// TryTurn reports whether it is the writer's turn to append a progress or a disconnect of about this cost.
+// AppendFor never holds those entries back. Instead a connection takes its turn first, and only then
+// makes the entry, so that the entry is up to date and the connection holds no lock while it waits.
 func (l *Log) TryTurn(writer *fair.Account, cost int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.tryTurn(writer, cost)
 }
 
-// AwaitTurn returns at the writer's turn, or when ctx ends. The writer is nil if no client waits for
-// the entry. All such entries share a few accounts.
+// AwaitTurn waits for that turn, or until ctx ends. The writer is nil if no client waits for the entry.
 func (l *Log) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if writer == nil {
 		writer = l.backgroundAccounts.next()
 	}
-	if ctx.Err() == nil && !l.tryTurn(writer, cost) && l.awaitTurn(ctx, writer, cost) == nil {
+	if ctx.Err() != nil || l.tryTurn(writer, cost) {
+		return
+	}
+	if err := l.awaitTurn(ctx, writer, cost); err == nil {
 		l.wakeNextWriter()
 	}
 }
 
-// Pacing is how the log's writers and its window stand now.
+// Pacing returns how many writers wait, and how full the window is.
 func (l *Log) Pacing() stats.Pacing {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -6,44 +6,50 @@ import (
 	"io"
 	"io/fs"
 	"math"
-	"slices"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/wire"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
 var missing = entry.Entry{Op: new(entry.Missing)}.Append(nil)
 
-// Cursor reads a log's entries in order. One that damage has taken reads as entry.Missing.
+// Cursor reads the entries of a log on disk, in order. An entry that damage has destroyed reads as
+// entry.Missing, which keeps its seq. Apply records such an entry as lost, unless it has had the original.
 type Cursor struct {
 	files
-	next ident.Seq
-	// report, if not nil, is told of each run of missing entries.
-	report func(first, last ident.Seq)
+	// next is the seq that the cursor returns next.
+	next     ident.Seq
+	logsGaps bool
 
-	// fileSeq is the seq that the files give next. Above next, what lies between is missing.
+	// fileSeq is the seq that the files give next. If it is above next, the entries between are missing.
 	fileSeq ident.Seq
-	segment ident.Seq
-	file    vfs.File
-	offset  int64
-	frame   *wire.Reader
+	// number is the segment that was opened last, file is nil once that is closed, and offset is
+	// where its next frame starts.
+	number ident.Seq
+	file   *segment.Segment[ident.Seq]
+	offset int64
+	// frame has the unread entries of the current frame.
+	frame wire.Reader
 }
 
-// Batch returns the next entries, none above last. It is empty if there are no more. Its
-// caller knows that last is durable.
+// Follow returns a cursor for the entries above a seq. The log must be on disk.
+func (l *Log) Follow(after ident.Seq) *Cursor {
+	return &Cursor{files: l.disk.files, next: after + 1, logsGaps: true}
+}
+
+// Batch returns the next entries, up to last, which must be durable. It is empty if there are no more.
 func (c *Cursor) Batch(last ident.Seq) (entry.Batch, error) {
 	batch, _, err := c.batch(last, math.MaxInt)
 	return batch, err
 }
 
-// batch is Batch, cut where it has reached mostCost.
-func (c *Cursor) batch(last ident.Seq, mostCost int) (_ entry.Batch, cost int, _ error) {
+// batch is Batch, but also stops once the batch has reached maxCost.
+func (c *Cursor) batch(last ident.Seq, maxCost int) (_ entry.Batch, cost int, _ error) {
 	batch := entry.Batch{Origin: c.origin, First: c.next}
-	for c.next <= last && len(batch.Body) < limits.BatchBytes && cost < mostCost {
+	for c.next <= last && len(batch.Body) < limits.BatchBytes && cost < maxCost {
 		encoded, err := c.read(last)
 		if err != nil {
 			return entry.Batch{}, 0, err
@@ -54,83 +60,90 @@ func (c *Cursor) batch(last ident.Seq, mostCost int) (_ entry.Batch, cost int, _
 	return batch, cost, nil
 }
 
-func (c *Cursor) read(last ident.Seq) ([]byte, error) {
+// read returns the entry c.next, which must not be above last.
+func (c *Cursor) read(last ident.Seq) (encoded []byte, err error) {
+	encoded = missing
 	for c.fileSeq <= c.next {
-		if c.frame == nil || !c.frame.More() {
-			if err := c.advance(last); err != nil {
-				return nil, fmt.Errorf("read seq %d of the origin log in %s: %w", c.next, c.dir, err)
+		switch {
+		case c.frame.More():
+			if inFile := c.frame.Bytes(); c.fileSeq == c.next {
+				encoded = inFile
 			}
-			if c.fileSeq > c.next && c.report != nil {
-				c.report(c.next, c.fileSeq-1)
-			}
+			c.fileSeq++
 			continue
+		case c.file != nil:
+			_, err = c.nextFrame()
+		default:
+			err = c.nextSegment(last)
 		}
-		encoded := c.frame.Bytes()
-		if c.fileSeq++; c.fileSeq > c.next {
-			c.next++
-			return encoded, nil
+		if err != nil {
+			return nil, fmt.Errorf("read seq %d of the origin log in %s: %w", c.next, c.segments.Dir, err)
+		}
+		if c.fileSeq > c.next && c.logsGaps {
+			c.logger.Error("the origin log is damaged; these entries are lost unless they were shipped before, and /v1/origins will list the gap",
+				"origin", c.origin.String(), "first", uint64(c.next), "last", uint64(c.fileSeq-1), "dir", c.segments.Dir)
 		}
 	}
 	c.next++
-	return missing, nil
+	return encoded, nil
 }
 
-// advance loads the next frame, or else goes to where the next sound one may be.
-func (c *Cursor) advance(last ident.Seq) error {
-	if c.file == nil {
-		return c.nextSegment(last)
-	}
-	rest := io.NewSectionReader(c.file, c.offset, math.MaxInt64-c.offset)
-	body, err := readFrame(rest, c.origin.Incarnation, c.fileSeq)
-	switch {
-	case err == nil:
-		c.frame, c.offset = wire.NewReader(body), c.offset+int64(frameHeaderSize+len(body))
-	case errors.Is(err, io.EOF):
-		c.Close()
-	case errors.Is(err, errBadFrame):
-		bad, err := io.ReadAll(io.NewSectionReader(c.file, c.offset, rest.Size()))
-		if err != nil {
-			return err
+// nextFrame loads the frame that starts with c.fileSeq. If that frame is bad, it skips to the next
+// sound header of a later frame. If there is none, it closes the file, and returns how many bytes were left.
+func (c *Cursor) nextFrame() (unreadable int, _ error) {
+	header := make([]byte, frameHeaderSize)
+	n, err := c.file.Data.ReadAt(header, c.offset)
+	if first, ok := firstSeqOf(header[:n], c.origin.Incarnation); ok && first == c.fileSeq {
+		body := make([]byte, segment.BodySize(header[bodyHeaderAt:]))
+		n, err = c.file.Data.ReadAt(body, c.offset+frameHeaderSize)
+		if segment.CheckBody(header[bodyHeaderAt:], 0, body[:n]) == nil {
+			c.frame, c.offset = *wire.NewReader(body), c.offset+frameHeaderSize+int64(n)
+			return 0, nil
 		}
-		if offset, header, ok := findFrame(bad, c.origin.Incarnation, c.fileSeq); ok {
-			c.offset, c.fileSeq = c.offset+int64(offset), header.first
-		} else {
-			c.Close()
-		}
-	default:
-		return err
 	}
-	return nil
-}
-
-// nextSegment opens the segment that should have the next entry, or else the first after it.
-func (c *Cursor) nextSegment(last ident.Seq) error {
-	firsts, err := c.segments()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return 0, err
+	}
+	rest, err := io.ReadAll(io.NewSectionReader(c.file.Data, c.offset, math.MaxInt64-c.offset))
 	if err != nil {
-		return err
+		return 0, err
 	}
-	firsts = slices.DeleteFunc(firsts, func(first ident.Seq) bool { return first <= c.segment || first > last })
-	if len(firsts) == 0 {
-		c.fileSeq = last + 1
-		c.segment = 0 // a live log may go on in the same file
+	for i := range rest {
+		if first, ok := firstSeqOf(rest[i:], c.origin.Incarnation); ok && first > c.fileSeq {
+			c.fileSeq, c.offset = first, c.offset+int64(i)
+			return 0, nil
+		}
+	}
+	c.Close()
+	return len(rest), nil
+}
+
+// nextSegment opens the segment that should hold c.next, or else the first one after that. If no
+// unread segment starts at or below last, all entries up to last are missing.
+func (c *Cursor) nextSegment(last ident.Seq) error {
+	_, unread := c.segments.List().Split(c.number)
+	if len(unread) == 0 || unread[0] > last {
+		c.fileSeq, c.number = last+1, 0 // The writer may go on in a segment that has been read.
 		return nil
 	}
-	above, _ := slices.BinarySearch(firsts, c.next+1)
-	c.segment = firsts[max(above-1, 0)]
-	c.fileSeq, c.offset = c.segment, 0
-	file, err := c.fs.Open(c.segmentPath(c.segment))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // trimmed since it was listed
-	} else if err == nil {
-		c.file = file
+	if upTo, _ := unread.Split(c.next); len(upTo) > 0 {
+		return c.open(upTo.Last())
+	}
+	return c.open(unread[0])
+}
+
+func (c *Cursor) open(number ident.Seq) (err error) {
+	c.number, c.fileSeq, c.offset = number, number, 0
+	if c.file, err = c.segments.Open(c.fs, number); errors.Is(err, fs.ErrNotExist) {
+		return nil // The segment was trimmed or lost, so the cursor goes on with the next.
 	}
 	return err
 }
 
-// Close lets go of the open file.
+// Close releases the open file.
 func (c *Cursor) Close() {
 	if c.file != nil {
-		_ = c.file.Close() // nothing was written
+		_ = c.file.Close() // Nothing was written.
 		c.file = nil
 	}
 }

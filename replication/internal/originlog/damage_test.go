@@ -31,19 +31,18 @@ type damagedLog struct {
 	nodeRun
 	log     *Log
 	entries []*entryOnDisk
-	// readers each go on from where they were.
+	// readers are cursors that stay open between steps.
 	readers []*Cursor
 }
 
-// writeFrame goes round Append, which would leave the frame's size to chance.
+// writeFrame bypasses Append, which would leave the frame's size to chance.
 func (v *damagedLog) writeFrame(t *rapid.T) {
 	l, first := v.log, len(v.entries)
 	_, grown := l.Durable()
 	paddings := rapid.SliceOfN(rapid.IntRange(0, 60), 1, 3).Draw(t, "paddings")
 	l.mu.Lock()
 	for _, padding := range paddings {
-		l.last++
-		payload := strconv.Itoa(int(l.last)) + strings.Repeat(" ", padding)
+		payload := strconv.Itoa(int(l.last+1)) + strings.Repeat(" ", padding)
 		l.enqueue(l.encode(publish(payload)))
 		v.entries = append(v.entries, &entryOnDisk{payload: payload})
 	}
@@ -54,9 +53,12 @@ func (v *damagedLog) writeFrame(t *rapid.T) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	in := l.disk.held[len(l.disk.held)-1]
+	in := l.disk.current
+	if in.bytes == 0 {
+		in = l.disk.full[len(l.disk.full)-1]
+	}
 	for _, e := range v.entries[first:] {
-		e.path, e.start, e.end = l.disk.segmentPath(in.first), in.bytes-size, in.bytes
+		e.path, e.start, e.end = l.disk.segments.Path(in.first), in.bytes-size, in.bytes
 		_, err := os.Stat(e.path)
 		e.damaged = err != nil
 	}
@@ -93,11 +95,11 @@ func (v *damagedLog) drawMark(t *rapid.T) ident.Seq {
 	return ident.Seq(rapid.IntRange(0, len(v.entries)).Draw(t, "mark"))
 }
 
-func (v *damagedLog) expect(t *rapid.T, told *logRecorder, seq ident.Seq, got string) {
+func (v *damagedLog) expect(t *rapid.T, logged *logRecorder, seq ident.Seq, got string) {
 	switch want := v.entries[seq-1]; {
 	case got != want.payload && (got != gap || !want.damaged):
 		t.Fatalf("seq %d reads as %q, want %+v", seq, got, want)
-	case got == gap && !told.missing[seq]:
+	case got == gap && !logged.missing[seq]:
 		t.Fatalf("seq %d is missing, and nobody was told", seq)
 	}
 }
@@ -152,9 +154,9 @@ func TestDamageCostsOnlyItsFramesAndIsNeverQuiet(t *testing.T) {
 		}
 		t.Repeat(steps)
 
-		left, stopped := v.log.Retire(), rapid.Bool().Draw(t, "orderly stop")
+		ended, stopped := v.log.Retire(), rapid.Bool().Draw(t, "orderly stop")
 		if !stopped {
-			must(t, errors.Join(os.Remove(left.segmentPath(left.Last+1)), os.Remove(left.durablePath())))
+			must(t, errors.Join(os.Remove(ended.segments.Path(ended.Last+1)), os.Remove(ended.durablePath())))
 		}
 		for range rapid.IntRange(0, 3).Draw(t, "damages") {
 			v.damage(t)
@@ -187,16 +189,16 @@ func TestOnlyTheLastFrameAfterAPowerLossPassesForATornTail(t *testing.T) {
 			r := start(t, Config{Limit: limit})
 			l := r.create(t)
 			write(t, l, written...)
-			left := l.Retire()
+			ended := l.Retire()
 			if crashed {
-				must(t, errors.Join(r.fs.Remove(left.segmentPath(4)), r.fs.Remove(left.durablePath())))
+				must(t, errors.Join(r.fs.Remove(ended.segments.Path(4)), r.fs.Remove(ended.durablePath())))
 			}
-			sound, err := fsutil.ReadFile(r.fs, left.segmentPath(1))
+			sound, err := fsutil.ReadFile(r.fs, ended.segments.Path(1))
 			if must(t, err); len(sound) < 140 || len(sound)/3*2 >= 140 {
 				t.Fatalf("the frames take %d bytes, which does not suit the limits here", len(sound))
 			}
 			expect := func(damage string, at int, content []byte, want []string, torn bool) {
-				must(t, fsutil.WriteFile(r.fs, left.segmentPath(1), content))
+				must(t, fsutil.WriteFile(r.fs, ended.segments.Path(1), content))
 				next := start(t, Config{FS: r.fs})
 				if got := next.found(t, 0); !slices.Equal(got, want) || torn != (next.logged.warnings > 0) {
 					t.Fatalf("limit %d, crashed %t, %s at %d: got %q and %d warnings, want %q", limit, crashed, damage, at, got, next.logged.warnings, want)
@@ -224,7 +226,7 @@ func TestSegmentThatIsGoneDoesNotStopTrimming(t *testing.T) {
 		r := start(t, Config{Limit: 8000})
 		l, filler := r.create(t), strings.Repeat("x", 1000)
 		write(t, l, filler, filler, filler)
-		must(t, r.fs.Remove(l.disk.segmentPath(2)))
+		must(t, r.fs.Remove(l.disk.segments.Path(2)))
 		if got := ship(t, l); !slices.Equal(got, []string{filler, gap, filler}) {
 			t.Errorf("shipped %.9q", got)
 		}
@@ -242,7 +244,7 @@ func TestFrameInAPayloadIsNotTakenForOneOfTheLog(t *testing.T) {
 	r := start(t, Config{})
 	l := r.create(t)
 	write(t, l, string(encodeFrame([]entry.Batch{foreign})), "two")
-	path := l.Retire().segmentPath(1)
+	path := l.Retire().segments.Path(1)
 	content, err := fsutil.ReadFile(r.fs, path)
 	content[0]++
 	must(t, errors.Join(err, fsutil.WriteFile(r.fs, path, content)))

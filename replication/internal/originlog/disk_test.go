@@ -30,7 +30,9 @@ func TestSegmentsAreShippedInOrderAndTrimmedOnlyOnRequest(t *testing.T) {
 		for mark, want := range [][]ident.Seq{{1, 2, 4}, {2, 4}, {2, 4}, {4}, {4}} {
 			l.Trim(ident.Seq(mark))
 			synctest.Wait()
-			if got, _ := l.disk.segments(); !slices.Equal(got, want) {
+			onDisk := l.disk.filesOf(origin, r.fs.PathBase(l.disk.segments.Dir)).segments
+			_, err := onDisk.Load()
+			if got := onDisk.List(); err != nil || !slices.Equal(got, want) {
 				t.Fatalf("trimmed through %d, the segments are %v, want %v", mark, got, want)
 			}
 		}
@@ -46,7 +48,7 @@ func TestSegmentsAreShippedInOrderAndTrimmedOnlyOnRequest(t *testing.T) {
 		}
 		must(t, l.Retire().Remove())
 		if names, _ := r.fs.List(r.root); len(names) > 0 || r.Used() != 0 {
-			t.Errorf("a removed log left %v, and %d bytes on the books", names, r.Used())
+			t.Errorf("a removed log left %v, and %d bytes counted as used", names, r.Used())
 		}
 	})
 }

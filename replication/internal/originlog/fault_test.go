@@ -20,7 +20,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 )
 
-// workload is a log that takes seeded appends, rolls and trims its segments, and stops.
+// workload is the state of a log that takes seeded appends, rolls and trims its segments, and stops.
 type workload struct {
 	disk                  *faultfs.Disk
 	acknowledged, flushed atomic.Uint64
@@ -140,15 +140,15 @@ func TestErrorEndsAcknowledgementsAndAFullDiskOnlyDelaysThem(t *testing.T) {
 	}
 }
 
-// The process is killed, so the log has no mark of its end.
+// The process is killed, so no empty segment marks the end of the log.
 func TestDamageToAnyFileAfterAKillIsReportedOrHarmless(t *testing.T) {
 	t.Parallel()
 	r := start(t, Config{Limit: 8 * 140})
 	l, written := r.create(t), []string{"one", "two", "six", "ten", "red"}
 	write(t, l, written...)
-	left := l.Retire()
-	must(t, r.fs.Remove(left.segmentPath(left.Last+1)))
-	damages, err := faultfs.Damages(r.fs, 1000, left.dir)
+	ended := l.Retire()
+	must(t, r.fs.Remove(ended.segments.Path(ended.Last+1)))
+	damages, err := faultfs.Damages(r.fs, 1000, ended.segments.Dir)
 	must(t, err)
 	for _, harm := range damages {
 		must(t, harm.Do(r.fs))
@@ -157,13 +157,13 @@ func TestDamageToAnyFileAfterAKillIsReportedOrHarmless(t *testing.T) {
 		for seq := range next.logged.missing {
 			want[seq-1] = gap
 		}
-		if got := next.found(t, 0); !slices.Equal(got, want) || slices.Equal(got, written) != (harm.Path == left.durablePath()) {
+		if got := next.found(t, 0); !slices.Equal(got, want) || slices.Equal(got, written) != (harm.Path == ended.durablePath()) {
 			t.Fatalf("%v: found %q, and reported %v", harm, got, next.logged.missing)
 		}
 		must(t, harm.Undo(r.fs))
 	}
 
-	must(t, errors.Join(r.fs.Remove(left.segmentPath(1)), r.fs.Remove(left.segmentPath(4))))
+	must(t, errors.Join(r.fs.Remove(ended.segments.Path(1)), r.fs.Remove(ended.segments.Path(4))))
 	if next := start(t, Config{FS: r.fs}); len(next.logged.missing) != len(written) || len(next.found(t, 0)) != len(written) {
 		t.Errorf("with every segment gone, found %q and reported %v", next.found(t, 0), next.logged.missing)
 	}

@@ -32,13 +32,13 @@ func recoverSegment(t *testing.T, segment []byte) (shipped entry.Batch, opened b
 	if err != nil {
 		return entry.Batch{}, false
 	}
-	shipped, leftovers := batchOf(1), r.ended
-	err = leftovers[0].Each(0, func(_ ident.Seq, encoded []byte) error {
+	shipped, ended := batchOf(1), r.ended
+	err = ended[0].Each(0, func(_ ident.Seq, encoded []byte) error {
 		shipped.Add(encoded)
 		return nil
 	})
-	if err := errors.Join(err, shipped.Check()); err != nil || shipped.Last() != leftovers[0].Last {
-		t.Fatalf("read %d of %d entries, error %v", shipped.Count, leftovers[0].Last, err)
+	if err := errors.Join(err, shipped.Check()); err != nil || shipped.Last() != ended[0].Last {
+		t.Fatalf("read %d of %d entries, error %v", shipped.Count, ended[0].Last, err)
 	}
 	return shipped, true
 }

@@ -28,7 +28,7 @@ type tester interface {
 
 var origin = ident.Origin{Node: "n", Incarnation: 7}
 
-// gap is how a test sees an entry.Missing.
+// gap stands for an entry.Missing among payloads.
 const gap = "(missing)"
 
 // stoppedClock gives versions 1, 2, 3…
@@ -65,7 +65,7 @@ func payloadOf(t tester, encoded []byte) string {
 	return gap
 }
 
-// logRecorder is a log handler that keeps what an operator is told of damage.
+// logRecorder is a log handler that records the gaps and warnings that are logged.
 type logRecorder struct {
 	slog.Handler
 	mu       sync.Mutex
@@ -102,7 +102,7 @@ type nodeRun struct {
 	logged *logRecorder
 }
 
-// start opens a shelf, with defaults for what c leaves out.
+// start opens a Dir, with defaults for what c leaves out.
 func start(t tester, c Config) nodeRun {
 	t.Helper()
 	r, err := tryStart(c)
@@ -138,12 +138,12 @@ func (r nodeRun) create(t tester) *Log {
 	return l
 }
 
-// found is the payloads above mark that the run has found.
+// found returns the payloads above mark in the logs that earlier runs left.
 func (r nodeRun) found(t tester, mark ident.Seq) (payloads []string) {
 	t.Helper()
-	for _, left := range r.ended {
+	for _, ended := range r.ended {
 		next := mark + 1
-		must(t, left.Each(mark, func(seq ident.Seq, encoded []byte) error {
+		must(t, ended.Each(mark, func(seq ident.Seq, encoded []byte) error {
 			if seq != next {
 				t.Fatalf("got seq %d, want %d", seq, next)
 			}

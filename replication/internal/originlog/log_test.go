@@ -1,6 +1,7 @@
 package originlog
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"pgregory.net/rapid"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -45,6 +48,38 @@ func TestWhatGathersIsOneBatchWithRisingSeqsAndVersions(t *testing.T) {
 	if _, err := l.Next(false); !errors.Is(err, io.EOF) {
 		t.Errorf("at the end, got %v", err)
 	}
+}
+
+// The sizes lie on both sides of each width of the length prefix, and of a block's size.
+func TestEncodingInPlaceGivesWhatBatchAddGivesAndChangesNoEarlierBatch(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var (
+			c    encoder
+			got  = [][]byte{nil}
+			want = []entry.Batch{{}}
+		)
+		for i := range rapid.IntRange(1, 20).Draw(t, "entries") {
+			size := rapid.SampledFrom([]int{0, 90, 16_350, 100_000, 3 * limits.BatchBytes}).Draw(t, "size") + rapid.IntRange(0, 30).Draw(t, "more")
+			e := publish(strings.Repeat(string(rune('a'+i)), size))
+			if staged := c.stage(e); !bytes.Equal(staged, e.Append(nil)) {
+				t.Fatalf("entry %d is staged wrongly", i)
+			}
+			if rapid.Bool().Draw(t, "refused") {
+				continue
+			}
+			if len(got[len(got)-1]) > limits.BatchBytes || rapid.Bool().Draw(t, "new batch") {
+				c.startBatch()
+				got, want = append(got, nil), append(want, entry.Batch{})
+			}
+			got[len(got)-1] = c.keep()
+			want[len(want)-1].Add(e.Append(nil))
+		}
+		for i := range got {
+			if !bytes.Equal(got[i], want[i].Body) {
+				t.Fatalf("batch %d is wrong", i)
+			}
+		}
+	})
 }
 
 func TestOnlyAppliedUnfencedEntriesAreAcknowledged(t *testing.T) {
@@ -132,16 +167,16 @@ func TestCancelledWaiterIsKeptOnlyForItsGracePeriod(t *testing.T) {
 				leave()
 			}
 		}
-		crowd := func(n int) {
+		addMany := func(n int) {
 			for range n {
 				wait("here", false)
 			}
 		}
 		wait("long gone", true)
-		crowd(10)
+		addMany(10)
 		time.Sleep(2 * cancelledWaiterGrace)
 		wait("just gone", true)
-		crowd(200)
+		addMany(200)
 		last, _ := l.Marks()
 		if l.Applied(last, nil); acknowledged["long gone"] || !acknowledged["just gone"] || !acknowledged["here"] {
 			t.Errorf("acknowledged %v", acknowledged)

@@ -21,12 +21,12 @@ import (
 
 const smallLimit = 64 * limits.KiB
 
-// maintain does what a node does for its log. While linked is true, all that is written is
+// maintain measures and trims the log as a node does. While linked is true, all that is written is
 // applied and flushed by the next round.
 func maintain(t *testing.T, l *Log, linked *atomic.Bool) {
-	var tending sync.WaitGroup
-	t.Cleanup(tending.Wait)
-	tending.Go(func() {
+	var maintaining sync.WaitGroup
+	t.Cleanup(maintaining.Wait)
+	maintaining.Go(func() {
 		for wake.Sleep(t.Context(), 100*time.Millisecond) {
 			l.disk.Measure()
 			if l.Trim(0); linked != nil && linked.Load() {
@@ -121,7 +121,7 @@ func TestEarlierRunsCountTowardsTheLimit(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		if err := l.Append(ctx, publish("x"), nil); err == nil || ctx.Err() != nil {
-			t.Fatalf("a full shelf gave %v", err)
+			t.Fatalf("a full directory gave %v", err)
 		}
 		must(t, r.ended[0].Remove())
 		write(t, l, "there is room")

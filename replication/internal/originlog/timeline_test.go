@@ -71,10 +71,10 @@ func TestAgeOutlastsARestart(t *testing.T) {
 				l.Retire()
 				time.Sleep(2 * time.Hour)
 
-				left := with(c.after).ended[0]
+				ended := with(c.after).ended[0]
 				time.Sleep(time.Minute)
-				first, second := time.Since(left.Since(0)), time.Since(left.Since(1))
-				if first != c.want+time.Minute || second != first-time.Hour || !left.Since(2).IsZero() {
+				first, second := time.Since(ended.Since(0)), time.Since(ended.Since(1))
+				if first != c.want+time.Minute || second != first-time.Hour || !ended.Since(2).IsZero() {
 					t.Errorf("the ages are %s and %s, want a minute more than %s and an hour less", first, second, c.want)
 				}
 			})

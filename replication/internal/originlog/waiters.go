@@ -1,6 +1,7 @@
 package originlog
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -8,66 +9,88 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
-// cancelledWaiterGrace outlasts the time for which a connection that is ending still sends its last answers.
-const cancelledWaiterGrace = 10 * time.Second
+const (
+	// cancelledWaiterGrace is how long a waiter is kept after its context has ended. It is longer than
+	// the time for which a connection that is ending still sends acknowledgements.
+	cancelledWaiterGrace = 10 * time.Second
+	// waitersAtOnce is how many waiters one allocation has space for, at least.
+	waitersAtOnce = 256
+)
 
+// waiter is the acknowledgement of one entry.
 type waiter struct {
 	seq         ident.Seq
 	acknowledge func()
-	// cancelled closes when nobody waits any more.
-	cancelled <-chan struct{}
-	// cancelledAt is when that was first seen.
+	// cancelled closes when the append's context ends, and cancelledAt is when prune first saw that.
+	cancelled   <-chan struct{}
 	cancelledAt time.Time
-	// appendedAt is zero unless it is the first of its batch.
+	// appendedAt is set only for the first waiter of each batch, whose latency is measured.
 	appendedAt time.Time
 }
 
-func (w waiter) answer(latency *meter.Latency) {
-	if !w.appendedAt.IsZero() {
-		latency.Since(w.appendedAt)
-	}
-	w.acknowledge()
+// waiters is a queue of acknowledgements, in the order of their seqs.
+type waiters struct {
+	list []waiter
+	// pruneAt is the length at which add next looks for cancelled waiters.
+	pruneAt int
 }
 
-func (w waiter) isCancelled() bool {
-	select {
-	case <-w.cancelled:
-		return true
-	default:
-		return false
-	}
-}
-
-type waiters []waiter
-
-// add drops those that are gone before the list grows. Each holds on to its connection, and
-// an island may see any number of those come and go before anything is applied.
-// batch is the first seq of w's batch.
-func (ws *waiters) add(w waiter, batch ident.Seq) {
-	if n := len(*ws); n == 0 || (*ws)[n-1].seq < batch {
+// add appends the waiter of an entry whose batch starts at batchFirst.
+func (ws *waiters) add(w waiter, batchFirst ident.Seq) {
+	if n := len(ws.list); n == 0 || ws.list[n-1].seq < batchFirst {
 		w.appendedAt = time.Now()
 	}
-	if len(*ws) == cap(*ws) {
-		now := time.Now()
-		for i := range *ws {
-			if w := &(*ws)[i]; w.cancelledAt.IsZero() && w.isCancelled() {
-				w.cancelledAt = now
-			}
-		}
-		*ws = slices.DeleteFunc(*ws, func(w waiter) bool { return !w.cancelledAt.IsZero() && now.Sub(w.cancelledAt) > cancelledWaiterGrace })
-		*ws = slices.Grow(*ws, len(*ws))
+	if len(ws.list) > ws.pruneAt {
+		ws.prune()
 	}
-	*ws = append(*ws, w)
+	if len(ws.list) == cap(ws.list) {
+		ws.list = slices.Grow(ws.list, max(len(ws.list), waitersAtOnce))
+	}
+	ws.list = append(ws.list, w)
 }
 
-func (ws *waiters) take(through ident.Seq) waiters {
+// prune drops the waiters that were cancelled a while ago. Each keeps its connection in memory, and
+// on an island any number of connections may come and go before anything is applied.
+func (ws *waiters) prune() {
+	now := time.Now()
+	for i := range ws.list {
+		select {
+		case <-ws.list[i].cancelled:
+			ws.list[i].cancelledAt = cmp.Or(ws.list[i].cancelledAt, now)
+		default:
+		}
+	}
+	ws.list = slices.DeleteFunc(ws.list, func(w waiter) bool {
+		return !w.cancelledAt.IsZero() && now.Sub(w.cancelledAt) > cancelledWaiterGrace
+	})
+	ws.pruneAt = 2 * len(ws.list)
+}
+
+// take removes the waiters up to a seq. Later ones go on using the rest of the same array, so the
+// caller clears the result to release the callbacks.
+func (ws *waiters) take(through ident.Seq) (due []waiter) {
 	n := 0
-	for n < len(*ws) && (*ws)[n].seq <= through {
+	for n < len(ws.list) && ws.list[n].seq <= through {
 		n++
 	}
-	due := (*ws)[:n]
-	if *ws = (*ws)[n:]; len(*ws) == 0 {
-		*ws = nil // let go of the callbacks
+	ws.pruneAt = min(ws.pruneAt, 2*len(ws.list))
+	due, ws.list = ws.list[:n], ws.list[n:]
+	if len(ws.list) == 0 && cap(ws.list) > 16*waitersAtOnce { // A backlog must not keep its memory.
+		ws.list = nil
 	}
 	return due
+}
+
+// acknowledgeAll calls the waiters whose entries were not fenced, and then clears them all.
+func acknowledgeAll(due []waiter, fenced []ident.Seq, latency *meter.Latency) {
+	for _, w := range due {
+		if _, isFenced := slices.BinarySearch(fenced, w.seq); isFenced {
+			continue
+		}
+		if !w.appendedAt.IsZero() {
+			latency.Since(w.appendedAt)
+		}
+		w.acknowledge()
+	}
+	clear(due)
 }

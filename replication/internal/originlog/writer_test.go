@@ -1,6 +1,7 @@
 package originlog
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"slices"
@@ -79,18 +80,18 @@ func TestLogOnAFullDiskIsTrimmedAndClosesInOrder(t *testing.T) {
 			synctest.Wait()
 			l.Trim(1)
 			time.Sleep(time.Second)
-			if _, err := mem.Stat(l.disk.segmentPath(1)); err == nil {
+			if _, err := mem.Stat(l.disk.segments.Path(1)); err == nil {
 				t.Error("what could have made room is still there")
 			}
 
-			left := l.Retire()
+			ended := l.Retire()
 			next := start(t, Config{FS: mem, Applied: func(ident.Incarnation) ident.Seq { return 1 }})
-			if got := next.found(t, 1); left.Last != 2 || len(got) == 0 || got[0] != filler || len(next.logged.missing) > 0 {
-				t.Errorf("the log ends at %d, and a restart finds %.9q and reports %v", left.Last, got, next.logged.missing)
+			if got := next.found(t, 1); ended.Last != 2 || len(got) == 0 || got[0] != filler || len(next.logged.missing) > 0 {
+				t.Errorf("the log ends at %d, and a restart finds %.9q and reports %v", ended.Last, got, next.logged.missing)
 			}
 			full.Store(false)
-			if must(t, left.Remove()); r.Used() != 0 || r.isFull(0) {
-				t.Errorf("%d bytes are on the books, and full is %t", r.Used(), r.isFull(0))
+			if must(t, ended.Remove()); r.Used() != 0 || r.isFull(0) {
+				t.Errorf("%d bytes count as used, and full is %t", r.Used(), r.isFull(0))
 			}
 		})
 	}
@@ -124,7 +125,11 @@ func TestFailedReadIsNoGap(t *testing.T) {
 		l := start(t, Config{FS: fsys}).create(t)
 		write(t, l, "one")
 		broken.Store(true)
-		if batch, err := l.Next(false); !errors.Is(err, syscall.EIO) {
+		if batch, err := l.Next(false); kind == errorfs.OpList { // A running log knows its segments without a listing.
+			if err != nil || batch.Count != 1 || !bytes.Contains(batch.Body, []byte("one")) {
+				t.Errorf("the shipper got %q (%v)", batch.Body, err)
+			}
+		} else if !errors.Is(err, syscall.EIO) {
 			t.Errorf("the shipper got %d entries (%v)", batch.Count, err)
 		}
 		if _, err := tryStart(Config{FS: fsys}); !errors.Is(err, syscall.EIO) {
