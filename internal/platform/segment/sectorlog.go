@@ -155,7 +155,7 @@ func notFull(err error) error {
 }
 
 // writeBlankFile writes a file of unused sectors, which gets its name only once it is whole.
-// Its caller holds renaming.
+// Its caller holds renaming, or is Open.
 func (l *Log) writeBlankFile(number uint64) error {
 	temporary := l.config.FS.PathJoin(l.config.Dir, "new.tmp")
 	file, err := l.config.FS.Create(temporary, vfs.WriteCategoryUnspecified)
@@ -180,7 +180,6 @@ func (l *Log) writeBlankFile(number uint64) error {
 }
 
 // adopt renames a whole file into the log. Append sees the file only once its name is durable.
-// The caller holds renaming.
 func (l *Log) adopt(path string, number uint64) error {
 	if err := l.config.FS.Rename(path, l.files.Path(number)); err != nil {
 		return err

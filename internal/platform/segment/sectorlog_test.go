@@ -261,6 +261,55 @@ func TestDamageIsNeverTakenForTheEnd(t *testing.T) {
 	m.expectDamage("the loss of the newest files", m.log.files.Path(1))
 }
 
+// withSpares returns a log that ends in file 7. Files 9 and 10 are spares that hold trimmed records.
+func withSpares(t *testing.T) *model {
+	m := newModel(t, vfs.NewMem())
+	must(t, errors.Join(m.add(7*fileBytes), m.add(100), m.trimToLast()))
+	if files := m.log.files.List(); m.log.fileOf(m.log.End()) != 7 || !slices.Equal(files, []uint64{7, 8, 9, 10}) {
+		t.Fatalf("the log ends at %d, in the files %v", m.log.End(), files)
+	}
+	return m
+}
+
+func TestDamagedSpareIsReplacedBeforeItIsUsed(t *testing.T) {
+	t.Parallel()
+	sound := withSpares(t).log
+	damages, err := faultfs.Damages(sound.config.FS, 2, dir)
+	must(t, err)
+	for _, d := range damages {
+		for _, byVerify := range []bool{true, false} {
+			if d.Path < sound.files.Path(9) || d.How == "deleted" && !byVerify { // Open does not fill a hole.
+				continue
+			}
+			m := withSpares(t)
+			fsys := m.log.config.FS
+			if must(t, d.Do(fsys)); byVerify {
+				must(t, m.log.Verify(t.Context()))
+			} else {
+				m.log, _, err = open(fsys, m.start)
+				must(t, err)
+			}
+			for m.log.fileOf(m.log.End()) < 11 {
+				must(t, m.add(fileBytes/2))
+				m.reopened(d.String(), fsys)
+			}
+		}
+	}
+}
+
+// The file that the disk has not written makes the later ones look like spares.
+func TestDamagedSpareDoesNotHideALostRecord(t *testing.T) {
+	t.Parallel()
+	m := withSpares(t)
+	older := m.file(7)
+	must(t, errors.Join(m.add(2*fileBytes), m.add(100)))
+	flipped := m.file(9)
+	flipped[fileBytes-1] ^= 1
+	fsys, files := m.log.config.FS, m.log.files
+	must(t, errors.Join(fsutil.WriteFile(fsys, files.Path(7), older), fsutil.WriteFile(fsys, files.Path(9), flipped)))
+	m.expectDamage("an older file before a flipped one", files.Path(7))
+}
+
 func flippedBefore(d faultfs.Damage, offset int) bool {
 	var at int
 	_, err := fmt.Sscanf(d.How, "flipped at %d", &at)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
@@ -13,7 +14,7 @@ import (
 
 // Open checks every file of a Log, and calls visit for each record from start on.
 // A torn last record is left out. A directory without files is an empty log.
-// Open removes no file, so start need not be durable yet.
+// Open removes no file, so start need not be durable yet. It replaces a damaged spare.
 func Open(config Config, start Address, visit func(at Address, data []byte) error) (*Log, error) {
 	l := &Log{config: config, files: NewSet[uint64](config.FS, config.Dir, Naming{Digits: 12, DataExt: ".seg"}), start: start, end: start}
 	l.firstChecked = l.fileOf(start)
@@ -45,6 +46,7 @@ func (l *Log) replay(visit func(Address, []byte) error) (last []byte, _ error) {
 		bodies []byte    // those of the record at l.end, as far as it has been read
 		next   = l.start // the sector that would continue that record
 		newest Address   // the last sector that was written since the log's start
+		lost   bool
 	)
 	readSector := func(a Address, sector []byte) error {
 		owner := ownerOf(sector)
@@ -53,6 +55,7 @@ func (l *Log) replay(visit func(Address, []byte) error) (last []byte, _ error) {
 		}
 		switch {
 		case owner > l.end: // A later record was begun, so the one at l.end had been whole.
+			lost = true
 			return l.lostRecord(next)
 		case owner != l.end || a != next:
 			return nil
@@ -65,13 +68,30 @@ func (l *Log) replay(visit func(Address, []byte) error) (last []byte, _ error) {
 		last, bodies, l.end = data, nil, next
 		return visit(owner, data)
 	}
-	if err := l.scan(l.start, l.startOf(l.endFile()), readSector); err != nil {
-		return nil, err
+	var damagedSpares []uint64
+	for file := l.firstChecked; file < l.endFile(); file++ {
+		err := l.scan(max(l.start, l.startOf(file)), l.startOf(file+1), readSector)
+		if errors.Is(err, damage.Err) && !lost && l.isSpare(file, next) {
+			damagedSpares = append(damagedSpares, file)
+		} else if err != nil {
+			return nil, err
+		}
 	}
 	if newest != 0 && l.fileOf(newest)+1 == l.endFile() {
 		return nil, l.damaged(l.endFile(), "it is missing")
 	}
+	for _, file := range damagedSpares {
+		if err := l.writeBlankFile(file); err != nil {
+			return nil, err
+		}
+	}
 	return last, nil
+}
+
+// isSpare reports whether a file is a spare of a log that ends at a sound sector. A spare holds no
+// record, since records are consecutive and a whole unused file lies between it and the log's end.
+func (l *Log) isSpare(file uint64, end Address) bool {
+	return file > l.fileOf(end)+1 && slices.Contains(l.files.List(), file)
 }
 
 // Read returns size bytes from an offset in the data of the record at an address.
@@ -93,23 +113,34 @@ func (l *Log) Read(at Address, offset, size int) ([]byte, error) {
 	return bodies[offset%sectorBody:][:size], nil
 }
 
-// Verify checks every file while the log is in use.
+// Verify checks every file while the log is in use, and replaces a damaged spare.
 func (l *Log) Verify(ctx context.Context) error {
 	start, _ := l.bounds()
 	for file, endFile := l.fileOf(start), l.endFile(); file < endFile; file++ {
 		err := l.verifyFile(file)
 		if err != nil { // The file may have been written or trimmed during that read.
-			l.appending.Lock()
-			l.renaming.Lock()
-			err = l.verifyFile(file)
-			l.renaming.Unlock()
-			l.appending.Unlock()
+			err = l.verifyExclusively(file)
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (l *Log) verifyExclusively(file uint64) error {
+	l.appending.Lock()
+	defer l.appending.Unlock()
+	l.renaming.Lock()
+	defer l.renaming.Unlock()
+	err := l.verifyFile(file)
+	if errors.Is(err, damage.Err) && l.isSpare(file, l.End()) {
+		// After any error but a full disk the new file's name may not be durable, so the damage stands.
+		if writeErr := l.writeBlankFile(file); writeErr == nil || fsutil.IsFull(writeErr) {
+			return writeErr
+		}
+	}
+	return err
 }
 
 func (l *Log) verifyFile(file uint64) error {
