@@ -3,6 +3,7 @@
 package datadir
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +18,12 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
+// Format is the format that this release writes, and FormatFile is the name of the file that holds the number.
+const (
+	Format     = 2
+	FormatFile = "FORMAT"
+)
+
 const lockFile = "LOCK"
 
 // Claim creates dir if need be, and holds it until the result is closed.
@@ -29,6 +36,40 @@ func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
+}
+
+// ClaimExisting is Claim for a directory that a node has used.
+func ClaimExisting(fsys vfs.FS, dir string) (io.Closer, error) {
+	if _, err := fsys.Stat(fsys.PathJoin(dir, FormatFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is not a BraidMQ data directory: fix --data", dir)
+	}
+	return Claim(fsys, dir)
+}
+
+// Fill has fill write the files of a new data directory. The directory gets its format only
+// after that, so no node starts on half of them. If fill fails, they are removed.
+func Fill(fsys vfs.FS, dir string, fill func() error) error {
+	if _, err := fsys.Stat(fsys.PathJoin(dir, FormatFile)); err == nil {
+		return fmt.Errorf("%s holds a node's data: move it aside, or choose another --data", dir)
+	}
+	lock, _, err := lockDir(fsys, dir)
+	if err != nil {
+		return err
+	}
+	// Again, now that nobody else can be writing.
+	if err = checkEmpty(fsys, dir); err != nil {
+		return errors.Join(err, lock.Close())
+	}
+	if err = fill(); err == nil {
+		return errors.Join(writeFormat(fsys, dir), lock.Close())
+	}
+	names, listErr := fsys.List(dir)
+	for _, name := range names {
+		if !isIgnored(name) {
+			err = errors.Join(err, fsys.RemoveAll(fsys.PathJoin(dir, name)))
+		}
+	}
+	return errors.Join(err, listErr, lock.Close())
 }
 
 func lockDir(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
@@ -102,4 +143,22 @@ func checkEmpty(fsys vfs.FS, dir string) error {
 // isIgnored is true of what a directory may hold and still count as empty.
 func isIgnored(name string) bool {
 	return strings.HasPrefix(name, ".") || slices.Contains([]string{lockFile, FormatFile + ".tmp", "lost+found"}, name)
+}
+
+// writeFormat marks dir as having the current format.
+func writeFormat(fsys vfs.FS, dir string) error {
+	if err := fsutil.WriteFile(fsys, fsys.PathJoin(dir, FormatFile), fmt.Appendln(nil, Format)); err != nil {
+		return fmt.Errorf("write to the data directory: %w", err)
+	}
+	return nil
+}
+
+// RaiseFormat is WriteFormat for a directory of an earlier format. It leaves alone one that has
+// no number yet, such as a restore that is not finished.
+func RaiseFormat(fsys vfs.FS, dir string) error {
+	text, err := fsutil.ReadFile(fsys, fsys.PathJoin(dir, FormatFile))
+	if errors.Is(err, fs.ErrNotExist) || bytes.Equal(text, fmt.Appendln(nil, Format)) {
+		return nil
+	}
+	return writeFormat(fsys, dir)
 }

@@ -6,8 +6,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 // SyncDir makes the creations, renames and removals in dir durable.
@@ -67,4 +70,34 @@ func ReadFile(fsys vfs.FS, path string) ([]byte, error) {
 	}
 	data, err := io.ReadAll(f)
 	return data, errors.Join(err, f.Close())
+}
+
+// IsFull reports whether err says that the disk, or the user's quota, has no room.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// IsMissing reports whether err says that a file, or the part of it that was read, is not there.
+func IsMissing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+// Spare is how much of a disk is kept free for the writes that a node cannot do without.
+func Spare(disk vfs.DiskUsage) uint64 { return min(limits.SpareDiskBytes, disk.TotalBytes/8) }
+
+// TreeSize adds up the lengths of the files under path. It leaves out what it cannot read,
+// such as a file that is removed meanwhile.
+func TreeSize(fsys vfs.FS, path string) (bytes int64) {
+	info, err := fsys.Stat(path)
+	if err != nil {
+		return 0
+	}
+	if !info.IsDir() {
+		return info.Size()
+	}
+	names, _ := fsys.List(path)
+	for _, name := range names {
+		bytes += TreeSize(fsys, fsys.PathJoin(path, name))
+	}
+	return bytes
 }
