@@ -2,6 +2,7 @@ package segment
 
 import (
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -187,9 +188,7 @@ func (l *Log) adopt(path string, number uint64) error {
 	if err := fsutil.SyncDir(l.config.FS, l.config.Dir); err != nil {
 		return notFull(err)
 	}
-	l.files.mu.Lock()
-	defer l.files.mu.Unlock()
-	l.files.addLocked(number)
+	l.files.setListed(number, true)
 	return nil
 }
 
@@ -199,32 +198,30 @@ func (l *Log) Trim(start Address) error {
 	l.mu.Lock()
 	l.start = max(l.start, start)
 	l.mu.Unlock()
-	for {
-		freed, err := l.freeOldestFile()
-		if !freed || err != nil {
+	for _, file := range l.files.List() {
+		if file >= l.fileOf(start) {
+			break
+		}
+		if err := l.free(file); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-// freeOldestFile makes a spare of the oldest file, or deletes it, if it lies before the log's start.
-func (l *Log) freeOldestFile() (freed bool, _ error) {
+// free makes a spare of a trimmed file, or deletes it if there are enough spares.
+func (l *Log) free(file uint64) error {
 	l.renaming.Lock()
 	defer l.renaming.Unlock()
-	start, end := l.bounds()
-	files := l.files.List()
-	if len(files) == 0 || files[0] >= l.fileOf(start) {
-		return false, nil
+	isGone := !slices.Contains(l.files.List(), file) // Another Trim may have freed it.
+	if isGone || file < l.firstChecked || l.endFile() > l.fileOf(l.End())+uint64(l.config.SpareFiles) {
+		return l.files.Remove(file)
 	}
-	oldest := files[0]
-	if oldest < l.firstChecked || l.endFile() > l.fileOf(end)+uint64(l.config.SpareFiles) {
-		return true, l.files.Remove(oldest)
+	err := l.adopt(l.files.Path(file), l.endFile())
+	if err == nil {
+		l.files.setListed(file, false)
 	}
-	if err := l.adopt(l.files.Path(oldest), l.endFile()); err != nil {
-		return false, err
-	}
-	l.files.forget(oldest)
-	return true, nil
+	return err
 }
 
 // Close closes the log. All that was appended is durable already.

@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,11 +35,6 @@ type Naming struct {
 	// DataExt is the extension of the file with the records. IndexExt is that of a second file
 	// beside it, and is empty if the log has none.
 	DataExt, IndexExt string
-}
-
-// Name is the name of one of a segment's files.
-func (n Naming) Name(number uint64, ext string) string {
-	return fmt.Sprintf("%0*d%s", n.Digits, number, ext)
 }
 
 // Parse returns the number of the segment that a file belongs to, if it belongs to one.
@@ -61,18 +57,18 @@ type Set[N ~uint64] struct {
 	mu sync.Mutex
 	// writable has the segments that are open for writing, in the order of their opening.
 	writable []*Segment[N]
-	// dirVersion rises with each change after which Sync must sync the directory too.
-	dirVersion int
+	// dirChanged means that a segment was created since the last Sync began.
+	dirChanged bool
 
-	// syncing is held by Sync and Close, and guards syncedDirVersion. It is taken before mu.
-	syncing          sync.Mutex
-	syncedDirVersion int
+	// syncing is held by Sync and Close, and guards dirIsSynced. It is taken before mu.
+	syncing sync.Mutex
+	// dirIsSynced is false at first, since an earlier run may have ended before it synced the directory.
+	dirIsSynced bool
 }
 
 // NewSet returns a set without segments. It does not touch the disk: Load finds those that exist.
 func NewSet[N ~uint64](fsys vfs.FS, dir string, naming Naming) *Set[N] {
-	// The first Sync includes the directory, since an earlier run may have ended before it synced that.
-	s := &Set[N]{FS: fsys, Dir: dir, naming: naming, dirVersion: 1}
+	s := &Set[N]{FS: fsys, Dir: dir, naming: naming}
 	s.list.Store(new(List[N]))
 	return s
 }
@@ -90,8 +86,7 @@ func (s *Set[N]) Load() (others []string, _ error) {
 		}
 	}
 	slices.Sort(list)
-	list = slices.Compact(list)
-	s.list.Store(&list)
+	s.list.Store(new(slices.Compact(list)))
 	return others, err
 }
 
@@ -104,10 +99,7 @@ func (s *Set[N]) List() List[N] { return *s.list.Load() }
 // Split cuts the list into the segments that start at or below n, and the rest. If segments are
 // numbered by their first record, the last segment of upTo is the one that holds record n.
 func (l List[N]) Split(n N) (upTo, above List[N]) {
-	i, found := slices.BinarySearch(l, n)
-	if found {
-		i++
-	}
+	i := sort.Search(len(l), func(i int) bool { return l[i] > n })
 	return l[:i], l[i:]
 }
 
@@ -129,7 +121,7 @@ func (s *Set[N]) Paths(number N) []string {
 }
 
 func (s *Set[N]) path(number N, ext string) string {
-	return s.FS.PathJoin(s.Dir, s.naming.Name(uint64(number), ext))
+	return s.FS.PathJoin(s.Dir, fmt.Sprintf("%0*d%s", s.naming.Digits, uint64(number), ext))
 }
 
 // Segment is the open files of one segment. Index is nil if the log has no index files.
@@ -171,10 +163,9 @@ func (s *Set[N]) open(number N, open func(path string) (vfs.File, error)) (*Segm
 // the log, the writer asks for another number, after which it must not use the earlier segment.
 func (s *Set[N]) Writable(number N) (*Segment[N], error) {
 	s.mu.Lock()
-	writable := s.writable
-	s.mu.Unlock()
-	if n := len(writable); n > 0 && writable[n-1].Number == number {
-		return writable[n-1], nil
+	defer s.mu.Unlock()
+	if n := len(s.writable); n > 0 && s.writable[n-1].Number == number {
+		return s.writable[n-1], nil
 	}
 	opened, err := s.open(number, func(path string) (vfs.File, error) {
 		return s.FS.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
@@ -182,22 +173,12 @@ func (s *Set[N]) Writable(number N) (*Segment[N], error) {
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.writable = append(s.writable, opened)
-	if s.addLocked(number) {
-		s.dirVersion++
+	if list := s.List(); len(list) == 0 || number > list.Last() {
+		s.list.Store(new(append(list, number)))
+		s.dirChanged = true
 	}
 	return opened, nil
-}
-
-func (s *Set[N]) addLocked(number N) (isNew bool) {
-	list := s.List()
-	if isNew = len(list) == 0 || number > list.Last(); isNew {
-		list = append(list, number)
-		s.list.Store(&list)
-	}
-	return isNew
 }
 
 // Sync makes durable what was written before the call, and the names of new segments. It then closes
@@ -209,18 +190,19 @@ func (s *Set[N]) Sync() error {
 	s.syncing.Lock()
 	defer s.syncing.Unlock()
 	s.mu.Lock()
-	writable, dirVersion := s.writable, s.dirVersion
+	writable := s.writable
+	s.dirIsSynced, s.dirChanged = s.dirIsSynced && !s.dirChanged, false
 	s.mu.Unlock()
 	for _, written := range writable {
 		if err := written.each(vfs.File.SyncData); err != nil {
 			return err
 		}
 	}
-	if dirVersion != s.syncedDirVersion {
+	if !s.dirIsSynced {
 		if err := fsutil.SyncDir(s.FS, s.Dir); err != nil {
 			return err
 		}
-		s.syncedDirVersion = dirVersion
+		s.dirIsSynced = true
 	}
 	return s.closeOldest(max(len(writable)-1, 0))
 }
@@ -233,14 +215,19 @@ func (s *Set[N]) Remove(number N) error {
 			return err
 		}
 	}
-	s.forget(number)
+	s.setListed(number, false)
 	return nil
 }
 
-func (s *Set[N]) forget(number N) {
+// setListed adds a segment to the list, or takes it out.
+func (s *Set[N]) setListed(number N, listed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	list := slices.DeleteFunc(slices.Clone(s.List()), func(n N) bool { return n == number })
+	if listed {
+		upTo, _ := list.Split(number)
+		list = slices.Insert(list, len(upTo), number)
+	}
 	s.list.Store(&list)
 }
 

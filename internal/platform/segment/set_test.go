@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/testkit/faultfs"
 )
@@ -46,7 +48,7 @@ func TestSyncCoversEverySegmentSinceTheLastAndTheDirectoryOnlyAfterARoll(t *test
 	expect(nil, slices.Concat(set.Paths(5), set.Paths(9), []string{dir})...)
 }
 
-// Parse accepts exactly the names that Name makes, so no two files can claim one place in a log.
+// Parse accepts exactly the names that a Set makes, so no two files can claim one place in a log.
 func FuzzParse(f *testing.F) {
 	for _, name := range []string{"0012.seg", "0012.off", "12.seg", "+012.seg", "0012", "0012.seg.tmp"} {
 		f.Add(name)
@@ -54,7 +56,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string) {
 		for _, naming := range []Naming{indexed, {Digits: 4, DataExt: ".seg"}} {
 			number, ok := naming.Parse(name)
-			made := name == naming.Name(number, ".seg") || naming == indexed && name == naming.Name(number, ".off")
+			made := slices.Contains(NewSet[uint64](vfs.NewMem(), "", naming).Paths(number), name)
 			if ok != made && number < 10_000 {
 				t.Errorf("%q parses as %d, %t", name, number, ok)
 			}

@@ -57,7 +57,7 @@ func (e *Ended) load(applied ident.Seq) error {
 	}
 	list := e.segments.List()
 	if len(list) > 0 && list[0] == 0 { // Seqs start at 1.
-		others = append(others, naming.Name(0, naming.DataExt))
+		others = append(others, e.fs.PathBase(e.segments.Path(0)))
 	}
 	for _, name := range others {
 		if strings.HasSuffix(name, naming.DataExt) {
@@ -78,11 +78,7 @@ func (e *Ended) load(applied ident.Seq) error {
 		}
 	}
 	for _, number := range list {
-		info, err := e.fs.Stat(e.segments.Path(number))
-		if err != nil {
-			return err
-		}
-		e.bytes += info.Size()
+		e.bytes += fsutil.TreeSize(e.fs, e.segments.Path(number))
 	}
 	return e.each(&Cursor{files: e.files, next: first, logsGaps: true}, e.observe)
 }

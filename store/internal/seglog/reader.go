@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
+	"sort"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -86,7 +86,7 @@ func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, err
 			return nil, r.badIndex(from, errOffset)
 		}
 	}
-	if count > 1 {
+	if count > 1 || size <= limits.PageBytes {
 		return r.readRecords(from, offsets[:count+1])
 	}
 	body, err := r.Shared(from, size, func() ([]byte, error) {
@@ -96,10 +96,7 @@ func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, err
 		}
 		return bodies[0], nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return [][]byte{body}, nil
+	return [][]byte{body}, err
 }
 
 // lastOnDisk lowers through to the last position that is not pending.
@@ -168,11 +165,7 @@ func (r *Reader) openSegmentOf(p ident.Position) error {
 
 // countWithin is how many of the records between these offsets fit in maxBytes.
 func countWithin(offsets []int64, maxBytes int64) int {
-	count, exact := slices.BinarySearch(offsets[1:], offsets[0]+min(maxBytes, offsets[len(offsets)-1]))
-	if exact {
-		count++
-	}
-	return count
+	return sort.Search(len(offsets)-1, func(i int) bool { return offsets[i+1]-offsets[0] > maxBytes })
 }
 
 // readRecords reads and checks the records of the current segment that lie between the offsets.
