@@ -9,7 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Bounded is a Disk that is full once its files have reached a size. Each hard link counts.
+// Bounded is a Disk that is full once its files have reached a size. Each hard link counts as a file of its own.
 type Bounded struct {
 	*Disk
 	// Size is zero for no bound.

@@ -9,16 +9,16 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Damage is one way to spoil one file.
+// Damage is one way to corrupt one file.
 type Damage struct {
 	Path, How string
-	// original is what the file held, and spoiled is nil if it is deleted.
+	// original is what the file held, and damaged is nil if the damage is its deletion.
 	original, damaged []byte
 }
 
 func (d Damage) String() string { return d.Path + " " + d.How }
 
-// Do spoils the file.
+// Do corrupts the file.
 func (d Damage) Do(fsys vfs.FS) error {
 	if d.damaged == nil {
 		return fsys.Remove(d.Path)
@@ -26,11 +26,11 @@ func (d Damage) Do(fsys vfs.FS) error {
 	return fsutil.WriteFile(fsys, d.Path, d.damaged)
 }
 
-// Undo puts the sound file back.
+// Undo puts the original file back.
 func (d Damage) Undo(fsys vfs.FS) error { return fsutil.WriteFile(fsys, d.Path, d.original) }
 
-// Damages lists, for each file in dirs, its deletion, and a flipped bit and a cut at its first
-// and last byte and at about so many others. With -every-fault that is up to a thousand.
+// Damages lists ways to corrupt each file in dirs: deleting it, flipping a bit and cutting it short. Flips and
+// cuts are at the first and last byte, and at about places others, or up to a thousand with -every-fault.
 func Damages(fsys vfs.FS, places int, dirs ...string) (damages []Damage, _ error) {
 	if *everyFault {
 		places = 1000

@@ -1,4 +1,5 @@
-// Package faultfs is a disk in memory for tests, on which any change can fail and the power can go.
+// Package faultfs is an in-memory disk for tests. Start with [New], whose hook can make any change
+// fail, or copy the disk as a power loss would leave it. [Damages] lists ways to corrupt files.
 package faultfs
 
 import (
@@ -18,7 +19,7 @@ import (
 // Verb is a kind of change.
 type Verb string
 
-// The changes that a Disk knows. Create stands for directories and links too.
+// The changes that a Disk knows. Create also covers opening for writing, new directories and links.
 const (
 	Create Verb = "create"
 	Write  Verb = "write"
@@ -27,7 +28,7 @@ const (
 	Remove Verb = "remove"
 )
 
-// Op is one change. They are numbered from 1.
+// Op is one change. A disk numbers its changes from 1.
 type Op struct {
 	Number int
 	Verb   Verb
@@ -37,8 +38,8 @@ type Op struct {
 // NeedsSpace reports whether a full disk refuses the change.
 func (op Op) NeedsSpace() bool { return op.Verb != Sync && op.Verb != Remove }
 
-// Disk makes one change at a time. A write that fails leaves half its bytes. A sync that
-// fails forgets what it should have written, as Linux does, so that the next one lies.
+// Disk makes one change at a time. A write that fails leaves half its bytes. A sync that fails
+// drops the unsynced data, as Linux does, so the next sync succeeds without making that data durable.
 type Disk struct {
 	vfs.FS
 	mem    *vfs.MemFS
@@ -50,7 +51,7 @@ type Disk struct {
 	synced map[string][]byte
 }
 
-// New returns an empty disk. It calls before ahead of each change, which fails with its error.
+// New returns an empty disk, which calls before ahead of each change. If that returns an error, the change fails with it.
 func New(before func(*Frozen, Op) error) *Disk {
 	mem := vfs.NewCrashableMem()
 	return &Disk{FS: mem, mem: mem, before: before, synced: map[string][]byte{}}
@@ -63,40 +64,36 @@ func (d *Disk) Freeze(use func(*Frozen)) {
 	use((*Frozen)(d))
 }
 
-// change tells do whether the change is to fail.
-func (d *Disk) change(verb Verb, path string, do func(fails bool) error) error {
+// change calls do, unless the change is to fail. In that case it calls fail, if that is not nil.
+func (d *Disk) change(verb Verb, path string, do func() error, fail func()) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.ops++
 	injected := d.before((*Frozen)(d), Op{d.ops, verb, path})
-	if err := do(injected != nil); injected == nil {
-		return err
+	if injected == nil {
+		return do()
+	} else if fail != nil {
+		fail()
 	}
 	return &fs.PathError{Op: string(verb), Path: path, Err: injected}
 }
 
-// changeName is for a change that fails whole, and after which path is not the file that it was.
+// changeName makes a change after which path no longer names the file that it did.
 func (d *Disk) changeName(verb Verb, path string, do func() error) error {
-	return d.change(verb, path, func(fails bool) error {
-		if fails {
-			return nil
-		}
+	return d.change(verb, path, func() error {
 		maps.DeleteFunc(d.synced, func(name string, _ []byte) bool { return name == path || strings.HasPrefix(name, path+"/") })
 		return do()
-	})
+	}, nil)
 }
 
 func (d *Disk) open(path string, open func() (vfs.File, error)) (opened vfs.File, _ error) {
-	err := d.change(Create, path, func(fails bool) error {
-		if fails {
-			return nil
-		}
+	err := d.change(Create, path, func() error {
 		f, err := open()
 		if err == nil {
 			opened = d.file(f, path)
 		}
 		return err
-	})
+	}, nil)
 	return opened, err
 }
 
@@ -128,7 +125,7 @@ func (d *Disk) OpenDir(path string) (vfs.File, error) {
 	return d.file(dir, path), nil
 }
 
-// Lock cannot fail for want of space. MemFS would deadlock if it met a power loss.
+// Lock never fails for lack of space. It excludes a power loss, during which MemFS would deadlock.
 func (d *Disk) Lock(path string) (io.Closer, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -167,10 +164,11 @@ type file struct {
 	vfs.File
 	disk *Disk
 	path string
-	// dirty is the lowest offset that is not synced. If forgotten, it must be written again.
-	dirty     int64
-	forgotten bool
-	appended  int64
+	// dirty is the lowest offset that is not synced. If a failed sync has dropped the data from there
+	// on, no sync has any effect until that is written again.
+	dirty    int64
+	dropped  bool
+	appended int64
 }
 
 func (f *file) Write(p []byte) (int, error) {
@@ -184,18 +182,19 @@ func (f *file) WriteAt(p []byte, at int64) (int, error) {
 }
 
 func (f *file) write(p []byte, at int64, write func([]byte) (int, error)) (n int, _ error) {
-	err := f.disk.change(Write, f.path, func(fails bool) (err error) {
+	do := func() (err error) {
 		if _, dirty := f.disk.synced[f.path]; !dirty {
-			if content, err := fsutil.ReadFile(f.disk.mem, f.path); err == nil { // else it is removed
+			if content, err := fsutil.ReadFile(f.disk.mem, f.path); err == nil { // Otherwise the file was removed.
 				f.disk.synced[f.path] = content
 			}
 		}
-		if fails {
-			p = p[:len(p)/2]
-		}
-		f.dirty, f.forgotten = min(f.dirty, at), f.forgotten && at > f.dirty
+		f.dirty, f.dropped = min(f.dirty, at), f.dropped && at > f.dirty
 		n, err = write(p)
 		return err
+	}
+	err := f.disk.change(Write, f.path, do, func() {
+		p = p[:len(p)/2]
+		_ = do()
 	})
 	return n, err
 }
@@ -203,12 +202,12 @@ func (f *file) write(p []byte, at int64, write func([]byte) (int, error)) (n int
 func (f *file) SyncData() error { return f.Sync() }
 
 func (f *file) Sync() error {
-	return f.disk.change(Sync, f.path, func(fails bool) error {
-		if f.forgotten = f.forgotten || fails; f.forgotten {
+	return f.disk.change(Sync, f.path, func() error {
+		if f.dropped {
 			return nil
 		}
 		f.dirty = math.MaxInt64
 		delete(f.disk.synced, f.path)
 		return f.File.Sync()
-	})
+	}, func() { f.dropped = true })
 }

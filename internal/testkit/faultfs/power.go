@@ -15,8 +15,8 @@ const sectorBytes = 512
 
 var everyFault = flag.Bool("every-fault", false, "try every disk fault, and not a sample")
 
-// Picks reports whether a test tries its case with this number, which it does for about one
-// in so many, and always the same ones. With -every-fault it tries them all.
+// Picks reports whether a test should try the case with this number. It picks about one case in oneIn,
+// and the same ones in every run. With -every-fault it picks them all.
 func Picks(number, oneIn int) bool {
 	return *everyFault || rand.New(rand.NewPCG(uint64(number), 0)).IntN(oneIn) == 0
 }
@@ -24,7 +24,7 @@ func Picks(number, oneIn int) bool {
 // Loss is what a power loss does to all that is not synced.
 type Loss string
 
-// A torn file has any length from its old to its new one, and each sector is old or new.
+// Unsynced data is gone, torn or kept. A torn file has any length from its old to its new one, and each sector is old or new.
 const (
 	Gone Loss = "gone"
 	Torn Loss = "torn"
@@ -37,8 +37,8 @@ var Losses = []Loss{Gone, Torn, Kept}
 // Frozen is a Disk while nothing changes it.
 type Frozen Disk
 
-// PowerLoss returns a copy of the disk as a power loss would leave it. New names last or
-// not all together, as in a file system with a journal. A removal that is not synced is undone.
+// PowerLoss returns a copy of the disk as a power loss would leave it. The unsynced new names
+// survive all together or not at all, as in a file system with a journal. A removal that is not synced is undone.
 func (d *Frozen) PowerLoss(loss Loss, seed uint64) vfs.FS {
 	if loss == Gone {
 		return d.mem.CrashClone(vfs.CrashCloneCfg{})
@@ -52,7 +52,7 @@ func (d *Frozen) PowerLoss(loss Loss, seed uint64) vfs.FS {
 				err = fsutil.WriteFile(left, path, tear(d.synced[path], content, random))
 			}
 			if err != nil {
-				panic(err) // the file is there, and in memory
+				panic(err) // The file exists, and is in memory.
 			}
 		}
 	}
