@@ -1,5 +1,5 @@
-// Package damage is what a node does about a damaged data directory: it says how to rebuild the
-// node, and leaves a note there that keeps it from starting as if nothing had happened.
+// Package damage has the error for a damaged data directory, [Err]. It also tells the operator how to
+// rebuild the node, and leaves a note that keeps the node from starting as if nothing had happened.
 package damage
 
 import (
@@ -13,11 +13,11 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Err is in every error that means that stored bytes are wrong or missing. An I/O
+// Err is wrapped by every error that means that stored bytes are wrong or missing. An I/O
 // error or a full disk is not damage.
 var Err = errors.New("damaged")
 
-// In returns the Err for one file.
+// In returns an error that wraps Err and names the damaged file.
 func In(path string, cause error) error { return fmt.Errorf("%s is %w: %w", path, Err, cause) }
 
 const noteFile = "DAMAGED"
@@ -26,7 +26,7 @@ type explained struct{ error }
 
 func (e explained) Unwrap() error { return e.error }
 
-// Explain adds what to do to a Err that was met in dir. Other errors stay as they are.
+// Explain adds the steps of a rebuild to an error that wraps Err, once. Other errors stay as they are.
 func Explain(dir string, err error) error {
 	if _, done := errors.AsType[explained](err); done || !errors.Is(err, Err) {
 		return err
@@ -36,8 +36,8 @@ func Explain(dir string, err error) error {
 		"node had not shipped is lost. A cluster of one needs braidmq restore, and loses what came after its backup", err, dir)}
 }
 
-// Record notes damage that a start would not find at once. The note is made under its own
-// name, since on a full disk an empty file may be all that can be had.
+// Record notes damage that a start would not find at once. It creates the note directly, and not through
+// a temporary file, since a full disk may allow an empty file and nothing more.
 func Record(fsys vfs.FS, dir string, cause error) error {
 	note, err := fsys.Create(fsys.PathJoin(dir, noteFile), vfs.WriteCategoryUnspecified)
 	if err != nil {
@@ -47,7 +47,7 @@ func Record(fsys vfs.FS, dir string, cause error) error {
 	return errors.Join(err, note.Sync(), note.Close(), fsutil.SyncDir(fsys, dir))
 }
 
-// Recorded is a Err if dir has such a note.
+// Recorded returns an error that wraps Err if Record has left a note in dir.
 func Recorded(fsys vfs.FS, dir string) error {
 	path := fsys.PathJoin(dir, noteFile)
 	cause, err := fsutil.ReadFile(fsys, path)

@@ -1,5 +1,5 @@
-// Package datadir claims a data directory: it locks it against a second process
-// and checks that this release can read it.
+// Package datadir locks a data directory against a second process, and checks that this release can
+// read its format. Start with [Claim].
 package datadir
 
 import (
@@ -26,7 +26,7 @@ const (
 
 const lockFile = "LOCK"
 
-// Claim creates dir if need be, and holds it until the result is closed.
+// Claim creates dir if need be, and locks it until the result is closed.
 func Claim(fsys vfs.FS, dir string) (io.Closer, error) {
 	lock, isNew, err := lockDir(fsys, dir)
 	if err != nil || !isNew {
@@ -46,8 +46,8 @@ func ClaimExisting(fsys vfs.FS, dir string) (io.Closer, error) {
 	return Claim(fsys, dir)
 }
 
-// Fill has fill write the files of a new data directory. The directory gets its format only
-// after that, so no node starts on half of them. If fill fails, they are removed.
+// Fill creates a data directory, and calls fill to write its files. The format file is written last,
+// so no node starts on half of the files. If fill fails, they are removed.
 func Fill(fsys vfs.FS, dir string, fill func() error) error {
 	if _, err := fsys.Stat(fsys.PathJoin(dir, FormatFile)); err == nil {
 		return fmt.Errorf("%s holds a node's data: move it aside, or choose another --data", dir)
@@ -56,7 +56,7 @@ func Fill(fsys vfs.FS, dir string, fill func() error) error {
 	if err != nil {
 		return err
 	}
-	// Again, now that nobody else can be writing.
+	// This is checked again under the lock, when nobody else can be writing.
 	if err = checkEmpty(fsys, dir); err != nil {
 		return errors.Join(err, lock.Close())
 	}
@@ -79,7 +79,7 @@ func lockDir(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
 	if info, err := fsys.Stat(dir); err == nil && !info.IsDir() {
 		return nil, false, fmt.Errorf("%s is a file, not a directory: choose another --data", dir)
 	}
-	// Checked before anything is written, so that a refused directory is left as it was.
+	// The format is checked before anything is written, so that a refused directory is left as it was.
 	if isNew, err = checkFormat(fsys, dir); err != nil {
 		return nil, false, err
 	}
@@ -92,8 +92,8 @@ func lockDir(fsys vfs.FS, dir string) (_ io.Closer, isNew bool, err error) {
 	return lock, isNew, nil
 }
 
-// canonical gives every spelling of a directory one name. The system's lock keeps
-// out other processes only: within one, nodes are told apart by the lock's path.
+// canonical resolves dir to one absolute path. The system's lock keeps out only other processes.
+// Two nodes in one process exclude each other only if they use the same path for the lock.
 func canonical(fsys vfs.FS, dir string) string {
 	if fsys != vfs.Default {
 		return dir
@@ -140,12 +140,11 @@ func checkEmpty(fsys vfs.FS, dir string) error {
 	return nil
 }
 
-// isIgnored is true of what a directory may hold and still count as empty.
+// isIgnored reports whether a directory that holds this name can still count as empty.
 func isIgnored(name string) bool {
 	return strings.HasPrefix(name, ".") || slices.Contains([]string{lockFile, FormatFile + ".tmp", "lost+found"}, name)
 }
 
-// writeFormat marks dir as having the current format.
 func writeFormat(fsys vfs.FS, dir string) error {
 	if err := fsutil.WriteFile(fsys, fsys.PathJoin(dir, FormatFile), fmt.Appendln(nil, Format)); err != nil {
 		return fmt.Errorf("write to the data directory: %w", err)
@@ -153,8 +152,8 @@ func writeFormat(fsys vfs.FS, dir string) error {
 	return nil
 }
 
-// RaiseFormat is WriteFormat for a directory of an earlier format. It leaves alone one that has
-// no number yet, such as a restore that is not finished.
+// RaiseFormat gives a directory of an earlier format the current one. It leaves alone a directory that
+// has no format yet, such as a restore that is not finished.
 func RaiseFormat(fsys vfs.FS, dir string) error {
 	text, err := fsutil.ReadFile(fsys, fsys.PathJoin(dir, FormatFile))
 	if errors.Is(err, fs.ErrNotExist) || bytes.Equal(text, fmt.Appendln(nil, Format)) {

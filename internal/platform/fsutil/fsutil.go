@@ -1,4 +1,5 @@
-// Package fsutil has file operations that survive a power loss once they return.
+// Package fsutil has file operations whose effect survives a power loss once they return, such as
+// [WriteFile], and helpers that classify disk errors and measure space.
 package fsutil
 
 import (
@@ -22,7 +23,7 @@ func SyncDir(fsys vfs.FS, dir string) error {
 	return errors.Join(d.Sync(), d.Close())
 }
 
-// MkdirAll creates dir and its missing parents, for the owner alone.
+// MkdirAll creates dir and its missing parents, with access for the owner only.
 func MkdirAll(fsys vfs.FS, dir string) error {
 	if _, err := fsys.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -55,7 +56,7 @@ func WriteFile(fsys vfs.FS, path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(bytes.Clone(data)) // a vfs.File may change what it is given
+	_, err = f.Write(bytes.Clone(data)) // A vfs.File may change the slice that it is given.
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func ReadFile(fsys vfs.FS, path string) ([]byte, error) {
 	return data, errors.Join(err, f.Close())
 }
 
-// IsFull reports whether err says that the disk, or the user's quota, has no room.
+// IsFull reports whether err says that the disk, or the user's quota, has no free space.
 func IsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }

@@ -21,16 +21,16 @@ import (
 
 var quiet = slog.New(slog.DiscardHandler)
 
-// site is a node in a bubble, whose cluster is its own store.
+// site is a node in a synctest bubble. Its own store stands in for the cluster.
 type site struct {
 	t     *testing.T
 	fsys  vfs.FS
 	store *store.Store
 
-	// Of the present run.
-	clock     *ident.Clock
-	leftovers []*originlog.Ended
-	log       *originlog.Log
+	// The rest belongs to the current run.
+	clock *ident.Clock
+	ended []*originlog.Ended
+	log   *originlog.Log
 	// applying guards island and heard, as a node's lock does.
 	applying sync.Mutex
 	island   *island.Island
@@ -72,13 +72,13 @@ func (s *site) stop() {
 func (s *site) restart() {
 	s.stop()
 	s.clock = ident.NewClock(time.Now)
-	shelf, leftovers, err := originlog.OpenDir(originlog.Config{
+	dir, ended, err := originlog.OpenDir(originlog.Config{
 		FS: s.fsys, Dir: "origin", Node: "site", Clock: s.clock, Limit: limits.GiB, Logger: quiet,
 		Applied: func(o ident.Incarnation) ident.Seq { return s.store.Origin(o).AppliedThrough },
 	})
 	must(s.t, err)
-	s.leftovers, s.heard = leftovers, nil
-	s.log = shelf.Create(ident.Origin{Node: "site", Incarnation: ident.NewIncarnation()}, func(err error) { s.t.Error(err) })
+	s.ended, s.heard = ended, nil
+	s.log = dir.Create(ident.Origin{Node: "site", Incarnation: ident.NewIncarnation()}, func(err error) { s.t.Error(err) })
 }
 
 func (s *site) hear(applied state.Applied) {
@@ -125,7 +125,7 @@ func (s *site) cut() {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	var err error
-	s.island, err = island.Open(island.Config{Store: s.store, Leftovers: s.leftovers, Log: s.log, Earlier: s.earlier, AwaitSpace: func() {}, Applied: s.hear})
+	s.island, err = island.Open(island.Config{Store: s.store, Leftovers: s.ended, Log: s.log, Earlier: s.earlier, AwaitSpace: func() {}, Applied: s.hear})
 	must(s.t, err)
 	must(s.t, s.island.Load(s.t.Context()))
 }

@@ -1,8 +1,12 @@
-// Package island keeps a cut-off node's clients served. It forks the store, and applies
-// the node's own entries to the fork as soon as they are on disk. The cluster gets the
-// same entries from the shipper, whenever it can be reached.
+// Package island serves a node's clients while the node is cut off from the quorum. It forks the store,
+// and applies the node's own entries to the fork as soon as they are on disk. Sessions, retained values
+// and timers thus follow the same rules as ever. The shipper knows nothing of the fork, and sends the
+// cluster the same entries once it can. A restart builds the fork again from the origin logs.
 //
-// Its user must
+// The cluster would stamp an island's wills only when the link returns, above all that their devices had
+// published since. The island therefore appends each will that falls due as a publish of its own.
+//
+// The caller must
 //
 //  1. call Open between two commits,
 //  2. call Load, and then Follow, on one goroutine,
@@ -26,19 +30,19 @@ import (
 )
 
 const (
-	// pollInterval is how late a timer, or the end of the island, may be noticed.
+	// pollInterval is how often an idle island checks its timers, and whether it can end.
 	pollInterval = 50 * time.Millisecond
-	// handOverTimeout is how long the fork may stand still for the cluster to draw level.
+	// handOverTimeout is how long the fork may pause for the cluster to catch up with it.
 	handOverTimeout = 2 * time.Second
 )
 
 // Config sets up an Island.
 type Config struct {
 	Store *store.Store
-	// Leftovers are the logs of earlier runs that the cluster has yet to get, and Log the present one.
+	// Leftovers are the ended logs that the cluster has yet to get, and Log is the current one.
 	Leftovers []*originlog.Ended
 	Log       *originlog.Log
-	// Earlier is how far the island before this one got.
+	// Earlier is how far this run's previous island got, if there was one.
 	Earlier Mark
 	// AwaitSpace waits while the disk is full.
 	AwaitSpace func()
@@ -52,19 +56,16 @@ type Mark struct {
 	seq    ident.Seq
 }
 
-// Mark is how far the island has followed its log.
-func (i *Island) Mark() Mark { return Mark{i.Own(), i.applied} }
-
-// Island is not safe for concurrent use, but its Fork is.
+// Island is a fork and the state of applying the logs to it. It is not safe for concurrent use, but its Fork is.
 type Island struct {
 	*store.Fork
 	config Config
 	cursor *originlog.Cursor
-	// applied is the last entry of the present log that the fork has.
+	// applied is the last entry of the current log that the fork has applied.
 	applied ident.Seq
-	// dueWills are due and not yet in the log, by client.
+	// dueWills has the wills that are due and not yet in the log, by client.
 	dueWills map[string]*entry.Publish
-	// deferWills keeps them out of it, while someone else may have published them.
+	// deferWills keeps them out of the log while an earlier island or the cluster may have published them.
 	deferWills bool
 }
 
@@ -75,22 +76,16 @@ func Open(config Config) (*Island, error) {
 	if err != nil {
 		return nil, err
 	}
-	mark := fork.Origin(own.Incarnation).AppliedThrough
-	return &Island{Fork: fork, config: config, cursor: config.Log.Follow(mark), applied: mark, dueWills: map[string]*entry.Publish{}}, nil
+	applied := fork.Origin(own.Incarnation).AppliedThrough
+	return &Island{Fork: fork, config: config, cursor: config.Log.Follow(applied), applied: applied, dueWills: map[string]*entry.Publish{}}, nil
 }
 
-// Close removes the fork.
-func (i *Island) Close() error {
-	i.cursor.Close()
-	return i.Fork.Close()
-}
-
-// Load applies what earlier runs and islands have left, and ends the runs' connections. The logs have
-// most of the wills that fall due meanwhile, so only the rest are published.
+// Load brings the fork up to where earlier runs and islands had got, and ends the connections of earlier
+// runs. Most of the wills that fall due on the way are in those logs already, so it appends only the rest.
 func (i *Island) Load(ctx context.Context) error {
 	i.deferWills = true
-	for _, left := range i.config.Leftovers {
-		if _, err := shipper.Finish(ctx, i, left); err != nil {
+	for _, ended := range i.config.Leftovers {
+		if _, err := shipper.Finish(ctx, i, ended); err != nil {
 			return err
 		}
 	}
@@ -103,12 +98,80 @@ func (i *Island) Load(ctx context.Context) error {
 		}
 	}
 	i.deferWills = false
-	// The cluster must apply something of this island's before that can end.
+	// Follow waits for the cluster to apply this entry, so the island cannot end while it is cut off.
 	if err := i.config.Log.AppendOwn("", new(entry.Noop)); err != nil {
 		return err
 	}
-	return i.logWills()
+	return i.appendWills()
 }
+
+// Follow applies new entries to the fork, and returns nil once the cluster has applied all that the fork has.
+// Under steady traffic the cluster would never catch up. So if it is close behind, which means that it
+// reaches a target within handOverTimeout, the fork pauses for it.
+func (i *Island) Follow(ctx context.Context) error {
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	target, _ := i.config.Log.Marks()
+	for targetSetAt := time.Now(); ctx.Err() == nil; {
+		if i.clusterApplied() >= target {
+			if i.clusterApplied() >= i.applied || time.Since(targetSetAt) < handOverTimeout && i.awaitCluster(ctx) {
+				return nil
+			}
+			target, targetSetAt = i.applied, time.Now()
+		}
+		durable, changed := i.config.Log.Durable()
+		if err := i.applyNextBatch(durable); err != nil {
+			return err
+		}
+		if err := i.applyDueTimers(); err != nil {
+			return err
+		}
+		if i.applied == durable {
+			select {
+			case <-changed:
+			case <-poll.C:
+			case <-ctx.Done():
+			}
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// awaitCluster reports whether the cluster has caught up with the fork within handOverTimeout.
+func (i *Island) awaitCluster(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+	defer cancel()
+	for i.clusterApplied() < i.applied {
+		if !wake.Sleep(ctx, 2*time.Millisecond) {
+			return false
+		}
+	}
+	return true
+}
+
+// Finish applies the entries that the cluster has applied ahead of the fork, so that the clients get each
+// entry's events exactly once. It appends no wills, since the cluster has published those of these entries.
+func (i *Island) Finish() (err error) {
+	i.deferWills = true
+	for last := i.clusterApplied(); err == nil && i.applied < last; {
+		err = i.applyNextBatch(last)
+	}
+	return err
+}
+
+// Close removes the fork.
+func (i *Island) Close() error {
+	i.cursor.Close()
+	return i.Fork.Close()
+}
+
+// Mark is how far the fork has applied the current log.
+func (i *Island) Mark() Mark { return Mark{i.Own(), i.applied} }
+
+// Own is the origin whose log the island follows.
+func (i *Island) Own() ident.Incarnation { return i.config.Log.Origin().Incarnation }
+
+func (i *Island) clusterApplied() ident.Seq { return i.config.Store.Origin(i.Own()).AppliedThrough }
 
 // Push implements shipper.Destination.
 func (i *Island) Push(ctx context.Context, batch entry.Batch) error {
@@ -126,6 +189,16 @@ func (i *Island) Seal(_ context.Context, seal entry.Seal) error {
 	return i.applyDueTimers()
 }
 
+// applyNextBatch applies one batch of the entries up to last.
+func (i *Island) applyNextBatch(last ident.Seq) error {
+	batch, err := i.cursor.Batch(last)
+	if err != nil || batch.Count == 0 {
+		return err
+	}
+	i.applied = batch.Last()
+	return i.apply(batch)
+}
+
 func (i *Island) applyDueTimers() (err error) {
 	for due := i.Due(); err == nil && due != 0 && due <= i.Now(); due = i.Due() {
 		err = i.apply(entry.Tick{})
@@ -133,8 +206,8 @@ func (i *Island) applyDueTimers() (err error) {
 	return err
 }
 
-// apply logs the wills before any client hears of the commit. A device that connects again
-// thus announces itself after its will.
+// apply commits a command to the fork. It appends the wills that fall due before any client hears of the
+// commit, so whatever a device publishes after it reconnects comes after its will.
 func (i *Island) apply(command entry.Command) error {
 	applied, err := i.Apply(i.Head().Index+1, entry.Commit{Time: i.Now(), Commands: []entry.Command{command}})
 	if err != nil {
@@ -149,19 +222,19 @@ func (i *Island) apply(command entry.Command) error {
 				delete(i.dueWills, e.Client)
 			}
 		case state.SessionEvent:
-			if _, back := e.Change.(state.Connected); back && i.deferWills {
+			if _, reconnected := e.Change.(state.Connected); reconnected && i.deferWills {
 				delete(i.dueWills, e.Client)
 			}
 		}
 	}
 	if !i.deferWills {
-		err = i.logWills()
+		err = i.appendWills()
 	}
 	i.config.Applied(applied)
 	return err
 }
 
-func (i *Island) logWills() error {
+func (i *Island) appendWills() error {
 	for _, client := range slices.Sorted(maps.Keys(i.dueWills)) {
 		if err := i.config.Log.AppendOwn(client, i.dueWills[client]); err != nil {
 			return err
@@ -169,73 +242,4 @@ func (i *Island) logWills() error {
 		delete(i.dueWills, client)
 	}
 	return nil
-}
-
-// applyNextBatch applies one batch of the entries up to last.
-func (i *Island) applyNextBatch(last ident.Seq) error {
-	batch, err := i.cursor.Batch(last)
-	if err != nil || batch.Count == 0 {
-		return err
-	}
-	i.applied = batch.Last()
-	return i.apply(batch)
-}
-
-// Own is the origin whose log the island follows.
-func (i *Island) Own() ident.Incarnation { return i.config.Log.Origin().Incarnation }
-
-func (i *Island) clusterApplied() ident.Seq { return i.config.Store.Origin(i.Own()).AppliedThrough }
-
-// Follow keeps the fork up to date, and returns nil once the cluster has all that it has.
-// Under steady traffic that never happens by itself, so the fork waits when the cluster
-// is close behind.
-func (i *Island) Follow(ctx context.Context) error {
-	look := time.NewTicker(pollInterval)
-	defer look.Stop()
-	target, _ := i.config.Log.Marks()
-	for set := time.Now(); ctx.Err() == nil; {
-		if i.clusterApplied() >= target {
-			if i.clusterApplied() >= i.applied || time.Since(set) < handOverTimeout && i.awaitCluster(ctx) {
-				return nil
-			}
-			target, set = i.applied, time.Now()
-		}
-		durable, grown := i.config.Log.Durable()
-		if err := i.applyNextBatch(durable); err != nil {
-			return err
-		}
-		if err := i.applyDueTimers(); err != nil {
-			return err
-		}
-		if i.applied == durable {
-			select {
-			case <-grown:
-			case <-look.C:
-			case <-ctx.Done():
-			}
-		}
-	}
-	return context.Cause(ctx)
-}
-
-func (i *Island) awaitCluster(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
-	defer cancel()
-	for i.clusterApplied() < i.applied {
-		if !wake.Sleep(ctx, 2*time.Millisecond) {
-			return false
-		}
-	}
-	return true
-}
-
-// Finish brings the fork exactly as far as the cluster is, so that each entry's events
-// reach the clients from one of the two. The cluster has published the wills that these
-// entries bring about.
-func (i *Island) Finish() (err error) {
-	i.deferWills = true
-	for committed := i.clusterApplied(); err == nil && i.applied < committed; {
-		err = i.applyNextBatch(committed)
-	}
-	return err
 }

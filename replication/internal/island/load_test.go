@@ -69,7 +69,7 @@ func TestEachRunsWillsAreLoggedOnceHoweverOftenTheIslandRestarts(t *testing.T) {
 
 		// The heal, as the shipper goes about it.
 		s.restart()
-		for _, left := range s.leftovers {
+		for _, left := range s.ended {
 			batch := entry.Batch{Origin: left.Origin, First: 1}
 			must(t, left.Each(0, func(_ ident.Seq, encoded []byte) error { batch.Add(encoded); return nil }))
 			s.commit(batch)
