@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// A file of a Log consists of sectors. A record takes one or more whole sectors, which may span files:
+// A file of a sector log consists of sectors. A record takes one or more whole sectors, which may span files:
 //
 //	sector: CRC-32C (4) | owner: the address of the record that it belongs to, or 0 (8) | body (500)
 //	record: length (8) | CRC-32C (4) | data

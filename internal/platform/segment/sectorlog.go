@@ -10,13 +10,13 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Address is a record's place in a Log. It counts sectors from the beginning of the log, across files.
+// Address is a record's place in a sector log. It counts sectors from the beginning of the log, across files.
 type Address uint64
 
 // First is the address of the first record of a new log.
 const First Address = 1
 
-// Config says where a Log is and how large its files are.
+// Config says where a sector log is and how large its files are.
 type Config struct {
 	FS  vfs.FS
 	Dir string
@@ -44,7 +44,7 @@ func (e *DamageError) Error() string { return e.Path + ": " + e.Cause.Error() }
 type Log struct {
 	config Config
 	files  *Set[uint64]
-	// firstChecked is the first file that Open read. Earlier ones may hold anything, and are never reused.
+	// firstChecked is the first file that was read when the log was opened. Earlier ones may hold anything, and are never reused.
 	firstChecked uint64
 
 	// appending is held by the writer of files, and guards buffer.
@@ -156,7 +156,7 @@ func notFull(err error) error {
 }
 
 // writeBlankFile writes a file of unused sectors, which gets its name only once it is whole.
-// Its caller holds renaming, or is Open.
+// Its caller holds renaming, unless the log is still being opened.
 func (l *Log) writeBlankFile(number uint64) error {
 	temporary := l.config.FS.PathJoin(l.config.Dir, "new.tmp")
 	file, err := l.config.FS.Create(temporary, vfs.WriteCategoryUnspecified)
@@ -193,7 +193,7 @@ func (l *Log) adopt(path string, number uint64) error {
 }
 
 // Trim gives up the records before the one at start, and frees the files that hold nothing else.
-// The caller must first have stored start durably, to give it to Open. Errors are as for Append.
+// The caller must first have stored start durably, to open the log with it. Errors are as for Append.
 func (l *Log) Trim(start Address) error {
 	l.mu.Lock()
 	l.start = max(l.start, start)

@@ -12,9 +12,9 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Open checks every file of a Log, and calls visit for each record from start on.
+// Open checks every file of a sector log, and calls visit for each record from start on.
 // A torn last record is left out. A directory without files is an empty log.
-// Open removes no file, so start need not be durable yet. It replaces a damaged spare.
+// It removes no file, so start need not be durable yet. It replaces a damaged spare.
 func Open(config Config, start Address, visit func(at Address, data []byte) error) (*Log, error) {
 	l := &Log{config: config, files: NewSet[uint64](config.FS, config.Dir, Naming{Digits: 12, DataExt: ".seg"}), start: start, end: start}
 	l.firstChecked = l.fileOf(start)

@@ -9,7 +9,7 @@
 //	origin log   is its first seq       reading in order       at a bad frame that no other follows
 //	message log  is its first position  an index file          where the store's last flush says
 //
-// The Raft log's layer is [Log], in the files sector*.go. Any error that means that stored bytes
+// The Raft log's layer is the sector log, in the files sector*.go. Any error that means that stored bytes
 // are wrong or missing wraps damage.Err.
 package segment
 
@@ -45,8 +45,8 @@ func (n Naming) Parse(name string) (number uint64, ok bool) {
 	return number, err == nil && len(digits) == n.Digits && ext != "" && (ext == n.DataExt || ext == n.IndexExt)
 }
 
-// Set is the segments of one log, in one directory. It has one writer at a time. Sync, Remove and
-// any number of readers may run beside that writer.
+// Set is the segments of one log, in one directory. N is the type of their numbers. A set has one writer
+// at a time. Sync, Remove and any number of readers may run beside that writer.
 type Set[N ~uint64] struct {
 	FS     vfs.FS
 	Dir    string

@@ -50,6 +50,7 @@ type policy struct {
 	midPayload bool
 }
 
+// policyOf is for a whole entry. The Splitter makes the policy of pieces.
 func policyOf(e entry.Entry, acknowledge func()) policy {
 	switch op := e.Op.(type) {
 	case *entry.Publish:
@@ -84,15 +85,16 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 	}
 	l.enqueue(cost)
 
-	waiters, consumer := &l.untilApply, l.shippable
+	// In memory the shipper takes the queue, and on disk the writer does.
+	acks, consumer := &l.untilApply, l.shippable
 	if l.disk != nil {
 		consumer = l.disk.work
 		if p.ackOnSync {
-			waiters = &l.untilSync
+			acks = &l.untilSync
 		}
 	}
 	if acknowledge != nil {
-		waiters.add(waiter{seq: l.last, acknowledge: acknowledge, cancelled: ctx.Done()}, l.queue[len(l.queue)-1].First)
+		acks.add(waiter{seq: l.last, acknowledge: acknowledge, cancelled: ctx.Done()}, l.queue[len(l.queue)-1].First)
 	}
 	consumer.Raise()
 	return nil

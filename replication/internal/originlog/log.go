@@ -43,7 +43,7 @@ type Log struct {
 	// last is the newest entry, and applied the newest that this node has applied.
 	last, applied ident.Seq
 	closed        bool
-	// gapsHandledThrough is what last was when a gap last ended the node's connections.
+	// gapsHandledThrough is the newest entry of the connections that were ended because of a gap.
 	gapsHandledThrough ident.Seq
 
 	// queue has the entries that are neither shipped nor written. newestCost is the cost of its last batch.

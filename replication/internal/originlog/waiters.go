@@ -31,7 +31,7 @@ type waiter struct {
 // waiters is a queue of acknowledgements, in the order of their seqs.
 type waiters struct {
 	list []waiter
-	// pruneAt is the length at which add next looks for cancelled waiters.
+	// pruneAt is the length above which add next looks for cancelled waiters.
 	pruneAt int
 }
 

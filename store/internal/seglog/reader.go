@@ -185,8 +185,8 @@ func (r *Reader) readRecords(from ident.Position, offsets []int64) ([][]byte, er
 	return bodies, nil
 }
 
-// ReadFromEnd fills part with the bytes that start fromEnd before the end of the body at p. It
-// cannot check them, since the checksum covers the whole body.
+// ReadFromEnd fills part with the bytes that start fromEnd before the end of the body at p, so that a large
+// payload can be sent a page at a time. It cannot check them, since the checksum covers the whole body.
 func (r *Reader) ReadFromEnd(p ident.Position, fromEnd int, part []byte) error {
 	if r.lastOnDisk(p) < p {
 		bodies, err := r.Read(p, p, 0)
