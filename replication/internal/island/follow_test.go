@@ -34,7 +34,7 @@ func (s *site) link(ctx context.Context, upAt time.Time, lag time.Duration) {
 }
 
 // The cluster is always behind, so the island can end only by standing still.
-func TestUnderSteadyTrafficTheIslandEndsAndEachEntryIsHeardOnce(t *testing.T) {
+func TestUnderSteadyTrafficTheIslandEndsAndEachEntryIsDeliveredOnce(t *testing.T) {
 	for seed := range uint64(8) {
 		t.Run("seed="+strconv.FormatUint(seed, 10), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -68,7 +68,7 @@ func TestUnderSteadyTrafficTheIslandEndsAndEachEntryIsHeardOnce(t *testing.T) {
 				stop()
 				traffic.Wait()
 				s.ship()
-				expect(t, s.heard, want...)
+				expect(t, s.delivered, want...)
 			})
 		})
 	}
@@ -93,7 +93,7 @@ func TestIslandServesOnWhenTheLinkFailsAgainDuringTheHandOver(t *testing.T) {
 		}
 		s.ship()
 		must(t, <-ended)
-		expect(t, s.heard, "before", "while it stands still")
+		expect(t, s.delivered, "before", "while it stands still")
 	})
 }
 

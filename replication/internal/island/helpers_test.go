@@ -31,12 +31,12 @@ type site struct {
 	clock *ident.Clock
 	ended []*originlog.Ended
 	log   *originlog.Log
-	// applying guards island and heard, as a node's lock does.
+	// applying guards island and delivered, as a node's lock does.
 	applying sync.Mutex
 	island   *island.Island
 	earlier  island.Mark
-	// heard is the payloads that the node's clients were given, by the fork or the cluster.
-	heard []string
+	// delivered is the payloads that the node's clients were given, by the fork or the cluster.
+	delivered []string
 }
 
 func must(t *testing.T, err error) {
@@ -77,14 +77,14 @@ func (s *site) restart() {
 		Applied: func(o ident.Incarnation) ident.Seq { return s.store.Origin(o).AppliedThrough },
 	})
 	must(s.t, err)
-	s.ended, s.heard = ended, nil
+	s.ended, s.delivered = ended, nil
 	s.log = dir.Create(ident.Origin{Node: "site", Incarnation: ident.NewIncarnation()}, func(err error) { s.t.Error(err) })
 }
 
-func (s *site) hear(applied state.Applied) {
+func (s *site) deliver(applied state.Applied) {
 	for _, event := range applied.Events {
 		if m, ok := event.(*state.Message); ok {
-			s.heard = append(s.heard, string(m.Payload))
+			s.delivered = append(s.delivered, string(m.Payload))
 		}
 	}
 }
@@ -101,7 +101,7 @@ func (s *site) commit(command entry.Command) {
 		s.log.Applied(s.store.Origin(s.log.Origin().Incarnation).AppliedThrough, nil)
 	}
 	if s.island == nil {
-		s.hear(applied)
+		s.deliver(applied)
 	}
 }
 
@@ -125,7 +125,7 @@ func (s *site) cut() {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	var err error
-	s.island, err = island.Open(island.Config{Store: s.store, Leftovers: s.ended, Log: s.log, Earlier: s.earlier, AwaitSpace: func() {}, Applied: s.hear})
+	s.island, err = island.Open(island.Config{Store: s.store, Leftovers: s.ended, Log: s.log, Earlier: s.earlier, AwaitSpace: func() {}, Applied: s.deliver})
 	must(s.t, err)
 	must(s.t, s.island.Load(s.t.Context()))
 }

@@ -35,12 +35,12 @@ func (s *site) serve(d time.Duration) {
 	}
 }
 
-// restartCutOff returns what the clients could have heard once the island has been up for d.
+// restartCutOff returns what the clients could have been sent once the island has been up for d.
 func (s *site) restartCutOff(d time.Duration) []string {
 	s.restart()
 	s.cut()
 	s.serve(d)
-	return s.heard
+	return s.delivered
 }
 
 func expect(t *testing.T, got []string, want ...string) {
@@ -77,7 +77,7 @@ func TestEachRunsWillsAreLoggedOnceHoweverOftenTheIslandRestarts(t *testing.T) {
 		}
 		time.Sleep(time.Minute)
 		s.commit(entry.Tick{})
-		expect(t, s.heard, all...)
+		expect(t, s.delivered, all...)
 	})
 }
 
@@ -91,7 +91,7 @@ func TestDelayedWillIsLoggedByTheRunThatOutlastsItsDelay(t *testing.T) {
 		expect(t, s.restartCutOff(time.Second))
 		s.connect("comes back", "later", 600)
 		s.serve(10 * time.Second)
-		expect(t, s.heard, "gone")
+		expect(t, s.delivered, "gone")
 		expect(t, s.restartCutOff(time.Minute), "gone")
 	})
 }
@@ -114,7 +114,7 @@ func TestWillOfARunThatLeftNoLogIsLoggedAndAnotherNodesIsNot(t *testing.T) {
 	})
 }
 
-func TestIslandRescuesASealedLogAndKnowsItsGaps(t *testing.T) {
+func TestIslandReshipsASealedLogAndKnowsItsGaps(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t)
 		s.publish("shipped")
@@ -145,11 +145,11 @@ func TestASecondIslandOfOneLogDoesNotLogItsWillsAgain(t *testing.T) {
 			s.connect("device", will, 0)
 			s.serve(time.Second)
 		}
-		expect(t, s.heard, "gone")
-		s.earlier, s.heard = s.island.Mark(), nil
+		expect(t, s.delivered, "gone")
+		s.earlier, s.delivered = s.island.Mark(), nil
 		must(t, s.island.Close())
 		s.cut()
 		s.serve(time.Second)
-		expect(t, s.heard, "gone")
+		expect(t, s.delivered, "gone")
 	})
 }

@@ -125,9 +125,9 @@ func TestShippingStopsAtTheWindowUntilSomeIsApplied(t *testing.T) {
 	})
 }
 
-func TestReportsOfManySessionsTakeTurnsAndLeaveAPublisherItsShare(t *testing.T) {
+func TestProgressEntriesOfManySessionsTakeTurnsAndLeaveAPublisherItsShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		// A turn reserves no room, so a few hundred sessions may take theirs before the first has appended.
+		// A turn reserves no capacity, so a few hundred sessions may take theirs before the first has appended.
 		const sessions, messages = 4000, 100
 		l := InMemory(origin, stoppedClock())
 		w := newWriters(t, l)
@@ -181,7 +181,7 @@ func TestLogOnDiskPacesWritersOnlyWhileTheClusterKeepsUp(t *testing.T) {
 
 // A client that publishes at QoS 0 and reconnects at once is evicted with messages still unread. Its
 // reader has only a moment to get to the acknowledgements and the DISCONNECT behind them.
-func TestQoS0OfAnEndingConnectionNeedsRoomButNoTurn(t *testing.T) {
+func TestQoS0OfAnEndingConnectionNeedsCapacityButNoTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, began := InMemory(origin, stoppedClock()), time.Now()
 		var account fair.Account
@@ -207,21 +207,21 @@ func TestCloseReleasesEveryWaitingWriter(t *testing.T) {
 	})
 }
 
-func TestArrivalsOfManyConnectionsLeaveAPublisherItsShare(t *testing.T) {
+func TestConnectsOfManyClientsLeaveAPublisherItsShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const arrivals, messages = 3000, 100
+		const connects, messages = 3000, 100
 		l := InMemory(origin, stoppedClock())
 		w := newWriters(t, l)
-		for range arrivals {
+		for range connects {
 			w.all.Go(func() { must(t, l.AppendFor(t.Context(), nil, entry.Entry{Op: new(entry.Connect)}, nil)) })
 		}
 		synctest.Wait()
 		w.flood(256, messages)
-		for arrived, published := 0, 0; arrived < arrivals; {
+		for arrived, published := 0, 0; arrived < connects; {
 			for _, encoded := range shipOne(t, l, time.Millisecond).Entries() {
 				if payloadOf(t, encoded) != gap {
 					published++
-				} else if arrived++; arrived == arrivals*2/3 && published < messages {
+				} else if arrived++; arrived == connects*2/3 && published < messages {
 					t.Errorf("only %d messages came before %d connects", published, arrived)
 				}
 			}

@@ -91,8 +91,8 @@ func (v *damagedLog) damage(t *rapid.T) {
 	}
 }
 
-func (v *damagedLog) drawMark(t *rapid.T) ident.Seq {
-	return ident.Seq(rapid.IntRange(0, len(v.entries)).Draw(t, "mark"))
+func (v *damagedLog) drawSeq(t *rapid.T) ident.Seq {
+	return ident.Seq(rapid.IntRange(0, len(v.entries)).Draw(t, "applied"))
 }
 
 func (v *damagedLog) expect(t *rapid.T, logged *logRecorder, seq ident.Seq, got string) {
@@ -107,12 +107,12 @@ func (v *damagedLog) expect(t *rapid.T, logged *logRecorder, seq ident.Seq, got 
 func (v *damagedLog) read(t *rapid.T) {
 	i := rapid.IntRange(0, len(v.readers)).Draw(t, "reader")
 	if i == len(v.readers) {
-		v.readers = append(v.readers, v.log.Follow(v.drawMark(t)))
+		v.readers = append(v.readers, v.log.Follow(v.drawSeq(t)))
 		t.Cleanup(v.readers[i].Close)
 	}
 	first, last := v.readers[i].next, ident.Seq(len(v.entries))
 	if rapid.Bool().Draw(t, "stop early") {
-		last = max(v.drawMark(t), first-1)
+		last = max(v.drawSeq(t), first-1)
 	}
 	batch, err := v.readers[i].Batch(last)
 	if err != nil || batch.First != first || batch.Last() != last {
@@ -162,11 +162,11 @@ func TestDamageCostsOnlyItsFramesAndIsNeverQuiet(t *testing.T) {
 			v.damage(t)
 		}
 
-		mark := v.drawMark(t)
-		config.Applied = func(ident.Incarnation) ident.Seq { return mark }
+		applied := v.drawSeq(t)
+		config.Applied = func(ident.Incarnation) ident.Seq { return applied }
 		next := start(t, config)
-		for i, got := range next.found(t, mark) {
-			v.expect(t, next.logged, mark+ident.Seq(i)+1, got)
+		for i, got := range next.found(t, applied) {
+			v.expect(t, next.logged, applied+ident.Seq(i)+1, got)
 		}
 		for seq := range next.logged.missing {
 			if !v.entries[seq-1].damaged {

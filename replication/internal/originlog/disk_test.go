@@ -27,13 +27,13 @@ func TestSegmentsAreShippedInOrderAndTrimmedOnlyOnRequest(t *testing.T) {
 		}
 
 		l.Applied(4, nil)
-		for mark, want := range [][]ident.Seq{{1, 2, 4}, {2, 4}, {2, 4}, {4}, {4}} {
-			l.Trim(ident.Seq(mark))
+		for applied, want := range [][]ident.Seq{{1, 2, 4}, {2, 4}, {2, 4}, {4}, {4}} {
+			l.Trim(ident.Seq(applied))
 			synctest.Wait()
 			onDisk := l.disk.filesOf(origin, r.fs.PathBase(l.disk.segments.Dir)).segments
 			_, err := onDisk.Load()
 			if got := onDisk.List(); err != nil || !slices.Equal(got, want) {
-				t.Fatalf("trimmed through %d, the segments are %v, want %v", mark, got, want)
+				t.Fatalf("trimmed through %d, the segments are %v, want %v", applied, got, want)
 			}
 		}
 		l.Close()

@@ -138,12 +138,12 @@ func (r nodeRun) create(t tester) *Log {
 	return l
 }
 
-// found returns the payloads above mark in the logs that earlier runs left.
-func (r nodeRun) found(t tester, mark ident.Seq) (payloads []string) {
+// found returns the payloads above applied in the logs that earlier runs left.
+func (r nodeRun) found(t tester, applied ident.Seq) (payloads []string) {
 	t.Helper()
 	for _, ended := range r.ended {
-		next := mark + 1
-		must(t, ended.Each(mark, func(seq ident.Seq, encoded []byte) error {
+		next := applied + 1
+		must(t, ended.Each(applied, func(seq ident.Seq, encoded []byte) error {
 			if seq != next {
 				t.Fatalf("got seq %d, want %d", seq, next)
 			}

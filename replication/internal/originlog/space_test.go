@@ -139,7 +139,7 @@ func (g *diskWithUsage) GetDiskUsage(string) (vfs.DiskUsage, error) {
 	return vfs.DiskUsage{AvailBytes: g.free.Load(), TotalBytes: g.total}, nil
 }
 
-func TestLogLeavesTheStoreRoomToApplyIt(t *testing.T) {
+func TestLogLeavesTheStoreSpaceToApplyIt(t *testing.T) {
 	for total, spare := range map[uint64]uint64{100 * limits.GiB: limits.SpareDiskBytes, 64 * limits.MiB: 8 * limits.MiB} {
 		synctest.Test(t, func(t *testing.T) {
 			disk := &diskWithUsage{FS: vfs.NewMem(), total: total}

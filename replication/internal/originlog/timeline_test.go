@@ -21,9 +21,9 @@ func TestTimelineStaysShortAndClose(t *testing.T) {
 	if len(line) > 10_000 {
 		t.Errorf("a month takes %d samples", len(line))
 	}
-	for mark := ident.Seq(0); mark < seconds; mark += 997 {
-		if early := at(mark + 1).Sub(line.above(mark).start()); early < 0 || early > 3*time.Second+at(mark).Sub(began)/1000 {
-			t.Fatalf("seq %d is dated %s early", mark+1, early)
+	for applied := ident.Seq(0); applied < seconds; applied += 997 {
+		if early := at(applied + 1).Sub(line.above(applied).start()); early < 0 || early > 3*time.Second+at(applied).Sub(began)/1000 {
+			t.Fatalf("seq %d is dated %s early", applied+1, early)
 		}
 	}
 }
@@ -35,9 +35,9 @@ func TestAgeIsThatOfTheOldestUnappliedEntry(t *testing.T) {
 			write(t, l, "x")
 			time.Sleep(time.Hour)
 		}
-		for mark, want := range []time.Duration{3 * time.Hour, 2 * time.Hour, time.Hour} {
-			if l.Applied(ident.Seq(mark), nil); time.Since(l.Since()) != want {
-				t.Errorf("applied through %d, the age is %s, want %s", mark, time.Since(l.Since()), want)
+		for applied, want := range []time.Duration{3 * time.Hour, 2 * time.Hour, time.Hour} {
+			if l.Applied(ident.Seq(applied), nil); time.Since(l.Since()) != want {
+				t.Errorf("applied through %d, the age is %s, want %s", applied, time.Since(l.Since()), want)
 			}
 		}
 		if l.Applied(3, nil); !l.Since().IsZero() {
