@@ -19,53 +19,46 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// boltFile is a raft-boltdb store that reports damage, where bbolt would panic or overlook it.
+// boltFile is a raft-boltdb store that returns an error for damage on which bbolt would panic.
 type boltFile struct {
 	path  string
 	store *raftboltdb.BoltStore
-	// file is bbolt's, and outside is for checking its meta pages.
-	file, outside *os.File
-	// panicked means that bbolt may hold its locks for ever.
+	// file is the one that bbolt has opened.
+	file *os.File
+	// panicked means that bbolt may hold its locks for ever, so the store cannot be closed.
 	panicked bool
 }
 
-// openBolt can create the file, unless it is to be read only.
+// openBolt opens the file at path. Unless readOnly is set, it creates a file that is missing.
 func openBolt(path string, readOnly bool) (_ *boltFile, err error) {
 	b := &boltFile{path: path}
-	flag := os.O_RDONLY
-	if !readOnly {
-		flag |= os.O_CREATE
-	}
-	if b.outside, err = os.OpenFile(path, flag, 0o600); err != nil {
-		return nil, err
-	}
 	if readOnly {
-		_, _, err = b.readMetas()
+		if _, _, err := readMetas(path); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil {
-		b.store, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{
-			ReadOnly: readOnly, NoFreelistSync: true,
-			OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
-				b.file, err = os.OpenFile(path, flag, mode)
-				return b.file, err
-			},
-		}})
-	}
+	b.store, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{
+		ReadOnly: readOnly, NoFreelistSync: true,
+		OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			b.file, err = os.OpenFile(path, flag, mode)
+			return b.file, err
+		},
+	}})
 	if err != nil {
-		return nil, errors.Join(withErrno(err), b.outside.Close())
+		return nil, withErrno(err)
 	}
 	return b, nil
 }
 
 func (b *boltFile) close() error {
 	if b.panicked {
-		return errors.Join(b.file.Close(), b.outside.Close())
+		return b.file.Close()
 	}
-	return errors.Join(b.store.Close(), b.outside.Close())
+	return b.store.Close()
 }
 
-func (b *boltFile) damaged(format string, args ...any) error {
-	return damage.In(b.path, fmt.Errorf(format, args...))
+func damaged(path, format string, args ...any) error {
+	return damage.In(path, fmt.Errorf(format, args...))
 }
 
 // guarded runs what touches bbolt's map of the file.
@@ -73,41 +66,48 @@ func (b *boltFile) guarded(run func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			b.panicked, err = true, b.damaged("a page is malformed or cut off (%v)", cause)
+			b.panicked, err = true, damaged(b.path, "a page is malformed or cut off (%v)", cause)
 		}
 	}()
 	return run()
 }
 
-// boltMeta is what one of the file's two meta pages says about its transaction.
+// boltMeta is what one of a bbolt file's two meta pages says about its transaction.
 type boltMeta struct{ pageSize, root, pages, tx uint64 }
 
 const boltPageHeader = 16
 
 var native = binary.NativeEndian
 
-// readMetas wants both meta pages sound, because bbolt silently goes back one transaction if the
-// newer is not. A power loss cannot spoil one: it lies within one sector.
-func (b *boltFile) readMetas() (newer, older boltMeta, _ error) {
+// readMetas fails unless both meta pages of a file are sound, and the file has all the pages that
+// they count. bbolt has no call for this: it silently goes back one transaction if the newer meta
+// page is damaged. A power loss cannot damage one, because it lies within one sector.
+func readMetas(path string) (newer, older boltMeta, _ error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return newer, older, err
+	}
+	defer file.Close()
 	for range 2 {
 		var meta [64]byte
-		if _, err := b.outside.ReadAt(meta[:], int64(newer.pageSize+boltPageHeader)); errors.Is(err, io.EOF) {
-			return newer, older, b.damaged("it was cut short within its meta pages")
+		if _, err := file.ReadAt(meta[:], int64(newer.pageSize+boltPageHeader)); errors.Is(err, io.EOF) {
+			return newer, older, damaged(path, "it was cut short within its meta pages")
 		} else if err != nil {
 			return newer, older, err
 		}
 		sum := fnv.New64a()
-		if sum.Write(meta[:56]); sum.Sum64() != native.Uint64(meta[56:]) {
-			return newer, older, b.damaged("the meta page at byte %d fails its checksum", newer.pageSize)
+		sum.Write(meta[:56])
+		if sum.Sum64() != native.Uint64(meta[56:]) {
+			return newer, older, damaged(path, "the meta page at byte %d fails its checksum", newer.pageSize)
 		}
 		older, newer = newer, boltMeta{uint64(native.Uint32(meta[8:])), native.Uint64(meta[16:]), native.Uint64(meta[40:]), native.Uint64(meta[48:])}
 	}
 	if older.tx > newer.tx {
 		newer, older = older, newer
 	}
-	info, err := b.outside.Stat()
+	info, err := file.Stat()
 	if want := newer.pages * newer.pageSize; err == nil && uint64(info.Size()) < want {
-		err = b.damaged("it was cut to %d bytes from at least %d", info.Size(), want)
+		err = damaged(path, "it was cut to %d bytes from at least %d", info.Size(), want)
 	}
 	return newer, older, err
 }
@@ -124,7 +124,7 @@ func (b *boltFile) read() (s stable, _ error) {
 			return damage.In(b.path, errNoStable)
 		}
 		if s, err = decodeStable(value); err != nil {
-			return b.damaged("its term and votes cannot be read: %w", err)
+			return damaged(b.path, "its term and votes cannot be read: %w", err)
 		}
 		return nil
 	})
@@ -133,9 +133,6 @@ func (b *boltFile) read() (s stable, _ error) {
 
 // write makes s durable. If its error is fsutil.IsFull, nothing has changed.
 func (b *boltFile) write(s stable) error {
-	if _, _, err := b.readMetas(); err != nil {
-		return err
-	}
 	err := b.guarded(func() error { return b.store.Set(stableKey, s.encode()) })
 	// A sync fails with a bare errno. It may have dropped pages, so it must not pass for a full disk.
 	if _, wasWrite := errors.AsType[*fs.PathError](err); fsutil.IsFull(err) && !wasWrite {

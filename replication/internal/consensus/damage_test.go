@@ -196,7 +196,7 @@ func firstSegment(l *Log) string { return filepath.Join(l.files.Dir, "0000000000
 func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 	t.Parallel()
 	newestMeta := func(s *specimen, l *Log) {
-		meta, _, err := l.bolt.readMetas()
+		meta, _, err := readMetas(l.path)
 		must(t, err)
 		s.overwrite(int(meta.tx%2)*os.Getpagesize()+boltPageHeader, 0)
 	}

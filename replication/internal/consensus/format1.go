@@ -3,7 +3,6 @@ package consensus
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"math"
 	"os"
@@ -12,7 +11,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/model/wire"
-	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
@@ -40,12 +38,12 @@ func openFormat1(path string) (*format1, error) {
 }
 
 func (f *format1) readSummary() error {
-	newer, older, err := f.readMetas()
+	newer, older, err := readMetas(f.path)
 	if err != nil {
 		return err
 	}
 	if f.hasLoop(newer) {
-		return f.damaged("its pages do not form a tree")
+		return damaged(f.path, "its pages do not form a tree")
 	}
 	summary, _, ok := f.get(math.MaxUint64)
 	r, deletes := wire.NewReader(summary.Data), false
@@ -54,12 +52,12 @@ func (f *format1) readSummary() error {
 	f.span, f.sum = span{wire.Uint[uint64](r), wire.Uint[uint64](r)}, wire.Uint[uint64](r)
 	journalStart := wire.Uint[uint64](r)
 	if f.values = readValues(r); !ok || r.Finish() != nil {
-		return f.damaged("its term and votes cannot be read")
+		return damaged(f.path, "its term and votes cannot be read")
 	}
 	// Only a deletion that the summary announces, or an empty transaction, may have followed it.
 	isLatest := tx == newer.tx || deletes && tx+1 == newer.tx || newer.root == older.root && tx < newer.tx
 	if !isLatest {
-		return f.damaged("it does not hold what its last write left there")
+		return damaged(f.path, "it does not hold what its last write left there")
 	}
 	f.journaled, err = readJournal(f.path+journalSuffix, journalStart)
 	return err
@@ -71,7 +69,7 @@ func (f *format1) hasLoop(meta boltMeta) bool {
 	const elementSize, branchPage = 16, 1
 	read := func(id uint64) []byte {
 		page := make([]byte, meta.pageSize)
-		n, _ := f.outside.ReadAt(page, int64(id*meta.pageSize))
+		n, _ := f.file.ReadAt(page, int64(id*meta.pageSize))
 		return page[:n:n]
 	}
 	seen := map[uint64]bool{}
@@ -113,7 +111,7 @@ func (f *format1) each(visit func(*raft.Log) error) error {
 		for index := f.span.first; f.span.has(index); index++ {
 			log, sum, sound := f.get(8 * index)
 			if !sound {
-				return f.damaged("entry %d is missing or fails its checksum", index)
+				return damaged(f.path, "entry %d is missing or fails its checksum", index)
 			}
 			log.Index, total = index, total+uint64(sum)
 			if err := visit(log); err != nil {
@@ -121,12 +119,12 @@ func (f *format1) each(visit func(*raft.Log) error) error {
 			}
 		}
 		if total != f.sum {
-			return f.damaged("it does not hold what its last write left there")
+			return damaged(f.path, "it does not hold what its last write left there")
 		}
 		last := f.span.last
 		for _, log := range f.journaled {
 			if last != 0 && log.Index != last+1 {
-				return damage.In(f.path+journalSuffix, fmt.Errorf("its entry %d does not follow entry %d", log.Index, last))
+				return damaged(f.path+journalSuffix, "its entry %d does not follow entry %d", log.Index, last)
 			}
 			if err := visit(log); err != nil {
 				return err
@@ -160,25 +158,25 @@ func readJournal(path string, block uint64) (entries []*raft.Log, _ error) {
 	if err != nil && !fsutil.IsMissing(err) {
 		return nil, err
 	} else if len(ring) < journalBlocks*journalBlock {
-		return nil, damage.In(path, errors.New("it is missing or cut short"))
+		return nil, damaged(path, "it is missing or cut short")
 	}
 	var newest uint64
 	for offset := 0; offset < journalBlocks*journalBlock; offset += journalSector {
 		sector := ring[offset:][:journalSector]
 		if binary.BigEndian.Uint32(sector) != crc32.Update(uint32(offset), wire.Castagnoli, sector[crc32.Size:]) {
-			return nil, damage.In(path, fmt.Errorf("the sector at byte %d fails its checksum", offset))
+			return nil, damaged(path, "the sector at byte %d fails its checksum", offset)
 		}
 		newest = max(newest, firstBlockOf(sector))
 	}
 	for record, next := journalRecord(ring, block); record != nil; record, next = journalRecord(ring, block) {
 		r := wire.NewReader(record)
 		if entries = append(entries, wire.List(r, readEntry)...); r.Finish() != nil {
-			return nil, damage.In(path, fmt.Errorf("the record in block %d cannot be read", block))
+			return nil, damaged(path, "the record in block %d cannot be read", block)
 		}
 		block = next
 	}
 	if newest > block {
-		return nil, damage.In(path, errors.New("it has lost a record, or the file beside it is older"))
+		return nil, damaged(path, "it has lost a record, or the file beside it is older")
 	}
 	return entries, nil
 }

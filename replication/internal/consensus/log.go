@@ -137,16 +137,16 @@ func (l *Log) replay() (err error) {
 		r, err := decodeRecord(data)
 		switch {
 		case err != nil:
-			return damage.In(l.files.Dir, fmt.Errorf("record %d cannot be read: %w", at, err))
+			return damaged(l.files.Dir, "record %d cannot be read: %w", at, err)
 		case r.version > l.stable.version:
-			return damage.In(l.path, fmt.Errorf("it is older than the entries in %s", l.files.Dir))
+			return damaged(l.path, "it is older than the entries in %s", l.files.Dir)
 		}
 		_, places := r.encode()
 		l.index.add(at, r.span, places)
 		return nil
 	})
 	if err == nil && (l.segments.End() < l.stable.end || uint64(len(l.index.places)) != l.index.count()) {
-		err = damage.In(l.files.Dir, fmt.Errorf("it has lost entries, or is older than %s", l.path))
+		err = damaged(l.files.Dir, "it has lost entries, or is older than %s", l.path)
 	}
 	return err
 }
@@ -214,7 +214,9 @@ func asDamage(err error) error {
 
 // Verify reads all that the files should hold, beside their use.
 func (l *Log) Verify(ctx context.Context) error {
-	err := l.verifyStable()
+	l.storing.Lock()
+	err := l.checkStable()
+	l.storing.Unlock()
 	if err == nil {
 		err = asDamage(l.segments.Verify(ctx))
 	}

@@ -58,7 +58,7 @@ func (l *Log) read(index uint64, log *raft.Log) error {
 	}
 	r := wire.NewReader(data)
 	if *log = *readEntry(r); r.Finish() != nil || log.Index != index {
-		return l.stop(damage.In(l.files.Dir, fmt.Errorf("entry %d is not the one that was written", index)))
+		return l.stop(damaged(l.files.Dir, "entry %d is not the one that was written", index))
 	}
 	return nil
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/model/wire"
-	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
@@ -94,7 +93,7 @@ func (l *Log) stored() stable {
 func (l *Log) store(changes map[string][]byte) (start segment.Address, _ error) {
 	l.storing.Lock()
 	defer l.storing.Unlock()
-	if err := l.failure(); err != nil {
+	if err := l.checkStable(); err != nil {
 		return 0, err
 	}
 	l.mu.Lock()
@@ -124,23 +123,19 @@ func (l *Log) noteVersion() error {
 	return l.write(l.held(), nil)
 }
 
-func (l *Log) verifyStable() error {
-	l.storing.Lock()
-	defer l.storing.Unlock()
+// checkStable stops the log unless bbolt reads what the last write left. Its caller holds storing.
+func (l *Log) checkStable() error {
 	if err := l.failure(); err != nil {
-		return err
-	}
-	if _, _, err := l.bolt.readMetas(); err != nil {
 		return err
 	}
 	s, err := l.bolt.read()
 	if err == nil && s.version != l.stored().version {
-		err = l.bolt.damaged("it does not hold what its last write left there")
+		err = damaged(l.path, "it does not hold what its last write left there")
 	}
-	if errors.Is(err, damage.Err) { // The next write must not get to use bbolt.
+	if err != nil {
 		return l.stop(err)
 	}
-	return err
+	return nil
 }
 
 // Used reports whether this node has ever voted or stored an entry.
