@@ -3,10 +3,12 @@ package replication
 import (
 	"context"
 	"log/slog"
+	"net"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/replication/internal/forward"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 	"github.com/braidmq/braidmq/store"
@@ -26,7 +28,26 @@ type SimulatedConfig struct {
 	Wall        func() time.Time
 	Incarnation func() ident.Incarnation
 	Observer    Observer
-	Cluster     shipper.Cluster
+	Cluster     SimulatedCluster
+}
+
+// SimulatedCluster is what takes Raft's place.
+type SimulatedCluster interface {
+	// DialLeader connects to the leader. The connection closes when ctx ends.
+	DialLeader(ctx context.Context) (net.Conn, error)
+	// AwaitApplied waits until this node has applied index.
+	AwaitApplied(ctx context.Context, index ident.Index) error
+}
+
+// dialingCluster makes a shipper.Cluster of a SimulatedCluster.
+type dialingCluster struct{ SimulatedCluster }
+
+func (c dialingCluster) OpenStream(ctx context.Context) (*forward.Stream, error) {
+	conn, err := c.DialLeader(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return forward.Open(conn), nil
 }
 
 // NewSimulated starts no goroutine.
@@ -49,7 +70,9 @@ func NewSimulated(c SimulatedConfig) *Simulated {
 func (s *Simulated) Origin() ident.Origin { return s.shipper.Log().Origin() }
 
 // Ship runs the shipper until ctx ends.
-func (s *Simulated) Ship(ctx context.Context) error { return s.shipper.Run(ctx, s.config.Cluster) }
+func (s *Simulated) Ship(ctx context.Context) error {
+	return s.shipper.Run(ctx, dialingCluster{s.config.Cluster})
+}
 
 // Shipping is closed once the shipper has sealed the node's earlier runs.
 func (s *Simulated) Shipping() <-chan struct{} { return s.shipper.Shipping() }

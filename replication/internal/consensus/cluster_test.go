@@ -148,7 +148,7 @@ func (n *node) commit() error { return n.Decide(n.cluster.t.Context(), entry.Bar
 
 // propose has the node log one commit, and returns its index without waiting for a quorum.
 func (n *node) propose() uint64 {
-	n.submit(entry.Barrier{}.Append(nil))
+	n.submit(n.ctx, entry.Barrier{}.Append(nil))
 	time.Sleep(2 * gatherTime)
 	return n.raft.LastIndex()
 }

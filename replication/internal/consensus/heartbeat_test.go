@@ -89,7 +89,7 @@ func TestBusyFollowerKeepsItsLeaderAndIsHeard(t *testing.T) {
 	for name, occupy := range map[string]func(leader, follower *node) (finish func() error){
 		"a slow sync": func(leader, follower *node) func() error {
 			follower.syncDelay.Store(int64(busyFor))
-			proposal := leader.submit(entry.Barrier{}.Append(nil))
+			proposal := leader.submit(leader.ctx, entry.Barrier{}.Append(nil))
 			return func() error { _, err := proposal(); return err }
 		},
 		"a slow snapshot": func(leader, follower *node) func() error {

@@ -79,9 +79,9 @@ func (g *Group) Heard(id member.ID) time.Time {
 	return g.transport.heard[raft.ServerID(id)]
 }
 
-// DialLeader waits for a leader and opens a forwarding connection to it, which
-// closes when ctx ends or the leader changes.
-func (g *Group) DialLeader(ctx context.Context) (conn net.Conn, err error) {
+// OpenStream waits until there is a leader, and opens a stream of commands to it. The stream fails
+// when ctx ends or the leader changes.
+func (g *Group) OpenStream(ctx context.Context) (*forward.Stream, error) {
 	leader, reign := g.leader.get()
 	for leader == "" {
 		select {
@@ -93,19 +93,19 @@ func (g *Group) DialLeader(ctx context.Context) (conn net.Conn, err error) {
 			leader, reign = g.leader.get()
 		}
 	}
-	if leader == g.config.Self {
-		var far net.Conn
-		conn, far = net.Pipe()
-		g.running.Go(func() { g.serveForward(far, member.Peer{ID: leader}) })
-	} else {
-		dialing, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(reign, cancel)()
-		if conn, err = g.config.Mux.Dial(dialing, leader, link.Forward); err != nil {
-			return nil, err
-		}
+	if leader == g.config.Self && g.Seated(leader) {
+		return forward.OpenLocal(ctx, reign, g.submit), nil
+	} else if leader == g.config.Self {
+		return nil, raft.ErrNotLeader
 	}
-	return link.CloseWith(ctx, link.CloseWith(reign, conn)), nil
+	dialing, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(reign, cancel)()
+	conn, err := g.config.Mux.Dial(dialing, leader, link.Forward)
+	if err != nil {
+		return nil, err
+	}
+	return forward.Open(link.CloseWith(ctx, link.CloseWith(reign, conn))), nil
 }
 
 func (g *Group) serveForward(conn net.Conn, from member.Peer) {
@@ -115,7 +115,7 @@ func (g *Group) serveForward(conn net.Conn, from member.Peer) {
 		_ = conn.Close()
 		return
 	}
-	if err := forward.Serve(link.CloseWith(reign, conn), g.submit); err != nil {
+	if err := forward.Serve(reign, conn, g.submit); err != nil {
 		g.config.Logger.Error("closed a peer's stream", "peer", from.ID.Name(), "error", err)
 	}
 }

@@ -31,18 +31,18 @@ type round struct {
 	future    raft.ApplyFuture
 }
 
-func (g *Group) submit(encoded []byte) forward.Proposal {
+func (g *Group) submit(ctx context.Context, encoded []byte) forward.Proposal {
 	p := &proposal{encoded: encoded, done: make(chan struct{})}
 	select {
 	case g.proposals <- p:
-	case <-g.ctx.Done():
+	case <-ctx.Done():
 	}
 	return func() (ident.Index, error) {
 		select {
 		case <-p.done:
 			return p.index, p.err
-		case <-g.ctx.Done():
-			return 0, raft.ErrRaftShutdown
+		case <-ctx.Done():
+			return 0, raft.ErrLeadershipLost
 		}
 	}
 }
@@ -50,7 +50,7 @@ func (g *Group) submit(encoded []byte) forward.Proposal {
 // Decide commits a command of the leader's own, and waits until it is applied
 // here. It is never passed on to another leader, who might decide otherwise.
 func (g *Group) Decide(ctx context.Context, command entry.Command) error {
-	index, err := g.submit(command.Append(nil))()
+	index, err := g.submit(g.ctx, command.Append(nil))()
 	if err != nil {
 		return err
 	}
@@ -61,14 +61,16 @@ func (g *Group) Decide(ctx context.Context, command entry.Command) error {
 func (g *Group) propose() {
 	rounds := make(chan round, limits.CommitsInFlight-2) // and one in each goroutine's hands
 	defer close(rounds)
-	g.running.Go(func() {
+	// Close cannot wait for this goroutine: Raft never resolves the future of an entry that was
+	// committed, but not yet applied, at its shutdown.
+	go func() {
 		for r := range rounds {
 			g.finish(r)
 		}
-	})
+	}()
 	opener := opener{Group: g}
 	awaitClock := sync.OnceFunc(func() { g.config.Clock.Await(g.ctx) })
-	for last := (round{}); ; rounds <- last {
+	for last := (round{}); ; {
 		var first *proposal
 		select {
 		case <-g.ctx.Done():
@@ -84,6 +86,11 @@ func (g *Group) propose() {
 		}
 		g.config.Log.Meters.Uncommitted.Add(1)
 		last = round{proposals: proposals, began: time.Now(), future: g.appendCommit(data)}
+		select {
+		case rounds <- last:
+		case <-g.ctx.Done():
+			return
+		}
 	}
 }
 
@@ -112,7 +119,7 @@ func gather(first *proposal, more <-chan *proposal, last round) (proposals []*pr
 func (g *Group) finish(r round) {
 	var index ident.Index
 	// An error can still mean committed. The origin sends again, and the lookup skips it.
-	err, meters := await(g.ctx, r.future), &g.config.Log.Meters
+	err, meters := r.future.Error(), &g.config.Log.Meters
 	if meters.Uncommitted.Add(-1); err == nil {
 		index = ident.Index(r.future.Index())
 		meters.Commit.Since(r.began)

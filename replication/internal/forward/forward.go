@@ -1,11 +1,16 @@
-// Package forward is the stream that carries a node's commands to the leader.
-// Commands are pipelined, and the leader answers each, in order, with the index
-// that it was committed at. It answers any failure by closing the stream, so a
-// confirmed command implies that all before it were committed too.
+// Package forward carries a node's commands to the Raft leader. A node sends on a Stream, and the
+// leader runs Serve for each connection. A leader's Stream to itself needs no connection.
+//
+// Commands are pipelined. On a connection each is a frame: a 4-byte length and the encoded command.
+// The leader confirms each, in order, with the 8-byte index at which it was committed. After any
+// failure the leader closes the stream, so a confirmation implies that all earlier commands of
+// that stream were committed too.
 package forward
 
 import (
 	"bufio"
+	"cmp"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"net"
@@ -20,60 +25,82 @@ import (
 )
 
 const (
-	// Patience is how long a stream may make no progress before it is given up.
-	Patience = 10 * time.Second
-	// stride is how much must be written within Patience, so that a slow link
-	// still carries a large command.
-	stride = 64 * limits.KiB
+	// Timeout is how long a stream may make no progress before it is given up.
+	Timeout = 10 * time.Second
+	// chunkBytes is how much must be written within Timeout. A large command thus gets more time,
+	// which it needs on a slow link.
+	chunkBytes = 64 * limits.KiB
 )
 
-// Stream is a node's end.
+// Proposer queues an encoded command for the leader's next commit. It waits while that queue is
+// full. Both that wait and the Proposal's end with ctx.
+type Proposer func(ctx context.Context, encoded []byte) Proposal
+
+// Proposal waits until its command is committed, and returns the commit's index.
+type Proposal func() (ident.Index, error)
+
+// Stream is the sending end. One goroutine uses it, and keeps at most limits.BatchesInFlight
+// commands unconfirmed.
 type Stream struct {
-	conn      net.Conn
+	// Send sends a command.
+	Send func(entry.Command) error
+
 	confirmed chan ident.Index
-	closed    chan struct{}
-	reading   sync.WaitGroup
-	frame     []byte
+	cancel    context.CancelFunc
+	running   sync.WaitGroup
 }
 
-// Open takes over a connection to the leader.
+// Open returns a Stream that owns a connection to the leader.
 func Open(conn net.Conn) *Stream {
-	s := &Stream{conn: conn, confirmed: make(chan ident.Index, limits.BatchesInFlight), closed: make(chan struct{})}
-	s.reading.Go(func() {
-		defer close(s.confirmed)
-		answers := bufio.NewReaderSize(conn, 256)
-		for {
-			var index uint64
-			if binary.Read(answers, binary.BigEndian, &index) != nil {
-				return
-			}
-			select {
-			case s.confirmed <- ident.Index(index):
-			case <-s.closed:
-				return
-			}
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &Stream{Send: (&frameWriter{conn: conn}).write, cancel: func() { cancel(); _ = conn.Close() }}
+	answers := bufio.NewReaderSize(conn, 256)
+	s.confirmFrom(ctx, func() (ident.Index, error) {
+		var index uint64
+		err := binary.Read(answers, binary.BigEndian, &index)
+		return ident.Index(index), err
+	})
+	return s
+}
+
+// OpenLocal returns the leader's Stream to itself, which fails once ctx or leadership ends.
+func OpenLocal(ctx, leadership context.Context, propose Proposer) *Stream {
+	ctx, cancel := context.WithCancel(ctx)
+	release := context.AfterFunc(leadership, cancel)
+	proposals := make(chan Proposal, limits.BatchesInFlight)
+	s := &Stream{cancel: func() { release(); cancel() }}
+	s.Send = func(command entry.Command) error {
+		encoded := command.Append(nil)
+		if err := cmp.Or(ctx.Err(), check(encoded)); err != nil {
+			return err
+		}
+		proposals <- propose(ctx, encoded)
+		return nil
+	}
+	s.confirmFrom(ctx, func() (ident.Index, error) {
+		select {
+		case proposal := <-proposals:
+			return proposal()
+		case <-ctx.Done():
+			return 0, ctx.Err()
 		}
 	})
 	return s
 }
 
-// Send sends a command.
-func (s *Stream) Send(command entry.Command) error {
-	const lengthSize = 4
-	frame := command.Append(append(s.frame[:0], make([]byte, lengthSize)...))
-	binary.BigEndian.PutUint32(frame, uint32(len(frame)-lengthSize))
-	if cap(frame) <= 2*limits.BatchBytes {
-		s.frame = frame
-	}
-	for part := range slices.Chunk(frame, stride) {
-		if err := s.conn.SetWriteDeadline(time.Now().Add(Patience)); err != nil {
-			return err
+// confirmFrom starts a goroutine that passes each result of next to Confirmed. The first error ends the stream.
+func (s *Stream) confirmFrom(ctx context.Context, next func() (ident.Index, error)) {
+	s.confirmed = make(chan ident.Index, limits.BatchesInFlight)
+	s.running.Go(func() {
+		defer close(s.confirmed)
+		for index, err := next(); err == nil; index, err = next() {
+			select {
+			case s.confirmed <- index:
+			case <-ctx.Done():
+				return
+			}
 		}
-		if _, err := s.conn.Write(part); err != nil {
-			return err
-		}
-	}
-	return nil
+	})
 }
 
 // Confirmed gives the index of each command in turn, and closes when the stream fails.
@@ -81,28 +108,47 @@ func (s *Stream) Confirmed() <-chan ident.Index { return s.confirmed }
 
 // Close ends the stream. Unconfirmed commands may or may not be committed.
 func (s *Stream) Close() {
-	close(s.closed)
-	_ = s.conn.Close()
-	s.reading.Wait()
+	s.cancel()
+	s.running.Wait()
 }
 
-// Proposal waits until a command is committed.
-type Proposal func() (ident.Index, error)
+type frameWriter struct {
+	conn   net.Conn
+	buffer []byte
+}
 
-// Serve is the leader's end. It hands each sound command to propose, until the
-// stream fails. Its error is that of a command which it refused.
-func Serve(conn net.Conn, propose func(encoded []byte) Proposal) error {
+func (w *frameWriter) write(command entry.Command) error {
+	const lengthSize = 4
+	frame := command.Append(append(w.buffer[:0], make([]byte, lengthSize)...))
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-lengthSize))
+	if cap(frame) <= 2*limits.BatchBytes {
+		w.buffer = frame
+	}
+	for chunk := range slices.Chunk(frame, chunkBytes) {
+		if err := w.conn.SetWriteDeadline(time.Now().Add(Timeout)); err != nil {
+			return err
+		}
+		if _, err := w.conn.Write(chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Serve is the leader's end of a connection. It proposes each command and confirms it, until the
+// connection fails, a commit fails or ctx ends. It returns an error only for an unreadable command.
+func Serve(ctx context.Context, conn net.Conn, propose Proposer) error {
+	conn = link.CloseWith(ctx, conn)
 	proposals := make(chan Proposal, limits.BatchesInFlight)
 	var answering sync.WaitGroup
 	answering.Go(func() {
 		for proposal := range proposals {
 			index, err := proposal()
-			if err != nil || conn.SetWriteDeadline(time.Now().Add(Patience)) != nil ||
-				binary.Write(conn, binary.BigEndian, uint64(index)) != nil {
+			if err != nil || writeIndex(conn, index) != nil {
 				break
 			}
 		}
-		_ = conn.Close() // stops the reader, which then closes proposals
+		_ = conn.Close() // This stops the loop below, which then closes proposals.
 		for range proposals {
 		}
 	})
@@ -115,13 +161,25 @@ func Serve(conn net.Conn, propose func(encoded []byte) Proposal) error {
 		if err != nil {
 			return nil
 		}
-		command, err := entry.DecodeCommand(encoded)
-		if batch, ok := command.(entry.Batch); ok && err == nil {
-			err = batch.Check()
-		}
-		if err != nil {
+		if err := check(encoded); err != nil {
 			return fmt.Errorf("refused an unreadable command: %w", err)
 		}
-		proposals <- propose(encoded)
+		proposals <- propose(ctx, encoded)
 	}
+}
+
+// check decodes all of a command. An unreadable entry in the Raft log would stop every node.
+func check(encoded []byte) error {
+	command, err := entry.DecodeCommand(encoded)
+	if batch, ok := command.(entry.Batch); ok && err == nil {
+		return batch.Check()
+	}
+	return err
+}
+
+func writeIndex(conn net.Conn, index ident.Index) error {
+	if err := conn.SetWriteDeadline(time.Now().Add(Timeout)); err != nil {
+		return err
+	}
+	return binary.Write(conn, binary.BigEndian, uint64(index))
 }

@@ -2,7 +2,6 @@ package shipper
 
 import (
 	"context"
-	"net"
 	"slices"
 	"time"
 
@@ -20,9 +19,9 @@ const redialPause = 25 * time.Millisecond
 
 // Cluster is what a shipper needs of consensus.
 type Cluster interface {
-	// DialLeader waits for a leader and connects to it. The connection closes
+	// OpenStream waits until there is a leader, and opens a stream to it. The stream fails
 	// when ctx ends or the leader changes.
-	DialLeader(ctx context.Context) (net.Conn, error)
+	OpenStream(ctx context.Context) (*forward.Stream, error)
 	// AwaitApplied waits until this node has applied index.
 	AwaitApplied(ctx context.Context, index ident.Index) error
 }
@@ -126,7 +125,7 @@ func (p *pipe) step(ctx context.Context, interrupt <-chan struct{}) error {
 		confirmed = p.stream.Confirmed()
 	}
 	if p.sent > 0 {
-		timeout = time.After(time.Until(p.progress.Add(forward.Patience)))
+		timeout = time.After(time.Until(p.progress.Add(forward.Timeout)))
 	}
 	select {
 	case <-ctx.Done():
@@ -152,8 +151,8 @@ func (p *pipe) send(ctx context.Context) error {
 	p.meters.Unconfirmed.Set(len(p.unconfirmed))
 	for p.sent < len(p.unconfirmed) {
 		if p.stream == nil {
-			if conn, err := p.cluster.DialLeader(ctx); err == nil {
-				p.stream = forward.Open(conn)
+			if stream, err := p.cluster.OpenStream(ctx); err == nil {
+				p.stream = stream
 				p.unconfirmed = slices.DeleteFunc(p.unconfirmed, p.isApplied)
 				p.meters.Unconfirmed.Set(len(p.unconfirmed))
 				continue

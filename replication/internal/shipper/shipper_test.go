@@ -35,6 +35,8 @@ var quiet = slog.New(slog.DiscardHandler)
 type leader struct {
 	t     *testing.T
 	store *store.Store
+	// streams counts those that the shipper has opened.
+	streams int
 
 	mu     sync.Mutex
 	random *rand.Rand
@@ -62,22 +64,29 @@ func newLeader(t *testing.T, seed uint64) *leader {
 
 func (l *leader) AwaitApplied(context.Context, ident.Index) error { return nil }
 
-func (l *leader) DialLeader(ctx context.Context) (net.Conn, error) {
+// OpenStream alternates between a connection and the leader's stream to itself.
+func (l *leader) OpenStream(ctx context.Context) (*forward.Stream, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if l.streams++; l.streams%2 == 0 {
+		return forward.OpenLocal(ctx, l.t.Context(), l.propose), nil
+	}
 	near, far := net.Pipe()
 	go func() {
-		if err := forward.Serve(far, l.propose); err != nil {
+		if err := forward.Serve(l.t.Context(), far, l.propose); err != nil {
 			l.t.Error(err)
 		}
 	}()
-	return link.CloseWith(ctx, near), ctx.Err()
+	return forward.Open(link.CloseWith(ctx, near)), nil
 }
 
-func (l *leader) propose(encoded []byte) forward.Proposal {
+func (l *leader) propose(_ context.Context, encoded []byte) forward.Proposal {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.beforeCommit()
 	var err error
-	command, _ := entry.DecodeCommand(encoded) // Serve has checked it
+	command, _ := entry.DecodeCommand(encoded) // The stream has checked it.
 	fate := l.random.IntN(8)
 	if _, isBatch := command.(entry.Batch); isBatch && l.neverConfirmBatches {
 		fate = 1
