@@ -51,7 +51,7 @@ func (f *voter) restart() *fsm {
 	bookmark, err := OpenAppliedFile(f.fsys, "applied")
 	f.must(err)
 	f.t.Cleanup(func() { f.must(errors.Join(st.Close(), bookmark.Close())) })
-	machine := &fsm{transport: new(transport), compactor: new(compactor), config: Config{
+	machine := &fsm{committed: func(*raft.Log) {}, compactor: new(compactor), config: Config{
 		Log: f.log, AppliedFile: bookmark, Store: st, Applying: new(sync.Mutex), Fail: f.must,
 		Applied: func(applied state.Applied) {
 			if marked := bookmark.get().index; ident.Index(marked) < applied.Head.Index {

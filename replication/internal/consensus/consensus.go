@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -71,6 +72,7 @@ type Group struct {
 	compactor *compactor
 	proposals chan *proposal
 	leader    leaderWatch
+	newest    atomic.Pointer[round]
 
 	// appending is a lock. It is held to give Raft a commit, and by a hand-over to keep commits waiting.
 	appending     chan struct{}
@@ -94,7 +96,7 @@ func Start(config Config) (*Group, error) {
 	g.transport = newTransport(g.ctx, config.Self, config.Mux, g.diskProblem, logger)
 	g.compactor = newCompactor(config.Log, snapshots)
 	g.transport.snapshotDue = g.compactor.due
-	g.fsm = &fsm{config: config, snapshots: snapshots, transport: g.transport, compactor: g.compactor, applied: config.Store.Head().Index}
+	g.fsm = &fsm{committed: g.noteCommitted, config: config, snapshots: snapshots, compactor: g.compactor, applied: config.Store.Head().Index}
 
 	c := raft.DefaultConfig()
 	c.LocalID = raft.ServerID(config.Self)

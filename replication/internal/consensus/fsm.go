@@ -21,8 +21,8 @@ import (
 type fsm struct {
 	config    Config
 	snapshots *snapshots
-	transport *transport
 	compactor *compactor
+	committed func(*raft.Log)
 	// failure stops all applying: skipping one entry would fork this replica.
 	failure error
 	// applying times the apply of one commit.
@@ -43,7 +43,7 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 		return make([]any, len(logs))
 	}
 	last := logs[len(logs)-1]
-	f.transport.announce(last.Term, last.Index)
+	f.committed(last)
 	// Set before any client can hear of these, and never back while Raft replays.
 	if ident.Index(last.Index) > f.applied {
 		f.config.AppliedFile.set(last.Term, ident.Index(last.Index))

@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/forward"
 )
 
@@ -27,6 +28,8 @@ type proposal struct {
 // round is the proposals that share one Raft entry.
 type round struct {
 	proposals []*proposal
+	data      []byte
+	committed wake.Signal
 	began     time.Time
 	future    raft.ApplyFuture
 }
@@ -42,7 +45,7 @@ func (g *Group) submit(ctx context.Context, encoded []byte) forward.Proposal {
 		case <-p.done:
 			return p.index, p.err
 		case <-ctx.Done():
-			return 0, raft.ErrLeadershipLost
+			return 0, raft.ErrRaftShutdown
 		}
 	}
 }
@@ -59,7 +62,7 @@ func (g *Group) Decide(ctx context.Context, command entry.Command) error {
 
 // propose turns whatever all origins have sent into one Raft entry at a time.
 func (g *Group) propose() {
-	rounds := make(chan round, limits.CommitsInFlight-2) // and one in each goroutine's hands
+	rounds := make(chan *round, limits.CommitsInFlight-2) // and one in each goroutine's hands
 	defer close(rounds)
 	// Close cannot wait for this goroutine: Raft never resolves the future of an entry that was
 	// committed, but not yet applied, at its shutdown.
@@ -70,7 +73,7 @@ func (g *Group) propose() {
 	}()
 	opener := opener{Group: g}
 	awaitClock := sync.OnceFunc(func() { g.config.Clock.Await(g.ctx) })
-	for last := (round{}); ; {
+	for last := new(round); ; {
 		var first *proposal
 		select {
 		case <-g.ctx.Done():
@@ -85,7 +88,9 @@ func (g *Group) propose() {
 			data = append(data, p.encoded...)
 		}
 		g.config.Log.Meters.Uncommitted.Add(1)
-		last = round{proposals: proposals, began: time.Now(), future: g.appendCommit(data)}
+		last = &round{proposals: proposals, data: data, committed: wake.NewSignal(), began: time.Now()}
+		g.newest.Store(last)
+		last.future = g.appendCommit(data)
 		select {
 		case rounds <- last:
 		case <-g.ctx.Done():
@@ -96,12 +101,12 @@ func (g *Group) propose() {
 
 // gather fills an entry while the last is being committed, since each costs every node a sync.
 // Over a slow link it stops waiting, and the entries travel one behind the other.
-func gather(first *proposal, more <-chan *proposal, last round) (proposals []*proposal, size int) {
+func gather(first *proposal, more <-chan *proposal, last *round) (proposals []*proposal, size int) {
 	proposals, size = []*proposal{first}, len(first.encoded)
 	var committed <-chan struct{}
 	var overdue <-chan time.Time
 	if left := gatherTime - time.Since(last.began); left > 0 {
-		committed, overdue = last.proposals[0].done, time.After(left)
+		committed, overdue = last.committed, time.After(left)
 	}
 	for size < limits.BatchBytes && (committed != nil || len(more) > 0) {
 		select {
@@ -116,7 +121,7 @@ func gather(first *proposal, more <-chan *proposal, last round) (proposals []*pr
 	return proposals, size
 }
 
-func (g *Group) finish(r round) {
+func (g *Group) finish(r *round) {
 	var index ident.Index
 	// An error can still mean committed. The origin sends again, and the lookup skips it.
 	err, meters := r.future.Error(), &g.config.Log.Meters
@@ -126,8 +131,18 @@ func (g *Group) finish(r round) {
 	} else {
 		meters.Failed.Add(1)
 	}
+	r.committed.Raise()
 	for _, p := range r.proposals {
 		p.index, p.err = index, err
 		close(p.done)
+	}
+}
+
+// noteCommitted is called before an entry is applied. It tells the followers, and lets the next
+// commit go. Raft gives a proposal's index only after apply, so the round is known by its buffer.
+func (g *Group) noteCommitted(log *raft.Log) {
+	g.transport.announce(log.Term, log.Index)
+	if r := g.newest.Load(); r != nil && len(log.Data) > 0 && &log.Data[0] == &r.data[0] {
+		r.committed.Raise()
 	}
 }

@@ -70,7 +70,7 @@ func (p *puppet) start() {
 	p.must(err)
 	config := Config{Log: p.log, Store: p.store, AppliedFile: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(err error) { p.failures <- err }}
 	p.failures = make(chan error, 1)
-	p.fsm = &fsm{config: config, snapshots: snapshots, transport: new(transport), compactor: newCompactor(p.log, snapshots), applied: p.store.Head().Index}
+	p.fsm = &fsm{config: config, snapshots: snapshots, committed: func(*raft.Log) {}, compactor: newCompactor(p.log, snapshots), applied: p.store.Head().Index}
 	_, own := raft.NewInmemTransport("follower")
 	_, p.leader = raft.NewInmemTransportWithTimeout("leader", eventually.Timeout)
 	p.leader.Connect("follower", own)
