@@ -66,7 +66,7 @@ func (r *Replicator) storeTrouble() error {
 
 // diskTrouble is the damage or the failed write that ends this run, or else the write that lacks space.
 func (r *Replicator) diskTrouble() (fatal, full error) {
-	fatal, full = context.Cause(r.raftLog.Failed()), r.raftLog.Full()
+	fatal, full = r.raftLog.Err(), r.raftLog.Full()
 	trouble := r.storeTrouble()
 	if fsutil.IsFull(trouble) {
 		return fatal, cmp.Or(full, trouble)
@@ -181,7 +181,7 @@ func (r *Replicator) stopWaiting(asked bool) {
 // outcome is what Run returns. Damage comes before all else, which may only follow from it.
 func (r *Replicator) outcome(err error) error {
 	c := r.config
-	for _, cause := range []error{context.Cause(r.raftLog.Failed()), r.storeTrouble(), err} {
+	for _, cause := range []error{r.raftLog.Err(), r.storeTrouble(), err} {
 		if errors.Is(cause, damage.Err) {
 			if err := damage.Record(c.Host.FS, c.Dir, cause); err != nil {
 				c.Logger.Warn("cannot note the damage in the data directory", "error", err)

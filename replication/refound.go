@@ -31,7 +31,7 @@ func Survey(config Config) (survey member.Survey, err error) {
 		}
 		tail, err := consensus.ReadTail(log, config.Store)
 		survey = member.Survey{
-			Self: directory.Self().ID, Generation: directory.Generation(), Term: tail.Term, Index: tail.Index, Seats: tail.Seats,
+			Self: directory.Self().ID, Generation: directory.Generation(), Term: tail.Term, Index: tail.Index, Seats: tail.Members,
 			HasServed: directory.Standing() != membership.Newcomer,
 		}
 		return errors.Join(cmp.Or(err, consensus.CrossCheck(log, bookmark, config.Store)), bookmark.Close())

@@ -70,7 +70,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		})
 	}
 	work(func() error { return r.watchDisk(working, observer) })
-	if err := consensus.CatchUp(config); err != nil {
+	if err := consensus.Reapply(config); err != nil {
 		stop()
 		workers.Wait()
 		return err
@@ -96,7 +96,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		if !r.config.LocalAck {
 			work(func() error { return r.watchHealth(working, group, observer) })
 		}
-		workers.Go(func() { group.StandAside(working, r.agent.Alive) })
+		workers.Go(func() { group.AvoidLeadingWhileFull(working, r.agent.Alive) })
 		workers.Go(func() { r.compareClocks(working, group) })
 		workers.Go(func() { r.watchLevels(working, group) })
 		workers.Go(func() { r.tick(working, group) })

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,15 +14,19 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
+	"github.com/braidmq/braidmq/replication/internal/raftnet"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -41,7 +45,7 @@ type node struct {
 	*Group
 	cluster *cluster
 	id      member.ID
-	log     *Log
+	log     *raftlog.Log
 	store   *store.Store
 	mux     *link.Mux
 	// syncDelay and applyDelay slow the next sync of the log's entries and the next apply.
@@ -52,31 +56,37 @@ type node struct {
 
 // inCluster runs test on the named nodes, of which the first leads. Those in capitals are voters.
 func inCluster(t *testing.T, names string, test func(c *cluster, nodes []*node)) {
+	inClusterWithCache(t, limits.RaftCacheBytes, names, test)
+}
+
+// inClusterWithCache is inCluster with a choice of the size of each log's cache.
+func inClusterWithCache(t *testing.T, cacheBytes int, names string, test func(c *cluster, nodes []*node)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{t: t, network: newNetwork(), applied: map[ident.Index]string{}}
-		var seats []member.Seat
+		var members []member.Seat
 		for _, name := range names {
 			n := &node{cluster: c, id: member.ID(name) + "~1", store: memoryStore(t)}
-			n.log = openLogOn(t, filepath.Join(t.TempDir(), "raft.db"), &hookedFS{beforeSync: n.delayAppend})
-			c.nodes, seats = append(c.nodes, n), append(seats, member.Seat{ID: n.id, Voter: name < 'a'})
+			n.log = openLogOn(t, errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(n.delayAppend)), cacheBytes)
+			c.nodes, members = append(c.nodes, n), append(members, member.Seat{ID: n.id, Voter: name < 'a'})
 			t.Cleanup(n.stop)
 		}
 		for _, n := range c.nodes[1:] {
 			n.start(nil)
 		}
-		c.nodes[0].start(seats)
+		c.nodes[0].start(members)
 		c.awaitLeader(c.nodes[0])
 		c.converge()
 		test(c, c.nodes)
 	})
 }
 
-// delayAppend leaves alone the syncs that store a term or a vote.
-func (n *node) delayAppend() {
-	if n.log != nil && n.log.appending.began.Load() != nil {
+// delayAppend delays the sync of an append, and not those that store a term or a vote.
+func (n *node) delayAppend(op errorfs.Op) error {
+	if op.Kind == errorfs.OpFileSyncData && strings.HasSuffix(op.Path, ".seg") && n.log != nil && n.log.AppendingSince() != nil {
 		n.delay(&n.syncDelay)
 	}
+	return nil
 }
 
 func (n *node) delay(next *atomic.Int64) {
@@ -98,13 +108,14 @@ func (n *node) hasApplied(index uint64) bool { return uint64(n.store.Head().Inde
 
 func (n *node) start(founders []member.Seat) {
 	t, network := n.cluster.t, n.cluster.network
-	bookmark, err := OpenAppliedFile(vfs.NewMem(), "applied")
+	appliedFile, err := OpenAppliedFile(vfs.NewMem(), "applied")
 	must(t, err)
 	dial := func(_ context.Context, addr string) (net.Conn, error) { return network.dial(route{string(n.id), addr}) }
 	n.mux = link.Serve(network.listen(string(n.id)), dial, nil, n, quiet)
 	n.Group, err = Start(Config{
-		Self: n.id, Founders: founders, Log: n.log, AppliedFile: bookmark, Store: n.store, Mux: n.mux, Clock: n, Logger: quiet,
-		Applying: new(sync.Mutex), Applied: n.checkApplied, Installed: func(state.Head) {},
+		Self: n.id, Founders: founders, Log: n.log, AppliedFile: appliedFile, Store: n.store, Mux: n.mux, Clock: n, Logger: quiet,
+		Supported: func(*Group) ident.RulesLevel { return 0 },
+		Applying:  new(sync.Mutex), Applied: n.checkApplied, Installed: func(state.Head) {},
 		Fail: func(err error) { t.Errorf("%s failed: %v", n.id, err) },
 	})
 	must(t, err)
@@ -153,7 +164,7 @@ func (n *node) propose() uint64 {
 	return n.raft.LastIndex()
 }
 
-// cut parts a node from the others that are named.
+// cut disconnects a node from the others that are named.
 func (c *cluster) cut(n *node, others ...*node) {
 	for _, other := range others {
 		c.network.set(n.routeTo(other), refused)
@@ -206,7 +217,7 @@ func (c *cluster) converge() (leader *node) {
 		c.await(string(n.id)+" catches up", func() bool { return n.hasApplied(last) })
 		c.mu.Lock()
 		for index, want := range c.applied {
-			if got := n.entryAt(uint64(index)); got != want && uint64(index) >= n.log.held().first {
+			if got := n.entryAt(uint64(index)); got != want && uint64(index) >= n.log.First() {
 				c.t.Errorf("at index %d, %s has %s, but %s was applied", index, n.id, got, want)
 			}
 		}
@@ -230,16 +241,11 @@ func (c *cluster) expectNoElection() (check func()) {
 	}
 }
 
-// headerOf starts a request that the test sends in a node's name.
-func headerOf(n *node) raft.RPCHeader {
-	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(n.id), Addr: []byte(n.id)}
-}
-
 // send delivers a request as it is, past the checks of the sender's transport.
 func (n *node) send(to *node, req raft.AppendEntriesRequest) (resp raft.AppendEntriesResponse) {
 	n.cluster.t.Helper()
-	req.RPCHeader = headerOf(n)
-	id, addr := server(to.id)
+	req.RPCHeader = n.transport.Header()
+	id, addr := raftnet.Server(to.id)
 	must(n.cluster.t, n.transport.NetworkTransport.AppendEntries(id, addr, &req, &resp))
 	return resp
 }

@@ -11,91 +11,95 @@ import (
 
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 )
 
+// While a follower is sent a snapshot, and for catchUpTime afterwards, the log is kept back to as
+// many as heldSnapshots snapshots. That follower would otherwise need another snapshot at once.
 const (
-	// entryOverhead makes many small entries count towards a snapshot too.
-	entryOverhead = 512
-	// While a follower takes a snapshot and for catchUpTime after, up to
-	// heldSnapshots stretches of log are kept, or it would need another at once.
 	catchUpTime   = 10 * time.Second
 	heldSnapshots = 32
 )
 
-// compactor takes snapshots and trims the Raft log by bytes. Raft itself counts
-// entries, which differ in size by a factor of a million.
+// compactor takes a snapshot after every limits.SnapshotBytes of log, and trims the log to the last
+// few snapshots. Raft itself would count entries, which differ in size by a factor of a million.
 type compactor struct {
-	log       *Log
 	snapshots *snapshots
-	settings  *settings // set once Raft has started
+	settings  *settings // This is set once Raft has started.
 	due       wake.Signal
-	bytes     int // the FSM's
+	// bytes is how much was applied since due was last raised. Only the FSM's goroutine uses it.
+	bytes int
 
 	mu sync.Mutex
-	// marks are the indexes of recent snapshots, oldest first.
-	marks []uint64
+	// taken has the indexes of the recent snapshots, oldest first.
+	taken []uint64
 }
 
-func newCompactor(log *Log, s *snapshots) *compactor {
-	return &compactor{log: log, snapshots: s, due: wake.NewSignal(), marks: []uint64{s.index()}}
+func newCompactor(s *snapshots) *compactor {
+	return &compactor{snapshots: s, due: wake.NewSignal(), taken: []uint64{s.index()}}
 }
 
+// count takes each entry that is applied, and starts a compaction if one is due.
 func (c *compactor) count(applied *raft.Log) {
-	if c.bytes += len(applied.Data) + entryOverhead; c.bytes >= limits.SnapshotBytes {
+	c.bytes += raftlog.Size(applied)
+	if c.bytes >= limits.SnapshotBytes {
 		c.bytes = 0
+		c.due.Raise()
+	}
+	// A node that joins has no early entries, so as a leader it may send a snapshot for which a
+	// follower deletes its store. Every later leader must then send one too, and Raft does that only
+	// if its log lacks entry 1. So every node drops that entry at a change of members.
+	if applied.Type == raft.LogConfiguration && applied.Index > 1 && c.snapshots.log.First() == 1 {
 		c.due.Raise()
 	}
 }
 
-func (c *compactor) run(ctx context.Context, r *raft.Raft, logger *slog.Logger) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-c.due:
-		}
-		if err := c.compact(ctx, r, logger); err != nil && ctx.Err() == nil && c.log.Full() == nil {
+func (c *compactor) run(ctx context.Context, logger *slog.Logger) {
+	for awaitSignal(ctx, c.due) {
+		err := c.compact(ctx, logger)
+		if err != nil && ctx.Err() == nil && c.snapshots.log.Full() == nil {
 			logger.Warn("cannot compact the Raft log; will try again", "error", err)
 		}
 	}
 }
 
-func (c *compactor) compact(ctx context.Context, r *raft.Raft, logger *slog.Logger) error {
+func (c *compactor) compact(ctx context.Context, logger *slog.Logger) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	keep := limits.TrailingSnapshots
-	if c.snapshots.sentWithin(catchUpTime) {
+	if c.snapshots.isFollowerCatchingUp() {
 		keep = heldSnapshots
 	}
-	if len(c.marks) > keep {
-		// At most two stretches go at a time: one long delete would stall commits.
-		c.marks = c.marks[min(len(c.marks)-keep, 2):]
+	if len(c.taken) > keep {
+		// The log's start moves by two snapshots at most, which bounds the work of one trim.
+		c.taken = c.taken[min(len(c.taken)-keep, 2):]
 	}
 	// Entry 1 always goes. A leader that has it sends no snapshot, even to a node that awaits one.
-	last := r.LastIndex()
-	err := c.snapshotKeeping(ctx, r, min(max(last-c.marks[0], limits.TrailingCommits), last-1))
-	if err == nil && c.marks[0] > 0 {
-		logger.Debug("compacted the Raft log", "through", c.marks[0])
+	last := c.settings.raft.LastIndex()
+	err := c.snapshot(ctx, min(max(last-c.taken[0], limits.TrailingCommits), last-1))
+	if err == nil && c.taken[0] > 0 {
+		logger.Debug("compacted the Raft log", "through", c.taken[0])
 	}
-	c.marks = append(c.marks, c.snapshots.index())
+	c.taken = append(c.taken, c.snapshots.index())
 	return err
 }
 
-// dropStart sees to it that the log does not reach back to its first entry.
-func (c *compactor) dropStart(ctx context.Context, r *raft.Raft) error {
+// dropFirstEntry compacts the log if it still has entry 1, so that a new member is sent a snapshot.
+func (c *compactor) dropFirstEntry(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if first, err := c.log.FirstIndex(); err != nil || first != 1 {
-		return err
+	if c.snapshots.log.First() != 1 {
+		return nil
 	}
-	return c.snapshotKeeping(ctx, r, r.LastIndex()-1)
+	return c.snapshot(ctx, c.settings.raft.LastIndex()-1)
 }
 
-func (c *compactor) snapshotKeeping(ctx context.Context, r *raft.Raft, trailing uint64) error {
+// snapshot has Raft take a snapshot, and then trim its log to so many trailing entries.
+func (c *compactor) snapshot(ctx context.Context, trailing uint64) error {
 	if err := c.settings.setTrailingLogs(trailing); err != nil {
 		return err
 	}
-	if err := await(ctx, r.Snapshot()); !errors.Is(err, raft.ErrNothingNewToSnapshot) {
+	if err := await(ctx, c.settings.raft.Snapshot().Error); !errors.Is(err, raft.ErrNothingNewToSnapshot) {
 		return err
 	}
 	return nil

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"path/filepath"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -20,38 +19,38 @@ import (
 
 const storeBytes = limits.MiB
 
-// crowded is a follower whose disk has room for a store and a half. Its log ends at 12.
-type crowded struct {
-	*puppet
+// followerOnSmallDisk is a follower whose disk has room for a store and a half. Its log ends at 12.
+type followerOnSmallDisk struct {
+	*follower
 	disk          *faultfs.Bounded
 	snapshotBytes int
 }
 
-func newCrowded(t *testing.T, quota bool) crowded {
-	c := crowded{&puppet{t: t, log: openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))}, faultfs.NewBounded(), storeBytes}
+func newFollowerOnSmallDisk(t *testing.T, quota bool) followerOnSmallDisk {
+	c := followerOnSmallDisk{&follower{t: t, log: openTestLog(t)}, faultfs.NewBounded(), storeBytes}
 	c.disk.Quota = quota
 	c.restart()
 	t.Cleanup(func() { c.must(errors.Join(c.raft.Shutdown().Error(), c.store.Close())) })
-	c.must(c.receive(commitPoint{2, 10}, 1))
-	c.send(2, commitPoint{2, 10}, 12, 11, raft.LogCommand)
+	c.must(c.receive(entryID{2, 10}, 1))
+	c.send(2, entryID{2, 10}, 12, 11, raft.LogCommand)
 	c.disk.Size.Store(storeBytes * 3 / 2)
 	return c
 }
 
-func (c crowded) restart() {
+func (c followerOnSmallDisk) restart() {
 	c.t.Helper()
 	if c.store != nil {
 		c.must(errors.Join(c.raft.Shutdown().Error(), c.store.Close()))
 	}
-	c.log.awaitsSnapshot.Store(false) // as in a new process
+	c.log.SetAwaitsSnapshot(false) // as in a new process
 	var err error
 	c.store, err = store.Open(host.Host{FS: c.disk}, "store", quiet)
 	c.must(err)
 	c.start()
 }
 
-// receive is sent a part of a snapshot.
-func (c crowded) receive(at commitPoint, part float64) error {
+// receive sends the follower a part of a snapshot.
+func (c followerOnSmallDisk) receive(at entryID, part float64) error {
 	c.t.Helper()
 	source := memoryStore(c.t)
 	message := entry.Entry{Version: 1, Op: &entry.Publish{Topic: "t", Payload: make([]byte, c.snapshotBytes)}}
@@ -69,7 +68,7 @@ func (c crowded) receive(at commitPoint, part float64) error {
 	}, new(raft.InstallSnapshotResponse), bytes.NewReader(data[:int(part*float64(size))]))
 }
 
-func (c crowded) expectStore(head ident.Index) {
+func (c followerOnSmallDisk) expectStore(head ident.Index) {
 	c.t.Helper()
 	if digest, err := c.store.Digest(); err != nil || digest.Head.Index != head || c.log.AwaitsSnapshot() {
 		c.t.Fatalf("the store is at commit %d (%v), want %d", digest.Head.Index, err, head)
@@ -79,7 +78,7 @@ func (c crowded) expectStore(head ident.Index) {
 func TestSnapshotThatFitsOnlyWithoutTheStoreIsInstalled(t *testing.T) {
 	t.Parallel()
 	for _, quota := range []bool{false, true} {
-		c, at := newCrowded(t, quota), commitPoint{2, 50}
+		c, at := newFollowerOnSmallDisk(t, quota), entryID{2, 50}
 		if quota { // only a write can find that out
 			if err := c.receive(at, 1); !fsutil.IsFull(err) {
 				t.Fatalf("the first try under a quota gave %v", err)
@@ -97,8 +96,8 @@ func TestSnapshotThatFitsOnlyWithoutTheStoreIsInstalled(t *testing.T) {
 
 func TestStoreIsKeptIfDeletingItIsNeedlessOrUseless(t *testing.T) {
 	t.Parallel()
-	c := newCrowded(t, false)
-	survives := func(at commitPoint) {
+	c := newFollowerOnSmallDisk(t, false)
+	survives := func(at entryID) {
 		t.Helper()
 		if c.receive(at, 0.1) == nil {
 			t.Fatal("installed a part of a snapshot")
@@ -106,22 +105,22 @@ func TestStoreIsKeptIfDeletingItIsNeedlessOrUseless(t *testing.T) {
 		c.log.SetFull(nil)
 		c.expectStore(11)
 	}
-	survives(commitPoint{2, 12}) // with that entry, the node might be the only one that can be elected
+	survives(entryID{2, 12}) // with that entry, the node might be the only one that can be elected
 	c.disk.Size.Store(3 * storeBytes)
-	survives(commitPoint{2, 50})
+	survives(entryID{2, 50})
 	c.disk.Size.Store(storeBytes * 3 / 2)
 	c.snapshotBytes = 2 * storeBytes
-	survives(commitPoint{2, 50})
+	survives(entryID{2, 50})
 }
 
 func TestNodeWithoutItsStoreVotesByItsLogAndTakesOnlyASnapshot(t *testing.T) {
 	t.Parallel()
-	c, last := newCrowded(t, false), commitPoint{2, 12}
-	if c.receive(commitPoint{2, 50}, 0.5) == nil {
+	c, last := newFollowerOnSmallDisk(t, false), entryID{2, 12}
+	if c.receive(entryID{2, 50}, 0.5) == nil {
 		t.Fatal("installed half a snapshot")
 	}
 	for term := uint64(3); term < 7; term += 2 {
-		if c.votes(term, commitPoint{2, 11}) || !c.votes(term+1, last) {
+		if c.votes(term, entryID{2, 11}) || !c.votes(term+1, last) {
 			t.Error("the node does not vote by the entries that it has acknowledged")
 		}
 		if c.offer(term+1, last, 13, 13, raft.LogCommand) {
@@ -132,7 +131,7 @@ func TestNodeWithoutItsStoreVotesByItsLogAndTakesOnlyASnapshot(t *testing.T) {
 		}
 		c.restart()
 	}
-	at := commitPoint{6, 60}
+	at := entryID{6, 60}
 	c.must(c.receive(at, 1))
 	c.send(6, at, 61, 61, raft.LogCommand)
 	c.expectStore(61)
@@ -140,11 +139,11 @@ func TestNodeWithoutItsStoreVotesByItsLogAndTakesOnlyASnapshot(t *testing.T) {
 
 func TestCrashOnEitherSideOfADiscardLeavesANodeWithItsStore(t *testing.T) {
 	t.Parallel()
-	c := newCrowded(t, false)
+	c := newFollowerOnSmallDisk(t, false)
 	c.must(c.log.SetUint64(discardedKey, 1))
 	c.restart()
 	c.expectStore(11)
-	c.send(2, commitPoint{2, 12}, 13, 13, raft.LogCommand)
+	c.send(2, entryID{2, 12}, 13, 13, raft.LogCommand)
 	if _, err := openSnapshots(c.log, memoryStore(t)); err == nil {
 		t.Error("a store that is lost later is taken for one that was deleted")
 	}
@@ -152,7 +151,7 @@ func TestCrashOnEitherSideOfADiscardLeavesANodeWithItsStore(t *testing.T) {
 
 func TestNodeWithoutItsStoreElectsALeaderAndGetsASnapshotFromThat(t *testing.T) {
 	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
-		old, heir, behind := nodes[0], nodes[1], nodes[2]
+		old, successor, behind := nodes[0], nodes[1], nodes[2]
 		for range 50 { // in a short log, Raft's own retries would get back to the snapshot
 			must(c.t, old.commit())
 		}
@@ -165,8 +164,8 @@ func TestNodeWithoutItsStoreElectsALeaderAndGetsASnapshotFromThat(t *testing.T) 
 		old.stop()
 		behind.start(nil)
 		c.await("a snapshot is installed", func() bool { return !behind.log.AwaitsSnapshot() })
-		if leader := c.converge(); leader != heir {
-			c.t.Errorf("%s leads, want %s", leader.id, heir.id)
+		if leader := c.converge(); leader != successor {
+			c.t.Errorf("%s leads, want %s", leader.id, successor.id)
 		}
 	})
 }

@@ -1,71 +1,83 @@
 package consensus
 
 import (
-	"slices"
+	"context"
+	"errors"
 	"time"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/replication/internal/raftnet"
 )
 
-// Left alone, a follower looks at its timer so seldom that it may take three timeouts to miss
-// its leader, and a candidate that asks too early or together with another waits two more.
 const (
-	// silenceLimit is when a follower is made to look.
+	electionTimeout = raftnet.ElectionTimeout
+	// silenceLimit is how long a follower goes without its leader before it stands for election.
 	silenceLimit = electionTimeout * 3 / 2
-	// turnLength separates the voters' bids, by more than a vote takes.
-	turnLength = 60 * time.Millisecond
-	askAgain   = turnLength / 2
+	// fullTimeout is the election timeout of a node whose disk is full. That node cannot win, and
+	// each of its attempts would cost the others an election.
+	fullTimeout = 20 * time.Second
+	fullPoll    = 100 * time.Millisecond
+	// stallLimit is how long one append to the Raft log, or one apply, may take before the node gives
+	// up leading. It is far above the pauses of a busy disk.
+	stallLimit = 5 * time.Second
 )
 
-// Term is the latest that this node knows of.
-func (g *Group) Term() member.Term { return member.Term(g.raft.CurrentTerm()) }
+var errStalled = errors.New("this node's disk does not answer")
 
-// watchSilence has a follower miss its leader after silenceLimit.
+// watchSilence makes a follower give up on its leader after silenceLimit. Raft checks its timer so
+// seldom that this could otherwise take three timeouts.
 func (g *Group) watchSilence() {
 	for pause := silenceLimit; wake.Sleep(g.ctx, pause); {
 		if pause = silenceLimit - time.Since(g.raft.LastContact()); pause > 0 {
 			continue
 		}
-		if pause = silenceLimit; g.Leader() != "" && !g.Leads() && g.config.Log.Full() == nil {
+		pause = silenceLimit
+		if g.Leader() != "" && !g.Leads() && g.config.Log.Full() == nil {
 			g.campaign()
 		}
 	}
 }
 
-// RequestPreVote waits for this voter's turn, and asks again a peer that has yet to miss the
-// leader. A pre-vote changes nothing at the peer, so neither can do harm.
-func (t *transport) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
-	r := t.raft.Load()
-	if r == nil {
-		return raft.ErrRaftShutdown
+// campaign makes a follower stand for election now, unless it has heard from a leader within the timeout.
+func (g *Group) campaign() {
+	if err := g.settings.fireTimer(); err != nil {
+		g.config.Logger.Warn("cannot start an election early", "error", err)
 	}
-	voters := slices.DeleteFunc(seatsOf(r), func(s member.Seat) bool { return !s.Voter })
-	turn := 1 + slices.IndexFunc(voters, func(s member.Seat) bool { return s.ID == t.streams.self })
-	began := time.Now()
-	for pause := time.Duration(turn) * turnLength; wake.Sleep(t.ctx, pause); pause = askAgain {
-		if r.State() != raft.Candidate || r.CurrentTerm() >= req.Term || time.Since(began) > 2*electionTimeout {
-			break
-		}
-		if t.diskProblem() != nil || !t.bids.mayAsk(req) {
-			continue
-		}
-		if err := t.NetworkTransport.RequestPreVote(id, to, req, resp); err != nil || resp.Granted || resp.Term > req.Term {
-			return err
-		}
-	}
-	return nil
 }
 
-// passAsVoter gets a candidate past Raft's refusal of nodes that it does not know as voters. A node
-// that missed a promotion would otherwise never elect the promoted node, even if no other can win.
-// Raft uses the ID for that check alone, and records a vote under the candidate's address. A removed
-// node still loses its pre-vote, because its log lacks the removal.
-func (t *transport) passAsVoter(candidate *raft.RPCHeader) {
-	seats := seatsOf(t.raft.Load())
-	if at := slices.IndexFunc(seats, func(s member.Seat) bool { return s.Voter }); at >= 0 {
-		candidate.ID = []byte(seats[at].ID)
+// AvoidLeadingWhileFull keeps this node from leading whenever its disk is full, until ctx ends. A leader
+// steps down by itself if its log refuses an append, but not if only its store waits for space.
+func (g *Group) AvoidLeadingWhileFull(ctx context.Context, alive func(member.ID) bool) {
+	for wake.NextTick(ctx, fullPoll) {
+		full, leads := g.config.Log.Full() != nil, g.raft.State() == raft.Leader
+		timeout := electionTimeout
+		if full && !leads { // A leader keeps the short timeout, which also sets the pace of its heartbeats.
+			timeout = fullTimeout
+		}
+		if err := g.settings.setTimeout(timeout); err != nil {
+			g.config.Logger.Warn("cannot change the election timeout", "error", err)
+		}
+		if full && leads {
+			if err := g.HandOver(ctx, alive); err != nil {
+				g.config.Logger.Debug("cannot hand over leadership", "error", err)
+			}
+			g.raft.Barrier(fullPoll) // The log refuses this entry, so a node that still leads steps down.
+		}
 	}
+}
+
+// diskProblem returns an error while this node's disk hangs, or once its log has failed. Raft would go
+// on sending heartbeats, and so keep a leader that can commit nothing.
+func (g *Group) diskProblem() error {
+	isOverdue := func(since *time.Time) bool { return since != nil && time.Since(*since) > stallLimit }
+	if !isOverdue(g.config.Log.AppendingSince()) && !isOverdue(g.fsm.applyingSince.Load()) {
+		return g.config.Log.Err()
+	}
+	g.stallWarnings.Do(func() {
+		g.config.Logger.Warn("a write to the disk has not returned; this node will not lead until it does", "after", stallLimit)
+	})
+	return errStalled
 }

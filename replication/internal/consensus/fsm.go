@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -14,19 +15,21 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/store"
 )
 
-// fsm feeds committed entries to the store.
+// fsm is a raft.BatchingFSM that applies commits to the store. Raft calls it on one goroutine.
 type fsm struct {
 	config    Config
 	snapshots *snapshots
 	compactor *compactor
+	// committed is called with the last entry of each batch, before the batch is applied.
 	committed func(*raft.Log)
-	// failure stops all applying: skipping one entry would fork this replica.
+	// failure stops all applying, because a replica that skipped one entry would diverge.
 	failure error
-	// applying times the apply of one commit.
-	applying stopwatch
+	// applyingSince is when the apply of the current commit began, or nil.
+	applyingSince atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	applied ident.Index
@@ -36,38 +39,32 @@ type fsm struct {
 func (f *fsm) Apply(log *raft.Log) any { return f.ApplyBatch([]*raft.Log{log})[0] }
 
 func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
-	if f.failure == nil { // a log that has failed gives Raft blanks
-		f.stopOn(f.config.Log.failure())
-	}
+	results := make([]any, len(logs))
+	f.failOn(f.config.Log.Err()) // A log that has failed gives Raft no-ops in place of entries.
 	if f.failure != nil {
-		return make([]any, len(logs))
+		return results
 	}
 	last := logs[len(logs)-1]
 	f.committed(last)
-	// Set before any client can hear of these, and never back while Raft replays.
+	// The file is set before any client can hear of these commits, and never set back while Raft replays.
 	if ident.Index(last.Index) > f.applied {
-		f.config.AppliedFile.set(last.Term, ident.Index(last.Index))
+		f.config.AppliedFile.set(last.Term, last.Index)
 	}
 	for _, log := range logs {
 		f.compactor.count(log)
-		// A node that joins has no early entries, so as a leader it may send a snapshot for which
-		// a follower deletes its store. Every later leader must then send one too, and Raft does
-		// that only if its log lacks entry 1. A compaction drops that entry.
-		if log.Type == raft.LogConfiguration && log.Index > 1 && f.config.Log.held().first == 1 {
-			f.compactor.due.Raise()
-		}
 		// Raft replays from its snapshot, and the store is usually past that.
 		if f.failure == nil && log.Type == raft.LogCommand && ident.Index(log.Index) > f.applied {
-			f.stopOn(f.apply(log))
+			f.failOn(f.apply(log))
 		}
 	}
-	return make([]any, len(logs))
+	return results
 }
 
 func (f *fsm) apply(log *raft.Log) error {
-	defer f.config.Log.Meters.Apply.Since(time.Now())
-	f.applying.start()
-	defer f.applying.stop()
+	began := time.Now()
+	defer f.config.Log.Meters.Apply.Since(began)
+	f.applyingSince.Store(&began)
+	defer f.applyingSince.Store(nil)
 	commit, err := entry.DecodeCommit(log.Data)
 	if err != nil {
 		return fmt.Errorf("commit %d is damaged or from a newer release: %w", log.Index, err)
@@ -75,7 +72,7 @@ func (f *fsm) apply(log *raft.Log) error {
 	f.config.Applying.Lock()
 	defer f.config.Applying.Unlock()
 	applied, err := f.config.Store.Apply(ident.Index(log.Index), commit)
-	if errors.Is(err, store.ErrDiscarded) { // the snapshot that is awaited covers this commit
+	if errors.Is(err, store.ErrDiscarded) { // The snapshot that is awaited covers this commit.
 		return nil
 	} else if err != nil {
 		return err
@@ -85,8 +82,9 @@ func (f *fsm) apply(log *raft.Log) error {
 	return nil
 }
 
-func (f *fsm) stopOn(err error) {
-	if err != nil {
+// failOn reports the first error, and stops all applying.
+func (f *fsm) failOn(err error) {
+	if err != nil && f.failure == nil {
 		f.failure = err
 		f.config.Fail(err)
 	}
@@ -99,6 +97,11 @@ func (f *fsm) advance(index ident.Index) {
 	f.changed.Notify()
 }
 
+// AwaitApplied waits until this node has applied index.
+func (g *Group) AwaitApplied(ctx context.Context, index ident.Index) error {
+	return g.fsm.await(ctx, index)
+}
+
 func (f *fsm) await(ctx context.Context, index ident.Index) error {
 	for {
 		f.mu.Lock()
@@ -107,51 +110,62 @@ func (f *fsm) await(ctx context.Context, index ident.Index) error {
 		if applied >= index {
 			return nil
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
+		if !awaitSignal(ctx, changed) {
 			return context.Cause(ctx)
 		}
 	}
 }
 
+// IsBehind reports whether commits arrive faster than this node applies them.
+func (g *Group) IsBehind() bool {
+	const usualLag = 8 // No more commits than this wait for a node that keeps up, even under a flood.
+	g.fsm.mu.Lock()
+	defer g.fsm.mu.Unlock()
+	return ident.Index(g.raft.CommitIndex()) > g.fsm.applied+usualLag
+}
+
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	f.config.Log.Meters.SnapshotsTaken.Add(1)
-	return flush{store: f.config.Store, index: f.applied}, f.failure
+	return localSnapshot{f.snapshots, f.applied}, f.failure
 }
 
-// flush is a snapshot that copies nothing: the store, once durable, is the snapshot.
-type flush struct {
-	store *store.Store
-	index ident.Index
+// localSnapshot copies nothing: once the store is flushed, the store is the snapshot.
+type localSnapshot struct {
+	*snapshots
+	applied ident.Index
 }
 
-func (f flush) Persist(raftSink raft.SnapshotSink) error {
-	if err := f.store.Flush(); err != nil {
+func (s localSnapshot) Persist(to raft.SnapshotSink) error {
+	if err := s.store.Flush(); err != nil {
 		return err
 	}
-	return raftSink.(*sink).keep(f.index)
+	if s.log.AwaitsSnapshot() {
+		return store.ErrDiscarded
+	}
+	return s.save(raftlog.Snapshot{Meta: to.(*sink).meta, Applied: s.applied})
 }
 
-func (flush) Release() {}
+func (localSnapshot) Release() {}
 
-// Restore ignores its stream: the sink has staged the bytes in the store already.
+// Restore installs the leader's snapshot. It ignores its stream, because the sink has already
+// staged the bytes in the store.
 func (f *fsm) Restore(io.ReadCloser) error {
 	if f.failure != nil {
 		return f.failure
 	}
 	if err := f.config.Log.SetUint64(installKey, math.MaxUint64); err != nil {
-		return err // nothing has changed, and the leader sends it again
+		return err // Nothing has changed, and the leader sends the snapshot again.
 	}
 	f.config.Applying.Lock()
 	defer f.config.Applying.Unlock()
 	replaced, err := f.config.Store.Install()
 	head := f.config.Store.Head()
 	if err == nil {
-		// Recorded only now, so that a crash never leaves the store behind its snapshot.
-		err = f.snapshots.keepReceived(head.Index)
+		// The snapshot is saved only now, so that a crash never leaves the store behind it.
+		err = f.snapshots.finishInstall(head.Index)
 	}
-	if f.stopOn(err); err == nil && replaced {
+	f.failOn(err)
+	if err == nil && replaced {
 		f.config.Installed(head)
 		f.advance(head.Index)
 	}

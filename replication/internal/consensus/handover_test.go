@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/replication/internal/raftnet"
 )
 
 func TestFailedHandOversStopNoCommitThenOrInALaterTerm(t *testing.T) {
 	for name, obstruct := range map[string]func(c *cluster, leader, successor *node){
 		"the successor is cut off":         func(c *cluster, leader, successor *node) { c.cut(leader, successor) },
 		"the successor's answers are lost": func(c *cluster, leader, successor *node) { c.network.set(leader.routeTo(successor), answersLost) },
-		"the successor's disk is slow":     func(_ *cluster, _, successor *node) { successor.syncDelay.Store(int64(ioTimeout / 2)) },
+		"the successor's disk is slow":     func(_ *cluster, _, successor *node) { successor.syncDelay.Store(int64(raftnet.IOTimeout / 2)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inCluster(t, "ABC", func(c *cluster, nodes []*node) {

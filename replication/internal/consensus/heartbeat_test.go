@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/replication/internal/raftnet"
 )
 
 func TestLeaderWritesNothingUnderTheTermOfAHeartbeatThatDeposesIt(t *testing.T) {
@@ -62,14 +63,14 @@ func (n *node) streamSnapshot(to *node) (finish func(whole bool) error) {
 	must(t, err)
 	must(t, stream.Close())
 	req := &raft.InstallSnapshotRequest{
-		RPCHeader: headerOf(n), SnapshotVersion: raft.SnapshotVersionMax, Term: n.raft.CurrentTerm(), Size: size,
+		RPCHeader: n.transport.Header(), SnapshotVersion: raft.SnapshotVersionMax, Term: n.raft.CurrentTerm(), Size: size,
 		LastLogIndex: n.raft.LastIndex(), LastLogTerm: n.raft.CurrentTerm(),
 		Configuration: raft.EncodeConfiguration(configurationOf(n.Seats())), ConfigurationIndex: 1,
 	}
 	rest, sender := io.Pipe()
 	done := make(chan error, 1)
 	go func() {
-		id, addr := server(to.id)
+		id, addr := raftnet.Server(to.id)
 		done <- n.transport.NetworkTransport.InstallSnapshot(id, addr, req, new(raft.InstallSnapshotResponse), io.MultiReader(bytes.NewReader(data[:size/2]), rest))
 	}()
 	synctest.Wait()
@@ -85,7 +86,7 @@ func (n *node) streamSnapshot(to *node) (finish func(whole bool) error) {
 }
 
 func TestBusyFollowerKeepsItsLeaderAndIsHeard(t *testing.T) {
-	const busyFor = ioTimeout / 2
+	const busyFor = raftnet.IOTimeout / 2
 	for name, occupy := range map[string]func(leader, follower *node) (finish func() error){
 		"a slow sync": func(leader, follower *node) func() error {
 			follower.syncDelay.Store(int64(busyFor))
@@ -138,8 +139,8 @@ func TestFollowerOfALaterTermDoesNotRenewTheLease(t *testing.T) {
 	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
 		a, b := nodes[0], nodes[1]
 		c.cut(nodes[2], a)
-		heartbeat := &raft.AppendEntriesRequest{RPCHeader: headerOf(a), Term: a.raft.CurrentTerm()}
-		id, addr := server(b.id)
+		heartbeat := &raft.AppendEntriesRequest{RPCHeader: a.transport.Header(), Term: a.raft.CurrentTerm()}
+		id, addr := raftnet.Server(b.id)
 		must(c.t, a.transport.AppendEntries(id, addr, heartbeat, new(raft.AppendEntriesResponse)))
 		nodes[2].send(b, raft.AppendEntriesRequest{Term: heartbeat.Term + 1})
 		synctest.Wait()

@@ -123,4 +123,4 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 func (l *listener) Close() error   { l.cancel(); return nil }
-func (l *listener) Addr() net.Addr { return idAddr(l.addr) }
+func (l *listener) Addr() net.Addr { return &net.UnixAddr{Name: l.addr} }

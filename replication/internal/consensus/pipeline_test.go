@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/replication/internal/raftnet"
 )
 
 // commitEarly has a follower apply a commit that its leader never learns to be committed, and stops the leader.
@@ -71,7 +72,7 @@ func TestEntryOfAnEarlierTermIsCommittedEarlyOnlyWithOneOfThisTerm(t *testing.T)
 		if log.Index != earlier || log.Term >= a.raft.CurrentTerm() {
 			c.t.Fatalf("the follower's log ends with entry %d of term %d", log.Index, log.Term)
 		}
-		if b.hasApplied(earlier) || a.transport.completesQuorum(b.id, &raft.AppendEntriesRequest{Term: a.raft.CurrentTerm(), Entries: []*raft.Log{&log}}) {
+		if b.hasApplied(earlier) || a.transport.CompletesQuorum(b.id, &raft.AppendEntriesRequest{Term: a.raft.CurrentTerm(), Entries: []*raft.Log{&log}}) {
 			c.t.Error("two copies of an entry of an earlier term count as a commit")
 		}
 
@@ -111,7 +112,7 @@ func TestNothingIsCommittedEarlyOnceAFourthVoterIsLogged(t *testing.T) {
 		c.cut(a, nodes[2:]...)
 		c.network.set(a.routeTo(b), answersLost)
 		last := a.raft.LastIndex()
-		id, addr := server(nodes[3].id)
+		id, addr := raftnet.Server(nodes[3].id)
 		a.raft.AddVoter(id, addr, 0, 0)
 		if index := a.propose(); b.raft.LastIndex() != index || b.raft.CommitIndex() > last {
 			c.t.Errorf("after entry %d, the follower has entry %d and has committed entry %d", last, b.raft.LastIndex(), b.raft.CommitIndex())
@@ -148,13 +149,13 @@ func TestFollowerCommitsOnlyWhatTheRequestHasMatched(t *testing.T) {
 func TestPipelineFailsAfterARefusalAndDoesNotBlock(t *testing.T) {
 	inCluster(t, "AB", func(c *cluster, nodes []*node) {
 		a := nodes[0]
-		p, err := a.transport.AppendEntriesPipeline(server(nodes[1].id))
+		p, err := a.transport.AppendEntriesPipeline(raftnet.Server(nodes[1].id))
 		must(c.t, err)
 		defer p.Close()
 		term, beyond := a.raft.CurrentTerm(), a.raft.LastIndex()+1
 		send := func() error {
 			beyond++
-			_, err := p.AppendEntries(&raft.AppendEntriesRequest{RPCHeader: headerOf(a), Term: term, PrevLogEntry: beyond, PrevLogTerm: term, LeaderCommitIndex: beyond}, new(raft.AppendEntriesResponse))
+			_, err := p.AppendEntries(&raft.AppendEntriesRequest{RPCHeader: a.transport.Header(), Term: term, PrevLogEntry: beyond, PrevLogTerm: term, LeaderCommitIndex: beyond}, new(raft.AppendEntriesResponse))
 			return err
 		}
 		must(c.t, send())
@@ -181,14 +182,14 @@ func TestDeposedLeaderSendsNothingUnderItsOldTerm(t *testing.T) {
 	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
 		a, b := nodes[0], nodes[1]
 		term, last := a.raft.CurrentTerm(), a.raft.LastIndex()
-		id, addr := server(b.id)
+		id, addr := raftnet.Server(b.id)
 		p, err := a.transport.AppendEntriesPipeline(id, addr)
 		must(c.t, err)
 		defer p.Close()
 		nodes[2].send(a, raft.AppendEntriesRequest{Term: term + 1})
 		synctest.Wait()
 		req := raft.AppendEntriesRequest{
-			RPCHeader: headerOf(a), Term: term, PrevLogEntry: last, PrevLogTerm: term,
+			RPCHeader: a.transport.Header(), Term: term, PrevLogEntry: last, PrevLogTerm: term,
 			Entries: []*raft.Log{{Index: last + 1, Term: term + 1, Type: raft.LogNoop}},
 		}
 		_, pipelineErr := p.AppendEntries(&req, new(raft.AppendEntriesResponse))

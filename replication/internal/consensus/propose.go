@@ -14,10 +14,10 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/forward"
 )
 
-// gatherTime bounds how long an entry fills while the last is uncommitted.
+// gatherTime is the longest that the leader waits for one commit before it proposes the next.
 const gatherTime = 5 * time.Millisecond
 
-// proposal is one command on its way into the log.
+// proposal is one command on its way into the log. Its index and err are set when done is closed.
 type proposal struct {
 	encoded []byte
 	done    chan struct{}
@@ -25,33 +25,18 @@ type proposal struct {
 	err     error
 }
 
-// round is the proposals that share one Raft entry.
+// round is the proposals that share one commit.
 type round struct {
 	proposals []*proposal
 	data      []byte
-	committed wake.Signal
 	began     time.Time
 	future    raft.ApplyFuture
+	// committed is raised when this node begins to apply the commit, or the commit has failed.
+	committed wake.Signal
 }
 
-func (g *Group) submit(ctx context.Context, encoded []byte) forward.Proposal {
-	p := &proposal{encoded: encoded, done: make(chan struct{})}
-	select {
-	case g.proposals <- p:
-	case <-ctx.Done():
-	}
-	return func() (ident.Index, error) {
-		select {
-		case <-p.done:
-			return p.index, p.err
-		case <-ctx.Done():
-			return 0, raft.ErrRaftShutdown
-		}
-	}
-}
-
-// Decide commits a command of the leader's own, and waits until it is applied
-// here. It is never passed on to another leader, who might decide otherwise.
+// Decide commits a command of the leader's own, and waits until this node has applied it. It fails
+// unless this node leads: the command is never passed to another leader, who might decide otherwise.
 func (g *Group) Decide(ctx context.Context, command entry.Command) error {
 	index, err := g.submit(g.ctx, command.Append(nil))()
 	if err != nil {
@@ -60,18 +45,33 @@ func (g *Group) Decide(ctx context.Context, command entry.Command) error {
 	return g.AwaitApplied(ctx, index)
 }
 
-// propose turns whatever all origins have sent into one Raft entry at a time.
+// submit is a forward.Proposer. Its ctx must end no later than the Group's.
+func (g *Group) submit(ctx context.Context, encoded []byte) forward.Proposal {
+	p := &proposal{encoded: encoded, done: make(chan struct{})}
+	select {
+	case g.proposals <- p:
+	case <-ctx.Done():
+	}
+	return func() (ident.Index, error) {
+		if !awaitSignal(ctx, p.done) {
+			return 0, raft.ErrRaftShutdown
+		}
+		return p.index, p.err
+	}
+}
+
+// propose packs what all origins have sent into one commit at a time, and gives that to Raft.
 func (g *Group) propose() {
-	rounds := make(chan *round, limits.CommitsInFlight-2) // and one in each goroutine's hands
+	rounds := make(chan *round, limits.CommitsInFlight-2) // Each of the two goroutines holds one more.
 	defer close(rounds)
-	// Close cannot wait for this goroutine: Raft never resolves the future of an entry that was
-	// committed, but not yet applied, at its shutdown.
+	// Close cannot wait for this goroutine: if Raft shuts down between committing an entry and
+	// applying it, that entry's future never resolves.
 	go func() {
 		for r := range rounds {
 			g.finish(r)
 		}
 	}()
-	opener := opener{Group: g}
+	stamper := stamper{Group: g}
 	awaitClock := sync.OnceFunc(func() { g.config.Clock.Await(g.ctx) })
 	for last := new(round); ; {
 		var first *proposal
@@ -82,15 +82,12 @@ func (g *Group) propose() {
 		}
 		awaitClock()
 		proposals, size := gather(first, g.proposals, last)
-		const openingSize = 32
-		data := opener.begin(make([]byte, 0, openingSize+size))
+		const stampSize = 32
+		data := stamper.beginCommit(make([]byte, 0, stampSize+size))
 		for _, p := range proposals {
 			data = append(data, p.encoded...)
 		}
-		g.config.Log.Meters.Uncommitted.Add(1)
-		last = &round{proposals: proposals, data: data, committed: wake.NewSignal(), began: time.Now()}
-		g.newest.Store(last)
-		last.future = g.appendCommit(data)
+		last = g.appendCommit(proposals, data)
 		select {
 		case rounds <- last:
 		case <-g.ctx.Done():
@@ -99,8 +96,8 @@ func (g *Group) propose() {
 	}
 }
 
-// gather fills an entry while the last is being committed, since each costs every node a sync.
-// Over a slow link it stops waiting, and the entries travel one behind the other.
+// gather collects proposals until the last round is committed, because each commit costs every node
+// a sync. It stops early at limits.BatchBytes, and after gatherTime, so that commits overlap on a slow link.
 func gather(first *proposal, more <-chan *proposal, last *round) (proposals []*proposal, size int) {
 	proposals, size = []*proposal{first}, len(first.encoded)
 	var committed <-chan struct{}
@@ -121,11 +118,34 @@ func gather(first *proposal, more <-chan *proposal, last *round) (proposals []*p
 	return proposals, size
 }
 
+// appendCommit gives Raft a commit. It waits while a hand-over needs the log to stand still.
+func (g *Group) appendCommit(proposals []*proposal, data []byte) *round {
+	r := &round{proposals: proposals, data: data, began: time.Now(), committed: wake.NewSignal()}
+	g.newest.Store(r)
+	g.config.Log.Meters.Uncommitted.Add(1)
+	g.appending <- struct{}{}
+	defer func() { <-g.appending }()
+	r.future = g.raft.Apply(data, 0)
+	return r
+}
+
+// noteCommitted is called just before apply. It tells the followers of the commit, and lets the next
+// one go, so that replication overlaps apply. A leader whose apply is behind still holds commits back.
+func (g *Group) noteCommitted(log *raft.Log) {
+	g.transport.Announce(log.Term, log.Index)
+	// A future gives its index only after apply, so the round is recognized by its buffer.
+	if r := g.newest.Load(); r != nil && len(log.Data) > 0 && &log.Data[0] == &r.data[0] {
+		r.committed.Raise()
+	}
+}
+
+// finish waits until a round is applied or has failed, and gives its proposals the result. A round
+// that has failed may be committed all the same. Its origins send again, and apply skips the repeats.
 func (g *Group) finish(r *round) {
 	var index ident.Index
-	// An error can still mean committed. The origin sends again, and the lookup skips it.
 	err, meters := r.future.Error(), &g.config.Log.Meters
-	if meters.Uncommitted.Add(-1); err == nil {
+	meters.Uncommitted.Add(-1)
+	if err == nil {
 		index = ident.Index(r.future.Index())
 		meters.Commit.Since(r.began)
 	} else {
@@ -135,14 +155,5 @@ func (g *Group) finish(r *round) {
 	for _, p := range r.proposals {
 		p.index, p.err = index, err
 		close(p.done)
-	}
-}
-
-// noteCommitted is called before an entry is applied. It tells the followers, and lets the next
-// commit go. Raft gives a proposal's index only after apply, so the round is known by its buffer.
-func (g *Group) noteCommitted(log *raft.Log) {
-	g.transport.announce(log.Term, log.Index)
-	if r := g.newest.Load(); r != nil && len(log.Data) > 0 && &log.Data[0] == &r.data[0] {
-		r.committed.Raise()
 	}
 }

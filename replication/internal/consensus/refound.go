@@ -1,26 +1,26 @@
 package consensus
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/store"
 )
 
-// Tail is how far the Raft log of a stopped node reaches. Of two nodes, the one with the
-// higher Term, or else the higher Index, has all that the other has seen committed.
+// Tail is where the Raft log of a stopped node ends, and the members at that point. Of two nodes, the
+// one with the higher Term, or else the higher Index, has all that the other has seen committed.
 type Tail struct {
-	Term  member.Term
-	Index ident.Index
-	Seats []member.Seat
+	Term    member.Term
+	Index   ident.Index
+	Members []member.Seat
 }
 
-// ReadTail looks at a log that no Group is using.
-func ReadTail(log *Log, st *store.Store) (Tail, error) {
+// ReadTail reads a log that no Group is using.
+func ReadTail(log *raftlog.Log, st *store.Store) (Tail, error) {
 	snapshots, err := openSnapshots(log, st)
 	if err != nil {
 		return Tail{}, err
@@ -32,47 +32,43 @@ func (s *snapshots) tail() (Tail, error) {
 	if s.log.AwaitsSnapshot() {
 		return Tail{}, fmt.Errorf("%w: use another node, or a backup", store.ErrDiscarded)
 	}
-	base := s.latest.Meta
-	term, index, seats := base.Term, base.Index, base.Configuration
-	last, err := s.log.LastIndex()
-	for err == nil && index < last {
+	base, last := s.latest.Meta, s.log.Last()
+	term, members := base.Term, base.Configuration
+	for index := base.Index + 1; index <= last; index++ {
 		var log raft.Log
-		if index++; s.log.GetLog(index, &log) != nil {
+		if s.log.GetLog(index, &log) != nil {
 			return Tail{}, fmt.Errorf("entry %d of the Raft log cannot be read: use another node, or a backup", index)
 		}
-		if term = log.Term; log.Type == raft.LogConfiguration {
-			seats = raft.DecodeConfiguration(log.Data)
+		term = log.Term
+		if log.Type == raft.LogConfiguration {
+			members = raft.DecodeConfiguration(log.Data)
 		}
 	}
-	return Tail{Term: member.Term(term), Index: max(ident.Index(index), s.store.Head().Index), Seats: seatsIn(seats)}, err
+	return Tail{member.Term(term), max(ident.Index(max(base.Index, last)), s.store.Head().Index), membersIn(members)}, nil
 }
 
-// Refound makes self the only member. The node then commits all that its log holds, since it
-// cannot tell which of those entries were acknowledged. Each step can be repeated.
-func Refound(log *Log, st *store.Store, self member.ID) error {
+// Refound makes a stopped node the only member. At its next start the node commits all that its log
+// holds, since it cannot tell which of those entries were acknowledged. Each step can be repeated.
+func Refound(log *raftlog.Log, st *store.Store, self member.ID) error {
 	snapshots, err := openSnapshots(log, st)
 	if err != nil {
 		return err
 	}
 	tail, err := snapshots.tail()
-	last, lastErr := log.LastIndex()
-	current, _ := log.GetUint64([]byte(currentTermKey)) // zero in a new log
-	if err := errors.Join(err, lastErr); err != nil {
+	if err != nil {
 		return err
 	}
+	current, _ := log.GetUint64([]byte(raftlog.CurrentTermKey)) // This is zero in a new log.
 	term, index := max(current, uint64(tail.Term), 1), uint64(tail.Index)
-	alone := configurationOf([]member.Seat{{ID: self, Voter: true}})
-	if err := log.SetUint64([]byte(currentTermKey), term); err != nil {
+	alone := []member.Seat{{ID: self, Voter: true}}
+	if err := log.SetUint64([]byte(raftlog.CurrentTermKey), term); err != nil {
 		return err
 	}
-	if index > last { // the store skips the commits that it has, so the log must go on from there
-		meta := raft.SnapshotMeta{Version: raft.SnapshotVersionMax, ID: localID, Index: index, Term: term, Configuration: alone, ConfigurationIndex: index}
-		if err := snapshots.keep(snapshot{Meta: meta, Applied: st.Head().Index, Installed: true}); err != nil {
-			return err
-		}
-		if err := log.startAfter(commitPoint{term, index}); err != nil {
+	if index > log.Last() { // The store skips the indexes that it has, so the log must go on after those.
+		meta := raft.SnapshotMeta{Version: raft.SnapshotVersionMax, ID: localID, Index: index, Term: term, Configuration: configurationOf(alone), ConfigurationIndex: index}
+		if err := snapshots.startLogAfter(meta, st.Head().Index); err != nil {
 			return err
 		}
 	}
-	return log.StoreLog(&raft.Log{Index: index + 1, Term: term, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(alone)})
+	return log.StoreLog(configurationEntry(term, index+1, alone))
 }

@@ -31,8 +31,8 @@ func (s *settings) setTimeout(timeout time.Duration) error {
 	return s.raft.ReloadConfig(withTimeout(s.raft.ReloadableConfig(), timeout))
 }
 
-// fireTimer makes a follower check now whether its leader is overdue, and leaves the settings as
-// they were. Raft does that only when the timeout is lowered.
+// fireTimer makes a follower check now whether its leader is overdue. Raft does that when its timeout
+// is lowered, so fireTimer raises the timeout and then puts it back.
 func (s *settings) fireTimer() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

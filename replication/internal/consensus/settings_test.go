@@ -12,12 +12,12 @@ func TestCompactionAndCampaignKeepTheLongTimeoutOfAFullDisk(t *testing.T) {
 	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
 		b := nodes[1]
 		b.log.SetFull(syscall.ENOSPC)
-		go b.StandAside(c.t.Context(), func(member.ID) bool { return true })
+		go b.AvoidLeadingWhileFull(c.t.Context(), func(member.ID) bool { return true })
 		for name, change := range map[string]func(){
-			"compaction": func() { must(c.t, b.compactor.dropStart(c.t.Context(), b.raft)) },
+			"compaction": func() { must(c.t, b.compactor.dropFirstEntry(c.t.Context())) },
 			"a campaign": b.campaign,
 		} {
-			c.await("the node stands aside", func() bool { return b.raft.ReloadableConfig().HeartbeatTimeout == fullTimeout })
+			c.await("the node has the long timeout", func() bool { return b.raft.ReloadableConfig().HeartbeatTimeout == fullTimeout })
 			change()
 			if timeout := b.raft.ReloadableConfig().HeartbeatTimeout; timeout != fullTimeout {
 				c.t.Errorf("%s set the timeout to %v", name, timeout)

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -18,6 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/host"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -40,47 +41,49 @@ func memoryStore(t *testing.T) *store.Store {
 	return st
 }
 
-// puppet is a real Raft follower, and the test is its leader.
-type puppet struct {
+// follower is a real Raft follower with a store. The test plays its leader.
+type follower struct {
 	t      *testing.T
-	log    *Log
+	log    *raftlog.Log
 	store  *store.Store
 	fsm    *fsm
 	raft   *raft.Raft
 	leader *raft.InmemTransport
-	// failures has the first.
+	// failures gets the FSM's first failure.
 	failures chan error
 }
 
-func newPuppet(t *testing.T) *puppet {
-	p := &puppet{t: t, log: openTestLog(t, filepath.Join(t.TempDir(), "raft.db")), store: memoryStore(t)}
+func newFollower(t *testing.T) *follower { return newFollowerOn(t, openTestLog(t)) }
+
+func newFollowerOn(t *testing.T, log *raftlog.Log) *follower {
+	p := &follower{t: t, log: log, store: memoryStore(t)}
 	p.start()
 	t.Cleanup(func() { _ = p.raft.Shutdown().Error() })
 	return p
 }
 
-func (p *puppet) start() {
+func (p *follower) start() {
 	p.t.Helper()
 	if p.raft != nil {
 		p.must(p.raft.Shutdown().Error())
 	}
 	snapshots, err := openSnapshots(p.log, p.store)
 	p.must(err)
-	bookmark, err := OpenAppliedFile(vfs.NewMem(), "applied")
+	appliedFile, err := OpenAppliedFile(vfs.NewMem(), "applied")
 	p.must(err)
-	config := Config{Log: p.log, Store: p.store, AppliedFile: bookmark, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(err error) { p.failures <- err }}
+	config := Config{Log: p.log, Store: p.store, AppliedFile: appliedFile, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(err error) { p.failures <- err }}
 	p.failures = make(chan error, 1)
-	p.fsm = &fsm{config: config, snapshots: snapshots, committed: func(*raft.Log) {}, compactor: newCompactor(p.log, snapshots), applied: p.store.Head().Index}
+	p.fsm = &fsm{config: config, snapshots: snapshots, committed: func(*raft.Log) {}, compactor: newCompactor(snapshots), applied: p.store.Head().Index}
 	_, own := raft.NewInmemTransport("follower")
 	_, p.leader = raft.NewInmemTransportWithTimeout("leader", eventually.Timeout)
 	p.leader.Connect("follower", own)
 	c := raft.DefaultConfig()
 	c.LocalID, c.Logger, c.NoSnapshotRestoreOnStart = "follower", raftLogger(quiet), true
-	p.raft, err = raft.NewRaft(c, p.fsm, logForRaft{p.log}, p.log, snapshots, own)
+	p.raft, err = raft.NewRaft(c, p.fsm, raftlog.ForRaft{Log: p.log}, p.log, snapshots, own)
 	p.must(err)
 }
 
-func (p *puppet) must(err error) {
+func (p *follower) must(err error) {
 	p.t.Helper()
 	if err != nil {
 		p.t.Fatal(err)
@@ -90,7 +93,7 @@ func (p *puppet) must(err error) {
 var header = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("leader"), Addr: []byte("leader")}
 
 // send appends the entries after previous up to last, and expects them to be taken.
-func (p *puppet) send(term uint64, previous commitPoint, last, commit uint64, kind raft.LogType) {
+func (p *follower) send(term uint64, previous entryID, last, commit uint64, kind raft.LogType) {
 	p.t.Helper()
 	if !p.offer(term, previous, last, commit, kind) {
 		p.t.Fatalf("entries %d to %d were rejected", previous.index+1, last)
@@ -98,7 +101,7 @@ func (p *puppet) send(term uint64, previous commitPoint, last, commit uint64, ki
 	p.must(p.fsm.await(p.t.Context(), ident.Index(commit)))
 }
 
-func (p *puppet) offer(term uint64, previous commitPoint, last, commit uint64, kind raft.LogType) (taken bool) {
+func (p *follower) offer(term uint64, previous entryID, last, commit uint64, kind raft.LogType) (taken bool) {
 	p.t.Helper()
 	req := &raft.AppendEntriesRequest{RPCHeader: header, Term: term, PrevLogEntry: previous.index, PrevLogTerm: previous.term, LeaderCommitIndex: commit}
 	for index := previous.index + 1; index <= last; index++ {
@@ -110,17 +113,17 @@ func (p *puppet) offer(term uint64, previous commitPoint, last, commit uint64, k
 	return resp.Success
 }
 
-func (p *puppet) votes(term uint64, last commitPoint) bool {
+func (p *follower) votes(term uint64, last entryID) bool {
 	p.t.Helper()
 	var resp raft.RequestVoteResponse
 	p.must(p.leader.RequestVote("follower", "follower", &raft.RequestVoteRequest{RPCHeader: header, Term: term, LastLogIndex: last.index, LastLogTerm: last.term}, &resp))
 	return resp.Granted
 }
 
-func (p *puppet) install(at commitPoint) error { return p.installAhead(at, ident.Index(at.index)) }
+func (p *follower) install(at entryID) error { return p.installAhead(at, ident.Index(at.index)) }
 
 // installAhead sends a snapshot whose store has gone on to head.
-func (p *puppet) installAhead(at commitPoint, head ident.Index) error {
+func (p *follower) installAhead(at entryID, head ident.Index) error {
 	p.t.Helper()
 	source := memoryStore(p.t)
 	_, err := source.Apply(head, entry.Commit{Commands: []entry.Command{entry.Barrier{}}})
@@ -136,7 +139,7 @@ func (p *puppet) installAhead(at commitPoint, head ident.Index) error {
 }
 
 func TestEntriesAfterASnapshotCanBeSentAgain(t *testing.T) {
-	p, at := newPuppet(t), commitPoint{term: 2, index: 10}
+	p, at := newFollower(t), entryID{term: 2, index: 10}
 	p.must(p.install(at))
 	p.send(2, at, 12, 10, raft.LogCommand)
 	p.send(2, at, 13, 11, raft.LogCommand) // the leader never got the answer
@@ -145,28 +148,28 @@ func TestEntriesAfterASnapshotCanBeSentAgain(t *testing.T) {
 }
 
 func TestSnapshotThatArrivesLateTakesNothingAway(t *testing.T) {
-	p, at := newPuppet(t), commitPoint{term: 2, index: 10}
+	p, at := newFollower(t), entryID{term: 2, index: 10}
 	p.must(p.install(at))
 	p.send(2, at, 14, 12, raft.LogCommand)
 	p.must(p.install(at))
-	p.send(2, commitPoint{2, 14}, 15, 15, raft.LogCommand)
+	p.send(2, entryID{2, 14}, 15, 15, raft.LogCommand)
 
-	if p.install(commitPoint{2, 9}) == nil {
+	if p.install(entryID{2, 9}) == nil {
 		t.Error("a snapshot from before the node's own was installed")
 	}
-	p.send(2, commitPoint{2, 15}, 16, 15, raft.LogConfiguration)
+	p.send(2, entryID{2, 15}, 16, 15, raft.LogConfiguration)
 	if p.install(at) == nil {
 		t.Error("a snapshot from before a change of members was installed")
 	}
 	p.start()
-	p.send(2, commitPoint{2, 16}, 17, 17, raft.LogCommand)
+	p.send(2, entryID{2, 16}, 17, 17, raft.LogCommand)
 }
 
 func TestUncommittedTailGivesWayToASnapshotWhereverItEnds(t *testing.T) {
-	at := commitPoint{term: 2, index: 10}
+	at := entryID{term: 2, index: 10}
 	for _, tail := range []uint64{at.index - 1, at.index, at.index + 3} {
-		p := newPuppet(t)
-		p.send(1, commitPoint{}, tail, 2, raft.LogCommand)
+		p := newFollower(t)
+		p.send(1, entryID{}, tail, 2, raft.LogCommand)
 		if err := p.install(at); tail != at.index {
 			p.must(err)
 		} else if p.start(); err == nil || !strings.Contains(err.Error(), errRestart.Error()) {
@@ -181,9 +184,19 @@ func TestUncommittedTailGivesWayToASnapshotWhereverItEnds(t *testing.T) {
 }
 
 func TestStoreBehindItsSnapshotIsRefused(t *testing.T) {
-	p := newPuppet(t)
-	p.must(p.install(commitPoint{term: 2, index: 10}))
+	p := newFollower(t)
+	p.must(p.install(entryID{term: 2, index: 10}))
 	if _, err := openSnapshots(p.log, memoryStore(t)); err == nil || !strings.Contains(err.Error(), "had reached 10") {
 		t.Errorf("an empty store beside a snapshot gave %v", err)
 	}
+}
+
+func TestFullDiskRefusesASnapshot(t *testing.T) {
+	p := newFollower(t)
+	p.log.SetFull(syscall.ENOSPC)
+	if p.install(entryID{3, 10}) == nil || p.log.Err() != nil {
+		t.Errorf("the snapshot was installed, or the log failed with %v", p.log.Err())
+	}
+	p.log.SetFull(nil)
+	p.must(p.install(entryID{3, 10}))
 }

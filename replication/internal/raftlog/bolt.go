@@ -1,4 +1,4 @@
-package consensus
+package raftlog
 
 import (
 	"encoding/binary"
@@ -57,11 +57,7 @@ func (b *boltFile) close() error {
 	return b.store.Close()
 }
 
-func damaged(path, format string, args ...any) error {
-	return damage.In(path, fmt.Errorf(format, args...))
-}
-
-// guarded runs what touches bbolt's map of the file.
+// guarded calls run, which uses bbolt's memory map of the file. It reports a panic or a fault as damage.
 func (b *boltFile) guarded(run func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -112,9 +108,11 @@ func readMetas(path string) (newer, older boltMeta, _ error) {
 	return newer, older, err
 }
 
-// stableKey holds the whole stable store, so that one checksum covers it and one write changes several values.
+// stableKey is the key of the whole stable store, so that one checksum covers it and one write can
+// change several values.
 var stableKey = []byte("stable")
 
+// errNoStable is damage, unless the file turns out to be of format 1.
 var errNoStable = errors.New("it has no term and no votes")
 
 func (b *boltFile) read() (s stable, _ error) {
@@ -134,14 +132,15 @@ func (b *boltFile) read() (s stable, _ error) {
 // write makes s durable. If its error is fsutil.IsFull, nothing has changed.
 func (b *boltFile) write(s stable) error {
 	err := b.guarded(func() error { return b.store.Set(stableKey, s.encode()) })
-	// A sync fails with a bare errno. It may have dropped pages, so it must not pass for a full disk.
+	// A failed write is a PathError, and a failed sync is a bare errno. After the latter the kernel may
+	// have dropped pages, so it must not be taken for a full disk and retried.
 	if _, wasWrite := errors.AsType[*fs.PathError](err); fsutil.IsFull(err) && !wasWrite {
 		return errors.New(err.Error())
 	}
 	return withErrno(err)
 }
 
-// withErrno restores the cause when bbolt has lacked the space to grow its file. It keeps only the text of that.
+// withErrno restores ENOSPC if bbolt lacked the space to grow its file. bbolt keeps only that error's text.
 func withErrno(err error) error {
 	if err != nil && strings.HasPrefix(err.Error(), "file resize error") && strings.HasSuffix(err.Error(), syscall.ENOSPC.Error()) {
 		return fmt.Errorf("grow the Raft log: %w", syscall.ENOSPC)

@@ -1,4 +1,4 @@
-package consensus
+package raftnet
 
 import (
 	"testing"
@@ -14,13 +14,13 @@ import (
 // follower records what a pipeline sends.
 type follower struct {
 	raft.AppendPipeline
-	heard chan told
+	received chan request
 }
 
-type told struct{ Previous, PreviousTerm, Entries, Commit uint64 }
+type request struct{ Previous, PreviousTerm, Entries, Commit uint64 }
 
 func (f follower) AppendEntries(req *raft.AppendEntriesRequest, _ *raft.AppendEntriesResponse) (raft.AppendFuture, error) {
-	f.heard <- told{req.PrevLogEntry, req.PrevLogTerm, uint64(len(req.Entries)), req.LeaderCommitIndex}
+	f.received <- request{req.PrevLogEntry, req.PrevLogTerm, uint64(len(req.Entries)), req.LeaderCommitIndex}
 	return nil, nil
 }
 
@@ -30,9 +30,9 @@ func (follower) Close() error                       { return nil }
 func TestCommitNoticeCoversOnlyWhatWasSentAndCommittedInThisTerm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const term = 5
-		trans := &transport{diskProblem: func() error { return nil }, pipelines: map[*pipeline]struct{}{}}
-		f := follower{heard: make(chan told, 10)}
-		p := trans.announcing(f, "b")
+		trans := &Transport{config: Config{DiskProblem: func() error { return nil }}, pipelines: map[*pipeline]struct{}{}}
+		f := follower{received: make(chan request, 10)}
+		p := trans.newPipeline(f, "b")
 		defer p.Close()
 		send := func(previous, commit uint64) {
 			entries := []*raft.Log{{Index: previous + 1, Term: term}, {Index: previous + 2, Term: term}}
@@ -41,31 +41,31 @@ func TestCommitNoticeCoversOnlyWhatWasSentAndCommittedInThisTerm(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		expect := func(why string, want ...told) {
+		expect := func(why string, want ...request) {
 			t.Helper()
 			synctest.Wait()
-			var got []told
-			for len(f.heard) > 0 {
-				got = append(got, <-f.heard)
+			var got []request
+			for len(f.received) > 0 {
+				got = append(got, <-f.received)
 			}
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("%s (-want +got):\n%s", why, diff)
 			}
 		}
 
-		trans.announce(term, 10)
+		trans.Announce(term, 10)
 		expect("nothing was sent yet")
 		send(10, 10)
-		expect("the entries carry the commit", told{10, term, 2, 10})
-		trans.announce(term, 11)
-		expect("a new commit", told{12, term, 0, 11})
-		trans.announce(term, 14)
-		expect("a commit beyond what was sent", told{12, term, 0, 12})
+		expect("the entries carry the commit", request{10, term, 2, 10})
+		trans.Announce(term, 11)
+		expect("a new commit", request{12, term, 0, 11})
+		trans.Announce(term, 14)
+		expect("a commit beyond what was sent", request{12, term, 0, 12})
 		send(12, 12)
-		expect("entries that the others have committed", told{12, term, 2, 12}, told{14, term, 0, 14})
+		expect("entries that the others have committed", request{12, term, 2, 12}, request{14, term, 0, 14})
 		send(14, 14)
-		trans.announce(term+1, 16)
-		expect("a later leader's commit says nothing of these entries", told{14, term, 2, 14})
+		trans.Announce(term+1, 16)
+		expect("a later leader's commit says nothing of these entries", request{14, term, 2, 14})
 	})
 }
 
@@ -75,11 +75,13 @@ func TestTwoNodesAreAQuorumOnlyAsVotersAmongThreeAtMost(t *testing.T) {
 		"AB": true, "ABC": true, "ABCde": true, "Ab": true,
 		"ABCD": false, "ABCDE": false, "AbC": false, "AbCD": false, "aBC": false, "BCD": false, "ACD": false, "": false,
 	} {
-		var seats []member.Seat
+		var voters []member.ID
 		for _, name := range members {
-			seats = append(seats, member.Seat{ID: member.ID(unicode.ToUpper(name)), Voter: unicode.IsUpper(name)})
+			if unicode.IsUpper(name) {
+				voters = append(voters, member.ID(name))
+			}
 		}
-		if got := areQuorum(seats, "A", "B"); got != want {
+		if got := areQuorum(voters, "A", "B"); got != want {
 			t.Errorf("among %q: %v, want %v", members, got, want)
 		}
 	}

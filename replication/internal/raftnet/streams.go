@@ -1,4 +1,4 @@
-package consensus
+package raftnet
 
 import (
 	"context"
@@ -14,24 +14,25 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/link"
 )
 
-// ioTimeout is how long an exchange with a peer may make no progress.
-const ioTimeout = 10 * time.Second
+// IOTimeout is how long an exchange with a peer may make no progress.
+const IOTimeout = 10 * time.Second
 
-// streams gives Raft its connections, from the cluster port.
+// streams is a raft.StreamLayer on the cluster port.
 type streams struct {
 	ctx      context.Context
 	self     member.ID
 	mux      *link.Mux
 	accepted chan net.Conn
 
-	mu         sync.Mutex
-	inbound    context.Context
-	endInbound context.CancelFunc
+	mu sync.Mutex
+	// inbound ends to close the accepted connections.
+	inbound       context.Context
+	cancelInbound context.CancelFunc
 }
 
 func newStreams(ctx context.Context, self member.ID, mux *link.Mux) *streams {
 	s := &streams{ctx: ctx, self: self, mux: mux, accepted: make(chan net.Conn)}
-	s.inbound, s.endInbound = context.WithCancel(ctx)
+	s.inbound, s.cancelInbound = context.WithCancel(ctx)
 	mux.Handle(link.Raft, func(conn net.Conn, _ member.Peer) {
 		s.mu.Lock()
 		conn = link.CloseWith(s.inbound, conn)
@@ -44,12 +45,12 @@ func newStreams(ctx context.Context, self member.ID, mux *link.Mux) *streams {
 	return s
 }
 
-// dropInbound closes the connections that peers have opened so far.
-func (s *streams) dropInbound() {
+// closeInbound closes the connections that peers have opened so far.
+func (s *streams) closeInbound() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.endInbound()
-	s.inbound, s.endInbound = context.WithCancel(s.ctx)
+	s.cancelInbound()
+	s.inbound, s.cancelInbound = context.WithCancel(s.ctx)
 }
 
 func (s *streams) Accept() (net.Conn, error) {
@@ -66,7 +67,7 @@ func (s *streams) Dial(to raft.ServerAddress, _ time.Duration) (net.Conn, error)
 	if err != nil {
 		return nil, err
 	}
-	return &paced{Conn: link.CloseWith(s.ctx, conn)}, nil
+	return &progressConn{Conn: link.CloseWith(s.ctx, conn)}, nil
 }
 
 // Close does nothing: the streams end with their context.
@@ -78,28 +79,29 @@ type idAddr member.ID
 func (idAddr) Network() string  { return "braidmq" }
 func (a idAddr) String() string { return string(a) }
 
-// paced times a write by its progress. Raft's one deadline for a whole call is
-// too short for large entries on a slow link, and hours long for a snapshot.
-type paced struct {
+// progressConn fails a write only if it makes no progress for IOTimeout. Raft sets one deadline for
+// a whole call, which is too short for large entries on a slow link, and hours long for a snapshot.
+type progressConn struct {
 	net.Conn
-	answerTime time.Duration
+	answerTimeout time.Duration
 }
 
-// SetDeadline keeps the time allowed, to count it from the end of the request.
-func (p *paced) SetDeadline(t time.Time) error {
-	p.answerTime = time.Until(t)
+// SetDeadline remembers the time that Raft allows, which Write then gives the peer for its answer.
+func (p *progressConn) SetDeadline(t time.Time) error {
+	p.answerTimeout = time.Until(t)
 	return p.Conn.SetDeadline(t)
 }
 
-func (p *paced) Write(b []byte) (written int, err error) {
+func (p *progressConn) Write(b []byte) (written int, err error) {
 	for part := range slices.Chunk(b, 256*limits.KiB) {
-		if err := p.SetWriteDeadline(time.Now().Add(ioTimeout)); err != nil {
+		if err := p.SetWriteDeadline(time.Now().Add(IOTimeout)); err != nil {
 			return written, err
 		}
 		n, err := p.Conn.Write(part)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}
-	return written, p.SetReadDeadline(time.Now().Add(max(p.answerTime, ioTimeout)))
+	return written, p.SetReadDeadline(time.Now().Add(max(p.answerTimeout, IOTimeout)))
 }

@@ -1,4 +1,4 @@
-package consensus
+package raftnet
 
 import (
 	"testing"
@@ -14,18 +14,18 @@ func TestOfTwoCandidatesThatAskAtOnceJustOneGoesOn(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		for _, pair := range [][2]*raft.RequestPreVoteRequest{{request("a", 5), request("b", 5)}, {request("b", 6), request("a", 5)}} {
-			var winner, loser bids
+			var winner, loser preVotes
 			if !winner.mayAsk(pair[0]) || !loser.mayAsk(pair[1]) || winner.mayAnswer(pair[1]) || !loser.mayAnswer(pair[0]) {
 				t.Errorf("%s should go on, and %s not", pair[0].ID, pair[1].ID)
 			}
 			if loser.mayAsk(pair[1]) {
 				t.Error("the loser asks again at once")
 			}
-			if time.Sleep(bidLife); !loser.mayAsk(pair[1]) || !winner.mayAnswer(pair[1]) {
-				t.Error("a bid that came to nothing still holds up the other")
+			if time.Sleep(preVoteLife); !loser.mayAsk(pair[1]) || !winner.mayAnswer(pair[1]) {
+				t.Error("a pre-vote that came to nothing still holds up the other")
 			}
 		}
-		var ahead bids
+		var ahead preVotes
 		if !ahead.mayAnswer(request("a", 4)) || !ahead.mayAsk(request("b", 5)) {
 			t.Error("a rival that cannot win holds up one that can")
 		}

@@ -3,7 +3,6 @@ package consensus
 import (
 	"errors"
 	"log/slog"
-	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -16,19 +15,20 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/host"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/store"
 )
 
-// voter has a Raft log of six entries in term 2, of which the third is no command.
-type voter struct {
+// killedNode has a Raft log of six entries in term 2, of which the third is no command.
+type killedNode struct {
 	t    *testing.T
 	fsys vfs.FS
-	log  *Log
+	log  *raftlog.Log
 	logs []*raft.Log
 }
 
-func newVoter(t *testing.T) *voter {
-	f := &voter{t: t, fsys: vfs.NewMem(), log: openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))}
+func newKilledNode(t *testing.T) *killedNode {
+	f := &killedNode{t: t, fsys: vfs.NewMem(), log: openTestLog(t)}
 	for index := range uint64(6) {
 		f.logs = append(f.logs, &raft.Log{Index: index + 1, Term: 2, Data: entry.Barrier{}.Append(entry.BeginCommit(nil, 1))})
 	}
@@ -37,7 +37,7 @@ func newVoter(t *testing.T) *voter {
 	return f
 }
 
-func (f *voter) must(err error) {
+func (f *killedNode) must(err error) {
 	f.t.Helper()
 	if err != nil {
 		f.t.Fatal(err)
@@ -45,26 +45,26 @@ func (f *voter) must(err error) {
 }
 
 // restart is a start after a kill, with a store that was never flushed.
-func (f *voter) restart() *fsm {
+func (f *killedNode) restart() *fsm {
 	st, err := store.Open(host.Host{FS: vfs.NewMem()}, "store", slog.New(slog.DiscardHandler))
 	f.must(err)
-	bookmark, err := OpenAppliedFile(f.fsys, "applied")
+	appliedFile, err := OpenAppliedFile(f.fsys, "applied")
 	f.must(err)
-	f.t.Cleanup(func() { f.must(errors.Join(st.Close(), bookmark.Close())) })
-	machine := &fsm{committed: func(*raft.Log) {}, compactor: new(compactor), config: Config{
-		Log: f.log, AppliedFile: bookmark, Store: st, Applying: new(sync.Mutex), Fail: f.must,
+	f.t.Cleanup(func() { f.must(errors.Join(st.Close(), appliedFile.Close())) })
+	machine := &fsm{committed: func(*raft.Log) {}, compactor: newCompactor(&snapshots{log: f.log}), config: Config{
+		Log: f.log, AppliedFile: appliedFile, Store: st, Applying: new(sync.Mutex), Fail: f.must,
 		Applied: func(applied state.Applied) {
-			if marked := bookmark.get().index; ident.Index(marked) < applied.Head.Index {
-				f.t.Errorf("commit %d was told of with the bookmark at %d", applied.Head.Index, marked)
+			if _, marked := appliedFile.get(); ident.Index(marked) < applied.Head.Index {
+				f.t.Errorf("commit %d was reported with the file at %d", applied.Head.Index, marked)
 			}
 		},
 	}}
-	f.must(CatchUp(machine.config))
+	f.must(Reapply(machine.config))
 	machine.applied = st.Head().Index
 	return machine
 }
 
-func (f *voter) expectStartAt(want ident.Index) {
+func (f *killedNode) expectStartAt(want ident.Index) {
 	f.t.Helper()
 	if got := f.restart().config.Store.Head().Index; got != want {
 		f.t.Errorf("started at commit %d, want %d", got, want)
@@ -72,7 +72,7 @@ func (f *voter) expectStartAt(want ident.Index) {
 }
 
 func TestKilledNodeAppliesAgainAllThatWasCommittedAndNoMore(t *testing.T) {
-	f := newVoter(t)
+	f := newKilledNode(t)
 	f.expectStartAt(0)
 	f.restart().ApplyBatch(f.logs[:3])
 	f.expectStartAt(2)
@@ -82,8 +82,8 @@ func TestKilledNodeAppliesAgainAllThatWasCommittedAndNoMore(t *testing.T) {
 	f.expectStartAt(5)
 }
 
-func TestBookmarkThatIsGarbledOrOfAnotherLogIsIgnored(t *testing.T) {
-	f := newVoter(t)
+func TestAppliedFileThatIsGarbledOrOfAnotherLogIsIgnored(t *testing.T) {
+	f := newKilledNode(t)
 	machine := f.restart()
 	machine.config.AppliedFile.set(1, 5)
 	f.expectStartAt(0)

@@ -1,4 +1,4 @@
-package consensus
+package raftlog
 
 import (
 	"encoding/binary"
@@ -14,11 +14,12 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// format1 reads a Raft log of data format 1, for its migration. That log has entry i in bbolt under
-// the key 8i, a summary and the stable store under the highest key, and its newest entries in a journal.
+// format1 reads a Raft log of data format 1, for its migration. In that format the bbolt file has
+// entry i under the key 8*i. Under the highest key it has a summary, which includes the stable
+// store's values. The newest entries are in a journal beside the file.
 type format1 struct {
 	*boltFile
-	// span is the entries in bbolt, and sum is the sum of their checksums.
+	// span covers the entries in bbolt, and sum is the sum of their checksums.
 	span      span
 	sum       uint64
 	values    map[string][]byte
@@ -51,10 +52,12 @@ func (f *format1) readSummary() error {
 	r.Flags(&deletes)
 	f.span, f.sum = span{wire.Uint[uint64](r), wire.Uint[uint64](r)}, wire.Uint[uint64](r)
 	journalStart := wire.Uint[uint64](r)
-	if f.values = readValues(r); !ok || r.Finish() != nil {
+	f.values = readValues(r)
+	if !ok || r.Finish() != nil {
 		return damaged(f.path, "its term and votes cannot be read")
 	}
-	// Only a deletion that the summary announces, or an empty transaction, may have followed it.
+	// The summary names its own transaction. Only a deletion that it announces, or an empty
+	// transaction, may have followed. Anything else means that a damaged pointer led to an old page.
 	isLatest := tx == newer.tx || deletes && tx+1 == newer.tx || newer.root == older.root && tx < newer.tx
 	if !isLatest {
 		return damaged(f.path, "it does not hold what its last write left there")
@@ -63,8 +66,8 @@ func (f *format1) readSummary() error {
 	return err
 }
 
-// hasLoop looks for a page that the entries' tree reaches twice. bbolt would follow a loop until
-// the stack overflowed. A page that cannot be read panics here, as it would there.
+// hasLoop looks for a page that the entries' tree reaches twice. bbolt, even in Tx.Check, would follow
+// a loop until the stack overflowed, which cannot be recovered. A page that cannot be read panics here.
 func (f *format1) hasLoop(meta boltMeta) bool {
 	const elementSize, branchPage = 16, 1
 	read := func(id uint64) []byte {
@@ -92,7 +95,7 @@ func (f *format1) hasLoop(meta boltMeta) bool {
 	return loops(native.Uint64(bucket[native.Uint32(bucket[4:])+native.Uint32(bucket[8:]):]))
 }
 
-// get returns what is stored under a key, and the checksum that is stored before its extensions.
+// get returns the entry under a key, and its checksum, which is stored at the start of Extensions.
 func (f *format1) get(key uint64) (log *raft.Log, sum uint32, sound bool) {
 	log = new(raft.Log)
 	if f.store.GetLog(key, log) != nil || log.Index != key || len(log.Extensions) < crc32.Size {
@@ -104,7 +107,7 @@ func (f *format1) get(key uint64) (log *raft.Log, sum uint32, sound bool) {
 	return log, sum, sum == crc32.Update(crc32.Checksum(wire.AppendBytes(fields, log.Extensions), wire.Castagnoli), wire.Castagnoli, log.Data)
 }
 
-// each shows visit every entry, in order. They are known to be the right ones only if it returns nil.
+// each calls visit for every entry, in order. The entries are known to be right only once each returns nil.
 func (f *format1) each(visit func(*raft.Log) error) error {
 	return f.guarded(func() error {
 		var total uint64
@@ -135,8 +138,8 @@ func (f *format1) each(visit func(*raft.Log) error) error {
 	})
 }
 
-// The journal is a ring of blocks, which are numbered without wrapping. A record starts a block, and is
-// its length and a list of entries. Each sector has a checksum and the number of its record's first block.
+// The journal is a ring of blocks, which are numbered without wrapping. A record starts at a block,
+// and is its length and then a list of entries. Each sector has a checksum and the number of its record's first block.
 const (
 	journalSuffix                      = ".journal"
 	journalBlocks, journalBlock        = 512, 4096
@@ -152,7 +155,7 @@ func journalWasUsed(path string) bool {
 	})
 }
 
-// readJournal checks the whole file, and returns the entries from a block on, up to a torn record.
+// readJournal checks the whole file. It returns the entries from a block on, up to the first incomplete record.
 func readJournal(path string, block uint64) (entries []*raft.Log, _ error) {
 	ring, err := os.ReadFile(path)
 	if err != nil && !fsutil.IsMissing(err) {
@@ -170,7 +173,8 @@ func readJournal(path string, block uint64) (entries []*raft.Log, _ error) {
 	}
 	for record, next := journalRecord(ring, block); record != nil; record, next = journalRecord(ring, block) {
 		r := wire.NewReader(record)
-		if entries = append(entries, wire.List(r, readEntry)...); r.Finish() != nil {
+		entries = append(entries, wire.List(r, readEntry)...)
+		if r.Finish() != nil {
 			return nil, damaged(path, "the record in block %d cannot be read", block)
 		}
 		block = next
@@ -181,7 +185,7 @@ func readJournal(path string, block uint64) (entries []*raft.Log, _ error) {
 	return entries, nil
 }
 
-// journalRecord returns the record that starts at a block, or nil if it is not whole, and the block after it.
+// journalRecord returns the record that starts at the block first, and the block after it. An incomplete record is nil.
 func journalRecord(ring []byte, first uint64) (record []byte, next uint64) {
 	const lengthSize = 4
 	size := max(int(binary.BigEndian.Uint32(ring[first%journalBlocks*journalBlock+journalSectorHeader:])), lengthSize)

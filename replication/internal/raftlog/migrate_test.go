@@ -1,4 +1,4 @@
-package consensus
+package raftlog
 
 import (
 	"archive/zip"
@@ -32,7 +32,7 @@ import (
 // oldLog is a copy of testdata/format-1.zip. That log has had a cut and a compaction. It has
 // a snapshot at entry 290, entries 3 to 300 in bbolt, and four more that wrap around the journal.
 type oldLog struct {
-	*specimen
+	*usedLog
 	journal []byte
 }
 
@@ -40,7 +40,7 @@ func newOldLog(t *testing.T) oldLog {
 	archive, err := zip.OpenReader(filepath.Join("testdata", "format-1.zip"))
 	must(t, err)
 	defer archive.Close()
-	o := oldLog{specimen: &specimen{t: t, path: filepath.Join(t.TempDir(), "raft.db")}}
+	o := oldLog{usedLog: &usedLog{t: t, path: filepath.Join(t.TempDir(), "raft.db")}}
 	o.sound, err = fs.ReadFile(archive, "raft.db")
 	must(t, err)
 	o.journal, err = fs.ReadFile(archive, "raft.db.journal")
@@ -81,12 +81,12 @@ func (o oldLog) expectMigrated(what string, first uint64) {
 	o.t.Helper()
 	l := openTestLog(o.t, o.path)
 	defer l.Close()
-	term, _ := l.GetUint64([]byte(currentTermKey))
+	term, _ := l.GetUint64([]byte(CurrentTermKey))
 	if owner, _ := l.Owner(); owner != "a-1" || term != 2 || string(l.value(voteCandidateKey)) != "b-1" || l.held() != (span{first, 304}) {
 		o.t.Fatalf("%s left the entries %v and the values %q", what, l.held(), l.stored().values)
 	}
 	l.dropCache()
-	if kept := (specimen{t: o.t, path: o.path, entries: o.entries[first-3:]}); kept.reads(what, l) {
+	if kept := (usedLog{t: o.t, path: o.path, entries: o.entries[first-3:]}); kept.reads(what, l) {
 		o.t.Fatalf("%s left damage", what)
 	}
 	if size := fsutil.TreeSize(vfs.Default, o.path); !o.hasFormat("2") || !o.holds(o.path+journalSuffix, nil) || size >= int64(len(o.sound)) {
@@ -113,7 +113,7 @@ func TestMigrationSurvivesACrashAtAnyPoint(t *testing.T) {
 func TestMigrationOnANearlyFullDiskKeepsWhatNoSnapshotCoversOrChangesNothing(t *testing.T) {
 	t.Parallel()
 	o := newOldLog(t)
-	withRoom := func(files int) (*Log, error) {
+	withSpace := func(files int) (*Log, error) {
 		return openSmallLog(o.path, errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
 			if op.Kind == errorfs.OpFileWriteAt && fsutil.TreeSize(vfs.Default, o.beside("raft")) >= int64(files*smallFile) && strings.HasSuffix(op.Path, "new.tmp") {
 				return syscall.ENOSPC
@@ -121,11 +121,11 @@ func TestMigrationOnANearlyFullDiskKeepsWhatNoSnapshotCoversOrChangesNothing(t *
 			return nil
 		})))
 	}
-	_, err := withRoom(1)
+	_, err := withSpace(1)
 	if _, left := os.Stat(o.beside("raft")); !fsutil.IsFull(err) || !o.isUntouched() || !o.hasFormat("1") || left == nil {
 		t.Fatalf("a disk without room gave %v, or the directory has changed", err)
 	}
-	l, err := withRoom(3)
+	l, err := withSpace(3)
 	must(t, err)
 	must(t, errors.Join(l.Full(), l.Close()))
 	o.expectMigrated("little room", 290-limits.TrailingCommits+1)

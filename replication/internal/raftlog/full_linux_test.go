@@ -1,14 +1,15 @@
-package consensus
+package raftlog
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"golang.org/x/sys/unix"
 
@@ -19,7 +20,7 @@ import (
 // Writes to the first find no space. Writes to the second succeed, and cannot be synced.
 const fullDisk, failingSync = "/dev/full", "/dev/null"
 
-// divert makes all of the log's writes behave as on a device, until restore. Its reads go another way.
+// divert makes all of the log's writes behave as on a device, until restore. Reads still work.
 func divert(t *testing.T, l *Log, device string) (restore func()) {
 	t.Helper()
 	disk := l.files.FS.(*hookedFS)
@@ -53,12 +54,12 @@ func divertFile(t *testing.T, fd int, device string) (restore func()) {
 func TestEntriesOutliveATrimThatCannotWriteTheStableStore(t *testing.T) {
 	t.Parallel()
 	for _, device := range []string{fullDisk, failingSync} {
-		s := newSpecimen(t)
+		s := newUsedLog(t)
 		l := openTestLog(t, s.path)
 		restore := divertBolt(t, l, device)
 		s.entries = s.entries[len(s.entries)-1:]
 		err := l.DeleteRange(0, s.entries[0].Index-1)
-		if full, failed := l.Full() != nil, l.Failed().Err() != nil; full != (device == fullDisk) || failed == full || failed != (err != nil) {
+		if full, failed := l.Full() != nil, l.Err() != nil; full != (device == fullDisk) || failed == full || failed != (err != nil) {
 			t.Errorf("%s: the trim gave %v; the log is full: %v, and has failed: %v", device, err, full, failed)
 		}
 		restore()
@@ -71,39 +72,39 @@ func TestEntriesOutliveATrimThatCannotWriteTheStableStore(t *testing.T) {
 
 func TestFailedSyncIsNeverRetried(t *testing.T) {
 	t.Parallel()
-	p := newPuppet(t)
-	p.send(1, commitPoint{}, 2, 2, raft.LogCommand)
+	p := newFollower(t)
+	p.send(1, entryID{}, 2, 2)
 	restore := divert(t, p.log, failingSync)
-	if p.offer(1, commitPoint{1, 2}, 3, 2, raft.LogCommand) {
+	if p.offer(1, entryID{1, 2}, 3, 2) {
 		t.Error("an entry that was not synced was confirmed")
 	}
 	restore()
-	if p.offer(2, commitPoint{1, 2}, 3, 2, raft.LogCommand) || p.votes(3, commitPoint{2, 9}) {
+	if p.offer(2, entryID{1, 2}, 3, 2) || p.votes(3, entryID{2, 9}) {
 		t.Error("the node went on after a failed sync")
 	}
-	if err := context.Cause(p.log.Failed()); err == nil || !strings.Contains(err.Error(), p.log.path) || !strings.Contains(err.Error(), unix.EINVAL.Error()) {
+	if err := p.log.Err(); err == nil || !strings.Contains(err.Error(), p.log.path) || !strings.Contains(err.Error(), unix.EINVAL.Error()) {
 		t.Errorf("the log failed with %v, want its path and the cause", err)
 	}
 }
 
-func TestFullDiskRefusesEntriesAndVotesUntilThereIsRoom(t *testing.T) {
+func TestFullDiskRefusesEntriesAndVotesUntilThereIsSpace(t *testing.T) {
 	t.Parallel()
-	p := newPuppet(t)
-	p.send(1, commitPoint{}, 4, 2, raft.LogCommand)
+	p := newFollower(t)
+	p.send(1, entryID{}, 4, 2)
 	restore := divert(t, p.log, fullDisk)
-	if p.offer(1, commitPoint{1, 4}, 5, 2, raft.LogCommand) || p.votes(2, commitPoint{2, 9}) || p.offer(3, commitPoint{1, 2}, 3, 2, raft.LogCommand) {
+	if p.offer(1, entryID{1, 4}, 5, 2) || p.votes(2, entryID{2, 9}) || p.offer(3, entryID{1, 2}, 3, 2) {
 		t.Error("the node took an entry, or voted")
 	}
-	if p.install(commitPoint{3, 10}) == nil || !fsutil.IsFull(p.log.Full()) || p.log.Failed().Err() != nil {
-		t.Errorf("the log is full of %v, and failed with %v", p.log.Full(), context.Cause(p.log.Failed()))
+	if !fsutil.IsFull(p.log.Full()) || p.log.Err() != nil {
+		t.Errorf("the log is full of %v, and failed with %v", p.log.Full(), p.log.Err())
 	}
 	restore()
 	p.log.SetFull(nil)
-	p.send(3, commitPoint{1, 2}, 5, 5, raft.LogCommand)
+	p.send(3, entryID{1, 2}, 5, 5)
 
 	must(t, errors.Join(p.raft.Shutdown().Error(), p.log.Close()))
 	p.log = openTestLog(t, p.log.path)
-	if p.start(); p.raft.CurrentTerm() != 3 || p.log.held() != (span{1, 5}) || !p.votes(4, commitPoint{3, 5}) {
+	if p.start(); p.raft.CurrentTerm() != 3 || p.log.held() != (span{1, 5}) || !p.votes(4, entryID{3, 5}) {
 		t.Errorf("after a restart the node does not vote, or has term %d and the entries %v", p.raft.CurrentTerm(), p.log.held())
 	}
 }
@@ -111,17 +112,17 @@ func TestFullDiskRefusesEntriesAndVotesUntilThereIsRoom(t *testing.T) {
 // Otherwise a deposed leader could replace, after a restart, an entry that this node has confirmed.
 func TestTermThatMetAFullDiskIsStoredWithTheNextEntry(t *testing.T) {
 	t.Parallel()
-	p := newPuppet(t)
-	p.send(1, commitPoint{}, 4, 2, raft.LogCommand)
+	p := newFollower(t)
+	p.send(1, entryID{}, 4, 2)
 	restore := divert(t, p.log, fullDisk)
-	p.offer(2, commitPoint{1, 4}, 4, 2, raft.LogCommand)
+	p.offer(2, entryID{1, 4}, 4, 2)
 	restore()
 	p.log.SetFull(nil)
-	p.send(2, commitPoint{1, 4}, 5, 2, raft.LogCommand)
+	p.send(2, entryID{1, 4}, 5, 2)
 
 	must(t, errors.Join(p.raft.Shutdown().Error(), p.log.Close()))
 	p.log = openTestLog(t, p.log.path)
-	if p.start(); p.raft.CurrentTerm() != 2 || p.offer(1, commitPoint{1, 4}, 5, 2, raft.LogCommand) {
+	if p.start(); p.raft.CurrentTerm() != 2 || p.offer(1, entryID{1, 4}, 5, 2) {
 		t.Errorf("after a restart the node has term %d, or follows the deposed leader", p.raft.CurrentTerm())
 	}
 }
@@ -137,7 +138,7 @@ func TestLogFilesArePrivate(t *testing.T) {
 	}
 }
 
-func TestEntriesThatReplaceATailWaitForRoom(t *testing.T) {
+func TestEntriesThatReplaceATailWaitForSpace(t *testing.T) {
 	t.Parallel()
 	for _, stops := range []bool{false, true} {
 		l := openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))
@@ -165,19 +166,20 @@ func TestEntriesThatReplaceATailWaitForRoom(t *testing.T) {
 func TestLeaderThatCannotLogAChangeOfMembersFails(t *testing.T) {
 	t.Parallel()
 	l := openTestLog(t, filepath.Join(t.TempDir(), "raft.db"))
+	const timeout = 100 * time.Millisecond
 	c := raft.DefaultConfig()
-	c.LocalID, c.Logger = "a", raftLogger(quiet)
-	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = fullLook, fullLook, fullLook
+	c.LocalID, c.Logger = "a", hclog.NewNullLogger()
+	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = timeout, timeout, timeout
 	_, transport := raft.NewInmemTransport("a")
 	snapshots := raft.NewDiscardSnapshotStore()
 	must(t, raft.BootstrapCluster(c, l, l, snapshots, transport, raft.Configuration{Servers: []raft.Server{{ID: "a", Address: "a"}}}))
 	r, err := raft.NewRaft(c, new(raft.MockFSM), l, l, snapshots, transport)
 	must(t, err)
-	l.raft.Store(r)
+	l.SetRaft(r)
 	defer func() { must(t, r.Shutdown().Error()) }()
 	eventually.Check(t, func() error { return r.Barrier(0).Error() })
 	divert(t, l, fullDisk)
-	if r.AddNonvoter("b", "b", 0, 0).Error() == nil || l.Failed().Err() == nil {
+	if r.AddNonvoter("b", "b", 0, 0).Error() == nil || l.Err() == nil {
 		t.Error("the log can still be used")
 	}
 }

@@ -1,4 +1,4 @@
-package consensus
+package raftlog
 
 import (
 	"time"
@@ -9,7 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
-// span is the indexes in the log. Both are zero if it is empty.
+// span is a range of indexes, including both ends. Both are zero if it is empty.
 type span struct{ first, last uint64 }
 
 func (s span) has(index uint64) bool { return index != 0 && s.first <= index && index <= s.last }
@@ -25,19 +25,20 @@ func (s span) count() uint64 {
 type record struct {
 	// version is that of the stable store when the record was written.
 	version uint64
-	// span is what the log holds from now on. It ends with the entries.
+	// span is what the log holds after this record. If there are entries, they are the end of that span.
 	span    span
 	entries []*raft.Log
 }
 
-// place is where an entry is within the segment log.
-type place struct {
+// location is where an entry is within the segment log.
+type location struct {
 	record       segment.Address
 	offset, size int
 }
 
-// encode returns the record in parts, so as not to copy the entries' data, and each entry's place in it.
-func (r record) encode() (parts [][]byte, places []place) {
+// encode returns the record, in parts so that the entries' data is not copied, and each entry's
+// location within it. The record is its version and its span, and then each entry as readEntry reads it.
+func (r record) encode() (parts [][]byte, locations []location) {
 	b := wire.AppendUint(wire.AppendUint(wire.AppendUint(nil, r.version), r.span.first), r.span.last)
 	parts = append(make([][]byte, 0, 1+2*len(r.entries)), b)
 	offset := len(b)
@@ -45,10 +46,10 @@ func (r record) encode() (parts [][]byte, places []place) {
 		b = wire.AppendUint(wire.AppendUint(wire.AppendUint(make([]byte, 0, 48), log.Index), log.Term), log.Type)
 		b = wire.AppendUint(wire.AppendUint(b, uint64(log.AppendedAt.Unix())), uint64(log.AppendedAt.Nanosecond()))
 		b = wire.AppendUint(wire.AppendBytes(b, log.Extensions), uint64(len(log.Data)))
-		parts, places = append(parts, b, log.Data), append(places, place{offset: offset, size: len(b) + len(log.Data)})
+		parts, locations = append(parts, b, log.Data), append(locations, location{offset: offset, size: len(b) + len(log.Data)})
 		offset += len(b) + len(log.Data)
 	}
-	return parts, places
+	return parts, locations
 }
 
 func decodeRecord(data []byte) (record, error) {
@@ -68,37 +69,37 @@ func readEntry(r *wire.Reader) *raft.Log {
 	}
 }
 
-// entryIndex finds the entries of the log.
+// entryIndex maps an entry's index to its location.
 type entryIndex struct {
 	span
-	// places ends with the span's last entry. It falls short of the first only during a replay,
-	// whose early records still count entries that have since been trimmed.
-	places []place
-	// newest is the last record.
+	// locations ends with the span's last entry. It lacks the first entries only during a replay,
+	// because the spans of early records include entries that have since been trimmed.
+	locations []location
+	// newest is the address of the last record.
 	newest segment.Address
 }
 
-// add takes in the record at an address, given its span and the places of its entries.
-func (x *entryIndex) add(at segment.Address, next span, added []place) {
+// add applies the record at an address, given its span and the locations of its entries.
+func (x *entryIndex) add(at segment.Address, next span, added []location) {
 	kept := next.last - uint64(len(added)) // the last of the earlier entries that stays
-	if held := uint64(len(x.places)); kept <= x.last && x.last-kept < held {
-		x.places = x.places[:held-(x.last-kept)]
+	if held := uint64(len(x.locations)); kept <= x.last && x.last-kept < held {
+		x.locations = x.locations[:held-(x.last-kept)]
 	} else {
-		x.places = nil
+		x.locations = nil
 	}
 	for _, p := range added {
-		x.places = append(x.places, place{at, p.offset, p.size})
+		x.locations = append(x.locations, location{at, p.offset, p.size})
 	}
-	if held := uint64(len(x.places)); held > next.count() {
-		x.places = x.places[held-next.count():]
+	if held := uint64(len(x.locations)); held > next.count() {
+		x.locations = x.locations[held-next.count():]
 	}
 	x.span, x.newest = next, at
 }
 
 // start is the first record that a replay needs.
 func (x *entryIndex) start() segment.Address {
-	if len(x.places) == 0 {
+	if len(x.locations) == 0 {
 		return x.newest
 	}
-	return x.places[0].record
+	return x.locations[0].record
 }

@@ -1,37 +1,38 @@
-package consensus
+package raftlog
 
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"hash/crc32"
 	"maps"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/model/wire"
 	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
-// Raft's own keys.
+// The keys under which Raft stores its term and its vote.
 const (
-	currentTermKey   = "CurrentTerm"
+	CurrentTermKey   = "CurrentTerm"
 	voteTermKey      = "LastVoteTerm"
 	voteCandidateKey = "LastVoteCand"
 )
 
-var (
-	ownerKey = []byte("braidmq-owner")
-	// Raft knows this error by its text.
-	errNoValue = errors.New("not found")
-)
+const ownerKey = "braidmq-owner"
+
+// errNoValue has the text by which Raft recognizes a missing key.
+var errNoValue = errors.New("not found")
 
 // stable is the contents of the stable store.
 type stable struct {
 	// version rises with each write.
 	version uint64
-	// start is the first record that the log needs, and end is an address that it has reached.
+	// start is the first record that the log needs. The segment log reaches at least to end.
 	start, end segment.Address
 	values     map[string][]byte
 }
@@ -88,8 +89,9 @@ func (l *Log) stored() stable {
 	return l.stable
 }
 
-// store writes the stable store with these changes, and returns the start that it has recorded.
-// The values change only once a record has the new version: from then on an older file is noticed.
+// store writes the stable store with these changes, and returns the start that it has written.
+// Readers see the new values only once a record has the new version, because only from then on
+// would Open notice an older copy of the file.
 func (l *Log) store(changes map[string][]byte) (start segment.Address, _ error) {
 	l.storing.Lock()
 	defer l.storing.Unlock()
@@ -106,7 +108,7 @@ func (l *Log) store(changes map[string][]byte) (start segment.Address, _ error) 
 	l.mu.Lock()
 	l.stable.version = next.version
 	l.mu.Unlock()
-	if err := l.noteVersion(); err != nil {
+	if err := l.recordVersion(); err != nil {
 		return 0, err
 	}
 	l.mu.Lock()
@@ -116,16 +118,16 @@ func (l *Log) store(changes map[string][]byte) (start segment.Address, _ error) 
 	return next.start, nil
 }
 
-// noteVersion appends a record that changes no entry.
-func (l *Log) noteVersion() error {
+// recordVersion appends a record that has the stable store's version, and changes no entry.
+func (l *Log) recordVersion() error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	return l.write(l.held(), nil)
 }
 
-// checkStable stops the log unless bbolt reads what the last write left. Its caller holds storing.
+// checkStable fails the Log unless bbolt reads what the last write left. Its caller holds storing.
 func (l *Log) checkStable() error {
-	if err := l.failure(); err != nil {
+	if err := l.Err(); err != nil {
 		return err
 	}
 	s, err := l.bolt.read()
@@ -133,7 +135,7 @@ func (l *Log) checkStable() error {
 		err = damaged(l.path, "it does not hold what its last write left there")
 	}
 	if err != nil {
-		return l.stop(err)
+		return l.fail(err)
 	}
 	return nil
 }
@@ -144,11 +146,11 @@ func (l *Log) Used() (bool, error) {
 }
 
 // Owner is the ID that Claim stored, or "".
-func (l *Log) Owner() (member.ID, error) { return member.ID(l.value(string(ownerKey))), nil }
+func (l *Log) Owner() (member.ID, error) { return member.ID(l.value(ownerKey)), nil }
 
-// Claim ties the log to an ID, so that a log which was lost can be told from one
-// which is still empty.
-func (l *Log) Claim(id member.ID) error { return l.Set(ownerKey, []byte(id)) }
+// Claim stores the ID of the node that owns the log, so that a lost log can be told from one that
+// is still empty.
+func (l *Log) Claim(id member.ID) error { return l.Set([]byte(ownerKey), []byte(id)) }
 
 func (l *Log) value(key string) []byte { return bytes.Clone(l.stored().values[key]) }
 
@@ -180,7 +182,7 @@ func (l *Log) SetUint64(key []byte, n uint64) error {
 	switch string(key) {
 	case voteTermKey:
 		return l.beginVote(n)
-	case currentTermKey:
+	case CurrentTermKey:
 		l.setTerm(n)
 		return nil
 	}
@@ -188,8 +190,9 @@ func (l *Log) SetUint64(key []byte, n uint64) error {
 }
 
 // beginVote stores a vote's term, and erases the last vote's candidate in the same write. Raft stores
-// the new candidate next. If that write never came, the earlier candidate would hold this term's vote,
-// whatever its log lacks. On a full disk a node votes for nobody, least of all itself.
+// the new candidate in a second write (hashicorp/raft#661). After a crash between the two, the earlier
+// candidate would have this term's vote, whatever its log lacks. On a full disk a node does not vote,
+// not even for itself.
 func (l *Log) beginVote(term uint64) error {
 	if err := l.Full(); err != nil {
 		return err
@@ -198,16 +201,16 @@ func (l *Log) beginVote(term uint64) error {
 	return err
 }
 
-// setTerm cannot fail, or Raft would panic. A term that cannot be written now goes with the next
-// change. That is safe: a node binds itself in a term only by a vote or an entry, each a change.
+// setTerm returns no error, because Raft would panic. A term that cannot be written now is written
+// with the next vote or entry. That is safe, since a node promises nothing in a term except by those.
 func (l *Log) setTerm(term uint64) {
 	l.storing.Lock()
 	l.mu.Lock()
-	l.stable = l.stable.with(map[string][]byte{currentTermKey: wire.AppendWord(nil, term)})
+	l.stable = l.stable.with(map[string][]byte{CurrentTermKey: wire.AppendWord(nil, term)})
 	l.termUnwritten.Store(true)
 	l.mu.Unlock()
 	l.storing.Unlock()
-	_ = l.storeTerm() // Full or Failed tells of an error.
+	_ = l.storeTerm() // Full or Err reports an error.
 }
 
 // storeTerm writes the term, if that is still to be done.
@@ -216,4 +219,34 @@ func (l *Log) storeTerm() (err error) {
 		_, err = l.store(nil)
 	}
 	return err
+}
+
+// Snapshot is all that is stored of a snapshot: a note that the node's store is durable up to it.
+type Snapshot struct {
+	Meta raft.SnapshotMeta `json:"meta"`
+	// Applied is the last command at or below Meta.Index, or a later one.
+	Applied ident.Index `json:"applied"`
+	// Installed says that the snapshot came from a leader, so the log starts after it.
+	Installed bool `json:"installed"`
+}
+
+const snapshotKey = "braidmq-snapshot"
+
+// LastSnapshot is what SetLastSnapshot stored, or the zero Snapshot.
+func (l *Log) LastSnapshot() (Snapshot, error) { return snapshotIn(l.stored().values) }
+
+func snapshotIn(values map[string][]byte) (s Snapshot, err error) {
+	if encoded := values[snapshotKey]; encoded != nil {
+		err = json.Unmarshal(encoded, &s)
+	}
+	return s, err
+}
+
+// SetLastSnapshot writes s to the stable store.
+func (l *Log) SetLastSnapshot(s Snapshot) error {
+	encoded, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return l.Set([]byte(snapshotKey), encoded)
 }

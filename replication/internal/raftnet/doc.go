@@ -1,0 +1,30 @@
+// Package raftnet is Raft's transport over the cluster port. It wraps the library's own, to remove
+// some of its delays and to guard against its faults. Start at Transport.
+//
+//   - Followers hear of a commit at once, and with up to three voters a follower commits an entry as
+//     it stores it (pipeline.go).
+//   - Elections take one round, because the voters stand in turn (election.go).
+//   - A follower that returns does not wait out a back-off (transport.go).
+//
+// # Faults of hashicorp/raft 1.7.3
+//
+// The numbers are those of the library's reports on GitHub. The last three have no known report.
+//
+//   - 695: A heartbeat raises the term outside the main thread, and replicas diverge. See SetHeartbeatHandler.
+//   - 666: A follower of a later term renews the leader's lease. See noteHeartbeat.
+//   - 612: A pipeline blocks for ever after a follower's refusal. See relayAnswers.
+//   - 661: A vote takes two writes, and half of one goes to the previous candidate. See beginVote in raftlog.
+//   - 696: A failed leadership transfer blocks all commits. consensus.Group.HandOver replaces it.
+//   - 503: A leader whose disk hangs keeps its followers. See Config.DiskProblem.
+//   - 697: A follower with a stale tail installs one snapshot for ever. See raftlog.Log.StartAfter and
+//     limits.CommitsInFlight.
+//   - 498: A future never resolves. In package consensus, every caller's wait for one ends with its context.
+//   - 651: A snapshot longer than its stated size corrupts the connection. Here the size is that of the stream.
+//   - 681: There is a data race when a peer's address changes. Here the address is the node's ID.
+//   - A follower commits a stale tail beyond the request's entries, and replicas diverge. See screen.
+//   - A deposed leader's sender reads the log while it is being replaced. See checkSend.
+//   - A node that missed a promotion refuses to elect the new voter. See passAsVoter.
+//
+// When upgrading Raft, see which of these remain. Check also that Raft still sends only what the
+// leader has stored (CompletesQuorum), and which errors it cannot take from raftlog.Log.StoreLogs.
+package raftnet

@@ -1,0 +1,98 @@
+package raftnet
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/braidmq/braidmq/internal/platform/wake"
+)
+
+const (
+	// ElectionTimeout gives a new leader in about a second, and outlasts the pauses of a busy but healthy node.
+	ElectionTimeout = 500 * time.Millisecond
+	// turnLength is the time between two voters' first requests for pre-votes. It is longer than a vote takes.
+	turnLength   = 60 * time.Millisecond
+	preVoteRetry = turnLength / 2
+	// preVoteLife is how long a pre-vote may take to become an election.
+	preVoteLife = 2 * turnLength
+)
+
+// RequestPreVote waits for this voter's turn, and then asks until the peer has missed the leader
+// too. In Raft alone, a candidate that asks too early or together with another waits up to two more
+// timeouts. A pre-vote changes nothing at the peer, so neither the wait nor the repeats can do harm.
+func (t *Transport) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
+	r := t.raft.Load()
+	if r == nil {
+		return raft.ErrRaftShutdown
+	}
+	began, turn := time.Now(), 1+slices.Index(Voters(r), t.config.Self)
+	for pause := time.Duration(turn) * turnLength; wake.Sleep(t.ctx, pause); pause = preVoteRetry {
+		if r.State() != raft.Candidate || r.CurrentTerm() >= req.Term || time.Since(began) > 2*ElectionTimeout {
+			break
+		}
+		if t.config.DiskProblem() != nil || !t.preVotes.mayAsk(req) {
+			continue
+		}
+		err := t.NetworkTransport.RequestPreVote(id, to, req, resp)
+		if err != nil || resp.Granted || resp.Term > req.Term {
+			return err
+		}
+	}
+	return nil
+}
+
+// passAsVoter gives a candidate the ID of a known voter, so that Raft judges it by its log alone.
+// A node that missed a promotion would otherwise never elect the promoted node, even if no other can win.
+// Raft uses the ID only for that check, and records a vote under the candidate's address. A removed
+// node still loses its pre-vote, because its log lacks the removal.
+func (t *Transport) passAsVoter(candidate *raft.RPCHeader) {
+	if voters := Voters(t.raft.Load()); len(voters) > 0 {
+		candidate.ID = []byte(voters[0])
+	}
+}
+
+// preVotes breaks the tie between two candidates that ask each other at the same time. Both would
+// win the pre-vote, and then split the vote. It only ever withholds a pre-vote, which is always safe.
+type preVotes struct {
+	mu sync.Mutex
+	// own is this node's last request, and rival is the last one that it let through to Raft.
+	own, rival preVote
+}
+
+type preVote struct {
+	*raft.RequestPreVoteRequest
+	at time.Time
+}
+
+func (p preVote) isLive() bool { return time.Since(p.at) < preVoteLife }
+
+// mayAsk is false while a rival that this node would vote for has asked first.
+func (p *preVotes) mayAsk(own *raft.RequestPreVoteRequest) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.rival.isLive() && compareLogs(p.rival.RequestPreVoteRequest, own) >= 0 {
+		return false
+	}
+	p.own = preVote{own, time.Now()}
+	return true
+}
+
+// mayAnswer is false if this node has asked too, and has the better log, or the same log and the lower ID.
+func (p *preVotes) mayAnswer(rival *raft.RequestPreVoteRequest) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if own := p.own; own.isLive() && cmp.Or(compareLogs(own.RequestPreVoteRequest, rival), bytes.Compare(rival.ID, own.ID)) > 0 {
+		return false
+	}
+	p.rival = preVote{rival, time.Now()}
+	return true
+}
+
+func compareLogs(a, b *raft.RequestPreVoteRequest) int {
+	return cmp.Or(cmp.Compare(a.LastLogTerm, b.LastLogTerm), cmp.Compare(a.LastLogIndex, b.LastLogIndex))
+}
