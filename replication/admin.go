@@ -2,17 +2,81 @@ package replication
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/member"
+	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 )
 
-// Commit returns once this node has applied an operator's command. The command may be
-// committed more than once, and after an error too.
+// resignTimeout outlasts an election that comes at the wrong moment.
+const resignTimeout = 10 * time.Second
+
+// Commit returns once this node has applied an operator's command. The command may be committed more
+// than once, and even after an error.
 func (r *Replicator) Commit(ctx context.Context, command entry.Command) error {
 	group := r.group.Load()
 	if group == nil {
 		return errStarting
 	}
 	return shipper.Commit(ctx, group, command)
+}
+
+// RemoveMember takes a node out of the cluster, seals its origins, and returns the remaining members.
+// A node that is running stops first, as on a signal. This node must have caught up.
+func (r *Replicator) RemoveMember(ctx context.Context, name string) ([]member.Seat, error) {
+	group := r.group.Load()
+	members := group.Seats()
+	i := slices.IndexFunc(members, func(s member.Seat) bool { return s.ID.Name() == name })
+	if i < 0 {
+		return nil, member.ErrUnknown
+	}
+	id := members[i].ID
+	// The origins are listed before the removal, so that none of a new node with that name is sealed.
+	open := slices.DeleteFunc(r.store.Origins(), func(o state.Origin) bool { return o.Node != name || o.Sealed })
+	if id == r.self() {
+		open = nil // This node seals its own origin as it stops, and can commit nothing after that.
+	}
+	if err := r.agent.Remove(ctx, id); err != nil {
+		return nil, err
+	}
+	for _, o := range open {
+		if err := shipper.Commit(ctx, group, entry.Seal{Origin: o.Origin}); err != nil {
+			return nil, fmt.Errorf("%s is removed, but its origin %s is not sealed: %w", name, o, err)
+		}
+	}
+	return slices.Delete(members, i, i+1), nil
+}
+
+// Dismissed is closed when this node is being removed. Its user should then stop the node, as on a signal.
+func (r *Replicator) Dismissed() <-chan struct{} { return r.agent.Dismissed() }
+
+// resign takes this node out of the cluster, if it is being removed. A node that could not ship
+// everything stays a member, so that it can ship the rest at its next start.
+func (r *Replicator) resign(shipped <-chan struct{}) error {
+	if !isClosed(r.Dismissed()) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(r.failed, resignTimeout)
+	defer cancel()
+	select {
+	case <-shipped:
+	case <-ctx.Done():
+		return errors.New("this node was to be removed, but could not ship its log: start it, and remove it again")
+	}
+	if err := r.agent.Resign(ctx); err != nil {
+		return fmt.Errorf("this node was to be removed, but may still have its m: run braidmq node remove again: %w", err)
+	}
+	r.logger.Info("this node has been removed from its cluster")
+	return nil
+}
+
+// hasUnshippedAcks reports whether this node may have acknowledged something that only it has.
+func (r *Replicator) hasUnshippedAcks() bool {
+	earlier, _ := r.shipper.Backlog()
+	return len(earlier) > 0 || r.config.LocalAck && r.unshipped().Entries > 0
 }

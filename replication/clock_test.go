@@ -56,8 +56,7 @@ func TestTimeThatANodeGoesBy(t *testing.T) {
 		"the only voter ahead of its peer":   {voters: 1, own: decades, peers: clocks{0}, off: decades},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			var r reckoning
-			r.init(at(c.own).Time, func() ident.CommitTime { return at(0) })
+			r := newClusterClock(at(c.own).Time, func() ident.CommitTime { return at(0) })
 			starting := strings.HasPrefix(name, "off for")
 			r.caughtUp.Store(!starting)
 			var peers []ident.CommitTime
@@ -88,9 +87,9 @@ func TestTwoClocksAfterAnOutage(t *testing.T) {
 }
 
 // running is a node in a bubble, whose clock is off by skew, and which started downtime after noon.
-func running(skew *time.Duration, downtime time.Duration) (r *reckoning, wrongBy func() time.Duration) {
-	r, truth := new(reckoning), ident.NewCommitClock(at(downtime))
-	r.init(func() time.Time { return truth.Now().Time().Add(*skew) }, ident.NewCommitClock(at(0)).Now)
+func running(skew *time.Duration, downtime time.Duration) (r *clusterClock, wrongBy func() time.Duration) {
+	truth := ident.NewCommitClock(at(downtime))
+	r = newClusterClock(func() time.Time { return truth.Now().Time().Add(*skew) }, ident.NewCommitClock(at(0)).Now)
 	return r, func() time.Duration { return ahead(r.ClusterTime(), truth.Now()) }
 }
 
@@ -144,9 +143,8 @@ func TestNodeAloneBelievesAStepThatLasts(t *testing.T) {
 
 func TestNodeAloneBelievesAClockThatIsSetForTheFirstTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var r reckoning
 		wall := at(unset)
-		r.init(func() time.Time { return wall.Time() }, func() ident.CommitTime { return at(unset) })
+		r := newClusterClock(func() time.Time { return wall.Time() }, func() ident.CommitTime { return at(unset) })
 		r.agreeAlone()
 		wall = at(0)
 		if r.agreeAlone(); r.ClusterTime() != wall {
@@ -172,12 +170,11 @@ func TestVersionsFollowTheWallClockOnlyWhileItIsBelievable(t *testing.T) {
 		"in 2099 after its restart":    {wall: decades},
 		"after years as an island":     {wall: 200 * week, logged: 199 * week, want: 200 * week},
 	} {
-		var r reckoning
-		r.init(at(c.wall).Time, func() ident.CommitTime { return at(0) })
+		r := newClusterClock(at(c.wall).Time, func() ident.CommitTime { return at(0) })
 		r.earlierLead = c.earlierLead
-		r.doubtEarlierLead(at(c.logged).Version())
+		r.checkEarlierLead(at(c.logged).Version())
 		r.caughtUp.Store(c.caughtUp)
-		if got := r.now().Sub(noon); got != c.want {
+		if got := r.versionTime().Sub(noon); got != c.want {
 			t.Errorf("%s: stamps at %s, want %s", name, got, c.want)
 		}
 	}

@@ -91,7 +91,7 @@ func TestNodeThatIsKilledAndStartsCutOffHasAllThatItHadApplied(t *testing.T) {
 
 	panel.Publish(mqtttest.Message("t", "alone"))
 	site.Stop()
-	must(t, os.WriteFile(filepath.Join(site.DataDir(), "applied"), []byte("no bookmark, and longer than one"), 0o600))
+	must(t, os.WriteFile(filepath.Join(site.DataDir(), "applied"), []byte("no record, and longer than a real one"), 0o600))
 	c.Heal()
 	site.Start()
 	awaitPosition(t, leader, 2)

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -20,8 +19,8 @@ import (
 
 const (
 	diskEvery = 100 * time.Millisecond
-	// A full disk has room again once a file of probeBytes fits. Asking the file system would
-	// miss a quota, and going on at the first free byte would stop again at once.
+	// A full disk counts as having space again once a file of probeBytes fits. Asking the file system
+	// would miss a quota, and a node that went on at the first free byte would stop again at once.
 	probeFile  = "probe.tmp"
 	probeBytes = 4 * limits.MiB
 	probeEvery = 500 * time.Millisecond
@@ -47,141 +46,148 @@ func (r *Replicator) diskProblem() error {
 	return nil
 }
 
-// storeTrouble leaves out damage to the only voter's store. No quorum could rebuild that node,
-// so it serves what it can still read, and stops only when it cannot apply.
-func (r *Replicator) storeTrouble() error {
-	trouble := r.config.Store.Trouble()
-	switch group := r.group.Load(); {
-	case !errors.Is(trouble, damage.Err):
-		return trouble
-	case group == nil: // too early to tell
-	case r.damageBorne.Load() != nil: // also once it shares the vote with an heir, who needs it for a quorum
-	case !group.IsOnlyVoter():
-		return trouble
-	case r.damageBorne.CompareAndSwap(nil, &trouble):
-		r.config.Logger.Error("the store is damaged, and this is the only voter: it goes on, and whatever needs the damaged part gets an error", "error", trouble)
-	}
-	return nil
-}
-
-// diskTrouble is the damage or the failed write that ends this run, or else the write that lacks space.
-func (r *Replicator) diskTrouble() (fatal, full error) {
-	fatal, full = r.raftLog.Err(), r.raftLog.Full()
-	trouble := r.storeTrouble()
-	if fsutil.IsFull(trouble) {
-		return fatal, cmp.Or(full, trouble)
-	}
-	return cmp.Or(fatal, trouble), full
-}
-
-// watchDisk returns what the node cannot go on after. A full disk only takes it out of service.
+// watchDisk returns the damage or the failed write after which the node cannot go on. A full disk only
+// takes the node out of service, until there is space again.
 func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 	r.removeProbe()
-	originFull, turnedAway := false, false
+	originFull, discarded := false, false
 	for probed := time.Now(); wake.NextTick(ctx, diskEvery); {
-		turnedAway = r.followDiscard(observer, turnedAway)
-		// The origin log lacks space before the Raft log does, which must go on to free it.
-		// A publisher whose write is stuck there would wait for as long as that lasts.
-		was := originFull
-		if originFull = r.shelf.Problem() != nil && r.shelf.SpareIsGone(); originFull && !was {
-			r.turnAway(observer)
+		discarded = r.interruptIfDiscarded(observer, discarded)
+		// The origin log stops before the disk is quite full, so that the Raft log can go on and free
+		// it. A publisher whose write waits there would otherwise hang for as long as that lasts.
+		wasFull := originFull
+		originFull = r.originDir.Problem() != nil && r.originDir.SpareIsGone()
+		if originFull && !wasFull {
+			r.interruptAsFull(observer)
 		}
-		switch fatal, full := r.diskTrouble(); {
+		switch fatal, full := r.diskErrors(); {
 		case fatal != nil:
 			return fatal
 		case full == nil:
-		case !r.diskFull.Swap(true):
+		case !r.diskFull.Load():
+			r.diskFull.Store(true)
 			r.raftLog.SetFull(full)
-			r.config.Logger.Error("the disk is full; turning clients away until there is space", "error", full)
+			r.logger.Error("the disk is full; turning clients away until there is space", "error", full)
 			probed = time.Now()
-			r.turnAway(observer)
-		case time.Since(probed) >= probeEvery && r.storeTrouble() == nil:
-			if probed = time.Now(); !fsutil.IsFull(r.probe()) { // a real write will tell of any other fault
+			r.interruptAsFull(observer)
+		case time.Since(probed) >= probeEvery && r.storeError() == nil:
+			probed = time.Now()
+			if err := r.probe(); !fsutil.IsFull(err) { // A real write will report any other error.
 				r.raftLog.SetFull(nil)
 				r.diskFull.Store(false)
-				r.config.Logger.Info("the disk has space again")
+				r.logger.Info("the disk has space again")
 			}
 		}
 	}
 	return nil
 }
 
-// followDiscard ends every connection once the store has been deleted to make room for a snapshot.
-// It ends an island too, whose fork would keep those files on the disk. It is called again and
-// again: it reports whether the clients have been turned away, and is given its last result.
-func (r *Replicator) followDiscard(observer Observer, turnedAway bool) bool {
+// diskErrors returns the error that ends this run, and the error that found the disk full. Either may be nil.
+func (r *Replicator) diskErrors() (fatal, full error) {
+	fatal, full = r.raftLog.Err(), r.raftLog.Full()
+	err := r.storeError()
+	if fsutil.IsFull(err) {
+		return fatal, cmp.Or(full, err)
+	}
+	return cmp.Or(fatal, err), full
+}
+
+// storeError is the store's error, unless that is damage and this node is the only voter. No quorum
+// could rebuild such a node, so it serves what it can still read, and stops only when it cannot apply.
+func (r *Replicator) storeError() error {
+	err := r.store.Trouble()
+	switch group := r.group.Load(); {
+	case !errors.Is(err, damage.Err):
+		return err
+	case group == nil: // It is too early to tell.
+	case r.toleratedDamage.Load() != nil: // The node goes on when its replacement gets a vote, which needs it for a quorum.
+	case !group.IsOnlyVoter():
+		return err
+	case r.toleratedDamage.CompareAndSwap(nil, &err):
+		r.logger.Error("the store is damaged, and this is the only voter: it goes on, and whatever needs the damaged part gets an error", "error", err)
+	}
+	return nil
+}
+
+// interruptIfDiscarded ends every connection once the store has been deleted to make space for a
+// snapshot. It ends an island too, whose fork would keep those files on the disk. It reports whether
+// it has done so for this deletion, and its caller passes that back in as done.
+func (r *Replicator) interruptIfDiscarded(observer Observer, done bool) bool {
 	if !r.raftLog.AwaitsSnapshot() {
 		return false
 	}
-	// An install holds the lock while it waits for space, which only the caller can announce.
-	if turnedAway && r.Fork() == nil || !r.applying.TryLock() {
-		return turnedAway
+	// This must not wait for the lock. An install holds it until watchDisk finds space again.
+	if done && !r.isIsland() || !r.applying.TryLock() {
+		return done
 	}
 	defer r.applying.Unlock()
-	if !turnedAway {
-		r.config.Logger.Warn("the disk has no room for a snapshot beside the store, so the store is deleted; turning clients away until a snapshot is installed")
+	if !done {
+		r.logger.Warn("the disk has no room for a snapshot beside the store, so the store is deleted; turning clients away until a snapshot is installed")
 	}
-	if observer.Interrupted(store.ErrDiscarded); r.leaveIsland != nil {
-		r.leaveIsland(fmt.Errorf("%w: %w", errNoFork, store.ErrDiscarded))
-	}
+	observer.Interrupted(store.ErrDiscarded)
+	r.island.end(fmt.Errorf("%w: %w", errNoFork, store.ErrDiscarded))
 	return true
 }
 
-// turnAway spares an island, whose subscribers can go on.
-func (r *Replicator) turnAway(observer Observer) {
-	if r.Fork() == nil {
+// interruptAsFull ends every connection, except on an island, whose subscribers can go on.
+func (r *Replicator) interruptAsFull(observer Observer) {
+	if !r.isIsland() {
 		observer.Interrupted(errDiskFull)
 	}
 }
 
+// probe writes, syncs and removes a file, to find out whether the disk has space.
 func (r *Replicator) probe() error {
-	file, err := r.config.Host.FS.Create(filepath.Join(r.config.Dir, probeFile), vfs.WriteCategoryUnspecified)
+	file, err := r.config.Host.FS.Create(r.config.path(probeFile), vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
 	defer r.removeProbe()
-	noise := make([]byte, probeBytes) // which no file system can compress
+	noise := make([]byte, probeBytes) // Random bytes cannot be compressed by the file system.
 	rand.Read(noise)
 	_, err = file.Write(noise)
 	return errors.Join(err, file.Sync(), file.Close())
 }
 
 func (r *Replicator) removeProbe() {
-	_ = r.config.Host.FS.Remove(filepath.Join(r.config.Dir, probeFile)) // there is one only after a crash
+	_ = r.config.Host.FS.Remove(r.config.path(probeFile)) // Usually there is none.
 }
 
-// scrub looks for damage where nobody reads, so that it is found while the other copies are sound.
+// scrub checks the Raft log and the store from time to time, so that damage to data which nobody reads
+// is found while the other nodes' copies are sound.
 func (r *Replicator) scrub(ctx context.Context) {
 	for pause := firstScrub; wake.Sleep(ctx, pause); {
 		err := r.raftLog.Verify(ctx)
 		if err == nil {
-			err = r.config.Store.Verify(ctx)
+			err = r.store.Verify(ctx)
 		}
-		switch pause = scrubEvery; {
-		case errors.Is(err, damage.Err): // watchDisk decides what follows
+		pause = scrubEvery
+		switch {
+		case errors.Is(err, damage.Err): // watchDisk sees it too, and decides what follows.
 		case err == nil:
-			r.config.Logger.Info("checked the data directory, and found no damage")
+			r.logger.Info("checked the data directory, and found no damage")
 		case ctx.Err() == nil:
-			r.config.Logger.Warn("cannot check the data directory; will try again", "error", err)
+			r.logger.Warn("cannot check the data directory; will try again", "error", err)
 			pause = scrubRetry
 		}
 	}
 }
 
-// stopWaiting lets a node that is stopping get past the writes that wait for space. They then
-// fail, which loses nothing: whatever was acknowledged is in a log.
+// stopWaiting fails the writes that wait for space, so that the node can stop. That loses nothing,
+// because whatever was acknowledged is in a log. asked means that the stop is not due to a failure.
 func (r *Replicator) stopWaiting(asked bool) {
-	if _, full := r.diskTrouble(); full != nil && asked {
+	if _, full := r.diskErrors(); full != nil && asked {
 		r.fail(errStoppedFull)
 	}
 	r.raftLog.StopWaiting()
-	r.config.Store.StopWaiting()
+	r.store.StopWaiting()
 }
 
-// outcome is what Run returns. Damage comes before all else, which may only follow from it.
-func (r *Replicator) outcome(err error) error {
+// explain turns the error of a run into what Run returns. Damage is reported before any other error,
+// which may only be its consequence. A stop with a full disk is no error.
+func (r *Replicator) explain(err error) error {
 	c := r.config
-	for _, cause := range []error{r.raftLog.Err(), r.storeTrouble(), err} {
+	for _, cause := range []error{r.raftLog.Err(), r.storeError(), err} {
 		if errors.Is(cause, damage.Err) {
 			if err := damage.Record(c.Host.FS, c.Dir, cause); err != nil {
 				c.Logger.Warn("cannot note the damage in the data directory", "error", err)

@@ -17,14 +17,12 @@ import (
 )
 
 const (
-	// leaderlessLimit outlasts an election or two, which clients should not notice.
+	// A node is cut off once it has had no leader for leaderlessLimit. That outlasts an election or
+	// two, which clients should not notice.
 	leaderlessLimit = 4 * time.Second
-	// stalledLimit catches a node that hears a leader but cannot write through it.
+	// It is also cut off if it hears a leader, but gets no entry applied for stalledLimit.
 	stalledLimit = 15 * time.Second
-	// An island costs its clients little, and they hear nothing of each other until it begins.
-	islandLeaderless = 2 * time.Second
-	islandStalled    = 5 * time.Second
-	healthEvery      = 200 * time.Millisecond
+	healthEvery  = 200 * time.Millisecond
 )
 
 // Why a node is not ready.
@@ -34,7 +32,7 @@ var (
 	errCutOff   = errors.New("the node cannot reach a quorum")
 )
 
-// health is errStarting, then nil, errCutOff, errIsland or errNoFork.
+// health has why the node is not in its quorum: at first errStarting, and later nil, errCutOff, errIsland or errNoFork.
 type health struct {
 	mu      sync.Mutex
 	problem error
@@ -57,21 +55,12 @@ func (h *health) set(problem error) {
 // Ready returns nil if the node has caught up and would acknowledge a publish now, or else why not.
 func (r *Replicator) Ready() error {
 	if r.config.LocalAck {
-		return cmp.Or(r.diskProblem(), r.servesAlone(r.health.get()))
+		return cmp.Or(r.diskProblem(), r.localProblem(r.health.get()))
 	}
 	return r.inQuorum()
 }
 
-func (r *Replicator) servesAlone(problem error) error {
-	if problem == nil || errors.Is(problem, errIsland) {
-		return r.shelf.Problem()
-	}
-	if errors.Is(problem, errNoFork) { // a full disk is the likely cause
-		return cmp.Or(r.shelf.Problem(), problem)
-	}
-	return problem
-}
-
+// inQuorum returns nil if the node has caught up and can commit now, or else why not.
 func (r *Replicator) inQuorum() error {
 	if err := cmp.Or(r.diskProblem(), r.health.get()); err != nil {
 		return err
@@ -86,7 +75,7 @@ func (r *Replicator) inQuorum() error {
 func (r *Replicator) AwaitService(ctx context.Context) error {
 	err := r.AwaitQuorum(ctx)
 	if r.config.LocalAck {
-		return r.servesAlone(err)
+		return r.localProblem(err)
 	}
 	return err
 }
@@ -108,41 +97,14 @@ func (r *Replicator) AwaitQuorum(ctx context.Context) error {
 	}
 }
 
-func (r *Replicator) becomeReady() error {
-	if r.directory.Standing() == membership.Newcomer { // a power loss must not make it one again
-		if err := r.config.Store.Flush(); err != nil {
-			return err
-		}
-	}
-	r.reckoning.caughtUp.Store(true)
-	if r.setStanding(membership.Mainland); r.health.get() != nil {
-		r.health.set(nil)
-		r.config.Logger.Info("ready", "position", uint64(r.config.Store.Head().Position))
-	}
-	return nil
-}
-
-func (r *Replicator) setStanding(s membership.Standing) {
-	if err := r.directory.SetStanding(s); err != nil {
-		r.config.Logger.Warn("cannot record whether this node is an island", "error", err)
-	}
-}
-
-func (r *Replicator) hasCaughtUp() bool {
-	select {
-	case <-r.shipper.Shipping():
-		return true
-	default:
-		return false
-	}
-}
-
+// watchHealth makes the node ready once it has caught up. Whenever the node is cut off, it ends
+// every connection, and makes the node ready again after the next commit of its own.
 func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, observer Observer) error {
-	for slow := time.After(leaderlessLimit); !r.hasCaughtUp(); {
+	for slow := time.After(leaderlessLimit); !isClosed(r.shipper.CaughtUp()); {
 		select {
-		case <-r.shipper.Shipping():
+		case <-r.shipper.CaughtUp():
 		case <-slow:
-			r.config.Logger.Info("still waiting for a quorum, or catching up; if most voters have lost their disks, run braidmq recover on a node that has its own",
+			r.logger.Info("still waiting for a quorum, or catching up; if most voters have lost their disks, run braidmq recover on a node that has its own",
 				"leader", group.Leader().Name())
 		case <-ctx.Done():
 			return nil
@@ -152,34 +114,75 @@ func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, ob
 		if err := r.becomeReady(); err != nil {
 			return err
 		}
-		if watch := (linkWatch{Replicator: r}); !watch.await(ctx, leaderlessLimit, stalledLimit) {
+		watch := linkWatch{Replicator: r}
+		if !watch.awaitCutOff(ctx, leaderlessLimit, stalledLimit) {
 			return nil
 		}
 		r.health.set(errCutOff)
 		if !r.diskFull.Load() {
-			r.config.Logger.Warn("cut off from the quorum")
+			r.logger.Warn("cut off from the quorum")
 		}
 		observer.Interrupted(cmp.Or(r.diskProblem(), errCutOff))
-		if shipper.Commit(ctx, group, entry.Barrier{}) != nil {
-			return nil
+		if err := shipper.Commit(ctx, group, entry.Barrier{}); err != nil {
+			return nil // ctx has ended.
 		}
 	}
 }
 
-// linkWatch counts looks, not time, so that a node which was itself paused does not
-// blame the cluster.
+func (r *Replicator) becomeReady() error {
+	// A new node flushes its store before it counts as having served, so that a power loss cannot empty it.
+	if r.directory.Standing() == membership.Newcomer {
+		if err := r.store.Flush(); err != nil {
+			return err
+		}
+	}
+	r.clock.caughtUp.Store(true)
+	r.setStanding(membership.Mainland)
+	if r.health.get() != nil {
+		r.health.set(nil)
+		r.logger.Info("ready", "position", uint64(r.store.Head().Position))
+	}
+	return nil
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// linkWatch finds out whether the node is cut off. It adds up its checks instead of reading a clock,
+// so that a node which was itself paused does not blame the cluster.
 type linkWatch struct {
 	*Replicator
 	leaderless, stalled time.Duration
-	// goal is the entry that stalled counts the wait for.
+	// stalled is how long the node has waited for the entry goal of log to be applied.
 	goal ident.Seq
 	log  *originlog.Log
 }
 
-// look returns for how long there has been no leader, and none of this node's entries applied.
-// Under local acknowledgement nothing holds publishers to the pace of a slow link, so there
-// it is how long one entry has waited.
-func (w *linkWatch) look() (leaderless, stalled time.Duration) {
+// awaitCutOff waits until the node has had no leader, or been stalled, for so long. It reports false
+// if ctx ended first.
+func (w *linkWatch) awaitCutOff(ctx context.Context, leaderlessLimit, stalledLimit time.Duration) bool {
+	for wake.NextTick(ctx, healthEvery) {
+		if w.diskFull.Load() && !w.config.LocalAck { // The node will have to catch up, as if it had been cut off.
+			return true
+		}
+		leaderless, stalled := w.check()
+		if leaderless >= leaderlessLimit || stalled >= stalledLimit {
+			return true
+		}
+	}
+	return false
+}
+
+// check is called every healthEvery. It returns for how long there has been no leader, and for how
+// long none of this node's waiting entries has been applied. Under local acknowledgement publishers
+// can outrun a slow link, so there stalled is how long it takes to apply all that was durable.
+func (w *linkWatch) check() (leaderless, stalled time.Duration) {
 	w.leaderless += healthEvery
 	if group := w.group.Load(); group != nil && group.Leader() != "" {
 		w.leaderless = 0
@@ -187,24 +190,12 @@ func (w *linkWatch) look() (leaderless, stalled time.Duration) {
 	log := w.shipper.Log()
 	last, applied := log.Marks()
 	goal := min(applied+1, last)
-	if w.config.LocalAck { // what the disk holds up says nothing of the link
+	if w.config.LocalAck { // An entry that waits for the disk says nothing about the link.
 		goal, _ = log.Durable()
 	}
-	if w.stalled += healthEvery; applied >= w.goal || log != w.log {
+	w.stalled += healthEvery
+	if applied >= w.goal || log != w.log {
 		w.stalled, w.log, w.goal = 0, log, goal
 	}
 	return w.leaderless, w.stalled
-}
-
-// await reports false if ctx ended before either limit was reached.
-func (w *linkWatch) await(ctx context.Context, leaderlessLimit, stalledLimit time.Duration) bool {
-	for wake.NextTick(ctx, healthEvery) {
-		if w.diskFull.Load() && !w.config.LocalAck { // it will have to catch up, as after a cut
-			return true
-		}
-		if leaderless, stalled := w.look(); leaderless >= leaderlessLimit || stalled >= stalledLimit {
-			return true
-		}
-	}
-	return false
 }

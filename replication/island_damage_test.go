@@ -13,8 +13,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// spoil flips a byte of text wherever a file at or below path holds it.
-func (b *bubbled) spoil(path, text string) {
+// corrupt flips a byte of text wherever a file at or below path holds it.
+func (b *nodeWithoutRaft) corrupt(path, text string) {
 	b.t.Helper()
 	fsys := b.config.Host.FS
 	info, err := fsys.Stat(path)
@@ -23,7 +23,7 @@ func (b *bubbled) spoil(path, text string) {
 		names, err := fsys.List(path)
 		b.must(err)
 		for _, name := range names {
-			b.spoil(fsys.PathJoin(path, name), text)
+			b.corrupt(fsys.PathJoin(path, name), text)
 		}
 		return
 	}
@@ -39,10 +39,10 @@ func (b *bubbled) spoil(path, text string) {
 // The lost entry may be a subscribe, and its connection would take the next one's answer for its own.
 func TestConnectionsOfAnIslandHearNothingThatFollowsALostEntry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := openBubbled(t, vfs.NewMem(), limits.GiB)
+		b := openWithoutRaft(t, vfs.NewMem(), limits.GiB)
 		b.publish("in the gap")
 		b.publish("after the gap")
-		b.spoil("origin", "in the gap")
+		b.corrupt("origin", "in the gap")
 		if err := b.serveAsIsland(t.Context(), &b.heard, wake.NewSignal()); !errors.Is(err, errDamaged) {
 			t.Fatalf("the island ended with %v", err)
 		}

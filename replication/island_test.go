@@ -13,7 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-func (b *bubbled) expectHeard(want ...string) {
+func (b *nodeWithoutRaft) expectHeard(want ...string) {
 	b.t.Helper()
 	time.Sleep(time.Second)
 	if synctest.Wait(); !slices.Equal(b.heard, want) {
@@ -24,9 +24,9 @@ func (b *bubbled) expectHeard(want ...string) {
 
 // The link is up just long enough for the node to learn of the seal.
 func TestIslandThatIsSealedEndsAndTheNextOneHasItsPublishes(t *testing.T) {
-	for _, last := range []ident.Seq{0, 2} { // the second seal moves the mark as a heal would
+	for _, last := range []ident.Seq{0, 2} { // the second seal moves AppliedThrough as a heal would
 		synctest.Test(t, func(t *testing.T) {
-			b := openBubbled(t, vfs.NewMem(), limits.GiB)
+			b := openWithoutRaft(t, vfs.NewMem(), limits.GiB)
 			b.becomeIsland()
 			b.publish("one")
 			b.commit(entry.Seal{Origin: b.shipper.Log().Origin(), Last: last})
@@ -46,7 +46,7 @@ func TestIslandThatIsSealedEndsAndTheNextOneHasItsPublishes(t *testing.T) {
 func TestIslandThatIsStoppedLeavesItsLogAndNoFork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fsys := vfs.NewCrashableMem()
-		b := openBubbled(t, fsys, limits.GiB)
+		b := openWithoutRaft(t, fsys, limits.GiB)
 		stop := b.becomeIsland()
 		b.publish("one")
 		b.shipper.Close()
@@ -56,7 +56,7 @@ func TestIslandThatIsStoppedLeavesItsLogAndNoFork(t *testing.T) {
 			t.Errorf("the fork has left %v (%v)", names, err)
 		}
 
-		b = openBubbled(t, fsys.CrashClone(vfs.CrashCloneCfg{}), limits.GiB)
+		b = openWithoutRaft(t, fsys.CrashClone(vfs.CrashCloneCfg{}), limits.GiB)
 		b.becomeIsland()
 		b.expectHeard("cut", "one")
 	})
@@ -65,7 +65,7 @@ func TestIslandThatIsStoppedLeavesItsLogAndNoFork(t *testing.T) {
 func TestASlowLinkCountsAsStalledOnlyUnderLocalAcknowledgement(t *testing.T) {
 	for local, want := range map[bool]bool{true: true, false: false} {
 		synctest.Test(t, func(t *testing.T) {
-			b := openBubbled(t, vfs.NewMem(), limits.GiB)
+			b := openWithoutRaft(t, vfs.NewMem(), limits.GiB)
 			b.config.LocalAck = local
 			var batches []entry.Batch
 			for range 2 * islandStalled / healthEvery {
@@ -75,10 +75,10 @@ func TestASlowLinkCountsAsStalledOnlyUnderLocalAcknowledgement(t *testing.T) {
 			watch, longest := linkWatch{Replicator: b.Replicator}, time.Duration(0)
 			for _, batch := range batches {
 				b.commit(batch)
-				_, stalled := watch.look()
+				_, stalled := watch.check()
 				longest = max(longest, stalled)
 			}
-			if _, atEnd := watch.look(); longest >= islandStalled != want || atEnd != 0 {
+			if _, atEnd := watch.check(); longest >= islandStalled != want || atEnd != 0 {
 				t.Errorf("local is %t: stalled for %s at most, and %s once all is shipped", local, longest, atEnd)
 			}
 		})

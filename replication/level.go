@@ -22,24 +22,25 @@ const (
 // answer the last time is absent, since it may come back with an older release than it had.
 type peerLevels map[member.ID]ident.RulesLevel
 
-// watchLevels asks the members what they support, until the cluster is at this build's level.
+// watchLevels asks the members which rules level they support, until the cluster is at this build's.
+// Once all support a higher level, the leader starts its next commit with an upgrade. Until then a node
+// must commit nothing that an older member cannot apply, and write nothing that its release cannot open.
 // Followers ask too, so that any node's status can name the members that hold the level back.
 func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
-	st := r.config.Store
-	for pause := time.Duration(0); wake.Sleep(ctx, pause) && st.Rules() < ruleset.Latest; pause = askLevelsEvery {
+	for pause := time.Duration(0); wake.Sleep(ctx, pause) && r.store.Rules() < ruleset.Latest; pause = askLevelsEvery {
 		r.peerLevels.Store(new(r.askLevels(ctx, group.Seats())))
-		if group.Leads() && r.supportedByAll(group) > st.Rules() {
+		if group.Leads() && r.supportedByAll(group) > r.store.Rules() {
 			// Any commit raises the level now. If this one fails, the next round tries again.
 			_ = group.Decide(ctx, entry.Barrier{})
 		}
 	}
 }
 
-func (r *Replicator) askLevels(ctx context.Context, seats []member.Seat) peerLevels {
+func (r *Replicator) askLevels(ctx context.Context, members []member.Seat) peerLevels {
 	ctx, cancel := context.WithTimeout(ctx, askLevelsTimeout)
 	defer cancel()
 	levels := peerLevels{}
-	for answer := range r.agent.Survey(ctx, seats) {
+	for answer := range r.agent.Survey(ctx, members) {
 		levels[answer.ID] = answer.Rules
 	}
 	return levels
@@ -47,7 +48,7 @@ func (r *Replicator) askLevels(ctx context.Context, seats []member.Seat) peerLev
 
 // supportedBy is the highest level that a member can apply, or zero if that is unknown.
 func (r *Replicator) supportedBy(id member.ID) ident.RulesLevel {
-	if id == r.directory.Self().ID {
+	if id == r.self() {
 		return ruleset.Latest
 	}
 	if levels := r.peerLevels.Load(); levels != nil {
@@ -56,24 +57,25 @@ func (r *Replicator) supportedBy(id member.ID) ident.RulesLevel {
 	return 0
 }
 
-// supportedByAll is zero while a node is being seated. If that node replaces the last member of an
-// older release, the level would otherwise rise between the removal of one and the addition of the other.
+// supportedByAll is the highest level that all members can apply. It is zero while a node is being
+// added. If that node replaces the last member of an older release, the level would otherwise rise
+// between the removal of one and the addition of the other.
 func (r *Replicator) supportedByAll(group *consensus.Group) ident.RulesLevel {
 	if r.agent.IsAddingMember() {
 		return 0
 	}
 	level := ident.RulesLevel(ruleset.Latest)
-	for _, seat := range group.Seats() {
-		level = min(level, r.supportedBy(seat.ID))
+	for _, m := range group.Seats() {
+		level = min(level, r.supportedBy(m.ID))
 	}
 	return level
 }
 
 // holdingLevel names the members that keep the cluster from rising above level.
-func (r *Replicator) holdingLevel(seats []member.Seat, level ident.RulesLevel) (names []string) {
-	for _, seat := range seats {
-		if level < ruleset.Latest && r.supportedBy(seat.ID) <= level {
-			names = append(names, seat.ID.Name())
+func (r *Replicator) holdingLevel(members []member.Seat, level ident.RulesLevel) (names []string) {
+	for _, m := range members {
+		if level < ruleset.Latest && r.supportedBy(m.ID) <= level {
+			names = append(names, m.ID.Name())
 		}
 	}
 	slices.Sort(names)

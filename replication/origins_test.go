@@ -96,7 +96,7 @@ func TestBatchesAreSkippedHeldAndReleasedAcrossSnapshotAndRestart(t *testing.T) 
 		"a1", "a2", "a3", "a4", "a5", "a6", "a7", "a8", "b1", "b2", "b3", "b4", "b5", "b6", "a11", "b7")
 }
 
-func TestLeaderCommitsNothingUnreadableAndNothingFromAStranger(t *testing.T) {
+func TestLeaderCommitsNothingUnreadableAndNothingFromANonMember(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	leader := c.Leader()
@@ -107,10 +107,10 @@ func TestLeaderCommitsNothingUnreadableAndNothingFromAStranger(t *testing.T) {
 	if offer(t, self, leader, unknownKind) {
 		t.Error("a batch with an unknown entry was committed")
 	}
-	stranger := self
-	stranger.Peer.ID = member.NewID("stranger")
-	if offer(t, stranger, leader, batch(b, 1, 5)) {
-		t.Error("a batch from a node that has no seat was committed")
+	outsider := self
+	outsider.Peer.ID = member.NewID("outsider")
+	if offer(t, outsider, leader, batch(b, 1, 5)) {
+		t.Error("a batch from a node that is no member was committed")
 	}
 	commit(t, leader, batch(a, 1, 1))
 	awaitPosition(t, leader, 1)

@@ -10,22 +10,17 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
-	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/damage"
-	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/host"
-	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
-	"github.com/braidmq/braidmq/replication/internal/island"
 	"github.com/braidmq/braidmq/replication/internal/link"
 	"github.com/braidmq/braidmq/replication/internal/membership"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 	"github.com/braidmq/braidmq/store"
 )
@@ -34,7 +29,7 @@ import (
 const (
 	raftFile     = "raft.db"
 	identityFile = "node.json"
-	bookmarkFile = "applied"
+	appliedFile  = "applied"
 )
 
 // Config sets up a Replicator.
@@ -42,57 +37,54 @@ type Config struct {
 	// Name is the node's name. Empty means the one in Dir, or else the host name.
 	Name string
 	Dir  string
-	// Listener is the cluster port, and Advertise is how peers reach it.
+	// Listener is the cluster port, and Advertise is the address at which peers reach it.
 	Listener  net.Listener
 	Advertise string
-	Join      []string
-	Expect    int
+	// Join has peers' addresses. A new cluster forms once Expect nodes have met.
+	Join   []string
+	Expect int
 	// EphemeralPort says that the system chose the port in Advertise, so no former peer can know it.
 	EphemeralPort bool
-	// ClusterKeys are those that peers may prove. This node proves the first. With none, links are plain.
+	// ClusterKeys are the keys that are accepted from peers. This node uses the first. With none, links are not encrypted.
 	ClusterKeys []string
-	// LocalAck keeps the origin log on disk, and acknowledges from there.
+	// LocalAck keeps the origin log on disk, and acknowledges a publish once it is there.
 	LocalAck bool
 	// LogSize bounds the origin logs on disk, in bytes.
 	LogSize int64
-	// Retention is the cluster's while this node leads.
+	// Retention is the whole cluster's policy while this node leads.
 	Retention state.Policy
 	Store     *store.Store
 	Host      host.Host
 	Logger    *slog.Logger
 }
 
+func (c Config) path(name string) string { return filepath.Join(c.Dir, name) }
+
 // Replicator is one node's part in replication.
 type Replicator struct {
-	config    Config
-	clock     *ident.Clock
-	reckoning reckoning
-	raftLog   *consensus.Log
-	bookmark  *consensus.AppliedFile
-	shelf     *originlog.Dir
-	directory *membership.Directory
-	shipper   *shipper.Shipper
-	splitter  *originlog.Splitter
-	mux       *link.Mux
-	agent     *membership.Agent
-	group     atomic.Pointer[consensus.Group]
-	health    health
+	*writer
+	config      Config
+	raftLog     *raftlog.Log
+	appliedFile *consensus.AppliedFile
+	originDir   *originlog.Dir
+	directory   *membership.Directory
+	mux         *link.Mux
+	agent       *membership.Agent
+	// group is nil until Run has started Raft.
+	group  atomic.Pointer[consensus.Group]
+	health health
+	island islandState
 	// peerLevels is nil until the members have been asked.
 	peerLevels atomic.Pointer[peerLevels]
 	diskFull   atomic.Bool
-	// damageBorne is the damage that the only voter goes on with.
-	damageBorne atomic.Pointer[error]
-	installed   atomic.Uint64
-	meters      stats.Replication
+	// toleratedDamage is damage to the store that this node goes on with, because it was the only voter.
+	toleratedDamage    atomic.Pointer[error]
+	snapshotsInstalled atomic.Uint64
 
-	// applying is held while a commit is applied and told of, and guards leaveIsland,
-	// which is nil unless the node is an island.
-	applying    sync.Mutex
-	leaveIsland context.CancelCauseFunc
-	fork        atomic.Pointer[store.Fork]
-	// tidying is held while origin logs are trimmed, or an island needs them whole. It guards islandMark.
-	tidying    sync.Mutex
-	islandMark island.Mark
+	// applying is held while a commit is applied and passed to the Observer.
+	applying sync.Mutex
+	// trimming is held while the origin logs are trimmed, and while an island needs them whole.
+	trimming sync.Mutex
 
 	// failed ends, with the cause, when the node cannot go on.
 	failed context.Context
@@ -101,61 +93,60 @@ type Replicator struct {
 
 // Open loads the node's identity and logs, and starts to answer peers.
 func Open(config Config) (*Replicator, error) {
-	r, err := open(config)
-	return r, damage.Explain(config.Dir, err)
+	if err := damage.Recorded(config.Host.FS, config.Dir); err != nil {
+		return nil, damage.Explain(config.Dir, err)
+	}
+	r := newReplicator(config)
+	if err := r.open(); err != nil {
+		return nil, damage.Explain(config.Dir, errors.Join(err, r.Close()))
+	}
+	return r, nil
 }
 
-func open(config Config) (_ *Replicator, err error) {
-	if err := damage.Recorded(config.Host.FS, config.Dir); err != nil {
-		return nil, err
-	}
-	r := &Replicator{config: config, splitter: originlog.NewSplitter(), health: health{problem: errStarting}}
-	r.reckoning.init(config.Host.Now, config.Store.Now)
-	r.clock = ident.NewClock(r.reckoning.now)
+func newReplicator(c Config) *Replicator {
+	r := &Replicator{writer: newWriter(c.Store, c.Host.Now, c.Logger), config: c, health: health{problem: errStarting}}
+	r.originFailed = r.island.end
 	r.failed, r.fail = context.WithCancelCause(context.Background())
-	r.clock.Observe(config.Store.Head().Version)
-	if r.raftLog, err = consensus.OpenLog(filepath.Join(config.Dir, raftFile), config.Logger); err != nil {
-		return nil, err
+	return r
+}
+
+func (r *Replicator) open() (err error) {
+	c := r.config
+	if r.raftLog, err = raftlog.Open(c.path(raftFile), c.Logger); err != nil {
+		return err
 	}
 	r.meters.Raft = &r.raftLog.Meters
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, r.Close())
-		}
-	}()
-	if err := errors.Join(fsutil.SyncDir(config.Host.FS, config.Dir), r.openIdentity()); err != nil {
-		return nil, err
+	if err := errors.Join(fsutil.SyncDir(c.Host.FS, c.Dir), r.openIdentity()); err != nil {
+		return err
 	}
-	r.reckoning.earlierLead = r.directory.ClockLead()
-	if err := r.openOrigins(r.directory.Self().ID.Name()); err != nil {
-		return nil, err
+	r.clock.earlierLead = r.directory.ClockLead()
+	if err := r.openOrigins(r.self().Name()); err != nil {
+		return err
 	}
-	r.reckoning.doubtEarlierLead(r.clock.Peek())
-	bookmark, err := consensus.OpenAppliedFile(config.Host.FS, filepath.Join(config.Dir, bookmarkFile))
+	r.clock.checkEarlierLead(r.versions.Peek())
+	if r.appliedFile, err = consensus.OpenAppliedFile(c.Host.FS, c.path(appliedFile)); err != nil {
+		return err
+	}
+	if err := consensus.CrossCheck(r.raftLog, r.appliedFile, c.Store); err != nil {
+		return err
+	}
+	keys, err := link.NewKeys(c.ClusterKeys)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r.bookmark = bookmark
-	if err := consensus.CrossCheck(r.raftLog, bookmark, config.Store); err != nil {
-		return nil, err
-	}
-	keys, err := link.NewKeys(config.ClusterKeys)
-	if err != nil {
-		return nil, err
-	}
-	r.mux = link.Serve(config.Listener, config.Host.Dial, keys, r.directory, config.Logger)
+	r.mux = link.Serve(c.Listener, c.Host.Dial, keys, r.directory, c.Logger)
 	r.agent, err = membership.Start(membership.Config{
 		Directory:     r.directory,
 		Mux:           r.mux,
-		Seeds:         config.Join,
-		Expect:        config.Expect,
-		EphemeralPort: config.EphemeralPort,
+		Seeds:         c.Join,
+		Expect:        c.Expect,
+		EphemeralPort: c.EphemeralPort,
 		CaughtUp:      func() bool { return r.inQuorum() == nil },
-		Owes:          r.owesCluster,
-		Now:           config.Host.Now,
-		Logger:        config.Logger,
+		Owes:          r.hasUnshippedAcks,
+		Now:           c.Host.Now,
+		Logger:        c.Logger,
 	})
-	return r, err
+	return err
 }
 
 func (r *Replicator) openIdentity() error {
@@ -167,18 +158,20 @@ func (r *Replicator) openIdentity() error {
 	if !used && c.Store.Head().Index > 0 {
 		return damage.In(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
 	}
-	r.directory, err = membership.OpenDirectory(c.Host.FS, filepath.Join(c.Dir, identityFile), r.raftLog,
+	r.directory, err = membership.OpenDirectory(c.Host.FS, c.path(identityFile), r.raftLog,
 		membership.Arrival{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
 	return err
 }
 
+func (r *Replicator) self() member.ID { return r.directory.Self().ID }
+
+// openOrigins opens the origin logs on disk in either mode, because an earlier run may have used the other.
 func (r *Replicator) openOrigins(name string) error {
 	c := r.config
-	// Opened in either mode: an earlier run may have used the other.
-	shelf, leftovers, err := originlog.OpenDir(originlog.Config{
-		FS: c.Host.FS, Dir: filepath.Join(c.Dir, "origin"), Node: name, Clock: r.clock, Limit: c.LogSize, Logger: c.Logger,
+	dir, earlier, err := originlog.OpenDir(originlog.Config{
+		FS: c.Host.FS, Dir: c.path("origin"), Node: name, Clock: r.versions, Limit: c.LogSize, Logger: c.Logger,
 		Applied: func(origin ident.Incarnation) ident.Seq {
-			if c.Store.Head().Index == 0 { // the logs were kept through a rebuild, and only the cluster knows
+			if c.Store.Head().Index == 0 { // The logs were kept through a rebuild, so only the cluster knows.
 				return math.MaxInt64
 			}
 			return c.Store.Origin(origin).AppliedThrough
@@ -187,19 +180,14 @@ func (r *Replicator) openOrigins(name string) error {
 	if err != nil {
 		return err
 	}
-	r.shelf = shelf
+	r.originDir = dir
 	r.shipper = shipper.New(shipper.Config{
-		Node:      name,
-		Origins:   c.Store,
-		Leftovers: leftovers,
-		Meters:    &r.meters.Shipper,
-		IsIsland:  func() bool { return r.Fork() != nil },
-		Logger:    c.Logger,
+		Node: name, Origins: c.Store, Earlier: earlier, Meters: &r.meters.Shipper, IsIsland: r.isIsland, Logger: c.Logger,
 		NewLog: func(origin ident.Origin) *originlog.Log {
 			if c.LocalAck {
-				return shelf.Create(origin, r.fail).WithMeters(&r.meters.Origin)
+				return dir.Create(origin, r.fail).WithMeters(&r.meters.Origin)
 			}
-			return originlog.InMemory(origin, r.clock).WithMeters(&r.meters.Origin)
+			return originlog.InMemory(origin, r.versions).WithMeters(&r.meters.Origin)
 		},
 	})
 	return nil
@@ -209,7 +197,7 @@ func (r *Replicator) openOrigins(name string) error {
 func (r *Replicator) Close() (err error) {
 	if r.agent != nil {
 		if err = r.agent.Close(); fsutil.IsFull(err) {
-			r.config.Logger.Warn("cannot save the peers' addresses", "error", err)
+			r.logger.Warn("cannot save the peers' addresses", "error", err)
 			err = nil
 		}
 	}
@@ -219,106 +207,11 @@ func (r *Replicator) Close() (err error) {
 	if r.shipper != nil {
 		r.shipper.Release()
 	}
-	if r.bookmark != nil {
-		err = errors.Join(err, r.bookmark.Close())
+	if r.appliedFile != nil {
+		err = errors.Join(err, r.appliedFile.Close())
 	}
-	return errors.Join(err, r.raftLog.Close())
-}
-
-// Append is AppendFor for a writer that has only this one entry.
-func (r *Replicator) Append(ctx context.Context, e entry.Entry, acknowledge func()) error {
-	return r.AppendFor(ctx, new(fair.Account), e, acknowledge)
-}
-
-// AppendFor adds an entry to the origin log. While that is busy, writers take turns, and the one
-// that has written least goes first.
-// acknowledge, if not nil, is called once the entry may be acknowledged: when it
-// is applied or, for a publish that does not await the quorum, on the local
-// disk. It is never called for a fenced entry, and must not block.
-func (r *Replicator) AppendFor(ctx context.Context, writer *fair.Account, e entry.Entry, acknowledge func()) error {
-	log := r.shipper.Log()
-	if e.Epoch.Origin != log.Origin().Incarnation {
-		return errSealed // a connection does not outlive its origin
+	if r.raftLog != nil {
+		err = errors.Join(err, r.raftLog.Close())
 	}
-	if originlog.IsLarge(e) && r.config.Store.Rules() >= ruleset.Level2 {
-		return r.splitter.Append(ctx, log, writer, e, acknowledge)
-	}
-	return log.AppendFor(ctx, writer, e, acknowledge)
-}
-
-// TryTurn reports whether it is the writer's turn to append a progress or a disconnect of about this
-// cost. AppendFor does not hold those back.
-func (r *Replicator) TryTurn(writer *fair.Account, cost int) bool {
-	return r.shipper.Log().TryTurn(writer, cost)
-}
-
-// AwaitTurn waits for that turn, or until ctx ends. The writer is nil if no client waits for the entry.
-func (r *Replicator) AwaitTurn(ctx context.Context, writer *fair.Account, cost int) {
-	r.shipper.Log().AwaitTurn(ctx, writer, cost)
-}
-
-// NewEpoch names a connection on this node that follows previous.
-func (r *Replicator) NewEpoch(previous ident.Epoch) ident.Epoch {
-	r.clock.Observe(previous.Version)
-	return ident.Epoch{Version: r.clock.Next(), Origin: r.shipper.Log().Origin().Incarnation}
-}
-
-// Barrier returns once this node has applied all that the cluster had committed, and all
-// that this node had taken, when it was called. Barriers share commits as other entries do.
-func (r *Replicator) Barrier(ctx context.Context) error {
-	applied := wake.NewSignal()
-	if err := r.appendPulse(ctx, applied.Raise); err != nil {
-		return err
-	}
-	select {
-	case <-applied:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (r *Replicator) appendPulse(ctx context.Context, applied func()) error {
-	return r.Append(ctx, entry.Entry{Epoch: r.NewEpoch(ident.Epoch{}), Op: new(entry.Noop)}, applied)
-}
-
-// Generation names the cluster. It is zero until the node has one.
-func (r *Replicator) Generation() ident.Generation { return r.directory.Generation() }
-
-// Answers reports whether the node of an origin is there. It takes 300 ms at most.
-func (r *Replicator) Answers(origin ident.Incarnation) bool {
-	o := r.config.Store.Origin(origin)
-	return !o.Sealed && (origin == r.shipper.Log().Origin().Incarnation || r.agent.Answers(o.Node))
-}
-
-// IsBehind reports whether commits arrive faster than this node applies them.
-func (r *Replicator) IsBehind() bool {
-	group := r.group.Load()
-	return group != nil && group.IsBehind()
-}
-
-// Status is the cluster as this node sees it.
-func (r *Replicator) Status() member.Status {
-	own := r.shipper.Log().Origin()
-	status := member.Status{
-		Origin:             own,
-		Generation:         r.directory.Generation(),
-		Island:             r.Fork() != nil,
-		Unshipped:          r.unshipped(),
-		LogBytes:           uint64(r.shelf.Used()),
-		LostEntries:        r.lostEntries(own.Node),
-		SnapshotsInstalled: r.installed.Load(),
-		ClockOffset:        r.reckoning.offset(),
-		Rules:              r.config.Store.Rules(),
-	}
-	if cause := r.damageBorne.Load(); cause != nil {
-		status.Damage = (*cause).Error()
-	}
-	if group := r.group.Load(); group != nil {
-		status.Leader, status.Members = group.Leader(), r.agent.Members(group.Seats())
-		status.Term = group.Term()
-		status.HoldingRules = r.holdingLevel(group.Seats(), status.Rules)
-		status.HoldingTombstones = r.behind(group, r.config.Store.Retention().Trimmed.Version)
-	}
-	return status
+	return err
 }

@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"math"
 	"slices"
 	"time"
@@ -16,33 +17,37 @@ import (
 )
 
 const (
-	// retentionRetry is how long retention waits after a failure, and between tries to
-	// move only the horizon, which a delayed will can hold back unseen.
+	// retentionRetry is how long retention waits after a failure. It is also the time between attempts
+	// to move only the horizon, which may fail because a delayed will holds the horizon back.
 	retentionRetry = 2 * time.Second
-	pulseEvery     = 500 * time.Millisecond
-	// After a sweep that was blocked, the next waits blockedRest times as long as that took,
+	idleCheckEvery = 500 * time.Millisecond
+	// After a sweep that was blocked, the next waits blockedWaitFactor times as long as that one took,
 	// within these bounds.
-	blockedRest      = 20
-	leastBlockedRest = time.Second
-	mostBlockedRest  = time.Minute
+	blockedWaitFactor = 20
+	minBlockedWait    = time.Second
+	maxBlockedWait    = time.Minute
 )
 
-// retainer moves the floor and sweeps below it, while this node leads.
+// retainer is the leader's part in dropping old messages. It first commits a higher floor, below which
+// no replay may start. It then commits sweeps, which carry over what is still owed below the floor.
+// The last sweep also moves the horizon, below which tombstones count as absent. After that each
+// node deletes the rest in its own time.
 type retainer struct {
 	*Replicator
 	group *consensus.Group
-	// triedHorizon is when the last sweep ended.
-	triedHorizon time.Time
-	// stuckAt is where the log started when a sweep last met damage, plus one.
-	stuckAt ident.Position
-	// blocked is why the last sweep has left part of the log below the floor, or nil.
-	// The next try is at retryBlocked.
+	// lastSweep is when the last sweep ended.
+	lastSweep time.Time
+	// damagedAt is the first position of the log when a sweep last met a damaged message.
+	damagedAt ident.Position
+	// blocked is why the last sweep has left part of the log below the floor, or nil. The next
+	// attempt is at retryBlocked.
 	blocked      *store.BlockedError
 	retryBlocked time.Time
-	// named is the last owner that was logged as blocking, until the sweeps have caught up.
-	named entry.Owner
+	// loggedOwner is the last session or group that was logged as blocking, until the sweeps catch up.
+	loggedOwner entry.Owner
 }
 
+// retain runs a retainer whenever this node leads.
 func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
 	t := retainer{Replicator: r, group: group}
 	for wake.NextTick(ctx, tickEvery) {
@@ -51,16 +56,16 @@ func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
 			more, err = t.step(ctx)
 		}
 		if err != nil && ctx.Err() == nil && group.Leads() {
-			r.config.Logger.Error("retention has failed, and will try again", "error", err)
+			r.logger.Error("retention has failed, and will try again", "error", err)
 			wake.Sleep(ctx, retentionRetry)
 		}
 	}
 }
 
-// step reports whether it did something that may leave more to do. Only the log's size
-// lets a sweep drop what is owed.
+// step sweeps, raises the floor or moves the horizon, and reports whether there may be more to do.
+// A sweep may drop what is owed only if the log is over its size.
 func (t *retainer) step(ctx context.Context) (more bool, err error) {
-	st, policy, now := t.config.Store, t.config.Retention, t.config.Store.Now()
+	st, policy, now := t.store, t.config.Retention, t.store.Now()
 	floor, err := st.NextFloor(policy, now)
 	if err != nil {
 		return false, err
@@ -69,7 +74,7 @@ func (t *retainer) step(ctx context.Context) (more bool, err error) {
 	r, rise := st.Retention(), floor.Position != 0
 	due := r.Trimmed != r.Floor && (rise || store.SweepDue(r, policy) <= now)
 	if r.Trimmed == r.Floor {
-		t.blocked, t.named = nil, entry.Owner{}
+		t.blocked, t.loggedOwner = nil, entry.Owner{}
 	}
 	switch {
 	case err != nil:
@@ -80,42 +85,43 @@ func (t *retainer) step(ctx context.Context) (more bool, err error) {
 		return true, t.sweepAged(ctx, r)
 	case rise:
 		return true, t.group.Decide(ctx, entry.Floor{To: floor})
-	case r.Trimmed == r.Floor && r.Horizon < r.Trimmed.Version && time.Since(t.triedHorizon) >= retentionRetry && r.Horizon < t.shippedByAll():
+	case r.Trimmed == r.Floor && r.Horizon < r.Trimmed.Version && time.Since(t.lastSweep) >= retentionRetry && r.Horizon < t.shippedByAll():
 		return false, t.sweep(ctx, r, store.SweepTerms{Lossless: true})
 	}
 	return false, nil
 }
 
-// sweepAged drops nothing that is owed. A session may block it for days, so a further try reads
-// only up to the next mark.
+// sweepAged sweeps what is past its age, and stops before any owed message that it cannot carry over.
+// A session may block it in that way for days, so a further attempt reads only up to the next cut point.
 func (t *retainer) sweepAged(ctx context.Context, r state.Retention) error {
 	terms, began := store.SweepTerms{Lossless: true}, time.Now()
 	if t.blocked != nil {
 		terms.Through = r.Trimmed.Position + 1
 	}
 	err := t.sweep(ctx, r, terms)
-	if t.blocked, _ = errors.AsType[*store.BlockedError](err); t.blocked == nil {
+	t.blocked, _ = errors.AsType[*store.BlockedError](err)
+	if t.blocked == nil {
 		return err
 	}
-	t.retryBlocked = time.Now().Add(min(max(blockedRest*time.Since(began), leastBlockedRest), mostBlockedRest))
-	if owner := t.blocked.Owner; owner != t.named {
-		t.named = owner
-		t.config.Logger.Info("keeping the log past its age, since a session or group has yet to get it",
+	t.retryBlocked = time.Now().Add(min(max(blockedWaitFactor*time.Since(began), minBlockedWait), maxBlockedWait))
+	if owner := t.blocked.Owner; owner != t.loggedOwner {
+		t.loggedOwner = owner
+		t.logger.Info("keeping the log past its age, since a session or group has yet to get it",
 			"owner", owner.Name, "after_position", uint64(t.blocked.After))
 	}
 	return nil
 }
 
-// sweep fills in the rest of terms. It gives up an unreadable message only after another voter
-// has had the chance to lead, whose copy is most likely sound.
+// sweep completes terms, and commits the sweeps. At a damaged message it hands over leadership,
+// because another voter's copy is most likely sound. It gives the message up only the second time.
 func (t *retainer) sweep(ctx context.Context, r state.Retention, terms store.SweepTerms) error {
-	terms.Policy, terms.Shipped, terms.GiveUp = t.config.Retention, t.shippedByAll(), t.stuckAt == r.Trimmed.Position+1
+	terms.Policy, terms.Shipped, terms.GiveUp = t.config.Retention, t.shippedByAll(), t.damagedAt == r.Trimmed.Position+1
 	terms.Commit = func(command entry.Command) error { return t.group.Decide(ctx, command) }
-	err := t.config.Store.Sweep(terms)
-	t.triedHorizon = time.Now()
+	err := t.store.Sweep(terms)
+	t.lastSweep = time.Now()
 	if _, damaged := errors.AsType[*state.UnreadableError](err); damaged {
-		t.config.Logger.Error("retention has met a damaged message; unless another node takes over, it will count as lost", "error", err)
-		t.stuckAt = r.Trimmed.Position + 1
+		t.logger.Error("retention has met a damaged message; unless another node takes over, it will count as lost", "error", err)
+		t.damagedAt = r.Trimmed.Position + 1
 		ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
 		defer cancel()
 		return errors.Join(err, t.group.HandOver(ctx, t.agent.Alive))
@@ -123,22 +129,23 @@ func (t *retainer) sweep(ctx context.Context, r state.Retention, terms store.Swe
 	return err
 }
 
-// shipped is, for each member, a version that it will write nothing at or below: a node
-// ships its origins one after the other, and each in version order.
+// shipped returns, for each member, a version at or below which it will write nothing more. That is
+// its highest applied version, since a node ships its origins one after the other, each in version order.
 func (r *Replicator) shipped(group *consensus.Group) map[string]ident.Version {
-	// Read before the seats. A node that joins later stamps above all that is applied by then.
-	origins, byNode := r.config.Store.Origins(), map[string]ident.Version{}
-	for _, seat := range group.Seats() {
-		byNode[seat.ID.Name()] = 0
+	// The origins are read before the members. A node that joins later stamps above all that is applied by then.
+	origins, byNode := r.store.Origins(), map[string]ident.Version{}
+	for _, m := range group.Seats() {
+		byNode[m.ID.Name()] = 0
 	}
 	for _, o := range origins {
-		if version, seated := byNode[o.Node]; seated {
+		if version, isMember := byNode[o.Node]; isMember {
 			byNode[o.Node] = max(version, o.Version)
 		}
 	}
 	return byNode
 }
 
+// shippedByAll is how far the horizon may move: a tombstone must outlast any older write that may still arrive.
 func (t *retainer) shippedByAll() ident.Version {
 	lowest := ident.Version(math.MaxUint64)
 	for _, version := range t.shipped(t.group) {
@@ -147,8 +154,9 @@ func (t *retainer) shippedByAll() ident.Version {
 	return lowest
 }
 
-// behind names the members that have not shipped past version.
-func (r *Replicator) behind(group *consensus.Group, version ident.Version) (names []string) {
+// holdingHorizon names the members that keep the horizon below the start of the log.
+func (r *Replicator) holdingHorizon(group *consensus.Group) (names []string) {
+	version := r.store.Retention().Trimmed.Version
 	for name, shipped := range r.shipped(group) {
 		if shipped < version {
 			names = append(names, name)
@@ -158,30 +166,32 @@ func (r *Replicator) behind(group *consensus.Group, version ident.Version) (name
 	return names
 }
 
-// pulse lets tombstones be collected while this node has nothing to ship.
-func (r *Replicator) pulse(ctx context.Context) {
-	for wake.NextTick(ctx, pulseEvery) {
+// appendWhileIdle appends a no-op when the floor passes all that this node has shipped, so that an
+// idle node does not hold the horizon back.
+func (r *Replicator) appendWhileIdle(ctx context.Context) {
+	for wake.NextTick(ctx, idleCheckEvery) {
 		log := r.shipper.Log()
 		if last, applied := log.Marks(); last == applied && r.inQuorum() == nil &&
-			r.config.Store.Origin(log.Origin().Incarnation).Version < r.config.Store.Retention().Floor.Version {
-			// It fails only if the origin has ended, and the next one tries again.
-			_ = r.appendPulse(ctx, nil)
+			r.store.Origin(log.Origin().Incarnation).Version < r.store.Retention().Floor.Version {
+			// This fails only if the origin has ended, and the next round uses the new one.
+			_ = r.appendNoop(ctx, nil)
 		}
 	}
 }
 
-// logDropped writes one line a commit, which can drop messages of a thousand sessions.
-func (r *Replicator) logDropped(dropped []state.Dropped) {
+// logDropped writes one line for a whole commit, which can drop messages of a thousand sessions.
+func logDropped(logger *slog.Logger, dropped []state.Dropped) {
 	if len(dropped) == 0 {
 		return
 	}
 	var total uint64
 	worst := dropped[0]
 	for _, d := range dropped {
-		if total += d.Count; d.Count > worst.Count {
+		total += d.Count
+		if d.Count > worst.Count {
 			worst = d
 		}
 	}
-	r.config.Logger.Warn("retention dropped messages that were owed", "messages", total, "owners", len(dropped),
+	logger.Warn("retention dropped messages that were owed", "messages", total, "owners", len(dropped),
 		"worst", worst.Owner.Name, "worst_messages", worst.Count)
 }

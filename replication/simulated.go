@@ -17,7 +17,7 @@ import (
 // Simulated is one run of a node's origin log and shipper under --ack quorum, without Raft. The
 // simulation in mqttbridge/internal/simulation takes Raft's place.
 type Simulated struct {
-	*Replicator
+	*writer
 	config SimulatedConfig
 }
 
@@ -39,6 +39,36 @@ type SimulatedCluster interface {
 	AwaitApplied(ctx context.Context, index ident.Index) error
 }
 
+// NewSimulated begins a new origin. It starts no goroutine.
+func NewSimulated(c SimulatedConfig) *Simulated {
+	w := newWriter(c.Store, c.Wall, slog.New(slog.DiscardHandler))
+	w.shipper = shipper.New(shipper.Config{
+		Node: c.Node, Origins: c.Store, Logger: w.logger, IsIsland: func() bool { return false },
+		NewLog: func(origin ident.Origin) *originlog.Log {
+			origin.Incarnation = c.Incarnation()
+			return originlog.InMemory(origin, w.versions)
+		},
+	})
+	return &Simulated{w, c}
+}
+
+// Origin returns the origin that the node writes as now.
+func (s *Simulated) Origin() ident.Origin { return s.origin() }
+
+// Ship runs the shipper until ctx ends.
+func (s *Simulated) Ship(ctx context.Context) error {
+	return s.shipper.Run(ctx, dialingCluster{s.config.Cluster})
+}
+
+// Shipping is closed once the shipper has sealed the node's earlier runs.
+func (s *Simulated) Shipping() <-chan struct{} { return s.shipper.CaughtUp() }
+
+// Applied must be called after each commit that the store applies.
+func (s *Simulated) Applied(applied state.Applied) { s.applied(applied, s.config.Observer) }
+
+// Restored must be called after each snapshot that the store installs.
+func (s *Simulated) Restored(head state.Head) { s.installed(head, s.config.Observer) }
+
 // dialingCluster makes a shipper.Cluster of a SimulatedCluster.
 type dialingCluster struct{ SimulatedCluster }
 
@@ -49,36 +79,3 @@ func (c dialingCluster) OpenStream(ctx context.Context) (*forward.Stream, error)
 	}
 	return forward.Open(conn), nil
 }
-
-// NewSimulated starts no goroutine.
-func NewSimulated(c SimulatedConfig) *Simulated {
-	r := &Replicator{splitter: originlog.NewSplitter(), config: Config{Store: c.Store, Logger: slog.New(slog.DiscardHandler)}}
-	r.reckoning.wall, r.reckoning.carried = c.Wall, c.Store.Now
-	r.clock = ident.NewClock(r.reckoning.now)
-	r.clock.Observe(c.Store.Head().Version)
-	r.shipper = shipper.New(shipper.Config{
-		Node: c.Node, Origins: c.Store, Logger: r.config.Logger, IsIsland: func() bool { return false },
-		NewLog: func(origin ident.Origin) *originlog.Log {
-			origin.Incarnation = c.Incarnation()
-			return originlog.InMemory(origin, r.clock)
-		},
-	})
-	return &Simulated{r, c}
-}
-
-// Origin returns the origin that the node writes as now.
-func (s *Simulated) Origin() ident.Origin { return s.shipper.Log().Origin() }
-
-// Ship runs the shipper until ctx ends.
-func (s *Simulated) Ship(ctx context.Context) error {
-	return s.shipper.Run(ctx, dialingCluster{s.config.Cluster})
-}
-
-// Shipping is closed once the shipper has sealed the node's earlier runs.
-func (s *Simulated) Shipping() <-chan struct{} { return s.shipper.Shipping() }
-
-// Applied must follow each of the store's applies.
-func (s *Simulated) Applied(applied state.Applied) { s.applied(applied, s.config.Observer) }
-
-// Restored must follow each snapshot that the store installs.
-func (s *Simulated) Restored(head state.Head) { s.restored(head, s.config.Observer) }

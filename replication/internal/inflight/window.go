@@ -2,7 +2,8 @@
 //
 // Too little leaves a slow link or disk idle. Too much only waits in the cluster's queues, ahead of
 // every other client's entries. So the window is sized by delay, as in TCP Vegas: it is what the
-// cluster can apply in a little more than twice the time that a batch takes when nothing is queued.
+// cluster can apply in a little more than twice the base latency, which is the time that a batch takes
+// when nothing is queued. It thus fills a slow link, and stays small on a fast one.
 package inflight
 
 import (
@@ -14,32 +15,32 @@ import (
 )
 
 const (
-	// queueTime is the delay that is allowed beyond twice the base. It buys commits that are large
+	// queueTime is the delay that is allowed beyond twice the base. It lets commits grow large
 	// enough to be efficient.
 	queueTime = 3 * time.Millisecond
 	// firstSize is the window before anything is measured.
 	firstSize = 4 * limits.LeastWindowCost
-	// fairShare is added to every estimate. Without it the origin with the lowest base would give
-	// way to the others altogether.
+	// fairShare is added to every estimate. Without it, the origin with the lowest base would
+	// shrink its window until the others had all of the throughput.
 	fairShare = limits.LeastWindowCost / 2
-	// drainEvery is how often a busy window empties, so that every node can measure its base without
-	// this one's queue.
+	// drainEvery is how often a busy window lets itself run empty, so that every node can measure its
+	// base without this node's queue.
 	drainEvery = 2 * time.Second
 	// The base rises once a small window has missed its target for riseAfter, and riseSamples times
-	// in a row. The cluster has then become slower, for instance through a distant leader. If that were
-	// sooner than a drain, nodes would take each other's queues for their base, and lengthen them in turn.
+	// in a row. The cluster has then become slower, for instance through a distant leader. If riseAfter
+	// were below drainEvery, nodes would count each other's queues into their bases, and so keep lengthening them.
 	riseAfter   = drainEvery + drainEvery/4
 	riseSamples = 8
 )
 
-// Window is the batches of one origin that are in flight. Its sizes are costs, as entry.Cost counts
+// Window tracks the batches of one origin that are in flight. Its sizes are costs, as entry.Cost counts
 // them. It reads no clock, and is not safe for concurrent use.
 type Window struct {
 	size, used int
 	batches    []batch
 	// base is the lowest latency, or zero before the first.
 	base time.Duration
-	// missed is the latest run of batches that were late although the window was small.
+	// missed describes the latest run of batches that missed the target although the window was small.
 	missed struct {
 		since   time.Time
 		count   int
@@ -52,23 +53,24 @@ type Window struct {
 type batch struct {
 	last ident.Seq
 	sent time.Time
-	// cost is its own, and load that of all in flight once it was sent.
+	// cost is the batch's own. load is the cost of all that was in flight, once this batch was sent.
 	cost, load int
 }
 
 // New returns an empty window.
 func New() *Window { return &Window{size: firstSize} }
 
-// Size is what may be in flight.
+// Size is the cost that may be in flight.
 func (w *Window) Size() int { return w.size }
 
-// Used is what is in flight. The last batch may take it beyond Size.
+// Used is the cost that is in flight. The last batch may take it beyond Size.
 func (w *Window) Used() int { return w.used }
 
 // Open reports whether another batch may be sent.
 func (w *Window) Open() bool { return w.used == 0 || w.used < w.size && !w.draining }
 
-// BatchCost is where to cut a batch, so that one is replicated while another is applied.
+// BatchCost is the cost at which to end a batch. It is half the window at most, so that one batch is
+// replicated while another is applied.
 func (w *Window) BatchCost() int {
 	if w.draining { // The next batch measures the base, to which its own size should add little.
 		return limits.LeastWindowCost / 2
@@ -86,10 +88,10 @@ func (w *Window) Sent(last ident.Seq, cost int, now time.Time) {
 	w.batches = append(w.batches, batch{last: last, sent: now, cost: cost, load: w.used})
 }
 
-// Applied takes out the batches up to mark, and learns from how long they took.
-func (w *Window) Applied(mark ident.Seq, now time.Time) {
+// Applied removes the batches up to the entry through, and resizes the window by how long they took.
+func (w *Window) Applied(through ident.Seq, now time.Time) {
 	n := 0
-	for ; n < len(w.batches) && w.batches[n].last <= mark; n++ {
+	for ; n < len(w.batches) && w.batches[n].last <= through; n++ {
 		b := w.batches[n]
 		latency := max(now.Sub(b.sent), time.Microsecond)
 		w.used -= b.cost
@@ -110,7 +112,8 @@ func (w *Window) updateBase(latency time.Duration, now time.Time) {
 		m.count = 0
 		return
 	}
-	if m.count++; m.count == 1 {
+	m.count++
+	if m.count == 1 {
 		m.since, m.fastest = now, latency
 	}
 	m.fastest = min(m.fastest, latency)
@@ -119,8 +122,8 @@ func (w *Window) updateBase(latency time.Duration, now time.Time) {
 	}
 }
 
-// resize moves the size towards what would have met the target at the rate that b saw. Each batch
-// counts by its share of the window, so that one round trip at most doubles or halves it.
+// resize moves the size towards the load that would have met the target, at the rate that b saw.
+// Each batch counts by its share of the window, so that one round trip at most doubles or halves the size.
 func (w *Window) resize(b batch, latency time.Duration) {
 	size := float64(w.size)
 	fits := float64(b.load)*float64(w.target())/float64(latency) + fairShare

@@ -30,8 +30,8 @@ var piecesOrigin = ident.Origin{Node: "site", Incarnation: 1}
 
 func writeInPieces(t *testing.T) inPieces {
 	written := inPieces{fs: vfs.NewMem()}
-	shelf, _ := openShelf(t, written.fs, nil)
-	log := shelf.Create(piecesOrigin, func(err error) { t.Error(err) })
+	dir, _ := openDir(t, written.fs, nil)
+	log := dir.Create(piecesOrigin, func(err error) { t.Error(err) })
 	defer log.Retire()
 	splitter := originlog.NewSplitter()
 	for _, word := range []string{"first", "other"} {
@@ -50,13 +50,13 @@ func writeInPieces(t *testing.T) inPieces {
 
 // The cluster has the first entries, and perhaps those after a gap, when someone else seals the
 // origin. The node then crashes after each step of the rescue that it gets further.
-func TestMessageInPiecesIsRescuedWhereverTheSealFalls(t *testing.T) {
+func TestMessageInPiecesIsReshippedWhereverTheSealFalls(t *testing.T) {
 	written := writeInPieces(t)
 	for applied := range ident.Seq(entriesInPieces + 1) {
 		for _, afterGap := range []bool{false, true} {
 			l := newLeader(t, 0)
-			_, leftovers := openShelf(t, written.fs, l)
-			err := leftovers[0].Each(0, func(seq ident.Seq, encoded []byte) error {
+			_, earlier := openDir(t, written.fs, l)
+			err := earlier[0].Each(0, func(seq ident.Seq, encoded []byte) error {
 				if one := (entry.Batch{Origin: piecesOrigin, First: seq}); seq <= applied || afterGap && seq > applied+1 {
 					one.Add(encoded)
 					l.apply(one)
@@ -68,7 +68,7 @@ func TestMessageInPiecesIsRescuedWhereverTheSealFalls(t *testing.T) {
 			}
 			l.apply(entry.Seal{Origin: piecesOrigin})
 			for err = errCrash; errors.Is(err, errCrash); {
-				_, err = shipper.Finish(t.Context(), &direct{l.store, l, 3}, leftovers[0])
+				_, err = shipper.Finish(t.Context(), &direct{l.store, l, 3}, earlier[0])
 			}
 			if afterGap {
 				slices.Sort(l.logged) // what follows a gap may overtake it
@@ -80,12 +80,12 @@ func TestMessageInPiecesIsRescuedWhereverTheSealFalls(t *testing.T) {
 	}
 }
 
-func TestRestartFinishesAMessageInPiecesWithoutARescue(t *testing.T) {
+func TestRestartFinishesAMessageInPiecesWithoutReshipping(t *testing.T) {
 	written, l := writeInPieces(t), newLeader(t, 0)
 	for err := errCrash; err != nil; {
-		_, leftovers := openShelf(t, written.fs, l)
+		_, earlier := openDir(t, written.fs, l)
 		var rescued ident.Seq
-		if rescued, err = shipper.Finish(t.Context(), &direct{l.store, l, 1}, leftovers[0]); rescued > 0 || err != nil && !errors.Is(err, errCrash) {
+		if rescued, err = shipper.Finish(t.Context(), &direct{l.store, l, 1}, earlier[0]); rescued > 0 || err != nil && !errors.Is(err, errCrash) {
 			t.Fatalf("rescued %d, error %v", rescued, err)
 		}
 	}
@@ -94,10 +94,10 @@ func TestRestartFinishesAMessageInPiecesWithoutARescue(t *testing.T) {
 	}
 }
 
-func TestRescueRecordsAMessageThatLacksAPieceAsLost(t *testing.T) {
+func TestReshippingRecordsAMessageThatLacksAPieceAsLost(t *testing.T) {
 	fsys, l := vfs.NewMem(), newLeader(t, 0)
-	shelf, _ := openShelf(t, fsys, l)
-	log := shelf.Create(piecesOrigin, func(err error) { t.Error(err) })
+	dir, _ := openDir(t, fsys, l)
+	log := dir.Create(piecesOrigin, func(err error) { t.Error(err) })
 	for _, op := range []entry.Op{&entry.Piece{Start: 1, Size: 4, Offset: 2, Data: []byte("cd")}, &entry.Assemble{Start: 1}} {
 		if err := log.AppendOwn("", op); err != nil {
 			t.Fatal(err)

@@ -1,6 +1,11 @@
-// Package shipper owns a node's origins. It ships each origin log to the leader
-// in pipelined batches, and seals an origin before it ships the next, so that a
-// node's entries are applied in the order in which it took them.
+// Package shipper sends a node's origin logs to the Raft leader. It seals each origin before it ships
+// the next, so that a node's entries are applied in the order in which the node took them.
+//
+// A restart never continues an old origin. The node ships what its earlier runs left on disk, seals
+// those origins, and only then ships its new one.
+//
+// Start at Shipper.Run. sender.go gets commands committed through any failure, and finish.go deals
+// with an origin that has ended.
 package shipper
 
 import (
@@ -16,7 +21,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/replication/internal/inflight"
@@ -26,83 +30,177 @@ import (
 // Config sets up a Shipper.
 type Config struct {
 	Node    string
-	Origins Origins
-	// Leftovers are the logs of earlier runs, oldest first.
-	Leftovers []*originlog.Ended
+	Origins OriginLookup
+	// Earlier has the logs of the node's earlier runs, oldest first.
+	Earlier []*originlog.Ended
 	// NewLog makes the log of a new origin.
 	NewLog func(ident.Origin) *originlog.Log
-	// IsIsland reports whether the node is one now.
+	// IsIsland reports whether the node is an island now.
 	IsIsland func() bool
 	// Meters may be nil.
 	Meters *stats.Shipper
 	Logger *slog.Logger
 }
 
-// Shipper is safe for concurrent use.
+// Shipper owns a node's origins. It is safe for concurrent use.
 type Shipper struct {
 	config   Config
 	current  atomic.Pointer[originlog.Log]
-	shipping chan struct{}
+	caughtUp chan struct{}
 
 	mu sync.Mutex
-	// leftovers and logs are those of earlier runs and of this one that are not yet
-	// sealed, oldest first. settled are sealed, and not yet taken.
-	leftovers, settled []*originlog.Ended
-	logs               []*originlog.Log
-	closed             bool
+	// earlier and logs are not yet finished. They are of earlier runs and of this one, oldest first.
+	earlier []*originlog.Ended
+	logs    []*originlog.Log
+	// finished logs are shipped and sealed, and wait for TakeFinished.
+	finished []*originlog.Ended
+	closed   bool
 }
 
-// New begins a new origin. Its log takes appends at once; Run ships them.
+// New begins a new origin. Its log takes appends at once, and Run ships them.
 func New(config Config) *Shipper {
 	config.Meters = cmp.Or(config.Meters, new(stats.Shipper))
-	s := &Shipper{config: config, shipping: make(chan struct{}), leftovers: config.Leftovers}
-	s.begin()
+	s := &Shipper{config: config, caughtUp: make(chan struct{}), earlier: config.Earlier}
+	s.beginOrigin()
 	return s
 }
 
-func (s *Shipper) begin() {
+func (s *Shipper) beginOrigin() {
 	log := s.config.NewLog(ident.Origin{Node: s.config.Node, Incarnation: ident.NewIncarnation()})
 	s.logs = append(s.logs, log)
 	s.current.Store(log)
 }
 
+// Run ships until everything is sealed after Close, ctx ends, or a log is unreadable.
+func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
+	to := &sender{OriginLookup: s.config.Origins, cluster: cluster, meters: s.config.Meters}
+	defer to.closeStream()
+	// The node catches up first, so as not to send entries of its earlier runs that are applied already.
+	if err := to.commit(ctx, entry.Barrier{}); err != nil {
+		return err
+	}
+	ended := &endedSender{sender: to, shipper: s, window: inflight.New()}
+	for _, log := range s.config.Earlier {
+		if err := s.finish(ctx, ended, log); err != nil {
+			return err
+		}
+	}
+	if err := SealWithoutLogs(ctx, ended, s.Log().Origin()); err != nil {
+		return err
+	}
+	close(s.caughtUp)
+
+	for _, logs := s.Backlog(); len(logs) > 0; _, logs = s.Backlog() {
+		if err := ship(ctx, to, logs[0]); err != nil {
+			return err
+		}
+		if err := s.finish(ctx, ended, logs[0].Retire()); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		s.logs = slices.Delete(s.logs, 0, 1)
+		s.mu.Unlock()
+	}
+	return nil
+}
+
+// ship sends a log in batches, until the log is closed and this node has applied all of it. It has no
+// timer: what gathers while batches are in flight is the next batch. The log holds a batch back while
+// its window is full, and one that is not full while limits.PartialBatchesInFlight are unapplied.
+func ship(ctx context.Context, to *sender, log *originlog.Log) error {
+	for ended := false; !ended || len(to.unconfirmed) > 0; {
+		var (
+			batch entry.Batch
+			more  <-chan struct{}
+			err   error
+		)
+		if !ended && !to.isFull() {
+			onlyFull := countUnapplied(to.unconfirmed, log) >= limits.PartialBatchesInFlight
+			batch, err = log.Next(onlyFull)
+			more = log.Shippable()
+		}
+		switch {
+		case errors.Is(err, io.EOF):
+			ended = true
+			continue
+		case err != nil:
+		case batch.Count > 0:
+			err = to.push(ctx, batch)
+		default:
+			err = to.step(ctx, more)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return to.awaitApplied(ctx)
+}
+
+// countUnapplied counts the unconfirmed commands that this node has not applied. A follower may apply
+// a batch one round trip before the leader confirms it.
+func countUnapplied(unconfirmed []entry.Command, log *originlog.Log) (count int) {
+	_, applied := log.Marks()
+	for _, command := range unconfirmed {
+		if batch, ok := command.(entry.Batch); !ok || batch.Origin != log.Origin() || batch.Last() > applied {
+			count++
+		}
+	}
+	return count
+}
+
+func (s *Shipper) finish(ctx context.Context, to Destination, log *originlog.Ended) error {
+	reshipped, err := Finish(ctx, to, log)
+	if err != nil {
+		return err
+	}
+	if reshipped > 0 {
+		s.config.Meters.Reshipped.Add(int(reshipped))
+		s.config.Logger.Warn("origin was sealed with publishes unshipped; shipped them under a new incarnation",
+			"origin", log.Origin.String(), "publishes", uint64(reshipped))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.earlier, s.finished = s.earlier[min(1, len(s.earlier)):], append(s.finished, log)
+	return nil
+}
+
 // Log is the log of the current origin.
 func (s *Shipper) Log() *originlog.Log { return s.current.Load() }
 
-// Shipping is closed once earlier runs are dealt with and this node has caught up.
-func (s *Shipper) Shipping() <-chan struct{} { return s.shipping }
+// CaughtUp is closed once this node has caught up with its cluster and sealed its earlier runs.
+func (s *Shipper) CaughtUp() <-chan struct{} { return s.caughtUp }
 
-// Backlog is the logs that are not yet sealed: of earlier runs, and of this one.
+// Backlog returns the logs that are not yet finished: those of earlier runs, and those of this one.
 func (s *Shipper) Backlog() ([]*originlog.Ended, []*originlog.Log) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.leftovers), slices.Clone(s.logs)
+	return slices.Clone(s.earlier), slices.Clone(s.logs)
 }
 
-// TakeFinished hands over the logs that have been sealed since the last call, for removal.
-func (s *Shipper) TakeFinished() (settled []*originlog.Ended) {
+// TakeFinished returns the logs that have been finished since the last call. The caller removes them.
+func (s *Shipper) TakeFinished() (finished []*originlog.Ended) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	settled, s.settled = s.settled, nil
-	return settled
+	finished, s.finished = s.finished, nil
+	return finished
 }
 
-// Sealed is told that the current origin is sealed, and begins another. It
-// reports false if that was the shipper's own doing, after Close.
-func (s *Shipper) Sealed() bool {
+// ReplaceSealed begins a new origin, because the current one is sealed. After Close it does nothing
+// and reports false, since the seal is then the shipper's own.
+func (s *Shipper) ReplaceSealed() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return false
 	}
 	old := s.Log()
-	s.begin()
+	s.beginOrigin()
 	old.Close()
 	old.Abandon(math.MaxUint64)
 	return true
 }
 
-// Close refuses further appends. Run then ships the rest, seals it and returns.
+// Close refuses further appends. Run then ships the rest, seals the origin and returns.
 func (s *Shipper) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -116,135 +214,4 @@ func (s *Shipper) Release() {
 	for _, log := range s.logs {
 		log.Retire()
 	}
-}
-
-// Run ships until everything is sealed after Close, ctx ends, or a log is unreadable.
-func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
-	p := &pipe{cluster: cluster, origins: s.config.Origins, meters: s.config.Meters, backlog: inflight.New()}
-	defer p.close()
-	// Catching up first spares the leftovers from sending what is applied already.
-	if err := p.commit(ctx, entry.Barrier{}); err != nil {
-		return err
-	}
-	to := destination{pipe: p, shipper: s}
-	for _, left := range s.config.Leftovers {
-		if err := s.settle(ctx, to, left); err != nil {
-			return err
-		}
-	}
-	if err := SealWithoutLogs(ctx, to, s.Log().Origin()); err != nil {
-		return err
-	}
-	close(s.shipping)
-
-	for more := true; more; {
-		s.mu.Lock()
-		log := s.logs[0]
-		s.mu.Unlock()
-		if err := ship(ctx, p, log); err != nil {
-			return err
-		}
-		if err := s.settle(ctx, to, log.Retire()); err != nil {
-			return err
-		}
-		s.mu.Lock()
-		s.logs = slices.Delete(s.logs, 0, 1)
-		more = len(s.logs) > 0
-		s.mu.Unlock()
-	}
-	return nil
-}
-
-func (s *Shipper) settle(ctx context.Context, to Destination, left *originlog.Ended) error {
-	rescued, err := Finish(ctx, to, left)
-	if err != nil {
-		return err
-	}
-	if rescued > 0 {
-		s.config.Meters.Reshipped.Add(int(rescued))
-		s.config.Logger.Warn("origin was sealed with publishes unshipped; shipped them under a new incarnation",
-			"origin", left.Origin.String(), "publishes", uint64(rescued))
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.leftovers, s.settled = s.leftovers[min(1, len(s.leftovers)):], append(s.settled, left)
-	return nil
-}
-
-// destination is the cluster.
-type destination struct {
-	*pipe
-	shipper *Shipper
-}
-
-func (d destination) Origin(i ident.Incarnation) state.Origin { return d.origins.Origin(i) }
-func (d destination) Origins() []state.Origin                 { return d.origins.Origins() }
-
-// Push ships a batch of an ended origin, in parts that fit the window.
-func (d destination) Push(ctx context.Context, batch entry.Batch) error {
-	part, cost := entry.Batch{Origin: batch.Origin, First: batch.First}, 0
-	for seq, encoded := range batch.Entries() {
-		part.Add(encoded)
-		if cost += entry.Cost(encoded); cost < d.backlog.BatchCost() && seq < batch.Last() {
-			continue
-		}
-		if err := d.pushBacklog(ctx, part, cost); err != nil {
-			return err
-		}
-		part, cost = entry.Batch{Origin: batch.Origin, First: seq + 1}, 0
-	}
-	return nil
-}
-
-// Seal lingers if a later run is an island, or may have been one. That is asked as late as
-// can be, since the link may have been down for hours.
-func (d destination) Seal(ctx context.Context, seal entry.Seal) error {
-	if err := d.drain(ctx); err != nil {
-		return err
-	}
-	leftovers, _ := d.shipper.Backlog()
-	seal.DelaysDisconnects = len(leftovers) > 1 || d.shipper.config.IsIsland()
-	return d.commit(ctx, seal)
-}
-
-// ship gets all of a log confirmed. It has no timer: what gathers while batches
-// are in flight is the next batch. The log holds that back while its window is full.
-func ship(ctx context.Context, p *pipe, log *originlog.Log) error {
-	for ended := false; !ended || len(p.unconfirmed) > 0; {
-		var (
-			batch entry.Batch
-			more  <-chan struct{}
-			err   error
-		)
-		if inFlight := len(p.unconfirmed); !ended && inFlight < limits.BatchesInFlight {
-			batch, err = log.Next(unapplied(p.unconfirmed, log) >= limits.PartialBatchesInFlight)
-			more = log.Shippable()
-		}
-		switch {
-		case errors.Is(err, io.EOF):
-			ended = true
-			continue
-		case err != nil:
-		case batch.Count > 0:
-			err = p.push(ctx, batch)
-		default:
-			err = p.step(ctx, more)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return p.cluster.AwaitApplied(ctx, p.latest)
-}
-
-// unapplied counts the batches that are still on their way. A follower may apply one a round trip
-// before the leader confirms it.
-func unapplied(unconfirmed []entry.Command, log *originlog.Log) (count int) {
-	_, applied := log.Marks()
-	for _, command := range unconfirmed {
-		if batch, ok := command.(entry.Batch); !ok || batch.Origin != log.Origin() || batch.Last() > applied {
-			count++
-		}
-	}
-	return count
 }

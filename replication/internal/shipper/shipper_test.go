@@ -42,8 +42,8 @@ type leader struct {
 	random *rand.Rand
 	index  ident.Index
 	logged []string
-	// lingers is, for each origin, whether the seal that ended it did.
-	lingers map[ident.Origin]bool
+	// delays says, for each origin, whether its seal delayed the disconnects.
+	delays map[ident.Origin]bool
 	// beforeCommit runs before each command is decided.
 	beforeCommit        func()
 	neverConfirmBatches bool
@@ -59,7 +59,7 @@ func newLeader(t *testing.T, seed uint64) *leader {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = st.Close() })
-	return &leader{t: t, store: st, random: rand.New(rand.NewPCG(seed, 1)), beforeCommit: func() {}, lingers: map[ident.Origin]bool{}}
+	return &leader{t: t, store: st, random: rand.New(rand.NewPCG(seed, 1)), beforeCommit: func() {}, delays: map[ident.Origin]bool{}}
 }
 
 func (l *leader) AwaitApplied(context.Context, ident.Index) error { return nil }
@@ -106,7 +106,7 @@ func (l *leader) propose(_ context.Context, encoded []byte) forward.Proposal {
 
 func (l *leader) apply(command entry.Command) {
 	if seal, ok := command.(entry.Seal); ok && !l.store.Origin(seal.Origin.Incarnation).Sealed {
-		l.lingers[seal.Origin] = seal.DelaysDisconnects
+		l.delays[seal.Origin] = seal.DelaysDisconnects
 	}
 	l.index++
 	applied, err := l.store.Apply(l.index, entry.Commit{Commands: []entry.Command{command}})
@@ -123,36 +123,36 @@ func (l *leader) apply(command entry.Command) {
 	}
 }
 
-func shelfConfig(fsys vfs.FS, l *leader) originlog.Config {
+func dirConfig(fsys vfs.FS, l *leader) originlog.Config {
 	return originlog.Config{
 		FS: fsys, Dir: "origin", Node: "site", Clock: ident.NewClock(time.Now), Limit: limits.GiB, Logger: quiet,
 		Applied: func(o ident.Incarnation) ident.Seq { return l.store.Origin(o).AppliedThrough },
 	}
 }
 
-func openShelf(t *testing.T, fsys vfs.FS, l *leader) (*originlog.Dir, []*originlog.Ended) {
-	shelf, leftovers, err := originlog.OpenDir(shelfConfig(fsys, l))
+func openDir(t *testing.T, fsys vfs.FS, l *leader) (*originlog.Dir, []*originlog.Ended) {
+	dir, earlier, err := originlog.OpenDir(dirConfig(fsys, l))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return shelf, leftovers
+	return dir, earlier
 }
 
 // start is one run of a node whose origin logs are on fsys.
 func start(t *testing.T, fsys vfs.FS, l *leader) *shipper.Shipper {
-	shelf, leftovers := openShelf(t, fsys, l)
+	dir, earlier := openDir(t, fsys, l)
 	return shipper.New(shipper.Config{
-		Node: "site", Origins: l.store, Leftovers: leftovers, Logger: quiet, IsIsland: func() bool { return l.island },
+		Node: "site", Origins: l.store, Earlier: earlier, Logger: quiet, IsIsland: func() bool { return l.island },
 		NewLog: func(o ident.Origin) *originlog.Log {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.log = shelf.Create(o, func(err error) { t.Error(err) })
+			l.log = dir.Create(o, func(err error) { t.Error(err) })
 			return l.log
 		},
 	})
 }
 
-func removeSettled(t *testing.T, s *shipper.Shipper) {
+func removeFinished(t *testing.T, s *shipper.Shipper) {
 	for _, left := range s.TakeFinished() {
 		if err := left.Remove(); err != nil {
 			t.Fatal(err)
@@ -161,7 +161,7 @@ func removeSettled(t *testing.T, s *shipper.Shipper) {
 }
 
 // A node takes messages and crashes, again and again, at any point of shipping,
-// sealing or rescuing, while someone else may seal its origins under it.
+// sealing or reshipping, while someone else may seal its origins under it.
 func TestEveryAcknowledgedPublishIsLoggedOnceAndInOrder(t *testing.T) {
 	seeds := uint64(60)
 	if testing.Short() {
@@ -206,7 +206,7 @@ func crashAndShip(t *testing.T, seed uint64) {
 		}
 		crash()
 		if s.Release(); random.IntN(2) == 0 {
-			removeSettled(t, s)
+			removeFinished(t, s)
 		}
 		synctest.Wait()
 	}
@@ -224,7 +224,7 @@ func crashAndShip(t *testing.T, seed uint64) {
 	if !slices.Equal(slices.Sorted(slices.Values(l.logged)), slices.Sorted(slices.Values(want))) {
 		t.Errorf("logged %v, want each of 0 to %d once", l.logged, len(want)-1)
 	}
-	// A stranger's seal releases what is held behind a gap, ahead of the gap's rescue.
+	// Someone else's seal releases what is held behind a gap, before the gap is shipped again.
 	isReleased := func(payload string) bool { return slices.Contains(released, payload) }
 	if got, want := slices.DeleteFunc(l.logged, isReleased), slices.DeleteFunc(want, isReleased); !slices.Equal(got, want) {
 		t.Errorf("logged %v\nwant   %v", got, want)
@@ -234,7 +234,7 @@ func crashAndShip(t *testing.T, seed uint64) {
 			t.Errorf("origin %s is not sealed", o.Origin)
 		}
 	}
-	removeSettled(t, s)
+	removeFinished(t, s)
 	if names, _ := fsys.List("origin"); len(names) > 0 {
 		t.Errorf("logs are left on disk: %v", names)
 	}
@@ -264,7 +264,7 @@ func TestShippingGoesOnWhenEverythingUnconfirmedTurnsOutApplied(t *testing.T) {
 }
 
 // Only the run after it can have logged the wills of a run's connections.
-func TestSealLingersIfALaterRunMayHaveBeenAnIsland(t *testing.T) {
+func TestSealDelaysDisconnectsIfALaterRunMayHaveBeenAnIsland(t *testing.T) {
 	for _, island := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			l, fsys := newLeader(t, 0), vfs.NewMem()
@@ -284,8 +284,8 @@ func TestSealLingersIfALaterRunMayHaveBeenAnIsland(t *testing.T) {
 				t.Fatal(err)
 			}
 			time.Sleep(time.Second)
-			if first, second := l.lingers[origins[0]], l.lingers[origins[1]]; !first || second != island {
-				t.Errorf("island is %t, and the seals linger: %t, %t", island, first, second)
+			if first, second := l.delays[origins[0]], l.delays[origins[1]]; !first || second != island {
+				t.Errorf("island is %t, and the seals delay disconnects: %t, %t", island, first, second)
 			}
 		})
 	}

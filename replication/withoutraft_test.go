@@ -15,28 +15,28 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/host"
 	"github.com/braidmq/braidmq/internal/platform/wake"
-	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/store"
 )
 
-// bubbled is a node's store and origin logs in a synctest bubble. The test takes the place
+// nodeWithoutRaft is a node's store and origin logs in a synctest bubble. The test takes the place
 // of Raft, so that it can stop between any two commits.
-type bubbled struct {
+type nodeWithoutRaft struct {
 	*Replicator
 	t     *testing.T
-	heard diary
+	heard recorder
 }
 
-// diary is a Site and an Observer that notes what an island's clients are told.
-type diary []string
+// recorder is a Site and an Observer that notes what an island's clients are told.
+type recorder []string
 
-func (d *diary) Cut(*store.Fork)            { *d = append(*d, "cut") }
-func (d *diary) Rejoined(state.Head)        { *d = append(*d, "rejoined") }
-func (d *diary) Stranded(state.Head, error) { *d = append(*d, "stranded") }
-func (*diary) Applied(state.Applied)        {}
-func (*diary) Interrupted(error)            {}
+func (d *recorder) Cut(*store.Fork)            { *d = append(*d, "cut") }
+func (d *recorder) Rejoined(state.Head)        { *d = append(*d, "rejoined") }
+func (d *recorder) Stranded(state.Head, error) { *d = append(*d, "stranded") }
+func (*recorder) Applied(state.Applied)        {}
+func (*recorder) Interrupted(error)            {}
 
-func (d *diary) ForkApplied(applied state.Applied) {
+func (d *recorder) ForkApplied(applied state.Applied) {
 	for _, event := range applied.Events {
 		if m, ok := event.(*state.Message); ok {
 			*d = append(*d, string(m.Payload))
@@ -44,12 +44,15 @@ func (d *diary) ForkApplied(applied state.Applied) {
 	}
 }
 
-func openBubbled(t *testing.T, fsys vfs.FS, logSize int64) *bubbled {
-	config := Config{LocalAck: true, LogSize: logSize, Host: host.Host{FS: fsys}, Logger: slog.New(slog.DiscardHandler)}
-	b := &bubbled{t: t, Replicator: &Replicator{config: config, raftLog: new(consensus.Log), clock: ident.NewClock(time.Now), fail: func(err error) { t.Error(err) }}}
+func openWithoutRaft(t *testing.T, fsys vfs.FS, logSize int64) *nodeWithoutRaft {
+	config := Config{LocalAck: true, LogSize: logSize, Host: host.Host{FS: fsys, Now: time.Now}, Logger: slog.New(slog.DiscardHandler)}
 	var err error
-	b.config.Store, err = store.Open(config.Host, "store", config.Logger)
-	b.must(err)
+	if config.Store, err = store.Open(config.Host, "store", config.Logger); err != nil {
+		t.Fatal(err)
+	}
+	b := &nodeWithoutRaft{t: t, Replicator: newReplicator(config)}
+	b.raftLog, b.fail = new(raftlog.Log), func(err error) { t.Error(err) }
+	b.health.set(nil)
 	b.must(b.openOrigins("site"))
 	t.Cleanup(func() {
 		b.shipper.Release()
@@ -58,7 +61,7 @@ func openBubbled(t *testing.T, fsys vfs.FS, logSize int64) *bubbled {
 	return b
 }
 
-func (b *bubbled) must(err error) {
+func (b *nodeWithoutRaft) must(err error) {
 	b.t.Helper()
 	if err != nil {
 		b.t.Fatal(err)
@@ -66,7 +69,7 @@ func (b *bubbled) must(err error) {
 }
 
 // work runs until it ends by itself or is stopped, and must not fail.
-func (b *bubbled) work(run func(context.Context) error) (stop func()) {
+func (b *nodeWithoutRaft) work(run func(context.Context) error) (stop func()) {
 	var running sync.WaitGroup
 	ctx, cancel := context.WithCancel(b.t.Context())
 	running.Go(func() {
@@ -80,17 +83,17 @@ func (b *bubbled) work(run func(context.Context) error) (stop func()) {
 	return stop
 }
 
-func (b *bubbled) becomeIsland() (stop func()) {
+func (b *nodeWithoutRaft) becomeIsland() (stop func()) {
 	return b.work(func(ctx context.Context) error { return b.serveAsIsland(ctx, &b.heard, wake.NewSignal()) })
 }
 
-func (b *bubbled) publish(payload string) {
+func (b *nodeWithoutRaft) publish(payload string) {
 	b.t.Helper()
 	b.must(b.Append(b.t.Context(), entry.Entry{Epoch: b.NewEpoch(ident.Epoch{}), Op: &entry.Publish{Topic: "t", Payload: []byte(payload)}}, nil))
 	synctest.Wait()
 }
 
-func (b *bubbled) commit(command entry.Command) {
+func (b *nodeWithoutRaft) commit(command entry.Command) {
 	b.applying.Lock()
 	defer b.applying.Unlock()
 	st := b.config.Store
@@ -100,7 +103,7 @@ func (b *bubbled) commit(command entry.Command) {
 }
 
 // take is the next batch that the shipper would send.
-func (b *bubbled) take() entry.Batch {
+func (b *nodeWithoutRaft) take() entry.Batch {
 	batch, err := b.shipper.Log().Next(false)
 	b.must(err)
 	return batch

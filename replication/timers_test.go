@@ -12,7 +12,7 @@ import (
 
 // The first batch of a node's earlier run is committed after its next run has
 // sealed every origin that it could know of.
-func TestConnectionsOfAStrayOriginAreEnded(t *testing.T) {
+func TestConnectionsOfAnEarlierRunThatAppearsLateAreEnded(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()

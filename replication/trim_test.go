@@ -22,13 +22,13 @@ var kibibyte = strings.Repeat("x", limits.KiB)
 // expectWholeAfterPowerLoss checks that the origin log has all that the store would lose.
 func expectWholeAfterPowerLoss(t *testing.T, fsys *vfs.MemFS, origin ident.Incarnation, last ident.Seq) {
 	t.Helper()
-	b := openBubbled(t, fsys.CrashClone(vfs.CrashCloneCfg{}), smallLog)
-	leftovers, _ := b.shipper.Backlog()
+	b := openWithoutRaft(t, fsys.CrashClone(vfs.CrashCloneCfg{}), smallLog)
+	earlier, _ := b.shipper.Backlog()
 	have := b.config.Store.Origin(origin).AppliedThrough
 	if unshipped := b.unshipped().Entries; unshipped != uint64(last-have) {
 		t.Fatalf("the store has %d entries of %d, and %d are unshipped", have, last, unshipped)
 	}
-	b.must(leftovers[0].Each(have, func(seq ident.Seq, encoded []byte) error {
+	b.must(earlier[0].Each(have, func(seq ident.Seq, encoded []byte) error {
 		e, err := entry.Decode(encoded, origin)
 		if _, missing := e.Op.(*entry.Missing); missing {
 			return fmt.Errorf("seq %d was trimmed, and the store has only %d", seq, have)
@@ -40,8 +40,8 @@ func expectWholeAfterPowerLoss(t *testing.T, fsys *vfs.MemFS, origin ident.Incar
 func TestSmallLogIsTrimmedOfWhatIsFlushedAndOnlyPushesBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fsys, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 0))
-		b := openBubbled(t, fsys, smallLog)
-		b.work(b.tidy)
+		b := openWithoutRaft(t, fsys, smallLog)
+		b.work(b.trimOriginLogs)
 		for seq := ident.Seq(1); seq <= 400; seq++ {
 			b.publish(kibibyte)
 			b.commit(b.take())
@@ -58,9 +58,9 @@ func TestSmallLogIsTrimmedOfWhatIsFlushedAndOnlyPushesBack(t *testing.T) {
 
 func TestNothingIsTrimmedDuringAnIslandAndAFullOneRecoversAtTheHeal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := openBubbled(t, vfs.NewMem(), smallLog)
-		b.work(b.tidy)
-		for b.shelf.Used() < smallLog {
+		b := openWithoutRaft(t, vfs.NewMem(), smallLog)
+		b.work(b.trimOriginLogs)
+		for b.originDir.Used() < smallLog {
 			b.publish(kibibyte)
 		}
 		backlog := b.take()
@@ -68,17 +68,17 @@ func TestNothingIsTrimmedDuringAnIslandAndAFullOneRecoversAtTheHeal(t *testing.T
 		b.must(b.Ready())
 		b.commit(backlog)
 		time.Sleep(time.Minute)
-		if err := b.Ready(); b.shelf.Used() < smallLog || err == nil || !strings.Contains(err.Error(), "--origin-log-size") {
-			t.Fatalf("the island's log has %d bytes: %v", b.shelf.Used(), err)
+		if err := b.Ready(); b.originDir.Used() < smallLog || err == nil || !strings.Contains(err.Error(), "--origin-log-size") {
+			t.Fatalf("the island's log has %d bytes: %v", b.originDir.Used(), err)
 		}
 		if got := b.unshipped(); got.Entries != 1 || got.Age != time.Minute {
-			t.Errorf("unshipped is %+v, want the island's pulse", got)
+			t.Errorf("unshipped is %+v, want the island's no-op", got)
 		}
 
 		b.commit(b.take())
 		time.Sleep(time.Second)
-		if b.must(b.Ready()); b.Fork() != nil || b.shelf.Used() > smallLog/8 {
-			t.Errorf("after the heal the log has %d bytes, and island is %t", b.shelf.Used(), b.Fork() != nil)
+		if b.must(b.Ready()); b.Fork() != nil || b.originDir.Used() > smallLog/8 {
+			t.Errorf("after the heal the log has %d bytes, and island is %t", b.originDir.Used(), b.Fork() != nil)
 		}
 	})
 }

@@ -51,17 +51,17 @@ func (d *direct) Push(_ context.Context, batch entry.Batch) error {
 
 // Each try may be cut short, and between tries the disk may lose an entry or someone else
 // may seal what the node is sending.
-func TestSettleLogsEachSoundPublishOnceAndRecordsTheRest(t *testing.T) {
+func TestFinishLogsEachSoundPublishOnceAndRecordsTheRest(t *testing.T) {
 	l := newLeader(t, 0)
 	for seed := range uint64(300) {
 		l.logged = nil
-		if err := settleInTries(t, l, seed); err != nil {
+		if err := finishInTries(t, l, seed); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
 	}
 }
 
-func settleInTries(t *testing.T, l *leader, seed uint64) error {
+func finishInTries(t *testing.T, l *leader, seed uint64) error {
 	const count = 12
 	random, fsys := rand.New(rand.NewPCG(seed, 0)), vfs.NewMem()
 	origin := ident.Origin{Node: "site", Incarnation: ident.Incarnation(random.Uint64())}
@@ -80,8 +80,8 @@ func settleInTries(t *testing.T, l *leader, seed uint64) error {
 			}
 			l.apply(entry.Seal{Origin: sending, Last: ident.Seq(random.IntN(2) * random.IntN(count))})
 		}
-		_, leftovers := openShelf(t, fsys, l)
-		_, err := shipper.Finish(t.Context(), &direct{l.store, l, random.IntN(count)}, leftovers[0])
+		_, earlier := openDir(t, fsys, l)
+		_, err := shipper.Finish(t.Context(), &direct{l.store, l, random.IntN(count)}, earlier[0])
 		if settled = err == nil; !settled && !errors.Is(err, errCrash) {
 			return err
 		}
@@ -109,13 +109,13 @@ func settleInTries(t *testing.T, l *leader, seed uint64) error {
 
 // writeSegments gives each entry a file, and returns those that were acknowledged.
 func writeSegments(t *testing.T, fsys vfs.FS, origin ident.Origin, count int, random *rand.Rand) (owed []int) {
-	config := shelfConfig(fsys, nil)
+	config := dirConfig(fsys, nil)
 	config.Limit = 8 * 64
-	shelf, _, err := originlog.OpenDir(config)
+	dir, _, err := originlog.OpenDir(config)
 	if err != nil {
 		t.Fatal(err)
 	}
-	log := shelf.Create(origin, func(err error) { t.Error(err) })
+	log := dir.Create(origin, func(err error) { t.Error(err) })
 	defer log.Retire()
 	for seq := 1; seq <= count; seq++ {
 		// A will does not wait for room.
@@ -132,13 +132,13 @@ func writeSegments(t *testing.T, fsys vfs.FS, origin ident.Origin, count int, ra
 	return owed
 }
 
-func TestRescueLeavesOutWhatAClientWillSendAgain(t *testing.T) {
+func TestReshippingLeavesOutWhatAClientWillSendAgain(t *testing.T) {
 	l, fsys := newLeader(t, 0), vfs.NewMem()
 	origin := ident.Origin{Node: "site", Incarnation: 1}
 	owed := writeSegments(t, fsys, origin, 12, rand.New(rand.NewPCG(1, 0)))
 	l.apply(entry.Seal{Origin: origin})
-	_, leftovers := openShelf(t, fsys, l)
-	rescued, err := shipper.Finish(t.Context(), &direct{l.store, l, 100}, leftovers[0])
+	_, earlier := openDir(t, fsys, l)
+	rescued, err := shipper.Finish(t.Context(), &direct{l.store, l, 100}, earlier[0])
 	if err != nil || len(owed) == 12 || int(rescued) != len(owed) || fmt.Sprint(l.logged) != fmt.Sprint(owed) {
 		t.Errorf("rescued %d (%v): %v, want %v", rescued, err, l.logged, owed)
 	}
@@ -157,12 +157,12 @@ func (u *unreadable) Origin(incarnation ident.Incarnation) state.Origin {
 	return u.direct.Origin(incarnation)
 }
 
-func TestSettleLogsNothingTwiceIfItsOriginIsUnreadableForAMoment(t *testing.T) {
+func TestFinishLogsNothingTwiceIfItsOriginIsUnreadableForAMoment(t *testing.T) {
 	for callsBefore := range 3 {
 		l, fsys := newLeader(t, 0), vfs.NewMem()
 		writeSegments(t, fsys, ident.Origin{Node: "site", Incarnation: 1}, 12, rand.New(rand.NewPCG(1, 0)))
-		_, leftovers := openShelf(t, fsys, l)
-		rescued, err := shipper.Finish(t.Context(), &unreadable{&direct{l.store, l, 100}, callsBefore}, leftovers[0])
+		_, earlier := openDir(t, fsys, l)
+		rescued, err := shipper.Finish(t.Context(), &unreadable{&direct{l.store, l, 100}, callsBefore}, earlier[0])
 		if err != nil || rescued != 0 || len(l.logged) != 12 {
 			t.Errorf("unreadable after %d calls: rescued %d (%v), and logged %v", callsBefore, rescued, err, l.logged)
 		}

@@ -15,28 +15,28 @@ import (
 
 // Destination is where entries are applied: the cluster, or an island's fork.
 type Destination interface {
-	Origins
+	OriginLookup
 	// Push has a batch applied, after all that came before it.
 	Push(context.Context, entry.Batch) error
 	// Seal returns once the seal is applied.
 	Seal(context.Context, entry.Seal) error
 }
 
-// source visits an origin's encoded entries above a mark, in order, until visit fails.
-type source func(mark ident.Seq, visit func(seq ident.Seq, encoded []byte) error) error
+// source calls visit for each of an origin's encoded entries above a seq, in order, until visit fails.
+type source func(above ident.Seq, visit func(seq ident.Seq, encoded []byte) error) error
 
-var blank = entry.Entry{Op: new(entry.Noop)}.Append(nil)
+var encodedNoop = entry.Entry{Op: new(entry.Noop)}.Append(nil)
 
 // Finish sends what is left of an ended origin, and seals it.
 //
-// If someone else sealed the origin first, the acknowledged publishes that did not
-// make it go again, versions kept, under the origin's successor; it counts those. Every
-// step can be repeated, so a crash anywhere in here loses nothing and doubles nothing.
-func Finish(ctx context.Context, to Destination, left *originlog.Ended) (rescued ident.Seq, _ error) {
-	origin, last, entries := left.Origin, left.Last, source(left.Each)
+// If someone else sealed the origin first, Finish ships the acknowledged but unapplied publishes again,
+// with their versions, and returns their number. It ships them under an incarnation that is derived
+// from the old one. So if a crash makes the node repeat all this, apply skips the repeats.
+func Finish(ctx context.Context, to Destination, log *originlog.Ended) (reshipped ident.Seq, _ error) {
+	origin, last, entries := log.Origin, log.Last, source(log.Each)
 	for last > 0 {
-		// An origin that cannot be read looks unknown, and all its entries would count as stranded.
-		// So this goes on only once it has seen the seal.
+		// The lookup returns an unknown origin if it cannot read its store, and every entry would then
+		// be shipped again. So this loop ends only once it has seen the seal.
 		known := to.Origin(origin.Incarnation)
 		for ; !known.Sealed; known = to.Origin(origin.Incarnation) {
 			if err := sendAbove(ctx, to, origin, known.AppliedThrough, entries); err != nil {
@@ -46,18 +46,18 @@ func Finish(ctx context.Context, to Destination, left *originlog.Ended) (rescued
 				return 0, err
 			}
 		}
-		entries = stranded(known, entries)
-		count, end, err := entries.survey()
+		entries = unapplied(known, entries)
+		count, end, err := entries.countWanted()
 		if err != nil {
 			return 0, err
 		}
-		rescued, last, origin.Incarnation = max(rescued, count), end, origin.Incarnation.Successor()
+		reshipped, last, origin.Incarnation = max(reshipped, count), end, origin.Incarnation.Successor()
 	}
-	return rescued, nil
+	return reshipped, nil
 }
 
-// SealWithoutLogs seals a node's earlier origins that left no log: they were in memory, or on
-// a disk that is gone.
+// SealWithoutLogs seals a node's earlier origins that left no log, because that was in memory or on
+// a disk that is lost.
 func SealWithoutLogs(ctx context.Context, to Destination, current ident.Origin) error {
 	for _, o := range to.Origins() {
 		if o.Node == current.Node && !o.Sealed && o.Origin != current {
@@ -69,13 +69,14 @@ func SealWithoutLogs(ctx context.Context, to Destination, current ident.Origin) 
 	return nil
 }
 
-func sendAbove(ctx context.Context, to Destination, origin ident.Origin, mark ident.Seq, entries source) error {
+func sendAbove(ctx context.Context, to Destination, origin ident.Origin, above ident.Seq, entries source) error {
 	var batch entry.Batch
-	err := entries(mark, func(seq ident.Seq, encoded []byte) error {
+	err := entries(above, func(seq ident.Seq, encoded []byte) error {
 		if batch.Count == 0 {
 			batch = entry.Batch{Origin: origin, First: seq}
 		}
-		if batch.Add(encoded); len(batch.Body) < limits.BatchBytes {
+		batch.Add(encoded)
+		if len(batch.Body) < limits.BatchBytes {
 			return nil
 		}
 		full := batch
@@ -88,37 +89,38 @@ func sendAbove(ctx context.Context, to Destination, origin ident.Origin, mark id
 	return to.Push(ctx, batch)
 }
 
-// stranded is the entries that a sealed origin never got applied, numbered from 1. Those
-// that are not to be rescued keep their numbers, as blanks: otherwise damage that came
-// between two tries would move the others onto numbers that are applied already.
-func stranded(sealed state.Origin, entries source) source {
+// unapplied returns the entries of a sealed origin that were never applied, numbered from 1. Those that
+// need not be shipped again become no-ops, and so keep their numbers. Otherwise damage between two
+// attempts could move the others onto numbers that are applied already.
+func unapplied(sealed state.Origin, entries source) source {
 	applied := sealed.AppliedThrough
 	if len(sealed.Lost) > 0 {
 		applied = sealed.Lost[0].First - 1
 	}
-	return func(mark ident.Seq, visit func(ident.Seq, []byte) error) error {
+	return func(above ident.Seq, visit func(ident.Seq, []byte) error) error {
 		var renumbered ident.Seq
 		return entries(applied, func(seq ident.Seq, encoded []byte) error {
 			if sealed.Applied(seq) {
 				return nil
 			}
-			if renumbered++; renumbered <= mark {
+			renumbered++
+			if renumbered <= above {
 				return nil
 			}
 			e, err := entry.Decode(encoded, sealed.Incarnation)
 			if a, inPieces := e.Op.(*entry.Assemble); inPieces && !a.Publish.AwaitsQuorum {
-				if e.Op, err = entries.whole(a, seq); err == nil {
+				if e.Op, err = entries.assemble(a, seq); err == nil {
 					encoded = e.Append(nil)
 				}
 			}
 			if err != nil {
 				return err
 			}
-			// A publish that no client will send again, or a gap that is not yet on record.
+			// What is wanted is a publish that no client will send again, or a loss that is not yet recorded.
 			publish, isPublish := e.Op.(*entry.Publish)
 			_, isMissing := e.Op.(*entry.Missing)
 			if wanted := isPublish && !publish.AwaitsQuorum || isMissing && seq > sealed.AppliedThrough; !wanted {
-				encoded = blank
+				encoded = encodedNoop
 			}
 			return visit(renumbered, encoded)
 		})
@@ -127,10 +129,10 @@ func stranded(sealed state.Origin, entries source) source {
 
 var errEnough = errors.New("no further entry is wanted")
 
-// whole returns the publish that the entry at seq assembles, with its payload, or entry.Missing if
-// a piece is gone. The seal has dropped the pieces that were applied, and those have no numbers
-// in the successor, so the message is rescued as one entry.
-func (entries source) whole(a *entry.Assemble, seq ident.Seq) (entry.Op, error) {
+// assemble returns the publish that the entry at seq assembles, with its payload, or entry.Missing if
+// a piece is lost. The seal has dropped the pieces that were applied, and those have no numbers
+// in the new incarnation, so the message is shipped again as one entry.
+func (entries source) assemble(a *entry.Assemble, seq ident.Seq) (entry.Op, error) {
 	publish, size := a.Publish, -1
 	err := entries(a.Start-1, func(at ident.Seq, encoded []byte) error {
 		if at >= seq {
@@ -152,10 +154,10 @@ func (entries source) whole(a *entry.Assemble, seq ident.Seq) (entry.Op, error) 
 	return &publish, nil
 }
 
-// survey counts the entries that are not blank, and finds the last of them.
-func (entries source) survey() (count, last ident.Seq, _ error) {
+// countWanted counts the entries that are not no-ops, and finds the last of them.
+func (entries source) countWanted() (count, last ident.Seq, _ error) {
 	err := entries(0, func(seq ident.Seq, encoded []byte) error {
-		if !bytes.Equal(encoded, blank) {
+		if !bytes.Equal(encoded, encodedNoop) {
 			count, last = count+1, seq
 		}
 		return nil
