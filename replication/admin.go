@@ -63,9 +63,7 @@ func (r *Replicator) resign(shipped <-chan struct{}) error {
 	}
 	ctx, cancel := context.WithTimeout(r.failed, resignTimeout)
 	defer cancel()
-	select {
-	case <-shipped:
-	case <-ctx.Done():
+	if !awaitSignal(ctx, shipped) {
 		return errors.New("this node was to be removed, but could not ship its log: start it, and remove it again")
 	}
 	if err := r.agent.Resign(ctx); err != nil {

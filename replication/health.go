@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
@@ -34,22 +34,22 @@ var (
 
 // health has why the node is not in its quorum: at first errStarting, and later nil, errCutOff, errIsland or errNoFork.
 type health struct {
-	mu      sync.Mutex
-	problem error
-	changed wake.Broadcast
+	problem atomic.Pointer[error]
+	// started ends at the first set.
+	started     context.Context
+	endStarting context.CancelFunc
 }
 
 func (h *health) get() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.problem
+	if h.started.Err() == nil {
+		return errStarting
+	}
+	return *h.problem.Load()
 }
 
 func (h *health) set(problem error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.problem = problem
-	h.changed.Notify()
+	h.problem.Store(&problem)
+	h.endStarting()
 }
 
 // Ready returns nil if the node has caught up and would acknowledge a publish now, or else why not.
@@ -82,19 +82,10 @@ func (r *Replicator) AwaitService(ctx context.Context) error {
 
 // AwaitQuorum waits while the node is starting. It fails if the node is cut off, or its disk is full.
 func (r *Replicator) AwaitQuorum(ctx context.Context) error {
-	for {
-		r.health.mu.Lock()
-		problem, changed := cmp.Or(r.diskProblem(), r.health.problem), r.health.changed.Changed()
-		r.health.mu.Unlock()
-		if !errors.Is(problem, errStarting) {
-			return problem
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return errStarting
-		}
+	if r.diskProblem() == nil {
+		awaitSignal(ctx, r.health.started.Done())
 	}
+	return cmp.Or(r.diskProblem(), r.health.get())
 }
 
 // watchHealth makes the node ready once it has caught up. Whenever the node is cut off, it ends
@@ -143,6 +134,16 @@ func (r *Replicator) becomeReady() error {
 		r.logger.Info("ready", "position", uint64(r.store.Head().Position))
 	}
 	return nil
+}
+
+// awaitSignal waits until c is closed or raised. It reports false if ctx ended first.
+func awaitSignal(ctx context.Context, c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 func isClosed(c <-chan struct{}) bool {

@@ -28,22 +28,18 @@ type peerLevels map[member.ID]ident.RulesLevel
 // Followers ask too, so that any node's status can name the members that hold the level back.
 func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
 	for pause := time.Duration(0); wake.Sleep(ctx, pause) && r.store.Rules() < ruleset.Latest; pause = askLevelsEvery {
-		r.peerLevels.Store(new(r.askLevels(ctx, group.Seats())))
+		asking, cancel := context.WithTimeout(ctx, askLevelsTimeout)
+		levels := peerLevels{}
+		for answer := range r.agent.Survey(asking, group.Seats()) {
+			levels[answer.ID] = answer.Rules
+		}
+		cancel()
+		r.peerLevels.Store(&levels)
 		if group.Leads() && r.supportedByAll(group) > r.store.Rules() {
 			// Any commit raises the level now. If this one fails, the next round tries again.
 			_ = group.Decide(ctx, entry.Barrier{})
 		}
 	}
-}
-
-func (r *Replicator) askLevels(ctx context.Context, members []member.Seat) peerLevels {
-	ctx, cancel := context.WithTimeout(ctx, askLevelsTimeout)
-	defer cancel()
-	levels := peerLevels{}
-	for answer := range r.agent.Survey(ctx, members) {
-		levels[answer.ID] = answer.Rules
-	}
-	return levels
 }
 
 // supportedBy is the highest level that a member can apply, or zero if that is unknown.

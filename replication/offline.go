@@ -29,11 +29,9 @@ func Survey(config Config) (survey member.Survey, err error) {
 		if err != nil {
 			return err
 		}
-		tail, err := consensus.ReadTail(log, config.Store)
-		survey = member.Survey{
-			Self: directory.Self().ID, Generation: directory.Generation(), Term: tail.Term, Index: tail.Index, Seats: tail.Members,
-			HasServed: directory.Standing() != membership.Newcomer,
-		}
+		survey, err = consensus.Survey(log, config.Store)
+		survey.Self, survey.Generation = directory.Self().ID, directory.Generation()
+		survey.HasServed = directory.Standing() != membership.Newcomer
 		return errors.Join(cmp.Or(err, consensus.CrossCheck(log, file, config.Store)), file.Close())
 	})
 	return survey, err

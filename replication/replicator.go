@@ -104,7 +104,8 @@ func Open(config Config) (*Replicator, error) {
 }
 
 func newReplicator(c Config) *Replicator {
-	r := &Replicator{writer: newWriter(c.Store, c.Host.Now, c.Logger), config: c, health: health{problem: errStarting}}
+	r := &Replicator{writer: newWriter(c.Store, c.Host.Now, c.Logger), config: c}
+	r.health.started, r.health.endStarting = context.WithCancel(context.Background())
 	r.originFailed = r.island.end
 	r.failed, r.fail = context.WithCancelCause(context.Background())
 	return r

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -185,12 +186,9 @@ func logDropped(logger *slog.Logger, dropped []state.Dropped) {
 		return
 	}
 	var total uint64
-	worst := dropped[0]
+	worst := slices.MaxFunc(dropped, func(a, b state.Dropped) int { return cmp.Compare(a.Count, b.Count) })
 	for _, d := range dropped {
 		total += d.Count
-		if d.Count > worst.Count {
-			worst = d
-		}
 	}
 	logger.Warn("retention dropped messages that were owed", "messages", total, "owners", len(dropped),
 		"worst", worst.Owner.Name, "worst_messages", worst.Count)

@@ -62,10 +62,7 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 	if r.config.LocalAck {
 		raftMayStart := wake.NewSignal()
 		vital(func() error { return r.watchIsolation(working, observer, site, raftMayStart) })
-		select {
-		case <-raftMayStart:
-		case <-running.Done():
-		}
+		awaitSignal(running, raftMayStart)
 	}
 
 	group, err := r.join(running, config)

@@ -95,12 +95,10 @@ func (w *writer) Barrier(ctx context.Context) error {
 	if err := w.appendNoop(ctx, applied.Raise); err != nil {
 		return err
 	}
-	select {
-	case <-applied:
-		return nil
-	case <-ctx.Done():
+	if !awaitSignal(ctx, applied) {
 		return context.Cause(ctx)
 	}
+	return nil
 }
 
 func (w *writer) appendNoop(ctx context.Context, applied func()) error {

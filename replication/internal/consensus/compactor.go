@@ -96,7 +96,8 @@ func (c *compactor) dropFirstEntry(ctx context.Context) error {
 
 // snapshot has Raft take a snapshot, and then trim its log to so many trailing entries.
 func (c *compactor) snapshot(ctx context.Context, trailing uint64) error {
-	if err := c.settings.setTrailingLogs(trailing); err != nil {
+	err := c.settings.change(func(config *raft.ReloadableConfig) { config.TrailingLogs = trailing })
+	if err != nil {
 		return err
 	}
 	if err := await(ctx, c.settings.raft.Snapshot().Error); !errors.Is(err, raft.ErrNothingNewToSnapshot) {

@@ -42,10 +42,18 @@ func (g *Group) watchSilence() {
 }
 
 // campaign makes a follower stand for election now, unless it has heard from a leader within the timeout.
+// Raft checks that when its timeout is lowered, so campaign doubles the timeout and then puts it back.
 func (g *Group) campaign() {
-	if err := g.settings.fireTimer(); err != nil {
+	err := g.settings.change(
+		func(c *raft.ReloadableConfig) { setTimeout(c, 2*c.HeartbeatTimeout) },
+		func(c *raft.ReloadableConfig) { setTimeout(c, c.HeartbeatTimeout/2) })
+	if err != nil {
 		g.config.Logger.Warn("cannot start an election early", "error", err)
 	}
+}
+
+func setTimeout(c *raft.ReloadableConfig, timeout time.Duration) {
+	c.HeartbeatTimeout, c.ElectionTimeout = timeout, timeout
 }
 
 // AvoidLeadingWhileFull keeps this node from leading whenever its disk is full, until ctx ends. A leader
@@ -57,7 +65,7 @@ func (g *Group) AvoidLeadingWhileFull(ctx context.Context, alive func(member.ID)
 		if full && !leads { // A leader keeps the short timeout, which also sets the pace of its heartbeats.
 			timeout = fullTimeout
 		}
-		if err := g.settings.setTimeout(timeout); err != nil {
+		if err := g.settings.change(func(c *raft.ReloadableConfig) { setTimeout(c, timeout) }); err != nil {
 			g.config.Logger.Warn("cannot change the election timeout", "error", err)
 		}
 		if full && leads {

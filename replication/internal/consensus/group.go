@@ -67,13 +67,13 @@ type Config struct {
 
 // Group is this node's part in the Raft group.
 type Group struct {
-	config    Config
-	raft      *raft.Raft
-	settings  *settings
-	fsm       *fsm
-	transport *raftnet.Transport
-	compactor *compactor
-	leader    leaderWatch
+	config     Config
+	raft       *raft.Raft
+	settings   *settings
+	fsm        *fsm
+	transport  *raftnet.Transport
+	compactor  *compactor
+	leadership atomic.Pointer[leadership]
 
 	proposals chan *proposal
 	// newest is the last round that was given to Raft.

@@ -11,40 +11,29 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// Tail is where the Raft log of a stopped node ends, and the members at that point. Of two nodes, the
-// one with the higher Term, or else the higher Index, has all that the other has seen committed.
-type Tail struct {
-	Term    member.Term
-	Index   ident.Index
-	Members []member.Seat
-}
-
-// ReadTail reads a log that no Group is using.
-func ReadTail(log *raftlog.Log, st *store.Store) (Tail, error) {
-	snapshots, err := openSnapshots(log, st)
+// Survey reads the log of a stopped node: the term and the index at which it ends, and the members then.
+func Survey(log *raftlog.Log, st *store.Store) (survey member.Survey, _ error) {
+	s, err := openSnapshots(log, st)
 	if err != nil {
-		return Tail{}, err
+		return survey, err
 	}
-	return snapshots.tail()
-}
-
-func (s *snapshots) tail() (Tail, error) {
-	if s.log.AwaitsSnapshot() {
-		return Tail{}, fmt.Errorf("%w: use another node, or a backup", store.ErrDiscarded)
+	if log.AwaitsSnapshot() {
+		return survey, fmt.Errorf("%w: use another node, or a backup", store.ErrDiscarded)
 	}
-	base, last := s.latest.Meta, s.log.Last()
+	base, last := s.latest.Meta, log.Last()
 	term, members := base.Term, base.Configuration
 	for index := base.Index + 1; index <= last; index++ {
-		var log raft.Log
-		if s.log.GetLog(index, &log) != nil {
-			return Tail{}, fmt.Errorf("entry %d of the Raft log cannot be read: use another node, or a backup", index)
+		var e raft.Log
+		if log.GetLog(index, &e) != nil {
+			return survey, fmt.Errorf("entry %d of the Raft log cannot be read: use another node, or a backup", index)
 		}
-		term = log.Term
-		if log.Type == raft.LogConfiguration {
-			members = raft.DecodeConfiguration(log.Data)
+		term = e.Term
+		if e.Type == raft.LogConfiguration {
+			members = raft.DecodeConfiguration(e.Data)
 		}
 	}
-	return Tail{member.Term(term), max(ident.Index(max(base.Index, last)), s.store.Head().Index), membersIn(members)}, nil
+	end := max(ident.Index(base.Index), ident.Index(last), st.Head().Index)
+	return member.Survey{Term: member.Term(term), Index: end, Seats: membersIn(members)}, nil
 }
 
 // Refound makes a stopped node the only member. At its next start the node commits all that its log
@@ -54,7 +43,7 @@ func Refound(log *raftlog.Log, st *store.Store, self member.ID) error {
 	if err != nil {
 		return err
 	}
-	tail, err := snapshots.tail()
+	tail, err := Survey(log, st)
 	if err != nil {
 		return err
 	}

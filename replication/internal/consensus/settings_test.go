@@ -5,6 +5,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/braidmq/braidmq/internal/model/member"
 )
 
@@ -37,7 +39,7 @@ func TestCampaignNeverUndoesAChangeOfTheTrailingLogs(t *testing.T) {
 			}
 		})
 		for trailing := range uint64(50_000) {
-			must(c.t, b.settings.setTrailingLogs(trailing))
+			must(c.t, b.settings.change(func(config *raft.ReloadableConfig) { config.TrailingLogs = trailing }))
 			if got := b.raft.ReloadableConfig().TrailingLogs; got != trailing {
 				c.t.Fatalf("the trailing logs were set to %d, and are %d", trailing, got)
 			}

@@ -25,29 +25,28 @@ type stamper struct {
 	// level is the store's rules level when nextLevel last read it.
 	level ident.RulesLevel
 	// preparedIn is the last leadership in which prepareForGap succeeded.
-	preparedIn context.Context
+	preparedIn *leadership
 	// last is the time that steady carries forward. It was set at lastAt, in the leadership lastIn.
 	last   ident.CommitTime
 	lastAt time.Time
-	lastIn context.Context
+	lastIn *leadership
 }
 
 // beginCommit appends the start of a commit to b.
 func (s *stamper) beginCommit(b []byte) []byte {
-	st, clock := s.config.Store, s.config.Clock
-	_, leadership := s.leader.get()
+	st, clock, current := s.config.Store, s.config.Clock, s.leadership.Load()
 	if isGap(st.Now(), clock.ClusterTime()) {
-		s.prepareForGap(leadership)
+		s.prepareForGap(current)
 	}
 
 	level, storeTime, now, afterDowntime := s.nextLevel(), st.Now(), clock.ClusterTime(), clock.MayHaveMissedTime()
 	// Below level 2 there is no Skip. The commit time then waits for the upgrade before it follows a
 	// jump of the clocks. It does follow downtime, or messages that expired meanwhile would be delivered.
 	canSkip := level >= ruleset.Level2
-	mayCrossGap := s.preparedIn == leadership && (canSkip || afterDowntime)
-	stamp := s.steady(leadership, storeTime)
+	mayCrossGap := s.preparedIn == current && (canSkip || afterDowntime)
+	stamp := s.steady(current, storeTime)
 	if !isGap(storeTime, now) || mayCrossGap {
-		stamp = s.steady(leadership, max(stamp, now))
+		stamp = s.steady(current, max(stamp, now))
 	}
 
 	b = entry.BeginCommit(b, stamp)
@@ -65,11 +64,11 @@ func isGap(from, to ident.CommitTime) bool { return to > from+ruleset.SkipMillis
 // prepareForGap waits until the store has applied the commits of all earlier leaders, which may close
 // the gap or raise the level. After downtime it also gives members that start together the time to
 // say which level they support, so that the gap can be skipped. A new cluster has no state that could age.
-func (s *stamper) prepareForGap(leadership context.Context) {
-	if s.preparedIn == leadership || s.Confirm(s.ctx) != nil {
+func (s *stamper) prepareForGap(current *leadership) {
+	if s.preparedIn == current || s.Confirm(s.ctx) != nil {
 		return
 	}
-	s.preparedIn = leadership
+	s.preparedIn = current
 	st, clock := s.config.Store, s.config.Clock
 	if !clock.MayHaveMissedTime() || st.Head().Time == 0 || !isGap(st.Now(), clock.ClusterTime()) {
 		return
@@ -99,12 +98,12 @@ func (s *stamper) nextLevel() ident.RulesLevel {
 // The store sets its time back to that of a commit which was slow to arrive. A leader whose wall
 // clock is behind stamps from the store's time, and so would lose each such delay for good. The
 // next leader would make up their sum at once, and fire timers early.
-func (s *stamper) steady(leadership context.Context, t ident.CommitTime) ident.CommitTime {
+func (s *stamper) steady(current *leadership, t ident.CommitTime) ident.CommitTime {
 	carried := s.last + ident.CommitTime(time.Since(s.lastAt).Milliseconds())
-	if leadership == s.lastIn && carried >= t {
+	if current == s.lastIn && carried >= t {
 		return carried
 	}
-	s.last, s.lastAt, s.lastIn = t, time.Now(), leadership
+	s.last, s.lastAt, s.lastIn = t, time.Now(), current
 	return t
 }
 
