@@ -3,6 +3,7 @@ package consensus
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -88,4 +89,23 @@ func (g *Group) diskProblem() error {
 		g.config.Logger.Warn("a write to the disk has not returned; this node will not lead until it does", "after", stallLimit)
 	})
 	return errStalled
+}
+
+// settings is the only writer of Raft's reloadable configuration. Raft replaces that as a whole,
+// so two goroutines that each changed one field could undo each other's change.
+type settings struct {
+	mu   sync.Mutex
+	raft *raft.Raft
+}
+
+// change applies each of the steps in turn, and has Raft reload its configuration after each.
+func (s *settings) change(steps ...func(*raft.ReloadableConfig)) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	config := s.raft.ReloadableConfig()
+	for _, step := range steps {
+		step(&config)
+		err = errors.Join(err, s.raft.ReloadConfig(config))
+	}
+	return err
 }
