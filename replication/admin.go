@@ -74,7 +74,7 @@ func (r *Replicator) resign(shipped <-chan struct{}) error {
 		return errors.New("this node was to be removed, but could not ship its log: start it, and remove it again")
 	}
 	if err := r.agent.Resign(ctx); err != nil {
-		return fmt.Errorf("this node was to be removed, but may still have its m: run braidmq node remove again: %w", err)
+		return fmt.Errorf("this node was to be removed, but may still have its seat: run braidmq node remove again: %w", err)
 	}
 	r.logger.Info("this node has been removed from its cluster")
 	return nil
@@ -121,7 +121,7 @@ func Refound(config Config, former ident.Generation) error {
 	})
 }
 
-// offline opens the Raft log and the identity of a stopped node, for the time of use.
+// offline opens the Raft log and the identity of a stopped node, calls use, and closes them.
 func offline(config Config, use func(*raftlog.Log, *membership.Directory) error) error {
 	log, err := raftlog.Open(config.path(raftFile), config.Logger)
 	if err != nil {

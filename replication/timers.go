@@ -45,6 +45,7 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 // heartbeats. That ends their connections, but leaves their logs open. It adds up its rounds instead
 // of reading a clock, so that a leader which was itself paused blames nobody.
 func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
+	// silence is how long each node with a live origin has been silent.
 	silence := map[string]time.Duration{}
 	for last := time.Now(); wake.NextTick(ctx, watchEvery); {
 		if !group.Leads() {

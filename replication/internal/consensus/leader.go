@@ -89,13 +89,15 @@ func (g *Group) watchLeader() {
 	g.running.Go(func() {
 		for more := true; more; more = awaitSignal(g.ctx, changed) {
 			_, raftID := g.raft.LeaderWithID()
-			if leader, endLast := member.ID(raftID), end; leader != g.Leader() {
-				end = begin(leader)
-				endLast()
-				g.config.Logger.Info("leader changed", "leader", leader.Name())
-				if leader != "" {
-					g.config.Log.Meters.Leaders.Add(1)
-				}
+			leader, endLast := member.ID(raftID), end
+			if leader == g.Leader() {
+				continue
+			}
+			end = begin(leader)
+			endLast() // This comes second, so that whoever it wakes finds the new leader.
+			g.config.Logger.Info("leader changed", "leader", leader.Name())
+			if leader != "" {
+				g.config.Log.Meters.Leaders.Add(1)
 			}
 		}
 	})

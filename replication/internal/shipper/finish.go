@@ -16,7 +16,7 @@ import (
 // Destination is where entries are applied: the cluster, or an island's fork.
 type Destination interface {
 	OriginLookup
-	// Push has a batch applied, after all that came before it.
+	// Push sends a batch, to be applied after all earlier ones.
 	Push(context.Context, entry.Batch) error
 	// Seal returns once the seal is applied.
 	Seal(context.Context, entry.Seal) error
@@ -69,6 +69,7 @@ func SealWithoutLogs(ctx context.Context, to Destination, current ident.Origin) 
 	return nil
 }
 
+// sendAbove pushes the entries above a seq, in batches.
 func sendAbove(ctx context.Context, to Destination, origin ident.Origin, above ident.Seq, entries source) error {
 	var batch entry.Batch
 	err := entries(above, func(seq ident.Seq, encoded []byte) error {

@@ -69,7 +69,7 @@ func finishInTries(t *testing.T, l *leader, seed uint64) error {
 	logs, _ := fsys.List("origin")
 
 	var damaged []int
-	for try, settled := 0, false; !settled; try++ {
+	for try, finished := 0, false; !finished; try++ {
 		if seq := 1 + random.IntN(2*count); seq <= count {
 			_ = fsys.Remove(fsys.PathJoin("origin", logs[0], fmt.Sprintf("%020d.log", seq))) // it may be gone already
 			damaged = append(damaged, seq)
@@ -82,7 +82,7 @@ func finishInTries(t *testing.T, l *leader, seed uint64) error {
 		}
 		_, earlier := openDir(t, fsys, l)
 		_, err := shipper.Finish(t.Context(), &direct{l.store, l, random.IntN(count)}, earlier[0])
-		if settled = err == nil; !settled && !errors.Is(err, errCrash) {
+		if finished = err == nil; !finished && !errors.Is(err, errCrash) {
 			return err
 		}
 	}
@@ -138,9 +138,9 @@ func TestReshippingLeavesOutWhatAClientWillSendAgain(t *testing.T) {
 	owed := writeSegments(t, fsys, origin, 12, rand.New(rand.NewPCG(1, 0)))
 	l.apply(entry.Seal{Origin: origin})
 	_, earlier := openDir(t, fsys, l)
-	rescued, err := shipper.Finish(t.Context(), &direct{l.store, l, 100}, earlier[0])
-	if err != nil || len(owed) == 12 || int(rescued) != len(owed) || fmt.Sprint(l.logged) != fmt.Sprint(owed) {
-		t.Errorf("rescued %d (%v): %v, want %v", rescued, err, l.logged, owed)
+	reshipped, err := shipper.Finish(t.Context(), &direct{l.store, l, 100}, earlier[0])
+	if err != nil || len(owed) == 12 || int(reshipped) != len(owed) || fmt.Sprint(l.logged) != fmt.Sprint(owed) {
+		t.Errorf("reshipped %d (%v): %v, want %v", reshipped, err, l.logged, owed)
 	}
 }
 
@@ -162,9 +162,9 @@ func TestFinishLogsNothingTwiceIfItsOriginIsUnreadableForAMoment(t *testing.T) {
 		l, fsys := newLeader(t, 0), vfs.NewMem()
 		writeSegments(t, fsys, ident.Origin{Node: "site", Incarnation: 1}, 12, rand.New(rand.NewPCG(1, 0)))
 		_, earlier := openDir(t, fsys, l)
-		rescued, err := shipper.Finish(t.Context(), &unreadable{&direct{l.store, l, 100}, callsBefore}, earlier[0])
-		if err != nil || rescued != 0 || len(l.logged) != 12 {
-			t.Errorf("unreadable after %d calls: rescued %d (%v), and logged %v", callsBefore, rescued, err, l.logged)
+		reshipped, err := shipper.Finish(t.Context(), &unreadable{&direct{l.store, l, 100}, callsBefore}, earlier[0])
+		if err != nil || reshipped != 0 || len(l.logged) != 12 {
+			t.Errorf("unreadable after %d calls: reshipped %d (%v), and logged %v", callsBefore, reshipped, err, l.logged)
 		}
 	}
 }

@@ -49,7 +49,7 @@ func writeInPieces(t *testing.T) inPieces {
 }
 
 // The cluster has the first entries, and perhaps those after a gap, when someone else seals the
-// origin. The node then crashes after each step of the rescue that it gets further.
+// origin. The node then crashes after each step by which reshipping gets further.
 func TestMessageInPiecesIsReshippedWhereverTheSealFalls(t *testing.T) {
 	written := writeInPieces(t)
 	for applied := range ident.Seq(entriesInPieces + 1) {
@@ -84,9 +84,9 @@ func TestRestartFinishesAMessageInPiecesWithoutReshipping(t *testing.T) {
 	written, l := writeInPieces(t), newLeader(t, 0)
 	for err := errCrash; err != nil; {
 		_, earlier := openDir(t, written.fs, l)
-		var rescued ident.Seq
-		if rescued, err = shipper.Finish(t.Context(), &direct{l.store, l, 1}, earlier[0]); rescued > 0 || err != nil && !errors.Is(err, errCrash) {
-			t.Fatalf("rescued %d, error %v", rescued, err)
+		var reshipped ident.Seq
+		if reshipped, err = shipper.Finish(t.Context(), &direct{l.store, l, 1}, earlier[0]); reshipped > 0 || err != nil && !errors.Is(err, errCrash) {
+			t.Fatalf("reshipped %d, error %v", reshipped, err)
 		}
 	}
 	if !slices.Equal(l.logged, written.payloads) {
