@@ -51,7 +51,7 @@ func (f *killedNode) restart() *fsm {
 	appliedFile, err := OpenAppliedFile(f.fsys, "applied")
 	f.must(err)
 	f.t.Cleanup(func() { f.must(errors.Join(st.Close(), appliedFile.Close())) })
-	machine := &fsm{committed: func(*raft.Log) {}, compactor: newCompactor(&snapshots{log: f.log}), config: Config{
+	machine := &fsm{announce: func(_, _ uint64) {}, compactor: newCompactor(&snapshots{log: f.log}), config: Config{
 		Log: f.log, AppliedFile: appliedFile, Store: st, Applying: new(sync.Mutex), Fail: f.must,
 		Applied: func(applied state.Applied) {
 			if _, marked := appliedFile.get(); ident.Index(marked) < applied.Head.Index {

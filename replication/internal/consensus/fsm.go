@@ -24,8 +24,8 @@ type fsm struct {
 	config    Config
 	snapshots *snapshots
 	compactor *compactor
-	// committed is called with the last entry of each batch, before the batch is applied.
-	committed func(*raft.Log)
+	// announce tells the followers, if this node leads, that an entry is committed.
+	announce func(term, index uint64)
 	// failure stops all applying, because a replica that skipped one entry would diverge.
 	failure error
 	// applyingSince is when the apply of the current commit began, or nil.
@@ -45,7 +45,7 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 		return results
 	}
 	last := logs[len(logs)-1]
-	f.committed(last)
+	f.announce(last.Term, last.Index)
 	// The file is set before any client can hear of these commits, and never set back while Raft replays.
 	if ident.Index(last.Index) > f.applied {
 		f.config.AppliedFile.set(last.Term, last.Index)

@@ -76,8 +76,6 @@ type Group struct {
 	leadership atomic.Pointer[leadership]
 
 	proposals chan *proposal
-	// newest is the last round that was given to Raft.
-	newest atomic.Pointer[round]
 	// appending is a lock. It is held to give Raft a commit, and by a hand-over to keep commits waiting.
 	appending     chan struct{}
 	stallWarnings rate.Sometimes
@@ -101,12 +99,12 @@ func Start(config Config) (*Group, error) {
 		stallWarnings: rate.Sometimes{Interval: time.Minute},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
-	g.fsm = &fsm{config: config, snapshots: snapshots, compactor: g.compactor, committed: g.noteCommitted, applied: config.Store.Head().Index}
 	c := raftConfig(config.Self, config.Logger)
 	g.transport = raftnet.New(g.ctx, raftnet.Config{
 		Self: config.Self, Mux: config.Mux, Logger: c.Logger,
 		DiskProblem: g.diskProblem, AwaitsSnapshot: config.Log.AwaitsSnapshot, SnapshotDue: g.compactor.due,
 	})
+	g.fsm = &fsm{config: config, snapshots: snapshots, compactor: g.compactor, announce: g.transport.Announce, applied: config.Store.Head().Index}
 	if config.Founders != nil {
 		// raft.BootstrapCluster takes two writes, and a crash between them leaves a node that can
 		// neither found a cluster nor join one.

@@ -10,7 +10,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/forward"
 )
 
@@ -28,11 +27,8 @@ type proposal struct {
 // round is the proposals that share one commit.
 type round struct {
 	proposals []*proposal
-	data      []byte
 	began     time.Time
 	future    raft.ApplyFuture
-	// committed is raised when this node begins to apply the commit, or the commit has failed.
-	committed wake.Signal
 }
 
 // Decide commits a command of the leader's own, and waits until this node has applied it. It fails
@@ -62,7 +58,7 @@ func (g *Group) submit(ctx context.Context, encoded []byte) forward.Proposal {
 
 // propose packs what all origins have sent into one commit at a time, and gives that to Raft.
 func (g *Group) propose() {
-	rounds := make(chan *round, limits.CommitsInFlight-2) // Each of the two goroutines holds one more.
+	rounds := make(chan round, limits.CommitsInFlight-2) // Each of the two goroutines holds one more.
 	defer close(rounds)
 	// Close cannot wait for this goroutine: if Raft shuts down between committing an entry and
 	// applying it, that entry's future never resolves.
@@ -73,7 +69,7 @@ func (g *Group) propose() {
 	}()
 	stamper := stamper{Group: g}
 	awaitClock := sync.OnceFunc(func() { g.config.Clock.Await(g.ctx) })
-	for last := new(round); ; {
+	for last := (round{}); ; {
 		var first *proposal
 		select {
 		case <-g.ctx.Done():
@@ -87,7 +83,8 @@ func (g *Group) propose() {
 		for _, p := range proposals {
 			data = append(data, p.encoded...)
 		}
-		last = g.appendCommit(proposals, data)
+		g.config.Log.Meters.Uncommitted.Add(1)
+		last = round{proposals: proposals, began: time.Now(), future: g.appendCommit(data)}
 		select {
 		case rounds <- last:
 		case <-g.ctx.Done():
@@ -96,52 +93,39 @@ func (g *Group) propose() {
 	}
 }
 
-// gather collects proposals until the last round is committed, because each commit costs every node
-// a sync. It stops early at limits.BatchBytes, and after gatherTime, so that commits overlap on a slow link.
-func gather(first *proposal, more <-chan *proposal, last *round) (proposals []*proposal, size int) {
+// gather collects proposals until this node has applied the last round, because each commit costs every
+// node a sync. Waiting only until that round is committed is safe, but was measured to be slower.
+// It stops early at limits.BatchBytes, and after gatherTime, so that commits overlap on a slow link.
+func gather(first *proposal, more <-chan *proposal, last round) (proposals []*proposal, size int) {
 	proposals, size = []*proposal{first}, len(first.encoded)
-	var committed <-chan struct{}
+	var applied <-chan struct{}
 	var overdue <-chan time.Time
 	if left := gatherTime - time.Since(last.began); left > 0 {
-		committed, overdue = last.committed, time.After(left)
+		applied, overdue = last.proposals[0].done, time.After(left)
 	}
-	for size < limits.BatchBytes && (committed != nil || len(more) > 0) {
+	for size < limits.BatchBytes && (applied != nil || len(more) > 0) {
 		select {
 		case p := <-more:
 			proposals, size = append(proposals, p), size+len(p.encoded)
-		case <-committed:
-			committed = nil
+		case <-applied:
+			applied = nil
 		case <-overdue:
-			committed = nil
+			applied = nil
 		}
 	}
 	return proposals, size
 }
 
 // appendCommit gives Raft a commit. It waits while a hand-over needs the log to stand still.
-func (g *Group) appendCommit(proposals []*proposal, data []byte) *round {
-	r := &round{proposals: proposals, data: data, began: time.Now(), committed: wake.NewSignal()}
-	g.newest.Store(r)
-	g.config.Log.Meters.Uncommitted.Add(1)
+func (g *Group) appendCommit(data []byte) raft.ApplyFuture {
 	g.appending <- struct{}{}
 	defer func() { <-g.appending }()
-	r.future = g.raft.Apply(data, 0)
-	return r
-}
-
-// noteCommitted is called just before apply. It tells the followers of the commit, and lets the next
-// one go, so that replication overlaps apply. A leader whose apply is behind still holds commits back.
-func (g *Group) noteCommitted(log *raft.Log) {
-	g.transport.Announce(log.Term, log.Index)
-	// A future gives its index only after apply, so the round is recognized by its buffer.
-	if r := g.newest.Load(); r != nil && len(log.Data) > 0 && &log.Data[0] == &r.data[0] {
-		r.committed.Raise()
-	}
+	return g.raft.Apply(data, 0)
 }
 
 // finish waits until a round is applied or has failed, and gives its proposals the result. A round
 // that has failed may be committed all the same. Its origins send again, and apply skips the repeats.
-func (g *Group) finish(r *round) {
+func (g *Group) finish(r round) {
 	var index ident.Index
 	err, meters := r.future.Error(), &g.config.Log.Meters
 	meters.Uncommitted.Add(-1)
@@ -151,7 +135,6 @@ func (g *Group) finish(r *round) {
 	} else {
 		meters.Failed.Add(1)
 	}
-	r.committed.Raise()
 	for _, p := range r.proposals {
 		p.index, p.err = index, err
 		close(p.done)

@@ -73,7 +73,7 @@ func (p *follower) start() {
 	p.must(err)
 	config := Config{Log: p.log, Store: p.store, AppliedFile: appliedFile, Applying: new(sync.Mutex), Applied: func(state.Applied) {}, Installed: func(state.Head) {}, Fail: func(err error) { p.failures <- err }}
 	p.failures = make(chan error, 1)
-	p.fsm = &fsm{config: config, snapshots: snapshots, committed: func(*raft.Log) {}, compactor: newCompactor(snapshots), applied: p.store.Head().Index}
+	p.fsm = &fsm{config: config, snapshots: snapshots, announce: func(_, _ uint64) {}, compactor: newCompactor(snapshots), applied: p.store.Head().Index}
 	_, own := raft.NewInmemTransport("follower")
 	_, p.leader = raft.NewInmemTransportWithTimeout("leader", eventually.Timeout)
 	p.leader.Connect("follower", own)
