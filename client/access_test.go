@@ -12,10 +12,10 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// guarded is a scene on a node where ann may use all topics but those that end in /out, and
+// aclFixture is a scene on a node where ann may use all topics but those that end in /out, and
 // the admin all.
-type guarded struct {
-	scene
+type aclFixture struct {
+	fixture
 	node   *node.Node
 	config node.Config
 }
@@ -38,7 +38,7 @@ func TestOnAGuardedNode(t *testing.T) {
 		ACLFile:      mqtttest.File(t, ""),
 	}
 	n := ownNode(t, config)
-	for name, test := range map[string]func(guarded){
+	for name, test := range map[string]func(aclFixture){
 		"a Reader gets what its user may read":      readsWhatIsAllowed,
 		"a refusal is not tried again":              endsWhenRefused,
 		"a denied message ends a Writer":            endsWhenDenied,
@@ -47,25 +47,25 @@ func TestOnAGuardedNode(t *testing.T) {
 		"each connection asks for its own password": asksForEachPassword,
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := guarded{sceneAt(t, n.MQTTAddr()), n, config}
+			s := aclFixture{fixtureAt(t, n.MQTTAddr()), n, config}
 			s.allow(annRules + notOut)
 			test(s)
 		})
 	}
 }
 
-func (s guarded) allow(rules string) {
+func (s aclFixture) allow(rules string) {
 	s.Helper()
 	s.must(os.WriteFile(s.config.ACLFile, []byte(adminRules+rules), 0o600))
 	s.must(s.node.Reload())
 }
 
 // to is a message whose payload is its topic's last level.
-func (s guarded) to(level string) client.Message {
+func (s aclFixture) to(level string) client.Message {
 	return client.Message{Topic: s.topic + "/" + level, Payload: []byte(level)}
 }
 
-func (s guarded) sendAs(name string, levels ...string) {
+func (s aclFixture) sendAs(name string, levels ...string) {
 	s.Helper()
 	w := s.writer(client.WriterConfig{Cluster: user(name)})
 	for _, level := range levels {
@@ -74,13 +74,13 @@ func (s guarded) sendAs(name string, levels ...string) {
 	s.must(w.Close(s.ctx))
 }
 
-func (s guarded) refused(err error, code byte, words string) {
+func (s aclFixture) refused(err error, code byte, words string) {
 	s.Helper()
-	s.equal("the code", as[*client.RefusedError](s.scene, err).Code, code)
-	s.says(err, words)
+	s.equal("the code", as[*client.RefusedError](s.fixture, err).Code, code)
+	s.errorContains(err, words)
 }
 
-func readsWhatIsAllowed(s guarded) {
+func readsWhatIsAllowed(s aclFixture) {
 	s.sendAs("admin", "out", "a", "out")
 	for _, config := range []client.ReaderConfig{{Cluster: user("ann"), From: "earliest"}, {Cluster: user("ann"), Last: 1}} {
 		_, err := s.tryReader(config)
@@ -100,7 +100,7 @@ func readsWhatIsAllowed(s guarded) {
 	s.expect(s.reader(config), "marker")
 }
 
-func endsWhenRefused(s guarded) {
+func endsWhenRefused(s aclFixture) {
 	owner := s.writer(client.WriterConfig{Cluster: user("admin"), Producer: s.topic})
 	s.flush(owner, 0)
 	s.reader(client.ReaderConfig{Cluster: user("admin"), Session: s.topic})
@@ -120,8 +120,8 @@ func endsWhenRefused(s guarded) {
 	}
 }
 
-func endsWhenDenied(s guarded) {
-	config, c := client.WriterConfig{Cluster: user("ann"), Producer: s.topic}, new(cable)
+func endsWhenDenied(s aclFixture) {
+	config, c := client.WriterConfig{Cluster: user("ann"), Producer: s.topic}, new(faultyNetwork)
 	config.Cluster.Dial = c.dial
 	c.unplug() // so that all three are taken, and go out together
 	w := s.writer(config)
@@ -131,13 +131,13 @@ func endsWhenDenied(s guarded) {
 	c.plug()
 	err := w.Close(s.ctx)
 	s.refused(err, 0x87, s.topic+"/out")
-	left := as[*client.WriteError](s.scene, err)
+	left := as[*client.WriteError](s.fixture, err)
 	s.equal("in doubt", left.InDoubt, []client.Numbered{})
 	s.equal("unwritten", left.Unwritten, []client.Numbered{{Message: s.to("out"), Seq: 2}, {Message: s.to("b"), Seq: 3}})
 	s.flush(s.writer(config), 1)
 }
 
-func endsWithoutItsGroup(s guarded) {
+func endsWithoutItsGroup(s aclFixture) {
 	config := client.ReaderConfig{Cluster: user("ann"), Group: "g", Session: s.topic}
 	_, err := s.tryReader(config)
 	s.refused(err, 0x87, "needs read access")
@@ -151,9 +151,9 @@ func endsWithoutItsGroup(s guarded) {
 	s.expect(s.reader(client.ReaderConfig{Cluster: user("admin"), Group: "g"}), "out")
 }
 
-func forgetsWhatIsDenied(s guarded) {
+func forgetsWhatIsDenied(s aclFixture) {
 	s.allow(annRules)
-	config, c := client.ReaderConfig{Cluster: user("ann"), Session: s.topic}, new(cable)
+	config, c := client.ReaderConfig{Cluster: user("ann"), Session: s.topic}, new(faultyNetwork)
 	config.Cluster.Dial = c.dial
 	r := s.reader(config)
 	s.sendAs("admin", "out", "out", "a")
@@ -166,9 +166,9 @@ func forgetsWhatIsDenied(s guarded) {
 	s.expect(s.reader(config), "a")
 }
 
-func asksForEachPassword(s guarded) {
+func asksForEachPassword(s aclFixture) {
 	var calls atomic.Int32
-	c := new(cable)
+	c := new(faultyNetwork)
 	w := s.writer(client.WriterConfig{Cluster: client.Cluster{
 		Dial: c.dial, Username: "ann", Password: "not used",
 		NewPassword: func(context.Context) (string, error) {
@@ -183,11 +183,11 @@ func asksForEachPassword(s guarded) {
 	}})
 	s.write(w, "a")
 	s.flush(w, 1)
-	c.mute.Store(true)
+	c.dropSent.Store(true)
 	s.write(w, "b")
 	c.replug()
 	err := w.Close(s.ctx)
 	s.refused(err, 0x86, "password is wrong")
-	left := as[*client.WriteError](s.scene, err)
+	left := as[*client.WriteError](s.fixture, err)
 	s.equal("the messages left", append(left.InDoubt, left.Unwritten...), []client.Numbered{{Message: s.message("b"), Seq: 2}})
 }

@@ -39,7 +39,7 @@ type Cluster struct {
 	Logger *slog.Logger
 }
 
-func (c Cluster) link() (*link.Link, error) {
+func (c Cluster) newLink() (*link.Link, error) {
 	nodes, err := endpoint.Parse(c.Nodes, c.TLS != nil)
 	if err != nil {
 		return nil, err

@@ -32,7 +32,7 @@ type Delivery struct {
 	item   *reading.Item[*Delivery]
 }
 
-func (r *Reader) delivery(p *packets.Publish) (reading.Delivery[*Delivery], error) {
+func (r *Reader) decodeDelivery(p *packets.Publish) (reading.Delivery[*Delivery], error) {
 	d := &Delivery{reader: r, Message: Message{
 		Topic: p.Topic, Payload: p.Payload, Retain: p.Retain,
 		ContentType: p.Properties.ContentType, ResponseTopic: p.Properties.ResponseTopic, CorrelationData: p.Properties.CorrelationData,
@@ -40,7 +40,7 @@ func (r *Reader) delivery(p *packets.Publish) (reading.Delivery[*Delivery], erro
 	if left := p.Properties.MessageExpiry; left != nil {
 		d.Expiry = time.Duration(max(*left, 1)) * time.Second
 	}
-	labelled := reading.Delivery[*Delivery]{Message: d, ID: ident.PacketID(p.PacketID), Lane: reading.Own}
+	tagged := reading.Delivery[*Delivery]{Message: d, ID: ident.PacketID(p.PacketID), Lane: reading.SessionLane}
 	for _, u := range p.Properties.User {
 		switch u.Key {
 		case extension.Token:
@@ -54,28 +54,28 @@ func (r *Reader) delivery(p *packets.Publish) (reading.Delivery[*Delivery], erro
 		case extension.Replay:
 			d.Replayed = true
 		case extension.Seq:
-			d.Seq = number(u.Value)
+			d.Seq = parseNumber(u.Value)
 		case extension.Delivery:
-			labelled.Serial = extension.Serial(number(u.Value))
+			tagged.Serial = extension.Serial(parseNumber(u.Value))
 		case extension.Position:
-			labelled.Position = ident.Position(number(u.Value))
+			tagged.Position = ident.Position(parseNumber(u.Value))
 		case extension.Lane:
-			d.Lane = int(ident.Lane(number(u.Value)))
-			labelled.Lane = reading.Lane(d.Lane)
+			d.Lane = int(ident.Lane(parseNumber(u.Value)))
+			tagged.Lane = reading.Lane(d.Lane)
 		default:
 			if !strings.HasPrefix(u.Key, extension.Prefix) {
 				d.Properties = append(d.Properties, Property(u))
 			}
 		}
 	}
-	if labelled.Serial == 0 || labelled.Position == 0 {
-		return labelled, fmt.Errorf("%w: a delivery has no serial or position", errNotBraid)
+	if tagged.Serial == 0 || tagged.Position == 0 {
+		return tagged, fmt.Errorf("%w: a delivery has no serial or position", errNotBraid)
 	}
-	return labelled, nil
+	return tagged, nil
 }
 
-// number is zero for text that is none.
-func number(text string) uint64 {
+// parseNumber is zero for text that is none.
+func parseNumber(text string) uint64 {
 	n, err := strconv.ParseUint(text, 10, 64)
 	if err != nil {
 		return 0
@@ -83,8 +83,8 @@ func number(text string) uint64 {
 	return n
 }
 
-// property is empty if there is none of that key.
-func property(properties *packets.Properties, key string) string {
+// userProperty is empty if there is none of that key.
+func userProperty(properties *packets.Properties, key string) string {
 	for _, u := range properties.User {
 		if u.Key == key {
 			return u.Value

@@ -17,18 +17,18 @@ func TestWhatAnotherNodeMayCureIsRetried(t *testing.T) {
 	for name, first := range map[string]script{
 		"refused":              nil,
 		"silent":               ignore,
-		"silent after CONNACK": sequence(welcome("0"), ignore),
+		"silent after CONNACK": sequence(sendConnack("0"), ignore),
 		"not MQTT":             func(c net.Conn) { _, _ = io.WriteString(c, "HTTP/1.1 400 Bad Request\r\n\r\n") },
 		"a CONNACK cut short":  func(c net.Conn) { _, _ = c.Write([]byte{0x20, 9, 0}) },
-		"unavailable":          say(&packets.Connack{ReasonCode: packets.ConnackServerUnavailable, Properties: new(packets.Properties)}),
-		"shutting down":        sequence(welcome("0"), goodbye(packets.DisconnectServerShuttingDown)),
-		"a bare DISCONNECT":    sequence(welcome("0"), func(c net.Conn) { _, _ = c.Write([]byte{0xe0, 0}) }),
+		"unavailable":          sendPacket(&packets.Connack{ReasonCode: packets.ConnackServerUnavailable, Properties: new(packets.Properties)}),
+		"shutting down":        sequence(sendConnack("0"), sendDisconnect(packets.DisconnectServerShuttingDown)),
+		"a bare DISCONNECT":    sequence(sendConnack("0"), func(c net.Conn) { _, _ = c.Write([]byte{0xe0, 0}) }),
 		// The window is for the time without a connection, and a silent node gets only its share.
-		"cut after a quiet while": sequence(welcome("0"), ignoreFor(5*time.Second)),
-		"failing after a while":   sequence(welcome("0"), ignoreFor(5*time.Second), goodbye(packets.DisconnectImplementationSpecificError)),
+		"cut after a quiet while": sequence(sendConnack("0"), ignoreFor(5*time.Second)),
+		"failing after a while":   sequence(sendConnack("0"), ignoreFor(5*time.Second), sendDisconnect(packets.DisconnectImplementationSpecificError)),
 	} {
 		t.Run(name, func(t *testing.T) {
-			onStage(t, []script{first, healthy}, func(s scene, st *stage) {
+			withScriptedNodes(t, []script{first, healthy}, func(s fixture, st *scriptedNodes) {
 				failures := make(logLines, 16)
 				cluster := st.cluster(time.Second)
 				cluster.Logger = failures.logger()
@@ -41,34 +41,34 @@ func TestWhatAnotherNodeMayCureIsRetried(t *testing.T) {
 }
 
 func TestWhatWouldRepeatIsFatal(t *testing.T) {
-	plain := sequence(say(&packets.Connack{Properties: new(packets.Properties)}), ignore)
+	plain := sequence(sendPacket(&packets.Connack{Properties: new(packets.Properties)}), ignore)
 	for want, node := range map[string]script{
-		"refused (0x86)":   say(&packets.Connack{ReasonCode: 0x86, Properties: new(packets.Properties)}),
-		"(0x83): no":       say(&packets.Connack{ReasonCode: 0x83, Properties: &packets.Properties{ReasonString: "no"}}),
-		"refused (0x82)":   sequence(welcome("0"), goodbye(0x82)),
-		"refused (0x87)":   sequence(welcome("0"), answer(0x87)),
+		"refused (0x86)":   sendPacket(&packets.Connack{ReasonCode: 0x86, Properties: new(packets.Properties)}),
+		"(0x83): no":       sendPacket(&packets.Connack{ReasonCode: 0x83, Properties: &packets.Properties{ReasonString: "no"}}),
+		"refused (0x82)":   sequence(sendConnack("0"), sendDisconnect(0x82)),
+		"refused (0x87)":   sequence(sendConnack("0"), answer(0x87)),
 		"does not speak":   plain,
-		"it sent a Writer": sequence(welcome("0"), say(&packets.Pubrec{PacketID: 1, Properties: new(packets.Properties)})),
+		"it sent a Writer": sequence(sendConnack("0"), sendPacket(&packets.Pubrec{PacketID: 1, Properties: new(packets.Properties)})),
 	} {
-		onStage(t, []script{node}, func(s scene, st *stage) {
-			s.says(as[*client.WriteError](s, s.outcome(st.cluster(0))), want)
+		withScriptedNodes(t, []script{node}, func(s fixture, st *scriptedNodes) {
+			s.errorContains(as[*client.WriteError](s, s.outcome(st.cluster(0))), want)
 			s.equal("dialled", st.dialled, []string{"a:1"})
 		})
 	}
-	onStage(t, []script{plain}, func(s scene, st *stage) {
+	withScriptedNodes(t, []script{plain}, func(s fixture, st *scriptedNodes) {
 		_, err := s.tryReader(client.ReaderConfig{Cluster: st.cluster(0)})
-		s.says(err, "does not speak")
+		s.errorContains(err, "does not speak")
 	})
 }
 
 func TestAForgottenProducerEndsAWriterWithMessagesInFlight(t *testing.T) {
-	onStage(t, []script{sequence(welcome("7"), ignoreFor(time.Second)), healthy}, func(s scene, st *stage) {
+	withScriptedNodes(t, []script{sequence(sendConnack("7"), ignoreFor(time.Second)), healthy}, func(s fixture, st *scriptedNodes) {
 		s.equal("left", s.left(s.outcome(st.cluster(0)), client.ErrForgotten), "[8:a] []")
 	})
 }
 
 func TestRetriesBackOffUntilTheRecoveryWindowEnds(t *testing.T) {
-	onStage(t, []script{nil}, func(s scene, st *stage) {
+	withScriptedNodes(t, []script{nil}, func(s fixture, st *scriptedNodes) {
 		began := time.Now()
 		err := s.outcome(st.cluster(time.Minute))
 		s.equal("left", s.left(err, client.ErrUnreachable), "[] [0:a]")
@@ -83,21 +83,21 @@ func TestRetriesBackOffUntilTheRecoveryWindowEnds(t *testing.T) {
 		_, err = s.tryReader(client.ReaderConfig{Cluster: st.cluster(time.Minute)})
 		s.is(err, client.ErrUnreachable)
 	})
-	onStage(t, []script{sequence(welcome("0"), goodbye(packets.DisconnectImplementationSpecificError))}, func(s scene, st *stage) {
+	withScriptedNodes(t, []script{sequence(sendConnack("0"), sendDisconnect(packets.DisconnectImplementationSpecificError))}, func(s fixture, st *scriptedNodes) {
 		s.is(s.outcome(st.cluster(time.Minute)), client.ErrUnreachable)
 	})
 }
 
 func TestEachOutageHasAWholeRecoveryWindow(t *testing.T) {
-	pong := sequence(welcome("0"), say(new(packets.Pingresp)))
+	pong := sequence(sendConnack("0"), sendPacket(new(packets.Pingresp)))
 	outages := slices.Repeat([]script{nil, nil, nil, pong}, 10)
-	onStage(t, append(outages, healthy), func(s scene, st *stage) { s.must(s.outcome(st.cluster(time.Second))) })
+	withScriptedNodes(t, append(outages, healthy), func(s fixture, st *scriptedNodes) { s.must(s.outcome(st.cluster(time.Second))) })
 }
 
 func TestAnIdleWriterKeepsItsConnectionButDoesNotFightForIt(t *testing.T) {
-	displaced := sequence(welcome("0"), goodbye(packets.DisconnectSessionTakenOver))
+	displaced := sequence(sendConnack("0"), sendDisconnect(packets.DisconnectSessionTakenOver))
 	for dials, first := range map[int]script{1: healthy, 2: displaced} {
-		onStage(t, []script{first, healthy}, func(s scene, st *stage) {
+		withScriptedNodes(t, []script{first, healthy}, func(s fixture, st *scriptedNodes) {
 			w := s.writer(client.WriterConfig{Cluster: st.cluster(time.Second)})
 			<-time.After(10 * time.Minute)
 			synctest.Wait()

@@ -24,7 +24,7 @@ func series(n int) (texts []string) {
 }
 
 // nothingIsOwed has a lone member read one round of markers that reaches every lane.
-func (s scene) nothingIsOwed(r *client.Reader) {
+func (s fixture) nothingIsOwed(r *client.Reader) {
 	s.Helper()
 	const markers = 2 * ruleset.Lanes
 	s.publish(slices.Repeat([]string{"marker"}, markers)...)
@@ -66,7 +66,7 @@ func (h *holder) onStop(ctx context.Context, r *client.Reader, g client.Grant) {
 
 func TestStopHooksCommitBeforeALaneMoves(t *testing.T) {
 	const count = 16
-	s := newScene(t)
+	s := newFixture(t)
 	h := &holder{t: t, started: map[int]bool{}, held: map[int][]*client.Delivery{}}
 	first := s.reader(client.ReaderConfig{Group: "g", OnStart: h.onStart, OnStop: h.onStop})
 	s.equal("the start of a member", first.Start(), "")
@@ -88,7 +88,7 @@ func TestStopHooksCommitBeforeALaneMoves(t *testing.T) {
 }
 
 func TestWithoutAStopHookALaneWaitsForItsCommits(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	first := s.reader(client.ReaderConfig{Group: "g"})
 	s.publish(series(2 * ruleset.Lanes)...)
 	held := s.take(first, 2*ruleset.Lanes)
@@ -101,30 +101,30 @@ func TestWithoutAStopHookALaneWaitsForItsCommits(t *testing.T) {
 }
 
 func TestACommitFailsOnceItsLaneHasMoved(t *testing.T) {
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	first := s.reader(client.ReaderConfig{Cluster: c.cluster(), Group: "g"})
 	s.publish("a")
 	held := s.expect(first, "a")
 	c.unplug()
-	s.ask(first, held...)
+	s.startCommit(first, held...)
 	second := s.reader(client.ReaderConfig{Group: "g"})
 	again := s.expect(second, "a")
 	c.plug()
 	moved := as[*client.MovedError](s, first.Commit(s.ctx, held...))
 	s.equal("it names the message", slices.Equal(moved.Deliveries, held), true)
-	s.says(moved, "1 of the messages")
+	s.errorContains(moved, "1 of the messages")
 	s.must(second.Commit(s.ctx, again...))
 	s.must(second.Close(s.ctx))
 	s.nothingIsOwed(first)
 }
 
 func TestALoneMembersCommitsSurviveAReconnect(t *testing.T) {
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	r := s.reader(client.ReaderConfig{Cluster: c.cluster(), Group: "g"})
 	s.publish(series(4)...)
 	held := s.take(r, 4)
-	c.mute.Store(true)
-	s.ask(r, held[:2]...)
+	c.dropSent.Store(true)
+	s.startCommit(r, held[:2]...)
 	c.replug()
 	s.must(r.Commit(s.ctx, held[:2]...))
 	s.must(r.Commit(s.ctx, held[2:]...))
@@ -133,7 +133,7 @@ func TestALoneMembersCommitsSurviveAReconnect(t *testing.T) {
 }
 
 func TestAStuckMemberLosesItsLanesUntilItReads(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	stuck := s.reader(client.ReaderConfig{Group: "g", Patience: time.Second, OnStop: func(context.Context, *client.Reader, client.Grant) {}})
 	s.publish(series(2 * ruleset.Lanes)...)
 	other := s.reader(client.ReaderConfig{Group: "g"})
@@ -146,7 +146,7 @@ func TestAStuckMemberLosesItsLanesUntilItReads(t *testing.T) {
 }
 
 func TestAStartHookSuppliesEachLanesPosition(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	config := client.ReaderConfig{Group: "g", Ordered: true}
 	first := s.reader(config)
 	s.publish(series(5)...)
@@ -174,7 +174,7 @@ func TestABadStartHookEndsAMember(t *testing.T) {
 		{token.Plain(1).Text(1), nil, token.ErrForeign, 1},
 	} {
 		t.Run(strconv.Itoa(i), func(t *testing.T) {
-			s, stops := newScene(t), 0
+			s, stops := newFixture(t), 0
 			r, err := s.tryReader(client.ReaderConfig{
 				Group:   "g",
 				OnStart: func(context.Context, client.Grant) (string, error) { return c.from, c.err },
@@ -191,7 +191,7 @@ func TestABadStartHookEndsAMember(t *testing.T) {
 }
 
 func TestCloseEndsAStartHookThatWaits(t *testing.T) {
-	s, waiting := newScene(t), make(chan struct{})
+	s, waiting := newFixture(t), make(chan struct{})
 	r := s.reader(client.ReaderConfig{Group: "g", OnStart: func(ctx context.Context, _ client.Grant) (string, error) {
 		close(waiting)
 		<-ctx.Done()

@@ -25,7 +25,7 @@ const (
 	packetMax = 128 * limits.KiB
 )
 
-var silence = slog.New(slog.DiscardHandler)
+var discardLogger = slog.New(slog.DiscardHandler)
 
 // shared is the node of every test that needs no settings of its own. The first starts it.
 var shared struct {
@@ -46,12 +46,12 @@ func TestMain(m *testing.M) {
 }
 
 func launch(config node.Config) (*node.Node, error) {
-	config.NodeID, config.MQTT, config.HTTP, config.Cluster, config.Logger = "a", anyPort, anyPort, anyPort, silence
+	config.NodeID, config.MQTT, config.HTTP, config.Cluster, config.Logger = "a", anyPort, anyPort, anyPort, discardLogger
 	return node.Start(context.Background(), config)
 }
 
-// scene is one test's topic on a node.
-type scene struct {
+// fixture is one test's topic on a node.
+type fixture struct {
 	*testing.T
 	ctx context.Context
 	// ended is a context that has ended.
@@ -60,12 +60,12 @@ type scene struct {
 	topic string
 }
 
-func sceneAt(t *testing.T, addr string) scene {
+func fixtureAt(t *testing.T, addr string) fixture {
 	ctx, cancel := context.WithTimeout(context.Background(), eventually.Timeout)
 	t.Cleanup(cancel)
 	ended, end := context.WithCancel(ctx)
 	end()
-	return scene{T: t, ctx: ctx, ended: ended, addr: addr, topic: mqtttest.Unique()}
+	return fixture{T: t, ctx: ctx, ended: ended, addr: addr, topic: mqtttest.Unique()}
 }
 
 func sharedAddr(t *testing.T) string {
@@ -80,9 +80,9 @@ func sharedAddr(t *testing.T) string {
 	return shared.node.MQTTAddr()
 }
 
-func newScene(t *testing.T) scene {
+func newFixture(t *testing.T) fixture {
 	t.Parallel()
-	return sceneAt(t, sharedAddr(t))
+	return fixtureAt(t, sharedAddr(t))
 }
 
 func ownNode(t *testing.T, config node.Config) *node.Node {
@@ -99,19 +99,19 @@ func ownNode(t *testing.T, config node.Config) *node.Node {
 	return n
 }
 
-func (s scene) must(err error) {
+func (s fixture) must(err error) {
 	s.Helper()
 	s.is(err, nil)
 }
 
-func (s scene) is(err, want error) {
+func (s fixture) is(err, want error) {
 	s.Helper()
 	if !errors.Is(err, want) {
 		s.Fatalf("got %v, want %v", err, want)
 	}
 }
 
-func as[E error](s scene, err error) E {
+func as[E error](s fixture, err error) E {
 	s.Helper()
 	typed, ok := errors.AsType[E](err)
 	if !ok {
@@ -120,14 +120,14 @@ func as[E error](s scene, err error) E {
 	return typed
 }
 
-func (s scene) equal(what string, got, want any) {
+func (s fixture) equal(what string, got, want any) {
 	s.Helper()
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 		s.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }
 
-func (s scene) await(what string, holds func() bool) {
+func (s fixture) await(what string, holds func() bool) {
 	s.Helper()
 	eventually.Check(s, func() error {
 		if !holds() {
@@ -138,14 +138,14 @@ func (s scene) await(what string, holds func() bool) {
 }
 
 // briefly is for a call that must block. A slow machine only makes that more certain.
-func (s scene) briefly() context.Context {
+func (s fixture) briefly() context.Context {
 	ctx, cancel := context.WithTimeout(s.ctx, 10*time.Millisecond)
 	s.Cleanup(cancel)
 	return ctx
 }
 
 // cluster fills in what a test has left out. No connection ends by its keepalive.
-func (s scene) cluster(c client.Cluster) client.Cluster {
+func (s fixture) cluster(c client.Cluster) client.Cluster {
 	if c.Nodes == nil {
 		c.Nodes = []string{s.addr}
 	}
@@ -153,12 +153,12 @@ func (s scene) cluster(c client.Cluster) client.Cluster {
 		c.Keepalive = time.Hour
 	}
 	if c.Logger == nil {
-		c.Logger = silence
+		c.Logger = discardLogger
 	}
 	return c
 }
 
-func (s scene) writer(config client.WriterConfig) *client.Writer {
+func (s fixture) writer(config client.WriterConfig) *client.Writer {
 	s.Helper()
 	config.Cluster = s.cluster(config.Cluster)
 	w, err := client.NewWriter(config)
@@ -167,7 +167,7 @@ func (s scene) writer(config client.WriterConfig) *client.Writer {
 	return w
 }
 
-func (s scene) tryReader(config client.ReaderConfig) (*client.Reader, error) {
+func (s fixture) tryReader(config client.ReaderConfig) (*client.Reader, error) {
 	if config.Cluster = s.cluster(config.Cluster); config.Filters == nil {
 		config.Filters = []string{s.topic + "/#"}
 	}
@@ -178,32 +178,32 @@ func (s scene) tryReader(config client.ReaderConfig) (*client.Reader, error) {
 	return r, err
 }
 
-func (s scene) reader(config client.ReaderConfig) *client.Reader {
+func (s fixture) reader(config client.ReaderConfig) *client.Reader {
 	s.Helper()
 	r, err := s.tryReader(config)
 	s.must(err)
 	return r
 }
 
-func (s scene) message(payload string) client.Message {
+func (s fixture) message(payload string) client.Message {
 	return client.Message{Topic: s.topic, Payload: []byte(payload)}
 }
 
-func (s scene) write(w *client.Writer, payloads ...string) {
+func (s fixture) write(w *client.Writer, payloads ...string) {
 	s.Helper()
 	for _, payload := range payloads {
 		s.must(w.Write(s.ctx, s.message(payload)))
 	}
 }
 
-func (s scene) flush(w *client.Writer, want uint64) {
+func (s fixture) flush(w *client.Writer, want uint64) {
 	s.Helper()
 	last, err := w.Flush(s.ctx)
 	s.must(err)
 	s.equal("the last number", last, want)
 }
 
-func (s scene) send(messages ...client.Message) {
+func (s fixture) send(messages ...client.Message) {
 	s.Helper()
 	w := s.writer(client.WriterConfig{})
 	for _, m := range messages {
@@ -212,14 +212,14 @@ func (s scene) send(messages ...client.Message) {
 	s.must(w.Close(s.ctx))
 }
 
-func (s scene) publish(payloads ...string) {
+func (s fixture) publish(payloads ...string) {
 	s.Helper()
 	w := s.writer(client.WriterConfig{})
 	s.write(w, payloads...)
 	s.must(w.Close(s.ctx))
 }
 
-func (s scene) take(r *client.Reader, n int) (taken []*client.Delivery) {
+func (s fixture) take(r *client.Reader, n int) (taken []*client.Delivery) {
 	s.Helper()
 	for len(taken) < n {
 		batch, err := r.ReadBatch(s.ctx, n-len(taken))
@@ -236,7 +236,7 @@ func payloads(deliveries []*client.Delivery) (texts []string) {
 	return texts
 }
 
-func (s scene) expect(r *client.Reader, want ...string) []*client.Delivery {
+func (s fixture) expect(r *client.Reader, want ...string) []*client.Delivery {
 	s.Helper()
 	taken := s.take(r, len(want))
 	s.equal("read", payloads(taken), want)
@@ -244,7 +244,7 @@ func (s scene) expect(r *client.Reader, want ...string) []*client.Delivery {
 }
 
 // expectOnly reads up to a marker, to show that nothing else comes. It commits just that.
-func (s scene) expectOnly(r *client.Reader, want ...string) {
+func (s fixture) expectOnly(r *client.Reader, want ...string) {
 	s.Helper()
 	s.publish("marker")
 	taken := s.expect(r, append(want, "marker")...)
@@ -252,7 +252,7 @@ func (s scene) expectOnly(r *client.Reader, want ...string) {
 }
 
 // logged checks all that the topic has, each as number:payload.
-func (s scene) logged(want ...string) {
+func (s fixture) logged(want ...string) {
 	s.Helper()
 	s.publish("marker")
 	var got []string

@@ -17,14 +17,14 @@ func stopDeadline() time.Time { return time.Now().Add(ruleset.StopMillis * time.
 
 // runHooks runs them in the order owed, so that a lane's stop comes before its next start.
 func (r *Reader) runHooks() {
-	defer close(r.hooked)
+	defer close(r.hooksDone)
 	for {
 		var (
 			hook     reading.Hook
 			owed     bool
 			closeCtx context.Context
 		)
-		_ = r.runtime.await(context.Background(), func() bool {
+		_ = r.driver.await(context.Background(), func() bool {
 			hook, owed = r.machine.NextHook()
 			closeCtx = r.closeCtx
 			return owed || r.machine.Err() != nil
@@ -33,35 +33,35 @@ func (r *Reader) runHooks() {
 			return
 		}
 		if hook.Stop {
-			r.stopGrant(closeCtx, hook)
-			r.runtime.change(func() { r.machine.HookDone(0) })
+			r.runStopHook(closeCtx, hook)
+			r.driver.update(func() { r.machine.HookDone(0) })
 		} else {
-			r.startGrant(hook)
+			r.runStartHook(hook)
 		}
 	}
 }
 
-// startGrant owes a stop hook to a start hook that has succeeded, even if its token is bad.
-func (r *Reader) startGrant(hook reading.Hook) {
+// runStartHook owes a stop hook to a start hook that has succeeded, even if its token is bad.
+func (r *Reader) runStartHook(hook reading.Hook) {
 	var (
 		from string
 		err  error
 	)
 	if r.config.OnStart != nil {
-		from, err = r.config.OnStart(r.runtime.ctx, Grant{Lane: int(hook.Lane), Number: uint64(hook.Number())})
+		from, err = r.config.OnStart(r.driver.ctx, Grant{Lane: int(hook.Lane), Number: uint64(hook.Number())})
 	}
 	fail := func(end func(error), err error) {
 		// A hook that fails because the Reader has ended is not the cause of that.
-		cause := cmp.Or(context.Cause(r.runtime.ctx), fmt.Errorf("the start hook of lane %d: %w", hook.Lane, err))
+		cause := cmp.Or(context.Cause(r.driver.ctx), fmt.Errorf("the start hook of lane %d: %w", hook.Lane, err))
 		end(cause)
-		r.runtime.cancel(cause)
+		r.driver.cancel(cause)
 	}
-	r.runtime.change(func() {
+	r.driver.update(func() {
 		if err != nil {
 			fail(r.machine.StartFailed, err)
 			return
 		}
-		after, err := r.place(from)
+		after, err := r.tokenPosition(from)
 		if err != nil {
 			fail(r.machine.Fail, err)
 		}
@@ -69,8 +69,8 @@ func (r *Reader) startGrant(hook reading.Hook) {
 	})
 }
 
-// place reads a start hook's token. It is called under the lock.
-func (r *Reader) place(from string) (ident.Position, error) {
+// tokenPosition reads a start hook's token. It is called under the lock.
+func (r *Reader) tokenPosition(from string) (ident.Position, error) {
 	if from == "" {
 		return 0, nil
 	}
@@ -81,8 +81,8 @@ func (r *Reader) place(from string) (ident.Position, error) {
 	return position, err
 }
 
-// stopGrant has closeCtx if the Reader is closing.
-func (r *Reader) stopGrant(closeCtx context.Context, hook reading.Hook) {
+// runStopHook has closeCtx if the Reader is closing.
+func (r *Reader) runStopHook(closeCtx context.Context, hook reading.Hook) {
 	parent, deadline := context.Background(), hook.Deadline
 	if closeCtx != nil {
 		parent = closeCtx
@@ -97,7 +97,7 @@ func (r *Reader) stopGrant(closeCtx context.Context, hook reading.Hook) {
 		return
 	}
 	// At the deadline, what is left goes to the lane's next holder.
-	_ = r.runtime.await(ctx, func() bool {
-		return r.machine.Uncommitted(hook.Lane) == 0 || !hook.Holds() || r.machine.Closing()
+	_ = r.driver.await(ctx, func() bool {
+		return r.machine.Uncommitted(hook.Lane) == 0 || !hook.StillHeld() || r.machine.Closing()
 	})
 }

@@ -70,7 +70,7 @@ func (m *Message) check() error {
 		return errors.New("the correlation data cannot be longer than 65,535 bytes")
 	case m.Expiry < 0 || m.Expiry > math.MaxUint32*time.Second:
 		return errors.New("the expiry must be from 0 to 136 years")
-	case m.size() > maxPacket:
+	case m.sizeBound() > maxPacket:
 		return fmt.Errorf("%w: MQTT carries no more than 256 MiB", ErrTooLarge)
 	}
 	return checkText("the content type", m.ContentType)
@@ -78,8 +78,8 @@ func (m *Message) check() error {
 
 const maxPacket = 1<<28 - 1
 
-// size is no less than that of m's packet, whatever number it gets.
-func (m *Message) size() int {
+// sizeBound is no less than that of m's packet, whatever number it gets.
+func (m *Message) sizeBound() int {
 	// The headers and the number at their longest, and each property's identifier and lengths.
 	const framing, perField, perProperty = 13 + 33, 3, 5
 	size := framing + len(m.Topic) + len(m.Payload)
@@ -100,10 +100,10 @@ func (m *Message) clone() *Message {
 	return &c
 }
 
-func (m *Message) packet(id ident.PacketID, number ident.Number) *packets.Publish {
+func (m *Message) publishPacket(id ident.PacketID, number ident.Number) *packets.Publish {
 	properties := &packets.Properties{ContentType: m.ContentType, ResponseTopic: m.ResponseTopic, CorrelationData: m.CorrelationData}
 	if m.Expiry > 0 {
-		properties.MessageExpiry = new(seconds(m.Expiry))
+		properties.MessageExpiry = new(ceilSeconds(m.Expiry))
 	}
 	for _, p := range m.Properties {
 		properties.User = append(properties.User, packets.User(p))
@@ -112,5 +112,5 @@ func (m *Message) packet(id ident.PacketID, number ident.Number) *packets.Publis
 	return &packets.Publish{Topic: m.Topic, Payload: m.Payload, Retain: m.Retain, QoS: 1, PacketID: uint16(id), Properties: properties}
 }
 
-// seconds rounds up, and stops at what MQTT can say.
-func seconds(d time.Duration) uint32 { return uint32(min((d-1)/time.Second+1, math.MaxUint32)) }
+// ceilSeconds rounds up, and stops at what MQTT can say.
+func ceilSeconds(d time.Duration) uint32 { return uint32(min((d-1)/time.Second+1, math.MaxUint32)) }

@@ -19,7 +19,7 @@ func everyField(topic string) client.Message {
 	}
 }
 
-func (s scene) says(err error, want string) {
+func (s fixture) errorContains(err error, want string) {
 	s.Helper()
 	if err == nil || !strings.Contains(err.Error(), want) {
 		s.Errorf("got %.200v, want an error with %q", err, want)
@@ -27,7 +27,7 @@ func (s scene) says(err error, want string) {
 }
 
 func TestEveryFieldMakesTheRoundTrip(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	live := s.reader(client.ReaderConfig{})
 	sent := []client.Message{everyField(s.topic), {Topic: s.topic}}
 	s.send(sent...)
@@ -44,7 +44,7 @@ func TestEveryFieldMakesTheRoundTrip(t *testing.T) {
 }
 
 func TestMessagesOfPlainClientsAreReadAtAnyQoS(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	r := s.reader(client.ReaderConfig{})
 	plain := mqtttest.Connect(t, s.addr, mqtttest.Options{ID: s.topic})
 	plain.Publish(mqtttest.AtQoS0(mqtttest.Message(s.topic, "0")), mqtttest.AtQoS2(mqtttest.Message(s.topic, "2")))
@@ -54,7 +54,7 @@ func TestMessagesOfPlainClientsAreReadAtAnyQoS(t *testing.T) {
 }
 
 func TestABadMessageIsRefusedAndTheWriterGoesOn(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	w, long := s.writer(client.WriterConfig{}), strings.Repeat("x", 1<<16)
 	for want, m := range map[string]client.Message{
 		`topic ""`:           {},
@@ -70,14 +70,14 @@ func TestABadMessageIsRefusedAndTheWriterGoesOn(t *testing.T) {
 		"expiry must":        {Topic: "t", Expiry: -1},
 		"136 years":          {Topic: "t", Expiry: 1 << 32 * time.Second},
 	} {
-		s.says(w.Write(s.ctx, m), want)
+		s.errorContains(w.Write(s.ctx, m), want)
 	}
 	s.write(w, "good")
 	s.flush(w, 1)
 }
 
 func TestBadConfigIsRefused(t *testing.T) {
-	s, nowhere := sceneAt(t, "node:1"), &cable{unplugged: true}
+	s, nowhere := fixtureAt(t, "node:1"), &faultyNetwork{unplugged: true}
 	for want, spoil := range map[string]func(*client.Cluster){
 		"no node":         func(c *client.Cluster) { c.Nodes = nil },
 		"want host:port":  func(c *client.Cluster) { c.Nodes = append(c.Nodes, "ws://a") },
@@ -90,16 +90,16 @@ func TestBadConfigIsRefused(t *testing.T) {
 		cluster := s.cluster(nowhere.cluster())
 		spoil(&cluster)
 		_, err := client.NewWriter(client.WriterConfig{Cluster: cluster})
-		s.says(err, want)
+		s.errorContains(err, want)
 		_, err = client.NewReader(s.ended, client.ReaderConfig{Cluster: cluster, Filters: []string{"t"}})
-		s.says(err, want)
+		s.errorContains(err, want)
 	}
 	for want, config := range map[string]client.WriterConfig{
 		"negative": {BufferBytes: -1}, "256 bytes": {Producer: strings.Repeat("x", 257)}, "UTF-8": {Producer: "\xff"},
 	} {
 		config.Cluster = s.cluster(nowhere.cluster())
 		_, err := client.NewWriter(config)
-		s.says(err, want)
+		s.errorContains(err, want)
 	}
 	one := []string{"t"}
 	for want, config := range map[string]client.ReaderConfig{
@@ -122,7 +122,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 	} {
 		config.Cluster = s.cluster(nowhere.cluster())
 		_, err := client.NewReader(s.ended, config)
-		s.says(err, want)
+		s.errorContains(err, want)
 	}
 	s.equal("dials", nowhere.dials.Load(), int64(0))
 	_, err := client.NewReader(s.briefly(), client.ReaderConfig{Cluster: s.cluster(nowhere.cluster()), Filters: one})

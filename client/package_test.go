@@ -19,7 +19,7 @@ func TestTLS(t *testing.T) {
 	t.Parallel()
 	certificate := mqtttest.NewCertificate(t)
 	n := ownNode(t, node.Config{MQTTS: anyPort, TLS: certificate.Server})
-	s := sceneAt(t, n.MQTTSAddr())
+	s := fixtureAt(t, n.MQTTSAddr())
 	trusting := &tls.Config{RootCAs: certificate.Client.RootCAs}
 	r := s.reader(client.ReaderConfig{Cluster: client.Cluster{TLS: trusting, Username: "me", Password: "word"}})
 	for _, url := range []string{"mqtts://" + n.MQTTSAddr(), "mqtt://" + n.MQTTAddr()} {
@@ -28,24 +28,24 @@ func TestTLS(t *testing.T) {
 	s.expect(r, "a", "a")
 	s.must(r.Close(s.ctx))
 	s.equal("the caller's server name", trusting.ServerName, "")
-	s.says(as[*tls.CertificateVerificationError](s, s.outcome(client.Cluster{TLS: &tls.Config{RootCAs: x509.NewCertPool()}})), "unknown authority")
+	s.errorContains(as[*tls.CertificateVerificationError](s, s.outcome(client.Cluster{TLS: &tls.Config{RootCAs: x509.NewCertPool()}})), "unknown authority")
 }
 
 // It is not parallel, so any goroutine of the package is its own.
 func TestNoGoroutineOutlastsClose(t *testing.T) {
-	s := sceneAt(t, sharedAddr(t))
+	s := fixtureAt(t, sharedAddr(t))
 	running := func() bool {
 		stacks := make([]byte, 1<<20)
 		stacks = stacks[:runtime.Stack(stacks, true)]
 		return bytes.Contains(stacks, []byte("braidmq/client.")) || bytes.Contains(stacks, []byte("braidmq/client/internal"))
 	}
-	c := new(cable)
+	c := new(faultyNetwork)
 	w, cutOff := s.writer(client.WriterConfig{}), s.writer(client.WriterConfig{Cluster: c.cluster()})
 	r := s.reader(client.ReaderConfig{Group: "g"})
 	s.flush(cutOff, 0)
 	c.unplug()
 	_, err := s.tryReader(client.ReaderConfig{Session: s.topic, From: "nonsense"})
-	s.says(err, "refused")
+	s.errorContains(err, "refused")
 	s.equal("running before Close", running(), true)
 	s.must(w.Close(s.ctx))
 	s.must(cutOff.Close(s.ctx))

@@ -19,16 +19,16 @@ import (
 // member and, if there are hooks, those that are not committed come again.
 // Every message must be committed in the end, since Read waits while 8,192 are not.
 type Reader struct {
-	runtime  runtime
+	driver   driver
 	config   ReaderConfig
 	clientID string
-	// hooked closes once the last hook has returned.
-	hooked chan struct{}
+	// hooksDone closes once the last hook has returned.
+	hooksDone chan struct{}
 
 	machine *reading.Machine[*Delivery]
 	start   string
-	// room is how many messages one commit can name on this connection.
-	room int
+	// maxCommitItems is how many messages one commit can name on this connection.
+	maxCommitItems int
 	// generation is the cluster that the tokens of start hooks must be from.
 	generation ident.Generation
 	// closeCtx is that of the first Close.
@@ -38,7 +38,7 @@ type Reader struct {
 // NewReader returns once the cluster has the subscription, so whatever is published from then on
 // will be read. ctx bounds only that wait. The Reader must be closed.
 func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
-	l, err := config.Cluster.link()
+	l, err := config.Cluster.newLink()
 	if err = cmp.Or(err, config.check()); err != nil {
 		return nil, err
 	}
@@ -52,37 +52,37 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 			config.From, config.Last, config.Reset = from, 0, true
 		}
 	}
-	r := &Reader{runtime: runtime{link: l}, config: config, clientID: config.clientID(), hooked: make(chan struct{})}
-	rules := reading.Config{Afresh: config.Reset || r.isPassing(), Hooked: config.OnStart != nil || config.OnStop != nil}
+	r := &Reader{driver: driver{link: l}, config: config, clientID: config.clientID(), hooksDone: make(chan struct{})}
+	machineConfig := reading.Config{Reset: config.Reset || r.isTemporary(), HasHooks: config.OnStart != nil || config.OnStop != nil}
 	if config.Group != "" {
-		rules.Group = config.patterns()[0]
+		machineConfig.Group = config.sessionFilters()[0]
 	}
-	r.machine = reading.New[*Delivery](rules)
-	if err := tryReplay(ctx, config); err != nil {
+	r.machine = reading.New[*Delivery](machineConfig)
+	if err := checkReplay(ctx, config); err != nil {
 		r.machine.Fail(err)
 		r.runHooks()
 		return nil, err
 	}
-	r.runtime.start(readerPeer{r}, r.machine.Fail, r.machine.Err)
+	r.driver.start(readerHandler{r}, r.machine.Fail, r.machine.Err)
 	go r.runHooks()
-	waitErr := r.runtime.await(ctx, func() bool {
+	waitErr := r.driver.await(ctx, func() bool {
 		err = r.machine.Err()
 		return err != nil || r.machine.IsSubscribed()
 	})
 	if err = cmp.Or(waitErr, err); err != nil {
-		r.runtime.cancel(err)
-		<-r.runtime.ended
-		<-r.hooked
-		return nil, r.withUntoldLoss(err)
+		r.driver.cancel(err)
+		<-r.driver.linkDone
+		<-r.hooksDone
+		return nil, r.withUnreportedLoss(err)
 	}
 	return r, nil
 }
 
-// isPassing reports whether nobody needs the session after Close.
-func (r *Reader) isPassing() bool { return r.config.Session == "" && r.config.Group == "" }
+// isTemporary reports whether nobody needs the session after Close.
+func (r *Reader) isTemporary() bool { return r.config.Session == "" && r.config.Group == "" }
 
-// tryReplay asks under another name first, so that a reset whose replay is refused leaves the session as it was.
-func tryReplay(ctx context.Context, c ReaderConfig) error {
+// checkReplay asks under another name first, so that a reset whose replay is refused leaves the session as it was.
+func checkReplay(ctx context.Context, c ReaderConfig) error {
 	if c.Session == "" || !c.Reset || !c.replays() {
 		return nil
 	}
@@ -115,7 +115,7 @@ func (r *Reader) ReadBatch(ctx context.Context, limit int) (batch []*Delivery, e
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	waitErr := r.runtime.await(ctx, func() bool {
+	waitErr := r.driver.await(ctx, func() bool {
 		if err = r.readErr(); err != nil {
 			return true
 		}
@@ -150,7 +150,7 @@ func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
 		return errors.New("a Reader commits only the messages that it has handed out")
 	}
 	items := make([]*reading.Item[*Delivery], len(deliveries))
-	r.runtime.change(func() {
+	r.driver.update(func() {
 		for i, d := range deliveries {
 			items[i] = r.machine.Commit(d.item)
 		}
@@ -160,7 +160,7 @@ func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
 		moved   []*Delivery
 		err     error
 	)
-	waitErr := r.runtime.await(ctx, func() bool {
+	waitErr := r.driver.await(ctx, func() bool {
 		for ; settled < len(items); settled++ {
 			switch state := items[settled].State(); {
 			case state == reading.Committed:
@@ -186,16 +186,16 @@ func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
 // and says so, though it still waits for a hook to return. It returns a [LostError] that Read has
 // not, since the next Reader of the session or group would not be told.
 func (r *Reader) Close(ctx context.Context) (err error) {
-	r.runtime.change(func() {
+	r.driver.update(func() {
 		if r.closeCtx == nil {
 			r.closeCtx = ctx
 			r.machine.Close(stopDeadline())
 		}
 	})
-	gaveUp := r.runtime.await(ctx, r.machine.Drained)
-	r.runtime.leave(ctx)
-	<-r.hooked
-	r.runtime.change(func() { err = r.machine.Err() })
+	gaveUp := r.driver.await(ctx, r.machine.Drained)
+	r.driver.disconnect(ctx)
+	<-r.hooksDone
+	r.driver.update(func() { err = r.machine.Err() })
 	switch {
 	case !errors.Is(err, ErrClosed):
 	case gaveUp != nil:
@@ -203,15 +203,15 @@ func (r *Reader) Close(ctx context.Context) (err error) {
 	default:
 		err = nil
 	}
-	return r.withUntoldLoss(err)
+	return r.withUnreportedLoss(err)
 }
 
-// withUntoldLoss adds to err the LostError that Read has not returned, if there is one. The cluster
+// withUnreportedLoss adds to err the LostError that Read has not returned, if there is one. The cluster
 // reports a loss only once, so the next Reader of the session or group would not learn of it.
-func (r *Reader) withUntoldLoss(err error) error {
+func (r *Reader) withUnreportedLoss(err error) error {
 	var lost uint64
-	r.runtime.change(func() { lost = r.machine.TakeLost() })
-	if lost > 0 && !r.isPassing() {
+	r.driver.update(func() { lost = r.machine.TakeLost() })
+	if lost > 0 && !r.isTemporary() {
 		return errors.Join(err, &LostError{Count: lost})
 	}
 	return err

@@ -14,13 +14,13 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// ask starts a commit, and does not wait for it.
-func (s scene) ask(r *client.Reader, deliveries ...*client.Delivery) {
+// startCommit starts a commit, and does not wait for it.
+func (s fixture) startCommit(r *client.Reader, deliveries ...*client.Delivery) {
 	s.Helper()
 	s.is(r.Commit(s.ended, deliveries...), context.Canceled)
 }
 
-func (s scene) readErr(r *client.Reader) error {
+func (s fixture) readErr(r *client.Reader) error {
 	_, err := r.Read(s.ctx)
 	return err
 }
@@ -28,16 +28,16 @@ func (s scene) readErr(r *client.Reader) error {
 func TestAReconnectRepeatsNothingAndCompletesCommits(t *testing.T) {
 	for _, lost := range []string{"request", "confirmation"} {
 		t.Run("the "+lost+" is lost", func(t *testing.T) {
-			s, c := newScene(t), new(cable)
+			s, c := newFixture(t), new(faultyNetwork)
 			r := s.reader(client.ReaderConfig{Cluster: c.cluster(), Session: s.topic})
 			s.publish("a", "b", "c", "d", "unread")
 			got := s.expect(r, "a", "b", "c", "d")
 			s.must(r.Commit(s.ctx, got[3])) // so that the receipts are out of the way
-			c.mute.Store(lost == "request")
-			c.deaf.Store(lost == "confirmation")
-			s.swallow(c, 1, func() { s.ask(r, got[1]) })
+			c.dropSent.Store(lost == "request")
+			c.dropReceived.Store(lost == "confirmation")
+			s.awaitLostBytes(c, 1, func() { s.startCommit(r, got[1]) })
 			c.unplug()
-			s.ask(r, got[2])
+			s.startCommit(r, got[2])
 			c.plug()
 			s.must(r.Commit(s.ctx, got[1], got[2]))
 			s.expectOnly(r, "unread")
@@ -48,7 +48,7 @@ func TestAReconnectRepeatsNothingAndCompletesCommits(t *testing.T) {
 }
 
 func TestAReplayGoesOnAfterAReconnect(t *testing.T) {
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	s.publish("a", "b", "c", "d")
 	r := s.reader(client.ReaderConfig{Cluster: c.cluster(), From: "earliest", BufferBytes: 1})
 	got := s.expect(r, "a", "b")
@@ -59,7 +59,7 @@ func TestAReplayGoesOnAfterAReconnect(t *testing.T) {
 
 func TestTheBufferIsBoundedInBytesAndCommitsPassIt(t *testing.T) {
 	const size, count = 16 * limits.KiB, 20
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	r := s.reader(client.ReaderConfig{Cluster: c.cluster(), BufferBytes: 2 * size})
 	s.publish(slices.Repeat([]string{strings.Repeat("x", size)}, count)...)
 	for read := 1; read <= count; read++ {
@@ -71,15 +71,15 @@ func TestTheBufferIsBoundedInBytesAndCommitsPassIt(t *testing.T) {
 }
 
 func TestMisuseOfAReaderIsRefused(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	r, other := s.reader(client.ReaderConfig{}), s.reader(client.ReaderConfig{})
 	_, err := r.Read(s.briefly())
 	s.is(err, context.DeadlineExceeded)
 	s.publish("a")
 	_, err = r.ReadBatch(s.ctx, 0)
-	s.says(err, "room for one")
+	s.errorContains(err, "room for one")
 	for _, d := range []*client.Delivery{nil, {}, s.expect(other, "a")[0]} {
-		s.says(r.Commit(s.ctx, d), "handed out")
+		s.errorContains(r.Commit(s.ctx, d), "handed out")
 	}
 	_, err = r.Read(s.ended)
 	s.is(err, context.Canceled)
@@ -88,7 +88,7 @@ func TestMisuseOfAReaderIsRefused(t *testing.T) {
 }
 
 func TestASecondReaderTakesOverTheSession(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	stopped := make(chan client.Grant, 2)
 	r := s.reader(client.ReaderConfig{Session: s.topic, OnStop: func(_ context.Context, _ *client.Reader, g client.Grant) { stopped <- g }})
 	s.publish("a")
@@ -105,7 +105,7 @@ func TestASessionThatIsWipedEndsItsReader(t *testing.T) {
 	// The Reader itself leaves an empty one, if it misses the CONNACK that tells of the loss.
 	for name, replaced := range map[string]bool{"it is gone": false, "an empty one has its place": true} {
 		t.Run(name, func(t *testing.T) {
-			s, c := newScene(t), new(cable)
+			s, c := newFixture(t), new(faultyNetwork)
 			r := s.reader(client.ReaderConfig{Cluster: c.cluster(), Session: s.topic})
 			c.unplug()
 			mqtttest.Connect(t, s.addr, mqtttest.Options{ID: s.topic}).Disconnect()
@@ -120,7 +120,7 @@ func TestASessionThatIsWipedEndsItsReader(t *testing.T) {
 
 func TestALossToRetentionIsToldAndReadingGoesOn(t *testing.T) {
 	t.Parallel()
-	s := sceneAt(t, ownNode(t, node.Config{RetentionSize: limits.MiB}).MQTTAddr())
+	s := fixtureAt(t, ownNode(t, node.Config{RetentionSize: limits.MiB}).MQTTAddr())
 	config := client.ReaderConfig{Session: s.topic, BufferBytes: 1}
 	first := s.reader(config)
 	s.must(first.Close(s.ctx))
@@ -130,23 +130,23 @@ func TestALossToRetentionIsToldAndReadingGoesOn(t *testing.T) {
 		r = s.reader(config)
 		if err := s.readErr(r); err != nil {
 			s.equal("something is lost", as[*client.LostError](s, err).Count > 0, true)
-			s.says(err, "retention has dropped")
+			s.errorContains(err, "retention has dropped")
 			return nil
 		}
 		s.must(r.Close(s.ctx))
 		return errors.New("nothing is lost yet")
 	})
 	for err := s.readErr(r); err != nil; err = s.readErr(r) { // retention may still be at work
-		s.says(as[*client.LostError](s, err), "retention")
+		s.errorContains(as[*client.LostError](s, err), "retention")
 	}
 	_, err := s.tryReader(client.ReaderConfig{From: first.Start()})
-	s.says(as[*client.RefusedError](s, err), "retention")
+	s.errorContains(as[*client.RefusedError](s, err), "retention")
 	// A session that exists does not need its starting point, however old that is.
 	s.reader(client.ReaderConfig{Session: s.topic, From: first.Start()})
 }
 
 func TestReaderCloseWaitsForCommitsUntilItsDeadline(t *testing.T) {
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	config := client.ReaderConfig{Cluster: c.cluster(), Session: s.topic}
 	r := s.reader(config)
 	s.publish("a", "b", "c")
@@ -154,7 +154,7 @@ func TestReaderCloseWaitsForCommitsUntilItsDeadline(t *testing.T) {
 	blocked := make(chan error)
 	go func() { blocked <- s.readErr(r) }()
 	c.unplug()
-	s.ask(r, got[0])
+	s.startCommit(r, got[0])
 	closed := make(chan error)
 	go func() { closed <- r.Close(s.ctx) }()
 	s.is(<-blocked, client.ErrClosed)
@@ -165,8 +165,8 @@ func TestReaderCloseWaitsForCommitsUntilItsDeadline(t *testing.T) {
 
 	r = s.reader(config)
 	got = s.expect(r, "b", "c")
-	c.mute.Store(true)
-	s.ask(r, got[0])
+	c.dropSent.Store(true)
+	s.startCommit(r, got[0])
 	s.is(r.Close(s.briefly()), context.DeadlineExceeded)
 	s.expectOnly(s.reader(client.ReaderConfig{Session: s.topic}), "b", "c")
 }

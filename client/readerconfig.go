@@ -101,7 +101,7 @@ func (c *ReaderConfig) check() error {
 		return fmt.Errorf("there cannot be more than %d filters", limits.Filters)
 	case grouped && len(c.Filters) > 1:
 		return errors.New("a group reads one filter")
-	case grouped && (strings.Contains(c.Group, "/") || topic.CheckFilter(c.patterns()[0]) != nil):
+	case grouped && (strings.Contains(c.Group, "/") || topic.CheckFilter(c.sessionFilters()[0]) != nil):
 		return fmt.Errorf("group %.80q: a group's name is UTF-8 without /, + or #", c.Group)
 	case grouped && c.replays():
 		return errors.New("a group cannot replay: it goes on from its own commits")
@@ -115,8 +115,8 @@ func (c *ReaderConfig) check() error {
 	return cmp.Or(checkText("the session's name", c.Session), checkText("the starting point", c.From))
 }
 
-// patterns are the filters as the session has them.
-func (c *ReaderConfig) patterns() []string {
+// sessionFilters are the filters as the session has them.
+func (c *ReaderConfig) sessionFilters() []string {
 	if c.Group != "" {
 		return []string{"$share/" + c.Group + "/" + c.Filters[0]}
 	}
@@ -138,31 +138,31 @@ func (c *ReaderConfig) connectProperties() *packets.Properties {
 	expiry := uint32(math.MaxUint32)
 	switch {
 	case c.SessionExpiry > 0:
-		expiry = seconds(c.SessionExpiry)
+		expiry = ceilSeconds(c.SessionExpiry)
 	case c.Session != "":
 	case c.Group != "":
-		expiry = seconds(7 * 24 * time.Hour)
+		expiry = ceilSeconds(7 * 24 * time.Hour)
 	default:
-		expiry = seconds(time.Hour)
+		expiry = ceilSeconds(time.Hour)
 	}
 	user := []packets.User{{Key: extension.Commit, Value: "true"}}
 	if c.BufferBytes > 0 {
 		user = append(user, packets.User{Key: extension.Window, Value: strconv.Itoa(min(c.BufferBytes, math.MaxInt32))})
 	}
 	if c.Patience > 0 {
-		user = append(user, packets.User{Key: extension.Patience, Value: fmt.Sprint(min(seconds(c.Patience), math.MaxInt32))})
+		user = append(user, packets.User{Key: extension.Patience, Value: fmt.Sprint(min(ceilSeconds(c.Patience), math.MaxInt32))})
 	}
 	return &packets.Properties{SessionExpiryInterval: &expiry, User: user}
 }
 
-// subscribe asks for retained values or a replay only where a filter is new to the session. The
+// subscribePacket asks for retained values or a replay only where a filter is new to the session. The
 // cluster makes such a subscription and starts its replay in one step, so the same packet is right
 // for a new session, for one that a crash left without filters, and for one in mid-replay.
-func (c *ReaderConfig) subscribe() *packets.Subscribe {
+func (c *ReaderConfig) subscribePacket() *packets.Subscribe {
 	s := &packets.Subscribe{Properties: new(packets.Properties)}
-	for _, pattern := range c.patterns() {
+	for _, filter := range c.sessionFilters() {
 		s.Subscriptions = append(s.Subscriptions, packets.SubOptions{
-			Topic: pattern, QoS: 1, RetainAsPublished: true, RetainHandling: packets.RetainSendOnSubscribeIfNew,
+			Topic: filter, QoS: 1, RetainAsPublished: true, RetainHandling: packets.RetainSendOnSubscribeIfNew,
 		})
 	}
 	ask := func(wanted bool, key, value string) {

@@ -11,7 +11,7 @@ import (
 )
 
 func TestANamedSessionGoesOnFromItsCommits(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	config := client.ReaderConfig{Session: s.topic}
 	s.send(s.message("before"), client.Message{Topic: s.topic, Payload: []byte("retained"), Retain: true})
 	r := s.reader(config)
@@ -30,14 +30,14 @@ func TestANamedSessionGoesOnFromItsCommits(t *testing.T) {
 }
 
 func TestASessionMayGainFiltersButNotLoseThem(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	a, all := s.topic+"/a", s.topic+"/#"
 	s.must(s.reader(client.ReaderConfig{Session: s.topic, Filters: []string{a}}).Close(s.ctx))
 	s.send(client.Message{Topic: a, Payload: []byte("owed")})
 	_, err := s.tryReader(client.ReaderConfig{Session: s.topic, Filters: []string{all}})
-	s.says(err, "also reads")
+	s.errorContains(err, "also reads")
 
-	c := new(cable)
+	c := new(faultyNetwork)
 	r := s.reader(client.ReaderConfig{Cluster: c.cluster(), Session: s.topic, Filters: []string{all, a, all}})
 	c.replug()
 	s.send(client.Message{Topic: a, Payload: []byte("matches both")})
@@ -45,7 +45,7 @@ func TestASessionMayGainFiltersButNotLoseThem(t *testing.T) {
 }
 
 func TestStartingPoints(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.publish("a")
 	first := s.reader(client.ReaderConfig{})
 	s.publish("b", "c")
@@ -75,7 +75,7 @@ func TestStartingPoints(t *testing.T) {
 }
 
 func TestFromAndLastLeaveASessionWhatItIsOwed(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.publish("old")
 	r := s.reader(client.ReaderConfig{Session: s.topic, Last: 1})
 	s.must(r.Commit(s.ctx, s.expect(r, "old")...))
@@ -91,7 +91,7 @@ func TestFromAndLastLeaveASessionWhatItIsOwed(t *testing.T) {
 }
 
 func TestFromAppliesToASessionThatACrashLeftWithoutFilters(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.publish("a")
 	mqtttest.Connect(t, s.addr, mqtttest.Options{ID: s.topic, Persistent: true}).Disconnect()
 	s.expectOnly(s.reader(client.ReaderConfig{Session: s.topic, From: "earliest"}), "a")
@@ -100,7 +100,7 @@ func TestFromAppliesToASessionThatACrashLeftWithoutFilters(t *testing.T) {
 func TestAReplayGoesOnAfterACrash(t *testing.T) {
 	for name, config := range map[string]client.ReaderConfig{"from": {From: "earliest"}, "last": {Last: 5}} {
 		t.Run(name, func(t *testing.T) {
-			s, c := newScene(t), new(cable)
+			s, c := newFixture(t), new(faultyNetwork)
 			s.publish("a", "b", "c", "d", "e")
 			config.Session, config.BufferBytes = s.topic, 1
 			crashing := config
@@ -115,7 +115,7 @@ func TestAReplayGoesOnAfterACrash(t *testing.T) {
 }
 
 func TestFromAppliesToAFilterThatIsAddedLater(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	added := s.topic + "-added"
 	s.send(s.message("done"), client.Message{Topic: added, Payload: []byte("history")})
 	config := client.ReaderConfig{Session: s.topic, From: "earliest", Filters: []string{s.topic}}
@@ -128,14 +128,14 @@ func TestFromAppliesToAFilterThatIsAddedLater(t *testing.T) {
 }
 
 func TestResetReplacesASessionUnlessItsReplayIsRefused(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	config := client.ReaderConfig{Session: s.topic}
 	s.must(s.reader(config).Close(s.ctx))
 	s.publish("a", "b")
 	for _, reset := range []bool{false, true} {
 		_, err := s.tryReader(client.ReaderConfig{Session: s.topic, From: "nonsense", Reset: reset})
 		s.equal("the code", as[*client.RefusedError](s, err).Code, byte(0x83))
-		s.says(err, "nonsense")
+		s.errorContains(err, "nonsense")
 	}
 
 	r := s.reader(config)
@@ -145,7 +145,7 @@ func TestResetReplacesASessionUnlessItsReplayIsRefused(t *testing.T) {
 	s.expectOnly(r, "b")
 	s.must(r.Close(s.ctx))
 
-	c := new(cable)
+	c := new(faultyNetwork)
 	r = s.reader(client.ReaderConfig{Cluster: c.cluster(), Session: s.topic, Filters: []string{s.topic}, Reset: true})
 	c.unplug()
 	s.publish("a reconnect is no second reset")
@@ -154,7 +154,7 @@ func TestResetReplacesASessionUnlessItsReplayIsRefused(t *testing.T) {
 }
 
 func TestTheStartHooksTokenOutranksASessionsCommits(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	var stored string
 	config := client.ReaderConfig{Session: s.topic, OnStart: func(context.Context, client.Grant) (string, error) { return stored, nil }}
 	r := s.reader(config)
@@ -165,7 +165,7 @@ func TestTheStartHooksTokenOutranksASessionsCommits(t *testing.T) {
 }
 
 func TestHooksOutsideAGroup(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.publish("a", "b", "c")
 	token := s.expect(s.reader(client.ReaderConfig{From: "earliest"}), "a")[0].Token
 	var (

@@ -26,7 +26,7 @@ type WriterConfig struct {
 
 // Writer logs each of its messages once, in order, at QoS 1. It is safe for concurrent use.
 type Writer struct {
-	runtime            runtime
+	driver             driver
 	producer, instance string
 	anonymous          bool
 
@@ -39,7 +39,7 @@ type Writer struct {
 
 // NewWriter returns at once, and connects in the background. The Writer must be closed.
 func NewWriter(config WriterConfig) (*Writer, error) {
-	l, err := config.Cluster.link()
+	l, err := config.Cluster.newLink()
 	switch {
 	case err != nil:
 		return nil, err
@@ -51,10 +51,10 @@ func NewWriter(config WriterConfig) (*Writer, error) {
 	const randomLetters = 16 // 80 bits
 	instance := rand.Text()[:randomLetters]
 	w := &Writer{
-		runtime: runtime{link: l}, producer: cmp.Or(config.Producer, instance), instance: instance, anonymous: config.Producer == "",
+		driver: driver{link: l}, producer: cmp.Or(config.Producer, instance), instance: instance, anonymous: config.Producer == "",
 		machine: writing.New[*Message](instance, cmp.Or(config.BufferBytes, 8*limits.MiB)),
 	}
-	w.runtime.start(writerPeer{w}, w.machine.Fail, w.err)
+	w.driver.start(writerHandler{w}, w.machine.Fail, w.err)
 	return w, nil
 }
 
@@ -78,8 +78,8 @@ func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) err
 		return err
 	}
 	var err error
-	own, size := m.clone(), m.size()
-	waitErr := w.runtime.await(ctx, func() bool {
+	own, size := m.clone(), m.sizeBound()
+	waitErr := w.driver.await(ctx, func() bool {
 		if err = w.err(); err == nil && w.closing {
 			err = ErrClosed
 		}
@@ -88,7 +88,7 @@ func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) err
 		}
 		wanted := w.machine.WantsConnection()
 		if err = w.machine.Write(own, size, number); !wanted || w.machine.End() != nil {
-			w.runtime.changes.Notify()
+			w.driver.changes.Notify()
 		}
 		return !errors.Is(err, writing.ErrFull)
 	})
@@ -98,11 +98,11 @@ func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) err
 // Flush waits until a quorum has every message that was taken before the call. It returns the
 // number of the newest message that is written or, before any, the producer's last number.
 func (w *Writer) Flush(ctx context.Context) (last uint64, _ error) {
-	w.runtime.mu.Lock()
+	w.driver.mu.Lock()
 	taken := w.machine.Taken()
-	w.runtime.mu.Unlock()
+	w.driver.mu.Unlock()
 	var err error
-	waitErr := w.runtime.await(ctx, func() bool {
+	waitErr := w.driver.await(ctx, func() bool {
 		final, written := w.machine.Written(taken)
 		if last = uint64(final); !written {
 			err = w.err()
@@ -115,26 +115,26 @@ func (w *Writer) Flush(ctx context.Context) (last uint64, _ error) {
 // Close takes no more messages, waits until the others are written, and disconnects. If ctx ends
 // first, or the Writer had failed, it returns a [WriteError] with those that are left.
 func (w *Writer) Close(ctx context.Context) (err error) {
-	w.runtime.change(func() { w.closing = true })
-	if cause := w.runtime.await(ctx, func() bool {
+	w.driver.update(func() { w.closing = true })
+	if cause := w.driver.await(ctx, func() bool {
 		taken := w.machine.Taken()
 		_, written := w.machine.Written(taken)
 		return written || taken == 0 || w.machine.End() != nil
 	}); cause != nil {
-		w.runtime.change(func() { w.machine.Fail(cause) })
+		w.driver.update(func() { w.machine.Fail(cause) })
 	}
-	w.runtime.leave(ctx)
-	w.runtime.change(func() {
-		if !w.closedWell() {
+	w.driver.disconnect(ctx)
+	w.driver.update(func() {
+		if !w.closedCleanly() {
 			err = w.err()
 		}
 	})
 	return err
 }
 
-// closedWell is called under the lock, after the end. It does not go by the cause alone, since
+// closedCleanly is called under the lock, after the end. It does not go by the cause alone, since
 // that of a context may be another's ErrClosed.
-func (w *Writer) closedWell() bool {
+func (w *Writer) closedCleanly() bool {
 	end := w.machine.End()
 	return errors.Is(end.Cause, ErrClosed) && len(end.InDoubt)+len(end.Unwritten) == 0
 }
@@ -145,7 +145,7 @@ func (w *Writer) err() error {
 	switch {
 	case end == nil:
 		return nil
-	case w.closedWell():
+	case w.closedCleanly():
 		return ErrClosed
 	case w.failure == nil:
 		w.failure = &WriteError{Cause: end.Cause, InDoubt: numbered(end.InDoubt), Unwritten: numbered(end.Unwritten)}

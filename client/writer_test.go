@@ -12,7 +12,7 @@ import (
 )
 
 // left lists what a Writer has left: those in doubt, and then those not written.
-func (s scene) left(err, cause error) string {
+func (s fixture) left(err, cause error) string {
 	s.Helper()
 	s.is(err, cause)
 	failure := as[*client.WriteError](s, err)
@@ -26,13 +26,13 @@ func (s scene) left(err, cause error) string {
 }
 
 func TestWriteBeforeAnyConnectionNumbersOnFromTheLastRun(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	first := s.writer(client.WriterConfig{Producer: s.topic})
 	s.flush(first, 0)
 	s.write(first, "a", "b")
 	s.must(first.Close(s.ctx))
 
-	c := &cable{unplugged: true}
+	c := &faultyNetwork{unplugged: true}
 	second := s.writer(client.WriterConfig{Cluster: c.cluster(), Producer: s.topic})
 	m := s.message("c")
 	s.must(second.Write(s.ctx, m))
@@ -48,7 +48,7 @@ func TestWriteBeforeAnyConnectionNumbersOnFromTheLastRun(t *testing.T) {
 }
 
 func TestAProgramWithManualNumbersMayWriteEverythingAgain(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	for _, numbers := range [][]uint64{{2, 5}, {2, 5, 9}} {
 		w := s.writer(client.WriterConfig{Producer: s.topic})
 		for _, n := range numbers {
@@ -68,13 +68,13 @@ func TestAProgramWithManualNumbersMayWriteEverythingAgain(t *testing.T) {
 const pubackBytes = 4
 
 func TestLostMessagesGoAgainAndThoseWithLostAcksDoNot(t *testing.T) {
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	w := s.writer(client.WriterConfig{Cluster: c.cluster()})
 	s.flush(w, 0)
-	c.deaf.Store(true)
-	s.swallow(c, pubackBytes, func() { s.write(w, "logged") })
-	c.mute.Store(true)
-	s.swallow(c, 2*pubackBytes, func() { s.write(w, "lost") })
+	c.dropReceived.Store(true)
+	s.awaitLostBytes(c, pubackBytes, func() { s.write(w, "logged") })
+	c.dropSent.Store(true)
+	s.awaitLostBytes(c, 2*pubackBytes, func() { s.write(w, "lost") })
 	c.replug()
 	s.write(w, "later")
 	s.flush(w, 3)
@@ -82,13 +82,13 @@ func TestLostMessagesGoAgainAndThoseWithLostAcksDoNot(t *testing.T) {
 }
 
 func TestAnotherInstanceEndsTheWriter(t *testing.T) {
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	w := s.writer(client.WriterConfig{Cluster: c.cluster(), Producer: s.topic})
 	s.write(w, "a")
 	s.flush(w, 1)
-	c.mute.Store(true)
+	c.dropSent.Store(true)
 	for _, payload := range []string{"b", "c"} {
-		s.swallow(c, 1, func() { s.write(w, payload) })
+		s.awaitLostBytes(c, 1, func() { s.write(w, payload) })
 	}
 	c.unplug()
 	s.write(w, "d")
@@ -100,14 +100,14 @@ func TestAnotherInstanceEndsTheWriter(t *testing.T) {
 	last, err := w.Flush(s.ctx)
 	s.equal("left", s.left(err, client.ErrOtherInstance), "[2:b] [3:c 4:d]")
 	s.equal("the last number", last, uint64(1))
-	s.says(err, "2 not written, 1 in doubt, numbers 2 to 2")
+	s.errorContains(err, "2 not written, 1 in doubt, numbers 2 to 2")
 	s.is(w.Write(s.ctx, s.message("e")), err)
 	s.is(w.Close(s.ctx), err)
 	s.logged("1:a", "2:x", "3:y")
 }
 
 func TestADisplacedWriterComesBackToWrite(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	failures := make(logLines, 16)
 	first := s.writer(client.WriterConfig{Cluster: client.Cluster{Logger: failures.logger()}, Producer: s.topic})
 	s.flush(first, 0)
@@ -121,7 +121,7 @@ func TestADisplacedWriterComesBackToWrite(t *testing.T) {
 }
 
 func TestAFullBufferBlocksUntilThereIsRoomOrTheContextEnds(t *testing.T) {
-	s, c := newScene(t), &cable{unplugged: true}
+	s, c := newFixture(t), &faultyNetwork{unplugged: true}
 	w := s.writer(client.WriterConfig{Cluster: c.cluster(), BufferBytes: 1})
 	s.is(w.Write(s.ended, s.message("refused")), context.Canceled)
 	s.write(w, "alone")
@@ -134,7 +134,7 @@ func TestAFullBufferBlocksUntilThereIsRoomOrTheContextEnds(t *testing.T) {
 
 func TestConcurrentWritesKeepEachGoroutinesOrderThroughCuts(t *testing.T) {
 	const goroutines, each = 4, 50
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	r := s.reader(client.ReaderConfig{})
 	w := s.writer(client.WriterConfig{Cluster: c.cluster(), BufferBytes: 8 << 10})
 	var writers sync.WaitGroup
@@ -161,7 +161,7 @@ func TestConcurrentWritesKeepEachGoroutinesOrderThroughCuts(t *testing.T) {
 }
 
 func TestTooLarge(t *testing.T) {
-	s, c := newScene(t), &cable{unplugged: true}
+	s, c := newFixture(t), &faultyNetwork{unplugged: true}
 	large := strings.Repeat("x", packetMax)
 	early := s.writer(client.WriterConfig{Cluster: c.cluster()})
 	s.write(early, "a", large, "b")
@@ -185,11 +185,11 @@ func TestTooLarge(t *testing.T) {
 }
 
 func TestWriterClose(t *testing.T) {
-	s, c := newScene(t), new(cable)
+	s, c := newFixture(t), new(faultyNetwork)
 	w := s.writer(client.WriterConfig{Cluster: c.cluster()})
 	s.flush(w, 0)
-	c.mute.Store(true)
-	s.swallow(c, 1, func() { s.write(w, "sent") })
+	c.dropSent.Store(true)
+	s.awaitLostBytes(c, 1, func() { s.write(w, "sent") })
 	s.equal("left", s.left(w.Close(s.briefly()), context.DeadlineExceeded), "[1:sent] []")
 
 	c.unplug()

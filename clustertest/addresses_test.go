@@ -29,8 +29,8 @@ func killAndMove(nodes ...*testcluster.Node) {
 	}
 }
 
-// startStranger starts a cluster of one, under the same key, on an address that was another's.
-func startStranger(t *testing.T, addr string) *testcluster.Cluster {
+// startOtherCluster starts a cluster of one, under the same key, on an address that was another's.
+func startOtherCluster(t *testing.T, addr string) *testcluster.Cluster {
 	t.Helper()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
 	n := c.Nodes[0]
@@ -70,7 +70,7 @@ func TestClusterReformsOnNewAddresses(t *testing.T) {
 		"another cluster has an old address, which a seed still names": func(t *testing.T, c *testcluster.Cluster, _ string) {
 			taken := c.Nodes[0].Cluster
 			killAndMove(c.Nodes...)
-			theirs := startStranger(t, taken)
+			theirs := startOtherCluster(t, taken)
 			for _, n := range c.Nodes { // the first finds only the stranger
 				startWithSeeds(n, taken+","+seedsOf(c.Nodes[1:]...))
 			}
@@ -96,7 +96,7 @@ func TestClusterReformsOnNewAddresses(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := testcluster.Start(t, testcluster.Options{Nodes: 3})
-			generation, asleep := status(t, c.Nodes[0]).Generation, sleeper(t, c.Nodes[0], "asleep", "owed")
+			generation, asleep := status(t, c.Nodes[0]).Generation, offlineSession(t, c.Nodes[0], "asleep", "owed")
 			for _, n := range c.Nodes {
 				mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Message("owed", n.Name))
 			}

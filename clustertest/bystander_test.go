@@ -45,9 +45,9 @@ type bystanderReport struct {
 	Refused int
 }
 
-// beside runs load beside the bystanders, and reports the worst node's figures. It fails if there
+// withBystanders runs load beside the bystanders, and reports the worst node's figures. It fails if there
 // is an election, or if a pair is dropped or misses a message.
-func beside(b *testing.B, c *testcluster.Cluster, load func() error) {
+func withBystanders(b *testing.B, c *testcluster.Cluster, load func() error) {
 	b.Helper()
 	term, nodes := status(b, c.Leader()).Term, c.Running()
 	stop := startBystanders(b, nodes)
@@ -104,7 +104,7 @@ func startBystanders(b *testing.B, nodes []*testcluster.Node) (stop func() []bys
 // BenchmarkBystander measures an idle cluster. With -bystander.nodes it is the bystanders' process.
 func BenchmarkBystander(b *testing.B) {
 	if *bystanderNodes == "" {
-		beside(b, testcluster.Start(b, testcluster.Options{Nodes: 3}), func() error {
+		withBystanders(b, testcluster.Start(b, testcluster.Options{Nodes: 3}), func() error {
 			wake.Sleep(b.Context(), 5*time.Second)
 			return nil
 		})
@@ -119,7 +119,7 @@ func BenchmarkBystander(b *testing.B) {
 		work errgroup.Group
 	)
 	for i, addr := range addrs {
-		jobs = append(jobs, bystand(ctx, b, addr, &reports[i])...)
+		jobs = append(jobs, connectBystander(ctx, b, addr, &reports[i])...)
 	}
 	for _, job := range jobs {
 		work.Go(job)
@@ -136,8 +136,8 @@ func bystanderOptions(id string) mqtttest.Options {
 	return mqtttest.Options{ID: id, Username: bystanderName, Password: bystanderName}
 }
 
-// bystand connects one node's pair, and returns the jobs that fill the report until ctx ends.
-func bystand(ctx context.Context, b *testing.B, addr string, report *bystanderReport) []func() error {
+// connectBystander connects one node's pair, and returns the jobs that fill the report until ctx ends.
+func connectBystander(ctx context.Context, b *testing.B, addr string, report *bystanderReport) []func() error {
 	topic := "bystander/" + mqtttest.Unique()
 	receiver := mqtttest.Connect(b, addr, bystanderOptions(topic+"/receiver"))
 	receiver.Subscribe(mqtttest.Filter(topic))

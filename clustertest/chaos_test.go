@@ -57,32 +57,32 @@ func chaos(t *testing.T, ack string, seed uint64) {
 		h.Nodes = append(h.Nodes, n.Name)
 	}
 	now := func() history.Time { return time.Since(start) }
-	harm := nemesis.New(t, c, now, seed)
+	injector := nemesis.New(t, c, now, seed)
 	// This runs after the clients have stopped, and also if the cluster never became whole again.
 	t.Cleanup(func() {
-		if h.Faults = harm.Faults; t.Failed() || *chaosKeep {
-			keepEvidence(t, c, h, start)
+		if h.Faults = injector.Faults; t.Failed() || *chaosKeep {
+			keepHistoryAndLogs(t, c, h, start)
 		}
 	})
 	clients := workload.Start(t, c.Nodes, h, now, seed)
 	loads := clients.PrepareLoads()
 
 	began := now()
-	harm.Run(loads, *chaosFor)
+	injector.Run(loads, *chaosFor)
 	length := now() - began
 	clients.Finish()
-	h.Faults, h.Length = harm.Faults, length
+	h.Faults, h.Length = injector.Faults, length
 
-	verdict := history.Check(h)
-	t.Logf("--ack %s, seed %d, %s\n%s\n%s\n%s", ack, seed, length.Round(time.Second), harm.Tally(), strings.Join(verdict.Counts, "\n"), skipped(t, c))
-	for _, rule := range slices.Sorted(maps.Keys(verdict.Breaches)) {
-		breach := verdict.Breaches[rule]
-		t.Errorf("%d violations of %q:\n%s", breach.Count, rule, strings.Join(breach.Examples, "\n"))
+	result := history.Check(h)
+	t.Logf("--ack %s, seed %d, %s\n%s\n%s\n%s", ack, seed, length.Round(time.Second), injector.Summary(), strings.Join(result.Summary, "\n"), duplicatesSummary(t, c))
+	for _, rule := range slices.Sorted(maps.Keys(result.Violations)) {
+		violations := result.Violations[rule]
+		t.Errorf("%d violations of %q:\n%s", violations.Count, rule, strings.Join(violations.Examples, "\n"))
 	}
 }
 
-// skipped says how often the run has called on the origin lookup.
-func skipped(t *testing.T, c *testcluster.Cluster) string {
+// duplicatesSummary says how often the run has called on the origin lookup.
+func duplicatesSummary(t *testing.T, c *testcluster.Cluster) string {
 	var duplicates uint64
 	origins := get[api.Origins](t, c.Nodes[0], "/v1/origins").Origins
 	for _, o := range origins {
@@ -91,7 +91,7 @@ func skipped(t *testing.T, c *testcluster.Cluster) string {
 	return fmt.Sprintf("origins still listed: %d, with %d entries that arrived again and were skipped", len(origins), duplicates)
 }
 
-func keepEvidence(t *testing.T, c *testcluster.Cluster, h *history.History, start time.Time) {
+func keepHistoryAndLogs(t *testing.T, c *testcluster.Cluster, h *history.History, start time.Time) {
 	var timeline strings.Builder
 	for _, f := range h.Faults {
 		fmt.Fprintln(&timeline, f)

@@ -13,7 +13,7 @@ import (
 )
 
 func groupConfig(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) client.ReaderConfig {
-	return client.ReaderConfig{Cluster: reach(t, c, first), Filters: []string{"jobs/#"}, Group: "workers"}
+	return client.ReaderConfig{Cluster: clientConfig(t, c, first), Filters: []string{"jobs/#"}, Group: "workers"}
 }
 
 // database stores each lane's token together with the work. It never looks at what a message
@@ -22,7 +22,7 @@ type database struct {
 	mu        sync.Mutex
 	tokens    map[int]string
 	grants    map[int]uint64
-	processed *tally[string]
+	processed *messageCounts[string]
 }
 
 func (db *database) claim(g client.Grant) (token string) {
@@ -43,8 +43,8 @@ func (db *database) process(d *client.Delivery) (done bool) {
 	return done
 }
 
-// clerk is a member of the group that works on the database.
-type clerk struct {
+// dbWorker is a member of the group that works on the database.
+type dbWorker struct {
 	reader *client.Reader
 	// alive ends with the crash, which closes its sockets without a word.
 	alive context.Context
@@ -52,9 +52,9 @@ type clerk struct {
 	dead  chan struct{}
 }
 
-func startClerk(t *testing.T, config client.ReaderConfig, db *database) *clerk {
+func startDBWorker(t *testing.T, config client.ReaderConfig, db *database) *dbWorker {
 	t.Helper()
-	k := &clerk{dead: make(chan struct{})}
+	k := &dbWorker{dead: make(chan struct{})}
 	k.alive, k.die = context.WithCancel(t.Context())
 	config.Cluster.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -81,7 +81,7 @@ func startClerk(t *testing.T, config client.ReaderConfig, db *database) *clerk {
 }
 
 // work commits only even numbers, so that whenever a lane moves the cluster sends finished work again.
-func (k *clerk) work(db *database) error {
+func (k *dbWorker) work(db *database) error {
 	var even []*client.Delivery
 	batch, err := k.reader.ReadBatch(k.alive, 64)
 	for _, d := range batch {
@@ -95,7 +95,7 @@ func (k *clerk) work(db *database) error {
 	return k.reader.Commit(k.alive, even...)
 }
 
-func (k *clerk) crash() {
+func (k *dbWorker) crash() {
 	k.die()
 	<-k.dead
 	_ = k.reader.Close(k.alive) // only frees it, and reports the commits that the crash has cut off
@@ -107,14 +107,14 @@ func TestGroupWithItsOwnTokensProcessesEachMessageOnce(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
 	other := c.Running(leader)[0]
-	db := &database{tokens: map[int]string{}, grants: map[int]uint64{}, processed: newTally[string]()}
-	hire := func(n *testcluster.Node) *clerk { return startClerk(t, groupConfig(t, c, n), db) }
-	first, second := hire(leader), hire(other)
-	w := openCounter(t, reach(t, c, leader))
+	db := &database{tokens: map[int]string{}, grants: map[int]uint64{}, processed: newMessageCounts[string]()}
+	startWorker := func(n *testcluster.Node) *dbWorker { return startDBWorker(t, groupConfig(t, c, n), db) }
+	first, second := startWorker(leader), startWorker(other)
+	w := openCounter(t, clientConfig(t, c, leader))
 
 	for _, fault := range []func(){
 		second.crash,
-		func() { hire(other) },
+		func() { startWorker(other) },
 		leader.Kill,
 		func() { leader.Start() },
 		first.crash,

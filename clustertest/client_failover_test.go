@@ -13,19 +13,19 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-func patient(t *testing.T) context.Context {
+func testContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), eventually.Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-func reach(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) client.Cluster {
+func clientConfig(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) client.Cluster {
 	return client.Cluster{Nodes: addressesFrom(c, first), Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}
 }
 
 func openReader(t *testing.T, config client.ReaderConfig) *client.Reader {
 	t.Helper()
-	r, err := client.NewReader(patient(t), config)
+	r, err := client.NewReader(testContext(t), config)
 	check(t, err)
 	t.Cleanup(func() { _ = r.Close(t.Context()) }) // only a test that has failed leaves it open
 	return r
@@ -48,7 +48,7 @@ func openCounter(t *testing.T, cluster client.Cluster) *counter {
 
 func (w *counter) write(count int) {
 	w.t.Helper()
-	ctx := patient(w.t)
+	ctx := testContext(w.t)
 	for range count {
 		w.written++
 		check(w.t, w.Write(ctx, client.Message{Topic: "jobs/count", Payload: []byte(strconv.Itoa(w.written))}))
@@ -58,9 +58,9 @@ func (w *counter) write(count int) {
 // finish checks that the log has each message once.
 func (w *counter) finish(c *testcluster.Cluster) {
 	w.t.Helper()
-	last, err := w.Flush(patient(w.t))
+	last, err := w.Flush(testContext(w.t))
 	check(w.t, err)
-	check(w.t, w.Close(patient(w.t)))
+	check(w.t, w.Close(testContext(w.t)))
 	c.AwaitSettled()
 	c.AwaitEqualDigests()
 	if inLog := len(logged(w.t, c.Nodes[0], "jobs/count")); int(last) != w.written || inLog != w.written {
@@ -68,29 +68,29 @@ func (w *counter) finish(c *testcluster.Cluster) {
 	}
 }
 
-// follower reads what a counter writes.
-type follower struct {
+// countReader reads what a counter writes.
+type countReader struct {
 	*client.Reader
 	t           *testing.T
 	read        int
 	uncommitted []*client.Delivery
 }
 
-func openFollower(t *testing.T, cluster client.Cluster) *follower {
+func openCountReader(t *testing.T, cluster client.Cluster) *countReader {
 	t.Helper()
-	return &follower{t: t, Reader: openReader(t, client.ReaderConfig{Cluster: cluster, Filters: []string{"jobs/#"}})}
+	return &countReader{t: t, Reader: openReader(t, client.ReaderConfig{Cluster: cluster, Filters: []string{"jobs/#"}})}
 }
 
-func (r *follower) expect(payload string) {
+func (r *countReader) expect(payload string) {
 	r.t.Helper()
-	d, err := r.Read(patient(r.t))
+	d, err := r.Read(testContext(r.t))
 	if err != nil || string(d.Payload) != payload {
 		r.t.Fatalf("got %+v (%v), want message %s", d, err, payload)
 	}
 	r.uncommitted = append(r.uncommitted, d)
 }
 
-func (r *follower) readUpTo(last int) {
+func (r *countReader) readUpTo(last int) {
 	r.t.Helper()
 	for r.read < last {
 		r.read++
@@ -98,14 +98,14 @@ func (r *follower) readUpTo(last int) {
 	}
 }
 
-// through calls fault while messages are being written, buffered, read and committed, and then
+// readThroughFault calls fault while messages are being written, buffered, read and committed, and then
 // expects them all.
-func (r *follower) through(w *counter, fault func()) {
+func (r *countReader) readThroughFault(w *counter, fault func()) {
 	r.t.Helper()
 	const burst = 1200
 	w.write(burst)
 	r.readUpTo(r.read + burst/4)
-	half, committed, ctx := r.uncommitted[:len(r.uncommitted)/2], make(chan error, 1), patient(r.t)
+	half, committed, ctx := r.uncommitted[:len(r.uncommitted)/2], make(chan error, 1), testContext(r.t)
 	go func() { committed <- r.Commit(ctx, half...) }()
 	w.write(burst / 2)
 	fault()
@@ -121,11 +121,11 @@ func TestWriterAndReaderPassOverAKilledNodeAndAFrozenOne(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	first := c.Leader()
 	second, third := c.Running(first)[0], c.Running(first)[1]
-	cluster := reach(t, c, first)
+	cluster := clientConfig(t, c, first)
 	cluster.Keepalive = 2 * time.Second
-	w, r := openCounter(t, cluster), openFollower(t, cluster)
+	w, r := openCounter(t, cluster), openCountReader(t, cluster)
 
-	r.through(w, first.Kill)
+	r.readThroughFault(w, first.Kill)
 	first.Start()
 	c.AwaitSettled()
 	// The election may have outlasted the clients' patience with the second node.
@@ -134,21 +134,21 @@ func TestWriterAndReaderPassOverAKilledNodeAndAFrozenOne(t *testing.T) {
 		frozen = third
 	}
 	var thaw func()
-	r.through(w, func() { thaw = frozen.Freeze() })
+	r.readThroughFault(w, func() { thaw = frozen.Freeze() })
 	// It wakes with their old packets in its sockets, which must come to nothing.
-	r.through(w, thaw)
+	r.readThroughFault(w, thaw)
 	w.finish(c)
-	check(t, r.Close(patient(t)))
+	check(t, r.Close(testContext(t)))
 }
 
 func TestWriterAndReaderLeaveAnIsland(t *testing.T) {
 	t.Parallel()
 	c, site, _ := startSite(t, following)
-	cluster := reach(t, c, site)
+	cluster := clientConfig(t, c, site)
 	cluster.Keepalive = time.Hour // the island answers pings, so it must send them away itself
-	w, r := openCounter(t, cluster), openFollower(t, cluster)
+	w, r := openCounter(t, cluster), openCountReader(t, cluster)
 
-	r.through(w, func() {
+	r.readThroughFault(w, func() {
 		c.Partition(site)
 		awaitIsland(t, site)
 		mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("jobs/site", "from the island"))
@@ -160,5 +160,5 @@ func TestWriterAndReaderLeaveAnIsland(t *testing.T) {
 	w.write(1) // anything that the heal has repeated would come before it
 	r.readUpTo(w.written)
 	w.finish(c)
-	check(t, r.Close(patient(t)))
+	check(t, r.Close(testContext(t)))
 }

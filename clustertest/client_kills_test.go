@@ -14,8 +14,8 @@ import (
 
 var extraKills = flag.Int("kills", 0, "how many rounds of random kills to add to TestCommandsLoseNothingThroughKills")
 
-// feeder has pub log 1, 2, 3… on the topic jobs/name, across kills.
-type feeder struct {
+// pubProcess has pub log 1, 2, 3… on the topic jobs/name, across kills.
+type pubProcess struct {
 	*command
 	name string
 	// manual starts from 1 after each kill. Otherwise the cluster is asked how far the last run got.
@@ -24,9 +24,9 @@ type feeder struct {
 	last   string
 }
 
-func (f *feeder) topic() string { return "jobs/" + f.name }
+func (f *pubProcess) topic() string { return "jobs/" + f.name }
 
-func (f *feeder) start(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) {
+func (f *pubProcess) start(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) {
 	t.Helper()
 	args, done := []string{"pub", f.topic(), "--producer", f.name}, 0
 	heard := func(line []byte) { f.last = strings.TrimSpace(string(line)) }
@@ -42,7 +42,7 @@ func (f *feeder) start(t *testing.T, c *testcluster.Cluster, first *testcluster.
 	f.feed(done, f.fed)
 }
 
-func (f *feeder) feed(after, upTo int) {
+func (f *pubProcess) feed(after, upTo int) {
 	f.t.Helper()
 	var lines []byte
 	for n := after + 1; n <= upTo; n++ {
@@ -53,62 +53,62 @@ func (f *feeder) feed(after, upTo int) {
 	f.fed = upTo
 }
 
-func (f *feeder) message(n int) printed { return printed{Topic: f.topic(), Number: n, Seq: n} }
+func (f *pubProcess) message(n int) printed { return printed{Topic: f.topic(), Number: n, Seq: n} }
 
-// workforce is two writers and a group of two readers, each a process.
-type workforce struct {
-	t       *testing.T
-	c       *testcluster.Cluster
-	feeders [2]*feeder
-	members [2]*command
-	printed *tally[printed]
+// pubSubProcesses is two writers and a group of two readers, each a process.
+type pubSubProcesses struct {
+	t          *testing.T
+	c          *testcluster.Cluster
+	publishers [2]*pubProcess
+	members    [2]*command
+	printed    *messageCounts[printed]
 }
 
-func startWorkforce(t *testing.T, c *testcluster.Cluster) *workforce {
-	w := &workforce{t: t, c: c, printed: newTally[printed](), feeders: [...]*feeder{{name: "manual", manual: true}, {name: "automatic"}}}
+func startPubSubProcesses(t *testing.T, c *testcluster.Cluster) *pubSubProcesses {
+	w := &pubSubProcesses{t: t, c: c, printed: newMessageCounts[printed](), publishers: [...]*pubProcess{{name: "manual", manual: true}, {name: "automatic"}}}
 	// The group is owed only what comes after it exists.
 	founder := openReader(t, groupConfig(t, c, c.Nodes[0]))
 	check(t, founder.Close(t.Context()))
 	for i, n := range []*testcluster.Node{c.Leader(), following.in(c)} {
-		w.feeders[i].start(t, c, n)
+		w.publishers[i].start(t, c, n)
 		w.join(i, n)
 	}
 	return w
 }
 
-func (w *workforce) join(i int, first *testcluster.Node) {
+func (w *pubSubProcesses) join(i int, first *testcluster.Node) {
 	heard := func(line []byte) { w.printed.add(parsePrinted(w.t, line)) }
 	w.members[i] = startCommand(w.t, w.c, first, heard, "sub", "jobs/#", "--group", "workers", "--json")
 }
 
-// casualties are killed together. A writer and a reader are named by their index.
-type casualties struct {
+// killSet are killed together. A writer and a reader are named by their index.
+type killSet struct {
 	node             role
 	writers, readers []int
 }
 
 // round kills once the start of a burst has come all the way through, so that the rest is under way.
-func (w *workforce) round(burst int, dead casualties) {
+func (w *pubSubProcesses) round(burst int, dead killSet) {
 	w.t.Helper()
 	w.t.Logf("killing %+v", dead)
 	var victim *testcluster.Node
 	if dead.node != "" {
 		victim = dead.node.in(w.c)
 	}
-	before := w.feeders[0].fed
-	for _, f := range w.feeders {
+	before := w.publishers[0].fed
+	for _, f := range w.publishers {
 		f.feed(before, before+burst/2)
 	}
-	w.printed.await(w.t, w.feeders[0].message(before+1))
-	for _, f := range w.feeders {
+	w.printed.await(w.t, w.publishers[0].message(before+1))
+	for _, f := range w.publishers {
 		f.feed(f.fed, before+burst)
 	}
-	w.printed.await(w.t, w.feeders[0].message(before+burst/4))
+	w.printed.await(w.t, w.publishers[0].message(before+burst/4))
 	if victim != nil {
 		victim.Kill()
 	}
 	for _, i := range dead.writers {
-		w.feeders[i].kill()
+		w.publishers[i].kill()
 	}
 	for _, i := range dead.readers {
 		w.members[i].kill()
@@ -117,7 +117,7 @@ func (w *workforce) round(burst int, dead casualties) {
 	leader := w.c.Leader()
 	places := [...]*testcluster.Node{leader, w.c.Running(leader)[0]}
 	for _, i := range dead.writers {
-		w.feeders[i].start(w.t, w.c, places[i])
+		w.publishers[i].start(w.t, w.c, places[i])
 	}
 	for _, i := range dead.readers {
 		w.join(i, places[i])
@@ -127,15 +127,15 @@ func (w *workforce) round(burst int, dead casualties) {
 	}
 }
 
-func randomCasualties() casualties {
+func randomKillSet() killSet {
 	some := [][]int{nil, {0}, {1}, {0, 1}}
-	return casualties{node: []role{"", leading, following}[rand.N(3)], writers: some[rand.N(4)], readers: some[rand.N(4)]}
+	return killSet{node: []role{"", leading, following}[rand.N(3)], writers: some[rand.N(4)], readers: some[rand.N(4)]}
 }
 
 func TestCommandsLoseNothingThroughKills(t *testing.T) {
 	t.Parallel()
 	both := []int{0, 1}
-	burst, rounds := 1500, []casualties{
+	burst, rounds := 1500, []killSet{
 		{node: leading, readers: []int{1}},
 		{writers: both, readers: []int{0}},
 		{node: following},
@@ -143,19 +143,19 @@ func TestCommandsLoseNothingThroughKills(t *testing.T) {
 		{readers: both},
 	}
 	if testing.Short() {
-		burst, rounds = 200, []casualties{{node: leading, writers: []int{1}, readers: []int{1}}}
+		burst, rounds = 200, []killSet{{node: leading, writers: []int{1}, readers: []int{1}}}
 	}
 	for range *extraKills {
-		rounds = append(rounds, randomCasualties())
+		rounds = append(rounds, randomKillSet())
 	}
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
-	w := startWorkforce(t, c)
+	w := startPubSubProcesses(t, c)
 	for _, dead := range rounds {
 		w.round(burst, dead)
 	}
 
 	total := burst * len(rounds)
-	for _, f := range w.feeders {
+	for _, f := range w.publishers {
 		if f.finish(); f.last != strconv.Itoa(total) {
 			t.Errorf("the %s writer ended at number %s, want %d", f.name, f.last, total)
 		}
@@ -169,7 +169,7 @@ func TestCommandsLoseNothingThroughKills(t *testing.T) {
 	}
 	c.AwaitSettled()
 	c.AwaitEqualDigests()
-	for _, f := range w.feeders {
+	for _, f := range w.publishers {
 		log := logged(t, c.Nodes[0], f.topic())
 		for i, payload := range log {
 			if payload != strconv.Itoa(i+1) {

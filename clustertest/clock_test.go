@@ -100,7 +100,7 @@ func TestOneWrongClockExpiresNothingAndDelaysNothing(t *testing.T) {
 		"a node alone jumps to 2099 and restarts": {1, func(t *testing.T, c *testcluster.Cluster) *testcluster.Node {
 			n := jump(leading, toYear2099)(t, c)
 			expectStampsAt(t, c, 0)
-			eventually.Check(t, func() error { return unless(hasRecordedLead(n), "the lead is not on disk") })
+			eventually.Check(t, func() error { return errorUnless(hasRecordedLead(n), "the lead is not on disk") })
 			c.Crash()
 			return n
 		}},
@@ -122,7 +122,7 @@ func TestOneWrongClockExpiresNothingAndDelaysNothing(t *testing.T) {
 			wrong.Skew(0)
 			awaitLogLine(t, wrong, clockIsRight)
 			expectStampsAt(t, c, 0)
-			if !lasting.delivers(resume(t, wrong, lasting.sleeper())) {
+			if !lasting.delivers(resume(t, wrong, lasting.offlineSession())) {
 				t.Error("an offline session was not sent a message that has not expired")
 			}
 			for _, n := range c.Running() {
@@ -253,7 +253,7 @@ func TestJumpOfEveryClockDestroysNothing(t *testing.T) {
 				publisher := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "publisher"})
 				eventually.Check(t, func() error {
 					publisher.Publish(mqtttest.Message("t", ""))
-					return unless(strings.Contains(leader.Log(), "has followed a jump"), "the jump is not followed")
+					return errorUnless(strings.Contains(leader.Log(), "has followed a jump"), "the jump is not followed")
 				})
 			}
 			setTimers(t, leader, "short", 1).awaitOver(c.Running())

@@ -92,13 +92,13 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 		{pattern: "store/current/tables/*.sst"},
 		{pattern: "store/current/tables/MANIFEST-*"},
 	}
-	for round, harm := range []struct {
+	for round, damage := range []struct {
 		name, ack string
 		do        func(t *testing.T, path, text string)
 	}{{"flipped", "quorum", flipBit}, {"truncated", "local", truncate}} {
-		t.Run(harm.name, func(t *testing.T) {
+		t.Run(damage.name, func(t *testing.T) {
 			t.Parallel()
-			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", harm.ack}})
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", damage.ack}})
 			var sent []string
 			publish := func(n *testcluster.Node) {
 				sent = append(sent, fmt.Sprint("kept ", len(sent)))
@@ -116,7 +116,7 @@ func TestDamageToAnyFileStopsItsNodeWhichTheOthersRebuild(t *testing.T) {
 				}
 				victim.Stop()
 				path := lastFile(t, victim, file.pattern)
-				harm.do(t, path, file.text)
+				damage.do(t, path, file.text)
 				if victim.Start(); !file.harmless {
 					want := []string{filepath.Dir(path), rebuildStep}
 					if !strings.Contains(file.pattern, "MANIFEST") { // Pebble's own errors name only its directory
@@ -144,17 +144,17 @@ func TestNodeWhoseLogWentBackHelpsToElectNobody(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
-	witness, behind := c.Running(leader)[0], c.Running(leader)[1]
+	forgetful, behind := c.Running(leader)[0], c.Running(leader)[1]
 	behind.Kill()
-	path := lastFile(t, witness, "raft.db")
-	witness.Kill()
+	path := lastFile(t, forgetful, "raft.db")
+	forgetful.Kill()
 	older, err := os.ReadFile(path)
 	check(t, err)
-	entries := lastFile(t, witness, firstRaftSegment)
+	entries := lastFile(t, forgetful, firstRaftSegment)
 	olderEntries, err := os.ReadFile(entries)
 	check(t, err)
-	witness.Start()
-	mqtttest.Connect(t, witness.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "kept"))
+	forgetful.Start()
+	mqtttest.Connect(t, forgetful.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "kept"))
 	for _, n := range c.Running() {
 		n.Kill()
 	}
@@ -166,18 +166,18 @@ func TestNodeWhoseLogWentBackHelpsToElectNobody(t *testing.T) {
 		spoilt := slices.Clone(sound)
 		spoilt[page*os.Getpagesize()+32] ^= 1
 		check(t, os.WriteFile(path, spoilt, 0o600))
-		witness.Start()
-		expectDamageExit(t, witness, path, "meta page", rebuildStep)
+		forgetful.Start()
+		expectDamageExit(t, forgetful, path, "meta page", rebuildStep)
 	}
 	check(t, os.WriteFile(path, older, 0o600))
-	witness.Start()
-	expectDamageExit(t, witness, path, "it is older than the entries", rebuildStep)
+	forgetful.Start()
+	expectDamageExit(t, forgetful, path, "it is older than the entries", rebuildStep)
 	check(t, os.WriteFile(entries, olderEntries, 0o600))
-	witness.Start()
-	expectDamageExit(t, witness, filepath.Dir(entries), "but this node has applied", rebuildStep)
+	forgetful.Start()
+	expectDamageExit(t, forgetful, filepath.Dir(entries), "but this node has applied", rebuildStep)
 
-	moveAside(t, witness)
-	witness.Start()
+	moveAside(t, forgetful)
+	forgetful.Start()
 	leader.Start()
 	c.AwaitSettled()
 	expectLogged(t, c, map[string][]string{"t": {"kept"}})
@@ -204,7 +204,7 @@ func TestNodeThatFindsDamageWhileItRunsDoesNotStartAgainAndKeepsItsOriginLog(t *
 	c.Heal()
 	site.Start()
 	c.AwaitSettled()
-	eventually.Check(t, func() error { return unless(len(logged(t, rest, "t")) == 3, "the origin log is not shipped") })
+	eventually.Check(t, func() error { return errorUnless(len(logged(t, rest, "t")) == 3, "the origin log is not shipped") })
 	expectLogged(t, c, map[string][]string{"t": {"shipped", "too", "unshipped"}})
 }
 
@@ -224,8 +224,8 @@ func TestLeaderWhoseRaftLogIsCutUnderItStopsAndLosesNothing(t *testing.T) {
 func TestOnlyVoterServesAroundADamagedMessageAndGivesWayToASoundMember(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
-	only, heir := c.Nodes[0], c.Add("n2")
-	heir.Start()
+	only, successor := c.Nodes[0], c.Add("n2")
+	successor.Start()
 	mqtttest.Connect(t, only.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("a", "rotten"), mqtttest.Message("b", "sound"))
 	c.AwaitSettled()
 	c.AwaitEqualDigests()
@@ -239,9 +239,9 @@ func TestOnlyVoterServesAroundADamagedMessageAndGivesWayToASoundMember(t *testin
 	if got := logged(t, only, "b"); !slices.Equal(got, []string{"sound"}) {
 		t.Errorf("the sound message reads as %q", got)
 	}
-	operate(t, 1, "unreadable", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", only.HTTP)
+	runCommand(t, 1, "unreadable", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", only.HTTP)
 
 	c.AwaitSettled()
-	removeRunning(t, c, only, heir)
+	removeRunning(t, c, only, successor)
 	expectLogged(t, c, map[string][]string{"a": {"rotten"}, "b": {"sound"}})
 }

@@ -23,10 +23,10 @@ var screenshots = flag.String("screenshots", "", "a `directory` for pictures of 
 
 func startBrowser(t *testing.T) *browser.Browser {
 	t.Helper()
-	return browser.Start(t, need(t, "chromium", "chromium"), need(t, "chromium-driver", "chromedriver"), testcluster.ReserveAddr(t))
+	return browser.Start(t, needProgram(t, "chromium", "chromium"), needProgram(t, "chromium-driver", "chromedriver"), testcluster.ReserveAddr(t))
 }
 
-func shoot(b *browser.Browser, name string) {
+func screenshot(b *browser.Browser, name string) {
 	if *screenshots != "" {
 		b.Screenshot(filepath.Join(*screenshots, name+".png"))
 	}
@@ -35,8 +35,8 @@ func shoot(b *browser.Browser, name string) {
 // markup would run, or load something, if the page took it for anything but text.
 const markup = `<img src=x onerror=alert(1)> & "'`
 
-// tour is a browser on a node that needs a token. The steps of its test build on each other.
-type tour struct {
+// dashboardPage is a browser on a node that needs a token. The steps of its test build on each other.
+type dashboardPage struct {
 	*browser.Browser
 	t      *testing.T
 	node   *testcluster.Node
@@ -52,7 +52,7 @@ func TestDashboard(t *testing.T) {
 	n := testcluster.Start(t, testcluster.Options{Nodes: 1}).Nodes[0]
 	n.Stop()
 	n.Start("--admin-token-file", tokenFile)
-	d := tour{b, t, n, mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"})}
+	d := dashboardPage{b, t, n, mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"})}
 
 	d.Open(n.URL("/"))
 	d.Type("#sign-in input", "not the token\n")
@@ -76,14 +76,14 @@ func TestDashboard(t *testing.T) {
 	d.Expect("#node", "ready")
 }
 
-func (d tour) expectNoMarkup() {
+func (d dashboardPage) expectNoMarkup() {
 	d.t.Helper()
 	if found := d.Texts("main img, main script"); len(found) > 0 {
 		d.t.Errorf("users' text has become %d elements", len(found))
 	}
 }
 
-func (d tour) tailsAndPublishes() {
+func (d dashboardPage) tailsAndPublishes() {
 	d.Click("nav a", "Live")
 	d.Expect(".tail", "Waiting for messages")
 	d.device.Subscribe(mqtttest.Filter("from page/#"))
@@ -103,13 +103,13 @@ func (d tour) tailsAndPublishes() {
 	d.Expect(".tail tr", `odd/\u{202e}right`, `é\u{202e}`)
 	d.Expect(".tail tr", `\u{20}a\u{ad}b`, "\U0001f469\u200d\U0001f527")
 	d.expectNoMarkup()
-	shoot(d.Browser, "live")
+	screenshot(d.Browser, "live")
 
 	d.Type("[name=filter]", "a/#/b\n")
 	d.Expect(".problem", "parameter filter")
 }
 
-func (d tour) showsValuesAsTheyAre() {
+func (d dashboardPage) showsValuesAsTheyAre() {
 	large := strings.Repeat("\xfeA", 200_000)
 	d.device.Publish(mqtttest.Retained("odd/blob", "small"), mqtttest.Retained("odd/blob", large), mqtttest.Retained("odd/blob", large))
 	d.Click("nav a", "Topics")
@@ -119,12 +119,12 @@ func (d tour) showsValuesAsTheyAre() {
 	d.expectNoMarkup()
 	d.Click(".leaf a", "blob")
 	d.Expect(".detail", "0000 fe 41 fe 41", ".A.A", "The first 16 KiB of 390.6 KiB", "The newest 1 message")
-	shoot(d.Browser, "binary")
+	screenshot(d.Browser, "binary")
 	d.device.Publish(mqtttest.Retained("odd/blob", ""))
 	d.Expect(".detail", "Retained value None.")
 }
 
-func (d tour) answersForASession() {
+func (d dashboardPage) answersForASession() {
 	sleeper := mqtttest.Connect(d.t, d.node.MQTT, mqtttest.Options{ID: "truck " + markup, Persistent: true})
 	sleeper.Subscribe(mqtttest.Filter("orders/" + markup))
 	sleeper.Close()
@@ -149,7 +149,7 @@ func (d tour) answersForASession() {
 	d.Expect(".detail", `"no body" has no session`)
 }
 
-func (d tour) showsLanes() {
+func (d dashboardPage) showsLanes() {
 	for _, id := range []string{markup, "worker"} {
 		mqtttest.Connect(d.t, d.node.MQTT, mqtttest.Options{ID: id}).Subscribe(mqtttest.Filter("$share/g/jobs/+/#"))
 	}
@@ -157,23 +157,23 @@ func (d tour) showsLanes() {
 	d.Click("td a", "$share/g/jobs/+/#")
 	d.Expect(".detail tr", markup, "n1", "128")
 	eventually.Check(d.t, func() error {
-		return unless(len(d.Texts(".lanes .line-0")) == 128 && len(d.Texts(".lanes .line-1")) == 128, "the lanes are not drawn in two halves")
+		return errorUnless(len(d.Texts(".lanes .line-0")) == 128 && len(d.Texts(".lanes .line-1")) == 128, "the lanes are not drawn in two halves")
 	})
 	d.expectNoMarkup()
 	d.device.Publish(mqtttest.Message("jobs/1/a", "nobody acknowledges this"))
 	d.Expect(".detail", "0 messages waiting, 1 sent and not acknowledged")
 }
 
-func (d tour) pagesThroughManyTopics() {
+func (d dashboardPage) pagesThroughManyTopics() {
 	d.Click("nav a", "Cluster")
 	eventually.Check(d.t, func() error {
-		return unless(slices.Equal(d.Texts("[data-figure=received]"), []string{"0"}), "a quiet node has no rate of 0")
+		return errorUnless(slices.Equal(d.Texts("[data-figure=received]"), []string{"0"}), "a quiet node has no rate of 0")
 	})
 	name := func(i int) string { return fmt.Sprintf("many/%05d", i) }
 	check(d.t, d.device.Stream(100_000, 1000, func(i int) packets.Packet { return mqtttest.Retained(name(i), fmt.Sprint("value ", i)) }))
 	eventually.Check(d.t, func() error {
 		rate := browser.Eval[float64](d.Browser, `return import('./dashboard/metrics.js').then(m => Math.max(0, ...m.points.filter(p => p.p99 >= p.p50).map(p => p.received)))`)
-		return unless(rate > 100, "no point of the charts has the flood and its latency")
+		return errorUnless(rate > 100, "no point of the charts has the flood and its latency")
 	})
 
 	d.Click("nav a", "Topics")
@@ -189,7 +189,7 @@ func (d tour) pagesThroughManyTopics() {
 	if top := browser.Eval[float64](d.Browser, `return document.querySelector('.detail').getBoundingClientRect().top`); top < 0 {
 		d.t.Errorf("the topic has opened %.0f pixels above the window", -top)
 	}
-	shoot(d.Browser, "many")
+	screenshot(d.Browser, "many")
 	d.Click(".pager button", "Previous")
 	d.Expect(".leaf", "00000", "value 0")
 	d.Type("[name=search]", "many/999")

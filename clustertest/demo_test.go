@@ -71,9 +71,9 @@ func TestDemoShowsSessionsMoveAndLateMessagesArrive(t *testing.T) {
 	b.Expect(".detail", "truck-1")
 	eventually.Check(t, func() error {
 		shown := b.Texts(".detail")[0]
-		return unless(strings.Contains(shown, "On n2 since") || strings.Contains(shown, "On n3 since"), "its session has not moved: "+shown)
+		return errorUnless(strings.Contains(shown, "On n2 since") || strings.Contains(shown, "On n3 since"), "its session has not moved: "+shown)
 	})
-	shoot(b, "sessions")
+	screenshot(b, "sessions")
 	b.Click("[data-node=n1] button", "Start")
 	b.Expect("[data-node=n1]", "ready", "gateway-1")
 
@@ -81,7 +81,7 @@ func TestDemoShowsSessionsMoveAndLateMessagesArrive(t *testing.T) {
 	b.Click("[data-node=n3] button", "Cut off")
 	b.Expect("[data-node=n3]", "island", "gateway-3")
 	b.Expect("main tr", "n3", "silent", "may be an island")
-	shoot(b, "cluster")
+	screenshot(b, "cluster")
 	b.Click("[data-node=n3] button", "Heal")
 	b.Click("[data-node=n2] a", "yard/forklift/position")
 	b.Expect(".detail tr", "n3", "late", "superseded", "gateway-3")
@@ -90,11 +90,11 @@ func TestDemoShowsSessionsMoveAndLateMessagesArrive(t *testing.T) {
 		b.Click(".branch", "truck-1")
 		b.Expect(".leaf", "status")
 	}
-	shoot(b, "topics")
+	screenshot(b, "topics")
 	expectLateBelowTheValue(t, b)
 	b.Open(addresses.Dashboard + "#groups?open=$share/billing/fleet/%2B/position")
 	b.Expect(".detail tr", "billing-2")
-	shoot(b, "groups")
+	screenshot(b, "groups")
 
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, addresses.Dashboard+"demo/n2/kill", nil)
 	check(t, err)
@@ -119,7 +119,7 @@ func expectLateBelowTheValue(t *testing.T, b *browser.Browser) {
 	var rows []string
 	eventually.Check(t, func() error { // the value and the history are two requests
 		rows = b.Texts(".detail tbody tr")
-		return unless(strings.Contains(rows[0], "the value"), "the newest message is not marked as the value")
+		return errorUnless(strings.Contains(rows[0], "the value"), "the newest message is not marked as the value")
 	})
 	position := func(row string) (p int) {
 		_, err := fmt.Sscan(strings.ReplaceAll(row, ",", ""), &p)

@@ -55,14 +55,14 @@ func (d smallDisk) fill() {
 
 func (d smallDisk) free() { check(d.t, os.Remove(d.ballast)) }
 
-// ledger publishes numbered messages, and knows which were acknowledged.
-type ledger struct {
+// ackedPublisher publishes numbered messages, and knows which were acknowledged.
+type ackedPublisher struct {
 	t            *testing.T
 	sent         int
 	acknowledged []string
 }
 
-func (l *ledger) publish(client *mqtttest.Client, size int) error {
+func (l *ackedPublisher) publish(client *mqtttest.Client, size int) error {
 	l.sent++
 	client.QueueWithID(mqtttest.Message("t", strconv.Itoa(l.sent)+strings.Repeat(" ", size)))
 	_, err := client.Await(packets.Puback)
@@ -72,7 +72,7 @@ func (l *ledger) publish(client *mqtttest.Client, size int) error {
 	return err
 }
 
-func (l *ledger) expectServes(n *testcluster.Node) {
+func (l *ackedPublisher) expectServes(n *testcluster.Node) {
 	l.t.Helper()
 	awaitStatus(l.t, n, "ready", func(s api.Status) bool { return s.Ready })
 	client := mqtttest.Connect(l.t, n.MQTT, mqtttest.Options{ID: "device"})
@@ -82,7 +82,7 @@ func (l *ledger) expectServes(n *testcluster.Node) {
 
 // fillUp fills the disk under a publisher, and wants it turned away. Small messages fit into the Raft
 // log's files, so the store is the first to lack space. One of a file's size makes the Raft log lack it.
-func (l *ledger) fillUp(n *testcluster.Node, disk smallDisk, size int) {
+func (l *ackedPublisher) fillUp(n *testcluster.Node, disk smallDisk, size int) {
 	t := l.t
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device", Version: 5})
@@ -103,7 +103,7 @@ func (l *ledger) fillUp(n *testcluster.Node, disk smallDisk, size int) {
 	}
 }
 
-func (l *ledger) expectKept(c *testcluster.Cluster) {
+func (l *ackedPublisher) expectKept(c *testcluster.Cluster) {
 	l.t.Helper()
 	for _, n := range c.Running() {
 		awaitShipped(l.t, n)
@@ -137,7 +137,7 @@ func TestNodeOnAFullDiskStandsAsideAndComesBackByItself(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := testcluster.Start(t, testcluster.Options{Nodes: setup.nodes, Flags: []string{"--ack", setup.ack}})
-			disks, l := map[*testcluster.Node]smallDisk{}, &ledger{t: t}
+			disks, l := map[*testcluster.Node]smallDisk{}, &ackedPublisher{t: t}
 			for _, n := range c.Nodes { // any of them may come to lead
 				disks[n] = moveToSmallDisk(t, n)
 				c.AwaitSettled()

@@ -211,7 +211,7 @@ func TestFollowerThatMissedTheCompactedLogIsRestoredAndItsClientsResume(t *testi
 	publisher := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "device"})
 	publisher.Publish(mqtttest.Message("news", "missed"))
 	claimForAlice(t, leader)
-	outrun(t, leader)
+	publishUntilCompaction(t, leader)
 
 	c.Heal()
 	subscriber.ExpectClosed()

@@ -53,7 +53,7 @@ func TestDataOfEveryFormatOpensWhole(t *testing.T) {
 
 		n.Kill()
 		n.Wipe()
-		operate(t, 0, "a lower --retention-size or --retention-age would drop the oldest", "restore", filepath.Join(kept, "backup.tar"), "--data", n.DataDir())
+		runCommand(t, 0, "a lower --retention-size or --retention-age would drop the oldest", "restore", filepath.Join(kept, "backup.tar"), "--data", n.DataDir())
 		n.StartAlone(keptFlags...)
 		expectKeptData(t, c)
 		expectHistoryKept(t, n)
@@ -86,20 +86,20 @@ func keepData(t *testing.T, kept string) {
 	n := c.Nodes[0]
 	_, sender := fillWithKeptData(t, c)
 	check(t, os.MkdirAll(kept, 0o750))
-	operate(t, 0, "sha256", "backup", filepath.Join(kept, "backup.tar"), "--http", n.HTTP)
+	runCommand(t, 0, "sha256", "backup", filepath.Join(kept, "backup.tar"), "--http", n.HTTP)
 	c.Partition(n)
 	sender.Publish(mqtttest.Message("tail", "unshipped"))
 	n.Kill()
-	operate(t, 0, "Recovered", "recover", "--force", "--data", n.DataDir())
+	runCommand(t, 0, "Recovered", "recover", "--force", "--data", n.DataDir())
 	check(t, os.CopyFS(filepath.Join(kept, "data"), os.DirFS(n.DataDir())))
 }
 
 // fillWithKeptData writes what expectKeptData looks for. The client that it returns is connected
 // to the first node, and has a QoS 2 message that it has not released.
-func fillWithKeptData(t *testing.T, c *testcluster.Cluster) (estate, *mqtttest.Client) {
+func fillWithKeptData(t *testing.T, c *testcluster.Cluster) (savedData, *mqtttest.Client) {
 	t.Helper()
 	n, other := c.Nodes[0], c.Nodes[1]
-	e := leaveEstate(t, n)
+	e := writeSavedData(t, n)
 	worker := mqtttest.Connect(t, n.MQTT, keptWorker)
 	worker.Subscribe(mqtttest.Filter("$share/workers/jobs"))
 	worker.Disconnect()
@@ -129,10 +129,10 @@ func expectKeptData(t *testing.T, c *testcluster.Cluster, tail ...string) {
 	t.Helper()
 	n := c.Leader()
 	var owed []string
-	for i := range estateSize {
+	for i := range savedMessages {
 		owed = append(owed, strconv.Itoa(i))
 	}
-	resume(t, n, estateSleeper).ExpectPayloads(owed...)
+	resume(t, n, savedSession).ExpectPayloads(owed...)
 	resume(t, n, keptWorker).ExpectPayloads("numbered")
 	if last := mqtttest.User(mqtttest.Connect(t, n.MQTT, keptProducer).Connack, extension.LastSeq); last != "1" {
 		t.Errorf("the producer's last number is %q", last)

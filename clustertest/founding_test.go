@@ -57,7 +57,7 @@ func expectHeldBack(t *testing.T, absent *testcluster.Node, nodes ...*testcluste
 				t.Fatalf("%s founded a cluster while %s had not answered", n.Name, absent.Name)
 			}
 			if _, said, _ := strings.Cut(n.Log(), "not founding yet"); !strings.Contains(said, absent.Cluster) {
-				err = unless(false, n.Name+" has not said that it waits for "+absent.Name)
+				err = errorUnless(false, n.Name+" has not said that it waits for "+absent.Name)
 			}
 		}
 		return err

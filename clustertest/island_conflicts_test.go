@@ -21,7 +21,7 @@ import (
 func nextMillisecond(t *testing.T) {
 	t.Helper()
 	now := time.Now().UnixMilli()
-	eventually.Check(t, func() error { return unless(time.Now().UnixMilli() > now, "the clock stands still") })
+	eventually.Check(t, func() error { return errorUnless(time.Now().UnixMilli() > now, "the clock stands still") })
 }
 
 // dashboards show the last value that they have heard, at QoS 0.
@@ -29,14 +29,14 @@ type dashboards map[string]dashboard
 
 type dashboard struct {
 	*mqtttest.Client
-	heard hearing
+	heard payloadsByTopic
 }
 
 func (d dashboards) open(t *testing.T, n *testcluster.Node, name, filter string) {
 	t.Helper()
 	for _, persistent := range []bool{false, true} {
 		id := fmt.Sprintf("%s (persistent: %t)", name, persistent)
-		d[id] = dashboard{mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: id, Persistent: persistent}), hearing{}}
+		d[id] = dashboard{mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: id, Persistent: persistent}), payloadsByTopic{}}
 		d[id].Subscribe(packets.Subscription{Filter: filter}, mqtttest.Filter("end"))
 	}
 }
@@ -48,7 +48,7 @@ func (d dashboards) expectValues(t *testing.T, c *testcluster.Cluster, want map[
 	for id, panel := range d {
 		heard := panel.heard
 		delete(heard, "end")
-		heard.until(panel.Client, "end", "end")
+		heard.receiveUntil(panel.Client, "end", "end")
 		for topic, value := range want {
 			if heard.last(topic) != value {
 				t.Errorf("%s has heard %q on %s, want %q last", id, heard[topic], topic, value)
@@ -106,8 +106,8 @@ func TestTheNewestValueWinsWhenBothSidesWriteTheSameTopics(t *testing.T) {
 	c.Heal()
 	panels.expectValues(t, c, want)
 	expectLogged(t, c, history)
-	heard := hearing{}
-	heard.until(historian, "end", "end")
+	heard := payloadsByTopic{}
+	heard.receiveUntil(historian, "end", "end")
 	for topic, values := range history {
 		if !slices.Equal(slices.Sorted(slices.Values(heard[topic])), slices.Sorted(slices.Values(values))) {
 			t.Errorf("at QoS 1 %s gave %q, want each of %q once", topic, heard[topic], values)
@@ -115,8 +115,8 @@ func TestTheNewestValueWinsWhenBothSidesWriteTheSameTopics(t *testing.T) {
 	}
 }
 
-// traveller is a device that has a will, and says that it is online whenever it has connected.
-type traveller struct {
+// movingDevice is a device that has a will, and says that it is online whenever it has connected.
+type movingDevice struct {
 	options mqtttest.Options
 	// route is the side (Site or Majority) that it is on before the cut, or "-", and then each that it goes to.
 	route string
@@ -127,19 +127,19 @@ type traveller struct {
 	left    []*mqtttest.Client
 }
 
-func (d *traveller) moveTo(t *testing.T, n *testcluster.Node) {
+func (d *movingDevice) moveTo(t *testing.T, n *testcluster.Node) {
 	t.Helper()
 	if d.client != nil && d.hangsUp {
 		d.client.Close()
 	} else if d.client != nil {
 		d.left = append(d.left, d.client)
 	}
-	d.node, d.client = n, announce(t, n, d.options)
+	d.node, d.client = n, connectOnline(t, n, d.options)
 	d.client.Subscribe(mqtttest.Filter("roll call"))
 }
 
 // answer waits for a roll call. It reports false if it had to connect again instead.
-func (d *traveller) answer(t *testing.T, call string) bool {
+func (d *movingDevice) answer(t *testing.T, call string) bool {
 	t.Helper()
 	for {
 		pk, err := d.client.Await(packets.Publish)
@@ -153,13 +153,13 @@ func (d *traveller) answer(t *testing.T, call string) bool {
 	}
 }
 
-func travellers() (all []*traveller) {
+func movingDevices() (all []*movingDevice) {
 	for _, route := range []string{"SM", "MS", "SMS", "MSM", "-SM", "-MS", "S", "M", "SS", "-S"} {
 		for _, persistent := range []bool{false, true} {
 			for _, hangsUp := range []bool{false, true} {
 				options := withWill(fmt.Sprintf("device/%s persistent=%t hangsUp=%t", route, persistent, hangsUp), 0)
 				options.Persistent = persistent
-				all = append(all, &traveller{options: options, route: route, hangsUp: hangsUp})
+				all = append(all, &movingDevice{options: options, route: route, hangsUp: hangsUp})
 			}
 		}
 	}
@@ -172,11 +172,11 @@ func TestADeviceThatRoamedBetweenTheSidesEndsWithOneSessionAndATrueStatus(t *tes
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c, site, rest := startSite(t, following)
-			panels, devices := dashboards{}, travellers()
+			panels, devices := dashboards{}, movingDevices()
 			panels.open(t, site, "site", "device/+")
 			panels.open(t, rest, "majority", "device/+")
 			office := mqtttest.Connect(t, rest.MQTT, mqtttest.Options{ID: "office"})
-			talker := announce(t, site, withWill("device/talker", 0))
+			talker := connectOnline(t, site, withWill("device/talker", 0))
 			for step := range 3 {
 				for _, d := range devices {
 					if step < len(d.route) && d.route[step] != '-' {

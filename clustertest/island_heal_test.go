@@ -25,15 +25,15 @@ func startTraffic(t *testing.T, site, rest *testcluster.Node) *traffic {
 	return tr
 }
 
-// outrun publishes until the leader has dropped the start of its Raft log, which it says at --log-level debug.
-func outrun(t *testing.T, leader *testcluster.Node) {
+// publishUntilCompaction publishes until the leader has dropped the start of its Raft log, which it says at --log-level debug.
+func publishUntilCompaction(t *testing.T, leader *testcluster.Node) {
 	t.Helper()
 	publisher := mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "bulk"})
 	bulk := mqtttest.Message("bulk", strings.Repeat("x", limits.BatchBytes))
 	eventually.Check(t, func() error {
 		check(t, publisher.Stream(32, 4, func(int) packets.Packet { return bulk }))
 		awaitShipped(t, leader) // a local acknowledgement does not hold the publisher back
-		return unless(strings.Contains(leader.Log(), "compacted the Raft log"), "the leader has not compacted its log")
+		return errorUnless(strings.Contains(leader.Log(), "compacted the Raft log"), "the leader has not compacted its log")
 	})
 }
 
@@ -59,12 +59,12 @@ func TestSubscribersSeeNoRepeatAndNoGapWhenAnIslandIsCaughtUpByASnapshot(t *test
 	c, site, rest := startSite(t, following, "--log-level", "debug")
 	tr := startTraffic(t, site, rest)
 	device := withWill("device", 0)
-	connection := announce(t, site, device)
+	connection := connectOnline(t, site, device)
 
 	c.Partition(site)
 	awaitIsland(t, site)
 	tr.listenOn(site, "new on the island")
-	outrun(t, c.Leader(site))
+	publishUntilCompaction(t, c.Leader(site))
 	tr.awaitFlow(site)
 
 	c.Heal()
@@ -74,7 +74,7 @@ func TestSubscribersSeeNoRepeatAndNoGapWhenAnIslandIsCaughtUpByASnapshot(t *test
 	}
 	// The snapshot may hide its will.
 	connection.ExpectEnd(packets.ErrServerBusy.Code)
-	announce(t, site, device)
+	connectOnline(t, site, device)
 	tr.awaitFlow(site, rest)
 	tr.expectEverythingOnce(c)
 	expectValue(t, c, "device", "online")

@@ -40,7 +40,7 @@ func TestWhatNeedsAQuorumHoldsUpNothingOnAnIslandAndCompletesOnceAtTheHeal(t *te
 	owed = resume(t, site, owedOptions)
 	lateWorker, _ := subscribed(t, site, "late worker", "$share/h/tasks", 1)
 	replayer, _ := subscribed(t, site, "replayer", "nothing", 1)
-	suback := ask(replayer, []string{"outbound"}, "braid-from", "earliest")
+	suback := subscribeWithMeta(replayer, []string{"outbound"}, "braid-from", "earliest")
 	if suback.ReasonCodes[0] != packets.ErrImplementationSpecificError.Code || !strings.Contains(suback.Properties.ReasonString, "cut off") {
 		t.Errorf("a replay got code %#x %q, want 0x83 and the reason", suback.ReasonCodes[0], suback.Properties.ReasonString)
 	}

@@ -62,7 +62,7 @@ func awaitDeclaredLost(t testing.TB, c *testcluster.Cluster, site *testcluster.N
 	declared := regexp.MustCompile("declared a silent node lost.*origin=" + site.Name)
 	eventually.Check(t, func() error {
 		says := func(n *testcluster.Node) bool { return declared.MatchString(n.Log()) }
-		return unless(slices.ContainsFunc(c.Running(site), says), site.Name+" has not been declared lost")
+		return errorUnless(slices.ContainsFunc(c.Running(site), says), site.Name+" has not been declared lost")
 	})
 }
 
@@ -122,14 +122,14 @@ func TestAnIslandServesItsClientsThroughARestartAndThenConverges(t *testing.T) {
 
 	earliest := time.Now()
 	cutOff(t, c, site)
-	first := sleeper(t, site, "before the island's first message", "t/+")
+	first := offlineSession(t, site, "before the island's first message", "t/+")
 	device := mqtttest.Connect(t, site.MQTT, deviceOptions)
 	latest := time.Now()
 	device.Publish(mqtttest.AtQoS0(mqtttest.Message("t/site/a", "1")), mqtttest.Retained("t/site/v", "2"))
 	panel.ExpectPayloads("1", "2")
 	office.Publish(mqtttest.Message("t/office", "meanwhile"))
 	panel.Disconnect()
-	later := sleeper(t, site, "after it", "t/+")
+	later := offlineSession(t, site, "after it", "t/+")
 	device.Publish(mqtttest.Message("t/site/a", "3"))
 	expectBacklog(t, site, 3, earliest, latest)
 
@@ -157,16 +157,16 @@ func TestAnIslandServesItsClientsThroughARestartAndThenConverges(t *testing.T) {
 	panel.ExpectPayloads("meanwhile", "after")
 	newcomer.ExpectPayloads("meanwhile", "after")
 	for _, options := range []mqtttest.Options{first, later} {
-		client, heard := resume(t, rest, options), hearing{}
-		heard.until(client, "t/recipe", "before") // which it left before acknowledging
-		if heard.until(client, "t/office", "after"); !slices.Equal(heard["t/office"], []string{"meanwhile", "after"}) {
+		client, heard := resume(t, rest, options), payloadsByTopic{}
+		heard.receiveUntil(client, "t/recipe", "before") // which it left before acknowledging
+		if heard.receiveUntil(client, "t/office", "after"); !slices.Equal(heard["t/office"], []string{"meanwhile", "after"}) {
 			t.Errorf("the session that subscribed %s has heard %q", options.ID, heard)
 		}
 	}
 	expectLogged(t, c, map[string][]string{"t/site/a": {"1", "3", "4"}})
 	eventually.Check(t, func() error {
 		left := metric(t, site, "island") + metric(t, site, "unshipped_entries") + metric(t, site, "unshipped_oldest_seconds")
-		return unless(left == 0, "the metrics still show an island or a backlog")
+		return errorUnless(left == 0, "the metrics still show an island or a backlog")
 	})
 }
 

@@ -10,18 +10,18 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// hearing is the payloads that a subscriber has had, by topic.
-type hearing map[string][]string
+// payloadsByTopic is the payloads that a subscriber has had, by topic.
+type payloadsByTopic map[string][]string
 
-// until receives up to a payload on a topic.
-func (h hearing) until(client *mqtttest.Client, topic, payload string) {
+// receiveUntil receives up to a payload on a topic.
+func (h payloadsByTopic) receiveUntil(client *mqtttest.Client, topic, payload string) {
 	for len(h[topic]) == 0 || h.last(topic) != payload {
 		pk := client.Receive()
 		h[pk.TopicName] = append(h[pk.TopicName], string(pk.Payload))
 	}
 }
 
-func (h hearing) last(topic string) string {
+func (h payloadsByTopic) last(topic string) string {
 	if len(h[topic]) == 0 {
 		return ""
 	}
@@ -33,10 +33,10 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	c, site, rest := startSite(t, following)
 	panel, panelOptions := subscribed(t, site, "panel", "device/#", 1)
 	backend, _ := subscribed(t, rest, "backend", "device/#", 1)
-	heard := hearing{}
+	heard := payloadsByTopic{}
 	// The majority knows these, and publishes their wills when it declares the node lost.
-	known, talker := announce(t, site, withWill("device/known/dropped", 0)), announce(t, site, withWill("device/known/talked", 0))
-	announce(t, site, withWill("device/known/killed", 0))
+	known, talker := connectOnline(t, site, withWill("device/known/dropped", 0)), connectOnline(t, site, withWill("device/known/talked", 0))
+	connectOnline(t, site, withWill("device/known/killed", 0))
 
 	cutOff(t, c, site)
 	known.Close()
@@ -44,40 +44,40 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	clean := withWill("device/clean", 0)
 	clean.Version, clean.Persistent = 4, false
 	for _, device := range []mqtttest.Options{clean, withWill("device/dropped", 0), withWill("device/delayed", 1)} {
-		announce(t, site, device).Close()
-		heard.until(panel, device.ID, "offline")
+		connectOnline(t, site, device).Close()
+		heard.receiveUntil(panel, device.ID, "offline")
 	}
-	heard.until(panel, "device/known/dropped", "offline")
-	announce(t, site, withWill("device/polite", 0)).Disconnect()
-	announce(t, site, withWill("device/back in time", 1800)).Close()
+	heard.receiveUntil(panel, "device/known/dropped", "offline")
+	connectOnline(t, site, withWill("device/polite", 0)).Disconnect()
+	connectOnline(t, site, withWill("device/back in time", 1800)).Close()
 	panel.Disconnect()
 	for _, device := range []mqtttest.Options{withWill("device/killed", 0), withWill("device/killed, delayed", 1), withWill("device/killed, back", 0)} {
-		announce(t, site, device)
+		connectOnline(t, site, device)
 	}
 
 	restartIsland(t, site)
 	panel = resume(t, site, panelOptions)
 	for _, id := range []string{"device/known/killed", "device/known/talked", "device/killed", "device/killed, delayed", "device/killed, back"} {
-		heard.until(panel, id, "offline")
+		heard.receiveUntil(panel, id, "offline")
 	}
 	panel.Disconnect()
-	announce(t, site, withWill("device/polite", 0)).Disconnect()
+	connectOnline(t, site, withWill("device/polite", 0)).Disconnect()
 	// A DISCONNECT has no answer. It is on disk once a later connect is.
 	awaitStatus(t, site, "no connections", func(s api.Status) bool { return s.Connections == 0 })
 	mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "later"})
 	restartIsland(t, site)
 	panel = resume(t, site, panelOptions)
-	announce(t, site, withWill("device/rebooted", 0)) // and stays half open
+	connectOnline(t, site, withWill("device/rebooted", 0)) // and stays half open
 	var back []*mqtttest.Client
 	for _, device := range []mqtttest.Options{withWill("device/back in time", 1800), withWill("device/rebooted", 0), withWill("device/killed, back", 0)} {
-		back = append(back, announce(t, site, device))
+		back = append(back, connectOnline(t, site, device))
 	}
-	heard.until(panel, "device/killed, back", "online")
+	heard.receiveUntil(panel, "device/killed, back", "online")
 	awaitDeclaredLost(t, c, site)
 
 	c.Heal()
 	publishEnd(t, c)
-	want := hearing{
+	want := payloadsByTopic{
 		"device/killed, back": {"online", "offline", "online"},
 		"device/rebooted":     {"online", "offline", "online"},
 		"device/known/talked": {"online", "still online", "offline"},
@@ -88,13 +88,13 @@ func TestAnIslandPublishesEachWillOnceAndNotAgainAtTheHeal(t *testing.T) {
 	for _, id := range []string{"known/dropped", "known/killed", "clean", "dropped", "delayed", "killed", "killed, delayed"} {
 		want["device/"+id] = []string{"online", "offline"}
 	}
-	heard.until(panel, "end", "end")
+	heard.receiveUntil(panel, "end", "end")
 	if diff := cmp.Diff(want, heard); diff != "" {
 		t.Errorf("on the island (-want +heard):\n%s", diff)
 	}
 	// "still online" arrives after the majority's will, so the island's must follow it.
-	heard, want["device/known/talked"] = hearing{}, []string{"online", "offline", "still online", "offline"}
-	heard.until(backend, "end", "end")
+	heard, want["device/known/talked"] = payloadsByTopic{}, []string{"online", "offline", "still online", "offline"}
+	heard.receiveUntil(backend, "end", "end")
 	if diff := cmp.Diff(want, heard); diff != "" {
 		t.Errorf("on the majority (-want +heard):\n%s", diff)
 	}
@@ -115,15 +115,15 @@ func TestADeviceThatDiedWithItsIslandIsOfflineIfTheNodeReturnsWithItsLink(t *tes
 		t.Run(ack, func(t *testing.T) {
 			t.Parallel()
 			c, site, rest := startSite(t, following)
-			watcher, heard := watch(t, rest, "device/+"), hearing{}
+			watcher, heard := watch(t, rest, "device/+"), payloadsByTopic{}
 			clean := withWill("device/clean", 0)
 			clean.Persistent = false
 			devices := map[string]*mqtttest.Client{}
 			for _, options := range []mqtttest.Options{clean, withWill("device/persistent", 0), withWill("device/delayed", 2)} {
-				devices[options.ID] = announce(t, site, options)
+				devices[options.ID] = connectOnline(t, site, options)
 			}
 			cutOff(t, c, site)
-			heard.until(watcher, "device/delayed", "offline")
+			heard.receiveUntil(watcher, "device/delayed", "offline")
 			nextMillisecond(t)
 			for id, device := range devices {
 				device.Publish(mqtttest.Retained(id, "still online"))
@@ -131,8 +131,8 @@ func TestADeviceThatDiedWithItsIslandIsOfflineIfTheNodeReturnsWithItsLink(t *tes
 			site.Kill()
 			c.Heal()
 			site.Start("--ack", ack)
-			heard.until(watcher, "device/delayed", "still online")
-			heard.until(watcher, "device/delayed", "offline")
+			heard.receiveUntil(watcher, "device/delayed", "still online")
+			heard.receiveUntil(watcher, "device/delayed", "offline")
 			awaitShipped(t, site)
 			want := map[string][]string{}
 			for id := range devices {
@@ -151,7 +151,7 @@ func TestAWillFromOneIslandDoesNotLeaveADeviceOnAnotherOffline(t *testing.T) {
 	third.Kill()
 	awaitIsland(t, first)
 	awaitIsland(t, second)
-	watcher, device := watch(t, first, "device"), traveller{options: withWill("device", 0)}
+	watcher, device := watch(t, first, "device"), movingDevice{options: withWill("device", 0)}
 	device.options.Persistent = false
 	device.moveTo(t, first)
 	device.moveTo(t, second)
@@ -166,7 +166,7 @@ func TestAWillFromOneIslandDoesNotLeaveADeviceOnAnotherOffline(t *testing.T) {
 		call := mqtttest.Unique()
 		awaitShipped(t, second)
 		watcher.Publish(mqtttest.Message("roll call", call))
-		return unless(device.answer(t, call), "the device is closed again and again")
+		return errorUnless(device.answer(t, call), "the device is closed again and again")
 	})
 	awaitShipped(t, second)
 	expectValue(t, c, "device", "online")

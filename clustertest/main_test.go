@@ -147,7 +147,7 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func unless(holds bool, problem string) error {
+func errorUnless(holds bool, problem string) error {
 	if holds {
 		return nil
 	}
@@ -177,6 +177,6 @@ func awaitLength(t testing.TB, length func() int, want int) {
 	t.Helper()
 	eventually.Check(t, func() error {
 		got := length()
-		return unless(got >= want, fmt.Sprintf("%d messages have come of %d", got, want))
+		return errorUnless(got >= want, fmt.Sprintf("%d messages have come of %d", got, want))
 	})
 }

@@ -70,7 +70,7 @@ func startBridge(t *testing.T, program, version string, nodes []*testcluster.Nod
 }
 
 func TestMosquittoBridge(t *testing.T) {
-	program := need(t, "mosquitto", "mosquitto", "/usr/sbin/mosquitto")
+	program := needProgram(t, "mosquitto", "mosquitto", "/usr/sbin/mosquitto")
 	t.Parallel()
 	for _, version := range []string{"mqttv31", "mqttv311", "mqttv50"} {
 		t.Run(version, func(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// need returns the first of paths that is a program from a Debian package.
-func need(t *testing.T, debian string, paths ...string) string {
+// needProgram returns the first of paths that is a program from a Debian package.
+func needProgram(t *testing.T, debian string, paths ...string) string {
 	t.Helper()
 	for _, path := range paths {
 		if found, err := exec.LookPath(path); err == nil {
@@ -36,9 +36,9 @@ func need(t *testing.T, debian string, paths ...string) string {
 
 func needMosquitto(t *testing.T) {
 	t.Helper()
-	need(t, "mosquitto-clients", "mosquitto_pub")
-	need(t, "mosquitto-clients", "mosquitto_sub")
-	need(t, "coreutils", "stdbuf")
+	needProgram(t, "mosquitto-clients", "mosquitto_pub")
+	needProgram(t, "mosquitto-clients", "mosquitto_sub")
+	needProgram(t, "coreutils", "stdbuf")
 }
 
 // mosquitto is one of Mosquitto's clients, at QoS 1, writing each line as it comes.

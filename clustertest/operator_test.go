@@ -12,14 +12,14 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// operate runs a command of the binary, and expects that exit status and that text in what it says.
-func operate(t testing.TB, wantStatus int, wantText string, args ...string) {
+// runCommand runs a command of the binary, and expects that exit status and that text in what it says.
+func runCommand(t testing.TB, wantStatus int, wantText string, args ...string) {
 	t.Helper()
-	operateAs(t, testcluster.Binary(t), wantStatus, wantText, args...)
+	runCommandOf(t, testcluster.Binary(t), wantStatus, wantText, args...)
 }
 
-// operateAs is operate with another build.
-func operateAs(t testing.TB, binary string, wantStatus int, wantText string, args ...string) {
+// runCommandOf is operate with another build.
+func runCommandOf(t testing.TB, binary string, wantStatus int, wantText string, args ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), binary, args...)
 	said, err := cmd.CombinedOutput()
@@ -31,7 +31,7 @@ func operateAs(t testing.TB, binary string, wantStatus int, wantText string, arg
 // removeRunning has via remove n, which must then exit cleanly.
 func removeRunning(t *testing.T, c *testcluster.Cluster, n, via *testcluster.Node) {
 	t.Helper()
-	operate(t, 0, "removed "+n.Name, "node", "remove", n.Name, "--http", via.HTTP)
+	runCommand(t, 0, "removed "+n.Name, "node", "remove", n.Name, "--http", via.HTTP)
 	if exit := n.AwaitExit(); exit != 0 || !strings.Contains(n.Log(), "has been removed from its cluster") {
 		t.Fatalf("%s exited with status %d", n.Name, exit)
 	}
@@ -52,14 +52,14 @@ func TestClusterShrinksToOneAndGrowsBackUnderLoad(t *testing.T) {
 	inEachAckMode(t, func(t *testing.T, c *testcluster.Cluster) {
 		f := startFleet(t, c)
 		first := c.Leader()
-		f.rehome(c, first)
+		f.moveTo(c, first)
 		removeRunning(t, c, first, c.Running(first)[0])
 		f.awaitProgress()
 		second := c.Running(c.Leader())[0]
-		f.rehome(c, second)
+		f.moveTo(c, second)
 		removeRunning(t, c, second, second)
 		last := c.Leader()
-		operate(t, 1, "it is the only member", "node", "remove", last.Name, "--http", last.HTTP)
+		runCommand(t, 1, "it is the only member", "node", "remove", last.Name, "--http", last.HTTP)
 
 		first.Start()
 		expectRefusal(t, first, "has been removed or replaced")
@@ -87,10 +87,10 @@ func TestDeadNodeIsRemovedAndALiveOneIsNotIfThatBreaksTheQuorum(t *testing.T) {
 	dead.Kill()
 	via := c.Running(c.Leader())[0]
 	for _, n := range c.Running() {
-		operate(t, 1, "first bring back or remove "+dead.Name, "node", "remove", n.Name, "--http", via.HTTP)
+		runCommand(t, 1, "first bring back or remove "+dead.Name, "node", "remove", n.Name, "--http", via.HTTP)
 	}
-	operate(t, 1, "no member n9", "node", "remove", "n9", "--http", via.HTTP)
-	operate(t, 0, "removed "+dead.Name, "node", "remove", dead.Name, "--http", via.HTTP)
+	runCommand(t, 1, "no member n9", "node", "remove", "n9", "--http", via.HTTP)
+	runCommand(t, 0, "removed "+dead.Name, "node", "remove", dead.Name, "--http", via.HTTP)
 	expectMembers(t, c)
 	for _, o := range get[api.Origins](t, via, "/v1/origins").Origins {
 		if o.Sealed != (o.Node == dead.Name) {
@@ -112,7 +112,7 @@ func TestRemovedIslandIsTakenBackForWhatItAcknowledged(t *testing.T) {
 	device.Publish(mqtttest.Message("t", "on one disk"))
 	site.Kill()
 	c.Heal()
-	operate(t, 0, "removed "+site.Name, "node", "remove", site.Name, "--http", leader.HTTP)
+	runCommand(t, 0, "removed "+site.Name, "node", "remove", site.Name, "--http", leader.HTTP)
 
 	site.Start()
 	c.AwaitSettled()
@@ -124,7 +124,7 @@ func TestRollingRestartUnderLoadDropsNothing(t *testing.T) {
 	inEachAckMode(t, func(t *testing.T, c *testcluster.Cluster) {
 		f := startFleet(t, c)
 		for _, n := range c.Nodes {
-			f.rehome(c, n)
+			f.moveTo(c, n)
 			n.Stop()
 			f.awaitProgress()
 			n.Start()

@@ -124,7 +124,7 @@ func (s storm) run(b *testing.B, devices int) {
 		f.limit = 10 * time.Second
 	}
 	cpu := c.CPU()
-	beside(b, c, func() error {
+	withBystanders(b, c, func() error {
 		err := f.connect(devices, func(i int) (string, mqtttest.Options) {
 			o := mqtttest.Options{ID: deviceName(i), Version: 5, Persistent: true}
 			if password != "" {
@@ -259,7 +259,7 @@ func (f *stormFleet) attempt(ctx context.Context, device int, addr string, optio
 	err = errors.Join(raw.(*net.TCPConn).SetLinger(0), raw.SetDeadline(deadline))
 	socket := raw
 	if err == nil {
-		socket, err = f.greet(ctx, raw, options)
+		socket, err = f.handshake(ctx, raw, options)
 	}
 	if err != nil || f.scheme == "https" {
 		return nil, errors.Join(err, raw.Close())
@@ -273,7 +273,7 @@ func choosePortAtConnect(_, _ string, socket syscall.RawConn) (err error) {
 	return errors.Join(controlErr, err)
 }
 
-func (f *stormFleet) greet(ctx context.Context, socket net.Conn, options mqtttest.Options) (net.Conn, error) {
+func (f *stormFleet) handshake(ctx context.Context, socket net.Conn, options mqtttest.Options) (net.Conn, error) {
 	if f.scheme != "mqtt" {
 		// Devices have no post-quantum key exchange, and the load is to spend little of the nodes' processor.
 		socket = tls.Client(socket, &tls.Config{InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519}})

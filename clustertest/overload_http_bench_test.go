@@ -35,15 +35,15 @@ const (
 	httpGroup  = "/v1/group?group=$share/workers/fleet/%23"
 )
 
-// httpScene is a cluster with something to read. All requests go to its leader.
-type httpScene struct {
+// httpFixture is a cluster with something to read. All requests go to its leader.
+type httpFixture struct {
 	*testcluster.Cluster
 	node  *testcluster.Node
 	times int
 }
 
 // atBothHTTPSizes fills a cluster to the usual size and runs loads, and then to ten times that.
-func atBothHTTPSizes(b *testing.B, loads func(*testing.B, httpScene)) {
+func atBothHTTPSizes(b *testing.B, loads func(*testing.B, httpFixture)) {
 	for _, times := range []int{1, 10} {
 		b.Run(fmt.Sprint(times, "x"), func(b *testing.B) {
 			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
@@ -59,7 +59,7 @@ func atBothHTTPSizes(b *testing.B, loads func(*testing.B, httpScene)) {
 				}
 				return mqtttest.Retained(fmt.Sprint("fleet/", n/2), payload)
 			}}.run(b, c)
-			loads(b, httpScene{c, c.Leader(), times})
+			loads(b, httpFixture{c, c.Leader(), times})
 		})
 	}
 }
@@ -150,17 +150,17 @@ func (f httpFlood) run(b *testing.B, n *testcluster.Node) error {
 	return err
 }
 
-func (s httpScene) flood(b *testing.B, name string, f httpFlood) {
-	b.Run(name, func(b *testing.B) { beside(b, s.Cluster, func() error { return f.run(b, s.node) }) })
+func (s httpFixture) flood(b *testing.B, name string, f httpFlood) {
+	b.Run(name, func(b *testing.B) { withBystanders(b, s.Cluster, func() error { return f.run(b, s.node) }) })
 }
 
-func (s httpScene) floodRoute(b *testing.B, name, route string) {
+func (s httpFixture) floodRoute(b *testing.B, name, route string) {
 	s.flood(b, name, httpFlood{clients: httpClients, routes: []string{route}})
 }
 
 // BenchmarkOverloadHTTPLists has a thousand clients ask for full pages of lists, and then one go through all topics.
 func BenchmarkOverloadHTTPLists(b *testing.B) {
-	atBothHTTPSizes(b, func(b *testing.B, s httpScene) {
+	atBothHTTPSizes(b, func(b *testing.B, s httpFixture) {
 		s.floodRoute(b, "topics", "/v1/topics?prefix=fleet/")
 		s.floodRoute(b, "sessions", "/v1/sessions")
 		s.floodRoute(b, "session", "/v1/session?client=away")
@@ -170,14 +170,14 @@ func BenchmarkOverloadHTTPLists(b *testing.B) {
 			for page := (api.Topics{}); listed == 0 || page.Next != ""; listed += len(page.Topics) {
 				page = get[api.Topics](b, s.node, "/v1/topics?prefix=fleet/&after="+page.Next)
 			}
-			check(b, unless(listed == s.times*httpTopics, fmt.Sprint(listed, " topics are listed")))
+			check(b, errorUnless(listed == s.times*httpTopics, fmt.Sprint(listed, " topics are listed")))
 		})
 	})
 }
 
 // BenchmarkOverloadHTTPMessages has a thousand clients read a history, a small value, and one of 100 KiB or 1 MB.
 func BenchmarkOverloadHTTPMessages(b *testing.B) {
-	atBothHTTPSizes(b, func(b *testing.B, s httpScene) {
+	atBothHTTPSizes(b, func(b *testing.B, s httpFixture) {
 		s.floodRoute(b, "history", "/v1/history?topic=busy")
 		s.floodRoute(b, "newest", fmt.Sprint("/v1/history?topic=busy&last=", s.times*httpTopics/2))
 		s.floodRoute(b, "record", "/v1/record?topic=fleet/7")
@@ -187,7 +187,7 @@ func BenchmarkOverloadHTTPMessages(b *testing.B) {
 
 // BenchmarkOverloadHTTPReports has a thousand clients ask for each report, and then leaves the dashboard open in 10 or 100 tabs.
 func BenchmarkOverloadHTTPReports(b *testing.B) {
-	atBothHTTPSizes(b, func(b *testing.B, s httpScene) {
+	atBothHTTPSizes(b, func(b *testing.B, s httpFixture) {
 		s.floodRoute(b, "status", "/v1/status")
 		s.floodRoute(b, "metrics", "/metrics")
 		s.floodRoute(b, "members", "/v1/members")
@@ -202,7 +202,7 @@ func BenchmarkOverloadHTTPReports(b *testing.B) {
 
 // BenchmarkOverloadHTTPJobs has a thousand clients ask for each long job.
 func BenchmarkOverloadHTTPJobs(b *testing.B) {
-	atBothHTTPSizes(b, func(b *testing.B, s httpScene) {
+	atBothHTTPSizes(b, func(b *testing.B, s httpFixture) {
 		s.floodRoute(b, "digest", "/v1/digest")
 		s.flood(b, "backup", httpFlood{clients: httpClients, routes: []string{"/v1/backup"}, refusal: http.StatusConflict})
 		s.floodRoute(b, "stacks", "/debug/pprof/goroutine?debug=2")
@@ -235,13 +235,13 @@ func BenchmarkOverloadHTTPWrongTokens(b *testing.B) {
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(inMillis(longest), "bystander-max-ms")
-	check(b, unless(status(b, c.Nodes[0]).Term == term, "the load caused an election"))
+	check(b, errorUnless(status(b, c.Nodes[0]).Term == term, "the load caused an election"))
 }
 
 // BenchmarkOverloadHTTPStreams has a thousand streams, each of which must get just its own messages.
 // The sparse ones have wildcard filters that match a few of the 10,000 or 100,000 messages that pass.
 func BenchmarkOverloadHTTPStreams(b *testing.B) {
-	atBothHTTPSizes(b, func(b *testing.B, s httpScene) {
+	atBothHTTPSizes(b, func(b *testing.B, s httpFixture) {
 		publish := func(messages int, topic func(n int) string) error {
 			publisher, err := join(b, s.node.MQTT, mqtttest.Options{ID: "streamed"})
 			if err != nil {
@@ -251,7 +251,7 @@ func BenchmarkOverloadHTTPStreams(b *testing.B) {
 		}
 		streams := func(name string, query func(stream int) string, events int, meanwhile func() error) {
 			b.Run(name, func(b *testing.B) {
-				beside(b, s.Cluster, func() error { return followStreams(b, s.node, query, events, meanwhile) })
+				withBystanders(b, s.Cluster, func() error { return followStreams(b, s.node, query, events, meanwhile) })
 			})
 		}
 		streams("live", func(int) string { return "filter=all/%23" }, 100*s.times, func() error {

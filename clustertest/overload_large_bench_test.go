@@ -26,9 +26,9 @@ import (
 
 const (
 	// largeTime is how long the publishers begin new messages, and largePatience bounds a whole run.
-	largeTime     = 5 * time.Second
-	largePatience = 2 * time.Minute
-	largeWindow   = 20
+	largeTime    = 5 * time.Second
+	largeTimeout = 2 * time.Minute
+	largeWindow  = 20
 	// largestPayload leaves room for a packet's header within the default --max-packet-size.
 	largestPayload = 16*limits.MiB - 100
 )
@@ -101,7 +101,7 @@ func (l largeLoad) run(b *testing.B) {
 			jobs = append(jobs, func() error { return l.receive(b, socket, in, topic, payload) })
 		}
 	}
-	beside(b, c, func() error {
+	withBystanders(b, c, func() error {
 		var load errgroup.Group
 		began = time.Now()
 		for _, job := range jobs {
@@ -123,7 +123,7 @@ func dialLarge(b *testing.B, n *testcluster.Node, id, filter string) (net.Conn, 
 	if client.Expect(packets.Connack); filter != "" {
 		client.Subscribe(mqtttest.Filter(filter))
 	}
-	check(b, socket.SetDeadline(time.Now().Add(largePatience)))
+	check(b, socket.SetDeadline(time.Now().Add(largeTimeout)))
 	return socket, bufio.NewReader(socket)
 }
 

@@ -25,7 +25,7 @@ func BenchmarkOverloadCompaction(b *testing.B) {
 			for i := range clients {
 				clients[i] = mqtttest.Connect(b, c.Nodes[i%len(c.Nodes)].MQTT, mqtttest.Options{ID: "device" + strconv.Itoa(i)})
 			}
-			beside(b, c, func() error {
+			withBystanders(b, c, func() error {
 				began := time.Now()
 				err := runFanIn(clients[:], subscriber, each, window, size)
 				b.ReportMetric(float64(each*publishers)/time.Since(began).Seconds(), "msg/s")

@@ -46,16 +46,16 @@ func atOnce(c *testcluster.Cluster, clients int, do func(i int, addr string) err
 	return time.Since(began), err
 }
 
-// besideAtOnce is atOnce beside the bystanders.
-func besideAtOnce(b *testing.B, c *testcluster.Cluster, clients int, do func(i int, addr string) error) (took time.Duration) {
-	beside(b, c, func() (err error) {
+// atOnceWithBystanders is atOnce beside the bystanders.
+func atOnceWithBystanders(b *testing.B, c *testcluster.Cluster, clients int, do func(i int, addr string) error) (took time.Duration) {
+	withBystanders(b, c, func() (err error) {
 		took, err = atOnce(c, clients, do)
 		return err
 	})
 	return took
 }
 
-func sleeping(i int) mqtttest.Options {
+func offlineDevice(i int) mqtttest.Options {
 	return mqtttest.Options{ID: "sleeper" + strconv.Itoa(i), Persistent: true}
 }
 
@@ -83,7 +83,7 @@ func BenchmarkOverloadResumes(b *testing.B) {
 			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
 			resume := func(owed int) func(int, string) error {
 				return func(i int, addr string) error {
-					return visitFor(b, addr, sleeping(i), owed, deviceCommands(i), "fleet/+/alarm")
+					return visitFor(b, addr, offlineDevice(i), owed, deviceCommands(i), "fleet/+/alarm")
 				}
 			}
 			_, err := atOnce(c, sessions, resume(0))
@@ -92,7 +92,7 @@ func BenchmarkOverloadResumes(b *testing.B) {
 			logFleet(b, c, 1_000_000-fleetTopics, false)
 			operator := mqtttest.Connect(b, c.Nodes[0].MQTT, mqtttest.Options{ID: "operator"})
 			check(b, operator.Stream(sessions, 64, func(i int) packets.Packet { return mqtttest.Message(deviceCommands(i), "wake") }))
-			b.ReportMetric(besideAtOnce(b, c, sessions, resume(1)).Seconds(), "all-served-s")
+			b.ReportMetric(atOnceWithBystanders(b, c, sessions, resume(1)).Seconds(), "all-served-s")
 		})
 	}
 }
@@ -109,7 +109,7 @@ func BenchmarkOverloadOneResume(b *testing.B) {
 	)
 	check(b, operator.Stream(siteTopics, 64, func(i int) packets.Packet { return mqtttest.Message("site/7/"+strconv.Itoa(i), "") }))
 	for i := range len(sizes) * len(kinds) * tries {
-		check(b, visitFor(b, addr, sleeping(i), 0, deviceCommands(i), []string{"fleet/+/alarm", "site/7/#"}[i/tries%len(kinds)]))
+		check(b, visitFor(b, addr, offlineDevice(i), 0, deviceCommands(i), []string{"fleet/+/alarm", "site/7/#"}[i/tries%len(kinds)]))
 	}
 	next, logged := 0, 0
 	for _, size := range sizes {
@@ -120,7 +120,7 @@ func BenchmarkOverloadOneResume(b *testing.B) {
 			for range tries {
 				operator.Publish(mqtttest.Message(deviceCommands(next), "wake"))
 				began := time.Now()
-				check(b, visitFor(b, addr, sleeping(next), 1))
+				check(b, visitFor(b, addr, offlineDevice(next), 1))
 				f.add("resume-ms", inMillis(time.Since(began)))
 				next++
 			}
@@ -136,7 +136,7 @@ func BenchmarkOverloadRetained(b *testing.B) {
 	for _, clients := range []int{500, 5000} {
 		for _, kind := range []struct{ name, filter string }{{"prefix", "fleet/%d/#"}, {"plus", "+/%d/state"}, {"unmatched", "fleet/+/alarm"}} {
 			b.Run(fmt.Sprint(kind.name, "/clients=", clients), func(b *testing.B) {
-				took := besideAtOnce(b, c, clients, func(i int, addr string) error {
+				took := atOnceWithBystanders(b, c, clients, func(i int, addr string) error {
 					filters := []string{fmt.Sprintf(kind.filter, i)}
 					if kind.name == "unmatched" { // The value that follows shows that the first filter is done.
 						filters = []string{kind.filter, fmt.Sprintf("fleet/%d/state", i)}
@@ -162,7 +162,7 @@ func BenchmarkOverloadReplays(b *testing.B) {
 	}
 	for _, clients := range []int{1000, 10_000} {
 		b.Run(fmt.Sprint("sparse/clients=", clients), func(b *testing.B) {
-			took := besideAtOnce(b, c, clients, func(_ int, addr string) error {
+			took := atOnceWithBystanders(b, c, clients, func(_ int, addr string) error {
 				return visitFor(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, rounds, "$replay/from=earliest/fleet/+/alarm")
 			})
 			b.ReportMetric(took.Seconds(), "all-served-s")
@@ -203,7 +203,7 @@ func readStorm(b *testing.B, c *testcluster.Cluster, clients int, filter string)
 		}
 		elapsed = time.Since(began)
 	}()
-	besideAtOnce(b, c, clients, func(i int, addr string) error {
+	atOnceWithBystanders(b, c, clients, func(i int, addr string) error {
 		client, err := join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, filter)
 		for tries := 1; err != nil && tries < 10 && wake.Sleep(b.Context(), time.Second); tries++ { // A busy node turns some away.
 			client, err = join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, filter)
@@ -250,7 +250,7 @@ func BenchmarkOverloadGroup(b *testing.B) {
 	crowds := []crowd{{"any", 20}, {"any", 200}, {"topic", 20}, {"topic", 200}}
 	pattern := func(g crowd) string { return fmt.Sprint("$share/", g.order, g.members, "/fleet/#") }
 	for i, g := range crowds {
-		options := sleeping(i)
+		options := offlineDevice(i)
 		options.Version = 5
 		founder := mqtttest.Connect(b, c.Nodes[0].MQTT, options)
 		var asked []packets.UserProperty
@@ -271,7 +271,7 @@ func BenchmarkOverloadGroup(b *testing.B) {
 					continue
 				}
 			}()
-			took := besideAtOnce(b, c, g.members, func(_ int, addr string) error {
+			took := atOnceWithBystanders(b, c, g.members, func(_ int, addr string) error {
 				member, err := join(b, addr, mqtttest.Options{ID: mqtttest.Unique()}, pattern(g))
 				if err != nil {
 					return err
@@ -303,7 +303,7 @@ func BenchmarkOverloadBroadcast(b *testing.B) {
 			})
 			check(b, err)
 			publisher := mqtttest.Connect(b, c.Nodes[0].MQTT, mqtttest.Options{})
-			beside(b, c, func() (err error) {
+			withBystanders(b, c, func() (err error) {
 				began := time.Now()
 				for err == nil && time.Since(began) < stormTime {
 					err = publisher.Stream(64, 16, func(int) packets.Packet { return message })

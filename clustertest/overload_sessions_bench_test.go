@@ -45,7 +45,7 @@ func BenchmarkOverloadWills(b *testing.B) {
 				if how == "node-killed" {
 					follower.Kill() // The cluster waits for some seconds before it ends the node's connections.
 				}
-				beside(b, c, func() error {
+				withBystanders(b, c, func() error {
 					f.drop()
 					return awaitWills(b, backend, devices)
 				})
@@ -82,7 +82,7 @@ func BenchmarkOverloadFleetMoves(b *testing.B) {
 		}
 		check(b, (&stormFleet{b: b, scheme: "mqtt"}).connect(devices, to(follower)))
 		moved, leader := &stormFleet{b: b, scheme: "mqtt"}, c.Leader()
-		beside(b, c, func() error { return moved.connect(devices, to(leader)) })
+		withBystanders(b, c, func() error { return moved.connect(devices, to(leader)) })
 		moved.report(devices)
 		moved.checkStillConnected()
 	})
@@ -93,7 +93,7 @@ func BenchmarkOverloadOneClientID(b *testing.B) {
 	atBothSizes(b, func(b *testing.B, devices int) {
 		c, follower := startForStorm(b)
 		f, options := &stormFleet{b: b, scheme: "mqtt", limit: 10 * time.Second}, mqtttest.Options{ID: "same", Version: 5, Persistent: true}
-		beside(b, c, func() error {
+		withBystanders(b, c, func() error {
 			_ = f.connect(devices, func(i int) (string, mqtttest.Options) { return c.Nodes[i%len(c.Nodes)].MQTT, options }) // Most never get a turn.
 			ended := time.Now()
 			_, err := join(b, follower.MQTT, options)
@@ -112,7 +112,7 @@ func BenchmarkOverloadLargeSessions(b *testing.B) {
 			c, _ := startForStorm(b)
 			phase := func(name string, each func(ctx context.Context, addr string, o mqtttest.Options) error) {
 				b.Run(name, func(b *testing.B) {
-					beside(b, c, func() error {
+					withBystanders(b, c, func() error {
 						var all errgroup.Group
 						began := time.Now()
 						for i := range sessions {
@@ -128,7 +128,7 @@ func BenchmarkOverloadLargeSessions(b *testing.B) {
 			phase("subscribe", func(_ context.Context, addr string, o mqtttest.Options) error { return subscribeToTheLimit(b, addr, o) })
 			phase("resume", func(ctx context.Context, addr string, o mqtttest.Options) error {
 				for began := time.Now(); time.Since(began) < 5*time.Second; {
-					client, err := joinPatiently(ctx, b, addr, o)
+					client, err := joinWithRetry(ctx, b, addr, o)
 					if err != nil {
 						return err
 					}
@@ -140,7 +140,7 @@ func BenchmarkOverloadLargeSessions(b *testing.B) {
 			})
 			phase("end", func(ctx context.Context, addr string, o mqtttest.Options) error {
 				o.Persistent = false
-				_, err := joinPatiently(ctx, b, addr, o)
+				_, err := joinWithRetry(ctx, b, addr, o)
 				return err
 			})
 		})
@@ -166,8 +166,8 @@ func subscribeToTheLimit(b *testing.B, addr string, o mqtttest.Options) error {
 	return nil
 }
 
-// joinPatiently tries again each second, as a client does that is told that the node is busy.
-func joinPatiently(ctx context.Context, b *testing.B, addr string, o mqtttest.Options) (client *mqtttest.Client, err error) {
+// joinWithRetry tries again each second, as a client does that is told that the node is busy.
+func joinWithRetry(ctx context.Context, b *testing.B, addr string, o mqtttest.Options) (client *mqtttest.Client, err error) {
 	ctx, cancel := context.WithTimeout(ctx, *stormLimit)
 	defer cancel()
 	for again := true; again; again = err != nil && wake.Sleep(ctx, stormRetry) {

@@ -115,7 +115,7 @@ func (f writeFlood) measure(b *testing.B) {
 		})
 	}
 	before := status(b, node).Position
-	beside(b, c, func() error {
+	withBystanders(b, c, func() error {
 		ctx, stop := context.WithTimeout(b.Context(), floodTime)
 		defer stop()
 		began, load := time.Now(), new(errgroup.Group)
@@ -222,7 +222,7 @@ func progressLoad(b *testing.B, sessions int) {
 	check(b, publisher.Stream(limits.Window-more, limits.Window, func(int) packets.Packet { return message }))
 	check(b, receive(limits.Window-more))
 	awaitQuiet(b, c)
-	beside(b, c, func() error {
+	withBystanders(b, c, func() error {
 		for range more {
 			if err := publisher.Stream(1, 1, func(int) packets.Packet { return message }); err != nil {
 				return err

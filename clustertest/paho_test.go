@@ -28,7 +28,7 @@ const (
 // servers that answers. With a handler it subscribes. Its publish does not wait.
 type library func(t *testing.T, id string, servers []*url.URL, handle func(packets.Packet)) (publish func(payload string))
 
-func (w *wiretap) pahoV3(t *testing.T, id string, servers []*url.URL, handle func(packets.Packet)) func(string) {
+func (w *resendDetector) pahoV3(t *testing.T, id string, servers []*url.URL, handle func(packets.Packet)) func(string) {
 	options := mqtt.NewClientOptions().SetClientID(id).SetCleanSession(false).SetProtocolVersion(4).
 		SetAutoReconnect(true).SetMaxReconnectInterval(100 * time.Millisecond).SetStore(mqtt.NewOrderedMemoryStore())
 	options.Servers = servers
@@ -37,7 +37,7 @@ func (w *wiretap) pahoV3(t *testing.T, id string, servers []*url.URL, handle fun
 	}
 	client := mqtt.NewClient(options)
 	await := func(token mqtt.Token) {
-		check(t, unless(token.WaitTimeout(eventually.Timeout), id+" had no answer"))
+		check(t, errorUnless(token.WaitTimeout(eventually.Timeout), id+" had no answer"))
 		check(t, token.Error())
 	}
 	await(client.Connect())
@@ -102,7 +102,7 @@ func pahoThroughAKill(t *testing.T, connect library) (inLog []string, handled []
 			mu.Lock()
 			defer mu.Unlock()
 			all = slices.Clip(got)
-			return unless(slices.Contains(payloadsOf(all), payload), "the subscriber has not got "+payload)
+			return errorUnless(slices.Contains(payloadsOf(all), payload), "the subscriber has not got "+payload)
 		})
 		return all
 	}
@@ -155,7 +155,7 @@ func TestAutopahoIsExactlyOnceThroughAKill(t *testing.T) {
 // id it has not seen released. Each repeat must be traced to one of those.
 func TestPahoMQTTGolangLosesNothingThroughAKillAndRepeatsOnlyByItsOwnFault(t *testing.T) {
 	t.Parallel()
-	tap := newWiretap()
+	tap := newResendDetector()
 	inLog, handled := pahoThroughAKill(t, tap.pahoV3)
 
 	var firsts []string

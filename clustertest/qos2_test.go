@@ -11,13 +11,13 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// point is how far a QoS 2 exchange has got, as the client sees it, when its node dies.
-type point string
+// exchangeStage is how far a QoS 2 exchange has got, as the client sees it, when its node dies.
+type exchangeStage string
 
 // exchange is one client's part in a kill, under an id that is also its topic.
 type exchange struct {
 	t       *testing.T
-	at      point
+	at      exchangeStage
 	options mqtttest.Options
 	client  *mqtttest.Client
 	id      uint16
@@ -26,7 +26,7 @@ type exchange struct {
 // Each of these takes its exchange to a point. The packet that it queues last is
 // sent just before the kill, and so may or may not be committed.
 var (
-	publisherPoints = map[point]func(*exchange){
+	publisherPoints = map[exchangeStage]func(*exchange){
 		"PUBLISH sent":     (*exchange).queuePublish,
 		"PUBREC lost":      (*exchange).publishUntilPubrec,
 		"PUBREC received":  (*exchange).publishUntilPubrec,
@@ -34,7 +34,7 @@ var (
 		"PUBCOMP lost":     (*exchange).publishUntilPubcomp,
 		"PUBCOMP received": (*exchange).publishUntilPubcomp,
 	}
-	subscriberPoints = map[point]func(*exchange){
+	subscriberPoints = map[exchangeStage]func(*exchange){
 		"PUBLISH received": (*exchange).receivePublish,
 		"PUBREC sent":      (*exchange).receiveUntilPubrec,
 		"PUBREL received":  (*exchange).receiveUntilPubrel,
@@ -103,7 +103,7 @@ func (e *exchange) receiveUntilPubcomp() {
 // finishReceiving checks what a resume starts with, once "second" has been published.
 func (e *exchange) finishReceiving() {
 	const publish, pubrel, nothing = "the PUBLISH again", "the PUBREL", "the next message"
-	allowed := map[point][]string{
+	allowed := map[exchangeStage][]string{
 		"PUBLISH received": {publish},
 		"PUBREC sent":      {publish, pubrel},
 		"PUBREL received":  {pubrel},
@@ -147,7 +147,7 @@ func killAtEveryPoint(t *testing.T, c *testcluster.Cluster, r role) {
 	source := mqtttest.Connect(t, survivors[0].MQTT, mqtttest.Options{ID: "source"})
 	var publishers, subscribers []*exchange
 	for _, version := range []byte{3, 4, 5} {
-		begin := func(kind string, at point) *exchange {
+		begin := func(kind string, at exchangeStage) *exchange {
 			options := mqtttest.Options{ID: fmt.Sprintf("%s, %s %d, %s", r, kind, version, at), Version: version, Persistent: true}
 			return &exchange{t: t, at: at, options: options, client: mqtttest.Connect(t, victim.MQTT, options)}
 		}

@@ -15,8 +15,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// ask subscribes with braid-meta and these other properties, given as keys and values by turns.
-func ask(client *mqtttest.Client, filters []string, properties ...string) packets.Packet {
+// subscribeWithMeta subscribes with braid-meta and these other properties, given as keys and values by turns.
+func subscribeWithMeta(client *mqtttest.Client, filters []string, properties ...string) packets.Packet {
 	var subscriptions []packets.Subscription
 	for _, filter := range filters {
 		subscriptions = append(subscriptions, mqtttest.Filter(filter))
@@ -27,22 +27,22 @@ func ask(client *mqtttest.Client, filters []string, properties ...string) packet
 func replayOn(t *testing.T, n *testcluster.Node, filters []string, properties ...string) *mqtttest.Client {
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: mqtttest.Unique(), Version: 5})
-	if suback := ask(client, filters, properties...); slices.Max(suback.ReasonCodes) != 1 {
+	if suback := subscribeWithMeta(client, filters, properties...); slices.Max(suback.ReasonCodes) != 1 {
 		t.Fatalf("%s refused %v %v: %s", n.Name, filters, properties, suback.Properties.ReasonString)
 	}
 	return client
 }
 
-// hopper takes one message from a connection, and resumes from its token on another.
-type hopper struct {
+// tokenResumer takes one message from a connection, and resumes from its token on another.
+type tokenResumer struct {
 	filters, request []string
-	// witness subscribed at the same point, and is never interrupted.
-	witness, client *mqtttest.Client
-	got             []string
-	late            int
+	// reference subscribed at the same point, and is never interrupted.
+	reference, client *mqtttest.Client
+	got               []string
+	late              int
 }
 
-func (h *hopper) hop(t *testing.T, to *testcluster.Node) {
+func (h *tokenResumer) resumeOn(t *testing.T, to *testcluster.Node) {
 	t.Helper()
 	pk := h.client.Receive()
 	if h.got = append(h.got, string(pk.Payload)); mqtttest.User(pk, "braid-late") == "true" {
@@ -67,7 +67,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 			there.Publish(mqtttest.Message(topic, fmt.Sprint(round, " there ", i)))
 			// Within one millisecond, versions that could not see each other go either way.
 			taken := time.Now().UnixMilli()
-			eventually.Check(t, func() error { return unless(time.Now().UnixMilli() > taken, "the clock stands still") })
+			eventually.Check(t, func() error { return errorUnless(time.Now().UnixMilli() > taken, "the clock stands still") })
 			here.Publish(exactlyOnce(topic, fmt.Sprint(round, " here ", i)))
 		}
 	}
@@ -79,7 +79,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 	heal()
 	strand("second")
 
-	hoppers := []*hopper{
+	hoppers := []*tokenResumer{
 		{filters: []string{"t/0"}, request: []string{"braid-from", "earliest"}},
 		{filters: []string{"t/0"}, request: []string{"braid-last", "9"}},
 		{filters: []string{"t/#"}, request: []string{"braid-from", "1h"}},
@@ -87,9 +87,9 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 		{filters: []string{"t/0", "t/1"}, request: []string{"braid-from", "earliest"}},
 	}
 	for _, h := range hoppers {
-		h.witness, h.client = replayOn(t, mainland[0], h.filters, h.request...), replayOn(t, mainland[1], h.filters, h.request...)
+		h.reference, h.client = replayOn(t, mainland[0], h.filters, h.request...), replayOn(t, mainland[1], h.filters, h.request...)
 		for i := range 3 {
-			h.hop(t, mainland[i%2])
+			h.resumeOn(t, mainland[i%2])
 		}
 	}
 	// These commit in the middle of each replay, and belong before its point by version.
@@ -99,7 +99,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 	for _, h := range hoppers {
 		var want []string
 		for history := 0; !slices.Contains(want, "end"); {
-			pk := h.witness.Receive()
+			pk := h.reference.Receive()
 			if want = append(want, string(pk.Payload)); mqtttest.User(pk, "braid-replay") == "true" {
 				history++
 			} else if history <= 3 {
@@ -107,7 +107,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 			}
 		}
 		for !slices.Contains(h.got, "end") {
-			h.hop(t, c.Nodes[len(h.got)%3])
+			h.resumeOn(t, c.Nodes[len(h.got)%3])
 		}
 		if diff := cmp.Diff(want, h.got); diff != "" || h.late < 5 {
 			t.Errorf("%v %v, with %d late (-uninterrupted +resumed):\n%s", h.filters, h.request, h.late, diff)

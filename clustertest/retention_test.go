@@ -51,11 +51,11 @@ func awaitLogWithin(t *testing.T, n *testcluster.Node, bytes int64) {
 	t.Helper()
 	eventually.Check(t, func() error {
 		used := diskUse(logDir(n))
-		return unless(used <= bytes, fmt.Sprintf("%s has %d bytes of segments, want %d at most", n.Name, used, bytes))
+		return errorUnless(used <= bytes, fmt.Sprintf("%s has %d bytes of segments, want %d at most", n.Name, used, bytes))
 	})
 }
 
-func sleeper(t *testing.T, n *testcluster.Node, id, filter string) mqtttest.Options {
+func offlineSession(t *testing.T, n *testcluster.Node, id, filter string) mqtttest.Options {
 	t.Helper()
 	options := mqtttest.Options{ID: id, Version: 5, Persistent: true}
 	client := mqtttest.Connect(t, n.MQTT, options)
@@ -69,8 +69,8 @@ func TestWhatIsOwedOutlivesAFloodAndTheLeader(t *testing.T) {
 	const half = 12 * limits.MiB / floodPayload
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--retention-size", "1MiB"}})
 	leader := c.Leader()
-	device, worker := sleeper(t, leader, "device", "commands/7"), sleeper(t, leader, "worker", "$share/g/jobs")
-	backend := sleeper(t, leader, "backend", "flood")
+	device, worker := offlineSession(t, leader, "device", "commands/7"), offlineSession(t, leader, "worker", "$share/g/jobs")
+	backend := offlineSession(t, leader, "backend", "flood")
 	watcher := replayOn(t, leader, []string{"commands/7"})
 	mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "operator"}).Publish(
 		mqtttest.Message("commands/7", "reboot"), mqtttest.Message("jobs", "job"), mqtttest.Retained("config", "kept"))
@@ -94,7 +94,7 @@ func TestWhatIsOwedOutlivesAFloodAndTheLeader(t *testing.T) {
 	resume(t, leader, worker).ExpectPayloads("job")
 	expectValue(t, c, "config", "kept")
 	for _, n := range c.Nodes {
-		suback := ask(mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "late", Version: 5}), []string{"commands/7"}, "braid-from", early)
+		suback := subscribeWithMeta(mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "late", Version: 5}), []string{"commands/7"}, "braid-from", early)
 		if suback.ReasonCodes[0] != 0x83 || !strings.Contains(suback.Properties.ReasonString, "retention") {
 			t.Errorf("%s answers a pruned token with %#x %q", n.Name, suback.ReasonCodes, suback.Properties.ReasonString)
 		}
@@ -156,7 +156,7 @@ func TestLeaderThatMeetsDamageStopsAndLetsAnotherSweep(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--retention-size", "1MiB"}})
 	leader := c.Leader()
-	device := sleeper(t, leader, "device", "commands/7")
+	device := offlineSession(t, leader, "device", "commands/7")
 	mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "operator"}).Publish(
 		mqtttest.Message("noise", "to be damaged"), mqtttest.Message("commands/7", "reboot"))
 	segments, err := filepath.Glob(filepath.Join(logDir(leader), "*.seg"))

@@ -75,7 +75,7 @@ func expectOwnedByAlice(t *testing.T, n *testcluster.Node) {
 
 func awaitLogLine(t *testing.T, n *testcluster.Node, words string) {
 	t.Helper()
-	eventually.Check(t, func() error { return unless(strings.Contains(n.Log(), words), n.Name+" has not logged "+words) })
+	eventually.Check(t, func() error { return errorUnless(strings.Contains(n.Log(), words), n.Name+" has not logged "+words) })
 }
 
 // The parts share one cluster, since forming it takes longer than most of them.

@@ -84,7 +84,7 @@ func (k stallKind) run(b *testing.B) {
 	receiver.Subscribe(mqtttest.Filter("healthy"))
 	var took []time.Duration
 	_, memory := peaks(b, c, func() (err error) {
-		took, err = converse(sender, receiver)
+		took, err = timeMessages(sender, receiver)
 		return cmp.Or(err, <-flooded)
 	})
 	slices.Sort(took)
@@ -115,8 +115,8 @@ func (k stallKind) join(b *testing.B, addr string, i int) {
 	go func() { _, _ = socket.Write(k.half) }() // the node may stop reading, or close
 }
 
-// converse returns how long each message took to arrive.
-func converse(sender, receiver *mqtttest.Client) (took []time.Duration, _ error) {
+// timeMessages returns how long each message took to arrive.
+func timeMessages(sender, receiver *mqtttest.Client) (took []time.Duration, _ error) {
 	for start := time.Now(); time.Since(start) < stallTime; {
 		payload, began := strconv.Itoa(len(took)), time.Now()
 		if len(took)%100 == 99 {

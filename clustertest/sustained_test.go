@@ -19,7 +19,7 @@ import (
 // fleet is roamers of each kind, one of which starts on each node.
 type fleet struct {
 	t                                *testing.T
-	publishers, subscribers, members []*roamer
+	publishers, subscribers, members []*failoverClient
 	stop                             func()
 }
 
@@ -32,12 +32,12 @@ func startFleet(t *testing.T, c *testcluster.Cluster) *fleet {
 	for _, n := range c.Nodes {
 		addrs = append(addrs, n.MQTT)
 	}
-	start := func(kind string, filters ...packets.Subscription) (roamers []*roamer) {
+	start := func(kind string, filters ...packets.Subscription) (roamers []*failoverClient) {
 		for i := range addrs {
 			options := mqtttest.Options{ID: kind + "/" + strconv.Itoa(i), Version: byte(5 - i%2), Persistent: true}
-			r := &roamer{options: options, filters: filters}
+			r := &failoverClient{options: options, filters: filters}
 			running.Go(func() { r.run(ctx, t, addrs, i) })
-			eventually.Check(t, func() error { return unless(r.hasSession.Load(), options.ID+" has no session") })
+			eventually.Check(t, func() error { return errorUnless(r.hasSession.Load(), options.ID+" has no session") })
 			roamers = append(roamers, r)
 		}
 		return roamers
@@ -52,10 +52,10 @@ func startFleet(t *testing.T, c *testcluster.Cluster) *fleet {
 	}
 }
 
-func (f *fleet) all() []*roamer { return slices.Concat(f.publishers, f.subscribers, f.members) }
+func (f *fleet) all() []*failoverClient { return slices.Concat(f.publishers, f.subscribers, f.members) }
 
 // await waits until nothing is left to do for any of roamers.
-func (f *fleet) await(roamers []*roamer, left func(*roamer) error) {
+func (f *fleet) await(roamers []*failoverClient, left func(*failoverClient) error) {
 	f.t.Helper()
 	eventually.Check(f.t, func() error {
 		if f.t.Failed() {
@@ -74,11 +74,11 @@ func (f *fleet) await(roamers []*roamer, left func(*roamer) error) {
 // they keep leaving the nodes that are given.
 func (f *fleet) awaitProgress(avoid ...*testcluster.Node) {
 	f.t.Helper()
-	goal := map[*roamer]int64{}
+	goal := map[*failoverClient]int64{}
 	for _, r := range f.all() {
 		goal[r] = r.completed.Load() + 50
 	}
-	f.await(f.all(), func(r *roamer) error {
+	f.await(f.all(), func(r *failoverClient) error {
 		for _, n := range avoid {
 			for _, other := range f.all() {
 				other.leave(n.MQTT)
@@ -91,11 +91,11 @@ func (f *fleet) awaitProgress(avoid ...*testcluster.Node) {
 	})
 }
 
-// rehome has a client of each kind go to n.
-func (f *fleet) rehome(c *testcluster.Cluster, n *testcluster.Node) {
+// moveTo has a client of each kind go to n.
+func (f *fleet) moveTo(c *testcluster.Cluster, n *testcluster.Node) {
 	f.t.Helper()
-	for _, r := range []*roamer{f.publishers[0], f.subscribers[0], f.members[0]} {
-		f.await([]*roamer{r}, func(r *roamer) error {
+	for _, r := range []*failoverClient{f.publishers[0], f.subscribers[0], f.members[0]} {
+		f.await([]*failoverClient{r}, func(r *failoverClient) error {
 			for _, other := range c.Running(n) {
 				r.leave(other.MQTT)
 			}
@@ -116,7 +116,7 @@ func (f *fleet) expectEverythingOnce(c *testcluster.Cluster) {
 	}
 	sent, total := map[string]int{}, 0
 	for _, r := range f.publishers {
-		f.await([]*roamer{r}, func(r *roamer) error { return unless(r.idle.Load(), "exchanges are open") })
+		f.await([]*failoverClient{r}, func(r *failoverClient) error { return errorUnless(r.idle.Load(), "exchanges are open") })
 		sent[r.options.ID] = int(r.completed.Load())
 		total += sent[r.options.ID]
 	}
@@ -130,12 +130,12 @@ func (f *fleet) expectEverythingOnce(c *testcluster.Cluster) {
 		}
 		return slices.DeleteFunc(all, isEnd)
 	}
-	f.await(f.members, func(*roamer) error {
-		return unless(len(ofGroup()) >= total, fmt.Sprintf("the group has %d messages of %d", len(ofGroup()), total))
+	f.await(f.members, func(*failoverClient) error {
+		return errorUnless(len(ofGroup()) >= total, fmt.Sprintf("the group has %d messages of %d", len(ofGroup()), total))
 	})
 	mqtttest.Connect(t, c.Nodes[0].MQTT, mqtttest.Options{ID: "end"}).Publish(exactlyOnce("end", ""))
-	f.await(slices.Concat(f.subscribers, f.members), func(r *roamer) error {
-		return unless(slices.ContainsFunc(r.deliveries(), isEnd), "the last message has not come")
+	f.await(slices.Concat(f.subscribers, f.members), func(r *failoverClient) error {
+		return errorUnless(slices.ContainsFunc(r.deliveries(), isEnd), "the last message has not come")
 	})
 
 	for _, r := range f.subscribers {
@@ -152,21 +152,21 @@ func TestQoS2IsExactlyOnceWhileNodesFail(t *testing.T) {
 		f := startFleet(t, c)
 		for _, r := range []role{leading, following} {
 			victim := r.in(c)
-			f.rehome(c, victim)
+			f.moveTo(c, victim)
 			victim.Kill()
 			f.awaitProgress()
 			victim.Start()
 
 			// What the node had taken from its clients arrives after they have moved on.
 			victim = r.in(c)
-			f.rehome(c, victim)
+			f.moveTo(c, victim)
 			c.Partition(victim)
 			f.awaitProgress(victim)
 			c.Heal()
 			awaitShipped(t, victim)
 		}
 		leader := c.Leader()
-		f.rehome(c, leader)
+		f.moveTo(c, leader)
 		leader.Stop()
 		f.awaitProgress()
 		c.Crash()

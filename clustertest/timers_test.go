@@ -40,15 +40,15 @@ func (ts timers) expiring() mqtttest.Options {
 	return device
 }
 
-// sleeper is an offline session that is owed the message.
-func (ts timers) sleeper() mqtttest.Options {
+// offlineSession is an offline session that is owed the message.
+func (ts timers) offlineSession() mqtttest.Options {
 	return mqtttest.Options{ID: ts.topic("sleeper"), Version: 5, Persistent: true}
 }
 
 func setTimers(t testing.TB, n *testcluster.Node, name string, seconds uint32) timers {
 	t.Helper()
 	ts := timers{t: t, name: name, seconds: seconds}
-	sleeper := mqtttest.Connect(t, n.MQTT, ts.sleeper())
+	sleeper := mqtttest.Connect(t, n.MQTT, ts.offlineSession())
 	sleeper.Subscribe(mqtttest.Filter(ts.topic(messageExpiry)))
 	sleeper.Disconnect()
 	delayed := mqtttest.Connect(t, n.MQTT, withWill(ts.topic(willDelay), seconds))
@@ -179,14 +179,14 @@ func TestTimersRunOutAndNeverEarly(t *testing.T) {
 			last = nodes[len(nodes)-1]
 
 			brief.awaitOver(nodes)
-			if brief.delivers(resume(t, last, brief.sleeper())) {
+			if brief.delivers(resume(t, last, brief.offlineSession())) {
 				t.Error("an offline session was sent the message after it had expired")
 			}
 			if mqtttest.Connect(t, last.MQTT, brief.expiring()).Connack.SessionPresent {
 				t.Error("the session was resumed after it had expired")
 			}
 
-			if !lasting.delivers(resume(t, last, lasting.sleeper())) {
+			if !lasting.delivers(resume(t, last, lasting.offlineSession())) {
 				t.Error("an offline session was not sent a message that has not expired")
 			}
 			for _, n := range nodes {

@@ -213,7 +213,7 @@ func (tr *traffic) expectEverythingOnce(c *testcluster.Cluster) {
 	tr.quiet()
 	tr.publishers.Wait()
 	publishEnd(tr.t, c)
-	tr.await(func(l *listener) error { return unless(l.ended, "the last message has not come") })
+	tr.await(func(l *listener) error { return errorUnless(l.ended, "the last message has not come") })
 	sent := map[string]int{}
 	for topic, count := range tr.acknowledged {
 		sent[topic] = int(count.Load())

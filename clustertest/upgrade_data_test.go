@@ -22,7 +22,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 	killed, stopped := c.Nodes[0], c.Nodes[1]
 
 	// These messages outlive their part of the log, because retention carries them over.
-	device, group := sleeper(t, killed, "patient", "carried/owed"), sleeper(t, killed, "crew", "$share/crew/carried/job")
+	device, group := offlineSession(t, killed, "patient", "carried/owed"), offlineSession(t, killed, "crew", "$share/crew/carried/job")
 	mqtttest.Connect(t, killed.MQTT, mqtttest.Options{ID: "early"}).Publish(
 		mqtttest.Message("carried/owed", "owed"), mqtttest.Message("carried/job", "job"), mqtttest.Retained("carried/value", "value"))
 	flood(t, killed, "flood", 0, 2*limits.MiB/floodPayload)
@@ -38,7 +38,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 
 	e, sender := fillWithKeptData(t, c)
 	backup := filepath.Join(t.TempDir(), "backup.tar")
-	operateAs(t, previous, 0, "sha256", "backup", backup, "--http", killed.HTTP)
+	runCommandOf(t, previous, 0, "sha256", "backup", backup, "--http", killed.HTTP)
 	other := mqtttest.Connect(t, stopped.MQTT, mqtttest.Options{ID: "other"})
 	c.Cut(func(_, _ *testcluster.Node) bool { return true })
 	sender.Publish(mqtttest.Message("tail", "unshipped"))
@@ -70,7 +70,7 @@ func TestUpgradeOpensThePreviousReleasesDataAndBackupWhole(t *testing.T) {
 
 	restored := testcluster.New(t, testcluster.Options{Nodes: 1, Flags: flags})
 	n := restored.Nodes[0]
-	operate(t, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
+	runCommand(t, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
 	n.Start()
 	expectKeptData(t, restored)
 	expectCarried(restored)
@@ -87,7 +87,7 @@ func TestUpgradeRollsBackByARebuildThatKeepsWhatWasNotShipped(t *testing.T) {
 	mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Message("t", "shipped"))
 	awaitShipped(t, site)
 	backup := filepath.Join(t.TempDir(), "backup.tar")
-	operate(t, 0, "sha256", "backup", backup, "--http", site.HTTP)
+	runCommand(t, 0, "sha256", "backup", backup, "--http", site.HTTP)
 	cutOff(t, c, site)
 	mqtttest.Connect(t, site.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "unshipped"))
 	site.Kill()
@@ -100,7 +100,7 @@ func TestUpgradeRollsBackByARebuildThatKeepsWhatWasNotShipped(t *testing.T) {
 	// Until the level rises, the previous release also reads a backup that this one gave.
 	alone := testcluster.New(t, testcluster.Options{Nodes: 1, Binary: previous})
 	n := alone.Nodes[0]
-	operateAs(t, previous, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
+	runCommandOf(t, previous, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
 	n.Start()
 	alone.AwaitSettled()
 	expectLogged(t, alone, map[string][]string{"t": {"shipped"}})
@@ -112,13 +112,13 @@ func TestUpgradeOfANodeAloneRollsBackFromItsBackup(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Binary: previous})
 	n, backup := c.Nodes[0], filepath.Join(t.TempDir(), "backup.tar")
 	mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("t", "kept"))
-	operateAs(t, previous, 0, "sha256", "backup", backup, "--http", n.HTTP)
+	runCommandOf(t, previous, 0, "sha256", "backup", backup, "--http", n.HTTP)
 	restartAs(n, testcluster.Binary(t))
 	c.AwaitSettled()
 	restartAs(n, previous)
 	expectRefusal(t, n, formatRefusal)
 	moveAside(t, n)
-	operateAs(t, previous, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
+	runCommandOf(t, previous, 0, "checksums match", "restore", backup, "--data", n.DataDir(), "--node-id", n.Name)
 	n.Start()
 	c.AwaitSettled()
 	expectLogged(t, c, map[string][]string{"t": {"kept"}})

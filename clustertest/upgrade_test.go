@@ -216,15 +216,15 @@ func upgradeUnderTraffic(t *testing.T, ack string) {
 		awaitRules(t, n, ruleset.Latest)
 	}
 	u.resumeOnEachNode()
-	clients.AwaitDeathAndDeparture()
+	clients.AwaitDropAndDisconnect()
 	clients.Finish()
 	h.Faults = u.faults
 
-	verdict := history.Check(h)
-	t.Log(strings.Join(verdict.Counts, "\n"))
-	for _, rule := range slices.Sorted(maps.Keys(verdict.Breaches)) {
-		breach := verdict.Breaches[rule]
-		t.Errorf("%d violations of %q:\n%s", breach.Count, rule, strings.Join(breach.Examples, "\n"))
+	result := history.Check(h)
+	t.Log(strings.Join(result.Summary, "\n"))
+	for _, rule := range slices.Sorted(maps.Keys(result.Violations)) {
+		violations := result.Violations[rule]
+		t.Errorf("%d violations of %q:\n%s", violations.Count, rule, strings.Join(violations.Examples, "\n"))
 	}
 }
 
@@ -243,7 +243,7 @@ func TestUpgradeRaisesTheLevelOnlyOnceEveryMemberSupportsIt(t *testing.T) {
 
 	// A restored cluster has no early log, so each release has to send the other a snapshot.
 	oldest := c.Nodes[0]
-	operateAs(t, previous, 0, "checksums match", "restore", filepath.Join("testdata", "format-1", "backup.tar"), "--data", oldest.DataDir(), "--node-id", oldest.Name)
+	runCommandOf(t, previous, 0, "checksums match", "restore", filepath.Join("testdata", "format-1", "backup.tar"), "--data", oldest.DataDir(), "--node-id", oldest.Name)
 	oldest.Start()
 	upgraded := addNodes(c, 2)
 	for _, n := range upgraded {
@@ -278,7 +278,7 @@ func TestUpgradeRaisesTheLevelOnlyOnceEveryMemberSupportsIt(t *testing.T) {
 		awaitRules(t, n, ruleset.Latest)
 	}
 	c.AwaitSettled()
-	operate(t, 0, fmt.Sprint("rules level  ", ruleset.Latest), "status", "--http", spare.HTTP)
+	runCommand(t, 0, fmt.Sprint("rules level  ", ruleset.Latest), "status", "--http", spare.HTTP)
 
 	// From here on there is no way back, after a kill or after an orderly stop.
 	for _, end := range []func(){spare.Kill, spare.Stop} {
@@ -298,9 +298,9 @@ func TestUpgradeRaisesTheLevelOnlyOnceEveryMemberSupportsIt(t *testing.T) {
 	late.Start()
 	expectRefusal(t, late, "run a newer braidmq")
 	backup := filepath.Join(t.TempDir(), "backup.tar")
-	operate(t, 0, "sha256", "backup", backup, "--http", spare.HTTP)
+	runCommand(t, 0, "sha256", "backup", backup, "--http", spare.HTTP)
 	late.Wipe()
-	operateAs(t, previous, 1, "newer braidmq", "restore", backup, "--data", late.DataDir())
+	runCommandOf(t, previous, 1, "newer braidmq", "restore", backup, "--data", late.DataDir())
 	c.AwaitSettled()
 	expectDelivery(t, c)
 }

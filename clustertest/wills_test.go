@@ -17,8 +17,8 @@ func withWill(id string, delay uint32) mqtttest.Options {
 	return mqtttest.Options{ID: id, Version: 5, Persistent: true, Will: &will}
 }
 
-// announce connects a device, which says that it is online.
-func announce(t testing.TB, n *testcluster.Node, device mqtttest.Options) *mqtttest.Client {
+// connectOnline connects a device, which says that it is online.
+func connectOnline(t testing.TB, n *testcluster.Node, device mqtttest.Options) *mqtttest.Client {
 	t.Helper()
 	client := mqtttest.Connect(t, n.MQTT, device)
 	client.Publish(mqtttest.Retained(device.ID, "online"))
@@ -33,14 +33,14 @@ func watch(t testing.TB, n *testcluster.Node, topic string) *mqtttest.Client {
 	return client
 }
 
-// standBy announces a device on each of nodes, and returns a check that all are
+// connectSteadyDevices announces a device on each of nodes, and returns a check that all are
 // still connected and have had no will published.
-func standBy(t *testing.T, c *testcluster.Cluster, nodes []*testcluster.Node) (expectUndisturbed func()) {
+func connectSteadyDevices(t *testing.T, c *testcluster.Cluster, nodes []*testcluster.Node) (expectUndisturbed func()) {
 	t.Helper()
 	var clients []*mqtttest.Client
 	want := map[string][]string{}
 	for _, n := range nodes {
-		clients = append(clients, announce(t, n, withWill("bystander/"+n.Name, 0)))
+		clients = append(clients, connectOnline(t, n, withWill("bystander/"+n.Name, 0)))
 		want["bystander/"+n.Name] = []string{"online"}
 	}
 	return func() {
@@ -60,24 +60,24 @@ func TestWillsOfADeadNodeArePublishedOnce(t *testing.T) {
 			c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 			victim := r.in(c)
 			others := c.Running(victim)
-			expectUndisturbed := standBy(t, c, others)
+			expectUndisturbed := connectSteadyDevices(t, c, others)
 			gone := withWill("gone", 0)
 			gone.Version, gone.Persistent = 4, false
 			// The early ones are back at once, and the late ones after their node is declared lost.
 			early := []mqtttest.Options{withWill("early", 0), withWill("early within the delay", 1800)}
 			late := []mqtttest.Options{withWill("late", 0), withWill("late within the delay", 1800)}
 			for _, device := range slices.Concat(early, late, []mqtttest.Options{gone}) {
-				announce(t, victim, device)
+				connectOnline(t, victim, device)
 			}
 			watcher := watch(t, others[0], "gone")
 
 			victim.Kill()
 			for _, device := range early {
-				announce(t, others[0], device)
+				connectOnline(t, others[0], device)
 			}
 			watcher.ExpectPayloads("offline")
 			for _, device := range late {
-				announce(t, others[1], device)
+				connectOnline(t, others[1], device)
 			}
 			// The end of a session would publish a will that was still waiting in it.
 			for _, id := range []string{"early within the delay", "late within the delay"} {
@@ -123,18 +123,18 @@ func TestNodeDeclaredLostClosesItsConnectionsAndOverwritesNoOnline(t *testing.T)
 			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", outage.ack}, Faults: true})
 			site := outage.role.in(c)
 			others := c.Running(site)
-			expectUndisturbed := standBy(t, c, others)
+			expectUndisturbed := connectSteadyDevices(t, c, others)
 			early, late, stays := withWill("early", 0), withWill("late", 0), withWill("stays", 0)
 			watcher := watch(t, others[0], "stays")
-			stale := []*mqtttest.Client{announce(t, site, early), announce(t, site, late), announce(t, site, stays)}
+			stale := []*mqtttest.Client{connectOnline(t, site, early), connectOnline(t, site, late), connectOnline(t, site, stays)}
 			watcher.ExpectPayloads("online")
 
 			end := outage.begin(c, site)
 			stale[0].Close() // the node's report of this is stuck
 			c.Leader(site)
-			moved := []*mqtttest.Client{announce(t, others[0], early)}
+			moved := []*mqtttest.Client{connectOnline(t, others[0], early)}
 			watcher.ExpectPayloads("offline")
-			moved = append(moved, announce(t, others[1], late))
+			moved = append(moved, connectOnline(t, others[1], late))
 			end()
 
 			for _, client := range stale[1:] {
@@ -144,7 +144,7 @@ func TestNodeDeclaredLostClosesItsConnectionsAndOverwritesNoOnline(t *testing.T)
 			}
 			awaitShipped(t, site)
 			expectValue(t, c, "stays", "offline")
-			announce(t, site, stays)
+			connectOnline(t, site, stays)
 			watcher.ExpectPayloads("online")
 			for _, id := range []string{"early", "late", "stays"} {
 				expectLogged(t, c, map[string][]string{id: {"online", "offline", "online"}})
@@ -166,8 +166,8 @@ func TestSIGTERMPublishesTheWillsOfThatNodeAlone(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	leader := c.Leader()
-	expectUndisturbed := standBy(t, c, c.Running(leader))
-	announce(t, leader, withWill("device", 0))
+	expectUndisturbed := connectSteadyDevices(t, c, c.Running(leader))
+	connectOnline(t, leader, withWill("device", 0))
 	leader.Stop()
 	leader.Start()
 	c.AwaitSettled()

@@ -23,19 +23,19 @@ type connection struct {
 	net.Conn
 	in  *bufio.Reader
 	out *bufio.Writer
-	// silence is zero until the CONNACK, whose wait has a limit of its own.
-	silence time.Duration
-	left    atomic.Bool
+	// readTimeout is zero until the CONNACK, whose wait has a limit of its own.
+	readTimeout    time.Duration
+	sentDisconnect atomic.Bool
 }
 
 func (c *connection) Read(p []byte) (int, error) {
-	c.extend()
+	c.extendDeadline()
 	return c.Conn.Read(p)
 }
 
-func (c *connection) extend() {
-	if c.silence > 0 {
-		_ = c.SetReadDeadline(time.Now().Add(c.silence))
+func (c *connection) extendDeadline() {
+	if c.readTimeout > 0 {
+		_ = c.SetReadDeadline(time.Now().Add(c.readTimeout))
 	}
 }
 
@@ -47,29 +47,29 @@ func (c *connection) Write(p []byte) (written int, err error) {
 			return written, err
 		}
 		if n == limits.WriteBytes {
-			c.extend()
+			c.extendDeadline()
 		}
 	}
 	return written, nil
 }
 
-// outcome is how long a connection lasted from its CONNACK, and whether it got anywhere.
-type outcome struct {
+// connectionResult is how long a connection lasted from its CONNACK, and whether it got anywhere.
+type connectionResult struct {
 	lasted time.Duration
 	worked bool
 }
 
-// use runs one connection. It returns nil only if the peer left.
-func (l *Link) use(ctx context.Context, node endpoint.Endpoint, hello *packets.Connect, answerBy time.Time, peer Peer) (o outcome, _ error) {
-	dialing, cancel := context.WithDeadline(ctx, answerBy)
+// runConnection runs one connection. It returns nil only if the peer left.
+func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connect *packets.Connect, connackDeadline time.Time, handler Handler) (o connectionResult, _ error) {
+	dialing, cancel := context.WithDeadline(ctx, connackDeadline)
 	defer cancel()
 	password, err := l.Password(dialing)
 	if err != nil {
 		return o, fmt.Errorf("no password: %w", err)
 	} else if len(password) > math.MaxUint16 {
-		return o, fatal{ErrLongPassword}
+		return o, fatalError{ErrLongPassword}
 	}
-	hello.Password, hello.PasswordFlag = []byte(password), password != ""
+	connect.Password, connect.PasswordFlag = []byte(password), password != ""
 	conn, socket, err := l.dial(dialing, node)
 	if err != nil {
 		return o, err
@@ -78,37 +78,37 @@ func (l *Link) use(ctx context.Context, node endpoint.Endpoint, hello *packets.C
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	c := &connection{Conn: conn}
 	c.in, c.out = bufio.NewReaderSize(c, limits.WriteBytes), bufio.NewWriterSize(c, limits.WriteBytes)
-	connack, err := l.greet(c, hello, answerBy)
+	connack, err := l.handshake(c, connect, connackDeadline)
 	if err != nil {
 		return o, err
 	}
-	if err := peer.Connected(connack); err != nil {
-		return o, fatal{err}
+	if err := handler.Connected(connack); err != nil {
+		return o, fatalError{err}
 	}
 
 	began := time.Now()
 	var sending sync.WaitGroup
 	sendCtx, stopSending := context.WithCancel(ctx)
 	// After a failed write, the reader may still find the node's reason.
-	sending.Go(func() { _ = l.send(sendCtx, c, peer) })
-	heard, err := l.receive(c, peer)
+	sending.Go(func() { _ = l.send(sendCtx, c, handler) })
+	received, err := l.receive(c, handler)
 	stopSending()
 	_ = socket.Close()
 	sending.Wait()
-	if c.left.Load() {
+	if c.sentDisconnect.Load() {
 		return o, nil
 	}
-	if ends := peer.Disconnected(err); ends != nil {
-		err = fatal{ends}
+	if ends := handler.Disconnected(err); ends != nil {
+		err = fatalError{ends}
 	}
-	return outcome{lasted: time.Since(began), worked: heard && !hasCode(err, packets.DisconnectImplementationSpecificError)}, err
+	return connectionResult{lasted: time.Since(began), worked: received && !hasCode(err, packets.DisconnectImplementationSpecificError)}, err
 }
 
-func (l *Link) greet(c *connection, hello *packets.Connect, answerBy time.Time) (*packets.Connack, error) {
-	hello.ProtocolName, hello.ProtocolVersion, hello.KeepAlive = "MQTT", 5, uint16(l.Keepalive/time.Second)
-	hello.Username, hello.UsernameFlag = l.Username, l.Username != ""
-	_ = c.SetDeadline(answerBy)
-	if _, err := hello.WriteTo(c.out); err != nil {
+func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadline time.Time) (*packets.Connack, error) {
+	connect.ProtocolName, connect.ProtocolVersion, connect.KeepAlive = "MQTT", 5, uint16(l.Keepalive/time.Second)
+	connect.Username, connect.UsernameFlag = l.Username, l.Username != ""
+	_ = c.SetDeadline(connackDeadline)
+	if _, err := connect.WriteTo(c.out); err != nil {
 		return nil, err
 	}
 	if err := c.out.Flush(); err != nil {
@@ -126,38 +126,38 @@ func (l *Link) greet(c *connection, hello *packets.Connect, answerBy time.Time) 
 	}
 	connack := answer.Content.(*packets.Connack)
 	if connack.ReasonCode != packets.ConnackSuccess {
-		return nil, refused(connack.ReasonCode, connack.Properties, false)
+		return nil, refusalError(connack.ReasonCode, connack.Properties, false)
 	}
-	if c.silence = l.Keepalive; connack.Properties.ServerKeepAlive != nil && *connack.Properties.ServerKeepAlive > 0 {
-		c.silence = time.Duration(*connack.Properties.ServerKeepAlive) * time.Second
+	if c.readTimeout = l.Keepalive; connack.Properties.ServerKeepAlive != nil && *connack.Properties.ServerKeepAlive > 0 {
+		c.readTimeout = time.Duration(*connack.Properties.ServerKeepAlive) * time.Second
 	}
 	return connack, c.SetDeadline(time.Time{})
 }
 
-func (l *Link) receive(c *connection, peer Peer) (heard bool, _ error) {
-	for ; ; heard = true {
+func (l *Link) receive(c *connection, handler Handler) (received bool, _ error) {
+	for ; ; received = true {
 		packet, err := packets.ReadPacket(c.in)
 		if err != nil {
-			return heard, err
+			return received, err
 		}
 		switch p := packet.Content.(type) {
 		case *packets.Disconnect:
-			return heard, refused(p.ReasonCode, p.Properties, true)
+			return received, refusalError(p.ReasonCode, p.Properties, true)
 		case *packets.Pingresp:
 		default:
-			if err := peer.Receive(p); err != nil {
-				return heard, fatal{err}
+			if err := handler.Receive(p); err != nil {
+				return received, fatalError{err}
 			}
 		}
 	}
 }
 
 // send batches by opportunity: it flushes when the peer has nothing more.
-func (l *Link) send(ctx context.Context, c *connection, peer Peer) error {
-	ping := time.NewTicker(c.silence / 3)
+func (l *Link) send(ctx context.Context, c *connection, handler Handler) error {
+	ping := time.NewTicker(c.readTimeout / 3)
 	defer ping.Stop()
 	for {
-		outgoing := peer.Outgoing()
+		outgoing := handler.Outgoing()
 		if len(outgoing) == 0 {
 			if err := c.out.Flush(); err != nil {
 				return err
@@ -171,12 +171,12 @@ func (l *Link) send(ctx context.Context, c *connection, peer Peer) error {
 			}
 		}
 		for _, p := range outgoing {
-			_, leaves := p.(*packets.Disconnect)
-			c.left.Store(leaves)
+			_, isDisconnect := p.(*packets.Disconnect)
+			c.sentDisconnect.Store(isDisconnect)
 			if _, err := p.WriteTo(c.out); err != nil {
 				return err
 			}
-			if leaves {
+			if isDisconnect {
 				return c.out.Flush()
 			}
 		}

@@ -25,7 +25,7 @@ func (l *Link) dial(ctx context.Context, node endpoint.Endpoint) (conn, socket n
 	if err := secured.HandshakeContext(ctx); err != nil {
 		_ = socket.Close()
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-			err = fatal{fmt.Errorf("%s: %w", node.Address, err)}
+			err = fatalError{fmt.Errorf("%s: %w", node.Address, err)}
 		}
 		return nil, nil, err
 	}

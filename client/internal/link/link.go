@@ -24,10 +24,10 @@ import (
 
 const (
 	// Each round over the nodes that fails doubles both the pause and the time for a CONNACK.
-	firstPause, maxPause   = 50 * time.Millisecond, 2 * time.Second
-	firstAnswer, maxAnswer = 3 * time.Second, 15 * time.Second
-	// giveWay is the head start of a connection that has displaced this one.
-	giveWay = time.Second
+	firstPause, maxPause                   = 50 * time.Millisecond, 2 * time.Second
+	firstConnackTimeout, maxConnackTimeout = 3 * time.Second, 15 * time.Second
+	// takeoverPause is the head start of a connection that has displaced this one.
+	takeoverPause = time.Second
 )
 
 // ErrUnreachable ends a link that has been down for its whole recovery window.
@@ -36,11 +36,11 @@ var ErrUnreachable = errors.New("no node could be used within the recovery windo
 // ErrLongPassword is one that a CONNECT cannot carry.
 var ErrLongPassword = errors.New("the password cannot be longer than 65,535 bytes")
 
-// Peer is the owner of a link. A connection's calls all come before Disconnected, and so
+// Handler is the owner of a link. A connection's calls all come before Disconnected, and so
 // before any of the next. An error that it returns ends the link.
-type Peer interface {
-	// Hello may wait until a connection is wanted.
-	Hello(context.Context) (*packets.Connect, error)
+type Handler interface {
+	// ConnectPacket may wait until a connection is wanted.
+	ConnectPacket(context.Context) (*packets.Connect, error)
 	Connected(*packets.Connack) error
 	Receive(packets.Packet) error
 	// Outgoing is called at the start and after each Wake, until it is empty. A DISCONNECT ends the link.
@@ -61,36 +61,36 @@ type Link struct {
 	Wake           wake.Signal
 }
 
-// fatal is an error that another try would only repeat.
-type fatal struct{ error }
+// fatalError is an error that another try would only repeat.
+type fatalError struct{ error }
 
 // Run returns why the link has ended, or nil once the peer has disconnected.
-func (l *Link) Run(ctx context.Context, peer Peer) error {
+func (l *Link) Run(ctx context.Context, handler Handler) error {
 	var (
 		failures int
 		giveUp   time.Time
-		last     error
+		lastErr  error
 	)
-	for turn := 0; ; turn++ {
-		hello, err := peer.Hello(ctx)
+	for attempt := 0; ; attempt++ {
+		connect, err := handler.ConnectPacket(ctx)
 		if err != nil {
 			return err
 		}
 		round := min(failures/len(l.Nodes), 8)
-		answer := min(firstAnswer<<round, maxAnswer)
+		timeout := min(firstConnackTimeout<<round, maxConnackTimeout)
 		if l.RecoveryWindow > 0 {
 			if failures == 0 {
 				giveUp = time.Now().Add(l.RecoveryWindow)
 			} else if !time.Now().Before(giveUp) {
-				return fmt.Errorf("%w of %s: %w", ErrUnreachable, l.RecoveryWindow, last)
+				return fmt.Errorf("%w of %s: %w", ErrUnreachable, l.RecoveryWindow, lastErr)
 			}
 			// A silent minority must leave time for one more node.
-			answer = min(answer, time.Until(giveUp), l.RecoveryWindow/time.Duration(len(l.Nodes)/2+1))
+			timeout = min(timeout, time.Until(giveUp), l.RecoveryWindow/time.Duration(len(l.Nodes)/2+1))
 		}
 
-		node := l.Nodes[turn%len(l.Nodes)]
-		used, err := l.use(ctx, node, hello, time.Now().Add(answer), peer)
-		if f, ok := errors.AsType[fatal](err); ok {
+		node := l.Nodes[attempt%len(l.Nodes)]
+		result, err := l.runConnection(ctx, node, connect, time.Now().Add(timeout), handler)
+		if f, ok := errors.AsType[fatalError](err); ok {
 			return f.error
 		} else if err == nil || ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -98,23 +98,23 @@ func (l *Link) Run(ctx context.Context, peer Peer) error {
 		if errors.Is(err, context.DeadlineExceeded) { // must not pass for the end of a caller's context
 			err = os.ErrDeadlineExceeded
 		}
-		last = fmt.Errorf("%s: %w", node.Address, err)
+		lastErr = fmt.Errorf("%s: %w", node.Address, err)
 		level := slog.LevelDebug
-		if used.worked || failures < len(l.Nodes) { // once for each node in an outage
+		if result.worked || failures < len(l.Nodes) { // once for each node in an outage
 			level = slog.LevelWarn
 		}
 		l.Logger.Log(ctx, level, "no connection to BraidMQ; trying again", "node", node.Address, "cause", err.Error())
 
 		pause := min(firstPause<<round, maxPause)
 		switch failures++; {
-		case IsDisplaced(err):
-			failures, pause = 0, giveWay
-		case used.worked:
+		case IsTakenOver(err):
+			failures, pause = 0, takeoverPause
+		case result.worked:
 			failures, pause = 0, firstPause
 		}
 		pause = pause/2 + rand.N(pause/2) // so that a node's clients do not all come back at once
 		if l.RecoveryWindow > 0 && failures > 0 {
-			giveUp = giveUp.Add(used.lasted) // only time without a connection counts
+			giveUp = giveUp.Add(result.lasted) // only time without a connection counts
 			pause = min(pause, time.Until(giveUp))
 		}
 		if !wake.Sleep(ctx, pause) {

@@ -15,17 +15,17 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return fmt.Sprintf("the node said 0x%02X: %q", r.Code, r.Reason) }
 
-// IsDisplaced reports whether another connection has taken the client id or the producer.
-func IsDisplaced(err error) bool { return hasCode(err, packets.DisconnectSessionTakenOver) }
+// IsTakenOver reports whether another connection has taken the client id or the producer.
+func IsTakenOver(err error) bool { return hasCode(err, packets.DisconnectSessionTakenOver) }
 
 func hasCode(err error, code byte) bool {
 	r, ok := errors.AsType[*Refusal](err)
 	return ok && r.Code == code
 }
 
-// refused is fatal unless another node, or a later time, may answer otherwise. CONNACK and
+// refusalError is fatal unless another node, or a later time, may answer otherwise. CONNACK and
 // DISCONNECT give their codes the same meanings.
-func refused(code byte, properties *packets.Properties, connected bool) error {
+func refusalError(code byte, properties *packets.Properties, connected bool) error {
 	refusal := &Refusal{Code: code, Reason: properties.ReasonString}
 	switch code {
 	case packets.DisconnectNormalDisconnection, packets.DisconnectUnspecifiedError, packets.ConnackServerUnavailable,
@@ -39,5 +39,5 @@ func refused(code byte, properties *packets.Properties, connected bool) error {
 			return refusal
 		}
 	}
-	return fatal{refusal}
+	return fatalError{refusal}
 }

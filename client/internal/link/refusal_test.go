@@ -9,7 +9,7 @@ import (
 
 func TestBusyNodeIsTriedAgainAndAWrongPasswordIsNot(t *testing.T) {
 	for code, want := range map[byte]bool{packets.ConnackServerBusy: false, packets.ConnackBadUsernameOrPassword: true} {
-		if _, got := errors.AsType[fatal](refused(code, new(packets.Properties), false)); got != want {
+		if _, got := errors.AsType[fatalError](refusalError(code, new(packets.Properties), false)); got != want {
 			t.Errorf("CONNACK %#x: fatal is %t", code, got)
 		}
 	}

@@ -59,7 +59,7 @@ func (b *broker) holds(lane reading.Lane) bool {
 		return false
 	}
 	_, held := b.conn.held[lane]
-	return held || lane == reading.Own
+	return held || lane == reading.SessionLane
 }
 
 // regrant gives the connection these lanes anew, takes those away, and tells it.

@@ -11,69 +11,69 @@ import (
 // Commit asks for an item that Read has handed out to be committed. It returns the item that
 // stands for its message now, which ends as Committed or as Abandoned unless the machine ends first.
 func (m *Machine[M]) Commit(item *Item[M]) *Item[M] {
-	if item.state >= Wanted || m.err != nil {
+	if item.state >= CommitQueued || m.err != nil {
 		return item
 	}
 	if g := m.grants[item.lane]; g == nil || g.phase == released {
-		m.set(item, Abandoned)
+		m.setState(item, Abandoned)
 		return item
 	}
 	if item.state == Abandoned { // its lane has come back
-		if again := m.open[item.identity]; again != nil {
+		if again := m.unfinished[item.messageKey]; again != nil {
 			item = again
 		} else {
 			item.serial = 0
 		}
 	}
-	if item.state < Wanted {
-		m.want(item)
-		m.receive()
+	if item.state < CommitQueued {
+		m.queueCommit(item)
+		m.queuePubacks()
 	}
 	return item
 }
 
-func (m *Machine[M]) want(item *Item[M]) {
-	m.set(item, Wanted)
-	m.wanted = append(m.wanted, item)
+func (m *Machine[M]) queueCommit(item *Item[M]) {
+	m.setState(item, CommitQueued)
+	m.commitQueue = append(m.commitQueue, item)
 }
 
-// askAgain takes items out of the request under way, whose confirmation will not speak for them.
-func (m *Machine[M]) askAgain(again func(*Item[M]) bool) {
-	m.asked = slices.DeleteFunc(m.asked, func(item *Item[M]) bool {
+// requeueCommits takes items out of the request under way, whose confirmation will not speak for them.
+func (m *Machine[M]) requeueCommits(again func(*Item[M]) bool) {
+	m.commitsSent = slices.DeleteFunc(m.commitsSent, func(item *Item[M]) bool {
 		if again(item) {
-			m.want(item)
+			m.queueCommit(item)
 		}
-		return item.state != Asked
+		return item.state != CommitSent
 	})
 }
 
 // NextRequest gives the next commit, with up to room messages and lanes. One is under way at
 // a time, so what gathers meanwhile is merged.
-func (m *Machine[M]) NextRequest(room int) (_ ident.PacketID, r extension.Request, ok bool) {
-	if !m.connected || m.awaited != 0 {
+func (m *Machine[M]) NextRequest(limit int) (_ ident.PacketID, r extension.Request, ok bool) {
+	if !m.connected || m.requestID != 0 {
 		return 0, r, false
 	}
-	if m.synced {
-		r = m.request(room)
-		if len(m.asked)+len(r.Release) == 0 && !m.lively {
+	if m.grantsKnown {
+		r = m.buildRequest(limit)
+		if len(m.commitsSent)+len(r.Release) == 0 && !m.signOfLifeDue {
 			return 0, r, false
 		}
 	}
 	// A request that only releases is no sign of life.
-	m.lively = m.lively && len(m.asked) == 0 && len(r.Release) > 0
-	m.awaited = m.newID()
-	return m.awaited, r, true
+	m.signOfLifeDue = m.signOfLifeDue && len(m.commitsSent) == 0 && len(r.Release) > 0
+	m.requestID = m.newID()
+	return m.requestID, r, true
 }
 
-func (m *Machine[M]) request(room int) (r extension.Request) {
+func (m *Machine[M]) buildRequest(limit int) (r extension.Request) {
 	var (
-		n         = min(room, len(m.wanted))
+		n         = min(limit, len(m.commitQueue))
 		serials   []extension.Serial
 		positions []ident.Position
 	)
-	m.asked, m.wanted = slices.Clone(m.wanted[:n]), slices.Delete(m.wanted, 0, n)
-	for _, item := range m.asked {
-		if m.set(item, Asked); m.serial(item) != 0 {
+	m.commitsSent, m.commitQueue = slices.Clone(m.commitQueue[:n]), slices.Delete(m.commitQueue, 0, n)
+	for _, item := range m.commitsSent {
+		if m.setState(item, CommitSent); m.currentSerial(item) != 0 {
 			serials = append(serials, item.serial)
 		} else {
 			positions = append(positions, item.position)
@@ -81,8 +81,8 @@ func (m *Machine[M]) request(room int) (r extension.Request) {
 	}
 	r.Deliveries, r.Positions = extension.Merge(serials), extension.Merge(positions)
 	// There is room for a release only once all commits are on their way.
-	for ; n < room && len(m.yielded) > 0; m.yielded = m.yielded[1:] {
-		if g := m.yielded[0]; g.phase == stopped {
+	for ; n < limit && len(m.toRelease) > 0; m.toRelease = m.toRelease[1:] {
+		if g := m.toRelease[0]; g.phase == stopped {
 			g.phase, r.Group = released, m.config.Group
 			r.Release = append(r.Release, extension.Grant{Lane: ident.Lane(g.lane), Grant: g.number})
 			n++
@@ -98,14 +98,14 @@ func (m *Machine[M]) newID() ident.PacketID {
 
 // Confirmed takes a PUBACK. Any but that of the request under way is an earlier connection's.
 func (m *Machine[M]) Confirmed(id ident.PacketID) {
-	if m.awaited == 0 || id != m.awaited {
+	if m.requestID == 0 || id != m.requestID {
 		return
 	}
-	for _, item := range m.asked {
-		m.set(item, Committed)
+	for _, item := range m.commitsSent {
+		m.setState(item, Committed)
 	}
-	if m.asked, m.awaited = nil, 0; !m.synced {
-		m.synced = true
-		m.lose(func(g *grant) bool { return g.stale }, nil)
+	if m.commitsSent, m.requestID = nil, 0; !m.grantsKnown {
+		m.grantsKnown = true
+		m.endGrants(func(g *grant) bool { return g.stale }, nil)
 	}
 }

@@ -13,8 +13,8 @@ import (
 // Lane is a lane of the group, or Own.
 type Lane int
 
-// Own stands for the session's own subscriptions, which never move.
-const Own Lane = -1
+// SessionLane stands for the session's own subscriptions, which never move.
+const SessionLane Lane = -1
 
 type phase uint8
 
@@ -36,8 +36,8 @@ type grant struct {
 	started bool
 	// stale means that it was an earlier connection's, and its fate is not yet known.
 	stale bool
-	// after is the position that the program has already got to.
-	after ident.Position
+	// skipThrough is the position that the program has already got to.
+	skipThrough ident.Position
 }
 
 // Hook is the start or the stop of one grant.
@@ -50,12 +50,12 @@ type Hook struct {
 	grant    *grant
 }
 
-func (m *Machine[M]) byLane() []*grant {
+func (m *Machine[M]) sortedGrants() []*grant {
 	return slices.SortedFunc(maps.Values(m.grants), func(a, b *grant) int { return cmp.Compare(a.lane, b.lane) })
 }
 
-// Noticed takes all the lanes that the connection holds. Those that are to stop have until deadline.
-func (m *Machine[M]) Noticed(grants []extension.Grant, deadline time.Time) {
+// SetGrants takes all the lanes that the connection holds. Those that are to stop have until deadline.
+func (m *Machine[M]) SetGrants(grants []extension.Grant, deadline time.Time) {
 	if !m.connected {
 		return
 	}
@@ -63,27 +63,27 @@ func (m *Machine[M]) Noticed(grants []extension.Grant, deadline time.Time) {
 	for _, g := range grants {
 		held[Lane(g.Lane)] = g.Grant
 	}
-	m.lose(func(g *grant) bool { return g.lane != Own && (g.stale || held[g.lane] != g.number) }, held)
-	m.idle = true
-	for _, terms := range grants {
-		lane := Lane(terms.Lane)
+	m.endGrants(func(g *grant) bool { return g.lane != SessionLane && (g.stale || held[g.lane] != g.number) }, held)
+	m.allLanesRevoked = true
+	for _, listed := range grants {
+		lane := Lane(listed.Lane)
 		if m.grants[lane] == nil {
-			m.grants[lane] = &grant{lane: lane, number: terms.Grant}
+			m.grants[lane] = &grant{lane: lane, number: listed.Grant}
 			m.hooks = append(m.hooks, Hook{Lane: lane, grant: m.grants[lane]})
 		}
-		if m.idle = m.idle && terms.Stop; terms.Stop || m.closing {
+		if m.allLanesRevoked = m.allLanesRevoked && listed.Stop; listed.Stop || m.closing {
 			m.stop(m.grants[lane], deadline)
 		}
 	}
-	m.discard(func(item *Item[M]) bool { return m.grants[item.lane].phase > active })
+	m.abandonBuffered(func(item *Item[M]) bool { return m.grants[item.lane].phase > active })
 }
 
-// lose ends the grants that are gone. A lane that is held again keeps its pending commits,
+// endGrants ends the grants that are gone. A lane that is held again keeps its pending commits,
 // which then go by position.
-func (m *Machine[M]) lose(gone func(*grant) bool, held map[Lane]ident.Grant) {
+func (m *Machine[M]) endGrants(hasEnded func(*grant) bool, held map[Lane]ident.Grant) {
 	lost := map[Lane]bool{}
-	for _, g := range m.byLane() {
-		if gone(g) {
+	for _, g := range m.sortedGrants() {
+		if hasEnded(g) {
 			lost[g.lane] = true
 			m.endGrant(g)
 		}
@@ -91,16 +91,16 @@ func (m *Machine[M]) lose(gone func(*grant) bool, held map[Lane]ident.Grant) {
 	if len(lost) == 0 {
 		return
 	}
-	m.askAgain(func(item *Item[M]) bool { return lost[item.lane] })
-	for _, item := range m.open {
+	m.requeueCommits(func(item *Item[M]) bool { return lost[item.lane] })
+	for _, item := range m.unfinished {
 		if _, back := held[item.lane]; lost[item.lane] {
-			if item.serial = 0; !back || item.state == Buffered || item.state == Handed && m.config.Hooked {
-				m.set(item, Abandoned)
+			if item.serial = 0; !back || item.state == Buffered || item.state == HandedOut && m.config.HasHooks {
+				m.setState(item, Abandoned)
 			}
 		}
 	}
-	m.wanted = slices.DeleteFunc(m.wanted, func(item *Item[M]) bool { return item.state != Wanted })
-	m.receive()
+	m.commitQueue = slices.DeleteFunc(m.commitQueue, func(item *Item[M]) bool { return item.state != CommitQueued })
+	m.queuePubacks()
 }
 
 func (m *Machine[M]) endGrant(g *grant) {
@@ -116,14 +116,14 @@ func (m *Machine[M]) stop(g *grant, deadline time.Time) {
 		g.phase, m.hooks = stopping, append(m.hooks, Hook{Lane: g.lane, Stop: true, Deadline: deadline, grant: g})
 	default:
 		m.hooks = slices.DeleteFunc(m.hooks, func(h Hook) bool { return h.grant == g })
-		m.yield(g)
+		m.markStopped(g)
 	}
 }
 
-// yield leaves it to the DISCONNECT to hand over the lanes of a machine that closes.
-func (m *Machine[M]) yield(g *grant) {
-	if g.phase = stopped; g.lane != Own && !m.closing {
-		m.yielded = append(m.yielded, g)
+// markStopped leaves it to the DISCONNECT to hand over the lanes of a machine that closes.
+func (m *Machine[M]) markStopped(g *grant) {
+	if g.phase = stopped; g.lane != SessionLane && !m.closing {
+		m.toRelease = append(m.toRelease, g)
 	}
 }
 
@@ -144,15 +144,15 @@ func (m *Machine[M]) HookDone(after ident.Position) {
 	m.hooks = m.hooks[1:]
 	switch g := h.grant; {
 	case h.Stop && g.phase == stopping:
-		m.yield(g)
+		m.markStopped(g)
 	case !h.Stop && g.phase == starting:
-		g.phase, g.after = active, after
+		g.phase, g.skipThrough = active, after
 		for _, a := range m.arrivals {
 			if a.buffered() && a.item.lane == g.lane && a.item.position <= after {
-				m.want(a.item)
+				m.queueCommit(a.item)
 			}
 		}
-		m.receive()
+		m.queuePubacks()
 	}
 }
 
@@ -163,8 +163,8 @@ func (m *Machine[M]) StartFailed(cause error) {
 	m.Fail(cause)
 }
 
-// Holds reports whether the grant of a hook has not ended.
-func (h Hook) Holds() bool { return h.grant.phase != ended }
+// StillHeld reports whether the grant of a hook has not ended.
+func (h Hook) StillHeld() bool { return h.grant.phase != ended }
 
 // Number is that of the hook's grant. It never changes.
 func (h Hook) Number() ident.Grant { return h.grant.number }

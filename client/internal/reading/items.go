@@ -13,15 +13,15 @@ const (
 	// Abandoned is left to whoever holds its lane next.
 	Abandoned State = iota
 	Buffered
-	Handed
-	// Wanted is to be committed, and Asked is in a request.
-	Wanted
-	Asked
+	HandedOut
+	// CommitQueued is to be committed, and Asked is in a request.
+	CommitQueued
+	CommitSent
 	Committed
 )
 
-// identity names a message on any connection.
-type identity struct {
+// messageKey names a message on any connection.
+type messageKey struct {
 	position ident.Position
 	lane     Lane
 }
@@ -29,7 +29,7 @@ type identity struct {
 // Item is one message, across connections.
 type Item[M any] struct {
 	Message M
-	identity
+	messageKey
 	state State
 	// serial is its name on one connection.
 	serial     extension.Serial
@@ -62,78 +62,78 @@ func (m *Machine[M]) Deliver(d Delivery[M]) {
 		return
 	}
 	a, g := arrival[M]{id: d.ID}, m.grants[d.Lane]
-	id := identity{d.Position, d.Lane}
-	switch known := m.open[id]; {
-	case known != nil && m.serial(known) == 0:
+	id := messageKey{d.Position, d.Lane}
+	switch known := m.unfinished[id]; {
+	case known != nil && m.currentSerial(known) == 0:
 		known.serial, known.connection = d.Serial, m.connection
 	case g != nil && !g.stale && g.phase <= active && !m.closing:
-		a.item = &Item[M]{Message: d.Message, identity: id, serial: d.Serial, connection: m.connection}
-		if m.set(a.item, Buffered); d.Position <= g.after {
-			m.want(a.item)
+		a.item = &Item[M]{Message: d.Message, messageKey: id, serial: d.Serial, connection: m.connection}
+		if m.setState(a.item, Buffered); d.Position <= g.skipThrough {
+			m.queueCommit(a.item)
 		}
 	}
 	m.arrivals = append(m.arrivals, a)
-	m.receive()
+	m.queuePubacks()
 }
 
 // Read hands out the oldest message whose lane has started, or returns nil.
 func (m *Machine[M]) Read() *Item[M] {
 	for _, a := range m.arrivals {
 		if a.buffered() && m.grants[a.item.lane].phase == active {
-			m.set(a.item, Handed)
-			m.receive()
+			m.setState(a.item, HandedOut)
+			m.queuePubacks()
 			return a.item
 		}
 	}
-	m.lively, m.idle = m.lively || m.idle, false
+	m.signOfLifeDue, m.allLanesRevoked = m.signOfLifeDue || m.allLanesRevoked, false
 	return nil
 }
 
-// receive acknowledges, in order, the deliveries that have left the buffer.
-func (m *Machine[M]) receive() {
+// queuePubacks acknowledges, in order, the deliveries that have left the buffer.
+func (m *Machine[M]) queuePubacks() {
 	for len(m.arrivals) > 0 && !m.arrivals[0].buffered() {
-		m.receipts = append(m.receipts, m.arrivals[0].id)
+		m.pubacks = append(m.pubacks, m.arrivals[0].id)
 		m.arrivals[0], m.arrivals = arrival[M]{}, m.arrivals[1:]
 	}
 }
 
-// Receipts takes the packet ids to send a PUBACK for. That makes room, and commits nothing.
-func (m *Machine[M]) Receipts() (ids []ident.PacketID) {
+// TakePubacks takes the packet ids to send a PUBACK for. That makes room, and commits nothing.
+func (m *Machine[M]) TakePubacks() (ids []ident.PacketID) {
 	if m.closing { // or the node would send what is only thrown away
 		return nil
 	}
-	ids, m.receipts = m.receipts, nil
+	ids, m.pubacks = m.pubacks, nil
 	return ids
 }
 
 // Uncommitted counts the messages of a lane that the program has read, and not asked to commit.
-func (m *Machine[M]) Uncommitted(lane Lane) int { return m.handed[lane] }
+func (m *Machine[M]) Uncommitted(lane Lane) int { return m.handedOut[lane] }
 
-// discard abandons the buffered messages that are unwanted.
-func (m *Machine[M]) discard(unwanted func(*Item[M]) bool) {
+// abandonBuffered abandons the buffered messages that are unwanted.
+func (m *Machine[M]) abandonBuffered(unwanted func(*Item[M]) bool) {
 	for _, a := range m.arrivals {
 		if a.buffered() && unwanted(a.item) {
-			m.set(a.item, Abandoned)
+			m.setState(a.item, Abandoned)
 		}
 	}
-	m.receive()
+	m.queuePubacks()
 }
 
-// set keeps the index and the counts true. A position that a session is owed twice, as a
+// setState keeps the index and the counts true. A position that a session is owed twice, as a
 // retained value too, is indexed once.
-func (m *Machine[M]) set(item *Item[M], state State) {
-	if item.state == Handed {
-		m.handed[item.lane]--
+func (m *Machine[M]) setState(item *Item[M], state State) {
+	if item.state == HandedOut {
+		m.handedOut[item.lane]--
 	}
-	if item.state = state; state == Handed {
-		m.handed[item.lane]++
+	if item.state = state; state == HandedOut {
+		m.handedOut[item.lane]++
 	}
-	switch indexed := m.open[item.identity]; {
+	switch indexed := m.unfinished[item.messageKey]; {
 	case state != Abandoned && state != Committed:
 		if indexed == nil {
-			m.open[item.identity] = item
+			m.unfinished[item.messageKey] = item
 		}
 	case indexed == item:
-		delete(m.open, item.identity)
+		delete(m.unfinished, item.messageKey)
 	}
 }

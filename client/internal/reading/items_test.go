@@ -9,162 +9,162 @@ import (
 // The rows are the transitions of messages in doc.go, in their order.
 func TestMessageTransitions(t *testing.T) {
 	play(t, []row{
-		{"new: delivered under the start hook's token", hooked, func(s *scene) {
+		{"new: delivered under the start hook's token", hooked, func(s *fixture) {
 			s.notice(1, false)
 			s.deliver(10)
-			s.begins("start")
+			s.expectNextHook("start")
 			s.m.HookDone(20)
 			s.deliver(20, 30)
 			s.reads(30)
-			s.asks(`{"deliveries":[[1,2]]}`)
+			s.expectRequest(`{"deliveries":[[1,2]]}`)
 		}},
-		{"new: delivered to a lane that is stopping", grouped, func(s *scene) {
-			s.hand()
+		{"new: delivered to a lane that is stopping", grouped, func(s *fixture) {
+			s.handOut()
 			s.notice(1, true)
 			s.deliver(10)
 			s.reads()
-			s.equal("receipts", s.m.Receipts(), "[1]")
-			s.asks("{}") // only a sign of life
+			s.equal("PUBACKs", s.m.TakePubacks(), "[1]")
+			s.expectRequest("{}") // only a sign of life
 		}},
-		{"handed, wanted or asked: delivered again", alone, func(s *scene) {
-			s.hand(5, 10, 20, 30)
+		{"handed out, queued or sent: delivered again", alone, func(s *fixture) {
+			s.handOut(5, 10, 20, 30)
 			s.reconnect()
 			s.commit(30)
-			s.asks(`{"positions":[[30,30]]}`)
+			s.expectRequest(`{"positions":[[30,30]]}`)
 			s.commit(20)
 			s.deliver(10, 20, 30)
 			s.reads()
 			s.confirm()
 			s.commit(10)
-			s.asks(`{"deliveries":[[1,2]]}`)
-			s.equal("receipts", s.m.Receipts(), "[1 2 3]")
+			s.expectRequest(`{"deliveries":[[1,2]]}`)
+			s.equal("PUBACKs", s.m.TakePubacks(), "[1 2 3]")
 		}},
-		{"buffered: read once its lane has started", hooked, func(s *scene) {
+		{"buffered: read once its lane has started", hooked, func(s *fixture) {
 			s.notice(1, false)
 			s.deliver(10)
 			s.reads()
-			s.equal("receipts", s.m.Receipts(), "[]")
-			s.runs("start")
+			s.equal("PUBACKs", s.m.TakePubacks(), "[]")
+			s.runHooks("start")
 			s.reads(10)
-			s.equal("receipts", s.m.Receipts(), "[1]")
-			s.asks("")
+			s.equal("PUBACKs", s.m.TakePubacks(), "[1]")
+			s.expectRequest("")
 		}},
-		{"buffered: the connection ends", alone, func(s *scene) {
+		{"buffered: the connection ends", alone, func(s *fixture) {
 			s.deliver(10)
 			s.reconnect()
 			s.reads()
-			s.equal("receipts", s.m.Receipts(), "[]")
-			s.hand(10)
+			s.equal("PUBACKs", s.m.TakePubacks(), "[]")
+			s.handOut(10)
 		}},
-		{"buffered: its lane stops", grouped, func(s *scene) {
-			s.hand()
+		{"buffered: its lane stops", grouped, func(s *fixture) {
+			s.handOut()
 			s.deliver(10)
 			s.notice(1, true)
-			s.equal("receipts", s.m.Receipts(), "[1]")
+			s.equal("PUBACKs", s.m.TakePubacks(), "[1]")
 			s.notice(2, false)
-			s.runs("lost", "start")
+			s.runHooks("lost", "start")
 			s.deliver(10)
 			s.reads(10)
 		}},
-		{"handed: Commit, before and after its lane's release", grouped, func(s *scene) {
-			s.hand(10, 20)
+		{"handed out: Commit, before and after its lane's release", grouped, func(s *fixture) {
+			s.handOut(10, 20)
 			s.notice(1, true)
-			s.runs("stop")
+			s.runHooks("stop")
 			s.commit(10)
-			s.are(reading.Wanted, 10)
-			s.asks(`{"deliveries":[[1,1]],"group":"$share/g/t","release":[{"lane":7,"grant":1}]}`)
+			s.expectState(reading.CommitQueued, 10)
+			s.expectRequest(`{"deliveries":[[1,1]],"group":"$share/g/t","release":[{"lane":7,"grant":1}]}`)
 			s.commit(20)
-			s.are(reading.Abandoned, 20)
+			s.expectState(reading.Abandoned, 20)
 		}},
-		{"abandoned: Commit when its lane is held again", grouped, func(s *scene) {
-			s.hand(10, 20)
-			s.m.Noticed(nil, deadline)
+		{"abandoned: Commit when its lane is held again", grouped, func(s *fixture) {
+			s.handOut(10, 20)
+			s.m.SetGrants(nil, deadline)
 			s.notice(2, false)
-			s.runs("lost", "start")
+			s.runHooks("lost", "start")
 			s.deliver(10)
 			s.commit(10, 20)
 			s.reads()
-			s.asks(`{"deliveries":[[3,3]],"positions":[[20,20]]}`)
+			s.expectRequest(`{"deliveries":[[3,3]],"positions":[[20,20]]}`)
 		}},
-		{"abandoned after a release: Commit does not use the old grant's serial", grouped, func(s *scene) {
-			s.hand(10)
+		{"abandoned after a release: Commit does not use the old grant's serial", grouped, func(s *fixture) {
+			s.handOut(10)
 			s.notice(1, true)
-			s.runs("stop")
-			s.asks(release)
+			s.runHooks("stop")
+			s.expectRequest(release)
 			s.commit(10)
 			s.confirm()
 			s.notice(2, false)
 			s.commit(10)
-			s.asks(`{"positions":[[10,10]]}`)
+			s.expectRequest(`{"positions":[[10,10]]}`)
 		}},
-		{"wanted: asked in merged ranges, one request at a time", alone, func(s *scene) {
-			s.hand(10, 20, 30, 40, 50)
+		{"queued: sent in merged ranges, one request at a time", alone, func(s *fixture) {
+			s.handOut(10, 20, 30, 40, 50)
 			s.commit(50, 20, 10, 20)
-			s.asks(`{"deliveries":[[1,2],[5,5]]}`)
+			s.expectRequest(`{"deliveries":[[1,2],[5,5]]}`)
 			s.commit(40, 10, 30)
-			s.asks("")
+			s.expectRequest("")
 			s.confirm()
 			s.commit(10)
-			s.asks(`{"deliveries":[[3,4]]}`)
+			s.expectRequest(`{"deliveries":[[3,4]]}`)
 		}},
-		{"asked: its confirmation", alone, func(s *scene) {
-			s.hand(10, 20, 30)
+		{"sent: its confirmation", alone, func(s *fixture) {
+			s.handOut(10, 20, 30)
 			s.commit(20)
-			s.asks(`{"deliveries":[[2,2]]}`)
+			s.expectRequest(`{"deliveries":[[2,2]]}`)
 			s.commit(30)
 			s.confirm()
-			s.are(reading.Handed, 10)
-			s.are(reading.Committed, 20)
-			s.are(reading.Wanted, 30)
+			s.expectState(reading.HandedOut, 10)
+			s.expectState(reading.Committed, 20)
+			s.expectState(reading.CommitQueued, 30)
 		}},
-		{"asked: the connection ends, and its confirmation comes late", alone, func(s *scene) {
-			s.hand(10)
+		{"sent: the connection ends, and its confirmation comes late", alone, func(s *fixture) {
+			s.handOut(10)
 			s.commit(10)
-			s.asks(`{"deliveries":[[1,1]]}`)
+			s.expectRequest(`{"deliveries":[[1,1]]}`)
 			stale := s.awaited
 			s.reconnect()
 			s.m.Confirmed(stale)
-			s.are(reading.Wanted, 10)
-			s.asks(`{"positions":[[10,10]]}`)
+			s.expectState(reading.CommitQueued, 10)
+			s.expectRequest(`{"positions":[[10,10]]}`)
 			s.m.Confirmed(stale)
-			s.are(reading.Asked, 10)
+			s.expectState(reading.CommitSent, 10)
 		}},
-		{"wanted or asked: its lane is granted anew", grouped, func(s *scene) {
-			s.hand(10, 20)
+		{"queued or sent: its lane is granted anew", grouped, func(s *fixture) {
+			s.handOut(10, 20)
 			s.commit(10)
-			s.asks(`{"deliveries":[[1,1]]}`)
+			s.expectRequest(`{"deliveries":[[1,1]]}`)
 			s.commit(20)
 			s.notice(2, false)
 			s.confirm()
-			s.are(reading.Wanted, 10, 20)
-			s.asks(`{"positions":[[10,10],[20,20]]}`)
+			s.expectState(reading.CommitQueued, 10, 20)
+			s.expectRequest(`{"positions":[[10,10],[20,20]]}`)
 		}},
-		{"handed: its lane is granted anew", grouped, func(s *scene) {
-			s.hand(10)
+		{"handed out: its lane is granted anew", grouped, func(s *fixture) {
+			s.handOut(10)
 			s.notice(2, false)
-			s.runs("lost", "start")
+			s.runHooks("lost", "start")
 			s.deliver(10)
 			s.reads()
-			s.are(reading.Handed, 10)
+			s.expectState(reading.HandedOut, 10)
 		}},
-		{"handed: its lane is granted anew, with hooks", hooked, func(s *scene) {
-			s.hand(10)
+		{"handed out: its lane is granted anew, with hooks", hooked, func(s *fixture) {
+			s.handOut(10)
 			s.notice(2, false)
-			s.are(reading.Abandoned, 10)
-			s.runs("lost", "start")
+			s.expectState(reading.Abandoned, 10)
+			s.runHooks("lost", "start")
 			s.deliver(10)
 			s.reads(10)
 		}},
-		{"handed, wanted or asked: its lane is gone", grouped, func(s *scene) {
-			s.hand(10, 20, 30)
+		{"handed out, queued or sent: its lane is gone", grouped, func(s *fixture) {
+			s.handOut(10, 20, 30)
 			s.commit(10)
-			s.asks(`{"deliveries":[[1,1]]}`)
+			s.expectRequest(`{"deliveries":[[1,1]]}`)
 			s.commit(20)
-			s.m.Noticed(nil, deadline)
+			s.m.SetGrants(nil, deadline)
 			s.confirm()
 			s.commit(30)
-			s.are(reading.Abandoned, 10, 20, 30)
-			s.asks("")
+			s.expectState(reading.Abandoned, 10, 20, 30)
+			s.expectRequest("")
 		}},
 	})
 }

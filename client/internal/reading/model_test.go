@@ -24,7 +24,7 @@ var (
 	errGaveUp = errors.New("the program has given up")
 )
 
-type world struct {
+type model struct {
 	broker
 	program
 	// told is the last notice that the client has had, and synced that this connection has spoken of lanes.
@@ -37,7 +37,7 @@ type world struct {
 	stale []ident.PacketID
 }
 
-func (w *world) connect(give []reading.Lane) {
+func (w *model) connect(give []reading.Lane) {
 	w.conn = &pipe{window: map[*message]extension.Serial{}, held: map[reading.Lane]extension.Grant{}}
 	w.synced, w.arrived, w.receipted, w.asked = false, 0, 0, map[*message]bool{}
 	if w.m.Connected(true, 0); w.config.Group != "" && len(give) > 0 { // a member without lanes gets no notice
@@ -45,7 +45,7 @@ func (w *world) connect(give []reading.Lane) {
 	}
 }
 
-func (w *world) cut() {
+func (w *model) cut() {
 	for _, r := range w.conn.up {
 		w.stale = append(w.stale, r.id)
 	}
@@ -56,7 +56,7 @@ func (w *world) cut() {
 	w.m.Disconnected()
 }
 
-func (w *world) learn(notice []extension.Grant) {
+func (w *model) learn(notice []extension.Grant) {
 	for _, old := range w.told {
 		if i := slices.IndexFunc(notice, func(g extension.Grant) bool { return g.Lane == old.Lane }); i < 0 || notice[i].Grant != old.Grant {
 			w.lose(reading.Lane(old.Lane), i >= 0)
@@ -68,7 +68,7 @@ func (w *world) learn(notice []extension.Grant) {
 	w.told, w.synced = notice, true
 }
 
-func (w *world) receive() bool {
+func (w *model) receive() bool {
 	if w.conn == nil || len(w.conn.down) == 0 {
 		return false
 	}
@@ -79,7 +79,7 @@ func (w *world) receive() bool {
 		w.m.Deliver(*p.delivery)
 	case p.notice != nil:
 		w.learn(p.notice)
-		w.m.Noticed(p.notice, deadline)
+		w.m.SetGrants(p.notice, deadline)
 	default:
 		if !w.synced {
 			w.learn(nil)
@@ -89,15 +89,15 @@ func (w *world) receive() bool {
 	return true
 }
 
-func (w *world) send(t *rapid.T, room int) bool {
-	receipts := w.m.Receipts()
+func (w *model) send(t *rapid.T, limit int) bool {
+	receipts := w.m.TakePubacks()
 	for _, id := range receipts {
 		if w.receipted++; w.conn == nil || int(id) != w.receipted || w.receipted > w.arrived {
 			t.Fatalf("PUBACK %d, want %d of %d", id, w.receipted, w.arrived)
 		}
 		w.conn.unread--
 	}
-	id, r, ok := w.m.NextRequest(room)
+	id, r, ok := w.m.NextRequest(limit)
 	if !ok {
 		return len(receipts) > 0
 	}
@@ -105,8 +105,8 @@ func (w *world) send(t *rapid.T, room int) bool {
 		t.Fatalf("%+v is sent without a connection, or beside another", r)
 	}
 	named := w.named(t, r)
-	if len(named)+len(r.Release) > room {
-		t.Fatalf("%+v does not fit %d", r, room)
+	if len(named)+len(r.Release) > limit {
+		t.Fatalf("%+v does not fit %d", r, limit)
 	}
 	for _, m := range named {
 		if !m.done || w.asked[m] {
@@ -116,7 +116,7 @@ func (w *world) send(t *rapid.T, room int) bool {
 	}
 	for _, g := range r.Release {
 		lane := reading.Lane(g.Lane)
-		if slices.ContainsFunc(w.pending, func(i *item) bool { return i.Message.lane == lane && i.State() == reading.Wanted }) {
+		if slices.ContainsFunc(w.pending, func(i *item) bool { return i.Message.lane == lane && i.State() == reading.CommitQueued }) {
 			t.Fatalf("%+v overtakes a commit", r)
 		}
 		if r.Group != group || !slices.Contains(w.told, extension.Grant{Lane: g.Lane, Grant: g.Grant, Stop: true}) {
@@ -130,7 +130,7 @@ func (w *world) send(t *rapid.T, room int) bool {
 	return true
 }
 
-func (w *world) readOne(t *rapid.T) bool {
+func (w *model) readOne(t *rapid.T) bool {
 	i := w.read(t)
 	if i != nil && !slices.Contains(w.conn.serials[w.receipted:w.arrived], i.Message) {
 		t.Fatalf("%+v had its PUBACK before it was read", i.Message)
@@ -138,7 +138,7 @@ func (w *world) readOne(t *rapid.T) bool {
 	return i != nil
 }
 
-func (w *world) commitOne(i *item) {
+func (w *model) commitOne(i *item) {
 	if i.State() == reading.Abandoned {
 		w.moved[i.Message] = true
 		// The machine keeps no record of what is committed, so an old grant's copy asks anew.
@@ -148,9 +148,9 @@ func (w *world) commitOne(i *item) {
 }
 
 // runHook has a start hook say that the program has dealt with the lane up to some message.
-func (w *world) runHook(t *rapid.T) bool {
+func (w *model) runHook(t *rapid.T) bool {
 	return w.turnHook(t, func(lane reading.Lane) (after ident.Position) {
-		if w.config.Hooked && len(w.log) > 0 && rapid.Bool().Draw(t, "stored") {
+		if w.config.HasHooks && len(w.log) > 0 && rapid.Bool().Draw(t, "stored") {
 			after = rapid.SampledFrom(w.log).Draw(t, "after").position
 		}
 		for _, m := range w.log {
@@ -160,7 +160,7 @@ func (w *world) runHook(t *rapid.T) bool {
 	})
 }
 
-func (w *world) reshuffle(t *rapid.T, lane reading.Lane) {
+func (w *model) reshuffle(t *rapid.T, lane reading.Lane) {
 	switch n := rapid.IntRange(0, 3).Draw(t, "change"); {
 	case w.conn == nil || !w.holds(lane) && n == 3: // another member commits one
 		if i := slices.IndexFunc(w.log, func(m *message) bool { return m.lane == lane && !m.recorded }); i >= 0 {
@@ -175,8 +175,8 @@ func (w *world) reshuffle(t *rapid.T, lane reading.Lane) {
 	}
 }
 
-func (w *world) step(t *rapid.T) {
-	lane := reading.Own
+func (w *model) step(t *rapid.T) {
+	lane := reading.SessionLane
 	n := rapid.Uint64().Draw(t, "event") * 0x9e3779b97f4a7c15 >> 32 // rapid favours small numbers
 	if w.config.Group != "" {
 		lane = lanes[n/24%3]
@@ -198,7 +198,7 @@ func (w *world) step(t *rapid.T) {
 		w.record()
 	case event < 21:
 		w.runHook(t)
-	case event == 21 && lane != reading.Own:
+	case event == 21 && lane != reading.SessionLane:
 		w.reshuffle(t, lane)
 	case w.conn == nil && w.m.Err() == nil:
 		w.connect(lanes[n/72%4:])
@@ -211,7 +211,7 @@ func (w *world) step(t *rapid.T) {
 }
 
 // settle runs everything but the program's reads and commits, without faults, until it rests.
-func (w *world) settle(t *rapid.T) {
+func (w *model) settle(t *rapid.T) {
 	if w.conn == nil && w.m.Err() == nil {
 		w.connect(nil)
 	}
@@ -224,7 +224,7 @@ func (w *world) settle(t *rapid.T) {
 }
 
 // finish gives the member every lane, and has the program commit all that it gets.
-func (w *world) finish(t *rapid.T) {
+func (w *model) finish(t *rapid.T) {
 	w.settle(t)
 	for _, lane := range lanes {
 		if w.conn.held[lane].Stop {
@@ -236,7 +236,7 @@ func (w *world) finish(t *rapid.T) {
 	}
 	for more := true; more; {
 		for _, i := range w.handed {
-			if i.State() == reading.Handed {
+			if i.State() == reading.HandedOut {
 				w.commitOne(i)
 			}
 		}
@@ -249,13 +249,13 @@ func (w *world) finish(t *rapid.T) {
 }
 
 func TestNothingIsSkippedAndNoCommitHangs(t *testing.T) {
-	for name, config := range map[string]reading.Config{"session": {}, "group": {Group: group}, "group with hooks": {Group: group, Hooked: true}} {
+	for name, config := range map[string]reading.Config{"session": {}, "group": {Group: group}, "group with hooks": {Group: group, HasHooks: true}} {
 		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
-			w := &world{program: program{
+			w := &model{program: program{
 				m: reading.New[*message](config), config: config, work: map[reading.Lane]*work{}, kept: map[*message]bool{}, moved: map[*message]bool{},
 			}}
 			if w.m.Subscribed(); config.Group == "" {
-				w.work[reading.Own] = &work{ready: true}
+				w.work[reading.SessionLane] = &work{ready: true}
 			}
 			for range 400 {
 				w.step(t)

@@ -57,7 +57,7 @@ func (p *program) commit(i *item) {
 // lose takes the news that a lane's grant has ended, and whether a new one came with that.
 func (p *program) lose(lane reading.Lane, back bool) {
 	for _, i := range p.handed {
-		if m := i.Message; m.lane == lane && (!back || p.config.Hooked) {
+		if m := i.Message; m.lane == lane && (!back || p.config.HasHooks) {
 			p.kept[m], p.moved[m] = false, p.moved[m] || !back
 		}
 	}
@@ -95,15 +95,15 @@ func (p *program) check(t *rapid.T) {
 		case state == reading.Abandoned && !p.moved[i.Message] && p.m.Err() == nil:
 			t.Fatalf("the commit of %+v is abandoned, though its lane has not moved", i.Message)
 		}
-		return i.State() != reading.Wanted && i.State() != reading.Asked
+		return i.State() != reading.CommitQueued && i.State() != reading.CommitSent
 	})
 	uncommitted := map[reading.Lane]int{}
 	for _, i := range p.handed {
-		if i.State() == reading.Handed {
+		if i.State() == reading.HandedOut {
 			uncommitted[i.Message.lane]++
 		}
 	}
-	for _, lane := range append(lanes, reading.Own) {
+	for _, lane := range append(lanes, reading.SessionLane) {
 		if got := p.m.Uncommitted(lane); got != uncommitted[lane] {
 			t.Fatalf("lane %d counts %d as uncommitted, want %d", lane, got, uncommitted[lane])
 		}

@@ -15,11 +15,11 @@ var ErrSessionLost = errors.New("the session has expired or was wiped, and what 
 type Config struct {
 	// Group is the pattern of the shared subscription, if there is one.
 	Group string
-	// Afresh replaces any session that the client id has.
-	Afresh bool
-	// Hooked means that the program is told when a grant ends, and then expects what it has
+	// Reset replaces any session that the client id has.
+	Reset bool
+	// HasHooks means that the program is told when a grant ends, and then expects what it has
 	// not committed to come again.
-	Hooked bool
+	HasHooks bool
 }
 
 // connection counts a machine's connections, from 1.
@@ -35,28 +35,28 @@ type Machine[M any] struct {
 	subscribed, subscribing bool
 	lost                    uint64
 
-	// open has the messages that are neither committed nor given up.
-	open map[identity]*Item[M]
+	// unfinished has the messages that are neither committed nor given up.
+	unfinished map[messageKey]*Item[M]
 	// arrivals are this connection's deliveries, from the first that the program has not read.
 	arrivals []arrival[M]
-	receipts []ident.PacketID
-	// handed counts, by lane, the messages that the program has read and not committed.
-	handed map[Lane]int
+	pubacks  []ident.PacketID
+	// handedOut counts, by lane, the messages that the program has read and not committed.
+	handedOut map[Lane]int
 
-	// wanted are to go in the next request, and asked are in the one that awaits its confirmation.
-	wanted, asked []*Item[M]
-	// awaited is that request's packet id, or zero.
-	awaited, lastID ident.PacketID
-	// synced means that the notices of this connection's connect have come.
-	synced bool
-	// idle means that the group has taken all its lanes, perhaps for being stuck, and lively
+	// commitQueue are to go in the next request, and asked are in the one that awaits its confirmation.
+	commitQueue, commitsSent []*Item[M]
+	// requestID is that request's packet id, or zero.
+	requestID, lastID ident.PacketID
+	// grantsKnown means that the notices of this connection's connect have come.
+	grantsKnown bool
+	// allLanesRevoked means that the group has taken all its lanes, perhaps for being stuck, and lively
 	// that the program has since asked for work, which a request must tell.
-	idle, lively bool
+	allLanesRevoked, signOfLifeDue bool
 
 	grants map[Lane]*grant
 	// hooks are owed in this order, and yielded are the grants to release.
-	hooks   []Hook
-	yielded []*grant
+	hooks     []Hook
+	toRelease []*grant
 
 	closing bool
 	err     error
@@ -64,12 +64,12 @@ type Machine[M any] struct {
 
 // New returns a machine that has not connected. The caller runs the start hook of Own.
 func New[M any](config Config) *Machine[M] {
-	own := &grant{lane: Own, phase: active, started: config.Group == ""}
-	return &Machine[M]{config: config, open: map[identity]*Item[M]{}, handed: map[Lane]int{}, grants: map[Lane]*grant{Own: own}}
+	own := &grant{lane: SessionLane, phase: active, started: config.Group == ""}
+	return &Machine[M]{config: config, unfinished: map[messageKey]*Item[M]{}, handedOut: map[Lane]int{}, grants: map[Lane]*grant{SessionLane: own}}
 }
 
-// Clean reports whether the next CONNECT is to start a new session.
-func (m *Machine[M]) Clean() bool { return m.config.Afresh && !m.subscribed }
+// CleanStart reports whether the next CONNECT is to start a new session.
+func (m *Machine[M]) CleanStart() bool { return m.config.Reset && !m.subscribed }
 
 // Connected takes a CONNACK. lost is what retention has dropped of the session's messages.
 func (m *Machine[M]) Connected(resumed bool, lost uint64) {
@@ -77,18 +77,18 @@ func (m *Machine[M]) Connected(resumed bool, lost uint64) {
 		m.Fail(ErrSessionLost)
 	}
 	m.connection++
-	m.connected, m.subscribing, m.synced, m.lost = m.err == nil, false, m.config.Group == "", m.lost+lost
+	m.connected, m.subscribing, m.grantsKnown, m.lost = m.err == nil, false, m.config.Group == "", m.lost+lost
 }
 
 // Disconnected forgets what the program has not read, which comes again, and asks once more
 // for the commits whose confirmation it has missed.
 func (m *Machine[M]) Disconnected() {
-	m.connected, m.awaited = false, 0
-	m.discard(func(*Item[M]) bool { return true })
-	m.receipts = nil
-	m.askAgain(func(*Item[M]) bool { return true })
+	m.connected, m.requestID = false, 0
+	m.abandonBuffered(func(*Item[M]) bool { return true })
+	m.pubacks = nil
+	m.requeueCommits(func(*Item[M]) bool { return true })
 	for lane, g := range m.grants {
-		g.stale = lane != Own
+		g.stale = lane != SessionLane
 	}
 }
 
@@ -116,8 +116,8 @@ func (m *Machine[M]) TakeLost() (lost uint64) {
 // Close hands out nothing more, and stops every grant by the deadline. Commits go on.
 func (m *Machine[M]) Close(deadline time.Time) {
 	m.closing = true
-	m.discard(func(*Item[M]) bool { return true })
-	for _, g := range m.byLane() {
+	m.abandonBuffered(func(*Item[M]) bool { return true })
+	for _, g := range m.sortedGrants() {
 		m.stop(g, deadline)
 	}
 }
@@ -126,7 +126,7 @@ func (m *Machine[M]) Close(deadline time.Time) {
 func (m *Machine[M]) Closing() bool { return m.closing }
 
 // Drained reports whether no commit is pending and no hook is owed.
-func (m *Machine[M]) Drained() bool { return len(m.wanted)+len(m.asked)+len(m.hooks) == 0 }
+func (m *Machine[M]) Drained() bool { return len(m.commitQueue)+len(m.commitsSent)+len(m.hooks) == 0 }
 
 // Fail ends the machine, unless it has ended. Only stop hooks are left to run.
 func (m *Machine[M]) Fail(cause error) {
@@ -135,8 +135,8 @@ func (m *Machine[M]) Fail(cause error) {
 	}
 	m.err = cause
 	m.Disconnected()
-	m.wanted = nil
-	for _, g := range m.byLane() {
+	m.commitQueue = nil
+	for _, g := range m.sortedGrants() {
 		m.endGrant(g)
 	}
 }
@@ -144,8 +144,8 @@ func (m *Machine[M]) Fail(cause error) {
 // Err is why the machine has ended, or nil.
 func (m *Machine[M]) Err() error { return m.err }
 
-// serial is how this connection names the item, or zero.
-func (m *Machine[M]) serial(item *Item[M]) extension.Serial {
+// currentSerial is how this connection names the item, or zero.
+func (m *Machine[M]) currentSerial(item *Item[M]) extension.Serial {
 	if item.connection != m.connection {
 		return 0
 	}

@@ -21,7 +21,7 @@ type publish struct {
 // pipe is one connection, and what is on its way in each direction.
 type pipe struct {
 	instance string
-	terms    writing.Terms
+	terms    writing.Connack
 	up       []publish
 	down     []ident.PacketID
 }
@@ -34,7 +34,7 @@ type broker struct {
 }
 
 func (b *broker) connect(instance string, window, maxSize int) *pipe {
-	b.open = &pipe{instance: instance, terms: writing.Terms{Last: b.last, Window: window, MaxSize: maxSize}}
+	b.open = &pipe{instance: instance, terms: writing.Connack{Last: b.last, Window: window, MaxSize: maxSize}}
 	return b.open
 }
 

@@ -36,19 +36,19 @@ type run struct {
 	blind bool
 }
 
-type world struct {
+type model struct {
 	broker
 	run
 	runs int
 }
 
-func (w *world) restart(t *rapid.T) {
+func (w *model) restart(t *rapid.T) {
 	w.runs++
 	w.run = run{name: fmt.Sprint("run", w.runs), manual: rapid.Bool().Draw(t, "manual"), capacity: rapid.IntRange(1, 6).Draw(t, "room") * (writing.Overhead + 50)}
 	w.Machine = writing.New[*message](w.name, w.capacity)
 }
 
-func (w *world) written() (n int) {
+func (w *model) written() (n int) {
 	for n < len(w.taken) {
 		if _, ok := w.Written(writing.Count(n + 1)); !ok {
 			break
@@ -58,7 +58,7 @@ func (w *world) written() (n int) {
 	return n
 }
 
-func (w *world) write(t *rapid.T) {
+func (w *model) write(t *rapid.T) {
 	m := &message{size: rapid.IntRange(1, 100).Draw(t, "size")}
 	if w.manual {
 		if m.given = rapid.SampledFrom([]ident.Number{1, 1, 3}).Draw(t, "step"); len(w.taken) > 0 {
@@ -79,7 +79,7 @@ func (w *world) write(t *rapid.T) {
 	}
 }
 
-func (w *world) send(t *rapid.T) bool {
+func (w *model) send(t *rapid.T) bool {
 	e, id, ok := w.Next()
 	if !ok {
 		return false
@@ -99,7 +99,7 @@ func (w *world) send(t *rapid.T) bool {
 	return true
 }
 
-func (w *world) log(t *rapid.T) bool {
+func (w *model) log(t *rapid.T) bool {
 	if w.open == nil || len(w.open.up) == 0 {
 		return false
 	}
@@ -117,9 +117,9 @@ func (w *world) log(t *rapid.T) bool {
 	return true
 }
 
-func (w *world) counts(m *message) bool { return m.logged || w.manual && m.given <= w.first }
+func (w *model) counts(m *message) bool { return m.logged || w.manual && m.given <= w.first }
 
-func (w *world) acknowledge() bool {
+func (w *model) acknowledge() bool {
 	if w.conn == nil || len(w.conn.down) == 0 {
 		return false
 	}
@@ -131,7 +131,7 @@ func (w *world) acknowledge() bool {
 	return true
 }
 
-func (w *world) cut(displaced bool) {
+func (w *model) cut(displaced bool) {
 	if w.conn != nil {
 		w.stale = append(w.stale, w.conn.down...)
 		for _, p := range w.conn.up {
@@ -142,7 +142,7 @@ func (w *world) cut(displaced bool) {
 	}
 }
 
-func (w *world) dial(window, maxSize int) {
+func (w *model) dial(window, maxSize int) {
 	w.conn, w.heard, w.blind = w.connect(w.name, window, maxSize), w.last.Number, false
 	if w.squeezed = w.squeezed || maxSize < 100; !w.greeted {
 		w.greeted, w.first, w.rivalled, w.expired = true, w.last.Number, false, false
@@ -151,14 +151,14 @@ func (w *world) dial(window, maxSize int) {
 }
 
 // expire keeps clear of what no Writer can tell: an expiry that leaves no trace of writes that it has not heard of.
-func (w *world) expire() {
+func (w *model) expire() {
 	unheard := slices.ContainsFunc(w.taken[w.written():], func(m *message) bool { return m.logged })
 	if w.conn == nil && (!unheard || w.heard != 0) {
 		w.broker, w.expired, w.blind = broker{}, true, unheard
 	}
 }
 
-func (w *world) rival(t *rapid.T) {
+func (w *model) rival(t *rapid.T) {
 	if w.blind {
 		return
 	}
@@ -169,7 +169,7 @@ func (w *world) rival(t *rapid.T) {
 	}
 }
 
-func (w *world) check(t *rapid.T) {
+func (w *model) check(t *rapid.T) {
 	n := w.written()
 	for _, m := range w.taken[:n] {
 		if !w.counts(m) {
@@ -189,7 +189,7 @@ func (w *world) check(t *rapid.T) {
 	}
 }
 
-func (w *world) checkEnd(t *rapid.T, end *writing.End[*message], left []*message) {
+func (w *model) checkEnd(t *rapid.T, end *writing.End[*message], left []*message) {
 	for cause, due := range map[error]bool{writing.ErrOtherInstance: w.rivalled, writing.ErrForgotten: w.expired, writing.ErrTooLarge: w.squeezed} {
 		if errors.Is(end.Cause, cause) && !due {
 			t.Fatalf("ended for no reason: %v", end.Cause)
@@ -213,7 +213,7 @@ func (w *world) checkEnd(t *rapid.T, end *writing.End[*message], left []*message
 }
 
 // heal stops the faults. Everything is then written, or the machine ends for an earlier one.
-func (w *world) heal(t *rapid.T) {
+func (w *model) heal(t *rapid.T) {
 	if w.cut(false); w.WantsConnection() {
 		w.dial(2, 100)
 	}
@@ -226,7 +226,7 @@ func (w *world) heal(t *rapid.T) {
 	w.check(t)
 }
 
-func (w *world) step(t *rapid.T) {
+func (w *model) step(t *rapid.T) {
 	switch n := rapid.IntRange(0, 39).Draw(t, "event"); {
 	case n%5 == 0:
 		w.write(t)
@@ -261,7 +261,7 @@ func (w *world) step(t *rapid.T) {
 
 func TestEachMessageIsLoggedOnceAndReportedTruly(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := new(world)
+		w := new(model)
 		w.restart(t)
 		for range 600 { // many runs of the program, against one producer
 			w.step(t)

@@ -39,8 +39,8 @@ type LastWrite struct {
 	Instance string
 }
 
-// Terms are what a CONNACK says.
-type Terms struct {
+// Connack are what a CONNACK says.
+type Connack struct {
 	Last LastWrite
 	// Window bounds the publishes that await their PUBACK, and MaxSize each one's packet.
 	Window, MaxSize int
@@ -59,24 +59,24 @@ type Machine[M any] struct {
 	capacity int
 
 	// The first sent of queue have gone out since the last CONNACK.
-	queue       []Entry[M]
-	sent, bytes int
-	taken, done Count
+	queue          []Entry[M]
+	sent, bytes    int
+	taken, written Count
 
 	manual bool
-	// given is the last number that a message has got, and final that of the last one done.
-	given, final ident.Number
-	// greeted means that there has been a CONNACK. known is then the last write that is accounted for.
-	greeted bool
-	known   LastWrite
-	// first is the number in the first CONNACK. Unlike known, it outlasts the producer's expiry.
-	first ident.Number
+	// lastNumber is the last number that a message has got, and final that of the last one done.
+	lastNumber, lastWritten ident.Number
+	// everConnected means that there has been a CONNACK. known is then the last write that is accounted for.
+	everConnected bool
+	lastKnown     LastWrite
+	// initialNumber is the number in the first CONNACK. Unlike known, it outlasts the producer's expiry.
+	initialNumber ident.Number
 
 	connected bool
-	terms     Terms
+	connack   Connack
 	lastID    ident.PacketID
-	// displaced means that someone else has connected as this producer since.
-	displaced bool
+	// takenOver means that someone else has connected as this producer since.
+	takenOver bool
 
 	end *End[M]
 }
@@ -92,41 +92,41 @@ func (m *Machine[M]) Write(message M, size int, number ident.Number) error {
 	switch manual := number != 0; {
 	case m.taken > 0 && manual != m.manual:
 		return fmt.Errorf("%w: a Writer numbers either all of its messages or none", ErrNumbering)
-	case manual && m.taken > 0 && number <= m.given:
-		return fmt.Errorf("%w: %d is not above %d, the one before", ErrNumbering, number, m.given)
+	case manual && m.taken > 0 && number <= m.lastNumber:
+		return fmt.Errorf("%w: %d is not above %d, the one before", ErrNumbering, number, m.lastNumber)
 	case number > math.MaxInt64:
 		return fmt.Errorf("%w: %d is above %d", ErrNumbering, number, math.MaxInt64)
-	case m.greeted && size > m.terms.MaxSize:
+	case m.everConnected && size > m.connack.MaxSize:
 		return m.tooLarge(size)
 	case len(m.queue) > 0 && m.bytes+size+Overhead > m.capacity:
 		return ErrFull
 	}
 	if m.manual = number != 0; m.manual {
-		m.given = number
-	} else if m.greeted {
-		m.given++
-		number = m.given
+		m.lastNumber = number
+	} else if m.everConnected {
+		m.lastNumber++
+		number = m.lastNumber
 	}
 	m.queue, m.bytes = append(m.queue, Entry[M]{Message: message, Number: number, size: size}), m.bytes+size+Overhead
 	m.taken++
-	m.settle()
+	m.dropWritten()
 	return nil
 }
 
 func (m *Machine[M]) tooLarge(size int) error {
-	return fmt.Errorf("%w: it takes up to %d bytes, and the limit is %d", ErrTooLarge, size, m.terms.MaxSize)
+	return fmt.Errorf("%w: it takes up to %d bytes, and the limit is %d", ErrTooLarge, size, m.connack.MaxSize)
 }
 
 // Connected takes a CONNACK, which has fenced all that was sent before it.
-func (m *Machine[M]) Connected(terms Terms) {
-	switch last := terms.Last; {
+func (m *Machine[M]) Connected(connack Connack) {
+	switch last := connack.Last; {
 	case m.end != nil:
 		return
-	case !m.greeted:
-		m.greet(last.Number)
-	case last == m.known, last.Number == 0 && m.sent == 0:
-	case last.Number <= m.known.Number:
-		if last.Number == 0 || last.Instance == m.instance || last.Instance == m.known.Instance {
+	case !m.everConnected:
+		m.firstConnected(last.Number)
+	case last == m.lastKnown, last.Number == 0 && m.sent == 0:
+	case last.Number <= m.lastKnown.Number:
+		if last.Number == 0 || last.Instance == m.instance || last.Instance == m.lastKnown.Instance {
 			m.Fail(ErrForgotten)
 		} else {
 			m.Fail(ErrOtherInstance)
@@ -140,33 +140,33 @@ func (m *Machine[M]) Connected(terms Terms) {
 		m.Fail(ErrOtherInstance)
 		return
 	}
-	m.known, m.terms, m.connected, m.displaced, m.sent = terms.Last, terms, true, false, 0
-	m.settle()
+	m.lastKnown, m.connack, m.connected, m.takenOver, m.sent = connack.Last, connack, true, false, 0
+	m.dropWritten()
 }
 
-// greet numbers on from the producer's last number.
-func (m *Machine[M]) greet(last ident.Number) {
-	if m.greeted, m.first, m.final = true, last, last; m.manual {
+// firstConnected numbers on from the producer's last number.
+func (m *Machine[M]) firstConnected(last ident.Number) {
+	if m.everConnected, m.initialNumber, m.lastWritten = true, last, last; m.manual {
 		return
 	}
-	m.given = last
+	m.lastNumber = last
 	for i := range m.queue {
-		m.given++
-		m.queue[i].Number = m.given
+		m.lastNumber++
+		m.queue[i].Number = m.lastNumber
 	}
 }
 
-// settle lets go of what is written, and ends at a message that the node would refuse, once
+// dropWritten lets go of what is written, and ends at a message that the node would refuse, once
 // nothing before it is left.
-func (m *Machine[M]) settle() {
-	for m.greeted && len(m.queue) > 0 && m.queue[0].Number <= max(m.first, m.known.Number) {
-		m.final, m.bytes, m.sent = m.queue[0].Number, m.bytes-m.queue[0].size-Overhead, max(m.sent-1, 0)
+func (m *Machine[M]) dropWritten() {
+	for m.everConnected && len(m.queue) > 0 && m.queue[0].Number <= max(m.initialNumber, m.lastKnown.Number) {
+		m.lastWritten, m.bytes, m.sent = m.queue[0].Number, m.bytes-m.queue[0].size-Overhead, max(m.sent-1, 0)
 		m.queue[0], m.queue = Entry[M]{}, m.queue[1:]
-		m.done++
+		m.written++
 	}
 	switch {
 	case !m.connected || len(m.queue) == 0:
-	case m.queue[0].size > m.terms.MaxSize:
+	case m.queue[0].size > m.connack.MaxSize:
 		m.Fail(m.tooLarge(m.queue[0].size))
 	case m.queue[0].Number > math.MaxInt64:
 		m.Fail(fmt.Errorf("%w: this producer has used up its numbers", ErrNumbering))
@@ -174,18 +174,18 @@ func (m *Machine[M]) settle() {
 }
 
 // Disconnected takes the end of a connection. displaced says that its producer has connected again.
-func (m *Machine[M]) Disconnected(displaced bool) { m.connected, m.displaced = false, displaced }
+func (m *Machine[M]) Disconnected(takenOver bool) { m.connected, m.takenOver = false, takenOver }
 
 // WantsConnection keeps two idle instances from displacing each other for ever.
-func (m *Machine[M]) WantsConnection() bool { return !m.displaced || len(m.queue) > 0 }
+func (m *Machine[M]) WantsConnection() bool { return !m.takenOver || len(m.queue) > 0 }
 
 // Next gives the next message to publish, and its packet id.
 func (m *Machine[M]) Next() (_ Entry[M], _ ident.PacketID, ok bool) {
-	if !m.connected || m.sent >= min(len(m.queue), m.terms.Window) {
+	if !m.connected || m.sent >= min(len(m.queue), m.connack.Window) {
 		return Entry[M]{}, 0, false
 	}
 	e := &m.queue[m.sent]
-	if e.size > m.terms.MaxSize || e.Number > math.MaxInt64 {
+	if e.size > m.connack.MaxSize || e.Number > math.MaxInt64 {
 		return Entry[M]{}, 0, false
 	}
 	m.lastID = m.lastID%math.MaxUint16 + 1
@@ -197,8 +197,8 @@ func (m *Machine[M]) Next() (_ Entry[M], _ ident.PacketID, ok bool) {
 // Acknowledged takes a PUBACK. They come in order, so any but the oldest's is not this connection's.
 func (m *Machine[M]) Acknowledged(id ident.PacketID) {
 	if m.isOldest(id) {
-		m.known = LastWrite{Number: m.queue[0].Number, Instance: m.instance}
-		m.settle()
+		m.lastKnown = LastWrite{Number: m.queue[0].Number, Instance: m.instance}
+		m.dropWritten()
 	}
 }
 
@@ -232,5 +232,5 @@ func (m *Machine[M]) Taken() Count { return m.taken }
 // Written reports whether the first n messages are written. last is then the number of the
 // newest that is, or before any, the producer's last.
 func (m *Machine[M]) Written(n Count) (last ident.Number, ok bool) {
-	return m.final, m.greeted && m.done >= n
+	return m.lastWritten, m.everConnected && m.written >= n
 }

@@ -41,8 +41,8 @@ func (n brokerName) nodes() int {
 	return 3
 }
 
-// terms says what an acknowledgement means, without which no two figures can be compared.
-func (n brokerName) terms() string {
+// durability says what an acknowledgement means, without which no two figures can be compared.
+func (n brokerName) durability() string {
 	return map[brokerName]string{
 		braidmq:   "three nodes, a quorum's fsync before each acknowledgement",
 		nats:      "three nodes, three replicas, no fsync before an acknowledgement",
@@ -58,8 +58,8 @@ type broker struct {
 
 var versionWord = regexp.MustCompile(`(?:braidmq|nats-server:|mosquitto version) (\S+)`)
 
-// obtain builds the broker in dir, unless a program is given.
-func obtain(ctx context.Context, name brokerName, program, source, dir string) (broker, error) {
+// findOrBuild builds the broker in dir, unless a program is given.
+func findOrBuild(ctx context.Context, name brokerName, program, source, dir string) (broker, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return broker{}, err
@@ -134,7 +134,7 @@ func (b broker) arguments(n *node, all []*node, w bench.Workload) ([]string, err
 	return []string{"-c", path}, os.WriteFile(path, []byte(config), 0o600)
 }
 
-var errUnformed = errors.New("the cluster has no leader with two followers")
+var errNotFormed = errors.New("the cluster has no leader with two followers")
 
 // leader names the node that orders the messages, once every node has its full part.
 func (b broker) leader(ctx context.Context, n *node) (string, error) {
@@ -146,7 +146,7 @@ func (b broker) leader(ctx context.Context, n *node) (string, error) {
 		}
 		voters := slices.DeleteFunc(status.Members, func(m api.Member) bool { return !m.Voter })
 		if !status.Ready || len(voters) < b.Name.nodes() {
-			return "", errUnformed
+			return "", errNotFormed
 		}
 		return status.Leader, nil
 	case nats:
@@ -171,14 +171,14 @@ func askNATS(ctx context.Context, n *node) (natsState, error) {
 	return api.Get[natsState](ctx, "http://"+n.http+"/jsz?accounts=true&streams=true")
 }
 
-// admits keeps clients from a NATS that has no leader yet, which would stall for seconds over the first.
-func (b broker) admits(ctx context.Context, n *node) error {
+// checkAcceptsClients keeps clients from a NATS that has no leader yet, which would stall for seconds over the first.
+func (b broker) checkAcceptsClients(ctx context.Context, n *node) error {
 	if b.Name != nats {
 		return nil
 	}
 	state, err := askNATS(ctx, n)
 	if err == nil && state.Meta.Leader == "" {
-		return errUnformed
+		return errNotFormed
 	}
 	return err
 }
@@ -196,5 +196,5 @@ func natsLeader(ctx context.Context, n *node) (string, error) {
 			}
 		}
 	}
-	return "", errUnformed
+	return "", errNotFormed
 }

@@ -28,7 +28,7 @@ const (
 
 // chart draws a panel for each figure that is set against a peer's, on a linear scale of its own.
 func (r report) chart() []byte {
-	figures := slices.DeleteFunc(headlines(), func(f figure) bool { return f.peer == "" || !r.has(f.workload) })
+	figures := slices.DeleteFunc(allFigures(), func(f figure) bool { return f.peer == "" || !r.has(f.workload) })
 	panelHeight := (len(r.Brokers) + 2) * lineHeight
 	legendTop := margin + (len(figures)+chartColumns-1)/chartColumns*panelHeight
 	width, height := 2*margin+chartColumns*panelWidth, legendTop+len(r.Brokers)*lineHeight+margin
@@ -40,7 +40,7 @@ func (r report) chart() []byte {
 		r.panel(&svg, f, margin+i%chartColumns*panelWidth, margin+i/chartColumns*panelHeight)
 	}
 	for i, b := range r.Brokers {
-		label(&svg, margin, legendTop+i*lineHeight, `font-size="12"`, b.Name.title()+": "+b.Name.terms())
+		label(&svg, margin, legendTop+i*lineHeight, `font-size="12"`, b.Name.title()+": "+b.Name.durability())
 	}
 	svg.WriteString("</svg>\n")
 	return svg.Bytes()
@@ -48,7 +48,7 @@ func (r report) chart() []byte {
 
 func (r report) panel(svg *bytes.Buffer, f figure, x, y int) {
 	title := fmt.Sprintf("%s, %s", f.workload, f.unit)
-	if f.cost {
+	if f.lowerIsBetter {
 		title += " (less is better)"
 	}
 	label(svg, x, y, `font-weight="bold"`, title)
@@ -71,7 +71,7 @@ func (r report) panel(svg *bytes.Buffer, f figure, x, y int) {
 			colour = ownColour
 		}
 		fmt.Fprintf(svg, `<rect x="%d" y="%d" width="%d" height="13" rx="2" fill="%s"/>`+"\n", x+nameWidth, y+2, length, colour)
-		label(svg, x+nameWidth+length+6, y, "", number(value))
+		label(svg, x+nameWidth+length+6, y, "", formatNumber(value))
 	}
 }
 

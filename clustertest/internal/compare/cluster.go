@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	startPatience = 30 * time.Second
-	probeEvery    = 50 * time.Millisecond
+	startTimeout = 30 * time.Second
+	probeEvery   = 50 * time.Millisecond
 )
 
 type node struct {
@@ -41,7 +41,7 @@ type cluster struct {
 
 // start leaves the processes for stop to end, even if it fails.
 func (c *cluster) start(ctx context.Context, dir string, w bench.Workload) error {
-	if err := c.place(ctx, dir); err != nil {
+	if err := c.allocatePorts(ctx, dir); err != nil {
 		return err
 	}
 	for _, n := range c.nodes {
@@ -53,7 +53,7 @@ func (c *cluster) start(ctx context.Context, dir string, w bench.Workload) error
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
 		err := c.probe(ctx)
@@ -61,13 +61,13 @@ func (c *cluster) start(ctx context.Context, dir string, w bench.Workload) error
 			return nil
 		}
 		if !wake.Sleep(ctx, probeEvery) {
-			return fmt.Errorf("not ready within %s: %w; the log ends: %s", startPatience, err, c.nodes[0].lastWords())
+			return fmt.Errorf("not ready within %s: %w; the log ends: %s", startTimeout, err, c.nodes[0].lastLogLine())
 		}
 	}
 }
 
-// place holds each port until it has them all, so that none is picked twice.
-func (c *cluster) place(ctx context.Context, dir string) error {
+// allocatePorts holds each port until it has them all, so that none is picked twice.
+func (c *cluster) allocatePorts(ctx context.Context, dir string) error {
 	for i := range c.Name.nodes() {
 		n := &node{name: fmt.Sprint("n", i+1)}
 		n.dir = filepath.Join(dir, n.name)
@@ -87,7 +87,7 @@ func (c *cluster) place(ctx context.Context, dir string) error {
 // probe passes a message from each node to the next. NATS makes its streams only for its first client.
 func (c *cluster) probe(ctx context.Context) error {
 	for _, n := range c.nodes {
-		if err := c.admits(ctx, n); err != nil {
+		if err := c.checkAcceptsClients(ctx, n); err != nil {
 			return err
 		}
 	}
@@ -104,7 +104,7 @@ func (c *cluster) probe(ctx context.Context) error {
 	}
 	leader, last := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name }), len(c.nodes)-1
 	if leader < 0 || result.Lost > 0 {
-		return errUnformed
+		return errNotFormed
 	}
 	c.nodes[leader], c.nodes[last] = c.nodes[last], c.nodes[leader]
 	return nil
@@ -129,7 +129,7 @@ func (c *cluster) killLeader(ctx context.Context) error {
 			return nil
 		}
 	}
-	return errUnformed
+	return errNotFormed
 }
 
 func (c *cluster) stop() {
@@ -143,7 +143,7 @@ func (c *cluster) usage() (total usage.Usage, _ error) {
 	for _, n := range c.nodes {
 		u, err := usage.Of(n.process.Process.Pid)
 		if err != nil {
-			return usage.Usage{}, fmt.Errorf("node %s: %w; its log ends: %s", n.name, err, n.lastWords())
+			return usage.Usage{}, fmt.Errorf("node %s: %w; its log ends: %s", n.name, err, n.lastLogLine())
 		}
 		total = total.Plus(u)
 	}
@@ -174,7 +174,7 @@ func (n *node) kill() {
 	}
 }
 
-func (n *node) lastWords() string {
+func (n *node) lastLogLine() string {
 	log, _ := os.ReadFile(n.dir + ".log") // only an aid, beside another error
 	text := strings.TrimSpace(string(log))
 	return text[strings.LastIndexByte(text, '\n')+1:]

@@ -17,16 +17,16 @@ import (
 type figure struct {
 	workload bench.Workload
 	unit     string
-	of       func(trial) float64
-	// cost means that less is better.
-	cost bool
+	read     func(trial) float64
+	// lowerIsBetter means that less is better.
+	lowerIsBetter bool
 	// BraidMQ's figure is divided by peer's. That ratio should reach target, or for a cost stay
 	// within it. Zero is no target. With no peer, the target is for the figure itself.
 	peer   brokerName
 	target float64
 }
 
-func headlines() []figure {
+func allFigures() []figure {
 	rate := func(t trial) float64 { return t.Result.PerSecond }
 	latency := func(t trial) bench.Percentiles {
 		if t.Result.Latency == nil { // nothing was delivered
@@ -72,7 +72,7 @@ func (r report) has(w bench.Workload) bool {
 func (r report) value(b brokerName, f figure) (_ float64, ok bool) {
 	var values []float64
 	for _, t := range r.trials(b, f.workload) {
-		values = append(values, f.of(t))
+		values = append(values, f.read(t))
 	}
 	if len(values) == 0 {
 		return 0, false
@@ -80,8 +80,8 @@ func (r report) value(b brokerName, f figure) (_ float64, ok bool) {
 	return median(values), true
 }
 
-// verdict leaves targets and the peers' losses to the reader.
-func (r report) verdict() error {
+// check leaves targets and the peers' losses to the reader.
+func (r report) check() error {
 	for _, t := range r.Trials {
 		switch {
 		case t.Error != "":
@@ -98,8 +98,8 @@ func median(values []float64) float64 {
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
-// number keeps three digits, which is more than two runs agree on.
-func number(v float64) string {
+// formatNumber keeps three digits, which is more than two runs agree on.
+func formatNumber(v float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'e', 2, 64), 64) // it reads all that it writes
 	switch size := math.Abs(rounded); {
 	case math.IsInf(v, 0) || math.IsNaN(v):

@@ -58,7 +58,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	// What was measured before an interruption is still worth having.
 	_, printErr := io.WriteString(stdout, r.markdown())
 	text, encodeErr := json.MarshalIndent(r, "", "  ")
-	return errors.Join(err, printErr, encodeErr, save(o.json, append(text, '\n')), save(o.svg, r.chart()), r.verdict())
+	return errors.Join(err, printErr, encodeErr, save(o.json, append(text, '\n')), save(o.svg, r.chart()), r.check())
 }
 
 func parse(args []string, stderr io.Writer) (options, error) {
@@ -67,8 +67,8 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	flags.SetOutput(stderr)
 	flags.IntVar(&o.rounds, "rounds", 3, "take the median of this `number` of rounds")
 	flags.DurationVar(&o.duration, "duration", 3*time.Second, "how long each workload publishes or connects")
-	choose(flags, "brokers", &o.brokers)
-	choose(flags, "workloads", &o.workloads)
+	subsetFlag(flags, "brokers", &o.brokers)
+	subsetFlag(flags, "workloads", &o.workloads)
 	flags.StringVar(&o.json, "json", "", "write every round's results to this `file`")
 	flags.StringVar(&o.svg, "svg", "", "write a bar chart to this `file`")
 	flags.StringVar(&o.from, "from", "", "measure nothing, and take the results from this `file` of -json")
@@ -93,8 +93,8 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	return o, nil
 }
 
-// choose defines a flag that narrows a list, and keeps its order.
-func choose[T ~string](flags *flag.FlagSet, name string, list *[]T) {
+// subsetFlag defines a flag that narrows a list, and keeps its order.
+func subsetFlag[T ~string](flags *flag.FlagSet, name string, list *[]T) {
 	all := *list
 	names := strings.ReplaceAll(strings.Trim(fmt.Sprint(all), "[]"), " ", ",")
 	flags.Func(name, "only these `names`, of "+names, func(text string) error {
@@ -118,7 +118,7 @@ func compare(ctx context.Context, o options, stderr io.Writer) (report, error) {
 	defer os.RemoveAll(dir)
 	r := report{Rounds: o.rounds, Seconds: o.duration.Seconds()}
 	for _, name := range o.brokers {
-		b, err := obtain(ctx, name, *o.programs[name], o.source, dir)
+		b, err := findOrBuild(ctx, name, *o.programs[name], o.source, dir)
 		if err != nil {
 			return r, err
 		}

@@ -76,11 +76,11 @@ func TestFailuresAndOwnLossesAreNotPassedOver(t *testing.T) {
 	r := example()
 	r.Trials = append(r.Trials, trial{Round: 2, Broker: nats, Workload: bench.Pairs, Error: "it broke"})
 	expectLines(t, r.markdown(), "| pairs | messages/s |  | failed |  |  |", "- pairs on NATS, round 2: left out, since it failed: it broke.")
-	if r.verdict() == nil {
+	if r.check() == nil {
 		t.Error("a failed trial passes")
 	}
 	r = example()
-	if r.Trials[0].Result.Lost = 1; r.verdict() == nil {
+	if r.Trials[0].Result.Lost = 1; r.check() == nil {
 		t.Error("a lost message passes")
 	}
 }

@@ -18,7 +18,7 @@ func (r report) markdown() string {
 	fmt.Fprintf(&text, "%s.\nThe median of %s of %g s, with the generator on the same cores.\n\n", r.Machine, english.Plural(r.Rounds, "round", ""), r.Seconds)
 	head := []string{"workload", "figure"}
 	for _, b := range r.Brokers {
-		fmt.Fprintf(&text, "- %s %s: %s.\n", b.Name.title(), b.Version, b.Name.terms())
+		fmt.Fprintf(&text, "- %s %s: %s.\n", b.Name.title(), b.Version, b.Name.durability())
 		head = append(head, b.Name.title())
 	}
 	head = append(head, "BraidMQ's ratio", "target")
@@ -50,7 +50,7 @@ func (r report) rows() (rows [][]string) {
 		}
 		rows = append(rows, append(row, ratio, target))
 	}
-	for _, f := range headlines() {
+	for _, f := range allFigures() {
 		ratio, target := r.ratio(f)
 		add(f.workload, f.unit, func(b brokerName) string { return r.cell(b, f) }, ratio, target)
 	}
@@ -61,7 +61,7 @@ func (r report) rows() (rows [][]string) {
 	}
 	for _, w := range bench.Workloads() {
 		if w != bench.Connect {
-			add(w, "lost / repeated / reordered, in all", func(b brokerName) string { return r.faults(b, w) }, "", "")
+			add(w, "lost / repeated / reordered, in all", func(b brokerName) string { return r.deliveryErrors(b, w) }, "", "")
 		}
 	}
 	return rows
@@ -69,7 +69,7 @@ func (r report) rows() (rows [][]string) {
 
 func (r report) cell(b brokerName, f figure) string {
 	value, _ := r.value(b, f)
-	return number(value)
+	return formatNumber(value)
 }
 
 func (r report) ratio(f figure) (ratio, target string) {
@@ -77,19 +77,19 @@ func (r report) ratio(f figure) (ratio, target string) {
 	theirs, haveTheirs := r.value(f.peer, f)
 	switch {
 	case haveOurs && f.peer == "":
-		return "", f.judge(ours, "")
+		return "", f.compareToTarget(ours, "")
 	case haveOurs && haveTheirs && theirs > 0:
-		return fmt.Sprintf("%s× %s", number(ours/theirs), f.peer.title()), f.judge(ours/theirs, "×")
+		return fmt.Sprintf("%s× %s", formatNumber(ours/theirs), f.peer.title()), f.compareToTarget(ours/theirs, "×")
 	}
 	return "", ""
 }
 
-func (f figure) judge(value float64, unit string) string {
+func (f figure) compareToTarget(value float64, unit string) string {
 	if f.target == 0 {
 		return ""
 	}
 	bound, met := "at least", value >= f.target
-	if f.cost {
+	if f.lowerIsBetter {
 		bound, met = "at most", value <= f.target
 	}
 	if met {
@@ -100,13 +100,13 @@ func (f figure) judge(value float64, unit string) string {
 
 func (r report) cpu(b brokerName, w bench.Workload) string {
 	each := func(seconds func(trial) float64) string {
-		return r.cell(b, figure{workload: w, of: func(t trial) float64 { return 1e6 * seconds(t) / float64(t.Result.Operations()) }})
+		return r.cell(b, figure{workload: w, read: func(t trial) float64 { return 1e6 * seconds(t) / float64(t.Result.Operations()) }})
 	}
 	return each(func(t trial) float64 { return t.BrokerCPUSeconds }) + " + " + each(func(t trial) float64 { return t.Result.CPUSeconds })
 }
 
-// faults are summed, since a median would hide a bad round.
-func (r report) faults(b brokerName, w bench.Workload) string {
+// deliveryErrors are summed, since a median would hide a bad round.
+func (r report) deliveryErrors(b brokerName, w bench.Workload) string {
 	var lost, repeated, reordered int64
 	for _, t := range r.trials(b, w) {
 		lost += int64(t.Result.Lost)

@@ -22,13 +22,13 @@ import (
 const idle bench.Workload = "idle"
 
 const (
-	// settle is how long a broker is left alone before it counts as idle, and idleFor how long it is then watched.
-	settle  = time.Second
-	idleFor = 2 * time.Second
+	// settleTime is how long a broker is left alone before it counts as idle, and idleFor how long it is then watched.
+	settleTime = time.Second
+	idleFor    = 2 * time.Second
 	// killAfter is how long the leader lives under the load of pause.
 	killAfter = time.Second
-	// failoverPatience outlasts the 30 s after which NATS delivers again.
-	failoverPatience = 40 * time.Second
+	// failoverTimeout outlasts the 30 s after which NATS delivers again.
+	failoverTimeout = 40 * time.Second
 )
 
 func workloads() []bench.Workload { return append(bench.Workloads(), idle) }
@@ -93,7 +93,7 @@ func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (e
 // pause may last longer than its duration, since each publisher waits for its last acknowledgement.
 func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (err error) {
 	spec := bench.Pause.Spec()
-	spec.Cleanup, spec.Duration, spec.Patience = 0, killAfter+duration, failoverPatience
+	spec.Cleanup, spec.Duration, spec.Patience = 0, killAfter+duration, failoverTimeout
 	var killer sync.WaitGroup
 	var killErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Began: func() {
@@ -109,7 +109,7 @@ func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (
 
 // idle has clean sessions at QoS 0, since NATS takes minutes over 5,000 persistent ones.
 func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
-	wake.Sleep(ctx, settle)
+	wake.Sleep(ctx, settleTime)
 	began := time.Now()
 	first, firstErr := c.usage()
 	wake.Sleep(ctx, idleFor)
@@ -121,7 +121,7 @@ func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
 	var full usage.Usage
 	var fullErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Ended: func() {
-		wake.Sleep(ctx, settle)
+		wake.Sleep(ctx, settleTime)
 		full, fullErr = c.usage()
 	}})
 	if err = cmp.Or(firstErr, emptyErr, fullErr, err); err != nil {
@@ -142,9 +142,9 @@ func (t trial) summary() (text string) {
 	if t.Error != "" {
 		return "failed: " + t.Error
 	}
-	for _, f := range headlines() {
+	for _, f := range allFigures() {
 		if f.workload == t.Workload {
-			text += fmt.Sprintf("; %s %s", number(f.of(t)), f.unit)
+			text += fmt.Sprintf("; %s %s", formatNumber(f.read(t)), f.unit)
 		}
 	}
 	return text[len("; "):]

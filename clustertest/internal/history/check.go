@@ -11,90 +11,90 @@ type Rule string
 
 // The rules.
 const (
-	Kept          Rule = "acknowledged means kept"
-	LoggedOnce    Rule = "logged once"
-	LoggedInOrder Rule = "logged in order"
-	NotInvented   Rule = "nothing is invented"
-	Delivered     Rule = "all that is owed is delivered"
-	DeliveredOnce Rule = "QoS 2 is delivered once"
-	NoIdleRepeat  Rule = "a connection gets no repeat"
-	InOrder       Rule = "delivered in order"
-	NeverBack     Rule = "a record never goes back"
-	NewestWins    Rule = "the newest write is the value"
-	LateIsMarked  Rule = "late messages are marked"
-	OneWill       Rule = "one will for each death"
-	NoIdleWill    Rule = "no will after a DISCONNECT"
-	Identical     Rule = "replicas are identical"
-	Served        Rule = "clients are served as MQTT says"
-	Progress      Rule = "every workload makes progress"
+	Kept                  Rule = "acknowledged means kept"
+	LoggedOnce            Rule = "logged once"
+	LoggedInOrder         Rule = "logged in order"
+	NotInvented           Rule = "nothing is invented"
+	Delivered             Rule = "all that is owed is delivered"
+	DeliveredOnce         Rule = "QoS 2 is delivered once"
+	NoRepeatOnConnection  Rule = "a connection gets no repeat"
+	InOrder               Rule = "delivered in order"
+	NeverBack             Rule = "a record never goes back"
+	NewestWins            Rule = "the newest write is the value"
+	LateIsMarked          Rule = "late messages are marked"
+	OneWill               Rule = "one will for each death"
+	NoWillAfterDisconnect Rule = "no will after a DISCONNECT"
+	Identical             Rule = "replicas are identical"
+	Served                Rule = "clients are served as MQTT says"
+	Progress              Rule = "every workload makes progress"
 )
 
-// examples is how many violations of one rule are spelled out.
-const examples = 8
+// maxExamples is how many violations of one rule are spelled out.
+const maxExamples = 8
 
-// Breach is the violations of one rule.
-type Breach struct {
+// Violations is the violations of one rule.
+type Violations struct {
 	Count    int
 	Examples []string
 }
 
-// Verdict is the outcome of Check.
-type Verdict struct {
-	Breaches map[Rule]Breach
-	// Counts says how much was checked, a line for each workload.
-	Counts []string
+// Result is the outcome of Check.
+type Result struct {
+	Violations map[Rule]Violations
+	// Summary says how much was checked, a line for each workload.
+	Summary []string
 }
 
 type checker struct {
 	*History
-	Verdict
-	// place is where each message first is in the log.
-	place map[ID]int
+	Result
+	// logIndex is where each message first is in the log.
+	logIndex map[ID]int
 	// once names the publishers that are promised exactly once.
 	once map[string]bool
 }
 
 // Check judges a finished history.
-func Check(h *History) Verdict {
-	c := &checker{History: h, Verdict: Verdict{Breaches: map[Rule]Breach{}}, place: make(map[ID]int, len(h.Log)), once: map[string]bool{}}
-	for _, complaint := range h.Complaints {
-		c.breach(Served, "%s", complaint)
+func Check(h *History) Result {
+	c := &checker{History: h, Result: Result{Violations: map[Rule]Violations{}}, logIndex: make(map[ID]int, len(h.Log)), once: map[string]bool{}}
+	for _, problem := range h.ClientErrors {
+		c.violation(Served, "%s", problem)
 	}
-	c.log()
-	c.subscribers()
-	c.records()
-	c.wills()
-	c.digests()
-	return c.Verdict
+	c.checkLog()
+	c.checkSubscribers()
+	c.checkRecords()
+	c.checkWills()
+	c.checkDigests()
+	return c.Result
 }
 
-func (c *checker) breach(rule Rule, format string, args ...any) {
-	b := c.Breaches[rule]
-	if b.Count++; b.Count <= examples {
+func (c *checker) violation(rule Rule, format string, args ...any) {
+	b := c.Violations[rule]
+	if b.Count++; b.Count <= maxExamples {
 		b.Examples = append(b.Examples, fmt.Sprintf(format, args...))
 	}
-	c.Breaches[rule] = b
+	c.Violations[rule] = b
 }
 
-func (c *checker) count(format string, args ...any) {
-	c.Counts = append(c.Counts, fmt.Sprintf(format, args...))
+func (c *checker) summarize(format string, args ...any) {
+	c.Summary = append(c.Summary, fmt.Sprintf(format, args...))
 }
 
-// demand keeps a run in which little happened from passing. The floors are far below
+// requireRate keeps a run in which little happened from passing. The floors are far below
 // what a healthy run gives, so that a slow machine meets them.
-func (c *checker) demand(what string, got int, perMinute float64) {
+func (c *checker) requireRate(what string, got int, perMinute float64) {
 	if want := max(1, int(perMinute*c.Length.Minutes())); got < want {
-		c.breach(Progress, "%d %s, want at least %d", got, what, want)
+		c.violation(Progress, "%d %s, want at least %d", got, what, want)
 	}
 }
 
-func (c *checker) digests() {
+func (c *checker) checkDigests() {
 	first, final, compared := map[ident.Index]Digest{}, map[string]Digest{}, 0
 	for _, d := range c.Digests {
 		if other, ok := first[d.Index]; !ok {
 			first[d.Index] = d
 		} else if compared++; other.Hash != d.Hash {
-			c.breach(Identical, "at commit %d, %s has digest %s and %s has %s", d.Index, other.Node, other.Hash, d.Node, d.Hash)
+			c.violation(Identical, "at commit %d, %s has digest %s and %s has %s", d.Index, other.Node, other.Hash, d.Node, d.Hash)
 		}
 		if d.Final {
 			final[d.Node] = d
@@ -102,10 +102,10 @@ func (c *checker) digests() {
 	}
 	for _, node := range c.Nodes {
 		if d, ok := final[node]; !ok {
-			c.breach(Identical, "%s gave no digest at the end", node)
+			c.violation(Identical, "%s gave no digest at the end", node)
 		} else if other := final[c.Nodes[0]]; d.Index != other.Index {
-			c.breach(Identical, "%s ended at commit %d and %s at %d", node, d.Index, c.Nodes[0], other.Index)
+			c.violation(Identical, "%s ended at commit %d and %s at %d", node, d.Index, c.Nodes[0], other.Index)
 		}
 	}
-	c.count("digests: %d read, %d compared with another of the same commit", len(c.Digests), compared)
+	c.summarize("digests: %d read, %d compared with another of the same commit", len(c.Digests), compared)
 }

@@ -16,13 +16,13 @@ func ackAround(publisher int, connected, at Time) func(*History) {
 	}
 }
 
-func will(life int32) func(*History) {
-	return func(h *History) { h.Wills = append(h.Wills, id("device", life, 0)) }
+func will(conn int32) func(*History) {
+	return func(h *History) { h.Wills = append(h.Wills, id("device", conn, 0)) }
 }
 
 func deathWithoutWill(returns bool, began Time) func(*History) {
 	return func(h *History) {
-		h.Lives = append(h.Lives, Life{Will: id("other", 0, 0), Node: "n2", Accepted: true, Returns: returns, Began: began, Ended: began + s})
+		h.WillConnections = append(h.WillConnections, WillConnection{Will: id("other", 0, 0), Node: "n2", Accepted: true, Reconnects: returns, Began: began, Ended: began + s})
 	}
 }
 
@@ -75,7 +75,7 @@ var changes = map[string]struct {
 	"QoS 2 goes to two members":                     {DeliveredOnce, DeliveredOnce, func(h *History) { deliver(h, memberB, id("exact", 0, 0), 2, 2) }},
 	"QoS 1 goes to two members":                     {allowed, allowed, func(h *History) { deliver(h, memberB, id("plain", 0, 1), 1, 1) }},
 	"QoS 1 comes again after a resume":              {allowed, allowed, func(h *History) { deliver(h, atQoS1, id("exact", 0, 0), 2, 1) }},
-	"QoS 1 comes again on one connection":           {NoIdleRepeat, NoIdleRepeat, func(h *History) { deliver(h, atQoS1, id("plain", 0, 1), 1, 1) }},
+	"QoS 1 comes again on one connection":           {NoRepeatOnConnection, NoRepeatOnConnection, func(h *History) { deliver(h, atQoS1, id("plain", 0, 1), 1, 1) }},
 	"a connection's messages are heard swapped":     {InOrder, InOrder, func(h *History) { swap(h.Subscribers[atQoS1].Deliveries, 0, 1) }},
 	"QoS 2 is heard swapped":                        {InOrder, InOrder, func(h *History) { swap(h.Subscribers[atQoS2].Deliveries, 4, 5) }},
 	"two publishers are heard out of log order":     {InOrder, allowed, func(h *History) { swap(h.Subscribers[atQoS1].Deliveries, 3, 4) }},
@@ -95,7 +95,7 @@ var changes = map[string]struct {
 	"no will, and back on a whole cluster":          {OneWill, OneWill, deathWithoutWill(true, 2*s)},
 	"no will, and back during a cut":                {OneWill, allowed, deathWithoutWill(true, 11*s)},
 	"a will went with a wiped disk":                 {OneWill, allowed, deathWithoutWill(false, 30*s)},
-	"a departure has a will":                        {NoIdleWill, NoIdleWill, will(left)},
+	"a departure has a will":                        {NoWillAfterDisconnect, NoWillAfterDisconnect, will(left)},
 	"a departure during a cut has a will":           {allowed, allowed, will(leftInTheCut)},
 	"an unanswered connect has a will":              {allowed, allowed, will(unanswered)},
 	"a will of no connection":                       {NotInvented, NotInvented, will(9)},
@@ -103,11 +103,11 @@ var changes = map[string]struct {
 	"digests differ at the end":                     {Identical, Identical, func(h *History) { h.Digests[3].Hash = "d" }},
 	"a node ends behind":                            {Identical, Identical, func(h *History) { h.Digests[3].Index = 8 }},
 	"a node gives no last digest":                   {Identical, Identical, func(h *History) { h.Digests = h.Digests[:3] }},
-	"a client complains":                            {Served, Served, func(h *History) { h.Complaints = []string{"the session is gone"} }},
+	"a client complains":                            {Served, Served, func(h *History) { h.ClientErrors = []string{"the session is gone"} }},
 	"a publisher had no acknowledgement":            {Progress, Progress, func(h *History) { h.Publishers[exact].Acks = nil }},
 	"a member got nothing":                          {Progress, Progress, func(h *History) { h.Subscribers = append(h.Subscribers, &Subscriber{Name: "c", Group: "group"}) }},
-	"no device died":                                {Progress, Progress, func(h *History) { h.Lives, h.Wills = h.Lives[left:], nil }},
-	"no departure is sure":                          {Progress, Progress, func(h *History) { h.Lives[left].Confirmed = 0 }},
+	"no device died":                                {Progress, Progress, func(h *History) { h.WillConnections, h.Wills = h.WillConnections[left:], nil }},
+	"no departure is sure":                          {Progress, Progress, func(h *History) { h.WillConnections[left].Confirmed = 0 }},
 	"a node's records were not read":                {Progress, Progress, func(h *History) { h.Readings = h.Readings[3:] }},
 	"no write was late":                             {allowed, Progress, func(h *History) { h.Log = h.Log[:8] }},
 	"a short run's work is all that a long one did": {Progress, Progress, func(h *History) { h.Length = time.Hour }},
@@ -123,7 +123,7 @@ func TestEachFaultyHistoryBreaksItsRuleAndNoOther(t *testing.T) {
 			if rule != allowed {
 				want = []Rule{rule}
 			}
-			if got := Check(h).Breaches; !slices.Equal(slices.Collect(maps.Keys(got)), want) {
+			if got := Check(h).Violations; !slices.Equal(slices.Collect(maps.Keys(got)), want) {
 				t.Errorf("%s, with Local %t: got %v, want a breach of %q", name, local, got, want)
 			}
 		}
@@ -136,8 +136,8 @@ func TestABreachCountsEveryViolationAndNamesTheFirst(t *testing.T) {
 	for range 100 {
 		ackAround(plain, s, 2*s)(h)
 	}
-	got := Check(h).Breaches[Kept]
-	if got.Count != 100 || len(got.Examples) != examples || got.Examples[0] != `"plain 3 0" was acknowledged by n2 at 2.00s, and is not in the log` {
+	got := Check(h).Violations[Kept]
+	if got.Count != 100 || len(got.Examples) != maxExamples || got.Examples[0] != `"plain 3 0" was acknowledged by n2 at 2.00s, and is not in the log` {
 		t.Errorf("got %+v", got)
 	}
 }

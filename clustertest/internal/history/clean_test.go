@@ -53,11 +53,11 @@ func clean(local bool) *History {
 			{ID: id("writer", 1, 1), Topic: "record/0", Version: version(30), Retained: true},
 			{ID: id("writer", 2, 1), Topic: "record/0", Version: version(20), Late: true},
 		},
-		Lives: []Life{
+		WillConnections: []WillConnection{
 			{Will: id("device", died, 0), Node: "n2", Accepted: true, Began: 11 * s, Ended: 12 * s},
-			{Will: id("device", left, 0), Node: "n2", Accepted: true, Left: true, Began: s, Ended: 2 * s, Confirmed: 3 * s},
+			{Will: id("device", left, 0), Node: "n2", Accepted: true, Disconnected: true, Began: s, Ended: 2 * s, Confirmed: 3 * s},
 			{Will: id("device", unanswered, 0), Node: "n1", Began: s, Ended: 2 * s},
-			{Will: id("device", leftInTheCut, 0), Node: "n2", Accepted: true, Left: true, Began: 9 * s, Ended: 12 * s, Confirmed: 21 * s},
+			{Will: id("device", leftInTheCut, 0), Node: "n2", Accepted: true, Disconnected: true, Began: 9 * s, Ended: 12 * s, Confirmed: 21 * s},
 		},
 		Wills:   []ID{id("device", died, 0)},
 		Digests: []Digest{{Node: "n1", Index: 5, Hash: "a"}, {Node: "n2", Index: 6, Hash: "b"}},

@@ -23,19 +23,19 @@ type History struct {
 	// Local says that the nodes ran under --ack local.
 	Local bool
 	// Length is how long the faults went on.
-	Length      time.Duration
-	Nodes       []string
-	Faults      []Fault
-	Publishers  []*Publisher
-	Subscribers []*Subscriber
-	Lives       []Life
-	Readings    []Reading
-	Digests     []Digest
+	Length          time.Duration
+	Nodes           []string
+	Faults          []Fault
+	Publishers      []*Publisher
+	Subscribers     []*Subscriber
+	WillConnections []WillConnection
+	Readings        []Reading
+	Digests         []Digest
 	// Log is the replay of the publishers' topics at the end, and Wills that of the wills.
 	Log   []Entry
 	Wills []ID
-	// Complaints are what a client could tell by itself, such as a session that was gone.
-	Complaints []string
+	// ClientErrors are what a client could tell by itself, such as a session that was gone.
+	ClientErrors []string
 }
 
 // Fault is one thing that was done to the cluster.
@@ -152,15 +152,15 @@ type Reading struct {
 	Final bool
 }
 
-// Life is one connection with a will, whose topic is its own.
-type Life struct {
+// WillConnection is one connection with a will, whose topic is its own.
+type WillConnection struct {
 	Will ID
 	Node string
-	// Returns says that the device connects again under the same client id.
-	Returns bool
+	// Reconnects says that the device connects again under the same client id.
+	Reconnects bool
 	// Accepted says that it got its CONNACK, and Left that it sent a DISCONNECT.
-	Accepted, Left bool
-	Began, Ended   Time
+	Accepted, Disconnected bool
+	Began, Ended           Time
 	// Confirmed is when a quorum had something that the node took after the DISCONNECT.
 	Confirmed Time
 }
@@ -173,8 +173,8 @@ type Digest struct {
 	Final bool
 }
 
-// troubled reports whether a fault touched the node between two times.
-func (h *History) troubled(node string, from, to Time) bool {
+// faultTouched reports whether a fault touched the node between two times.
+func (h *History) faultTouched(node string, from, to Time) bool {
 	return slices.ContainsFunc(h.Faults, func(f Fault) bool {
 		return slices.Contains(f.Nodes, node) && f.Began <= to && from <= f.Recovered
 	})

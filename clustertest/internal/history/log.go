@@ -1,47 +1,47 @@
 package history
 
-// log compares the log with what the publishers sent and were told.
-func (c *checker) log() {
+// checkLog compares the log with what the publishers sent and were told.
+func (c *checker) checkLog() {
 	bySender := map[string][]ID{}
 	for i, e := range c.Log {
-		if first, ok := c.place[e.ID]; ok {
-			c.breach(LoggedOnce, "%q is message %d of the log, and again %d", e.ID, first, i)
+		if first, ok := c.logIndex[e.ID]; ok {
+			c.violation(LoggedOnce, "%q is message %d of the log, and again %d", e.ID, first, i)
 			continue
 		}
-		c.place[e.ID] = i
+		c.logIndex[e.ID] = i
 		bySender[e.ID.Sender] = append(bySender[e.ID.Sender], e.ID)
 	}
 	for _, p := range c.Publishers {
 		c.once[p.Name] = p.Once
 		logged := bySender[p.Name]
 		delete(bySender, p.Name)
-		repeats, wiped := c.logged(p, logged), c.acknowledged(p)
+		repeats, wiped := c.checkPublisherOrder(p, logged), c.checkAcks(p)
 		perMinute := 60.0
 		if p.Occasional {
 			perMinute = 0
 		}
-		c.demand("acknowledgements for "+p.Name, len(p.Acks), perMinute)
-		c.count("%s: %d acknowledged, %d logged, %d of those sent again by the client, %d unshipped on a wiped disk",
+		c.requireRate("acknowledgements for "+p.Name, len(p.Acks), perMinute)
+		c.summarize("%s: %d acknowledged, %d logged, %d of those sent again by the client, %d unshipped on a wiped disk",
 			p.Name, len(p.Acks), len(logged), repeats, wiped)
 	}
 	for _, ids := range bySender {
-		c.breach(NotInvented, "the log has %q, and there is no such publisher", ids[0])
+		c.violation(NotInvented, "the log has %q, and there is no such publisher", ids[0])
 	}
 }
 
-// logged checks a publisher's part of the log, and counts the client's own repeats in it.
-func (c *checker) logged(p *Publisher, ids []ID) (repeats int) {
+// checkPublisherOrder checks a publisher's part of the log, and counts the client's own repeats in it.
+func (c *checker) checkPublisherOrder(p *Publisher, ids []ID) (repeats int) {
 	seen, lastOfCopy, newest := map[int32]bool{}, map[int32]ID{}, ID{N: -1}
 	for _, id := range ids {
 		if id.N < 0 || id.N >= p.Sent || p.Once && id.Copy != 0 {
-			c.breach(NotInvented, "the log has %q, which was never sent", id)
+			c.violation(NotInvented, "the log has %q, which was never sent", id)
 			continue
 		}
 		// Whoever is promised exactly once has a single copy, and so one order over all connections.
 		if last, ok := lastOfCopy[id.Copy]; ok && id.N < last.N {
-			c.breach(LoggedInOrder, "%q is logged after %q", id, last)
+			c.violation(LoggedInOrder, "%q is logged after %q", id, last)
 		} else if !c.Local && !seen[id.N] && id.N < newest.N {
-			c.breach(LoggedInOrder, "%q is first logged after %q, across a resume", id, newest)
+			c.violation(LoggedInOrder, "%q is first logged after %q, across a resume", id, newest)
 		}
 		if seen[id.N] {
 			repeats++
@@ -53,21 +53,21 @@ func (c *checker) logged(p *Publisher, ids []ID) (repeats int) {
 	return repeats
 }
 
-// acknowledged looks up each acknowledgement, and counts the losses that a wipe excuses.
-func (c *checker) acknowledged(p *Publisher) (wiped int) {
+// checkAcks looks up each acknowledgement, and counts the losses that a wipe excuses.
+func (c *checker) checkAcks(p *Publisher) (wiped int) {
 	lastOn := map[string]ID{}
 	for _, ack := range p.Acks {
-		place, ok := c.place[ack.ID]
+		index, ok := c.logIndex[ack.ID]
 		switch {
 		case ok:
-			if last, ok := lastOn[ack.Node]; ok && place < c.place[last] {
-				c.breach(LoggedInOrder, "%s acknowledged %q and then %q, which is logged before it", ack.Node, last, ack.ID)
+			if last, ok := lastOn[ack.Node]; ok && index < c.logIndex[last] {
+				c.violation(LoggedInOrder, "%s acknowledged %q and then %q, which is logged before it", ack.Node, last, ack.ID)
 			}
 			lastOn[ack.Node] = ack.ID
 		case !p.Once && c.wipedUnshipped(ack.Node, ack.Connected, ack.At):
 			wiped++
 		default:
-			c.breach(Kept, "%q was acknowledged by %s at %.2fs, and is not in the log", ack.ID, ack.Node, ack.At.Seconds())
+			c.violation(Kept, "%q was acknowledged by %s at %.2fs, and is not in the log", ack.ID, ack.Node, ack.At.Seconds())
 		}
 	}
 	return wiped

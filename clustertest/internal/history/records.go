@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-func (c *checker) records() {
+func (c *checker) checkRecords() {
 	newest, writes, late := map[string]Entry{}, 0, 0
 	for _, e := range c.Log {
 		ahead := newest[e.Topic]
@@ -14,7 +14,7 @@ func (c *checker) records() {
 			newest[e.Topic] = e
 		}
 		if e.Late != isLate {
-			c.breach(LateIsMarked, "%q on %s has version %s after %s, and late is %t", e.ID, e.Topic, e.Version, ahead.Version, e.Late)
+			c.violation(LateIsMarked, "%q on %s has version %s after %s, and late is %t", e.ID, e.Topic, e.Version, ahead.Version, e.Late)
 		}
 		if !e.isRecord() {
 			continue
@@ -23,19 +23,19 @@ func (c *checker) records() {
 			late++
 		}
 		if e.Retained == isLate {
-			c.breach(NewestWins, "%q on %s has version %s after %s, and RETAIN is %t", e.ID, e.Topic, e.Version, ahead.Version, e.Retained)
+			c.violation(NewestWins, "%q on %s has version %s after %s, and RETAIN is %t", e.ID, e.Topic, e.Version, ahead.Version, e.Retained)
 		}
 	}
 	maps.DeleteFunc(newest, func(_ string, e Entry) bool { return !e.isRecord() })
-	c.readings()
-	c.finalValues(newest)
+	c.checkReadings()
+	c.checkFinalValues(newest)
 	if c.Local {
-		c.demand("late retained writes", late, 3)
+		c.requireRate("late retained writes", late, 3)
 	}
-	c.count("records: %d writes to %d topics, %d of them late, %d values read", writes, len(newest), late, len(c.Readings))
+	c.summarize("records: %d writes to %d topics, %d of them late, %d values read", writes, len(newest), late, len(c.Readings))
 }
 
-func (c *checker) readings() {
+func (c *checker) checkReadings() {
 	type view struct {
 		node, topic string
 		run         int
@@ -44,7 +44,7 @@ func (c *checker) readings() {
 	for _, r := range c.Readings {
 		v := view{r.Node, r.Topic, r.Run}
 		if before := last[v]; r.Version < before.Version {
-			c.breach(NeverBack, "%s on %s went from %q (%s) to %q (%s) at %.2fs", r.Topic, r.Node, before.Value, before.Version, r.Value, r.Version, r.At.Seconds())
+			c.violation(NeverBack, "%s on %s went from %q (%s) to %q (%s) at %.2fs", r.Topic, r.Node, before.Value, before.Version, r.Value, r.Version, r.At.Seconds())
 		}
 		if last[v] = r; r.Version == "" {
 			continue
@@ -52,17 +52,17 @@ func (c *checker) readings() {
 		if !r.Final {
 			values[r.Node]++
 		}
-		place, logged := c.place[r.Value]
-		if logged && (c.Log[place].Topic != r.Topic || c.Log[place].Version != r.Version) || !logged && !c.mayBeWiped(r.Value, r.At) {
-			c.breach(NotInvented, "%s on %s was %q (%s) at %.2fs, and the log has no such write", r.Topic, r.Node, r.Value, r.Version, r.At.Seconds())
+		index, logged := c.logIndex[r.Value]
+		if logged && (c.Log[index].Topic != r.Topic || c.Log[index].Version != r.Version) || !logged && !c.mayBeWiped(r.Value, r.At) {
+			c.violation(NotInvented, "%s on %s was %q (%s) at %.2fs, and the log has no such write", r.Topic, r.Node, r.Value, r.Version, r.At.Seconds())
 		}
 	}
 	for _, node := range c.Nodes {
-		c.demand("values read on "+node, values[node], 6)
+		c.requireRate("values read on "+node, values[node], 6)
 	}
 }
 
-func (c *checker) finalValues(newest map[string]Entry) {
+func (c *checker) checkFinalValues(newest map[string]Entry) {
 	final := map[[2]string]Reading{}
 	for _, r := range c.Readings {
 		if r.Final {
@@ -72,7 +72,7 @@ func (c *checker) finalValues(newest map[string]Entry) {
 	for _, topic := range slices.Sorted(maps.Keys(newest)) {
 		for _, node := range c.Nodes {
 			if got, want := final[[2]string{node, topic}], newest[topic]; got.Value != want.ID {
-				c.breach(NewestWins, "%s on %s ended as %q (%s), want %q (%s)", topic, node, got.Value, got.Version, want.ID, want.Version)
+				c.violation(NewestWins, "%s on %s ended as %q (%s), want %q (%s)", topic, node, got.Value, got.Version, want.ID, want.Version)
 			}
 		}
 	}

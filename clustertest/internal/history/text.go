@@ -10,7 +10,7 @@ import (
 func (h *History) Print(to io.Writer) error {
 	w := bufio.NewWriter(to)
 	printAll(w, "fault", h.Faults)
-	printAll(w, "complaint", h.Complaints)
+	printAll(w, "complaint", h.ClientErrors)
 	for _, p := range h.Publishers {
 		printAll(w, "ack", p.Acks)
 	}
@@ -18,7 +18,7 @@ func (h *History) Print(to io.Writer) error {
 		printAll(w, "delivery to "+s.Name, s.Deliveries)
 	}
 	printAll(w, "log", h.Log)
-	printAll(w, "life", h.Lives)
+	printAll(w, "life", h.WillConnections)
 	printAll(w, "will", h.Wills)
 	printAll(w, "reading", h.Readings)
 	printAll(w, "digest", h.Digests)

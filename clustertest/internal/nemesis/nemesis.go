@@ -24,32 +24,32 @@ type Nemesis struct {
 	now     func() history.Time
 	loads   *workload.Loads
 	// The loads have dice of their own, so that they do not change which faults a seed gives.
-	dice, loadDice *rand.Rand
-	// rest is the pause that the last round has left for the next.
-	rest time.Duration
+	random, loadRandom *rand.Rand
+	// nextPause is the pause that the last round has left for the next.
+	nextPause time.Duration
 }
 
 // New needs a cluster that was started with Options.Faults.
 func New(t testing.TB, c *testcluster.Cluster, now func() history.Time, seed uint64) *Nemesis {
-	return &Nemesis{t: t, cluster: c, now: now, dice: rand.New(rand.NewPCG(seed, 1)), loadDice: rand.New(rand.NewPCG(seed, 2))}
+	return &Nemesis{t: t, cluster: c, now: now, random: rand.New(rand.NewPCG(seed, 1)), loadRandom: rand.New(rand.NewPCG(seed, 2))}
 }
 
 // plan is a fault, and perhaps another that comes and goes while it lasts. A load may go with them, or stand alone.
 type plan struct {
-	kind, inner kind
-	load        workload.Load
-	hold        time.Duration
-	// same aims the inner fault at the same node.
-	same bool
+	kind, nested kind
+	load         workload.Load
+	duration     time.Duration
+	// sameNode aims the inner fault at the same node.
+	sameNode bool
 }
 
-// opening has every kind and every load, in little time. Its partition makes an island, and then
+// initialPlans has every kind and every load, in little time. Its partition makes an island, and then
 // kills the node that holds what it could not ship.
-var opening = []plan{
-	{kind: partition, hold: 3500 * time.Millisecond, inner: kill, same: true, load: workload.ResumeStorm},
-	{kind: oneWay, hold: 2500 * time.Millisecond, load: workload.RetainedStorm},
-	{kind: flap, hold: 2 * time.Second, load: workload.ReconnectStorm},
-	{kind: pause, hold: 1500 * time.Millisecond, inner: restart, load: workload.Flood},
+var initialPlans = []plan{
+	{kind: partition, duration: 3500 * time.Millisecond, nested: kill, sameNode: true, load: workload.ResumeStorm},
+	{kind: oneWay, duration: 2500 * time.Millisecond, load: workload.RetainedStorm},
+	{kind: flap, duration: 2 * time.Second, load: workload.ReconnectStorm},
+	{kind: pause, duration: 1500 * time.Millisecond, nested: restart, load: workload.Flood},
 	{kind: wipe},
 	{kind: killAll, load: workload.LargeMessages},
 }
@@ -59,55 +59,55 @@ func (n *Nemesis) Run(loads *workload.Loads, length time.Duration) {
 	n.t.Helper()
 	n.loads = loads
 	end := n.now() + length
-	for _, i := range n.dice.Perm(len(opening)) {
-		n.round(opening[i], openingScale)
+	for _, i := range n.random.Perm(len(initialPlans)) {
+		n.runPlan(initialPlans[i], initialScale)
 	}
-	for told := n.now(); n.now() < end; {
-		if n.now()-told > 2*time.Minute {
-			told = n.now()
-			n.t.Logf("after %s: %s", told.Round(time.Second), n.Tally())
+	for lastLog := n.now(); n.now() < end; {
+		if n.now()-lastLog > 2*time.Minute {
+			lastLog = n.now()
+			n.t.Logf("after %s: %s", lastLog.Round(time.Second), n.Summary())
 		}
-		n.round(n.drawLoad(n.draw()), laterScale)
+		n.runPlan(n.addRandomLoad(n.randomPlan()), laterScale)
 	}
 }
 
-func (n *Nemesis) draw() plan {
-	p := plan{kind: pick(n, kill, kill, pause, pause, partition, partition, oneWay, oneWay, flap, restart, wipe, killAll), hold: n.upTo(3 * time.Second)}
-	if n.dice.IntN(3) == 0 { // long enough for an island, and for a node to be declared lost
-		p.hold = 3*time.Second + n.upTo(7*time.Second)
+func (n *Nemesis) randomPlan() plan {
+	p := plan{kind: pick(n, kill, kill, pause, pause, partition, partition, oneWay, oneWay, flap, restart, wipe, killAll), duration: n.upTo(3 * time.Second)}
+	if n.random.IntN(3) == 0 { // long enough for an island, and for a node to be declared lost
+		p.duration = 3*time.Second + n.upTo(7*time.Second)
 	}
-	if n.dice.IntN(5) >= 2 {
+	if n.random.IntN(5) >= 2 {
 		return p
 	}
 	switch p.kind {
 	case partition, oneWay, flap:
-		p.inner, p.same = pick(n, kill, kill, pause, restart, killAll), n.dice.IntN(2) == 0
+		p.nested, p.sameNode = pick(n, kill, kill, pause, restart, killAll), n.random.IntN(2) == 0
 	case kill, restart:
-		p.inner = pick(n, kill, pause, partition, oneWay)
+		p.nested = pick(n, kill, pause, partition, oneWay)
 	case pause: // a paused node takes no orders about its links
-		p.inner = pick(n, kill, pause, restart)
+		p.nested = pick(n, kill, pause, restart)
 	default: // a wipe beside another fault could take the majority's data
 	}
 	return p
 }
 
-// round carries out a plan, and waits until the cluster is whole: all nodes vote and have caught up.
-func (n *Nemesis) round(p plan, scale int) {
+// runPlan carries out a plan, and waits until the cluster is whole: all nodes vote and have caught up.
+func (n *Nemesis) runPlan(p plan, scale int) {
 	n.t.Helper()
 	leader := n.cluster.Leader()
 	victim, first := pick(n, append([]*testcluster.Node{leader}, n.cluster.Nodes...)...), len(n.Faults)
-	second, innerHold := pick(n, n.cluster.Running(victim)...), n.upTo(p.hold/3+1)
-	if p.same {
+	second, nestedDuration := pick(n, n.cluster.Running(victim)...), n.upTo(p.duration/3+1)
+	if p.sameNode {
 		second = victim
 	}
-	endLoad := n.overload(p, victim, scale)
-	time.Sleep(n.rest) // Clients find their way back, and they and the load have work under way.
+	endLoad := n.startLoad(p, victim, scale)
+	time.Sleep(n.nextPause) // Clients find their way back, and they and the load have work under way.
 	if p.kind == "" {
-		time.Sleep(p.hold)
+		time.Sleep(p.duration)
 	} else {
-		n.inflict(p.kind, victim, leader, p.hold, func() {
-			if p.inner != "" {
-				n.inflict(p.inner, second, leader, innerHold, func() {})
+		n.inject(p.kind, victim, leader, p.duration, func() {
+			if p.nested != "" {
+				n.inject(p.nested, second, leader, nestedDuration, func() {})
 			}
 		})
 	}
@@ -116,11 +116,11 @@ func (n *Nemesis) round(p plan, scale int) {
 	for i := first; i < len(n.Faults); i++ {
 		n.Faults[i].Recovered = n.now()
 	}
-	n.rest = 300*time.Millisecond + n.upTo(500*time.Millisecond)
+	n.nextPause = 300*time.Millisecond + n.upTo(500*time.Millisecond)
 }
 
-// inflict holds a fault, calls meanwhile, and ends it.
-func (n *Nemesis) inflict(k kind, victim, leader *testcluster.Node, hold time.Duration, meanwhile func()) {
+// inject holds a fault, calls meanwhile, and ends it.
+func (n *Nemesis) inject(k kind, victim, leader *testcluster.Node, duration time.Duration, meanwhile func()) {
 	n.t.Helper()
 	i, f := len(n.Faults), history.Fault{Kind: string(k), Began: n.now(), Nodes: []string{victim.Name}, Detail: victim.Name, Wiped: k == wipe}
 	if victim == leader {
@@ -129,17 +129,17 @@ func (n *Nemesis) inflict(k kind, victim, leader *testcluster.Node, hold time.Du
 	n.Faults = append(n.Faults, f)
 	end := n.begin(k, victim, &n.Faults[i])
 	if k == flap {
-		n.flap(victim, hold)
+		n.flap(victim, duration)
 	} else {
-		time.Sleep(hold)
+		time.Sleep(duration)
 	}
 	meanwhile()
 	end()
 	n.Faults[i].Ended = n.now()
 }
 
-// Tally counts the faults by kind.
-func (n *Nemesis) Tally() string {
+// Summary counts the faults by kind.
+func (n *Nemesis) Summary() string {
 	counts, overlapping := map[string]int{}, 0
 	for _, f := range n.Faults {
 		counts[f.Kind]++
@@ -162,7 +162,7 @@ func (n *Nemesis) Tally() string {
 }
 
 func (n *Nemesis) upTo(limit time.Duration) time.Duration {
-	return time.Duration(n.dice.Int64N(int64(limit)))
+	return time.Duration(n.random.Int64N(int64(limit)))
 }
 
-func pick[T any](n *Nemesis, choices ...T) T { return choices[n.dice.IntN(len(choices))] }
+func pick[T any](n *Nemesis, choices ...T) T { return choices[n.random.IntN(len(choices))] }

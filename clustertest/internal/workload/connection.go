@@ -16,8 +16,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// errBroken marks what no fault excuses.
-var errBroken = errors.New("the broker broke the protocol")
+// errProtocol marks what no fault excuses.
+var errProtocol = errors.New("the broker broke the protocol")
 
 // connection is one visit to a node.
 type connection struct {
@@ -25,9 +25,9 @@ type connection struct {
 	node   string
 	began  history.Time
 	number int32
-	// patience is how long the node may be silent.
-	patience time.Duration
-	close    func()
+	// readTimeout is how long the node may be silent.
+	readTimeout time.Duration
+	close       func()
 }
 
 // noCleanup keeps the test from holding the buffers of every connection until it ends.
@@ -36,7 +36,7 @@ type noCleanup struct{ testing.TB }
 func (noCleanup) Cleanup(func()) {}
 
 // dial returns a connection that must be closed, on which the CONNECT is queued.
-func (c *Clients) dial(n *testcluster.Node, options mqtttest.Options, patience time.Duration) (*connection, error) {
+func (c *Clients) dial(n *testcluster.Node, options mqtttest.Options, timeout time.Duration) (*connection, error) {
 	began := c.now()
 	socket, err := new(net.Dialer).DialContext(c.running, "tcp", n.MQTT)
 	if err != nil {
@@ -45,12 +45,12 @@ func (c *Clients) dial(n *testcluster.Node, options mqtttest.Options, patience t
 	client := mqtttest.Over(noCleanup{c.t}, socket, options.Version)
 	client.Queue(mqtttest.ConnectPacket(options))
 	release := context.AfterFunc(c.running, client.Close)
-	return &connection{Client: client, node: n.Name, began: began, patience: patience, close: func() { release(); client.Close() }}, nil
+	return &connection{Client: client, node: n.Name, began: began, readTimeout: timeout, close: func() { release(); client.Close() }}, nil
 }
 
 // next reads a packet. A refusal or a DISCONNECT is an error, and errBroken unless a fault explains it.
 func (conn *connection) next() (packets.Packet, error) {
-	defer time.AfterFunc(conn.patience, conn.Close).Stop()
+	defer time.AfterFunc(conn.readTimeout, conn.Close).Stop()
 	pk, err := conn.Read()
 	kind := pk.FixedHeader.Type
 	if err != nil || kind != packets.Disconnect && (kind != packets.Connack || pk.ReasonCode == 0) {
@@ -75,7 +75,7 @@ func (conn *connection) expect(kind byte) (packets.Packet, error) {
 
 func (conn *connection) unexpected(pk packets.Packet) error {
 	return fmt.Errorf("%w: %s sent %s %d with code %#x %q",
-		errBroken, conn.node, packets.PacketNames[pk.FixedHeader.Type], pk.PacketID, pk.ReasonCode, pk.Properties.ReasonString)
+		errProtocol, conn.node, packets.PacketNames[pk.FixedHeader.Type], pk.PacketID, pk.ReasonCode, pk.Properties.ReasonString)
 }
 
 func (conn *connection) disconnect() error {
@@ -83,35 +83,35 @@ func (conn *connection) disconnect() error {
 	return conn.Flush()
 }
 
-// roamer is a persistent client that goes from node to node.
-type roamer struct {
+// persistentClient is a persistent client that goes from node to node.
+type persistentClient struct {
 	name    string
 	version byte
 	nodes   []*testcluster.Node
-	dice    dice
-	// begin, if not nil, sets up a new session.
-	begin func(*connection) error
-	// visit uses a connection until it fails or the stay is over.
-	visit func(stay context.Context, conn *connection) error
-	done  func() bool
+	random  random
+	// setUp, if not nil, sets up a new session.
+	setUp func(*connection) error
+	// use uses a connection until it fails or the stay is over.
+	use  func(ctx context.Context, conn *connection) error
+	done func() bool
 }
 
-// roam returns the client's loop.
-func (c *Clients) roam(r roamer) func() {
-	c.note(func(*history.History) { c.sessions[r.name] = false })
+// reconnectLoop returns the client's loop.
+func (c *Clients) reconnectLoop(r persistentClient) func() {
+	c.locked(func(*history.History) { c.sessions[r.name] = false })
 	return func() {
-		for number := int32(1); !r.done() && wake.Sleep(c.running, r.dice.upTo(100*time.Millisecond)); number++ {
-			if err := c.stay(r, number); errors.Is(err, errBroken) {
-				c.complain(r.name, err)
+		for number := int32(1); !r.done() && wake.Sleep(c.running, r.random.upTo(100*time.Millisecond)); number++ {
+			if err := c.runConnection(r, number); errors.Is(err, errProtocol) {
+				c.reportError(r.name, err)
 			}
 		}
 	}
 }
 
-func (c *Clients) stay(r roamer, number int32) error {
+func (c *Clients) runConnection(r persistentClient, number int32) error {
 	// Some give up on a silent node at once, and some sit out an election or the start of an island.
-	patience := time.Second + r.dice.upTo(4*time.Second)
-	conn, err := c.dial(r.dice.pick(r.nodes), mqtttest.Options{ID: r.name, Version: r.version, Persistent: true}, patience)
+	timeout := time.Second + r.random.upTo(4*time.Second)
+	conn, err := c.dial(r.random.pick(r.nodes), mqtttest.Options{ID: r.name, Version: r.version, Persistent: true}, timeout)
 	if err != nil {
 		return err
 	}
@@ -122,19 +122,19 @@ func (c *Clients) stay(r roamer, number int32) error {
 		return err
 	}
 	var known bool
-	c.note(func(*history.History) { known = c.sessions[r.name] })
+	c.locked(func(*history.History) { known = c.sessions[r.name] })
 	if known && !connack.SessionPresent {
-		return fmt.Errorf("%w: %s has no session", errBroken, conn.node)
+		return fmt.Errorf("%w: %s has no session", errProtocol, conn.node)
 	}
-	if !known && r.begin != nil {
-		if err := r.begin(conn); err != nil {
+	if !known && r.setUp != nil {
+		if err := r.setUp(conn); err != nil {
 			return err
 		}
 	}
-	c.note(func(*history.History) { c.sessions[r.name] = true })
-	stay, cancel := context.WithTimeout(c.running, r.dice.upTo(8*time.Second))
+	c.locked(func(*history.History) { c.sessions[r.name] = true })
+	ctx, cancel := context.WithTimeout(c.running, r.random.upTo(8*time.Second))
 	defer cancel()
-	if err := r.visit(stay, conn); err != nil || r.dice.IntN(2) == 0 {
+	if err := r.use(ctx, conn); err != nil || r.random.IntN(2) == 0 {
 		return err
 	}
 	return conn.disconnect()

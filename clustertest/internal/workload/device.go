@@ -14,34 +14,34 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-const devicePatience = 4 * time.Second
+const deviceTimeout = 4 * time.Second
 
-// live runs one connection with a will after another: under one client id if the device returns.
-func (c *Clients) live(name string, returns bool) {
-	dice := c.newDice()
-	c.send(name, func() {
-		for n := int32(0); wake.Sleep(c.sending, dice.upTo(200*time.Millisecond)); n++ {
-			life := history.Life{Will: history.ID{Sender: name, N: n}, Returns: returns}
-			if err := c.liveOnce(&life, dice); errors.Is(err, errBroken) {
-				c.complain(name, err)
+// startDevice runs one connection with a will after another: under one client id if the device returns.
+func (c *Clients) startDevice(name string, reconnects bool) {
+	random := c.newRandom()
+	c.goSender(name, func() {
+		for n := int32(0); wake.Sleep(c.sending, random.upTo(200*time.Millisecond)); n++ {
+			record := history.WillConnection{Will: history.ID{Sender: name, N: n}, Reconnects: reconnects}
+			if err := c.runWillConnection(&record, random); errors.Is(err, errProtocol) {
+				c.reportError(name, err)
 			}
-			if life.Began != 0 {
-				c.note(func(h *history.History) { h.Lives = append(h.Lives, life) })
+			if record.Began != 0 {
+				c.locked(func(h *history.History) { h.WillConnections = append(h.WillConnections, record) })
 			}
 		}
 	})
 }
 
-// AwaitDeathAndDeparture waits until, among the connections that begin from now on, one has died
+// AwaitDropAndDisconnect waits until, among the connections that begin from now on, one has died
 // and one has left in order. The checker needs both, and a short run may have had neither.
-func (c *Clients) AwaitDeathAndDeparture() {
+func (c *Clients) AwaitDropAndDisconnect() {
 	since := c.now()
 	c.await("the devices", func() error {
 		var died, left bool
-		c.note(func(h *history.History) {
-			for _, life := range h.Lives {
-				died = died || life.Began > since && life.Accepted && !life.Left
-				left = left || life.Began > since && life.Confirmed != 0
+		c.locked(func(h *history.History) {
+			for _, record := range h.WillConnections {
+				died = died || record.Began > since && record.Accepted && !record.Disconnected
+				left = left || record.Began > since && record.Confirmed != 0
 			}
 		})
 		if !died || !left {
@@ -51,37 +51,37 @@ func (c *Clients) AwaitDeathAndDeparture() {
 	})
 }
 
-func (c *Clients) liveOnce(life *history.Life, dice dice) error {
-	node, own := dice.pick(c.nodes), fmt.Sprint(life.Will.Sender, "/", life.Will.N)
-	will := mqtttest.Message(willPrefix+own, life.Will.String())
+func (c *Clients) runWillConnection(record *history.WillConnection, random random) error {
+	node, own := random.pick(c.nodes), fmt.Sprint(record.Will.Sender, "/", record.Will.N)
+	will := mqtttest.Message(willPrefix+own, record.Will.String())
 	options := mqtttest.Options{ID: own, Version: 5, Will: &will}
-	if life.Returns {
-		options.ID = life.Will.Sender
+	if record.Reconnects {
+		options.ID = record.Will.Sender
 	}
-	conn, err := c.dial(node, options, devicePatience)
+	conn, err := c.dial(node, options, deviceTimeout)
 	if err != nil {
 		return err
 	}
 	defer conn.close()
-	life.Node, life.Began = node.Name, conn.began
-	defer func() { life.Ended = c.now() }()
+	record.Node, record.Began = node.Name, conn.began
+	defer func() { record.Ended = c.now() }()
 	if _, err := conn.expect(packets.Connack); err != nil {
 		return err
 	}
-	life.Accepted = true
+	record.Accepted = true
 
 	// Most lives are short, and some outlast a whole fault.
 	span := 500 * time.Millisecond
-	if dice.IntN(6) == 0 {
+	if random.IntN(6) == 0 {
 		span = 12 * time.Second
 	}
-	for end := c.now() + dice.upTo(span); c.now() < end && wake.Sleep(c.sending, min(end-c.now(), time.Second)); {
+	for end := c.now() + random.upTo(span); c.now() < end && wake.Sleep(c.sending, min(end-c.now(), time.Second)); {
 		conn.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingreq}})
 		if _, err := conn.expect(packets.Pingresp); err != nil {
 			return err
 		}
 	}
-	if life.Left = dice.IntN(2) == 0; !life.Left {
+	if record.Disconnected = random.IntN(2) == 0; !record.Disconnected {
 		return nil
 	}
 	if err := conn.disconnect(); err != nil {
@@ -90,16 +90,16 @@ func (c *Clients) liveOnce(life *history.Life, dice dice) error {
 	if _, err := conn.next(); !errors.Is(err, io.EOF) {
 		return err
 	}
-	if err = c.witness(node, options.ID); err == nil {
-		life.Confirmed = c.now()
+	if err = c.awaitQuorum(node, options.ID); err == nil {
+		record.Confirmed = c.now()
 	}
 	return err
 }
 
-// witness returns once a quorum has what the node took from a client's last connection. A
+// awaitQuorum returns once a quorum has what the node took from a client's last connection. A
 // node ships in order, and a PUBREC waits for a quorum in either mode.
-func (c *Clients) witness(node *testcluster.Node, id string) error {
-	conn, err := c.dial(node, mqtttest.Options{ID: id, Version: 5}, devicePatience)
+func (c *Clients) awaitQuorum(node *testcluster.Node, id string) error {
+	conn, err := c.dial(node, mqtttest.Options{ID: id, Version: 5}, deviceTimeout)
 	if err != nil {
 		return err
 	}

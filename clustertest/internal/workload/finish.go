@@ -18,19 +18,19 @@ import (
 // Finish lets the clients complete their work on a cluster that is whole again, and
 // then reads its log, its records and its digests.
 func (c *Clients) Finish() {
-	c.quiet()
+	c.stopSending()
 	c.await("the senders", func() (err error) {
-		c.note(func(*history.History) {
+		c.locked(func(*history.History) {
 			if len(c.busy) > 0 {
 				err = fmt.Errorf("%q have not finished", c.busy)
 			}
 		})
 		return err
 	})
-	c.await("the nodes", c.atRest)
+	c.await("the nodes", c.checkIdle)
 	c.await("the replay", c.replay)
 	c.await("the subscribers", func() (err error) {
-		c.note(func(h *history.History) {
+		c.locked(func(h *history.History) {
 			if owed := h.Owed(); owed > 0 {
 				err = fmt.Errorf("%d deliveries are owed", owed)
 			}
@@ -47,14 +47,14 @@ func (c *Clients) await(what string, check func() error) {
 	deadline := c.now() + eventually.Timeout
 	for err := check(); err != nil; err = check() {
 		if c.now() > deadline || !wake.Sleep(c.t.Context(), 200*time.Millisecond) {
-			c.complain("waiting for "+what, err)
+			c.reportError("waiting for "+what, err)
 			return
 		}
 	}
 }
 
-// atRest checks that all is shipped, and that the devices' sessions have ended and so their wills are out.
-func (c *Clients) atRest() error {
+// checkIdle checks that all is shipped, and that the devices' sessions have ended and so their wills are out.
+func (c *Clients) checkIdle() error {
 	for _, n := range c.nodes {
 		s, err := api.Get[api.Status](c.running, n.URL("/v1/status"))
 		if err != nil {
@@ -69,7 +69,7 @@ func (c *Clients) atRest() error {
 
 // replay reads the whole log, up to a message of its own.
 func (c *Clients) replay() error {
-	conn, err := c.dial(c.newDice().pick(c.nodes), mqtttest.Options{ID: "replay", Version: 5}, eventually.Timeout)
+	conn, err := c.dial(c.newRandom().pick(c.nodes), mqtttest.Options{ID: "replay", Version: 5}, eventually.Timeout)
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (c *Clients) replay() error {
 		conn.Ack(pk)
 		switch id, topic := history.ParseID(string(pk.Payload)), pk.TopicName; {
 		case topic == end:
-			c.note(func(h *history.History) { h.Log, h.Wills = log, wills })
+			c.locked(func(h *history.History) { h.Log, h.Wills = log, wills })
 			return nil
 		case strings.HasPrefix(topic, willPrefix):
 			wills = append(wills, id)
@@ -117,7 +117,7 @@ func (c *Clients) readRecords() error {
 				return err
 			}
 			r.Run, r.Final = 0, true // no watcher's run
-			c.note(func(h *history.History) { h.Readings = append(h.Readings, r) })
+			c.locked(func(h *history.History) { h.Readings = append(h.Readings, r) })
 		}
 	}
 	return nil
@@ -135,6 +135,6 @@ func (c *Clients) readDigests() error {
 			return fmt.Errorf("the nodes are at different commits: %+v", digests)
 		}
 	}
-	c.note(func(h *history.History) { h.Digests = append(h.Digests, digests...) })
+	c.locked(func(h *history.History) { h.Digests = append(h.Digests, digests...) })
 	return nil
 }

@@ -16,19 +16,19 @@ import (
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 )
 
-// inBursts returns the loop for a library that reconnects by itself. write waits until a quorum has its messages.
-func (c *Clients) inBursts(name string, write func([]history.ID) error) func() {
-	seen, dice := c.addPublisher(name, true), c.newDice()
+// burstLoop returns the loop for a library that reconnects by itself. write waits until a quorum has its messages.
+func (c *Clients) burstLoop(name string, write func([]history.ID) error) func() {
+	seen, random := c.addPublisher(name, true), c.newRandom()
 	return func() {
 		for c.sending.Err() == nil {
-			ids := make([]history.ID, dice.burst(c.sending))
+			ids := make([]history.ID, random.burst(c.sending))
 			for i := range ids {
 				ids[i] = history.ID{Sender: name, N: seen.Sent}
 				seen.Sent++
 			}
 			if err := write(ids); err != nil {
 				if c.running.Err() == nil {
-					c.complain(name, err)
+					c.reportError(name, err)
 				}
 				return
 			}
@@ -39,8 +39,8 @@ func (c *Clients) inBursts(name string, write func([]history.ID) error) func() {
 	}
 }
 
-// produce runs the Go client's Writer, which is a numbered producer.
-func (c *Clients) produce(name string) {
+// startWriter runs the Go client's Writer, which is a numbered producer.
+func (c *Clients) startWriter(name string) {
 	c.t.Helper()
 	cluster := client.Cluster{Keepalive: 2 * time.Second, Logger: slog.New(slog.DiscardHandler)}
 	for _, n := range c.nodes {
@@ -57,8 +57,8 @@ func (c *Clients) produce(name string) {
 		_, err := w.Flush(c.running)
 		return err
 	}
-	bursts := c.inBursts(name, write)
-	c.send(name, func() {
+	bursts := c.burstLoop(name, write)
+	c.goSender(name, func() {
 		bursts()
 		_ = w.Close(c.running) // Flush has told of any failure
 	})
@@ -70,8 +70,8 @@ func (c *Clients) connectPaho() (publish func()) {
 	c.t.Helper()
 	const name = "paho"
 	var (
-		seen        = c.addSubscriber(subscription{name: "sub-" + name, prefix: dataPrefix})
-		dice        = c.newDice()
+		seen        = c.addSubscriber(subscriberConfig{name: "sub-" + name, prefix: dataPrefix})
+		random      = c.newRandom()
 		connections atomic.Int32
 		echoed      atomic.Int32
 		echo        = make(chan struct{}, 1)
@@ -81,7 +81,7 @@ func (c *Clients) connectPaho() (publish func()) {
 		ReconnectBackoff: autopaho.NewConstantBackoff(100 * time.Millisecond),
 		AttemptConnection: func(ctx context.Context, _ autopaho.ClientConfig, _ *url.URL) (net.Conn, error) {
 			connections.Add(1)
-			socket, err := new(net.Dialer).DialContext(ctx, "tcp", dice.pick(c.nodes).MQTT)
+			socket, err := new(net.Dialer).DialContext(ctx, "tcp", random.pick(c.nodes).MQTT)
 			if err != nil {
 				return nil, err
 			}
@@ -90,7 +90,7 @@ func (c *Clients) connectPaho() (publish func()) {
 		ClientConfig: paho.ClientConfig{ClientID: name, OnPublishReceived: []func(paho.PublishReceived) (bool, error){
 			func(r paho.PublishReceived) (bool, error) {
 				id := history.ParseID(string(r.Packet.Payload))
-				c.deliver(seen, id, connections.Load(), r.Packet.QoS)
+				c.recordDelivery(seen, id, connections.Load(), r.Packet.QoS)
 				if id.Sender == name {
 					echoed.Store(max(echoed.Load(), id.N+1))
 					select {
@@ -107,7 +107,7 @@ func (c *Clients) connectPaho() (publish func()) {
 	c.must(manager.AwaitConnection(c.running))
 	_, err = manager.Subscribe(c.running, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: dataPrefix + "#", QoS: 2}}})
 	c.must(err)
-	c.note(func(*history.History) { c.sessions[name] = true })
+	c.locked(func(*history.History) { c.sessions[name] = true })
 
 	write := func(ids []history.ID) error {
 		for _, id := range ids {
@@ -125,7 +125,7 @@ func (c *Clients) connectPaho() (publish func()) {
 		}
 		return nil
 	}
-	return func() { c.send(name, c.inBursts(name, write)) }
+	return func() { c.goSender(name, c.burstLoop(name, write)) }
 }
 
 func (c *Clients) must(err error) {

@@ -41,23 +41,23 @@ const (
 	retainedValues  = 1200
 	retainedReaders = 10
 	reconnecters    = 40
-	// stormVisits is how often each client of a storm connects.
-	stormVisits = 3
-	// sleepers does not grow with the scale.
-	sleepers = 100
+	// stormConnections is how often each client of a storm connects.
+	stormConnections = 3
+	// offlineClients does not grow with the scale.
+	offlineClients = 100
 )
 
 const (
 	commandPrefix = "command/"
 	statePrefix   = "state/"
-	stormPatience = 5 * time.Second
+	stormTimeout  = 5 * time.Second
 )
 
 // Loads overloads a cluster beside its ordinary clients.
 type Loads struct {
 	*Clients
-	// largeDue is how many messages each publisher of large ones has yet to send.
-	largeDue [2]atomic.Int32
+	// largeRemaining is how many messages each publisher of large ones has yet to send.
+	largeRemaining [2]atomic.Int32
 	// resuming is set while the sleepers are to connect.
 	resuming atomic.Bool
 }
@@ -66,25 +66,25 @@ type Loads struct {
 func (c *Clients) PrepareLoads() *Loads {
 	c.t.Helper()
 	l := &Loads{Clients: c}
-	for i := range sleepers {
-		name := sleeperName(i)
-		c.subscribe(subscription{
+	for i := range offlineClients {
+		name := offlineClientName(i)
+		c.startSubscriber(subscriberConfig{
 			name: name, prefix: commandPrefix + name + "/", filter: "+/" + name + "/#", qos: byte(1 + i%2), version: byte(4 + i/2%2),
-			asleep: func() bool { return !l.resuming.Load() && c.sending.Err() == nil },
+			offline: func() bool { return !l.resuming.Load() && c.sending.Err() == nil },
 		})
 	}
 	l.retainValues()
 	c.awaitSessions()
-	c.publish(publication{name: "commands", qos: 2, version: 5, topic: func(id history.ID) string {
-		return fmt.Sprint(commandPrefix, sleeperName(int(id.N)%sleepers), "/", id.N%3)
+	c.startPublisher(publisherConfig{name: "commands", qos: 2, version: 5, topic: func(id history.ID) string {
+		return fmt.Sprint(commandPrefix, offlineClientName(int(id.N)%offlineClients), "/", id.N%3)
 	}})
-	c.publish(publication{name: history.LargeSender + "qos1", qos: 1, version: 5, due: &l.largeDue[0]})
-	c.publish(publication{name: history.LargeSender + "qos2", qos: 2, version: 4, due: &l.largeDue[1]})
+	c.startPublisher(publisherConfig{name: history.LargeSender + "qos1", qos: 1, version: 5, remaining: &l.largeRemaining[0]})
+	c.startPublisher(publisherConfig{name: history.LargeSender + "qos2", qos: 2, version: 4, remaining: &l.largeRemaining[1]})
 	c.awaitSessions()
 	return l
 }
 
-func sleeperName(i int) string { return fmt.Sprint("sleeper-", i) }
+func offlineClientName(i int) string { return fmt.Sprint("sleeper-", i) }
 
 // retainValues returns once every node has them all. A read waits for all that its node has acknowledged.
 func (l *Loads) retainValues() {
@@ -108,21 +108,21 @@ func (l *Loads) retainValues() {
 func (l *Loads) Start(load Load, n *testcluster.Node, scale int) (stop func()) {
 	ctx, cancel := context.WithCancel(l.sending)
 	var clients sync.WaitGroup
-	storm := func(count int, visit func(conn *connection, id string) error) {
+	storm := func(count int, use func(conn *connection, id string) error) {
 		for i := range count {
-			clients.Go(func() { l.visitOften(ctx, n, fmt.Sprint(load, "-", i), visit) })
+			clients.Go(func() { l.connectRepeatedly(ctx, n, fmt.Sprint(load, "-", i), use) })
 		}
 	}
 	switch load {
 	case Flood:
-		storm(1, func(conn *connection, _ string) error { return flood(conn, scale*floodMessages/stormVisits) })
+		storm(1, func(conn *connection, _ string) error { return flood(conn, scale*floodMessages/stormConnections) })
 	case RetainedStorm:
 		storm(scale*retainedReaders, readValues)
 	case ReconnectStorm:
 		storm(scale*reconnecters, func(*connection, string) error { return nil })
 	case LargeMessages:
-		for i := range l.largeDue {
-			l.largeDue[i].Add(int32(min(1+scale, maxBurst)))
+		for i := range l.largeRemaining {
+			l.largeRemaining[i].Add(int32(min(1+scale, maxBurst)))
 		}
 	case ResumeStorm:
 		l.resuming.Store(true)
@@ -134,10 +134,10 @@ func (l *Loads) Start(load Load, n *testcluster.Node, scale int) (stop func()) {
 	}
 }
 
-// visitOften connects until stormVisits visits have gone well, and drops each connection without a DISCONNECT.
-func (l *Loads) visitOften(ctx context.Context, n *testcluster.Node, id string, visit func(*connection, string) error) {
+// connectRepeatedly connects until stormVisits visits have gone well, and drops each connection without a DISCONNECT.
+func (l *Loads) connectRepeatedly(ctx context.Context, n *testcluster.Node, id string, use func(*connection, string) error) {
 	once := func() error {
-		conn, err := l.dial(n, mqtttest.Options{ID: id, Version: 5}, stormPatience)
+		conn, err := l.dial(n, mqtttest.Options{ID: id, Version: 5}, stormTimeout)
 		if err != nil {
 			return err
 		}
@@ -146,14 +146,14 @@ func (l *Loads) visitOften(ctx context.Context, n *testcluster.Node, id string, 
 		if _, err := conn.expect(packets.Connack); err != nil {
 			return err
 		}
-		return visit(conn, id)
+		return use(conn, id)
 	}
-	for visits := 0; visits < stormVisits && ctx.Err() == nil; {
+	for done := 0; done < stormConnections && ctx.Err() == nil; {
 		switch err := once(); {
 		case err == nil:
-			visits++
-		case errors.Is(err, errBroken):
-			l.complain(id, err)
+			done++
+		case errors.Is(err, errProtocol):
+			l.reportError(id, err)
 			return
 		default:
 			wake.Sleep(ctx, 250*time.Millisecond)
@@ -191,7 +191,7 @@ func readValues(conn *connection, id string) error {
 			continue
 		}
 		if len(values) != retainedValues {
-			return fmt.Errorf("%w: %s sent %d of %d retained values", errBroken, conn.node, len(values), retainedValues)
+			return fmt.Errorf("%w: %s sent %d of %d retained values", errProtocol, conn.node, len(values), retainedValues)
 		}
 		return nil
 	}

@@ -14,24 +14,24 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-type publication struct {
+type publisherConfig struct {
 	name         string
 	qos, version byte
-	// home makes it a writer of records that stays with one node, so that each side of a cut has one.
-	home *testcluster.Node
+	// fixedNode makes it a writer of records that stays with one node, so that each side of a cut has one.
+	fixedNode *testcluster.Node
 	// topic, if not nil, takes the place of dataTopic.
 	topic func(history.ID) string
-	// due, if not nil, is how many more messages it sends. It waits while that is zero.
-	due *atomic.Int32
+	// remaining, if not nil, is how many more messages it sends. It waits while that is zero.
+	remaining *atomic.Int32
 }
 
 // publisher keeps its session's state as MQTT prescribes.
 type publisher struct {
-	publication
+	publisherConfig
 	*Clients
-	dice dice
-	seen *history.Publisher
-	open []exchange
+	random   random
+	record   *history.Publisher
+	inFlight []exchange
 }
 
 // exchange is a message that is not finished.
@@ -55,34 +55,34 @@ func recordTopic(i int) string { return fmt.Sprint(history.RecordPrefix, i%recor
 
 func (c *Clients) addPublisher(name string, once bool) *history.Publisher {
 	p := &history.Publisher{Name: name, Once: once}
-	c.note(func(h *history.History) { h.Publishers = append(h.Publishers, p) })
+	c.locked(func(h *history.History) { h.Publishers = append(h.Publishers, p) })
 	return p
 }
 
-func (c *Clients) publish(what publication) {
-	p := &publisher{publication: what, Clients: c, dice: c.newDice(), seen: c.addPublisher(what.name, what.qos == 2)}
-	p.seen.Occasional = p.due != nil
+func (c *Clients) startPublisher(config publisherConfig) {
+	p := &publisher{publisherConfig: config, Clients: c, random: c.newRandom(), record: c.addPublisher(config.name, config.qos == 2)}
+	p.record.Occasional = p.remaining != nil
 	if p.topic == nil {
 		p.topic = dataTopic
 	}
-	r := roamer{name: p.name, version: p.version, nodes: c.nodes, dice: p.dice, visit: p.visit, done: p.done}
-	if p.home != nil {
-		r.nodes = []*testcluster.Node{p.home}
+	r := persistentClient{name: p.name, version: p.version, nodes: c.nodes, random: p.random, use: p.use, done: p.done}
+	if p.fixedNode != nil {
+		r.nodes = []*testcluster.Node{p.fixedNode}
 	}
-	c.send(p.name, c.roam(r))
+	c.goSender(p.name, c.reconnectLoop(r))
 }
 
 func (p *publisher) done() bool {
-	return p.sending.Err() != nil && len(p.open) == 0 && (p.due == nil || p.due.Load() == 0)
+	return p.sending.Err() != nil && len(p.inFlight) == 0 && (p.remaining == nil || p.remaining.Load() == 0)
 }
 
-func (p *publisher) visit(stay context.Context, conn *connection) error {
-	for i := range p.open {
-		p.transmit(conn, &p.open[i])
+func (p *publisher) use(ctx context.Context, conn *connection) error {
+	for i := range p.inFlight {
+		p.transmit(conn, &p.inFlight[i])
 	}
 	for !p.done() && p.running.Err() == nil {
-		if len(p.open) == 0 {
-			p.fill(conn)
+		if len(p.inFlight) == 0 {
+			p.sendBurst(conn)
 			continue
 		}
 		pk, err := conn.next()
@@ -90,7 +90,7 @@ func (p *publisher) visit(stay context.Context, conn *connection) error {
 			err = p.handle(conn, pk)
 		}
 		// It leaves in the middle of its exchanges.
-		if err != nil || p.home == nil && stay.Err() != nil {
+		if err != nil || p.fixedNode == nil && ctx.Err() != nil {
 			return err
 		}
 	}
@@ -99,23 +99,23 @@ func (p *publisher) visit(stay context.Context, conn *connection) error {
 
 // burst pauses, and returns how many messages to send next.
 func (p *publisher) burst() int {
-	if p.due == nil {
-		return p.dice.burst(p.sending)
+	if p.remaining == nil {
+		return p.random.burst(p.sending)
 	}
-	count := min(int32(p.dice.burst(p.running)), p.due.Load())
-	p.due.Add(-count)
+	count := min(int32(p.random.burst(p.running)), p.remaining.Load())
+	p.remaining.Add(-count)
 	return int(count)
 }
 
-func (p *publisher) fill(conn *connection) {
+func (p *publisher) sendBurst(conn *connection) {
 	for range p.burst() {
-		e := exchange{n: p.seen.Sent, topic: p.topic(history.ID{Sender: p.name, N: p.seen.Sent})}
-		if p.home != nil {
+		e := exchange{n: p.record.Sent, topic: p.topic(history.ID{Sender: p.name, N: p.record.Sent})}
+		if p.fixedNode != nil {
 			e.topic = recordTopic(int(p.now() / time.Second))
 		}
-		p.seen.Sent++
+		p.record.Sent++
 		p.transmit(conn, &e)
-		p.open = append(p.open, e)
+		p.inFlight = append(p.inFlight, e)
 	}
 }
 
@@ -132,7 +132,7 @@ func (p *publisher) transmit(conn *connection, e *exchange) {
 		return
 	}
 	pk := mqtttest.Message(e.topic, p.id(conn, *e).Payload())
-	pk.PacketID, pk.FixedHeader.Qos, pk.FixedHeader.Dup, pk.FixedHeader.Retain = e.packetID(), p.qos, e.sent, p.home != nil
+	pk.PacketID, pk.FixedHeader.Qos, pk.FixedHeader.Dup, pk.FixedHeader.Retain = e.packetID(), p.qos, e.sent, p.fixedNode != nil
 	e.sent = true
 	conn.Queue(pk)
 }
@@ -140,19 +140,19 @@ func (p *publisher) transmit(conn *connection, e *exchange) {
 func (p *publisher) handle(conn *connection, pk packets.Packet) error {
 	// Each kind of answer comes in the order of the packets that it answers.
 	kind := pk.FixedHeader.Type
-	i := slices.IndexFunc(p.open, func(e exchange) bool { return e.received == (kind == packets.Pubcomp) })
-	if i < 0 || p.open[i].packetID() != pk.PacketID {
+	i := slices.IndexFunc(p.inFlight, func(e exchange) bool { return e.received == (kind == packets.Pubcomp) })
+	if i < 0 || p.inFlight[i].packetID() != pk.PacketID {
 		return conn.unexpected(pk)
 	}
-	ack := history.Ack{ID: p.id(conn, p.open[i]), Node: conn.node, Connected: conn.began, At: p.now()}
+	ack := history.Ack{ID: p.id(conn, p.inFlight[i]), Node: conn.node, Connected: conn.began, At: p.now()}
 	switch {
 	case kind == packets.Puback && p.qos == 1 && pk.ReasonCode == 0:
-		p.seen.Acks, p.open = append(p.seen.Acks, ack), slices.Delete(p.open, i, i+1)
+		p.record.Acks, p.inFlight = append(p.record.Acks, ack), slices.Delete(p.inFlight, i, i+1)
 	case kind == packets.Pubrec && p.qos == 2 && pk.ReasonCode == 0:
-		p.seen.Acks, p.open[i].received = append(p.seen.Acks, ack), true
-		p.transmit(conn, &p.open[i])
+		p.record.Acks, p.inFlight[i].received = append(p.record.Acks, ack), true
+		p.transmit(conn, &p.inFlight[i])
 	case kind == packets.Pubcomp:
-		p.open = slices.Delete(p.open, i, i+1)
+		p.inFlight = slices.Delete(p.inFlight, i, i+1)
 	default:
 		return conn.unexpected(pk)
 	}

@@ -13,48 +13,48 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-type subscription struct {
+type subscriberConfig struct {
 	name, prefix, group string
 	qos, version        byte
 	// filter, if set, matches the same topics as the prefix.
 	filter string
-	// asleep, if not nil, says when the client stays offline, once it has its session.
-	asleep func() bool
+	// offline, if not nil, says when the client stays offline, once it has its session.
+	offline func() bool
 }
 
 // subscriber keeps its session's state as MQTT prescribes.
 type subscriber struct {
-	subscription
+	subscriberConfig
 	*Clients
-	seen       *history.Subscriber
+	record     *history.Subscriber
 	unreleased map[uint16]bool
 	subscribed bool
 }
 
-func (c *Clients) addSubscriber(what subscription) *history.Subscriber {
-	s := &history.Subscriber{Name: what.name, Prefix: what.prefix, Group: what.group, Occasional: what.asleep != nil}
-	c.note(func(h *history.History) { h.Subscribers = append(h.Subscribers, s) })
+func (c *Clients) addSubscriber(config subscriberConfig) *history.Subscriber {
+	s := &history.Subscriber{Name: config.name, Prefix: config.prefix, Group: config.group, Occasional: config.offline != nil}
+	c.locked(func(h *history.History) { h.Subscribers = append(h.Subscribers, s) })
 	return s
 }
 
-func (c *Clients) deliver(to *history.Subscriber, id history.ID, connection int32, qos byte) {
+func (c *Clients) recordDelivery(to *history.Subscriber, id history.ID, connection int32, qos byte) {
 	d := history.Delivery{ID: id, Connection: connection, QoS: ident.QoS(qos), At: c.now()}
-	c.note(func(*history.History) { to.Deliveries = append(to.Deliveries, d) })
+	c.locked(func(*history.History) { to.Deliveries = append(to.Deliveries, d) })
 }
 
-func (c *Clients) subscribe(what subscription) {
-	s := &subscriber{subscription: what, Clients: c, seen: c.addSubscriber(what), unreleased: map[uint16]bool{}}
-	c.receivers.Go(c.roam(roamer{
-		name: s.name, version: s.version, nodes: c.nodes, dice: c.newDice(),
-		begin: s.begin, visit: s.visit, done: s.sleep,
+func (c *Clients) startSubscriber(config subscriberConfig) {
+	s := &subscriber{subscriberConfig: config, Clients: c, record: c.addSubscriber(config), unreleased: map[uint16]bool{}}
+	c.receivers.Go(c.reconnectLoop(persistentClient{
+		name: s.name, version: s.version, nodes: c.nodes, random: c.newRandom(),
+		setUp: s.setUp, use: s.use, done: s.waitWhileOffline,
 	}))
 }
 
-func (s *subscriber) isAsleep() bool { return s.subscribed && s.asleep != nil && s.asleep() }
+func (s *subscriber) isOffline() bool { return s.subscribed && s.offline != nil && s.offline() }
 
-// sleep returns once the client is to connect, or reports that the run is over.
-func (s *subscriber) sleep() (over bool) {
-	for s.isAsleep() {
+// waitWhileOffline returns once the client is to connect, or reports that the run is over.
+func (s *subscriber) waitWhileOffline() (over bool) {
+	for s.isOffline() {
 		if !wake.NextTick(s.running, 100*time.Millisecond) {
 			return true
 		}
@@ -62,7 +62,7 @@ func (s *subscriber) sleep() (over bool) {
 	return false
 }
 
-func (s *subscriber) begin(conn *connection) error {
+func (s *subscriber) setUp(conn *connection) error {
 	filter := cmp.Or(s.filter, s.prefix+"#")
 	if s.group != "" {
 		filter = "$share/" + s.group + "/" + filter
@@ -75,20 +75,20 @@ func (s *subscriber) begin(conn *connection) error {
 	return err
 }
 
-func (s *subscriber) visit(stay context.Context, conn *connection) error {
+func (s *subscriber) use(ctx context.Context, conn *connection) error {
 	s.subscribed = true
-	for stay.Err() == nil && !s.isAsleep() {
+	for ctx.Err() == nil && !s.isOffline() {
 		pk, err := conn.next()
 		if err != nil {
 			return err
 		}
 		switch id, header := pk.PacketID, pk.FixedHeader; {
 		case header.Type == packets.Publish && header.Qos == 1:
-			s.deliver(s.seen, history.ParseID(string(pk.Payload)), conn.number, 1)
+			s.recordDelivery(s.record, history.ParseID(string(pk.Payload)), conn.number, 1)
 			conn.Queue(mqtttest.Answer(packets.Puback, id))
 		case header.Type == packets.Publish && header.Qos == 2:
 			if !s.unreleased[id] {
-				s.deliver(s.seen, history.ParseID(string(pk.Payload)), conn.number, 2)
+				s.recordDelivery(s.record, history.ParseID(string(pk.Payload)), conn.number, 2)
 			}
 			s.unreleased[id] = true
 			conn.Queue(mqtttest.Answer(packets.Pubrec, id))

@@ -33,7 +33,7 @@ type Clients struct {
 
 	// Nothing new is sent once sending has ended. Everything stops with running.
 	sending, running   context.Context
-	quiet, stop        context.CancelFunc
+	stopSending, stop  context.CancelFunc
 	senders, receivers sync.WaitGroup
 
 	mu      sync.Mutex
@@ -49,29 +49,29 @@ func Start(t testing.TB, nodes []*testcluster.Node, h *history.History, now func
 	t.Helper()
 	c := &Clients{t: t, nodes: nodes, now: now, seeds: rand.New(rand.NewPCG(seed, 0)), history: h, sessions: map[string]bool{}}
 	c.running, c.stop = context.WithCancel(t.Context())
-	c.sending, c.quiet = context.WithCancel(c.running)
+	c.sending, c.stopSending = context.WithCancel(c.running)
 	t.Cleanup(c.Stop)
 
-	c.subscribe(subscription{name: "sub-qos1", prefix: dataPrefix, qos: 1, version: 4})
-	c.subscribe(subscription{name: "sub-qos2", prefix: dataPrefix, qos: 2, version: 5})
-	c.subscribe(subscription{name: "sub-records", prefix: history.RecordPrefix, qos: 1, version: 5})
-	c.subscribe(subscription{name: "member-a", prefix: dataPrefix, qos: 2, version: 5, group: "group"})
-	c.subscribe(subscription{name: "member-b", prefix: dataPrefix, qos: 2, version: 4, group: "group"})
+	c.startSubscriber(subscriberConfig{name: "sub-qos1", prefix: dataPrefix, qos: 1, version: 4})
+	c.startSubscriber(subscriberConfig{name: "sub-qos2", prefix: dataPrefix, qos: 2, version: 5})
+	c.startSubscriber(subscriberConfig{name: "sub-records", prefix: history.RecordPrefix, qos: 1, version: 5})
+	c.startSubscriber(subscriberConfig{name: "member-a", prefix: dataPrefix, qos: 2, version: 5, group: "group"})
+	c.startSubscriber(subscriberConfig{name: "member-b", prefix: dataPrefix, qos: 2, version: 4, group: "group"})
 	publishThroughPaho := c.connectPaho()
 	c.awaitSessions()
 
 	publishThroughPaho()
-	c.publish(publication{name: "qos1-v3", qos: 1, version: 4})
-	c.publish(publication{name: "qos1-v5", qos: 1, version: 5})
-	c.publish(publication{name: "qos2-v3", qos: 2, version: 4})
-	c.publish(publication{name: "qos2-v5", qos: 2, version: 5})
-	c.produce("numbered")
+	c.startPublisher(publisherConfig{name: "qos1-v3", qos: 1, version: 4})
+	c.startPublisher(publisherConfig{name: "qos1-v5", qos: 1, version: 5})
+	c.startPublisher(publisherConfig{name: "qos2-v3", qos: 2, version: 4})
+	c.startPublisher(publisherConfig{name: "qos2-v5", qos: 2, version: 5})
+	c.startWriter("numbered")
 	for _, n := range nodes {
-		c.publish(publication{name: "retained-" + n.Name, qos: 1, version: 5, home: n})
-		c.watch(n)
+		c.startPublisher(publisherConfig{name: "retained-" + n.Name, qos: 1, version: 5, fixedNode: n})
+		c.startPolling(n)
 	}
 	for i := range 6 {
-		c.live(fmt.Sprint("device-", i), i%3 == 0)
+		c.startDevice(fmt.Sprint("device-", i), i%3 == 0)
 	}
 	c.awaitSessions()
 	return c
@@ -87,7 +87,7 @@ func (c *Clients) Stop() {
 func (c *Clients) awaitSessions() {
 	c.t.Helper()
 	eventually.Check(c.t, func() (err error) {
-		c.note(func(*history.History) {
+		c.locked(func(*history.History) {
 			for name, there := range c.sessions {
 				if !there {
 					err = errors.New(name + " has no session yet")
@@ -98,41 +98,41 @@ func (c *Clients) awaitSessions() {
 	})
 }
 
-// note runs write under the lock.
-func (c *Clients) note(write func(*history.History)) {
+// locked runs write under the lock.
+func (c *Clients) locked(write func(*history.History)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	write(c.history)
 }
 
-func (c *Clients) complain(who string, err error) {
-	c.note(func(h *history.History) {
-		h.Complaints = append(h.Complaints, fmt.Sprintf("%s at %.2fs: %v", who, c.now().Seconds(), err))
+func (c *Clients) reportError(who string, err error) {
+	c.locked(func(h *history.History) {
+		h.ClientErrors = append(h.ClientErrors, fmt.Sprintf("%s at %.2fs: %v", who, c.now().Seconds(), err))
 	})
 }
 
-// send runs a client that ends by itself some time after sending has.
-func (c *Clients) send(name string, run func()) {
-	c.note(func(*history.History) { c.busy = append(c.busy, name) })
+// goSender runs a client that ends by itself some time after sending has.
+func (c *Clients) goSender(name string, run func()) {
+	c.locked(func(*history.History) { c.busy = append(c.busy, name) })
 	c.senders.Go(func() {
 		run()
-		c.note(func(*history.History) {
+		c.locked(func(*history.History) {
 			c.busy = slices.DeleteFunc(c.busy, func(other string) bool { return other == name })
 		})
 	})
 }
 
-// dice is one client's randomness.
-type dice struct{ *rand.Rand }
+// random is one client's randomness.
+type random struct{ *rand.Rand }
 
-func (c *Clients) newDice() dice { return dice{rand.New(rand.NewPCG(c.seeds.Uint64(), 0))} }
+func (c *Clients) newRandom() random { return random{rand.New(rand.NewPCG(c.seeds.Uint64(), 0))} }
 
-func (d dice) upTo(limit time.Duration) time.Duration { return time.Duration(d.Int64N(int64(limit))) }
+func (d random) upTo(limit time.Duration) time.Duration { return time.Duration(d.Int64N(int64(limit))) }
 
-func (d dice) pick(nodes []*testcluster.Node) *testcluster.Node { return nodes[d.IntN(len(nodes))] }
+func (d random) pick(nodes []*testcluster.Node) *testcluster.Node { return nodes[d.IntN(len(nodes))] }
 
 // burst pauses, and returns how many messages to send next: about 25 a second, and none once ctx has ended.
-func (d dice) burst(ctx context.Context) int {
+func (d random) burst(ctx context.Context) int {
 	if !wake.Sleep(ctx, d.upTo(200*time.Millisecond)) {
 		return 0
 	}

@@ -46,8 +46,8 @@ type Client struct {
 	out     bytes.Buffer
 	version byte
 	lastID  uint16
-	// early are deliveries that came while another packet was awaited.
-	early []packets.Packet
+	// deliveries are deliveries that came while another packet was awaited.
+	deliveries []packets.Packet
 }
 
 // Open connects and sends nothing.
@@ -195,9 +195,9 @@ func (c *Client) Read() (packets.Packet, error) {
 // Await returns the next packet, which must be of this kind. Deliveries that come
 // before it are kept for later.
 func (c *Client) Await(kind byte) (packets.Packet, error) {
-	if kind == packets.Publish && len(c.early) > 0 {
-		pk := c.early[0]
-		c.early = c.early[1:]
+	if kind == packets.Publish && len(c.deliveries) > 0 {
+		pk := c.deliveries[0]
+		c.deliveries = c.deliveries[1:]
 		return pk, nil
 	}
 	for {
@@ -211,7 +211,7 @@ func (c *Client) Await(kind byte) (packets.Packet, error) {
 			return pk, fmt.Errorf("waiting for %s: got %s, code %#x %q",
 				packets.PacketNames[kind], packets.PacketNames[got], pk.ReasonCode, pk.Properties.ReasonString)
 		}
-		c.early = append(c.early, pk)
+		c.deliveries = append(c.deliveries, pk)
 	}
 }
 

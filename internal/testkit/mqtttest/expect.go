@@ -40,8 +40,8 @@ func (c *Client) ExpectSeen(want ...Seen) []packets.Packet {
 func (c *Client) ExpectNext(kind byte) packets.Packet {
 	c.t.Helper()
 	pk := c.Expect(kind)
-	if kind != packets.Publish && len(c.early) > 0 {
-		c.t.Fatalf("got the delivery %.40q before %s", c.early[0].Payload, packets.PacketNames[kind])
+	if kind != packets.Publish && len(c.deliveries) > 0 {
+		c.t.Fatalf("got the delivery %.40q before %s", c.deliveries[0].Payload, packets.PacketNames[kind])
 	}
 	return pk
 }

@@ -20,8 +20,8 @@ import (
 
 const module = "github.com/braidmq/braidmq"
 
-// binaries is where Main keeps the programs that it builds.
-var binaries string
+// binaryDir is where Main keeps the programs that it builds.
+var binaryDir string
 
 var errNoMain = errors.New("call clustertest.Main from TestMain")
 
@@ -32,7 +32,7 @@ func Main(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(dir)
-	binaries = dir
+	binaryDir = dir
 	// Tests mostly wait for elections and timers. The command line, read later, overrides this.
 	if err := flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))); err != nil {
 		panic(err)
@@ -43,21 +43,21 @@ func Main(m *testing.M) {
 // Binary is the program that the nodes run, so that a test can run its other commands.
 func Binary(t testing.TB) string {
 	t.Helper()
-	binary, err := releaseBinary()
+	binary, err := currentBinary()
 	if err != nil {
 		t.Fatal(err)
 	}
 	return binary
 }
 
-var releaseBinary = sync.OnceValues(build)
+var currentBinary = sync.OnceValues(build)
 
 // build compiles cmd/braidmq, with the race detector if the test has it.
 func build() (string, error) {
-	if binaries == "" {
+	if binaryDir == "" {
 		return "", errNoMain
 	}
-	path := filepath.Join(binaries, "braidmq")
+	path := filepath.Join(binaryDir, "braidmq")
 	args := []string{"build", "-o", path}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
@@ -69,7 +69,7 @@ func build() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return path, touchSources(root)
+	return path, statSources(root)
 }
 
 func moduleRoot() (string, error) { return goCommand("list", "-m", "-f", "{{.Dir}}", module) }
@@ -82,9 +82,9 @@ func goCommand(args ...string) (string, error) {
 	return strings.TrimSpace(string(output)), nil
 }
 
-// touchSources looks at the program's sources, so that go test does not answer
+// statSources looks at the program's sources, so that go test does not answer
 // from its cache after they have changed.
-func touchSources(root string) error {
+func statSources(root string) error {
 	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:

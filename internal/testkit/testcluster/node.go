@@ -35,10 +35,10 @@ type Node struct {
 }
 
 type process struct {
-	cmd      *exec.Cmd
-	orders   io.Writer
-	receipts *bufio.Reader
-	exited   chan struct{}
+	cmd       *exec.Cmd
+	faultsIn  io.Writer
+	faultAcks *bufio.Reader
+	exited    chan struct{}
 }
 
 // DataDir is the node's --data.
@@ -90,7 +90,7 @@ func (n *Node) StartAlone(flags ...string) {
 	defer log.Close()
 	cmd.Stderr = log
 	n.must(cmd.Start())
-	p := &process{cmd: cmd, orders: orders, receipts: bufio.NewReader(receipts), exited: make(chan struct{})}
+	p := &process{cmd: cmd, faultsIn: orders, faultAcks: bufio.NewReader(receipts), exited: make(chan struct{})}
 	go func() {
 		defer close(p.exited)
 		_ = cmd.Wait() // AwaitExit reports the status
@@ -209,9 +209,9 @@ func (n *Node) injectFaults() {
 		n.cluster.t.Fatal("this cluster was started without Options.Faults")
 	}
 	if n.running() {
-		n.must(json.NewEncoder(n.process.orders).Encode(n.faults))
+		n.must(json.NewEncoder(n.process.faultsIn).Encode(n.faults))
 		// If no receipt comes the process has exited, which the test finds out for itself.
-		_, _ = n.process.receipts.ReadString('\n')
+		_, _ = n.process.faultAcks.ReadString('\n')
 	}
 }
 

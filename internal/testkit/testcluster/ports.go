@@ -25,7 +25,7 @@ func ReserveAddrs(t testing.TB, count int) (addrs []string) {
 	for range 1000 {
 		for port := firstPort + rand.IntN(portCount-count); ; port++ {
 			addr := "127.0.0.1:" + strconv.Itoa(port)
-			if !claim(t, addr) {
+			if !reservePort(t, addr) {
 				addrs = nil
 				break
 			}
@@ -38,8 +38,8 @@ func ReserveAddrs(t testing.TB, count int) (addrs []string) {
 	return nil
 }
 
-// claim holds the UDP port of the same number, which other tests, in any process, respect.
-func claim(t testing.TB, addr string) bool {
+// reservePort holds the UDP port of the same number, which other tests, in any process, respect.
+func reservePort(t testing.TB, addr string) bool {
 	var listen net.ListenConfig
 	held, err := listen.ListenPacket(t.Context(), "udp", addr)
 	if err != nil {

@@ -33,7 +33,7 @@ func PreviousRelease(t testing.TB) string {
 }
 
 var previousBinary = sync.OnceValues(func() (string, error) {
-	if binaries == "" {
+	if binaryDir == "" {
 		return "", errNoMain
 	}
 	root, err := moduleRoot()
@@ -51,7 +51,7 @@ var previousBinary = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	source, binary := filepath.Join(binaries, "previous-source"), filepath.Join(binaries, "braidmq-previous")
+	source, binary := filepath.Join(binaryDir, "previous-source"), filepath.Join(binaryDir, "braidmq-previous")
 	if err := os.CopyFS(source, files); err != nil {
 		return "", err
 	}

@@ -10,39 +10,39 @@ import (
 	"github.com/eclipse/paho.mqtt.golang/packets"
 )
 
-// wiretap notes which messages a paho.mqtt.golang client sends again after their PUBREL.
-type wiretap struct {
+// resendDetector notes which messages a paho.mqtt.golang client sends again after their PUBREL.
+type resendDetector struct {
 	mu       sync.Mutex
 	payloads map[uint16]string
 	released map[string]bool
 	again    map[string]int
 }
 
-func newWiretap() *wiretap {
-	return &wiretap{payloads: map[uint16]string{}, released: map[string]bool{}, again: map[string]int{}}
+func newResendDetector() *resendDetector {
+	return &resendDetector{payloads: map[uint16]string{}, released: map[string]bool{}, again: map[string]int{}}
 }
 
-func (w *wiretap) sentAfterRelease(payload string) int {
+func (w *resendDetector) sentAfterRelease(payload string) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.again[payload]
 }
 
-func (w *wiretap) dial(server *url.URL, options mqtt.ClientOptions) (net.Conn, error) {
+func (w *resendDetector) dial(server *url.URL, options mqtt.ClientOptions) (net.Conn, error) {
 	conn, err := options.Dialer.Dial("tcp", server.Host)
 	if err != nil {
 		return nil, err
 	}
-	return tapped{conn, w}, nil
+	return inspectedConn{conn, w}, nil
 }
 
-type tapped struct {
+type inspectedConn struct {
 	net.Conn
-	*wiretap
+	*resendDetector
 }
 
 // Write is given one whole packet at a time.
-func (c tapped) Write(b []byte) (int, error) {
+func (c inspectedConn) Write(b []byte) (int, error) {
 	written, err := packets.ReadPacket(bytes.NewReader(b))
 	if err != nil {
 		return 0, err

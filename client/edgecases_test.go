@@ -17,32 +17,32 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// switchboard dials whichever broker the test has named, and can break the connection.
-type switchboard struct {
+// redirectingDialer dials whichever broker the test has named, and can break the connection.
+type redirectingDialer struct {
 	mu     sync.Mutex
 	target string
 	latest net.Conn
 }
 
-func (s *switchboard) dial(ctx context.Context, network, _ string) (_ net.Conn, err error) {
+func (s *redirectingDialer) dial(ctx context.Context, network, _ string) (_ net.Conn, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.latest, err = new(net.Dialer).DialContext(ctx, network, s.target)
 	return s.latest, err
 }
 
-func (s *switchboard) replug(target string) {
+func (s *redirectingDialer) replug(target string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.target = target
 	_ = s.latest.Close()
 }
 
-func (s *switchboard) cluster() client.Cluster {
+func (s *redirectingDialer) cluster() client.Cluster {
 	return client.Cluster{Nodes: []string{s.target}, Dial: s.dial, Logger: slog.New(slog.DiscardHandler)}
 }
 
-func seamsCluster(t *testing.T) (context.Context, client.Cluster) {
+func startTestNode(t *testing.T) (context.Context, client.Cluster) {
 	cluster, stop := exampleCluster()
 	t.Cleanup(stop)
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
@@ -73,8 +73,8 @@ func TestCloseReportsWhatIsLeftWhateverTheCause(t *testing.T) {
 }
 
 func TestTimeConnectedIsNotTakenFromTheRecoveryWindow(t *testing.T) {
-	ctx, direct := seamsCluster(t)
-	board := &switchboard{target: direct.Nodes[0]}
+	ctx, direct := startTestNode(t)
+	board := &redirectingDialer{target: direct.Nodes[0]}
 	cluster := board.cluster()
 	cluster.Keepalive, cluster.RecoveryWindow = time.Minute, 2*time.Second
 	w := valueOrPanic(client.NewWriter(client.WriterConfig{Cluster: cluster}))
@@ -88,13 +88,13 @@ func TestTimeConnectedIsNotTakenFromTheRecoveryWindow(t *testing.T) {
 
 // Another history has other messages at the same positions.
 func TestReaderEndsInAnotherGeneration(t *testing.T) {
-	ctx, first := seamsCluster(t)
-	_, second := seamsCluster(t)
+	ctx, first := startTestNode(t)
+	_, second := startTestNode(t)
 	config := client.ReaderConfig{Cluster: second, Filters: []string{"jobs"}, Session: "billing"}
 	orPanic(valueOrPanic(client.NewReader(ctx, config)).Close(ctx))
 	writeAll(ctx, second, "second 1", "second 2")
 
-	board := &switchboard{target: first.Nodes[0]}
+	board := &redirectingDialer{target: first.Nodes[0]}
 	config.Cluster = board.cluster()
 	r := valueOrPanic(client.NewReader(ctx, config))
 	defer r.Close(ctx)
@@ -111,21 +111,21 @@ func TestReaderEndsInAnotherGeneration(t *testing.T) {
 // heldBack is a connection whose first write, and whose close, are stuck in the network.
 type heldBack struct {
 	net.Conn
-	hello chan []byte
+	connect chan []byte
 }
 
 func (h heldBack) Write(p []byte) (int, error) {
-	h.hello <- append([]byte(nil), p...)
+	h.connect <- append([]byte(nil), p...)
 	return 0, errors.New("stuck")
 }
 
 func TestUnnamedReaderOutlivesItsOwnLateConnect(t *testing.T) {
-	ctx, direct := seamsCluster(t)
-	hello, cluster, dials := make(chan []byte, 1), direct, 0
+	ctx, direct := startTestNode(t)
+	connect, cluster, dials := make(chan []byte, 1), direct, 0
 	cluster.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if dials++; dials == 1 && err == nil {
-			conn = heldBack{conn, hello}
+			conn = heldBack{conn, connect}
 		}
 		return conn, err
 	}
@@ -133,7 +133,7 @@ func TestUnnamedReaderOutlivesItsOwnLateConnect(t *testing.T) {
 	defer r.Close(ctx)
 	late := valueOrPanic(net.Dial("tcp", direct.Nodes[0]))
 	defer late.Close()
-	valueOrPanic(late.Write(<-hello))
+	valueOrPanic(late.Write(<-connect))
 	valueOrPanic(late.Read(make([]byte, 1))) // its CONNACK
 	writeAll(ctx, direct, "wash")
 	if _, err := r.Read(ctx); err != nil {
@@ -177,8 +177,8 @@ func TestCloseTellsOfALossThatReadHasNot(t *testing.T) {
 
 // A message that is still being worked on when its lane is granted anew comes a second time.
 func TestGrantNumberTellsARepeatFromItsOriginal(t *testing.T) {
-	ctx, direct := seamsCluster(t)
-	board := &switchboard{target: direct.Nodes[0]}
+	ctx, direct := startTestNode(t)
+	board := &redirectingDialer{target: direct.Nodes[0]}
 	var started sync.Map
 	r := valueOrPanic(client.NewReader(ctx, client.ReaderConfig{
 		Cluster: board.cluster(), Filters: []string{"jobs"}, Group: "workers",
@@ -202,8 +202,8 @@ func TestGrantNumberTellsARepeatFromItsOriginal(t *testing.T) {
 }
 
 func TestReaderEndsIfItsSessionWasReplacedMeanwhile(t *testing.T) {
-	ctx, direct := seamsCluster(t)
-	board, replaced := &switchboard{target: direct.Nodes[0]}, make(chan struct{})
+	ctx, direct := startTestNode(t)
+	board, replaced := &redirectingDialer{target: direct.Nodes[0]}, make(chan struct{})
 	cluster, dials := board.cluster(), 0
 	cluster.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		if dials++; dials > 1 {

@@ -23,17 +23,17 @@ type script func(net.Conn)
 
 var errRefused = errors.New("connection refused")
 
-// stage is nodes that follow scripts. It runs on synctest's clock, so times are exact and cost nothing.
-type stage struct {
+// scriptedNodes is nodes that follow scripts. It runs on synctest's clock, so times are exact and cost nothing.
+type scriptedNodes struct {
 	mu sync.Mutex
 	// scripts are played one for each dial, and the last for ever.
 	scripts []script
 	dialled []string
 	times   []time.Time
-	hello   *packets.Connect
+	connect *packets.Connect
 }
 
-func (st *stage) dial(_ context.Context, _, address string) (net.Conn, error) {
+func (st *scriptedNodes) dial(_ context.Context, _, address string) (net.Conn, error) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	play := st.scripts[min(len(st.dialled), len(st.scripts)-1)]
@@ -45,7 +45,7 @@ func (st *stage) dial(_ context.Context, _, address string) (net.Conn, error) {
 		defer far.Close()
 		if p, err := packets.ReadPacket(far); err == nil {
 			st.mu.Lock()
-			st.hello = p.Content.(*packets.Connect)
+			st.connect = p.Content.(*packets.Connect)
 			st.mu.Unlock()
 			play(far)
 		}
@@ -53,11 +53,11 @@ func (st *stage) dial(_ context.Context, _, address string) (net.Conn, error) {
 	return near, nil
 }
 
-func (st *stage) cluster(window time.Duration) client.Cluster {
+func (st *scriptedNodes) cluster(window time.Duration) client.Cluster {
 	return client.Cluster{Nodes: []string{"a:1", "b:1"}, Dial: st.dial, Keepalive: time.Minute, RecoveryWindow: window}
 }
 
-func say(p io.WriterTo) script { return func(c net.Conn) { _, _ = p.WriteTo(c) } }
+func sendPacket(p io.WriterTo) script { return func(c net.Conn) { _, _ = p.WriteTo(c) } }
 
 func sequence(steps ...script) script {
 	return func(c net.Conn) {
@@ -67,12 +67,12 @@ func sequence(steps ...script) script {
 	}
 }
 
-func welcome(last string) script {
-	return say(&packets.Connack{Properties: &packets.Properties{User: []packets.User{{Key: extension.LastSeq, Value: last}}}})
+func sendConnack(last string) script {
+	return sendPacket(&packets.Connack{Properties: &packets.Properties{User: []packets.User{{Key: extension.LastSeq, Value: last}}}})
 }
 
-func goodbye(code byte) script {
-	return say(&packets.Disconnect{ReasonCode: code, Properties: new(packets.Properties)})
+func sendDisconnect(code byte) script {
+	return sendPacket(&packets.Disconnect{ReasonCode: code, Properties: new(packets.Properties)})
 }
 
 func ignore(c net.Conn) { _, _ = io.Copy(io.Discard, c) }
@@ -90,29 +90,29 @@ func answer(code byte) script {
 		for p, err := packets.ReadPacket(c); err == nil && p.Type != packets.DISCONNECT; p, err = packets.ReadPacket(c) {
 			switch p.Type {
 			case packets.PINGREQ:
-				say(new(packets.Pingresp))(c)
+				sendPacket(new(packets.Pingresp))(c)
 			case packets.PUBLISH:
-				say(&packets.Puback{PacketID: p.PacketID(), ReasonCode: code, Properties: new(packets.Properties)})(c)
+				sendPacket(&packets.Puback{PacketID: p.PacketID(), ReasonCode: code, Properties: new(packets.Properties)})(c)
 			}
 		}
 	}
 }
 
-var healthy = sequence(welcome("0"), answer(0))
+var healthy = sequence(sendConnack("0"), answer(0))
 
-func onStage(t *testing.T, scripts []script, test func(scene, *stage)) {
+func withScriptedNodes(t *testing.T, scripts []script, test func(fixture, *scriptedNodes)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		s := sceneAt(t, "")
+		s := fixtureAt(t, "")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		s.ctx = ctx
-		test(s, &stage{scripts: scripts})
+		test(s, &scriptedNodes{scripts: scripts})
 	})
 }
 
 // outcome writes one message, unless the Writer has ended by then.
-func (s scene) outcome(cluster client.Cluster) error {
+func (s fixture) outcome(cluster client.Cluster) error {
 	w := s.writer(client.WriterConfig{Cluster: cluster})
 	return cmp.Or(w.Write(s.ctx, s.message("a")), w.Close(s.ctx))
 }

@@ -80,7 +80,7 @@ func (n *Nemesis) killAll() (end func()) {
 		node.Kill()
 	}
 	return func() {
-		for _, i := range n.dice.Perm(len(n.cluster.Nodes)) {
+		for _, i := range n.random.Perm(len(n.cluster.Nodes)) {
 			n.cluster.Nodes[i].Start()
 		}
 	}
@@ -88,18 +88,18 @@ func (n *Nemesis) killAll() (end func()) {
 
 // cutOneWay holds what a node sends or what it is sent, on both of its links or on one.
 func (n *Nemesis) cutOneWay(victim *testcluster.Node) (detail string) {
-	deaf, single := n.dice.IntN(2) == 0, n.dice.IntN(3) == 0
+	inbound, single := n.random.IntN(2) == 0, n.random.IntN(3) == 0
 	peer, peers := pick(n, n.cluster.Nodes...), "the others"
 	if single = single && peer != victim; single {
 		peers = peer.Name
 	}
 	n.cluster.Cut(func(from, to *testcluster.Node) bool {
-		if deaf {
+		if inbound {
 			from, to = to, from
 		}
 		return from == victim && (!single || to == peer)
 	})
-	if deaf {
+	if inbound {
 		return " does not hear " + peers
 	}
 	return " is not heard by " + peers

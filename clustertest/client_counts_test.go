@@ -9,17 +9,17 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-// tally counts how often each message has come. It wakes a test at once, where polling would let
+// messageCounts counts how often each message has come. It wakes a test at once, where polling would let
 // a burst end before the fault that is meant to land in it.
-type tally[K comparable] struct {
+type messageCounts[K comparable] struct {
 	mu      sync.Mutex
 	changes wake.Broadcast
 	times   map[K]int
 }
 
-func newTally[K comparable]() *tally[K] { return &tally[K]{times: map[K]int{}} }
+func newMessageCounts[K comparable]() *messageCounts[K] { return &messageCounts[K]{times: map[K]int{}} }
 
-func (l *tally[K]) add(message K) {
+func (l *messageCounts[K]) add(message K) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.times[message]++
@@ -27,9 +27,9 @@ func (l *tally[K]) add(message K) {
 }
 
 // await returns how often the message has come, once it has.
-func (l *tally[K]) await(t *testing.T, message K) int {
+func (l *messageCounts[K]) await(t *testing.T, message K) int {
 	t.Helper()
-	patience := time.After(eventually.Timeout)
+	timeout := time.After(eventually.Timeout)
 	for {
 		l.mu.Lock()
 		times, distinct, changed := l.times[message], len(l.times), l.changes.Changed()
@@ -39,7 +39,7 @@ func (l *tally[K]) await(t *testing.T, message K) int {
 		}
 		select {
 		case <-changed:
-		case <-patience:
+		case <-timeout:
 			t.Fatalf("message %+v has not come, though %d others have", message, distinct)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// watch reads a node's records and its digest, again and again.
-func (c *Clients) watch(n *testcluster.Node) {
+// startPolling reads a node's records and its digest, again and again.
+func (c *Clients) startPolling(n *testcluster.Node) {
 	c.receivers.Go(func() {
 		reader := c.newRecordReader(n)
 		defer reader.client.CloseIdleConnections()
@@ -25,7 +25,7 @@ func (c *Clients) watch(n *testcluster.Node) {
 			r, err := reader.read(c.sending, recordTopic(i), true)
 			if before := last[r.Topic]; err == nil && (r.Run != before.Run || r.Version != before.Version || r.Value != before.Value) {
 				last[r.Topic] = r
-				c.note(func(h *history.History) { h.Readings = append(h.Readings, r) })
+				c.locked(func(h *history.History) { h.Readings = append(h.Readings, r) })
 			}
 		}
 	})
@@ -33,7 +33,7 @@ func (c *Clients) watch(n *testcluster.Node) {
 		// All nodes are asked at the same moment, so that they are often at the same commit.
 		for wake.Sleep(c.sending, time.Second-c.now()%time.Second) {
 			if d, err := readDigest(c.sending, n); err == nil {
-				c.note(func(h *history.History) { h.Digests = append(h.Digests, d) })
+				c.locked(func(h *history.History) { h.Digests = append(h.Digests, d) })
 			}
 		}
 	})

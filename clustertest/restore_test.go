@@ -14,28 +14,28 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// estate is what a cluster was given before its disaster.
-type estate struct{ generation, token string }
+// savedData is what a cluster was given before its disaster.
+type savedData struct{ generation, token string }
 
-const estateSize = 100
+const savedMessages = 100
 
-var estateSleeper = mqtttest.Options{ID: "sleeper", Persistent: true}
+var savedSession = mqtttest.Options{ID: "sleeper", Persistent: true}
 
-func leaveEstate(t *testing.T, n *testcluster.Node) estate {
+func writeSavedData(t *testing.T, n *testcluster.Node) savedData {
 	t.Helper()
-	e := estate{generation: status(t, n).Generation}
-	sleeper := mqtttest.Connect(t, n.MQTT, estateSleeper)
+	e := savedData{generation: status(t, n).Generation}
+	sleeper := mqtttest.Connect(t, n.MQTT, savedSession)
 	sleeper.Subscribe(mqtttest.Filter("owed"))
 	sleeper.Disconnect()
 	device := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"})
 	device.Publish(mqtttest.Retained("kept", "through it all"))
-	check(t, device.Stream(estateSize, 50, numbered("owed")))
+	check(t, device.Stream(savedMessages, 50, numbered("owed")))
 	e.token = get[api.History](t, n, "/v1/history?topic=kept").Messages[0].Token
 	return e
 }
 
-// expectInherited grows the cluster again from first, and looks at it from a new node.
-func (e estate) expectInherited(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) {
+// expectRestored grows the cluster again from first, and looks at it from a new node.
+func (e savedData) expectRestored(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) {
 	t.Helper()
 	for _, n := range c.Nodes {
 		if n != first {
@@ -53,8 +53,8 @@ func (e estate) expectInherited(t *testing.T, c *testcluster.Cluster, first *tes
 	}
 	first.Kill() // the others must have it all too
 	mqtttest.Connect(t, other.MQTT, mqtttest.Options{ID: "device"}).Publish(mqtttest.Message("owed", "after"))
-	sleeper := resume(t, other, estateSleeper)
-	for i := range estateSize {
+	sleeper := resume(t, other, savedSession)
+	for i := range savedMessages {
 		sleeper.ExpectPayloads(strconv.Itoa(i))
 	}
 	sleeper.ExpectPayloads("after")
@@ -65,26 +65,26 @@ func TestBackupUnderLoadRestoresToANewCluster(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3})
 	f := startFleet(t, c)
-	e, file := leaveEstate(t, c.Leader()), filepath.Join(t.TempDir(), "backup.tar")
+	e, file := writeSavedData(t, c.Leader()), filepath.Join(t.TempDir(), "backup.tar")
 	source := c.Running(c.Leader())[0]
-	operate(t, 0, "sha256 ", "backup", file, "--http", source.HTTP)
-	operate(t, 1, "exists", "backup", file, "--http", source.HTTP)
+	runCommand(t, 0, "sha256 ", "backup", file, "--http", source.HTTP)
+	runCommand(t, 1, "exists", "backup", file, "--http", source.HTTP)
 	f.awaitProgress()
 	f.stop()
 
 	first := c.Running(source)[0]
 	first.Kill()
 	restore := []string{"restore", "--data", first.DataDir(), "--node-id", first.Name}
-	operate(t, 1, "holds a node's data", append(restore, file)...)
+	runCommand(t, 1, "holds a node's data", append(restore, file)...)
 	first.Wipe()
 	sound, err := os.ReadFile(file)
 	check(t, err)
 	sound[len(sound)/2] ^= 4
 	for _, damaged := range [][]byte{sound, sound[:len(sound)/3], []byte("no backup")} {
 		check(t, os.WriteFile(file+".bad", damaged, 0o600))
-		operate(t, 1, "nothing was restored", append(restore, file+".bad")...)
+		runCommand(t, 1, "nothing was restored", append(restore, file+".bad")...)
 	}
-	operate(t, 0, "checksums match", append(restore, file)...)
+	runCommand(t, 0, "checksums match", append(restore, file)...)
 
 	// The old cluster runs on, and calls for this node, but can neither reach it nor end it.
 	first.Start()
@@ -93,7 +93,7 @@ func TestBackupUnderLoadRestoresToANewCluster(t *testing.T) {
 	for _, n := range c.Running(first) {
 		n.Kill()
 	}
-	e.expectInherited(t, c, first)
+	e.expectRestored(t, c, first)
 }
 
 func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
@@ -104,16 +104,16 @@ func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
 	absent.Kill() // so every acknowledgement needs the survivor's disk
 	// A backup flushes the store, which so has some messages and not the others.
 	mqtttest.Connect(t, survivor.MQTT, mqtttest.Options{ID: "early"}).Publish(mqtttest.Message("early", "flushed"), mqtttest.Message("early", "too"))
-	operate(t, 0, "sha256 ", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", survivor.HTTP, "--stale")
-	e := leaveEstate(t, leader)
+	runCommand(t, 0, "sha256 ", "backup", filepath.Join(t.TempDir(), "backup.tar"), "--http", survivor.HTTP, "--stale")
+	e := writeSavedData(t, leader)
 	leader.Kill()
 	recovery := []string{"recover", "--data", survivor.DataDir()}
-	operate(t, 1, "is locked", recovery...)
+	runCommand(t, 1, "is locked", recovery...)
 	survivor.Kill()
 	// It then knows of no commit beyond its last flush, and must take them from its Raft log.
 	check(t, os.Remove(filepath.Join(survivor.DataDir(), "applied")))
 
-	operate(t, 1, "is not a BraidMQ data directory", "recover", "--force", "--data", filepath.Join(t.TempDir(), "typo"))
+	runCommand(t, 1, "is not a BraidMQ data directory", "recover", "--force", "--data", filepath.Join(t.TempDir(), "typo"))
 	for _, spoil := range []struct {
 		file, cause string
 		how         func(path string) error
@@ -124,16 +124,16 @@ func TestSurvivorOfALostQuorumRecoversAllThatItHeld(t *testing.T) {
 		path := filepath.Join(survivor.DataDir(), spoil.file)
 		sound, err := os.ReadFile(path)
 		check(t, errors.Join(err, spoil.how(path)))
-		operate(t, 1, spoil.cause, append(recovery, "--force")...)
+		runCommand(t, 1, spoil.cause, append(recovery, "--force")...)
 		check(t, os.WriteFile(path, sound, 0o600))
 	}
-	operate(t, 1, "even if it was acknowledged", recovery...)
-	operate(t, 0, "Recovered", append(recovery, "--force")...)
-	operate(t, 1, "needs no recovery", append(recovery, "--force")...)
+	runCommand(t, 1, "even if it was acknowledged", recovery...)
+	runCommand(t, 0, "Recovered", append(recovery, "--force")...)
+	runCommand(t, 1, "needs no recovery", append(recovery, "--force")...)
 	survivor.StartAlone()
 	awaitStatus(t, survivor, "a cluster of one", func(s api.Status) bool { return s.Ready && len(s.Members) == 1 })
 	absent.Start()
 	awaitLogLine(t, absent, "belongs to another cluster")
 	absent.Kill()
-	e.expectInherited(t, c, survivor)
+	e.expectRestored(t, c, survivor)
 }

@@ -18,12 +18,12 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// errBroken marks what no failure of a node excuses.
-var errBroken = errors.New("the broker broke the protocol")
+// errProtocol marks what no failure of a node excuses.
+var errProtocol = errors.New("the broker broke the protocol")
 
-// roamer is a persistent QoS 2 client that does just what MQTT prescribes, and
+// failoverClient is a persistent QoS 2 client that does just what MQTT prescribes, and
 // goes to the next node whenever it loses its connection.
-type roamer struct {
+type failoverClient struct {
 	options mqtttest.Options
 	// filters are subscribed to once. A roamer with none publishes 0, 1, 2… to its id.
 	filters []packets.Subscription
@@ -50,10 +50,10 @@ const (
 	roamerIDs = 2 * roamerWindow
 )
 
-func (r *roamer) run(ctx context.Context, t *testing.T, addrs []string, next int) {
+func (r *failoverClient) run(ctx context.Context, t *testing.T, addrs []string, next int) {
 	r.unreleased = map[uint16]bool{}
 	for ; ctx.Err() == nil; next++ {
-		if err := r.visit(ctx, t, addrs[next%len(addrs)]); errors.Is(err, errBroken) {
+		if err := r.visit(ctx, t, addrs[next%len(addrs)]); errors.Is(err, errProtocol) {
 			t.Errorf("%s: %v", r.options.ID, err)
 			return
 		}
@@ -62,7 +62,7 @@ func (r *roamer) run(ctx context.Context, t *testing.T, addrs []string, next int
 }
 
 // leave drops the connection if it is to addr, as a client would that has had no answer.
-func (r *roamer) leave(addr string) {
+func (r *failoverClient) leave(addr string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.addr == addr {
@@ -70,19 +70,19 @@ func (r *roamer) leave(addr string) {
 	}
 }
 
-func (r *roamer) at() string {
+func (r *failoverClient) at() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.addr
 }
 
-func (r *roamer) deliveries() []packets.Packet {
+func (r *failoverClient) deliveries() []packets.Packet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clip(r.received)
 }
 
-func (r *roamer) visit(ctx context.Context, t *testing.T, addr string) error {
+func (r *failoverClient) visit(ctx context.Context, t *testing.T, addr string) error {
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (r *roamer) visit(ctx context.Context, t *testing.T, addr string) error {
 	case err != nil || connack.ReasonCode != 0:
 		return err
 	case r.hasSession.Load() && !connack.SessionPresent:
-		return fmt.Errorf("%w: the session is gone", errBroken)
+		return fmt.Errorf("%w: the session is gone", errProtocol)
 	}
 	if !r.hasSession.Load() && len(r.filters) > 0 {
 		client.QueueWithID(mqtttest.SubscribePacket(r.filters...))
@@ -124,7 +124,7 @@ func (r *roamer) visit(ctx context.Context, t *testing.T, addr string) error {
 	}
 }
 
-func (r *roamer) fillWindow(client *mqtttest.Client) {
+func (r *failoverClient) fillWindow(client *mqtttest.Client) {
 	for ; len(r.filters) == 0 && len(r.open) < roamerWindow && !r.quiet.Load(); r.published++ {
 		pk := exactlyOnce(r.options.ID, strconv.Itoa(r.published))
 		pk.PacketID = uint16(1 + r.published%roamerIDs)
@@ -134,7 +134,7 @@ func (r *roamer) fillWindow(client *mqtttest.Client) {
 	r.idle.Store(len(r.open) == 0)
 }
 
-func (r *roamer) handle(client *mqtttest.Client, pk packets.Packet) error {
+func (r *failoverClient) handle(client *mqtttest.Client, pk packets.Packet) error {
 	id := pk.PacketID
 	i := slices.IndexFunc(r.open, func(open packets.Packet) bool { return open.PacketID == id })
 	switch kind := pk.FixedHeader.Type; {
@@ -160,7 +160,7 @@ func (r *roamer) handle(client *mqtttest.Client, pk packets.Packet) error {
 	case kind == packets.Disconnect && pk.ReasonCode == packets.ErrServerShuttingDown.Code:
 	default:
 		return fmt.Errorf("%w: unexpected %s %d with code %#x %q",
-			errBroken, packets.PacketNames[kind], id, pk.ReasonCode, pk.Properties.ReasonString)
+			errProtocol, packets.PacketNames[kind], id, pk.ReasonCode, pk.Properties.ReasonString)
 	}
 	return nil
 }

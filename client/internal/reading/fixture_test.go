@@ -10,8 +10,8 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// scene drives a machine by hand. Its messages are their positions, and come in one lane.
-type scene struct {
+// fixture drives a machine by hand. Its messages are their positions, and come in one lane.
+type fixture struct {
 	*testing.T
 	m       *reading.Machine[ident.Position]
 	lane    reading.Lane
@@ -20,44 +20,44 @@ type scene struct {
 	items   map[ident.Position]*reading.Item[ident.Position]
 }
 
-// newScene has subscribed. In a group it holds no lane yet.
-func newScene(t *testing.T, config reading.Config) *scene {
-	s := &scene{T: t, m: reading.New[ident.Position](config), lane: reading.Own, items: map[ident.Position]*reading.Item[ident.Position]{}}
+// newFixture has subscribed. In a group it holds no lane yet.
+func newFixture(t *testing.T, config reading.Config) *fixture {
+	s := &fixture{T: t, m: reading.New[ident.Position](config), lane: reading.SessionLane, items: map[ident.Position]*reading.Item[ident.Position]{}}
 	s.m.Connected(false, 0)
 	if s.m.Subscribed(); config.Group != "" {
 		s.lane = 7
-		s.asks("{}")
+		s.expectRequest("{}")
 		s.confirm()
 	}
 	return s
 }
 
-func (s *scene) equal(what string, got, want any) {
+func (s *fixture) equal(what string, got, want any) {
 	s.Helper()
 	if fmt.Sprint(got) != fmt.Sprint(want) {
 		s.Fatalf("%s: %v, want %v", what, got, want)
 	}
 }
 
-func (s *scene) reconnect() {
+func (s *fixture) reconnect() {
 	s.m.Disconnected()
 	s.m.Connected(true, 0)
 	s.serial = 0
 }
 
-func (s *scene) notice(grant ident.Grant, stop bool) {
-	s.m.Noticed([]extension.Grant{{Lane: ident.Lane(s.lane), Grant: grant, Stop: stop}}, deadline)
+func (s *fixture) notice(grant ident.Grant, stop bool) {
+	s.m.SetGrants([]extension.Grant{{Lane: ident.Lane(s.lane), Grant: grant, Stop: stop}}, deadline)
 }
 
-// begins checks the next hook: "start", "stop", "lost" or "none".
-func (s *scene) begins(want string) {
+// expectNextHook checks the next hook: "start", "stop", "lost" or "none".
+func (s *fixture) expectNextHook(want string) {
 	s.Helper()
 	got := "none"
 	switch h, ok := s.m.NextHook(); {
 	case !ok:
 	case !h.Stop:
 		got = "start"
-	case h.Lost && !h.Holds():
+	case h.Lost && !h.StillHeld():
 		got = "lost"
 	default:
 		got = "stop"
@@ -66,24 +66,24 @@ func (s *scene) begins(want string) {
 	s.equal("the next hook", got, want)
 }
 
-// runs checks all the hooks that are owed.
-func (s *scene) runs(want ...string) {
+// runHooks checks all the hooks that are owed.
+func (s *fixture) runHooks(want ...string) {
 	s.Helper()
 	for _, hook := range want {
-		s.begins(hook)
+		s.expectNextHook(hook)
 		s.m.HookDone(0)
 	}
-	s.begins("none")
+	s.expectNextHook("none")
 }
 
-func (s *scene) deliver(positions ...ident.Position) {
+func (s *fixture) deliver(positions ...ident.Position) {
 	for _, p := range positions {
 		s.serial++
 		s.m.Deliver(reading.Delivery[ident.Position]{Message: p, ID: ident.PacketID(s.serial), Serial: s.serial, Position: p, Lane: s.lane})
 	}
 }
 
-func (s *scene) reads(want ...ident.Position) {
+func (s *fixture) reads(want ...ident.Position) {
 	s.Helper()
 	var got []ident.Position
 	for i := s.m.Read(); i != nil; i = s.m.Read() {
@@ -92,41 +92,41 @@ func (s *scene) reads(want ...ident.Position) {
 	s.equal("read", got, want)
 }
 
-// hand has the program read these messages, in a group under grant 1.
-func (s *scene) hand(positions ...ident.Position) {
+// handOut has the program read these messages, in a group under grant 1.
+func (s *fixture) handOut(positions ...ident.Position) {
 	s.Helper()
-	if s.lane != reading.Own {
+	if s.lane != reading.SessionLane {
 		s.notice(1, false)
-		s.runs("start")
+		s.runHooks("start")
 	}
 	s.deliver(positions...)
 	s.reads(slices.Clone(positions)...)
 }
 
-func (s *scene) commit(positions ...ident.Position) {
+func (s *fixture) commit(positions ...ident.Position) {
 	for _, p := range positions {
 		s.items[p] = s.m.Commit(s.items[p])
 	}
 }
 
-// asks checks the next request, or with "" that there is none.
-func (s *scene) asks(want string) {
+// expectRequest checks the next request, or with "" that there is none.
+func (s *fixture) expectRequest(want string) {
 	s.Helper()
-	s.asksWithin(100, want)
+	s.expectRequestWithin(100, want)
 }
 
-func (s *scene) asksWithin(room int, want string) {
+func (s *fixture) expectRequestWithin(limit int, want string) {
 	s.Helper()
 	got := ""
-	if id, r, ok := s.m.NextRequest(room); ok {
+	if id, r, ok := s.m.NextRequest(limit); ok {
 		s.awaited, got = id, string(r.Encode())
 	}
 	s.equal("the request", got, want)
 }
 
-func (s *scene) confirm() { s.m.Confirmed(s.awaited) }
+func (s *fixture) confirm() { s.m.Confirmed(s.awaited) }
 
-func (s *scene) are(want reading.State, positions ...ident.Position) {
+func (s *fixture) expectState(want reading.State, positions ...ident.Position) {
 	s.Helper()
 	for _, p := range positions {
 		s.equal(fmt.Sprint("the state of ", p), s.items[p].State(), want)
@@ -136,17 +136,17 @@ func (s *scene) are(want reading.State, positions ...ident.Position) {
 var (
 	alone   = reading.Config{}
 	grouped = reading.Config{Group: group}
-	hooked  = reading.Config{Group: group, Hooked: true}
+	hooked  = reading.Config{Group: group, HasHooks: true}
 )
 
 type row struct {
 	name   string
 	config reading.Config
-	script func(*scene)
+	script func(*fixture)
 }
 
 func play(t *testing.T, rows []row) {
 	for _, r := range rows {
-		t.Run(r.name, func(t *testing.T) { r.script(newScene(t, r.config)) })
+		t.Run(r.name, func(t *testing.T) { r.script(newFixture(t, r.config)) })
 	}
 }
