@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strconv"
 	"sync"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -121,4 +122,23 @@ func (d *driver) handleDisconnect(tell func()) error {
 
 func packetLimit(connack *packets.Connack) int {
 	return int(min(*cmp.Or(connack.Properties.MaximumPacketSize, new(uint32(maxPacket))), maxPacket))
+}
+
+// userProperty is empty if there is none of that key.
+func userProperty(properties *packets.Properties, key string) string {
+	for _, u := range properties.User {
+		if u.Key == key {
+			return u.Value
+		}
+	}
+	return ""
+}
+
+// parseNumber is zero for text that is none.
+func parseNumber(text string) uint64 {
+	n, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		return 0
+	}
+	return n
 }

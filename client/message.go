@@ -14,6 +14,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/braidmq/braidmq/client/internal/reading"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
@@ -40,11 +41,23 @@ type Message struct {
 // Property is a key and a value. A key may repeat.
 type Property struct{ Key, Value string }
 
-func checkText(what, text string) error {
-	if len(text) > math.MaxUint16 || !utf8.ValidString(text) || strings.IndexByte(text, 0) >= 0 {
-		return fmt.Errorf("%s must be UTF-8 without NUL, and at most 65,535 bytes", what)
-	}
-	return nil
+// Delivery is a message as a [Reader] hands it out.
+type Delivery struct {
+	Message
+	// Token resumes after this message, as [ReaderConfig.From] or from [ReaderConfig.OnStart].
+	Token string
+	// Version sorts as text, and Origin names the run of the node that took the message.
+	Version, Origin string
+	// Seq is the number that its publisher gave it, or zero.
+	Seq uint64
+	// Lane and GrantNumber are those of the [Grant] under which it was read.
+	Lane        int
+	GrantNumber uint64
+	// Late means that its topic already had a newer message, and Replayed that it is history.
+	Late, Replayed bool
+
+	reader *Reader
+	item   *reading.Item[*Delivery]
 }
 
 // check refuses what a node would end the connection for, and what the codec would cut short.
@@ -74,6 +87,13 @@ func (m *Message) check() error {
 		return fmt.Errorf("%w: MQTT carries no more than 256 MiB", ErrTooLarge)
 	}
 	return checkText("the content type", m.ContentType)
+}
+
+func checkText(what, text string) error {
+	if len(text) > math.MaxUint16 || !utf8.ValidString(text) || strings.IndexByte(text, 0) >= 0 {
+		return fmt.Errorf("%s must be UTF-8 without NUL, and at most 65,535 bytes", what)
+	}
+	return nil
 }
 
 const maxPacket = 1<<28 - 1

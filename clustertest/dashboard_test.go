@@ -13,7 +13,6 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/clustertest/internal/browser"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
@@ -21,12 +20,7 @@ import (
 
 var screenshots = flag.String("screenshots", "", "a `directory` for pictures of the dashboard")
 
-func startBrowser(t *testing.T) *browser.Browser {
-	t.Helper()
-	return browser.Start(t, needProgram(t, "chromium", "chromium"), needProgram(t, "chromium-driver", "chromedriver"), testcluster.ReserveAddr(t))
-}
-
-func screenshot(b *browser.Browser, name string) {
+func screenshot(b *browser, name string) {
 	if *screenshots != "" {
 		b.Screenshot(filepath.Join(*screenshots, name+".png"))
 	}
@@ -37,7 +31,7 @@ const markup = `<img src=x onerror=alert(1)> & "'`
 
 // dashboardPage is a browser on a node that needs a token. The steps of its test build on each other.
 type dashboardPage struct {
-	*browser.Browser
+	*browser
 	t      *testing.T
 	node   *testcluster.Node
 	device *mqtttest.Client
@@ -66,7 +60,7 @@ func TestDashboard(t *testing.T) {
 	d.showsLanes()
 	d.pagesThroughManyTopics()
 
-	loaded := browser.Eval[[]string](b, `return performance.getEntriesByType('resource').map(e => e.name)`)
+	loaded := evalScript[[]string](b, `return performance.getEntriesByType('resource').map(e => e.name)`)
 	if len(loaded) == 0 || slices.ContainsFunc(loaded, func(name string) bool { return !strings.HasPrefix(name, n.URL("/")) || strings.Contains(name, "token") }) {
 		t.Errorf("the page has loaded %q", loaded)
 	}
@@ -103,7 +97,7 @@ func (d dashboardPage) tailsAndPublishes() {
 	d.Expect(".tail tr", `odd/\u{202e}right`, `é\u{202e}`)
 	d.Expect(".tail tr", `\u{20}a\u{ad}b`, "\U0001f469\u200d\U0001f527")
 	d.expectNoMarkup()
-	screenshot(d.Browser, "live")
+	screenshot(d.browser, "live")
 
 	d.Type("[name=filter]", "a/#/b\n")
 	d.Expect(".problem", "parameter filter")
@@ -119,7 +113,7 @@ func (d dashboardPage) showsValuesAsTheyAre() {
 	d.expectNoMarkup()
 	d.Click(".leaf a", "blob")
 	d.Expect(".detail", "0000 fe 41 fe 41", ".A.A", "The first 16 KiB of 390.6 KiB", "The newest 1 message")
-	screenshot(d.Browser, "binary")
+	screenshot(d.browser, "binary")
 	d.device.Publish(mqtttest.Retained("odd/blob", ""))
 	d.Expect(".detail", "Retained value None.")
 }
@@ -130,7 +124,7 @@ func (d dashboardPage) answersForASession() {
 	sleeper.Close()
 	d.Click("nav a", "Sessions")
 	d.Expect("tr", "device", "connected")
-	browser.Eval[bool](d.Browser, `document.querySelector('td a').focus()`)
+	evalScript[bool](d.browser, `document.querySelector('td a').focus()`)
 	mqtttest.Connect(d.t, d.node.MQTT, mqtttest.Options{ID: "a newcomer"})
 	d.Expect("tr", "a newcomer")
 	if focused := d.Texts(":focus"); !slices.Equal(focused, []string{"device"}) {
@@ -172,7 +166,7 @@ func (d dashboardPage) pagesThroughManyTopics() {
 	name := func(i int) string { return fmt.Sprintf("many/%05d", i) }
 	check(d.t, d.device.Stream(100_000, 1000, func(i int) packets.Packet { return mqtttest.Retained(name(i), fmt.Sprint("value ", i)) }))
 	eventually.Check(d.t, func() error {
-		rate := browser.Eval[float64](d.Browser, `return import('./dashboard/metrics.js').then(m => Math.max(0, ...m.points.filter(p => p.p99 >= p.p50).map(p => p.received)))`)
+		rate := evalScript[float64](d.browser, `return import('./dashboard/metrics.js').then(m => Math.max(0, ...m.points.filter(p => p.p99 >= p.p50).map(p => p.received)))`)
 		return errorUnless(rate > 100, "no point of the charts has the flood and its latency")
 	})
 
@@ -186,10 +180,10 @@ func (d dashboardPage) pagesThroughManyTopics() {
 	}
 	d.Click(".leaf a", "00199")
 	d.Expect(".detail", "value 199")
-	if top := browser.Eval[float64](d.Browser, `return document.querySelector('.detail').getBoundingClientRect().top`); top < 0 {
+	if top := evalScript[float64](d.browser, `return document.querySelector('.detail').getBoundingClientRect().top`); top < 0 {
 		d.t.Errorf("the topic has opened %.0f pixels above the window", -top)
 	}
-	screenshot(d.Browser, "many")
+	screenshot(d.browser, "many")
 	d.Click(".pager button", "Previous")
 	d.Expect(".leaf", "00000", "value 0")
 	d.Type("[name=search]", "many/999")

@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/braidmq/braidmq/clustertest/internal/browser"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
@@ -114,7 +113,7 @@ func TestDemoShowsSessionsMoveAndLateMessagesArrive(t *testing.T) {
 }
 
 // expectLateBelowTheValue checks that a message which was logged after newer ones is shown among the older.
-func expectLateBelowTheValue(t *testing.T, b *browser.Browser) {
+func expectLateBelowTheValue(t *testing.T, b *browser) {
 	t.Helper()
 	var rows []string
 	eventually.Check(t, func() error { // the value and the history are two requests

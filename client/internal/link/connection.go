@@ -2,7 +2,9 @@ package link
 
 import (
 	"bufio"
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
@@ -17,41 +19,6 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
-
-// connection takes silence for the end. Setting a deadline fails only if the next read will.
-type connection struct {
-	net.Conn
-	in  *bufio.Reader
-	out *bufio.Writer
-	// readTimeout is zero until the CONNACK, whose wait has a limit of its own.
-	readTimeout    time.Duration
-	sentDisconnect atomic.Bool
-}
-
-func (c *connection) Read(p []byte) (int, error) {
-	c.extendDeadline()
-	return c.Conn.Read(p)
-}
-
-func (c *connection) extendDeadline() {
-	if c.readTimeout > 0 {
-		_ = c.SetReadDeadline(time.Now().Add(c.readTimeout))
-	}
-}
-
-// Write counts a long upload that moves as a sign of life, since pings wait behind it.
-func (c *connection) Write(p []byte) (written int, err error) {
-	for chunk := range slices.Chunk(p, limits.WriteBytes) {
-		n, err := c.Conn.Write(chunk)
-		if written += n; err != nil {
-			return written, err
-		}
-		if n == limits.WriteBytes {
-			c.extendDeadline()
-		}
-	}
-	return written, nil
-}
 
 // connectionResult is how long a connection lasted from its CONNACK, and whether it got anywhere.
 type connectionResult struct {
@@ -102,6 +69,27 @@ func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connec
 		err = fatalError{ends}
 	}
 	return connectionResult{lasted: time.Since(began), worked: received && !hasCode(err, packets.DisconnectImplementationSpecificError)}, err
+}
+
+// dial also returns the socket beneath TLS, whose Close never waits.
+func (l *Link) dial(ctx context.Context, node endpoint.Endpoint) (conn, socket net.Conn, _ error) {
+	socket, err := l.Dial(ctx, "tcp", node.Address)
+	if err != nil || !node.TLS {
+		return socket, socket, err
+	}
+	config := cmp.Or(l.TLS, new(tls.Config)).Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(node.Address)
+	}
+	secured := tls.Client(socket, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = socket.Close()
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			err = fatalError{fmt.Errorf("%s: %w", node.Address, err)}
+		}
+		return nil, nil, err
+	}
+	return secured, socket, nil
 }
 
 func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadline time.Time) (*packets.Connack, error) {
@@ -181,4 +169,39 @@ func (l *Link) send(ctx context.Context, c *connection, handler Handler) error {
 			}
 		}
 	}
+}
+
+// connection takes silence for the end. Setting a deadline fails only if the next read will.
+type connection struct {
+	net.Conn
+	in  *bufio.Reader
+	out *bufio.Writer
+	// readTimeout is zero until the CONNACK, whose wait has a limit of its own.
+	readTimeout    time.Duration
+	sentDisconnect atomic.Bool
+}
+
+func (c *connection) Read(p []byte) (int, error) {
+	c.extendDeadline()
+	return c.Conn.Read(p)
+}
+
+func (c *connection) extendDeadline() {
+	if c.readTimeout > 0 {
+		_ = c.SetReadDeadline(time.Now().Add(c.readTimeout))
+	}
+}
+
+// Write counts a long upload that moves as a sign of life, since pings wait behind it.
+func (c *connection) Write(p []byte) (written int, err error) {
+	for chunk := range slices.Chunk(p, limits.WriteBytes) {
+		n, err := c.Conn.Write(chunk)
+		if written += n; err != nil {
+			return written, err
+		}
+		if n == limits.WriteBytes {
+			c.extendDeadline()
+		}
+	}
+	return written, nil
 }

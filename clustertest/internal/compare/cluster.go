@@ -16,7 +16,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/bench"
 	"github.com/braidmq/braidmq/internal/platform/wake"
-	"github.com/braidmq/braidmq/internal/testkit/usage"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 const (
@@ -139,11 +139,11 @@ func (c *cluster) stop() {
 }
 
 // usage sums over the processes.
-func (c *cluster) usage() (total usage.Usage, _ error) {
+func (c *cluster) usage() (total testcluster.Usage, _ error) {
 	for _, n := range c.nodes {
-		u, err := usage.Of(n.process.Process.Pid)
+		u, err := testcluster.UsageOf(n.process.Process.Pid)
 		if err != nil {
-			return usage.Usage{}, fmt.Errorf("node %s: %w; its log ends: %s", n.name, err, n.lastLogLine())
+			return testcluster.Usage{}, fmt.Errorf("node %s: %w; its log ends: %s", n.name, err, n.lastLogLine())
 		}
 		total = total.Plus(u)
 	}

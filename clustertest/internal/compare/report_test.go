@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/internal/bench"
-	"github.com/braidmq/braidmq/internal/testkit/usage"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 func example() report {
@@ -102,13 +102,13 @@ func TestUsageIsThatOfTheProcessWhileItLives(t *testing.T) {
 	must(t, n.start("tail", []string{"-f", os.DevNull}))
 	defer n.kill()
 	pid := n.process.Process.Pid
-	own, err := usage.Of(os.Getpid())
+	own, err := testcluster.UsageOf(os.Getpid())
 	must(t, err)
 	if own.CPU <= 0 || own.Resident < 1<<20 {
 		t.Errorf("this process has used %+v", own)
 	}
 	n.kill()
-	if u, err := usage.Of(pid); err == nil {
+	if u, err := testcluster.UsageOf(pid); err == nil {
 		t.Errorf("one that has ended has used %+v", u)
 	}
 }

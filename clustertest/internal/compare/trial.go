@@ -15,7 +15,7 @@ import (
 	"github.com/braidmq/braidmq/internal/bench"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
-	"github.com/braidmq/braidmq/internal/testkit/usage"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
 // idle is the one workload that is not the generator's.
@@ -80,7 +80,7 @@ func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (e
 	if t.Workload != bench.Backlog { // which has a count
 		spec.Duration = duration
 	}
-	var before, after usage.Usage
+	var before, after testcluster.Usage
 	var beforeErr, afterErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{
 		Began: func() { before, beforeErr = c.usage() },
@@ -118,7 +118,7 @@ func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
 
 	spec := bench.Connect.Spec()
 	spec.Clean, spec.QoS, spec.Duration = true, 0, time.Minute
-	var full usage.Usage
+	var full testcluster.Usage
 	var fullErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Ended: func() {
 		wake.Sleep(ctx, settleTime)

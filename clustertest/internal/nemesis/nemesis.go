@@ -54,6 +54,12 @@ var initialPlans = []plan{
 	{kind: killAll, load: workload.LargeMessages},
 }
 
+// How heavy the loads are in the opening, which must be short, and after it.
+const (
+	initialScale = 1
+	laterScale   = 10
+)
+
 // Run does every kind of fault once, and goes on until length has passed. It leaves the cluster whole.
 func (n *Nemesis) Run(loads *workload.Loads, length time.Duration) {
 	n.t.Helper()
@@ -91,6 +97,18 @@ func (n *Nemesis) randomPlan() plan {
 	return p
 }
 
+// addRandomLoad gives half of the plans a load, and leaves a third of those with no other fault.
+func (n *Nemesis) addRandomLoad(p plan) plan {
+	load := workload.AllLoads[n.loadRandom.IntN(len(workload.AllLoads))]
+	switch n.loadRandom.IntN(6) {
+	case 0:
+		return plan{load: load, duration: p.duration}
+	case 1, 2:
+		p.load = load
+	}
+	return p
+}
+
 // runPlan carries out a plan, and waits until the cluster is whole: all nodes vote and have caught up.
 func (n *Nemesis) runPlan(p plan, scale int) {
 	n.t.Helper()
@@ -117,6 +135,24 @@ func (n *Nemesis) runPlan(p plan, scale int) {
 		n.Faults[i].Recovered = n.now()
 	}
 	n.nextPause = 300*time.Millisecond + n.upTo(500*time.Millisecond)
+}
+
+// startLoad starts a plan's load on the victim or on another node, and returns what ends it. A load
+// touches no node's process or links, so it excuses nothing in the history.
+func (n *Nemesis) startLoad(p plan, victim *testcluster.Node, scale int) (end func()) {
+	if p.load == "" {
+		return func() {}
+	}
+	i, target := len(n.Faults), victim
+	if n.loadRandom.IntN(2) == 0 {
+		target = n.cluster.Nodes[n.loadRandom.IntN(len(n.cluster.Nodes))]
+	}
+	n.Faults = append(n.Faults, history.Fault{Kind: string(p.load), Began: n.now(), Detail: "on " + target.Name})
+	stop := n.loads.Start(p.load, target, scale)
+	return func() {
+		stop()
+		n.Faults[i].Ended = n.now()
+	}
 }
 
 // inject holds a fault, calls meanwhile, and ends it.
@@ -160,6 +196,8 @@ func (n *Nemesis) Summary() string {
 	}
 	return tally
 }
+
+func isLoad(f history.Fault) bool { return slices.Contains(workload.AllLoads, workload.Load(f.Kind)) }
 
 func (n *Nemesis) upTo(limit time.Duration) time.Duration {
 	return time.Duration(n.random.Int64N(int64(limit)))

@@ -16,6 +16,63 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
+// persistentClient is a persistent client that goes from node to node.
+type persistentClient struct {
+	name    string
+	version byte
+	nodes   []*testcluster.Node
+	random  random
+	// setUp, if not nil, sets up a new session.
+	setUp func(*connection) error
+	// use uses a connection until it fails or the stay is over.
+	use  func(ctx context.Context, conn *connection) error
+	done func() bool
+}
+
+// reconnectLoop returns the client's loop.
+func (c *Clients) reconnectLoop(r persistentClient) func() {
+	c.locked(func(*history.History) { c.sessions[r.name] = false })
+	return func() {
+		for number := int32(1); !r.done() && wake.Sleep(c.running, r.random.upTo(100*time.Millisecond)); number++ {
+			if err := c.runConnection(r, number); errors.Is(err, errProtocol) {
+				c.reportError(r.name, err)
+			}
+		}
+	}
+}
+
+func (c *Clients) runConnection(r persistentClient, number int32) error {
+	// Some give up on a silent node at once, and some sit out an election or the start of an island.
+	timeout := time.Second + r.random.upTo(4*time.Second)
+	conn, err := c.dial(r.random.pick(r.nodes), mqtttest.Options{ID: r.name, Version: r.version, Persistent: true}, timeout)
+	if err != nil {
+		return err
+	}
+	defer conn.close()
+	conn.number = number
+	connack, err := conn.expect(packets.Connack)
+	if err != nil {
+		return err
+	}
+	var known bool
+	c.locked(func(*history.History) { known = c.sessions[r.name] })
+	if known && !connack.SessionPresent {
+		return fmt.Errorf("%w: %s has no session", errProtocol, conn.node)
+	}
+	if !known && r.setUp != nil {
+		if err := r.setUp(conn); err != nil {
+			return err
+		}
+	}
+	c.locked(func(*history.History) { c.sessions[r.name] = true })
+	ctx, cancel := context.WithTimeout(c.running, r.random.upTo(8*time.Second))
+	defer cancel()
+	if err := r.use(ctx, conn); err != nil || r.random.IntN(2) == 0 {
+		return err
+	}
+	return conn.disconnect()
+}
+
 // errProtocol marks what no fault excuses.
 var errProtocol = errors.New("the broker broke the protocol")
 
@@ -81,61 +138,4 @@ func (conn *connection) unexpected(pk packets.Packet) error {
 func (conn *connection) disconnect() error {
 	conn.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Disconnect}})
 	return conn.Flush()
-}
-
-// persistentClient is a persistent client that goes from node to node.
-type persistentClient struct {
-	name    string
-	version byte
-	nodes   []*testcluster.Node
-	random  random
-	// setUp, if not nil, sets up a new session.
-	setUp func(*connection) error
-	// use uses a connection until it fails or the stay is over.
-	use  func(ctx context.Context, conn *connection) error
-	done func() bool
-}
-
-// reconnectLoop returns the client's loop.
-func (c *Clients) reconnectLoop(r persistentClient) func() {
-	c.locked(func(*history.History) { c.sessions[r.name] = false })
-	return func() {
-		for number := int32(1); !r.done() && wake.Sleep(c.running, r.random.upTo(100*time.Millisecond)); number++ {
-			if err := c.runConnection(r, number); errors.Is(err, errProtocol) {
-				c.reportError(r.name, err)
-			}
-		}
-	}
-}
-
-func (c *Clients) runConnection(r persistentClient, number int32) error {
-	// Some give up on a silent node at once, and some sit out an election or the start of an island.
-	timeout := time.Second + r.random.upTo(4*time.Second)
-	conn, err := c.dial(r.random.pick(r.nodes), mqtttest.Options{ID: r.name, Version: r.version, Persistent: true}, timeout)
-	if err != nil {
-		return err
-	}
-	defer conn.close()
-	conn.number = number
-	connack, err := conn.expect(packets.Connack)
-	if err != nil {
-		return err
-	}
-	var known bool
-	c.locked(func(*history.History) { known = c.sessions[r.name] })
-	if known && !connack.SessionPresent {
-		return fmt.Errorf("%w: %s has no session", errProtocol, conn.node)
-	}
-	if !known && r.setUp != nil {
-		if err := r.setUp(conn); err != nil {
-			return err
-		}
-	}
-	c.locked(func(*history.History) { c.sessions[r.name] = true })
-	ctx, cancel := context.WithTimeout(c.running, r.random.upTo(8*time.Second))
-	defer cancel()
-	if err := r.use(ctx, conn); err != nil || r.random.IntN(2) == 0 {
-		return err
-	}
-	return conn.disconnect()
 }

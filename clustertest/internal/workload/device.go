@@ -32,25 +32,6 @@ func (c *Clients) startDevice(name string, reconnects bool) {
 	})
 }
 
-// AwaitDropAndDisconnect waits until, among the connections that begin from now on, one has died
-// and one has left in order. The checker needs both, and a short run may have had neither.
-func (c *Clients) AwaitDropAndDisconnect() {
-	since := c.now()
-	c.await("the devices", func() error {
-		var died, left bool
-		c.locked(func(h *history.History) {
-			for _, record := range h.WillConnections {
-				died = died || record.Began > since && record.Accepted && !record.Disconnected
-				left = left || record.Began > since && record.Confirmed != 0
-			}
-		})
-		if !died || !left {
-			return fmt.Errorf("a device has died: %t, and one has left: %t", died, left)
-		}
-		return nil
-	})
-}
-
 func (c *Clients) runWillConnection(record *history.WillConnection, random random) error {
 	node, own := random.pick(c.nodes), fmt.Sprint(record.Will.Sender, "/", record.Will.N)
 	will := mqtttest.Message(willPrefix+own, record.Will.String())
@@ -110,4 +91,23 @@ func (c *Clients) awaitQuorum(node *testcluster.Node, id string) error {
 	conn.QueueWithID(mqtttest.AtQoS2(mqtttest.Message("witness", id)))
 	_, err = conn.expect(packets.Pubrec)
 	return err
+}
+
+// AwaitDropAndDisconnect waits until, among the connections that begin from now on, one has died
+// and one has left in order. The checker needs both, and a short run may have had neither.
+func (c *Clients) AwaitDropAndDisconnect() {
+	since := c.now()
+	c.await("the devices", func() error {
+		var died, left bool
+		c.locked(func(h *history.History) {
+			for _, record := range h.WillConnections {
+				died = died || record.Began > since && record.Accepted && !record.Disconnected
+				left = left || record.Began > since && record.Confirmed != 0
+			}
+		})
+		if !died || !left {
+			return fmt.Errorf("a device has died: %t, and one has left: %t", died, left)
+		}
+		return nil
+	})
 }

@@ -44,21 +44,6 @@ type exchange struct {
 // Few ids, so that one which the broker failed to release is soon used again.
 func (e exchange) packetID() uint16 { return uint16(1 + e.n%(2*maxBurst)) }
 
-// dataTopic spreads a publisher over topics, since its order holds across them.
-func dataTopic(id history.ID) string { return fmt.Sprint(dataPrefix, id.Sender, "/", id.N%3) }
-
-// All writers contest one record for a second, and then leave it alone for long
-// enough that a reader would see a late write win.
-const records = 12
-
-func recordTopic(i int) string { return fmt.Sprint(history.RecordPrefix, i%records) }
-
-func (c *Clients) addPublisher(name string, once bool) *history.Publisher {
-	p := &history.Publisher{Name: name, Once: once}
-	c.locked(func(h *history.History) { h.Publishers = append(h.Publishers, p) })
-	return p
-}
-
 func (c *Clients) startPublisher(config publisherConfig) {
 	p := &publisher{publisherConfig: config, Clients: c, random: c.newRandom(), record: c.addPublisher(config.name, config.qos == 2)}
 	p.record.Occasional = p.remaining != nil
@@ -70,6 +55,12 @@ func (c *Clients) startPublisher(config publisherConfig) {
 		r.nodes = []*testcluster.Node{p.fixedNode}
 	}
 	c.goSender(p.name, c.reconnectLoop(r))
+}
+
+func (c *Clients) addPublisher(name string, once bool) *history.Publisher {
+	p := &history.Publisher{Name: name, Once: once}
+	c.locked(func(h *history.History) { h.Publishers = append(h.Publishers, p) })
+	return p
 }
 
 func (p *publisher) done() bool {
@@ -97,16 +88,6 @@ func (p *publisher) use(ctx context.Context, conn *connection) error {
 	return nil
 }
 
-// burst pauses, and returns how many messages to send next.
-func (p *publisher) burst() int {
-	if p.remaining == nil {
-		return p.random.burst(p.sending)
-	}
-	count := min(int32(p.random.burst(p.running)), p.remaining.Load())
-	p.remaining.Add(-count)
-	return int(count)
-}
-
 func (p *publisher) sendBurst(conn *connection) {
 	for range p.burst() {
 		e := exchange{n: p.record.Sent, topic: p.topic(history.ID{Sender: p.name, N: p.record.Sent})}
@@ -119,11 +100,14 @@ func (p *publisher) sendBurst(conn *connection) {
 	}
 }
 
-func (p *publisher) id(conn *connection, e exchange) history.ID {
-	if p.qos == 2 {
-		return history.ID{Sender: p.name, N: e.n}
+// burst pauses, and returns how many messages to send next.
+func (p *publisher) burst() int {
+	if p.remaining == nil {
+		return p.random.burst(p.sending)
 	}
-	return history.ID{Sender: p.name, N: e.n, Copy: conn.number}
+	count := min(int32(p.random.burst(p.running)), p.remaining.Load())
+	p.remaining.Add(-count)
+	return int(count)
 }
 
 func (p *publisher) transmit(conn *connection, e *exchange) {
@@ -158,3 +142,19 @@ func (p *publisher) handle(conn *connection, pk packets.Packet) error {
 	}
 	return nil
 }
+
+func (p *publisher) id(conn *connection, e exchange) history.ID {
+	if p.qos == 2 {
+		return history.ID{Sender: p.name, N: e.n}
+	}
+	return history.ID{Sender: p.name, N: e.n, Copy: conn.number}
+}
+
+// dataTopic spreads a publisher over topics, since its order holds across them.
+func dataTopic(id history.ID) string { return fmt.Sprint(dataPrefix, id.Sender, "/", id.N%3) }
+
+// All writers contest one record for a second, and then leave it alone for long
+// enough that a reader would see a late write win.
+const records = 12
+
+func recordTopic(i int) string { return fmt.Sprint(history.RecordPrefix, i%records) }

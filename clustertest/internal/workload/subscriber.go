@@ -31,17 +31,6 @@ type subscriber struct {
 	subscribed bool
 }
 
-func (c *Clients) addSubscriber(config subscriberConfig) *history.Subscriber {
-	s := &history.Subscriber{Name: config.name, Prefix: config.prefix, Group: config.group, Occasional: config.offline != nil}
-	c.locked(func(h *history.History) { h.Subscribers = append(h.Subscribers, s) })
-	return s
-}
-
-func (c *Clients) recordDelivery(to *history.Subscriber, id history.ID, connection int32, qos byte) {
-	d := history.Delivery{ID: id, Connection: connection, QoS: ident.QoS(qos), At: c.now()}
-	c.locked(func(*history.History) { to.Deliveries = append(to.Deliveries, d) })
-}
-
 func (c *Clients) startSubscriber(config subscriberConfig) {
 	s := &subscriber{subscriberConfig: config, Clients: c, record: c.addSubscriber(config), unreleased: map[uint16]bool{}}
 	c.receivers.Go(c.reconnectLoop(persistentClient{
@@ -50,7 +39,11 @@ func (c *Clients) startSubscriber(config subscriberConfig) {
 	}))
 }
 
-func (s *subscriber) isOffline() bool { return s.subscribed && s.offline != nil && s.offline() }
+func (c *Clients) addSubscriber(config subscriberConfig) *history.Subscriber {
+	s := &history.Subscriber{Name: config.name, Prefix: config.prefix, Group: config.group, Occasional: config.offline != nil}
+	c.locked(func(h *history.History) { h.Subscribers = append(h.Subscribers, s) })
+	return s
+}
 
 // waitWhileOffline returns once the client is to connect, or reports that the run is over.
 func (s *subscriber) waitWhileOffline() (over bool) {
@@ -61,6 +54,8 @@ func (s *subscriber) waitWhileOffline() (over bool) {
 	}
 	return false
 }
+
+func (s *subscriber) isOffline() bool { return s.subscribed && s.offline != nil && s.offline() }
 
 func (s *subscriber) setUp(conn *connection) error {
 	filter := cmp.Or(s.filter, s.prefix+"#")
@@ -100,4 +95,9 @@ func (s *subscriber) use(ctx context.Context, conn *connection) error {
 		}
 	}
 	return nil
+}
+
+func (c *Clients) recordDelivery(to *history.Subscriber, id history.ID, connection int32, qos byte) {
+	d := history.Delivery{ID: id, Connection: connection, QoS: ident.QoS(qos), At: c.now()}
+	c.locked(func(*history.History) { to.Deliveries = append(to.Deliveries, d) })
 }

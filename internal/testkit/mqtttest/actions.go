@@ -2,46 +2,9 @@ package mqtttest
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 )
-
-// Message is a PUBLISH at QoS 1.
-func Message(topic, payload string) packets.Packet {
-	return packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Publish, Qos: 1}, TopicName: topic, Payload: []byte(payload)}
-}
-
-// Retained is a retained PUBLISH at QoS 1.
-func Retained(topic, payload string) packets.Packet {
-	pk := Message(topic, payload)
-	pk.FixedHeader.Retain = true
-	return pk
-}
-
-// AtQoS0 lowers a PUBLISH to QoS 0.
-func AtQoS0(pk packets.Packet) packets.Packet {
-	pk.FixedHeader.Qos = 0
-	return pk
-}
-
-// AtQoS2 raises a PUBLISH to QoS 2.
-func AtQoS2(pk packets.Packet) packets.Packet {
-	pk.FixedHeader.Qos = 2
-	return pk
-}
-
-// Answer is a PUBACK, PUBREC, PUBREL or PUBCOMP.
-func Answer(kind byte, id uint16) packets.Packet {
-	pk := packets.Packet{FixedHeader: packets.FixedHeader{Type: kind}, PacketID: id}
-	if kind == packets.Pubrel {
-		pk.FixedHeader.Qos = 1
-	}
-	return pk
-}
-
-// Filter is a subscription at QoS 1.
-func Filter(filter string) packets.Subscription { return packets.Subscription{Filter: filter, Qos: 1} }
 
 // QueueWithID queues a packet under the next packet id, and returns that.
 func (c *Client) QueueWithID(pk packets.Packet) uint16 {
@@ -63,14 +26,6 @@ func (c *Client) Publish(messages ...packets.Packet) {
 		} else if err := c.Stream(1, 1, func(int) packets.Packet { return pk }); err != nil {
 			c.t.Fatal(err)
 		}
-	}
-}
-
-// ExpectAnswer expects a PUBACK, PUBREC, PUBREL or PUBCOMP that says success.
-func (c *Client) ExpectAnswer(kind byte, id uint16) {
-	c.t.Helper()
-	if pk := c.Expect(kind); pk.PacketID != id || pk.ReasonCode != 0 {
-		c.t.Fatalf("got %s %d with code %#x, want %d", packets.PacketNames[kind], pk.PacketID, pk.ReasonCode, id)
 	}
 }
 
@@ -101,15 +56,6 @@ func (c *Client) Stream(count, window int, message func(i int) packets.Packet) e
 		open = open[1:]
 	}
 	return c.Flush()
-}
-
-// SubscribePacket is a SUBSCRIBE, with the identifier of the first filter.
-func SubscribePacket(filters ...packets.Subscription) packets.Packet {
-	return packets.Packet{
-		FixedHeader: packets.FixedHeader{Type: packets.Subscribe, Qos: 1},
-		Filters:     filters,
-		Properties:  packets.Properties{SubscriptionIdentifier: []int{filters[0].Identifier}},
-	}
 }
 
 // Subscribe returns the SUBACK's codes.
@@ -152,18 +98,6 @@ func (c *Client) Receive() packets.Packet {
 	return pk
 }
 
-// ExpectPayloads receives exactly these payloads next. A test that ends the list
-// with a message published last has also shown that nothing else was delivered.
-func (c *Client) ExpectPayloads(want ...string) {
-	c.t.Helper()
-	var got []string
-	for range want {
-		if got = append(got, string(c.Receive().Payload)); !slices.Equal(got, want[:len(got)]) {
-			c.t.Fatalf("received %q, want %q", got, want)
-		}
-	}
-}
-
 // Ping returns once the broker has read everything sent before.
 func (c *Client) Ping() {
 	c.t.Helper()
@@ -176,4 +110,30 @@ func (c *Client) Disconnect() {
 	c.t.Helper()
 	c.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Disconnect}})
 	c.ExpectClosed()
+}
+
+// SubscribeWith returns the SUBACK of a SUBSCRIBE that has these user properties.
+func (c *Client) SubscribeWith(user []packets.UserProperty, filters ...packets.Subscription) packets.Packet {
+	c.t.Helper()
+	pk := SubscribePacket(filters...)
+	pk.Properties.User = user
+	c.QueueWithID(pk)
+	return c.Expect(packets.Suback)
+}
+
+// ReceiveToEnd acknowledges deliveries at QoS 0 and 1 until the broker ends the
+// connection. It returns them, and the DISCONNECT if there was one.
+func (c *Client) ReceiveToEnd() (deliveries []packets.Packet, disconnect packets.Packet) {
+	c.t.Helper()
+	for {
+		pk, err := c.Await(packets.Publish)
+		if err != nil {
+			if rest := c.ExpectClosed(); len(rest) > 0 {
+				c.t.Fatalf("%v, and then %d more packets", err, len(rest))
+			}
+			return deliveries, pk
+		}
+		c.Ack(pk)
+		deliveries = append(deliveries, pk)
+	}
 }

@@ -6,11 +6,8 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
 	"io"
 	"net"
-	"os"
 	"testing"
 	"time"
 
@@ -77,28 +74,6 @@ func (f flusher) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return f.c.conn.Read(p)
-}
-
-// ConnectPacket is the CONNECT for o.
-func ConnectPacket(o Options) packets.Packet {
-	pk := packets.Packet{
-		FixedHeader: packets.FixedHeader{Type: packets.Connect},
-		Connect:     packets.ConnectParams{ProtocolName: []byte("MQTT"), ClientIdentifier: o.ID, Clean: !o.Persistent, Keepalive: o.Keepalive},
-		Properties:  o.Properties,
-	}
-	if c, will := &pk.Connect, o.Will; will != nil {
-		c.WillFlag, c.WillQos, c.WillRetain = true, will.FixedHeader.Qos, will.FixedHeader.Retain
-		c.WillTopic, c.WillPayload, c.WillProperties = will.TopicName, will.Payload, will.Properties
-	}
-	pk.Connect.Username, pk.Connect.UsernameFlag = []byte(o.Username), o.Username != ""
-	pk.Connect.Password, pk.Connect.PasswordFlag = []byte(o.Password), o.Password != ""
-	if o.Version == 3 {
-		pk.Connect.ProtocolName = []byte("MQIsdp")
-	}
-	if o.Persistent && !pk.Properties.SessionExpiryIntervalFlag {
-		pk.Properties.SessionExpiryInterval, pk.Properties.SessionExpiryIntervalFlag = 3600, true
-	}
-	return pk
 }
 
 // Try sends the CONNECT and reads the CONNACK, whatever it says.
@@ -192,51 +167,9 @@ func (c *Client) Read() (packets.Packet, error) {
 	return pk, err
 }
 
-// Await returns the next packet, which must be of this kind. Deliveries that come
-// before it are kept for later.
-func (c *Client) Await(kind byte) (packets.Packet, error) {
-	if kind == packets.Publish && len(c.deliveries) > 0 {
-		pk := c.deliveries[0]
-		c.deliveries = c.deliveries[1:]
-		return pk, nil
-	}
-	for {
-		pk, err := c.Read()
-		switch got := pk.FixedHeader.Type; {
-		case err != nil:
-			return pk, fmt.Errorf("waiting for %s: %w", packets.PacketNames[kind], err)
-		case got == kind:
-			return pk, nil
-		case got != packets.Publish:
-			return pk, fmt.Errorf("waiting for %s: got %s, code %#x %q",
-				packets.PacketNames[kind], packets.PacketNames[got], pk.ReasonCode, pk.Properties.ReasonString)
-		}
-		c.deliveries = append(c.deliveries, pk)
-	}
-}
-
-// Expect is Await that fails the test.
-func (c *Client) Expect(kind byte) packets.Packet {
-	c.t.Helper()
-	pk, err := c.Await(kind)
+func must(t testing.TB, err error) {
+	t.Helper()
 	if err != nil {
-		c.t.Fatal(err)
-	}
-	return pk
-}
-
-// ExpectClosed reads to the end of the connection, and returns what came before it.
-func (c *Client) ExpectClosed() []packets.Packet {
-	c.t.Helper()
-	defer c.Close()
-	var last []packets.Packet
-	for {
-		pk, err := c.Read()
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			c.t.Fatal("the broker did not close the connection")
-		} else if err != nil {
-			return last
-		}
-		last = append(last, pk)
+		t.Fatal(err)
 	}
 }

@@ -1,10 +1,46 @@
 package testcluster
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/testkit/usage"
+	"golang.org/x/sys/unix"
 )
+
+// Usage is what one process has used so far, or several together.
+type Usage struct {
+	CPU time.Duration
+	// Resident is in bytes. Private is that without the pages of files, such as the program,
+	// which the kernel can take back.
+	Resident, Private int64
+}
+
+// Plus sums two usages.
+func (u Usage) Plus(v Usage) Usage {
+	return Usage{u.CPU + v.CPU, u.Resident + v.Resident, u.Private + v.Private}
+}
+
+// UsageOf fails once the process has ended. It reads the process's CPU clock, since the ticks in
+// /proc are too coarse for an idle broker.
+func UsageOf(pid int) (Usage, error) {
+	const schedulerClock = 2 // as in clock_getcpuclockid(3)
+	var cpu unix.Timespec
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+	if err = errors.Join(err, unix.ClockGettime(int32(^pid<<3|schedulerClock), &cpu)); err != nil {
+		return Usage{}, err
+	}
+	var size, resident, ofFiles int64
+	if _, err := fmt.Sscan(string(statm), &size, &resident, &ofFiles); err != nil {
+		return Usage{}, err
+	}
+	if resident == 0 {
+		return Usage{}, errors.New("it has ended")
+	}
+	page := int64(os.Getpagesize())
+	return Usage{time.Duration(cpu.Nano()), resident * page, (resident - ofFiles) * page}, nil
+}
 
 // Memory is the resident size of the node's process, in bytes. It needs Linux.
 func (n *Node) Memory() int64 {
@@ -27,9 +63,9 @@ func (c *Cluster) CPU() (used time.Duration) {
 	return used
 }
 
-func (n *Node) usage() usage.Usage {
+func (n *Node) usage() Usage {
 	n.cluster.t.Helper()
-	u, err := usage.Of(n.process.cmd.Process.Pid)
+	u, err := UsageOf(n.process.cmd.Process.Pid)
 	n.must(err)
 	return u
 }

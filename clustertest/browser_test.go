@@ -1,5 +1,4 @@
-// Package browser drives headless Chromium for tests, through chromedriver's WebDriver API.
-package browser
+package clustertest_test
 
 import (
 	"bytes"
@@ -14,19 +13,23 @@ import (
 	"testing"
 
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// Browser is one window. Its methods wait until they can do what they say, or fail the test.
-type Browser struct {
+// browser is one window of headless Chromium, driven through the WebDriver API of chromedriver.
+// Its methods wait until they can do what they say, or fail the test.
+type browser struct {
 	t       testing.TB
 	session string
 }
 
 type object = map[string]any
 
-// Start runs the driver at a free loopback address. The browser can resolve no name.
-func Start(t testing.TB, chromium, chromedriver, addr string) *Browser {
+// startBrowser runs chromedriver at a free loopback address, and opens a window that can resolve no host name.
+func startBrowser(t *testing.T) *browser {
 	t.Helper()
+	chromium, chromedriver := needProgram(t, "chromium", "chromium"), needProgram(t, "chromium-driver", "chromedriver")
+	addr := testcluster.ReserveAddr(t)
 	_, port, _ := net.SplitHostPort(addr)
 	driver := exec.CommandContext(context.Background(), chromedriver, "--port="+port)
 	if err := driver.Start(); err != nil {
@@ -36,7 +39,7 @@ func Start(t testing.TB, chromium, chromedriver, addr string) *Browser {
 		_ = driver.Process.Kill()
 		_ = driver.Wait() // reports the kill
 	})
-	b := &Browser{t: t, session: "http://" + addr}
+	b := &browser{t: t, session: "http://" + addr}
 	eventually.Check(t, func() error { return b.call(http.MethodGet, "/status", nil, nil) })
 
 	args := []string{
@@ -47,26 +50,19 @@ func Start(t testing.TB, chromium, chromedriver, addr string) *Browser {
 		args = append(args, "--no-sandbox")
 	}
 	var created struct{ SessionID string }
-	b.must(b.call(http.MethodPost, "/session", object{"capabilities": object{"alwaysMatch": object{
+	check(b.t, b.call(http.MethodPost, "/session", object{"capabilities": object{"alwaysMatch": object{
 		"goog:chromeOptions": object{"binary": chromium, "args": args},
 		"goog:loggingPrefs":  object{"browser": "SEVERE"},
 	}}}, &created))
 	b.session += "/session/" + created.SessionID
 	t.Cleanup(func() {
-		defer func() { b.must(b.call(http.MethodDelete, "", nil, nil)) }()
+		defer func() { check(b.t, b.call(http.MethodDelete, "", nil, nil)) }()
 		b.expectNoErrors()
 	})
 	return b
 }
 
-func (b *Browser) must(err error) {
-	b.t.Helper()
-	if err != nil {
-		b.t.Fatal(err)
-	}
-}
-
-func (b *Browser) call(method, route string, body object, into any) error {
+func (b *browser) call(method, route string, body object, into any) error {
 	var encoded []byte
 	if body != nil {
 		encoded, _ = json.Marshal(body) // strings and lists always encode
@@ -94,9 +90,9 @@ func (b *Browser) call(method, route string, body object, into any) error {
 
 // expectNoErrors reports exceptions and what the page's policy has blocked. Answers that failed
 // are left out, since tests provoke them.
-func (b *Browser) expectNoErrors() {
+func (b *browser) expectNoErrors() {
 	var entries []struct{ Source, Message string }
-	b.must(b.call(http.MethodPost, "/se/log", object{"type": "browser"}, &entries))
+	check(b.t, b.call(http.MethodPost, "/se/log", object{"type": "browser"}, &entries))
 	for _, entry := range entries {
 		if entry.Source != "network" {
 			b.t.Errorf("the browser's console says: %.500s", entry.Message)
@@ -105,26 +101,26 @@ func (b *Browser) expectNoErrors() {
 }
 
 // Open goes to a URL.
-func (b *Browser) Open(url string) {
+func (b *browser) Open(url string) {
 	b.t.Helper()
-	b.must(b.call(http.MethodPost, "/url", object{"url": url}, nil))
+	check(b.t, b.call(http.MethodPost, "/url", object{"url": url}, nil))
 }
 
-// Eval returns what a function body does, which finds args in arguments.
-func Eval[T any](b *Browser, script string, args ...string) (result T) {
+// evalScript returns what a function body does, which finds args in arguments.
+func evalScript[T any](b *browser, script string, args ...string) (result T) {
 	b.t.Helper()
-	b.must(b.call(http.MethodPost, "/execute/sync", object{"script": script, "args": append([]string{}, args...)}, &result))
+	check(b.t, b.call(http.MethodPost, "/execute/sync", object{"script": script, "args": append([]string{}, args...)}, &result))
 	return result
 }
 
 // Texts has the text of each element that a CSS selector matches, with single spaces.
-func (b *Browser) Texts(selector string) []string {
+func (b *browser) Texts(selector string) []string {
 	b.t.Helper()
-	return Eval[[]string](b, `return [...document.querySelectorAll(arguments[0])].map(e => e.innerText.trim().replace(/\s+/g, ' '))`, selector)
+	return evalScript[[]string](b, `return [...document.querySelectorAll(arguments[0])].map(e => e.innerText.trim().replace(/\s+/g, ' '))`, selector)
 }
 
 // Expect waits for an element that matches selector and has all of these in its text.
-func (b *Browser) Expect(selector string, words ...string) {
+func (b *browser) Expect(selector string, words ...string) {
 	b.t.Helper()
 	eventually.Check(b.t, func() error {
 		texts := b.Texts(selector)
@@ -142,8 +138,8 @@ func (b *Browser) Expect(selector string, words ...string) {
 }
 
 // element is the route of the first that matches selector, and has text in it.
-func (b *Browser) element(selector, text string) (string, error) {
-	found := Eval[map[string]string](b, `return [...document.querySelectorAll(arguments[0])].find(e => e.textContent.includes(arguments[1]))`, selector, text)
+func (b *browser) element(selector, text string) (string, error) {
+	found := evalScript[map[string]string](b, `return [...document.querySelectorAll(arguments[0])].find(e => e.textContent.includes(arguments[1]))`, selector, text)
 	for _, id := range found {
 		return "/element/" + id, nil
 	}
@@ -151,7 +147,7 @@ func (b *Browser) element(selector, text string) (string, error) {
 }
 
 // Click clicks the first element that matches selector and has text in it.
-func (b *Browser) Click(selector, text string) {
+func (b *browser) Click(selector, text string) {
 	b.t.Helper()
 	eventually.Check(b.t, func() error {
 		element, err := b.element(selector, text)
@@ -163,7 +159,7 @@ func (b *Browser) Click(selector, text string) {
 }
 
 // Type replaces what a field has. A newline is the Enter key.
-func (b *Browser) Type(selector, text string) {
+func (b *browser) Type(selector, text string) {
 	b.t.Helper()
 	eventually.Check(b.t, func() error {
 		element, err := b.element(selector, "")
@@ -178,9 +174,9 @@ func (b *Browser) Type(selector, text string) {
 }
 
 // Screenshot writes the window to a PNG file.
-func (b *Browser) Screenshot(path string) {
+func (b *browser) Screenshot(path string) {
 	b.t.Helper()
 	var png []byte
-	b.must(b.call(http.MethodGet, "/screenshot", nil, &png))
-	b.must(os.WriteFile(path, png, 0o600))
+	check(b.t, b.call(http.MethodGet, "/screenshot", nil, &png))
+	check(b.t, os.WriteFile(path, png, 0o600))
 }
