@@ -32,8 +32,8 @@ type driver struct {
 }
 
 // start runs the link, and calls fail under the lock when that has ended.
-func (d *driver) start(handler link.Handler, fail func(cause error), failure func() error) {
-	d.machineErr = failure
+func (d *driver) start(handler link.Handler, fail func(cause error), machineErr func() error) {
+	d.machineErr = machineErr
 	d.ctx, d.cancel = context.WithCancelCause(context.Background())
 	d.linkDone = make(chan struct{})
 	go func() {
@@ -57,16 +57,18 @@ func (d *driver) update(do func()) {
 }
 
 // await runs ready under the lock until it is true. Only the link is told of what that changes.
-func (d *driver) await(ctx context.Context, ready func() bool) error {
+func (d *driver) await(ctx context.Context, ready func() (bool, error)) error {
 	for {
 		var changed <-chan struct{}
 		d.mu.Lock()
-		if !ready() {
+		done, err := ready()
+		if !done && err == nil {
 			changed = d.changes.Changed()
 		}
 		d.mu.Unlock()
-		if d.link.Wake.Raise(); changed == nil {
-			return nil
+		d.link.Wake.Raise()
+		if changed == nil {
+			return err
 		}
 		select {
 		case <-changed:
@@ -79,7 +81,8 @@ func (d *driver) await(ctx context.Context, ready func() bool) error {
 // disconnect ends the link, with a DISCONNECT if there is a connection and ctx leaves time for it.
 func (d *driver) disconnect(ctx context.Context) {
 	d.update(func() {
-		if d.disconnecting = true; !d.connected {
+		d.disconnecting = true
+		if !d.connected {
 			d.cancel(ErrClosed)
 		}
 	})
@@ -101,19 +104,20 @@ func (d *driver) handleEvent(do func()) (err error) {
 }
 
 // handlePuback is the step for a PUBACK, unless that is a refusal.
-func (d *driver) handlePuback(ack *packets.Puback, tell func(ident.PacketID)) error {
+func (d *driver) handlePuback(ack *packets.Puback, deliver func(ident.PacketID)) error {
 	if ack.ReasonCode >= packets.PubackUnspecifiedError {
 		return &RefusedError{Code: ack.ReasonCode, Reason: cmp.Or(ack.Properties.ReasonString, ack.Reason())}
 	}
-	return d.handleEvent(func() { tell(ident.PacketID(ack.PacketID)) })
+	return d.handleEvent(func() { deliver(ident.PacketID(ack.PacketID)) })
 }
 
 // handleDisconnect is the step for the end of a connection. One that was leaving gets no other.
-func (d *driver) handleDisconnect(tell func()) error {
+func (d *driver) handleDisconnect(deliver func()) error {
 	var closed error
 	failure := d.handleEvent(func() {
-		tell()
-		if d.connected = false; d.disconnecting {
+		deliver()
+		d.connected = false
+		if d.disconnecting {
 			closed = ErrClosed
 		}
 	})

@@ -24,10 +24,10 @@ func (r *Reader) runHooks() {
 			owed     bool
 			closeCtx context.Context
 		)
-		_ = r.driver.await(context.Background(), func() bool {
+		_ = r.driver.await(context.Background(), func() (bool, error) {
 			hook, owed = r.machine.NextHook()
 			closeCtx = r.closeCtx
-			return owed || r.machine.Err() != nil
+			return owed, r.machine.Err()
 		})
 		if !owed {
 			return
@@ -83,21 +83,17 @@ func (r *Reader) tokenPosition(from string) (ident.Position, error) {
 
 // runStopHook has closeCtx if the Reader is closing.
 func (r *Reader) runStopHook(closeCtx context.Context, hook reading.Hook) {
-	parent, deadline := context.Background(), hook.Deadline
-	if closeCtx != nil {
-		parent = closeCtx
+	if closeCtx == nil {
+		closeCtx = context.Background()
 	}
-	if deadline.IsZero() {
-		deadline = stopDeadline()
-	}
-	ctx, cancel := context.WithDeadline(parent, deadline)
+	ctx, cancel := context.WithDeadline(closeCtx, cmp.Or(hook.Deadline, stopDeadline()))
 	defer cancel()
 	if r.config.OnStop != nil {
 		r.config.OnStop(ctx, r, Grant{Lane: max(int(hook.Lane), 0), Number: uint64(hook.Number()), Lost: hook.Lost})
 		return
 	}
 	// At the deadline, what is left goes to the lane's next holder.
-	_ = r.driver.await(ctx, func() bool {
-		return r.machine.Uncommitted(hook.Lane) == 0 || !hook.StillHeld() || r.machine.Closing()
+	_ = r.driver.await(ctx, func() (bool, error) {
+		return r.machine.Uncommitted(hook.Lane) == 0 || !hook.StillHeld() || r.machine.Closing(), nil
 	})
 }

@@ -73,11 +73,8 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 	}
 	r.driver.start(readerHandler{r}, r.machine.Fail, r.machine.Err)
 	go r.runHooks()
-	waitErr := r.driver.await(ctx, func() bool {
-		err = r.machine.Err()
-		return err != nil || r.machine.IsSubscribed()
-	})
-	if err = cmp.Or(waitErr, err); err != nil {
+	err = r.driver.await(ctx, func() (bool, error) { return r.machine.IsSubscribed(), r.machine.Err() })
+	if err != nil {
 		r.driver.cancel(err)
 		<-r.driver.linkDone
 		<-r.hooksDone
@@ -91,11 +88,11 @@ func checkReplay(ctx context.Context, c ReaderConfig) error {
 	if c.Session == "" || !c.Reset || !c.replays() {
 		return nil
 	}
-	trial, err := NewReader(ctx, ReaderConfig{Cluster: c.Cluster, Filters: c.Filters, From: c.From, Last: c.Last, BufferBytes: 1})
+	probe, err := NewReader(ctx, ReaderConfig{Cluster: c.Cluster, Filters: c.Filters, From: c.From, Last: c.Last, BufferBytes: 1})
 	if err != nil {
 		return err
 	}
-	return trial.Close(ctx)
+	return probe.Close(ctx)
 }
 
 // isTemporary reports whether nobody needs the session after Close.
@@ -123,9 +120,9 @@ func (r *Reader) ReadBatch(ctx context.Context, limit int) (batch []*Delivery, e
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	waitErr := r.driver.await(ctx, func() bool {
-		if err = r.readErr(); err != nil {
-			return true
+	err = r.driver.await(ctx, func() (bool, error) {
+		if err := r.readErr(); err != nil {
+			return false, err
 		}
 		for len(batch) < limit {
 			item := r.machine.Read()
@@ -135,9 +132,9 @@ func (r *Reader) ReadBatch(ctx context.Context, limit int) (batch []*Delivery, e
 			item.Message.item, item.Message.GrantNumber = item, uint64(r.machine.GrantOf(item))
 			batch = append(batch, item.Message)
 		}
-		return len(batch) > 0
+		return len(batch) > 0, nil
 	})
-	return batch, cmp.Or(waitErr, err)
+	return batch, err
 }
 
 func (r *Reader) readErr() error {
@@ -163,27 +160,20 @@ func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
 			items[i] = r.machine.Commit(d.item)
 		}
 	})
-	var (
-		settled int
-		moved   []*Delivery
-		err     error
-	)
-	waitErr := r.driver.await(ctx, func() bool {
-		for ; settled < len(items); settled++ {
-			switch state := items[settled].State(); {
-			case state == reading.Committed:
-			case r.machine.Err() != nil:
-				err = r.machine.Err()
-				return true
-			case state == reading.Abandoned:
-				moved = append(moved, deliveries[settled])
-			default:
-				return false
+	var moved []*Delivery
+	next := 0
+	err := r.driver.await(ctx, func() (bool, error) {
+		for ; next < len(items); next++ {
+			state := items[next].State()
+			if state == reading.Abandoned && r.machine.Err() == nil {
+				moved = append(moved, deliveries[next])
+			} else if state != reading.Committed {
+				return false, r.machine.Err()
 			}
 		}
-		return true
+		return true, nil
 	})
-	if err = cmp.Or(waitErr, err); err == nil && len(moved) > 0 {
+	if err == nil && len(moved) > 0 {
 		return &MovedError{Deliveries: moved}
 	}
 	return err
@@ -200,7 +190,7 @@ func (r *Reader) Close(ctx context.Context) (err error) {
 			r.machine.Close(stopDeadline())
 		}
 	})
-	gaveUp := r.driver.await(ctx, r.machine.Drained)
+	gaveUp := r.driver.await(ctx, func() (bool, error) { return r.machine.Drained(), nil })
 	r.driver.disconnect(ctx)
 	<-r.hooksDone
 	r.driver.update(func() { err = r.machine.Err() })
@@ -230,7 +220,8 @@ type readerHandler struct{ *Reader }
 
 func (r readerHandler) ConnectPacket(context.Context) (*packets.Connect, error) {
 	connect := &packets.Connect{ClientID: r.clientID, Properties: r.config.connectProperties()}
-	return connect, r.driver.handleEvent(func() { connect.CleanStart = r.machine.CleanStart() })
+	err := r.driver.handleEvent(func() { connect.CleanStart = r.machine.CleanStart() })
+	return connect, err
 }
 
 func (r readerHandler) Connected(connack *packets.Connack) error {

@@ -82,22 +82,23 @@ func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) err
 	if err := cmp.Or(m.check(), context.Cause(ctx)); err != nil {
 		return err
 	}
-	var err error
 	own, size := m.clone(), m.sizeBound()
-	waitErr := w.driver.await(ctx, func() bool {
-		if err = w.err(); err == nil && w.closing {
-			err = ErrClosed
+	return w.driver.await(ctx, func() (bool, error) {
+		if err := w.err(); err != nil {
+			return false, err
+		} else if w.closing {
+			return false, ErrClosed
 		}
-		if err != nil {
-			return true
-		}
-		wanted := w.machine.WantsConnection()
-		if err = w.machine.Write(own, size, number); !wanted || w.machine.End() != nil {
+		wantedConnection := w.machine.WantsConnection()
+		err := w.machine.Write(own, size, number)
+		if !wantedConnection || w.machine.End() != nil { // ConnectPacket or another caller may be waiting for this
 			w.driver.changes.Notify()
 		}
-		return !errors.Is(err, writing.ErrFull)
+		if errors.Is(err, writing.ErrFull) {
+			return false, nil
+		}
+		return true, err
 	})
-	return cmp.Or(waitErr, err)
 }
 
 // Flush waits until a quorum has every message that was taken before the call. It returns the
@@ -106,27 +107,28 @@ func (w *Writer) Flush(ctx context.Context) (last uint64, _ error) {
 	w.driver.mu.Lock()
 	taken := w.machine.Taken()
 	w.driver.mu.Unlock()
-	var err error
-	waitErr := w.driver.await(ctx, func() bool {
-		final, written := w.machine.Written(taken)
-		if last = uint64(final); !written {
-			err = w.err()
+	err := w.driver.await(ctx, func() (bool, error) {
+		number, written := w.machine.Written(taken)
+		last = uint64(number)
+		if written {
+			return true, nil
 		}
-		return written || err != nil
+		return false, w.err()
 	})
-	return last, cmp.Or(waitErr, err)
+	return last, err
 }
 
 // Close takes no more messages, waits until the others are written, and disconnects. If ctx ends
 // first, or the Writer had failed, it returns a [WriteError] with those that are left.
 func (w *Writer) Close(ctx context.Context) (err error) {
 	w.driver.update(func() { w.closing = true })
-	if cause := w.driver.await(ctx, func() bool {
+	gaveUp := w.driver.await(ctx, func() (bool, error) {
 		taken := w.machine.Taken()
 		_, written := w.machine.Written(taken)
-		return written || taken == 0 || w.machine.End() != nil
-	}); cause != nil {
-		w.driver.update(func() { w.machine.Fail(cause) })
+		return written || taken == 0 || w.machine.End() != nil, nil
+	})
+	if gaveUp != nil {
+		w.driver.update(func() { w.machine.Fail(gaveUp) })
 	}
 	w.driver.disconnect(ctx)
 	w.driver.update(func() {
@@ -172,10 +174,11 @@ type writerHandler struct{ *Writer }
 // no need to wait for its node to end it.
 func (w writerHandler) ConnectPacket(ctx context.Context) (*packets.Connect, error) {
 	w.attempts++
+	err := w.driver.await(ctx, func() (bool, error) { return w.machine.WantsConnection(), nil })
 	return &packets.Connect{
 		ClientID: fmt.Sprintf("braid-writer-%s-%d", w.instance, w.attempts), CleanStart: true,
 		Properties: &packets.Properties{User: []packets.User{{Key: extension.Producer, Value: w.producer}, {Key: extension.Instance, Value: w.instance}}},
-	}, w.driver.await(ctx, w.machine.WantsConnection)
+	}, err
 }
 
 func (w writerHandler) Connected(connack *packets.Connack) error {

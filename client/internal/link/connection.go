@@ -65,8 +65,8 @@ func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connec
 	if c.sentDisconnect.Load() {
 		return o, nil
 	}
-	if ends := handler.Disconnected(err); ends != nil {
-		err = fatalError{ends}
+	if handlerErr := handler.Disconnected(err); handlerErr != nil {
+		err = fatalError{handlerErr}
 	}
 	return connectionResult{lasted: time.Since(began), worked: received && !hasCode(err, packets.DisconnectImplementationSpecificError)}, err
 }
@@ -116,7 +116,8 @@ func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadlin
 	if connack.ReasonCode != packets.ConnackSuccess {
 		return nil, refusalError(connack.ReasonCode, connack.Properties, false)
 	}
-	if c.readTimeout = l.Keepalive; connack.Properties.ServerKeepAlive != nil && *connack.Properties.ServerKeepAlive > 0 {
+	c.readTimeout = l.Keepalive
+	if connack.Properties.ServerKeepAlive != nil && *connack.Properties.ServerKeepAlive > 0 {
 		c.readTimeout = time.Duration(*connack.Properties.ServerKeepAlive) * time.Second
 	}
 	return connack, c.SetDeadline(time.Time{})
@@ -196,7 +197,8 @@ func (c *connection) extendDeadline() {
 func (c *connection) Write(p []byte) (written int, err error) {
 	for chunk := range slices.Chunk(p, limits.WriteBytes) {
 		n, err := c.Conn.Write(chunk)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 		if n == limits.WriteBytes {

@@ -103,7 +103,8 @@ func (l *Link) Run(ctx context.Context, handler Handler) error {
 		l.Logger.Log(ctx, level, "no connection to BraidMQ; trying again", "node", node.Address, "cause", err.Error())
 
 		pause := min(firstPause<<round, maxPause)
-		switch failures++; {
+		failures++
+		switch {
 		case IsTakenOver(err):
 			failures, pause = 0, takeoverPause
 		case result.worked:

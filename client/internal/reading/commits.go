@@ -73,7 +73,8 @@ func (m *Machine[M]) buildRequest(limit int) (r extension.Request) {
 	)
 	m.commitsSent, m.commitQueue = slices.Clone(m.commitQueue[:n]), slices.Delete(m.commitQueue, 0, n)
 	for _, item := range m.commitsSent {
-		if m.setState(item, CommitSent); m.currentSerial(item) != 0 {
+		m.setState(item, CommitSent)
+		if m.currentSerial(item) != 0 {
 			serials = append(serials, item.serial)
 		} else {
 			positions = append(positions, item.position)
@@ -104,7 +105,8 @@ func (m *Machine[M]) Confirmed(id ident.PacketID) {
 	for _, item := range m.commitsSent {
 		m.setState(item, Committed)
 	}
-	if m.commitsSent, m.requestID = nil, 0; !m.grantsKnown {
+	m.commitsSent, m.requestID = nil, 0
+	if !m.grantsKnown {
 		m.grantsKnown = true
 		m.endGrants(func(g *grant) bool { return g.stale }, nil)
 	}

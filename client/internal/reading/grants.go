@@ -71,7 +71,8 @@ func (m *Machine[M]) SetGrants(grants []extension.Grant, deadline time.Time) {
 			m.grants[lane] = &grant{lane: lane, number: listed.Grant}
 			m.hooks = append(m.hooks, Hook{Lane: lane, grant: m.grants[lane]})
 		}
-		if m.allLanesRevoked = m.allLanesRevoked && listed.Stop; listed.Stop || m.closing {
+		m.allLanesRevoked = m.allLanesRevoked && listed.Stop
+		if listed.Stop || m.closing {
 			m.stop(m.grants[lane], deadline)
 		}
 	}
@@ -93,8 +94,10 @@ func (m *Machine[M]) endGrants(hasEnded func(*grant) bool, held map[Lane]ident.G
 	}
 	m.requeueCommits(func(item *Item[M]) bool { return lost[item.lane] })
 	for _, item := range m.unfinished {
-		if _, back := held[item.lane]; lost[item.lane] {
-			if item.serial = 0; !back || item.state == Buffered || item.state == HandedOut && m.config.HasHooks {
+		if lost[item.lane] {
+			_, heldAgain := held[item.lane]
+			item.serial = 0
+			if !heldAgain || item.state == Buffered || item.state == HandedOut && m.config.HasHooks {
 				m.setState(item, Abandoned)
 			}
 		}
@@ -122,7 +125,8 @@ func (m *Machine[M]) stop(g *grant, deadline time.Time) {
 
 // markStopped leaves it to the DISCONNECT to hand over the lanes of a machine that closes.
 func (m *Machine[M]) markStopped(g *grant) {
-	if g.phase = stopped; g.lane != SessionLane && !m.closing {
+	g.phase = stopped
+	if g.lane != SessionLane && !m.closing {
 		m.toRelease = append(m.toRelease, g)
 	}
 }

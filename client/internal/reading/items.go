@@ -68,7 +68,8 @@ func (m *Machine[M]) Deliver(d Delivery[M]) {
 		known.serial, known.connection = d.Serial, m.connection
 	case g != nil && !g.stale && g.phase <= active && !m.closing:
 		a.item = &Item[M]{Message: d.Message, messageKey: id, serial: d.Serial, connection: m.connection}
-		if m.setState(a.item, Buffered); d.Position <= g.skipThrough {
+		m.setState(a.item, Buffered)
+		if d.Position <= g.skipThrough {
 			m.queueCommit(a.item)
 		}
 	}
@@ -125,7 +126,8 @@ func (m *Machine[M]) setState(item *Item[M], state State) {
 	if item.state == HandedOut {
 		m.handedOut[item.lane]--
 	}
-	if item.state = state; state == HandedOut {
+	item.state = state
+	if state == HandedOut {
 		m.handedOut[item.lane]++
 	}
 	switch indexed := m.unfinished[item.messageKey]; {

@@ -101,7 +101,8 @@ func (m *Machine[M]) Write(message M, size int, number ident.Number) error {
 	case len(m.queue) > 0 && m.bytes+size+Overhead > m.capacity:
 		return ErrFull
 	}
-	if m.manual = number != 0; m.manual {
+	m.manual = number != 0
+	if m.manual {
 		m.lastNumber = number
 	} else if m.everConnected {
 		m.lastNumber++
@@ -146,7 +147,8 @@ func (m *Machine[M]) Connected(connack Connack) {
 
 // firstConnected numbers on from the producer's last number.
 func (m *Machine[M]) firstConnected(last ident.Number) {
-	if m.everConnected, m.initialNumber, m.lastWritten = true, last, last; m.manual {
+	m.everConnected, m.initialNumber, m.lastWritten = true, last, last
+	if m.manual {
 		return
 	}
 	m.lastNumber = last

@@ -98,14 +98,14 @@ func (c *cluster) probe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	name, err := c.leader(ctx, c.nodes[0])
+	if result.Lost > 0 {
+		return errNotFormed
+	}
+	leader, err := c.leaderIndex(ctx)
 	if err != nil {
 		return err
 	}
-	leader, last := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name }), len(c.nodes)-1
-	if leader < 0 || result.Lost > 0 {
-		return errNotFormed
-	}
+	last := len(c.nodes) - 1
 	c.nodes[leader], c.nodes[last] = c.nodes[last], c.nodes[leader]
 	return nil
 }
@@ -119,17 +119,20 @@ func (c *cluster) target() (t bench.Target) {
 
 // killLeader asks again who that is, in case there has been an election.
 func (c *cluster) killLeader(ctx context.Context) error {
+	leader, err := c.leaderIndex(ctx)
+	if err == nil {
+		c.nodes[leader].kill()
+	}
+	return err
+}
+
+func (c *cluster) leaderIndex(ctx context.Context) (int, error) {
 	name, err := c.leader(ctx, c.nodes[0])
-	if err != nil {
-		return err
+	i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name })
+	if err == nil && i < 0 {
+		err = errNotFormed
 	}
-	for _, n := range c.nodes {
-		if n.name == name {
-			n.kill()
-			return nil
-		}
-	}
-	return errNotFormed
+	return i, err
 }
 
 func (c *cluster) stop() {
@@ -145,7 +148,7 @@ func (c *cluster) usage() (total testcluster.Usage, _ error) {
 		if err != nil {
 			return testcluster.Usage{}, fmt.Errorf("node %s: %w; its log ends: %s", n.name, err, n.lastLogLine())
 		}
-		total = total.Plus(u)
+		total.CPU, total.Resident = total.CPU+u.CPU, total.Resident+u.Resident
 	}
 	return total, nil
 }

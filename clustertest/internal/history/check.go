@@ -70,7 +70,8 @@ func Check(h *History) Result {
 
 func (c *checker) violation(rule Rule, format string, args ...any) {
 	b := c.Violations[rule]
-	if b.Count++; b.Count <= maxExamples {
+	b.Count++
+	if b.Count <= maxExamples {
 		b.Examples = append(b.Examples, fmt.Sprintf(format, args...))
 	}
 	c.Violations[rule] = b

@@ -48,7 +48,8 @@ func (c *checker) checkSubscribers() {
 		}
 		before := map[ID]Delivery{}
 		for _, s := range groups[name] {
-			if c.checkDeliveries(s, before); s.Occasional {
+			c.checkDeliveries(s, before)
+			if s.Occasional {
 				occasional += len(s.Deliveries)
 			}
 		}

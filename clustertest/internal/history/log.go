@@ -1,5 +1,7 @@
 package history
 
+import "slices"
+
 // checkLog compares the log with what the publishers sent and were told.
 func (c *checker) checkLog() {
 	bySender := map[string][]ID{}
@@ -46,7 +48,8 @@ func (c *checker) checkPublisherOrder(p *Publisher, ids []ID) (repeats int) {
 		if seen[id.N] {
 			repeats++
 		}
-		if seen[id.N], lastOfCopy[id.Copy] = true, id; id.N > newest.N {
+		seen[id.N], lastOfCopy[id.Copy] = true, id
+		if id.N > newest.N {
 			newest = id
 		}
 	}
@@ -77,13 +80,5 @@ func (c *checker) checkAcks(p *Publisher) (wiped int) {
 // Only an island shows what is not committed, and its disk must then have been wiped.
 func (c *checker) mayBeWiped(id ID, shown Time) bool {
 	once, known := c.once[id.Sender]
-	if !known || once {
-		return false
-	}
-	for _, node := range c.Nodes {
-		if c.wipedUnshipped(node, shown, shown) {
-			return true
-		}
-	}
-	return false
+	return known && !once && slices.ContainsFunc(c.Nodes, func(node string) bool { return c.wipedUnshipped(node, shown, shown) })
 }

@@ -19,7 +19,8 @@ func (c *checker) checkRecords() {
 		if !e.isRecord() {
 			continue
 		}
-		if writes++; isLate {
+		writes++
+		if isLate {
 			late++
 		}
 		if e.Retained == isLate {
@@ -46,7 +47,8 @@ func (c *checker) checkReadings() {
 		if before := last[v]; r.Version < before.Version {
 			c.violation(NeverBack, "%s on %s went from %q (%s) to %q (%s) at %.2fs", r.Topic, r.Node, before.Value, before.Version, r.Value, r.Version, r.At.Seconds())
 		}
-		if last[v] = r; r.Version == "" {
+		last[v] = r
+		if r.Version == "" {
 			continue
 		}
 		if !r.Final {

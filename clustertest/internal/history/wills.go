@@ -1,5 +1,7 @@
 package history
 
+import "slices"
+
 // checkWills counts the will of each life. No device writes to its will's topic, so the
 // log has it once even if both sides of a cut have published it.
 func (c *checker) checkWills() {
@@ -16,12 +18,14 @@ func (c *checker) checkWills() {
 		}
 		switch {
 		case conn.Accepted && !conn.Disconnected && (times > 0 || !c.mayLackWill(conn)):
-			if drops++; times == 0 {
+			drops++
+			if times == 0 {
 				c.violation(OneWill, "%q on %s, from %.2fs to %.2fs, died and has no will", conn.Will, conn.Node, conn.Began.Seconds(), conn.Ended.Seconds())
 			}
 		// A DISCONNECT has no answer, and can go down with its node or come after that was declared lost.
 		case conn.Confirmed != 0 && !c.faultTouched(conn.Node, conn.Began, conn.Confirmed):
-			if disconnects++; times > 0 {
+			disconnects++
+			if times > 0 {
 				c.violation(NoWillAfterDisconnect, "%q left %s at %.2fs, and has a will", conn.Will, conn.Node, conn.Ended.Seconds())
 			}
 		default:
@@ -42,13 +46,6 @@ func (c *checker) mayLackWill(conn WillConnection) bool {
 	if c.wipedUnshipped(conn.Node, conn.Began, conn.Ended) {
 		return true
 	}
-	if !c.Local || !conn.Reconnects {
-		return false
-	}
-	for _, node := range c.Nodes {
-		if c.faultTouched(node, conn.Began, conn.Ended) {
-			return true
-		}
-	}
-	return false
+	touched := func(node string) bool { return c.faultTouched(node, conn.Began, conn.Ended) }
+	return c.Local && conn.Reconnects && slices.ContainsFunc(c.Nodes, touched)
 }

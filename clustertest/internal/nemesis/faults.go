@@ -4,8 +4,6 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/protocol/api"
-	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
@@ -38,7 +36,7 @@ func (n *Nemesis) begin(k kind, victim *testcluster.Node, f *history.Fault) (end
 	case pause:
 		return victim.Freeze()
 	case wipe:
-		n.awaitShipped(victim)
+		victim.AwaitCommitted() // so that under --ack local the wipe loses only what the node takes from now on
 		victim.Kill()
 		victim.Wipe()
 		return start
@@ -62,16 +60,6 @@ func (n *Nemesis) names() (names []string) {
 	return names
 }
 
-// awaitShipped bounds what a wipe may lose under --ack local to what the node takes from now on.
-// A read waits for the commit of all that its node has acknowledged.
-func (n *Nemesis) awaitShipped(node *testcluster.Node) {
-	n.t.Helper()
-	eventually.Check(n.t, func() error {
-		_, err := api.Get[api.History](n.t.Context(), node.URL("/v1/history?topic=none"))
-		return err
-	})
-}
-
 func (n *Nemesis) killAll() (end func()) {
 	for _, node := range n.cluster.Nodes {
 		node.Freeze() // so that none outlives another by the time that it takes to exit
@@ -90,7 +78,8 @@ func (n *Nemesis) killAll() (end func()) {
 func (n *Nemesis) cutOneWay(victim *testcluster.Node) (detail string) {
 	inbound, single := n.random.IntN(2) == 0, n.random.IntN(3) == 0
 	peer, peers := pick(n, n.cluster.Nodes...), "the others"
-	if single = single && peer != victim; single {
+	single = single && peer != victim
+	if single {
 		peers = peer.Name
 	}
 	n.cluster.Cut(func(from, to *testcluster.Node) bool {

@@ -34,29 +34,24 @@ func (c *Clients) reconnectLoop(r persistentClient) func() {
 	c.locked(func(*history.History) { c.sessions[r.name] = false })
 	return func() {
 		for number := int32(1); !r.done() && wake.Sleep(c.running, r.random.upTo(100*time.Millisecond)); number++ {
-			if err := c.runConnection(r, number); errors.Is(err, errProtocol) {
+			// Some connections give up on a silent node at once, and some outlast an election or the start of an island.
+			timeout := time.Second + r.random.upTo(4*time.Second)
+			options := mqtttest.Options{ID: r.name, Version: r.version, Persistent: true}
+			err := c.connect(c.running, r.random.pick(r.nodes), options, timeout, func(conn *connection) error {
+				conn.number = number
+				return c.runConnection(r, conn)
+			})
+			if errors.Is(err, errProtocol) {
 				c.reportError(r.name, err)
 			}
 		}
 	}
 }
 
-func (c *Clients) runConnection(r persistentClient, number int32) error {
-	// Some give up on a silent node at once, and some sit out an election or the start of an island.
-	timeout := time.Second + r.random.upTo(4*time.Second)
-	conn, err := c.dial(r.random.pick(r.nodes), mqtttest.Options{ID: r.name, Version: r.version, Persistent: true}, timeout)
-	if err != nil {
-		return err
-	}
-	defer conn.close()
-	conn.number = number
-	connack, err := conn.expect(packets.Connack)
-	if err != nil {
-		return err
-	}
+func (c *Clients) runConnection(r persistentClient, conn *connection) error {
 	var known bool
 	c.locked(func(*history.History) { known = c.sessions[r.name] })
-	if known && !connack.SessionPresent {
+	if known && !conn.Connack.SessionPresent {
 		return fmt.Errorf("%w: %s has no session", errProtocol, conn.node)
 	}
 	if !known && r.setUp != nil {
@@ -79,9 +74,9 @@ var errProtocol = errors.New("the broker broke the protocol")
 // connection is one visit to a node.
 type connection struct {
 	*mqtttest.Client
-	node   string
-	began  history.Time
-	number int32
+	node, clientID string
+	began          history.Time
+	number         int32
 	// readTimeout is how long the node may be silent.
 	readTimeout time.Duration
 	close       func()
@@ -92,17 +87,30 @@ type noCleanup struct{ testing.TB }
 
 func (noCleanup) Cleanup(func()) {}
 
+// connect dials, waits for the CONNACK, calls use, and closes the connection without a DISCONNECT.
+func (c *Clients) connect(ctx context.Context, n *testcluster.Node, options mqtttest.Options, timeout time.Duration, use func(*connection) error) error {
+	conn, err := c.dial(ctx, n, options, timeout)
+	if err != nil {
+		return err
+	}
+	defer conn.close()
+	if conn.Connack, err = conn.expect(packets.Connack); err != nil {
+		return err
+	}
+	return use(conn)
+}
+
 // dial returns a connection that must be closed, on which the CONNECT is queued.
-func (c *Clients) dial(n *testcluster.Node, options mqtttest.Options, timeout time.Duration) (*connection, error) {
+func (c *Clients) dial(ctx context.Context, n *testcluster.Node, options mqtttest.Options, timeout time.Duration) (*connection, error) {
 	began := c.now()
-	socket, err := new(net.Dialer).DialContext(c.running, "tcp", n.MQTT)
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", n.MQTT)
 	if err != nil {
 		return nil, err
 	}
 	client := mqtttest.Over(noCleanup{c.t}, socket, options.Version)
 	client.Queue(mqtttest.ConnectPacket(options))
-	release := context.AfterFunc(c.running, client.Close)
-	return &connection{Client: client, node: n.Name, began: began, readTimeout: timeout, close: func() { release(); client.Close() }}, nil
+	release := context.AfterFunc(ctx, client.Close)
+	return &connection{Client: client, node: n.Name, clientID: options.ID, began: began, readTimeout: timeout, close: func() { release(); client.Close() }}, nil
 }
 
 // next reads a packet. A refusal or a DISCONNECT is an error, and errBroken unless a fault explains it.

@@ -39,7 +39,7 @@ func (c *Clients) runWillConnection(record *history.WillConnection, random rando
 	if record.Reconnects {
 		options.ID = record.Will.Sender
 	}
-	conn, err := c.dial(node, options, deviceTimeout)
+	conn, err := c.dial(c.running, node, options, deviceTimeout)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,8 @@ func (c *Clients) runWillConnection(record *history.WillConnection, random rando
 			return err
 		}
 	}
-	if record.Disconnected = random.IntN(2) == 0; !record.Disconnected {
+	record.Disconnected = random.IntN(2) == 0
+	if !record.Disconnected {
 		return nil
 	}
 	if err := conn.disconnect(); err != nil {
@@ -80,17 +81,11 @@ func (c *Clients) runWillConnection(record *history.WillConnection, random rando
 // awaitQuorum returns once a quorum has what the node took from a client's last connection. A
 // node ships in order, and a PUBREC waits for a quorum in either mode.
 func (c *Clients) awaitQuorum(node *testcluster.Node, id string) error {
-	conn, err := c.dial(node, mqtttest.Options{ID: id, Version: 5}, deviceTimeout)
-	if err != nil {
+	return c.connect(c.running, node, mqtttest.Options{ID: id, Version: 5}, deviceTimeout, func(conn *connection) error {
+		conn.QueueWithID(mqtttest.AtQoS2(mqtttest.Message("barrier", id)))
+		_, err := conn.expect(packets.Pubrec)
 		return err
-	}
-	defer conn.close()
-	if _, err := conn.expect(packets.Connack); err != nil {
-		return err
-	}
-	conn.QueueWithID(mqtttest.AtQoS2(mqtttest.Message("witness", id)))
-	_, err = conn.expect(packets.Pubrec)
-	return err
+	})
 }
 
 // AwaitDropAndDisconnect waits until, among the connections that begin from now on, one has died

@@ -69,7 +69,7 @@ func (c *Clients) checkIdle() error {
 
 // replay reads the whole log, up to a message of its own.
 func (c *Clients) replay() error {
-	conn, err := c.dial(c.newRandom().pick(c.nodes), mqtttest.Options{ID: "replay", Version: 5}, eventually.Timeout)
+	conn, err := c.dial(c.running, c.newRandom().pick(c.nodes), mqtttest.Options{ID: "replay", Version: 5}, eventually.Timeout)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,8 @@ func (c *Clients) readDigests() error {
 			return err
 		}
 		d.Final = true
-		if digests = append(digests, d); d.Index != digests[0].Index {
+		digests = append(digests, d)
+		if d.Index != digests[0].Index {
 			return fmt.Errorf("the nodes are at different commits: %+v", digests)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/braidmq/braidmq/client"
 	"github.com/braidmq/braidmq/clustertest/internal/history"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 // burstLoop returns the loop for a library that reconnects by itself. write waits until a quorum has its messages.
@@ -74,7 +75,7 @@ func (c *Clients) connectPaho() (publish func()) {
 		random      = c.newRandom()
 		connections atomic.Int32
 		echoed      atomic.Int32
-		echo        = make(chan struct{}, 1)
+		echo        = wake.NewSignal()
 	)
 	manager, err := autopaho.NewConnection(c.running, autopaho.ClientConfig{
 		ServerUrls: []*url.URL{{}}, KeepAlive: 3, SessionExpiryInterval: 3600, ConnectTimeout: 3 * time.Second,
@@ -93,10 +94,7 @@ func (c *Clients) connectPaho() (publish func()) {
 				c.recordDelivery(seen, id, connections.Load(), r.Packet.QoS)
 				if id.Sender == name {
 					echoed.Store(max(echoed.Load(), id.N+1))
-					select {
-					case echo <- struct{}{}:
-					default:
-					}
+					echo.Raise()
 				}
 				return true, nil
 			},

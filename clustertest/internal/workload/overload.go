@@ -13,8 +13,6 @@ import (
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
 	"github.com/braidmq/braidmq/internal/platform/wake"
-	"github.com/braidmq/braidmq/internal/protocol/api"
-	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
@@ -91,15 +89,10 @@ func (l *Loads) retainValues() {
 	l.t.Helper()
 	client := mqtttest.Connect(l.t, l.nodes[0].MQTT, mqtttest.Options{ID: "values"})
 	err := client.Stream(retainedValues, retainedValues, func(i int) packets.Packet { return mqtttest.Retained(fmt.Sprint(statePrefix, i), "value") })
-	if err != nil {
-		l.t.Fatal(err)
-	}
+	l.must(err)
 	client.Disconnect()
 	for _, n := range l.nodes {
-		eventually.Check(l.t, func() error {
-			_, err := api.Get[api.History](l.running, n.URL("/v1/history?topic=none"))
-			return err
-		})
+		n.AwaitCommitted()
 	}
 }
 
@@ -108,18 +101,18 @@ func (l *Loads) retainValues() {
 func (l *Loads) Start(load Load, n *testcluster.Node, scale int) (stop func()) {
 	ctx, cancel := context.WithCancel(l.sending)
 	var clients sync.WaitGroup
-	storm := func(count int, use func(conn *connection, id string) error) {
+	storm := func(count int, use func(*connection) error) {
 		for i := range count {
 			clients.Go(func() { l.connectRepeatedly(ctx, n, fmt.Sprint(load, "-", i), use) })
 		}
 	}
 	switch load {
 	case Flood:
-		storm(1, func(conn *connection, _ string) error { return flood(conn, scale*floodMessages/stormConnections) })
+		storm(1, func(conn *connection) error { return flood(conn, scale*floodMessages/stormConnections) })
 	case RetainedStorm:
 		storm(scale*retainedReaders, readValues)
 	case ReconnectStorm:
-		storm(scale*reconnecters, func(*connection, string) error { return nil })
+		storm(scale*reconnecters, func(*connection) error { return nil })
 	case LargeMessages:
 		for i := range l.largeRemaining {
 			l.largeRemaining[i].Add(int32(min(1+scale, maxBurst)))
@@ -135,21 +128,9 @@ func (l *Loads) Start(load Load, n *testcluster.Node, scale int) (stop func()) {
 }
 
 // connectRepeatedly connects until stormVisits visits have gone well, and drops each connection without a DISCONNECT.
-func (l *Loads) connectRepeatedly(ctx context.Context, n *testcluster.Node, id string, use func(*connection, string) error) {
-	once := func() error {
-		conn, err := l.dial(n, mqtttest.Options{ID: id, Version: 5}, stormTimeout)
-		if err != nil {
-			return err
-		}
-		defer conn.close()
-		defer context.AfterFunc(ctx, conn.Close)()
-		if _, err := conn.expect(packets.Connack); err != nil {
-			return err
-		}
-		return use(conn, id)
-	}
+func (l *Loads) connectRepeatedly(ctx context.Context, n *testcluster.Node, id string, use func(*connection) error) {
 	for done := 0; done < stormConnections && ctx.Err() == nil; {
-		switch err := once(); {
+		switch err := l.connect(ctx, n, mqtttest.Options{ID: id, Version: 5}, stormTimeout, use); {
 		case err == nil:
 			done++
 		case errors.Is(err, errProtocol):
@@ -172,9 +153,9 @@ func flood(conn *connection, messages int) error {
 }
 
 // readValues checks that a new subscription gets every retained value before a message that is published after it.
-func readValues(conn *connection, id string) error {
+func readValues(conn *connection) error {
 	conn.QueueWithID(mqtttest.SubscribePacket(mqtttest.Filter(statePrefix + "#")))
-	end := mqtttest.Message(statePrefix+id, mqtttest.Unique())
+	end := mqtttest.Message(statePrefix+conn.clientID, mqtttest.Unique())
 	conn.QueueWithID(end)
 	for values := map[string]bool{}; ; {
 		pk, err := conn.next()
@@ -184,7 +165,8 @@ func readValues(conn *connection, id string) error {
 		if pk.FixedHeader.Type != packets.Publish {
 			continue
 		}
-		if conn.Ack(pk); pk.FixedHeader.Retain && strings.HasPrefix(pk.TopicName, statePrefix) {
+		conn.Ack(pk)
+		if pk.FixedHeader.Retain && strings.HasPrefix(pk.TopicName, statePrefix) {
 			values[pk.TopicName] = true
 		}
 		if string(pk.Payload) != string(end.Payload) {

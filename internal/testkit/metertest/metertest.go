@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/braidmq/braidmq/internal/auth/localtoken"
+	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
@@ -21,26 +22,21 @@ import (
 type Samples map[string]float64
 
 // client finds the token of a node that has made its own.
-var client = &http.Client{Transport: localtoken.Transport{Base: http.DefaultTransport.(*http.Transport)}}
+var client = &http.Client{Transport: localtoken.Transport{Base: &http.Transport{DisableKeepAlives: true}}}
 
 // Text is what url serves.
 func Text(t testing.TB, url string) string {
 	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+	body, err := api.Open(t.Context(), api.Caller{Client: client}, http.MethodGet, url)
 	if err != nil {
 		t.Fatal(err)
 	}
-	request.Close = true
-	response, err := client.Do(request)
+	defer body.Close()
+	text, err := io.ReadAll(body)
 	if err != nil {
-		t.Fatal(err)
+		t.Fatalf("%s: %v", url, err)
 	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err != nil || response.StatusCode != http.StatusOK {
-		t.Fatalf("%s answered %s (%v): %.500s", url, response.Status, err, body)
-	}
-	return string(body)
+	return string(text)
 }
 
 func scrape(t testing.TB, url string) Samples {

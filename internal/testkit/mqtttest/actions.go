@@ -37,7 +37,8 @@ func (c *Client) Stream(count, window int, message func(i int) packets.Packet) e
 	for sent := 0; sent < count || len(open) > 0; {
 		if sent < count && len(open) < window {
 			if pk := message(sent); pk.FixedHeader.Qos > 0 {
-				if open = append(open, c.QueueWithID(pk)); pk.FixedHeader.Qos == 2 {
+				open = append(open, c.QueueWithID(pk))
+				if pk.FixedHeader.Qos == 2 {
 					answer = packets.Pubrec
 				}
 			} else {
@@ -61,8 +62,7 @@ func (c *Client) Stream(count, window int, message func(i int) packets.Packet) e
 // Subscribe returns the SUBACK's codes.
 func (c *Client) Subscribe(filters ...packets.Subscription) []byte {
 	c.t.Helper()
-	c.QueueWithID(SubscribePacket(filters...))
-	return c.Expect(packets.Suback).ReasonCodes
+	return c.SubscribeWith(nil, filters...).ReasonCodes
 }
 
 // Unsubscribe returns the UNSUBACK's codes.

@@ -24,21 +24,12 @@ type Certificate struct {
 // NewCertificate makes one with a new key.
 func NewCertificate(t testing.TB) Certificate {
 	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
-	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
-	c := Certificate{
-		CertPEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}),
-		KeyPEM:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
-		Server:  &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certDER}, PrivateKey: key}}},
-		Client:  &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "127.0.0.1"},
+	own := Authority{}.sign(t, &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)})
+	certPEM, keyPEM := KeyPair(t, &own)
+	return Certificate{
+		CertPEM: []byte(certPEM), KeyPEM: []byte(keyPEM),
+		Server: &tls.Config{Certificates: []tls.Certificate{own}}, Client: Authority{own}.Client(nil),
 	}
-	c.Client.RootCAs.AppendCertsFromPEM(c.CertPEM)
-	return c
 }
 
 // Authority issues and revokes certificates. All have the same name, so only their keys tell them apart.
@@ -110,7 +101,8 @@ func (a Authority) RevokeUntil(t testing.TB, nextUpdate time.Time, revoked ...*t
 // Client trusts the authority's servers, and shows own unless that is nil.
 func (a Authority) Client(own *tls.Certificate) *tls.Config {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "127.0.0.1"}
-	if config.RootCAs.AddCert(a.root.Leaf); own != nil {
+	config.RootCAs.AddCert(a.root.Leaf)
+	if own != nil {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
 	}
 	return config

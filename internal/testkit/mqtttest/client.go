@@ -50,11 +50,7 @@ type Client struct {
 // Open connects and sends nothing.
 func Open(t testing.TB, addr string, version byte) *Client {
 	t.Helper()
-	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return Over(t, conn, version)
+	return Over(t, Dial(t, "mqtt", addr, nil), version)
 }
 
 // Over takes a connection that the test has made, and sends nothing.

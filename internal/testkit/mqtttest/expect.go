@@ -36,9 +36,7 @@ func (c *Client) Await(kind byte) (packets.Packet, error) {
 func (c *Client) Expect(kind byte) packets.Packet {
 	c.t.Helper()
 	pk, err := c.Await(kind)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	must(c.t, err)
 	return pk
 }
 
@@ -66,7 +64,8 @@ func (c *Client) ExpectPayloads(want ...string) {
 	c.t.Helper()
 	var got []string
 	for range want {
-		if got = append(got, string(c.Receive().Payload)); !slices.Equal(got, want[:len(got)]) {
+		got = append(got, string(c.Receive().Payload))
+		if !slices.Equal(got, want[:len(got)]) {
 			c.t.Fatalf("received %q, want %q", got, want)
 		}
 	}

@@ -18,12 +18,8 @@ import (
 	"testing"
 )
 
-const module = "github.com/braidmq/braidmq"
-
 // binaryDir is where Main keeps the programs that it builds.
 var binaryDir string
-
-var errNoMain = errors.New("call clustertest.Main from TestMain")
 
 // Main runs the tests of a package that starts clusters. Call it from TestMain.
 func Main(m *testing.M) {
@@ -50,36 +46,37 @@ func Binary(t testing.TB) string {
 	return binary
 }
 
-var currentBinary = sync.OnceValues(build)
-
-// build compiles cmd/braidmq, with the race detector if the test has it.
-func build() (string, error) {
-	if binaryDir == "" {
-		return "", errNoMain
-	}
-	path := filepath.Join(binaryDir, "braidmq")
-	args := []string{"build", "-o", path}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
-	if _, err := goCommand(append(args, module+"/cmd/braidmq")...); err != nil {
-		return "", err
-	}
+var currentBinary = sync.OnceValues(func() (string, error) {
 	root, err := moduleRoot()
 	if err != nil {
 		return "", err
 	}
-	return path, statSources(root)
+	path := filepath.Join(binaryDir, "braidmq")
+	info, ok := debug.ReadBuildInfo()
+	raced := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	_, err = run(root, "go", "build", "-race="+strconv.FormatBool(raced), "-o", path, "./cmd/braidmq")
+	return path, errors.Join(err, statSources(root))
+})
+
+// moduleRoot returns the root of the source tree. Every build starts with it, so it also checks that Main has run.
+func moduleRoot() (string, error) {
+	if binaryDir == "" {
+		return "", errors.New("call testcluster.Main from TestMain")
+	}
+	root, err := run("", "go", "list", "-m", "-f", "{{.Dir}}", "github.com/braidmq/braidmq")
+	return strings.TrimSpace(string(root)), err
 }
 
-func moduleRoot() (string, error) { return goCommand("list", "-m", "-f", "{{.Dir}}", module) }
-
-func goCommand(args ...string) (string, error) {
-	output, err := exec.CommandContext(context.Background(), "go", args...).CombinedOutput()
+// run runs a program in dir, and returns its standard output.
+func run(dir, program string, args ...string) ([]byte, error) {
+	var stderr strings.Builder
+	cmd := exec.CommandContext(context.Background(), program, args...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	output, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, output)
+		return nil, fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
 	}
-	return strings.TrimSpace(string(output)), nil
+	return output, nil
 }
 
 // statSources looks at the program's sources, so that go test does not answer

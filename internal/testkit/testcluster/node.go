@@ -183,6 +183,15 @@ func (n *Node) AwaitExit() int {
 	return status
 }
 
+// AwaitCommitted waits until a quorum has all that the node has acknowledged. Any read that is not stale waits for that.
+func (n *Node) AwaitCommitted() {
+	n.cluster.t.Helper()
+	eventually.Check(n.cluster.t, func() error {
+		_, err := api.Get[api.History](n.cluster.t.Context(), n.URL("/v1/history?topic=none"))
+		return err
+	})
+}
+
 // Wipe deletes the data directory of a node that is down.
 func (n *Node) Wipe() {
 	n.cluster.t.Helper()

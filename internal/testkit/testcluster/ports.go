@@ -29,7 +29,8 @@ func ReserveAddrs(t testing.TB, count int) (addrs []string) {
 				addrs = nil
 				break
 			}
-			if addrs = append(addrs, addr); len(addrs) == count {
+			addrs = append(addrs, addr)
+			if len(addrs) == count {
 				return addrs
 			}
 		}

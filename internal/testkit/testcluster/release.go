@@ -3,11 +3,9 @@ package testcluster
 import (
 	"archive/zip"
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -33,17 +31,14 @@ func PreviousRelease(t testing.TB) string {
 }
 
 var previousBinary = sync.OnceValues(func() (string, error) {
-	if binaryDir == "" {
-		return "", errNoMain
-	}
 	root, err := moduleRoot()
 	if err != nil {
 		return "", err
 	}
-	if _, err := git(root, "cat-file", "-e", previousRelease+"^{commit}"); err != nil {
+	if _, err := run(root, "git", "cat-file", "-e", previousRelease+"^{commit}"); err != nil {
 		return "", fmt.Errorf("%w (%w)", errNoRelease, err)
 	}
-	archive, err := git(root, "archive", "--format=zip", "-0", previousRelease)
+	archive, err := run(root, "git", "archive", "--format=zip", "-0", previousRelease)
 	if err != nil {
 		return "", err
 	}
@@ -55,17 +50,6 @@ var previousBinary = sync.OnceValues(func() (string, error) {
 	if err := os.CopyFS(source, files); err != nil {
 		return "", err
 	}
-	_, err = goCommand("build", "-C", source, "-buildvcs=false", "-ldflags=-w", "-o", binary, "./cmd/braidmq")
+	_, err = run(source, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, "./cmd/braidmq")
 	return binary, err
 })
-
-func git(dir string, args ...string) ([]byte, error) {
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(context.Background(), "git", args...)
-	cmd.Dir, cmd.Stderr = dir, &stderr
-	output, err := cmd.Output()
-	if err != nil {
-		return nil, fmt.Errorf("git %s: %w: %s", args[0], err, bytes.TrimSpace(stderr.Bytes()))
-	}
-	return output, nil
-}

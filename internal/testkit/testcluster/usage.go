@@ -17,11 +17,6 @@ type Usage struct {
 	Resident, Private int64
 }
 
-// Plus sums two usages.
-func (u Usage) Plus(v Usage) Usage {
-	return Usage{u.CPU + v.CPU, u.Resident + v.Resident, u.Private + v.Private}
-}
-
 // UsageOf fails once the process has ended. It reads the process's CPU clock, since the ticks in
 // /proc are too coarse for an idle broker.
 func UsageOf(pid int) (Usage, error) {
