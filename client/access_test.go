@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/node"
 )
 
-// aclFixture is a scene on a node where ann may use all topics but those that end in /out, and
+// aclFixture is a fixture on a node where ann may use all topics but those that end in /out, and
 // the admin all.
 type aclFixture struct {
 	fixture

@@ -15,30 +15,31 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
-// Cluster says how to reach a cluster. Only Nodes is needed.
+// Cluster says how to reach a cluster. Only Nodes is required.
 type Cluster struct {
-	// Nodes are tried in this order, round and round. Each is host:port, or an mqtt:// or
+	// Nodes are tried in this order, starting again from the first after the last. Each is host:port, or an mqtt:// or
 	// mqtts:// URL.
 	Nodes []string
-	// TLS, if not nil, is used for every node but those given as mqtt://.
+	// TLS, if not nil, is used for every node except those given as mqtt://.
 	TLS *tls.Config
-	// Username and Password go in the CONNECT.
+	// Username and Password are sent in the CONNECT.
 	Username, Password string
-	// NewPassword, if not nil, gives the password for each connection instead, such as a JWT
-	// that has not expired. An error counts as a failed attempt to connect.
+	// NewPassword, if not nil, is called for each connection and replaces Password. Use it for a password that expires,
+	// such as a JWT. An error counts as a failed attempt to connect.
 	NewPassword func(context.Context) (string, error)
 	// Keepalive is how long a node may be silent before the next is tried, in whole seconds.
 	// It defaults to 10 s.
 	Keepalive time.Duration
-	// RecoveryWindow is how long to go on trying without a connection, before ending with
-	// [ErrUnreachable]. It defaults to no limit.
+	// RecoveryWindow is how long the Writer or Reader keeps trying to connect before it ends with [ErrUnreachable]. It
+	// defaults to no limit.
 	RecoveryWindow time.Duration
-	// Dial opens each connection, beneath TLS. It defaults to that of a [net.Dialer].
+	// Dial opens each TCP connection; TLS is added on top. It defaults to [net.Dialer.DialContext].
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	// Logger is told of each connection that fails. It defaults to [slog.Default].
+	// Logger receives a record of each connection that fails. It defaults to [slog.Default].
 	Logger *slog.Logger
 }
 
+// newLink validates c and fills in its defaults.
 func (c Cluster) newLink() (*link.Link, error) {
 	nodes, err := endpoint.Parse(c.Nodes, c.TLS != nil)
 	if err != nil {

@@ -14,24 +14,24 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// driver is what a Writer and a Reader each wrap their rules in: a lock, a way to wait for
-// a change, and the goroutine of the link.
+// driver runs the state machine of a Writer or a Reader. It holds the machine's lock, lets callers wait for the machine
+// to change, and owns the link's goroutine.
 type driver struct {
 	link *link.Link
-	// machineErr is why the rules have ended, or nil. It is called under the lock.
+	// machineErr returns why the machine has ended, or nil. It is called under the lock.
 	machineErr func() error
-	// ctx ends when the link is to, and ended closes once it has.
+	// Cancelling ctx stops the link, and linkDone is closed once it has stopped.
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	linkDone chan struct{}
 
 	mu      sync.Mutex
 	changes wake.Broadcast
-	// leaving means that the next packet is the DISCONNECT.
+	// disconnecting means that the next packet to send is the DISCONNECT.
 	connected, disconnecting bool
 }
 
-// start runs the link, and calls fail under the lock when that has ended.
+// start runs the link in the background. When the link ends, it calls fail under the lock.
 func (d *driver) start(handler link.Handler, fail func(cause error), machineErr func() error) {
 	d.machineErr = machineErr
 	d.ctx, d.cancel = context.WithCancelCause(context.Background())
@@ -47,7 +47,7 @@ func (d *driver) start(handler link.Handler, fail func(cause error), machineErr 
 	}()
 }
 
-// update runs do under the lock, and wakes whoever waits.
+// update runs do under the lock, and then wakes the link and all callers of await.
 func (d *driver) update(do func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -56,7 +56,8 @@ func (d *driver) update(do func()) {
 	d.link.Wake.Raise()
 }
 
-// await runs ready under the lock until it is true. Only the link is told of what that changes.
+// await runs ready under the lock after each update, until ready returns true or an error, or ctx ends. ready may
+// change the machine, so await wakes the link. It does not wake other callers of await.
 func (d *driver) await(ctx context.Context, ready func() (bool, error)) error {
 	for {
 		var changed <-chan struct{}
@@ -78,7 +79,7 @@ func (d *driver) await(ctx context.Context, ready func() (bool, error)) error {
 	}
 }
 
-// disconnect ends the link, with a DISCONNECT if there is a connection and ctx leaves time for it.
+// disconnect stops the link. It sends a DISCONNECT first if there is a connection and ctx leaves time for it.
 func (d *driver) disconnect(ctx context.Context) {
 	d.update(func() {
 		d.disconnecting = true
@@ -94,7 +95,7 @@ func (d *driver) disconnect(ctx context.Context) {
 	}
 }
 
-// handleEvent is change for a link's peer: its error ends the link if the rules have ended.
+// handleEvent is update for a [link.Handler]. If the machine has ended, it returns the cause, which ends the link.
 func (d *driver) handleEvent(do func()) (err error) {
 	d.update(func() {
 		do()
@@ -103,7 +104,7 @@ func (d *driver) handleEvent(do func()) (err error) {
 	return err
 }
 
-// handlePuback is the step for a PUBACK, unless that is a refusal.
+// handlePuback passes a PUBACK to the machine, or returns a RefusedError if its reason code is a failure.
 func (d *driver) handlePuback(ack *packets.Puback, deliver func(ident.PacketID)) error {
 	if ack.ReasonCode >= packets.PubackUnspecifiedError {
 		return &RefusedError{Code: ack.ReasonCode, Reason: cmp.Or(ack.Properties.ReasonString, ack.Reason())}
@@ -111,7 +112,8 @@ func (d *driver) handlePuback(ack *packets.Puback, deliver func(ident.PacketID))
 	return d.handleEvent(func() { deliver(ident.PacketID(ack.PacketID)) })
 }
 
-// handleDisconnect is the step for the end of a connection. One that was leaving gets no other.
+// handleDisconnect tells the machine that the connection has ended. During Close it returns ErrClosed, so that the link
+// does not reconnect.
 func (d *driver) handleDisconnect(deliver func()) error {
 	var closed error
 	failure := d.handleEvent(func() {
@@ -124,11 +126,12 @@ func (d *driver) handleDisconnect(deliver func()) error {
 	return cmp.Or(failure, closed)
 }
 
+// packetLimit returns the size of the largest packet that the node accepts.
 func packetLimit(connack *packets.Connack) int {
 	return int(min(*cmp.Or(connack.Properties.MaximumPacketSize, new(uint32(maxPacket))), maxPacket))
 }
 
-// userProperty is empty if there is none of that key.
+// userProperty returns the first value for key, or "".
 func userProperty(properties *packets.Properties, key string) string {
 	for _, u := range properties.User {
 		if u.Key == key {
@@ -138,7 +141,7 @@ func userProperty(properties *packets.Properties, key string) string {
 	return ""
 }
 
-// parseNumber is zero for text that is none.
+// parseNumber returns zero if text is not a number.
 func parseNumber(text string) uint64 {
 	n, err := strconv.ParseUint(text, 10, 64)
 	if err != nil {

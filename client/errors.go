@@ -12,18 +12,18 @@ import (
 
 // Test for these with [errors.Is].
 var (
-	// ErrClosed says that Close has been called.
+	// ErrClosed means that Close has been called.
 	ErrClosed = errors.New("the Writer or Reader is closed")
-	// ErrUnreachable says that [Cluster.RecoveryWindow] has passed without a connection.
+	// ErrUnreachable means that [Cluster.RecoveryWindow] has passed without a connection.
 	ErrUnreachable = link.ErrUnreachable
 
-	// ErrNumbering refuses a number that does not rise, or a mix of [Writer.Write] and
-	// [Writer.WriteNumbered].
+	// ErrNumbering is returned for a number that is not above the previous one, and when one Writer is used with both
+	// [Writer.Write] and [Writer.WriteNumbered].
 	ErrNumbering = writing.ErrNumbering
-	// ErrTooLarge refuses a message over the node's --max-packet-size. If the Writer had
-	// taken the message before it knew that limit, it ends there.
+	// ErrTooLarge is returned for a message over the node's --max-packet-size. If the Writer accepted the message
+	// before it knew that limit, the Writer ends when it reaches the message.
 	ErrTooLarge = writing.ErrTooLarge
-	// ErrOtherInstance ends a Writer because another has written under its producer id.
+	// ErrOtherInstance ends a Writer because another Writer has written under its producer id.
 	ErrOtherInstance = writing.ErrOtherInstance
 	// ErrForgotten ends a Writer that cannot learn what became of its messages, because the
 	// producer has expired or the cluster has gone back to an earlier state.
@@ -38,8 +38,8 @@ var (
 
 var errNotBraid = errors.New("the node does not speak BraidMQ's extensions to MQTT")
 
-// RefusedError is a node's refusal that another try would only repeat, such as that of a token
-// which retention has passed.
+// RefusedError means that a node refused a request and would refuse it again, for example a replay from a token that is
+// older than retention allows.
 type RefusedError struct {
 	// Code is the MQTT 5 reason code.
 	Code   byte
@@ -50,16 +50,16 @@ func (e *RefusedError) Error() string {
 	return fmt.Sprintf("the node refused (0x%02X): %s", e.Code, cmp.Or(e.Reason, "it gave no reason"))
 }
 
-// WriteError is how a Writer ends, unless all that it took was written and it was closed.
-// Every message that is in neither list was written.
+// WriteError reports why a Writer has ended and which messages it leaves. Every accepted message that is in neither
+// list was written. A Writer that is closed with all its messages written has no WriteError.
 type WriteError struct {
 	Cause error
-	// InDoubt may or may not have been written. Unwritten, which follow them, were not. Each
-	// is in the order of writing.
+	// The messages in InDoubt may or may not have been written. Those in Unwritten came after them, and were not
+	// written. Both lists are in the order of the calls to Write.
 	InDoubt, Unwritten []Numbered
 }
 
-// Numbered is a message and its number. That is zero if it never got one.
+// Numbered is a message and its number. Seq is zero if the Writer ended before it numbered the message.
 type Numbered struct {
 	Message
 	Seq uint64
@@ -78,19 +78,18 @@ func (e *WriteError) Error() string {
 
 func (e *WriteError) Unwrap() error { return e.Cause }
 
-// MovedError fails a commit because the lanes of some of its messages have gone to another
-// member of the group, who may get them again. The commit's other messages are committed, and
-// the Reader goes on.
+// MovedError is returned by [Reader.Commit] when the lanes of some messages have moved to another member of the group,
+// which may receive them again. The commit's other messages are committed, and the Reader goes on.
 type MovedError struct{ Deliveries []*Delivery }
 
 func (e *MovedError) Error() string {
 	return fmt.Sprintf("%d of the messages have moved to another member of the group before their commit", len(e.Deliveries))
 }
 
-// LostError says that retention has dropped messages before the Reader got them. The next Read
-// goes on with what is left.
+// LostError means that retention dropped messages before the Reader received them. The next Read continues with the
+// messages that remain.
 type LostError struct {
-	// Count may be too high, and counts a replay that was cut short as one.
+	// Count is the number of lost messages. It may be too high, and a replay that was cut short counts as one.
 	Count uint64
 }
 

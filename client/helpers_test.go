@@ -50,7 +50,7 @@ func launch(config node.Config) (*node.Node, error) {
 	return node.Start(context.Background(), config)
 }
 
-// fixture is one test's topic on a node.
+// fixture gives one test its own topic on a node, and helpers to write and read that topic.
 type fixture struct {
 	*testing.T
 	ctx context.Context
@@ -137,14 +137,15 @@ func (s fixture) await(what string, holds func() bool) {
 	})
 }
 
-// briefly is for a call that must block. A slow machine only makes that more certain.
+// briefly returns a context with a short timeout, for a call that must block. A slow machine cannot make such a test
+// fail.
 func (s fixture) briefly() context.Context {
 	ctx, cancel := context.WithTimeout(s.ctx, 10*time.Millisecond)
 	s.Cleanup(cancel)
 	return ctx
 }
 
-// cluster fills in what a test has left out. No connection ends by its keepalive.
+// cluster fills in the settings that a test has left out. The keepalive is too long to end any connection.
 func (s fixture) cluster(c client.Cluster) client.Cluster {
 	if c.Nodes == nil {
 		c.Nodes = []string{s.addr}

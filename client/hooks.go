@@ -12,10 +12,12 @@ import (
 	"github.com/braidmq/braidmq/internal/model/token"
 )
 
-// stopDeadline leaves a fifth of the cluster's time for the notice and the release to travel.
+// stopDeadline returns the deadline for a stop hook. It keeps back a fifth of the time that the cluster allows, for the
+// notice to arrive and the release to travel back.
 func stopDeadline() time.Time { return time.Now().Add(ruleset.StopMillis * time.Millisecond * 4 / 5) }
 
-// runHooks runs them in the order owed, so that a lane's stop comes before its next start.
+// runHooks runs the hooks one at a time until the Reader has ended. They run in the order in which the machine queued
+// them, so a lane's stop comes before its next start.
 func (r *Reader) runHooks() {
 	defer close(r.hooksDone)
 	for {
@@ -41,7 +43,7 @@ func (r *Reader) runHooks() {
 	}
 }
 
-// runStartHook owes a stop hook to a start hook that has succeeded, even if its token is bad.
+// runStartHook calls OnStart. If OnStart succeeds, the grant will get its stop hook even if the token is invalid.
 func (r *Reader) runStartHook(hook reading.Hook) {
 	var (
 		from string
@@ -51,7 +53,7 @@ func (r *Reader) runStartHook(hook reading.Hook) {
 		from, err = r.config.OnStart(r.driver.ctx, Grant{Lane: int(hook.Lane), Number: uint64(hook.Number())})
 	}
 	fail := func(end func(error), err error) {
-		// A hook that fails because the Reader has ended is not the cause of that.
+		// If the Reader had already ended, that is why the hook failed, so the earlier cause is kept.
 		cause := cmp.Or(context.Cause(r.driver.ctx), fmt.Errorf("the start hook of lane %d: %w", hook.Lane, err))
 		end(cause)
 		r.driver.cancel(cause)
@@ -69,7 +71,7 @@ func (r *Reader) runStartHook(hook reading.Hook) {
 	})
 }
 
-// tokenPosition reads a start hook's token. It is called under the lock.
+// tokenPosition returns the position in a start hook's token. The caller holds the lock.
 func (r *Reader) tokenPosition(from string) (ident.Position, error) {
 	if from == "" {
 		return 0, nil
@@ -81,7 +83,8 @@ func (r *Reader) tokenPosition(from string) (ident.Position, error) {
 	return position, err
 }
 
-// runStopHook has closeCtx if the Reader is closing.
+// runStopHook calls OnStop, or else waits until the lane's messages are committed. closeCtx is nil unless the Reader is
+// closing.
 func (r *Reader) runStopHook(closeCtx context.Context, hook reading.Hook) {
 	if closeCtx == nil {
 		closeCtx = context.Background()
@@ -92,7 +95,7 @@ func (r *Reader) runStopHook(closeCtx context.Context, hook reading.Hook) {
 		r.config.OnStop(ctx, r, Grant{Lane: max(int(hook.Lane), 0), Number: uint64(hook.Number()), Lost: hook.Lost})
 		return
 	}
-	// At the deadline, what is left goes to the lane's next holder.
+	// Messages that are still uncommitted at the deadline go to the lane's next holder.
 	_ = r.driver.await(ctx, func() (bool, error) {
 		return r.machine.Uncommitted(hook.Lane) == 0 || !hook.StillHeld() || r.machine.Closing(), nil
 	})

@@ -20,47 +20,49 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// Message is an MQTT message. Only Topic is needed.
+// Message is an MQTT message. Only Topic is required.
 type Message struct {
 	Topic   string
 	Payload []byte
-	// Retain makes it the topic's retained value or, with no payload, deletes that.
+	// Retain makes the message its topic's retained value. With an empty payload it deletes the retained value.
 	Retain bool
-	// Expiry, if not zero, is how long after its commit it may be delivered. It is rounded up to
-	// whole seconds.
+	// Expiry, if not zero, is how long the message may still be delivered after the cluster has logged it. It is
+	// rounded up to whole seconds.
 	Expiry time.Duration
 
 	ContentType     string
 	ResponseTopic   string
 	CorrelationData []byte
-	// Properties are MQTT's user properties. Keys that start with braid- are the broker's: a
-	// Writer refuses them, and a Reader leaves them out.
+	// Properties are MQTT's user properties. Keys that start with braid- are reserved for the broker: a Writer refuses
+	// them, and a Reader leaves them out.
 	Properties []Property
 }
 
-// Property is a key and a value. A key may repeat.
+// Property is one user property. A message may have several with the same key.
 type Property struct{ Key, Value string }
 
-// Delivery is a message as a [Reader] hands it out.
+// Delivery is a message that a [Reader] has received, with the broker's metadata.
 type Delivery struct {
 	Message
-	// Token resumes after this message, as [ReaderConfig.From] or from [ReaderConfig.OnStart].
+	// Token marks the place after this message. To resume there, pass it as [ReaderConfig.From] or return it from
+	// [ReaderConfig.OnStart].
 	Token string
-	// Version sorts as text, and Origin names the run of the node that took the message.
+	// Version orders the messages of a topic, and can be compared as text. Origin names the node that accepted the
+	// message, and which run of that node it was.
 	Version, Origin string
-	// Seq is the number that its publisher gave it, or zero.
+	// Seq is the number that the publisher gave the message, or zero.
 	Seq uint64
-	// Lane and GrantNumber are those of the [Grant] under which it was read.
+	// Lane and GrantNumber identify the [Grant] under which the message was read.
 	Lane        int
 	GrantNumber uint64
-	// Late means that its topic already had a newer message, and Replayed that it is history.
+	// Late means that the topic already had a newer message. Replayed means that the message comes from a replay.
 	Late, Replayed bool
 
 	reader *Reader
 	item   *reading.Item[*Delivery]
 }
 
-// check refuses what a node would end the connection for, and what the codec would cut short.
+// check rejects a message for which a node would close the connection, or which the codec would truncate.
 func (m *Message) check() error {
 	if err := topic.CheckName(m.Topic); err != nil {
 		return fmt.Errorf("topic %.80q: %w", m.Topic, err)
@@ -96,11 +98,13 @@ func checkText(what, text string) error {
 	return nil
 }
 
+// maxPacket is the most that MQTT's Remaining Length can express.
 const maxPacket = 1<<28 - 1
 
-// sizeBound is no less than that of m's packet, whatever number it gets.
+// sizeBound returns an upper bound on the size of m's PUBLISH packet, whatever number the message gets.
 func (m *Message) sizeBound() int {
-	// The headers and the number at their longest, and each property's identifier and lengths.
+	// framing covers the headers and the braid-seq property at their longest. perField and perProperty cover a
+	// property's identifier and length prefixes.
 	const framing, perField, perProperty = 13 + 33, 3, 5
 	size := framing + len(m.Topic) + len(m.Payload)
 	for _, field := range [...]int{len(m.ContentType), len(m.ResponseTopic), len(m.CorrelationData), int(min(m.Expiry, 1)) * 2} {
@@ -132,5 +136,5 @@ func (m *Message) publishPacket(id ident.PacketID, number ident.Number) *packets
 	return &packets.Publish{Topic: m.Topic, Payload: m.Payload, Retain: m.Retain, QoS: 1, PacketID: uint16(id), Properties: properties}
 }
 
-// ceilSeconds rounds up, and stops at what MQTT can say.
+// ceilSeconds rounds d up to whole seconds, and caps it at MQTT's 32 bits.
 func ceilSeconds(d time.Duration) uint32 { return uint32(min((d-1)/time.Second+1, math.MaxUint32)) }

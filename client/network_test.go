@@ -10,9 +10,9 @@ import (
 	"github.com/braidmq/braidmq/client"
 )
 
-// faultyNetwork lies between one client and its node, and fails when told to.
+// faultyNetwork is the network between one client and its node. A test can make it drop bytes or disconnect.
 type faultyNetwork struct {
-	// dropSent loses what the client sends, and deaf what it is sent.
+	// dropSent loses what the client sends, and dropReceived what it is sent.
 	dropSent, dropReceived atomic.Bool
 	// lost and received count bytes.
 	lost, received, dials atomic.Int64
@@ -58,7 +58,7 @@ func (c *faultyNetwork) replug() {
 	c.plug()
 }
 
-// awaitLostBytes waits until do has made the cable lose that many bytes.
+// awaitLostBytes waits until do has made the network lose that many bytes.
 func (s fixture) awaitLostBytes(c *faultyNetwork, bytes int64, do func()) {
 	s.Helper()
 	bytes += c.lost.Load()

@@ -19,32 +19,32 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// Reader hands out every message of its filters until that is committed. It is safe for
-// concurrent use.
+// Reader receives every message that matches its filters. The cluster keeps each message until the program commits it.
+// Commit every message sooner or later: Read blocks while 8,192 are uncommitted. A Reader is safe for concurrent use.
 //
-// A connection that breaks is replaced unseen: nothing that was read comes twice, and commits
-// that were under way are completed. In a group it ends the grants, so messages may go to another
-// member and, if there are hooks, those that are not committed come again.
-// Every message must be committed in the end, since Read waits while 8,192 are not.
+// The Reader replaces a broken connection by itself. No message that was read is returned twice, and commits that were
+// under way complete. In a group, a broken connection also ends the Reader's grants. Messages may then go to another
+// member and, if the Reader has hooks, uncommitted messages are returned again.
 type Reader struct {
 	driver   driver
 	config   ReaderConfig
 	clientID string
-	// hooksDone closes once the last hook has returned.
+	// hooksDone is closed once the last hook has returned.
 	hooksDone chan struct{}
 
+	// machine and the fields after it are guarded by the driver's lock.
 	machine *reading.Machine[*Delivery]
 	start   string
-	// maxCommitItems is how many messages one commit can name on this connection.
+	// maxCommitItems is how many messages and lanes fit into one commit request on this connection.
 	maxCommitItems int
-	// generation is the cluster that the tokens of start hooks must be from.
+	// generation identifies the cluster's history. The tokens that start hooks return must belong to it.
 	generation ident.Generation
-	// closeCtx is that of the first Close.
+	// closeCtx is the context of the first call to Close.
 	closeCtx context.Context
 }
 
-// NewReader returns once the cluster has the subscription, so whatever is published from then on
-// will be read. ctx bounds only that wait. The Reader must be closed.
+// NewReader returns once the cluster has the subscription, so the Reader will receive whatever is published from then
+// on. ctx limits only that wait. The caller must close the Reader.
 func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 	l, err := config.Cluster.newLink()
 	if err = cmp.Or(err, config.check()); err != nil {
@@ -83,7 +83,8 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 	return r, nil
 }
 
-// checkReplay asks under another name first, so that a reset whose replay is refused leaves the session as it was.
+// checkReplay tries the replay of a Reset in a temporary session first. If the cluster refuses the replay, the named
+// session is then left intact.
 func checkReplay(ctx context.Context, c ReaderConfig) error {
 	if c.Session == "" || !c.Reset || !c.replays() {
 		return nil
@@ -95,15 +96,15 @@ func checkReplay(ctx context.Context, c ReaderConfig) error {
 	return probe.Close(ctx)
 }
 
-// isTemporary reports whether nobody needs the session after Close.
+// isTemporary reports whether the session should be deleted at Close, because no later Reader can use it.
 func (r *Reader) isTemporary() bool { return r.config.Session == "" && r.config.Group == "" }
 
-// Start is a [ReaderConfig.From] that starts where this Reader did, for a program that keeps
+// Start returns a value for [ReaderConfig.From] that starts where this Reader started. It is for a program that stores
 // its own position and has no token yet. It is empty in a group, and for a session that was resumed.
 func (r *Reader) Start() string { return r.start }
 
-// Read waits for the next message. Messages come in the order of the log, except that history
-// comes in the order of its replay, and a group keeps order only within each lane.
+// Read waits for the next message. Messages come in the order of the log, with two exceptions: a replay has its own
+// order, and a group keeps the order only within each lane.
 func (r *Reader) Read(ctx context.Context) (*Delivery, error) {
 	batch, err := r.ReadBatch(ctx, 1)
 	if err != nil {
@@ -112,7 +113,7 @@ func (r *Reader) Read(ctx context.Context) (*Delivery, error) {
 	return batch[0], nil
 }
 
-// ReadBatch waits for one message, and returns up to limit of those that have come.
+// ReadBatch waits until there is a message, and returns up to limit of the messages that have arrived.
 func (r *Reader) ReadBatch(ctx context.Context, limit int) (batch []*Delivery, err error) {
 	if limit < 1 {
 		return nil, errors.New("a batch needs room for one message")
@@ -147,9 +148,9 @@ func (r *Reader) readErr() error {
 	return r.machine.Err()
 }
 
-// Commit returns nil once a quorum has recorded that these messages are done with. They may be
-// any that this Reader has handed out, in any order, and no others are covered. If ctx ends first,
-// the commit goes on in the background, and calling again waits for it.
+// Commit tells the cluster that the program has finished with these messages, and returns nil once a quorum has
+// recorded that. It accepts any messages that this Reader has returned, in any order, and commits no others. If ctx
+// ends first, the commit continues in the background; call Commit again to wait for it.
 func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
 	if slices.ContainsFunc(deliveries, func(d *Delivery) bool { return d == nil || d.reader != r }) {
 		return errors.New("a Reader commits only the messages that it has handed out")
@@ -179,10 +180,9 @@ func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
 	return err
 }
 
-// Close hands out no more messages, runs the stop hooks, waits for the commits under way, and
-// disconnects. What is not committed stays owed. If ctx ends first it gives up on those commits
-// and says so, though it still waits for a hook to return. It returns a [LostError] that Read has
-// not, since the next Reader of the session or group would not be told.
+// Close stops returning messages, runs the stop hooks, waits for the commits under way, and disconnects. The cluster
+// keeps the uncommitted messages for the next Reader. If ctx ends first, Close gives up on those commits and returns an
+// error, but it still waits for a running hook. It also returns a [LostError] that Read has not yet returned.
 func (r *Reader) Close(ctx context.Context) (err error) {
 	r.driver.update(func() {
 		if r.closeCtx == nil {
@@ -204,8 +204,8 @@ func (r *Reader) Close(ctx context.Context) (err error) {
 	return r.withUnreportedLoss(err)
 }
 
-// withUnreportedLoss adds to err the LostError that Read has not returned, if there is one. The cluster
-// reports a loss only once, so the next Reader of the session or group would not learn of it.
+// withUnreportedLoss adds to err the LostError that Read has not returned, if there is one. The cluster reports a loss
+// only once, so the next Reader of the session or group would not learn of it.
 func (r *Reader) withUnreportedLoss(err error) error {
 	var lost uint64
 	r.driver.update(func() { lost = r.machine.TakeLost() })
@@ -215,7 +215,8 @@ func (r *Reader) withUnreportedLoss(err error) error {
 	return err
 }
 
-// readerHandler turns packets into the events of a Reader's machine, and back.
+// readerHandler is a Reader's [link.Handler]. It translates between packets and the Reader's state machine. Receive
+// buffers a delivery for Read, and Outgoing sends the PUBACKs and commits that Read and Commit have queued.
 type readerHandler struct{ *Reader }
 
 func (r readerHandler) ConnectPacket(context.Context) (*packets.Connect, error) {
@@ -229,7 +230,8 @@ func (r readerHandler) Connected(connack *packets.Connack) error {
 	if generation.UnmarshalText([]byte(userProperty(connack.Properties, extension.Generation))) != nil {
 		return errNotBraid
 	}
-	// To commit or to unsubscribe would throw away what that filter is owed.
+	// The session must have no filter that the config lacks. Whether the Reader committed that filter's messages or
+	// unsubscribed from it, they would be lost.
 	filters, present := r.config.sessionFilters(), 0
 	for _, u := range connack.Properties.User {
 		if u.Key != extension.Filter {
@@ -240,13 +242,15 @@ func (r readerHandler) Connected(connack *packets.Connack) error {
 		}
 		present++
 	}
-	// A session without the filters is a new one, such as that of a try whose CONNACK was lost.
+	// A session that lacks the filters counts as new. An earlier attempt whose CONNACK was lost can leave such a
+	// session.
 	resumed := connack.SessionPresent && present == len(filters)
-	// Room for a request's other fields, its escaped group, and one range or release at its longest.
+	// A request takes at most these bytes: for its fixed fields, for each escaped letter of the group, and for one
+	// range or release.
 	const fixed, perLetter, perItem = 96, 6, 48
 	capacity := min(packetLimit(connack), limits.CommitBytes) - fixed - perLetter*len(filters[0])
 	return r.driver.handleEvent(func() {
-		resumed = resumed && generation == r.generation // another history has other messages at the same positions
+		resumed = resumed && generation == r.generation // a restored cluster has other messages at the same positions
 		r.driver.connected, r.generation, r.maxCommitItems = true, generation, max(capacity/perItem, 1)
 		r.machine.Connected(resumed, parseNumber(userProperty(connack.Properties, extension.Lost)))
 	})
@@ -277,6 +281,7 @@ func (r readerHandler) Receive(packet packets.Packet) error {
 	return fmt.Errorf("%w: it sent a Reader a %T", errNotBraid, packet)
 }
 
+// decodeDelivery separates the broker's braid- properties from the publisher's.
 func (r *Reader) decodeDelivery(p *packets.Publish) (reading.Delivery[*Delivery], error) {
 	d := &Delivery{reader: r, Message: Message{
 		Topic: p.Topic, Payload: p.Payload, Retain: p.Retain,
@@ -319,7 +324,7 @@ func (r *Reader) decodeDelivery(p *packets.Publish) (reading.Delivery[*Delivery]
 	return tagged, nil
 }
 
-// handleNotice passes over kinds that a later release may add.
+// handleNotice passes a notice of grants to the machine. It ignores other notices, which a later release may add.
 func (r readerHandler) handleNotice(p *packets.Publish) error {
 	if p.Topic != extension.GrantTopic {
 		return nil
@@ -355,7 +360,7 @@ func (r readerHandler) Outgoing() (outgoing []packets.Packet) {
 }
 
 func (r readerHandler) Disconnected(cause error) error {
-	// A random name can be taken only by a CONNECT of its own that came late.
+	// Only a delayed CONNECT of this Reader can take over a random client id, so the Reader then just reconnects.
 	if link.IsTakenOver(cause) && r.config.Session != "" {
 		return ErrTakenOver
 	}

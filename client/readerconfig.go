@@ -18,68 +18,69 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// ReaderConfig sets up a [Reader]. Only Cluster and Filters are needed.
+// ReaderConfig configures a [Reader]. Only Cluster and Filters are required.
 type ReaderConfig struct {
 	Cluster Cluster
-	// Filters are the topic filters to read. A message that matches several comes once.
+	// Filters are the topic filters to read. A message that matches several is delivered once.
 	Filters []string
-	// Session names the place where commits are kept, so that a later Reader goes on from
-	// there. It is an MQTT client id, and has one Reader at a time. That Reader must have all
-	// of the session's filters, and may add others. It defaults to a random name.
+	// Session names the MQTT session that keeps the commits, so that a later Reader continues from there. It is an MQTT
+	// client id, and only one Reader at a time can use it. That Reader must list all of the session's filters, and may
+	// add others. It defaults to a random name.
 	Session string
-	// SessionExpiry is how long the session outlasts its last connection. It defaults to for
-	// ever if it is named. An unnamed one lasts an hour, or until Close. In a group, whose backlog
-	// lasts as long as any member's session, it lasts seven days, and longer while it is the last.
+	// SessionExpiry is how long the session is kept after its last connection. By default a named session is kept for
+	// ever, and an unnamed one for an hour or until Close. An unnamed member of a group is kept for seven days, and
+	// longer while it is the last member, because a group's backlog lasts only as long as some member's session.
 	SessionExpiry time.Duration
 
-	// From is where a new session starts: at "earliest", at an RFC 3339 time, a duration ago
-	// such as "10m", or after a token. With neither it nor Last, that is at the retained values.
-	// A session that exists goes on from its commits, and only filters that are new to it start here.
+	// From is where a new session starts: "earliest", an RFC 3339 time, a duration ago such as "10m", or a token.
+	// Without From and Last, it starts with the retained values. An existing session continues from its commits, and
+	// From applies only to filters that are new to it.
 	From string
-	// Last, if not zero, starts with only the newest so many messages of each topic. Like From,
-	// it applies only to a new session or filter.
+	// Last, if not zero, starts with only the newest Last messages of each topic. Like From, it applies only to a new
+	// session or filter.
 	Last int
-	// Reset discards the Session, with its filters and all that it is owed, and starts a new one.
-	// It does so at every NewReader, so set it only when a user asks for that.
+	// Reset deletes the Session, with its filters and its unread messages, and starts a new one. That happens at every
+	// NewReader, so set it only when a user asks for it.
 	Reset bool
-	// SkipLate leaves out messages that are older than one which their topic already had.
+	// SkipLate leaves out late messages: those that are older than a message which their topic already had.
 	SkipLate bool
 
-	// Group shares the messages of one filter among all Readers that name it. It cannot have From, Last or Reset.
+	// Group shares the messages of one filter among all Readers with the same Group. It cannot be combined with From,
+	// Last or Reset.
 	Group string
-	// Ordered has the group keep each topic on one member at a time, from now on.
+	// Ordered makes the group deliver each topic to one member at a time. The group stays ordered from then on.
 	Ordered bool
-	// Patience is how long a member may hold messages and neither read nor commit, before its
-	// lanes go to the others. It defaults to a minute.
+	// Patience is how long a member may hold messages without reading or committing, before the group gives its lanes
+	// to other members. It defaults to a minute.
 	Patience time.Duration
 
-	// BufferBytes bounds the messages that have come and are not yet read, of which there are at
-	// most 1,024. The last may go over. It defaults to 8 MiB.
+	// BufferBytes limits the total size of the messages that have arrived but are not yet read. The last message may
+	// exceed the limit, and at most 1,024 messages are buffered. It defaults to 8 MiB.
 	BufferBytes int
 
-	// OnStart is called before the first message of each grant. It may return the token of the
-	// last message that the program has dealt with in that lane, or "". Outside a group that
-	// may be any From, and the Reader starts there as with Reset, since the program keeps its own
-	// place. In a group, the lane's messages up to the token are committed unread; those that the
-	// group has committed do not come again. An error ends the Reader, and that grant has no OnStop.
-	OnStart func(ctx context.Context, grant Grant) (from string, err error)
-	// OnStop is called once for each grant that has started, when Read has no more of its
-	// messages. It is the last chance to commit them, and ctx has the deadline. Without it, a lane
-	// is handed over once the messages that were read are committed, or at that deadline.
+	// OnStart is called before the first message of each grant. It is for a program that stores its own position, and
+	// returns the token of the last message that the program has processed in that lane, or "". In a group, the lane's
+	// messages up to the token are committed without being read, and messages that the group has committed do not come
+	// again. Outside a group it may return any value of From, and the Reader starts there as with Reset.
 	//
-	// Hooks run one at a time, beside the calls of Read, and must not call Close.
+	// An error ends the Reader, and OnStop is not called for that grant.
+	OnStart func(ctx context.Context, grant Grant) (from string, err error)
+	// OnStop is called once for each grant that has started, after Read has returned the grant's last message. It is
+	// the last chance to commit those messages, and ctx carries the deadline. Without OnStop, the Reader hands a lane
+	// over once the messages that were read are committed, or at that deadline.
+	//
+	// Hooks run one at a time, concurrently with Read, and must not call Close.
 	OnStop func(ctx context.Context, r *Reader, grant Grant)
 }
 
-// Grant is a Reader's hold on some work: one of a group's 256 lanes or, outside a group, all of it.
+// Grant is a Reader's right to receive one of a group's 256 lanes or, outside a group, all messages.
 type Grant struct {
 	// Lane is zero outside a group. A message's lane never changes.
 	Lane int
-	// Number rises with each grant of a lane, to whichever member, so a program's own database can
-	// refuse work that was begun under an earlier one. It is zero outside a group.
+	// Number rises each time the lane is granted to any member, so a program's own database can refuse work that was
+	// begun under an earlier grant. It is zero outside a group.
 	Number uint64
-	// Lost tells OnStop that the grant has ended already, so what was not committed will be
-	// delivered again.
+	// Lost tells OnStop that the grant has already ended, so its uncommitted messages will be delivered again.
 	Lost bool
 }
 
@@ -115,7 +116,7 @@ func (c *ReaderConfig) check() error {
 	return cmp.Or(checkText("the session's name", c.Session), checkText("the starting point", c.From))
 }
 
-// sessionFilters are the filters as the session has them.
+// sessionFilters returns the filters as they are subscribed to, with a group's $share prefix.
 func (c *ReaderConfig) sessionFilters() []string {
 	if c.Group != "" {
 		return []string{"$share/" + c.Group + "/" + c.Filters[0]}
@@ -123,7 +124,7 @@ func (c *ReaderConfig) sessionFilters() []string {
 	return c.Filters
 }
 
-// clientID is the session's name, or a new random one.
+// clientID returns the session's name, or a new random one.
 func (c *ReaderConfig) clientID() string {
 	switch {
 	case c.Session != "":
@@ -155,9 +156,9 @@ func (c *ReaderConfig) connectProperties() *packets.Properties {
 	return &packets.Properties{SessionExpiryInterval: &expiry, User: user}
 }
 
-// subscribePacket asks for retained values or a replay only where a filter is new to the session. The
-// cluster makes such a subscription and starts its replay in one step, so the same packet is right
-// for a new session, for one that a crash left without filters, and for one in mid-replay.
+// subscribePacket asks for retained values or a replay only for filters that are new to the session. The cluster
+// creates a subscription and starts its replay in one step. The same packet is therefore right for a new session, for
+// one that a crash left without filters, and for one in the middle of a replay.
 func (c *ReaderConfig) subscribePacket() *packets.Subscribe {
 	s := &packets.Subscribe{Properties: new(packets.Properties)}
 	for _, filter := range c.sessionFilters() {

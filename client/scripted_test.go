@@ -23,7 +23,7 @@ type script func(net.Conn)
 
 var errRefused = errors.New("connection refused")
 
-// scriptedNodes is nodes that follow scripts. It runs on synctest's clock, so times are exact and cost nothing.
+// scriptedNodes are fake nodes that follow scripts. They run on synctest's clock, so times are exact and cost nothing.
 type scriptedNodes struct {
 	mu sync.Mutex
 	// scripts are played one for each dial, and the last for ever.

@@ -17,32 +17,36 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// WriterConfig sets up a [Writer].
+// WriterConfig configures a [Writer]. Only Cluster is required.
 type WriterConfig struct {
 	Cluster Cluster
-	// Producer names the sequence of numbers, in up to 256 bytes. One Writer at a time may write
-	// under it. The cluster remembers its last number for seven days after its last connection.
-	// It defaults to a random name, which is forgotten at Close.
+	// Producer is the id, of up to 256 bytes, under which the cluster tracks the message numbers. Only one Writer at a
+	// time may write under it. The cluster remembers a producer's last number for seven days after its last connection.
+	// The default is a random id, which the cluster forgets at Close.
 	Producer string
-	// BufferBytes bounds the messages that are not yet written. A larger message goes alone. It
-	// defaults to 8 MiB.
+	// BufferBytes limits the total size of the messages that are accepted but not yet written. A message that is larger
+	// than the limit is accepted when the buffer is empty. It defaults to 8 MiB.
 	BufferBytes int
 }
 
-// Writer logs each of its messages once, in order, at QoS 1. It is safe for concurrent use.
+// Writer publishes at QoS 1, so that the cluster logs each message exactly once and in order. A message is "accepted"
+// once Write has returned nil, and "written" once a quorum has it. A Writer is safe for concurrent use.
 type Writer struct {
-	driver             driver
+	driver driver
+	// instance is a random name that tells this Writer from others of the same producer.
 	producer, instance string
-	anonymous          bool
+	// anonymous means that the producer id is random too.
+	anonymous bool
 
+	// machine, closing and failure are guarded by the driver's lock.
 	machine *writing.Machine[*Message]
-	// attempts tells apart the client ids of its connections.
+	// attempts counts the attempts to connect, to give each its own client id.
 	attempts int
 	closing  bool
 	failure  *WriteError
 }
 
-// NewWriter returns at once, and connects in the background. The Writer must be closed.
+// NewWriter returns at once, and connects in the background. The caller must close the Writer.
 func NewWriter(config WriterConfig) (*Writer, error) {
 	l, err := config.Cluster.newLink()
 	switch {
@@ -63,14 +67,13 @@ func NewWriter(config WriterConfig) (*Writer, error) {
 	return w, nil
 }
 
-// Write takes a copy of m, to be numbered on from the producer's last number. It waits only
-// for room in the buffer, so m is not written until [Writer.Flush] or [Writer.Close] says so.
-// After an error m was not taken.
+// Write copies m into the buffer, to be published under the producer's next number. It waits only for space in the
+// buffer: call [Writer.Flush] or [Writer.Close] to learn that m is written. After an error, m was not accepted.
 func (w *Writer) Write(ctx context.Context, m Message) error { return w.write(ctx, &m, 0) }
 
-// WriteNumbered is Write under the program's own number, from 1 to 2⁶³-1. Numbers must rise, and
-// may leave gaps. A message at or below the number that the producer had when this Writer first
-// connected counts as written, so a program that has crashed can simply write everything again.
+// WriteNumbered is like Write, but the program chooses the number, from 1 to 2⁶³-1. Numbers must rise, and may leave
+// gaps. A message counts as written if its number is at or below the one that the producer had when this Writer first
+// connected. A program that has crashed can therefore simply write everything again.
 func (w *Writer) WriteNumbered(ctx context.Context, seq uint64, m Message) error {
 	if seq == 0 {
 		return fmt.Errorf("%w: numbers start at 1", ErrNumbering)
@@ -78,6 +81,8 @@ func (w *Writer) WriteNumbered(ctx context.Context, seq uint64, m Message) error
 	return w.write(ctx, &m, ident.Number(seq))
 }
 
+// write adds a message to the machine's queue. The link then takes it from there in Outgoing, and passes its PUBACK to
+// Receive, which wakes Flush.
 func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) error {
 	if err := cmp.Or(m.check(), context.Cause(ctx)); err != nil {
 		return err
@@ -101,8 +106,8 @@ func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) err
 	})
 }
 
-// Flush waits until a quorum has every message that was taken before the call. It returns the
-// number of the newest message that is written or, before any, the producer's last number.
+// Flush waits until a quorum has every message that was accepted before the call. It returns the number of the newest
+// written message or, if this Writer has written none, the producer's last number.
 func (w *Writer) Flush(ctx context.Context) (last uint64, _ error) {
 	w.driver.mu.Lock()
 	taken := w.machine.Taken()
@@ -118,8 +123,8 @@ func (w *Writer) Flush(ctx context.Context) (last uint64, _ error) {
 	return last, err
 }
 
-// Close takes no more messages, waits until the others are written, and disconnects. If ctx ends
-// first, or the Writer had failed, it returns a [WriteError] with those that are left.
+// Close stops accepting messages, waits until the accepted ones are written, and disconnects. If ctx ends first, or the
+// Writer had failed, it returns a [WriteError] with the messages that remain.
 func (w *Writer) Close(ctx context.Context) (err error) {
 	w.driver.update(func() { w.closing = true })
 	gaveUp := w.driver.await(ctx, func() (bool, error) {
@@ -139,14 +144,14 @@ func (w *Writer) Close(ctx context.Context) (err error) {
 	return err
 }
 
-// closedCleanly is called under the lock, after the end. It does not go by the cause alone, since
-// that of a context may be another's ErrClosed.
+// closedCleanly reports whether a Writer that has ended was closed with everything written. The cause alone cannot
+// tell, because a context may be cancelled with the ErrClosed of another Writer. The caller holds the lock.
 func (w *Writer) closedCleanly() bool {
 	end := w.machine.End()
 	return errors.Is(end.Cause, ErrClosed) && len(end.InDoubt)+len(end.Unwritten) == 0
 }
 
-// err is called under the lock.
+// err returns why the Writer has ended, or nil. The caller holds the lock.
 func (w *Writer) err() error {
 	end := w.machine.End()
 	switch {
@@ -167,11 +172,11 @@ func numbered(entries []writing.Entry[*Message]) (messages []Numbered) {
 	return messages
 }
 
-// writerHandler turns packets into the events of a Writer's machine, and back.
+// writerHandler is a Writer's [link.Handler]. It translates between packets and the Writer's state machine.
 type writerHandler struct{ *Writer }
 
-// ConnectPacket uses a new client id each time. The producer fences the connection before, so there is
-// no need to wait for its node to end it.
+// ConnectPacket uses a new client id each time, which avoids a takeover's wait for the old connection to end. That is
+// safe because the producer's connect fences the old connection.
 func (w writerHandler) ConnectPacket(ctx context.Context) (*packets.Connect, error) {
 	w.attempts++
 	err := w.driver.await(ctx, func() (bool, error) { return w.machine.WantsConnection(), nil })

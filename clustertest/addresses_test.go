@@ -29,7 +29,7 @@ func killAndMove(nodes ...*testcluster.Node) {
 	}
 }
 
-// startOtherCluster starts a cluster of one, under the same key, on an address that was another's.
+// startOtherCluster starts an unrelated cluster of one node at addr, under the same cluster key.
 func startOtherCluster(t *testing.T, addr string) *testcluster.Cluster {
 	t.Helper()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 1})
@@ -71,7 +71,7 @@ func TestClusterReformsOnNewAddresses(t *testing.T) {
 			taken := c.Nodes[0].Cluster
 			killAndMove(c.Nodes...)
 			theirs := startOtherCluster(t, taken)
-			for _, n := range c.Nodes { // the first finds only the stranger
+			for _, n := range c.Nodes { // the first finds only the other cluster
 				startWithSeeds(n, taken+","+seedsOf(c.Nodes[1:]...))
 			}
 			c.AwaitSettled()

@@ -45,8 +45,8 @@ type bystanderReport struct {
 	Refused int
 }
 
-// withBystanders runs load beside the bystanders, and reports the worst node's figures. It fails if there
-// is an election, or if a pair is dropped or misses a message.
+// withBystanders runs load while the bystanders run, and reports the worst node's figures. It fails if there is an
+// election, or if a pair is dropped or misses a message.
 func withBystanders(b *testing.B, c *testcluster.Cluster, load func() error) {
 	b.Helper()
 	term, nodes := status(b, c.Leader()).Term, c.Running()

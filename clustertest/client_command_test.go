@@ -16,7 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// addressesFrom lists the cluster's MQTT addresses so that a client tries first first.
+// addressesFrom lists the cluster's MQTT addresses, starting with that of first.
 func addressesFrom(c *testcluster.Cluster, first *testcluster.Node) []string {
 	addresses := []string{first.MQTT}
 	for _, n := range c.Nodes {

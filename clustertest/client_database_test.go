@@ -43,10 +43,10 @@ func (db *database) process(d *client.Delivery) (done bool) {
 	return done
 }
 
-// dbWorker is a member of the group that works on the database.
+// dbWorker is a member of the group that stores its work in the database.
 type dbWorker struct {
 	reader *client.Reader
-	// alive ends with the crash, which closes its sockets without a word.
+	// A crash cancels alive, which closes the worker's sockets without a DISCONNECT.
 	alive context.Context
 	die   context.CancelFunc
 	dead  chan struct{}

@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
+// testContext returns a context that ends after eventually.Timeout.
 func testContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), eventually.Timeout)
 	t.Cleanup(cancel)
@@ -98,8 +99,8 @@ func (r *countReader) readUpTo(last int) {
 	}
 }
 
-// readThroughFault calls fault while messages are being written, buffered, read and committed, and then
-// expects them all.
+// readThroughFault calls fault while messages are being written, buffered, read and committed, and then expects them
+// all.
 func (r *countReader) readThroughFault(w *counter, fault func()) {
 	r.t.Helper()
 	const burst = 1200
@@ -128,7 +129,7 @@ func TestWriterAndReaderPassOverAKilledNodeAndAFrozenOne(t *testing.T) {
 	r.readThroughFault(w, first.Kill)
 	first.Start()
 	c.AwaitSettled()
-	// The election may have outlasted the clients' patience with the second node.
+	// The clients may have timed out on the second node during the election, and moved to the third.
 	frozen := second
 	if status(t, second).Connections == 0 {
 		frozen = third

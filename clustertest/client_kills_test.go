@@ -14,7 +14,7 @@ import (
 
 var extraKills = flag.Int("kills", 0, "how many rounds of random kills to add to TestCommandsLoseNothingThroughKills")
 
-// pubProcess has pub log 1, 2, 3… on the topic jobs/name, across kills.
+// pubProcess runs braidmq pub to publish 1, 2, 3… on the topic jobs/name, and continues after each kill.
 type pubProcess struct {
 	*command
 	name string
@@ -81,7 +81,7 @@ func (w *pubSubProcesses) join(i int, first *testcluster.Node) {
 	w.members[i] = startCommand(w.t, w.c, first, heard, "sub", "jobs/#", "--group", "workers", "--json")
 }
 
-// killSet are killed together. A writer and a reader are named by their index.
+// killSet is the processes that are killed together. Writers and readers are given by their index.
 type killSet struct {
 	node             role
 	writers, readers []int

@@ -29,7 +29,8 @@ func screenshot(b *browser, name string) {
 // markup would run, or load something, if the page took it for anything but text.
 const markup = `<img src=x onerror=alert(1)> & "'`
 
-// dashboardPage is a browser on a node that needs a token. The steps of its test build on each other.
+// dashboardPage is a browser that shows the dashboard of a node with an admin token. The test's steps build on each
+// other.
 type dashboardPage struct {
 	*browser
 	t      *testing.T

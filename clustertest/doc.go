@@ -1,3 +1,3 @@
-// Package clustertest has the tests and benchmarks that need clusters of real
-// processes. It exports nothing: their harness is internal/testkit/testcluster.
+// Package clustertest has the tests and benchmarks that need clusters of real processes. It exports nothing. Their
+// harness is internal/testkit/testcluster, and main_test.go has the helpers that they share.
 package clustertest

@@ -25,7 +25,7 @@ var errProtocol = errors.New("the broker broke the protocol")
 // goes to the next node whenever it loses its connection.
 type failoverClient struct {
 	options mqtttest.Options
-	// filters are subscribed to once. A roamer with none publishes 0, 1, 2… to its id.
+	// filters are subscribed to once. A client with none publishes 0, 1, 2… to its id.
 	filters []packets.Subscription
 	// quiet ends the publishing, and idle says that the last exchange is then complete.
 	quiet, idle atomic.Bool

@@ -115,7 +115,7 @@ func TestTheNewestValueWinsWhenBothSidesWriteTheSameTopics(t *testing.T) {
 	}
 }
 
-// movingDevice is a device that has a will, and says that it is online whenever it has connected.
+// movingDevice is a device that moves between nodes. It has a will, and publishes "online" after each connect.
 type movingDevice struct {
 	options mqtttest.Options
 	// route is the side (Site or Majority) that it is on before the cut, or "-", and then each that it goes to.

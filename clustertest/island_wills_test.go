@@ -10,10 +10,10 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// payloadsByTopic is the payloads that a subscriber has had, by topic.
+// payloadsByTopic has the payloads that a subscriber has received.
 type payloadsByTopic map[string][]string
 
-// receiveUntil receives up to a payload on a topic.
+// receiveUntil receives until the last payload on topic is this one.
 func (h payloadsByTopic) receiveUntil(client *mqtttest.Client, topic, payload string) {
 	for len(h[topic]) == 0 || h.last(topic) != payload {
 		pk := client.Receive()

@@ -18,7 +18,7 @@ func runCommand(t testing.TB, wantStatus int, wantText string, args ...string) {
 	runCommandOf(t, testcluster.Binary(t), wantStatus, wantText, args...)
 }
 
-// runCommandOf is operate with another build.
+// runCommandOf is runCommand with another build.
 func runCommandOf(t testing.TB, binary string, wantStatus int, wantText string, args ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), binary, args...)

@@ -226,7 +226,7 @@ func BenchmarkOverloadHTTPWrongTokens(b *testing.B) {
 		_, err := api.Get[struct{}](b.Context(), n.URL("/readyz"))
 		return err
 	})
-	// This does without beside, which would ask that node for its status without a token.
+	// This does without withBystanders, which would ask that node for its status without a token.
 	term, stop := status(b, c.Nodes[0]).Term, startBystanders(b, c.Nodes)
 	check(b, httpFlood{clients: httpClients, routes: []string{"POST /v1/reload"}, refusal: http.StatusUnauthorized}.run(b, n))
 	var longest time.Duration

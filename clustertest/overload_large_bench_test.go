@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// largeTime is how long the publishers begin new messages, and largePatience bounds a whole run.
+	// largeTime is how long the publishers begin new messages, and largeTimeout bounds a whole run.
 	largeTime    = 5 * time.Second
 	largeTimeout = 2 * time.Minute
 	largeWindow  = 20

@@ -46,7 +46,7 @@ func atOnce(c *testcluster.Cluster, clients int, do func(i int, addr string) err
 	return time.Since(began), err
 }
 
-// atOnceWithBystanders is atOnce beside the bystanders.
+// atOnceWithBystanders is atOnce while the bystanders run.
 func atOnceWithBystanders(b *testing.B, c *testcluster.Cluster, clients int, do func(i int, addr string) error) (took time.Duration) {
 	withBystanders(b, c, func() (err error) {
 		took, err = atOnce(c, clients, do)

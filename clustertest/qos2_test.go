@@ -23,7 +23,7 @@ type exchange struct {
 	id      uint16
 }
 
-// Each of these takes its exchange to a point. The packet that it queues last is
+// Each of these takes its exchange to one stage. The packet that it queues last is
 // sent just before the kill, and so may or may not be committed.
 var (
 	publisherPoints = map[exchangeStage]func(*exchange){

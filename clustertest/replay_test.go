@@ -59,8 +59,8 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 	mainland := c.Running(island)
 	there := mqtttest.Connect(t, island.MQTT, mqtttest.Options{ID: "there"})
 	here := mqtttest.Connect(t, mainland[0].MQTT, mqtttest.Options{ID: "here"})
-	// strand writes both sides by turns, so that each message of the island falls between two others.
-	strand := func(round string) {
+	// writeBothSides writes both sides by turns, so that each message of the island falls between two others.
+	writeBothSides := func(round string) {
 		c.Partition(island)
 		for i := range 8 {
 			topic := fmt.Sprint("t/", i%2)
@@ -75,9 +75,9 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 		c.Heal()
 		awaitShipped(t, island)
 	}
-	strand("first")
+	writeBothSides("first")
 	heal()
-	strand("second")
+	writeBothSides("second")
 
 	hoppers := []*tokenResumer{
 		{filters: []string{"t/0"}, request: []string{"braid-from", "earliest"}},

@@ -14,7 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// savedData is what a cluster was given before its disaster.
+// savedData identifies the data that a cluster had before it was restored or recovered.
 type savedData struct{ generation, token string }
 
 const savedMessages = 100
@@ -34,7 +34,7 @@ func writeSavedData(t *testing.T, n *testcluster.Node) savedData {
 	return e
 }
 
-// expectRestored grows the cluster again from first, and looks at it from a new node.
+// expectRestored grows the cluster again from first, and checks the data through a new node.
 func (e savedData) expectRestored(t *testing.T, c *testcluster.Cluster, first *testcluster.Node) {
 	t.Helper()
 	for _, n := range c.Nodes {

@@ -16,7 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// fleet is roamers of each kind, one of which starts on each node.
+// fleet is failoverClients of each kind, one of which starts on each node.
 type fleet struct {
 	t                                *testing.T
 	publishers, subscribers, members []*failoverClient
@@ -32,15 +32,15 @@ func startFleet(t *testing.T, c *testcluster.Cluster) *fleet {
 	for _, n := range c.Nodes {
 		addrs = append(addrs, n.MQTT)
 	}
-	start := func(kind string, filters ...packets.Subscription) (roamers []*failoverClient) {
+	start := func(kind string, filters ...packets.Subscription) (clients []*failoverClient) {
 		for i := range addrs {
 			options := mqtttest.Options{ID: kind + "/" + strconv.Itoa(i), Version: byte(5 - i%2), Persistent: true}
 			r := &failoverClient{options: options, filters: filters}
 			running.Go(func() { r.run(ctx, t, addrs, i) })
 			eventually.Check(t, func() error { return errorUnless(r.hasSession.Load(), options.ID+" has no session") })
-			roamers = append(roamers, r)
+			clients = append(clients, r)
 		}
-		return roamers
+		return clients
 	}
 	end := packets.Subscription{Filter: "end", Qos: 2}
 	return &fleet{
@@ -54,14 +54,14 @@ func startFleet(t *testing.T, c *testcluster.Cluster) *fleet {
 
 func (f *fleet) all() []*failoverClient { return slices.Concat(f.publishers, f.subscribers, f.members) }
 
-// await waits until nothing is left to do for any of roamers.
-func (f *fleet) await(roamers []*failoverClient, left func(*failoverClient) error) {
+// await waits until nothing is left to do for any of clients.
+func (f *fleet) await(clients []*failoverClient, left func(*failoverClient) error) {
 	f.t.Helper()
 	eventually.Check(f.t, func() error {
 		if f.t.Failed() {
 			f.t.FailNow()
 		}
-		for _, r := range roamers {
+		for _, r := range clients {
 			if err := left(r); err != nil {
 				return fmt.Errorf("%s: %w", r.options.ID, err)
 			}

@@ -20,13 +20,15 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
-// connectionResult is how long a connection lasted from its CONNACK, and whether it got anywhere.
+// connectionResult says how long a connection lasted after its CONNACK. worked means that the node sent a packet after
+// the CONNACK, and did not then disconnect over a message that it could not read.
 type connectionResult struct {
 	lasted time.Duration
 	worked bool
 }
 
-// runConnection runs one connection. It returns nil only if the peer left.
+// runConnection connects to node, and exchanges packets until the connection ends. It returns a nil error only if the
+// handler has sent a DISCONNECT.
 func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connect *packets.Connect, connackDeadline time.Time, handler Handler) (o connectionResult, _ error) {
 	dialing, cancel := context.WithDeadline(ctx, connackDeadline)
 	defer cancel()
@@ -56,7 +58,7 @@ func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connec
 	began := time.Now()
 	var sending sync.WaitGroup
 	sendCtx, stopSending := context.WithCancel(ctx)
-	// After a failed write, the reader may still find the node's reason.
+	// A write error is ignored, because receive fails too and may still read the node's DISCONNECT with the reason.
 	sending.Go(func() { _ = l.send(sendCtx, c, handler) })
 	received, err := l.receive(c, handler)
 	stopSending()
@@ -71,7 +73,7 @@ func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connec
 	return connectionResult{lasted: time.Since(began), worked: received && !hasCode(err, packets.DisconnectImplementationSpecificError)}, err
 }
 
-// dial also returns the socket beneath TLS, whose Close never waits.
+// dial returns the connection and the socket under its TLS. Closing the socket never blocks, unlike closing TLS.
 func (l *Link) dial(ctx context.Context, node endpoint.Endpoint) (conn, socket net.Conn, _ error) {
 	socket, err := l.Dial(ctx, "tcp", node.Address)
 	if err != nil || !node.TLS {
@@ -92,6 +94,7 @@ func (l *Link) dial(ctx context.Context, node endpoint.Endpoint) (conn, socket n
 	return secured, socket, nil
 }
 
+// handshake sends the CONNECT, and returns the CONNACK if the node accepts.
 func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadline time.Time) (*packets.Connack, error) {
 	connect.ProtocolName, connect.ProtocolVersion, connect.KeepAlive = "MQTT", 5, uint16(l.Keepalive/time.Second)
 	connect.Username, connect.UsernameFlag = l.Username, l.Username != ""
@@ -102,7 +105,7 @@ func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadlin
 	if err := c.out.Flush(); err != nil {
 		return nil, err
 	}
-	// Looked at first: another protocol's bytes could read as a length of hundreds of MiB.
+	// Check the packet type first: another protocol's bytes could be decoded as a length of hundreds of MiB.
 	if first, err := c.in.Peek(1); err != nil {
 		return nil, fmt.Errorf("no CONNACK: %w", err)
 	} else if first[0] != packets.CONNACK<<4 {
@@ -123,6 +126,7 @@ func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadlin
 	return connack, c.SetDeadline(time.Time{})
 }
 
+// receive passes packets to the handler until the connection ends, and reports whether any packet arrived.
 func (l *Link) receive(c *connection, handler Handler) (received bool, _ error) {
 	for ; ; received = true {
 		packet, err := packets.ReadPacket(c.in)
@@ -141,7 +145,7 @@ func (l *Link) receive(c *connection, handler Handler) (received bool, _ error) 
 	}
 }
 
-// send batches by opportunity: it flushes when the peer has nothing more.
+// send writes the handler's packets, and pings. It flushes only when the handler has nothing more, which batches them.
 func (l *Link) send(ctx context.Context, c *connection, handler Handler) error {
 	ping := time.NewTicker(c.readTimeout / 3)
 	defer ping.Stop()
@@ -172,12 +176,13 @@ func (l *Link) send(ctx context.Context, c *connection, handler Handler) error {
 	}
 }
 
-// connection takes silence for the end. Setting a deadline fails only if the next read will.
+// connection fails a read when the node has been silent for readTimeout. It ignores errors from setting the deadline,
+// because the next read then fails too.
 type connection struct {
 	net.Conn
 	in  *bufio.Reader
 	out *bufio.Writer
-	// readTimeout is zero until the CONNACK, whose wait has a limit of its own.
+	// readTimeout is zero until the CONNACK, which has a deadline of its own.
 	readTimeout    time.Duration
 	sentDisconnect atomic.Bool
 }
@@ -193,7 +198,7 @@ func (c *connection) extendDeadline() {
 	}
 }
 
-// Write counts a long upload that moves as a sign of life, since pings wait behind it.
+// Write extends the read deadline while a long upload makes progress, because pings have to wait behind the upload.
 func (c *connection) Write(p []byte) (written int, err error) {
 	for chunk := range slices.Chunk(p, limits.WriteBytes) {
 		n, err := c.Conn.Write(chunk)

@@ -1,8 +1,8 @@
-// Package link keeps one MQTT 5 connection to some node of a cluster: it dials, pings, backs
-// off and fails over. What is said on the connection is its Peer's affair.
+// Package link keeps one MQTT 5 connection open to some node of a cluster: it dials, pings, backs off and fails over.
+// Its Handler decides what else is sent. Start reading at Link.Run.
 //
-// It speaks through paho.golang's packet codec. That library's Client would hand over
-// acknowledgements and deliveries on different goroutines, and their order carries meaning here.
+// The package uses only the packet codec of paho.golang. That library's Client passes on acknowledgements and
+// deliveries from different goroutines, but here their order decides which messages a commit has covered.
 package link
 
 import (
@@ -23,32 +23,33 @@ import (
 )
 
 const (
-	// Each round over the nodes that fails doubles both the pause and the time for a CONNACK.
+	// The pause between attempts and the CONNACK timeout both double after each round in which every node fails.
 	firstPause, maxPause                   = 50 * time.Millisecond, 2 * time.Second
 	firstConnackTimeout, maxConnackTimeout = 3 * time.Second, 15 * time.Second
-	// takeoverPause is the head start of a connection that has displaced this one.
+	// takeoverPause is the pause after a takeover. It gives the other client time to use its connection.
 	takeoverPause = time.Second
 )
 
-// ErrUnreachable ends a link that has been down for its whole recovery window.
+// ErrUnreachable ends a link that has had no connection for its whole recovery window.
 var ErrUnreachable = errors.New("no node could be used within the recovery window")
 
-// ErrLongPassword is one that a CONNECT cannot carry.
+// ErrLongPassword means that the password does not fit into a CONNECT.
 var ErrLongPassword = errors.New("the password cannot be longer than 65,535 bytes")
 
-// Handler is the owner of a link. A connection's calls all come before Disconnected, and so
-// before any of the next. An error that it returns ends the link.
+// Handler supplies and consumes a link's packets. All calls for one connection return before its Disconnected, and so
+// before any call for the next connection. An error from any method ends the link.
 type Handler interface {
-	// ConnectPacket may wait until a connection is wanted.
+	// ConnectPacket is called before each attempt. It may block until the handler wants a connection.
 	ConnectPacket(context.Context) (*packets.Connect, error)
 	Connected(*packets.Connack) error
 	Receive(packets.Packet) error
-	// Outgoing is called at the start and after each Wake, until it is empty. A DISCONNECT ends the link.
+	// Outgoing returns the packets to send. It is called after the CONNACK and after each Wake, until it returns none.
+	// A DISCONNECT among them ends the link.
 	Outgoing() []packets.Packet
 	Disconnected(cause error) error
 }
 
-// Link is its settings. Zero has a meaning only for RecoveryWindow: no limit.
+// Link holds the settings that client.Cluster documents, with the defaults filled in.
 type Link struct {
 	Nodes          []endpoint.Endpoint
 	TLS            *tls.Config
@@ -58,10 +59,12 @@ type Link struct {
 	Keepalive      time.Duration
 	RecoveryWindow time.Duration
 	Logger         *slog.Logger
-	Wake           wake.Signal
+	// Wake is raised by the handler when Outgoing may have packets.
+	Wake wake.Signal
 }
 
-// Run returns why the link has ended, or nil once the peer has disconnected.
+// Run connects to each node in turn until the link ends, and returns the cause. It returns nil if the handler has sent
+// a DISCONNECT.
 func (l *Link) Run(ctx context.Context, handler Handler) error {
 	var (
 		failures int
@@ -81,7 +84,7 @@ func (l *Link) Run(ctx context.Context, handler Handler) error {
 			} else if !time.Now().Before(giveUp) {
 				return fmt.Errorf("%w of %s: %w", ErrUnreachable, l.RecoveryWindow, lastErr)
 			}
-			// A silent minority must leave time for one more node.
+			// Even if a minority of the nodes never answers, there must be time left to try one more.
 			timeout = min(timeout, time.Until(giveUp), l.RecoveryWindow/time.Duration(len(l.Nodes)/2+1))
 		}
 
@@ -92,12 +95,12 @@ func (l *Link) Run(ctx context.Context, handler Handler) error {
 		} else if err == nil || ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if errors.Is(err, context.DeadlineExceeded) { // must not pass for the end of a caller's context
+		if errors.Is(err, context.DeadlineExceeded) { // or a caller might think that its own context has ended
 			err = os.ErrDeadlineExceeded
 		}
 		lastErr = fmt.Errorf("%s: %w", node.Address, err)
 		level := slog.LevelDebug
-		if result.worked || failures < len(l.Nodes) { // once for each node in an outage
+		if result.worked || failures < len(l.Nodes) { // an outage gives one warning for each node
 			level = slog.LevelWarn
 		}
 		l.Logger.Log(ctx, level, "no connection to BraidMQ; trying again", "node", node.Address, "cause", err.Error())
@@ -121,10 +124,10 @@ func (l *Link) Run(ctx context.Context, handler Handler) error {
 	}
 }
 
-// fatalError is an error that another try would only repeat.
+// fatalError ends the link, because another attempt would fail in the same way.
 type fatalError struct{ error }
 
-// Refusal is a node's reason code, and its words.
+// Refusal is the reason code and the reason string of a node's CONNACK or DISCONNECT.
 type Refusal struct {
 	Code   byte
 	Reason string
@@ -132,7 +135,7 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return fmt.Sprintf("the node said 0x%02X: %q", r.Code, r.Reason) }
 
-// IsTakenOver reports whether another connection has taken the client id or the producer.
+// IsTakenOver reports whether err says that another connection has taken over the client id or the producer.
 func IsTakenOver(err error) bool { return hasCode(err, packets.DisconnectSessionTakenOver) }
 
 func hasCode(err error, code byte) bool {
@@ -140,8 +143,8 @@ func hasCode(err error, code byte) bool {
 	return ok && r.Code == code
 }
 
-// refusalError is fatal unless another node, or a later time, may answer otherwise. CONNACK and
-// DISCONNECT give their codes the same meanings.
+// refusalError returns a Refusal, which is fatal unless another node or a later attempt may succeed. The codes mean the
+// same in a CONNACK and in a DISCONNECT, with one exception.
 func refusalError(code byte, properties *packets.Properties, connected bool) error {
 	refusal := &Refusal{Code: code, Reason: properties.ReasonString}
 	switch code {
@@ -152,7 +155,7 @@ func refusalError(code byte, properties *packets.Properties, connected bool) err
 		packets.DisconnectMaximumConnectTime:
 		return refusal
 	case packets.DisconnectImplementationSpecificError:
-		if connected { // this node cannot read a message; in a CONNACK, it is about what was asked
+		if connected { // This node cannot read a message, but another may. In a CONNACK, the request is at fault.
 			return refusal
 		}
 	}

@@ -40,7 +40,7 @@ type pipe struct {
 	held    map[reading.Lane]extension.Grant
 }
 
-// broker is one session. Outside a group its only lane is Own, which needs no grant.
+// broker is one session. Outside a group its only lane is SessionLane, which needs no grant.
 type broker struct {
 	log    []*message
 	conn   *pipe

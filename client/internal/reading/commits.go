@@ -8,8 +8,8 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// Commit asks for an item that Read has handed out to be committed. It returns the item that
-// stands for its message now, which ends as Committed or as Abandoned unless the machine ends first.
+// Commit queues the commit of an item that Read has handed out. It returns the item to watch, which is a different one
+// if the message was delivered again. That item becomes Committed or Abandoned, unless the machine ends first.
 func (m *Machine[M]) Commit(item *Item[M]) *Item[M] {
 	if item.state >= CommitQueued || m.err != nil {
 		return item
@@ -18,7 +18,7 @@ func (m *Machine[M]) Commit(item *Item[M]) *Item[M] {
 		m.setState(item, Abandoned)
 		return item
 	}
-	if item.state == Abandoned { // its lane has come back
+	if item.state == Abandoned { // its lane has been granted to this member again
 		if again := m.unfinished[item.messageKey]; again != nil {
 			item = again
 		} else {
@@ -37,7 +37,7 @@ func (m *Machine[M]) queueCommit(item *Item[M]) {
 	m.commitQueue = append(m.commitQueue, item)
 }
 
-// requeueCommits takes items out of the request under way, whose confirmation will not speak for them.
+// requeueCommits moves items from the request in flight back to the queue, when its confirmation will not cover them.
 func (m *Machine[M]) requeueCommits(again func(*Item[M]) bool) {
 	m.commitsSent = slices.DeleteFunc(m.commitsSent, func(item *Item[M]) bool {
 		if again(item) {
@@ -47,8 +47,8 @@ func (m *Machine[M]) requeueCommits(again func(*Item[M]) bool) {
 	})
 }
 
-// NextRequest gives the next commit, with up to room messages and lanes. One is under way at
-// a time, so what gathers meanwhile is merged.
+// NextRequest returns the next commit request, with up to limit messages and lanes. Only one request is in flight at a
+// time, so the commits that gather meanwhile are merged into the next.
 func (m *Machine[M]) NextRequest(limit int) (_ ident.PacketID, r extension.Request, ok bool) {
 	if !m.connected || m.requestID != 0 {
 		return 0, r, false
@@ -59,12 +59,14 @@ func (m *Machine[M]) NextRequest(limit int) (_ ident.PacketID, r extension.Reque
 			return 0, r, false
 		}
 	}
-	// A request that only releases is no sign of life.
+	// The group does not count a request that only releases lanes as a sign of life.
 	m.signOfLifeDue = m.signOfLifeDue && len(m.commitsSent) == 0 && len(r.Release) > 0
 	m.requestID = m.newID()
 	return m.requestID, r, true
 }
 
+// buildRequest names a message by its serial if it was delivered on this connection, and otherwise by its position.
+// After a reconnect a commit thus need not wait for the redelivery, which a full buffer may be holding up.
 func (m *Machine[M]) buildRequest(limit int) (r extension.Request) {
 	var (
 		n         = min(limit, len(m.commitQueue))
@@ -81,7 +83,7 @@ func (m *Machine[M]) buildRequest(limit int) (r extension.Request) {
 		}
 	}
 	r.Deliveries, r.Positions = extension.Merge(serials), extension.Merge(positions)
-	// There is room for a release only once all commits are on their way.
+	// Releases use only the space that the commits leave, so a release never overtakes a commit of its lane.
 	for ; n < limit && len(m.toRelease) > 0; m.toRelease = m.toRelease[1:] {
 		if g := m.toRelease[0]; g.phase == stopped {
 			g.phase, r.Group = released, m.config.Group
@@ -97,7 +99,8 @@ func (m *Machine[M]) newID() ident.PacketID {
 	return m.lastID
 }
 
-// Confirmed takes a PUBACK. Any but that of the request under way is an earlier connection's.
+// Confirmed handles the PUBACK of a commit request. Any id but that of the request in flight belongs to an earlier
+// connection, and is ignored.
 func (m *Machine[M]) Confirmed(id ident.PacketID) {
 	if m.requestID == 0 || id != m.requestID {
 		return

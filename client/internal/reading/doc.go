@@ -1,30 +1,31 @@
-// Package reading has the rules of a Reader: which message the program gets next, what a
-// commit may cover, and when a lane's hooks run. It does no I/O and reads no clock. Its user must
+// Package reading is the state machine of a Reader. It decides which message the program gets next, which messages a
+// commit covers, and when a lane's hooks run. It does no I/O and reads no clock. Start reading at Machine.Deliver,
+// Machine.Read and Machine.Commit; grants.go is about groups and hooks. The caller must
 //
-//  1. connect as Clean says, and tell it of each CONNACK and each lost connection,
-//  2. pass on the SUBACK, deliveries, notices and confirmations in the order in which they came,
-//  3. send what NextSubscribe, Receipts and NextRequest give, in that order, and
-//  4. run what NextHook gives, one at a time, and report each to HookDone or StartFailed.
+//  1. connect as CleanStart says, and report each CONNACK and each lost connection,
+//  2. pass on the SUBACK, deliveries, notices and confirmations in the order in which they arrived,
+//  3. send what NextSubscribe, TakePubacks and NextRequest return, in that order, and
+//  4. run the hooks that NextHook returns, one at a time, and report each to HookDone or StartFailed.
 //
 // # Messages
 //
-// Each transition is given as state | event → next state. A message is known by its position
-// and lane on any connection, and by its serial on one.
+// Each line reads: state | event → next state. A message is identified by its position and lane across connections,
+// and by its serial on one connection. "Queued" and "sent" describe the message's commit. A commit request is a
+// PUBLISH, and its PUBACK is the confirmation.
 //
-//   - new | delivered → buffered; wanted if the start hook's token covers it; dropped if its lane is
-//     stopping
-//   - handed, wanted or asked | delivered again → the same, under its new serial
-//   - buffered | read, once its lane has started → handed; its PUBACK makes room
-//   - buffered | the connection ends, or its lane stops → abandoned; it comes again
-//   - handed | Commit → wanted; abandoned if its lane is released
-//   - abandoned | Commit, and its lane is held again → wanted
-//   - wanted | no request is under way → asked, in ranges merged with all else that is wanted
-//   - asked | that request's confirmation → committed
-//   - asked | any other confirmation → asked
-//   - asked | the connection ends → wanted
-//   - wanted or asked | its lane is granted anew → wanted, by position
-//   - handed | its lane is granted anew → handed; with hooks, abandoned, and it comes again
-//   - handed, wanted or asked | its lane is gone → abandoned; a commit fails with MovedError
+//   - new | delivered → buffered; queued if the start hook's token covers it; dropped if its lane is stopping
+//   - handed out, queued or sent | delivered again → unchanged, under its new serial
+//   - buffered | read, once its lane has started → handed out; its PUBACK lets the node send more
+//   - buffered | the connection ends, or its lane stops → abandoned; it will be delivered again
+//   - handed out | Commit → queued; abandoned if its lane is released
+//   - abandoned | Commit, and its lane is held again → queued
+//   - queued | no request is in flight → sent, merged into ranges with all other queued commits
+//   - sent | that request's confirmation → committed
+//   - sent | any other confirmation → sent
+//   - sent | the connection ends → queued
+//   - queued or sent | its lane is granted again → queued, to be sent by position
+//   - handed out | its lane is granted again → handed out; with hooks, abandoned, and it will be delivered again
+//   - handed out, queued or sent | its lane has moved away → abandoned; a commit fails with MovedError
 //
 // # Grants
 //
@@ -33,7 +34,7 @@
 //   - starting, its hook not begun | a notice says stop, or Close → stopped, with no hook
 //   - starting or active | a notice says stop, or Close → stopping
 //   - stopping | the stop hook returns → stopped
-//   - stopped | all commits are on their way → released
-//   - any | a notice leaves it out or has a new number; or its connection has ended, and the next has a
-//     notice or a confirmation → ended; a stop hook that is still owed runs as lost
+//   - stopped | all queued commits are sent → released
+//   - any | a notice omits it or has a new number for its lane; or its connection has ended, and the next connection
+//     receives a notice or a confirmation → ended; a stop hook that has yet to run is told that the grant is lost
 package reading

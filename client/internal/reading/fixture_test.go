@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// fixture drives a machine by hand. Its messages are their positions, and come in one lane.
+// fixture drives a machine step by step. Each message is just its position, and all are in one lane.
 type fixture struct {
 	*testing.T
 	m       *reading.Machine[ident.Position]
@@ -20,7 +20,7 @@ type fixture struct {
 	items   map[ident.Position]*reading.Item[ident.Position]
 }
 
-// newFixture has subscribed. In a group it holds no lane yet.
+// newFixture returns a machine that has subscribed. In a group it holds no lane yet.
 func newFixture(t *testing.T, config reading.Config) *fixture {
 	s := &fixture{T: t, m: reading.New[ident.Position](config), lane: reading.SessionLane, items: map[ident.Position]*reading.Item[ident.Position]{}}
 	s.m.Connected(false, 0)

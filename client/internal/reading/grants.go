@@ -10,16 +10,16 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// Lane is a lane of the group, or Own.
+// Lane is a lane of the group, or SessionLane.
 type Lane int
 
-// SessionLane stands for the session's own subscriptions, which never move.
+// SessionLane holds all the messages of a Reader that is in no group. It never moves to another client.
 const SessionLane Lane = -1
 
 type phase uint8
 
 const (
-	// starting and stopping wait for a hook, and stopped for a request to release it.
+	// A grant waits for its hook while it is starting or stopping. Once stopped, it waits for a request to release it.
 	starting phase = iota
 	active
 	stopping
@@ -28,15 +28,16 @@ const (
 	ended
 )
 
+// grant is this member's hold on one lane.
 type grant struct {
 	lane   Lane
 	number ident.Grant
 	phase  phase
-	// started means that its start hook has begun, so that a stop hook is owed.
+	// started means that the start hook has begun, so the grant must get a stop hook.
 	started bool
-	// stale means that it was an earlier connection's, and its fate is not yet known.
+	// stale means that the grant belongs to an earlier connection. It ends once the new connection's grants are known.
 	stale bool
-	// skipThrough is the position that the program has already got to.
+	// skipThrough is the position up to which the program has already processed the lane.
 	skipThrough ident.Position
 }
 
@@ -44,7 +45,7 @@ type grant struct {
 type Hook struct {
 	Lane Lane
 	Stop bool
-	// Deadline is for a stop. Lost means that the grant has ended already.
+	// Deadline and Lost are set for a stop. Lost means that the grant has already ended.
 	Deadline time.Time
 	Lost     bool
 	grant    *grant
@@ -54,7 +55,8 @@ func (m *Machine[M]) sortedGrants() []*grant {
 	return slices.SortedFunc(maps.Values(m.grants), func(a, b *grant) int { return cmp.Compare(a.lane, b.lane) })
 }
 
-// SetGrants takes all the lanes that the connection holds. Those that are to stop have until deadline.
+// SetGrants handles a notice, which lists all the lanes that the connection holds. A lane that the notice asks to stop
+// has until deadline.
 func (m *Machine[M]) SetGrants(grants []extension.Grant, deadline time.Time) {
 	if !m.connected {
 		return
@@ -79,8 +81,8 @@ func (m *Machine[M]) SetGrants(grants []extension.Grant, deadline time.Time) {
 	m.abandonBuffered(func(item *Item[M]) bool { return m.grants[item.lane].phase > active })
 }
 
-// endGrants ends the grants that are gone. A lane that is held again keeps its pending commits,
-// which then go by position.
+// endGrants ends the grants for which hasEnded returns true, and abandons their messages. A lane that is in held has
+// been granted again, so it keeps its pending commits, which are then sent by position.
 func (m *Machine[M]) endGrants(hasEnded func(*grant) bool, held map[Lane]ident.Grant) {
 	lost := map[Lane]bool{}
 	for _, g := range m.sortedGrants() {
@@ -112,6 +114,7 @@ func (m *Machine[M]) endGrant(g *grant) {
 	delete(m.grants, g.lane)
 }
 
+// stop queues a grant's stop hook. If the start hook has not begun, it cancels that instead.
 func (m *Machine[M]) stop(g *grant, deadline time.Time) {
 	switch {
 	case g.phase > active:
@@ -123,7 +126,7 @@ func (m *Machine[M]) stop(g *grant, deadline time.Time) {
 	}
 }
 
-// markStopped leaves it to the DISCONNECT to hand over the lanes of a machine that closes.
+// markStopped queues a grant for release. A closing machine releases nothing, because its DISCONNECT frees all lanes.
 func (m *Machine[M]) markStopped(g *grant) {
 	g.phase = stopped
 	if g.lane != SessionLane && !m.closing {
@@ -131,7 +134,7 @@ func (m *Machine[M]) markStopped(g *grant) {
 	}
 }
 
-// NextHook gives the hook to run. It gives the same one until HookDone.
+// NextHook returns the next hook to run. It returns the same hook until HookDone or StartFailed is called.
 func (m *Machine[M]) NextHook() (_ Hook, ok bool) {
 	if len(m.hooks) == 0 {
 		return Hook{}, false
@@ -141,8 +144,8 @@ func (m *Machine[M]) NextHook() (_ Hook, ok bool) {
 	return h, true
 }
 
-// HookDone takes the end of the hook that NextHook gave. after is where a start hook says that
-// the program has got to: messages up to there are committed unread.
+// HookDone reports that the hook from NextHook has returned. For a start hook, after is the position that the program
+// has already reached: the lane's messages up to there are committed without being read.
 func (m *Machine[M]) HookDone(after ident.Position) {
 	h := m.hooks[0]
 	m.hooks = m.hooks[1:]
@@ -160,18 +163,19 @@ func (m *Machine[M]) HookDone(after ident.Position) {
 	}
 }
 
-// StartFailed takes the place of HookDone, and ends the machine. That grant gets no stop hook.
+// StartFailed is called instead of HookDone if a start hook fails. It ends the machine, and that grant gets no stop
+// hook.
 func (m *Machine[M]) StartFailed(cause error) {
 	g := m.hooks[0].grant
 	m.hooks, g.started = slices.DeleteFunc(m.hooks, func(h Hook) bool { return h.grant == g }), false
 	m.Fail(cause)
 }
 
-// StillHeld reports whether the grant of a hook has not ended.
+// StillHeld reports whether the hook's grant has not ended.
 func (h Hook) StillHeld() bool { return h.grant.phase != ended }
 
-// Number is that of the hook's grant. It never changes.
+// Number returns the number of the hook's grant. That never changes, so the caller needs no lock.
 func (h Hook) Number() ident.Grant { return h.grant.number }
 
-// GrantOf is the number of the grant under which Read has just handed out an item.
+// GrantOf returns the number of the grant under which Read has just handed out item.
 func (m *Machine[M]) GrantOf(item *Item[M]) ident.Grant { return m.grants[item.lane].number }

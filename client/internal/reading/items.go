@@ -5,41 +5,42 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// State is how far an Item has got.
+// State is the stage that an Item has reached.
 type State uint8
 
-// The states.
+// The package comment lists the transitions between these states.
 const (
-	// Abandoned is left to whoever holds its lane next.
+	// Abandoned means that the message is left to the next holder of its lane.
 	Abandoned State = iota
 	Buffered
+	// HandedOut means that the program has read the message, and has not asked to commit it.
 	HandedOut
-	// CommitQueued is to be committed, and Asked is in a request.
+	// CommitQueued means that the commit waits for the next request, and CommitSent that it is in the one in flight.
 	CommitQueued
 	CommitSent
 	Committed
 )
 
-// messageKey names a message on any connection.
+// messageKey identifies a message across connections.
 type messageKey struct {
 	position ident.Position
 	lane     Lane
 }
 
-// Item is one message, across connections.
+// Item tracks one message, across connections.
 type Item[M any] struct {
 	Message M
 	messageKey
 	state State
-	// serial is its name on one connection.
+	// serial numbers the delivery, and is valid only on the connection that made it.
 	serial     extension.Serial
 	connection connection
 }
 
-// State says how far the item has got.
+// State returns the stage that the item has reached.
 func (i *Item[M]) State() State { return i.state }
 
-// Delivery is a PUBLISH and its labels.
+// Delivery is a PUBLISH and the broker's metadata for it.
 type Delivery[M any] struct {
 	Message  M
 	ID       ident.PacketID
@@ -48,7 +49,7 @@ type Delivery[M any] struct {
 	Lane     Lane
 }
 
-// arrival has no item if it was not for the program.
+// arrival is a delivery that awaits its PUBACK. Its item is nil if the delivery was not buffered.
 type arrival[M any] struct {
 	id   ident.PacketID
 	item *Item[M]
@@ -56,7 +57,7 @@ type arrival[M any] struct {
 
 func (a arrival[M]) buffered() bool { return a.item != nil && a.item.state == Buffered }
 
-// Deliver buffers a message, unless the program has it from before or its lane is being handed over.
+// Deliver buffers a message. It skips one that the program already has, and one whose lane is being handed over.
 func (m *Machine[M]) Deliver(d Delivery[M]) {
 	if !m.connected {
 		return
@@ -77,7 +78,7 @@ func (m *Machine[M]) Deliver(d Delivery[M]) {
 	m.queuePubacks()
 }
 
-// Read hands out the oldest message whose lane has started, or returns nil.
+// Read hands out the oldest buffered message whose lane is active, or returns nil.
 func (m *Machine[M]) Read() *Item[M] {
 	for _, a := range m.arrivals {
 		if a.buffered() && m.grants[a.item.lane].phase == active {
@@ -90,7 +91,7 @@ func (m *Machine[M]) Read() *Item[M] {
 	return nil
 }
 
-// queuePubacks acknowledges, in order, the deliveries that have left the buffer.
+// queuePubacks queues a PUBACK for each delivery that has left the buffer, in the order of arrival.
 func (m *Machine[M]) queuePubacks() {
 	for len(m.arrivals) > 0 && !m.arrivals[0].buffered() {
 		m.pubacks = append(m.pubacks, m.arrivals[0].id)
@@ -98,9 +99,9 @@ func (m *Machine[M]) queuePubacks() {
 	}
 }
 
-// TakePubacks takes the packet ids to send a PUBACK for. That makes room, and commits nothing.
+// TakePubacks returns the packet ids to acknowledge. A PUBACK only lets the node send more; it commits nothing.
 func (m *Machine[M]) TakePubacks() (ids []ident.PacketID) {
-	if m.closing { // or the node would send what is only thrown away
+	if m.closing { // a PUBACK would make the node send messages that nobody will read
 		return nil
 	}
 	ids, m.pubacks = m.pubacks, nil
@@ -110,7 +111,7 @@ func (m *Machine[M]) TakePubacks() (ids []ident.PacketID) {
 // Uncommitted counts the messages of a lane that the program has read, and not asked to commit.
 func (m *Machine[M]) Uncommitted(lane Lane) int { return m.handedOut[lane] }
 
-// abandonBuffered abandons the buffered messages that are unwanted.
+// abandonBuffered abandons the buffered messages for which unwanted returns true.
 func (m *Machine[M]) abandonBuffered(unwanted func(*Item[M]) bool) {
 	for _, a := range m.arrivals {
 		if a.buffered() && unwanted(a.item) {
@@ -120,8 +121,8 @@ func (m *Machine[M]) abandonBuffered(unwanted func(*Item[M]) bool) {
 	m.queuePubacks()
 }
 
-// setState keeps the index and the counts true. A position that a session is owed twice, as a
-// retained value too, is indexed once.
+// setState changes an item's state, and updates handedOut and unfinished. A session can receive one position twice,
+// from the log and as a retained value; only the first of those items is indexed.
 func (m *Machine[M]) setState(item *Item[M], state State) {
 	if item.state == HandedOut {
 		m.handedOut[item.lane]--

@@ -8,7 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// Why a message is not taken, or the machine has ended.
+// These errors say why Write did not accept a message, or why the machine has ended.
 var (
 	ErrFull          = errors.New("the buffer is full")
 	ErrNumbering     = errors.New("the message's number is not valid")
@@ -17,19 +17,19 @@ var (
 	ErrForgotten     = errors.New("the cluster no longer knows this producer's last number")
 )
 
-// Overhead is what a buffered message counts for beside its packet.
+// Overhead is the number of bytes that each buffered message is charged in addition to its packet.
 const Overhead = 256
 
-// Count counts the messages that were taken.
+// Count is a number of messages that Write has accepted.
 type Count uint64
 
 // Entry is a message that is not yet known to be written.
 type Entry[M any] struct {
 	Message M
-	// Number is zero until the first CONNACK, unless it is the caller's own.
+	// Number is zero until the first CONNACK, unless the caller chose it.
 	Number ident.Number
 	size   int
-	// id is its packet id on the connection that sent it last.
+	// id is the packet id under which the message was last sent.
 	id ident.PacketID
 }
 
@@ -39,55 +39,57 @@ type LastWrite struct {
 	Instance string
 }
 
-// Connack are what a CONNACK says.
+// Connack is what the machine needs from a CONNACK.
 type Connack struct {
 	Last LastWrite
-	// Window bounds the publishes that await their PUBACK, and MaxSize each one's packet.
+	// Window limits the publishes that await a PUBACK, and MaxSize limits the size of each packet.
 	Window, MaxSize int
 }
 
-// End is why a machine has ended, and what it leaves, oldest first.
+// End says why a machine has ended, and lists its remaining messages, oldest first.
 type End[M any] struct {
 	Cause error
-	// InDoubt may have been written. Unwritten, which follow them, were not.
+	// The messages in InDoubt may have been written. Those in Unwritten came after them, and were not.
 	InDoubt, Unwritten []Entry[M]
 }
 
-// Machine is not safe for concurrent use.
+// Machine is the state of one Writer, whose messages have type M. It is not safe for concurrent use.
 type Machine[M any] struct {
 	instance string
 	capacity int
 
-	// The first sent of queue have gone out since the last CONNACK.
-	queue          []Entry[M]
-	sent, bytes    int
+	// queue has the unwritten messages, which take up bytes. Its first sent entries were sent since the last CONNACK.
+	queue       []Entry[M]
+	sent, bytes int
+	// taken counts the messages that Write has accepted, and written those that have since left the queue.
 	taken, written Count
 
+	// manual means that the caller chooses the numbers.
 	manual bool
-	// lastNumber is the last number that a message has got, and final that of the last one done.
+	// lastNumber is the number of the newest message that has one, and lastWritten that of the newest written message.
 	lastNumber, lastWritten ident.Number
-	// everConnected means that there has been a CONNACK. known is then the last write that is accounted for.
+	// Once there has been a CONNACK, lastKnown is the producer's last write according to the latest CONNACK or PUBACK.
 	everConnected bool
 	lastKnown     LastWrite
-	// initialNumber is the number in the first CONNACK. Unlike known, it outlasts the producer's expiry.
+	// initialNumber is the last number in the first CONNACK. Unlike lastKnown, it is not reset if the producer expires.
 	initialNumber ident.Number
 
 	connected bool
 	connack   Connack
 	lastID    ident.PacketID
-	// takenOver means that someone else has connected as this producer since.
+	// takenOver means that the last connection ended because another one connected as this producer.
 	takenOver bool
 
 	end *End[M]
 }
 
-// New returns a machine that buffers capacity bytes, or one larger message.
+// New returns a machine that buffers capacity bytes, or a single message that is larger.
 func New[M any](instance string, capacity int) *Machine[M] {
 	return &Machine[M]{instance: instance, capacity: capacity}
 }
 
-// Write takes a message whose packet has size bytes. A number of zero asks for the next one.
-// An error leaves the machine as it was. It must not have ended.
+// Write queues a message whose packet has size bytes. With number zero, the machine chooses the number. After an error
+// the machine is unchanged. Write must not be called once the machine has ended.
 func (m *Machine[M]) Write(message M, size int, number ident.Number) error {
 	switch manual := number != 0; {
 	case m.taken > 0 && manual != m.manual:
@@ -118,14 +120,15 @@ func (m *Machine[M]) tooLarge(size int) error {
 	return fmt.Errorf("%w: it takes up to %d bytes, and the limit is %d", ErrTooLarge, size, m.connack.MaxSize)
 }
 
-// Connected takes a CONNACK, which has fenced all that was sent before it.
+// Connected handles a CONNACK. The connect has fenced all earlier connections, so connack.Last is final for whatever
+// was sent on them.
 func (m *Machine[M]) Connected(connack Connack) {
 	switch last := connack.Last; {
 	case m.end != nil:
 		return
 	case !m.everConnected:
 		m.firstConnected(last.Number)
-	case last == m.lastKnown, last.Number == 0 && m.sent == 0:
+	case last == m.lastKnown, last.Number == 0 && m.sent == 0: // nothing new is logged, or an idle producer has expired
 	case last.Number <= m.lastKnown.Number:
 		if last.Number == 0 || last.Instance == m.instance || last.Instance == m.lastKnown.Instance {
 			m.Fail(ErrForgotten)
@@ -134,7 +137,7 @@ func (m *Machine[M]) Connected(connack Connack) {
 		}
 		return
 	case last.Instance != m.instance:
-		// The other's last number is its own, and nothing above it is logged.
+		// The other instance wrote last.Number, and nothing higher is logged. Messages from there on are not in doubt.
 		for m.sent > 0 && m.queue[m.sent-1].Number >= last.Number {
 			m.sent--
 		}
@@ -145,7 +148,7 @@ func (m *Machine[M]) Connected(connack Connack) {
 	m.dropWritten()
 }
 
-// firstConnected numbers on from the producer's last number.
+// firstConnected numbers the queued messages, continuing from the producer's last number.
 func (m *Machine[M]) firstConnected(last ident.Number) {
 	m.everConnected, m.initialNumber, m.lastWritten = true, last, last
 	if m.manual {
@@ -158,8 +161,8 @@ func (m *Machine[M]) firstConnected(last ident.Number) {
 	}
 }
 
-// dropWritten lets go of what is written, and ends at a message that the node would refuse, once
-// nothing before it is left.
+// dropWritten removes the written messages from the queue. It ends the machine if the node would refuse the oldest
+// remaining message.
 func (m *Machine[M]) dropWritten() {
 	for m.everConnected && len(m.queue) > 0 && m.queue[0].Number <= max(m.initialNumber, m.lastKnown.Number) {
 		m.lastWritten, m.bytes, m.sent = m.queue[0].Number, m.bytes-m.queue[0].size-Overhead, max(m.sent-1, 0)
@@ -175,13 +178,14 @@ func (m *Machine[M]) dropWritten() {
 	}
 }
 
-// Disconnected takes the end of a connection. displaced says that its producer has connected again.
+// Disconnected handles the end of a connection. takenOver means that another connection has taken over the producer.
 func (m *Machine[M]) Disconnected(takenOver bool) { m.connected, m.takenOver = false, takenOver }
 
-// WantsConnection keeps two idle instances from displacing each other for ever.
+// WantsConnection is false after a takeover, until there is something to write. Otherwise two idle instances would take
+// the producer from each other for ever.
 func (m *Machine[M]) WantsConnection() bool { return !m.takenOver || len(m.queue) > 0 }
 
-// Next gives the next message to publish, and its packet id.
+// Next returns the next message to publish, and its packet id.
 func (m *Machine[M]) Next() (_ Entry[M], _ ident.PacketID, ok bool) {
 	if !m.connected || m.sent >= min(len(m.queue), m.connack.Window) {
 		return Entry[M]{}, 0, false
@@ -196,7 +200,8 @@ func (m *Machine[M]) Next() (_ Entry[M], _ ident.PacketID, ok bool) {
 	return *e, e.id, true
 }
 
-// Acknowledged takes a PUBACK. They come in order, so any but the oldest's is not this connection's.
+// Acknowledged handles a PUBACK. PUBACKs come in order, so one that is not for the oldest message belongs to an earlier
+// connection and is ignored.
 func (m *Machine[M]) Acknowledged(id ident.PacketID) {
 	if m.isOldest(id) {
 		m.lastKnown = LastWrite{Number: m.queue[0].Number, Instance: m.instance}
@@ -204,8 +209,8 @@ func (m *Machine[M]) Acknowledged(id ident.PacketID) {
 	}
 }
 
-// Refused takes a PUBACK that refuses, and returns its message. The node reads nothing after
-// that one, so none is in doubt. The caller must then end the machine.
+// Refused handles a PUBACK with a failure code, and returns the refused message. The node reads nothing after that
+// message, so no message is in doubt. The caller must then call Fail.
 func (m *Machine[M]) Refused(id ident.PacketID) (message M, ok bool) {
 	if ok = m.isOldest(id); ok {
 		message, m.sent, m.connected = m.queue[0].Message, 0, false
@@ -217,7 +222,7 @@ func (m *Machine[M]) isOldest(id ident.PacketID) bool {
 	return m.connected && m.sent > 0 && m.queue[0].id == id
 }
 
-// Fail ends the machine, unless it has ended.
+// Fail ends the machine, unless it has already ended.
 func (m *Machine[M]) Fail(cause error) {
 	if m.end == nil {
 		m.end = &End[M]{Cause: cause, InDoubt: m.queue[:m.sent:m.sent], Unwritten: m.queue[m.sent:]}
@@ -225,14 +230,14 @@ func (m *Machine[M]) Fail(cause error) {
 	}
 }
 
-// End is nil until the machine has ended.
+// End returns nil until the machine has ended.
 func (m *Machine[M]) End() *End[M] { return m.end }
 
-// Taken is how many messages Write has taken.
+// Taken returns how many messages Write has accepted.
 func (m *Machine[M]) Taken() Count { return m.taken }
 
-// Written reports whether the first n messages are written. last is then the number of the
-// newest that is, or before any, the producer's last.
+// Written reports whether the first n messages are written. last is the number of the newest written message or, if
+// there is none, the producer's last number.
 func (m *Machine[M]) Written(n Count) (last ident.Number, ok bool) {
 	return m.lastWritten, m.everConnected && m.written >= n
 }

@@ -41,7 +41,7 @@ func (n brokerName) nodes() int {
 	return 3
 }
 
-// durability says what an acknowledgement means, without which no two figures can be compared.
+// durability says what the broker has done when it acknowledges. The figures cannot be compared without that.
 func (n brokerName) durability() string {
 	return map[brokerName]string{
 		braidmq:   "three nodes, a quorum's fsync before each acknowledgement",
@@ -58,7 +58,7 @@ type broker struct {
 
 var versionWord = regexp.MustCompile(`(?:braidmq|nats-server:|mosquitto version) (\S+)`)
 
-// findOrBuild builds the broker in dir, unless a program is given.
+// findOrBuild finds a broker's program and its version. If no program is given, it builds one in dir.
 func findOrBuild(ctx context.Context, name brokerName, program, source, dir string) (broker, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -98,7 +98,8 @@ cluster { name: compare, listen: %s, routes: [nats://%s] }
 mqtt { listen: %s, stream_replicas: 3 }
 `
 
-// Mosquitto stays this user, since a change would clear the signal that ends it with this process.
+// mosquittoConfig keeps the current user. A change of user would clear the signal that kills Mosquitto with this
+// process.
 const mosquittoConfig = `listener %s 127.0.0.1
 allow_anonymous true
 max_queued_messages 0
@@ -106,7 +107,7 @@ set_tcp_nodelay %t
 user %s
 `
 
-// arguments writes the node's configuration, if it needs one.
+// arguments returns a node's command line, and writes its configuration file if it needs one.
 func (b broker) arguments(n *node, all []*node, w bench.Workload) ([]string, error) {
 	var peers []string
 	for _, peer := range all {
@@ -126,7 +127,8 @@ func (b broker) arguments(n *node, all []*node, w bench.Workload) ([]string, err
 		if err != nil {
 			return nil, err
 		}
-		// Nagle's algorithm helps its throughput and harms its latency, so each gets the better setting.
+		// Nagle's algorithm helps Mosquitto's throughput and harms its latency, so each workload gets the better
+		// setting.
 		_, port, _ := strings.Cut(n.mqtt, ":")
 		config = fmt.Sprintf(mosquittoConfig, port, w == bench.Latency, me.Username)
 	}
@@ -136,7 +138,7 @@ func (b broker) arguments(n *node, all []*node, w bench.Workload) ([]string, err
 
 var errNotFormed = errors.New("the cluster has no leader with two followers")
 
-// leader names the node that orders the messages, once every node has its full part.
+// leader returns the name of the node that orders the messages. It fails until the cluster has formed.
 func (b broker) leader(ctx context.Context, n *node) (string, error) {
 	switch b.Name {
 	case braidmq:
@@ -171,7 +173,7 @@ func askNATS(ctx context.Context, n *node) (natsState, error) {
 	return api.Get[natsState](ctx, "http://"+n.http+"/jsz?accounts=true&streams=true")
 }
 
-// checkAcceptsClients keeps clients from a NATS that has no leader yet, which would stall for seconds over the first.
+// checkAcceptsClients fails while NATS has no leader, because a client that connects then stalls it for seconds.
 func (b broker) checkAcceptsClients(ctx context.Context, n *node) error {
 	if b.Name != nats {
 		return nil
@@ -183,7 +185,7 @@ func (b broker) checkAcceptsClients(ctx context.Context, n *node) error {
 	return err
 }
 
-// natsLeader is that of the stream which has the messages of QoS 1.
+// natsLeader returns the leader of the stream that holds the QoS 1 messages.
 func natsLeader(ctx context.Context, n *node) (string, error) {
 	state, err := askNATS(ctx, n)
 	if err != nil {

@@ -26,7 +26,8 @@ const (
 	margin       = 10
 )
 
-// chart draws a panel for each figure that is set against a peer's, on a linear scale of its own.
+// chart returns an SVG with a panel for each figure that is compared with another broker's. Each has its own linear
+// scale.
 func (r report) chart() []byte {
 	figures := slices.DeleteFunc(allFigures(), func(f figure) bool { return f.peer == "" || !r.has(f.workload) })
 	panelHeight := (len(r.Brokers) + 2) * lineHeight
@@ -75,7 +76,7 @@ func (r report) panel(svg *bytes.Buffer, f figure, x, y int) {
 	}
 }
 
-// label takes the top of the text, whose baseline is a font's size lower.
+// label draws text with its top edge at top. SVG positions text by its baseline, which is one font size lower.
 func label(svg *bytes.Buffer, x, top int, attributes, text string) {
 	fmt.Fprintf(svg, `<text x="%d" y="%d" %s>%s</text>`+"\n", x, top+13, attributes, html.EscapeString(text))
 }

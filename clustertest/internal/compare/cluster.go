@@ -26,20 +26,20 @@ const (
 
 type node struct {
 	name, dir string
-	// native is where NATS takes its own protocol, which it cannot do without.
+	// native is the address for the NATS protocol, without which NATS does not start.
 	mqtt, http, cluster, native string
-	// process is nil unless it runs.
+	// process is nil unless the node is running.
 	process *exec.Cmd
 }
 
-// cluster is one broker's processes. Once it is ready its leader is the last node, so that no
-// figure depends on who won the election.
+// cluster is one broker's processes. Once it is ready, the leader is last in nodes, so that no figure depends on which
+// node won the election.
 type cluster struct {
 	broker
 	nodes []*node
 }
 
-// start leaves the processes for stop to end, even if it fails.
+// start starts the nodes, and waits until they pass messages. The caller must call stop even after an error.
 func (c *cluster) start(ctx context.Context, dir string, w bench.Workload) error {
 	if err := c.allocatePorts(ctx, dir); err != nil {
 		return err
@@ -66,7 +66,7 @@ func (c *cluster) start(ctx context.Context, dir string, w bench.Workload) error
 	}
 }
 
-// allocatePorts holds each port until it has them all, so that none is picked twice.
+// allocatePorts creates the nodes with free ports. It holds each port until it has them all, so none is picked twice.
 func (c *cluster) allocatePorts(ctx context.Context, dir string) error {
 	for i := range c.Name.nodes() {
 		n := &node{name: fmt.Sprint("n", i+1)}
@@ -84,7 +84,8 @@ func (c *cluster) allocatePorts(ctx context.Context, dir string) error {
 	return nil
 }
 
-// probe passes a message from each node to the next. NATS makes its streams only for its first client.
+// probe passes a message from each node to the next, and moves the leader to the end of nodes. The messages also make
+// NATS create its streams, which it does only for its first client.
 func (c *cluster) probe(ctx context.Context) error {
 	for _, n := range c.nodes {
 		if err := c.checkAcceptsClients(ctx, n); err != nil {
@@ -117,7 +118,7 @@ func (c *cluster) target() (t bench.Target) {
 	return t
 }
 
-// killLeader asks again who that is, in case there has been an election.
+// killLeader looks the leader up again, in case there has been an election.
 func (c *cluster) killLeader(ctx context.Context) error {
 	leader, err := c.leaderIndex(ctx)
 	if err == nil {
@@ -141,7 +142,7 @@ func (c *cluster) stop() {
 	}
 }
 
-// usage sums over the processes.
+// usage sums the CPU time and the resident memory of the nodes.
 func (c *cluster) usage() (total testcluster.Usage, _ error) {
 	for _, n := range c.nodes {
 		u, err := testcluster.UsageOf(n.process.Process.Pid)
@@ -178,7 +179,7 @@ func (n *node) kill() {
 }
 
 func (n *node) lastLogLine() string {
-	log, _ := os.ReadFile(n.dir + ".log") // only an aid, beside another error
+	log, _ := os.ReadFile(n.dir + ".log") // the log only adds detail to another error
 	text := strings.TrimSpace(string(log))
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }

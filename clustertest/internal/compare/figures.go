@@ -15,13 +15,12 @@ import (
 
 // figure is one number that a workload gives for each broker.
 type figure struct {
-	workload bench.Workload
-	unit     string
-	read     func(trial) float64
-	// lowerIsBetter means that less is better.
+	workload      bench.Workload
+	unit          string
+	read          func(trial) float64
 	lowerIsBetter bool
-	// BraidMQ's figure is divided by peer's. That ratio should reach target, or for a cost stay
-	// within it. Zero is no target. With no peer, the target is for the figure itself.
+	// BraidMQ's figure is divided by that of peer, and the ratio is compared with target. Without a peer, the figure
+	// itself is compared. A target of zero means that there is none.
 	peer   brokerName
 	target float64
 }
@@ -50,7 +49,7 @@ func allFigures() []figure {
 	}
 }
 
-// report is all that a comparison found.
+// report has all the results of a comparison.
 type report struct {
 	Machine machine  `json:"machine"`
 	Brokers []broker `json:"brokers"`
@@ -59,7 +58,7 @@ type report struct {
 	Trials  []trial  `json:"trials"`
 }
 
-// trials returns those that did not fail.
+// trials returns the successful trials of one workload on one broker.
 func (r report) trials(b brokerName, w bench.Workload) []trial {
 	return slices.DeleteFunc(slices.Clone(r.Trials), func(t trial) bool { return t.Broker != b || t.Workload != w || t.Error != "" })
 }
@@ -68,7 +67,7 @@ func (r report) has(w bench.Workload) bool {
 	return slices.ContainsFunc(r.Trials, func(t trial) bool { return t.Workload == w })
 }
 
-// value is the median over the rounds, if any gave one.
+// value returns a figure's median over the rounds. ok is false if no round succeeded.
 func (r report) value(b brokerName, f figure) (_ float64, ok bool) {
 	var values []float64
 	for _, t := range r.trials(b, f.workload) {
@@ -80,7 +79,7 @@ func (r report) value(b brokerName, f figure) (_ float64, ok bool) {
 	return median(values), true
 }
 
-// check leaves targets and the peers' losses to the reader.
+// check fails if a trial failed or BraidMQ lost a message. A missed target or another broker's loss is only printed.
 func (r report) check() error {
 	for _, t := range r.Trials {
 		switch {
@@ -98,9 +97,9 @@ func median(values []float64) float64 {
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
-// formatNumber keeps three digits, which is more than two runs agree on.
+// formatNumber keeps three significant digits, which is already more than two runs agree on.
 func formatNumber(v float64) string {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'e', 2, 64), 64) // it reads all that it writes
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'e', 2, 64), 64) // what FormatFloat writes always parses
 	switch size := math.Abs(rounded); {
 	case math.IsInf(v, 0) || math.IsNaN(v):
 		return "none"

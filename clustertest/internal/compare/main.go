@@ -1,6 +1,7 @@
 //go:build linux
 
-// Command compare measures BraidMQ beside NATS and Mosquitto. clustertest/compare.sh builds and runs it.
+// Command compare measures BraidMQ beside NATS and Mosquitto. clustertest/compare.sh builds and runs it, and
+// docs/bench.md has the method. Start reading at run; a trial is one workload on one broker.
 package main
 
 import (
@@ -26,7 +27,7 @@ type options struct {
 	duration  time.Duration
 	brokers   []brokerName
 	workloads []bench.Workload
-	// programs has the paths that are given. The others are built or looked for.
+	// programs has each broker's path from the flags. A broker with an empty path is built.
 	programs                      map[brokerName]*string
 	source, data, json, svg, from string
 }
@@ -85,7 +86,7 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	case o.rounds < 1 || o.duration <= 0:
 		return o, errors.New("-rounds and -duration must be above 0")
 	}
-	for _, path := range []string{o.json, o.svg} { // now, and not after minutes of measuring
+	for _, path := range []string{o.json, o.svg} { // fail now, and not after minutes of measuring
 		if _, err := os.Stat(filepath.Dir(path)); err != nil {
 			return o, fmt.Errorf("cannot write %s: %w", path, err)
 		}
@@ -93,7 +94,7 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	return o, nil
 }
 
-// subsetFlag defines a flag that narrows a list, and keeps its order.
+// subsetFlag defines a flag that reduces list to the named items, and keeps their order.
 func subsetFlag[T ~string](flags *flag.FlagSet, name string, list *[]T) {
 	all := *list
 	names := strings.ReplaceAll(strings.Trim(fmt.Sprint(all), "[]"), " ", ",")
@@ -109,7 +110,7 @@ func subsetFlag[T ~string](flags *flag.FlagSet, name string, list *[]T) {
 	})
 }
 
-// compare has the brokers take turns at each workload, since a machine's speed drifts.
+// compare runs every trial. The brokers take turns at each workload, because a machine's speed drifts.
 func compare(ctx context.Context, o options, stderr io.Writer) (report, error) {
 	dir, err := os.MkdirTemp(o.data, "braidmq-compare-")
 	if err != nil {

@@ -55,7 +55,7 @@ func (r report) rows() (rows [][]string) {
 		add(f.workload, f.unit, func(b brokerName) string { return r.cell(b, f) }, ratio, target)
 	}
 	for _, w := range bench.Workloads() {
-		if w != bench.Pause { // one of its processes does not live to be asked
+		if w != bench.Pause { // the killed leader's CPU time cannot be read
 			add(w, "CPU µs each: broker + generator", func(b brokerName) string { return r.cpu(b, w) }, "", "")
 		}
 	}
@@ -105,7 +105,7 @@ func (r report) cpu(b brokerName, w bench.Workload) string {
 	return each(func(t trial) float64 { return t.BrokerCPUSeconds }) + " + " + each(func(t trial) float64 { return t.Result.CPUSeconds })
 }
 
-// deliveryErrors are summed, since a median would hide a bad round.
+// deliveryErrors sums over the rounds, because a median would hide a bad round.
 func (r report) deliveryErrors(b brokerName, w bench.Workload) string {
 	var lost, repeated, reordered int64
 	for _, t := range r.trials(b, w) {
@@ -116,7 +116,7 @@ func (r report) deliveryErrors(b brokerName, w bench.Workload) string {
 	return humanize.Comma(lost) + " / " + humanize.Comma(repeated) + " / " + humanize.Comma(reordered)
 }
 
-// notes tell of the trials that did not go as their workloads are defined.
+// notes describes the trials that failed or did not complete their workload.
 func (r report) notes() (notes []string) {
 	for _, t := range r.Trials {
 		var note string

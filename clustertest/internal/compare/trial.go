@@ -18,16 +18,16 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// idle is the one workload that is not the generator's.
+// idle is the only workload that package bench does not define.
 const idle bench.Workload = "idle"
 
 const (
-	// settleTime is how long a broker is left alone before it counts as idle, and idleFor how long it is then watched.
+	// settleTime is how long a broker is left alone before it counts as idle. It is then measured for idleFor.
 	settleTime = time.Second
 	idleFor    = 2 * time.Second
-	// killAfter is how long the leader lives under the load of pause.
+	// killAfter is how long the pause workload runs before the leader is killed.
 	killAfter = time.Second
-	// failoverTimeout outlasts the 30 s after which NATS delivers again.
+	// failoverTimeout is longer than the 30 s after which NATS redelivers.
 	failoverTimeout = 40 * time.Second
 )
 
@@ -38,10 +38,10 @@ type trial struct {
 	Round    int            `json:"round"`
 	Broker   brokerName     `json:"broker"`
 	Workload bench.Workload `json:"workload"`
-	// Error means that the rest is not to be used.
+	// If Error is set, the other results are not valid.
 	Error  string       `json:"error,omitempty"`
 	Result bench.Result `json:"result"`
-	// BrokerCPUSeconds is the sum over the broker's processes, in the timed part.
+	// BrokerCPUSeconds is the CPU time of all the broker's processes during the timed part.
 	BrokerCPUSeconds float64     `json:"broker_cpu_seconds,omitempty"`
 	Idle             idleFigures `json:"idle,omitzero"`
 }
@@ -58,7 +58,7 @@ func (t *trial) run(ctx context.Context, b broker, parent string, duration time.
 		return err
 	}
 	defer os.RemoveAll(dir)
-	syscall.Sync() // or this broker's syncs would wait for what the last one left unwritten
+	syscall.Sync() // otherwise this broker's fsyncs would wait for the previous broker's dirty pages
 	c := &cluster{broker: b}
 	defer c.stop()
 	if err := c.start(ctx, dir, t.Workload); err != nil {
@@ -77,7 +77,7 @@ func (t *trial) run(ctx context.Context, b broker, parent string, duration time.
 func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (err error) {
 	spec := t.Workload.Spec()
 	spec.Cleanup = 0
-	if t.Workload != bench.Backlog { // which has a count
+	if t.Workload != bench.Backlog { // Backlog ends after a number of messages
 		spec.Duration = duration
 	}
 	var before, after testcluster.Usage
@@ -90,7 +90,8 @@ func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (e
 	return cmp.Or(beforeErr, afterErr, err)
 }
 
-// pause may last longer than its duration, since each publisher waits for its last acknowledgement.
+// pause kills the leader under load. It may outlast duration, because each publisher waits for its last
+// acknowledgement.
 func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (err error) {
 	spec := bench.Pause.Spec()
 	spec.Cleanup, spec.Duration, spec.Patience = 0, killAfter+duration, failoverTimeout
@@ -107,7 +108,8 @@ func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (
 	return cmp.Or(killErr, err)
 }
 
-// idle has clean sessions at QoS 0, since NATS takes minutes over 5,000 persistent ones.
+// idle measures an idle broker, and then the memory that idle connections add. It uses clean sessions at QoS 0, because
+// NATS takes minutes to create 5,000 persistent ones.
 func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
 	wake.Sleep(ctx, settleTime)
 	began := time.Now()

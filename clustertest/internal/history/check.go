@@ -6,7 +6,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 )
 
-// Rule is one thing that a history must show.
+// Rule is a property that every history must have.
 type Rule string
 
 // The rules.
@@ -29,10 +29,10 @@ const (
 	Progress              Rule = "every workload makes progress"
 )
 
-// maxExamples is how many violations of one rule are spelled out.
+// maxExamples is how many violations of one rule are described.
 const maxExamples = 8
 
-// Violations is the violations of one rule.
+// Violations counts the violations of one rule, and describes the first few.
 type Violations struct {
 	Count    int
 	Examples []string
@@ -41,20 +41,20 @@ type Violations struct {
 // Result is the outcome of Check.
 type Result struct {
 	Violations map[Rule]Violations
-	// Summary says how much was checked, a line for each workload.
+	// Summary says how much was checked, in one line for each workload.
 	Summary []string
 }
 
 type checker struct {
 	*History
 	Result
-	// logIndex is where each message first is in the log.
+	// logIndex maps each message to its first index in Log.
 	logIndex map[ID]int
-	// once names the publishers that are promised exactly once.
+	// once has Publisher.Once for each publisher's name.
 	once map[string]bool
 }
 
-// Check judges a finished history.
+// Check checks a finished history against every Rule.
 func Check(h *History) Result {
 	c := &checker{History: h, Result: Result{Violations: map[Rule]Violations{}}, logIndex: make(map[ID]int, len(h.Log)), once: map[string]bool{}}
 	for _, problem := range h.ClientErrors {
@@ -81,14 +81,15 @@ func (c *checker) summarize(format string, args ...any) {
 	c.Summary = append(c.Summary, fmt.Sprintf(format, args...))
 }
 
-// requireRate keeps a run in which little happened from passing. The floors are far below
-// what a healthy run gives, so that a slow machine meets them.
+// requireRate fails a run in which too little happened to test anything. The required rates are far below those of a
+// healthy run, so that a slow machine meets them.
 func (c *checker) requireRate(what string, got int, perMinute float64) {
 	if want := max(1, int(perMinute*c.Length.Minutes())); got < want {
 		c.violation(Progress, "%d %s, want at least %d", got, what, want)
 	}
 }
 
+// checkDigests checks that nodes at the same commit have the same digest, and that all end at the same commit.
 func (c *checker) checkDigests() {
 	first, final, compared := map[ident.Index]Digest{}, map[string]Digest{}, 0
 	for _, d := range c.Digests {

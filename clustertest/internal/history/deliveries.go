@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// subscriberGroups groups the subscribers that are owed the log together.
+// subscriberGroups returns the subscribers by shared group. A subscriber outside any group is a group of its own.
 func (h *History) subscriberGroups() map[string][]*Subscriber {
 	groups := map[string][]*Subscriber{}
 	for _, s := range h.Subscribers {
@@ -17,6 +17,7 @@ func (h *History) subscriberGroups() map[string][]*Subscriber {
 	return groups
 }
 
+// undelivered returns the logged messages that no subscriber in the group has received.
 func (h *History) undelivered(group []*Subscriber) (undelivered []ID) {
 	got := map[ID]bool{}
 	for _, s := range group {
@@ -32,7 +33,7 @@ func (h *History) undelivered(group []*Subscriber) (undelivered []ID) {
 	return undelivered
 }
 
-// Owed counts the deliveries of the log that have yet to be made.
+// Owed counts the deliveries of logged messages that have yet to be made.
 func (h *History) Owed() (count int) {
 	for _, group := range h.subscriberGroups() {
 		count += len(h.undelivered(group))
@@ -59,7 +60,7 @@ func (c *checker) checkSubscribers() {
 	}
 }
 
-// checkDeliveries checks what one client got. before has the last delivery of each message to its audience.
+// checkDeliveries checks what one client received. before has the last delivery of each message to the client's group.
 func (c *checker) checkDeliveries(s *Subscriber, before map[ID]Delivery) {
 	var atQoS2, repeats int
 	newest, connections := map[ID]ID{}, map[int32]bool{}
@@ -79,7 +80,7 @@ func (c *checker) checkDeliveries(s *Subscriber, before map[ID]Delivery) {
 			c.violation(NotInvented, "%s got %q at %.2fs, which is not in its part of the log", s.Name, d.ID, d.At.Seconds())
 		case repeat && (d.QoS == 2 || earlier.QoS == 2):
 			c.violation(DeliveredOnce, "%s got %q at %.2fs, which had been delivered at %.2fs", s.Name, d.ID, d.At.Seconds(), earlier.At.Seconds())
-		case s.Group != "": // lanes move to and fro, and keep no order
+		case s.Group != "": // lanes move between members, so a group has no order to check
 		case repeat && earlier.Connection == d.Connection:
 			c.violation(NoRepeatOnConnection, "%s got %q at %.2fs and at %.2fs", s.Name, d.ID, earlier.At.Seconds(), d.At.Seconds())
 		case !repeat:
@@ -97,8 +98,8 @@ func (c *checker) checkDeliveries(s *Subscriber, before map[ID]Delivery) {
 	c.summarize("%s: %d delivered on %d connections, %d at QoS 2, %d repeats", s.Name, len(s.Deliveries), len(connections), atQoS2, repeats)
 }
 
-// orderKey names the messages that must first come in the log's order together with this one. That
-// is all of them, but an island puts its own first and so keeps only each connection's order.
+// orderKey is equal for messages whose first deliveries must follow the log's order. Under --ack quorum that is all
+// messages. An island delivers its own messages first, so --ack local keeps only each connection's order.
 func (c *checker) orderKey(id ID) ID {
 	if !c.Local {
 		return ID{}

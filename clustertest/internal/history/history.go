@@ -1,5 +1,5 @@
-// Package history is what the clients of a chaos run saw, and the check of that
-// against docs/guarantees.md and docs/islands.md. The check does no I/O and reads no clock.
+// Package history records what the clients of a chaos run saw, and checks that against docs/guarantees.md and
+// docs/islands.md. The check does no I/O and reads no clock. Start reading at History, and then Check.
 package history
 
 import (
@@ -17,10 +17,10 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// Time is since the start of the run. Zero means never.
+// Time is measured from the start of the run. Zero means never.
 type Time = time.Duration
 
-// History is one run on one cluster.
+// History is the record of one run on one cluster.
 type History struct {
 	// Local says that the nodes ran under --ack local.
 	Local bool
@@ -33,21 +33,21 @@ type History struct {
 	WillConnections []WillConnection
 	Readings        []Reading
 	Digests         []Digest
-	// Log is the replay of the publishers' topics at the end, and Wills that of the wills.
+	// Log and Wills come from a replay at the end. Log has the publishers' messages, and Wills the wills.
 	Log   []Entry
 	Wills []ID
-	// ClientErrors are what a client could tell by itself, such as a session that was gone.
+	// ClientErrors are the violations that a client could detect by itself, such as a missing session.
 	ClientErrors []string
 }
 
-// Fault is one thing that was done to the cluster.
+// Fault is one fault or load that was injected.
 type Fault struct {
 	Kind, Detail string
-	// Nodes are those whose process or links it touched.
+	// Nodes are the nodes whose process or links it touched.
 	Nodes []string
-	// Recovered is when the cluster was next seen whole.
+	// Recovered is when the cluster was next seen healthy.
 	Began, Ended, Recovered Time
-	// Wiped says that the nodes lost their disks. At Began they had shipped all that they had taken.
+	// Wiped means that the nodes lost their disks. They had shipped all that they accepted before Began.
 	Wiped bool
 }
 
@@ -60,18 +60,18 @@ type ID struct {
 	Sender string
 	// N counts the sender's messages from 0.
 	N int32
-	// Copy tells apart the times that a plain QoS 1 message was sent: it is the number
-	// of the connection. Without it, a client's repeat would excuse the cluster's.
+	// Copy is the number of the connection that sent a plain QoS 1 message, so each resend has an ID of its own.
+	// Otherwise a duplicate made by the cluster could pass for a resend by the client.
 	Copy int32
 }
 
 func (id ID) String() string { return fmt.Sprintf("%s %d %d", id.Sender, id.N, id.Copy) }
 
-// LargeSender starts the name of a publisher of large messages.
+// LargeSender is the prefix of the names of publishers that send large messages.
 const LargeSender = "large-"
 
-// Payload is the ID as text. That of a large message goes on with 300 KiB to 9.4 MiB of random bytes
-// which depend on the ID, so that a reader can tell if any of them is lost, moved or another message's.
+// Payload returns the ID as text. For a large message it appends 300 KiB to 9.4 MiB of random bytes that are derived
+// from the ID, so that ParseID notices if any byte is lost, moved or taken from another message.
 func (id ID) Payload() string {
 	if !strings.HasPrefix(id.Sender, LargeSender) {
 		return id.String()
@@ -91,10 +91,10 @@ func ParseID(payload string) (id ID) {
 	return id
 }
 
-// Publisher is a client that sends its messages in order, and again until they are acknowledged.
+// Publisher is a client that sends its messages in order, and resends each until it is acknowledged.
 type Publisher struct {
 	Name string
-	// Once says that it is promised exactly once: by QoS 2, or as a numbered producer.
+	// Once means that its messages must be logged exactly once, because it uses QoS 2 or is a numbered producer.
 	Once bool
 	// Occasional says that it sends only during some faults.
 	Occasional bool
@@ -106,15 +106,15 @@ type Publisher struct {
 // Ack is a PUBACK or a PUBREC.
 type Ack struct {
 	ID ID
-	// Node gave it, on a connection that was made at Connected.
+	// Node sent the acknowledgement at At, on a connection that was made at Connected.
 	Node          string
 	Connected, At Time
 }
 
-// Subscriber is a persistent session that is owed all of the log under Prefix.
+// Subscriber is a persistent session that must receive every logged message under Prefix.
 type Subscriber struct {
 	Name, Prefix string
-	// Group is the shared group, if it is owed this only together with the other members.
+	// Group names its shared group, if any. Each message must then reach one of the group's members.
 	Group string
 	// Occasional says that it is mostly offline, and may be owed nothing.
 	Occasional bool
@@ -133,37 +133,37 @@ type Delivery struct {
 type Entry struct {
 	ID             ID
 	Topic, Version string
-	// Retained says that it became its topic's value.
+	// Retained means that the message became its topic's value.
 	Retained, Late bool
 }
 
-// RecordPrefix starts the topics to which every write is retained.
+// RecordPrefix is the prefix of the topics to which every write is retained.
 const RecordPrefix = "record/"
 
 func (e Entry) isRecord() bool { return strings.HasPrefix(e.Topic, RecordPrefix) }
 
-// Reading is a topic's retained value on one node. Without a value, Version is empty.
+// Reading is a topic's retained value as read from one node. Version is empty if there was no value.
 type Reading struct {
 	Node string
-	// Run is the same only for readings from one process.
+	// Two readings of a node with the same Run come from the same process.
 	Run            int
 	Topic, Version string
 	Value          ID
 	At             Time
-	// Final marks those made when all was over.
+	// Final marks the readings that were made after the last write.
 	Final bool
 }
 
-// WillConnection is one connection with a will, whose topic is its own.
+// WillConnection is one connection with a will. No other connection uses the will's topic.
 type WillConnection struct {
 	Will ID
 	Node string
 	// Reconnects says that the device connects again under the same client id.
 	Reconnects bool
-	// Accepted says that it got its CONNACK, and Left that it sent a DISCONNECT.
+	// Accepted means that the device got its CONNACK, and Disconnected that it sent a DISCONNECT.
 	Accepted, Disconnected bool
 	Began, Ended           Time
-	// Confirmed is when a quorum had something that the node took after the DISCONNECT.
+	// Confirmed is a time by which the DISCONNECT was committed: a quorum had a later entry of the same node.
 	Confirmed Time
 }
 
@@ -182,15 +182,15 @@ func (h *History) faultTouched(node string, from, to Time) bool {
 	})
 }
 
-// wipedUnshipped reports whether what a node answered at a time, on a connection
-// made at another, may have been on a wiped disk alone.
+// wipedUnshipped reports whether a wipe may have destroyed the only copy of a write. The node acknowledged that write
+// at answered, on a connection that was made at connected.
 func (h *History) wipedUnshipped(node string, connected, answered Time) bool {
 	return h.Local && slices.ContainsFunc(h.Faults, func(f Fault) bool {
 		return f.Wiped && slices.Contains(f.Nodes, node) && connected <= f.Ended && f.Began <= answered
 	})
 }
 
-// Print writes one line for each thing that was seen, so that grep can follow a message.
+// Print writes one line for each recorded event, so that grep can follow a message.
 func (h *History) Print(to io.Writer) error {
 	w := bufio.NewWriter(to)
 	printAll(w, "fault", h.Faults)

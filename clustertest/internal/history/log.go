@@ -2,7 +2,7 @@ package history
 
 import "slices"
 
-// checkLog compares the log with what the publishers sent and were told.
+// checkLog compares the log with what the publishers sent and what was acknowledged.
 func (c *checker) checkLog() {
 	bySender := map[string][]ID{}
 	for i, e := range c.Log {
@@ -31,7 +31,7 @@ func (c *checker) checkLog() {
 	}
 }
 
-// checkPublisherOrder checks a publisher's part of the log, and counts the client's own repeats in it.
+// checkPublisherOrder checks one publisher's messages in the log, and counts those that the client sent again.
 func (c *checker) checkPublisherOrder(p *Publisher, ids []ID) (repeats int) {
 	seen, lastOfCopy, newest := map[int32]bool{}, map[int32]ID{}, ID{N: -1}
 	for _, id := range ids {
@@ -39,7 +39,7 @@ func (c *checker) checkPublisherOrder(p *Publisher, ids []ID) (repeats int) {
 			c.violation(NotInvented, "the log has %q, which was never sent", id)
 			continue
 		}
-		// Whoever is promised exactly once has a single copy, and so one order over all connections.
+		// An exactly-once publisher always uses Copy 0, so this checks its order across all its connections.
 		if last, ok := lastOfCopy[id.Copy]; ok && id.N < last.N {
 			c.violation(LoggedInOrder, "%q is logged after %q", id, last)
 		} else if !c.Local && !seen[id.N] && id.N < newest.N {
@@ -56,7 +56,7 @@ func (c *checker) checkPublisherOrder(p *Publisher, ids []ID) (repeats int) {
 	return repeats
 }
 
-// checkAcks looks up each acknowledgement, and counts the losses that a wipe excuses.
+// checkAcks checks that each acknowledged message is logged, in order. It counts the losses that a wipe explains.
 func (c *checker) checkAcks(p *Publisher) (wiped int) {
 	lastOn := map[string]ID{}
 	for _, ack := range p.Acks {
@@ -76,8 +76,8 @@ func (c *checker) checkAcks(p *Publisher) (wiped int) {
 	return wiped
 }
 
-// mayBeWiped reports whether a client may have been shown a message that is not in the log.
-// Only an island shows what is not committed, and its disk must then have been wiped.
+// mayBeWiped reports whether a client may rightly have seen a message that is not in the log. That requires an island,
+// which delivers before the commit, and a wipe of that island's disk.
 func (c *checker) mayBeWiped(id ID, shown Time) bool {
 	once, known := c.once[id.Sender]
 	return known && !once && slices.ContainsFunc(c.Nodes, func(node string) bool { return c.wipedUnshipped(node, shown, shown) })

@@ -5,6 +5,7 @@ import (
 	"slices"
 )
 
+// checkRecords checks that exactly the late messages are marked late, and that only the others became retained values.
 func (c *checker) checkRecords() {
 	newest, writes, late := map[string]Entry{}, 0, 0
 	for _, e := range c.Log {
@@ -36,6 +37,7 @@ func (c *checker) checkRecords() {
 	c.summarize("records: %d writes to %d topics, %d of them late, %d values read", writes, len(newest), late, len(c.Readings))
 }
 
+// checkReadings checks that a process never served an older value after a newer one, or a value that is not logged.
 func (c *checker) checkReadings() {
 	type view struct {
 		node, topic string
@@ -64,6 +66,7 @@ func (c *checker) checkReadings() {
 	}
 }
 
+// checkFinalValues checks that every node ended with each topic's newest write as its value.
 func (c *checker) checkFinalValues(newest map[string]Entry) {
 	final := map[[2]string]Reading{}
 	for _, r := range c.Readings {

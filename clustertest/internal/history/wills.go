@@ -2,8 +2,8 @@ package history
 
 import "slices"
 
-// checkWills counts the will of each life. No device writes to its will's topic, so the
-// log has it once even if both sides of a cut have published it.
+// checkWills checks that a dropped connection has one will in the log, and a disconnected one has none. No device
+// writes to its will's topic, so the log has a will once even if both sides of a partition published it.
 func (c *checker) checkWills() {
 	published := map[ID]int{}
 	for _, id := range c.Wills {
@@ -22,7 +22,8 @@ func (c *checker) checkWills() {
 			if times == 0 {
 				c.violation(OneWill, "%q on %s, from %.2fs to %.2fs, died and has no will", conn.Will, conn.Node, conn.Began.Seconds(), conn.Ended.Seconds())
 			}
-		// A DISCONNECT has no answer, and can go down with its node or come after that was declared lost.
+		// A DISCONNECT is not acknowledged. During a fault it can be lost with its node, or arrive after the cluster
+		// has declared that node lost and published the will.
 		case conn.Confirmed != 0 && !c.faultTouched(conn.Node, conn.Began, conn.Confirmed):
 			disconnects++
 			if times > 0 {
@@ -40,8 +41,9 @@ func (c *checker) checkWills() {
 	c.summarize("wills: %d logged; %d deaths must have one, %d departures none, %d connections at most one", len(c.Wills), drops, disconnects, open)
 }
 
-// mayLackWill reports whether an island may have taken the connection and its will be dropped: with
-// the disk, or because the device has been elsewhere. Any fault can make an island of any node.
+// mayLackWill reports whether a will may rightly be missing because an island accepted the connection. The will is then
+// lost if the island's disk is wiped, and dropped if the device has reconnected elsewhere. Any fault can turn any node
+// into an island.
 func (c *checker) mayLackWill(conn WillConnection) bool {
 	if c.wipedUnshipped(conn.Node, conn.Began, conn.Ended) {
 		return true

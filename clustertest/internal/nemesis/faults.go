@@ -22,7 +22,7 @@ const (
 
 var kinds = []kind{kill, killAll, restart, pause, wipe, partition, oneWay, flap}
 
-// begin starts a fault, adds what is particular about it to f, and returns what ends it.
+// begin starts a fault, fills in the details of f, and returns the function that ends the fault.
 func (n *Nemesis) begin(k kind, victim *testcluster.Node, f *history.Fault) (end func()) {
 	n.t.Helper()
 	c, start := n.cluster, func() { victim.Start() }
@@ -48,7 +48,7 @@ func (n *Nemesis) begin(k kind, victim *testcluster.Node, f *history.Fault) (end
 	case oneWay:
 		f.Detail += n.cutOneWay(victim)
 	}
-	// Whoever leads may stop hearing from any of the others.
+	// A network fault can affect every node, because any of them may lose contact with the leader.
 	f.Nodes = n.names()
 	return c.Heal
 }
@@ -62,7 +62,7 @@ func (n *Nemesis) names() (names []string) {
 
 func (n *Nemesis) killAll() (end func()) {
 	for _, node := range n.cluster.Nodes {
-		node.Freeze() // so that none outlives another by the time that it takes to exit
+		node.Freeze() // so that all stop at the same moment, although Kill waits for each exit
 	}
 	for _, node := range n.cluster.Nodes {
 		node.Kill()
@@ -74,7 +74,7 @@ func (n *Nemesis) killAll() (end func()) {
 	}
 }
 
-// cutOneWay holds what a node sends or what it is sent, on both of its links or on one.
+// cutOneWay holds back either the victim's inbound or its outbound traffic, on both of its links or on one.
 func (n *Nemesis) cutOneWay(victim *testcluster.Node) (detail string) {
 	inbound, single := n.random.IntN(2) == 0, n.random.IntN(3) == 0
 	peer, peers := pick(n, n.cluster.Nodes...), "the others"
@@ -94,7 +94,7 @@ func (n *Nemesis) cutOneWay(victim *testcluster.Node) (detail string) {
 	return " is not heard by " + peers
 }
 
-// flap mends and cuts a node's links in turn, and leaves them cut.
+// flap alternately heals and cuts the victim's links, and leaves them cut.
 func (n *Nemesis) flap(victim *testcluster.Node, length time.Duration) {
 	for length > 0 {
 		down, up := n.upTo(min(length, 2500*time.Millisecond)), 20*time.Millisecond+n.upTo(400*time.Millisecond)

@@ -1,5 +1,5 @@
-// Package nemesis does the harm in a chaos run. Its seed decides the kinds, the
-// lengths and the victims; which node leads at the time is up to the cluster.
+// Package nemesis injects the faults and overloads of a chaos run. Its seed decides their kinds, durations and victims,
+// though not which node leads at the time. Start reading at Nemesis.Run.
 package nemesis
 
 import (
@@ -14,37 +14,37 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// Nemesis harms one cluster of three, on the test's goroutine.
+// Nemesis injects faults into one cluster of three nodes. Use it on the test's goroutine.
 type Nemesis struct {
-	// Faults is what it has done, in the order in which that began.
+	// Faults lists what has been injected, in the order in which it began.
 	Faults []history.Fault
 
 	t       testing.TB
 	cluster *testcluster.Cluster
 	now     func() history.Time
 	loads   *workload.Loads
-	// The loads have dice of their own, so that they do not change which faults a seed gives.
+	// The loads have their own random source, so that they do not change which faults a seed gives.
 	random, loadRandom *rand.Rand
-	// nextPause is the pause that the last round has left for the next.
+	// nextPause is how long to wait before the next plan's fault.
 	nextPause time.Duration
 }
 
-// New needs a cluster that was started with Options.Faults.
+// New returns a Nemesis for a cluster that was started with Options.Faults.
 func New(t testing.TB, c *testcluster.Cluster, now func() history.Time, seed uint64) *Nemesis {
 	return &Nemesis{t: t, cluster: c, now: now, random: rand.New(rand.NewPCG(seed, 1)), loadRandom: rand.New(rand.NewPCG(seed, 2))}
 }
 
-// plan is a fault, and perhaps another that comes and goes while it lasts. A load may go with them, or stand alone.
+// plan is a fault, a load, or both. A nested fault begins and ends while the first fault lasts.
 type plan struct {
 	kind, nested kind
 	load         workload.Load
 	duration     time.Duration
-	// sameNode aims the inner fault at the same node.
+	// sameNode aims the nested fault at the first fault's victim.
 	sameNode bool
 }
 
-// initialPlans has every kind and every load, in little time. Its partition makes an island, and then
-// kills the node that holds what it could not ship.
+// initialPlans cover every kind of fault and load in little time. The first makes an island, and then kills that node
+// while it holds unshipped entries.
 var initialPlans = []plan{
 	{kind: partition, duration: 3500 * time.Millisecond, nested: kill, sameNode: true, load: workload.ResumeStorm},
 	{kind: oneWay, duration: 2500 * time.Millisecond, load: workload.RetainedStorm},
@@ -56,11 +56,12 @@ var initialPlans = []plan{
 
 // How heavy the loads are in the opening, which must be short, and after it.
 const (
+	// The loads are light during initialPlans, which must be quick, and heavier afterwards.
 	initialScale = 1
 	laterScale   = 10
 )
 
-// Run does every kind of fault once, and goes on until length has passed. It leaves the cluster whole.
+// Run injects every kind of fault once, and then random faults until length has passed. It leaves the cluster healthy.
 func (n *Nemesis) Run(loads *workload.Loads, length time.Duration) {
 	n.t.Helper()
 	n.loads = loads
@@ -90,14 +91,14 @@ func (n *Nemesis) randomPlan() plan {
 		p.nested, p.sameNode = pick(n, kill, kill, pause, restart, killAll), n.random.IntN(2) == 0
 	case kill, restart:
 		p.nested = pick(n, kill, pause, partition, oneWay)
-	case pause: // a paused node takes no orders about its links
+	case pause: // a paused node cannot be told to cut its links
 		p.nested = pick(n, kill, pause, restart)
-	default: // a wipe beside another fault could take the majority's data
+	default: // a wipe together with another fault could destroy a majority's data
 	}
 	return p
 }
 
-// addRandomLoad gives half of the plans a load, and leaves a third of those with no other fault.
+// addRandomLoad gives half of the plans a load, and removes the fault from a third of those.
 func (n *Nemesis) addRandomLoad(p plan) plan {
 	load := workload.AllLoads[n.loadRandom.IntN(len(workload.AllLoads))]
 	switch n.loadRandom.IntN(6) {
@@ -109,7 +110,7 @@ func (n *Nemesis) addRandomLoad(p plan) plan {
 	return p
 }
 
-// runPlan carries out a plan, and waits until the cluster is whole: all nodes vote and have caught up.
+// runPlan carries out a plan, and waits until all nodes are ready and vote again.
 func (n *Nemesis) runPlan(p plan, scale int) {
 	n.t.Helper()
 	leader := n.cluster.Leader()
@@ -119,7 +120,7 @@ func (n *Nemesis) runPlan(p plan, scale int) {
 		second = victim
 	}
 	endLoad := n.startLoad(p, victim, scale)
-	time.Sleep(n.nextPause) // Clients find their way back, and they and the load have work under way.
+	time.Sleep(n.nextPause) // so that the clients have reconnected, and they and the load have work in flight
 	if p.kind == "" {
 		time.Sleep(p.duration)
 	} else {
@@ -137,8 +138,8 @@ func (n *Nemesis) runPlan(p plan, scale int) {
 	n.nextPause = 300*time.Millisecond + n.upTo(500*time.Millisecond)
 }
 
-// startLoad starts a plan's load on the victim or on another node, and returns what ends it. A load
-// touches no node's process or links, so it excuses nothing in the history.
+// startLoad starts a plan's load on the victim or on another node. The load is recorded without Nodes, because it
+// touches no process or link and so excuses no violation.
 func (n *Nemesis) startLoad(p plan, victim *testcluster.Node, scale int) (end func()) {
 	if p.load == "" {
 		return func() {}
@@ -155,7 +156,7 @@ func (n *Nemesis) startLoad(p plan, victim *testcluster.Node, scale int) (end fu
 	}
 }
 
-// inject holds a fault, calls meanwhile, and ends it.
+// inject begins a fault, waits for duration, calls meanwhile, and ends the fault.
 func (n *Nemesis) inject(k kind, victim, leader *testcluster.Node, duration time.Duration, meanwhile func()) {
 	n.t.Helper()
 	i, f := len(n.Faults), history.Fault{Kind: string(k), Began: n.now(), Nodes: []string{victim.Name}, Detail: victim.Name, Wiped: k == wipe}
@@ -174,7 +175,7 @@ func (n *Nemesis) inject(k kind, victim, leader *testcluster.Node, duration time
 	n.Faults[i].Ended = n.now()
 }
 
-// Summary counts the faults by kind.
+// Summary counts the faults and loads by kind.
 func (n *Nemesis) Summary() string {
 	counts, overlapping := map[string]int{}, 0
 	for _, f := range n.Faults {

@@ -16,20 +16,21 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// persistentClient is a persistent client that goes from node to node.
+// persistentClient is a client with a persistent session, which keeps reconnecting to random nodes.
 type persistentClient struct {
 	name    string
 	version byte
 	nodes   []*testcluster.Node
 	random  random
-	// setUp, if not nil, sets up a new session.
+	// setUp, if not nil, is called for a new session.
 	setUp func(*connection) error
-	// use uses a connection until it fails or the stay is over.
-	use  func(ctx context.Context, conn *connection) error
+	// use works on a connection until that fails, or until ctx says that it is time to reconnect.
+	use func(ctx context.Context, conn *connection) error
+	// done is called before each connection, and reports whether the client has finished. It may block.
 	done func() bool
 }
 
-// reconnectLoop returns the client's loop.
+// reconnectLoop registers the client's session, and returns the function that runs the client.
 func (c *Clients) reconnectLoop(r persistentClient) func() {
 	c.locked(func(*history.History) { c.sessions[r.name] = false })
 	return func() {
@@ -48,6 +49,7 @@ func (c *Clients) reconnectLoop(r persistentClient) func() {
 	}
 }
 
+// runConnection checks that the session has survived, and uses the connection for a random time.
 func (c *Clients) runConnection(r persistentClient, conn *connection) error {
 	var known bool
 	c.locked(func(*history.History) { known = c.sessions[r.name] })
@@ -68,10 +70,10 @@ func (c *Clients) runConnection(r persistentClient, conn *connection) error {
 	return conn.disconnect()
 }
 
-// errProtocol marks what no fault excuses.
+// errProtocol marks behaviour of the broker that no fault excuses.
 var errProtocol = errors.New("the broker broke the protocol")
 
-// connection is one visit to a node.
+// connection is one MQTT connection to a node.
 type connection struct {
 	*mqtttest.Client
 	node, clientID string
@@ -100,7 +102,7 @@ func (c *Clients) connect(ctx context.Context, n *testcluster.Node, options mqtt
 	return use(conn)
 }
 
-// dial returns a connection that must be closed, on which the CONNECT is queued.
+// dial returns a connection on which the CONNECT is queued. The caller must close it.
 func (c *Clients) dial(ctx context.Context, n *testcluster.Node, options mqtttest.Options, timeout time.Duration) (*connection, error) {
 	began := c.now()
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", n.MQTT)
@@ -113,7 +115,8 @@ func (c *Clients) dial(ctx context.Context, n *testcluster.Node, options mqtttes
 	return &connection{Client: client, node: n.Name, clientID: options.ID, began: began, readTimeout: timeout, close: func() { release(); client.Close() }}, nil
 }
 
-// next reads a packet. A refusal or a DISCONNECT is an error, and errBroken unless a fault explains it.
+// next reads a packet. It returns an error for a refusal or a DISCONNECT, which is errProtocol unless a fault can
+// explain the reason code.
 func (conn *connection) next() (packets.Packet, error) {
 	defer time.AfterFunc(conn.readTimeout, conn.Close).Stop()
 	pk, err := conn.Read()
@@ -122,7 +125,7 @@ func (conn *connection) next() (packets.Packet, error) {
 		return pk, err
 	}
 	switch pk.ReasonCode {
-	// A connect that the client has given up on may still take the session over.
+	// Even a takeover can be innocent: an earlier CONNECT, on which this client gave up, may be applied late.
 	case packets.Err3ServerUnavailable.Code, packets.ErrServerUnavailable.Code, packets.ErrServerBusy.Code,
 		packets.ErrServerShuttingDown.Code, packets.ErrSessionTakenOver.Code:
 		return pk, fmt.Errorf("turned away with code %#x", pk.ReasonCode)

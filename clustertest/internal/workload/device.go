@@ -16,7 +16,7 @@ import (
 
 const deviceTimeout = 4 * time.Second
 
-// startDevice runs one connection with a will after another: under one client id if the device returns.
+// startDevice makes one connection with a will after another. If reconnects is set, they all use the same client id.
 func (c *Clients) startDevice(name string, reconnects bool) {
 	random := c.newRandom()
 	c.goSender(name, func() {
@@ -32,6 +32,7 @@ func (c *Clients) startDevice(name string, reconnects bool) {
 	})
 }
 
+// runWillConnection connects, pings for a while, and then either drops the connection or sends a DISCONNECT.
 func (c *Clients) runWillConnection(record *history.WillConnection, random random) error {
 	node, own := random.pick(c.nodes), fmt.Sprint(record.Will.Sender, "/", record.Will.N)
 	will := mqtttest.Message(willPrefix+own, record.Will.String())
@@ -51,7 +52,7 @@ func (c *Clients) runWillConnection(record *history.WillConnection, random rando
 	}
 	record.Accepted = true
 
-	// Most lives are short, and some outlast a whole fault.
+	// Most connections are short, and some outlast a whole fault.
 	span := 500 * time.Millisecond
 	if random.IntN(6) == 0 {
 		span = 12 * time.Second
@@ -78,8 +79,8 @@ func (c *Clients) runWillConnection(record *history.WillConnection, random rando
 	return err
 }
 
-// awaitQuorum returns once a quorum has what the node took from a client's last connection. A
-// node ships in order, and a PUBREC waits for a quorum in either mode.
+// awaitQuorum returns once a quorum has all that the node accepted from the client's last connection. It publishes at
+// QoS 2, because a node ships in order and a PUBREC waits for a quorum under either --ack.
 func (c *Clients) awaitQuorum(node *testcluster.Node, id string) error {
 	return c.connect(c.running, node, mqtttest.Options{ID: id, Version: 5}, deviceTimeout, func(conn *connection) error {
 		conn.QueueWithID(mqtttest.AtQoS2(mqtttest.Message("barrier", id)))
@@ -88,8 +89,8 @@ func (c *Clients) awaitQuorum(node *testcluster.Node, id string) error {
 	})
 }
 
-// AwaitDropAndDisconnect waits until, among the connections that begin from now on, one has died
-// and one has left in order. The checker needs both, and a short run may have had neither.
+// AwaitDropAndDisconnect waits until one new connection with a will has been dropped, and another has sent a
+// DISCONNECT. The check of the history needs both, and a short run may have had neither.
 func (c *Clients) AwaitDropAndDisconnect() {
 	since := c.now()
 	c.await("the devices", func() error {

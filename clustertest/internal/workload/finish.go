@@ -15,8 +15,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// Finish lets the clients complete their work on a cluster that is whole again, and
-// then reads its log, its records and its digests.
+// Finish lets the clients complete their work, and then records the cluster's log, retained values and digests. Call it
+// once the cluster is healthy again.
 func (c *Clients) Finish() {
 	c.stopSending()
 	c.await("the senders", func() (err error) {
@@ -42,7 +42,8 @@ func (c *Clients) Finish() {
 	c.await("the digests", c.readDigests)
 }
 
-// await complains instead of failing the test, so that the checker still says what is wrong.
+// await polls check. On a timeout it records an error instead of failing the test, so that the history is still
+// checked.
 func (c *Clients) await(what string, check func() error) {
 	deadline := c.now() + eventually.Timeout
 	for err := check(); err != nil; err = check() {
@@ -53,7 +54,8 @@ func (c *Clients) await(what string, check func() error) {
 	}
 }
 
-// checkIdle checks that all is shipped, and that the devices' sessions have ended and so their wills are out.
+// checkIdle checks that all entries are shipped, and that the devices' sessions have ended, which publishes their
+// wills.
 func (c *Clients) checkIdle() error {
 	for _, n := range c.nodes {
 		s, err := api.Get[api.Status](c.running, n.URL("/v1/status"))
@@ -67,7 +69,7 @@ func (c *Clients) checkIdle() error {
 	return nil
 }
 
-// replay reads the whole log, up to a message of its own.
+// replay records the whole log. It publishes a marker message to find the end.
 func (c *Clients) replay() error {
 	conn, err := c.dial(c.running, c.newRandom().pick(c.nodes), mqtttest.Options{ID: "replay", Version: 5}, eventually.Timeout)
 	if err != nil {
@@ -116,7 +118,7 @@ func (c *Clients) readRecords() error {
 			if err != nil {
 				return err
 			}
-			r.Run, r.Final = 0, true // no watcher's run
+			r.Run, r.Final = 0, true // the pollers' runs start at 1
 			c.locked(func(h *history.History) { h.Readings = append(h.Readings, r) })
 		}
 	}

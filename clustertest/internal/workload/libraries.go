@@ -17,7 +17,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// burstLoop returns the loop for a library that reconnects by itself. write waits until a quorum has its messages.
+// burstLoop returns a publishing loop for a client library that reconnects by itself. write must wait until a quorum
+// has the messages.
 func (c *Clients) burstLoop(name string, write func([]history.ID) error) func() {
 	seen, random := c.addPublisher(name, true), c.newRandom()
 	return func() {
@@ -40,7 +41,7 @@ func (c *Clients) burstLoop(name string, write func([]history.ID) error) func() 
 	}
 }
 
-// startWriter runs the Go client's Writer, which is a numbered producer.
+// startWriter publishes through the Go client's Writer, which is a numbered producer.
 func (c *Clients) startWriter(name string) {
 	c.t.Helper()
 	cluster := client.Cluster{Keepalive: 2 * time.Second, Logger: slog.New(slog.DiscardHandler)}
@@ -61,12 +62,12 @@ func (c *Clients) startWriter(name string) {
 	bursts := c.burstLoop(name, write)
 	c.goSender(name, func() {
 		bursts()
-		_ = w.Close(c.running) // Flush has told of any failure
+		_ = w.Close(c.running) // Flush has reported any failure
 	})
 }
 
-// connectPaho subscribes eclipse/paho.golang at QoS 2, and returns what makes it publish too.
-// Its queue tells of no acknowledgement, so a message counts as acknowledged when it comes back.
+// connectPaho subscribes at QoS 2 through eclipse/paho.golang, and returns a function that starts publishing too. The
+// library's queue reports no acknowledgements, so a message counts as acknowledged when the subscription receives it.
 func (c *Clients) connectPaho() (publish func()) {
 	c.t.Helper()
 	const name = "paho"

@@ -29,10 +29,10 @@ const (
 	ReconnectStorm Load = "reconnect-storm"
 )
 
-// AllLoads has each kind once.
+// AllLoads lists every kind of load.
 var AllLoads = []Load{Flood, LargeMessages, RetainedStorm, ResumeStorm, ReconnectStorm}
 
-// The sizes of the loads at scale 1. A load ends when it has done so much, if it is not stopped before.
+// These are the sizes of the loads at scale 1. A load ends when it has done this much, unless it is stopped first.
 const (
 	floodMessages   = 10_000
 	floodTopics     = 2000
@@ -41,7 +41,7 @@ const (
 	reconnecters    = 40
 	// stormConnections is how often each client of a storm connects.
 	stormConnections = 3
-	// offlineClients does not grow with the scale.
+	// offlineClients is the number of sessions in a ResumeStorm, whatever the scale.
 	offlineClients = 100
 )
 
@@ -51,16 +51,16 @@ const (
 	stormTimeout  = 5 * time.Second
 )
 
-// Loads overloads a cluster beside its ordinary clients.
+// Loads overloads a cluster while its ordinary clients run.
 type Loads struct {
 	*Clients
-	// largeRemaining is how many messages each publisher of large ones has yet to send.
+	// largeRemaining is how many messages each of the two publishers of large messages has yet to send.
 	largeRemaining [2]atomic.Int32
-	// resuming is set while the sleepers are to connect.
+	// resuming is set during a ResumeStorm, and makes the offline clients connect.
 	resuming atomic.Bool
 }
 
-// PrepareLoads adds the clients and the retained values that the loads need. The cluster must be whole.
+// PrepareLoads adds the clients and the retained values that the loads need. The cluster must be healthy.
 func (c *Clients) PrepareLoads() *Loads {
 	c.t.Helper()
 	l := &Loads{Clients: c}
@@ -84,7 +84,7 @@ func (c *Clients) PrepareLoads() *Loads {
 
 func offlineClientName(i int) string { return fmt.Sprint("sleeper-", i) }
 
-// retainValues returns once every node has them all. A read waits for all that its node has acknowledged.
+// retainValues publishes the values that a RetainedStorm reads, and returns once every node has them.
 func (l *Loads) retainValues() {
 	l.t.Helper()
 	client := mqtttest.Connect(l.t, l.nodes[0].MQTT, mqtttest.Options{ID: "values"})
@@ -96,8 +96,8 @@ func (l *Loads) retainValues() {
 	}
 }
 
-// Start begins a load on a node. The large messages and the resumes go to all nodes, since their clients roam.
-// Large messages that are under way at the stop are still sent until they are acknowledged.
+// Start begins a load on n. LargeMessages and ResumeStorm go to all nodes, because their clients pick nodes at random.
+// Large messages that are in flight at the stop are still resent until they are acknowledged.
 func (l *Loads) Start(load Load, n *testcluster.Node, scale int) (stop func()) {
 	ctx, cancel := context.WithCancel(l.sending)
 	var clients sync.WaitGroup
@@ -127,7 +127,7 @@ func (l *Loads) Start(load Load, n *testcluster.Node, scale int) (stop func()) {
 	}
 }
 
-// connectRepeatedly connects until stormVisits visits have gone well, and drops each connection without a DISCONNECT.
+// connectRepeatedly connects until use has succeeded stormConnections times, or ctx ends.
 func (l *Loads) connectRepeatedly(ctx context.Context, n *testcluster.Node, id string, use func(*connection) error) {
 	for done := 0; done < stormConnections && ctx.Err() == nil; {
 		switch err := l.connect(ctx, n, mqtttest.Options{ID: id, Version: 5}, stormTimeout, use); {

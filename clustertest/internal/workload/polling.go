@@ -15,7 +15,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// startPolling reads a node's records and its digest, again and again.
+// startPolling reads a node's retained values and its digest over HTTP, again and again.
 func (c *Clients) startPolling(n *testcluster.Node) {
 	c.receivers.Go(func() {
 		reader := c.newRecordReader(n)
@@ -44,7 +44,8 @@ func readDigest(ctx context.Context, n *testcluster.Node) (history.Digest, error
 	return history.Digest{Node: n.Name, Index: d.Index, Hash: d.Digest}, err
 }
 
-// recordReader has one socket at a time. What comes over the same socket is from the same process.
+// recordReader reads retained values over one socket at a time. It counts its sockets, because answers over the same
+// socket come from the same process.
 type recordReader struct {
 	node    *testcluster.Node
 	now     func() history.Time

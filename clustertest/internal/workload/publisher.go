@@ -17,15 +17,16 @@ import (
 type publisherConfig struct {
 	name         string
 	qos, version byte
-	// fixedNode makes it a writer of records that stays with one node, so that each side of a cut has one.
+	// fixedNode, if set, makes the client write retained values, and only to that node. Each side of a partition then
+	// has such a writer.
 	fixedNode *testcluster.Node
-	// topic, if not nil, takes the place of dataTopic.
+	// topic, if not nil, replaces dataTopic.
 	topic func(history.ID) string
-	// remaining, if not nil, is how many more messages it sends. It waits while that is zero.
+	// remaining, if not nil, is how many more messages the client sends. The client waits while that is zero.
 	remaining *atomic.Int32
 }
 
-// publisher keeps its session's state as MQTT prescribes.
+// publisher publishes at QoS 1 or 2, and after a reconnect resends its unfinished exchanges as MQTT prescribes.
 type publisher struct {
 	publisherConfig
 	*Clients
@@ -34,14 +35,14 @@ type publisher struct {
 	inFlight []exchange
 }
 
-// exchange is a message that is not finished.
+// exchange is a message in flight. received means that its PUBREC has arrived.
 type exchange struct {
 	n              int32
 	topic          string
 	sent, received bool
 }
 
-// Few ids, so that one which the broker failed to release is soon used again.
+// packetID cycles through few ids, so that an id which the broker failed to release is soon used again.
 func (e exchange) packetID() uint16 { return uint16(1 + e.n%(2*maxBurst)) }
 
 func (c *Clients) startPublisher(config publisherConfig) {
@@ -80,7 +81,7 @@ func (p *publisher) use(ctx context.Context, conn *connection) error {
 		if err == nil {
 			err = p.handle(conn, pk)
 		}
-		// It leaves in the middle of its exchanges.
+		// The client deliberately reconnects with exchanges unfinished.
 		if err != nil || p.fixedNode == nil && ctx.Err() != nil {
 			return err
 		}
@@ -150,11 +151,11 @@ func (p *publisher) id(conn *connection, e exchange) history.ID {
 	return history.ID{Sender: p.name, N: e.n, Copy: conn.number}
 }
 
-// dataTopic spreads a publisher over topics, since its order holds across them.
+// dataTopic spreads a publisher's messages over three topics, to test that their order holds across topics.
 func dataTopic(id history.ID) string { return fmt.Sprint(dataPrefix, id.Sender, "/", id.N%3) }
 
-// All writers contest one record for a second, and then leave it alone for long
-// enough that a reader would see a late write win.
+// records is the number of retained topics. All writers write to the same one for a second, and then leave it alone for
+// long enough that a reader would notice if a late write had won.
 const records = 12
 
 func recordTopic(i int) string { return fmt.Sprint(history.RecordPrefix, i%records) }

@@ -16,13 +16,13 @@ import (
 type subscriberConfig struct {
 	name, prefix, group string
 	qos, version        byte
-	// filter, if set, matches the same topics as the prefix.
+	// filter, if set, is subscribed to instead of prefix+"#". It must match the same messages.
 	filter string
-	// offline, if not nil, says when the client stays offline, once it has its session.
+	// offline, if not nil, reports whether the client should stay offline for now. It applies once the session exists.
 	offline func() bool
 }
 
-// subscriber keeps its session's state as MQTT prescribes.
+// subscriber records its deliveries. As MQTT prescribes, it ignores a QoS 2 PUBLISH whose id is not yet released.
 type subscriber struct {
 	subscriberConfig
 	*Clients
@@ -45,7 +45,7 @@ func (c *Clients) addSubscriber(config subscriberConfig) *history.Subscriber {
 	return s
 }
 
-// waitWhileOffline returns once the client is to connect, or reports that the run is over.
+// waitWhileOffline returns once the client should connect. It returns true if the run ends first.
 func (s *subscriber) waitWhileOffline() (over bool) {
 	for s.isOffline() {
 		if !wake.NextTick(s.running, 100*time.Millisecond) {

@@ -1,5 +1,5 @@
-// Package workload is the clients of a chaos run. They go on through every fault,
-// and write down what they see without judging it.
+// Package workload runs the clients of a chaos run. They keep working through every fault, and record what they see in
+// a history.History, to be checked afterwards. Start reading at Start and Clients.Finish.
 package workload
 
 import (
@@ -31,20 +31,21 @@ type Clients struct {
 	now   func() history.Time
 	seeds *rand.Rand
 
-	// Nothing new is sent once sending has ended. Everything stops with running.
+	// Clients start no new messages once sending has ended, and stop altogether once running has.
 	sending, running   context.Context
 	stopSending, stop  context.CancelFunc
 	senders, receivers sync.WaitGroup
 
 	mu      sync.Mutex
 	history *history.History
-	// sessions has the persistent clients, and whether each has its session yet.
+	// sessions says for each persistent client whether its session has been created.
 	sessions map[string]bool
 	// busy names the senders that have not finished.
 	busy []string
 }
 
-// Start returns once every session and subscription is there. Until Stop has returned, h is the clients'.
+// Start starts the clients, and returns once all their sessions and subscriptions exist. The caller must not touch h
+// until Stop or Finish has returned.
 func Start(t testing.TB, nodes []*testcluster.Node, h *history.History, now func() history.Time, seed uint64) *Clients {
 	t.Helper()
 	c := &Clients{t: t, nodes: nodes, now: now, seeds: rand.New(rand.NewPCG(seed, 0)), history: h, sessions: map[string]bool{}}
@@ -98,7 +99,7 @@ func (c *Clients) awaitSessions() {
 	})
 }
 
-// locked runs write under the lock.
+// locked runs write while it holds the lock.
 func (c *Clients) locked(write func(*history.History)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -111,7 +112,7 @@ func (c *Clients) reportError(who string, err error) {
 	})
 }
 
-// goSender runs a client that ends by itself some time after sending has.
+// goSender runs a client that returns by itself, once sending has ended and its last message is acknowledged.
 func (c *Clients) goSender(name string, run func()) {
 	c.locked(func(*history.History) { c.busy = append(c.busy, name) })
 	c.senders.Go(func() {
@@ -122,7 +123,7 @@ func (c *Clients) goSender(name string, run func()) {
 	})
 }
 
-// random is one client's randomness.
+// random is one client's source of randomness.
 type random struct{ *rand.Rand }
 
 func (c *Clients) newRandom() random { return random{rand.New(rand.NewPCG(c.seeds.Uint64(), 0))} }
@@ -131,7 +132,7 @@ func (d random) upTo(limit time.Duration) time.Duration { return time.Duration(d
 
 func (d random) pick(nodes []*testcluster.Node) *testcluster.Node { return nodes[d.IntN(len(nodes))] }
 
-// burst pauses, and returns how many messages to send next: about 25 a second, and none once ctx has ended.
+// burst pauses, and returns how many messages to send next. That gives about 25 a second, and none once ctx has ended.
 func (d random) burst(ctx context.Context) int {
 	if !wake.Sleep(ctx, d.upTo(200*time.Millisecond)) {
 		return 0

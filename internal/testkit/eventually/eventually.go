@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// Timeout is how long a test waits for anything. It is only ever used up by a
-// failing test, so it is long enough for a loaded machine under the race detector.
+// Timeout is how long a test waits for anything. Only a failing test waits that long, so it can be generous enough for
+// a loaded machine under the race detector.
 const Timeout = 90 * time.Second
 
-// Check polls until check returns nil, and fails the test with its last error otherwise.
+// Check polls until check returns nil. After Timeout it fails the test with the last error.
 func Check(t testing.TB, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(Timeout)

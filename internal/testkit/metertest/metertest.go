@@ -17,14 +17,14 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-// Samples are by name and labels as they are served, less the prefix braidmq_ and the quotes:
+// Samples maps a metric's name and labels to its value. A key has no braidmq_ prefix and no quotes, as in
 // duplicates_total{by=origin}.
 type Samples map[string]float64
 
-// client finds the token of a node that has made its own.
+// client sends a node's local admin token, if the node has generated one.
 var client = &http.Client{Transport: localtoken.Transport{Base: &http.Transport{DisableKeepAlives: true}}}
 
-// Text is what url serves.
+// Text returns the body that url serves.
 func Text(t testing.TB, url string) string {
 	t.Helper()
 	body, err := api.Open(t.Context(), api.Caller{Client: client}, http.MethodGet, url)
@@ -55,7 +55,7 @@ func scrape(t testing.TB, url string) Samples {
 	return samples
 }
 
-// Await returns all the samples, once these of them have these values.
+// Await waits until the samples in want have those values, and then returns all samples.
 func Await(t testing.TB, url string, want Samples) (all Samples) {
 	t.Helper()
 	eventually.Check(t, func() error {

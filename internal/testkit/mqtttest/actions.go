@@ -6,7 +6,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 )
 
-// QueueWithID queues a packet under the next packet id, and returns that.
+// QueueWithID queues a packet under the next packet id, and returns that id.
 func (c *Client) QueueWithID(pk packets.Packet) uint16 {
 	c.lastID = c.lastID%65535 + 1
 	pk.PacketID = c.lastID
@@ -29,8 +29,8 @@ func (c *Client) Publish(messages ...packets.Packet) {
 	}
 }
 
-// Stream publishes count messages with up to window unacknowledged, and checks that each is
-// acknowledged, in order. At QoS 2, which does not mix with QoS 1, it sends no PUBREL.
+// Stream publishes count messages with up to window unacknowledged, and checks that each is acknowledged, in order. A
+// stream cannot mix QoS 1 and 2. At QoS 2 it sends no PUBREL.
 func (c *Client) Stream(count, window int, message func(i int) packets.Packet) error {
 	var open []uint16
 	answer := packets.Puback
@@ -59,13 +59,13 @@ func (c *Client) Stream(count, window int, message func(i int) packets.Packet) e
 	return c.Flush()
 }
 
-// Subscribe returns the SUBACK's codes.
+// Subscribe subscribes, and returns the SUBACK's codes.
 func (c *Client) Subscribe(filters ...packets.Subscription) []byte {
 	c.t.Helper()
 	return c.SubscribeWith(nil, filters...).ReasonCodes
 }
 
-// Unsubscribe returns the UNSUBACK's codes.
+// Unsubscribe unsubscribes, and returns the UNSUBACK's codes.
 func (c *Client) Unsubscribe(filters ...string) []byte {
 	c.t.Helper()
 	pk := packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Unsubscribe, Qos: 1}}
@@ -76,8 +76,7 @@ func (c *Client) Unsubscribe(filters ...string) []byte {
 	return c.Expect(packets.Unsuback).ReasonCodes
 }
 
-// Ack queues the last acknowledgement of a delivery, if it needs one. At QoS 2 it
-// first sends the PUBREC and waits for the PUBREL.
+// Ack queues a delivery's PUBACK or PUBCOMP. At QoS 2 it first sends the PUBREC and waits for the PUBREL.
 func (c *Client) Ack(delivery packets.Packet) {
 	c.t.Helper()
 	switch id := delivery.PacketID; delivery.FixedHeader.Qos {
@@ -105,7 +104,7 @@ func (c *Client) Ping() {
 	c.Expect(packets.Pingresp)
 }
 
-// Disconnect leaves in order, and waits for the broker to close.
+// Disconnect sends a DISCONNECT, and waits for the broker to close the connection.
 func (c *Client) Disconnect() {
 	c.t.Helper()
 	c.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Disconnect}})

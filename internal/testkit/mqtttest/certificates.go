@@ -17,11 +17,11 @@ import (
 // Certificate is a self-signed certificate for 127.0.0.1.
 type Certificate struct {
 	CertPEM, KeyPEM []byte
-	// Server presents it, and Client trusts it.
+	// Server presents the certificate, and Client trusts it.
 	Server, Client *tls.Config
 }
 
-// NewCertificate makes one with a new key.
+// NewCertificate makes a Certificate with a new key.
 func NewCertificate(t testing.TB) Certificate {
 	t.Helper()
 	own := Authority{}.sign(t, &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)})
@@ -32,10 +32,10 @@ func NewCertificate(t testing.TB) Certificate {
 	}
 }
 
-// Authority issues and revokes certificates. All have the same name, so only their keys tell them apart.
+// Authority issues and revokes certificates. All authorities have the same name, and differ only in their keys.
 type Authority struct{ root tls.Certificate }
 
-// NewAuthority makes one with a new key.
+// NewAuthority makes an Authority with a new key.
 func NewAuthority(t testing.TB) Authority {
 	t.Helper()
 	root := &x509.Certificate{
@@ -45,7 +45,7 @@ func NewAuthority(t testing.TB) Authority {
 	return Authority{Authority{}.sign(t, root)}
 }
 
-// PEM is its own certificate.
+// PEM returns the authority's own certificate.
 func (a Authority) PEM() string { return encodePEM("CERTIFICATE", a.root.Leaf.Raw) }
 
 // Issue makes a certificate with this common name, for a client or for a server at 127.0.0.1.
@@ -60,7 +60,7 @@ func (a Authority) IssueUntil(t testing.TB, name string, expires time.Time) *tls
 	return new(a.sign(t, &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotAfter: expires}))
 }
 
-// sign has a certificate sign itself if there is no root yet.
+// sign issues a certificate with a new key. The zero Authority makes a self-signed one.
 func (a Authority) sign(t testing.TB, template *x509.Certificate) tls.Certificate {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -85,7 +85,7 @@ func (a Authority) Revoke(t testing.TB, revoked ...*tls.Certificate) string {
 	return a.RevokeUntil(t, a.root.Leaf.NotAfter, revoked...)
 }
 
-// RevokeUntil is Revoke for a list that was made an hour ago, and runs out at this time.
+// RevokeUntil is like Revoke, but the list expires at nextUpdate.
 func (a Authority) RevokeUntil(t testing.TB, nextUpdate time.Time, revoked ...*tls.Certificate) string {
 	t.Helper()
 	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: nextUpdate}
@@ -98,7 +98,7 @@ func (a Authority) RevokeUntil(t testing.TB, nextUpdate time.Time, revoked ...*t
 	return encodePEM("X509 CRL", der)
 }
 
-// Client trusts the authority's servers, and shows own unless that is nil.
+// Client returns a configuration that trusts the authority's servers, and presents own unless that is nil.
 func (a Authority) Client(own *tls.Certificate) *tls.Config {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "127.0.0.1"}
 	config.RootCAs.AddCert(a.root.Leaf)
@@ -108,7 +108,7 @@ func (a Authority) Client(own *tls.Certificate) *tls.Config {
 	return config
 }
 
-// KeyPair is the texts of a certificate's two files.
+// KeyPair returns a certificate and its private key in PEM.
 func KeyPair(t testing.TB, c *tls.Certificate) (certificate, key string) {
 	t.Helper()
 	der, err := x509.MarshalPKCS8PrivateKey(c.PrivateKey)

@@ -1,5 +1,5 @@
-// Package mqtttest is an MQTT client for tests. It does nothing unasked: it
-// neither acknowledges, pings nor reconnects, so a test decides every packet.
+// Package mqtttest is an MQTT client for tests. It never acknowledges, pings or reconnects by itself, so a test decides
+// every packet. Start with Connect and Client. The package also makes the certificates and files that nodes need.
 package mqtttest
 
 import (
@@ -16,23 +16,23 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-// Options are those of the CONNECT.
+// Options are the fields of a CONNECT.
 type Options struct {
 	ID string
-	// Version is the protocol level, and 4 (MQTT 3.1.1) if zero.
+	// Version is the protocol level. Zero means 4, which is MQTT 3.1.1.
 	Version byte
 	// Persistent resumes the session, and keeps it afterwards.
 	Persistent bool
 	Keepalive  uint16
 	Properties packets.Properties
-	// Will is a PUBLISH, with its delay among its properties.
+	// Will is given as a PUBLISH. Its delay is one of its properties.
 	Will *packets.Packet
 	// Username and Password are each left out if empty.
 	Username, Password string
 }
 
-// Client is one connection, for one goroutine at a time. Methods that return no
-// error fail the test, and so belong on the test's goroutine.
+// Client is one connection, for one goroutine at a time. Methods that return no error fail the test instead, so call
+// them only on the test's goroutine.
 type Client struct {
 	// Connack is the broker's answer to the CONNECT.
 	Connack packets.Packet
@@ -43,17 +43,17 @@ type Client struct {
 	out     bytes.Buffer
 	version byte
 	lastID  uint16
-	// deliveries are deliveries that came while another packet was awaited.
+	// deliveries are the PUBLISH packets that arrived while Await was waiting for another kind.
 	deliveries []packets.Packet
 }
 
-// Open connects and sends nothing.
+// Open dials addr, and sends nothing.
 func Open(t testing.TB, addr string, version byte) *Client {
 	t.Helper()
 	return Over(t, Dial(t, "mqtt", addr, nil), version)
 }
 
-// Over takes a connection that the test has made, and sends nothing.
+// Over wraps a connection that the test has made, and sends nothing.
 func Over(t testing.TB, conn net.Conn, version byte) *Client {
 	c := &Client{t: t, conn: conn, version: cmp.Or(version, 4)}
 	c.in = bufio.NewReaderSize(flusher{c}, 32<<10)
@@ -61,18 +61,18 @@ func Over(t testing.TB, conn net.Conn, version byte) *Client {
 	return c
 }
 
-// flusher sends what is queued whenever the client is about to wait.
+// flusher sends the queued packets whenever the client is about to wait for input.
 type flusher struct{ c *Client }
 
 func (f flusher) Read(p []byte) (int, error) {
-	_ = f.c.Flush() // the broker's last words can still be read
+	_ = f.c.Flush() // even if this fails, the broker's last packets can still be read
 	if err := f.c.conn.SetReadDeadline(time.Now().Add(eventually.Timeout)); err != nil {
 		return 0, err
 	}
 	return f.c.conn.Read(p)
 }
 
-// Try sends the CONNECT and reads the CONNACK, whatever it says.
+// Try sends the CONNECT and reads the CONNACK, whether or not the broker accepts.
 func Try(t testing.TB, addr string, o Options) *Client {
 	t.Helper()
 	c := Open(t, addr, o.Version)
@@ -119,7 +119,7 @@ func (c *Client) Queue(pk packets.Packet) {
 	}
 }
 
-// QueueBytes adds raw bytes.
+// QueueBytes is Queue for raw bytes.
 func (c *Client) QueueBytes(b ...byte) { c.out.Write(b) }
 
 // Flush sends what is queued.

@@ -9,8 +9,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 )
 
-// Await returns the next packet, which must be of this kind. Deliveries that come
-// before it are kept for later.
+// Await returns the next packet, which must be of this kind. A PUBLISH that comes first is kept for a later call.
 func (c *Client) Await(kind byte) (packets.Packet, error) {
 	if kind == packets.Publish && len(c.deliveries) > 0 {
 		pk := c.deliveries[0]
@@ -32,7 +31,7 @@ func (c *Client) Await(kind byte) (packets.Packet, error) {
 	}
 }
 
-// Expect is Await that fails the test.
+// Expect is like Await, but fails the test on an error.
 func (c *Client) Expect(kind byte) packets.Packet {
 	c.t.Helper()
 	pk, err := c.Await(kind)
@@ -40,7 +39,7 @@ func (c *Client) Expect(kind byte) packets.Packet {
 	return pk
 }
 
-// ExpectNext is Expect that lets no delivery come first.
+// ExpectNext is like Expect, but also fails the test if a PUBLISH comes first.
 func (c *Client) ExpectNext(kind byte) packets.Packet {
 	c.t.Helper()
 	pk := c.Expect(kind)
@@ -50,7 +49,7 @@ func (c *Client) ExpectNext(kind byte) packets.Packet {
 	return pk
 }
 
-// ExpectAnswer expects a PUBACK, PUBREC, PUBREL or PUBCOMP that says success.
+// ExpectAnswer expects a successful PUBACK, PUBREC, PUBREL or PUBCOMP for id.
 func (c *Client) ExpectAnswer(kind byte, id uint16) {
 	c.t.Helper()
 	if pk := c.Expect(kind); pk.PacketID != id || pk.ReasonCode != 0 {
@@ -58,8 +57,8 @@ func (c *Client) ExpectAnswer(kind byte, id uint16) {
 	}
 }
 
-// ExpectPayloads receives exactly these payloads next. A test that ends the list
-// with a message published last has also shown that nothing else was delivered.
+// ExpectPayloads expects exactly these payloads next, and acknowledges them. To show that nothing else was delivered,
+// end the list with a message that was published last.
 func (c *Client) ExpectPayloads(want ...string) {
 	c.t.Helper()
 	var got []string
@@ -71,14 +70,14 @@ func (c *Client) ExpectPayloads(want ...string) {
 	}
 }
 
-// Seen is a delivery in the form that tests compare.
+// Seen has the fields of a delivery that tests compare.
 type Seen struct {
 	Payload     string
 	QoS         byte
 	Retain, Dup bool
 }
 
-// ExpectSeen reads the next deliveries, and does not acknowledge them.
+// ExpectSeen expects these deliveries next, and does not acknowledge them.
 func (c *Client) ExpectSeen(want ...Seen) []packets.Packet {
 	c.t.Helper()
 	deliveries := make([]packets.Packet, len(want))
@@ -93,8 +92,8 @@ func (c *Client) ExpectSeen(want ...Seen) []packets.Packet {
 	return deliveries
 }
 
-// ExpectEnd checks that the broker closes the connection with nothing but its
-// reason, which only MQTT 5 has a packet for.
+// ExpectEnd expects the broker to close the connection. The only packet before that must be a DISCONNECT with this
+// code, or none under MQTT 3, where a broker sends no DISCONNECT.
 func (c *Client) ExpectEnd(code byte) {
 	c.t.Helper()
 	var got, want []string
@@ -109,7 +108,7 @@ func (c *Client) ExpectEnd(code byte) {
 	}
 }
 
-// ExpectClosed reads to the end of the connection, and returns what came before it.
+// ExpectClosed reads until the broker closes the connection, and returns the packets that it read.
 func (c *Client) ExpectClosed() []packets.Packet {
 	c.t.Helper()
 	defer c.Close()

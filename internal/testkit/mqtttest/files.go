@@ -8,7 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/passwd"
 )
 
-// File returns the path of a new file that has text.
+// File writes text to a new temporary file, and returns its path.
 func File(t testing.TB, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
@@ -16,7 +16,7 @@ func File(t testing.TB, text string) string {
 	return path
 }
 
-// PasswordLine is a line of a password file, with a new salt each time.
+// PasswordLine returns a line for a password file, with a new salt each time.
 func PasswordLine(t testing.TB, user, password string) string {
 	t.Helper()
 	hash, err := passwd.NewHash(passwd.PBKDF2, password)
@@ -24,8 +24,8 @@ func PasswordLine(t testing.TB, user, password string) string {
 	return user + ":" + hash.Encode() + "\n"
 }
 
-// OwnConfigDir keeps the cluster key that nodes make out of the developer's own directory.
-// Call it from TestMain, and its result once the tests have run.
+// OwnConfigDir points XDG_CONFIG_HOME at a temporary directory, so that nodes write no cluster key into the developer's
+// own. Call it from TestMain, and call remove after the tests.
 func OwnConfigDir() (remove func()) {
 	dir, err := os.MkdirTemp("", "braidmq-user-")
 	if err == nil {

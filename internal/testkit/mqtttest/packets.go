@@ -7,7 +7,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 )
 
-// ConnectPacket is the CONNECT for o.
+// ConnectPacket returns the CONNECT for o.
 func ConnectPacket(o Options) packets.Packet {
 	pk := packets.Packet{
 		FixedHeader: packets.FixedHeader{Type: packets.Connect},
@@ -29,12 +29,12 @@ func ConnectPacket(o Options) packets.Packet {
 	return pk
 }
 
-// Message is a PUBLISH at QoS 1.
+// Message returns a PUBLISH at QoS 1.
 func Message(topic, payload string) packets.Packet {
 	return packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Publish, Qos: 1}, TopicName: topic, Payload: []byte(payload)}
 }
 
-// Retained is a retained PUBLISH at QoS 1.
+// Retained returns a retained PUBLISH at QoS 1.
 func Retained(topic, payload string) packets.Packet {
 	pk := Message(topic, payload)
 	pk.FixedHeader.Retain = true
@@ -53,7 +53,7 @@ func AtQoS2(pk packets.Packet) packets.Packet {
 	return pk
 }
 
-// Answer is a PUBACK, PUBREC, PUBREL or PUBCOMP.
+// Answer returns a PUBACK, PUBREC, PUBREL or PUBCOMP.
 func Answer(kind byte, id uint16) packets.Packet {
 	pk := packets.Packet{FixedHeader: packets.FixedHeader{Type: kind}, PacketID: id}
 	if kind == packets.Pubrel {
@@ -62,10 +62,10 @@ func Answer(kind byte, id uint16) packets.Packet {
 	return pk
 }
 
-// Filter is a subscription at QoS 1.
+// Filter returns a subscription at QoS 1.
 func Filter(filter string) packets.Subscription { return packets.Subscription{Filter: filter, Qos: 1} }
 
-// SubscribePacket is a SUBSCRIBE, with the identifier of the first filter.
+// SubscribePacket returns a SUBSCRIBE. It carries the first filter's subscription identifier.
 func SubscribePacket(filters ...packets.Subscription) packets.Packet {
 	return packets.Packet{
 		FixedHeader: packets.FixedHeader{Type: packets.Subscribe, Qos: 1},
@@ -74,7 +74,7 @@ func SubscribePacket(filters ...packets.Subscription) packets.Packet {
 	}
 }
 
-// Users is user properties, from keys and values in turn.
+// Users builds user properties from alternating keys and values.
 func Users(pairs ...string) (properties []packets.UserProperty) {
 	for i := 0; i < len(pairs); i += 2 {
 		properties = append(properties, packets.UserProperty{Key: pairs[i], Val: pairs[i+1]})
@@ -82,7 +82,7 @@ func Users(pairs ...string) (properties []packets.UserProperty) {
 	return properties
 }
 
-// User is the value of a packet's first user property with this key, or "".
+// User returns the value of a packet's first user property with this key, or "".
 func User(pk packets.Packet, key string) string {
 	for _, p := range pk.Properties.User {
 		if p.Key == key {
@@ -94,5 +94,5 @@ func User(pk packets.Packet, key string) string {
 
 var names atomic.Uint64
 
-// Unique is a name that no other test has, fit for a topic level or a client id.
+// Unique returns a name that no other test in the process has, for use as a topic level or a client id.
 func Unique() string { return "u" + strconv.FormatUint(names.Add(1), 10) }

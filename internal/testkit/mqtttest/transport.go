@@ -15,7 +15,7 @@ import (
 // Schemes names the transports, as the flags and URLs do.
 var Schemes = []string{"mqtt", "mqtts", "ws", "wss"}
 
-// Dial connects over one of Schemes, with its handshakes.
+// Dial connects over one of Schemes, and completes the TLS and WebSocket handshakes.
 func Dial(t testing.TB, scheme, addr string, trust *tls.Config) net.Conn {
 	t.Helper()
 	var (

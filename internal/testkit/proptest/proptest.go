@@ -1,4 +1,4 @@
-// Package proptest makes property tests repeat.
+// Package proptest makes property tests repeatable.
 package proptest
 
 import (
@@ -9,8 +9,8 @@ import (
 	_ "pgregory.net/rapid" // declares the flags
 )
 
-// Main runs a package's tests with a fixed seed, so that a failure is the fault
-// of the change and not of the dice. Pass -rapid.seed=0 to explore.
+// Main runs a package's tests with a fixed seed, so that a new failure is caused by a change and not by chance. Pass
+// -rapid.seed=0 to try random seeds.
 func Main(m *testing.M) {
 	if os.Getenv("RAPID_SEED") == "" {
 		set("rapid.seed", "1")

@@ -18,7 +18,7 @@ import (
 	"testing"
 )
 
-// binaryDir is where Main keeps the programs that it builds.
+// binaryDir is the temporary directory, made by Main, for the programs that the tests build.
 var binaryDir string
 
 // Main runs the tests of a package that starts clusters. Call it from TestMain.
@@ -29,14 +29,15 @@ func Main(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	binaryDir = dir
-	// Tests mostly wait for elections and timers. The command line, read later, overrides this.
+	// The tests mostly wait for elections and timers, so more of them run at once than there are cores. A -parallel
+	// flag on the command line is parsed later, and overrides this.
 	if err := flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))); err != nil {
 		panic(err)
 	}
 	m.Run()
 }
 
-// Binary is the program that the nodes run, so that a test can run its other commands.
+// Binary returns the path of braidmq, built from this source tree. It has the race detector if the test has it.
 func Binary(t testing.TB) string {
 	t.Helper()
 	binary, err := currentBinary()
@@ -79,8 +80,8 @@ func run(dir, program string, args ...string) ([]byte, error) {
 	return output, nil
 }
 
-// statSources looks at the program's sources, so that go test does not answer
-// from its cache after they have changed.
+// statSources calls Stat on every source file. go test tracks the files that a test touches, so it then does not use a
+// cached result after the program has changed.
 func statSources(root string) error {
 	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		switch {

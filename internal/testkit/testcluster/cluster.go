@@ -1,10 +1,8 @@
-// Package testcluster runs real BraidMQ clusters for tests: braidmq serve
-// processes on loopback, which a test can kill, freeze, restart, wipe, move, cut
-// off and give a wrong clock. Their links are under a cluster key, as those of
-// nodes on several machines must be. It needs the Go toolchain and no privileges.
+// Package testcluster runs real BraidMQ clusters for tests. Each node is a braidmq process on loopback, which a test
+// can kill, freeze, restart, wipe, move, cut off and give a wrong clock. The nodes share a cluster key, as nodes on
+// several machines must. The package needs the Go toolchain and no privileges. Call Main from TestMain, and then Start.
 //
-// Every wait is for a condition, and fails the test if that does not come. When a
-// test fails, its nodes' logs are printed.
+// Every wait is for a condition, and fails the test after a timeout. When a test fails, its nodes' logs are printed.
 package testcluster
 
 import (
@@ -24,16 +22,16 @@ import (
 // Key is the cluster key that every node starts with.
 const Key = "the key of every test cluster"
 
-// Options sets up a cluster.
+// Options configures a cluster.
 type Options struct {
-	// Nodes is the number of founders, which are named n1, n2…
+	// Nodes is the number of nodes that found the cluster. They are named n1, n2…
 	Nodes int
 	// Binary is the program that nodes start with. It defaults to a build of this source tree.
 	Binary string
 	// Flags are given to every node.
 	Flags []string
-	// Faults allows Partition, Skew and Delay. The nodes then run as those of the
-	// demo do, and take their faults from standard input.
+	// Faults enables Partition, Skew and Delay. The nodes then run "braidmq demo node", which is serve with fault
+	// injection that is controlled through standard input.
 	Faults bool
 	// Delay is how long bytes take from one node to another. It needs Faults.
 	Delay time.Duration
@@ -95,13 +93,12 @@ func (c *Cluster) flags() []string {
 	return append([]string{"--join", strings.Join(seeds, ","), "--expect", strconv.Itoa(c.options.Nodes)}, c.options.Flags...)
 }
 
-// Running lists the nodes that have a process, without those given.
+// Running returns the nodes whose process is running, except those given.
 func (c *Cluster) Running(except ...*Node) []*Node {
 	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return !n.running() || slices.Contains(except, n) })
 }
 
-// Leader waits until the running nodes, without those given, are ready and agree
-// on one of them as leader.
+// Leader waits until the running nodes, except those given, are ready and agree on one of them as the leader.
 func (c *Cluster) Leader(except ...*Node) *Node {
 	c.t.Helper()
 	var leader *Node
@@ -137,8 +134,8 @@ func (c *Cluster) Crash() {
 	c.AwaitSettled()
 }
 
-// AwaitSettled waits until each running node is ready and sees just the running
-// nodes as members, alive, with as many voters as there should be.
+// AwaitSettled waits until every running node is ready and reports the same membership: exactly the running nodes, all
+// alive, with the right number of voters.
 func (c *Cluster) AwaitSettled() {
 	c.t.Helper()
 	eventually.Check(c.t, func() error {
@@ -183,16 +180,15 @@ func (c *Cluster) AwaitEqualDigests() {
 	})
 }
 
-// Partition cuts the given nodes off from all others, in place of any earlier
-// partition. Traffic is held silently, as on a dead link; clients are not affected.
-// The partition outlasts restarts.
+// Partition cuts the given nodes off from all others, and replaces any earlier partition. Peer traffic is held back
+// silently, as on a dead link; clients are not affected. The partition lasts across restarts.
 func (c *Cluster) Partition(side ...*Node) {
 	c.t.Helper()
 	c.Cut(func(from, to *Node) bool { return slices.Contains(side, from) != slices.Contains(side, to) })
 }
 
-// Cut is Partition for any set of directions. It holds the bytes from one node to
-// another if held says so, whichever of them made the connection.
+// Cut is like Partition, for any set of directions. It holds back the bytes from one node to another if held returns
+// true, whichever of the two made the connection.
 func (c *Cluster) Cut(held func(from, to *Node) bool) {
 	c.t.Helper()
 	for _, n := range c.Nodes {

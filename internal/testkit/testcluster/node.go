@@ -20,7 +20,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-// Node is one node: its addresses and its disk, and at times a process.
+// Node is one node's addresses and data directory, and its process while it runs.
 type Node struct {
 	Name string
 	// MQTT, HTTP and Cluster are its addresses.
@@ -34,6 +34,8 @@ type Node struct {
 	process *process
 }
 
+// process is one run of a node. Under Options.Faults it reads faults as JSON from faultsIn, and answers each with a
+// line.
 type process struct {
 	cmd       *exec.Cmd
 	faultsIn  io.Writer
@@ -41,13 +43,13 @@ type process struct {
 	exited    chan struct{}
 }
 
-// DataDir is the node's --data.
+// DataDir returns the node's --data.
 func (n *Node) DataDir() string { return filepath.Join(n.dir, "data") }
 
-// URL is the address of an HTTP route.
+// URL returns the address of an HTTP route on the node.
 func (n *Node) URL(route string) string { return "http://" + n.HTTP + route }
 
-// Log is all that the node's processes have logged.
+// Log returns all that the node's processes have logged.
 func (n *Node) Log() string {
 	log, _ := os.ReadFile(n.logPath()) // missing if the node never ran
 	return string(log)
@@ -81,7 +83,7 @@ func (n *Node) StartAlone(flags ...string) {
 		command = []string{"demo", "node"}
 	}
 	own := []string{"--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster, "--cluster-key-file", n.keyPath()}
-	// Not the test's context: that ends before the clients' clean-up has run.
+	// The test's context would kill the node too early, before the clients' clean-up has run.
 	cmd := exec.CommandContext(context.Background(), n.Binary, append(command, withoutOverridden(slices.Concat(own, flags))...)...)
 	log, logErr := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	orders, inErr := cmd.StdinPipe()
@@ -162,8 +164,8 @@ func (n *Node) Reload() {
 	})
 }
 
-// Freeze halts the process, as a suspended machine would be, until thaw is called.
-// It answers nothing meanwhile, so leave it out of what the test waits for.
+// Freeze suspends the process until thaw is called. The node answers nothing meanwhile, so leave it out of the test's
+// waits.
 func (n *Node) Freeze() (thaw func()) {
 	n.cluster.t.Helper()
 	n.must(n.process.cmd.Process.Signal(syscall.SIGSTOP))
@@ -205,7 +207,7 @@ func (n *Node) Move() {
 	n.MQTT, n.HTTP, n.Cluster = ReserveAddr(t), ReserveAddr(t), ReserveAddr(t)
 }
 
-// Skew sets the node's wall clock off by d, across restarts.
+// Skew shifts the node's wall clock by d. The shift lasts across restarts.
 func (n *Node) Skew(d time.Duration) {
 	n.cluster.t.Helper()
 	n.faults.Skew = d
@@ -219,7 +221,7 @@ func (n *Node) injectFaults() {
 	}
 	if n.running() {
 		n.must(json.NewEncoder(n.process.faultsIn).Encode(n.faults))
-		// If no receipt comes the process has exited, which the test finds out for itself.
+		// If no answer comes, the process has exited. The test's own checks report that.
 		_, _ = n.process.faultAcks.ReadString('\n')
 	}
 }

@@ -13,13 +13,13 @@ const (
 	portCount = 12000
 )
 
-// ReserveAddr returns a loopback address that stays this test's while nothing listens on it.
+// ReserveAddr returns a loopback address that no other test will take, even while nothing listens on it.
 func ReserveAddr(t testing.TB) string {
 	t.Helper()
 	return ReserveAddrs(t, 1)[0]
 }
 
-// ReserveAddrs does so for ports in a row.
+// ReserveAddrs is like ReserveAddr, for count consecutive ports.
 func ReserveAddrs(t testing.TB, count int) (addrs []string) {
 	t.Helper()
 	for range 1000 {
@@ -39,7 +39,8 @@ func ReserveAddrs(t testing.TB, count int) (addrs []string) {
 	return nil
 }
 
-// reservePort holds the UDP port of the same number, which other tests, in any process, respect.
+// reservePort binds the UDP port with addr's number until the test ends, as a lock that works across processes. It
+// reports whether it got the lock and the TCP port is free.
 func reservePort(t testing.TB, addr string) bool {
 	var listen net.ListenConfig
 	held, err := listen.ListenPacket(t.Context(), "udp", addr)

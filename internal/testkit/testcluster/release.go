@@ -16,8 +16,8 @@ const previousRelease = "bfb7f8f4c9cec027bda28c08b1d37e7356fa689c"
 
 var errNoRelease = errors.New("this copy of the repository lacks the previous release: get it with git fetch origin " + previousRelease)
 
-// PreviousRelease is a build of the previous release, made from this repository's history.
-// Without that commit it skips the test, or fails it in CI.
+// PreviousRelease returns the path of the previous release's braidmq, built from this repository's history. If the
+// commit is missing, it skips the test, or fails it in CI.
 func PreviousRelease(t testing.TB) string {
 	t.Helper()
 	binary, err := previousBinary()

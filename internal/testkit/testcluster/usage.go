@@ -9,16 +9,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Usage is what one process has used so far, or several together.
+// Usage is the CPU time that a process has used so far, and the memory that it uses now.
 type Usage struct {
 	CPU time.Duration
-	// Resident is in bytes. Private is that without the pages of files, such as the program,
-	// which the kernel can take back.
+	// Resident is in bytes. Private leaves out file-backed pages, such as the program's, which the kernel can reclaim.
 	Resident, Private int64
 }
 
-// UsageOf fails once the process has ended. It reads the process's CPU clock, since the ticks in
-// /proc are too coarse for an idle broker.
+// UsageOf measures a running process, on Linux only. It reads the process's CPU clock, because the ticks in /proc are
+// too coarse for an idle broker.
 func UsageOf(pid int) (Usage, error) {
 	const schedulerClock = 2 // as in clock_getcpuclockid(3)
 	var cpu unix.Timespec
