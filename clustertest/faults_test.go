@@ -22,8 +22,10 @@ func numbered(topic string) func(int) packets.Packet {
 
 // The clients stay connected throughout, so any repeat would be replication's.
 func TestEachMessageIsLoggedOnceAndInOrderWhileLeadersFail(t *testing.T) {
+	t.Parallel()
 	for _, ack := range []string{"quorum", "local"} {
 		t.Run(ack, func(t *testing.T) {
+			t.Parallel()
 			const perRound, rounds = 6000, 3
 			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", ack}})
 			for round := range rounds {
@@ -73,8 +75,10 @@ func TestEachMessageIsLoggedOnceAndInOrderWhileLeadersFail(t *testing.T) {
 }
 
 func TestAcknowledgedMessagesSurviveTheDeathOfEveryNode(t *testing.T) {
+	t.Parallel()
 	for _, ack := range []string{"quorum", "local"} {
 		t.Run(ack, func(t *testing.T) {
+			t.Parallel()
 			const count = 2000
 			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", ack}})
 			reader := mqtttest.Options{ID: "reader", Persistent: true}
@@ -197,6 +201,7 @@ func TestLaterWriteWinsWhateverTheClocksSay(t *testing.T) {
 	}
 }
 
+// This test is not parallel, because its load would take the processor from the other tests' clusters.
 func TestFollowerThatMissedTheCompactedLogIsRestoredAndItsClientsResume(t *testing.T) {
 	// With ACLs and no passwords, a client is the user that it claims to be.
 	acl := rulesFile(t, "pattern #")

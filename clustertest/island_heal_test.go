@@ -55,6 +55,7 @@ func TestSubscribersSeeNoRepeatAndNoGapWhenACutOffLeaderRejoins(t *testing.T) {
 	tr.expectEverythingOnce(c)
 }
 
+// This test is not parallel, because its load would take the processor from the other tests' clusters.
 func TestSubscribersSeeNoRepeatAndNoGapWhenAnIslandIsCaughtUpByASnapshot(t *testing.T) {
 	c, site, rest := startSite(t, following, "--log-level", "debug")
 	tr := startTraffic(t, site, rest)

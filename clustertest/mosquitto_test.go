@@ -60,6 +60,7 @@ func lines(t *testing.T, cmd *exec.Cmd) []string {
 	return strings.Split(strings.TrimSuffix(string(output), "\n"), "\n")
 }
 
+// This test is not parallel, because its load would take the processor from the other tests' clusters.
 func TestOfflineSubscriberGetsEverythingAfterTheLeaderIsKilledAndWiped(t *testing.T) {
 	needMosquitto(t)
 	const perPublisher = 50_000

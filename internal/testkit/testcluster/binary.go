@@ -55,7 +55,7 @@ var currentBinary = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(binaryDir, "braidmq")
 	info, ok := debug.ReadBuildInfo()
 	raced := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	_, err = run(root, "go", "build", "-race="+strconv.FormatBool(raced), "-o", path, "./cmd/braidmq")
+	_, err = run(root, "go", "build", "-race="+strconv.FormatBool(raced), "-ldflags=-w", "-o", path, "./cmd/braidmq")
 	return path, errors.Join(err, statSources(root))
 })
 

@@ -20,7 +20,7 @@ var errNoRelease = errors.New("this copy of the repository lacks the previous re
 // commit is missing, it skips the test, or fails it in CI.
 func PreviousRelease(t testing.TB) string {
 	t.Helper()
-	binary, err := previousBinary()
+	binary, err := BuildPreviousRelease()
 	if errors.Is(err, errNoRelease) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
@@ -30,7 +30,8 @@ func PreviousRelease(t testing.TB) string {
 	return binary
 }
 
-var previousBinary = sync.OnceValues(func() (string, error) {
+// BuildPreviousRelease makes the build that PreviousRelease returns, once. Call it to start that slow build early.
+var BuildPreviousRelease = sync.OnceValues(func() (string, error) {
 	root, err := moduleRoot()
 	if err != nil {
 		return "", err
