@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/client/internal/writing"
 )
 
-// Test for these with [errors.Is].
+// Test for these errors with [errors.Is].
 var (
 	// ErrClosed means that Close has been called.
 	ErrClosed = errors.New("the Writer or Reader is closed")

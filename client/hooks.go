@@ -23,15 +23,15 @@ func (r *Reader) runHooks() {
 	for {
 		var (
 			hook     reading.Hook
-			owed     bool
+			queued     bool
 			closeCtx context.Context
 		)
 		_ = r.driver.await(context.Background(), func() (bool, error) {
-			hook, owed = r.machine.NextHook()
+			hook, queued = r.machine.NextHook()
 			closeCtx = r.closeCtx
-			return owed, r.machine.Err()
+			return queued, r.machine.Err()
 		})
-		if !owed {
+		if !queued {
 			return
 		}
 		if hook.Stop {

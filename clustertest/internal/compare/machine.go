@@ -21,7 +21,7 @@ type machine struct {
 	MemoryGiB float64 `json:"memory_gib"`
 	Kernel    string  `json:"kernel"`
 	Go        string  `json:"go"`
-	// FsyncMillis is the median for appending 4 KiB, where the brokers keep their data.
+	// FsyncMillis is the median time of an fsync after a 4 KiB append, on the disk where the brokers keep their data.
 	FsyncMillis float64 `json:"fsync_ms"`
 }
 

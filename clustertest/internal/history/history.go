@@ -96,9 +96,9 @@ type Publisher struct {
 	Name string
 	// Once means that its messages must be logged exactly once, because it uses QoS 2 or is a numbered producer.
 	Once bool
-	// Occasional says that it sends only during some faults.
+	// Occasional means that the publisher sends only during some faults.
 	Occasional bool
-	// Sent counts its messages.
+	// Sent counts the publisher's messages.
 	Sent int32
 	Acks []Ack
 }
@@ -116,7 +116,7 @@ type Subscriber struct {
 	Name, Prefix string
 	// Group names its shared group, if any. Each message must then reach one of the group's members.
 	Group string
-	// Occasional says that it is mostly offline, and may be owed nothing.
+	// Occasional means that the subscriber is mostly offline, and may receive nothing.
 	Occasional bool
 	Deliveries []Delivery
 }

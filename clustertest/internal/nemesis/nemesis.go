@@ -54,9 +54,8 @@ var initialPlans = []plan{
 	{kind: killAll, load: workload.LargeMessages},
 }
 
-// How heavy the loads are in the opening, which must be short, and after it.
+// The loads are light during initialPlans, which must be quick, and heavier afterwards.
 const (
-	// The loads are light during initialPlans, which must be quick, and heavier afterwards.
 	initialScale = 1
 	laterScale   = 10
 )

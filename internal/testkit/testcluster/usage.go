@@ -42,7 +42,7 @@ func (n *Node) Memory() int64 {
 	return n.usage().Resident
 }
 
-// PrivateMemory is Memory without the pages of files.
+// PrivateMemory is like Memory, but leaves out file-backed pages.
 func (n *Node) PrivateMemory() int64 {
 	n.cluster.t.Helper()
 	return n.usage().Private
