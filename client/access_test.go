@@ -34,8 +34,8 @@ func user(name string) client.Cluster {
 func TestOnAGuardedNode(t *testing.T) {
 	t.Parallel()
 	config := node.Config{
-		PasswordFile: mqtttest.File(t, mqtttest.PasswordLine(t, "ann", "ann-secret")+mqtttest.PasswordLine(t, "admin", "admin-secret")),
-		ACLFile:      mqtttest.File(t, ""),
+		PasswordFile: mqtttest.TempFile(t, mqtttest.PasswordLine(t, "ann", "ann-secret")+mqtttest.PasswordLine(t, "admin", "admin-secret")),
+		ACLFile:      mqtttest.TempFile(t, ""),
 	}
 	n := ownNode(t, config)
 	for name, test := range map[string]func(aclFixture){

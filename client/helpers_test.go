@@ -36,7 +36,7 @@ var shared struct {
 }
 
 func TestMain(m *testing.M) {
-	defer mqtttest.OwnConfigDir()()
+	defer mqtttest.UseTempConfigDir()()
 	m.Run()
 	if shared.node != nil {
 		if err := errors.Join(shared.node.Close(), os.RemoveAll(shared.dir)); err != nil {

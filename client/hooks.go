@@ -14,7 +14,9 @@ import (
 
 // stopDeadline returns the deadline for a stop hook. It keeps back a fifth of the time that the cluster allows, for the
 // notice to arrive and the release to travel back.
-func stopDeadline() time.Time { return time.Now().Add(ruleset.StopMillis * time.Millisecond * 4 / 5) }
+func stopDeadline() time.Time {
+	return time.Now().Add(ruleset.HandoverMillis * time.Millisecond * 4 / 5)
+}
 
 // runHooks runs the hooks one at a time until the Reader has ended. They run in the order in which the machine queued
 // them, so a lane's stop comes before its next start.
@@ -23,7 +25,7 @@ func (r *Reader) runHooks() {
 	for {
 		var (
 			hook     reading.Hook
-			queued     bool
+			queued   bool
 			closeCtx context.Context
 		)
 		_ = r.driver.await(context.Background(), func() (bool, error) {
@@ -76,7 +78,7 @@ func (r *Reader) tokenPosition(from string) (ident.Position, error) {
 	if from == "" {
 		return 0, nil
 	}
-	generation, position, err := token.Place(from)
+	generation, position, err := token.ParsePosition(from)
 	if err == nil && generation != r.generation {
 		err = token.ErrForeign
 	}

@@ -329,7 +329,7 @@ func (r readerHandler) handleNotice(p *packets.Publish) error {
 	if p.Topic != extension.GrantTopic {
 		return nil
 	}
-	var notice extension.Notice
+	var notice extension.GrantNotice
 	if err := json.Unmarshal(p.Payload, &notice); err != nil {
 		return fmt.Errorf("%w: %w", errNotBraid, err)
 	}

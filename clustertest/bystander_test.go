@@ -142,7 +142,7 @@ func connectBystander(ctx context.Context, b *testing.B, addr string, report *by
 	receiver := mqtttest.Connect(b, addr, bystanderOptions(topic+"/receiver"))
 	receiver.Subscribe(mqtttest.Filter(topic))
 	socket := mqtttest.Dial(b, "mqtt", addr, nil)
-	sender := mqtttest.Over(b, socket, 0)
+	sender := mqtttest.NewClient(b, socket, 0)
 	sender.Queue(mqtttest.ConnectPacket(bystanderOptions(topic + "/sender")))
 	sender.Expect(packets.Connack)
 	sender.Publish(mqtttest.Retained(topic+"/value", "value"))
@@ -204,7 +204,7 @@ func join(b *testing.B, addr string, options mqtttest.Options, filters ...string
 	if err != nil {
 		return nil, err
 	}
-	client := mqtttest.Over(b, socket, options.Version)
+	client := mqtttest.NewClient(b, socket, options.Version)
 	client.Queue(mqtttest.ConnectPacket(options))
 	if client.Connack, err = client.Await(packets.Connack); err == nil && client.Connack.ReasonCode != 0 {
 		err = fmt.Errorf("%s was refused with code %#x", options.ID, client.Connack.ReasonCode)

@@ -97,7 +97,7 @@ func (l *ackedPublisher) fillUp(n *testcluster.Node, disk smallDisk, size int) {
 	if code, body := fetch(t, n, "/readyz"); code != http.StatusServiceUnavailable || !strings.Contains(body, diskIsFull) {
 		t.Fatalf("/readyz gave %d %s", code, body)
 	}
-	connack := mqtttest.Try(t, n.MQTT, mqtttest.Options{ID: "late", Version: 5}).Connack
+	connack := mqtttest.TryConnect(t, n.MQTT, mqtttest.Options{ID: "late", Version: 5}).Connack
 	if connack.ReasonCode != packets.ErrServerUnavailable.Code || !strings.Contains(connack.Properties.ReasonString, diskIsFull) {
 		t.Errorf("a connect got code %#x %q", connack.ReasonCode, connack.Properties.ReasonString)
 	}

@@ -87,7 +87,7 @@ func (r *failoverClient) visit(ctx context.Context, t *testing.T, addr string) e
 	if err != nil {
 		return err
 	}
-	client := mqtttest.Over(t, socket, r.options.Version)
+	client := mqtttest.NewClient(t, socket, r.options.Version)
 	defer client.Close()
 	defer context.AfterFunc(ctx, client.Close)()
 	r.mu.Lock()
@@ -145,13 +145,13 @@ func (r *failoverClient) handle(client *mqtttest.Client, pk packets.Packet) erro
 			r.received = append(r.received, pk)
 			r.mu.Unlock()
 		}
-		client.Queue(mqtttest.Answer(packets.Pubrec, id))
+		client.Queue(mqtttest.AckPacket(packets.Pubrec, id))
 	case kind == packets.Pubrel:
 		delete(r.unreleased, id)
 		r.completed.Add(1)
-		client.Queue(mqtttest.Answer(packets.Pubcomp, id))
+		client.Queue(mqtttest.AckPacket(packets.Pubcomp, id))
 	case kind == packets.Pubrec && pk.ReasonCode == 0 && i >= 0 && r.open[i].FixedHeader.Type == packets.Publish:
-		r.open[i] = mqtttest.Answer(packets.Pubrel, id)
+		r.open[i] = mqtttest.AckPacket(packets.Pubrel, id)
 		client.Queue(r.open[i])
 	case kind == packets.Pubcomp && i == 0 && r.open[i].FixedHeader.Type == packets.Pubrel:
 		r.open = r.open[1:]

@@ -125,7 +125,7 @@ func TestCutOffNodeAcknowledgesNothingAndItsStaleWritesAreFenced(t *testing.T) {
 	if code := stuck.Expect(packets.Connack).ReasonCode; code != 0x88 {
 		t.Errorf("the stuck connect got code %#x, want 0x88", code)
 	}
-	if code := mqtttest.Try(t, old.MQTT, mqtttest.Options{ID: "late"}).Connack.ReasonCode; code != 3 {
+	if code := mqtttest.TryConnect(t, old.MQTT, mqtttest.Options{ID: "late"}).Connack.ReasonCode; code != 3 {
 		t.Errorf("an MQTT 3.1.1 connect got code %d, want 3", code)
 	}
 	if code, body := fetch(t, old, "/readyz"); code != http.StatusServiceUnavailable || !strings.Contains(body, "quorum") {

@@ -25,7 +25,7 @@ var keepFormat = flag.Bool("keep-format", false, "write this release's data to t
 var keptFlags = []string{"--retention-age", "10m", "--ack", "local"}
 
 var (
-	keptProducer = mqtttest.Options{ID: "meter", Version: 5, Properties: packets.Properties{User: mqtttest.Users(extension.Producer, "meter")}}
+	keptProducer = mqtttest.Options{ID: "meter", Version: 5, Properties: packets.Properties{User: mqtttest.UserProperties(extension.Producer, "meter")}}
 	keptWorker   = mqtttest.Options{ID: "worker", Persistent: true}
 	keptSender   = mqtttest.Options{ID: "sender", Persistent: true}
 )
@@ -104,7 +104,7 @@ func fillWithKeptData(t *testing.T, c *testcluster.Cluster) (savedData, *mqtttes
 	worker.Subscribe(mqtttest.Filter("$share/workers/jobs"))
 	worker.Disconnect()
 	job := mqtttest.Message("jobs", "numbered")
-	job.Properties.User = mqtttest.Users(extension.Seq, "1")
+	job.Properties.User = mqtttest.UserProperties(extension.Seq, "1")
 	mqtttest.Connect(t, n.MQTT, keptProducer).Publish(job)
 	device := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "device"})
 	device.Publish(mqtttest.Retained("deleted", "once"), mqtttest.Retained("deleted", ""))
@@ -134,7 +134,7 @@ func expectKeptData(t *testing.T, c *testcluster.Cluster, tail ...string) {
 	}
 	resume(t, n, savedSession).ExpectPayloads(owed...)
 	resume(t, n, keptWorker).ExpectPayloads("numbered")
-	if last := mqtttest.User(mqtttest.Connect(t, n.MQTT, keptProducer).Connack, extension.LastSeq); last != "1" {
+	if last := mqtttest.UserProperty(mqtttest.Connect(t, n.MQTT, keptProducer).Connack, extension.LastSeq); last != "1" {
 		t.Errorf("the producer's last number is %q", last)
 	}
 	sender := resume(t, n, keptSender)

@@ -238,7 +238,7 @@ func TestWhatWasLeftUnacknowledgedOnAnIslandComesAgainAfterTheHeal(t *testing.T)
 	leaveUnacknowledged := func(client *mqtttest.Client, payload string) (id uint16) {
 		t.Helper()
 		defer client.Disconnect()
-		return client.ExpectSeen(mqtttest.Seen{Payload: payload, QoS: 1})[0].PacketID
+		return client.ExpectDeliveries(mqtttest.Delivery{Payload: payload, QoS: 1})[0].PacketID
 	}
 	// Both sides count the roamer's packet ids from the same one.
 	mqtttest.Connect(t, rest.MQTT, mqtttest.Options{ID: "office"}).Publish(mqtttest.Message("t/office", "majority"))
@@ -251,7 +251,7 @@ func TestWhatWasLeftUnacknowledgedOnAnIslandComesAgainAfterTheHeal(t *testing.T)
 	c.Heal()
 	publishEnd(t, c)
 	resume(t, site, roamerOptions).ExpectPayloads("majority", "island", "end")
-	again := resume(t, rest, stayerOptions).ExpectSeen(mqtttest.Seen{Payload: "island", QoS: 1, Dup: true}, mqtttest.Seen{Payload: "end", QoS: 1})
+	again := resume(t, rest, stayerOptions).ExpectDeliveries(mqtttest.Delivery{Payload: "island", QoS: 1, Dup: true}, mqtttest.Delivery{Payload: "end", QoS: 1})
 	if again[0].PacketID != id {
 		t.Errorf("the message came again under id %d, want %d", again[0].PacketID, id)
 	}

@@ -30,7 +30,7 @@ func TestAnIslandAtItsSizeLimitSaysWhyLosesNothingAndRecovers(t *testing.T) {
 		if code, body := fetch(t, site, "/readyz"); code != http.StatusServiceUnavailable || !strings.Contains(body, why) {
 			t.Errorf("/readyz gave %d %s", code, body)
 		}
-		connack := mqtttest.Try(t, site.MQTT, mqtttest.Options{ID: "late", Version: 5}).Connack
+		connack := mqtttest.TryConnect(t, site.MQTT, mqtttest.Options{ID: "late", Version: 5}).Connack
 		if connack.ReasonCode != packets.ErrServerUnavailable.Code || !strings.Contains(connack.Properties.ReasonString, why) {
 			t.Errorf("a connect got code %#x %q", connack.ReasonCode, connack.Properties.ReasonString)
 		}

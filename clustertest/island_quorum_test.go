@@ -36,7 +36,7 @@ func TestWhatNeedsAQuorumHoldsUpNothingOnAnIslandAndCompletesOnceAtTheHeal(t *te
 	inFlight := halfway.Expect(packets.Publish).PacketID
 
 	cutOff(t, c, site)
-	halfway.Queue(mqtttest.Answer(packets.Pubrec, inFlight))
+	halfway.Queue(mqtttest.AckPacket(packets.Pubrec, inFlight))
 	owed = resume(t, site, owedOptions)
 	lateWorker, _ := subscribed(t, site, "late worker", "$share/h/tasks", 1)
 	replayer, _ := subscribed(t, site, "replayer", "nothing", 1)
@@ -54,7 +54,7 @@ func TestWhatNeedsAQuorumHoldsUpNothingOnAnIslandAndCompletesOnceAtTheHeal(t *te
 
 	c.Heal()
 	sender.ExpectAnswer(packets.Pubrec, waiting)
-	sender.Queue(mqtttest.Answer(packets.Pubrel, waiting))
+	sender.Queue(mqtttest.AckPacket(packets.Pubrel, waiting))
 	sender.ExpectAnswer(packets.Pubcomp, waiting)
 	receiver.ExpectPayloads("inbound")
 	owed.ExpectPayloads("outbound")
@@ -63,7 +63,7 @@ func TestWhatNeedsAQuorumHoldsUpNothingOnAnIslandAndCompletesOnceAtTheHeal(t *te
 	halfway.ExpectEnd(packets.ErrServerBusy.Code)
 	halfway = resume(t, site, halfwayOptions)
 	// No quorum has had the PUBREC. The client knows the message by its id, which is not yet released.
-	again := halfway.ExpectSeen(mqtttest.Seen{Payload: "outbound", QoS: 2, Dup: true})[0]
+	again := halfway.ExpectDeliveries(mqtttest.Delivery{Payload: "outbound", QoS: 2, Dup: true})[0]
 	if halfway.Ack(again); again.PacketID != inFlight {
 		t.Errorf("the message came again under id %d, want %d", again.PacketID, inFlight)
 	}
@@ -86,7 +86,7 @@ func TestAWindowThatQoS2FillsAtTheCutDoesNotSilenceAConnection(t *testing.T) {
 	inFlight := panel.Expect(packets.Publish).PacketID
 
 	cutOff(t, c, site)
-	panel.Queue(mqtttest.Answer(packets.Pubrec, inFlight))
+	panel.Queue(mqtttest.AckPacket(packets.Pubrec, inFlight))
 	device.Publish(mqtttest.Message("t", "at QoS 1"))
 	panel.ExpectEnd(packets.ErrServerBusy.Code)
 	panel = resume(t, site, options)
@@ -114,7 +114,7 @@ func TestEveryTokenFromAnIslandResumesOnAnyNodeAfterTheHeal(t *testing.T) {
 		t.Helper()
 		for _, want := range payloads {
 			pk := reader.Receive()
-			if tokens[want] = mqtttest.User(pk, "braid-token"); string(pk.Payload) != want {
+			if tokens[want] = mqtttest.UserProperty(pk, "braid-token"); string(pk.Payload) != want {
 				t.Fatalf("received %q, want %q", pk.Payload, want)
 			}
 		}

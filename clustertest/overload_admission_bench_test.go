@@ -157,7 +157,7 @@ func (s storm) run(b *testing.B, devices int) {
 func (s storm) credentials(b *testing.B, devices int) (flags []string, password string) {
 	asFile := func(kind string, der []byte, err error) string {
 		check(b, err)
-		return mqtttest.File(b, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
+		return mqtttest.TempFile(b, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
 	}
 	if s.rsaKey {
 		key, err := rsa.GenerateKey(rand.Reader, 2048)
@@ -168,7 +168,7 @@ func (s storm) credentials(b *testing.B, devices int) (flags []string, password 
 	}
 	if s.scheme != "mqtt" {
 		cert := mqtttest.NewCertificate(b)
-		return []string{"--tls-cert", mqtttest.File(b, string(cert.CertPEM)), "--tls-key", mqtttest.File(b, string(cert.KeyPEM))}, ""
+		return []string{"--tls-cert", mqtttest.TempFile(b, string(cert.CertPEM)), "--tls-key", mqtttest.TempFile(b, string(cert.KeyPEM))}, ""
 	}
 	if s.hash == nil && !s.jwt {
 		return nil, ""
@@ -194,7 +194,7 @@ func (s storm) credentials(b *testing.B, devices int) (flags []string, password 
 			password = "wrong"
 		}
 	}
-	return append(flags, "--password-file", mqtttest.File(b, users.String())), password
+	return append(flags, "--password-file", mqtttest.TempFile(b, users.String())), password
 }
 
 // stormFleet connects devices. It does without mqtttest.Client, whose buffers would cost more than the nodes' work.

@@ -118,7 +118,7 @@ func (l largeLoad) run(b *testing.B) {
 func dialLarge(b *testing.B, n *testcluster.Node, id, filter string) (net.Conn, *bufio.Reader) {
 	const v311 = 4
 	socket := mqtttest.Dial(b, "mqtt", n.MQTT, nil)
-	client := mqtttest.Over(b, socket, v311)
+	client := mqtttest.NewClient(b, socket, v311)
 	client.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: id, Version: v311}))
 	if client.Expect(packets.Connack); filter != "" {
 		client.Subscribe(mqtttest.Filter(filter))

@@ -255,7 +255,7 @@ func BenchmarkOverloadGroup(b *testing.B) {
 		founder := mqtttest.Connect(b, c.Nodes[0].MQTT, options)
 		var asked []packets.UserProperty
 		if g.order == "topic" {
-			asked = mqtttest.Users("braid-order", "topic")
+			asked = mqtttest.UserProperties("braid-order", "topic")
 		}
 		founder.SubscribeWith(asked, mqtttest.Filter(pattern(g)))
 		founder.Disconnect()

@@ -41,7 +41,7 @@ func publishes(qos byte) func(string) []packets.Packet {
 			pk := mqtttest.Message(topic, strings.Repeat("x", 256))
 			pk.FixedHeader.Qos, pk.PacketID = qos, id+1
 			if run = append(run, pk); qos == 2 {
-				run = append(run, mqtttest.Answer(packets.Pubrel, id+1))
+				run = append(run, mqtttest.AckPacket(packets.Pubrel, id+1))
 			}
 		}
 		return run
@@ -50,7 +50,7 @@ func publishes(qos byte) func(string) []packets.Packet {
 
 func releases(string) (run []packets.Packet) {
 	for id := range uint16(1024) {
-		run = append(run, mqtttest.Answer(packets.Pubrel, id+1))
+		run = append(run, mqtttest.AckPacket(packets.Pubrel, id+1))
 	}
 	return run
 }
@@ -138,7 +138,7 @@ func (f writeFlood) measure(b *testing.B) {
 func rawClient(b *testing.B, n *testcluster.Node, options mqtttest.Options, filters ...packets.Subscription) (ready func() net.Conn) {
 	socket := mqtttest.Dial(b, "mqtt", n.MQTT, nil)
 	check(b, socket.(*net.TCPConn).SetWriteBuffer(64*limits.KiB))
-	client := mqtttest.Over(b, socket, options.Version)
+	client := mqtttest.NewClient(b, socket, options.Version)
 	if client.Queue(mqtttest.ConnectPacket(options)); len(filters) > 0 {
 		client.QueueWithID(mqtttest.SubscribePacket(filters...))
 	}

@@ -42,7 +42,7 @@ var (
 	}
 )
 
-func (e *exchange) answer(kind byte) { e.client.Queue(mqtttest.Answer(kind, e.id)) }
+func (e *exchange) answer(kind byte) { e.client.Queue(mqtttest.AckPacket(kind, e.id)) }
 
 func (e *exchange) queuePublish() { e.id = e.client.QueueWithID(exactlyOnce(e.options.ID, "first")) }
 

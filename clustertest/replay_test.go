@@ -21,7 +21,7 @@ func subscribeWithMeta(client *mqtttest.Client, filters []string, properties ...
 	for _, filter := range filters {
 		subscriptions = append(subscriptions, mqtttest.Filter(filter))
 	}
-	return client.SubscribeWith(mqtttest.Users(append(properties, "braid-meta", "true")...), subscriptions...)
+	return client.SubscribeWith(mqtttest.UserProperties(append(properties, "braid-meta", "true")...), subscriptions...)
 }
 
 func replayOn(t *testing.T, n *testcluster.Node, filters []string, properties ...string) *mqtttest.Client {
@@ -45,11 +45,11 @@ type tokenResumer struct {
 func (h *tokenResumer) resumeOn(t *testing.T, to *testcluster.Node) {
 	t.Helper()
 	pk := h.client.Receive()
-	if h.got = append(h.got, string(pk.Payload)); mqtttest.User(pk, "braid-late") == "true" {
+	if h.got = append(h.got, string(pk.Payload)); mqtttest.UserProperty(pk, "braid-late") == "true" {
 		h.late++
 	}
 	h.client.Close()
-	h.client = replayOn(t, to, h.filters, "braid-from", mqtttest.User(pk, "braid-token"))
+	h.client = replayOn(t, to, h.filters, "braid-from", mqtttest.UserProperty(pk, "braid-token"))
 }
 
 func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testing.T) {
@@ -100,7 +100,7 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 		var want []string
 		for history := 0; !slices.Contains(want, "end"); {
 			pk := h.reference.Receive()
-			if want = append(want, string(pk.Payload)); mqtttest.User(pk, "braid-replay") == "true" {
+			if want = append(want, string(pk.Payload)); mqtttest.UserProperty(pk, "braid-replay") == "true" {
 				history++
 			} else if history <= 3 {
 				t.Fatalf("%v %v: a replay of %d messages was over before the late ones came", h.filters, h.request, history)

@@ -74,7 +74,7 @@ func TestWhatIsOwedOutlivesAFloodAndTheLeader(t *testing.T) {
 	watcher := replayOn(t, leader, []string{"commands/7"})
 	mqtttest.Connect(t, leader.MQTT, mqtttest.Options{ID: "operator"}).Publish(
 		mqtttest.Message("commands/7", "reboot"), mqtttest.Message("jobs", "job"), mqtttest.Retained("config", "kept"))
-	early := mqtttest.User(watcher.Receive(), "braid-token")
+	early := mqtttest.UserProperty(watcher.Receive(), "braid-token")
 
 	flood(t, leader, "flood", 0, half)
 	awaitStatus(t, leader, "a loss", func(s api.Status) bool { return s.Retention.Lost > 0 })
@@ -106,7 +106,7 @@ func TestWhatIsOwedOutlivesAFloodAndTheLeader(t *testing.T) {
 	// The last sweep waits for its grace, and may yet overtake a reader that is behind.
 	awaitStatus(t, leader, "all swept", func(s api.Status) bool { return s.Retention.LogBytes < 9*limits.MiB/8 })
 	reader := resume(t, leader, backend)
-	lost, err := strconv.Atoi(mqtttest.User(reader.Connack, "braid-lost"))
+	lost, err := strconv.Atoi(mqtttest.UserProperty(reader.Connack, "braid-lost"))
 	check(t, err)
 	var got []int
 	for !slices.Contains(got, 2*half-1) {
@@ -118,7 +118,7 @@ func TestWhatIsOwedOutlivesAFloodAndTheLeader(t *testing.T) {
 		t.Errorf("the backend was told of %d lost of %d, and got %v", lost, 2*half, got)
 	}
 	reader.Disconnect()
-	if again := mqtttest.User(resume(t, c.Running(leader)[0], backend).Connack, "braid-lost"); again != "" {
+	if again := mqtttest.UserProperty(resume(t, c.Running(leader)[0], backend).Connack, "braid-lost"); again != "" {
 		t.Errorf("the backend is told of %s lost once more", again)
 	}
 	c.AwaitEqualDigests()

@@ -104,7 +104,7 @@ func (k stallKind) run(b *testing.B) {
 func (k stallKind) join(b *testing.B, addr string, i int) {
 	socket := mqtttest.Dial(b, "mqtt", addr, nil)
 	check(b, socket.(*net.TCPConn).SetReadBuffer(4*limits.KiB))
-	client := mqtttest.Over(b, socket, 0)
+	client := mqtttest.NewClient(b, socket, 0)
 	if k.connects || k.filter.Filter != "" {
 		client.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: "stalled" + strconv.Itoa(i), Persistent: k.filter.Qos == 2}))
 		client.Expect(packets.Connack)

@@ -143,7 +143,7 @@ func (l *listener) resume(ctx context.Context, t *testing.T) (*mqtttest.Client, 
 	if err != nil {
 		return nil, err
 	}
-	client := mqtttest.Over(t, socket, l.options.Version)
+	client := mqtttest.NewClient(t, socket, l.options.Version)
 	client.Queue(mqtttest.ConnectPacket(l.options))
 	connack, err := client.Await(packets.Connack)
 	if err == nil && !connack.SessionPresent {

@@ -143,7 +143,7 @@ func (u *rollingUpgrade) resumeOnEachNode() {
 		if string(pk.Payload) != want {
 			u.t.Fatalf("%s resumed at message %s, want %s", n.Name, pk.Payload, want)
 		}
-		u.token = mqtttest.User(pk, "braid-token")
+		u.token = mqtttest.UserProperty(pk, "braid-token")
 		reader.Disconnect()
 	}
 }

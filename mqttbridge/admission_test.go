@@ -177,7 +177,7 @@ func TestSessionWithManySubscriptionsMissesNothingAroundItsResume(t *testing.T) 
 	for _, onIsland := range []bool{false, true} {
 		s := newStepped(t, localAck)
 		s.Applied(s.store.CommitAt(0, entry.Upgrade{To: ruleset.Level2}))
-		s.storeSession("c", ruleset.ListedSubscriptions+1)
+		s.storeSession("c", ruleset.SubscriptionsPerResume+1)
 		message := func(topic string) appended {
 			return appended{Entry: entry.Entry{Version: s.clock.Next(), Op: &entry.Publish{Topic: topic, QoS: 1}}}
 		}

@@ -94,7 +94,7 @@ func (f *autoCommit) command(c entry.Command) {
 func (f *autoCommit) ageLog() {
 	f.committing.Lock()
 	defer f.committing.Unlock()
-	f.Applied(f.store.CommitAt(f.store.Head().Time+storetest.Aged, entry.Tick{}))
+	f.Applied(f.store.CommitAt(f.store.Head().Time+storetest.RetentionMillis, entry.Tick{}))
 }
 
 func (f *autoCommit) raiseFloor() {
@@ -127,7 +127,7 @@ func (f *autoCommit) listen(o mqtttest.Options, user []string, filters ...string
 
 func (f *autoCommit) subscribe(c *mqtttest.Client, user []string, filters ...string) {
 	f.t.Helper()
-	ack := c.SubscribeWith(mqtttest.Users(user...), subscriptions(filters)...)
+	ack := c.SubscribeWith(mqtttest.UserProperties(user...), subscriptions(filters)...)
 	if slices.Max(ack.ReasonCodes) != 1 {
 		f.t.Fatalf("SUBACK has %#x: %s", ack.ReasonCodes, ack.Properties.ReasonString)
 	}
@@ -144,7 +144,7 @@ func subscriptions(filters []string) (all []packets.Subscription) {
 func (f *autoCommit) resume(o mqtttest.Options, lost string) *mqtttest.Client {
 	f.t.Helper()
 	c := f.connect(o)
-	if got := mqtttest.User(c.Connack, "braid-lost"); got != lost || !c.Connack.SessionPresent {
+	if got := mqtttest.UserProperty(c.Connack, "braid-lost"); got != lost || !c.Connack.SessionPresent {
 		f.t.Fatalf("braid-lost is %q, want %q; session present: %t", got, lost, c.Connack.SessionPresent)
 	}
 	return c

@@ -22,7 +22,9 @@ func TestQoS2InFlightOutlivesTheLog(t *testing.T) {
 			}
 			c := f.connect(o)
 			steps := []func(){
-				func() { c.SubscribeWith(mqtttest.Users(meta...), packets.Subscription{Filter: filter, Qos: 2}) },
+				func() {
+					c.SubscribeWith(mqtttest.UserProperties(meta...), packets.Subscription{Filter: filter, Qos: 2})
+				},
 				func() { f.log(messages...) },
 			}
 			if name == "replayed" {
@@ -30,19 +32,19 @@ func TestQoS2InFlightOutlivesTheLog(t *testing.T) {
 			}
 			steps[0]()
 			steps[1]()
-			sent := c.ExpectSeen(seen{Payload: "t1", QoS: 2}, seen{Payload: "t2", QoS: 2})
-			c.Queue(mqtttest.Answer(packets.Pubrec, sent[0].PacketID))
+			sent := c.ExpectDeliveries(seen{Payload: "t1", QoS: 2}, seen{Payload: "t2", QoS: 2})
+			c.Queue(mqtttest.AckPacket(packets.Pubrec, sent[0].PacketID))
 			c.ExpectAnswer(packets.Pubrel, sent[0].PacketID)
 			f.prune()
 			f.leave(o, c)
 
 			c = f.resume(o, "")
 			c.ExpectAnswer(packets.Pubrel, sent[0].PacketID)
-			resent := c.ExpectSeen(seen{Payload: "t2", QoS: 2, Dup: true})[0]
+			resent := c.ExpectDeliveries(seen{Payload: "t2", QoS: 2, Dup: true})[0]
 			if resent.PacketID != sent[1].PacketID || tokenOf(resent) != tokenOf(sent[1]) {
 				t.Fatalf("sent again as %d with %s, and at first as %d with %s", resent.PacketID, tokenOf(resent), sent[1].PacketID, tokenOf(sent[1]))
 			}
-			c.Queue(mqtttest.Answer(packets.Pubcomp, sent[0].PacketID))
+			c.Queue(mqtttest.AckPacket(packets.Pubcomp, sent[0].PacketID))
 			c.Ack(resent)
 			f.log(marker("t"))
 			expectSummary(t, untilMarker(c), "")

@@ -16,7 +16,7 @@ import (
 
 func extended(pairs ...string) mqtttest.Options {
 	o := persistent(v5)
-	o.Properties.User = mqtttest.Users(pairs...)
+	o.Properties.User = mqtttest.UserProperties(pairs...)
 	return o
 }
 
@@ -27,7 +27,7 @@ var extensions = map[string]func() mqtttest.Options{"producer": producer, "commi
 
 func numbered(seq string) packets.Packet {
 	pk := mqtttest.Message("t", seq)
-	pk.Properties.User = mqtttest.Users("braid-seq", seq)
+	pk.Properties.User = mqtttest.UserProperties("braid-seq", seq)
 	return pk
 }
 
@@ -215,7 +215,7 @@ func TestIslandConfirmsAndSkipsNothing(t *testing.T) {
 	s.Rejoined(s.store.Head())
 
 	c = s.connect(o)
-	c.ExpectSeen(again("2"))
+	c.ExpectDeliveries(again("2"))
 	s.commit(s.withInflight(3))
 	got := []string{string(c.Receive().Payload), string(c.Receive().Payload)}
 	if !slices.Equal(got, []string{"cluster", "island"}) {

@@ -28,7 +28,7 @@ func TestReplayThatAForkLeavesOutDoesNotShiftLaterAnswers(t *testing.T) {
 	s := newStepped(t, localAck)
 	c := s.connect(transient(v5))
 	replay := mqtttest.SubscribePacket(mqtttest.Filter("t"))
-	replay.Properties.User = mqtttest.Users("braid-last", "1")
+	replay.Properties.User = mqtttest.UserProperties("braid-last", "1")
 	c.QueueWithID(replay)
 	c.QueueWithID(mqtttest.SubscribePacket(packets.Subscription{Filter: "u"}, packets.Subscription{Filter: "v", Qos: 2}))
 	c.QueueWithID(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Unsubscribe, Qos: 1}, Filters: subscriptions([]string{"u"})})

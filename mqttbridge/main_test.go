@@ -19,7 +19,7 @@ func persistent(version byte) mqtttest.Options {
 	return mqtttest.Options{ID: mqtttest.Unique(), Version: version, Persistent: true}
 }
 
-type seen = mqtttest.Seen
+type seen = mqtttest.Delivery
 
 func fresh(payload string) seen { return seen{Payload: payload, QoS: 1} }
 func again(payload string) seen { return seen{Payload: payload, QoS: 1, Dup: true} }

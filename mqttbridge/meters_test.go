@@ -17,13 +17,13 @@ func TestSysSendsWhatHasChangedPastAFullWindow(t *testing.T) {
 	f.SetSysEvery(5 * time.Millisecond)
 	c := f.listen(slow(persistent(v5)), nil, "t")
 	f.log(at("t", 1), at("t", 2))
-	c.ExpectSeen(fresh("t1"))
+	c.ExpectDeliveries(fresh("t1"))
 	c.Subscribe(mqtttest.Filter("$SYS/broker/version"), mqtttest.Filter("$SYS/broker/clients/connected"))
-	c.ExpectSeen(seen{Payload: "braidmq version (devel)", Retain: true}, seen{Payload: "1", Retain: true})
+	c.ExpectDeliveries(seen{Payload: "braidmq version (devel)", Retain: true}, seen{Payload: "1", Retain: true})
 	other := f.connect(transient(v311))
-	c.ExpectSeen(seen{Payload: "2"})
+	c.ExpectDeliveries(seen{Payload: "2"})
 	other.Disconnect()
-	c.ExpectSeen(seen{Payload: "1"})
+	c.ExpectDeliveries(seen{Payload: "1"})
 }
 
 func TestOverflowAndLossAreCountedAndAnInboxThatEndsHoldsNothing(t *testing.T) {

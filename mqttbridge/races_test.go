@@ -29,7 +29,7 @@ func TestProgressIsCommittedInTheBackground(t *testing.T) {
 	old := s.connect(o)
 	s.subscribe(old, mqtttest.Filter("t"))
 	s.commit(put("done", 1), put("open", 2))
-	old.Ack(old.ExpectSeen(fresh("done"), fresh("open"))[0])
+	old.Ack(old.ExpectDeliveries(fresh("done"), fresh("open"))[0])
 	old.Ping()
 	for covered := false; !covered; {
 		a := next[*entry.Progress](s)
@@ -38,7 +38,7 @@ func TestProgressIsCommittedInTheBackground(t *testing.T) {
 		covered = p.Cursor == 2 && len(p.Inflight) == 1
 	}
 	c, _ := s.forceTakeover(o)
-	c.ExpectSeen(again("open"))
+	c.ExpectDeliveries(again("open"))
 }
 
 func TestInterruptedTurnsAwayConnectedAndWaitingClients(t *testing.T) {
@@ -62,7 +62,7 @@ func TestRetainedWriteThatLostIsDeliveredOnlyAtQoS1(t *testing.T) {
 	s.subscribe(high, packets.Subscription{Filter: "t", Qos: 1, RetainAsPublished: true})
 	s.subscribe(low, packets.Subscription{Filter: "t"})
 	s.commit(put("new", 200), put("late", 100), put("newest", 300))
-	high.ExpectSeen(seen{Payload: "new", QoS: 1, Retain: true}, fresh("late"), seen{Payload: "newest", QoS: 1, Retain: true})
+	high.ExpectDeliveries(seen{Payload: "new", QoS: 1, Retain: true}, fresh("late"), seen{Payload: "newest", QoS: 1, Retain: true})
 	low.ExpectPayloads("new", "newest")
 }
 
@@ -75,8 +75,8 @@ func TestInboundQoS2AnswersFollowTheirCommits(t *testing.T) {
 	c.ExpectAnswer(packets.Pubrec, id)
 
 	// The repeat must not be answered ahead of the release that it repeats.
-	c.Queue(mqtttest.Answer(packets.Pubrel, id))
-	c.Queue(mqtttest.Answer(packets.Pubrel, id))
+	c.Queue(mqtttest.AckPacket(packets.Pubrel, id))
+	c.Queue(mqtttest.AckPacket(packets.Pubrel, id))
 	c.Ping()
 	s.commit(next[*entry.Release](s), next[*entry.Release](s))
 	c.ExpectAnswer(packets.Pubcomp, id)
@@ -98,9 +98,9 @@ func TestOutboundQoS2PacketsFollowTheirCommits(t *testing.T) {
 	binding := next[*entry.Progress](s)
 	onlyPong()
 	s.commit(binding)
-	id := c.ExpectSeen(seen{Payload: "once", QoS: 2})[0].PacketID
+	id := c.ExpectDeliveries(seen{Payload: "once", QoS: 2})[0].PacketID
 
-	c.Queue(mqtttest.Answer(packets.Pubrec, id))
+	c.Queue(mqtttest.AckPacket(packets.Pubrec, id))
 	s.send(c)
 	receipt := next[*entry.Progress](s)
 	onlyPong()

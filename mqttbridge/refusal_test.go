@@ -42,7 +42,7 @@ func TestRefusedReplayNamesItsCauseAndChangesNothing(t *testing.T) {
 				t.Fatalf("%s got %#x and %q, want %#x and %q", c.words, ack.ReasonCodes, ack.Properties.ReasonString, code, c.reason)
 			}
 			f.log(at("new", 5), at("a", 5), at("granted", 5))
-			reader.ExpectSeen(seen{Payload: "a5"}, fresh("granted5"))
+			reader.ExpectDeliveries(seen{Payload: "a5"}, fresh("granted5"))
 			reader.Close()
 		}
 	}

@@ -16,17 +16,17 @@ var (
 	meta     = []string{"braid-meta", "true"}
 )
 
-func tokenOf(pk packets.Packet) string { return mqtttest.User(pk, "braid-token") }
+func tokenOf(pk packets.Packet) string { return mqtttest.UserProperty(pk, "braid-token") }
 
 // summarize lists each payload, with ? if it is late, and in brackets if it is replayed.
 func summarize(deliveries []packets.Packet) string {
 	var words []string
 	for _, pk := range deliveries {
 		word := strings.TrimSpace(string(pk.Payload))
-		if mqtttest.User(pk, "braid-late") == "true" {
+		if mqtttest.UserProperty(pk, "braid-late") == "true" {
 			word += "?"
 		}
-		if mqtttest.User(pk, "braid-replay") == "true" {
+		if mqtttest.UserProperty(pk, "braid-replay") == "true" {
 			word = "[" + word + "]"
 		}
 		words = append(words, word)
@@ -103,7 +103,7 @@ func TestReconnectInMidReplayCarriesOnAndResendsTheSameToken(t *testing.T) {
 			f.log(at("a", 25))
 
 			c = f.resume(o, "")
-			resent := c.ExpectSeen(again("a20"))[0]
+			resent := c.ExpectDeliveries(again("a20"))[0]
 			if !slices.Equal(resent.Properties.User, open.Properties.User) {
 				t.Fatalf("sent again with %v, and at first with %v", resent.Properties.User, open.Properties.User)
 			}
@@ -178,7 +178,7 @@ func TestValuesThatLostAndMessagesThatExpiredInAReplay(t *testing.T) {
 		want   string
 	}{{"a", 0, "[a10?] [a20]"}, {"+", 0, "[a20]"}, {"+", 1, "[a20] [a10?]"}} {
 		reader := f.connect(transient(v5))
-		reader.SubscribeWith(mqtttest.Users(earliest...), packets.Subscription{Filter: c.filter, Qos: c.qos})
+		reader.SubscribeWith(mqtttest.UserProperties(earliest...), packets.Subscription{Filter: c.filter, Qos: c.qos})
 		expectSummary(t, untilMarker(reader), c.want)
 	}
 }

@@ -165,7 +165,7 @@ func TestClientThatSubscribesAheadOfItsConnackIsToldOnce(t *testing.T) {
 	c := mqtttest.Open(t, f.addr, v5)
 	c.Queue(mqtttest.ConnectPacket(o))
 	c.QueueWithID(mqtttest.SubscribePacket(mqtttest.Filter("t")))
-	if lost := mqtttest.User(c.Expect(packets.Connack), "braid-lost"); lost != "2" {
+	if lost := mqtttest.UserProperty(c.Expect(packets.Connack), "braid-lost"); lost != "2" {
 		t.Fatalf("braid-lost is %q, want 2", lost)
 	}
 	f.leave(o, c)

@@ -21,7 +21,7 @@ func limited(o mqtttest.Options, maxSize uint32) mqtttest.Options {
 
 func (f *autoCommit) expectTooLarge(o mqtttest.Options) {
 	f.t.Helper()
-	c := mqtttest.Try(f.t, f.addr, o)
+	c := mqtttest.TryConnect(f.t, f.addr, o)
 	if size := 2 + c.Connack.FixedHeader.Remaining; c.Connack.ReasonCode != tooLarge || size > int(o.Properties.MaximumPacketSize) {
 		f.t.Fatalf("got a CONNACK of %d bytes with code %#x", size, c.Connack.ReasonCode)
 	}
@@ -47,12 +47,12 @@ func TestConnectWhoseConnackCannotFitIsRefusedAndTakesNoSession(t *testing.T) {
 
 func TestClientThatCommitsIsRefusedIfItsFiltersDoNotFitInTheConnack(t *testing.T) {
 	f, o := newAutoCommit(t), persistent(v5)
-	o.Properties.User = mqtttest.Users("braid-commit", "true")
+	o.Properties.User = mqtttest.UserProperties("braid-commit", "true")
 	filter := strings.Repeat("t", 100)
 	f.leave(o, f.listen(o, nil, filter))
 	f.expectTooLarge(limited(o, 100))
 	f.await(o, isDisconnected)
-	if got := mqtttest.User(f.resume(o, "").Connack, "braid-filter"); got != filter {
+	if got := mqtttest.UserProperty(f.resume(o, "").Connack, "braid-filter"); got != filter {
 		t.Fatalf("the session has the filter %q", got)
 	}
 }
@@ -70,7 +70,7 @@ func TestLossThatDoesNotFitInTheConnackIsToldByALaterOne(t *testing.T) {
 	c := f.resume(limited(o, 16), "")
 	c.Ping()
 	f.leave(o, c)
-	if mqtttest.User(f.connect(o).Connack, "braid-lost") == "" {
+	if mqtttest.UserProperty(f.connect(o).Connack, "braid-lost") == "" {
 		t.Fatal("the loss counts as told")
 	}
 }

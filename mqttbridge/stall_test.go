@@ -23,7 +23,7 @@ func (f *autoCommit) awaitStall() {
 	f.t.Helper()
 	other := f.connect(transient(v5))
 	eventually.Check(f.t, func() error {
-		if ack := other.SubscribeWith(mqtttest.Users(earliest...), mqtttest.Filter("other")); ack.ReasonCodes[0] != 1 {
+		if ack := other.SubscribeWith(mqtttest.UserProperties(earliest...), mqtttest.Filter("other")); ack.ReasonCodes[0] != 1 {
 			return errors.New(ack.Properties.ReasonString)
 		}
 		return nil
@@ -61,7 +61,7 @@ func TestClientThatStopsReadingAtQoS2GetsWhatWasBoundForIt(t *testing.T) {
 	o := persistent(v5)
 	o.Properties.ReceiveMaximum = limits.Window
 	c := f.connect(o)
-	c.SubscribeWith(mqtttest.Users(earliest...), packets.Subscription{Filter: "t", Qos: 2})
+	c.SubscribeWith(mqtttest.UserProperties(earliest...), packets.Subscription{Filter: "t", Qos: 2})
 	f.awaitStall()
 
 	var got []packets.Packet

@@ -29,7 +29,7 @@ func TestTakeoverWaitsForTheLastProgress(t *testing.T) {
 	s.commit(next[*entry.Disconnect](s))
 	s.commit(next[*entry.Connect](s), put("live", 2))
 	expectConnack(t, c, 0)
-	c.ExpectSeen(fresh("live"))
+	c.ExpectDeliveries(fresh("live"))
 }
 
 func TestDisconnectThatIsOvertakenByAReconnectStillCounts(t *testing.T) {

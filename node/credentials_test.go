@@ -36,7 +36,7 @@ func TestRevocationListThatRunsOutStopsLoginsAndIsLogged(t *testing.T) {
 	log.attachTo(t, &config)
 	n := start(t, config)
 	connect := func() (*mqtttest.Client, string) {
-		c := mqtttest.Over(t, mqtttest.Dial(t, "mqtts", n.MQTTSAddr(), authority.Client(authority.Issue(t, "ann"))), 5)
+		c := mqtttest.NewClient(t, mqtttest.Dial(t, "mqtts", n.MQTTSAddr(), authority.Client(authority.Issue(t, "ann"))), 5)
 		c.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: mqtttest.Unique(), Version: 5}))
 		return c, c.Expect(packets.Connack).Properties.ReasonString
 	}

@@ -190,7 +190,7 @@ func TestHistoryAndStreamLeaveOutWhatAnIslandHasServed(t *testing.T) {
 	must(t, generation.UnmarshalText([]byte(get[api.Status](t, n, "/v1/status").Generation)))
 	through, err := strconv.ParseUint(last[:16], 16, 64)
 	must(t, err)
-	from := token.Token{Served: token.Served{Site: ident.SiteOf("a"), Through: ident.Version(through)}}.Text(generation)
+	from := token.Token{ServedByIsland: token.ServedByIsland{Site: ident.SiteOf("a"), Through: ident.Version(through)}}.Text(generation)
 
 	pages := func(from string) (all api.History) {
 		for all.Next = from; all.Next != ""; {

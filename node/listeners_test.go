@@ -43,7 +43,7 @@ func (l allListenersNode) connect(t *testing.T, scheme string, o mqtttest.Option
 func connectOver(t *testing.T, conn net.Conn, o mqtttest.Options) *mqtttest.Client {
 	t.Helper()
 	o.Version = 5
-	c := mqtttest.Over(t, conn, o.Version)
+	c := mqtttest.NewClient(t, conn, o.Version)
 	c.Queue(mqtttest.ConnectPacket(o))
 	if code := c.Expect(packets.Connack).ReasonCode; code != 0 {
 		t.Fatalf("refused with code %#x", code)

@@ -20,7 +20,7 @@ import (
 
 func withPasswords(t *testing.T, name string) node.Config {
 	config := newConfig(t, name)
-	config.PasswordFile = mqtttest.File(t, mqtttest.PasswordLine(t, "ann", "right"))
+	config.PasswordFile = mqtttest.TempFile(t, mqtttest.PasswordLine(t, "ann", "right"))
 	return config
 }
 

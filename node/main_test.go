@@ -7,6 +7,6 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	defer mqtttest.OwnConfigDir()()
+	defer mqtttest.UseTempConfigDir()()
 	m.Run()
 }

@@ -93,12 +93,12 @@ func TestRefusalsAndDisconnectsAreCountedByReason(t *testing.T) {
 	t.Parallel()
 	config := newConfig(t, "a")
 	config.MaxConnections, config.MaxSubscriptions = 2, 1
-	config.AllowAnonymous, config.PasswordFile = true, mqtttest.File(t, mqtttest.PasswordLine(t, "user", "right"))
+	config.AllowAnonymous, config.PasswordFile = true, mqtttest.TempFile(t, mqtttest.PasswordLine(t, "user", "right"))
 	n := start(t, config)
 	addr := n.MQTTAddr()
 
-	mqtttest.Try(t, addr, mqtttest.Options{ID: "a", Username: "user", Password: "wrong"}).Close()
-	mqtttest.Try(t, addr, mqtttest.Options{Persistent: true}).Close()
+	mqtttest.TryConnect(t, addr, mqtttest.Options{ID: "a", Username: "user", Password: "wrong"}).Close()
+	mqtttest.TryConnect(t, addr, mqtttest.Options{Persistent: true}).Close()
 	mqtttest.Open(t, addr, 4).Close()
 	awaitMetrics(t, n, samples{"sockets_accepted_total{service=mqtt}": 3, "sockets{service=mqtt}": 0})
 	old := mqtttest.Connect(t, addr, mqtttest.Options{ID: "a"})
@@ -107,7 +107,7 @@ func TestRefusalsAndDisconnectsAreCountedByReason(t *testing.T) {
 	old.ExpectClosed()
 	awaitMetrics(t, n, samples{"sockets{service=mqtt}": 1})
 	second := mqtttest.Connect(t, addr, mqtttest.Options{ID: "b"})
-	mqtttest.Try(t, addr, mqtttest.Options{ID: "c"}).Close()
+	mqtttest.TryConnect(t, addr, mqtttest.Options{ID: "c"}).Close()
 	awaitMetrics(t, n, samples{
 		"connects_total": 5, "connections": 2, "connections_limit": 2, "sockets_accepted_total{service=mqtt}": 7, "sockets{service=mqtt}": 2,
 		"refused_connections_total{reason=not-allowed}": 1, "refused_connections_total{reason=rejected}": 1,
@@ -126,7 +126,7 @@ func TestRefusalsAndDisconnectsAreCountedByReason(t *testing.T) {
 func TestDropsAreCountedByReason(t *testing.T) {
 	t.Parallel()
 	config := newConfig(t, "a")
-	config.ACLFile = mqtttest.File(t, "topic readwrite t/open\ntopic write t/secret\n")
+	config.ACLFile = mqtttest.TempFile(t, "topic readwrite t/open\ntopic write t/secret\n")
 	n := start(t, config)
 	device := mqtttest.Options{ID: "device", Version: 5, Persistent: true, Properties: packets.Properties{MaximumPacketSize: 100}}
 	c := mqtttest.Connect(t, n.MQTTAddr(), device)
@@ -173,10 +173,10 @@ func TestRepeatsAreCountedByWhatToldThem(t *testing.T) {
 		c.Queue(pk)
 		c.ExpectAnswer(packets.Pubrec, 7)
 	}
-	producer := mqtttest.Connect(t, n.MQTTAddr(), mqtttest.Options{ID: "p", Version: 5, Properties: packets.Properties{User: mqtttest.Users("braid-producer", "p")}})
+	producer := mqtttest.Connect(t, n.MQTTAddr(), mqtttest.Options{ID: "p", Version: 5, Properties: packets.Properties{User: mqtttest.UserProperties("braid-producer", "p")}})
 	for _, seq := range []string{"1", "2", "1", "2"} {
 		pk := mqtttest.Message("t", seq)
-		pk.Properties.User = mqtttest.Users("braid-seq", seq)
+		pk.Properties.User = mqtttest.UserProperties("braid-seq", seq)
 		producer.Publish(pk)
 	}
 	awaitMetrics(t, n, samples{

@@ -74,7 +74,7 @@ func (b *proxiedNode) tryListener(t *testing.T, listener, header, id string) (fr
 		}
 		conn = &mqtttest.WebSocket{Conn: conn, Frames: frames}
 	}
-	client := mqtttest.Over(t, conn, 5)
+	client := mqtttest.NewClient(t, conn, 5)
 	client.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: id}))
 	connack, err := client.Await(packets.Connack)
 	return from, err == nil && connack.ReasonCode == 0

@@ -143,7 +143,7 @@ func newDataReport(stopped replication.Config) (DataReport, error) {
 			report.HistoryBytes = uint64(r.Tail.Size - r.Floor.Size)
 		}
 	}
-	for _, m := range status.Seats {
+	for _, m := range status.Members {
 		if m.ID != status.Self {
 			report.Others = append(report.Others, m.ID.Name())
 		}

@@ -33,7 +33,7 @@ func TestPacketsNeedNotAlignWithFrames(t *testing.T) {
 		"all in one frame": mqtttest.Dial(t, "ws", l.WSAddr(), nil),
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := mqtttest.Over(t, conn, 4)
+			c := mqtttest.NewClient(t, conn, 4)
 			c.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: name}))
 			c.QueueWithID(mqtttest.SubscribePacket(mqtttest.Filter(name)))
 			c.Queue(mqtttest.AtQoS0(mqtttest.Message(name, "one")))

@@ -35,10 +35,10 @@ func (r *Replicator) Commit(ctx context.Context, command entry.Command) error {
 
 // RemoveMember takes a node out of the cluster, seals its origins, and returns the remaining members.
 // A node that is running stops first, as on a signal. This node must have caught up.
-func (r *Replicator) RemoveMember(ctx context.Context, name string) ([]member.Seat, error) {
+func (r *Replicator) RemoveMember(ctx context.Context, name string) ([]member.Membership, error) {
 	group := r.group.Load()
-	members := group.Seats()
-	i := slices.IndexFunc(members, func(s member.Seat) bool { return s.ID.Name() == name })
+	members := group.Members()
+	i := slices.IndexFunc(members, func(s member.Membership) bool { return s.ID.Name() == name })
 	if i < 0 {
 		return nil, member.ErrUnknown
 	}
@@ -60,7 +60,7 @@ func (r *Replicator) RemoveMember(ctx context.Context, name string) ([]member.Se
 }
 
 // Dismissed is closed when this node is being removed. Its user should then stop the node, as on a signal.
-func (r *Replicator) Dismissed() <-chan struct{} { return r.agent.Dismissed() }
+func (r *Replicator) Dismissed() <-chan struct{} { return r.agent.StopRequested() }
 
 // resign takes this node out of the cluster, if it is being removed. A node that could not ship
 // everything stays a member, so that it can ship the rest at its next start.
@@ -73,7 +73,7 @@ func (r *Replicator) resign(shipped <-chan struct{}) error {
 	if !awaitSignal(ctx, shipped) {
 		return errors.New("this node was to be removed, but could not ship its log: start it, and remove it again")
 	}
-	if err := r.agent.Resign(ctx); err != nil {
+	if err := r.agent.Leave(ctx); err != nil {
 		return fmt.Errorf("this node was to be removed, but may still have its seat: run braidmq node remove again: %w", err)
 	}
 	r.logger.Info("this node has been removed from its cluster")
@@ -88,7 +88,7 @@ func (r *Replicator) hasUnshippedAcks() bool {
 
 // Survey reads what a stopped node knows of its cluster, and fails if the node's logs are
 // damaged. Like Refound, it uses only Name, Dir, Store, Host and Logger of config.
-func Survey(config Config) (survey member.Survey, err error) {
+func Survey(config Config) (survey member.OfflineStatus, err error) {
 	if err := damage.Recorded(config.Host.FS, config.Dir); err != nil {
 		return survey, err
 	}
@@ -96,14 +96,14 @@ func Survey(config Config) (survey member.Survey, err error) {
 	if _, err := config.Host.FS.Stat(config.path(raftFile)); err != nil {
 		return survey, fmt.Errorf("the data directory lacks its Raft log: %w", err)
 	}
-	err = offline(config, func(log *raftlog.Log, directory *membership.Directory) error {
+	err = offline(config, func(log *raftlog.Log, directory *membership.NodeFile) error {
 		file, err := consensus.OpenAppliedFile(config.Host.FS, config.path(appliedFile))
 		if err != nil {
 			return err
 		}
 		survey, err = consensus.Survey(log, config.Store)
 		survey.Self, survey.Generation = directory.Self().ID, directory.Generation()
-		survey.HasServed = directory.Standing() != membership.Newcomer
+		survey.HasServed = directory.SyncState() != membership.NeverCaughtUp
 		return errors.Join(cmp.Or(err, consensus.CrossCheck(log, file, config.Store)), file.Close())
 	})
 	return survey, err
@@ -112,9 +112,9 @@ func Survey(config Config) (survey member.Survey, err error) {
 // Refound makes a stopped node the only member of a new generation, which goes on from all that
 // its store and its logs hold. former is the generation that those come from. After a crash, call it again.
 func Refound(config Config, former ident.Generation) error {
-	return offline(config, func(log *raftlog.Log, directory *membership.Directory) error {
+	return offline(config, func(log *raftlog.Log, directory *membership.NodeFile) error {
 		// The new generation comes first, so that a crash cannot leave two leaders in the old one.
-		if err := directory.Secede(former); err != nil {
+		if err := directory.StartNewGeneration(former); err != nil {
 			return err
 		}
 		return consensus.Refound(log, config.Store, directory.Self().ID)
@@ -122,12 +122,12 @@ func Refound(config Config, former ident.Generation) error {
 }
 
 // offline opens the Raft log and the identity of a stopped node, calls use, and closes them.
-func offline(config Config, use func(*raftlog.Log, *membership.Directory) error) error {
+func offline(config Config, use func(*raftlog.Log, *membership.NodeFile) error) error {
 	log, err := raftlog.Open(config.path(raftFile), config.Logger)
 	if err != nil {
 		return err
 	}
-	directory, err := membership.OpenDirectory(config.Host.FS, config.path(identityFile), log, membership.Arrival{Name: config.Name, Joining: true})
+	directory, err := membership.OpenNodeFile(config.Host.FS, config.path(identityFile), log, membership.StartOptions{Name: config.Name, Joining: true})
 	if err == nil {
 		err = use(log, directory)
 	}

@@ -24,7 +24,7 @@ func TestOperatorsSealClosesAGapOnlyWithForce(t *testing.T) {
 	}
 
 	err := seal(a.String())
-	if refusal, ok := errors.AsType[*api.Refusal](err); !ok || len(refusal.Body.Costs) != 1 || !strings.Contains(refusal.Body.Costs[0], "entries 2-3 are recorded as lost") {
+	if refusal, ok := errors.AsType[*api.StatusError](err); !ok || len(refusal.Body.Costs) != 1 || !strings.Contains(refusal.Body.Costs[0], "entries 2-3 are recorded as lost") {
 		t.Fatalf("got %v, want a refusal that names the gap", err)
 	}
 	if err := seal(b.Incarnation.String()); err != nil {

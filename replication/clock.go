@@ -158,9 +158,9 @@ func (c *clusterClock) accept(to ident.CommitTime) {
 // they can lead at once.
 func (r *Replicator) compareClocks(ctx context.Context, group *consensus.Group) {
 	for {
-		members := group.Seats()
+		members := group.Members()
 		peers, confirmed := r.readClocks(ctx, members)
-		voters := slices.DeleteFunc(members, func(s member.Seat) bool { return !s.Voter })
+		voters := slices.DeleteFunc(members, func(s member.Membership) bool { return !s.Voter })
 		if len(peers) == 0 && len(voters) == 1 && voters[0].ID == r.self() {
 			r.clock.agreeAlone()
 		} else if len(voters) > 0 {
@@ -181,12 +181,12 @@ func (r *Replicator) compareClocks(ctx context.Context, group *consensus.Group) 
 
 // readClocks asks the members for their times. Once most have confirmed this node's clock, it does
 // not wait for the rest.
-func (r *Replicator) readClocks(ctx context.Context, members []member.Seat) (clocks []ident.CommitTime, confirmed bool) {
+func (r *Replicator) readClocks(ctx context.Context, members []member.Membership) (clocks []ident.CommitTime, confirmed bool) {
 	ctx, cancel := context.WithTimeout(ctx, compareTimeout)
 	defer cancel()
 	var answers []*ident.CommitClock
 	agreeing := 1
-	for answer := range r.agent.Survey(ctx, members) {
+	for answer := range r.agent.PollMembers(ctx, members) {
 		answers = append(answers, answer.Clock)
 		if ahead(answer.Clock.Now(), r.clock.own()).Abs() <= skewLimit {
 			agreeing++

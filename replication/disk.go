@@ -56,7 +56,7 @@ func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 		// The origin log stops before the disk is quite full, so that the Raft log can go on and free
 		// it. A publisher whose write waits there would otherwise hang for as long as that lasts.
 		wasFull := originFull
-		originFull = r.originDir.Problem() != nil && r.originDir.SpareIsGone()
+		originFull = r.originDir.Problem() != nil && r.originDir.DiskIsNearlyFull()
 		if originFull && !wasFull {
 			r.interruptAsFull(observer)
 		}

@@ -122,13 +122,13 @@ func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, ob
 
 func (r *Replicator) becomeReady() error {
 	// A new node flushes its store before it counts as having served, so that a power loss cannot empty it.
-	if r.directory.Standing() == membership.Newcomer {
+	if r.directory.SyncState() == membership.NeverCaughtUp {
 		if err := r.store.Flush(); err != nil {
 			return err
 		}
 	}
 	r.clock.caughtUp.Store(true)
-	r.setStanding(membership.Mainland)
+	r.setStanding(membership.CaughtUp)
 	if r.health.get() != nil {
 		r.health.set(nil)
 		r.logger.Info("ready", "position", uint64(r.store.Head().Position))
@@ -189,7 +189,7 @@ func (w *linkWatch) check() (leaderless, stalled time.Duration) {
 		w.leaderless = 0
 	}
 	log := w.shipper.Log()
-	last, applied := log.Marks()
+	last, applied := log.Seqs()
 	goal := min(applied+1, last)
 	if w.config.LocalAck { // An entry that waits for the disk says nothing about the link.
 		goal, _ = log.Durable()

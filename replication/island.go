@@ -56,7 +56,7 @@ type islandState struct {
 	// cancel is nil unless the node is an island. Replicator.applying guards it.
 	cancel context.CancelCauseFunc
 	// earlier is how far the last island of this run got. Replicator.trimming guards it.
-	earlier island.Mark
+	earlier island.LogPoint
 }
 
 // end ends the island early, if there is one. Its caller holds Replicator.applying.
@@ -78,7 +78,7 @@ func (r *Replicator) isIsland() bool { return r.Fork() != nil }
 // A node that stopped as an island starts as one, and raises raftMayStart only after it has forked.
 // Once the store has caught up, it no longer has the connections whose wills that island must publish.
 func (r *Replicator) watchIsolation(ctx context.Context, observer Observer, site Site, raftMayStart wake.Signal) (err error) {
-	isolated := r.directory.Standing() == membership.Island && r.store.Head().Index > 0
+	isolated := r.directory.SyncState() == membership.Island && r.store.Head().Index > 0
 	if !isolated {
 		raftMayStart.Raise()
 	}
@@ -117,7 +117,7 @@ func (r *Replicator) awaitIsolation(ctx context.Context) (isolated bool, _ error
 		watch    = linkWatch{Replicator: r}
 		starting time.Duration
 		index    = r.store.Head().Index
-		hasState = index > 0 && r.directory.Standing() != membership.Newcomer
+		hasState = index > 0 && r.directory.SyncState() != membership.NeverCaughtUp
 	)
 	for !isClosed(r.shipper.CaughtUp()) {
 		select {
@@ -163,7 +163,7 @@ func (r *Replicator) serveAsIsland(ctx context.Context, site Site, forked wake.S
 	if errors.Is(err, context.Canceled) || errors.Is(err, errSealed) || errors.Is(err, originlog.ErrClosed) {
 		err = nil
 	}
-	r.island.earlier = i.Mark()
+	r.island.earlier = i.Reached()
 	cancel(nil) // Close would otherwise wait for a flush that waits for space.
 	if err := i.Close(); err != nil {
 		r.logger.Warn("cannot remove the island's fork; the next start will", "error", err)
@@ -173,7 +173,7 @@ func (r *Replicator) serveAsIsland(ctx context.Context, site Site, forked wake.S
 
 // startIsland forks the store between two commits, and switches the site to the fork.
 func (r *Replicator) startIsland(ctx context.Context, site Site, cancel context.CancelCauseFunc) (*island.Island, error) {
-	if r.originDir.SpareIsGone() { // A fork that waited for space would hold up the cluster's commits.
+	if r.originDir.DiskIsNearlyFull() { // A fork that waited for space would hold up the cluster's commits.
 		return nil, syscall.ENOSPC
 	}
 	r.applying.Lock()
@@ -187,9 +187,9 @@ func (r *Replicator) startIsland(ctx context.Context, site Site, cancel context.
 		ended = append(ended, sealed.End())
 	}
 	i, err := island.Open(island.Config{
-		Store: r.store, Leftovers: ended, Log: log, Earlier: r.island.earlier,
+		Store: r.store, EndedLogs: ended, Log: log, PreviousIsland: r.island.earlier,
 		Applied: func(applied state.Applied) {
-			if log.Forsake(r.Fork().Origin(log.Origin().Incarnation).Lost) {
+			if log.NoteLost(r.Fork().Origin(log.Origin().Incarnation).Lost) {
 				cancel(errDamaged)
 			}
 			// After a lost entry the connections are about to end, and must be told nothing more.
@@ -199,7 +199,7 @@ func (r *Replicator) startIsland(ctx context.Context, site Site, cancel context.
 			}
 		},
 		AwaitSpace: func() {
-			for wake.Sleep(ctx, spacePause) && r.originDir.SpareIsGone() {
+			for wake.Sleep(ctx, spacePause) && r.originDir.DiskIsNearlyFull() {
 				continue
 			}
 		},
@@ -219,7 +219,7 @@ func (r *Replicator) rejoin(ctx context.Context, i *island.Island, site Site, ca
 	r.applying.Lock()
 	defer r.applying.Unlock()
 	cause = cmp.Or(cause, context.Cause(ctx))
-	if cause == nil && r.store.Origin(i.Own()).Sealed {
+	if cause == nil && r.store.Origin(i.Incarnation()).Sealed {
 		cause = errSealed
 	} else if cause == nil {
 		cause = i.Finish()
@@ -264,8 +264,8 @@ func (r *Replicator) localProblem(problem error) error {
 	return problem
 }
 
-func (r *Replicator) setStanding(s membership.Standing) {
-	if err := r.directory.SetStanding(s); err != nil {
+func (r *Replicator) setStanding(s membership.SyncState) {
+	if err := r.directory.SetSyncState(s); err != nil {
 		r.logger.Warn("cannot record whether this node is an island", "error", err)
 	}
 }

@@ -30,14 +30,14 @@ func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
 	for pause := time.Duration(0); wake.Sleep(ctx, pause) && r.store.Rules() < ruleset.Latest; pause = askLevelsEvery {
 		asking, cancel := context.WithTimeout(ctx, askLevelsTimeout)
 		levels := peerLevels{}
-		for answer := range r.agent.Survey(asking, group.Seats()) {
+		for answer := range r.agent.PollMembers(asking, group.Members()) {
 			levels[answer.ID] = answer.Rules
 		}
 		cancel()
 		r.peerLevels.Store(&levels)
 		if group.Leads() && r.supportedByAll(group) > r.store.Rules() {
 			// Any commit raises the level now. If this one fails, the next round tries again.
-			_ = group.Decide(ctx, entry.Barrier{})
+			_ = group.CommitAsLeader(ctx, entry.Barrier{})
 		}
 	}
 }
@@ -61,14 +61,14 @@ func (r *Replicator) supportedByAll(group *consensus.Group) ident.RulesLevel {
 		return 0
 	}
 	level := ident.RulesLevel(ruleset.Latest)
-	for _, m := range group.Seats() {
+	for _, m := range group.Members() {
 		level = min(level, r.supportedBy(m.ID))
 	}
 	return level
 }
 
 // holdingLevel names the members that keep the cluster from rising above level.
-func (r *Replicator) holdingLevel(members []member.Seat, level ident.RulesLevel) (names []string) {
+func (r *Replicator) holdingLevel(members []member.Membership, level ident.RulesLevel) (names []string) {
 	for _, m := range members {
 		if level < ruleset.Latest && r.supportedBy(m.ID) <= level {
 			names = append(names, m.ID.Name())

@@ -67,9 +67,9 @@ type Replicator struct {
 	raftLog     *raftlog.Log
 	appliedFile *consensus.AppliedFile
 	originDir   *originlog.Dir
-	directory   *membership.Directory
+	directory   *membership.NodeFile
 	mux         *link.Mux
-	agent       *membership.Agent
+	agent       *membership.Manager
 	// group is nil until Run has started Raft.
 	group  atomic.Pointer[consensus.Group]
 	health health
@@ -137,13 +137,13 @@ func (r *Replicator) open() (err error) {
 	}
 	r.mux = link.Serve(c.Listener, c.Host.Dial, keys, r.directory, c.Logger)
 	r.agent, err = membership.Start(membership.Config{
-		Directory:     r.directory,
+		NodeFile:      r.directory,
 		Mux:           r.mux,
 		Seeds:         c.Join,
 		Expect:        c.Expect,
 		EphemeralPort: c.EphemeralPort,
 		CaughtUp:      func() bool { return r.inQuorum() == nil },
-		Owes:          r.hasUnshippedAcks,
+		HasUnshipped:  r.hasUnshippedAcks,
 		Now:           c.Host.Now,
 		Logger:        c.Logger,
 	})
@@ -159,8 +159,8 @@ func (r *Replicator) openIdentity() error {
 	if !used && c.Store.Head().Index > 0 {
 		return damage.In(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
 	}
-	r.directory, err = membership.OpenDirectory(c.Host.FS, c.path(identityFile), r.raftLog,
-		membership.Arrival{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
+	r.directory, err = membership.OpenNodeFile(c.Host.FS, c.path(identityFile), r.raftLog,
+		membership.StartOptions{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
 	return err
 }
 

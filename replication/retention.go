@@ -85,7 +85,7 @@ func (t *retainer) step(ctx context.Context) (more bool, err error) {
 	case due && (t.blocked == nil || time.Now().After(t.retryBlocked)):
 		return true, t.sweepAged(ctx, r)
 	case rise:
-		return true, t.group.Decide(ctx, entry.Floor{To: floor})
+		return true, t.group.CommitAsLeader(ctx, entry.Floor{To: floor})
 	case r.Trimmed == r.Floor && r.Horizon < r.Trimmed.Version && time.Since(t.lastSweep) >= retentionRetry && r.Horizon < t.shippedByAll():
 		return false, t.sweep(ctx, r, store.SweepTerms{Lossless: true})
 	}
@@ -117,7 +117,7 @@ func (t *retainer) sweepAged(ctx context.Context, r state.Retention) error {
 // because another voter's copy is most likely sound. It gives the message up only the second time.
 func (t *retainer) sweep(ctx context.Context, r state.Retention, terms store.SweepTerms) error {
 	terms.Policy, terms.Shipped, terms.GiveUp = t.config.Retention, t.shippedByAll(), t.damagedAt == r.Trimmed.Position+1
-	terms.Commit = func(command entry.Command) error { return t.group.Decide(ctx, command) }
+	terms.Commit = func(command entry.Command) error { return t.group.CommitAsLeader(ctx, command) }
 	err := t.store.Sweep(terms)
 	t.lastSweep = time.Now()
 	if _, damaged := errors.AsType[*state.UnreadableError](err); damaged {
@@ -135,7 +135,7 @@ func (t *retainer) sweep(ctx context.Context, r state.Retention, terms store.Swe
 func (r *Replicator) shipped(group *consensus.Group) map[string]ident.Version {
 	// The origins are read before the members. A node that joins later stamps above all that is applied by then.
 	origins, byNode := r.store.Origins(), map[string]ident.Version{}
-	for _, m := range group.Seats() {
+	for _, m := range group.Members() {
 		byNode[m.ID.Name()] = 0
 	}
 	for _, o := range origins {
@@ -172,7 +172,7 @@ func (r *Replicator) holdingHorizon(group *consensus.Group) (names []string) {
 func (r *Replicator) appendWhileIdle(ctx context.Context) {
 	for wake.NextTick(ctx, idleCheckEvery) {
 		log := r.shipper.Log()
-		if last, applied := log.Marks(); last == applied && r.inQuorum() == nil &&
+		if last, applied := log.Seqs(); last == applied && r.inQuorum() == nil &&
 			r.store.Origin(log.Origin().Incarnation).Version < r.store.Retention().Floor.Version {
 			// This fails only if the origin has ended, and the next round uses the new one.
 			_ = r.appendNoop(ctx, nil)

@@ -28,8 +28,8 @@ func (r *Replicator) Status() member.Status {
 		status.Damage = (*cause).Error()
 	}
 	if group := r.group.Load(); group != nil {
-		status.Leader, status.Term, status.Members = group.Leader(), group.Term(), r.agent.Members(group.Seats())
-		status.HoldingRules = r.holdingLevel(group.Seats(), status.Rules)
+		status.Leader, status.Term, status.Members = group.Leader(), group.Term(), r.agent.Members(group.Members())
+		status.HoldingRules = r.holdingLevel(group.Members(), status.Rules)
 		status.HoldingTombstones = r.holdingHorizon(group)
 	}
 	return status
@@ -46,11 +46,11 @@ func (r *Replicator) unshipped() (u member.Unshipped) {
 	earlier, logs := r.shipper.Backlog()
 	for _, log := range earlier {
 		applied := min(r.store.Origin(log.Origin.Incarnation).AppliedThrough, log.Last)
-		add(log.Last-applied, log.Since(applied))
+		add(log.Last-applied, log.OldestAbove(applied))
 	}
 	for _, log := range logs {
-		last, applied := log.Marks()
-		add(last-applied, log.Since())
+		last, applied := log.Seqs()
+		add(last-applied, log.OldestUnapplied())
 	}
 	return u
 }
@@ -75,7 +75,7 @@ func (r *Replicator) Generation() ident.Generation { return r.directory.Generati
 // Answers reports whether an origin is unsealed, and its node answers. It takes 300 ms at most.
 func (r *Replicator) Answers(origin ident.Incarnation) bool {
 	o := r.store.Origin(origin)
-	return !o.Sealed && (origin == r.origin().Incarnation || r.agent.Answers(o.Node))
+	return !o.Sealed && (origin == r.origin().Incarnation || r.agent.Ping(o.Node))
 }
 
 // IsBehind reports whether commits arrive faster than this node applies them.
@@ -90,7 +90,7 @@ func (r *Replicator) Meters() *stats.Replication { return &r.meters }
 // Load returns the depths of the Replicator's queues, and its other gauges.
 func (r *Replicator) Load() stats.Replica {
 	log, group := r.shipper.Log(), r.group.Load()
-	last, applied := log.Marks()
+	last, applied := log.Seqs()
 	load := stats.Replica{
 		Leads:     group != nil && group.Leads(),
 		DiskFull:  r.diskFull.Load(),

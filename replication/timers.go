@@ -36,7 +36,7 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 	for wake.NextTick(ctx, tickEvery) {
 		// After a failure the tick is still due, for this leader or the next.
 		for err := error(nil); err == nil && group.Leads() && isDue(); {
-			err = group.Decide(ctx, entry.Tick{})
+			err = group.CommitAsLeader(ctx, entry.Tick{})
 		}
 	}
 }
@@ -53,7 +53,7 @@ func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 			continue
 		}
 		heard := map[string]bool{r.self().Name(): true}
-		for _, m := range group.Seats() {
+		for _, m := range group.Members() {
 			if group.Heard(m.ID).After(last) {
 				heard[m.ID.Name()] = true
 			}
@@ -68,7 +68,7 @@ func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 			if silent[o.Node] < lostAfter {
 				continue
 			}
-			if err := group.Decide(ctx, entry.DeclareLost{Origin: o}); err == nil {
+			if err := group.CommitAsLeader(ctx, entry.DeclareLost{Origin: o}); err == nil {
 				r.logger.Warn("declared a silent node lost, and ended its connections", "origin", o.String())
 			}
 		}

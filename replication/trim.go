@@ -22,13 +22,13 @@ func (r *Replicator) trimOriginLogs(ctx context.Context) (err error) {
 	)
 	for err == nil && wake.NextTick(ctx, trimEvery) {
 		if r.config.LocalAck {
-			r.originDir.Measure()
+			r.originDir.CheckSpace()
 			r.shipper.Log().Trim(0)
 		}
 		if !r.trimming.TryLock() {
 			continue
 		}
-		if log != nil && log.CanTrim(through) && r.originDir.Tight() {
+		if log != nil && log.CanTrim(through) && r.originDir.NeedsTrim() {
 			err = r.store.Flush()
 		}
 		if log != nil && r.store.Flushed() >= index {

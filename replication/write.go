@@ -139,7 +139,7 @@ func (w *writer) applied(applied state.Applied, observer Observer) {
 func (w *writer) installed(head state.Head, observer Observer) {
 	w.logger.Info("installed a snapshot", "position", uint64(head.Position))
 	w.versions.Observe(head.Version)
-	w.shipper.Log().Abandon(w.store.Origin(w.origin().Incarnation).AppliedThrough)
+	w.shipper.Log().DropAcks(w.store.Origin(w.origin().Incarnation).AppliedThrough)
 	w.acknowledge(nil, observer)
 	observer.Interrupted(errSnapshot)
 	observer.Applied(state.Applied{Head: head})
@@ -159,7 +159,7 @@ func (w *writer) acknowledge(fenced []ident.Seq, observer Observer) {
 		cause = errSealed
 	} else {
 		log.Applied(origin.AppliedThrough, fenced)
-		if !log.Forsake(origin.Lost) {
+		if !log.NoteLost(origin.Lost) {
 			return
 		}
 	}

@@ -133,10 +133,10 @@ func (a *audit) readOwners() {
 }
 
 func (a *audit) readHolds(owner entry.Owner, got state.CarriedOver, needs func(schema.Hold) bool) {
-	want := state.CarriedOver{Through: got.Through, Lost: got.Lost, Releasing: got.Releasing}
+	want := state.CarriedOver{Through: got.Through, Lost: got.Lost, ReleaseDue: got.ReleaseDue}
 	check(a.t, schema.ScanHolds(a.db, owner, 0, func(h schema.Hold) bool {
 		c := a.carried[h.Position]
-		if c == nil || !needs(h) && got.Releasing == 0 {
+		if c == nil || !needs(h) && got.ReleaseDue == 0 {
 			a.t.Fatalf("%s holds position %d, which has no body or is not needed", owner.Name, h.Position)
 		}
 		c.Holders++

@@ -29,11 +29,11 @@ func TestPowerLossGoesBackToAFlushAndApplyingAgainGivesTheSameState(t *testing.T
 	l := s.newLifecycle(func(l *lifecycle, d *faultfs.Frozen, op faultfs.Op) error {
 		promised := ident.Index(l.promised.Load())
 		// Only a sync changes what is left when all else is gone.
-		if promised > seen || previous.Verb == faultfs.Sync && (strings.HasPrefix(previous.Path, logDir) || faultfs.Picks(op.Number, 2)) {
+		if promised > seen || previous.Verb == faultfs.Sync && (strings.HasPrefix(previous.Path, logDir) || faultfs.InSample(op.Number, 2)) {
 			crashes = append(crashes, l.crash(d, faultfs.Gone, op))
 		}
 		for i, loss := range []faultfs.Loss{faultfs.Torn, faultfs.Kept} {
-			if faultfs.Picks(2*op.Number+i, 6) {
+			if faultfs.InSample(2*op.Number+i, 6) {
 				crashes = append(crashes, l.crash(d, loss, op))
 			}
 		}
@@ -60,7 +60,7 @@ func TestErrorAtAnyChangeIsReportedAndLosesNothingThatWasFlushed(t *testing.T) {
 	t.Parallel()
 	s := newExpectation(t)
 	for _, target := range s.ops(t) {
-		if !faultfs.Picks(target.Number, 8) {
+		if !faultfs.InSample(target.Number, 8) {
 			continue
 		}
 		var (

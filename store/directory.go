@@ -79,7 +79,7 @@ func (d directory) Room() Room {
 	if err != nil {
 		return Room{Free: math.MaxInt64}
 	}
-	return Room{Free: int64(min(usage.AvailBytes, math.MaxInt64)), Spare: int64(fsutil.Spare(usage))}
+	return Room{Free: int64(min(usage.AvailBytes, math.MaxInt64)), Spare: int64(fsutil.ReservedBytes(usage))}
 }
 
 // DiskBytes estimates how much removing the store and its fork would free. A fork shares the

@@ -57,7 +57,7 @@ func TestPowerLossDuringADiscardAndInstallLeavesTheOldStoreOrNoneOrTheNew(t *tes
 		crashes  []vfs.FS
 	)
 	disk := faultfs.New(func(d *faultfs.Frozen, op faultfs.Op) error {
-		if watching.Load() && (op.Verb == faultfs.Rename || op.Verb == faultfs.Remove || faultfs.Picks(op.Number, 4)) {
+		if watching.Load() && (op.Verb == faultfs.Rename || op.Verb == faultfs.Remove || faultfs.InSample(op.Number, 4)) {
 			crashes = append(crashes, d.PowerLoss(faultfs.Gone, 0), d.PowerLoss(faultfs.Kept, 0))
 		}
 		return nil

@@ -148,7 +148,7 @@ func (e *engine) Apply(index ident.Index, commit entry.Commit) (state.Applied, e
 		return applied, err
 	}
 	// The wait for space is outside mu. Only Install changes e.log, and it never runs beside Apply.
-	if err := e.health.Retry(e.log.Drain); err != nil {
+	if err := e.health.Retry(e.log.WritePending); err != nil {
 		return state.Applied{}, e.health.Fail(fmt.Errorf("apply commit %d: %w", index, err))
 	}
 	switch {
@@ -156,7 +156,7 @@ func (e *engine) Apply(index ident.Index, commit entry.Commit) (state.Applied, e
 		err = e.Flush()
 	case unflushed > limits.UnflushedBytes:
 		e.flushSoon.Raise()
-	case e.log.Dirty() > syncEvery:
+	case e.log.UnsyncedBytes() > syncEvery:
 		e.syncSoon.Raise()
 	}
 	return applied, err
@@ -191,7 +191,7 @@ func (e *engine) applyInMemory(index ident.Index, commit entry.Commit) (applied 
 			e.unmatchedValues.Add(m.Topic, m.Position)
 		}
 	}
-	if trimmed := e.machine.Retention().Trimmed.Position; trimmed != retention.Trimmed.Position && e.log.Spent(trimmed) {
+	if trimmed := e.machine.Retention().Trimmed.Position; trimmed != retention.Trimmed.Position && e.log.CanTrim(trimmed) {
 		e.flushSoon.Raise() // Segments can be removed only after a flush.
 	}
 	if e.machine.Rules() != level {

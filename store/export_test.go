@@ -94,7 +94,7 @@ func (s *Store) Record(topic string) (Record, error) {
 	return query.Read(s, func(v *query.View) (record Record, err error) {
 		var newest schema.Newest
 		s.locked(func(r *replica) { newest, err = r.topics.Newest(topic) })
-		if record.Newest = newest.Live(&v.Retention).Ref; err == nil {
+		if record.Newest = newest.UnlessVoid(&v.Retention).Ref; err == nil {
 			record.Value, err = schema.GetValue(v.Tables, &v.Retention, topic)
 		}
 		return record, err

@@ -72,7 +72,7 @@ func (e *engine) flushHoldingFiles() error {
 	e.mu.Unlock()
 
 	defer e.flushes.Since(time.Now())
-	err := e.health.Retry(e.log.Drain)
+	err := e.health.Retry(e.log.WritePending)
 	if err == nil {
 		err = e.log.Sync()
 	}
@@ -113,7 +113,7 @@ func (e *engine) trim() error {
 		defer e.trimming.Unlock()
 		e.mu.Lock()
 		trimmed, earlier := r.flushedRetention.Trimmed.Position, e.openViews
-		if e.checkUsable() != nil || !r.log.Spent(trimmed) {
+		if e.checkUsable() != nil || !r.log.CanTrim(trimmed) {
 			e.mu.Unlock()
 			return nil
 		}

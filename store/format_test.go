@@ -38,7 +38,7 @@ func workload() []entry.Command {
 	progress := &entry.Progress{
 		Cursor: 2, LastID: 7,
 		Inflight: []entry.Inflight{{ID: 7, Position: 2, Awaits: entry.Pubrec, Subscriptions: []entry.SubscriptionID{9}}},
-		Scans:    []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{Round: 50, At: 2, After: "t", Pending: true}}},
+		Scans:    []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{SubscribeVersion: 50, At: 2, After: "t", Pending: true}}},
 		Groups: []entry.GroupProgress{{Pattern: jobs, Lanes: []entry.LaneProgress{
 			{Lane: 3, Grant: 2, Cursor: 3, Pending: []ident.Position{3}, Bound: []ident.PacketID{7}},
 		}}},
@@ -87,7 +87,7 @@ func retentionWorkload(jobs string) []entry.Command {
 		batch(a1, 13, device(&entry.Connect{Previous: ident.Epoch{Version: 300, Origin: a1.Incarnation}, Expiry: 60}),
 			device(&entry.LossReported{Lost: 1}), device(&entry.Subscribe{Filters: []entry.Filter{replays}})),
 		entry.Tick{},
-		batch(a1, 16, device(&entry.Progress{Cursor: 14, CutShort: true, Inflight: []entry.Inflight{{ID: 1, Position: 10, Meta: &entry.Meta{Replayed: true}}}})),
+		batch(a1, 16, device(&entry.Progress{Cursor: 14, ReplayTruncated: true, Inflight: []entry.Inflight{{ID: 1, Position: 10, Meta: &entry.Meta{Replayed: true}}}})),
 	}
 }
 
@@ -99,9 +99,9 @@ func islandWorkload(jobs string) []entry.Command {
 		back          = connection("panel", 700)
 		will          = entry.Publish{Topic: "status", QoS: 1, Retain: true, Payload: []byte("gone")}
 		logged        = will
-		had           = token.Served{Site: ident.SiteOf("c"), Through: 620}
-		early         = entry.Unpositioned{Version: 620, Inflight: entry.Inflight{ID: 1, Meta: &entry.Meta{Token: token.Token{After: 12, Served: had}}}}
-		served        = entry.Served{Served: had, Passed: 12, Unpositioned: []entry.Unpositioned{early}}
+		had           = token.ServedByIsland{Site: ident.SiteOf("c"), Through: 620}
+		early         = entry.Unpositioned{Version: 620, Inflight: entry.Inflight{ID: 1, Meta: &entry.Meta{Token: token.Token{After: 12, ServedByIsland: had}}}}
+		served        = entry.ServedAhead{ServedByIsland: had, BelowQoS2Through: 12, Unpositioned: []entry.Unpositioned{early}}
 		subscribe     = &entry.Subscribe{Filters: []entry.Filter{{Pattern: "#", QoS: 1}, {Pattern: jobs, QoS: 1}}}
 	)
 	logged.WillOf = &ident.Epoch{Version: 610, Origin: c1.Incarnation}
@@ -109,11 +109,11 @@ func islandWorkload(jobs string) []entry.Command {
 		batch(c1, 1, panel(&entry.Connect{SurvivesCutOff: true, Expiry: 60}), panel(subscribe), sensor(&entry.Connect{SurvivesCutOff: true, Expiry: 60, Will: &will})),
 		entry.DeclareLost{Origin: c1},
 		batch(c1, 4, publish("t", "island", 620), entry.Entry{Op: new(entry.Missing)}, sensor(subscribe),
-			panel(&entry.Progress{Cursor: 11, LastID: 1, Served: served, Island: &entry.Island{Base: 12, Rebases: true}})),
+			panel(&entry.Progress{Cursor: 11, LastID: 1, ServedAhead: served, Island: &entry.Island{Base: 12, Rebases: true}})),
 		batch(c1, 8, sensor(&entry.StillConnected{Expiry: 60, Will: will})),
 		entry.Seal{Origin: c1, Last: 9, DelaysDisconnects: true},
 		batch(c2, 1, connection("sensor", 690)(&logged), back(&entry.Connect{AcceptedOnIsland: true, SurvivesCutOff: true, Expiry: 60}), back(subscribe)),
-		batch(c2, 4, back(&entry.Progress{Cursor: 14, Served: served, Rejoins: true})),
+		batch(c2, 4, back(&entry.Progress{Cursor: 14, ServedAhead: served, Rejoins: true})),
 	}
 }
 
@@ -135,7 +135,7 @@ func producerWorkload(jobs string) []entry.Command {
 		batch(d1, 4, second(produce("p", "two", firstEpoch)), first(write(4, 3)), second(write(9, 8))),
 		batch(d1, 7, third(produce("idle", "one", ident.Epoch{})), third(&entry.Subscribe{Filters: []entry.Filter{{Pattern: jobs, WantsPastLosses: true}}})),
 		batch(d1, 9, third(&entry.Disconnect{}), connection("fourth", 830)(produce("retired", "one", ident.Epoch{}))),
-		batch(d1, 11, connection("fourth", 830)(&entry.Disconnect{Retires: true})),
+		batch(d1, 11, connection("fourth", 830)(&entry.Disconnect{RetiresProducer: true})),
 	}
 }
 
@@ -157,7 +157,7 @@ func operatorWorkload(jobs string) []entry.Command {
 func workloadOfLevel2() []entry.Command {
 	delayed, will := connection("delayed", 1), &entry.Publish{Topic: "dropped"}
 	large, many := connection("large", 2), new(entry.Subscribe)
-	for i := range ruleset.ListedSubscriptions + 1 {
+	for i := range ruleset.SubscriptionsPerResume + 1 {
 		many.Filters = append(many.Filters, entry.Filter{Pattern: fmt.Sprint("many/", i)})
 	}
 	return append([]entry.Command{

@@ -35,7 +35,7 @@ func (s *Store) Fork(node string, awaitSpace func()) (_ *Fork, err error) {
 	if err := s.link(current); err != nil {
 		return nil, err
 	}
-	if err := s.log.Unshare(s.fs.PathJoin(current, logDir)); err != nil {
+	if err := s.log.CopyLastSegment(s.fs.PathJoin(current, logDir)); err != nil {
 		return nil, err
 	}
 	dir := directory{vfs.OnDiskFull(s.fs, awaitSpace), root, &disk.Health{Parent: s.health}}

@@ -15,8 +15,8 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-func servedBy(node string, through ident.Version) token.Served {
-	return token.Served{Site: ident.SiteOf(node), Through: through}
+func servedBy(node string, through ident.Version) token.ServedByIsland {
+	return token.ServedByIsland{Site: ident.SiteOf(node), Through: through}
 }
 
 // hadFromA is the model of SiteLookup.Served.
@@ -24,7 +24,7 @@ func hadFromA(m *state.Message, through ident.Version) bool {
 	return (m.Stamp.Origin == a1.Incarnation || m.Stamp.Origin == a2.Incarnation) && m.Stamp.Version <= through && !m.AwaitsQuorum
 }
 
-func (f *fixture) rejudged(served token.Served, positions ...ident.Position) []*state.Message {
+func (f *fixture) rejudged(served token.ServedByIsland, positions ...ident.Position) []*state.Message {
 	messages, err := f.Messages(positions)
 	check(f.t, err)
 	check(f.t, f.Rejudge(messages, served))
@@ -58,7 +58,7 @@ func TestRejudgeMarksWhatAnIslandHasOutranked(t *testing.T) {
 			f.ship(parseWords(t, origin).origin(), parseEntry(t, text))
 		}
 		same(t, name, c.want, showMessage(f.rejudged(servedBy("a", 50), 1)[0]))
-		same(t, name+", for another reader", "1 M@20", showMessage(f.rejudged(token.Served{}, 1)[0]))
+		same(t, name+", for another reader", "1 M@20", showMessage(f.rejudged(token.ServedByIsland{}, 1)[0]))
 	}
 }
 
@@ -145,7 +145,7 @@ func TestReplayLeavesOutWhatAnIslandHasServedAndNothingElse(t *testing.T) {
 			for _, a := range []replayRequest{{after: 3}, {after: 3, last: 9}, {last: 1}} {
 				for _, through := range []ident.Version{1, 40, 500} {
 					a.filters = filters
-					scan, err := a.beginFrom(f, token.Token{After: a.after, Served: servedBy("a", through)}.Text(replayGeneration), a.last)
+					scan, err := a.beginFrom(f, token.Token{After: a.after, ServedByIsland: servedBy("a", through)}.Text(replayGeneration), a.last)
 					check(t, err)
 					a.followFrom(t, nodes, scan, slices.DeleteFunc(a.answer(f), func(m *state.Message) bool { return hadFromA(m, through) }), everyStop)
 				}
@@ -158,7 +158,7 @@ func TestReaderIsSparedTheClustersCopyOfAWillThatItHasHadFromAnIsland(t *testing
 	f := startScript(t)
 	f.run("batch a1 1: connect survives-cut-off epoch=10 will=both; connect client=alive survives-cut-off epoch=11 will=majority")
 	f.run("lose a1")
-	expect := func(served token.Served, want ...string) {
+	expect := func(served token.ServedByIsland, want ...string) {
 		t.Helper()
 		payloads := func(messages []*state.Message) []string {
 			return showEach(messages, func(m *state.Message) string { return string(m.Payload) })
@@ -166,7 +166,7 @@ func TestReaderIsSparedTheClustersCopyOfAWillThatItHasHadFromAnIsland(t *testing
 		unheard, err := f.Unheard(f.backlog(t, []string{"#"}, 0, f.Head().Position), served)
 		check(t, err)
 		same(t, "unheard", want, payloads(unheard))
-		replayed, err := replayRequest{filters: []string{"#"}}.read(t, f, entry.Scan{At: 2, Pending: true, Replays: true, Token: token.Token{Live: 2, Served: served}})
+		replayed, err := replayRequest{filters: []string{"#"}}.read(t, f, entry.Scan{At: 2, Pending: true, Replays: true, Token: token.Token{Live: 2, ServedByIsland: served}})
 		check(t, err)
 		same(t, "replayed", want, payloads(messagesOf(replayed)))
 	}
@@ -175,7 +175,7 @@ func TestReaderIsSparedTheClustersCopyOfAWillThatItHasHadFromAnIsland(t *testing
 	expect(servedBy("a", 20), "majority")
 	expect(servedBy("a", 19), "majority", "both")
 	expect(servedBy("b", 20), "majority", "both")
-	expect(token.Served{}, "majority", "both")
+	expect(token.ServedByIsland{}, "majority", "both")
 
 	f.sweepAll(store.SweepTerms{})
 	want := f.digest()
@@ -190,7 +190,7 @@ func TestReplayPassesWholePagesThatWereServed(t *testing.T) {
 	f.ship(b1, put("t", "outranked", 5), put("u", "the majority's alone", 6))
 	f.steps("t", long, 10, 1)
 	f.ship(b1, publish("t", "newest", 2*long))
-	from := token.Token{Served: servedBy("a", 10+long-2)}.Text(replayGeneration)
+	from := token.Token{ServedByIsland: servedBy("a", 10+long-2)}.Text(replayGeneration)
 	for ask, want := range map[*replayRequest][]ident.Position{
 		{filters: []string{"t"}}:                 {1, long + 2, long + 3},
 		{filters: []string{"#"}}:                 {1, 2, long + 2, long + 3},

@@ -71,7 +71,7 @@ func ageStep(policy state.Policy) time.Duration { return min(policy.Age/floorSte
 // visitCutPoints visits the places above after at which the log can be cut, including its end.
 func visitCutPoints(v *query.View, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	more := true
-	err := schema.ScanMarks(v.Tables, after, func(m entry.CutPoint) bool {
+	err := schema.ScanCutPoints(v.Tables, after, func(m entry.CutPoint) bool {
 		more = visit(m)
 		return more
 	})
@@ -106,7 +106,7 @@ func RoomForOwed(r state.Retention, policy state.Policy) entry.Size {
 
 // SweepDue returns when to sweep the part below the floor, unless the floor moves before then.
 func SweepDue(r state.Retention, policy state.Policy) ident.CommitTime {
-	return r.Raised + millis(min(ageStep(policy), maxSweepDelay))
+	return r.FloorRaisedAt + millis(min(ageStep(policy), maxSweepDelay))
 }
 
 // ownersPerView is how many sessions or groups a sweep reads in one view. It commits between views.
@@ -168,13 +168,13 @@ func (p planner) Sweep(terms SweepTerms) error {
 		return plan, err
 	})
 	if err == nil {
-		err = p.eachOwner(plan, plan.HearSession, plan.HearGroup)
+		err = p.eachOwner(plan, plan.AddSession, plan.AddGroup)
 	}
 	if err == nil {
 		err = p.readSweptPart(plan, terms.GiveUp)
 	}
 	if err == nil && plan.OwesAny() {
-		err = p.eachOwner(plan, plan.SettleSession, plan.SettleGroup)
+		err = p.eachOwner(plan, plan.PlanSession, plan.PlanGroup)
 	}
 	if err == nil {
 		err = plan.Finish()

@@ -114,8 +114,8 @@ func showSession(s state.Session) string {
 	})
 	return showFields(showEpoch(s.Epoch), "connected", s.Connected, "first-epoch", showEpoch(s.FirstEpoch), "will", s.Will.Armed,
 		"expiry", s.Expiry, "left", s.DisconnectedAt, "cursor", s.Cursor, "inflight", strings.Join(inflight, ","),
-		"had", uint64(s.Served.Through), "passed", s.Served.Passed, "until", s.Served.Until,
-		"unpositioned", showList(showEach(s.Served.Unpositioned, func(e entry.Unpositioned) string { return fmt.Sprint(uint64(e.Version)) })))
+		"had", uint64(s.ServedAhead.Through), "passed", s.ServedAhead.BelowQoS2Through, "until", s.ServedAhead.Until,
+		"unpositioned", showList(showEach(s.ServedAhead.Unpositioned, func(e entry.Unpositioned) string { return fmt.Sprint(uint64(e.Version)) })))
 }
 
 func showProducer(p state.Producer) string {
@@ -144,7 +144,7 @@ func showChange(change state.Change) string {
 			"trimmed", c.Trimmed, "lost", c.Session.CarriedOver.Lost, "last", c.Written.Number, "by", c.Written.Instance) +
 			showSubscriptions(c.Subscriptions)
 	case state.Ended:
-		return map[state.EndCause]string{state.Left: "left", state.TakenOver: "taken over", state.Lost: "lost", state.Deleted: "deleted"}[c.Cause]
+		return map[state.EndCause]string{state.Disconnected: "left", state.TakenOver: "taken over", state.OriginLost: "lost", state.Deleted: "deleted"}[c.Cause]
 	case state.Evicted:
 		return "evicted"
 	case state.ProducerReplaced:
@@ -192,7 +192,7 @@ func showLanes(lanes []state.Lane, withHolder bool) (runs []string) {
 			l.Holder = ident.Epoch{}
 		}
 		return showFields("", "holder", showEpoch(l.Holder), "grant", l.Grant, "deadline", l.Deadline,
-			"cursor", l.Cursor, "pending", showList(l.Pending), "since", l.Since)
+			"cursor", l.Cursor, "pending", showList(l.Pending), "since", l.QoS0After)
 	}
 	for len(lanes) > 0 {
 		first, n := lanes[0], 1

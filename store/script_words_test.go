@@ -90,7 +90,7 @@ func (w *words) progress() *entry.Progress {
 		return nil
 	}
 	p := &entry.Progress{Cursor: ident.Position(w.option("cursor"))}
-	p.CutShort, p.Rejoins, p.Served = w.flag("cut-short"), w.flag("rejoins"), w.served()
+	p.ReplayTruncated, p.Rejoins, p.ServedAhead = w.flag("cut-short"), w.flag("rejoins"), w.served()
 	if w.options["base"] != "" {
 		p.Island = &entry.Island{Base: ident.Position(w.option("base")), Rebases: w.flag("rebases")}
 	}
@@ -107,7 +107,7 @@ func (w *words) progress() *entry.Progress {
 		p.Inflight = append(p.Inflight, entry.Inflight{ID: ident.PacketID(len(p.Inflight) + 1), Position: position, Awaits: entry.Pubrec})
 	}
 	if pattern := w.text("scan"); pattern != "" {
-		scan := entry.Scan{Round: ident.Version(w.option("round")), At: ident.Position(w.option("at")), After: w.text("after")}
+		scan := entry.Scan{SubscribeVersion: ident.Version(w.option("round")), At: ident.Position(w.option("at")), After: w.text("after")}
 		scan.Pending = scan.After != ""
 		scan.RequestHash = entry.RequestHash(w.option("hash"))
 		scan.Replays = scan.RequestHash != 0
@@ -119,14 +119,14 @@ func (w *words) progress() *entry.Progress {
 	return p
 }
 
-func (w *words) served() (s entry.Served) {
+func (w *words) served() (s entry.ServedAhead) {
 	if node, through, ok := strings.Cut(w.text("had"), "@"); ok {
-		s.Served = token.Served{Site: ident.SiteOf(node), Through: ident.Version(w.number(through))}
+		s.ServedByIsland = token.ServedByIsland{Site: ident.SiteOf(node), Through: ident.Version(w.number(through))}
 	}
 	for _, version := range w.positions("unpositioned") {
 		s.Unpositioned = append(s.Unpositioned, entry.Unpositioned{Version: ident.Version(version)})
 	}
-	s.Passed = ident.Position(w.option("passed"))
+	s.BelowQoS2Through = ident.Position(w.option("passed"))
 	return s
 }
 
@@ -253,7 +253,7 @@ func parseEntry(t tester, text string) entry.Entry {
 		e.Op = w.progress()
 	case "disconnect":
 		e.Op = &entry.Disconnect{
-			Expiry: w.expiry(), DropWill: w.flag("drop-will"), Withdrawn: w.flag("withdrawn"), Retires: w.flag("retires"), Progress: w.progress(),
+			Expiry: w.expiry(), DropWill: w.flag("drop-will"), Withdrawn: w.flag("withdrawn"), RetiresProducer: w.flag("retires"), Progress: w.progress(),
 		}
 	default:
 		t.Fatalf("unknown entry %q", verb)

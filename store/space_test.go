@@ -22,7 +22,7 @@ func TestDiskThatFillsAtAnyChangeOnlyDelays(t *testing.T) {
 	t.Parallel()
 	s := newExpectation(t)
 	for _, target := range s.ops(t) {
-		if !target.NeedsSpace() || !faultfs.Picks(target.Number, 12) {
+		if !target.NeedsSpace() || !faultfs.InSample(target.Number, 12) {
 			continue
 		}
 		var freed atomic.Bool

@@ -12,7 +12,7 @@ import (
 )
 
 func TestLargeSessionsEndInStepsAndAreNeverResumedInPart(t *testing.T) {
-	const size = ruleset.DropsPerCommit + 1000
+	const size = ruleset.SubscriptionDeletesPerCommit + 1000
 	clients, epoch := []string{"a", "b", "c"}, ident.Epoch{Version: 1, Origin: a1.Incarnation}
 	subscribe := &entry.Subscribe{Filters: []entry.Filter{{Pattern: "$share/g/t"}}}
 	for i := range size - 1 {
@@ -44,7 +44,7 @@ func TestLargeSessionsEndInStepsAndAreNeverResumedInPart(t *testing.T) {
 	same(t, "subscriptions left at level 1", 0, left())
 
 	f, left := drop(ruleset.Level2)
-	mostPerCommit := ruleset.DropsPerCommit + len(clients)*(ruleset.DropsPerSession+1)
+	mostPerCommit := ruleset.SubscriptionDeletesPerCommit + len(clients)*(ruleset.SubscriptionDeletesPerSession+1)
 	if dropped := len(clients)*size - left(); dropped > mostPerCommit {
 		t.Errorf("one commit dropped %d subscriptions", dropped)
 	}
@@ -71,7 +71,7 @@ func TestLargeSessionsEndInStepsAndAreNeverResumedInPart(t *testing.T) {
 
 func TestApplyListsALargeSessionOnlyIfItIsInAReplay(t *testing.T) {
 	many := &entry.Subscribe{Filters: []entry.Filter{{Pattern: "$share/g/t"}}}
-	for i := range ruleset.ListedSubscriptions {
+	for i := range ruleset.SubscriptionsPerResume {
 		many.Filters = append(many.Filters, entry.Filter{Pattern: strconv.Itoa(i)})
 	}
 	var (
@@ -102,7 +102,7 @@ func TestApplyListsALargeSessionOnlyIfItIsInAReplay(t *testing.T) {
 		if _, err := f.SubscriptionsOf("c", previous); err == nil {
 			t.Error("a connection that has ended has read the subscriptions")
 		}
-		if same(t, "joined its group "+when, len(stored) > 0, connected.Session.Shares); len(stored) > 0 {
+		if same(t, "joined its group "+when, len(stored) > 0, connected.Session.InGroups); len(stored) > 0 {
 			last = stored[len(stored)-1]
 		}
 		return last

@@ -94,7 +94,7 @@ func (f *fixture) checkTables(clients, groups []string) {
 		for _, sub := range stored(f, schema.Subscriptions, client) {
 			count("subscriptions", true)
 			// A session that survives a cut-off is out of its groups until it rejoins or subscribes again.
-			if subscribers[sub.Pattern]++; s.Connected && (!s.SurvivesCutOff || slices.Contains(stored(f, schema.Joined, client), sub.Pattern)) {
+			if subscribers[sub.Pattern]++; s.Connected && (!s.SurvivesCutOff || slices.Contains(stored(f, schema.JoinedGroups, client), sub.Pattern)) {
 				members[sub.Pattern] = append(members[sub.Pattern], s.Epoch)
 			}
 		}
@@ -135,7 +135,7 @@ func (f *fixture) checkMembers(g *state.Group, pattern string, want []ident.Epoc
 	var staying []ident.Epoch
 	members := stored(f, schema.Members, pattern)
 	for _, m := range members {
-		if s := f.session(m.Client); !s.Connected || !s.Shares || s.Epoch != m.Epoch || m.Leaving && !held[m.Epoch] {
+		if s := f.session(m.Client); !s.Connected || !s.InGroups || s.Epoch != m.Epoch || m.Leaving && !held[m.Epoch] {
 			f.t.Fatalf("%+v is still a member of %s", m, pattern)
 		}
 		if delete(held, m.Epoch); !m.Leaving {

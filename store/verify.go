@@ -166,7 +166,7 @@ func (c *copyChecker) checkFile(dir, name string) error {
 	if dir == tablesDir {
 		return kv.CheckFile(context.Background(), c.fs, c.fs.PathJoin(c.root, dir, name))
 	}
-	first, _ := seglog.First(name)
+	first, _ := seglog.ParseName(name)
 	return c.checkLogThrough(first)
 }
 

@@ -154,7 +154,7 @@ func call[T any](ctx context.Context, c *apiClient, method, path string, query u
 // explain turns the error of a request into a message that says what to do next. If the node refused because --force is
 // missing, explain also prints what forcing would cost.
 func (c *apiClient) explain(method string, err error) error {
-	refusal, refused := errors.AsType[*api.Refusal](err)
+	refusal, refused := errors.AsType[*api.StatusError](err)
 	switch {
 	case !refused || refusal.Body.Cause == "":
 		return explainNoAnswer(c.addr, err)
@@ -175,7 +175,7 @@ func explainNoAnswer(addr string, err error) error {
 		err = request.Err // The URL would only clutter the message.
 	}
 	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	refusal, isRefusal := errors.AsType[*api.Refusal](err)
+	refusal, isRefusal := errors.AsType[*api.StatusError](err)
 	switch {
 	case errors.Is(err, api.ErrUnauthorized):
 		return fmt.Errorf("%s says that %w: give the node's --admin-token-file", addr, api.ErrUnauthorized)

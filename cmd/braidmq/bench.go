@@ -59,7 +59,7 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 	flags.Var(positive[int]{&s.Count}, "count", "publish this `number` of messages in all, however long it takes unless --duration is given")
 	flags.Var((*durationWithUnit)(&s.Duration), "duration", "how long to publish or connect (default: 5s; backlog 30s, connect 10s, pause 20s)")
 	flags.Var(positive[int]{&s.Concurrency}, "concurrency", "the `number` of clients that connect at a time (default: 16; connect 100)")
-	flags.Var((*durationWithUnit)(&s.Patience), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
+	flags.Var((*durationWithUnit)(&s.SilenceTimeout), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
 	flags.Var((*seconds)(&s.Cleanup), "cleanup", "how long to spend on removing a workload's sessions; 0 leaves them (default 30s)")
 	flags.StringVar(&s.Topic, "topic", s.Topic, "the `prefix` of every topic")
 	flags.Bool(jsonFlag, false, "print a JSON object for each workload")
@@ -153,7 +153,7 @@ func (b *benchOptions) spec(given func(flag string) bool, w bench.Workload) benc
 		}
 	}
 	for flag, field := range map[string]struct{ to, from *time.Duration }{
-		"duration": {&s.Duration, &g.Duration}, "patience": {&s.Patience, &g.Patience}, "cleanup": {&s.Cleanup, &g.Cleanup},
+		"duration": {&s.Duration, &g.Duration}, "patience": {&s.SilenceTimeout, &g.SilenceTimeout}, "cleanup": {&s.Cleanup, &g.Cleanup},
 	} {
 		if given(flag) {
 			*field.to = *field.from

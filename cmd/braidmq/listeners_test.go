@@ -29,7 +29,7 @@ func TestListenersFromFileAndEnvironmentAreLoggedAndServe(t *testing.T) {
 	p := spawn(t, t.TempDir())
 	for _, scheme := range mqtttest.Schemes {
 		addr := p.awaitLog(t, "msg=listening.* "+scheme+`=(\S+)`)[1]
-		c := mqtttest.Over(t, mqtttest.Dial(t, scheme, addr, certificate.Client), 4)
+		c := mqtttest.NewClient(t, mqtttest.Dial(t, scheme, addr, certificate.Client), 4)
 		c.Queue(mqtttest.ConnectPacket(mqtttest.Options{ID: scheme}))
 		c.Expect(packets.Connack)
 	}

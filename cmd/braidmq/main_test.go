@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 			_ = os.Unsetenv(name)
 		}
 	}
-	defer mqtttest.OwnConfigDir()()
+	defer mqtttest.UseTempConfigDir()()
 	m.Run()
 }
 

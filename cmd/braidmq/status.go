@@ -153,7 +153,7 @@ It asks /readyz, needs no admin token, and gives the node two seconds to answer.
 
 func checkReady(ctx context.Context, c *apiClient) error {
 	_, err := call(ctx, c, http.MethodGet, "/readyz", nil, func(h healthReport) bool { return h.Ready })
-	if refusal, ok := errors.AsType[*api.Refusal](err); ok && refusal.Body.Cause != "" {
+	if refusal, ok := errors.AsType[*api.StatusError](err); ok && refusal.Body.Cause != "" {
 		return fmt.Errorf("not ready: %s", refusal.Body.Cause)
 	} else if err != nil {
 		return explainNoAnswer(c.addr, err)

@@ -150,7 +150,7 @@ func (r *run) removeSessions(ctx context.Context) (left int) {
 		c := r.subscriberClient(i, "")
 		c.clean, c.hasSession = true, nil
 		for tries := len(r.endpoints); r.sessions[i] && tries > 0 && ctx.Err() == nil; tries-- {
-			if c.open(ctx, r.Patience) == nil {
+			if c.open(ctx, r.SilenceTimeout) == nil {
 				c.close()
 				r.sessions[i] = false
 				r.removed.Add(1)

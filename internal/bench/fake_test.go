@@ -129,7 +129,7 @@ func (f *fakeBroker) nodes(id string) (nodes []int) {
 // specWithCount returns a spec that only its count ends. Its timeouts are so long that only a failing test reaches them.
 func specWithCount(w Workload, clients, count int) Spec {
 	s := w.Spec()
-	s.Clients, s.Count, s.Duration, s.Patience, s.Cleanup = clients, count, 0, eventually.Timeout, eventually.Timeout
+	s.Clients, s.Count, s.Duration, s.SilenceTimeout, s.Cleanup = clients, count, 0, eventually.Timeout, eventually.Timeout
 	return s
 }
 

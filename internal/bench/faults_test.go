@@ -43,7 +43,7 @@ func TestFaultsAreCountedExactly(t *testing.T) {
 		t.Run(string(w), func(t *testing.T) {
 			t.Parallel()
 			s := specWithCount(w, 3, int(want.published))
-			s.Patience = shortTimeout
+			s.SilenceTimeout = shortTimeout
 			expectCounts(t, measure(t, startFake(t, unreliably()).target, s), want)
 		})
 	}
@@ -73,7 +73,7 @@ func TestPublisherStaysWithinAheadOfItsSubscribers(t *testing.T) {
 func TestPublisherGoesOnWhenAllThatItIsAheadByIsDropped(t *testing.T) {
 	t.Parallel()
 	s := specWithCount(FanOut0, 1, 20)
-	s.Ahead, s.Patience = 4, shortTimeout
+	s.Ahead, s.SilenceTimeout = 4, shortTimeout
 	f := startFake(t, func(m message) {
 		if m.seq >= 4 {
 			m.deliver()
@@ -85,7 +85,7 @@ func TestPublisherGoesOnWhenAllThatItIsAheadByIsDropped(t *testing.T) {
 func TestSilentBrokerGetsOneWindowAndLosesNothingThatItAcknowledged(t *testing.T) {
 	t.Parallel()
 	s := specWithCount(FanIn, 2, 1000)
-	s.Patience = shortTimeout
+	s.SilenceTimeout = shortTimeout
 	result, err := Run(t.Context(), startFake(t, func(message) {}).target, s, Observer{})
 	expectError(t, err, "unacknowledged for 500ms")
 	expectCounts(t, result, counts{published: 2 * 16})
@@ -128,7 +128,7 @@ func TestEndsAreOnDifferentNodes(t *testing.T) {
 	t.Parallel()
 	f := startFake(t, faithfully)
 	pairs, backlog := specWithCount(Pairs, 2, 2), specWithCount(Backlog, 1, 1)
-	pairs.Cleanup, backlog.Cleanup, backlog.Patience = 0, 0, shortTimeout
+	pairs.Cleanup, backlog.Cleanup, backlog.SilenceTimeout = 0, 0, shortTimeout
 	ofPairs, ofBacklog := measure(t, f.target, pairs), measure(t, f.target, backlog)
 	for id, want := range map[string][]int{
 		ofPairs.ClientPrefix + "p0": {0}, ofPairs.ClientPrefix + "s0": {1},
@@ -185,7 +185,7 @@ func TestFailuresToConnectSayWhy(t *testing.T) {
 		}
 	}
 	s := specWithCount(FanIn, 1, 1)
-	s.Patience = time.Millisecond
+	s.SilenceTimeout = time.Millisecond
 	_, err := Run(t.Context(), Target{Nodes: []string{listen(t).Addr().String()}}, s, Observer{})
 	expectError(t, err, "no answer within 1ms")
 }

@@ -116,7 +116,7 @@ func (f *flow) runBacklog(ctx context.Context, result *Result) error {
 	}
 	s.node++
 	return f.timed(result, func() (time.Duration, error) {
-		if err := s.open(ctx, f.Patience); err != nil {
+		if err := s.open(ctx, f.SilenceTimeout); err != nil {
 			return 0, err
 		}
 		f.startSubscribers(ctx)
@@ -128,7 +128,7 @@ func (f *flow) runBacklog(ctx context.Context, result *Result) error {
 func (f *flow) connect(ctx context.Context) error {
 	for _, clients := range [...][]*client{f.subClients, f.pubClients} {
 		f.forEach(len(clients), func(i int) bool {
-			if err := clients[i].open(ctx, f.Patience); err != nil {
+			if err := clients[i].open(ctx, f.SilenceTimeout); err != nil {
 				f.fail(err)
 				return false
 			}
@@ -165,13 +165,13 @@ func (f *flow) publish(ctx context.Context) error {
 		case <-check:
 			// At a set rate, the wait between two messages is not the broker's silence. Pause exists to measure
 			// silence, so it tolerates any until its duration is over.
-			now, allowed := f.now(), f.Patience
+			now, allowed := f.now(), f.SilenceTimeout
 			if f.Rate > 0 {
 				allowed += time.Second / time.Duration(f.Rate)
 			}
 			silent := silence.length(now, f.published.Load()+f.delivered.Load()) > allowed
 			if silent && (f.Workload != Pause || now > began+f.Duration) {
-				f.fail(fmt.Errorf("the broker has left messages unacknowledged for %s", f.Patience))
+				f.fail(fmt.Errorf("the broker has left messages unacknowledged for %s", f.SilenceTimeout))
 			}
 		}
 	}
@@ -186,10 +186,10 @@ func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
 	silence := silenceTimer{lastCheck: began}
 	for !f.drainTimedOut && f.delivered.Load() < owed && wake.Sleep(ctx, drainCheckInterval) {
 		now := f.now()
-		if silence.length(now, f.delivered.Load()) > f.Patience {
+		if silence.length(now, f.delivered.Load()) > f.SilenceTimeout {
 			break
 		}
-		f.drainTimedOut = f.Duration > 0 && now-began > f.Duration+drainTimeouts*f.Patience
+		f.drainTimedOut = f.Duration > 0 && now-began > f.Duration+drainTimeouts*f.SilenceTimeout
 	}
 	for _, s := range f.subs {
 		last = max(last, time.Duration(s.last.Load()))

@@ -45,7 +45,7 @@ type publisher struct {
 func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 	r := p.run
 	p.schedule, p.lastAck = newSchedule(began, r.Rate, int(p.number), r.publishers()), began
-	p.timer = time.NewTimer(r.Patience)
+	p.timer = time.NewTimer(r.SilenceTimeout)
 	defer p.timer.Stop()
 	end := time.Duration(math.MaxInt64)
 	if r.Duration > 0 {
@@ -160,7 +160,7 @@ func (p *publisher) awaitSubscribers(ctx context.Context, end time.Duration) {
 		st.awaited.Store(p.sent - half)
 		for st.reached.Load() < p.sent-half && p.sent >= p.allowed && ctx.Err() == nil && p.run.now() < end {
 			delivered := p.run.delivered.Load()
-			p.timer.Reset(p.run.Patience / stallTimeoutDivisor)
+			p.timer.Reset(p.run.SilenceTimeout / stallTimeoutDivisor)
 			select {
 			case <-ctx.Done():
 			case <-p.caughtUp:

@@ -143,7 +143,7 @@ func (r *run) measureConnects(ctx context.Context, result *Result) error {
 		began := r.now()
 		r.forEach(r.Clients, func(i int) bool {
 			c, dialed := r.subscriberClient(i, r.topic(i)), r.now()
-			err := c.open(ctx, r.Patience)
+			err := c.open(ctx, r.SilenceTimeout)
 			now := r.now()
 			mu.Lock()
 			defer mu.Unlock()

@@ -73,8 +73,8 @@ type Spec struct {
 	Duration time.Duration `json:"-"`
 	// Concurrency is how many clients connect at a time.
 	Concurrency int `json:"concurrency"`
-	// Patience is how long the broker may be silent before the missing deliveries count as lost.
-	Patience time.Duration `json:"-"`
+	// SilenceTimeout is how long the broker may be silent before the missing deliveries count as lost.
+	SilenceTimeout time.Duration `json:"-"`
 	// Cleanup is the timeout for removing the run's sessions. Zero leaves them on the broker.
 	Cleanup time.Duration `json:"-"`
 	// Topic is the prefix of the run's topics.
@@ -85,7 +85,7 @@ type Spec struct {
 func (w Workload) Spec() Spec {
 	s := Spec{
 		Workload: w, Size: 256, QoS: 1, Duration: 5 * time.Second, Concurrency: 16,
-		Patience: 10 * time.Second, Cleanup: 30 * time.Second, Topic: "bench",
+		SilenceTimeout: 10 * time.Second, Cleanup: 30 * time.Second, Topic: "bench",
 	}
 	switch w {
 	case FanIn:
@@ -132,7 +132,7 @@ func (s Spec) Check() error {
 		return fmt.Errorf("the duration must be at most %.0f hours", maxDuration.Hours())
 	case publishes && s.Count == 0 && s.Duration == 0:
 		return errors.New("a count or a duration must end the run")
-	case s.Concurrency < 1 || s.Patience <= 0:
+	case s.Concurrency < 1 || s.SilenceTimeout <= 0:
 		return errors.New("the concurrency and the patience must be above 0")
 	case (s.Workload == Backlog || s.Workload == Pause) && (s.QoS == 0 || s.Clean):
 		return errors.New("it needs QoS 1 and a persistent session")

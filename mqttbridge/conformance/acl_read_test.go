@@ -67,7 +67,7 @@ func TestAccess_DeliveryInFlightIsNotSentAgainOnceDenied(t *testing.T) {
 		p.allow(p.both)
 		admin, c := p.connectAdmin(), p.connect(as(p.user, p.device()), filter(p.both, 2))
 		admin.Publish(message(p.out, "a", 1), message(p.out, "b", 2), message(p.in, "c", 1), message(p.out, "d", 1))
-		id := c.ExpectSeen(fresh("a", 1), fresh("b", 2), fresh("c", 1), fresh("d", 1))[1].PacketID
+		id := c.ExpectDeliveries(fresh("a", 1), fresh("b", 2), fresh("c", 1), fresh("d", 1))[1].PacketID
 		c.Disconnect()
 		p.allow(p.in)
 

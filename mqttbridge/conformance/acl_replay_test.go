@@ -19,7 +19,7 @@ func TestAccess_ReplayWithoutItsRuleIsRefusedWithTheRule(t *testing.T) {
 		// A token is to be had without any replay.
 		holder := p.connect(as(p.user, mqtttest.Options{ID: unique(), Version: v5}))
 		holder.ask([]string{"meta", "true"}, p.in)
-		token := mqtttest.User(holder.Receive(), "braid-token")
+		token := mqtttest.UserProperty(holder.Receive(), "braid-token")
 		admin.Publish(retained(p.out, "a deleted secret", 1), retained(p.out, "", 1))
 
 		c := p.connect(as(p.user, p.transient()))
@@ -68,7 +68,7 @@ func TestAccess_ReplayThatLosesItsRuleEnds(t *testing.T) {
 			o.Properties.ReceiveMaximum = 1
 			c := p.connect(o)
 			c.ask([]string{"from", "earliest"}, p.in)
-			c.ExpectSeen(fresh("1", 1))
+			c.ExpectDeliveries(fresh("1", 1))
 			return c
 		}
 		p.allow(p.in, history(p.in))
@@ -81,7 +81,7 @@ func TestAccess_ReplayThatLosesItsRuleEnds(t *testing.T) {
 		admin.Publish(message(p.in, "backlog", 1))
 		for _, c := range []*client{connected, offline} {
 			c = c.resume()
-			p.equal("the losses", mqtttest.User(c.Connack, "braid-lost"), "1")
+			p.equal("the losses", mqtttest.UserProperty(c.Connack, "braid-lost"), "1")
 			c.ExpectPayloads("backlog")
 		}
 	})

@@ -98,7 +98,7 @@ func TestAccess_DeniedRetainedPublishLeavesTheValue(t *testing.T) {
 		c.expectDenied(retained(p.out, "", 1))
 		c.Publish(message(p.in, "after them in the log", 1))
 		admin.Subscribe(filter(p.out, 1))
-		admin.ExpectSeen(kept("value", 1))
+		admin.ExpectDeliveries(kept("value", 1))
 	})
 }
 
@@ -139,7 +139,7 @@ func TestAccess_DeniedNumberedPublishEndsTheConnection(t *testing.T) {
 		c.expectReason(0x87, p.out)
 
 		c = p.connect(o)
-		p.equal("the last number", mqtttest.User(c.Connack, "braid-last-seq"), "1")
+		p.equal("the last number", mqtttest.UserProperty(c.Connack, "braid-last-seq"), "1")
 		c.ExpectAnswer(packets.Puback, send(4, p.in))
 		admin.ExpectPayloads("1", "4")
 	})

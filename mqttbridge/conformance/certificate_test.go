@@ -20,7 +20,7 @@ var secureSchemes = []string{"mqtts", "wss"}
 func (s *scene) openSecure(n *node.Node, scheme string, config *tls.Config, o mqtttest.Options) *client {
 	s.Helper()
 	addr := map[string]string{"mqtts": n.MQTTSAddr(), "wss": n.WSSAddr()}[scheme]
-	c := &client{mqtttest.Over(s.T, mqtttest.Dial(s.T, scheme, addr, config), o.Version), s, o}
+	c := &client{mqtttest.NewClient(s.T, mqtttest.Dial(s.T, scheme, addr, config), o.Version), s, o}
 	c.Queue(mqtttest.ConnectPacket(o))
 	return c
 }
@@ -70,10 +70,10 @@ func TestAccess_PasswordBesideACertificateMustHoldAndNamesTheUser(t *testing.T) 
 	certificate, key := mqtttest.KeyPair(t, authority.Issue(t, "node"))
 	n := ownNode(t, node.Config{
 		DataDir: t.TempDir(), MQTTS: "127.0.0.1:0", RequireCertificate: true,
-		TLSCertFile: mqtttest.File(t, certificate), TLSKeyFile: mqtttest.File(t, key), TLSClientCAFile: mqtttest.File(t, authority.PEM()),
-		PasswordFile: mqtttest.File(t, passwordOf(t, "bob")+"locked:\n"), JWTSecretFile: mqtttest.File(t, jwtSecret),
+		TLSCertFile: mqtttest.TempFile(t, certificate), TLSKeyFile: mqtttest.TempFile(t, key), TLSClientCAFile: mqtttest.TempFile(t, authority.PEM()),
+		PasswordFile: mqtttest.TempFile(t, passwordOf(t, "bob")+"locked:\n"), JWTSecretFile: mqtttest.TempFile(t, jwtSecret),
 		Hooks:   []mqtt.HookLoadConfig{{Hook: new(tenantHook)}},
-		ACLFile: mqtttest.File(t, rules("ann", "#")+rules("bob", "+/in")+rules("tenant-cat", "+/in")),
+		ACLFile: mqtttest.TempFile(t, rules("ann", "#")+rules("bob", "+/in")+rules("tenant-cat", "+/in")),
 	})
 	inVersions(t, since311, func(s *scene) {
 		p := newAuthScene(s, nil, "bob", "ann")
@@ -102,8 +102,8 @@ func TestAccess_ConnectionEndsWithItsCertificate(t *testing.T) {
 	authority := mqtttest.NewAuthority(t)
 	certificate, key := mqtttest.KeyPair(t, authority.Issue(t, "node"))
 	n := ownNode(t, node.Config{
-		DataDir: t.TempDir(), MQTTS: "127.0.0.1:0", CertificateLogin: true, JWTSecretFile: mqtttest.File(t, jwtSecret),
-		TLSCertFile: mqtttest.File(t, certificate), TLSKeyFile: mqtttest.File(t, key), TLSClientCAFile: mqtttest.File(t, authority.PEM()),
+		DataDir: t.TempDir(), MQTTS: "127.0.0.1:0", CertificateLogin: true, JWTSecretFile: mqtttest.TempFile(t, jwtSecret),
+		TLSCertFile: mqtttest.TempFile(t, certificate), TLSKeyFile: mqtttest.TempFile(t, key), TLSClientCAFile: mqtttest.TempFile(t, authority.PEM()),
 	})
 	p := newAuthScene(newScene(t, v5), nil, "bob", "")
 	for _, o := range []mqtttest.Options{p.transient(), claiming("", p.jwt(jwtSecret, time.Now().Add(time.Hour)), p.transient())} {
@@ -132,8 +132,8 @@ func TestAccess_RequiredCertificate(t *testing.T) {
 	certificate, key := mqtttest.KeyPair(t, authority.Issue(t, "node"))
 	n := ownNode(t, node.Config{
 		DataDir: t.TempDir(), MQTTS: "127.0.0.1:0", WSS: "127.0.0.1:0", RequireCertificate: true, AllowAnonymous: true,
-		TLSCertFile: mqtttest.File(t, certificate), TLSKeyFile: mqtttest.File(t, key), TLSClientCAFile: mqtttest.File(t, authority.PEM()),
-		ACLFile: mqtttest.File(t, rules("ann", "#")),
+		TLSCertFile: mqtttest.TempFile(t, certificate), TLSKeyFile: mqtttest.TempFile(t, key), TLSClientCAFile: mqtttest.TempFile(t, authority.PEM()),
+		ACLFile: mqtttest.TempFile(t, rules("ann", "#")),
 	})
 	s := newScene(t, v5, n.MQTTAddr())
 	for _, scheme := range secureSchemes {
@@ -142,7 +142,7 @@ func TestAccess_RequiredCertificate(t *testing.T) {
 	}
 	for _, addr := range []string{n.MQTTSAddr(), n.WSSAddr()} {
 		// In TLS 1.3 the client's handshake has ended before it is refused.
-		c := mqtttest.Over(t, mqtttest.Dial(t, "mqtts", addr, authority.Client(nil)), v5)
+		c := mqtttest.NewClient(t, mqtttest.Dial(t, "mqtts", addr, authority.Client(nil)), v5)
 		if _, err := c.Read(); err == nil || !strings.Contains(err.Error(), "certificate required") {
 			t.Errorf("without a certificate: got %v, want the handshake to fail", err)
 		}

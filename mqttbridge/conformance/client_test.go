@@ -31,11 +31,11 @@ func (c *client) send(qos byte, payloads ...string) {
 }
 
 // answer queues a PUBACK, PUBREC, PUBREL or PUBCOMP.
-func (c *client) answer(kind byte, id uint16) { c.Queue(mqtttest.Answer(kind, id)) }
+func (c *client) answer(kind byte, id uint16) { c.Queue(mqtttest.AckPacket(kind, id)) }
 
 // reject answers a delivery with an error.
 func (c *client) reject(delivery packets.Packet) {
-	pk := mqtttest.Answer(packets.Puback, delivery.PacketID)
+	pk := mqtttest.AckPacket(packets.Puback, delivery.PacketID)
 	if pk.ReasonCode = 0x80; delivery.FixedHeader.Qos == 2 {
 		pk.FixedHeader.Type = packets.Pubrec
 	}
@@ -83,7 +83,7 @@ var endings = map[string]ending{
 	},
 }
 
-type seen = mqtttest.Seen
+type seen = mqtttest.Delivery
 
 func fresh(payload string, qos byte) seen { return seen{Payload: payload, QoS: qos} }
 func again(payload string, qos byte) seen { return seen{Payload: payload, QoS: qos, Dup: true} }

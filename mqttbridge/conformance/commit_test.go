@@ -50,7 +50,7 @@ func TestWhatIsNotCommittedComesAgain(t *testing.T) {
 		var got []packets.Packet
 		for i, payload := range []string{"a", "b", "c", "d", "e"} {
 			publisher.Publish(message(s.topic+"/unheard", "", 0), message(s.topic, payload, byte(i%3)))
-			got = append(got, c.ExpectSeen(fresh(payload, 1))...)
+			got = append(got, c.ExpectDeliveries(fresh(payload, 1))...)
 			c.Ack(got[i])
 			s.equal("the serial", values(got[i], "braid-delivery"), []string{numbered(i+1, 0)})
 		}
@@ -58,14 +58,14 @@ func TestWhatIsNotCommittedComesAgain(t *testing.T) {
 
 		c = end(c)
 		s.equal("the filters", values(c.Connack, "braid-filter"), []string{s.topic, s.topic + "/x"})
-		for i, pk := range c.ExpectSeen(again("a", 1), again("d", 1), again("e", 1)) {
+		for i, pk := range c.ExpectDeliveries(again("a", 1), again("d", 1), again("e", 1)) {
 			for _, key := range []string{"braid-position", "braid-token", "braid-version", "braid-origin"} {
-				s.equal(key, values(pk, key), []string{mqtttest.User(got[[]int{0, 3, 4}[i]], key)})
+				s.equal(key, values(pk, key), []string{mqtttest.UserProperty(got[[]int{0, 3, 4}[i]], key)})
 			}
 		}
-		c.commit(`{"deliveries":[[1,1]],"positions":[[%s,%[1]s]]}`, mqtttest.User(got[4], "braid-position"))
+		c.commit(`{"deliveries":[[1,1]],"positions":[[%s,%[1]s]]}`, mqtttest.UserProperty(got[4], "braid-position"))
 		c = end(c)
-		c.ExpectSeen(again("d", 1))
+		c.ExpectDeliveries(again("d", 1))
 		c.expectNothingOwed()
 	})
 }
@@ -74,13 +74,13 @@ func TestCommitByPositionNeedsNoSecondDelivery(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		c := s.connect(s.committer(), filter(s.topic, 1))
 		s.publisher().send(1, "a", "b", "c")
-		b := c.ExpectSeen(fresh("a", 1), fresh("b", 1), fresh("c", 1))[1]
+		b := c.ExpectDeliveries(fresh("a", 1), fresh("b", 1), fresh("c", 1))[1]
 		c.Close()
 		c = s.resume(with(c.options, "braid-window", "1"))
-		a := c.ExpectSeen(again("a", 1))[0]
-		c.commit(`{"positions":[[%s,%[1]s]]}`, mqtttest.User(b, "braid-position"))
+		a := c.ExpectDeliveries(again("a", 1))[0]
+		c.commit(`{"positions":[[%s,%[1]s]]}`, mqtttest.UserProperty(b, "braid-position"))
 		c.Ack(a)
-		c.ExpectSeen(again("c", 1))
+		c.ExpectDeliveries(again("c", 1))
 	})
 }
 
@@ -89,17 +89,17 @@ func TestSessionPassesBetweenPlainAndCommittingConnections(t *testing.T) {
 		plain := s.subscriber(2)
 		s.equal("a plain CONNACK's properties", len(plain.Connack.Properties.User), 0)
 		s.publisher().send(2, "a", "b")
-		plain.ExpectSeen(fresh("a", 2), fresh("b", 2))
+		plain.ExpectDeliveries(fresh("a", 2), fresh("b", 2))
 		plain.Disconnect()
 
 		c := s.resume(with(plain.options, "braid-commit", "true"))
-		if generation := mqtttest.User(c.Connack, "braid-generation"); generation == "" || strings.Trim(generation, "0123456789abcdef") != "" {
+		if generation := mqtttest.UserProperty(c.Connack, "braid-generation"); generation == "" || strings.Trim(generation, "0123456789abcdef") != "" {
 			s.Errorf("the generation is %q", generation)
 		}
-		s.equal("the serial", mqtttest.User(c.ExpectSeen(again("a", 1), again("b", 1))[1], "braid-delivery"), "2")
+		s.equal("the serial", mqtttest.UserProperty(c.ExpectDeliveries(again("a", 1), again("b", 1))[1], "braid-delivery"), "2")
 		c.commit(`{"deliveries":[[1,1]]}`)
 		c.Disconnect()
-		s.equal("a serial on a plain connection", values(plain.resume().ExpectSeen(again("b", 1))[0], "braid-delivery"), []string(nil))
+		s.equal("a serial on a plain connection", values(plain.resume().ExpectDeliveries(again("b", 1))[0], "braid-delivery"), []string(nil))
 	})
 }
 
@@ -116,11 +116,11 @@ func TestOnlyAPubackMakesRoomInTheWindow(t *testing.T) {
 		}
 		publisher.send(1, "a", "b", "c", "d")
 		for _, c := range clients {
-			got := c.ExpectSeen(fresh("a", 1), fresh("b", 1))
+			got := c.ExpectDeliveries(fresh("a", 1), fresh("b", 1))
 			c.commit(`{"deliveries":[[1,2]]}`)
 			c.expectNothingOwed()
 			c.Ack(got[0])
-			c.ExpectSeen(fresh("c", 1))
+			c.ExpectDeliveries(fresh("c", 1))
 			c.expectNothingOwed()
 		}
 	})
@@ -186,9 +186,9 @@ func TestSubackSaysWhereItsSubscriptionsStart(t *testing.T) {
 		publisher.Publish(retained(s.topic+"/a", "1", 1), retained(s.topic+"/a", "2", 1), retained(s.topic+"/b", "3", 1))
 		subscribe := func(options ...string) (*client, string) {
 			c := s.connect(s.committer())
-			suback := c.SubscribeWith(mqtttest.Users(options...), both...)
+			suback := c.SubscribeWith(mqtttest.UserProperties(options...), both...)
 			s.equal("the codes", suback.ReasonCodes, []byte{1, 1})
-			return c, mqtttest.User(suback, "braid-from")
+			return c, mqtttest.UserProperty(suback, "braid-from")
 		}
 		starts := map[string][]string{}
 		for _, start := range []struct{ options, want []string }{
@@ -223,7 +223,7 @@ func TestPublisherCannotForgeLabelsOrNotices(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		c := s.connect(s.committer(), filter(s.topic, 1))
 		forged := message(s.topic, "", 0)
-		forged.Properties.User = mqtttest.Users("braid-delivery", "x", "braid-position", "x", "braid-lane", "x", "braid-token", "x", "kept", "x")
+		forged.Properties.User = mqtttest.UserProperties("braid-delivery", "x", "braid-position", "x", "braid-lane", "x", "braid-token", "x", "kept", "x")
 		s.publisher().Publish(forged)
 		for _, p := range c.Receive().Properties.User {
 			if p.Val == "x" != (p.Key == "kept") {

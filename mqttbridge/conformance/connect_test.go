@@ -70,7 +70,7 @@ func oversizedProperties() []packets.UserProperty {
 
 func TestMQTT_3_1_2_2_UnknownLevelIsRefusedInTheOldestForm(t *testing.T) {
 	t.Parallel()
-	c := mqtttest.Try(t, nodes[0], mqtttest.Options{ID: unique(), Version: 6})
+	c := mqtttest.TryConnect(t, nodes[0], mqtttest.Options{ID: unique(), Version: 6})
 	if code, more := c.Connack.ReasonCode, c.ExpectClosed(); code != 0x01 || len(more) > 0 {
 		t.Fatalf("got code %#x and %d more packets, want 0x01 and none", code, len(more))
 	}

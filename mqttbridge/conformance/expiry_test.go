@@ -147,7 +147,7 @@ func TestMQTT_3_3_2_6_RemainingTimeIsForwarded(t *testing.T) {
 		live, offline, start := s.subscriber(1), s.subscriber(1), time.Now()
 		offline.Disconnect()
 		s.publisher().Publish(expiring(retained(s.topic, "value", 1), expiry), message(s.topic, "for good", 1))
-		got := live.ExpectSeen(fresh("value", 1), fresh("for good", 1))
+		got := live.ExpectDeliveries(fresh("value", 1), fresh("for good", 1))
 		s.expectRemaining(got[0].Properties, expiry, 0, time.Since(start))
 		s.equal("the properties of a message without expiry", got[1].Properties, packets.Properties{})
 
@@ -165,11 +165,11 @@ func TestMQTT_4_3_3_7_DeliveryThatHasBegunDoesNotExpire(t *testing.T) {
 		sub, pub := s.subscriber(2), s.publisher()
 		for qos := byte(1); qos <= 2; qos++ {
 			pub.Publish(expiring(message(s.topic, "begun", qos), expiry))
-			sub.ExpectSeen(fresh("begun", qos))
+			sub.ExpectDeliveries(fresh("begun", qos))
 		}
 		sub.Disconnect()
 		s.elapse(expiry + 1)
-		for _, pk := range sub.resume().ExpectSeen(again("begun", 1), again("begun", 2)) {
+		for _, pk := range sub.resume().ExpectDeliveries(again("begun", 1), again("begun", 2)) {
 			s.equal("the time that remains", pk.Properties.MessageExpiryInterval, uint32(1))
 		}
 	})

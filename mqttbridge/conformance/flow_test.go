@@ -20,14 +20,14 @@ func TestMQTT_3_3_4_9_ClientsReceiveMaximumIsKept(t *testing.T) {
 		pub.send(1, "1")
 		pub.send(2, "2")
 		pub.send(1, "3", "4", "5")
-		sent := sub.ExpectSeen(fresh("1", 1), fresh("2", 2), fresh("3", 1))
+		sent := sub.ExpectDeliveries(fresh("1", 1), fresh("2", 2), fresh("3", 1))
 		sub.expectQuiet() // [MQTT-4.9.0-3]
 		// At QoS 2 it takes the PUBCOMP to make room.
 		sub.answer(packets.Pubrec, sent[1].PacketID)
 		sub.expectAnswer(packets.Pubrel, sent[1].PacketID, 0)
 		sub.expectQuiet()
 		sub.answer(packets.Pubcomp, sent[1].PacketID)
-		sub.ExpectSeen(fresh("4", 1))
+		sub.ExpectDeliveries(fresh("4", 1))
 		sub.expectQuiet()
 		sub.Disconnect()
 
@@ -35,7 +35,7 @@ func TestMQTT_3_3_4_9_ClientsReceiveMaximumIsKept(t *testing.T) {
 		o.Properties.ReceiveMaximum = 1
 		sub = s.resume(o)
 		for _, want := range []seen{again("1", 1), again("3", 1), again("4", 1), fresh("5", 1)} {
-			sent = sub.ExpectSeen(want)
+			sent = sub.ExpectDeliveries(want)
 			sub.expectQuiet()
 			sub.Ack(sent[0])
 		}
@@ -49,7 +49,7 @@ func TestMQTT_3_3_4_9_ReceiveMaximumCoversSharedAndPlainTogether(t *testing.T) {
 		sub := s.connect(o, filter(s.topic, 1), s.shared(1))
 		s.publisher().send(1, "twice")
 		for range 2 {
-			pk := sub.ExpectSeen(fresh("twice", 1))[0]
+			pk := sub.ExpectDeliveries(fresh("twice", 1))[0]
 			sub.expectQuiet()
 			sub.Ack(pk)
 		}
@@ -61,7 +61,7 @@ func TestMQTT_3_3_4_10_FullWindowDoesNotDelayAPubrelThatGoesAgain(t *testing.T) 
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(1, "1", "2")
 		pub.send(2, "3")
-		id := sub.ExpectSeen(fresh("1", 1), fresh("2", 1), fresh("3", 2))[2].PacketID
+		id := sub.ExpectDeliveries(fresh("1", 1), fresh("2", 1), fresh("3", 2))[2].PacketID
 		sub.answer(packets.Pubrec, id)
 		sub.ExpectAnswer(packets.Pubrel, id)
 		sub.Disconnect()
@@ -118,7 +118,7 @@ func TestMQTT_3_1_2_25_MessageOverTheClientsMaximumIsLeftOut(t *testing.T) {
 		o.Properties = packets.Properties{MaximumPacketSize: limit, ReceiveMaximum: 1}
 		sub, over, fits := s.connect(o, filter(s.topic, qos)), s.sized(limit+1, qos), s.sized(limit, qos)
 		s.publisher().Publish(over, fits, message(s.topic, "marker", 1))
-		id := sub.ExpectSeen(fresh(string(fits.Payload), qos))[0].PacketID // [MQTT-3.1.2-24]
+		id := sub.ExpectDeliveries(fresh(string(fits.Payload), qos))[0].PacketID // [MQTT-3.1.2-24]
 		unlimited.ExpectPayloads(string(over.Payload))
 		sub.Disconnect()
 

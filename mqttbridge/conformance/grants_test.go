@@ -19,7 +19,7 @@ func (c *client) expectGrants(lanes, stopping int) (stop []extension.Grant) {
 	c.s.Helper()
 	pk := c.Expect(packets.Publish)
 	c.s.equal("a notice's topic and QoS", []any{pk.TopicName, pk.FixedHeader.Qos}, []any{"$braid/grant", byte(0)})
-	var notice extension.Notice
+	var notice extension.GrantNotice
 	c.s.must(json.Unmarshal(pk.Payload, &notice))
 	for _, g := range notice.Grants {
 		if g.Stop {
@@ -34,14 +34,14 @@ func (c *client) expectGrants(lanes, stopping int) (stop []extension.Grant) {
 func (c *client) awaitLanes(count int) {
 	c.s.Helper()
 	for {
-		var notice extension.Notice
+		var notice extension.GrantNotice
 		if c.s.must(json.Unmarshal(c.Expect(packets.Publish).Payload, &notice)); len(notice.Grants) == count {
 			return
 		}
 	}
 }
 
-func (c *client) release(r extension.Request) {
+func (c *client) release(r extension.CommitRequest) {
 	c.s.Helper()
 	r.Group = c.s.groupPattern()
 	c.commit("%s", r.Encode())
@@ -60,7 +60,7 @@ func TestLanesPassOnlyByARelease(t *testing.T) {
 		first := s.soleMember(s.committer())
 		s.publisher().send(1, "done", "left")
 		first.ExpectPayloads("done")
-		if lane, err := strconv.Atoi(mqtttest.User(first.Receive(), "braid-lane")); err != nil || lane >= ruleset.Lanes {
+		if lane, err := strconv.Atoi(mqtttest.UserProperty(first.Receive(), "braid-lane")); err != nil || lane >= ruleset.Lanes {
 			s.Errorf("the lane is %d, error %v", lane, err)
 		}
 		second := s.connect(s.committer(), filter(s.groupPattern(), 1))
@@ -68,12 +68,12 @@ func TestLanesPassOnlyByARelease(t *testing.T) {
 		first.Unsubscribe(s.groupPattern())
 		stop := first.expectGrants(ruleset.Lanes, ruleset.Lanes)
 
-		first.release(extension.Request{Release: []extension.Grant{{Lane: stop[0].Lane, Grant: stop[0].Grant + 1}}})
+		first.release(extension.CommitRequest{Release: []extension.Grant{{Lane: stop[0].Lane, Grant: stop[0].Grant + 1}}})
 		first.expectNothingOwed()
 		second.expectNothingOwed()
 
 		// The confirmation comes first, or it would not speak for these lanes.
-		request := extension.Request{Deliveries: extension.Ranges[extension.Serial]{{1, 1}}, Group: s.groupPattern(), Release: stop}
+		request := extension.CommitRequest{Deliveries: extension.Ranges[extension.Serial]{{1, 1}}, Group: s.groupPattern(), Release: stop}
 		first.expectAnswer(packets.Puback, first.QueueWithID(message("$braid/commit", string(request.Encode()), 1)), 0)
 		first.expectGrants(0, 0)
 		second.expectGrants(ruleset.Lanes, 0)
@@ -87,11 +87,11 @@ func TestMemberThatResumesIsToldItsLanesAndGetsWhatItHadNotCommitted(t *testing.
 		c, publisher := s.soleMember(s.committer()), s.publisher()
 		publisher.send(1, "a", "b")
 		publisher.send(0, "at QoS 0")
-		b := c.ExpectSeen(fresh("a", 1), fresh("b", 1), fresh("at QoS 0", 1))[1]
+		b := c.ExpectDeliveries(fresh("a", 1), fresh("b", 1), fresh("at QoS 0", 1))[1]
 		c.options = with(c.options, "braid-window", "1")
 		c = end(c)
 		c.expectGrants(ruleset.Lanes, 0)
-		c.commit(`{"positions":[[%s,%[1]s]]}`, mqtttest.User(b, "braid-position"))
+		c.commit(`{"positions":[[%s,%[1]s]]}`, mqtttest.UserProperty(b, "braid-position"))
 		c.ExpectPayloads("a", "at QoS 0")
 		c.expectNothingOwed()
 	})

@@ -101,13 +101,13 @@ func TestHabit_BridgeKeepsRetainAndIsNotSentItsOwnMessages(t *testing.T) {
 		bridge.Publish(retained(s.topic, "inbound", 1))
 		local.Publish(retained(s.topic, "outbound", 1), message(s.topic, "plain", 1))
 		local.ExpectPayloads("inbound")
-		bridge.ExpectSeen(kept("outbound", 1), fresh("plain", 1))
+		bridge.ExpectDeliveries(kept("outbound", 1), fresh("plain", 1))
 	})
 }
 
 func TestHabit_MQTT31SetsDUPOnWhateverItSendsAgain(t *testing.T) {
 	each(t, []byte{v31}, func(s *scene) {
-		c, subscribe, pubrel := s.publisher(), mqtttest.SubscribePacket(filter(s.topic, 1)), mqtttest.Answer(packets.Pubrel, 7)
+		c, subscribe, pubrel := s.publisher(), mqtttest.SubscribePacket(filter(s.topic, 1)), mqtttest.AckPacket(packets.Pubrel, 7)
 		subscribe.FixedHeader.Dup, pubrel.FixedHeader.Dup = true, true
 		c.QueueWithID(subscribe)
 		c.Expect(packets.Suback)
@@ -136,7 +136,7 @@ func TestHabit_MQTT31FirmwareGetsEveryFlagWrong(t *testing.T) {
 		c.queueRaw(0x80, id+withLength(s.topic)+"\x00")
 		c.expectAnswer(packets.Suback, 7, 0)
 		c.queueRaw(0x38, withLength(s.topic)+"DUP at QoS 0")
-		c.ExpectSeen(fresh("DUP at QoS 0", 0))
+		c.ExpectDeliveries(fresh("DUP at QoS 0", 0))
 		c.queueRaw(0xA0, id+withLength(s.topic))
 		c.expectAnswer(packets.Unsuback, 7, 0)
 		c.queueRaw(0x34, withLength(s.topic)+id+"once")
@@ -174,7 +174,7 @@ func TestHabit_SlowlyReading50000RetainedTopics(t *testing.T) {
 			if n%(count/pauses) == 0 { // it reads nothing while a commit goes by
 				pub.send(1, "live")
 			}
-			sub.Ack(sub.ExpectSeen(kept(nthTopic(root, n), qos))[0])
+			sub.Ack(sub.ExpectDeliveries(kept(nthTopic(root, n), qos))[0])
 		}
 		sub.ExpectPayloads(slices.Repeat([]string{"live"}, pauses)...)
 	})

@@ -56,8 +56,8 @@ func TestAccess_Hooks(t *testing.T) {
 	hook := new(tenantHook)
 	n := ownNode(t, node.Config{
 		DataDir: t.TempDir(), Hooks: []mqtt.HookLoadConfig{{Hook: hook}},
-		PasswordFile: mqtttest.File(t, passwordOf(t, "ann")),
-		ACLFile:      mqtttest.File(t, rules("ann", "#")+rules("tenant-bob", "#", "deny +/filed/x", history("#"))),
+		PasswordFile: mqtttest.TempFile(t, passwordOf(t, "ann")),
+		ACLFile:      mqtttest.TempFile(t, rules("ann", "#")+rules("tenant-bob", "#", "deny +/filed/x", history("#"))),
 	})
 	run := func(name string, test func(authScene)) {
 		t.Run(name, func(t *testing.T) {

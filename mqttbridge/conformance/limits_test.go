@@ -86,7 +86,7 @@ func limitsSubscriptions(s *scene) {
 func TestLimit_OfProperties(t *testing.T) {
 	t.Parallel()
 	c := mqtttest.Connect(t, ownNode(t, node.Config{DataDir: t.TempDir()}).MQTTAddr(), mqtttest.Options{ID: "c", Version: 5})
-	longest, m := mqtttest.Users("k", strings.Repeat("x", math.MaxUint16)), mqtttest.Message("t", "small")
+	longest, m := mqtttest.UserProperties("k", strings.Repeat("x", math.MaxUint16)), mqtttest.Message("t", "small")
 	m.Properties.User = slices.Repeat(longest, 3)
 	c.Publish(m)
 	m.Properties.User = slices.Repeat(longest, 4)
@@ -192,7 +192,7 @@ func TestLimit_OfAConnectPacket(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		sized := func(size int) *client {
 			o := s.transient()
-			o.Properties.User = slices.Repeat(mqtttest.Users("", strings.Repeat("x", 60_000)), limits.ConnectBytes/60_000)
+			o.Properties.User = slices.Repeat(mqtttest.UserProperties("", strings.Repeat("x", 60_000)), limits.ConnectBytes/60_000)
 			pk, encoded := mqtttest.ConnectPacket(o), new(bytes.Buffer)
 			pk.ProtocolVersion = v5
 			s.must(pk.ConnectEncode(encoded))

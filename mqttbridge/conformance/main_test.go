@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 }
 
 func withCluster(m *testing.M) error {
-	defer mqtttest.OwnConfigDir()()
+	defer mqtttest.UseTempConfigDir()()
 	// The default is the number of cores, but these tests mostly wait for commits and
 	// timers. The command line is parsed later, and so still has the last word.
 	if err := flag.Set("test.parallel", strconv.Itoa(unlessRaced(64, 16))); err != nil {

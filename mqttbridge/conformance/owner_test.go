@@ -39,10 +39,10 @@ func TestAccess_ProducerBelongsToItsUser(t *testing.T) {
 		o := producer(p.user)
 		o.Will = new(message(p.topic, "retired", 1))
 		admin, owner := p.connectAdmin(filter(p.topic, 1)), p.connect(o)
-		p.equal("the last number", mqtttest.User(owner.Connack, "braid-last-seq"), "2")
-		owner.Queue(disconnect(0x04, packets.Properties{User: mqtttest.Users("braid-retire", "true")}))
+		p.equal("the last number", mqtttest.UserProperty(owner.Connack, "braid-last-seq"), "2")
+		owner.Queue(disconnect(0x04, packets.Properties{User: mqtttest.UserProperties("braid-retire", "true")}))
 		owner.ExpectClosed()
 		admin.ExpectPayloads("retired")
-		p.equal("the last number of its next user", mqtttest.User(p.connect(producer(p.admin)).Connack, "braid-last-seq"), "0")
+		p.equal("the last number of its next user", mqtttest.UserProperty(p.connect(producer(p.admin)).Connack, "braid-last-seq"), "0")
 	})
 }

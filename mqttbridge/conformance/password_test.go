@@ -61,8 +61,8 @@ func TestAccess_AnonymousClientsBesideUsers(t *testing.T) {
 	t.Parallel()
 	n := ownNode(t, node.Config{
 		DataDir: t.TempDir(), AllowAnonymous: true,
-		PasswordFile: mqtttest.File(t, passwordOf(t, "ann")+passwordOf(t, "eu/bob")),
-		ACLFile:      mqtttest.File(t, "topic public/#\npattern clients/%c\npattern users/%u/#\n"+rules("ann", "public/#", "ann/#")),
+		PasswordFile: mqtttest.TempFile(t, passwordOf(t, "ann")+passwordOf(t, "eu/bob")),
+		ACLFile:      mqtttest.TempFile(t, "topic public/#\npattern clients/%c\npattern users/%u/#\n"+rules("ann", "public/#", "ann/#")),
 	})
 	run := func(name string, test func(*scene)) {
 		t.Run(name, func(t *testing.T) { t.Parallel(); inVersions(t, since311, test, n.MQTTAddr()) })

@@ -11,7 +11,7 @@ import (
 
 // with adds user properties to a CONNECT.
 func with(o mqtttest.Options, pairs ...string) mqtttest.Options {
-	o.Properties.User = append(mqtttest.Users(pairs...), o.Properties.User...)
+	o.Properties.User = append(mqtttest.UserProperties(pairs...), o.Properties.User...)
 	return o
 }
 
@@ -23,7 +23,7 @@ func (s *scene) produce(pairs ...string) *client {
 
 func (s *scene) withSeq(seq, payload string, qos byte) packets.Packet {
 	pk := message(s.topic, payload, qos)
-	pk.Properties.User = mqtttest.Users("braid-seq", seq)
+	pk.Properties.User = mqtttest.UserProperties("braid-seq", seq)
 	return pk
 }
 
@@ -75,7 +75,7 @@ func TestProducersNumbersAreLoggedOnce(t *testing.T) {
 	const highest = "9223372036854775807"
 	each(t, only5, func(s *scene) {
 		listener, first := s.listener(1), s.produce("other", "is ignored", "other", "twice")
-		s.equal("a new producer's CONNACK", first.Connack.Properties.User, mqtttest.Users("braid-last-seq", "0"))
+		s.equal("a new producer's CONNACK", first.Connack.Properties.User, mqtttest.UserProperties("braid-last-seq", "0"))
 		first.Publish(s.withSeq("1", "a", 1), s.withSeq("1", "repeat", 0), s.withSeq("3", "b", 0), s.withSeq("05", "c", 2), s.withSeq("4", "gap", 2))
 		first.send(1, "plain", "plain")
 		first.Disconnect()
@@ -84,13 +84,13 @@ func TestProducersNumbersAreLoggedOnce(t *testing.T) {
 		terse := with(s.transient(), "braid-producer", s.topic, "braid-instance", "two")
 		terse.Properties.RequestProblemInfoFlag = true
 		second := s.connect(terse)
-		s.equal("the CONNACK", second.Connack.Properties.User, mqtttest.Users("braid-last-seq", "5", "braid-last-instance", first.options.ID))
+		s.equal("the CONNACK", second.Connack.Properties.User, mqtttest.UserProperties("braid-last-seq", "5", "braid-last-instance", first.options.ID))
 		second.Publish(s.withSeq("5", "repeat", 1), s.withSeq(highest, "d", 1))
 
 		listener.ExpectPayloads("a", "b")
-		s.equal("the properties", listener.Receive().Properties.User, mqtttest.Users("braid-seq", "05"))
+		s.equal("the properties", listener.Receive().Properties.User, mqtttest.UserProperties("braid-seq", "05"))
 		listener.ExpectPayloads("plain", "plain", "d")
-		s.equal("the CONNACK", s.produce().Connack.Properties.User, mqtttest.Users("braid-last-seq", highest, "braid-last-instance", "two"))
+		s.equal("the CONNACK", s.produce().Connack.Properties.User, mqtttest.UserProperties("braid-last-seq", highest, "braid-last-instance", "two"))
 	})
 }
 
@@ -105,7 +105,7 @@ func TestProducersConnectFencesWhatIsUnderWay(t *testing.T) {
 			old.QueueWithID(s.withSeq(numbered(n, 0), numbered(n, 0), 1))
 			_ = old.Flush() // it may have been ended
 		}
-		last := number(packets.Packet{Payload: []byte(mqtttest.User(next.Expect(packets.Connack), "braid-last-seq"))})
+		last := number(packets.Packet{Payload: []byte(mqtttest.UserProperty(next.Expect(packets.Connack), "braid-last-seq"))})
 		answers := old.ExpectClosed()
 		s.hasReason(answers[len(answers)-1], 0x8E, "this producer has connected again")
 		for _, ack := range answers[:len(answers)-1] {
@@ -127,7 +127,7 @@ func TestSeqThatIsNotValidEndsOnlyAProducersConnection(t *testing.T) {
 		for _, seqs := range [][]string{{"0"}, {"-1"}, {""}, {"1.0"}, {"9223372036854775808"}, {"1", "2"}} {
 			pk := message(s.topic, "refused", 1)
 			for _, seq := range seqs {
-				pk.Properties.User = append(pk.Properties.User, mqtttest.Users("braid-seq", seq)...)
+				pk.Properties.User = append(pk.Properties.User, mqtttest.UserProperties("braid-seq", seq)...)
 			}
 			c := s.produce()
 			c.QueueWithID(pk)
@@ -150,10 +150,10 @@ func TestRetiredProducerIsForgotten(t *testing.T) {
 			gone := s.watchWill(&o)
 			producer := s.connect(o)
 			producer.Publish(s.withSeq("7", "", 1))
-			producer.Queue(disconnect(0x04, packets.Properties{User: mqtttest.Users("braid-retire", c[0])}))
+			producer.Queue(disconnect(0x04, packets.Properties{User: mqtttest.UserProperties("braid-retire", c[0])}))
 			producer.ExpectClosed()
 			gone()
-			s.equal("the last number after braid-retire="+c[0], mqtttest.User(s.produce().Connack, "braid-last-seq"), c[1])
+			s.equal("the last number after braid-retire="+c[0], mqtttest.UserProperty(s.produce().Connack, "braid-last-seq"), c[1])
 		}
 	})
 }

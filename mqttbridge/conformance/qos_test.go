@@ -20,7 +20,7 @@ func TestMQTT_3_8_4_8_DeliveryIsAtTheLowerQoS(t *testing.T) {
 			for qos := range byte(3) {
 				pub.send(qos, "body")
 				for granted, sub := range subs {
-					sub.Ack(sub.ExpectSeen(fresh("body", min(qos, byte(granted))))[0])
+					sub.Ack(sub.ExpectDeliveries(fresh("body", min(qos, byte(granted))))[0])
 				}
 			}
 		}
@@ -36,7 +36,7 @@ func TestMQTT_4_3_2_5_AcknowledgedIDNamesANewMessageWhateverItsDUP(t *testing.T)
 			pub.Queue(pk)
 			pub.ExpectAnswer(packets.Puback, pk.PacketID) // [MQTT-4.3.2-4]
 		}
-		sub.ExpectSeen(fresh("1", 1), fresh("2", 1)) // [MQTT-3.3.1-3]
+		sub.ExpectDeliveries(fresh("1", 1), fresh("2", 1)) // [MQTT-3.3.1-3]
 	})
 }
 
@@ -82,7 +82,7 @@ func TestMQTT_4_3_3_10_RepeatBeforePubrelIsDeliveredOnce(t *testing.T) {
 		release(pub, 0)
 		exactlyOnce(pub, "second", true) // [MQTT-4.3.3-12]
 		release(pub, 0)
-		sub.ExpectSeen(fresh("first", 2), fresh("second", 2))
+		sub.ExpectDeliveries(fresh("first", 2), fresh("second", 2))
 	})
 }
 
@@ -97,7 +97,7 @@ func TestMQTT_4_3_3_10_RepeatOnALaterConnectionIsDeliveredOnce(t *testing.T) {
 		pub = end(pub) // or the PUBCOMP
 		release(pub, s.code(0x92, 0))
 		exactlyOnce(pub, "second", false)
-		sub.ExpectSeen(fresh("first", 2), fresh("second", 2))
+		sub.ExpectDeliveries(fresh("first", 2), fresh("second", 2))
 	})
 }
 
@@ -115,7 +115,7 @@ func TestMQTT_4_3_3_10_ConnectionCutBeforeAnyAnswerDeliversOnce(t *testing.T) {
 			payload := strconv.Itoa(i)
 			cut(message(s.topic, payload, 2))
 			exactlyOnce(pub, payload, true)
-			cut(mqtttest.Answer(packets.Pubrel, 7))
+			cut(mqtttest.AckPacket(packets.Pubrel, 7))
 			pub.answer(packets.Pubrel, 7)
 			pub.Expect(packets.Pubcomp) // with either code: the first PUBREL may have counted
 		}
@@ -147,14 +147,14 @@ func TestMQTT_4_3_3_4_EachPubrecGetsItsPubrel(t *testing.T) {
 	each(t, all, func(s *scene) {
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(2, "once")
-		id := sub.ExpectSeen(fresh("once", 2))[0].PacketID
+		id := sub.ExpectDeliveries(fresh("once", 2))[0].PacketID
 		for range 2 {
 			sub.answer(packets.Pubrec, id)
 			sub.expectAnswer(packets.Pubrel, id, 0)
 		}
 		sub.answer(packets.Pubcomp, id)
 		pub.send(2, "marker")
-		sub.ExpectSeen(fresh("marker", 2))
+		sub.ExpectDeliveries(fresh("marker", 2))
 	})
 }
 
@@ -162,10 +162,10 @@ func TestMQTT_4_3_3_6_DeliveryResumesAtTheStepWhereItStopped(t *testing.T) {
 	cases(t, all, endings, func(s *scene, end ending) {
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(2, "once")
-		id := sub.ExpectSeen(fresh("once", 2))[0].PacketID
+		id := sub.ExpectDeliveries(fresh("once", 2))[0].PacketID
 
 		sub = end(sub)
-		s.equal("the id", sub.ExpectSeen(again("once", 2))[0].PacketID, id)
+		s.equal("the id", sub.ExpectDeliveries(again("once", 2))[0].PacketID, id)
 		sub.answer(packets.Pubrec, id)
 		sub.expectAnswer(packets.Pubrel, id, 0)
 		for range 2 {
@@ -176,7 +176,7 @@ func TestMQTT_4_3_3_6_DeliveryResumesAtTheStepWhereItStopped(t *testing.T) {
 
 		sub = end(sub)
 		pub.send(2, "marker")
-		sub.ExpectSeen(fresh("marker", 2))
+		sub.ExpectDeliveries(fresh("marker", 2))
 	})
 }
 
@@ -185,7 +185,7 @@ func TestMQTT_4_4_0_1_UnacknowledgedGoFirstInOrderWithTheirIDsAndDUP(t *testing.
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(2, "a", "b", "c")
 		pub.send(1, "d", "e", "f", "g")
-		first := sub.ExpectSeen(fresh("a", 2), fresh("b", 2), fresh("c", 2), fresh("d", 1), fresh("e", 1), fresh("f", 1), fresh("g", 1))
+		first := sub.ExpectDeliveries(fresh("a", 2), fresh("b", 2), fresh("c", 2), fresh("d", 1), fresh("e", 1), fresh("f", 1), fresh("g", 1))
 		// Later acknowledgements and a repeated one must cover nothing else.
 		for _, i := range []int{6, 4, 6, 1} {
 			sub.Ack(first[i])
@@ -196,7 +196,7 @@ func TestMQTT_4_4_0_1_UnacknowledgedGoFirstInOrderWithTheirIDsAndDUP(t *testing.
 		sub = end(sub)
 		pub.send(1, "h")
 		sub.expectAnswer(packets.Pubrel, first[0].PacketID, 0)
-		second := sub.ExpectSeen(again("c", 2), again("d", 1), again("f", 1), fresh("h", 1))
+		second := sub.ExpectDeliveries(again("c", 2), again("d", 1), again("f", 1), fresh("h", 1))
 		for i, was := range []int{2, 3, 5} {
 			s.equal("the id of "+string(second[i].Payload), second[i].PacketID, first[was].PacketID)
 		}
@@ -205,7 +205,7 @@ func TestMQTT_4_4_0_1_UnacknowledgedGoFirstInOrderWithTheirIDsAndDUP(t *testing.
 		sub.Disconnect()
 
 		pub.send(1, "backlog")
-		sub.resume().ExpectSeen(again("c", 2), again("d", 1), again("h", 1), fresh("backlog", 1))
+		sub.resume().ExpectDeliveries(again("c", 2), again("d", 1), again("h", 1), fresh("backlog", 1))
 	})
 }
 
@@ -216,12 +216,12 @@ func TestMQTT_4_4_0_2_ErrorCodeEndsADelivery(t *testing.T) {
 		sub := s.connect(o, filter(s.topic, 2))
 		pub.send(1, "one")
 		pub.send(2, "two", "open")
-		sub.reject(sub.ExpectSeen(fresh("one", 1))[0])
-		sub.reject(sub.ExpectSeen(fresh("two", 2))[0])
-		sub.ExpectSeen(fresh("open", 2))
+		sub.reject(sub.ExpectDeliveries(fresh("one", 1))[0])
+		sub.reject(sub.ExpectDeliveries(fresh("two", 2))[0])
+		sub.ExpectDeliveries(fresh("open", 2))
 		sub.expectQuiet() // a PUBREL would fail this
 		sub.Disconnect()
-		sub.resume().ExpectSeen(again("open", 2))
+		sub.resume().ExpectDeliveries(again("open", 2))
 	})
 }
 
@@ -241,7 +241,7 @@ func TestSection_4_6_PipelinedQoS2KeepsItsOrderAtEachStep(t *testing.T) {
 			pub.ExpectAnswer(packets.Pubcomp, id)
 		}
 		for i := range got {
-			got[i] = sub.ExpectSeen(fresh(strconv.Itoa(i), 2))[0].PacketID
+			got[i] = sub.ExpectDeliveries(fresh(strconv.Itoa(i), 2))[0].PacketID
 		}
 		for _, id := range got {
 			sub.answer(packets.Pubrec, id)
@@ -294,7 +294,7 @@ func TestChoice_AcknowledgementOfTheWrongTypeEndsTheConnectionAndCompletesNothin
 	}, func(s *scene, m mistake) {
 		sub := s.subscriber(2)
 		s.publisher().send(m.qos, "owed")
-		id := sub.ExpectSeen(fresh("owed", m.qos))[0].PacketID
+		id := sub.ExpectDeliveries(fresh("owed", m.qos))[0].PacketID
 		if m.released {
 			sub.answer(packets.Pubrec, id)
 			sub.ExpectAnswer(packets.Pubrel, id)
@@ -304,7 +304,7 @@ func TestChoice_AcknowledgementOfTheWrongTypeEndsTheConnectionAndCompletesNothin
 		if sub = sub.resume(); m.released { // [MQTT-4.3.2-3] [MQTT-4.3.3-3] [MQTT-4.3.3-5]
 			sub.expectAnswer(packets.Pubrel, id, 0)
 		} else {
-			sub.ExpectSeen(again("owed", m.qos))
+			sub.ExpectDeliveries(again("owed", m.qos))
 		}
 	})
 }
@@ -313,7 +313,7 @@ func TestChoice_PubrecFromAClientThatCommitsEndsTheConnection(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		sub := s.connect(s.committer(), filter(s.topic, 1))
 		s.publisher().send(2, "owed")
-		sub.answer(packets.Pubrec, sub.ExpectSeen(fresh("owed", 1))[0].PacketID)
+		sub.answer(packets.Pubrec, sub.ExpectDeliveries(fresh("owed", 1))[0].PacketID)
 		sub.ExpectEnd(0x82)
 	})
 }

@@ -26,7 +26,7 @@ func (c *client) ask(options []string, filters ...string) packets.Packet {
 		}
 		subscriptions = append(subscriptions, filter(pattern, 1))
 	}
-	return c.SubscribeWith(mqtttest.Users(user...), subscriptions...)
+	return c.SubscribeWith(mqtttest.UserProperties(user...), subscriptions...)
 }
 
 // replaying is a transient client whose options were granted.
@@ -50,7 +50,7 @@ func TestChoice_ReplayFromEachKindOfPlace(t *testing.T) {
 	each(t, since311, func(s *scene) {
 		p, watchWill := s.publisher(), s.metaSubscriber()
 		p.Publish(retained(s.topic, "1", 1))
-		token := mqtttest.User(watchWill.Receive(), "braid-token")
+		token := mqtttest.UserProperty(watchWill.Receive(), "braid-token")
 		// The nodes share this clock. A second on each side leaves no doubt about the order.
 		s.elapse(1)
 		between := time.Now()
@@ -82,7 +82,7 @@ func TestChoice_ReplayOfTheLastGoesTopicByTopicInPlaceOfRetainedValues(t *testin
 		p.Publish(retained(b, "b1", 1), message(a, "a1", 1), message(b, "b2", 0), retained(a, "a2", 1), message(b, "b3", 2))
 		c := s.connect(s.transient(), filter("$replay/last=2/"+s.topic+"/+", 2))
 		p.Publish(message(b, "live", 1))
-		got := c.ExpectSeen(fresh("a1", 1), fresh("a2", 1), fresh("b2", 0), fresh("b3", 2), fresh("live", 1))
+		got := c.ExpectDeliveries(fresh("a1", 1), fresh("a2", 1), fresh("b2", 0), fresh("b3", 2), fresh("live", 1))
 		s.equal("the topic", got[0].TopicName, a)
 	})
 }
@@ -116,7 +116,7 @@ func TestChoice_DeviceCarriesOnWithItsReplayOnAnyNode(t *testing.T) {
 		c, words := s.connect(o), []string{"from", "earliest"}
 		c.ask(words, s.topic)
 		c.ExpectPayloads("1")
-		c.ExpectSeen(fresh("2", 1))
+		c.ExpectDeliveries(fresh("2", 1))
 		c = end(c)
 		c.ask(words, s.topic)
 		c.send(1, "live")
@@ -143,7 +143,7 @@ func TestChoice_MetaLabelsDeliveriesTheSameOnEveryNode(t *testing.T) {
 		live, plain := s.metaSubscriber(), s.listener(1)
 		sent := message(s.topic, "1", 1)
 		sent.Properties = everyProperty
-		sent.Properties.User = slices.Concat(mqtttest.Users("braid-token", "spoofed", "braid-late", "true"), everyProperty.User)
+		sent.Properties.User = slices.Concat(mqtttest.UserProperties("braid-token", "spoofed", "braid-late", "true"), everyProperty.User)
 		s.publisher().Publish(sent)
 		s.equal("the properties without braid-meta", plain.Receive().Properties, sent.Properties)
 
@@ -151,18 +151,18 @@ func TestChoice_MetaLabelsDeliveriesTheSameOnEveryNode(t *testing.T) {
 		want := everyProperty
 		want.User = slices.Clone(want.User)
 		for _, key := range []string{"braid-token", "braid-version", "braid-origin"} {
-			value := mqtttest.User(first, key)
+			value := mqtttest.UserProperty(first, key)
 			s.equal("whether "+key+" is the broker's", value != "" && value != "spoofed", true)
-			want.User = append(want.User, mqtttest.Users(key, value)...)
+			want.User = append(want.User, mqtttest.UserProperties(key, value)...)
 		}
 		s.equal("the properties", first.Properties, want)
 
 		replayed := s.replaying(s.topic, "last", "1", "meta", "true").Receive()
 		for key, value := range map[string]string{
-			"braid-version": mqtttest.User(first, "braid-version"), "braid-origin": mqtttest.User(first, "braid-origin"),
+			"braid-version": mqtttest.UserProperty(first, "braid-version"), "braid-origin": mqtttest.UserProperty(first, "braid-origin"),
 			"braid-replay": "true", "braid-late": "",
 		} {
-			s.equal("the replay's "+key, mqtttest.User(replayed, key), value)
+			s.equal("the replay's "+key, mqtttest.UserProperty(replayed, key), value)
 		}
 	})
 }
@@ -172,7 +172,7 @@ func TestChoice_WillIsLabelledAsOne(t *testing.T) {
 		c, o := s.metaSubscriber(), s.transient()
 		o.Will = new(message(s.topic, "gone", 1))
 		s.connect(o).Close()
-		s.equal("the origin", mqtttest.User(c.Receive(), "braid-origin"), "will")
+		s.equal("the origin", mqtttest.UserProperty(c.Receive(), "braid-origin"), "will")
 	})
 }
 
@@ -191,7 +191,7 @@ func TestChoice_LateMessageIsLabelledOrSkipped(t *testing.T) {
 
 		watchWill.ExpectPayloads("newer")
 		late := watchWill.Receive()
-		s.equal("the late message", []string{string(late.Payload), mqtttest.User(late, "braid-late")}, []string{"late", "true"})
+		s.equal("the late message", []string{string(late.Payload), mqtttest.UserProperty(late, "braid-late")}, []string{"late", "true"})
 		skipping.ExpectPayloads("newer", "newest")
 		s.replaying(s.topic, "from", "earliest").ExpectPayloads("late", "newer", "newest")
 		s.replaying(s.topic+"/#", "from", "earliest").ExpectPayloads("newer", "late", "newest")

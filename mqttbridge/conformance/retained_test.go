@@ -28,7 +28,7 @@ func TestMQTT_3_3_1_5_RetainedIsSetReplacedAndDeleted(t *testing.T) {
 			pub.Disconnect()
 			sub := s.listener(2)
 			s.publisher().send(1, "marker")
-			sub.ExpectSeen(append(step.want, fresh("marker", 1))...)
+			sub.ExpectDeliveries(append(step.want, fresh("marker", 1))...)
 		}
 	})
 }
@@ -39,7 +39,7 @@ func TestMQTT_3_3_1_12_ForwardingClearsRetain(t *testing.T) {
 		offline.Disconnect()
 		s.publisher().Publish(retained(s.topic, "put", 1), retained(s.topic, "", 1))
 		for _, c := range []*client{live, offline.resume()} {
-			c.ExpectSeen(fresh("put", 1), fresh("", 1))
+			c.ExpectDeliveries(fresh("put", 1), fresh("", 1))
 		}
 	})
 }
@@ -48,8 +48,8 @@ func TestMQTT_3_3_1_13_RetainAsPublished(t *testing.T) {
 	each(t, only5, func(s *scene) {
 		sub := s.connect(s.device(), packets.Subscription{Filter: s.topic, Qos: 1, RetainAsPublished: true})
 		s.publisher().Publish(retained(s.topic, "put", 1), message(s.topic, "plain", 1), retained(s.topic, "", 1))
-		sub.ExpectSeen(kept("put", 1), fresh("plain", 1), kept("", 1))
-		sub.resume().ExpectSeen(seen{Payload: "put", QoS: 1, Retain: true, Dup: true}, again("plain", 1))
+		sub.ExpectDeliveries(kept("put", 1), fresh("plain", 1), kept("", 1))
+		sub.resume().ExpectDeliveries(seen{Payload: "put", QoS: 1, Retain: true, Dup: true}, again("plain", 1))
 	})
 }
 
@@ -86,7 +86,7 @@ func TestMQTT_3_8_4_4_SubscribingAgainKeepsTheBacklogAndRetainedFollowsIt(t *tes
 		sub.Subscribe(filter(s.topic, 1))
 		pub.send(1, "5")
 		sub.ExpectPayloads("1", "2", "3", "4")
-		sub.Ack(sub.ExpectSeen(kept("3", 1))[0])
+		sub.Ack(sub.ExpectDeliveries(kept("3", 1))[0])
 		sub.ExpectPayloads("5")
 	})
 }

@@ -37,7 +37,7 @@ func TestChoice_RetentionKeepsValuesAndCommandsAndTellsOfTheRest(t *testing.T) {
 			// The floor passes the flood, and moves again only once that is swept.
 			for range 2 {
 				p.send(0, "tick")
-				token := mqtttest.User(watchWill.Receive(), "braid-token")
+				token := mqtttest.UserProperty(watchWill.Receive(), "braid-token")
 				s.must(p.Stream(2*count, 8, func(int) packets.Packet { return message("filler", numbered(0, size), 1) }))
 				eventually.Check(t, func() error {
 					probe := s.publisher()
@@ -49,13 +49,13 @@ func TestChoice_RetentionKeepsValuesAndCommandsAndTellsOfTheRest(t *testing.T) {
 				})
 			}
 
-			s.connect(s.transient(), filter(value, 1)).ExpectSeen(kept("value", 1))
+			s.connect(s.transient(), filter(value, 1)).ExpectDeliveries(kept("value", 1))
 			device = device.resume()
-			s.equal("the device's braid-lost", mqtttest.User(device.Connack, "braid-lost"), "")
+			s.equal("the device's braid-lost", mqtttest.UserProperty(device.Connack, "braid-lost"), "")
 			device.ExpectPayloads("command")
 
 			backend = backend.resume()
-			lost, err := strconv.Atoi(cmp.Or(mqtttest.User(backend.Connack, "braid-lost"), "0"))
+			lost, err := strconv.Atoi(cmp.Or(mqtttest.UserProperty(backend.Connack, "braid-lost"), "0"))
 			s.must(err)
 			s.equal("whether it is past its quota, which follows the size", lost > 0, config.RetentionSize != 0)
 			p.Publish(message(flood, "marker", 1))

@@ -20,7 +20,7 @@ func TestMQTT_3_1_2_5_ResumeHasWhatWasMissedAndRepeatsNothing(t *testing.T) {
 			sub.Disconnect()
 			pub.send(qos, offline) // [MQTT-4.5.0-1]
 			sub = sub.resume()     // [MQTT-3.2.2-3]
-			sub.Ack(sub.ExpectSeen(fresh(offline, qos))[0])
+			sub.Ack(sub.ExpectDeliveries(fresh(offline, qos))[0])
 		}
 	})
 }
@@ -29,7 +29,7 @@ func TestMQTT_3_1_2_4_CleanStartWipesTheSession(t *testing.T) {
 	each(t, all, func(s *scene) {
 		sub, pub := s.subscriber(1), s.publisher()
 		pub.send(1, "in flight")
-		sub.ExpectSeen(fresh("in flight", 1))
+		sub.ExpectDeliveries(fresh("in flight", 1))
 		sub.Disconnect()
 		pub.send(1, "backlog")
 
@@ -109,14 +109,14 @@ func TestSection_3_14_2_1_ShutdownSaysWhyAndCommitsProgress(t *testing.T) {
 			s := newScene(t, v5, n.MQTTAddr())
 			sub, pub := s.subscriber(1), s.connect(mqtttest.Options{ID: unique(), Version: v311})
 			pub.send(1, "done", "open")
-			sub.Ack(sub.ExpectSeen(fresh("done", 1), fresh("open", 1))[0])
+			sub.Ack(sub.ExpectDeliveries(fresh("done", 1), fresh("open", 1))[0])
 			sub.Ping()
 
 			// Neither client hangs up, which must not hold the node.
 			s.must(n.Close())
 			sub.ExpectEnd(0x8B)
 			pub.ExpectEnd(0x8B)
-			newScene(t, v5, ownNode(t, config).MQTTAddr()).resume(sub.options).ExpectSeen(again("open", 1))
+			newScene(t, v5, ownNode(t, config).MQTTAddr()).resume(sub.options).ExpectDeliveries(again("open", 1))
 		})
 	}
 }

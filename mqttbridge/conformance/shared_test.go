@@ -31,8 +31,8 @@ func TestSection_4_8_2_EachGroupAndEachPlainSubscriptionGetsItsOwnCopy(t *testin
 		otherFilter := s.connect(s.transient(), filter("$share/g/"+s.topic, 0))
 		for _, payload := range []string{"first", "marker"} {
 			pub.send(2, payload)
-			otherName.ExpectSeen(fresh(payload, 1))
-			otherFilter.ExpectSeen(fresh(payload, 0)) // [MQTT-4.8.2-3]
+			otherName.ExpectDeliveries(fresh(payload, 1))
+			otherFilter.ExpectDeliveries(fresh(payload, 0)) // [MQTT-4.8.2-3]
 			copies := map[seen]int{}
 			for range 2 {
 				pk := both.Expect(packets.Publish)
@@ -50,7 +50,7 @@ func TestSection_4_8_2_NoRetainedValueIsSentOnSubscribing(t *testing.T) {
 		member := s.connect(s.transient(), s.shared(1))
 		member.expectQuiet()
 		pub.Publish(retained(s.topic, "after", 1))
-		member.ExpectSeen(fresh("after", 1))
+		member.ExpectDeliveries(fresh("after", 1))
 	})
 }
 
@@ -62,7 +62,7 @@ func TestSection_4_8_2_GroupEndsWithItsLastSubscriber(t *testing.T) {
 		last, pub := s.connect(s.device(), s.shared(1)), s.publisher()
 		last.Subscribe(s.shared(1)) // which must not count twice
 		pub.send(1, "in flight")
-		last.ExpectSeen(fresh("in flight", 1))
+		last.ExpectDeliveries(fresh("in flight", 1))
 		leave(last)
 		pub.send(1, "unheard")
 		first := s.connect(s.transient(), s.shared(1))
@@ -101,7 +101,7 @@ func holdQoS2(s *scene) (chosen, other *client, id uint16) {
 	gone := s.watchWill(&o)
 	chosen = s.connect(o, s.shared(2))
 	s.publisher().send(2, "chosen")
-	id = chosen.ExpectSeen(fresh("chosen", 2))[0].PacketID
+	id = chosen.ExpectDeliveries(fresh("chosen", 2))[0].PacketID
 	other = s.connect(s.transient(), s.shared(2))
 	chosen.Close()
 	gone()
@@ -114,7 +114,7 @@ func TestMQTT_4_8_2_4_QoS2IsCompletedWithTheMemberThatWasChosen(t *testing.T) {
 		s.publisher().send(2, "marker")
 		other.ExpectPayloads("marker")
 		chosen = chosen.resume()
-		pk := chosen.ExpectSeen(again("chosen", 2))[0]
+		pk := chosen.ExpectDeliveries(again("chosen", 2))[0]
 		s.equal("the id", pk.PacketID, id)
 		chosen.Ack(pk)
 	})
@@ -135,7 +135,7 @@ func TestMQTT_4_8_2_6_RejectedMessageGoesToNobodyElse(t *testing.T) {
 		chosen := s.connect(o, s.shared(2))
 		for qos := byte(1); qos <= 2; qos++ {
 			pub.send(qos, "rejected")
-			chosen.reject(chosen.ExpectSeen(fresh("rejected", qos))[0])
+			chosen.reject(chosen.ExpectDeliveries(fresh("rejected", qos))[0])
 		}
 		chosen.Ping()
 		chosen.Close()

@@ -73,7 +73,7 @@ func TestMQTT_3_9_3_1_SubackHasACodeForEachFilterInOrder(t *testing.T) {
 			s.equal("the SUBACK", packets.Packet{PacketID: got.PacketID, ReasonCodes: got.ReasonCodes}, want) // [MQTT-3.8.4-2]
 		}
 		c.send(2, "granted")
-		c.ExpectSeen(fresh("granted", 2))
+		c.ExpectDeliveries(fresh("granted", 2))
 	})
 }
 
@@ -83,7 +83,7 @@ func TestMQTT_3_8_4_3_SameFilterReplacesTheSubscription(t *testing.T) {
 		sub.Subscribe(filter(s.topic, 0), filter(s.topic, 1)) // [MQTT-3.8.4-5]
 		for _, payload := range []string{"first", "marker"} {
 			pub.send(2, payload)
-			pk := sub.ExpectSeen(fresh(payload, 1))[0]
+			pk := sub.ExpectDeliveries(fresh(payload, 1))[0]
 			s.equal("the subscription identifiers", pk.Properties.SubscriptionIdentifier, []int(nil))
 			sub.Ack(pk)
 			sub.Disconnect()
@@ -96,7 +96,7 @@ func TestMQTT_3_3_4_2_OverlappingSubscriptionsGetOneCopyAtTheHighestQoS(t *testi
 	each(t, all, func(s *scene) {
 		sub := s.connect(s.transient(), filter(s.topic+"/#", 0), filter(s.topic+"/a", 2), filter(s.topic+"/+", 1))
 		s.publisher().Publish(message(s.topic+"/a", "three", 2), message(s.topic+"/b", "two", 2), message(s.topic, "one", 2))
-		sub.ExpectSeen(fresh("three", 2), fresh("two", 1), fresh("one", 0))
+		sub.ExpectDeliveries(fresh("three", 2), fresh("two", 1), fresh("one", 0))
 	})
 }
 
@@ -106,7 +106,7 @@ func TestMQTT_3_3_4_4_DeliveryHasTheIdentifierOfEachSubscriptionThatMatches(t *t
 		sub, pub := s.connect(s.device(), filter(s.topic+"/a", 1)), s.publisher()
 		expect := func(delivery seen, want ...int) packets.Packet {
 			s.Helper()
-			pk := sub.ExpectSeen(delivery)[0]
+			pk := sub.ExpectDeliveries(delivery)[0]
 			s.equal("the identifiers of "+delivery.Payload, slices.Sorted(slices.Values(pk.Properties.SubscriptionIdentifier)), want)
 			return pk
 		}
@@ -143,7 +143,7 @@ func TestMQTT_3_8_3_3_NoLocalGoesByClientID(t *testing.T) {
 		// It binds that subscription alone.
 		c.Subscribe(filter(s.topic+"/heard", 1))
 		c.Publish(message(s.topic+"/heard", "own", 2))
-		c.ExpectSeen(fresh("own", 1))
+		c.ExpectDeliveries(fresh("own", 1))
 	})
 }
 
@@ -152,7 +152,7 @@ func TestMQTT_3_10_4_1_UnsubscribeStopsJustTheFilterThatItNames(t *testing.T) {
 		dropped, stays, pub := s.topic+"/dropped", s.topic+"/stays", s.publisher()
 		sub := s.connect(s.device(), filter(dropped, 2), filter(stays, 1))
 		pub.Publish(message(dropped, "in flight", 1), message(dropped, "in flight", 2))
-		sub.ExpectSeen(fresh("in flight", 1), fresh("in flight", 2))
+		sub.ExpectDeliveries(fresh("in flight", 1), fresh("in flight", 2))
 		if codes := sub.Unsubscribe(s.topic+"/+", dropped, dropped); s.version == v5 {
 			s.equal("the UNSUBACK", codes, []byte{0x11, 0, 0x11}) // [MQTT-3.11.3-1] [MQTT-3.10.4-6]
 		}
@@ -162,7 +162,7 @@ func TestMQTT_3_10_4_1_UnsubscribeStopsJustTheFilterThatItNames(t *testing.T) {
 		sub.Disconnect()
 
 		pub.Publish(message(dropped, "unheard", 1), message(stays, "marker", 1))
-		sub.resume().ExpectSeen(again("in flight", 1), again("in flight", 2), fresh("marker", 1)) // [MQTT-3.10.4-3]
+		sub.resume().ExpectDeliveries(again("in flight", 1), again("in flight", 2), fresh("marker", 1)) // [MQTT-3.10.4-3]
 	})
 }
 

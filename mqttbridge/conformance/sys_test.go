@@ -73,7 +73,7 @@ func TestSysCannotBeSharedReplayedOrCommitted(t *testing.T) {
 
 func TestSysObeysTheACL(t *testing.T) {
 	t.Parallel()
-	n := ownNode(t, node.Config{DataDir: t.TempDir(), ACLFile: mqtttest.File(t, "topic readwrite #\ntopic readwrite "+uptime+"\n")})
+	n := ownNode(t, node.Config{DataDir: t.TempDir(), ACLFile: mqtttest.TempFile(t, "topic readwrite #\ntopic readwrite "+uptime+"\n")})
 	s := newScene(t, v5, n.MQTTAddr())
 	c := s.connect(s.transient(), filter("$SYS/#", 0))
 	c.expectUptime(true)
@@ -89,7 +89,7 @@ func TestSysCountsTheNodesOwnTraffic(t *testing.T) {
 	c.Subscribe(filter("$share/g/u", 1))                                           // 17 and 5
 	away.Disconnect()                                                              // 2
 	c.send(1, "one", "three")                                                      // 10 and 12, each answered by 4
-	c.ExpectSeen(fresh("one", 1), fresh("three", 1))                               // 10 and 12
+	c.ExpectDeliveries(fresh("one", 1), fresh("three", 1))                         // 10 and 12
 	c.Ping()                                                                       // 2 and 2
 	c.Subscribe(filter("$SYS/#", 0))                                               // 13
 

@@ -100,12 +100,12 @@ func TestMQTT_3_1_2_15_WillHasItsQoSAndRetain(t *testing.T) {
 		o.Will = new(message(s.topic, will.Payload, will.QoS))
 		o.Will.FixedHeader.Retain = will.Retain
 		s.connect(o).Close()
-		watcher.ExpectSeen(fresh(will.Payload, will.QoS))
+		watcher.ExpectDeliveries(fresh(will.Payload, will.QoS))
 
 		late := s.listener(2)
 		s.publisher().send(1, "marker")
 		if will.Retain {
-			late.ExpectSeen(will)
+			late.ExpectDeliveries(will)
 		}
 		late.ExpectPayloads("marker")
 	})
@@ -185,7 +185,7 @@ func TestChoice_OldOfflineNeverOverwritesANewerOnline(t *testing.T) {
 				watcher.ExpectPayloads("offline")
 			}
 			watcher.ExpectPayloads("online")
-			s.listener(1).ExpectSeen(kept("online", 1))
+			s.listener(1).ExpectDeliveries(kept("online", 1))
 			if hangUp {
 				c.Close()
 			}

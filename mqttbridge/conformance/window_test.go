@@ -30,7 +30,7 @@ func (c *client) expectWindow(first, count int) (deliveries []packets.Packet) {
 
 // harmless is a PUBLISH at QoS 1 that changes nothing for the client.
 func (c *client) harmless() packets.Packet {
-	if mqtttest.User(c.Connack, "braid-generation") != "" {
+	if mqtttest.UserProperty(c.Connack, "braid-generation") != "" {
 		return message("$braid/commit", "{}", 1)
 	}
 	return message(unique(), "", 1)

@@ -26,7 +26,7 @@ type packet struct {
 
 type request struct {
 	id ident.PacketID
-	extension.Request
+	extension.CommitRequest
 }
 
 // pipe is one connection, and all that the broker forgets with it.
@@ -137,7 +137,7 @@ func (b *broker) record() bool {
 }
 
 // named lists what a request covers, and fails unless its ranges are as few as can be.
-func (b *broker) named(t *rapid.T, r extension.Request) (named []*message) {
+func (b *broker) named(t *rapid.T, r extension.CommitRequest) (named []*message) {
 	for _, serial := range expand(t, r.Deliveries) {
 		named = append(named, b.conn.serials[serial-1])
 	}

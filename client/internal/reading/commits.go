@@ -49,7 +49,7 @@ func (m *Machine[M]) requeueCommits(again func(*Item[M]) bool) {
 
 // NextRequest returns the next commit request, with up to limit messages and lanes. Only one request is in flight at a
 // time, so the commits that gather meanwhile are merged into the next.
-func (m *Machine[M]) NextRequest(limit int) (_ ident.PacketID, r extension.Request, ok bool) {
+func (m *Machine[M]) NextRequest(limit int) (_ ident.PacketID, r extension.CommitRequest, ok bool) {
 	if !m.connected || m.requestID != 0 {
 		return 0, r, false
 	}
@@ -67,7 +67,7 @@ func (m *Machine[M]) NextRequest(limit int) (_ ident.PacketID, r extension.Reque
 
 // buildRequest names a message by its serial if it was delivered on this connection, and otherwise by its position.
 // After a reconnect a commit thus need not wait for the redelivery, which a full buffer may be holding up.
-func (m *Machine[M]) buildRequest(limit int) (r extension.Request) {
+func (m *Machine[M]) buildRequest(limit int) (r extension.CommitRequest) {
 	var (
 		n         = min(limit, len(m.commitQueue))
 		serials   []extension.Serial

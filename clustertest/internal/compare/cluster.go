@@ -94,7 +94,7 @@ func (c *cluster) probe(ctx context.Context) error {
 	}
 	spec := bench.Pairs.Spec()
 	spec.Clients, spec.Count, spec.Concurrency, spec.Clean = len(c.nodes), len(c.nodes), 1, true
-	spec.Patience = time.Second
+	spec.SilenceTimeout = time.Second
 	result, err := bench.Run(ctx, c.target(), spec, bench.Observer{})
 	if err != nil {
 		return err

@@ -94,7 +94,7 @@ func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (e
 // acknowledgement.
 func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (err error) {
 	spec := bench.Pause.Spec()
-	spec.Cleanup, spec.Duration, spec.Patience = 0, killAfter+duration, failoverTimeout
+	spec.Cleanup, spec.Duration, spec.SilenceTimeout = 0, killAfter+duration, failoverTimeout
 	var killer sync.WaitGroup
 	var killErr error
 	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Began: func() {

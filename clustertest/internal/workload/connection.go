@@ -109,7 +109,7 @@ func (c *Clients) dial(ctx context.Context, n *testcluster.Node, options mqtttes
 	if err != nil {
 		return nil, err
 	}
-	client := mqtttest.Over(noCleanup{c.t}, socket, options.Version)
+	client := mqtttest.NewClient(noCleanup{c.t}, socket, options.Version)
 	client.Queue(mqtttest.ConnectPacket(options))
 	release := context.AfterFunc(ctx, client.Close)
 	return &connection{Client: client, node: n.Name, clientID: options.ID, began: began, readTimeout: timeout, close: func() { release(); client.Close() }}, nil

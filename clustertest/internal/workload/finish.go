@@ -77,7 +77,7 @@ func (c *Clients) replay() error {
 	}
 	defer conn.close()
 	subscribe := mqtttest.SubscribePacket(packets.Subscription{Filter: "#", Qos: 1, RetainAsPublished: true})
-	subscribe.Properties.User = mqtttest.Users("braid-from", "earliest", "braid-meta", "true")
+	subscribe.Properties.User = mqtttest.UserProperties("braid-from", "earliest", "braid-meta", "true")
 	conn.QueueWithID(subscribe)
 	end := mqtttest.Unique()
 	conn.QueueWithID(mqtttest.Message(end, ""))
@@ -102,8 +102,8 @@ func (c *Clients) replay() error {
 			wills = append(wills, id)
 		case strings.HasPrefix(topic, dataPrefix), strings.HasPrefix(topic, commandPrefix), strings.HasPrefix(topic, history.RecordPrefix):
 			log = append(log, history.Entry{
-				ID: id, Topic: unique.Make(topic).Value(), Version: strings.Clone(mqtttest.User(pk, "braid-version")),
-				Retained: pk.FixedHeader.Retain, Late: mqtttest.User(pk, "braid-late") == "true",
+				ID: id, Topic: unique.Make(topic).Value(), Version: strings.Clone(mqtttest.UserProperty(pk, "braid-version")),
+				Retained: pk.FixedHeader.Retain, Late: mqtttest.UserProperty(pk, "braid-late") == "true",
 			})
 		}
 	}

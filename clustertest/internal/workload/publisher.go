@@ -113,7 +113,7 @@ func (p *publisher) burst() int {
 
 func (p *publisher) transmit(conn *connection, e *exchange) {
 	if e.received {
-		conn.Queue(mqtttest.Answer(packets.Pubrel, e.packetID()))
+		conn.Queue(mqtttest.AckPacket(packets.Pubrel, e.packetID()))
 		return
 	}
 	pk := mqtttest.Message(e.topic, p.id(conn, *e).Payload())

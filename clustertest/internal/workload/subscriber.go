@@ -80,16 +80,16 @@ func (s *subscriber) use(ctx context.Context, conn *connection) error {
 		switch id, header := pk.PacketID, pk.FixedHeader; {
 		case header.Type == packets.Publish && header.Qos == 1:
 			s.recordDelivery(s.record, history.ParseID(string(pk.Payload)), conn.number, 1)
-			conn.Queue(mqtttest.Answer(packets.Puback, id))
+			conn.Queue(mqtttest.AckPacket(packets.Puback, id))
 		case header.Type == packets.Publish && header.Qos == 2:
 			if !s.unreleased[id] {
 				s.recordDelivery(s.record, history.ParseID(string(pk.Payload)), conn.number, 2)
 			}
 			s.unreleased[id] = true
-			conn.Queue(mqtttest.Answer(packets.Pubrec, id))
+			conn.Queue(mqtttest.AckPacket(packets.Pubrec, id))
 		case header.Type == packets.Pubrel:
 			delete(s.unreleased, id)
-			conn.Queue(mqtttest.Answer(packets.Pubcomp, id))
+			conn.Queue(mqtttest.AckPacket(packets.Pubcomp, id))
 		default:
 			return conn.unexpected(pk)
 		}

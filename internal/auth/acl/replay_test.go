@@ -33,7 +33,7 @@ func TestHistoryNeedsItsOwnRuleAndThePlainOne(t *testing.T) {
 		{"pattern read a/%u;pattern read $replay/a/%u", true, true},
 	} {
 		rights := parse(t, "user c\n"+strings.ReplaceAll(c.rules, ";", "\n")).For(acl.Client{User: "c", ID: "$replay"})
-		if starts, gets := rights.HasReplayRule("a/#"), rights.MayReplay("a/c"); starts != c.starts || gets != c.gets {
+		if starts, gets := rights.MayStartReplay("a/#"), rights.MayReplay("a/c"); starts != c.starts || gets != c.gets {
 			t.Errorf("%s: the replay starts: %t, and gets the topic: %t", c.rules, starts, gets)
 		}
 	}
@@ -67,7 +67,7 @@ func TestHasReplayRuleAgreesWithTryingEveryTopic(t *testing.T) {
 					some, lacking = some || matches(allowed, name), lacking || rights.MayRead(name) && !matches(spokenOf, name)
 				}
 			}
-			if got := rights.HasReplayRule(wanted); got != (some && !lacking) {
+			if got := rights.MayStartReplay(wanted); got != (some && !lacking) {
 				t.Fatalf("%s: got %t", wanted, got)
 			}
 		}

@@ -88,10 +88,10 @@ func (r *Rights) MayReadAll(filter string) bool {
 	return r == nil || !r.anyTopic(filter, deny, func(m matches) bool { return !m.allows(read, deny) })
 }
 
-// HasReplayRule reports whether a replay of a valid filter may start. Some rule must allow the replay of a topic that
+// MayStartReplay reports whether a replay of a valid filter may start. Some rule must allow the replay of a topic that
 // the filter matches, and every readable topic that it matches must have a replay rule, which may be a deny. So a
 // replay omits only unreadable topics and those that a line explicitly denies.
-func (r *Rights) HasReplayRule(filter string) bool {
+func (r *Rights) MayStartReplay(filter string) bool {
 	if r == nil {
 		return true
 	}

@@ -64,8 +64,8 @@ func (t *Token) Remove() error {
 	return nil
 }
 
-// Answer adds the file's path and the proof to the header of a 401 response, if r has a challenge.
-func (t *Token) Answer(header http.Header, r *http.Request) {
+// AddProof adds the file's path and the proof to the header of a 401 response, if r has a challenge.
+func (t *Token) AddProof(header http.Header, r *http.Request) {
 	challenge := r.Header.Get(challengeHeader)
 	if addr, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok && challenge != "" {
 		header.Set(fileHeader, url.PathEscape(t.Path))

@@ -30,7 +30,7 @@ func serveAsNode(t *testing.T, admitted http.Handler) (*Token, *httptest.Server)
 			admitted.ServeHTTP(w, r)
 			return
 		}
-		token.Answer(w.Header(), r)
+		token.AddProof(w.Header(), r)
 		w.WriteHeader(http.StatusUnauthorized)
 	}))
 	t.Cleanup(server.Close)
@@ -76,7 +76,7 @@ func TestTokenGoesToNoOtherAddress(t *testing.T) {
 	must(t, err)
 	naming := func(path string) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
-			(&Token{Secret: "a guess", Path: path}).Answer(w.Header(), r)
+			(&Token{Secret: "a guess", Path: path}).AddProof(w.Header(), r)
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	}

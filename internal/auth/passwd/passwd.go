@@ -101,13 +101,13 @@ func splitLine(line string) (name, rest string) {
 // Has reports whether the file lists the user, even without a usable hash.
 func (f *File) Has(name string) bool { return f != nil && f.users[name] != nil }
 
-// Rehashed reports whether a user is in both files with different hashes. The password may still be the same.
-func (f *File) Rehashed(old *File, name string) bool {
+// HashChanged reports whether a user is in both files with different hashes. The password may still be the same.
+func (f *File) HashChanged(old *File, name string) bool {
 	return f.Has(name) && old.Has(name) && !f.users[name].hash.sameAs(old.users[name].hash)
 }
 
-// Inherit copies old's cache of accepted passwords, for the users whose hashes have not changed.
-func (f *File) Inherit(old *File) {
+// InheritCache copies old's cache of accepted passwords, for the users whose hashes have not changed.
+func (f *File) InheritCache(old *File) {
 	for name, u := range f.users {
 		if old.Has(name) && old.users[name].accepted.Load() != nil && u.hash.sameAs(old.users[name].hash) {
 			u.accepted.Store(old.users[name].accepted.Load())
@@ -124,8 +124,8 @@ func (u *user) wasAccepted(password string) bool {
 	return accepted != nil && subtle.ConstantTimeCompare(accepted[:], quick[:]) == 1
 }
 
-// HasPassed reports whether Check has accepted this user's password before, and so would return without hashing.
-func (f *File) HasPassed(name, password string) bool {
+// WasAccepted reports whether Check has accepted this user's password before, and so would return without hashing.
+func (f *File) WasAccepted(name, password string) bool {
 	return f.Has(name) && f.users[name].wasAccepted(password)
 }
 

@@ -135,8 +135,8 @@ func TestReloadRemembersOnlyPasswordsWhoseHashIsTheSame(t *testing.T) {
 	changed := old.users["changed"].hash
 	changed.sum = changed.compute("new")
 	f := parse(t, "same:"+sha+"\nchanged:"+changed.Encode()+"\nadded:"+sha)
-	f.Inherit(nil)
-	f.Inherit(old)
+	f.InheritCache(nil)
+	f.InheritCache(old)
 
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -144,7 +144,7 @@ func TestReloadRemembersOnlyPasswordsWhoseHashIsTheSame(t *testing.T) {
 		if err := full(t).Check(ended, f, name, password); (err == nil) != (name == "same") {
 			t.Errorf("%s, without a turn: got %v", name, err)
 		}
-		if got := f.Rehashed(old, name); got != (name == "changed") {
+		if got := f.HashChanged(old, name); got != (name == "changed") {
 			t.Errorf("%s: rehashed is %t", name, got)
 		}
 	}

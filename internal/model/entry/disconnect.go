@@ -15,9 +15,9 @@ type Disconnect struct {
 	DropWill bool
 	// Withdrawn means that the client never got a successful CONNACK, because it was refused or had gone.
 	Withdrawn bool
-	// Retires deletes the connection's numbered producer.
-	Retires bool
-	Reason  DisconnectReason
+	// RetiresProducer deletes the connection's numbered producer.
+	RetiresProducer bool
+	Reason          DisconnectReason
 	// Progress is the connection's last progress, or nil if it never began to deliver.
 	Progress *Progress
 }
@@ -25,7 +25,7 @@ type Disconnect struct {
 func (*Disconnect) kind() kind { return kindDisconnect }
 
 func (d *Disconnect) append(b []byte) []byte {
-	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.Retires, d.Reason != 0)
+	b = wire.AppendFlags(b, d.Progress != nil, d.DropWill, d.Withdrawn, d.RetiresProducer, d.Reason != 0)
 	b = wire.AppendUint(b, d.Expiry)
 	if d.Reason != 0 {
 		b = wire.AppendUint(b, d.Reason)
@@ -38,7 +38,7 @@ func (d *Disconnect) append(b []byte) []byte {
 
 func (d *Disconnect) read(r *wire.Reader) {
 	var hasProgress, hasReason bool
-	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.Retires, &hasReason)
+	r.Flags(&hasProgress, &d.DropWill, &d.Withdrawn, &d.RetiresProducer, &hasReason)
 	d.Expiry = wire.Uint[Expiry](r)
 	if hasReason {
 		d.Reason = ReadDisconnectReason(r)

@@ -42,36 +42,36 @@ var progress = &entry.Progress{
 	Groups: []entry.GroupProgress{{Pattern: "g", Stalled: true, Lanes: []entry.LaneProgress{
 		{Lane: 255, Grant: 2, Cursor: 12, Pending: []ident.Position{3, 4}, Bound: []ident.PacketID{6}, Released: true},
 	}}},
-	Scans: []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 4, After: "t", Pending: true}}},
+	Scans: []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{SubscribeVersion: 3, At: 4, After: "t", Pending: true}}},
 }
 
 const progressBytes = "00 ac02 08  03 0107090000 00060a01020405 00080b0200" +
 	"01 0123 01 0000000000000003 04 0174" + "01 01 0167 01 01 ff01 02 0c 020304 0106"
 
 var replayProgress = &entry.Progress{
-	CutShort: true,
+	ReplayTruncated: true,
 	Inflight: []entry.Inflight{
 		{ID: 1, Position: 2, Meta: &entry.Meta{Token: token.Plain(2)}},
 		{ID: 2, Position: 3, Meta: &entry.Meta{Token: token.Token{After: 9, Live: 10, Values: true}, Replayed: true}},
 	},
-	Scans: []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{Round: 3, At: 9, Replays: true, RequestHash: 300, Since: 7, Token: token.Token{
-		After: 1, Live: 9, Key: token.Key{Stamp: ident.Stamp{Version: 2, Origin: 3}, Position: 4}, Scope: 5, Last: 6, Within: 7,
+	Scans: []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{SubscribeVersion: 3, At: 9, Replays: true, RequestHash: 300, Since: 7, Token: token.Token{
+		After: 1, Live: 9, Key: token.Key{Stamp: ident.Stamp{Version: 2, Origin: 3}, Position: 4}, Scope: 5, Last: 6, TopicAfter: 7,
 	}}}},
 }
 
 const replayProgressBytes = "01 00 00  02 0201020000 00 0002  0202030000 01 090901" +
 	"01 0123 02 0000000000000003 09 00 ac02 07 01 08 0000000000000002 0000000000000003 04 05 06 07 07" + "00"
 
-var served = token.Served{Site: 0x51, Through: 9}
+var served = token.ServedByIsland{Site: 0x51, Through: 9}
 
 const servedBytes = "0000000000000051 0000000000000009"
 
 var islandProgress = &entry.Progress{
 	Cursor: 4,
 	Island: &entry.Island{Base: 300, Rebases: true},
-	Served: entry.Served{Served: served, Passed: 5, Until: 6, Unpositioned: []entry.Unpositioned{
+	ServedAhead: entry.ServedAhead{ServedByIsland: served, BelowQoS2Through: 5, Until: 6, Unpositioned: []entry.Unpositioned{
 		{Version: 7, Inflight: entry.Inflight{ID: 1, Retain: true}},
-		{Version: 8, Inflight: entry.Inflight{ID: 2, Meta: &entry.Meta{Token: token.Token{After: 4, Served: served}}}},
+		{Version: 8, Inflight: entry.Inflight{ID: 2, Meta: &entry.Meta{Token: token.Token{After: 4, ServedByIsland: served}}}},
 	}},
 }
 
@@ -115,7 +115,7 @@ var samples = []struct {
 	{"an island's will", &entry.Publish{Topic: "t", WillOf: &ident.Epoch{Version: 1, Origin: 2}}, "01", "20 00 0000000000000001 0000000000000002 0174 00"},
 	{"progress on an island", islandProgress, "05", islandProgressBytes},
 	{"progress on an island of an empty log", &entry.Progress{Island: new(entry.Island)}, "05", "04 00 00  00 00 00 00 00"},
-	{"progress past QoS 2", &entry.Progress{Served: entry.Served{Passed: 5}}, "05", "02 0000000000000000 0000000000000000 05 00 00  00 00 00 00 00"},
+	{"progress past QoS 2", &entry.Progress{ServedAhead: entry.ServedAhead{BelowQoS2Through: 5}}, "05", "02 0000000000000000 0000000000000000 05 00 00  00 00 00 00 00"},
 	{"progress that rejoins", &entry.Progress{Rejoins: true}, "05", "08 00 00 00 00 00"},
 	{"disconnect on an island", &entry.Disconnect{Progress: islandProgress}, "06", "01 00" + islandProgressBytes},
 	{"missing", &entry.Missing{}, "0b", ""},
@@ -134,7 +134,7 @@ var samples = []struct {
 		"01", "42 01 0170 ac02 07 0174 00"},
 	{"a producer's publish without a number", &entry.Publish{Topic: "t", Numbering: &entry.Numbering{Producer: "p"}}, "01", "40 00 0170 00 00 0174 00"},
 	{"subscribe as a witness", &entry.Subscribe{Filters: []entry.Filter{{Pattern: "g", WantsPastLosses: true}}}, "03", "01 40 0167 00 00 00"},
-	{"disconnect that retires", &entry.Disconnect{Retires: true}, "06", "08 00"},
+	{"disconnect that retires", &entry.Disconnect{RetiresProducer: true}, "06", "08 00"},
 	{"piece", &entry.Piece{Start: 7, Size: 300, Offset: 2, Data: []byte("ab")}, "0e", "07 ac02 02 6162"},
 	{"piece that gives up", new(entry.Piece), "0e", "00 00 00"},
 	{"assemble", &entry.Assemble{Start: 7, Publish: entry.Publish{Topic: "t", QoS: 1}}, "0f", "07 00 01 0174 00"},

@@ -18,13 +18,13 @@ type Island struct {
 	Rebases bool
 }
 
-// Served describes the messages above a session's cursor that an island has already sent to it. The session skips them
+// ServedAhead describes the messages above a session's cursor that an island has already sent to it. The session skips them
 // when it reads the cluster's log.
-type Served struct {
-	token.Served
-	// Passed is a position up to which the QoS 0 and QoS 1 messages were sent too. An island cannot send QoS 2, so the
+type ServedAhead struct {
+	token.ServedByIsland
+	// BelowQoS2Through is a position up to which the QoS 0 and QoS 1 messages were sent too. An island cannot send QoS 2, so the
 	// cursor itself stays before the first such message.
-	Passed ident.Position
+	BelowQoS2Through ident.Position
 	// Unpositioned lists the island's deliveries that the client has not acknowledged.
 	Unpositioned []Unpositioned
 	// Until is a position above which no message was served, so the session forgets all this once its cursor is there.
@@ -40,18 +40,18 @@ type Unpositioned struct {
 }
 
 // IsZero reports whether s describes no message.
-func (s Served) IsZero() bool { return s.Site == 0 && s.Passed == 0 }
+func (s ServedAhead) IsZero() bool { return s.Site == 0 && s.BelowQoS2Through == 0 }
 
 // Append appends the encoding of s.
-func (s Served) Append(b []byte) []byte {
-	b = wire.AppendUint(wire.AppendUint(s.Served.Append(b), s.Passed), s.Until)
+func (s ServedAhead) Append(b []byte) []byte {
+	b = wire.AppendUint(wire.AppendUint(s.ServedByIsland.Append(b), s.BelowQoS2Through), s.Until)
 	return wire.AppendList(b, s.Unpositioned, func(e Unpositioned, b []byte) []byte { return e.Append(wire.AppendWord(b, e.Version)) })
 }
 
-// ReadServed reverses Append. It refuses the zero value, which is never written.
-func ReadServed(r *wire.Reader) Served {
-	s := Served{
-		Served: token.ReadServed(r), Passed: wire.Uint[ident.Position](r), Until: wire.Uint[ident.Position](r),
+// ReadServedAhead reverses Append. It refuses the zero value, which is never written.
+func ReadServedAhead(r *wire.Reader) ServedAhead {
+	s := ServedAhead{
+		ServedByIsland: token.ReadServedByIsland(r), BelowQoS2Through: wire.Uint[ident.Position](r), Until: wire.Uint[ident.Position](r),
 		Unpositioned: wire.List(r, func(r *wire.Reader) Unpositioned { return Unpositioned{wire.Word[ident.Version](r), ReadInflight(r)} }),
 	}
 	if s.IsZero() {

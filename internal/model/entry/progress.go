@@ -17,9 +17,9 @@ type Progress struct {
 	// Scans has every unfinished scan, and those that have finished since the connection's previous Progress.
 	Scans  []ScanProgress
 	Groups []GroupProgress
-	// CutShort means that retention has dropped part of a replay before it was sent. That counts as one lost message.
-	CutShort bool
-	Served   Served
+	// ReplayTruncated means that retention has dropped part of a replay before it was sent. That counts as one lost message.
+	ReplayTruncated bool
+	ServedAhead     ServedAhead
 	// Island is nil unless the connection is on an island.
 	Island *Island
 	// Rejoins marks the first Progress after an island has ended. It puts the connection back into its shared groups.
@@ -29,9 +29,9 @@ type Progress struct {
 func (*Progress) kind() kind { return kindProgress }
 
 func (p *Progress) append(b []byte) []byte {
-	b = wire.AppendFlags(b, p.CutShort, !p.Served.IsZero(), p.Island != nil, p.Rejoins)
-	if !p.Served.IsZero() {
-		b = p.Served.Append(b)
+	b = wire.AppendFlags(b, p.ReplayTruncated, !p.ServedAhead.IsZero(), p.Island != nil, p.Rejoins)
+	if !p.ServedAhead.IsZero() {
+		b = p.ServedAhead.Append(b)
 	}
 	if p.Island != nil {
 		b = wire.AppendFlags(wire.AppendUint(b, p.Island.Base), p.Island.Rebases)
@@ -47,9 +47,9 @@ func (p *Progress) append(b []byte) []byte {
 
 func (p *Progress) read(r *wire.Reader) {
 	var hasServed, hasIsland bool
-	r.Flags(&p.CutShort, &hasServed, &hasIsland, &p.Rejoins)
+	r.Flags(&p.ReplayTruncated, &hasServed, &hasIsland, &p.Rejoins)
 	if hasServed {
-		p.Served = ReadServed(r)
+		p.ServedAhead = ReadServedAhead(r)
 	}
 	if hasIsland {
 		p.Island = &Island{Base: wire.Uint[ident.Position](r)}

@@ -50,9 +50,9 @@ func readReplay(r *wire.Reader) *Replay {
 // The session's stream pauses at the position At, sends the scan, and goes on. A replay's messages are chosen by
 // position, and versions only sort them. So a late message that is committed meanwhile lies above At, and comes live.
 type Scan struct {
-	// Round is the version of the subscribe that asked for the scan. It keeps the progress of an earlier scan from
+	// SubscribeVersion is the version of the subscribe that asked for the scan. It keeps the progress of an earlier scan from
 	// finishing a later one.
-	Round ident.Version
+	SubscribeVersion ident.Version
 	// At is the last position before that subscribe.
 	At ident.Position
 	// After is the last topic whose retained value has been sent or skipped.
@@ -72,7 +72,7 @@ type Scan struct {
 // Append appends the encoding of s.
 func (s Scan) Append(b []byte) []byte {
 	b = wire.AppendFlags(b, s.Pending, s.Replays)
-	b = wire.AppendWord(b, s.Round)
+	b = wire.AppendWord(b, s.SubscribeVersion)
 	b = wire.AppendUint(b, s.At)
 	b = wire.AppendBytes(b, s.After)
 	if s.Replays {
@@ -85,7 +85,7 @@ func (s Scan) Append(b []byte) []byte {
 func ReadScan(r *wire.Reader) Scan {
 	var s Scan
 	r.Flags(&s.Pending, &s.Replays)
-	s.Round = wire.Word[ident.Version](r)
+	s.SubscribeVersion = wire.Word[ident.Version](r)
 	s.At = wire.Uint[ident.Position](r)
 	s.After = r.Text()
 	if s.Replays {

@@ -44,15 +44,15 @@ type Peer struct {
 	Boot uint64 `json:"boot"`
 }
 
-// Seat is a node's entry in the Raft configuration.
-type Seat struct {
+// Membership is a node's entry in the Raft configuration.
+type Membership struct {
 	ID    ID   `json:"id"`
 	Voter bool `json:"voter"`
 }
 
 // Member is a member of the cluster, with its address and liveness as one node sees them.
 type Member struct {
-	Seat
+	Membership
 	Addr  string
 	Alive bool
 }
@@ -69,21 +69,21 @@ type Report struct {
 
 // These errors say why a member was not removed.
 var (
-	ErrUnknown = errors.New("the cluster has no such member")
-	ErrStays   = errors.New("the cluster cannot do without it")
+	ErrUnknown       = errors.New("the cluster has no such member")
+	ErrIndispensable = errors.New("the cluster cannot do without it")
 )
 
 // Term is a Raft term.
 type Term uint64
 
-// Survey is what the data directory of a stopped node says about its cluster.
-type Survey struct {
+// OfflineStatus is what the data directory of a stopped node says about its cluster.
+type OfflineStatus struct {
 	Self       ID
 	Generation ident.Generation
 	// Term and Index are those of the last entry in its Raft log, which may not have been committed.
-	Term  Term
-	Index ident.Index
-	Seats []Seat
+	Term    Term
+	Index   ident.Index
+	Members []Membership
 	// HasServed is false if the node has never caught up with the cluster.
 	HasServed bool
 }

@@ -73,7 +73,7 @@ func Begin(r *entry.Replay, head state.Head, floor entry.CutPoint) (entry.Scan, 
 	case entry.FromEarliest:
 	case entry.FromToken:
 		scan.Token = r.Token
-		scan.Token.Pinned = false
+		scan.Token.StopsAtLive = false
 	case entry.FromTime:
 		scan.Since = max(r.Time, 1)
 	case entry.FromAgo:

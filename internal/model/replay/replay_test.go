@@ -94,7 +94,7 @@ func fromToken(t token.Token, last token.Count) entry.Replay {
 
 func TestBeginAtEveryEdge(t *testing.T) {
 	head, floor := state.Head{Position: 20, Time: 9000}, entry.CutPoint{Position: 10, Time: 4000}
-	whole, served := token.Token{After: 10, Live: 20}, token.Served{Site: 1, Through: 2}
+	whole, served := token.Token{After: 10, Live: 20}, token.ServedByIsland{Site: 1, Through: 2}
 	for name, c := range map[string]struct {
 		replay  entry.Replay
 		whole   bool // nothing has left the log
@@ -108,12 +108,12 @@ func TestBeginAtEveryEdge(t *testing.T) {
 		"a token at the floor":         {replay: fromToken(token.Plain(10), 0), token: whole},
 		"a token and last":             {replay: fromToken(token.Plain(19), 3), token: token.Token{After: 19, Live: 20, Last: 3}},
 		"a token at the head":          {replay: fromToken(token.Plain(20), 3), token: token.Plain(20)},
-		"an island's token":            {replay: fromToken(token.Token{After: 12, Served: served}, 0), token: token.Token{After: 12, Live: 20, Served: served}},
-		"an island's, below the floor": {replay: fromToken(token.Token{After: 9, Served: served}, 0), refusal: state.ErrPruned},
+		"an island's token":            {replay: fromToken(token.Token{After: 12, ServedByIsland: served}, 0), token: token.Token{After: 12, Live: 20, ServedByIsland: served}},
+		"an island's, below the floor": {replay: fromToken(token.Token{After: 9, ServedByIsland: served}, 0), refusal: state.ErrPruned},
 		"a token past the head":        {replay: fromToken(token.Plain(21), 0), refusal: replay.ErrAhead},
 		"midway, on its own terms":     {replay: fromToken(midway, 3), token: midway},
 		"midway, with an older live":   {replay: fromToken(token.Token{After: 12, Live: 15}, 0), token: token.Token{After: 12, Live: 15}},
-		"midway, below the floor":      {replay: fromToken(token.Token{After: 9, Live: 20, Last: 1, Within: 15}, 0), refusal: state.ErrPruned},
+		"midway, below the floor":      {replay: fromToken(token.Token{After: 9, Live: 20, Last: 1, TopicAfter: 15}, 0), refusal: state.ErrPruned},
 		"midway, past the head":        {replay: fromToken(token.Token{After: 10, Live: 21}, 0), refusal: replay.ErrAhead},
 		"the floor's time":             {replay: entry.Replay{Start: entry.FromTime, Time: 4000}, refusal: state.ErrPruned},
 		"just after it":                {replay: entry.Replay{Start: entry.FromTime, Time: 4001}, token: whole, since: 4001},

@@ -21,9 +21,9 @@ const (
 	// Lanes is how many parts a shared group's backlog has, and so how many of its
 	// members can be busy at once.
 	Lanes = 256
-	// StopMillis is how long a member has to hand over a lane. The time starts again whenever the member completes work
+	// HandoverMillis is how long a member has to hand over a lane. The time starts again whenever the member completes work
 	// that it had when it was asked.
-	StopMillis = 10_000
+	HandoverMillis = 10_000
 	// TimersPerTick bounds the timers that one tick handles.
 	TimersPerTick = 1024
 	// DisconnectsPerStep bounds the connections of a lost or sealed origin that apply ends at once. Ticks end the rest.
@@ -50,13 +50,13 @@ const (
 	SkipMillis = 10_000
 	// Skips is how many of the longer gaps are remembered.
 	Skips = 1024
-	// DropsPerCommit bounds the subscriptions that one commit deletes for sessions that expire. Beyond that, each
+	// SubscriptionDeletesPerCommit bounds the subscriptions that one commit deletes for sessions that expire. Beyond that, each
 	// session may still delete SubscriptionDeletesPerSession, and leaves the rest to ticks.
-	DropsPerCommit  = 8192
-	DropsPerSession = 16
-	// ListedSubscriptions is the most subscriptions that apply reads for a session that resumes.
+	SubscriptionDeletesPerCommit  = 8192
+	SubscriptionDeletesPerSession = 16
+	// SubscriptionsPerResume is the most subscriptions that apply reads for a session that resumes.
 	// The connection of a larger session reads them itself.
-	ListedSubscriptions = 1024
+	SubscriptionsPerResume = 1024
 	// LastMemberSeconds is how much longer the session of a group's last unnamed member is kept each time it is due.
 	LastMemberSeconds = 7 * 24 * 60 * 60
 	// StagedBytes bounds the pieces that apply keeps for one origin. It is MQTT's largest packet.

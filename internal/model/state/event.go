@@ -101,12 +101,12 @@ type EndCause uint8
 
 // These are the ways in which a connection ends.
 const (
-	// Left means that the connection wrote a Disconnect.
-	Left EndCause = iota
+	// Disconnected means that the connection wrote a Disconnect.
+	Disconnected EndCause = iota
 	// TakenOver means that a newer Connect came before any Disconnect.
 	TakenOver
-	// Lost means that the connection's origin was declared lost or sealed.
-	Lost
+	// OriginLost means that the connection's origin was declared lost or sealed.
+	OriginLost
 	// Deleted means that an operator deleted the session.
 	Deleted
 )

@@ -33,8 +33,8 @@ func (g *Group) Due() (due ident.RunTime) {
 	return due
 }
 
-// Served returns the lowest cursor of the lanes.
-func (g *Group) Served() ident.Position {
+// MinCursor returns the lowest cursor of the lanes.
+func (g *Group) MinCursor() ident.Position {
 	served := g.Lanes[0].Cursor
 	for i := range g.Lanes {
 		served = min(served, g.Lanes[i].Cursor)
@@ -55,9 +55,9 @@ type Lane struct {
 	// Every message of the lane at or below Cursor is either done with or in Pending.
 	Cursor  ident.Position
 	Pending []ident.Position
-	// Since is the position after which QoS 0 messages are delivered. Earlier ones came while no member was connected,
+	// QoS0After is the position after which QoS 0 messages are delivered. Earlier ones came while no member was connected,
 	// or may have been sent by a holder that never reported them.
-	Since ident.Position
+	QoS0After ident.Position
 }
 
 // Owes reports whether the message at p, which must belong to this lane, has yet to be delivered.

@@ -73,7 +73,7 @@ type GroupSummary struct {
 	Subscribers uint64
 	// Holders counts the connections that have a lane.
 	Holders     int
-	Served      ident.Position
+	MinCursor   ident.Position
 	CarriedOver CarriedOver
 }
 
@@ -86,7 +86,7 @@ func (g *Group) Summary(pattern string) GroupSummary {
 		}
 	}
 	delete(holders, ident.Epoch{})
-	return GroupSummary{Pattern: pattern, Ordered: g.Routing.Ordered, Subscribers: g.Subscribers, Holders: len(holders), Served: g.Served(), CarriedOver: g.CarriedOver}
+	return GroupSummary{Pattern: pattern, Ordered: g.Routing.Ordered, Subscribers: g.Subscribers, Holders: len(holders), MinCursor: g.MinCursor(), CarriedOver: g.CarriedOver}
 }
 
 // GroupInspection is what an operator is shown of one group.

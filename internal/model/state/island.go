@@ -17,8 +17,8 @@ type Island struct {
 // SiteLookup returns the node that an origin is a run of.
 type SiteLookup func(ident.Incarnation) ident.Site
 
-// Served reports whether m is one of the messages that s describes.
-func (sites SiteLookup) Served(m *Message, s token.Served) bool {
+// WasServed reports whether m is one of the messages that s describes.
+func (sites SiteLookup) WasServed(m *Message, s token.ServedByIsland) bool {
 	return s.Site != 0 && m.Stamp.Version <= s.Through && !m.AwaitsQuorum && sites(m.Stamp.Origin) == s.Site
 }
 

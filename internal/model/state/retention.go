@@ -43,8 +43,8 @@ type Retention struct {
 	// The log has been dropped up to Trimmed, except for the messages that are carried over. No replay may start below
 	// Floor, which runs ahead of Trimmed so that a replay from there has time to get going. Tail is the last message.
 	Trimmed, Floor, Tail entry.CutPoint
-	// Raised is when the floor last moved.
-	Raised ident.CommitTime
+	// FloorRaisedAt is when the floor last moved.
+	FloorRaisedAt ident.CommitTime
 	// Sweep is the last sweep that was applied.
 	Sweep entry.SweepID
 	// Horizon is a version at or below which nothing more will be written: every member has shipped past it, it is
@@ -58,9 +58,9 @@ type Retention struct {
 	Lost uint64
 }
 
-// Collected reports whether a topic's record or tombstone counts as absent, because its last position is trimmed and
+// IsVoid reports whether a topic's record or tombstone counts as absent, because its last position is trimmed and
 // its version is not above the horizon. Each node deletes it in its own time.
-func (r *Retention) Collected(last ident.Position, version ident.Version) bool {
+func (r *Retention) IsVoid(last ident.Position, version ident.Version) bool {
 	return last <= r.Trimmed.Position && version <= r.Horizon
 }
 
@@ -74,7 +74,7 @@ type CarriedOver struct {
 	Size  entry.Size
 	// Lost counts the dropped messages that have not yet been reported to a client.
 	Lost uint64
-	// Releasing, if not zero, is when a tick will release more of the messages that the owner no longer needs. An owner
+	// ReleaseDue, if not zero, is when a tick will release more of the messages that the owner no longer needs. An owner
 	// that has ended stays stored until all are released, and a new one of the same name takes them over.
-	Releasing ident.RunTime
+	ReleaseDue ident.RunTime
 }

@@ -12,13 +12,13 @@ type Session struct {
 	// FirstEpoch is the session's first connection, and Epoch its latest. Both are zero if there is no session.
 	FirstEpoch, Epoch ident.Epoch
 	Connected         bool
-	// Shares means that the current connection has joined a shared group.
-	Shares bool
+	// InGroups means that the current connection has joined a shared group.
+	InGroups bool
 	// SurvivesCutOff means that the latest connection goes on if its node is cut off, and has not written a Disconnect.
 	// Its entries then apply even after its node was declared lost.
 	SurvivesCutOff bool
-	// Reported means that Cursor has been set by a Progress that was not made on an island.
-	Reported bool
+	// CursorReported means that Cursor has been set by a Progress that was not made on an island.
+	CursorReported bool
 	// ManySubscriptions means that the session has had very many subscriptions, and that none is in a replay. A resume
 	// then changes none of them, so apply does not read them.
 	ManySubscriptions bool
@@ -37,7 +37,7 @@ type Session struct {
 	Cursor      ident.Position
 	LastID      ident.PacketID
 	Inflight    []entry.Inflight
-	Served      entry.Served
+	ServedAhead entry.ServedAhead
 	CarriedOver CarriedOver
 }
 

@@ -64,7 +64,7 @@ func TestAppendAddsARangeAbove(t *testing.T) {
 
 func TestServedIsWhatOneSiteAcknowledgedAlone(t *testing.T) {
 	sites := state.SiteLookup(func(i ident.Incarnation) ident.Site { return ident.Site(i >> 4) })
-	served := token.Served{Site: 0xa, Through: 9}
+	served := token.ServedByIsland{Site: 0xa, Through: 9}
 	for name, c := range map[string]struct {
 		stamp        ident.Stamp
 		awaits, want bool
@@ -75,11 +75,11 @@ func TestServedIsWhatOneSiteAcknowledgedAlone(t *testing.T) {
 		"another node's":       {stamp: ident.Stamp{Version: 1, Origin: 0xb1}},
 		"one left to a quorum": {stamp: ident.Stamp{Version: 1, Origin: 0xa2}, awaits: true},
 	} {
-		if sites.Served(&state.Message{Stamp: c.stamp, Publish: entry.Publish{AwaitsQuorum: c.awaits}}, served) != c.want {
+		if sites.WasServed(&state.Message{Stamp: c.stamp, Publish: entry.Publish{AwaitsQuorum: c.awaits}}, served) != c.want {
 			t.Errorf("%s: Served is not %t", name, c.want)
 		}
 	}
-	if sites.Served(&state.Message{Stamp: ident.Stamp{Origin: ident.Cluster}}, token.Served{}) {
+	if sites.WasServed(&state.Message{Stamp: ident.Stamp{Origin: ident.Cluster}}, token.ServedByIsland{}) {
 		t.Error("the cluster's will, which has no site, counts as served by none")
 	}
 }

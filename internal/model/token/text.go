@@ -68,9 +68,9 @@ func Parse(s string, generation ident.Generation, filters []string) (Token, erro
 	}
 }
 
-// Place returns the generation and the position of a token that is only a position, as the tokens of a shared group
+// ParsePosition returns the generation and the position of a token that is only a position, as the tokens of a shared group
 // are.
-func Place(s string) (ident.Generation, ident.Position, error) {
+func ParsePosition(s string) (ident.Generation, ident.Position, error) {
 	t, from, err := decode(s)
 	if err == nil && t != Plain(t.After) {
 		err = errors.New("the token is not from a group's message")

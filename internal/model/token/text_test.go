@@ -23,7 +23,7 @@ var (
 	filters = []string{"a/#", "b"}
 	scope   = token.ScopeOf(filters)
 	key     = token.Key{Stamp: ident.Stamp{Version: 1 << 56, Origin: 0xa1}, Position: 1500}
-	served  = token.Served{Site: 0x51, Through: 1 << 57}
+	served  = token.ServedByIsland{Site: 0x51, Through: 1 << 57}
 )
 
 // Users store tokens for good: add to these, and change none.
@@ -33,10 +33,10 @@ var pinned = map[string]token.Token{
 	"AQEjRWeJq83vAegH6AcIsPB0":                                                     {After: 1000, Live: 2000},
 	"AQEjRWeJq83vA-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DbJCmxk":                      {After: 1000, Live: 2000, Key: key, Scope: scope},
 	"AQEjRWeJq83vE-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DaQNYIFqZw":                   {After: 1000, Live: 2000, Key: key, Scope: scope, LateUntil: 1700},
-	"AQEjRWeJq83vB-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQWwCV-yjvw":                  {After: 1000, Live: 2000, Key: key, Scope: scope, Last: 5, Within: 1200},
+	"AQEjRWeJq83vB-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQWwCV-yjvw":                  {After: 1000, Live: 2000, Key: key, Scope: scope, Last: 5, TopicAfter: 1200},
 	"AQEjRWeJq83vC9APAAEAAAAAAAAAAAAAAAAAAKHcC6eQqrkNjhNtXw":                       {After: 2000, Live: 2000, Key: key, Scope: scope, Values: true},
-	"AQEjRWeJq83vQOgHAAAAAAAAAFECAAAAAAAAAAPcSaQ":                                  {After: 1000, Served: served},
-	"AQEjRWeJq83vY-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQAAAAAAAABRAgAAAAAAAAD3Gpaf": {After: 1000, Live: 2000, Pinned: true, Key: key, Scope: scope, Served: served},
+	"AQEjRWeJq83vQOgHAAAAAAAAAFECAAAAAAAAAAPcSaQ":                                  {After: 1000, ServedByIsland: served},
+	"AQEjRWeJq83vY-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQAAAAAAAABRAgAAAAAAAAD3Gpaf": {After: 1000, Live: 2000, StopsAtLive: true, Key: key, Scope: scope, ServedByIsland: served},
 }
 
 func TestPinnedTexts(t *testing.T) {
@@ -49,7 +49,7 @@ func TestPinnedTexts(t *testing.T) {
 
 func TestPlaceReadsOnlyTokensThatAreJustAPosition(t *testing.T) {
 	for text, tok := range pinned {
-		from, position, err := token.Place(text)
+		from, position, err := token.ParsePosition(text)
 		if tok != token.Plain(tok.After) {
 			if err == nil {
 				t.Errorf("%+v was taken for position %d", tok, position)
@@ -57,7 +57,7 @@ func TestPlaceReadsOnlyTokensThatAreJustAPosition(t *testing.T) {
 		} else if from != generation || position != tok.After || err != nil {
 			t.Errorf("%+v is position %d of %v, %v", tok, position, from, err)
 		}
-		if _, _, err := token.Place(text[1:]); !errors.Is(err, token.ErrGarbled) {
+		if _, _, err := token.ParsePosition(text[1:]); !errors.Is(err, token.ErrGarbled) {
 			t.Errorf("%s gives %v", text[1:], err)
 		}
 	}
@@ -69,20 +69,20 @@ func drawToken(t *rapid.T) token.Token {
 	}
 	tok := token.Plain(between(0, math.MaxInt64, "after"))
 	if rapid.Bool().Draw(t, "served") {
-		tok.Served = token.Served{Site: ident.Site(rapid.Uint64Min(1).Draw(t, "site")), Through: ident.Version(rapid.Uint64().Draw(t, "through"))}
+		tok.ServedByIsland = token.ServedByIsland{Site: ident.Site(rapid.Uint64Min(1).Draw(t, "site")), Through: ident.Version(rapid.Uint64().Draw(t, "through"))}
 	}
 	if rapid.IntRange(0, 4).Draw(t, "plain") == 4 {
 		return tok
 	}
 	tok.Live = between(max(tok.After, 1), math.MaxInt64, "live")
-	tok.Pinned = rapid.Bool().Draw(t, "pinned")
+	tok.StopsAtLive = rapid.Bool().Draw(t, "pinned")
 	if rapid.Bool().Draw(t, "gap-aware") {
 		tok.Key.Stamp = ident.Stamp{Version: ident.Version(rapid.Uint64().Draw(t, "version")), Origin: ident.Incarnation(rapid.Uint64().Draw(t, "origin"))}
 		tok.Key.Position, tok.Scope, tok.LateUntil = between(1, tok.Live, "key"), scope, between(0, tok.Live, "late until")
 	}
 	switch rapid.IntRange(0, 2).Draw(t, "by topic") {
 	case 1:
-		tok.Last, tok.Within = token.Count(between(1, ident.Position(token.MaxLast), "last")), between(0, tok.Live, "within")
+		tok.Last, tok.TopicAfter = token.Count(between(1, ident.Position(token.MaxLast), "last")), between(0, tok.Live, "within")
 	case 2:
 		tok.Values = true
 	}
@@ -108,7 +108,7 @@ func TestTextKeepsEverythingAndNeedsNoEscaping(t *testing.T) {
 
 func TestLongestTokenIsRead(t *testing.T) {
 	const end = math.MaxInt64
-	want := token.Token{After: end / 2, Live: end, Key: token.Key{Position: end}, Scope: scope, LateUntil: end, Last: token.MaxLast, Within: end, Served: served}
+	want := token.Token{After: end / 2, Live: end, Key: token.Key{Position: end}, Scope: scope, LateUntil: end, Last: token.MaxLast, TopicAfter: end, ServedByIsland: served}
 	if got, err := token.Parse(want.Text(generation), generation, filters); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -168,7 +168,7 @@ func TestMadeUpTokensAreRefused(t *testing.T) {
 	for what, fields := range map[string][]byte{
 		"nothing": {}, "an unknown flag": {128, 1, 5}, "bytes left over": {0, 5, 0},
 		"a replay of nothing": {1, 0, 0}, "the last none": {5, 0, 9, 0, 0},
-		"served by no site": token.Served{Through: 9}.Append([]byte{64, 5}),
+		"served by no site": token.ServedByIsland{Through: 9}.Append([]byte{64, 5}),
 	} {
 		garbled(t, what, withChecksum(1, fields))
 	}
@@ -176,12 +176,12 @@ func TestMadeUpTokensAreRefused(t *testing.T) {
 		"past every log":       {After: math.MaxInt64 + 1},
 		"live before after":    {After: 9, Live: 5},
 		"a key above live":     {Live: 1499, Key: key, Scope: scope},
-		"within above live":    {Live: 5, Last: 1, Within: 6},
+		"within above live":    {Live: 5, Last: 1, TopicAfter: 6},
 		"a run above live":     {Live: 1500, Key: key, Scope: scope, LateUntil: 1501},
 		"a run without a key":  {Live: 5, LateUntil: 3},
 		"too many":             {Live: 5, Last: token.MaxLast + 1},
 		"last and values":      {Live: 5, Last: 1, Values: true},
-		"plain, and pinned":    {After: 5, Pinned: true},
+		"plain, and pinned":    {After: 5, StopsAtLive: true},
 		"plain, with last":     {After: 5, Last: 1},
 		"plain, among values":  {After: 5, Values: true},
 		"plain, and gap-aware": {After: 5, Key: token.Key{Stamp: key.Stamp}, Scope: scope},
@@ -202,7 +202,7 @@ func FuzzParse(f *testing.F) {
 				continue
 			}
 			again, err := token.Parse(tok.Text(generation), generation, filters)
-			if again != tok || err != nil || max(tok.LowerBound(), tok.Key.Position, tok.Within, tok.LateUntil) > tok.UpperBound() {
+			if again != tok || err != nil || max(tok.LowerBound(), tok.Key.Position, tok.TopicAfter, tok.LateUntil) > tok.UpperBound() {
 				t.Fatalf("%q gives %+v, which comes back as %+v, %v", text, tok, again, err)
 			}
 		}

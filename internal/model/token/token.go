@@ -39,8 +39,8 @@ type Token struct {
 	After ident.Position
 	// Live is the last position of the replay, and zero once the replay is over.
 	Live ident.Position
-	// Pinned marks the token of a next page, whose reader stops at Live instead of going on to newer messages.
-	Pinned bool
+	// StopsAtLive marks the token of a next page, whose reader stops at Live instead of going on to newer messages.
+	StopsAtLive bool
 	// Key is the last message that was sent out of position order. Scope is the filters that it was sent for, because
 	// with other filters the token would skip messages that were never sent.
 	Key   Key
@@ -54,11 +54,11 @@ type Token struct {
 	// bounded length.
 	Last   Count
 	Values bool
-	// Within takes the place of After for the current topic.
-	Within ident.Position
+	// TopicAfter takes the place of After for the current topic.
+	TopicAfter ident.Position
 
-	// Served is the messages that the next replay leaves out. The token drops it when that replay ends.
-	Served Served
+	// ServedByIsland is the messages that the next replay leaves out. The token drops it when that replay ends.
+	ServedByIsland ServedByIsland
 }
 
 // Plain returns the token that covers everything up to p.
@@ -82,7 +82,7 @@ func (t Token) UpperBound() ident.Position { return max(t.After, t.Live) }
 // Covers reports whether a resume from t leaves out the message at key. If t goes topic by topic, that message must be
 // of the current topic.
 func (t Token) Covers(key Key) bool {
-	return key.Position <= max(t.After, t.Within) || key.Position <= t.Live && key.Compare(t.Key) <= 0
+	return key.Position <= max(t.After, t.TopicAfter) || key.Position <= t.Live && key.Compare(t.Key) <= 0
 }
 
 // Advance returns a token that also covers the log up to p, for a reader that goes in position order.
@@ -103,7 +103,7 @@ func (t Token) AdvanceSorted(key Key, late bool) Token {
 	switch {
 	case late:
 	case t.ByTopic():
-		t.Within, t.LateUntil = key.Position, 0
+		t.TopicAfter, t.LateUntil = key.Position, 0
 	default:
 		t.After, t.LateUntil = key.Position, 0
 	}
@@ -112,12 +112,12 @@ func (t Token) AdvanceSorted(key Key, late bool) Token {
 
 // NextTopic returns t without its state for the current topic.
 func (t Token) NextTopic() Token {
-	return Token{After: t.After, Live: t.Live, Last: t.Last, Values: t.Values, Served: t.Served}
+	return Token{After: t.After, Live: t.Live, Last: t.Last, Values: t.Values, ServedByIsland: t.ServedByIsland}
 }
 
 // Append appends the encoding of t. Unlike Text, it does not name the cluster.
 func (t Token) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.Pinned, t.Served.Site != 0)
+	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.StopsAtLive, t.ServedByIsland.Site != 0)
 	b = wire.AppendUint(b, t.After)
 	if !t.IsPlain() {
 		b = wire.AppendUint(b, t.Live-t.After)
@@ -127,13 +127,13 @@ func (t Token) Append(b []byte) []byte {
 		b = wire.AppendUint(wire.AppendUint(b, t.Key.Position), t.Scope)
 	}
 	if t.Last != 0 {
-		b = wire.AppendUint(wire.AppendUint(b, t.Last), t.Within)
+		b = wire.AppendUint(wire.AppendUint(b, t.Last), t.TopicAfter)
 	}
 	if t.LateUntil != 0 {
 		b = wire.AppendUint(b, t.LateUntil)
 	}
-	if t.Served.Site != 0 {
-		b = t.Served.Append(b)
+	if t.ServedByIsland.Site != 0 {
+		b = t.ServedByIsland.Append(b)
 	}
 	return b
 }
@@ -142,7 +142,7 @@ func (t Token) Append(b []byte) []byte {
 func Read(r *wire.Reader) Token {
 	var t Token
 	var isReplay, hasKey, hasLast, hasLateUntil, hasServed bool
-	r.Flags(&isReplay, &hasKey, &hasLast, &t.Values, &hasLateUntil, &t.Pinned, &hasServed)
+	r.Flags(&isReplay, &hasKey, &hasLast, &t.Values, &hasLateUntil, &t.StopsAtLive, &hasServed)
 	t.After = wire.UpTo(r, maxPosition)
 	if isReplay {
 		t.Live = t.After + wire.UpTo(r, maxPosition-t.After)
@@ -152,36 +152,36 @@ func Read(r *wire.Reader) Token {
 		t.Key.Position, t.Scope = wire.UpTo(r, t.Live), wire.Uint[Scope](r)
 	}
 	if hasLast {
-		t.Last, t.Within = wire.UpTo(r, MaxLast), wire.UpTo(r, t.Live)
+		t.Last, t.TopicAfter = wire.UpTo(r, MaxLast), wire.UpTo(r, t.Live)
 	}
 	if hasLateUntil {
 		t.LateUntil = wire.UpTo(r, t.Live)
 	}
 	if hasServed {
-		t.Served = ReadServed(r)
+		t.ServedByIsland = ReadServedByIsland(r)
 	}
 	flagsMatch := isReplay != t.IsPlain() && hasKey == t.IsGapAware() && hasLast == (t.Last != 0) &&
-		hasLateUntil == (t.LateUntil != 0) && hasServed == (t.Served.Site != 0)
-	if !flagsMatch || !isReplay && (hasKey || t.ByTopic() || t.Pinned) || hasLast && t.Values || hasLateUntil && !hasKey {
+		hasLateUntil == (t.LateUntil != 0) && hasServed == (t.ServedByIsland.Site != 0)
+	if !flagsMatch || !isReplay && (hasKey || t.ByTopic() || t.StopsAtLive) || hasLast && t.Values || hasLateUntil && !hasKey {
 		r.Fail(errContradicts)
 	}
 	return t
 }
 
-// Served describes the messages that an island sent to a reader before they had positions in the cluster's log. They
+// ServedByIsland describes the messages that an island sent to a reader before they had positions in the cluster's log. They
 // are those that the node Site acknowledged locally, with versions up to Through. One version is enough, because a
 // node's versions keep rising across restarts. The zero value describes none.
-type Served struct {
+type ServedByIsland struct {
 	Site    ident.Site
 	Through ident.Version
 }
 
 // Append appends the encoding of s.
-func (s Served) Append(b []byte) []byte {
+func (s ServedByIsland) Append(b []byte) []byte {
 	return wire.AppendWord(wire.AppendWord(b, s.Site), s.Through)
 }
 
-// ReadServed reverses Append.
-func ReadServed(r *wire.Reader) Served {
-	return Served{Site: wire.Word[ident.Site](r), Through: wire.Word[ident.Version](r)}
+// ReadServedByIsland reverses Append.
+func ReadServedByIsland(r *wire.Reader) ServedByIsland {
+	return ServedByIsland{Site: wire.Word[ident.Site](r), Through: wire.Word[ident.Version](r)}
 }

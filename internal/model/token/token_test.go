@@ -59,7 +59,7 @@ func TestInVersionOrderATokenCoversExactlyWhatWasSent(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		log := drawTopic(t)
 		after, live := drawSpan(t)
-		start := token.Token{After: after, Live: live, Served: served, Last: rapid.SampledFrom([]token.Count{0, 100}).Draw(t, "last")}
+		start := token.Token{After: after, Live: live, ServedByIsland: served, Last: rapid.SampledFrom([]token.Count{0, 100}).Draw(t, "last")}
 		tok, sent := start, map[message]bool{}
 		for _, next := range slices.SortedStableFunc(slices.Values(log), func(a, b message) int { return a.Stamp.Compare(b.Stamp) }) {
 			if next.Position <= after || next.Position > live {
@@ -84,12 +84,12 @@ func TestInPositionOrderATokenNeverGoesBackAndTurnsPlainAtLive(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		log := drawTopic(t)
 		reached, live := drawSpan(t)
-		tok := token.Token{After: reached, Live: live, Served: served}
+		tok := token.Token{After: reached, Live: live, ServedByIsland: served}
 		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 60), 1, 8).Draw(t, "steps") {
 			p := ident.Position(step)
 			tok, reached = tok.Advance(p), max(reached, p)
 			checkCovers(t, tok, log, func(m message) bool { return m.Position <= reached })
-			if tok.IsPlain() != (reached >= live) || tok.IsPlain() == (tok.Served == served) || tok.LowerBound() != reached || tok.UpperBound() != max(reached, live) {
+			if tok.IsPlain() != (reached >= live) || tok.IsPlain() == (tok.ServedByIsland == served) || tok.LowerBound() != reached || tok.UpperBound() != max(reached, live) {
 				t.Fatalf("at %d of %d the token is %+v", reached, live, tok)
 			}
 		}

@@ -83,8 +83,8 @@ func IsMissing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// Spare is how much of a disk is kept free for the writes that a node cannot do without.
-func Spare(disk vfs.DiskUsage) uint64 { return min(limits.SpareDiskBytes, disk.TotalBytes/8) }
+// ReservedBytes is how much of a disk is kept free for the writes that a node cannot do without.
+func ReservedBytes(disk vfs.DiskUsage) uint64 { return min(limits.SpareDiskBytes, disk.TotalBytes/8) }
 
 // TreeSize adds up the lengths of the files under path. It leaves out what it cannot read,
 // such as a file that is removed meanwhile.

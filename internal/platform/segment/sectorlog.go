@@ -13,11 +13,11 @@ import (
 // Address is a record's place in a sector log. It counts sectors from the beginning of the log, across files.
 type Address uint64
 
-// First is the address of the first record of a new log.
-const First Address = 1
+// FirstAddress is the address of the first record of a new log.
+const FirstAddress Address = 1
 
-// Config says where a sector log is and how large its files are.
-type Config struct {
+// SectorConfig says where a sector log is and how large its files are.
+type SectorConfig struct {
 	FS  vfs.FS
 	Dir string
 	// FileBytes is a multiple of 4096, and never changes for one log.
@@ -34,15 +34,15 @@ type DamageError struct {
 
 func (e *DamageError) Error() string { return e.Path + ": " + e.Cause.Error() }
 
-// Log is a log whose appends take one write and one sync. Its files have one size, and sector.go
+// SectorLog is a log whose appends take one write and one sync. Its files have one size, and sector.go
 // describes their contents. It is safe for concurrent use, and Read and Trim do not hold up Append.
 //
 // A file is written in full before it joins the log, and a trimmed file is renamed and used again.
 // An append therefore only overwrites, and its sync has no metadata to wait for. The file after the
 // one that is being written always exists, which is how the loss of the newest files is noticed.
 // Any files after that one are spares.
-type Log struct {
-	config Config
+type SectorLog struct {
+	config SectorConfig
 	files  *Set[uint64]
 	// firstChecked is the first file that was read when the log was opened. Earlier ones may hold anything, and are never reused.
 	firstChecked uint64
@@ -58,35 +58,35 @@ type Log struct {
 	start, end Address
 }
 
-func (l *Log) bounds() (start, end Address) {
+func (l *SectorLog) bounds() (start, end Address) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.start, l.end
 }
 
 // End is the address that the next record gets.
-func (l *Log) End() Address {
+func (l *SectorLog) End() Address {
 	_, end := l.bounds()
 	return end
 }
 
 // endFile is the number that the next new file gets.
-func (l *Log) endFile() uint64 {
+func (l *SectorLog) endFile() uint64 {
 	if files := l.files.List(); len(files) > 0 {
 		return max(files.Last()+1, l.firstChecked)
 	}
 	return l.firstChecked
 }
 
-func (l *Log) sectorsPerFile() Address     { return Address(l.config.FileBytes / sectorSize) }
-func (l *Log) fileOf(a Address) uint64     { return uint64(a / l.sectorsPerFile()) }
-func (l *Log) offsetOf(a Address) int      { return int(a%l.sectorsPerFile()) * sectorSize }
-func (l *Log) startOf(file uint64) Address { return Address(file) * l.sectorsPerFile() }
+func (l *SectorLog) sectorsPerFile() Address     { return Address(l.config.FileBytes / sectorSize) }
+func (l *SectorLog) fileOf(a Address) uint64     { return uint64(a / l.sectorsPerFile()) }
+func (l *SectorLog) offsetOf(a Address) int      { return int(a%l.sectorsPerFile()) * sectorSize }
+func (l *SectorLog) startOf(file uint64) Address { return Address(file) * l.sectorsPerFile() }
 
 // Append makes one record of the parts, and returns its address once it is durable. That takes one
 // write and one sync for each file that the record touches. If the error is fsutil.IsFull, the log
 // can be used further. After any other error it must be closed.
-func (l *Log) Append(parts ...[]byte) (Address, error) {
+func (l *SectorLog) Append(parts ...[]byte) (Address, error) {
 	l.appending.Lock()
 	defer l.appending.Unlock()
 	record, size := encodeRecord(parts)
@@ -115,7 +115,7 @@ func (l *Log) Append(parts ...[]byte) (Address, error) {
 
 // write fills a range of sectors in one file with the next bytes of the record at owner, and syncs them.
 // It writes whole pages, so that the kernel never has to fetch the rest of one from the disk.
-func (l *Log) write(from, to, owner Address, record *recordReader) error {
+func (l *SectorLog) write(from, to, owner Address, record *recordReader) error {
 	file, err := l.files.Writable(l.fileOf(from))
 	if err != nil {
 		return err
@@ -157,7 +157,7 @@ func notFull(err error) error {
 
 // writeBlankFile writes a file of unused sectors, which gets its name only once it is whole.
 // Its caller holds renaming, unless the log is still being opened.
-func (l *Log) writeBlankFile(number uint64) error {
+func (l *SectorLog) writeBlankFile(number uint64) error {
 	temporary := l.config.FS.PathJoin(l.config.Dir, "new.tmp")
 	file, err := l.config.FS.Create(temporary, vfs.WriteCategoryUnspecified)
 	if err != nil {
@@ -181,7 +181,7 @@ func (l *Log) writeBlankFile(number uint64) error {
 }
 
 // adopt renames a whole file into the log. Append sees the file only once its name is durable.
-func (l *Log) adopt(path string, number uint64) error {
+func (l *SectorLog) adopt(path string, number uint64) error {
 	if err := l.config.FS.Rename(path, l.files.Path(number)); err != nil {
 		return err
 	}
@@ -194,7 +194,7 @@ func (l *Log) adopt(path string, number uint64) error {
 
 // Trim gives up the records before the one at start, and frees the files that hold nothing else.
 // The caller must first have stored start durably, to open the log with it. Errors are as for Append.
-func (l *Log) Trim(start Address) error {
+func (l *SectorLog) Trim(start Address) error {
 	l.mu.Lock()
 	l.start = max(l.start, start)
 	l.mu.Unlock()
@@ -210,7 +210,7 @@ func (l *Log) Trim(start Address) error {
 }
 
 // free makes a spare of a trimmed file, or deletes it if there are enough spares.
-func (l *Log) free(file uint64) error {
+func (l *SectorLog) free(file uint64) error {
 	l.renaming.Lock()
 	defer l.renaming.Unlock()
 	isGone := !slices.Contains(l.files.List(), file) // Another Trim may have freed it.
@@ -225,7 +225,7 @@ func (l *Log) free(file uint64) error {
 }
 
 // Close closes the log. All that was appended is durable already.
-func (l *Log) Close() error {
+func (l *SectorLog) Close() error {
 	l.appending.Lock()
 	defer l.appending.Unlock()
 	return l.files.Close()

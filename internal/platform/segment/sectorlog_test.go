@@ -35,7 +35,7 @@ func must(t testing.TB, err error) {
 // model is a log together with the records that it has confirmed.
 type model struct {
 	t       testing.TB
-	log     *Log
+	log     *SectorLog
 	start   Address
 	records map[Address]string
 	// pending is the record that is being appended, or whose append failed.
@@ -43,9 +43,9 @@ type model struct {
 	count   int
 }
 
-func open(fsys vfs.FS, start Address) (*Log, map[Address]string, error) {
+func open(fsys vfs.FS, start Address) (*SectorLog, map[Address]string, error) {
 	found := map[Address]string{}
-	l, err := Open(Config{FS: fsys, Dir: dir, FileBytes: fileBytes, SpareFiles: 3}, start, func(at Address, data []byte) error {
+	l, err := OpenSectorLog(SectorConfig{FS: fsys, Dir: dir, FileBytes: fileBytes, SpareFiles: 3}, start, func(at Address, data []byte) error {
 		found[at] = string(data)
 		return nil
 	})
@@ -53,9 +53,9 @@ func open(fsys vfs.FS, start Address) (*Log, map[Address]string, error) {
 }
 
 func newModel(t testing.TB, fsys vfs.FS) *model {
-	l, _, err := open(fsys, First)
+	l, _, err := open(fsys, FirstAddress)
 	must(t, err)
-	return &model{t: t, log: l, start: First, records: map[Address]string{}}
+	return &model{t: t, log: l, start: FirstAddress, records: map[Address]string{}}
 }
 
 func (m *model) add(size int) error {
@@ -387,7 +387,7 @@ func FuzzOpen(f *testing.F) {
 			fill(content[(i+1)*sectorSize:][:sectorSize], (i+1)*sectorSize, Address(owner), &rest)
 		}
 		must(t, fsutil.WriteFile(m.log.config.FS, m.log.files.Path(0), content))
-		_, _, err := open(m.log.config.FS, First)
+		_, _, err := open(m.log.config.FS, FirstAddress)
 		if err != nil && !errors.Is(err, damage.Err) {
 			t.Fatal(err)
 		}

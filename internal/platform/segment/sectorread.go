@@ -12,11 +12,11 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 )
 
-// Open checks every file of a sector log, and calls visit for each record from start on.
+// OpenSectorLog checks every file of a sector log, and calls visit for each record from start on.
 // A torn last record is left out. A directory without files is an empty log.
 // It removes no file, so start need not be durable yet. It replaces a damaged spare.
-func Open(config Config, start Address, visit func(at Address, data []byte) error) (*Log, error) {
-	l := &Log{config: config, files: NewSet[uint64](config.FS, config.Dir, Naming{Digits: 12, DataExt: ".seg"}), start: start, end: start}
+func OpenSectorLog(config SectorConfig, start Address, visit func(at Address, data []byte) error) (*SectorLog, error) {
+	l := &SectorLog{config: config, files: NewSet[uint64](config.FS, config.Dir, Naming{Digits: 12, DataExt: ".seg"}), start: start, end: start}
 	l.firstChecked = l.fileOf(start)
 	if err := fsutil.MkdirAll(config.FS, config.Dir); err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func Open(config Config, start Address, visit func(at Address, data []byte) erro
 }
 
 // replay visits the records, moves l.end past them, and returns the last one.
-func (l *Log) replay(visit func(Address, []byte) error) (last []byte, _ error) {
+func (l *SectorLog) replay(visit func(Address, []byte) error) (last []byte, _ error) {
 	var (
 		bodies []byte    // those of the record at l.end, as far as it has been read
 		next   = l.start // the sector that would continue that record
@@ -90,13 +90,13 @@ func (l *Log) replay(visit func(Address, []byte) error) (last []byte, _ error) {
 
 // isSpare reports whether a file is a spare of a log that ends at a sound sector. A spare holds no
 // record, since records are consecutive and a whole unused file lies between it and the log's end.
-func (l *Log) isSpare(file uint64, end Address) bool {
+func (l *SectorLog) isSpare(file uint64, end Address) bool {
 	return file > l.fileOf(end)+1 && slices.Contains(l.files.List(), file)
 }
 
 // Read returns size bytes from an offset in the data of the record at an address.
 // If the record is trimmed meanwhile, the error may claim damage.
-func (l *Log) Read(at Address, offset, size int) ([]byte, error) {
+func (l *SectorLog) Read(at Address, offset, size int) ([]byte, error) {
 	offset += recordHeader
 	from, to := at+Address(offset/sectorBody), at+sectorsFor(offset+size)
 	bodies := make([]byte, 0, int(to-from)*sectorBody)
@@ -114,7 +114,7 @@ func (l *Log) Read(at Address, offset, size int) ([]byte, error) {
 }
 
 // Verify checks every file while the log is in use, and replaces a damaged spare.
-func (l *Log) Verify(ctx context.Context) error {
+func (l *SectorLog) Verify(ctx context.Context) error {
 	start, _ := l.bounds()
 	for file, endFile := l.fileOf(start), l.endFile(); file < endFile; file++ {
 		err := l.verifyFile(file)
@@ -128,7 +128,7 @@ func (l *Log) Verify(ctx context.Context) error {
 	return nil
 }
 
-func (l *Log) verifyExclusively(file uint64) error {
+func (l *SectorLog) verifyExclusively(file uint64) error {
 	l.appending.Lock()
 	defer l.appending.Unlock()
 	l.renaming.Lock()
@@ -143,7 +143,7 @@ func (l *Log) verifyExclusively(file uint64) error {
 	return err
 }
 
-func (l *Log) verifyFile(file uint64) error {
+func (l *SectorLog) verifyFile(file uint64) error {
 	start, end := l.bounds()
 	return l.scan(max(start, l.startOf(file)), l.startOf(file+1), func(a Address, sector []byte) error {
 		if owner := ownerOf(sector); a < end && (owner < start || owner > a) {
@@ -154,7 +154,7 @@ func (l *Log) verifyFile(file uint64) error {
 }
 
 // scan checks the sectors in a range, and calls visit for each.
-func (l *Log) scan(from, to Address, visit func(a Address, sector []byte) error) error {
+func (l *SectorLog) scan(from, to Address, visit func(a Address, sector []byte) error) error {
 	var buffer []byte
 	for from < to {
 		number, offset := l.fileOf(from), l.offsetOf(from)
@@ -184,7 +184,7 @@ func (l *Log) scan(from, to Address, visit func(a Address, sector []byte) error)
 	return nil
 }
 
-func (l *Log) readAt(file *Segment[uint64], into []byte, offset int) error {
+func (l *SectorLog) readAt(file *Segment[uint64], into []byte, offset int) error {
 	n, err := file.Data.ReadAt(into, int64(offset))
 	switch {
 	case n == len(into):
@@ -195,10 +195,10 @@ func (l *Log) readAt(file *Segment[uint64], into []byte, offset int) error {
 	return l.damaged(file.Number, "it cannot be read (%s)", err.Error())
 }
 
-func (l *Log) lostRecord(a Address) error {
+func (l *SectorLog) lostRecord(a Address) error {
 	return l.damaged(l.fileOf(a), "it has lost the record at byte %d", l.offsetOf(a))
 }
 
-func (l *Log) damaged(file uint64, format string, args ...any) error {
+func (l *SectorLog) damaged(file uint64, format string, args ...any) error {
 	return damage.In(l.files.Path(file), fmt.Errorf(format, args...))
 }

@@ -13,13 +13,13 @@ import (
 // ErrUnauthorized is the error for status 401.
 var ErrUnauthorized = errors.New("the admin token is missing or wrong")
 
-// Refusal is the error for any status but 200 and 401. Its Body is zero unless the answer comes from BraidMQ.
-type Refusal struct {
+// StatusError is the error for any status but 200 and 401. Its Body is zero unless the answer comes from BraidMQ.
+type StatusError struct {
 	Status int
 	Body   Error
 }
 
-func (r *Refusal) Error() string { return fmt.Sprintf("status %d %q", r.Status, r.Body.Cause) }
+func (r *StatusError) Error() string { return fmt.Sprintf("status %d %q", r.Status, r.Body.Cause) }
 
 // Caller holds what is needed to reach a node that has TLS or an admin token. Either field may be zero.
 type Caller struct {
@@ -70,7 +70,7 @@ func Open(ctx context.Context, caller Caller, method, url string) (io.ReadCloser
 	if response.StatusCode == http.StatusUnauthorized {
 		return nil, fmt.Errorf("%s %s: %w", method, url, ErrUnauthorized)
 	}
-	refusal := &Refusal{Status: response.StatusCode}
+	refusal := &StatusError{Status: response.StatusCode}
 	_ = json.NewDecoder(response.Body).Decode(&refusal.Body) // The status says enough if this fails.
 	return nil, fmt.Errorf("%s %s: %w", method, url, refusal)
 }

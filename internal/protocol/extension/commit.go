@@ -15,9 +15,9 @@ import (
 // Serial numbers the deliveries of one connection, from 1.
 type Serial uint64
 
-// Request asks the broker to commit messages. It can name any message by its position, and a delivery of this
+// CommitRequest asks the broker to commit messages. It can name any message by its position, and a delivery of this
 // connection by its serial. Serials give fewer ranges, because they have no gaps for messages that did not match.
-type Request struct {
+type CommitRequest struct {
 	Deliveries Ranges[Serial]         `json:"deliveries,omitempty"`
 	Positions  Ranges[ident.Position] `json:"positions,omitempty"`
 	// Release lists lanes of Group that the client was asked to stop, and gives up after this commit.
@@ -25,8 +25,8 @@ type Request struct {
 	Release []Grant `json:"release,omitempty"`
 }
 
-// Notice lists all the lanes of one group that the connection now holds.
-type Notice struct {
+// GrantNotice lists all the lanes of one group that the connection now holds.
+type GrantNotice struct {
 	Group  string  `json:"group"`
 	Grants []Grant `json:"grants"`
 }
@@ -40,19 +40,19 @@ type Grant struct {
 }
 
 // Encode returns r as the payload of a PUBLISH.
-func (r Request) Encode() []byte { return encode(r) }
+func (r CommitRequest) Encode() []byte { return encode(r) }
 
 // Encode returns n as the payload of a PUBLISH.
-func (n Notice) Encode() []byte { return encode(n) }
+func (n GrantNotice) Encode() []byte { return encode(n) }
 
-func encode[T Request | Notice](body T) []byte {
+func encode[T CommitRequest | GrantNotice](body T) []byte {
 	payload, _ := json.Marshal(body) // Numbers and strings always encode.
 	return payload
 }
 
 // ParseRequest parses a commit request. It refuses unknown fields, because the broker's confirmation would
 // promise something that it has not done.
-func ParseRequest(payload []byte) (r Request, _ error) {
+func ParseRequest(payload []byte) (r CommitRequest, _ error) {
 	if len(payload) > limits.CommitBytes {
 		return r, fmt.Errorf("a commit cannot be over %d bytes", limits.CommitBytes)
 	}

@@ -26,7 +26,7 @@ func TestMergedRangesAreFewestAndHoldJustTheirNumbers(t *testing.T) {
 		for _, offset := range rapid.SliceOf(rapid.IntRange(0, span)).Draw(t, "offsets") {
 			numbers = append(numbers, base+ident.Position(offset))
 		}
-		sent := extension.Request{Positions: extension.Merge(slices.Clone(numbers))}
+		sent := extension.CommitRequest{Positions: extension.Merge(slices.Clone(numbers))}
 		got, err := extension.ParseRequest(sent.Encode())
 		if err != nil {
 			t.Fatalf("%s: %v", sent.Encode(), err)
@@ -49,7 +49,7 @@ func TestMergedRangesAreFewestAndHoldJustTheirNumbers(t *testing.T) {
 }
 
 // The texts are spelt out because other clients write and read them.
-var requests = map[string]extension.Request{
+var requests = map[string]extension.CommitRequest{
 	`{}`: {},
 	`{"deliveries":[[1,40],[41,41]],"positions":[[9731,18446744073709551615]]}`: {
 		Deliveries: extension.Ranges[extension.Serial]{{1, 40}, {41, 41}}, Positions: extension.Ranges[ident.Position]{{9731, math.MaxUint64}},
@@ -66,7 +66,7 @@ func TestBodiesHaveTheirDocumentedForm(t *testing.T) {
 			t.Errorf("%s is encoded as %s, and read with error %v (-want +got):\n%s", text, want.Encode(), err, diff)
 		}
 	}
-	notice := extension.Notice{Group: "g", Grants: []extension.Grant{{Lane: 0, Grant: 812}, {Lane: 1, Grant: 812, Stop: true}}}
+	notice := extension.GrantNotice{Group: "g", Grants: []extension.Grant{{Lane: 0, Grant: 812}, {Lane: 1, Grant: 812, Stop: true}}}
 	if got := string(notice.Encode()); got != `{"group":"g","grants":[{"lane":0,"grant":812},{"lane":1,"grant":812,"stop":true}]}` {
 		t.Errorf("a notice is %s", got)
 	}

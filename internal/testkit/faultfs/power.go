@@ -15,9 +15,9 @@ const sectorBytes = 512
 
 var everyFault = flag.Bool("every-fault", false, "try every disk fault, and not a sample")
 
-// Picks reports whether a test should try the case with this number. It picks about one case in oneIn,
+// InSample reports whether a test should try the case with this number. It picks about one case in oneIn,
 // and the same ones in every run. With -every-fault it picks them all.
-func Picks(number, oneIn int) bool {
+func InSample(number, oneIn int) bool {
 	return *everyFault || rand.New(rand.NewPCG(uint64(number), 0)).IntN(oneIn) == 0
 }
 

@@ -21,7 +21,7 @@ func (c *Client) Publish(messages ...packets.Packet) {
 		if pk.FixedHeader.Qos == 2 {
 			id := c.QueueWithID(pk)
 			c.ExpectAnswer(packets.Pubrec, id)
-			c.Queue(Answer(packets.Pubrel, id))
+			c.Queue(AckPacket(packets.Pubrel, id))
 			c.ExpectAnswer(packets.Pubcomp, id)
 		} else if err := c.Stream(1, 1, func(int) packets.Packet { return pk }); err != nil {
 			c.t.Fatal(err)
@@ -81,11 +81,11 @@ func (c *Client) Ack(delivery packets.Packet) {
 	c.t.Helper()
 	switch id := delivery.PacketID; delivery.FixedHeader.Qos {
 	case 1:
-		c.Queue(Answer(packets.Puback, id))
+		c.Queue(AckPacket(packets.Puback, id))
 	case 2:
-		c.Queue(Answer(packets.Pubrec, id))
+		c.Queue(AckPacket(packets.Pubrec, id))
 		c.ExpectAnswer(packets.Pubrel, id)
-		c.Queue(Answer(packets.Pubcomp, id))
+		c.Queue(AckPacket(packets.Pubcomp, id))
 	}
 }
 

@@ -50,11 +50,11 @@ type Client struct {
 // Open dials addr, and sends nothing.
 func Open(t testing.TB, addr string, version byte) *Client {
 	t.Helper()
-	return Over(t, Dial(t, "mqtt", addr, nil), version)
+	return NewClient(t, Dial(t, "mqtt", addr, nil), version)
 }
 
-// Over wraps a connection that the test has made, and sends nothing.
-func Over(t testing.TB, conn net.Conn, version byte) *Client {
+// NewClient wraps a connection that the test has made, and sends nothing.
+func NewClient(t testing.TB, conn net.Conn, version byte) *Client {
 	c := &Client{t: t, conn: conn, version: cmp.Or(version, 4)}
 	c.in = bufio.NewReaderSize(flusher{c}, 32<<10)
 	t.Cleanup(c.Close)
@@ -72,8 +72,8 @@ func (f flusher) Read(p []byte) (int, error) {
 	return f.c.conn.Read(p)
 }
 
-// Try sends the CONNECT and reads the CONNACK, whether or not the broker accepts.
-func Try(t testing.TB, addr string, o Options) *Client {
+// TryConnect sends the CONNECT and reads the CONNACK, whether or not the broker accepts.
+func TryConnect(t testing.TB, addr string, o Options) *Client {
 	t.Helper()
 	c := Open(t, addr, o.Version)
 	c.Queue(ConnectPacket(o))
@@ -84,7 +84,7 @@ func Try(t testing.TB, addr string, o Options) *Client {
 // Connect returns a client that the broker has accepted.
 func Connect(t testing.TB, addr string, o Options) *Client {
 	t.Helper()
-	c := Try(t, addr, o)
+	c := TryConnect(t, addr, o)
 	if code := c.Connack.ReasonCode; code != 0 {
 		t.Fatalf("client %q was refused with code %#x: %s", o.ID, code, c.Connack.Properties.ReasonString)
 	}

@@ -70,21 +70,21 @@ func (c *Client) ExpectPayloads(want ...string) {
 	}
 }
 
-// Seen has the fields of a delivery that tests compare.
-type Seen struct {
+// Delivery has the fields of a delivery that tests compare.
+type Delivery struct {
 	Payload     string
 	QoS         byte
 	Retain, Dup bool
 }
 
-// ExpectSeen expects these deliveries next, and does not acknowledge them.
-func (c *Client) ExpectSeen(want ...Seen) []packets.Packet {
+// ExpectDeliveries expects these deliveries next, and does not acknowledge them.
+func (c *Client) ExpectDeliveries(want ...Delivery) []packets.Packet {
 	c.t.Helper()
 	deliveries := make([]packets.Packet, len(want))
 	for i := range want {
 		pk := c.Expect(packets.Publish)
 		h := pk.FixedHeader
-		if got := (Seen{string(pk.Payload), h.Qos, h.Retain, h.Dup}); got != want[i] {
+		if got := (Delivery{string(pk.Payload), h.Qos, h.Retain, h.Dup}); got != want[i] {
 			c.t.Fatalf("delivery %d on %s is %+v, want %+v", i, pk.TopicName, got, want[i])
 		}
 		deliveries[i] = pk

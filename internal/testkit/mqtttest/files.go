@@ -8,8 +8,8 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/passwd"
 )
 
-// File writes text to a new temporary file, and returns its path.
-func File(t testing.TB, text string) string {
+// TempFile writes text to a new temporary file, and returns its path.
+func TempFile(t testing.TB, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
 	must(t, os.WriteFile(path, []byte(text), 0o600))
@@ -24,9 +24,9 @@ func PasswordLine(t testing.TB, user, password string) string {
 	return user + ":" + hash.Encode() + "\n"
 }
 
-// OwnConfigDir points XDG_CONFIG_HOME at a temporary directory, so that nodes write no cluster key into the developer's
+// UseTempConfigDir points XDG_CONFIG_HOME at a temporary directory, so that nodes write no cluster key into the developer's
 // own. Call it from TestMain, and call remove after the tests.
-func OwnConfigDir() (remove func()) {
+func UseTempConfigDir() (remove func()) {
 	dir, err := os.MkdirTemp("", "braidmq-user-")
 	if err == nil {
 		err = os.Setenv("XDG_CONFIG_HOME", dir)

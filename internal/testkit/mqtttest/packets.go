@@ -53,8 +53,8 @@ func AtQoS2(pk packets.Packet) packets.Packet {
 	return pk
 }
 
-// Answer returns a PUBACK, PUBREC, PUBREL or PUBCOMP.
-func Answer(kind byte, id uint16) packets.Packet {
+// AckPacket returns a PUBACK, PUBREC, PUBREL or PUBCOMP.
+func AckPacket(kind byte, id uint16) packets.Packet {
 	pk := packets.Packet{FixedHeader: packets.FixedHeader{Type: kind}, PacketID: id}
 	if kind == packets.Pubrel {
 		pk.FixedHeader.Qos = 1
@@ -74,16 +74,16 @@ func SubscribePacket(filters ...packets.Subscription) packets.Packet {
 	}
 }
 
-// Users builds user properties from alternating keys and values.
-func Users(pairs ...string) (properties []packets.UserProperty) {
+// UserProperties builds user properties from alternating keys and values.
+func UserProperties(pairs ...string) (properties []packets.UserProperty) {
 	for i := 0; i < len(pairs); i += 2 {
 		properties = append(properties, packets.UserProperty{Key: pairs[i], Val: pairs[i+1]})
 	}
 	return properties
 }
 
-// User returns the value of a packet's first user property with this key, or "".
-func User(pk packets.Packet, key string) string {
+// UserProperty returns the value of a packet's first user property with this key, or "".
+func UserProperty(pk packets.Packet, key string) string {
 	for _, p := range pk.Properties.User {
 		if p.Key == key {
 			return p.Val

@@ -80,8 +80,8 @@ type Connack struct {
 	Filters    []string
 }
 
-// Fits reports whether the CONNACK is within the client's Maximum Packet Size.
-func (w *Writer) Fits(ack Connack) bool {
+// ConnackFits reports whether the CONNACK is within the client's Maximum Packet Size.
+func (w *Writer) ConnackFits(ack Connack) bool {
 	trial := Writer{Version: w.Version, maxSize: w.maxSize}
 	return w.maxSize == 0 || len(trial.Connack(nil, ack)) > 0
 }

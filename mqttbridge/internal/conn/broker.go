@@ -48,7 +48,7 @@ import (
 // Broker serves all connections of a node. Its user sets the exported fields, and then calls Start.
 type Broker struct {
 	env.Node
-	Gate          *gate.Gate
+	Gate          *gate.Controller
 	MaxPacketSize int
 	// MaxKeepalive, if not zero, is imposed on the clients that can be told of it.
 	MaxKeepalive time.Duration
@@ -68,12 +68,12 @@ type Broker struct {
 // Start must come before the first Serve. The Broker's background work runs until ctx ends.
 func (b *Broker) Start(ctx context.Context) {
 	b.Hub.IsBehind = b.Log.IsBehind
-	b.Sys, b.SysEvery = sys.NewSampler(b.sysFigures), sys.Every
+	b.Sys, b.SysEvery = sys.NewSampler(b.sysFigures), sys.UpdateInterval
 	b.Workers, b.Subscriptions = worker.NewPool(), throttle.NewSubscriptions()
 	b.connectPackets, b.inbound = budget.New(limits.ConnectPacketsBytes), budget.NewSpooling(limits.InboundBytes, b.Store.UploadFile)
 	b.connects = accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, MaxWait: turnTimeout})
 	b.closing = semaphore.NewWeighted(limits.ClosingConnections)
-	b.watchers.Go(func() { b.Gate.WatchLists(ctx, b.Logger) })
+	b.watchers.Go(func() { b.Gate.WatchRevocationLists(ctx, b.Logger) })
 	b.watchers.Go(func() { wills.Watch(ctx, &b.Node, b.Gate) })
 }
 
@@ -212,11 +212,11 @@ func (b *Broker) Load() stats.Load {
 	return load
 }
 
-func (b *Broker) sysFigures() sys.Figures {
+func (b *Broker) sysFigures() sys.Stats {
 	load, retention, m := b.Hub.Load(), b.Store.Retention(), &b.Meters
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(heap)
-	return sys.Figures{
+	return sys.Stats{
 		Connected: uint64(load.Connections), MostConnected: uint64(load.MostConnections), Sessions: b.Store.Sessions(),
 		Stored: uint64(retention.Tail.Position - retention.Trimmed.Position), StoredBytes: uint64(retention.Tail.Size - retention.Trimmed.Size),
 		Subscriptions: uint64(m.Subscriptions.Load()), Shared: uint64(m.Shared.Load()),

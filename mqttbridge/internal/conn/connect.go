@@ -59,7 +59,7 @@ func (c *connection) connect() error {
 	if op.Producer != nil {
 		connack.Written = new(state.LastWrite)
 	}
-	if !c.encoder.Fits(connack) {
+	if !c.encoder.ConnackFits(connack) {
 		return env.TooLargeForClient("CONNACK")
 	}
 	settings := c.sessionSettings(pk, op)
@@ -124,11 +124,11 @@ func (c *connection) logIn(pk *codec.Packet) (err error) {
 	defer timeout.Stop()
 	b.Meters.Logins.Add(1)
 	c.conn.Rights, err = b.Gate.Admit(c.conn.Ctx, gate.Login{
-		Listener: c.listener, Socket: c.conn.Socket, Client: c.conn.Client, Connect: &pk.Packet, Gone: c.input.HasGivenUp, Review: c.onRightsChange,
+		Listener: c.listener, Socket: c.conn.Socket, Client: c.conn.Client, Connect: &pk.Packet, Gone: c.input.HasGivenUp, OnRecheck: c.onRightsChange,
 	})
 	b.Meters.Logins.Add(-1)
 	if err != nil {
-		c.conn.User = b.Gate.KnownUser(&pk.Packet)
+		c.conn.User = b.Gate.LoggableUser(&pk.Packet)
 		return queueFailure(err)
 	}
 	c.conn.User, c.hasSlot = c.conn.Rights.User, b.connections.Take(limit)
@@ -221,10 +221,10 @@ func (c *connection) completeConnack(connack *codec.Connack, connected state.Con
 		for _, sub := range connected.Subscriptions {
 			connack.Filters = append(connack.Filters, sub.Pattern)
 		}
-	} else if !c.encoder.Fits(*connack) {
+	} else if !c.encoder.ConnackFits(*connack) {
 		connack.Lost = 0
 	}
-	if !c.encoder.Fits(*connack) {
+	if !c.encoder.ConnackFits(*connack) {
 		return env.TooLargeForClient("CONNACK")
 	}
 	return nil

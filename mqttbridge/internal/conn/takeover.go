@@ -255,7 +255,7 @@ func (t *takeover) isAbandoned(producer state.Producer) bool {
 // It ends the attempt's turn once the evict entry is through, since the rest of the wait costs the log nothing.
 func (t *takeover) evict(endTurn func()) error {
 	holder := t.evicted
-	t.inbox.Follow(holder)
+	t.inbox.WatchEnd(holder)
 	if err := t.readSession(); err != nil { // The holder may have ended before the inbox watched for that.
 		return err
 	}
@@ -273,7 +273,7 @@ func (t *takeover) evict(endTurn func()) error {
 	islandCheck := time.NewTicker(evictTimeout)
 	defer islandCheck.Stop()
 	var timeout <-chan time.Time
-	for len(t.inbox.Events()) == 0 {
+	for len(t.inbox.TakeEvents()) == 0 {
 		select {
 		case <-committed:
 			endTurn()
@@ -301,12 +301,12 @@ func (t *takeover) appendConnect() (events []state.SessionEvent, err error) {
 	if err := t.conn.AppendFor(nil, t.op, nil); err != nil {
 		return nil, err
 	}
-	for events = t.inbox.Events(); len(events) == 0; events = t.inbox.Events() {
+	for events = t.inbox.TakeEvents(); len(events) == 0; events = t.inbox.TakeEvents() {
 		if t.conn.Ctx.Err() != nil {
 			// One commit can both give the session and take it away. CONNACK has no code for that,
 			// so the client is accepted and then disconnected. Close waits for a commit that is being dispatched.
 			t.inbox.Close()
-			if events = t.inbox.Events(); len(events) > 0 {
+			if events = t.inbox.TakeEvents(); len(events) > 0 {
 				break
 			}
 			return nil, context.Cause(t.conn.Ctx)

@@ -25,8 +25,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Gate holds a node's rules and its admitted clients. It is safe for concurrent use, except for two Reloads at once.
-type Gate struct {
+// Controller holds a node's rules and its admitted clients. It is safe for concurrent use, except for two Reloads at once.
+type Controller struct {
 	hooks  *Hooks
 	hasher *passwd.Hasher
 	// passwords is not the queue of the TLS handshakes, because one hash can take seconds.
@@ -40,9 +40,9 @@ type Gate struct {
 }
 
 // New returns a Gate that applies rules and hooks.
-func New(rules *auth.Rules, hooks *Hooks) *Gate {
+func New(rules *auth.Rules, hooks *Hooks) *Controller {
 	passwords := accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), MaxWait: 8 * time.Second})
-	g := &Gate{hooks: hooks, hasher: passwd.NewHasher(), passwords: passwords, admitted: map[*Rights]bool{}}
+	g := &Controller{hooks: hooks, hasher: passwd.NewHasher(), passwords: passwords, admitted: map[*Rights]bool{}}
 	g.rules.Store(rules)
 	return g
 }
@@ -56,15 +56,15 @@ type Login struct {
 	Connect *packets.Packet
 	// Gone, which may be nil, reports whether the client has given up.
 	Gone func() bool
-	// Review is given the reason when the credentials stop being valid, or nil when the rights may have changed.
-	Review func(cause error)
+	// OnRecheck is given the reason when the credentials stop being valid, or nil when the rights may have changed.
+	OnRecheck func(cause error)
 }
 
 // Admit authenticates a client and returns its Rights, which the caller must close. An error is a packets.Code,
 // accept.ErrBusy, accept.ErrGone or the cause of ctx.
-func (g *Gate) Admit(ctx context.Context, login Login) (*Rights, error) {
+func (g *Controller) Admit(ctx context.Context, login Login) (*Rights, error) {
 	r := &Rights{
-		gate: g, client: login.Client, onRecheck: login.Review,
+		gate: g, client: login.Client, onRecheck: login.OnRecheck,
 		username: string(login.Connect.Connect.Username), password: string(login.Connect.Connect.Password),
 	}
 	if secure, ok := accept.FindLayer[*tls.Conn](login.Socket); ok {
@@ -88,7 +88,7 @@ func (g *Gate) Admit(ctx context.Context, login Login) (*Rights, error) {
 }
 
 // register adds a client to the admitted ones. It reports false if the rules that checked it are no longer in force.
-func (g *Gate) register(r *Rights, rules *auth.Rules) bool {
+func (g *Controller) register(r *Rights, rules *auth.Rules) bool {
 	r.hookClient.setUser(r.User)
 	r.setACL(rules)
 	g.mu.Lock()
@@ -103,25 +103,25 @@ func (g *Gate) register(r *Rights, rules *auth.Rules) bool {
 
 // aclFor returns a client's part of the ACL. The user counts as authenticated if the node checks any credential,
 // because such a node never gives a client a name that it has only claimed.
-func (g *Gate) aclFor(rules *auth.Rules, user, client string) *acl.Rights {
+func (g *Controller) aclFor(rules *auth.Rules, user, client string) *acl.Rights {
 	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: g.checksPasswords(rules) || rules.ChecksCertificates()})
 }
 
-func (g *Gate) checksPasswords(rules *auth.Rules) bool {
+func (g *Controller) checksPasswords(rules *auth.Rules) bool {
 	return rules.ChecksPasswords() || g.hooks.authenticates
 }
 
 // HasACL reports whether an ACL file is in force.
-func (g *Gate) HasACL() bool { return g.rules.Load().ACL != nil }
+func (g *Controller) HasACL() bool { return g.rules.Load().ACL != nil }
 
 // MayWrite checks a topic for a client that is not connected. It uses only the ACL, since hooks need a connection.
-func (g *Gate) MayWrite(user, client, name string) bool {
+func (g *Controller) MayWrite(user, client, name string) bool {
 	return g.aclFor(g.rules.Load(), user, client).MayWrite(name)
 }
 
-// KnownUser returns the user name of a CONNECT if the password file has it, and otherwise "". No other name is safe to
+// LoggableUser returns the user name of a CONNECT if the password file has it, and otherwise "". No other name is safe to
 // log, because some firmware puts its secret there.
-func (g *Gate) KnownUser(connect *packets.Packet) string {
+func (g *Controller) LoggableUser(connect *packets.Packet) string {
 	if name := string(connect.Connect.Username); g.rules.Load().Passwords.Has(name) {
 		return name
 	}
@@ -129,4 +129,4 @@ func (g *Gate) KnownUser(connect *packets.Packet) string {
 }
 
 // PasswordLoad reports on the queue in which new clients wait for their password check.
-func (g *Gate) PasswordLoad() meter.Admission { return g.passwords.Load() }
+func (g *Controller) PasswordLoad() meter.Admission { return g.passwords.Load() }

@@ -36,7 +36,7 @@ func TestUserWhoLeavesTheFileForAHookAndComesBackIsCheckedAgain(t *testing.T) {
 	g := gate.New(rules(mqtttest.PasswordLine(t, "ann", "old")), hooks)
 	socket, _ := net.Pipe()
 	connect := mqtttest.ConnectPacket(mqtttest.Options{Username: "ann", Password: "old"})
-	rights := must(g.Admit(t.Context(), gate.Login{Socket: socket, Client: "c", Connect: &connect, Review: func(error) {}}))
+	rights := must(g.Admit(t.Context(), gate.Login{Socket: socket, Client: "c", Connect: &connect, OnRecheck: func(error) {}}))
 	defer rights.Close(nil, true)
 
 	if g.Reload(t.Context(), rules("")); rights.Revoked() {
@@ -65,7 +65,7 @@ func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
 			g, judged := gate.New(rules(passwd.PBKDF2, "fleet", "old"), new(gate.Hooks)), 0
 			connect := &packets.Packet{Connect: packets.ConnectParams{Username: []byte("fleet"), Password: []byte("old")}}
 			for range fleet {
-				if _, err := g.Admit(t.Context(), gate.Login{Socket: socket, Connect: connect, Review: func(cause error) {
+				if _, err := g.Admit(t.Context(), gate.Login{Socket: socket, Connect: connect, OnRecheck: func(cause error) {
 					if (cause != nil) == c.revoked {
 						judged++
 					}

@@ -133,12 +133,12 @@ type checker interface {
 
 // loginChecker makes a client take turns with the others that are logging in.
 type loginChecker struct {
-	gate  *Gate
+	gate  *Controller
 	login Login
 }
 
 func (c loginChecker) password(ctx context.Context, f *passwd.File, name, password string) error {
-	if f.HasPassed(name, password) {
+	if f.WasAccepted(name, password) {
 		return nil
 	}
 	turn, err := c.gate.passwords.Wait(ctx, accept.Request{From: c.login.Socket.RemoteAddr(), Gone: c.login.Gone})

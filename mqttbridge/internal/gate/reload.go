@@ -17,10 +17,10 @@ import (
 )
 
 // Reload puts rules in force, and returns once every admitted client has been checked against them.
-func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
+func (g *Controller) Reload(ctx context.Context, rules *auth.Rules) {
 	old := g.rules.Load()
 	if rules.Passwords != nil {
-		rules.Passwords.Inherit(old.Passwords)
+		rules.Passwords.InheritCache(old.Passwords)
 	}
 	g.mu.Lock()
 	g.rules.Store(rules)
@@ -35,7 +35,7 @@ func (g *Gate) Reload(ctx context.Context, rules *auth.Rules) {
 	var slow []*Rights
 	check := reloadChecker{g.hasher, map[[2]string]bool{}}
 	for _, r := range clients {
-		if r.byHook || rules.Passwords.Rehashed(old.Passwords, r.username) {
+		if r.byHook || rules.Passwords.HashChanged(old.Passwords, r.username) {
 			slow = append(slow, r)
 		} else {
 			r.recheck(ctx, rules, old, check)
@@ -59,7 +59,7 @@ func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check chec
 		err = nil
 	}
 	current := r.identity
-	samePassword := r.byPassword && rules.Passwords.Has(r.username) && !rules.Passwords.Rehashed(old.Passwords, r.username)
+	samePassword := r.byPassword && rules.Passwords.Has(r.username) && !rules.Passwords.HashChanged(old.Passwords, r.username)
 	if err == nil && !samePassword {
 		current, err = r.findUser(ctx, rules, check)
 		r.byPassword, r.byHook = current.byPassword, current.byHook
@@ -82,7 +82,7 @@ func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check chec
 	}
 }
 
-func (g *Gate) isAdmitted(r *Rights) bool {
+func (g *Controller) isAdmitted(r *Rights) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.admitted[r]
@@ -112,7 +112,7 @@ func (reloadChecker) signature(_ context.Context, verify func()) error {
 }
 
 // NextReload returns a channel that is closed at the next Reload.
-func (g *Gate) NextReload() <-chan struct{} {
+func (g *Controller) NextReload() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.reloaded.Changed()
@@ -121,8 +121,8 @@ func (g *Gate) NextReload() <-chan struct{} {
 // remindEvery is how often the log repeats that a revocation list must be renewed.
 const remindEvery = time.Hour
 
-// WatchLists logs each revocation list that is out of date or soon will be, until ctx ends.
-func (g *Gate) WatchLists(ctx context.Context, logger *slog.Logger) {
+// WatchRevocationLists logs each revocation list that is out of date or soon will be, until ctx ends.
+func (g *Controller) WatchRevocationLists(ctx context.Context, logger *slog.Logger) {
 	for {
 		reloaded := g.NextReload()
 		var due <-chan time.Time

@@ -17,7 +17,7 @@ import (
 // Rights is a connection's identity and permissions, from its login until it ends. It is safe for concurrent use.
 type Rights struct {
 	identity
-	gate      *Gate
+	gate      *Controller
 	client    string
 	onRecheck func(cause error)
 
@@ -45,7 +45,7 @@ func (r *Rights) Revision() uint64 { return r.revision.Load() }
 // under both names. No other delivery has that prefix, because no filter reaches such a topic.
 func (r *Rights) MayRead(name string) bool {
 	if plain, replayed := strings.CutPrefix(name, acl.ReplayPrefix); replayed {
-		return r.acl.Load().MayReplay(plain) && !r.HooksOverlookReplays() && r.hookClient.allows(plain, false) && r.hookClient.allows(name, false)
+		return r.acl.Load().MayReplay(plain) && !r.HooksUnawareOfReplays() && r.hookClient.allows(plain, false) && r.hookClient.allows(name, false)
 	}
 	return r.acl.Load().MayRead(name) && r.hookClient.allows(name, false)
 }
@@ -58,17 +58,17 @@ func (r *Rights) MayWrite(name string) bool {
 // MaySubscribe asks only the hooks, as mochi does. The ACL file applies to each delivery instead, as in Mosquitto.
 func (r *Rights) MaySubscribe(filter string) bool { return r.hookClient.allows(filter, false) }
 
-// MayJoin checks a shared group's filter. A member that could not read all of it would take messages from the others.
-func (r *Rights) MayJoin(filter string) bool {
+// MayJoinGroup checks a shared group's filter. A member that could not read all of it would take messages from the others.
+func (r *Rights) MayJoinGroup(filter string) bool {
 	return r.acl.Load().MayReadAll(filter) && r.MaySubscribe(filter)
 }
 
 // HasReplayRule reports whether the ACL file lets a replay of a filter start.
-func (r *Rights) HasReplayRule(filter string) bool { return r.acl.Load().HasReplayRule(filter) }
+func (r *Rights) HasReplayRule(filter string) bool { return r.acl.Load().MayStartReplay(filter) }
 
-// HooksOverlookReplays reports whether topics are checked only by hooks that are not declared to check replays. Such
+// HooksUnawareOfReplays reports whether topics are checked only by hooks that are not declared to check replays. Such
 // hooks often allow "#", or whatever they do not name, and so would open all history.
-func (r *Rights) HooksOverlookReplays() bool {
+func (r *Rights) HooksUnawareOfReplays() bool {
 	rules := r.gate.rules.Load()
 	return r.gate.hooks.authorizes && rules.ACL == nil && !rules.HooksCheckReplays
 }

@@ -165,7 +165,7 @@ func (h *Hub) dispatchEvent(e state.SessionEvent) {
 		h.queueEvent(in, e) // The connection pairs events with its requests in order.
 	case state.Ended:
 		switch change.Cause {
-		case state.Lost:
+		case state.OriginLost:
 			h.end(in, e.At, errNodeLost)
 		case state.Deleted:
 			h.end(in, e.At, ErrDeleted)

@@ -61,8 +61,8 @@ func (h *Hub) Open(epoch ident.Epoch, signal Signal, interrupt func(cause error)
 	return in
 }
 
-// Follow asks for the state.Ended event of one other connection.
-func (in *Inbox) Follow(other ident.Epoch) {
+// WatchEnd asks for the state.Ended event of one other connection.
+func (in *Inbox) WatchEnd(other ident.Epoch) {
 	h := in.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -98,14 +98,14 @@ func (in *Inbox) Take(lives []Live, wanted func(group string) bool) (events []st
 	return events, lives
 }
 
-// Events takes only the events.
-func (in *Inbox) Events() []state.SessionEvent {
+// TakeEvents takes only the events.
+func (in *Inbox) TakeEvents() []state.SessionEvent {
 	events, _ := in.Take(nil, func(string) bool { return false })
 	return events
 }
 
-// Park empties the queues and keeps them empty while the client has stalled, or lets them fill again.
-func (in *Inbox) Park(stalled bool) {
+// SetStalled empties the queues and keeps them empty while the client has stalled, or lets them fill again.
+func (in *Inbox) SetStalled(stalled bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.stalled = stalled

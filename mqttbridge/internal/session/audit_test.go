@@ -58,7 +58,7 @@ func (a *audit) applied(event state.Event) {
 		case state.ProgressApplied:
 			a.saved = a.reports[e.Epoch][0]
 		case state.Ended:
-			if reports := a.reports[e.Epoch]; change.Cause == state.Left {
+			if reports := a.reports[e.Epoch]; change.Cause == state.Disconnected {
 				a.saved = reports[len(reports)-1]
 			}
 		}

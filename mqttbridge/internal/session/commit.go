@@ -8,13 +8,13 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// Commits are the options of a client that completes its deliveries with commit requests. Its PUBACK only lets more be
+// CommitOptions are the options of a client that completes its deliveries with commit requests. Its PUBACK only lets more be
 // sent, and a request is confirmed when the progress that holds it is applied.
 //
 // Each delivery waits for a progress, as at QoS 2. That costs a round trip, but whatever the client has seen is then
 // committed, in the window, or pending in a lane. After a reconnect it can thus commit by position at once, without
 // waiting for deliveries that its own full buffer may be holding up.
-type Commits struct {
+type CommitOptions struct {
 	// Bytes bounds the deliveries that await their PUBACK. The last may go over.
 	Bytes int
 	// Timeout is how many seconds a group's member may neither read nor commit before it counts as stalled.
@@ -25,7 +25,7 @@ type Commits struct {
 // that the notices before it have left to the client.
 type Report struct {
 	Confirms ident.PacketID
-	Notice   *extension.Notice
+	Notice   *extension.GrantNotice
 }
 
 // commitState is used only for a client that commits.
@@ -94,7 +94,7 @@ func (c *commitState) forget(id ident.PacketID) {
 // Commit completes the deliveries that a request names, and releases the lanes that it names. A message that is not
 // owed is ignored, and so is a lane that is named with an old grant. A Report confirms id once the next progress is
 // applied.
-func (s *Session) Commit(id ident.PacketID, r extension.Request) {
+func (s *Session) Commit(id ident.PacketID, r extension.CommitRequest) {
 	namesMessages := len(r.Deliveries)+len(r.Positions) > 0
 	if namesMessages {
 		s.completeMatching(func(f inflight) bool { return r.Deliveries.Contains(f.serial) || r.Positions.Contains(f.Position) })
@@ -180,7 +180,7 @@ func (s *Session) notifyGrants(g *group) {
 	slices.SortFunc(grants, func(a, b extension.Grant) int { return cmp.Compare(a.Lane, b.Lane) })
 	if !slices.Equal(grants, g.notified) {
 		g.notified = grants
-		s.commit.reports = append(s.commit.reports, Report{Notice: &extension.Notice{Group: g.pattern, Grants: grants}})
+		s.commit.reports = append(s.commit.reports, Report{Notice: &extension.GrantNotice{Group: g.pattern, Grants: grants}})
 	}
 }
 

@@ -78,7 +78,7 @@ func (w commitModel) start(t *rapid.T) {
 			d.expiry = entry.WithConnection
 		}
 		if i == 0 || !oneIn(t, 3, "plain") {
-			d.commits = &session.Commits{
+			d.commits = &session.CommitOptions{
 				Bytes:   rapid.SampledFrom([]int{limits.UnreadBytes, 1, 600}).Draw(t, "bytes"),
 				Timeout: rapid.SampledFrom([]int{3, limits.CommitTimeoutSeconds}).Draw(t, "patience"),
 			}

@@ -19,7 +19,7 @@ type job struct {
 
 type grants map[ident.Lane]extension.Grant
 
-func grantsOf(n *extension.Notice) grants {
+func grantsOf(n *extension.GrantNotice) grants {
 	held := grants{}
 	for _, g := range n.Grants {
 		held[g.Lane] = g
@@ -35,7 +35,7 @@ type committer struct {
 	// holds is what the client has read of its lanes, and told what has been written.
 	holds, told grants
 	// outgoing is sent and not taken, and unconfirmed has the jobs of each request.
-	outgoing    []extension.Request
+	outgoing    []extension.CommitRequest
 	unconfirmed [][]job
 	// taken and confirmed count requests, and so are their packet ids.
 	taken, confirmed ident.PacketID
@@ -71,7 +71,7 @@ func (c *committer) request(jobs []job, release []extension.Grant) {
 			positions = append(positions, j.Message.Position)
 		}
 	}
-	c.outgoing = append(c.outgoing, extension.Request{Deliveries: extension.Merge(serials), Positions: extension.Merge(positions), Group: workGroup, Release: release})
+	c.outgoing = append(c.outgoing, extension.CommitRequest{Deliveries: extension.Merge(serials), Positions: extension.Merge(positions), Group: workGroup, Release: release})
 	c.unconfirmed = append(c.unconfirmed, jobs)
 }
 

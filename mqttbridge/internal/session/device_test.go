@@ -23,7 +23,7 @@ type device struct {
 	expiry entry.Expiry
 	hub    *hub.Hub
 	// commits is nil unless it commits.
-	commits *session.Commits
+	commits *session.CommitOptions
 	// link is its latest connection.
 	link *link
 	// received are the QoS 2 ids that await their PUBREL. They outlast a connection.
@@ -61,7 +61,7 @@ func (c *cluster) connect(d *device, window int) *link {
 
 func (c *cluster) newLink(d *device, epoch ident.Epoch, from *store.Store) *link {
 	l := &link{cluster: c, device: d, epoch: epoch, unanswered: map[ident.PacketID]bool{}, fed: map[string]ident.Position{}}
-	l.source = source.Source{Cluster: from, Carried: math.MaxUint64}
+	l.source = source.Source{Cluster: from, CarriedThrough: math.MaxUint64}
 	l.inbox = d.hub.Open(epoch, wake.NewSignal(), func(error) { l.interrupted = true })
 	c.links, d.link, d.stuck = append(c.links, l), l, false
 	return l
@@ -69,7 +69,7 @@ func (c *cluster) newLink(d *device, epoch ident.Epoch, from *store.Store) *link
 
 // begin takes the answer to the connect.
 func (l *link) begin(window int) (_ state.Connected, ok bool) {
-	d, events := l.device, l.inbox.Events()
+	d, events := l.device, l.inbox.TakeEvents()
 	connected, ok := events[0].Change.(state.Connected)
 	if !ok {
 		return connected, false

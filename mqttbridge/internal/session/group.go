@@ -69,8 +69,8 @@ func (l *lane) mayRelease() bool {
 	return l.stopping() && l.releasedIn == 0 && (l.releasedByClient || l.inflight == 0 && !l.group.commits || l.group.stalled)
 }
 
-// Shares reports whether the session takes part in a shared group.
-func (s *Session) Shares() bool { return len(s.groups) > 0 }
+// InGroup reports whether the session takes part in a shared group.
+func (s *Session) InGroup() bool { return len(s.groups) > 0 }
 
 // Groups lists the patterns of the shared subscriptions.
 func (s *Session) Groups() (patterns []string) {
@@ -205,11 +205,11 @@ func (s *Session) startGroupDelivery(l *lane, m *state.Message, pending bool, no
 	switch {
 	case m.Late && l.group.filter.SkipLate:
 		d = Delivery{}
-	case m.QoS == 0 && m.Position <= l.Since && !pending:
+	case m.QoS == 0 && m.Position <= l.QoS0After && !pending:
 		d = s.drop(stats.Offline)
 	case d.QoS == 0 && m.Superseded:
 		d = s.drop(stats.Superseded)
-	case tooOld(m, l.Since, now):
+	case tooOld(m, l.QoS0After, now):
 		d = s.drop(stats.Expired)
 	case !s.mayRead(m):
 		s.deniedGroup = l.group.pattern

@@ -137,7 +137,7 @@ func (g *groupChecker) sessionEvent(e state.SessionEvent) {
 			} else if a.subscribers[e.Client] {
 				a.subscribers[e.Client] = false
 			}
-			if change.Cause != state.Left {
+			if change.Cause != state.Disconnected {
 				a.excuse(0)
 			}
 		}

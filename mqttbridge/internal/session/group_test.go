@@ -224,7 +224,7 @@ func (w groupModel) fallBehind(l *link) {
 	}
 	w.comeOrGo(w.t)
 	w.commitAll()
-	w.now += ruleset.StopMillis
+	w.now += ruleset.HandoverMillis
 	w.second()
 	l.cutOff = false
 }

@@ -21,7 +21,7 @@ type islandState struct {
 	// island is nil unless the session is fed from a fork now.
 	island *island
 	// served is what an island has dealt with. Its Unpositioned list is empty: the next two fields stand in for it.
-	served entry.Served
+	served entry.ServedAhead
 	// unpositioned are the island's deliveries that earlier connections left in flight.
 	unpositioned map[ident.Version]entry.Inflight
 	// awaitingPosition has the island's deliveries that this connection had in flight at the heal.
@@ -68,7 +68,7 @@ func (s *Session) BeforeIsland() *entry.Progress {
 // StartIsland makes the session go on from a fork, with all that needs no quorum. It gives up its lanes, and suspends a
 // persistent session's QoS 2 deliveries.
 func (s *Session) StartIsland(fork state.Island) {
-	i := &island{Island: fork, lastClusterProgress: s.progressApplied, mustRebase: s.Shares()}
+	i := &island{Island: fork, lastClusterProgress: s.progressApplied, mustRebase: s.InGroup()}
 	for _, g := range slices.Clone(s.groups) {
 		s.setLanes(state.Granted{Pattern: g.pattern}, fork.Base)
 	}
@@ -131,7 +131,7 @@ func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed)
 	i.subscribes = append(i.subscribes, islandSubscribe{at, change.Version})
 	if s.conn.Persistent && slices.ContainsFunc(change.Subscriptions, s.needsRebase) {
 		i.mustRebase, i.rebaseProgress = true, s.requestProgress()
-	} else if s.Shares() {
+	} else if s.InGroup() {
 		i.mustRebase, s.urgency = true, Now
 	}
 	s.servePassedSubscribes()
@@ -193,13 +193,13 @@ func (s *Session) clusterMeta(meta *entry.Meta) *entry.Meta {
 	case t.UpperBound() <= limit:
 	case t.Values: // A resume then repeats the retained values.
 		t = token.Token{After: limit, Live: limit, Values: limit > 0}
-	case t.IsPlain() && t.Served.Site == 0:
-		t = token.Token{After: limit, Served: s.servedAndSent()}
+	case t.IsPlain() && t.ServedByIsland.Site == 0:
+		t = token.Token{After: limit, ServedByIsland: s.servedAndSent()}
 	default:
-		t = token.Token{After: min(t.After, limit), Served: t.Served}
+		t = token.Token{After: min(t.After, limit), ServedByIsland: t.ServedByIsland}
 	}
 	if len(s.island.suspended) > 0 { // One of them may be an earlier island's will, which Served would cover.
-		t.Served = token.Served{}
+		t.ServedByIsland = token.ServedByIsland{}
 	}
 	return &entry.Meta{Token: t, Replayed: meta.Replayed}
 }
@@ -218,7 +218,7 @@ func (s *Session) BeforeRejoin() *entry.Progress {
 func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 	base, cursor := s.island.Base, s.clusterPosition(s.own.cursor)
 	// A connection on another node may have got further than the fork knew.
-	ahead := stored.Reported && stored.Cursor > cursor
+	ahead := stored.CursorReported && stored.Cursor > cursor
 	cannotContinue := func(f entry.Inflight) bool { return f.NeedsQuorum(base) || ahead && f.Position > cursor }
 	// stored alone does not tell, since the progress from BeforeIsland may still be on its way.
 	if len(s.island.suspended) > 0 || s.conn.Persistent && slices.ContainsFunc(stored.Inflight, cannotContinue) {
@@ -237,7 +237,7 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 		}
 	}
 	s.conn.Since, s.served.Until, s.island = min(s.conn.Since, base), at, nil
-	if s.conn.Persistent || s.Shares() {
+	if s.conn.Persistent || s.InGroup() {
 		s.mustRejoin, s.rejoinProgress = true, s.requestProgress()
 	}
 	return true
@@ -255,9 +255,9 @@ func (s *Session) rebaseSubscriptions(base, at ident.Position) {
 		switch {
 		case sub.Scan.At <= base:
 		case sub.Scan.Replays && sub.Scan.Pending:
-			round := sub.Scan.Round
+			round := sub.Scan.SubscribeVersion
 			sub.Scan = replay.Values(state.Head{Position: at})
-			sub.Scan.Round = round
+			sub.Scan.SubscribeVersion = round
 		default:
 			sub.Scan.At = at
 		}

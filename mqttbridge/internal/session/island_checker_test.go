@@ -140,7 +140,7 @@ func (d *islandChecker) handled(l *link, event state.SessionEvent) {
 			from = fork.Island.Base
 		}
 		d.unanswered[sub.Pattern] = subscriptionStart{from: from, version: change.Version}
-		d.scanned[sub.Pattern] = d.scanned[sub.Pattern] || sub.Scan.Round == change.Version
+		d.scanned[sub.Pattern] = d.scanned[sub.Pattern] || sub.Scan.SubscribeVersion == change.Version
 	case state.IslandEnded:
 		// These SUBACKs go out before their rebase is applied.
 		for pattern := range d.unanswered {
@@ -167,9 +167,9 @@ func (d *islandChecker) reported(_ *link, p *entry.Progress) {
 	if d.reports = append(d.reports, d.tick()); p.Island == nil {
 		return
 	}
-	positions := []ident.Position{p.Cursor, p.Served.Passed, p.Served.Until}
+	positions := []ident.Position{p.Cursor, p.ServedAhead.BelowQoS2Through, p.ServedAhead.Until}
 	inflight := slices.Clone(p.Inflight)
-	for _, e := range p.Served.Unpositioned {
+	for _, e := range p.ServedAhead.Unpositioned {
 		inflight = append(inflight, e.Inflight)
 	}
 	for _, f := range inflight {
@@ -180,7 +180,7 @@ func (d *islandChecker) reported(_ *link, p *entry.Progress) {
 	if slices.Max(positions) > p.Island.Base {
 		d.t.Fatalf("%+v has a position above the base", *p)
 	}
-	if p.Served.Passed != 0 {
+	if p.ServedAhead.BelowQoS2Through != 0 {
 		d.paths["held for the heal"]++
 	}
 }

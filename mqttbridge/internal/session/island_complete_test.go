@@ -64,7 +64,7 @@ func (d *islandChecker) checkComplete(cluster *store.Store, device *device) {
 
 // checkToken demands that a resume brings all that had not arrived before the token.
 func (d *islandChecker) checkToken(cluster *store.Store, t givenToken) {
-	if t.Served.Site != 0 {
+	if t.ServedByIsland.Site != 0 {
 		d.paths["token of an island"]++
 	}
 	scan, err := replay.Begin(&entry.Replay{Start: entry.FromToken, Token: t.Token}, cluster.Head(), entry.CutPoint{})

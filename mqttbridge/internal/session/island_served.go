@@ -13,7 +13,7 @@ import (
 )
 
 // resumeServed restores what an island served to an earlier connection, and reserves the ids that were in flight.
-func (s *Session) resumeServed(served entry.Served) {
+func (s *Session) resumeServed(served entry.ServedAhead) {
 	for _, e := range served.Unpositioned {
 		if _, twice := s.unpositioned[e.Version]; twice { // The message was also in flight as a retained value.
 			continue
@@ -40,7 +40,7 @@ func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgo
 	case resend:
 		s.window.inUse.remove(f.ID)
 		d = s.drop(stats.Denied)
-	case m.Position <= s.served.Passed && m.QoS < 2 || s.conn.Sites.Served(m, s.served.Served): // An island has served m.
+	case m.Position <= s.served.BelowQoS2Through && m.QoS < 2 || s.conn.Sites.WasServed(m, s.served.ServedByIsland): // An island has served m.
 		s.assignPosition(m)
 	default:
 		d = s.logDelivery(m, now)
@@ -98,9 +98,9 @@ func (s *Session) assignPosition(m *state.Message) {
 func (s *Session) tokenAfter(m *state.Message) token.Token {
 	t := token.Plain(m.Position)
 	if s.isForkPosition(m.Position) {
-		t.Served = token.Served{Site: s.island.Site, Through: m.Stamp.Version}
+		t.ServedByIsland = token.ServedByIsland{Site: s.island.Site, Through: m.Stamp.Version}
 	} else if s.island != nil || m.Position < s.served.Until {
-		t.Served = s.servedAndSent()
+		t.ServedByIsland = s.servedAndSent()
 	}
 	return t
 }
@@ -109,7 +109,7 @@ func (s *Session) tokenAfter(m *state.Message) token.Token {
 func (s *Session) markServed(version ident.Version) {
 	if s.served.Site != s.island.Site { // Only one island is remembered, so the other's messages will be repeated.
 		s.forgetUnpositioned()
-		s.served.Served = token.Served{Site: s.island.Site}
+		s.served.ServedByIsland = token.ServedByIsland{Site: s.island.Site}
 	}
 	s.served.Through = max(s.served.Through, version)
 	s.noteChange(nil)
@@ -130,7 +130,7 @@ func (s *Session) forgetUnpositioned() {
 
 // Served tells ReadLog what an island has dealt with. The read must decide anew which messages of its page are
 // superseded, given served, and may skip those that sent covers. Both are zero for a group.
-func (s *Session) Served() (served entry.Served, sent token.Served) {
+func (s *Session) Served() (served entry.ServedAhead, sent token.ServedByIsland) {
 	if s.reading != nil {
 		return served, sent
 	}
@@ -138,8 +138,8 @@ func (s *Session) Served() (served entry.Served, sent token.Served) {
 }
 
 // servedAndSent is what was served, up to the first delivery that must be sent again.
-func (s *Session) servedAndSent() token.Served {
-	sent := s.served.Served
+func (s *Session) servedAndSent() token.ServedByIsland {
+	sent := s.served.ServedByIsland
 	for version := range s.unpositioned {
 		sent.Through = min(sent.Through, version-1)
 	}
@@ -147,7 +147,7 @@ func (s *Session) servedAndSent() token.Served {
 }
 
 // reportServed is the Served of the next progress. It lists the island's deliveries in flight by their versions.
-func (s *Session) reportServed() entry.Served {
+func (s *Session) reportServed() entry.ServedAhead {
 	s.updateServed()
 	served := s.served
 	if s.island != nil {
@@ -173,9 +173,9 @@ func (s *Session) updateServed() {
 	s.servePassedSubscribes()
 	switch i := s.island; {
 	case i != nil && i.firstDeferred != 0:
-		s.served.Passed = max(s.served.Passed, min(s.own.cursor, i.Base))
+		s.served.BelowQoS2Through = max(s.served.BelowQoS2Through, min(s.own.cursor, i.Base))
 	case i == nil && !s.served.IsZero() && s.own.cursor >= s.served.Until:
 		s.forgetUnpositioned()
-		s.served, s.awaitingPosition = entry.Served{}, nil
+		s.served, s.awaitingPosition = entry.ServedAhead{}, nil
 	}
 }

@@ -112,15 +112,15 @@ func (l *link) readStore(step session.Step) bool {
 	var scan entry.Scan
 	switch step {
 	case session.ReadReplay:
-		_, scan, _ = l.session.Replay()
+		_, scan, _ = l.session.ReplayToRead()
 	case session.ReadLog:
-		if _, after, _ := l.session.Backlog(); after < l.source.Store().Retention().Trimmed.Position {
+		if _, after, _ := l.session.BacklogToRead(); after < l.source.Store().Retention().Trimmed.Position {
 			l.reached["carried"]++
 		}
 	default:
 	}
 	switch err := l.source.Read(l.session, step); {
-	case errors.Is(err, source.ErrCutShort):
+	case errors.Is(err, source.ErrReplayTruncated):
 		l.observe.cutShort(scan)
 		fallthrough
 	case errors.Is(err, state.ErrPruned):
@@ -260,7 +260,7 @@ func (l *link) rejoin(at ident.Position) {
 }
 
 func (l *link) tick() {
-	if l.session.Shares() {
+	if l.session.InGroup() {
 		l.takeInput()
 		l.session.Tick(l.blocked)
 		l.schedule()

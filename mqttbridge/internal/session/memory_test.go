@@ -6,7 +6,7 @@ func (l *link) releaseMessages() {
 		l.reached["shed"]++
 	}
 	l.session.ReleaseMessages()
-	l.inbox.Park(true)
+	l.inbox.SetStalled(true)
 	if l.stalled = true; l.session.HoldsMessages() {
 		l.t.Fatalf("%s has messages in hand after it has shed them", l.device.name)
 	}
@@ -21,6 +21,6 @@ func (l *link) resumeReads() {
 	if l.stalled {
 		l.stalled = false
 		l.session.ResumeReads()
-		l.inbox.Park(false)
+		l.inbox.SetStalled(false)
 	}
 }

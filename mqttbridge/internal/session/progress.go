@@ -66,7 +66,7 @@ func (s *Session) BeforeSubscribe() *entry.Progress {
 // LastProgress returns the progress that the connection ends with, or nil if none is needed. It gives the QoS 2
 // messages that were never sent back to their groups.
 func (s *Session) LastProgress() *entry.Progress {
-	if !s.conn.Persistent && !s.Shares() {
+	if !s.conn.Persistent && !s.InGroup() {
 		return nil
 	}
 	return s.progress(true, s.held.deliveries)
@@ -78,8 +78,8 @@ func (s *Session) LastProgress() *entry.Progress {
 func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 	s.progressMade++
 	p := &entry.Progress{
-		Cursor: s.clusterPosition(s.own.cursor), LastID: s.window.lastID, Scans: s.scanProgress(), Served: s.reportServed(),
-		CutShort: s.replayAborted, Rejoins: s.mustRejoin,
+		Cursor: s.clusterPosition(s.own.cursor), LastID: s.window.lastID, Scans: s.scanProgress(), ServedAhead: s.reportServed(),
+		ReplayTruncated: s.replayAborted, Rejoins: s.mustRejoin,
 	}
 	lanes := map[*lane]*entry.LaneProgress{}
 	if i := s.island; i != nil {
@@ -105,7 +105,7 @@ func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 // lane until it is acknowledged. Its QoS 2 delivery is bound to the session instead, which apply accepts only under a
 // current grant, so that the message never has two owners.
 func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneProgress) {
-	if s.conn.Persistent && !s.Shares() && s.island == nil {
+	if s.conn.Persistent && !s.InGroup() && s.island == nil {
 		p.Inflight = slices.Grow(p.Inflight, s.Inflight())
 	}
 	all := s.window.sent
@@ -185,14 +185,14 @@ func (s *Session) scanProgress() (scans []entry.ScanProgress) {
 	return scans
 }
 
-// Unreported reports whether a session that cannot be resumed has got further than its last progress says. Urgency
+// HasUnreportedProgress reports whether a session that cannot be resumed has got further than its last progress says. Urgency
 // ignores that, since only retention needs to know. It is false while a progress is on its way.
-func (s *Session) Unreported() bool {
+func (s *Session) HasUnreportedProgress() bool {
 	return !s.conn.Persistent && s.own.unreported && s.progressMade == s.progressApplied
 }
 
-// Reported is a position above which the cluster may believe that the session still needs the log.
-func (s *Session) Reported() ident.Position {
+// ReportedPosition is a position above which the cluster may believe that the session still needs the log.
+func (s *Session) ReportedPosition() ident.Position {
 	if s.hasFinishedReplay() || s.Replaying() {
 		return 0
 	}

@@ -30,9 +30,9 @@ func (s *Session) FeedLive(pattern string, live state.LivePage) {
 	}
 }
 
-// Positions lists the messages for ReadMessages: a group's pending messages, those to resend, or those of stripped held
+// PositionsToRead lists the messages for ReadMessages: a group's pending messages, those to resend, or those of stripped held
 // deliveries. It is enough to read the first few.
-func (s *Session) Positions() (positions []ident.Position) {
+func (s *Session) PositionsToRead() (positions []ident.Position) {
 	switch {
 	case s.reading != nil:
 		return s.reading.pending
@@ -69,16 +69,16 @@ func (s *Session) FeedMessages(messages []*state.Message) {
 	}
 }
 
-// RetainedScan is the scan that ReadRetained is to continue.
-func (s *Session) RetainedScan() entry.ScanProgress {
+// RetainedToRead is the scan that ReadRetained is to continue.
+func (s *Session) RetainedToRead() entry.ScanProgress {
 	return entry.ScanProgress{Pattern: s.scans[0].Pattern, Scan: s.scans[0].Scan}
 }
 
 // FeedRetained completes ReadRetained.
 func (s *Session) FeedRetained(page state.RetainedPage) { s.retainedPage = &page }
 
-// Replay is the scan that ReadReplay is to continue, with the filters of all the subscriptions that share it.
-func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
+// ReplayToRead is the scan that ReadReplay is to continue, with the filters of all the subscriptions that share it.
+func (s *Session) ReplayToRead() (filters []string, scan entry.Scan, skipLate bool) {
 	first, skipLate := s.scans[0], true
 	for _, sub := range s.scans {
 		if sameReplay(first, sub) {
@@ -92,8 +92,8 @@ func (s *Session) Replay() (filters []string, scan entry.Scan, skipLate bool) {
 // FeedReplay completes ReadReplay.
 func (s *Session) FeedReplay(page state.ReplayPage) { s.replayPage = &page }
 
-// Backlog is the part of the log that ReadLog is to read. It is enough to read its first page.
-func (s *Session) Backlog() (filters []string, after, through ident.Position) {
+// BacklogToRead is the part of the log that ReadLog is to read. It is enough to read its first page.
+func (s *Session) BacklogToRead() (filters []string, after, through ident.Position) {
 	if g := s.reading; g != nil {
 		filter, _ := topic.Shared(g.pattern)
 		return []string{filter}, g.stream.cursor, g.stream.live.After
@@ -101,8 +101,8 @@ func (s *Session) Backlog() (filters []string, after, through ident.Position) {
 	return s.subs.Filters(), s.own.cursor, s.own.live.After
 }
 
-// Share is the lanes that ReadLog is to read, or nil if it reads for the own stream.
-func (s *Session) Share() *state.Share {
+// LanesToRead is the lanes that ReadLog is to read, or nil if it reads for the own stream.
+func (s *Session) LanesToRead() *state.Share {
 	if s.reading == nil {
 		return nil
 	}
@@ -113,8 +113,8 @@ func (s *Session) Share() *state.Share {
 	return share
 }
 
-// Owner is the session or the group whose backlog ReadLog is to read.
-func (s *Session) Owner() entry.Owner {
+// BacklogOwner is the session or the group whose backlog ReadLog is to read.
+func (s *Session) BacklogOwner() entry.Owner {
 	if s.reading != nil {
 		return entry.Owner{IsGroup: true, Name: s.reading.pattern}
 	}

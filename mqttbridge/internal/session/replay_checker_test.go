@@ -119,15 +119,15 @@ func (c *replayChecker) subscribed(change state.Subscribed) {
 	c.reached["refused"] += len(change.Refused)
 	begins := map[ident.Version][]string{}
 	for _, sub := range change.Subscriptions {
-		if sub.Scan.RequestHash != 0 && c.histories[sub.Scan.Round] == nil {
-			begins[sub.Scan.Round] = append(begins[sub.Scan.Round], sub.Pattern)
+		if sub.Scan.RequestHash != 0 && c.histories[sub.Scan.SubscribeVersion] == nil {
+			begins[sub.Scan.SubscribeVersion] = append(begins[sub.Scan.SubscribeVersion], sub.Pattern)
 		}
 	}
 	for _, sub := range change.Subscriptions {
 		if sub.ID == sharedID {
 			continue
 		}
-		r, round := c.requests[sub.ID], sub.Scan.Round
+		r, round := c.requests[sub.ID], sub.Scan.SubscribeVersion
 		switch filters := begins[round]; {
 		case filters != nil && c.histories[round] == nil:
 			if c.histories[round] = c.newHistory(r, filters); r.calm && c.stored[sub.Pattern].history != nil {
@@ -186,7 +186,7 @@ func (c *replayChecker) handled(l *link, event state.SessionEvent) {
 
 func (c *replayChecker) cutShort(scan entry.Scan) {
 	c.reached["cut short"]++
-	c.histories[scan.Round].ended = true
+	c.histories[scan.SubscribeVersion].ended = true
 }
 
 func isShared(d session.Delivery) bool { return d.Subscriptions[0] == sharedID }

@@ -94,7 +94,7 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 		}
 	})
 	// In version order a superseded value comes before the newer one, unless an island has already served that.
-	misleads := m.Superseded && (item.Order == state.ByPosition || first.Scan.Token.Served.Site != 0)
+	misleads := m.Superseded && (item.Order == state.ByPosition || first.Scan.Token.ServedByIsland.Site != 0)
 	switch {
 	case d.Message == nil:
 		return d
@@ -129,7 +129,7 @@ func (s *Session) advanceReplay(first state.Subscription, scan entry.Scan) {
 // sameReplay reports whether two subscriptions share one replay. If they were replayed one after the other, a token
 // from the first would skip the history of the second.
 func sameReplay(a, b *state.Subscription) bool {
-	return a.Scan.Replays && b.Scan.Replays && a.Scan.Round == b.Scan.Round && a.Scan.RequestHash == b.Scan.RequestHash
+	return a.Scan.Replays && b.Scan.Replays && a.Scan.SubscribeVersion == b.Scan.SubscribeVersion && a.Scan.RequestHash == b.Scan.RequestHash
 }
 
 // isRequestedReplay is false for retained values, which are sent as a replay too if they need tokens.
@@ -151,12 +151,12 @@ func (s *Session) hasFinishedReplay() bool {
 	return false
 }
 
-// CutShort completes a ReadReplay whose messages retention has dropped. The caller must end the connection with an
+// AbortReplay completes a ReadReplay whose messages retention has dropped. The caller must end the connection with an
 // error. If the session is resumed, it goes on without the rest of the replay and is told of a loss.
-func (s *Session) CutShort() { s.abortReplay(s.scans[0]) }
+func (s *Session) AbortReplay() { s.abortReplay(s.scans[0]) }
 
-// CutReplays aborts, as AbortReplay does, each unfinished replay that has a refused filter.
-func (s *Session) CutReplays(refused func(filter string) bool) {
+// AbortReplays aborts, as AbortReplay does, each unfinished replay that has a refused filter.
+func (s *Session) AbortReplays(refused func(filter string) bool) {
 	for _, sub := range slices.Clone(s.scans) {
 		if sub.Scan.Pending && isRequestedReplay(sub) && refused(sub.Pattern) {
 			s.abortReplay(sub)

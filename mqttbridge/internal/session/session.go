@@ -25,7 +25,7 @@ type Connection struct {
 	// Persistent means that the session can be resumed, so that its deliveries in flight must be committed.
 	Persistent bool
 	// Commits is nil unless the client commits. StartIsland must not be called for such a session.
-	Commits *Commits
+	Commits *CommitOptions
 	// MayRead is asked before each delivery. Nil allows every topic.
 	MayRead func(topic string) bool
 	// Sites tells which node an origin ran on. It is needed only if an island has served the session.
@@ -91,7 +91,7 @@ func New(conn Connection, stored state.Session, subscriptions []state.Subscripti
 		f.ID = s.window.reserveID(f.ID)
 		s.window.toResend = append(s.window.toResend, inflight{Inflight: f, serial: s.window.lastSerial})
 	}
-	s.resumeServed(stored.Served)
+	s.resumeServed(stored.ServedAhead)
 	s.subscribe(subscriptions)
 	slices.SortStableFunc(s.scans, func(a, b *state.Subscription) int { return cmp.Compare(a.Scan.At, b.Scan.At) })
 	return s
@@ -142,7 +142,7 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 			// Report the cursor, so that messages passed under the old options do not count as owed under the new.
 			s.noteChange(nil)
 		}
-		if existed && old.Scan.Round == sub.Scan.Round && old.Scan.RequestHash == sub.Scan.RequestHash {
+		if existed && old.Scan.SubscribeVersion == sub.Scan.SubscribeVersion && old.Scan.RequestHash == sub.Scan.RequestHash {
 			old.Filter = sub.Filter // The scan is the same one, and has got further here than in the store.
 			continue
 		}

@@ -15,7 +15,7 @@ func TestFinishedScansAreBoundedBySubscriptions(t *testing.T) {
 	s := session.New(session.Connection{Window: 1}, state.Session{}, nil)
 	for round := ident.Version(1); round <= 100; round++ {
 		for _, pattern := range []string{"kept", "dropped/" + round.String()} {
-			sub := state.Subscription{Filter: entry.Filter{Pattern: pattern}, Scan: entry.Scan{Round: round, Pending: true}}
+			sub := state.Subscription{Filter: entry.Filter{Pattern: pattern}, Scan: entry.Scan{SubscribeVersion: round, Pending: true}}
 			s.Handle(state.SessionEvent{Change: state.Subscribed{Subscriptions: []state.Subscription{sub}}})
 			s.FeedRetained(state.RetainedPage{Done: true})
 			if _, step := s.Next(0); step != session.Wait {
@@ -24,7 +24,7 @@ func TestFinishedScansAreBoundedBySubscriptions(t *testing.T) {
 		}
 		s.Handle(state.SessionEvent{Change: state.Unsubscribed{Patterns: []string{"dropped/" + round.String()}}})
 	}
-	want := entry.ScanProgress{Pattern: "kept", Scan: entry.Scan{Round: 100}}
+	want := entry.ScanProgress{Pattern: "kept", Scan: entry.Scan{SubscribeVersion: 100}}
 	if scans := s.Progress().Scans; len(scans) != 1 || scans[0] != want {
 		t.Fatalf("progress has %d scans, want only %+v", len(scans), want)
 	}
@@ -62,7 +62,7 @@ func feed(s *session.Session, p ident.Position, qos ident.QoS) {
 
 // The connection sleeps if what it feeds leaves the stream in need of input.
 func TestStreamThatReachesItsRetainedValuesNeedsNoInput(t *testing.T) {
-	sub := state.Subscription{Filter: entry.Filter{Pattern: "t"}, Start: 5, Scan: entry.Scan{Round: 1, At: 5, Pending: true}}
+	sub := state.Subscription{Filter: entry.Filter{Pattern: "t"}, Start: 5, Scan: entry.Scan{SubscribeVersion: 1, At: 5, Pending: true}}
 	s := session.New(session.Connection{Window: 1}, state.Session{}, []state.Subscription{sub})
 	expect(t, s, session.Wait)
 	s.FeedLive("", state.LivePage{LogPage: state.LogPage{Through: 5}})

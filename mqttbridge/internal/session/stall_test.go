@@ -79,7 +79,7 @@ func (w groupModel) releaseLate(meanwhile func(other *link)) *link {
 	late.cutOff = true
 	meanwhile(other)
 	w.commitAll()
-	w.now += ruleset.StopMillis
+	w.now += ruleset.HandoverMillis
 	w.second()
 	return late
 }

@@ -14,7 +14,7 @@ func TestStreamDoesNotReadWhatWasUnmatched(t *testing.T) {
 	expectRead := func(s *session.Session, want ident.Position) {
 		t.Helper()
 		expect(t, s, session.ReadLog)
-		if _, after, through := s.Backlog(); after != want || through != live.After {
+		if _, after, through := s.BacklogToRead(); after != want || through != live.After {
 			t.Fatalf("reads from %d to %d, want %d to %d", after, through, want, live.After)
 		}
 	}
@@ -33,7 +33,7 @@ func TestStreamDoesNotReadWhatWasUnmatched(t *testing.T) {
 	s.FeedBacklog(state.LogPage{Through: 10})
 	expectRead(s, 50)
 
-	s = resume(10, entry.Scan{Round: 1, At: 30, Pending: true})
+	s = resume(10, entry.Scan{SubscribeVersion: 1, At: 30, Pending: true})
 	expect(t, s, session.ReadRetained)
 	if cursor := s.Progress().Cursor; cursor != 30 {
 		t.Fatalf("the cursor is at %d, want it to pause at the scan", cursor)

@@ -83,7 +83,7 @@ func (c *conn) work() {
 		c.awaitConnect()
 	case c.cause != nil:
 		c.close()
-	case len(c.inbox.Events()) > 0 || c.now() > c.evictWait:
+	case len(c.inbox.TakeEvents()) > 0 || c.now() > c.evictWait:
 		c.inbox.Close()
 		c.attempt()
 	}
@@ -106,12 +106,12 @@ func (c *conn) attempt() {
 		return
 	}
 	c.asked, c.evictWait = current.Epoch, c.now()+c.upTo(time.Second)
-	c.inbox.Follow(current.Epoch)
+	c.inbox.WatchEnd(current.Epoch)
 	c.append(&entry.Evict{Holder: current.Epoch}, nil)
 }
 
 func (c *conn) awaitConnect() {
-	events := c.inbox.Events()
+	events := c.inbox.TakeEvents()
 	if len(events) == 0 {
 		if c.cause != nil {
 			c.saw(withdrawn)

@@ -71,7 +71,7 @@ func (a *audit) ended(c *conn, l *clientHistory, cause state.EndCause, now ident
 		a.saw(takenOver)
 		l.ousted = c.epoch
 	}
-	spared := cause == state.Left && (c.farewell.DropWill || c.farewell.Withdrawn && !l.displaces)
+	spared := cause == state.Disconnected && (c.farewell.DropWill || c.farewell.Withdrawn && !l.displaces)
 	if c.op.Will != nil && !spared {
 		l.dead, l.due = c, now+ident.CommitTime(c.op.WillDelay)*1000
 	}

@@ -42,11 +42,11 @@ func (c *conn) serve() {
 	}
 	c.deliver()
 	if c.chance(c.faultRates.shed) {
-		c.inbox.Park(true)
+		c.inbox.SetStalled(true)
 		c.session.ReleaseMessages()
 	}
 	for ; c.now() >= c.ticked+time.Second; c.ticked += time.Second {
-		if c.session.Shares() {
+		if c.session.InGroup() {
 			c.session.Tick(len(c.down) >= socketPackets)
 		}
 	}
@@ -109,7 +109,7 @@ func (c *conn) publish(l *message) {
 }
 
 func (c *conn) deliver() {
-	c.inbox.Park(false)
+	c.inbox.SetStalled(false)
 	c.session.ResumeReads()
 	for len(c.down) < socketPackets {
 		switch d, step := c.session.Next(c.store.SteadyNow()); step {

@@ -145,7 +145,7 @@ func (w *world) injectFaults() {
 	if n := w.handingOver; n != nil && w.chance(2*w.faultRates.mute) {
 		w.note("%s is not heard, and misses a deadline", n.name)
 		n.muted, n.lagging = true, w.chance(50)
-		w.wait(ruleset.StopMillis * time.Millisecond)
+		w.wait(ruleset.HandoverMillis * time.Millisecond)
 	} else if w.chance(w.faultRates.pause) {
 		w.wait(w.upTo(12 * time.Second)) // enough for a member to stall, or a shipper to give up
 	}

@@ -11,16 +11,16 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// ErrCutShort means that retention has dropped messages which a replay had yet to send.
-var ErrCutShort = errors.New("retention has overtaken the replay, which is incomplete")
+// ErrReplayTruncated means that retention has dropped messages which a replay had yet to send.
+var ErrReplayTruncated = errors.New("retention has overtaken the replay, which is incomplete")
 
 // Source is where one session's messages come from.
 type Source struct {
 	Cluster *store.Store
 	// Fork is nil unless the session is on an island.
 	Fork *store.Fork
-	// Carried is the position up to which retention carries the session's own backlog over, when it trims the log.
-	Carried ident.Position
+	// CarriedThrough is the position up to which retention carries the session's own backlog over, when it trims the log.
+	CarriedThrough ident.Position
 	// Turn is the turn of Store.Reads that the present read runs in, or nil.
 	Turn *fair.Turn
 }
@@ -42,17 +42,17 @@ func (from *Source) Site(origin ident.Incarnation) ident.Site { return from.Stor
 func (from *Source) Read(s *session.Session, step session.Step) error {
 	switch step {
 	case session.ReadMessages:
-		messages, err := from.Store().Messages(s.Positions())
+		messages, err := from.Store().Messages(s.PositionsToRead())
 		return feed(s.FeedMessages, messages, err)
 	case session.ReadRetained:
-		scan := s.RetainedScan()
+		scan := s.RetainedToRead()
 		page, err := from.reader().Retained(scan.Pattern, scan.Scan.After, scan.Scan.At)
 		return feed(s.FeedRetained, page, err)
 	case session.ReadReplay:
-		page, err := from.reader().Replay(s.Replay())
+		page, err := from.reader().Replay(s.ReplayToRead())
 		if errors.Is(err, state.ErrPruned) {
-			s.CutShort()
-			return ErrCutShort
+			s.AbortReplay()
+			return ErrReplayTruncated
 		}
 		return feed(s.FeedReplay, page, err)
 	default:
@@ -71,7 +71,7 @@ func feed[T any](to func(T), read T, err error) error {
 // backlog reads the next page of the log, or of what retention has carried over if the log is trimmed there.
 // If retention has dropped something that was owed, apply has counted that, and ends the connection.
 func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
-	filters, after, through := s.Backlog()
+	filters, after, through := s.BacklogToRead()
 	served, sent := s.Served()
 	// On an island a resume starts at the base. It skips what the session was sent before, which may be hours of messages.
 	if f := from.Fork; f != nil && sent.Site == f.Island.Site && after >= f.Island.Base {
@@ -80,13 +80,13 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 		}
 	}
 	reader := from.reader()
-	reader.Share = s.Share()
+	reader.Share = s.LanesToRead()
 	page, err := reader.Backlog(filters, after, through)
 	if errors.Is(err, state.ErrPruned) {
-		if owner := s.Owner(); owner.IsGroup {
+		if owner := s.BacklogOwner(); owner.IsGroup {
 			page, err = reader.Carried(owner, after, through)
-		} else if after < from.Carried {
-			page, err = reader.Carried(owner, after, min(through, from.Carried))
+		} else if after < from.CarriedThrough {
+			page, err = reader.Carried(owner, after, min(through, from.CarriedThrough))
 			if err == nil && s.WouldMissQoS0(page.Through) {
 				err = state.ErrPruned
 			}
@@ -94,13 +94,13 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 	}
 	// The rest matters only if an island has served the session ahead of the cluster's log.
 	if err == nil {
-		err = from.markSuperseded(page.Messages, served.Passed)
+		err = from.markSuperseded(page.Messages, served.BelowQoS2Through)
 	}
 	if err == nil {
 		page.Messages, err = from.Store().Unheard(page.Messages, sent)
 	}
 	if err == nil {
-		err = from.Store().Rejudge(page.Messages, served.Served)
+		err = from.Store().Rejudge(page.Messages, served.ServedByIsland)
 	}
 	return page, err
 }

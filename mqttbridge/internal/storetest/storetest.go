@@ -88,8 +88,8 @@ const Quota = 256 * limits.KiB
 // policy is the shortest and smallest retention that a node accepts.
 var policy = state.Policy{Age: time.Second, Size: limits.MiB}
 
-// Aged is how many milliseconds it takes for a message to be due to leave the log.
-const Aged = 2000
+// RetentionMillis is how many milliseconds it takes for a message to be due to leave the log.
+const RetentionMillis = 2000
 
 // RaiseFloor gives commit the command that raises the floor, if that is due as of the last commit.
 func (s *Store) RaiseFloor(commit func(entry.Command)) {

@@ -12,11 +12,11 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/release"
 )
 
-// Every is how often a subscriber is sent the values that have changed.
-const Every = 10 * time.Second
+// UpdateInterval is how often a subscriber is sent the values that have changed.
+const UpdateInterval = 10 * time.Second
 
-// Figures is a node's statistics at one moment.
-type Figures struct {
+// Stats is a node's statistics at one moment.
+type Stats struct {
 	Connected, MostConnected uint64
 	// Sessions, Expired, Stored and StoredBytes are the cluster's, of which the node has a copy.
 	Sessions, Expired, Stored, StoredBytes uint64
@@ -56,7 +56,7 @@ type loads [totals][len(windows)]float64
 
 // Sampler takes a node's samples on demand. It is safe for concurrent use.
 type Sampler struct {
-	read    func() Figures
+	read    func() Stats
 	version string
 	started time.Time
 
@@ -68,7 +68,7 @@ type Sampler struct {
 }
 
 // NewSampler returns the Sampler of a node that starts now, with all its totals at zero.
-func NewSampler(read func() Figures) *Sampler {
+func NewSampler(read func() Stats) *Sampler {
 	now := time.Now()
 	return &Sampler{read: read, version: release.Version(), started: now, taken: now}
 }
@@ -106,7 +106,7 @@ func (s *Sampler) updateLoads(now [totals]uint64, elapsed time.Duration) {
 }
 
 // render always returns the same topics in the same order, and no more than a topicSet holds.
-func render(f *Figures, l *loads, version string, uptime time.Duration) (values []value) {
+func render(f *Stats, l *loads, version string, uptime time.Duration) (values []value) {
 	text := func(name, payload string) { values = append(values, value{"$SYS/broker/" + name, payload}) }
 	count := func(n uint64, names ...string) {
 		for _, name := range names {

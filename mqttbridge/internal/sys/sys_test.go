@@ -16,10 +16,10 @@ func (s Sample) payload(name string) string {
 }
 
 func TestLoadIsTheSameHoweverOftenAnEvenRateIsSampled(t *testing.T) {
-	for _, every := range []time.Duration{time.Second, Every, 5 * time.Minute} {
+	for _, every := range []time.Duration{time.Second, UpdateInterval, 5 * time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			began := time.Now()
-			board := NewSampler(func() (f Figures) {
+			board := NewSampler(func() (f Stats) {
 				f.Totals[PublishesIn] = 10 * uint64(time.Since(began)/time.Second)
 				return f
 			})
@@ -44,7 +44,7 @@ func TestLoadIsTheSameHoweverOftenAnEvenRateIsSampled(t *testing.T) {
 func TestBoardReadsOnlyForSamplesThatAreTooOld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reads := 0
-		board := NewSampler(func() Figures { reads++; return Figures{} })
+		board := NewSampler(func() Stats { reads++; return Stats{} })
 		for range 10 {
 			board.Sample(time.Second)
 			time.Sleep(400 * time.Millisecond)
@@ -56,7 +56,7 @@ func TestBoardReadsOnlyForSamplesThatAreTooOld(t *testing.T) {
 }
 
 func clients(connected, most uint64) Sample {
-	return render(&Figures{Connected: connected, MostConnected: most, Sessions: 9}, new(loads), "v1", 0)
+	return render(&Stats{Connected: connected, MostConnected: most, Sessions: 9}, new(loads), "v1", 0)
 }
 
 func expectDue(t *testing.T, f *Feed, want string) {

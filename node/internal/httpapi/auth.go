@@ -36,7 +36,7 @@ func (a *API) authorize(w http.ResponseWriter, r *http.Request, route routeKind)
 		untilRevoked = context.Background()
 	case a.LocalToken != nil:
 		if weborigin.CheckLocal(r) == nil { // A web page must not learn the file's path.
-			a.LocalToken.Answer(w.Header(), r)
+			a.LocalToken.AddProof(w.Header(), r)
 		}
 		return nil, failf(http.StatusUnauthorized, "%s; it is in the file %s of the node's data directory, and new at each start", tokenNeeded, localtoken.FileName)
 	default:

@@ -25,7 +25,7 @@ func (a *API) getHistory(w http.ResponseWriter, r *request) error {
 	}
 	p := historyPager{API: a, filters: filters, skipLate: options.SkipLate, head: scan.At, pinned: true}
 	if from, err := token.Parse(options.From, a.Replicator.Generation(), filters); err == nil {
-		p.pinned = from.IsPlain() || from.Pinned
+		p.pinned = from.IsPlain() || from.StopsAtLive
 	}
 	return replyFromStore(a, w, r, func(from storeTurn) (api.History, error) { return p.page(scan, from) })
 }
@@ -116,7 +116,7 @@ func (p historyPager) page(scan entry.Scan, from storeTurn) (answer api.History,
 	for i, item := range page.Items {
 		answer.Messages[i] = p.describeMessage(item.Message, item.Token)
 	}
-	next.Pinned = p.pinned
+	next.StopsAtLive = p.pinned
 	if !next.IsPlain() {
 		answer.Next = next.Text(generation)
 	}

@@ -96,7 +96,7 @@ func (a *API) removeMember(w http.ResponseWriter, r *request) error {
 	switch {
 	case errors.Is(err, member.ErrUnknown):
 		return failf(http.StatusNotFound, "the cluster has no member %s: braidmq status lists them", name)
-	case errors.Is(err, member.ErrStays):
+	case errors.Is(err, member.ErrIndispensable):
 		return failf(http.StatusConflict, "%s was not removed: %w", name, err)
 	case err != nil:
 		return failf(http.StatusServiceUnavailable, "%s may or may not be removed, so try again: %w", name, err)

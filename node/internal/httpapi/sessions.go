@@ -133,7 +133,7 @@ func (d describer) session(i state.Inspection) api.Session {
 		s.Subscriptions = append(s.Subscriptions, api.Subscription{Filter: sub.Pattern, QoS: sub.QoS, Start: sub.Start})
 	}
 	if i.Expiry != entry.WithConnection {
-		s.Cursor, s.InFlight, s.Owed, s.OwedMore = new(i.Cursor), new(len(i.Inflight)+len(i.Served.Unpositioned)), new(i.Owed), i.OwedMore
+		s.Cursor, s.InFlight, s.Owed, s.OwedMore = new(i.Cursor), new(len(i.Inflight)+len(i.ServedAhead.Unpositioned)), new(i.Owed), i.OwedMore
 	}
 	if i.Will.Armed {
 		s.Will = &api.Will{Topic: i.WillTopic, DelaySeconds: i.Will.Delay}
@@ -165,6 +165,6 @@ func (d describer) group(pattern string, i *state.GroupInspection) api.Group {
 func summarizeGroup(g state.GroupSummary) api.GroupSummary {
 	return api.GroupSummary{
 		Group: g.Pattern, Ordered: g.Ordered, Subscribers: g.Subscribers, Holders: g.Holders,
-		Cursor: g.Served, Carried: g.CarriedOver.Count, Lost: g.CarriedOver.Lost,
+		Cursor: g.MinCursor, Carried: g.CarriedOver.Count, Lost: g.CarriedOver.Lost,
 	}
 }

@@ -64,11 +64,11 @@ func inClusterWithCache(t *testing.T, cacheBytes int, names string, test func(c 
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{t: t, network: newNetwork(), applied: map[ident.Index]string{}}
-		var members []member.Seat
+		var members []member.Membership
 		for _, name := range names {
 			n := &node{cluster: c, id: member.ID(name) + "~1", store: memoryStore(t)}
 			n.log = openLogOn(t, errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(n.delayAppend)), cacheBytes)
-			c.nodes, members = append(c.nodes, n), append(members, member.Seat{ID: n.id, Voter: name < 'a'})
+			c.nodes, members = append(c.nodes, n), append(members, member.Membership{ID: n.id, Voter: name < 'a'})
 			t.Cleanup(n.stop)
 		}
 		for _, n := range c.nodes[1:] {
@@ -106,7 +106,7 @@ func (n *node) is(id member.ID) bool         { return id == n.id }
 func (n *node) routeTo(other *node) route    { return route{string(n.id), string(other.id)} }
 func (n *node) hasApplied(index uint64) bool { return uint64(n.store.Head().Index) >= index }
 
-func (n *node) start(founders []member.Seat) {
+func (n *node) start(founders []member.Membership) {
 	t, network := n.cluster.t, n.cluster.network
 	appliedFile, err := OpenAppliedFile(vfs.NewMem(), "applied")
 	must(t, err)
@@ -155,7 +155,7 @@ func (n *node) checkApplied(applied state.Applied) {
 	c.applied[index] = own
 }
 
-func (n *node) commit() error { return n.Decide(n.cluster.t.Context(), entry.Barrier{}) }
+func (n *node) commit() error { return n.CommitAsLeader(n.cluster.t.Context(), entry.Barrier{}) }
 
 // propose has the node log one commit, and returns its index without waiting for a quorum.
 func (n *node) propose() uint64 {
@@ -211,7 +211,7 @@ func (c *cluster) converge() (leader *node) {
 	})
 	last := leader.raft.LastIndex()
 	for _, n := range c.nodes {
-		if n.Group == nil || !leader.Seated(n.id) {
+		if n.Group == nil || !leader.IsMember(n.id) {
 			continue
 		}
 		c.await(string(n.id)+" catches up", func() bool { return n.hasApplied(last) })

@@ -53,7 +53,7 @@ type Config struct {
 	Supported func(*Group) ident.RulesLevel
 	// Founders starts a new cluster with these members. It is set on only one of them, and only
 	// while that node's log is empty.
-	Founders []member.Seat
+	Founders []member.Membership
 
 	// Applied is called after each commit, and Installed after a snapshot has replaced the store.
 	// Both are called on one goroutine.

@@ -65,7 +65,7 @@ func (n *node) streamSnapshot(to *node) (finish func(whole bool) error) {
 	req := &raft.InstallSnapshotRequest{
 		RPCHeader: n.transport.Header(), SnapshotVersion: raft.SnapshotVersionMax, Term: n.raft.CurrentTerm(), Size: size,
 		LastLogIndex: n.raft.LastIndex(), LastLogTerm: n.raft.CurrentTerm(),
-		Configuration: raft.EncodeConfiguration(configurationOf(n.Seats())), ConfigurationIndex: 1,
+		Configuration: raft.EncodeConfiguration(configurationOf(n.Members())), ConfigurationIndex: 1,
 	}
 	rest, sender := io.Pipe()
 	done := make(chan error, 1)

@@ -24,7 +24,7 @@ func (g *Group) OpenStream(ctx context.Context) (*forward.Stream, error) {
 		}
 	}
 	if current.leader == g.config.Self {
-		if !g.Seated(current.leader) {
+		if !g.IsMember(current.leader) {
 			return nil, raft.ErrNotLeader
 		}
 		return forward.OpenLocal(ctx, current, g.submit), nil
@@ -43,7 +43,7 @@ func (g *Group) OpenStream(ctx context.Context) (*forward.Stream, error) {
 func (g *Group) serveStream(conn net.Conn, from member.Peer) {
 	current := g.leadership.Load()
 	// A node that was replaced must not write: it could seal the origin of the node that replaced it.
-	if current.leader != g.config.Self || !g.Seated(from.ID) {
+	if current.leader != g.config.Self || !g.IsMember(from.ID) {
 		_ = conn.Close()
 		return
 	}

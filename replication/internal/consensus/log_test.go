@@ -30,7 +30,7 @@ func openTestLog(t *testing.T) *raftlog.Log {
 func openLogOn(t *testing.T, fsys vfs.FS, cacheBytes int) *raftlog.Log {
 	t.Helper()
 	dir := t.TempDir()
-	files := segment.Config{FS: fsys, Dir: filepath.Join(dir, "raft"), FileBytes: 16 * limits.KiB, SpareFiles: 4}
+	files := segment.SectorConfig{FS: fsys, Dir: filepath.Join(dir, "raft"), FileBytes: 16 * limits.KiB, SpareFiles: 4}
 	l, err := raftlog.OpenWith(filepath.Join(dir, "raft.db"), files, cacheBytes, quiet)
 	must(t, err)
 	t.Cleanup(func() { _ = l.Close() })

@@ -18,11 +18,13 @@ import (
 // changeTimeout bounds the wait for Raft to begin a change of members.
 const changeTimeout = 5 * time.Second
 
-// Seats lists the members, as far as this node knows.
-func (g *Group) Seats() []member.Seat { return membersIn(g.raft.GetConfiguration().Configuration()) }
+// Members lists the members, as far as this node knows.
+func (g *Group) Members() []member.Membership {
+	return membersIn(g.raft.GetConfiguration().Configuration())
+}
 
-// Seated reports whether id is a member, as far as this node knows.
-func (g *Group) Seated(id member.ID) bool { return raftnet.IsMember(g.raft, id) }
+// IsMember reports whether id is a member, as far as this node knows.
+func (g *Group) IsMember(id member.ID) bool { return raftnet.IsMember(g.raft, id) }
 
 // IsOnlyVoter reports whether this node is a quorum by itself.
 func (g *Group) IsOnlyVoter() bool {
@@ -50,20 +52,20 @@ func (g *Group) Remove(ctx context.Context, id member.ID) error {
 	return await(ctx, g.raft.RemoveServer(raft.ServerID(id), 0, changeTimeout).Error)
 }
 
-// Confirm returns nil if this node still leads. Its whole log, and so its list of members, is then
+// ConfirmLeadership returns nil if this node still leads. Its whole log, and so its list of members, is then
 // committed and applied.
-func (g *Group) Confirm(ctx context.Context) error {
+func (g *Group) ConfirmLeadership(ctx context.Context) error {
 	return await(ctx, g.raft.Barrier(changeTimeout).Error)
 }
 
-func membersIn(c raft.Configuration) (members []member.Seat) {
+func membersIn(c raft.Configuration) (members []member.Membership) {
 	for _, s := range c.Servers {
-		members = append(members, member.Seat{ID: member.ID(s.ID), Voter: s.Suffrage == raft.Voter})
+		members = append(members, member.Membership{ID: member.ID(s.ID), Voter: s.Suffrage == raft.Voter})
 	}
 	return members
 }
 
-func configurationOf(members []member.Seat) (c raft.Configuration) {
+func configurationOf(members []member.Membership) (c raft.Configuration) {
 	for _, m := range members {
 		s := raft.Server{Suffrage: raft.Nonvoter}
 		s.ID, s.Address = raftnet.Server(m.ID)
@@ -75,12 +77,12 @@ func configurationOf(members []member.Seat) (c raft.Configuration) {
 	return c
 }
 
-func configurationEntry(term, index uint64, members []member.Seat) *raft.Log {
+func configurationEntry(term, index uint64, members []member.Membership) *raft.Log {
 	return &raft.Log{Index: index, Term: term, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(configurationOf(members))}
 }
 
 // Survey reads the log of a stopped node: the term and the index at which it ends, and the members then.
-func Survey(log *raftlog.Log, st *store.Store) (survey member.Survey, _ error) {
+func Survey(log *raftlog.Log, st *store.Store) (survey member.OfflineStatus, _ error) {
 	s, err := openSnapshots(log, st)
 	if err != nil {
 		return survey, err
@@ -101,7 +103,7 @@ func Survey(log *raftlog.Log, st *store.Store) (survey member.Survey, _ error) {
 		}
 	}
 	end := max(ident.Index(base.Index), ident.Index(last), st.Head().Index)
-	return member.Survey{Term: member.Term(term), Index: end, Seats: membersIn(members)}, nil
+	return member.OfflineStatus{Term: member.Term(term), Index: end, Members: membersIn(members)}, nil
 }
 
 // Refound makes a stopped node the only member. At its next start the node commits all that its log
@@ -117,7 +119,7 @@ func Refound(log *raftlog.Log, st *store.Store, self member.ID) error {
 	}
 	current, _ := log.GetUint64([]byte(raftlog.CurrentTermKey)) // This is zero in a new log.
 	term, index := max(current, uint64(tail.Term), 1), uint64(tail.Index)
-	alone := []member.Seat{{ID: self, Voter: true}}
+	alone := []member.Membership{{ID: self, Voter: true}}
 	if err := log.SetUint64([]byte(raftlog.CurrentTermKey), term); err != nil {
 		return err
 	}

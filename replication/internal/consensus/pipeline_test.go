@@ -100,7 +100,7 @@ func TestEarlyCommitAfterAVoterIsRemovedOutlivesItsLeader(t *testing.T) {
 		b.stop()
 		c.expectNoLeader(nodes[2:]...)
 		b.start(nil)
-		if c.converge().Seated(removed.id) {
+		if c.converge().IsMember(removed.id) {
 			c.t.Error("the removal was lost")
 		}
 	})

@@ -31,9 +31,9 @@ type round struct {
 	future    raft.ApplyFuture
 }
 
-// Decide commits a command of the leader's own, and waits until this node has applied it. It fails
+// CommitAsLeader commits a command of the leader's own, and waits until this node has applied it. It fails
 // unless this node leads: the command is never passed to another leader, who might decide otherwise.
-func (g *Group) Decide(ctx context.Context, command entry.Command) error {
+func (g *Group) CommitAsLeader(ctx context.Context, command entry.Command) error {
 	index, err := g.submit(g.ctx, command.Append(nil))()
 	if err != nil {
 		return err

@@ -65,7 +65,7 @@ func isGap(from, to ident.CommitTime) bool { return to > from+ruleset.SkipMillis
 // the gap or raise the level. After downtime it also gives members that start together the time to
 // say which level they support, so that the gap can be skipped. A new cluster has no state that could age.
 func (s *stamper) prepareForGap(current *leadership) {
-	if s.preparedIn == current || s.Confirm(s.ctx) != nil {
+	if s.preparedIn == current || s.ConfirmLeadership(s.ctx) != nil {
 		return
 	}
 	s.preparedIn = current
@@ -107,8 +107,8 @@ func (s *stamper) steady(current *leadership, t ident.CommitTime) ident.CommitTi
 	return t
 }
 
-// Rules returns the cluster's rules level, once all that this leader has proposed so far is applied.
-func (g *Group) Rules(ctx context.Context) (ident.RulesLevel, error) {
-	err := g.Decide(ctx, entry.Barrier{})
+// RulesLevel returns the cluster's rules level, once all that this leader has proposed so far is applied.
+func (g *Group) RulesLevel(ctx context.Context) (ident.RulesLevel, error) {
+	err := g.CommitAsLeader(ctx, entry.Barrier{})
 	return g.config.Store.Rules(), err
 }

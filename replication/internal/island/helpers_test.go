@@ -34,7 +34,7 @@ type site struct {
 	// applying guards island and delivered, as a node's lock does.
 	applying sync.Mutex
 	island   *island.Island
-	earlier  island.Mark
+	earlier  island.LogPoint
 	// delivered is the payloads that the node's clients were given, by the fork or the cluster.
 	delivered []string
 }
@@ -65,7 +65,7 @@ func (s *site) stop() {
 		must(s.t, s.island.Close())
 	}
 	if s.island = nil; s.log != nil {
-		s.log.Retire()
+		s.log.EndShipping()
 	}
 }
 
@@ -125,7 +125,7 @@ func (s *site) cut() {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	var err error
-	s.island, err = island.Open(island.Config{Store: s.store, Leftovers: s.ended, Log: s.log, Earlier: s.earlier, AwaitSpace: func() {}, Applied: s.deliver})
+	s.island, err = island.Open(island.Config{Store: s.store, EndedLogs: s.ended, Log: s.log, PreviousIsland: s.earlier, AwaitSpace: func() {}, Applied: s.deliver})
 	must(s.t, err)
 	must(s.t, s.island.Load(s.t.Context()))
 }

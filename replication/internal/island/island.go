@@ -39,19 +39,19 @@ const (
 // Config sets up an Island.
 type Config struct {
 	Store *store.Store
-	// Leftovers are the ended logs that the cluster has yet to get, and Log is the current one.
-	Leftovers []*originlog.Ended
+	// EndedLogs are the ended logs that the cluster has yet to get, and Log is the current one.
+	EndedLogs []*originlog.Ended
 	Log       *originlog.Log
-	// Earlier is how far this run's previous island got, if there was one.
-	Earlier Mark
+	// PreviousIsland is how far this run's previous island got, if there was one.
+	PreviousIsland LogPoint
 	// AwaitSpace waits while the disk is full.
 	AwaitSpace func()
 	// Applied is called for each commit of the fork, and must not block.
 	Applied func(state.Applied)
 }
 
-// Mark is a place in an origin's log.
-type Mark struct {
+// LogPoint is a place in an origin's log.
+type LogPoint struct {
 	origin ident.Incarnation
 	seq    ident.Seq
 }
@@ -77,14 +77,14 @@ func Open(config Config) (*Island, error) {
 		return nil, err
 	}
 	applied := fork.Origin(own.Incarnation).AppliedThrough
-	return &Island{Fork: fork, config: config, cursor: config.Log.Follow(applied), applied: applied, dueWills: map[string]*entry.Publish{}}, nil
+	return &Island{Fork: fork, config: config, cursor: config.Log.CursorAfter(applied), applied: applied, dueWills: map[string]*entry.Publish{}}, nil
 }
 
 // Load brings the fork up to where earlier runs and islands had got, and ends the connections of earlier
 // runs. Most of the wills that fall due on the way are in those logs already, so it appends only the rest.
 func (i *Island) Load(ctx context.Context) error {
 	i.deferWills = true
-	for _, ended := range i.config.Leftovers {
+	for _, ended := range i.config.EndedLogs {
 		if _, err := shipper.Finish(ctx, i, ended); err != nil {
 			return err
 		}
@@ -92,7 +92,7 @@ func (i *Island) Load(ctx context.Context) error {
 	if err := shipper.SealWithoutLogs(ctx, i, i.config.Log.Origin()); err != nil {
 		return err
 	}
-	for earlier := i.config.Earlier; earlier.origin == i.Own() && i.applied < earlier.seq; {
+	for earlier := i.config.PreviousIsland; earlier.origin == i.Incarnation() && i.applied < earlier.seq; {
 		if err := i.applyNextBatch(earlier.seq); err != nil {
 			return err
 		}
@@ -111,7 +111,7 @@ func (i *Island) Load(ctx context.Context) error {
 func (i *Island) Follow(ctx context.Context) error {
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
-	target, _ := i.config.Log.Marks()
+	target, _ := i.config.Log.Seqs()
 	for targetSetAt := time.Now(); ctx.Err() == nil; {
 		if i.clusterApplied() >= target {
 			if i.clusterApplied() >= i.applied || time.Since(targetSetAt) < handOverTimeout && i.awaitCluster(ctx) {
@@ -165,13 +165,15 @@ func (i *Island) Close() error {
 	return i.Fork.Close()
 }
 
-// Mark is how far the fork has applied the current log.
-func (i *Island) Mark() Mark { return Mark{i.Own(), i.applied} }
+// Reached is how far the fork has applied the current log.
+func (i *Island) Reached() LogPoint { return LogPoint{i.Incarnation(), i.applied} }
 
-// Own is the origin whose log the island follows.
-func (i *Island) Own() ident.Incarnation { return i.config.Log.Origin().Incarnation }
+// Incarnation is the origin whose log the island follows.
+func (i *Island) Incarnation() ident.Incarnation { return i.config.Log.Origin().Incarnation }
 
-func (i *Island) clusterApplied() ident.Seq { return i.config.Store.Origin(i.Own()).AppliedThrough }
+func (i *Island) clusterApplied() ident.Seq {
+	return i.config.Store.Origin(i.Incarnation()).AppliedThrough
+}
 
 // Push implements shipper.Destination.
 func (i *Island) Push(ctx context.Context, batch entry.Batch) error {

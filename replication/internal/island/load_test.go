@@ -101,7 +101,7 @@ func TestWillOfARunThatLeftNoLogIsLoggedAndAnotherNodesIsNot(t *testing.T) {
 		s := newSite(t)
 		s.connect("own", "own gone", 0)
 		s.ship()
-		must(t, s.log.Retire().Remove())
+		must(t, s.log.EndShipping().Remove())
 		other := entry.Batch{Origin: ident.Origin{Node: "office", Incarnation: 9}, First: 1}
 		other.Add(entry.Entry{Version: 2, Client: "far", Epoch: ident.Epoch{Version: 1}, Op: &entry.Connect{
 			Expiry: 60, Will: &entry.Publish{Topic: "status", Payload: []byte("far gone")}, WillDelay: 1,
@@ -146,7 +146,7 @@ func TestASecondIslandOfOneLogDoesNotLogItsWillsAgain(t *testing.T) {
 			s.serve(time.Second)
 		}
 		expect(t, s.delivered, "gone")
-		s.earlier, s.delivered = s.island.Mark(), nil
+		s.earlier, s.delivered = s.island.Reached(), nil
 		must(t, s.island.Close())
 		s.cut()
 		s.serve(time.Second)

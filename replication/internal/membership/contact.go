@@ -23,21 +23,21 @@ type contactResult struct {
 
 // contactPeers asks each seed and known peer that is missing from the gossip for its status, and joins it to the
 // gossip. It fails only if a seed belongs to another cluster and no peer is alive.
-func (m *Agent) contactPeers(ctx context.Context) (contactResult, error) {
+func (m *Manager) contactPeers(ctx context.Context) (contactResult, error) {
 	result := contactResult{answers: map[string]response{}}
 	alive := m.gossip.Alive()
 	inGossip := map[string]bool{}
 	for _, p := range alive {
-		m.Directory.Learn(p)
+		m.NodeFile.Learn(p)
 		inGossip[p.Addr] = true
 	}
 	targets := map[string]bool{} // The value says whether the address is a seed's.
-	for id, p := range m.Directory.peers() {
+	for id, p := range m.NodeFile.peers() {
 		if alive[id] != p {
 			targets[p.Addr] = false
 		}
 	}
-	if group := m.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Seats()) {
+	if group := m.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Members()) {
 		result.seeds = resolve(ctx, m.Seeds)
 	}
 	for _, s := range result.seeds {
@@ -65,7 +65,7 @@ func (m *Agent) contactPeers(ctx context.Context) (contactResult, error) {
 				err = m.gossip.Join(resp.Peer)
 			}
 			switch other, isOther := errors.AsType[link.OtherClusterError](err); {
-			case isSeed && isOther && !m.Directory.isFormerGeneration(other.Generation):
+			case isSeed && isOther && !m.NodeFile.isFormerGeneration(other.Generation):
 				otherCluster.Store(&err)
 			case errors.Is(err, link.ErrOtherKey):
 				otherKey.Store(&err)

@@ -62,8 +62,8 @@ type response struct {
 type refusal struct{ error }
 
 // ask sends one request to a peer, and returns the response.
-func (m *Agent) ask(ctx context.Context, p member.Peer, req request) (response, error) {
-	if self := m.Directory.Self(); p.ID == self.ID { // A node may have no route to its own advertised address.
+func (m *Manager) ask(ctx context.Context, p member.Peer, req request) (response, error) {
+	if self := m.NodeFile.Self(); p.ID == self.ID { // A node may have no route to its own advertised address.
 		return m.respond(ctx, req, self), nil
 	}
 	var resp response
@@ -80,13 +80,13 @@ func (m *Agent) ask(ctx context.Context, p member.Peer, req request) (response, 
 	return resp, err
 }
 
-func (m *Agent) askStatus(ctx context.Context, p member.Peer) (response, error) {
+func (m *Manager) askStatus(ctx context.Context, p member.Peer) (response, error) {
 	return m.ask(ctx, p, request{})
 }
 
 // askAll sends req to all the peers at once, and yields the responses as they arrive. It leaves out the peers
 // that fail to answer.
-func (m *Agent) askAll(ctx context.Context, peers []member.Peer, req request) iter.Seq2[member.ID, response] {
+func (m *Manager) askAll(ctx context.Context, peers []member.Peer, req request) iter.Seq2[member.ID, response] {
 	return func(yield func(member.ID, response) bool) {
 		var asking sync.WaitGroup
 		defer asking.Wait()
@@ -108,16 +108,16 @@ func (m *Agent) askAll(ctx context.Context, peers []member.Peer, req request) it
 }
 
 // peersOf returns the members at their last known addresses. It leaves out those without one.
-func (m *Agent) peersOf(members []member.Seat) (peers []member.Peer) {
+func (m *Manager) peersOf(members []member.Membership) (peers []member.Peer) {
 	for _, s := range members {
-		if p := m.Directory.peer(s.ID); p.Addr != "" {
+		if p := m.NodeFile.peer(s.ID); p.Addr != "" {
 			peers = append(peers, p)
 		}
 	}
 	return peers
 }
 
-func (m *Agent) serveControl(conn net.Conn, from member.Peer) {
+func (m *Manager) serveControl(conn net.Conn, from member.Peer) {
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
 	defer cancel()
@@ -128,10 +128,10 @@ func (m *Agent) serveControl(conn net.Conn, from member.Peer) {
 	_ = link.WriteJSON(conn, m.respond(ctx, req, from)) // If this fails, the caller asks again.
 }
 
-func (m *Agent) respond(ctx context.Context, req request, from member.Peer) response {
+func (m *Manager) respond(ctx context.Context, req request, from member.Peer) response {
 	resp := response{
-		Peer:       m.Directory.Self(),
-		Generation: m.Directory.Generation(),
+		Peer:       m.NodeFile.Self(),
+		Generation: m.NodeFile.Generation(),
 		Expect:     m.Expect,
 		CaughtUp:   m.CaughtUp(),
 		Clock:      ident.CommitTimeOf(m.Now()),
@@ -151,7 +151,7 @@ func (m *Agent) respond(ctx context.Context, req request, from member.Peer) resp
 
 // changeMembers does the part of a request that changes the membership, and records the outcome in resp. Only
 // the leader adds or removes a member, and a node stops only if its leader tells it to.
-func (m *Agent) changeMembers(ctx context.Context, req request, from member.Peer, resp *response) {
+func (m *Manager) changeMembers(ctx context.Context, req request, from member.Peer, resp *response) {
 	var err error
 	switch group := m.group.Load(); {
 	case group == nil:
@@ -171,11 +171,11 @@ func (m *Agent) changeMembers(ctx context.Context, req request, from member.Peer
 }
 
 // ReportWith sets the function that makes this node's answer to Reports.
-func (m *Agent) ReportWith(report func() member.Report) { m.report.Store(&report) }
+func (m *Manager) ReportWith(report func() member.Report) { m.report.Store(&report) }
 
 // Reports asks all live members at once for their reports, and returns these in the order of members. The report
 // of a member that does not answer before ctx ends is nil.
-func (m *Agent) Reports(ctx context.Context, members []member.Member) []*member.Report {
+func (m *Manager) Reports(ctx context.Context, members []member.Member) []*member.Report {
 	reports := make([]*member.Report, len(members))
 	var asking sync.WaitGroup
 	for i, target := range members {
@@ -191,8 +191,8 @@ func (m *Agent) Reports(ctx context.Context, members []member.Member) []*member.
 	return reports
 }
 
-// Answer is what a member reports of its clock and its release.
-type Answer struct {
+// MemberInfo is what a member reports of its clock and its release.
+type MemberInfo struct {
 	ID member.ID
 	// Clock is the member's wall clock. It runs on from the answer's arrival, so a slow answer
 	// makes a clock seem behind and never ahead.
@@ -201,12 +201,12 @@ type Answer struct {
 	Rules ident.RulesLevel
 }
 
-// Survey asks all other members at once, and yields their answers as they arrive.
-func (m *Agent) Survey(ctx context.Context, members []member.Seat) iter.Seq[Answer] {
-	return func(yield func(Answer) bool) {
-		others := slices.DeleteFunc(m.peersOf(members), func(p member.Peer) bool { return p.ID == m.Directory.Self().ID })
+// PollMembers asks all other members at once, and yields their answers as they arrive.
+func (m *Manager) PollMembers(ctx context.Context, members []member.Membership) iter.Seq[MemberInfo] {
+	return func(yield func(MemberInfo) bool) {
+		others := slices.DeleteFunc(m.peersOf(members), func(p member.Peer) bool { return p.ID == m.NodeFile.Self().ID })
 		for id, resp := range m.askAll(ctx, others, request{}) {
-			if !yield(Answer{ID: id, Clock: ident.NewCommitClock(resp.Clock), Rules: resp.Rules}) {
+			if !yield(MemberInfo{ID: id, Clock: ident.NewCommitClock(resp.Clock), Rules: resp.Rules}) {
 				return
 			}
 		}

@@ -17,17 +17,17 @@ import (
 
 // Discover returns once this node knows which cluster it belongs to. If this node must bootstrap that cluster, Discover
 // returns the founding members. A node without a cluster founds none until former peers have had time to call it.
-func (m *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
-	if m.Directory.Generation() != 0 {
+func (m *Manager) Discover(ctx context.Context) ([]member.Membership, error) {
+	if m.NodeFile.Generation() != 0 {
 		if len(m.Seeds) == 0 {
 			return nil, nil
 		}
 		// Another cluster may have taken over a seed's address. A node that knows peers still starts
 		// and waits for them, and Run warns of that seed.
-		if _, err := m.contactPeers(ctx); err != nil && len(m.Directory.peers()) == 0 {
+		if _, err := m.contactPeers(ctx); err != nil && len(m.NodeFile.peers()) == 0 {
 			return nil, err
 		}
-		return m.Directory.info.Founders, nil
+		return m.NodeFile.info.Founders, nil
 	}
 	listenUntil := m.started.Add(m.listeningTime())
 	if len(m.Seeds) == 0 && !m.EphemeralPort {
@@ -46,12 +46,12 @@ func (m *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 		listening := time.Until(listenUntil)
 		if call, called := m.pendingCall(); called && generation == 0 {
 			m.Logger.Info("a member of a cluster has called this node", "peer", call.From.ID.Name(), "address", call.From.Addr)
-			m.Directory.Learn(call.From)
+			m.NodeFile.Learn(call.From)
 			generation = call.Generation
 		}
 		if generation != 0 {
 			m.Logger.Info("found a cluster", "generation", generation.String())
-			return nil, m.Directory.setGeneration(generation, nil)
+			return nil, m.NodeFile.setGeneration(generation, nil)
 		}
 		if listening > 0 {
 			pause = min(fastInterval, listening)
@@ -71,7 +71,7 @@ func (m *Agent) Discover(ctx context.Context) ([]member.Seat, error) {
 
 // pollPeers asks every node that is behind a seed or in the gossip for its status. unanswered lists the
 // addresses that have not answered, or whose node is about to found a cluster of its own.
-func (m *Agent) pollPeers(ctx context.Context) (peers []response, unanswered []string, _ error) {
+func (m *Manager) pollPeers(ctx context.Context) (peers []response, unanswered []string, _ error) {
 	if len(m.Seeds) == 0 {
 		return nil, nil, nil
 	}
@@ -79,7 +79,7 @@ func (m *Agent) pollPeers(ctx context.Context) (peers []response, unanswered []s
 	if err != nil {
 		return nil, nil, err
 	}
-	self := m.Directory.Self()
+	self := m.NodeFile.Self()
 	for id, p := range m.gossip.Alive() {
 		if _, asked := contacted.answers[p.Addr]; asked || id == self.ID {
 			continue
@@ -128,8 +128,8 @@ func existingCluster(peers []response) (ident.Generation, error) {
 //
 // A node names no founders while any address is unanswered. A member that is down or cut off looks just like a
 // founder that has not started, so no timeout ends that wait.
-func (m *Agent) agreeOnFounders(peers []response, unanswered []string) (founders []member.ID, agreed bool, err error) {
-	self := m.Directory.Self().ID
+func (m *Manager) agreeOnFounders(peers []response, unanswered []string) (founders []member.ID, agreed bool, err error) {
+	self := m.NodeFile.Self().ID
 	if len(m.Seeds) == 0 {
 		return []member.ID{self}, true, nil
 	}
@@ -170,14 +170,14 @@ func (m *Agent) agreeOnFounders(peers []response, unanswered []string) (founders
 	return founders, founders[0] == self && !dissent, nil
 }
 
-func (m *Agent) foundCluster(founders []member.ID) ([]member.Seat, error) {
-	members := make([]member.Seat, len(founders))
+func (m *Manager) foundCluster(founders []member.ID) ([]member.Membership, error) {
+	members := make([]member.Membership, len(founders))
 	for i, id := range founders {
-		members[i] = member.Seat{ID: id, Voter: i < voterCount(len(founders))}
+		members[i] = member.Membership{ID: id, Voter: i < voterCount(len(founders))}
 	}
 	generation := ident.NewGeneration()
 	m.Logger.Info("founding a cluster", "generation", generation.String(), "nodes", len(members))
-	return members, m.Directory.setGeneration(generation, members)
+	return members, m.NodeFile.setGeneration(generation, members)
 }
 
 // voterCount returns how many voters a cluster of this many nodes should have. The number is odd, because one

@@ -27,8 +27,8 @@ const (
 )
 
 // listeningTime returns how long former peers may need to call this node after it has started.
-func (m *Agent) listeningTime() time.Duration {
-	host, _, _ := net.SplitHostPort(m.Directory.Self().Addr)
+func (m *Manager) listeningTime() time.Duration {
+	host, _, _ := net.SplitHostPort(m.NodeFile.Self().Addr)
 	switch {
 	case m.EphemeralPort:
 		return 0
@@ -43,15 +43,15 @@ func (m *Agent) listeningTime() time.Duration {
 // connectToMembers keeps an idle connection open to every other member until ctx ends. When a member's process
 // ends, this node notices at once and calls it again within fastInterval. That needs no leader, and slow members
 // do not delay it.
-func (m *Agent) connectToMembers(ctx context.Context, group *consensus.Group) {
+func (m *Manager) connectToMembers(ctx context.Context, group *consensus.Group) {
 	var (
 		calls   sync.WaitGroup
 		calling sync.Map // member.ID → struct{}
 	)
 	defer calls.Wait()
 	for wake.NextTick(ctx, fastInterval) {
-		for _, other := range group.Seats() {
-			if other.ID == m.Directory.Self().ID {
+		for _, other := range group.Members() {
+			if other.ID == m.NodeFile.Self().ID {
 				continue
 			}
 			if _, busy := calling.LoadOrStore(other.ID, struct{}{}); !busy {
@@ -65,7 +65,7 @@ func (m *Agent) connectToMembers(ctx context.Context, group *consensus.Group) {
 }
 
 // holdConnection connects to a member, asks nothing, and returns when the connection ends.
-func (m *Agent) holdConnection(ctx context.Context, id member.ID) {
+func (m *Manager) holdConnection(ctx context.Context, id member.ID) {
 	conn, err := m.Mux.Dial(ctx, id, link.Control)
 	if err != nil {
 		return
@@ -78,7 +78,7 @@ func (m *Agent) holdConnection(ctx context.Context, id member.ID) {
 }
 
 // pendingCall returns a call from a cluster that this node does not belong to, if one has come.
-func (m *Agent) pendingCall() (call link.ForeignCall, called bool) {
+func (m *Manager) pendingCall() (call link.ForeignCall, called bool) {
 	if m.EphemeralPort { // Any call was meant for an earlier user of the port.
 		return call, false
 	}
@@ -92,7 +92,7 @@ func (m *Agent) pendingCall() (call link.ForeignCall, called bool) {
 
 // WatchForeignCalls stops a node that lost its disk and founded a cluster of its own because none of its former
 // peers called in time. It returns an error when the first of them calls, and nil when ctx ends.
-func (m *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) error {
+func (m *Manager) WatchForeignCalls(ctx context.Context, group *consensus.Group) error {
 	var warned time.Time
 	for {
 		select {
@@ -100,9 +100,9 @@ func (m *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) e
 			return nil
 		case call := <-m.Mux.ForeignCalls():
 			switch {
-			case call.Generation == m.Directory.Generation(): // The call came before this node joined the caller's cluster.
-			case m.claimedBy(call) && len(group.Seats()) == 1:
-				if err := m.Directory.setClaimed(true); err != nil {
+			case call.Generation == m.NodeFile.Generation(): // The call came before this node joined the caller's cluster.
+			case m.claimedBy(call) && len(group.Members()) == 1:
+				if err := m.NodeFile.setClaimed(true); err != nil {
 					m.Logger.Warn("cannot record that another cluster claims this node", "error", err)
 				}
 				return secondClusterError(call)
@@ -116,8 +116,8 @@ func (m *Agent) WatchForeignCalls(ctx context.Context, group *consensus.Group) e
 
 // checkUnclaimed runs at the start of a node that WatchForeignCalls has stopped before. It listens for the other
 // cluster, and fails if that still calls. Otherwise the node would serve clients from each restart until the next call.
-func (m *Agent) checkUnclaimed() error {
-	if !m.Directory.current().Claimed {
+func (m *Manager) checkUnclaimed() error {
+	if !m.NodeFile.current().Claimed {
 		return nil
 	}
 	for timeout := time.After(m.listeningTime()); ; {
@@ -127,15 +127,15 @@ func (m *Agent) checkUnclaimed() error {
 				return secondClusterError(call)
 			}
 		case <-timeout:
-			return m.Directory.setClaimed(false)
+			return m.NodeFile.setClaimed(false)
 		}
 	}
 }
 
 // claimedBy reports whether the calling cluster counts this node as a member, although this node has no --join.
 // A cluster that this node was restored or recovered from has no such claim.
-func (m *Agent) claimedBy(call link.ForeignCall) bool {
-	return call.To.Name() == m.Directory.Self().ID.Name() && len(m.Seeds) == 0 && !m.Directory.isFormerGeneration(call.Generation)
+func (m *Manager) claimedBy(call link.ForeignCall) bool {
+	return call.To.Name() == m.NodeFile.Self().ID.Name() && len(m.Seeds) == 0 && !m.NodeFile.isFormerGeneration(call.Generation)
 }
 
 func secondClusterError(call link.ForeignCall) error {

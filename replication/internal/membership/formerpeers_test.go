@@ -18,8 +18,8 @@ func TestListeningTimeFollowsHowPeersReachTheNode(t *testing.T) {
 		{"192.0.2.1:7883", Config{Seeds: []string{"peers:7883"}}, 5 * time.Second},
 		{"n1.example.com:7883", Config{}, 5 * time.Second},
 	} {
-		c.config.Directory = openIn(t, t.TempDir(), Arrival{Name: "a", Addr: c.addr})
-		if got := (&Agent{Config: c.config}).listeningTime(); got != c.want {
+		c.config.NodeFile = openIn(t, t.TempDir(), StartOptions{Name: "a", Addr: c.addr})
+		if got := (&Manager{Config: c.config}).listeningTime(); got != c.want {
 			t.Errorf("a node at %s with --join %q listens for %s, want %s", c.addr, c.config.Seeds, got, c.want)
 		}
 	}

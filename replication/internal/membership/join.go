@@ -22,10 +22,10 @@ var errRemoved = errors.New("it has been removed or replaced: to join as a new n
 //
 // The cluster keeps no list of removed nodes. Instead, a node that has served before says so in its request, and
 // is refused if it is no longer a member.
-func (m *Agent) askToJoin(ctx context.Context) error {
-	req := request{Join: true, Rules: ruleset.Latest, OnlyIfMember: m.Directory.Standing() != Newcomer && !m.Owes()}
+func (m *Manager) askToJoin(ctx context.Context) error {
+	req := request{Join: true, Rules: ruleset.Latest, OnlyIfMember: m.NodeFile.SyncState() != NeverCaughtUp && !m.HasUnshipped()}
 	for id, p := range m.gossip.Alive() {
-		if id == m.Directory.Self().ID || m.stopRequested.Err() != nil {
+		if id == m.NodeFile.Self().ID || m.stopRequested.Err() != nil {
 			continue
 		}
 		switch resp, err := m.ask(ctx, p, req); {
@@ -41,30 +41,30 @@ func (m *Agent) askToJoin(ctx context.Context) error {
 }
 
 // addMember runs on the leader, and adds a node as a non-voter. A dead member of the same name is removed first.
-func (m *Agent) addMember(ctx context.Context, group *consensus.Group, joiner member.Peer, req request) error {
+func (m *Manager) addMember(ctx context.Context, group *consensus.Group, joiner member.Peer, req request) error {
 	m.changingMembers.Lock()
 	defer m.changingMembers.Unlock()
-	if group.Seated(joiner.ID) {
+	if group.IsMember(joiner.ID) {
 		return nil
 	}
-	name, members := joiner.ID.Name(), group.Seats()
-	sameName := slices.IndexFunc(members, func(s member.Seat) bool { return s.ID.Name() == name })
+	name, members := joiner.ID.Name(), group.Members()
+	sameName := slices.IndexFunc(members, func(s member.Membership) bool { return s.ID.Name() == name })
 	if sameName >= 0 {
 		if err := m.checkDead(ctx, members[sameName].ID); err != nil {
 			return err
 		}
 	}
 	if req.OnlyIfMember { // A deposed leader may not know that the node is a member, so leadership is confirmed first.
-		return cmp.Or[error](group.Confirm(ctx), refusal{errRemoved})
+		return cmp.Or[error](group.ConfirmLeadership(ctx), refusal{errRemoved})
 	}
 	// After downtime, a leader's first commit raises the rules level to protect the stored messages.
 	// That commit must happen now, because m.adding keeps the level from rising.
-	if err := group.Decide(ctx, entry.Barrier{}); err != nil {
+	if err := group.CommitAsLeader(ctx, entry.Barrier{}); err != nil {
 		return err
 	}
 	m.adding.Store(true)
 	defer m.adding.Store(false)
-	level, err := group.Rules(ctx)
+	level, err := group.RulesLevel(ctx)
 	if err != nil {
 		return err
 	}
@@ -86,11 +86,11 @@ func (m *Agent) addMember(ctx context.Context, group *consensus.Group, joiner me
 
 // IsAddingMember reports whether this node, as leader, has begun to check a joining node's rules level and has
 // not yet added it. The cluster's level must not rise meanwhile.
-func (m *Agent) IsAddingMember() bool { return m.adding.Load() }
+func (m *Manager) IsAddingMember() bool { return m.adding.Load() }
 
 // checkDead returns nil if a member is dead, and a refusal if it answers.
-func (m *Agent) checkDead(ctx context.Context, id member.ID) error {
-	p := m.Directory.peer(id)
+func (m *Manager) checkDead(ctx context.Context, id member.ID) error {
+	p := m.NodeFile.peer(id)
 	_, err := m.askStatus(ctx, p)
 	switch {
 	case err == nil:
@@ -105,10 +105,10 @@ func (m *Agent) checkDead(ctx context.Context, id member.ID) error {
 
 // promoteCaughtUp makes voters of members that have caught up, while there are too few voters. It keeps their
 // number odd.
-func (m *Agent) promoteCaughtUp(ctx context.Context, group *consensus.Group) {
+func (m *Manager) promoteCaughtUp(ctx context.Context, group *consensus.Group) {
 	m.changingMembers.Lock()
 	defer m.changingMembers.Unlock()
-	members := group.Seats()
+	members := group.Members()
 	var nonVoters []member.ID
 	for _, s := range members {
 		if !s.Voter {

@@ -35,8 +35,8 @@ const (
 
 // Config sets up a Manager.
 type Config struct {
-	Directory *Directory
-	Mux       *link.Mux
+	NodeFile *NodeFile
+	Mux      *link.Mux
 	// Seeds are addresses at which peers may be found.
 	Seeds []string
 	// Expect is the number of nodes that found a new cluster together. If it is zero, a node that
@@ -47,14 +47,14 @@ type Config struct {
 	// CaughtUp reports whether this node has applied what the cluster has committed.
 	CaughtUp func() bool
 	Now      func() time.Time
-	// Owes reports whether this node may have acknowledged messages that only it has. The
+	// HasUnshipped reports whether this node may have acknowledged messages that only it has. The
 	// cluster then takes the node back even if it was removed.
-	Owes   func() bool
-	Logger *slog.Logger
+	HasUnshipped func() bool
+	Logger       *slog.Logger
 }
 
-// Agent manages the membership of one node, and answers the control requests of its peers.
-type Agent struct {
+// Manager manages the membership of one node, and answers the control requests of its peers.
+type Manager struct {
 	Config
 	started time.Time
 	gossip  *gossip.Gossip
@@ -77,16 +77,16 @@ type Agent struct {
 }
 
 // Start begins to gossip and to answer peers. It fails if another cluster still claims this node.
-func Start(config Config) (_ *Agent, err error) {
-	m := &Agent{Config: config, started: time.Now(), lastLogged: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
+func Start(config Config) (_ *Manager, err error) {
+	m := &Manager{Config: config, started: time.Now(), lastLogged: map[string]string{}, keyWarnings: rate.Sometimes{Interval: time.Minute}}
 	if err := m.checkUnclaimed(); err != nil {
 		return nil, err
 	}
-	if m.gossip, err = gossip.Start(config.Directory.Self(), config.Mux, config.Logger); err != nil {
+	if m.gossip, err = gossip.Start(config.NodeFile.Self(), config.Mux, config.Logger); err != nil {
 		return nil, err
 	}
 	if len(config.Seeds) == 0 {
-		m.founders.Store(&[]member.ID{config.Directory.Self().ID})
+		m.founders.Store(&[]member.ID{config.NodeFile.Self().ID})
 	}
 	m.stopRequested, m.requestStop = context.WithCancel(context.Background())
 	config.Mux.Handle(link.Control, m.serveControl)
@@ -95,7 +95,7 @@ func Start(config Config) (_ *Agent, err error) {
 
 // Run keeps this node a member and in contact with its peers until ctx ends. On the leader it also promotes
 // members to voters. It fails if the cluster refuses the node for good.
-func (m *Agent) Run(ctx context.Context, group *consensus.Group) error {
+func (m *Manager) Run(ctx context.Context, group *consensus.Group) error {
 	m.group.Store(group)
 	var calling sync.WaitGroup
 	defer calling.Wait()
@@ -103,7 +103,7 @@ func (m *Agent) Run(ctx context.Context, group *consensus.Group) error {
 	defer cancel()
 	calling.Go(func() { m.connectToMembers(ctx, group) })
 
-	self := m.Directory.Self().ID
+	self := m.NodeFile.Self().ID
 	for pause := time.Duration(0); wake.Sleep(ctx, pause); {
 		if _, err := m.contactPeers(ctx); err != nil {
 			m.logIfChanged(slog.LevelWarn, "a --join address is not a peer", err.Error())
@@ -111,7 +111,7 @@ func (m *Agent) Run(ctx context.Context, group *consensus.Group) error {
 		leader := group.Leader()
 		pause = slowInterval
 		switch {
-		case leader == "" || !group.Seated(self):
+		case leader == "" || !group.IsMember(self):
 			pause = fastInterval
 			if err := m.askToJoin(ctx); err != nil {
 				return err
@@ -122,7 +122,7 @@ func (m *Agent) Run(ctx context.Context, group *consensus.Group) error {
 		if leader != "" {
 			m.forgetRemovedPeers(group)
 		}
-		if err := m.Directory.save(); err != nil {
+		if err := m.NodeFile.save(); err != nil {
 			m.logIfChanged(slog.LevelWarn, "cannot save the peers' addresses", err.Error())
 		}
 	}
@@ -130,27 +130,27 @@ func (m *Agent) Run(ctx context.Context, group *consensus.Group) error {
 }
 
 // forgetRemovedPeers drops the addresses of nodes that are neither members nor alive.
-func (m *Agent) forgetRemovedPeers(group *consensus.Group) {
+func (m *Manager) forgetRemovedPeers(group *consensus.Group) {
 	alive := m.gossip.Alive()
-	for id := range m.Directory.peers() {
-		if _, isAlive := alive[id]; !isAlive && !group.Seated(id) {
-			m.Directory.forget(id)
+	for id := range m.NodeFile.peers() {
+		if _, isAlive := alive[id]; !isAlive && !group.IsMember(id) {
+			m.NodeFile.forget(id)
 		}
 	}
 }
 
 // Close stops the gossip, and saves the peers' addresses.
-func (m *Agent) Close() error { return errors.Join(m.gossip.Close(), m.Directory.save()) }
+func (m *Manager) Close() error { return errors.Join(m.gossip.Close(), m.NodeFile.save()) }
 
 // Alive reports whether the gossip lists a node as alive.
-func (m *Agent) Alive(id member.ID) bool {
+func (m *Manager) Alive(id member.ID) bool {
 	_, alive := m.gossip.Alive()[id]
 	return alive
 }
 
-// Answers pings the node with this name, and reports whether it has answered. Concurrent callers share one ping,
+// Ping pings the node with this name, and reports whether it has answered. Concurrent callers share one ping,
 // because all the devices of a dead node reconnect at once.
-func (m *Agent) Answers(name string) bool {
+func (m *Manager) Ping(name string) bool {
 	answered, _, _ := m.pings.Do(name, func() (any, error) {
 		for id, p := range m.gossip.Alive() {
 			if id.Name() == name && m.gossip.Ping(p) {
@@ -163,18 +163,18 @@ func (m *Agent) Answers(name string) bool {
 }
 
 // Members returns the configured members, sorted by ID, each with its address and whether it is alive.
-func (m *Agent) Members(configured []member.Seat) (members []member.Member) {
+func (m *Manager) Members(configured []member.Membership) (members []member.Member) {
 	alive := m.gossip.Alive()
 	for _, s := range configured {
 		_, isAlive := alive[s.ID]
-		members = append(members, member.Member{Seat: s, Addr: m.Directory.Addr(s.ID), Alive: isAlive})
+		members = append(members, member.Member{Membership: s, Addr: m.NodeFile.Addr(s.ID), Alive: isAlive})
 	}
 	slices.SortFunc(members, func(x, y member.Member) int { return cmp.Compare(x.ID, y.ID) })
 	return members
 }
 
 // logIfChanged logs a message unless its detail is the same as last time, so that a lasting condition is logged once.
-func (m *Agent) logIfChanged(level slog.Level, message, detail string) {
+func (m *Manager) logIfChanged(level slog.Level, message, detail string) {
 	if m.lastLogged[message] != detail {
 		m.lastLogged[message] = detail
 		m.Logger.Log(context.Background(), level, message, "detail", detail)

@@ -24,9 +24,9 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
 
-// Directory is the file node.json. It says who this node is, which cluster it belongs to, and where its peers were last
+// NodeFile is the file node.json. It says who this node is, which cluster it belongs to, and where its peers were last
 // seen. With those addresses the nodes find each other after a restart, without a quorum and without --join.
-type Directory struct {
+type NodeFile struct {
 	fs   vfs.FS
 	path string
 
@@ -43,10 +43,10 @@ type nodeInfo struct {
 	Generation ident.Generation          `json:"generation"`
 	Peers      map[member.ID]member.Peer `json:"peers"`
 	// Founders is set on the founding node, so that it can bootstrap again if it crashes before Raft has stored them.
-	Founders []member.Seat `json:"founders,omitempty"`
+	Founders []member.Membership `json:"founders,omitempty"`
 	// Former lists the generations that this node was restored or recovered from.
 	Former    []ident.Generation `json:"former,omitempty"`
-	SyncState Standing           `json:"standing,omitempty"`
+	SyncState SyncState          `json:"standing,omitempty"`
 	ClockLead time.Duration      `json:"clock_lead_ns,omitempty"`
 	// Claimed says that the node last stopped because another cluster called it as its member.
 	Claimed bool `json:"claimed,omitempty"`
@@ -55,20 +55,20 @@ type nodeInfo struct {
 // joined reports whether the node belongs to a cluster that it did not found.
 func (info *nodeInfo) joined() bool { return info.Generation != 0 && info.Founders == nil }
 
-// Standing records whether the node has ever caught up with its cluster, and whether it was last an island.
-type Standing string
+// SyncState records whether the node has ever caught up with its cluster, and whether it was last an island.
+type SyncState string
 
 const (
-	// Newcomer means that the node has never caught up, so it must not serve from its store.
-	Newcomer Standing = ""
-	// Mainland means that the node has caught up, and has not been an island since.
-	Mainland Standing = "mainland"
+	// NeverCaughtUp means that the node has never caught up, so it must not serve from its store.
+	NeverCaughtUp SyncState = ""
+	// CaughtUp means that the node has caught up, and has not been an island since.
+	CaughtUp SyncState = "mainland"
 	// Island means that the node has served on its own, so the cluster may lack some of its entries.
-	Island Standing = "island"
+	Island SyncState = "island"
 )
 
-// Arrival holds the settings that the node was started with.
-type Arrival struct {
+// StartOptions holds the settings that the node was started with.
+type StartOptions struct {
 	// Name defaults to the stored name, or else to the host name.
 	Name string
 	Addr string
@@ -76,16 +76,16 @@ type Arrival struct {
 	Joining bool
 }
 
-// OpenDirectory loads or creates the file at path. The node's ID is tied to its Raft log: a node whose log was
+// OpenNodeFile loads or creates the file at path. The node's ID is tied to its Raft log: a node whose log was
 // lost gets a new ID, and a log that another node has used is an error.
-func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, options Arrival) (*Directory, error) {
+func OpenNodeFile(fsys vfs.FS, path string, log *consensus.Log, options StartOptions) (*NodeFile, error) {
 	used, err := log.Used()
 	owner, ownerErr := log.Owner()
 	if err := errors.Join(err, ownerErr); err != nil {
 		return nil, fmt.Errorf("read the Raft log: %w", err)
 	}
 	name := options.Name
-	f := &Directory{fs: fsys, path: path}
+	f := &NodeFile{fs: fsys, path: path}
 	stored, err := fsutil.ReadFile(fsys, path)
 	if err == nil {
 		err = f.info.decode(stored)
@@ -132,37 +132,37 @@ func OpenDirectory(fsys vfs.FS, path string, log *consensus.Log, options Arrival
 }
 
 // Self returns this node's ID, address and count of starts.
-func (f *Directory) Self() member.Peer { return f.info.Self }
+func (f *NodeFile) Self() member.Peer { return f.info.Self }
 
 // Generation returns the generation of this node's cluster, or zero if it has none.
-func (f *Directory) Generation() ident.Generation {
+func (f *NodeFile) Generation() ident.Generation {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.info.Generation
 }
 
-// Standing returns the state that was last set, which outlasts a restart.
-func (f *Directory) Standing() Standing { return f.current().SyncState }
+// SyncState returns the state that was last set, which outlasts a restart.
+func (f *NodeFile) SyncState() SyncState { return f.current().SyncState }
 
-// SetStanding stores s. If the write fails, s still holds in memory, and Manager.Run tries the write again.
-func (f *Directory) SetStanding(s Standing) error {
+// SetSyncState stores s. If the write fails, s still holds in memory, and Manager.Run tries the write again.
+func (f *NodeFile) SetSyncState(s SyncState) error {
 	return f.update(func(info *nodeInfo) { info.SyncState = s })
 }
 
 // ClockLead returns how far this node's clock was last found to be ahead of the cluster's time.
-func (f *Directory) ClockLead() time.Duration { return f.current().ClockLead }
+func (f *NodeFile) ClockLead() time.Duration { return f.current().ClockLead }
 
 // SetClockLead stores lead. A failed write is handled as in SetSyncState.
-func (f *Directory) SetClockLead(lead time.Duration) error {
+func (f *NodeFile) SetClockLead(lead time.Duration) error {
 	return f.update(func(info *nodeInfo) { info.ClockLead = lead })
 }
 
-func (f *Directory) setClaimed(claimed bool) error {
+func (f *NodeFile) setClaimed(claimed bool) error {
 	return f.update(func(info *nodeInfo) { info.Claimed = claimed })
 }
 
 // Addr returns the last known address of a node, or "".
-func (f *Directory) Addr(id member.ID) string {
+func (f *NodeFile) Addr(id member.ID) string {
 	if id == f.info.Self.ID {
 		return f.info.Self.Addr
 	}
@@ -172,7 +172,7 @@ func (f *Directory) Addr(id member.ID) string {
 }
 
 // Learn records a peer's address in memory, unless a later run of that peer is known.
-func (f *Directory) Learn(p member.Peer) {
+func (f *NodeFile) Learn(p member.Peer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if p.ID != f.info.Self.ID && p.Boot > f.info.Peers[p.ID].Boot {
@@ -180,34 +180,34 @@ func (f *Directory) Learn(p member.Peer) {
 	}
 }
 
-func (f *Directory) peers() map[member.ID]member.Peer {
+func (f *NodeFile) peers() map[member.ID]member.Peer {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return maps.Clone(f.info.Peers)
 }
 
-func (f *Directory) forget(id member.ID) {
+func (f *NodeFile) forget(id member.ID) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.info.Peers, id)
 }
 
 // setGeneration ties the node to a cluster. founders is nil unless this node founds it.
-func (f *Directory) setGeneration(generation ident.Generation, founders []member.Seat) error {
+func (f *NodeFile) setGeneration(generation ident.Generation, founders []member.Membership) error {
 	return f.update(func(info *nodeInfo) { info.Generation, info.Founders = generation, founders })
 }
 
-func (f *Directory) peer(id member.ID) member.Peer { return member.Peer{ID: id, Addr: f.Addr(id)} }
+func (f *NodeFile) peer(id member.ID) member.Peer { return member.Peer{ID: id, Addr: f.Addr(id)} }
 
 // current returns a copy of the content. The caller must not use its map of peers.
-func (f *Directory) current() nodeInfo {
+func (f *NodeFile) current() nodeInfo {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.info
 }
 
 // update changes the content and saves it. The change holds in memory even if the write fails.
-func (f *Directory) update(change func(*nodeInfo)) error {
+func (f *NodeFile) update(change func(*nodeInfo)) error {
 	f.mu.Lock()
 	change(&f.info)
 	f.mu.Unlock()
@@ -215,7 +215,7 @@ func (f *Directory) update(change func(*nodeInfo)) error {
 }
 
 // save writes the file if its content has changed.
-func (f *Directory) save() error {
+func (f *NodeFile) save() error {
 	f.saving.Lock()
 	defer f.saving.Unlock()
 	f.mu.Lock()
@@ -231,20 +231,20 @@ func (f *Directory) save() error {
 	return nil
 }
 
-// Secede gives a stopped node a new generation, for recover and restore. From then on, no node of the former
+// StartNewGeneration gives a stopped node a new generation, for recover and restore. From then on, no node of the former
 // generation can complete a handshake with it, or make it exit.
 //
 // The caller then appends the Raft entry that makes this node the only member. A crash in between leaves a node
 // that no other talks to, and both steps can be repeated.
-func (f *Directory) Secede(former ident.Generation) error {
+func (f *NodeFile) StartNewGeneration(former ident.Generation) error {
 	return f.update(func(info *nodeInfo) {
 		info.Generation, info.Former, info.Founders = ident.NewGeneration(), append(info.Former, former), nil
-		info.Peers, info.SyncState = map[member.ID]member.Peer{}, Mainland
+		info.Peers, info.SyncState = map[member.ID]member.Peer{}, CaughtUp
 	})
 }
 
 // isFormerGeneration reports whether this node was restored or recovered from that generation.
-func (f *Directory) isFormerGeneration(generation ident.Generation) bool {
+func (f *NodeFile) isFormerGeneration(generation ident.Generation) bool {
 	return slices.Contains(f.info.Former, generation)
 }
 

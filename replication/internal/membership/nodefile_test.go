@@ -14,14 +14,14 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 )
 
-func openIn(t *testing.T, dir string, options Arrival) *Directory {
+func openIn(t *testing.T, dir string, options StartOptions) *NodeFile {
 	t.Helper()
 	log, err := consensus.OpenLog(filepath.Join(dir, "raft.db"), slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	d, err := OpenDirectory(vfs.Default, filepath.Join(dir, "node.json"), log, options)
+	d, err := OpenNodeFile(vfs.Default, filepath.Join(dir, "node.json"), log, options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -29,9 +29,9 @@ func openIn(t *testing.T, dir string, options Arrival) *Directory {
 }
 
 func TestFounderThatRestartsBeforeItsFirstVoteKeepsItsID(t *testing.T) {
-	dir, options := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
+	dir, options := t.TempDir(), StartOptions{Name: "a", Addr: "a:1", Joining: true}
 	before := openIn(t, dir, options)
-	members := []member.Seat{{ID: before.Self().ID, Voter: true}}
+	members := []member.Membership{{ID: before.Self().ID, Voter: true}}
 	if err := before.setGeneration(7, members); err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +42,7 @@ func TestFounderThatRestartsBeforeItsFirstVoteKeepsItsID(t *testing.T) {
 }
 
 func TestLostRaftLogMeansANewID(t *testing.T) {
-	dir, options := t.TempDir(), Arrival{Name: "a", Addr: "a:1", Joining: true}
+	dir, options := t.TempDir(), StartOptions{Name: "a", Addr: "a:1", Joining: true}
 	before := openIn(t, dir, options).Self().ID
 	if err := errors.Join(os.Remove(filepath.Join(dir, "raft.db")), os.RemoveAll(filepath.Join(dir, "raft"))); err != nil {
 		t.Fatal(err)
@@ -53,7 +53,7 @@ func TestLostRaftLogMeansANewID(t *testing.T) {
 }
 
 func TestOlderRunOfAPeerDoesNotTakeBackItsAddress(t *testing.T) {
-	d := openIn(t, t.TempDir(), Arrival{Name: "a", Addr: "a:1"})
+	d := openIn(t, t.TempDir(), StartOptions{Name: "a", Addr: "a:1"})
 	d.Learn(member.Peer{ID: "b", Addr: "new:1", Boot: 2})
 	d.Learn(member.Peer{ID: "b", Addr: "old:1", Boot: 1})
 	if got := d.Addr("b"); got != "new:1" {
@@ -62,7 +62,7 @@ func TestOlderRunOfAPeerDoesNotTakeBackItsAddress(t *testing.T) {
 }
 
 func TestEveryFlippedBitAndTruncationOfTheIdentityIsFound(t *testing.T) {
-	d := openIn(t, t.TempDir(), Arrival{Name: "a", Addr: "a:1"})
+	d := openIn(t, t.TempDir(), StartOptions{Name: "a", Addr: "a:1"})
 	d.Learn(member.Peer{ID: "b", Addr: "b:1", Boot: 2})
 	sound, err := d.info.encode()
 	if err := errors.Join(err, new(nodeInfo).decode(sound)); err != nil {

@@ -23,21 +23,21 @@ const pollTimeout = 2 * time.Second
 //
 // The leader removes a running member by telling it to stop. That node ships and seals its origin as it would on
 // a signal, and only then calls Leave.
-func (m *Agent) Remove(ctx context.Context, id member.ID) error {
+func (m *Manager) Remove(ctx context.Context, id member.ID) error {
 	// A node that has been removed hears of no leader, so the last one is remembered.
 	waiting, leader := "there is no leader", member.ID("")
 	for pause := time.Duration(0); wake.Sleep(ctx, pause); pause = fastInterval {
-		if id == m.Directory.Self().ID && m.left.Load() {
+		if id == m.NodeFile.Self().ID && m.left.Load() {
 			return nil
 		}
 		if leader = cmp.Or(m.group.Load().Leader(), leader); leader == "" {
 			continue
 		}
-		switch resp, err := m.ask(ctx, m.Directory.peer(leader), request{Remove: id}); {
+		switch resp, err := m.ask(ctx, m.NodeFile.peer(leader), request{Remove: id}); {
 		case err != nil:
 			m.Logger.Debug("cannot ask the leader to remove a member", "error", err)
 		case resp.Refusal != "":
-			return fmt.Errorf("%w: %s", member.ErrStays, resp.Refusal)
+			return fmt.Errorf("%w: %s", member.ErrIndispensable, resp.Refusal)
 		case resp.Removed:
 			return nil
 		case resp.Wait != "":
@@ -47,26 +47,26 @@ func (m *Agent) Remove(ctx context.Context, id member.ID) error {
 	return fmt.Errorf("%s: %w", waiting, context.Cause(ctx))
 }
 
-// Dismissed returns a channel that is closed when the leader has told this node to stop. The node should then
+// StopRequested returns a channel that is closed when the leader has told this node to stop. The node should then
 // shut down in order and call Leave.
-func (m *Agent) Dismissed() <-chan struct{} { return m.stopRequested.Done() }
+func (m *Manager) StopRequested() <-chan struct{} { return m.stopRequested.Done() }
 
-// Resign asks the leader to remove this node, which has shipped everything that it had.
-func (m *Agent) Resign(ctx context.Context) error {
+// Leave asks the leader to remove this node, which has shipped everything that it had.
+func (m *Manager) Leave(ctx context.Context) error {
 	m.leaving.Store(true)
-	err := m.Remove(ctx, m.Directory.Self().ID)
+	err := m.Remove(ctx, m.NodeFile.Self().ID)
 	m.left.Store(err == nil)
 	return err
 }
 
 // tryRemove runs on the leader, and takes the next step in removing a member. It returns nil once the removal is
 // committed, a refusal if it cannot be done, and any other error if the caller should ask again.
-func (m *Agent) tryRemove(ctx context.Context, group *consensus.Group, id member.ID) error {
+func (m *Manager) tryRemove(ctx context.Context, group *consensus.Group, id member.ID) error {
 	m.changingMembers.Lock()
 	defer m.changingMembers.Unlock()
-	members := group.Seats()
-	if !group.Seated(id) {
-		return group.Confirm(ctx)
+	members := group.Members()
+	if !group.IsMember(id) {
+		return group.ConfirmLeadership(ctx)
 	}
 	if _, err := planRemoval(members, id, m.Alive); err != nil {
 		return refusal{err}
@@ -92,7 +92,7 @@ func (m *Agent) tryRemove(ctx context.Context, group *consensus.Group, id member
 	}
 	leaver, responded := responses[id]
 	switch {
-	case id == m.Directory.Self().ID && leaver.Leaving:
+	case id == m.NodeFile.Self().ID && leaver.Leaving:
 		return errors.Join(errors.New("the leader is handing over"), group.HandOver(ctx, m.Alive))
 	case responded && !leaver.Leaving:
 		_, err := m.ask(ctx, leaver.Peer, request{Stop: true})
@@ -109,8 +109,8 @@ func (m *Agent) tryRemove(ctx context.Context, group *consensus.Group, id member
 
 // planRemoval returns an error if the cluster cannot do without leaver. If leaver is the only voter, it returns
 // the member that must be made a voter first.
-func planRemoval(members []member.Seat, leaver member.ID, isUp func(member.ID) bool) (replacement member.ID, _ error) {
-	rest := slices.DeleteFunc(slices.Clone(members), func(s member.Seat) bool { return s.ID == leaver })
+func planRemoval(members []member.Membership, leaver member.ID, isUp func(member.ID) bool) (replacement member.ID, _ error) {
+	rest := slices.DeleteFunc(slices.Clone(members), func(s member.Membership) bool { return s.ID == leaver })
 	if len(rest) == 0 {
 		return "", errors.New("it is the only member")
 	}

@@ -23,9 +23,9 @@ func TestRemovalIsRefusedIfItLeavesNoQuorum(t *testing.T) {
 		{"ABCDE", "AE", "", ""},
 		{"ABCDE", "DE", "", "remove D, E"},
 	} {
-		var members []member.Seat
+		var members []member.Membership
 		for name := range strings.SplitSeq(c.members, "") {
-			members = append(members, member.Seat{ID: member.ID(name), Voter: name < "a"})
+			members = append(members, member.Membership{ID: member.ID(name), Voter: name < "a"})
 		}
 		replacement, err := planRemoval(members, "A", func(id member.ID) bool { return !strings.Contains(c.down, string(id)) })
 		if string(replacement) != c.replacement || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {

@@ -73,7 +73,7 @@ func TestLightWriterPassesAFloodAndIsInTheNextBatch(t *testing.T) {
 				if !passesAtOnce(l, &light, publish("light")) {
 					t.Fatalf("beside %d flooders, the light writer had to wait in round %d", flooders, round)
 				}
-				last, _ := l.Marks()
+				last, _ := l.Seqs()
 				if batch := shipOne(t, l, 20*time.Millisecond); batch.Last() < last && round > 2 {
 					t.Errorf("beside %d flooders, entry %d missed the batch that ends at %d", flooders, last, batch.Last())
 				}
@@ -140,7 +140,7 @@ func TestProgressEntriesOfManySessionsTakeTurnsAndLeaveAPublisherItsShare(t *tes
 			})
 		}
 		synctest.Wait()
-		if last, _ := l.Marks(); last > sessions/2 {
+		if last, _ := l.Seqs(); last > sessions/2 {
 			t.Errorf("%d reports are queued", last)
 		}
 		w.flood(256, messages)
@@ -168,7 +168,7 @@ func TestLogOnDiskPacesWritersOnlyWhileTheClusterKeepsUp(t *testing.T) {
 		for range 5 {
 			shipOne(t, l, time.Millisecond)
 		}
-		if last, applied := l.Marks(); last-applied > count/10 {
+		if last, applied := l.Seqs(); last-applied > count/10 {
 			t.Errorf("the writer is %d entries ahead of a cluster that keeps up", last-applied)
 		}
 		time.Sleep(maxPacedTime)

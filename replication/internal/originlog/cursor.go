@@ -35,8 +35,8 @@ type Cursor struct {
 	frame wire.Reader
 }
 
-// Follow returns a cursor for the entries above a seq. The log must be on disk.
-func (l *Log) Follow(after ident.Seq) *Cursor {
+// CursorAfter returns a cursor for the entries above a seq. The log must be on disk.
+func (l *Log) CursorAfter(after ident.Seq) *Cursor {
 	return &Cursor{files: l.disk.files, next: after + 1, logsGaps: true}
 }
 

@@ -107,7 +107,7 @@ func (v *damagedLog) expect(t *rapid.T, logged *logRecorder, seq ident.Seq, got 
 func (v *damagedLog) read(t *rapid.T) {
 	i := rapid.IntRange(0, len(v.readers)).Draw(t, "reader")
 	if i == len(v.readers) {
-		v.readers = append(v.readers, v.log.Follow(v.drawSeq(t)))
+		v.readers = append(v.readers, v.log.CursorAfter(v.drawSeq(t)))
 		t.Cleanup(v.readers[i].Close)
 	}
 	first, last := v.readers[i].next, ident.Seq(len(v.entries))
@@ -154,7 +154,7 @@ func TestDamageCostsOnlyItsFramesAndIsNeverQuiet(t *testing.T) {
 		}
 		t.Repeat(steps)
 
-		ended, stopped := v.log.Retire(), rapid.Bool().Draw(t, "orderly stop")
+		ended, stopped := v.log.EndShipping(), rapid.Bool().Draw(t, "orderly stop")
 		if !stopped {
 			must(t, errors.Join(os.Remove(ended.segments.Path(ended.Last+1)), os.Remove(ended.durablePath())))
 		}
@@ -189,7 +189,7 @@ func TestOnlyTheLastFrameAfterAPowerLossPassesForATornTail(t *testing.T) {
 			r := start(t, Config{Limit: limit})
 			l := r.create(t)
 			write(t, l, written...)
-			ended := l.Retire()
+			ended := l.EndShipping()
 			if crashed {
 				must(t, errors.Join(r.fs.Remove(ended.segments.Path(4)), r.fs.Remove(ended.durablePath())))
 			}
@@ -244,7 +244,7 @@ func TestFrameInAPayloadIsNotTakenForOneOfTheLog(t *testing.T) {
 	r := start(t, Config{})
 	l := r.create(t)
 	write(t, l, string(encodeFrame([]entry.Batch{foreign})), "two")
-	path := l.Retire().segments.Path(1)
+	path := l.EndShipping().segments.Path(1)
 	content, err := fsutil.ReadFile(r.fs, path)
 	content[0]++
 	must(t, errors.Join(err, fsutil.WriteFile(r.fs, path, content)))

@@ -120,7 +120,7 @@ func (d *Dir) Create(origin ident.Origin, fail func(error)) *Log {
 	d.ordinal++
 	l := InMemory(origin, d.clock)
 	l.disk = &disk{files: d.filesOf(origin, fmt.Sprintf(dirFormat, d.ordinal, uint64(origin.Incarnation))), work: wake.NewSignal()}
-	l.disk.current.first, l.disk.shipping = 1, l.Follow(0)
+	l.disk.current.first, l.disk.shipping = 1, l.CursorAfter(0)
 	l.disk.writer.Go(func() { l.runWriter(fail) })
 	return l
 }
@@ -141,14 +141,14 @@ func (d *Dir) release(bytes int64) {
 	d.hadSpaceAt = time.Now()
 }
 
-// Tight reports whether space is so short that the logs should be trimmed without delay.
-func (d *Dir) Tight() bool { return d.Used() >= d.limit/2 || d.isFull(0) }
+// NeedsTrim reports whether space is so short that the logs should be trimmed without delay.
+func (d *Dir) NeedsTrim() bool { return d.Used() >= d.limit/2 || d.isFull(0) }
 
-// SpareIsGone reports whether even the store lacks space. The threshold is lower than what the logs
+// DiskIsNearlyFull reports whether even the store lacks space. The threshold is lower than what the logs
 // leave free, so a caller that waits for space never waits for the logs to be trimmed.
-func (d *Dir) SpareIsGone() bool {
+func (d *Dir) DiskIsNearlyFull() bool {
 	disk, err := d.fs.GetDiskUsage(d.root)
-	return err == nil && disk.AvailBytes < fsutil.Spare(disk)/2
+	return err == nil && disk.AvailBytes < fsutil.ReservedBytes(disk)/2
 }
 
 // Problem says why appends fail, or is nil.
@@ -158,13 +158,13 @@ func (d *Dir) Problem() error {
 	return d.problem
 }
 
-// Measure checks the disk's free space and updates Problem. It must be called several times a second.
+// CheckSpace checks the disk's free space and updates Problem. It must be called several times a second.
 // The logs leave as much free as they take, since the store will need that to apply them. They also
 // leave space for the Raft log, through which their entries must pass.
-func (d *Dir) Measure() {
+func (d *Dir) CheckSpace() {
 	if disk, err := d.fs.GetDiskUsage(d.root); err == nil { // Otherwise a failed write will show a full disk.
 		used := uint64(d.Used())
-		d.diskIsLow.Store(disk.AvailBytes < fsutil.Spare(disk)+used+min(2*used, raftLogBytes))
+		d.diskIsLow.Store(disk.AvailBytes < fsutil.ReservedBytes(disk)+used+min(2*used, raftLogBytes))
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

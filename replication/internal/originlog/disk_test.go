@@ -46,7 +46,7 @@ func TestSegmentsAreShippedInOrderAndTrimmedOnlyOnRequest(t *testing.T) {
 		if got := next.found(t, 3); !slices.Equal(got, []string{"4"}) || len(next.logged.missing) > 0 || next.Used() != r.Used() {
 			t.Errorf("a restart finds %.3q in %d bytes of %d, and reports %v", got, next.Used(), r.Used(), next.logged.missing)
 		}
-		must(t, l.Retire().Remove())
+		must(t, l.EndShipping().Remove())
 		if names, _ := r.fs.List(r.root); len(names) > 0 || r.Used() != 0 {
 			t.Errorf("a removed log left %v, and %d bytes counted as used", names, r.Used())
 		}
@@ -59,7 +59,7 @@ func TestLogsAreFoundInTheOrderOfTheirRuns(t *testing.T) {
 		l := start(t, Config{FS: fsys}).Create(ident.Origin{Incarnation: ident.Incarnation(100 - i)}, func(err error) { t.Error(err) })
 		want = append(want, strconv.Itoa(i))
 		write(t, l, want[i])
-		l.Retire()
+		l.EndShipping()
 	}
 	if got := start(t, Config{FS: fsys}).found(t, 0); !slices.Equal(got, want) {
 		t.Errorf("found %v", got)

@@ -29,7 +29,7 @@ func (l *Log) End() *Ended {
 	l.Close()
 	d := l.disk
 	if d == nil {
-		last, _ := l.Marks()
+		last, _ := l.Seqs()
 		return &Ended{Origin: l.origin, Last: last}
 	}
 	d.writer.Wait()
@@ -40,8 +40,8 @@ func (l *Log) End() *Ended {
 	return ended
 }
 
-// Retire is End for the shipper. It also closes the cursor of Next, which must not be called again.
-func (l *Log) Retire() *Ended {
+// EndShipping is End for the shipper. It also closes the cursor of Next, which must not be called again.
+func (l *Log) EndShipping() *Ended {
 	if l.disk != nil {
 		l.disk.shipping.Close()
 	}
@@ -135,8 +135,8 @@ func (e *Ended) each(c *Cursor, visit func(ident.Seq, []byte) error) (err error)
 	return err
 }
 
-// Since is about when the first entry above a seq was appended, or zero if there is none.
-func (e *Ended) Since(after ident.Seq) time.Time {
+// OldestAbove is about when the first entry above a seq was appended, or zero if there is none.
+func (e *Ended) OldestAbove(after ident.Seq) time.Time {
 	if after >= e.Last {
 		return time.Time{}
 	}

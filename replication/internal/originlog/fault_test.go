@@ -38,7 +38,7 @@ func runWorkload(t *testing.T, seed uint64, before func(*workload, *faultfs.Froz
 			return
 		}
 		l := r.Create(origin, func(err error) { v.failure = err })
-		defer l.Retire()
+		defer l.EndShipping()
 		for seq := 1; seq <= workloadEntries && v.failure == nil; seq++ {
 			mustAppend(t, l, publish(strconv.Itoa(seq)+strings.Repeat(" ", random.IntN(3000))), func() { v.acknowledged.Add(1) })
 			if seq%10 == 0 {
@@ -146,7 +146,7 @@ func TestDamageToAnyFileAfterAKillIsReportedOrHarmless(t *testing.T) {
 	r := start(t, Config{Limit: 8 * 140})
 	l, written := r.create(t), []string{"one", "two", "six", "ten", "red"}
 	write(t, l, written...)
-	ended := l.Retire()
+	ended := l.EndShipping()
 	must(t, r.fs.Remove(ended.segments.Path(ended.Last+1)))
 	damages, err := faultfs.Damages(r.fs, 1000, ended.segments.Dir)
 	must(t, err)

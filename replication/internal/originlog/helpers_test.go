@@ -134,7 +134,7 @@ func tryStart(c Config) (r nodeRun, err error) {
 // create returns a log that must not fail.
 func (r nodeRun) create(t tester) *Log {
 	l := r.Create(origin, func(err error) { t.Errorf("%v", err) })
-	t.Cleanup(func() { l.Retire() })
+	t.Cleanup(func() { l.EndShipping() })
 	return l
 }
 

@@ -74,8 +74,8 @@ func (l *Log) WithMeters(meters *stats.Origin) *Log {
 // Origin is the run of the node that writes the log.
 func (l *Log) Origin() ident.Origin { return l.origin }
 
-// Marks returns the seq of the last entry, and of the last that is applied.
-func (l *Log) Marks() (last, applied ident.Seq) {
+// Seqs returns the seq of the last entry, and of the last that is applied.
+func (l *Log) Seqs() (last, applied ident.Seq) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.last, l.applied
@@ -88,8 +88,8 @@ func (l *Log) Queued() int {
 	return l.queueBytes
 }
 
-// Since is about when the oldest unapplied entry was appended, or zero if there is none.
-func (l *Log) Since() time.Time {
+// OldestUnapplied is about when the oldest unapplied entry was appended, or zero if there is none.
+func (l *Log) OldestUnapplied() time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.appendTimes.start()

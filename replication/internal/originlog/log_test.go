@@ -90,7 +90,7 @@ func TestOnlyAppliedUnfencedEntriesAreAcknowledged(t *testing.T) {
 	}
 	l.Applied(3, []ident.Seq{2})
 	l.Applied(4, nil)
-	l.Abandon(5)
+	l.DropAcks(5)
 	l.Applied(6, nil)
 	if want := []int{1, 3, 4, 6}; !slices.Equal(acknowledged, want) {
 		t.Errorf("acknowledged %v, want %v", acknowledged, want)
@@ -145,7 +145,7 @@ func TestFullLogPushesBackButLetsAConnectionEnd(t *testing.T) {
 		if err := <-results; err != nil {
 			t.Errorf("once there was room, append gave %v", err)
 		}
-		if last, _ := l.Marks(); last != 3 {
+		if last, _ := l.Seqs(); last != 3 {
 			t.Errorf("the log has %d entries, want 3", last)
 		}
 		if waits := l.meters.Waits.Load(); waits != 2 {
@@ -177,7 +177,7 @@ func TestCancelledWaiterIsKeptOnlyForItsGracePeriod(t *testing.T) {
 		time.Sleep(2 * cancelledWaiterGrace)
 		wait("just gone", true)
 		addMany(200)
-		last, _ := l.Marks()
+		last, _ := l.Seqs()
 		if l.Applied(last, nil); acknowledged["long gone"] || !acknowledged["just gone"] || !acknowledged["here"] {
 			t.Errorf("acknowledged %v", acknowledged)
 		}

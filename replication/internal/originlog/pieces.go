@@ -42,7 +42,7 @@ func (s *Splitter) Append(ctx context.Context, l *Log, writer *fair.Account, e e
 	defer s.splitting.Release(1)
 
 	publish := *e.Op.(*entry.Publish)
-	last, _ := l.Marks()
+	last, _ := l.Seqs()
 	piece, p := entry.Piece{Start: last + 1, Size: uint32(len(publish.Payload))}, policy{sentOnce: whole.sentOnce}
 	var err error
 	for piece.Data = range slices.Chunk(publish.Payload, limits.PieceBytes) {

@@ -112,17 +112,17 @@ func (l *Log) Applied(through ident.Seq, fenced []ident.Seq) {
 	acknowledgeAll(due, fenced, &l.meters.Ack)
 }
 
-// Abandon drops the acknowledgements up to through that wait for apply, because this
+// DropAcks drops the acknowledgements up to through that wait for apply, because this
 // node will never learn whether those entries were fenced.
-func (l *Log) Abandon(through ident.Seq) {
+func (l *Log) DropAcks(through ident.Seq) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	clear(l.untilApply.take(through))
 }
 
-// Forsake is given the entries of this log that apply has recorded as lost. It reports whether a
+// NoteLost is given the entries of this log that apply has recorded as lost. It reports whether a
 // connection may be waiting for one of them. If so, the caller must end all connections.
-func (l *Log) Forsake(lost state.Ranges) bool {
+func (l *Log) NoteLost(lost state.Ranges) bool {
 	if len(lost) == 0 {
 		return false
 	}

@@ -28,7 +28,7 @@ func maintain(t *testing.T, l *Log, linked *atomic.Bool) {
 	t.Cleanup(maintaining.Wait)
 	maintaining.Go(func() {
 		for wake.Sleep(t.Context(), 100*time.Millisecond) {
-			l.disk.Measure()
+			l.disk.CheckSpace()
 			if l.Trim(0); linked != nil && linked.Load() {
 				durable, _ := l.Durable()
 				l.Trim(durable)
@@ -113,7 +113,7 @@ func TestEarlierRunsCountTowardsTheLimit(t *testing.T) {
 		config := Config{FS: vfs.NewMem(), Limit: smallLimit}
 		l := start(t, config).create(t)
 		write(t, l, strings.Repeat("x", smallLimit))
-		l.Retire()
+		l.EndShipping()
 
 		r := start(t, config)
 		l = r.create(t)

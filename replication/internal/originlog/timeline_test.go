@@ -36,15 +36,15 @@ func TestAgeIsThatOfTheOldestUnappliedEntry(t *testing.T) {
 			time.Sleep(time.Hour)
 		}
 		for applied, want := range []time.Duration{3 * time.Hour, 2 * time.Hour, time.Hour} {
-			if l.Applied(ident.Seq(applied), nil); time.Since(l.Since()) != want {
-				t.Errorf("applied through %d, the age is %s, want %s", applied, time.Since(l.Since()), want)
+			if l.Applied(ident.Seq(applied), nil); time.Since(l.OldestUnapplied()) != want {
+				t.Errorf("applied through %d, the age is %s, want %s", applied, time.Since(l.OldestUnapplied()), want)
 			}
 		}
-		if l.Applied(3, nil); !l.Since().IsZero() {
-			t.Errorf("with all applied, the oldest is from %s", l.Since())
+		if l.Applied(3, nil); !l.OldestUnapplied().IsZero() {
+			t.Errorf("with all applied, the oldest is from %s", l.OldestUnapplied())
 		}
-		if write(t, l, "x"); time.Since(l.Since()) != 0 {
-			t.Errorf("a new entry is %s old", time.Since(l.Since()))
+		if write(t, l, "x"); time.Since(l.OldestUnapplied()) != 0 {
+			t.Errorf("a new entry is %s old", time.Since(l.OldestUnapplied()))
 		}
 	})
 }
@@ -68,13 +68,13 @@ func TestAgeOutlastsARestart(t *testing.T) {
 				write(t, l, "one")
 				time.Sleep(time.Hour)
 				write(t, l, "two")
-				l.Retire()
+				l.EndShipping()
 				time.Sleep(2 * time.Hour)
 
 				ended := with(c.after).ended[0]
 				time.Sleep(time.Minute)
-				first, second := time.Since(ended.Since(0)), time.Since(ended.Since(1))
-				if first != c.want+time.Minute || second != first-time.Hour || !ended.Since(2).IsZero() {
+				first, second := time.Since(ended.OldestAbove(0)), time.Since(ended.OldestAbove(1))
+				if first != c.want+time.Minute || second != first-time.Hour || !ended.OldestAbove(2).IsZero() {
 					t.Errorf("the ages are %s and %s, want a minute more than %s and an hour less", first, second, c.want)
 				}
 			})

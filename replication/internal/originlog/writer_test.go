@@ -84,7 +84,7 @@ func TestLogOnAFullDiskIsTrimmedAndClosesInOrder(t *testing.T) {
 				t.Error("what could have made room is still there")
 			}
 
-			ended := l.Retire()
+			ended := l.EndShipping()
 			next := start(t, Config{FS: mem, Applied: func(ident.Incarnation) ident.Seq { return 1 }})
 			if got := next.found(t, 1); ended.Last != 2 || len(got) == 0 || got[0] != filler || len(next.logged.missing) > 0 {
 				t.Errorf("the log ends at %d, and a restart finds %.9q and reports %v", ended.Last, got, next.logged.missing)
@@ -111,7 +111,7 @@ func TestAnyOtherFailureEndsAcknowledgements(t *testing.T) {
 			}
 			broken.Store(false)
 			mustAppend(t, l, publish("the disk works again"), never)
-			if last := l.Retire().Last; last != 0 {
+			if last := l.EndShipping().Last; last != 0 {
 				t.Errorf("%d entries count as durable", last)
 			}
 		})

@@ -42,8 +42,8 @@ type Log struct {
 	Meters stats.Raft
 
 	path       string // of the stable store
-	files      segment.Config
-	segments   *segment.Log
+	files      segment.SectorConfig
+	segments   *segment.SectorLog
 	cacheLimit int
 
 	raft           atomic.Pointer[raft.Raft]
@@ -80,12 +80,12 @@ type Log struct {
 // full. It migrates a log of data format 1.
 func Open(path string, logger *slog.Logger) (*Log, error) {
 	dir := filepath.Join(filepath.Dir(path), "raft")
-	files := segment.Config{FS: vfs.Default, Dir: dir, FileBytes: limits.RaftSegmentBytes, SpareFiles: limits.SpareRaftSegments}
+	files := segment.SectorConfig{FS: vfs.Default, Dir: dir, FileBytes: limits.RaftSegmentBytes, SpareFiles: limits.SpareRaftSegments}
 	return OpenWith(path, files, limits.RaftCacheBytes, logger)
 }
 
 // OpenWith is Open with a choice of the entries' files, and of the size of their cache.
-func OpenWith(path string, files segment.Config, cacheBytes int, logger *slog.Logger) (*Log, error) {
+func OpenWith(path string, files segment.SectorConfig, cacheBytes int, logger *slog.Logger) (*Log, error) {
 	l := &Log{path: path, files: files, cacheLimit: cacheBytes}
 	if err := asDamage(l.open(logger)); errors.Is(err, damage.Err) {
 		return nil, errors.Join(err, l.Close())
@@ -136,7 +136,7 @@ func (l *Log) create() error {
 	if journalWasUsed(l.path + journalSuffix) {
 		return damaged(l.path+journalSuffix, lost, l.path)
 	}
-	l.stable = stable{start: segment.First}
+	l.stable = stable{start: segment.FirstAddress}
 	return l.load()
 }
 
@@ -150,7 +150,7 @@ func (l *Log) load() error {
 // replay opens the segment log, builds the index from its records, and checks them against l.stable.
 func (l *Log) replay() (err error) {
 	l.index = entryIndex{newest: l.stable.start}
-	l.segments, err = segment.Open(l.files, l.stable.start, func(at segment.Address, data []byte) error {
+	l.segments, err = segment.OpenSectorLog(l.files, l.stable.start, func(at segment.Address, data []byte) error {
 		r, err := decodeRecord(data)
 		switch {
 		case err != nil:

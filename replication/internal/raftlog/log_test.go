@@ -32,7 +32,7 @@ func must(t testing.TB, err error) {
 const smallFile = 16 * limits.KiB
 
 func openSmallLog(path string, fsys vfs.FS) (*Log, error) {
-	return OpenWith(path, segment.Config{FS: fsys, Dir: filepath.Join(filepath.Dir(path), "raft"), FileBytes: smallFile, SpareFiles: 4}, limits.RaftCacheBytes, quiet)
+	return OpenWith(path, segment.SectorConfig{FS: fsys, Dir: filepath.Join(filepath.Dir(path), "raft"), FileBytes: smallFile, SpareFiles: 4}, limits.RaftCacheBytes, quiet)
 }
 
 func openLogOn(t *testing.T, path string, fsys *hookedFS) *Log {
@@ -152,7 +152,7 @@ func TestLogBehavesLikeAPlainList(t *testing.T) {
 
 func TestLargeEntriesAreWrittenAboutOnceAndTheirSpaceIsFreed(t *testing.T) {
 	dir, disk := t.TempDir(), &hookedFS{FS: vfs.Default}
-	l, err := OpenWith(filepath.Join(dir, "raft.db"), segment.Config{FS: disk, Dir: filepath.Join(dir, "raft"), FileBytes: limits.RaftSegmentBytes, SpareFiles: 1}, limits.RaftCacheBytes, quiet)
+	l, err := OpenWith(filepath.Join(dir, "raft.db"), segment.SectorConfig{FS: disk, Dir: filepath.Join(dir, "raft"), FileBytes: limits.RaftSegmentBytes, SpareFiles: 1}, limits.RaftCacheBytes, quiet)
 	must(t, err)
 	defer l.Close()
 	data := make([]byte, 256*limits.KiB)

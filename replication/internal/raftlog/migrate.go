@@ -44,7 +44,7 @@ func (l *Log) copyEntries(old *format1, after uint64) error {
 	if err := l.files.FS.RemoveAll(l.files.Dir); err != nil {
 		return err
 	}
-	l.stable, l.cache, l.cacheBytes = stable{start: segment.First, values: old.values}, nil, 0
+	l.stable, l.cache, l.cacheBytes = stable{start: segment.FirstAddress, values: old.values}, nil, 0
 	if err := l.replay(); err != nil {
 		return err
 	}

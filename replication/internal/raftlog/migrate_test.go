@@ -163,7 +163,7 @@ func TestDamageToTheOldBoltFileIsFoundOrChangesNothing(t *testing.T) {
 	must(t, f.close())
 	count := 0
 	o.flips(func(what string, at int, flipped byte) {
-		if count++; *everyBit || faultfs.Picks(count, 200) || at%4096 < 64 && faultfs.Picks(count, 10) {
+		if count++; *everyBit || faultfs.InSample(count, 200) || at%4096 < 64 && faultfs.InSample(count, 10) {
 			o.overwrite(at, flipped)
 			outcomes[o.detected(what, f.values)]++
 			o.overwrite(at, o.sound[at])

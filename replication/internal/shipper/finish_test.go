@@ -116,7 +116,7 @@ func writeSegments(t *testing.T, fsys vfs.FS, origin ident.Origin, count int, ra
 		t.Fatal(err)
 	}
 	log := dir.Create(origin, func(err error) { t.Error(err) })
-	defer log.Retire()
+	defer log.EndShipping()
 	for seq := 1; seq <= count; seq++ {
 		// A will does not wait for room.
 		op := &entry.Publish{Topic: "t", Payload: fmt.Appendf(nil, "%-64d", seq), WillOf: new(ident.Epoch{Version: 1}), AwaitsQuorum: random.IntN(4) == 0}

@@ -32,7 +32,7 @@ func writeInPieces(t *testing.T) inPieces {
 	written := inPieces{fs: vfs.NewMem()}
 	dir, _ := openDir(t, written.fs, nil)
 	log := dir.Create(piecesOrigin, func(err error) { t.Error(err) })
-	defer log.Retire()
+	defer log.EndShipping()
 	splitter := originlog.NewSplitter()
 	for _, word := range []string{"first", "other"} {
 		payload := strings.Repeat(word, limits.WholeBytes/4)
@@ -42,7 +42,7 @@ func writeInPieces(t *testing.T) inPieces {
 		}
 		written.payloads = append(written.payloads, payload)
 	}
-	if last, _ := log.Marks(); last != entriesInPieces {
+	if last, _ := log.Seqs(); last != entriesInPieces {
 		t.Fatalf("the log has %d entries", last)
 	}
 	return written
@@ -104,7 +104,7 @@ func TestReshippingRecordsAMessageThatLacksAPieceAsLost(t *testing.T) {
 		}
 	}
 	l.apply(entry.Seal{Origin: piecesOrigin})
-	_, err := shipper.Finish(t.Context(), &direct{l.store, l, 100}, log.Retire())
+	_, err := shipper.Finish(t.Context(), &direct{l.store, l, 100}, log.EndShipping())
 	if lost := l.store.Origin(piecesOrigin.Incarnation.Successor()).Lost.Count(); err != nil || lost != 1 || len(l.logged) > 0 {
 		t.Errorf("%d on record as lost, logged %q, error %v", lost, l.logged, err)
 	}

@@ -94,7 +94,7 @@ func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
 		if err := ship(ctx, to, logs[0]); err != nil {
 			return err
 		}
-		if err := s.finish(ctx, ended, logs[0].Retire()); err != nil {
+		if err := s.finish(ctx, ended, logs[0].EndShipping()); err != nil {
 			return err
 		}
 		s.mu.Lock()
@@ -139,7 +139,7 @@ func ship(ctx context.Context, to *sender, log *originlog.Log) error {
 // countUnapplied counts the unconfirmed commands that this node has not applied. A follower may apply
 // a batch one round trip before the leader confirms it.
 func countUnapplied(unconfirmed []entry.Command, log *originlog.Log) (count int) {
-	_, applied := log.Marks()
+	_, applied := log.Seqs()
 	for _, command := range unconfirmed {
 		if batch, ok := command.(entry.Batch); !ok || batch.Origin != log.Origin() || batch.Last() > applied {
 			count++
@@ -196,7 +196,7 @@ func (s *Shipper) ReplaceSealed() bool {
 	old := s.Log()
 	s.beginOrigin()
 	old.Close()
-	old.Abandon(math.MaxUint64)
+	old.DropAcks(math.MaxUint64)
 	return true
 }
 
@@ -212,6 +212,6 @@ func (s *Shipper) Close() {
 func (s *Shipper) Release() {
 	s.Close()
 	for _, log := range s.logs {
-		log.Retire()
+		log.EndShipping()
 	}
 }

@@ -55,8 +55,8 @@ func (g *Group) inflight() (positions []ident.Position) {
 	return positions
 }
 
-// HearSession records a session's filters and its deliveries in flight.
-func (p *Plan) HearSession(s Session) error {
+// AddSession records a session's filters and its deliveries in flight.
+func (p *Plan) AddSession(s Session) error {
 	if s.Will.Armed && !s.Connected { // The delayed will has its version, and is yet to be published.
 		p.horizon = min(p.horizon, s.Will.Version-1)
 	}
@@ -82,9 +82,9 @@ func replayNeeds(scan entry.Scan) (after ident.Position, needsLog bool) {
 	return after, scan.Pending && scan.Replays && after < scan.At
 }
 
-// HearGroup records a group's filter and its pending messages.
-func (p *Plan) HearGroup(g Group) error {
-	if g.Served() < p.through.Position {
+// AddGroup records a group's filter and its pending messages.
+func (p *Plan) AddGroup(g Group) error {
+	if g.MinCursor() < p.through.Position {
 		pattern, _ := topic.Shared(g.Pattern)
 		p.addFilter(pattern)
 	}
@@ -101,8 +101,8 @@ func (p *Plan) addInflight(positions []ident.Position) {
 	}
 }
 
-// SettleSession decides which of the messages that a session is owed are carried over, and which are lost.
-func (p *Plan) SettleSession(s Session) error {
+// PlanSession decides which of the messages that a session is owed are carried over, and which are lost.
+func (p *Plan) PlanSession(s Session) error {
 	after, subscribedAfter := max(s.Cursor, s.CarriedOver.Through), p.through.Position
 	// A session that cannot be resumed never reads what is carried over after it has connected.
 	needsLog := p.Lossless() && s.Expiry == entry.WithConnection
@@ -132,7 +132,7 @@ func (p *Plan) SettleSession(s Session) error {
 			owed.exclude(m)
 		}
 	}
-	excludeServed(owed, s.Served)
+	excludeServed(owed, s.ServedAhead)
 	owner := entry.Owner{Name: s.Client}
 	if needsLog {
 		if first := owed.takeOldest(); first != nil {
@@ -145,7 +145,7 @@ func (p *Plan) SettleSession(s Session) error {
 
 // excludeServed excludes the messages that an island has already delivered to the session, so that they do not use up
 // its quota.
-func excludeServed(owed *backlog, served entry.Served) {
+func excludeServed(owed *backlog, served entry.ServedAhead) {
 	if served.Site == 0 {
 		return
 	}
@@ -162,13 +162,13 @@ func excludeServed(owed *backlog, served entry.Served) {
 	}
 }
 
-// SettleGroup decides which of the messages that a group is owed are carried over, and which are lost.
-func (p *Plan) SettleGroup(g Group) error {
+// PlanGroup decides which of the messages that a group is owed are carried over, and which are lost.
+func (p *Plan) PlanGroup(g Group) error {
 	if g.Subscribers == 0 {
 		return nil
 	}
 	pattern, _ := topic.Shared(g.Pattern)
-	after, maxCursor, all := max(g.Served(), g.CarriedOver.Through), ident.Position(0), selection{}
+	after, maxCursor, all := max(g.MinCursor(), g.CarriedOver.Through), ident.Position(0), selection{}
 	for _, c := range p.classesOf(pattern) {
 		all.extend(c, after)
 	}

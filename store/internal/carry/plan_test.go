@@ -66,7 +66,7 @@ func (s *scenario) read(t testing.TB, commit func(entry.Command) error) *carry.P
 	through := entry.CutPoint{Position: ident.Position(len(s.log))}
 	p := carry.NewPlan(state.Retention{Owed: s.used}, through, state.Policy{Size: s.size}, 0, siteOf, commit)
 	for _, session := range s.sessions {
-		check(t, p.HearSession(session))
+		check(t, p.AddSession(session))
 	}
 	for i, m := range s.log {
 		if m == nil {
@@ -80,7 +80,7 @@ func (s *scenario) read(t testing.TB, commit func(entry.Command) error) *carry.P
 
 func (s *scenario) planSessions(t testing.TB, p *carry.Plan) {
 	for _, session := range s.sessions {
-		check(t, p.SettleSession(session))
+		check(t, p.PlanSession(session))
 	}
 	check(t, p.Finish())
 }
@@ -164,9 +164,9 @@ func TestWhatALargeOwnerKeepsBeyondItsQuotaLeavesTheReserveAlone(t *testing.T) {
 func TestIslandsBacklogTakesNoQuotaOfThoseItHasServed(t *testing.T) {
 	var s scenario
 	s.offlineSession("elsewhere", "#")
-	s.offlineSession("served", "#").Served.Served = token.Served{Site: 1, Through: 990}
-	s.offlineSession("of another site", "#").Served.Served = token.Served{Site: 2, Through: 990}
-	s.offlineSession("unacknowledged", "#").Served = entry.Served{Served: token.Served{Site: 1, Through: 990}, Unpositioned: []entry.Unpositioned{{Version: 7}}}
+	s.offlineSession("served", "#").ServedAhead.ServedByIsland = token.ServedByIsland{Site: 1, Through: 990}
+	s.offlineSession("of another site", "#").ServedAhead.ServedByIsland = token.ServedByIsland{Site: 2, Through: 990}
+	s.offlineSession("unacknowledged", "#").ServedAhead = entry.ServedAhead{ServedByIsland: token.ServedByIsland{Site: 1, Through: 990}, Unpositioned: []entry.Unpositioned{{Version: 7}}}
 	s.publish("t", 1000, limits.KiB)
 	for i, m := range s.log {
 		m.Stamp, m.AwaitsQuorum = ident.Stamp{Version: ident.Version(i + 1), Origin: 1}, i < 3

@@ -92,7 +92,7 @@ func keeps(t *testing.T, fsys vfs.FS, promised int64, when string) {
 func TestErrorOrPowerLossAtAnyChangeKeepsEveryCommit(t *testing.T) {
 	t.Parallel()
 	for number, reached := 1, true; reached; number++ {
-		if !faultfs.Picks(number, 2) {
+		if !faultfs.InSample(number, 2) {
 			continue
 		}
 		var (
@@ -126,7 +126,7 @@ func TestErrorOrPowerLossAtAnyChangeKeepsEveryCommit(t *testing.T) {
 func TestFullDiskAtAnyChangeOnlyDelays(t *testing.T) {
 	t.Parallel()
 	for number, reached := 1, true; reached; number++ {
-		if !faultfs.Picks(number, 4) {
+		if !faultfs.InSample(number, 4) {
 			continue
 		}
 		var health disk.Health

@@ -32,7 +32,7 @@ func Free(lane *state.Lane) { lane.Holder, lane.Grant, lane.Deadline = ident.Epo
 // again at QoS 1, but must not at QoS 0.
 func Revoke(lane *state.Lane, head ident.Position) {
 	Free(lane)
-	lane.Since = head
+	lane.QoS0After = head
 }
 
 // IsGranted reports whether progress comes from the lane's holder, under the lane's current grant.
@@ -57,7 +57,7 @@ func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now 
 	// A holder that is slow but makes progress gets more time.
 	for i := 0; (freed || report.Draining) && i < len(g.Lanes); i++ {
 		if lane := &g.Lanes[i]; lane.Holder == holder && lane.Deadline != 0 {
-			lane.Deadline = now + ruleset.StopMillis
+			lane.Deadline = now + ruleset.HandoverMillis
 		}
 	}
 	return freed
@@ -75,7 +75,7 @@ func Balance(g *state.Group, members []state.Member, head state.Head, changed fu
 			lane.Holder, lane.Grant = lane.Assignee, ident.Grant(head.Index)
 			changed(lane.Holder)
 		default:
-			lane.Deadline = head.RunTime() + ruleset.StopMillis
+			lane.Deadline = head.RunTime() + ruleset.HandoverMillis
 			changed(lane.Holder)
 		}
 	}

@@ -211,7 +211,7 @@ func TestReleaseRenewsOnlyItsHoldersDeadlines(t *testing.T) {
 	w.settle()
 	w.join(2)
 	w.commit()
-	first, slow := w.head.RunTime()+ruleset.StopMillis, w.members[0].Epoch
+	first, slow := w.head.RunTime()+ruleset.HandoverMillis, w.members[0].Epoch
 	w.head.Time += 700
 	w.release(slow, 1)
 

@@ -40,7 +40,7 @@ func (r Reader) Backlog(filters []string, after, through ident.Position) (state.
 				return 0, err
 			}
 			last := min(through, after+messagesPerLookup*ident.Position(len(filters)))
-			return v.Log.Within(after, last, bytesPerLookup*int64(len(filters))), nil
+			return v.Log.LastWithin(after, last, bytesPerLookup*int64(len(filters))), nil
 		})
 		if err != nil {
 			return state.LogPage{}, err

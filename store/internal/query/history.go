@@ -81,7 +81,7 @@ func (h history) readIndex(t token.Token, limit int) (s indexPage, err error) {
 	}
 	s.lateUntil, s.manyLate = t.LateUntil, t.LateUntil != 0
 	seen := 0
-	err = h.index.Scan(h.Tables, max(t.After, t.Within, t.LateUntil), func(slot schema.Slot) bool {
+	err = h.index.Scan(h.Tables, max(t.After, t.TopicAfter, t.LateUntil), func(slot schema.Slot) bool {
 		p := slot.Position()
 		if p > t.Live || p > newest && (h.skipLate || s.manyLate) {
 			return false

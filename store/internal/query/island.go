@@ -24,10 +24,10 @@ import (
 //
 // Rejudge never flags a message unless the client has had a newer one. Its search is bounded, so it may miss a message,
 // but then a newer message or value still follows in the log.
-func (r Reader) Rejudge(messages []*state.Message, served token.Served) error {
+func (r Reader) Rejudge(messages []*state.Message, served token.ServedByIsland) error {
 	sites, candidates := state.SiteLookup(r.Site), map[string][]*state.Message{}
 	for _, m := range messages {
-		if m.Stamp.Version <= served.Through && !sites.Served(m, served) {
+		if m.Stamp.Version <= served.Through && !sites.WasServed(m, served) {
 			candidates[m.Topic] = append(candidates[m.Topic], m)
 		}
 	}
@@ -53,7 +53,7 @@ func (r Reader) Rejudge(messages []*state.Message, served token.Served) error {
 }
 
 // Unheard removes from messages each will of the cluster's that the client has already had from an island.
-func (r Reader) Unheard(messages []*state.Message, served token.Served) (_ []*state.Message, err error) {
+func (r Reader) Unheard(messages []*state.Message, served token.ServedByIsland) (_ []*state.Message, err error) {
 	messages = slices.DeleteFunc(messages, func(m *state.Message) bool {
 		wasServed, readErr := r.isServedWill(m, served)
 		err = cmp.Or(err, readErr)
@@ -62,16 +62,18 @@ func (r Reader) Unheard(messages []*state.Message, served token.Served) (_ []*st
 	return messages, err
 }
 
-func (r Reader) isServedWill(m *state.Message, served token.Served) (bool, error) {
+func (r Reader) isServedWill(m *state.Message, served token.ServedByIsland) (bool, error) {
 	if m.WillOf == nil || m.Stamp.Origin != ident.Cluster || r.Site(m.WillOf.Origin) != served.Site {
 		return false, nil
 	}
-	will, err := Read(r.Store, func(v *View) (schema.Twin, error) { return schema.GetTwin(v.Tables, &v.Retention, *m.WillOf) })
-	return will.Island != 0 && will.Island <= served.Through, err
+	will, err := Read(r.Store, func(v *View) (schema.PublishedWill, error) {
+		return schema.GetPublishedWill(v.Tables, &v.Retention, *m.WillOf)
+	})
+	return will.IslandVersion != 0 && will.IslandVersion <= served.Through, err
 }
 
 // dropServed removes from a page of a replay what an island has served the client, and corrects the flags of the rest.
-func (r Reader) dropServed(items []state.Replayed, served token.Served, skipLate bool) ([]state.Replayed, error) {
+func (r Reader) dropServed(items []state.Replayed, served token.ServedByIsland, skipLate bool) ([]state.Replayed, error) {
 	messages := make([]*state.Message, len(items))
 	for i, item := range items {
 		messages[i] = item.Message
@@ -80,7 +82,7 @@ func (r Reader) dropServed(items []state.Replayed, served token.Served, skipLate
 	items = slices.DeleteFunc(items, func(item state.Replayed) bool {
 		wasServed, readErr := r.isServedWill(item.Message, served)
 		err = cmp.Or(err, readErr)
-		return wasServed || state.SiteLookup(r.Site).Served(item.Message, served) || skipLate && item.Message.Late
+		return wasServed || state.SiteLookup(r.Site).WasServed(item.Message, served) || skipLate && item.Message.Late
 	})
 	return items, err
 }
@@ -91,7 +93,7 @@ type servedSearch struct {
 	*View
 	index      topics.Index
 	sites      state.SiteLookup
-	served     token.Served
+	served     token.ServedByIsland
 	after      ident.Position
 	needsValue bool
 
@@ -99,12 +101,12 @@ type servedSearch struct {
 }
 
 func (s *servedSearch) mayBeServed(ref state.Ref) bool {
-	return ref.Position > s.after && s.sites.Served(&state.Message{Stamp: ref.Stamp}, s.served)
+	return ref.Position > s.after && s.sites.WasServed(&state.Message{Stamp: ref.Stamp}, s.served)
 }
 
 // consider takes m into account if it was served, and reports whether older messages can still matter.
 func (s *servedSearch) consider(m *state.Message) (more bool) {
-	if !s.sites.Served(m, s.served) {
+	if !s.sites.WasServed(m, s.served) {
 		return true
 	}
 	if m.Stamp.Compare(s.newestMessage) > 0 {

@@ -40,7 +40,7 @@ func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.
 	default:
 		err = filler.byPosition()
 	}
-	if served := scan.Token.Served; err == nil && served.Site != 0 {
+	if served := scan.Token.ServedByIsland; err == nil && served.Site != 0 {
 		page.Items, err = r.dropServed(page.Items, served, skipLate)
 	}
 	if err != nil {
@@ -167,7 +167,7 @@ func (r *replayer) addTopic(h history) (done bool, err error) {
 		return err == nil, err
 	}
 	if !t.IsGapAware() {
-		if t.Within, t.Key, err = h.startOfNewest(*t); err != nil {
+		if t.TopicAfter, t.Key, err = h.startOfNewest(*t); err != nil {
 			return false, err
 		}
 	}
@@ -218,7 +218,7 @@ func (v *View) lastBefore(t ident.CommitTime) (ident.Position, error) {
 	case t > v.Retention.Tail.Time:
 		return v.Head, nil
 	}
-	cut, err := schema.MarkBefore(v.Tables, t)
+	cut, err := schema.CutPointBefore(v.Tables, t)
 	for p := max(cut.Position, v.Retention.Trimmed.Position); err == nil; {
 		var run []*state.Message
 		run, err = v.ReadRange(p+1, v.Head, ruleset.CutPointBytes)

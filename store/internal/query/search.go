@@ -61,7 +61,7 @@ func (v *View) listsFor(filters []string, found *search) (sets [][]string, left 
 	if err := v.CheckRange(found.after, found.through); err != nil {
 		return nil, nil, err
 	}
-	first, err := schema.GetFirstLevelled(v.Tables)
+	first, err := schema.GetLevelListsStart(v.Tables)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -91,7 +91,7 @@ func (r Reader) ListSessions(q state.SessionQuery) (state.SessionPage, error) {
 			}
 			last, looked = client, looked+1
 			if !session.Epoch.IsZero() && q.Wants(session) {
-				session.Inflight, session.Served.Unpositioned = nil, nil
+				session.Inflight, session.ServedAhead.Unpositioned = nil, nil
 				page.Sessions = append(page.Sessions, state.NamedSession{Client: client, Session: session})
 				size += len(client) + len(session.User) + len(session.Producer)
 			}
@@ -161,10 +161,10 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err erro
 			wanted = wanted || !skips
 		})
 		return !wanted || m.QoS == 0 || m.Expired(now) ||
-			m.QoS < 2 && m.Position <= i.Served.Passed || state.SiteLookup(r.Site).Served(m, i.Served.Served)
+			m.QoS < 2 && m.Position <= i.ServedAhead.BelowQoS2Through || state.SiteLookup(r.Site).WasServed(m, i.ServedAhead.ServedByIsland)
 	}
 	i.OwedMore, err = r.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, func(page []*state.Message) error {
-		owed, err := r.Unheard(slices.DeleteFunc(page, notOwed), i.Served.Served)
+		owed, err := r.Unheard(slices.DeleteFunc(page, notOwed), i.ServedAhead.ServedByIsland)
 		i.Owed += uint64(len(owed))
 		return err
 	})
@@ -186,7 +186,7 @@ func (r Reader) InspectGroup(pattern string) (state.GroupInspection, error) {
 	}
 	filter, _ := topic.Shared(pattern)
 	now := r.SteadyNow()
-	i.OwedMore, err = r.walkBacklog(entry.Owner{IsGroup: true, Name: pattern}, []string{filter}, i.Served(), head, func(page []*state.Message) error {
+	i.OwedMore, err = r.walkBacklog(entry.Owner{IsGroup: true, Name: pattern}, []string{filter}, i.MinCursor(), head, func(page []*state.Message) error {
 		for _, m := range page {
 			if lane := i.Routing.Lane(m); m.Position > i.Lanes[lane].Cursor && m.QoS > 0 && !m.Expired(now) {
 				i.Owed[lane]++

@@ -154,7 +154,7 @@ func (v *View) readBodies(from, through ident.Position, maxBytes int) ([][]byte,
 	if err != nil {
 		return nil, err
 	}
-	body, err := v.Log.Shared(from, int64(carried.Size), func() ([]byte, error) {
+	body, err := v.Log.Cached(from, int64(carried.Size), func() ([]byte, error) {
 		body, err := schema.GetBody(v.Tables, from)
 		if body == nil && err == nil {
 			err = state.ErrPruned

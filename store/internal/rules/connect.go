@@ -67,7 +67,7 @@ func (m *Machine) resumeSubscriptions(s *session) []state.Subscription {
 		read = schema.SharedSubscriptions
 	}
 	subscriptions := must(read(m.tables, s.client))
-	s.ManySubscriptions = m.supportsManySubscriptions() && (s.ManySubscriptions || len(subscriptions) > ruleset.ListedSubscriptions)
+	s.ManySubscriptions = m.supportsManySubscriptions() && (s.ManySubscriptions || len(subscriptions) > ruleset.SubscriptionsPerResume)
 	for _, sub := range subscriptions {
 		if resumed := sub.Scan.Pending && sub.Scan.RequestHash != 0; resumed != sub.Resumed {
 			sub.Resumed = resumed

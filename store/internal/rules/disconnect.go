@@ -22,7 +22,7 @@ func (m *Machine) applyDisconnect(s *session, op *entry.Disconnect) {
 	if op.Progress != nil {
 		m.applyProgress(s, op.Progress)
 	}
-	m.disconnectProducer(s, op.Retires)
+	m.disconnectProducer(s, op.RetiresProducer)
 	s.Expiry = op.Expiry
 	if op.Withdrawn && s.FirstEpoch == s.Epoch {
 		s.Expiry = entry.WithConnection
@@ -32,7 +32,7 @@ func (m *Machine) applyDisconnect(s *session, op *entry.Disconnect) {
 	}
 	s.SurvivesCutOff, s.DisconnectReason, s.mayEndLater = false, op.Reason, true
 	if s.Connected {
-		m.disconnect(s, state.Left)
+		m.disconnect(s, state.Disconnected)
 	} else { // The cluster has declared the connection lost, while it went on as part of an island.
 		m.runDeadlines(s)
 	}
@@ -49,7 +49,7 @@ func (m *Machine) disconnect(s *session, cause state.EndCause) {
 	switch cause {
 	case state.TakenOver:
 		s.DisconnectReason = entry.TakenOver
-	case state.Lost:
+	case state.OriginLost:
 		s.DisconnectReason = entry.NodeLost
 	default:
 	}
@@ -58,7 +58,7 @@ func (m *Machine) disconnect(s *session, cause state.EndCause) {
 	// applied, so its "online" outranks the will.
 	if s.Will.Armed {
 		head.Version++
-		if cause == state.Lost || cause == state.Deleted { // The connection's node may still ship publishes from up to now.
+		if cause == state.OriginLost || cause == state.Deleted { // The connection's node may still ship publishes from up to now.
 			head.Version = max(head.Version, head.Time.Version())
 		}
 		s.Will.Version = head.Version
@@ -162,7 +162,7 @@ func (m *Machine) endSession(s *session) {
 	}
 	// Only the count of the session's holds remains, because releasing them may take several commits.
 	holds := s.CarriedOver
-	s.Session = state.Session{CarriedOver: state.CarriedOver{Count: holds.Count, Size: holds.Size, Releasing: holds.Releasing}}
+	s.Session = state.Session{CarriedOver: state.CarriedOver{Count: holds.Count, Size: holds.Size, ReleaseDue: holds.ReleaseDue}}
 	m.releaseSessionHolds(s)
 }
 
@@ -173,7 +173,7 @@ func (m *Machine) deleteSubscriptions(s *session) {
 	limit := math.MaxInt - 1
 	// An island could restore a session that SurvivesCutOff, so such a session must not be left half deleted.
 	if s.mayEndLater && !s.SurvivesCutOff && m.meta.Rules >= ruleset.Level2 {
-		limit = max(ruleset.DropsPerCommit-m.deletedSubscriptions, ruleset.DropsPerSession)
+		limit = max(ruleset.SubscriptionDeletesPerCommit-m.deletedSubscriptions, ruleset.SubscriptionDeletesPerSession)
 	}
 	patterns := must(schema.Patterns(m.tables, s.client, limit+1))
 	s.endsLater = len(patterns) > limit

@@ -65,14 +65,14 @@ func (m *Machine) joinGroup(s *session, filter entry.Filter, isNew bool) *group 
 	}
 	m.origins[s.Epoch.Origin].DeclaredLost = false // If the node falls silent again, it must be declared lost again to free these lanes.
 	for i := 0; g.vacant && i < len(g.Lanes); i++ {
-		g.Lanes[i].Since = head
+		g.Lanes[i].QoS0After = head
 	}
 	g.vacant, g.wantsOrder = false, g.wantsOrder || filter.Ordered
 	g.unbalanced = g.unbalanced || !g.MemberForEveryLane || filter.Ordered && !g.Routing.Ordered
 
 	stalled := must(schema.GetMember(m.tables, g.pattern, s.client)).Stalled
 	schema.PutMember(m.tables, g.pattern, state.Member{Client: s.client, Epoch: s.Epoch, Stalled: stalled})
-	s.Shares = true
+	s.InGroups = true
 	return g
 }
 
@@ -90,11 +90,11 @@ func (m *Machine) unsubscribeFromGroup(s *session, pattern string) {
 // leaveGroups takes the session's connection out of all its groups and frees its lanes, so that
 // an offline session holds none.
 func (m *Machine) leaveGroups(s *session, cause state.EndCause) {
-	if !s.Shares {
+	if !s.InGroups {
 		return
 	}
-	s.Shares = false
-	for _, pattern := range must(schema.Joined(m.tables, s.client)) {
+	s.InGroups = false
+	for _, pattern := range must(schema.JoinedGroups(m.tables, s.client)) {
 		g := m.loadGroup(pattern)
 		schema.DeleteMember(m.tables, pattern, s.client)
 		for i := range g.Lanes {
@@ -102,7 +102,7 @@ func (m *Machine) leaveGroups(s *session, cause state.EndCause) {
 			g.unbalanced = g.unbalanced || lane.Holder == s.Epoch || lane.Assignee == s.Epoch
 			switch {
 			case lane.Holder != s.Epoch:
-			case cause == state.Left: // The connection has reported how far it got.
+			case cause == state.Disconnected: // The connection has reported how far it got.
 				lanes.Free(lane)
 			default:
 				lanes.Revoke(lane, m.meta.Head.Position)

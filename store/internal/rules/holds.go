@@ -140,8 +140,8 @@ func (m *Machine) releaseHolds(owner entry.Owner, carried *state.CarriedOver, ki
 	if len(released) == limit && uint64(limit) < carried.Count {
 		due = m.nextTick()
 	}
-	m.moveTimer(schema.Timer{Due: carried.Releasing, Kind: kind, Name: owner.Name}, due)
-	carried.Releasing = due
+	m.moveTimer(schema.Timer{Due: carried.ReleaseDue, Kind: kind, Name: owner.Name}, due)
+	carried.ReleaseDue = due
 
 	r := &m.meta.Retention
 	for _, p := range released {

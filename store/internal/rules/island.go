@@ -72,7 +72,7 @@ func (m *Machine) isNewOnIsland(s *session, e entry.Entry, c *entry.Connect) boo
 func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) {
 	base := p.Island.Base
 	// Without a report, the stored cursor is only the place where the session's connect was applied.
-	clusterIsAhead := s.Reported && s.Cursor > p.Cursor
+	clusterIsAhead := s.CursorReported && s.Cursor > p.Cursor
 	inflight := slices.DeleteFunc(slices.Clone(s.Inflight), func(f entry.Inflight) bool {
 		unknownToIsland := clusterIsAhead && f.Position > p.Cursor &&
 			!slices.ContainsFunc(p.Inflight, func(g entry.Inflight) bool { return g.Position == f.Position })
@@ -84,14 +84,14 @@ func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) {
 	if !clusterIsAhead {
 		s.Cursor = p.Cursor
 	}
-	s.LastID, s.Inflight, s.Served = p.LastID, inflight, p.Served
-	if !s.Served.IsZero() {
-		s.Served.Until = m.meta.Head.Position
+	s.LastID, s.Inflight, s.ServedAhead = p.LastID, inflight, p.ServedAhead
+	if !s.ServedAhead.IsZero() {
+		s.ServedAhead.Until = m.meta.Head.Position
 	}
 	m.updateScans(s, p.Scans, base)
 	if p.Island.Rebases {
 		m.rebaseSubscriptions(s, base)
-		m.leaveGroups(s, state.Left)
+		m.leaveGroups(s, state.Disconnected)
 	}
 }
 
@@ -131,7 +131,7 @@ func (m *Machine) rejoinGroups(s *session) {
 	if !s.Connected {
 		return
 	}
-	m.leaveGroups(s, state.Left)
+	m.leaveGroups(s, state.Disconnected)
 	for _, sub := range must(schema.SharedSubscriptions(m.tables, s.client)) {
 		g := m.joinGroup(s, sub.Filter, false)
 		g.unbalanced, g.changed[s.Epoch] = true, true
@@ -141,8 +141,8 @@ func (m *Machine) rejoinGroups(s *session) {
 // revokeLanes takes a silent node's connection out of its groups, but does not end it. The connection
 // may well be alive on an island, and it has no will that waits for its end.
 func (m *Machine) revokeLanes(s *session) {
-	if s.Shares {
+	if s.InGroups {
 		m.notify(s.client, s.Epoch, state.LanesRevoked{})
 	}
-	m.leaveGroups(s, state.Lost)
+	m.leaveGroups(s, state.OriginLost)
 }

@@ -27,7 +27,7 @@ func (m *Machine) leaveWillToIsland(s *session, will *entry.Publish, survivesCut
 		return true
 	case survivesCutOff:
 		will.WillOf = new(s.Epoch)
-		schema.PutPublishedWill(m.tables, s.Epoch, schema.Twin{Position: m.meta.Head.Position + 1})
+		schema.PutPublishedWill(m.tables, s.Epoch, schema.PublishedWill{Position: m.meta.Head.Position + 1})
 	}
 	return false
 }
@@ -37,9 +37,9 @@ func (m *Machine) leaveWillToIsland(s *session, will *entry.Publish, survivesCut
 // connected to another node, where it would wrongly read as offline.
 func (m *Machine) acceptIslandWill(e entry.Entry, will *entry.Publish) bool {
 	connection := *will.WillOf
-	published := must(schema.GetTwin(m.tables, &m.meta.Retention, connection))
-	if published.Position != 0 && published.Island == 0 {
-		published.Island = e.Version
+	published := must(schema.GetPublishedWill(m.tables, &m.meta.Retention, connection))
+	if published.Position != 0 && published.IslandVersion == 0 {
+		published.IslandVersion = e.Version
 		schema.PutPublishedWill(m.tables, connection, published)
 	}
 	repeats := published.Position != 0 && m.onlyRepeats(e, will, published.Position)
@@ -52,7 +52,7 @@ func (m *Machine) acceptIslandWill(e entry.Entry, will *entry.Publish) bool {
 	if s.Epoch == connection {
 		m.dropWill(s)
 		if s.Connected && m.peekOrigin(connection.Origin).Sealed { // The seal has delayed this disconnect for the will.
-			m.disconnect(s, state.Lost)
+			m.disconnect(s, state.OriginLost)
 		}
 	}
 	m.saveSession(s)
@@ -92,7 +92,7 @@ func (m *Machine) restoreConnection(o *state.Origin, e entry.Entry, op *entry.St
 	case !s.exists() && op.Expiry == entry.WithConnection:
 		// The session has ended with the connection. Only the record of its published will tells the
 		// connection that its subscriptions are gone, so without that record it is not restored.
-		if must(schema.GetTwin(m.tables, &m.meta.Retention, e.Epoch)).Position == 0 {
+		if must(schema.GetPublishedWill(m.tables, &m.meta.Retention, e.Epoch)).Position == 0 {
 			return
 		}
 		s.FirstEpoch, s.Epoch, s.Cursor, s.User = e.Epoch, e.Epoch, m.meta.Head.Position, op.User

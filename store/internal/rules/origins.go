@@ -58,7 +58,7 @@ func (m *Machine) endConnections(o *state.Origin, from string) {
 			m.revokeLanes(s)
 		} else {
 			s.mayEndLater = true
-			m.disconnect(s, state.Lost)
+			m.disconnect(s, state.OriginLost)
 		}
 		m.saveSession(s)
 	}

@@ -20,7 +20,7 @@ import (
 
 func (m *Machine) raiseFloor(to entry.CutPoint) {
 	if r := &m.meta.Retention; to.Position > r.Floor.Position && to.Position <= r.Tail.Position {
-		r.Floor, r.Raised = to, m.meta.Head.Time
+		r.Floor, r.FloorRaisedAt = to, m.meta.Head.Time
 	}
 }
 
@@ -96,7 +96,7 @@ func (m *Machine) expireValue(topic string) {
 	if !value.Exists() || value.Position > m.meta.Retention.Floor.Position {
 		return // A will in the same tick has replaced the value, and deleted its timer.
 	}
-	if m.meta.Retention.Collected(value.Position, value.Stamp.Version) {
+	if m.meta.Retention.IsVoid(value.Position, value.Stamp.Version) {
 		schema.DeleteValue(m.tables, topic) // The tombstone would be void already, and garbage collection may have passed it.
 	} else {
 		schema.PutValue(m.tables, topic, state.Value{Ref: value.Ref, Deleted: true})
@@ -140,7 +140,7 @@ func (m *Machine) carryForGroup(g *group, owed entry.OwedMessages) {
 		}
 	}
 	g.CarriedOver.Through = max(g.CarriedOver.Through, owed.Through)
-	if owed.Lost > 0 && g.Served() < owed.Through {
+	if owed.Lost > 0 && g.MinCursor() < owed.Through {
 		member := m.memberToTellOfLoss(g)
 		m.countLost(owed.Owner, &g.CarriedOver, owed.Lost)
 		if !member.Epoch.IsZero() {

@@ -92,7 +92,7 @@ func (m *Machine) applyProgress(s *session, p *entry.Progress) {
 	default:
 		m.applyClusterProgress(s, p)
 	}
-	if p.CutShort {
+	if p.ReplayTruncated {
 		m.countLost(s.owner(), &s.CarriedOver, 1)
 	}
 	m.releaseSessionHolds(s)
@@ -102,7 +102,7 @@ func (m *Machine) applyProgress(s *session, p *entry.Progress) {
 func (m *Machine) applyClusterProgress(s *session, p *entry.Progress) {
 	inflight := m.applyGroupProgress(s, p)
 	m.holdNewInflight(s, inflight)
-	s.Cursor, s.LastID, s.Inflight, s.Served, s.Reported = p.Cursor, p.LastID, inflight, p.Served, true
+	s.Cursor, s.LastID, s.Inflight, s.ServedAhead, s.CursorReported = p.Cursor, p.LastID, inflight, p.ServedAhead, true
 	m.updateScans(s, p.Scans, maxPosition)
 	if p.Rejoins {
 		m.rejoinGroups(s)
@@ -115,7 +115,7 @@ func (m *Machine) updateScans(s *session, scans []entry.ScanProgress, base ident
 	for _, progress := range scans {
 		sub := must(schema.GetSubscription(m.tables, s.client, progress.Pattern))
 		switch scan := progress.Scan; {
-		case sub.Pattern == "" || sub.Scan.Round != scan.Round:
+		case sub.Pattern == "" || sub.Scan.SubscribeVersion != scan.SubscribeVersion:
 			continue
 		case scan.At <= base:
 			sub.Scan = scan

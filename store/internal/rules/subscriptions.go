@@ -15,7 +15,7 @@ import (
 
 // subscribe adds or changes the subscriptions of one SUBSCRIBE, whose entry has the given version.
 func (m *Machine) subscribe(s *session, op *entry.Subscribe, version ident.Version) {
-	if len(op.Filters) > ruleset.ListedSubscriptions {
+	if len(op.Filters) > ruleset.SubscriptionsPerResume {
 		m.flagManySubscriptions(s)
 	}
 	subscribed := state.Subscribed{Version: version}
@@ -67,7 +67,7 @@ func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, versio
 	default:
 		sub.Scan = entry.Scan{At: head.Position, Pending: true}
 	}
-	sub.Scan.Round = version
+	sub.Scan.SubscribeVersion = version
 	return nil
 }
 
@@ -84,7 +84,7 @@ func (m *Machine) flagManySubscriptions(s *session) {
 	if s.ManySubscriptions || !m.supportsManySubscriptions() {
 		return
 	}
-	if len(must(schema.Patterns(m.tables, s.client, ruleset.ListedSubscriptions+1))) <= ruleset.ListedSubscriptions {
+	if len(must(schema.Patterns(m.tables, s.client, ruleset.SubscriptionsPerResume+1))) <= ruleset.SubscriptionsPerResume {
 		s.ManySubscriptions = !slices.ContainsFunc(must(schema.Subscriptions(m.tables, s.client)), isInReplay)
 	}
 }

@@ -69,7 +69,7 @@ var (
 		Topic: "t", QoS: 2, ID: 1, Retain: true, AwaitsQuorum: true, Expires: true, Expiry: 2, WillOf: &epoch, Properties: []byte{3}, Payload: []byte{4},
 	}
 	cutPoint = entry.CutPoint{Position: 1, Time: 2, Size: 3, Version: 4}
-	carry    = state.CarriedOver{Through: 11, Count: 12, Size: 13, Lost: 14, Releasing: 15}
+	carry    = state.CarriedOver{Through: 11, Count: 12, Size: 13, Lost: 14, ReleaseDue: 15}
 	owner    = entry.Owner{IsGroup: true, Name: "n"}
 )
 
@@ -79,7 +79,7 @@ func sampleGroup() *state.Group {
 	for i := range g.Lanes {
 		g.Lanes[i].Number = ident.Lane(i)
 	}
-	g.Lanes[1].Holder, g.Lanes[3].Grant, g.Lanes[5].Deadline, g.Lanes[7].Since = epoch, 3, 4, 5
+	g.Lanes[1].Holder, g.Lanes[3].Grant, g.Lanes[5].Deadline, g.Lanes[7].QoS0After = epoch, 3, 4, 5
 	g.Lanes[9].Cursor, g.Lanes[9].Pending = 8, []ident.Position{6, 7}
 	return g
 }
@@ -89,7 +89,7 @@ var tables = []table{
 		Rules: 1, Head: state.Head{Index: 2, Position: 3, Time: 4, Version: 5}, Chain: 6, LastCutPoint: cutPoint,
 		Retention: state.Retention{
 			Trimmed: entry.CutPoint{Position: 7}, Floor: entry.CutPoint{Position: 8}, Tail: entry.CutPoint{Position: 9},
-			Raised: 10, Sweep: 11, Horizon: 12, Owed: 13, Values: 14, Lost: 15,
+			FloorRaisedAt: 10, Sweep: 11, Horizon: 12, Owed: 13, Values: 14, Lost: 15,
 		},
 	}, schema.GetMeta, schema.PutMeta),
 	named(schema.Newest{Ref: ref, Last: 6}, schema.GetNewest,
@@ -103,21 +103,21 @@ var tables = []table{
 		return c, err
 	}, func(db schema.Writer, c schema.Carried) { schema.PutCarried(db, 1, c) }),
 	scanned(cutPoint, func(db schema.Reader, visit func(entry.CutPoint) bool) error {
-		return schema.ScanMarks(db, entry.CutPoint{}, visit)
+		return schema.ScanCutPoints(db, entry.CutPoint{}, visit)
 	}, schema.PutCutPoint),
 	scanned(schema.Hold{Position: 1, Lane: 2}, func(db schema.Reader, visit func(schema.Hold) bool) error {
 		return schema.ScanHolds(db, owner, 0, visit)
 	}, func(db schema.Writer, h schema.Hold) { schema.PutHold(db, owner, h) }),
-	tableOf(schema.Twin{Position: 1, Island: 2}, func(db schema.Reader) (schema.Twin, error) {
-		return schema.GetTwin(db, new(state.Retention), epoch)
-	}, func(db schema.Writer, t schema.Twin) { schema.PutPublishedWill(db, epoch, t) }),
+	tableOf(schema.PublishedWill{Position: 1, IslandVersion: 2}, func(db schema.Reader) (schema.PublishedWill, error) {
+		return schema.GetPublishedWill(db, new(state.Retention), epoch)
+	}, func(db schema.Writer, t schema.PublishedWill) { schema.PutPublishedWill(db, epoch, t) }),
 	named(&will, schema.GetWill, schema.PutWill),
 	named(sampleGroup(), schema.GetGroup, schema.PutGroup),
 	named(state.Session{
-		FirstEpoch: epoch, Epoch: ident.Epoch(ref.Stamp), Connected: true, Shares: true, Expiry: 5, DisconnectedAt: 6, Cursor: 7, LastID: 8,
-		Will: state.Will{Armed: true, ReplacesDelayed: true, SurvivesCutOff: true, Delay: 9, Version: 10}, CarriedOver: carry, SurvivesCutOff: true, Reported: true, Producer: "p",
-		Served: entry.Served{
-			Served: token.Served{Site: 11, Through: 12}, Passed: 13, Until: 14, Unpositioned: []entry.Unpositioned{{Version: 15, Inflight: entry.Inflight{ID: 16}}},
+		FirstEpoch: epoch, Epoch: ident.Epoch(ref.Stamp), Connected: true, InGroups: true, Expiry: 5, DisconnectedAt: 6, Cursor: 7, LastID: 8,
+		Will: state.Will{Armed: true, ReplacesDelayed: true, SurvivesCutOff: true, Delay: 9, Version: 10}, CarriedOver: carry, SurvivesCutOff: true, CursorReported: true, Producer: "p",
+		ServedAhead: entry.ServedAhead{
+			ServedByIsland: token.ServedByIsland{Site: 11, Through: 12}, BelowQoS2Through: 13, Until: 14, Unpositioned: []entry.Unpositioned{{Version: 15, Inflight: entry.Inflight{ID: 16}}},
 		},
 		Inflight: []entry.Inflight{{
 			ID: 1, Position: 2, Awaits: entry.Pubrec, Retain: true, Subscriptions: []entry.SubscriptionID{3},
@@ -128,7 +128,7 @@ var tables = []table{
 		Filter: entry.Filter{
 			Pattern: "#", QoS: 1, NoLocal: true, RetainAsPublished: true, RetainHandling: 2, ID: 3, Ordered: true, Meta: true, SkipLate: true, WantsPastLosses: true,
 		},
-		Scan:  entry.Scan{Round: 5, At: 6, After: "t", Pending: true, Replays: true, RequestHash: 7, Token: token.Plain(8), Since: 9},
+		Scan:  entry.Scan{SubscribeVersion: 5, At: 6, After: "t", Pending: true, Replays: true, RequestHash: 7, Token: token.Plain(8), Since: 9},
 		Start: 4, Resumed: true, Rebased: true,
 	}, func(db schema.Reader, client string) (state.Subscription, error) {
 		return only(schema.Subscriptions(db, client))

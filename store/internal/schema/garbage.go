@@ -32,7 +32,7 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 		return ident.Position(binary.BigEndian.Uint64(key[len(key)-wordSize:])) <= r.Trimmed.Position, nil
 	case tableNewest:
 		n, err := decode(key, value, readNewest)
-		return err == nil && n.Live(r) == Newest{}, err
+		return err == nil && n.UnlessVoid(r) == Newest{}, err
 	case tableValue:
 		v, err := decode(key, value, readValue)
 		return err == nil && isVoidTombstone(v, r), err
@@ -49,7 +49,7 @@ func IsStillGarbage(db Reader, newest func(topic string) (Newest, error), key []
 	switch topic := string(key[1:]); key[0] {
 	case tableNewest:
 		n, err := newest(topic)
-		return err == nil && n.Live(r) == Newest{}, err
+		return err == nil && n.UnlessVoid(r) == Newest{}, err
 	case tableValue:
 		v, err := GetValue(db, r, topic)
 		return err == nil && v == state.Value{}, err

@@ -34,7 +34,7 @@ func readGroup(r *wire.Reader) *state.Group {
 			lane.Holder = entry.ReadEpoch(r)
 			lane.Grant = wire.Uint[ident.Grant](r)
 			lane.Deadline = wire.Uint[ident.RunTime](r)
-			lane.Since = wire.Uint[ident.Position](r)
+			lane.QoS0After = wire.Uint[ident.Position](r)
 		}
 		lane.Number = ident.Lane(i)
 		lane.Cursor = wire.Uint[ident.Position](r)
@@ -54,14 +54,14 @@ func PutGroup(db Writer, pattern string, g *state.Group) {
 	var last state.Lane
 	for _, lane := range &g.Lanes {
 		differs := lane.Assignee != last.Assignee || lane.Holder != last.Holder ||
-			lane.Grant != last.Grant || lane.Deadline != last.Deadline || lane.Since != last.Since
+			lane.Grant != last.Grant || lane.Deadline != last.Deadline || lane.QoS0After != last.QoS0After
 		b = wire.AppendFlags(b, differs)
 		if differs {
 			b = entry.AppendEpoch(b, lane.Assignee)
 			b = entry.AppendEpoch(b, lane.Holder)
 			b = wire.AppendUint(b, lane.Grant)
 			b = wire.AppendUint(b, lane.Deadline)
-			b = wire.AppendUint(b, lane.Since)
+			b = wire.AppendUint(b, lane.QoS0After)
 		}
 		b, last = wire.AppendUints(wire.AppendUint(b, lane.Cursor), lane.Pending), lane
 	}
@@ -97,8 +97,8 @@ func Members(db Reader, pattern string) ([]state.Member, error) {
 	return all(db, ownerKey(tableMember, pattern), readMember)
 }
 
-// Joined lists the groups that the client is a member of, in order.
-func Joined(db Reader, client string) ([]string, error) {
+// JoinedGroups lists the groups that the client is a member of, in order.
+func JoinedGroups(db Reader, client string) ([]string, error) {
 	return suffixes(db, joinedKey(client, ""), nil, math.MaxInt)
 }
 

@@ -61,12 +61,12 @@ func Levels(name string) iter.Seq[Level] {
 // CountLists counts the lists that a topic's messages are in, including the list of its lane.
 func CountLists(topic string) int { return min(strings.Count(topic, "/")+1, indexedLevels) + 2 }
 
-// GetFirstLevelled reads the first position that the lists of levels cover, or zero if they have not begun.
-func GetFirstLevelled(db Reader) (ident.Position, error) {
+// GetLevelListsStart reads the first position that the lists of levels cover, or zero if they have not begun.
+func GetLevelListsStart(db Reader) (ident.Position, error) {
 	return get(db, []byte{tableLevels}, wire.Uint[ident.Position])
 }
 
-// PutFirstLevelled writes the first position that the lists of levels cover.
-func PutFirstLevelled(db Writer, p ident.Position) {
+// PutLevelListsStart writes the first position that the lists of levels cover.
+func PutLevelListsStart(db Writer, p ident.Position) {
 	db.Set([]byte{tableLevels}, wire.AppendUint(nil, p))
 }

@@ -10,7 +10,7 @@ import (
 
 func appendRetention(b []byte, r *state.Retention) []byte {
 	b = r.Tail.Append(r.Floor.Append(r.Trimmed.Append(b)))
-	b = wire.AppendWord(wire.AppendUint(b, r.Raised), r.Sweep)
+	b = wire.AppendWord(wire.AppendUint(b, r.FloorRaisedAt), r.Sweep)
 	b = wire.AppendUint(wire.AppendUint(b, r.Horizon), r.Owed)
 	return wire.AppendUint(wire.AppendUint(b, r.Values), r.Lost)
 }
@@ -18,7 +18,7 @@ func appendRetention(b []byte, r *state.Retention) []byte {
 func readRetention(r *wire.Reader) state.Retention {
 	return state.Retention{
 		Trimmed: entry.ReadCutPoint(r), Floor: entry.ReadCutPoint(r), Tail: entry.ReadCutPoint(r),
-		Raised: wire.Uint[ident.CommitTime](r), Sweep: wire.Word[entry.SweepID](r),
+		FloorRaisedAt: wire.Uint[ident.CommitTime](r), Sweep: wire.Word[entry.SweepID](r),
 		Horizon: wire.Uint[ident.Version](r), Owed: wire.Uint[entry.Size](r),
 		Values: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r),
 	}
@@ -26,13 +26,13 @@ func readRetention(r *wire.Reader) state.Retention {
 
 func appendCarriedOver(b []byte, c state.CarriedOver) []byte {
 	b = wire.AppendUint(wire.AppendUint(b, c.Through), c.Count)
-	return wire.AppendUint(wire.AppendUint(wire.AppendUint(b, c.Size), c.Lost), c.Releasing)
+	return wire.AppendUint(wire.AppendUint(wire.AppendUint(b, c.Size), c.Lost), c.ReleaseDue)
 }
 
 func readCarriedOver(r *wire.Reader) state.CarriedOver {
 	return state.CarriedOver{
 		Through: wire.Uint[ident.Position](r), Count: wire.Uint[uint64](r),
-		Size: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r), Releasing: wire.Uint[ident.RunTime](r),
+		Size: wire.Uint[entry.Size](r), Lost: wire.Uint[uint64](r), ReleaseDue: wire.Uint[ident.RunTime](r),
 	}
 }
 
@@ -43,14 +43,14 @@ func cutPointKey(t ident.CommitTime, p ident.Position) []byte {
 // PutCutPoint writes a cut point.
 func PutCutPoint(db Writer, m entry.CutPoint) { db.Set(cutPointKey(m.Time, m.Position), m.Append(nil)) }
 
-// ScanMarks visits the cut points above after, in order.
-func ScanMarks(db Reader, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
+// ScanCutPoints visits the cut points above after, in order.
+func ScanCutPoints(db Reader, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	return scan(db.Scan, []byte{tableCutPoint}, cutPointKey(after.Time, after.Position+1), entry.ReadCutPoint,
 		func(_ []byte, m entry.CutPoint) bool { return visit(m) })
 }
 
-// MarkBefore returns the last cut point whose time is before t, or zero.
-func MarkBefore(db Reader, t ident.CommitTime) (last entry.CutPoint, err error) {
+// CutPointBefore returns the last cut point whose time is before t, or zero.
+func CutPointBefore(db Reader, t ident.CommitTime) (last entry.CutPoint, err error) {
 	err = scan(db.ScanBack, []byte{tableCutPoint}, cutPointKey(t, 0), entry.ReadCutPoint, func(_ []byte, m entry.CutPoint) bool {
 		last = m
 		return false

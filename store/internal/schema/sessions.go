@@ -21,10 +21,10 @@ func ScanSessions(db Reader, prefix, after string, visit func(client string, s s
 func readSession(r *wire.Reader) state.Session {
 	var s state.Session
 	var hasServed, hasProducer, hasUser, hasReason bool
-	r.Flags(&s.Connected, &s.Shares, &s.Will.Armed, &s.Will.ReplacesDelayed, &s.SurvivesCutOff, &s.Reported,
+	r.Flags(&s.Connected, &s.InGroups, &s.Will.Armed, &s.Will.ReplacesDelayed, &s.SurvivesCutOff, &s.CursorReported,
 		&hasServed, &s.Will.SurvivesCutOff, &hasProducer, &hasUser, &hasReason, &s.ManySubscriptions)
 	if hasServed {
-		s.Served = entry.ReadServed(r)
+		s.ServedAhead = entry.ReadServedAhead(r)
 	}
 	if hasProducer {
 		s.Producer = r.Text()
@@ -49,10 +49,10 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.Shares, s.Will.Armed, s.Will.ReplacesDelayed, s.SurvivesCutOff, s.Reported,
-		!s.Served.IsZero(), s.Will.SurvivesCutOff, s.Producer != "", s.User != "", s.DisconnectReason != 0, s.ManySubscriptions)
-	if !s.Served.IsZero() {
-		b = s.Served.Append(b)
+	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.InGroups, s.Will.Armed, s.Will.ReplacesDelayed, s.SurvivesCutOff, s.CursorReported,
+		!s.ServedAhead.IsZero(), s.Will.SurvivesCutOff, s.Producer != "", s.User != "", s.DisconnectReason != 0, s.ManySubscriptions)
+	if !s.ServedAhead.IsZero() {
+		b = s.ServedAhead.Append(b)
 	}
 	if s.Producer != "" {
 		b = wire.AppendBytes(b, s.Producer)

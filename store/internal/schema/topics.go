@@ -17,9 +17,9 @@ type Newest struct {
 	Last ident.Position
 }
 
-// Live returns n, or zero if retention has made it void.
-func (n Newest) Live(r *state.Retention) Newest {
-	if r.Collected(n.Last, n.Stamp.Version) {
+// UnlessVoid returns n, or zero if retention has made it void.
+func (n Newest) UnlessVoid(r *state.Retention) Newest {
+	if r.IsVoid(n.Last, n.Stamp.Version) {
 		return Newest{}
 	}
 	return n
@@ -57,7 +57,7 @@ func GetValue(db Reader, r *state.Retention, topic string) (state.Value, error) 
 }
 
 func isVoidTombstone(v state.Value, r *state.Retention) bool {
-	return v.Deleted && r.Collected(v.Position, v.Stamp.Version)
+	return v.Deleted && r.IsVoid(v.Position, v.Stamp.Version)
 }
 
 // PutValue writes a topic's newest retained write.

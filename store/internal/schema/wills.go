@@ -32,36 +32,36 @@ func GetWill(db Reader, client string) (*entry.Publish, error) {
 // DeleteWill reverses PutWill.
 func DeleteWill(db Writer, client string) { db.Delete(textKey(tableWill, client)) }
 
-// Twin records a will that the cluster has published and that an island may publish too. By it, apply drops the
+// PublishedWill records a will that the cluster has published and that an island may publish too. By it, apply drops the
 // island's copy as a repeat, and readers that have had the island's copy skip the cluster's. It lasts as long as the
 // cluster's copy is in the log.
-type Twin struct {
+type PublishedWill struct {
 	// Position is the position of the cluster's copy.
 	Position ident.Position
-	// Island is the version of the island's copy, once that has arrived.
-	Island ident.Version
+	// IslandVersion is the version of the island's copy, once that has arrived.
+	IslandVersion ident.Version
 }
 
-func (t Twin) isVoid(r *state.Retention) bool { return t.Position <= r.Trimmed.Position }
+func (t PublishedWill) isVoid(r *state.Retention) bool { return t.Position <= r.Trimmed.Position }
 
 func publishedWillKey(of ident.Epoch) []byte {
 	return entry.AppendEpoch([]byte{tablePublishedWill}, of)
 }
 
-func readPublishedWill(r *wire.Reader) Twin {
-	return Twin{Position: wire.Uint[ident.Position](r), Island: wire.Uint[ident.Version](r)}
+func readPublishedWill(r *wire.Reader) PublishedWill {
+	return PublishedWill{Position: wire.Uint[ident.Position](r), IslandVersion: wire.Uint[ident.Version](r)}
 }
 
-// GetTwin reads the record of a connection's published will, which is zero if there is none.
-func GetTwin(db Reader, r *state.Retention, of ident.Epoch) (Twin, error) {
+// GetPublishedWill reads the record of a connection's published will, which is zero if there is none.
+func GetPublishedWill(db Reader, r *state.Retention, of ident.Epoch) (PublishedWill, error) {
 	t, err := get(db, publishedWillKey(of), readPublishedWill)
 	if t.isVoid(r) {
-		return Twin{}, err
+		return PublishedWill{}, err
 	}
 	return t, err
 }
 
 // PutPublishedWill writes the record of a connection's published will.
-func PutPublishedWill(db Writer, of ident.Epoch, t Twin) {
-	db.Set(publishedWillKey(of), wire.AppendUint(wire.AppendUint(nil, t.Position), t.Island))
+func PutPublishedWill(db Writer, of ident.Epoch, t PublishedWill) {
+	db.Set(publishedWillKey(of), wire.AppendUint(wire.AppendUint(nil, t.Position), t.IslandVersion))
 }

@@ -20,9 +20,9 @@ type largeCache struct {
 	bytes  int
 }
 
-// Shared returns the body at p, which has about size bytes. It calls load unless the body is large
+// Cached returns the body at p, which has about size bytes. It calls load unless the body is large
 // and in the cache. The caller must not change the result.
-func (r *Reader) Shared(p ident.Position, size int64, load func() ([]byte, error)) ([]byte, error) {
+func (r *Reader) Cached(p ident.Position, size int64, load func() ([]byte, error)) ([]byte, error) {
 	c := r.cache
 	if size <= limits.PageBytes || c == nil {
 		return load()

@@ -69,7 +69,7 @@ func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
 func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, error) {
 	for _, c := range r.pending {
 		if from >= c.first && from < c.next() {
-			body, err := r.Shared(from, c.endOf(from)-c.endOf(from-1), func() ([]byte, error) { return c.body(from), nil })
+			body, err := r.Cached(from, c.endOf(from)-c.endOf(from-1), func() ([]byte, error) { return c.body(from), nil })
 			return [][]byte{body}, err
 		}
 	}
@@ -89,7 +89,7 @@ func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, err
 	if count > 1 || size <= limits.PageBytes {
 		return r.readRecords(from, offsets[:count+1])
 	}
-	body, err := r.Shared(from, size, func() ([]byte, error) {
+	body, err := r.Cached(from, size, func() ([]byte, error) {
 		bodies, err := r.readRecords(from, offsets[:2])
 		if err != nil {
 			return nil, err
@@ -209,9 +209,9 @@ func (r *Reader) ReadFromEnd(p ident.Position, fromEnd int, part []byte) error {
 	return nil
 }
 
-// Within returns the highest position, up to through, such that the records from after+1 up to it take
+// LastWithin returns the highest position, up to through, such that the records from after+1 up to it take
 // at most maxBytes on disk. It reads only the index, and stops early where it cannot read that.
-func (r *Reader) Within(after, through ident.Position, maxBytes int64) ident.Position {
+func (r *Reader) LastWithin(after, through ident.Position, maxBytes int64) ident.Position {
 	const batch = 16 * limits.PageMessages
 	for last := r.lastOnDisk(through); after < last; {
 		offsets, err := r.offsets(after+1, min(last, after+batch))

@@ -94,8 +94,8 @@ func Inspect(fsys vfs.FS, dir string) (*Reader, error) {
 	return l.Reader(), nil
 }
 
-// First returns the first position of the segment that a file belongs to, if it belongs to one.
-func First(name string) (ident.Position, bool) {
+// ParseName returns the first position of the segment that a file belongs to, if it belongs to one.
+func ParseName(name string) (ident.Position, bool) {
 	first, ok := naming.Parse(name)
 	return ident.Position(first), ok
 }
@@ -109,8 +109,8 @@ func (l *Log) trimmable(through ident.Position) (removed, kept segment.List[iden
 	return all[:count], all[count:]
 }
 
-// Spent reports whether Trim would remove anything.
-func (l *Log) Spent(through ident.Position) bool {
+// CanTrim reports whether Trim would remove anything.
+func (l *Log) CanTrim(through ident.Position) bool {
 	removed, _ := l.trimmable(through)
 	return len(removed) > 0
 }
@@ -147,9 +147,9 @@ func (l *Log) Link(dir string, through ident.Position) error {
 	return nil
 }
 
-// Unshare replaces the last segment that Link has put into dir with a copy, so that another
+// CopyLastSegment replaces the last segment that Link has put into dir with a copy, so that another
 // log can append to it. It must not run beside the writer.
-func (l *Log) Unshare(dir string) error {
+func (l *Log) CopyLastSegment(dir string) error {
 	fsys := l.segments.FS
 	for _, path := range l.segments.Paths(l.segments.List().Last()) {
 		linked := fsys.PathJoin(dir, fsys.PathBase(path))

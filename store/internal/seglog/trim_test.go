@@ -26,12 +26,12 @@ func TestTrimAndLinkLeaveOutTheSegmentsBelowAPosition(t *testing.T) {
 	for through, left := range map[int][]int{0: {1, 5, 9}, 4: {1, 5, 9}, 5: {5, 9}, 8: {5, 9}, 9: {9}, 10: {9}} {
 		fs, log, bodies := filled(t)
 		check(t, log.Sync())
-		if spent := log.Spent(ident.Position(through)); spent != (len(left) < 3) {
+		if spent := log.CanTrim(ident.Position(through)); spent != (len(left) < 3) {
 			t.Errorf("through %d: spent is %t", through, spent)
 		}
 		check(t, log.Link("/copy", ident.Position(through)))
 		check(t, log.Trim(ident.Position(through)))
-		if log.Spent(ident.Position(through)) {
+		if log.CanTrim(ident.Position(through)) {
 			t.Errorf("through %d: a trim left more to do", through)
 		}
 		for _, in := range []string{dir, "/copy"} {

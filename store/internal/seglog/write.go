@@ -63,8 +63,8 @@ func (l *Log) Write() error {
 	return nil
 }
 
-// Drain writes the pending records. It can be repeated after an error.
-func (l *Log) Drain() error {
+// WritePending writes the pending records. It can be repeated after an error.
+func (l *Log) WritePending() error {
 	l.writingPending.Lock()
 	defer l.writingPending.Unlock()
 	for pending := l.pendingChunks(); len(pending) > 0; pending = l.pendingChunks() {
@@ -107,8 +107,8 @@ func (l *Log) writeChunk(c chunk) error {
 	return err
 }
 
-// Dirty is about how many bytes were written since the last Sync began.
-func (l *Log) Dirty() int64 { return l.unsyncedBytes.Load() }
+// UnsyncedBytes is about how many bytes were written since the last Sync began.
+func (l *Log) UnsyncedBytes() int64 { return l.unsyncedBytes.Load() }
 
 // Sync makes durable all that was written before the call. That does not include pending records.
 func (l *Log) Sync() error {

@@ -53,10 +53,10 @@ func (t *Table) IndexLevels(next ident.Position) error {
 	if t.hasLevels {
 		return nil
 	}
-	first, err := schema.GetFirstLevelled(t.db)
+	first, err := schema.GetLevelListsStart(t.db)
 	t.hasLevels = err == nil
 	if t.hasLevels && first == 0 {
-		schema.PutFirstLevelled(t.db, next)
+		schema.PutLevelListsStart(t.db, next)
 	}
 	return err
 }
@@ -83,7 +83,7 @@ func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool,
 		c = t.newList(topic)
 		c.newest = newest
 	}
-	c.newest = c.newest.Live(r)
+	c.newest = c.newest.UnlessVoid(r)
 	late, previous = ref.Stamp.Compare(c.newest.Stamp) < 0, c.newest.Last
 	c.newest.Last = ref.Position
 	if !late {

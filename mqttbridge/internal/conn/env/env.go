@@ -159,7 +159,7 @@ func (c *Conn) WillIsDenied() bool { return c.Will != nil && !c.Rights.MayWrite(
 // DeniedGroup returns the first of these shared subscriptions that the client may not have, or "".
 func (c *Conn) DeniedGroup(patterns []string) string {
 	for _, pattern := range patterns {
-		if filter, _ := topic.Shared(pattern); !c.Rights.MayJoin(filter) {
+		if filter, _ := topic.Shared(pattern); !c.Rights.MayJoinGroup(filter) {
 			return pattern
 		}
 	}
@@ -176,7 +176,7 @@ func (c *Conn) CheckReplay(filter string) error {
 			section = fmt.Sprintf("under %.261q", "user "+c.Rights.User)
 		}
 		return Forbidden(needsRule+"add %.1024q %s", "topic read "+rule, section)
-	case c.Rights.HooksOverlookReplays():
+	case c.Rights.HooksUnawareOfReplays():
 		return Forbidden(needsRule+"give the hooks a rule for %.1024q, and set HooksCheckReplays", rule)
 	case !c.Rights.MaySubscribe(rule):
 		return Forbidden(needsRule+"a hook must allow reading %.1024q", rule)

@@ -23,7 +23,7 @@ type Connect struct {
 	// Producer is "" unless the client is a numbered producer.
 	Producer, Instance string
 	// Commits is nil unless the client is to commit its deliveries.
-	Commits *session.Commits
+	Commits *session.CommitOptions
 }
 
 // NeedsQuorum reports whether an island must turn the client away.
@@ -39,7 +39,7 @@ func ParseConnect(properties []packets.UserProperty, client string) (o Connect, 
 			given[p.Key] = strings.Clone(p.Val)
 		}
 	}
-	commits := session.Commits{Bytes: limits.UnreadBytes, Timeout: limits.CommitTimeoutSeconds}
+	commits := session.CommitOptions{Bytes: limits.UnreadBytes, Timeout: limits.CommitTimeoutSeconds}
 	for _, p := range properties {
 		switch value := given[p.Key]; p.Key {
 		case extension.Producer:

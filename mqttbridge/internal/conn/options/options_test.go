@@ -57,7 +57,7 @@ var cases = []struct {
 }
 
 func read(filter string, user ...string) (Subscribe, string, error) {
-	o, err := ParseSubscribe(mqtttest.Users(user...))
+	o, err := ParseSubscribe(mqtttest.UserProperties(user...))
 	if err != nil {
 		return o, "", err
 	}

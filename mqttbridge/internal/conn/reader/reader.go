@@ -27,7 +27,7 @@ const meterEvery = 64
 
 // Writer is what the reader needs of the connection's writer, which owns the session.
 type Writer interface {
-	Commit(id ident.PacketID, request extension.Request)
+	Commit(id ident.PacketID, request extension.CommitRequest)
 	BeforeSubscribe() error
 	ReserveReplay() bool
 }
@@ -188,7 +188,7 @@ func (r *Reader) disconnect(pk *codec.Packet) error {
 		r.Disconnect.Expiry = expiry
 	}
 	r.Disconnect.Reason = entry.Disconnected
-	r.Disconnect.Retires = slices.Contains(pk.Properties.User, packets.UserProperty{Key: extension.Retire, Val: "true"})
+	r.Disconnect.RetiresProducer = slices.Contains(pk.Properties.User, packets.UserProperty{Key: extension.Retire, Val: "true"})
 	r.Disconnect.DropWill = pk.ReasonCode == packets.CodeDisconnect.Code // [MQTT-3.14.4-3]
 	return env.ErrClientLeft
 }

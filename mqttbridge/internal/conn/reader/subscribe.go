@@ -139,7 +139,7 @@ func (r *Reader) check(f parsedFilter, request *pending.Request) error {
 	switch {
 	case topic.IsReserved(filter) && (shared || f.replay != nil || r.conn.Options.Commits != nil):
 		return errSysNotLogged
-	case shared && !r.conn.Rights.MayJoin(filter):
+	case shared && !r.conn.Rights.MayJoinGroup(filter):
 		r.conn.LogDenied("refused a shared subscription that is not allowed", f.pattern)
 		return env.GroupForbidden(f.pattern)
 	case !shared && !r.conn.Rights.MaySubscribe(filter):

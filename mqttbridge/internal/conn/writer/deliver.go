@@ -143,7 +143,7 @@ type readState struct {
 // If it is not the connection's turn, another goroutine waits for that, and the writer goes on answering its client.
 func (w *Writer) readStore(step session.Step) (done bool, _ error) {
 	switch {
-	case step == session.ReadRetained && w.reads.lookups < env.SetupRequests && !topic.HasWildcard(w.session.RetainedScan().Pattern):
+	case step == session.ReadRetained && w.reads.lookups < env.SetupRequests && !topic.HasWildcard(w.session.RetainedToRead().Pattern):
 		w.reads.lookups++ // These need no turn: they cost less than the connect, which had one.
 	case w.source.Turn != nil: // readInTurn has the turn.
 	case w.reads.waiting:
@@ -191,7 +191,7 @@ func (w *Writer) endReadTurn() {
 // failRead ends a connection whose messages cannot be read, because going on would skip them.
 func (w *Writer) failRead(err error) {
 	switch {
-	case errors.Is(err, source.ErrCutShort):
+	case errors.Is(err, source.ErrReplayTruncated):
 		w.conn.End(env.Cannot(err.Error()))
 	case errors.Is(err, state.ErrPruned):
 		w.conn.End(hub.ErrBacklogDropped)

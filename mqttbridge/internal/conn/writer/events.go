@@ -78,7 +78,7 @@ func (w *Writer) startOf(at ident.Position, change state.Subscribed) (from strin
 	for _, sub := range change.Subscriptions {
 		var own string
 		switch scan := sub.Scan; {
-		case scan.Round != change.Version || sub.Start != at || !scan.Replays:
+		case scan.SubscribeVersion != change.Version || sub.Start != at || !scan.Replays:
 			return ""
 		case scan.Since != 0:
 			own = scan.Since.Time().Format(time.RFC3339Nano)
@@ -130,7 +130,7 @@ func (w *Writer) unsubscribe(patterns []string, existed []bool) {
 }
 
 // Commit takes a client's commit request. The reader calls it directly, so that requests do not pile up in the queue.
-func (w *Writer) Commit(id ident.PacketID, request extension.Request) {
+func (w *Writer) Commit(id ident.PacketID, request extension.CommitRequest) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.session.Commit(id, request)

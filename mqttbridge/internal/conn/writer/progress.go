@@ -51,10 +51,10 @@ func (w *Writer) scheduleProgress() {
 			}
 		})
 	}
-	if p.tickTimer == nil && w.session.Shares() {
+	if p.tickTimer == nil && w.session.InGroup() {
 		p.tickTimer = w.after(tickEvery, w.tick)
 	}
-	if p.floorTimer == nil && w.session.Unreported() {
+	if p.floorTimer == nil && w.session.HasUnreportedProgress() {
 		w.watchFloor(w.node.Store.Now(), minFloorPause)
 	}
 }
@@ -133,8 +133,8 @@ func (w *Writer) watchFloor(since ident.CommitTime, pause time.Duration) {
 		deliveryAge, floorAge := now-min(now, since), now-min(now, floor.Time)
 		halfway := floor.Position != 0 && deliveryAge >= floorAge/2
 		switch {
-		case !w.session.Unreported():
-		case w.source.Fork == nil && (halfway || floor.Position > w.session.Reported()):
+		case !w.session.HasUnreportedProgress():
+		case w.source.Fork == nil && (halfway || floor.Position > w.session.ReportedPosition()):
 			w.appendProgress(w.session.Progress())
 		default:
 			w.watchFloor(since, min(2*pause, maxFloorPause))

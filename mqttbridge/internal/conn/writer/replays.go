@@ -41,7 +41,7 @@ func (w *Writer) recheckReplays() {
 		return
 	}
 	w.replays.checkedRevision = revision
-	w.session.CutReplays(func(filter string) bool {
+	w.session.AbortReplays(func(filter string) bool {
 		err := w.conn.CheckReplay(filter)
 		if err != nil {
 			w.conn.End(err)

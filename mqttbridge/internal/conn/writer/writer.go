@@ -91,9 +91,9 @@ func New(conn *env.Conn, inbox *hub.Inbox, queue *pending.Queue, encoder codec.W
 	defer w.mu.Unlock()
 
 	w.inbox.Resume(connected)
-	w.source = source.Source{Cluster: node.Store, Carried: connected.Trimmed}
+	w.source = source.Source{Cluster: node.Store, CarriedThrough: connected.Trimmed}
 	if settings.Persistent {
-		w.source.Carried = math.MaxUint64
+		w.source.CarriedThrough = math.MaxUint64
 	}
 	settings.Since, settings.Sites, settings.Dropped = events[0].At, w.source.Site, &node.Meters.Dropped
 	w.session = session.New(settings, connected.Session, connected.Subscriptions)
