@@ -29,9 +29,9 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
-	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/listen"
 	"github.com/braidmq/braidmq/store"
@@ -86,7 +86,7 @@ func Serve(config Config) (*Bridge, error) {
 	capabilities := mqtt.NewDefaultServerCapabilities()
 	capabilities.MaximumClientWritesPending = 1 // or each client that a hook sees would cost 64 KiB
 	server := mqtt.New(&mqtt.Options{Capabilities: capabilities, Logger: slog.New(slog.DiscardHandler)})
-	hooks, err := gate.StartHooks(server, config.Hooks, config.Logger)
+	hooks, err := access.StartHooks(server, config.Hooks, config.Logger)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func Serve(config Config) (*Bridge, error) {
 			Log: config.Log, Store: config.Store, Hub: hub.New(config.Store.Head().Position),
 			Logger: config.Logger, Limits: config.Limits, LocalAck: config.LocalAck,
 		},
-		Gate:          gate.New(cmp.Or(config.Rules, new(auth.Rules)), hooks),
+		Access:        access.New(cmp.Or(config.Rules, new(auth.Rules)), hooks),
 		MaxPacketSize: config.MaxPacketSize,
 		MaxKeepalive:  config.MaxKeepalive,
 	}}
@@ -183,7 +183,7 @@ func (b *Bridge) Stranded(head state.Head, cause error) {
 
 // Reload puts rules in force, and returns once it has begun to disconnect the clients that they no
 // longer allow. Calls must not overlap.
-func (b *Bridge) Reload(rules *auth.Rules) { b.broker.Gate.Reload(b.ctx, rules) }
+func (b *Bridge) Reload(rules *auth.Rules) { b.broker.Access.Reload(b.ctx, rules) }
 
 // Connections is the number of connected clients.
 func (b *Bridge) Connections() int { return b.broker.Hub.Load().Connections }

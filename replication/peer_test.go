@@ -18,7 +18,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 	"github.com/braidmq/braidmq/replication/internal/forward"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 func TestMain(m *testing.M) { testcluster.Main(m) }
@@ -48,7 +48,7 @@ func identityOf(t *testing.T, n *testcluster.Node) identity {
 	return id
 }
 
-var clusterKeys = sync.OnceValues(func() (*link.Keys, error) { return link.NewKeys([]string{testcluster.Key}) })
+var clusterKeys = sync.OnceValues(func() (*peernet.Keys, error) { return peernet.NewKeys([]string{testcluster.Key}) })
 
 // offer forwards one command to a node, and reports whether it was committed.
 func offer(t *testing.T, as identity, to *testcluster.Node, command entry.Command) bool {
@@ -61,9 +61,9 @@ func offer(t *testing.T, as identity, to *testcluster.Node, command entry.Comman
 	if err != nil {
 		t.Fatal(err)
 	}
-	mux := link.Serve(listener, host.Real().Dial, keys, as, slog.New(slog.DiscardHandler))
+	mux := peernet.Serve(listener, host.Real().Dial, keys, as, slog.New(slog.DiscardHandler))
 	defer mux.Close()
-	conn, err := mux.DialAddr(t.Context(), to.Cluster, "", link.Forward)
+	conn, err := mux.DialAddr(t.Context(), to.Cluster, "", peernet.Forward)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,9 +17,9 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/host"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
-	"github.com/braidmq/braidmq/replication/internal/link"
 	"github.com/braidmq/braidmq/replication/internal/membership"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 	"github.com/braidmq/braidmq/store"
@@ -68,7 +68,7 @@ type Replicator struct {
 	appliedFile *consensus.AppliedFile
 	originDir   *originlog.Dir
 	directory   *membership.NodeFile
-	mux         *link.Mux
+	mux         *peernet.Mux
 	agent       *membership.Manager
 	// group is nil until Run has started Raft.
 	group  atomic.Pointer[consensus.Group]
@@ -131,11 +131,11 @@ func (r *Replicator) open() (err error) {
 	if err := consensus.CrossCheck(r.raftLog, r.appliedFile, c.Store); err != nil {
 		return err
 	}
-	keys, err := link.NewKeys(c.ClusterKeys)
+	keys, err := peernet.NewKeys(c.ClusterKeys)
 	if err != nil {
 		return err
 	}
-	r.mux = link.Serve(c.Listener, c.Host.Dial, keys, r.directory, c.Logger)
+	r.mux = peernet.Serve(c.Listener, c.Host.Dial, keys, r.directory, c.Logger)
 	r.agent, err = membership.Start(membership.Config{
 		NodeFile:      r.directory,
 		Mux:           r.mux,

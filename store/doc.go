@@ -2,7 +2,7 @@
 // sessions. It knows neither Raft nor MQTT packets. It serves the other packages of this module, in their internal
 // types; programs embed package node instead.
 //
-// Message bytes are stored once, in checksummed segment files (internal/seglog). Everything else is in Pebble
+// Message bytes are stored once, in checksummed segment files (internal/messagelog). Everything else is in Pebble
 // (internal/kv), in the tables of internal/schema. The Raft log is the write-ahead log of both: changes gather in
 // memory, and a flush makes them durable every 5 s or 16 MiB. A crash takes the store back to its last flush, and
 // since apply is deterministic, the same commits then give the same state again. So the store's user must

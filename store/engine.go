@@ -18,10 +18,10 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 	"github.com/braidmq/braidmq/store/internal/query"
 	"github.com/braidmq/braidmq/store/internal/rules"
 	"github.com/braidmq/braidmq/store/internal/schema"
-	"github.com/braidmq/braidmq/store/internal/seglog"
 	"github.com/braidmq/braidmq/store/internal/topics"
 	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
@@ -65,7 +65,7 @@ type options struct {
 type replica struct {
 	tables  *kv.DB
 	topics  *topics.Table
-	log     *seglog.Log
+	log     *messagelog.Log
 	machine *rules.Machine
 	// flushed and flushedRetention are as of the last flush, which is where a crash leads back to.
 	flushed          ident.Index
@@ -125,7 +125,7 @@ func (e *engine) openReplica(name string, health *disk.Health) (*replica, error)
 	meta, err := schema.GetMeta(tables)
 	if err == nil {
 		err = health.Retry(func() (err error) {
-			r.log, err = seglog.Open(e.fs, e.path(name, logDir), meta.Head.Position, e.segmentBytes)
+			r.log, err = messagelog.Open(e.fs, e.path(name, logDir), meta.Head.Position, e.segmentBytes)
 			return err
 		})
 	}

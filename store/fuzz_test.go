@@ -12,9 +12,9 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 	"github.com/braidmq/braidmq/store/internal/rules"
 	"github.com/braidmq/braidmq/store/internal/schema"
-	"github.com/braidmq/braidmq/store/internal/seglog"
 	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
@@ -74,12 +74,12 @@ type bareReplica struct {
 	t       *testing.T
 	tables  *kv.DB
 	topics  *topics.Table
-	log     *seglog.Log
+	log     *messagelog.Log
 	machine *rules.Machine
 }
 
 func newBareReplica(t *testing.T, tables *kv.DB) *bareReplica {
-	log, err := seglog.Open(vfs.NewMem(), logDir, 0, limits.SegmentBytes)
+	log, err := messagelog.Open(vfs.NewMem(), logDir, 0, limits.SegmentBytes)
 	check(t, err)
 	r := &bareReplica{t: t, tables: tables, topics: topics.New(tables), log: log}
 	r.restart()

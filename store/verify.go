@@ -15,9 +15,9 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 	"github.com/braidmq/braidmq/store/internal/query"
 	"github.com/braidmq/braidmq/store/internal/schema"
-	"github.com/braidmq/braidmq/store/internal/seglog"
 )
 
 const (
@@ -119,7 +119,7 @@ func (p *pace) pause() error {
 type copyChecker struct {
 	fs   vfs.FS
 	root string
-	log  *seglog.Reader
+	log  *messagelog.Reader
 	// The positions from next up to head are still to be checked.
 	next, head ident.Position
 }
@@ -145,7 +145,7 @@ func inspectCopy(fsys vfs.FS, root string) (*copyChecker, error) {
 	head := meta.Head.Position
 	c := &copyChecker{fs: fsys, root: root, next: firstNeeded(meta.Retention.Trimmed.Position, head), head: head}
 	if err == nil {
-		c.log, err = seglog.Inspect(fsys, fsys.PathJoin(root, logDir))
+		c.log, err = messagelog.Inspect(fsys, fsys.PathJoin(root, logDir))
 	}
 	if err == nil { // Only the first segment is looked for. If a later one is missing, the one before it looks too short.
 		err = c.checkLogThrough(c.next)
@@ -166,7 +166,7 @@ func (c *copyChecker) checkFile(dir, name string) error {
 	if dir == tablesDir {
 		return kv.CheckFile(context.Background(), c.fs, c.fs.PathJoin(c.root, dir, name))
 	}
-	first, _ := seglog.ParseName(name)
+	first, _ := messagelog.ParseName(name)
 	return c.checkLogThrough(first)
 }
 

@@ -32,6 +32,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/budget"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
@@ -40,7 +41,6 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/wills"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/worker"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/writer"
-	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
 )
@@ -48,7 +48,7 @@ import (
 // Broker serves all connections of a node. Its user sets the exported fields, and then calls Start.
 type Broker struct {
 	env.Node
-	Gate          *gate.Controller
+	Access        *access.Controller
 	MaxPacketSize int
 	// MaxKeepalive, if not zero, is imposed on the clients that can be told of it.
 	MaxKeepalive time.Duration
@@ -61,7 +61,7 @@ type Broker struct {
 	connects *accept.Queue
 	// closing bounds the connections that are appending their disconnects because their clients have left.
 	closing *semaphore.Weighted
-	// watchers follow changes of the Gate's rules.
+	// watchers follow changes of the access rules.
 	watchers sync.WaitGroup
 }
 
@@ -73,8 +73,8 @@ func (b *Broker) Start(ctx context.Context) {
 	b.connectPackets, b.inbound = budget.New(limits.ConnectPacketsBytes), budget.NewSpooling(limits.InboundBytes, b.Store.UploadFile)
 	b.connects = accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, MaxWait: turnTimeout})
 	b.closing = semaphore.NewWeighted(limits.ClosingConnections)
-	b.watchers.Go(func() { b.Gate.WatchRevocationLists(ctx, b.Logger) })
-	b.watchers.Go(func() { wills.Watch(ctx, &b.Node, b.Gate) })
+	b.watchers.Go(func() { b.Access.WatchRevocationLists(ctx, b.Logger) })
+	b.watchers.Go(func() { wills.Watch(ctx, &b.Node, b.Access) })
 }
 
 // connection owns the parts of one connection, and starts and stops them. No part refers back to it.
@@ -208,7 +208,7 @@ func (b *Broker) Load() stats.Load {
 	load.Connections = meter.Queue{Depth: load.Hub.Connections, Limit: b.Limits.Connections}
 	load.Inbound, load.InboundWaits = b.inbound.Load()
 	load.ConnectPackets, load.ConnectPacketWaits = b.connectPackets.Load()
-	load.Passwords, load.Connects = b.Gate.PasswordLoad(), b.connects.Load()
+	load.Passwords, load.Connects = b.Access.PasswordLoad(), b.connects.Load()
 	return load
 }
 

@@ -14,13 +14,13 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/options"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/reader"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/writer"
-	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -123,12 +123,12 @@ func (c *connection) logIn(pk *codec.Packet) (err error) {
 	timeout := time.AfterFunc(loginTimeout, func() { c.conn.End(errBusy) })
 	defer timeout.Stop()
 	b.Meters.Logins.Add(1)
-	c.conn.Rights, err = b.Gate.Admit(c.conn.Ctx, gate.Login{
+	c.conn.Rights, err = b.Access.Admit(c.conn.Ctx, access.Login{
 		Listener: c.listener, Socket: c.conn.Socket, Client: c.conn.Client, Connect: &pk.Packet, Gone: c.input.HasGivenUp, OnRecheck: c.onRightsChange,
 	})
 	b.Meters.Logins.Add(-1)
 	if err != nil {
-		c.conn.User = b.Gate.LoggableUser(&pk.Packet)
+		c.conn.User = b.Access.LoggableUser(&pk.Packet)
 		return queueFailure(err)
 	}
 	c.conn.User, c.hasSlot = c.conn.Rights.User, b.connections.Take(limit)
@@ -151,7 +151,7 @@ func queueFailure(err error) error {
 	return err
 }
 
-// onRightsChange is called by the Gate after a reload, or with an error when the client's credentials no longer hold.
+// onRightsChange is called after a reload, or with an error when the client's credentials no longer hold.
 func (c *connection) onRightsChange(revoked error) {
 	if revoked != nil {
 		c.conn.End(revoked)

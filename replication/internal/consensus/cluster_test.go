@@ -24,7 +24,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/replication/internal/raftnet"
 	"github.com/braidmq/braidmq/store"
@@ -47,7 +47,7 @@ type node struct {
 	id      member.ID
 	log     *raftlog.Log
 	store   *store.Store
-	mux     *link.Mux
+	mux     *peernet.Mux
 	// syncDelay and applyDelay slow the next sync of the log's entries and the next apply.
 	syncDelay, applyDelay atomic.Int64
 	// leaderChanges counts how often Raft has named another leader, or none.
@@ -111,7 +111,7 @@ func (n *node) start(founders []member.Membership) {
 	appliedFile, err := OpenAppliedFile(vfs.NewMem(), "applied")
 	must(t, err)
 	dial := func(_ context.Context, addr string) (net.Conn, error) { return network.dial(route{string(n.id), addr}) }
-	n.mux = link.Serve(network.listen(string(n.id)), dial, nil, n, quiet)
+	n.mux = peernet.Serve(network.listen(string(n.id)), dial, nil, n, quiet)
 	n.Group, err = Start(Config{
 		Self: n.id, Founders: founders, Log: n.log, AppliedFile: appliedFile, Store: n.store, Mux: n.mux, Clock: n, Logger: quiet,
 		Supported: func(*Group) ident.RulesLevel { return 0 },

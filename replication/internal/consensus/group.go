@@ -25,7 +25,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/replication/internal/raftnet"
 	"github.com/braidmq/braidmq/store"
@@ -46,7 +46,7 @@ type Config struct {
 	Log         *raftlog.Log
 	AppliedFile *AppliedFile
 	Store       *store.Store
-	Mux         *link.Mux
+	Mux         *peernet.Mux
 	Clock       Clock
 	Logger      *slog.Logger
 	// Supported returns the highest rules level that all members are known to support.
@@ -126,7 +126,7 @@ func Start(config Config) (*Group, error) {
 	g.running.Go(g.propose)
 	g.running.Go(g.watchSilence)
 	g.running.Go(func() { g.compactor.run(g.ctx, config.Logger) })
-	config.Mux.Handle(link.Forward, g.serveStream)
+	config.Mux.Handle(peernet.Forward, g.serveStream)
 	if config.Founders != nil || g.IsOnlyVoter() { // There can be no leader to wait for.
 		g.campaign()
 	}

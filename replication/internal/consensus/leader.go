@@ -11,7 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/forward"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // OpenStream waits until there is a leader, and opens a stream of commands to it. The stream fails
@@ -32,11 +32,11 @@ func (g *Group) OpenStream(ctx context.Context) (*forward.Stream, error) {
 	dialing, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(current, cancel)()
-	conn, err := g.config.Mux.Dial(dialing, current.leader, link.Forward)
+	conn, err := g.config.Mux.Dial(dialing, current.leader, peernet.Forward)
 	if err != nil {
 		return nil, err
 	}
-	return forward.Open(link.CloseWith(ctx, link.CloseWith(current, conn))), nil
+	return forward.Open(peernet.CloseWith(ctx, peernet.CloseWith(current, conn))), nil
 }
 
 // serveStream is the leader's end of another node's stream.

@@ -21,7 +21,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 const (
@@ -138,7 +138,7 @@ func (w *frameWriter) write(command entry.Command) error {
 // Serve is the leader's end of a connection. It proposes each command and confirms it, until the
 // connection fails, a commit fails or ctx ends. It returns an error only for an unreadable command.
 func Serve(ctx context.Context, conn net.Conn, propose Proposer) error {
-	conn = link.CloseWith(ctx, conn)
+	conn = peernet.CloseWith(ctx, conn)
 	proposals := make(chan Proposal, limits.BatchesInFlight)
 	var answering sync.WaitGroup
 	answering.Go(func() {
@@ -157,7 +157,7 @@ func Serve(ctx context.Context, conn net.Conn, propose Proposer) error {
 
 	commands := bufio.NewReader(conn)
 	for {
-		encoded, err := link.ReadFrame(commands, limits.CommandBytes)
+		encoded, err := peernet.ReadFrame(commands, limits.CommandBytes)
 		if err != nil {
 			return nil
 		}

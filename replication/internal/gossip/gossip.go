@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // Gossip is this node's memberlist instance.
@@ -39,7 +39,7 @@ func peerOf(name string) (p member.Peer, err error) {
 }
 
 // Start begins to gossip as self, over mux.
-func Start(self member.Peer, mux *link.Mux, logger *slog.Logger) (*Gossip, error) {
+func Start(self member.Peer, mux *peernet.Mux, logger *slog.Logger) (*Gossip, error) {
 	config := memberlist.DefaultLANConfig()
 	config.Name = nameOf(self)
 	config.RequireNodeNames = true

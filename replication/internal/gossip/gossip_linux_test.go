@@ -17,7 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/host"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/replication/internal/gossip"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 type directory struct{ self member.Peer }
@@ -67,14 +67,14 @@ func TestGossipHasNoSocketButTheLinks(t *testing.T) {
 	for _, inherited := range sockets(t) {
 		ofLinks.Store(inherited, true)
 	}
-	keys, err := link.NewKeys([]string{"the cluster's own key"})
+	keys, err := peernet.NewKeys([]string{"the cluster's own key"})
 	must(t, err)
 	start := func(id member.ID) (*gossip.Gossip, member.Peer) {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		must(t, err)
 		note(listener.Addr())
 		self, logger := member.Peer{ID: id, Addr: listener.Addr().String()}, slog.New(slog.DiscardHandler)
-		mux := link.Serve(listener, dial, keys, directory{self}, logger)
+		mux := peernet.Serve(listener, dial, keys, directory{self}, logger)
 		g, err := gossip.Start(self, mux, logger)
 		must(t, err)
 		t.Cleanup(func() { must(t, errors.Join(g.Close(), mux.Close())) })

@@ -12,7 +12,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 const (
@@ -31,7 +31,7 @@ var errNoName = errors.New("gossip needs a node's name to reach it")
 
 // transport carries memberlist's packets and streams over the cluster port.
 type transport struct {
-	mux     *link.Mux
+	mux     *peernet.Mux
 	packets chan *memberlist.Packet
 	streams chan net.Conn
 
@@ -43,7 +43,7 @@ type transport struct {
 	queues map[member.Peer]chan []byte
 }
 
-func newTransport(mux *link.Mux) *transport {
+func newTransport(mux *peernet.Mux) *transport {
 	t := &transport{
 		mux:     mux,
 		packets: make(chan *memberlist.Packet),
@@ -51,8 +51,8 @@ func newTransport(mux *link.Mux) *transport {
 		queues:  map[member.Peer]chan []byte{},
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	mux.Handle(link.GossipPacket, t.receive)
-	mux.Handle(link.GossipStream, func(conn net.Conn, _ member.Peer) {
+	mux.Handle(peernet.GossipPacket, t.receive)
+	mux.Handle(peernet.GossipStream, func(conn net.Conn, _ member.Peer) {
 		select {
 		case t.streams <- conn:
 		case <-t.ctx.Done():
@@ -65,7 +65,7 @@ func newTransport(mux *link.Mux) *transport {
 func (t *transport) receive(conn net.Conn, _ member.Peer) {
 	defer conn.Close()
 	for conn.SetReadDeadline(time.Now().Add(2*idleTimeout)) == nil {
-		packet, err := link.ReadFrame(conn, maxPacketBytes)
+		packet, err := peernet.ReadFrame(conn, maxPacketBytes)
 		if err != nil {
 			return
 		}
@@ -106,11 +106,11 @@ func (t *transport) send(peer member.Peer, queue <-chan []byte) {
 		defer t.mu.Unlock()
 		delete(t.queues, peer)
 	}()
-	conn, err := t.mux.DialAddr(t.ctx, peer.Addr, peer.ID, link.GossipPacket)
+	conn, err := t.mux.DialAddr(t.ctx, peer.Addr, peer.ID, peernet.GossipPacket)
 	if err != nil {
 		return
 	}
-	conn = link.CloseWith(t.ctx, conn)
+	conn = peernet.CloseWith(t.ctx, conn)
 	defer conn.Close()
 	for {
 		select {
@@ -119,7 +119,7 @@ func (t *transport) send(peer member.Peer, queue <-chan []byte) {
 		case <-time.After(idleTimeout):
 			return
 		case packet := <-queue:
-			if conn.SetWriteDeadline(time.Now().Add(time.Second)) != nil || link.WriteFrame(conn, packet) != nil {
+			if conn.SetWriteDeadline(time.Now().Add(time.Second)) != nil || peernet.WriteFrame(conn, packet) != nil {
 				return
 			}
 		}
@@ -133,7 +133,7 @@ func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Durat
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, timeout)
 	defer cancel()
-	return t.mux.DialAddr(ctx, peer.Addr, peer.ID, link.GossipStream)
+	return t.mux.DialAddr(ctx, peer.Addr, peer.ID, peernet.GossipStream)
 }
 
 func (t *transport) Shutdown() error {

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // contactResult is what one call of contactPeers has found.
@@ -64,10 +64,10 @@ func (m *Manager) contactPeers(ctx context.Context) (contactResult, error) {
 			if err == nil && resp.Peer != alive[resp.Peer.ID] {
 				err = m.gossip.Join(resp.Peer)
 			}
-			switch other, isOther := errors.AsType[link.OtherClusterError](err); {
+			switch other, isOther := errors.AsType[peernet.OtherClusterError](err); {
 			case isSeed && isOther && !m.NodeFile.isFormerGeneration(other.Generation):
 				otherCluster.Store(&err)
-			case errors.Is(err, link.ErrOtherKey):
+			case errors.Is(err, peernet.ErrOtherKey):
 				otherKey.Store(&err)
 			case err != nil:
 				m.Logger.Debug("cannot meet a peer", "address", addr, "error", err)

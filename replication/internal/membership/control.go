@@ -12,13 +12,13 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // controlTimeout bounds one request and its response.
 const controlTimeout = 10 * time.Second
 
-// request is what one node sends another on a link.Control connection, as JSON. An empty request asks only for
+// request is what one node sends another on a peernet.Control connection, as JSON. An empty request asks only for
 // the status that every response has. Older releases read and write the same JSON names.
 type request struct {
 	// Join asks the leader to add the caller as a member.
@@ -67,16 +67,16 @@ func (m *Manager) ask(ctx context.Context, p member.Peer, req request) (response
 		return m.respond(ctx, req, self), nil
 	}
 	var resp response
-	conn, err := m.Mux.DialAddr(ctx, p.Addr, p.ID, link.Control)
+	conn, err := m.Mux.DialAddr(ctx, p.Addr, p.ID, peernet.Control)
 	if err != nil {
 		return resp, err
 	}
-	conn = link.CloseWith(ctx, conn)
+	conn = peernet.CloseWith(ctx, conn)
 	defer conn.Close()
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(controlTimeout)), link.WriteJSON(conn, req)); err != nil {
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(controlTimeout)), peernet.WriteJSON(conn, req)); err != nil {
 		return resp, err
 	}
-	err = link.ReadJSON(conn, &resp)
+	err = peernet.ReadJSON(conn, &resp)
 	return resp, err
 }
 
@@ -122,10 +122,10 @@ func (m *Manager) serveControl(conn net.Conn, from member.Peer) {
 	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
 	defer cancel()
 	var req request
-	if conn.SetDeadline(time.Now().Add(controlTimeout)) != nil || link.ReadJSON(conn, &req) != nil {
+	if conn.SetDeadline(time.Now().Add(controlTimeout)) != nil || peernet.ReadJSON(conn, &req) != nil {
 		return
 	}
-	_ = link.WriteJSON(conn, m.respond(ctx, req, from)) // If this fails, the caller asks again.
+	_ = peernet.WriteJSON(conn, m.respond(ctx, req, from)) // If this fails, the caller asks again.
 }
 
 func (m *Manager) respond(ctx context.Context, req request, from member.Peer) response {

@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // A node with an empty disk cannot tell whether it is new or has lost its data. Every member keeps calling every
@@ -66,11 +66,11 @@ func (m *Manager) connectToMembers(ctx context.Context, group *consensus.Group) 
 
 // holdConnection connects to a member, asks nothing, and returns when the connection ends.
 func (m *Manager) holdConnection(ctx context.Context, id member.ID) {
-	conn, err := m.Mux.Dial(ctx, id, link.Control)
+	conn, err := m.Mux.Dial(ctx, id, peernet.Control)
 	if err != nil {
 		return
 	}
-	conn = link.CloseWith(ctx, conn)
+	conn = peernet.CloseWith(ctx, conn)
 	defer conn.Close()
 	if conn.SetDeadline(time.Now().Add(controlTimeout)) == nil {
 		_, _ = conn.Read(make([]byte, 1)) // The member sends nothing, so this only waits.
@@ -78,7 +78,7 @@ func (m *Manager) holdConnection(ctx context.Context, id member.ID) {
 }
 
 // pendingCall returns a call from a cluster that this node does not belong to, if one has come.
-func (m *Manager) pendingCall() (call link.ForeignCall, called bool) {
+func (m *Manager) pendingCall() (call peernet.ForeignCall, called bool) {
 	if m.EphemeralPort { // Any call was meant for an earlier user of the port.
 		return call, false
 	}
@@ -134,11 +134,11 @@ func (m *Manager) checkUnclaimed() error {
 
 // claimedBy reports whether the calling cluster counts this node as a member, although this node has no --join.
 // A cluster that this node was restored or recovered from has no such claim.
-func (m *Manager) claimedBy(call link.ForeignCall) bool {
+func (m *Manager) claimedBy(call peernet.ForeignCall) bool {
 	return call.To.Name() == m.NodeFile.Self().ID.Name() && len(m.Seeds) == 0 && !m.NodeFile.isFormerGeneration(call.Generation)
 }
 
-func secondClusterError(call link.ForeignCall) error {
+func secondClusterError(call peernet.ForeignCall) error {
 	return fmt.Errorf("this node is a cluster of its own, but the cluster at %s has a member %q at this address: "+
 		"move the data directory aside (what this node acknowledged is only there) and start with --join %[1]s", call.From.Addr, call.To.Name())
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 var errRemoved = errors.New("it has been removed or replaced: to join as a new node, give it an empty data directory")
@@ -95,7 +95,7 @@ func (m *Manager) checkDead(ctx context.Context, id member.ID) error {
 	switch {
 	case err == nil:
 		return refusal{fmt.Errorf("a member named %q is alive at %s: give this node another --node-id, or stop that one first", id.Name(), p.Addr)}
-	case errors.Is(err, link.ErrOtherNode): // Another node has taken over the member's address.
+	case errors.Is(err, peernet.ErrOtherNode): // Another node has taken over the member's address.
 		return nil
 	case m.Alive(id): // Perhaps only the leader cannot reach the member.
 		return fmt.Errorf("the member named %q at %s is not yet known to be dead", id.Name(), p.Addr)

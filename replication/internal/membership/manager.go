@@ -23,7 +23,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/gossip"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // Run repeats its checks every fastInterval while the node has no leader or is not a member, and otherwise every
@@ -36,7 +36,7 @@ const (
 // Config sets up a Manager.
 type Config struct {
 	NodeFile *NodeFile
-	Mux      *link.Mux
+	Mux      *peernet.Mux
 	// Seeds are addresses at which peers may be found.
 	Seeds []string
 	// Expect is the number of nodes that found a new cluster together. If it is zero, a node that
@@ -89,7 +89,7 @@ func Start(config Config) (_ *Manager, err error) {
 		m.founders.Store(&[]member.ID{config.NodeFile.Self().ID})
 	}
 	m.stopRequested, m.requestStop = context.WithCancel(context.Background())
-	config.Mux.Handle(link.Control, m.serveControl)
+	config.Mux.Handle(peernet.Control, m.serveControl)
 	return m, nil
 }
 

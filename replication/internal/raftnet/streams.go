@@ -11,7 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // IOTimeout is how long an exchange with a peer may make no progress.
@@ -21,7 +21,7 @@ const IOTimeout = 10 * time.Second
 type streams struct {
 	ctx      context.Context
 	self     member.ID
-	mux      *link.Mux
+	mux      *peernet.Mux
 	accepted chan net.Conn
 
 	mu sync.Mutex
@@ -30,12 +30,12 @@ type streams struct {
 	cancelInbound context.CancelFunc
 }
 
-func newStreams(ctx context.Context, self member.ID, mux *link.Mux) *streams {
+func newStreams(ctx context.Context, self member.ID, mux *peernet.Mux) *streams {
 	s := &streams{ctx: ctx, self: self, mux: mux, accepted: make(chan net.Conn)}
 	s.inbound, s.cancelInbound = context.WithCancel(ctx)
-	mux.Handle(link.Raft, func(conn net.Conn, _ member.Peer) {
+	mux.Handle(peernet.Raft, func(conn net.Conn, _ member.Peer) {
 		s.mu.Lock()
-		conn = link.CloseWith(s.inbound, conn)
+		conn = peernet.CloseWith(s.inbound, conn)
 		s.mu.Unlock()
 		select {
 		case s.accepted <- conn:
@@ -63,11 +63,11 @@ func (s *streams) Accept() (net.Conn, error) {
 }
 
 func (s *streams) Dial(to raft.ServerAddress, _ time.Duration) (net.Conn, error) {
-	conn, err := s.mux.Dial(s.ctx, member.ID(to), link.Raft)
+	conn, err := s.mux.Dial(s.ctx, member.ID(to), peernet.Raft)
 	if err != nil {
 		return nil, err
 	}
-	return &progressConn{Conn: link.CloseWith(s.ctx, conn)}, nil
+	return &progressConn{Conn: peernet.CloseWith(s.ctx, conn)}, nil
 }
 
 // Close does nothing: the streams end with their context.

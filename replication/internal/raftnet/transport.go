@@ -16,7 +16,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // ErrStaleSnapshot is a follower's refusal of a snapshot that is too old for it.
@@ -25,7 +25,7 @@ var ErrStaleSnapshot = errors.New("this node is already past the snapshot")
 // Config sets up a Transport.
 type Config struct {
 	Self   member.ID
-	Mux    *link.Mux
+	Mux    *peernet.Mux
 	Logger hclog.Logger
 	// DiskProblem returns an error while this node's disk hangs or has failed. The Transport then
 	// sends no entries, heartbeats or pre-votes, so that the other nodes elect a leader.

@@ -22,8 +22,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/host"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/replication/internal/forward"
-	"github.com/braidmq/braidmq/replication/internal/link"
 	"github.com/braidmq/braidmq/replication/internal/originlog"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 	"github.com/braidmq/braidmq/store"
 )
@@ -78,7 +78,7 @@ func (l *leader) OpenStream(ctx context.Context) (*forward.Stream, error) {
 			l.t.Error(err)
 		}
 	}()
-	return forward.Open(link.CloseWith(ctx, near)), nil
+	return forward.Open(peernet.CloseWith(ctx, near)), nil
 }
 
 func (l *leader) propose(_ context.Context, encoded []byte) forward.Proposal {

@@ -9,8 +9,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 	"github.com/braidmq/braidmq/store/internal/schema"
-	"github.com/braidmq/braidmq/store/internal/seglog"
 	"github.com/braidmq/braidmq/store/internal/topics"
 	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
@@ -18,7 +18,7 @@ import (
 // View is the store at one moment, for one goroutine. Reading it does not delay Apply.
 type View struct {
 	Tables    kv.View
-	Log       *seglog.Reader
+	Log       *messagelog.Reader
 	Head      ident.Position
 	Retention state.Retention
 	Skips     state.Skips

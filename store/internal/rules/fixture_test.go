@@ -10,8 +10,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 	"github.com/braidmq/braidmq/store/internal/rules"
-	"github.com/braidmq/braidmq/store/internal/seglog"
 	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
@@ -53,7 +53,7 @@ func newFixture(t testing.TB) *fixture {
 	db, err := kv.OpenScratch(fs, "/tables", slog.New(slog.DiscardHandler), new(disk.Health))
 	f.check(err)
 	t.Cleanup(func() { f.check(db.Close()) })
-	log, err := seglog.Open(fs, "/log", 0, limits.SegmentBytes)
+	log, err := messagelog.Open(fs, "/log", 0, limits.SegmentBytes)
 	f.check(err)
 	t.Cleanup(func() { f.check(log.Close()) })
 	f.tables = &countedTables{DB: db, beforeRead: func() error { return nil }}

@@ -22,11 +22,11 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/options"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/throttle"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/worker"
-	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
 	"github.com/braidmq/braidmq/store"
@@ -112,7 +112,7 @@ type Conn struct {
 	Client string
 	Epoch  ident.Epoch
 	// Rights is nil until the client has logged in. User is the name to log, even for a failed login.
-	Rights  *gate.Rights
+	Rights  *access.Rights
 	User    string
 	Options options.Connect
 	// Will is nil if the client has none.

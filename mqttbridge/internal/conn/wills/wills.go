@@ -13,8 +13,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
-	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
 )
 
 const (
@@ -26,7 +26,7 @@ var errNotYet = errors.New("the cluster is out of reach, or its rules level is b
 
 // Watch checks the wills at once, since the file may have changed while the node was down, and then after
 // each reload, until ctx ends.
-func Watch(ctx context.Context, node *env.Node, rules *gate.Controller) {
+func Watch(ctx context.Context, node *env.Node, rules *access.Controller) {
 	for {
 		reloaded := rules.NextReload()
 		var retry <-chan time.Time
@@ -44,7 +44,7 @@ func Watch(ctx context.Context, node *env.Node, rules *gate.Controller) {
 	}
 }
 
-func dropDenied(ctx context.Context, node *env.Node, rules *gate.Controller) error {
+func dropDenied(ctx context.Context, node *env.Node, rules *access.Controller) error {
 	if err := node.Log.AwaitService(ctx); err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package link_test
+package peernet_test
 
 import (
 	"bytes"
@@ -14,10 +14,10 @@ import (
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/platform/host"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
-var purposes = []link.Purpose{link.Raft, link.Forward, link.GossipPacket, link.GossipStream, link.Control}
+var purposes = []peernet.Purpose{peernet.Raft, peernet.Forward, peernet.GossipPacket, peernet.GossipStream, peernet.Control}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -35,7 +35,7 @@ func listen(t *testing.T) net.Listener {
 
 // echoNode is a node that echoes one frame, for every purpose.
 type echoNode struct {
-	*link.Mux
+	*peernet.Mux
 	self       member.Peer
 	generation ident.Generation
 	// effects counts the peers that it has learned of, and the calls that it has served.
@@ -47,17 +47,17 @@ func (e *echoNode) Generation() ident.Generation { return e.generation }
 func (*echoNode) Addr(member.ID) string          { return "" }
 func (e *echoNode) Learn(member.Peer)            { e.effects.Add(1) }
 
-func newEchoNode(t *testing.T, id member.ID, generation ident.Generation, keys *link.Keys) *echoNode {
+func newEchoNode(t *testing.T, id member.ID, generation ident.Generation, keys *peernet.Keys) *echoNode {
 	listener := listen(t)
 	e := &echoNode{self: member.Peer{ID: id, Addr: listener.Addr().String()}, generation: generation}
-	e.Mux = link.Serve(listener, host.Real().Dial, keys, e, slog.New(slog.DiscardHandler))
+	e.Mux = peernet.Serve(listener, host.Real().Dial, keys, e, slog.New(slog.DiscardHandler))
 	t.Cleanup(func() { _ = e.Close() })
 	for _, purpose := range purposes {
 		e.Handle(purpose, func(conn net.Conn, _ member.Peer) {
 			defer conn.Close()
 			e.effects.Add(1)
-			if frame, err := link.ReadFrame(conn, len(payload)); err == nil {
-				_ = link.WriteFrame(conn, frame)
+			if frame, err := peernet.ReadFrame(conn, len(payload)); err == nil {
+				_ = peernet.WriteFrame(conn, frame)
 			}
 		})
 	}
@@ -76,7 +76,7 @@ func (e *echoNode) expectUntouched(t *testing.T) {
 const payload = "a message that is nobody else's business"
 
 // call goes through a relay, and returns all that the relay has seen each side send.
-func (e *echoNode) call(t *testing.T, callee *echoNode, purpose link.Purpose) (said, answered string, _ error) {
+func (e *echoNode) call(t *testing.T, callee *echoNode, purpose peernet.Purpose) (said, answered string, _ error) {
 	t.Helper()
 	var (
 		relaying sync.WaitGroup
@@ -102,8 +102,8 @@ func (e *echoNode) call(t *testing.T, callee *echoNode, purpose link.Purpose) (s
 
 	conn, err := e.DialAddr(t.Context(), relay.Addr().String(), "", purpose)
 	if err == nil {
-		must(t, link.WriteFrame(conn, []byte(payload)))
-		if echo, err := link.ReadFrame(conn, len(payload)); string(echo) != payload {
+		must(t, peernet.WriteFrame(conn, []byte(payload)))
+		if echo, err := peernet.ReadFrame(conn, len(payload)); string(echo) != payload {
 			t.Errorf("%s: the echo is %q (%v)", purpose, echo, err)
 		}
 		must(t, conn.Close())

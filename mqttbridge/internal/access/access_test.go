@@ -1,4 +1,4 @@
-package gate_test
+package access_test
 
 import (
 	"context"
@@ -13,7 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/passwd"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
-	"github.com/braidmq/braidmq/mqttbridge/internal/gate"
+	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 )
 
 type admitsAll struct{ mqtt.HookBase }
@@ -31,12 +31,12 @@ func must[T any](value T, err error) T {
 // The tests through sockets are in package conformance.
 func TestUserWhoLeavesTheFileForAHookAndComesBackIsCheckedAgain(t *testing.T) {
 	rules := func(passwords string) *auth.Rules { return &auth.Rules{Passwords: must(passwd.Parse(passwords))} }
-	hooks := must(gate.StartHooks(mqtt.New(nil), []mqtt.HookLoadConfig{{Hook: new(admitsAll)}}, slog.New(slog.DiscardHandler)))
+	hooks := must(access.StartHooks(mqtt.New(nil), []mqtt.HookLoadConfig{{Hook: new(admitsAll)}}, slog.New(slog.DiscardHandler)))
 	defer hooks.Stop()
-	g := gate.New(rules(mqtttest.PasswordLine(t, "ann", "old")), hooks)
+	g := access.New(rules(mqtttest.PasswordLine(t, "ann", "old")), hooks)
 	socket, _ := net.Pipe()
 	connect := mqtttest.ConnectPacket(mqtttest.Options{Username: "ann", Password: "old"})
-	rights := must(g.Admit(t.Context(), gate.Login{Socket: socket, Client: "c", Connect: &connect, OnRecheck: func(error) {}}))
+	rights := must(g.Admit(t.Context(), access.Login{Socket: socket, Client: "c", Connect: &connect, OnRecheck: func(error) {}}))
 	defer rights.Close(nil, true)
 
 	if g.Reload(t.Context(), rules("")); rights.Revoked() {
@@ -62,10 +62,10 @@ func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			const fleet = 10_000 // minutes of Argon2
 			socket, _ := net.Pipe()
-			g, judged := gate.New(rules(passwd.PBKDF2, "fleet", "old"), new(gate.Hooks)), 0
+			g, judged := access.New(rules(passwd.PBKDF2, "fleet", "old"), new(access.Hooks)), 0
 			connect := &packets.Packet{Connect: packets.ConnectParams{Username: []byte("fleet"), Password: []byte("old")}}
 			for range fleet {
-				if _, err := g.Admit(t.Context(), gate.Login{Socket: socket, Connect: connect, OnRecheck: func(cause error) {
+				if _, err := g.Admit(t.Context(), access.Login{Socket: socket, Connect: connect, OnRecheck: func(cause error) {
 					if (cause != nil) == c.revoked {
 						judged++
 					}

@@ -1,4 +1,4 @@
-package seglog
+package messagelog
 
 import (
 	"encoding/binary"

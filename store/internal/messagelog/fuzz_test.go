@@ -1,4 +1,4 @@
-package seglog_test
+package messagelog_test
 
 import (
 	"slices"
@@ -7,7 +7,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
-	"github.com/braidmq/braidmq/store/internal/seglog"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 )
 
 // Whatever has become of a segment's two files, a read gives what was written or an error.
@@ -29,7 +29,7 @@ func FuzzSegment(f *testing.F) {
 		check(t, fsutil.MkdirAll(fs, dir))
 		check(t, fsutil.WriteFile(fs, records, recordBytes))
 		check(t, fsutil.WriteFile(fs, offsets, offsetBytes))
-		log, err := seglog.Open(fs, dir, 4, segmentBytes)
+		log, err := messagelog.Open(fs, dir, 4, segmentBytes)
 		if err != nil {
 			return
 		}

@@ -1,8 +1,8 @@
-// Package link carries all traffic between nodes, including gossip, over one TCP port. Start at Mux.
+// Package peernet carries all traffic between nodes, including gossip, over one TCP port. Start at Mux.
 //
 // Every connection opens with a handshake (handshake.go) that names its purpose, the caller, the node that the caller
 // wants, and the generation of each side. With a cluster key, the whole connection is inside mutual TLS (keys.go).
-package link
+package peernet
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package seglog_test
+package messagelog_test
 
 import (
 	"slices"

@@ -1,4 +1,4 @@
-package link
+package peernet
 
 import (
 	"crypto/ed25519"

@@ -1,4 +1,4 @@
-package seglog_test
+package messagelog_test
 
 import (
 	"testing"
@@ -7,19 +7,19 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/limits"
-	"github.com/braidmq/braidmq/store/internal/seglog"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 )
 
 const recordsPerCommit = 100
 
-func openOnDisk(b *testing.B) *seglog.Log {
-	log, err := seglog.Open(vfs.Default, b.TempDir(), 0, limits.SegmentBytes)
+func openOnDisk(b *testing.B) *messagelog.Log {
+	log, err := messagelog.Open(vfs.Default, b.TempDir(), 0, limits.SegmentBytes)
 	check(b, err)
 	b.Cleanup(func() { check(b, log.Close()) })
 	return log
 }
 
-func writeCommit(b *testing.B, log *seglog.Log, body []byte) {
+func writeCommit(b *testing.B, log *messagelog.Log, body []byte) {
 	for range recordsPerCommit {
 		if _, err := log.Append(body[:40], body[40:]); err != nil {
 			b.Fatal(err)

@@ -1,4 +1,4 @@
-package link_test
+package peernet_test
 
 import (
 	"crypto/ed25519"
@@ -13,16 +13,16 @@ import (
 
 	"github.com/braidmq/braidmq/internal/auth/secret"
 	"github.com/braidmq/braidmq/internal/model/ident"
-	"github.com/braidmq/braidmq/replication/internal/link"
+	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 const ours, theirs ident.Generation = 0x1122334455667788, 0x2233445566778899
 
 // keysIn derives the keys only once, because the derivation is slow on purpose.
-func keysIn(file string) func() *link.Keys {
-	return sync.OnceValue(func() *link.Keys {
+func keysIn(file string) func() *peernet.Keys {
+	return sync.OnceValue(func() *peernet.Keys {
 		secrets, parseErr := secret.Parse(file)
-		keys, err := link.NewKeys(secrets)
+		keys, err := peernet.NewKeys(secrets)
 		if err := errors.Join(parseErr, err); err != nil {
 			panic(err)
 		}
@@ -31,7 +31,7 @@ func keysIn(file string) func() *link.Keys {
 }
 
 var (
-	noKey      = func() *link.Keys { return nil }
+	noKey      = func() *peernet.Keys { return nil }
 	oldKey     = keysIn("the old cluster key\n")
 	newKey     = keysIn("the new cluster key\n")
 	oldThenNew = keysIn("the old cluster key\nthe new cluster key\n")
@@ -48,7 +48,7 @@ func plaintextIn(t *testing.T, e *echoNode, sent string) []string {
 
 func TestNodesThatShareAKeyTalkUnseen(t *testing.T) {
 	for name, c := range map[string]struct {
-		a, b    func() *link.Keys
+		a, b    func() *peernet.Keys
 		legible int
 	}{
 		"no keys, so the relay sees it all": {noKey, noKey, 4},
@@ -73,7 +73,7 @@ func TestNodesThatShareAKeyTalkUnseen(t *testing.T) {
 }
 
 func TestNodeWithoutTheKeyLearnsAndChangesNothing(t *testing.T) {
-	for name, c := range map[string]struct{ caller, callee func() *link.Keys }{
+	for name, c := range map[string]struct{ caller, callee func() *peernet.Keys }{
 		"another key":            {newKey, oldKey},
 		"the caller has none":    {noKey, oldKey},
 		"the callee has none":    {oldKey, noKey},
@@ -86,7 +86,7 @@ func TestNodeWithoutTheKeyLearnsAndChangesNothing(t *testing.T) {
 				caller, callee := newEchoNode(t, "alpha~1234", generation, c.caller()), newEchoNode(t, "bravo~1234", ours, c.callee())
 				for _, purpose := range purposes {
 					said, answered, err := caller.call(t, callee, purpose)
-					if !errors.Is(err, link.ErrOtherKey) {
+					if !errors.Is(err, peernet.ErrOtherKey) {
 						t.Errorf("%s: got %v, want ErrOtherKey", purpose, err)
 					}
 					leaked := plaintextIn(t, callee, answered)
@@ -114,7 +114,7 @@ func TestCertificateWithoutItsKeyIsRefused(t *testing.T) {
 		conn, err := tls.Dial("tcp", callee.self.Addr, &tls.Config{InsecureSkipVerify: true, Certificates: shown})
 		must(t, err) // in TLS 1.3 the caller is done before the callee has judged
 		_, _ = io.WriteString(conn, "BRAIDMQ\n")
-		_ = link.WriteJSON(conn, map[string]any{"protocol": 1, "purpose": link.Control})
+		_ = peernet.WriteJSON(conn, map[string]any{"protocol": 1, "purpose": peernet.Control})
 		if n, err := conn.Read(make([]byte, 1)); n > 0 || !strings.Contains(err.Error(), "remote error") {
 			t.Errorf("%s: read %d bytes (%v), want an alert", name, n, err)
 		}

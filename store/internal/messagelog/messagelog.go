@@ -1,4 +1,4 @@
-// Package seglog is the message log: it keeps the bytes of every message, once, by position.
+// Package messagelog is the message log: it keeps the bytes of every message, once, by position.
 //
 // It is built on a segment.Set, whose segments are named after their first position. NAME.seg has the
 // records, each behind a segment header whose checksum is seeded with the position. NAME.off has each
@@ -9,7 +9,7 @@
 // Open. Bytes past the end are what a crash left, and are written over.
 //
 // Start with Log.Append in write.go, and Reader.Read in reader.go.
-package seglog
+package messagelog
 
 import (
 	"errors"

@@ -1,9 +1,9 @@
-// Package gate authenticates MQTT clients, says which topics they may use, and checks both again when the rules change.
-// Start at [Gate.Admit], and go on to login.go, rights.go and reload.go.
+// Package access authenticates MQTT clients, says which topics they may use, and checks both again when the rules change.
+// Start at [Controller.Admit], and go on to login.go, rights.go and reload.go.
 //
 // Each node checks its own clients, before anything is logged and as each delivery leaves. Apply never sees the rules,
 // which may differ between nodes during a reload. It only records the user of each session and producer.
-package gate
+package access
 
 import (
 	"context"
@@ -39,12 +39,12 @@ type Controller struct {
 	reloaded wake.Broadcast
 }
 
-// New returns a Gate that applies rules and hooks.
+// New returns a Controller that applies rules and hooks.
 func New(rules *auth.Rules, hooks *Hooks) *Controller {
 	passwords := accept.NewQueue(accept.QueueConfig{Slots: fair.HalfTheCores(), MaxWait: 8 * time.Second})
-	g := &Controller{hooks: hooks, hasher: passwd.NewHasher(), passwords: passwords, admitted: map[*Rights]bool{}}
-	g.rules.Store(rules)
-	return g
+	c := &Controller{hooks: hooks, hasher: passwd.NewHasher(), passwords: passwords, admitted: map[*Rights]bool{}}
+	c.rules.Store(rules)
+	return c
 }
 
 // Login is a client that has sent its CONNECT.
@@ -62,9 +62,9 @@ type Login struct {
 
 // Admit authenticates a client and returns its Rights, which the caller must close. An error is a packets.Code,
 // accept.ErrBusy, accept.ErrGone or the cause of ctx.
-func (g *Controller) Admit(ctx context.Context, login Login) (*Rights, error) {
+func (c *Controller) Admit(ctx context.Context, login Login) (*Rights, error) {
 	r := &Rights{
-		gate: g, client: login.Client, onRecheck: login.OnRecheck,
+		controller: c, client: login.Client, onRecheck: login.OnRecheck,
 		username: string(login.Connect.Connect.Username), password: string(login.Connect.Connect.Password),
 	}
 	if secure, ok := accept.FindLayer[*tls.Conn](login.Socket); ok {
@@ -72,61 +72,61 @@ func (g *Controller) Admit(ctx context.Context, login Login) (*Rights, error) {
 		r.chain, r.handshakeExpires, login.Socket = handshake.PeerCertificates, clientcert.Expiry(handshake.VerifiedChains), secure
 	}
 	var err error
-	if r.hookClient, err = g.hooks.connect(login); err != nil {
+	if r.hookClient, err = c.hooks.connect(login); err != nil {
 		return nil, err
 	}
 	for {
-		rules := g.rules.Load()
-		if r.identity, err = r.identify(ctx, rules, loginChecker{g, login}); err != nil {
+		rules := c.rules.Load()
+		if r.identity, err = r.identify(ctx, rules, loginChecker{c, login}); err != nil {
 			r.hookClient.disconnect(err, true)
 			return nil, err
 		}
-		if g.register(r, rules) {
+		if c.register(r, rules) {
 			return r, nil
 		}
 	}
 }
 
 // register adds a client to the admitted ones. It reports false if the rules that checked it are no longer in force.
-func (g *Controller) register(r *Rights, rules *auth.Rules) bool {
+func (c *Controller) register(r *Rights, rules *auth.Rules) bool {
 	r.hookClient.setUser(r.User)
 	r.setACL(rules)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.rules.Load() != rules {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.rules.Load() != rules {
 		return false
 	}
-	g.admitted[r] = true
+	c.admitted[r] = true
 	r.setExpiry(r.expires)
 	return true
 }
 
 // aclFor returns a client's part of the ACL. The user counts as authenticated if the node checks any credential,
 // because such a node never gives a client a name that it has only claimed.
-func (g *Controller) aclFor(rules *auth.Rules, user, client string) *acl.Rights {
-	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: g.checksPasswords(rules) || rules.ChecksCertificates()})
+func (c *Controller) aclFor(rules *auth.Rules, user, client string) *acl.Rights {
+	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: c.checksPasswords(rules) || rules.ChecksCertificates()})
 }
 
-func (g *Controller) checksPasswords(rules *auth.Rules) bool {
-	return rules.ChecksPasswords() || g.hooks.authenticates
+func (c *Controller) checksPasswords(rules *auth.Rules) bool {
+	return rules.ChecksPasswords() || c.hooks.authenticates
 }
 
 // HasACL reports whether an ACL file is in force.
-func (g *Controller) HasACL() bool { return g.rules.Load().ACL != nil }
+func (c *Controller) HasACL() bool { return c.rules.Load().ACL != nil }
 
 // MayWrite checks a topic for a client that is not connected. It uses only the ACL, since hooks need a connection.
-func (g *Controller) MayWrite(user, client, name string) bool {
-	return g.aclFor(g.rules.Load(), user, client).MayWrite(name)
+func (c *Controller) MayWrite(user, client, name string) bool {
+	return c.aclFor(c.rules.Load(), user, client).MayWrite(name)
 }
 
 // LoggableUser returns the user name of a CONNECT if the password file has it, and otherwise "". No other name is safe to
 // log, because some firmware puts its secret there.
-func (g *Controller) LoggableUser(connect *packets.Packet) string {
-	if name := string(connect.Connect.Username); g.rules.Load().Passwords.Has(name) {
+func (c *Controller) LoggableUser(connect *packets.Packet) string {
+	if name := string(connect.Connect.Username); c.rules.Load().Passwords.Has(name) {
 		return name
 	}
 	return ""
 }
 
 // PasswordLoad reports on the queue in which new clients wait for their password check.
-func (g *Controller) PasswordLoad() meter.Admission { return g.passwords.Load() }
+func (c *Controller) PasswordLoad() meter.Admission { return c.passwords.Load() }

@@ -1,4 +1,4 @@
-package seglog_test
+package messagelog_test
 
 import (
 	"fmt"
@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/testkit/proptest"
-	"github.com/braidmq/braidmq/store/internal/seglog"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 )
 
 func TestMain(m *testing.M) { proptest.Main(m) }
@@ -29,14 +29,14 @@ func check(t rapid.TB, err error) {
 	}
 }
 
-func open(t rapid.TB, fs vfs.FS, dir string, last int) *seglog.Log {
+func open(t rapid.TB, fs vfs.FS, dir string, last int) *messagelog.Log {
 	t.Helper()
-	log, err := seglog.Open(fs, dir, ident.Position(last), segmentBytes)
+	log, err := messagelog.Open(fs, dir, ident.Position(last), segmentBytes)
 	check(t, err)
 	return log
 }
 
-func write(t rapid.TB, log *seglog.Log, bodies ...string) {
+func write(t rapid.TB, log *messagelog.Log, bodies ...string) {
 	t.Helper()
 	for _, body := range bodies {
 		_, err := log.Append([]byte(body[:len(body)/2]), []byte(body[len(body)/2:]))
@@ -46,7 +46,7 @@ func write(t rapid.TB, log *seglog.Log, bodies ...string) {
 }
 
 // read returns what it could read of from to through.
-func read(log *seglog.Log, from, through, maxBytes int) (bodies []string, err error) {
+func read(log *messagelog.Log, from, through, maxBytes int) (bodies []string, err error) {
 	reader := log.Reader()
 	defer reader.Close()
 	for from+len(bodies) <= through {
@@ -106,7 +106,7 @@ func TestLogIsAListAcrossSegmentsAndCrashes(t *testing.T) {
 }
 
 // filled returns ten records of 16 bytes on disk, and so four to a segment.
-func filled(t *testing.T) (vfs.FS, *seglog.Log, []string) {
+func filled(t *testing.T) (vfs.FS, *messagelog.Log, []string) {
 	fs := vfs.NewMem()
 	log := open(t, fs, dir, 0)
 	var bodies []string
@@ -171,7 +171,7 @@ func TestMissingSegmentIsAnError(t *testing.T) {
 	for _, first := range []int{1, 5, 9} {
 		fs, _, bodies := filled(t)
 		check(t, fs.Remove(path(first, "seg")))
-		log, err := seglog.Open(fs, dir, 10, segmentBytes)
+		log, err := messagelog.Open(fs, dir, 10, segmentBytes)
 		if err == nil {
 			_, err = read(log, 1, len(bodies), 1000)
 		}

@@ -1,4 +1,4 @@
-package gate
+package access
 
 import (
 	"cmp"
@@ -68,7 +68,7 @@ func (r *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check 
 // findUser decides who the client is, once its certificate is verified. A node that checks passwords goes by the
 // password, and takes the certificate's name only if the rules allow a login without one.
 func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
-	checksPasswords := r.gate.checksPasswords(rules)
+	checksPasswords := r.controller.checksPasswords(rules)
 	switch {
 	case r.hasCertificate(rules) && (!checksPasswords || rules.CertificateLogin && r.password == ""):
 		user, err := clientcert.User(r.chain[0])
@@ -82,7 +82,7 @@ func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker)
 		return identity{}, errAnonymous
 	case rules.ChecksCertificates(): // A name that nothing proves must not be taken for a certificate's.
 		return identity{}, nil
-	case rules.ACL != nil || r.gate.hooks.authorizes:
+	case rules.ACL != nil || r.controller.hooks.authorizes:
 		return identity{User: r.username}, nil // Mosquitto too trusts the name if it has no password file.
 	}
 	return identity{Unchecked: true}, nil
@@ -133,20 +133,20 @@ type checker interface {
 
 // loginChecker makes a client take turns with the others that are logging in.
 type loginChecker struct {
-	gate  *Controller
-	login Login
+	controller *Controller
+	login      Login
 }
 
 func (c loginChecker) password(ctx context.Context, f *passwd.File, name, password string) error {
 	if f.WasAccepted(name, password) {
 		return nil
 	}
-	turn, err := c.gate.passwords.Wait(ctx, accept.Request{From: c.login.Socket.RemoteAddr(), Gone: c.login.Gone})
+	turn, err := c.controller.passwords.Wait(ctx, accept.Request{From: c.login.Socket.RemoteAddr(), Gone: c.login.Gone})
 	if err != nil {
 		return err
 	}
 	defer turn.End()
-	return c.gate.hasher.Check(ctx, f, name, password)
+	return c.controller.hasher.Check(ctx, f, name, password)
 }
 
 func (c loginChecker) signature(ctx context.Context, verify func()) error {

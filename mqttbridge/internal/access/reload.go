@@ -1,4 +1,4 @@
-package gate
+package access
 
 import (
 	"context"
@@ -17,23 +17,23 @@ import (
 )
 
 // Reload puts rules in force, and returns once every admitted client has been checked against them.
-func (g *Controller) Reload(ctx context.Context, rules *auth.Rules) {
-	old := g.rules.Load()
+func (c *Controller) Reload(ctx context.Context, rules *auth.Rules) {
+	old := c.rules.Load()
 	if rules.Passwords != nil {
 		rules.Passwords.InheritCache(old.Passwords)
 	}
-	g.mu.Lock()
-	g.rules.Store(rules)
-	g.reloaded.Notify()
-	clients := slices.Collect(maps.Keys(g.admitted))
-	g.mu.Unlock()
+	c.mu.Lock()
+	c.rules.Store(rules)
+	c.reloaded.Notify()
+	clients := slices.Collect(maps.Keys(c.admitted))
+	c.mu.Unlock()
 
 	// Hashes and hooks may be slow, so the new ACL comes first, and then the clients that need neither.
 	for _, r := range clients {
 		r.setACL(rules)
 	}
 	var slow []*Rights
-	check := reloadChecker{g.hasher, map[[2]string]bool{}}
+	check := reloadChecker{c.hasher, map[[2]string]bool{}}
 	for _, r := range clients {
 		if r.byHook || rules.Passwords.HashChanged(old.Passwords, r.username) {
 			slow = append(slow, r)
@@ -50,7 +50,7 @@ var errOtherUser = errors.New("they now stand for another user")
 
 // recheck checks a client's credentials against new rules, and tells its connection the result.
 func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check checker) {
-	if !r.gate.isAdmitted(r) || r.Revoked() {
+	if !r.controller.isAdmitted(r) || r.Revoked() {
 		return
 	}
 	expires, err := r.checkCertificate(ctx, rules, check)
@@ -73,19 +73,19 @@ func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check chec
 		r.revoke(codec.WithReason(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
 	default:
 		r.expires = expiry{token: current.expires.token, certificate: expires}
-		r.gate.mu.Lock()
-		if r.gate.admitted[r] {
+		r.controller.mu.Lock()
+		if r.controller.admitted[r] {
 			r.setExpiry(r.expires)
 		}
-		r.gate.mu.Unlock()
+		r.controller.mu.Unlock()
 		r.onRecheck(nil)
 	}
 }
 
-func (g *Controller) isAdmitted(r *Rights) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.admitted[r]
+func (c *Controller) isAdmitted(r *Rights) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.admitted[r]
 }
 
 // reloadChecker serves one reload, which checks one client at a time. A fleet with one password costs it one hash, and
@@ -112,21 +112,21 @@ func (reloadChecker) signature(_ context.Context, verify func()) error {
 }
 
 // NextReload returns a channel that is closed at the next Reload.
-func (g *Controller) NextReload() <-chan struct{} {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.reloaded.Changed()
+func (c *Controller) NextReload() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reloaded.Changed()
 }
 
 // remindEvery is how often the log repeats that a revocation list must be renewed.
 const remindEvery = time.Hour
 
 // WatchRevocationLists logs each revocation list that is out of date or soon will be, until ctx ends.
-func (g *Controller) WatchRevocationLists(ctx context.Context, logger *slog.Logger) {
+func (c *Controller) WatchRevocationLists(ctx context.Context, logger *slog.Logger) {
 	for {
-		reloaded := g.NextReload()
+		reloaded := c.NextReload()
 		var due <-chan time.Time
-		if lists := g.rules.Load().Certificates.DecidingLists(time.Now()); len(lists) > 0 {
+		if lists := c.rules.Load().Certificates.DecidingLists(time.Now()); len(lists) > 0 {
 			due = time.After(logLists(lists, time.Now(), logger))
 		}
 		select {

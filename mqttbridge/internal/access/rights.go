@@ -1,4 +1,4 @@
-package gate
+package access
 
 import (
 	"crypto/x509"
@@ -17,9 +17,9 @@ import (
 // Rights is a connection's identity and permissions, from its login until it ends. It is safe for concurrent use.
 type Rights struct {
 	identity
-	gate      *Controller
-	client    string
-	onRecheck func(cause error)
+	controller *Controller
+	client     string
+	onRecheck  func(cause error)
 
 	// The credentials are kept for a reload, since a new hash may be of the same password.
 	username, password string
@@ -31,12 +31,12 @@ type Rights struct {
 	acl      atomic.Pointer[acl.Rights]
 	revision atomic.Uint64
 	revoked  atomic.Bool
-	// expiryTimer is guarded by the gate's lock.
+	// expiryTimer is guarded by the controller's lock.
 	expiryTimer *time.Timer
 }
 
 // Restricted reports whether any topic could be denied.
-func (r *Rights) Restricted() bool { return r.acl.Load() != nil || r.gate.hooks.authorizes }
+func (r *Rights) Restricted() bool { return r.acl.Load() != nil || r.controller.hooks.authorizes }
 
 // Revision is above zero, and rises with each reload.
 func (r *Rights) Revision() uint64 { return r.revision.Load() }
@@ -69,12 +69,12 @@ func (r *Rights) HasReplayRule(filter string) bool { return r.acl.Load().MayStar
 // HooksUnawareOfReplays reports whether topics are checked only by hooks that are not declared to check replays. Such
 // hooks often allow "#", or whatever they do not name, and so would open all history.
 func (r *Rights) HooksUnawareOfReplays() bool {
-	rules := r.gate.rules.Load()
-	return r.gate.hooks.authorizes && rules.ACL == nil && !rules.HooksCheckReplays
+	rules := r.controller.rules.Load()
+	return r.controller.hooks.authorizes && rules.ACL == nil && !rules.HooksCheckReplays
 }
 
 func (r *Rights) setACL(rules *auth.Rules) {
-	r.acl.Store(r.gate.aclFor(rules, r.User, r.client))
+	r.acl.Store(r.controller.aclFor(rules, r.User, r.client))
 	r.revision.Add(1)
 }
 
@@ -87,7 +87,7 @@ var (
 type expiry struct{ token, certificate time.Time }
 
 // setExpiry has the rights revoked at the earlier time in e, and cancels any time set before. The caller holds the
-// gate's lock.
+// controller's lock.
 func (r *Rights) setExpiry(e expiry) {
 	if r.expiryTimer != nil {
 		r.expiryTimer.Stop()
@@ -111,9 +111,9 @@ func (r *Rights) Revoked() bool { return r.revoked.Load() }
 
 // Close forgets the client, and tells the hooks why its connection has ended and whether its session has too.
 func (r *Rights) Close(cause error, sessionEnds bool) {
-	r.gate.mu.Lock()
-	delete(r.gate.admitted, r)
+	r.controller.mu.Lock()
+	delete(r.controller.admitted, r)
 	r.setExpiry(expiry{})
-	r.gate.mu.Unlock()
+	r.controller.mu.Unlock()
 	r.hookClient.disconnect(cause, sessionEnds)
 }
