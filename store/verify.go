@@ -36,10 +36,10 @@ func (s *Store) Verify(ctx context.Context) error {
 	defer cancel()
 	unregister := context.AfterFunc(s.running, cancel)
 	defer unregister()
-	p := &pace{ctx: working, since: time.Now()}
-	err := s.verifyTables(working, p.pause)
+	p := wake.NewPacer(working, verifyWork, verifyRestRatio)
+	err := s.verifyTables(working, p.Pause)
 	if err == nil {
-		err = s.verifyLog(working, p.pause)
+		err = s.verifyLog(working, p.Pause)
 	}
 	if err == nil {
 		return nil
@@ -99,21 +99,6 @@ func (s *Store) verifyLog(ctx context.Context, pause func() error) error {
 
 // firstNeeded returns the position from which the log must be intact. Open reads the last record even if it is trimmed.
 func firstNeeded(trimmed, head ident.Position) ident.Position { return max(min(trimmed+1, head), 1) }
-
-// pace spreads Verify's work over time.
-type pace struct {
-	ctx   context.Context
-	since time.Time
-}
-
-// pause rests if a rest is due. It fails once the context has ended.
-func (p *pace) pause() error {
-	if worked := time.Since(p.since); worked >= verifyWork {
-		wake.Sleep(p.ctx, verifyRestRatio*worked)
-		p.since = time.Now()
-	}
-	return p.ctx.Err()
-}
 
 // copyChecker checks the files of a copy of the store that nothing has open, such as a snapshot.
 type copyChecker struct {

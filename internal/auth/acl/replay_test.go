@@ -42,7 +42,7 @@ func TestHistoryNeedsItsOwnRuleAndThePlainOne(t *testing.T) {
 	}
 }
 
-func TestHasReplayRuleAgreesWithTryingEveryTopic(t *testing.T) {
+func TestMayStartReplayAgreesWithTryingEveryTopic(t *testing.T) {
 	names, filter := universe(), filters("+", "a", "", "$s")
 	starts := []string{"topic read ", "pattern read ", "pattern deny ", "topic deny ", "topic read $replay/", "pattern read $replay/", "topic deny $replay/"}
 	rapid.Check(t, func(t *rapid.T) {

@@ -26,14 +26,6 @@ type SectorConfig struct {
 	SpareFiles int
 }
 
-// DamageError is a damaged file. This package reports those with damage.In.
-type DamageError struct {
-	Path  string
-	Cause error
-}
-
-func (e *DamageError) Error() string { return e.Path + ": " + e.Cause.Error() }
-
 // SectorLog is a log whose appends take one write and one sync. Its files have one size, and sector.go
 // describes their contents. It is safe for concurrent use, and Read and Trim do not hold up Append.
 //

@@ -58,3 +58,32 @@ var firstTick = time.Now()
 func NextTick(ctx context.Context, every time.Duration) bool {
 	return Sleep(ctx, every-time.Since(firstTick)%every)
 }
+
+// Pacer keeps a long job to a share of one core. It is for one goroutine.
+type Pacer struct {
+	ctx       context.Context
+	work      time.Duration
+	restRatio int
+	// worked is the time spent working from the last rest until since.
+	worked time.Duration
+	since  time.Time
+}
+
+// NewPacer returns a Pacer that, after each stretch of work, rests for restRatio times as long.
+func NewPacer(ctx context.Context, work time.Duration, restRatio int) *Pacer {
+	return &Pacer{ctx: ctx, work: work, restRatio: restRatio, since: time.Now()}
+}
+
+// Pause sleeps if a rest is due. It fails once the context has ended.
+func (p *Pacer) Pause() error {
+	p.worked += time.Since(p.since)
+	if p.worked >= p.work {
+		Sleep(p.ctx, time.Duration(p.restRatio)*p.worked)
+		p.worked = 0
+	}
+	p.Resume()
+	return context.Cause(p.ctx)
+}
+
+// Resume says that the job has spent the time since its last Pause waiting, so that this does not count as work.
+func (p *Pacer) Resume() { p.since = time.Now() }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/release"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/backup"
 )
 
@@ -36,7 +37,7 @@ func (a *API) getBackup(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	defer export.Close()
-	if err := backup.Write(pacedDownload{newPace(r.Context()), w}, manifest, export); err != nil {
+	if err := backup.Write(pacedDownload{newPacer(r.Context()), w}, manifest, export); err != nil {
 		a.Logger.Warn("a backup was cut short", "error", err)
 		panic(http.ErrAbortHandler) // The client must not take a partial backup for a whole one.
 	}
@@ -47,15 +48,15 @@ func (a *API) getBackup(w http.ResponseWriter, r *request) error {
 // pacedDownload writes a long response, which may take any time while the client keeps reading. It paces the
 // work between its writes.
 type pacedDownload struct {
-	pace *pace
-	w    http.ResponseWriter
+	pacer *wake.Pacer
+	w     http.ResponseWriter
 }
 
 func (d pacedDownload) Write(p []byte) (int, error) {
-	if err := d.pace.pause(); err != nil {
+	if err := d.pacer.Pause(); err != nil {
 		return 0, err
 	}
-	defer d.pace.resume()
+	defer d.pacer.Resume()
 	if err := write(d.w, p); err != nil {
 		return 0, err
 	}

@@ -86,26 +86,6 @@ func (j *sharedJob[T]) result(ctx context.Context, work func() (T, error)) (resu
 	return result, cmp.Or(gaveUp, err)
 }
 
-// pace limits a long job that reads the disk to half of one core. Such a job does not use a readQueue, because
+// newPacer limits a long job that reads the disk to half of one core. Such a job does not use a readQueue, because
 // it would hold up every other read while it waits for the disk.
-type pace struct {
-	ctx context.Context
-	// worked is the time spent working from the last rest until since.
-	worked time.Duration
-	since  time.Time
-}
-
-func newPace(ctx context.Context) *pace { return &pace{ctx: ctx, since: time.Now()} }
-
-// pause sleeps for as long as the job has worked, once that reaches workPerRest. It fails if the context has ended.
-func (p *pace) pause() error {
-	if p.worked += time.Since(p.since); p.worked >= workPerRest {
-		wake.Sleep(p.ctx, p.worked)
-		p.worked = 0
-	}
-	p.resume()
-	return context.Cause(p.ctx)
-}
-
-// resume excludes the time since the last pause from the job's work, because the job has spent it waiting.
-func (p *pace) resume() { p.since = time.Now() }
+func newPacer(ctx context.Context) *wake.Pacer { return wake.NewPacer(ctx, workPerRest, 1) }

@@ -67,14 +67,14 @@ func TestJobThatIsAlwaysWantedWorksATenthOfTheTime(t *testing.T) {
 
 func TestPacedJobRestsAsLongAsItWorksButNotForItsWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, began := newPace(t.Context()), time.Now()
+		p, began := newPacer(t.Context()), time.Now()
 		for range 1000 {
 			time.Sleep(time.Millisecond)
-			if err := p.pause(); err != nil {
+			if err := p.Pause(); err != nil {
 				t.Fatal(err)
 			}
 			time.Sleep(5 * time.Millisecond)
-			p.resume()
+			p.Resume()
 		}
 		if took := time.Since(began); took != 7*time.Second {
 			t.Errorf("a second of work and five of waiting took %v", took)

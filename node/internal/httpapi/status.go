@@ -94,7 +94,7 @@ func (a *API) describeRetention(holdingTombstones []string) api.Retention {
 }
 
 func (a *API) getDigest(w http.ResponseWriter, r *request) error {
-	digest, err := a.digests.result(r.Context(), func() (state.Digest, error) { return a.Store.DigestInPieces(newPace(r.Context()).pause) })
+	digest, err := a.digests.result(r.Context(), func() (state.Digest, error) { return a.Store.DigestInPieces(newPacer(r.Context()).Pause) })
 	if err != nil {
 		return err
 	}

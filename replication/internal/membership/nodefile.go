@@ -21,7 +21,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
-	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 )
 
 // NodeFile is the file node.json. It says who this node is, which cluster it belongs to, and where its peers were last
@@ -78,7 +78,7 @@ type StartOptions struct {
 
 // OpenNodeFile loads or creates the file at path. The node's ID is tied to its Raft log: a node whose log was
 // lost gets a new ID, and a log that another node has used is an error.
-func OpenNodeFile(fsys vfs.FS, path string, log *consensus.Log, options StartOptions) (*NodeFile, error) {
+func OpenNodeFile(fsys vfs.FS, path string, log *raftlog.Log, options StartOptions) (*NodeFile, error) {
 	used, err := log.Used()
 	owner, ownerErr := log.Owner()
 	if err := errors.Join(err, ownerErr); err != nil {

@@ -11,12 +11,12 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/replication/internal/consensus"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 )
 
 func openIn(t *testing.T, dir string, options StartOptions) *NodeFile {
 	t.Helper()
-	log, err := consensus.OpenLog(filepath.Join(dir, "raft.db"), slog.New(slog.DiscardHandler))
+	log, err := raftlog.Open(filepath.Join(dir, "raft.db"), slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
-	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
 // Err is nil until the Log finds damage, or a write fails for any reason but lack of space. From
@@ -26,7 +25,7 @@ func (l *Log) fail(cause error) error {
 
 // afterWrite takes the result of a write. Lack of space marks the Log as full, and any other error fails it.
 func (l *Log) afterWrite(err error) error {
-	switch err = asDamage(err); {
+	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, damage.Err):
@@ -36,13 +35,6 @@ func (l *Log) afterWrite(err error) error {
 		return err
 	}
 	return l.fail(fmt.Errorf("cannot write or sync the Raft log %s (%s): see to the disk, and start the node again", l.path, err.Error()))
-}
-
-func asDamage(err error) error {
-	if found, ok := errors.AsType[*segment.DamageError](err); ok {
-		return damage.In(found.Path, found.Cause)
-	}
-	return err
 }
 
 func damaged(path, format string, args ...any) error {

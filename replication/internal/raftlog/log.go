@@ -87,7 +87,7 @@ func Open(path string, logger *slog.Logger) (*Log, error) {
 // OpenWith is Open with a choice of the entries' files, and of the size of their cache.
 func OpenWith(path string, files segment.SectorConfig, cacheBytes int, logger *slog.Logger) (*Log, error) {
 	l := &Log{path: path, files: files, cacheLimit: cacheBytes}
-	if err := asDamage(l.open(logger)); errors.Is(err, damage.Err) {
+	if err := l.open(logger); errors.Is(err, damage.Err) {
 		return nil, errors.Join(err, l.Close())
 	} else if err != nil {
 		return nil, errors.Join(fmt.Errorf("open the Raft log %s: %w", path, err), l.Close())
@@ -206,7 +206,7 @@ func (l *Log) Verify(ctx context.Context) error {
 	err := l.checkStable()
 	l.storing.Unlock()
 	if err == nil {
-		err = asDamage(l.segments.Verify(ctx))
+		err = l.segments.Verify(ctx)
 	}
 	if errors.Is(err, damage.Err) {
 		return l.fail(err)

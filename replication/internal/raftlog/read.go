@@ -64,7 +64,7 @@ func (l *Log) read(index uint64, log *raft.Log) error {
 	if now, _ := l.locate(index); now != at { // The entry was deleted or replaced during the read.
 		return l.read(index, log)
 	}
-	if err = asDamage(err); errors.Is(err, damage.Err) {
+	if errors.Is(err, damage.Err) {
 		return l.fail(err)
 	} else if err != nil {
 		return l.fail(fmt.Errorf("read entry %d of the Raft log: %w", index, err))
