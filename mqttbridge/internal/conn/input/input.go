@@ -108,15 +108,15 @@ func (in *Input) readLarge(from io.Reader, size int) (body []byte, err error) {
 // Probe buffers what the client has sent so far. It reports whether that is more than the packets which were read,
 // and whether the client has closed. It replaces the deadline, so it is only for the time before the CONNACK.
 func (in *Input) Probe() (pipelined, closed bool) {
-	// On a loaded node a short deadline can pass before the read begins, which would hide a close.
-	// Reads of a closed socket never wait, so they can be given more time.
-	timeout := time.Millisecond
-	if accept.HasHungUp(in.conn.Socket) {
-		timeout = Linger
+	for timeout := time.Millisecond; ; timeout *= 2 {
+		in.SetDeadline(time.Now().Add(timeout), 0)
+		pipelined, err := in.Decoder.Probe()
+		timedOut := errors.Is(err, os.ErrDeadlineExceeded)
+		// On a loaded node the deadline can pass before the read begins, which leaves bytes or a close unseen.
+		if !timedOut || timeout > Linger/2 || !accept.IsReadable(in.conn.Socket) {
+			return pipelined, err != nil && !timedOut
+		}
 	}
-	in.SetDeadline(time.Now().Add(timeout), 0)
-	pipelined, err := in.Decoder.Probe()
-	return pipelined, err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // HasGivenUp reports whether the client has closed with nothing after its CONNECT. It does not wait for the client.
