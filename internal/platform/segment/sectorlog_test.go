@@ -216,10 +216,14 @@ func (m *model) file(number uint64) []byte {
 func (m *model) expectDamage(what, path string) {
 	m.t.Helper()
 	_, _, atOpen := open(m.log.config.FS, m.start)
-	for _, err := range []error{atOpen, m.log.Verify(m.t.Context())} {
-		if !errors.Is(err, damage.Err) || !strings.HasPrefix(err.Error(), path+" is damaged") {
-			m.t.Fatalf("%s gave %v", what, err)
-		}
+	expectDamageIn(m.t, what, path, atOpen)
+	expectDamageIn(m.t, what, path, m.log.Verify(m.t.Context()))
+}
+
+func expectDamageIn(t testing.TB, what, path string, err error) {
+	t.Helper()
+	if !errors.Is(err, damage.Err) || !strings.HasPrefix(err.Error(), path+" is damaged") {
+		t.Fatalf("%s gave %v", what, err)
 	}
 }
 
@@ -297,17 +301,36 @@ func TestDamagedSpareIsReplacedBeforeItIsUsed(t *testing.T) {
 	}
 }
 
-// The file that the disk has not written makes the later ones look like spares.
+// The files that the disk has not written make the later ones look like spares.
 func TestDamagedSpareDoesNotHideALostRecord(t *testing.T) {
 	t.Parallel()
-	m := withSpares(t)
-	older := m.file(7)
-	must(t, errors.Join(m.add(2*fileBytes), m.add(100)))
-	flipped := m.file(9)
-	flipped[fileBytes-1] ^= 1
-	fsys, files := m.log.config.FS, m.log.files
-	must(t, errors.Join(fsutil.WriteFile(fsys, files.Path(7), older), fsutil.WriteFile(fsys, files.Path(9), flipped)))
-	m.expectDamage("an older file before a flipped one", files.Path(7))
+	for _, c := range []struct {
+		what      string
+		unwritten []uint64
+		harm      func(content []byte) []byte
+		blamed    uint64
+	}{
+		{"a flip after the records", []uint64{7}, func(b []byte) []byte { b[fileBytes-1] ^= 1; return b }, 7},
+		{"a flip before the records", []uint64{7}, func(b []byte) []byte { b[0] ^= 1; return b }, 9},
+		{"an emptied file after a used one", []uint64{7}, func([]byte) []byte { return nil }, 9},
+		{"a flip after an unused file", []uint64{7, 8}, func(b []byte) []byte { b[0] ^= 1; return b }, 9},
+		{"a cut after an unused file", []uint64{7, 8}, func(b []byte) []byte { return b[:fileBytes-1] }, 9},
+	} {
+		m := withSpares(t)
+		fsys, files := m.log.config.FS, m.log.files
+		spoiled := map[uint64][]byte{}
+		for _, file := range c.unwritten {
+			spoiled[file] = m.file(file)
+		}
+		must(t, errors.Join(m.add(2*fileBytes), m.add(100)))
+		spoiled[9] = c.harm(m.file(9))
+		for file, content := range spoiled {
+			must(t, fsutil.WriteFile(fsys, files.Path(file), content))
+		}
+		_, _, err := open(fsys, m.start)
+		expectDamageIn(t, c.what, files.Path(c.blamed), err)
+		expectDamageIn(t, c.what, files.Path(7), m.log.Verify(t.Context()))
+	}
 }
 
 func flippedBefore(d faultfs.Damage, offset int) bool {

@@ -46,7 +46,6 @@ func (l *SectorLog) replay(visit func(Address, []byte) error) (last []byte, _ er
 		bodies []byte    // those of the record at l.end, as far as it has been read
 		next   = l.start // the sector that would continue that record
 		newest Address   // the last sector that was written since the log's start
-		lost   bool
 	)
 	readSector := func(a Address, sector []byte) error {
 		owner := ownerOf(sector)
@@ -55,7 +54,6 @@ func (l *SectorLog) replay(visit func(Address, []byte) error) (last []byte, _ er
 		}
 		switch {
 		case owner > l.end: // A later record was begun, so the one at l.end had been whole.
-			lost = true
 			return l.lostRecord(next)
 		case owner != l.end || a != next:
 			return nil
@@ -71,7 +69,7 @@ func (l *SectorLog) replay(visit func(Address, []byte) error) (last []byte, _ er
 	var damagedSpares []uint64
 	for file := l.firstChecked; file < l.endFile(); file++ {
 		err := l.scan(max(l.start, l.startOf(file)), l.startOf(file+1), readSector)
-		if errors.Is(err, damage.Err) && !lost && l.isSpare(file, next) {
+		if errors.Is(err, damage.Err) && l.isSpare(file, max(next, newest)) && !l.hasRecords(file) {
 			damagedSpares = append(damagedSpares, file)
 		} else if err != nil {
 			return nil, err
@@ -88,10 +86,22 @@ func (l *SectorLog) replay(visit func(Address, []byte) error) (last []byte, _ er
 	return last, nil
 }
 
-// isSpare reports whether a file is a spare of a log that ends at a sound sector. A spare holds no
-// record, since records are consecutive and a whole unused file lies between it and the log's end.
+// isSpare reports whether a whole unused file lies between a file and the last sector in use.
+// Records are consecutive, so such a file holds none.
 func (l *SectorLog) isSpare(file uint64, end Address) bool {
 	return file > l.fileOf(end)+1 && slices.Contains(l.files.List(), file)
+}
+
+// hasRecords reports whether any sound sector of a damaged file belongs to a record. That happens in what
+// looks like a spare if the disk has also dropped the writes to the files before it.
+func (l *SectorLog) hasRecords(file uint64) (found bool) {
+	for a := l.startOf(file); a < l.startOf(file+1) && !found; a++ {
+		_ = l.scan(a, a+1, func(_ Address, sector []byte) error {
+			found = ownerOf(sector) >= l.start
+			return nil
+		})
+	}
+	return found
 }
 
 // Read returns size bytes from an offset in the data of the record at an address.
