@@ -132,10 +132,14 @@ func (c *Cursor) nextSegment(last ident.Seq) error {
 	return c.open(unread[0])
 }
 
+// open goes on to a segment. If that was trimmed or lost, it leaves c.file nil. It fails if the whole
+// directory is absent, because that may come back, while entries that are shipped as missing stay lost.
 func (c *Cursor) open(number ident.Seq) (err error) {
-	c.number, c.fileSeq, c.offset = number, number, 0
 	if c.file, err = c.segments.Open(c.fs, number); errors.Is(err, fs.ErrNotExist) {
-		return nil // The segment was trimmed or lost, so the cursor goes on with the next.
+		_, err = c.fs.List(c.segments.Dir)
+	}
+	if err == nil {
+		c.number, c.fileSeq, c.offset = number, number, 0
 	}
 	return err
 }

@@ -78,7 +78,11 @@ func (e *Ended) load(applied ident.Seq) error {
 		}
 	}
 	for _, number := range list {
-		e.bytes += fsutil.TreeSize(e.fs, e.segments.Path(number))
+		info, err := e.fs.Stat(e.segments.Path(number))
+		if err != nil {
+			return err
+		}
+		e.bytes += info.Size()
 	}
 	return e.each(&Cursor{files: e.files, next: first, logsGaps: true}, e.observe)
 }

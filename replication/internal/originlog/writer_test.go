@@ -1,7 +1,6 @@
 package originlog
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
 	"slices"
@@ -124,16 +123,46 @@ func TestFailedReadIsNoGap(t *testing.T) {
 		fsys, broken := failing(vfs.NewMem(), kind, syscall.EIO)
 		l := start(t, Config{FS: fsys}).create(t)
 		write(t, l, "one")
+		if kind == errorfs.OpList { // A running log lists its directory only when it misses a segment.
+			must(t, fsys.Remove(l.disk.segments.Path(1)))
+		}
 		broken.Store(true)
-		if batch, err := l.Next(false); kind == errorfs.OpList { // A running log knows its segments without a listing.
-			if err != nil || batch.Count != 1 || !bytes.Contains(batch.Body, []byte("one")) {
-				t.Errorf("the shipper got %q (%v)", batch.Body, err)
-			}
-		} else if !errors.Is(err, syscall.EIO) {
+		if batch, err := l.Next(false); !errors.Is(err, syscall.EIO) {
 			t.Errorf("the shipper got %d entries (%v)", batch.Count, err)
 		}
 		if _, err := tryStart(Config{FS: fsys}); !errors.Is(err, syscall.EIO) {
 			t.Errorf("a start gave %v", err)
 		}
+	}
+}
+
+// A gap is for good, while a directory that was moved or unmounted can be put back.
+func TestAbsentDirectoryIsNoGap(t *testing.T) {
+	fsys := vfs.NewMem()
+	r := start(t, Config{FS: fsys})
+	l := r.create(t)
+	write(t, l, "one")
+	must(t, fsys.Rename("origin", "elsewhere"))
+	if batch, err := l.Next(false); !errors.Is(err, fs.ErrNotExist) || len(r.logged.missing) > 0 {
+		t.Errorf("the shipper got %d entries (%v), and %v count as lost", batch.Count, err, r.logged.missing)
+	}
+	must(t, fsys.Rename("elsewhere", "origin"))
+	if got := ship(t, l); !slices.Equal(got, []string{"one"}) {
+		t.Errorf("with the directory back, the shipper got %q", got)
+	}
+}
+
+func TestStartFailsIfItCannotMeasureASegment(t *testing.T) {
+	mem := vfs.NewMem()
+	l := start(t, Config{FS: mem}).create(t)
+	write(t, l, "one")
+	fsys := errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpStat && op.Path == l.disk.segments.Path(1) {
+			return syscall.EIO
+		}
+		return nil
+	}))
+	if r, err := tryStart(Config{FS: fsys}); !errors.Is(err, syscall.EIO) {
+		t.Errorf("a start gave %v, and counts %d bytes", err, r.Used())
 	}
 }
