@@ -13,11 +13,8 @@ import (
 //	length of the body (4) | CRC-32C of the body (4)
 const HeaderSize = 8
 
-// The errors of CheckBody.
-var (
-	ErrLength   = fmt.Errorf("%w: wrong length", damage.Err)
-	ErrChecksum = fmt.Errorf("%w: checksum mismatch", damage.Err)
-)
+// ErrChecksum is CheckBody's error for a body that has the right length and the wrong bytes.
+var ErrChecksum = fmt.Errorf("%w: checksum mismatch", damage.Err)
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -44,7 +41,7 @@ func BodySize(header []byte) uint32 { return binary.BigEndian.Uint32(header) }
 func CheckBody(header []byte, seed uint32, body []byte) error {
 	switch {
 	case BodySize(header) != uint32(len(body)):
-		return ErrLength
+		return fmt.Errorf("%w: wrong length", damage.Err)
 	case binary.BigEndian.Uint32(header[4:]) != Checksum(seed, body):
 		return ErrChecksum
 	}

@@ -25,15 +25,12 @@ const (
 	recordHeader = 4 + HeaderSize
 )
 
-// recordReader reads a record's header and parts in turn, without joining them first.
-type recordReader = net.Buffers
-
-// encodeRecord puts a header before the parts, and returns the size of the whole.
-func encodeRecord(parts [][]byte) (_ recordReader, size int) {
+// encodeRecord puts a header before the parts, without joining them, and returns the size of the whole.
+func encodeRecord(parts [][]byte) (_ net.Buffers, size int) {
 	header := make([]byte, recordHeader)
 	size, _ = PutHeader(header[4:], 0, parts...)
 	binary.BigEndian.PutUint64(header, uint64(size))
-	return append(recordReader{header}, parts...), recordHeader + size
+	return append(net.Buffers{header}, parts...), recordHeader + size
 }
 
 // decodeRecord returns the data of a record, given the bodies of its first sectors. The record is
@@ -50,7 +47,7 @@ func decodeRecord(bodies []byte) (data []byte, whole bool) {
 func sectorsFor(size int) Address { return Address((size + sectorBody - 1) / sectorBody) }
 
 // fill encodes the sectors that go at an offset in a file, from the next bytes of the record at owner.
-func fill(sectors []byte, offset int, owner Address, record *recordReader) {
+func fill(sectors []byte, offset int, owner Address, record *net.Buffers) {
 	for sector := range slices.Chunk(sectors, sectorSize) {
 		binary.BigEndian.PutUint64(sector[crc32.Size:], uint64(owner))
 		n, _ := record.Read(sector[sectorHeader:]) // The only error is the record's end.

@@ -2,6 +2,7 @@ package segment
 
 import (
 	"errors"
+	"net"
 	"slices"
 	"sync"
 
@@ -36,7 +37,7 @@ type SectorConfig struct {
 type SectorLog struct {
 	config SectorConfig
 	files  *Set[uint64]
-	// firstChecked is the first file that was read when the log was opened. Earlier ones may hold anything, and are never reused.
+	// firstChecked is the first file that OpenSectorLog read. Earlier ones may hold anything, and are never reused.
 	firstChecked uint64
 
 	// appending is held by the writer of files, and guards buffer.
@@ -107,7 +108,7 @@ func (l *SectorLog) Append(parts ...[]byte) (Address, error) {
 
 // write fills a range of sectors in one file with the next bytes of the record at owner, and syncs them.
 // It writes whole pages, so that the kernel never has to fetch the rest of one from the disk.
-func (l *SectorLog) write(from, to, owner Address, record *recordReader) error {
+func (l *SectorLog) write(from, to, owner Address, record *net.Buffers) error {
 	file, err := l.files.Writable(l.fileOf(from))
 	if err != nil {
 		return err
@@ -128,7 +129,7 @@ func (l *SectorLog) write(from, to, owner Address, record *recordReader) error {
 		return err
 	}
 	fill(pages[earlier:used], offset, owner, record)
-	fill(pages[used:], offset-earlier+used, 0, new(recordReader))
+	fill(pages[used:], offset-earlier+used, 0, new(net.Buffers))
 	if _, err := file.Data.WriteAt(pages, int64(offset-earlier)); err != nil {
 		return err
 	}
@@ -159,7 +160,7 @@ func (l *SectorLog) writeBlankFile(number uint64) error {
 	buffer := make([]byte, 32*pageSize)
 	for offset := 0; offset < l.config.FileBytes && err == nil; offset += len(buffer) {
 		sectors := buffer[:min(len(buffer), l.config.FileBytes-offset)]
-		fill(sectors, offset, 0, new(recordReader))
+		fill(sectors, offset, 0, new(net.Buffers))
 		_, err = file.WriteAt(sectors, int64(offset))
 	}
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strings"
 	"syscall"
@@ -405,7 +406,7 @@ func FuzzOpen(f *testing.F) {
 	f.Fuzz(func(t *testing.T, owners, bodies []byte) {
 		m := newModel(t, vfs.NewMem())
 		must(t, m.add(0))
-		content, rest := m.file(0), recordReader{bodies}
+		content, rest := m.file(0), net.Buffers{bodies}
 		for i, owner := range owners[:min(len(owners), fileBytes/sectorSize-1)] {
 			fill(content[(i+1)*sectorSize:][:sectorSize], (i+1)*sectorSize, Address(owner), &rest)
 		}

@@ -13,8 +13,8 @@ import (
 )
 
 // OpenSectorLog checks every file of a sector log, and calls visit for each record from start on.
-// A torn last record is left out. A directory without files is an empty log.
-// It removes no file, so start need not be durable yet. It replaces a damaged spare.
+// It leaves out a torn last record, and replaces a damaged spare. A directory without files is
+// an empty log. It removes no file, so start need not be durable yet.
 func OpenSectorLog(config SectorConfig, start Address, visit func(at Address, data []byte) error) (*SectorLog, error) {
 	l := &SectorLog{config: config, files: NewSet[uint64](config.FS, config.Dir, Naming{Digits: 12, DataExt: ".seg"}), start: start, end: start}
 	l.firstChecked = l.fileOf(start)

@@ -9,8 +9,7 @@
 //	origin log   is its first seq       reading in order       at a bad frame that no other follows
 //	message log  is its first position  an index file          where the store's last flush says
 //
-// The Raft log's layer is the sector log, in the files sector*.go. Any error that means that stored bytes
-// are wrong or missing wraps damage.Err.
+// The Raft log uses [SectorLog]. Any error that means that stored bytes are wrong or missing wraps damage.Err.
 package segment
 
 import (
@@ -32,8 +31,7 @@ import (
 // Naming says what a log's files are called: a segment's number, padded to Digits, and an extension.
 type Naming struct {
 	Digits int
-	// DataExt is the extension of the file with the records. IndexExt is that of a second file
-	// beside it, and is empty if the log has none.
+	// IndexExt is empty if the log has no index file beside each data file.
 	DataExt, IndexExt string
 }
 
@@ -51,19 +49,17 @@ type Set[N ~uint64] struct {
 	FS     vfs.FS
 	Dir    string
 	naming Naming
-	// list is replaced under mu and never changed in place, so readers need no lock.
+	// list is replaced under mu, and the numbers in it never change, so readers need no lock.
 	list atomic.Pointer[List[N]]
 
 	mu sync.Mutex
 	// writable has the segments that are open for writing, in the order of their opening.
 	writable []*Segment[N]
-	// dirChanged means that a segment was created since the last Sync began.
-	dirChanged bool
 
-	// syncing is held by Sync and Close, and guards dirIsSynced. It is taken before mu.
+	// syncing is held by Sync and Close. It is taken before mu.
 	syncing sync.Mutex
-	// dirIsSynced is false at first, since an earlier run may have ended before it synced the directory.
-	dirIsSynced bool
+	// dirIsSynced is false after a new segment, and at first, since an earlier run may have ended before that sync.
+	dirIsSynced atomic.Bool
 }
 
 // NewSet returns a set without segments. It does not touch the disk: Load finds those that exist.
@@ -176,7 +172,7 @@ func (s *Set[N]) Writable(number N) (*Segment[N], error) {
 	s.writable = append(s.writable, opened)
 	if list := s.List(); len(list) == 0 || number > list.Last() {
 		s.list.Store(new(append(list, number)))
-		s.dirChanged = true
+		s.dirIsSynced.Store(false)
 	}
 	return opened, nil
 }
@@ -191,24 +187,22 @@ func (s *Set[N]) Sync() error {
 	defer s.syncing.Unlock()
 	s.mu.Lock()
 	writable := s.writable
-	s.dirIsSynced, s.dirChanged = s.dirIsSynced && !s.dirChanged, false
 	s.mu.Unlock()
 	for _, written := range writable {
 		if err := written.each(vfs.File.SyncData); err != nil {
 			return err
 		}
 	}
-	if !s.dirIsSynced {
+	if wasSynced := s.dirIsSynced.Swap(true); !wasSynced {
 		if err := fsutil.SyncDir(s.FS, s.Dir); err != nil {
+			s.dirIsSynced.Store(false)
 			return err
 		}
-		s.dirIsSynced = true
 	}
 	return s.closeOldest(max(len(writable)-1, 0))
 }
 
-// Remove deletes a segment, even if some of its files are gone already. It does not sync
-// the directory, so a power loss may bring the files back.
+// Remove deletes what is left of a segment. It syncs nothing, so a power loss may bring the files back.
 func (s *Set[N]) Remove(number N) error {
 	for _, path := range s.Paths(number) {
 		if err := s.FS.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -219,7 +213,6 @@ func (s *Set[N]) Remove(number N) error {
 	return nil
 }
 
-// setListed adds a segment to the list, or takes it out.
 func (s *Set[N]) setListed(number N, listed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,10 +1,11 @@
 // Package island serves a node's clients while the node is cut off from the quorum. It forks the store,
 // and applies the node's own entries to the fork as soon as they are on disk. Sessions, retained values
 // and timers thus follow the same rules as ever. The shipper knows nothing of the fork, and sends the
-// cluster the same entries once it can. A restart builds the fork again from the origin logs.
+// cluster the same entries once it can. A restart builds the fork again from the origin logs, so the
+// limit on those bounds the fork too.
 //
-// The cluster would stamp an island's wills only when the link returns, above all that their devices had
-// published since. The island therefore appends each will that falls due as a publish of its own.
+// The cluster would stamp an island's wills only when the link returns, so they would outrank all that
+// their devices had published since. The island therefore appends each due will as a publish of its own.
 //
 // The caller must
 //

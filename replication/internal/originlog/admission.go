@@ -27,18 +27,16 @@ type admission struct {
 	// gathered is the cost of what has been appended for the next batch.
 	gathered int
 	waiting  fair.Queue[turn]
-	// woken is the writer that has been woken and has yet to run, if any. That writer wakes the next
-	// after its append, so no more are woken than fit.
+	// woken is a writer that has yet to take its turn. It wakes the next, so no more are woken than fit.
 	woken *fair.Waiter[turn]
-	// backgroundAccounts are for the entries that no client waits for, and connectAccounts for those
-	// that set up new connections.
+	// These are for the entries that no client waits for, and for those that set up new connections.
 	backgroundAccounts, connectAccounts sharedAccounts
 	// pacedUntil is when a log on disk stops pacing its writers, and pacedTimer wakes them then.
 	pacedUntil time.Time
 	pacedTimer *time.Timer
 }
 
-// turn is a waiting writer, for which ready is closed.
+// turn is what a writer waits for. ready is closed once it has come.
 type turn struct {
 	ready chan struct{}
 	cost  fair.Cost
@@ -56,17 +54,14 @@ func (s *sharedAccounts) next() *fair.Account {
 	return &s.accounts[s.last]
 }
 
-// admit returns once the writer has had its turn and the log has capacity. It reports whether it
-// may have released the lock to wait.
+// admit returns once it is the writer's turn and the log has capacity. If it waited, it released the lock.
 func (l *Log) admit(ctx context.Context, writer *fair.Account, cost int, p policy) (waited bool, _ error) {
-	hasTurn := l.tryTurn(writer, cost)
-	if hasTurn && !l.isFull(p) {
-		return false, nil
-	}
-	if !hasTurn {
+	if hasTurn := l.tryTurn(writer, cost); !hasTurn {
 		if err := l.awaitTurn(ctx, writer, cost); err != nil && !p.sentOnce {
 			return true, err
 		}
+	} else if !l.isFull(p) {
+		return false, nil
 	}
 	err := l.awaitCapacity(ctx, p)
 	if p.sentOnce && p.midPayload && ctx.Err() != nil { // Nobody would send the rest of this payload again.
@@ -120,8 +115,7 @@ func (l *Log) awaitTurn(ctx context.Context, writer *fair.Account, cost int) err
 	return nil
 }
 
-// wakeNextWriter wakes the first waiting writer unless the log is busy. It is called after anything
-// that may have made the log less busy.
+// wakeNextWriter must follow anything that may have made the log less busy.
 func (l *Log) wakeNextWriter() {
 	switch {
 	case l.woken != nil || l.waiting.Len() == 0:

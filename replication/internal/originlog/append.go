@@ -85,7 +85,7 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 	}
 	l.enqueue(cost)
 
-	// In memory the shipper takes the queue, and on disk the writer does.
+	// In memory the shipper takes the queue, and on disk runWriter does.
 	acks, consumer := &l.untilApply, l.shippable
 	if l.disk != nil {
 		consumer = l.disk.work

@@ -20,19 +20,14 @@ var missing = entry.Entry{Op: new(entry.Missing)}.Append(nil)
 // entry.Missing, which keeps its seq. Apply records such an entry as lost, unless it has had the original.
 type Cursor struct {
 	files
-	// next is the seq that the cursor returns next.
-	next     ident.Seq
 	logsGaps bool
+	// The cursor returns the seq next, and the files give fileSeq. If that is higher, the entries between are missing.
+	next, fileSeq ident.Seq
 
-	// fileSeq is the seq that the files give next. If it is above next, the entries between are missing.
-	fileSeq ident.Seq
-	// number is the segment that was opened last, file is nil once that is closed, and offset is
-	// where its next frame starts.
-	number ident.Seq
-	file   *segment.Segment[ident.Seq]
-	offset int64
-	// frame has the unread entries of the current frame.
-	frame wire.Reader
+	number ident.Seq                   // the segment that was opened last
+	file   *segment.Segment[ident.Seq] // nil once that is closed
+	offset int64                       // where its next frame starts
+	frame  wire.Reader                 // the unread entries of the current frame
 }
 
 // CursorAfter returns a cursor for the entries above a seq. The log must be on disk.
@@ -123,7 +118,7 @@ func (c *Cursor) nextFrame() (unreadable int, _ error) {
 func (c *Cursor) nextSegment(last ident.Seq) error {
 	_, unread := c.segments.List().Split(c.number)
 	if len(unread) == 0 || unread[0] > last {
-		c.fileSeq, c.number = last+1, 0 // The writer may go on in a segment that has been read.
+		c.fileSeq, c.number = last+1, 0 // Later frames may go into a segment that has been read.
 		return nil
 	}
 	if upTo, _ := unread.Split(c.next); len(upTo) > 0 {

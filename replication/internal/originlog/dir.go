@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// dirFormat names a log's directory after its place in the order of this node's logs, and its incarnation.
+	// dirFormat names a log's directory after its ordinal among this node's logs, and its incarnation.
 	dirFormat  = "%010d-%016x"
 	removedExt = ".removed"
 	// fullTimeout is how long writers wait for a full log before their appends fail. A log that is
@@ -48,13 +48,12 @@ type Config struct {
 
 // Dir is the directory of a node's logs on disk. It accounts for the space that they share.
 type Dir struct {
-	fs     vfs.FS
-	root   string
-	limit  int64
-	clock  *ident.Clock
-	logger *slog.Logger
-	// ordinal is the place of the newest log.
-	ordinal uint64
+	fs      vfs.FS
+	root    string
+	limit   int64
+	clock   *ident.Clock
+	logger  *slog.Logger
+	ordinal uint64 // that of the newest log
 
 	used atomic.Int64
 	// diskIsLow means that the disk has too little free space, and writeIsBlocked that a write has found none.
@@ -79,9 +78,8 @@ func (d *Dir) filesOf(origin ident.Origin, name string) files {
 
 func (f files) durablePath() string { return f.fs.PathJoin(f.segments.Dir, durableFileName) }
 
-// OpenDir checks the logs that earlier runs of the node left, moves the clock past them,
-// and returns them, oldest first. A torn last write is left out, since nothing in it was acknowledged.
-// Any other damage is logged, and reads as entry.Missing.
+// OpenDir checks the logs that earlier runs left, moves the clock past them, and returns them, oldest
+// first. A torn last write is left out, since nothing in it was acknowledged. Any other damage is logged.
 func OpenDir(c Config) (*Dir, []*Ended, error) {
 	if err := fsutil.MkdirAll(c.FS, c.Dir); err != nil {
 		return nil, nil, err

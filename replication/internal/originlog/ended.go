@@ -48,8 +48,7 @@ func (l *Log) EndShipping() *Ended {
 	return l.End()
 }
 
-// load reads a log that an earlier run left. It finds the log's end, logs its gaps, and moves the
-// clock past its entries. The entries up to applied may have been trimmed.
+// load reads a log that an earlier run left. The entries up to applied may have been trimmed.
 func (e *Ended) load(applied ident.Seq) error {
 	others, err := e.segments.Load()
 	if err != nil {

@@ -1,9 +1,9 @@
 // Package originlog is a node's own append-only log: where an entry gets its seq and version, and
 // waits to be shipped to the leader.
 //
-// A log is in memory or on disk. In memory, nothing is acknowledged before this node has applied it.
-// On disk, a publish that does not await the quorum is acknowledged once it is fsynced. Such a log
-// outlives the process, and is trimmed once the store has flushed its entries.
+// Under --ack quorum a log is in memory, and nothing is acknowledged before this node has applied it.
+// Under --ack local it is on disk, and a publish that does not await the quorum is acknowledged once it
+// is fsynced. Such a log outlives the process, and is trimmed once the store has flushed its entries.
 //
 // Follow an entry through the files in this order:
 //

@@ -120,8 +120,8 @@ func (l *Log) DropAcks(through ident.Seq) {
 	clear(l.untilApply.take(through))
 }
 
-// NoteLost is given the entries of this log that apply has recorded as lost. It reports whether a
-// connection may be waiting for one of them. If so, the caller must end all connections.
+// NoteLost reports whether a connection may be waiting for one of the entries that apply has recorded
+// as lost. If so, the caller must end all connections.
 func (l *Log) NoteLost(lost state.Ranges) bool {
 	if len(lost) == 0 {
 		return false

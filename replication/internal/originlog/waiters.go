@@ -13,7 +13,7 @@ const (
 	// cancelledWaiterGrace is how long a waiter is kept after its context has ended. It is longer than
 	// the time for which a connection that is ending still sends acknowledgements.
 	cancelledWaiterGrace = 10 * time.Second
-	// waitersAtOnce is how many waiters one allocation has space for, at least.
+	// waitersAtOnce is the least by which the list grows.
 	waitersAtOnce = 256
 )
 

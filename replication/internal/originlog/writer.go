@@ -21,7 +21,7 @@ const fullDiskPause = 200 * time.Millisecond
 // disk is the part of a Log that only a log on disk has.
 type disk struct {
 	files
-	// work wakes the writer goroutine, which alone changes the files and uses durableFile.
+	// work wakes runWriter, which alone changes the files and uses durableFile.
 	work        wake.Signal
 	writer      sync.WaitGroup
 	durableFile vfs.File
@@ -29,9 +29,7 @@ type disk struct {
 	shipping     *Cursor
 	shippedBytes int64
 
-	// The Log's lock guards the rest.
-
-	// full has the segments that are complete, oldest first. The next frame goes into current.
+	// The Log's lock guards the rest. full has the complete segments, and the next frame goes into current.
 	full           []extent
 	current        extent
 	durable        ident.Seq
@@ -39,8 +37,7 @@ type disk struct {
 	// durableBytes counts the bytes of the entries up to durable.
 	durableBytes int64
 	trimThrough  ident.Seq
-	// finished means that the writer has ended.
-	finished bool
+	finished     bool // runWriter has ended
 }
 
 // extent is the entries of one segment, and its size.
@@ -49,8 +46,7 @@ type extent struct {
 	bytes       int64
 }
 
-// runWriter writes the queued entries until the log is closed. Those that are appended during one
-// fsync share the next.
+// runWriter writes the queue until the log is closed. What is appended during one fsync shares the next.
 func (l *Log) runWriter(fail func(error)) {
 	d := l.disk
 	var err error
@@ -221,7 +217,7 @@ func (l *Log) trim() error {
 			err = fsutil.SyncDir(d.fs, d.segments.Dir)
 		}
 		if fsutil.IsFull(err) {
-			return nil // The writer tries again when it is next woken.
+			return nil // runWriter tries again when it is next woken.
 		} else if err != nil {
 			return err
 		}

@@ -51,8 +51,5 @@ func (c *largeCache) add(p ident.Position, body []byte) {
 		c.bytes -= len(c.bodies[c.order[0]])
 		delete(c.bodies, c.order[0])
 	}
-	if c.bodies == nil {
-		c.bodies = map[ident.Position][]byte{}
-	}
 	c.bodies[p], c.order = body, append(c.order, p)
 }

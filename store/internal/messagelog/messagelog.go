@@ -38,14 +38,13 @@ type Log struct {
 	// buffered has the records that were appended since the last Write.
 	buffered chunk
 	// writerReader keeps a segment open from a ReadOne to the next Write.
-	writerReader Reader
-	cache        largeCache
+	writerReader  Reader
+	cache         *largeCache
+	unsyncedBytes atomic.Int64
 
 	mu sync.Mutex
 	// pending has the chunks that Write has left in memory, oldest first.
 	pending []chunk
-
-	unsyncedBytes atomic.Int64
 
 	// writingPending is held while pending chunks are written, and guards closed.
 	writingPending sync.Mutex
@@ -56,6 +55,7 @@ type Log struct {
 // that start after that, and starts a new one whenever a segment has reached segmentBytes.
 func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Log, error) {
 	l := &Log{segments: segment.NewSet[ident.Position](fsys, dir, naming), segmentBytes: segmentBytes}
+	l.cache = &largeCache{bodies: map[ident.Position][]byte{}}
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, err
 	}
@@ -87,11 +87,11 @@ func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Lo
 
 // Inspect returns a reader of the segments in dir, and changes nothing.
 func Inspect(fsys vfs.FS, dir string) (*Reader, error) {
-	l := &Log{segments: segment.NewSet[ident.Position](fsys, dir, naming)}
-	if _, err := l.segments.Load(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	segments := segment.NewSet[ident.Position](fsys, dir, naming)
+	if _, err := segments.Load(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	return l.Reader(), nil
+	return &Reader{segments: segments, fs: fsys, list: segments.List()}, nil
 }
 
 // ParseName returns the first position of the segment that a file belongs to, if it belongs to one.
@@ -116,7 +116,7 @@ func (l *Log) CanTrim(through ident.Position) bool {
 }
 
 // Trim removes the segments that lie wholly below through. They must be synced, and no reader may
-// need them. It must not run beside Link.
+// need them. It must not run beside Link. If a power loss brings some back, the next Trim removes them.
 func (l *Log) Trim(through ident.Position) error {
 	removed, _ := l.trimmable(through)
 	for _, first := range removed {

@@ -21,10 +21,7 @@ import (
 // reads, and the retained values of one page may lie in any order.
 const maxOpenSegments = 8
 
-var (
-	errOffset    = fmt.Errorf("%w: impossible offset", damage.Err)
-	errNoSegment = fmt.Errorf("%w: no segment holds it", damage.Err)
-)
+var errOffset = fmt.Errorf("%w: impossible offset", damage.Err)
 
 // Reader reads the records that were written before it was made. It opens files of
 // its own, so it neither waits for the writer nor delays it.
@@ -36,15 +33,14 @@ type Reader struct {
 	list    segment.List[ident.Position]
 	pending []chunk
 
-	opened []*segment.Segment[ident.Position]
-	// current is the one of opened that is being read.
-	current *segment.Segment[ident.Position]
+	opened  []*segment.Segment[ident.Position]
+	current *segment.Segment[ident.Position] // the one of opened that is being read
 }
 
 // Reader returns a reader for one goroutine, which closes it.
 func (l *Log) Reader() *Reader {
 	pending := l.pendingChunks() // This comes first, so that a chunk that is written meanwhile is not missed.
-	return &Reader{segments: l.segments, fs: l.segments.FS, cache: &l.cache, list: l.segments.List(), pending: pending}
+	return &Reader{segments: l.segments, fs: l.segments.FS, cache: l.cache, list: l.segments.List(), pending: pending}
 }
 
 // ReadOne returns to the writer the body of any record that it has appended.
@@ -57,7 +53,10 @@ func (l *Log) ReadOne(p ident.Position) ([]byte, error) {
 	if l.writerReader.current == nil {
 		l.writerReader = *l.Reader()
 	}
-	bodies, err := l.writerReader.Read(p, p, 0)
+	return onlyBody(l.writerReader.Read(p, p, 0))
+}
+
+func onlyBody(bodies [][]byte, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -89,13 +88,7 @@ func (r *Reader) Read(from, through ident.Position, maxBytes int) ([][]byte, err
 	if count > 1 || size <= limits.PageBytes {
 		return r.readRecords(from, offsets[:count+1])
 	}
-	body, err := r.Cached(from, size, func() ([]byte, error) {
-		bodies, err := r.readRecords(from, offsets[:2])
-		if err != nil {
-			return nil, err
-		}
-		return bodies[0], nil
-	})
+	body, err := r.Cached(from, size, func() ([]byte, error) { return onlyBody(r.readRecords(from, offsets[:2])) })
 	return [][]byte{body}, err
 }
 
@@ -142,7 +135,7 @@ func (r *Reader) offsets(from, through ident.Position) ([]int64, error) {
 func (r *Reader) openSegmentOf(p ident.Position) error {
 	upTo, _ := r.list.Split(p)
 	if len(upTo) == 0 {
-		return unreadable(p, r.segments.Dir, errNoSegment)
+		return unreadable(p, r.segments.Dir, fmt.Errorf("%w: no segment holds it", damage.Err))
 	}
 	for _, opened := range r.opened {
 		if opened.Number == upTo.Last() {

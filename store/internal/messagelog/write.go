@@ -38,9 +38,8 @@ func (l *Log) Append(head, tail []byte) (uint32, error) {
 
 // Write hands the buffered records to the file system, which makes them readable.
 //
-// Its caller holds the store's lock, so it neither waits for a full disk nor writes a large record.
-// It leaves those records pending in memory, with any that follow them, and readers find them there.
-// The caller writes pending records once it has released the lock.
+// Its caller holds the store's lock, so it neither waits for a full disk nor writes a large record. It leaves
+// those records and any later ones in memory, where readers find them, for WritePending outside that lock.
 func (l *Log) Write() error {
 	l.writerReader.Close()
 	b := l.buffered
