@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,8 +99,7 @@ cluster { name: compare, listen: %s, routes: [nats://%s] }
 mqtt { listen: %s, stream_replicas: 3 }
 `
 
-// mosquittoConfig keeps the current user. A change of user would clear the signal that kills Mosquitto with this
-// process.
+// mosquittoConfig keeps the user, since a change would clear the signal that kills Mosquitto with this process.
 const mosquittoConfig = `listener %s 127.0.0.1
 allow_anonymous true
 max_queued_messages 0
@@ -127,8 +127,7 @@ func (b broker) arguments(n *node, all []*node, w bench.Workload) ([]string, err
 		if err != nil {
 			return nil, err
 		}
-		// Nagle's algorithm helps Mosquitto's throughput and harms its latency, so each workload gets the better
-		// setting.
+		// Nagle's algorithm helps Mosquitto's throughput and harms its latency, so only the latter turns it off.
 		_, port, _ := strings.Cut(n.mqtt, ":")
 		config = fmt.Sprintf(mosquittoConfig, port, w == bench.Latency, me.Username)
 	}
@@ -152,7 +151,15 @@ func (b broker) leader(ctx context.Context, n *node) (string, error) {
 		}
 		return status.Leader, nil
 	case nats:
-		return natsLeader(ctx, n)
+		state, err := askNATS(ctx, n)
+		for _, account := range state.Accounts {
+			for _, stream := range account.Streams {
+				if stream.Name == "$MQTT_msgs" { // This stream holds the QoS 1 messages.
+					return stream.Cluster.Leader, err
+				}
+			}
+		}
+		return "", cmp.Or(err, errNotFormed)
 	default:
 		return n.name, nil
 	}
@@ -183,20 +190,4 @@ func (b broker) checkAcceptsClients(ctx context.Context, n *node) error {
 		return errNotFormed
 	}
 	return err
-}
-
-// natsLeader returns the leader of the stream that holds the QoS 1 messages.
-func natsLeader(ctx context.Context, n *node) (string, error) {
-	state, err := askNATS(ctx, n)
-	if err != nil {
-		return "", err
-	}
-	for _, account := range state.Accounts {
-		for _, stream := range account.Streams {
-			if stream.Name == "$MQTT_msgs" {
-				return stream.Cluster.Leader, nil
-			}
-		}
-	}
-	return "", errNotFormed
 }

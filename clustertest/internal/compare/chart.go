@@ -26,8 +26,7 @@ const (
 	margin       = 10
 )
 
-// chart returns an SVG with a panel for each figure that is compared with another broker's. Each has its own linear
-// scale.
+// chart returns an SVG with a panel, on its own linear scale, for each figure that is compared with another broker's.
 func (r report) chart() []byte {
 	figures := slices.DeleteFunc(allFigures(), func(f figure) bool { return f.peer == "" || !r.has(f.workload) })
 	panelHeight := (len(r.Brokers) + 2) * lineHeight

@@ -49,7 +49,6 @@ func allFigures() []figure {
 	}
 }
 
-// report has all the results of a comparison.
 type report struct {
 	Machine machine  `json:"machine"`
 	Brokers []broker `json:"brokers"`

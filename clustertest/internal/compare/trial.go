@@ -90,8 +90,7 @@ func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (e
 	return cmp.Or(beforeErr, afterErr, err)
 }
 
-// pause kills the leader under load. It may outlast duration, because each publisher waits for its last
-// acknowledgement.
+// pause kills the leader under load. It may outlast duration, since publishers wait for their last acknowledgements.
 func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (err error) {
 	spec := bench.Pause.Spec()
 	spec.Cleanup, spec.Duration, spec.SilenceTimeout = 0, killAfter+duration, failoverTimeout

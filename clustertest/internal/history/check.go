@@ -69,20 +69,19 @@ func Check(h *History) Result {
 }
 
 func (c *checker) violation(rule Rule, format string, args ...any) {
-	b := c.Violations[rule]
-	b.Count++
-	if b.Count <= maxExamples {
-		b.Examples = append(b.Examples, fmt.Sprintf(format, args...))
+	v := c.Violations[rule]
+	v.Count++
+	if v.Count <= maxExamples {
+		v.Examples = append(v.Examples, fmt.Sprintf(format, args...))
 	}
-	c.Violations[rule] = b
+	c.Violations[rule] = v
 }
 
 func (c *checker) summarize(format string, args ...any) {
 	c.Summary = append(c.Summary, fmt.Sprintf(format, args...))
 }
 
-// requireRate fails a run in which too little happened to test anything. The required rates are far below those of a
-// healthy run, so that a slow machine meets them.
+// requireRate fails a run in which too little happened to test anything. Even a slow machine exceeds these rates.
 func (c *checker) requireRate(what string, got int, perMinute float64) {
 	if want := max(1, int(perMinute*c.Length.Minutes())); got < want {
 		c.violation(Progress, "%d %s, want at least %d", got, what, want)

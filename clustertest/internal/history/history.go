@@ -52,7 +52,7 @@ type Fault struct {
 }
 
 func (f Fault) String() string {
-	return fmt.Sprintf("%8.2fs to %8.2fs, whole at %8.2fs: %s %s", f.Began.Seconds(), f.Ended.Seconds(), f.Recovered.Seconds(), f.Kind, f.Detail)
+	return fmt.Sprintf("%8.2fs to %8.2fs, healthy at %8.2fs: %s %s", f.Began.Seconds(), f.Ended.Seconds(), f.Recovered.Seconds(), f.Kind, f.Detail)
 }
 
 // ID names a message.
@@ -194,7 +194,7 @@ func (h *History) wipedUnshipped(node string, connected, answered Time) bool {
 func (h *History) Print(to io.Writer) error {
 	w := bufio.NewWriter(to)
 	printAll(w, "fault", h.Faults)
-	printAll(w, "complaint", h.ClientErrors)
+	printAll(w, "client error", h.ClientErrors)
 	for _, p := range h.Publishers {
 		printAll(w, "ack", p.Acks)
 	}
@@ -202,7 +202,7 @@ func (h *History) Print(to io.Writer) error {
 		printAll(w, "delivery to "+s.Name, s.Deliveries)
 	}
 	printAll(w, "log", h.Log)
-	printAll(w, "life", h.WillConnections)
+	printAll(w, "connection with a will", h.WillConnections)
 	printAll(w, "will", h.Wills)
 	printAll(w, "reading", h.Readings)
 	printAll(w, "digest", h.Digests)

@@ -176,17 +176,17 @@ func (n *Nemesis) inject(k kind, victim, leader *testcluster.Node, duration time
 
 // Summary counts the faults and loads by kind.
 func (n *Nemesis) Summary() string {
-	counts, overlapping := map[string]int{}, 0
+	counts, faults, overlapping, lastEnd := map[string]int{}, 0, 0, history.Time(0)
 	for _, f := range n.Faults {
 		counts[f.Kind]++
-	}
-	faults := slices.DeleteFunc(slices.Clone(n.Faults), isLoad)
-	for i, f := range faults {
-		if slices.ContainsFunc(faults[:i], func(earlier history.Fault) bool { return earlier.Ended > f.Began }) {
-			overlapping++
+		if slices.Contains(kinds, kind(f.Kind)) {
+			if lastEnd > f.Began {
+				overlapping++
+			}
+			faults, lastEnd = faults+1, max(lastEnd, f.Ended)
 		}
 	}
-	tally := fmt.Sprintf("%d faults, %d of them during another:", len(faults), overlapping)
+	tally := fmt.Sprintf("%d faults, %d of them during another:", faults, overlapping)
 	for _, k := range kinds {
 		tally += fmt.Sprintf(" %s=%d", k, counts[string(k)])
 	}
@@ -196,8 +196,6 @@ func (n *Nemesis) Summary() string {
 	}
 	return tally
 }
-
-func isLoad(f history.Fault) bool { return slices.Contains(workload.AllLoads, workload.Load(f.Kind)) }
 
 func (n *Nemesis) upTo(limit time.Duration) time.Duration {
 	return time.Duration(n.random.Int64N(int64(limit)))

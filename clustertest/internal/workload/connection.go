@@ -32,7 +32,7 @@ type persistentClient struct {
 
 // reconnectLoop registers the client's session, and returns the function that runs the client.
 func (c *Clients) reconnectLoop(r persistentClient) func() {
-	c.locked(func(*history.History) { c.sessions[r.name] = false })
+	c.locked(func() { c.sessions[r.name] = false })
 	return func() {
 		for number := int32(1); !r.done() && wake.Sleep(c.running, r.random.upTo(100*time.Millisecond)); number++ {
 			// Some connections give up on a silent node at once, and some outlast an election or the start of an island.
@@ -52,7 +52,7 @@ func (c *Clients) reconnectLoop(r persistentClient) func() {
 // runConnection checks that the session has survived, and uses the connection for a random time.
 func (c *Clients) runConnection(r persistentClient, conn *connection) error {
 	var known bool
-	c.locked(func(*history.History) { known = c.sessions[r.name] })
+	c.locked(func() { known = c.sessions[r.name] })
 	if known && !conn.Connack.SessionPresent {
 		return fmt.Errorf("%w: %s has no session", errProtocol, conn.node)
 	}
@@ -61,7 +61,7 @@ func (c *Clients) runConnection(r persistentClient, conn *connection) error {
 			return err
 		}
 	}
-	c.locked(func(*history.History) { c.sessions[r.name] = true })
+	c.locked(func() { c.sessions[r.name] = true })
 	ctx, cancel := context.WithTimeout(c.running, r.random.upTo(8*time.Second))
 	defer cancel()
 	if err := r.use(ctx, conn); err != nil || r.random.IntN(2) == 0 {
@@ -73,7 +73,6 @@ func (c *Clients) runConnection(r persistentClient, conn *connection) error {
 // errProtocol marks behaviour of the broker that no fault excuses.
 var errProtocol = errors.New("the broker broke the protocol")
 
-// connection is one MQTT connection to a node.
 type connection struct {
 	*mqtttest.Client
 	node, clientID string
@@ -115,8 +114,7 @@ func (c *Clients) dial(ctx context.Context, n *testcluster.Node, options mqtttes
 	return &connection{Client: client, node: n.Name, clientID: options.ID, began: began, readTimeout: timeout, close: func() { release(); client.Close() }}, nil
 }
 
-// next reads a packet. It returns an error for a refusal or a DISCONNECT, which is errProtocol unless a fault can
-// explain the reason code.
+// next reads a packet. A refusal or a DISCONNECT is an error, and is errProtocol unless a fault can explain its code.
 func (conn *connection) next() (packets.Packet, error) {
 	defer time.AfterFunc(conn.readTimeout, conn.Close).Stop()
 	pk, err := conn.Read()
@@ -137,6 +135,17 @@ func (conn *connection) expect(kind byte) (packets.Packet, error) {
 	pk, err := conn.next()
 	if err == nil && pk.FixedHeader.Type != kind {
 		err = conn.unexpected(pk)
+	}
+	return pk, err
+}
+
+// receive acknowledges and returns the next PUBLISH, and skips other packets.
+func (conn *connection) receive() (pk packets.Packet, err error) {
+	for err == nil && pk.FixedHeader.Type != packets.Publish {
+		pk, err = conn.next()
+	}
+	if err == nil {
+		conn.Ack(pk)
 	}
 	return pk, err
 }

@@ -26,7 +26,7 @@ func (c *Clients) startDevice(name string, reconnects bool) {
 				c.reportError(name, err)
 			}
 			if record.Began != 0 {
-				c.locked(func(h *history.History) { h.WillConnections = append(h.WillConnections, record) })
+				addTo(c, &c.history.WillConnections, record)
 			}
 		}
 	})
@@ -93,17 +93,15 @@ func (c *Clients) awaitQuorum(node *testcluster.Node, id string) error {
 // DISCONNECT. The check of the history needs both, and a short run may have had neither.
 func (c *Clients) AwaitDropAndDisconnect() {
 	since := c.now()
-	c.await("the devices", func() error {
-		var died, left bool
-		c.locked(func(h *history.History) {
-			for _, record := range h.WillConnections {
-				died = died || record.Began > since && record.Accepted && !record.Disconnected
-				left = left || record.Began > since && record.Confirmed != 0
-			}
-		})
-		if !died || !left {
-			return fmt.Errorf("a device has died: %t, and one has left: %t", died, left)
+	c.await("the devices", c.underLock(func() error {
+		var dropped, disconnected bool
+		for _, record := range c.history.WillConnections {
+			dropped = dropped || record.Began > since && record.Accepted && !record.Disconnected
+			disconnected = disconnected || record.Began > since && record.Confirmed != 0
+		}
+		if !dropped || !disconnected {
+			return fmt.Errorf("one has been dropped: %t, and one has disconnected: %t", dropped, disconnected)
 		}
 		return nil
-	})
+	}))
 }

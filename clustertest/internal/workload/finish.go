@@ -2,6 +2,8 @@ package workload
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 	"unique"
@@ -15,35 +17,29 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// Finish lets the clients complete their work, and then records the cluster's log, retained values and digests. Call it
-// once the cluster is healthy again.
+// Finish lets the clients complete their work on a healthy cluster, and records its log, retained values and digests.
 func (c *Clients) Finish() {
 	c.stopSending()
-	c.await("the senders", func() (err error) {
-		c.locked(func(*history.History) {
-			if len(c.busy) > 0 {
-				err = fmt.Errorf("%q have not finished", c.busy)
-			}
-		})
-		return err
-	})
+	c.await("the senders", c.underLock(func() error {
+		if len(c.busy) > 0 {
+			return fmt.Errorf("%q have not finished", slices.Sorted(maps.Keys(c.busy)))
+		}
+		return nil
+	}))
 	c.await("the nodes", c.checkIdle)
 	c.await("the replay", c.replay)
-	c.await("the subscribers", func() (err error) {
-		c.locked(func(h *history.History) {
-			if owed := h.Owed(); owed > 0 {
-				err = fmt.Errorf("%d deliveries are owed", owed)
-			}
-		})
-		return err
-	})
+	c.await("the subscribers", c.underLock(func() error {
+		if owed := c.history.Owed(); owed > 0 {
+			return fmt.Errorf("%d deliveries are owed", owed)
+		}
+		return nil
+	}))
 	c.await("the records", c.readRecords)
 	c.Stop()
 	c.await("the digests", c.readDigests)
 }
 
-// await polls check. On a timeout it records an error instead of failing the test, so that the history is still
-// checked.
+// await polls check. A timeout is recorded and does not end the test, so that the history is still checked.
 func (c *Clients) await(what string, check func() error) {
 	deadline := c.now() + eventually.Timeout
 	for err := check(); err != nil; err = check() {
@@ -54,8 +50,7 @@ func (c *Clients) await(what string, check func() error) {
 	}
 }
 
-// checkIdle checks that all entries are shipped, and that the devices' sessions have ended, which publishes their
-// wills.
+// checkIdle checks that all is shipped, and that the devices' sessions have ended and so published their wills.
 func (c *Clients) checkIdle() error {
 	for _, n := range c.nodes {
 		s, err := api.Get[api.Status](c.running, n.URL("/v1/status"))
@@ -81,22 +76,16 @@ func (c *Clients) replay() error {
 	conn.QueueWithID(subscribe)
 	end := mqtttest.Unique()
 	conn.QueueWithID(mqtttest.Message(end, ""))
-	var (
-		log   []history.Entry
-		wills []history.ID
-	)
+	var log []history.Entry
+	var wills []history.ID
 	for {
-		pk, err := conn.next()
+		pk, err := conn.receive()
 		if err != nil {
 			return err
 		}
-		if pk.FixedHeader.Type != packets.Publish {
-			continue
-		}
-		conn.Ack(pk)
 		switch id, topic := history.ParseID(string(pk.Payload)), pk.TopicName; {
 		case topic == end:
-			c.locked(func(h *history.History) { h.Log, h.Wills = log, wills })
+			c.locked(func() { c.history.Log, c.history.Wills = log, wills })
 			return nil
 		case strings.HasPrefix(topic, willPrefix):
 			wills = append(wills, id)
@@ -119,7 +108,7 @@ func (c *Clients) readRecords() error {
 				return err
 			}
 			r.Run, r.Final = 0, true // the pollers' runs start at 1
-			c.locked(func(h *history.History) { h.Readings = append(h.Readings, r) })
+			addTo(c, &c.history.Readings, r)
 		}
 	}
 	return nil
@@ -138,6 +127,6 @@ func (c *Clients) readDigests() error {
 			return fmt.Errorf("the nodes are at different commits: %+v", digests)
 		}
 	}
-	c.locked(func(h *history.History) { h.Digests = append(h.Digests, digests...) })
+	addTo(c, &c.history.Digests, digests...)
 	return nil
 }

@@ -20,13 +20,13 @@ import (
 // burstLoop returns a publishing loop for a client library that reconnects by itself. write must wait until a quorum
 // has the messages.
 func (c *Clients) burstLoop(name string, write func([]history.ID) error) func() {
-	seen, random := c.addPublisher(name, true), c.newRandom()
+	record, random := c.addPublisher(name, true), c.newRandom()
 	return func() {
 		for c.sending.Err() == nil {
 			ids := make([]history.ID, random.burst(c.sending))
 			for i := range ids {
-				ids[i] = history.ID{Sender: name, N: seen.Sent}
-				seen.Sent++
+				ids[i] = history.ID{Sender: name, N: record.Sent}
+				record.Sent++
 			}
 			if err := write(ids); err != nil {
 				if c.running.Err() == nil {
@@ -35,7 +35,7 @@ func (c *Clients) burstLoop(name string, write func([]history.ID) error) func() 
 				return
 			}
 			for _, id := range ids {
-				seen.Acks = append(seen.Acks, history.Ack{ID: id, Node: "the cluster", At: c.now()})
+				record.Acks = append(record.Acks, history.Ack{ID: id, Node: "the cluster", At: c.now()})
 			}
 		}
 	}
@@ -72,7 +72,7 @@ func (c *Clients) connectPaho() (publish func()) {
 	c.t.Helper()
 	const name = "paho"
 	var (
-		seen        = c.addSubscriber(subscriberConfig{name: "sub-" + name, prefix: dataPrefix})
+		record      = c.addSubscriber(subscriberConfig{name: "sub-" + name, prefix: dataPrefix})
 		random      = c.newRandom()
 		connections atomic.Int32
 		echoed      atomic.Int32
@@ -92,7 +92,7 @@ func (c *Clients) connectPaho() (publish func()) {
 		ClientConfig: paho.ClientConfig{ClientID: name, OnPublishReceived: []func(paho.PublishReceived) (bool, error){
 			func(r paho.PublishReceived) (bool, error) {
 				id := history.ParseID(string(r.Packet.Payload))
-				c.recordDelivery(seen, id, connections.Load(), r.Packet.QoS)
+				c.recordDelivery(record, id, connections.Load(), r.Packet.QoS)
 				if id.Sender == name {
 					echoed.Store(max(echoed.Load(), id.N+1))
 					echo.Raise()
@@ -102,11 +102,11 @@ func (c *Clients) connectPaho() (publish func()) {
 		}},
 	})
 	c.must(err)
-	c.receivers.Go(func() { <-manager.Done() })
+	c.goroutines.Go(func() { <-manager.Done() })
 	c.must(manager.AwaitConnection(c.running))
 	_, err = manager.Subscribe(c.running, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: dataPrefix + "#", QoS: 2}}})
 	c.must(err)
-	c.locked(func(*history.History) { c.sessions[name] = true })
+	c.locked(func() { c.sessions[name] = true })
 
 	write := func(ids []history.ID) error {
 		for _, id := range ids {

@@ -82,7 +82,7 @@ func (c *Clients) PrepareLoads() *Loads {
 	return l
 }
 
-func offlineClientName(i int) string { return fmt.Sprint("sleeper-", i) }
+func offlineClientName(i int) string { return fmt.Sprint("offline-", i) }
 
 // retainValues publishes the values that a RetainedStorm reads, and returns once every node has them.
 func (l *Loads) retainValues() {
@@ -157,24 +157,19 @@ func readValues(conn *connection) error {
 	conn.QueueWithID(mqtttest.SubscribePacket(mqtttest.Filter(statePrefix + "#")))
 	end := mqtttest.Message(statePrefix+conn.clientID, mqtttest.Unique())
 	conn.QueueWithID(end)
-	for values := map[string]bool{}; ; {
-		pk, err := conn.next()
+	values := map[string]bool{}
+	for reachedEnd := false; !reachedEnd; {
+		pk, err := conn.receive()
 		if err != nil {
 			return err
 		}
-		if pk.FixedHeader.Type != packets.Publish {
-			continue
-		}
-		conn.Ack(pk)
 		if pk.FixedHeader.Retain && strings.HasPrefix(pk.TopicName, statePrefix) {
 			values[pk.TopicName] = true
 		}
-		if string(pk.Payload) != string(end.Payload) {
-			continue
-		}
-		if len(values) != retainedValues {
-			return fmt.Errorf("%w: %s sent %d of %d retained values", errProtocol, conn.node, len(values), retainedValues)
-		}
-		return nil
+		reachedEnd = string(pk.Payload) == string(end.Payload)
 	}
+	if len(values) != retainedValues {
+		return fmt.Errorf("%w: %s sent %d of %d retained values", errProtocol, conn.node, len(values), retainedValues)
+	}
+	return nil
 }

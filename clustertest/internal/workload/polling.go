@@ -17,7 +17,7 @@ import (
 
 // startPolling reads a node's retained values and its digest over HTTP, again and again.
 func (c *Clients) startPolling(n *testcluster.Node) {
-	c.receivers.Go(func() {
+	c.goroutines.Go(func() {
 		reader := c.newRecordReader(n)
 		defer reader.client.CloseIdleConnections()
 		last := map[string]history.Reading{}
@@ -25,15 +25,15 @@ func (c *Clients) startPolling(n *testcluster.Node) {
 			r, err := reader.read(c.sending, recordTopic(i), true)
 			if before := last[r.Topic]; err == nil && (r.Run != before.Run || r.Version != before.Version || r.Value != before.Value) {
 				last[r.Topic] = r
-				c.locked(func(h *history.History) { h.Readings = append(h.Readings, r) })
+				addTo(c, &c.history.Readings, r)
 			}
 		}
 	})
-	c.receivers.Go(func() {
+	c.goroutines.Go(func() {
 		// All nodes are asked at the same moment, so that they are often at the same commit.
 		for wake.Sleep(c.sending, time.Second-c.now()%time.Second) {
 			if d, err := readDigest(c.sending, n); err == nil {
-				c.locked(func(h *history.History) { h.Digests = append(h.Digests, d) })
+				addTo(c, &c.history.Digests, d)
 			}
 		}
 	})
@@ -44,8 +44,7 @@ func readDigest(ctx context.Context, n *testcluster.Node) (history.Digest, error
 	return history.Digest{Node: n.Name, Index: d.Index, Hash: d.Digest}, err
 }
 
-// recordReader reads retained values over one socket at a time. It counts its sockets, because answers over the same
-// socket come from the same process.
+// recordReader reads retained values. It counts its sockets, because answers over one socket come from one process.
 type recordReader struct {
 	node    *testcluster.Node
 	now     func() history.Time

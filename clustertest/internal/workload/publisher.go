@@ -60,7 +60,7 @@ func (c *Clients) startPublisher(config publisherConfig) {
 
 func (c *Clients) addPublisher(name string, once bool) *history.Publisher {
 	p := &history.Publisher{Name: name, Once: once}
-	c.locked(func(h *history.History) { h.Publishers = append(h.Publishers, p) })
+	addTo(c, &c.history.Publishers, p)
 	return p
 }
 

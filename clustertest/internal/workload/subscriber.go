@@ -33,7 +33,7 @@ type subscriber struct {
 
 func (c *Clients) startSubscriber(config subscriberConfig) {
 	s := &subscriber{subscriberConfig: config, Clients: c, record: c.addSubscriber(config), unreleased: map[uint16]bool{}}
-	c.receivers.Go(c.reconnectLoop(persistentClient{
+	c.goroutines.Go(c.reconnectLoop(persistentClient{
 		name: s.name, version: s.version, nodes: c.nodes, random: c.newRandom(),
 		setUp: s.setUp, use: s.use, done: s.waitWhileOffline,
 	}))
@@ -41,7 +41,7 @@ func (c *Clients) startSubscriber(config subscriberConfig) {
 
 func (c *Clients) addSubscriber(config subscriberConfig) *history.Subscriber {
 	s := &history.Subscriber{Name: config.name, Prefix: config.prefix, Group: config.group, Occasional: config.offline != nil}
-	c.locked(func(h *history.History) { h.Subscribers = append(h.Subscribers, s) })
+	addTo(c, &c.history.Subscribers, s)
 	return s
 }
 
@@ -98,6 +98,5 @@ func (s *subscriber) use(ctx context.Context, conn *connection) error {
 }
 
 func (c *Clients) recordDelivery(to *history.Subscriber, id history.ID, connection int32, qos byte) {
-	d := history.Delivery{ID: id, Connection: connection, QoS: ident.QoS(qos), At: c.now()}
-	c.locked(func(*history.History) { to.Deliveries = append(to.Deliveries, d) })
+	addTo(c, &to.Deliveries, history.Delivery{ID: id, Connection: connection, QoS: ident.QoS(qos), At: c.now()})
 }

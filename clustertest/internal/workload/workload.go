@@ -1,5 +1,5 @@
 // Package workload runs the clients of a chaos run. They keep working through every fault, and record what they see in
-// a history.History, to be checked afterwards. Start reading at Start and Clients.Finish.
+// a history.History. Start reading at Start and Clients.Finish.
 package workload
 
 import (
@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -32,23 +31,23 @@ type Clients struct {
 	seeds *rand.Rand
 
 	// Clients start no new messages once sending has ended, and stop altogether once running has.
-	sending, running   context.Context
-	stopSending, stop  context.CancelFunc
-	senders, receivers sync.WaitGroup
+	sending, running  context.Context
+	stopSending, stop context.CancelFunc
+	goroutines        sync.WaitGroup
 
 	mu      sync.Mutex
 	history *history.History
 	// sessions says for each persistent client whether its session has been created.
 	sessions map[string]bool
-	// busy names the senders that have not finished.
-	busy []string
+	// busy has the names of the senders that have not finished.
+	busy map[string]bool
 }
 
 // Start starts the clients, and returns once all their sessions and subscriptions exist. The caller must not touch h
 // until Stop or Finish has returned.
 func Start(t testing.TB, nodes []*testcluster.Node, h *history.History, now func() history.Time, seed uint64) *Clients {
 	t.Helper()
-	c := &Clients{t: t, nodes: nodes, now: now, seeds: rand.New(rand.NewPCG(seed, 0)), history: h, sessions: map[string]bool{}}
+	c := &Clients{t: t, nodes: nodes, now: now, seeds: rand.New(rand.NewPCG(seed, 0)), history: h, sessions: map[string]bool{}, busy: map[string]bool{}}
 	c.running, c.stop = context.WithCancel(t.Context())
 	c.sending, c.stopSending = context.WithCancel(c.running)
 	t.Cleanup(c.Stop)
@@ -81,45 +80,50 @@ func Start(t testing.TB, nodes []*testcluster.Node, h *history.History, now func
 // Stop ends all clients at once.
 func (c *Clients) Stop() {
 	c.stop()
-	c.senders.Wait()
-	c.receivers.Wait()
+	c.goroutines.Wait()
 }
 
 func (c *Clients) awaitSessions() {
 	c.t.Helper()
-	eventually.Check(c.t, func() (err error) {
-		c.locked(func(*history.History) {
-			for name, there := range c.sessions {
-				if !there {
-					err = errors.New(name + " has no session yet")
-				}
+	eventually.Check(c.t, c.underLock(func() error {
+		for name, exists := range c.sessions {
+			if !exists {
+				return errors.New(name + " has no session yet")
 			}
-		})
-		return err
-	})
+		}
+		return nil
+	}))
 }
 
-// locked runs write while it holds the lock.
-func (c *Clients) locked(write func(*history.History)) {
+// underLock returns a function that calls check while it holds the lock.
+func (c *Clients) underLock(check func() error) func() error {
+	return func() (err error) {
+		c.locked(func() { err = check() })
+		return err
+	}
+}
+
+func (c *Clients) locked(do func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	write(c.history)
+	do()
+}
+
+// addTo appends to one of the history's lists.
+func addTo[T any](c *Clients, list *[]T, items ...T) {
+	c.locked(func() { *list = append(*list, items...) })
 }
 
 func (c *Clients) reportError(who string, err error) {
-	c.locked(func(h *history.History) {
-		h.ClientErrors = append(h.ClientErrors, fmt.Sprintf("%s at %.2fs: %v", who, c.now().Seconds(), err))
-	})
+	addTo(c, &c.history.ClientErrors, fmt.Sprintf("%s at %.2fs: %v", who, c.now().Seconds(), err))
 }
 
 // goSender runs a client that returns by itself, once sending has ended and its last message is acknowledged.
 func (c *Clients) goSender(name string, run func()) {
-	c.locked(func(*history.History) { c.busy = append(c.busy, name) })
-	c.senders.Go(func() {
+	c.locked(func() { c.busy[name] = true })
+	c.goroutines.Go(func() {
 		run()
-		c.locked(func(*history.History) {
-			c.busy = slices.DeleteFunc(c.busy, func(other string) bool { return other == name })
-		})
+		c.locked(func() { delete(c.busy, name) })
 	})
 }
 
@@ -128,16 +132,16 @@ type random struct{ *rand.Rand }
 
 func (c *Clients) newRandom() random { return random{rand.New(rand.NewPCG(c.seeds.Uint64(), 0))} }
 
-func (d random) upTo(limit time.Duration) time.Duration { return time.Duration(d.Int64N(int64(limit))) }
+func (r random) upTo(limit time.Duration) time.Duration { return time.Duration(r.Int64N(int64(limit))) }
 
-func (d random) pick(nodes []*testcluster.Node) *testcluster.Node { return nodes[d.IntN(len(nodes))] }
+func (r random) pick(nodes []*testcluster.Node) *testcluster.Node { return nodes[r.IntN(len(nodes))] }
 
 // burst pauses, and returns how many messages to send next. That gives about 25 a second, and none once ctx has ended.
-func (d random) burst(ctx context.Context) int {
-	if !wake.Sleep(ctx, d.upTo(200*time.Millisecond)) {
+func (r random) burst(ctx context.Context) int {
+	if !wake.Sleep(ctx, r.upTo(200*time.Millisecond)) {
 		return 0
 	}
-	return 1 + d.IntN(maxBurst)
+	return 1 + r.IntN(maxBurst)
 }
 
 const maxBurst = 4

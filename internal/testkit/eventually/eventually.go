@@ -6,8 +6,7 @@ import (
 	"time"
 )
 
-// Timeout is how long a test waits for anything. Only a failing test waits that long, so it can be generous enough for
-// a loaded machine under the race detector.
+// Timeout is how long a test waits for anything. It is enough for a loaded machine under the race detector.
 const Timeout = 90 * time.Second
 
 // Check polls until check returns nil. After Timeout it fails the test with the last error.

@@ -17,8 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-// Samples maps a metric's name and labels to its value. A key has no braidmq_ prefix and no quotes, as in
-// duplicates_total{by=origin}.
+// Samples has the values of metrics, under keys without braidmq_ or quotes, such as duplicates_total{by=origin}.
 type Samples map[string]float64
 
 // client sends a node's local admin token, if the node has generated one.

@@ -120,8 +120,7 @@ func (c *Client) SubscribeWith(user []packets.UserProperty, filters ...packets.S
 	return c.Expect(packets.Suback)
 }
 
-// ReceiveToEnd acknowledges deliveries at QoS 0 and 1 until the broker ends the
-// connection. It returns them, and the DISCONNECT if there was one.
+// ReceiveToEnd acknowledges and returns deliveries at QoS 0 and 1 until the broker ends the connection.
 func (c *Client) ReceiveToEnd() (deliveries []packets.Packet, disconnect packets.Packet) {
 	c.t.Helper()
 	for {

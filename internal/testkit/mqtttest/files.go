@@ -24,8 +24,7 @@ func PasswordLine(t testing.TB, user, password string) string {
 	return user + ":" + hash.Encode() + "\n"
 }
 
-// UseTempConfigDir points XDG_CONFIG_HOME at a temporary directory, so that nodes write no cluster key into the developer's
-// own. Call it from TestMain, and call remove after the tests.
+// UseTempConfigDir is for TestMain. It keeps nodes from writing a cluster key into the developer's XDG_CONFIG_HOME.
 func UseTempConfigDir() (remove func()) {
 	dir, err := os.MkdirTemp("", "braidmq-user-")
 	if err == nil {

@@ -9,8 +9,7 @@ import (
 	_ "pgregory.net/rapid" // declares the flags
 )
 
-// Main runs a package's tests with a fixed seed, so that a new failure is caused by a change and not by chance. Pass
-// -rapid.seed=0 to try random seeds.
+// Main runs a package's tests with a fixed seed, so that none fails by chance. -rapid.seed=0 tries random seeds.
 func Main(m *testing.M) {
 	if os.Getenv("RAPID_SEED") == "" {
 		set("rapid.seed", "1")

@@ -29,8 +29,7 @@ func Main(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	binaryDir = dir
-	// The tests mostly wait for elections and timers, so more of them run at once than there are cores. A -parallel
-	// flag on the command line is parsed later, and overrides this.
+	// The tests mostly wait for elections and timers, so more run at once than there are cores. -parallel overrides this.
 	if err := flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))); err != nil {
 		panic(err)
 	}
@@ -80,8 +79,7 @@ func run(dir, program string, args ...string) ([]byte, error) {
 	return output, nil
 }
 
-// statSources calls Stat on every source file. go test tracks the files that a test touches, so it then does not use a
-// cached result after the program has changed.
+// statSources stats every source file, so that go test uses no cached result once the program has changed.
 func statSources(root string) error {
 	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		switch {

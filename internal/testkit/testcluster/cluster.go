@@ -30,8 +30,7 @@ type Options struct {
 	Binary string
 	// Flags are given to every node.
 	Flags []string
-	// Faults enables Partition, Skew and Delay. The nodes then run "braidmq demo node", which is serve with fault
-	// injection that is controlled through standard input.
+	// Faults enables Partition, Skew and Delay. The nodes then run "braidmq demo node" in place of serve.
 	Faults bool
 	// Delay is how long bytes take from one node to another. It needs Faults.
 	Delay time.Duration
@@ -77,7 +76,7 @@ func New(t testing.TB, options Options) *Cluster {
 // Add makes a node that joins the cluster once it is started.
 func (c *Cluster) Add(name string) *Node {
 	c.t.Helper()
-	n := &Node{Name: name, Binary: c.options.Binary, cluster: c, dir: c.t.TempDir(), faults: faults.Faults{Delay: c.options.Delay}}
+	n := &Node{Name: name, Binary: c.options.Binary, t: c.t, cluster: c, dir: c.t.TempDir(), faults: faults.Faults{Delay: c.options.Delay}}
 	n.Move()
 	n.SetKeys(Key)
 	c.t.Cleanup(n.cleanUp)
@@ -157,8 +156,7 @@ func (c *Cluster) AwaitSettled() {
 	})
 }
 
-// AwaitEqualDigests waits until the running nodes have applied the same commits,
-// and fails at once if two of them differ at the same commit.
+// AwaitEqualDigests waits until the running nodes are at the same commit, and fails at once if they differ there.
 func (c *Cluster) AwaitEqualDigests() {
 	c.t.Helper()
 	eventually.Check(c.t, func() (behind error) {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"testing"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/faults"
@@ -22,20 +23,19 @@ import (
 
 // Node is one node's addresses and data directory, and its process while it runs.
 type Node struct {
-	Name string
-	// MQTT, HTTP and Cluster are its addresses.
+	Name                string
 	MQTT, HTTP, Cluster string
 	// Binary is the program that the node's next start runs.
 	Binary string
 
+	t       testing.TB
 	cluster *Cluster
 	dir     string
 	faults  faults.Faults
 	process *process
 }
 
-// process is one run of a node. Under Options.Faults it reads faults as JSON from faultsIn, and answers each with a
-// line.
+// process is one run of a node. Under Options.Faults it reads faults as JSON, and answers each with a line.
 type process struct {
 	cmd       *exec.Cmd
 	faultsIn  io.Writer
@@ -60,49 +60,47 @@ func (n *Node) keyPath() string { return filepath.Join(n.dir, "cluster.key") }
 
 // SetKeys writes the lines of the node's --cluster-key-file, which its next process reads.
 func (n *Node) SetKeys(keys ...string) {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	n.must(os.WriteFile(n.keyPath(), []byte(strings.Join(keys, "\n")), 0o600))
 }
 
-// Start starts a process with the cluster's flags and then these. It returns once
-// the node answers over HTTP or has exited.
+// Start starts a process with the cluster's flags and then these, and waits until it answers over HTTP or exits.
 func (n *Node) Start(flags ...string) {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	n.StartAlone(append(n.cluster.flags(), flags...)...)
 }
 
 // StartAlone is Start without the cluster's flags, and so without --join.
 func (n *Node) StartAlone(flags ...string) {
-	c := n.cluster
-	c.t.Helper()
+	n.t.Helper()
 	if n.running() {
-		c.t.Fatalf("%s is running already", n.Name)
+		n.t.Fatalf("%s is running already", n.Name)
 	}
 	command := []string{"serve"}
-	if c.options.Faults {
+	if n.cluster.options.Faults {
 		command = []string{"demo", "node"}
 	}
 	own := []string{"--node-id", n.Name, "--data", n.DataDir(), "--mqtt", n.MQTT, "--http", n.HTTP, "--cluster", n.Cluster, "--cluster-key-file", n.keyPath()}
 	// The test's context would kill the node too early, before the clients' clean-up has run.
 	cmd := exec.CommandContext(context.Background(), n.Binary, append(command, withoutOverridden(slices.Concat(own, flags))...)...)
 	log, logErr := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	orders, inErr := cmd.StdinPipe()
-	receipts, outErr := cmd.StdoutPipe()
+	faultsIn, inErr := cmd.StdinPipe()
+	faultAcks, outErr := cmd.StdoutPipe()
 	n.must(errors.Join(logErr, inErr, outErr))
 	defer log.Close()
 	cmd.Stderr = log
 	n.must(cmd.Start())
-	p := &process{cmd: cmd, faultsIn: orders, faultAcks: bufio.NewReader(receipts), exited: make(chan struct{})}
+	p := &process{cmd: cmd, faultsIn: faultsIn, faultAcks: bufio.NewReader(faultAcks), exited: make(chan struct{})}
 	go func() {
 		defer close(p.exited)
 		_ = cmd.Wait() // AwaitExit reports the status
 	}()
 	n.process = p
-	if c.options.Faults {
+	if n.cluster.options.Faults {
 		n.injectFaults()
 	}
-	eventually.Check(c.t, func() error {
-		if _, err := api.Get[struct{}](c.t.Context(), n.URL("/healthz")); n.running() {
+	eventually.Check(n.t, func() error {
+		if _, err := api.Get[struct{}](n.t.Context(), n.URL("/healthz")); n.running() {
 			return err
 		}
 		return nil
@@ -116,9 +114,9 @@ func withoutOverridden(args []string) (kept []string) {
 		hasValue := strings.HasPrefix(args[i], "--") && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--")
 		if hasValue && args[i] != "--join" && slices.Contains(args[i+2:], args[i]) {
 			i++
-			continue
+		} else {
+			kept = append(kept, args[i])
 		}
-		kept = append(kept, args[i])
 	}
 	return kept
 }
@@ -137,26 +135,26 @@ func (n *Node) running() bool {
 
 // Kill ends the process with SIGKILL.
 func (n *Node) Kill() {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	n.must(n.process.cmd.Process.Kill())
 	n.AwaitExit()
 }
 
 // Stop ends the process with SIGTERM, and expects a clean exit.
 func (n *Node) Stop() {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	n.must(n.process.cmd.Process.Signal(syscall.SIGTERM))
 	if status := n.AwaitExit(); status != 0 {
-		n.cluster.t.Fatalf("%s exited with status %d on SIGTERM", n.Name, status)
+		n.t.Fatalf("%s exited with status %d on SIGTERM", n.Name, status)
 	}
 }
 
 // Reload sends SIGHUP, and waits until the node has logged the outcome.
 func (n *Node) Reload() {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	before := len(n.Log())
 	n.must(n.process.cmd.Process.Signal(syscall.SIGHUP))
-	eventually.Check(n.cluster.t, func() error {
+	eventually.Check(n.t, func() error {
 		if since := n.Log()[before:]; !strings.Contains(since, "msg=reloaded") && !strings.Contains(since, "the reload has failed") {
 			return fmt.Errorf("%s has logged no reload", n.Name)
 		}
@@ -164,21 +162,20 @@ func (n *Node) Reload() {
 	})
 }
 
-// Freeze suspends the process until thaw is called. The node answers nothing meanwhile, so leave it out of the test's
-// waits.
+// Freeze suspends the process until thaw is called. Leave the node out of the test's waits meanwhile.
 func (n *Node) Freeze() (thaw func()) {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	n.must(n.process.cmd.Process.Signal(syscall.SIGSTOP))
 	return func() { n.must(n.process.cmd.Process.Signal(syscall.SIGCONT)) }
 }
 
 // AwaitExit waits for the process to end, and returns its exit status.
 func (n *Node) AwaitExit() int {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	select {
 	case <-n.process.exited:
 	case <-time.After(eventually.Timeout):
-		n.cluster.t.Fatalf("%s did not exit", n.Name)
+		n.t.Fatalf("%s did not exit", n.Name)
 	}
 	status := n.process.cmd.ProcessState.ExitCode()
 	n.process = nil
@@ -187,37 +184,36 @@ func (n *Node) AwaitExit() int {
 
 // AwaitCommitted waits until a quorum has all that the node has acknowledged. Any read that is not stale waits for that.
 func (n *Node) AwaitCommitted() {
-	n.cluster.t.Helper()
-	eventually.Check(n.cluster.t, func() error {
-		_, err := api.Get[api.History](n.cluster.t.Context(), n.URL("/v1/history?topic=none"))
+	n.t.Helper()
+	eventually.Check(n.t, func() error {
+		_, err := api.Get[api.History](n.t.Context(), n.URL("/v1/history?topic=none"))
 		return err
 	})
 }
 
 // Wipe deletes the data directory of a node that is down.
 func (n *Node) Wipe() {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	n.must(os.RemoveAll(n.DataDir()))
 }
 
 // Move gives a node that is down new addresses.
 func (n *Node) Move() {
-	t := n.cluster.t
-	t.Helper()
-	n.MQTT, n.HTTP, n.Cluster = ReserveAddr(t), ReserveAddr(t), ReserveAddr(t)
+	n.t.Helper()
+	n.MQTT, n.HTTP, n.Cluster = ReserveAddr(n.t), ReserveAddr(n.t), ReserveAddr(n.t)
 }
 
 // Skew shifts the node's wall clock by d. The shift lasts across restarts.
 func (n *Node) Skew(d time.Duration) {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	n.faults.Skew = d
 	n.injectFaults()
 }
 
 func (n *Node) injectFaults() {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	if !n.cluster.options.Faults {
-		n.cluster.t.Fatal("this cluster was started without Options.Faults")
+		n.t.Fatal("this cluster was started without Options.Faults")
 	}
 	if n.running() {
 		n.must(json.NewEncoder(n.process.faultsIn).Encode(n.faults))
@@ -227,28 +223,27 @@ func (n *Node) injectFaults() {
 }
 
 func (n *Node) status() (api.Status, error) {
-	return api.Get[api.Status](n.cluster.t.Context(), n.URL("/v1/status"))
+	return api.Get[api.Status](n.t.Context(), n.URL("/v1/status"))
 }
 
 func (n *Node) must(err error) {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	if err != nil {
-		n.cluster.t.Fatalf("%s: %v", n.Name, err)
+		n.t.Fatalf("%s: %v", n.Name, err)
 	}
 }
 
 func (n *Node) cleanUp() {
-	t := n.cluster.t
 	if n.running() {
 		n.Kill()
 	} else if n.process != nil {
-		t.Errorf("%s exited by itself, with status %d", n.Name, n.AwaitExit())
+		n.t.Errorf("%s exited by itself, with status %d", n.Name, n.AwaitExit())
 	}
 	log := n.Log()
 	if strings.Contains(log, "WARNING: DATA RACE") {
-		t.Errorf("%s has a data race", n.Name)
+		n.t.Errorf("%s has a data race", n.Name)
 	}
-	if t.Failed() && !n.cluster.options.QuietLogs {
-		t.Logf("log of %s:\n%s", n.Name, log)
+	if n.t.Failed() && !n.cluster.options.QuietLogs {
+		n.t.Logf("log of %s:\n%s", n.Name, log)
 	}
 }

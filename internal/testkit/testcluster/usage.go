@@ -38,13 +38,13 @@ func UsageOf(pid int) (Usage, error) {
 
 // Memory is the resident size of the node's process, in bytes. It needs Linux.
 func (n *Node) Memory() int64 {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	return n.usage().Resident
 }
 
 // PrivateMemory is like Memory, but leaves out file-backed pages.
 func (n *Node) PrivateMemory() int64 {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	return n.usage().Private
 }
 
@@ -58,7 +58,7 @@ func (c *Cluster) CPU() (used time.Duration) {
 }
 
 func (n *Node) usage() Usage {
-	n.cluster.t.Helper()
+	n.t.Helper()
 	u, err := UsageOf(n.process.cmd.Process.Pid)
 	n.must(err)
 	return u
