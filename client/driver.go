@@ -114,16 +114,15 @@ func (d *driver) handlePuback(ack *packets.Puback, deliver func(ident.PacketID))
 
 // handleDisconnect tells the machine that the connection has ended. During Close it returns ErrClosed, so that the link
 // does not reconnect.
-func (d *driver) handleDisconnect(deliver func()) error {
-	var closed error
-	failure := d.handleEvent(func() {
+func (d *driver) handleDisconnect(deliver func()) (err error) {
+	d.update(func() {
 		deliver()
 		d.connected = false
-		if d.disconnecting {
-			closed = ErrClosed
+		if err = d.machineErr(); err == nil && d.disconnecting {
+			err = ErrClosed
 		}
 	})
-	return cmp.Or(failure, closed)
+	return err
 }
 
 // packetLimit returns the size of the largest packet that the node accepts.

@@ -30,7 +30,7 @@ func (r *Reader) runHooks() {
 		)
 		_ = r.driver.await(context.Background(), func() (bool, error) {
 			hook, queued = r.machine.NextHook()
-			closeCtx = r.closeCtx
+			closeCtx = cmp.Or(r.closeCtx, context.Background())
 			return queued, r.machine.Err()
 		})
 		if !queued {
@@ -85,12 +85,8 @@ func (r *Reader) tokenPosition(from string) (ident.Position, error) {
 	return position, err
 }
 
-// runStopHook calls OnStop, or else waits until the lane's messages are committed. closeCtx is nil unless the Reader is
-// closing.
+// runStopHook calls OnStop, or else waits until the lane's messages are committed.
 func (r *Reader) runStopHook(closeCtx context.Context, hook reading.Hook) {
-	if closeCtx == nil {
-		closeCtx = context.Background()
-	}
 	ctx, cancel := context.WithDeadline(closeCtx, cmp.Or(hook.Deadline, stopDeadline()))
 	defer cancel()
 	if r.config.OnStop != nil {

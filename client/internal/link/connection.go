@@ -29,19 +29,19 @@ type connectionResult struct {
 
 // runConnection connects to node, and exchanges packets until the connection ends. It returns a nil error only if the
 // handler has sent a DISCONNECT.
-func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connect *packets.Connect, connackDeadline time.Time, handler Handler) (o connectionResult, _ error) {
+func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connect *packets.Connect, connackDeadline time.Time, handler Handler) (none connectionResult, _ error) {
 	dialing, cancel := context.WithDeadline(ctx, connackDeadline)
 	defer cancel()
 	password, err := l.Password(dialing)
 	if err != nil {
-		return o, fmt.Errorf("no password: %w", err)
+		return none, fmt.Errorf("no password: %w", err)
 	} else if len(password) > math.MaxUint16 {
-		return o, fatalError{ErrLongPassword}
+		return none, fatalError{ErrLongPassword}
 	}
 	connect.Password, connect.PasswordFlag = []byte(password), password != ""
 	conn, socket, err := l.dial(dialing, node)
 	if err != nil {
-		return o, err
+		return none, err
 	}
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
@@ -49,10 +49,10 @@ func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connec
 	c.in, c.out = bufio.NewReaderSize(c, limits.WriteBytes), bufio.NewWriterSize(c, limits.WriteBytes)
 	connack, err := l.handshake(c, connect, connackDeadline)
 	if err != nil {
-		return o, err
+		return none, err
 	}
 	if err := handler.Connected(connack); err != nil {
-		return o, fatalError{err}
+		return none, fatalError{err}
 	}
 
 	began := time.Now()
@@ -65,7 +65,7 @@ func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connec
 	_ = socket.Close()
 	sending.Wait()
 	if c.sentDisconnect.Load() {
-		return o, nil
+		return none, nil
 	}
 	if handlerErr := handler.Disconnected(err); handlerErr != nil {
 		err = fatalError{handlerErr}

@@ -55,17 +55,17 @@ func (v Verifier) Verify(password string, now time.Time) (user string, expires t
 	return "", expires, err
 }
 
-func (v Verifier) verifiedClaims(token *jwt.JSONWebToken) (verifiedClaims jwt.Claims, _ error) {
+func (v Verifier) verifiedClaims(token *jwt.JSONWebToken) (claims jwt.Claims, _ error) {
 	header := token.Headers[0]
 	for _, k := range v.Keys {
 		ruledOut := k.KeyID != "" && header.KeyID != "" && k.KeyID != header.KeyID || k.Algorithm != "" && k.Algorithm != header.Algorithm
 		if ruledOut || token.Claims(k.Key) != nil {
 			continue
 		}
-		if token.UnsafeClaimsWithoutVerification(&verifiedClaims) != nil { // token.Claims has just verified the signature.
-			return verifiedClaims, errors.New("a claim of the JWT has the wrong type")
+		if token.UnsafeClaimsWithoutVerification(&claims) != nil { // token.Claims has just verified the signature.
+			return claims, errors.New("a claim of the JWT has the wrong type")
 		}
-		return verifiedClaims, nil
+		return claims, nil
 	}
-	return verifiedClaims, errors.New("the JWT is not signed by a key that this node trusts")
+	return claims, errors.New("the JWT is not signed by a key that this node trusts")
 }

@@ -118,9 +118,6 @@ func (c *Controller) NextReload() <-chan struct{} {
 	return c.reloaded.Changed()
 }
 
-// remindEvery is how often the log repeats that a revocation list must be renewed.
-const remindEvery = time.Hour
-
 // WatchRevocationLists logs each revocation list that is out of date or soon will be, until ctx ends.
 func (c *Controller) WatchRevocationLists(ctx context.Context, logger *slog.Logger) {
 	for {
@@ -140,7 +137,7 @@ func (c *Controller) WatchRevocationLists(ctx context.Context, logger *slog.Logg
 
 // logLists warns in the last quarter of a list's validity, and returns how long to wait before the next look.
 func logLists(lists []*clientcert.List, now time.Time, logger *slog.Logger) time.Duration {
-	wait := remindEvery
+	wait := time.Hour // The log repeats itself this often until the list is renewed.
 	for _, list := range lists {
 		left := list.NextUpdate.Sub(now)
 		notice := list.NextUpdate.Sub(list.ThisUpdate) / 4

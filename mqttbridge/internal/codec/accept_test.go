@@ -102,8 +102,8 @@ var acceptances = []struct {
 	},
 	{"4.8.2 shared subscription", v5 + subscribe5("$share/g/#", 1), filters, packets.Subscriptions{{Filter: "$share/g/#", Qos: 1}}},
 	{
-		"as many filters as allowed", v5 + packet(0xA2, id1, none, strings.Repeat(str("a"), codec.MaxFilters)),
-		func(pk *codec.Packet) any { return len(pk.Filters) }, codec.MaxFilters,
+		"as many filters as allowed", v5 + packet(0xA2, id1, none, strings.Repeat(str("a"), limits.Filters)),
+		func(pk *codec.Packet) any { return len(pk.Filters) }, limits.Filters,
 	},
 	{
 		"as many user properties as allowed", connect5(strings.Repeat(user("", ""), codec.MaxUserProperties)),

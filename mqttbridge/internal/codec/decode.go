@@ -19,15 +19,9 @@ const (
 	V5   Version = 5
 )
 
-// mochi decodes each filter and user property into a struct, which is over ten times the size of the smallest on the
-// wire. These limits bound the memory that one packet can cost.
-const (
-	// MaxFilters bounds the filters of one SUBSCRIBE or UNSUBSCRIBE.
-	MaxFilters = limits.Filters
-	// MaxUserProperties bounds the user properties of a will or a packet. A PUBLISH has no limit, as it keeps them
-	// encoded.
-	MaxUserProperties = 1024
-)
+// MaxUserProperties bounds the memory of a will or a packet, as limits.Filters does: mochi decodes each item into a
+// struct of over ten times its smallest size on the wire. A PUBLISH has no limit, as it keeps its properties encoded.
+const MaxUserProperties = 1024
 
 // Packet is a client's packet that has passed every check.
 type Packet struct {
@@ -142,8 +136,8 @@ func (pk *Packet) decodeFilters(p *parser) error {
 		if kind == packets.Subscribe {
 			p.subscriptionOptions()
 		}
-		if n > MaxFilters {
-			p.fail(overQuota("topic filters", MaxFilters))
+		if n > limits.Filters {
+			p.fail(overQuota("topic filters", limits.Filters))
 		}
 	}
 	if p.err != nil {

@@ -67,13 +67,8 @@ func (w *Writer) publish(b []byte, d *session.Delivery, name string, alias topic
 	return append(b, d.Message.Payload...), true
 }
 
-// The sizes of two properties, with their identifiers.
-const (
-	expirySize = 1 + 4
-	aliasSize  = 1 + 2
-)
-
 func propertiesSize(d *session.Delivery, alias topicAlias) int {
+	const expirySize, aliasSize = 1 + 4, 1 + 2 // Each starts with its identifier.
 	size := len(d.Message.Properties)
 	if d.Message.Expires {
 		size += expirySize

@@ -191,12 +191,9 @@ func readGrowing(from io.Reader, size int) ([]byte, error) {
 	return body, err
 }
 
-// probeSize is how far Probe reads ahead.
-const probeSize = 4 * limits.KiB
-
-// Probe reads ahead without consuming. It reports whether there are unread bytes, and the error that stopped it.
+// Probe reads up to 4 KiB ahead without consuming. It reports whether there are unread bytes, and the error that stopped it.
 func (r *Reader) Probe() (pipelined bool, err error) {
-	ahead, err := r.in.peek(probeSize)
+	ahead, err := r.in.peek(4 * limits.KiB)
 	return len(ahead) > 0, err
 }
 

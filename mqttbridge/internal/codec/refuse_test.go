@@ -105,7 +105,7 @@ var refusals = []struct {
 	{"3.15.1-1 flags on AUTH", v5 + packet(0xF1), 0x81, "flags"},
 	{"v3.1.1 2.2.1 packet type 15", v311 + packet(0xF0), 0x81, "reserved"},
 
-	{"too many filters", v311 + packet(0xA2, id1, strings.Repeat(str("a"), codec.MaxFilters+1)), 0x97, "topic filters"},
+	{"too many filters", v311 + packet(0xA2, id1, strings.Repeat(str("a"), limits.Filters+1)), 0x97, "topic filters"},
 	{"too many user properties", connect5(strings.Repeat(user("", ""), codec.MaxUserProperties+1)), 0x97, "user properties"},
 }
 

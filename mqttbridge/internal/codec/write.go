@@ -171,11 +171,9 @@ func reasonPacket(code byte, reason string) packets.Packet {
 	return packets.Packet{ReasonCode: code, Properties: packets.Properties{ReasonString: printable(reason)}}
 }
 
-// maxReason is the length at which a reason string is cut.
-const maxReason = 1 * limits.KiB
-
 // printable turns any error's text into a string that no client may refuse (1.5.4).
 func printable(reason string) string {
+	const maxReason = 1 * limits.KiB
 	return strings.Map(func(r rune) rune {
 		if !unicode.IsGraphic(r) {
 			return ' '

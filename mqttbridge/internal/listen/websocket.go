@@ -26,9 +26,9 @@ const (
 // Closing the listener leaves the connections that Accept has returned open.
 func WebSocket(inner net.Listener, origins weborigin.Policy, logger *slog.Logger) net.Listener {
 	l := &wsListener{
-		addr:    inner.Addr(),
-		origins: origins,
-		logger:  logger,
+		Listener: inner,
+		origins:  origins,
+		logger:   logger,
 		upgrader: websocket.Upgrader{
 			Subprotocols: []string{"mqtt", "mqttv3.1"},
 			CheckOrigin:  func(*http.Request) bool { return true }, // ServeHTTP has checked it.
@@ -57,7 +57,7 @@ func WebSocket(inner net.Listener, origins weborigin.Policy, logger *slog.Logger
 }
 
 type wsListener struct {
-	addr     net.Addr
+	net.Listener
 	origins  weborigin.Policy
 	logger   *slog.Logger
 	upgrader websocket.Upgrader
@@ -111,12 +111,12 @@ type hijackRecorder struct {
 	socket net.Conn
 }
 
-func (l *hijackRecorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	socket, buffers, err := http.NewResponseController(l.ResponseWriter).Hijack()
+func (r *hijackRecorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	socket, buffers, err := http.NewResponseController(r.ResponseWriter).Hijack()
 	if err != nil {
 		return nil, nil, err
 	}
-	l.socket = socket
+	r.socket = socket
 	_ = socket.SetWriteDeadline(time.Now().Add(handshakeWait)) // If this fails, so will the response.
 	return noWriteDeadline{socket}, buffers, nil
 }
@@ -134,5 +134,3 @@ func (l *wsListener) Close() error {
 	defer l.serving.Wait()
 	return l.server.Close()
 }
-
-func (l *wsListener) Addr() net.Addr { return l.addr }

@@ -106,9 +106,8 @@ func (s *Session) afterCompletion(f inflight) {
 	if f.Awaits != entry.Puback && s.isSuspended(f.ID) { // The cluster still has the delivery under this id.
 		s.window.inUse.add(f.ID)
 	}
-	l := f.lane
-	s.noteChange(l)
-	if l != nil {
+	s.noteChange(f.lane)
+	if l := f.lane; l != nil {
 		l.inflight--
 		l.group.inflight--
 		if l.group.toDrain > 0 {

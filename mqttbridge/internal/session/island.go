@@ -255,9 +255,9 @@ func (s *Session) rebaseSubscriptions(base, at ident.Position) {
 		switch {
 		case sub.Scan.At <= base:
 		case sub.Scan.Replays && sub.Scan.Pending:
-			round := sub.Scan.SubscribeVersion
+			version := sub.Scan.SubscribeVersion
 			sub.Scan = replay.Values(state.Head{Position: at})
-			sub.Scan.SubscribeVersion = round
+			sub.Scan.SubscribeVersion = version
 		default:
 			sub.Scan.At = at
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -135,8 +136,9 @@ func (s *Store) Damage(payload string) {
 // Fork is a fork of a Store. It is closed with the test, if not before.
 type Fork struct {
 	*store.Fork
-	t      T
-	closed bool
+	t T
+	// Close removes the fork.
+	Close func()
 }
 
 // Fork forks the store for a node.
@@ -144,7 +146,7 @@ func (s *Store) Fork(node string) *Fork {
 	s.t.Helper()
 	fork, err := s.Store.Fork(node, func() {})
 	must(s.t, err)
-	f := &Fork{Fork: fork, t: s.t}
+	f := &Fork{Fork: fork, t: s.t, Close: sync.OnceFunc(func() { must(s.t, fork.Close()) })}
 	s.t.Cleanup(f.Close)
 	return f
 }
@@ -153,15 +155,6 @@ func (s *Store) Fork(node string) *Fork {
 func (f *Fork) CommitAt(now ident.CommitTime, commands ...entry.Command) state.Applied {
 	f.t.Helper()
 	return commit(f.t, f.Store, now, commands)
-}
-
-// Close removes the fork.
-func (f *Fork) Close() {
-	f.t.Helper()
-	if !f.closed {
-		f.closed = true
-		must(f.t, f.Fork.Close())
-	}
 }
 
 func must(t T, err error) {

@@ -84,12 +84,12 @@ func (s *Sampler) Sample(maxAge time.Duration) Sample {
 	defer s.mu.Unlock()
 	now := time.Now()
 	if elapsed := now.Sub(s.taken); s.last == nil || elapsed >= maxAge {
-		figures := s.read()
+		stats := s.read()
 		if elapsed > 0 {
-			s.updateLoads(figures.Totals, elapsed)
-			s.taken, s.totals = now, figures.Totals
+			s.updateLoads(stats.Totals, elapsed)
+			s.taken, s.totals = now, stats.Totals
 		}
-		s.last = render(&figures, &s.loads, s.version, now.Sub(s.started))
+		s.last = render(&stats, &s.loads, s.version, now.Sub(s.started))
 	}
 	return s.last
 }
@@ -106,7 +106,7 @@ func (s *Sampler) updateLoads(now [totals]uint64, elapsed time.Duration) {
 }
 
 // render always returns the same topics in the same order, and no more than a topicSet holds.
-func render(f *Stats, l *loads, version string, uptime time.Duration) (values []value) {
+func render(s *Stats, l *loads, version string, uptime time.Duration) (values []value) {
 	text := func(name, payload string) { values = append(values, value{"$SYS/broker/" + name, payload}) }
 	count := func(n uint64, names ...string) {
 		for _, name := range names {
@@ -115,27 +115,27 @@ func render(f *Stats, l *loads, version string, uptime time.Duration) (values []
 	}
 	text("version", "braidmq version "+version)
 	text("uptime", fmt.Sprintf("%d seconds", uptime/time.Second))
-	sessions := max(f.Sessions, f.Connected) // an island's new ones are not yet the cluster's
+	sessions := max(s.Sessions, s.Connected) // The cluster does not yet count an island's new sessions.
 	count(sessions, "clients/total")
-	count(f.Connected, "clients/connected", "clients/active")
-	count(sessions-f.Connected, "clients/disconnected", "clients/inactive")
-	count(f.Expired, "clients/expired")
-	count(f.MostConnected, "clients/maximum")
-	count(f.Subscriptions, "subscriptions/count")
-	count(f.Shared, "shared_subscriptions/count")
-	count(f.Stored, "store/messages/count", "messages/stored")
-	count(f.StoredBytes, "store/messages/bytes")
-	count(f.Inflight, "messages/inflight")
-	count(f.Heap, "heap/current")
-	count(f.Totals[PacketsIn], "messages/received")
-	count(f.Totals[PacketsOut], "messages/sent")
-	count(f.Totals[BytesIn], "bytes/received")
-	count(f.Totals[BytesOut], "bytes/sent")
-	count(f.Totals[PublishesIn], "publish/messages/received")
-	count(f.Totals[PublishesOut], "publish/messages/sent")
-	count(f.Totals[Dropped], "publish/messages/dropped")
-	count(f.PayloadIn, "publish/bytes/received")
-	count(f.PayloadOut, "publish/bytes/sent")
+	count(s.Connected, "clients/connected", "clients/active")
+	count(sessions-s.Connected, "clients/disconnected", "clients/inactive")
+	count(s.Expired, "clients/expired")
+	count(s.MostConnected, "clients/maximum")
+	count(s.Subscriptions, "subscriptions/count")
+	count(s.Shared, "shared_subscriptions/count")
+	count(s.Stored, "store/messages/count", "messages/stored")
+	count(s.StoredBytes, "store/messages/bytes")
+	count(s.Inflight, "messages/inflight")
+	count(s.Heap, "heap/current")
+	count(s.Totals[PacketsIn], "messages/received")
+	count(s.Totals[PacketsOut], "messages/sent")
+	count(s.Totals[BytesIn], "bytes/received")
+	count(s.Totals[BytesOut], "bytes/sent")
+	count(s.Totals[PublishesIn], "publish/messages/received")
+	count(s.Totals[PublishesOut], "publish/messages/sent")
+	count(s.Totals[Dropped], "publish/messages/dropped")
+	count(s.PayloadIn, "publish/bytes/received")
+	count(s.PayloadOut, "publish/bytes/sent")
 	for total, name := range loadNames {
 		for i, window := range windows {
 			text(fmt.Sprintf("load/%s/%dmin", name, window/time.Minute), strconv.FormatFloat(l[total][i], 'f', 2, 64))
