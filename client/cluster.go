@@ -27,8 +27,7 @@ type Cluster struct {
 	// NewPassword, if not nil, is called for each connection and replaces Password. Use it for a password that expires,
 	// such as a JWT. An error counts as a failed attempt to connect.
 	NewPassword func(context.Context) (string, error)
-	// Keepalive is how long a node may be silent before the next is tried, in whole seconds.
-	// It defaults to 10 s.
+	// Keepalive is how long a node may be silent before the next is tried, in whole seconds. It defaults to 10 s.
 	Keepalive time.Duration
 	// RecoveryWindow is how long the Writer or Reader keeps trying to connect before it ends with [ErrUnreachable]. It
 	// defaults to no limit.
@@ -39,7 +38,6 @@ type Cluster struct {
 	Logger *slog.Logger
 }
 
-// newLink validates c and fills in its defaults.
 func (c Cluster) newLink() (*link.Link, error) {
 	nodes, err := endpoint.Parse(c.Nodes, c.TLS != nil)
 	if err != nil {

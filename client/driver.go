@@ -14,8 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// driver runs the state machine of a Writer or a Reader. It holds the machine's lock, lets callers wait for the machine
-// to change, and owns the link's goroutine.
+// driver runs the state machine of a Writer or a Reader. It holds the machine's lock, and owns the link's goroutine.
 type driver struct {
 	link *link.Link
 	// machineErr returns why the machine has ended, or nil. It is called under the lock.
@@ -56,8 +55,8 @@ func (d *driver) update(do func()) {
 	d.link.Wake.Raise()
 }
 
-// await runs ready under the lock after each update, until ready returns true or an error, or ctx ends. ready may
-// change the machine, so await wakes the link. It does not wake other callers of await.
+// await runs ready under the lock after each update, until it returns true or an error, or ctx ends. ready may change
+// the machine, so await wakes the link, but not other callers of await.
 func (d *driver) await(ctx context.Context, ready func() (bool, error)) error {
 	for {
 		var changed <-chan struct{}
@@ -104,7 +103,6 @@ func (d *driver) handleEvent(do func()) (err error) {
 	return err
 }
 
-// handlePuback passes a PUBACK to the machine, or returns a RefusedError if its reason code is a failure.
 func (d *driver) handlePuback(ack *packets.Puback, deliver func(ident.PacketID)) error {
 	if ack.ReasonCode >= packets.PubackUnspecifiedError {
 		return &RefusedError{Code: ack.ReasonCode, Reason: cmp.Or(ack.Properties.ReasonString, ack.Reason())}
@@ -112,8 +110,7 @@ func (d *driver) handlePuback(ack *packets.Puback, deliver func(ident.PacketID))
 	return d.handleEvent(func() { deliver(ident.PacketID(ack.PacketID)) })
 }
 
-// handleDisconnect tells the machine that the connection has ended. During Close it returns ErrClosed, so that the link
-// does not reconnect.
+// handleDisconnect returns ErrClosed during Close, so that the link does not reconnect.
 func (d *driver) handleDisconnect(deliver func()) (err error) {
 	d.update(func() {
 		deliver()
@@ -125,12 +122,10 @@ func (d *driver) handleDisconnect(deliver func()) (err error) {
 	return err
 }
 
-// packetLimit returns the size of the largest packet that the node accepts.
 func packetLimit(connack *packets.Connack) int {
 	return int(min(*cmp.Or(connack.Properties.MaximumPacketSize, new(uint32(maxPacket))), maxPacket))
 }
 
-// userProperty returns the first value for key, or "".
 func userProperty(properties *packets.Properties, key string) string {
 	for _, u := range properties.User {
 		if u.Key == key {

@@ -18,8 +18,7 @@ func stopDeadline() time.Time {
 	return time.Now().Add(ruleset.HandoverMillis * time.Millisecond * 4 / 5)
 }
 
-// runHooks runs the hooks one at a time until the Reader has ended. They run in the order in which the machine queued
-// them, so a lane's stop comes before its next start.
+// runHooks runs the hooks one at a time until the Reader has ended, so a lane's stop comes before its next start.
 func (r *Reader) runHooks() {
 	defer close(r.hooksDone)
 	for {

@@ -136,5 +136,4 @@ func (m *Message) publishPacket(id ident.PacketID, number ident.Number) *packets
 	return &packets.Publish{Topic: m.Topic, Payload: m.Payload, Retain: m.Retain, QoS: 1, PacketID: uint16(id), Properties: properties}
 }
 
-// ceilSeconds rounds d up to whole seconds, and caps it at MQTT's 32 bits.
 func ceilSeconds(d time.Duration) uint32 { return uint32(min((d-1)/time.Second+1, math.MaxUint32)) }

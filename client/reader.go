@@ -29,7 +29,6 @@ type Reader struct {
 	driver   driver
 	config   ReaderConfig
 	clientID string
-	// hooksDone is closed once the last hook has returned.
 	hooksDone chan struct{}
 
 	// machine and the fields after it are guarded by the driver's lock.
@@ -83,8 +82,7 @@ func NewReader(ctx context.Context, config ReaderConfig) (*Reader, error) {
 	return r, nil
 }
 
-// checkReplay tries the replay of a Reset in a temporary session first. If the cluster refuses the replay, the named
-// session is then left intact.
+// checkReplay tries the replay of a Reset in a temporary session first, so that a refusal leaves the named one intact.
 func checkReplay(ctx context.Context, c ReaderConfig) error {
 	if c.Session == "" || !c.Reset || !c.replays() {
 		return nil
@@ -215,8 +213,7 @@ func (r *Reader) withUnreportedLoss(err error) error {
 	return err
 }
 
-// readerHandler is a Reader's [link.Handler]. It translates between packets and the Reader's state machine. Receive
-// buffers a delivery for Read, and Outgoing sends the PUBACKs and commits that Read and Commit have queued.
+// readerHandler is a Reader's [link.Handler]. It translates between packets and the Reader's state machine.
 type readerHandler struct{ *Reader }
 
 func (r readerHandler) ConnectPacket(context.Context) (*packets.Connect, error) {
@@ -242,11 +239,10 @@ func (r readerHandler) Connected(connack *packets.Connack) error {
 		}
 		present++
 	}
-	// A session that lacks the filters counts as new. An earlier attempt whose CONNACK was lost can leave such a
-	// session.
+	// A session that lacks the filters counts as new. An attempt whose CONNACK was lost can leave one behind.
 	resumed := connack.SessionPresent && present == len(filters)
-	// A request takes at most these bytes: for its fixed fields, for each escaped letter of the group, and for one
-	// range or release.
+	// A request takes at most these bytes for its fixed fields, each escaped letter of the group, and each range or
+	// release.
 	const fixed, perLetter, perItem = 96, 6, 48
 	capacity := min(packetLimit(connack), limits.CommitBytes) - fixed - perLetter*len(filters[0])
 	return r.driver.handleEvent(func() {
@@ -281,7 +277,6 @@ func (r readerHandler) Receive(packet packets.Packet) error {
 	return fmt.Errorf("%w: it sent a Reader a %T", errNotBraid, packet)
 }
 
-// decodeDelivery separates the broker's braid- properties from the publisher's.
 func (r *Reader) decodeDelivery(p *packets.Publish) (reading.Delivery[*Delivery], error) {
 	d := &Delivery{reader: r, Message: Message{
 		Topic: p.Topic, Payload: p.Payload, Retain: p.Retain,

@@ -124,7 +124,6 @@ func (c *ReaderConfig) sessionFilters() []string {
 	return c.Filters
 }
 
-// clientID returns the session's name, or a new random one.
 func (c *ReaderConfig) clientID() string {
 	switch {
 	case c.Session != "":

@@ -40,7 +40,7 @@ type Writer struct {
 
 	// machine, closing and failure are guarded by the driver's lock.
 	machine *writing.Machine[*Message]
-	// attempts counts the attempts to connect, to give each its own client id.
+	// attempts gives each attempt to connect its own client id.
 	attempts int
 	closing  bool
 	failure  *WriteError
@@ -81,8 +81,7 @@ func (w *Writer) WriteNumbered(ctx context.Context, seq uint64, m Message) error
 	return w.write(ctx, &m, ident.Number(seq))
 }
 
-// write adds a message to the machine's queue. The link then takes it from there in Outgoing, and passes its PUBACK to
-// Receive, which wakes Flush.
+// write queues a message. The link takes it in Outgoing, and passes its PUBACK to Receive, which wakes Flush.
 func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) error {
 	if err := cmp.Or(m.check(), context.Cause(ctx)); err != nil {
 		return err
@@ -172,7 +171,7 @@ func numbered(entries []writing.Entry[*Message]) (messages []Numbered) {
 	return messages
 }
 
-// writerHandler is a Writer's [link.Handler]. It translates between packets and the Writer's state machine.
+// writerHandler is a Writer's [link.Handler].
 type writerHandler struct{ *Writer }
 
 // ConnectPacket uses a new client id each time, which avoids a takeover's wait for the old connection to end. That is

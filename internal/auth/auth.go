@@ -1,6 +1,5 @@
-// Package auth defines Rules, which say who may connect to a node over MQTT and what they may do. Package node loads
-// the Rules from files, and mqttbridge/internal/access enforces them. The packages below this one each parse and check
-// one kind of credential or rule.
+// Package auth defines Rules, which say who may connect over MQTT and what they may do. Package node loads them, and
+// mqttbridge/internal/access enforces them. Each package below this one handles one kind of credential or rule.
 package auth
 
 import (

@@ -27,8 +27,8 @@ type connectionResult struct {
 	worked bool
 }
 
-// runConnection connects to node, and exchanges packets until the connection ends. It returns a nil error only if the
-// handler has sent a DISCONNECT.
+// runConnection connects to node and exchanges packets. It returns a nil error only if the handler has sent a
+// DISCONNECT.
 func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connect *packets.Connect, connackDeadline time.Time, handler Handler) (none connectionResult, _ error) {
 	dialing, cancel := context.WithDeadline(ctx, connackDeadline)
 	defer cancel()
@@ -94,7 +94,6 @@ func (l *Link) dial(ctx context.Context, node endpoint.Endpoint) (conn, socket n
 	return secured, socket, nil
 }
 
-// handshake sends the CONNECT, and returns the CONNACK if the node accepts.
 func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadline time.Time) (*packets.Connack, error) {
 	connect.ProtocolName, connect.ProtocolVersion, connect.KeepAlive = "MQTT", 5, uint16(l.Keepalive/time.Second)
 	connect.Username, connect.UsernameFlag = l.Username, l.Username != ""
@@ -126,7 +125,7 @@ func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadlin
 	return connack, c.SetDeadline(time.Time{})
 }
 
-// receive passes packets to the handler until the connection ends, and reports whether any packet arrived.
+// receive passes packets to the handler until the connection ends.
 func (l *Link) receive(c *connection, handler Handler) (received bool, _ error) {
 	for ; ; received = true {
 		packet, err := packets.ReadPacket(c.in)
@@ -176,8 +175,7 @@ func (l *Link) send(ctx context.Context, c *connection, handler Handler) error {
 	}
 }
 
-// connection fails a read when the node has been silent for readTimeout. It ignores errors from setting the deadline,
-// because the next read then fails too.
+// connection fails a read after readTimeout of silence. If a deadline cannot be set, the next read fails anyway.
 type connection struct {
 	net.Conn
 	in  *bufio.Reader

@@ -63,8 +63,7 @@ type Link struct {
 	Wake wake.Signal
 }
 
-// Run connects to each node in turn until the link ends, and returns the cause. It returns nil if the handler has sent
-// a DISCONNECT.
+// Run connects to each node in turn until the link ends. It returns the cause, or nil after the handler's DISCONNECT.
 func (l *Link) Run(ctx context.Context, handler Handler) error {
 	var (
 		failures int
@@ -95,7 +94,7 @@ func (l *Link) Run(ctx context.Context, handler Handler) error {
 		} else if err == nil || ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if errors.Is(err, context.DeadlineExceeded) { // or a caller might think that its own context has ended
+		if errors.Is(err, context.DeadlineExceeded) { // A caller must not think that its own context has ended.
 			err = os.ErrDeadlineExceeded
 		}
 		lastErr = fmt.Errorf("%s: %w", node.Address, err)
@@ -143,8 +142,7 @@ func hasCode(err error, code byte) bool {
 	return ok && r.Code == code
 }
 
-// refusalError returns a Refusal, which is fatal unless another node or a later attempt may succeed. The codes mean the
-// same in a CONNACK and in a DISCONNECT, with one exception.
+// refusalError returns a Refusal, which is fatal unless another node or a later attempt may succeed.
 func refusalError(code byte, properties *packets.Properties, connected bool) error {
 	refusal := &Refusal{Code: code, Reason: properties.ReasonString}
 	switch code {

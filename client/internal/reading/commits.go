@@ -99,8 +99,7 @@ func (m *Machine[M]) newID() ident.PacketID {
 	return m.lastID
 }
 
-// Confirmed handles the PUBACK of a commit request. Any id but that of the request in flight belongs to an earlier
-// connection, and is ignored.
+// Confirmed handles the PUBACK of the commit request in flight. Any other id belongs to an earlier connection.
 func (m *Machine[M]) Confirmed(id ident.PacketID) {
 	if m.requestID == 0 || id != m.requestID {
 		return

@@ -55,8 +55,7 @@ func (m *Machine[M]) sortedGrants() []*grant {
 	return slices.SortedFunc(maps.Values(m.grants), func(a, b *grant) int { return cmp.Compare(a.lane, b.lane) })
 }
 
-// SetGrants handles a notice, which lists all the lanes that the connection holds. A lane that the notice asks to stop
-// has until deadline.
+// SetGrants handles a notice, which lists all the connection's lanes. A lane that is to stop has until deadline.
 func (m *Machine[M]) SetGrants(grants []extension.Grant, deadline time.Time) {
 	if !m.connected {
 		return
@@ -81,8 +80,8 @@ func (m *Machine[M]) SetGrants(grants []extension.Grant, deadline time.Time) {
 	m.abandonBuffered(func(item *Item[M]) bool { return m.grants[item.lane].phase > active })
 }
 
-// endGrants ends the grants for which hasEnded returns true, and abandons their messages. A lane that is in held has
-// been granted again, so it keeps its pending commits, which are then sent by position.
+// endGrants ends grants and abandons their messages. A lane that is in held has been granted again, so it keeps its
+// pending commits, which are then sent by position.
 func (m *Machine[M]) endGrants(hasEnded func(*grant) bool, held map[Lane]ident.Grant) {
 	lost := map[Lane]bool{}
 	for _, g := range m.sortedGrants() {
@@ -163,8 +162,7 @@ func (m *Machine[M]) HookDone(after ident.Position) {
 	}
 }
 
-// StartFailed is called instead of HookDone if a start hook fails. It ends the machine, and that grant gets no stop
-// hook.
+// StartFailed replaces HookDone if a start hook fails. It ends the machine, and that grant gets no stop hook.
 func (m *Machine[M]) StartFailed(cause error) {
 	g := m.hooks[0].grant
 	m.hooks, g.started = slices.DeleteFunc(m.hooks, func(h Hook) bool { return h.grant == g }), false

@@ -57,7 +57,7 @@ type arrival[M any] struct {
 
 func (a arrival[M]) buffered() bool { return a.item != nil && a.item.state == Buffered }
 
-// Deliver buffers a message. It skips one that the program already has, and one whose lane is being handed over.
+// Deliver buffers a message, unless the program already has it or its lane is being handed over.
 func (m *Machine[M]) Deliver(d Delivery[M]) {
 	if !m.connected {
 		return
@@ -111,7 +111,6 @@ func (m *Machine[M]) TakePubacks() (ids []ident.PacketID) {
 // Uncommitted counts the messages of a lane that the program has read, and not asked to commit.
 func (m *Machine[M]) Uncommitted(lane Lane) int { return m.handedOut[lane] }
 
-// abandonBuffered abandons the buffered messages for which unwanted returns true.
 func (m *Machine[M]) abandonBuffered(unwanted func(*Item[M]) bool) {
 	for _, a := range m.arrivals {
 		if a.buffered() && unwanted(a.item) {
@@ -121,8 +120,8 @@ func (m *Machine[M]) abandonBuffered(unwanted func(*Item[M]) bool) {
 	m.queuePubacks()
 }
 
-// setState changes an item's state, and updates handedOut and unfinished. A session can receive one position twice,
-// from the log and as a retained value; only the first of those items is indexed.
+// setState also updates handedOut and unfinished. A session can receive one position twice, from the log and as a
+// retained value; only the first of those items is indexed.
 func (m *Machine[M]) setState(item *Item[M], state State) {
 	if item.state == HandedOut {
 		m.handedOut[item.lane]--

@@ -17,8 +17,7 @@ type Config struct {
 	Group string
 	// Reset replaces the client id's existing session, if it has one.
 	Reset bool
-	// HasHooks means that the program is told when a grant ends. It then expects its uncommitted messages to come
-	// again.
+	// HasHooks means that the program is told when a grant ends, and then expects its uncommitted messages again.
 	HasHooks bool
 }
 
@@ -42,7 +41,6 @@ type Machine[M any] struct {
 	// earlier deliveries wait in pubacks until they are sent.
 	arrivals []arrival[M]
 	pubacks  []ident.PacketID
-	// handedOut counts the messages in state HandedOut, by lane.
 	handedOut map[Lane]int
 
 	// commitQueue has the messages for the next commit request, and commitsSent those of the request in flight.
@@ -83,8 +81,7 @@ func (m *Machine[M]) Connected(resumed bool, lost uint64) {
 	m.connected, m.subscribing, m.grantsKnown, m.lost = m.err == nil, false, m.config.Group == "", m.lost+lost
 }
 
-// Disconnected handles the end of a connection. It drops the unread messages, which the node will send again, and
-// queues the unconfirmed commits again.
+// Disconnected drops the unread messages, which the node will send again, and queues the unconfirmed commits again.
 func (m *Machine[M]) Disconnected() {
 	m.connected, m.requestID = false, 0
 	m.abandonBuffered(func(*Item[M]) bool { return true })

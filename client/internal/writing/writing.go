@@ -120,8 +120,7 @@ func (m *Machine[M]) tooLarge(size int) error {
 	return fmt.Errorf("%w: it takes up to %d bytes, and the limit is %d", ErrTooLarge, size, m.connack.MaxSize)
 }
 
-// Connected handles a CONNACK. The connect has fenced all earlier connections, so connack.Last is final for whatever
-// was sent on them.
+// Connected handles a CONNACK. The connect has fenced earlier connections, so connack.Last is final for what they sent.
 func (m *Machine[M]) Connected(connack Connack) {
 	switch last := connack.Last; {
 	case m.end != nil:
@@ -148,7 +147,6 @@ func (m *Machine[M]) Connected(connack Connack) {
 	m.dropWritten()
 }
 
-// firstConnected numbers the queued messages, continuing from the producer's last number.
 func (m *Machine[M]) firstConnected(last ident.Number) {
 	m.everConnected, m.initialNumber, m.lastWritten = true, last, last
 	if m.manual {
@@ -161,8 +159,7 @@ func (m *Machine[M]) firstConnected(last ident.Number) {
 	}
 }
 
-// dropWritten removes the written messages from the queue. It ends the machine if the node would refuse the oldest
-// remaining message.
+// dropWritten removes the written messages, and ends the machine if the node would refuse the oldest one that remains.
 func (m *Machine[M]) dropWritten() {
 	for m.everConnected && len(m.queue) > 0 && m.queue[0].Number <= max(m.initialNumber, m.lastKnown.Number) {
 		m.lastWritten, m.bytes, m.sent = m.queue[0].Number, m.bytes-m.queue[0].size-Overhead, max(m.sent-1, 0)
@@ -178,7 +175,7 @@ func (m *Machine[M]) dropWritten() {
 	}
 }
 
-// Disconnected handles the end of a connection. takenOver means that another connection has taken over the producer.
+// Disconnected handles the end of a connection.
 func (m *Machine[M]) Disconnected(takenOver bool) { m.connected, m.takenOver = false, takenOver }
 
 // WantsConnection is false after a takeover, until there is something to write. Otherwise two idle instances would take
@@ -200,8 +197,8 @@ func (m *Machine[M]) Next() (_ Entry[M], _ ident.PacketID, ok bool) {
 	return *e, e.id, true
 }
 
-// Acknowledged handles a PUBACK. PUBACKs come in order, so one that is not for the oldest message belongs to an earlier
-// connection and is ignored.
+// Acknowledged handles a PUBACK. They come in order, so one that is not for the oldest message is an earlier
+// connection's.
 func (m *Machine[M]) Acknowledged(id ident.PacketID) {
 	if m.isOldest(id) {
 		m.lastKnown = LastWrite{Number: m.queue[0].Number, Instance: m.instance}

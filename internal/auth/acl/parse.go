@@ -20,7 +20,7 @@ const (
 	read access = 1 << iota
 	write
 	deny
-	// replay and denyReplay are the equivalents of read and deny for replays of a topic's history.
+	// replay and denyReplay are read and deny for a topic's history.
 	replay
 	denyReplay
 )
@@ -105,7 +105,7 @@ func (f *File) addRule(user string, r rule) {
 // ReplayPrefix marks a rule about replays: a rule for ReplayPrefix plus a filter governs that filter's history.
 const ReplayPrefix = "$replay/"
 
-// forReplay converts the access of a line with ReplayPrefix: read becomes replay, and deny becomes denyReplay.
+// forReplay converts the access of a line that has ReplayPrefix.
 func (a access) forReplay() access {
 	switch {
 	case a&deny != 0:

@@ -53,8 +53,7 @@ func (r *Rights) MayRead(name string) bool { return r == nil || r.match(name).al
 // MayWrite reports whether the client may publish to a topic.
 func (r *Rights) MayWrite(name string) bool { return r == nil || r.match(name).allows(write, deny) }
 
-// MayReplay reports whether the client may receive a message from a topic's history. The client must also be allowed to
-// read the topic.
+// MayReplay reports whether the client may receive a message from a topic's history, which it must also be able to read.
 func (r *Rights) MayReplay(name string) bool {
 	if r == nil {
 		return true

@@ -123,7 +123,6 @@ func ParseCertificates(text string) ([]*x509.Certificate, error) {
 	return parseAll(text, "CERTIFICATE", x509.ParseCertificate)
 }
 
-// parseAll parses each PEM block of the given type, and fails if there is none.
 func parseAll[T any](text, kind string, parse func(der []byte) (T, error)) (all []T, _ error) {
 	blocks, err := textfile.PEM(text)
 	if err != nil {

@@ -13,8 +13,7 @@ import (
 // clockLeeway allows for an issuer whose clock is ahead.
 const clockLeeway = time.Minute
 
-// ErrOutOfDate means that the issuer has no revocation list that is valid now, so the node cannot tell whether a
-// certificate is revoked.
+// ErrOutOfDate means that the issuer has no list that is valid now, so the node cannot tell what it has revoked.
 var ErrOutOfDate = errors.New("the node has no revocation list that is in date")
 
 // List is one certificate revocation list.
@@ -75,8 +74,7 @@ func (l *List) CheckDates(now time.Time) error {
 	return nil
 }
 
-// decidingList picks one of an issuer's lists, preferring those that are valid now, and among equals the one with the
-// latest NextUpdate.
+// decidingList picks one of an issuer's lists. It prefers those that are valid now, and then the latest NextUpdate.
 func decidingList(lists []*List, now time.Time) *List {
 	return slices.MaxFunc(lists, func(a, b *List) int {
 		switch aInDate, bInDate := a.CheckDates(now) == nil, b.CheckDates(now) == nil; {
@@ -113,8 +111,7 @@ func (a Authority) checkRevocation(path []*x509.Certificate, now time.Time) (out
 	for i, c := range path {
 		name, isLast := c.Issuer.String(), i == len(path)-1
 		named := a.lists[name]
-		// The last certificate's issuer is not in the path, so no signature can be checked, and any list in that
-		// issuer's name counts.
+		// The last certificate's issuer is not in the path to check a signature, so any list in its name counts.
 		lists := slices.DeleteFunc(slices.Clone(named), func(l *List) bool { return !isLast && !l.isSignedBy(path[i+1]) })
 		switch {
 		case slices.ContainsFunc(lists, func(l *List) bool { return l.serials[c.SerialNumber.String()] }):

@@ -38,8 +38,7 @@ type Token struct {
 	Path string
 }
 
-// Create writes a new token to the directory, in place of any that an earlier run has left. The
-// caller must hold the directory's lock.
+// Create writes a new token in place of any that an earlier run has left. The caller must hold the directory's lock.
 func Create(dir string) (*Token, error) {
 	path, err := filepath.Abs(filepath.Join(dir, FileName))
 	if err != nil {

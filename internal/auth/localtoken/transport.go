@@ -50,8 +50,7 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return t.pinnedTo(node).RoundTrip(second)
 }
 
-// provenToken reads the token from the file that a 401 response names. It returns the token only if the response proves
-// that the program at that address already knows it.
+// provenToken reads the file that a 401 response names, and returns its token only if the response proves to know it.
 func provenToken(refusal http.Header, node net.Addr, challenge string) (string, error) {
 	path, err := url.PathUnescape(refusal.Get(fileHeader))
 	if err != nil || filepath.Base(path) != FileName {
@@ -85,8 +84,7 @@ func readTokenFile(path string) (string, error) {
 	return strings.TrimSpace(string(content)), nil
 }
 
-// pinnedTo returns a transport that dials only the address that gave the proof. A name such as localhost may resolve to
-// other addresses too.
+// pinnedTo dials only the address that gave the proof, since a name such as localhost may resolve to others too.
 func (t Transport) pinnedTo(node net.Addr) *http.Transport {
 	pinned := t.Base.Clone()
 	pinned.Proxy, pinned.DisableKeepAlives = nil, true

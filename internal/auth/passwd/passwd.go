@@ -1,5 +1,4 @@
-// Package passwd handles Mosquitto's password files. A node calls Parse and then Hasher.Check for each login. hash.go
-// has the hash formats, and edit.go has the edits that "braidmq passwd" makes.
+// Package passwd checks passwords against Mosquitto's password files, and edits those. Start at Parse and Hasher.Check.
 package passwd
 
 import (
@@ -141,8 +140,7 @@ func NewHasher() *Hasher {
 	return &Hasher{semaphore.NewWeighted(limits.HashingBytes), int64(limits.HashingBytes / max(runtime.GOMAXPROCS(0)/2, 1))}
 }
 
-// Check returns nil if the password is the user's, and ErrWrong otherwise. If ctx ends while the check waits for its
-// turn, it returns the cause of ctx.
+// Check returns nil if the password is the user's, ErrWrong if it is not, or the cause of ctx if that ends first.
 func (h *Hasher) Check(ctx context.Context, f *File, name, password string) error {
 	if f == nil || len(f.users) == 0 {
 		return ErrWrong
@@ -160,7 +158,7 @@ func (h *Hasher) Check(ctx context.Context, f *File, name, password string) erro
 		return context.Cause(ctx)
 	}
 	defer h.memory.Release(weight)
-	// Look at the cache again. When devices that share a user name connect together, one may have been accepted during the wait.
+	// Another device with the same user name may have been accepted during the wait.
 	if !u.wasAccepted(password) && !u.hash.matches(password) || !known {
 		return ErrWrong
 	}

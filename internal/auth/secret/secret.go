@@ -14,7 +14,6 @@ import (
 	"github.com/braidmq/braidmq/internal/auth/textfile"
 )
 
-// minLength is the fewest characters that a secret may have.
 const minLength = 16
 
 const howToMake = "braidmq keygen FILE makes one"

@@ -38,8 +38,7 @@ func Load[T any](flag, path string, parse func(text string) (T, error)) (parsed 
 	return parsed, nil
 }
 
-// Read returns a file's bytes, and fails if there are more than maxBytes, which must be a whole number of MiB. Its
-// error does not name the file.
+// Read returns a file's bytes, up to maxBytes, which must be a whole number of MiB. Its error does not name the file.
 func Read(path string, maxBytes int) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -100,6 +99,6 @@ func Split(text string) iter.Seq[string] {
 	}
 }
 
-// Trim removes the white space around a line. It also removes a byte-order mark, which a line has if one file was
-// appended to another.
+// Trim removes the white space around a line, and the byte-order mark that is left where one file was appended to
+// another.
 func Trim(line string) string { return strings.TrimSpace(strings.TrimPrefix(line, byteOrderMark)) }

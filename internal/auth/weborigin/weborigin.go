@@ -21,8 +21,7 @@ const (
 	opaqueOrigin = "null"
 )
 
-// Policy admits requests that have no Origin, those whose Origin has the same host as the request, and those from the
-// listed origins.
+// Policy admits requests that have no Origin, an Origin with the request's own host, or a listed one.
 type Policy struct {
 	// Listed are origins that have passed Check.
 	Listed []string
@@ -69,7 +68,6 @@ func CheckLocal(r *http.Request) error {
 	return nil
 }
 
-// covers reports whether an entry of Policy.Listed admits an origin.
 func covers(listed, origin string) bool {
 	if scheme := schemeOf(listed); scheme != "" {
 		return strings.HasPrefix(strings.ToLower(origin), scheme+"://")
@@ -80,8 +78,7 @@ func covers(listed, origin string) bool {
 // wholeScheme matches an entry such as file:// or capacitor://, which stands for every origin of its scheme.
 var wholeScheme = regexp.MustCompile(`^([a-z][a-z0-9+.-]*):///?$`)
 
-// schemeOf returns the scheme of an entry such as file://, and "" for other entries. It does not accept http:// and
-// https://, which would admit every site.
+// schemeOf returns the scheme of such an entry, or "". It refuses http:// and https://, which would admit every site.
 func schemeOf(listed string) string {
 	match := wholeScheme.FindStringSubmatch(strings.ToLower(listed))
 	if match == nil || match[1] == "http" || match[1] == "https" {

@@ -1,5 +1,4 @@
-// Package webtoken checks the JSON Web Tokens that clients give as their passwords. Start at Verifier.Verify. keys.go
-// parses the files of keys and secrets.
+// Package webtoken checks the JSON Web Tokens that clients give as their passwords. Start at Verifier.Verify.
 package webtoken
 
 import (

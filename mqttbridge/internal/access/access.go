@@ -87,7 +87,7 @@ func (c *Controller) Admit(ctx context.Context, login Login) (*Rights, error) {
 	}
 }
 
-// register adds a client to the admitted ones. It reports false if the rules that checked it are no longer in force.
+// register admits a client, or reports false if the rules that checked it are no longer in force.
 func (c *Controller) register(r *Rights, rules *auth.Rules) bool {
 	r.hookClient.setUser(r.User)
 	r.setACL(rules)
@@ -101,8 +101,8 @@ func (c *Controller) register(r *Rights, rules *auth.Rules) bool {
 	return true
 }
 
-// aclFor returns a client's part of the ACL. The user counts as authenticated if the node checks any credential,
-// because such a node never gives a client a name that it has only claimed.
+// aclFor counts a user as authenticated if the node checks any credential, because such a node never gives a client a
+// name that it has only claimed.
 func (c *Controller) aclFor(rules *auth.Rules, user, client string) *acl.Rights {
 	return rules.ACL.For(acl.Client{User: user, ID: client, Authenticated: c.checksPasswords(rules) || rules.ChecksCertificates()})
 }
@@ -119,8 +119,8 @@ func (c *Controller) MayWrite(user, client, name string) bool {
 	return c.aclFor(c.rules.Load(), user, client).MayWrite(name)
 }
 
-// LoggableUser returns the user name of a CONNECT if the password file has it, and otherwise "". No other name is safe to
-// log, because some firmware puts its secret there.
+// LoggableUser returns a CONNECT's user name only if the password file has it, because some firmware puts its secret
+// there.
 func (c *Controller) LoggableUser(connect *packets.Packet) string {
 	if name := string(connect.Connect.Username); c.rules.Load().Passwords.Has(name) {
 		return name

@@ -22,7 +22,6 @@ var (
 		"this node checks passwords, so a certificate alone does not log in: send a password too, or give the node --certificate-login")
 )
 
-// identity is the result of checking a client's credentials.
 type identity struct {
 	// User is "" for an anonymous client.
 	User string
@@ -33,7 +32,6 @@ type identity struct {
 	byPassword, byHook bool
 }
 
-// identify checks every credential of a client that is logging in.
 func (r *Rights) identify(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	expires, err := r.checkCertificate(ctx, rules, check)
 	if err != nil {
@@ -88,8 +86,7 @@ func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker)
 	return identity{Unchecked: true}, nil
 }
 
-// checkPassword first tries the password as a JWT. It then asks the hooks, unless the password file has the user, and
-// lastly the file.
+// checkPassword tries the password as a JWT, then the hooks unless the password file has the user, and then the file.
 func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
@@ -125,7 +122,6 @@ func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 
 // checker runs the checks that cost much processor time. A login and a reload limit them in different ways.
 type checker interface {
-	// password checks a password as passwd.Hasher.Check does.
 	password(ctx context.Context, f *passwd.File, name, password string) error
 	// signature either calls verify or returns an error.
 	signature(ctx context.Context, verify func()) error

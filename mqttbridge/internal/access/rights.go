@@ -86,8 +86,7 @@ var (
 // expiry is when each of a connection's credentials expires, or zero for one that it does not have.
 type expiry struct{ token, certificate time.Time }
 
-// setExpiry has the rights revoked at the earlier time in e, and cancels any time set before. The caller holds the
-// controller's lock.
+// setExpiry has the rights revoked at the earlier time in e, and no longer at any other. It needs the controller's lock.
 func (r *Rights) setExpiry(e expiry) {
 	if r.expiryTimer != nil {
 		r.expiryTimer.Stop()

@@ -45,8 +45,8 @@ type outboundAliases struct {
 	byTopic map[string]topicAlias
 }
 
-// choose returns the alias to send with a topic, if any, and whether the client
-// knows it already. It changes nothing: the packet may yet prove too large.
+// choose returns a topic's alias, if any, and whether the client knows it. Only set records a new one, because the
+// packet may yet prove too large.
 func (a *outboundAliases) choose(name string) (alias topicAlias, known bool) {
 	if a.limit == 0 || len(name) > maxAliasedTopic {
 		return 0, false
@@ -57,7 +57,6 @@ func (a *outboundAliases) choose(name string) (alias topicAlias, known bool) {
 	return a.last%a.limit + 1, false
 }
 
-// set records a new alias that choose returned.
 func (a *outboundAliases) set(alias topicAlias, name string) {
 	name = strings.Clone(name) // The original could keep a whole page of messages in memory.
 	if a.byTopic == nil {

@@ -8,7 +8,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
-// The connect flags.
 const (
 	reservedFlag   = 0x01
 	willFlag       = 0x04
@@ -24,8 +23,7 @@ const (
 	protocolHeaderSize = 2 + len("MQIsdp") + 1
 )
 
-// decodeProtocol reads the protocol name and level from the start of a CONNECT's body. They decide how the rest is
-// read, and in what form a refusal is written.
+// decodeProtocol reads the protocol name and level from the start of a CONNECT's body.
 func (pk *Packet) decodeProtocol(start []byte) error {
 	p := parser{rest: start}
 	name, level := string(p.binary("the protocol name")), p.uint8("the protocol level")
@@ -93,7 +91,7 @@ func (pk *Packet) decodeConnect(p *parser) error {
 	return nil
 }
 
-// checkConnectFlags checks the flags, and returns them without those that MQTT 3.1 ignores.
+// checkConnectFlags returns the flags without those that MQTT 3.1 ignores.
 func (p *parser) checkConnectFlags(flags byte) byte {
 	if p.version == V31 { // MQTT 3.1 gives these bits no meaning and no required value.
 		flags &^= reservedFlag

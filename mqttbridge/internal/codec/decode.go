@@ -27,11 +27,9 @@ const MaxUserProperties = 1024
 type Packet struct {
 	// Packet has a PUBLISH's topic alias resolved. Its Properties are empty for a PUBLISH and for its acknowledgements.
 	packets.Packet
-	// Message is the PUBLISH or a CONNECT's will. Its Properties are those to forward, in order and without their
-	// length.
+	// Message is the PUBLISH or a CONNECT's will. Its Properties are those to forward, without their length.
 	Message entry.Publish
 	// Bridge means that a CONNECT set the top bit of its protocol level, as Mosquitto's try_private does.
-	// ProtocolVersion has the bit cleared.
 	Bridge bool
 }
 
@@ -123,7 +121,6 @@ func (props *properties) message(name string, qos byte, retain bool, payload []b
 	}
 }
 
-// decodeFilters decodes a SUBSCRIBE or an UNSUBSCRIBE.
 func (pk *Packet) decodeFilters(p *parser) error {
 	body, kind := p.rest, pk.FixedHeader.Type
 	p.packetID()
@@ -162,7 +159,6 @@ func (pk *Packet) decodeFilters(p *parser) error {
 	return nil
 }
 
-// The parts of a subscription's options byte that can hold an invalid value.
 const (
 	qosBits            = 0x03
 	retainHandlingBits = 0x30

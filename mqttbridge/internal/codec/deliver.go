@@ -12,8 +12,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// Publish appends a PUBLISH. It reports false, and appends nothing, if the packet is too large for the client. It runs
-// once for each delivery, so it copies the stored properties as they are and does not use mochi.
+// Publish appends a PUBLISH, and reports whether it fits. It runs for each delivery, so it does not use mochi.
 func (w *Writer) Publish(b []byte, d session.Delivery) ([]byte, bool) {
 	name := d.Message.Topic
 	switch alias, known := w.aliases.choose(name); {
@@ -100,9 +99,9 @@ func appendProperties(b []byte, alias topicAlias, d *session.Delivery) []byte {
 	return b
 }
 
-// WithMetadata returns a copy of d's message with the properties of braid-meta, and those that a commit request refers
-// to. It removes any of these that the publisher set, or a publisher could make a reader resume from the wrong place.
-// token is empty for a delivery that began without one.
+// WithMetadata returns a copy of d's message with the properties of braid-meta and of commits. It removes any that the
+// publisher set, which could make a reader resume from the wrong place. token is empty if the delivery began without
+// one.
 func WithMetadata(d session.Delivery, token, origin string) *state.Message {
 	const metadataBytes = 256
 	m := d.Message

@@ -6,14 +6,13 @@ import (
 	"unicode/utf8"
 )
 
-// The most bytes that a variable byte integer takes, and its highest value.
 const (
 	maxVarintSize = 4
 	maxVarint     = 1<<28 - 1
 )
 
-// parser reads the fields of a packet's body. It keeps the first error and returns zeros after it, so its caller can
-// read straight through and check once at the end. Each what names a field for the error's text.
+// parser reads the fields of a packet's body. It keeps the first error and returns zeros after it, so its caller checks
+// only once, at the end. The argument what names a field in the error's text.
 type parser struct {
 	rest    []byte
 	version Version

@@ -8,7 +8,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 )
 
-// valueType is how a property's value is encoded.
 type valueType byte
 
 const (
@@ -68,7 +67,6 @@ var propertyRules = [...]propertyRule{
 	packets.PropMaximumPacketSize:      {name: "Maximum Packet Size", valueType: fourBytes, allowedIn: inConnect, nonZero: true},
 }
 
-// properties is what the parser keeps of a list of properties.
 type properties struct {
 	seen      uint64 // a bit for each identifier
 	forwarded []byte
@@ -79,7 +77,6 @@ type properties struct {
 
 func (props *properties) has(id byte) bool { return props.seen&(1<<id) != 0 }
 
-// properties reads the properties of a packet of this kind, if the version has any.
 func (p *parser) properties(kind byte) (props properties) {
 	if p.version != V5 {
 		return props

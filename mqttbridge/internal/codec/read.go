@@ -108,13 +108,12 @@ func (r *Reader) checkKind(kind byte) error {
 	return nil
 }
 
-// The flags of a PUBLISH's first byte, beside its QoS.
 const (
 	retainFlag = 0x01
 	dupFlag    = 0x08
 )
 
-// decodeFirstByte decodes a packet's type and flags. It corrects the wrong flags that Mosquitto accepts.
+// decodeFirstByte corrects the wrong flags that Mosquitto accepts.
 func (r *Reader) decodeFirstByte(header *packets.FixedHeader, first byte) error {
 	kind, flags := first>>4, first&0x0f
 	switch qos := flags >> 1 & qosBits; {

@@ -37,7 +37,6 @@ func (a *readAhead) peek(n int) ([]byte, error) {
 	return a.unread[:n:n], nil // An append must not overwrite the next packet.
 }
 
-// take returns the next n bytes, and consumes them.
 func (a *readAhead) take(n int) ([]byte, error) {
 	b, err := a.peek(n)
 	if err == nil {

@@ -15,15 +15,14 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
-// Writer encodes packets for one client. Each method appends to a buffer. A Writer keeps the connection's topic
-// aliases, so it must not be copied after its first Publish. Refuse needs only the Version to be set.
+// Writer encodes packets for one client. Each method appends to a buffer, and appends nothing if the packet is too large
+// for the client. A Writer keeps the connection's topic aliases, so it must not be copied after its first Publish.
 type Writer struct {
 	Version Version
 	// maxSize is the client's Maximum Packet Size, or zero.
 	maxSize uint32
 	// noProblemInfo means that the client wants reason strings only in a CONNACK or a DISCONNECT.
 	noProblemInfo bool
-	// count is the number of packets since TakeCount.
 	count   int32
 	aliases outboundAliases
 }
@@ -86,7 +85,7 @@ func (w *Writer) ConnackFits(ack Connack) bool {
 	return w.maxSize == 0 || len(trial.Connack(nil, ack)) > 0
 }
 
-// Connack accepts a connection. It appends nothing if the packet does not fit.
+// Connack accepts a connection.
 func (w *Writer) Connack(b []byte, ack Connack) []byte {
 	var user []packets.UserProperty
 	addUser := func(key, value string) { user = append(user, packets.UserProperty{Key: key, Val: value}) }
@@ -120,8 +119,8 @@ func (w *Writer) Connack(b []byte, ack Connack) []byte {
 	return b
 }
 
-// Refuse appends the CONNACK that refuses a connection. It appends nothing if the packet does not fit, or if the
-// client's version has no code for the reason, as is true of most reasons before MQTT 5.
+// Refuse refuses a connection, and needs only the Version to be set. It appends nothing if that version has no code for
+// the reason, as is true of most reasons before MQTT 5.
 func (w *Writer) Refuse(b []byte, code packets.Code) []byte {
 	pk := reasonPacket(connackCode(code.Code), code.Reason)
 	if w.Version != V5 {
@@ -143,8 +142,8 @@ func (w *Writer) Disconnect(b []byte, code packets.Code) []byte {
 	return b
 }
 
-// Suback answers a SUBSCRIBE with MQTT 5's codes, which it converts for earlier versions. reason, and from for the
-// braid-from property, may be empty. It reports false, and appends nothing, if the packet does not fit.
+// Suback answers a SUBSCRIBE, converts the codes for earlier versions, and reports whether the packet fits. reason, and
+// from for the braid-from property, may be empty.
 func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from string) ([]byte, bool) {
 	pk := packets.Packet{PacketID: uint16(id), ReasonCodes: codes}
 	if !w.noProblemInfo { // [MQTT-3.1.2-29]
@@ -162,7 +161,7 @@ func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from 
 	return b, fits
 }
 
-// Unsuback answers an UNSUBSCRIBE. It reports false, and appends nothing, if the packet does not fit.
+// Unsuback answers an UNSUBSCRIBE, and reports whether the packet fits.
 func (w *Writer) Unsuback(b []byte, id ident.PacketID, codes []byte) ([]byte, bool) {
 	return w.encode(b, packets.Unsuback, (*packets.Packet).UnsubackEncode, packets.Packet{PacketID: uint16(id), ReasonCodes: codes})
 }
@@ -182,8 +181,7 @@ func printable(reason string) string {
 	}, strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "?"))
 }
 
-// encode leaves optional properties out until the packet fits. It reports false, and
-// appends nothing, if the packet is still too large [MQTT-3.1.2-24].
+// encode leaves optional properties out until the packet fits, and appends nothing if it never does [MQTT-3.1.2-24].
 func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes.Buffer) error, pk packets.Packet) ([]byte, bool) {
 	pk.FixedHeader.Type, pk.ProtocolVersion = kind, byte(w.Version)
 	for {

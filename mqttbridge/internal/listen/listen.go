@@ -46,7 +46,6 @@ func (c noWriteDeadline) NetConn() net.Conn              { return c.Conn }
 func (noWriteDeadline) SetDeadline(time.Time) error      { return nil }
 func (noWriteDeadline) SetWriteDeadline(time.Time) error { return nil }
 
-// closeWait is how long Close may spend on telling the client.
 const closeWait = 100 * time.Millisecond
 
 // closeAfter calls notify, and closes the socket when that returns or after closeWait. It uses a timer, since another

@@ -13,8 +13,7 @@ import (
 
 const cipherAdvice = "an older device, such as an ESP8266, may need --tls-legacy-ciphers and a certificate with an RSA key"
 
-// TLS serves TLS 1.2 or later. The handshake is part of a connection's first read
-// or write, and the read deadline bounds all of it.
+// TLS serves TLS 1.2 or later. The handshake is part of the first read or write, and the read deadline bounds all of it.
 func TLS(inner net.Listener, config *tls.Config, logger *slog.Logger) net.Listener {
 	config = config.Clone()
 	config.MinVersion = max(config.MinVersion, tls.VersionTLS12)

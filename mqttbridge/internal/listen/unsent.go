@@ -14,8 +14,8 @@ import (
 // buffer it leaves the bytes in flight alone, so a distant client loses no speed.
 const unsentBytes = 64 * limits.KiB
 
-// limitUnsent keeps a flooded client's PINGRESP from waiting behind megabytes of
-// deliveries. A socket that refuses the option still works.
+// limitUnsent keeps a flooded client's PINGRESP from waiting behind megabytes of deliveries. A failure does no other
+// harm.
 func limitUnsent(socket *net.TCPConn) {
 	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {

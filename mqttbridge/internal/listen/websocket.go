@@ -105,7 +105,7 @@ func (l *wsListener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// hijackRecorder records the socket that the upgrade hijacks, and gives the library a noWriteDeadline in its place.
+// hijackRecorder keeps the socket that the upgrade hijacks, and gives the library a noWriteDeadline in its place.
 type hijackRecorder struct {
 	http.ResponseWriter
 	socket net.Conn

@@ -24,16 +24,14 @@ const (
 	Pubcomp AckKind = 7
 )
 
-// AckResult tells the caller how an acknowledgement fitted its delivery.
+// AckResult says how an acknowledgement fitted its delivery.
 type AckResult int
 
-// The results.
+// The results. UnknownID means that no delivery in flight has the packet id.
 const (
-	// UnknownID means that no delivery in flight has the packet id.
 	UnknownID AckResult = iota
 	// WrongType means that the delivery awaits another type of packet. The caller must end the connection.
 	WrongType
-	// Accepted means that the caller has nothing more to do.
 	Accepted
 )
 
@@ -101,7 +99,6 @@ func (s *Session) queuePubrel(f *inflight) {
 
 func (s *Session) complete(id ident.PacketID) { s.afterCompletion(s.window.remove(id)) }
 
-// afterCompletion updates the lane and the next progress for a delivery that has left the window.
 func (s *Session) afterCompletion(f inflight) {
 	if f.Awaits != entry.Puback && s.isSuspended(f.ID) { // The cluster still has the delivery under this id.
 		s.window.inUse.add(f.ID)

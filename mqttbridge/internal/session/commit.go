@@ -8,8 +8,8 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
-// CommitOptions are the options of a client that completes its deliveries with commit requests. Its PUBACK only lets more be
-// sent, and a request is confirmed when the progress that holds it is applied.
+// CommitOptions are the options of a client that completes its deliveries with commit requests, and whose PUBACK only
+// lets more be sent.
 //
 // Each delivery waits for a progress, as at QoS 2. That costs a round trip, but whatever the client has seen is then
 // committed, in the window, or pending in a lane. After a reconnect it can thus commit by position at once, without
@@ -28,7 +28,6 @@ type Report struct {
 	Notice   *extension.GrantNotice
 }
 
-// commitState is used only for a client that commits.
 type commitState struct {
 	// unacked has the size of each delivery that awaits its PUBACK.
 	unacked      map[ident.PacketID]int
@@ -41,7 +40,7 @@ type commitState struct {
 
 func (s *Session) commits() bool { return s.conn.Commits != nil }
 
-// trackUnacked adds the serial and the lane to d, the window's newest delivery, and starts the wait for its PUBACK.
+// trackUnacked labels d, the window's newest delivery, and starts the wait for its PUBACK.
 func (s *Session) trackUnacked(d *Delivery) {
 	f := &s.window.sent[len(s.window.sent)-1]
 	d.Serial = f.serial
@@ -56,8 +55,8 @@ func (s *Session) trackUnacked(d *Delivery) {
 	s.commit.unackedBytes += d.Message.Size()
 }
 
-// requestCommitProgress is requestProgress for a new delivery. Each progress repeats the whole window. So if the window
-// is long and the new deliveries are few, the progress is not urgent, and more deliveries gather meanwhile.
+// requestCommitProgress is requestProgress for a new delivery. Each progress repeats the whole window, so a few new
+// deliveries behind a long window wait for more to gather.
 func (s *Session) requestCommitProgress() progressNumber {
 	const shortList, ratio = 64, 8
 	s.commit.unrecorded++
@@ -91,9 +90,8 @@ func (c *commitState) forget(id ident.PacketID) {
 	delete(c.unacked, id)
 }
 
-// Commit completes the deliveries that a request names, and releases the lanes that it names. A message that is not
-// owed is ignored, and so is a lane that is named with an old grant. A Report confirms id once the next progress is
-// applied.
+// Commit completes the deliveries and releases the lanes that a request names. It ignores messages that are not owed,
+// and old grants. A Report confirms id once the next progress is applied.
 func (s *Session) Commit(id ident.PacketID, r extension.CommitRequest) {
 	namesMessages := len(r.Deliveries)+len(r.Positions) > 0
 	if namesMessages {
@@ -117,7 +115,7 @@ func (s *Session) Commit(id ident.PacketID, r extension.CommitRequest) {
 	s.commit.unconfirmed = append(s.commit.unconfirmed, heldAck{id: id, waitsFor: s.requestProgress()})
 }
 
-// commitPending removes positions that the client has committed from those that are yet to be sent to it.
+// commitPending removes committed positions from those that are yet to be sent.
 func (s *Session) commitPending(g *group, positions extension.Ranges[ident.Position]) {
 	for _, l := range g.lanes {
 		if slices.ContainsFunc(l.Pending, positions.Contains) {
@@ -128,7 +126,7 @@ func (s *Session) commitPending(g *group, positions extension.Ranges[ident.Posit
 	g.pending, g.pendingMessages = slices.DeleteFunc(g.pending, positions.Contains), nil
 }
 
-// completeMatching completes the deliveries that match, whether or not they were sent, in one pass over the window.
+// completeMatching completes the deliveries that match, whether or not they were sent.
 func (s *Session) completeMatching(matches func(inflight) bool) {
 	toResend := len(s.window.toResend)
 	for _, list := range [...]*[]inflight{&s.window.sent, &s.window.toResend} {

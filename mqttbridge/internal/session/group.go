@@ -25,7 +25,6 @@ type group struct {
 	// pendingMessages are the messages of the first few.
 	pending         []ident.Position
 	pendingMessages []*state.Message
-	// inflight counts the group's deliveries in the window.
 	inflight int
 	// The member counts as stalled in this group once silentSeconds passes the timeout. It may be working in others.
 	silentSeconds, timeoutSeconds int
@@ -64,7 +63,6 @@ func (l *lane) cursor() ident.Position {
 	return max(l.Cursor, l.group.stream.cursor)
 }
 
-// mayRelease reports whether a stopping lane can be handed over now: its work is done, or the member has stalled.
 func (l *lane) mayRelease() bool {
 	return l.stopping() && l.releasedIn == 0 && (l.releasedByClient || l.inflight == 0 && !l.group.commits || l.group.stalled)
 }
@@ -98,7 +96,6 @@ func (s *Session) ensureGroup(pattern string) *group {
 	return g
 }
 
-// forgetIfLeft removes a group once the client has unsubscribed and has handed over all its lanes.
 func (s *Session) forgetIfLeft(g *group) {
 	if g.filter == nil && len(g.lanes) == 0 {
 		delete(s.groupByPattern, g.pattern)
@@ -106,8 +103,7 @@ func (s *Session) forgetIfLeft(g *group) {
 	}
 }
 
-// setLanes replaces a group's lanes with those that the connection holds as of position at. A lane whose grant is
-// unchanged keeps its state. The stream goes back to the lowest cursor if lanes were gained.
+// setLanes replaces a group's lanes with those held as of position at. A lane whose grant is unchanged keeps its state.
 func (s *Session) setLanes(granted state.Granted, at ident.Position) {
 	g := s.ensureGroup(granted.Pattern)
 	lost, lowest := g.lanes, at
@@ -159,7 +155,7 @@ func (s *Session) recallFromLanes(lost map[ident.Lane]*lane) {
 	}
 }
 
-// nextFromGroup returns a group's next step. It sends the pending messages first, and then the log.
+// nextFromGroup sends a group's pending messages first, and then its log.
 func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (out outgoing, step Step) {
 	for out.Message == nil {
 		var m *state.Message

@@ -7,9 +7,8 @@ import (
 )
 
 // holdQueue holds packets until the progress that they rely on is applied, so that any node can continue a QoS 2
-// exchange. A PUBLISH waits for the progress that binds its packet id to its position, and a PUBREL for the one that
-// has the client's PUBREC. One progress covers a whole window. A session that cannot be resumed skips both waits,
-// except to bind a shared group's message. Later deliveries queue behind held ones, to keep their order.
+// exchange. A PUBLISH waits for the progress that binds its packet id to its position, and a PUBREL for the one that has
+// the client's PUBREC. Later deliveries queue behind held ones, to keep their order.
 type holdQueue struct {
 	deliveries []outgoing
 	bytes      int

@@ -18,9 +18,9 @@ import (
 // heal the session reads the cluster's log from the base, and skips what it was served (island_served.go). A progress
 // made on an island leaves QoS 2 and shared groups as the cluster has them.
 type islandState struct {
-	// island is nil unless the session is fed from a fork now.
+	// island is nil unless the session is fed from a fork.
 	island *island
-	// served is what an island has dealt with. Its Unpositioned list is empty: the next two fields stand in for it.
+	// served is what an island has dealt with. The next two fields stand in for its Unpositioned list.
 	served entry.ServedAhead
 	// unpositioned are the island's deliveries that earlier connections left in flight.
 	unpositioned map[ident.Version]entry.Inflight
@@ -31,7 +31,7 @@ type islandState struct {
 	rejoinProgress progressNumber
 }
 
-// island is the state that lasts from StartIsland to Rejoin.
+// island lasts from StartIsland to Rejoin.
 type island struct {
 	state.Island
 	// lastClusterProgress is the last progress that a quorum committed. The later ones are applied only by the fork.
@@ -65,8 +65,7 @@ func (s *Session) BeforeIsland() *entry.Progress {
 	return s.progress(true, slices.DeleteFunc(slices.Clone(s.held.deliveries), isDue))
 }
 
-// StartIsland makes the session go on from a fork, with all that needs no quorum. It gives up its lanes, and suspends a
-// persistent session's QoS 2 deliveries.
+// StartIsland makes the session go on from a fork, with all that needs no quorum.
 func (s *Session) StartIsland(fork state.Island) {
 	i := &island{Island: fork, lastClusterProgress: s.progressApplied, mustRebase: s.InGroup()}
 	for _, g := range slices.Clone(s.groups) {
@@ -102,7 +101,7 @@ func (s *Session) isSuspended(id ident.PacketID) bool {
 	return s.island != nil && slices.ContainsFunc(s.island.suspended, func(f entry.Inflight) bool { return f.ID == id })
 }
 
-// clusterProgress is the last progress that a quorum has committed, and so the last that held packets may rely on.
+// clusterProgress is the last progress that held packets may rely on.
 func (s *Session) clusterProgress() progressNumber {
 	if s.island != nil {
 		return s.island.lastClusterProgress
@@ -110,8 +109,7 @@ func (s *Session) clusterProgress() progressNumber {
 	return s.progressApplied
 }
 
-// pubrelsAwaitingHeal counts the held PUBRELs on an island. They do not count against a window that is still growing,
-// because they could fill it so that it never grows.
+// pubrelsAwaitingHeal do not count against a window that is still growing, because they could keep it from growing.
 func (s *Session) pubrelsAwaitingHeal() int {
 	if s.island == nil {
 		return 0
@@ -198,7 +196,7 @@ func (s *Session) clusterMeta(meta *entry.Meta) *entry.Meta {
 	default:
 		t = token.Token{After: min(t.After, limit), ServedByIsland: t.ServedByIsland}
 	}
-	if len(s.island.suspended) > 0 { // One of them may be an earlier island's will, which Served would cover.
+	if len(s.island.suspended) > 0 { // One of them may be an earlier island's will, which ServedByIsland would cover.
 		t.ServedByIsland = token.ServedByIsland{}
 	}
 	return &entry.Meta{Token: t, Replayed: meta.Replayed}
@@ -212,9 +210,9 @@ func (s *Session) BeforeRejoin() *entry.Progress {
 	return s.Progress()
 }
 
-// Rejoin goes back to the cluster's log, which ends at position at. stored is the session as the cluster has it. If
-// that has deliveries which this connection cannot continue, Rejoin changes nothing and reports false. The caller must
-// then end the connection, and a resume sends them.
+// Rejoin goes back to the cluster's log, which ends at position at. If stored, the cluster's copy of the session, has
+// deliveries that this connection cannot continue, Rejoin changes nothing and reports false. The caller must then end
+// the connection, and a resume sends them.
 func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 	base, cursor := s.island.Base, s.clusterPosition(s.own.cursor)
 	// A connection on another node may have got further than the fork knew.

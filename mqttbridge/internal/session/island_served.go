@@ -72,7 +72,7 @@ func (s *Session) tracksByVersion(m *state.Message) bool {
 }
 
 // defersToHeal reports whether the delivery d of m is left for after the heal. Once one is, so is every later QoS 2
-// message, so that served.Passed can tell the deferred ones by their QoS alone.
+// message, so that served.BelowQoS2Through can tell the deferred ones by their QoS alone.
 func (s *Session) defersToHeal(m *state.Message, d Delivery) bool {
 	i := s.island
 	if i == nil || m.QoS < 2 || i.firstDeferred == 0 && !s.awaitsQuorum(d) {
@@ -128,8 +128,8 @@ func (s *Session) forgetUnpositioned() {
 	s.unpositioned = nil
 }
 
-// Served tells ReadLog what an island has dealt with. The read must decide anew which messages of its page are
-// superseded, given served, and may skip those that sent covers. Both are zero for a group.
+// Served tells ReadLog what an island has dealt with, so that it can decide anew which messages are superseded, and skip
+// those that sent covers. Both results are zero for a group.
 func (s *Session) Served() (served entry.ServedAhead, sent token.ServedByIsland) {
 	if s.reading != nil {
 		return served, sent
@@ -146,7 +146,7 @@ func (s *Session) servedAndSent() token.ServedByIsland {
 	return sent
 }
 
-// reportServed is the Served of the next progress. It lists the island's deliveries in flight by their versions.
+// reportServed is the next progress's ServedAhead. It lists the island's deliveries in flight by their versions.
 func (s *Session) reportServed() entry.ServedAhead {
 	s.updateServed()
 	served := s.served

@@ -32,7 +32,7 @@ func (s *Session) OmitPayloads(omit func(*state.Message) *state.Message) {
 	}
 }
 
-// HoldsMessages reports whether the session has messages in memory that ReleaseMessages would free.
+// HoldsMessages reports whether ReleaseMessages would free anything.
 func (s *Session) HoldsMessages() bool {
 	return len(s.resendMessages) > 0 || s.ownHoldsMessages() || slices.ContainsFunc(s.groups, (*group).holdsMessages) ||
 		slices.ContainsFunc(s.held.deliveries, func(d outgoing) bool { return !d.stripped })
@@ -79,8 +79,8 @@ func (st *stream) releaseMessages() {
 	st.live, st.hasLive = state.LivePage{After: through, LogPage: state.LogPage{Through: through}, Unmatched: skip}, true
 }
 
-// stripMessages frees the properties and payloads of the held deliveries. They are read again only once they can be
-// sent, so no pause is needed. An island adds nothing to the queue, so the positions in it stay valid.
+// stripMessages frees the held deliveries' properties and payloads. They are read again only once they can be sent, so
+// no pause is needed. An island adds nothing to the queue, so the positions in it stay valid.
 func (q *holdQueue) stripMessages() {
 	for i := range q.deliveries {
 		if d := &q.deliveries[i]; !d.stripped {

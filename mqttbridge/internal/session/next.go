@@ -49,7 +49,7 @@ type Delivery struct {
 	// Serial, and Lane in a shared group, are set for a client that commits, which gets them as properties.
 	Serial extension.Serial
 	Lane   *ident.Lane
-	// OmitsPayload is set by a caller that sends the payload itself, as it must if the Message has its payload omitted.
+	// OmitsPayload is set by a caller that sends the payload itself, as it must if the Message lacks it.
 	OmitsPayload bool
 }
 
@@ -63,8 +63,7 @@ func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 	return d, step
 }
 
-// next looks for a step in this order: a PUBREL that is due, a delivery of an earlier connection, a held delivery that
-// is due, and a new delivery. A new delivery is held if it waits for a progress, or if earlier ones are held.
+// next tries in this order: a PUBREL that is due, a delivery of an earlier connection, a held delivery, and a new one.
 func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 	for {
 		if pubrels := &s.held.pubrels; len(*pubrels) > 0 && (*pubrels)[0].waitsFor <= s.clusterProgress() {
@@ -93,8 +92,8 @@ func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 	return Delivery{}, Wait
 }
 
-// nextResend takes the next delivery that an earlier connection left in flight. It ignores message expiry, because the
-// delivery has begun [MQTT-4.3.3-7]. It returns Publish without a message if it has dropped the delivery.
+// nextResend ignores message expiry, because the delivery has begun [MQTT-4.3.3-7]. It returns Publish without a message
+// if it has dropped the delivery.
 func (s *Session) nextResend() (Delivery, Step) {
 	s.reading = nil
 	switch {
@@ -161,8 +160,7 @@ func (s *Session) nextFromStreams(now ident.SteadyTime) (out outgoing, step Step
 	return out, step
 }
 
-// startDelivery gives a delivery above QoS 0 a packet id and a place in the window, or reports false if the window is
-// full. from is the delivery's lane, if it has one. An empty delivery counts as QoS 0.
+// startDelivery gives a delivery above QoS 0 a packet id and a place in the window, or reports false if that is full.
 func (s *Session) startDelivery(d Delivery, from *lane) (out outgoing, ok bool) {
 	if d.QoS == 0 {
 		return outgoing{Delivery: d, lane: from}, true
@@ -195,8 +193,7 @@ func (s *Session) startDelivery(d Delivery, from *lane) (out outgoing, ok bool) 
 	return out, true
 }
 
-// addMatch merges into d what one matching subscription asks for. A client that commits gets every message at QoS 1 and
-// with its token.
+// addMatch merges into d what one matching subscription asks for.
 func (s *Session) addMatch(d *Delivery, filter *entry.Filter, m *state.Message) {
 	d.Message, d.QoS = m, max(d.QoS, min(m.QoS, filter.QoS))
 	if s.commits() {
@@ -232,8 +229,8 @@ func tooOld(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 	return m.Expired(now)
 }
 
-// drop counts a message that is not sent, and returns an empty delivery. A full window never holds that back, so the
-// stream moves on at once and the message is counted only once.
+// drop returns an empty delivery, which counts as QoS 0. No full window holds it back, so its message is counted only
+// once.
 func (s *Session) drop(why stats.Drop) Delivery {
 	if s.conn.Dropped != nil {
 		s.conn.Dropped[why].Add(1)

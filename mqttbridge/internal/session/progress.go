@@ -102,8 +102,8 @@ func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 }
 
 // reportInflight adds the window to p and to the reports of its lanes. A lane's QoS 1 delivery stays pending in the
-// lane until it is acknowledged. Its QoS 2 delivery is bound to the session instead, which apply accepts only under a
-// current grant, so that the message never has two owners.
+// lane. Its QoS 2 delivery is bound to the session instead, which apply accepts only under a current grant, so that the
+// message never has two owners.
 func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneProgress) {
 	if s.conn.Persistent && !s.InGroup() && s.island == nil {
 		p.Inflight = slices.Grow(p.Inflight, s.Inflight())
@@ -130,7 +130,6 @@ func (s *Session) reportInflight(p *entry.Progress, lanes map[*lane]*entry.LaneP
 	}
 }
 
-// reportGroups adds the groups to p, and puts the report of each lane that it adds in lanes.
 func (s *Session) reportGroups(p *entry.Progress, allLanes bool, lanes map[*lane]*entry.LaneProgress) {
 	for _, g := range s.groups {
 		reports := g.laneProgress(allLanes, s.progressMade)
@@ -150,7 +149,7 @@ func (s *Session) reportGroups(p *entry.Progress, allLanes bool, lanes map[*lane
 // reading messages that do not match.
 const allLanesEvery = 16
 
-// laneProgress reports the lanes that have changed, and releases those that may be released in the current progress.
+// laneProgress reports the lanes that have changed, and releases those that may be released.
 func (g *group) laneProgress(allLanes bool, current progressNumber) (reports []entry.LaneProgress) {
 	idleToo := g.reportCount%allLanesEvery == allLanesEvery-1
 	for number, l := range g.lanes {
@@ -185,8 +184,8 @@ func (s *Session) scanProgress() (scans []entry.ScanProgress) {
 	return scans
 }
 
-// HasUnreportedProgress reports whether a session that cannot be resumed has got further than its last progress says. Urgency
-// ignores that, since only retention needs to know. It is false while a progress is on its way.
+// HasUnreportedProgress reports whether a session that cannot be resumed has got further than its last progress says,
+// and has none on its way. Urgency ignores that, since only retention needs to know.
 func (s *Session) HasUnreportedProgress() bool {
 	return !s.conn.Persistent && s.own.unreported && s.progressMade == s.progressApplied
 }

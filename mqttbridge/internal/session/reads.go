@@ -30,8 +30,7 @@ func (s *Session) FeedLive(pattern string, live state.LivePage) {
 	}
 }
 
-// PositionsToRead lists the messages for ReadMessages: a group's pending messages, those to resend, or those of stripped held
-// deliveries. It is enough to read the first few.
+// PositionsToRead lists the messages for ReadMessages. It is enough to read the first few.
 func (s *Session) PositionsToRead() (positions []ident.Position) {
 	switch {
 	case s.reading != nil:

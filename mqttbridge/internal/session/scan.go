@@ -18,7 +18,6 @@ func (s *Session) nextScanAt() ident.Position {
 	return s.scans[0].Scan.At
 }
 
-// nextRetained takes the next retained value of the first scan.
 func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
 	sub, page := s.scans[0], s.retainedPage
 	if page == nil {
@@ -58,7 +57,6 @@ func (s *Session) markFinished(sub *state.Subscription) {
 	s.noteChange(nil)
 }
 
-// nextReplayed takes the next message of the first scan's replay, and moves the scan's token past it.
 func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
 	first, page := s.scans[0], s.replayPage
 	if page == nil {

@@ -14,7 +14,6 @@ import (
 
 // Connection is what a Session knows of the connection that it serves.
 type Connection struct {
-	// Client is the client id.
 	Client string
 	// Since is where the log ended when the client connected. Its QoS 0 messages up to there are not sent.
 	Since ident.Position
@@ -72,7 +71,6 @@ type Session struct {
 	islandState
 
 	urgency Urgency
-	// progressMade is the last progress that was handed to the caller, and progressApplied the last that is applied.
 	progressMade, progressApplied progressNumber
 }
 
@@ -125,7 +123,6 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 	return existed
 }
 
-// subscribe adds or replaces subscriptions, and queues the scans that they are owed.
 func (s *Session) subscribe(subscriptions []state.Subscription) {
 	for _, sub := range subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); shared {

@@ -13,7 +13,6 @@ const noLimit ident.Position = math.MaxUint64
 // stream is a reader's position in the log, and the messages that it has been fed beyond that.
 type stream struct {
 	cursor ident.Position
-	// page has the messages that are being sent.
 	page state.LogPage
 	// live follows page. If it starts above the end of page, the gap must be read from the store.
 	live    state.LivePage
@@ -101,8 +100,7 @@ func (s *Session) nextFromLog(now ident.SteadyTime) (outgoing, Step) {
 	return out, Publish
 }
 
-// logDelivery makes one delivery of m for all the subscriptions that match it, at their highest QoS. The delivery is
-// empty if m is not to be sent.
+// logDelivery makes one delivery of m for all the subscriptions that match it, or an empty one if m is not to be sent.
 func (s *Session) logDelivery(m *state.Message, now ident.SteadyTime) (d Delivery) {
 	s.subs.Match(m.Topic, func(sub *state.Subscription) {
 		if m.Position > sub.Start && s.passesNoLocal(sub, m) && (!m.Late || !sub.SkipLate) {

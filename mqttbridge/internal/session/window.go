@@ -19,7 +19,7 @@ type window struct {
 	lastSerial extension.Serial
 }
 
-// inflight is one delivery in the window. Its lane is nil unless it belongs to a shared group.
+// inflight is one delivery in the window. Its lane is nil outside a shared group.
 type inflight struct {
 	entry.Inflight
 	lane   *lane
@@ -52,7 +52,6 @@ func (w *window) reserveID(id ident.PacketID) ident.PacketID {
 	return id
 }
 
-// add appends f, and gives it a packet id unless it has one.
 func (w *window) add(f inflight) ident.PacketID {
 	if f.ID == 0 {
 		f.ID = w.reserveID(0)
@@ -80,7 +79,7 @@ func (w *window) find(id ident.PacketID) (f *inflight, sent bool) {
 	if i := indexOf(w.toResend, id); i >= 0 {
 		return &w.toResend[i], false
 	}
-	return nil, false // An island has suspended the delivery.
+	return nil, false // An island has suspended the delivery, or has left it without a position.
 }
 
 // remove takes out a delivery that is in the window.
@@ -99,7 +98,6 @@ func (w *window) remove(id ident.PacketID) inflight {
 	return f
 }
 
-// skipResend moves a delivery from toResend to sent.
 func (w *window) skipResend(id ident.PacketID) {
 	f := w.remove(id)
 	w.inUse.add(id)
@@ -140,7 +138,7 @@ type idWord struct {
 	bits   uint64
 }
 
-// locate finds the index of id's word, and id's bit in that word. The set keeps no empty word.
+// locate finds the index of id's word, and id's bit in it. The set keeps no empty word.
 func (s *idSet) locate(id ident.PacketID) (i int, bit uint64, exists bool) {
 	number := id / 64
 	for end := len(s.words); i < end; {

@@ -1,5 +1,4 @@
-// Package storetest gives tests a real store without replication, so that they
-// decide what each commit holds.
+// Package storetest gives tests a real store without replication, so that they decide what each commit holds.
 package storetest
 
 import (
@@ -89,7 +88,7 @@ const Quota = 256 * limits.KiB
 // policy is the shortest and smallest retention that a node accepts.
 var policy = state.Policy{Age: time.Second, Size: limits.MiB}
 
-// RetentionMillis is how many milliseconds it takes for a message to be due to leave the log.
+// RetentionMillis is how long it takes until a message is due to leave the log.
 const RetentionMillis = 2000
 
 // RaiseFloor gives commit the command that raises the floor, if that is due as of the last commit.

@@ -87,7 +87,7 @@ func (f *Feed) addFilter(filter entry.Filter) (_ *subscription, existed bool) {
 	return &f.subs[len(f.subs)-1], false
 }
 
-// Unsubscribe removes the subscription to pattern, if there is one.
+// Unsubscribe removes a subscription, if it exists.
 func (f *Feed) Unsubscribe(pattern string) {
 	f.subs = slices.DeleteFunc(f.subs, func(sub subscription) bool { return sub.Pattern == pattern })
 }
