@@ -33,10 +33,8 @@ type WriterConfig struct {
 // once Write has returned nil, and "written" once a quorum has it. A Writer is safe for concurrent use.
 type Writer struct {
 	driver driver
-	// instance is a random name that tells this Writer from others of the same producer.
+	// instance is a random name that tells this Writer from others of its producer. It is also the default producer id.
 	producer, instance string
-	// anonymous means that the producer id is random too.
-	anonymous bool
 
 	// machine, closing and failure are guarded by the driver's lock.
 	machine *writing.Machine[*Message]
@@ -60,7 +58,7 @@ func NewWriter(config WriterConfig) (*Writer, error) {
 	const randomLetters = 16 // 80 bits
 	instance := rand.Text()[:randomLetters]
 	w := &Writer{
-		driver: driver{link: l}, producer: cmp.Or(config.Producer, instance), instance: instance, anonymous: config.Producer == "",
+		driver: driver{link: l}, producer: cmp.Or(config.Producer, instance), instance: instance,
 		machine: writing.New[*Message](instance, cmp.Or(config.BufferBytes, 8*limits.MiB)),
 	}
 	w.driver.start(writerHandler{w}, w.machine.Fail, w.err)
@@ -205,7 +203,7 @@ func (w writerHandler) Outgoing() (outgoing []packets.Packet) {
 	defer w.driver.mu.Unlock()
 	if w.driver.disconnecting || w.machine.End() != nil {
 		disconnect := &packets.Disconnect{Properties: new(packets.Properties)}
-		if w.anonymous {
+		if w.producer == w.instance {
 			disconnect.Properties.User = []packets.User{{Key: extension.Retire, Value: "true"}}
 		}
 		return append(outgoing, disconnect)

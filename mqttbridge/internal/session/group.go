@@ -25,7 +25,7 @@ type group struct {
 	// pendingMessages are the messages of the first few.
 	pending         []ident.Position
 	pendingMessages []*state.Message
-	inflight int
+	inflight        int
 	// The member counts as stalled in this group once silentSeconds passes the timeout. It may be working in others.
 	silentSeconds, timeoutSeconds int
 	stalled                       bool

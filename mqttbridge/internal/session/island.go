@@ -26,8 +26,7 @@ type islandState struct {
 	unpositioned map[ident.Version]entry.Inflight
 	// awaitingPosition has the island's deliveries that this connection had in flight at the heal.
 	awaitingPosition map[ident.Version]bool
-	// mustRejoin makes the next progress say that the island has ended, and rejoinProgress is that one's number.
-	mustRejoin     bool
+	// rejoinProgress is the progress that tells apply that the island has ended, or zero.
 	rejoinProgress progressNumber
 }
 
@@ -236,7 +235,7 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 	}
 	s.conn.Since, s.served.Until, s.island = min(s.conn.Since, base), at, nil
 	if s.conn.Persistent || s.InGroup() {
-		s.mustRejoin, s.rejoinProgress = true, s.requestProgress()
+		s.rejoinProgress = s.requestProgress()
 	}
 	return true
 }

@@ -79,7 +79,7 @@ func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 	s.progressMade++
 	p := &entry.Progress{
 		Cursor: s.clusterPosition(s.own.cursor), LastID: s.window.lastID, Scans: s.scanProgress(), ServedAhead: s.reportServed(),
-		ReplayTruncated: s.replayAborted, Rejoins: s.mustRejoin,
+		ReplayTruncated: s.replayAborted, Rejoins: s.progressMade == s.rejoinProgress,
 	}
 	lanes := map[*lane]*entry.LaneProgress{}
 	if i := s.island; i != nil {
@@ -97,7 +97,7 @@ func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 		slices.Sort(report.Pending)
 	}
 	s.own.reported, s.own.unreported = p.Cursor, false
-	s.urgency, s.replayAborted, s.mustRejoin, s.commit.unrecorded = Never, false, false, 0
+	s.urgency, s.replayAborted, s.commit.unrecorded = Never, false, 0
 	return p
 }
 

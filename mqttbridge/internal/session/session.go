@@ -70,7 +70,7 @@ type Session struct {
 
 	islandState
 
-	urgency Urgency
+	urgency                       Urgency
 	progressMade, progressApplied progressNumber
 }
 

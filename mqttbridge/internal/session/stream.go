@@ -13,7 +13,7 @@ const noLimit ident.Position = math.MaxUint64
 // stream is a reader's position in the log, and the messages that it has been fed beyond that.
 type stream struct {
 	cursor ident.Position
-	page state.LogPage
+	page   state.LogPage
 	// live follows page. If it starts above the end of page, the gap must be read from the store.
 	live    state.LivePage
 	hasLive bool
